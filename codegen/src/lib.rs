@@ -1,0 +1,25 @@
+//! A `no_std` x86-64 compiler back end with statepoints and exact stack maps.
+
+#![no_std]
+#![deny(unsafe_code)]
+
+#[cfg(test)]
+extern crate std;
+
+#[doc(hidden)]
+pub mod mem;
+
+pub mod context;
+pub mod debug;
+pub mod interp;
+pub mod tables;
+pub mod text;
+pub mod x64;
+
+mod fast;
+mod mir;
+mod regalloc;
+mod verify;
+
+pub use allocator_api2::alloc::Allocator;
+pub use mem::OutOfMemory;

@@ -1,0 +1,222 @@
+//! The erased allocator, and a bump arena on top of it.
+
+#![allow(unsafe_code)]
+
+use core::alloc::Layout;
+use core::cell::Cell;
+use core::ptr::{self, NonNull};
+use core::{fmt, slice};
+
+use allocator_api2::alloc::{AllocError, Allocator};
+
+use super::{ArenaMap, ArenaVec, BitSet, Fallible, Id, OutOfMemory, Table};
+
+type Block = Result<NonNull<[u8]>, AllocError>;
+
+/// The caller's allocator with its type erased, so that no type parameter spreads inward.
+#[derive(Clone, Copy)]
+pub struct Memory<'a>(&'a (dyn Allocator + Sync));
+
+impl<'a> Memory<'a> {
+    pub fn new(allocator: &'a (impl Allocator + Sync)) -> Self {
+        Memory(allocator)
+    }
+}
+
+impl fmt::Debug for Memory<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Memory")
+    }
+}
+
+// SAFETY: every call is forwarded to one allocator, which all copies share.
+unsafe impl Allocator for Memory<'_> {
+    fn allocate(&self, layout: Layout) -> Block {
+        self.0.allocate(layout)
+    }
+
+    fn allocate_zeroed(&self, layout: Layout) -> Block {
+        self.0.allocate_zeroed(layout)
+    }
+
+    unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { self.0.deallocate(block, layout) }
+    }
+
+    unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { self.0.grow(block, old, new) }
+    }
+
+    unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { self.0.shrink(block, old, new) }
+    }
+}
+
+/// The size of a chunk that small requests share.
+const CHUNK: usize = 8 * 1024;
+/// A request above this that does not fit gets a chunk to itself, which bounds what is wasted.
+const LARGE: usize = CHUNK / 4;
+
+/// The head of a block taken from the caller. Its alignment is the most that the arena offers.
+#[repr(C, align(16))]
+struct Chunk {
+    next: Option<NonNull<Chunk>>,
+    size: usize,
+}
+
+impl Chunk {
+    fn layout(size: usize) -> Result<Layout, AllocError> {
+        Layout::from_size_align(size, align_of::<Chunk>()).map_err(|_| AllocError)
+    }
+}
+
+/// A bump allocator for data that dies together. It runs no destructors.
+pub struct Arena<'a> {
+    memory: Memory<'a>,
+    chunks: Cell<Option<NonNull<Chunk>>>,
+    /// The free part of the current shared chunk.
+    free: Cell<*mut u8>,
+    end: Cell<usize>,
+}
+
+// SAFETY: the arena owns its chunks, and what it hands out borrows it.
+unsafe impl Send for Arena<'_> {}
+
+impl<'a> Arena<'a> {
+    pub fn new(memory: Memory<'a>) -> Self {
+        Arena { memory, chunks: Cell::new(None), free: Cell::default(), end: Cell::new(0) }
+    }
+
+    /// The allocator behind the arena, for a scratch arena with a shorter life.
+    pub fn memory(&self) -> Memory<'a> {
+        self.memory
+    }
+
+    /// Frees everything. One shared chunk is kept, so a run of small jobs allocates only once.
+    pub fn reset(&mut self) {
+        let end = self.end.get();
+        self.release(|chunk| chunk.addr().get() + CHUNK == end);
+        if let Some(kept) = self.chunks.get() {
+            self.free.set(kept.as_ptr().wrapping_add(1).cast());
+        }
+    }
+
+    /// `len` copies of `value`.
+    #[allow(clippy::mut_from_ref, reason = "each call returns fresh memory")]
+    pub fn slice<T: Copy>(&self, len: usize, value: T) -> Fallible<&mut [T]> {
+        let layout = Layout::array::<T>(len).map_err(|_| OutOfMemory)?;
+        let start = self.allocate(layout).map_err(|_| OutOfMemory)?.cast::<T>().as_ptr();
+        // SAFETY: the block is fresh, fits `len` aligned elements, and is initialised before the
+        // slice is made. It lives until a reset, which needs `&mut self`.
+        unsafe {
+            (0..len).for_each(|i| start.add(i).write(value));
+            Ok(slice::from_raw_parts_mut(start, len))
+        }
+    }
+
+    /// A copy of `items`.
+    #[allow(clippy::mut_from_ref, reason = "each call returns fresh memory")]
+    pub fn copy<T: Copy>(&self, items: &[T]) -> Fallible<&mut [T]> {
+        let Some(&first) = items.first() else { return Ok(&mut []) };
+        let copy = self.slice(items.len(), first)?;
+        copy.copy_from_slice(items);
+        Ok(copy)
+    }
+
+    /// A side table that maps the first `len` ids to `value`.
+    pub fn table<K: Id, V: Copy>(&self, len: usize, value: V) -> Fallible<Table<'_, K, V>> {
+        self.slice(len, value).map(Table::new)
+    }
+
+    /// An empty set with room for the first `len` ids.
+    pub fn bits<K: Id>(&self, len: usize) -> Fallible<BitSet<'_, K>> {
+        self.slice(len.div_ceil(64), 0).map(BitSet::new)
+    }
+
+    pub fn vec<T>(&self) -> ArenaVec<'_, T> {
+        ArenaVec::new(self)
+    }
+
+    pub fn map<K, V>(&self) -> ArenaMap<'_, K, V> {
+        ArenaMap::new(self)
+    }
+
+    #[cold]
+    fn allocate_in_new_chunk(&self, size: usize) -> Result<NonNull<u8>, AllocError> {
+        let total = if size > LARGE { size + size_of::<Chunk>() } else { CHUNK };
+        let chunk = self.memory.allocate(Chunk::layout(total)?)?.cast::<Chunk>();
+        // SAFETY: the block is fresh, and has room for a head and `size` bytes after it.
+        unsafe {
+            chunk.write(Chunk { next: self.chunks.replace(Some(chunk)), size: total });
+            let start = chunk.add(1).cast::<u8>();
+            if size <= LARGE {
+                self.free.set(start.add(size).as_ptr());
+                self.end.set(chunk.addr().get() + total);
+            }
+            Ok(start)
+        }
+    }
+
+    /// Gives back every chunk but the one, if any, that `keep` accepts.
+    fn release(&mut self, keep: impl Fn(NonNull<Chunk>) -> bool) {
+        let mut next = self.chunks.take();
+        while let Some(mut chunk) = next {
+            // SAFETY: the list holds live chunks with the size that they were allocated with, and
+            // `&mut self` shows that nothing borrows from them.
+            unsafe {
+                next = chunk.as_mut().next.take();
+                if keep(chunk) {
+                    self.chunks.set(Some(chunk));
+                } else if let Ok(layout) = Chunk::layout(chunk.as_ref().size) {
+                    self.memory.deallocate(chunk.cast(), layout);
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Arena<'_> {
+    fn drop(&mut self) {
+        self.release(|_| false);
+    }
+}
+
+// SAFETY: blocks are disjoint, and stay valid for as long as the arena is borrowed.
+unsafe impl Allocator for Arena<'_> {
+    #[inline]
+    fn allocate(&self, layout: Layout) -> Block {
+        if layout.align() > align_of::<Chunk>() {
+            return Err(AllocError);
+        }
+        // Chunks end on the largest alignment, so rounding up never passes the end.
+        let aligned = self.free.get().map_addr(|free| free.next_multiple_of(layout.align()));
+        let start = match NonNull::new(aligned) {
+            Some(start) if layout.size() <= self.end.get() - aligned.addr() => {
+                self.free.set(aligned.wrapping_add(layout.size()));
+                start
+            }
+            _ => self.allocate_in_new_chunk(layout.size())?,
+        };
+        Ok(NonNull::slice_from_raw_parts(start, layout.size()))
+    }
+
+    #[inline]
+    unsafe fn deallocate(&self, _: NonNull<u8>, _: Layout) {}
+
+    unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
+        let extra = new.size() - old.size();
+        let is_last = block.as_ptr().wrapping_add(old.size()) == self.free.get();
+        if is_last && new.align() <= old.align() && extra <= self.end.get() - self.free.get().addr()
+        {
+            self.free.set(self.free.get().wrapping_add(extra));
+            return Ok(NonNull::slice_from_raw_parts(block, new.size()));
+        }
+        let moved = self.allocate(new)?;
+        // SAFETY: `block` holds `old.size()` bytes, and the fresh block is at least as large.
+        unsafe { ptr::copy_nonoverlapping(block.as_ptr(), moved.cast().as_ptr(), old.size()) };
+        Ok(moved)
+    }
+}

@@ -1,0 +1,51 @@
+//! A dense set of ids.
+
+use core::iter;
+use core::marker::PhantomData;
+
+use super::Id;
+
+/// One bit for each id below a bound that is fixed when the set is made.
+#[derive(Debug)]
+pub struct BitSet<'s, K>(&'s mut [u64], PhantomData<K>);
+
+impl<'s, K: Id> BitSet<'s, K> {
+    pub fn new(words: &'s mut [u64]) -> Self {
+        BitSet(words, PhantomData)
+    }
+
+    /// An id past the bound is not in the set.
+    #[inline]
+    pub fn contains(&self, id: K) -> bool {
+        self.0.get(id.index() / 64).is_some_and(|word| word >> (id.index() % 64) & 1 != 0)
+    }
+
+    /// Adds `id`, and says whether it was new.
+    #[inline]
+    pub fn insert(&mut self, id: K) -> bool {
+        let new = !self.contains(id);
+        self.0[id.index() / 64] |= 1 << (id.index() % 64);
+        new
+    }
+
+    /// Removes `id`, and says whether it was there.
+    #[inline]
+    pub fn remove(&mut self, id: K) -> bool {
+        let present = self.contains(id);
+        self.0[id.index() / 64] &= !(1 << (id.index() % 64));
+        present
+    }
+
+    pub fn clear(&mut self) {
+        self.0.fill(0);
+    }
+
+    /// The members in ascending order.
+    pub fn iter(&self) -> impl Iterator<Item = K> {
+        self.0.iter().enumerate().flat_map(|(i, &word)| {
+            iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)))
+                .take_while(|&word| word != 0)
+                .map(move |word| K::new(i * 64 + word.trailing_zeros() as usize))
+        })
+    }
+}

@@ -1,0 +1,49 @@
+use allocator_api2::alloc::Global;
+
+use super::{Arena, Memory, Vec};
+
+#[test]
+fn vectors_that_grow_side_by_side_in_an_arena_keep_their_contents() {
+    let mut arena = Arena::new(Memory::new(&Global));
+    for _ in 0..3 {
+        let (mut bytes, mut words) = (arena.vec::<u8>(), arena.vec::<u128>());
+        for i in 0..5000u32 {
+            bytes.push(i as u8).unwrap();
+            words.push(i.into()).unwrap();
+            assert_eq!(arena.slice(i as usize % 5, i).unwrap().len(), i as usize % 5);
+        }
+        assert!(bytes.iter().copied().eq((0..5000).map(|i| i as u8)));
+        assert!(words.iter().copied().eq(0..5000));
+        drop((bytes, words));
+        arena.reset();
+    }
+}
+
+#[test]
+fn a_vector_drops_each_element_once() {
+    let shared = std::rc::Rc::new(());
+    let mut vec = Vec::new(Memory::new(&Global));
+    vec.extend((0..100).map(|i| (i, shared.clone()))).unwrap();
+    vec.retain(|(i, _)| *i % 2 == 0);
+    assert_eq!((vec.remove(1).0, vec.swap_remove(0).0, vec[0].0), (2, 0, 98));
+    vec.shrink(0).unwrap();
+    assert_eq!(std::rc::Rc::strong_count(&shared), 49);
+    drop(vec);
+    assert_eq!(std::rc::Rc::strong_count(&shared), 1);
+}
+
+#[test]
+fn impossible_sizes_are_errors() {
+    let arena = Arena::new(Memory::new(&Global));
+    assert!(arena.slice(usize::MAX / 2, 0u64).is_err());
+    assert!(arena.vec::<u64>().reserve(usize::MAX).is_err());
+}
+
+#[test]
+fn a_bit_set_lists_its_members_in_order() {
+    let arena = Arena::new(Memory::new(&Global));
+    let mut set = arena.bits::<u32>(200).unwrap();
+    assert!([199, 0, 64, 63].into_iter().all(|id| set.insert(id)));
+    assert!(!set.insert(64) && set.remove(0) && !set.contains(1000));
+    assert!(set.iter().eq([63, 64, 199]));
+}

@@ -1,0 +1,1 @@
+//! x86-64, as both tiers see it.
