@@ -1,1 +1,5 @@
-//! x86-64, as both tiers see it.
+//! The x86-64 machine, as both tiers see it.
+
+mod reg;
+
+pub use reg::{Class, Reg, RegSet, Regs};

@@ -1,0 +1,300 @@
+//! Physical registers, their classes and their roles.
+
+use core::fmt;
+use core::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Sub, SubAssign};
+
+/// A general or SSE register.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Reg(u8);
+
+/// The register file that a value lives in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    /// Integers and references.
+    General,
+    /// Floats and vectors.
+    Sse,
+}
+
+/// Each register's name and DWARF number, by index.
+#[rustfmt::skip]
+const REGISTERS: [(&str, u8); Reg::COUNT] = [
+    ("rax", 0), ("rcx", 2), ("rdx", 1), ("rbx", 3), ("rsp", 7), ("rbp", 6), ("rsi", 4), ("rdi", 5),
+    ("r8", 8), ("r9", 9), ("r10", 10), ("r11", 11), ("r12", 12), ("r13", 13), ("r14", 14), ("r15", 15),
+    ("xmm0", 17), ("xmm1", 18), ("xmm2", 19), ("xmm3", 20), ("xmm4", 21), ("xmm5", 22), ("xmm6", 23), ("xmm7", 24),
+    ("xmm8", 25), ("xmm9", 26), ("xmm10", 27), ("xmm11", 28), ("xmm12", 29), ("xmm13", 30), ("xmm14", 31), ("xmm15", 32),
+];
+
+#[allow(missing_docs, reason = "the names are the architecture's")]
+impl Reg {
+    pub const RAX: Reg = Reg(0);
+    pub const RCX: Reg = Reg(1);
+    pub const RDX: Reg = Reg(2);
+    pub const RBX: Reg = Reg(3);
+    pub const RSP: Reg = Reg(4);
+    pub const RBP: Reg = Reg(5);
+    pub const RSI: Reg = Reg(6);
+    pub const RDI: Reg = Reg(7);
+    pub const R8: Reg = Reg(8);
+    pub const R9: Reg = Reg(9);
+    pub const R10: Reg = Reg(10);
+    pub const R11: Reg = Reg(11);
+    pub const R12: Reg = Reg(12);
+    pub const R13: Reg = Reg(13);
+    pub const R14: Reg = Reg(14);
+    pub const R15: Reg = Reg(15);
+}
+
+impl Reg {
+    /// The number of registers, which bounds [`index`](Self::index).
+    pub const COUNT: usize = 32;
+    /// Pinned to the [`Context`](crate::context::Context).
+    pub const CONTEXT: Reg = Reg::R15;
+
+    /// The register with this [`index`](Self::index), taken modulo [`COUNT`](Self::COUNT).
+    #[inline]
+    pub const fn from_index(index: usize) -> Reg {
+        Reg((index % Self::COUNT) as u8)
+    }
+
+    /// The SSE register with this number, taken modulo 16.
+    #[inline]
+    pub const fn xmm(number: u8) -> Reg {
+        Reg(16 + number % 16)
+    }
+
+    /// 0 to 15 for the general registers in the hardware's order, then 16 to 31 for SSE.
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize % Self::COUNT
+    }
+
+    /// The hardware's number within the class, 0 to 15.
+    #[inline]
+    pub const fn number(self) -> u8 {
+        self.0 % 16
+    }
+
+    /// The register file that this is in.
+    #[inline]
+    pub const fn class(self) -> Class {
+        if self.0 < 16 { Class::General } else { Class::Sse }
+    }
+
+    /// The number by which DWARF and LLVM's stack maps know the register.
+    pub const fn dwarf(self) -> u16 {
+        REGISTERS[self.index()].1 as u16
+    }
+
+    /// The name of the whole register, in lower case.
+    pub const fn name(self) -> &'static str {
+        REGISTERS[self.index()].0
+    }
+}
+
+impl fmt::Display for Reg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl fmt::Debug for Reg {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Class {
+    /// The registers of this class that may hold values.
+    #[inline]
+    pub const fn allocatable(self) -> RegSet {
+        match self {
+            Class::General => RegSet(0xffff).minus(RegSet::RESERVED),
+            Class::Sse => RegSet(0xffff_0000),
+        }
+    }
+}
+
+/// A set of registers. It iterates by ascending index, which is the order of a prologue's pushes.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct RegSet(u32);
+
+impl RegSet {
+    /// No register.
+    pub const EMPTY: RegSet = RegSet(0);
+    /// The stack pointer, the frame pointer and the context.
+    pub const RESERVED: RegSet = RegSet::of(&[Reg::RSP, Reg::RBP, Reg::CONTEXT]);
+    /// Every register that may hold a value.
+    pub const ALLOCATABLE: RegSet = RegSet(u32::MAX).minus(RegSet::RESERVED);
+    /// The allocatable registers that a call preserves.
+    pub const CALLEE_SAVED: RegSet = RegSet::of(&[Reg::RBX, Reg::R12, Reg::R13, Reg::R14]);
+    /// The registers that a call destroys, every SSE register among them.
+    pub const CALLER_SAVED: RegSet = RegSet::ALLOCATABLE.minus(RegSet::CALLEE_SAVED);
+
+    /// The set of `regs`.
+    pub const fn of(regs: &[Reg]) -> RegSet {
+        let (mut set, mut i) = (RegSet::EMPTY, 0);
+        while i < regs.len() {
+            set = set.with(regs[i]);
+            i += 1;
+        }
+        set
+    }
+
+    /// The set in which bit `i` stands for the register of index `i`.
+    #[inline]
+    pub const fn from_bits(bits: u32) -> RegSet {
+        RegSet(bits)
+    }
+
+    /// The inverse of [`from_bits`](Self::from_bits).
+    #[inline]
+    pub const fn bits(self) -> u32 {
+        self.0
+    }
+
+    /// This set and `reg`.
+    #[inline]
+    #[must_use]
+    pub const fn with(self, reg: Reg) -> RegSet {
+        RegSet(self.0 | 1 << reg.index())
+    }
+
+    /// This set but for `reg`.
+    #[inline]
+    #[must_use]
+    pub const fn without(self, reg: Reg) -> RegSet {
+        RegSet(self.0 & !(1 << reg.index()))
+    }
+
+    /// The difference of two sets, for constants. Elsewhere, `-` does the same.
+    #[inline]
+    #[must_use]
+    pub const fn minus(self, other: RegSet) -> RegSet {
+        RegSet(self.0 & !other.0)
+    }
+
+    /// Adds `reg`.
+    #[inline]
+    pub fn insert(&mut self, reg: Reg) {
+        *self = self.with(reg);
+    }
+
+    /// Removes `reg`.
+    #[inline]
+    pub fn remove(&mut self, reg: Reg) {
+        *self = self.without(reg);
+    }
+
+    /// Whether `reg` is in the set.
+    #[inline]
+    pub const fn contains(self, reg: Reg) -> bool {
+        self.0 >> reg.index() & 1 != 0
+    }
+
+    /// Whether the set has no register.
+    #[inline]
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The number of registers in the set.
+    #[inline]
+    pub const fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    /// The member with the lowest index.
+    #[inline]
+    pub const fn first(self) -> Option<Reg> {
+        if self.is_empty() { None } else { Some(Reg(self.0.trailing_zeros() as u8)) }
+    }
+
+    /// The member with the highest index.
+    #[inline]
+    pub const fn last(self) -> Option<Reg> {
+        if self.is_empty() { None } else { Some(Reg(self.0.ilog2() as u8)) }
+    }
+
+    /// The members by ascending index.
+    #[inline]
+    pub const fn iter(self) -> Regs {
+        Regs(self)
+    }
+}
+
+/// An iterator over a [`RegSet`].
+#[derive(Clone, Debug)]
+pub struct Regs(RegSet);
+
+impl Iterator for Regs {
+    type Item = Reg;
+
+    #[inline]
+    fn next(&mut self) -> Option<Reg> {
+        self.0.first().inspect(|_| self.0.0 &= self.0.0 - 1)
+    }
+}
+
+impl DoubleEndedIterator for Regs {
+    #[inline]
+    fn next_back(&mut self) -> Option<Reg> {
+        self.0.last().inspect(|&reg| self.0.remove(reg))
+    }
+}
+
+impl IntoIterator for RegSet {
+    type Item = Reg;
+    type IntoIter = Regs;
+
+    #[inline]
+    fn into_iter(self) -> Regs {
+        self.iter()
+    }
+}
+
+impl FromIterator<Reg> for RegSet {
+    fn from_iter<I: IntoIterator<Item = Reg>>(regs: I) -> RegSet {
+        regs.into_iter().fold(RegSet::EMPTY, RegSet::with)
+    }
+}
+
+impl From<Reg> for RegSet {
+    #[inline]
+    fn from(reg: Reg) -> RegSet {
+        RegSet::EMPTY.with(reg)
+    }
+}
+
+macro_rules! set_operators {
+    ($($op:ident::$method:ident, $assign:ident::$assign_method:ident = $bits:expr;)*) => {$(
+        impl $op for RegSet {
+            type Output = RegSet;
+
+            #[inline]
+            fn $method(self, other: RegSet) -> RegSet {
+                let bits: fn(u32, u32) -> u32 = $bits;
+                RegSet(bits(self.0, other.0))
+            }
+        }
+
+        impl $assign for RegSet {
+            #[inline]
+            fn $assign_method(&mut self, other: RegSet) {
+                *self = self.$method(other);
+            }
+        }
+    )*};
+}
+
+set_operators! {
+    BitOr::bitor, BitOrAssign::bitor_assign = |a, b| a | b;
+    BitAnd::bitand, BitAndAssign::bitand_assign = |a, b| a & b;
+    Sub::sub, SubAssign::sub_assign = |a, b| a & !b;
+}
+
+impl fmt::Debug for RegSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(*self).finish()
+    }
+}
