@@ -1,3 +1,25 @@
-//! Allocators and code memory that a host lends to Stillpoint.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
+
+#[cfg(any(test, feature = "std"))]
+extern crate std;
+
+mod budget;
+mod code;
+mod failing;
+mod heap;
+#[cfg(feature = "std")]
+mod system;
+
+pub use allocator_api2::alloc::{AllocError, Allocator};
+pub use budget::Budget;
+pub use code::{CodeMemory, CodeRegion, ExecutableCode, WritableCode};
+pub use failing::FailNth;
+pub use heap::{LockedHeap, SliceHeap};
+#[cfg(feature = "std")]
+pub use system::{MappedCode, System};
+
+type Block = Result<core::ptr::NonNull<[u8]>, AllocError>;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,126 @@
+//! Memory for code, which is first written and then executed, and never both at once.
+
+use core::ptr::NonNull;
+use core::{fmt, slice};
+
+use crate::AllocError;
+
+/// Pages for one piece of code. They may be written at one address and run at another.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct CodeRegion {
+    /// Where the bytes are written, until the region is sealed.
+    pub writable: NonNull<u8>,
+    /// Where the bytes are read and executed, once it is.
+    pub executable: NonNull<u8>,
+    /// The length in bytes.
+    pub size: usize,
+}
+
+impl CodeRegion {
+    /// A region of `size` bytes. The two addresses may be the same.
+    pub fn new(writable: NonNull<u8>, executable: NonNull<u8>, size: usize) -> Self {
+        CodeRegion { writable, executable, size }
+    }
+}
+
+/// A host's source of executable pages. Use it through [`WritableCode`].
+///
+/// # Safety
+/// A region is at least as large as was asked, aligned to 64 bytes, initialised, and shared with
+/// no other. Its bytes can be written until it is sealed, and read and executed from then until it
+/// is released.
+pub unsafe trait CodeMemory: Sync {
+    /// Maps a writable region of at least `size` bytes, which is not 0.
+    fn reserve(&self, size: usize) -> Result<CodeRegion, AllocError>;
+
+    /// Makes a region executable and no longer writable.
+    ///
+    /// # Safety
+    /// The region came from `reserve`, and is neither sealed nor released.
+    unsafe fn seal(&self, region: CodeRegion) -> Result<(), AllocError>;
+
+    /// Takes back a region, sealed or not.
+    ///
+    /// # Safety
+    /// The region came from `reserve`, and is not used again.
+    unsafe fn release(&self, region: CodeRegion);
+}
+
+/// A region that is released when dropped.
+struct Lease<'a> {
+    memory: &'a dyn CodeMemory,
+    region: CodeRegion,
+    len: usize,
+}
+
+// SAFETY: a lease owns its region, and the code memory is `Sync`.
+unsafe impl Send for Lease<'_> {}
+// SAFETY: a shared lease only reads.
+unsafe impl Sync for Lease<'_> {}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the region came from this memory, and what borrowed from the lease is gone.
+        unsafe { self.memory.release(self.region) }
+    }
+}
+
+impl fmt::Debug for Lease<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.region.fmt(f)
+    }
+}
+
+/// A buffer for code that cannot run yet.
+#[derive(Debug)]
+pub struct WritableCode<'a>(Lease<'a>);
+
+impl<'a> WritableCode<'a> {
+    /// Takes a buffer of `len` bytes from `memory`.
+    pub fn new(memory: &'a dyn CodeMemory, len: usize) -> Result<Self, AllocError> {
+        Ok(WritableCode(Lease { memory, region: memory.reserve(len.max(1))?, len }))
+    }
+
+    /// The buffer.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the region is not sealed, holds `len` initialised bytes, and is ours alone.
+        unsafe { slice::from_raw_parts_mut(self.0.region.writable.as_ptr(), self.0.len) }
+    }
+
+    /// The address at which the code will run.
+    pub fn address(&self) -> usize {
+        self.0.region.executable.as_ptr().expose_provenance()
+    }
+
+    /// Gives up writing for executing.
+    pub fn seal(self) -> Result<ExecutableCode<'a>, AllocError> {
+        // SAFETY: the region came from this memory, and taking `self` makes this the only seal.
+        unsafe { self.0.memory.seal(self.0.region) }?;
+        Ok(ExecutableCode(self.0))
+    }
+}
+
+/// Code that can run, until this is dropped.
+#[derive(Debug)]
+pub struct ExecutableCode<'a>(Lease<'a>);
+
+impl<'a> ExecutableCode<'a> {
+    /// A sealed copy of position-independent `code`.
+    pub fn copy_of(memory: &'a dyn CodeMemory, code: &[u8]) -> Result<Self, AllocError> {
+        let mut buffer = WritableCode::new(memory, code.len())?;
+        buffer.bytes_mut().copy_from_slice(code);
+        buffer.seal()
+    }
+
+    /// The address of the first byte.
+    pub fn address(&self) -> usize {
+        self.0.region.executable.as_ptr().expose_provenance()
+    }
+
+    /// The code, where it runs.
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: a sealed region is readable, holds `len` bytes, and no longer changes.
+        unsafe { slice::from_raw_parts(self.0.region.executable.as_ptr(), self.0.len) }
+    }
+}

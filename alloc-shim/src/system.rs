@@ -1,0 +1,107 @@
+//! What an operating system lends.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr::{self, NonNull};
+use std::alloc::System as Malloc;
+
+use crate::{AllocError, Allocator, Block, CodeMemory, CodeRegion};
+
+/// The C library's allocator, reached directly and not through the global allocator.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct System;
+
+/// `malloc` takes no empty request, so those get one byte.
+fn padded(layout: Layout) -> Layout {
+    Layout::from_size_align(layout.size().max(1), layout.align()).unwrap_or(layout)
+}
+
+fn block(start: *mut u8, layout: Layout) -> Block {
+    NonNull::new(ptr::slice_from_raw_parts_mut(start, layout.size())).ok_or(AllocError)
+}
+
+impl System {
+    /// # Safety
+    /// `start` came from this allocator with the layout `old`.
+    unsafe fn resize(self, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
+        if old.align() == new.align() {
+            // SAFETY: the block was allocated with the padded layout, and the new size is not 0.
+            let moved = unsafe { Malloc.realloc(start.as_ptr(), padded(old), padded(new).size()) };
+            return block(moved, new);
+        }
+        let moved = self.allocate(new)?;
+        // SAFETY: both blocks hold the smaller size, and the old one is not used again.
+        unsafe {
+            start.copy_to_nonoverlapping(moved.cast(), old.size().min(new.size()));
+            self.deallocate(start, old);
+        }
+        Ok(moved)
+    }
+}
+
+// SAFETY: every block comes from `malloc` and goes back to it with the same padded layout.
+unsafe impl Allocator for System {
+    fn allocate(&self, layout: Layout) -> Block {
+        // SAFETY: the padded layout is not empty.
+        block(unsafe { Malloc.alloc(padded(layout)) }, layout)
+    }
+
+    fn allocate_zeroed(&self, layout: Layout) -> Block {
+        // SAFETY: the padded layout is not empty.
+        block(unsafe { Malloc.alloc_zeroed(padded(layout)) }, layout)
+    }
+
+    unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller promises that the block came from here with this layout.
+        unsafe { Malloc.dealloc(start.as_ptr(), padded(layout)) }
+    }
+
+    unsafe fn grow(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { self.resize(start, old, new) }
+    }
+
+    unsafe fn shrink(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { self.resize(start, old, new) }
+    }
+}
+
+/// Code memory from `mmap`, sealed with `mprotect`.
+///
+/// ```
+/// use stillpoint_alloc::{ExecutableCode, MappedCode};
+///
+/// let code = ExecutableCode::copy_of(&MappedCode, &[0x6a, 42, 0x58, 0xc3])?;
+/// // SAFETY: the bytes are `push 42; pop rax; ret`.
+/// let function: extern "C" fn() -> u64 = unsafe { core::mem::transmute(code.address()) };
+/// assert_eq!(function(), 42);
+/// # Ok::<(), stillpoint_alloc::AllocError>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MappedCode;
+
+// SAFETY: each region is a private mapping of zeroed pages, whose protection changes only here.
+unsafe impl CodeMemory for MappedCode {
+    fn reserve(&self, size: usize) -> Result<CodeRegion, AllocError> {
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: a mapping at an address of the system's choice replaces nothing.
+        let start = unsafe { libc::mmap(ptr::null_mut(), size, protection, flags, -1, 0) };
+        let mapped = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
+        mapped.map(|start| CodeRegion::new(start, start, size)).ok_or(AllocError)
+    }
+
+    unsafe fn seal(&self, region: CodeRegion) -> Result<(), AllocError> {
+        let start = region.executable.as_ptr().cast();
+        // SAFETY: the caller promises that the region is one of our mappings.
+        match unsafe { libc::mprotect(start, region.size, libc::PROT_READ | libc::PROT_EXEC) } {
+            0 => Ok(()),
+            _ => Err(AllocError),
+        }
+    }
+
+    unsafe fn release(&self, region: CodeRegion) {
+        // SAFETY: the caller promises that the region is one of our mappings, and is unused.
+        unsafe { libc::munmap(region.executable.as_ptr().cast(), region.size) };
+    }
+}
