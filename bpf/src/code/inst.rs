@@ -1,0 +1,196 @@
+//! Instructions after decoding and linking: every field is valid and every target is resolved.
+
+use stillpoint_codegen::define_id;
+
+define_id! {
+    /// An instruction of the linked program.
+    pub struct Pc = "pc"
+}
+define_id! {
+    /// A function of the linked program.
+    pub struct FunctionId = "function"
+}
+define_id! {
+    /// A data section of the linked program.
+    pub struct DataId = "data"
+}
+define_id! {
+    /// An index into [`Code::helpers`](super::Code::helpers), which is not the helper's number.
+    pub struct HelperId = "helper"
+}
+
+/// `r0` to `r10`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reg(u8);
+
+impl Reg {
+    pub const COUNT: usize = 11;
+    pub const RESULT: Reg = Reg(0);
+    pub const ARGUMENTS: [Reg; 5] = [Reg(1), Reg(2), Reg(3), Reg(4), Reg(5)];
+    /// The end of the frame. No instruction writes it.
+    pub const FRAME: Reg = Reg(10);
+
+    pub const fn new(number: u8) -> Option<Reg> {
+        if (number as usize) < Self::COUNT { Some(Reg(number)) } else { None }
+    }
+
+    #[inline]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    Reg(Reg),
+    /// Sign-extended to 64 bits.
+    Imm(i32),
+}
+
+/// How much of its operands an operation reads. A 32-bit result is zero-extended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Width {
+    W32,
+    W64,
+}
+
+/// The size of an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Size {
+    B1 = 1,
+    B2 = 2,
+    B4 = 4,
+    B8 = 8,
+}
+
+impl Size {
+    #[inline]
+    pub const fn bytes(self) -> u32 {
+        self as u32
+    }
+}
+
+impl From<Width> for Size {
+    fn from(width: Width) -> Size {
+        match width {
+            Width::W32 => Size::B4,
+            Width::W64 => Size::B8,
+        }
+    }
+}
+
+/// Dividing by zero gives 0, and its remainder is the dividend. Signed division wraps and
+/// truncates. Shift counts are masked to the width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AluOp {
+    Mov,
+    Add,
+    Sub,
+    Mul,
+    Div,
+    SDiv,
+    Mod,
+    SMod,
+    And,
+    Or,
+    Xor,
+    Lsh,
+    Rsh,
+    Arsh,
+}
+
+/// None of these keeps an owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnaryOp {
+    Neg,
+    /// Sign-extends the low bytes to the width.
+    SignExtend(Size),
+    /// Keeps the low bytes: `le16`, `le32` and `le64`. The width is 64.
+    ZeroExtend(Size),
+    /// Reverses the low bytes and clears the others. The width is 64.
+    Swap(Size),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Eq,
+    Ne,
+    /// The operands have a bit in common.
+    Set,
+    Gt,
+    Ge,
+    Lt,
+    Le,
+    SGt,
+    SGe,
+    SLt,
+    SLe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicOp {
+    /// `memory = memory op src`, where `op` is `Add`, `And`, `Or` or `Xor`.
+    Update(AluOp),
+    /// The same, and `src` gets the old value.
+    Fetch(AluOp),
+    /// Swaps the memory with `src`.
+    Exchange,
+    /// Stores `src` if the memory's bits equal those of `r0`, which gets the old value anyway.
+    CompareExchange,
+}
+
+/// An object that exists before the program starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Static {
+    Data(DataId),
+    Function(FunctionId),
+}
+
+/// An extern function that the engines implement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Builtin {
+    /// `gc_calloc(size, count)`. Its `Pc` is the allocation site.
+    Allocate,
+    /// `gc_len(pointer)`.
+    Length,
+    /// `memcpy` and `memmove` `(to, from, bytes)`, which both allow overlap and return `to`.
+    Copy,
+    /// `memset(to, byte, bytes)`, which returns `to`.
+    Fill,
+    /// `memcmp(left, right, bytes)`, which returns -1, 0 or 1 in 64 bits.
+    Compare,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    Function(FunctionId),
+    Helper(HelperId),
+    Builtin(Builtin),
+    /// `callx`: a pointer to a function, or else the number of a helper.
+    Register(Reg),
+}
+
+/// One slot of bytecode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inst {
+    /// `dst = dst op src`.
+    Alu { op: AluOp, width: Width, dst: Reg, src: Operand },
+    /// `dst = op src`.
+    Unary { op: UnaryOp, width: Width, dst: Reg, src: Reg },
+    /// A number. A map is named by one too.
+    Const { dst: Reg, value: u64 },
+    /// A pointer into a data section or to a function.
+    Address { dst: Reg, of: Static, offset: i32 },
+    /// The second slot of a `Const` or an `Address`. It does nothing, and nothing jumps to it.
+    Continuation,
+    Load { size: Size, signed: bool, dst: Reg, base: Reg, offset: i16 },
+    Store { size: Size, base: Reg, offset: i16, src: Operand },
+    Atomic { op: AtomicOp, width: Width, base: Reg, offset: i16, src: Reg },
+    Jump { target: Pc },
+    Branch { condition: Condition, width: Width, left: Reg, right: Operand, target: Pc },
+    /// Passes `r1` to `r5`, which are zero afterwards. Sets `r0`, and keeps `r6` to `r10`.
+    Call(Callee),
+    Exit,
+}
+
+const _: () = assert!(size_of::<Inst>() == 16);

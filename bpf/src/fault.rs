@@ -1,0 +1,110 @@
+//! Why and where a program stopped.
+
+use core::fmt;
+
+use stillpoint_codegen::OutOfMemory;
+
+use crate::code::Pc;
+use crate::engine::Origin;
+
+/// The reason that a program was stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// An access left the object that its pointer came from.
+    OutOfBounds,
+    /// An address below 4096 was used.
+    NullPointer,
+    /// A number was used as a pointer, or something other than a function was called.
+    BadPointer,
+    /// A constant was written.
+    ReadOnly,
+    /// Calls nested too deeply.
+    StackOverflow,
+    /// The heap is at its limit, or the host's allocator refused.
+    OutOfMemory,
+    /// The host cancelled the run.
+    Timeout,
+}
+
+impl FaultKind {
+    /// The kind in words, such as `out of bounds`.
+    pub fn name(self) -> &'static str {
+        match self {
+            FaultKind::OutOfBounds => "out of bounds",
+            FaultKind::NullPointer => "null pointer",
+            FaultKind::BadPointer => "bad pointer",
+            FaultKind::ReadOnly => "read-only",
+            FaultKind::StackOverflow => "stack overflow",
+            FaultKind::OutOfMemory => "out of memory",
+            FaultKind::Timeout => "timeout",
+        }
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// An access that its owner did not allow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Access {
+    /// From the start of the object.
+    pub offset: i64,
+    pub len: u64,
+    pub object_size: u64,
+    pub origin: Origin,
+}
+
+/// A fault that has no place yet. A helper returns one to stop the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trap {
+    pub(crate) kind: FaultKind,
+    /// Present for `OutOfBounds` and `ReadOnly`.
+    pub(crate) access: Option<Access>,
+}
+
+impl From<FaultKind> for Trap {
+    fn from(kind: FaultKind) -> Trap {
+        Trap { kind, access: None }
+    }
+}
+
+impl From<OutOfMemory> for Trap {
+    fn from(_: OutOfMemory) -> Trap {
+        FaultKind::OutOfMemory.into()
+    }
+}
+
+/// The innermost calls that a fault records.
+const BACKTRACE: usize = 16;
+
+/// A stopped run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    trap: Trap,
+    frames: [Pc; BACKTRACE],
+    depth: u32,
+}
+
+impl Fault {
+    pub(crate) fn new(trap: Trap) -> Fault {
+        Fault { trap, frames: [Pc(0); BACKTRACE], depth: 0 }
+    }
+
+    /// Adds to the backtrace: first the faulting instruction, then each call that led to it.
+    pub(crate) fn push_frame(&mut self, pc: Pc) {
+        if let Some(frame) = self.frames.get_mut(self.depth as usize) {
+            *frame = pc;
+        }
+        self.depth = self.depth.saturating_add(1);
+    }
+
+    /// Why the program stopped.
+    pub fn kind(&self) -> FaultKind {
+        self.trap.kind
+    }
+}
