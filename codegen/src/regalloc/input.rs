@@ -1,0 +1,249 @@
+//! What the allocator is told about a function: its SSA form, with the instructions opaque.
+
+use core::ops::Range;
+
+use crate::define_id;
+use crate::mem::Id;
+use crate::x64::{Class, Reg, RegSet};
+
+define_id! {
+    /// A virtual register, which is defined once.
+    pub struct VReg = "v"
+}
+
+/// Consecutive entries of one of the flat arrays.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Span {
+    pub fn new(start: usize, end: usize) -> Span {
+        Span { start: start as u32, end: end as u32 }
+    }
+
+    #[inline]
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+/// A function in SSA form.
+///
+/// Blocks are in a reverse postorder: each but the first has a predecessor before it, and comes
+/// after the blocks that dominate it. The code is best when every loop is contiguous, its cold
+/// blocks included. This need not be the order of emission.
+#[derive(Clone, Copy, Debug)]
+pub struct Function<'f> {
+    /// Indexed by [`VReg`]. Entries that nothing mentions are harmless.
+    pub values: &'f [ValueInfo],
+    pub blocks: &'f [Block],
+    /// The instructions of all blocks, in the order of the blocks and without gaps.
+    pub insts: &'f [Inst],
+    pub operands: &'f [Operand],
+    pub edges: &'f [Edge],
+    /// The parameters of blocks and the arguments of edges.
+    pub lists: &'f [VReg],
+    /// The registers in which a reference may stay across a call that is a safepoint.
+    pub call_roots: RegSet,
+}
+
+impl<'f> Function<'f> {
+    #[inline]
+    pub fn value(&self, value: VReg) -> &'f ValueInfo {
+        &self.values[value.index()]
+    }
+
+    #[inline]
+    pub fn list(&self, span: Span) -> &'f [VReg] {
+        &self.lists[span.range()]
+    }
+
+    #[inline]
+    pub fn operands_of(&self, inst: usize) -> &'f [Operand] {
+        &self.operands[self.insts[inst].operands.range()]
+    }
+
+    #[inline]
+    pub fn edges_of(&self, block: usize) -> &'f [Edge] {
+        &self.edges[self.blocks[block].edges.range()]
+    }
+
+    /// The registers in which references may stay across `safepoint`.
+    pub fn root_registers(&self, safepoint: Safepoint) -> RegSet {
+        match safepoint {
+            Safepoint::Poll => Class::General.allocatable(),
+            Safepoint::Call => self.call_roots,
+        }
+    }
+}
+
+/// A basic block. The first has no parameters and no predecessors.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    /// At least one. The last is the terminator, whose definitions nothing may use.
+    pub insts: Span,
+    /// In [`Function::lists`].
+    pub params: Span,
+    pub edges: Span,
+    /// How often the block runs, in any unit. It is at least 1.
+    pub frequency: u32,
+    /// The block hardly ever runs, so what it needs has no say in other blocks.
+    pub cold: bool,
+}
+
+/// A way out of a block. Critical edges and several edges to one block are allowed.
+#[derive(Clone, Copy, Debug)]
+pub struct Edge {
+    pub target: u32,
+    /// In [`Function::lists`], one for each parameter of the target and of the same width.
+    pub args: Span,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Inst {
+    pub operands: Span,
+    /// Destroyed after the uses are read. A fixed definition may be among them.
+    pub clobbers: RegSet,
+    pub safepoint: Option<Safepoint>,
+}
+
+/// An instruction during which objects may move. It updates the references that outlive it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Safepoint {
+    /// Any general register may hold a root.
+    Poll,
+    /// Only [`Function::call_roots`] may.
+    Call,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ValueInfo {
+    pub kind: Kind,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    I32,
+    I64,
+    F32,
+    F64,
+    Ref,
+    /// Two references in an SSE register.
+    Ref2,
+}
+
+impl Kind {
+    #[inline]
+    pub fn class(self) -> Class {
+        match self {
+            Kind::I32 | Kind::I64 | Kind::Ref => Class::General,
+            Kind::F32 | Kind::F64 | Kind::Ref2 => Class::Sse,
+        }
+    }
+
+    /// The size of a move and of a spill slot.
+    pub fn bytes(self) -> u8 {
+        match self {
+            Kind::I32 | Kind::F32 => 4,
+            Kind::I64 | Kind::F64 | Kind::Ref => 8,
+            Kind::Ref2 => 16,
+        }
+    }
+
+    #[inline]
+    pub fn is_reference(self) -> bool {
+        matches!(self, Kind::Ref | Kind::Ref2)
+    }
+}
+
+/// Where a value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// One definition or block parameter.
+    Defined,
+    /// As `Defined`, for a reference derived from this base, which is `Defined`, `Incoming` or
+    /// `Constant`. Every use of the value keeps the base alive, so the base's definition must
+    /// dominate them all.
+    Derived(VReg),
+    /// No definition: it is recomputed wherever it is needed, never spilled, and never a root.
+    Constant,
+    /// No definition: an argument in the caller's memory, at this offset from the frame pointer.
+    /// That memory is its spill slot.
+    Incoming(i32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operand {
+    pub value: VReg,
+    pub role: Role,
+    pub constraint: Constraint,
+}
+
+/// When an instruction touches an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Read at the start, so a definition or a clobber may take its place.
+    Use,
+    /// Intact until the end. At a safepoint, a reference in this role is a root.
+    LateUse,
+    /// Written at the end.
+    Def,
+    /// Written at the start, so it shares with no use and no clobber. A temporary is one of these.
+    EarlyDef,
+}
+
+impl Role {
+    #[inline]
+    pub fn is_use(self) -> bool {
+        matches!(self, Role::Use | Role::LateUse)
+    }
+}
+
+/// Where an operand may be. A number is the position of a [`Role::Use`] among the operands of the
+/// same instruction, whose own constraint is `Reg`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Constraint {
+    /// A register of the value's class.
+    Reg,
+    /// This register. It is not for a late use.
+    Fixed(Reg),
+    /// For a use: a register or a slot.
+    Any,
+    /// For a use that is only described or is read on a cold path, such as deopt state or a fault's
+    /// detail: wherever the value is, [`Location::Constant`](super::Location::Constant) included.
+    /// It never causes a load.
+    Anywhere,
+    /// For a definition: the register of that use, which is a copy if the value lives on.
+    Reuse(u8),
+    /// As `Reuse`, with that use or the next, which commute. The next may be `Any`. The emitter
+    /// sees which of the two shares the definition's register.
+    ReuseEither(u8),
+    /// For a definition: any register, but best that of this use, as for a copy or a `lea`. The
+    /// use may also be `Any`.
+    Prefer(u8),
+}
+
+impl Operand {
+    #[inline]
+    pub fn read(value: VReg, constraint: Constraint) -> Operand {
+        Operand { value, role: Role::Use, constraint }
+    }
+
+    #[inline]
+    pub fn late(value: VReg, constraint: Constraint) -> Operand {
+        Operand { value, role: Role::LateUse, constraint }
+    }
+
+    #[inline]
+    pub fn write(value: VReg, constraint: Constraint) -> Operand {
+        Operand { value, role: Role::Def, constraint }
+    }
+
+    #[inline]
+    pub fn early(value: VReg, constraint: Constraint) -> Operand {
+        Operand { value, role: Role::EarlyDef, constraint }
+    }
+}

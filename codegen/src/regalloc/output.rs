@@ -1,0 +1,118 @@
+//! What the allocator decides.
+
+use super::{Kind, Span, VReg};
+use crate::define_id;
+use crate::mem::Id;
+use crate::x64::{Reg, RegSet};
+
+define_id! {
+    /// A spill slot.
+    pub struct Slot = "slot"
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    Reg(Reg),
+    Slot(Slot),
+    /// Nowhere: this value is a constant, to be recomputed.
+    Constant(VReg),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SlotInfo {
+    /// 4, 8 or 16.
+    pub bytes: u8,
+    /// The offset from the frame pointer, if this is an incoming argument and needs no room.
+    pub incoming: Option<i32>,
+}
+
+/// One of a group of moves that all read before any writes.
+#[derive(Clone, Copy, Debug)]
+pub struct Move {
+    pub from: Location,
+    pub to: Location,
+    pub kind: Kind,
+}
+
+/// A derived reference that is live across a safepoint. Its base is also listed as a root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pair {
+    pub base: Location,
+    pub derived: Location,
+}
+
+/// The references that are live across one safepoint. No location is listed twice.
+#[derive(Clone, Copy, Debug)]
+pub struct StackMap<'s> {
+    pub inst: u32,
+    /// The registers that hold bases.
+    pub registers: RegSet,
+    /// One bit for each slot that holds bases.
+    pub(super) slot_bits: &'s [u32],
+    pub pairs: &'s [Pair],
+}
+
+impl StackMap<'_> {
+    /// The slots that hold bases, in ascending order. One of 16 bytes holds two.
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        super::ones(self.slot_bits).map(Slot::new)
+    }
+}
+
+/// Where `value` is when each of `insts` starts, after the moves before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ValueRange {
+    pub value: VReg,
+    /// All in one block.
+    pub insts: Span,
+    pub location: Location,
+}
+
+/// The result of allocating one function.
+#[derive(Clone, Copy, Debug)]
+pub struct Allocation<'s> {
+    /// The location of each entry of [`Function::operands`](super::Function::operands).
+    pub locations: &'s [Location],
+    /// Indexed by [`Slot`].
+    pub slots: &'s [SlotInfo],
+    /// One for each safepoint, in the order of the instructions.
+    pub maps: &'s [StackMap<'s>],
+    /// Where the watched values are, by block.
+    pub ranges: &'s [ValueRange],
+    /// Every register that is given to a value.
+    pub used: RegSet,
+    /// The moves of the edges, then those of the instructions.
+    pub(super) moves: &'s [Move],
+    /// Where the group of each edge and instruction starts in `moves`, and where the last ends.
+    pub(super) groups: &'s [u32],
+    pub(super) edge_count: usize,
+}
+
+impl<'s> Allocation<'s> {
+    /// The parallel moves to make before `inst`.
+    #[inline]
+    pub fn moves_before(&self, inst: usize) -> &'s [Move] {
+        self.group(self.edge_count + inst)
+    }
+
+    /// The parallel moves to make on `edge`, after the terminator.
+    ///
+    /// There are none if the target has no parameters and no other way in. If that target starts
+    /// with an instruction that only defines fixed registers which the terminator clobbers, no move
+    /// before it writes a register. That is how results arrive after a call with an unwind edge.
+    #[inline]
+    pub fn moves_on(&self, edge: usize) -> &'s [Move] {
+        self.group(edge)
+    }
+
+    #[inline]
+    fn group(&self, point: usize) -> &'s [Move] {
+        &self.moves[self.groups[point] as usize..self.groups[point + 1] as usize]
+    }
+
+    /// The map of `inst`, if it is a safepoint.
+    pub fn map_at(&self, inst: usize) -> Option<&'s StackMap<'s>> {
+        let index = self.maps.binary_search_by_key(&inst, |map| map.inst as usize).ok()?;
+        Some(&self.maps[index])
+    }
+}
