@@ -1,0 +1,311 @@
+//! Labels, and the pieces of code whose size is known only at the end of a function.
+//!
+//! A branch, padding or a splice is a *gap*: it takes no room in the buffer until [`lay_out`] opens
+//! it. A [`Position`] counts the gaps before it, so its final offset is one addition and nothing
+//! that was recorded has to be moved.
+//!
+//! Branches are relaxed downward. All start long, and each round shortens those that then reach.
+//! Distances only ever shrink, so stopping after any round is correct, and the time is linear.
+//!
+//! [`lay_out`]: Assembler::lay_out
+
+use super::{Assembler, Cond};
+use crate::define_id;
+use crate::mem::{Fallible, Id, OutOfMemory};
+
+/// Later rounds shorten almost nothing.
+const ROUNDS: usize = 3;
+const SHORT_BRANCH: u32 = 2;
+
+/// The recommended no-op of each length from 1 to 8, first byte lowest.
+const NOPS: [u64; 8] =
+    [0x90, 0x9066, 0x1f0f, 0x40_1f0f, 0x44_1f0f, 0x441f_0f66, 0x80_1f0f, 0x84_1f0f];
+
+define_id! {
+    /// The target of a branch within one function.
+    pub struct Label = "L"
+}
+
+/// A point in a function's code, which keeps its meaning when gaps are opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    at: u32,
+    gaps_before: u32,
+}
+
+/// Code that is placed before it can be written, because it depends on the finished frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Splice {
+    /// The prologue, up to the branch of its stack check.
+    BeforeCheck,
+    /// The rest of the prologue.
+    AfterCheck,
+    /// The epilogue, but for the return itself.
+    Epilogue,
+}
+
+#[derive(Clone, Copy)]
+enum Filling {
+    Branch(Option<Cond>, Label),
+    Padding { boundary: u8 },
+    Splice(Splice),
+    Nothing,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Gap {
+    at: u32,
+    /// The total size of the gaps before this one.
+    shift: u32,
+    size: u32,
+    filling: Filling,
+}
+
+/// The four bytes before `end` are to hold the distance from `origin` to `target`.
+#[derive(Clone, Copy)]
+pub(super) struct Distance {
+    end: Position,
+    origin: Position,
+    target: Label,
+}
+
+impl Assembler<'_> {
+    /// The end of the code so far.
+    #[inline]
+    pub fn position(&self) -> Position {
+        Position { at: self.len as u32, gaps_before: self.gaps.len() as u32 }
+    }
+
+    /// A label that is not bound yet.
+    pub fn new_label(&mut self) -> Label {
+        self.new_labels(1)
+    }
+
+    /// The first of `count` labels with consecutive indices.
+    pub fn new_labels(&mut self, count: usize) -> Label {
+        let first = self.labels.len();
+        self.failed |= self.labels.resize(first + count, Position::default()).is_err();
+        Label::new(first)
+    }
+
+    /// Binds `label` to the end of the code so far.
+    #[inline]
+    pub fn bind(&mut self, label: Label) {
+        let position = self.position();
+        self.labels_bound = true;
+        // A label is missing only if there was no memory for it.
+        if let Some(entry) = self.labels.get_mut(label.index()) {
+            *entry = position;
+        }
+    }
+
+    #[inline]
+    fn gap(&mut self, size: u32, filling: Filling) {
+        let gap = Gap { at: self.len as u32, shift: 0, size, filling };
+        self.failed |= self.gaps.push(gap).is_err();
+    }
+
+    /// `jmp target`, or nothing if the target is bound right after it.
+    pub fn jump(&mut self, target: Label) {
+        self.gap(5, Filling::Branch(None, target));
+    }
+
+    /// `jcc target`.
+    pub fn branch(&mut self, cond: Cond, target: Label) {
+        self.gap(6, Filling::Branch(Some(cond), target));
+    }
+
+    /// Pads with no-ops to a multiple of `boundary`, a power of two, unless that takes more than
+    /// `most` bytes.
+    pub fn align(&mut self, boundary: u8, most: u8) {
+        self.gap(most.into(), Filling::Padding { boundary });
+    }
+
+    /// Aligns the head of a loop.
+    pub fn align_loop(&mut self) {
+        self.align(16, 15);
+    }
+
+    /// Makes the last four bytes the distance from `origin` to `target`.
+    pub fn patch_distance(&mut self, origin: Position, target: Label) {
+        let distance = Distance { end: self.position(), origin, target };
+        self.failed |= self.distances.push(distance).is_err();
+    }
+
+    /// A jump table's entry: the 32-bit distance from `table` to `target`.
+    pub fn table_entry(&mut self, table: Position, target: Label) {
+        self.put(0, 4);
+        self.patch_distance(table, target);
+    }
+
+    /// A short `jcc`, or `jmp`, back to `target`, with no gap between. It may be in a splice.
+    pub fn loop_back(&mut self, cond: Option<Cond>, target: Position) {
+        let distance = target.at.wrapping_sub(self.len as u32 + SHORT_BRANCH);
+        self.put(branch_bytes(cond, SHORT_BRANCH, distance), SHORT_BRANCH as usize);
+    }
+
+    /// Places `splice` here.
+    pub fn splice(&mut self, splice: Splice) {
+        self.gap(0, Filling::Splice(splice));
+    }
+
+    /// Takes the code since `start`, which has no gap, out of the buffer to fill each `splice`.
+    pub fn define_splice(&mut self, splice: Splice, start: Position) {
+        let first = self.splice_bytes.len() as u32;
+        let code = self.bytes.get(start.at as usize..self.len).unwrap_or_default();
+        self.failed |= self.splice_bytes.extend_from_slice(code).is_err();
+        self.splices[splice as usize] = (first, code.len() as u32);
+        self.len = start.at as usize;
+    }
+
+    /// Removes the branch that was emitted at `position`.
+    pub fn cancel_branch(&mut self, position: Position) {
+        if let Some(gap) = self.gaps.get_mut(position.gaps_before as usize) {
+            (gap.size, gap.filling) = (0, Filling::Nothing);
+        }
+    }
+
+    /// Whether no label was bound in this function, and no gap placed since `position`.
+    pub fn is_straight_since(&self, position: Position) -> bool {
+        !self.labels_bound && self.gaps.len() == position.gaps_before as usize
+    }
+
+    /// The offset of `position` in the buffer, once the function is laid out.
+    #[inline]
+    pub fn offset(&self, position: Position) -> u32 {
+        position.at + self.gaps[position.gaps_before as usize].shift
+    }
+
+    /// The offset of `label` in the buffer, once the function is laid out.
+    #[inline]
+    pub fn label_offset(&self, label: Label) -> u32 {
+        self.offset(self.labels[label.index()])
+    }
+
+    /// Ends a function: chooses the size of every gap, and fills it.
+    pub fn lay_out(&mut self) -> Fallible {
+        // Every position needs a gap after it, to hold its shift.
+        self.gap(0, Filling::Nothing);
+        self.status()?;
+        self.start_long();
+        for _ in 0..ROUNDS {
+            if !self.shorten_branches() {
+                break;
+            }
+        }
+        let growth = self.settle_padding() as usize;
+        if !self.make_room(growth) {
+            return Err(OutOfMemory);
+        }
+        self.open_gaps();
+        self.len += growth;
+        for i in 0..self.distances.len() {
+            let Distance { end, origin, target } = self.distances[i];
+            let distance = self.label_offset(target).wrapping_sub(self.offset(origin));
+            let end = self.offset(end) as usize;
+            self.bytes[end - 4..end].copy_from_slice(&distance.to_le_bytes());
+        }
+        Ok(())
+    }
+
+    fn start_long(&mut self) {
+        let mut shift = 0u32;
+        for (i, gap) in self.gaps.iter_mut().enumerate() {
+            let next = Position { at: gap.at, gaps_before: i as u32 + 1 };
+            match gap.filling {
+                Filling::Splice(splice) => gap.size = self.splices[splice as usize].1,
+                Filling::Branch(_, target) if self.labels[target.index()] == next => {
+                    (gap.size, gap.filling) = (0, Filling::Nothing);
+                }
+                _ => {}
+            }
+            gap.shift = shift;
+            shift += gap.size;
+        }
+    }
+
+    /// One round of relaxation. Says whether it shortened anything.
+    fn shorten_branches(&mut self) -> bool {
+        let (mut shift, mut shortened) = (0, false);
+        for i in 0..self.gaps.len() {
+            let old = self.gaps[i];
+            self.gaps[i].shift = shift;
+            if let Filling::Branch(_, target) = old.filling
+                && old.size > SHORT_BRANCH
+            {
+                // Gaps ahead still have the last round's shifts, and gaps behind this round's.
+                let target = self.labels[target.index()];
+                let reaches = if target.gaps_before as usize > i {
+                    self.offset(target) - (old.at + old.shift + old.size) <= 127
+                } else {
+                    old.at + shift + SHORT_BRANCH - self.offset(target) <= 128
+                };
+                if reaches {
+                    self.gaps[i].size = SHORT_BRANCH;
+                    shortened = true;
+                }
+            }
+            shift += self.gaps[i].size;
+        }
+        shortened
+    }
+
+    /// Cuts padding down from its bound to what it takes, and returns the size of all gaps.
+    fn settle_padding(&mut self) -> u32 {
+        let mut shift = 0;
+        for gap in &mut self.gaps {
+            gap.shift = shift;
+            if let Filling::Padding { boundary } = gap.filling {
+                let padding = (gap.at + shift).wrapping_neg() % u32::from(boundary);
+                gap.size = if padding <= gap.size { padding } else { 0 };
+            }
+            shift += gap.size;
+        }
+        shift
+    }
+
+    /// Moves the code apart, from its end backward so that no second buffer is needed.
+    fn open_gaps(&mut self) {
+        let mut end = self.len;
+        for i in (0..self.gaps.len()).rev() {
+            let Gap { at, shift, size, filling } = self.gaps[i];
+            let (start, next) = ((at + shift) as usize, at + shift + size);
+            self.bytes.copy_within(at as usize..end, next as usize);
+            end = at as usize;
+            match filling {
+                Filling::Branch(cond, target) => {
+                    let distance = self.label_offset(target).wrapping_sub(next);
+                    let bytes = branch_bytes(cond, size, distance);
+                    write_low_bytes(&mut self.bytes[start..next as usize], bytes);
+                }
+                Filling::Padding { .. } => {
+                    for nop in self.bytes[start..next as usize].chunks_mut(NOPS.len()) {
+                        write_low_bytes(nop, NOPS[nop.len() - 1]);
+                    }
+                }
+                Filling::Splice(splice) => {
+                    let code = &self.splice_bytes[self.splices[splice as usize].0 as usize..];
+                    self.bytes[start..next as usize].copy_from_slice(&code[..size as usize]);
+                }
+                Filling::Nothing => {}
+            }
+        }
+    }
+}
+
+fn branch_bytes(cond: Option<Cond>, size: u32, distance: u32) -> u64 {
+    let distance = u64::from(distance);
+    match (cond, size) {
+        (None, SHORT_BRANCH) => 0xeb | distance << 8,
+        (None, _) => 0xe9 | distance << 8,
+        (Some(cond), SHORT_BRANCH) => 0x70 | cond as u64 | distance << 8,
+        (Some(cond), _) => 0x800f | (cond as u64) << 8 | distance << 16,
+    }
+}
+
+fn write_low_bytes(to: &mut [u8], mut bytes: u64) {
+    for byte in to {
+        *byte = bytes as u8;
+        bytes >>= 8;
+    }
+}

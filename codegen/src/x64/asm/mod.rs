@@ -1,0 +1,81 @@
+//! The encoder: one method for each form of instruction, appending to one buffer.
+//!
+//! No method that emits returns an error. A failure to grow is sticky, and
+//! [`Assembler::lay_out`] reports it.
+
+mod encode;
+mod integer;
+mod layout;
+mod operand;
+mod sse;
+
+pub use integer::Nullary;
+pub use layout::{Label, Position, Splice};
+pub use operand::{
+    Address, Alu, BitScan, Cond, Precision, Rm, Scale, Shift, Size, Sse, Unary, Vector,
+};
+
+use crate::mem::{Fallible, OutOfMemory, Vec};
+
+/// Appends one function to the code of an object.
+pub struct Assembler<'a> {
+    /// The code, then room for more.
+    bytes: Vec<'a, u8>,
+    len: usize,
+    failed: bool,
+    labels: Vec<'a, Position>,
+    labels_bound: bool,
+    gaps: Vec<'a, layout::Gap>,
+    distances: Vec<'a, layout::Distance>,
+    splice_bytes: Vec<'a, u8>,
+    /// The start and length of each [`Splice`] in `splice_bytes`.
+    splices: [(u32, u32); 3],
+}
+
+impl<'a> Assembler<'a> {
+    /// An assembler that goes on after `code`.
+    pub fn new(code: Vec<'a, u8>) -> Self {
+        let memory = *code.allocator();
+        Assembler {
+            len: code.len(),
+            bytes: code,
+            failed: false,
+            labels: Vec::new(memory),
+            labels_bound: false,
+            gaps: Vec::new(memory),
+            distances: Vec::new(memory),
+            splice_bytes: Vec::new(memory),
+            splices: [(0, 0); 3],
+        }
+    }
+
+    /// Makes room for about this much, to save growing by steps.
+    pub fn reserve(&mut self, bytes: usize, branches: usize) {
+        self.failed |= self.bytes.reserve(bytes).is_err() || self.gaps.reserve(branches).is_err();
+    }
+
+    /// Makes a failure of the caller's sticky too.
+    #[inline]
+    pub fn note(&mut self, result: Fallible) {
+        self.failed |= result.is_err();
+    }
+
+    /// Whether everything so far found memory.
+    pub fn status(&self) -> Fallible {
+        if self.failed { Err(OutOfMemory) } else { Ok(()) }
+    }
+
+    /// Pads with `int3` to a multiple of `boundary`. No gap may come before.
+    pub fn pad(&mut self, boundary: usize) {
+        for _ in self.len..self.len.next_multiple_of(boundary) {
+            self.nullary(Nullary::Int3);
+        }
+    }
+
+    /// Takes the code, once it is laid out.
+    pub fn take_code(&mut self) -> Vec<'a, u8> {
+        let empty = Vec::new(*self.bytes.allocator());
+        self.bytes.truncate(core::mem::take(&mut self.len));
+        core::mem::replace(&mut self.bytes, empty)
+    }
+}

@@ -1,0 +1,258 @@
+//! What instructions take: sizes, addresses, conditions, and the operations that share an encoding.
+//!
+//! The discriminant of each operation is its field in the instruction.
+
+#![allow(missing_docs, reason = "the names are the architecture's")]
+
+use crate::x64::Reg;
+
+/// The width of an integer operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Size {
+    S8,
+    S16,
+    S32,
+    S64,
+}
+
+impl Size {
+    /// The size of 1, 2, 4 or 8 bytes.
+    #[inline]
+    pub const fn of_bytes(bytes: u32) -> Size {
+        match bytes {
+            1 => Size::S8,
+            2 => Size::S16,
+            4 => Size::S32,
+            _ => Size::S64,
+        }
+    }
+
+    #[inline]
+    pub const fn bytes(self) -> u32 {
+        1 << self as u32
+    }
+
+    #[inline]
+    pub const fn bits(self) -> u32 {
+        8 * self.bytes()
+    }
+}
+
+/// What an index is multiplied by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scale {
+    X1,
+    X2,
+    X4,
+    X8,
+}
+
+impl Scale {
+    /// The scale that shifts left by `count`, if there is one.
+    #[inline]
+    pub const fn of_shift(count: u64) -> Option<Scale> {
+        match count {
+            0 => Some(Scale::X1),
+            1 => Some(Scale::X2),
+            2 => Some(Scale::X4),
+            3 => Some(Scale::X8),
+            _ => None,
+        }
+    }
+}
+
+/// `[base + index * scale + displacement]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub(super) displacement: i32,
+    pub(super) base: Option<Reg>,
+    /// As in the encoding, `rsp` stands for none.
+    pub(super) index: Reg,
+    pub(super) scale: Scale,
+}
+
+impl Address {
+    #[inline]
+    pub const fn new(base: Reg, displacement: i32) -> Address {
+        Address { displacement, base: Some(base), index: Reg::RSP, scale: Scale::X1 }
+    }
+
+    /// An address with no base.
+    #[inline]
+    pub const fn scaled(index: Reg, scale: Scale, displacement: i32) -> Address {
+        Address { displacement, base: None, index, scale }
+    }
+
+    /// This address with an index, which is not `rsp`.
+    #[inline]
+    #[must_use]
+    pub const fn indexed(self, index: Reg, scale: Scale) -> Address {
+        Address { index, scale, ..self }
+    }
+
+    /// The address `bytes` further on.
+    #[inline]
+    #[must_use]
+    pub const fn offset(self, bytes: i32) -> Address {
+        Address { displacement: self.displacement.wrapping_add(bytes), ..self }
+    }
+
+    /// Whether `reg`, which is not `rsp`, is the base or the index.
+    #[inline]
+    pub fn uses(self, reg: Reg) -> bool {
+        self.base == Some(reg) || self.index == reg
+    }
+}
+
+/// A register or memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rm {
+    Reg(Reg),
+    Mem(Address),
+}
+
+impl From<Reg> for Rm {
+    #[inline]
+    fn from(reg: Reg) -> Rm {
+        Rm::Reg(reg)
+    }
+}
+
+impl From<Address> for Rm {
+    #[inline]
+    fn from(address: Address) -> Rm {
+        Rm::Mem(address)
+    }
+}
+
+/// A condition on the flags. Below and above are unsigned, less and greater signed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cond {
+    Overflow,
+    NoOverflow,
+    Below,
+    AboveEqual,
+    Equal,
+    NotEqual,
+    BelowEqual,
+    Above,
+    Sign,
+    NoSign,
+    Parity,
+    NoParity,
+    Less,
+    GreaterEqual,
+    LessEqual,
+    Greater,
+}
+
+impl Cond {
+    #[rustfmt::skip]
+    pub const ALL: [Cond; 16] = [
+        Cond::Overflow, Cond::NoOverflow, Cond::Below, Cond::AboveEqual,
+        Cond::Equal, Cond::NotEqual, Cond::BelowEqual, Cond::Above,
+        Cond::Sign, Cond::NoSign, Cond::Parity, Cond::NoParity,
+        Cond::Less, Cond::GreaterEqual, Cond::LessEqual, Cond::Greater,
+    ];
+
+    /// The condition that holds when this one does not.
+    #[inline]
+    #[must_use]
+    pub const fn negated(self) -> Cond {
+        Cond::ALL[self as usize ^ 1]
+    }
+
+    /// The same comparison with its operands exchanged.
+    #[inline]
+    #[must_use]
+    pub const fn swapped(self) -> Cond {
+        match self {
+            Cond::Below => Cond::Above,
+            Cond::Above => Cond::Below,
+            Cond::BelowEqual => Cond::AboveEqual,
+            Cond::AboveEqual => Cond::BelowEqual,
+            Cond::Less => Cond::Greater,
+            Cond::Greater => Cond::Less,
+            Cond::LessEqual => Cond::GreaterEqual,
+            Cond::GreaterEqual => Cond::LessEqual,
+            other => other,
+        }
+    }
+}
+
+/// Arithmetic on two operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Alu {
+    Add = 0,
+    Or = 1,
+    Adc = 2,
+    Sbb = 3,
+    And = 4,
+    Sub = 5,
+    Xor = 6,
+    Cmp = 7,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shift {
+    Rol = 0,
+    Ror = 1,
+    Shl = 4,
+    Shr = 5,
+    Sar = 7,
+}
+
+/// Arithmetic that names one operand. Products and quotients also use `rdx:rax`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unary {
+    Not = 2,
+    Neg = 3,
+    Mul = 4,
+    Imul = 5,
+    Div = 6,
+    Idiv = 7,
+}
+
+/// Operations that count or find set bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BitScan {
+    /// Needs [`Target::popcnt`](crate::x64::Target::popcnt).
+    Popcnt = 0xb8,
+    Bsf = 0xbc,
+    Bsr = 0xbd,
+}
+
+/// The width of a float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Precision {
+    Single,
+    Double,
+}
+
+/// Arithmetic on one float.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sse {
+    Sqrt = 0x51,
+    Add = 0x58,
+    Mul = 0x59,
+    /// To the other precision.
+    Convert = 0x5a,
+    Sub = 0x5c,
+    Min = 0x5d,
+    Div = 0x5e,
+    Max = 0x5f,
+}
+
+/// Operations on whole SSE registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Vector {
+    /// `movhlps`: the source's high half into the low half.
+    HighToLow = 0x12,
+    /// `movlhps`: the source's low half into the high half.
+    LowToHigh = 0x16,
+    Move = 0x28,
+    And = 0x54,
+    AndNot = 0x55,
+    Or = 0x56,
+    Xor = 0x57,
+}

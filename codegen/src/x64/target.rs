@@ -1,0 +1,95 @@
+//! What the code may use, and what it must defend against.
+
+/// The processor and the environment that code is compiled for.
+///
+/// The default runs on every x86-64 processor, in ring 0 too, and has no hardening.
+///
+/// ```
+/// use stillpoint_codegen::x64::{Target, Thunks};
+///
+/// let mut target = Target::default();
+/// target.bmi2 = true;
+/// target.thunks = Thunks::Retpoline;
+/// assert!(!target.sse);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Target {
+    /// SSE registers may be used. Without them, floats and vectors are refused.
+    pub sse: bool,
+    /// The processor has BMI2.
+    pub bmi2: bool,
+    /// The processor has MOVBE.
+    pub movbe: bool,
+    /// The processor has POPCNT.
+    pub popcnt: bool,
+    /// Functions and landing blocks start with `endbr64`, and nothing else is reached indirectly.
+    pub endbr: bool,
+    /// How indirect calls, indirect jumps and returns are made.
+    pub thunks: Thunks,
+    /// A secret that seeds the blinding of constants. With one, no constant of the program that
+    /// takes more than 16 bits appears in the code. Draw a new one for each compile.
+    pub blinding: Option<u64>,
+    /// A front end masks each index after its bounds check, against speculation past the check.
+    pub index_masking: bool,
+}
+
+/// How code makes the transfers whose targets a processor predicts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Thunks {
+    /// By plain `call`, `jmp` and `ret`.
+    #[default]
+    None,
+    /// Through a retpoline and a return thunk that the object brings with it.
+    Retpoline,
+    /// Through the host's thunks, which must be within 2 GiB of where the code runs.
+    Host {
+        /// The address of code that jumps to `r11`, such as Linux's `__x86_indirect_thunk_r11`.
+        indirect: u64,
+        /// The address of code that returns, such as Linux's `__x86_return_thunk`.
+        ret: u64,
+    },
+}
+
+impl Target {
+    /// The default target with the optional integer instructions that this processor has.
+    #[cfg(target_arch = "x86_64")]
+    pub fn native() -> Target {
+        use core::arch::x86_64::{__cpuid, __cpuid_count};
+
+        let has = |word: u32, bit: u32| word >> bit & 1 != 0;
+        let features = __cpuid(1).ecx;
+        Target {
+            bmi2: __cpuid(0).eax >= 7 && has(__cpuid_count(7, 0).ebx, 8),
+            movbe: has(features, 22),
+            popcnt: has(features, 23),
+            ..Target::default()
+        }
+    }
+
+    /// This target with every defence on, and `secret` to blind its constants.
+    #[must_use]
+    pub fn hardened(self, secret: u64) -> Target {
+        let thunks = if self.thunks == Thunks::None { Thunks::Retpoline } else { self.thunks };
+        Target { endbr: true, thunks, blinding: Some(secret), index_masking: true, ..self }
+    }
+
+    /// Whether a constant of the program may be an immediate or a displacement. One that may not
+    /// has to be loaded into a register, which blinds it.
+    #[doc(hidden)]
+    #[inline]
+    pub fn allows_immediate(&self, value: i64) -> bool {
+        match self.blinding {
+            None => i32::try_from(value).is_ok(),
+            Some(_) => (-0x8000..=0xffff).contains(&value),
+        }
+    }
+
+    /// Whether a jump may go through a table.
+    pub(crate) fn allows_jump_tables(&self) -> bool {
+        !self.endbr && self.thunks == Thunks::None
+    }
+}
