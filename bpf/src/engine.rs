@@ -30,6 +30,7 @@ use core::ptr::NonNull;
 
 use crate::code::{DataId, FunctionId, HelperId, Pc};
 use crate::fault::{Fault, Trap};
+use crate::options::HeapStats;
 
 /// The virtual address of every packet. No other object lies from here up to 2^32.
 pub const PACKET_ADDRESS: u64 = 0x8000_0000;
@@ -131,4 +132,5 @@ pub trait Engine: Send {
     fn collect(&mut self);
     /// Whether the heap and the collector's records are consistent.
     fn verify(&mut self) -> bool;
+    fn stats(&self) -> HeapStats;
 }

@@ -8,11 +8,22 @@
 extern crate std;
 
 mod analysis;
+mod cancel;
 mod code;
 mod engine;
+mod error;
 mod fault;
+pub mod limits;
 mod lower;
+mod maps;
 mod native;
+mod options;
+mod shared;
+mod standard;
 
 pub use code::EntryKind;
 pub use fault::{Fault, FaultKind, Trap};
+pub use cancel::Canceller;
+pub use error::{Error, ErrorKind};
+pub use maps::{MapDefinition, MapType};
+pub use options::{CompileOptions, CompileStats, HeapStats, Limits, Tier};

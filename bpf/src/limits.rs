@@ -1,0 +1,18 @@
+//! The most that a program may bring. Each is checked before work that depends on it starts.
+
+/// The bytes of an object file, of bytecode or of assembly.
+pub const MAX_INPUT_BYTES: usize = 256 << 20;
+/// The instructions of an input, where `lddw` counts twice.
+pub const MAX_INSTRUCTIONS: usize = 2_000_000;
+/// The bytes of all data sections together.
+pub const MAX_DATA_BYTES: usize = 1 << 30;
+/// The bytes of a name.
+pub const MAX_NAME_BYTES: usize = 512;
+/// The maps of an input.
+pub const MAX_MAPS: usize = 1024;
+/// The bytes of a map's key.
+pub const MAX_KEY_BYTES: usize = 512;
+/// The bytes of a full map's keys and values, for one CPU.
+pub const MAX_MAP_BYTES: usize = 1 << 30;
+/// The bytes of a packet. An XDP program sees no more of a longer one.
+pub const MAX_PACKET_BYTES: usize = 1 << 30;

@@ -1,0 +1,74 @@
+//! What a program declares about a map.
+
+use core::fmt;
+
+/// A map's type, by Linux's number for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct MapType(pub u32);
+
+/// Linux's types in the order of their numbers.
+const TYPE_NAMES: &str = "\
+    UNSPEC HASH ARRAY PROG_ARRAY PERF_EVENT_ARRAY PERCPU_HASH PERCPU_ARRAY STACK_TRACE \
+    CGROUP_ARRAY LRU_HASH LRU_PERCPU_HASH LPM_TRIE ARRAY_OF_MAPS HASH_OF_MAPS DEVMAP SOCKMAP \
+    CPUMAP XSKMAP SOCKHASH CGROUP_STORAGE REUSEPORT_SOCKARRAY PERCPU_CGROUP_STORAGE QUEUE STACK \
+    SK_STORAGE DEVMAP_HASH STRUCT_OPS RINGBUF INODE_STORAGE TASK_STORAGE BLOOM_FILTER \
+    USER_RINGBUF CGRP_STORAGE ARENA";
+
+impl MapType {
+    /// A hash table that refuses new keys when it is full.
+    pub const HASH: MapType = MapType(1);
+    /// An array with 32-bit indices, whose values start as zeros.
+    pub const ARRAY: MapType = MapType(2);
+    /// A hash table with a value for each CPU.
+    pub const PERCPU_HASH: MapType = MapType(5);
+    /// An array with a value for each CPU.
+    pub const PERCPU_ARRAY: MapType = MapType(6);
+    /// A hash table that drops the entry used least recently when it is full.
+    pub const LRU_HASH: MapType = MapType(9);
+    /// An LRU hash table with a value for each CPU.
+    pub const LRU_PERCPU_HASH: MapType = MapType(10);
+
+    pub(crate) fn is_array(self) -> bool {
+        matches!(self, Self::ARRAY | Self::PERCPU_ARRAY)
+    }
+
+    pub(crate) fn is_lru(self) -> bool {
+        matches!(self, Self::LRU_HASH | Self::LRU_PERCPU_HASH)
+    }
+
+    pub(crate) fn is_hash(self) -> bool {
+        self.is_lru() || matches!(self, Self::HASH | Self::PERCPU_HASH)
+    }
+
+    /// Whether each key has a value for each CPU.
+    pub fn is_per_cpu(self) -> bool {
+        matches!(self, Self::PERCPU_HASH | Self::PERCPU_ARRAY | Self::LRU_PERCPU_HASH)
+    }
+}
+
+impl fmt::Display for MapType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match TYPE_NAMES.split(' ').nth(self.0 as usize) {
+            Some(name) => write!(f, "BPF_MAP_TYPE_{name}"),
+            None => write!(f, "{}", self.0),
+        }
+    }
+}
+
+/// A map as the program declares it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct MapDefinition {
+    /// The type.
+    pub kind: MapType,
+    /// The bytes of a key.
+    pub key_size: u32,
+    /// The bytes of a value, for one CPU.
+    pub value_size: u32,
+    /// The most entries that it holds.
+    pub max_entries: u32,
+    /// Linux's `map_flags`.
+    pub flags: u32,
+}

@@ -1,0 +1,5 @@
+//! Maps.
+
+mod definition;
+
+pub use definition::{MapDefinition, MapType};

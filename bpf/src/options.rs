@@ -1,0 +1,151 @@
+//! What a host chooses for a compile and for an instance, and what it is told about them.
+
+use core::sync::atomic::AtomicBool;
+
+/// Which compiler makes the code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Tier {
+    /// Makes the fastest code.
+    #[default]
+    Opt,
+    /// Makes code soonest.
+    Fast,
+}
+
+/// How to compile. The default is the optimising tier with every check.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CompileOptions<'c> {
+    pub(crate) tier: Tier,
+    pub(crate) unchecked: bool,
+    pub(crate) without_analysis: bool,
+    pub(crate) cancel: Option<&'c AtomicBool>,
+}
+
+impl<'c> CompileOptions<'c> {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Chooses the compiler.
+    pub fn tier(self, tier: Tier) -> Self {
+        CompileOptions { tier, ..self }
+    }
+
+    /// Leaves out the memory checks, for a host that has a verifier of its own.
+    ///
+    /// # Safety
+    /// The program never does what would be a memory fault with the checks in.
+    #[allow(unsafe_code)]
+    pub unsafe fn unchecked(self) -> Self {
+        CompileOptions { unchecked: true, ..self }
+    }
+
+    /// Ends the compile with [`ErrorKind::Cancelled`](crate::ErrorKind) soon after `flag` is set.
+    pub fn cancelled_by(self, flag: &'c AtomicBool) -> Self {
+        CompileOptions { cancel: Some(flag), ..self }
+    }
+
+    /// Keeps every check and every owner, so that tests can tell what the analysis changes.
+    #[doc(hidden)]
+    pub fn without_analysis(self) -> Self {
+        CompileOptions { without_analysis: true, ..self }
+    }
+}
+
+/// What a compile made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct CompileStats {
+    /// The bytes of machine code.
+    pub code_bytes: usize,
+    /// The bytes of stack maps.
+    pub stackmap_bytes: usize,
+    /// The places at which a collection may happen.
+    pub safepoints: usize,
+    /// The memory checks that the analysis left in.
+    pub checks: usize,
+}
+
+/// What an instance may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub(crate) heap: usize,
+    pub(crate) stack: usize,
+    pub(crate) cpus: u32,
+    pub(crate) gc_stress: u32,
+    pub(crate) clock: Option<fn() -> u64>,
+    pub(crate) spacing: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Limits { heap: 256 << 20, stack: 8 << 10, cpus: 1, gc_stress: 0, clock: None, spacing: 0 }
+    }
+}
+
+impl Limits {
+    /// A heap of up to 256 MiB, 8 KiB of stack and one CPU.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// All the memory that the collector may take from the allocator. It takes it as needed.
+    pub fn heap(self, bytes: usize) -> Self {
+        Limits { heap: bytes, ..self }
+    }
+
+    /// How much of the caller's stack a run may use, which bounds recursion.
+    ///
+    /// # Safety
+    /// Wherever the instance is run, that much stack is free, and more for the host's helpers.
+    #[allow(unsafe_code)]
+    pub unsafe fn stack(self, bytes: usize) -> Self {
+        Limits { stack: bytes, ..self }
+    }
+
+    /// How many values a per-CPU map has for each key.
+    pub fn cpus(self, count: u32) -> Self {
+        Limits { cpus: count.max(1), ..self }
+    }
+
+    /// Verifies the heap and moves every object at every `interval`th allocation or poll, to test
+    /// the compiler and the collector. 0 turns it off. The interpreter only collects that often.
+    pub fn gc_stress(self, interval: u32) -> Self {
+        Limits { gc_stress: interval, ..self }
+    }
+
+    /// Gives the collector a clock in nanoseconds, with which it times its pauses.
+    pub fn clock(self, now_ns: fn() -> u64) -> Self {
+        Limits { clock: Some(now_ns), ..self }
+    }
+
+    /// Makes the interpreter space its virtual addresses differently for each `variant`, so that
+    /// tests can tell whether a result depends on them.
+    #[doc(hidden)]
+    pub fn spacing(self, variant: u32) -> Self {
+        Limits { spacing: variant, ..self }
+    }
+}
+
+/// What the collector of an instance has done so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct HeapStats {
+    /// The collections of any kind.
+    pub collections: u64,
+    /// How often an object was moved.
+    pub moved_objects: u64,
+    /// The longest collection, or 0 without a [`Limits::clock`].
+    pub max_pause_ns: u64,
+    /// All collections together, or 0 without a clock.
+    pub total_pause_ns: u64,
+    /// The bytes that objects take now, garbage included.
+    pub used_bytes: usize,
+    /// The bytes that the collector holds now.
+    pub reserved_bytes: usize,
+}
