@@ -79,3 +79,6 @@ impl<'a> Assembler<'a> {
         core::mem::replace(&mut self.bytes, empty)
     }
 }
+
+#[cfg(test)]
+mod tests;
