@@ -1,0 +1,288 @@
+//! One stack map: where a frame keeps its references at a safepoint.
+//!
+//! Most maps have a few callee-saved registers and a few slots near the frame pointer. Those take a
+//! head byte and a bitmap. Everything else goes in optional sections.
+
+use core::{fmt, iter};
+
+use super::packing::Cursor;
+use crate::x64::{Reg, RegSet};
+
+/// Where a value is at a safepoint. Offsets are from the frame pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Location {
+    /// In a register.
+    Register(Reg),
+    /// In memory at this offset.
+    Stack(i32),
+    /// Nowhere: the value is the address of the memory at this offset.
+    Address(i32),
+    /// Nowhere: the value has these bits.
+    Constant(u64),
+}
+
+/// A reference that was made from a base by an offset, and must move with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Derived {
+    /// Where the base is. This is among the map's roots.
+    pub base: Location,
+    /// Where the derived reference is. This is not.
+    pub derived: Location,
+}
+
+/// A stack slot that the client declared as roots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RootRange {
+    /// The offset of its lowest word from the frame pointer.
+    pub offset: i32,
+    /// The number of references in it.
+    pub words: u32,
+}
+
+/// A value that a runtime needs to go on without the compiled code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeoptValue {
+    /// Where it is.
+    pub location: Location,
+    /// Its size in bytes.
+    pub size: u32,
+}
+
+/// The deopt state of one source frame. A call that was inlined has several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeoptFrame<'t> {
+    id: u64,
+    values: Cursor<'t>,
+}
+
+impl<'t> DeoptFrame<'t> {
+    /// The statepoint id that the client gave.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The values, in the client's order.
+    pub fn values(&self) -> impl Iterator<Item = DeoptValue> + Clone + use<'t> {
+        self.values.records(read_deopt_value)
+    }
+}
+
+/// The optional parts of a map, in the order in which they are stored.
+#[derive(Clone, Copy)]
+pub(super) enum Section {
+    /// The set of all root registers, if the head byte cannot hold it.
+    Registers,
+    /// Root slots outside the bitmap, each as the distance from the last.
+    FarSlots,
+    Ranges,
+    Derived,
+    Constants,
+    Deopt,
+}
+
+pub(super) const SECTIONS: usize = Section::Deopt as usize + 1;
+
+/// The head byte holds the callee-saved roots in its low 4 bits, then the words that the bitmap
+/// skips in 3, then this flag.
+pub(super) const HAS_SECTIONS: u8 = 0x80;
+pub(super) const SKIP_SHIFT: u8 = 4;
+/// The number of skipped words which says that there is no bitmap.
+pub(super) const NO_BITMAP: u8 = 7;
+
+/// The tags of locations. Lower ones are the indices of registers.
+pub(super) const STACK: u8 = Reg::COUNT as u8;
+pub(super) const ADDRESS: u8 = STACK + 1;
+pub(super) const CONSTANT: u8 = STACK + 2;
+
+/// The callee-saved registers of `set` in 4 bits: rbx, r12, r13, r14.
+pub(super) fn pack_callee_saved(set: RegSet) -> u8 {
+    (set.bits() >> Reg::RBX.index() & 1 | set.bits() >> (Reg::R12.index() - 1) & 0b1110) as u8
+}
+
+#[inline]
+pub(super) fn unpack_callee_saved(packed: u8) -> RegSet {
+    let bits = u32::from(packed);
+    RegSet::from_bits((bits & 1) << Reg::RBX.index() | (bits & 0b1110) << (Reg::R12.index() - 1))
+}
+
+/// The references and the deopt state of a frame at a safepoint.
+///
+/// [`roots`](Self::roots), [`ranges`](Self::ranges) and [`derived`](Self::derived) together name
+/// each location that holds a reference, once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StackMap<'t> {
+    head: u8,
+    /// Bit `i` of this stands for the word `skip + i + 1` words under the frame pointer.
+    bitmap: u64,
+    /// A byte with a bit for each section that is present, then those sections.
+    sections: Cursor<'t>,
+}
+
+impl<'t> StackMap<'t> {
+    #[inline]
+    pub(super) fn read(cursor: &mut Cursor<'t>) -> Option<Self> {
+        let head = cursor.byte()?;
+        let mut map = StackMap { head, ..Self::default() };
+        if map.skip() != NO_BITMAP {
+            map.bitmap = cursor.unsigned()?;
+        }
+        if head & HAS_SECTIONS != 0 {
+            map.sections = read_sections(cursor)?;
+        }
+        Some(map)
+    }
+
+    #[inline]
+    fn skip(&self) -> u8 {
+        self.head >> SKIP_SHIFT & NO_BITMAP
+    }
+
+    #[inline]
+    fn section(&self, section: Section) -> Cursor<'t> {
+        let mut cursor = self.sections;
+        match cursor.byte() {
+            Some(present) if present >> section as u8 & 1 != 0 => {
+                let earlier = (present & ((1 << section as u8) - 1)).count_ones();
+                iter::from_fn(|| cursor.section()).nth(earlier as usize).unwrap_or_default()
+            }
+            _ => Cursor::default(),
+        }
+    }
+
+    /// The registers that hold a base reference.
+    #[inline]
+    pub fn registers(&self) -> RegSet {
+        let all = self.section(Section::Registers).u32();
+        all.map_or(unpack_callee_saved(self.head), RegSet::from_bits)
+    }
+
+    /// The offsets from the frame pointer of the words that hold a base reference, but for those
+    /// in [`ranges`](Self::ranges).
+    #[inline]
+    pub fn slots(&self) -> impl Iterator<Item = i32> + Clone + use<'t> {
+        let (mut bitmap, first) = (self.bitmap, i32::from(self.skip()) + 1);
+        let (mut far, mut last) = (self.section(Section::FarSlots), 0i32);
+        iter::from_fn(move || {
+            if bitmap == 0 {
+                last = last.wrapping_add(far.i32()?);
+                return Some(last);
+            }
+            let word = first + bitmap.trailing_zeros() as i32;
+            bitmap &= bitmap - 1;
+            Some(-8 * word)
+        })
+    }
+
+    /// The [`registers`](Self::registers) and then the [`slots`](Self::slots).
+    pub fn roots(&self) -> impl Iterator<Item = Location> + Clone + use<'t> {
+        self.registers().iter().map(Location::Register).chain(self.slots().map(Location::Stack))
+    }
+
+    /// The stack slots that are roots throughout.
+    #[inline]
+    pub fn ranges(&self) -> impl Iterator<Item = RootRange> + Clone + use<'t> {
+        self.section(Section::Ranges).records(read_range)
+    }
+
+    /// The derived references, each with its base.
+    #[inline]
+    pub fn derived(&self) -> impl Iterator<Item = Derived> + Clone + use<'t> {
+        self.section(Section::Derived).records(read_derived)
+    }
+
+    /// The live references that are constants, such as null, and so have no location.
+    pub fn constants(&self) -> impl Iterator<Item = u64> + Clone + use<'t> {
+        self.section(Section::Constants).records(Cursor::unsigned)
+    }
+
+    /// The deopt state, outermost frame first.
+    pub fn deopt(&self) -> impl Iterator<Item = DeoptFrame<'t>> + Clone + use<'t> {
+        self.section(Section::Deopt).records(read_deopt_frame)
+    }
+
+    /// Whether the map has nothing but callee-saved registers and slots near the frame pointer.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.sections.is_empty()
+    }
+
+    pub(super) fn is_well_formed(&self) -> bool {
+        let general = crate::x64::Class::General.allocatable();
+        let holds_reference = |location| match location {
+            Location::Register(reg) => general.contains(reg),
+            Location::Stack(offset) => offset % 8 == 0,
+            Location::Address(_) | Location::Constant(_) => false,
+        };
+        self.section(Section::Registers).holds_only(Cursor::u32)
+            && self.section(Section::FarSlots).holds_only(Cursor::i32)
+            && self.section(Section::Ranges).holds_only(read_range)
+            && self.section(Section::Derived).holds_only(read_derived)
+            && self.section(Section::Constants).holds_only(Cursor::unsigned)
+            && self.section(Section::Deopt).holds_only(read_deopt_frame)
+            && self.deopt().all(|frame| frame.values.holds_only(read_deopt_value))
+            && self.roots().all(holds_reference)
+            && self.derived().all(|pair| holds_reference(pair.base) & holds_reference(pair.derived))
+    }
+}
+
+fn read_sections<'t>(cursor: &mut Cursor<'t>) -> Option<Cursor<'t>> {
+    let start = cursor.0;
+    let present = cursor.byte().filter(|present| present >> SECTIONS == 0)?;
+    (0..present.count_ones()).try_for_each(|_| cursor.section().map(drop))?;
+    start.get(..start.len() - cursor.0.len()).map(Cursor)
+}
+
+fn read_location(cursor: &mut Cursor<'_>) -> Option<Location> {
+    Some(match cursor.byte()? {
+        index @ ..STACK => Location::Register(Reg::from_index(index.into())),
+        STACK => Location::Stack(cursor.i32()?),
+        ADDRESS => Location::Address(cursor.i32()?),
+        CONSTANT => Location::Constant(cursor.signed()? as u64),
+        _ => return None,
+    })
+}
+
+fn read_range(cursor: &mut Cursor<'_>) -> Option<RootRange> {
+    Some(RootRange { offset: cursor.i32()?, words: cursor.u32()? })
+}
+
+fn read_derived(cursor: &mut Cursor<'_>) -> Option<Derived> {
+    Some(Derived { base: read_location(cursor)?, derived: read_location(cursor)? })
+}
+
+fn read_deopt_frame<'t>(cursor: &mut Cursor<'t>) -> Option<DeoptFrame<'t>> {
+    Some(DeoptFrame { id: cursor.unsigned()?, values: cursor.section()? })
+}
+
+fn read_deopt_value(cursor: &mut Cursor<'_>) -> Option<DeoptValue> {
+    Some(DeoptValue { location: read_location(cursor)?, size: cursor.u32()? })
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Register(reg) => reg.fmt(f),
+            Self::Stack(offset) => write!(f, "[rbp{offset:+}]"),
+            Self::Address(offset) => write!(f, "rbp{offset:+}"),
+            Self::Constant(bits) => write!(f, "{bits:#x}"),
+        }
+    }
+}
+
+/// One line, such as `roots: rbx [rbp-16] [rbp-64]x4 r12<-rbx 0x0; deopt 7: r13:4`.
+impl fmt::Display for StackMap<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("roots:")?;
+        self.roots().try_for_each(|root| write!(f, " {root}"))?;
+        self.ranges()
+            .try_for_each(|it| write!(f, " {}x{}", Location::Stack(it.offset), it.words))?;
+        self.derived().try_for_each(|pair| write!(f, " {}<-{}", pair.derived, pair.base))?;
+        self.constants().try_for_each(|bits| write!(f, " {}", Location::Constant(bits)))?;
+        for frame in self.deopt() {
+            write!(f, "; deopt {}:", frame.id)?;
+            frame.values().try_for_each(|value| write!(f, " {}:{}", value.location, value.size))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,292 @@
+//! Writes the stack-map table.
+//!
+//! Needs the contents of each map in any order, with repeats, and then the safepoints by ascending
+//! offset. Guarantees that a map lists each location once and that equal maps are stored once, by
+//! hash-consing their canonical bytes.
+
+use hashbrown::HashTable;
+
+use super::map::{self, HAS_SECTIONS, NO_BITMAP, SECTIONS, SKIP_SHIFT, Section};
+use super::packing::Packer;
+use super::safepoints::IndexWriter;
+use super::{DeoptValue, Location};
+use crate::mem::{Fallible, Memory, OutOfMemory, Vec, hash_of};
+use crate::x64::{Reg, RegSet};
+
+/// A finished map. Two ids are equal exactly when their maps are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MapId(u32);
+
+/// Collects one map at a time, and the safepoints that use them.
+pub struct StackMapWriter<'a> {
+    open: OpenMap<'a>,
+    maps: Packer<'a>,
+    /// The start and end of each map in `maps`.
+    known: HashTable<(u32, u32), Memory<'a>>,
+    index: IndexWriter<'a>,
+}
+
+/// The map that is being collected. Encoding it leaves it empty.
+struct OpenMap<'a> {
+    registers: RegSet,
+    /// Bit `i` stands for the word `i + 1` words under the frame pointer.
+    near_slots: u64,
+    far_slots: SortedSet<'a>,
+    /// The offset in the high half, and the number of words in the low one.
+    ranges: SortedSet<'a>,
+    /// The [`home`] of the derived reference in the high half, and of its base in the low one.
+    derived: SortedSet<'a>,
+    constants: SortedSet<'a>,
+    deopt_id: Option<u64>,
+    deopt_values: Packer<'a>,
+    sections: [Packer<'a>; SECTIONS],
+}
+
+/// Integers that are sorted on demand. All the lists of a map share this one sort.
+struct SortedSet<'a>(Vec<'a, i64>);
+
+impl SortedSet<'_> {
+    fn sorted(&mut self) -> &[i64] {
+        if self.0.len() > 1 {
+            heapsort(&mut self.0);
+            let mut previous = None;
+            self.0.retain(|&mut item| previous.replace(item) != Some(item));
+        }
+        &self.0
+    }
+}
+
+/// The library's sorts take kilobytes of stack and of code.
+fn heapsort(items: &mut [i64]) {
+    let sift_down = |heap: &mut [i64], mut parent: usize| {
+        while let Some(&left) = heap.get(2 * parent + 1) {
+            let right_is_larger = heap.get(2 * parent + 2).is_some_and(|&right| right > left);
+            let child = 2 * parent + 1 + usize::from(right_is_larger);
+            if heap[parent] >= heap[child] {
+                break;
+            }
+            heap.swap(parent, child);
+            parent = child;
+        }
+    };
+    if !items.is_sorted() {
+        (0..items.len() / 2).rev().for_each(|parent| sift_down(items, parent));
+        for end in (1..items.len()).rev() {
+            items.swap(0, end);
+            sift_down(&mut items[..end], 0);
+        }
+    }
+}
+
+fn join(high: i32, low: i32) -> i64 {
+    i64::from(high) << 32 | i64::from(low as u32)
+}
+
+fn split(pair: i64) -> (i32, i32) {
+    ((pair >> 32) as i32, pair as i32)
+}
+
+/// A register or a slot as one number. Slots are aligned, so registers take the odd numbers.
+fn home(location: Location) -> Option<i32> {
+    match location {
+        Location::Register(reg) => Some(2 * reg.index() as i32 + 1),
+        Location::Stack(offset) => Some(offset),
+        Location::Address(_) | Location::Constant(_) => None,
+    }
+}
+
+fn location_of(home: i32) -> Location {
+    match home % 2 {
+        0 => Location::Stack(home),
+        _ => Location::Register(Reg::from_index(home as usize / 2)),
+    }
+}
+
+/// The bit of `near_slots` for the slot at `offset`.
+fn near_bit(offset: i32) -> Option<u64> {
+    (-8 * 64..0).contains(&offset).then(|| 1 << (-offset / 8 - 1))
+}
+
+fn write_location(out: &mut Packer<'_>, location: Location) -> Fallible {
+    let (tag, operand) = match location {
+        Location::Register(reg) => return out.0.push(reg.index() as u8),
+        Location::Stack(offset) => (map::STACK, offset.into()),
+        Location::Address(offset) => (map::ADDRESS, offset.into()),
+        Location::Constant(bits) => (map::CONSTANT, bits as i64),
+    };
+    out.0.push(tag)?;
+    out.signed(operand)
+}
+
+impl<'a> StackMapWriter<'a> {
+    /// A table with no safepoints.
+    pub fn new(memory: Memory<'a>) -> Self {
+        let set = || SortedSet(Vec::new(memory));
+        let open = OpenMap {
+            registers: RegSet::EMPTY,
+            near_slots: 0,
+            far_slots: set(),
+            ranges: set(),
+            derived: set(),
+            constants: set(),
+            deopt_id: None,
+            deopt_values: Packer::new(memory),
+            sections: core::array::from_fn(|_| Packer::new(memory)),
+        };
+        let (maps, known) = (Packer::new(memory), HashTable::new_in(memory));
+        StackMapWriter { open, maps, known, index: IndexWriter::new(memory) }
+    }
+
+    /// Adds a base reference to the open map. The address of a slot is no root, and is left out.
+    #[inline]
+    pub fn root(&mut self, location: Location) -> Fallible {
+        match location {
+            Location::Register(reg) => self.open.registers.insert(reg),
+            Location::Stack(offset) => {
+                debug_assert!(offset % 8 == 0);
+                match near_bit(offset) {
+                    Some(bit) => self.open.near_slots |= bit,
+                    None => self.open.far_slots.0.push(offset.into())?,
+                }
+            }
+            Location::Constant(bits) => self.open.constants.0.push(bits as i64)?,
+            Location::Address(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Adds a declared root slot of `words` references, which no other root overlaps.
+    pub fn root_range(&mut self, offset: i32, words: u32) -> Fallible {
+        self.open.ranges.0.push(join(offset, words as i32))
+    }
+
+    /// Adds a derived reference, and its base as a root. Of a constant, no pair is needed.
+    pub fn derived(&mut self, base: Location, derived: Location) -> Fallible {
+        self.root(base)?;
+        self.open.derived.0.extend(home(derived).zip(home(base)).map(|(d, b)| join(d, b)))
+    }
+
+    /// Starts the deopt state of a source frame, inside any that the open map has.
+    pub fn deopt_frame(&mut self, id: u64) -> Fallible {
+        self.open.close_deopt_frame()?;
+        self.open.deopt_id = Some(id);
+        Ok(())
+    }
+
+    /// Adds a value to the last deopt frame. A reference must be given to `root` as well.
+    pub fn deopt_value(&mut self, value: DeoptValue) -> Fallible {
+        debug_assert!(self.open.deopt_id.is_some());
+        write_location(&mut self.open.deopt_values, value.location)?;
+        self.open.deopt_values.unsigned(value.size.into())
+    }
+
+    /// Closes the open map and opens an empty one.
+    pub fn finish_map(&mut self) -> Fallible<MapId> {
+        let start = self.maps.0.len();
+        self.open.encode(&mut self.maps)?;
+        let new = (start as u32, self.maps.0.len() as u32);
+        let bytes = |&(start, end): &(u32, u32)| &self.maps.0[start as usize..end as usize];
+        let hash = hash_of(bytes(&new));
+        if let Some(&(known, _)) = self.known.find(hash, |known| bytes(known) == bytes(&new)) {
+            self.maps.0.truncate(start);
+            return Ok(MapId(known));
+        }
+        let rehash = |map: &(u32, u32)| hash_of(bytes(map));
+        self.known.try_reserve(1, rehash).map_err(|_| OutOfMemory)?;
+        self.known.insert_unique(hash, new, rehash);
+        Ok(MapId(new.0))
+    }
+
+    /// Records a safepoint with its return address at `offset`, which is past the last one's.
+    /// `saved` is what its function's prologue pushes, and `landing` where its unwind edge leads.
+    pub fn safepoint(
+        &mut self,
+        offset: u32,
+        map: MapId,
+        saved: RegSet,
+        landing: Option<u32>,
+    ) -> Fallible {
+        self.index.push(offset, map.0, saved, landing)
+    }
+
+    /// The number of safepoints so far.
+    pub fn safepoints(&self) -> usize {
+        self.index.len()
+    }
+
+    /// The table.
+    pub fn finish(&self) -> Fallible<Vec<'a, u8>> {
+        self.index.finish(&self.maps.0)
+    }
+}
+
+impl OpenMap<'_> {
+    fn close_deopt_frame(&mut self) -> Fallible {
+        if let Some(id) = self.deopt_id.take() {
+            let out = &mut self.sections[Section::Deopt as usize];
+            out.unsigned(id)?;
+            out.section(&self.deopt_values.0)?;
+            self.deopt_values.0.clear();
+        }
+        Ok(())
+    }
+
+    fn encode(&mut self, out: &mut Packer<'_>) -> Fallible {
+        self.fill_sections()?;
+        let is_present = |(i, section): (usize, &Packer<'_>)| u8::from(!section.0.is_empty()) << i;
+        let present: u8 = self.sections.iter().enumerate().map(is_present).sum();
+        let slots = core::mem::take(&mut self.near_slots);
+        let skip = match slots {
+            0 => NO_BITMAP,
+            _ => (slots.trailing_zeros() as u8).min(NO_BITMAP - 1),
+        };
+        let registers = map::pack_callee_saved(core::mem::take(&mut self.registers));
+        out.0.push(registers | skip << SKIP_SHIFT | if present == 0 { 0 } else { HAS_SECTIONS })?;
+        if slots != 0 {
+            out.unsigned(slots >> skip)?;
+        }
+        if present != 0 {
+            out.0.push(present)?;
+            for section in self.sections.iter_mut().filter(|section| !section.0.is_empty()) {
+                out.section(&section.0)?;
+                section.0.clear();
+            }
+        }
+        Ok(())
+    }
+
+    fn fill_sections(&mut self) -> Fallible {
+        self.close_deopt_frame()?;
+        let [registers, far_slots, ranges, derived, constants, _] = &mut self.sections;
+        if !(self.registers - RegSet::CALLEE_SAVED).is_empty() {
+            registers.unsigned(self.registers.bits().into())?;
+        }
+        let (far, mut last) = (self.far_slots.sorted(), 0);
+        for &offset in far {
+            far_slots.signed(((offset - core::mem::replace(&mut last, offset)) as i32).into())?;
+        }
+        for (offset, words) in self.ranges.sorted().iter().copied().map(split) {
+            ranges.signed(offset.into())?;
+            ranges.unsigned((words as u32).into())?;
+        }
+        let is_root = |home| match (location_of(home), near_bit(home)) {
+            (Location::Register(reg), _) => self.registers.contains(reg),
+            (_, Some(bit)) => self.near_slots & bit != 0,
+            (_, None) => far.binary_search(&home.into()).is_ok(),
+        };
+        // A walker that adjusted a location twice would corrupt it. So one whose base has two
+        // homes gets one pair, and one that it shares with its base gets none.
+        let mut previous = None;
+        for (home, base) in self.derived.sorted().iter().copied().map(split) {
+            if previous.replace(home) != Some(home) && !is_root(home) {
+                write_location(derived, location_of(base))?;
+                write_location(derived, location_of(home))?;
+            }
+        }
+        self.constants.sorted().iter().try_for_each(|&bits| constants.unsigned(bits as u64))?;
+        for set in [&mut self.far_slots, &mut self.ranges, &mut self.derived, &mut self.constants] {
+            set.0.clear();
+        }
+        Ok(())
+    }
+}

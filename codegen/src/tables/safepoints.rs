@@ -1,0 +1,215 @@
+//! The index that leads from a return address to its stack map.
+//!
+//! The code is cut into buckets of a power-of-two size. A safepoint stores only its offset within
+//! its bucket, as in Elias-Fano coding, and a lookup is a binary search of one bucket.
+
+use core::ops::Range;
+
+use super::map::{pack_callee_saved, unpack_callee_saved};
+use super::packing::{Column, Cursor, Packer};
+use super::{StackMap, TableError};
+use crate::mem::{Fallible, Memory, Vec};
+use crate::x64::RegSet;
+
+const MAGIC: &[u8; 4] = b"SPSM";
+/// The low bits of an entry hold the frame's saved registers, and the rest where its map is.
+const SAVED_BITS: u32 = 4;
+/// The fewest safepoints to a bucket, on average.
+const BUCKET_LOAD: usize = 4;
+
+/// A call or a poll, with what a walker needs to know about its frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Safepoint<'t> {
+    /// The offset in the code of the return address.
+    pub offset: u32,
+    /// The callee-saved registers that the function pushed under its frame pointer, in order.
+    pub saved: RegSet,
+    /// Where the references are.
+    pub map: StackMap<'t>,
+}
+
+/// The stack maps of one piece of code.
+///
+/// ```
+/// use stillpoint_codegen::tables::{StackMaps, TableError};
+///
+/// fn show(table: &[u8]) -> Result<(), TableError> {
+///     for safepoint in StackMaps::parse(table)?.iter() {
+///         println!("{:#x} {}", safepoint.offset, safepoint.map);
+///     }
+///     Ok(())
+/// }
+/// assert_eq!(show(b"not a table"), Err(TableError::Magic));
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct StackMaps<'t> {
+    shift: u8,
+    /// For each bucket, the number of safepoints up to its end.
+    bucket_ends: Column<'t>,
+    offsets_in_bucket: Column<'t>,
+    entries: Column<'t>,
+    /// The offsets of the safepoints that have an unwind edge, and where each edge leads.
+    unwinding: Column<'t>,
+    landings: Column<'t>,
+    maps: &'t [u8],
+}
+
+impl<'t> StackMaps<'t> {
+    /// Checks a whole table, in linear time.
+    pub fn parse(bytes: &'t [u8]) -> Result<Self, TableError> {
+        let table = Self::open(bytes)?;
+        let mut maps = Cursor(table.maps);
+        while !maps.is_empty() {
+            let offset = table.maps.len() - maps.0.len();
+            let map = StackMap::read(&mut maps).filter(StackMap::is_well_formed);
+            map.ok_or(TableError::Map(offset))?;
+        }
+        if table.index_is_consistent() { Ok(table) } else { Err(TableError::Index) }
+    }
+
+    /// Checks only the header and the lengths, in constant time: for a table that is known to come
+    /// from the compiler. A damaged one gives wrong answers.
+    pub fn open(bytes: &'t [u8]) -> Result<Self, TableError> {
+        let mut cursor = Cursor::after_header(bytes, MAGIC)?;
+        Self::read(&mut cursor).filter(|_| cursor.is_empty()).ok_or(TableError::Length)
+    }
+
+    fn read(cursor: &mut Cursor<'t>) -> Option<Self> {
+        Some(StackMaps {
+            shift: cursor.byte().filter(|&shift| shift <= 32)?,
+            bucket_ends: cursor.column()?,
+            offsets_in_bucket: cursor.column()?,
+            entries: cursor.column()?,
+            unwinding: cursor.column()?,
+            landings: cursor.column()?,
+            maps: cursor.section()?.0,
+        })
+    }
+
+    fn index_is_consistent(&self) -> bool {
+        let buckets = self.bucket_ends.len();
+        let mut previous = None;
+        let in_order = self.iter().take_while(|it| previous.replace(it.offset) < Some(it.offset));
+        (1..buckets).all(|i| self.bucket_ends.get(i - 1) <= self.bucket_ends.get(i))
+            && self.bucket_ends.is_below(self.len() as u64 + 1)
+            && (buckets as u64) << self.shift <= 1 << 32
+            && self.offsets_in_bucket.len() == self.len()
+            && self.offsets_in_bucket.is_below(1 << self.shift)
+            && in_order.count() == self.len()
+            && self.unwinding.len() == self.landings.len()
+            && self.unwinding.ascends_strictly()
+            && self.landings.is_below(1 << 32)
+    }
+
+    /// The number of safepoints.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there is no safepoint.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The safepoint whose return address is at `offset` in the code.
+    #[inline]
+    pub fn find(&self, offset: u32) -> Option<Safepoint<'t>> {
+        let bucket = (u64::from(offset) >> self.shift) as usize;
+        let in_bucket = u64::from(offset) & ((1 << self.shift) - 1);
+        let rows = self.rows(bucket)?;
+        let row = self.offsets_in_bucket.first_above(in_bucket, rows.clone()).checked_sub(1)?;
+        let found = rows.contains(&row) && self.offsets_in_bucket.get(row) == in_bucket;
+        self.safepoint(row, offset).filter(|_| found)
+    }
+
+    /// Where the unwind edge of the safepoint at `offset` leads, if it has one.
+    pub fn landing(&self, offset: u32) -> Option<u32> {
+        let row = self.unwinding.last_up_to(offset.into())?;
+        (self.unwinding.get(row) == offset.into()).then(|| self.landings.get(row) as u32)
+    }
+
+    /// The safepoints, by ascending offset.
+    pub fn iter(&self) -> impl Iterator<Item = Safepoint<'t>> + use<'t> {
+        let table = *self;
+        let mut bucket = 0;
+        (0..table.len()).map_while(move |row| {
+            while table.rows(bucket)?.end <= row {
+                bucket += 1;
+            }
+            let offset = (bucket as u64) << table.shift | table.offsets_in_bucket.get(row);
+            table.safepoint(row, offset as u32)
+        })
+    }
+
+    #[inline]
+    fn rows(&self, bucket: usize) -> Option<Range<usize>> {
+        let start = bucket.checked_sub(1).map_or(0, |before| self.bucket_ends.get(before));
+        let end = self.bucket_ends.get(bucket);
+        (bucket < self.bucket_ends.len()).then_some(start as usize..end as usize)
+    }
+
+    #[inline]
+    fn safepoint(&self, row: usize, offset: u32) -> Option<Safepoint<'t>> {
+        let entry = self.entries.get(row);
+        let map = StackMap::read(&mut Cursor(self.maps.get((entry >> SAVED_BITS) as usize..)?))?;
+        Some(Safepoint { offset, saved: unpack_callee_saved(entry as u8), map })
+    }
+}
+
+/// The index of a table that is being written.
+#[derive(Debug)]
+pub(super) struct IndexWriter<'a> {
+    rows: Vec<'a, Row>,
+    /// The offsets of safepoints and of their landing blocks.
+    landings: Vec<'a, (u32, u32)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Row {
+    offset: u32,
+    map: u32,
+    saved: u8,
+}
+
+impl<'a> IndexWriter<'a> {
+    pub fn new(memory: Memory<'a>) -> Self {
+        IndexWriter { rows: Vec::new(memory), landings: Vec::new(memory) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn push(&mut self, offset: u32, map: u32, saved: RegSet, landing: Option<u32>) -> Fallible {
+        debug_assert!(self.rows.last().is_none_or(|last| last.offset < offset));
+        debug_assert!((saved - RegSet::CALLEE_SAVED).is_empty());
+        self.landings.extend(landing.map(|landing| (offset, landing)))?;
+        self.rows.push(Row { offset, map, saved: pack_callee_saved(saved) })
+    }
+
+    /// The whole table, with these `maps`.
+    pub fn finish(&self, maps: &[u8]) -> Fallible<Vec<'a, u8>> {
+        let memory = *self.rows.allocator();
+        let span = self.rows.last().map_or(1, |last| u64::from(last.offset) + 1);
+        let most_buckets = (self.len() / BUCKET_LOAD).max(1) as u64;
+        let shift = span.div_ceil(most_buckets).next_power_of_two().ilog2();
+        let mut bucket_ends = Vec::new(memory);
+        for (before, row) in self.rows.iter().enumerate() {
+            let bucket = (u64::from(row.offset) >> shift) as usize;
+            bucket_ends.resize(bucket + 1, before as u32)?;
+            bucket_ends[bucket] += 1;
+        }
+
+        let mut out = Packer::with_header(MAGIC, memory)?;
+        out.0.push(shift as u8)?;
+        out.column(bucket_ends.iter().map(|&end| end.into()))?;
+        out.column(self.rows.iter().map(|row| u64::from(row.offset) & ((1 << shift) - 1)))?;
+        let entry = |row: &Row| u64::from(row.map) << SAVED_BITS | u64::from(row.saved);
+        out.column(self.rows.iter().map(entry))?;
+        out.column(self.landings.iter().map(|&(offset, _)| offset.into()))?;
+        out.column(self.landings.iter().map(|&(_, landing)| landing.into()))?;
+        out.section(maps)?;
+        Ok(out.0)
+    }
+}

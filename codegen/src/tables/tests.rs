@@ -1,0 +1,177 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::string::ToString;
+use std::vec::Vec;
+
+use allocator_api2::alloc::Global;
+use fastrand::Rng;
+
+use super::Location::{Address, Constant, Register, Stack};
+use super::*;
+use crate::mem::Memory;
+use crate::x64::{Class, Reg, RegSet};
+
+fn writer() -> StackMapWriter<'static> {
+    StackMapWriter::new(Memory::new(&Global))
+}
+
+/// The text of the one map that `fill` writes.
+fn shown(
+    fill: impl FnOnce(&mut StackMapWriter<'_>) -> crate::mem::Fallible,
+) -> std::string::String {
+    let mut writer = writer();
+    fill(&mut writer).unwrap();
+    let map = writer.finish_map().unwrap();
+    writer.safepoint(5, map, RegSet::EMPTY, None).unwrap();
+    StackMaps::parse(&writer.finish().unwrap()).unwrap().find(5).unwrap().map.to_string()
+}
+
+fn every_part(w: &mut StackMapWriter<'_>) -> crate::mem::Fallible {
+    w.root(Stack(16))?;
+    w.root(Constant(0))?;
+    w.root(Register(Reg::RSI))?;
+    w.root_range(-4096, 300)?;
+    w.derived(Stack(-40), Register(Reg::R14))?;
+    w.deopt_frame(7)?;
+    w.deopt_value(DeoptValue { location: Constant(u64::MAX), size: 8 })?;
+    w.deopt_value(DeoptValue { location: Address(-24), size: 8 })?;
+    w.deopt_frame(u64::MAX)?;
+    w.deopt_frame(9)?;
+    w.deopt_value(DeoptValue { location: Register(Reg::xmm(15)), size: 4 })
+}
+
+#[test]
+fn every_part_of_a_map_is_read_back() {
+    let expected = "roots: rsi [rbp-40] [rbp+16] [rbp-4096]x300 r14<-[rbp-40] 0x0; \
+        deopt 7: 0xffffffffffffffff:8 rbp-24:8; deopt 18446744073709551615:; deopt 9: xmm15:4";
+    assert_eq!(shown(every_part), expected);
+}
+
+#[test]
+fn each_location_is_listed_once() {
+    let text = shown(|w| {
+        for _ in 0..2 {
+            [Stack(-8), Stack(-8000), Register(Reg::RBX), Constant(0)]
+                .into_iter()
+                .try_for_each(|root| w.root(root))?;
+            w.root_range(-64, 2)?;
+        }
+        w.derived(Register(Reg::RBX), Stack(-16))?;
+        w.derived(Stack(-8), Stack(-16))?;
+        w.derived(Stack(-8), Stack(-8))?;
+        w.derived(Stack(-8), Stack(-8000))?;
+        w.derived(Constant(0), Stack(-24))
+    });
+    assert_eq!(text, "roots: rbx [rbp-8] [rbp-8000] [rbp-64]x2 [rbp-16]<-rbx 0x0");
+}
+
+type Model = BTreeMap<u32, (BTreeSet<Location>, RegSet, Option<u32>)>;
+
+fn random_table(rng: &mut Rng) -> (Model, Vec<u8>) {
+    let (mut writer, mut model, mut ids) = (writer(), Model::new(), BTreeMap::new());
+    let (gap, depth, mut offset) = (1 << rng.u32(1..22), 1 << rng.u32(1..9), 0);
+    for _ in 0..rng.usize(..200) {
+        offset += rng.u32(1..gap);
+        let registers = RegSet::from_bits(rng.u32(..) & rng.u32(..)) & Class::General.allocatable();
+        let mut roots: Vec<_> =
+            (0..rng.usize(..9)).map(|_| Stack(8 * rng.i32(-depth..4))).collect();
+        roots.extend(registers.iter().map(Register).filter(|_| depth > 2));
+        roots.iter().for_each(|&root| writer.root(root).unwrap());
+        let (map, roots) = (writer.finish_map().unwrap(), BTreeSet::from_iter(roots));
+        assert_eq!(*ids.entry(roots.clone()).or_insert(map), map, "equal maps are shared");
+        let saved = RegSet::from_bits(rng.u32(..)) & RegSet::CALLEE_SAVED;
+        let landing = rng.bool().then(|| rng.u32(..));
+        writer.safepoint(offset, map, saved, landing).unwrap();
+        model.insert(offset, (roots, saved, landing));
+    }
+    (model, writer.finish().unwrap().to_vec())
+}
+
+#[test]
+fn random_tables_agree_with_a_model() {
+    for seed in 0..200 {
+        let (model, bytes) = random_table(&mut Rng::with_seed(seed));
+        let table = StackMaps::parse(&bytes).unwrap();
+        assert!(table.iter().map(|it| it.offset).eq(model.keys().copied()));
+        for offset in model.keys().flat_map(|&at| [at - 1, at, at + 1]).chain([0, u32::MAX]) {
+            let found = table.find(offset);
+            let found = found.map(|it| (it.map.roots().collect(), it.saved, table.landing(offset)));
+            assert_eq!(found.as_ref(), model.get(&offset), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn typical_safepoints_take_about_four_bytes() {
+    let (mut writer, mut rng) = (writer(), Rng::with_seed(1));
+    for i in 0..1000 {
+        (0..rng.usize(..4)).for_each(|_| writer.root(Stack(-8 * rng.i32(5..11))).unwrap());
+        let registers = RegSet::from_bits(rng.u32(..)) & RegSet::CALLEE_SAVED;
+        registers.iter().for_each(|reg| writer.root(Register(reg)).unwrap());
+        let map = writer.finish_map().unwrap();
+        writer.safepoint(100 * i + rng.u32(..90), map, RegSet::CALLEE_SAVED, None).unwrap();
+    }
+    assert!(writer.finish().unwrap().len() < 4200);
+}
+
+fn line_table() -> Vec<u8> {
+    let mut w = LineWriter::new(Memory::new(&Global));
+    w.function(3, 0, 40).unwrap();
+    let outer = w.inlined_call(4, Some(11), None).unwrap();
+    let inner = w.inlined_call(5, Some(0), Some(outer)).unwrap();
+    w.line(4, Some(99), None).unwrap();
+    w.line(4, Some(10), None).unwrap();
+    w.line(9, Some(30), Some(inner)).unwrap();
+    w.line(20, Some(12), None).unwrap();
+    w.line(25, Some(12), None).unwrap();
+    w.function(1, 48, 60).unwrap();
+    w.line(50, Some(12), None).unwrap();
+    w.finish().unwrap().to_vec()
+}
+
+#[test]
+fn lines_lead_through_inlined_calls_and_stay_in_their_function() {
+    let bytes = line_table();
+    let table = LineTable::parse(&bytes).unwrap();
+    let at = |offset| table.frames(offset).map(|it| (it.function, it.position)).collect::<Vec<_>>();
+    assert_eq!(at(0), [(3, None)]);
+    assert_eq!(at(8), [(3, Some(10))]);
+    assert_eq!(at(9), [(5, Some(30)), (4, Some(0)), (3, Some(11))]);
+    assert_eq!(at(39), [(3, Some(12))]);
+    assert_eq!(at(40), []);
+    assert_eq!(at(48), [(1, None)]);
+    assert_eq!(at(59), [(1, Some(12))]);
+    assert!(table.lines().map(|line| line.offset).eq([4, 9, 20, 50]));
+}
+
+#[test]
+fn damaged_tables_are_refused_or_read_without_a_panic() {
+    let mut writer = writer();
+    for offset in 1..12 {
+        every_part(&mut writer).unwrap();
+        writer.root(Stack(-8 * (offset % 2 + 1))).unwrap();
+        let map = writer.finish_map().unwrap();
+        writer.safepoint(offset as u32 * 30, map, RegSet::EMPTY, Some(4)).unwrap();
+    }
+    let read = |bytes: &[u8]| {
+        if let Ok(maps) = StackMaps::open(bytes) {
+            maps.iter().for_each(|it| drop((it.map.to_string(), maps.landing(it.offset))));
+        }
+        if let Ok(lines) = LineTable::open(bytes) {
+            lines.lines().for_each(|line| assert!(line.frames.take(1000).count() < 1000));
+        }
+        if let Ok(maps) = StackMaps::parse(bytes) {
+            assert!(maps.iter().all(|it| maps.find(it.offset) == Some(it)));
+        }
+        StackMaps::parse(bytes).is_ok() || LineTable::parse(bytes).is_ok()
+    };
+    for good in [writer.finish().unwrap().to_vec(), line_table()] {
+        assert!(read(&good));
+        assert!((0..good.len()).all(|len| !read(&good[..len])));
+        assert!(!read(&[&good[..], &[0]].concat()));
+        for bit in 0..8 * good.len() {
+            let mut damaged = good.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(!read(&damaged) || bit >= 40, "a changed header is refused");
+        }
+    }
+}
