@@ -2,6 +2,7 @@
 
 #![no_std]
 #![deny(unsafe_code)]
+#![allow(dead_code, unused_imports)]
 
 #[cfg(test)]
 extern crate std;
@@ -12,14 +13,18 @@ pub mod mem;
 pub mod context;
 pub mod debug;
 pub mod interp;
+pub mod ir;
 pub mod tables;
 pub mod text;
 pub mod x64;
 
+mod analysis;
+mod error;
 mod fast;
 mod mir;
 mod regalloc;
 mod verify;
 
 pub use allocator_api2::alloc::Allocator;
+pub use error::Error;
 pub use mem::OutOfMemory;

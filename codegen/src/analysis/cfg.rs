@@ -1,0 +1,81 @@
+//! The reachable blocks in depth-first orders, and the edges into each.
+
+use super::Groups;
+use crate::ir::{Block, Edge, Function};
+use crate::mem::{Arena, Fallible, Table};
+
+const UNREACHED: u32 = u32::MAX;
+
+pub(crate) struct Cfg<'s> {
+    rpo: &'s [Block],
+    rpo_index: Table<'s, Block, u32>,
+    /// The blocks as the search first met them, each with the index here of the one it came from.
+    pub(super) spanning_tree: &'s [(Block, u32)],
+    in_edges: Groups<'s, Block, Edge>,
+}
+
+impl<'s> Cfg<'s> {
+    #[inline(never)]
+    pub fn new(f: &Function<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let blocks = f.blocks.len();
+        let mut rpo_index = arena.table(blocks, UNREACHED)?;
+        let order = arena.slice(blocks, Function::ENTRY)?;
+        let tree = arena.slice(blocks, (Function::ENTRY, 0))?;
+        // The tree is the search's stack too: this is all that a block adds to it.
+        let unexplored = arena.slice(blocks, f.out_edges(Function::ENTRY))?;
+        let (mut at, mut met, mut first) = (0, 1, blocks);
+        rpo_index[Function::ENTRY] = 0;
+        loop {
+            // Last edge first, so that a block's first successor comes first in the order.
+            if let Some(edge) = unexplored[at].next_back() {
+                let to = f.edges[edge].to;
+                if rpo_index[to] == UNREACHED {
+                    rpo_index[to] = 0;
+                    (tree[met], unexplored[met]) = ((to, at as u32), f.out_edges(to));
+                    (at, met) = (met, met + 1);
+                }
+            } else {
+                first -= 1;
+                order[first] = tree[at].0;
+                if at == 0 {
+                    break;
+                }
+                at = tree[at].1 as usize;
+            }
+        }
+        let rpo = &order[first..];
+        rpo.iter().zip(0..).for_each(|(&block, i)| rpo_index[block] = i);
+        let edges = rpo.iter().flat_map(|&block| f.out_edges(block));
+        let in_edges = Groups::new(blocks, edges.map(|edge| (f.edges[edge].to, edge)), arena)?;
+        Ok(Cfg { rpo, rpo_index, spanning_tree: &tree[..met], in_edges })
+    }
+
+    /// The reachable blocks in reverse postorder.
+    #[inline]
+    pub fn rpo(&self) -> &'s [Block] {
+        self.rpo
+    }
+
+    /// The position of a reachable block in [`Self::rpo`].
+    #[inline]
+    pub fn rpo_index(&self, block: Block) -> u32 {
+        self.rpo_index[block]
+    }
+
+    #[inline]
+    pub fn is_reachable(&self, block: Block) -> bool {
+        self.rpo_index[block] != UNREACHED
+    }
+
+    /// The edges from reachable blocks to `block`, in the order of their sources: back edges last.
+    #[inline]
+    pub fn in_edges(&self, block: Block) -> &'s [Edge] {
+        self.in_edges.get(block)
+    }
+
+    /// Whether `edge` goes against the order. Every cycle has such an edge, an irreducible one too.
+    #[inline]
+    pub fn is_back_edge(&self, f: &Function<'_>, edge: Edge) -> bool {
+        self.rpo_index[f.edges[edge].to] <= self.rpo_index[f.edges[edge].from]
+    }
+}

@@ -1,0 +1,55 @@
+//! A multimap from dense ids, built by counting sort.
+
+use core::marker::PhantomData;
+use core::ops::Index;
+
+use crate::mem::{Arena, Fallible, Id};
+
+/// Values grouped by key, each group in the order given.
+pub(crate) struct Groups<'s, K, V> {
+    starts: &'s [u32],
+    values: &'s [V],
+    key: PhantomData<K>,
+}
+
+impl<'s, K: Id, V: Copy> Groups<'s, K, V> {
+    /// Groups `pairs`, whose keys are below `keys`.
+    pub fn new(
+        keys: usize,
+        pairs: impl Iterator<Item = (K, V)> + Clone,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
+        // Counted two places on, and filled from one place on, the starts end up in place.
+        let starts = arena.slice(keys + 2, 0u32)?;
+        let mut filler = None;
+        pairs.clone().for_each(|(key, value)| {
+            starts[key.index() + 2] += 1;
+            filler = Some(value);
+        });
+        (2..starts.len()).for_each(|i| starts[i] += starts[i - 1]);
+        let values = match filler {
+            Some(filler) => arena.slice(starts[keys + 1] as usize, filler)?,
+            None => &mut [],
+        };
+        pairs.for_each(|(key, value)| {
+            let next = &mut starts[key.index() + 1];
+            values[*next as usize] = value;
+            *next += 1;
+        });
+        Ok(Groups { starts, values, key: PhantomData })
+    }
+
+    #[inline]
+    pub fn get(&self, key: K) -> &'s [V] {
+        &self.values[self.starts[key.index()] as usize..self.starts[key.index() + 1] as usize]
+    }
+}
+
+impl<K: Id, V: Copy> Index<K> for Groups<'_, K, V> {
+    type Output = [V];
+
+    #[inline]
+    fn index(&self, key: K) -> &[V] {
+        self.get(key)
+    }
+}

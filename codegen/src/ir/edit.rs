@@ -1,0 +1,352 @@
+//! The ways to change a function's body.
+//!
+//! There are no use lists. To replace a value a pass turns its node into an alias, and before it
+//! ends it rewrites the operands that still name one.
+
+use super::function::BlockData;
+use super::node::{Operands, Position};
+use super::{BinaryOp, Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
+use crate::mem::{Fallible, IdRange, Packed};
+
+impl Function<'_> {
+    /// A new node that is in no block yet.
+    #[inline]
+    pub fn create(&mut self, node: Node, ty: Type) -> Fallible<Value> {
+        const NOWHERE: Position = Position {
+            prev: Packed::NONE,
+            next: Packed::NONE,
+            block: Packed::NONE,
+            place: Packed::NONE,
+        };
+        // The three tables stay the same length even if one cannot grow.
+        self.types.raw().reserve(1)?;
+        self.positions.raw().reserve(1)?;
+        let value = self.nodes.push(node)?;
+        self.types.push(ty)?;
+        self.positions.push(NOWHERE)?;
+        self.note(node, ty);
+        Ok(value)
+    }
+
+    #[inline]
+    fn note(&mut self, node: Node, ty: Type) {
+        self.contents.sse |= ty.needs_sse();
+        self.contents.popcnt |= matches!(node, Node::Unary { op: UnaryOp::Popcnt, .. });
+        self.contents.offsets |= matches!(node, Node::Binary { op: BinaryOp::Offset, .. });
+    }
+
+    /// Changes what `value` is, leaving it where it stands.
+    #[inline]
+    pub fn set(&mut self, value: Value, node: Node) {
+        self.nodes[value] = node;
+        self.note(node, Type::Void);
+    }
+
+    /// Changes the type of `value`.
+    pub fn set_type(&mut self, value: Value, ty: Type) {
+        self.types[value] = ty;
+        self.note(self[value], ty);
+    }
+
+    /// The one value of a node that [floats](Node::floats).
+    pub fn floating(&mut self, node: Node, ty: Type) -> Fallible<Value> {
+        let key = match node {
+            Node::Const(bits) => (0, bits as u32, (bits >> 32) as u32),
+            Node::SlotAddr(slot) => (1, slot.0, 0),
+            Node::FuncAddr(function) => (2, function.0, 0),
+            _ => return Ok(Self::CONTEXT),
+        };
+        if let Some(&known) = self.floating.get(&(ty, key)) {
+            return Ok(known);
+        }
+        let value = self.create(node, ty)?;
+        self.floating.insert((ty, key), value).map(|_| value)
+    }
+
+    /// The constant of type `ty` with the low bits of `bits`.
+    pub fn constant(&mut self, ty: Type, bits: u64) -> Fallible<Value> {
+        self.floating(Node::Const(bits & ty.mask()), ty)
+    }
+
+    /// A new list of all the `parts` in a row.
+    pub fn new_list(&mut self, parts: &[&[Value]]) -> Fallible<List> {
+        self.pool.concat(parts)
+    }
+
+    pub fn copy_list(&mut self, list: List) -> Fallible<List> {
+        self.pool.copy(list)
+    }
+
+    #[inline]
+    pub fn list_mut(&mut self, list: List) -> &mut [Value] {
+        self.pool.get_mut(list)
+    }
+
+    #[inline]
+    pub fn operands_mut(&mut self, inst: Value) -> &mut [Value] {
+        match self.nodes[inst].operands_mut() {
+            Operands::Inline(values) => values,
+            Operands::Pooled(list) => self.pool.get_mut(list),
+        }
+    }
+
+    pub fn set_place(&mut self, inst: Value, place: Packed<Place>) {
+        self.positions[inst].place = place;
+    }
+
+    pub fn add_block(&mut self) -> Fallible<Block> {
+        self.blocks.push(BlockData {
+            params: List::EMPTY,
+            first: Packed::NONE,
+            last: Packed::NONE,
+            edges: IdRange::new(0, 0),
+            cold: false,
+            no_polls: false,
+        })
+    }
+
+    /// A new empty block with the flags of `model`.
+    pub fn add_block_like(&mut self, model: Block) -> Fallible<Block> {
+        let block = self.add_block()?;
+        let BlockData { cold, no_polls, .. } = self.blocks[model];
+        self.blocks[block] = BlockData { cold, no_polls, ..self.blocks[block] };
+        Ok(block)
+    }
+
+    pub fn add_param(&mut self, block: Block, ty: Type) -> Fallible<Value> {
+        let param = self.create(Node::Removed, ty)?;
+        self.attach_param(block, param).map(|()| param)
+    }
+
+    /// Turns `value`, which is in no block, into the last parameter of `block`.
+    pub fn attach_param(&mut self, block: Block, value: Value) -> Fallible {
+        let params = self.blocks[block].params;
+        self.blocks[block].params = self.pool.push(params, value)?;
+        self.nodes[value] = Node::Param { index: params.len() as u32 };
+        self.positions[value].block = block.into();
+        Ok(())
+    }
+
+    /// Drops the parameters of `block` that are `Param` nodes no longer, with their arguments on
+    /// `in_edges`.
+    pub fn compact_params(&mut self, block: Block, in_edges: &[Edge]) {
+        let params = self.blocks[block].params;
+        let mut kept = 0;
+        for i in 0..params.len() {
+            let param = self.list(params)[i];
+            if let Node::Param { index } = &mut self.nodes[param] {
+                *index = kept as u32;
+                self.list_mut(params)[kept] = param;
+                for &edge in in_edges {
+                    let args = self.pool.get_mut(self.edges[edge].args);
+                    args[kept] = args[i];
+                }
+                kept += 1;
+            }
+        }
+        self.blocks[block].params = params.truncated(kept);
+        for &edge in in_edges {
+            self.edges[edge].args = self.edges[edge].args.truncated(kept);
+        }
+    }
+
+    /// Adds an edge out of `from`. A block's edges are added in a row, with no other's between.
+    pub fn add_edge(&mut self, from: Block, to: Block, args: List) -> Fallible<Edge> {
+        let edge = self.edges.push(EdgeData { from, to, args })?;
+        let count = self.blocks[from].edges.len();
+        debug_assert!(count == 0 || self.blocks[from].edges.at(count - 1).0 + 1 == edge.0);
+        self.blocks[from].edges = IdRange::new(edge.0 as usize - count, count + 1);
+        Ok(edge)
+    }
+
+    /// Makes `edges` the only ones out of `block`.
+    pub fn set_edges(&mut self, block: Block, edges: IdRange<Edge>) {
+        self.blocks[block].edges = edges;
+        edges.for_each(|edge| self.edges[edge].from = block);
+    }
+
+    pub fn clear_edges(&mut self, block: Block) {
+        self.set_edges(block, IdRange::new(0, 0));
+    }
+
+    pub fn push_edge_arg(&mut self, edge: Edge, arg: Value) -> Fallible {
+        self.edges[edge].args = self.pool.push(self.edges[edge].args, arg)?;
+        Ok(())
+    }
+
+    /// Puts `inst`, which is in no block, before `before` in `block`, or else at its end.
+    #[inline]
+    pub fn link(&mut self, inst: Value, block: Block, before: Option<Value>) {
+        let prev = match before {
+            Some(next) => core::mem::replace(&mut self.positions[next].prev, inst.into()),
+            None => core::mem::replace(&mut self.blocks[block].last, inst.into()),
+        };
+        match prev.get() {
+            Some(prev) => self.positions[prev].next = inst.into(),
+            None => self.blocks[block].first = inst.into(),
+        }
+        let position = &mut self.positions[inst];
+        (position.prev, position.next, position.block) = (prev, before.into(), block.into());
+    }
+
+    /// A new instruction right before `before`, with the same source place.
+    pub fn insert(&mut self, node: Node, ty: Type, before: Value) -> Fallible<Value> {
+        let Position { block, place, .. } = self.positions[before];
+        let inst = self.create(node, ty)?;
+        self.link(inst, block.get().expect("`before` is in a block"), Some(before));
+        self.set_place(inst, place);
+        Ok(inst)
+    }
+
+    /// A new instruction at the end of `block`.
+    #[inline]
+    pub fn append(
+        &mut self,
+        block: Block,
+        node: Node,
+        ty: Type,
+        place: Packed<Place>,
+    ) -> Fallible<Value> {
+        let inst = self.create(node, ty)?;
+        self.link(inst, block, None);
+        self.set_place(inst, place);
+        Ok(inst)
+    }
+
+    /// Ends `from` with a jump.
+    pub fn append_jump(
+        &mut self,
+        from: Block,
+        to: Block,
+        args: List,
+        place: Packed<Place>,
+    ) -> Fallible<Edge> {
+        self.append(from, Node::Jump, Type::Void, place)?;
+        self.add_edge(from, to, args)
+    }
+
+    /// Deletes an instruction, a parameter or a result. [`Self::compact_params`] must follow for a
+    /// parameter.
+    #[inline]
+    pub fn remove(&mut self, value: Value) {
+        self.retire(value, Node::Removed);
+    }
+
+    /// Deletes `value` as [`Self::remove`] does, and lets `by` stand for it.
+    #[inline]
+    pub fn replace(&mut self, value: Value, by: Value) {
+        self.retire(value, Node::Alias(by));
+    }
+
+    fn retire(&mut self, value: Value, remains: Node) {
+        let node = core::mem::replace(&mut self.nodes[value], remains);
+        let Position { prev, next, block, .. } = self.positions[value];
+        self.positions[value].block = Packed::NONE;
+        let Some(block) = block.get().filter(|_| !matches!(node, Node::Param { .. })) else {
+            return;
+        };
+        match prev.get() {
+            Some(prev) => self.positions[prev].next = next,
+            None => self.blocks[block].first = next,
+        }
+        match next.get() {
+            Some(next) => self.positions[next].prev = prev,
+            None => self.blocks[block].last = prev,
+        }
+    }
+
+    /// Deletes all that `block` holds.
+    pub fn clear_block(&mut self, block: Block) {
+        while let Some(inst) = self.first(block) {
+            self.results(inst).for_each(|result| self.remove(result));
+            self.remove(inst);
+        }
+        for i in 0..self.params(block).len() {
+            let param = self.params(block)[i];
+            if matches!(self[param], Node::Param { .. }) {
+                self.remove(param);
+            }
+        }
+        self.blocks[block].params = List::EMPTY;
+        self.clear_edges(block);
+    }
+
+    /// Moves the instructions from `first` on, and the edges, from their block to the end of `to`.
+    pub fn move_tail(&mut self, first: Value, to: Block) {
+        let from = self.block_of(first).expect("`first` is in a block");
+        let (cut, joint) = (self.positions[first].prev, self.blocks[to].last);
+        match cut.get() {
+            Some(prev) => self.positions[prev].next = Packed::NONE,
+            None => self.blocks[from].first = Packed::NONE,
+        }
+        match joint.get() {
+            Some(prev) => self.positions[prev].next = first.into(),
+            None => self.blocks[to].first = first.into(),
+        }
+        self.positions[first].prev = joint;
+        self.blocks[to].last = core::mem::replace(&mut self.blocks[from].last, cut);
+        let mut cursor = Some(first);
+        while let Some(inst) = cursor {
+            self.positions[inst].block = to.into();
+            cursor = self.next(inst);
+        }
+        self.set_edges(to, self.out_edges(from));
+        self.clear_edges(from);
+    }
+
+    /// Puts a new block on `edge`. It takes over the arguments, and holds only a jump.
+    pub fn split_edge(&mut self, edge: Edge) -> Fallible<Block> {
+        let EdgeData { from, to, args } = self.edges[edge];
+        let middle = self.add_block_like(from)?;
+        self.append_jump(middle, to, args, self.place_of(self.terminator(from)))?;
+        self.edges[edge] = EdgeData { from, to: middle, args: List::EMPTY };
+        Ok(middle)
+    }
+
+    /// As [`Self::resolve`], and shortens the chain for the next time.
+    #[inline]
+    pub fn resolve_mut(&mut self, mut value: Value) -> Value {
+        let target = self.resolve(value);
+        while let Node::Alias(next) = &mut self.nodes[value] {
+            value = core::mem::replace(next, target);
+        }
+        target
+    }
+
+    /// Rewrites the operands of `inst` that are aliases.
+    #[inline]
+    pub fn resolve_operands(&mut self, inst: Value) {
+        for i in 0..self.operands(inst).len() {
+            let operand = self.operands(inst)[i];
+            if matches!(self[operand], Node::Alias(_)) {
+                self.operands_mut(inst)[i] = self.resolve_mut(operand);
+            }
+        }
+    }
+
+    /// Rewrites the arguments of `edge` that are aliases.
+    #[inline]
+    pub fn resolve_edge_args(&mut self, edge: Edge) {
+        let args = self.edges[edge].args;
+        for i in 0..args.len() {
+            self.list_mut(args)[i] = self.resolve_mut(self.list(args)[i]);
+        }
+    }
+
+    /// Rewrites every operand and argument that is an alias.
+    pub fn resolve_aliases(&mut self) {
+        self.values().for_each(|value| self.resolve_operands(value));
+        for block in self.blocks.ids() {
+            self.out_edges(block).for_each(|edge| self.resolve_edge_args(edge));
+        }
+    }
+
+    /// Gives back most of the room that doubling left over, and keeps a little for the passes.
+    pub fn shrink(&mut self) -> Fallible {
+        let slack = self.value_count() / 8 + 8;
+        self.nodes.raw().shrink(slack)?;
+        self.types.raw().shrink(slack)?;
+        self.positions.raw().shrink(slack)?;
+        self.pool.shrink()
+    }
+}

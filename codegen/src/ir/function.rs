@@ -1,0 +1,366 @@
+//! A function's body, and the ways to read it. `edit` has the ways to change it.
+
+use core::iter;
+use core::ops::{Index, Range};
+
+use super::call::CallView;
+use super::list::Pool;
+use super::node::{Operands, Position};
+use super::{
+    Block, CallData, CallKind, CallSite, DebugRecord, DeoptFrame, Edge, Func, List, Node, Place,
+    PlaceData, Slot, Type, Value,
+};
+use crate::mem::{Fallible, Id, IdRange, IdVec, Map, Memory, Packed, Vec};
+
+/// A piece of the frame whose address the function can take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SlotData {
+    /// The size in bytes.
+    pub size: u32,
+    /// The alignment: a power of two, up to 16.
+    pub align: u32,
+    /// The offset of the first root, a multiple of 8.
+    pub roots_at: u32,
+    /// How many words from there on hold base references. They are null on entry, and are roots at
+    /// every safepoint. The rest of the slot starts undefined.
+    pub roots: u32,
+    /// Thins the roots out: word `i` of them is one only if bit `i % 64` is set.
+    pub root_mask: u64,
+}
+
+impl SlotData {
+    /// A slot that holds no references.
+    pub const fn plain(size: u32, align: u32) -> Self {
+        SlotData { size, align, roots_at: 0, roots: 0, root_mask: u64::MAX }
+    }
+
+    /// A slot of `count` references.
+    pub const fn of_roots(count: u32) -> Self {
+        Self::plain(count.saturating_mul(8), 8).with_roots(0, count)
+    }
+
+    /// The same slot with `count` references from `offset` on.
+    #[must_use]
+    pub const fn with_roots(self, offset: u32, count: u32) -> Self {
+        SlotData { roots_at: offset, roots: count, ..self }
+    }
+
+    /// The same slot with only the roots that `mask` picks.
+    #[must_use]
+    pub const fn with_root_mask(self, mask: u64) -> Self {
+        SlotData { root_mask: mask, ..self }
+    }
+
+    /// The roots, as the offset and the number of words of each unbroken run.
+    pub fn root_runs(self) -> impl Iterator<Item = (u32, u32)> {
+        let is_root = move |word: &u32| self.root_mask >> (word % 64) & 1 != 0;
+        let mut end = 0;
+        iter::from_fn(move || {
+            let start = (end..self.roots).find(is_root)?;
+            end = (start..self.roots).find(|word| !is_root(word)).unwrap_or(self.roots);
+            Some((self.roots_at + start * 8, end - start))
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BlockData {
+    pub(super) params: List,
+    pub(super) first: Packed<Value>,
+    pub(super) last: Packed<Value>,
+    pub(super) edges: IdRange<Edge>,
+    /// Seldom runs, so it is placed out of line and values are spilled here first.
+    pub cold: bool,
+    /// Part of an inlined allocation, barrier or poll: its back edges get no poll.
+    pub no_polls: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EdgeData {
+    pub from: Block,
+    pub to: Block,
+    pub args: List,
+}
+
+/// What a function has ever contained, so that a pass with nothing to do costs nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Contents {
+    pub sse: bool,
+    pub popcnt: bool,
+    pub offsets: bool,
+}
+
+/// The body of a function. A block with no instructions has been removed, or was never filled.
+pub(crate) struct Function<'a> {
+    pub id: Func,
+    pub(super) nodes: IdVec<'a, Value, Node>,
+    pub(super) types: IdVec<'a, Value, Type>,
+    pub(super) positions: IdVec<'a, Value, Position>,
+    pub(super) floating: Map<'a, (Type, FloatingKey), Value>,
+    pub(super) pool: Pool<'a>,
+    pub blocks: IdVec<'a, Block, BlockData>,
+    /// Edges that a terminator no longer has stay here, unused.
+    pub edges: IdVec<'a, Edge, EdgeData>,
+    pub slots: IdVec<'a, Slot, SlotData>,
+    pub calls: IdVec<'a, CallSite, CallData>,
+    pub deopt_frames: Vec<'a, DeoptFrame>,
+    pub places: IdVec<'a, Place, PlaceData>,
+    /// Within a block, in the order in which they hold.
+    pub debug_records: Vec<'a, DebugRecord>,
+    /// Empty until statepoints are resolved. See [`Function::base_of`].
+    pub bases: IdVec<'a, Value, Packed<Value>>,
+    pub contents: Contents,
+    /// Whether polls have been placed and calls marked as statepoints.
+    pub polled: bool,
+}
+
+/// A floating node in few bytes: its kind, and its payload in halves.
+pub(super) type FloatingKey = (u8, u32, u32);
+
+impl<'a> Function<'a> {
+    pub const ENTRY: Block = Block(0);
+    /// The one [`Node::Context`].
+    pub const CONTEXT: Value = Value(0);
+
+    /// A function that has only an empty entry block without parameters.
+    pub fn new(memory: Memory<'a>, id: Func) -> Fallible<Self> {
+        let mut function = Function {
+            id,
+            nodes: IdVec::new(memory),
+            types: IdVec::new(memory),
+            positions: IdVec::new(memory),
+            floating: Map::new(memory),
+            pool: Pool::new(memory),
+            blocks: IdVec::new(memory),
+            edges: IdVec::new(memory),
+            slots: IdVec::new(memory),
+            calls: IdVec::new(memory),
+            deopt_frames: Vec::new(memory),
+            places: IdVec::new(memory),
+            debug_records: Vec::new(memory),
+            bases: IdVec::new(memory),
+            contents: Contents::default(),
+            polled: false,
+        };
+        function.create(Node::Context, Type::I64)?;
+        function.add_block()?;
+        Ok(function)
+    }
+
+    pub fn try_clone(&self) -> Fallible<Self> {
+        let memory = self.memory();
+        let mut floating = Map::new(memory);
+        for (&key, &value) in self.floating.iter() {
+            floating.insert(key, value)?;
+        }
+        Ok(Function {
+            nodes: self.nodes.try_clone()?,
+            types: self.types.try_clone()?,
+            positions: self.positions.try_clone()?,
+            floating,
+            pool: self.pool.try_clone()?,
+            blocks: self.blocks.try_clone()?,
+            edges: self.edges.try_clone()?,
+            slots: self.slots.try_clone()?,
+            calls: self.calls.try_clone()?,
+            deopt_frames: Vec::from_slice(&self.deopt_frames, memory)?,
+            places: self.places.try_clone()?,
+            debug_records: Vec::from_slice(&self.debug_records, memory)?,
+            bases: self.bases.try_clone()?,
+            ..*self
+        })
+    }
+
+    pub fn memory(&self) -> Memory<'a> {
+        *self.deopt_frames.allocator()
+    }
+
+    /// How many nodes there are, dead ones too: the size of a side table of values.
+    #[inline]
+    pub fn value_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn values(&self) -> IdRange<Value> {
+        self.nodes.ids()
+    }
+
+    #[inline]
+    pub fn ty(&self, value: Value) -> Type {
+        self.types[value]
+    }
+
+    /// The bits of `value`, zero-extended, if it is a constant.
+    #[inline]
+    pub fn constant_of(&self, value: Value) -> Option<u64> {
+        match self[value] {
+            Node::Const(bits) => Some(bits),
+            _ => None,
+        }
+    }
+
+    /// The bits of `value`, sign-extended, if it is a constant.
+    #[inline]
+    pub fn signed_constant_of(&self, value: Value) -> Option<i64> {
+        self.constant_of(value).map(|bits| self.ty(value).signed(bits))
+    }
+
+    /// The value that stands for `value` now.
+    #[inline]
+    pub fn resolve(&self, mut value: Value) -> Value {
+        while let Node::Alias(target) = self[value] {
+            value = target;
+        }
+        value
+    }
+
+    #[inline]
+    pub fn list(&self, list: List) -> &[Value] {
+        self.pool.get(list)
+    }
+
+    /// The operands of `inst`. A terminator also uses the arguments of its block's edges.
+    #[inline]
+    pub fn operands(&self, inst: Value) -> &[Value] {
+        match self[inst].operands() {
+            Operands::Inline(values) => values,
+            Operands::Pooled(list) => self.list(list),
+        }
+    }
+
+    /// The block of an instruction or a parameter, or of the call that gives a result.
+    #[inline]
+    pub fn block_of(&self, value: Value) -> Option<Block> {
+        match self[value] {
+            Node::Result { call, .. } => self.positions[call].block.get(),
+            _ => self.positions[value].block.get(),
+        }
+    }
+
+    #[inline]
+    pub fn place_of(&self, inst: Value) -> Packed<Place> {
+        self.positions[inst].place
+    }
+
+    #[inline]
+    pub fn params(&self, block: Block) -> &[Value] {
+        self.list(self.blocks[block].params)
+    }
+
+    #[inline]
+    pub fn first(&self, block: Block) -> Option<Value> {
+        self.blocks[block].first.get()
+    }
+
+    #[inline]
+    pub fn last(&self, block: Block) -> Option<Value> {
+        self.blocks[block].last.get()
+    }
+
+    /// The last instruction of a block that is known to be complete.
+    #[inline]
+    pub fn terminator(&self, block: Block) -> Value {
+        self.last(block).expect("a verified block has a terminator")
+    }
+
+    #[inline]
+    pub fn next(&self, inst: Value) -> Option<Value> {
+        self.positions[inst].next.get()
+    }
+
+    #[inline]
+    pub fn prev(&self, inst: Value) -> Option<Value> {
+        self.positions[inst].prev.get()
+    }
+
+    /// The instructions of `block` in order, the terminator too.
+    #[inline]
+    pub fn insts(&self, block: Block) -> impl Iterator<Item = Value> + use<'_, 'a> {
+        iter::successors(self.first(block), |&inst| self.next(inst))
+    }
+
+    /// The instructions of `block` from the last to the first.
+    #[inline]
+    pub fn insts_rev(&self, block: Block) -> impl Iterator<Item = Value> + use<'_, 'a> {
+        iter::successors(self.last(block), |&inst| self.prev(inst))
+    }
+
+    /// The edges out of `block`, in the order that its terminator gives them. Two may share a target.
+    #[inline]
+    pub fn out_edges(&self, block: Block) -> IdRange<Edge> {
+        self.blocks[block].edges
+    }
+
+    #[inline]
+    pub fn edge_args(&self, edge: Edge) -> &[Value] {
+        self.list(self.edges[edge].args)
+    }
+
+    /// The parts of a `Call` or an `Invoke`.
+    #[inline]
+    pub fn call(&self, inst: Value) -> Option<CallView<'_>> {
+        let data = &self.calls[self[inst].call_site()?];
+        let (target, rest) = self.operands(inst).split_at(data.callee.is_none().into());
+        let (arguments, deopt) = rest.split_at(data.arguments as usize);
+        let frames = Range { start: data.frames.0 as usize, end: data.frames.1 as usize };
+        let target = target.first().copied();
+        Some(CallView { data, target, arguments, frames: &self.deopt_frames[frames], deopt })
+    }
+
+    /// The results of a `Call`. No other node has any.
+    #[inline]
+    pub fn results(&self, inst: Value) -> IdRange<Value> {
+        let count = match self[inst] {
+            Node::Call { site, .. } => self.calls[site].results,
+            _ => 0,
+        };
+        IdRange::new(inst.index() + 1, count as usize)
+    }
+
+    /// Whether `inst` has a map of the references that are live across it.
+    #[inline]
+    pub fn is_safepoint(&self, inst: Value) -> bool {
+        let node = self[inst];
+        node == Node::Poll || node.call_site().is_some_and(|site| self.calls[site].statepoint)
+    }
+
+    /// Whether `inst` is a safepoint, or may be made one.
+    #[inline]
+    pub fn may_collect(&self, inst: Value) -> bool {
+        let node = self[inst];
+        let is_leaf = |site: CallSite| self.calls[site].kind == CallKind::Leaf;
+        node == Node::Poll || node.call_site().is_some_and(|site| !is_leaf(site))
+    }
+
+    /// The base of a derived reference that is live across a safepoint, or is among a safepoint's
+    /// deopt values. The base may be a constant, and the pair then never moves.
+    ///
+    /// A back end keeps the base alive at each such safepoint and lists the pair. It must not look
+    /// through such a value to its operands, which may be derived and have no base recorded.
+    #[inline]
+    pub fn base_of(&self, value: Value) -> Option<Value> {
+        self.bases.get(value).and_then(|base| base.get())
+    }
+
+    /// The instruction that `record` now stands before, unless its code is gone.
+    pub fn debug_anchor(&self, record: &DebugRecord) -> Option<Value> {
+        iter::successors(record.before.get(), |&inst| self.next(inst))
+            .find(|&inst| self.positions[inst].block.is_some())
+    }
+}
+
+impl Index<Value> for Function<'_> {
+    type Output = Node;
+
+    #[inline]
+    fn index(&self, value: Value) -> &Node {
+        &self.nodes[value]
+    }
+}
+
+impl core::fmt::Debug for Function<'_> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "the body of {}", self.id)
+    }
+}

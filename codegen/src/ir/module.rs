@@ -1,0 +1,335 @@
+//! A module: the functions that are compiled together, and what they share.
+
+use allocator_api2::alloc::Allocator;
+
+use super::{CallKind, Func, Function, Gc, Sig, Type};
+use crate::mem::{Fallible, Id, IdRange, IdVec, Map, Memory, Vec, hash_of};
+
+/// How an argument is passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Param {
+    /// In a register, or on the stack once those run out.
+    Value(Type),
+    /// As a copy on the stack, like a large C struct. The caller gives the address to copy from,
+    /// and the callee gets the copy's, both as an `i64`. It holds no references.
+    InMemory {
+        /// The size in bytes.
+        size: u32,
+        /// The alignment: a power of two, up to 16.
+        align: u32,
+    },
+}
+
+impl Param {
+    /// The type of the argument in the IR.
+    pub const fn ty(self) -> Type {
+        match self {
+            Param::Value(ty) => ty,
+            Param::InMemory { .. } => Type::I64,
+        }
+    }
+}
+
+impl From<Type> for Param {
+    fn from(ty: Type) -> Self {
+        Param::Value(ty)
+    }
+}
+
+/// The parameters and results of a function, which follows the System V convention.
+#[derive(Debug)]
+pub struct Signature<'a> {
+    params: Vec<'a, Param>,
+    results: Vec<'a, Type>,
+}
+
+impl Signature<'_> {
+    /// The most results in general registers, and the most in SSE registers. C can take two of each.
+    pub const MAX_RESULTS_PER_CLASS: usize = 4;
+
+    /// The parameters.
+    pub fn params(&self) -> &[Param] {
+        &self.params
+    }
+
+    /// The results.
+    pub fn results(&self) -> &[Type] {
+        &self.results
+    }
+}
+
+/// What a collector asks of the functions that use it. The default asks for everything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Strategy {
+    /// Poll on entry.
+    pub entry_polls: bool,
+    /// Poll on back edges.
+    pub back_edge_polls: bool,
+    /// Make every call a safepoint, but for a leaf's. Without this, the client promises that nothing
+    /// moves during a call that it has not marked as a statepoint.
+    pub call_safepoints: bool,
+    /// A loop needs no poll if its trip count, times those of the unpolled loops in it, is known to
+    /// be under this.
+    pub unpolled_trips: u32,
+    /// A function without parameters or results to inline as the poll, in place of the default.
+    pub poll: Option<Func>,
+    /// References may stay in callee-saved registers across calls.
+    pub roots_in_registers: bool,
+}
+
+impl Default for Strategy {
+    fn default() -> Self {
+        Strategy {
+            entry_polls: true,
+            back_edge_polls: true,
+            call_safepoints: true,
+            unpolled_trips: 1 << 16,
+            poll: None,
+            roots_in_registers: true,
+        }
+    }
+}
+
+/// Whether calls to a function are inlined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Inline {
+    /// On the opt tier, within its size budget.
+    #[default]
+    Auto,
+    /// On both tiers, unless the call is recursive or is declined.
+    Always,
+    /// Never.
+    Never,
+}
+
+/// What is known about a function apart from its body. One that never gets a body is an import.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// Its signature.
+    pub signature: Sig,
+    /// How it is called. One with a body is `Compiled` or `Leaf`.
+    pub kind: CallKind,
+    /// Where an import is. It may be left to a linker.
+    pub address: Option<u64>,
+    /// The collector that the function's references belong to. Without one it gets no polls.
+    pub strategy: Option<Gc>,
+    /// Whether calls to it are inlined.
+    pub inline: Inline,
+    /// No poll is placed in the body, even once it is inlined: for an allocation or a barrier.
+    pub no_polls: bool,
+    /// Only the module calls it, so it is left out if nothing refers to it after inlining.
+    pub internal: bool,
+}
+
+impl Declaration {
+    /// A compiled function that can be called from outside, with no strategy.
+    pub const fn new(signature: Sig) -> Self {
+        Declaration {
+            signature,
+            kind: CallKind::Compiled,
+            address: None,
+            strategy: None,
+            inline: Inline::Auto,
+            no_polls: false,
+            internal: false,
+        }
+    }
+
+    /// A function of `kind` that is already at `address`, however far from the code.
+    pub const fn import(signature: Sig, kind: CallKind, address: u64) -> Self {
+        Declaration { kind, address: Some(address), ..Self::new(signature) }
+    }
+
+    /// The same declaration, collected by `strategy`.
+    #[must_use]
+    pub const fn with_strategy(self, strategy: Gc) -> Self {
+        Declaration { strategy: Some(strategy), ..self }
+    }
+}
+
+#[derive(Debug)]
+struct Entry<'a> {
+    name: Vec<'a, u8>,
+    declaration: Declaration,
+    /// At most one. It is behind a pointer so that a pass can take it out without copying it.
+    body: Vec<'a, Function<'a>>,
+}
+
+/// Functions that are compiled together.
+pub struct Module<'a> {
+    memory: Memory<'a>,
+    signatures: IdVec<'a, Sig, Signature<'a>>,
+    /// By the hash of the contents, probed linearly.
+    signature_ids: Map<'a, u64, Sig>,
+    strategies: IdVec<'a, Gc, Strategy>,
+    functions: IdVec<'a, Func, Entry<'a>>,
+}
+
+impl<'a> Module<'a> {
+    /// An empty module that takes its memory from `allocator`.
+    pub fn new(allocator: &'a (impl Allocator + Sync)) -> Self {
+        Self::in_memory(Memory::new(allocator))
+    }
+
+    #[doc(hidden)]
+    pub fn in_memory(memory: Memory<'a>) -> Self {
+        Module {
+            memory,
+            signatures: IdVec::new(memory),
+            signature_ids: Map::new(memory),
+            strategies: IdVec::new(memory),
+            functions: IdVec::new(memory),
+        }
+    }
+
+    /// The id of the signature with these parameters and results.
+    pub fn add_signature(&mut self, params: &[Param], results: &[Type]) -> Fallible<Sig> {
+        let mut key = hash_of(&(params, results));
+        while let Some(&id) = self.signature_ids.get(&key) {
+            let known = &self.signatures[id];
+            if known.params() == params && known.results() == results {
+                return Ok(id);
+            }
+            key = key.wrapping_add(1);
+        }
+        let params = Vec::from_slice(params, self.memory)?;
+        let results = Vec::from_slice(results, self.memory)?;
+        self.signature_ids.reserve(1)?;
+        let id = self.signatures.push(Signature { params, results })?;
+        self.signature_ids.insert(key, id).map(|_| id)
+    }
+
+    /// Adds a GC strategy. Code is inlined only between functions with the same id, or none.
+    pub fn add_strategy(&mut self, strategy: Strategy) -> Fallible<Gc> {
+        self.strategies.push(strategy)
+    }
+
+    /// Adds a function. The name is for people and linkers.
+    pub fn declare(&mut self, name: &str, declaration: Declaration) -> Fallible<Func> {
+        let name = Vec::from_slice(name.as_bytes(), self.memory)?;
+        self.functions.push(Entry { name, declaration, body: Vec::new(self.memory) })
+    }
+
+    /// Every function, in the order declared.
+    pub fn functions(&self) -> impl DoubleEndedIterator<Item = Func> + ExactSizeIterator + use<> {
+        self.functions.ids()
+    }
+
+    /// The first function called `name`.
+    pub fn find(&self, name: &str) -> Option<Func> {
+        self.functions.iter().find(|(_, entry)| *entry.name == *name.as_bytes()).map(|(id, _)| id)
+    }
+
+    /// The name of `function`.
+    pub fn name(&self, function: Func) -> &str {
+        core::str::from_utf8(&self.functions[function].name).expect("a name is made from a str")
+    }
+
+    /// Whether `function` has a body.
+    pub fn is_defined(&self, function: Func) -> bool {
+        self.body(function).is_some()
+    }
+
+    /// The declaration of `function`.
+    pub fn declaration(&self, function: Func) -> &Declaration {
+        &self.functions[function].declaration
+    }
+
+    /// The declaration of `function`, to change. A call keeps the signature and kind that its callee
+    /// had when the call was built, and the verifier refuses a difference.
+    pub fn declaration_mut(&mut self, function: Func) -> &mut Declaration {
+        &mut self.functions[function].declaration
+    }
+
+    /// The signature behind an id.
+    pub fn signature(&self, signature: Sig) -> &Signature<'a> {
+        &self.signatures[signature]
+    }
+
+    /// The strategy behind an id.
+    pub fn strategy(&self, strategy: Gc) -> &Strategy {
+        &self.strategies[strategy]
+    }
+
+    /// The strategy behind an id, to change.
+    pub fn strategy_mut(&mut self, strategy: Gc) -> &mut Strategy {
+        &mut self.strategies[strategy]
+    }
+
+    /// A copy of the module, for compiling it twice: the passes rewrite the bodies.
+    pub fn try_clone(&self) -> Fallible<Self> {
+        let mut copy = Self::in_memory(self.memory);
+        for signature in self.signatures.values() {
+            copy.add_signature(signature.params(), signature.results())?;
+        }
+        copy.strategies = self.strategies.try_clone()?;
+        for id in self.functions() {
+            copy.declare(self.name(id), *self.declaration(id))?;
+            if let Some(body) = self.body(id) {
+                copy.define(id, body.try_clone()?)?;
+            }
+        }
+        Ok(copy)
+    }
+
+    pub(crate) fn memory(&self) -> Memory<'a> {
+        self.memory
+    }
+
+    pub(crate) fn signatures(&self) -> IdRange<Sig> {
+        self.signatures.ids()
+    }
+
+    pub(crate) fn strategies(&self) -> IdRange<Gc> {
+        self.strategies.ids()
+    }
+
+    pub(crate) fn has_function(&self, function: Func) -> bool {
+        function.index() < self.functions.len()
+    }
+
+    pub(crate) fn signature_of(&self, function: Func) -> &Signature<'a> {
+        self.signature(self.declaration(function).signature)
+    }
+
+    pub(crate) fn strategy_of(&self, function: Func) -> Option<&Strategy> {
+        self.declaration(function).strategy.map(|id| self.strategy(id))
+    }
+
+    pub(crate) fn body(&self, function: Func) -> Option<&Function<'a>> {
+        self.functions[function].body.first()
+    }
+
+    pub(crate) fn body_mut(&mut self, function: Func) -> Option<&mut Function<'a>> {
+        self.functions[function].body.first_mut()
+    }
+
+    pub(crate) fn define(&mut self, function: Func, body: Function<'a>) -> Fallible {
+        let mut boxed = Vec::with_capacity(1, self.memory)?;
+        boxed.push(body)?;
+        self.put_body(function, boxed);
+        Ok(())
+    }
+
+    pub(super) fn put_body(&mut self, function: Func, body: Vec<'a, Function<'a>>) {
+        self.functions[function].body = body;
+    }
+
+    /// Lends `edit` the body of `function` beside the rest of the module, in which it has none
+    /// meanwhile. Gives `None` for an import.
+    pub(crate) fn edit<T>(
+        &mut self,
+        function: Func,
+        edit: impl FnOnce(&mut Function<'a>, &Self) -> T,
+    ) -> Option<T> {
+        let mut body =
+            core::mem::replace(&mut self.functions[function].body, Vec::new(self.memory));
+        let result = body.first_mut().map(|body| edit(body, self));
+        self.put_body(function, body);
+        result
+    }
+}

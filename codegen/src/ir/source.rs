@@ -1,0 +1,39 @@
+//! What ties code to its source: places and debug records. Neither changes the code.
+
+use super::{Func, Place, Value};
+use crate::mem::Packed;
+
+/// A place in the source, as seen from the function that holds the instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PlaceData {
+    /// The front end's number, such as a line or a bytecode offset.
+    pub source: u32,
+    /// The function that the instruction was written in.
+    pub function: Func,
+    /// The call by which it was inlined. That place comes earlier in the table.
+    pub caller: Packed<Place>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DebugKind {
+    /// The variable lives at the address that the value gives.
+    Declare,
+    /// The variable has the value from here on.
+    Value,
+}
+
+/// A statement about a source variable.
+///
+/// Records are no instructions and no uses, so passes cannot see them. Read one through
+/// `Function::debug_anchor` and `Function::resolve`, which follow what the passes did.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DebugRecord {
+    pub kind: DebugKind,
+    /// The front end's number for the variable.
+    pub variable: u32,
+    pub value: Value,
+    /// The instruction that the record stands before.
+    pub before: Packed<Value>,
+    /// Tells the copies of an inlined variable apart.
+    pub place: Packed<Place>,
+}
