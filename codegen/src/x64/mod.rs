@@ -1,10 +1,26 @@
-//! The x86-64 machine, as both tiers see it.
+//! The x86-64 machine, and all that the two tiers share.
+//!
+//! An embedder needs two things from here: the [`Target`] to compile for, and the [`Object`] that a
+//! compile gives. `docs/abi.md` describes the code.
 
+pub(crate) mod abi;
 mod asm;
+mod emit;
+mod frame;
+mod link;
+mod loc;
+mod module;
+mod object;
 mod reg;
 mod target;
 
 #[doc(hidden)]
 pub use asm::*;
+pub(crate) use emit::FunctionEmitter;
+pub(crate) use frame::Frame;
+pub use frame::FrameLayout;
+pub(crate) use loc::{Loc, Source};
+pub(crate) use module::ModuleEmitter;
+pub use object::{CompiledFunction, Object, Relocation, WriteError};
 pub use reg::{Class, Reg, RegSet, Regs};
 pub use target::{Target, Thunks};

@@ -92,7 +92,6 @@ impl Assembler<'_> {
     #[inline]
     pub fn bind(&mut self, label: Label) {
         let position = self.position();
-        self.labels_bound = true;
         // A label is missing only if there was no memory for it.
         if let Some(entry) = self.labels.get_mut(label.index()) {
             *entry = position;
@@ -165,9 +164,9 @@ impl Assembler<'_> {
         }
     }
 
-    /// Whether no label was bound in this function, and no gap placed since `position`.
+    /// Whether no gap was placed since `position`, so that code there runs on to here.
     pub fn is_straight_since(&self, position: Position) -> bool {
-        !self.labels_bound && self.gaps.len() == position.gaps_before as usize
+        self.gaps.len() == position.gaps_before as usize
     }
 
     /// The offset of `position` in the buffer, once the function is laid out.

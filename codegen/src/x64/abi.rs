@@ -1,0 +1,96 @@
+//! The System V calling convention, with two more result registers in each class.
+//!
+//! One assigner places the values of prologues, calls and returns, on both tiers. The upper half of
+//! a register that passes an `i32` is undefined.
+
+use super::{Class, Loc, Reg};
+use crate::ir::{Param, Signature, Type};
+
+const GENERAL_ARGUMENTS: [Reg; 6] = [Reg::RDI, Reg::RSI, Reg::RDX, Reg::RCX, Reg::R8, Reg::R9];
+const SSE_ARGUMENTS: u8 = 8;
+const GENERAL_RESULTS: [Reg; Signature::MAX_RESULTS_PER_CLASS] =
+    [Reg::RAX, Reg::RDX, Reg::RCX, Reg::RSI];
+
+/// Where a landing block finds the thrown value.
+pub(crate) const THROWN: Reg = Reg::RAX;
+/// Takes the address of a host function to a hook, and of any callee to a thunk.
+pub(crate) const CALLEE: Reg = Reg::R11;
+/// Tells a hook the bytes of stack arguments.
+pub(crate) const ARGUMENT_BYTES: Reg = Reg::R10;
+
+/// The register file that holds values of `ty`.
+#[inline]
+pub(crate) fn class_of(ty: Type) -> Class {
+    if ty.needs_sse() { Class::Sse } else { Class::General }
+}
+
+/// Gives each value of a list its location, as the caller sees it.
+#[derive(Clone, Debug)]
+pub(crate) struct Assigner {
+    general: &'static [Reg],
+    next_sse: u8,
+    stack: u32,
+}
+
+impl Assigner {
+    #[inline]
+    pub fn arguments() -> Self {
+        Assigner { general: &GENERAL_ARGUMENTS, next_sse: 0, stack: 0 }
+    }
+
+    /// The verifier sees to it that results fit in registers.
+    #[inline]
+    pub fn results() -> Self {
+        Assigner { general: &GENERAL_RESULTS, ..Self::arguments() }
+    }
+
+    /// The location of the next value.
+    #[inline]
+    pub fn next(&mut self, ty: Type) -> Loc {
+        match class_of(ty) {
+            Class::General => {
+                if let Some(&reg) = self.general.split_off_first() {
+                    return Loc::Reg(reg);
+                }
+            }
+            Class::Sse if self.next_sse < SSE_ARGUMENTS => {
+                self.next_sse += 1;
+                return Loc::Reg(Reg::xmm(self.next_sse - 1));
+            }
+            Class::Sse => {}
+        }
+        self.by_value(ty.size(), ty.size())
+    }
+
+    /// The location of the next value, which is passed as a copy on the stack.
+    pub fn by_value(&mut self, size: u32, align: u32) -> Loc {
+        let round_up = |bytes: u32, to| bytes.checked_next_multiple_of(to).unwrap_or(u32::MAX);
+        let offset = round_up(self.stack, align.max(8));
+        self.stack = round_up(offset.saturating_add(size), 8);
+        Loc::Outgoing(offset)
+    }
+
+    /// The location of the next argument, or of its copy.
+    #[inline]
+    pub fn param(&mut self, param: Param) -> Loc {
+        match param {
+            Param::Value(ty) => self.next(ty),
+            Param::InMemory { size, align } => self.by_value(size, align),
+        }
+    }
+
+    /// The bytes of stack that the values so far take, a multiple of 8.
+    #[inline]
+    pub fn stack_bytes(&self) -> u32 {
+        self.stack
+    }
+}
+
+/// The bytes of stack that the arguments of `signature` take.
+pub(crate) fn stack_bytes(signature: &Signature<'_>) -> u32 {
+    let mut assigner = Assigner::arguments();
+    for &param in signature.params() {
+        assigner.param(param);
+    }
+    assigner.stack_bytes()
+}

@@ -1,0 +1,207 @@
+//! Calls and polls, and the stack maps that go with them.
+//!
+//! A tier first describes the map, in any order, and then emits the call or the poll, which closes
+//! it. The roots in the IR's own slots are added here.
+
+use core::mem::offset_of;
+
+use super::FunctionEmitter;
+use crate::context::Context;
+use crate::ir::{CallData, CallKind, Place, Type};
+use crate::mem::{Fallible, Memory, Packed, Vec};
+use crate::tables::{DeoptValue, Location, MapId, StackMapWriter};
+use crate::x64::link::{Hook, Symbol, Transfer};
+use crate::x64::{
+    Address, Alu, Assembler, Cond, Label, Loc, Nullary, Position, Reg, RegSet, Rm, Scale, Size,
+    Source,
+};
+
+/// An argument in memory that is larger than this is copied by a loop.
+const UNROLLED_COPY: u32 = 64;
+
+struct Safepoint {
+    return_address: Position,
+    map: MapId,
+    landing: Packed<Label>,
+}
+
+struct SlowPoll {
+    entry: Label,
+    back: Label,
+    map: MapId,
+    place: Packed<Place>,
+}
+
+/// The safepoints of one function.
+pub(super) struct Safepoints<'a> {
+    emitted: Vec<'a, Safepoint>,
+    slow_polls: Vec<'a, SlowPoll>,
+}
+
+impl<'a> Safepoints<'a> {
+    pub fn new(memory: Memory<'a>) -> Self {
+        Safepoints { emitted: Vec::new(memory), slow_polls: Vec::new(memory) }
+    }
+
+    pub fn record(&self, asm: &Assembler, maps: &mut StackMapWriter, saved: RegSet) -> Fallible {
+        self.emitted.iter().try_for_each(|safepoint| {
+            let landing = safepoint.landing.get().map(|label| asm.label_offset(label));
+            maps.safepoint(asm.offset(safepoint.return_address), safepoint.map, saved, landing)
+        })
+    }
+}
+
+/// A tier keeps values out of the outgoing area, and puts a function's address somewhere first.
+#[inline]
+fn location(source: Source) -> Location {
+    match source {
+        Source::Loc(Loc::Reg(reg)) => Location::Register(reg),
+        Source::Loc(Loc::Frame(offset)) => Location::Stack(offset),
+        Source::Const(bits) => Location::Constant(bits as u64),
+        Source::FrameAddress(offset) => Location::Address(offset),
+        Source::Loc(Loc::Outgoing(_)) | Source::Function(_) => unreachable!("no map can say this"),
+    }
+}
+
+/// Describing the next map.
+impl FunctionEmitter<'_, '_> {
+    /// Lists a base reference.
+    #[inline]
+    pub fn root(&mut self, root: impl Into<Source>) {
+        self.asm.note(self.out.maps.root(location(root.into())));
+    }
+
+    /// Lists the references in a value of type `ty`. A `ref2` is in a slot, or constant.
+    #[inline]
+    pub fn roots_of(&mut self, value: Source, ty: Type) {
+        if ty.has_refs() {
+            self.root(value);
+        }
+        if let (Type::Ref2, Source::Loc(Loc::Frame(offset))) = (ty, value) {
+            self.root(Loc::Frame(offset + 8));
+        }
+    }
+
+    /// Lists a derived reference and its base.
+    pub fn derived(&mut self, base: impl Into<Source>, derived: impl Into<Source>) {
+        self.asm.note(self.out.maps.derived(location(base.into()), location(derived.into())));
+    }
+
+    /// Starts the deopt state of a source frame. The outermost comes first.
+    pub fn deopt_frame(&mut self, id: u64) {
+        self.asm.note(self.out.maps.deopt_frame(id));
+    }
+
+    /// Adds a value to the last deopt frame. A reference must be listed as a root or a pair too.
+    pub fn deopt_value(&mut self, value: Source, ty: Type) {
+        let location = match location(value) {
+            Location::Constant(bits) => Location::Constant(bits & ty.mask()),
+            other => other,
+        };
+        self.asm.note(self.out.maps.deopt_value(DeoptValue { location, size: ty.size() }));
+    }
+
+    fn close_map(&mut self, with_roots: bool) -> Option<MapId> {
+        if with_roots {
+            self.lay_out_roots();
+            for &(offset, words) in self.roots.as_deref().unwrap_or_default() {
+                self.asm.note(self.out.maps.root_range(offset, words));
+            }
+        }
+        // After a failure the open map may be malformed.
+        let map = self.asm.status().and_then(|()| self.out.maps.finish_map());
+        self.asm.note(map.map(drop));
+        map.ok()
+    }
+
+    fn mark_safepoint(&mut self, map: MapId, landing: Packed<Label>) {
+        let safepoint = Safepoint { return_address: self.asm.position(), map, landing };
+        self.asm.note(self.safepoints.emitted.push(safepoint));
+    }
+}
+
+/// Calling.
+impl FunctionEmitter<'_, '_> {
+    /// Makes `call`, whose arguments are in place and take `stack_bytes`. An indirect call has its
+    /// callee's address in `target`. `r10` and `r11` do not reach the callee.
+    pub fn call(
+        &mut self,
+        call: &CallData,
+        target: Option<Rm>,
+        stack_bytes: u32,
+        landing: Option<Label>,
+    ) {
+        self.frame.note_call(stack_bytes);
+        self.mark_place();
+        let (asm, linker) = (&mut self.asm, &mut self.out.linker);
+        match (call.callee, target) {
+            (Some(callee), _) => linker.transfer(asm, Transfer::Call, Symbol::Function(callee)),
+            (None, Some(to)) => linker.enter(asm, Transfer::Call, (to, call.kind), stack_bytes),
+            (None, None) => unreachable!("a call has a callee or a target"),
+        }
+        if (call.kind != CallKind::Leaf || call.statepoint || landing.is_some())
+            && let Some(map) = self.close_map(call.statepoint)
+        {
+            self.mark_safepoint(map, landing.into());
+        }
+    }
+
+    /// Binds the label that a throw goes to.
+    pub fn bind_landing(&mut self, landing: Label) {
+        self.asm.bind(landing);
+        if self.target().endbr {
+            self.asm.nullary(Nullary::Endbr64);
+        }
+    }
+
+    /// Copies an argument of `size` bytes to `offset` in the outgoing area. `from` has no index, and
+    /// uses neither of `temps`.
+    pub fn copy_to_outgoing(&mut self, offset: u32, from: Address, size: u32, temps: [Reg; 2]) {
+        let (asm, [word, count]) = (&mut self.asm, temps);
+        let to = Address::new(Reg::RSP, offset as i32);
+        let mut copied = 0;
+        if size > UNROLLED_COPY {
+            let current = |first: Address| first.offset(-8).indexed(count, Scale::X8);
+            asm.mov_imm(count, (size / 8).into());
+            let again = asm.position();
+            asm.mov(Size::S64, word, current(from));
+            asm.store(Size::S64, current(to), word);
+            asm.dec(Size::S32, count);
+            asm.loop_back(Some(Cond::NotEqual), again);
+            copied = size & !7;
+        }
+        while copied < size {
+            let piece = Size::of_bytes(1 << (size - copied).min(8).ilog2());
+            asm.movzx(piece, word, from.offset(copied as i32));
+            asm.store(piece, to.offset(copied as i32), word);
+            copied += piece.bytes();
+        }
+    }
+
+    /// The default poll. It changes only the flags, and the references that its map lists.
+    pub fn poll(&mut self) {
+        self.check.fused |= !self.frame.has_calls() && self.asm.is_straight_since(self.check.body);
+        self.frame.require_pointer();
+        let limit = Address::new(Reg::CONTEXT, offset_of!(Context, poll_limit) as i32);
+        let (entry, back) = (self.asm.new_label(), self.asm.new_label());
+        self.asm.alu(Alu::Cmp, Size::S64, Reg::RSP, limit);
+        self.asm.branch(Cond::Below, entry);
+        self.asm.bind(back);
+        if let Some(map) = self.close_map(true) {
+            let poll = SlowPoll { entry, back, map, place: self.lines.place };
+            self.asm.note(self.safepoints.slow_polls.push(poll));
+        }
+    }
+
+    pub(super) fn emit_slow_polls(&mut self) {
+        for i in 0..self.safepoints.slow_polls.len() {
+            let SlowPoll { entry, back, map, place } = self.safepoints.slow_polls[i];
+            self.asm.bind(entry);
+            self.set_place(place);
+            self.mark_place();
+            self.out.linker.hook(&mut self.asm, Transfer::Call, Hook::Poll);
+            self.mark_safepoint(map, Packed::NONE);
+            self.asm.jump(back);
+        }
+    }
+}

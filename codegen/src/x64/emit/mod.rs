@@ -1,0 +1,184 @@
+//! The function emitter: all that the two tiers emit alike.
+//!
+//! A tier emits a function's body, through the [`Assembler`] for plain instructions and through the
+//! emitter for moves, calls, polls, faults and returns. [`FunctionEmitter::finish`] then adds the
+//! out-of-line paths, the prologue and the epilogues, and records the function in the tables.
+//!
+//! ```text
+//! prologue | body | slow paths of polls | fault exits | jump tables
+//! ```
+
+mod call;
+mod fault;
+mod lines;
+mod moves;
+mod switch;
+
+pub(super) use fault::FaultTails;
+
+use super::{
+    Assembler, CompiledFunction, Cond, Frame, FrameLayout, Label, ModuleEmitter, Nullary, Position,
+    RegSet, Splice, Target, abi,
+};
+use crate::Error;
+use crate::context::STACK_OVERFLOW;
+use crate::ir::{Function, Module, Slot};
+use crate::mem::{Fallible, Id, Vec};
+
+const FUNCTION_ALIGNMENT: usize = 16;
+
+/// Appends one function to a [`ModuleEmitter`].
+pub(crate) struct FunctionEmitter<'e, 'a> {
+    pub asm: Assembler<'a>,
+    pub frame: Frame,
+    out: &'e mut ModuleEmitter<'a>,
+    function: &'e Function<'e>,
+    start: Position,
+    check: StackCheck,
+    /// The offset of each of the IR's slots that has been given one.
+    slots: Vec<'a, Option<i32>>,
+    /// The offset and the count of each run of roots in those slots, once they are laid out.
+    roots: Option<Vec<'a, (i32, u32)>>,
+    moves: moves::Moves<'a>,
+    safepoints: call::Safepoints<'a>,
+    exits: Vec<'a, fault::Exit>,
+    tables: switch::Tables<'a>,
+    lines: lines::Lines<'a>,
+}
+
+/// The prologue's branch to a stack overflow, which is cancelled if it turns out not to be needed.
+struct StackCheck {
+    branch: Position,
+    overflow: Label,
+    /// The end of the prologue.
+    body: Position,
+    /// A poll runs before any call, and does the check's work.
+    fused: bool,
+}
+
+impl<'a> ModuleEmitter<'a> {
+    /// Starts the code of `function`, which will use no callee-saved register outside `may_save`.
+    pub fn begin<'e>(
+        &'e mut self,
+        module: &Module<'_>,
+        function: &'e Function<'e>,
+        may_save: RegSet,
+    ) -> Fallible<FunctionEmitter<'e, 'a>> {
+        let memory = *self.code.allocator();
+        let slots = Vec::filled(function.slots.len(), None, memory)?;
+        let mut asm = Assembler::new(core::mem::replace(&mut self.code, Vec::new(memory)));
+        asm.pad(FUNCTION_ALIGNMENT);
+        let start = asm.position();
+        if self.linker.target.endbr {
+            asm.nullary(Nullary::Endbr64);
+        }
+        asm.splice(Splice::BeforeCheck);
+        let (branch, overflow) = (asm.position(), asm.new_label());
+        asm.branch(Cond::Below, overflow);
+        asm.splice(Splice::AfterCheck);
+        let mut frame = Frame::new(may_save);
+        if abi::stack_bytes(module.signature_of(function.id)) != 0 {
+            frame.require_pointer();
+        }
+        Ok(FunctionEmitter {
+            check: StackCheck { branch, overflow, body: asm.position(), fused: false },
+            lines: lines::Lines::new(memory, self.all_lines),
+            asm,
+            frame,
+            out: self,
+            function,
+            start,
+            slots,
+            roots: None,
+            moves: moves::Moves::new(memory),
+            safepoints: call::Safepoints::new(memory),
+            exits: Vec::new(memory),
+            tables: switch::Tables::new(memory),
+        })
+    }
+}
+
+impl FunctionEmitter<'_, '_> {
+    #[inline]
+    pub fn target(&self) -> &Target {
+        &self.out.linker.target
+    }
+
+    /// The offset of `slot` from `rbp`. A slot gets its room when it is first asked for.
+    #[inline]
+    pub fn stack_slot(&mut self, slot: Slot) -> i32 {
+        let data = &self.function.slots[slot];
+        let align = if data.roots == 0 { data.align } else { data.align.max(8) };
+        *self.slots[slot.index()].get_or_insert_with(|| self.frame.allocate(data.size, align))
+    }
+
+    /// Lays out the slots that hold roots, which every map lists.
+    fn lay_out_roots(&mut self) {
+        if self.roots.is_some() {
+            return;
+        }
+        let mut roots = Vec::new(*self.slots.allocator());
+        for (slot, data) in self.function.slots.iter().filter(|(_, data)| data.roots != 0) {
+            let start = self.stack_slot(slot);
+            let runs = data.root_runs().map(|(at, words)| (start.wrapping_add_unsigned(at), words));
+            self.asm.note(roots.extend(runs));
+        }
+        self.roots = Some(roots);
+    }
+
+    /// Returns. The results are in their registers.
+    pub fn ret(&mut self) {
+        self.asm.splice(Splice::Epilogue);
+        self.out.linker.ret(&mut self.asm);
+    }
+
+    /// Ends the function, whose body has written to the registers in `used`. The emitter is spent.
+    #[inline(never)]
+    pub fn finish(&mut self, used: RegSet) -> Result<(), Error> {
+        self.lay_out_roots();
+        let layout = self.frame.finish(used).ok_or(Error::TooLarge)?;
+        // A small leaf fits in the reserve under the limit, above which its caller is known to be.
+        let checked = layout.is_large() || self.frame.has_calls() && !self.check.fused;
+        self.emit_slow_polls();
+        self.emit_exits();
+        if checked {
+            self.asm.bind(self.check.overflow);
+            self.set_place(None.into());
+            self.fault(STACK_OVERFLOW, 0, &[]);
+        } else {
+            self.asm.cancel_branch(self.check.branch);
+        }
+        let instructions_end = self.asm.position();
+        self.emit_tables();
+        let end = self.asm.position();
+        self.define_splices(&layout, checked);
+        self.asm.lay_out()?;
+
+        let [start, instructions_end, end] =
+            [self.start, instructions_end, end].map(|position| self.asm.offset(position));
+        let id = self.function.id;
+        self.out.functions.push(CompiledFunction {
+            id,
+            start,
+            instructions_end,
+            end,
+            frame: layout,
+        })?;
+        self.out.linker.settle(&self.asm)?;
+        self.safepoints.record(&self.asm, &mut self.out.maps, layout.saved)?;
+        self.out.lines.function(id.index() as u32, start, end)?;
+        self.lines.record(&self.asm, self.function, &mut self.out.lines)?;
+        self.out.code = self.asm.take_code();
+        Ok(())
+    }
+
+    fn define_splices(&mut self, layout: &FrameLayout, checked: bool) {
+        let (end, asm) = (self.asm.position(), &mut self.asm);
+        layout.before_check(asm, checked);
+        asm.define_splice(Splice::BeforeCheck, end);
+        layout.after_check(asm, self.roots.as_deref().unwrap_or_default());
+        asm.define_splice(Splice::AfterCheck, end);
+        layout.epilogue(asm);
+        asm.define_splice(Splice::Epilogue, end);
+    }
+}

@@ -1,0 +1,268 @@
+//! The parallel-move resolver.
+//!
+//! Needs moves with distinct destinations, among slots that are the same or disjoint. Guarantees that
+//! every source is read before it is overwritten, in linear time, and that nothing else changes but
+//! the flags and the registers said to be free. No register is reserved: without a free one, a slot
+//! of the frame stands in.
+//!
+//! A move is made once nothing waits to read its destination. What is then left are plain cycles,
+//! each broken by exchanges or through one temporary.
+
+use super::FunctionEmitter;
+use crate::mem::{Map, Memory, Packed, Vec};
+use crate::x64::{Address, Class, Loc, Reg, RegSet, Rm, Size, Source, Vector};
+
+#[derive(Clone, Copy)]
+struct Move {
+    to: Loc,
+    from: Source,
+    bytes: u32,
+    /// How many moves have yet to read `to`, or [`DONE`].
+    readers: u32,
+    /// The move that overwrites `from`.
+    overwriter: Packed<u32>,
+}
+
+const DONE: u32 = u32::MAX;
+
+/// The moves that are being collected.
+pub(super) struct Moves<'a> {
+    pending: Vec<'a, Move>,
+    /// The registers that they read, and those that they write or leave as they are.
+    read: RegSet,
+    written: RegSet,
+    kept: RegSet,
+    reads_frame: bool,
+    /// The move that writes each slot. Empty between resolutions.
+    slot_writers: Map<'a, i32, u32>,
+    /// The slots for a cycle's temporary and for a borrowed register, once they are needed.
+    cycle_slot: Option<i32>,
+    borrow_slot: Option<i32>,
+}
+
+impl<'a> Moves<'a> {
+    pub fn new(memory: Memory<'a>) -> Self {
+        Moves {
+            pending: Vec::new(memory),
+            read: RegSet::EMPTY,
+            written: RegSet::EMPTY,
+            kept: RegSet::EMPTY,
+            reads_frame: false,
+            slot_writers: Map::new(memory),
+            cycle_slot: None,
+            borrow_slot: None,
+        }
+    }
+
+    /// Fills in `readers` and `overwriter`.
+    fn find_dependences(&mut self) -> crate::mem::Fallible {
+        let mut register_writers = [Packed::NONE; Reg::COUNT];
+        for (i, step) in (0u32..).zip(&self.pending) {
+            match step.to {
+                Loc::Reg(reg) => register_writers[reg.index()] = i.into(),
+                Loc::Frame(slot) if self.reads_frame => drop(self.slot_writers.insert(slot, i)?),
+                _ => {}
+            }
+        }
+        for i in 0..self.pending.len() {
+            let overwriter = match self.pending[i].from {
+                Source::Loc(Loc::Reg(reg)) => register_writers[reg.index()],
+                Source::Loc(Loc::Frame(slot)) => self.slot_writers.get(&slot).copied().into(),
+                _ => Packed::NONE,
+            };
+            self.pending[i].overwriter = overwriter;
+            if let Some(overwriter) = overwriter.get() {
+                self.pending[overwriter as usize].readers += 1;
+            }
+        }
+        // Clearing takes time for the map's capacity, which one large group could make huge.
+        for step in &self.pending {
+            if let (Loc::Frame(slot), true) = (step.to, self.reads_frame) {
+                self.slot_writers.remove(&slot);
+            }
+        }
+        Ok(())
+    }
+
+    /// The move after `step` in its cycle.
+    fn next_in_cycle(&self, step: usize) -> usize {
+        self.pending[step].overwriter.get().expect("only cycles are left") as usize
+    }
+}
+
+impl FunctionEmitter<'_, '_> {
+    /// Adds a move of 4, 8 or 16 bytes to the group that [`Self::resolve_moves`] makes.
+    #[inline]
+    pub fn add_move(&mut self, to: Loc, from: Source, bytes: u32) {
+        let moves = &mut self.moves;
+        if from == Source::Loc(to) {
+            if let Loc::Reg(reg) = to {
+                moves.kept.insert(reg);
+            }
+            return;
+        }
+        if let Loc::Reg(reg) = to {
+            moves.written.insert(reg);
+        }
+        match from {
+            Source::Loc(Loc::Reg(reg)) => moves.read.insert(reg),
+            Source::Loc(_) => moves.reads_frame = true,
+            _ => {}
+        }
+        let step = Move { to, from, bytes, readers: 0, overwriter: Packed::NONE };
+        self.asm.note(moves.pending.push(step));
+    }
+
+    /// Whether the group has a move that takes an instruction.
+    #[inline]
+    pub fn has_moves(&self) -> bool {
+        !self.moves.pending.is_empty()
+    }
+
+    /// Makes the group's moves as if all at once. It may overwrite the caller-saved registers in
+    /// `free` that no move names.
+    #[inline]
+    pub fn resolve_moves(&mut self, free: RegSet) {
+        if self.has_moves() {
+            self.sequence(free);
+        }
+        self.moves.kept = RegSet::EMPTY;
+    }
+
+    fn sequence(&mut self, free: RegSet) {
+        let moves = &mut self.moves;
+        let free = free - moves.read - moves.written - moves.kept;
+        let interferes = moves.reads_frame || !(moves.read & moves.written).is_empty();
+        if interferes && moves.pending.len() > 1 {
+            let found = moves.find_dependences();
+            self.asm.note(found);
+        }
+        let count = self.moves.pending.len();
+        let mut left = count;
+        for first in 0..count {
+            let mut next = Some(first);
+            while let Some(i) = next.filter(|&i| self.moves.pending[i].readers == 0) {
+                let Move { to, from, bytes, overwriter, .. } = self.moves.pending[i];
+                self.move_one(to, from, bytes, free);
+                self.moves.pending[i].readers = DONE;
+                left -= 1;
+                next = overwriter.get().map(|next| next as usize);
+                next.inspect(|&next| self.moves.pending[next].readers -= 1);
+            }
+        }
+        if left != 0 {
+            (0..count).for_each(|first| self.rotate_cycle(first, free));
+        }
+        let moves = &mut self.moves;
+        moves.pending.clear();
+        (moves.read, moves.written, moves.reads_frame) = (RegSet::EMPTY, RegSet::EMPTY, false);
+    }
+
+    /// Makes the moves of the cycle through `first`, unless they are made.
+    fn rotate_cycle(&mut self, first: usize, free: RegSet) {
+        let moves = &mut self.moves;
+        if moves.pending[first].readers == DONE {
+            return;
+        }
+        let (mut last, mut all_general) = (first, true);
+        loop {
+            moves.pending[last].readers = DONE;
+            all_general &=
+                matches!(moves.pending[last].to, Loc::Reg(reg) if reg.class() == Class::General);
+            match moves.next_in_cycle(last) {
+                next if next == first => break,
+                next => last = next,
+            }
+        }
+        // The last move reads what the first overwrites.
+        let closing = moves.pending[last];
+        let temp = (!all_general).then(|| self.cycle_temp(closing.bytes, free));
+        let free = if let Some(Loc::Reg(temp)) = temp { free.without(temp) } else { free };
+        temp.inspect(|&temp| self.move_one(temp, closing.from, closing.bytes, free));
+        let mut step = first;
+        while step != last {
+            match self.moves.pending[step] {
+                Move { to: Loc::Reg(to), from: Source::Loc(from), .. } if all_general => {
+                    self.asm.xchg(Size::S64, from, to);
+                }
+                Move { to, from, bytes, .. } => self.move_one(to, from, bytes, free),
+            }
+            step = self.moves.next_in_cycle(step);
+        }
+        temp.inspect(|&temp| self.move_one(closing.to, temp.into(), closing.bytes, free));
+    }
+
+    fn cycle_temp(&mut self, bytes: u32, free: RegSet) -> Loc {
+        let class = if bytes == 16 { Class::Sse } else { Class::General };
+        match (free & RegSet::CALLER_SAVED & class.allocatable()).first() {
+            Some(reg) => Loc::Reg(reg),
+            None => {
+                Loc::Frame(*self.moves.cycle_slot.get_or_insert_with(|| self.frame.allocate(16, 8)))
+            }
+        }
+    }
+
+    /// Makes one move of 4, 8 or 16 bytes, as [`Self::resolve_moves`] would.
+    pub fn move_one(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
+        let (asm, size) = (&mut self.asm, Size::of_bytes(bytes));
+        let is_sse = |reg: Reg| reg.class() == Class::Sse;
+        match (Rm::from(to), from) {
+            _ if from == Source::Loc(to) => {}
+            (Rm::Reg(to), Source::Loc(Loc::Reg(from))) if is_sse(from) => match to.class() {
+                Class::Sse => asm.vector(Vector::Move, to, from),
+                Class::General => asm.mov_from_sse(size, to, from),
+            },
+            (Rm::Reg(to), _) if !is_sse(to) => self.out.linker.load(asm, to, from, bytes),
+            (Rm::Reg(to), Source::Loc(from)) => match Rm::from(from) {
+                Rm::Reg(from) => asm.mov_to_sse(size, to, from),
+                Rm::Mem(from) => asm.load_sse(bytes, to, from),
+            },
+            (Rm::Reg(to), Source::Const(0)) => asm.vector(Vector::Xor, to, to),
+            (Rm::Mem(to), Source::Loc(Loc::Reg(from))) => match from.class() {
+                Class::Sse => asm.store_sse(bytes, to, from),
+                Class::General => asm.store(size, to, from),
+            },
+            (Rm::Mem(address), Source::Const(bits)) => {
+                if !self.store_constant(address, bits, bytes) {
+                    self.move_through_register(to, from, bytes, free);
+                }
+            }
+            _ => self.move_through_register(to, from, bytes, free),
+        }
+    }
+
+    /// Stores a constant as an immediate, if it may be one.
+    fn store_constant(&mut self, to: Address, bits: i64, bytes: u32) -> bool {
+        let value = if bytes == 4 { (bits as i32).into() } else { bits };
+        let allowed = self.target().allows_immediate(value);
+        if allowed {
+            for offset in (0..bytes as i32).step_by(8) {
+                self.asm.store_imm(Size::of_bytes(bytes), to.offset(offset), value as i32);
+            }
+        }
+        allowed
+    }
+
+    /// Makes a move that no one instruction can, a word at a time through a general register.
+    fn move_through_register(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
+        let spare = (free & RegSet::CALLER_SAVED & Class::General.allocatable()).first();
+        let temp = spare.unwrap_or(Reg::RAX);
+        let saved = spare.is_none().then(|| {
+            Loc::Frame(*self.moves.borrow_slot.get_or_insert_with(|| self.frame.allocate(8, 8)))
+        });
+        saved.inspect(|&saved| self.asm.store(Size::S64, saved, temp));
+        let size = Size::of_bytes(bytes);
+        self.out.linker.load(&mut self.asm, temp, from, bytes);
+        match Rm::from(to) {
+            Rm::Reg(to) => self.asm.mov_to_sse(size, to, temp),
+            Rm::Mem(to) => {
+                self.asm.store(size, to, temp);
+                if let (Source::Loc(Loc::Frame(from)), 16) = (from, bytes) {
+                    self.asm.mov(size, temp, Loc::Frame(from + 8));
+                    self.asm.store(size, to.offset(8), temp);
+                }
+            }
+        }
+        saved.inspect(|&saved| self.asm.mov(Size::S64, temp, saved));
+    }
+}

@@ -1,0 +1,87 @@
+//! Multi-way branches: a jump table, or a binary search where the target allows no indirect jump.
+
+use super::FunctionEmitter;
+use crate::mem::{Memory, Vec};
+use crate::x64::{Address, Alu, Cond, Label, Reg, Scale, Size};
+
+/// With fewer cases than this, comparing is faster than a table.
+const SMALLEST_TABLE: usize = 4;
+
+/// The jump tables of one function.
+pub(super) struct Tables<'a> {
+    /// Each table's label, and how many of `entries` are its own.
+    tables: Vec<'a, (Label, usize)>,
+    entries: Vec<'a, Label>,
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(memory: Memory<'a>) -> Self {
+        Tables { tables: Vec::new(memory), entries: Vec::new(memory) }
+    }
+}
+
+impl FunctionEmitter<'_, '_> {
+    /// Goes to the one of `cases` that the unsigned `index` counts to, or else to `default`. The
+    /// first of `temps` may be the index itself, and the second may not.
+    pub fn switch(
+        &mut self,
+        (size, index): (Size, Reg),
+        temps: [Reg; 2],
+        cases: &[Label],
+        default: Label,
+    ) {
+        self.asm.alu_imm(Alu::Cmp, size, index, cases.len() as i32);
+        self.asm.branch(Cond::AboveEqual, default);
+        if cases.len() >= SMALLEST_TABLE && self.target().allows_jump_tables() {
+            self.jump_through_table(index, temps, cases);
+        } else {
+            self.search(index, cases);
+        }
+    }
+
+    fn jump_through_table(&mut self, index: Reg, [entry, base]: [Reg; 2], cases: &[Label]) {
+        let (asm, Tables { tables, entries }) = (&mut self.asm, &mut self.tables);
+        let table = asm.new_label();
+        asm.note(entries.extend_from_slice(cases).and_then(|()| tables.push((table, cases.len()))));
+        asm.mov(Size::S32, entry, index);
+        asm.lea_relative(base);
+        asm.patch_distance(asm.position(), table);
+        asm.movsx(Size::S64, entry, Size::S32, Address::new(base, 0).indexed(entry, Scale::X4));
+        asm.alu(Alu::Add, Size::S64, entry, base);
+        asm.jump_indirect(entry);
+    }
+
+    /// Halves the cases until one is left. Each upper half waits for its turn with its label.
+    fn search(&mut self, index: Reg, cases: &[Label]) {
+        let asm = &mut self.asm;
+        let mut waiting = Vec::new(*self.tables.entries.allocator());
+        let (mut low, mut high) = (0, cases.len());
+        while low < high {
+            if high - low > 1 {
+                let middle = low.midpoint(high);
+                let is_case = high - middle == 1;
+                let upper = if is_case { cases[middle] } else { asm.new_label() };
+                if !is_case {
+                    asm.note(waiting.push((middle, high, upper)));
+                }
+                asm.alu_imm(Alu::Cmp, Size::S32, index, middle as i32);
+                asm.branch(Cond::AboveEqual, upper);
+                high = middle;
+            } else {
+                asm.jump(cases[low]);
+                let Some((first, end, label)) = waiting.pop() else { break };
+                asm.bind(label);
+                (low, high) = (first, end);
+            }
+        }
+    }
+
+    pub(super) fn emit_tables(&mut self) {
+        let mut entries = self.tables.entries.iter();
+        for &(label, len) in &self.tables.tables {
+            let table = self.asm.position();
+            self.asm.bind(label);
+            entries.by_ref().take(len).for_each(|&entry| self.asm.table_entry(table, entry));
+        }
+    }
+}

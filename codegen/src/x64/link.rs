@@ -1,0 +1,214 @@
+//! What a function's code refers to outside itself, and the transfers that hardening changes.
+
+use core::mem::offset_of;
+
+use super::abi::{ARGUMENT_BYTES, CALLEE};
+use super::{Address, Alu, Assembler, Nullary, Position, Reg, Rm, Size, Source, Target, Thunks};
+use crate::context::Context;
+use crate::ir::{CallKind, Func, Module};
+use crate::mem::{Fallible, IdVec, Memory, Vec};
+
+/// An entry of the context that code goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Hook {
+    Poll,
+    Fault,
+    Exit,
+    Transition,
+}
+
+impl Hook {
+    pub fn address(self) -> Address {
+        let offset = match self {
+            Hook::Poll => offset_of!(Context, poll_hook),
+            Hook::Fault => offset_of!(Context, fault_hook),
+            Hook::Exit => offset_of!(Context, exit_hook),
+            Hook::Transition => offset_of!(Context, transition_hook),
+        };
+        Address::new(Reg::CONTEXT, offset as i32)
+    }
+
+    fn of_call(kind: CallKind) -> Option<Hook> {
+        match kind {
+            CallKind::Compiled | CallKind::Leaf => None,
+            CallKind::Host => Some(Hook::Exit),
+            CallKind::Transition => Some(Hook::Transition),
+        }
+    }
+}
+
+/// Code that a 32-bit displacement leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Symbol {
+    /// A function of the module, or the thunk of an import.
+    Function(Func),
+    /// The shared tail of fault exits with this index.
+    FaultTail(u32),
+    /// Goes to a hook without an indirect jump.
+    Hook(Hook),
+    /// Jumps to `r11`.
+    IndirectThunk,
+    /// Returns.
+    ReturnThunk,
+}
+
+/// A field of the code that is filled in once the whole object is there.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Link {
+    /// The four bytes of a distance.
+    Relative(Symbol),
+    /// The eight bytes of an import's address.
+    Absolute(Func),
+}
+
+/// Whether control comes back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Transfer {
+    Call,
+    Jump,
+}
+
+/// Emits the instructions that depend on the rest of the module or on the target's hardening.
+pub(super) struct Linker<'a> {
+    pub target: Target,
+    /// Each link, after the offset at which its field ends.
+    pub links: Vec<'a, (u32, Link)>,
+    /// The links of the code that is not laid out yet.
+    pending: Vec<'a, (Position, Link)>,
+    is_import: IdVec<'a, Func, bool>,
+    /// The state of the generator of blinding keys.
+    keys: u64,
+}
+
+impl<'a> Linker<'a> {
+    pub fn new(memory: Memory<'a>, target: &Target, module: &Module<'_>) -> Fallible<Self> {
+        let mut is_import = IdVec::new(memory);
+        is_import.raw().extend(module.functions().map(|id| !module.is_defined(id)))?;
+        let (links, pending) = (Vec::new(memory), Vec::new(memory));
+        Ok(Linker {
+            target: *target,
+            links,
+            pending,
+            is_import,
+            keys: target.blinding.unwrap_or(0),
+        })
+    }
+
+    fn link(&mut self, asm: &mut Assembler<'_>, link: Link) {
+        asm.note(self.pending.push((asm.position(), link)));
+    }
+
+    /// Gives the pending links their offsets, once `asm` is laid out.
+    pub fn settle(&mut self, asm: &Assembler<'_>) -> Fallible {
+        self.links.extend(self.pending.iter().map(|&(end, link)| (asm.offset(end), link)))?;
+        self.pending.clear();
+        Ok(())
+    }
+
+    pub fn transfer(&mut self, asm: &mut Assembler<'_>, transfer: Transfer, to: Symbol) {
+        match transfer {
+            Transfer::Call => asm.call_relative(0),
+            Transfer::Jump => asm.jump_relative(),
+        }
+        self.link(asm, Link::Relative(to));
+    }
+
+    /// Goes to the address in `to`, or else to `thunk`, which does the same.
+    fn indirect(&mut self, asm: &mut Assembler<'_>, transfer: Transfer, to: Rm, thunk: Symbol) {
+        match (self.target.thunks, transfer) {
+            (Thunks::None, Transfer::Call) => asm.call_indirect(to),
+            (Thunks::None, Transfer::Jump) => asm.jump_indirect(to),
+            _ => self.transfer(asm, transfer, thunk),
+        }
+    }
+
+    pub fn hook(&mut self, asm: &mut Assembler<'_>, transfer: Transfer, hook: Hook) {
+        self.indirect(asm, transfer, hook.address().into(), Symbol::Hook(hook));
+    }
+
+    /// Goes to the function of `kind` whose address is in `callee`.
+    pub fn enter(
+        &mut self,
+        asm: &mut Assembler<'_>,
+        transfer: Transfer,
+        (callee, kind): (Rm, CallKind),
+        stack_bytes: u32,
+    ) {
+        let hook = Hook::of_call(kind);
+        if (hook.is_some() || self.target.thunks != Thunks::None) && callee != CALLEE.into() {
+            asm.mov(Size::S64, CALLEE, callee);
+        }
+        match hook {
+            Some(hook) => {
+                self.constant(asm, ARGUMENT_BYTES, stack_bytes.into());
+                self.hook(asm, transfer, hook);
+            }
+            None => self.indirect(asm, transfer, callee, Symbol::IndirectThunk),
+        }
+    }
+
+    pub fn ret(&mut self, asm: &mut Assembler<'_>) {
+        match self.target.thunks {
+            Thunks::None => asm.nullary(Nullary::Ret),
+            _ => self.transfer(asm, Transfer::Jump, Symbol::ReturnThunk),
+        }
+    }
+
+    /// Puts a value of 4 or 8 bytes in the general register `to`. It may change the flags.
+    #[inline]
+    pub fn load(&mut self, asm: &mut Assembler<'_>, to: Reg, from: Source, bytes: u32) {
+        match from {
+            Source::Loc(from) => asm.mov(Size::of_bytes(bytes), to, from),
+            Source::Const(bits) if bytes == 4 => self.constant(asm, to, (bits as u32).into()),
+            Source::Const(bits) => self.constant(asm, to, bits),
+            Source::FrameAddress(offset) => asm.lea(Size::S64, to, Address::new(Reg::RBP, offset)),
+            Source::Function(function) => self.function_address(asm, to, function),
+        }
+    }
+
+    fn function_address(&mut self, asm: &mut Assembler<'_>, to: Reg, function: Func) {
+        if self.is_import[function] {
+            asm.mov_imm64(to, 0);
+            self.link(asm, Link::Absolute(function));
+        } else {
+            asm.lea_relative(to);
+            self.link(asm, Link::Relative(Symbol::Function(function)));
+        }
+    }
+
+    fn constant(&mut self, asm: &mut Assembler<'_>, to: Reg, value: i64) {
+        if value == 0 {
+            asm.alu(Alu::Xor, Size::S32, to, to);
+        } else if self.target.blinding.is_none() || self.target.allows_immediate(value) {
+            asm.mov_imm(to, value);
+        } else {
+            self.blinded(asm, to, value);
+        }
+    }
+
+    /// Makes `value` from random parts, in one register. A key covers 32 bits, so a wider value is
+    /// turned around between two.
+    #[cold]
+    fn blinded(&mut self, asm: &mut Assembler<'_>, to: Reg, value: i64) {
+        let keys = self.next_keys();
+        let (inner, outer) = (keys as i32, (keys >> 32) as i32);
+        if let Ok(value) = u32::try_from(value) {
+            asm.mov_imm(to, value.wrapping_sub(outer as u32).into());
+            asm.lea(Size::S32, to, Address::new(to, outer));
+        } else {
+            let turned = value.wrapping_sub(outer.into()).swap_bytes();
+            asm.mov_imm(to, turned.wrapping_sub(inner.into()));
+            asm.lea(Size::S64, to, Address::new(to, inner));
+            asm.bswap(Size::S64, to);
+            asm.lea(Size::S64, to, Address::new(to, outer));
+        }
+    }
+
+    /// A step of SplitMix64.
+    fn next_keys(&mut self) -> u64 {
+        self.keys = self.keys.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.keys ^ self.keys >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+}

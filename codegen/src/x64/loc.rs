@@ -1,0 +1,72 @@
+//! Where a value is, and what a value can be made from.
+
+use super::{Address, Reg, Rm};
+use crate::ir::Func;
+
+/// Where a function's stack arguments start, past the saved frame pointer and the return address.
+const INCOMING: i32 = 16;
+
+/// A place that can hold a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Loc {
+    Reg(Reg),
+    /// At this offset from `rbp`.
+    Frame(i32),
+    /// At this offset from `rsp`, among the arguments of a call.
+    Outgoing(u32),
+}
+
+impl Loc {
+    /// Where the callee finds the argument that its caller put here.
+    #[inline]
+    pub fn incoming(self) -> Loc {
+        match self {
+            Loc::Outgoing(offset) => Loc::Frame(INCOMING.wrapping_add_unsigned(offset)),
+            other => other,
+        }
+    }
+}
+
+impl From<Reg> for Loc {
+    #[inline]
+    fn from(reg: Reg) -> Loc {
+        Loc::Reg(reg)
+    }
+}
+
+impl From<Loc> for Rm {
+    #[inline]
+    fn from(loc: Loc) -> Rm {
+        match loc {
+            Loc::Reg(reg) => Rm::Reg(reg),
+            Loc::Frame(offset) => Rm::Mem(Address::new(Reg::RBP, offset)),
+            Loc::Outgoing(offset) => Rm::Mem(Address::new(Reg::RSP, offset as i32)),
+        }
+    }
+}
+
+/// A value that can be moved to a [`Loc`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    Loc(Loc),
+    /// These bits. Of a value of 4 bytes only the low half counts, and one of 16 is zero.
+    Const(i64),
+    /// `rbp` plus this offset.
+    FrameAddress(i32),
+    /// The address of this function.
+    Function(Func),
+}
+
+impl From<Loc> for Source {
+    #[inline]
+    fn from(loc: Loc) -> Source {
+        Source::Loc(loc)
+    }
+}
+
+impl From<Reg> for Source {
+    #[inline]
+    fn from(reg: Reg) -> Source {
+        Source::Loc(Loc::Reg(reg))
+    }
+}
