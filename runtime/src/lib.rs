@@ -1,3 +1,16 @@
 //! Entry and exit, the frame walker and a moving collector for code compiled by Stillpoint.
 
 #![no_std]
+
+mod call;
+mod stubs;
+mod thread;
+mod trap;
+mod walk;
+mod world;
+
+pub use call::{Arguments, Call, Code, Host, Results, STACK_RESERVE};
+pub use thread::Thread;
+pub use trap::{Backtrace, Corruption, Trap};
+pub use walk::{DeoptState, Frame, Frames, Stack, Value};
+pub use world::StoppedWorld;

@@ -1,0 +1,299 @@
+//! Calling compiled code, and what the hooks do when it calls back.
+
+use core::cell::Cell;
+use core::{fmt, ptr};
+
+use stillpoint_codegen::context::{FaultRecord, UNCHECKED_FRAME};
+use stillpoint_codegen::tables::{LineTable, StackMaps};
+use stillpoint_codegen::x64::{Reg, RegSet};
+
+use crate::stubs::{self, Exit};
+use crate::thread::{CANCEL, INTERRUPT, POLLING, STOP};
+use crate::walk::{FrameLink, Frames};
+use crate::{Backtrace, Thread, Trap};
+
+/// The stack that a call needs under [`Call::stack_bytes`], for a frame that has not been checked
+/// yet, the hooks and the collector. A host adds what its own functions and its allocator use.
+pub const STACK_RESERVE: usize = UNCHECKED_FRAME as usize + 3072;
+
+/// One compiled module where it runs, with its tables.
+#[derive(Clone, Copy, Debug)]
+pub struct Code<'t> {
+    address: usize,
+    len: usize,
+    pub(crate) maps: StackMaps<'t>,
+    pub(crate) lines: LineTable<'t>,
+}
+
+impl<'t> Code<'t> {
+    /// The `len` bytes of code at `address`.
+    pub fn new(address: usize, len: usize, maps: StackMaps<'t>, lines: LineTable<'t>) -> Self {
+        Code { address, len, maps, lines }
+    }
+}
+
+/// What the runtime asks of the host during a call. `()` takes every default.
+pub trait Host {
+    /// Called at a poll, after [`Thread::interrupt`] or [`Thread::set_polling`]. It may collect.
+    /// An error ends the call.
+    fn poll(&self, _thread: &Thread) -> Result<(), Trap> {
+        Ok(())
+    }
+
+    /// Called before a trap unwinds, while its frames still exist. It must not collect.
+    fn trap(&self, _trap: &Trap, _backtrace: Backtrace<'_>) {}
+
+    /// Called over and over while the thread waits for another. A host with a scheduler yields.
+    fn wait(&self) {
+        core::hint::spin_loop();
+    }
+}
+
+impl Host for () {}
+
+/// What to call, and in what surroundings.
+#[derive(Clone, Copy)]
+pub struct Call<'c> {
+    /// The address of the function.
+    pub function: usize,
+    /// Every module that the call may run.
+    pub code: &'c [Code<'c>],
+    /// How much of the current stack compiled frames may take. [`STACK_RESERVE`] comes on top.
+    /// A nested call ignores this, and shares the limit of the outermost.
+    pub stack_bytes: usize,
+    /// The host's callbacks.
+    pub host: &'c dyn Host,
+}
+
+impl fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("function", &self.function).finish_non_exhaustive()
+    }
+}
+
+/// The arguments of a call, sorted as System V passes them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arguments<'v> {
+    general: &'v [u64],
+    sse: &'v [[u64; 2]],
+    stack: &'v [u64],
+}
+
+impl<'v> Arguments<'v> {
+    /// Any number of integers and references.
+    pub fn integers(values: &'v [u64]) -> Self {
+        let (general, stack) = values.split_at(values.len().min(6));
+        Arguments { general, sse: &[], stack }
+    }
+
+    /// The contents of up to 6 general registers, of up to 8 SSE registers, and of the stack from
+    /// the lowest word up. A host that is built without SSE passes nothing in those registers.
+    pub fn new(general: &'v [u64], sse: &'v [[u64; 2]], stack: &'v [u64]) -> Self {
+        Arguments { general, sse, stack }
+    }
+}
+
+/// The result registers. Those that the signature does not use, and the upper bits of a narrow
+/// result, are arbitrary.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Results {
+    /// The integers and references, in order.
+    pub general: [u64; 4],
+    /// The floats and vectors, in order.
+    pub sse: [[u64; 2]; 4],
+}
+
+/// A call in progress. The entry stub reads the plain fields and fills in the cells.
+pub(crate) struct Entry<'c> {
+    pub function: usize,
+    pub general: [u64; 6],
+    pub sse: [[u64; 2]; 8],
+    pub stack: *const u64,
+    pub stack_bytes: usize,
+    /// The stub's frame pointer, and where the address of the return into it is.
+    pub frame: Cell<usize>,
+    pub return_slot: Cell<usize>,
+    pub results: Cell<Results>,
+    trap: Cell<Option<Trap>>,
+    call: &'c Call<'c>,
+    /// The call that this is nested in, and where that called out.
+    pub outer: (*const Entry<'c>, *mut Exit),
+}
+
+impl<'c> Entry<'c> {
+    /// Whether `link` leads to the entry stub, and so past the last compiled frame.
+    #[inline]
+    pub fn ends_at(&self, link: FrameLink) -> bool {
+        link.frame_pointer == self.frame.get()
+    }
+
+    /// The module that has the call before `return_address`, and that address as an offset in it.
+    #[inline]
+    pub fn locate(&self, return_address: usize) -> Option<(&'c Code<'c>, u32)> {
+        self.call.code.iter().find_map(|code| {
+            let offset = return_address.wrapping_sub(code.address);
+            (1..=code.len).contains(&offset).then_some((code, offset as u32))
+        })
+    }
+}
+
+fn padded<T: Copy + Default, const N: usize>(values: &[T]) -> [T; N] {
+    core::array::from_fn(|i| values.get(i).copied().unwrap_or_default())
+}
+
+impl Thread {
+    /// Calls a compiled function. After a trap the thread can be called again.
+    ///
+    /// A host function that is not a GC leaf may call again. Traps and throws never cross it: they
+    /// end the inner call, and the host function decides whether to pass them on.
+    ///
+    /// # Safety
+    /// The arguments fit the function's signature, `call` is true to its description, and the code
+    /// is safe to run with this thread as its context. No other CPU is running this thread.
+    pub unsafe fn call(&self, call: &Call<'_>, arguments: Arguments<'_>) -> Result<Results, Trap> {
+        // SAFETY: the caller runs this thread.
+        unsafe { self.running(call.host, || self.enter(call, arguments)) }
+    }
+
+    /// # Safety
+    /// As for `call`, and the thread counts as running.
+    unsafe fn enter(&self, call: &Call<'_>, arguments: Arguments<'_>) -> Result<Results, Trap> {
+        let (outer_entry, outer_exit) = (self.entry.get(), self.exit.replace(ptr::null_mut()));
+        let entry = Entry {
+            function: call.function,
+            general: padded(arguments.general),
+            sse: padded(arguments.sse),
+            stack: arguments.stack.as_ptr(),
+            stack_bytes: size_of_val(arguments.stack),
+            frame: Cell::default(),
+            return_slot: Cell::default(),
+            results: Cell::default(),
+            trap: Cell::default(),
+            call,
+            outer: (outer_entry.cast(), outer_exit),
+        };
+        if outer_entry.is_null() {
+            self.set_stack_limit((&raw const entry).addr().saturating_sub(call.stack_bytes));
+        }
+        let pending = self.take_pending();
+        self.entry.set((&raw const entry).cast());
+        // SAFETY: the caller vouches for the code, and the entry outlives the call.
+        unsafe { stubs::enter(self, &entry) };
+        self.entry.set(outer_entry);
+        self.exit.set(outer_exit);
+        if let Some(trap) = pending {
+            // SAFETY: the host function that made this call had raised it before.
+            unsafe { self.raise(trap) };
+        }
+        if outer_entry.is_null() && entry.trap.get() == Some(Trap::Cancelled) {
+            self.withdraw(CANCEL);
+        }
+        entry.trap.get().map_or(Ok(entry.results.get()), Err)
+    }
+
+    fn serve_requests(&self, host: &dyn Host) -> Result<(), Trap> {
+        if self.is_requested(STOP) {
+            // SAFETY: the thread is at a poll, with its exit published.
+            unsafe { self.stopped(host, || ()) };
+        }
+        if self.is_requested(CANCEL) {
+            return Err(Trap::Cancelled);
+        }
+        if self.is_requested(INTERRUPT | POLLING) {
+            self.withdraw(INTERRUPT);
+            host.poll(self)?;
+        }
+        self.rearm();
+        Ok(())
+    }
+}
+
+/// What a hook's handler has to work with.
+struct Hooked<'h> {
+    thread: &'h Thread,
+    entry: &'h Entry<'h>,
+    exit: *mut Exit,
+}
+
+impl<'h> Hooked<'h> {
+    /// # Safety
+    /// A hook has just saved `exit` on `thread`.
+    unsafe fn new(thread: &'h Thread, exit: *mut Exit) -> Self {
+        // SAFETY: compiled code runs only inside a call, whose entry lasts as long.
+        Hooked { thread, entry: unsafe { &*thread.entry.get().cast() }, exit }
+    }
+
+    /// Goes back to the code that called out, unless `trap` sends it elsewhere.
+    fn resume(&self, trap: Option<Trap>) {
+        self.thread.exit.set(ptr::null_mut());
+        match trap {
+            None => {}
+            Some(Trap::Thrown(value)) if self.land(value) => {}
+            // SAFETY: the hook was called, so the stack pointer is at a return address.
+            Some(trap) => self.unwind(trap, unsafe { (*self.exit).stack_pointer().read() }),
+        }
+    }
+
+    /// Makes the hook resume in the entry stub.
+    fn unwind(&self, trap: Trap, return_address: usize) {
+        // SAFETY: the record is the hook's own, and the frames above it last until the hook ends.
+        unsafe {
+            let backtrace = Backtrace::new(self.entry, (*self.exit).link(return_address));
+            self.entry.call.host.trap(&trap, backtrace);
+            (*self.exit).resume_at(self.entry.return_slot.get(), self.entry.frame.get());
+        }
+        self.entry.trap.set(Some(trap));
+    }
+
+    /// Makes the hook resume at the nearest unwind edge of this call, if there is one.
+    fn land(&self, value: u64) -> bool {
+        // SAFETY: a call to a host function is a safepoint.
+        let mut frames = unsafe { Frames::of_one_call(self.entry, self.exit) };
+        let Some((frame, landing)) = frames.find_map(|it| it.landing().map(|to| (it, to))) else {
+            return false;
+        };
+        // SAFETY: the frame's homes are in the record or in the frames that are being left, and its
+        // return address is in one of those too.
+        unsafe {
+            for (reg, home) in RegSet::CALLEE_SAVED.iter().zip(frame.callee_saved) {
+                (*self.exit).general[reg.index()] = home.read();
+            }
+            (*self.exit).general[Reg::RAX.index()] = value as usize;
+            frame.return_slot.write(landing);
+            (*self.exit).resume_at(frame.return_slot.addr(), frame.frame_pointer());
+        }
+        true
+    }
+}
+
+pub(crate) unsafe extern "sysv64" fn on_poll(thread: &Thread, exit: *mut Exit) {
+    // SAFETY: only the poll hook calls this, with the record that it saved.
+    let (hooked, slot) = unsafe { (Hooked::new(thread, exit), (*exit).stack_pointer()) };
+    thread.exit.set(exit);
+    hooked.resume(if slot.wrapping_add(1).addr() < thread.stack_limit() {
+        Some(Trap::StackOverflow)
+    } else {
+        thread.serve_requests(hooked.entry.call.host).err()
+    });
+}
+
+pub(crate) unsafe extern "sysv64" fn on_fault(thread: &Thread, exit: *mut Exit) {
+    // SAFETY: only the fault hook calls this, and it was entered with `rsp` at a fault record.
+    unsafe {
+        let record = &*(*exit).stack_pointer().cast::<FaultRecord>();
+        Hooked::new(thread, exit).unwind(record.into(), record.return_address);
+    }
+}
+
+pub(crate) unsafe extern "sysv64" fn on_host_return(thread: &Thread, exit: *mut Exit) {
+    // SAFETY: only the exit hook calls this, with the record that it saved.
+    unsafe { Hooked::new(thread, exit) }.resume(thread.take_pending());
+}
+
+pub(crate) unsafe extern "sysv64" fn on_transition_return(thread: &Thread, exit: *mut Exit) {
+    // SAFETY: only the transition hook calls this, with the record that it saved.
+    let hooked = unsafe { Hooked::new(thread, exit) };
+    thread.start_running(hooked.entry.call.host);
+    hooked.resume(thread.take_pending());
+}

@@ -1,0 +1,269 @@
+//! The assembly between the host and compiled code: the entry stub and the context's four hooks.
+//!
+//! Every hook saves the registers in an [`Exit`] and may resume from it, so Rust unwinds by editing
+//! that record. No table says where a host frame keeps a register, and none needs to.
+//!
+//! ```text
+//! | the host's frames        |  an Entry is here
+//! | entry stub               |  <- Entry::frame
+//! | compiled frames          |  each with its caller's rbp at [rbp]
+//! | return address           |  <- Exit::general[RSP]
+//! | Exit                     |  <- Thread::exit
+//! | a host function          |  may call again, with a new Entry
+//! ```
+
+use core::arch::naked_asm;
+use core::mem::offset_of;
+
+use stillpoint_codegen::x64::Reg;
+
+use crate::Thread;
+use crate::call::{Entry, Results, on_fault, on_host_return, on_poll, on_transition_return};
+use crate::walk::FrameLink;
+use crate::world::STOPPED;
+
+/// The registers of compiled code where it called out.
+#[repr(C)]
+pub(crate) struct Exit {
+    /// By [`Reg::index`]. The stack pointer points at the return address.
+    pub general: [usize; 16],
+    /// A host without SSE leaves those registers alone, so they need no saving.
+    #[cfg(target_feature = "sse2")]
+    pub sse: [[u64; 2]; 16],
+}
+
+impl Exit {
+    /// Where the record at `exit` keeps `reg`.
+    #[inline]
+    pub fn home(exit: *mut Exit, reg: Reg) -> Option<*mut usize> {
+        let offset = match reg.index() {
+            index @ ..16 => offset_of!(Exit, general) + 8 * index,
+            #[cfg(target_feature = "sse2")]
+            index => offset_of!(Exit, sse) + 16 * (index - 16),
+            #[cfg(not(target_feature = "sse2"))]
+            _ => return None,
+        };
+        Some(exit.wrapping_byte_add(offset).cast())
+    }
+
+    pub fn stack_pointer(&self) -> *mut usize {
+        core::ptr::with_exposed_provenance_mut(self.general[Reg::RSP.index()])
+    }
+
+    /// The link to the frame that called out, given where it will go on.
+    pub fn link(&self, return_address: usize) -> FrameLink {
+        FrameLink { frame_pointer: self.general[Reg::RBP.index()], return_address }
+    }
+
+    /// Makes the hook return through the address at `slot`, into the frame at `frame_pointer`.
+    pub fn resume_at(&mut self, slot: usize, frame_pointer: usize) {
+        self.general[Reg::RSP.index()] = slot;
+        self.general[Reg::RBP.index()] = frame_pointer;
+    }
+}
+
+/// Repeats an instruction for each SSE register number `\n`, if the host has them.
+#[cfg(target_feature = "sse2")]
+macro_rules! for_sse {
+    ($numbers:literal, $instruction:literal) => {
+        concat!(".irp n,", $numbers, "\n", $instruction, "\n.endr\n")
+    };
+}
+
+#[cfg(not(target_feature = "sse2"))]
+macro_rules! for_sse {
+    ($numbers:literal, $instruction:literal) => {
+        concat!("/* ", $instruction, " */\n")
+    };
+}
+
+/// Repeats an instruction for each general register `\r`, with its offset in an [`Exit`] as `.Lat`.
+macro_rules! for_general {
+    ($registers:literal, $instruction:literal) => {
+        concat!(
+            ".set .Lat, 0\n",
+            ".irp r,rax,rcx,rdx,rbx,rsp,rbp,rsi,rdi,r8,r9,r10,r11,r12,r13,r14,r15\n",
+            concat!(".irp wanted,", $registers, "\n"),
+            concat!(".ifc \\r,\\wanted\n", $instruction, "\n.endif\n"),
+            ".endr\n.set .Lat, .Lat + 8\n.endr\n",
+        )
+    };
+}
+
+/// Pushes an [`Exit`], leaves `rbx` pointing at it, and aligns the stack.
+macro_rules! save {
+    () => {
+        concat!(
+            "endbr64\n",
+            "sub rsp, {exit_size}\n",
+            for_general!(
+                "rax,rcx,rdx,rbx,rbp,rsi,rdi,r8,r9,r10,r11,r12,r13,r14",
+                "mov [rsp + .Lat], \\r"
+            ),
+            for_sse!("0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15", "movups [rsp+{sse}+16*\\n], xmm\\n"),
+            "lea rbx, [rsp + {exit_size}]\n",
+            for_general!("rsp", "mov [rsp + .Lat], rbx"),
+            "mov rbx, rsp\n",
+            "and rsp, -16\n",
+        )
+    };
+}
+
+/// Calls `{handler}` with the thread and the [`Exit`] at `rbx`, and resumes from that.
+macro_rules! handle_and_resume {
+    () => {
+        concat!(
+            "mov rdi, r15\n",
+            "mov rsi, rbx\n",
+            "call {handler}\n",
+            "mov rsp, rbx\n",
+            for_sse!("0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15", "movups xmm\\n, [rsp+{sse}+16*\\n]"),
+            for_general!(
+                "rax,rcx,rdx,rbx,rbp,rsi,rdi,r8,r9,r10,r11,r12,r13,r14",
+                "mov \\r, [rsp + .Lat]"
+            ),
+            for_general!("rsp", "mov rsp, [rsp + .Lat]"),
+            "ret\n",
+        )
+    };
+}
+
+/// Pushes the `r10` bytes at `r12`, and keeps the stack aligned.
+macro_rules! push_stack_arguments {
+    () => {
+        "test r10, r10
+         jz 3f
+         sub rsp, r10
+         and rsp, -16
+      2: mov r13, [r12 + r10 - 8]
+         mov [rsp + r10 - 8], r13
+         sub r10, 8
+         ja 2b
+      3:\n"
+    };
+}
+
+/// Publishes the [`Exit`] at `rbx`, and passes on the stack arguments above it.
+macro_rules! prepare_host_call {
+    () => {
+        concat!(
+            "mov [r15 + {exit}], rbx\n",
+            "lea r12, [rbx + {exit_size} + 8]\n",
+            push_stack_arguments!(),
+        )
+    };
+}
+
+/// Puts a host function's results in the [`Exit`] at `rbx`.
+macro_rules! save_results {
+    () => {
+        concat!(
+            for_general!("rax,rcx,rdx,rsi", "mov [rbx + .Lat], \\r"),
+            for_sse!("0,1,2,3", "movups [rbx + {sse} + 16 * \\n], xmm\\n"),
+        )
+    };
+}
+
+macro_rules! hook {
+    ($(#[$doc:meta])* $name:ident => $handler:ident, [$($before:expr),*], $($operands:tt)*) => {
+        $(#[$doc])*
+        #[unsafe(naked)]
+        pub(crate) unsafe extern "sysv64" fn $name() {
+            naked_asm!(
+                save!(),
+                $($before,)*
+                handle_and_resume!(),
+                exit_size = const size_of::<Exit>(),
+                sse = const offset_of!(Exit, general) + size_of::<[usize; 16]>(),
+                handler = sym $handler,
+                $($operands)*
+            )
+        }
+    };
+}
+
+const _: () = assert!(offset_of!(Exit, general) == 0);
+
+hook!(poll_hook => on_poll, [],);
+hook!(fault_hook => on_fault, [],);
+
+hook! {
+    /// Unless the host function raised or threw, this returns without running any Rust.
+    exit_hook => on_host_return,
+    [
+        prepare_host_call!(),
+        "call r11",
+        "cmp byte ptr [r15 + {has_pending}], 0",
+        "jne 4f",
+        "mov qword ptr [r15 + {exit}], 0",
+        "mov rsp, rbx",
+        for_general!("rbx,r12,r13,r14", "mov \\r, [rsp + .Lat]"),
+        "add rsp, {exit_size}",
+        "ret",
+        "4:",
+        save_results!()
+    ],
+    exit = const offset_of!(Thread, exit),
+    has_pending = const offset_of!(Thread, has_pending),
+}
+
+hook! {
+    /// A plain store releases the record to other threads, as x86 does not reorder stores.
+    transition_hook => on_transition_return,
+    [prepare_host_call!(), "mov byte ptr [r15 + {state}], {STOPPED}", "call r11", save_results!()],
+    exit = const offset_of!(Thread, exit),
+    state = const offset_of!(Thread, state),
+    STOPPED = const STOPPED,
+}
+
+/// Calls the function of `entry` with `thread` as its context.
+///
+/// A trap comes back through the same return address with only `rbp` restored, so nothing after
+/// the call relies on another register.
+#[unsafe(naked)]
+pub(crate) unsafe extern "sysv64" fn enter(thread: *const Thread, entry: *const Entry<'_>) {
+    naked_asm!(
+        "endbr64",
+        "push rbp",
+        "mov rbp, rsp",
+        ".irp r,rbx,r12,r13,r14,r15,rsi",
+        "push \\r",
+        ".endr",
+        "mov r15, rdi",
+        "mov rbx, rsi",
+        "mov r12, [rbx + {stack}]",
+        "mov r10, [rbx + {stack_bytes}]",
+        push_stack_arguments!(),
+        "mov [rbx + {frame}], rbp",
+        "lea rax, [rsp - 8]",
+        "mov [rbx + {return_slot}], rax",
+        ".set .Lat, {general}",
+        ".irp r,rdi,rsi,rdx,rcx,r8,r9",
+        "mov \\r, [rbx + .Lat]",
+        ".set .Lat, .Lat + 8",
+        ".endr",
+        for_sse!("0,1,2,3,4,5,6,7", "movups xmm\\n, [rbx + {sse} + 16 * \\n]"),
+        "call [rbx + {function}]",
+        "lea rsp, [rbp - 48]",
+        "pop rbx",
+        ".set .Lat, {general_results}",
+        ".irp r,rax,rdx,rcx,rsi",
+        "mov [rbx + .Lat], \\r",
+        ".set .Lat, .Lat + 8",
+        ".endr",
+        for_sse!("0,1,2,3", "movups [rbx + {sse_results} + 16 * \\n], xmm\\n"),
+        ".irp r,r15,r14,r13,r12,rbx,rbp",
+        "pop \\r",
+        ".endr",
+        "ret",
+        function = const offset_of!(Entry<'_>, function),
+        general = const offset_of!(Entry<'_>, general),
+        sse = const offset_of!(Entry<'_>, sse),
+        stack = const offset_of!(Entry<'_>, stack),
+        stack_bytes = const offset_of!(Entry<'_>, stack_bytes),
+        frame = const offset_of!(Entry<'_>, frame),
+        return_slot = const offset_of!(Entry<'_>, return_slot),
+        general_results = const offset_of!(Entry<'_>, results) + offset_of!(Results, general),
+        sse_results = const offset_of!(Entry<'_>, results) + offset_of!(Results, sse),
+    )
+}
