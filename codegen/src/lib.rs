@@ -16,6 +16,7 @@ pub mod interp;
 pub mod ir;
 pub mod tables;
 pub mod text;
+pub mod verify;
 pub mod x64;
 
 mod analysis;
@@ -23,7 +24,6 @@ mod error;
 mod fast;
 mod mir;
 mod regalloc;
-mod verify;
 
 pub use allocator_api2::alloc::Allocator;
 pub use error::Error;

@@ -1,1 +1,103 @@
-//! The IR verifier.
+//! The verifier.
+//!
+//! It needs nothing: any module that a [`Builder`](crate::ir::Builder) can make is fair input. It
+//! guarantees every rule that the IR states, and the [`limits`], so later passes index and match
+//! without checking. The one rule that it leaves to the statepoint pass is that no derived reference
+//! escapes.
+//!
+//! Three linear walks: the shape of the blocks, which makes the control-flow graph safe to build;
+//! the types; and dominance, by interval numbers in the dominator tree.
+
+mod declarations;
+mod dominance;
+mod error;
+mod shape;
+mod types;
+
+pub use error::{Invalid, Problem};
+
+use crate::Error;
+use crate::ir::{Block, Function, Module, Value};
+use crate::mem::Arena;
+
+/// The largest input that the compiler takes.
+pub mod limits {
+    /// Instructions, parameters and constants in one function.
+    pub const VALUES: usize = 1 << 26;
+    /// Parameters of one signature.
+    pub const PARAMS: usize = 1 << 12;
+    /// Bytes that one signature passes in memory.
+    pub const BYTES_IN_MEMORY: u64 = 1 << 16;
+    /// Bytes in all the slots of one function.
+    pub const SLOT_BYTES: u64 = 1 << 26;
+    /// Deopt values of one call, over all its frames.
+    pub const DEOPT_VALUES: usize = 1 << 16;
+}
+
+/// Checks the declarations of `module` and every body in it.
+///
+/// ```
+/// use stillpoint_codegen::ir::{Builder, Declaration, Module, Type};
+/// use stillpoint_codegen::{Error, verify};
+/// # use allocator_api2::alloc::Global;
+///
+/// let mut module = Module::new(&Global);
+/// let signature = module.add_signature(&[], &[Type::I64])?;
+/// let function = module.declare("answer", Declaration::new(signature))?;
+/// let mut b = Builder::new(&mut module, function)?;
+/// let narrow = b.i32(42)?;
+/// b.ret(&[narrow])?;
+/// b.finish()?;
+///
+/// let Err(Error::Invalid(invalid)) = verify::module(&module) else { panic!() };
+/// assert_eq!(
+///     invalid.in_module(&module).to_string(),
+///     "function `answer`, block b0, v2: expected i64, found i32",
+/// );
+/// # Ok::<(), stillpoint_codegen::OutOfMemory>(())
+/// ```
+pub fn module(module: &Module<'_>) -> Result<(), Error> {
+    declarations(module)?;
+    let mut arena = Arena::new(module.memory());
+    for body in module.functions().filter_map(|id| module.body(id)) {
+        function(module, body, &arena)?;
+        arena.reset();
+    }
+    Ok(())
+}
+
+pub(crate) use declarations::check as declarations;
+
+/// Checks one body of a module whose [`declarations`] have passed.
+#[inline(never)]
+pub(crate) fn function<'s>(
+    module: &Module<'_>,
+    f: &Function<'_>,
+    arena: &'s Arena<'s>,
+) -> Result<(), Error> {
+    shape::check(module, f)?;
+    types::check(module, f)?;
+    dominance::check(f, arena)
+}
+
+/// The outcome of a check that does not know where it is.
+type Verdict = Result<(), Problem>;
+
+fn require(holds: bool, otherwise: Problem) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+/// `problem` at `inst` of `block`, or at the block's head.
+#[cold]
+fn locate(f: &Function<'_>, block: Block, inst: Option<Value>, problem: Problem) -> Invalid {
+    let place = inst.and_then(|inst| f.places.get(f.place_of(inst).get()?));
+    Invalid {
+        block: block.into(),
+        value: inst.into(),
+        source: place.map(|place| place.source),
+        ..Invalid::new(f.id, problem)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,57 @@
+//! The rules for declarations, signatures and strategies.
+
+use super::{Invalid, Problem, Verdict, limits, require};
+use crate::ir::{CallKind, Func, Gc, Module, Param, Sig, Signature, Type};
+use crate::mem::Id;
+
+/// Checks everything in `module` but the bodies.
+pub(crate) fn check(module: &Module<'_>) -> Result<(), Invalid> {
+    module.functions().try_for_each(|function| {
+        declaration(module, function).map_err(|problem| Invalid::new(function, problem))
+    })
+}
+
+fn declaration(module: &Module<'_>, function: Func) -> Verdict {
+    let declaration = module.declaration(function);
+    signature(module, declaration.signature)?;
+    let may_have_body = matches!(declaration.kind, CallKind::Compiled | CallKind::Leaf);
+    require(may_have_body || !module.is_defined(function), Problem::HostWithBody)?;
+    declaration.strategy.map_or(Ok(()), |id| strategy(module, id))
+}
+
+fn strategy(module: &Module<'_>, id: Gc) -> Verdict {
+    require(id.index() < module.strategies().len(), Problem::ForeignId)?;
+    let Some(poll) = module.strategy(id).poll else { return Ok(()) };
+    require(module.has_function(poll), Problem::ForeignId)?;
+    signature(module, module.declaration(poll).signature)?;
+    let signature = module.signature_of(poll);
+    let is_bare = signature.params().is_empty() && signature.results().is_empty();
+    require(is_bare && module.is_defined(poll), Problem::BadPoll)
+}
+
+pub(super) fn signature(module: &Module<'_>, id: Sig) -> Verdict {
+    require(id.index() < module.signatures().len(), Problem::ForeignId)?;
+    let (params, results) = (module.signature(id).params(), module.signature(id).results());
+    require(params.len() <= limits::PARAMS, Problem::TooManyParams)?;
+    let mut in_memory = 0;
+    for &param in params {
+        has_values(param.ty())?;
+        if let Param::InMemory { size, align } = param {
+            alignment(align)?;
+            in_memory += u64::from(size);
+        }
+    }
+    require(in_memory <= limits::BYTES_IN_MEMORY, Problem::TooMuchInMemory)?;
+    results.iter().try_for_each(|&ty| has_values(ty))?;
+    let sse = results.iter().filter(|ty| ty.needs_sse()).count();
+    let most = sse.max(results.len() - sse);
+    require(most <= Signature::MAX_RESULTS_PER_CLASS, Problem::TooManyResults)
+}
+
+pub(super) fn has_values(ty: Type) -> Verdict {
+    require(ty != Type::Void, Problem::Unsupported(ty))
+}
+
+pub(super) fn alignment(align: u32) -> Verdict {
+    require(align.is_power_of_two() && align <= 16, Problem::BadAlignment)
+}
