@@ -2,6 +2,11 @@
 
 #![no_std]
 
+#[cfg(test)]
+extern crate std;
+
+pub mod heap;
+
 mod call;
 mod stubs;
 mod thread;

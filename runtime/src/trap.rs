@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use stillpoint_codegen::OutOfMemory;
 use stillpoint_codegen::context::{FaultRecord, STACK_OVERFLOW};
 use stillpoint_codegen::tables::{SourceFrame, SourceFrames};
 
@@ -53,6 +54,18 @@ impl From<&FaultRecord> for Trap {
             STACK_OVERFLOW => Trap::StackOverflow,
             kind => Trap::Fault { kind, site: record.site as u32, details: record.details },
         }
+    }
+}
+
+impl From<OutOfMemory> for Trap {
+    fn from(_: OutOfMemory) -> Self {
+        Trap::OutOfMemory
+    }
+}
+
+impl From<Corruption> for Trap {
+    fn from(corruption: Corruption) -> Self {
+        Trap::CorruptHeap(corruption)
     }
 }
 

@@ -1,0 +1,139 @@
+//! Large objects, each in a block of its own. They are born old, and move only under stress.
+
+use core::cell::Cell;
+use core::iter;
+use core::ops::Deref;
+use core::ptr::NonNull;
+
+use super::object::{Header, Object, POISON, WORD, at, fill};
+use super::source::{Block, Source};
+
+/// The start of a large object's block.
+pub(super) struct Head {
+    next: Cell<Option<Large>>,
+    block: Block,
+    pub is_marked: Cell<bool>,
+    /// The next object that is marked and not yet scanned.
+    pub next_grey: Cell<Option<Large>>,
+    /// Where the object is about to move.
+    target: Cell<Option<Block>>,
+}
+
+const ALIGN: usize = 16;
+/// The distance from a block to its object's reference.
+const PREFIX: usize = (size_of::<Head>() + 2 * WORD).next_multiple_of(ALIGN);
+
+/// A large object that is in the list.
+#[derive(Clone, Copy)]
+pub(super) struct Large(NonNull<Head>);
+
+impl Deref for Large {
+    type Target = Head;
+
+    fn deref(&self) -> &Head {
+        // SAFETY: no `Large` is kept across a sweep or a move.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Large {
+    /// # Safety
+    /// The object's header says that it is large.
+    pub unsafe fn of(object: Object) -> Large {
+        // SAFETY: such an object is at a fixed distance from its block.
+        Large(unsafe { NonNull::new_unchecked(at(object.reference() - PREFIX)) })
+    }
+
+    /// # Safety
+    /// The block is fresh, and holds a large object after room for a head.
+    unsafe fn create(block: Block, next: Option<Large>) -> Large {
+        let (is_marked, next_grey, target) = Default::default();
+        // SAFETY: the caller's promise.
+        unsafe {
+            at::<Head>(block.start).write(Head {
+                next: next.into(),
+                block,
+                is_marked,
+                next_grey,
+                target,
+            });
+            Large::of(Object::new(block.start + PREFIX))
+        }
+    }
+
+    pub fn object(self) -> Object {
+        // SAFETY: the block holds an object.
+        unsafe { Object::new(self.block.start + PREFIX) }
+    }
+
+    pub fn end(self) -> usize {
+        self.block.end()
+    }
+
+    /// The object's reference once the collection is over.
+    pub fn destination(self) -> usize {
+        self.target.get().unwrap_or(self.block).start + PREFIX
+    }
+}
+
+#[derive(Default)]
+pub(super) struct LargeObjects {
+    first: Option<Large>,
+    pub bytes: usize,
+}
+
+impl LargeObjects {
+    pub fn iter(&self) -> impl Iterator<Item = Large> + use<> {
+        iter::successors(self.first, |large| large.next.get())
+    }
+
+    pub fn add(&mut self, source: &mut Source<'_>, header: Header, address: u64) -> Option<Object> {
+        let block = source.take(PREFIX + header.bytes_after(), ALIGN, true)?;
+        self.bytes += block.size;
+        // SAFETY: the block is fresh and zeroed, with room for a head and the object.
+        unsafe {
+            Object::create(block.start + PREFIX - header.bytes_before(), header.large(), address);
+            Some(self.first.insert(Large::create(block, self.first)).object())
+        }
+    }
+
+    /// Frees the objects that are not marked, and unmarks the rest.
+    pub fn sweep(&mut self, source: &mut Source<'_>) {
+        let mut next = self.first.take();
+        while let Some(large) = next {
+            next = large.next.get();
+            if large.is_marked.take() {
+                large.next.set(self.first.replace(large));
+            } else {
+                self.bytes -= large.block.size;
+                // SAFETY: nothing refers to the object, and it has left the list.
+                unsafe { source.give_back(large.block) };
+            }
+        }
+    }
+
+    /// Finds a new place for each object, as far as memory allows.
+    pub fn plan_moves(&self, source: &mut Source<'_>) {
+        self.iter().for_each(|it| it.target.set(source.take(it.block.size, ALIGN, false)));
+    }
+
+    /// Makes the planned moves, poisons the old places, and returns how many there were.
+    pub fn make_moves(&mut self, source: &mut Source<'_>) -> u64 {
+        let (mut next, mut moved) = (self.first.take(), 0);
+        while let Some(mut large) = next {
+            next = large.next.get();
+            if let (from, Some(to)) = (large.block, large.target.get()) {
+                // SAFETY: the blocks are of one size, and all references lead to the new one.
+                unsafe {
+                    at::<u8>(from.start).copy_to_nonoverlapping(at(to.start), from.size);
+                    fill(from.start, from.end(), POISON);
+                    source.give_back(from);
+                    large = Large::create(to, None);
+                }
+                moved += 1;
+            }
+            large.next.set(self.first.replace(large));
+        }
+        moved
+    }
+}

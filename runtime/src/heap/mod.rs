@@ -1,0 +1,296 @@
+//! A precise, moving, generational collector.
+//!
+//! Small objects are born in a nursery, by a bump that compiled code does inline. Those that
+//! survive it are copied to the old space, which a full collection marks and compacts. Large
+//! objects each have a block of their own. A write barrier records the old slots that get a young
+//! reference. A collection uses no recursion and never runs out of memory: the room that it needs
+//! is reserved before the nursery is handed out.
+//!
+//! A reference is null, or points at an 8-aligned object with a [`Header`]. The object may be
+//! outside the heap, and is then neither moved nor scanned: see [`Heap::add_roots`].
+//!
+//! ```
+//! use stillpoint_alloc::System;
+//! use stillpoint_runtime::heap::{Config, Heap, Layout};
+//! use stillpoint_runtime::Thread;
+//!
+//! let thread = Thread::new();
+//! let mut heap = Heap::new(&System, Config::new(1 << 20), &[Layout::NUMBERS])?;
+//! // SAFETY: the thread is in no call, and the object is held by a handle when it may move.
+//! unsafe {
+//!     let object = heap.allocate(&thread, 8, 0)?;
+//!     object.write(42);
+//!     let handle = heap.handle(object)?;
+//!     heap.collect(&thread);
+//!     assert_ne!(heap.get(handle), Some(object));
+//!     assert_eq!(heap.get(handle).unwrap().read(), 42);
+//! }
+//! # Ok::<(), stillpoint_runtime::Trap>(())
+//! ```
+
+mod chunks;
+mod emit;
+mod large;
+mod major;
+mod minor;
+mod nursery;
+mod object;
+mod policy;
+mod roots;
+mod source;
+mod stats;
+mod verify;
+
+use core::fmt;
+use core::num::NonZeroU64;
+use core::ptr::NonNull;
+
+use stillpoint_codegen::mem::{Memory, Vec};
+use stillpoint_codegen::{Allocator, OutOfMemory};
+
+use self::chunks::{Chunk, Chunks, SMALL};
+pub use self::emit::Emitter;
+use self::large::{Large, LargeObjects};
+use self::nursery::{Nursery, Remembered};
+pub use self::object::{Header, Layout};
+use self::object::{Object, RefMap, at};
+use self::policy::Scope;
+pub use self::roots::Handle;
+use self::roots::{RootRange, Roots};
+use self::source::Source;
+use self::stats::Histogram;
+pub use self::stats::Stats;
+use crate::{Thread, Trap};
+
+/// The virtual address of a heap's first object. Later ones count up, and none is used twice.
+pub const FIRST_ADDRESS: u64 = 1 << 44;
+
+/// How a heap behaves.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The most bytes that it takes from its allocator for its spaces.
+    pub limit: usize,
+    /// At every so many allocations and [polls](Heap::poll): verify the heap and the barrier's
+    /// records, collect the nursery, then move every live object and poison where it was.
+    pub stress: Option<NonZeroU64>,
+    /// Reads a time in nanoseconds, to measure pauses.
+    pub clock: Option<fn() -> u64>,
+}
+
+impl Config {
+    /// A heap of at most `limit` bytes, without stress or a clock.
+    pub const fn new(limit: usize) -> Self {
+        Config { limit, stress: None, clock: None }
+    }
+}
+
+/// The objects of one [`Thread`].
+///
+/// # Safety
+/// A method that takes the thread may move every object. Its caller meets the conditions of
+/// [`Thread::stack`], and every reference on that stack, in a root or in a live object is current.
+#[repr(C)]
+pub struct Heap<'a> {
+    // These two come first, so that compiled code reaches them with short displacements.
+    nursery: Nursery,
+    remembered: Remembered,
+    chunks: Chunks,
+    large: LargeObjects,
+    source: Source<'a>,
+    maps: Vec<'a, RefMap>,
+    roots: Roots<'a>,
+    config: Config,
+    /// The bytes of old objects at which the next collection is a full one.
+    full_at: usize,
+    /// The allocations and polls since the last stress collection.
+    events: u64,
+    stats: Stats,
+    nursery_pauses: Histogram,
+}
+
+// SAFETY: the heap owns its spaces, and its roots outside them were promised to go where it goes.
+unsafe impl Send for Heap<'_> {}
+
+impl<'a> Heap<'a> {
+    /// An empty heap for objects of these `layouts`, of which there are at most
+    /// [`Header::MAX_LAYOUTS`]. It takes no space until the first is allocated.
+    pub fn new(
+        allocator: &'a (impl Allocator + Sync),
+        config: Config,
+        layouts: &[Layout],
+    ) -> Result<Self, OutOfMemory> {
+        Self::in_memory(Memory::new(allocator), config, layouts)
+    }
+
+    #[doc(hidden)]
+    pub fn in_memory(
+        memory: Memory<'a>,
+        config: Config,
+        layouts: &[Layout],
+    ) -> Result<Self, OutOfMemory> {
+        if layouts.len() > Header::MAX_LAYOUTS {
+            return Err(OutOfMemory);
+        }
+        let mut maps = Vec::with_capacity(layouts.len(), memory)?;
+        maps.extend((0..).zip(layouts).map(|(index, layout)| RefMap::new(index, layout)))?;
+        Ok(Heap {
+            nursery: Nursery::new(),
+            remembered: Remembered::default(),
+            chunks: Chunks::new(config.stress.is_some()),
+            large: LargeObjects::default(),
+            source: Source { memory, limit: config.limit, held: 0 },
+            maps,
+            roots: Roots::new(memory),
+            config,
+            full_at: policy::next_full_at(0),
+            events: 0,
+            stats: Stats::default(),
+            nursery_pauses: Histogram::EMPTY,
+        })
+    }
+
+    /// A new zeroed object of `size` bytes, whose layout has the index `layout`.
+    ///
+    /// # Safety
+    /// See [`Heap`].
+    ///
+    /// # Panics
+    /// If the heap has no such layout.
+    pub unsafe fn allocate(
+        &mut self,
+        thread: &Thread,
+        size: u64,
+        layout: u32,
+    ) -> Result<NonNull<u8>, Trap> {
+        let header = self.maps[layout as usize].header(size.try_into().map_err(|_| OutOfMemory)?);
+        // SAFETY: the caller's promise is passed on.
+        let mut stack = unsafe { thread.stack() };
+        self.count_event(&mut stack)?;
+        let object = match header.extent() {
+            ..=SMALL => self.allocate_small(&mut stack, header),
+            _ => self.allocate_large(&mut stack, header),
+        };
+        object.and_then(|object| NonNull::new(at(object.reference()))).ok_or(Trap::OutOfMemory)
+    }
+
+    /// The write barrier, for the host: call it after storing a reference at `slot` in `object`.
+    ///
+    /// # Safety
+    /// `object` is a current reference, and `slot` is one of its words that hold references.
+    #[inline]
+    pub unsafe fn remember(&mut self, object: NonNull<u8>, slot: *const usize) {
+        // SAFETY: the caller's promise.
+        if unsafe { Header::of(object).is_remembered() && self.nursery.contains(*slot) } {
+            self.remembered.push(slot.expose_provenance());
+        }
+    }
+
+    /// Makes roots, for the rest of the heap's life, of the references that `layout` finds among the
+    /// `words` at `start`. If they are `remembered`, every store to them has a write barrier, on an
+    /// object with a [remembered](Header::remembered) header, and only full collections scan them.
+    ///
+    /// # Safety
+    /// The words are outside the heap and in no other such range. They stay where they are for as
+    /// long as the heap is used, from whichever CPU, and are not borrowed while it collects.
+    pub unsafe fn add_roots(
+        &mut self,
+        start: *mut usize,
+        words: usize,
+        layout: &Layout,
+        remembered: bool,
+    ) -> Result<(), OutOfMemory> {
+        let (start, map) = (start.expose_provenance(), RefMap::new(0, layout));
+        self.roots.ranges.push(RootRange { start, words, map, remembered })
+    }
+
+    /// Keeps `object` alive until the handle is released.
+    ///
+    /// # Safety
+    /// `object` is a current reference. If it is outside the heap, it outlasts the handle.
+    pub unsafe fn handle(&mut self, object: NonNull<u8>) -> Result<Handle, OutOfMemory> {
+        self.roots.hold(object.as_ptr().expose_provenance())
+    }
+
+    /// Where the object of `handle` is until the next collection, unless the handle was released.
+    pub fn get(&self, handle: Handle) -> Option<NonNull<u8>> {
+        self.roots.get(handle)
+    }
+
+    /// Lets go of an object. Releasing a handle again does nothing.
+    pub fn release(&mut self, handle: Handle) {
+        self.roots.release(handle);
+    }
+
+    /// Collects the whole heap, and gives back the memory that this frees.
+    ///
+    /// # Safety
+    /// See [`Heap`].
+    pub unsafe fn collect(&mut self, thread: &Thread) {
+        // SAFETY: the caller's promise is passed on.
+        self.pause(&mut unsafe { thread.stack() }, Scope::Full);
+        self.chunks.trim(&mut self.source, 0);
+    }
+
+    /// Counts a poll toward [`Config::stress`]. Call it from [`Host::poll`](crate::Host::poll).
+    ///
+    /// # Safety
+    /// See [`Heap`].
+    #[inline]
+    pub unsafe fn poll(&mut self, thread: &Thread) -> Result<(), Trap> {
+        // SAFETY: the caller's promise is passed on.
+        self.count_event(&mut unsafe { thread.stack() })
+    }
+
+    /// Checks every header, every reference and the write barrier's records. Its working memory
+    /// comes from the allocator, beyond the heap's limit.
+    ///
+    /// # Safety
+    /// The caller meets the conditions of [`Thread::stack`].
+    pub unsafe fn verify(&mut self, thread: &Thread) -> Result<(), Trap> {
+        // SAFETY: the caller's promise is passed on.
+        self.check(&mut unsafe { thread.stack() })
+    }
+
+    /// The counters as they are now.
+    pub fn stats(&self) -> Stats {
+        let percentile = |n| self.nursery_pauses.percentile(n).min(self.stats.max_pause_ns);
+        Stats {
+            allocated_bytes: self.nursery.next_address() - FIRST_ADDRESS,
+            object_bytes: (self.old_bytes() + self.nursery.bytes()) as u64,
+            held_bytes: self.source.held as u64,
+            nursery_pause_p50_ns: percentile(50),
+            nursery_pause_p99_ns: percentile(99),
+            ..self.stats
+        }
+    }
+
+    fn old_bytes(&self) -> usize {
+        self.chunks.bytes + self.large.bytes
+    }
+
+    fn old_objects(&self) -> impl Iterator<Item = Object> + use<> {
+        self.chunks.in_use().flat_map(Chunk::objects).chain(self.large.iter().map(Large::object))
+    }
+}
+
+impl Drop for Heap<'_> {
+    fn drop(&mut self) {
+        self.large.sweep(&mut self.source);
+        self.chunks.clear(&mut self.source);
+        // SAFETY: both blocks came from the source, and the heap is not used again.
+        unsafe {
+            self.source.give_back(self.nursery.block);
+            self.source.give_back(self.remembered.block);
+        }
+    }
+}
+
+impl fmt::Debug for Heap<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Heap").field(&self.stats()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests;

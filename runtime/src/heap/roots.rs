@@ -1,0 +1,93 @@
+//! The roots that are not on the stack: handles, and ranges of words outside the heap.
+
+use core::ptr::NonNull;
+
+use stillpoint_codegen::OutOfMemory;
+use stillpoint_codegen::mem::{Memory, Vec};
+
+use super::object::{RefMap, at};
+use crate::Stack;
+
+/// The host's hold on an object, which stays valid when the object moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Handle {
+    index: u32,
+    generation: u32,
+}
+
+struct Entry {
+    /// Null while the entry is free.
+    object: usize,
+    generation: u32,
+    next_free: Option<u32>,
+}
+
+/// Words that stay in place for as long as the heap is used.
+pub(super) struct RootRange {
+    pub start: usize,
+    pub words: usize,
+    pub map: RefMap,
+    /// Whether the write barrier records the stores into it.
+    pub remembered: bool,
+}
+
+impl RootRange {
+    pub fn scan(&self, mut visit: impl FnMut(&mut usize)) {
+        // SAFETY: `add_roots` was promised that the words are there, and free in a collection.
+        unsafe { self.map.scan(self.start, self.words, &mut visit) }
+    }
+}
+
+pub(super) struct Roots<'a> {
+    handles: Vec<'a, Entry>,
+    first_free: Option<u32>,
+    pub ranges: Vec<'a, RootRange>,
+}
+
+impl<'a> Roots<'a> {
+    pub fn new(memory: Memory<'a>) -> Self {
+        Roots { handles: Vec::new(memory), first_free: None, ranges: Vec::new(memory) }
+    }
+
+    pub fn hold(&mut self, object: usize) -> Result<Handle, OutOfMemory> {
+        let index = self.first_free.unwrap_or(self.handles.len() as u32);
+        if self.first_free.is_none() {
+            self.handles.push(Entry { object, generation: 0, next_free: None })?;
+        }
+        let entry = &mut self.handles[index as usize];
+        (entry.object, self.first_free) = (object, entry.next_free);
+        Ok(Handle { index, generation: entry.generation })
+    }
+
+    pub fn get(&self, handle: Handle) -> Option<NonNull<u8>> {
+        let entry = self.handles.get(handle.index as usize)?;
+        NonNull::new(at(entry.object)).filter(|_| entry.generation == handle.generation)
+    }
+
+    pub fn release(&mut self, handle: Handle) {
+        if self.get(handle).is_some() {
+            let (generation, next_free) = (handle.generation.wrapping_add(1), self.first_free);
+            self.handles[handle.index as usize] = Entry { object: 0, generation, next_free };
+            self.first_free = Some(handle.index);
+        }
+    }
+
+    /// Visits each root that is not null once. Ranges whose stores are recorded are left out
+    /// unless `remembered_too`.
+    pub fn visit(
+        &mut self,
+        stack: &mut Stack<'_>,
+        remembered_too: bool,
+        visit: &mut dyn FnMut(&mut usize),
+    ) {
+        stack.visit_roots(&mut *visit);
+        let mut visit = |root: &mut usize| {
+            if *root != 0 {
+                visit(root);
+            }
+        };
+        self.handles.iter_mut().for_each(|entry| visit(&mut entry.object));
+        let ranges = self.ranges.iter().filter(|range| remembered_too || !range.remembered);
+        ranges.for_each(|range| range.scan(&mut visit));
+    }
+}

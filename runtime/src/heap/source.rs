@@ -1,0 +1,68 @@
+//! The caller's allocator, under the heap's limit.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use stillpoint_codegen::Allocator;
+use stillpoint_codegen::mem::Memory;
+
+use super::object::at;
+
+/// Where all the spaces get their memory.
+pub(super) struct Source<'a> {
+    pub memory: Memory<'a>,
+    pub limit: usize,
+    pub held: usize,
+}
+
+/// Memory from a [`Source`], which has to be given back to it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Block {
+    pub start: usize,
+    pub size: usize,
+    align: usize,
+}
+
+impl Block {
+    pub fn end(&self) -> usize {
+        self.start + self.size
+    }
+}
+
+impl Source<'_> {
+    pub fn take(&mut self, size: usize, align: usize, zeroed: bool) -> Option<Block> {
+        let held = self.held.checked_add(size).filter(|&held| held <= self.limit)?;
+        let layout = Layout::from_size_align(size, align).ok()?;
+        let memory = self.memory;
+        let block = if zeroed { memory.allocate_zeroed(layout) } else { memory.allocate(layout) };
+        let start = block.ok()?.as_ptr().expose_provenance();
+        self.held = held;
+        Some(Block { start, size, align })
+    }
+
+    /// # Safety
+    /// The block is empty or came from this source, and is not used again.
+    pub unsafe fn give_back(&mut self, block: Block) {
+        if let Some(start) = NonNull::new(at(block.start)) {
+            self.held -= block.size;
+            // SAFETY: this is the layout that `take` checked and allocated.
+            unsafe {
+                let layout = Layout::from_size_align_unchecked(block.size, block.align);
+                self.memory.deallocate(start, layout);
+            }
+        }
+    }
+
+    /// Replaces `block` with one of `size` bytes and arbitrary contents, if one can be had.
+    ///
+    /// # Safety
+    /// As for `give_back`.
+    pub unsafe fn replace(&mut self, block: &mut Block, size: usize) -> bool {
+        // The limit is on what the heap keeps, so that it can shrink a block when it is full.
+        self.held -= block.size;
+        let new = self.take(size, 64, false);
+        self.held += block.size;
+        // SAFETY: the caller's promise is passed on.
+        new.map(|new| unsafe { self.give_back(core::mem::replace(block, new)) }).is_some()
+    }
+}
