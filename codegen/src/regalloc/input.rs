@@ -56,6 +56,31 @@ impl<'f> Function<'f> {
     }
 
     #[inline]
+    pub fn kind(&self, value: VReg) -> Kind {
+        self.value(value).kind
+    }
+
+    #[inline]
+    pub fn is_constant(&self, value: VReg) -> bool {
+        matches!(self.value(value).origin, Origin::Constant)
+    }
+
+    /// Whether stack maps must list `value` while it is live.
+    #[inline]
+    pub fn is_root(&self, value: VReg) -> bool {
+        self.kind(value).is_reference() && !self.is_constant(value)
+    }
+
+    /// The value that every use of `value` keeps alive.
+    #[inline]
+    pub fn base_of(&self, value: VReg) -> Option<VReg> {
+        match self.value(value).origin {
+            Origin::Derived(base) if !self.is_constant(base) => Some(base),
+            _ => None,
+        }
+    }
+
+    #[inline]
     pub fn list(&self, span: Span) -> &'f [VReg] {
         &self.lists[span.range()]
     }
@@ -93,6 +118,14 @@ pub struct Block {
     pub cold: bool,
 }
 
+impl Block {
+    /// What an instruction here costs.
+    #[inline]
+    pub(super) fn weight(&self) -> u32 {
+        if self.cold { 0 } else { self.frequency }
+    }
+}
+
 /// A way out of a block. Critical edges and several edges to one block are allowed.
 #[derive(Clone, Copy, Debug)]
 pub struct Edge {
@@ -107,6 +140,13 @@ pub struct Inst {
     /// Destroyed after the uses are read. A fixed definition may be among them.
     pub clobbers: RegSet,
     pub safepoint: Option<Safepoint>,
+}
+
+impl Inst {
+    #[inline]
+    pub(super) fn is_call(&self) -> bool {
+        (RegSet::CALLER_SAVED & Class::General.allocatable()).minus(self.clobbers).is_empty()
+    }
 }
 
 /// An instruction during which objects may move. It updates the references that outlive it.
@@ -202,8 +242,8 @@ impl Role {
     }
 }
 
-/// Where an operand may be. A number is the position of a [`Role::Use`] among the operands of the
-/// same instruction, whose own constraint is `Reg`.
+/// Where an operand may be. A number is the position, below 31, of a [`Role::Use`] among the
+/// operands of the same instruction, whose own constraint is `Reg`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Constraint {
     /// A register of the value's class.

@@ -1,12 +1,37 @@
 //! Register allocation.
+//!
+//! The input is SSA with operand constraints, and the output is a location for each operand, the
+//! moves between them, the spill slots and the stack maps. Each phase is one pass:
+//!
+//! | phase | finds |
+//! | --- | --- |
+//! | [`flow`] | predecessors and loops |
+//! | [`liveness`] | the values that are live into each block |
+//! | [`foresight`] | last uses, next uses, hints and the pressure in loops |
+//! | [`walk`] | the registers, and the moves that they call for |
+//! | [`slots`] | where each value is stored, and which values share a slot |
+//! | [`roots`], [`ranges`] | stack maps and debug locations |
+//!
+//! [`check`] proves a result right, and shares nothing with these.
 
 #![allow(dead_code, unused_imports, reason = "the opt tier is not connected yet")]
 
+mod check;
+mod flow;
+mod foresight;
 mod input;
+mod liveness;
 mod output;
+mod ranges;
+mod registers;
+mod replay;
+mod roots;
+mod slots;
+mod walk;
 
 use core::iter;
 
+pub use check::{CheckError, check};
 pub use input::{
     Block, Constraint, Edge, Function, Inst, Kind, Operand, Origin, Role, Safepoint, Span, VReg,
     ValueInfo,
@@ -14,14 +39,50 @@ pub use input::{
 pub use output::{Allocation, Location, Move, Pair, Slot, SlotInfo, StackMap, ValueRange};
 
 use crate::mem::{Arena, Fallible, OutOfMemory};
+use crate::x64::Reg;
+use flow::Flow;
+use foresight::{Foresight, NEVER};
+use liveness::Liveness;
+use replay::Replay;
+use slots::Slots;
+use walk::Walk;
 
 /// Allocates `function`, and reports where the `watched` values are, which changes nothing else.
-pub fn allocate<'s>(
-    _function: &Function<'_>,
-    _watched: &[VReg],
-    _arena: &'s Arena<'s>,
-) -> Fallible<Allocation<'s>> {
-    Err(OutOfMemory)
+/// Only the result stays in `out`.
+#[inline(never)]
+pub fn allocate<'o>(
+    function: &Function<'_>,
+    watched: &[VReg],
+    out: &'o Arena<'o>,
+) -> Fallible<Allocation<'o>> {
+    if function.insts.len() + function.edges.len() >= NEVER as usize {
+        return Err(OutOfMemory);
+    }
+    let arena = &Arena::new(out.memory());
+    let mut watched_set = arena.bits(if watched.is_empty() { 0 } else { function.values.len() })?;
+    watched.iter().for_each(|&value| _ = watched_set.insert(value));
+    let watched = (!watched.is_empty()).then_some(&watched_set);
+
+    let flow = Flow::new(function, arena)?;
+    let liveness = Liveness::new(function, &flow, arena)?;
+    let mut sight = Foresight::new(function, &flow, &liveness, arena)?;
+    let locations = out.slice(function.operands.len(), Location::Reg(Reg::RAX))?;
+    let mut plan = Walk::run(function, &flow, &liveness, &mut sight, watched, locations, arena)?;
+
+    slots::choose_stores(function, &liveness, &mut plan);
+    let (slots, slot_infos) = Slots::assign(function, &liveness, &plan, arena, out)?;
+    for &operand in plan.in_slots.iter() {
+        locations[operand as usize] = slots.resolve(locations[operand as usize]);
+    }
+    let (moves, groups) = slots::collect_moves(function, &liveness, &mut plan, &slots, out)?;
+    let replay = || Replay::new(function, &liveness, sight.sequels, arena);
+    let maps = roots::stack_maps(replay()?, &mut plan, &slots, arena, out)?;
+    let ranges = match watched {
+        Some(watched) => ranges::value_ranges(replay()?, watched, &mut plan, &slots, arena, out)?,
+        None => &[],
+    };
+    let (used, edge_count) = (plan.used, function.edges.len());
+    Ok(Allocation { locations, slots: slot_infos, maps, ranges, used, moves, groups, edge_count })
 }
 
 /// The positions of the set bits of `words`, in ascending order.
@@ -32,3 +93,16 @@ fn ones(words: &[u32]) -> impl Iterator<Item = usize> {
             .map(move |word| i * 32 + word.trailing_zeros() as usize)
     })
 }
+
+/// Turns the sizes of groups into their ends, for a counting sort, and gives the total.
+fn accumulate(counts: &mut [u32]) -> usize {
+    let mut total = 0;
+    for count in counts {
+        total += *count;
+        *count = total;
+    }
+    total as usize
+}
+
+#[cfg(test)]
+mod tests;

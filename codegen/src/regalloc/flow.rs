@@ -1,0 +1,109 @@
+//! Predecessors and loops.
+//!
+//! A loop here is the run of blocks from the target of a retreating edge to its source, widened
+//! until all such runs nest. For contiguous natural loops that is the usual notion. For any other
+//! graph, irreducible ones included, it still contains every cycle, which is all that liveness needs.
+
+use super::{Function, Span};
+use crate::mem::{Arena, Fallible, Packed};
+
+/// One way into a block.
+#[derive(Clone, Copy)]
+pub struct Pred {
+    pub block: u32,
+    pub edge: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Loop {
+    pub header: u32,
+    pub last_block: u32,
+    pub insts: Span,
+    pub parent: Packed<u32>,
+}
+
+pub struct Flow<'s> {
+    /// Grouped by target, each group in the order of the blocks.
+    preds: &'s [Pred],
+    first_pred: &'s [u32],
+    pub loops: &'s [Loop],
+    innermost: &'s [Packed<u32>],
+}
+
+impl<'s> Flow<'s> {
+    #[inline(never)]
+    pub fn new(function: &Function<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let count = function.blocks.len();
+        let first_pred = arena.slice(count + 1, 0u32)?;
+        for edge in (0..count).flat_map(|block| function.edges_of(block)) {
+            first_pred[edge.target as usize] += 1;
+        }
+        let total = super::accumulate(first_pred);
+        let preds = arena.slice(total, Pred { block: 0, edge: 0 })?;
+        for (block, data) in function.blocks.iter().enumerate().rev() {
+            for edge in data.edges.range().rev() {
+                let next = &mut first_pred[function.edges[edge].target as usize];
+                *next -= 1;
+                preds[*next as usize] = Pred { block: block as u32, edge: edge as u32 };
+            }
+        }
+        let mut flow = Flow { preds, first_pred, loops: &[], innermost: &[] };
+        flow.find_loops(function, arena)?;
+        Ok(flow)
+    }
+
+    fn find_loops(&mut self, function: &Function<'_>, arena: &'s Arena<'s>) -> Fallible {
+        let blocks = function.blocks;
+        let innermost = arena.slice(blocks.len(), Packed::NONE)?;
+        let mut loops = arena.vec::<Loop>();
+        let mut outermost = arena.vec::<u32>();
+        for header in (0..blocks.len() as u32).rev() {
+            let latch = self.preds(header as usize).last().filter(|pred| pred.block >= header);
+            let Some(mut last_block) = latch.map(|pred| pred.block) else { continue };
+            let id = loops.len() as u32;
+            while let Some(inner) = outermost.last().map(|&inner| &mut loops[inner as usize])
+                && inner.header <= last_block
+            {
+                last_block = last_block.max(inner.last_block);
+                inner.parent = id.into();
+                outermost.pop();
+            }
+            let (first, last) = (&blocks[header as usize], &blocks[last_block as usize]);
+            let insts = Span { start: first.insts.start, end: last.insts.end };
+            loops.push(Loop { header, last_block, insts, parent: Packed::NONE })?;
+            outermost.push(id)?;
+            innermost[header as usize] = id.into();
+        }
+        let mut current = Packed::<u32>::NONE;
+        for (block, entry) in innermost.iter_mut().enumerate() {
+            while let Some(open) = current.get().map(|id| &loops[id as usize])
+                && (open.last_block as usize) < block
+            {
+                current = open.parent;
+            }
+            if entry.is_some() {
+                current = *entry;
+            }
+            *entry = current;
+        }
+        (self.loops, self.innermost) = (loops.into_slice(), innermost);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn preds(&self, block: usize) -> &'s [Pred] {
+        &self.preds[self.first_pred[block] as usize..self.first_pred[block + 1] as usize]
+    }
+
+    /// The innermost loop around `block`, as an index of `loops`.
+    #[inline]
+    pub fn loop_of(&self, block: usize) -> Option<usize> {
+        self.innermost[block].get().map(|id| id as usize)
+    }
+
+    /// The loop that starts at `block`.
+    #[inline]
+    pub fn loop_at(&self, block: usize) -> Option<usize> {
+        self.loop_of(block).filter(|&id| self.loops[id].header as usize == block)
+    }
+}

@@ -1,0 +1,323 @@
+//! Exact liveness without a table of blocks by values.
+//!
+//! Each value first gets one coarse interval, which covers all of its life. The values that leave
+//! their block are then packed into *lanes*, so that values whose intervals are disjoint share one.
+//! The usual backward dataflow runs on sets of lanes, which are as wide as the most values that are
+//! ever alive together: a word or two.
+//!
+//! Past [`TRACKED`] lanes, a value that no stack map can list is taken to be live in its whole
+//! interval. That may cost a needless store, and it bounds the width.
+
+use super::flow::Flow;
+use super::{Function, VReg};
+use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
+use crate::x64::Class;
+
+/// The most lanes of one class that values other than roots may take.
+const TRACKED: u32 = if cfg!(test) { 24 } else { 256 };
+
+/// The lane of a value that has not been defined or used yet, and of every constant.
+const UNSEEN: u32 = u32::MAX - 2;
+/// The lane of a value that never leaves its block.
+const LOCAL: u32 = u32::MAX;
+/// The lane of a value that is taken to be live in its whole interval.
+const UNTRACKED: u32 = u32::MAX - 1;
+
+/// The coarse interval of a value. Constants have none.
+#[derive(Clone, Copy)]
+pub struct Life {
+    /// The first instruction that starts with the value defined.
+    pub first: u32,
+    /// No instruction after this starts with the value live.
+    pub last: u32,
+    /// The block of the definition.
+    pub block: u32,
+    /// Even for the general class and odd for SSE, so that a mask counts a class.
+    lane: u32,
+}
+
+impl Life {
+    #[inline]
+    pub fn is_unused(&self) -> bool {
+        self.last < self.first
+    }
+}
+
+/// A value that is used outside its block.
+#[derive(Clone, Copy)]
+struct Global {
+    value: VReg,
+    last_block: u32,
+    /// The latest block seen to use it.
+    user: u32,
+    /// The next value that is defined in the same block, and later that ends in the same block.
+    next: Packed<u32>,
+}
+
+/// A set of lanes.
+pub type Lanes = [u32];
+
+#[inline]
+fn has(lanes: &Lanes, lane: u32) -> bool {
+    lanes.get(lane as usize / 32).is_some_and(|word| word >> (lane % 32) & 1 != 0)
+}
+
+/// How many of `lanes` belong to each class.
+pub fn count_by_class(lanes: &Lanes) -> [u32; 2] {
+    [0, 1].map(|class| lanes.iter().map(|word| (word >> class & 0x5555_5555).count_ones()).sum())
+}
+
+pub struct Liveness<'s> {
+    pub lives: Table<'s, VReg, Life>,
+    /// The values that have a lane, in the order of their blocks.
+    pub tracked: &'s [VReg],
+    /// The arguments in the caller's memory that something uses.
+    pub incoming: &'s [VReg],
+    /// The words in a set of lanes.
+    pub width: usize,
+    live_in: &'s mut Lanes,
+}
+
+impl<'s> Liveness<'s> {
+    #[inline(never)]
+    pub fn new(function: &Function<'_>, flow: &Flow<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let unseen = Life { first: 0, last: 0, block: 0, lane: UNSEEN };
+        let lives = arena.table(function.values.len(), unseen)?;
+        let mut liveness =
+            Liveness { lives, tracked: &[], incoming: &[], width: 0, live_in: &mut [] };
+        let scratch = Arena::new(arena.memory());
+        let mut intervals = Intervals {
+            function,
+            lives: &mut liveness.lives,
+            globals: scratch.vec(),
+            exposed: scratch.vec(),
+            open_loops: scratch.vec(),
+            incoming: arena.vec(),
+            has_safepoint: false,
+        };
+        intervals.scan(flow)?;
+        let (tracked, lanes) = intervals.assign_lanes(arena, &scratch)?;
+        let Intervals { exposed, incoming, .. } = intervals;
+        liveness.incoming = incoming.into_slice();
+        (liveness.tracked, liveness.width) = (tracked, lanes.div_ceil(32));
+        liveness.live_in = arena.slice(liveness.width * function.blocks.len(), 0)?;
+        liveness.solve(function, flow, &exposed, &scratch)?;
+        Ok(liveness)
+    }
+
+    /// Propagates the uses in `exposed` backwards, as far as the definitions.
+    fn solve(
+        &mut self,
+        function: &Function<'_>,
+        flow: &Flow<'_>,
+        exposed: &[(u32, VReg)],
+        scratch: &Arena<'_>,
+    ) -> Fallible {
+        let (width, count) = (self.width, function.blocks.len());
+        let defined = scratch.slice(self.live_in.len(), 0u32)?;
+        let insert = |sets: &mut Lanes, block: u32, lane: u32| {
+            sets[block as usize * width + lane as usize / 32] |= 1 << (lane % 32);
+        };
+        for life in self.tracked.iter().map(|&value| &self.lives[value]) {
+            insert(defined, life.block, life.lane);
+        }
+        for &(block, value) in exposed {
+            if self.lives[value].lane != UNTRACKED {
+                insert(self.live_in, block, self.lives[value].lane);
+            }
+        }
+        // One backward sweep settles acyclic code. The latches that it changed then flood their
+        // loops, outermost first, so that a deep nest takes no sweep for each level.
+        let queued = scratch.slice(count, true)?;
+        let mut work = scratch.vec::<u32>();
+        let mut sweep = (0..count as u32).rev();
+        while let Some(block) = sweep.next().or_else(|| work.pop()) {
+            queued[block as usize] = false;
+            for pred in flow.preds(block as usize) {
+                let (from, to) = (block as usize * width, pred.block as usize * width);
+                let mut grew = false;
+                for word in 0..width {
+                    let new = self.live_in[from + word] & !defined[to + word];
+                    grew |= new & !self.live_in[to + word] != 0;
+                    self.live_in[to + word] |= new;
+                }
+                if grew && !core::mem::replace(&mut queued[pred.block as usize], true) {
+                    work.push(pred.block)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn live_in(&self, block: usize) -> &Lanes {
+        &self.live_in[block * self.width..][..self.width]
+    }
+
+    /// Whether `value`, which is no constant, is live on the way into `block`.
+    #[inline]
+    pub fn is_live_in(&self, function: &Function<'_>, value: VReg, block: usize) -> bool {
+        let life = &self.lives[value];
+        // Outside the interval, the lane is another value's.
+        (life.lane == UNTRACKED || has(self.live_in(block), life.lane))
+            && (life.block as usize) < block
+            && function.blocks[block].insts.start <= life.last
+    }
+
+    /// Whether `value`, which a block mentions, is live after it, given the lanes that are.
+    #[inline]
+    pub fn is_live_out(&self, value: VReg, live_out: &Lanes) -> bool {
+        let lane = self.lives[value].lane;
+        lane == UNTRACKED || has(live_out, lane)
+    }
+
+    /// The lane of a value of `tracked`.
+    pub fn lane(&self, value: VReg) -> usize {
+        self.lives[value].lane as usize
+    }
+
+    pub fn is_exact(&self, value: VReg) -> bool {
+        self.lives[value].lane != UNTRACKED
+    }
+}
+
+/// The forward scan that finds the intervals. Meanwhile a [`Life::lane`] indexes `globals`.
+struct Intervals<'a, 's, 't> {
+    function: &'a Function<'a>,
+    lives: &'a mut Table<'s, VReg, Life>,
+    globals: ArenaVec<'t, Global>,
+    /// Each block with each value of another block that it uses.
+    exposed: ArenaVec<'t, (u32, VReg)>,
+    /// The header and last block of the loops around the current block, outermost first.
+    open_loops: ArenaVec<'t, (u32, u32)>,
+    incoming: ArenaVec<'s, VReg>,
+    has_safepoint: bool,
+}
+
+impl Intervals<'_, '_, '_> {
+    fn scan(&mut self, flow: &Flow<'_>) -> Fallible {
+        let function = self.function;
+        for (index, data) in function.blocks.iter().enumerate() {
+            let block = index as u32;
+            while self.open_loops.last().is_some_and(|&(_, last)| last < block) {
+                self.open_loops.pop();
+            }
+            if let Some(id) = flow.loop_at(index) {
+                self.open_loops.push((block, flow.loops[id].last_block))?;
+            }
+            let born = |first| Life { first, last: 0, block, lane: LOCAL };
+            for &param in function.list(data.params) {
+                self.lives[param] = born(data.insts.start);
+            }
+            for inst in data.insts.start..data.insts.end {
+                self.has_safepoint |= function.insts[inst as usize].safepoint.is_some();
+                for operand in function.operands_of(inst as usize) {
+                    if operand.role.is_use() {
+                        self.note_use(operand.value, block, inst)?;
+                    } else {
+                        self.lives[operand.value] = born(inst + 1);
+                    }
+                }
+            }
+            for edge in function.edges_of(index) {
+                for &arg in function.list(edge.args) {
+                    self.note_use(arg, block, data.insts.end - 1)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn note_use(&mut self, value: VReg, block: u32, inst: u32) -> Fallible {
+        if self.function.is_constant(value) {
+            return Ok(());
+        }
+        if let Some(base) = self.function.base_of(value) {
+            self.extend(base, block, inst)?;
+        }
+        self.extend(value, block, inst)
+    }
+
+    #[inline]
+    fn extend(&mut self, value: VReg, block: u32, inst: u32) -> Fallible {
+        let life = &mut self.lives[value];
+        life.last = life.last.max(inst);
+        if life.lane == UNSEEN {
+            life.lane = LOCAL;
+            self.incoming.push(value)?;
+        }
+        if life.block == block { Ok(()) } else { self.expose(value, block) }
+    }
+
+    fn expose(&mut self, value: VReg, block: u32) -> Fallible {
+        let life = &mut self.lives[value];
+        if life.lane == LOCAL {
+            life.lane = self.globals.len() as u32;
+            self.globals.push(Global { value, last_block: 0, user: 0, next: Packed::NONE })?;
+        }
+        let global = &mut self.globals[life.lane as usize];
+        if global.user == block {
+            return Ok(());
+        }
+        global.user = block;
+        if global.last_block < block {
+            global.last_block = block;
+            // A value is needed all the way round each loop that it enters from outside.
+            let entered = self.open_loops.partition_point(|&(header, _)| header <= life.block);
+            if let Some(&(_, last)) = self.open_loops.get(entered) {
+                global.last_block = last;
+                life.last = self.function.blocks[last as usize].insts.end - 1;
+            }
+        }
+        self.exposed.push((block, value))
+    }
+
+    /// Colours the intervals by linear scan over whole blocks. Gives the values that got a lane,
+    /// and a bound on the lanes.
+    fn assign_lanes<'s>(
+        &mut self,
+        arena: &'s Arena<'s>,
+        scratch: &Arena<'_>,
+    ) -> Fallible<(&'s [VReg], usize)> {
+        let blocks = self.function.blocks;
+        let starting = scratch.slice(blocks.len(), Packed::<u32>::NONE)?;
+        let ending = scratch.slice(blocks.len(), Packed::<u32>::NONE)?;
+        for (index, global) in self.globals.iter_mut().enumerate() {
+            let head = &mut starting[self.lives[global.value].block as usize];
+            global.next = core::mem::replace(head, (index as u32).into());
+        }
+        let mut tracked = ArenaVec::with_capacity(self.globals.len(), arena)?;
+        let mut free = [scratch.vec::<u32>(), scratch.vec()];
+        let mut made = [0, 0];
+        for block in 0..blocks.len() {
+            while let Some(index) = starting[block].get() {
+                let global = &mut self.globals[index as usize];
+                starting[block] = global.next;
+                let (life, kind) =
+                    (&mut self.lives[global.value], self.function.kind(global.value));
+                let class = usize::from(kind.class() == Class::Sse);
+                let is_root = kind.is_reference() && self.has_safepoint;
+                if !is_root && made[class] - free[class].len() as u32 >= TRACKED {
+                    life.lane = UNTRACKED;
+                    life.last = life.last.max(blocks[global.last_block as usize].insts.end - 1);
+                    continue;
+                }
+                life.lane = free[class].pop().unwrap_or_else(|| {
+                    made[class] += 1;
+                    (made[class] - 1) * 2 + class as u32
+                });
+                global.next =
+                    core::mem::replace(&mut ending[global.last_block as usize], index.into());
+                tracked.push(global.value)?;
+            }
+            while let Some(global) = ending[block].get().map(|index| &self.globals[index as usize])
+            {
+                ending[block] = global.next;
+                let lane = self.lives[global.value].lane;
+                free[lane as usize % 2].push(lane)?;
+            }
+        }
+        Ok((tracked.into_slice(), 2 * made[0].max(made[1]) as usize))
+    }
+}

@@ -1,0 +1,95 @@
+//! Where the watched values are, for debug information.
+
+use super::replay::Replay;
+use super::slots::Slots;
+use super::walk::Plan;
+use super::{Location, Role, Span, VReg, ValueRange};
+use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Packed, Table};
+
+struct Tracker<'a, 's, 'o> {
+    plan: &'a mut Plan<'s>,
+    slots: &'a Slots<'s>,
+    /// The latest range of each value. It is open while it ends at the end of the current block.
+    latest: Table<'s, VReg, Packed<u32>>,
+    block_end: u32,
+    ranges: ArenaVec<'o, ValueRange>,
+}
+
+#[inline(never)]
+pub fn value_ranges<'s, 'o>(
+    mut replay: Replay<'_, 's>,
+    watched: &BitSet<'_, VReg>,
+    plan: &mut Plan<'s>,
+    slots: &Slots<'s>,
+    arena: &'s Arena<'s>,
+    out: &'o Arena<'o>,
+) -> Fallible<&'o [ValueRange]> {
+    let function = replay.function;
+    let latest = arena.table(function.values.len(), Packed::NONE)?;
+    let mut tracker = Tracker { plan, slots, latest, block_end: 0, ranges: out.vec() };
+    // The values that are new, or were in registers, are all that can have moved.
+    let mut changed = arena.vec();
+    for (block, data) in function.blocks.iter().enumerate() {
+        tracker.block_end = data.insts.end;
+        changed.clear();
+        replay.enter(block, &mut |value| changed.push(value))?;
+        for inst in data.insts.start..data.insts.end {
+            let (index, snapshot) = (inst as usize, tracker.plan.trace[inst as usize]);
+            tracker.plan.registers.restore(snapshot);
+            changed.extend(tracker.plan.registers.contents(snapshot).map(|(_, value)| value))?;
+            while let Some(value) = changed.pop() {
+                if watched.contains(value)
+                    && !function.is_constant(value)
+                    && replay.liveness.is_exact(value)
+                {
+                    tracker.locate(value, inst)?;
+                }
+            }
+            replay.deaths(index, Role::LateUse, |value| tracker.close(value, inst + 1));
+            // A value that lost its register just before its last use may not have been stored.
+            replay.deaths(index, Role::Use, |value| {
+                let has_register = tracker.plan.registers.of[value].reg.is_some();
+                tracker.close(value, inst + u32::from(has_register));
+            });
+            let in_registers = tracker.plan.registers.contents(snapshot).map(|(_, value)| value);
+            changed.extend(in_registers.filter(|&value| tracker.open(value).is_some()))?;
+            changed.extend(replay.births(index))?;
+        }
+    }
+    tracker.ranges.retain(|range| range.insts.start < range.insts.end);
+    Ok(tracker.ranges.into_slice())
+}
+
+impl Tracker<'_, '_, '_> {
+    fn open(&self, value: VReg) -> Option<usize> {
+        let index = self.latest[value].get()? as usize;
+        (self.ranges[index].insts.end == self.block_end).then_some(index)
+    }
+
+    fn close(&mut self, value: VReg, end: u32) {
+        if let Some(index) = self.open(value) {
+            self.ranges[index].insts.end = end;
+        }
+    }
+
+    /// Notes where `value` is as `inst` starts.
+    fn locate(&mut self, value: VReg, inst: u32) -> Fallible {
+        let record = &self.plan.records[value];
+        let location = match self.plan.registers.of[value].reg {
+            Some(reg) => Some(Location::Reg(reg)),
+            None if record.has_slot => Some(Location::Slot(self.slots.of(value))),
+            None => None,
+        };
+        if self.open(value).map(|index| self.ranges[index].location) == location {
+            return Ok(());
+        }
+        self.close(value, inst);
+        let Some(location) = location else { return Ok(()) };
+        self.latest[value] = (self.ranges.len() as u32).into();
+        self.ranges.push(ValueRange {
+            value,
+            insts: Span { start: inst, end: self.block_end },
+            location,
+        })
+    }
+}

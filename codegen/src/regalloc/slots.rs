@@ -1,0 +1,250 @@
+//! Spill slots, and the final list of moves.
+//!
+//! A parameter that lives in memory shares a slot with its arguments where they do not interfere,
+//! which removes the copies between them. Each such web is then one interval, and a linear scan
+//! gives webs whose intervals are disjoint the same slot. References get the lowest numbers, so the
+//! sets in stack maps stay narrow.
+
+use super::liveness::Liveness;
+use super::walk::Plan;
+use super::{Function, Kind, Location, Move, Origin, Slot, SlotInfo, VReg};
+use crate::mem::{Arena, Fallible, Id, Table};
+
+/// The most pairs of values that are compared to join two webs.
+const PAIRS: u32 = 64;
+/// The most instructions that are searched for a use, to compare one pair.
+const SEARCH: usize = 32;
+
+/// A value that needs a slot, as a member of a web.
+#[derive(Clone, Copy)]
+struct Member {
+    value: VReg,
+    /// The member that stands for the web, in whose entry the fields below are kept.
+    leader: u32,
+    /// The members of a web form a ring.
+    next: u32,
+    size: u32,
+    first: u32,
+    last: u32,
+    slot: Slot,
+}
+
+pub struct Slots<'s> {
+    members: &'s mut [Member],
+    member_of: Table<'s, VReg, u32>,
+}
+
+impl<'s> Slots<'s> {
+    /// Gives a slot to each value that the plan spills, and describes the slots in `out`.
+    #[inline(never)]
+    pub fn assign<'o>(
+        function: &Function<'_>,
+        liveness: &Liveness<'_>,
+        plan: &Plan<'_>,
+        arena: &'s Arena<'s>,
+        out: &'o Arena<'o>,
+    ) -> Fallible<(Self, &'o [SlotInfo])> {
+        let mut members = arena.vec();
+        members.reserve_exact(plan.spilled.len())?;
+        let values = if plan.spilled.is_empty() { 0 } else { function.values.len() };
+        let mut member_of = arena.table(values, 0)?;
+        for (index, &value) in (0..).zip(plan.spilled.iter()) {
+            let life = &liveness.lives[value];
+            let (first, last) = (life.first, life.last);
+            members.push(Member {
+                value,
+                leader: index,
+                next: index,
+                size: 1,
+                first,
+                last,
+                slot: Slot(0),
+            })?;
+            member_of[value] = index;
+        }
+        let mut slots = Slots { members: members.into_slice(), member_of };
+        for (_, copy) in plan.moves.iter() {
+            if let (Location::Slot(from), Location::Slot(to)) = (copy.from, copy.to) {
+                slots.try_join(function, liveness, VReg(from.0), VReg(to.0));
+            }
+        }
+        let infos = slots.pack(function, arena, out)?;
+        Ok((slots, infos))
+    }
+
+    fn leader(&self, value: VReg) -> u32 {
+        self.members[self.member_of[value] as usize].leader
+    }
+
+    /// The slot of a value that has one.
+    #[inline]
+    pub fn of(&self, value: VReg) -> Slot {
+        self.members[self.leader(value) as usize].slot
+    }
+
+    /// Replaces the slot that a value names for itself by the real one.
+    #[inline]
+    pub fn resolve(&self, location: Location) -> Location {
+        match location {
+            Location::Slot(own) => Location::Slot(self.of(VReg(own.0))),
+            other => other,
+        }
+    }
+
+    fn web(&self, leader: u32) -> impl Iterator<Item = VReg> {
+        let next = move |&index: &u32| {
+            Some(self.members[index as usize].next).filter(|&next| next != leader)
+        };
+        core::iter::successors(Some(leader), next).map(|index| self.members[index as usize].value)
+    }
+
+    fn try_join(
+        &mut self,
+        function: &Function<'_>,
+        liveness: &Liveness<'_>,
+        arg: VReg,
+        param: VReg,
+    ) {
+        let (kept, joined) = (self.leader(arg), self.leader(param));
+        let (a, b) = (self.members[kept as usize], self.members[joined as usize]);
+        if kept == joined
+            || a.size * b.size > PAIRS
+            || function.kind(arg) != function.kind(param)
+            || matches!(function.value(arg).origin, Origin::Incoming(_))
+            || self.web(kept).any(|a| self.web(joined).any(|b| interfere(function, liveness, a, b)))
+        {
+            return;
+        }
+        let mut index = joined;
+        for _ in 0..b.size {
+            self.members[index as usize].leader = kept;
+            index = self.members[index as usize].next;
+        }
+        self.members[joined as usize].next = a.next;
+        let (first, last) = (a.first.min(b.first), a.last.max(b.last));
+        self.members[kept as usize] =
+            Member { next: b.next, size: a.size + b.size, first, last, ..a };
+    }
+
+    fn pack<'o>(
+        &mut self,
+        function: &Function<'_>,
+        arena: &Arena<'_>,
+        out: &'o Arena<'o>,
+    ) -> Fallible<&'o [SlotInfo]> {
+        // An event sorts by whether it is for a number, by position, and with ends before starts.
+        const STARTS: u64 = 1 << 32;
+        let mut events = arena.vec::<u64>();
+        events.reserve_exact(2 * self.members.len())?;
+        for (index, web) in
+            (0..).zip(self.members.iter()).filter(|&(index, web)| web.leader == index)
+        {
+            let key = u64::from(!function.kind(web.value).is_reference()) << 63 | u64::from(index);
+            events.push(key | u64::from(web.first) << 33 | STARTS)?;
+            events.push(key | u64::from(web.last + 1) << 33)?;
+        }
+        events.sort_unstable();
+
+        let mut infos = out.vec();
+        let mut free = [(); 4].map(|()| arena.vec());
+        for &event in events.iter() {
+            let web = &mut self.members[event as u32 as usize];
+            let info = function.value(web.value);
+            let pool = &mut free[match info.kind {
+                Kind::I32 | Kind::F32 => 0,
+                Kind::I64 | Kind::F64 => 1,
+                Kind::Ref => 2,
+                Kind::Ref2 => 3,
+            }];
+            let incoming = match info.origin {
+                Origin::Incoming(offset) => Some(offset),
+                _ => None,
+            };
+            if event & STARTS == 0 {
+                if incoming.is_none() {
+                    pool.push(web.slot)?;
+                }
+            } else if let Some(slot) = incoming.map_or_else(|| pool.pop(), |_| None) {
+                web.slot = slot;
+            } else {
+                web.slot = Slot::new(infos.len());
+                infos.push(SlotInfo { bytes: info.kind.bytes(), incoming })?;
+            }
+        }
+        Ok(infos.into_slice())
+    }
+}
+
+/// Whether one of two values may be live where the other is defined.
+fn interfere(function: &Function<'_>, liveness: &Liveness<'_>, a: VReg, b: VReg) -> bool {
+    let (old, new) =
+        if liveness.lives[a].first <= liveness.lives[b].first { (a, b) } else { (b, a) };
+    let (older, newer) = (&liveness.lives[old], &liveness.lives[new]);
+    if older.last < newer.first {
+        return false;
+    }
+    let block = newer.block as usize;
+    if older.block != newer.block && !liveness.is_live_in(function, old, block) {
+        return false;
+    }
+    let rest = newer.first as usize..function.blocks[block].insts.end as usize;
+    let needs = |value: VReg| value == old || function.base_of(value) == Some(old);
+    rest.len() > SEARCH
+        || !liveness.is_exact(old)
+        || rest.flat_map(|inst| function.operands_of(inst)).any(|operand| needs(operand.value))
+        || function.edges_of(block).iter().any(|edge| {
+            liveness.is_live_in(function, old, edge.target as usize)
+                || function.list(edge.args).iter().any(|&arg| needs(arg))
+        })
+}
+
+/// Decides for each spilled value between one store after its definition and its provisional ones.
+pub fn choose_stores(function: &Function<'_>, liveness: &Liveness<'_>, plan: &mut Plan<'_>) {
+    for store in plan.stores.iter() {
+        let record = &mut plan.records[store.value];
+        let block = &function.blocks[liveness.lives[store.value].block as usize];
+        record.stored_at_birth = block.weight() <= record.store_cost;
+    }
+}
+
+/// All the moves with their real slots, grouped by point, and where each group starts.
+#[inline(never)]
+pub fn collect_moves<'o>(
+    function: &Function<'_>,
+    liveness: &Liveness<'_>,
+    plan: &mut Plan<'_>,
+    slots: &Slots<'_>,
+    out: &'o Arena<'o>,
+) -> Fallible<(&'o [Move], &'o [u32])> {
+    let store = |value: VReg, from| Move {
+        from: Location::Reg(from),
+        to: Location::Slot(slots.of(value)),
+        kind: function.kind(value),
+    };
+    plan.moves.retain(|(_, copy)| {
+        (copy.from, copy.to) = (slots.resolve(copy.from), slots.resolve(copy.to));
+        copy.from != copy.to
+    });
+    for late in plan.stores.iter().filter(|late| !plan.records[late.value].stored_at_birth) {
+        plan.moves.push((late.point, store(late.value, late.from)))?;
+    }
+    for &value in plan.spilled.iter() {
+        let record = &plan.records[value];
+        if let Some(from) = record.born_in.filter(|_| record.stored_at_birth) {
+            let point = function.edges.len() as u32 + liveness.lives[value].first;
+            plan.moves.push((point, store(value, from)))?;
+        }
+    }
+
+    let groups = out.slice(function.edges.len() + function.insts.len() + 1, 0u32)?;
+    let Some(&(_, filler)) = plan.moves.first() else { return Ok((&[], groups)) };
+    for &(point, _) in plan.moves.iter() {
+        groups[point as usize] += 1;
+    }
+    let moves = out.slice(super::accumulate(groups), filler)?;
+    for &(point, copy) in plan.moves.iter().rev() {
+        groups[point as usize] -= 1;
+        moves[groups[point as usize] as usize] = copy;
+    }
+    Ok((moves, groups))
+}

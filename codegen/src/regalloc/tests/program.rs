@@ -1,0 +1,148 @@
+//! An owned input for the allocator, built block by block.
+
+use std::vec::Vec;
+
+use crate::mem::{Arena, Id, Memory};
+use crate::regalloc::*;
+use crate::x64::{Reg, RegSet};
+
+#[derive(Default)]
+pub struct Program {
+    pub values: Vec<ValueInfo>,
+    pub blocks: Vec<Block>,
+    pub insts: Vec<Inst>,
+    operands: Vec<Operand>,
+    pub edges: Vec<Edge>,
+    lists: Vec<VReg>,
+    pub call_roots: RegSet,
+    pub watched: Vec<VReg>,
+}
+
+fn append<T: Copy>(pool: &mut Vec<T>, items: &[T]) -> Span {
+    pool.extend_from_slice(items);
+    Span::new(pool.len() - items.len(), pool.len())
+}
+
+impl Program {
+    /// A program whose entry block is open, with roots allowed in callee-saved registers.
+    pub fn new() -> Program {
+        let mut program = Program { call_roots: RegSet::CALLEE_SAVED, ..Program::default() };
+        program.block(ENTRY, &[]);
+        program
+    }
+
+    pub fn value(&mut self, kind: Kind, origin: Origin) -> VReg {
+        self.values.push(ValueInfo { kind, origin });
+        VReg::new(self.values.len() - 1)
+    }
+
+    pub fn fresh(&mut self, kind: Kind) -> VReg {
+        self.value(kind, Origin::Defined)
+    }
+
+    /// Opens the next block. A frequency of 0 makes it cold.
+    pub fn block(&mut self, frequency: u32, params: &[VReg]) {
+        self.blocks.push(Block {
+            insts: Span::new(self.insts.len(), self.insts.len()),
+            params: append(&mut self.lists, params),
+            edges: Span::new(self.edges.len(), self.edges.len()),
+            frequency: frequency.max(1),
+            cold: frequency == 0,
+        });
+    }
+
+    pub fn push(
+        &mut self,
+        operands: &[Operand],
+        clobbers: RegSet,
+        safepoint: Option<Safepoint>,
+    ) -> usize {
+        let operands = append(&mut self.operands, operands);
+        self.insts.push(Inst { operands, clobbers, safepoint });
+        self.blocks.last_mut().unwrap().insts.end += 1;
+        self.insts.len() - 1
+    }
+
+    pub fn inst(&mut self, operands: &[Operand]) -> usize {
+        self.push(operands, RegSet::EMPTY, None)
+    }
+
+    pub fn define(&mut self, kind: Kind) -> VReg {
+        let value = self.fresh(kind);
+        self.inst(&[Operand::write(value, Constraint::Reg)]);
+        value
+    }
+
+    /// Reads each of `values` from a register, one instruction for each.
+    pub fn read(&mut self, values: &[VReg]) {
+        values.iter().for_each(|&value| _ = self.inst(&[Operand::read(value, Constraint::Reg)]));
+    }
+
+    /// A two-address instruction.
+    pub fn update(&mut self, input: VReg) -> VReg {
+        let value = self.fresh(self.values[input.index()].kind);
+        self.inst(&[
+            Operand::read(input, Constraint::Reg),
+            Operand::write(value, Constraint::Reuse(0)),
+        ]);
+        value
+    }
+
+    pub fn call(&mut self) -> usize {
+        self.push(&[], RegSet::CALLER_SAVED, Some(Safepoint::Call))
+    }
+
+    /// A call that returns a new reference.
+    pub fn allocate(&mut self) -> VReg {
+        let object = self.fresh(Kind::Ref);
+        let result = Operand::write(object, Constraint::Fixed(Reg::RAX));
+        self.push(&[result], RegSet::CALLER_SAVED, Some(Safepoint::Call));
+        object
+    }
+
+    pub fn poll(&mut self) -> usize {
+        self.push(&[], RegSet::EMPTY, Some(Safepoint::Poll))
+    }
+
+    pub fn edge(&mut self, target: usize, args: &[VReg]) {
+        self.edges.push(Edge { target: target as u32, args: append(&mut self.lists, args) });
+        self.blocks.last_mut().unwrap().edges.end += 1;
+    }
+
+    /// Ends the block with a terminator that has no operands.
+    pub fn branch(&mut self, edges: &[(usize, &[VReg])]) {
+        self.inst(&[]);
+        edges.iter().for_each(|&(target, args)| self.edge(target, args));
+    }
+
+    pub fn function(&self) -> Function<'_> {
+        let Program { values, blocks, insts, operands, edges, lists, call_roots, .. } = self;
+        Function { values, blocks, insts, operands, edges, lists, call_roots: *call_roots }
+    }
+
+    /// Allocates, checks, and shows the result to `inspect`.
+    pub fn allocated<T>(&self, inspect: impl FnOnce(&Allocation<'_>, &Arena<'_>) -> T) -> T {
+        let arena = Arena::new(Memory::new(&allocator_api2::alloc::Global));
+        let allocation = allocate(&self.function(), &self.watched, &arena).unwrap();
+        assert_eq!(check(&self.function(), &allocation, &arena), Ok(()));
+        inspect(&allocation, &arena)
+    }
+
+    /// The moves in `blocks` and on the edges between them.
+    pub fn moves_in(&self, allocation: &Allocation<'_>, blocks: &[usize]) -> Vec<Move> {
+        let mut moves = Vec::new();
+        for data in blocks.iter().map(|&block| &self.blocks[block]) {
+            moves.extend(data.insts.range().flat_map(|inst| allocation.moves_before(inst)));
+            let inner = data
+                .edges
+                .range()
+                .filter(|&edge| blocks.contains(&(self.edges[edge].target as usize)));
+            moves.extend(inner.flat_map(|edge| allocation.moves_on(edge)));
+        }
+        moves
+    }
+}
+
+/// The frequency of the entry block, and of a loop's body.
+pub const ENTRY: u32 = 8;
+pub const HOT: u32 = 64;

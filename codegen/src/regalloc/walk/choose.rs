@@ -1,0 +1,100 @@
+//! The heuristics: which register a value gets, and which value gives one up.
+
+use super::super::VReg;
+use super::super::foresight::NEVER;
+use super::Walk;
+use crate::x64::{Reg, RegSet};
+
+/// The distance of every use that lies beyond the current loop is at least this.
+const FAR: u64 = 1 << 32;
+/// How many parameters ahead a value looks for a register that is already chosen.
+const LOOKAHEAD: usize = 4;
+
+/// Those of `regs` that are `better`, unless there are none.
+#[inline]
+fn narrow(regs: RegSet, better: RegSet) -> RegSet {
+    if (regs & better).is_empty() { regs } else { regs & better }
+}
+
+impl Walk<'_, '_> {
+    /// The registers that `value` may be put in.
+    #[inline]
+    pub(super) fn class_of(&self, value: VReg) -> RegSet {
+        self.function.kind(value).class().allocatable() & self.available
+    }
+
+    /// The register that would save `value` a move later.
+    #[inline]
+    pub(super) fn wish(&self, value: VReg) -> Option<Reg> {
+        let own = &self.sight.hints[value];
+        let (mut wish, mut next) = (own.wish, own.flows_to);
+        for _ in 0..LOOKAHEAD {
+            let Some(param) = next.get().map(|param| &self.sight.hints[param]) else { break };
+            wish = param.wish.or(wish);
+            next = param.flows_to;
+        }
+        wish
+    }
+
+    /// The best of `free` for `value`. Being in `near` would save a move now.
+    #[inline]
+    pub(super) fn choose(&self, value: VReg, free: RegSet, near: Option<Reg>) -> Option<Reg> {
+        let lasting = narrow(free, free - self.sight.hints[value].avoid);
+        let liked = |reg: Option<Reg>| reg.filter(|&reg| lasting.contains(reg));
+        liked(self.wish(value)).or(liked(near)).or_else(|| {
+            let unclaimed = narrow(lasting, lasting - self.reserved);
+            narrow(narrow(unclaimed, RegSet::CALLER_SAVED), self.plan.used | RegSet::CALLER_SAVED)
+                .first()
+        })
+    }
+
+    /// How many instructions will run before `value` is next wanted.
+    fn distance(&self, value: VReg) -> u64 {
+        let (next_use, around) = (self.sight.hints[value].next_use, self.around);
+        let latest_use = self.plan.records[value].busy_until;
+        if next_use < around.end {
+            u64::from(next_use.saturating_sub(self.position))
+        } else if self.is_invariant(value) && latest_use >= around.start {
+            u64::from(around.end - self.position + latest_use.min(around.end) - around.start)
+        } else {
+            FAR + u64::from(next_use)
+        }
+    }
+
+    fn is_invariant(&self, value: VReg) -> bool {
+        self.liveness.lives[value].first < self.around.start
+    }
+
+    /// How little it would hurt to take `value` out of its register.
+    pub(super) fn dispensability(&self, value: VReg) -> u64 {
+        // An invariant is stored outside the loop, so only its reload counts.
+        let needs_store = self.plan.registers.of[value].dirty && !self.is_invariant(value);
+        let cheapness =
+            if self.function.is_constant(value) { 4 } else { 2 - u64::from(needs_store) };
+        (self.distance(value) + 1) * cheapness
+    }
+
+    /// The occupied one of `regs` whose value is the most dispensable.
+    pub(super) fn victim(&self, regs: RegSet) -> Option<Reg> {
+        let registers = &self.plan.registers;
+        (regs & registers.occupied)
+            .iter()
+            .max_by_key(|&reg| self.dispensability(registers.holder(reg)))
+    }
+
+    /// A victim that is clearly more dispensable than `value`.
+    pub(super) fn victim_for(&self, value: VReg, regs: RegSet) -> Option<Reg> {
+        let bar = 2 * self.dispensability(value);
+        self.victim(regs).filter(|&reg| self.dispensability(self.plan.registers.holder(reg)) > bar)
+    }
+
+    /// Whether `value` is wanted in this loop before a call could take its register away.
+    pub(super) fn is_wanted_soon(&mut self, value: VReg) -> bool {
+        let calls = &mut self.sight.calls;
+        while calls.last().is_some_and(|&call| call < self.position) {
+            calls.pop();
+        }
+        let next_call = calls.last().copied().filter(|&call| call < self.around.end);
+        self.distance(value) <= u64::from(next_call.unwrap_or(NEVER) - self.position)
+    }
+}

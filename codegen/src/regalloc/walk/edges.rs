@@ -1,0 +1,74 @@
+//! The moves that turn the state at the end of a block into that at the start of a successor.
+
+use super::super::registers::Snapshot;
+use super::super::{Location, VReg};
+use super::{Store, Walk};
+use crate::mem::Fallible;
+use crate::x64::RegSet;
+
+impl Walk<'_, '_> {
+    #[inline(never)]
+    pub(super) fn connect_blocks(&mut self) -> Fallible {
+        for (block, data) in self.function.blocks.iter().enumerate() {
+            let mut restored = false;
+            for edge in data.edges.range() {
+                let Some(entry) = self.entries[self.function.edges[edge].target as usize] else {
+                    continue;
+                };
+                if !core::mem::replace(&mut restored, true) {
+                    self.plan.registers.restore(self.exits[block]);
+                }
+                self.pass_args(edge)?;
+                self.carry_over(block, edge, entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn location_of(&mut self, value: VReg) -> Fallible<Location> {
+        match self.plan.registers.of[value].reg {
+            Some(reg) => Ok(Location::Reg(reg)),
+            None => self.memory_of(value),
+        }
+    }
+
+    fn pass_args(&mut self, edge: usize) -> Fallible {
+        let (function, data) = (self.function, &self.function.edges[edge]);
+        let params = function.list(function.blocks[data.target as usize].params);
+        for (&param, &arg) in params.iter().zip(function.list(data.args)) {
+            let to = match self.plan.records[param].born_in {
+                _ if self.liveness.lives[param].is_unused() => continue,
+                Some(reg) => Location::Reg(reg),
+                None if param == arg => continue,
+                None => self.memory_of(param)?,
+            };
+            let from = self.location_of(arg)?;
+            self.add_move(edge as u32, param, from, to)?;
+        }
+        Ok(())
+    }
+
+    /// Moves, loads and stores the values that stay live.
+    fn carry_over(&mut self, block: usize, edge: usize, entry: Snapshot) -> Fallible {
+        let (point, target) = (edge as u32, self.function.edges[edge].target as usize);
+        let mut may_stay_dirty = RegSet::EMPTY;
+        for (position, reg) in entry.regs.iter().enumerate() {
+            let value = self.plan.registers.saved(entry, position);
+            if self.is_param(value, target) {
+                continue;
+            }
+            let from = self.location_of(value)?;
+            if let (Location::Reg(own), true) = (from, entry.dirty.contains(reg)) {
+                may_stay_dirty.insert(own);
+            }
+            self.add_move(point, value, from, Location::Reg(reg))?;
+        }
+        for from in self.exits[block].dirty - may_stay_dirty {
+            let value = self.plan.registers.holder(from);
+            if self.liveness.is_live_in(self.function, value, target) {
+                self.add_store(Store { point, value, from }, self.edge_weight(block, target))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! The state in which a block starts.
+//!
+//! A block takes over the registers of its most frequent predecessor, so the moves fall on the
+//! other edges. What a cold block has spilled is therefore reloaded on its own way back.
+
+use super::super::VReg;
+use super::super::flow::Pred;
+use super::Walk;
+use crate::mem::Fallible;
+use crate::x64::{Reg, RegSet};
+
+/// A predecessor has no say if another is this many times as frequent.
+const NEGLIGIBLE: u64 = 4;
+
+impl Walk<'_, '_> {
+    pub(super) fn enter(&mut self) -> Fallible {
+        let (function, block) = (self.function, self.block);
+        let preds = self.flow.preds(block);
+        let earlier = &preds[..preds.partition_point(|pred| (pred.block as usize) < block)];
+        let lead = earlier.iter().max_by_key(|pred| self.edge_weight(pred.block as usize, block));
+        let lead = *lead.expect("the blocks are in reverse postorder");
+        if lead.block as usize + 1 != block {
+            self.plan.registers.restore(self.exits[lead.block as usize]);
+        }
+        let params = function.list(function.blocks[block].params);
+        let args = function.list(function.edges[lead.edge as usize].args);
+        for (&param, &arg) in params.iter().zip(args) {
+            // Until the parameter is placed, this is where it would cost no move.
+            self.plan.records[param].born_in = self.plan.registers.of[arg].reg;
+        }
+        let registers = &self.plan.registers;
+        let dead = registers.select(registers.occupied, |value| !self.is_live_in(value));
+        self.plan.registers.release(dead);
+        if preds.len() == 1 && params.is_empty() {
+            return Ok(());
+        }
+
+        if earlier.len() > 1 {
+            self.reconcile(earlier, lead);
+        }
+        match self.flow.loop_at(block) {
+            Some(id) => self.enter_loop(id, params)?,
+            None => self.place_params(params),
+        }
+        self.reserved = self.flow.loop_of(block).map_or(RegSet::EMPTY, |id| self.carried[id]);
+        self.entries[block] = Some(self.plan.registers.save(self.plan.registers.occupied)?);
+        Ok(())
+    }
+
+    /// An upper bound on how often an edge is taken.
+    pub(super) fn edge_weight(&self, from: usize, to: usize) -> u32 {
+        self.function.blocks[from].weight().min(self.function.blocks[to].weight())
+    }
+
+    #[inline]
+    pub(super) fn is_live_in(&self, value: VReg) -> bool {
+        if self.function.is_constant(value) {
+            self.plan.records[value].busy_until > self.position
+        } else {
+            self.liveness.is_live_in(self.function, value, self.block)
+        }
+    }
+
+    /// Adapts the state of `lead` to the other predecessors, so that they need not store what they
+    /// have kept in registers, nor load what is not wanted yet.
+    fn reconcile(&mut self, preds: &[Pred], lead: Pred) {
+        let lead_weight = u64::from(self.edge_weight(lead.block as usize, self.block));
+        let (mut dirty, mut missing) = (RegSet::EMPTY, RegSet::EMPTY);
+        let registers = &self.plan.registers;
+        for pred in preds.iter().filter(|pred| pred.edge != lead.edge) {
+            let exit = self.exits[pred.block as usize];
+            let mut present = RegSet::EMPTY;
+            for (theirs, value) in registers.contents(exit) {
+                let Some(ours) = registers.of[value].reg else { continue };
+                present.insert(ours);
+                if exit.dirty.contains(theirs) {
+                    dirty.insert(ours);
+                }
+            }
+            if NEGLIGIBLE * u64::from(self.edge_weight(pred.block as usize, self.block))
+                > lead_weight
+            {
+                missing |= registers.occupied - present;
+            }
+        }
+        for reg in dirty {
+            let value = self.plan.registers.holder(reg);
+            self.plan.registers.of[value].dirty = true;
+        }
+        for reg in missing {
+            if !self.is_wanted_soon(self.plan.registers.holder(reg)) {
+                self.plan.registers.release(reg.into());
+            }
+        }
+    }
+
+    /// Places the parameters of a block that starts no loop.
+    fn place_params(&mut self, params: &[VReg]) {
+        let unplaced = |walk: &Self, param: VReg| {
+            walk.plan.registers.of[param].reg.is_none() && !walk.liveness.lives[param].is_unused()
+        };
+        for by_wish in [true, false] {
+            for &param in params {
+                let arrives_in = self.plan.records[param].born_in;
+                let liked = if by_wish { arrives_in.and(self.wish(param)) } else { arrives_in };
+                if let Some(reg) = liked.filter(|&reg| self.is_vacant(reg) && unplaced(self, param))
+                {
+                    self.give_birth(param, reg);
+                }
+            }
+        }
+        for &param in params {
+            if !unplaced(self, param) {
+                continue;
+            }
+            let class = self.class_of(param);
+            let arrives_in = self.plan.records[param].born_in.take();
+            if arrives_in.is_none() && !self.is_wanted_soon(param) {
+                continue;
+            }
+            let free = self.choose(param, class - self.plan.registers.occupied, None);
+            let older =
+                || self.plan.registers.select(class, |value| !self.is_param(value, self.block));
+            if let Some(reg) = free.or_else(|| self.victim_for(param, older())) {
+                self.plan.registers.release(reg.into());
+                self.give_birth(param, reg);
+            }
+        }
+        for &param in params {
+            self.plan.records[param].born_in = self.plan.registers.of[param].reg;
+        }
+    }
+
+    fn is_vacant(&self, reg: Reg) -> bool {
+        (self.available - self.plan.registers.occupied).contains(reg)
+    }
+
+    /// Whether `value`, which is there when `block` starts, is a parameter of it.
+    pub(super) fn is_param(&self, value: VReg, block: usize) -> bool {
+        self.liveness.lives[value].block as usize == block
+    }
+}

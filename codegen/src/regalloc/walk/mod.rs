@@ -1,0 +1,211 @@
+//! The forward walk that gives registers to values.
+//!
+//! It visits each instruction once, in the order of the blocks. When registers run out it evicts
+//! the value whose next use is farthest (Belady's rule, as Braun and Hack extend it to loops), so a
+//! live range splits wherever pressure demands. Copies are coalesced by preference: a definition
+//! takes the register of the parameter that it flows to.
+//!
+//! Slots are not known yet, so each value names one of its own. Every store is provisional: once
+//! all are known, one after the definition replaces them if that is cheaper.
+
+mod choose;
+mod constraints;
+mod edges;
+mod header;
+mod inst;
+mod merge;
+mod step;
+
+use super::flow::Flow;
+use super::foresight::{Foresight, NEVER};
+use super::liveness::Liveness;
+use super::registers::{Registers, Snapshot};
+use super::{Function, Location, Move, Slot, Span, VReg};
+use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Table};
+use crate::x64::{Reg, RegSet};
+
+/// The history of one value.
+#[derive(Clone, Copy, Default)]
+pub struct Record {
+    /// The register that it is defined in. A parameter may have none.
+    pub born_in: Option<Reg>,
+    pub has_slot: bool,
+    /// It is stored after its definition, and its provisional stores are dropped.
+    pub stored_at_birth: bool,
+    /// One more than the latest instruction that read it for the last time, at its start.
+    died_at: u32,
+    /// The summed weight of its provisional stores.
+    pub store_cost: u32,
+    /// Its latest use. For a constant that a loop keeps in a register, the end of that loop.
+    busy_until: u32,
+}
+
+/// A provisional store of `value` to its own slot.
+#[derive(Clone, Copy)]
+pub struct Store {
+    pub point: u32,
+    pub value: VReg,
+    pub from: Reg,
+}
+
+/// What the walk leaves for the later phases. A *point* is an edge's index, or an instruction's
+/// after the number of edges.
+pub struct Plan<'s> {
+    pub registers: Registers<'s>,
+    pub records: Table<'s, VReg, Record>,
+    pub moves: ArenaVec<'s, (u32, Move)>,
+    pub stores: ArenaVec<'s, Store>,
+    /// The values that need a slot.
+    pub spilled: ArenaVec<'s, VReg>,
+    /// The operands that are in slots.
+    pub in_slots: ArenaVec<'s, u32>,
+    /// The registers that hold references across each safepoint.
+    pub safepoints: ArenaVec<'s, (u32, Snapshot)>,
+    /// The registers that hold watched values as each instruction starts, if any is watched.
+    pub trace: ArenaVec<'s, Snapshot>,
+    pub used: RegSet,
+}
+
+pub struct Walk<'a, 's> {
+    function: &'a Function<'a>,
+    flow: &'a Flow<'s>,
+    liveness: &'a Liveness<'s>,
+    sight: &'a mut Foresight<'s>,
+    watched: Option<&'a BitSet<'s, VReg>>,
+    locations: &'a mut [Location],
+    arena: &'s Arena<'s>,
+    plan: Plan<'s>,
+    /// The state on entry to each block that has moves on its edges.
+    entries: &'s mut [Option<Snapshot>],
+    exits: &'s mut [Snapshot],
+    /// The registers of each loop's parameters.
+    carried: &'s mut [RegSet],
+    header: header::Scratch<'s>,
+    step: step::Step<'s>,
+    /// The current block, instruction, and the instructions of the loop around them.
+    block: usize,
+    position: u32,
+    around: Span,
+    /// The registers that parameters ahead are waiting for.
+    reserved: RegSet,
+    /// The registers that may be taken: a cold block does not make the prologue save one more.
+    available: RegSet,
+}
+
+impl<'a, 's> Walk<'a, 's> {
+    /// Fills in `locations`, and plans the moves.
+    #[inline(never)]
+    pub fn run(
+        function: &'a Function<'a>,
+        flow: &'a Flow<'s>,
+        liveness: &'a Liveness<'s>,
+        sight: &'a mut Foresight<'s>,
+        watched: Option<&'a BitSet<'s, VReg>>,
+        locations: &'a mut [Location],
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Plan<'s>> {
+        let plan = Plan {
+            registers: Registers::new(function.values.len(), arena)?,
+            records: arena.table(function.values.len(), Record::default())?,
+            moves: arena.vec(),
+            stores: arena.vec(),
+            spilled: arena.vec(),
+            in_slots: arena.vec(),
+            safepoints: arena.vec(),
+            trace: arena.vec(),
+            used: RegSet::EMPTY,
+        };
+        let mut walk = Walk {
+            function,
+            flow,
+            liveness,
+            sight,
+            watched,
+            locations,
+            arena,
+            plan,
+            entries: arena.slice(function.blocks.len(), None)?,
+            exits: arena.slice(function.blocks.len(), Snapshot::default())?,
+            carried: arena.slice(flow.loops.len(), RegSet::EMPTY)?,
+            header: header::Scratch::new(function, flow, arena)?,
+            step: step::Step::new(arena),
+            block: 0,
+            position: 0,
+            around: Span::default(),
+            reserved: RegSet::EMPTY,
+            available: RegSet::ALLOCATABLE,
+        };
+        for &value in liveness.incoming {
+            walk.memory_of(value)?;
+        }
+        for block in 0..function.blocks.len() {
+            walk.visit(block)?;
+        }
+        walk.connect_blocks()?;
+        Ok(walk.plan)
+    }
+
+    fn visit(&mut self, block: usize) -> Fallible {
+        let (function, data) = (self.function, &self.function.blocks[block]);
+        (self.block, self.position) = (block, data.insts.start);
+        let around = self.flow.loop_of(block);
+        self.around = around.map_or(Span { start: 0, end: NEVER }, |id| self.flow.loops[id].insts);
+        let unsaved = if data.cold { RegSet::CALLEE_SAVED - self.plan.used } else { RegSet::EMPTY };
+        self.available = RegSet::ALLOCATABLE - unsaved;
+        if block > 0 {
+            self.enter()?;
+        }
+        for inst in data.insts.start..data.insts.end {
+            self.position = inst;
+            self.allocate_inst()?;
+        }
+        for index in function.edges_of(block).iter().flat_map(|edge| edge.args.range()) {
+            if !function.is_constant(function.lists[index]) {
+                let next_use = &mut self.sight.hints[function.lists[index]].next_use;
+                *next_use = self.sight.after_arg[index].max(*next_use);
+            }
+        }
+        self.exits[block] = self.plan.registers.save(self.plan.registers.occupied)?;
+        Ok(())
+    }
+
+    /// Where `value` is found when it is in no register.
+    fn memory_of(&mut self, value: VReg) -> Fallible<Location> {
+        if self.function.is_constant(value) {
+            return Ok(Location::Constant(value));
+        }
+        if !core::mem::replace(&mut self.plan.records[value].has_slot, true) {
+            self.plan.spilled.push(value)?;
+        }
+        Ok(Location::Slot(Slot(value.0)))
+    }
+
+    fn add_move(&mut self, point: u32, value: VReg, from: Location, to: Location) -> Fallible {
+        if from == to {
+            return Ok(());
+        }
+        self.plan.moves.push((point, Move { from, to, kind: self.function.kind(value) }))
+    }
+
+    fn add_store(&mut self, store: Store, weight: u32) -> Fallible {
+        self.memory_of(store.value)?;
+        let cost = &mut self.plan.records[store.value].store_cost;
+        *cost = cost.saturating_add(weight);
+        self.plan.stores.push(store)
+    }
+
+    /// Puts a new value in `reg`, which the parameter that it flows to will then wish for.
+    #[inline]
+    fn give_birth(&mut self, value: VReg, reg: Reg) {
+        self.plan.registers.define(value, reg);
+        self.plan.records[value].born_in = Some(reg);
+        self.plan.used.insert(reg);
+        if let Some(param) = self.sight.hints[value].flows_to.get()
+            && self.liveness.lives[param].block as usize > self.block
+            && self.sight.hints[param].wish.is_none()
+        {
+            self.sight.hints[param].wish = Some(reg);
+            self.reserved.insert(reg);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Moving values about before one instruction.
+//!
+//! Values are shuffled freely while the instruction's needs are met one by one. Only then is the
+//! new state compared with the old, which gives one parallel move.
+
+use super::super::{Location, VReg};
+use super::{Store, Walk};
+use crate::mem::{Arena, ArenaVec, Fallible};
+use crate::x64::{Reg, RegSet};
+
+/// What the instruction in hand has done to the registers so far.
+pub struct Step<'s> {
+    pub sets: Sets,
+    /// What each register of [`Sets::left`] held when the instruction was reached.
+    was: [VReg; Reg::COUNT],
+    /// What each register of [`Sets::written`] is to be given.
+    gets: [VReg; Reg::COUNT],
+    /// Values that were pushed out of their registers and may still be dirty.
+    pub homeless: ArenaVec<'s, VReg>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Sets {
+    left: RegSet,
+    written: RegSet,
+    /// Read by the instruction, or written early.
+    pub locked: RegSet,
+    /// The registers of dying values, which are free once the uses are read.
+    pub expiring: RegSet,
+    /// Clobbered, or the place of a fixed definition.
+    pub destroyed: RegSet,
+    /// No reference may stay in these.
+    pub unrooted: RegSet,
+    /// Spoken for until the end: late uses, and the definitions placed so far.
+    pub taken: RegSet,
+    pub defined: RegSet,
+}
+
+impl<'s> Step<'s> {
+    pub fn new(arena: &'s Arena<'s>) -> Self {
+        let none = [VReg(0); Reg::COUNT];
+        Step { sets: Sets::default(), was: none, gets: none, homeless: arena.vec() }
+    }
+}
+
+impl Walk<'_, '_> {
+    #[inline]
+    pub(super) fn is_dying(&self, value: VReg) -> bool {
+        self.plan.records[value].died_at == self.position + 1
+    }
+
+    /// Those of `regs` that hold nothing and that the instruction does not read.
+    #[inline]
+    pub(super) fn free_among(&self, regs: RegSet) -> RegSet {
+        regs - self.plan.registers.occupied - self.step.sets.locked
+    }
+
+    /// The registers in which `value` would outlast the instruction.
+    #[inline]
+    pub(super) fn shelters(&self, value: VReg) -> RegSet {
+        let sets = &self.step.sets;
+        let unrooted = if self.function.is_root(value) { sets.unrooted } else { RegSet::EMPTY };
+        self.class_of(value) - sets.destroyed - unrooted
+    }
+
+    /// Has the operand at `index` read `reg`.
+    #[inline]
+    pub(super) fn lock(&mut self, index: usize, reg: Reg) {
+        self.locations[index] = Location::Reg(reg);
+        self.step.sets.locked.insert(reg);
+    }
+
+    /// Puts a copy of `value` in `reg`, for this instruction alone.
+    pub(super) fn copy_to(&mut self, value: VReg, reg: Reg) {
+        self.step.sets.written.insert(reg);
+        self.step.gets[reg.index()] = value;
+        self.plan.used.insert(reg);
+    }
+
+    /// Makes `reg` the residence of `value`.
+    pub(super) fn move_to(&mut self, value: VReg, reg: Reg) {
+        if let Some(old) = self.plan.registers.of[value].reg {
+            self.dislodge(old);
+        }
+        self.copy_to(value, reg);
+        self.plan.registers.assign(value, reg);
+    }
+
+    /// Ends the residence in `reg`. If that is locked, the instruction still finds the value there.
+    pub(super) fn dislodge(&mut self, reg: Reg) -> VReg {
+        let value = self.plan.registers.unassign(reg);
+        let sets = &mut self.step.sets;
+        sets.expiring.remove(reg);
+        if !sets.written.contains(reg) {
+            sets.left.insert(reg);
+            self.step.was[reg.index()] = value;
+        } else if !sets.locked.contains(reg) {
+            sets.written.remove(reg);
+        }
+        value
+    }
+
+    /// The register that held `value` when the instruction was reached.
+    fn origin(&self, value: VReg) -> Option<Reg> {
+        let sets = &self.step.sets;
+        let unmoved = self.plan.registers.of[value].reg.filter(|&reg| !sets.written.contains(reg));
+        unmoved.or_else(|| sets.left.iter().find(|reg| self.step.was[reg.index()] == value))
+    }
+
+    fn point(&self) -> u32 {
+        self.function.edges.len() as u32 + self.position
+    }
+
+    /// Makes sure that the slot of `value` holds it.
+    pub(super) fn store(&mut self, value: VReg) -> Fallible {
+        if !core::mem::take(&mut self.plan.registers.of[value].dirty) {
+            return Ok(());
+        }
+        let from = self.origin(value).expect("a dirty value comes from a register");
+        let weight = self.function.blocks[self.block].weight();
+        self.add_store(Store { point: self.point(), value, from }, weight)
+    }
+
+    /// Sends the value in `reg` to memory.
+    pub(super) fn evict(&mut self, reg: Reg) -> Fallible {
+        let value = self.dislodge(reg);
+        self.store(value)
+    }
+
+    /// One of `allowed` for `value`, emptied if none is free.
+    #[inline]
+    pub(super) fn obtain(
+        &mut self,
+        value: VReg,
+        allowed: RegSet,
+        near: Option<Reg>,
+    ) -> Fallible<Reg> {
+        match self.choose(value, allowed - self.plan.registers.occupied, near) {
+            Some(reg) => Ok(reg),
+            None => self.make_room(allowed),
+        }
+    }
+
+    fn make_room(&mut self, allowed: RegSet) -> Fallible<Reg> {
+        let reg = self.victim(allowed).expect("an instruction's operands fit in the registers");
+        self.evict(reg).map(|()| reg)
+    }
+
+    /// Has the operand at `index` read `value` from its register, which is one of `allowed` if it
+    /// has to be loaded.
+    pub(super) fn load(&mut self, index: usize, value: VReg, allowed: RegSet) -> Fallible<Reg> {
+        let reg = match self.plan.registers.of[value].reg {
+            Some(reg) => reg,
+            None => {
+                let reg = self.obtain(value, allowed - self.step.sets.locked, None)?;
+                self.move_to(value, reg);
+                reg
+            }
+        };
+        self.lock(index, reg);
+        if self.is_dying(value) {
+            self.step.sets.expiring.insert(reg);
+        }
+        Ok(reg)
+    }
+
+    /// Emits the moves into the registers that were written.
+    #[inline]
+    pub(super) fn commit_moves(&mut self) -> Fallible {
+        for reg in self.step.sets.written {
+            let value = self.step.gets[reg.index()];
+            let from = match self.origin(value) {
+                Some(origin) => Location::Reg(origin),
+                None => self.memory_of(value)?,
+            };
+            self.add_move(self.point(), value, from, Location::Reg(reg))?;
+        }
+        Ok(())
+    }
+}
