@@ -1,11 +1,11 @@
-//! Generated programs against the checker, and planted faults against it too.
+//! Generated programs against the checker.
 
+mod faults;
 mod generate;
+mod maps;
 mod program;
+mod quality;
 
-use std::vec::Vec;
-
-use super::*;
 use generate::generate;
 
 fn setting(name: &str, default: u64) -> u64 {

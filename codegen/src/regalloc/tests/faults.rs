@@ -1,0 +1,134 @@
+//! Each test plants one kind of fault in right allocations, and expects the checker to see it.
+
+use std::vec::Vec;
+
+use super::program::{HOT, Program};
+use crate::mem::{Arena, Id};
+use crate::regalloc::*;
+use crate::x64::{Reg, RegSet};
+
+fn verdict(
+    program: &Program,
+    allocation: Allocation<'_>,
+    arena: &Arena<'_>,
+) -> Result<(), CheckError> {
+    check(&program.function(), &allocation, arena)
+}
+
+/// The verdict after `plant` has changed the only map of `program`.
+fn with_map(program: &Program, plant: impl FnOnce(&mut StackMap<'_>)) -> Result<(), CheckError> {
+    program.allocated(|allocation, arena| {
+        let mut map = allocation.maps[0];
+        plant(&mut map);
+        verdict(program, Allocation { maps: &[map], ..*allocation }, arena)
+    })
+}
+
+/// A number, a base and a reference derived from it, all live across a poll at instruction 3.
+fn polling() -> (Program, [VReg; 3]) {
+    let mut p = Program::new();
+    let (number, base) = (p.define(Kind::I64), p.define(Kind::Ref));
+    let derived = p.define(Kind::Ref);
+    p.values[derived.index()].origin = Origin::Derived(base);
+    p.poll();
+    p.read(&[number, base, derived]);
+    (p, [number, base, derived])
+}
+
+#[test]
+fn a_missing_root_is_caught() {
+    let mut p = Program::new();
+    let object = p.define(Kind::Ref);
+    p.call();
+    p.read(&[object]);
+    let lost = Err(CheckError::NotThere(2, object));
+    assert_eq!(with_map(&p, |map| map.registers = RegSet::EMPTY), lost);
+    p.call_roots = RegSet::EMPTY;
+    assert_eq!(with_map(&p, |map| map.slot_bits = &[]), lost);
+}
+
+#[test]
+fn a_missing_pair_or_base_is_caught() {
+    let (p, [_, _, derived]) = polling();
+    assert_eq!(with_map(&p, |map| map.pairs = &[]), Err(CheckError::NotThere(6, derived)));
+    assert_eq!(with_map(&p, |map| map.registers = RegSet::EMPTY), Err(CheckError::Map(3)));
+}
+
+#[test]
+fn a_root_that_is_a_number_or_derived_or_empty_is_caught() {
+    let (p, _) = polling();
+    let [number, derived] =
+        [0, 2].map(|operand| p.allocated(|allocation, _| allocation.locations[operand]));
+    for junk in [number, derived, Location::Reg(Reg::R14)] {
+        let Location::Reg(reg) = junk else { panic!("{junk:?}") };
+        assert_eq!(with_map(&p, |map| map.registers.insert(reg)), Err(CheckError::Map(3)));
+    }
+}
+
+#[test]
+fn a_pair_that_is_listed_twice_is_caught() {
+    let (p, _) = polling();
+    p.allocated(|allocation, arena| {
+        let pairs = [allocation.maps[0].pairs[0]; 2];
+        let maps = [StackMap { pairs: &pairs, ..allocation.maps[0] }];
+        assert_eq!(
+            verdict(&p, Allocation { maps: &maps, ..*allocation }, arena),
+            Err(CheckError::Map(3))
+        );
+    });
+}
+
+#[test]
+fn a_broken_constraint_is_caught() {
+    let mut p = Program::new();
+    let input = p.define(Kind::I64);
+    let output = p.update(input);
+    p.read(&[output]);
+    p.allocated(|allocation, arena| {
+        let mut locations = allocation.locations.to_vec();
+        locations[2..].fill(Location::Reg(Reg::R9));
+        let planted =
+            Allocation { locations: &locations, used: RegSet::ALLOCATABLE, ..*allocation };
+        assert_eq!(verdict(&p, planted, arena), Err(CheckError::Constraint(1, output)));
+    });
+}
+
+#[test]
+fn a_shared_slot_and_a_lost_store_are_caught() {
+    let mut p = Program::new();
+    let values = [p.define(Kind::F64), p.define(Kind::F64)];
+    p.call();
+    p.read(&values);
+    let only = |location| {
+        if let Location::Slot(_) = location { Location::Slot(Slot(0)) } else { location }
+    };
+    let share = |copy: &Move| Move { from: only(copy.from), to: only(copy.to), ..*copy };
+    let skip_store = |copy: &Move| Move {
+        to: if let Location::Reg(_) = copy.from { copy.from } else { copy.to },
+        ..*copy
+    };
+    p.allocated(|allocation, arena| {
+        for plant in [&share as &dyn Fn(&Move) -> Move, &skip_store] {
+            let moves: Vec<_> = allocation.moves.iter().map(plant).collect();
+            let planted = Allocation { moves: &moves, ..*allocation };
+            assert_eq!(verdict(&p, planted, arena), Err(CheckError::NotThere(3, values[0])));
+        }
+    });
+}
+
+#[test]
+fn a_move_that_is_wrong_only_on_the_back_edge_is_caught() {
+    let mut p = Program::new();
+    let start = [p.define(Kind::I64), p.define(Kind::I64)];
+    let [a, b] = [p.fresh(Kind::I64), p.fresh(Kind::I64)];
+    p.branch(&[(1, &start)]);
+    p.block(HOT, &[a, b]);
+    p.read(&[a, b]);
+    p.branch(&[(1, &[b, a])]);
+    p.allocated(|allocation, arena| {
+        let moves: Vec<_> =
+            allocation.moves.iter().map(|&copy| Move { from: copy.to, ..copy }).collect();
+        let planted = Allocation { moves: &moves, ..*allocation };
+        assert_eq!(verdict(&p, planted, arena), Err(CheckError::NotThere(3, a)));
+    });
+}
