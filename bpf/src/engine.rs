@@ -75,7 +75,8 @@ pub enum Origin {
 /// The instance as the host sees it, inside a helper or between calls.
 ///
 /// The caller passes only values that this guest gave it, with any bits. It passes an argument of
-/// kind `Parameter::Pointer` only to `remaining`, `bytes` and `bytes_mut`, and a loan nowhere.
+/// kind `Parameter::Pointer` only to `remaining`, `bytes` and `bytes_mut`, at or above its own
+/// bits, and the result of `lend` nowhere.
 pub trait Guest {
     /// The bytes from `at` to the end of its owner. It faults as an empty read at `at` would.
     fn remaining(&mut self, at: Value) -> Result<usize, Trap>;
@@ -119,7 +120,11 @@ pub trait Host {
 pub enum Input<'m> {
     Memory(&'m mut [u8]),
     /// The packet is shorter than 2^31 bytes.
-    Xdp { packet: &'m mut [u8], interface: u32, queue: u32 },
+    Xdp {
+        packet: &'m mut [u8],
+        interface: u32,
+        queue: u32,
+    },
 }
 
 /// The state of an instance: its globals and its heap.

@@ -4,7 +4,7 @@ use core::fmt;
 
 use stillpoint_codegen::OutOfMemory;
 
-use crate::code::Pc;
+use crate::code::{NULL_PAGE, Pc};
 use crate::engine::Origin;
 
 /// The reason that a program was stopped.
@@ -29,6 +29,12 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
+    /// The fault for using `bits` as a pointer when they are none.
+    #[inline]
+    pub(crate) fn of_stray_pointer(bits: u64) -> FaultKind {
+        if bits < NULL_PAGE { FaultKind::NullPointer } else { FaultKind::BadPointer }
+    }
+
     /// The kind in words, such as `out of bounds`.
     pub fn name(self) -> &'static str {
         match self {
@@ -67,6 +73,13 @@ pub struct Trap {
     pub(crate) access: Option<Access>,
 }
 
+impl Trap {
+    /// Why the program would stop.
+    pub fn kind(&self) -> FaultKind {
+        self.kind
+    }
+}
+
 impl From<FaultKind> for Trap {
     fn from(kind: FaultKind) -> Trap {
         Trap { kind, access: None }
@@ -82,10 +95,10 @@ impl From<OutOfMemory> for Trap {
 /// The innermost calls that a fault records.
 const BACKTRACE: usize = 16;
 
-/// A stopped run.
+/// A stopped run. [`Program::explain`](crate::Program::explain) adds names and source lines.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
-    trap: Trap,
+    pub(crate) trap: Trap,
     frames: [Pc; BACKTRACE],
     depth: u32,
 }
@@ -106,5 +119,56 @@ impl Fault {
     /// Why the program stopped.
     pub fn kind(&self) -> FaultKind {
         self.trap.kind
+    }
+
+    /// How many calls were in progress, the entry included.
+    pub fn depth(&self) -> u32 {
+        self.depth
+    }
+
+    /// The innermost places, starting with the instruction that faulted.
+    pub(crate) fn frames(&self) -> &[Pc] {
+        &self.frames[..BACKTRACE.min(self.depth as usize)]
+    }
+}
+
+impl fmt::Display for Trap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.kind.fmt(f)?;
+        let Some(Access { offset, len, object_size, .. }) = self.access else { return Ok(()) };
+        let (len, object_size) = (Bytes(len), Bytes(object_size));
+        write!(f, ": access of {len} at offset {offset} of an object of {object_size}")
+    }
+}
+
+impl core::error::Error for Trap {}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.trap.fmt(f)
+    }
+}
+
+impl core::error::Error for Fault {}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Trap {
+    fn format(&self, f: defmt::Formatter) {
+        defmt::write!(f, "{}", defmt::Display2Format(self));
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Fault {
+    fn format(&self, f: defmt::Formatter) {
+        self.trap.format(f);
+    }
+}
+
+struct Bytes(u64);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} byte{}", self.0, if self.0 == 1 { "" } else { "s" })
     }
 }

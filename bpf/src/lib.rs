@@ -7,23 +7,52 @@
 #[cfg(test)]
 extern crate std;
 
-mod analysis;
-mod cancel;
+// From input to validated code.
+mod asm;
 mod code;
+mod image;
+mod isa;
+mod link;
+mod strings;
+
+// The engines.
+mod analysis;
 mod engine;
-mod error;
-mod fault;
-pub mod limits;
+mod interp;
 mod lower;
-mod maps;
 mod native;
+
+// What a host sees.
+mod cancel;
+mod error;
+mod explain;
+mod fault;
+mod helpers;
+mod instance;
+pub mod limits;
+mod maps;
 mod options;
+mod printk;
+mod program;
+mod scope;
 mod shared;
 mod standard;
+mod xdp;
 
-pub use code::EntryKind;
-pub use fault::{Fault, FaultKind, Trap};
 pub use cancel::Canceller;
+pub use code::EntryKind;
 pub use error::{Error, ErrorKind};
-pub use maps::{MapDefinition, MapType};
+pub use explain::Location;
+pub use fault::{Fault, FaultKind, Trap};
+pub use helpers::{Call, HelperFunction, Helpers};
+pub use image::Image;
+pub use instance::Instance;
+pub use maps::{Map, MapDefinition, MapError, MapType, MapView, UpdateMode};
 pub use options::{CompileOptions, CompileStats, HeapStats, Limits, Tier};
+pub use program::{Entry, Program};
+pub use scope::{Handle, Loan, Object, Ptr, Scope};
+pub use standard::Platform;
+pub use xdp::Verdict;
+
+/// The text of `stillpoint.h`, which programs in C include.
+pub const HEADER: &str = include_str!("../include/stillpoint.h");

@@ -6,7 +6,7 @@ pub const MAX_INPUT_BYTES: usize = 256 << 20;
 pub const MAX_INSTRUCTIONS: usize = 2_000_000;
 /// The bytes of all data sections together.
 pub const MAX_DATA_BYTES: usize = 1 << 30;
-/// The bytes of a name.
+/// The bytes of a name. Of a longer one in an object file, only so many are read.
 pub const MAX_NAME_BYTES: usize = 512;
 /// The maps of an input.
 pub const MAX_MAPS: usize = 1024;

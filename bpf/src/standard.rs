@@ -1,5 +1,49 @@
 //! The helpers that keep Linux's numbers.
 
+use crate::{Call, Error, Helpers, Ptr, Trap, printk};
+
+/// What the standard helpers need of a host. [`Helpers::add_standard`] registers them.
+pub trait Platform {
+    /// Helper 5, `bpf_ktime_get_ns`: nanoseconds of a clock that never goes back.
+    fn now_ns(&mut self) -> u64;
+    /// Helper 6, `bpf_trace_printk`: one formatted message of up to 256 bytes. The program chose
+    /// them, so they may be anything, and may or may not end in a newline.
+    fn print(&mut self, message: &[u8]);
+    /// Helper 7, `bpf_get_prandom_u32`.
+    fn random(&mut self) -> u32;
+    /// Helper 8, `bpf_get_smp_processor_id`.
+    fn cpu(&mut self) -> u32 {
+        0
+    }
+}
+
+impl<'a, C: Platform + 'a> Helpers<'a, C> {
+    /// Registers helpers 5 to 8, which `stillpoint.h` declares.
+    pub fn add_standard(&mut self) -> Result<(), Error> {
+        self.add(5, |call: &mut Call<C>| call.context.now_ns())?;
+        self.add(6, print::<C>)?;
+        self.add(7, |call: &mut Call<C>| call.context.random())?;
+        self.add(8, |call: &mut Call<C>| call.context.cpu())
+    }
+}
+
+fn print<C: Platform>(
+    call: &mut Call<C>,
+    format: Ptr,
+    len: u32,
+    first: Ptr,
+    second: Ptr,
+    third: Ptr,
+) -> Result<i64, Trap> {
+    const EINVAL: i64 = 22;
+    let Some(message) = printk::format(&mut call.scope, format, len, &[first, second, third])?
+    else {
+        return Ok(-EINVAL);
+    };
+    call.context.print(&message);
+    Ok(message.len() as i64)
+}
+
 /// Linux's helpers from number 1 on, so that one that is missing can be refused by name.
 const LINUX_HELPERS: &str = "\
     map_lookup_elem map_update_elem map_delete_elem probe_read ktime_get_ns trace_printk \

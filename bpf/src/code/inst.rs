@@ -174,23 +174,83 @@ pub enum Callee {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inst {
     /// `dst = dst op src`.
-    Alu { op: AluOp, width: Width, dst: Reg, src: Operand },
+    Alu {
+        op: AluOp,
+        width: Width,
+        dst: Reg,
+        src: Operand,
+    },
     /// `dst = op src`.
-    Unary { op: UnaryOp, width: Width, dst: Reg, src: Reg },
+    Unary {
+        op: UnaryOp,
+        width: Width,
+        dst: Reg,
+        src: Reg,
+    },
     /// A number. A map is named by one too.
-    Const { dst: Reg, value: u64 },
+    Const {
+        dst: Reg,
+        value: u64,
+    },
     /// A pointer into a data section or to a function.
-    Address { dst: Reg, of: Static, offset: i32 },
+    Address {
+        dst: Reg,
+        of: Static,
+        offset: i32,
+    },
     /// The second slot of a `Const` or an `Address`. It does nothing, and nothing jumps to it.
     Continuation,
-    Load { size: Size, signed: bool, dst: Reg, base: Reg, offset: i16 },
-    Store { size: Size, base: Reg, offset: i16, src: Operand },
-    Atomic { op: AtomicOp, width: Width, base: Reg, offset: i16, src: Reg },
-    Jump { target: Pc },
-    Branch { condition: Condition, width: Width, left: Reg, right: Operand, target: Pc },
+    Load {
+        size: Size,
+        signed: bool,
+        dst: Reg,
+        base: Reg,
+        offset: i16,
+    },
+    Store {
+        size: Size,
+        base: Reg,
+        offset: i16,
+        src: Operand,
+    },
+    Atomic {
+        op: AtomicOp,
+        width: Width,
+        base: Reg,
+        offset: i16,
+        src: Reg,
+    },
+    Jump {
+        target: Pc,
+    },
+    Branch {
+        condition: Condition,
+        width: Width,
+        left: Reg,
+        right: Operand,
+        target: Pc,
+    },
     /// Passes `r1` to `r5`, which are zero afterwards. Sets `r0`, and keeps `r6` to `r10`.
     Call(Callee),
     Exit,
+}
+
+impl Inst {
+    /// The register that it sets. A call also clears `r1` to `r5`.
+    pub fn written(self) -> Option<Reg> {
+        match self {
+            Inst::Alu { dst, .. }
+            | Inst::Unary { dst, .. }
+            | Inst::Const { dst, .. }
+            | Inst::Address { dst, .. }
+            | Inst::Load { dst, .. }
+            | Inst::Atomic { op: AtomicOp::Fetch(_) | AtomicOp::Exchange, src: dst, .. } => {
+                Some(dst)
+            }
+            Inst::Atomic { op: AtomicOp::CompareExchange, .. } | Inst::Call(_) => Some(Reg::RESULT),
+            _ => None,
+        }
+    }
 }
 
 const _: () = assert!(size_of::<Inst>() == 16);

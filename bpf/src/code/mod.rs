@@ -10,21 +10,25 @@
 
 mod inst;
 
-use core::ops::Range;
-
 pub use inst::*;
 use stillpoint_codegen::mem::{Id, IdRange, IdVec, Memory, Vec};
+
+use crate::maps::MapDefinition;
+use crate::strings::Strings;
+pub use crate::strings::Text;
 
 /// The bytes of a frame, which ends at `r10`.
 pub const FRAME_SIZE: u32 = 512;
 /// Addresses below this are null pointers.
 pub const NULL_PAGE: u64 = 4096;
 
-/// A name in [`Code::text`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Text {
-    start: u32,
-    end: u32,
+/// A line of C or assembly.
+#[derive(Clone, Copy, Debug)]
+pub struct Line {
+    /// Empty in assembly.
+    pub file: Text,
+    pub number: u32,
+    pub source: Text,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +85,7 @@ pub enum EntryKind {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
+    pub name: Text,
     pub function: FunctionId,
     pub kind: EntryKind,
 }
@@ -116,6 +121,12 @@ pub struct Helper {
     pub returns: Returns,
 }
 
+impl Helper {
+    pub fn new(number: Option<u32>, parameters: &[Parameter], returns: Returns) -> Helper {
+        Helper { number, parameters: core::array::from_fn(|i| parameters.get(i).copied()), returns }
+    }
+}
+
 #[derive(Debug)]
 pub struct Code<'a> {
     pub insts: IdVec<'a, Pc, Inst>,
@@ -126,7 +137,10 @@ pub struct Code<'a> {
     pub helpers: IdVec<'a, HelperId, Helper>,
     /// At least one. They share the globals and the heap.
     pub entries: Vec<'a, Entry>,
-    text: Vec<'a, u8>,
+    pub maps: Vec<'a, (Text, MapDefinition)>,
+    /// Where each line starts, in order.
+    pub lines: Vec<'a, (Pc, Line)>,
+    pub strings: Strings<'a>,
 }
 
 impl<'a> Code<'a> {
@@ -137,13 +151,21 @@ impl<'a> Code<'a> {
             data: IdVec::new(memory),
             helpers: IdVec::new(memory),
             entries: Vec::new(memory),
-            text: Vec::new(memory),
+            maps: Vec::new(memory),
+            lines: Vec::new(memory),
+            strings: Strings::new(memory),
         }
     }
 
     pub fn text(&self, text: Text) -> &str {
-        let range: Range<usize> = text.start as usize..text.end as usize;
-        str::from_utf8(&self.text[range]).unwrap_or_default()
+        self.strings.get(text)
+    }
+
+    /// The source line of `pc`, if the input has lines.
+    pub fn line_at(&self, pc: Pc) -> Option<Line> {
+        let &(start, line) =
+            self.lines[..self.lines.partition_point(|(at, _)| *at <= pc)].last()?;
+        (start >= self.functions[self.function_at(pc)].start).then_some(line)
     }
 
     /// The function that holds `pc`.

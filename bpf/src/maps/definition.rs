@@ -2,6 +2,9 @@
 
 use core::fmt;
 
+use crate::error::{ErrorKind, within};
+use crate::limits::{MAX_KEY_BYTES, MAX_MAP_BYTES};
+
 /// A map's type, by Linux's number for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -41,6 +44,10 @@ impl MapType {
         self.is_lru() || matches!(self, Self::HASH | Self::PERCPU_HASH)
     }
 
+    pub(crate) fn is_built_in(self) -> bool {
+        self.is_array() || self.is_hash()
+    }
+
     /// Whether each key has a value for each CPU.
     pub fn is_per_cpu(self) -> bool {
         matches!(self, Self::PERCPU_HASH | Self::PERCPU_ARRAY | Self::LRU_PERCPU_HASH)
@@ -71,4 +78,36 @@ pub struct MapDefinition {
     pub max_entries: u32,
     /// Linux's `map_flags`.
     pub flags: u32,
+}
+
+impl MapDefinition {
+    /// A definition with no flags.
+    pub const fn new(kind: MapType, key_size: u32, value_size: u32, max_entries: u32) -> Self {
+        MapDefinition { kind, key_size, value_size, max_entries, flags: 0 }
+    }
+
+    /// Whether programs may write its values, which `BPF_F_RDONLY_PROG` forbids.
+    pub(crate) fn is_writable(&self) -> bool {
+        self.flags & 1 << 7 == 0
+    }
+
+    /// How many values each key has on a host with `cpus` CPUs.
+    pub(crate) fn copies(&self, cpus: u32) -> usize {
+        if self.kind.is_per_cpu() { cpus as usize } else { 1 }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), ErrorKind> {
+        within(self.key_size.into(), MAX_KEY_BYTES, "bytes in a map's key")?;
+        if !self.kind.is_built_in() {
+            return Ok(());
+        }
+        if self.key_size == 0 || self.value_size == 0 || self.max_entries == 0 {
+            return Err(ErrorKind::Unsupported("a map needs a key, a value and `max_entries`"));
+        }
+        if self.kind.is_array() && self.key_size != 4 {
+            return Err(ErrorKind::Unsupported("the key of an array must be a `u32`"));
+        }
+        let entry = u64::from(self.key_size) + u64::from(self.value_size);
+        within(entry.saturating_mul(self.max_entries.into()), MAX_MAP_BYTES, "bytes in a map")
+    }
 }

@@ -1,0 +1,78 @@
+//! Divides an image's slots into functions.
+//!
+//! It needs the slots, sections, symbols and relocations. A function starts at a section, at a
+//! function's symbol, and wherever something calls or points. A label starts one too if it follows
+//! an `exit` or a jump and no jump crosses it, so assembly needs no directive for its entries.
+
+use stillpoint_codegen::mem::{Fallible, Vec};
+
+use super::{Function, Image, Role, Target};
+use crate::isa::{self, Meaning};
+use crate::strings::Text;
+
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    name: Text,
+    starts_function: bool,
+    /// The jumps that cross the boundary before this slot, less those that cross the one before.
+    crossings: i32,
+}
+
+pub fn find(image: &mut Image) -> Fallible {
+    let mut marks = Vec::filled(image.slots.len() + 1, Mark::default(), image.memory())?;
+    mark_references(image, &mut marks);
+    for symbol in image.symbols.iter().rev() {
+        let mark = &mut marks[symbol.slot as usize];
+        mark.name = symbol.name;
+        mark.starts_function |= symbol.role != Role::Label;
+    }
+
+    let (mut crossings, mut section) = (0, 0);
+    for (at, mark) in (0..image.slots.len() as u32).zip(marks.iter()) {
+        crossings += mark.crossings;
+        while image.sections.get(section + 1).is_some_and(|next| next.start <= at) {
+            section += 1;
+        }
+        let section = image.sections[section];
+        let is_apart = || {
+            let before = isa::decode(image.slots[at as usize - 1]);
+            crossings == 0 && before.is_ok_and(|before| before.ends_flow())
+        };
+        let is_named = mark.name != Text::default();
+        if at == section.start || mark.starts_function || is_named && is_apart() {
+            image.functions.push(Function { name: mark.name, start: at, end: at, section })?;
+        }
+        if let Some(function) = image.functions.last_mut() {
+            function.end += 1;
+        }
+    }
+
+    let Image { symbols, functions, .. } = image;
+    symbols.retain(|symbol| functions.binary_search_by_key(&symbol.slot, |f| f.start).is_ok());
+    for label in symbols.iter_mut().filter(|symbol| symbol.role == Role::Label) {
+        label.role = Role::Global;
+    }
+    Ok(())
+}
+
+/// Linking reports what is invalid, and only if it is reachable, so here it is passed over.
+fn mark_references(image: &Image, marks: &mut [Mark]) {
+    let in_data = image.data.iter().flat_map(|data| data.pointers.iter().map(|(_, to)| to));
+    for target in image.relocations.iter().map(|(_, to)| to).chain(in_data) {
+        if let Target::Code(slot) = *target {
+            marks[slot as usize].starts_function = true;
+        }
+    }
+    for (at, &slot) in image.slots.iter().enumerate() {
+        let Ok(decoded) = isa::decode(slot) else { continue };
+        let inside = |target: &i64| (0..image.slots.len() as i64).contains(target);
+        let Some(target) = decoded.target(at).filter(inside) else { continue };
+        let target = target as usize;
+        if decoded.form.meaning != Meaning::CallLocal {
+            marks[at.min(target) + 1].crossings += 1;
+            marks[at.max(target) + 1].crossings -= 1;
+        } else if image.relocations.get(&(at as u32)).is_none() {
+            marks[target].starts_function = true;
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! An input as it was read: bytecode, data and names, before entries and helpers are chosen.
+
+mod btf;
+mod elf;
+mod functions;
+
+use core::fmt;
+
+use stillpoint_codegen::Allocator;
+use stillpoint_codegen::mem::{Map, Memory, Vec};
+
+use crate::asm;
+use crate::code::{EntryKind, Line};
+use crate::error::{Error, ErrorKind, within};
+use crate::isa::Slot;
+use crate::limits::{MAX_DATA_BYTES, MAX_INPUT_BYTES, MAX_INSTRUCTIONS};
+use crate::maps::MapDefinition;
+use crate::strings::{Strings, Text};
+
+/// What a relocation refers to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Target {
+    /// The function that starts at this slot.
+    Code(u32),
+    Data {
+        section: u32,
+        offset: i64,
+    },
+    Map(u32),
+    Extern(Text),
+}
+
+/// A name for a place in the bytecode.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Symbol {
+    pub name: Text,
+    pub slot: u32,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// It starts a function if it is called, or if control cannot reach or pass it.
+    Label,
+    Static,
+    Global,
+}
+
+/// Consecutive slots that came from one section.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CodeSection {
+    pub name: Text,
+    pub start: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Function {
+    pub name: Text,
+    pub start: u32,
+    pub end: u32,
+    pub section: CodeSection,
+}
+
+#[derive(Debug)]
+pub(crate) struct DataSection<'a> {
+    pub name: Text,
+    pub size: u32,
+    pub align: u32,
+    pub writable: bool,
+    /// Its first bytes. The others are zero.
+    pub bytes: Vec<'a, u8>,
+    /// Where it holds pointers.
+    pub pointers: Vec<'a, (u32, Target)>,
+}
+
+/// An eBPF object file, bytecode or assembly that has been read. It borrows nothing from its input.
+///
+/// [`Program::new`](crate::Program::new) links one with the host's helpers.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// let bytecode = [0xb7, 0, 0, 0, 42, 0, 0, 0, 0x95, 0, 0, 0, 0, 0, 0, 0];
+/// let image = Image::from_bytecode(&bytecode, &stillpoint_alloc::System)?;
+/// assert_eq!(image.disassembly().to_string(), "    mov %r0, 42\n    exit\n");
+/// # Ok::<(), Error>(())
+/// ```
+pub struct Image<'a> {
+    /// All code sections, one after the other.
+    pub(crate) slots: Vec<'a, Slot>,
+    pub(crate) sections: Vec<'a, CodeSection>,
+    /// What the `lddw` or call in a slot refers to.
+    pub(crate) relocations: Map<'a, u32, Target>,
+    pub(crate) symbols: Vec<'a, Symbol>,
+    /// They tile the slots.
+    pub(crate) functions: Vec<'a, Function>,
+    pub(crate) data: Vec<'a, DataSection<'a>>,
+    pub(crate) maps: Vec<'a, (Text, MapDefinition)>,
+    /// The source line that starts at a slot.
+    pub(crate) lines: Map<'a, u32, Line>,
+    pub(crate) strings: Strings<'a>,
+    /// Bytecode and assembly start at their first instruction unless they name an `entry`.
+    pub(crate) starts_at_top: bool,
+    is_all_xdp: bool,
+    data_bytes: u64,
+}
+
+impl<'a> Image<'a> {
+    /// Reads a relocatable ELF object, as `clang -target bpf -c` writes it. Source lines and maps
+    /// need `-g`.
+    pub fn from_elf(object: &[u8], allocator: &'a (impl Allocator + Sync)) -> Result<Self, Error> {
+        Self::read(object.len(), Memory::new(allocator), &|image| elf::read(object, image))
+    }
+
+    /// Reads raw instructions, of which the first is the entry.
+    pub fn from_bytecode(
+        bytecode: &[u8],
+        allocator: &'a (impl Allocator + Sync),
+    ) -> Result<Self, Error> {
+        Self::read(bytecode.len(), Memory::new(allocator), &|image| {
+            Ok(image.add_code(Text::default(), bytecode)?)
+        })
+    }
+
+    /// Assembles text in the syntax of the eBPF conformance suite, with data and calls by name.
+    pub fn from_assembly(
+        source: &str,
+        allocator: &'a (impl Allocator + Sync),
+    ) -> Result<Self, Error> {
+        Self::read(source.len(), Memory::new(allocator), &|image| asm::assemble(source, image))
+    }
+
+    fn read(
+        len: usize,
+        memory: Memory<'a>,
+        fill: &dyn Fn(&mut Self) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        within(len as u64, MAX_INPUT_BYTES, "bytes of input")?;
+        let mut image = Image {
+            slots: Vec::new(memory),
+            sections: Vec::new(memory),
+            relocations: Map::new(memory),
+            symbols: Vec::new(memory),
+            functions: Vec::new(memory),
+            data: Vec::new(memory),
+            maps: Vec::new(memory),
+            lines: Map::new(memory),
+            strings: Strings::new(memory),
+            starts_at_top: true,
+            is_all_xdp: false,
+            data_bytes: 0,
+        };
+        fill(&mut image)?;
+        functions::find(&mut image)?;
+        Ok(image)
+    }
+
+    /// The global functions, each with what it is called with as an entry.
+    pub fn functions(&self) -> impl Iterator<Item = (&str, EntryKind)> {
+        let global = self.symbols.iter().filter(|symbol| symbol.role == Role::Global);
+        global.map(|symbol| (self.strings.get(symbol.name), self.entry_kind(symbol.slot)))
+    }
+
+    /// Makes every entry an XDP program, as those in a section named `xdp` are anyway.
+    pub fn treat_as_xdp(&mut self) {
+        self.is_all_xdp = true;
+    }
+
+    /// The instructions of all sections, with no relocation applied. Those of assembly that has
+    /// no data or externs are a program for [`from_bytecode`](Self::from_bytecode).
+    pub fn bytecode(&self) -> impl Iterator<Item = [u8; 8]> {
+        self.slots.iter().map(|slot| slot.to_bytes())
+    }
+
+    /// The instructions as assembly.
+    pub fn disassembly(&self) -> impl fmt::Display {
+        asm::Disassembly(self)
+    }
+
+    pub(crate) fn memory(&self) -> Memory<'a> {
+        *self.slots.allocator()
+    }
+
+    /// The index of the function that holds `slot`.
+    pub(crate) fn function_at(&self, slot: u32) -> usize {
+        self.functions.partition_point(|function| function.end <= slot)
+    }
+
+    pub(crate) fn section_name(&self, slot: u32) -> &str {
+        self.strings.get(self.functions[self.function_at(slot)].section.name)
+    }
+
+    /// libbpf's convention: `xdp`, `xdp/devmap`, `xdp.frags`, and once any name after `xdp`.
+    pub(crate) fn entry_kind(&self, slot: u32) -> EntryKind {
+        let is_xdp = self.is_all_xdp || self.section_name(slot).starts_with("xdp");
+        if is_xdp { EntryKind::Xdp } else { EntryKind::Memory }
+    }
+
+    /// Starts a code section with `bytes`.
+    pub(crate) fn add_code(&mut self, name: Text, bytes: &[u8]) -> Result<(), ErrorKind> {
+        let (slots, []) = bytes.as_chunks() else {
+            return Err(ErrorKind::Malformed("the code is not a whole number of 8-byte slots"));
+        };
+        within((self.slots.len() + slots.len()) as u64, MAX_INSTRUCTIONS, "instructions")?;
+        self.sections.push(CodeSection { name, start: self.slots.len() as u32 })?;
+        Ok(self.slots.extend(slots.iter().copied().map(Slot::from_bytes))?)
+    }
+
+    /// Adds an empty data section, and gives its index.
+    pub(crate) fn add_data(&mut self, name: Text, writable: bool) -> Result<u32, ErrorKind> {
+        let (bytes, pointers) = (Vec::new(self.memory()), Vec::new(self.memory()));
+        self.data.push(DataSection { name, size: 0, align: 8, writable, bytes, pointers })?;
+        Ok(self.data.len() as u32 - 1)
+    }
+
+    /// Appends `len` zeros to a data section.
+    pub(crate) fn grow_data(&mut self, section: u32, len: u64) -> Result<(), ErrorKind> {
+        self.data_bytes = self.data_bytes.saturating_add(len);
+        within(self.data_bytes, MAX_DATA_BYTES, "bytes of global data")?;
+        self.data[section as usize].size += len as u32;
+        Ok(())
+    }
+
+    pub(crate) fn append_data(&mut self, section: u32, bytes: &[u8]) -> Result<(), ErrorKind> {
+        self.grow_data(section, bytes.len() as u64)?;
+        let section = &mut self.data[section as usize];
+        section.bytes.resize(section.size as usize - bytes.len(), 0)?;
+        Ok(section.bytes.extend_from_slice(bytes)?)
+    }
+
+    /// Makes a data section's address a multiple of `align`.
+    pub(crate) fn align_data(&mut self, section: u32, align: u64) -> Result<(), ErrorKind> {
+        within(align, 4096, "bytes of alignment")?;
+        let section = &mut self.data[section as usize];
+        section.align = section.align.max((align as u32).next_power_of_two());
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Image<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Image").field("instructions", &self.slots.len()).finish_non_exhaustive()
+    }
+}

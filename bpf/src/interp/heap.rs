@@ -1,0 +1,217 @@
+//! The interpreter's objects, all in one array of words, each word with an owner beside it.
+//!
+//! ```text
+//!           header                               data
+//! words:  | address | size   | count or pointer | ...   an `Owner` is the index of the first
+//! owners: | link    | kind   | origin's id      | ...   word of data
+//! ```
+//!
+//! A loan has no data here: its third word says where the host's memory is.
+
+use core::num::NonZeroU32;
+
+use stillpoint_codegen::mem::{Fallible, Memory, Vec};
+
+use crate::code::{DataId, FunctionId, Pc};
+use crate::engine::{Origin, Owner, PACKET_ADDRESS};
+
+pub const HEADER: usize = 3;
+/// What a word costs, with its owner.
+pub const WORD_COST: usize = 12;
+
+const ALLOCATION: u32 = 0;
+const HOST_ALLOCATION: u32 = 1;
+const FRAME: u32 = 2;
+const DATA: u32 = 3;
+const FUNCTION: u32 = 4;
+const LOAN: u32 = 5;
+const ORIGIN_BITS: u32 = 7;
+const WRITABLE: u32 = 8;
+/// The data is the host's.
+const LENT: u32 = 16;
+
+/// What to allocate.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub origin: Origin,
+    pub size: u64,
+    pub writable: bool,
+    /// The element count of an allocation.
+    pub count: u64,
+    /// The exposed address of the host's memory, for a loan.
+    pub lent: Option<usize>,
+}
+
+impl Shape {
+    pub fn new(origin: Origin, size: u64, writable: bool) -> Shape {
+        Shape { origin, size, writable, count: 0, lent: None }
+    }
+
+    /// The words that it takes, with its header.
+    pub fn words(&self) -> usize {
+        HEADER + if self.lent.is_some() { 0 } else { self.size.div_ceil(8) as usize }
+    }
+}
+
+/// Gives out virtual addresses.
+pub struct Addresses {
+    next: u64,
+    /// Not 0 if addresses are to be spaced irregularly.
+    variant: u32,
+    noise: u64,
+}
+
+impl Addresses {
+    pub fn new(variant: u32) -> Self {
+        let next = if variant % 4 == 1 { 1 << 16 } else { 1 << 32 | 1 << 16 };
+        Addresses { next, variant, noise: variant.into() }
+    }
+
+    pub fn take(&mut self, size: u64, align: u64) -> u64 {
+        if self.variant != 0 {
+            self.noise = (self.noise ^ self.noise >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
+        }
+        let mut address = (self.next + 8 + (self.noise >> 32 & 0x3f8)).next_multiple_of(align);
+        if address < 1 << 32 && address + size >= PACKET_ADDRESS {
+            address = 1 << 32;
+        }
+        self.next = address + size;
+        // Half of the variants also shuffle the order of objects.
+        if self.variant & 2 == 0 { address } else { address + (self.noise >> 52 << 44) }
+    }
+}
+
+pub struct Heap<'a> {
+    pub words: Vec<'a, [u8; 8]>,
+    pub owners: Vec<'a, Option<Owner>>,
+    /// The words below this hold objects.
+    pub top: usize,
+}
+
+#[inline]
+pub fn index(owner: Owner) -> usize {
+    owner.0.get() as usize
+}
+
+#[inline]
+pub fn owner_at(index: usize) -> Option<Owner> {
+    NonZeroU32::new(index as u32).map(Owner)
+}
+
+impl<'a> Heap<'a> {
+    pub fn new(memory: Memory<'a>) -> Self {
+        Heap { words: Vec::new(memory), owners: Vec::new(memory), top: 0 }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.owners.len()
+    }
+
+    pub fn grow_to(&mut self, capacity: usize) -> Fallible {
+        self.words.reserve_exact(capacity - self.words.len())?;
+        self.owners.reserve_exact(capacity - self.owners.len())?;
+        self.words.resize(capacity, [0; 8])?;
+        self.owners.resize(capacity, None)
+    }
+
+    /// A zeroed object, if there is room.
+    pub fn place(&mut self, shape: Shape, address: u64) -> Option<Owner> {
+        let (start, end) = (self.top, self.top + shape.words());
+        let (kind, id) = match shape.origin {
+            Origin::Allocation(pc) => (ALLOCATION, pc.0),
+            Origin::HostAllocation => (HOST_ALLOCATION, 0),
+            Origin::Frame => (FRAME, 0),
+            Origin::Data(id) => (DATA, id.0),
+            Origin::Function(id) => (FUNCTION, id.0),
+            Origin::Loan => (LOAN, 0),
+        };
+        let flags =
+            (u32::from(shape.writable) * WRITABLE) | (u32::from(shape.lent.is_some()) * LENT);
+        let third = shape.lent.map_or(shape.count, |data| data as u64);
+        let tags = [None, owner_at((kind | flags) as usize), owner_at(id as usize)];
+        self.owners.get_mut(start..end)?[..HEADER].copy_from_slice(&tags);
+        self.words[start..][..HEADER]
+            .copy_from_slice(&[address, shape.size, third].map(u64::to_le_bytes));
+        self.top = end;
+        owner_at(start + HEADER).inspect(|&owner| self.zero(owner))
+    }
+
+    pub fn zero(&mut self, owner: Owner) {
+        let data = index(owner)..index(owner) + self.data_words(owner);
+        self.words[data.clone()].as_flattened_mut().fill(0);
+        self.owners[data].fill(None);
+    }
+
+    #[inline]
+    fn header(&self, owner: Owner, word: usize) -> u64 {
+        u64::from_le_bytes(self.words[index(owner) - HEADER + word])
+    }
+
+    #[inline]
+    fn tag(&self, owner: Owner, word: usize) -> u32 {
+        self.owners[index(owner) - HEADER + word].map_or(0, |tag| tag.0.get())
+    }
+
+    #[inline]
+    pub fn address(&self, owner: Owner) -> u64 {
+        self.header(owner, 0)
+    }
+
+    #[inline]
+    pub fn size(&self, owner: Owner) -> u64 {
+        self.header(owner, 1)
+    }
+
+    pub fn count(&self, owner: Owner) -> u64 {
+        self.header(owner, 2)
+    }
+
+    /// The exposed address of a loan's memory.
+    #[inline]
+    pub fn lent(&self, owner: Owner) -> Option<usize> {
+        (self.tag(owner, 1) & LENT != 0).then(|| self.header(owner, 2) as usize)
+    }
+
+    #[inline]
+    pub fn is_writable(&self, owner: Owner) -> bool {
+        self.tag(owner, 1) & WRITABLE != 0
+    }
+
+    pub fn origin(&self, owner: Owner) -> Origin {
+        let id = self.tag(owner, 2);
+        match self.tag(owner, 1) & ORIGIN_BITS {
+            ALLOCATION => Origin::Allocation(Pc(id)),
+            HOST_ALLOCATION => Origin::HostAllocation,
+            FRAME => Origin::Frame,
+            DATA => Origin::Data(DataId(id)),
+            FUNCTION => Origin::Function(FunctionId(id)),
+            _ => Origin::Loan,
+        }
+    }
+
+    /// A loan that has ended keeps the words that it took, so its third word says how many.
+    #[inline]
+    pub fn data_words(&self, owner: Owner) -> usize {
+        match self.tag(owner, 1) & (LENT | ORIGIN_BITS) {
+            LOAN => self.count(owner) as usize,
+            kind if kind & LENT != 0 => 0,
+            _ => self.size(owner).div_ceil(8) as usize,
+        }
+    }
+
+    pub fn end_loan(&mut self, owner: Owner) {
+        self.words[index(owner) - HEADER + 1] = [0; 8];
+    }
+
+    /// The collector's word, which is `None` between collections.
+    #[inline]
+    pub fn link(&mut self, owner: Owner) -> &mut Option<Owner> {
+        &mut self.owners[index(owner) - HEADER]
+    }
+
+    /// The object whose header starts at `word`, if that is below the top.
+    #[inline]
+    pub fn object_at(&self, word: usize) -> Option<Owner> {
+        owner_at(word + HEADER).filter(|_| word < self.top)
+    }
+}

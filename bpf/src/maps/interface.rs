@@ -1,0 +1,209 @@
+//! Maps as the host sees them, and as it supplies them.
+
+use core::fmt;
+use core::ptr::NonNull;
+
+use stillpoint_codegen::OutOfMemory;
+
+use super::MapDefinition;
+
+/// Why a map was not changed. A program gets Linux's error number, negated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum MapError {
+    /// Programs may only read this map.
+    ReadOnly,
+    /// No entry has this key.
+    NotFound,
+    /// The map is full, or the index is past the end of an array.
+    Full,
+    /// The allocator refused a request.
+    OutOfMemory,
+    /// An entry has this key already.
+    Exists,
+    /// The map cannot do this, as an array cannot delete.
+    Invalid,
+    /// The map's keys have this many bytes, and the given one does not.
+    KeySize(u32),
+    /// The map's values have this many bytes, and the given one does not.
+    ValueSize(u32),
+}
+
+impl MapError {
+    pub(crate) fn errno(self) -> i64 {
+        match self {
+            MapError::ReadOnly => 1,
+            MapError::NotFound => 2,
+            MapError::Full => 7,
+            MapError::OutOfMemory => 12,
+            MapError::Exists => 17,
+            MapError::Invalid | MapError::KeySize(_) | MapError::ValueSize(_) => 22,
+        }
+    }
+}
+
+impl From<OutOfMemory> for MapError {
+    fn from(_: OutOfMemory) -> MapError {
+        MapError::OutOfMemory
+    }
+}
+
+impl fmt::Display for MapError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            MapError::ReadOnly => f.write_str("the map is read-only"),
+            MapError::NotFound => f.write_str("no entry has this key"),
+            MapError::Full => f.write_str("the map is full, or the index is past its end"),
+            MapError::OutOfMemory => f.write_str("out of memory"),
+            MapError::Exists => f.write_str("an entry has this key already"),
+            MapError::Invalid => f.write_str("this type of map cannot do that"),
+            MapError::KeySize(size) => write!(f, "a key of this map has {size} bytes"),
+            MapError::ValueSize(size) => write!(f, "a value of this map has {size} bytes"),
+        }
+    }
+}
+
+impl core::error::Error for MapError {}
+
+/// What an update expects to find.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum UpdateMode {
+    /// `BPF_ANY`.
+    Any,
+    /// `BPF_NOEXIST`: no entry with this key.
+    Create,
+    /// `BPF_EXIST`: an entry with this key.
+    Replace,
+}
+
+impl UpdateMode {
+    pub(crate) fn from_flags(flags: u64) -> Result<UpdateMode, MapError> {
+        let modes = [UpdateMode::Any, UpdateMode::Create, UpdateMode::Replace];
+        modes.get(flags as usize).copied().ok_or(MapError::Invalid)
+    }
+
+    /// The error, if any, for a key that `exists` or does not.
+    pub fn check(self, exists: bool) -> Result<(), MapError> {
+        match (self, exists) {
+            (UpdateMode::Create, true) => Err(MapError::Exists),
+            (UpdateMode::Replace, false) => Err(MapError::NotFound),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A map of the host's own, for [`Instance::plug_map`](crate::Instance::plug_map).
+///
+/// Keys and values come with the sizes that the program declared, and `cpu` is below
+/// [`Limits::cpus`](crate::Limits::cpus).
+///
+/// # Safety
+/// What `lookup` returns is initialised, and stays valid for reading and writing until the next
+/// `end_loans` or until the map is dropped, even if its entry is deleted. The map holds no
+/// reference to it meanwhile, and no other thread writes it while the host has it from
+/// [`MapView::get`].
+pub unsafe trait Map: Send {
+    /// The value of `key`.
+    fn lookup(&mut self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>>;
+    /// Sets the value of `key`. In a per-CPU map a `cpu` of `None` means every CPU.
+    fn update(
+        &mut self,
+        key: &[u8],
+        value: &[u8],
+        mode: UpdateMode,
+        cpu: Option<u32>,
+    ) -> Result<(), MapError>;
+    /// Removes the entry of `key`.
+    fn delete(&mut self, key: &[u8]) -> Result<(), MapError>;
+    /// Calls `visit` with each key and its value.
+    fn for_each(&mut self, cpu: u32, visit: &mut dyn FnMut(&[u8], &[u8]));
+    /// Says that no result of `lookup` is in use any more.
+    fn end_loans(&mut self) {}
+}
+
+/// Stands for a map of a type that is not built in, until the host plugs its own in.
+pub(super) struct Unplugged;
+
+// SAFETY: it lends nothing.
+unsafe impl Map for Unplugged {
+    fn lookup(&mut self, _: &[u8], _: u32) -> Option<NonNull<[u8]>> {
+        None
+    }
+
+    fn update(
+        &mut self,
+        _: &[u8],
+        _: &[u8],
+        _: UpdateMode,
+        _: Option<u32>,
+    ) -> Result<(), MapError> {
+        Err(MapError::Invalid)
+    }
+
+    fn delete(&mut self, _: &[u8]) -> Result<(), MapError> {
+        Err(MapError::Invalid)
+    }
+
+    fn for_each(&mut self, _: u32, _: &mut dyn FnMut(&[u8], &[u8])) {}
+}
+
+/// One map of an instance, between its calls. Keys and values are bytes in memory order.
+pub struct MapView<'m> {
+    pub(super) definition: MapDefinition,
+    pub(super) map: &'m mut dyn Map,
+    pub(super) cpu: u32,
+}
+
+impl MapView<'_> {
+    /// What the program declared.
+    pub fn definition(&self) -> MapDefinition {
+        self.definition
+    }
+
+    fn check_key(&self, key: &[u8]) -> Result<(), MapError> {
+        let size = self.definition.key_size;
+        if key.len() == size as usize { Ok(()) } else { Err(MapError::KeySize(size)) }
+    }
+
+    /// The value of `key`, for the instance's current CPU.
+    pub fn get(&mut self, key: &[u8]) -> Option<&[u8]> {
+        self.check_key(key).ok()?;
+        // SAFETY: the value is valid until `end_loans`, and this borrow keeps all writers out.
+        self.map.lookup(key, self.cpu).map(|value| unsafe { value.as_ref() })
+    }
+
+    /// Sets the value of `key`, for every CPU.
+    pub fn set(&mut self, key: &[u8], value: &[u8]) -> Result<(), MapError> {
+        self.check_key(key)?;
+        if value.len() != self.definition.value_size as usize {
+            return Err(MapError::ValueSize(self.definition.value_size));
+        }
+        self.map.update(key, value, UpdateMode::Any, None)
+    }
+
+    /// Removes the entry of `key`.
+    pub fn remove(&mut self, key: &[u8]) -> Result<(), MapError> {
+        self.check_key(key)?;
+        self.map.delete(key)
+    }
+
+    /// Calls `visit` with each key and its value for the instance's current CPU.
+    pub fn for_each(&mut self, mut visit: impl FnMut(&[u8], &[u8])) {
+        self.map.for_each(self.cpu, &mut visit);
+    }
+}
+
+impl Drop for MapView<'_> {
+    fn drop(&mut self) {
+        self.map.end_loans();
+    }
+}
+
+impl fmt::Debug for MapView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.definition.fmt(f)
+    }
+}

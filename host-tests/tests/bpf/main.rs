@@ -1,0 +1,3 @@
+//! Managed eBPF through its public interface, on every engine.
+
+mod conformance;
