@@ -1,0 +1,39 @@
+STILLPOINT = target/release/stillpoint
+IMAGE = -p stillpoint-kernel --features image --profile kernel
+
+.PHONY: run shell test lint bench command tools test-tools clean
+
+# Boot the kernel and take a short tour.
+run: command
+	@$(STILLPOINT) boot --script examples/tour.txt
+
+# Boot the kernel and open its shell.
+shell: command
+	@$(STILLPOINT) boot
+
+test: test-tools
+	cargo test --workspace
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- --deny warnings
+	cargo clippy $(IMAGE) -- --deny warnings
+	RUSTDOCFLAGS='--deny warnings' cargo doc --workspace --no-deps
+
+# Measure the compilers and their code beside the peers.
+bench: tools
+	@scripts/install clang-19=clang-19 llc-19=llvm-19 /usr/include/gc.h=libgc-dev
+	cargo run --release --manifest-path host-tests/bench/Cargo.toml
+
+command: tools
+	cargo build --release -p stillpoint
+
+tools:
+	@scripts/install cc=gcc qemu-system-x86_64=qemu-system-x86 'clang?(-+([0-9]))=clang'
+
+test-tools: tools
+	@scripts/install gdb=gdb 'llvm-readobj?(-+([0-9]))=llvm'
+	@scripts/install --optional clang-14=clang-14 clang-19=clang-19
+
+clean:
+	cargo clean

@@ -1,0 +1,266 @@
+//! The command line. The shell's commands share its groups of options.
+
+use std::ffi::OsString;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, ValueEnum};
+use stillpoint_kernel::protocol::{Options, Tier, Wanted};
+
+const FILES: &str = "\
+A FILE is read by its extension:
+  .c    C, through clang ($CLANG, or the newest on PATH)
+  .o    an eBPF ELF object
+  .s    eBPF assembly
+  .bin  raw eBPF instructions
+  .sir  the IR as text
+
+Exit status: 0 it ran, 1 the input was refused, 2 wrong usage, 3 the program faulted";
+
+/// Compile and run garbage-collected eBPF, on the host or in a bare-metal kernel.
+#[derive(Parser)]
+#[command(name = "stillpoint", version, after_help = FILES, args_override_self = true)]
+pub enum Command {
+    /// Compile a program and run it on the host
+    #[command(after_help = FILES)]
+    Run {
+        /// The program
+        file: PathBuf,
+        #[command(flatten)]
+        options: RunOptions,
+    },
+    /// Compile and run a program inside the kernel, or open the kernel's shell
+    #[cfg(feature = "boot")]
+    #[command(after_help = FILES)]
+    #[command(group = clap::ArgGroup::new("for_file").args(FOR_FILE).multiple(true).requires("file"))]
+    Boot {
+        /// The program; without one, the shell starts
+        file: Option<PathBuf>,
+        /// Show and carry out the shell's commands in this file, up to the first that fails
+        #[arg(long, value_name = "FILE", conflicts_with = "file")]
+        script: Option<PathBuf>,
+        #[command(flatten)]
+        options: RunOptions,
+        #[command(flatten)]
+        qemu: QemuOptions,
+    },
+    /// Compile a program, and show or save the result
+    #[command(after_help = FILES)]
+    Compile(CompileOptions),
+    /// Print stillpoint.h
+    Header,
+    /// Write a capture of made-up TCP and UDP traffic, to try packet programs on
+    Traffic {
+        /// How many packets
+        packets: usize,
+        /// Picks one of many such captures
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        seed: u64,
+        /// Write to this file, not to standard output
+        #[arg(short, long, value_name = "OUT")]
+        output: Option<PathBuf>,
+    },
+}
+
+/// The options of `boot` that the shell would ignore, since its commands have their own.
+#[cfg(feature = "boot")]
+const FOR_FILE: [&str; 11] = [
+    "tier",
+    "entry",
+    "mem",
+    "heap",
+    "gc_stress",
+    "timeout",
+    "unchecked",
+    "harden",
+    "stats",
+    "pcap",
+    "maps",
+];
+
+/// How `run` and `boot` call a program.
+#[derive(Args)]
+pub struct RunOptions {
+    /// The function to call [default: `entry`, or the only program]
+    #[arg(long, value_name = "NAME")]
+    pub entry: Option<String>,
+    /// The contents of the memory that the entry gets [default: 1 MiB of zeros]
+    #[arg(long, value_name = "FILE", conflicts_with = "pcap")]
+    pub mem: Option<PathBuf>,
+    /// Cancel a call of the program after this many milliseconds
+    #[arg(long, value_name = "MS", value_parser = milliseconds)]
+    pub timeout: Option<Duration>,
+    /// Print key=value lines on standard error
+    #[arg(long)]
+    pub stats: bool,
+    /// Call an XDP program on each packet of a pcap or pcapng file, and print the verdicts
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    /// Also call this function for each second that passes in the capture
+    #[arg(long, value_name = "NAME", requires = "pcap")]
+    pub timer: Option<String>,
+    /// Save the packets whose verdict is `tx` as a pcap file
+    #[arg(long, value_name = "OUT", requires = "pcap")]
+    pub transmitted: Option<PathBuf>,
+    /// Set a map entry first, with key and value as hex bytes in memory order
+    #[arg(long = "map", value_name = "NAME:KEY=VALUE", value_parser = MapEntry::parse)]
+    pub maps: Vec<MapEntry>,
+    /// Afterwards print the maps' entries on standard error, in the form that --map takes
+    #[arg(long)]
+    pub show_maps: bool,
+    #[command(flatten)]
+    pub load: LoadOptions,
+}
+
+/// How a program is compiled.
+#[derive(Args)]
+pub struct CodeOptions {
+    /// The optimising compiler, the fast one, or the interpreter
+    #[arg(long, default_value = "opt", ignore_case = true, value_parser = tiers())]
+    pub tier: Tier,
+    /// Leave out memory checks
+    #[arg(long)]
+    pub unchecked: bool,
+    /// Harden the code: endbr64, blinded constants and masked indices
+    #[arg(long)]
+    pub harden: bool,
+}
+
+/// How a program is compiled, and what its instance may use.
+#[derive(Args)]
+pub struct LoadOptions {
+    #[command(flatten)]
+    pub code: CodeOptions,
+    /// All the memory that the collector may use, such as 64M
+    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
+    pub heap: usize,
+    /// Verify the heap and move every object at every Nth allocation or poll
+    #[arg(long, value_name = "N")]
+    pub gc_stress: Option<NonZeroU32>,
+    #[command(flatten)]
+    pub clang: ClangOptions,
+}
+
+impl CodeOptions {
+    /// The options for code that will not run, with these entries.
+    pub fn options(&self, entries: Vec<Wanted>) -> Options {
+        let (tier, checked, hardened) = (self.tier, !self.unchecked, self.harden);
+        Options { tier, entries, checked, hardened, heap: 0, gc_stress: None }
+    }
+}
+
+impl LoadOptions {
+    pub fn options(&self, entries: Vec<Wanted>) -> Options {
+        Options { heap: self.heap, gc_stress: self.gc_stress, ..self.code.options(entries) }
+    }
+}
+
+/// How C is compiled.
+#[derive(Args)]
+pub struct ClangOptions {
+    /// Pass this on to clang, such as -DSIZE=8, -Iinclude or -mcpu=v3
+    #[arg(long = "cflag", value_name = "FLAG", allow_hyphen_values = true)]
+    pub flags: Vec<OsString>,
+}
+
+/// The machine that the kernel runs on.
+#[derive(Args)]
+pub struct QemuOptions {
+    /// The machine's memory, from 32M to 3G [default: 1G more than the heap and the inputs]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub ram: Option<usize>,
+    /// Boot this image, not the one inside the command
+    #[arg(long, value_name = "ELF")]
+    pub kernel: Option<PathBuf>,
+    /// Give up on a kernel that has not answered after this many milliseconds
+    #[arg(long, value_name = "MS", default_value = "30000", value_parser = milliseconds)]
+    pub boot_timeout: Duration,
+}
+
+/// What `compile` makes.
+#[derive(Args)]
+pub struct CompileOptions {
+    /// The program
+    pub file: PathBuf,
+    /// What to write [default: `obj` if OUT ends in .o, otherwise `asm`]
+    #[arg(long, ignore_case = true)]
+    pub emit: Option<Emit>,
+    /// Print each function on standard error after this pass, or after `all`
+    #[arg(long, value_name = "PASS")]
+    pub print_after: Option<String>,
+    /// Write to this file, not to standard output
+    #[arg(short, long, value_name = "OUT")]
+    pub output: Option<PathBuf>,
+    /// The function to compile for [default: `entry`, or all programs]
+    #[arg(long, value_name = "NAME")]
+    pub entry: Option<String>,
+    /// Decode the emitted bytes, and prove that their stack maps are exact
+    #[arg(long)]
+    pub check: bool,
+    /// Print key=value lines on standard error
+    #[arg(long)]
+    pub stats: bool,
+    #[command(flatten)]
+    pub code: CodeOptions,
+    #[command(flatten)]
+    pub clang: ClangOptions,
+}
+
+/// An output of `compile`.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Emit {
+    /// The IR that the compiler is given, as a .sir file
+    Ir,
+    /// The machine code, with the roots beside each safepoint
+    Asm,
+    /// Only the safepoints and their roots
+    Stackmaps,
+    /// An ELF object for the system's linker
+    Obj,
+}
+
+/// One `--map`.
+#[derive(Clone)]
+pub struct MapEntry {
+    pub map: String,
+    pub key: Bytes,
+    pub value: Bytes,
+}
+
+impl MapEntry {
+    fn parse(text: &str) -> Result<MapEntry> {
+        let parts = text.split_once(':').and_then(|(map, rest)| Some((map, rest.split_once('=')?)));
+        let (map, (key, value)) = parts.context("write it as in ports:16000000=0100")?;
+        Ok(MapEntry { map: map.trim().into(), key: bytes(key)?, value: bytes(value)? })
+    }
+}
+
+/// A key or a value of a map.
+pub type Bytes = Box<[u8]>;
+
+/// Hex bytes in memory order, which spaces may separate.
+pub fn bytes(text: &str) -> Result<Bytes> {
+    let digits: String = text.split_whitespace().collect();
+    let advice = "write two hex digits for each byte, in memory order and without 0x";
+    hex::decode(digits).map(Into::into).map_err(|_| anyhow!("`{text}` is not bytes: {advice}"))
+}
+
+/// A number of milliseconds.
+pub fn milliseconds(text: &str) -> Result<Duration> {
+    Ok(Duration::from_millis(text.parse::<u32>()?.into()))
+}
+
+fn size(text: &str) -> Result<usize> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text);
+    Ok(bytes.context("write a size as in 4096, 512K, 64M or 1G")?.try_into()?)
+}
+
+fn tiers() -> impl TypedValueParser<Value = Tier> {
+    PossibleValuesParser::new(Tier::ALL.map(Tier::name)).try_map(|name| {
+        let tier = Tier::ALL.into_iter().find(|tier| name.eq_ignore_ascii_case(tier.name()));
+        tier.context("no such tier")
+    })
+}

@@ -1,0 +1,112 @@
+//! Decodes the kernel's defmt frames as they come, and shows them.
+
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use anyhow::{Context, Result};
+use defmt_decoder::{DecodeError, StreamDecoder, Table};
+
+/// The format strings of a kernel. The decoder borrows them for as long as the command runs.
+pub fn table(image: &[u8]) -> Result<&'static Table> {
+    Ok(Box::leak(Box::new(Table::parse(image)?.context("it has no defmt table")?)))
+}
+
+/// The kernel's log, which goes to standard error unless it is redirected.
+#[derive(Clone)]
+pub struct Log(Arc<Mutex<Follower>>);
+
+struct Follower {
+    socket: UnixStream,
+    decoder: Box<dyn StreamDecoder + Send + Sync>,
+    show: Box<dyn FnMut(String) + Send>,
+    shows_information: bool,
+    panic: Option<String>,
+}
+
+impl Log {
+    /// Starts a thread that shows what arrives on `socket`, until that closes.
+    pub fn follow(table: &'static Table, socket: UnixStream) -> io::Result<Log> {
+        socket.set_nonblocking(true)?;
+        let mut readable =
+            libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        let log = Log(Arc::new(Mutex::new(Follower {
+            socket,
+            decoder: table.new_stream_decoder(),
+            show: Box::new(|text| eprint!("{text}")),
+            shows_information: true,
+            panic: None,
+        })));
+        let follower = log.clone();
+        thread::spawn(move || {
+            while follower.lock().drain() {
+                // SAFETY: the call writes only `readable`, whose socket `follower` keeps open.
+                unsafe { libc::poll(&mut readable, 1, -1) };
+            }
+        });
+        Ok(log)
+    }
+
+    /// Shows all that the kernel has logged so far, so that it comes before what we print next.
+    pub fn catch_up(&self) {
+        self.lock().drain();
+    }
+
+    /// From now on shows only warnings and what programs print.
+    pub fn quieten(&self) {
+        self.lock().shows_information = false;
+    }
+
+    /// From now on hands the text to `show`.
+    pub fn redirect(&self, show: impl FnMut(String) + Send + 'static) {
+        self.lock().show = Box::new(show);
+    }
+
+    /// The kernel's last words, if it has panicked.
+    pub fn panic(&self) -> Option<String> {
+        self.catch_up();
+        self.lock().panic.clone()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Follower> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Follower {
+    /// Handles the bytes that are waiting. Returns whether more may come.
+    fn drain(&mut self) -> bool {
+        let mut bytes = [0; 4096];
+        loop {
+            match self.socket.read(&mut bytes) {
+                Ok(0) => return false,
+                Ok(count) => self.decode(&bytes[..count]),
+                Err(error) => return error.kind() == ErrorKind::WouldBlock,
+            }
+        }
+    }
+
+    fn decode(&mut self, bytes: &[u8]) {
+        self.decoder.received(bytes);
+        loop {
+            let frame = match self.decoder.decode() {
+                Ok(frame) => frame,
+                Err(DecodeError::UnexpectedEof) => return,
+                // A panic cuts a frame short. The decoder has moved on to the next.
+                Err(DecodeError::Malformed) => continue,
+            };
+            let message = frame.display_message().to_string();
+            match frame.level().map(|level| level.as_str()) {
+                None => (self.show)(message + "\n"),
+                Some("error") => self.panic = Some(message.replacen(":\n", ": ", 1)),
+                Some("info") if !self.shows_information => {}
+                Some(_) => {
+                    let time = frame.display_timestamp().map(|time| time.to_string());
+                    (self.show)(format!("[kernel {}] {message}\n", time.unwrap_or_default()));
+                }
+            }
+        }
+    }
+}

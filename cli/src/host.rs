@@ -1,0 +1,80 @@
+//! The engine in this process.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use stillpoint_alloc::{Allocator, CodeMemory, MappedCode, System};
+use stillpoint_kernel::engine::{Cancel, Engine, Platform};
+use stillpoint_kernel::protocol::{Reply, Request};
+
+use crate::machine::Machine;
+
+/// Runs programs on the calling thread, whose stack must hold the engine's `CALL_STACK`.
+pub struct Host(Engine<Process>);
+
+impl Host {
+    pub fn new() -> Host {
+        Host(Engine::new(&Process))
+    }
+}
+
+impl Machine for Host {
+    fn request(&mut self, request: Request<'_>) -> Result<Reply> {
+        Ok(self.0.serve(request)?)
+    }
+}
+
+/// What a Linux process lends to the engine.
+pub struct Process;
+
+impl Platform for Process {
+    fn allocator(&self) -> &(impl Allocator + Sync) {
+        &System
+    }
+
+    fn code_memory(&self) -> &dyn CodeMemory {
+        &MappedCode
+    }
+
+    fn now(&self) -> Duration {
+        read_clock(libc::CLOCK_MONOTONIC)
+    }
+
+    fn cpu_time() -> Duration {
+        read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+    }
+
+    fn supervise(&self, budget: Option<Duration>, cancel: Cancel<'_>, call: &mut dyn FnMut()) {
+        let Some(budget) = budget else { return call() };
+        let (running, watch) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                let mut patience = budget;
+                // A cancel that comes before the call has begun may be forgotten, so repeat it.
+                while watch.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
+                    cancel();
+                    patience = Duration::from_millis(1);
+                }
+            });
+            call();
+            drop(running);
+        });
+    }
+
+    fn print(&self, line: &str) {
+        eprintln!("{line}");
+    }
+
+    fn report(&self, program: &str, fault: &str) {
+        eprintln!("{program}: {fault}");
+    }
+}
+
+fn read_clock(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only writes `time`.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

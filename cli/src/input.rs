@@ -1,0 +1,105 @@
+//! Reads the files that a user names.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use stillpoint_kernel::protocol::Source;
+
+use crate::arguments::ClangOptions;
+use crate::clang;
+
+/// The largest program or memory that is read.
+const MAX_FILE: u64 = 1 << 30;
+
+/// A program from a file, in a form that the engine loads.
+pub struct Input {
+    pub path: PathBuf,
+    contents: Contents,
+}
+
+enum Contents {
+    Elf(Vec<u8>),
+    Assembly(String),
+    Bytecode(Vec<u8>),
+    Ir(String),
+}
+
+impl Input {
+    /// Reads a program by its extension, and compiles it if it is C.
+    pub fn read(path: &Path, clang: &ClangOptions) -> Result<Input> {
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let contents = match extension.to_str() {
+            Some("c") => {
+                // A file that cannot be read gets the same message in every language.
+                read(path)?;
+                Contents::Elf(clang::compile(path, clang).with_context(|| name(path))?)
+            }
+            Some("o") => Contents::Elf(read(path)?),
+            Some("s") => Contents::Assembly(read_text(path)?),
+            Some("bin") => Contents::Bytecode(read(path)?),
+            Some("sir") => Contents::Ir(read_text(path)?),
+            _ => bail!("{}: a program's name ends in .c, .o, .s, .bin or .sir", name(path)),
+        };
+        Ok(Input { path: path.to_owned(), contents })
+    }
+
+    pub fn source(&self) -> Source<'_> {
+        match &self.contents {
+            Contents::Elf(bytes) => Source::Elf(bytes),
+            Contents::Assembly(text) => Source::Assembly(text),
+            Contents::Bytecode(bytes) => Source::Bytecode(bytes),
+            Contents::Ir(text) => Source::Ir(text),
+        }
+    }
+
+    /// The name that the program is loaded under, unless the user gives one.
+    pub fn stem(&self) -> String {
+        self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub fn size(&self) -> usize {
+        match &self.contents {
+            Contents::Elf(bytes) | Contents::Bytecode(bytes) => bytes.len(),
+            Contents::Assembly(text) | Contents::Ir(text) => text.len(),
+        }
+    }
+}
+
+/// A path as messages show it.
+pub fn name(path: &Path) -> String {
+    path.display().to_string()
+}
+
+/// The bytes of a file.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let read = || {
+        let (file, mut bytes) = (File::open(path)?, Vec::new());
+        let stated = file.metadata()?.len();
+        let fits = stated <= MAX_FILE
+            && file.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE;
+        ensure!(fits, "the file is larger than the limit of {} MiB", MAX_FILE >> 20);
+        Ok(bytes)
+    };
+    read().with_context(|| name(path))
+}
+
+/// The text of a file in UTF-8, or in the encoding that its byte order mark names.
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = read(path)?;
+    let (text, encoding, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    if damaged {
+        let encoding = encoding.name();
+        eprintln!("{}: warning: bytes that are not {encoding} are read as U+FFFD", name(path));
+    }
+    Ok(text.into_owned())
+}
+
+/// A new file, or with no path standard output.
+pub fn create(path: Option<&Path>) -> Result<BufWriter<Box<dyn Write>>> {
+    Ok(BufWriter::new(match path {
+        Some(path) => Box::new(File::create(path).with_context(|| name(path))?),
+        None => Box::new(io::stdout()),
+    }))
+}

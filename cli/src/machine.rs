@@ -1,0 +1,40 @@
+//! What `run`, `boot` and the shell talk to: an engine in this process, or one in the kernel.
+
+use anyhow::{Result, bail};
+use stillpoint_kernel::protocol::{Action, Filtered, MapContents, Packet, Reply, Request};
+
+/// The most packets that are sent at once.
+pub const BATCH: usize = 1024;
+
+/// Something that serves requests.
+pub trait Machine {
+    /// The reply to `request`. A `Failure` is the error that the engine gave.
+    fn request(&mut self, request: Request<'_>) -> Result<Reply>;
+
+    /// Brings `packets` to the XDP hook.
+    fn filter(&mut self, packets: Vec<Packet>) -> Result<Filtered> {
+        self.ask(Request::Filter(packets))
+    }
+
+    /// The reply to `request`, which the protocol says is a `T`.
+    fn ask<T: TryFrom<Reply>>(&mut self, request: Request<'_>) -> Result<T> {
+        match self.request(request)?.try_into() {
+            Ok(answer) => Ok(answer),
+            Err(_) => bail!("the kernel's reply does not fit the request"),
+        }
+    }
+
+    /// Does something with the program called `name`.
+    fn act<T: TryFrom<Reply>>(&mut self, name: &str, action: Action<'_>) -> Result<T> {
+        self.ask(Request::Program(name, action))
+    }
+}
+
+/// The entries of `map`, each as `NAME:KEY=VALUE`, in the order of their keys.
+pub fn entry_lines(map: &MapContents) -> Vec<String> {
+    let line =
+        |(key, value): &_| format!("{}:{}={}", map.name, hex::encode(key), hex::encode(value));
+    let mut lines: Vec<String> = map.entries.iter().map(line).collect();
+    lines.sort();
+    lines
+}

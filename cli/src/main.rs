@@ -1,0 +1,77 @@
+//! The `stillpoint` command. `docs/command.md` is its manual.
+
+// The shell is the only user of some of what `run` shares with it.
+#![cfg_attr(not(feature = "boot"), allow(dead_code))]
+
+mod arguments;
+#[cfg(feature = "boot")]
+mod boot;
+mod capture;
+mod clang;
+mod compile;
+mod host;
+mod input;
+mod machine;
+mod run;
+#[cfg(feature = "boot")]
+mod shell;
+mod traffic;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::{panic, thread};
+
+use anyhow::Result;
+use clap::Parser;
+use stillpoint_kernel::engine::CALL_STACK;
+use stillpoint_kernel::protocol::Failure;
+
+use crate::arguments::Command;
+use crate::input::Input;
+
+const REFUSED: u8 = 1;
+const FAULTED: u8 = 3;
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    // Programs run on this thread's stack, whose size must not depend on `ulimit`.
+    let worker = thread::Builder::new().stack_size(2 * CALL_STACK).spawn(|| execute(command));
+    let result = worker
+        .map_err(Into::into)
+        .and_then(|worker| worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)));
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_output(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("stillpoint: {error:#}");
+            let faulted = matches!(error.downcast_ref(), Some(Failure::Fault(_)));
+            ExitCode::from(if faulted { FAULTED } else { REFUSED })
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Run { file, options } => {
+            let input = Input::read(&file, &options.load.clang)?;
+            run::run(&input, &options, |_| Ok(host::Host::new()))
+        }
+        #[cfg(feature = "boot")]
+        Command::Boot { file: Some(file), options, qemu, .. } => {
+            let input = Input::read(&file, &options.load.clang)?;
+            run::run(&input, &options, |needed| boot::Kernel::boot(&qemu, needed))
+        }
+        #[cfg(feature = "boot")]
+        Command::Boot { file: None, script, qemu, .. } => shell::start(&qemu, script.as_deref()),
+        Command::Compile(options) => compile::compile(&options),
+        Command::Header => Ok(io::stdout().write_all(stillpoint_bpf::HEADER.as_bytes())?),
+        Command::Traffic { packets, seed, output } => {
+            traffic::write(packets, seed, output.as_deref())
+        }
+    }
+}
+
+/// Whether the reader of standard output has seen enough, as `head` does.
+fn is_closed_output(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,154 @@
+//! `run` and `boot FILE`: the same requests, to different machines.
+
+use std::io::{self, BufWriter, Write};
+use std::mem;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use stillpoint_kernel::protocol::{
+    Action, Call, Failure, Figures, Hook, MapContents, Packet, Summary, Wanted,
+};
+
+use crate::arguments::RunOptions;
+use crate::capture::{self, Record};
+use crate::input::{self, Input};
+use crate::machine::{BATCH, Machine, entry_lines};
+
+/// How much of a capture's time passes between two calls of `--timer`.
+const TIMER_PERIOD: Duration = Duration::from_secs(1);
+/// The most calls of `--timer` between two packets, however long the gap.
+const MAX_TICKS: u64 = 3600;
+
+/// Loads and calls a program, on the machine that `start` gives for the bytes that it will need.
+pub fn run<M: Machine>(
+    input: &Input,
+    options: &RunOptions,
+    start: impl FnOnce(usize) -> Result<M>,
+) -> Result<()> {
+    let memory = options.mem.as_deref().map(input::read).transpose()?;
+    let capture = options.pcap.as_deref().map(capture::Reader::open).transpose()?;
+    // The kernel holds each input twice: as a message, and in use.
+    let inputs = 2 * (input.size() + memory.as_ref().map_or(0, Vec::len));
+    let machine = start(options.load.heap.saturating_add(inputs))?;
+
+    let mut session = Session { machine, name: input.stem(), options };
+    let path = || input::name(&input.path);
+    session.load(input).with_context(path)?;
+    let outcome = match capture {
+        Some(capture) => session.filter(capture),
+        None => session.call(memory.as_deref()),
+    };
+    // A fault leaves the instance whole, and its figures may explain it.
+    if outcome.as_ref().err().is_none_or(|it| matches!(it.downcast_ref(), Some(Failure::Fault(_))))
+    {
+        session.report()?;
+    }
+    outcome.map_err(|error| if error.is::<Failure>() { error.context(path()) } else { error })
+}
+
+struct Session<'a, M> {
+    machine: M,
+    name: String,
+    options: &'a RunOptions,
+}
+
+impl<M: Machine> Session<'_, M> {
+    fn load(&mut self, input: &Input) -> Result<()> {
+        let mut entries = vec![match self.options.pcap {
+            Some(_) => Wanted::Xdp(self.options.entry.clone()),
+            None => Wanted::Function(self.options.entry.clone()),
+        }];
+        entries.extend(self.options.timer.clone().map(|name| Wanted::Function(Some(name))));
+        let load = Action::Load(input.source(), self.options.load.options(entries));
+        self.machine.act::<Summary>(&self.name, load)?;
+        for entry in &self.options.maps {
+            let (map, key, value) = (&*entry.map, &*entry.key, Some(&*entry.value));
+            self.machine.act::<()>(&self.name, Action::Update { map, key, value })?;
+        }
+        Ok(())
+    }
+
+    fn call_of(&self, entry: &Option<String>) -> Call {
+        Call { entry: entry.clone(), budget: self.options.timeout }
+    }
+
+    fn call(&mut self, memory: Option<&[u8]>) -> Result<()> {
+        let call = self.call_of(&self.options.entry);
+        let result: u64 = self.machine.act(&self.name, Action::Run { call, memory })?;
+        Ok(writeln!(io::stdout(), "{result:#x}")?)
+    }
+
+    /// Prints a verdict for every packet. One that faults is `aborted`, and the rest go on.
+    fn filter(&mut self, capture: capture::Reader) -> Result<()> {
+        let call = self.call_of(&self.options.entry);
+        self.machine.act::<()>(&self.name, Action::Attach(Hook::Xdp, call))?;
+        let transmitted = self.options.transmitted.as_deref();
+        let mut transmitted =
+            transmitted.map(|to| capture::Writer::create(Some(to))).transpose()?;
+
+        let (mut batch, mut clock) = (Vec::new(), Ticks::default());
+        for record in capture {
+            let ticks = match &record {
+                Ok(Record { time, .. }) if self.options.timer.is_some() => clock.advance(*time),
+                _ => 0,
+            };
+            if batch.len() == BATCH || ticks > 0 || record.is_err() {
+                self.flush(mem::take(&mut batch), &mut transmitted)?;
+            }
+            for _ in 0..ticks {
+                let call = self.call_of(&self.options.timer);
+                self.machine.act::<u64>(&self.name, Action::Run { call, memory: Some(&[]) })?;
+            }
+            batch.push(record?.packet);
+        }
+        self.flush(batch, &mut transmitted)?;
+        transmitted.map(capture::Writer::finish).transpose()?;
+
+        match self.machine.act::<Figures>(&self.name, Action::Statistics)?.get("faults") {
+            0 => Ok(()),
+            faults => Err(Failure::Fault(format!("faulted on {faults} of the packets")).into()),
+        }
+    }
+
+    fn flush(&mut self, batch: Vec<Packet>, save: &mut Option<capture::Writer>) -> Result<()> {
+        let filtered = self.machine.filter(batch)?;
+        let mut out = BufWriter::new(io::stdout().lock());
+        for verdict in filtered.verdicts {
+            writeln!(out, "{}", verdict.name())?;
+        }
+        if let Some(writer) = save {
+            for packet in filtered.transmitted {
+                writer.write(&Record { time: Duration::ZERO, packet })?;
+            }
+        }
+        Ok(out.flush()?)
+    }
+
+    fn report(&mut self) -> Result<()> {
+        if self.options.show_maps {
+            let maps: Vec<MapContents> = self.machine.act(&self.name, Action::Maps)?;
+            maps.iter().flat_map(entry_lines).for_each(|line| eprintln!("{line}"));
+        }
+        if self.options.stats {
+            eprint!("{}", self.machine.act::<Figures>(&self.name, Action::Statistics)?);
+        }
+        Ok(())
+    }
+}
+
+/// Counts the periods of `--timer` from a capture's first packet on.
+#[derive(Default)]
+struct Ticks {
+    origin: Option<Duration>,
+    passed: u64,
+}
+
+impl Ticks {
+    /// How many more have ended by `time`.
+    fn advance(&mut self, time: Duration) -> u64 {
+        let elapsed = time.saturating_sub(*self.origin.get_or_insert(time));
+        let ticks = (elapsed.div_duration_f64(TIMER_PERIOD) as u64).saturating_sub(self.passed);
+        self.passed += ticks;
+        ticks.min(MAX_TICKS)
+    }
+}

@@ -1,0 +1,291 @@
+//! The shell's commands, and the requests that each makes.
+
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Args, Parser, ValueEnum};
+use stillpoint_kernel::protocol::{
+    Action, Call, Failure, Figures, Hook, MapContents, Options, Packet, Request, Source, Summary,
+    Verdict, Wanted,
+};
+
+use super::show;
+use crate::arguments::{Bytes, LoadOptions, bytes, milliseconds};
+use crate::boot::Kernel;
+use crate::input::{self, Input};
+use crate::machine::{BATCH, Machine, entry_lines};
+use crate::traffic::Traffic;
+use crate::{capture, compile};
+
+/// A line of the shell.
+#[derive(Parser)]
+#[command(multicall = true, args_override_self = true)]
+#[command(help_template = "{subcommands}\n\n`help COMMAND` gives a command's arguments.")]
+pub enum Command {
+    /// Send a host file to the kernel, which compiles it
+    Load {
+        /// A .c, .o, .s, .bin or .sir file
+        file: PathBuf,
+        /// What to call the program [default: the file's name without its extension]
+        #[arg(long)]
+        name: Option<String>,
+        #[command(flatten)]
+        options: Loading,
+    },
+    /// Load a new version of a program, which takes over its hooks and maps between two packets
+    Replace {
+        program: String,
+        file: PathBuf,
+        #[command(flatten)]
+        options: Loading,
+    },
+    /// Detach a program, and free its code and its heap
+    Unload { program: String },
+    /// List the programs, their entries and their hooks
+    #[command(alias = "ls")]
+    List,
+    /// Call a program once, and print its result
+    Run {
+        program: String,
+        /// The function to call [default: `entry`, or the only one]
+        entry: Option<String>,
+        /// A host file with the memory's contents [default: 1 MiB of zeros]
+        #[arg(long, value_name = "FILE")]
+        mem: Option<PathBuf>,
+        /// Cancel the call after this many milliseconds
+        #[arg(long, value_name = "MS", default_value = "30000", value_parser = milliseconds)]
+        timeout: Duration,
+    },
+    /// Have a program called for every packet, or by the timer
+    Attach {
+        program: String,
+        #[arg(ignore_case = true)]
+        hook: HookName,
+        /// The function to call [default: `entry`, or the only one that suits the hook]
+        entry: Option<String>,
+        /// For the timer, the milliseconds between calls
+        #[arg(long, value_name = "MS", default_value = "1000", value_parser = milliseconds)]
+        every: Duration,
+        /// Cancel each call after this many milliseconds
+        #[arg(long, value_name = "MS", default_value = "1000", value_parser = milliseconds)]
+        timeout: Duration,
+    },
+    /// Take a program off its hooks
+    Detach { program: String },
+    /// Show a program's maps, or one of them
+    Maps { program: String, map: Option<String> },
+    /// Set a map entry, with key and value as hex bytes in memory order
+    Set {
+        #[command(flatten)]
+        place: MapPlace,
+        #[arg(value_parser = bytes)]
+        value: Bytes,
+    },
+    /// Remove a map entry
+    Unset(MapPlace),
+    /// Collect a program's whole heap
+    Collect { program: String },
+    /// Sum up a program's heap, collections and pauses
+    Heap { program: String },
+    /// Show all figures on a program, or with no program on the kernel's memory and packets
+    Stats { program: Option<String> },
+    /// Show the code that the kernel made, with the stack maps beside it
+    #[command(alias = "disassemble")]
+    Disasm {
+        program: String,
+        /// Show only this function
+        function: Option<String>,
+    },
+    /// Send the packets of a pcap or pcapng file to the kernel's network card
+    Send { file: PathBuf },
+    /// Send made-up TCP and UDP traffic to the kernel's network card
+    Traffic { packets: usize },
+    /// Wait for some milliseconds, while the hooks go on
+    Sleep {
+        #[arg(value_parser = milliseconds)]
+        ms: Duration,
+    },
+    /// Make the kernel panic, to see how that is reported
+    Panic,
+    /// Turn the machine off
+    #[command(alias = "quit")]
+    Exit,
+}
+
+#[derive(Args)]
+pub struct Loading {
+    /// A function that may be called; repeatable [default: all global functions]
+    #[arg(long = "entry", value_name = "NAME")]
+    entries: Vec<String>,
+    #[command(flatten)]
+    options: LoadOptions,
+}
+
+#[derive(Args)]
+pub struct MapPlace {
+    program: String,
+    map: String,
+    #[arg(value_parser = bytes)]
+    key: Bytes,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum HookName {
+    Xdp,
+    Timer,
+}
+
+/// The kernel, and what lasts from one command to the next.
+pub struct Shell {
+    pub kernel: Kernel,
+    traffic: Traffic,
+}
+
+impl Shell {
+    pub fn new(kernel: Kernel) -> Shell {
+        Shell { kernel, traffic: Traffic::new(0) }
+    }
+
+    /// The names of the loaded programs.
+    pub fn names(&mut self) -> Result<Vec<String>> {
+        let programs: Vec<Summary> = self.kernel.ask(Request::List)?;
+        Ok(programs.into_iter().map(|program| program.name).collect())
+    }
+
+    /// Carries out one line, and prints what it gave. A program's fault is no error of the shell.
+    pub fn execute(&mut self, line: &str) -> Result<ControlFlow<()>> {
+        let mut words = shlex::split(line.trim()).context("a quotation mark is not closed")?;
+        let Some(first) = words.first_mut() else { return Ok(ControlFlow::Continue(())) };
+        first.make_ascii_lowercase();
+        let output = match Command::try_parse_from(words) {
+            Ok(Command::Exit) => return Ok(ControlFlow::Break(())),
+            Ok(command) => self.obey(command)?,
+            Err(help) if !help.use_stderr() => help.to_string(),
+            Err(error) => {
+                Err(anyhow!("{}", error.to_string().trim_start_matches("error: ").trim()))?
+            }
+        };
+        io::stdout().write_all(output.as_bytes())?;
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Gives the text to print.
+    fn obey(&mut self, command: Command) -> Result<String> {
+        let kernel = &mut self.kernel;
+        let silent = |()| String::new();
+        match command {
+            Command::Load { file, name, options } => {
+                self.load(&file, name, options, |source, options| Action::Load(source, options))
+            }
+            Command::Replace { program, file, options } => {
+                self.load(&file, Some(program), options, |new, options| {
+                    Action::Replace(new, options)
+                })
+            }
+            Command::Unload { program } => kernel.act(&program, Action::Unload).map(silent),
+            Command::List => Ok(show::programs(&kernel.ask::<Vec<_>>(Request::List)?)),
+            Command::Run { program, entry, mem, timeout } => {
+                self.run(&program, Call { entry, budget: Some(timeout) }, mem.as_deref())
+            }
+            Command::Attach { program, hook, entry, every, timeout } => {
+                let hook = match hook {
+                    HookName::Xdp => Hook::Xdp,
+                    HookName::Timer => Hook::Timer(every),
+                };
+                let call = Call { entry, budget: Some(timeout) };
+                kernel.act(&program, Action::Attach(hook, call)).map(silent)
+            }
+            Command::Detach { program } => kernel.act(&program, Action::Detach).map(silent),
+            Command::Maps { program, map } => self.maps(&program, map.as_deref()),
+            Command::Set { place, value } => self.update(&place, Some(&value)).map(silent),
+            Command::Unset(place) => self.update(&place, None).map(silent),
+            Command::Collect { program } => self.collect(&program),
+            Command::Heap { program } => Ok(show::heap(&kernel.act(&program, Action::Statistics)?)),
+            Command::Stats { program: Some(program) } => {
+                Ok(show::figures(&kernel.act(&program, Action::Statistics)?))
+            }
+            Command::Stats { program: None } => Ok(show::figures(&kernel.ask(Request::Status)?)),
+            Command::Disasm { program, function } => {
+                compile::listing(&kernel.act(&program, Action::Code)?, function.as_deref())
+            }
+            Command::Send { file } => {
+                send(kernel, capture::Reader::open(&file)?.map(|record| Ok(record?.packet)))
+            }
+            Command::Traffic { packets } => send(kernel, (&mut self.traffic).take(packets).map(Ok)),
+            Command::Sleep { ms } => {
+                thread::sleep(ms);
+                Ok(String::new())
+            }
+            Command::Panic => kernel.ask(Request::Panic).map(silent),
+            Command::Exit => Ok(String::new()),
+        }
+    }
+
+    fn load(
+        &mut self,
+        file: &Path,
+        name: Option<String>,
+        Loading { entries, options }: Loading,
+        action: fn(Source<'_>, Options) -> Action<'_>,
+    ) -> Result<String> {
+        let input = Input::read(file, &options.clang)?;
+        let entries = entries.into_iter().map(|name| Wanted::Function(Some(name))).collect();
+        let action = action(input.source(), options.options(entries));
+        let loaded = self.kernel.act(&name.unwrap_or_else(|| input.stem()), action);
+        Ok(show::loaded(&loaded.with_context(|| input::name(file))?))
+    }
+
+    fn run(&mut self, program: &str, call: Call, memory: Option<&Path>) -> Result<String> {
+        let memory = memory.map(input::read).transpose()?;
+        match self.kernel.act::<u64>(program, Action::Run { call, memory: memory.as_deref() }) {
+            Ok(result) => Ok(format!("{result:#x}\n")),
+            Err(error) => match error.downcast_ref() {
+                Some(Failure::Fault(fault)) => Ok(format!("{program}: {fault}\n")),
+                _ => Err(error),
+            },
+        }
+    }
+
+    fn maps(&mut self, program: &str, only: Option<&str>) -> Result<String> {
+        let mut maps: Vec<MapContents> = self.kernel.act(program, Action::Maps)?;
+        if let Some(name) = only {
+            maps.retain(|map| map.name == name);
+            ensure!(!maps.is_empty(), "`{program}` has no map `{name}`");
+        } else if maps.is_empty() {
+            return Ok(format!("{program} has no maps\n"));
+        }
+        let show = |map: &MapContents| {
+            let entries = entry_lines(map).into_iter().map(|line| format!("  {line}\n"));
+            format!("{}: {}\n{}", map.name, map.description, entries.collect::<String>())
+        };
+        Ok(maps.iter().map(show).collect())
+    }
+
+    fn update(&mut self, place: &MapPlace, value: Option<&[u8]>) -> Result<()> {
+        self.kernel.act(&place.program, Action::Update { map: &place.map, key: &place.key, value })
+    }
+
+    fn collect(&mut self, program: &str) -> Result<String> {
+        let before: Figures = self.kernel.act(program, Action::Statistics)?;
+        self.kernel.act::<()>(program, Action::Collect)?;
+        Ok(show::collected(&before, &self.kernel.act(program, Action::Statistics)?))
+    }
+}
+
+/// Sends `packets` over the wire, and counts their verdicts.
+fn send(kernel: &mut Kernel, mut packets: impl Iterator<Item = Result<Packet>>) -> Result<String> {
+    let mut counts = [0; Verdict::ALL.len()];
+    loop {
+        let batch: Vec<Packet> = packets.by_ref().take(BATCH).collect::<Result<_>>()?;
+        if batch.is_empty() {
+            return Ok(show::verdicts(counts));
+        }
+        for verdict in kernel.filter(batch)?.verdicts {
+            counts[verdict as usize] += 1;
+        }
+    }
+}

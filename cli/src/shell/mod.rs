@@ -1,0 +1,77 @@
+//! The kernel's shell. The host edits the line and reads files; each command then becomes requests
+//! on the serial line, which the kernel serves between packets and timers.
+
+mod commands;
+mod show;
+mod terminal;
+
+use std::io::{self, IsTerminal, Write};
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::builder::styling::Style;
+
+use self::commands::Shell;
+use self::terminal::Terminal;
+use crate::arguments::QemuOptions;
+use crate::boot::{Kernel, Stopped};
+use crate::input;
+
+const PROMPT: &str = "stillpoint> ";
+
+/// Boots the kernel, and takes commands from `script`, or else from standard input.
+pub fn start(qemu: &QemuOptions, script: Option<&Path>) -> Result<()> {
+    let script = script.map(|path| input::read_text(path).map(|text| (path, text))).transpose()?;
+    let kernel = Kernel::boot(qemu, 0)?;
+    kernel.log.quieten();
+    let mut shell = Shell::new(kernel);
+    match script {
+        Some((path, text)) => {
+            let lines = text.lines().map(|line| echo(line).map(|()| line.to_owned()));
+            follow(&mut shell, &input::name(path), lines)
+        }
+        None if io::stdin().is_terminal() => converse(&mut shell),
+        None => follow(&mut shell, "standard input", io::stdin().lines()),
+    }
+}
+
+/// Carries out `lines`, up to the first that is refused.
+fn follow(
+    shell: &mut Shell,
+    origin: &str,
+    lines: impl Iterator<Item = io::Result<String>>,
+) -> Result<()> {
+    for (number, line) in (1..).zip(lines) {
+        let done = line.map_err(Into::into).and_then(|line| shell.execute(&line));
+        if done.with_context(|| format!("{origin}:{number}"))?.is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Shows a line of a script as if it were typed, and a comment as narration.
+fn echo(line: &str) -> io::Result<()> {
+    let mut out = io::stdout();
+    let bold = if out.is_terminal() { Style::new().bold() } else { Style::new() };
+    match line.trim() {
+        "" => writeln!(out),
+        comment if comment.starts_with('#') => writeln!(out, "{comment}"),
+        command => writeln!(out, "{PROMPT}{bold}{command}{bold:#}"),
+    }
+}
+
+fn converse(shell: &mut Shell) -> Result<()> {
+    let mut terminal = Terminal::open(&shell.kernel.log)?;
+    println!("Type `help` for the commands, and `exit` or Ctrl-D to leave.");
+    while let Some(line) = terminal.read_line(PROMPT, shell.names()?)? {
+        match shell.execute(&line) {
+            Ok(ControlFlow::Continue(())) => {}
+            Ok(ControlFlow::Break(())) => break,
+            Err(error) if error.is::<Stopped>() => return Err(error),
+            Err(error) => eprintln!("error: {error:#}"),
+        }
+    }
+    Ok(())
+}

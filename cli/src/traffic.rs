@@ -1,0 +1,136 @@
+//! Made-up traffic at the edge of the network 10.0.0.0/8, the same for the same seed.
+//!
+//! Hosts inside open TCP and UDP conversations with hosts outside. Some of these end properly and
+//! some fall silent. Meanwhile hosts outside try ports and send pings that nobody asked for.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use etherparse::PacketBuilder;
+use stillpoint_kernel::protocol::Packet;
+
+use crate::capture::{Record, Writer};
+
+/// The conversations that are going on at any time.
+const CONVERSATIONS: usize = 2000;
+/// The time between two packets of a capture.
+const GAP: Duration = Duration::from_micros(100);
+
+/// Writes a capture to `path`, or to standard output.
+pub fn write(packets: usize, seed: u64, path: Option<&Path>) -> Result<()> {
+    let (mut writer, mut time) = (Writer::create(path)?, Duration::ZERO);
+    for packet in Traffic::new(seed).take(packets) {
+        writer.write(&Record { time, packet })?;
+        time += GAP;
+    }
+    writer.finish()
+}
+
+/// An endless stream of packets.
+pub struct Traffic {
+    random: fastrand::Rng,
+    conversations: Vec<Conversation>,
+}
+
+#[derive(Clone, Copy)]
+struct End {
+    address: [u8; 4],
+    port: u16,
+}
+
+#[derive(Clone, Copy)]
+struct Conversation {
+    inside: End,
+    outside: End,
+    tcp: bool,
+    /// How many packets it has had, and how many it will have.
+    sent: u32,
+    length: u32,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Syn,
+    SynAck,
+    Data,
+    Fin,
+    Datagram,
+    Ping,
+}
+
+impl Traffic {
+    pub fn new(seed: u64) -> Traffic {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let conversations = (0..CONVERSATIONS).map(|_| Conversation::new(&mut random)).collect();
+        Traffic { random, conversations }
+    }
+}
+
+impl Iterator for Traffic {
+    type Item = Packet;
+
+    fn next(&mut self) -> Option<Packet> {
+        let random = &mut self.random;
+        if random.u8(..10) == 0 {
+            let Conversation { mut inside, outside, .. } = Conversation::new(random);
+            inside.port = random.choice([22, 23, 80, 443, 445, 3389])?;
+            let kind =
+                random.choice([Kind::Syn, Kind::Syn, Kind::Data, Kind::Datagram, Kind::Ping]);
+            return Some(packet(outside, inside, kind?));
+        }
+        let conversation = &mut self.conversations[random.usize(..CONVERSATIONS)];
+        if conversation.sent == conversation.length {
+            *conversation = Conversation::new(random);
+        }
+        Some(conversation.next_packet(random))
+    }
+}
+
+impl Conversation {
+    fn new(random: &mut fastrand::Rng) -> Conversation {
+        let tcp = random.u8(..4) > 0;
+        let inside =
+            End { address: [10, 0, random.u8(..4), random.u8(1..255)], port: random.u16(32768..) };
+        let outside = End {
+            address: [198, 18, random.u8(..), random.u8(1..255)],
+            port: if tcp { 443 } else { 53 },
+        };
+        Conversation { inside, outside, tcp, sent: 0, length: random.u32(2..20) }
+    }
+
+    /// The two ends take turns, and the one inside starts.
+    fn next_packet(&mut self, random: &mut fastrand::Rng) -> Packet {
+        self.sent += 1;
+        let kind = match self.sent {
+            _ if !self.tcp => Kind::Datagram,
+            1 => Kind::Syn,
+            2 => Kind::SynAck,
+            last if last == self.length && random.bool() => Kind::Fin,
+            _ => Kind::Data,
+        };
+        match self.sent % 2 {
+            1 => packet(self.inside, self.outside, kind),
+            _ => packet(self.outside, self.inside, kind),
+        }
+    }
+}
+
+fn packet(from: End, to: End, kind: Kind) -> Packet {
+    const WINDOW: u16 = 8192;
+    const PAYLOAD: &[u8] = b"stillpoint";
+    let mac = |End { address: [a, b, c, d], .. }| [2, 0, a, b, c, d];
+    let ip = || PacketBuilder::ethernet2(mac(from), mac(to)).ipv4(from.address, to.address, 64);
+    let tcp = || ip().tcp(from.port, to.port, 1, WINDOW);
+    let mut bytes = Vec::with_capacity(64);
+    let written = match kind {
+        Kind::Syn => tcp().syn().write(&mut bytes, &[]),
+        Kind::SynAck => tcp().syn().ack(2).write(&mut bytes, &[]),
+        Kind::Data => tcp().ack(2).write(&mut bytes, PAYLOAD),
+        Kind::Fin => tcp().fin().ack(2).write(&mut bytes, &[]),
+        Kind::Datagram => ip().udp(from.port, to.port).write(&mut bytes, PAYLOAD),
+        Kind::Ping => ip().icmpv4_echo_request(from.port, 1).write(&mut bytes, PAYLOAD),
+    };
+    written.expect("the payload is short, and a vector takes any write");
+    bytes
+}

@@ -1,0 +1,231 @@
+//! eBPF programs. This is all that it takes to embed `stillpoint-bpf`.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use stillpoint_bpf as bpf;
+use stillpoint_bpf::{CompileOptions, EntryKind, Helpers, Image, Instance, Limits};
+
+use super::{Input, PROGRAM_STACK, Platform, Program, supervised, timed};
+use crate::protocol::{Code, Failure, Figures, MapContents, Options, Source, Tier, Wanted};
+
+impl From<bpf::Error> for Failure {
+    fn from(error: bpf::Error) -> Failure {
+        Failure::refused(error)
+    }
+}
+
+/// What a program's helpers reach.
+pub struct Services<P: 'static> {
+    platform: &'static P,
+    random: fastrand::Rng,
+}
+
+impl<P: Platform> bpf::Platform for Services<P> {
+    fn now_ns(&mut self) -> u64 {
+        self.platform.now().as_nanos() as u64
+    }
+
+    fn print(&mut self, text: &[u8]) {
+        let text = String::from_utf8_lossy(text);
+        self.platform.print(text.strip_suffix('\n').unwrap_or(&text));
+    }
+
+    fn random(&mut self) -> u32 {
+        self.random.u32(..)
+    }
+}
+
+/// A program whose helpers are those of `P`.
+pub type Linked<P> = bpf::Program<'static, Services<P>>;
+
+/// Reads `source` and links the `wanted` entries. Also gives the time that linking took.
+#[inline(never)]
+pub fn link<P: Platform>(
+    platform: &'static P,
+    source: Source<'_>,
+    wanted: &[Wanted],
+) -> Result<(Linked<P>, Duration), Failure> {
+    let mut image = match source {
+        Source::Elf(object) => Image::from_elf(object, platform.allocator())?,
+        Source::Assembly(text) => Image::from_assembly(text, platform.allocator())?,
+        Source::Bytecode(bytes) => Image::from_bytecode(bytes, platform.allocator())?,
+        Source::Ir(_) => return Err(Failure::refused("the IR is not eBPF")),
+    };
+    let marked = image.functions().any(|(_, kind)| kind == EntryKind::Xdp);
+    if !marked && matches!(wanted, [Wanted::Xdp(_)]) {
+        image.treat_as_xdp();
+    }
+    let mut helpers = Helpers::new(platform.allocator());
+    helpers.add_standard()?;
+    let (program, time) = timed(platform, || {
+        bpf::Program::with_entries(&image, &helpers, &entry_names(&image, wanted))
+    });
+    Ok((program?, time))
+}
+
+/// No name at all stands for the image's default entry.
+fn entry_names<'a>(image: &'a Image<'_>, wanted: &'a [Wanted]) -> Vec<&'a str> {
+    let mut names = Vec::new();
+    if wanted.is_empty() {
+        names.extend(image.functions().map(|(name, _)| name));
+    }
+    for wanted in wanted {
+        match wanted {
+            Wanted::Function(name) | Wanted::Xdp(name @ Some(_)) => names.extend(name.as_deref()),
+            Wanted::Xdp(None) => {
+                let programs = image.functions().filter(|&(_, kind)| kind == EntryKind::Xdp);
+                names.extend(programs.map(|(name, _)| name));
+            }
+        }
+    }
+    names
+}
+
+/// How to compile for `options`, unless they ask for the interpreter.
+pub fn compile_options(options: &Options) -> Option<CompileOptions<'static>> {
+    let tier = match options.tier {
+        Tier::Opt => bpf::Tier::Opt,
+        Tier::Fast => bpf::Tier::Fast,
+        Tier::Interp => return None,
+    };
+    let checked = CompileOptions::new().tier(tier);
+    // SAFETY: whoever asks for unchecked code vouches for the program.
+    Some(if options.checked { checked } else { unsafe { checked.unchecked() } })
+}
+
+/// The figures that are known once `program` is compiled.
+pub fn code_figures<P>(program: &Linked<P>, compile_time: Duration, figures: &mut Figures) {
+    let code = program.stats().unwrap_or_default();
+    figures.add([
+        ("instructions", program.instructions() as u64),
+        ("compile_ns", compile_time.as_nanos() as u64),
+        ("code_bytes", code.code_bytes as u64),
+        ("stackmap_bytes", code.stackmap_bytes as u64),
+        ("safepoints", code.safepoints as u64),
+        ("checks", code.checks as u64),
+    ]);
+}
+
+pub(super) fn load<P: Platform>(
+    platform: &'static P,
+    source: Source<'_>,
+    options: &Options,
+) -> Result<Box<dyn Program>, Failure> {
+    let (mut program, mut compile_time) = link(platform, source, &options.entries)?;
+    if let Some(options) = compile_options(options) {
+        let (compiled, time) =
+            timed(platform, || program.compile(&options, platform.code_memory()));
+        (program, compile_time) = (compiled?, compile_time + time);
+    }
+    instantiate(platform, &program, compile_time, options)
+}
+
+#[inline(never)]
+fn instantiate<P: Platform>(
+    platform: &'static P,
+    program: &Linked<P>,
+    compile_time: Duration,
+    options: &Options,
+) -> Result<Box<dyn Program>, Failure> {
+    let limits = Limits::new().heap(options.heap).clock(|| P::cpu_time().as_nanos() as u64);
+    let limits = limits.gc_stress(options.gc_stress.map_or(0, Into::into));
+    // SAFETY: every call is made under `Platform::supervise`, which gives it a larger stack.
+    let limits = unsafe { limits.stack(PROGRAM_STACK) };
+    let random = fastrand::Rng::with_seed(platform.now().as_nanos() as u64);
+    let instance = Instance::new(program, Services { platform, random }, &limits)?;
+    let entries = program.entries().map(|(entry, ..)| entry).collect();
+    Ok(Box::new(Ebpf { canceller: instance.canceller(), instance, entries, compile_time }))
+}
+
+struct Ebpf<P: 'static> {
+    instance: Instance<'static, Services<P>>,
+    canceller: bpf::Canceller<'static>,
+    entries: Vec<bpf::Entry>,
+    compile_time: Duration,
+}
+
+impl<P: Platform> Program for Ebpf<P> {
+    fn entries(&self) -> Vec<(String, Input)> {
+        let input = |kind| if kind == EntryKind::Xdp { Input::Packet } else { Input::Memory };
+        self.instance
+            .program()
+            .entries()
+            .map(|(_, name, kind)| (name.into(), input(kind)))
+            .collect()
+    }
+
+    fn call(
+        &mut self,
+        entry: usize,
+        bytes: &mut [u8],
+        budget: Option<Duration>,
+    ) -> Result<u64, Failure> {
+        let Ebpf { instance, canceller, entries, .. } = self;
+        let platform = instance.context().platform;
+        let call = || instance.call(entries[entry], bytes);
+        let result = supervised(platform, budget, &|| canceller.cancel(), call);
+        if budget.is_some() {
+            // A cancel that came too late for this call must not stop the next.
+            canceller.clear();
+        }
+        result.map_err(|fault| Failure::Fault(instance.program().explain(&fault).to_string()))
+    }
+
+    fn collect(&mut self) {
+        self.instance.collect();
+    }
+
+    fn figures(&self, figures: &mut Figures) {
+        code_figures(self.instance.program(), self.compile_time, figures);
+        let heap = self.instance.stats();
+        figures.add([
+            ("collections", heap.collections),
+            ("moved_objects", heap.moved_objects),
+            ("max_pause_ns", heap.max_pause_ns),
+            ("total_pause_ns", heap.total_pause_ns),
+            ("heap_used_bytes", heap.used_bytes as u64),
+            ("heap_held_bytes", heap.reserved_bytes as u64),
+        ]);
+    }
+
+    fn code(&self) -> Option<Code> {
+        let bytes = self.instance.program().machine_code()?.to_vec();
+        Some(Code { bytes, tables: Vec::new() })
+    }
+
+    fn maps(&mut self) -> Vec<MapContents> {
+        let program = self.instance.program().clone();
+        let contents = |(name, definition): (&str, bpf::MapDefinition)| {
+            let bpf::MapDefinition { kind, key_size, value_size, max_entries, .. } = definition;
+            let is_array = [bpf::MapType::ARRAY, bpf::MapType::PERCPU_ARRAY].contains(&kind);
+            let mut entries = Vec::new();
+            self.instance.map(name)?.for_each(|key, value| {
+                if !is_array || value.iter().any(|&byte| byte != 0) {
+                    entries.push((key.to_vec(), value.to_vec()));
+                }
+            });
+            let description = format!(
+                "{kind}, up to {max_entries} keys of {key_size} bytes, values of {value_size}"
+            );
+            Some(MapContents { name: name.into(), description, entries })
+        };
+        program.maps().filter_map(contents).collect()
+    }
+
+    fn update(&mut self, name: &str, key: &[u8], value: Option<&[u8]>) -> Result<(), Failure> {
+        let Some(mut map) = self.instance.map(name) else {
+            let known: Vec<&str> = self.instance.program().maps().map(|(name, _)| name).collect();
+            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+            return Err(Failure::Refused(format!("there is no map `{name}`; it has {known}")));
+        };
+        let result = match value {
+            Some(value) => map.set(key, value),
+            None => map.remove(key),
+        };
+        result.map_err(|error| Failure::Refused(format!("map `{name}`: {error}")))
+    }
+}

@@ -1,0 +1,96 @@
+//! Time from the time-stamp counter, and a tick every millisecond that enforces deadlines.
+
+use core::arch::x86_64::_rdtsc;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::time::Duration;
+use core::{array, mem};
+
+use spin::mutex::SpinMutex;
+use stillpoint_kernel::engine::Cancel;
+use x86_64::instructions::interrupts::without_interrupts;
+use x86_64::instructions::port::Port;
+
+const PIT_HZ: u64 = 1_193_182;
+const PIT_COUNTER: u16 = 0x40;
+const PIT_COMMAND: u16 = 0x43;
+const TICK_HZ: u64 = 1000;
+
+/// The time-stamp counter at boot, and the nanoseconds that it takes to advance by 2^32.
+static ORIGIN: AtomicU64 = AtomicU64::new(0);
+static SCALE: AtomicU64 = AtomicU64::new(0);
+
+/// When the running program is to be cancelled, and how.
+static DEADLINE: SpinMutex<Option<(Duration, Cancel<'static>)>> = SpinMutex::new(None);
+
+/// Measures the time-stamp counter against the PIT, and starts the tick.
+pub fn init() {
+    start_pit(u16::MAX);
+    // An emulated CPU can stall for long enough to spoil a sample.
+    let mut samples: [u64; 5] = array::from_fn(|_| measure_scale());
+    samples.sort_unstable();
+    SCALE.store(samples[samples.len() / 2], Relaxed);
+    ORIGIN.store(cycles(), Relaxed);
+    start_pit((PIT_HZ / TICK_HZ) as u16);
+}
+
+/// The time since boot.
+pub fn now() -> Duration {
+    let cycles = u128::from(cycles() - ORIGIN.load(Relaxed));
+    Duration::from_nanos(((cycles * u128::from(SCALE.load(Relaxed))) >> 32) as u64)
+}
+
+/// Makes `call`, and has the first tick after `budget` invoke `cancel`.
+pub fn with_deadline(budget: Duration, cancel: Cancel<'_>, call: impl FnOnce()) {
+    // SAFETY: the reference is taken back below, before it ends, and panics do not unwind.
+    let cancel = unsafe { mem::transmute::<Cancel<'_>, Cancel<'static>>(cancel) };
+    let set = |deadline| without_interrupts(|| *DEADLINE.lock() = deadline);
+    set(Some((now().saturating_add(budget), cancel)));
+    call();
+    set(None);
+}
+
+/// Called at every interrupt. An overdue program stops at its next poll.
+pub fn check_deadline() {
+    if let Some((deadline, cancel)) = *DEADLINE.lock()
+        && now() >= deadline
+    {
+        cancel();
+    }
+}
+
+fn cycles() -> u64 {
+    // SAFETY: ring 0 may always read the counter.
+    unsafe { _rdtsc() }
+}
+
+fn measure_scale() -> u64 {
+    const WINDOW: u16 = (PIT_HZ / 500) as u16;
+    let (first, start) = (read_pit(), cycles());
+    loop {
+        let (counts, cycles) = (first.wrapping_sub(read_pit()), cycles() - start);
+        if counts >= WINDOW {
+            return ((u64::from(counts) * 1_000_000_000 / PIT_HZ) << 32) / cycles;
+        }
+    }
+}
+
+/// Has the PIT count down from `period` over and over, and interrupt each time.
+fn start_pit(period: u16) {
+    const RATE_GENERATOR: u8 = 0x34;
+    // SAFETY: these ports are the PIT's, which only this module uses.
+    unsafe {
+        Port::new(PIT_COMMAND).write(RATE_GENERATOR);
+        for byte in period.to_le_bytes() {
+            Port::new(PIT_COUNTER).write(byte);
+        }
+    }
+}
+
+fn read_pit() -> u16 {
+    const LATCH: u8 = 0;
+    // SAFETY: as above.
+    unsafe {
+        Port::new(PIT_COMMAND).write(LATCH);
+        u16::from_le_bytes(array::from_fn(|_| Port::new(PIT_COUNTER).read()))
+    }
+}

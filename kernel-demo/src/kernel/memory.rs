@@ -1,0 +1,186 @@
+//! Page tables, page frames and the heap.
+//!
+//! Memory is mapped one to one and only once, so a device can be given any pointer and no page has
+//! a second, writable address. No page is ever both writable and executable.
+//!
+//! ```text
+//! 0          2 MiB
+//! | unmapped | text | rodata | data, stacks | page frames | heap         |
+//!              r-x    r--      rw-            rw- or r-x    rw-, 2 MiB pages
+//! ```
+
+use core::alloc::Layout;
+use core::ops::Range;
+use core::ptr::NonNull;
+
+use spin::mutex::SpinMutex;
+use stillpoint_alloc::{AllocError, Allocator, CodeMemory, CodeRegion, LockedHeap};
+use x86_64::registers::control::{Cr3, Cr3Flags};
+use x86_64::structures::paging::{
+    FrameAllocator, Mapper, OffsetPageTable, Page, PageSize, PageTable, PageTableFlags as Flags,
+    PhysFrame, Size2MiB, Size4KiB,
+};
+use x86_64::{PhysAddr, VirtAddr, align_down};
+
+use crate::boot::StartInfo;
+use crate::{cpu, stack, virtio};
+
+/// The size of a page frame.
+pub const PAGE: usize = Size4KiB::SIZE as usize;
+
+const CODE: Flags = Flags::PRESENT;
+const CONSTANTS: Flags = Flags::PRESENT.union(Flags::NO_EXECUTE);
+const DATA: Flags = CONSTANTS.union(Flags::WRITABLE);
+const DEVICE: Flags = DATA.union(Flags::NO_CACHE);
+
+/// One part in this many of RAM becomes page frames.
+const FRAME_SHARE: u64 = 16;
+
+/// Serves the kernel, the compiler and the programs' collectors.
+#[global_allocator]
+pub static HEAP: LockedHeap = LockedHeap::empty();
+/// Whole pages: for page tables, device queues and compiled code.
+static FRAMES: LockedHeap = LockedHeap::empty();
+static TABLES: SpinMutex<Option<OffsetPageTable<'static>>> = SpinMutex::new(None);
+
+unsafe extern "C" {
+    static __text_start: u8;
+    static __rodata_start: u8;
+    static __data_start: u8;
+    static __image_end: u8;
+}
+
+/// Divides up RAM and switches to the kernel's own page tables, which leave `start` unmapped.
+#[inline(never)]
+pub fn init(start: &StartInfo) {
+    let [text, rodata, data, frames] = [
+        &raw const __text_start,
+        &raw const __rodata_start,
+        &raw const __data_start,
+        &raw const __image_end,
+    ]
+    .map(|symbol| symbol as u64);
+    let end = align_down(start.ram_around(frames).end, Size2MiB::SIZE);
+    let heap = (frames + end / FRAME_SHARE).next_multiple_of(Size2MiB::SIZE);
+    assert!(heap < end, "there is too little RAM");
+
+    // SAFETY: nothing uses the RAM after the image, and the boot tables cover this part of it.
+    unsafe { FRAMES.init(frames as *mut u8, (heap - frames) as usize) };
+    let root = Frames.allocate_frame().expect("there are free frames at boot");
+    let level4 = root.start_address().as_u64() as *mut PageTable;
+    // SAFETY: the frame is ours and zeroed, and physical addresses are also virtual ones.
+    let mut tables = unsafe { OffsetPageTable::new(&mut *level4, VirtAddr::zero()) };
+    map::<Size4KiB>(&mut tables, text..rodata, CODE);
+    map::<Size4KiB>(&mut tables, rodata..data, CONSTANTS);
+    map::<Size4KiB>(&mut tables, data..heap, DATA);
+    map::<Size2MiB>(&mut tables, heap..end, DATA);
+    map::<Size4KiB>(&mut tables, virtio::REGISTERS, DEVICE);
+    map::<Size4KiB>(&mut tables, cpu::LOCAL_APIC, DEVICE);
+    for guard in stack::guards() {
+        let guard = Page::<Size4KiB>::containing_address(guard);
+        tables.unmap(guard).expect("the stacks are in the image").1.ignore();
+    }
+    // SAFETY: the new tables keep the image and the frames where they are, and add the heap.
+    unsafe {
+        Cr3::write(root, Cr3Flags::empty());
+        HEAP.init(heap as *mut u8, (end - heap) as usize);
+    }
+    *TABLES.lock() = Some(tables);
+}
+
+fn map<S: PageSize>(tables: &mut impl Mapper<S>, addresses: Range<u64>, flags: Flags) {
+    for address in addresses.step_by(S::SIZE as usize) {
+        let frame = PhysFrame::containing_address(PhysAddr::new(address));
+        // SAFETY: the tables are not in use yet, and a one-to-one mapping aliases nothing.
+        let mapped = unsafe { tables.identity_map(frame, flags, &mut Frames) };
+        mapped.ok().expect("each page is mapped once").ignore();
+    }
+}
+
+/// Gives new rights to the pages of `region`.
+///
+/// # Safety
+/// The caller owns the pages, and nothing needs their old rights.
+unsafe fn protect(region: CodeRegion, flags: Flags) {
+    let mut tables = TABLES.lock();
+    let tables = tables.as_mut().expect("paging is set up");
+    let first = Page::<Size4KiB>::containing_address(VirtAddr::from_ptr(region.writable.as_ptr()));
+    for page in Page::range(first, first + (region.size / PAGE) as u64) {
+        // SAFETY: the caller's promise.
+        unsafe { tables.update_flags(page, flags) }.expect("frames stay mapped").flush();
+    }
+}
+
+/// How many entries of the live page tables map executable memory with all of `also`.
+pub fn executable_pages(also: Flags) -> usize {
+    fn count(table: &PageTable, level: u8, also: Flags) -> usize {
+        let present = table.iter().filter(|entry| entry.flags().contains(Flags::PRESENT));
+        let pages = present.map(|entry| match entry.flags() {
+            flags if level == 1 || flags.contains(Flags::HUGE_PAGE) => {
+                usize::from(flags.contains(also) && !flags.contains(Flags::NO_EXECUTE))
+            }
+            // SAFETY: the entry names a table, in a frame that is mapped at its own address.
+            _ => count(unsafe { &*(entry.addr().as_u64() as *const PageTable) }, level - 1, also),
+        });
+        pages.sum()
+    }
+    TABLES.lock().as_ref().map_or(0, |tables| count(tables.level_4_table(), 4, also))
+}
+
+/// The pool of page frames.
+pub struct Frames;
+
+impl Frames {
+    /// `count` zeroed frames in a row.
+    pub fn take(count: usize) -> Result<NonNull<u8>, AllocError> {
+        Ok(FRAMES.allocate_zeroed(Self::layout(count)?)?.cast())
+    }
+
+    /// # Safety
+    /// The frames came from one call of `take`, are writable, and are not used again.
+    pub unsafe fn give_back(first: NonNull<u8>, count: usize) {
+        let layout = Self::layout(count).expect("`take` accepted this count");
+        // SAFETY: the caller's promise.
+        unsafe { FRAMES.deallocate(first, layout) }
+    }
+
+    /// How many frames are taken, and how many are left.
+    pub fn used_and_free() -> (usize, usize) {
+        (FRAMES.used() / PAGE, FRAMES.free() / PAGE)
+    }
+
+    fn layout(count: usize) -> Result<Layout, AllocError> {
+        Layout::from_size_align(count.saturating_mul(PAGE), PAGE).map_err(|_| AllocError)
+    }
+}
+
+// SAFETY: the pool hands out each frame once.
+unsafe impl FrameAllocator<Size4KiB> for Frames {
+    fn allocate_frame(&mut self) -> Option<PhysFrame> {
+        let frame = Frames::take(1).ok()?;
+        Some(PhysFrame::containing_address(PhysAddr::new(frame.as_ptr() as u64)))
+    }
+}
+
+// SAFETY: a region is zeroed frames of its own, which are data until sealed and code from then on.
+unsafe impl CodeMemory for Frames {
+    fn reserve(&self, size: usize) -> Result<CodeRegion, AllocError> {
+        let count = size.div_ceil(PAGE);
+        let first = Frames::take(count)?;
+        Ok(CodeRegion::new(first, first, count * PAGE))
+    }
+
+    unsafe fn seal(&self, region: CodeRegion) -> Result<(), AllocError> {
+        // SAFETY: the caller owns the region and has finished writing it.
+        unsafe { protect(region, CODE) };
+        Ok(())
+    }
+
+    unsafe fn release(&self, region: CodeRegion) {
+        // SAFETY: the caller gives up the region, which `reserve` took from the pool.
+        unsafe {
+            protect(region, DATA);
+            Frames::give_back(region.writable, region.size / PAGE);
+        }
+    }
+}
