@@ -20,11 +20,17 @@ pub mod verify;
 pub mod x64;
 
 mod analysis;
+mod compile;
 mod error;
 mod fast;
+mod gc;
+mod inline;
 mod mir;
+mod opt;
 mod regalloc;
 
 pub use allocator_api2::alloc::Allocator;
+pub use compile::{Compiler, Observer, Options, Tier, Verify};
 pub use error::Error;
 pub use mem::OutOfMemory;
+pub use x64::{Object, Target};

@@ -26,8 +26,10 @@ impl<'s> Cfg<'s> {
         let (mut at, mut met, mut first) = (0, 1, blocks);
         rpo_index[Function::ENTRY] = 0;
         loop {
-            // Last edge first, so that a block's first successor comes first in the order.
-            if let Some(edge) = unexplored[at].next_back() {
+            // What is explored first comes last in the order: a branch's cold side, or else the last edge.
+            let edges = &mut unexplored[at];
+            let starts_cold = edges.len() == 2 && f.blocks[f.edges[edges.at(0)].to].cold;
+            if let Some(edge) = if starts_cold { edges.next() } else { edges.next_back() } {
                 let to = f.edges[edge].to;
                 if rpo_index[to] == UNREACHED {
                     rpo_index[to] = 0;

@@ -1,8 +1,9 @@
-//! The dominator tree, by Georgiadis's Semi-NCA algorithm, and dominance frontiers.
+//! The dominator tree of the blocks, and dominance frontiers.
 
+use super::semi_nca::semi_nca;
 use super::{Cfg, Groups};
 use crate::ir::{Block, Function};
-use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
+use crate::mem::{Arena, Fallible, Packed, Table};
 
 #[derive(Clone, Copy)]
 struct TreeNode {
@@ -17,44 +18,21 @@ pub(crate) struct Dominators<'s> {
     preorder: &'s [Block],
 }
 
-/// A block during the search, with all blocks named by their index in the spanning tree.
-#[derive(Clone, Copy)]
-struct Vertex {
-    /// An ancestor, which path compression moves up.
-    ancestor: u32,
-    /// The least semidominator on the path from here to just below `ancestor`.
-    least: u32,
-    semi: u32,
-    idom: u32,
-}
-
 impl<'s> Dominators<'s> {
     #[inline(never)]
     pub fn new(f: &Function<'_>, cfg: &Cfg<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let spanning = cfg.spanning_tree;
         let leaf = TreeNode { parent: Packed::NONE, position: u32::MAX, size: 0 };
         let mut tree: Table<Block, _> = arena.table(f.blocks.len(), leaf)?;
-        let vertices =
-            arena.slice(spanning.len(), Vertex { ancestor: 0, least: 0, semi: 0, idom: 0 })?;
-        for (&(block, parent), i) in spanning.iter().zip(0..) {
-            tree[block] = TreeNode { position: i, size: 1, ..leaf };
-            vertices[i as usize] = Vertex { ancestor: parent, least: i, semi: i, idom: parent };
+        for (&(block, _), position) in spanning.iter().zip(0..) {
+            tree[block] = TreeNode { position, size: 1, ..leaf };
         }
-
-        let mut path = arena.vec();
-        for (i, &(block, parent)) in spanning.iter().enumerate().skip(1).rev() {
-            let mut semi = parent;
-            for &edge in cfg.in_edges(block) {
-                let source = tree[f.edges[edge].from].position;
-                semi = semi.min(least_above(vertices, source, i as u32, &mut path)?);
-            }
-            (vertices[i].semi, vertices[i].least) = (semi, semi);
-        }
-        for i in 1..spanning.len() {
-            while vertices[i].idom > vertices[i].semi {
-                vertices[i].idom = vertices[vertices[i].idom as usize].idom;
-            }
-            tree[spanning[i].0].parent = spanning[vertices[i].idom as usize].0.into();
+        let sources = |i: usize| {
+            cfg.in_edges(spanning[i].0).iter().map(|&edge| tree[f.edges[edge].from].position)
+        };
+        let vertices = semi_nca(spanning, sources, arena)?;
+        for (&(block, _), vertex) in spanning.iter().zip(vertices).skip(1) {
+            tree[block].parent = spanning[vertex.idom as usize].0.into();
         }
 
         // A block follows its dominator in reverse postorder, so two sweeps number the tree.
@@ -117,30 +95,6 @@ impl<'s> Dominators<'s> {
                 }
             }
         }
-        Groups::new(f.blocks.len(), pairs.iter().copied(), arena)
+        Groups::from_pairs(f.blocks.len(), &pairs, arena)
     }
-}
-
-/// The least semidominator among `start` and its ancestors that come after `limit`.
-fn least_above(
-    vertices: &mut [Vertex],
-    start: u32,
-    limit: u32,
-    path: &mut ArenaVec<'_, u32>,
-) -> Fallible<u32> {
-    if start <= limit {
-        return Ok(start);
-    }
-    let mut top = start;
-    while vertices[top as usize].ancestor > limit {
-        path.push(top)?;
-        top = vertices[top as usize].ancestor;
-    }
-    let Vertex { ancestor, mut least, .. } = vertices[top as usize];
-    while let Some(below) = path.pop() {
-        let vertex = &mut vertices[below as usize];
-        least = least.min(vertex.least);
-        (vertex.ancestor, vertex.least) = (ancestor, least);
-    }
-    Ok(least)
 }

@@ -39,6 +39,10 @@ impl<'s, K: Id, V: Copy> Groups<'s, K, V> {
         Ok(Groups { starts, values, key: PhantomData })
     }
 
+    pub fn from_pairs(keys: usize, pairs: &[(K, V)], arena: &'s Arena<'s>) -> Fallible<Self> {
+        Self::new(keys, pairs.iter().copied(), arena)
+    }
+
     #[inline]
     pub fn get(&self, key: K) -> &'s [V] {
         &self.values[self.starts[key.index()] as usize..self.starts[key.index() + 1] as usize]

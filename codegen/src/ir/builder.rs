@@ -415,7 +415,7 @@ impl Builder<'_, '_> {
     }
 }
 
-/// Debug information. It never changes the code.
+/// Debug information. What it says about variables never changes the code.
 impl Builder<'_, '_> {
     /// Gives the instructions from here on the place `source`, which the line table reports. What the
     /// number means is up to the front end.

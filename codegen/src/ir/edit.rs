@@ -131,6 +131,9 @@ impl Function<'_> {
     /// `in_edges`.
     pub fn compact_params(&mut self, block: Block, in_edges: &[Edge]) {
         let params = self.blocks[block].params;
+        if self.list(params).iter().all(|&param| matches!(self[param], Node::Param { .. })) {
+            return;
+        }
         let mut kept = 0;
         for i in 0..params.len() {
             let param = self.list(params)[i];
@@ -316,11 +319,11 @@ impl Function<'_> {
     /// Rewrites the operands of `inst` that are aliases.
     #[inline]
     pub fn resolve_operands(&mut self, inst: Value) {
+        if !self.operands(inst).iter().any(|&operand| matches!(self[operand], Node::Alias(_))) {
+            return;
+        }
         for i in 0..self.operands(inst).len() {
-            let operand = self.operands(inst)[i];
-            if matches!(self[operand], Node::Alias(_)) {
-                self.operands_mut(inst)[i] = self.resolve_mut(operand);
-            }
+            self.operands_mut(inst)[i] = self.resolve_mut(self.operands(inst)[i]);
         }
     }
 

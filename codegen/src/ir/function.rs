@@ -25,14 +25,14 @@ pub struct SlotData {
     /// How many words from there on hold base references. They are null on entry, and are roots at
     /// every safepoint. The rest of the slot starts undefined.
     pub roots: u32,
-    /// Thins the roots out: word `i` of them is one only if bit `i % 64` is set.
-    pub root_mask: u64,
+    /// Thins the roots out: word `i` of them is one only if bit `i % 128` is set.
+    pub root_mask: u128,
 }
 
 impl SlotData {
     /// A slot that holds no references.
     pub const fn plain(size: u32, align: u32) -> Self {
-        SlotData { size, align, roots_at: 0, roots: 0, root_mask: u64::MAX }
+        SlotData { size, align, roots_at: 0, roots: 0, root_mask: u128::MAX }
     }
 
     /// A slot of `count` references.
@@ -48,13 +48,13 @@ impl SlotData {
 
     /// The same slot with only the roots that `mask` picks.
     #[must_use]
-    pub const fn with_root_mask(self, mask: u64) -> Self {
+    pub const fn with_root_mask(self, mask: u128) -> Self {
         SlotData { root_mask: mask, ..self }
     }
 
     /// The roots, as the offset and the number of words of each unbroken run.
     pub fn root_runs(self) -> impl Iterator<Item = (u32, u32)> {
-        let is_root = move |word: &u32| self.root_mask >> (word % 64) & 1 != 0;
+        let is_root = move |word: &u32| self.root_mask >> (word % 128) & 1 != 0;
         let mut end = 0;
         iter::from_fn(move || {
             let start = (end..self.roots).find(is_root)?;
@@ -110,6 +110,8 @@ pub(crate) struct Function<'a> {
     pub debug_records: Vec<'a, DebugRecord>,
     /// Empty until statepoints are resolved. See [`Function::base_of`].
     pub bases: IdVec<'a, Value, Packed<Value>>,
+    /// Empty until statepoints are resolved. See [`Function::is_derived`].
+    pub derived: IdVec<'a, Value, bool>,
     pub contents: Contents,
     /// Whether polls have been placed and calls marked as statepoints.
     pub polled: bool,
@@ -140,6 +142,7 @@ impl<'a> Function<'a> {
             places: IdVec::new(memory),
             debug_records: Vec::new(memory),
             bases: IdVec::new(memory),
+            derived: IdVec::new(memory),
             contents: Contents::default(),
             polled: false,
         };
@@ -168,6 +171,7 @@ impl<'a> Function<'a> {
             places: self.places.try_clone()?,
             debug_records: Vec::from_slice(&self.debug_records, memory)?,
             bases: self.bases.try_clone()?,
+            derived: self.derived.try_clone()?,
             ..*self
         })
     }
@@ -341,6 +345,12 @@ impl<'a> Function<'a> {
     #[inline]
     pub fn base_of(&self, value: Value) -> Option<Value> {
         self.bases.get(value).and_then(|base| base.get())
+    }
+
+    /// Whether `value` is a derived reference. One that has no base is dead at every safepoint.
+    #[inline]
+    pub fn is_derived(&self, value: Value) -> bool {
+        self.derived.get(value).is_some_and(|&derived| derived)
     }
 
     /// The instruction that `record` now stands before, unless its code is gone.

@@ -47,6 +47,9 @@ pub use module::{Declaration, Inline, Module, Param, Signature, Strategy};
 pub use ops::{AtomicOp, BinaryOp, Condition, Type, UnaryOp};
 pub use variables::Variable;
 
+pub use crate::gc::PollInlining;
+pub use crate::inline::InlineError;
+
 pub(crate) use call::{CallData, DeoptFrame};
 pub(crate) use function::{EdgeData, Function};
 pub(crate) use list::List;
@@ -69,6 +72,7 @@ define_id! {
 }
 define_id! {
     /// A function of a module, defined or imported.
+    #[cfg_attr(feature = "defmt", derive(defmt::Format))]
     pub struct Func = "f"
 }
 define_id! {

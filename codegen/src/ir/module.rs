@@ -300,6 +300,11 @@ impl<'a> Module<'a> {
         self.declaration(function).strategy.map(|id| self.strategy(id))
     }
 
+    /// Whether `function` is some strategy's poll.
+    pub(crate) fn is_poll(&self, function: Func) -> bool {
+        self.strategies.values().iter().any(|strategy| strategy.poll == Some(function))
+    }
+
     pub(crate) fn body(&self, function: Func) -> Option<&Function<'a>> {
         self.functions[function].body.first()
     }

@@ -286,6 +286,12 @@ impl Condition {
         matches!(self, Self::Ult | Self::Ule | Self::Ugt | Self::Uge)
     }
 
+    /// The same order, or equality, on unsigned values.
+    pub const fn unsigned(self) -> Self {
+        use Condition::*;
+        [Eq, Ne, Ult, Ule, Ugt, Uge, Ult, Ule, Ugt, Uge][self as usize]
+    }
+
     /// The condition that gives the same answer with the operands exchanged.
     pub const fn swapped(self) -> Self {
         use Condition::*;

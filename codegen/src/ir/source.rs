@@ -1,4 +1,4 @@
-//! What ties code to its source: places and debug records. Neither changes the code.
+//! What ties code to its source: places and debug records.
 
 use super::{Func, Place, Value};
 use crate::mem::Packed;

@@ -116,6 +116,11 @@ impl<K: Id> IdRange<K> {
         IdRange { start: start as u32, end: (start + len) as u32, id: PhantomData }
     }
 
+    #[inline]
+    pub fn one(id: K) -> Self {
+        Self::new(id.index(), 1)
+    }
+
     /// The id at `position`, which must be in the range.
     #[inline]
     pub fn at(self, position: usize) -> K {

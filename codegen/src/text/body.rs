@@ -137,7 +137,7 @@ impl<'t> Body<'_, 't, '_> {
         let mut option = |word| line.eat(word).then(|| line.integer::<u32>()).transpose();
         let (size, align) = (option("size")?, option("align")?.unwrap_or(8));
         let (roots, at) = (option("roots")?.unwrap_or(0), option("at")?.unwrap_or(0));
-        let mask = if self.line.eat("mask") { self.line.integer()? } else { u64::MAX };
+        let mask = if self.line.eat("mask") { self.line.integer()? } else { u128::MAX };
         self.line.end()?;
         let size = size.unwrap_or(roots.saturating_mul(8).saturating_add(at));
         let slot = SlotData::plain(size, align).with_roots(at, roots).with_root_mask(mask);

@@ -320,7 +320,7 @@ impl Display for BodyPrinter<'_, '_, '_, '_> {
             if slot.roots != 0 {
                 write!(out, " roots {} at {}", slot.roots, slot.roots_at)?;
             }
-            if slot.root_mask != u64::MAX {
+            if slot.root_mask != u128::MAX {
                 write!(out, " mask {:#x}", slot.root_mask)?;
             }
             writeln!(out)?;

@@ -1,0 +1,252 @@
+//! The compiler, and the driver that runs the pass table over a module.
+
+mod options;
+mod passes;
+mod pending;
+
+use allocator_api2::alloc::Allocator;
+
+pub use options::{Observer, Options, Tier, Verify};
+use passes::{IR_PASSES, IrPass, MACHINE_PASSES, Unit};
+use pending::{fast, mir};
+
+use crate::inline::{CallGraph, Inliner};
+use crate::ir::{Func, Function, Module};
+use crate::mem::{Arena, Memory, Vec};
+use crate::x64::{ModuleEmitter, Object, Target};
+use crate::{Error, gc, text, verify};
+
+/// Compiles modules for one target. It keeps nothing from one compile to the next.
+///
+/// ```
+/// use stillpoint_codegen::{Compiler, Options, Target, text};
+/// # use allocator_api2::alloc::Global;
+///
+/// let mut module = text::parse("func @same(x: i64) -> i64 {\n return x\n }", &Global)?;
+/// let compiler = Compiler::new(&Global, Target::default(), Options::default());
+/// let object = compiler.compile(&mut module)?;
+/// assert_eq!(object.functions().len(), 1);
+/// # Ok::<(), Box<dyn core::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Compiler<'a> {
+    memory: Memory<'a>,
+    target: Target,
+    options: Options,
+}
+
+impl<'a> Compiler<'a> {
+    /// A compiler that takes all its memory, and that of its objects, from `allocator`.
+    pub fn new(allocator: &'a (impl Allocator + Sync), target: Target, options: Options) -> Self {
+        Self::in_memory(Memory::new(allocator), target, options)
+    }
+
+    #[doc(hidden)]
+    pub fn in_memory(memory: Memory<'a>, target: Target, options: Options) -> Self {
+        Compiler { memory, target, options }
+    }
+
+    /// The names of the passes of `tier`, in order, as an [`Observer`] hears them.
+    pub fn passes(tier: Tier) -> impl Iterator<Item = &'static str> {
+        let ir = IR_PASSES.iter().filter(move |pass| pass.runs_on(tier)).map(|pass| pass.name);
+        let machine = MACHINE_PASSES.iter().map(|pass| pass.name);
+        let back_end = [SELECT].into_iter().chain(machine).filter(move |_| tier == Tier::Opt);
+        [VERIFY, INLINE].into_iter().chain(ir).chain(back_end).chain([EMIT])
+    }
+
+    /// Compiles every function of `module` that is not internal, and all that those refer to.
+    ///
+    /// The passes rewrite the bodies in place. After an error other than [`Error::Invalid`] they may be
+    /// half rewritten, and the module is only good for dropping.
+    pub fn compile(&self, module: &mut Module<'_>) -> Result<Object<'a>, Error> {
+        self.compile_observed(module, &mut ())
+    }
+
+    /// As [`Self::compile`], telling `observer` about each pass.
+    pub fn compile_observed(
+        &self,
+        module: &mut Module<'_>,
+        observer: &mut dyn Observer,
+    ) -> Result<Object<'a>, Error> {
+        let mut driver = Driver { compiler: self, observer, arena: Arena::new(self.memory) };
+        driver.verify(module)?;
+        driver.inline(module)?;
+        let arena = Arena::new(self.memory);
+        let graph = CallGraph::new(module, &arena)?;
+        let mut emitter = self.emitter(module)?;
+        for function in module.functions().filter(|&function| graph.contains(function)) {
+            let compiled = module.edit(function, |f, module| {
+                driver.transform(f, module)?;
+                driver.generate(f, module, &mut emitter[0])
+            });
+            compiled.transpose()?;
+        }
+        Ok(emitter[0].finish(module)?)
+    }
+
+    /// An emitter off the stack, of which a kernel has little.
+    #[inline(never)]
+    fn emitter(&self, module: &Module<'_>) -> Result<Vec<'a, ModuleEmitter<'a>>, Error> {
+        let mut emitter = Vec::with_capacity(1, self.memory)?;
+        emitter.push(ModuleEmitter::new(
+            self.memory,
+            &self.target,
+            module,
+            self.options.all_lines,
+        )?)?;
+        Ok(emitter)
+    }
+}
+
+/// Verifies one function outside a compile.
+pub(crate) fn verify(module: &Module<'_>, function: Func, arena: &Arena<'_>) -> Result<(), Error> {
+    verify::declarations(module)?;
+    module.body(function).map_or(Ok(()), |f| verify::function(module, f, arena))
+}
+
+// The steps that are no rows of a table, because each changes what the next one works on.
+const VERIFY: &str = "verify";
+const INLINE: &str = "inline";
+const SELECT: &str = "select";
+const EMIT: &str = "emit";
+
+struct Driver<'c, 'a> {
+    compiler: &'c Compiler<'a>,
+    observer: &'c mut dyn Observer,
+    /// For one pass at a time.
+    arena: Arena<'a>,
+}
+
+impl Driver<'_, '_> {
+    fn start(&mut self, pass: &'static str) -> Result<(), Error> {
+        if self.observer.is_cancelled() {
+            return Err(Error::Cancelled);
+        }
+        self.observer.before_pass(pass);
+        Ok(())
+    }
+
+    /// Ends a pass over the IR.
+    #[inline(never)]
+    fn finish(
+        &mut self,
+        pass: &'static str,
+        f: &Function<'_>,
+        module: &Module<'_>,
+    ) -> Result<(), Error> {
+        self.arena.reset();
+        self.observer.after_pass(pass, f.id, &text::print(module).body(f));
+        if self.compiler.options.verify != Verify::EachPass || pass == VERIFY {
+            return Ok(());
+        }
+        match verify::function(module, f, &self.arena) {
+            Err(Error::Invalid(invalid)) => panic!("`{pass}` broke {}", invalid.in_module(module)),
+            verdict => verdict,
+        }
+    }
+
+    #[inline(never)]
+    fn verify(&mut self, module: &Module<'_>) -> Result<(), Error> {
+        let Compiler { target, options, .. } = self.compiler;
+        if options.verify != Verify::Never {
+            verify::declarations(module)?;
+        }
+        for f in module.functions().filter_map(|function| module.body(function)) {
+            self.start(VERIFY)?;
+            if options.verify != Verify::Never {
+                verify::function(module, f, &self.arena)?;
+            }
+            let needs = [
+                (f.contents.sse && !target.sse, "SSE"),
+                (f.contents.popcnt && !target.popcnt, "POPCNT"),
+            ];
+            if let Some((_, feature)) = needs.into_iter().find(|&(is_missing, _)| is_missing) {
+                return Err(Error::MissingFeature { function: f.id, feature });
+            }
+            self.finish(VERIFY, f, module)?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn inline(&mut self, module: &mut Module<'_>) -> Result<(), Error> {
+        // Polls that the client left as calls go in first, as if it had inlined them itself.
+        for function in module.functions() {
+            let inlined =
+                module.edit(
+                    function,
+                    |f, module| if f.polled { gc::inline_polls(f, module) } else { Ok(()) },
+                );
+            inlined.transpose()?;
+        }
+        let options = &self.compiler.options;
+        let arena = Arena::new(self.compiler.memory);
+        let graph = CallGraph::new(module, &arena)?;
+        let optimise = options.tier == Tier::Opt;
+        let mut inliner = Inliner::new(module, &graph, optimise && options.inline, &arena)?;
+        for &function in graph.order {
+            let inlined = module.edit(function, |f, module| {
+                self.start(INLINE)?;
+                inliner.run(f, module)?;
+                if inliner.is_candidate(f, module) {
+                    if optimise {
+                        crate::opt::simplify(f, &mut self.arena)?;
+                    }
+                    inliner.offer(f);
+                }
+                self.finish(INLINE, f, module)
+            });
+            inlined.transpose()?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn transform(&mut self, f: &mut Function<'_>, module: &Module<'_>) -> Result<(), Error> {
+        let Compiler { target, options, .. } = self.compiler;
+        for IrPass { name, run, .. } in IR_PASSES.iter().filter(|pass| pass.runs_on(options.tier)) {
+            self.start(name)?;
+            run(Unit { f, module, target, arena: &mut self.arena })?;
+            self.finish(name, f, module)?;
+        }
+        Ok(())
+    }
+
+    fn generate(
+        &mut self,
+        f: &Function<'_>,
+        module: &Module<'_>,
+        out: &mut ModuleEmitter<'_>,
+    ) -> Result<(), Error> {
+        if self.compiler.options.tier == Tier::Opt {
+            self.generate_through_mir(f, module, out)?;
+        } else {
+            self.start(EMIT)?;
+            fast::compile(f, module, out, &self.arena)?;
+            self.arena.reset();
+        }
+        self.observer.after_pass(EMIT, f.id, &"");
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn generate_through_mir(
+        &mut self,
+        f: &Function<'_>,
+        module: &Module<'_>,
+        out: &mut ModuleEmitter<'_>,
+    ) -> Result<(), Error> {
+        let Compiler { memory, target, options } = self.compiler;
+        let arena = Arena::new(*memory);
+        self.start(SELECT)?;
+        let mut code = mir::select(f, module, target, &arena)?;
+        self.observer.after_pass(SELECT, f.id, &code);
+        for pass in MACHINE_PASSES {
+            self.start(pass.name)?;
+            (pass.run)(&mut code, options)?;
+            self.observer.after_pass(pass.name, f.id, &code);
+        }
+        self.start(EMIT)?;
+        mir::emit(&code, out)
+    }
+}

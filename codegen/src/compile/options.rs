@@ -1,0 +1,91 @@
+//! What a host can choose about a compile, and how it can watch one.
+
+use core::fmt::Display;
+
+use crate::ir::Func;
+
+/// Which back end compiles. Code from the two can call each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Tier {
+    /// Optimises, and allocates registers over the whole function.
+    #[default]
+    Opt,
+    /// Selects, allocates and encodes in one walk.
+    Fast,
+}
+
+/// How much the compiler checks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verify {
+    /// Nothing, for a front end that is known to be right. Invalid IR may then panic the compiler, or
+    /// give wrong code.
+    Never,
+    /// The input.
+    #[default]
+    Input,
+    /// Also its own work, after each pass and with the register allocator's checker. A fault found
+    /// there is a bug of the compiler, and panics.
+    EachPass,
+}
+
+/// The choices that do not depend on the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The back end.
+    pub tier: Tier,
+    /// How much to check.
+    pub verify: Verify,
+    /// Give every instruction an entry in the line table, and not only those that a backtrace shows.
+    pub all_lines: bool,
+    /// On the opt tier, inline small functions, and not only those declared `Always`.
+    pub inline: bool,
+    /// On the opt tier, merge the equal tails of blocks.
+    pub merge_tails: bool,
+    /// On the opt tier, schedule instructions.
+    pub schedule: bool,
+}
+
+impl Options {
+    /// The default options, on `tier`.
+    pub const fn new(tier: Tier) -> Self {
+        Options {
+            tier,
+            verify: Verify::Input,
+            all_lines: false,
+            inline: true,
+            merge_tails: true,
+            schedule: true,
+        }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new(Tier::Opt)
+    }
+}
+
+/// Hears of each pass over each function: to print, to time, or to cancel.
+pub trait Observer {
+    /// Asked before each pass. If it holds, the compile ends with [`Error::Cancelled`](crate::Error).
+    fn is_cancelled(&mut self) -> bool {
+        false
+    }
+
+    /// `pass` is about to run.
+    fn before_pass(&mut self, pass: &'static str) {
+        let _ = pass;
+    }
+
+    /// `pass` has run on `function`, and left `code`. Only printing that costs anything. After `emit`
+    /// it is empty: the bytes are in the object.
+    fn after_pass(&mut self, pass: &'static str, function: Func, code: &dyn Display) {
+        let _ = (pass, function, code);
+    }
+}
+
+impl Observer for () {}

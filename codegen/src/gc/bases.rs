@@ -1,0 +1,127 @@
+//! Finds which references are derived, and their bases.
+//!
+//! An offset or a cast has the base of its operand. A block parameter or a select that may hold a
+//! derived reference is a merge of its inputs' bases. Where [`Origins`] shows that those are all one
+//! value, that is the base; only otherwise is a parameter or select added beside the derived one.
+
+use crate::analysis::{Cfg, Groups, Origins};
+use crate::ir::{BinaryOp, Function, Node, Type, UnaryOp, Value};
+use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Packed, Table};
+
+/// The reference that `value` is an offset or a cast of.
+pub(super) fn step_back(f: &Function<'_>, value: Value) -> Option<Value> {
+    match f[value] {
+        Node::Binary { op: BinaryOp::Offset, args: [from, _] } => Some(from),
+        Node::Unary { op: UnaryOp::Bitcast, arg } if f.ty(arg) == Type::Ref => Some(arg),
+        _ => None,
+    }
+}
+
+/// The derived references of a function.
+pub(super) struct Derived<'s> {
+    set: BitSet<'s, Value>,
+    /// For each of them, the references that it is made from.
+    flows: ArenaVec<'s, (Value, Value)>,
+}
+
+impl<'s> Derived<'s> {
+    pub fn new(f: &Function<'_>, cfg: &Cfg<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let mut set = arena.bits(f.value_count())?;
+        let (mut flows, mut work) = (arena.vec(), arena.vec());
+        for &block in cfg.rpo() {
+            for (i, &param) in f.params(block).iter().enumerate() {
+                if f.ty(param) == Type::Ref {
+                    flows
+                        .extend(cfg.in_edges(block).iter().map(|&e| (f.edge_args(e)[i], param)))?;
+                }
+            }
+            for inst in f.insts(block).filter(|&inst| f.ty(inst) == Type::Ref) {
+                match f[inst] {
+                    Node::Select { args: [_, a, b] } => flows.extend([(a, inst), (b, inst)])?,
+                    _ => flows.extend(step_back(f, inst).map(|from| (from, inst)))?,
+                }
+                if matches!(f[inst], Node::Binary { op: BinaryOp::Offset, .. }) {
+                    set.insert(inst);
+                    work.push(inst)?;
+                }
+            }
+        }
+        let users = Groups::from_pairs(f.value_count(), &flows, arena)?;
+        while let Some(value) = work.pop() {
+            work.extend(users[value].iter().copied().filter(|&user| set.insert(user)))?;
+        }
+        flows.retain(|flow| set.contains(flow.1));
+        Ok(Derived { set, flows })
+    }
+
+    #[inline]
+    pub fn contains(&self, value: Value) -> bool {
+        self.set.contains(value)
+    }
+}
+
+/// Gives derived references their bases on demand.
+pub(super) struct Bases<'s> {
+    cfg: &'s Cfg<'s>,
+    derived: &'s Derived<'s>,
+    origins: Origins<'s>,
+    /// The base that has been added beside a merge.
+    added: Table<'s, Value, Packed<Value>>,
+    /// Those merges, in that order.
+    merges: ArenaVec<'s, Value>,
+}
+
+impl<'s> Bases<'s> {
+    pub fn new(
+        f: &Function<'_>,
+        cfg: &'s Cfg<'s>,
+        derived: &'s Derived<'s>,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
+        // An offset has one input, so to `Origins` it is a needless merge of that input's base.
+        let origins = Origins::new(f, &derived.flows, arena)?;
+        let added = arena.table(f.value_count(), Packed::NONE)?;
+        Ok(Bases { cfg, derived, origins, added, merges: arena.vec() })
+    }
+
+    /// The base of `value`. If that is new, it has no inputs until [`Self::finish`].
+    pub fn of(&mut self, f: &mut Function<'_>, value: Value) -> Fallible<Value> {
+        let origin = self.origins.of(value);
+        if !self.derived.contains(origin) {
+            return Ok(origin);
+        }
+        if let Some(base) = self.added[origin].get() {
+            return Ok(base);
+        }
+        let base = match f[origin] {
+            select @ Node::Select { .. } => f.insert(select, Type::Ref, origin)?,
+            _ => f.add_param(f.block_of(origin).expect("a parameter has a block"), Type::Ref)?,
+        };
+        self.added[origin] = base.into();
+        self.merges.push(origin).map(|()| base)
+    }
+
+    /// Gives the new bases their inputs, and says whether there are any.
+    pub fn finish(mut self, f: &mut Function<'_>) -> Fallible<bool> {
+        let mut done = 0;
+        while let Some(&merge) = self.merges.get(done) {
+            match f[merge] {
+                Node::Select { args: [cond, a, b] } => {
+                    let args = [cond, self.of(f, a)?, self.of(f, b)?];
+                    let base = self.of(f, merge)?;
+                    f.set(base, Node::Select { args });
+                }
+                Node::Param { index } => {
+                    let block = f.block_of(merge).expect("a parameter has a block");
+                    for &edge in self.cfg.in_edges(block) {
+                        let input = self.of(f, f.edge_args(edge)[index as usize])?;
+                        f.push_edge_arg(edge, input)?;
+                    }
+                }
+                _ => unreachable!("only a merge has several origins"),
+            }
+            done += 1;
+        }
+        Ok(done > 0)
+    }
+}

@@ -1,0 +1,14 @@
+//! The passes that make a function fit for a moving collector: they place its safepoints, and give
+//! each derived reference that lives across one a base.
+//!
+//! Which references are live at a safepoint is never stored. Each back end finds that for itself,
+//! from the same liveness that it allocates registers by.
+
+mod bases;
+mod epochs;
+mod polls;
+mod resolve;
+
+pub use polls::PollInlining;
+pub(crate) use polls::{gets_polls, inline_polls, place_polls};
+pub(crate) use resolve::resolve_statepoints;

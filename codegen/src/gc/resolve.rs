@@ -1,0 +1,177 @@
+//! Resolves statepoints: no derived reference is left live across a safepoint without a base.
+//!
+//! Needs the safepoints in place, and is the last pass over the IR. A derived reference that is cheap
+//! to make is made again where it is used, so that only its base lives across. Any other gets an entry
+//! in [`Function::base_of`], and the collector moves the two as a pair.
+
+use super::bases::{Bases, Derived, step_back};
+use super::epochs::Epochs;
+use crate::analysis::Flow;
+use crate::ir::{AtomicOp, BinaryOp, CallKind, Function, Node, Type, Value};
+use crate::mem::{Arena, Fallible, Packed, Table};
+use crate::{Error, opt};
+
+/// The most offsets and casts in a cheap chain. At most one of its offsets is not a constant, since
+/// each of those keeps a register busy, as the pair would.
+const CHEAP_CHAIN: usize = 4;
+
+#[inline(never)]
+pub(crate) fn resolve_statepoints(f: &mut Function<'_>, arena: &Arena<'_>) -> Result<(), Error> {
+    f.bases.raw().clear();
+    f.derived.raw().clear();
+    if !f.contents.offsets {
+        return Ok(());
+    }
+    let flow = Flow::new(f, arena)?;
+    opt::clear_unreachable(f, &flow.cfg);
+    let mut scratch = Arena::new(f.memory());
+    let survey = rematerialise(f, &flow, &scratch)?;
+    if survey.copied {
+        scratch.reset();
+        opt::remove_dead_code(f, &flow.cfg, &scratch)?;
+    }
+    if survey.needs_pairs {
+        scratch.reset();
+        record_pairs(f, &flow, &scratch)?;
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Survey {
+    copied: bool,
+    needs_pairs: bool,
+}
+
+/// The operands of `inst` that must be bases.
+fn escaping<'f>(f: &'f Function<'_>, inst: Value) -> &'f [Value] {
+    let operands = f.operands(inst);
+    match f[inst] {
+        Node::Return { .. } | Node::Binary { op: BinaryOp::Pack, .. } => operands,
+        Node::Store { .. } | Node::Atomic { op: AtomicOp::Exchange, .. } => &operands[1..],
+        Node::CompareExchange { .. } => &operands[2..],
+        _ => f
+            .call(inst)
+            .filter(|call| call.data.kind != CallKind::Leaf)
+            .map_or(&[], |call| call.arguments),
+    }
+}
+
+/// The offsets and casts that make `value`, last first, if they are cheap.
+fn cheap_chain(f: &Function<'_>, value: Value) -> Option<heapless::Vec<Value, CHEAP_CHAIN>> {
+    let (mut chain, mut at) = (heapless::Vec::new(), value);
+    while let Some(from) = step_back(f, at) {
+        chain.push(at).ok()?;
+        at = from;
+    }
+    let is_variable = |&&step: &&Value| f.operands(step).get(1).is_some_and(|&by| !f[by].floats());
+    (!chain.is_empty() && chain.iter().filter(is_variable).count() <= 1).then_some(chain)
+}
+
+/// Copies cheap chains to the uses that a safepoint separates from them. Also refuses a derived
+/// reference where only a base may go.
+fn rematerialise(
+    f: &mut Function<'_>,
+    flow: &Flow<'_>,
+    arena: &Arena<'_>,
+) -> Result<Survey, Error> {
+    let derived = Derived::new(f, &flow.cfg, arena)?;
+    let epochs = Epochs::new(f, flow, arena)?;
+    // The latest copy of each value, with the instruction that it was made for.
+    let mut copies: Table<Value, (Packed<Value>, Value)> =
+        arena.table(f.value_count(), (Packed::NONE, Function::CONTEXT))?;
+    let (mut survey, originals) = (Survey::default(), f.values());
+    let mut fresh = |f: &mut Function<'_>, survey: &mut Survey, value, user| -> Fallible<Value> {
+        if !epochs.separate(f, value, user) {
+            return Ok(value);
+        }
+        if let (copy, earlier) = copies[value]
+            && let Some(copy) = copy.get()
+            && f.block_of(earlier) == f.block_of(user)
+            && !epochs.separate(f, earlier, user)
+        {
+            return Ok(copy);
+        }
+        let Some(chain) = cheap_chain(f, value) else {
+            survey.needs_pairs = true;
+            return Ok(value);
+        };
+        let mut copy = f.operands(chain[chain.len() - 1])[0];
+        survey.needs_pairs |= derived.contains(copy);
+        for &step in chain.iter().rev() {
+            let from = core::mem::replace(&mut copy, f.insert(f[step], Type::Ref, user)?);
+            f.operands_mut(copy)[0] = from;
+        }
+        (copies[value], survey.copied) = ((copy.into(), user), true);
+        Ok(copy)
+    };
+
+    for &block in flow.cfg.rpo() {
+        let mut cursor = f.first(block);
+        while let Some(inst) = cursor {
+            for i in 0..f.operands(inst).len() {
+                let value = f.operands(inst)[i];
+                if !derived.contains(value) {
+                    continue;
+                }
+                if escaping(f, inst).contains(&value) {
+                    let source = f.place_of(inst).get().map(|place| f.places[place].source);
+                    return Err(Error::DerivedEscapes { function: f.id, source });
+                }
+                survey.needs_pairs |= f.is_safepoint(inst);
+                f.operands_mut(inst)[i] = fresh(f, &mut survey, value, inst)?;
+            }
+            cursor = f.next(inst);
+        }
+        for edge in f.out_edges(block) {
+            let args = f.edges[edge].args;
+            for i in 0..args.len() {
+                let value = f.list(args)[i];
+                if derived.contains(value) {
+                    f.list_mut(args)[i] = fresh(f, &mut survey, value, f.terminator(block))?;
+                }
+            }
+        }
+    }
+    f.derived.raw().extend(originals.map(|value| derived.contains(value)))?;
+    // All that has been added since is a copy.
+    let count = f.value_count();
+    f.derived.raw().resize(count, true)?;
+    Ok(survey)
+}
+
+/// Records the base of each derived reference that is still live across a safepoint.
+fn record_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena<'_>) -> Fallible {
+    let derived = Derived::new(f, &flow.cfg, arena)?;
+    let epochs = Epochs::new(f, flow, arena)?;
+    let mut paired = arena.bits(f.value_count())?;
+    for &block in flow.cfg.rpo() {
+        let operands = f.insts(block).map(|inst| (inst, f.operands(inst)));
+        let args = f.out_edges(block).map(|edge| (f.terminator(block), f.edge_args(edge)));
+        for (user, values) in operands.chain(args) {
+            for &value in values.iter().filter(|&&value| derived.contains(value)) {
+                if f.is_safepoint(user) || epochs.separate(f, value, user) {
+                    paired.insert(value);
+                }
+            }
+        }
+    }
+
+    let mut bases = Bases::new(f, &flow.cfg, &derived, arena)?;
+    let count = f.value_count();
+    f.bases.raw().resize(count, Packed::NONE)?;
+    for value in paired.iter() {
+        f.bases[value] = bases.of(f, value)?.into();
+    }
+    if bases.finish(f)? {
+        // A parameter that was already there may be the very base that has been added.
+        let is_base =
+            |f: &Function<'_>, param| f.ty(param) == Type::Ref && !derived.contains(param);
+        opt::merge_equal_params(f, &flow.cfg, &is_base, arena)?;
+        f.resolve_aliases();
+        for value in paired.iter() {
+            f.bases[value] = f.base_of(value).map(|base| f.resolve(base)).into();
+        }
+    }
+    Ok(())
+}

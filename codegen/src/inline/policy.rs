@@ -1,0 +1,166 @@
+//! Picks the calls to inline. Callees come before their callers, so each is inlined in its final form
+//! and the copies are not looked at again.
+
+use super::{InlineError, inline_call};
+use crate::analysis::Groups;
+use crate::ir::{Func, Function, Inline, Module, Node};
+use crate::mem::{Arena, BitSet, Fallible, Table};
+use crate::{OutOfMemory, gc};
+
+/// A callee of at most this size is about as long as its call, and is inlined in cold code too.
+const TINY: u32 = 8;
+/// A callee of at most this size is inlined.
+const SMALL: u32 = 96;
+/// So is an internal one of at most this size that is called from one place only.
+const SOLE: u32 = 1024;
+/// A slot counts as one instruction for this many bytes, since recursion multiplies frames.
+const SLOT_BYTES: u32 = 16;
+/// Inlining adds at most this many nodes to a module, plus `GROWTH` times those that it had. Calls
+/// that must always be inlined may go on to `FORCED` times that.
+const ALLOWANCE: usize = 4096;
+const GROWTH: usize = 2;
+const FORCED: usize = 16;
+
+/// Who calls whom, or takes whose address.
+pub(crate) struct CallGraph<'s> {
+    /// The functions that the module exports or that those refer to, callees first.
+    pub order: &'s [Func],
+    seen: BitSet<'s, Func>,
+    references: Table<'s, Func, u32>,
+}
+
+impl<'s> CallGraph<'s> {
+    #[inline(never)]
+    pub fn new(module: &Module<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let mut pairs = arena.vec();
+        for f in module.functions().filter_map(|function| module.body(function)) {
+            let referred = f.values().filter_map(|value| match f[value] {
+                Node::FuncAddr(function) => Some(function),
+                node => f.calls[node.call_site()?].callee,
+            });
+            let poll = module.strategy_of(f.id).and_then(|strategy| strategy.poll);
+            pairs.extend(referred.chain(poll).map(|to| (f.id, to)))?;
+        }
+        let count = module.functions().len();
+        let callees = Groups::from_pairs(count, &pairs, arena)?;
+        let mut references = arena.table(count, 0)?;
+        let mut seen: BitSet<Func> = arena.bits(count)?;
+        let (mut order, mut stack) = (arena.vec(), arena.vec());
+        for root in module.functions().filter(|&root| !module.declaration(root).internal) {
+            if seen.insert(root) {
+                stack.push((root, callees[root].iter()))?;
+            }
+            while let Some((function, rest)) = stack.last_mut() {
+                if let Some(&callee) = rest.next() {
+                    references[callee] += 1;
+                    if seen.insert(callee) {
+                        stack.push((callee, callees[callee].iter()))?;
+                    }
+                } else {
+                    order.extend(module.is_defined(*function).then_some(*function))?;
+                    stack.pop();
+                }
+            }
+        }
+        Ok(CallGraph { order: order.into_slice(), seen, references })
+    }
+
+    /// Whether `function` is exported, or referred to by one that is.
+    pub fn contains(&self, function: Func) -> bool {
+        self.seen.contains(function)
+    }
+}
+
+/// What the pass keeps from one function to the next.
+pub(crate) struct Inliner<'s> {
+    graph: &'s CallGraph<'s>,
+    /// Whether to inline by size, and not only where a declaration demands it.
+    by_size: bool,
+    /// The size of each function that is ready to be inlined.
+    sizes: Table<'s, Func, Option<u32>>,
+    added: usize,
+    budget: usize,
+}
+
+impl<'s> Inliner<'s> {
+    pub fn new(
+        module: &Module<'_>,
+        graph: &'s CallGraph<'s>,
+        by_size: bool,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
+        let bodies = graph.order.iter().filter_map(|&function| module.body(function));
+        let budget = ALLOWANCE + GROWTH * bodies.map(Function::value_count).sum::<usize>();
+        let sizes = arena.table(module.functions().len(), None)?;
+        Ok(Inliner { graph, by_size, sizes, added: 0, budget })
+    }
+
+    /// Whether `f` may be inlined somewhere, so that it pays to simplify it first.
+    pub fn is_candidate(&self, f: &Function<'_>, module: &Module<'_>) -> bool {
+        self.graph.references[f.id] > 0
+            && match module.declaration(f.id).inline {
+                Inline::Always => true,
+                Inline::Auto => {
+                    self.by_size && f.value_count() <= 4 * self.limit(module, f.id) as usize
+                }
+                Inline::Never => false,
+            }
+    }
+
+    /// Makes `f`, as it is now, available to its callers.
+    pub fn offer(&mut self, f: &Function<'_>) {
+        let insts = f.blocks.ids().map(|block| f.insts(block).count() as u32).sum::<u32>();
+        let slots = f.slots.values().iter().map(|slot| slot.size / SLOT_BYTES);
+        self.sizes[f.id] = Some(slots.fold(insts, u32::saturating_add));
+    }
+
+    fn limit(&self, module: &Module<'_>, callee: Func) -> u32 {
+        let is_sole = module.declaration(callee).internal && self.graph.references[callee] == 1;
+        if is_sole { SOLE } else { SMALL }
+    }
+
+    fn wants(&self, f: &Function<'_>, module: &Module<'_>, callee: Func, cold: bool) -> bool {
+        let (Some(size), Some(body)) = (self.sizes[callee], module.body(callee)) else {
+            return false;
+        };
+        let would_lose_polls = f.polled && !body.polled && gc::gets_polls(module, callee);
+        // Polls are inlined by a pass of their own, so that it makes no difference who placed them.
+        !would_lose_polls
+            && !module.is_poll(callee)
+            && match module.declaration(callee).inline {
+                Inline::Always => self.added < FORCED * self.budget,
+                _ => {
+                    self.added < self.budget
+                        && size <= if cold { TINY } else { self.limit(module, callee) }
+                }
+            }
+    }
+
+    #[inline(never)]
+    pub fn run(&mut self, f: &mut Function<'_>, module: &Module<'_>) -> Fallible {
+        if !f
+            .calls
+            .values()
+            .iter()
+            .any(|call| call.callee.is_some_and(|to| self.sizes[to].is_some()))
+        {
+            return Ok(());
+        }
+        let mut arena = Arena::new(f.memory());
+        // Last first, so that cutting a block at each of its calls moves each instruction once.
+        for inst in f.values().rev() {
+            if let Some(callee) = f[inst].call_site().and_then(|site| f.calls[site].callee)
+                && let Some(block) = f.block_of(inst)
+                && self.wants(f, module, callee, f.blocks[block].cold)
+            {
+                let before = f.value_count();
+                if inline_call(f, module, inst, &arena) == Err(InlineError::OUT_OF_MEMORY) {
+                    return Err(OutOfMemory);
+                }
+                self.added += f.value_count() - before;
+                arena.reset();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Removes the blocks that do nothing: unreachable ones, empty ones, and cuts in straight code.
+
+use crate::analysis::Cfg;
+use crate::ir::{Block, Edge, EdgeData, Function, Node};
+use crate::mem::{Arena, Fallible, IdRange, Table};
+
+pub(crate) fn clear_unreachable(f: &mut Function<'_>, cfg: &Cfg<'_>) {
+    if cfg.rpo().len() < f.blocks.len() {
+        f.blocks
+            .ids()
+            .filter(|&block| !cfg.is_reachable(block))
+            .for_each(|block| f.clear_block(block));
+    }
+}
+
+/// Turns the terminator of `block` into a jump along `edge`, which is one of its own.
+pub(super) fn keep_only(f: &mut Function<'_>, block: Block, edge: Edge) {
+    f.set(f.terminator(block), Node::Jump);
+    f.set_edges(block, IdRange::one(edge));
+}
+
+/// Lets edges pass by empty blocks, and joins each block to a successor that only it leads to.
+///
+/// Needs the unreachable blocks cleared, and no operand that is an alias. Leaves `cfg` out of date.
+#[inline(never)]
+pub(super) fn straighten(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>) -> Fallible {
+    let mut in_degree: Table<Block, u32> = arena.table(f.blocks.len(), 0)?;
+    cfg.rpo().iter().for_each(|&block| in_degree[block] = cfg.in_edges(block).len() as u32);
+    // Last first, so that each edge moves once however long a chain of empty blocks is.
+    for &block in cfg.rpo().iter().rev() {
+        let is_invoke = f.last(block).is_some_and(|last| matches!(f[last], Node::Invoke { .. }));
+        for edge in f.out_edges(block).filter(|_| !is_invoke) {
+            let empty = f.edges[edge].to;
+            if let Some(onward) =
+                forwarding_edge(f, empty, in_degree[empty]).filter(|_| empty != block)
+            {
+                let EdgeData { to, args, .. } = f.edges[onward];
+                f.edges[edge] = EdgeData { from: block, to, args: f.copy_list(args)? };
+                in_degree[empty] -= 1;
+                in_degree[to] += u32::from(in_degree[empty] > 0);
+                if in_degree[empty] == 0 {
+                    f.clear_block(empty);
+                }
+            }
+        }
+        if let Some(edge) = only_way(f, block) {
+            in_degree[f.edges[edge].to] -= 1;
+            keep_only(f, block, edge);
+        }
+    }
+
+    let mut made_aliases = false;
+    for &block in cfg.rpo() {
+        while let Some(jump) = f.last(block).filter(|&last| matches!(f[last], Node::Jump)) {
+            let EdgeData { to, args, .. } = f.edges[f.out_edges(block).at(0)];
+            let turns_cold = f.blocks[to].cold && !f.blocks[block].cold;
+            if in_degree[to] != 1 || to == block || turns_cold {
+                break;
+            }
+            for i in 0..args.len() {
+                f.replace(f.params(to)[i], f.list(args)[i]);
+                made_aliases = true;
+            }
+            f.move_tail(f.first(to).expect("a reachable block has a terminator"), block);
+            f.remove(jump);
+            f.blocks[block].no_polls &= f.blocks[to].no_polls;
+            f.clear_block(to);
+        }
+    }
+    if made_aliases {
+        f.resolve_aliases();
+    }
+    Ok(())
+}
+
+/// The edge out of `block`, if the edges into it may as well go where that one does.
+fn forwarding_edge(f: &Function<'_>, block: Block, in_degree: u32) -> Option<Edge> {
+    f.first(block).filter(|&first| matches!(f[first], Node::Jump) && f.params(block).is_empty())?;
+    let edge = f.out_edges(block).at(0);
+    let (this, target) = (&f.blocks[block], &f.blocks[f.edges[edge].to]);
+    // The block may be all that marks a path as cold, or all that keeps a poll on a cycle.
+    let matters = (this.cold && !target.cold) || (target.no_polls && !this.no_polls);
+    // Copying many arguments to many edges would not be linear.
+    let is_cheap = f.edge_args(edge).is_empty() || in_degree == 1;
+    (f.edges[edge].to != block && !matters && is_cheap).then_some(edge)
+}
+
+/// An edge of a branch whose two edges are the same.
+fn only_way(f: &Function<'_>, block: Block) -> Option<Edge> {
+    f.last(block).filter(|&last| matches!(f[last], Node::Branch { .. }))?;
+    let [a, b] = [0, 1].map(|i| f.out_edges(block).at(i));
+    (f.edges[a].to == f.edges[b].to && f.edge_args(a) == f.edge_args(b)).then_some(a)
+}

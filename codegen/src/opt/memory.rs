@@ -1,0 +1,206 @@
+//! What has been written to memory on the way to each point of a walk of the dominator tree.
+//!
+//! The history is a list of writes, newest first, whose tails are shared between blocks. Where paths
+//! join, one entry stands for all that they may have written. Two loads of one address agree if the
+//! same entry is the newest that may overlap it, and if that is a store there, it has their value.
+
+use crate::analysis::{Flow, Loop};
+use crate::ir::{Access, AliasClass, BinaryOp, Block, Function, Node, Value};
+use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
+
+/// How many writes a load looks past.
+const LOOK_BACK: usize = 24;
+/// How many blocks are read between a join's predecessor and its dominator.
+const JOIN_DEPTH: usize = 24;
+
+/// A set of alias classes. Classes share its bits, which is only ever too cautious.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Classes(u64);
+
+impl Classes {
+    const ALL: Self = Classes(u64::MAX);
+    /// What a poll may write, wherever it ends up.
+    pub const POLL: Self = Self::of(AliasClass::COLLECTOR);
+
+    pub const fn of(class: AliasClass) -> Self {
+        if class.0 == AliasClass::ANY.0 { Self::ALL } else { Classes(1 << (class.0 % 64)) }
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    fn add(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+
+    /// What `node` may write. A load is not merged across what another thread may be waiting on.
+    #[inline]
+    pub fn written_by(node: &Node) -> Self {
+        match *node {
+            Node::Store { access, .. } => Self::of(access.class()),
+            Node::Poll => Self::POLL,
+            Node::Atomic { .. } | Node::CompareExchange { .. } => Self::ALL,
+            Node::Call { .. } | Node::Invoke { .. } => Self::ALL,
+            _ => Classes(0),
+        }
+    }
+
+    /// What each loop may write, its poll included.
+    pub fn of_loops<'s>(
+        f: &Function<'_>,
+        flow: &Flow<'_>,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Table<'s, Loop, Self>> {
+        let mut written = arena.table(flow.loops.ids().len(), Self::POLL)?;
+        for &block in flow.cfg.rpo() {
+            if let Some(this) = flow.loops.innermost(block) {
+                f.insts(block).for_each(|inst| written[this].add(Self::written_by(&f[inst])));
+            }
+        }
+        for this in flow.loops.ids() {
+            if let (Some(parent), inner) = (flow.loops.parent(this), written[this]) {
+                written[parent].add(inner);
+            }
+        }
+        Ok(written)
+    }
+}
+
+/// An entry of the history. Entry 0 is the function's start.
+pub(super) type Version = u32;
+
+#[derive(Clone, Copy)]
+struct Write {
+    classes: Classes,
+    /// The store, if the entry is just that.
+    store: Packed<Value>,
+    before: Version,
+}
+
+#[derive(Clone, Copy, Default)]
+struct BlockState {
+    at_end: Version,
+    /// What may be written from the end of the block's dominator to its own.
+    written: Classes,
+}
+
+pub(super) struct History<'s> {
+    writes: ArenaVec<'s, Write>,
+    blocks: Table<'s, Block, BlockState>,
+    loops: Table<'s, Loop, Classes>,
+    block: Block,
+}
+
+impl<'s> History<'s> {
+    pub fn new(f: &Function<'_>, flow: &Flow<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let mut writes = arena.vec();
+        writes.push(Write { classes: Classes::ALL, store: Packed::NONE, before: 0 })?;
+        let blocks = arena.table(f.blocks.len(), BlockState::default())?;
+        Ok(History {
+            writes,
+            blocks,
+            loops: Classes::of_loops(f, flow, arena)?,
+            block: Function::ENTRY,
+        })
+    }
+
+    /// Starts `block`. Every block with a forward edge to it has been walked.
+    pub fn enter(&mut self, f: &Function<'_>, flow: &Flow<'_>, block: Block) -> Fallible {
+        self.block = block;
+        let Some(dominator) = flow.dominators.parent(block) else { return Ok(()) };
+        let mut written = Classes::default();
+        for &edge in flow.cfg.in_edges(block) {
+            let from = f.edges[edge].from;
+            if flow.cfg.is_back_edge(f, edge) {
+                let closed =
+                    flow.loops.headed_by(block).filter(|&this| flow.loops.contains(this, from));
+                written.add(closed.map_or(Classes::ALL, |this| self.loops[this]));
+                continue;
+            }
+            let path = core::iter::successors(Some(from), |&on| flow.dominators.parent(on));
+            for (depth, on) in path.take_while(|&on| on != dominator).enumerate() {
+                written.add(if depth < JOIN_DEPTH {
+                    self.blocks[on].written
+                } else {
+                    Classes::ALL
+                });
+                if written == Classes::ALL {
+                    break;
+                }
+            }
+        }
+        self.blocks[block].at_end = self.blocks[dominator].at_end;
+        self.push(written, Packed::NONE)
+    }
+
+    /// Notes what `inst`, the next instruction of the block, may write.
+    #[inline]
+    pub fn pass(&mut self, node: &Node, inst: Value) -> Fallible {
+        let store = matches!(node, Node::Store { .. }).then_some(inst);
+        self.push(Classes::written_by(node), store.into())
+    }
+
+    #[inline]
+    fn push(&mut self, classes: Classes, store: Packed<Value>) -> Fallible {
+        if classes != Classes::default() {
+            let state = &mut self.blocks[self.block];
+            self.writes.push(Write { classes, store, before: state.at_end })?;
+            state.at_end = self.writes.len() as Version - 1;
+            state.written.add(classes);
+        }
+        Ok(())
+    }
+
+    /// The newest entry that may write `classes`, other than the stores that `misses` rules out, and
+    /// its store if it is one.
+    #[inline]
+    pub fn newest(
+        &self,
+        classes: Classes,
+        misses: impl Fn(Value) -> bool,
+    ) -> (Version, Option<Value>) {
+        let mut version = self.blocks[self.block].at_end;
+        for _ in 0..LOOK_BACK {
+            let write = self.writes[version as usize];
+            if write.classes.overlaps(classes) && !write.store.get().is_some_and(&misses) {
+                return (version, write.store.get());
+            }
+            version = write.before;
+        }
+        (version, None)
+    }
+}
+
+/// The bytes that a load or a store touches.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub access: Access,
+    pub addr: Value,
+    pub offset: i32,
+}
+
+impl Span {
+    pub fn of(node: &Node) -> Option<Span> {
+        match *node {
+            Node::Load { access, addr, offset }
+            | Node::Store { access, args: [addr, _], offset } => {
+                Some(Span { access, addr, offset })
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether no byte can be in both.
+    pub fn is_disjoint(self, other: Span, f: &Function<'_>) -> bool {
+        let ends_before =
+            |a: Span, b: Span| i64::from(a.offset) + i64::from(a.access.size()) <= b.offset.into();
+        let slot = |span: Span| match f[span.addr] {
+            Node::Binary { op: BinaryOp::Offset, args: [base, _] } => f[base],
+            node => node,
+        };
+        !self.access.class().may_overlap(other.access.class())
+            || (self.addr == other.addr && (ends_before(self, other) || ends_before(other, self)))
+            || matches!((slot(self), slot(other)), (Node::SlotAddr(a), Node::SlotAddr(b)) if a != b)
+    }
+}

@@ -1,0 +1,200 @@
+//! Folding and global value numbering, in one walk of the dominator tree.
+//!
+//! An instruction is folded until it stays as it is, then looked up in a hash table of those seen so
+//! far. One that dominates it takes its place. The table needs no scopes: once the walk has left an
+//! entry's subtree it never comes back, so the entry can be overwritten. What reads memory is looked up
+//! together with its [`Version`] of it. Branches on constants become jumps, and what they cut off is
+//! not walked.
+//!
+//! Arguments on back edges may still be aliases afterwards.
+
+use super::blocks::keep_only;
+use super::dce::has_fixed_params;
+use super::fold::{self, Folded};
+use super::memory::{Classes, History, Span, Version};
+use crate::analysis::Flow;
+use crate::ir::{Block, Edge, Function, Node, UnaryOp, Value};
+use crate::mem::{Arena, BitSet, Fallible, Packed, hash_of};
+
+/// How many entries of the table are tried for one node.
+const PROBES: usize = 8;
+/// How many rewrites there may be for each node of the input. The rules need far fewer; this makes
+/// termination plain.
+const FUEL: usize = 16;
+
+struct Numbering<'s> {
+    flow: &'s Flow<'s>,
+    table: &'s mut [(Packed<Value>, Version)],
+    history: History<'s>,
+    reached: BitSet<'s, Block>,
+    fuel: usize,
+    cut_edges: bool,
+}
+
+/// Says whether it removed any edge, which leaves `flow` out of date.
+#[inline(never)]
+pub(super) fn number_values(
+    f: &mut Function<'_>,
+    flow: &Flow<'_>,
+    arena: &Arena<'_>,
+) -> Fallible<bool> {
+    let mut numbering = Numbering {
+        flow,
+        table: arena.slice((f.value_count() + PROBES).next_power_of_two(), (Packed::NONE, 0))?,
+        history: History::new(f, flow, arena)?,
+        reached: arena.bits(f.blocks.len())?,
+        fuel: FUEL * f.value_count(),
+        cut_edges: false,
+    };
+    for &block in flow.dominators.preorder() {
+        if numbering.enter(f, block) {
+            numbering.history.enter(f, flow, block)?;
+            numbering.walk(f, block)?;
+        }
+    }
+    if numbering.cut_edges {
+        f.resolve_aliases();
+    }
+    Ok(numbering.cut_edges)
+}
+
+impl Numbering<'_> {
+    /// Says whether `block` can still be reached, and replaces the parameters that get one value.
+    fn enter(&mut self, f: &mut Function<'_>, block: Block) -> bool {
+        let Flow { cfg, dominators, .. } = self.flow;
+        let edges = cfg.in_edges(block);
+        let is_open = |f: &Function<'_>, edge: Edge| {
+            let from = f.edges[edge].from;
+            !self.cut_edges
+                || cfg.is_back_edge(f, edge)
+                || (self.reached.contains(from) && f.out_edges(from).any(|out| out == edge))
+        };
+        let enters =
+            |&edge: &Edge| !dominators.dominates(block, f.edges[edge].from) && is_open(f, edge);
+        let above = dominators.parent(block);
+        if above.is_some_and(|above| !self.reached.contains(above) || !edges.iter().any(enters)) {
+            return false;
+        }
+        // In an irreducible cycle, what is open may come from a block that turns out to be cut off.
+        let is_sound = !(self.cut_edges && self.flow.loops.is_irreducible());
+        if is_sound && !f.params(block).is_empty() && !has_fixed_params(f, cfg, block) {
+            for i in 0..f.params(block).len() {
+                let param = f.params(block)[i];
+                let open = edges.iter().filter(|&&edge| is_open(f, edge));
+                let mut args =
+                    open.map(|&edge| f.resolve(f.edge_args(edge)[i])).filter(|&arg| arg != param);
+                if let Some(only) = args.next().filter(|&first| args.all(|arg| arg == first)) {
+                    f.replace(param, only);
+                }
+            }
+            f.compact_params(block, edges);
+        }
+        self.reached.insert(block)
+    }
+
+    fn walk(&mut self, f: &mut Function<'_>, block: Block) -> Fallible {
+        let mut done: Option<Value> = None;
+        while let Some(inst) = done.map_or(f.first(block), |done| f.next(done)) {
+            f.resolve_operands(inst);
+            let mut outcome = if self.fuel > 0 { fold::fold(f, inst)? } else { Folded::Unchanged };
+            if outcome == Folded::Unchanged {
+                outcome = self.look_up(f, block, inst)?;
+            }
+            match outcome {
+                Folded::Unchanged => {
+                    self.history.pass(&f[inst], inst)?;
+                    done = Some(inst);
+                }
+                Folded::Changed => self.fuel = self.fuel.saturating_sub(1),
+                Folded::Value(value) => f.replace(inst, value),
+                Folded::Nothing => f.remove(inst),
+            }
+        }
+        if let Some(edge) = taken_edge(f, block) {
+            keep_only(f, block, edge);
+            self.cut_edges = true;
+        }
+        f.out_edges(block).for_each(|edge| f.resolve_edge_args(edge));
+        Ok(())
+    }
+
+    fn look_up(&mut self, f: &mut Function<'_>, block: Block, inst: Value) -> Fallible<Folded> {
+        let version = match f[inst] {
+            Node::Unary { op: UnaryOp::RefToInt | UnaryOp::IntToRef, arg }
+                if !is_unmoving(f, arg) =>
+            {
+                self.history.newest(Classes::POLL, |_| true).0
+            }
+            Node::Unary { .. }
+            | Node::Binary { .. }
+            | Node::Compare { .. }
+            | Node::Select { .. } => 0,
+            Node::Guard { .. } => 0,
+            Node::Load { access, .. } if access.is_volatile() => return Ok(Folded::Unchanged),
+            Node::Load { access, .. } if access.is_immutable() => 0,
+            Node::Load { access, addr, offset } => {
+                let span = Span { access, addr, offset };
+                let misses =
+                    |store| Span::of(&f[store]).is_some_and(|other| span.is_disjoint(other, f));
+                let (version, store) = self.history.newest(Classes::of(access.class()), misses);
+                match store.map_or(Ok(Folded::Unchanged), |store| fold::forward(f, store, inst))? {
+                    Folded::Unchanged => version,
+                    forwarded => return Ok(forwarded),
+                }
+            }
+            _ => return Ok(Folded::Unchanged),
+        };
+
+        let key = key_of(f, inst);
+        let (home, mask) = (hash_of(&(key, version)) as usize, self.table.len() - 1);
+        let mut free = home & mask;
+        for at in (0..PROBES).map(|probe| home.wrapping_add(probe) & mask) {
+            let (seen, seen_version) = self.table[at];
+            let available = |&seen: &Value| {
+                f.block_of(seen).is_some_and(|b| self.flow.dominators.dominates(b, block))
+            };
+            let Some(seen) = seen.get() else {
+                free = at;
+                break;
+            };
+            if seen_version == version && key_of(f, seen) == key && f.ty(seen) == f.ty(inst) {
+                if available(&seen) {
+                    return Ok(if f[inst].has_effect() {
+                        Folded::Nothing
+                    } else {
+                        Folded::Value(seen)
+                    });
+                }
+                free = at;
+                break;
+            }
+        }
+        self.table[free] = (inst.into(), version);
+        Ok(Folded::Unchanged)
+    }
+}
+
+/// What two instructions must share to be the same. For guards that is only the condition.
+#[inline]
+fn key_of(f: &Function<'_>, inst: Value) -> Node {
+    match f[inst] {
+        Node::Guard { args, .. } => Node::Branch { cond: f.list(args)[0] },
+        node => node,
+    }
+}
+
+/// Whether `address` is of something that no collector moves: the context, or a slot.
+pub(super) fn is_unmoving(f: &Function<'_>, address: Value) -> bool {
+    matches!(f[f.split_constant(address).0], Node::Context | Node::SlotAddr(_))
+}
+
+/// The edge that a terminator with a constant operand takes.
+pub(super) fn taken_edge(f: &Function<'_>, block: Block) -> Option<Edge> {
+    let edges = f.out_edges(block);
+    let index = match f[f.terminator(block)] {
+        Node::Branch { cond } => u64::from(f.constant_of(cond)? == 0),
+        Node::Switch { index } => f.constant_of(index)?,
+        _ => return None,
+    };
+    Some(edges.at(index.min(edges.len() as u64 - 1) as usize))
+}

@@ -1,0 +1,158 @@
+//! Removes block parameters that say nothing new: those that only ever hold one value, and those
+//! that equal another of their block. Both leave aliases behind.
+
+use core::hash::Hasher;
+
+use rustc_hash::FxHasher;
+
+use super::dce::has_fixed_params;
+use crate::analysis::{Cfg, Origins};
+use crate::ir::{Block, Function, Node, Type, Value};
+use crate::mem::{Arena, ArenaMap, ArenaVec, Fallible, Packed, Table};
+
+/// How many rounds of refinement may pass before equality through cycles is given up.
+const ROUNDS: usize = 6;
+
+/// The blocks whose parameters are merges of their arguments.
+fn joins<'c>(f: &'c Function<'_>, cfg: &'c Cfg<'_>) -> impl Iterator<Item = Block> {
+    let is_join = |&block: &Block| !f.params(block).is_empty() && !has_fixed_params(f, cfg, block);
+    cfg.rpo().iter().copied().filter(is_join)
+}
+
+#[inline(never)]
+pub(super) fn remove_needless_params(
+    f: &mut Function<'_>,
+    cfg: &Cfg<'_>,
+    arena: &Arena<'_>,
+) -> Fallible {
+    // A parameter that gets two values other than parameters is needed. Leaving those out of the
+    // graph keeps it small: it treats them as it does any other value from outside.
+    let mut flows = arena.vec();
+    for block in joins(f, cfg) {
+        for (i, &param) in f.params(block).iter().enumerate() {
+            let args = cfg.in_edges(block).iter().map(|&edge| f.edge_args(edge)[i]);
+            let mut plain = args.clone().filter(|&arg| !matches!(f[arg], Node::Param { .. }));
+            let first = plain.next();
+            if plain.all(|arg| Some(arg) == first) {
+                flows.extend(args.map(|arg| (arg, param)))?;
+            }
+        }
+    }
+    if flows.is_empty() {
+        return Ok(());
+    }
+    let origins = Origins::new(f, &flows, arena)?;
+    for &(_, param) in &flows {
+        if origins.of(param) != param {
+            f.replace(param, origins.of(param));
+        }
+    }
+    cfg.rpo().iter().for_each(|&block| f.compact_params(block, cfg.in_edges(block)));
+    Ok(())
+}
+
+/// Replaces each parameter that `eligible` accepts by an earlier one of its block that gets the same
+/// value on every edge, and says whether there was any.
+///
+/// This is optimistic partition refinement: all start as equal, and are told apart until nothing
+/// changes. So two cycles of parameters are found equal too.
+#[inline(never)]
+pub(crate) fn merge_equal_params(
+    f: &mut Function<'_>,
+    cfg: &Cfg<'_>,
+    eligible: &dyn Fn(&Function<'_>, Value) -> bool,
+    arena: &Arena<'_>,
+) -> Fallible<bool> {
+    let mut blocks = arena.vec();
+    blocks.extend(joins(f, cfg).filter(|&block| f.params(block).len() > 1))?;
+    if blocks.is_empty() {
+        return Ok(false);
+    }
+    let mut classes = Classes {
+        leaders: arena.table(f.value_count(), Packed::NONE)?,
+        by_hash: arena.map(),
+        refined: arena.vec(),
+    };
+    for &block in &blocks {
+        let mut first_of_type = [None; Type::ALL.len()];
+        for &param in f.params(block).iter().filter(|&&param| eligible(f, param)) {
+            classes.leaders[param] =
+                (*first_of_type[f.ty(param) as usize].get_or_insert(param)).into();
+        }
+    }
+    let mut round = 0;
+    // The last round compares the arguments themselves, which needs no other to be right.
+    while classes.refine(f, cfg, &blocks, round < ROUNDS)? && round < ROUNDS {
+        round += 1;
+    }
+
+    let mut merged = false;
+    for &block in &blocks {
+        for i in 0..f.params(block).len() {
+            let param = f.params(block)[i];
+            if classes.leader(param) != param {
+                f.replace(param, classes.leader(param));
+                merged = true;
+            }
+        }
+        f.compact_params(block, cfg.in_edges(block));
+    }
+    Ok(merged)
+}
+
+struct Classes<'s> {
+    /// The first parameter that a parameter is still taken to equal.
+    leaders: Table<'s, Value, Packed<Value>>,
+    by_hash: ArenaMap<'s, u64, usize>,
+    refined: ArenaVec<'s, Value>,
+}
+
+impl Classes<'_> {
+    fn leader(&self, value: Value) -> Value {
+        self.leaders[value].get().unwrap_or(value)
+    }
+
+    /// Splits the classes whose members' arguments differ, and says whether another round is needed.
+    fn refine(
+        &mut self,
+        f: &Function<'_>,
+        cfg: &Cfg<'_>,
+        blocks: &[Block],
+        optimistic: bool,
+    ) -> Fallible<bool> {
+        let (mut split, mut shared) = (false, false);
+        for &block in blocks {
+            let (params, leaders) = (f.params(block), &self.leaders);
+            let class = |value: Value| leaders[value].get().unwrap_or(value);
+            if params.iter().all(|&param| class(param) == param) {
+                continue;
+            }
+            // The class of a parameter, then that of its argument on each edge in turn.
+            let key = |i: usize| {
+                let args =
+                    cfg.in_edges(block).iter().map(move |&edge| f.resolve(f.edge_args(edge)[i]));
+                [class(params[i])]
+                    .into_iter()
+                    .chain(args.map(|arg| if optimistic { class(arg) } else { arg }))
+            };
+            self.refined.clear();
+            if self.by_hash.len() > 4 * params.len() {
+                self.by_hash = ArenaMap::new(self.refined.allocator());
+            }
+            self.by_hash.clear();
+            for i in 0..params.len() {
+                let mut hasher = FxHasher::default();
+                key(i).for_each(|value| hasher.write_u32(value.0));
+                let first = *self.by_hash.get_or_insert(hasher.finish(), i)?;
+                self.refined
+                    .push(params[if first == i || key(first).eq(key(i)) { first } else { i }])?;
+            }
+            for (&param, &leader) in params.iter().zip(&self.refined) {
+                split |= self.leaders[param].get().is_some_and(|before| before != leader);
+                shared |= leader != param;
+                self.leaders[param] = leader.into();
+            }
+        }
+        Ok(split && shared)
+    }
+}
