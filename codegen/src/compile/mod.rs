@@ -8,13 +8,13 @@ use allocator_api2::alloc::Allocator;
 
 pub use options::{Observer, Options, Tier, Verify};
 use passes::{IR_PASSES, IrPass, MACHINE_PASSES, Unit};
-use pending::{fast, mir};
+use pending::fast;
 
 use crate::inline::{CallGraph, Inliner};
 use crate::ir::{Func, Function, Module};
 use crate::mem::{Arena, Memory, Vec};
 use crate::x64::{ModuleEmitter, Object, Target};
-use crate::{Error, gc, text, verify};
+use crate::{Error, gc, mir, text, verify};
 
 /// Compiles modules for one target. It keeps nothing from one compile to the next.
 ///

@@ -6,12 +6,11 @@
 //!                                  emit                          on the fast tier
 //! ```
 
-use super::pending::mir;
 use super::{Options, Tier, Verify};
 use crate::ir::{Function, Module};
 use crate::mem::{Arena, Fallible};
 use crate::x64::Target;
-use crate::{Error, gc, opt};
+use crate::{Error, gc, mir, opt};
 
 #[rustfmt::skip]
 pub(super) const IR_PASSES: &[IrPass] = &[

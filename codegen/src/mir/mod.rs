@@ -1,1 +1,172 @@
-//! Machine instructions.
+//! The opt tier's back half: the machine IR, and the stages from selection to emission.
+//!
+//! ```text
+//! select -> allocate -> merge tails -> schedule -> lay out -> emit
+//! ```
+//!
+//! Until [`allocate`], the code is in SSA form over virtual registers, which are numbered as the
+//! IR's values are. From then on it names registers and slots, and its moves are instructions.
+//! `docs/machine-layer.md` describes each stage.
+
+mod allocate;
+mod emit;
+mod inst;
+mod layout;
+mod memory;
+mod merge;
+mod print;
+mod schedule;
+mod select;
+
+use core::iter;
+
+pub(crate) use allocate::{allocate, allocate_checked};
+pub(crate) use emit::emit;
+pub(crate) use layout::lay_out;
+pub(crate) use merge::merge_tails;
+pub(crate) use schedule::schedule;
+pub(crate) use select::select;
+
+use crate::define_id;
+use crate::ir::{self, Function, Module};
+use crate::mem::{Arena, BitSet, Fallible, Id, IdVec, Packed, Vec};
+use crate::regalloc::{Allocation, Edge, Location, Operand, Span, StackMap, VReg, ValueInfo};
+use crate::x64::{RegSet, Target};
+use inst::{Inst, Placed};
+use memory::MemoryOperand;
+
+define_id! {
+    /// A machine instruction. Those that were selected have the register allocator's numbers.
+    struct InstId = "i"
+}
+define_id! {
+    /// A block of machine instructions.
+    struct BlockId = "m"
+}
+
+/// One function as machine instructions.
+pub(crate) struct Code<'s> {
+    source: &'s Function<'s>,
+    module: &'s Module<'s>,
+    target: &'s Target,
+    arena: &'s Arena<'s>,
+
+    blocks: IdVec<'s, BlockId, Block>,
+    edges: Vec<'s, Edge>,
+    /// The instructions of each block, in the order in which they run.
+    sequence: Vec<'s, InstId>,
+    insts: IdVec<'s, InstId, Inst>,
+
+    memory: Vec<'s, MemoryOperand>,
+    /// The part of `memory` that every statepoint has: the IR's slots that hold roots.
+    root_slots: Span,
+    /// The slots whose address is used for more than a load, a store or deopt state.
+    escaped: BitSet<'s, ir::Slot>,
+    /// The offset from `rbp` of each parameter that is passed on the stack, by its position.
+    incoming: &'s mut [i32],
+
+    // Until allocation.
+    values: Vec<'s, ValueInfo>,
+    operands: Vec<'s, Operand>,
+    lists: Vec<'s, VReg>,
+
+    // From allocation on.
+    placed: Vec<'s, Placed>,
+    allocation: Option<Allocation<'s>>,
+}
+
+/// After allocation, a block whose last instruction is no terminator jumps along its one edge.
+#[derive(Clone, Copy, Debug)]
+struct Block {
+    /// In [`Code::sequence`].
+    insts: Span,
+    /// In [`Code::lists`].
+    params: Span,
+    edges: Span,
+    /// The block that is placed after this one.
+    next: Packed<BlockId>,
+    /// The last block that was selected for the innermost loop around this one.
+    loop_end: BlockId,
+    frequency: u32,
+    /// How many loops are around it.
+    depth: u16,
+    cold: bool,
+    /// A throw may arrive here.
+    landing: bool,
+    /// The top of a hot loop.
+    aligned: bool,
+    /// A tail that stands for those of several blocks.
+    shared: bool,
+}
+
+const ENTRY: BlockId = BlockId(0);
+
+impl<'s> Code<'s> {
+    /// The blocks in the order of emission.
+    fn layout(&self) -> impl Iterator<Item = BlockId> {
+        iter::successors(Some(ENTRY), |&block| self.blocks[block].next.get())
+    }
+
+    #[inline]
+    fn insts_of(&self, block: BlockId) -> &[InstId] {
+        &self.sequence[self.blocks[block].insts.range()]
+    }
+
+    #[inline]
+    fn successors(&self, block: BlockId) -> impl ExactSizeIterator<Item = BlockId> {
+        self.edges[self.blocks[block].edges.range()].iter().map(|edge| BlockId(edge.target))
+    }
+
+    /// Where an allocated block goes, if it ends in nothing but a jump.
+    fn jump_target(&self, block: BlockId) -> Option<BlockId> {
+        let last = self.insts_of(block).last();
+        let jumps = last.is_none_or(|&last| !self.insts[last].form.op.ends_block());
+        self.successors(block).next().filter(|_| jumps)
+    }
+
+    /// Adds `block` to the layout, right after `previous`.
+    fn insert_block(&mut self, previous: BlockId, block: Block) -> Fallible<BlockId> {
+        let id = self.blocks.push(Block { next: self.blocks[previous].next, ..block })?;
+        self.blocks[previous].next = id.into();
+        Ok(id)
+    }
+
+    /// The edges of a block that only jumps to `target`.
+    fn new_jump(&mut self, target: BlockId) -> Fallible<Span> {
+        self.edges.push(Edge { target: target.0, args: Span::default() })?;
+        Ok(Span::new(self.edges.len() - 1, self.edges.len()))
+    }
+
+    /// The operands of an allocated instruction.
+    #[inline]
+    fn placed_of(&self, inst: InstId) -> &[Placed] {
+        &self.placed[self.insts[inst].operands.range()]
+    }
+
+    #[inline]
+    fn allocation(&self) -> &Allocation<'s> {
+        self.allocation.as_ref().expect("this stage comes after allocation")
+    }
+
+    /// The map of `inst`, if it is an allocated statepoint.
+    #[inline]
+    fn map_of(&self, inst: InstId) -> Option<&'s StackMap<'s>> {
+        let allocation = self.allocation.as_ref()?;
+        self.is_statepoint(inst).then(|| allocation.map_at(inst.index()))?
+    }
+
+    /// The registers that an allocated statepoint rewrites: all those in its map.
+    #[inline]
+    fn redefined_by(&self, inst: InstId) -> RegSet {
+        let Some(map) = self.map_of(inst) else { return RegSet::EMPTY };
+        map.pairs.iter().fold(map.registers, |set, pair| match pair.derived {
+            Location::Reg(reg) => set.with(reg),
+            _ => set,
+        })
+    }
+
+    #[inline]
+    fn is_statepoint(&self, inst: InstId) -> bool {
+        self.insts[inst].form.op.safepoint().is_some()
+    }
+}

@@ -1,0 +1,172 @@
+//! The call to the register allocator, and the rewriting of the code by its answer.
+//!
+//! Needs selected code. Guarantees that every operand has its location, that every move is an
+//! instruction, and that no block has parameters. The moves of an edge go to the end of its source if
+//! that has no other edge, and otherwise to a block of their own, or to the start of a target that has
+//! no other way in.
+
+use core::mem;
+
+use super::inst::{Form, Inst, Op, Placed};
+use super::{Block, BlockId, Code, InstId};
+use crate::ir::Value;
+use crate::mem::{Arena, Fallible, Id, OutOfMemory, Packed, Table, Vec};
+use crate::regalloc::{self, Allocation, CheckError, Move, Role, Span};
+use crate::x64::{RegSet, Size};
+
+/// Allocates the registers of `code`.
+pub(crate) fn allocate(code: &mut Code<'_>) -> Fallible {
+    let allocation = run_allocator(code, |_, _| Ok(()))?;
+    rewrite(code, allocation)
+}
+
+/// As [`allocate`], and has the allocator's checker prove the result.
+pub(crate) fn allocate_checked(code: &mut Code<'_>) -> Fallible {
+    let (memory, id) = (code.arena.memory(), code.source.id);
+    let allocation = run_allocator(code, |function, allocation| {
+        match regalloc::check(function, allocation, &Arena::new(memory)) {
+            Ok(()) => Ok(()),
+            Err(CheckError::OutOfMemory) => Err(OutOfMemory),
+            Err(fault) => panic!("the allocation of {id} is wrong: {fault}"),
+        }
+    })?;
+    rewrite(code, allocation)
+}
+
+#[inline(never)]
+fn run_allocator<'s>(
+    code: &Code<'s>,
+    check: impl FnOnce(&regalloc::Function<'_>, &Allocation<'_>) -> Fallible,
+) -> Fallible<Allocation<'s>> {
+    let memory = code.arena.memory();
+    let mut blocks = Vec::with_capacity(code.blocks.len(), memory)?;
+    blocks.extend(code.blocks.values().iter().map(|block| {
+        let Block { insts, params, edges, frequency, cold, .. } = *block;
+        regalloc::Block { insts, params, edges, frequency, cold }
+    }))?;
+    let mut insts = Vec::with_capacity(code.insts.len(), memory)?;
+    insts.extend(code.insts.values().iter().map(
+        |&Inst { form: Form { op, .. }, operands, .. }| regalloc::Inst {
+            operands,
+            clobbers: op.clobbers(),
+            safepoint: op.safepoint(),
+        },
+    ))?;
+    let strategy = code.module.strategy_of(code.source.id);
+    let roots_in_registers = strategy.is_none_or(|strategy| strategy.roots_in_registers);
+    let function = regalloc::Function {
+        values: &code.values,
+        blocks: &blocks,
+        insts: &insts,
+        operands: &code.operands,
+        edges: &code.edges,
+        lists: &code.lists,
+        call_roots: if roots_in_registers { RegSet::CALLEE_SAVED } else { RegSet::EMPTY },
+    };
+    let allocation = regalloc::allocate(&function, &[], code.arena)?;
+    check(&function, &allocation).map(|()| allocation)
+}
+
+#[inline(never)]
+fn rewrite<'s>(code: &mut Code<'s>, allocation: Allocation<'s>) -> Fallible {
+    let memory = code.arena.memory();
+    let values = mem::replace(&mut code.values, Vec::new(memory));
+    let operands = mem::replace(&mut code.operands, Vec::new(memory));
+    code.lists = Vec::new(memory);
+    code.placed.reserve_exact(operands.len() + operands.len() / 2)?;
+    code.placed.extend(operands.iter().zip(allocation.locations).map(|(operand, &at)| Placed {
+        at,
+        kind: values[operand.value.index()].kind,
+        role: operand.role,
+    }))?;
+    drop((values, operands));
+    code.allocation = Some(allocation);
+
+    let mut ways_in: Table<BlockId, WaysIn> = code.arena.table(code.blocks.len(), WaysIn::NONE)?;
+    for (edge, index) in code.edges.iter().zip(0u32..) {
+        let ways = &mut ways_in[BlockId(edge.target)];
+        *ways = WaysIn { last: index.into(), several: ways.last.is_some() };
+    }
+    code.sequence.clear();
+    for block in code.blocks.ids() {
+        rewrite_block(code, block, &ways_in)?;
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct WaysIn {
+    last: Packed<u32>,
+    several: bool,
+}
+
+impl WaysIn {
+    const NONE: WaysIn = WaysIn { last: Packed::NONE, several: false };
+}
+
+fn rewrite_block(code: &mut Code<'_>, id: BlockId, ways_in: &Table<BlockId, WaysIn>) -> Fallible {
+    let (block, allocation) = (code.blocks[id], *code.allocation());
+    let start = code.sequence.len();
+    let first = code.insts[InstId(block.insts.start)].origin;
+    let only_way_in = ways_in[id].last.get().filter(|_| !ways_in[id].several);
+    if let Some(edge) = only_way_in {
+        append_moves(code, allocation.moves_on(edge as usize), first)?;
+    }
+    for inst in block.insts.range().map(InstId::new) {
+        let Inst { form, origin, .. } = code.insts[inst];
+        append_moves(code, allocation.moves_before(inst.index()), origin)?;
+        if form.op != Op::Jump {
+            code.sequence.push(inst)?;
+        }
+    }
+    let Inst { form, origin, .. } = code.insts[InstId(block.insts.end - 1)];
+    let mut end = code.sequence.len();
+    for edge in block.edges.range() {
+        let (target, moves) = (BlockId(code.edges[edge].target), allocation.moves_on(edge));
+        code.edges[edge].args = Span::default();
+        if moves.is_empty() || !ways_in[target].several {
+            continue;
+        }
+        append_moves(code, moves, origin)?;
+        match form.op {
+            Op::Jump => end = code.sequence.len(),
+            _ => code.edges[edge].target = split_edge(code, id, target)?.0,
+        }
+    }
+    code.blocks[id] =
+        Block { insts: Span::new(start, end), params: Span::default(), ..code.blocks[id] };
+    Ok(())
+}
+
+/// A block between `from` and `to` that has the last instruction of the sequence. It is placed after
+/// its source, or after the source's loop if it leaves that.
+fn split_edge(code: &mut Code<'_>, from: BlockId, to: BlockId) -> Fallible<BlockId> {
+    let (source, target) = (code.blocks[from], code.blocks[to]);
+    let leaves_loop = to > source.loop_end || target.depth < source.depth;
+    let block = Block {
+        insts: Span::new(code.sequence.len() - 1, code.sequence.len()),
+        params: Span::default(),
+        edges: code.new_jump(to)?,
+        frequency: source.frequency.min(target.frequency),
+        depth: source.depth.min(target.depth),
+        cold: source.cold || target.cold,
+        landing: false,
+        ..source
+    };
+    code.insert_block(if leaves_loop { source.loop_end } else { from }, block)
+}
+
+#[inline]
+fn append_moves(code: &mut Code<'_>, moves: &[Move], origin: Value) -> Fallible {
+    if moves.is_empty() {
+        return Ok(());
+    }
+    let start = code.placed.len();
+    for &Move { from, to, kind } in moves {
+        let pair = [(to, Role::Def), (from, Role::Use)].map(|(at, role)| Placed { at, kind, role });
+        code.placed.extend_from_slice(&pair)?;
+    }
+    let (form, operands) = (Form::bare(Op::Move, Size::S64), Span::new(start, code.placed.len()));
+    let inst = code.insts.push(Inst { form, operands, memory: Span::default(), origin })?;
+    code.sequence.push(inst)
+}

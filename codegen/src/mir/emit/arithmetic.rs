@@ -1,0 +1,251 @@
+//! The instructions that compute, load and store.
+
+use super::{Arg, Decoded, Emitter};
+use crate::mir::inst::{Comparison, Op, Test};
+use crate::x64::{
+    Address, Alu, Assembler, BitScan, Class, Cond, Nullary, Precision, Reg, Rm, Scale, Shift, Size,
+    Sse, Unary, Vector,
+};
+
+fn precision(size: Size) -> Precision {
+    if size == Size::S32 { Precision::Single } else { Precision::Double }
+}
+
+impl Emitter<'_, '_, '_> {
+    #[inline]
+    pub(super) fn compute(&mut self, inst: &Decoded<'_>) {
+        let Decoded { form, to, left, right, .. } = *inst;
+        let (asm, size) = (&mut self.e.asm, form.size);
+        match form.op {
+            Op::ZeroExtend => asm.movzx(size, to, left.rm()),
+            Op::SignExtend(from) => asm.movsx(size, to, from, left.rm()),
+            Op::LoadSse => asm.load_sse(inst.all[0].kind.bytes().into(), to, left.address()),
+            Op::LoadSwapped => asm.load_movbe(size, to, left.address()),
+            Op::Store => store(asm, inst),
+            Op::StoreSwapped => asm.store_movbe(size, left.address(), right.reg()),
+            Op::Update(op) => alu(asm, op, size, left.rm(), right),
+
+            Op::Lea => asm.lea(size, to, left.address()),
+            Op::Add => add(asm, size, to, left.reg(), right),
+            Op::Alu(op) => alu(asm, op, size, to.into(), other_input(inst)),
+            Op::Multiply => match right {
+                Arg::Immediate(factor) => asm.imul_imm(size, to, left.rm(), factor),
+                Arg::Rm(_) => asm.imul(size, to, other_input(inst).rm()),
+            },
+            Op::Unary(op) => asm.unary(op, size, to),
+            Op::Wide(op @ (Unary::Div | Unary::Idiv)) => self.divide(op, size, right.rm()),
+            Op::Wide(op) => asm.unary(op, size, right.rm()),
+            Op::Shift(op) => shift(asm, op, inst, self.code.target.bmi2),
+            Op::Swap => asm.bswap(size, to),
+            Op::Popcnt => asm.bit_scan(BitScan::Popcnt, size, to, left.rm()),
+            Op::Set(test) => self.set(test, inst),
+            Op::Select(test) => self.select(test, inst),
+
+            Op::CopyArgument => {
+                let (from, temps) = (Address::new(right.reg(), 0), [inst.extra(0), inst.extra(1)]);
+                let offset = form.mode.displacement as u32;
+                self.e.copy_to_outgoing(offset, from, form.immediate as u32, temps);
+            }
+            _ => rare(asm, inst),
+        }
+    }
+
+    /// Sets the flags for `test`.
+    pub(super) fn compare(&mut self, test: Test, inst: &Decoded<'_>) {
+        let (asm, size, left) = (&mut self.e.asm, inst.form.size, inst.left);
+        match (test.by, left.rm(), inst.right) {
+            (Comparison::Subtract, Rm::Reg(reg), Arg::Immediate(0)) => asm.test(size, reg, reg),
+            (Comparison::Subtract, left, right) => alu(asm, Alu::Cmp, size, left, right),
+            (Comparison::And, left, Arg::Immediate(mask)) => asm.test_imm(size, left, mask),
+            (Comparison::And, left, right) => asm.test(size, left, right.reg()),
+            (Comparison::Bit, left, Arg::Immediate(bit)) => asm.bit_test_imm(size, left, bit as u8),
+            (Comparison::Bit, _, right) => asm.bit_test(size, left.reg(), right.reg()),
+            (Comparison::Float, _, right) => {
+                asm.compare_floats(precision(size), left.reg(), right.rm());
+            }
+        }
+    }
+
+    fn set(&mut self, test: Test, inst: &Decoded<'_>) {
+        let to = inst.to;
+        let clears_first = !inst.left.uses(to) && !inst.right.uses(to);
+        if clears_first {
+            self.e.asm.alu(Alu::Xor, Size::S32, to, to);
+        }
+        self.compare(test, inst);
+        self.e.asm.setcc(test.cond, to);
+        if !clears_first {
+            self.e.asm.movzx(Size::S8, to, to);
+        }
+    }
+
+    fn select(&mut self, test: Test, inst: &Decoded<'_>) {
+        let (to, bytes) = (inst.to, inst.all[0].kind.bytes().into());
+        let (cond, other) = match inst.extra(0) == to {
+            true => (test.cond.negated(), inst.rest[1]),
+            false => (test.cond, inst.rest[0]),
+        };
+        let other = self.loc(other.at);
+        self.compare(test, inst);
+        if to.class() == Class::General {
+            return self.e.asm.cmov(cond, Size::of_bytes(bytes), to, other);
+        }
+        let kept = self.e.asm.new_label();
+        self.e.asm.branch(cond.negated(), kept);
+        self.e.move_one(to.into(), other.into(), bytes, self.free);
+        self.e.asm.bind(kept);
+    }
+
+    /// Divides `rax`. Many processors take three times as long for 64 bits as for 32, so hot code
+    /// first looks whether both operands are small.
+    fn divide(&mut self, op: Unary, size: Size, divisor: Rm) {
+        let asm = &mut self.e.asm;
+        let done = (size == Size::S64 && !self.code.blocks[self.block].cold).then(|| {
+            let (large, done) = (asm.new_label(), asm.new_label());
+            asm.mov(size, Reg::RDX, Reg::RAX);
+            asm.alu(Alu::Or, size, Reg::RDX, divisor);
+            asm.shift_imm(Shift::Shr, size, Reg::RDX, 32);
+            asm.branch(Cond::NotEqual, large);
+            asm.unary(Unary::Div, Size::S32, divisor);
+            asm.jump(done);
+            asm.bind(large);
+            done
+        });
+        match (op, size) {
+            (Unary::Div, _) => asm.alu(Alu::Xor, Size::S32, Reg::RDX, Reg::RDX),
+            (_, Size::S32) => asm.nullary(Nullary::Cdq),
+            _ => asm.nullary(Nullary::Cqo),
+        }
+        asm.unary(op, size, divisor);
+        done.inspect(|&done| asm.bind(done));
+    }
+}
+
+/// The input of a two-address instruction that is not in the result's register.
+#[inline]
+fn other_input(inst: &Decoded<'_>) -> Arg {
+    if inst.left.reg() == inst.to { inst.right } else { inst.left }
+}
+
+#[inline]
+fn alu(asm: &mut Assembler<'_>, op: Alu, size: Size, to: Rm, from: Arg) {
+    match (to, from) {
+        (_, Arg::Immediate(constant)) => asm.alu_imm(op, size, to, constant),
+        (Rm::Reg(to), Arg::Rm(from)) => asm.alu(op, size, to, from),
+        (Rm::Mem(to), from) => asm.alu_to(op, size, to, from.reg()),
+    }
+}
+
+fn store(asm: &mut Assembler<'_>, inst: &Decoded<'_>) {
+    let (size, to) = (inst.form.size, inst.left.address());
+    match (inst.right, inst.all.last()) {
+        (Arg::Immediate(constant), _) => asm.store_imm(size, to, constant),
+        (from, Some(value)) if value.kind.class() == Class::Sse => {
+            asm.store_sse(value.kind.bytes().into(), to, from.reg());
+        }
+        (from, _) => asm.store(size, to, from.reg()),
+    }
+}
+
+fn add(asm: &mut Assembler<'_>, size: Size, to: Reg, left: Reg, right: Arg) {
+    match right {
+        Arg::Immediate(1) if to == left => asm.inc(size, to),
+        Arg::Immediate(-1) if to == left => asm.dec(size, to),
+        _ if to == left => alu(asm, Alu::Add, size, to.into(), right),
+        Arg::Immediate(constant) => asm.lea(size, to, Address::new(left, constant)),
+        Arg::Rm(Rm::Reg(right)) if to == right => asm.alu(Alu::Add, size, to, left),
+        Arg::Rm(Rm::Reg(right)) => {
+            // As a base, `r13` would need a displacement.
+            let (base, index) = if left == Reg::R13 { (right, left) } else { (left, right) };
+            asm.lea(size, to, Address::new(base, 0).indexed(index, Scale::X1));
+        }
+        Arg::Rm(slot) => {
+            asm.mov(size, to, slot);
+            asm.alu(Alu::Add, size, to, left);
+        }
+    }
+}
+
+fn shift(asm: &mut Assembler<'_>, op: Shift, inst: &Decoded<'_>, bmi2: bool) {
+    let (size, to, from) = (inst.form.size, inst.to, inst.left);
+    match (op, inst.right) {
+        (_, Arg::Immediate(count)) if from.reg() == to => asm.shift_imm(op, size, to, count as u8),
+        (Shift::Rol, Arg::Immediate(count)) => {
+            asm.rorx(size, to, from.rm(), (count.wrapping_neg() as u32 % size.bits()) as u8);
+        }
+        (_, Arg::Immediate(1)) => add(asm, size, to, from.reg(), from),
+        (_, Arg::Immediate(count)) => {
+            let scale = Scale::of_shift(count as u64).expect("a larger shift is made in place");
+            asm.lea(size, to, Address::scaled(from.reg(), scale, 0));
+        }
+        (_, count) if bmi2 && op != Shift::Rol => {
+            asm.shift_bmi2(op, size, to, from.rm(), count.reg());
+        }
+        _ => asm.shift_cl(op, size, to),
+    }
+}
+
+/// Floats, vectors and atomics.
+#[inline(never)]
+fn rare(asm: &mut Assembler<'_>, inst: &Decoded<'_>) {
+    let Decoded { form, to, left, right, .. } = *inst;
+    let (size, precision) = (form.size, precision(form.size));
+    match form.op {
+        Op::Float(op @ (Sse::Sqrt | Sse::Convert)) => {
+            forget_unless_read(asm, to, left);
+            asm.sse(op, precision, to, left.rm());
+        }
+        Op::Float(op) => asm.sse(op, precision, to, right.rm()),
+        Op::FloatEqual(equal) => {
+            let (zero, parity, both) = match equal {
+                true => (Cond::Equal, Cond::NoParity, Alu::And),
+                false => (Cond::NotEqual, Cond::Parity, Alu::Or),
+            };
+            asm.compare_floats(precision, left.reg(), right.rm());
+            asm.setcc(zero, to);
+            asm.setcc(parity, inst.extra(0));
+            asm.alu(both, Size::S8, to, inst.extra(0));
+            asm.movzx(Size::S8, to, to);
+        }
+        Op::IntToFloat(from) => {
+            forget_unless_read(asm, to, left);
+            asm.int_to_float(precision, to, from, left.rm());
+        }
+        Op::FloatToInt(to_size) => asm.float_to_int(to_size, to, precision, left.rm()),
+        Op::Pack => {
+            asm.mov_to_sse(Size::S64, to, left.reg());
+            asm.mov_to_sse(Size::S64, inst.extra(0), right.reg());
+            asm.vector(Vector::LowToHigh, to, inst.extra(0));
+        }
+        Op::HighLane => {
+            asm.vector(Vector::HighToLow, inst.extra(0), left.reg());
+            asm.mov_from_sse(Size::S64, to, inst.extra(0));
+        }
+
+        Op::LockedUpdate(op) => {
+            asm.nullary(Nullary::Lock);
+            alu(asm, op, size, left.rm(), right);
+        }
+        Op::Exchange => asm.xchg(size, right.address(), to),
+        Op::FetchAdd => asm.lock_xadd(size, right.address(), to),
+        Op::FetchUpdate(op) => {
+            let new = inst.extra(0);
+            asm.mov(size, to, right.address());
+            let again = asm.position();
+            asm.mov(size, new, to);
+            asm.alu(op, size, new, left.reg());
+            asm.lock_cmpxchg(size, right.address(), new);
+            asm.loop_back(Some(Cond::NotEqual), again);
+        }
+        Op::CompareExchange => asm.lock_cmpxchg(size, right.address(), left.reg()),
+        _ => unreachable!("the operation is emitted elsewhere"),
+    }
+}
+
+/// Clears a register of which the next instruction writes only a part, so that it need not wait for
+/// the rest.
+fn forget_unless_read(asm: &mut Assembler<'_>, to: Reg, input: Arg) {
+    if !input.uses(to) {
+        asm.vector(Vector::Xor, to, to);
+    }
+}

@@ -1,0 +1,128 @@
+//! Branches, calls, polls and faults.
+
+use super::{Decoded, Emitter};
+use crate::ir::{Node, Value};
+use crate::mem::{Id, Vec};
+use crate::mir::inst::{Op, Placed, Shape, Test};
+use crate::mir::{BlockId, InstId};
+use crate::regalloc::Location;
+use crate::x64::{Loc, Source};
+
+impl Emitter<'_, '_, '_> {
+    fn is_next(&self, block: BlockId) -> bool {
+        self.code.blocks[self.block].next.get() == Some(block)
+    }
+
+    /// The two blocks that the current one goes to.
+    fn two_successors(&self) -> [BlockId; 2] {
+        let mut successors = self.code.successors(self.block);
+        [(); 2].map(|()| successors.next().expect("the terminator has two edges"))
+    }
+
+    pub(super) fn jump(&mut self, target: BlockId) {
+        if !self.is_next(target) {
+            self.e.asm.jump(self.label(target));
+        }
+    }
+
+    pub(super) fn branch(&mut self, test: Test, inst: &Decoded<'_>) {
+        let [then, otherwise] = self.two_successors();
+        let frequency = |block| self.code.blocks[block].frequency;
+        // If neither is next, the hotter one is reached by one branch and not by two.
+        let exchange = self.is_next(then)
+            || !self.is_next(otherwise) && frequency(otherwise) > frequency(then);
+        let (cond, taken, other) = match exchange {
+            true => (test.cond.negated(), otherwise, then),
+            false => (test.cond, then, otherwise),
+        };
+        self.compare(test, inst);
+        self.e.asm.branch(cond, self.label(taken));
+        self.jump(other);
+    }
+
+    pub(super) fn switch(&mut self, inst: &Decoded<'_>) {
+        let mut labels = Vec::new(self.code.arena.memory());
+        let listed = labels.extend(self.code.successors(self.block).map(|to| self.label(to)));
+        self.e.asm.note(listed);
+        if let Some((&default, cases)) = labels.split_last() {
+            let temps = [inst.extra(0), inst.extra(1)];
+            self.e.switch((inst.form.size, inst.left.reg()), temps, cases, default);
+        }
+    }
+
+    /// The kind, the site and the details of a guard or a fault.
+    fn describe_fault(&mut self, inst: &Decoded<'_>) -> (u16, u32, [(Source, u32); 2]) {
+        let f = self.code.source;
+        let (Node::Guard { kind, site, args } | Node::Fault { kind, site, args }) = f[inst.origin]
+        else {
+            unreachable!("the instruction was selected for one of these")
+        };
+        let mut details = [(Source::Const(0), 8); 2];
+        let values = &f.list(args)[args.len() - inst.rest.len()..];
+        for ((detail, operand), &value) in details.iter_mut().zip(inst.rest).zip(values) {
+            *detail =
+                (self.source(operand.at), f.ty(value).size().min(operand.kind.bytes().into()));
+        }
+        (kind, site, details)
+    }
+
+    pub(super) fn guard(&mut self, test: Test, inst: &Decoded<'_>) {
+        let (kind, site, details) = self.describe_fault(inst);
+        let exit = self.e.fault_exit(kind, site, &details);
+        self.compare(test, inst);
+        self.e.asm.branch(test.cond.negated(), exit);
+    }
+
+    pub(super) fn fault(&mut self, inst: &Decoded<'_>) {
+        let (kind, site, details) = self.describe_fault(inst);
+        self.e.fault(kind, site, &details);
+    }
+
+    pub(super) fn poll(&mut self, id: InstId) {
+        self.describe_roots(id);
+        self.e.poll();
+    }
+
+    pub(super) fn call(&mut self, id: InstId, inst: &Decoded<'_>) {
+        let call = self.code.source.call(inst.origin).expect("it was selected for a call");
+        self.describe_roots(id);
+        let mut deopt = call.deopt.iter().zip(&inst.rest[inst.rest.len() - call.deopt.len()..]);
+        for frame in call.frames {
+            self.e.deopt_frame(frame.id);
+            for (&value, &operand) in deopt.by_ref().take(frame.values as usize) {
+                self.describe_deopt(value, operand);
+            }
+        }
+        let target = (inst.form.inputs[0] == Shape::Operand).then(|| inst.left.rm());
+        let edges = matches!(inst.form.op, Op::Invoke { .. }).then(|| self.two_successors());
+        let landing = edges.map(|[_, landing]| self.label(landing));
+        self.e.call(call.data, target, inst.form.immediate as u32, landing);
+        if let Some([normal, _]) = edges {
+            self.jump(normal);
+        }
+    }
+
+    fn describe_deopt(&mut self, value: Value, operand: Placed) {
+        let (source, ty) = (self.source(operand.at), self.code.source.ty(value));
+        self.e.deopt_value(source, ty);
+        // The allocator's map has every other reference.
+        if let Location::Constant(_) = operand.at {
+            self.e.roots_of(source, ty);
+        }
+    }
+
+    fn describe_roots(&mut self, id: InstId) {
+        let Some(map) = self.code.map_of(id) else { return };
+        map.registers.iter().for_each(|reg| self.e.root(reg));
+        for slot in map.slots() {
+            let bytes = self.code.allocation().slots[slot.index()].bytes;
+            for word in (0..i32::from(bytes)).step_by(8) {
+                self.e.root(Loc::Frame(self.spills[slot] + word));
+            }
+        }
+        for pair in map.pairs {
+            let (base, derived) = (self.source(pair.base), self.source(pair.derived));
+            self.e.derived(base, derived);
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Emission: allocated code, in the order of its layout, through the emitter that the tiers share.
+//!
+//! Selection has chosen the operations. What is left to choose here depends on where the operands
+//! ended up, such as `add` or `lea` for a sum.
+
+mod arithmetic;
+mod control;
+
+use super::inst::{Base, Form, Inst, Mode, Op, Placed, Shape};
+use super::{BlockId, Code, ENTRY, InstId};
+use crate::Error;
+use crate::ir::{Function, Node, Slot, Value};
+use crate::mem::{Id, Table};
+use crate::regalloc::{self, Location};
+use crate::x64::{
+    Address, Class, FunctionEmitter, Label, Loc, ModuleEmitter, Reg, RegSet, Rm, Source,
+};
+
+/// Appends `code` to `out`.
+#[inline(never)]
+pub(crate) fn emit(code: &Code<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), Error> {
+    let allocation = code.allocation();
+    let mut spills = code.arena.table(allocation.slots.len(), 0)?;
+    let e = &mut out.begin(code.module, code.source, allocation.used & RegSet::CALLEE_SAVED)?;
+    e.asm.reserve(6 * code.sequence.len(), 2 * code.blocks.len());
+    for (offset, slot) in spills.values_mut().iter_mut().zip(allocation.slots) {
+        let bytes = u32::from(slot.bytes);
+        *offset = slot.incoming.unwrap_or_else(|| e.frame.allocate(bytes, bytes.min(8)));
+    }
+    let classes = if code.target.sse { RegSet::ALLOCATABLE } else { Class::General.allocatable() };
+    let free = (RegSet::CALLER_SAVED & classes) - allocation.used;
+    let first_label = e.asm.new_labels(code.blocks.len());
+    let mut emitter = Emitter { code, e, spills, first_label, free, block: ENTRY };
+    code.layout().for_each(|block| emitter.block(block));
+    e.finish(allocation.used)
+}
+
+struct Emitter<'c, 'e, 'a> {
+    code: &'c Code<'c>,
+    e: &'c mut FunctionEmitter<'e, 'a>,
+    /// The offset of each spill slot from `rbp`.
+    spills: Table<'c, regalloc::Slot, i32>,
+    first_label: Label,
+    /// The registers that never hold a value.
+    free: RegSet,
+    block: BlockId,
+}
+
+/// An input as the encoder takes it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Arg {
+    Rm(Rm),
+    Immediate(i32),
+}
+
+impl Arg {
+    #[inline]
+    fn rm(self) -> Rm {
+        let Arg::Rm(rm) = self else { unreachable!("selection allows no immediate here") };
+        rm
+    }
+
+    #[inline]
+    fn reg(self) -> Reg {
+        let Arg::Rm(Rm::Reg(reg)) = self else { unreachable!("selection asks for a register") };
+        reg
+    }
+
+    #[inline]
+    fn address(self) -> Address {
+        let Arg::Rm(Rm::Mem(address)) = self else { unreachable!("selection gives an address") };
+        address
+    }
+
+    fn uses(self, reg: Reg) -> bool {
+        match self {
+            Arg::Rm(Rm::Reg(own)) => own == reg,
+            Arg::Rm(Rm::Mem(address)) => address.uses(reg),
+            Arg::Immediate(_) => false,
+        }
+    }
+}
+
+/// An instruction with its operands told apart. What it lacks has some harmless value.
+struct Decoded<'c> {
+    form: &'c Form,
+    origin: Value,
+    /// The register of the result.
+    to: Reg,
+    left: Arg,
+    right: Arg,
+    /// The operands after those of the inputs.
+    rest: &'c [Placed],
+    all: &'c [Placed],
+}
+
+impl Decoded<'_> {
+    /// The register of an operand among the rest.
+    fn extra(&self, index: usize) -> Reg {
+        register(self.rest[index])
+    }
+}
+
+#[inline]
+fn register(operand: Placed) -> Reg {
+    operand.reg().expect("selection asks for a register")
+}
+
+#[inline]
+fn take(operands: &mut &[Placed]) -> Placed {
+    *operands.split_off_first().expect("the form says which operands there are")
+}
+
+impl<'c> Emitter<'c, '_, '_> {
+    fn label(&self, block: BlockId) -> Label {
+        Label::new(self.first_label.index() + block.index())
+    }
+
+    fn block(&mut self, id: BlockId) {
+        let (code, label) = (self.code, self.label(id));
+        self.block = id;
+        if code.blocks[id].aligned {
+            self.e.asm.align_loop();
+        }
+        if code.blocks[id].landing {
+            self.e.bind_landing(label);
+        } else if id != ENTRY {
+            self.e.asm.bind(label);
+        }
+        code.insts_of(id).iter().for_each(|&inst| self.inst(inst));
+        if let Some(target) = code.jump_target(id) {
+            self.jump(target);
+        }
+    }
+
+    #[inline]
+    fn inst(&mut self, id: InstId) {
+        let Inst { form, origin, .. } = &self.code.insts[id];
+        let all = self.code.placed_of(id);
+        self.e.set_origin(*origin);
+        let mut rest = all;
+        let to = if form.has_result { register(take(&mut rest)) } else { Reg::RAX };
+        let left = self.input(form, form.inputs[0], &mut rest);
+        let right = self.input(form, form.inputs[1], &mut rest);
+        let inst = Decoded { form, origin: *origin, to, left, right, rest, all };
+        match form.op {
+            Op::Receive => {}
+            Op::Move => self.moves(rest),
+            Op::Copy => self.copy(&inst),
+            Op::Call { .. } | Op::Invoke { .. } => self.call(id, &inst),
+            Op::Poll => self.poll(id),
+            Op::Guard(test) => self.guard(test, &inst),
+            Op::Branch(test) => self.branch(test, &inst),
+            Op::Switch => self.switch(&inst),
+            Op::Return => self.e.ret(),
+            Op::Fault => self.fault(&inst),
+            _ => self.compute(&inst),
+        }
+    }
+
+    #[inline]
+    fn input(&mut self, form: &Form, shape: Shape, operands: &mut &[Placed]) -> Arg {
+        match shape {
+            Shape::Operand => Arg::Rm(self.loc(take(operands).at).into()),
+            Shape::Memory => Arg::Rm(self.address(form.mode, operands).into()),
+            Shape::None | Shape::Immediate => Arg::Immediate(form.immediate),
+        }
+    }
+
+    fn address(&mut self, mode: Mode, operands: &mut &[Placed]) -> Address {
+        let base = match mode.base {
+            Base::Operand => Address::new(register(take(operands)), 0),
+            Base::Context => Address::new(Reg::CONTEXT, 0),
+            Base::Slot(slot) => Address::new(Reg::RBP, self.e.stack_slot(Slot::new(slot.into()))),
+            Base::Outgoing => Address::new(Reg::RSP, 0),
+        };
+        let address = base.offset(mode.displacement);
+        mode.scale.map_or(address, |scale| address.indexed(register(take(operands)), scale))
+    }
+
+    #[inline]
+    fn loc(&self, at: Location) -> Loc {
+        match at {
+            Location::Reg(reg) => Loc::Reg(reg),
+            Location::Slot(slot) => Loc::Frame(self.spills[slot]),
+            Location::Constant(_) => unreachable!("selection asks for a register or a slot"),
+        }
+    }
+
+    #[inline]
+    fn source(&mut self, at: Location) -> Source {
+        let Location::Constant(value) = at else { return self.loc(at).into() };
+        let f: &Function<'_> = self.code.source;
+        match f[Value::new(value.index())] {
+            Node::Const(bits) => Source::Const(bits as i64),
+            Node::Context => Reg::CONTEXT.into(),
+            Node::SlotAddr(slot) => Source::FrameAddress(self.e.stack_slot(slot)),
+            Node::FuncAddr(function) => Source::Function(function),
+            Node::Param { index } => Source::FrameAddress(self.code.incoming[index as usize]),
+            _ => unreachable!("nothing else is rematerialised"),
+        }
+    }
+
+    fn moves(&mut self, operands: &[Placed]) {
+        let (pairs, _) = operands.as_chunks::<2>();
+        for [to, from] in pairs {
+            let (loc, source, bytes) = (self.loc(to.at), self.source(from.at), to.kind.bytes());
+            if pairs.len() == 1 {
+                return self.e.move_one(loc, source, bytes.into(), self.free);
+            }
+            self.e.add_move(loc, source, bytes.into());
+        }
+        self.e.resolve_moves(self.free);
+    }
+
+    fn copy(&mut self, inst: &Decoded<'_>) {
+        let from = match inst.left {
+            Arg::Immediate(constant) => Source::Const(constant.into()),
+            Arg::Rm(_) => self.source(inst.all[1].at),
+        };
+        self.e.move_one(inst.to.into(), from, inst.form.size.bytes(), self.free);
+    }
+}

@@ -1,0 +1,231 @@
+//! Machine instructions.
+//!
+//! An instruction is one x86-64 instruction, or a few that must stay together. No flags are live
+//! between two of them, so a comparison is a part of the branch, guard or selection that reads it.
+
+use crate::ir::Value;
+use crate::regalloc::{Kind, Location, Role, Safepoint, Span};
+use crate::x64::{Alu, Cond, Reg, RegSet, Scale, Shift, Size, Sse, Unary};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Inst {
+    pub form: Form,
+    /// In order: the result if there is one, those of the left input, those of the right, the rest.
+    pub operands: Span,
+    /// What it touches in memory, other than spill slots. See [`Code::memory_of`](super::Code::memory_of).
+    pub memory: Span,
+    /// The IR instruction that it stands for, which has its source place, and all that is constant
+    /// about a call or a fault.
+    pub origin: Value,
+}
+
+const _: () = assert!(size_of::<Inst>() == 44);
+
+/// All of an instruction's encoding but its registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Form {
+    pub op: Op,
+    /// The width of the operation, of the access, or of the comparison if it has a [`Test`].
+    pub size: Size,
+    pub has_result: bool,
+    /// The left input and the right one.
+    pub inputs: [Shape; 2],
+    pub immediate: i32,
+    pub mode: Mode,
+}
+
+impl Form {
+    /// The form of an instruction with no result or inputs.
+    pub const fn bare(op: Op, size: Size) -> Form {
+        let (inputs, mode) = ([Shape::None; 2], Mode::NONE);
+        Form { op, size, has_result: false, inputs, immediate: 0, mode }
+    }
+}
+
+/// How an input is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Shape {
+    None,
+    /// One operand.
+    Operand,
+    /// [`Form::immediate`].
+    Immediate,
+    /// [`Form::mode`], with an operand for each of its registers, base first.
+    Memory,
+}
+
+/// An addressing mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Mode {
+    pub base: Base,
+    /// The scale of the index, if there is one.
+    pub scale: Option<Scale>,
+    pub displacement: i32,
+}
+
+impl Mode {
+    pub const NONE: Mode = Mode { base: Base::Context, scale: None, displacement: 0 };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Base {
+    Operand,
+    Context,
+    /// A slot of the IR. One with a larger number is reached through a register.
+    Slot(u16),
+    /// The stack arguments of the next call.
+    Outgoing,
+}
+
+/// An operand that has been given its location.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Placed {
+    pub at: Location,
+    pub kind: Kind,
+    pub role: Role,
+}
+
+/// A way to set the flags from the two inputs, and the condition to read from them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Test {
+    pub by: Comparison,
+    pub cond: Cond,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Comparison {
+    /// `cmp`.
+    Subtract,
+    /// `test`.
+    And,
+    /// `bt`.
+    Bit,
+    /// `ucomiss` or `ucomisd`.
+    Float,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Op {
+    /// Defines the registers in which arguments, results or a thrown value arrive. It has no code.
+    Receive,
+    /// A parallel move. The operands are pairs of a destination and a source.
+    Move,
+    /// The same bits as its input, perhaps in another class. In place it has no code.
+    Copy,
+
+    /// Reads `size`, from a register or memory.
+    ZeroExtend,
+    /// Reads this size, and extends it to `size`.
+    SignExtend(Size),
+    /// Loads as many bytes as the result has.
+    LoadSse,
+    LoadSwapped,
+    /// Stores the right input, which from an SSE register is as wide as its kind.
+    Store,
+    StoreSwapped,
+    /// Applies the operation to the memory on the left.
+    Update(Alu),
+
+    Lea,
+    /// A sum whose result may be in any register.
+    Add,
+    Alu(Alu),
+    Multiply,
+    /// `not` or `neg`.
+    Unary(Unary),
+    /// A product or a quotient in `rdx:rax`.
+    Wide(Unary),
+    Shift(Shift),
+    Swap,
+    Popcnt,
+    /// 1 if the test holds, and otherwise 0.
+    Set(Test),
+    /// The first of two more operands if the test holds, and otherwise the second.
+    Select(Test),
+
+    Float(Sse),
+    /// Whether two floats are equal, or with `false` whether they are not.
+    FloatEqual(bool),
+    /// From an integer of this size.
+    IntToFloat(Size),
+    /// To an integer of this size.
+    FloatToInt(Size),
+    Pack,
+    HighLane,
+
+    /// An atomic [`Op::Update`].
+    LockedUpdate(Alu),
+    Exchange,
+    FetchAdd,
+    /// An atomic update that gives the old value, by a loop.
+    FetchUpdate(Alu),
+    CompareExchange,
+
+    /// Copies [`Form::immediate`] bytes from the address on the right to the memory on the left.
+    CopyArgument,
+    /// The left input is an indirect call's target. The last operands are the deopt values.
+    Call {
+        statepoint: bool,
+    },
+    Poll,
+    /// Faults unless the test holds. The other operands are the details.
+    Guard(Test),
+
+    /// It exists only until allocation.
+    Jump,
+    /// Takes the first edge if the test holds.
+    Branch(Test),
+    Switch,
+    /// A [`Op::Call`] with no results, whose second edge is for a throw.
+    Invoke {
+        statepoint: bool,
+    },
+    Return,
+    Fault,
+}
+
+impl Op {
+    #[inline]
+    pub fn ends_block(self) -> bool {
+        use Op::*;
+        matches!(self, Jump | Branch(_) | Switch | Invoke { .. } | Return | Fault)
+    }
+
+    #[inline]
+    pub fn is_call(self) -> bool {
+        matches!(self, Op::Call { .. } | Op::Invoke { .. })
+    }
+
+    /// Whether a backtrace can show the instruction.
+    #[inline]
+    pub fn is_observable(self) -> bool {
+        self.is_call() || matches!(self, Op::Poll | Op::Guard(_) | Op::Fault)
+    }
+
+    #[inline]
+    pub fn safepoint(self) -> Option<Safepoint> {
+        match self {
+            Op::Poll => Some(Safepoint::Poll),
+            Op::Call { statepoint: true } | Op::Invoke { statepoint: true } => {
+                Some(Safepoint::Call)
+            }
+            _ => None,
+        }
+    }
+
+    /// The registers that it destroys, beyond those of its operands.
+    #[inline]
+    pub fn clobbers(self) -> RegSet {
+        if self.is_call() { RegSet::CALLER_SAVED } else { RegSet::EMPTY }
+    }
+}
+
+impl Placed {
+    #[inline]
+    pub fn reg(self) -> Option<Reg> {
+        match self.at {
+            Location::Reg(reg) => Some(reg),
+            _ => None,
+        }
+    }
+}

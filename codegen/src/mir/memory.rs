@@ -1,0 +1,159 @@
+//! Memory operands: what each instruction touches, and when two accesses must keep their order.
+//!
+//! Selection gives an instruction the operands for the program's own memory. Those for spill slots
+//! are the allocator's assignment itself, read through [`Code::memory_of`], so they cannot go stale,
+//! and a statepoint with hundreds of roots costs a bit for each.
+
+use super::inst::Placed;
+use super::{Code, InstId};
+use crate::ir::{self, AliasClass, Value};
+use crate::mem::{Fallible, Id};
+use crate::regalloc::{self, Location, Span};
+
+/// A union of more operands than this is unknown.
+const LARGEST_UNION: usize = 16;
+
+/// One access. Two are equal only if all their fields are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct MemoryOperand {
+    pub region: Region,
+    /// From the start of the region, unless an index decides it.
+    pub offset: Option<i32>,
+    /// In bytes, or 0 for all of the region.
+    pub size: u32,
+    pub align: u8,
+    pub class: AliasClass,
+    pub effect: Effect,
+    pub volatile: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Region {
+    /// Any memory at all.
+    Unknown,
+    /// All that a callee can reach: everything but the frame, and the slots that have escaped.
+    Escaped,
+    /// What this value points at, which is a part of [`Region::Escaped`].
+    Value(Value),
+    Slot(ir::Slot),
+    Spill(regalloc::Slot),
+    /// The stack arguments of calls.
+    Outgoing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Effect {
+    Load,
+    Store,
+    /// Both.
+    Update,
+}
+
+impl MemoryOperand {
+    /// What an instruction has when nothing better can be said.
+    pub const UNKNOWN: Self = Self { volatile: true, ..Self::all(Region::Unknown, Effect::Update) };
+    /// The effect of a call, a poll or a fence.
+    pub const ESCAPED: Self = Self::all(Region::Escaped, Effect::Update);
+
+    const fn all(region: Region, effect: Effect) -> Self {
+        Self { offset: None, ..Self::first(0, 1, region, effect) }
+    }
+
+    /// An access to the first `size` bytes of `region`.
+    pub const fn first(size: u32, align: u32, region: Region, effect: Effect) -> Self {
+        let (align, class) = (align as u8, AliasClass::ANY);
+        MemoryOperand { region, offset: Some(0), size, align, class, effect, volatile: false }
+    }
+
+    fn spill(slot: regalloc::Slot, bytes: u8, effect: Effect) -> Self {
+        Self::first(bytes.into(), bytes.min(8).into(), Region::Spill(slot), effect)
+    }
+
+    /// Whether the two may share a byte, given that they are in the same region.
+    fn may_meet(&self, other: &Self) -> bool {
+        let (Some(this_at), Some(other_at)) = (self.offset, other.offset) else { return true };
+        let distance = i64::from(other_at) - i64::from(this_at);
+        -i64::from(other.size) < distance && distance < i64::from(self.size)
+    }
+}
+
+impl Code<'_> {
+    /// Everything that `inst` touches in memory.
+    ///
+    /// A statepoint reads and writes the slots of its roots, and only reads those of its other deopt
+    /// values.
+    pub(super) fn memory_of(&self, inst: InstId, mut each: impl FnMut(MemoryOperand)) {
+        self.memory[self.insts[inst].memory.range()].iter().copied().for_each(&mut each);
+        if self.is_statepoint(inst) {
+            self.memory[self.root_slots.range()].iter().copied().for_each(&mut each);
+        }
+        let Some(allocation) = &self.allocation else { return };
+        let mut spill = |slot: regalloc::Slot, effect| {
+            each(MemoryOperand::spill(slot, allocation.slots[slot.index()].bytes, effect));
+        };
+        let map = self.map_of(inst);
+        for &Placed { at, role, kind } in self.placed_of(inst) {
+            let is_root = map.is_some() && role == regalloc::Role::LateUse && kind.is_reference();
+            if let (Location::Slot(slot), false) = (at, is_root) {
+                spill(slot, if role.is_use() { Effect::Load } else { Effect::Store });
+            }
+        }
+        if let Some(map) = map {
+            map.slots().for_each(|slot| spill(slot, Effect::Update));
+            for pair in map.pairs {
+                if let Location::Slot(slot) = pair.derived {
+                    spill(slot, Effect::Update);
+                }
+            }
+        }
+    }
+
+    /// Whether two accesses in one block must keep their order.
+    #[inline]
+    pub(super) fn conflicts(&self, a: &MemoryOperand, b: &MemoryOperand) -> bool {
+        let is_spill = |operand: &MemoryOperand| matches!(operand.region, Region::Spill(_));
+        if a.region == Region::Unknown || b.region == Region::Unknown {
+            return true;
+        }
+        if a.volatile || b.volatile {
+            return !is_spill(a) && !is_spill(b);
+        }
+        if a.effect == Effect::Load && b.effect == Effect::Load || !a.class.may_overlap(b.class) {
+            return false;
+        }
+        match (a.region, b.region) {
+            _ if a.region == b.region => a.may_meet(b),
+            (Region::Slot(_), Region::Slot(_)) => false,
+            _ => self.has_escaped(a.region) && self.has_escaped(b.region),
+        }
+    }
+
+    fn has_escaped(&self, region: Region) -> bool {
+        match region {
+            Region::Unknown | Region::Escaped | Region::Value(_) => true,
+            Region::Slot(slot) => self.escaped.contains(slot),
+            Region::Spill(_) | Region::Outgoing => false,
+        }
+    }
+
+    /// The operands for an instruction that stands for two others, whose own are `a` and `b`.
+    pub(super) fn memory_union(&mut self, a: Span, b: Span) -> Fallible<Span> {
+        if self.memory[a.range()] == self.memory[b.range()] {
+            return Ok(a);
+        }
+        let start = self.memory.len();
+        for index in a.range().chain(b.range()) {
+            let (operand, union) = (self.memory[index], &self.memory[start..]);
+            if union.contains(&operand) {
+                continue;
+            }
+            if operand == MemoryOperand::UNKNOWN || union.len() == LARGEST_UNION {
+                self.memory.truncate(start);
+                self.memory.push(MemoryOperand::UNKNOWN)?;
+                break;
+            }
+            self.memory.push(operand)?;
+        }
+        Ok(Span::new(start, self.memory.len()))
+    }
+}

@@ -1,0 +1,216 @@
+//! List scheduling, within each hot block.
+//!
+//! Needs allocated code. Guarantees that two instructions keep their order if one writes a register
+//! that the other names, if any of their memory operands conflict, if one is a statepoint and the other
+//! handles a reference, or if one may fault and the other is visible from outside. A statepoint
+//! rewrites every register in its map.
+//!
+//! A block is taken in windows, so the time is linear and a set of instructions is one word. Of those
+//! whose inputs are ready, the one with the longest path of latencies after it goes first.
+
+use super::inst::Op;
+use super::memory::{Effect, MemoryOperand, Region};
+use super::{Code, InstId};
+use crate::mem::{Fallible, Vec};
+use crate::x64::{Reg, RegSet, Sse, Unary};
+
+/// One bit for each instruction of a window.
+type Set = u32;
+
+const WINDOW: usize = Set::BITS as usize;
+/// How many instructions start in one cycle.
+const WIDTH: u16 = 4;
+const LOAD_LATENCY: u16 = 4;
+
+/// Reorders the instructions of the hot blocks of `code`.
+#[inline(never)]
+pub(crate) fn schedule(code: &mut Code<'_>) -> Fallible {
+    let mut accesses = Vec::new(code.arena.memory());
+    for block in code.blocks.ids() {
+        if code.blocks[block].cold {
+            continue;
+        }
+        let mut range = code.blocks[block].insts.range();
+        let ops = code.insts_of(block).iter().map(|&inst| code.insts[inst].form.op);
+        range.end -= usize::from(ops.clone().next_back().is_some_and(Op::ends_block));
+        range.start += ops.take(3).rposition(|op| op == Op::Receive).map_or(0, |at| at + 1);
+        for start in range.clone().step_by(WINDOW) {
+            let window = start..range.end.min(start + WINDOW);
+            if window.len() > 1 {
+                let graph = Graph::new(code, &code.sequence[window.clone()], &mut accesses)?;
+                graph.reorder(&mut code.sequence[window]);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The members of `set` in ascending order.
+fn members(mut set: Set) -> impl Iterator<Item = usize> {
+    core::iter::from_fn(move || {
+        let lowest = (set != 0).then(|| set.trailing_zeros() as usize % WINDOW)?;
+        set &= set - 1;
+        Some(lowest)
+    })
+}
+
+/// The cycles from an operation's inputs to its result, on a typical core.
+fn latency(op: Op) -> u16 {
+    match op {
+        Op::Wide(Unary::Div | Unary::Idiv) => 24,
+        Op::Float(Sse::Div | Sse::Sqrt) => 14,
+        Op::Float(_) | Op::IntToFloat(_) | Op::FloatToInt(_) | Op::Wide(_) => 4,
+        Op::Multiply | Op::Popcnt => 3,
+        Op::Set(_) | Op::Select(_) => 2,
+        _ => 1,
+    }
+}
+
+/// The dependences among the instructions of a window.
+struct Graph {
+    /// The instructions that each must follow.
+    after: [Set; WINDOW],
+    /// Those among them whose result it waits for.
+    needs: [Set; WINDOW],
+    latency: [u16; WINDOW],
+}
+
+/// What the instructions so far have done, as sets of them.
+#[derive(Default)]
+struct History {
+    /// The last to write each register, and those that have read it since.
+    writer: [Set; Reg::COUNT],
+    readers: [Set; Reg::COUNT],
+    statepoints: Set,
+    with_references: Set,
+    /// Those that a backtrace can show.
+    observable: Set,
+    /// Those that must not run unless a guard before them passed, or must run if it did.
+    guarded: Set,
+}
+
+impl Graph {
+    fn new(
+        code: &Code<'_>,
+        window: &[InstId],
+        accesses: &mut Vec<'_, (MemoryOperand, Set)>,
+    ) -> Fallible<Graph> {
+        let mut graph = Graph { after: [0; WINDOW], needs: [0; WINDOW], latency: [0; WINDOW] };
+        let mut history = History::default();
+        accesses.clear();
+        for (index, &inst) in window.iter().enumerate() {
+            let (this, form) = (1 << index, &code.insts[inst].form);
+            let (needs, mut after) = history.registers(code, inst, this);
+            let earlier = accesses.len();
+            let mut status = Ok(());
+            code.memory_of(inst, |operand| status = status.and(accesses.push((operand, this))));
+            status?;
+
+            let (others, own) = accesses.split_at(earlier);
+            let is_guarded = matches!(form.op, Op::Wide(Unary::Div | Unary::Idiv))
+                || own.iter().any(|(operand, _)| is_guarded(code, operand));
+            after |= history.events(code, inst, is_guarded, this);
+            if !own.is_empty() {
+                for (other, inst) in others {
+                    if after & inst == 0 && own.iter().any(|(own, _)| code.conflicts(own, other)) {
+                        after |= inst;
+                    }
+                }
+            }
+            let loads = own.iter().any(|(operand, _)| operand.effect == Effect::Load);
+            let delay = if loads && !form.op.is_observable() { LOAD_LATENCY } else { 0 };
+            (graph.after[index], graph.needs[index]) = (after, needs);
+            graph.latency[index] = latency(form.op) + delay;
+        }
+        Ok(graph)
+    }
+
+    /// For each instruction, the longest path of latencies that starts with it.
+    fn heights(&self, count: usize) -> [u16; WINDOW] {
+        let mut heights = self.latency;
+        for index in (0..count).rev() {
+            for earlier in members(self.after[index]) {
+                let waits = self.needs[index] >> earlier & 1 != 0;
+                let path = heights[index] + if waits { self.latency[earlier] } else { 0 };
+                heights[earlier] = heights[earlier].max(path);
+            }
+        }
+        heights
+    }
+
+    fn reorder(&self, window: &mut [InstId]) {
+        let heights = self.heights(window.len());
+        let mut original = [InstId(0); WINDOW];
+        original[..window.len()].copy_from_slice(window);
+        // The cycle in which each result is there.
+        let mut done = [0u16; WINDOW];
+        let mut waiting: Set = Set::MAX >> (WINDOW - window.len());
+        // In units of one issue slot.
+        let mut clock = 0;
+        for place in window {
+            let cycle = clock / WIDTH;
+            let ready = members(waiting).filter(|&index| self.after[index] & waiting == 0);
+            let ranked = ready.map(|index| {
+                let start = members(self.needs[index]).fold(cycle, |at, need| at.max(done[need]));
+                (start, !heights[index], index)
+            });
+            let (start, _, best) = ranked.min().expect("the first that waits is ready");
+            (*place, done[best]) = (original[best], start + self.latency[best]);
+            clock = clock.max(start * WIDTH) + 1;
+            waiting &= !(1 << best);
+        }
+    }
+}
+
+/// Whether an access may trap, or be seen by whoever handles a fault.
+fn is_guarded(code: &Code<'_>, operand: &MemoryOperand) -> bool {
+    match operand.region {
+        Region::Spill(_) | Region::Outgoing => false,
+        Region::Slot(slot) => operand.offset.is_none() || code.escaped.contains(slot),
+        _ => true,
+    }
+}
+
+impl History {
+    /// Notes the registers of `inst`. Gives the instructions that compute its inputs, and all that it
+    /// must follow because of registers.
+    #[inline]
+    fn registers(&mut self, code: &Code<'_>, inst: InstId, this: Set) -> (Set, Set) {
+        let (mut read, mut written) = (RegSet::EMPTY, code.insts[inst].form.op.clobbers());
+        for operand in code.placed_of(inst) {
+            if let Some(reg) = operand.reg() {
+                if operand.role.is_use() { read.insert(reg) } else { written.insert(reg) }
+            }
+        }
+        written |= code.redefined_by(inst);
+        let (mut needs, mut after) = (0, 0);
+        for reg in read {
+            needs |= self.writer[reg.index()];
+            self.readers[reg.index()] |= this;
+        }
+        for reg in written {
+            after |= self.writer[reg.index()] | self.readers[reg.index()];
+            (self.writer[reg.index()], self.readers[reg.index()]) = (this, 0);
+        }
+        (needs, (needs | after) & !this)
+    }
+
+    /// Notes what else `inst` does, and gives the instructions that it must follow for that.
+    #[inline]
+    fn events(&mut self, code: &Code<'_>, inst: InstId, is_guarded: bool, this: Set) -> Set {
+        let mut after = 0;
+        let mut order = |is_member: bool, own: &mut Set, others: Set| {
+            if is_member {
+                after |= others;
+                *own |= this;
+            }
+        };
+        let has_references = code.placed_of(inst).iter().any(|operand| operand.kind.is_reference());
+        let visible = self.observable | self.guarded;
+        order(has_references, &mut self.with_references, self.statepoints);
+        order(code.is_statepoint(inst), &mut self.statepoints, self.with_references);
+        order(is_guarded, &mut self.guarded, self.observable);
+        order(code.insts[inst].form.op.is_observable(), &mut self.observable, visible);
+        after & !this
+    }
+}

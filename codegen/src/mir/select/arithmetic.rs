@@ -1,0 +1,235 @@
+//! Operations on integers, floats and vectors.
+
+use super::memory::alu_of;
+use super::{Input, Selector, size_of, vreg};
+use crate::ir::{BinaryOp, Slot, Type, UnaryOp, Value};
+use crate::mem::{Fallible, Id};
+use crate::mir::inst::{Base, Op};
+use crate::mir::memory::Effect;
+use crate::regalloc::Constraint::{self, Fixed, Prefer, Reuse, ReuseEither};
+use crate::regalloc::{Kind, Operand};
+use crate::x64::{Alu, Reg, Scale, Shift, Size, Sse, Unary};
+
+impl Selector<'_, '_> {
+    pub(super) fn unary(&mut self, op: UnaryOp, arg: Value) -> Fallible {
+        use UnaryOp::*;
+        let (from_ty, to_ty) = (self.f.ty(arg), self.f.ty(self.root));
+        let (from, to) = (size_of(from_ty), size_of(to_ty));
+        match op {
+            Neg => self.in_place(Op::Unary(Unary::Neg), to, arg),
+            Not => self.in_place(Op::Unary(Unary::Not), to, arg),
+            Bswap => match self.foldable_as(arg, to).filter(|_| self.code.target.movbe) {
+                Some(cell) => {
+                    let inputs = [self.touch(cell, Effect::Load)?, Input::None];
+                    self.compute(Op::LoadSwapped, to, Constraint::Reg, inputs)
+                }
+                None => self.in_place(Op::Swap, to, arg),
+            },
+            Popcnt => self.convert(Op::Popcnt, to, arg, from),
+            Sext8 => self.convert(Op::SignExtend(Size::S8), to, arg, Size::S8),
+            Sext16 => self.convert(Op::SignExtend(Size::S16), to, arg, Size::S16),
+            Sext => match self.foldable(arg).filter(|cell| cell.access.is_signed()) {
+                Some(cell) => self.load_cell(cell),
+                None => self.convert(Op::SignExtend(Size::S32), to, arg, Size::S32),
+            },
+            Zext if self.is_clean(arg) => self.copy(Size::S32, arg),
+            Zext | Trunc => self.convert(Op::ZeroExtend, Size::S32, arg, Size::S32),
+            RefToInt | IntToRef | Bitcast | Lane0 => self.copy(to, arg),
+            Sqrt => self.convert(Op::Float(Sse::Sqrt), from, arg, from),
+            ToF32 | ToF64 if from_ty.is_int() => self.convert(Op::IntToFloat(from), to, arg, from),
+            ToF32 | ToF64 => self.convert(Op::Float(Sse::Convert), from, arg, from),
+            ToI32 | ToI64 => self.convert(Op::FloatToInt(to), from, arg, from),
+            Lane1 => {
+                let high = self.scratch(Kind::F64, Constraint::Reg)?;
+                let inputs = [self.reg(arg), Input::None];
+                self.emit(Op::HighLane, to, self.result(Constraint::Reg), inputs, &[high])
+            }
+        }
+    }
+
+    fn in_place(&mut self, op: Op, size: Size, arg: Value) -> Fallible {
+        self.compute(op, size, Reuse(1), [self.reg(arg), Input::None])
+    }
+
+    /// The constraint for a result that is best in the register of `input`, which gives `arg`.
+    fn beside(&self, arg: Value, input: &Input) -> Constraint {
+        let same_class = self.f.ty(arg).needs_sse() == self.f.ty(self.root).needs_sse();
+        if same_class { input.preferred() } else { Constraint::Reg }
+    }
+
+    fn copy(&mut self, size: Size, arg: Value) -> Fallible {
+        let input = self.any(arg);
+        self.compute(Op::Copy, size, self.beside(arg, &input), [input, Input::None])
+    }
+
+    /// An operation that reads the low `read` of `arg`, from anywhere.
+    fn convert(&mut self, op: Op, size: Size, arg: Value, read: Size) -> Fallible {
+        let input = self.reg_or_memory(arg, read)?;
+        self.compute(op, size, self.beside(arg, &input), [input, Input::None])
+    }
+
+    pub(super) fn binary(&mut self, op: BinaryOp, args: [Value; 2]) -> Fallible {
+        use BinaryOp::*;
+        let size = size_of(self.f.ty(self.root));
+        let [left, right] = self.memory_last(op, args, size);
+        match op {
+            Add | Offset => self.add(size, left, right),
+            Sub => match self.immediate(right).and_then(|c| self.allowed(-i64::from(c))) {
+                Some(negated) => self.add_immediate(size, left, negated),
+                None => self.alu(op, size, left, right),
+            },
+            And => self.and(size, left, right),
+            Or | Xor => self.alu(op, size, left, right),
+            Mul => self.multiply(size, left, right),
+            UMulHi => self.wide(Unary::Mul, Reg::RDX, left, right),
+            SMulHi => self.wide(Unary::Imul, Reg::RDX, left, right),
+            UDiv => self.wide(Unary::Div, Reg::RAX, left, right),
+            SDiv => self.wide(Unary::Idiv, Reg::RAX, left, right),
+            URem => self.wide(Unary::Div, Reg::RDX, left, right),
+            SRem => self.wide(Unary::Idiv, Reg::RDX, left, right),
+            Shl => self.shift(Shift::Shl, size, left, right),
+            Shr => self.shift(Shift::Shr, size, left, right),
+            Sar => self.shift(Shift::Sar, size, left, right),
+            Rotl => self.shift(Shift::Rol, size, left, right),
+            FAdd => self.two_address(Op::Float(Sse::Add), size, false, left, right),
+            FSub => self.two_address(Op::Float(Sse::Sub), size, false, left, right),
+            FMul => self.two_address(Op::Float(Sse::Mul), size, false, left, right),
+            FDiv => self.two_address(Op::Float(Sse::Div), size, false, left, right),
+            Pack => {
+                let high = self.scratch(Kind::F64, Constraint::Reg)?;
+                let inputs = [self.reg(left), self.reg(right)];
+                self.emit(Op::Pack, size, self.result(Constraint::Reg), inputs, &[high])
+            }
+        }
+    }
+
+    /// Exchanges the operands if they commute and only the left one could be read from memory.
+    fn memory_last(&self, op: BinaryOp, [left, right]: [Value; 2], size: Size) -> [Value; 2] {
+        let exchange = op.is_commutative()
+            && self.foldable_as(left, size).is_some()
+            && !self.f[right].floats()
+            && self.foldable_as(right, size).is_none();
+        if exchange { [right, left] } else { [left, right] }
+    }
+
+    fn two_address(&mut self, op: Op, size: Size, commutes: bool, a: Value, b: Value) -> Fallible {
+        let right = self.reg_or_memory(b, size)?;
+        let either = commutes && matches!(right, Input::Value(..));
+        self.compute(op, size, if either { ReuseEither(1) } else { Reuse(1) }, [self.reg(a), right])
+    }
+
+    fn alu(&mut self, op: BinaryOp, size: Size, left: Value, right: Value) -> Fallible {
+        let alu = Op::Alu(alu_of(op).expect("the operation has a two-address form"));
+        match self.immediate(right) {
+            Some(c) => self.compute(alu, size, Reuse(1), [self.reg(left), Input::Immediate(c)]),
+            None => self.two_address(alu, size, op.is_commutative(), left, right),
+        }
+    }
+
+    fn and(&mut self, size: Size, left: Value, right: Value) -> Fallible {
+        let Some(mask) = self.f.constant_of(right).and_then(|mask| u32::try_from(mask).ok()) else {
+            return self.alu(BinaryOp::And, size, left, right);
+        };
+        if let Some(kept) = [Size::S8, Size::S16, Size::S32]
+            .into_iter()
+            .find(|size| mask == u32::MAX >> (32 - size.bits()))
+        {
+            return self.convert(Op::ZeroExtend, kept, left, kept);
+        }
+        // The 32-bit form clears the upper half, as the mask would.
+        match self.allowed((mask as i32).into()) {
+            Some(mask) => {
+                let inputs = [self.reg(left), Input::Immediate(mask)];
+                self.compute(Op::Alu(Alu::And), Size::S32, Reuse(1), inputs)
+            }
+            None => self.alu(BinaryOp::And, size, left, right),
+        }
+    }
+
+    fn add(&mut self, size: Size, left: Value, right: Value) -> Fallible {
+        if let Some(constant) = self.immediate(right) {
+            return self.add_immediate(size, left, constant);
+        }
+        let [base, index] = self.base_first([left, right]);
+        match self.scaled(index) {
+            Some(scaled) => self.lea(size, base, Some(scaled), 0),
+            None if self.fixed_base(base).is_some() => {
+                self.lea(size, base, Some((index, Scale::X1)), 0)
+            }
+            None if self.foldable_as(right, size).is_some() => {
+                self.alu(BinaryOp::Add, size, left, right)
+            }
+            None => self.compute(Op::Add, size, Prefer(1), [self.reg(left), self.any(right)]),
+        }
+    }
+
+    fn add_immediate(&mut self, size: Size, left: Value, constant: i32) -> Fallible {
+        if self.fixed_base(left).is_some() && constant.unsigned_abs() < 1 << 30 {
+            return self.lea(size, left, None, constant);
+        }
+        self.compute(Op::Add, size, Prefer(1), [self.reg(left), Input::Immediate(constant)])
+    }
+
+    fn lea(&mut self, size: Size, base: Value, index: Option<(Value, Scale)>, at: i32) -> Fallible {
+        let addressing = self.addressing_of(base, index, at);
+        if let Base::Slot(slot) = addressing.mode.base {
+            self.code.escaped.insert(Slot::new(slot.into()));
+        }
+        let to = if addressing.mode.base == Base::Operand { Prefer(1) } else { Constraint::Reg };
+        self.compute(Op::Lea, size, to, [Input::Memory(addressing), Input::None])
+    }
+
+    fn multiply(&mut self, size: Size, left: Value, right: Value) -> Fallible {
+        match self.immediate(right) {
+            Some(factor @ (3 | 5 | 9)) => {
+                let scale = Scale::of_shift(factor.ilog2().into());
+                self.lea(size, left, scale.map(|scale| (left, scale)), 0)
+            }
+            Some(factor) => {
+                let input = self.reg_or_memory(left, size)?;
+                let inputs = [input, Input::Immediate(factor)];
+                self.compute(Op::Multiply, size, input.preferred(), inputs)
+            }
+            None => self.two_address(Op::Multiply, size, true, left, right),
+        }
+    }
+
+    /// An operation that writes `rdx:rax`, of which the root's value is in `wanted`.
+    fn wide(&mut self, op: Unary, wanted: Reg, left: Value, right: Value) -> Fallible {
+        let ty = self.f.ty(self.root);
+        let unwanted = self.temporary(if ty == Type::I32 { Kind::I32 } else { Kind::I64 })?;
+        // A division fills `rdx` before it reads the divisor.
+        let written = |value, reg| match (op, reg) {
+            (Unary::Div | Unary::Idiv, Reg::RDX) => Operand::early(value, Fixed(reg)),
+            _ => Operand::write(value, Fixed(reg)),
+        };
+        let other = written(unwanted, if wanted == Reg::RAX { Reg::RDX } else { Reg::RAX });
+        let left = Input::Value(self.through(left), Fixed(Reg::RAX));
+        let inputs = [left, self.any(right)];
+        let result = written(vreg(self.root), wanted);
+        self.emit(Op::Wide(op), size_of(ty), Some(result), inputs, &[other])
+    }
+
+    fn shift(&mut self, op: Shift, size: Size, left: Value, count: Value) -> Fallible {
+        let bmi2 = self.code.target.bmi2;
+        let (to, inputs) = match self.f.constant_of(count) {
+            Some(count) => {
+                let count = count as u32 % size.bits();
+                let has_three_address_form = match op {
+                    Shift::Shl => count <= 3,
+                    _ => bmi2 && op == Shift::Rol,
+                };
+                let to = if has_three_address_form { Prefer(1) } else { Reuse(1) };
+                (to, [self.reg(left), Input::Immediate(count as i32)])
+            }
+            None if bmi2 && op != Shift::Rol => {
+                let input = self.reg_or_memory(left, size)?;
+                (input.preferred(), [input, self.reg(count)])
+            }
+            None => {
+                (Reuse(1), [self.reg(left), Input::Value(self.through(count), Fixed(Reg::RCX))])
+            }
+        };
+        self.compute(Op::Shift(op), size, to, inputs)
+    }
+}

@@ -1,0 +1,201 @@
+//! Calls, polls, returns, and the values that arrive in a function or come back from a call.
+
+use super::address::Addressing;
+use super::{Input, Selector, size_of, vreg};
+use crate::ir::{self, Function, Node, Param, Value};
+use crate::mem::{Fallible, Id};
+use crate::mir::BlockId;
+use crate::mir::inst::{Form, Op, Shape};
+use crate::mir::memory::{Effect, MemoryOperand, Region};
+use crate::regalloc::{Constraint, Kind, Operand, Origin, Span, VReg};
+use crate::x64::abi::{self, Assigner};
+use crate::x64::{Loc, Size};
+
+/// The operand for `size` bytes at `offset` among the stack arguments.
+fn outgoing(offset: u32, size: u32, effect: Effect) -> MemoryOperand {
+    let whole = MemoryOperand::first(size, 8, Region::Outgoing, effect);
+    MemoryOperand { offset: Some(offset as i32), ..whole }
+}
+
+/// Arriving and leaving.
+impl Selector<'_, '_> {
+    /// Tells the allocator about the parameters that are passed on the stack.
+    pub(super) fn place_parameters(&mut self) {
+        let (f, code, mut assigner) = (self.f, &mut *self.code, Assigner::arguments());
+        let params = code.module.signature_of(f.id).params();
+        for (index, (&param, value)) in params.iter().zip(f.params(Function::ENTRY)).enumerate() {
+            if let Loc::Frame(offset) = assigner.param(param).incoming() {
+                code.incoming[index] = offset;
+                code.values[value.index()].origin = match param {
+                    Param::Value(_) => Origin::Incoming(offset),
+                    Param::InMemory { .. } => Origin::Constant,
+                };
+            }
+        }
+    }
+
+    /// Starts `block` with the definitions of its parameters, if they arrive in fixed registers.
+    pub(super) fn receive(
+        &mut self,
+        id: BlockId,
+        block: ir::Block,
+        from: Option<ir::Block>,
+    ) -> Fallible {
+        let (f, start) = (self.f, self.code.operands.len());
+        let params = f.params(block);
+        match from {
+            None => {
+                let mut assigner = Assigner::arguments();
+                for (&param, &value) in
+                    self.code.module.signature_of(f.id).params().iter().zip(params)
+                {
+                    self.arrive(value, assigner.param(param))?;
+                }
+            }
+            Some(from) if !matches!(f[f.terminator(from)], Node::Invoke { .. }) => return Ok(()),
+            Some(from) if f.edges[f.out_edges(from).at(0)].to == block => {
+                self.arrive_as_results(params.iter().copied())?;
+            }
+            Some(_) => {
+                self.code.blocks[id].landing = true;
+                params.iter().try_for_each(|&thrown| self.arrive(thrown, abi::THROWN.into()))?;
+            }
+        }
+        self.code.blocks[id].params = Span::default();
+        self.finish(Form::bare(Op::Receive, Size::S64), start)
+    }
+
+    fn arrive(&mut self, value: Value, at: Loc) -> Fallible {
+        match at {
+            Loc::Reg(reg) if self.facts[value].demanded => {
+                self.operand(Operand::write(vreg(value), Constraint::Fixed(reg)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn arrive_as_results(&mut self, mut values: impl Iterator<Item = Value>) -> Fallible {
+        let mut assigner = Assigner::results();
+        values.try_for_each(|value| self.arrive(value, assigner.next(self.f.ty(value))))
+    }
+
+    fn pass(&mut self, value: Value, at: Loc) -> Fallible {
+        match at {
+            Loc::Reg(reg) => self.operand(self.read(value, Constraint::Fixed(reg))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn ret(&mut self, values: &[Value]) -> Fallible {
+        let (start, mut assigner) = (self.code.operands.len(), Assigner::results());
+        values.iter().try_for_each(|&value| self.pass(value, assigner.next(self.f.ty(value))))?;
+        self.finish(Form::bare(Op::Return, Size::S64), start)
+    }
+}
+
+/// Calls and polls.
+impl Selector<'_, '_> {
+    /// Makes the memory operands that all statepoints share.
+    pub(super) fn describe_root_slots(&mut self) -> Fallible {
+        let slots = self.f.slots.iter().filter(|(_, data)| data.roots != 0);
+        self.code.memory.extend(slots.map(|(slot, data)| {
+            MemoryOperand::first(data.size, data.align, Region::Slot(slot), Effect::Update)
+        }))?;
+        self.pending_memory = self.code.memory.len();
+        self.code.root_slots = Span::new(0, self.pending_memory);
+        Ok(())
+    }
+
+    pub(super) fn poll(&mut self) -> Fallible {
+        self.code.memory.push(MemoryOperand::ESCAPED)?;
+        self.finish(Form::bare(Op::Poll, Size::S64), self.code.operands.len())
+    }
+
+    pub(super) fn call(&mut self) -> Fallible {
+        let f = self.f;
+        let call = f.call(self.root).expect("the root is a call");
+        let params = self.code.module.signature(call.data.signature).params();
+        let arguments = || params.iter().copied().zip(call.arguments.iter().copied());
+
+        let mut assigner = Assigner::arguments();
+        for (param, value) in arguments() {
+            if let Loc::Outgoing(offset) = assigner.param(param) {
+                self.pass_on_stack(param, value, offset)?;
+            }
+        }
+        // No map can name a function, so each such deopt value is copied to the next temporary.
+        let is_function = |value| matches!(f[value], Node::FuncAddr(_));
+        let mut copies = (self.code.values.len()..).map(VReg::new);
+        for &value in call.deopt.iter().filter(|&&value| is_function(value)) {
+            self.copy_to_temporary(self.reg(value))?;
+        }
+        self.code.memory.push(MemoryOperand::ESCAPED)?;
+        if assigner.stack_bytes() != 0 {
+            self.code.memory.push(outgoing(0, assigner.stack_bytes(), Effect::Update))?;
+        }
+
+        let statepoint = call.data.statepoint;
+        let is_invoke = f[self.root].is_terminator();
+        let op = if is_invoke { Op::Invoke { statepoint } } else { Op::Call { statepoint } };
+        let (start, mut form) = (self.code.operands.len(), Form::bare(op, Size::S64));
+        form.immediate = assigner.stack_bytes() as i32;
+        let target = call.target.map_or(Input::None, |target| self.any(target));
+        form.inputs = [self.input(&target, &mut form)?, Shape::None];
+        let mut assigner = Assigner::arguments();
+        arguments().try_for_each(|(param, value)| self.pass(value, assigner.param(param)))?;
+        self.arrive_as_results(f.results(self.root))?;
+
+        if call.frames.iter().any(|frame| frame.live_in) {
+            // The call sequence overwrites these before the callee is entered.
+            for reg in [abi::CALLEE, abi::ARGUMENT_BYTES] {
+                let reserved = self.scratch(Kind::I64, Constraint::Fixed(reg))?;
+                self.operand(reserved)?;
+            }
+        }
+        let mut values = call.deopt.iter();
+        for frame in call.frames {
+            for &value in values.by_ref().take(frame.values as usize) {
+                let copy = if is_function(value) { copies.next() } else { None };
+                self.describe_deopt(value, copy.unwrap_or(vreg(value)), frame.live_in)?;
+            }
+        }
+        self.finish(form, start)
+    }
+
+    fn pass_on_stack(&mut self, param: Param, value: Value, offset: u32) -> Fallible {
+        let to = Input::Memory(Addressing::outgoing(offset));
+        match param {
+            Param::Value(ty) => {
+                self.code.memory.push(outgoing(offset, ty.size(), Effect::Store))?;
+                self.emit(Op::Store, size_of(ty), None, [to, self.stored(value, size_of(ty))], &[])
+            }
+            Param::InMemory { size, align } => {
+                let from = MemoryOperand::first(size, align, Region::Value(value), Effect::Load);
+                self.code.memory.extend([from, outgoing(offset, size, Effect::Store)])?;
+                let temps = [
+                    self.scratch(Kind::I64, Constraint::Reg)?,
+                    self.scratch(Kind::I64, Constraint::Reg)?,
+                ];
+                self.emit(Op::CopyArgument, Size::S64, None, [to, self.reg(value)], &temps)?;
+                let copy = self.code.insts.values_mut().last_mut().expect("it was just appended");
+                copy.form.immediate = size as i32;
+                Ok(())
+            }
+        }
+    }
+
+    /// Adds a deopt value. Whoever reads the state may read a slot whose address is in it.
+    fn describe_deopt(&mut self, value: Value, described: VReg, live_in: bool) -> Fallible {
+        if let Node::SlotAddr(slot) = self.f[value]
+            && self.f.slots[slot].roots == 0
+        {
+            let ir::SlotData { size, align, .. } = self.f.slots[slot];
+            let read = MemoryOperand::first(size, align, Region::Slot(slot), Effect::Load);
+            self.code.memory.push(read)?;
+        }
+        self.keep(value);
+        let late = !live_in || self.f.ty(value).has_refs();
+        let operand = if late { Operand::late } else { Operand::read };
+        self.code.operands.push(operand(described, Constraint::Anywhere))
+    }
+}

@@ -1,0 +1,239 @@
+//! Conditions, fused into the branches, guards and selections that read them.
+
+use super::{Input, Selector, size_of};
+use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
+use crate::mem::Fallible;
+use crate::mir::inst::{Comparison, Form, Op, Test};
+use crate::mir::memory::Effect;
+use crate::regalloc::{Constraint, Kind};
+use crate::x64::{Cond, Size};
+
+/// A test, and what it is applied to.
+struct Fused {
+    test: Test,
+    size: Size,
+    inputs: [Input; 2],
+}
+
+impl Fused {
+    fn new(by: Comparison, cond: Cond, size: Size, inputs: [Input; 2]) -> Fused {
+        Fused { test: Test { by, cond }, size, inputs }
+    }
+}
+
+/// The condition on the flags after `cmp`, or with `unsigned` after one of numbers without a sign.
+fn flags_for(cond: Condition, unsigned: bool) -> Cond {
+    use Condition::*;
+    match (cond, unsigned) {
+        (Eq, _) => Cond::Equal,
+        (Ne, _) => Cond::NotEqual,
+        (Lt, false) => Cond::Less,
+        (Le, false) => Cond::LessEqual,
+        (Gt, false) => Cond::Greater,
+        (Ge, false) => Cond::GreaterEqual,
+        (Lt | Ult, _) => Cond::Below,
+        (Le | Ule, _) => Cond::BelowEqual,
+        (Gt | Ugt, _) => Cond::Above,
+        (Ge | Uge, _) => Cond::AboveEqual,
+    }
+}
+
+/// Whether the answer needs the parity flag too, which one test cannot give.
+fn is_float_equality(cond: Condition, operands: Type) -> bool {
+    operands.is_float() && matches!(cond, Condition::Eq | Condition::Ne)
+}
+
+/// The readers of conditions.
+impl Selector<'_, '_> {
+    pub(super) fn branch(&mut self, cond: Value) -> Fallible {
+        let Fused { test, size, inputs } = self.condition(cond)?;
+        self.emit(Op::Branch(test), size, None, inputs, &[])
+    }
+
+    pub(super) fn guard(&mut self, args: &[Value]) -> Fallible {
+        let Fused { test, size, inputs } = self.condition(args[0])?;
+        let details =
+            [1, 2].map(|i| self.read(*args.get(i).unwrap_or(&args[0]), Constraint::Anywhere));
+        self.emit(Op::Guard(test), size, None, inputs, &details[..args.len() - 1])
+    }
+
+    pub(super) fn fault(&mut self, details: &[Value]) -> Fallible {
+        let start = self.code.operands.len();
+        for &detail in details {
+            self.operand(self.read(detail, Constraint::Anywhere))?;
+        }
+        self.finish(Form::bare(Op::Fault, Size::S64), start)
+    }
+
+    pub(super) fn switch(&mut self, index: Value) -> Fallible {
+        let temps =
+            [self.scratch(Kind::I64, Constraint::Reg)?, self.scratch(Kind::I64, Constraint::Reg)?];
+        let inputs = [self.reg(index), Input::None];
+        self.emit(Op::Switch, size_of(self.f.ty(index)), None, inputs, &temps)
+    }
+
+    pub(super) fn choose(&mut self, [cond, then, otherwise]: [Value; 3]) -> Fallible {
+        let Fused { test, size, inputs } = self.condition(cond)?;
+        let first = 1 + inputs[0].operand_count() + inputs[1].operand_count();
+        let Input::Value(_, second) = self.any(otherwise) else { unreachable!() };
+        let choices = [self.read(then, Constraint::Reg), self.read(otherwise, second)];
+        let result = self.result(Constraint::ReuseEither(first));
+        self.emit(Op::Select(test), size, result, inputs, &choices)
+    }
+
+    /// A comparison whose answer is wanted as a number.
+    pub(super) fn set(&mut self, cond: Condition, [left, right]: [Value; 2]) -> Fallible {
+        let (ty, result) = (self.f.ty(left), self.result(Constraint::Reg));
+        if is_float_equality(cond, ty) {
+            let ordered = self.scratch(Kind::I32, Constraint::Reg)?;
+            let (op, inputs) =
+                (Op::FloatEqual(cond == Condition::Eq), [self.reg(left), self.any(right)]);
+            return self.emit(op, size_of(ty), result, inputs, &[ordered]);
+        }
+        let Fused { test, size, inputs } = self.comparison(cond, left, right, true)?;
+        self.emit(Op::Set(test), size, result, inputs, &[])
+    }
+}
+
+/// Finding the test. Where a function takes `once`, it says that this is the only code for the
+/// values above, so that it may take over theirs, and their loads.
+impl Selector<'_, '_> {
+    /// The test of whether `value` is not zero.
+    fn condition(&mut self, mut value: Value) -> Fallible<Fused> {
+        let mut once = true;
+        if let Node::Unary { op: UnaryOp::Zext, arg } = self.f[value]
+            && matches!(self.f[arg], Node::Compare { .. })
+        {
+            (once, value) = (self.sole(value).is_some(), arg);
+        }
+        match self.f[value] {
+            Node::Compare { cond, args: [left, right] }
+                if self.can_repeat(value, cond, [left, right]) =>
+            {
+                self.comparison(cond, left, right, once && self.sole(value).is_some())
+            }
+            _ => self.against_zero(value, Cond::NotEqual, once),
+        }
+    }
+
+    /// Whether the root may make the comparison that defines `value`.
+    fn can_repeat(&self, value: Value, cond: Condition, args: [Value; 2]) -> bool {
+        let ty = self.f.ty(args[0]);
+        let is_safe = |&arg: &Value| self.may_outlive_safepoint(arg);
+        !is_float_equality(cond, ty)
+            && self.is_near(value)
+            && (ty != Type::Ref || self.is_since_last_safepoint(value) || args.iter().all(is_safe))
+    }
+
+    /// Whether a map could describe `reference`: it is a base, or its base is known.
+    fn may_outlive_safepoint(&self, reference: Value) -> bool {
+        !self.f.is_derived(reference) || self.f.base_of(reference).is_some()
+    }
+
+    fn comparison(&mut self, cond: Condition, a: Value, b: Value, once: bool) -> Fallible<Fused> {
+        let ty = self.f.ty(a);
+        let size = size_of(ty);
+        if ty.is_float() {
+            // Only "above" and "above or equal" are false for a NaN.
+            let is_less = matches!(cond, Condition::Lt | Condition::Le);
+            let (cond, a, b) = if is_less { (cond.swapped(), b, a) } else { (cond, a, b) };
+            let inputs = [self.reg(a), self.compared(b, size, once)?];
+            return Ok(Fused::new(Comparison::Float, flags_for(cond, true), size, inputs));
+        }
+        match self.immediate(b) {
+            Some(0) if matches!(cond, Condition::Eq | Condition::Ne) => {
+                self.against_zero(a, flags_for(cond, false), once)
+            }
+            Some(constant) => self.against_constant(a, cond, constant, once),
+            None => {
+                let exchange = once && self.foldable_as(a, size).is_some();
+                let (cond, a, b) = if exchange { (cond.swapped(), b, a) } else { (cond, a, b) };
+                let inputs = [self.reg(a), self.compared(b, size, once)?];
+                Ok(Fused::new(Comparison::Subtract, flags_for(cond, false), size, inputs))
+            }
+        }
+    }
+
+    fn compared(&mut self, value: Value, size: Size, once: bool) -> Fallible<Input> {
+        if once { self.reg_or_memory(value, size) } else { Ok(self.any(value)) }
+    }
+
+    fn against_constant(
+        &mut self,
+        value: Value,
+        cond: Condition,
+        constant: i32,
+        once: bool,
+    ) -> Fallible<Fused> {
+        let whole = size_of(self.f.ty(value));
+        // A 16-bit immediate stalls the decoder.
+        let narrow = self.foldable(value).filter(|cell| {
+            let limit = match cell.size() {
+                Size::S8 => u8::MAX.into(),
+                Size::S16 => i8::MAX.into(),
+                _ => i32::MAX,
+            };
+            once && cell.size() < whole
+                && !cell.access.is_signed()
+                && (0..=limit).contains(&constant)
+        });
+        let (size, left) = match narrow {
+            Some(cell) => (cell.size(), self.touch(cell, Effect::Load)?),
+            None => (whole, self.compared(value, whole, once)?),
+        };
+        let (cond, inputs) =
+            (flags_for(cond, narrow.is_some()), [left, Input::Immediate(constant)]);
+        Ok(Fused::new(Comparison::Subtract, cond, size, inputs))
+    }
+
+    /// The test of whether `value` is zero, or is not.
+    fn against_zero(&mut self, value: Value, cond: Cond, once: bool) -> Fallible<Fused> {
+        if let Some(Node::Binary { op: BinaryOp::And, args }) = self.sole(value) {
+            return self.masked(args, cond, once);
+        }
+        let cond = if cond == Cond::Equal { Condition::Eq } else { Condition::Ne };
+        self.against_constant(value, cond, 0, once)
+    }
+
+    /// The test of whether two values have no bit in common, or have one.
+    fn masked(&mut self, [left, right]: [Value; 2], cond: Cond, once: bool) -> Fallible<Fused> {
+        let size = size_of(self.f.ty(left));
+        if let Some(inputs) = self.single_bit(left, right).or_else(|| self.single_bit(right, left))
+        {
+            let cond = if cond == Cond::Equal { Cond::AboveEqual } else { Cond::Below };
+            return Ok(Fused::new(Comparison::Bit, cond, size, inputs));
+        }
+        let narrow = |mask| Some((Size::S32, self.allowed(i64::from(mask as i32))?));
+        let immediate = match self.f.constant_of(right) {
+            Some(mask @ ..=0xff) => Some((Size::S8, mask as i32)),
+            Some(mask @ ..=0xffff_ffff) => narrow(mask),
+            _ => self.immediate(right).map(|mask| (size, mask)),
+        };
+        let (size, right) = match immediate {
+            Some((size, mask)) => (size, Input::Immediate(mask)),
+            None => (size, self.reg(right)),
+        };
+        Ok(Fused::new(Comparison::And, cond, size, [self.compared(left, size, once)?, right]))
+    }
+
+    /// The inputs of a `bt` that finds `value & mask`, where that is better than a `test`.
+    fn single_bit(&self, value: Value, mask: Value) -> Option<[Input; 2]> {
+        let is_one = |value| self.f.constant_of(value) == Some(1);
+        match (self.sole(value), self.f[mask]) {
+            (_, Node::Const(mask)) if mask.is_power_of_two() && mask > u32::MAX.into() => {
+                Some([self.reg(value), Input::Immediate(mask.ilog2() as i32)])
+            }
+            (Some(Node::Binary { op: BinaryOp::Shr, args: [bits, count] }), Node::Const(1)) => {
+                let width = u64::from(self.f.ty(bits).bits());
+                let constant = self.f.constant_of(count).map(|count| (count % width) as i32);
+                Some([self.reg(bits), constant.map_or_else(|| self.reg(count), Input::Immediate)])
+            }
+            (_, Node::Binary { op: BinaryOp::Shl, args: [one, count] })
+                if is_one(one) && self.sole(mask).is_some() =>
+            {
+                Some([self.reg(value), self.reg(count)])
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Loads, stores and atomics, and the folding of a load into its one user.
+
+use super::address::Addressing;
+use super::{Input, Selector, size_of, vreg};
+use crate::ir::{Access, AtomicOp, BinaryOp, Node, Slot, UnaryOp, Value};
+use crate::mem::{Fallible, Id};
+use crate::mir::inst::{Base, Mode, Op};
+use crate::mir::memory::{Effect, MemoryOperand, Region};
+use crate::regalloc::{Constraint, Kind, Operand};
+use crate::x64::{Alu, Reg, Scale, Size};
+
+/// What a load or a store of the IR touches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Cell {
+    pub access: Access,
+    addr: Value,
+    offset: i32,
+}
+
+impl Cell {
+    /// Its first `size` bytes, if it has as many.
+    pub fn narrowed(self, size: Size) -> Option<Cell> {
+        let Cell { access, .. } = self;
+        let narrow = access.resized(size.bytes());
+        let narrow = if access.is_aligned() { narrow.aligned() } else { narrow };
+        (access.size() >= size.bytes()).then_some(Cell { access: narrow, ..self })
+    }
+
+    pub fn size(self) -> Size {
+        Size::of_bytes(self.access.size())
+    }
+}
+
+/// The operation on memory or on two registers that does `op`.
+pub(super) fn alu_of(op: BinaryOp) -> Option<Alu> {
+    Some(match op {
+        BinaryOp::Add | BinaryOp::Offset => Alu::Add,
+        BinaryOp::Sub => Alu::Sub,
+        BinaryOp::And => Alu::And,
+        BinaryOp::Or => Alu::Or,
+        BinaryOp::Xor => Alu::Xor,
+        _ => return None,
+    })
+}
+
+impl Selector<'_, '_> {
+    /// `cell` as an input of the next instruction, which gets its memory operand here.
+    pub(super) fn touch(&mut self, cell: Cell, effect: Effect) -> Fallible<Input> {
+        let Cell { access, addr, offset } = cell;
+        let addressing = match self.allowed(offset.into()) {
+            Some(offset) => self.addressing(addr, offset),
+            None => {
+                let blinded = self.copy_to_temporary(Input::Immediate(offset))?;
+                let base = self.addressing_of(addr, None, 0);
+                let mode = Mode { scale: Some(Scale::X1), ..base.mode };
+                Addressing { mode, index: Value::new(blinded.index()).into(), ..base }
+            }
+        };
+        let exact = addressing.index.is_none().then_some(addressing.mode.displacement);
+        let (region, offset) = match (addressing.mode.base, addressing.base.get()) {
+            (Base::Slot(slot), _) => (Region::Slot(Slot::new(slot.into())), exact),
+            (_, Some(base)) if exact.is_some() => (Region::Value(base), exact),
+            _ => (Region::Value(addr), Some(offset)),
+        };
+        self.code.memory.push(MemoryOperand {
+            region,
+            offset,
+            size: access.size(),
+            align: if access.is_aligned() { access.size() as u8 } else { 1 },
+            class: access.class(),
+            effect,
+            volatile: access.is_volatile(),
+        })?;
+        Ok(Input::Memory(addressing))
+    }
+
+    /// What `value` loads, if the root may do that itself. The memory is still read only once.
+    #[inline]
+    pub(super) fn foldable(&self, value: Value) -> Option<Cell> {
+        let Node::Load { access, addr, offset } = self.f[value] else { return None };
+        let (facts, root) = (self.facts[value], self.facts[self.root]);
+        let movable = facts.uses == 1 && !facts.demanded && facts.writes == root.writes;
+        (movable && !access.is_volatile()).then_some(Cell { access, addr, offset })
+    }
+
+    /// `value` without a change of width that only the root sees, when the root reads at most 32 bits.
+    fn without_resizing(&self, value: Value, size: Size) -> Value {
+        match self.f[value] {
+            Node::Unary { op: UnaryOp::Trunc | UnaryOp::Zext | UnaryOp::Sext, arg }
+                if size <= Size::S32 && self.sole(value).is_some() =>
+            {
+                arg
+            }
+            _ => value,
+        }
+    }
+
+    /// The memory that the root may read for the low `size` of `value`.
+    #[inline]
+    pub(super) fn foldable_as(&self, value: Value, size: Size) -> Option<Cell> {
+        self.foldable(self.without_resizing(value, size))?.narrowed(size)
+    }
+
+    /// The low `size` of `value`, from a register, a spill slot or the memory that it is loaded from.
+    #[inline]
+    pub(super) fn reg_or_memory(&mut self, value: Value, size: Size) -> Fallible<Input> {
+        match self.foldable_as(value, size) {
+            Some(cell) => self.touch(cell, Effect::Load),
+            None => Ok(self.any(value)),
+        }
+    }
+
+    pub(super) fn load(&mut self) -> Fallible {
+        let Node::Load { access, addr, offset } = self.f[self.root] else { unreachable!() };
+        self.load_cell(Cell { access, addr, offset })
+    }
+
+    /// Loads the root's value from `cell`.
+    pub(super) fn load_cell(&mut self, cell: Cell) -> Fallible {
+        let (ty, from) = (self.f.ty(self.root), cell.size());
+        let (op, size) = match cell.access.is_signed() && from < size_of(ty) {
+            _ if ty.needs_sse() => (Op::LoadSse, from),
+            true => (Op::SignExtend(from), size_of(ty)),
+            false => (Op::ZeroExtend, from),
+        };
+        let inputs = [self.touch(cell, Effect::Load)?, Input::None];
+        self.compute(op, size, Constraint::Reg, inputs)
+    }
+
+    pub(super) fn store(&mut self, access: Access, [addr, value]: [Value; 2], at: i32) -> Fallible {
+        let cell = Cell { access, addr, offset: at };
+        let (size, value) = (cell.size(), self.without_resizing(value, cell.size()));
+        if let Some((op, operand)) = self.as_update(cell, value) {
+            let inputs = [self.touch(cell, Effect::Update)?, self.stored(operand, size)];
+            return self.emit(Op::Update(op), size, None, inputs, &[]);
+        }
+        let swaps = self.code.target.movbe && access.size() == self.f.ty(value).size();
+        let (op, source) = match self.sole(value) {
+            Some(Node::Unary { op: UnaryOp::Bswap, arg }) if swaps => {
+                (Op::StoreSwapped, self.reg(arg))
+            }
+            _ => (Op::Store, self.stored(value, size)),
+        };
+        let inputs = [self.touch(cell, Effect::Store)?, source];
+        self.emit(op, size, None, inputs, &[])
+    }
+
+    /// The input for writing the low `size` of `value` to memory.
+    pub(super) fn stored(&self, value: Value, size: Size) -> Input {
+        let unused = 64 - size.bits();
+        let constant = self.f.constant_of(value).filter(|_| self.f.ty(value).size() <= 8);
+        let immediate = constant.and_then(|bits| self.allowed((bits << unused) as i64 >> unused));
+        immediate.map_or_else(|| self.reg(value), Input::Immediate)
+    }
+
+    /// The operation and its other operand, if storing `value` updates `cell` in place.
+    fn as_update(&self, cell: Cell, value: Value) -> Option<(Alu, Value)> {
+        let Node::Binary { op, args: [left, right] } = self.f[value] else { return None };
+        let alu = alu_of(op).filter(|_| op != BinaryOp::Offset && !cell.access.is_volatile())?;
+        self.sole(value)?;
+        let is_old = |operand| {
+            self.foldable_as(operand, cell.size()).is_some_and(|old| {
+                (old.addr, old.offset, old.access.class())
+                    == (cell.addr, cell.offset, cell.access.class())
+            })
+        };
+        match is_old(left) {
+            true => Some((alu, right)),
+            false => (op.is_commutative() && is_old(right)).then_some((alu, left)),
+        }
+    }
+
+    /// The memory of an atomic operation, which also orders all that other threads can see.
+    fn touch_atomically(&mut self, access: Access, addr: Value, size: Size) -> Fallible<Input> {
+        let access = access.resized(size.bytes());
+        self.code.memory.push(MemoryOperand::ESCAPED)?;
+        self.touch(Cell { access, addr, offset: 0 }, Effect::Update)
+    }
+
+    pub(super) fn atomic(&mut self, op: AtomicOp, access: Access, args: [Value; 2]) -> Fallible {
+        let ([addr, operand], size) = (args, size_of(self.f.ty(self.root)));
+        let memory = self.touch_atomically(access, addr, size)?;
+        let inputs = [self.reg(operand), memory];
+        let alu = match op {
+            AtomicOp::Add => Alu::Add,
+            AtomicOp::And => Alu::And,
+            AtomicOp::Or => Alu::Or,
+            AtomicOp::Xor => Alu::Xor,
+            AtomicOp::Exchange => {
+                return self.compute(Op::Exchange, size, Constraint::Reuse(1), inputs);
+            }
+        };
+        if !self.facts[self.root].demanded {
+            let inputs = [memory, self.reg_or_immediate(operand)];
+            self.emit(Op::LockedUpdate(alu), size, None, inputs, &[])
+        } else if alu == Alu::Add {
+            self.compute(Op::FetchAdd, size, Constraint::Reuse(1), inputs)
+        } else {
+            let old = Operand::early(vreg(self.root), Constraint::Fixed(Reg::RAX));
+            let new = self.scratch(Kind::I64, Constraint::Reg)?;
+            self.emit(Op::FetchUpdate(alu), size, Some(old), inputs, &[new])
+        }
+    }
+
+    pub(super) fn compare_exchange(&mut self, access: Access, args: [Value; 3]) -> Fallible {
+        let ([addr, expected, new], size) = (args, size_of(self.f.ty(self.root)));
+        let inputs = [self.reg(new), self.touch_atomically(access, addr, size)?];
+        let rax = Constraint::Fixed(Reg::RAX);
+        self.emit(Op::CompareExchange, size, self.result(rax), inputs, &[self.read(expected, rax)])
+    }
+}

@@ -1,0 +1,447 @@
+//! Instruction selection.
+//!
+//! Needs a function whose statepoints are resolved. Guarantees machine code in SSA form, with the
+//! blocks in the order that the allocator wants, in which no reference, no address taken from one and
+//! no load has moved across a safepoint.
+//!
+//! The algorithm is maximal munch on demand. The walk goes backward, so it meets every use of a value
+//! before its definition. An instruction takes into itself what it can of its operands' definitions
+//! and demands the others, and a pure instruction that nobody has demanded gets no code.
+
+mod address;
+mod arithmetic;
+mod blocks;
+mod call;
+mod condition;
+mod memory;
+mod survey;
+
+use super::inst::{Base, Form, Inst, Mode, Op, Shape};
+use super::{BlockId, Code, InstId};
+use crate::analysis::{Cfg, Dominators, Loop, Loops};
+use crate::ir::{self, Function, Module, Node, Type, UnaryOp, Value};
+use crate::mem::{Arena, Fallible, Id, IdVec, Table, Vec};
+use crate::regalloc::{Constraint, Kind, Operand, Origin, Span, VReg, ValueInfo};
+use crate::x64::{Size, Target};
+use address::Addressing;
+use survey::Facts;
+
+/// Selects the instructions of `function`.
+#[inline(never)]
+pub(crate) fn select<'s>(
+    function: &'s Function<'s>,
+    module: &'s Module<'s>,
+    target: &'s Target,
+    arena: &'s Arena<'s>,
+) -> Fallible<Code<'s>> {
+    let memory = arena.memory();
+    let mut code = Code {
+        source: function,
+        module,
+        target,
+        arena,
+        blocks: IdVec::new(memory),
+        edges: Vec::new(memory),
+        sequence: Vec::new(memory),
+        insts: IdVec::new(memory),
+        memory: Vec::new(memory),
+        root_slots: Span::default(),
+        escaped: arena.bits(function.slots.len())?,
+        incoming: arena.slice(function.params(Function::ENTRY).len(), 0)?,
+        values: Vec::new(memory),
+        operands: Vec::new(memory),
+        lists: Vec::new(memory),
+        placed: Vec::new(memory),
+        allocation: None,
+    };
+    let scratch = Arena::new(memory);
+    let cfg = Cfg::new(function, &scratch)?;
+    let loops = Loops::new(function, &cfg, &Dominators::new(function, &cfg, &scratch)?, &scratch)?;
+    blocks::describe(&mut code, &loops, &scratch)?;
+    let (facts, inst_count) = survey::survey(function, loops.order(), &scratch)?;
+    let mut selector = Selector {
+        f: function,
+        code: &mut code,
+        loops: &loops,
+        facts,
+        root: Function::CONTEXT,
+        current_loop: None,
+        pending_memory: 0,
+    };
+    selector.prepare(inst_count)?;
+    for (index, &block) in loops.order().iter().enumerate().rev() {
+        let from = cfg.in_edges(block).first().map(|&edge| function.edges[edge].from);
+        selector.select_block(BlockId::new(index), block, from)?;
+    }
+    turn_around(&mut code)?;
+    Ok(code)
+}
+
+struct Selector<'c, 's> {
+    f: &'s Function<'s>,
+    code: &'c mut Code<'s>,
+    loops: &'c Loops<'c>,
+    facts: Table<'c, Value, Facts>,
+    /// The instruction that is being selected.
+    root: Value,
+    current_loop: Option<Loop>,
+    /// The memory operands from here on belong to the next instruction.
+    pending_memory: usize,
+}
+
+/// The left or right input of an instruction.
+#[derive(Clone, Copy)]
+enum Input {
+    None,
+    Value(Value, Constraint),
+    Immediate(i32),
+    Memory(Addressing),
+}
+
+fn vreg(value: Value) -> VReg {
+    VReg::new(value.index())
+}
+
+fn size_of(ty: Type) -> Size {
+    Size::of_bytes(ty.size())
+}
+
+fn kind_of(ty: Type) -> Kind {
+    match ty {
+        Type::I32 => Kind::I32,
+        Type::I64 | Type::Void => Kind::I64,
+        Type::Ref => Kind::Ref,
+        Type::F32 => Kind::F32,
+        Type::F64 => Kind::F64,
+        Type::Ref2 => Kind::Ref2,
+    }
+}
+
+/// Puts the instructions, which were collected last first, in their order.
+fn turn_around(code: &mut Code<'_>) -> Fallible {
+    code.insts.values_mut().reverse();
+    code.operands.reverse();
+    let mut start = 0;
+    for inst in code.insts.values_mut() {
+        let end = start + inst.operands.range().len();
+        inst.operands = Span::new(start, end);
+        start = end;
+    }
+    let count = code.insts.len() as u32;
+    for block in code.blocks.values_mut() {
+        block.insts = Span { start: count - block.insts.end, end: count - block.insts.start };
+    }
+    code.sequence.extend((0..count).map(InstId))
+}
+
+/// The walk.
+impl Selector<'_, '_> {
+    fn prepare(&mut self, inst_count: usize) -> Fallible {
+        let (f, code) = (self.f, &mut *self.code);
+        code.insts.raw().reserve_exact(inst_count + inst_count / 8 + 8)?;
+        code.operands.reserve_exact(3 * inst_count + 8)?;
+        code.memory.reserve_exact(inst_count / 2 + 1)?;
+        code.values.reserve_exact(f.value_count() + f.value_count() / 16 + 4)?;
+        code.values.extend(f.values().map(|value| {
+            let origin = match f.base_of(value) {
+                _ if f[value].floats() => Origin::Constant,
+                Some(base) => Origin::Derived(vreg(base)),
+                None => Origin::Defined,
+            };
+            ValueInfo { kind: kind_of(f.ty(value)), origin }
+        }))?;
+        self.place_parameters();
+        self.describe_root_slots()
+    }
+
+    /// Selects `block`, whose first predecessor is `from`.
+    fn select_block(&mut self, id: BlockId, block: ir::Block, from: Option<ir::Block>) -> Fallible {
+        let (f, start) = (self.f, self.code.insts.len());
+        self.current_loop = self.loops.innermost(block);
+        self.backward(f.terminator(block), |this| {
+            this.pass_arguments(id, block)?;
+            this.select_root()
+        })?;
+        for inst in f.insts_rev(block).skip(1) {
+            if self.facts[inst].demanded || f[inst].has_effect() {
+                self.backward(inst, Self::select_root)?;
+            }
+        }
+        let first = f.first(block).expect("a block has a terminator");
+        self.backward(first, |this| this.receive(id, block, from))?;
+        self.code.blocks[id].insts = Span::new(start, self.code.insts.len());
+        Ok(())
+    }
+
+    /// Lets `select` append the code for `root` in its order, and then turns that around.
+    #[inline]
+    fn backward(&mut self, root: Value, select: impl FnOnce(&mut Self) -> Fallible) -> Fallible {
+        let (insts, operands) = (self.code.insts.len(), self.code.operands.len());
+        self.root = root;
+        select(self)?;
+        self.code.insts.values_mut()[insts..].reverse();
+        self.code.operands[operands..].reverse();
+        Ok(())
+    }
+
+    fn select_root(&mut self) -> Fallible {
+        let f = self.f;
+        match f[self.root] {
+            Node::Unary { op, arg } => self.unary(op, arg),
+            Node::Binary { op, args } => self.binary(op, args),
+            Node::Compare { cond, args } => self.set(cond, args),
+            Node::Select { args } => self.choose(args),
+            Node::Load { .. } => self.load(),
+            Node::Store { access, args, offset } => self.store(access, args, offset),
+            Node::Atomic { op, access, args } => self.atomic(op, access, args),
+            Node::CompareExchange { access, args } => self.compare_exchange(access, args),
+            Node::Call { .. } | Node::Invoke { .. } => self.call(),
+            Node::Poll => self.poll(),
+            Node::Guard { args, .. } => self.guard(f.list(args)),
+            Node::Jump => self.finish(Form::bare(Op::Jump, Size::S64), self.code.operands.len()),
+            Node::Branch { cond } => self.branch(cond),
+            Node::Switch { index } => self.switch(index),
+            Node::Return { args } => self.ret(f.list(args)),
+            Node::Fault { args, .. } => self.fault(f.list(args)),
+            _ => unreachable!("only instructions are in blocks"),
+        }
+    }
+
+    /// Demands the arguments of the edges of `block`. Those for a parameter that is known to have a
+    /// clear upper half get one.
+    fn pass_arguments(&mut self, id: BlockId, block: ir::Block) -> Fallible {
+        let f = self.f;
+        for (edge, index) in f.out_edges(block).zip(self.code.blocks[id].edges.range()) {
+            let params = f.params(f.edges[edge].to);
+            let listed = self.code.edges[index].args.range();
+            for ((&arg, &param), at) in f.edge_args(edge).iter().zip(params).zip(listed) {
+                if self.facts[arg].dirty && !self.facts[param].dirty {
+                    let clean = self.temporary(Kind::I32)?;
+                    let result = Operand::write(clean, Constraint::Prefer(1));
+                    let inputs = [self.any(arg), Input::None];
+                    self.emit(Op::ZeroExtend, Size::S32, Some(result), inputs, &[])?;
+                    self.code.lists[at] = clean;
+                } else {
+                    self.demand(arg);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Making inputs of values.
+impl Selector<'_, '_> {
+    /// A value whose register can be read in place of that of `value`, at `value`'s width.
+    #[inline]
+    fn through(&self, mut value: Value) -> Value {
+        // Every use walks the chain anew, so its length is bounded.
+        for _ in 0..4 {
+            match self.f[value] {
+                Node::Unary { op, arg } if self.is_free(value, op, arg) => value = arg,
+                _ => break,
+            }
+        }
+        value
+    }
+
+    fn is_free(&self, value: Value, op: UnaryOp, arg: Value) -> bool {
+        !self.facts[value].passed
+            && match op {
+                UnaryOp::Trunc => true,
+                UnaryOp::Zext => self.is_clean(arg),
+                UnaryOp::RefToInt => self.is_since_last_safepoint(value),
+                _ => false,
+            }
+    }
+
+    /// Whether the register that is read for an `i32` has a clear upper half.
+    fn is_clean(&self, value: Value) -> bool {
+        let is_truncation = matches!(self.f[value], Node::Unary { op: UnaryOp::Trunc, .. });
+        !self.facts[value].dirty && (!is_truncation || self.facts[value].passed)
+    }
+
+    /// Whether `inst` is in the root's block, with no safepoint between them.
+    fn is_since_last_safepoint(&self, inst: Value) -> bool {
+        self.facts[inst].safepoints == self.facts[self.root].safepoints
+    }
+
+    /// Whether `inst` is in the same loop as the root, so that its work may be done there.
+    fn is_near(&self, inst: Value) -> bool {
+        self.is_since_last_safepoint(inst)
+            || self.f.block_of(inst).and_then(|at| self.loops.innermost(at)) == self.current_loop
+    }
+
+    /// The definition of `value`, if it has one use and the root may take over its work.
+    #[inline]
+    fn sole(&self, value: Value) -> Option<Node> {
+        let facts = self.facts[value];
+        (facts.uses == 1 && !facts.demanded && self.is_near(value)).then(|| self.f[value])
+    }
+
+    #[inline]
+    fn reg(&self, value: Value) -> Input {
+        Input::Value(self.through(value), Constraint::Reg)
+    }
+
+    /// A register or a spill slot.
+    #[inline]
+    fn any(&self, value: Value) -> Input {
+        let read = self.through(value);
+        let fills_slot = self.f.ty(read).size() >= self.f.ty(value).size();
+        let in_slot = fills_slot && !self.is_rematerialised(read);
+        Input::Value(read, if in_slot { Constraint::Any } else { Constraint::Reg })
+    }
+
+    #[inline]
+    fn is_rematerialised(&self, value: Value) -> bool {
+        matches!(self.code.values[value.index()].origin, Origin::Constant)
+    }
+
+    /// `value` as an immediate, if it is a constant that may be one.
+    #[inline]
+    fn immediate(&self, value: Value) -> Option<i32> {
+        self.f.signed_constant_of(value).and_then(|constant| self.allowed(constant))
+    }
+
+    #[inline]
+    fn allowed(&self, constant: i64) -> Option<i32> {
+        self.code.target.allows_immediate(constant).then_some(constant as i32)
+    }
+
+    fn reg_or_immediate(&self, value: Value) -> Input {
+        self.immediate(value).map_or_else(|| self.reg(value), Input::Immediate)
+    }
+
+    fn read(&self, value: Value, constraint: Constraint) -> Operand {
+        Operand::read(vreg(self.through(value)), constraint)
+    }
+
+    /// The root's value as a result.
+    #[inline]
+    fn result(&self, constraint: Constraint) -> Option<Operand> {
+        Some(Operand::write(vreg(self.root), constraint))
+    }
+
+    fn temporary(&mut self, kind: Kind) -> Fallible<VReg> {
+        self.code.values.push(ValueInfo { kind, origin: Origin::Defined })?;
+        Ok(VReg::new(self.code.values.len() - 1))
+    }
+
+    /// Appends an instruction that puts `input` in a new register of 64 bits.
+    fn copy_to_temporary(&mut self, input: Input) -> Fallible<VReg> {
+        let copy = self.temporary(Kind::I64)?;
+        let result = Operand::write(copy, Constraint::Reg);
+        self.emit(Op::Copy, Size::S64, Some(result), [input, Input::None], &[]).map(|()| copy)
+    }
+
+    /// A register for the instruction's own use.
+    fn scratch(&mut self, kind: Kind, constraint: Constraint) -> Fallible<Operand> {
+        Ok(Operand::early(self.temporary(kind)?, constraint))
+    }
+}
+
+/// Appending instructions.
+impl Selector<'_, '_> {
+    /// Notes that `value` must be computed.
+    #[inline]
+    fn demand(&mut self, value: Value) {
+        self.keep(value);
+        if let Node::SlotAddr(slot) = self.f[value] {
+            self.code.escaped.insert(slot);
+        }
+    }
+
+    /// As [`Self::demand`], for a use that only describes the value.
+    #[inline]
+    fn keep(&mut self, value: Value) {
+        self.facts[value].demanded = true;
+        if let Some(base) = self.f.base_of(value) {
+            self.facts[base].demanded = true;
+        }
+    }
+
+    /// Adds an operand to the next instruction.
+    #[inline]
+    fn operand(&mut self, operand: Operand) -> Fallible {
+        if operand.role.is_use() && operand.value.index() < self.facts.len() {
+            self.demand(Value::new(operand.value.index()));
+        }
+        self.code.operands.push(operand)
+    }
+
+    #[inline]
+    fn input(&mut self, input: &Input, form: &mut Form) -> Fallible<Shape> {
+        Ok(match *input {
+            Input::None => Shape::None,
+            Input::Value(value, constraint) => {
+                self.operand(Operand::read(vreg(value), constraint))?;
+                Shape::Operand
+            }
+            Input::Immediate(immediate) => {
+                form.immediate = immediate;
+                Shape::Immediate
+            }
+            Input::Memory(Addressing { mode, base, index }) => {
+                form.mode = mode;
+                for value in [base.get(), index.get()].into_iter().flatten() {
+                    self.operand(Operand::read(vreg(value), Constraint::Reg))?;
+                }
+                Shape::Memory
+            }
+        })
+    }
+
+    /// Appends an instruction.
+    fn emit(
+        &mut self,
+        op: Op,
+        size: Size,
+        result: Option<Operand>,
+        inputs: [Input; 2],
+        rest: &[Operand],
+    ) -> Fallible {
+        let start = self.code.operands.len();
+        let mut form = Form { has_result: result.is_some(), ..Form::bare(op, size) };
+        if let Some(result) = result {
+            self.code.operands.push(result)?;
+        }
+        form.inputs = [self.input(&inputs[0], &mut form)?, self.input(&inputs[1], &mut form)?];
+        rest.iter().try_for_each(|&operand| self.operand(operand))?;
+        self.finish(form, start)
+    }
+
+    /// Appends an instruction that computes the root's value from `inputs` alone.
+    #[inline]
+    fn compute(&mut self, op: Op, size: Size, to: Constraint, inputs: [Input; 2]) -> Fallible {
+        self.emit(op, size, self.result(to), inputs, &[])
+    }
+
+    /// Appends an instruction that has the operands from `start` on.
+    #[inline]
+    fn finish(&mut self, form: Form, start: usize) -> Fallible {
+        let code = &mut *self.code;
+        let memory = Span::new(self.pending_memory, code.memory.len());
+        self.pending_memory = code.memory.len();
+        let operands = Span::new(start, code.operands.len());
+        code.insts.push(Inst { form, operands, memory, origin: self.root }).map(drop)
+    }
+}
+
+impl Input {
+    /// How many operands the input has.
+    fn operand_count(&self) -> u8 {
+        match *self {
+            Input::None | Input::Immediate(_) => 0,
+            Input::Value(..) => 1,
+            Input::Memory(Addressing { mode: Mode { base, scale, .. }, .. }) => {
+                u8::from(base == Base::Operand) + u8::from(scale.is_some())
+            }
+        }
+    }
+
+    /// The constraint for a result that is best in the register of this, the left input.
+    fn preferred(&self) -> Constraint {
+        if matches!(self, Input::Value(..)) { Constraint::Prefer(1) } else { Constraint::Reg }
+    }
+}

@@ -1,0 +1,89 @@
+//! The forward walk that tells selection how each value is used, and what lies between two
+//! instructions.
+
+use crate::ir::{BinaryOp, Block, Function, Node, Type, Value};
+use crate::mem::{Arena, Fallible, Table};
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Facts {
+    /// Equal for two instructions if they are in one block with no safepoint between them.
+    pub safepoints: u32,
+    /// Equal for two instructions if they are in one block, and nothing between them may write memory.
+    pub writes: u32,
+    /// How many uses there are, or at least this many.
+    pub uses: u8,
+    /// Some use is neither an address nor a term of a sum.
+    pub as_number: bool,
+    /// An edge or deopt state takes the value, so it has a register of its own.
+    pub passed: bool,
+    /// An `i32` whose register may have bits set in its upper half.
+    pub dirty: bool,
+    /// An instruction that has been selected reads it.
+    pub demanded: bool,
+}
+
+/// The facts about the values of the blocks in `order`, and how many instructions those have.
+pub(super) fn survey<'t>(
+    f: &Function<'_>,
+    order: &[Block],
+    arena: &'t Arena<'t>,
+) -> Fallible<(Table<'t, Value, Facts>, usize)> {
+    let mut facts = arena.table(f.value_count(), Facts::default())?;
+    let mut visited = arena.bits(f.blocks.len())?;
+    let (mut safepoints, mut writes, mut count) = (0, 0, 0);
+    let arrives = |facts: &mut Facts, value| facts.dirty = f.ty(value) == Type::I32;
+    f.params(Function::ENTRY).iter().for_each(|&param| arrives(&mut facts[param], param));
+    for &block in order {
+        visited.insert(block);
+        (safepoints, writes) = (safepoints + 1, writes + 1);
+        for inst in f.insts(block) {
+            count += 1;
+            (facts[inst].safepoints, facts[inst].writes) = (safepoints, writes);
+            let terms = match f[inst] {
+                Node::Binary { op: BinaryOp::Add | BinaryOp::Offset, .. } => 2,
+                Node::Load { access, .. } => {
+                    writes += u32::from(access.is_volatile());
+                    1
+                }
+                Node::Store { .. } | Node::Atomic { .. } => {
+                    writes += 1;
+                    1
+                }
+                Node::CompareExchange { .. } => {
+                    writes += 1;
+                    arrives(&mut facts[inst], inst);
+                    1
+                }
+                Node::Call { .. } | Node::Invoke { .. } | Node::Poll => {
+                    writes += 1;
+                    safepoints += u32::from(f.is_safepoint(inst));
+                    f.results(inst).for_each(|result| arrives(&mut facts[result], result));
+                    let deopt = f.call(inst).map_or(&[][..], |call| call.deopt);
+                    deopt.iter().for_each(|&value| facts[value].passed = true);
+                    0
+                }
+                _ => 0,
+            };
+            for (position, &operand) in f.operands(inst).iter().enumerate() {
+                let facts = &mut facts[operand];
+                facts.uses = facts.uses.saturating_add(1);
+                facts.as_number |= position >= terms;
+            }
+        }
+        let invokes = matches!(f[f.terminator(block)], Node::Invoke { .. });
+        for edge in f.out_edges(block) {
+            let to = f.edges[edge].to;
+            if invokes {
+                f.params(to).iter().for_each(|&param| arrives(&mut facts[param], param));
+            }
+            for (&arg, &param) in f.edge_args(edge).iter().zip(f.params(to)) {
+                let passed = &mut facts[arg];
+                (passed.passed, passed.as_number) = (true, true);
+                passed.uses = passed.uses.saturating_add(1);
+                // It is too late to tell a block that is behind us. Its argument is cleaned instead.
+                facts[param].dirty |= facts[arg].dirty && !visited.contains(to);
+            }
+        }
+    }
+    Ok((facts, count))
+}
