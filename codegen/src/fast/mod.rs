@@ -1,1 +1,155 @@
-//! The fast tier.
+//! The fast tier: one backward pass finds how long values live, and one forward walk selects,
+//! allocates and encodes.
+//!
+//! Needs a function with its statepoints resolved. Guarantees the same conventions and tables as the
+//! opt tier, through the emitter that they share.
+//!
+//! The walk keeps this invariant: a live value is in one register, or in its slot, or in both. A
+//! register is *dirty* if the slot does not hold its value. The first edge into a block decides what
+//! the registers hold there, and every other edge moves values to agree.
+
+mod arithmetic;
+mod calls;
+mod edges;
+mod lives;
+mod memory;
+mod registers;
+mod slots;
+
+use crate::Error;
+use crate::analysis::Flow;
+use crate::ir::{Block, Function, Module, Node, Value};
+use crate::mem::{Arena, ArenaVec, Fallible, Id};
+use crate::x64::{FunctionEmitter, Label, ModuleEmitter, RegSet, Size, Source};
+use lives::{Lives, Point};
+use registers::Registers;
+
+/// A little under what an instruction of the IR usually takes.
+const BYTES_PER_INSTRUCTION: usize = 8;
+
+/// The state of the forward walk.
+struct Walk<'w, 'a> {
+    f: &'w Function<'w>,
+    module: &'w Module<'w>,
+    flow: &'w Flow<'w>,
+    e: &'w mut FunctionEmitter<'w, 'a>,
+    lives: Lives<'w>,
+    block: Block,
+    /// The point of the instruction that is being emitted.
+    now: Point,
+    registers: Registers,
+    /// The registers that this instruction has taken or reads.
+    locked: RegSet,
+    /// Every register that has been written.
+    used: RegSet,
+    slots: slots::Slots<'w>,
+    entries: edges::Entries<'w>,
+    /// The label of the first block. The others follow it.
+    labels: Label,
+    cases: ArenaVec<'w, Label>,
+}
+
+/// Appends the code of `f` to `out`.
+#[inline(never)]
+pub(crate) fn compile(
+    f: &Function<'_>,
+    module: &Module<'_>,
+    out: &mut ModuleEmitter<'_>,
+    arena: &Arena<'_>,
+) -> Result<(), Error> {
+    let flow = &Flow::new(f, arena)?;
+    let lives = Lives::new(f, flow, out.target(), arena)?;
+    let e = &mut out.begin(module, f, RegSet::CALLEE_SAVED)?;
+    e.asm.reserve(BYTES_PER_INSTRUCTION * f.value_count(), f.edges.len() + 8);
+    let walk = &mut Walk {
+        labels: e.asm.new_labels(f.blocks.len()),
+        f,
+        module,
+        flow,
+        e,
+        lives,
+        block: Function::ENTRY,
+        now: 0,
+        registers: Registers::EMPTY,
+        locked: RegSet::EMPTY,
+        used: RegSet::EMPTY,
+        slots: slots::Slots::new(arena),
+        entries: edges::Entries::new(f, arena)?,
+        cases: arena.vec(),
+    };
+    walk.run()?;
+    walk.e.finish(walk.used)
+}
+
+impl Walk<'_, '_> {
+    #[inline(never)]
+    fn run(&mut self) -> Fallible {
+        self.receive_arguments();
+        for &block in self.flow.loops.order() {
+            self.enter(block);
+            for inst in self.f.insts(block) {
+                if let Some(point) = self.lives.point_of(inst) {
+                    self.now = point;
+                    self.e.set_origin(inst);
+                    self.select(inst)?;
+                    self.unlock();
+                }
+            }
+            self.e.asm.status()?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn select(&mut self, inst: Value) -> Fallible {
+        match self.f[inst] {
+            Node::Unary { op, arg } => self.unary(inst, op, arg),
+            Node::Binary { op, args } => self.binary(inst, op, args),
+            Node::Compare { cond, args } => self.compare(inst, cond, args),
+            Node::Select { args } => self.choose(inst, args),
+            Node::Load { access, addr, offset } => self.load(inst, access, addr, offset),
+            Node::Store { access, args, offset } => self.store(inst, access, args, offset),
+            Node::Atomic { op, args, .. } => self.atomic(inst, op, args),
+            Node::CompareExchange { args, .. } => self.compare_exchange(inst, args),
+            Node::Call { .. } => self.call(inst),
+            Node::Poll => self.poll(),
+            Node::Guard { kind, site, args } => self.guard(inst, kind, site, self.f.list(args)),
+            Node::Jump => self.jump(self.f.out_edges(self.block).at(0))?,
+            Node::Branch { cond } => self.branch(inst, cond)?,
+            Node::Switch { index } => self.switch(index)?,
+            Node::Invoke { .. } => self.invoke(inst)?,
+            Node::Return { args } => self.ret(self.f.list(args)),
+            Node::Fault { kind, site, args } => {
+                let details = self.details(self.f.list(args));
+                self.e.fault(kind, site, &details);
+            }
+            _ => unreachable!("a block holds only instructions"),
+        }
+        Ok(())
+    }
+
+    fn guard(&mut self, inst: Value, kind: u16, site: u32, args: &[Value]) {
+        let holds = self.test(inst, args[0]);
+        let details = self.details(&args[1..]);
+        let exit = self.e.fault_exit(kind, site, &details);
+        self.e.asm.branch(holds.negated(), exit);
+    }
+
+    fn details(&mut self, details: &[Value]) -> [(Source, u32); 2] {
+        [0, 1].map(|i| match details.get(i) {
+            Some(&detail) => (self.read(detail), self.f.ty(detail).size()),
+            None => (Source::Const(0), 8),
+        })
+    }
+
+    #[inline]
+    fn label(&self, block: Block) -> Label {
+        Label::new(self.labels.index() + block.index())
+    }
+
+    /// The width at which an integer or a reference is operated on.
+    #[inline]
+    fn size(&self, value: Value) -> Size {
+        if self.f.ty(value).size() == 4 { Size::S32 } else { Size::S64 }
+    }
+}

@@ -4,6 +4,7 @@
 //! [`Assembler::lay_out`] reports it.
 
 mod encode;
+mod idioms;
 mod integer;
 mod layout;
 mod operand;

@@ -1,0 +1,215 @@
+//! Arguments, calls, polls and returns, and the stack maps of the safepoints among them.
+//!
+//! A map lists each register that holds a live reference, and the slot of each live reference whose
+//! definition dominates the safepoint, unless a dirty register makes that slot stale.
+
+use super::Walk;
+use super::lives::Home;
+use crate::ir::{CallView, Function, Param, Type, Value};
+use crate::mem::Fallible;
+use crate::x64::abi::{self, Assigner};
+use crate::x64::{Address, Class, Label, Loc, Reg, RegSet, Source};
+
+fn result_register(assigner: &mut Assigner, ty: Type) -> Reg {
+    match assigner.next(ty) {
+        Loc::Reg(reg) => reg,
+        _ => unreachable!("results fit in registers"),
+    }
+}
+
+impl Walk<'_, '_> {
+    pub(super) fn receive_arguments(&mut self) {
+        let mut assigner = Assigner::arguments();
+        let params = self.module.signature_of(self.f.id).params();
+        for (&value, &param) in self.f.params(Function::ENTRY).iter().zip(params) {
+            match (assigner.param(param).incoming(), param) {
+                (Loc::Reg(reg), _) => self.define_in(reg, value),
+                (Loc::Frame(offset), Param::Value(_)) => {
+                    self.move_in(value, offset, self.lives.values[value].end);
+                }
+                (Loc::Frame(offset), _) => {
+                    let life = &mut self.lives.values[value];
+                    (life.home, life.link) = (Home::Address, offset);
+                }
+                (Loc::Outgoing(_), _) => unreachable!("an argument has come in"),
+            }
+        }
+    }
+
+    pub(super) fn ret(&mut self, results: &[Value]) {
+        let mut assigner = Assigner::results();
+        for &result in results {
+            let from = self.source(result);
+            self.e.add_move(assigner.next(self.f.ty(result)), from, self.bytes(result));
+        }
+        self.e.resolve_moves(RegSet::CALLER_SAVED);
+        self.e.ret();
+    }
+
+    pub(super) fn call(&mut self, inst: Value) {
+        self.make_call(inst, None);
+        let mut assigner = Assigner::results();
+        for result in self.f.results(inst) {
+            self.define_in(result_register(&mut assigner, self.f.ty(result)), result);
+        }
+    }
+
+    pub(super) fn invoke(&mut self, inst: Value) -> Fallible {
+        let f = self.f;
+        let [normal, unwind] = [0, 1].map(|i| f.edges[f.out_edges(self.block).at(i)].to);
+        self.make_call(inst, Some(self.label(unwind)));
+        let mut assigner = Assigner::results();
+        self.continue_in(normal, &mut |result| result_register(&mut assigner, f.ty(result)))?;
+        self.continue_in(unwind, &mut |_| abi::THROWN)?;
+        self.entries.landings.insert(unwind);
+        self.e.asm.jump(self.label(normal));
+        Ok(())
+    }
+
+    fn make_call(&mut self, inst: Value, landing: Option<Label>) {
+        let call = self.f.call(inst).expect("the instruction is a call");
+        self.lives.pass_call(self.now);
+        self.copy_aggregates(&call);
+        let clobbered = self.save_across(call.data.statepoint);
+        let stack_bytes = self.pass_arguments(&call, clobbered);
+        if call.data.statepoint {
+            self.describe_roots();
+        }
+        self.describe_deopt(&call);
+        self.e.call(call.data, call.target.map(|_| abi::CALLEE.into()), stack_bytes, landing);
+    }
+
+    fn copy_aggregates(&mut self, call: &CallView<'_>) {
+        let params = self.module.signature(call.data.signature).params();
+        if params.iter().all(|param| matches!(param, Param::Value(_))) {
+            return;
+        }
+        let mut assigner = Assigner::arguments();
+        for (&arg, &param) in call.arguments.iter().zip(params) {
+            if let (Loc::Outgoing(offset), Param::InMemory { size, .. }) = (assigner.param(param), param) {
+                let from = Address::new(self.in_register(arg), 0);
+                let temps = [self.temp(), self.temp()];
+                self.e.copy_to_outgoing(offset, from, size, temps);
+                // The other arguments are still to be read, so nothing is released.
+                self.used |= core::mem::take(&mut self.locked);
+            }
+        }
+    }
+
+    /// Makes safe each value that outlives the call. Returns the registers whose value is then dead
+    /// or in its slot, and which keep it only until the arguments are passed.
+    fn save_across(&mut self, is_statepoint: bool) -> RegSet {
+        let strategy = self.module.strategy_of(self.f.id);
+        let spills_roots = is_statepoint && strategy.is_some_and(|it| !it.roots_in_registers);
+        let mut clobbered = RegSet::EMPTY;
+        for reg in self.registers.occupied {
+            let value = self.registers.holder(reg);
+            let may_stay = !(spills_roots && self.f.ty(value).has_refs());
+            if self.lives.values[value].end <= self.now {
+                clobbered.insert(reg);
+            } else if !(may_stay && RegSet::CALLEE_SAVED.contains(reg)) {
+                let safe = self.free() & RegSet::CALLEE_SAVED & reg.class().allocatable();
+                if may_stay && !safe.is_empty() && !self.f.blocks[self.block].cold {
+                    self.relocate(reg, safe);
+                } else {
+                    self.save(reg);
+                    clobbered.insert(reg);
+                }
+            }
+        }
+        clobbered
+    }
+
+    /// Returns the bytes of stack that the arguments take.
+    fn pass_arguments(&mut self, call: &CallView<'_>, clobbered: RegSet) -> u32 {
+        let mut assigner = Assigner::arguments();
+        let params = self.module.signature(call.data.signature).params();
+        for (&arg, &param) in call.arguments.iter().zip(params) {
+            let to = assigner.param(param);
+            if let Param::Value(_) = param {
+                let from = self.source(arg);
+                self.e.add_move(to, from, self.bytes(arg));
+            }
+        }
+        if let Some(target) = call.target {
+            let from = self.source(target);
+            self.e.add_move(abi::CALLEE.into(), from, 8);
+        }
+        self.release(clobbered);
+        self.e.resolve_moves(RegSet::CALLER_SAVED);
+        assigner.stack_bytes()
+    }
+
+    pub(super) fn poll(&mut self) {
+        for reg in self.registers.occupied & Class::Sse.allocatable() {
+            if self.f.ty(self.registers.holder(reg)) == Type::Ref2 {
+                self.evict(reg);
+            }
+        }
+        self.describe_roots();
+        self.e.poll();
+    }
+
+    fn describe_roots(&mut self) {
+        for reg in self.registers.occupied {
+            let value = self.registers.holder(reg);
+            if self.f.ty(value) == Type::Ref && self.lives.values[value].end > self.now {
+                self.describe_root(value, reg.into());
+            }
+        }
+        for ty in [Type::Ref, Type::Ref2] {
+            let mut has_dead = false;
+            for i in 0..self.slots.tenants(ty).len() {
+                let value = self.slots.tenants(ty)[i].value;
+                let life = &self.lives.values[value];
+                has_dead |= life.end < self.now;
+                if life.end > self.now && self.is_in_slot(value) {
+                    self.describe_root(value, Loc::Frame(life.link));
+                }
+            }
+            if has_dead {
+                self.e.asm.note(self.slots.sweep(ty, self.now));
+            }
+        }
+    }
+
+    /// Whether the slot of a value whose interval covers this point holds it, on every path.
+    fn is_in_slot(&self, value: Value) -> bool {
+        match self.register_of(value) {
+            Some(reg) => !self.registers.dirty.contains(reg),
+            None => self.f.block_of(value).is_some_and(|defined_in| {
+                self.flow.dominators.dominates(defined_in, self.block)
+            }),
+        }
+    }
+
+    fn describe_root(&mut self, value: Value, loc: Loc) {
+        if let Some(base) = self.f.base_of(value) {
+            let base = self.source(base);
+            self.e.derived(base, loc);
+        } else if !self.f.is_derived(value) {
+            self.e.roots_of(loc.into(), self.f.ty(value));
+        }
+    }
+
+    /// Every deopt value lives through the call, so a reference among them is listed already.
+    fn describe_deopt(&mut self, call: &CallView<'_>) {
+        let mut values = call.deopt.iter();
+        for frame in call.frames {
+            self.e.deopt_frame(frame.id);
+            for &value in values.by_ref().take(frame.values as usize) {
+                let (mut source, ty) = (self.source(value), self.f.ty(value));
+                match source {
+                    Source::Const(_) => self.e.roots_of(source, ty),
+                    Source::Function(_) => {
+                        let slot = Loc::Frame(self.e.frame.allocate(8, 8));
+                        self.e.move_one(slot, source, 8, Reg::RAX.into());
+                        source = slot.into();
+                    }
+                    _ => {}
+                }
+                self.e.deopt_value(source, ty);
+            }
+        }
+    }
+}

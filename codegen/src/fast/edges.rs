@@ -1,0 +1,313 @@
+//! Blocks and the edges between them.
+//!
+//! The first edge into a block fixes what the registers hold on entry. At a join that is whatever
+//! they hold already. At the head of a loop it is the parameters and then the values that the loop
+//! reads, while all else waits in its slot.
+
+use super::Walk;
+use super::lives::Home;
+use super::registers::Registers;
+use crate::analysis::Loop;
+use crate::ir::{Block, Edge, Function, Node, UnaryOp, Value};
+use crate::mem::{Arena, Fallible, Packed, Table, Vec};
+use crate::x64::{Class, Loc, Reg, RegSet, Source};
+
+/// How many general registers the values from outside a loop leave to its temporaries.
+const LOOP_TEMPORARIES: usize = 3;
+
+/// The registers on entry to each block that has been reached and may be reached again.
+pub(super) struct Entries<'s> {
+    index: Table<'s, Block, Packed<u32>>,
+    states: Vec<'s, Registers>,
+    free: Vec<'s, u32>,
+    /// The blocks that a throw leads to.
+    pub landings: crate::mem::BitSet<'s, Block>,
+}
+
+impl<'s> Entries<'s> {
+    pub fn new(f: &Function<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let index = arena.table(f.blocks.len(), Packed::NONE)?;
+        let (states, free) = (Vec::new(arena.memory()), Vec::new(arena.memory()));
+        Ok(Entries { index, states, free, landings: arena.bits(f.blocks.len())? })
+    }
+
+    /// Makes a copy of `registers` the state of `block`, and returns its index.
+    fn add(&mut self, block: Block, registers: &Registers) -> Fallible<usize> {
+        let index = self.free.pop().unwrap_or(self.states.len() as u32);
+        match self.states.get_mut(index as usize) {
+            Some(state) => *state = *registers,
+            None => self.states.push(*registers)?,
+        }
+        self.index[block] = index.into();
+        Ok(index as usize)
+    }
+
+    fn retire(&mut self, block: Block) -> Fallible {
+        self.free.extend(core::mem::replace(&mut self.index[block], Packed::NONE).get())
+    }
+}
+
+/// Terminators.
+impl Walk<'_, '_> {
+    /// Starts the code of `block`.
+    pub(super) fn enter(&mut self, block: Block) {
+        self.block = block;
+        let Some(index) = self.entries.index[block].get() else { return };
+        self.release(self.registers.occupied);
+        let cycle_end = self.lives.blocks[block].cycle_end;
+        if cycle_end == 0 {
+            let retired = self.entries.retire(block);
+            self.e.asm.note(retired);
+        } else if !self.lives.has_call_before(cycle_end) {
+            self.e.asm.align_loop();
+        }
+        if self.entries.landings.contains(block) {
+            self.e.bind_landing(self.label(block));
+        } else {
+            self.e.asm.bind(self.label(block));
+        }
+        self.registers = self.entries.states[index as usize];
+        for reg in self.registers.occupied {
+            self.lives.values[self.registers.holder(reg)].reg = reg;
+        }
+        self.used |= self.registers.occupied;
+    }
+
+    pub(super) fn jump(&mut self, edge: Edge) -> Fallible {
+        let free = self.collect_moves(edge)?;
+        self.go(edge, free);
+        Ok(())
+    }
+
+    fn go(&mut self, edge: Edge, free: RegSet) {
+        self.e.resolve_moves(free);
+        self.e.asm.jump(self.label(self.f.edges[edge].to));
+    }
+
+    pub(super) fn branch(&mut self, inst: Value, cond: Value) -> Fallible {
+        let mut taken = self.test(inst, cond);
+        let edges = self.f.out_edges(self.block);
+        let (mut first, mut second) = (edges.at(0), edges.at(1));
+        let comes_next = |edge: Edge| {
+            let blocks = &self.lives.blocks;
+            blocks[self.f.edges[edge].to].start == blocks[self.block].end + 2
+        };
+        if comes_next(first) {
+            (first, second, taken) = (second, first, taken.negated());
+        }
+        let free = self.collect_moves(first)?;
+        if self.e.has_moves() {
+            let past = self.e.asm.new_label();
+            self.e.asm.branch(taken.negated(), past);
+            self.go(first, free);
+            self.e.asm.bind(past);
+        } else {
+            self.e.asm.branch(taken, self.label(self.f.edges[first].to));
+        }
+        self.jump(second)
+    }
+
+    pub(super) fn switch(&mut self, index: Value) -> Fallible {
+        let index = (self.size(index), self.in_register(index));
+        let temps = [self.temp(), self.temp()];
+        let edges = self.f.out_edges(self.block);
+        self.cases.clear();
+        for edge in edges {
+            let to = self.f.edges[edge].to;
+            let has_no_moves = self.flow.cfg.in_edges(to).len() == 1 && self.f.params(to).is_empty();
+            let label = if has_no_moves { self.label(to) } else { self.e.asm.new_label() };
+            self.cases.push(label)?;
+        }
+        let (&default, cases) = self.cases.split_last().expect("a switch has a default");
+        self.e.switch(index, temps, cases, default);
+        for (i, edge) in edges.enumerate() {
+            let free = self.collect_moves(edge)?;
+            if self.cases[i] != self.label(self.f.edges[edge].to) {
+                self.e.asm.bind(self.cases[i]);
+                self.go(edge, free);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the present registers those on entry to `block`, with its parameters in `params`.
+    pub(super) fn continue_in(
+        &mut self,
+        block: Block,
+        params: &mut dyn FnMut(Value) -> Reg,
+    ) -> Fallible {
+        let index = self.inherit(block)?;
+        for &param in self.f.params(block) {
+            let reg = params(param);
+            if self.lives.is_used(param) {
+                self.entries.states[index].put(reg, param, true);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Entry states.
+impl Walk<'_, '_> {
+    /// Those of `regs` whose value is live on entry to `block`.
+    ///
+    /// Such a value dominates the present block, as the immediate dominator of `block` does. So it
+    /// dominates `block` exactly if it comes no later than that.
+    #[inline]
+    fn live_into(&self, block: Block, regs: RegSet) -> RegSet {
+        let dominator = self.flow.dominators.parent(block).expect("no edge leads to the entry");
+        let (latest, start) = (self.lives.blocks[dominator].end, self.lives.blocks[block].start);
+        let is_live = |&reg: &Reg| {
+            let life = &self.lives.values[self.registers.holder(reg)];
+            (life.def <= latest) & (life.end >= start)
+        };
+        regs.iter().filter(is_live).collect()
+    }
+
+    /// Gives `block` a state in which the live values stay where they are.
+    fn inherit(&mut self, block: Block) -> Fallible<usize> {
+        let occupied = self.registers.occupied;
+        let dead = occupied - self.live_into(block, occupied);
+        let index = self.entries.add(block, &self.registers)?;
+        self.entries.states[index].clear(dead);
+        Ok(index)
+    }
+
+    /// Gives the emitter the moves of `edge`, and returns the registers that they may overwrite.
+    fn collect_moves(&mut self, edge: Edge) -> Fallible<RegSet> {
+        let to = self.f.edges[edge].to;
+        let index = match self.entries.index[to].get() {
+            Some(index) => self.conform(to, index as usize),
+            None => self.fix_entry(edge)?,
+        };
+        for (&arg, &param) in self.f.edge_args(edge).iter().zip(self.f.params(to)) {
+            if self.lives.is_used(param) {
+                let reg = self.lives.values[param].preferred;
+                let in_register = self.entries.states[index].holds(reg, param);
+                let (to, from) = (if in_register { reg.into() } else { self.slot(param) }, self.source(arg));
+                if from != to.into() {
+                    self.e.add_move(to, from, self.bytes(param));
+                }
+            }
+        }
+        let free = RegSet::CALLER_SAVED - self.entries.states[index].occupied;
+        if self.lives.blocks[to].cycle_end != 0 && self.is_last_edge_into(to, edge) {
+            self.entries.retire(to)?;
+        }
+        Ok(free)
+    }
+
+    fn is_last_edge_into(&self, block: Block, edge: Edge) -> bool {
+        self.lives.blocks[self.block].end == self.lives.blocks[block].cycle_end
+            && self.f.out_edges(self.block).len() <= 2
+            && self.f.out_edges(self.block).all(|it| it == edge || self.f.edges[it].to != block)
+    }
+
+    /// Adds the moves that put the values which are live into `block` where its state has them.
+    fn conform(&mut self, block: Block, index: usize) -> usize {
+        let start = self.lives.blocks[block].start;
+        let mut unsaved = self.live_into(block, self.registers.dirty);
+        for reg in self.entries.states[index].occupied {
+            let state = &self.entries.states[index];
+            let (value, stays_dirty) = (state.holder(reg), state.dirty.contains(reg));
+            if self.lives.values[value].def == start {
+                continue;
+            }
+            let held = self.register_of(value);
+            if let Some(held) = held.filter(|_| stays_dirty) {
+                unsaved.remove(held);
+            }
+            if held != Some(reg) {
+                let from = self.source(value);
+                self.e.add_move(reg.into(), from, self.bytes(value));
+            }
+        }
+        for reg in unsaved {
+            let value = self.registers.holder(reg);
+            let slot = self.slot(value);
+            self.e.add_move(slot, reg.into(), self.bytes(value));
+        }
+        index
+    }
+
+    /// Chooses the state of the block that `edge` is the first to reach, and returns its index.
+    fn fix_entry(&mut self, edge: Edge) -> Fallible<usize> {
+        let block = self.f.edges[edge].to;
+        let index = self.inherit(block)?;
+        let Some(this) = self.flow.loops.headed_by(block) else {
+            self.place_params(edge, index);
+            return Ok(index);
+        };
+        self.entries.states[index].clear(RegSet::ALLOCATABLE);
+        self.place_params(edge, index);
+        self.place_invariants(this, index);
+        Ok(self.conform(block, index))
+    }
+
+    /// Gives each parameter the register of its argument, or another, or else a slot.
+    fn place_params(&mut self, edge: Edge, index: usize) {
+        let block = self.f.edges[edge].to;
+        let span = self.lives.blocks[block];
+        let loops_over_call = span.cycle_end != 0 && self.lives.has_call_before(span.cycle_end);
+        for (i, (&arg, &param)) in self.f.edge_args(edge).iter().zip(self.f.params(block)).enumerate() {
+            if !self.lives.is_used(param) {
+                continue;
+            }
+            let free = self.class(param).allocatable() - self.entries.states[index].occupied;
+            let held = self.register_of(self.lives.original(arg));
+            let reg = held
+                .filter(|&reg| free.contains(reg) && !loops_over_call)
+                .or_else(|| self.pick(free - self.registers.occupied, param))
+                .or_else(|| self.pick(free, param));
+            match reg {
+                Some(reg) => {
+                    self.entries.states[index].put(reg, param, true);
+                    self.lives.values[param].preferred = reg;
+                    self.advertise(block, i, reg);
+                }
+                // Back edges write the slot, even after the parameter's last use.
+                None => self.new_slot(param, self.lives.values[param].end.max(span.cycle_end)),
+            }
+        }
+    }
+
+    /// Asks the arguments for parameter `i` of `block` that are yet to be made to go to `reg`.
+    fn advertise(&mut self, block: Block, i: usize, reg: Reg) {
+        for &edge in self.flow.cfg.in_edges(block) {
+            let mut arg = self.f.edge_args(edge)[i];
+            if let Node::Unary { op: UnaryOp::Zext | UnaryOp::Trunc, arg: from } = self.f[arg]
+                && self.lives.values[arg].home == Home::Alias
+            {
+                arg = from;
+            }
+            let is_placed = matches!(self.f[arg], Node::Param { .. })
+                && self.f.block_of(arg).is_some_and(|it| self.entries.index[it].is_some());
+            if self.lives.values[arg].def > self.now && !is_placed {
+                self.lives.values[arg].preferred = reg;
+            }
+        }
+    }
+
+    /// Puts values that a loop only reads in the registers that its parameters leave. They are clean,
+    /// so that evicting one in the loop costs no store.
+    fn place_invariants(&mut self, this: Loop, index: usize) {
+        let cycle_end = self.lives.blocks[self.flow.loops.header(this)].cycle_end;
+        let has_call = self.lives.has_call_before(cycle_end);
+        let allowed = if has_call { RegSet::CALLEE_SAVED } else { RegSet::ALLOCATABLE };
+        while let Some(value) = self.lives.take_invariant(this) {
+            let state = &self.entries.states[index];
+            let free = self.class(value).allocatable() - state.occupied;
+            let is_crowded = self.class(value) == Class::General && free.len() <= LOOP_TEMPORARIES;
+            if is_crowded || state.occupied.iter().any(|reg| state.holder(reg) == value) {
+                continue;
+            }
+            let reg = match self.source(value) {
+                Source::Loc(Loc::Reg(reg)) if (free & allowed).contains(reg) => Some(reg),
+                Source::Loc(Loc::Reg(Reg::CONTEXT)) => None,
+                Source::Loc(_) => self.pick(free & allowed, value),
+                _ => None,
+            };
+            reg.inspect(|&reg| self.entries.states[index].put(reg, value, false));
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! The fast tier's one analysis: a live interval for each value, from one backward pass.
+//!
+//! A value that is used in a cycle which does not hold its definition lives to the cycle's end. So
+//! wherever its definition dominates and its interval covers, every path from the definition has been
+//! inside the interval too, and the value has been kept and updated all the way.
+//!
+//! The pass also finds the instructions that need no code: unused ones, conversions that change no
+//! bit, and comparisons and additions that their users fold.
+
+use crate::analysis::{Flow, Loop};
+use crate::ir::{BinaryOp, Block, Function, Node, Type, UnaryOp, Value};
+use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
+use crate::x64::{Reg, Target};
+
+/// A position in the order of the code. Instructions are at even points, and none is at 0.
+pub(super) type Point = u32;
+
+/// Where a value is when it is in no register. The details are in [`Life::link`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Home {
+    /// Nowhere yet.
+    None,
+    /// In the slot at this offset.
+    Slot,
+    /// It is the address of the memory at this offset.
+    Address,
+    /// It has the bits of this other value, and is wherever that is.
+    Alias,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Life {
+    /// 0 for an instruction that is left out.
+    pub def: Point,
+    /// 0 for a value that is never used.
+    pub end: Point,
+    /// See [`Home`]. Until the pass reaches the definition, the last loop that noted a use.
+    pub link: i32,
+    pub home: Home,
+    /// The register that it was last put in, which may since hold another.
+    pub reg: Reg,
+    /// The register that would save a move on an edge, or for a parameter the one that it arrives in.
+    pub preferred: Reg,
+    /// The instruction computes its condition or address itself.
+    pub folds: bool,
+}
+
+/// Is never free and never holds a value.
+const NO_REGISTER: Reg = Reg::RSP;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Span {
+    pub start: Point,
+    pub end: Point,
+    /// The end of the cycles that start with this block, or 0.
+    pub cycle_end: Point,
+}
+
+/// An entry in a loop's list of the values that it uses from outside.
+#[derive(Clone, Copy)]
+struct Invariant {
+    value: Value,
+    next: Packed<u32>,
+}
+
+pub(super) struct Lives<'s> {
+    pub values: Table<'s, Value, Life>,
+    pub blocks: Table<'s, Block, Span>,
+    /// The points of the calls that are not cold, last first. The walk drops those that it passes.
+    calls: ArenaVec<'s, Point>,
+    first_invariant: Table<'s, Loop, Packed<u32>>,
+    invariants: ArenaVec<'s, Invariant>,
+}
+
+impl<'s> Lives<'s> {
+    #[inline(never)]
+    pub fn new(f: &Function, flow: &Flow, target: &Target, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let (reg, home) = (NO_REGISTER, Home::None);
+        let unused = Life { def: 0, end: 0, link: -1, home, reg, preferred: reg, folds: false };
+        let lives = Lives {
+            values: arena.table(f.value_count(), unused)?,
+            blocks: arena.table(f.blocks.len(), Span::default())?,
+            calls: arena.vec(),
+            first_invariant: arena.table(flow.loops.ids().len(), Packed::NONE)?,
+            invariants: arena.vec(),
+        };
+        let mut pass = Pass {
+            f,
+            flow,
+            target,
+            lives,
+            block: Function::ENTRY,
+            hot_loop: None,
+            now: 2 * (f.value_count() + 2 * f.blocks.len() + 1) as Point,
+            cycles: arena.vec(),
+            status: Ok(()),
+        };
+        flow.loops.order().iter().rev().try_for_each(|&block| pass.block(block))?;
+        pass.status.map(|()| pass.lives)
+    }
+
+    /// The point of an instruction that is not left out.
+    #[inline]
+    pub fn point_of(&self, inst: Value) -> Option<Point> {
+        Some(self.values[inst].def).filter(|&point| point != 0)
+    }
+
+    #[inline]
+    pub fn is_used(&self, value: Value) -> bool {
+        self.values[value].end != 0
+    }
+
+    /// The value that has a location for `value`.
+    #[inline]
+    pub fn original(&self, value: Value) -> Value {
+        let life = &self.values[value];
+        if life.home == Home::Alias { Value::new(life.link as usize) } else { value }
+    }
+
+    /// Whether a call that is not cold lies ahead of the walk, and before `end`.
+    #[inline]
+    pub fn has_call_before(&self, end: Point) -> bool {
+        self.calls.last().is_some_and(|&call| call < end)
+    }
+
+    pub fn pass_call(&mut self, point: Point) {
+        if self.calls.last() == Some(&point) {
+            self.calls.pop();
+        }
+    }
+
+    /// The next of the values from outside `this` that its own hot blocks use. Each is given once.
+    pub fn take_invariant(&mut self, this: Loop) -> Option<Value> {
+        let Invariant { value, next } = self.invariants[self.first_invariant[this].get()? as usize];
+        self.first_invariant[this] = next;
+        Some(self.original(value))
+    }
+}
+
+struct Pass<'p, 's> {
+    f: &'p Function<'p>,
+    flow: &'p Flow<'p>,
+    target: &'p Target,
+    lives: Lives<'s>,
+    block: Block,
+    /// The innermost loop around the block, unless the block is cold.
+    hot_loop: Option<Loop>,
+    now: Point,
+    /// The outermost cycles that lie wholly after `now`, last first.
+    cycles: ArenaVec<'s, (Point, Point)>,
+    status: Fallible,
+}
+
+impl Pass<'_, '_> {
+    fn block(&mut self, block: Block) -> Fallible {
+        let f = self.f;
+        self.block = block;
+        self.hot_loop = self.flow.loops.innermost(block).filter(|_| !f.blocks[block].cold);
+        let end = self.now;
+        self.lives.blocks[block].end = end;
+        self.now -= 2;
+        for edge in f.out_edges(block) {
+            let to = f.edges[edge].to;
+            let span = &mut self.lives.blocks[to];
+            let goes_back = span.start == 0;
+            if goes_back {
+                span.cycle_end = span.cycle_end.max(end);
+            }
+            for (&arg, &param) in f.edge_args(edge).iter().zip(f.params(to)) {
+                if goes_back || self.lives.is_used(param) {
+                    self.read(arg);
+                }
+            }
+        }
+        for inst in f.insts_rev(block) {
+            if self.lives.is_used(inst) || f[inst].has_effect() {
+                self.define(inst);
+                self.instruction(inst);
+                self.now -= 2;
+            }
+        }
+        f.params(block).iter().for_each(|&param| self.define(param));
+        self.lives.blocks[block].start = self.now;
+        let closed = self.close_cycle(block);
+        self.now -= 2;
+        closed
+    }
+
+    /// Notes the cycles that start with `block`. They swallow each that starts within them, so that
+    /// cycles nest even where the flow is irreducible.
+    fn close_cycle(&mut self, block: Block) -> Fallible {
+        let span = &mut self.lives.blocks[block];
+        if span.cycle_end == 0 {
+            return Ok(());
+        }
+        while let Some(&(_, end)) = self.cycles.last().filter(|inner| inner.0 < span.cycle_end) {
+            span.cycle_end = span.cycle_end.max(end);
+            self.cycles.pop();
+        }
+        self.cycles.push((span.start, span.cycle_end))
+    }
+
+    /// Completes the interval of `value`, all of whose uses have been seen.
+    #[inline]
+    fn define(&mut self, value: Value) {
+        let life = &mut self.lives.values[value];
+        life.def = self.now;
+        if self.cycles.last().is_some_and(|nearest| nearest.0 <= life.end) {
+            let around = self.cycles.partition_point(|cycle| cycle.0 > life.end);
+            life.end = life.end.max(self.cycles[around].1);
+        }
+    }
+
+    #[inline(always)]
+    fn instruction(&mut self, inst: Value) {
+        let f = self.f;
+        match f[inst] {
+            Node::Binary { args, .. } | Node::Compare { args, .. } => self.read_both(args),
+            Node::Unary { op, arg } if self.changes_no_bit(op, arg) => {
+                let life = &mut self.lives.values[inst];
+                let (end, noted) = (life.end, life.link);
+                (life.home, life.link) = (Home::Alias, arg.index() as i32);
+                self.keep(arg, end);
+                if noted >= 0 && self.hot_loop == Some(Loop::new(noted as usize)) {
+                    self.read(arg);
+                }
+            }
+            Node::Load { addr, offset, .. } => self.address(inst, addr, offset),
+            Node::Store { args: [addr, value], offset, .. } => {
+                self.address(inst, addr, offset);
+                self.read(value);
+            }
+            Node::Branch { cond } => self.condition(inst, cond),
+            Node::Select { args: [cond, then, otherwise] } => {
+                self.condition(inst, cond);
+                self.read_both([then, otherwise]);
+            }
+            Node::Guard { args, .. } => {
+                let args = f.list(args);
+                self.condition(inst, args[0]);
+                args[1..].iter().for_each(|&detail| self.keep(detail, self.now));
+            }
+            Node::Call { .. } | Node::Invoke { .. } => self.call(inst),
+            _ => f.operands(inst).iter().for_each(|&operand| self.read(operand)),
+        }
+    }
+
+    fn call(&mut self, inst: Value) {
+        let Some(call) = self.f.call(inst) else { return };
+        self.f.results(inst).for_each(|result| self.define(result));
+        call.deopt.iter().for_each(|&value| self.keep(value, self.now + 1));
+        call.arguments.iter().chain(&call.target).for_each(|&value| self.keep(value, self.now));
+        if !self.f.blocks[self.block].cold {
+            self.status = self.status.and(self.lives.calls.push(self.now));
+        }
+    }
+
+    /// Whether `op` gives the register of `arg` as it is. Most operations on an `i32` clear the upper
+    /// half, and the walk moves and spills whole registers.
+    fn changes_no_bit(&self, op: UnaryOp, arg: Value) -> bool {
+        match (op, self.f[arg]) {
+            (UnaryOp::Trunc, _) => true,
+            (UnaryOp::Zext, Node::Unary { op, .. }) => op != UnaryOp::Trunc,
+            (UnaryOp::Zext, Node::Binary { .. } | Node::Compare { .. } | Node::Load { .. }) => true,
+            _ => false,
+        }
+    }
+
+    /// Folding a sum that is needed later anyway would only keep more values alive. A reference with
+    /// no base is not live across a safepoint, so its operands will not be either.
+    #[inline]
+    fn address(&mut self, inst: Value, addr: Value, offset: i32) {
+        match self.f[addr] {
+            Node::Binary { op: BinaryOp::Add | BinaryOp::Offset, args }
+                if !self.lives.is_used(addr)
+                    && self.f.block_of(addr) == Some(self.block)
+                    && self.f.base_of(addr).is_none()
+                    && self.target.allows_immediate(offset.into()) =>
+            {
+                self.fold(inst, args);
+            }
+            _ => self.read(addr),
+        }
+    }
+
+    /// References are compared again only where no safepoint can have come between.
+    #[inline]
+    fn condition(&mut self, inst: Value, cond: Value) {
+        let f = self.f;
+        let can_fold = |ty| match ty {
+            Type::I32 | Type::I64 => f.block_of(cond) == Some(self.block),
+            Type::Ref => f.next(cond) == Some(inst),
+            _ => false,
+        };
+        match f[cond] {
+            Node::Compare { args, .. } if can_fold(f.ty(args[0])) => self.fold(inst, args),
+            _ => self.read(cond),
+        }
+    }
+
+    fn fold(&mut self, inst: Value, args: [Value; 2]) {
+        self.lives.values[inst].folds = true;
+        self.read_both(args);
+    }
+
+    #[inline]
+    fn read_both(&mut self, [left, right]: [Value; 2]) {
+        self.read(left);
+        self.read(right);
+    }
+
+    /// A use that is better served from a register.
+    #[inline]
+    fn read(&mut self, value: Value) {
+        self.keep(value, self.now);
+        if let Some(this) = self.hot_loop {
+            let noted = core::mem::replace(&mut self.lives.values[value].link, this.index() as i32);
+            if noted != this.index() as i32
+                && let Some(block) = self.f.block_of(value).filter(|&block| block != self.block)
+                && !self.flow.loops.contains(this, block)
+            {
+                self.add_invariant(this, value);
+            }
+        }
+    }
+
+    fn add_invariant(&mut self, this: Loop, value: Value) {
+        let Lives { first_invariant, invariants, .. } = &mut self.lives;
+        let index = invariants.len() as u32;
+        let next = core::mem::replace(&mut first_invariant[this], index.into());
+        self.status = self.status.and(invariants.push(Invariant { value, next }));
+    }
+
+    /// Keeps `value` alive until `point`, and its base with it.
+    #[inline]
+    fn keep(&mut self, value: Value, point: Point) {
+        let mut extend = |value| {
+            let end = &mut self.lives.values[value].end;
+            *end = point.max(*end);
+        };
+        extend(value);
+        self.f.base_of(value).map(extend);
+    }
+}

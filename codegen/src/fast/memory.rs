@@ -1,0 +1,104 @@
+//! Loads, stores and atomic operations.
+
+use super::Walk;
+use crate::ir::{Access, AtomicOp, Node, Value};
+use crate::x64::{Address, Alu, Class, Cond, Nullary, Reg, Scale, Size, Source};
+
+impl Walk<'_, '_> {
+    /// The address `offset` bytes after `addr`, with the sum that `inst` folds.
+    #[inline]
+    fn address(&mut self, inst: Value, addr: Value, offset: i32) -> Address {
+        match self.f[addr] {
+            Node::Binary { args: [base, index], .. } if self.lives.values[inst].folds => {
+                let sum = self.immediate(Size::S64, index).and_then(|by| by.checked_add(offset));
+                match sum.filter(|&sum| self.e.target().allows_immediate(sum.into())) {
+                    Some(sum) => self.based(base, sum),
+                    None => self.based(base, offset).indexed(self.in_register(index), Scale::X1),
+                }
+            }
+            _ if self.e.target().allows_immediate(offset.into()) => self.based(addr, offset),
+            _ => {
+                let (base, index) = (self.based(addr, 0), self.temp());
+                self.copy(index, Source::Const(offset.into()), addr);
+                base.indexed(index, Scale::X1)
+            }
+        }
+    }
+
+    /// An address with no index.
+    #[inline]
+    fn based(&mut self, base: Value, offset: i32) -> Address {
+        if let Node::SlotAddr(slot) = self.f[base]
+            && let Some(sum) = self.e.stack_slot(slot).checked_add(offset)
+        {
+            return Address::new(Reg::RBP, sum);
+        }
+        Address::new(self.in_register(base), offset)
+    }
+
+    #[inline]
+    pub(super) fn load(&mut self, inst: Value, access: Access, addr: Value, offset: i32) {
+        let from = self.address(inst, addr, offset);
+        let (to, size) = (self.define(inst), Size::of_bytes(access.size()));
+        match to.class() {
+            Class::Sse => self.e.asm.load_sse(access.size(), to, from),
+            Class::General if access.is_signed() => self.e.asm.movsx(self.size(inst), to, size, from),
+            Class::General => self.e.asm.movzx(size, to, from),
+        }
+    }
+
+    #[inline]
+    pub(super) fn store(&mut self, inst: Value, access: Access, args: [Value; 2], offset: i32) {
+        let ([addr, value], size) = (args, Size::of_bytes(access.size()));
+        let to = self.address(inst, addr, offset);
+        if self.class(value) == Class::Sse {
+            let from = self.in_register(value);
+            self.e.asm.store_sse(access.size(), to, from);
+        } else if let Some(value) = self.immediate(size, value) {
+            self.e.asm.store_imm(size, to, value);
+        } else {
+            let from = self.in_register(value);
+            self.e.asm.store(size, to, from);
+        }
+    }
+
+    pub(super) fn atomic(&mut self, inst: Value, op: AtomicOp, [addr, operand]: [Value; 2]) {
+        let size = self.size(inst);
+        let alu = match op {
+            AtomicOp::And => Alu::And,
+            AtomicOp::Or => Alu::Or,
+            AtomicOp::Xor => Alu::Xor,
+            AtomicOp::Add | AtomicOp::Exchange => {
+                let to = self.based(addr, 0);
+                let reg = self.define_from(inst, operand);
+                return match op {
+                    AtomicOp::Add => self.e.asm.lock_xadd(size, to, reg),
+                    _ => self.e.asm.xchg(size, to, reg),
+                };
+            }
+        };
+        if !self.lives.is_used(inst) {
+            let (to, operand) = (self.based(addr, 0), self.in_register(operand));
+            self.e.asm.nullary(Nullary::Lock);
+            return self.e.asm.alu_to(alu, size, to, operand);
+        }
+        self.claim(Reg::RAX.into());
+        let (to, operand, new) = (self.based(addr, 0), self.in_register(operand), self.temp());
+        let asm = &mut self.e.asm;
+        asm.mov(size, Reg::RAX, to);
+        let again = asm.position();
+        asm.mov(size, new, Reg::RAX);
+        asm.alu(alu, size, new, operand);
+        asm.lock_cmpxchg(size, to, new);
+        asm.loop_back(Some(Cond::NotEqual), again);
+        self.define_in(Reg::RAX, inst);
+    }
+
+    pub(super) fn compare_exchange(&mut self, inst: Value, [addr, expected, new]: [Value; 3]) {
+        self.claim(Reg::RAX.into());
+        let (to, new, expected) = (self.based(addr, 0), self.in_register(new), self.read(expected));
+        self.copy(Reg::RAX, expected, inst);
+        self.e.asm.lock_cmpxchg(self.size(inst), to, new);
+        self.define_in(Reg::RAX, inst);
+    }
+}

@@ -1,0 +1,316 @@
+//! What the registers hold, and how an instruction gets those that it needs.
+//!
+//! An instruction first reads its operands, which locks their registers, and then takes registers
+//! for its temporaries and its result. A value is evicted only when no register is free, and it is
+//! the one whose interval ends last.
+
+use super::Walk;
+use super::lives::Home;
+use crate::ir::{Function, Node, Value};
+use crate::x64::{Class, Loc, Reg, RegSet, Rm, Size, Source, abi};
+
+/// The value in each register.
+#[derive(Clone, Copy)]
+pub(super) struct Registers {
+    holders: [Value; Reg::COUNT],
+    pub occupied: RegSet,
+    /// The registers whose value is not in its slot.
+    pub dirty: RegSet,
+}
+
+impl Registers {
+    pub const EMPTY: Registers = Registers {
+        holders: [Function::CONTEXT; Reg::COUNT],
+        occupied: RegSet::EMPTY,
+        dirty: RegSet::EMPTY,
+    };
+
+    /// The value in a register that is occupied.
+    #[inline]
+    pub fn holder(&self, reg: Reg) -> Value {
+        self.holders[reg.index()]
+    }
+
+    #[inline]
+    pub fn holds(&self, reg: Reg, value: Value) -> bool {
+        self.occupied.contains(reg) && self.holder(reg) == value
+    }
+
+    #[inline]
+    pub fn put(&mut self, reg: Reg, value: Value, dirty: bool) {
+        self.holders[reg.index()] = value;
+        self.occupied.insert(reg);
+        self.dirty = if dirty { self.dirty.with(reg) } else { self.dirty.without(reg) };
+    }
+
+    #[inline]
+    pub fn clear(&mut self, regs: RegSet) {
+        self.occupied -= regs;
+        self.dirty -= regs;
+    }
+}
+
+/// A right-hand operand.
+#[derive(Clone, Copy)]
+pub(super) enum Operand {
+    Rm(Rm),
+    Immediate(i32),
+}
+
+/// Finding values.
+impl Walk<'_, '_> {
+    /// The bytes that a move of `value` takes. General registers are always moved whole.
+    #[inline]
+    pub(super) fn bytes(&self, value: Value) -> u32 {
+        let ty = self.f.ty(value);
+        if ty.needs_sse() { ty.size() } else { 8 }
+    }
+
+    #[inline]
+    pub(super) fn class(&self, value: Value) -> Class {
+        abi::class_of(self.f.ty(value))
+    }
+
+    /// The register that holds `value`, which is no alias.
+    #[inline]
+    pub(super) fn register_of(&self, value: Value) -> Option<Reg> {
+        Some(self.lives.values[value].reg).filter(|&reg| self.registers.holds(reg, value))
+    }
+
+    /// The best place to get `value` from.
+    #[inline]
+    pub(super) fn source(&mut self, value: Value) -> Source {
+        let value = self.lives.original(value);
+        self.register_of(value).map_or_else(|| self.home(value), Source::from)
+    }
+
+    /// Where `value`, which is no alias, is apart from any register.
+    #[inline]
+    pub(super) fn home(&mut self, value: Value) -> Source {
+        let life = &self.lives.values[value];
+        match (self.f[value], life.home) {
+            (Node::Const(bits), _) => Source::Const(bits as i64),
+            (_, Home::Slot) => Loc::Frame(life.link).into(),
+            (_, Home::Address) => Source::FrameAddress(life.link),
+            (Node::Context, _) => Reg::CONTEXT.into(),
+            (Node::SlotAddr(slot), _) => Source::FrameAddress(self.e.stack_slot(slot)),
+            (Node::FuncAddr(function), _) => Source::Function(function),
+            _ => unreachable!("a live value is in a register or in its slot"),
+        }
+    }
+
+    /// As [`Self::source`], and keeps a register as it is for the rest of the instruction.
+    #[inline]
+    pub(super) fn read(&mut self, value: Value) -> Source {
+        let source = self.source(value);
+        if let Source::Loc(Loc::Reg(reg)) = source {
+            self.locked.insert(reg);
+        }
+        source
+    }
+
+    /// A register that holds `value`, and must not be changed.
+    #[inline]
+    pub(super) fn in_register(&mut self, value: Value) -> Reg {
+        let value = self.lives.original(value);
+        let reg = self.register_of(value).unwrap_or_else(|| self.reload(value));
+        self.locked.insert(reg);
+        reg
+    }
+
+    #[inline(never)]
+    fn reload(&mut self, value: Value) -> Reg {
+        let home = self.home(value);
+        if home == Reg::CONTEXT.into() {
+            return Reg::CONTEXT;
+        }
+        let reg = self.take_for(value);
+        self.copy(reg, home, value);
+        if let Source::Loc(_) = home {
+            self.assign(reg, value, false);
+        }
+        reg
+    }
+
+    /// A register or a slot that holds `value`.
+    #[inline]
+    pub(super) fn in_register_or_slot(&mut self, value: Value) -> Rm {
+        match self.read(value) {
+            Source::Loc(loc) => loc.into(),
+            _ => self.in_register(value).into(),
+        }
+    }
+
+    /// The immediate for `value` in an instruction of `size`, if it may be one.
+    #[inline]
+    pub(super) fn immediate(&self, size: Size, value: Value) -> Option<i32> {
+        let bits = self.f.constant_of(self.lives.original(value))?;
+        let value = if size == Size::S64 { bits as i64 } else { (bits as i32).into() };
+        self.e.target().allows_immediate(value).then_some(value as i32)
+    }
+
+    #[inline]
+    pub(super) fn operand(&mut self, size: Size, value: Value) -> Operand {
+        match self.immediate(size, value) {
+            Some(value) => Operand::Immediate(value),
+            None => Operand::Rm(self.in_register_or_slot(value)),
+        }
+    }
+
+    /// The register of `value`, if this instruction is the last to need it.
+    #[inline]
+    pub(super) fn dying_register(&self, value: Value) -> Option<Reg> {
+        let value = self.lives.original(value);
+        self.register_of(value).filter(|_| self.lives.values[value].end <= self.now)
+    }
+
+    /// Puts `from`, which has the type of `like`, in `to`.
+    #[inline]
+    pub(super) fn copy(&mut self, to: Reg, from: Source, like: Value) {
+        self.e.move_one(to.into(), from, self.bytes(like), self.free());
+    }
+}
+
+/// Taking registers.
+impl Walk<'_, '_> {
+    #[inline]
+    pub(super) fn free(&self) -> RegSet {
+        RegSet::ALLOCATABLE - self.registers.occupied - self.locked
+    }
+
+    /// The one of `free` that suits `value` best.
+    #[inline]
+    pub(super) fn pick(&self, free: RegSet, value: Value) -> Option<Reg> {
+        let life = &self.lives.values[value];
+        if free.contains(life.preferred) {
+            return Some(life.preferred);
+        }
+        let crosses_call = self.lives.has_call_before(life.end);
+        let best = if crosses_call { RegSet::CALLEE_SAVED } else { RegSet::CALLER_SAVED };
+        (free & best).first().or(free.first())
+    }
+
+    /// Locks an empty register for `value`.
+    #[inline]
+    pub(super) fn take_for(&mut self, value: Value) -> Reg {
+        let class = self.class(value).allocatable();
+        let reg = self.pick(self.free() & class, value).unwrap_or_else(|| self.evict_one(class));
+        self.locked.insert(reg);
+        reg
+    }
+
+    /// Locks an empty general register until the instruction ends.
+    pub(super) fn temp(&mut self) -> Reg {
+        self.take_for(Function::CONTEXT)
+    }
+
+    #[inline(never)]
+    fn evict_one(&mut self, class: RegSet) -> Reg {
+        // A value that is dead already wraps around to the furthest of all.
+        let distance = |&reg: &Reg| {
+            self.lives.values[self.registers.holder(reg)].end.wrapping_sub(self.now)
+        };
+        let candidates = (self.registers.occupied & class) - self.locked;
+        let reg = candidates.iter().max_by_key(distance).expect("no instruction locks them all");
+        self.evict(reg);
+        reg
+    }
+
+    /// Empties `reg`, and leaves its value in its slot if it is still needed.
+    pub(super) fn evict(&mut self, reg: Reg) {
+        if self.lives.values[self.registers.holder(reg)].end >= self.now {
+            self.save(reg);
+        }
+        self.release(reg.into());
+    }
+
+    /// Stores the value in `reg` in its slot, unless it is there.
+    pub(super) fn save(&mut self, reg: Reg) {
+        if self.registers.dirty.contains(reg) {
+            let value = self.registers.holder(reg);
+            let slot = self.slot(value);
+            self.e.move_one(slot, reg.into(), self.bytes(value), RegSet::EMPTY);
+            self.registers.dirty.remove(reg);
+        }
+    }
+
+    /// Empties and locks `regs`, before any operand is read. What they hold goes to other registers
+    /// if there are any.
+    pub(super) fn claim(&mut self, regs: RegSet) {
+        self.locked |= regs;
+        for reg in regs & self.registers.occupied {
+            self.relocate(reg, self.free() & reg.class().allocatable());
+        }
+    }
+
+    /// Moves the value in `reg` to one of `free`, or else evicts it.
+    pub(super) fn relocate(&mut self, reg: Reg, free: RegSet) {
+        let (value, dirty) = (self.registers.holder(reg), self.registers.dirty.contains(reg));
+        let Some(other) = self.pick(free, value) else { return self.evict(reg) };
+        self.copy(other, reg.into(), value);
+        self.release(reg.into());
+        self.assign(other, value, dirty);
+    }
+
+    #[inline]
+    pub(super) fn assign(&mut self, reg: Reg, value: Value, dirty: bool) {
+        self.registers.put(reg, value, dirty);
+        self.lives.values[value].reg = reg;
+        self.used.insert(reg);
+    }
+
+    #[inline]
+    pub(super) fn release(&mut self, regs: RegSet) {
+        self.registers.clear(regs);
+    }
+
+    /// Unlocks the registers, and empties those whose value is needed no more.
+    #[inline]
+    pub(super) fn unlock(&mut self) {
+        let locked = core::mem::take(&mut self.locked);
+        self.used |= locked;
+        for reg in locked & self.registers.occupied {
+            if self.lives.values[self.registers.holder(reg)].end <= self.now {
+                self.release(reg.into());
+            }
+        }
+    }
+
+    /// Makes `reg`, which is empty, the register of `value`.
+    #[inline]
+    pub(super) fn define_in(&mut self, reg: Reg, value: Value) {
+        if self.lives.is_used(value) {
+            self.assign(reg, value, true);
+        }
+    }
+
+    /// The register for the result of an instruction that reads all its operands before it writes.
+    #[inline]
+    pub(super) fn define(&mut self, value: Value) -> Reg {
+        self.unlock();
+        let reg = self.take_for(value);
+        self.define_in(reg, value);
+        reg
+    }
+
+    /// The register for the result of an instruction that works in place, with `first` in it. Any
+    /// other operand has been read.
+    #[inline]
+    pub(super) fn define_from(&mut self, value: Value, first: Value) -> Reg {
+        let reg = match self.dying_register(first) {
+            Some(reg) => {
+                self.release(reg.into());
+                self.locked.insert(reg);
+                reg
+            }
+            None => {
+                let from = self.read(first);
+                let reg = self.take_for(value);
+                self.copy(reg, from, value);
+                reg
+            }
+        };
+        self.define_in(reg, value);
+        reg
+    }
+}

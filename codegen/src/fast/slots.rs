@@ -1,0 +1,100 @@
+//! Spill slots. A value gets one when it is first stored, and keeps it to the end of its interval.
+
+use super::Walk;
+use super::lives::{Home, Point};
+use crate::ir::{Type, Value};
+use crate::mem::{Arena, ArenaVec, Fallible};
+use crate::x64::Loc;
+
+/// A value that has a slot.
+#[derive(Clone, Copy)]
+pub(super) struct Tenant {
+    pub value: Value,
+    offset: i32,
+    /// The last point at which the slot may be read or written.
+    until: Point,
+}
+
+/// The slots of one size, for references or for numbers.
+struct Pool<'s> {
+    tenants: ArenaVec<'s, Tenant>,
+    free: ArenaVec<'s, i32>,
+    /// How many slots may be given out before the next look for tenants that are gone, so that
+    /// looking takes constant time for each.
+    credit: usize,
+}
+
+impl Pool<'_> {
+    fn sweep(&mut self, now: Point) -> Fallible {
+        let gone = self.tenants.iter().filter(|tenant| tenant.until < now);
+        // Arguments lie above the frame pointer, and stay the caller's.
+        self.free.extend(gone.map(|tenant| tenant.offset).filter(|&offset| offset < 0))?;
+        self.tenants.retain(|tenant| tenant.until >= now);
+        self.credit = self.tenants.len() / 8;
+        Ok(())
+    }
+}
+
+pub(super) struct Slots<'s> {
+    numbers: Pool<'s>,
+    /// For `ref` and for `ref2`.
+    references: [Pool<'s>; 2],
+}
+
+impl<'s> Slots<'s> {
+    pub fn new(arena: &'s Arena<'s>) -> Self {
+        let pool = || Pool { tenants: arena.vec(), free: arena.vec(), credit: 0 };
+        Slots { numbers: pool(), references: [pool(), pool()] }
+    }
+
+    fn pool(&mut self, ty: Type) -> &mut Pool<'s> {
+        match ty {
+            Type::Ref => &mut self.references[0],
+            Type::Ref2 => &mut self.references[1],
+            _ => &mut self.numbers,
+        }
+    }
+
+    /// The values of `ty` that have a slot. Some may be dead.
+    #[inline]
+    pub fn tenants(&mut self, ty: Type) -> &[Tenant] {
+        &self.pool(ty).tenants
+    }
+
+    /// Frees the slots of `ty` that are of no use from `now` on.
+    pub fn sweep(&mut self, ty: Type, now: Point) -> Fallible {
+        self.pool(ty).sweep(now)
+    }
+}
+
+impl Walk<'_, '_> {
+    /// The slot of `value`, which gets one if it has none.
+    #[inline]
+    pub(super) fn slot(&mut self, value: Value) -> Loc {
+        let life = &self.lives.values[value];
+        if life.home != Home::Slot {
+            self.new_slot(value, life.end);
+        }
+        Loc::Frame(self.lives.values[value].link)
+    }
+
+    /// Gives `value` a slot that is its own up to `until`.
+    pub(super) fn new_slot(&mut self, value: Value, until: Point) {
+        let ty = self.f.ty(value);
+        let pool = self.slots.pool(ty);
+        if pool.free.is_empty() && pool.credit == 0 {
+            self.e.asm.note(pool.sweep(self.now));
+        }
+        pool.credit = pool.credit.saturating_sub(1);
+        let offset = pool.free.pop().unwrap_or_else(|| self.e.frame.allocate(ty.size().max(8), 8));
+        self.move_in(value, offset, until);
+    }
+
+    /// Makes the memory at `offset` the slot of `value`.
+    pub(super) fn move_in(&mut self, value: Value, offset: i32, until: Point) {
+        let life = &mut self.lives.values[value];
+        (life.home, life.link) = (Home::Slot, offset);
+        let pool = self.slots.pool(self.f.ty(value));
+        self.e.asm.note(pool.tenants.push(Tenant { value, offset, until }));
+    }
+}
