@@ -126,7 +126,9 @@ impl Walk<'_, '_> {
         {
             let sum = match right {
                 Operand::Immediate(value) => Some(Address::new(base, value)),
-                Operand::Rm(Rm::Reg(index)) => Some(Address::new(base, 0).indexed(index, Scale::X1)),
+                Operand::Rm(Rm::Reg(index)) => {
+                    Some(Address::new(base, 0).indexed(index, Scale::X1))
+                }
                 Operand::Rm(Rm::Mem(_)) => None,
             };
             if let Some(sum) = sum {
@@ -224,7 +226,8 @@ impl Walk<'_, '_> {
     /// Compares two integers or references.
     fn order(&mut self, cond: Condition, [left, right]: [Value; 2]) -> Cond {
         let (size, swaps) = (self.size(left), self.f.constant_of(left).is_some());
-        let (cond, left, right) = if swaps { (cond.swapped(), right, left) } else { (cond, left, right) };
+        let (cond, left, right) =
+            if swaps { (cond.swapped(), right, left) } else { (cond, left, right) };
         match (self.operand(size, right), self.in_register(left)) {
             (Operand::Immediate(0), left) => self.e.asm.test(size, left, left),
             (Operand::Immediate(value), left) => self.e.asm.alu_imm(Alu::Cmp, size, left, value),

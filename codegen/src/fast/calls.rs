@@ -86,7 +86,9 @@ impl Walk<'_, '_> {
         }
         let mut assigner = Assigner::arguments();
         for (&arg, &param) in call.arguments.iter().zip(params) {
-            if let (Loc::Outgoing(offset), Param::InMemory { size, .. }) = (assigner.param(param), param) {
+            if let (Loc::Outgoing(offset), Param::InMemory { size, .. }) =
+                (assigner.param(param), param)
+            {
                 let from = Address::new(self.in_register(arg), 0);
                 let temps = [self.temp(), self.temp()];
                 self.e.copy_to_outgoing(offset, from, size, temps);
@@ -177,9 +179,10 @@ impl Walk<'_, '_> {
     fn is_in_slot(&self, value: Value) -> bool {
         match self.register_of(value) {
             Some(reg) => !self.registers.dirty.contains(reg),
-            None => self.f.block_of(value).is_some_and(|defined_in| {
-                self.flow.dominators.dominates(defined_in, self.block)
-            }),
+            None => self
+                .f
+                .block_of(value)
+                .is_some_and(|defined_in| self.flow.dominators.dominates(defined_in, self.block)),
         }
     }
 

@@ -9,7 +9,7 @@ use super::lives::Home;
 use super::registers::Registers;
 use crate::analysis::Loop;
 use crate::ir::{Block, Edge, Function, Node, UnaryOp, Value};
-use crate::mem::{Arena, Fallible, Packed, Table, Vec};
+use crate::mem::{Arena, BitSet, Fallible, Packed, Table, Vec};
 use crate::x64::{Class, Loc, Reg, RegSet, Source};
 
 /// How many general registers the values from outside a loop leave to its temporaries.
@@ -21,7 +21,7 @@ pub(super) struct Entries<'s> {
     states: Vec<'s, Registers>,
     free: Vec<'s, u32>,
     /// The blocks that a throw leads to.
-    pub landings: crate::mem::BitSet<'s, Block>,
+    pub landings: BitSet<'s, Block>,
 }
 
 impl<'s> Entries<'s> {
@@ -114,7 +114,8 @@ impl Walk<'_, '_> {
         self.cases.clear();
         for edge in edges {
             let to = self.f.edges[edge].to;
-            let has_no_moves = self.flow.cfg.in_edges(to).len() == 1 && self.f.params(to).is_empty();
+            let has_no_moves =
+                self.flow.cfg.in_edges(to).len() == 1 && self.f.params(to).is_empty();
             let label = if has_no_moves { self.label(to) } else { self.e.asm.new_label() };
             self.cases.push(label)?;
         }
@@ -184,23 +185,14 @@ impl Walk<'_, '_> {
             if self.lives.is_used(param) {
                 let reg = self.lives.values[param].preferred;
                 let in_register = self.entries.states[index].holds(reg, param);
-                let (to, from) = (if in_register { reg.into() } else { self.slot(param) }, self.source(arg));
+                let (to, from) =
+                    (if in_register { reg.into() } else { self.slot(param) }, self.source(arg));
                 if from != to.into() {
                     self.e.add_move(to, from, self.bytes(param));
                 }
             }
         }
-        let free = RegSet::CALLER_SAVED - self.entries.states[index].occupied;
-        if self.lives.blocks[to].cycle_end != 0 && self.is_last_edge_into(to, edge) {
-            self.entries.retire(to)?;
-        }
-        Ok(free)
-    }
-
-    fn is_last_edge_into(&self, block: Block, edge: Edge) -> bool {
-        self.lives.blocks[self.block].end == self.lives.blocks[block].cycle_end
-            && self.f.out_edges(self.block).len() <= 2
-            && self.f.out_edges(self.block).all(|it| it == edge || self.f.edges[it].to != block)
+        Ok(RegSet::CALLER_SAVED - self.entries.states[index].occupied)
     }
 
     /// Adds the moves that put the values which are live into `block` where its state has them.
@@ -249,7 +241,9 @@ impl Walk<'_, '_> {
         let block = self.f.edges[edge].to;
         let span = self.lives.blocks[block];
         let loops_over_call = span.cycle_end != 0 && self.lives.has_call_before(span.cycle_end);
-        for (i, (&arg, &param)) in self.f.edge_args(edge).iter().zip(self.f.params(block)).enumerate() {
+        for (i, (&arg, &param)) in
+            self.f.edge_args(edge).iter().zip(self.f.params(block)).enumerate()
+        {
             if !self.lives.is_used(param) {
                 continue;
             }

@@ -42,7 +42,9 @@ impl Walk<'_, '_> {
         let (to, size) = (self.define(inst), Size::of_bytes(access.size()));
         match to.class() {
             Class::Sse => self.e.asm.load_sse(access.size(), to, from),
-            Class::General if access.is_signed() => self.e.asm.movsx(self.size(inst), to, size, from),
+            Class::General if access.is_signed() => {
+                self.e.asm.movsx(self.size(inst), to, size, from)
+            }
             Class::General => self.e.asm.movzx(size, to, from),
         }
     }

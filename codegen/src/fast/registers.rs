@@ -207,9 +207,8 @@ impl Walk<'_, '_> {
     #[inline(never)]
     fn evict_one(&mut self, class: RegSet) -> Reg {
         // A value that is dead already wraps around to the furthest of all.
-        let distance = |&reg: &Reg| {
-            self.lives.values[self.registers.holder(reg)].end.wrapping_sub(self.now)
-        };
+        let distance =
+            |&reg: &Reg| self.lives.values[self.registers.holder(reg)].end.wrapping_sub(self.now);
         let candidates = (self.registers.occupied & class) - self.locked;
         let reg = candidates.iter().max_by_key(distance).expect("no instruction locks them all");
         self.evict(reg);
