@@ -2,19 +2,17 @@
 
 mod options;
 mod passes;
-mod pending;
 
 use allocator_api2::alloc::Allocator;
 
 pub use options::{Observer, Options, Tier, Verify};
 use passes::{IR_PASSES, IrPass, MACHINE_PASSES, Unit};
-use pending::fast;
 
 use crate::inline::{CallGraph, Inliner};
 use crate::ir::{Func, Function, Module};
 use crate::mem::{Arena, Memory, Vec};
 use crate::x64::{ModuleEmitter, Object, Target};
-use crate::{Error, gc, mir, text, verify};
+use crate::{Error, fast, gc, mir, text, verify};
 
 /// Compiles modules for one target. It keeps nothing from one compile to the next.
 ///

@@ -41,7 +41,8 @@ impl Walk<'_, '_> {
                     UnaryOp::Neg => self.e.asm.unary(Unary::Neg, size, reg),
                     UnaryOp::Not => self.e.asm.unary(Unary::Not, size, reg),
                     UnaryOp::Bswap => self.e.asm.bswap(size, reg),
-                    _ => debug_assert!(self.f.ty(inst) == Type::Ref || op == UnaryOp::RefToInt),
+                    UnaryOp::IntToRef | UnaryOp::RefToInt => self.e.holds(reg, self.f.ty(inst)),
+                    _ => debug_assert!(self.f.ty(inst) == Type::Ref),
                 }
             }
         }

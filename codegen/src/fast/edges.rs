@@ -10,7 +10,7 @@ use super::registers::Registers;
 use crate::analysis::Loop;
 use crate::ir::{Block, Edge, Function, Node, UnaryOp, Value};
 use crate::mem::{Arena, BitSet, Fallible, Packed, Table, Vec};
-use crate::x64::{Class, Loc, Reg, RegSet, Source};
+use crate::x64::{Class, Loc, Reg, RegSet, Source, abi};
 
 /// How many general registers the values from outside a loop leave to its temporaries.
 const LOOP_TEMPORARIES: usize = 3;
@@ -63,6 +63,7 @@ impl Walk<'_, '_> {
         }
         if self.entries.landings.contains(block) {
             self.e.bind_landing(self.label(block));
+            self.f.params(block).iter().for_each(|&thrown| self.note_loaded(abi::THROWN, thrown));
         } else {
             self.e.asm.bind(self.label(block));
         }

@@ -47,6 +47,15 @@ impl Walk<'_, '_> {
             }
             Class::General => self.e.asm.movzx(size, to, from),
         }
+        self.note_loaded(to, inst);
+    }
+
+    /// Tells a checker that `reg` has `value`, which came from memory, if that holds references.
+    #[inline]
+    pub(super) fn note_loaded(&mut self, reg: Reg, value: Value) {
+        if self.f.ty(value).has_refs() {
+            self.e.holds(reg, self.f.ty(value));
+        }
     }
 
     #[inline]
@@ -73,10 +82,11 @@ impl Walk<'_, '_> {
             AtomicOp::Add | AtomicOp::Exchange => {
                 let to = self.based(addr, 0);
                 let reg = self.define_from(inst, operand);
-                return match op {
+                match op {
                     AtomicOp::Add => self.e.asm.lock_xadd(size, to, reg),
                     _ => self.e.asm.xchg(size, to, reg),
-                };
+                }
+                return self.note_loaded(reg, inst);
             }
         };
         if !self.lives.is_used(inst) {
@@ -101,6 +111,7 @@ impl Walk<'_, '_> {
         let (to, new, expected) = (self.based(addr, 0), self.in_register(new), self.read(expected));
         self.copy(Reg::RAX, expected, inst);
         self.e.asm.lock_cmpxchg(self.size(inst), to, new);
+        self.note_loaded(Reg::RAX, inst);
         self.define_in(Reg::RAX, inst);
     }
 }

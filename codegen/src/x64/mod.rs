@@ -17,6 +17,8 @@ mod target;
 #[doc(hidden)]
 pub use asm::*;
 pub(crate) use emit::FunctionEmitter;
+#[doc(hidden)]
+pub use emit::Note;
 pub(crate) use frame::Frame;
 pub use frame::FrameLayout;
 pub(crate) use loc::{Loc, Source};

@@ -4,7 +4,7 @@
 //! fault exits, and the retpolines of a hardened target.
 
 use super::abi::{self, CALLEE};
-use super::emit::FaultTails;
+use super::emit::{FaultTails, Note};
 use super::link::{Link, Linker, Symbol, Transfer};
 use super::object::{HostThunk, Relocation};
 use super::{
@@ -23,6 +23,7 @@ pub(crate) struct ModuleEmitter<'a> {
     pub(super) maps: StackMapWriter<'a>,
     pub(super) lines: LineWriter<'a>,
     pub(super) all_lines: bool,
+    pub(super) notes: Option<Vec<'a, (u32, Note)>>,
 }
 
 impl<'a> ModuleEmitter<'a> {
@@ -42,7 +43,13 @@ impl<'a> ModuleEmitter<'a> {
             maps: StackMapWriter::new(memory),
             lines: LineWriter::new(memory),
             all_lines,
+            notes: None,
         })
+    }
+
+    /// Has the object carry the [`Note`]s that a checker of its bytes needs.
+    pub fn keep_notes(&mut self) {
+        self.notes = Some(Vec::new(*self.code.allocator()));
     }
 
     #[inline]
@@ -98,6 +105,7 @@ impl<'a> ModuleEmitter<'a> {
             lines: self.lines.finish()?,
             code: core::mem::replace(&mut self.code, Vec::new(memory)),
             functions: core::mem::replace(&mut self.functions, Vec::new(memory)),
+            notes: self.notes.take(),
             entries,
             relocations,
             host_thunks,

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use super::{FrameLayout, Target};
+use super::{FrameLayout, Note, Target};
 use crate::ir::Func;
 use crate::mem::{Id, Vec};
 
@@ -22,6 +22,7 @@ pub struct Object<'a> {
     pub(super) entries: Vec<'a, Option<u32>>,
     pub(super) relocations: Vec<'a, Relocation>,
     pub(super) host_thunks: Vec<'a, HostThunk>,
+    pub(super) notes: Option<Vec<'a, (u32, Note)>>,
 }
 
 /// The code of one function. Offsets are from the start of the object's code.
@@ -190,6 +191,12 @@ impl Object<'_> {
     /// Where the code holds the addresses of imports, by ascending offset.
     pub fn relocations(&self) -> &[Relocation] {
         &self.relocations
+    }
+
+    /// What a checker needs beside the code, by ascending offset, if the compile was asked for it.
+    #[doc(hidden)]
+    pub fn notes(&self) -> Option<&[(u32, Note)]> {
+        self.notes.as_deref()
     }
 }
 

@@ -9,6 +9,7 @@ use crate::x64::Reg;
 #[allow(missing_docs, reason = "the names are the architecture's")]
 #[repr(u32)]
 pub enum Nullary {
+    Nop = 0x90,
     Ret = 0xc3,
     Leave = 0xc9,
     Int3 = 0xcc,

@@ -92,10 +92,16 @@ impl Assembler<'_> {
     #[inline]
     pub fn bind(&mut self, label: Label) {
         let position = self.position();
+        self.last_bound = self.len;
         // A label is missing only if there was no memory for it.
         if let Some(entry) = self.labels.get_mut(label.index()) {
             *entry = position;
         }
+    }
+
+    /// Whether a label was bound since the last instruction that is no branch.
+    pub fn is_at_label(&self) -> bool {
+        self.last_bound == self.len
     }
 
     #[inline]

@@ -25,6 +25,8 @@ pub struct Assembler<'a> {
     len: usize,
     failed: bool,
     labels: Vec<'a, Position>,
+    /// Where in the buffer a label was last bound.
+    last_bound: usize,
     gaps: Vec<'a, layout::Gap>,
     distances: Vec<'a, layout::Distance>,
     splice_bytes: Vec<'a, u8>,
@@ -41,6 +43,7 @@ impl<'a> Assembler<'a> {
             bytes: code,
             failed: false,
             labels: Vec::new(memory),
+            last_bound: usize::MAX,
             gaps: Vec::new(memory),
             distances: Vec::new(memory),
             splice_bytes: Vec::new(memory),

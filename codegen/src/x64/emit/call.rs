@@ -5,7 +5,7 @@
 
 use core::mem::offset_of;
 
-use super::FunctionEmitter;
+use super::{FunctionEmitter, Note};
 use crate::context::Context;
 use crate::ir::{CallData, CallKind, Place, Type};
 use crate::mem::{Fallible, Memory, Packed, Vec};
@@ -139,8 +139,10 @@ impl FunctionEmitter<'_, '_> {
             (None, Some(to)) => linker.enter(asm, Transfer::Call, (to, call.kind), stack_bytes),
             (None, None) => unreachable!("a call has a callee or a target"),
         }
-        if (call.kind != CallKind::Leaf || call.statepoint || landing.is_some())
-            && let Some(map) = self.close_map(call.statepoint)
+        let CallData { signature, kind, statepoint, .. } = *call;
+        self.add_note(Note::Call { signature, kind, statepoint });
+        if kind != CallKind::Leaf
+            && let Some(map) = self.close_map(statepoint)
         {
             self.mark_safepoint(map, landing.into());
         }

@@ -12,9 +12,11 @@ mod call;
 mod fault;
 mod lines;
 mod moves;
+mod notes;
 mod switch;
 
 pub(super) use fault::FaultTails;
+pub use notes::Note;
 
 use super::{
     Assembler, CompiledFunction, Cond, Frame, FrameLayout, Label, ModuleEmitter, Nullary, Position,
@@ -44,6 +46,7 @@ pub(crate) struct FunctionEmitter<'e, 'a> {
     exits: Vec<'a, fault::Exit>,
     tables: switch::Tables<'a>,
     lines: lines::Lines<'a>,
+    notes: Vec<'a, (Position, Note)>,
 }
 
 /// The prologue's branch to a stack overflow, which is cancelled if it turns out not to be needed.
@@ -94,6 +97,7 @@ impl<'a> ModuleEmitter<'a> {
             safepoints: call::Safepoints::new(memory),
             exits: Vec::new(memory),
             tables: switch::Tables::new(memory),
+            notes: Vec::new(memory),
         })
     }
 }
@@ -130,6 +134,7 @@ impl FunctionEmitter<'_, '_> {
     pub fn ret(&mut self) {
         self.asm.splice(Splice::Epilogue);
         self.out.linker.ret(&mut self.asm);
+        self.add_note(Note::Return);
     }
 
     /// Ends the function, whose body has written to the registers in `used`. The emitter is spent.
@@ -168,6 +173,7 @@ impl FunctionEmitter<'_, '_> {
         self.safepoints.record(&self.asm, &mut self.out.maps, layout.saved)?;
         self.out.lines.function(id.index() as u32, start, end)?;
         self.lines.record(&self.asm, self.function, &mut self.out.lines)?;
+        self.record_notes(start)?;
         self.out.code = self.asm.take_code();
         Ok(())
     }

@@ -249,6 +249,7 @@ fn no_operand() {
         (Nullary::Ret, M::Ret), (Nullary::Leave, M::Leave), (Nullary::Int3, M::Int3),
         (Nullary::Cdq, M::Cdq), (Nullary::Cqo, M::Cqo), (Nullary::Pause, M::Pause),
         (Nullary::Lfence, M::Lfence), (Nullary::Mfence, M::Mfence), (Nullary::Endbr64, M::Endbr64),
+        (Nullary::Nop, M::Nop),
     ];
     let asm = &mut assembler();
     for (op, mnemonic) in ops {

@@ -1,0 +1,57 @@
+//! What a checker of the final bytes cannot tell from them: types, and nothing about liveness.
+
+use super::FunctionEmitter;
+use crate::ir::{CallKind, Sig, SlotData, Type};
+use crate::mem::Fallible;
+use crate::x64::{Nullary, Reg};
+
+/// A fact about the code at some offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// A call ends here.
+    Call {
+        /// What it passes and gets.
+        signature: Sig,
+        /// What it calls.
+        kind: CallKind,
+        /// Whether its map has to list the live references.
+        statepoint: bool,
+    },
+    /// A return ends here.
+    Return,
+    /// The function that starts here has one of the IR's slots at `offset` from `rbp`.
+    Slot {
+        /// Where the slot is.
+        offset: i32,
+        /// What it holds.
+        data: SlotData,
+    },
+    /// On falling out of the instruction that ends here, the register has a value of this type.
+    Holds(Reg, Type),
+}
+
+impl FunctionEmitter<'_, '_> {
+    /// Notes the type of a register that was just written, where the instruction does not show it.
+    #[inline]
+    pub fn holds(&mut self, reg: Reg, ty: Type) {
+        if self.out.notes.is_some() && self.asm.is_at_label() {
+            self.asm.nullary(Nullary::Nop);
+        }
+        self.add_note(Note::Holds(reg, ty));
+    }
+
+    #[inline]
+    pub(super) fn add_note(&mut self, note: Note) {
+        if self.out.notes.is_some() {
+            self.asm.note(self.notes.push((self.asm.position(), note)));
+        }
+    }
+
+    pub(super) fn record_notes(&mut self, start: u32) -> Fallible {
+        let Some(out) = &mut self.out.notes else { return Ok(()) };
+        for (&offset, &data) in self.slots.iter().zip(self.function.slots.values()) {
+            out.extend(offset.map(|offset| (start, Note::Slot { offset, data })))?;
+        }
+        out.extend(self.notes.iter().map(|&(position, note)| (self.asm.offset(position), note)))
+    }
+}
