@@ -5,7 +5,7 @@
 
 use super::Walk;
 use super::lives::Home;
-use crate::ir::{CallView, Function, Param, Type, Value};
+use crate::ir::{CallData, DeoptFrame, Function, Param, Type, Value};
 use crate::mem::Fallible;
 use crate::x64::abi::{self, Assigner};
 use crate::x64::{Address, Class, Label, Loc, Reg, RegSet, Source};
@@ -69,23 +69,29 @@ impl Walk<'_, '_> {
     fn make_call(&mut self, inst: Value, landing: Option<Label>) {
         let call = self.f.call(inst).expect("the instruction is a call");
         self.lives.pass_call(self.now);
-        self.copy_aggregates(&call);
+        self.copy_aggregates(call.data, call.arguments);
         let clobbered = self.save_across(call.data.statepoint);
-        let stack_bytes = self.pass_arguments(&call, clobbered);
+        if let Some(target) = call.target {
+            let from = self.source(target);
+            self.e.add_move(abi::CALLEE.into(), from, 8);
+        }
+        let stack_bytes = self.add_arguments(call.data, call.arguments);
+        self.release(clobbered);
+        self.e.resolve_moves(RegSet::CALLER_SAVED);
         if call.data.statepoint {
             self.describe_roots();
         }
-        self.describe_deopt(&call);
+        self.describe_deopt(call.frames, call.deopt);
         self.e.call(call.data, call.target.map(|_| abi::CALLEE.into()), stack_bytes, landing);
     }
 
-    fn copy_aggregates(&mut self, call: &CallView<'_>) {
-        let params = self.module.signature(call.data.signature).params();
+    fn copy_aggregates(&mut self, call: &CallData, arguments: &[Value]) {
+        let params = self.module.signature(call.signature).params();
         if params.iter().all(|param| matches!(param, Param::Value(_))) {
             return;
         }
         let mut assigner = Assigner::arguments();
-        for (&arg, &param) in call.arguments.iter().zip(params) {
+        for (&arg, &param) in arguments.iter().zip(params) {
             if let (Loc::Outgoing(offset), Param::InMemory { size, .. }) =
                 (assigner.param(param), param)
             {
@@ -122,23 +128,17 @@ impl Walk<'_, '_> {
         clobbered
     }
 
-    /// Returns the bytes of stack that the arguments take.
-    fn pass_arguments(&mut self, call: &CallView<'_>, clobbered: RegSet) -> u32 {
+    /// Adds the moves of the arguments, and returns the bytes of stack that they take.
+    fn add_arguments(&mut self, call: &CallData, arguments: &[Value]) -> u32 {
         let mut assigner = Assigner::arguments();
-        let params = self.module.signature(call.data.signature).params();
-        for (&arg, &param) in call.arguments.iter().zip(params) {
+        let params = self.module.signature(call.signature).params();
+        for (&arg, &param) in arguments.iter().zip(params) {
             let to = assigner.param(param);
             if let Param::Value(_) = param {
                 let from = self.source(arg);
                 self.e.add_move(to, from, self.bytes(arg));
             }
         }
-        if let Some(target) = call.target {
-            let from = self.source(target);
-            self.e.add_move(abi::CALLEE.into(), from, 8);
-        }
-        self.release(clobbered);
-        self.e.resolve_moves(RegSet::CALLER_SAVED);
         assigner.stack_bytes()
     }
 
@@ -196,9 +196,9 @@ impl Walk<'_, '_> {
     }
 
     /// Every deopt value lives through the call, so a reference among them is listed already.
-    fn describe_deopt(&mut self, call: &CallView<'_>) {
-        let mut values = call.deopt.iter();
-        for frame in call.frames {
+    fn describe_deopt(&mut self, frames: &[DeoptFrame], values: &[Value]) {
+        let mut values = values.iter();
+        for frame in frames {
             self.e.deopt_frame(frame.id);
             for &value in values.by_ref().take(frame.values as usize) {
                 let (mut source, ty) = (self.source(value), self.f.ty(value));
