@@ -79,11 +79,20 @@ pub struct Limits {
     pub(crate) gc_stress: u32,
     pub(crate) clock: Option<fn() -> u64>,
     pub(crate) spacing: u32,
+    pub(crate) fuel: u64,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Limits { heap: 256 << 20, stack: 8 << 10, cpus: 1, gc_stress: 0, clock: None, spacing: 0 }
+        Limits {
+            heap: 256 << 20,
+            stack: 8 << 10,
+            cpus: 1,
+            gc_stress: 0,
+            clock: None,
+            spacing: 0,
+            fuel: u64::MAX,
+        }
     }
 }
 
@@ -128,6 +137,12 @@ impl Limits {
     #[doc(hidden)]
     pub fn spacing(self, variant: u32) -> Self {
         Limits { spacing: variant, ..self }
+    }
+
+    /// Makes the interpreter time out after so many jumps and calls, which tests can repeat exactly.
+    #[doc(hidden)]
+    pub fn fuel(self, polls: u64) -> Self {
+        Limits { fuel: polls, ..self }
     }
 }
 

@@ -60,7 +60,7 @@ pub struct Interpreter<'a> {
     signal: Shared<'a, Signal>,
     state: State<'a>,
     frame_uses: IdVec<'a, FunctionId, FrameUse>,
-    max_depth: usize,
+    limits: Limits,
 }
 
 impl<'a> Interpreter<'a> {
@@ -75,22 +75,17 @@ impl<'a> Interpreter<'a> {
             frame_uses.push(uses.max().unwrap_or(FrameUse::None))?;
         }
         let state = State::new(&code, limits, code.memory())?;
-        Ok(Interpreter {
-            code,
-            signal,
-            state,
-            frame_uses,
-            max_depth: limits.stack / STACK_PER_CALL,
-        })
+        Ok(Interpreter { code, signal, state, frame_uses, limits: *limits })
     }
 }
 
 impl Engine for Interpreter<'_> {
     fn run(&mut self, entry: usize, input: Input<'_>, host: &mut dyn Host) -> Result<u64, Fault> {
-        let Interpreter { code, signal, state, frame_uses, max_depth } = self;
+        let Interpreter { code, signal, state, frame_uses, limits } = self;
         let function = code.entries[entry].function;
-        let (pc, max_depth) = (code.functions[function].start, *max_depth);
-        let mut run = Run { code, signal, state, frame_uses, max_depth, host, pc };
+        let pc = code.functions[function].start;
+        let (max_depth, fuel) = (limits.stack / STACK_PER_CALL, limits.fuel);
+        let mut run = Run { code, signal, state, frame_uses, max_depth, fuel, host, pc };
         let result = run.lend_input(input).and_then(|()| run.start(function));
         result.map_err(|trap| {
             let mut fault = Fault::new(trap);
@@ -127,6 +122,8 @@ struct Run<'r, 'a> {
     state: &'r mut State<'a>,
     frame_uses: &'r IdVec<'a, FunctionId, FrameUse>,
     max_depth: usize,
+    /// The polls that are left.
+    fuel: u64,
     host: &'r mut dyn Host,
     /// The instruction in progress.
     pc: Pc,
@@ -166,8 +163,9 @@ impl Run<'_, '_> {
     }
 
     #[inline(always)]
-    fn poll(&self) -> Result<(), FaultKind> {
-        if self.signal.is_raised() { Err(FaultKind::Timeout) } else { Ok(()) }
+    fn poll(&mut self) -> Result<(), FaultKind> {
+        self.fuel = self.fuel.saturating_sub(1);
+        if self.fuel == 0 || self.signal.is_raised() { Err(FaultKind::Timeout) } else { Ok(()) }
     }
 
     fn lend_input(&mut self, input: Input<'_>) -> Result<(), Trap> {

@@ -6,8 +6,11 @@
 //! assert_eq!(run(&assemble("mov %r0, %r2\nexit"), Engine::Interp, &mut [0; 3]), Ok(3));
 //! ```
 
+pub mod canary;
 mod clang;
 pub mod conformance;
+pub mod differential;
+pub mod generate;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;

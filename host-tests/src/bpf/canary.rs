@@ -1,0 +1,73 @@
+//! Bytes around every region that show whether anything wrote past it.
+
+use std::alloc::Layout;
+use std::ptr::NonNull;
+use std::slice;
+
+use stillpoint_alloc::{AllocError, Allocator, System};
+
+const CANARY: u8 = 0xc5;
+const MARGIN: usize = 64;
+
+fn check(margin: &[u8]) {
+    assert!(margin.iter().all(|&byte| byte == CANARY), "something wrote past the end of a region");
+}
+
+/// An allocator whose blocks have a margin on each side, which it checks when they are freed. They
+/// start out as junk.
+#[derive(Debug)]
+pub struct Fenced;
+
+/// The layout with its margins, and the size of each.
+fn widen(layout: Layout) -> Result<(Layout, usize), AllocError> {
+    let margin = MARGIN.max(layout.align());
+    let wide = Layout::from_size_align(layout.size() + 2 * margin, layout.align());
+    Ok((wide.map_err(|_| AllocError)?, margin))
+}
+
+// SAFETY: each block is the aligned middle of one from the system allocator.
+unsafe impl Allocator for Fenced {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        let (wide, margin) = widen(layout)?;
+        let start = System.allocate(wide)?.cast::<u8>();
+        // SAFETY: the block is fresh, and has `wide.size()` bytes.
+        unsafe {
+            start.write_bytes(CANARY, wide.size());
+            Ok(NonNull::slice_from_raw_parts(start.add(margin), layout.size()))
+        }
+    }
+
+    unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        let (wide, margin) = widen(layout).expect("it was allocated");
+        // SAFETY: `allocate` made the block with these margins.
+        unsafe {
+            check(slice::from_raw_parts(block.sub(margin).as_ptr(), margin));
+            check(slice::from_raw_parts(block.add(layout.size()).as_ptr(), margin));
+            System.deallocate(block.sub(margin), wide);
+        }
+    }
+}
+
+/// Bytes to lend, with a margin on each side that is checked when they are dropped.
+#[derive(Debug)]
+pub struct FencedBytes(Vec<u8>);
+
+impl FencedBytes {
+    /// A copy of `bytes`.
+    pub fn new(bytes: &[u8]) -> Self {
+        FencedBytes([&[CANARY; MARGIN], bytes, &[CANARY; MARGIN]].concat())
+    }
+
+    /// The bytes between the margins.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        let end = self.0.len() - MARGIN;
+        &mut self.0[MARGIN..end]
+    }
+}
+
+impl Drop for FencedBytes {
+    fn drop(&mut self) {
+        check(&self.0[..MARGIN]);
+        check(&self.0[self.0.len() - MARGIN..]);
+    }
+}

@@ -1,0 +1,208 @@
+//! Runs a program on the interpreter and on compiled engines, and compares all that can be seen.
+
+use std::ptr::NonNull;
+
+use stillpoint_bpf::{
+    Call, Error, FaultKind, Handle, Helpers, Image, Instance, Limits, Loan, Object, Program, Ptr,
+    Trap,
+};
+
+use super::Engine;
+use super::canary::{Fenced, FencedBytes};
+use super::generate::MIN_MEMORY;
+use crate::guard::forbid_global;
+
+/// Each instance is called this often, to see what its globals and heap keep and its loans lose.
+const CALLS: usize = 2;
+/// A run that makes more jumps and calls than this counts as endless.
+const FUEL: u64 = 20_000;
+/// How many other spacings of addresses must give the same, before a difference is believed.
+const SPACINGS: u32 = 48;
+
+/// How a program compared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    /// All engines agree, and this is how the first call ended.
+    Same(Option<FaultKind>),
+    /// It does not assemble or link.
+    Refused,
+    /// An engine ran out of time, stack or heap.
+    HitLimit,
+    /// The interpreter itself gives other results when it spaces addresses differently.
+    DependsOnAddresses,
+    /// This engine is wrong, in the way that the text says.
+    Different(Engine, String),
+}
+
+struct Host {
+    kept: Option<Handle>,
+    lendable: [FencedBytes; 2],
+}
+
+fn helpers() -> Result<Helpers<'static, Host>, Error> {
+    let mut helpers = Helpers::new(&Fenced);
+    helpers.add(9, |_: &mut Call<Host>, _: u64, number: u32| number.rotate_left(5))?;
+    helpers
+        .add_named("host_new", |call: &mut Call<Host>, size: u64| call.scope.allocate(1, size))?;
+    helpers.add_named("host_wrap", |call: &mut Call<Host>, object: Object| {
+        let wrapper = call.scope.allocate(8, 1)?;
+        call.scope.store(wrapper, object).map(|()| wrapper)
+    })?;
+    helpers.add_named("host_swap", |call: &mut Call<Host>, object: Object| {
+        let Some(old) = call.context.kept.replace(call.scope.hold(object)?) else {
+            return Ok(call.scope.number(0));
+        };
+        let object = call.scope.get(&old)?;
+        call.scope.release(old).map(|()| object)
+    })?;
+    helpers.add_named("host_sum", |call: &mut Call<Host>, at: Ptr, len: u64| {
+        call.scope
+            .bytes(at, len)
+            .map(|bytes| bytes.iter().map(|&byte| u64::from(byte)).sum::<u64>())
+    })?;
+    helpers.add_named("host_fill", |call: &mut Call<Host>, at: Ptr, len: u64| {
+        call.scope.bytes_mut(at, len).map(|bytes| bytes.fill(len as u8))
+    })?;
+    helpers.add_named(
+        "host_lend",
+        |call: &mut Call<Host>, which: usize| -> Result<Option<Loan>, Trap> {
+            let Some(buffer) = call.context.lendable.get_mut(which) else { return Ok(None) };
+            // SAFETY: the context outlives the call, and uses its buffers only after it.
+            unsafe { call.scope.lend(NonNull::from(buffer.bytes()), true) }.map(Some)
+        },
+    )?;
+    Ok(helpers)
+}
+
+/// What one call did.
+#[derive(Debug, PartialEq, Eq)]
+struct Outcome {
+    /// A fault has its details and its backtrace too.
+    result: Result<u64, (FaultKind, String)>,
+    /// The memory and then what the host lent, in hex.
+    memory: String,
+    heap_verifies: bool,
+}
+
+/// Small bytes make loops and indices interesting. A few inputs are too short.
+fn input(random: &mut fastrand::Rng) -> Vec<u8> {
+    let len = if random.u32(..40) == 0 {
+        random.usize(..MIN_MEMORY)
+    } else {
+        MIN_MEMORY + random.usize(..9)
+    };
+    let limit = random.choice([3, 9, 255, 255]).expect("there are choices");
+    (0..len).map(|_| random.u8(..=limit)).collect()
+}
+
+/// `None` if it hits a limit.
+fn observe(program: &Program<'static, Host>, limits: &Limits, seed: u64) -> Option<Vec<Outcome>> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let host =
+        Host { kept: None, lendable: [1, 2].map(|byte| FencedBytes::new(&[byte; MIN_MEMORY])) };
+    let mut instance = forbid_global(|| Instance::new(program, host, limits)).ok()?;
+    let call = |_| {
+        let mut memory = FencedBytes::new(&input(&mut random));
+        let result = super::call(&mut instance, memory.bytes());
+        let result = result.map_err(|fault| (fault.kind(), program.explain(&fault).to_string()));
+        if let Err((FaultKind::Timeout | FaultKind::StackOverflow | FaultKind::OutOfMemory, _)) =
+            result
+        {
+            return None;
+        }
+        let regions = [&mut memory].into_iter().chain(&mut instance.context_mut().lendable);
+        let memory = regions.map(|region| hex::encode(region.bytes()) + " ").collect();
+        Some(Outcome { result, memory, heap_verifies: forbid_global(|| instance.verify_heap()) })
+    };
+    (0..CALLS).map(call).collect()
+}
+
+fn describe(expected: &[Outcome], found: &[Outcome]) -> Option<String> {
+    let (call, (expected, found)) =
+        expected.iter().zip(found).enumerate().find(|(_, (a, b))| a != b)?;
+    Some(match () {
+        _ if expected.result != found.result => {
+            format!("call {call} should give {:x?}\nbut gives {:x?}", expected.result, found.result)
+        }
+        _ if !found.heap_verifies => format!("call {call} leaves a corrupt heap"),
+        _ => format!("call {call} should leave {}\nbut leaves {}", expected.memory, found.memory),
+    })
+}
+
+/// Compares `engines` with the interpreter on `source`. `seed` picks the inputs and the GC stress.
+pub fn compare(source: &str, seed: u64, engines: &[Engine]) -> Comparison {
+    compare_with(source, seed, engines, |program| program.clone())
+}
+
+/// As [`compare`], but the engines get `source` with `from` replaced by `to`, which stands for a
+/// miscompile.
+pub fn compare_planted(
+    source: &str,
+    seed: u64,
+    engines: &[Engine],
+    from: &str,
+    to: &str,
+) -> Comparison {
+    let planted = link(&source.replace(from, to));
+    compare_with(source, seed, engines, |program| planted.as_ref().unwrap_or(program).clone())
+}
+
+fn link(source: &str) -> Result<Program<'static, Host>, Error> {
+    forbid_global(|| Program::new(&Image::from_assembly(source, &Fenced)?, &helpers()?))
+}
+
+fn compare_with(
+    source: &str,
+    seed: u64,
+    engines: &[Engine],
+    alter: impl Fn(&Program<'static, Host>) -> Program<'static, Host>,
+) -> Comparison {
+    let Ok(program) = link(source) else { return Comparison::Refused };
+    let limits = super::limits().heap(1 << 20).gc_stress([0, 1, 0, 7][seed as usize % 4]);
+    let interpret = |spacing| observe(&program, &limits.fuel(FUEL).spacing(spacing), seed);
+    let Some(expected) = interpret(0) else { return Comparison::HitLimit };
+    let varies = |spacing| interpret(spacing).as_ref() != Some(&expected);
+    // One that does depend on addresses might not even end on another engine.
+    if (1..=2).any(varies) {
+        return Comparison::DependsOnAddresses;
+    }
+    for &engine in engines {
+        let difference = match engine.prepare(&alter(&program)) {
+            Err(error) => return Comparison::Different(engine, error.to_string()),
+            // These runs are too short to reach a limit that the interpreter did not.
+            Ok(compiled) => match observe(&compiled, &limits, seed) {
+                Some(found) => describe(&expected, &found),
+                None => Some("it hits a limit".into()),
+            },
+        };
+        match difference {
+            Some(_) if (3..SPACINGS).any(varies) => return Comparison::DependsOnAddresses,
+            Some(text) => return Comparison::Different(engine, text),
+            None => {}
+        }
+    }
+    Comparison::Same(expected[0].result.as_ref().err().map(|(kind, _)| *kind))
+}
+
+/// The fewest lines of `source` that `still_fails` accepts, as far as removing runs of them finds.
+pub fn shrink(source: &str, mut still_fails: impl FnMut(&str) -> bool) -> String {
+    let mut lines: Vec<_> = source.lines().collect();
+    loop {
+        let before = lines.len();
+        let halves = std::iter::successors(Some(before / 2), |len| Some(len / 2));
+        for len in halves.take_while(|&len| len > 3).chain([3, 2, 1]) {
+            let mut at = 0;
+            while at + len <= lines.len() {
+                let shorter = [&lines[..at], &lines[at + len..]].concat();
+                if still_fails(&shorter.join("\n")) {
+                    lines = shorter;
+                } else {
+                    at += len.div_ceil(2);
+                }
+            }
+        }
+        if lines.len() == before {
+            return lines.join("\n") + "\n";
+        }
+    }
+}
