@@ -26,6 +26,8 @@ pub enum FaultKind {
     OutOfMemory,
     /// The host cancelled the run.
     Timeout,
+    /// The verifier of [`Limits::gc_stress`](crate::Limits::gc_stress) found a bug in Stillpoint.
+    CorruptHeap,
 }
 
 impl FaultKind {
@@ -45,6 +47,7 @@ impl FaultKind {
             FaultKind::StackOverflow => "stack overflow",
             FaultKind::OutOfMemory => "out of memory",
             FaultKind::Timeout => "timeout",
+            FaultKind::CorruptHeap => "corrupt heap",
         }
     }
 }
