@@ -11,6 +11,7 @@ use passes::{IR_PASSES, IrPass, MACHINE_PASSES, Unit};
 use crate::inline::{CallGraph, Inliner};
 use crate::ir::{Func, Function, Module};
 use crate::mem::{Arena, Memory, Vec};
+use crate::opt::{self, Knowledge};
 use crate::x64::{ModuleEmitter, Object, Target};
 use crate::{Error, fast, gc, mir, text, verify};
 
@@ -92,6 +93,9 @@ impl<'a> Compiler<'a> {
             module,
             self.options.all_lines,
         )?)?;
+        if self.options.checkable {
+            emitter[0].keep_notes();
+        }
         Ok(emitter)
     }
 }
@@ -188,7 +192,7 @@ impl Driver<'_, '_> {
                 inliner.run(f, module)?;
                 if inliner.is_candidate(f, module) {
                     if optimise {
-                        crate::opt::simplify(f, &mut self.arena)?;
+                        opt::simplify(f, Knowledge::Local, &mut self.arena)?;
                     }
                     inliner.offer(f);
                 }

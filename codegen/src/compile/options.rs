@@ -41,6 +41,8 @@ pub struct Options {
     pub verify: Verify,
     /// Give every instruction an entry in the line table, and not only those that a backtrace shows.
     pub all_lines: bool,
+    /// Keep the notes on types that the byte checker of `stillpoint-inspect` needs.
+    pub checkable: bool,
     /// On the opt tier, inline small functions, and not only those declared `Always`.
     pub inline: bool,
     /// On the opt tier, merge the equal tails of blocks.
@@ -56,6 +58,7 @@ impl Options {
             tier,
             verify: Verify::Input,
             all_lines: false,
+            checkable: false,
             inline: true,
             merge_tails: true,
             schedule: true,

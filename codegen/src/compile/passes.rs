@@ -9,12 +9,17 @@
 use super::{Options, Tier, Verify};
 use crate::ir::{Function, Module};
 use crate::mem::{Arena, Fallible};
+use crate::opt::Knowledge;
 use crate::x64::Target;
 use crate::{Error, gc, mir, opt};
 
 #[rustfmt::skip]
 pub(super) const IR_PASSES: &[IrPass] = &[
-    opt_only("simplify",    |u| Ok(opt::simplify(u.f, u.arena)?)),
+    opt_only("narrow",      |u| Ok(opt::narrow(u.f, u.arena)?)),
+    opt_only("simplify",    |u| Ok(opt::simplify(u.f, Knowledge::Local, u.arena)?)),
+    opt_only("selects",     |u| Ok(opt::convert_branches(u.f, u.arena)?)),
+    opt_only("hoist",       |u| Ok(opt::hoist_invariants(u.f, u.arena)?)),
+    opt_only("ranges",      |u| Ok(opt::simplify(u.f, Knowledge::ranges(u.target), u.arena)?)),
     both("place-polls",     |u| Ok(gc::place_polls(u.f, u.module, u.arena)?)),
     both("inline-polls",    |u| Ok(gc::inline_polls(u.f, u.module)?)),
     both("statepoints",     |u| gc::resolve_statepoints(u.f, u.arena)),

@@ -66,8 +66,7 @@ pub(crate) fn place_polls(
     if !gets_polls(module, f.id) {
         return Ok(());
     }
-    // Every cycle has an edge that does not lead to a later block.
-    if strategy.back_edge_polls && f.edges.values().iter().any(|edge| edge.to <= edge.from) {
+    if strategy.back_edge_polls && f.may_have_cycles() {
         for &header in unpolled_cycles(f, module, strategy, arena)?.iter() {
             insert_poll(f, module, strategy, header)?;
         }

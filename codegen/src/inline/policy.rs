@@ -109,7 +109,7 @@ impl<'s> Inliner<'s> {
 
     /// Makes `f`, as it is now, available to its callers.
     pub fn offer(&mut self, f: &Function<'_>) {
-        let insts = f.blocks.ids().map(|block| f.insts(block).count() as u32).sum::<u32>();
+        let insts = f.instruction_count() as u32;
         let slots = f.slots.values().iter().map(|slot| slot.size / SLOT_BYTES);
         self.sizes[f.id] = Some(slots.fold(insts, u32::saturating_add));
     }

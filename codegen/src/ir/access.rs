@@ -110,6 +110,11 @@ impl Access {
         7: speculatable, is_speculatable;
     }
 
+    /// The same access, no longer speculatable.
+    pub(crate) const fn pinned(self) -> Self {
+        Access { bits: self.bits & !Self::log2(0).speculatable().bits, ..self }
+    }
+
     /// The same promises for another width, without sign or alignment.
     pub(crate) const fn resized(self, bytes: u32) -> Self {
         let kept = self.bits & !(SIZE | Self::log2(0).signed().aligned().bits);

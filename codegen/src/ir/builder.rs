@@ -439,7 +439,7 @@ impl Builder<'_, '_> {
     }
 
     fn debug_record(&mut self, kind: DebugKind, variable: u32, value: Value) -> Fallible {
-        let record = DebugRecord { kind, variable, value, before: Packed::NONE, place: self.place };
+        let record = DebugRecord::new(kind, variable, value, self.place);
         self.function().debug_records.push(record)
     }
 }

@@ -241,6 +241,26 @@ impl Function<'_> {
         self.retire(value, Node::Alias(by));
     }
 
+    /// Puts a new value of type `ty` in the place of an instruction or a parameter, which is deleted.
+    /// Unlike a change of type, this ends what debug records say about the old one.
+    pub fn renew(&mut self, value: Value, ty: Type) -> Fallible<Value> {
+        let (node, position) = (self[value], self.positions[value]);
+        let new = self.create(node, ty)?;
+        let block = position.block.get().expect("`value` is in a block");
+        match node {
+            Node::Param { index } => {
+                self.positions[new] = position;
+                self.list_mut(self.blocks[block].params)[index as usize] = new;
+            }
+            _ => {
+                self.link(new, block, position.next.get());
+                self.set_place(new, position.place);
+            }
+        }
+        self.remove(value);
+        Ok(new)
+    }
+
     fn retire(&mut self, value: Value, remains: Node) {
         let node = core::mem::replace(&mut self.nodes[value], remains);
         let Position { prev, next, block, .. } = self.positions[value];

@@ -186,6 +186,10 @@ impl<'a> Function<'a> {
         self.nodes.len()
     }
 
+    pub fn instruction_count(&self) -> usize {
+        self.blocks.ids().map(|block| self.insts(block).count()).sum()
+    }
+
     pub fn values(&self) -> IdRange<Value> {
         self.nodes.ids()
     }
@@ -299,6 +303,11 @@ impl<'a> Function<'a> {
     #[inline]
     pub fn edge_args(&self, edge: Edge) -> &[Value] {
         self.list(self.edges[edge].args)
+    }
+
+    /// A quick test: every cycle has an edge that does not lead to a later block.
+    pub fn may_have_cycles(&self) -> bool {
+        self.edges.values().iter().any(|edge| edge.to <= edge.from)
     }
 
     /// The parts of a `Call` or an `Invoke`.

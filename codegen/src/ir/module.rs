@@ -234,6 +234,11 @@ impl<'a> Module<'a> {
         self.body(function).is_some()
     }
 
+    /// How many instructions all the bodies have. Constants and parameters are none.
+    pub fn instruction_count(&self) -> usize {
+        self.functions().filter_map(|id| self.body(id)).map(Function::instruction_count).sum()
+    }
+
     /// The declaration of `function`.
     pub fn declaration(&self, function: Func) -> &Declaration {
         &self.functions[function].declaration

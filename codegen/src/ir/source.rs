@@ -37,3 +37,10 @@ pub(crate) struct DebugRecord {
     /// Tells the copies of an inlined variable apart.
     pub place: Packed<Place>,
 }
+
+impl DebugRecord {
+    /// A record that does not stand before any instruction yet.
+    pub fn new(kind: DebugKind, variable: u32, value: Value, place: Packed<Place>) -> Self {
+        DebugRecord { kind, variable, value, before: Packed::NONE, place }
+    }
+}

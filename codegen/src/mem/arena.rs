@@ -126,6 +126,13 @@ impl<'a> Arena<'a> {
         Ok(copy)
     }
 
+    /// All that `items` yields.
+    #[allow(clippy::mut_from_ref, reason = "each call returns fresh memory")]
+    pub fn collect<T: Copy>(&self, items: impl IntoIterator<Item = T>) -> Fallible<&mut [T]> {
+        let mut vec = self.vec();
+        vec.extend(items).map(|()| vec.into_slice())
+    }
+
     /// A side table that maps the first `len` ids to `value`.
     pub fn table<K: Id, V: Copy>(&self, len: usize, value: V) -> Fallible<Table<'_, K, V>> {
         self.slice(len, value).map(Table::new)

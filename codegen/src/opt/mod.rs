@@ -5,16 +5,26 @@
 
 mod blocks;
 mod dce;
+mod division;
 pub(crate) mod evaluate;
 mod fold;
+mod hoist;
 mod memory;
+mod narrow;
 mod number;
 mod params;
+mod ranges;
+mod selects;
+mod speculate;
 
 pub(crate) use blocks::clear_unreachable;
 pub(crate) use dce::remove_dead_code;
+pub(crate) use hoist::hoist_invariants;
+pub(crate) use narrow::narrow;
 pub(crate) use params::merge_equal_params;
+pub(crate) use selects::convert_branches;
 
+use crate::Target;
 use crate::analysis::{Cfg, Flow};
 use crate::ir::Function;
 use crate::mem::{Arena, Fallible};
@@ -22,16 +32,37 @@ use crate::mem::{Arena, Fallible};
 /// How often the function is simplified again because a branch went away.
 const ROUNDS: usize = 3;
 
+/// What simplification goes by.
+#[derive(Clone, Copy)]
+pub(crate) enum Knowledge {
+    /// Each instruction and the few that feed it.
+    Local,
+    /// Also the intervals of values and, if `trust_tests`, the branches and guards on the way. No
+    /// load is moved after this, since it may remove what made one speculatable.
+    Ranges { trust_tests: bool },
+}
+
+impl Knowledge {
+    pub fn ranges(target: &Target) -> Self {
+        Knowledge::Ranges { trust_tests: !target.index_masking }
+    }
+}
+
 /// Folds constants and identities, numbers values, and removes what that leaves unused.
 #[inline(never)]
-pub(crate) fn simplify(f: &mut Function<'_>, arena: &mut Arena<'_>) -> Fallible {
+pub(crate) fn simplify(
+    f: &mut Function<'_>,
+    mut knowledge: Knowledge,
+    arena: &mut Arena<'_>,
+) -> Fallible {
     for _ in 0..ROUNDS {
         let flow = Flow::new(f, arena)?;
         let mut scratch = Arena::new(f.memory());
         clear_unreachable(f, &flow.cfg);
         params::remove_needless_params(f, &flow.cfg, &scratch)?;
         scratch.reset();
-        let cut_edges = number::number_values(f, &flow, &scratch)?;
+        let cut_edges = number::number_values(f, &flow, knowledge, &scratch)?;
+        knowledge = Knowledge::Local;
         scratch.reset();
         if !cut_edges {
             if merge_equal_params(f, &flow.cfg, &|_, _| true, &scratch)? {

@@ -8,10 +8,12 @@
 //!
 //! Arguments on back edges may still be aliases afterwards.
 
+use super::Knowledge;
 use super::blocks::keep_only;
 use super::dce::has_fixed_params;
 use super::fold::{self, Folded};
 use super::memory::{Classes, History, Span, Version};
+use super::ranges::Ranges;
 use crate::analysis::Flow;
 use crate::ir::{Block, Edge, Function, Node, UnaryOp, Value};
 use crate::mem::{Arena, BitSet, Fallible, Packed, hash_of};
@@ -26,6 +28,7 @@ struct Numbering<'s> {
     flow: &'s Flow<'s>,
     table: &'s mut [(Packed<Value>, Version)],
     history: History<'s>,
+    ranges: Option<Ranges<'s>>,
     reached: BitSet<'s, Block>,
     fuel: usize,
     cut_edges: bool,
@@ -36,12 +39,17 @@ struct Numbering<'s> {
 pub(super) fn number_values(
     f: &mut Function<'_>,
     flow: &Flow<'_>,
+    knowledge: Knowledge,
     arena: &Arena<'_>,
 ) -> Fallible<bool> {
     let mut numbering = Numbering {
         flow,
         table: arena.slice((f.value_count() + PROBES).next_power_of_two(), (Packed::NONE, 0))?,
         history: History::new(f, flow, arena)?,
+        ranges: match knowledge {
+            Knowledge::Local => None,
+            Knowledge::Ranges { trust_tests } => Some(Ranges::new(f, flow, trust_tests, arena)?),
+        },
         reached: arena.bits(f.blocks.len())?,
         fuel: FUEL * f.value_count(),
         cut_edges: false,
@@ -93,6 +101,7 @@ impl Numbering<'_> {
     }
 
     fn walk(&mut self, f: &mut Function<'_>, block: Block) -> Fallible {
+        self.ranges.as_mut().map_or(Ok(()), |ranges| ranges.enter(f, block))?;
         let mut done: Option<Value> = None;
         while let Some(inst) = done.map_or(f.first(block), |done| f.next(done)) {
             f.resolve_operands(inst);
@@ -100,8 +109,12 @@ impl Numbering<'_> {
             if outcome == Folded::Unchanged {
                 outcome = self.look_up(f, block, inst)?;
             }
+            if let (Folded::Unchanged, Some(ranges), 1..) = (outcome, &mut self.ranges, self.fuel) {
+                outcome = ranges.fold(f, inst)?;
+            }
             match outcome {
                 Folded::Unchanged => {
+                    self.ranges.as_mut().map_or(Ok(()), |ranges| ranges.pass(f, inst))?;
                     self.history.pass(&f[inst], inst)?;
                     done = Some(inst);
                 }
@@ -115,7 +128,7 @@ impl Numbering<'_> {
             self.cut_edges = true;
         }
         f.out_edges(block).for_each(|edge| f.resolve_edge_args(edge));
-        Ok(())
+        self.ranges.as_mut().map_or(Ok(()), |ranges| ranges.leave(f))
     }
 
     fn look_up(&mut self, f: &mut Function<'_>, block: Block, inst: Value) -> Fallible<Folded> {
@@ -157,6 +170,10 @@ impl Numbering<'_> {
                 free = at;
                 break;
             };
+            if seen == inst {
+                free = at;
+                break;
+            }
             if seen_version == version && key_of(f, seen) == key && f.ty(seen) == f.ty(inst) {
                 if available(&seen) {
                     return Ok(if f[inst].has_effect() {
@@ -179,6 +196,7 @@ impl Numbering<'_> {
 fn key_of(f: &Function<'_>, inst: Value) -> Node {
     match f[inst] {
         Node::Guard { args, .. } => Node::Branch { cond: f.list(args)[0] },
+        Node::Load { access, addr, offset } => Node::Load { access: access.pinned(), addr, offset },
         node => node,
     }
 }

@@ -1,0 +1,130 @@
+//! Loop-invariant code motion.
+//!
+//! What is pure leaves as many loops as its operands allow. So does a speculatable load, of memory
+//! that the loop does not write. Any other load, a division or a guard leaves only from the top of a
+//! loop, where nothing that could fault or be seen comes before it. A loop gets a block in front of it
+//! when the first instruction moves there.
+
+use super::memory::Classes;
+use super::speculate::{is_pure, move_up};
+use crate::analysis::{Flow, Loop};
+use crate::ir::{Block, EdgeData, Function, List, Node, Value};
+use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
+
+/// The most loops that one instruction leaves, which keeps the pass linear in deep nests.
+const LEVELS: usize = 6;
+
+struct Hoister<'s> {
+    flow: &'s Flow<'s>,
+    written: Table<'s, Loop, Classes>,
+    preheaders: Table<'s, Loop, Packed<Block>>,
+    /// For each block that has been added, the loop that it stands in front of.
+    added: ArenaVec<'s, Loop>,
+    first_added: usize,
+}
+
+#[inline(never)]
+pub(crate) fn hoist_invariants(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
+    if !f.may_have_cycles() {
+        return Ok(());
+    }
+    let flow = Flow::new(f, arena)?;
+    let mut hoister = Hoister {
+        flow: &flow,
+        written: Classes::of_loops(f, &flow, arena)?,
+        preheaders: arena.table(flow.loops.ids().len(), Packed::NONE)?,
+        added: arena.vec(),
+        first_added: f.blocks.len(),
+    };
+    let before = f.value_count();
+    for &block in flow.cfg.rpo() {
+        if let Some(this) = flow.loops.innermost(block).filter(|_| !f.blocks[block].cold) {
+            hoister.hoist_from(f, this, block)?;
+        }
+    }
+    if f.value_count() > before {
+        f.resolve_aliases();
+    }
+    Ok(())
+}
+
+impl Hoister<'_> {
+    fn is_outside(&self, f: &Function<'_>, this: Loop, value: Value) -> bool {
+        let loops = &self.flow.loops;
+        f.block_of(f.resolve(value)).is_none_or(|block| {
+            match block.index().checked_sub(self.first_added) {
+                None => !loops.contains(this, block),
+                Some(added) => loops
+                    .parent(self.added[added])
+                    .is_none_or(|around| !loops.contains(this, loops.header(around))),
+            }
+        })
+    }
+
+    fn is_invariant(&self, f: &Function<'_>, this: Loop, inst: Value) -> bool {
+        let is_rewritten = matches!(f[inst], Node::Load { access, .. }
+            if !access.is_immutable() && self.written[this].overlaps(Classes::of(access.class())));
+        f.operands(inst).iter().all(|&operand| self.is_outside(f, this, operand)) && !is_rewritten
+    }
+
+    fn hoist_from(&mut self, f: &mut Function<'_>, this: Loop, block: Block) -> Fallible {
+        let loops = &self.flow.loops;
+        let mut at_top = loops.header(this) == block;
+        let mut cursor = f.first(block);
+        while let Some(inst) = cursor {
+            cursor = f.next(inst);
+            let levels = match f[inst] {
+                Node::Load { access, .. } if access.is_volatile() => 0,
+                Node::Load { access, .. } if access.is_speculatable() => LEVELS,
+                _ if is_pure(f, inst) => LEVELS,
+                Node::Load { .. } | Node::Binary { .. } | Node::Guard { .. } => at_top.into(),
+                _ => 0,
+            };
+            let around = core::iter::successors(Some(this), |&inner| loops.parent(inner));
+            match around.take(levels).take_while(|&outer| self.is_invariant(f, outer, inst)).last()
+            {
+                Some(left) => {
+                    let preheader = self.preheader(f, left)?;
+                    move_up(f, inst, f.terminator(preheader))?;
+                }
+                None => at_top &= !f[inst].has_effect(),
+            }
+        }
+        Ok(())
+    }
+
+    /// A block that runs exactly when `this` is entered.
+    fn preheader(&mut self, f: &mut Function<'_>, this: Loop) -> Fallible<Block> {
+        if let Some(block) = self.preheaders[this].get() {
+            return Ok(block);
+        }
+        let (cfg, header) = (&self.flow.cfg, self.flow.loops.header(this));
+        let edges = cfg.in_edges(header);
+        let entries =
+            edges.iter().filter(|&&edge| !self.flow.loops.contains(this, f.edges[edge].from));
+        let entries = &*self.added.allocator().collect(entries.copied())?;
+        let from = f.edges[entries[0]].from;
+        let block = match entries {
+            [_] if f.out_edges(from).len() == 1 => from,
+            &[edge] => f.split_edge(edge)?,
+            _ => {
+                let block = f.add_block_like(header)?;
+                let edge =
+                    f.append_jump(block, header, List::EMPTY, f.place_of(f.terminator(from)))?;
+                for i in 0..f.params(header).len() {
+                    let param = f.add_param(block, f.ty(f.params(header)[i]))?;
+                    f.push_edge_arg(edge, param)?;
+                }
+                entries
+                    .iter()
+                    .for_each(|&edge| f.edges[edge] = EdgeData { to: block, ..f.edges[edge] });
+                block
+            }
+        };
+        if block != from {
+            self.added.push(this)?;
+        }
+        self.preheaders[this] = block.into();
+        Ok(block)
+    }
+}

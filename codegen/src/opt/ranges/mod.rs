@@ -1,0 +1,308 @@
+//! What is known about integers at each point of a walk of the dominator tree, and the rewrites that
+//! this allows: tests with a known outcome go, and so do masks, extensions and wide divisions.
+//!
+//! Each value has an interval, found where it is defined, and perhaps bounds in terms of other values.
+//! A branch or a guard adds to both for the code that it dominates. There is no iteration: what holds
+//! for a loop's parameters is read off the loop's shape when it is entered.
+
+mod loops;
+mod prove;
+
+use super::division;
+use super::fold::{Folded, Rewriter};
+use crate::analysis::{Flow, Interval};
+use crate::ir::BinaryOp::{And, SDiv, SRem, Sar, Shr, UDiv, URem};
+use crate::ir::UnaryOp::{Sext, Sext8, Sext16, Trunc, Zext};
+use crate::ir::{BinaryOp, Block, Condition, Edge, Function, Node, Type, Value};
+use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed};
+
+/// How many operations back an interval is worked out anew, for what has been learnt since.
+const REFRESH_DEPTH: u32 = 2;
+/// A block parameter's interval before any edge has been seen.
+const EMPTY: Interval = Interval { lo: u64::MAX, hi: 0 };
+
+#[derive(Clone, Copy)]
+struct Known {
+    interval: Interval,
+    /// The newest of the value's bounds.
+    bound: Packed<u32>,
+}
+
+/// States that a value is at most `scale * limit + offset`, in exact arithmetic.
+#[derive(Clone, Copy)]
+struct Bound {
+    limit: Value,
+    scale: u32,
+    offset: i32,
+    older: Packed<u32>,
+}
+
+pub(super) struct Ranges<'s> {
+    flow: &'s Flow<'s>,
+    known: ArenaVec<'s, Known>,
+    bounds: ArenaVec<'s, Bound>,
+    /// What was known before a block learnt more.
+    undo: ArenaVec<'s, (Block, Value, Known)>,
+    block: Block,
+    /// Whether a test may be taken to hold in the code behind it. A processor that speculates runs that
+    /// code all the same, so masks against speculation must not be removed on such grounds.
+    trust_tests: bool,
+}
+
+/// The test that holds on `edge`, and whether it is not zero.
+fn test_on(f: &Function<'_>, edge: Edge) -> Option<(Value, bool)> {
+    let from = f.edges[edge].from;
+    let Node::Branch { cond } = f[f.last(from)?] else { return None };
+    Some((f.resolve(cond), f.out_edges(from).at(0) == edge))
+}
+
+/// `test` as a comparison of integers that holds if it is not zero or, unless `holds`, if it is.
+fn relation(f: &Function<'_>, test: Value, holds: bool) -> Option<(Condition, Value, Value)> {
+    match f[test] {
+        Node::Compare { cond, args: [a, b] } if f.ty(a).is_int() => {
+            Some((if holds { cond } else { cond.negated() }, f.resolve(a), f.resolve(b)))
+        }
+        _ => None,
+    }
+}
+
+impl<'s> Ranges<'s> {
+    pub fn new(
+        f: &Function<'_>,
+        flow: &'s Flow<'s>,
+        trust_tests: bool,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
+        let mut known = arena.vec();
+        known.reserve_exact(f.value_count() + f.value_count() / 4)?;
+        known.resize(f.value_count(), Known { interval: EMPTY, bound: Packed::NONE })?;
+        Ok(Ranges {
+            flow,
+            known,
+            bounds: arena.vec(),
+            undo: arena.vec(),
+            block: Function::ENTRY,
+            trust_tests,
+        })
+    }
+
+    #[inline]
+    fn of(&self, f: &Function<'_>, value: Value) -> Interval {
+        match self.known.get(value.index()) {
+            Some(known) if known.interval != EMPTY => known.interval,
+            _ => f.constant_of(value).map_or(Interval::full(f.ty(value)), Interval::exactly),
+        }
+    }
+
+    fn refreshed(&self, f: &Function<'_>, value: Value, depth: u32) -> Interval {
+        let stored = self.of(f, value);
+        match depth.checked_sub(1) {
+            Some(depth) => {
+                stored.intersect(Interval::of_node(f, value, |x| self.refreshed(f, x, depth)))
+            }
+            None => stored,
+        }
+    }
+
+    #[inline]
+    fn entry(&mut self, value: Value) -> Fallible<&mut Known> {
+        if value.index() >= self.known.len() {
+            self.known.resize(value.index() + 1, Known { interval: EMPTY, bound: Packed::NONE })?;
+        }
+        Ok(&mut self.known[value.index()])
+    }
+
+    /// What is known of `value`, to add to for the blocks that this one dominates.
+    fn learn(&mut self, value: Value) -> Fallible<&mut Known> {
+        let before = *self.entry(value)?;
+        self.undo.push((self.block, value, before))?;
+        self.entry(value)
+    }
+
+    /// Starts `block`. Every block with a forward edge to it has been left, or is cut off.
+    pub fn enter(&mut self, f: &Function<'_>, block: Block) -> Fallible {
+        while let Some(&(learner, value, before)) = self.undo.last()
+            && !self.flow.dominators.dominates(learner, block)
+        {
+            self.known[value.index()] = before;
+            self.undo.pop();
+        }
+        self.block = block;
+        match *self.flow.cfg.in_edges(block) {
+            [edge] => test_on(f, edge).map_or(Ok(()), |(test, holds)| self.assume(f, test, holds)),
+            [.., last] if self.flow.cfg.is_back_edge(f, last) => self.enter_cycle(f, block),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends the block: its arguments join what is known of its successors' parameters.
+    pub fn leave(&mut self, f: &Function<'_>) -> Fallible {
+        for edge in f.out_edges(self.block).filter(|&edge| !self.flow.cfg.is_back_edge(f, edge)) {
+            let tested = test_on(f, edge).and_then(|(test, holds)| relation(f, test, holds));
+            for (&param, &arg) in f.params(f.edges[edge].to).iter().zip(f.edge_args(edge)) {
+                let mut interval = self.of(f, arg);
+                if let Some((cond, a, b)) =
+                    tested.filter(|tested| tested.1 == arg && self.trust_tests)
+                {
+                    interval = interval.assuming(cond, self.of(f, b), f.ty(a));
+                }
+                let known = self.entry(param)?;
+                known.interval = known.interval.union(interval);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in `inst`, which stays as it is.
+    #[inline]
+    pub fn pass(&mut self, f: &Function<'_>, inst: Value) -> Fallible {
+        if let Node::Guard { args, .. } = f[inst] {
+            self.assume(f, f.list(args)[0], true)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Rewrites `inst` by what is known, or else notes its interval.
+    pub fn fold(&mut self, f: &mut Function<'_>, inst: Value) -> Fallible<Folded> {
+        match f[inst] {
+            Node::Guard { .. } | Node::Branch { .. } | Node::Select { .. } => {
+                let test = f.operands(inst)[0];
+                if let Some(holds) = self.decide(f, test).filter(|_| f.constant_of(test).is_none())
+                {
+                    f.operands_mut(inst)[0] = f.constant(Type::I32, holds.into())?;
+                    return Ok(Folded::Changed);
+                }
+            }
+            // A test that made the load safe to move may be gone after this pass.
+            Node::Load { access, addr, offset } if access.is_speculatable() => {
+                f.set(inst, Node::Load { access: access.pinned(), addr, offset });
+            }
+            _ => {}
+        }
+        if !f.ty(inst).is_int() {
+            return Ok(Folded::Unchanged);
+        }
+        let interval = Interval::of_node(f, inst, |operand| self.of(f, operand));
+        // A rewrite may know less than the operation that it came from.
+        let interval = self.of(f, inst).intersect(interval);
+        self.entry(inst)?.interval = interval;
+        let mut r = Rewriter::new(f, inst);
+        match (r.f[inst], interval.constant()) {
+            (node, Some(bits)) if !node.has_effect() => r.is_constant(bits),
+            (Node::Binary { op, args: [a, b] }, _) => self.fold_binary(&mut r, op, a, b),
+            (Node::Unary { op, arg }, _) => match (op, r.f[arg], self.of(r.f, arg).hi) {
+                (Sext8, _, ..0x80) | (Sext16, _, ..0x8000) => Ok(Folded::Value(arg)),
+                (Sext, _, ..0x8000_0000) => r.becomes_unary(Zext, arg),
+                (Zext, Node::Unary { op: Trunc, arg }, _) if self.of(r.f, arg).hi >> 32 == 0 => {
+                    Ok(Folded::Value(arg))
+                }
+                _ => Ok(Folded::Unchanged),
+            },
+            _ => Ok(Folded::Unchanged),
+        }
+    }
+
+    fn fold_binary(
+        &self,
+        r: &mut Rewriter<'_, '_>,
+        op: BinaryOp,
+        a: Value,
+        b: Value,
+    ) -> Fallible<Folded> {
+        if !op.is_division() && op != And && op != Sar {
+            return Ok(Folded::Unchanged);
+        }
+        let (x, y) = (self.of(r.f, a), self.of(r.f, b));
+        let non_negative = x.is_non_negative(r.ty) && y.is_non_negative(r.ty);
+        match (op, y.constant()) {
+            (And, Some(mask)) if x.possible_bits() & !mask == 0 => Ok(Folded::Value(a)),
+            (Sar, _) if x.is_non_negative(r.ty) => r.becomes_binary(Shr, a, b),
+            (And | Sar, _) | (_, Some(0)) => Ok(Folded::Unchanged),
+            (SDiv, _) if non_negative => r.becomes_binary(UDiv, a, b),
+            (SRem, _) if non_negative => r.becomes_binary(URem, a, b),
+            (URem, _) if x.hi < y.lo => Ok(Folded::Value(a)),
+            (_, Some(divisor)) => division::expand(r, op, a, x, divisor),
+            // On many processors a 32-bit division takes a third of the time.
+            (UDiv | URem, None) if r.ty == Type::I64 && (x.hi | y.hi) >> 32 == 0 => {
+                let (a, b) = (r.unary(Trunc, a)?, r.unary(Trunc, b)?);
+                let narrow = r.binary(op, a, b)?;
+                r.becomes_unary(Zext, narrow)
+            }
+            _ => Ok(Folded::Unchanged),
+        }
+    }
+
+    /// Whether `test` is known not to be zero, or to be zero.
+    fn decide(&self, f: &Function<'_>, test: Value) -> Option<bool> {
+        let by_itself = self.of(f, test).decide(Condition::Ne, Interval::exactly(0), f.ty(test));
+        by_itself.or_else(|| {
+            let (cond, a, b) = relation(f, test, true)?;
+            let (x, y) = (self.refreshed(f, a, REFRESH_DEPTH), self.refreshed(f, b, REFRESH_DEPTH));
+            x.decide(cond, y, f.ty(a)).or_else(|| {
+                let (less, greater, gap) = self.as_order(f, cond, a, b)?;
+                let disproved = || self.proves(f, greater, less, 1 - gap).then_some(false);
+                self.proves(f, less, greater, gap).then_some(true).or_else(disproved)
+            })
+        })
+    }
+
+    /// A comparison as "the first value plus a gap is at most the second", unsigned.
+    fn as_order(
+        &self,
+        f: &Function<'_>,
+        cond: Condition,
+        a: Value,
+        b: Value,
+    ) -> Option<(Value, Value, i32)> {
+        let is_non_negative = |value| self.of(f, value).is_non_negative(f.ty(a));
+        match cond.unsigned() {
+            _ if !cond.is_unsigned() && !(is_non_negative(a) && is_non_negative(b)) => None,
+            Condition::Ult => Some((a, b, 1)),
+            Condition::Ule => Some((a, b, 0)),
+            Condition::Ugt => Some((b, a, 1)),
+            Condition::Uge => Some((b, a, 0)),
+            _ => None,
+        }
+    }
+
+    fn assume(&mut self, f: &Function<'_>, test: Value, holds: bool) -> Fallible {
+        if !self.trust_tests {
+            return Ok(());
+        }
+        let cond = if holds { Condition::Ne } else { Condition::Eq };
+        self.restrict(f, test, self.of(f, test).assuming(cond, Interval::exactly(0), f.ty(test)))?;
+        let Some((cond, a, b)) = relation(f, test, holds) else { return Ok(()) };
+        let (x, y, ty) = (self.of(f, a), self.of(f, b), f.ty(a));
+        self.restrict(f, a, x.assuming(cond, y, ty))?;
+        self.restrict(f, b, y.assuming(cond.swapped(), x, ty))?;
+        match self.as_order(f, cond, a, b) {
+            Some((less, greater, gap)) if !f[less].floats() && !f[greater].floats() => {
+                let (root, offset) = self.exactly(f, less);
+                let offset = i32::try_from(-offset - i128::from(gap)).ok();
+                offset.map_or(Ok(()), |offset| self.add_bound(root, greater, 1, offset))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Learns that `value` is in `interval`, and what follows for the value that it is made from.
+    fn restrict(&mut self, f: &Function<'_>, value: Value, interval: Interval) -> Fallible {
+        if interval == self.of(f, value) || f[value].floats() {
+            return Ok(());
+        }
+        self.learn(value)?.interval = interval;
+        let (root, offset) = self.exactly(f, value);
+        if root != value && !f[root].floats() {
+            let implied = self.of(f, root).intersect(interval.plus(-offset, Type::I64));
+            self.learn(root)?.interval = implied;
+        }
+        Ok(())
+    }
+
+    fn add_bound(&mut self, value: Value, limit: Value, scale: u32, offset: i32) -> Fallible {
+        let newest = self.bounds.len() as u32;
+        let older = core::mem::replace(&mut self.learn(value)?.bound, newest.into());
+        self.bounds.push(Bound { limit, scale, offset, older })
+    }
+}
