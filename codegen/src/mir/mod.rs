@@ -170,3 +170,6 @@ impl<'s> Code<'s> {
         self.insts[inst].form.op.safepoint().is_some()
     }
 }
+
+#[cfg(test)]
+mod tests;

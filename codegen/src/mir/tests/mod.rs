@@ -1,0 +1,52 @@
+//! Tests that run the stages by hand, on IR that no pass has touched.
+
+mod memory;
+mod merge;
+mod schedule;
+
+use std::string::{String, ToString};
+use std::vec::Vec;
+
+use allocator_api2::alloc::Global;
+
+use super::inst::Op;
+use super::memory::MemoryOperand;
+use super::*;
+use crate::mem::Memory;
+use crate::text;
+use crate::x64::{ModuleEmitter, Object};
+
+/// Selects and allocates `@f` of `source`, and hands it to `test`.
+fn allocated<T>(source: &str, test: impl FnOnce(&mut Code<'_>) -> T) -> T {
+    let module = text::parse(source, &Global).unwrap();
+    let f = module.body(module.find("f").unwrap()).unwrap();
+    let (target, arena) = (Target { sse: true, ..Target::default() }, Arena::new(module.memory()));
+    let mut code = select(f, &module, &target, &arena).unwrap();
+    allocate_checked(&mut code).unwrap();
+    test(&mut code)
+}
+
+fn object(code: &mut Code<'_>) -> Object<'static> {
+    lay_out(code).unwrap();
+    let mut out =
+        ModuleEmitter::new(Memory::new(&Global), code.target, code.module, false).unwrap();
+    emit(code, &mut out).unwrap();
+    out.finish(code.module).unwrap()
+}
+
+/// The instructions that `wanted` accepts, in the order of the layout.
+fn find(code: &Code<'_>, wanted: impl Fn(Op) -> bool) -> Vec<InstId> {
+    let insts = code.layout().flat_map(|block| code.insts_of(block)).copied();
+    insts.filter(|&inst| wanted(code.insts[inst].form.op)).collect()
+}
+
+fn operands(code: &Code<'_>, inst: InstId) -> Vec<MemoryOperand> {
+    let mut operands = Vec::new();
+    code.memory_of(inst, |operand| operands.push(operand));
+    operands
+}
+
+/// The memory operands of `inst` as text.
+fn described(code: &Code<'_>, inst: InstId) -> Vec<String> {
+    operands(code, inst).iter().map(ToString::to_string).collect()
+}
