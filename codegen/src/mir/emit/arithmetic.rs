@@ -1,15 +1,12 @@
 //! The instructions that compute, load and store.
 
 use super::{Arg, Decoded, Emitter};
+use crate::ir::Condition;
 use crate::mir::inst::{Comparison, Op, Test};
 use crate::x64::{
     Address, Alu, Assembler, BitScan, Class, Cond, Nullary, Precision, Reg, Rm, Scale, Shift, Size,
     Sse, Unary, Vector,
 };
-
-fn precision(size: Size) -> Precision {
-    if size == Size::S32 { Precision::Single } else { Precision::Double }
-}
 
 impl Emitter<'_, '_, '_> {
     #[inline]
@@ -34,7 +31,7 @@ impl Emitter<'_, '_, '_> {
             },
             Op::Unary(op) => asm.unary(op, size, to),
             Op::Wide(op @ (Unary::Div | Unary::Idiv)) => self.divide(op, size, right.rm()),
-            Op::Wide(op) => asm.unary(op, size, right.rm()),
+            Op::Wide(op) => asm.double_width(op, size, right.rm()),
             Op::Shift(op) => shift(asm, op, inst, self.code.target.bmi2),
             Op::Swap => asm.bswap(size, to),
             Op::Popcnt => asm.bit_scan(BitScan::Popcnt, size, to, left.rm()),
@@ -61,7 +58,7 @@ impl Emitter<'_, '_, '_> {
             (Comparison::Bit, left, Arg::Immediate(bit)) => asm.bit_test_imm(size, left, bit as u8),
             (Comparison::Bit, _, right) => asm.bit_test(size, left.reg(), right.reg()),
             (Comparison::Float, _, right) => {
-                asm.compare_floats(precision(size), left.reg(), right.rm());
+                asm.compare_floats(Precision::of(size), left.reg(), right.rm());
             }
         }
     }
@@ -111,12 +108,7 @@ impl Emitter<'_, '_, '_> {
             asm.bind(large);
             done
         });
-        match (op, size) {
-            (Unary::Div, _) => asm.alu(Alu::Xor, Size::S32, Reg::RDX, Reg::RDX),
-            (_, Size::S32) => asm.nullary(Nullary::Cdq),
-            _ => asm.nullary(Nullary::Cqo),
-        }
-        asm.unary(op, size, divisor);
+        asm.double_width(op, size, divisor);
         done.inspect(|&done| asm.bind(done));
     }
 }
@@ -189,7 +181,7 @@ fn shift(asm: &mut Assembler<'_>, op: Shift, inst: &Decoded<'_>, bmi2: bool) {
 #[inline(never)]
 fn rare(asm: &mut Assembler<'_>, inst: &Decoded<'_>) {
     let Decoded { form, to, left, right, .. } = *inst;
-    let (size, precision) = (form.size, precision(form.size));
+    let (size, precision) = (form.size, Precision::of(form.size));
     match form.op {
         Op::Float(op @ (Sse::Sqrt | Sse::Convert)) => {
             forget_unless_read(asm, to, left);
@@ -197,15 +189,13 @@ fn rare(asm: &mut Assembler<'_>, inst: &Decoded<'_>) {
         }
         Op::Float(op) => asm.sse(op, precision, to, right.rm()),
         Op::FloatEqual(equal) => {
-            let (zero, parity, both) = match equal {
-                true => (Cond::Equal, Cond::NoParity, Alu::And),
-                false => (Cond::NotEqual, Cond::Parity, Alu::Or),
-            };
-            asm.compare_floats(precision, left.reg(), right.rm());
-            asm.setcc(zero, to);
-            asm.setcc(parity, inst.extra(0));
-            asm.alu(both, Size::S8, to, inst.extra(0));
-            asm.movzx(Size::S8, to, to);
+            let cond = if equal { Condition::Eq } else { Condition::Ne };
+            asm.set_float_condition(
+                cond,
+                precision,
+                [left.reg(), right.reg()],
+                [to, inst.extra(0)],
+            );
         }
         Op::IntToFloat(from) => {
             forget_unless_read(asm, to, left);

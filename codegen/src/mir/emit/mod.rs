@@ -9,7 +9,7 @@ mod control;
 use super::inst::{Base, Form, Inst, Mode, Op, Placed, Shape};
 use super::{BlockId, Code, ENTRY, InstId};
 use crate::Error;
-use crate::ir::{Function, Node, Slot, Value};
+use crate::ir::{Function, Node, Slot, Type, Value};
 use crate::mem::{Id, Table};
 use crate::regalloc::{self, Location};
 use crate::x64::{
@@ -144,7 +144,7 @@ impl<'c> Emitter<'c, '_, '_> {
         let right = self.input(form, form.inputs[1], &mut rest);
         let inst = Decoded { form, origin: *origin, to, left, right, rest, all };
         match form.op {
-            Op::Receive => {}
+            Op::Receive => self.receive(rest),
             Op::Move => self.moves(rest),
             Op::Copy => self.copy(&inst),
             Op::Call { .. } | Op::Invoke { .. } => self.call(id, &inst),
@@ -155,6 +155,32 @@ impl<'c> Emitter<'c, '_, '_> {
             Op::Return => self.e.ret(),
             Op::Fault => self.fault(&inst),
             _ => self.compute(&inst),
+        }
+        if form.has_result {
+            self.note_result(&inst);
+        }
+    }
+
+    /// Tells a checker of the bytes where a reference is made, or becomes a number.
+    #[inline]
+    fn note_result(&mut self, inst: &Decoded<'_>) {
+        let is_reference = |operand: &Placed| operand.kind.is_reference();
+        let (result, inputs) = (&inst.all[0], &inst.all[1..]);
+        let ty = match inst.form.op {
+            _ if !is_reference(result) => inputs.iter().any(is_reference).then_some(Type::I64),
+            Op::Copy if inputs.iter().any(is_reference) => None,
+            Op::Copy | Op::ZeroExtend | Op::Exchange | Op::CompareExchange => Some(Type::Ref),
+            Op::LoadSse => Some(Type::Ref2),
+            _ => None,
+        };
+        ty.inspect(|&ty| self.e.holds(inst.to, ty));
+    }
+
+    fn receive(&mut self, operands: &[Placed]) {
+        if let ([thrown], true) = (operands, self.code.blocks[self.block].landing)
+            && thrown.kind.is_reference()
+        {
+            self.e.holds(register(*thrown), Type::Ref);
         }
     }
 

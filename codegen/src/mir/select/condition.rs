@@ -24,18 +24,13 @@ impl Fused {
 /// The condition on the flags after `cmp`, or with `unsigned` after one of numbers without a sign.
 fn flags_for(cond: Condition, unsigned: bool) -> Cond {
     use Condition::*;
-    match (cond, unsigned) {
-        (Eq, _) => Cond::Equal,
-        (Ne, _) => Cond::NotEqual,
-        (Lt, false) => Cond::Less,
-        (Le, false) => Cond::LessEqual,
-        (Gt, false) => Cond::Greater,
-        (Ge, false) => Cond::GreaterEqual,
-        (Lt | Ult, _) => Cond::Below,
-        (Le | Ule, _) => Cond::BelowEqual,
-        (Gt | Ugt, _) => Cond::Above,
-        (Ge | Uge, _) => Cond::AboveEqual,
-    }
+    Cond::of(match (cond, unsigned) {
+        (Lt, true) => Ult,
+        (Le, true) => Ule,
+        (Gt, true) => Ugt,
+        (Ge, true) => Uge,
+        _ => cond,
+    })
 }
 
 /// Whether the answer needs the parity flag too, which one test cannot give.
@@ -87,7 +82,7 @@ impl Selector<'_, '_> {
         if is_float_equality(cond, ty) {
             let ordered = self.scratch(Kind::I32, Constraint::Reg)?;
             let (op, inputs) =
-                (Op::FloatEqual(cond == Condition::Eq), [self.reg(left), self.any(right)]);
+                (Op::FloatEqual(cond == Condition::Eq), [self.reg(left), self.reg(right)]);
             return self.emit(op, size_of(ty), result, inputs, &[ordered]);
         }
         let Fused { test, size, inputs } = self.comparison(cond, left, right, true)?;
