@@ -1,0 +1,205 @@
+/* Uses every function of the library as a host in C would. It takes program.c's object file. */
+#define _DEFAULT_SOURCE
+#include <assert.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+
+#include <stillpoint_host.h>
+
+enum { PUSH, COUNT, SPIN, CODE_SIZE = 1 << 16 };
+
+static size_t live, requests, failing = SIZE_MAX;
+static char object[1 << 16], printed[64];
+static SpError error;
+static SpInstance *instance;
+
+static void *allocate(void *context, size_t size, size_t align)
+{
+    void *block;
+
+    assert(context == &live && size > 0);
+    if (requests++ == failing || posix_memalign(&block, align < 8 ? 8 : align, size))
+        return NULL;
+    live += size;
+    return block;
+}
+
+static void release(void *context, void *block, size_t size, size_t align)
+{
+    live -= size;
+    free(block);
+}
+
+static uint64_t fill(void *context, SpCall *call, const uint64_t *arguments)
+{
+    void *bytes = sp_call_write(call, 0, arguments[1]);
+
+    if (bytes) {
+        memset(bytes, *(char *)context, arguments[1]);
+        assert(sp_call_read(call, 0, arguments[1]) == bytes);
+    }
+    return 0;
+}
+
+static uint64_t add(void *context, SpCall *call, const uint64_t *arguments)
+{
+    return arguments[0] + arguments[1];
+}
+
+static uint64_t now_ns(void *context)
+{
+    return 12;
+}
+
+static void print(void *context, const char *message, size_t len)
+{
+    snprintf(printed, sizeof(printed), "%.*s", (int)len, message);
+}
+
+static void on_alarm(int signal)
+{
+    sp_cancel(instance);
+}
+
+static const SpAllocator allocator = { &live, allocate, release };
+static SpSource source = {
+    .bytes = object,
+    .entries = (const char *[]){ "push", "count", "spin" },
+    .entry_count = 3,
+    .helpers = (SpHelper[]){ { .name = "fill", .takes_pointers = true, .function = fill },
+                             { .number = 100, .function = add } },
+    .helper_count = 2,
+    .platform = &(SpPlatform){ .now_ns = now_ns, .print = print },
+};
+static SpCodeBuffer code = { .size = CODE_SIZE };
+
+/* Makes `instance`, interpreted if there are no options. The program is let go of at once. */
+static SpStatus start(const SpCompileOptions *options)
+{
+    static char filler = 1;
+    SpProgram *program;
+    SpStatus status = sp_load(&allocator, &source, &program, &error);
+
+    instance = NULL;
+    mprotect(code.writable, CODE_SIZE, PROT_READ | PROT_WRITE);
+    if (!status && options)
+        status = sp_compile(program, options, &code, &error);
+    mprotect(code.writable, CODE_SIZE, PROT_READ | PROT_EXEC);
+    if (!status)
+        status = sp_instance_new(program, &(SpLimits){ .cpus = 2 }, &filler, &instance, &error);
+    sp_program_free(program);
+    return status;
+}
+
+static uint64_t result;
+
+static SpStatus run(size_t entry, uint8_t byte)
+{
+    return sp_run(instance, entry, &byte, 1, &result, &error);
+}
+
+static void runs_faults_and_goes_on(void)
+{
+    assert(!run(PUSH, 1) && result == 1);
+    sp_collect(instance);
+    assert(run(PUSH, 9) == SP_STATUS_OUT_OF_BOUNDS && strstr(error.message, "program.c:25"));
+    assert(!run(PUSH, 2) && result == 0x102);
+    assert(sp_heap_stats(instance).collections >= 1);
+    assert(run(3, 0) == SP_STATUS_INVALID);
+}
+
+static void shares_maps(void)
+{
+    uint32_t key = 7, other = 8;
+    uint64_t value = 41;
+
+    sp_set_cpu(instance, 1);
+    assert(run(COUNT, 0) == SP_STATUS_NULL_POINTER && !strcmp(printed, "now 12"));
+    assert(!sp_map_set(instance, "table", &key, 4, &value, 8, NULL));
+    assert(sp_map_set(instance, "table", &other, 4, &value, 8, NULL) == SP_STATUS_MAP_FULL);
+    assert(!run(COUNT, 0) && !sp_map_get(instance, "table", &key, 4, &value, 8, NULL) && value == 42);
+    assert(sp_map_get(instance, "table", &key, 4, &value, 4, NULL) == SP_STATUS_INVALID);
+    assert(sp_map_get(instance, "absent", &key, 4, &value, 8, NULL) == SP_STATUS_INVALID);
+    assert(!sp_map_remove(instance, "table", &key, 4, NULL));
+    assert(sp_map_get(instance, "table", &key, 4, &value, 8, NULL) == SP_STATUS_NOT_FOUND);
+}
+
+static void is_cancelled_from_a_signal(void)
+{
+    signal(SIGALRM, on_alarm);
+    setitimer(ITIMER_REAL, &(struct itimerval){ .it_value.tv_usec = 5000 }, NULL);
+    assert(run(SPIN, 0) == SP_STATUS_CANCELLED);
+    sp_cancel(instance);
+    sp_clear_cancel(instance);
+    assert(!run(PUSH, 0));
+}
+
+static void survives_each_failed_allocation(const SpCompileOptions *options)
+{
+    bool has_failed = true;
+
+    for (failing = 0; has_failed; failing++) {
+        requests = 0;
+        SpStatus status = start(options);
+
+        status = status ? status : run(PUSH, 1);
+        has_failed = requests > failing;
+        assert(status ? status == SP_STATUS_OUT_OF_MEMORY && has_failed : result == 1);
+        sp_instance_free(instance);
+        assert(live == 0);
+    }
+    failing = SIZE_MAX;
+}
+
+static void tells_what_is_wrong(void)
+{
+    static char buffer[1 << 20];
+    SpAllocator in_buffer = sp_buffer_allocator(buffer + 1, sizeof(buffer) - 1);
+    SpAllocator none = sp_buffer_allocator(buffer, 3);
+    SpSource text = { .bytes = "mov %r0, 1\nexti", .len = 15, .format = SP_FORMAT_ASSEMBLY };
+    SpCodeBuffer exact = { .writable = code.writable };
+    SpProgram *program;
+
+    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
+    assert(!program && strstr(error.message, "line 2"));
+    text.format = 9;
+    assert(sp_load(&in_buffer, &text, &program, NULL) == SP_STATUS_INVALID);
+    assert(sp_load(&none, &source, &program, NULL) == SP_STATUS_OUT_OF_MEMORY);
+
+    assert(!sp_load(&in_buffer, &source, &program, NULL));
+    assert(sp_compile(program, &(SpCompileOptions){ .cancel = &(bool){ true } }, &code, NULL) == SP_STATUS_CANCELLED);
+    assert(sp_compile(program, NULL, &(SpCodeBuffer){ 0 }, &error) == SP_STATUS_BUFFER_TOO_SMALL);
+    mprotect(code.writable, CODE_SIZE, PROT_READ | PROT_WRITE);
+    exact.size = error.needed - 1;
+    assert(sp_compile(program, NULL, &exact, &error) == SP_STATUS_BUFFER_TOO_SMALL);
+    exact.size = error.needed;
+    assert(!sp_compile(program, NULL, &exact, NULL));
+    assert(sp_compile(program, NULL, &exact, NULL) == SP_STATUS_INVALID);
+    sp_program_free(program);
+}
+
+int main(int argc, char **argv)
+{
+    const SpCompileOptions *engines[] = {
+        NULL,
+        &(SpCompileOptions){ .fast = true },
+        &(SpCompileOptions){ .hardened = true, .secret = 99 },
+    };
+
+    source.len = fread(object, 1, sizeof(object), fopen(argv[1], "rb"));
+    code.writable = mmap(NULL, CODE_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (size_t i = 0; i < sizeof(engines) / sizeof(*engines); i++) {
+        assert(!start(engines[i]));
+        runs_faults_and_goes_on();
+        shares_maps();
+        is_cancelled_from_a_signal();
+        sp_instance_free(instance);
+        survives_each_failed_allocation(engines[i]);
+    }
+    tells_what_is_wrong();
+    puts("passed");
+}

@@ -1,0 +1,45 @@
+/* The managed program that host.c loads. */
+#include <stillpoint.h>
+
+u64 fill(u8 *bytes, u64 len);
+static u64 (*const add)(u64, u64) = (void *)100;
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 1);
+    __type(key, u32);
+    __type(value, u64);
+} table SEC(".maps");
+
+static struct node {
+    struct node *next;
+    u64 number;
+} *list;
+
+/* Has the host fill in mem[0] bytes of a new node's number, and adds up the list. */
+u64 push(u8 *mem, u64 len)
+{
+    struct node *node = gc_new(struct node);
+    u64 sum = 0;
+
+    fill((u8 *)&node->number, mem[0]);
+    node->next = list;
+    for (list = node; node; node = node->next)
+        sum = add(sum, node->number);
+    return sum;
+}
+
+u64 count(u8 *mem, u64 len)
+{
+    u32 key = 7;
+    u64 *value = bpf_map_lookup_elem(&table, &key);
+
+    bpf_printk("now %d", bpf_ktime_get_ns());
+    return ++*value;
+}
+
+u64 spin(volatile u8 *mem, u64 len)
+{
+    for (;;)
+        mem[0]++;
+}
