@@ -20,7 +20,9 @@ pub struct Helper {
     pub takes_pointers: bool,
     /// It gets the instance's context and r1 to r5, where a pointer is a virtual address. It must
     /// not use its own instance, but for `sp_cancel`.
-    pub function: Option<unsafe extern "C" fn(context: *mut c_void, call: *mut Call, arguments: *const u64) -> u64>,
+    pub function: Option<
+        unsafe extern "C" fn(context: *mut c_void, call: *mut Call, arguments: *const u64) -> u64,
+    >,
 }
 
 /// What helpers 5 to 8 need. Each function gets the instance's context, and may be NULL: the helper
@@ -31,7 +33,8 @@ pub struct Platform {
     /// Nanoseconds of a clock that never goes back.
     pub now_ns: Option<unsafe extern "C" fn(context: *mut c_void) -> u64>,
     /// Shows a formatted message. The program chose the bytes, and they do not end with 0.
-    pub print: Option<unsafe extern "C" fn(context: *mut c_void, message: *const c_char, len: usize)>,
+    pub print:
+        Option<unsafe extern "C" fn(context: *mut c_void, message: *const c_char, len: usize)>,
     /// A random number.
     pub random: Option<unsafe extern "C" fn(context: *mut c_void) -> u32>,
     /// The number of the current CPU.
@@ -82,7 +85,12 @@ pub struct Call {
 type Function = unsafe extern "C" fn(*mut c_void, *mut Call, *const u64) -> u64;
 type Site<'c> = stillpoint_bpf::Call<'c, Context>;
 
-fn invoke(function: Function, site: &mut Site<'_>, bits: [u64; 5], pointers: Option<[Ptr; 5]>) -> Result<u64, Trap> {
+fn invoke(
+    function: Function,
+    site: &mut Site<'_>,
+    bits: [u64; 5],
+    pointers: Option<[Ptr; 5]>,
+) -> Result<u64, Trap> {
     let mut call = Call { scope: (&raw mut site.scope).cast(), pointers, trap: None };
     // SAFETY: the host gave the function and the context, and the rest outlives the call.
     let result = unsafe { function(site.context.host, &mut call, bits.as_ptr()) };
@@ -92,23 +100,39 @@ fn invoke(function: Function, site: &mut Site<'_>, bits: [u64; 5], pointers: Opt
 impl Helper {
     /// # Safety
     /// The name is null or a string.
-    pub(crate) unsafe fn add_to(&self, helpers: &mut Helpers<'static, Context>) -> Result<(), Failure> {
+    pub(crate) unsafe fn add_to(
+        &self,
+        helpers: &mut Helpers<'static, Context>,
+    ) -> Result<(), Failure> {
         let function = self.function.ok_or(Failure::Invalid("a helper has no function"))?;
         // SAFETY: the caller's promise.
         let name = (!self.name.is_null()).then(|| unsafe { text(self.name) }).transpose()?;
         if self.takes_pointers {
-            self.add_as(helpers, name, move |site: &mut Site<'_>, a: Ptr, b: Ptr, c: Ptr, d: Ptr, e: Ptr| {
-                let pointers = [a, b, c, d, e];
-                invoke(function, site, pointers.map(Ptr::bits), Some(pointers))
-            })
+            self.add_as(
+                helpers,
+                name,
+                move |site: &mut Site<'_>, a: Ptr, b: Ptr, c: Ptr, d: Ptr, e: Ptr| {
+                    let pointers = [a, b, c, d, e];
+                    invoke(function, site, pointers.map(Ptr::bits), Some(pointers))
+                },
+            )
         } else {
-            self.add_as(helpers, name, move |site: &mut Site<'_>, a: u64, b: u64, c: u64, d: u64, e: u64| {
-                invoke(function, site, [a, b, c, d, e], None)
-            })
+            self.add_as(
+                helpers,
+                name,
+                move |site: &mut Site<'_>, a: u64, b: u64, c: u64, d: u64, e: u64| {
+                    invoke(function, site, [a, b, c, d, e], None)
+                },
+            )
         }
     }
 
-    fn add_as<A>(&self, helpers: &mut Helpers<'static, Context>, name: Option<&str>, function: impl HelperFunction<Context, A> + 'static) -> Result<(), Failure> {
+    fn add_as<A>(
+        &self,
+        helpers: &mut Helpers<'static, Context>,
+        name: Option<&str>,
+        function: impl HelperFunction<Context, A> + 'static,
+    ) -> Result<(), Failure> {
         Ok(match name {
             Some(name) => helpers.add_named(name, function),
             None => helpers.add(self.number, function),
@@ -118,7 +142,11 @@ impl Helper {
 
 impl Call {
     /// What `access` makes of an argument. The first that it refuses is the call's fault.
-    fn reach(&mut self, argument: usize, access: impl FnOnce(&mut Scope<'_>, Ptr) -> Result<*const u8, Trap>) -> *const c_void {
+    fn reach(
+        &mut self,
+        argument: usize,
+        access: impl FnOnce(&mut Scope<'_>, Ptr) -> Result<*const u8, Trap>,
+    ) -> *const c_void {
         let pointer = self.pointers.and_then(|pointers| pointers.get(argument).copied());
         // SAFETY: a `Call` exists only inside `invoke`, which has borrowed the scope.
         let scope = unsafe { &mut *self.scope };

@@ -62,10 +62,15 @@ impl Instance {
 
     /// # Safety
     /// As for `running`, and `name` is a string.
-    unsafe fn with_map(&self, name: *const c_char, body: impl FnOnce(MapView<'_>) -> Result<(), MapError>) -> Result<(), Failure> {
+    unsafe fn with_map(
+        &self,
+        name: *const c_char,
+        body: impl FnOnce(MapView<'_>) -> Result<(), MapError>,
+    ) -> Result<(), Failure> {
         // SAFETY: the caller's promise.
         let map = unsafe { self.running().map(text(name)?) };
-        body(map.ok_or(Failure::Invalid("the program has no map of that name"))?).map_err(Failure::Map)
+        body(map.ok_or(Failure::Invalid("the program has no map of that name"))?)
+            .map_err(Failure::Map)
     }
 }
 
@@ -85,7 +90,13 @@ impl Limits {
 /// Makes an instance whose helpers get `context`, and stores it in `*instance`, or NULL on failure.
 /// The limits may be NULL.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_instance_new(program: *mut Program, limits: Option<&Limits>, context: *mut c_void, instance: *mut *mut Instance, error: *mut Error) -> Status {
+pub unsafe extern "C" fn sp_instance_new(
+    program: *mut Program,
+    limits: Option<&Limits>,
+    context: *mut c_void,
+    instance: *mut *mut Instance,
+    error: *mut Error,
+) -> Status {
     // SAFETY: the pointers are as the header says.
     let create = || unsafe {
         instance.write(ptr::null_mut());
@@ -119,7 +130,14 @@ pub unsafe extern "C" fn sp_instance_free(instance: *mut Instance) {
 /// The `len` bytes at `memory` are lent for the run: as r1 and r2, or to an XDP program as its
 /// packet. With a length of 0 it may be NULL. After a fault the instance can run again.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_run(instance: &Instance, entry: usize, memory: *mut c_void, len: usize, result: *mut u64, error: *mut Error) -> Status {
+pub unsafe extern "C" fn sp_run(
+    instance: &Instance,
+    entry: usize,
+    memory: *mut c_void,
+    len: usize,
+    result: *mut u64,
+    error: *mut Error,
+) -> Status {
     // SAFETY: the pointers are as the header says.
     unsafe {
         let running = instance.running();
@@ -132,7 +150,9 @@ pub unsafe extern "C" fn sp_run(instance: &Instance, entry: usize, memory: *mut 
                 result.write(value);
                 Status::Ok
             }
-            Err(fault) => Status::from(fault.kind()).tell(error, 0, &running.program().explain(&fault)),
+            Err(fault) => {
+                Status::from(fault.kind()).tell(error, 0, &running.program().explain(&fault))
+            }
         }
     }
 }
@@ -168,14 +188,23 @@ pub unsafe extern "C" fn sp_collect(instance: &Instance) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_heap_stats(instance: &Instance) -> HeapStats {
     // SAFETY: the host has the instance to itself.
-    let stillpoint_bpf::HeapStats { collections, moved_objects, used_bytes, reserved_bytes, .. } =
-        unsafe { instance.running() }.stats();
+    let stillpoint_bpf::HeapStats {
+        collections, moved_objects, used_bytes, reserved_bytes, ..
+    } = unsafe { instance.running() }.stats();
     HeapStats { collections, moved_objects, used_bytes, reserved_bytes }
 }
 
 /// Copies the value of `key` in the map `name` to `value`. Both lengths must be the map's.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_map_get(instance: &Instance, name: *const c_char, key: *const c_void, key_len: usize, value: *mut c_void, value_len: usize, error: *mut Error) -> Status {
+pub unsafe extern "C" fn sp_map_get(
+    instance: &Instance,
+    name: *const c_char,
+    key: *const c_void,
+    key_len: usize,
+    value: *mut c_void,
+    value_len: usize,
+    error: *mut Error,
+) -> Status {
     // SAFETY: the pointers are as the header says.
     unsafe {
         let outcome = instance.with_map(name, |mut map| {
@@ -196,7 +225,15 @@ pub unsafe extern "C" fn sp_map_get(instance: &Instance, name: *const c_char, ke
 
 /// Sets the value of `key` in the map `name`, for every CPU.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_map_set(instance: &Instance, name: *const c_char, key: *const c_void, key_len: usize, value: *const c_void, value_len: usize, error: *mut Error) -> Status {
+pub unsafe extern "C" fn sp_map_set(
+    instance: &Instance,
+    name: *const c_char,
+    key: *const c_void,
+    key_len: usize,
+    value: *const c_void,
+    value_len: usize,
+    error: *mut Error,
+) -> Status {
     // SAFETY: the pointers are as the header says.
     unsafe {
         let (key, value) = (array(key.cast(), key_len), array(value.cast(), value_len));
@@ -206,7 +243,15 @@ pub unsafe extern "C" fn sp_map_set(instance: &Instance, name: *const c_char, ke
 
 /// Removes `key` from the map `name`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_map_remove(instance: &Instance, name: *const c_char, key: *const c_void, key_len: usize, error: *mut Error) -> Status {
+pub unsafe extern "C" fn sp_map_remove(
+    instance: &Instance,
+    name: *const c_char,
+    key: *const c_void,
+    key_len: usize,
+    error: *mut Error,
+) -> Status {
     // SAFETY: the pointers are as the header says.
-    unsafe { report(instance.with_map(name, |mut map| map.remove(array(key.cast(), key_len))), error) }
+    unsafe {
+        report(instance.with_map(name, |mut map| map.remove(array(key.cast(), key_len))), error)
+    }
 }

@@ -15,9 +15,13 @@ pub struct Allocator {
     pub context: *mut c_void,
     /// Gives `size` bytes at a multiple of `align`, or NULL. The size is not 0. The alignment is a
     /// power of two: at most 64, but for the collector's chunks, which take 65536.
-    pub allocate: Option<unsafe extern "C" fn(context: *mut c_void, size: usize, align: usize) -> *mut c_void>,
+    pub allocate: Option<
+        unsafe extern "C" fn(context: *mut c_void, size: usize, align: usize) -> *mut c_void,
+    >,
     /// Takes back a block, with the size and alignment that it was asked for.
-    pub free: Option<unsafe extern "C" fn(context: *mut c_void, block: *mut c_void, size: usize, align: usize)>,
+    pub free: Option<
+        unsafe extern "C" fn(context: *mut c_void, block: *mut c_void, size: usize, align: usize),
+    >,
 }
 
 // SAFETY: the header asks this of the host.
@@ -42,21 +46,33 @@ unsafe impl stillpoint_alloc::Allocator for Allocator {
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
         if let Some(free) = self.free {
             // SAFETY: the caller promises that the block came from `allocate` with this layout.
-            unsafe { free(self.context, block.as_ptr().cast(), layout.size().max(1), layout.align()) }
+            unsafe {
+                free(self.context, block.as_ptr().cast(), layout.size().max(1), layout.align())
+            }
         }
     }
 }
 
-unsafe extern "C" fn allocate_in_buffer(heap: *mut c_void, size: usize, align: usize) -> *mut c_void {
+unsafe extern "C" fn allocate_in_buffer(
+    heap: *mut c_void,
+    size: usize,
+    align: usize,
+) -> *mut c_void {
     let Ok(layout) = Layout::from_size_align(size, align) else { return ptr::null_mut() };
     // SAFETY: the context is the heap that `sp_buffer_allocator` made.
     unsafe { (*heap.cast::<LockedHeap>()).alloc(layout).cast() }
 }
 
-unsafe extern "C" fn free_in_buffer(heap: *mut c_void, block: *mut c_void, size: usize, align: usize) {
+unsafe extern "C" fn free_in_buffer(
+    heap: *mut c_void,
+    block: *mut c_void,
+    size: usize,
+    align: usize,
+) {
     // SAFETY: as above, and the block came from there with this layout.
     unsafe {
-        (*heap.cast::<LockedHeap>()).dealloc(block.cast(), Layout::from_size_align_unchecked(size, align));
+        (*heap.cast::<LockedHeap>())
+            .dealloc(block.cast(), Layout::from_size_align_unchecked(size, align));
     }
 }
 
@@ -73,7 +89,11 @@ pub unsafe extern "C" fn sp_buffer_allocator(buffer: *mut c_void, size: usize) -
         let heap = buffer.byte_add(padding).cast::<LockedHeap>();
         heap.write(LockedHeap::empty());
         (*heap).init(heap.add(1).cast(), rest);
-        Allocator { context: heap.cast(), allocate: Some(allocate_in_buffer), free: Some(free_in_buffer) }
+        Allocator {
+            context: heap.cast(),
+            allocate: Some(allocate_in_buffer),
+            free: Some(free_in_buffer),
+        }
     }
 }
 

@@ -95,13 +95,18 @@ unsafe fn link(source: &Source, allocator: &'static Allocator) -> Result<Linked,
     // SAFETY: the caller's promise.
     let (bytes, names, own) = unsafe {
         let bytes = array(source.bytes.cast(), source.len);
-        (bytes, array(source.entries, source.entry_count), array(source.helpers, source.helper_count))
+        (
+            bytes,
+            array(source.entries, source.entry_count),
+            array(source.helpers, source.helper_count),
+        )
     };
     let image = match source.format {
         FORMAT_ELF => Image::from_elf(bytes, allocator),
         FORMAT_BYTECODE => Image::from_bytecode(bytes, allocator),
         FORMAT_ASSEMBLY => {
-            let text = str::from_utf8(bytes).map_err(|_| Failure::Invalid("the assembly is not UTF-8"));
+            let text =
+                str::from_utf8(bytes).map_err(|_| Failure::Invalid("the assembly is not UTF-8"));
             Image::from_assembly(text?, allocator)
         }
         _ => return Err(Failure::Invalid("the format is none of the SP_FORMAT constants")),
@@ -123,16 +128,29 @@ unsafe fn link(source: &Source, allocator: &'static Allocator) -> Result<Linked,
 /// Validates and links a program, and stores it in `*program`, or NULL on failure. The allocator is
 /// copied, and serves the program and its instances.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_load(allocator: &Allocator, source: &Source, program: *mut *mut Program, error: *mut Error) -> Status {
+pub unsafe extern "C" fn sp_load(
+    allocator: &Allocator,
+    source: &Source,
+    program: *mut *mut Program,
+    error: *mut Error,
+) -> Status {
     // SAFETY: the pointers are as the header says. The program stays in its box, so its allocator
     // outlasts what is linked with it.
     unsafe {
         program.write(ptr::null_mut());
-        let (allocator, platform) = (*allocator, source.platform.as_ref().copied().unwrap_or_default());
-        let new = Program { linked: None, allocator, code: OneBuffer::default(), platform, holds: 1.into() };
+        let (allocator, platform) =
+            (*allocator, source.platform.as_ref().copied().unwrap_or_default());
+        let new = Program {
+            linked: None,
+            allocator,
+            code: OneBuffer::default(),
+            platform,
+            holds: 1.into(),
+        };
         let outcome = Box::try_new_in(new, allocator).map_err(Failure::from).and_then(|new| {
             let new = Box::into_raw(new);
-            (*new).linked = Some(link(source, &(*new).allocator).inspect_err(|_| sp_program_free(new))?);
+            (*new).linked =
+                Some(link(source, &(*new).allocator).inspect_err(|_| sp_program_free(new))?);
             program.write(new);
             Ok(())
         });
@@ -166,7 +184,12 @@ impl CompileOptions {
 /// Compiles a program into `code`, for the instances that are made afterwards. The options may be
 /// NULL. After a failure the program is as it was. Nothing else may use it during this call.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_compile(program: *mut Program, options: Option<&CompileOptions>, code: &CodeBuffer, error: *mut Error) -> Status {
+pub unsafe extern "C" fn sp_compile(
+    program: *mut Program,
+    options: Option<&CompileOptions>,
+    code: &CodeBuffer,
+    error: *mut Error,
+) -> Status {
     let region = code.region();
     // SAFETY: the pointers are as the header says, and the program's buffer outlasts its code.
     let compile = || unsafe {
@@ -178,7 +201,8 @@ pub unsafe extern "C" fn sp_compile(program: *mut Program, options: Option<&Comp
             return Err(Failure::Invalid("code must run at a multiple of 64"));
         }
         buffer.0.set(region);
-        let compiled = linked.compile(&options.unwrap_or(&CompileOptions::default()).translate()?, buffer)?;
+        let compiled =
+            linked.compile(&options.unwrap_or(&CompileOptions::default()).translate()?, buffer)?;
         (*program).linked = Some(compiled);
         Ok(())
     };

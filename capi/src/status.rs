@@ -87,7 +87,12 @@ impl Status {
     ///
     /// # Safety
     /// `error` is null or can be written.
-    pub(crate) unsafe fn tell(self, error: *mut Error, needed: usize, what: &dyn fmt::Display) -> Self {
+    pub(crate) unsafe fn tell(
+        self,
+        error: *mut Error,
+        needed: usize,
+        what: &dyn fmt::Display,
+    ) -> Self {
         if !error.is_null() {
             // SAFETY: the caller's promise. The host need not have initialised it, and zeros do.
             let error = unsafe {

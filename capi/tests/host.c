@@ -106,7 +106,7 @@ static void runs_faults_and_goes_on(void)
 {
     assert(!run(PUSH, 1) && result == 1);
     sp_collect(instance);
-    assert(run(PUSH, 9) == SP_STATUS_OUT_OF_BOUNDS && strstr(error.message, "program.c:25"));
+    assert(run(PUSH, 9) == SP_STATUS_OUT_OF_BOUNDS && strstr(error.message, "program.c:26"));
     assert(!run(PUSH, 2) && result == 0x102);
     assert(sp_heap_stats(instance).collections >= 1);
     assert(run(3, 0) == SP_STATUS_INVALID);

@@ -24,7 +24,9 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--lib", "--profile", "kernel", "--target", TARGET]);
     cargo.args(["-p", "stillpoint-capi", "-p", "stillpoint-kernel"]);
-    output_of(cargo.args(["--features", "stillpoint-kernel/image", "--target-dir"]).arg(target_dir));
+    output_of(
+        cargo.args(["--features", "stillpoint-kernel/image", "--target-dir"]).arg(target_dir),
+    );
     target_dir.join(TARGET).join("kernel/libstillpoint_capi.a")
 });
 
@@ -58,7 +60,9 @@ fn the_library_needs_only_the_memory_functions() {
     let mut gcc = Command::new("gcc");
     gcc.args(["-nostdlib", "-static", "-Wl,--gc-sections,--entry=sp_load"]);
     gcc.args(functions.iter().map(|name| format!("-Wl,--require-defined={name}")));
-    gcc.args(["memcpy", "memmove", "memset", "memcmp"].map(|name| format!("-Wl,--defsym={name}=0")));
+    gcc.args(
+        ["memcpy", "memmove", "memset", "memcmp"].map(|name| format!("-Wl,--defsym={name}=0")),
+    );
     output_of(gcc.arg(&*LIBRARY).arg("-o").arg(Path::new(SCRATCH).join("whole-library")));
 }
 

@@ -1,4 +1,5 @@
 /* The managed program that host.c loads. */
+#define STILLPOINT_XDP
 #include <stillpoint.h>
 
 u64 fill(u8 *bytes, u64 len);

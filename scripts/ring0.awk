@@ -1,0 +1,37 @@
+# Reads `objdump -d --no-show-raw-insn`, and prints each instruction that ring 0 cannot have: one
+# that uses a vector register, or memory under the stack pointer. It fails if there is any.
+
+function hex(digits,    value, i) {
+    for (i = 1; i <= length(digits); i++)
+        value = 16 * value + index("0123456789abcdef", substr(digits, i, 1)) - 1
+    return value
+}
+
+function refuse(reason) {
+    print name " " reason ":" $0
+    refused++
+}
+
+/^[0-9a-f]+ <.*>:$/ { name = $2; has_frame = 0; next }
+!/^ *[0-9a-f]+:\t/ { next }
+{ instructions++ }
+
+/%[xyz]mm[0-9]/ { refuse("uses SSE") }
+
+# A frame pointer reaches the red zone when it is used beyond all that the function has pushed.
+$2 == "mov" && $3 == "%rsp,%rbp" { has_frame = 1; frame = 0 }
+$2 == "push" { frame += 8 }
+$2 == "sub" && $3 ~ /^\$0x[0-9a-f]+,%rsp$/ { frame += hex(substr($3, 4, length($3) - 8)) }
+$2 == "add" && $3 == "$0xffffffffffffff80,%rsp" { frame += 128 }
+$2 == "lea" { next }
+
+/-0x[0-9a-f]+\(%rsp\)/ { refuse("uses the red zone") }
+has_frame && match($0, /-0x[0-9a-f]+\(%rbp\)/) {
+    if (hex(substr($0, RSTART + 3, RLENGTH - 9)) > frame)
+        refuse("uses the red zone")
+}
+
+END {
+    print instructions + 0 " instructions, " refused + 0 " unfit for ring 0"
+    exit refused || !instructions
+}
