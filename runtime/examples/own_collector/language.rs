@@ -5,7 +5,8 @@ use std::mem::offset_of;
 
 use stillpoint_codegen::OutOfMemory;
 use stillpoint_codegen::ir::{
-    Access, BinaryOp, Builder, CallKind, Condition, Declaration, Func, Module, Strategy, Type, Value,
+    Access, BinaryOp, Builder, CallKind, Condition, Declaration, Func, Module, Strategy, Type,
+    Value,
 };
 
 use crate::collector::{self, Pair};
@@ -83,7 +84,8 @@ impl Translator<'_, '_> {
             Expr::If(test, then, otherwise) => self.choice(test, [then, otherwise]),
             Expr::Call(name, arguments) => {
                 let callee = self.b.module().find(name).expect("the program defines what it calls");
-                let arguments: Result<Vec<_>, _> = arguments.iter().map(|it| self.value(it)).collect();
+                let arguments: Result<Vec<_>, _> =
+                    arguments.iter().map(|it| self.value(it)).collect();
                 self.call(callee, &arguments?)
             }
         }

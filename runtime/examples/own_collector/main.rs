@@ -48,7 +48,8 @@ const PROGRAM: &[Definition] = &[
 fn run(machine: &Machine, tier: Tier, x: u64) -> Result<u64, Box<dyn Error>> {
     let mut module = Module::new(&System);
     language::translate(PROGRAM, &mut module)?;
-    let object = Compiler::new(&System, Target::native(), Options::new(tier)).compile(&mut module)?;
+    let object =
+        Compiler::new(&System, Target::native(), Options::new(tier)).compile(&mut module)?;
 
     let mut buffer = WritableCode::new(&MappedCode, object.code_size())?;
     let address = buffer.address();
@@ -56,7 +57,8 @@ fn run(machine: &Machine, tier: Tier, x: u64) -> Result<u64, Box<dyn Error>> {
     let _executable = buffer.seal()?;
 
     let (maps, lines) = (StackMaps::parse(object.stack_maps())?, LineTable::parse(object.lines())?);
-    let main = module.find("main").and_then(|main| object.function_offset(main)).ok_or("no main")?;
+    let main =
+        module.find("main").and_then(|main| object.function_offset(main)).ok_or("no main")?;
     let call = stillpoint_runtime::Call {
         function: address + main as usize,
         code: &[Code::new(address, object.code_size(), maps, lines)],

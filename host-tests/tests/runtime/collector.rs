@@ -1,0 +1,230 @@
+//! The collector under compiled code, with its inline allocation and write barrier.
+
+use std::cell::UnsafeCell;
+use std::mem::offset_of;
+use std::num::NonZeroU64;
+
+use stillpoint_alloc::{Allocator, Budget, FailNth, System};
+use stillpoint_codegen::OutOfMemory;
+use stillpoint_codegen::ir::BinaryOp::{Add, And, Offset, Sub};
+use stillpoint_codegen::ir::Type::{I64, Ref};
+use stillpoint_codegen::ir::{Access, Builder, Condition, Declaration, Module, Strategy};
+use stillpoint_runtime::heap::{Config, Emitter, Heap, Layout, Stats};
+use stillpoint_runtime::{Arguments, Call, Corruption, Host, STACK_RESERVE, Thread, Trap};
+use stillpoint_tests::guard::forbid_global;
+
+use crate::{Loaded, TIERS};
+
+/// A link and then numbers. The second also has an address, owners and an extra word.
+const NODE: Layout = Layout { refs: 1, head: 1, address: false, ..Layout::NUMBERS };
+const LAYOUTS: [Layout; 2] = [NODE, Layout { pairs: true, extra: true, address: true, ..NODE }];
+const WORD: Access = Access::BITS_64;
+
+#[repr(C)]
+struct Instance<'a> {
+    thread: Thread,
+    heap: UnsafeCell<Heap<'a>>,
+}
+
+impl<'a> Instance<'a> {
+    fn new(memory: &'a (impl Allocator + Sync), limit: usize, stress: u64) -> Result<Self, Trap> {
+        let (thread, mut config) = (Thread::new(), Config::new(limit));
+        config.stress = NonZeroU64::new(stress);
+        thread.set_polling(stress != 0);
+        Ok(Instance { thread, heap: Heap::new(memory, config, &LAYOUTS)?.into() })
+    }
+
+    fn call(&self, call: &Call<'_>, argument: u64) -> Result<u64, Trap> {
+        // SAFETY: the functions take one integer, and were emitted for this struct.
+        let call = || unsafe { self.thread.call(call, Arguments::integers(&[argument])) };
+        forbid_global(call).map(|results| results.general[0])
+    }
+
+    fn run(&self, loaded: &Loaded, name: &str, argument: u64) -> Result<u64, Trap> {
+        self.call(&loaded.describe(name, &loaded.code(), self), argument)
+    }
+
+    fn stats(&mut self) -> Stats {
+        self.heap.get_mut().stats()
+    }
+}
+
+impl Host for Instance<'_> {
+    fn poll(&self, thread: &Thread) -> Result<(), Trap> {
+        // SAFETY: the thread is at a poll, so compiled code is not using the heap.
+        unsafe { (*self.heap.get()).poll(thread) }
+    }
+}
+
+type Built<T = ()> = Result<T, OutOfMemory>;
+
+/// `list(n)` appends nodes numbered from `n` down to a list, and then adds up their numbers.
+fn list(b: &mut Builder<'_, '_>, heap: Emitter, varied: bool, barrier: bool) -> Built {
+    let [append, grow, walk, visit, done] = [(); 5].map(|()| b.block().unwrap());
+    let (count, size) = (b.params(b.entry())[0], b.i64(16)?);
+    let head = heap.allocate(b, size, 0, &NODE)?;
+    b.jump(append, &[head, count])?;
+
+    b.switch_to(append);
+    let (tail, left) = (b.param(append, Ref)?, b.param(append, I64)?);
+    b.branch(left, (grow, &[]), (walk, &[head, left]))?;
+    b.switch_to(grow);
+    let more = b.binary_imm(And, left, 0x1087)?;
+    let size = if varied { b.binary(Add, size, more)? } else { size };
+    let node = heap.allocate(b, size, varied.into(), &LAYOUTS[usize::from(varied)])?;
+    b.store(WORD, node, 8, left)?;
+    b.store(WORD, tail, 0, node)?;
+    if barrier {
+        let slot = b.binary_imm(Offset, tail, 0)?;
+        heap.barrier(b, tail, slot, node)?;
+    }
+    let left = b.binary_imm(Sub, left, 1)?;
+    b.jump(append, &[node, left])?;
+
+    b.switch_to(walk);
+    let (node, sum) = (b.param(walk, Ref)?, b.param(walk, I64)?);
+    let is_node = b.compare_imm(Condition::Ne, node, 0)?;
+    b.branch(is_node, (visit, &[]), (done, &[]))?;
+    b.switch_to(visit);
+    let (next, number) = (b.load(Ref, WORD, node, 0)?, b.load(I64, WORD, node, 8)?);
+    let more = b.binary(Add, sum, number)?;
+    b.jump(walk, &[next, more])?;
+    b.switch_to(done);
+    b.ret(&[sum])
+}
+
+/// `dive(size)` allocates in every frame of an endless recursion.
+fn dive(b: &mut Builder<'_, '_>, heap: Emitter) -> Built {
+    let (size, this) = (b.params(b.entry())[0], b.module().find("dive").unwrap());
+    let node = heap.allocate(b, size, 0, &NODE)?;
+    b.call(this, &[size])?;
+    let number = b.load(I64, WORD, node, 8)?;
+    b.ret(&[number])
+}
+
+fn each_tier() -> [Loaded; 2] {
+    let build = || -> Built<Module<'static>> {
+        let mut module = Module::new(&System);
+        let heap = Emitter::new(&mut module, offset_of!(Instance<'_>, heap) as i32)?;
+        let strategy = module.add_strategy(Strategy::default())?;
+        let declaration = Declaration::new(module.add_signature(&[I64.into()], &[I64])?);
+        for name in ["list", "varied", "unrecorded", "dive"] {
+            let function = module.declare(name, declaration.with_strategy(strategy))?;
+            let mut b = Builder::new(&mut module, function)?;
+            match name {
+                "dive" => dive(&mut b, heap)?,
+                _ => list(&mut b, heap, name == "varied", name != "unrecorded")?,
+            }
+            b.finish()?;
+        }
+        Ok(module)
+    };
+    TIERS.map(|tier| Loaded::new(build().unwrap(), tier))
+}
+
+fn triangle(n: u64) -> u64 {
+    n * (n + 1) / 2
+}
+
+/// Runs `body` on a painted stack, and returns how much of it was used.
+fn stack_used_by(mut body: impl FnMut()) -> usize {
+    const PAINT: u128 = u128::from_le_bytes([0xa5; 16]);
+    extern "sysv64" fn start(body: &mut &mut dyn FnMut()) {
+        body();
+    }
+    let (mut stack, mut body) = (vec![PAINT; 16 << 10], &mut body as &mut dyn FnMut());
+    // SAFETY: the new stack is aligned and far larger than the tests need, and r12 is preserved.
+    unsafe {
+        std::arch::asm!(
+            "xchg r12, rsp", "call {}", "mov rsp, r12", sym start,
+            inout("r12") stack.as_mut_ptr_range().end => _, in("rdi") &raw mut body, clobber_abi("sysv64"),
+        );
+    }
+    16 * stack.iter().skip_while(|&&word| word == PAINT).count()
+}
+
+#[test]
+fn a_list_of_five_million_nodes_is_collected_on_a_stack_of_16_kib() {
+    let [loaded, _] = each_tier();
+    let (mut instance, code) = (Instance::new(&System, 256 << 20, 0).unwrap(), loaded.code());
+    let (call, mut sum) = (loaded.describe("list", &code, &()), Ok(0));
+    let used = stack_used_by(|| sum = instance.call(&call, 5_000_000));
+    assert_eq!(sum, Ok(triangle(5_000_000)));
+    assert!(used < 16 << 10, "{used} bytes");
+    assert!(instance.stats().full_collections >= 3);
+}
+
+#[test]
+fn the_reserve_covers_a_collection_at_the_stack_limit() {
+    for (loaded, size) in each_tier().iter().zip([16, 10_000]) {
+        let (instance, code) = (Instance::new(&System, 64 << 20, 1).unwrap(), loaded.code());
+        let (mut call, mut outcome) = (loaded.describe("dive", &code, &instance), Ok(0));
+        call.stack_bytes = 2048;
+        let used = stack_used_by(|| outcome = instance.call(&call, size));
+        assert_eq!(outcome, Err(Trap::StackOverflow));
+        assert!((2048..2048 + STACK_RESERVE).contains(&used), "{used} bytes");
+    }
+}
+
+#[test]
+fn ten_million_calls_that_allocate_leave_memory_flat() {
+    let (memory, [loaded, _]) = (Budget::unlimited(System), each_tier());
+    let (instance, code) = (Instance::new(&memory, 256 << 20, 0).unwrap(), loaded.code());
+    let call = loaded.describe("list", &code, &());
+    let peak_after = |calls| {
+        (0..calls).for_each(|_| assert_eq!(instance.call(&call, 2), Ok(3)));
+        memory.peak()
+    };
+    let (early, late) = (peak_after(1_000_000), peak_after(9_000_000));
+    assert!(early == late && late < 16 << 20, "{early} bytes, then {late}");
+}
+
+#[test]
+fn objects_of_any_size_survive_with_and_without_stress() {
+    for loaded in each_tier() {
+        for (stress, count) in [(0, 8000), (997, 4500), (1, 100)] {
+            let mut instance = Instance::new(&System, 128 << 20, stress).unwrap();
+            assert_eq!(instance.run(&loaded, "varied", count), Ok(triangle(count)));
+            assert!(instance.stats().moved_objects > count / 2);
+        }
+    }
+}
+
+#[test]
+fn stress_catches_a_removed_write_barrier() {
+    for loaded in each_tier() {
+        let run = |name| Instance::new(&System, 1 << 20, 1)?.run(&loaded, name, 10);
+        assert_eq!(run("list"), Ok(55));
+        assert_eq!(run("unrecorded"), Err(Corruption::MissedBarrier.into()));
+    }
+}
+
+#[test]
+fn a_program_that_fills_its_heap_traps_and_can_run_again() {
+    for loaded in each_tier() {
+        let instance = Instance::new(&System, 1 << 20, 0).unwrap();
+        for _ in 0..2 {
+            assert_eq!(instance.run(&loaded, "list", u64::MAX), Err(Trap::OutOfMemory));
+            assert_eq!(instance.run(&loaded, "dive", u64::MAX - 7), Err(Trap::OutOfMemory));
+            assert_eq!(instance.run(&loaded, "list", 30_000), Ok(triangle(30_000)));
+        }
+    }
+}
+
+#[test]
+fn any_allocation_of_a_run_may_fail() {
+    let [loaded, _] = each_tier();
+    for nth in 0.. {
+        let memory = FailNth::new(Budget::unlimited(System), nth);
+        let outcome =
+            Instance::new(&memory, 64 << 20, 0).and_then(|it| it.run(&loaded, "varied", 4120));
+        assert!(
+            outcome == Ok(triangle(4120))
+                || memory.has_failed() && outcome == Err(Trap::OutOfMemory)
+        );
+        assert_eq!(memory.inner().live(), 0);
+        if !memory.has_failed() {
+            break assert!(nth > 20);
+        }
+    }
+}
