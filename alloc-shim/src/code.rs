@@ -47,6 +47,24 @@ pub unsafe trait CodeMemory: Sync {
     unsafe fn release(&self, region: CodeRegion);
 }
 
+/// A [`CodeMemory`] refused to map or to seal a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoCodeMemory;
+
+impl From<AllocError> for NoCodeMemory {
+    fn from(_: AllocError) -> Self {
+        NoCodeMemory
+    }
+}
+
+impl fmt::Display for NoCodeMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("out of memory for code")
+    }
+}
+
+impl core::error::Error for NoCodeMemory {}
+
 /// A region that is released when dropped.
 struct Lease<'a> {
     memory: &'a dyn CodeMemory,
@@ -78,7 +96,7 @@ pub struct WritableCode<'a>(Lease<'a>);
 
 impl<'a> WritableCode<'a> {
     /// Takes a buffer of `len` bytes from `memory`.
-    pub fn new(memory: &'a dyn CodeMemory, len: usize) -> Result<Self, AllocError> {
+    pub fn new(memory: &'a dyn CodeMemory, len: usize) -> Result<Self, NoCodeMemory> {
         Ok(WritableCode(Lease { memory, region: memory.reserve(len.max(1))?, len }))
     }
 
@@ -94,7 +112,7 @@ impl<'a> WritableCode<'a> {
     }
 
     /// Gives up writing for executing.
-    pub fn seal(self) -> Result<ExecutableCode<'a>, AllocError> {
+    pub fn seal(self) -> Result<ExecutableCode<'a>, NoCodeMemory> {
         // SAFETY: the region came from this memory, and taking `self` makes this the only seal.
         unsafe { self.0.memory.seal(self.0.region) }?;
         Ok(ExecutableCode(self.0))
@@ -107,7 +125,7 @@ pub struct ExecutableCode<'a>(Lease<'a>);
 
 impl<'a> ExecutableCode<'a> {
     /// A sealed copy of position-independent `code`.
-    pub fn copy_of(memory: &'a dyn CodeMemory, code: &[u8]) -> Result<Self, AllocError> {
+    pub fn copy_of(memory: &'a dyn CodeMemory, code: &[u8]) -> Result<Self, NoCodeMemory> {
         let mut buffer = WritableCode::new(memory, code.len())?;
         buffer.bytes_mut().copy_from_slice(code);
         buffer.seal()

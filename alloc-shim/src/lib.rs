@@ -13,7 +13,7 @@ mod system;
 
 pub use allocator_api2::alloc::{AllocError, Allocator};
 pub use budget::Budget;
-pub use code::{CodeMemory, CodeRegion, ExecutableCode, WritableCode};
+pub use code::{CodeMemory, CodeRegion, ExecutableCode, NoCodeMemory, WritableCode};
 pub use failing::FailNth;
 pub use heap::{LockedHeap, SliceHeap};
 #[cfg(feature = "std")]

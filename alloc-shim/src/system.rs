@@ -75,7 +75,7 @@ unsafe impl Allocator for System {
 /// // SAFETY: the bytes are `push 42; pop rax; ret`.
 /// let function: extern "C" fn() -> u64 = unsafe { core::mem::transmute(code.address()) };
 /// assert_eq!(function(), 42);
-/// # Ok::<(), stillpoint_alloc::AllocError>(())
+/// # Ok::<(), stillpoint_alloc::NoCodeMemory>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MappedCode;

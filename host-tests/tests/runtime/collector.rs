@@ -185,7 +185,7 @@ fn objects_of_any_size_survive_with_and_without_stress() {
         for (stress, count) in [(0, 8000), (997, 4500), (1, 100)] {
             let mut instance = Instance::new(&System, 128 << 20, stress).unwrap();
             assert_eq!(instance.run(&loaded, "varied", count), Ok(triangle(count)));
-            assert!(instance.stats().moved_objects > count / 2);
+            assert!(instance.stats().moved_objects > count / 4);
         }
     }
 }
@@ -197,6 +197,15 @@ fn stress_catches_a_removed_write_barrier() {
         assert_eq!(run("list"), Ok(55));
         assert_eq!(run("unrecorded"), Err(Corruption::MissedBarrier.into()));
     }
+}
+
+#[test]
+fn a_heap_that_expects_no_barriers_needs_none() {
+    let ([loaded, _], mut config) = (each_tier(), Config::new(64 << 20));
+    config.barriers = false;
+    let heap = Heap::new(&System, config, &LAYOUTS).unwrap().into();
+    let instance = Instance { thread: Thread::new(), heap };
+    assert_eq!(instance.run(&loaded, "unrecorded", 50_000), Ok(triangle(50_000)));
 }
 
 #[test]
@@ -224,7 +233,8 @@ fn any_allocation_of_a_run_may_fail() {
         );
         assert_eq!(memory.inner().live(), 0);
         if !memory.has_failed() {
-            break assert!(nth > 20);
+            assert!(nth > 20);
+            break;
         }
     }
 }

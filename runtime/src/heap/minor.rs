@@ -106,7 +106,7 @@ impl Heap<'_> {
             chunks: &mut self.chunks,
             objects: 0,
         };
-        let slots = self.remembered.slots();
+        let slots = self.remembered.slots().filter(|_| self.config.barriers);
         self.roots.visit(stack, slots.is_none(), &mut |root| evacuator.visit(root));
         match slots {
             // SAFETY: old objects have not moved since the barrier recorded their slots.

@@ -74,14 +74,16 @@ pub struct Config {
     /// At every so many allocations and [polls](Heap::poll): verify the heap and the barrier's
     /// records, collect the nursery, then move every live object and poison where it was.
     pub stress: Option<NonZeroU64>,
+    /// Whether the code has write barriers. Without them, every collection scans all old objects.
+    pub barriers: bool,
     /// Reads a time in nanoseconds, to measure pauses.
     pub clock: Option<fn() -> u64>,
 }
 
 impl Config {
-    /// A heap of at most `limit` bytes, without stress or a clock.
+    /// A heap of at most `limit` bytes, for code with write barriers, without stress or a clock.
     pub const fn new(limit: usize) -> Self {
-        Config { limit, stress: None, clock: None }
+        Config { limit, stress: None, barriers: true, clock: None }
     }
 }
 

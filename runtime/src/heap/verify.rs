@@ -100,7 +100,9 @@ impl<'a> Heap<'a> {
     }
 
     fn check_barriers(&self) -> Result<(), Trap> {
-        let Some(slots) = self.remembered.slots() else { return Ok(()) };
+        let Some(slots) = self.remembered.slots().filter(|_| self.config.barriers) else {
+            return Ok(());
+        };
         let mut recorded = Map::new(self.source.memory);
         slots.iter().try_for_each(|&slot| recorded.insert(slot, ()).map(drop))?;
         let mut sound = true;
