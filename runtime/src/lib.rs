@@ -1,5 +1,4 @@
-//! Entry and exit, the frame walker and a moving collector for code compiled by Stillpoint.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 
 #[cfg(test)]
