@@ -1,1 +1,229 @@
-//! Whole-program analysis.
+//! The whole-program analysis of managed eBPF. `docs/analysis.md` describes it.
+//!
+//! It needs a validated [`Code`]. It gives the program in SSA form, and facts that hold in every run
+//! of every call of an instance: the owners and offsets that each value may have, how each word of
+//! memory is kept, and what must live in the heap. It only ever removes work. If its budget runs out
+//! there are no facts, and lowering emits the general form.
+//!
+//! ```text
+//! slots, flow, build        SSA form                     graph
+//! solve, transfer, cells    facts, to a fixed point      range, fact, objects, segment
+//! layout, demand, escape    decisions
+//! query                     answers for lowering
+//! ```
+
+mod build;
+mod cells;
+mod demand;
+mod escape;
+mod fact;
+mod flow;
+mod graph;
+mod layout;
+mod lists;
+mod objects;
+mod query;
+mod queue;
+mod range;
+mod segment;
+mod slots;
+mod solve;
+mod transfer;
+
+use core::iter;
+
+pub use demand::Demand;
+pub use graph::{Block, BlockId, Boundary, Edge, End, Graph, NodeId, Op};
+pub use layout::Words;
+pub use objects::{CONTEXT_POINTERS, CONTEXT_SIZE, FRAME_ALIGN, Object, ObjectId, Objects};
+pub use query::Shape;
+pub use range::{Range, gcd};
+pub use segment::Segment;
+use stillpoint_codegen::mem::{Arena, Fallible, Id, IdVec, Memory, Vec};
+pub use transfer::{keeps_owner, stays_below};
+
+use self::build::Assumptions;
+use self::cells::Cells;
+use self::fact::Fact;
+use crate::code::{Code, FunctionId, NULL_PAGE};
+
+/// How hard to try.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effort {
+    /// No facts.
+    None,
+    /// Nothing is learnt from branches or accesses, and the budget is small.
+    Coarse,
+    Precise,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub effort: Effort,
+    /// Without checks, loans are bare addresses, and any number may be one.
+    pub checked: bool,
+}
+
+/// The steps that the analysis may take for any program, and for each instruction of it.
+const BASE_BUDGET: usize = 200_000;
+const COARSE_BUDGET: usize = 32;
+const PRECISE_BUDGET: usize = 128;
+
+pub struct Analysis<'a> {
+    pub code: &'a Code<'a>,
+    pub settings: Settings,
+    pub graph: Graph<'a>,
+    /// For each node that accesses memory.
+    pub words: IdVec<'a, NodeId, Words>,
+    pub demands: IdVec<'a, NodeId, Demand>,
+    /// Empty if nothing is known.
+    facts: IdVec<'a, NodeId, Fact>,
+    cells: Cells<'a>,
+    /// For each object.
+    regions: Vec<'a, u32>,
+}
+
+enum Outcome {
+    Solved,
+    /// A pointer reaches a frame word that was made a variable.
+    Retry,
+    OverBudget,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn new(code: &'a Code<'a>, settings: Settings, memory: Memory<'a>) -> Fallible<Self> {
+        let mut reached = Vec::filled(code.functions.len(), 0, memory)?;
+        // The last attempt promotes nothing that a pointer could reach, and so needs no other.
+        let attempts: &[bool] = match settings.effort {
+            Effort::None => &[],
+            Effort::Coarse => &[false, true],
+            Effort::Precise => &[false, false, true],
+        };
+        for &cautious in attempts {
+            let refine = settings.effort == Effort::Precise;
+            let assumptions = Assumptions { reached: &reached, cautious, refine };
+            let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
+            match analysis.solve(&mut reached, memory)? {
+                Outcome::Solved => return Ok(analysis),
+                Outcome::Retry => {}
+                Outcome::OverBudget => break,
+            }
+        }
+        reached.fill(0);
+        let assumptions = Assumptions { reached: &reached, cautious: true, refine: false };
+        let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
+        analysis.assume_the_worst(memory)?;
+        Ok(analysis)
+    }
+
+    #[inline(never)]
+    fn unsolved(
+        code: &'a Code<'a>,
+        settings: Settings,
+        assumptions: Assumptions<'_>,
+        memory: Memory<'a>,
+    ) -> Fallible<Self> {
+        let graph = build::build(code, assumptions, memory)?;
+        let objects = Objects::new(code, &graph, settings.checked, memory)?;
+        let (mut words, mut demands) = (IdVec::new(memory), IdVec::new(memory));
+        words.raw().resize(graph.nodes.len(), Words::Numbers)?;
+        demands.raw().resize(graph.nodes.len(), Demand::Nothing)?;
+        let regions = Vec::filled(objects.all.len(), 0, memory)?;
+        let (facts, cells) = (IdVec::new(memory), Cells::new(objects, memory)?);
+        Ok(Analysis { code, settings, graph, words, demands, facts, cells, regions })
+    }
+
+    #[inline(never)]
+    fn solve(&mut self, reached: &mut [u64], memory: Memory<'a>) -> Fallible<Outcome> {
+        let precise = self.settings.effort == Effort::Precise;
+        let pointers: usize = self.code.data.values().iter().map(|data| data.pointers.len()).sum();
+        let rate = if precise { PRECISE_BUDGET } else { COARSE_BUDGET };
+        let budget = BASE_BUDGET + rate * (self.code.insts.len() + pointers);
+        let (code, settings) = (self.code, self.settings);
+        match solve::solve(code, &self.graph, &mut self.cells, settings, budget, memory)? {
+            Some(facts) => self.facts = facts,
+            None => return Ok(Outcome::OverBudget),
+        }
+        let arena = Arena::new(memory);
+        if !self.choose_layouts(&arena, budget)? {
+            return Ok(Outcome::OverBudget);
+        }
+        if self.reaches_variables(reached) {
+            return Ok(Outcome::Retry);
+        }
+        self.group_regions();
+        self.find_demands(&arena)?;
+        self.find_escapes(&arena)?;
+        Ok(Outcome::Solved)
+    }
+
+    /// Adds the frame words that must be in memory, and says whether any of them is a variable.
+    fn reaches_variables(&self, reached: &mut [u64]) -> bool {
+        for (id, node) in self.graph.nodes.iter() {
+            if let Op::Narrow { word, .. } = node.op
+                && self.may_have_owner(self.graph.input(id, 0))
+            {
+                reached[self.code.function_at(node.pc).index()] |= 1 << word;
+            }
+        }
+        self.graph.bodies.iter().fold(false, |wrong, (function, body)| {
+            reached[function.index()] |= self.frame_words(function).touched;
+            wrong | (reached[function.index()] & body.promoted != 0)
+        })
+    }
+
+    #[inline(never)]
+    fn assume_the_worst(&mut self, memory: Memory<'a>) -> Fallible {
+        self.words.values_mut().fill(Words::Pairs);
+        for id in self.cells.objects.all.ids() {
+            self.make_general(id);
+            let objects = &mut self.cells.objects;
+            let frame = objects.function_of_frame(id).map(|function| self.graph.bodies[function]);
+            let object = &mut objects.all[id];
+            object.in_heap |= object.is_lent() || frame.is_some_and(|body| body.address_taken);
+            if let Some(body) = frame {
+                objects.segments[object.segments.start as usize].touched = body.in_memory;
+            }
+        }
+        self.find_demands(&Arena::new(memory))
+    }
+
+    pub fn objects(&self) -> &Objects<'a> {
+        &self.cells.objects
+    }
+
+    pub fn frame_words(&self, function: FunctionId) -> &Segment {
+        &self.objects().segments_of(self.objects().frame(function))[0]
+    }
+
+    /// Whether there are facts.
+    pub fn is_solved(&self) -> bool {
+        !self.facts.is_empty()
+    }
+}
+
+/// Whether a value with these bits and no owner can be accessed through.
+fn may_be_raw(settings: Settings, number: Range) -> bool {
+    !settings.checked && !number.within(-(NULL_PAGE as i64), NULL_PAGE as i64)
+}
+
+/// The positions of the set bits, lowest first.
+pub fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
+    iter::from_fn(move || {
+        let position = (bits != 0).then(|| bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        position
+    })
+}
+
+/// The representative of a set in a union-find forest, with path halving.
+fn find(parents: &mut [u32], mut member: u32) -> u32 {
+    while parents[member.index()] != member {
+        parents[member.index()] = parents[parents[member.index()].index()];
+        member = parents[member.index()];
+    }
+    member
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,396 @@
+//! Builds the [`Graph`]: pruned SSA, in one walk over each function in reverse postorder.
+//!
+//! A join gets a phi for each live variable that its loop assigns or on which its edges disagree.
+//! Branches and accesses add refinements, as the sigma nodes of e-SSA. Those never cause a phi:
+//! where they meet, the variable goes back to the nearest node that they all refine.
+
+use core::iter;
+
+use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id, IdRange, Memory};
+
+use super::flow::{Flow, arity};
+use super::graph::{Block, BlockId, Body, Boundary, Edge, End, Graph, NodeId, Op};
+use super::slots::{self, LENGTH, Slots, Variables};
+use crate::code::{
+    AluOp, AtomicOp, Callee, Code, Condition, EntryKind, FunctionId, Inst, Operand, Pc, Reg, Size,
+    UnaryOp, Width,
+};
+
+/// The longest chain of refinements, which bounds the work at a join.
+const REFINEMENTS: usize = 8;
+
+/// What to assume while building.
+#[derive(Clone, Copy)]
+pub struct Assumptions<'s> {
+    /// For each function, frame words that a pointer is known to reach.
+    pub reached: &'s [u64],
+    /// Whether to promote only what is safe with no analysis.
+    pub cautious: bool,
+    /// Whether branches and accesses refine values.
+    pub refine: bool,
+}
+
+#[inline(never)]
+pub fn build<'a>(
+    code: &Code<'_>,
+    assumptions: Assumptions<'_>,
+    memory: Memory<'a>,
+) -> Fallible<Graph<'a>> {
+    let mut graph = Graph::new(code.functions.len(), code.insts.len(), memory)?;
+    let (tables, mut scratch) = (Arena::new(memory), Arena::new(memory));
+    let gets_length = called_only_with_memory(&tables, code)?;
+    for (id, function) in code.functions.iter() {
+        scratch.reset();
+        let insts = &code.insts.values()[function.start.index()..function.end.index()];
+        let reached = assumptions.reached[id.index()];
+        let slots = Slots::choose(&scratch, insts, reached, assumptions.cautious)?;
+        let flow = Flow::new(&scratch, code, function, &slots)?;
+        let zero = graph.push(Op::Const(0), function.start, &[])?;
+        let mut builder = Builder {
+            code,
+            function: id,
+            refine: assumptions.refine,
+            variables: scratch.slice(slots.variables, zero)?,
+            edge_states: scratch.slice(2 * flow.blocks.len(), 0)?,
+            saved: scratch.vec(),
+            first_block: graph.blocks.len(),
+            frame: graph.push(Op::Frame(id), function.start, &[])?,
+            graph: &mut graph,
+            pc: function.start,
+            zero,
+            slots: &slots,
+            flow: &flow,
+        };
+        builder.function(gets_length[id.index()])?;
+    }
+    Ok(graph)
+}
+
+fn called_only_with_memory<'s>(arena: &'s Arena<'_>, code: &Code<'_>) -> Fallible<&'s [bool]> {
+    let result = arena.slice(code.functions.len(), false)?;
+    for entry in &code.entries {
+        result[entry.function.index()] = !code.functions[entry.function].address_taken;
+    }
+    for entry in code.entries.iter().filter(|entry| entry.kind != EntryKind::Memory) {
+        result[entry.function.index()] = false;
+    }
+    for inst in code.insts.values() {
+        if let Inst::Call(Callee::Function(callee)) = inst {
+            result[callee.index()] = false;
+        }
+    }
+    Ok(result)
+}
+
+fn members(set: Variables) -> impl Iterator<Item = usize> {
+    super::ones(set as u64).chain(super::ones((set >> 64) as u64).map(|bit| bit + 64))
+}
+
+/// The condition that holds of `(b, a)` when this one holds of `(a, b)`.
+fn mirrored(condition: Condition) -> Condition {
+    use Condition::*;
+    match condition {
+        Eq | Ne | Set => condition,
+        Gt => Lt,
+        Ge => Le,
+        Lt => Gt,
+        Le => Ge,
+        SGt => SLt,
+        SGe => SLe,
+        SLt => SGt,
+        SLe => SGe,
+    }
+}
+
+struct Builder<'a, 's, 'g> {
+    code: &'g Code<'g>,
+    graph: &'g mut Graph<'a>,
+    function: FunctionId,
+    slots: &'g Slots<'s>,
+    flow: &'g Flow<'s>,
+    refine: bool,
+    /// The value of each variable at `pc`.
+    variables: &'s mut [NodeId],
+    /// For each edge, where the values of its target's live variables start in `saved`.
+    edge_states: &'s mut [u32],
+    saved: ArenaVec<'s, NodeId>,
+    first_block: usize,
+    zero: NodeId,
+    frame: NodeId,
+    pc: Pc,
+}
+
+impl Builder<'_, '_, '_> {
+    fn function(&mut self, gets_length: bool) -> Fallible {
+        let boundary = Boundary::of(self.function);
+        for (reg, parameter) in Reg::ARGUMENTS.iter().zip(boundary.parameters()) {
+            self.variables[reg.index()] = parameter;
+        }
+        if gets_length {
+            self.variables[LENGTH] = self.push(Op::Length, &[])?;
+            self.variables[Reg::ARGUMENTS[1].index()] = self.variables[LENGTH];
+        }
+        if self.code.functions[self.function].address_taken {
+            let indirect = Boundary::INDIRECT;
+            self.graph.flows.extend(indirect.parameters().zip(boundary.parameters()))?;
+            self.graph.flows.push((boundary.result(), indirect.result()))?;
+        }
+        (0..self.flow.blocks.len()).try_for_each(|block| self.block(block))?;
+        (0..self.flow.blocks.len()).try_for_each(|block| self.connect(block))?;
+        let Slots { promoted, in_memory, address_taken, .. } = *self.slots;
+        let in_memory = if address_taken { !promoted } else { in_memory };
+        let blocks = IdRange::new(self.first_block, self.flow.blocks.len());
+        self.graph.bodies.push(Body { blocks, promoted, in_memory, address_taken }).map(drop)
+    }
+
+    fn push(&mut self, op: Op, inputs: &[NodeId]) -> Fallible<NodeId> {
+        self.graph.push(op, self.pc, inputs)
+    }
+
+    fn read(&self, reg: Reg) -> NodeId {
+        if reg == Reg::FRAME { self.frame } else { self.variables[reg.index()] }
+    }
+
+    fn operand(&mut self, operand: Operand, width: Width) -> Fallible<NodeId> {
+        match (operand, width) {
+            (Operand::Reg(reg), _) => Ok(self.read(reg)),
+            (Operand::Imm(0), _) => Ok(self.zero),
+            (Operand::Imm(value), Width::W32) => self.push(Op::Const((value as u32).into()), &[]),
+            (Operand::Imm(value), Width::W64) => self.push(Op::Const(value.into()), &[]),
+        }
+    }
+
+    fn block(&mut self, index: usize) -> Fallible {
+        let span = &self.flow.blocks[index];
+        self.pc = span.start;
+        // The first block also holds the nodes that were made before it.
+        let start = if index == 0 { self.zero.index() } else { self.graph.nodes.len() };
+        let phis = IdRange::new(start, if index == 0 { 0 } else { self.merge(index)? });
+        let length = self.variables[LENGTH];
+        let mut last = Inst::Continuation;
+        for pc in IdRange::new(span.start.index(), span.end.index() - span.start.index()) {
+            (self.pc, last) = (pc, self.code.insts[pc]);
+            self.inst(last)?;
+        }
+        let end = self.end(index, last)?;
+        let first = start + phis.len();
+        let nodes = IdRange::new(first, self.graph.nodes.len() - first);
+        self.graph.blocks.push(Block { phis, nodes, end, last: self.pc, length }).map(drop)
+    }
+
+    /// Sets the variables from the edges built so far, and says how many phis that took.
+    fn merge(&mut self, block: usize) -> Fallible<usize> {
+        let (span, before) = (&self.flow.blocks[block], self.graph.nodes.len());
+        let incoming = self.flow.incoming.of(block as u32);
+        let forward = &incoming[..incoming.partition_point(|edge| edge.index() / 2 < block)];
+        for (rank, variable) in members(span.live_in).enumerate() {
+            let along = |edge: &u32| self.saved[self.edge_states[edge.index()] as usize + rank];
+            let mut others = forward[1..].iter().map(along);
+            let common = others.try_fold(along(&forward[0]), |a, b| self.common(a, b));
+            self.variables[variable] = match common {
+                Some(value) if span.carried >> variable & 1 == 0 => value,
+                _ => self.push(Op::Phi(variable as u8), &[])?,
+            };
+        }
+        Ok(self.graph.nodes.len() - before)
+    }
+
+    /// The nearest node that both are or refine.
+    fn common(&self, mut a: NodeId, mut b: NodeId) -> Option<NodeId> {
+        while a != b {
+            (a, b) = (a.min(b), self.graph.refined(a.max(b))?);
+        }
+        Some(a)
+    }
+
+    fn end(&mut self, block: usize, last: Inst) -> Fallible<End> {
+        let mut edges = [Edge { target: BlockId::new(0), flows: 0 }; 2];
+        let mut only = 0;
+        for (side, target) in self.flow.blocks[block].successors() {
+            edges[side].target = BlockId::new(self.first_block + target.index());
+            self.edge_states[2 * block + side] = self.saved.len() as u32;
+            let live = members(self.flow.blocks[target.index()].live_in);
+            self.saved.extend(live.map(|variable| self.variables[variable]))?;
+            only = side;
+        }
+        Ok(match last {
+            Inst::Branch { condition, width, left, right, .. } => {
+                let operands = [self.read(left), self.operand(right, width)?];
+                if self.refine && condition != Condition::Set {
+                    self.refine_edges(block, condition, width, operands)?;
+                    self.refine_edges(block, mirrored(condition), width, [operands[1], operands[0]])?;
+                }
+                End::Branch { condition, width, operands, edges }
+            }
+            Inst::Exit => {
+                let value = self.read(Reg::RESULT);
+                self.graph.flows.push((value, Boundary::of(self.function).result()))?;
+                End::Return(value)
+            }
+            _ => End::Jump(edges[only]),
+        })
+    }
+
+    fn is_refinable(&self, node: NodeId) -> bool {
+        let depth = iter::successors(Some(node), |&node| self.graph.refined(node)).count();
+        let exact = matches!(self.graph.op(node), Op::Const(_) | Op::Address(..) | Op::Frame(_));
+        !exact && depth <= REFINEMENTS
+    }
+
+    /// Refines `value` on both edges, and with it the value whose low half it is.
+    fn refine_edges(
+        &mut self,
+        block: usize,
+        condition: Condition,
+        width: Width,
+        [value, other]: [NodeId; 2],
+    ) -> Fallible {
+        let root = self.graph.root(value);
+        let halved = matches!(
+            self.graph.op(root),
+            Op::Unary(UnaryOp::ZeroExtend(Size::B4), _) | Op::Alu(AluOp::Mov, _)
+        );
+        let whole = halved.then(|| (self.graph.input(root, 0), Width::W32));
+        for (value, width) in iter::once((value, width)).chain(whole) {
+            if !self.is_refinable(value) {
+                continue;
+            }
+            let [taken, untaken] = [0, 1].map(|side| self.edge_states[2 * block + side] as usize);
+            for (state, holds) in [(taken..untaken, true), (untaken..self.saved.len(), false)] {
+                if self.saved[state.clone()].contains(&value) {
+                    let op = Op::Compared { condition, width, holds };
+                    let refined = self.push(op, &[value, other])?;
+                    replace(&mut self.saved[state], value, refined);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Records what the edges out of a block give to phis.
+    fn connect(&mut self, block: usize) -> Fallible {
+        for (side, target) in self.flow.blocks[block].successors() {
+            let start = self.graph.flows.len() as u32;
+            match &mut self.graph.blocks[BlockId::new(self.first_block + block)].end {
+                End::Jump(edge) => edge.flows = start,
+                End::Branch { edges, .. } => edges[side].flows = start,
+                End::Return(_) => {}
+            }
+            let live = self.flow.blocks[target.index()].live_in;
+            let state = &self.saved[self.edge_states[2 * block + side] as usize..];
+            for phi in self.graph.blocks[BlockId::new(self.first_block + target.index())].phis {
+                if let Op::Phi(variable) = self.graph.op(phi) {
+                    let rank = (live & ((1 << variable) - 1)).count_ones();
+                    self.graph.flows.push((state[rank as usize], phi))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn inst(&mut self, inst: Inst) -> Fallible {
+        let (dst, value) = match inst {
+            Inst::Alu { op, width, dst, src } => (dst, self.alu(op, width, dst, src)?),
+            Inst::Unary { op, width, dst, src } => {
+                (dst, self.push(Op::Unary(op, width), &[self.read(src)])?)
+            }
+            Inst::Const { dst, value } => (dst, self.push(Op::Const(value as i64), &[])?),
+            Inst::Address { dst, of, offset } => (dst, self.push(Op::Address(of, offset), &[])?),
+            Inst::Load { size, signed, dst, base, offset } => {
+                (dst, self.load(size, signed, base, offset)?)
+            }
+            Inst::Store { size, base, offset, src } => return self.store(size, base, offset, src),
+            Inst::Atomic { op, width, base, offset, src } => {
+                let expected = if op == AtomicOp::CompareExchange { Reg::RESULT } else { src };
+                let inputs = [base, src, expected].map(|reg| self.read(reg));
+                let old = self.access(Op::Atomic { op, width, offset }, offset, &inputs)?;
+                if matches!(op, AtomicOp::Update(_)) {
+                    return Ok(());
+                }
+                (expected, old)
+            }
+            Inst::Call(callee) => (Reg::RESULT, self.call(callee)?),
+            Inst::Continuation | Inst::Jump { .. } | Inst::Branch { .. } | Inst::Exit => {
+                return Ok(());
+            }
+        };
+        self.variables[dst.index()] = value;
+        Ok(())
+    }
+
+    fn alu(&mut self, op: AluOp, width: Width, dst: Reg, src: Operand) -> Fallible<NodeId> {
+        let left = self.read(dst);
+        // Without 32-bit registers, clang extends a half by shifting it up and down again.
+        if matches!(op, AluOp::Rsh | AluOp::Arsh)
+            && (width, src) == (Width::W64, Operand::Imm(32))
+            && self.graph.op(left) == Op::Alu(AluOp::Lsh, Width::W64)
+            && self.graph.constant(self.graph.input(left, 1)) == Some(32)
+        {
+            let extend = if op == AluOp::Rsh { UnaryOp::ZeroExtend } else { UnaryOp::SignExtend };
+            return self.push(Op::Unary(extend(Size::B4), width), &[self.graph.input(left, 0)]);
+        }
+        let right = self.operand(src, width)?;
+        match op {
+            AluOp::Mov if width == Width::W64 || matches!(src, Operand::Imm(_)) => Ok(right),
+            AluOp::Mov => self.push(Op::Alu(op, width), &[right, right]),
+            _ => self.push(Op::Alu(op, width), &[left, right]),
+        }
+    }
+
+    fn load(&mut self, size: Size, signed: bool, base: Reg, offset: i16) -> Fallible<NodeId> {
+        match self.slots.variable(base, offset, size).map(|slot| self.variables[slot]) {
+            Some(value) if !signed || size == Size::B8 => Ok(value),
+            Some(value) => self.push(Op::Unary(UnaryOp::SignExtend(size), Width::W64), &[value]),
+            None => self.access(Op::Load { size, signed, offset }, offset, &[self.read(base)]),
+        }
+    }
+
+    fn store(&mut self, size: Size, base: Reg, offset: i16, src: Operand) -> Fallible {
+        let mut value = self.operand(src, Width::W64)?;
+        let Some(slot) = self.slots.variable(base, offset, size) else {
+            let inputs = [self.read(base), value];
+            return self.access(Op::Store { size, offset }, offset, &inputs).map(drop);
+        };
+        if let Some(start) = slots::position(offset, size).filter(|_| size != Size::B8) {
+            value = self.push(Op::Narrow { size, word: (start / 8) as u8 }, &[value])?;
+        }
+        self.variables[slot] = value;
+        Ok(())
+    }
+
+    fn access(&mut self, op: Op, offset: i16, inputs: &[NodeId]) -> Fallible<NodeId> {
+        let (node, pointer) = (self.push(op, inputs)?, inputs[0]);
+        let is_new = !matches!(self.graph.op(pointer), Op::Accessed(_));
+        if self.refine && is_new && self.is_refinable(pointer) {
+            let refined = self.push(Op::Accessed(offset), &[pointer])?;
+            replace(self.variables, pointer, refined);
+        }
+        Ok(node)
+    }
+
+    fn call(&mut self, callee: Callee) -> Fallible<NodeId> {
+        let mut inputs = [self.zero; Boundary::NODES + 1];
+        let mut count = arity(self.code, callee);
+        inputs[..count].copy_from_slice(&self.variables[1..=count]);
+        let boundary = match callee {
+            Callee::Function(function) => Some(Boundary::of(function)),
+            Callee::Register(_) => Some(Boundary::INDIRECT),
+            Callee::Helper(_) | Callee::Builtin(_) => None,
+        };
+        if let Some(boundary) = boundary {
+            self.graph.flows.extend(inputs.into_iter().zip(boundary.parameters()))?;
+            inputs[count] = boundary.result();
+            count += 1;
+        }
+        if let Callee::Register(reg) = callee {
+            inputs[count] = self.read(reg);
+            count += 1;
+        }
+        self.variables[1..=Reg::ARGUMENTS.len()].fill(self.zero);
+        self.push(Op::Call(callee), &inputs[..count])
+    }
+}
+
+fn replace(values: &mut [NodeId], old: NodeId, new: NodeId) {
+    values.iter_mut().for_each(|value| *value = if *value == old { new } else { *value });
+}

@@ -1,0 +1,310 @@
+//! What memory may hold: the effect of each kind of access on the cells that it can reach.
+//!
+//! The contents are the same at every place and in every call of an instance. They only grow.
+
+use stillpoint_codegen::mem::{Fallible, Id, Memory, Vec};
+
+use super::fact::{Fact, Set, Sets, Target};
+use super::objects::{CONTEXT_POINTERS, MAX_ALLOCATION, ObjectId, Objects};
+use super::ones;
+use super::range::Range;
+use super::segment::{CELLS, Segment};
+use crate::code::{Code, Size};
+
+/// Where an access goes: `width` bytes at a pointer plus any of `offset`.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub owners: Set,
+    pub offset: Range,
+    pub width: u32,
+    /// Whether it handles bits even where it covers a whole word.
+    pub plain: bool,
+    /// Whether it is known to be in the frame of the running activation.
+    pub local: bool,
+}
+
+impl Place {
+    pub fn new(pointer: Fact, offset: Range, width: u32) -> Place {
+        Place { owners: pointer.owners, offset, width, plain: false, local: false }
+    }
+
+    /// Every byte from a pointer up to `len` further.
+    pub fn bytes(pointer: Fact, len: Range) -> Place {
+        let most = if len.lo < 0 { MAX_ALLOCATION } else { len.hi.min(MAX_ALLOCATION) };
+        Place::new(pointer, if most > 0 { Range::new(0, most - 1) } else { Range::EMPTY }, 1)
+    }
+}
+
+pub struct Cells<'a> {
+    pub objects: Objects<'a>,
+    pub sets: Sets<'a>,
+    contents: Vec<'a, Set>,
+    /// All that the host may hold.
+    pub exposed: Set,
+    /// For each object, whether what a load from it gives has grown since this was cleared.
+    pub changed: Vec<'a, bool>,
+    pub any_changed: bool,
+}
+
+/// A pointer that steps through memory would grow by one offset for each round of the solver.
+fn widen_when_long(joined: Range, old: Range) -> Range {
+    let steps = joined.hi.abs_diff(joined.lo) / joined.stride.max(1);
+    if steps >= 4 { joined.widen(old, Range::EMPTY) } else { joined }
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(objects: Objects<'a>, memory: Memory<'a>) -> Fallible<Self> {
+        Ok(Cells {
+            changed: Vec::filled(objects.all.len(), false, memory)?,
+            objects,
+            sets: Sets::new(memory),
+            contents: Vec::new(memory),
+            exposed: Set::EMPTY,
+            any_changed: false,
+        })
+    }
+
+    /// Records the initial contents of the sections.
+    pub fn initialise(&mut self, code: &Code<'_>) -> Fallible {
+        for (id, data) in code.data.iter() {
+            let object = self.objects.data(id);
+            for index in self.objects.segment_ids(object) {
+                let segment = &mut self.objects.segments[index];
+                let words = data.bytes.chunks(8).skip(segment.start as usize);
+                for (word, bytes) in (0..segment.words).zip(words) {
+                    if bytes.iter().any(|&byte| byte != 0) {
+                        segment.nonzero |= 1 << segment.cell(word);
+                    }
+                }
+                segment.plain = segment.nonzero;
+            }
+            for pointer in &data.pointers {
+                let to = self.objects.of_static(pointer.to);
+                let value = Fact::pointer(self.sets.single(to, Range::constant(pointer.offset))?);
+                let start = Fact::pointer(self.sets.single(object, Range::ZERO)?);
+                self.write(Place::new(start, Range::constant(pointer.at.into()), 8), value, true)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn contents(&self, segment: &Segment, cell: usize) -> Set {
+        segment.contents.get().map_or(Set::EMPTY, |start| self.contents[start.index() + cell])
+    }
+
+    /// The offsets in a target at which an access can succeed, and whether it is of whole words.
+    fn locate(&self, place: Place, target: Target) -> (Range, bool) {
+        let at = self.objects.all[target.object].inside(target.offset.add(place.offset), place.width);
+        (at, place.width == 8 && at.is_aligned(8))
+    }
+
+    pub fn load(&mut self, place: Place, size: Size, signed: bool) -> Fallible<Fact> {
+        let (mut result, any) = (Fact::NEVER, Range::of_size(size, signed));
+        for position in 0..place.owners.len() {
+            let target = self.sets.at(place.owners, position);
+            let (at, whole) = self.locate(place, target);
+            let object = &self.objects.all[target.object];
+            if at.is_empty() {
+                continue;
+            } else if target.object == ObjectId::CONTEXT {
+                let field = self.context_field(at, size, signed)?;
+                result = self.sets.join_facts(result, field)?;
+            } else if object.exposed || object.is_lent() {
+                let owners = if object.is_lent() { Set::EMPTY } else { self.exposed };
+                result = self.sets.join_facts(result, Fact { number: any, owners })?;
+            }
+            for index in self.objects.segments_at(target.object, at, place.width) {
+                let segment = &mut self.objects.segments[index];
+                let cells = segment.reach(at, place.width);
+                segment.touched |= cells;
+                segment.plain |= if whole && !place.plain { 0 } else { cells };
+                let segment = *segment;
+                // A part of a pointer, with no owner, is left where the access starts in a number.
+                let bits = segment.nonzero | if whole { 0 } else { segment.holding };
+                result.number = result.number.join(if bits & cells == 0 { Range::ZERO } else { any });
+                self.sets.work += 1;
+                for cell in ones(cells & segment.holding) {
+                    let mut owners = self.contents(&segment, cell);
+                    if !whole || segment.smeared >> cell & 1 != 0 {
+                        owners = self.sets.anywhere(owners)?;
+                    }
+                    result.owners = self.sets.join(result.owners, owners)?;
+                }
+            }
+        }
+        Ok(result)
+    }
+
+    fn context_field(&mut self, at: Range, size: Size, signed: bool) -> Fallible<Fact> {
+        let offset = match (at.as_constant(), size, signed) {
+            (Some(0 | 8), Size::B4, false) => Range::ZERO,
+            (Some(4), Size::B4, false) => self.objects.all[ObjectId::PACKET].size,
+            _ => Range::FULL,
+        };
+        let number = Range::of_size(size, signed);
+        if at.lo >= CONTEXT_POINTERS {
+            return Ok(Fact::number(number));
+        }
+        let owners = self.sets.single(ObjectId::PACKET, offset)?;
+        Ok(Fact { number: if at.hi < CONTEXT_POINTERS { Range::EMPTY } else { number }, owners })
+    }
+
+    pub fn store(&mut self, place: Place, value: Fact) -> Fallible {
+        self.write(place, value, false)
+    }
+
+    fn write(&mut self, place: Place, value: Fact, initial: bool) -> Fallible {
+        let nonzero = !value.number.within(0, 0);
+        let interior = self.sets.get(value.owners).iter().any(|to| to.offset != Range::ZERO);
+        for position in 0..place.owners.len() {
+            let target = self.sets.at(place.owners, position);
+            let (at, whole) = self.locate(place, target);
+            if self.objects.all[target.object].may_be_read_only && !initial {
+                continue;
+            }
+            for index in self.objects.segments_at(target.object, at, place.width) {
+                let segment = &mut self.objects.segments[index];
+                let cells = segment.reach(at, place.width);
+                let when = |condition: bool| if condition { cells } else { 0 };
+                let before = (segment.nonzero, segment.smeared);
+                segment.touched |= cells;
+                segment.nonzero |= when(nonzero || !whole);
+                segment.smeared |= when(!whole);
+                segment.plain |= when(nonzero || !whole || interior || place.plain);
+                segment.foreign |= when(!value.owners.is_empty() && !place.local);
+                let grew = before != (segment.nonzero, segment.smeared);
+                if self.add_owners(index, cells, value.owners)? || grew {
+                    self.mark_changed(target.object);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn mark_changed(&mut self, object: ObjectId) {
+        (self.changed[object.index()], self.any_changed) = (true, true);
+    }
+
+    /// Says whether any cell gained something.
+    fn add_owners(&mut self, segment: usize, cells: u64, owners: Set) -> Fallible<bool> {
+        self.sets.work += 1;
+        if owners.is_empty() {
+            return Ok(false);
+        }
+        let segment = &mut self.objects.segments[segment];
+        let start = segment.contents.get().map_or(self.contents.len(), Id::index);
+        if segment.contents.is_none() {
+            self.contents.resize(start + segment.cells() as usize, Set::EMPTY)?;
+            segment.contents = (start as u32).into();
+        }
+        segment.holding |= cells;
+        let (mut grew, mut last) = (false, (Set::EMPTY, owners));
+        for cell in ones(cells) {
+            let old = self.contents[start + cell];
+            if old != last.0 {
+                last = (old, self.sets.join_with(old, owners, widen_when_long)?);
+            }
+            self.contents[start + cell] = last.1;
+            grew |= last.1 != old;
+        }
+        Ok(grew)
+    }
+
+    /// `memmove`. Owners keep their offsets and their place in the pattern only if it moves whole
+    /// words.
+    pub fn copy(&mut self, to: Fact, from: Fact, len: Range) -> Fallible {
+        if !(len.is_aligned(8) && self.is_aligned(to) && self.is_aligned(from)) {
+            let value = self.load(Place::bytes(from, len), Size::B1, false)?;
+            return self.store(Place::bytes(to, len), value);
+        }
+        // Any period is sound. That of the target keeps the fields of its elements apart.
+        let bytes = Place::bytes(to, len).offset;
+        let first = self.sets.get(to.owners).first();
+        let segment = first.and_then(|first| self.objects.segments_of(first.object).first());
+        let period = segment.filter(|segment| segment.period != 0).map_or(CELLS, Segment::cells);
+        let period = if bytes.hi < 8 * i64::from(CELLS) { CELLS } else { period };
+        for start in (0..=bytes.hi).step_by(8).take(period as usize) {
+            let offset = Range::stepping(start, bytes.hi, 8 * u64::from(period));
+            let mut value = self.load(Place::new(from, offset, 8), Size::B8, false)?;
+            if !from.number.within(0, 0) {
+                value.number = Range::FULL;
+            }
+            self.store(Place::new(to, offset, 8), value)?;
+        }
+        Ok(())
+    }
+
+    /// `memset`.
+    pub fn fill(&mut self, to: Fact, byte: Range, len: Range) -> Fallible {
+        let mut place = Place::bytes(to, len);
+        if byte == Range::ZERO && len.is_aligned(8) && self.is_aligned(to) && place.offset.hi > 0 {
+            (place.offset, place.width) = (Range::stepping(0, place.offset.hi, 8), 8);
+        }
+        self.store(place, Fact::number(byte))
+    }
+
+    fn is_aligned(&self, pointer: Fact) -> bool {
+        self.sets.get(pointer.owners).iter().all(|target| target.offset.is_aligned(8))
+    }
+
+    /// Hands objects to the host.
+    pub fn expose(&mut self, owners: Set) -> Fallible {
+        let mut owners = self.sets.anywhere(owners)?;
+        if !self.exposed.is_empty() || !owners.is_empty() {
+            let allocated = self.sets.single(ObjectId::HOST, Range::FULL)?;
+            owners = self.sets.join(owners, allocated)?;
+        }
+        let expired = self.expire(owners)?;
+        let owners = self.sets.join(owners, expired)?;
+        let exposed = self.sets.join(self.exposed, owners)?;
+        if exposed != core::mem::replace(&mut self.exposed, exposed) {
+            for position in 0..exposed.len() {
+                let id = self.sets.at(exposed, position).object;
+                let object = &mut self.objects.all[id];
+                (object.exposed, object.persistent) = (true, true);
+                self.mark_changed(id);
+            }
+        }
+        Ok(())
+    }
+
+    /// What the loans among `owners` are in a later call.
+    fn expire(&mut self, owners: Set) -> Fallible<Set> {
+        let loans = self.sets.get(owners).iter().take_while(|to| to.object < ObjectId::EXPIRED);
+        let offset = loans.fold(Range::EMPTY, |offset, to| offset.join(to.offset));
+        if offset.is_empty() { Ok(Set::EMPTY) } else { self.sets.single(ObjectId::EXPIRED, offset) }
+    }
+
+    /// Spreads persistence and exposure one step along what the cells hold.
+    pub fn spread(&mut self) -> Fallible {
+        for id in self.objects.all.ids() {
+            self.sets.work += 1;
+            if !self.objects.all[id].persistent {
+                continue;
+            }
+            for index in self.objects.segment_ids(id) {
+                let segment = self.objects.segments[index];
+                for cell in ones(segment.holding) {
+                    let owners = self.contents(&segment, cell);
+                    self.keep(owners);
+                    let expired = self.expire(owners)?;
+                    if self.add_owners(index, 1 << cell, expired)? {
+                        self.mark_changed(id);
+                    }
+                    if self.objects.all[id].exposed {
+                        self.expose(owners)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, owners: Set) {
+        self.sets.work += owners.len();
+        for target in self.sets.get(owners) {
+            let persistent = &mut self.objects.all[target.object].persistent;
+            self.any_changed |= !core::mem::replace(persistent, true);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! What is known of a value: the numbers that it may be, and where it may point.
+
+use stillpoint_codegen::mem::{Fallible, Memory, Vec};
+
+use super::objects::ObjectId;
+use super::range::Range;
+
+/// An owner, and the offsets from it that a value with that owner may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub object: ObjectId,
+    pub offset: Range,
+}
+
+/// A list in [`Sets`], sorted by object. It never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Set {
+    start: u32,
+    len: u32,
+}
+
+impl Set {
+    pub const EMPTY: Set = Set { start: 0, len: 0 };
+
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    pub fn len(self) -> usize {
+        self.len as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fact {
+    /// Its bits when it has no owner.
+    pub number: Range,
+    pub owners: Set,
+}
+
+impl Fact {
+    /// The fact of a value that is never computed.
+    pub const NEVER: Fact = Fact::number(Range::EMPTY);
+
+    pub const fn number(number: Range) -> Fact {
+        Fact { number, owners: Set::EMPTY }
+    }
+
+    pub const fn pointer(owners: Set) -> Fact {
+        Fact { number: Range::EMPTY, owners }
+    }
+
+    /// Its bits, with or without an owner.
+    pub fn bits(&self) -> Range {
+        if self.owners.is_empty() { self.number } else { Range::FULL }
+    }
+}
+
+/// All the sets of one analysis.
+pub struct Sets<'a> {
+    targets: Vec<'a, Target>,
+    /// The targets looked at so far, for the budget. One that is stored counts several times.
+    pub work: usize,
+}
+
+const STORE_COST: usize = 4;
+
+impl<'a> Sets<'a> {
+    pub fn new(memory: Memory<'a>) -> Self {
+        Sets { targets: Vec::new(memory), work: 0 }
+    }
+
+    #[inline]
+    pub fn get(&self, set: Set) -> &[Target] {
+        &self.targets[set.start as usize..][..set.len()]
+    }
+
+    /// One member, by value, for loops that make other sets as they go.
+    #[inline]
+    pub fn at(&self, set: Set, position: usize) -> Target {
+        self.targets[set.start as usize + position]
+    }
+
+    fn since(&mut self, start: usize) -> Set {
+        let len = self.targets.len() - start;
+        self.work += STORE_COST * len;
+        if len == 0 { Set::EMPTY } else { Set { start: start as u32, len: len as u32 } }
+    }
+
+    pub fn single(&mut self, object: ObjectId, offset: Range) -> Fallible<Set> {
+        self.targets.push(Target { object, offset })?;
+        Ok(self.since(self.targets.len() - 1))
+    }
+
+    /// Gives each target new offsets, and drops those that are left with none.
+    pub fn map(&mut self, set: Set, offsets: &dyn Fn(Target) -> Range) -> Fallible<Set> {
+        let (start, mut changed) = (self.targets.len(), false);
+        for position in 0..set.len() {
+            let old = self.at(set, position);
+            let offset = offsets(old);
+            changed |= offset != old.offset;
+            if !offset.is_empty() {
+                self.targets.push(Target { offset, ..old })?;
+            }
+        }
+        self.work += set.len();
+        if changed {
+            return Ok(self.since(start));
+        }
+        self.targets.truncate(start);
+        Ok(set)
+    }
+
+    /// The same owners, at any offset.
+    pub fn anywhere(&mut self, set: Set) -> Fallible<Set> {
+        self.map(set, &|_| Range::FULL)
+    }
+
+    #[inline]
+    pub fn join(&mut self, old: Set, new: Set) -> Fallible<Set> {
+        self.join_with(old, new, |joined, _| joined)
+    }
+
+    /// The union, which is `old` itself if that covers `new`. `adjust` gets the joined and the old
+    /// offsets of each owner that is in both.
+    #[inline]
+    pub fn join_with(
+        &mut self,
+        old: Set,
+        new: Set,
+        adjust: fn(Range, Range) -> Range,
+    ) -> Fallible<Set> {
+        if new.is_empty() || old == new {
+            Ok(old)
+        } else if old.is_empty() {
+            Ok(new)
+        } else {
+            self.merge(old, new, adjust)
+        }
+    }
+
+    fn merge(&mut self, old: Set, new: Set, adjust: fn(Range, Range) -> Range) -> Fallible<Set> {
+        let (start, mut i, mut j) = (self.targets.len(), 0, 0);
+        loop {
+            let a = (i < old.len()).then(|| self.at(old, i));
+            let b = (j < new.len()).then(|| self.at(new, j));
+            let (target, from_old, from_new) = match (a, b) {
+                (Some(a), Some(b)) if a.object == b.object => {
+                    (Target { offset: adjust(a.offset.join(b.offset), a.offset), ..a }, 1, 1)
+                }
+                (Some(a), b) if b.is_none_or(|b| a.object < b.object) => (a, 1, 0),
+                (_, Some(b)) => (b, 0, 1),
+                (_, None) => break,
+            };
+            self.targets.push(target)?;
+            (i, j) = (i + from_old, j + from_new);
+        }
+        self.work += i + j;
+        let same = [old, new].into_iter().find(|&set| self.get(set) == &self.targets[start..]);
+        if same.is_some() {
+            self.targets.truncate(start);
+        }
+        Ok(same.unwrap_or_else(|| self.since(start)))
+    }
+
+    #[inline]
+    pub fn join_facts(&mut self, old: Fact, new: Fact) -> Fallible<Fact> {
+        Ok(Fact { number: old.number.join(new.number), owners: self.join(old.owners, new.owners)? })
+    }
+}

@@ -1,0 +1,214 @@
+//! The whole program in SSA form: what the solver annotates and lowering walks.
+//!
+//! Registers and promoted frame words are gone. Parameters and results are merges like any phi, so
+//! that values flow between functions along ordinary edges.
+
+use stillpoint_codegen::define_id;
+use stillpoint_codegen::mem::{Fallible, Id, IdRange, IdVec, Memory, Vec};
+
+use crate::code::{
+    AluOp, AtomicOp, Callee, Condition, FunctionId, Pc, Reg, Size, Static, UnaryOp, Width,
+};
+
+define_id! {
+    /// A node of the graph, and the value that it gives.
+    pub struct NodeId = "n"
+}
+define_id! {
+    /// A block of the graph.
+    pub struct BlockId = "b"
+}
+
+/// The inputs of each are in parentheses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Const(i64),
+    Address(Static, i32),
+    /// `r10`.
+    Frame(FunctionId),
+    /// The length of the entry's memory, in a function that only the host calls.
+    Length,
+    /// A parameter or a result.
+    Boundary,
+    /// A merge of one variable at the start of a block.
+    Phi(u8),
+    /// (left, right). A `Mov` is 32 bits wide and has its source twice.
+    Alu(AluOp, Width),
+    /// (value).
+    Unary(UnaryOp, Width),
+    /// (value), as a slot of less than a word keeps it.
+    Narrow { size: Size, word: u8 },
+    /// (value, other): the value, where comparing it with the other is known to give `holds`.
+    Compared { condition: Condition, width: Width, holds: bool },
+    /// (pointer): the pointer, where an access at that offset is known to have succeeded.
+    Accessed(i16),
+    /// (pointer).
+    Load { size: Size, signed: bool, offset: i16 },
+    /// (pointer, value).
+    Store { size: Size, offset: i16 },
+    /// (pointer, value, `r0`).
+    Atomic { op: AtomicOp, width: Width, offset: i16 },
+    /// (the arguments that it reads, then for a function its result, then for `callx` the target).
+    Call(Callee),
+}
+
+impl Op {
+    /// Whether the node is its first input, with more known about it.
+    pub fn is_refinement(self) -> bool {
+        matches!(self, Op::Compared { .. } | Op::Accessed(_))
+    }
+
+    pub fn is_merge(self) -> bool {
+        matches!(self, Op::Boundary | Op::Phi(_))
+    }
+
+    /// The offset and size of a load, store or atomic.
+    pub fn access(self) -> Option<(i16, Size)> {
+        match self {
+            Op::Load { offset, size, .. } | Op::Store { offset, size } => Some((offset, size)),
+            Op::Atomic { offset, width, .. } => Some((offset, width.into())),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub pc: Pc,
+    /// Its inputs in `Graph::inputs`, which end where those of the next node start.
+    inputs: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Edge {
+    pub target: BlockId,
+    /// Where the values for the target's phis start in `Graph::flows`.
+    pub flows: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum End {
+    Jump(Edge),
+    /// The edges are the taken one and the other.
+    Branch { condition: Condition, width: Width, operands: [NodeId; 2], edges: [Edge; 2] },
+    Return(NodeId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    pub phis: IdRange<NodeId>,
+    pub nodes: IdRange<NodeId>,
+    pub end: End,
+    /// The place of `end`.
+    pub last: Pc,
+    /// A number that is at most the length of the entry's memory.
+    pub length: NodeId,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Body {
+    /// In reverse postorder. Nothing jumps to the first.
+    pub blocks: IdRange<BlockId>,
+    /// The frame words that are variables.
+    pub promoted: u64,
+    /// The frame words that may be accessed in memory, as far as the function alone shows.
+    pub in_memory: u64,
+    /// Whether `r10` is used as a value.
+    pub address_taken: bool,
+}
+
+pub struct Graph<'a> {
+    pub nodes: IdVec<'a, NodeId, Node>,
+    pub blocks: IdVec<'a, BlockId, Block>,
+    pub bodies: IdVec<'a, FunctionId, Body>,
+    /// Each value that enters a merge, and that merge.
+    pub flows: Vec<'a, (NodeId, NodeId)>,
+    inputs: Vec<'a, NodeId>,
+}
+
+/// The parameters and the result of a function, or of all that `callx` may reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Boundary(usize);
+
+impl Boundary {
+    pub const NODES: usize = Reg::ARGUMENTS.len() + 1;
+    pub const INDIRECT: Boundary = Boundary(0);
+
+    pub fn of(function: FunctionId) -> Boundary {
+        Boundary((function.index() + 1) * Self::NODES)
+    }
+
+    pub fn parameters(self) -> IdRange<NodeId> {
+        IdRange::new(self.0, Reg::ARGUMENTS.len())
+    }
+
+    pub fn result(self) -> NodeId {
+        NodeId::new(self.0 + Reg::ARGUMENTS.len())
+    }
+}
+
+impl<'a> Graph<'a> {
+    /// A graph of boundaries alone, with room for the nodes of `insts` typical instructions.
+    pub fn new(functions: usize, insts: usize, memory: Memory<'a>) -> Fallible<Self> {
+        let boundaries = (functions + 1) * Boundary::NODES;
+        let mut nodes = IdVec::new(memory);
+        nodes.raw().reserve_exact(boundaries + 2 * insts)?;
+        nodes.raw().resize(boundaries, Node { op: Op::Boundary, pc: Pc::new(0), inputs: 0 })?;
+        Ok(Graph {
+            nodes,
+            blocks: IdVec::new(memory),
+            bodies: IdVec::new(memory),
+            flows: Vec::with_capacity(insts / 2, memory)?,
+            inputs: Vec::with_capacity(2 * insts, memory)?,
+        })
+    }
+
+    #[inline]
+    pub fn push(&mut self, op: Op, pc: Pc, inputs: &[NodeId]) -> Fallible<NodeId> {
+        let start = self.inputs.len() as u32;
+        self.inputs.extend_from_slice(inputs)?;
+        self.nodes.push(Node { op, pc, inputs: start })
+    }
+
+    #[inline]
+    pub fn op(&self, node: NodeId) -> Op {
+        self.nodes[node].op
+    }
+
+    #[inline]
+    pub fn inputs(&self, node: NodeId) -> &[NodeId] {
+        let next = self.nodes.get(NodeId::new(node.index() + 1));
+        let end = next.map_or(self.inputs.len(), |next| next.inputs as usize);
+        &self.inputs[self.nodes[node].inputs as usize..end]
+    }
+
+    #[inline]
+    pub fn input(&self, node: NodeId, position: usize) -> NodeId {
+        self.inputs[self.nodes[node].inputs as usize + position]
+    }
+
+    /// The node that `node` refines.
+    #[inline]
+    pub fn refined(&self, node: NodeId) -> Option<NodeId> {
+        self.op(node).is_refinement().then(|| self.input(node, 0))
+    }
+
+    /// `node` without its refinements.
+    #[inline]
+    pub fn root(&self, mut node: NodeId) -> NodeId {
+        while let Some(parent) = self.refined(node) {
+            node = parent;
+        }
+        node
+    }
+
+    pub fn constant(&self, node: NodeId) -> Option<i64> {
+        if let Op::Const(value) = self.op(node) { Some(value) } else { None }
+    }
+
+    /// The value that an edge gives each phi of its target, and that phi.
+    pub fn flows_along(&self, edge: Edge) -> &[(NodeId, NodeId)] {
+        &self.flows[edge.flows as usize..][..self.blocks[edge.target].phis.len()]
+    }
+}

@@ -1,0 +1,146 @@
+//! Chooses how each word is kept, once the facts are known.
+//!
+//! The solver has marked the cells that must hold their bits. Since one instruction treats all that
+//! it reaches alike, that mark spreads along the accesses until nothing changes. A cell that may have
+//! an owner is then a pair if it is marked, and a reference if not. Any other is a number; it can
+//! share an instruction with references because it is then always zero, as null is.
+
+use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id};
+
+use super::cells::Place;
+use super::graph::{NodeId, Op};
+use super::objects::ObjectId;
+use super::range::Range;
+use super::{Analysis, find, may_be_raw};
+use crate::code::{Builtin, Callee};
+
+/// How the words that an instruction reaches are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Words {
+    Numbers,
+    References,
+    Pairs,
+}
+
+/// Some cells of a segment.
+#[derive(Clone, Copy)]
+struct Reach {
+    object: ObjectId,
+    segment: u32,
+    cells: u64,
+}
+
+impl Analysis<'_> {
+    /// Says whether it finished within `budget`.
+    #[inline(never)]
+    pub(super) fn choose_layouts(&mut self, arena: &Arena<'_>, budget: usize) -> Fallible<bool> {
+        for id in self.cells.objects.all.ids() {
+            if self.cells.objects.all[id].exposed {
+                self.make_general(id);
+            }
+        }
+        let (mut reaches, mut accesses) = (arena.vec(), arena.vec());
+        for node in self.graph.nodes.ids() {
+            let start = reaches.len();
+            let plain = self.collect(node, &mut reaches)?;
+            if reaches.len() > start {
+                accesses.push((node, start..reaches.len(), plain))?;
+            }
+        }
+
+        let segments = &mut self.cells.objects.segments;
+        let mut changed = true;
+        while core::mem::take(&mut changed) {
+            self.cells.sets.work += reaches.len();
+            if self.cells.sets.work > budget {
+                return Ok(false);
+            }
+            // The memory functions look each word up, and so spread nothing.
+            let single = accesses.iter_mut().filter(|(node, ..)| self.graph.op(*node).access().is_some());
+            for (_, group, plain) in single {
+                let group = &reaches[group.clone()];
+                *plain |= group.iter().any(|it| segments[it.segment.index()].plain & it.cells != 0);
+                for reach in group.iter().filter(|_| *plain) {
+                    let marked = &mut segments[reach.segment.index()].plain;
+                    changed |= reach.cells & !*marked != 0;
+                    *marked |= reach.cells;
+                }
+            }
+        }
+
+        for (node, group, plain) in &accesses {
+            let group = &reaches[group.clone()];
+            if group.iter().any(|it| segments[it.segment.index()].holding & it.cells != 0) {
+                self.words[*node] = if *plain { Words::Pairs } else { Words::References };
+                for reach in group.iter().filter(|_| *plain) {
+                    self.cells.objects.all[reach.object].has_pairs = true;
+                }
+            }
+        }
+        for object in self.cells.objects.all.values_mut() {
+            let own = &segments[object.segments.start as usize..object.segments.end as usize];
+            object.has_pairs |= own.iter().any(|segment| segment.pairs() != 0);
+        }
+        Ok(true)
+    }
+
+    /// Makes every word of an object a pair.
+    pub(super) fn make_general(&mut self, object: ObjectId) {
+        for index in self.cells.objects.segment_ids(object) {
+            let segment = &mut self.cells.objects.segments[index];
+            (segment.touched, segment.holding, segment.plain) = [segment.all(); 3].into();
+            self.cells.objects.all[object].has_pairs = true;
+        }
+    }
+
+    /// Lists what a node reaches, and says whether it may also reach memory that has no cells.
+    fn collect(&mut self, node: NodeId, reaches: &mut ArenaVec<'_, Reach>) -> Fallible<bool> {
+        let op = self.graph.op(node);
+        let pointers = match op {
+            Op::Call(Callee::Builtin(Builtin::Copy)) => 2,
+            Op::Call(Callee::Builtin(Builtin::Fill)) => 1,
+            _ => usize::from(op.access().is_some()),
+        };
+        let mut outside = false;
+        for position in 0..pointers {
+            let pointer = self.facts[self.graph.input(node, position)];
+            let place = match op.access() {
+                Some((offset, size)) => Place::new(pointer, Range::constant(offset.into()), size.bytes()),
+                None => Place::bytes(pointer, self.facts[self.graph.input(node, 2)].bits()),
+            };
+            outside |= may_be_raw(self.settings, pointer.number);
+            let objects = &self.cells.objects;
+            for target in self.cells.sets.get(pointer.owners) {
+                let object = &objects.all[target.object];
+                if object.may_be_read_only && matches!(op, Op::Store { .. } | Op::Atomic { .. }) {
+                    continue;
+                }
+                let at = object.inside(target.offset.add(place.offset), place.width);
+                outside |= object.is_lent() && !at.is_empty();
+                if target.object == ObjectId::CONTEXT {
+                    self.words[node] = Words::Pairs;
+                }
+                for segment in objects.segments_at(target.object, at, place.width) {
+                    let cells = objects.segments[segment].reach(at, place.width);
+                    reaches.push(Reach { object: target.object, segment: segment as u32, cells })?;
+                }
+            }
+        }
+        Ok(outside && op.access().is_some())
+    }
+
+    /// Puts the objects that one access may reach in one region, and all loans too.
+    pub(super) fn group_regions(&mut self) {
+        let regions = &mut self.regions[..];
+        (0..).zip(regions.iter_mut()).for_each(|(object, region)| *region = object);
+        regions[..=ObjectId::EXPIRED.index()].fill(0);
+        for (id, _) in self.graph.nodes.iter().filter(|(_, node)| node.op.access().is_some()) {
+            let owners = self.facts[self.graph.input(id, 0)].owners;
+            for pair in self.cells.sets.get(owners).windows(2) {
+                let [a, b] = [0, 1].map(|i| find(regions, pair[i].object.index() as u32));
+                regions[a.max(b).index()] = a.min(b);
+            }
+        }
+        (0..regions.len()).for_each(|object| regions[object] = find(regions, object as u32));
+    }
+}

@@ -1,0 +1,268 @@
+//! Abstract objects: one for each allocation site, function's frame, section, function, and kind
+//! of loan.
+
+use core::ops;
+
+use stillpoint_codegen::define_id;
+use stillpoint_codegen::mem::{Fallible, Id, IdVec, Memory, Vec};
+
+use super::graph::{Graph, NodeId, Op};
+use super::range::Range;
+use super::segment::{CELLS, Segment};
+use crate::code::{Builtin, Callee, Code, DataId, FRAME_SIZE, FunctionId, Inst, Pc, Static};
+use crate::engine::Origin;
+
+define_id! {
+    /// An abstract object. At run time it is the layout index in a header.
+    pub struct ObjectId = "object"
+}
+
+impl ObjectId {
+    /// The memory of the running call.
+    pub const MEMORY: ObjectId = ObjectId(0);
+    /// The packet of the running call.
+    pub const PACKET: ObjectId = ObjectId(1);
+    /// The `struct xdp_md` of the running call.
+    pub const CONTEXT: ObjectId = ObjectId(2);
+    /// What helpers have lent in the running call.
+    pub const LOAN: ObjectId = ObjectId(3);
+    /// Any of those, from an earlier call.
+    pub const EXPIRED: ObjectId = ObjectId(4);
+    /// What the host has allocated.
+    pub const HOST: ObjectId = ObjectId(5);
+}
+
+/// More than any slice holds.
+pub const MAX_LOAN: i64 = 1 << 56;
+/// The size of an allocation fits its header.
+pub const MAX_ALLOCATION: i64 = u32::MAX as i64;
+/// The size of a `struct xdp_md`, and that of the part whose owner is the packet.
+pub const CONTEXT_SIZE: i64 = 24;
+pub const CONTEXT_POINTERS: i64 = 16;
+/// What the virtual address of a frame is a multiple of.
+pub const FRAME_ALIGN: u32 = 64;
+/// The cells of a large global, whose element size is unknown. Most struct sizes divide it.
+const DATA_PERIOD: u32 = 48;
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub origin: Origin,
+    /// For a site, this grows with the facts.
+    pub size: Range,
+    pub max_size: i64,
+    /// The element size of a site, if it is a constant.
+    pub element: Option<u32>,
+    /// What its virtual address is a multiple of.
+    pub align: u32,
+    pub may_be_read_only: bool,
+    pub segments: ops::Range<u32>,
+    /// Whether it can be reached after the call, from a section or from the host.
+    pub persistent: bool,
+    /// Whether the host may load and store pointers in it.
+    pub exposed: bool,
+    /// Whether it is in the collected heap. Of a loan, that is its descriptor.
+    pub in_heap: bool,
+    /// Whether it has a second array, of owners.
+    pub has_pairs: bool,
+    /// Whether the program may look at its virtual address.
+    pub observed: bool,
+}
+
+impl Object {
+    pub fn is_lent(&self) -> bool {
+        self.origin == Origin::Loan
+    }
+
+    pub fn is_allocation(&self) -> bool {
+        matches!(self.origin, Origin::Allocation(_) | Origin::HostAllocation)
+    }
+
+    /// The offsets among `at` where an access of `width` bytes can succeed.
+    pub fn inside(&self, at: Range, width: u32) -> Range {
+        at.clamp(0, self.max_size - i64::from(width))
+    }
+}
+
+pub struct Objects<'a> {
+    pub all: IdVec<'a, ObjectId, Object>,
+    pub segments: Vec<'a, Segment>,
+    /// The node of each allocation, in the order of their objects.
+    sites: Vec<'a, NodeId>,
+    first_function: usize,
+    first_frame: usize,
+}
+
+impl<'a> Objects<'a> {
+    #[inline(never)]
+    pub fn new(code: &Code<'_>, graph: &Graph<'_>, checked: bool, memory: Memory<'a>) -> Fallible<Self> {
+        let first_function = ObjectId::HOST.index() + 1 + code.data.len();
+        let mut objects = Objects {
+            all: IdVec::new(memory),
+            segments: Vec::new(memory),
+            sites: Vec::new(memory),
+            first_function,
+            first_frame: first_function + code.functions.len(),
+        };
+        objects.all.raw().reserve(objects.first_frame + code.functions.len())?;
+        let any_loan = Range::new(0, MAX_LOAN);
+        for (size, align, may_be_read_only) in [
+            (any_loan, 4096, false),
+            (Range::new(0, i32::MAX.into()), 4096, false),
+            (Range::constant(CONTEXT_SIZE), 8, true),
+            (any_loan, 8, true),
+            (Range::ZERO, 8, false),
+        ] {
+            let object = objects.add(Origin::Loan, size, None)?;
+            (object.align, object.may_be_read_only) = (align, may_be_read_only);
+        }
+        objects.add(Origin::HostAllocation, Range::new(0, MAX_ALLOCATION), Some(1))?.in_heap = true;
+        objects.add_sections(code, memory)?;
+        for function in code.functions.ids() {
+            objects.add(Origin::Function(function), Range::ZERO, None)?;
+        }
+        // Without checks a frame has its real address, which is only as aligned as the stack.
+        let align = if checked { FRAME_ALIGN } else { 16 };
+        for _ in code.functions.ids() {
+            objects.add(Origin::Frame, Range::constant(FRAME_SIZE.into()), Some(0))?.align = align;
+        }
+        for (id, node) in graph.nodes.iter() {
+            if node.op == Op::Call(Callee::Builtin(Builtin::Allocate)) {
+                let [element, count] = [0, 1].map(|i| graph.constant(graph.input(id, i)));
+                objects.add_site(node.pc, element, count)?;
+                objects.sites.push(id)?;
+            }
+        }
+        Ok(objects)
+    }
+
+    /// Adds an object, with one segment if there is a `period` for that.
+    fn add(&mut self, origin: Origin, size: Range, period: Option<u32>) -> Fallible<&mut Object> {
+        let first = self.segments.len() as u32;
+        if let Some(period) = period {
+            self.segments.push(Segment::new(0, (size.hi as u32).div_ceil(8), period))?;
+        }
+        let id = self.all.push(Object {
+            origin,
+            size,
+            max_size: size.hi,
+            element: None,
+            align: 8,
+            may_be_read_only: false,
+            segments: first..self.segments.len() as u32,
+            persistent: false,
+            exposed: false,
+            in_heap: false,
+            has_pairs: false,
+            observed: true,
+        })?;
+        Ok(&mut self.all[id])
+    }
+
+    fn add_site(&mut self, pc: Pc, element: Option<i64>, count: Option<i64>) -> Fallible {
+        let [element, count] = [element, count].map(|n| n.and_then(|n| u32::try_from(n).ok()));
+        let exact = element.zip(count).and_then(|(element, count)| element.checked_mul(count));
+        let size = exact.map_or(Range::new(0, MAX_ALLOCATION), |size| Range::constant(size.into()));
+        let period = element.filter(|element| element % 8 == 0).map_or(0, |element| element / 8);
+        let object = self.add(Origin::Allocation(pc), size, Some(period))?;
+        (object.element, object.in_heap) = (element.filter(|&element| element != 0), true);
+        Ok(())
+    }
+
+    /// Cuts each section where the program takes an address, which is where its globals start.
+    fn add_sections(&mut self, code: &Code<'_>, memory: Memory<'_>) -> Fallible {
+        let in_code = code.insts.values().iter().filter_map(|inst| match *inst {
+            Inst::Address { of, offset, .. } => Some((of, i64::from(offset))),
+            _ => None,
+        });
+        let pointers = code.data.values().iter().flat_map(|data| &data.pointers);
+        let mut cuts = Vec::new(memory);
+        for (of, offset) in in_code.chain(pointers.map(|pointer| (pointer.to, pointer.offset))) {
+            if let (Static::Data(data), Ok(offset)) = (of, u32::try_from(offset))
+                && code.data[data].size > 8 * CELLS
+            {
+                cuts.push((data.index() as u64) << 32 | u64::from(offset / 8))?;
+            }
+        }
+        cuts.sort_unstable();
+
+        for (id, data) in code.data.iter() {
+            let (first, words) = (self.segments.len() as u32, data.size.div_ceil(8));
+            let key = |word: u32| (id.index() as u64) << 32 | u64::from(word);
+            let mut start = 0;
+            while start < words {
+                // Small globals share a segment, and a large one has its own.
+                let beyond = cuts.partition_point(|&cut| cut <= key(start + CELLS));
+                let near = cuts[..beyond].last().filter(|&&cut| cut > key(start));
+                let cut = near.or(cuts.get(beyond)).filter(|_| words - start > CELLS);
+                let end = cut.map_or(words, |&cut| cut.min(key(words)) as u32);
+                self.segments.push(Segment::new(start, end - start, DATA_PERIOD))?;
+                start = end;
+            }
+            let object = self.add(Origin::Data(id), Range::constant(data.size.into()), None)?;
+            object.segments.start = first;
+            (object.align, object.may_be_read_only) = (data.align, !data.writable);
+            object.persistent = true;
+        }
+        Ok(())
+    }
+
+    pub fn data(&self, data: DataId) -> ObjectId {
+        ObjectId::new(ObjectId::HOST.index() + 1 + data.index())
+    }
+
+    pub fn function(&self, function: FunctionId) -> ObjectId {
+        ObjectId::new(self.first_function + function.index())
+    }
+
+    pub fn of_static(&self, of: Static) -> ObjectId {
+        match of {
+            Static::Data(data) => self.data(data),
+            Static::Function(function) => self.function(function),
+        }
+    }
+
+    pub fn frame(&self, function: FunctionId) -> ObjectId {
+        ObjectId::new(self.first_frame + function.index())
+    }
+
+    /// The function whose frame `object` is, if it is one.
+    pub fn function_of_frame(&self, object: ObjectId) -> Option<FunctionId> {
+        let is_frame = self.all[object].origin == Origin::Frame;
+        is_frame.then(|| FunctionId::new(object.index() - self.first_frame))
+    }
+
+    pub fn site(&self, node: NodeId) -> ObjectId {
+        let later = self.sites.len() - self.sites.partition_point(|&site| site < node);
+        ObjectId::new(self.all.len() - later)
+    }
+
+    /// Whether it stands for one object during a call.
+    pub fn is_singleton(&self, object: ObjectId) -> bool {
+        object <= ObjectId::CONTEXT || (ObjectId::HOST < object && object.index() < self.first_frame)
+    }
+
+    pub fn segments_of(&self, object: ObjectId) -> &[Segment] {
+        &self.segments[self.segment_ids(object)]
+    }
+
+    pub fn segment_ids(&self, object: ObjectId) -> ops::Range<usize> {
+        let ids = &self.all[object].segments;
+        ids.start as usize..ids.end as usize
+    }
+
+    /// The segments with a byte of an access of `width` bytes at `at`, which is inside the object.
+    pub fn segments_at(&self, object: ObjectId, at: Range, width: u32) -> ops::Range<usize> {
+        let ids = self.segment_ids(object);
+        if at.is_empty() {
+            return 0..0;
+        }
+        if ids.len() <= 1 {
+            return ids;
+        }
+        let up_to = |byte: i64| {
+            let starts_before = |segment: &Segment| 8 * i64::from(segment.start) <= byte;
+            ids.start + self.segments[ids.clone()].partition_point(starts_before)
+        };
+        up_to(at.lo) - 1..up_to(at.hi + i64::from(width) - 1)
+    }
+}

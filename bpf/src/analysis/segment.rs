@@ -1,0 +1,117 @@
+//! Cells: the units in which the analysis tells the words of an object apart.
+//!
+//! A segment is a run of words with at most 64 cells, so that a set of them is one `u64`. Its first
+//! `head` words have a cell each, and the others share `period` cells in turn.
+
+use stillpoint_codegen::mem::Packed;
+
+use super::range::{Range, gcd};
+
+pub const CELLS: u32 = u64::BITS;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    /// Its first word, counted from the start of the object.
+    pub start: u32,
+    pub words: u32,
+    pub head: u8,
+    /// Zero if every word is in the head.
+    pub period: u8,
+    /// Where the owners of its cells start in the solver's table, once there are any.
+    pub contents: Packed<u32>,
+    /// The cells that are accessed at all.
+    pub touched: u64,
+    /// The cells that may hold a number other than zero.
+    pub nonzero: u64,
+    /// The cells that may have an owner.
+    pub holding: u64,
+    /// The cells whose bits may change apart from their owner, so that the offset is unknown.
+    pub smeared: u64,
+    /// The cells that must hold their bits, and so cannot be references.
+    pub plain: u64,
+    /// The cells of a frame that may be given an owner by another activation.
+    pub foreign: u64,
+}
+
+impl Segment {
+    /// A cell for each word if there are few, and else `period` cells, or a long head if that is 0.
+    pub fn new(start: u32, words: u32, period: u32) -> Segment {
+        let (head, period) = match period {
+            _ if words <= CELLS => (words, 0),
+            1..=CELLS => (0, period),
+            _ => (CELLS - 1, 1),
+        };
+        Segment {
+            start,
+            words,
+            head: head as u8,
+            period: period as u8,
+            contents: Packed::NONE,
+            touched: 0,
+            nonzero: 0,
+            holding: 0,
+            smeared: 0,
+            plain: 0,
+            foreign: 0,
+        }
+    }
+
+    pub fn cells(&self) -> u32 {
+        u32::from(self.head + self.period)
+    }
+
+    pub fn all(&self) -> u64 {
+        u64::MAX.checked_shr(CELLS - self.cells()).unwrap_or(0)
+    }
+
+    /// The cells that hold a reference in place.
+    pub fn references(&self) -> u64 {
+        self.holding & !self.plain
+    }
+
+    /// The cells whose owner is kept in the object's second array.
+    pub fn pairs(&self) -> u64 {
+        self.holding & self.plain
+    }
+
+    /// The cell of a word, which is counted from the start of the segment.
+    #[inline]
+    pub fn cell(&self, word: u32) -> u32 {
+        let (head, period) = (u32::from(self.head), u32::from(self.period));
+        if word < head { word } else { head + (word - head) % period }
+    }
+
+    /// The cells with a byte of an access of `width` bytes, at one of the object's offsets `at`.
+    pub fn reach(&self, at: Range, width: u32) -> u64 {
+        let (first, last) = (8 * i64::from(self.start), 8 * i64::from(self.words) - 1);
+        let width = i64::from(width);
+        let at = at.clamp(first - (width - 1), first + last);
+        if at.is_empty() {
+            return 0;
+        }
+        let word = |byte: i64| ((byte - first).clamp(0, last) / 8) as u32;
+        if at.stride <= 8 {
+            return self.run(word(at.lo), word(at.hi + width - 1));
+        }
+        // Past the head, the cells come round again after one cycle of steps.
+        let lap = 8 * u64::from(self.period);
+        let (mut cycle, mut cells) = (lap / gcd(at.stride, lap) + 1, 0);
+        for byte in (at.lo..=at.hi).step_by(at.stride as usize) {
+            cells |= self.run(word(byte), word(byte + width - 1));
+            cycle -= u64::from(word(byte) >= u32::from(self.head));
+            if cycle == 0 {
+                break;
+            }
+        }
+        cells
+    }
+
+    fn run(&self, first: u32, last: u32) -> u64 {
+        let head = u32::from(self.head);
+        if last < head {
+            return u64::MAX << first & u64::MAX >> (CELLS - 1 - last);
+        }
+        let last = last.min(first.max(head) + u32::from(self.period));
+        (first..=last).fold(0, |cells, word| cells | 1 << self.cell(word))
+    }
+}

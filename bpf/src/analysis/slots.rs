@@ -1,0 +1,115 @@
+//! Chooses the frame words of a function that become variables.
+//!
+//! A word qualifies if it is accessed through `r10` only, aligned and at one size. That no pointer
+//! reaches it is a guess, which the solver checks.
+
+use stillpoint_codegen::mem::{Arena, Fallible};
+
+use crate::code::{AluOp, Callee, FRAME_SIZE, Inst, Operand, Reg, Size, Width};
+
+/// A set of variables: `r0` to `r9`, [`LENGTH`], and then the slots.
+pub type Variables = u128;
+/// The variable that follows what is known of the length of the entry's memory.
+pub const LENGTH: usize = Reg::FRAME.index();
+
+const WORDS: usize = FRAME_SIZE as usize / 8;
+
+pub struct Slots<'s> {
+    /// For each promoted word, the variable of its lowest slot.
+    first: &'s [u8],
+    /// How many variables the function has.
+    pub variables: usize,
+    /// The words that are variables, lowest address in bit 0.
+    pub promoted: u64,
+    /// The other words that are accessed through `r10`.
+    pub in_memory: u64,
+    /// Whether `r10` is used as a value.
+    pub address_taken: bool,
+}
+
+/// The position in the frame of an access at `r10 + offset`, if all of it is inside.
+pub fn position(offset: i16, size: Size) -> Option<usize> {
+    let start = usize::try_from(FRAME_SIZE as i32 + i32::from(offset)).ok()?;
+    (start + size as usize <= FRAME_SIZE as usize).then_some(start)
+}
+
+fn takes_address(inst: Inst) -> bool {
+    const FRAME: Operand = Operand::Reg(Reg::FRAME);
+    matches!(
+        inst,
+        Inst::Alu { src: FRAME, .. }
+            | Inst::Store { src: FRAME, .. }
+            | Inst::Atomic { src: Reg::FRAME, .. }
+            | Inst::Call(Callee::Register(Reg::FRAME))
+    )
+}
+
+/// The words from the one that `r = r10; r += offset` points at upward. clang puts the locals whose
+/// address is taken above its spill slots, so this guess at what pointers reach is seldom short.
+fn pointed_at(inst: Inst, next: Option<&Inst>) -> u64 {
+    use AluOp::{Add, Mov};
+    match (inst, next) {
+        (
+            Inst::Alu { op: Mov, dst: copy, .. },
+            Some(&Inst::Alu { op: Add, width: Width::W64, dst, src: Operand::Imm(offset) }),
+        ) if dst == copy => {
+            let start = i16::try_from(offset).ok().and_then(|offset| position(offset, Size::B1));
+            start.map_or(0, |start| u64::MAX << (start / 8))
+        }
+        _ => 0,
+    }
+}
+
+impl<'s> Slots<'s> {
+    /// `reached` are words that must stay in memory. So do all, if `cautious` and there is any
+    /// pointer into the frame.
+    pub fn choose(
+        arena: &'s Arena<'_>,
+        insts: &[Inst],
+        mut reached: u64,
+        cautious: bool,
+    ) -> Fallible<Self> {
+        let sizes = arena.slice(WORDS, 0u8)?;
+        let (mut accessed, mut address_taken) = (0u64, false);
+        for (index, &inst) in insts.iter().enumerate() {
+            if takes_address(inst) {
+                address_taken = true;
+                reached |= if cautious { u64::MAX } else { pointed_at(inst, insts.get(index + 1)) };
+            }
+            let (offset, size, atomic) = match inst {
+                Inst::Load { base: Reg::FRAME, offset, size, .. }
+                | Inst::Store { base: Reg::FRAME, offset, size, .. } => (offset, size, false),
+                Inst::Atomic { base: Reg::FRAME, offset, width, .. } => (offset, width.into(), true),
+                _ => continue,
+            };
+            let Some(start) = position(offset, size) else { continue };
+            let words = 1 << (start / 8) | 1 << ((start + size as usize - 1) / 8);
+            accessed |= words;
+            sizes[start / 8] |= size as u8;
+            // Slots that share a word share its owner, so they are variables only while it has none.
+            if atomic || start % size as usize != 0 || (cautious && size != Size::B8) {
+                reached |= words;
+            }
+        }
+
+        let (mut variables, mut promoted) = (Reg::COUNT, 0);
+        for word in super::ones(accessed & !reached) {
+            let slots = 8 / usize::from(sizes[word]);
+            if sizes[word].is_power_of_two() && variables + slots <= Variables::BITS as usize {
+                sizes[word] = variables as u8;
+                variables += slots;
+                promoted |= 1 << word;
+            }
+        }
+        let in_memory = accessed & !promoted;
+        Ok(Slots { first: sizes, variables, promoted, in_memory, address_taken })
+    }
+
+    /// The variable that stands for an access, if there is one.
+    #[inline]
+    pub fn variable(&self, base: Reg, offset: i16, size: Size) -> Option<usize> {
+        let start = position(offset, size).filter(|_| base == Reg::FRAME)?;
+        let slot = (start % 8) >> (size as u8).trailing_zeros();
+        (self.promoted >> (start / 8) & 1 != 0).then(|| usize::from(self.first[start / 8]) + slot)
+    }
+}
