@@ -38,7 +38,7 @@ pub fn build<'a>(
 ) -> Fallible<Graph<'a>> {
     let mut graph = Graph::new(code.functions.len(), code.insts.len(), memory)?;
     let (tables, mut scratch) = (Arena::new(memory), Arena::new(memory));
-    let gets_length = called_only_with_memory(&tables, code)?;
+    let sole_entries = sole_entries(&tables, code)?;
     for (id, function) in code.functions.iter() {
         scratch.reset();
         let insts = &code.insts.values()[function.start.index()..function.end.index()];
@@ -61,25 +61,26 @@ pub fn build<'a>(
             slots: &slots,
             flow: &flow,
         };
-        builder.function(gets_length[id.index()])?;
+        builder.function(sole_entries[id.index()])?;
     }
     Ok(graph)
 }
 
-fn called_only_with_memory<'s>(arena: &'s Arena<'_>, code: &Code<'_>) -> Fallible<&'s [bool]> {
-    let result = arena.slice(code.functions.len(), false)?;
-    for entry in &code.entries {
-        result[entry.function.index()] = !code.functions[entry.function].address_taken;
+/// For each function that only the host calls, what it is called with.
+fn sole_entries<'s>(arena: &'s Arena<'_>, code: &Code<'_>) -> Fallible<&'s [Option<EntryKind>]> {
+    let kinds = arena.slice(code.functions.len(), None)?;
+    for entry in code.entries.iter().filter(|it| !code.functions[it.function].address_taken) {
+        kinds[entry.function.index()] = Some(entry.kind);
     }
-    for entry in code.entries.iter().filter(|entry| entry.kind != EntryKind::Memory) {
-        result[entry.function.index()] = false;
+    for entry in &code.entries {
+        kinds[entry.function.index()].take_if(|kind| *kind != entry.kind);
     }
     for inst in code.insts.values() {
         if let Inst::Call(Callee::Function(callee)) = inst {
-            result[callee.index()] = false;
+            kinds[callee.index()] = None;
         }
     }
-    Ok(result)
+    Ok(kinds)
 }
 
 fn members(set: Variables) -> impl Iterator<Item = usize> {
@@ -121,12 +122,12 @@ struct Builder<'a, 's, 'g> {
 }
 
 impl Builder<'_, '_, '_> {
-    fn function(&mut self, gets_length: bool) -> Fallible {
+    fn function(&mut self, sole_entry: Option<EntryKind>) -> Fallible {
         let boundary = Boundary::of(self.function);
         for (reg, parameter) in Reg::ARGUMENTS.iter().zip(boundary.parameters()) {
             self.variables[reg.index()] = parameter;
         }
-        if gets_length {
+        if sole_entry == Some(EntryKind::Memory) {
             self.variables[LENGTH] = self.push(Op::Length, &[])?;
             self.variables[Reg::ARGUMENTS[1].index()] = self.variables[LENGTH];
         }
@@ -140,7 +141,7 @@ impl Builder<'_, '_, '_> {
         let Slots { promoted, in_memory, address_taken, .. } = *self.slots;
         let in_memory = if address_taken { !promoted } else { in_memory };
         let blocks = IdRange::new(self.first_block, self.flow.blocks.len());
-        self.graph.bodies.push(Body { blocks, promoted, in_memory, address_taken }).map(drop)
+        self.graph.bodies.push(Body { blocks, promoted, in_memory, address_taken, sole_entry }).map(drop)
     }
 
     fn push(&mut self, op: Op, inputs: &[NodeId]) -> Fallible<NodeId> {

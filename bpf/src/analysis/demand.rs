@@ -9,7 +9,7 @@ use super::layout::Words;
 use super::lists::Lists;
 use super::transfer::keeps_owner;
 use super::Analysis;
-use crate::code::{AluOp, Builtin, Callee, Parameter};
+use crate::code::{Builtin, Callee, Parameter};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Demand {
@@ -46,10 +46,6 @@ impl Analysis<'_> {
                 Op::Boundary | Op::Phi(_) => {
                     sources.of(node).iter().try_for_each(|&source| self.ask(work, source, demand))?;
                     continue;
-                }
-                // The owner of what is subtracted matters only beside that of the left operand.
-                Op::Alu(AluOp::Sub, _) if !self.may_have_owner(self.graph.input(node, 0)) => {
-                    0..2
                 }
                 Op::Alu(op, _) if keeps_owner(op) && demand == Demand::Owner => {
                     (0..2).try_for_each(|i| self.ask(work, self.graph.input(node, i), demand))?;

@@ -7,7 +7,7 @@ use stillpoint_codegen::define_id;
 use stillpoint_codegen::mem::{Fallible, Id, IdRange, IdVec, Memory, Vec};
 
 use crate::code::{
-    AluOp, AtomicOp, Callee, Condition, FunctionId, Pc, Reg, Size, Static, UnaryOp, Width,
+    AluOp, AtomicOp, Builtin, Callee, Condition, EntryKind, FunctionId, Pc, Reg, Size, Static, UnaryOp, Width,
 };
 
 define_id! {
@@ -60,6 +60,15 @@ impl Op {
 
     pub fn is_merge(self) -> bool {
         matches!(self, Op::Boundary | Op::Phi(_))
+    }
+
+    /// How many of its first inputs it accesses memory through. Helpers are not counted.
+    pub fn pointers(self) -> usize {
+        match self {
+            Op::Call(Callee::Builtin(Builtin::Copy | Builtin::Compare)) => 2,
+            Op::Call(Callee::Builtin(Builtin::Fill)) => 1,
+            _ => usize::from(self.access().is_some()),
+        }
     }
 
     /// The offset and size of a load, store or atomic.
@@ -116,6 +125,8 @@ pub struct Body {
     pub in_memory: u64,
     /// Whether `r10` is used as a value.
     pub address_taken: bool,
+    /// What it is called with, if only the host calls it.
+    pub sole_entry: Option<EntryKind>,
 }
 
 pub struct Graph<'a> {

@@ -12,7 +12,6 @@ use super::graph::{NodeId, Op};
 use super::objects::ObjectId;
 use super::range::Range;
 use super::{Analysis, find, may_be_raw};
-use crate::code::{Builtin, Callee};
 
 /// How the words that an instruction reaches are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +69,8 @@ impl Analysis<'_> {
 
         for (node, group, plain) in &accesses {
             let group = &reaches[group.clone()];
-            if group.iter().any(|it| segments[it.segment.index()].holding & it.cells != 0) {
+            let holds = |reach: &Reach| segments[reach.segment.index()].holding & reach.cells != 0;
+            if self.words[*node] == Words::Pairs || group.iter().any(holds) {
                 self.words[*node] = if *plain { Words::Pairs } else { Words::References };
                 for reach in group.iter().filter(|_| *plain) {
                     self.cells.objects.all[reach.object].has_pairs = true;
@@ -96,13 +96,8 @@ impl Analysis<'_> {
     /// Lists what a node reaches, and says whether it may also reach memory that has no cells.
     fn collect(&mut self, node: NodeId, reaches: &mut ArenaVec<'_, Reach>) -> Fallible<bool> {
         let op = self.graph.op(node);
-        let pointers = match op {
-            Op::Call(Callee::Builtin(Builtin::Copy)) => 2,
-            Op::Call(Callee::Builtin(Builtin::Fill)) => 1,
-            _ => usize::from(op.access().is_some()),
-        };
         let mut outside = false;
-        for position in 0..pointers {
+        for position in 0..op.pointers() {
             let pointer = self.facts[self.graph.input(node, position)];
             let place = match op.access() {
                 Some((offset, size)) => Place::new(pointer, Range::constant(offset.into()), size.bytes()),
@@ -117,7 +112,7 @@ impl Analysis<'_> {
                 }
                 let at = object.inside(target.offset.add(place.offset), place.width);
                 outside |= object.is_lent() && !at.is_empty();
-                if target.object == ObjectId::CONTEXT {
+                if target.object == ObjectId::CONTEXT && !at.is_empty() {
                     self.words[node] = Words::Pairs;
                 }
                 for segment in objects.segments_at(target.object, at, place.width) {
@@ -134,9 +129,9 @@ impl Analysis<'_> {
         let regions = &mut self.regions[..];
         (0..).zip(regions.iter_mut()).for_each(|(object, region)| *region = object);
         regions[..=ObjectId::EXPIRED.index()].fill(0);
-        for (id, _) in self.graph.nodes.iter().filter(|(_, node)| node.op.access().is_some()) {
-            let owners = self.facts[self.graph.input(id, 0)].owners;
-            for pair in self.cells.sets.get(owners).windows(2) {
+        let graph = &self.graph;
+        for pointer in graph.nodes.ids().flat_map(|node| &graph.inputs(node)[..graph.op(node).pointers()]) {
+            for pair in self.cells.sets.get(self.facts[*pointer].owners).windows(2) {
                 let [a, b] = [0, 1].map(|i| find(regions, pair[i].object.index() as u32));
                 regions[a.max(b).index()] = a.min(b);
             }

@@ -41,6 +41,8 @@ pub const CONTEXT_SIZE: i64 = 24;
 pub const CONTEXT_POINTERS: i64 = 16;
 /// What the virtual address of a frame is a multiple of.
 pub const FRAME_ALIGN: u32 = 64;
+/// The largest section that every collection scans.
+const SCANNED_DATA: i64 = 4096;
 /// The cells of a large global, whose element size is unknown. Most struct sizes divide it.
 const DATA_PERIOD: u32 = 48;
 
@@ -75,6 +77,14 @@ impl Object {
 
     pub fn is_allocation(&self) -> bool {
         matches!(self.origin, Origin::Allocation(_) | Origin::HostAllocation)
+    }
+
+    /// Whether stores into it need the write barrier. A small section is scanned instead.
+    pub fn is_remembered(&self) -> bool {
+        match self.origin {
+            Origin::Data(_) => self.max_size > SCANNED_DATA,
+            origin => self.in_heap && origin != Origin::Loan,
+        }
     }
 
     /// The offsets among `at` where an access of `width` bytes can succeed.

@@ -28,8 +28,7 @@ pub struct Shape {
     pub may_be_own: bool,
     pub may_be_read_only: bool,
     pub may_be_in_heap: bool,
-    /// Whether one may be something other than a frame on the stack.
-    pub may_outlive_call: bool,
+    pub may_be_remembered: bool,
     pub may_be_context: bool,
     pub only_functions: bool,
 }
@@ -45,14 +44,10 @@ impl Shape {
         may_be_own: true,
         may_be_read_only: true,
         may_be_in_heap: true,
-        may_outlive_call: true,
+        may_be_remembered: true,
         may_be_context: true,
         only_functions: false,
     };
-
-    pub fn may_lack_owner(&self) -> bool {
-        !self.number.is_empty()
-    }
 
     /// Whether the bits are outside the null page whenever there is an owner.
     pub fn is_null_only_without_owner(&self) -> bool {
@@ -79,6 +74,15 @@ impl Analysis<'_> {
     #[inline]
     pub fn may_lack_owner(&self, node: NodeId) -> bool {
         self.fact(node).is_none_or(|fact| !fact.number.is_empty())
+    }
+
+    /// The bits of the value when it has no owner.
+    pub fn number(&self, node: NodeId) -> Range {
+        self.fact(node).map_or(Range::FULL, |fact| fact.number)
+    }
+
+    pub fn may_be_frame(&self, node: NodeId) -> bool {
+        self.fact(node).is_none_or(|fact| self.targets(fact).any(|(_, it)| it.origin == Origin::Frame))
     }
 
     #[inline]
@@ -115,23 +119,31 @@ impl Analysis<'_> {
     }
 
     pub fn shape(&self, node: NodeId) -> Shape {
-        let Some(fact) = self.fact(node) else { return Shape::UNKNOWN };
-        let any = |test: fn(&Object) -> bool| self.targets(fact).any(|(_, object)| test(object));
-        let mut elements = self.targets(fact).map(|(_, object)| object.element);
-        let first = elements.next().flatten();
+        let of_fact = |fact: &Fact| self.summarise(fact.number, self.cells.sets.get(fact.owners));
+        self.fact(node).map_or(Shape::UNKNOWN, of_fact)
+    }
+
+    /// The shape of a pointer to anywhere in `object`.
+    pub fn shape_of(&self, object: ObjectId) -> Shape {
+        self.summarise(Range::EMPTY, &[Target { object, offset: Range::FULL }])
+    }
+
+    fn summarise(&self, number: Range, targets: &[Target]) -> Shape {
+        let objects = || targets.iter().map(|target| &self.cells.objects.all[target.object]);
+        let element = objects().next().and_then(|object| object.element);
         Shape {
-            number: fact.number,
-            offset: self.targets(fact).fold(Range::EMPTY, |all, (to, _)| all.join(to.offset)),
-            size: self.targets(fact).fold(Range::EMPTY, |all, (_, object)| all.join(object.size)),
-            align: self.targets(fact).map(|(_, object)| object.align).min().unwrap_or(8),
-            element: first.filter(|_| elements.all(|element| element == first)),
-            may_be_lent: any(Object::is_lent),
-            may_be_own: any(|object| !object.is_lent()),
-            may_be_read_only: any(|object| object.may_be_read_only),
-            may_be_in_heap: any(|object| object.in_heap),
-            may_outlive_call: any(|object| object.in_heap || object.origin != Origin::Frame),
-            may_be_context: self.targets(fact).any(|(to, _)| to.object == ObjectId::CONTEXT),
-            only_functions: !any(|object| !matches!(object.origin, Origin::Function(_))),
+            number,
+            offset: targets.iter().fold(Range::EMPTY, |all, target| all.join(target.offset)),
+            size: objects().fold(Range::EMPTY, |all, object| all.join(object.size)),
+            align: objects().map(|object| object.align).min().unwrap_or(8),
+            element: element.filter(|_| objects().all(|object| object.element == element)),
+            may_be_lent: objects().any(Object::is_lent),
+            may_be_own: !objects().all(Object::is_lent),
+            may_be_read_only: objects().any(|object| object.may_be_read_only),
+            may_be_in_heap: objects().any(|object| object.in_heap),
+            may_be_remembered: objects().any(Object::is_remembered),
+            may_be_context: targets.iter().any(|target| target.object == ObjectId::CONTEXT),
+            only_functions: objects().all(|object| matches!(object.origin, Origin::Function(_))),
         }
     }
 
@@ -149,7 +161,7 @@ impl Analysis<'_> {
 
     /// Whether an access through the value may be to a bare address.
     pub fn may_be_raw(&self, pointer: NodeId) -> bool {
-        may_be_raw(self.settings, self.fact(pointer).map_or(Range::FULL, |fact| fact.number))
+        may_be_raw(self.settings, self.number(pointer))
     }
 
     /// A number that accesses which may overlap have in common.

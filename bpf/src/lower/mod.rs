@@ -1,1 +1,219 @@
-//! Lowering to IR.
+//! Lowers managed eBPF to IR.
+//!
+//! It needs an [`Analysis`], with or without facts. It guarantees the rules of `engine`: each check
+//! that the facts do not make needless is a guard, and each instruction's source place is its `Pc`.
+//! It walks the analysis' SSA graph once, in order, and gives each node the cheapest form that its
+//! facts and its demand allow.
+
+mod arithmetic;
+mod builtin;
+mod call;
+mod check;
+mod control;
+mod frame;
+mod imports;
+mod memory;
+pub mod plan;
+pub mod state;
+mod value;
+
+use core::fmt::Write;
+
+pub use imports::Services;
+use stillpoint_codegen::ir::{Builder, Declaration, Func, Gc, Module, Sig, Strategy, Type, Value};
+use stillpoint_codegen::mem::{Fallible, Id, Memory, Vec};
+use stillpoint_codegen::ir;
+
+use self::imports::Imports;
+use self::plan::Plan;
+use self::value::{Form, Val};
+use crate::analysis::{Analysis, Boundary, Effort, NodeId, ObjectId, Settings};
+use crate::code::{Code, EntryKind, FunctionId};
+use crate::{CompileOptions, Error, Tier};
+
+/// A program as IR, and what running it takes.
+pub struct Lowered<'a> {
+    pub module: Module<'a>,
+    pub plan: Plan<'a>,
+    /// What the host calls for each entry. It takes nothing and returns the bits of `r0`.
+    pub entries: Vec<'a, Func>,
+    /// Each function that `callx` may reach, and what it calls for that.
+    pub indirect: Vec<'a, (ObjectId, Func)>,
+    /// The guards that check an owner, bounds or writability.
+    pub checks: usize,
+    /// Whether the analysis gave facts.
+    pub analysed: bool,
+}
+
+/// The tables that lowering fills in as it goes.
+struct Tables<'a> {
+    imports: Imports,
+    funcs: Vec<'a, Func>,
+    vals: Vec<'a, Option<Val>>,
+    blocks: Vec<'a, Option<ir::Block>>,
+    operands: Vec<'a, Value>,
+}
+
+/// Builds one IR function.
+struct Lowerer<'l, 'a> {
+    b: Builder<'l, 'a>,
+    analysis: &'l Analysis<'l>,
+    plan: &'l Plan<'a>,
+    imports: &'l mut Imports,
+    /// For each function of the program.
+    funcs: &'l [Func],
+    /// For each node and each block of the graph.
+    vals: &'l mut [Option<Val>],
+    blocks: &'l mut [Option<ir::Block>],
+    /// The arguments of the call or the edges being built.
+    operands: &'l mut Vec<'a, Value>,
+    function: FunctionId,
+    /// At most the length of the entry's memory, in the current block.
+    length: NodeId,
+    masks_indices: bool,
+    has_barriers: bool,
+    checks: usize,
+}
+
+/// What an IR function is for.
+#[derive(Clone, Copy)]
+enum Role {
+    Body,
+    /// Calls the body with what the host gives an entry.
+    Entry(EntryKind),
+    /// Calls the body with what `callx` gives any function.
+    Indirect,
+}
+
+#[inline(never)]
+pub fn lower<'a>(
+    code: &Code<'_>,
+    options: &CompileOptions<'_>,
+    services: Services,
+    memory: Memory<'a>,
+) -> Result<Lowered<'a>, Error> {
+    let effort = match options.tier {
+        _ if options.without_analysis => Effort::None,
+        // What is learnt from a branch does not hold while the processor guesses at it.
+        Tier::Opt if !options.target.index_masking => Effort::Precise,
+        Tier::Opt | Tier::Fast => Effort::Coarse,
+    };
+    options.check_cancelled()?;
+    let analysis = Analysis::new(code, Settings { effort, checked: !options.unchecked }, memory)?;
+    let mut lowered = Lowered {
+        module: Module::in_memory(memory),
+        plan: Plan::new(&analysis, memory)?,
+        entries: Vec::with_capacity(code.entries.len(), memory)?,
+        indirect: Vec::new(memory),
+        checks: 0,
+        analysed: analysis.is_solved(),
+    };
+    let mut tables = Tables {
+        imports: Imports::new(services),
+        funcs: Vec::with_capacity(code.functions.len(), memory)?,
+        vals: Vec::filled(analysis.graph.nodes.len(), None, memory)?,
+        blocks: Vec::filled(analysis.graph.blocks.len(), None, memory)?,
+        operands: Vec::new(memory),
+    };
+    lowered.fill(&analysis, options, &mut tables)?;
+    Ok(lowered)
+}
+
+fn signature(module: &mut Module<'_>, analysis: &Analysis<'_>, boundary: Boundary) -> Fallible<Sig> {
+    let types = |node| Form::of(analysis, node).types();
+    let params: heapless::Vec<_, { 2 * call::ARGUMENTS }> =
+        boundary.parameters().flat_map(types).map(Into::into).collect();
+    let results: heapless::Vec<_, 2> = types(boundary.result()).collect();
+    module.add_signature(&params, &results)
+}
+
+impl<'a> Lowered<'a> {
+    fn fill(
+        &mut self,
+        analysis: &Analysis<'_>,
+        options: &CompileOptions<'_>,
+        tables: &mut Tables<'a>,
+    ) -> Result<(), Error> {
+        let mut strategy = Strategy::default();
+        strategy.back_edge_polls = !options.without_polls;
+        let (code, gc) = (analysis.code, self.module.add_strategy(strategy)?);
+        for function in code.functions.ids() {
+            tables.funcs.push(self.declare(analysis, gc, function, Role::Body)?)?;
+        }
+        for (id, function) in code.functions.iter() {
+            options.check_cancelled()?;
+            self.build(analysis, options, tables, tables.funcs[id.index()], id, Role::Body)?;
+            if function.address_taken {
+                let func = self.declare(analysis, gc, id, Role::Indirect)?;
+                self.build(analysis, options, tables, func, id, Role::Indirect)?;
+                self.indirect.push((analysis.objects().function(id), func))?;
+            }
+        }
+        for entry in &code.entries {
+            let (mut func, role) = (tables.funcs[entry.function.index()], Role::Entry(entry.kind));
+            if analysis.graph.bodies[entry.function].sole_entry.is_none() {
+                func = self.declare(analysis, gc, entry.function, role)?;
+                self.build(analysis, options, tables, func, entry.function, role)?;
+            }
+            self.entries.push(func)?;
+        }
+        Ok(())
+    }
+
+    fn declare(&mut self, analysis: &Analysis<'_>, gc: Gc, function: FunctionId, role: Role) -> Fallible<Func> {
+        let (prefix, boundary) = match role {
+            Role::Body if analysis.graph.bodies[function].sole_entry.is_some() => ("function", None),
+            Role::Body => ("function", Some(Boundary::of(function))),
+            Role::Entry(_) => ("stillpoint_entry", None),
+            Role::Indirect => ("stillpoint_indirect", Some(Boundary::INDIRECT)),
+        };
+        let signature = match boundary {
+            Some(boundary) => signature(&mut self.module, analysis, boundary)?,
+            None => self.module.add_signature(&[], &[Type::I64])?,
+        };
+        let mut declaration = Declaration::new(signature).with_strategy(gc);
+        declaration.internal = boundary == Some(Boundary::of(function));
+        let name = analysis.code.text(analysis.code.functions[function].name);
+        if matches!(role, Role::Body) && !name.is_empty() {
+            return self.module.declare(name, declaration);
+        }
+        // The longest prefix and the largest index fit.
+        let mut numbered = heapless::String::<32>::new();
+        let _ = write!(numbered, "{prefix}_{}", function.index());
+        self.module.declare(&numbered, declaration)
+    }
+
+    #[inline(never)]
+    fn build(
+        &mut self,
+        analysis: &Analysis<'_>,
+        options: &CompileOptions<'_>,
+        tables: &mut Tables<'a>,
+        func: Func,
+        function: FunctionId,
+        role: Role,
+    ) -> Fallible {
+        let mut lowerer = Lowerer {
+            b: Builder::new(&mut self.module, func)?,
+            analysis,
+            plan: &self.plan,
+            imports: &mut tables.imports,
+            funcs: &tables.funcs,
+            vals: &mut tables.vals,
+            blocks: &mut tables.blocks,
+            operands: &mut tables.operands,
+            function,
+            length: Boundary::INDIRECT.result(),
+            masks_indices: options.target.index_masking,
+            has_barriers: !options.without_barriers,
+            checks: 0,
+        };
+        match role {
+            Role::Body => lowerer.body()?,
+            Role::Entry(kind) => lowerer.adapter(Some(kind))?,
+            Role::Indirect => lowerer.adapter(None)?,
+        }
+        self.checks += lowerer.checks;
+        lowerer.b.finish()
+    }
+}

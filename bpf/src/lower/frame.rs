@@ -1,0 +1,64 @@
+//! The part of a frame that is in memory: a slot of the machine's frame, or an object in the heap.
+
+use stillpoint_codegen::ir::BinaryOp::{And, Or};
+use stillpoint_codegen::ir::Type::I64;
+use stillpoint_codegen::ir::{Access, SlotData, Value};
+use stillpoint_codegen::mem::Fallible;
+use stillpoint_runtime::heap::Header;
+
+use super::Lowerer;
+use super::plan::GAP;
+use super::state::{self, ADDRESS_RING, HEAD_SIZE};
+use super::value::{Owner, STATE, Val};
+use crate::analysis::{FRAME_ALIGN, NodeId, ObjectId, ones};
+use crate::code::FRAME_SIZE;
+
+const _: () = assert!((FRAME_SIZE as u64 + GAP).is_multiple_of(FRAME_ALIGN as u64));
+
+impl Lowerer<'_, '_> {
+    pub fn frame_object(&self) -> ObjectId {
+        self.analysis.objects().frame(self.function)
+    }
+
+    /// Makes the frame, and gives `r10`.
+    pub fn frame(&mut self, node: NodeId) -> Fallible<Val> {
+        let (object, end) = (self.frame_object(), self.b.i64(FRAME_SIZE.into())?);
+        let placement = &self.plan.objects[object];
+        if placement.in_heap {
+            let (frame, address) = (self.allocate(object, end)?, self.next_frame_address()?);
+            self.b.store(STATE, frame, Header::ADDRESS_OFFSET, address)?;
+            return Ok(Val { nullable: false, ..Val::relative(Owner::Dynamic(frame), end) });
+        }
+
+        let words = self.analysis.frame_words(self.function);
+        let owners = if placement.layout.pairs { words.touched } else { 0 };
+        let roots = u128::from(owners) << 64 | u128::from(words.references());
+        let size = placement.header.bytes_after() as u32;
+        let mut slot = SlotData::plain(HEAD_SIZE as u32 + size, 16);
+        if roots != 0 {
+            slot = slot.with_roots(HEAD_SIZE as u32, size / 8).with_root_mask(roots);
+        }
+        let slot = self.b.slot(slot)?;
+        let head = self.b.slot_address(slot)?;
+        let address = match self.plan.checked {
+            true => self.next_frame_address()?,
+            false => self.add_imm(head, HEAD_SIZE.into())?,
+        };
+        let (header, zero) = (self.b.constant(I64, placement.header.bits())?, self.b.i64(0)?);
+        self.b.store(STATE, head, HEAD_SIZE + Header::ADDRESS_OFFSET, address)?;
+        self.b.store(STATE, head, HEAD_SIZE + Header::SIZE_OFFSET, header)?;
+        let access = Access::BITS_64.aligned().in_class(self.class(node));
+        for word in ones(words.touched & !words.references()) {
+            self.b.store(access, head, HEAD_SIZE + 8 * word as i32, zero)?;
+        }
+        Ok(Val::relative(Owner::Stack(slot), end))
+    }
+
+    fn next_frame_address(&mut self) -> Fallible<Value> {
+        let position = self.b.load(I64, STATE, self.b.context(), state::RING)?;
+        let next = self.add_imm(position, i64::from(FRAME_SIZE) + GAP as i64)?;
+        self.b.store(STATE, self.b.context(), state::RING, next)?;
+        let position = self.b.binary_imm(And, position, ADDRESS_RING as i64 - 1)?;
+        self.b.binary_imm(Or, position, ADDRESS_RING as i64)
+    }
+}

@@ -1,0 +1,59 @@
+//! The host functions that compiled code calls. Each is declared when it is first needed.
+
+use stillpoint_codegen::ir::Type::{I64, Ref};
+use stillpoint_codegen::ir::{CallKind, Declaration, Func, Module, Param, Type};
+use stillpoint_codegen::mem::Fallible;
+use stillpoint_runtime::heap::Emitter;
+
+use super::call::ARGUMENTS;
+use super::state;
+
+/// The addresses of what runs compiled programs offers them.
+#[derive(Clone, Copy)]
+pub struct Services {
+    /// Takes the state and five bits, serves its request, and returns bits and an owner.
+    pub bridge: usize,
+    /// Takes two owners and bits, and returns the owner that is nearer to those.
+    pub nearer: usize,
+}
+
+pub struct Imports {
+    services: Services,
+    heap: Option<Emitter>,
+    bridge: Option<Func>,
+    nearer: Option<Func>,
+}
+
+fn once<T: Copy>(known: &mut Option<T>, make: impl FnOnce() -> Fallible<T>) -> Fallible<T> {
+    Ok(*known.insert(known.map_or_else(make, Ok)?))
+}
+
+fn import(
+    module: &mut Module<'_>,
+    (name, address, kind): (&str, usize, CallKind),
+    params: &[Param],
+    results: &[Type],
+) -> Fallible<Func> {
+    let signature = module.add_signature(params, results)?;
+    module.declare(name, Declaration::import(signature, kind, address as u64))
+}
+
+impl Imports {
+    pub fn new(services: Services) -> Self {
+        Imports { services, heap: None, bridge: None, nearer: None }
+    }
+
+    pub fn heap(&mut self, module: &mut Module<'_>) -> Fallible<Emitter> {
+        once(&mut self.heap, || Emitter::new(module, state::HEAP))
+    }
+
+    pub fn bridge(&mut self, module: &mut Module<'_>) -> Fallible<Func> {
+        let function = ("stillpoint_bridge", self.services.bridge, CallKind::Host);
+        once(&mut self.bridge, || import(module, function, &[I64.into(); ARGUMENTS + 1], &[I64, Ref]))
+    }
+
+    pub fn nearer(&mut self, module: &mut Module<'_>) -> Fallible<Func> {
+        let function = ("stillpoint_nearer", self.services.nearer, CallKind::Leaf);
+        once(&mut self.nearer, || import(module, function, &[Ref, Ref, I64].map(Into::into), &[Ref]))
+    }
+}
