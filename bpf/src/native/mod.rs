@@ -1,58 +1,131 @@
-//! Running compiled programs.
+//! Compiles programs into code memory, and runs them.
 
-use stillpoint_alloc::CodeMemory;
+#![allow(unsafe_code)]
 
-use crate::cancel::Signal;
+mod bridge;
+mod fault;
+mod guest;
+mod loans;
+mod lowering;
+mod machine;
+mod object;
+
+pub use lowering::{Lowering, SiteLayout};
+pub use machine::Machine;
+use stillpoint_alloc::{CodeMemory, ExecutableCode, WritableCode};
+use stillpoint_codegen::ir::{Func, Module};
+use stillpoint_codegen::mem::{Memory, Vec};
+use stillpoint_codegen::tables::{LineTable, StackMaps};
+use stillpoint_codegen::x64::{Object, WriteError};
+use stillpoint_codegen::{self as codegen, Compiler, Observer};
+
+use crate::analysis::ObjectId;
 use crate::code::Code;
-use crate::engine::{Engine, Guest, Host, Input};
+use crate::lower::plan::Plan;
+use crate::lower::{self, Lowered, Services};
 use crate::shared::Shared;
-use crate::{CompileOptions, CompileStats, Error, ErrorKind, Fault, HeapStats, Limits};
+use crate::{CompileOptions, CompileStats, Error, ErrorKind};
 
-pub struct Compiled<'a>(core::marker::PhantomData<&'a ()>);
+/// Machine code, and what every instance of it shares.
+pub struct Compiled<'a> {
+    code: ExecutableCode<'a>,
+    maps: Vec<'a, u8>,
+    lines: Vec<'a, u8>,
+    plan: Plan<'a>,
+    /// The offset in the code of each entry.
+    entries: Vec<'a, u32>,
+    /// Each function that `callx` may reach, and the offset of what it calls.
+    indirect: Vec<'a, (ObjectId, u32)>,
+    stats: CompileStats,
+}
+
+fn lower<'a>(code: &Shared<'a, Code<'a>>, options: &CompileOptions) -> Result<Lowered<'a>, Error> {
+    let (bridge, nearer) = (bridge::bridge as *const (), object::nearer as *const ());
+    lower::lower(code, options, Services { bridge: bridge.addr(), nearer: nearer.addr() }, code.memory())
+}
+
+fn generate<'a>(
+    module: &mut Module<'_>,
+    options: &CompileOptions,
+    observer: Option<&mut dyn Observer>,
+    memory: Memory<'a>,
+) -> Result<Object<'a>, Error> {
+    struct Cancel<'c>(&'c CompileOptions<'c>);
+
+    impl Observer for Cancel<'_> {
+        fn is_cancelled(&mut self) -> bool {
+            self.0.check_cancelled().is_err()
+        }
+    }
+
+    let (compiler, mut cancel) = (Compiler::in_memory(memory, options.target, options.codegen()), Cancel(options));
+    let object = match observer {
+        Some(observer) => compiler.compile_observed(module, observer),
+        None => compiler.compile_observed(module, &mut cancel),
+    };
+    object.map_err(|error| {
+        match error {
+            codegen::Error::OutOfMemory => ErrorKind::OutOfMemory,
+            codegen::Error::Cancelled => ErrorKind::Cancelled,
+            error => ErrorKind::Codegen(error),
+        }
+        .into()
+    })
+}
 
 /// Allocates from `code.memory()`.
 pub fn compile<'a>(
-    _code: &Shared<'a, Code<'a>>,
-    _options: &CompileOptions,
-    _code_memory: &'a dyn CodeMemory,
+    code: &Shared<'a, Code<'a>>,
+    options: &CompileOptions,
+    code_memory: &'a dyn CodeMemory,
 ) -> Result<Compiled<'a>, Error> {
-    Err(ErrorKind::Unsupported("there is no compiler").into())
+    let mut lowered = lower(code, options)?;
+    let object = generate(&mut lowered.module, options, None, code.memory())?;
+    install(lowered, &object, code_memory, code.memory())
+}
+
+#[inline(never)]
+fn install<'a>(
+    lowered: Lowered<'a>,
+    object: &Object<'_>,
+    code_memory: &'a dyn CodeMemory,
+    memory: Memory<'a>,
+) -> Result<Compiled<'a>, Error> {
+    let no_room = |_| ErrorKind::NoCodeMemory { needed: object.code_size() };
+    let mut buffer = WritableCode::new(code_memory, object.code_size()).map_err(no_room)?;
+    let address = buffer.address() as u64;
+    object.write_code(buffer.bytes_mut(), address).map_err(|error| match error {
+        WriteError::TooSmall { needed } => ErrorKind::NoCodeMemory { needed },
+        _ => ErrorKind::Unsupported("the target's thunks must be within 2 GiB of the code memory"),
+    })?;
+    let offset = |func: Func| object.function_offset(func).expect("an exported function is kept");
+    let (mut entries, mut indirect) = (Vec::new(memory), Vec::new(memory));
+    entries.extend(lowered.entries.iter().map(|&func| offset(func)))?;
+    indirect.extend(lowered.indirect.iter().map(|&(function, func)| (function, offset(func))))?;
+    Ok(Compiled {
+        code: buffer.seal().map_err(no_room)?,
+        maps: Vec::from_slice(object.stack_maps(), memory)?,
+        lines: Vec::from_slice(object.lines(), memory)?,
+        stats: CompileStats::of(object, lowered.checks),
+        plan: lowered.plan,
+        entries,
+        indirect,
+    })
 }
 
 impl Compiled<'_> {
     pub fn code(&self) -> &[u8] {
-        &[]
+        self.code.bytes()
     }
 
     pub fn stats(&self) -> CompileStats {
-        CompileStats::default()
+        self.stats
     }
-}
 
-pub struct Machine<'a>(Shared<'a, Compiled<'a>>);
-
-impl<'a> Machine<'a> {
-    /// Allocates from `code.memory()`.
-    pub fn new(
-        _code: Shared<'a, Code<'a>>,
-        compiled: Shared<'a, Compiled<'a>>,
-        _limits: &Limits,
-        _signal: Shared<'a, Signal>,
-    ) -> Result<Self, Error> {
-        Ok(Machine(compiled))
-    }
-}
-
-impl Engine for Machine<'_> {
-    fn run(&mut self, _: usize, _: Input<'_>, _: &mut dyn Host) -> Result<u64, Fault> {
-        unreachable!()
-    }
-    fn with_guest(&mut self, _: &mut dyn FnMut(&mut dyn Guest)) {}
-    fn collect(&mut self) {}
-    fn verify(&mut self) -> bool {
-        false
-    }
-    fn stats(&self) -> HeapStats {
-        HeapStats::default()
+    #[inline]
+    fn runtime_code(&self) -> stillpoint_runtime::Code<'_> {
+        let tables = StackMaps::open(&self.maps).ok().zip(LineTable::open(&self.lines).ok());
+        let (maps, lines) = tables.expect("the compiler wrote the tables");
+        stillpoint_runtime::Code::new(self.code.address(), self.code().len(), maps, lines)
     }
 }

@@ -1,0 +1,91 @@
+//! The one way out of compiled code, for helpers and for what is too long to do inline.
+
+use core::cell::Cell;
+use core::ptr;
+
+use stillpoint_codegen::mem::Id;
+use stillpoint_runtime as runtime;
+
+use super::guest::View;
+use super::object::Pointer;
+use crate::code::{Code, HelperId};
+use crate::engine::{Host, Value};
+use crate::fault::{FaultKind, Trap};
+use crate::lower::state::{Request, State};
+
+/// What the bridge needs of the running call.
+pub struct Run<'r, 'a> {
+    pub view: View<'r, 'a>,
+    pub code: &'r Code<'a>,
+    pub host: &'r mut dyn Host,
+    /// Why a request failed.
+    pub trap: &'r Cell<Option<Trap>>,
+}
+
+/// # Safety
+/// Compiled code calls this through the exit hook, and `state.run` points at the call's [`Run`].
+pub unsafe extern "sysv64" fn bridge(
+    state: *mut State<'_>,
+    r1: u64,
+    r2: u64,
+    r3: u64,
+    r4: u64,
+    r5: u64,
+) -> Pointer {
+    // SAFETY: the caller's promise. Nothing else uses the run until this returns.
+    let (run, request, target) = unsafe {
+        let run = ptr::with_exposed_provenance_mut::<Run<'_, '_>>((*state).run);
+        (&mut *run, (*state).request, (*state).target)
+    };
+    let bits = [r1, r2, r3, r4, r5];
+    let arguments = core::array::from_fn(|position| run.view.argument(position, bits[position]));
+    let result = run.serve(request, target, &arguments).map(|value| run.view.import(value));
+    run.view.end_scope();
+    // A request may take long, so a short loop of them without a poll must still stop.
+    let cancelled = run.view.thread().is_cancelled();
+    if result.is_err() || cancelled {
+        run.trap.set(result.err());
+        // SAFETY: this is a host function on that thread. The run's own trap takes precedence.
+        unsafe { run.view.thread().raise(runtime::Trap::Cancelled) };
+    }
+    result.unwrap_or_default()
+}
+
+impl Run<'_, '_> {
+    fn serve(&mut self, request: u64, target: u64, arguments: &[Value; 5]) -> Result<Value, Trap> {
+        let ([first, second, Value { bits: len, .. }, ..], view) = (*arguments, &mut self.view);
+        let helper = match Request::decode(request) {
+            Request::Length => return self.length(first).map(Value::number),
+            Request::Copy | Request::Fill | Request::Compare if len == 0 => {
+                return Ok(Value::default());
+            }
+            Request::Copy => {
+                view.span(second, len, false)?.copy_to(view.span(first, len, true)?, view.heap());
+                return Ok(Value::default());
+            }
+            Request::Fill => {
+                // SAFETY: the analysis lets a fill reach references only with whole words of zeros.
+                unsafe { view.span(first, len, true)?.overwrite() }.fill(second.bits as u8);
+                return Ok(Value::default());
+            }
+            Request::Compare => {
+                let order = view.span(first, len, false)?.compare(view.span(second, len, false)?);
+                return Ok(Value::number(order as i64 as u64));
+            }
+            Request::Numbered => {
+                self.code.helper_numbered(target).ok_or(FaultKind::of_stray_pointer(target))?
+            }
+            Request::Helper => HelperId::new(request as usize - Request::Helper as usize),
+        };
+        self.host.call(helper, arguments, view)
+    }
+
+    fn length(&mut self, pointer: Value) -> Result<u64, Trap> {
+        let plan = self.view.plan;
+        let (owner, _) = self.view.import(pointer).resolve(plan)?;
+        // SAFETY: the word is the object's.
+        let kept = owner.count_word().map(|word| unsafe { word.read() });
+        let derived = owner.size().checked_div(plan.objects[owner.id()].element.into());
+        kept.or(derived).ok_or(FaultKind::BadPointer.into())
+    }
+}

@@ -1,0 +1,75 @@
+//! Turns what the runtime knows of a stopped call into the program's fault.
+
+use core::cell::Cell;
+
+use stillpoint_codegen::mem::Id;
+use stillpoint_runtime::{self as runtime, Backtrace, Thread};
+
+use super::object::Object;
+use crate::analysis::ObjectId;
+use crate::code::Pc;
+use crate::fault::{Fault, FaultKind, Trap};
+use crate::lower::plan::Plan;
+use crate::lower::state::{Guard, HEAD_SIZE, Naming, Site, State};
+
+/// The fault for a trap that has no details.
+pub fn of_runtime(trap: runtime::Trap) -> Trap {
+    match trap {
+        runtime::Trap::StackOverflow => FaultKind::StackOverflow,
+        runtime::Trap::Cancelled => FaultKind::Timeout,
+        runtime::Trap::OutOfMemory => FaultKind::OutOfMemory,
+        _ => FaultKind::CorruptHeap,
+    }
+    .into()
+}
+
+/// Serves the runtime during one call.
+pub struct Watcher<'w, 'a> {
+    pub state: *mut State<'a>,
+    pub plan: &'w Plan<'w>,
+    /// What the bridge raised, if it did.
+    pub trap: Cell<Option<Trap>>,
+    pub fault: Cell<Option<Fault>>,
+}
+
+impl Watcher<'_, '_> {
+    fn of_guard(&self, guard: Guard, site: Site, [word, name]: [u64; 2]) -> Option<Trap> {
+        let position = word.wrapping_add_signed(site.offset.into());
+        let kind = match guard {
+            Guard::Owner => return Some(FaultKind::of_stray_pointer(position).into()),
+            Guard::Size => return Some(FaultKind::OutOfMemory.into()),
+            Guard::Bounds => FaultKind::OutOfBounds,
+            Guard::Writable => FaultKind::ReadOnly,
+        };
+        let reference = match site.naming {
+            Naming::Reference => name,
+            Naming::Head => name + HEAD_SIZE as u64,
+            Naming::Id => self.state.addr() as u64 + self.plan.objects[ObjectId::new(name as usize)].at,
+        };
+        // SAFETY: the guard named an owner, and its frames have not been unwound.
+        let owner = unsafe { Object::at(reference as usize) }?;
+        Some(owner.refuse(self.plan, kind, position, site.width.into()))
+    }
+}
+
+impl runtime::Host for Watcher<'_, '_> {
+    fn poll(&self, thread: &Thread) -> Result<(), runtime::Trap> {
+        // SAFETY: a poll is a safepoint, at which nothing else uses the heap.
+        unsafe { (*self.state).heap.poll(thread) }
+    }
+
+    fn trap(&self, trap: &runtime::Trap, backtrace: Backtrace<'_>) {
+        let of_guard = match *trap {
+            runtime::Trap::Fault { kind, site, details } => {
+                Guard::decode(kind).and_then(|guard| self.of_guard(guard, Site::decode(site), details))
+            }
+            _ => self.trap.take(),
+        };
+        let mut fault = Fault::new(of_guard.unwrap_or_else(|| of_runtime(*trap)));
+        // An adapter has no place.
+        for position in backtrace.filter_map(|frame| frame.position) {
+            fault.push_frame(Pc::new(position as usize));
+        }
+        self.fault.set(Some(fault));
+    }
+}
