@@ -48,10 +48,12 @@ pub use helpers::{Call, HelperFunction, Helpers};
 pub use image::Image;
 pub use instance::Instance;
 pub use maps::{Map, MapDefinition, MapError, MapType, MapView, UpdateMode};
+pub use native::{Lowering, SiteLayout};
 pub use options::{CompileOptions, CompileStats, HeapStats, Limits, Tier};
 pub use program::{Entry, Program};
 pub use scope::{Handle, Loan, Object, Ptr, Scope};
 pub use standard::Platform;
+pub use stillpoint_codegen::x64::Target;
 pub use xdp::Verdict;
 
 /// The text of `stillpoint.h`, which programs in C include.

@@ -1,6 +1,12 @@
 //! What a host chooses for a compile and for an instance, and what it is told about them.
 
 use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use stillpoint_codegen::x64::{Object, Target};
+use stillpoint_codegen::{self as codegen, Verify};
+
+use crate::ErrorKind;
 
 /// Which compiler makes the code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,7 +25,12 @@ pub enum Tier {
 pub struct CompileOptions<'c> {
     pub(crate) tier: Tier,
     pub(crate) unchecked: bool,
+    pub(crate) target: Target,
     pub(crate) without_analysis: bool,
+    pub(crate) without_barriers: bool,
+    pub(crate) without_polls: bool,
+    without_tail_merging: bool,
+    without_scheduling: bool,
     pub(crate) cancel: Option<&'c AtomicBool>,
 }
 
@@ -32,6 +43,11 @@ impl<'c> CompileOptions<'c> {
     /// Chooses the compiler.
     pub fn tier(self, tier: Tier) -> Self {
         CompileOptions { tier, ..self }
+    }
+
+    /// Chooses the processor's features and the hardening. The default suits any x86-64 kernel.
+    pub fn target(self, target: Target) -> Self {
+        CompileOptions { target, ..self }
     }
 
     /// Leaves out the memory checks, for a host that has a verifier of its own.
@@ -53,6 +69,55 @@ impl<'c> CompileOptions<'c> {
     pub fn without_analysis(self) -> Self {
         CompileOptions { without_analysis: true, ..self }
     }
+
+    /// Leaves out the write barriers, so that tests can show that stress finds one missing.
+    ///
+    /// # Safety
+    /// Every instance has a [`Limits::gc_stress`] of 1.
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    pub unsafe fn without_barriers(self) -> Self {
+        CompileOptions { without_barriers: true, ..self }
+    }
+
+    /// Leaves the polls out of loops, to measure their cost. Such a loop cannot be cancelled.
+    #[doc(hidden)]
+    pub fn without_polls(self) -> Self {
+        CompileOptions { without_polls: true, ..self }
+    }
+
+    /// Turns tail merging off, to measure its gain.
+    #[doc(hidden)]
+    pub fn without_tail_merging(self) -> Self {
+        CompileOptions { without_tail_merging: true, ..self }
+    }
+
+    /// Turns scheduling off, to measure its gain.
+    #[doc(hidden)]
+    pub fn without_scheduling(self) -> Self {
+        CompileOptions { without_scheduling: true, ..self }
+    }
+
+    pub(crate) fn codegen(&self) -> codegen::Options {
+        let mut options = codegen::Options::default();
+        options.merge_tails = !self.without_tail_merging;
+        options.schedule = !self.without_scheduling;
+        options.tier =
+            if self.tier == Tier::Fast { codegen::Tier::Fast } else { codegen::Tier::Opt };
+        // The IR is our own, so only a debug build verifies it.
+        if !cfg!(debug_assertions) {
+            options.verify = Verify::Never;
+        }
+        options
+    }
+
+    pub(crate) fn check_cancelled(&self) -> Result<(), ErrorKind> {
+        if self.cancel.is_some_and(|flag| flag.load(Relaxed)) {
+            Err(ErrorKind::Cancelled)
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// What a compile made.
@@ -68,6 +133,13 @@ pub struct CompileStats {
     pub safepoints: usize,
     /// The memory checks that the analysis left in.
     pub checks: usize,
+}
+
+impl CompileStats {
+    pub(crate) fn of(object: &Object<'_>, checks: usize) -> Self {
+        let (code_bytes, stackmap_bytes) = (object.code_size(), object.stack_maps_size());
+        CompileStats { code_bytes, stackmap_bytes, safepoints: object.safepoints(), checks }
+    }
 }
 
 /// What an instance may use.
@@ -159,6 +231,10 @@ pub struct HeapStats {
     pub max_pause_ns: u64,
     /// All collections together, or 0 without a clock.
     pub total_pause_ns: u64,
+    /// The 99th percentile of the collections of the nursery alone, or 0 without a clock.
+    pub nursery_pause_p99_ns: u64,
+    /// The last collection of the whole heap, or 0 without a clock.
+    pub last_full_pause_ns: u64,
     /// The bytes that objects take now, garbage included.
     pub used_bytes: usize,
     /// The bytes that the collector holds now.

@@ -141,7 +141,10 @@ impl Builder<'_, '_, '_> {
         let Slots { promoted, in_memory, address_taken, .. } = *self.slots;
         let in_memory = if address_taken { !promoted } else { in_memory };
         let blocks = IdRange::new(self.first_block, self.flow.blocks.len());
-        self.graph.bodies.push(Body { blocks, promoted, in_memory, address_taken, sole_entry }).map(drop)
+        self.graph
+            .bodies
+            .push(Body { blocks, promoted, in_memory, address_taken, sole_entry })
+            .map(drop)
     }
 
     fn push(&mut self, op: Op, inputs: &[NodeId]) -> Fallible<NodeId> {
@@ -219,7 +222,12 @@ impl Builder<'_, '_, '_> {
                 let operands = [self.read(left), self.operand(right, width)?];
                 if self.refine && condition != Condition::Set {
                     self.refine_edges(block, condition, width, operands)?;
-                    self.refine_edges(block, mirrored(condition), width, [operands[1], operands[0]])?;
+                    self.refine_edges(
+                        block,
+                        mirrored(condition),
+                        width,
+                        [operands[1], operands[0]],
+                    )?;
                 }
                 End::Branch { condition, width, operands, edges }
             }

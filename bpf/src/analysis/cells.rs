@@ -9,7 +9,7 @@ use super::objects::{CONTEXT_POINTERS, MAX_ALLOCATION, ObjectId, Objects};
 use super::ones;
 use super::range::Range;
 use super::segment::{CELLS, Segment};
-use crate::code::{Code, Size};
+use crate::code::{Code, Size, Static};
 
 /// Where an access goes: `width` bytes at a pointer plus any of `offset`.
 #[derive(Clone, Copy)]
@@ -67,7 +67,7 @@ impl<'a> Cells<'a> {
     /// Records the initial contents of the sections.
     pub fn initialise(&mut self, code: &Code<'_>) -> Fallible {
         for (id, data) in code.data.iter() {
-            let object = self.objects.data(id);
+            let object = self.objects.of_static(Static::Data(id));
             for index in self.objects.segment_ids(object) {
                 let segment = &mut self.objects.segments[index];
                 let words = data.bytes.chunks(8).skip(segment.start as usize);
@@ -94,7 +94,8 @@ impl<'a> Cells<'a> {
 
     /// The offsets in a target at which an access can succeed, and whether it is of whole words.
     fn locate(&self, place: Place, target: Target) -> (Range, bool) {
-        let at = self.objects.all[target.object].inside(target.offset.add(place.offset), place.width);
+        let at =
+            self.objects.all[target.object].inside(target.offset.add(place.offset), place.width);
         (at, place.width == 8 && at.is_aligned(8))
     }
 
@@ -121,7 +122,8 @@ impl<'a> Cells<'a> {
                 let segment = *segment;
                 // A part of a pointer, with no owner, is left where the access starts in a number.
                 let bits = segment.nonzero | if whole { 0 } else { segment.holding };
-                result.number = result.number.join(if bits & cells == 0 { Range::ZERO } else { any });
+                result.number =
+                    result.number.join(if bits & cells == 0 { Range::ZERO } else { any });
                 self.sets.work += 1;
                 for cell in ones(cells & segment.holding) {
                     let mut owners = self.contents(&segment, cell);

@@ -4,11 +4,11 @@
 
 use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible};
 
+use super::Analysis;
 use super::graph::{Boundary, End, NodeId, Op};
 use super::layout::Words;
 use super::lists::Lists;
 use super::transfer::keeps_owner;
-use super::Analysis;
 use crate::code::{Builtin, Callee, Parameter};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +44,10 @@ impl Analysis<'_> {
             let demand = self.demands[node];
             let inputs = match self.graph.op(node) {
                 Op::Boundary | Op::Phi(_) => {
-                    sources.of(node).iter().try_for_each(|&source| self.ask(work, source, demand))?;
+                    sources
+                        .of(node)
+                        .iter()
+                        .try_for_each(|&source| self.ask(work, source, demand))?;
                     continue;
                 }
                 Op::Alu(op, _) if keeps_owner(op) && demand == Demand::Owner => {

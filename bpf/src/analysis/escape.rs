@@ -53,7 +53,9 @@ impl Analysis<'_> {
         let mut escaping = arena.vec();
         let mut stored_in_frames = arena.vec();
         for (holder, object) in objects.all.iter() {
-            if object.persistent && (object.is_lent() || objects.function_of_frame(holder).is_some()) {
+            if object.persistent
+                && (object.is_lent() || objects.function_of_frame(holder).is_some())
+            {
                 escaping.push(holder)?;
             }
             for segment in objects.segments_of(holder) {
@@ -80,7 +82,8 @@ impl Analysis<'_> {
         }
         if stored_in_frames.iter().any(|&(_, _, foreign)| foreign) {
             let ranks = rank(arena, self.code)?;
-            let rank = |frame| objects.function_of_frame(frame).map_or(RECURSIVE, |f| ranks[f.index()]);
+            let rank =
+                |frame| objects.function_of_frame(frame).map_or(RECURSIVE, |f| ranks[f.index()]);
             for &(holder, held, foreign) in &stored_in_frames {
                 if foreign && (rank(held) == RECURSIVE || rank(held) > rank(holder)) {
                     escaping.push(held)?;

@@ -213,10 +213,12 @@ fn order<'s>(arena: &'s Arena<'s>, blocks: &[Span]) -> Fallible<&'s mut [Span]> 
             stack.pop();
         }
     }
-    let renumber = |block: u32| if block == NONE { NONE } else { count - 1 - finished[block.index()] };
+    let renumber =
+        |block: u32| if block == NONE { NONE } else { count - 1 - finished[block.index()] };
     let ordered = arena.slice(count as usize, blocks[0])?;
     for (block, span) in (0u32..).zip(blocks).filter(|(block, _)| finished[block.index()] != NONE) {
-        ordered[renumber(block).index()] = Span { successors: span.successors.map(renumber), ..*span };
+        ordered[renumber(block).index()] =
+            Span { successors: span.successors.map(renumber), ..*span };
     }
     Ok(ordered)
 }

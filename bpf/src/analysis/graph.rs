@@ -7,7 +7,8 @@ use stillpoint_codegen::define_id;
 use stillpoint_codegen::mem::{Fallible, Id, IdRange, IdVec, Memory, Vec};
 
 use crate::code::{
-    AluOp, AtomicOp, Builtin, Callee, Condition, EntryKind, FunctionId, Pc, Reg, Size, Static, UnaryOp, Width,
+    AluOp, AtomicOp, Builtin, Callee, Condition, EntryKind, FunctionId, Pc, Reg, Size, Static,
+    UnaryOp, Width,
 };
 
 define_id! {
@@ -37,17 +38,35 @@ pub enum Op {
     /// (value).
     Unary(UnaryOp, Width),
     /// (value), as a slot of less than a word keeps it.
-    Narrow { size: Size, word: u8 },
+    Narrow {
+        size: Size,
+        word: u8,
+    },
     /// (value, other): the value, where comparing it with the other is known to give `holds`.
-    Compared { condition: Condition, width: Width, holds: bool },
+    Compared {
+        condition: Condition,
+        width: Width,
+        holds: bool,
+    },
     /// (pointer): the pointer, where an access at that offset is known to have succeeded.
     Accessed(i16),
     /// (pointer).
-    Load { size: Size, signed: bool, offset: i16 },
+    Load {
+        size: Size,
+        signed: bool,
+        offset: i16,
+    },
     /// (pointer, value).
-    Store { size: Size, offset: i16 },
+    Store {
+        size: Size,
+        offset: i16,
+    },
     /// (pointer, value, `r0`).
-    Atomic { op: AtomicOp, width: Width, offset: i16 },
+    Atomic {
+        op: AtomicOp,
+        width: Width,
+        offset: i16,
+    },
     /// (the arguments that it reads, then for a function its result, then for `callx` the target).
     Call(Callee),
 }
@@ -100,7 +119,12 @@ pub struct Edge {
 pub enum End {
     Jump(Edge),
     /// The edges are the taken one and the other.
-    Branch { condition: Condition, width: Width, operands: [NodeId; 2], edges: [Edge; 2] },
+    Branch {
+        condition: Condition,
+        width: Width,
+        operands: [NodeId; 2],
+        edges: [Edge; 2],
+    },
     Return(NodeId),
 }
 

@@ -55,7 +55,8 @@ impl Analysis<'_> {
                 return Ok(false);
             }
             // The memory functions look each word up, and so spread nothing.
-            let single = accesses.iter_mut().filter(|(node, ..)| self.graph.op(*node).access().is_some());
+            let single =
+                accesses.iter_mut().filter(|(node, ..)| self.graph.op(*node).access().is_some());
             for (_, group, plain) in single {
                 let group = &reaches[group.clone()];
                 *plain |= group.iter().any(|it| segments[it.segment.index()].plain & it.cells != 0);
@@ -100,7 +101,9 @@ impl Analysis<'_> {
         for position in 0..op.pointers() {
             let pointer = self.facts[self.graph.input(node, position)];
             let place = match op.access() {
-                Some((offset, size)) => Place::new(pointer, Range::constant(offset.into()), size.bytes()),
+                Some((offset, size)) => {
+                    Place::new(pointer, Range::constant(offset.into()), size.bytes())
+                }
                 None => Place::bytes(pointer, self.facts[self.graph.input(node, 2)].bits()),
             };
             outside |= may_be_raw(self.settings, pointer.number);
@@ -117,7 +120,11 @@ impl Analysis<'_> {
                 }
                 for segment in objects.segments_at(target.object, at, place.width) {
                     let cells = objects.segments[segment].reach(at, place.width);
-                    reaches.push(Reach { object: target.object, segment: segment as u32, cells })?;
+                    reaches.push(Reach {
+                        object: target.object,
+                        segment: segment as u32,
+                        cells,
+                    })?;
                 }
             }
         }
@@ -130,7 +137,9 @@ impl Analysis<'_> {
         (0..).zip(regions.iter_mut()).for_each(|(object, region)| *region = object);
         regions[..=ObjectId::EXPIRED.index()].fill(0);
         let graph = &self.graph;
-        for pointer in graph.nodes.ids().flat_map(|node| &graph.inputs(node)[..graph.op(node).pointers()]) {
+        for pointer in
+            graph.nodes.ids().flat_map(|node| &graph.inputs(node)[..graph.op(node).pointers()])
+        {
             for pair in self.cells.sets.get(self.facts[*pointer].owners).windows(2) {
                 let [a, b] = [0, 1].map(|i| find(regions, pair[i].object.index() as u32));
                 regions[a.max(b).index()] = a.min(b);

@@ -35,7 +35,9 @@ use core::iter;
 pub use demand::Demand;
 pub use graph::{Block, BlockId, Boundary, Edge, End, Graph, NodeId, Op};
 pub use layout::Words;
-pub use objects::{CONTEXT_POINTERS, CONTEXT_SIZE, FRAME_ALIGN, Object, ObjectId, Objects};
+pub use objects::{
+    CONTEXT_POINTERS, CONTEXT_SIZE, FRAME_ALIGN, Numbering, Object, ObjectId, Objects,
+};
 pub use query::Shape;
 pub use range::{Range, gcd};
 pub use segment::Segment;

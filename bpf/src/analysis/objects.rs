@@ -9,7 +9,7 @@ use stillpoint_codegen::mem::{Fallible, Id, IdVec, Memory, Vec};
 use super::graph::{Graph, NodeId, Op};
 use super::range::Range;
 use super::segment::{CELLS, Segment};
-use crate::code::{Builtin, Callee, Code, DataId, FRAME_SIZE, FunctionId, Inst, Pc, Static};
+use crate::code::{Builtin, Callee, Code, FRAME_SIZE, FunctionId, Inst, Pc, Static};
 use crate::engine::Origin;
 
 define_id! {
@@ -98,19 +98,39 @@ pub struct Objects<'a> {
     pub segments: Vec<'a, Segment>,
     /// The node of each allocation, in the order of their objects.
     sites: Vec<'a, NodeId>,
-    first_function: usize,
+    pub numbering: Numbering,
     first_frame: usize,
+}
+
+/// The objects of sections and functions, which follow the named ones.
+#[derive(Clone, Copy)]
+pub struct Numbering {
+    first_function: usize,
+}
+
+impl Numbering {
+    pub fn of_static(self, of: Static) -> ObjectId {
+        ObjectId::new(match of {
+            Static::Data(data) => ObjectId::HOST.index() + 1 + data.index(),
+            Static::Function(function) => self.first_function + function.index(),
+        })
+    }
 }
 
 impl<'a> Objects<'a> {
     #[inline(never)]
-    pub fn new(code: &Code<'_>, graph: &Graph<'_>, checked: bool, memory: Memory<'a>) -> Fallible<Self> {
+    pub fn new(
+        code: &Code<'_>,
+        graph: &Graph<'_>,
+        checked: bool,
+        memory: Memory<'a>,
+    ) -> Fallible<Self> {
         let first_function = ObjectId::HOST.index() + 1 + code.data.len();
         let mut objects = Objects {
             all: IdVec::new(memory),
             segments: Vec::new(memory),
             sites: Vec::new(memory),
-            first_function,
+            numbering: Numbering { first_function },
             first_frame: first_function + code.functions.len(),
         };
         objects.all.raw().reserve(objects.first_frame + code.functions.len())?;
@@ -216,19 +236,8 @@ impl<'a> Objects<'a> {
         Ok(())
     }
 
-    pub fn data(&self, data: DataId) -> ObjectId {
-        ObjectId::new(ObjectId::HOST.index() + 1 + data.index())
-    }
-
-    pub fn function(&self, function: FunctionId) -> ObjectId {
-        ObjectId::new(self.first_function + function.index())
-    }
-
     pub fn of_static(&self, of: Static) -> ObjectId {
-        match of {
-            Static::Data(data) => self.data(data),
-            Static::Function(function) => self.function(function),
-        }
+        self.numbering.of_static(of)
     }
 
     pub fn frame(&self, function: FunctionId) -> ObjectId {
@@ -248,7 +257,8 @@ impl<'a> Objects<'a> {
 
     /// Whether it stands for one object during a call.
     pub fn is_singleton(&self, object: ObjectId) -> bool {
-        object <= ObjectId::CONTEXT || (ObjectId::HOST < object && object.index() < self.first_frame)
+        object <= ObjectId::CONTEXT
+            || (ObjectId::HOST < object && object.index() < self.first_frame)
     }
 
     pub fn segments_of(&self, object: ObjectId) -> &[Segment] {

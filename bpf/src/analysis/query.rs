@@ -82,7 +82,8 @@ impl Analysis<'_> {
     }
 
     pub fn may_be_frame(&self, node: NodeId) -> bool {
-        self.fact(node).is_none_or(|fact| self.targets(fact).any(|(_, it)| it.origin == Origin::Frame))
+        self.fact(node)
+            .is_none_or(|fact| self.targets(fact).any(|(_, it)| it.origin == Origin::Frame))
     }
 
     #[inline]
@@ -96,7 +97,8 @@ impl Analysis<'_> {
     /// The one object, the same throughout a call, that the value always has as its owner.
     #[inline]
     pub fn fixed_owner(&self, node: NodeId) -> Option<ObjectId> {
-        let fact = self.fact(node).filter(|fact| fact.number.is_empty() && fact.owners.len() == 1)?;
+        let fact =
+            self.fact(node).filter(|fact| fact.number.is_empty() && fact.owners.len() == 1)?;
         let object = self.cells.sets.at(fact.owners, 0).object;
         self.cells.objects.is_singleton(object).then_some(object)
     }
@@ -172,7 +174,12 @@ impl Analysis<'_> {
     }
 
     /// Whether a comparison gives the same answer on the owners as on the bits.
-    pub fn compares_owners(&self, condition: Condition, width: Width, operands: [NodeId; 2]) -> bool {
+    pub fn compares_owners(
+        &self,
+        condition: Condition,
+        width: Width,
+        operands: [NodeId; 2],
+    ) -> bool {
         if !matches!((condition, width), (Condition::Eq | Condition::Ne, Width::W64))
             || !operands.iter().any(|&operand| self.may_have_owner(operand))
         {
@@ -183,7 +190,8 @@ impl Analysis<'_> {
             let shape = self.shape(operand);
             // Every packet has the same address.
             let is_start = shape.offset.within(0, 0) && !shape.may_be_lent;
-            shape.number.within(0, 0) && (is_start || with_null && shape.is_null_only_without_owner())
+            shape.number.within(0, 0)
+                && (is_start || with_null && shape.is_null_only_without_owner())
         })
     }
 

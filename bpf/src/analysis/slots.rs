@@ -79,7 +79,9 @@ impl<'s> Slots<'s> {
             let (offset, size, atomic) = match inst {
                 Inst::Load { base: Reg::FRAME, offset, size, .. }
                 | Inst::Store { base: Reg::FRAME, offset, size, .. } => (offset, size, false),
-                Inst::Atomic { base: Reg::FRAME, offset, width, .. } => (offset, width.into(), true),
+                Inst::Atomic { base: Reg::FRAME, offset, width, .. } => {
+                    (offset, width.into(), true)
+                }
                 _ => continue,
             };
             let Some(start) = position(offset, size) else { continue };

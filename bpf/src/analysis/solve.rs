@@ -15,8 +15,8 @@ use super::queue::Queue;
 use super::range::Range;
 use super::{Settings, may_be_raw};
 use crate::code::{
-    AluOp, AtomicOp, Builtin, Callee, Code, EntryKind, FRAME_SIZE, Helper, Parameter, Returns, Size,
-    Width,
+    AluOp, AtomicOp, Builtin, Callee, Code, EntryKind, FRAME_SIZE, Helper, Parameter, Returns,
+    Size, Width,
 };
 use crate::engine::Origin;
 
@@ -39,7 +39,9 @@ pub fn solve<'a>(
         let uses = graph.nodes.ids().flat_map(|user| {
             let inputs = graph.inputs(user).iter();
             // A constant is known before its users are first visited.
-            inputs.filter(|&&input| graph.constant(input).is_none()).map(move |&input| (input, user))
+            inputs
+                .filter(|&&input| graph.constant(input).is_none())
+                .map(move |&input| (input, user))
         });
         uses.chain(graph.flows.iter().copied())
     })?;
@@ -122,7 +124,8 @@ impl Solver<'_, '_> {
             let arguments = [first, Fact::number(second)].into_iter();
             let arguments = arguments.chain(core::iter::repeat(Fact::number(Range::ZERO)));
             for (parameter, argument) in Boundary::of(entry.function).parameters().zip(arguments) {
-                self.facts[parameter] = self.cells.sets.join_facts(self.facts[parameter], argument)?;
+                self.facts[parameter] =
+                    self.cells.sets.join_facts(self.facts[parameter], argument)?;
                 self.queue.push(parameter);
             }
         }
@@ -195,13 +198,17 @@ impl Solver<'_, '_> {
     fn evaluate(&mut self, node: NodeId) -> Fallible<Fact> {
         Ok(match self.graph.op(node) {
             Op::Const(value) => Fact::number(Range::constant(value)),
-            Op::Address(of, offset) => self.start_of(self.cells.objects.of_static(of), offset.into())?,
+            Op::Address(of, offset) => {
+                self.start_of(self.cells.objects.of_static(of), offset.into())?
+            }
             Op::Frame(function) => {
                 self.start_of(self.cells.objects.frame(function), FRAME_SIZE.into())?
             }
             Op::Length => Fact::number(Range::new(0, MAX_LOAN)),
             Op::Boundary | Op::Phi(_) => self.facts[node],
-            Op::Alu(op, width) => self.cells.alu(op, width, self.input(node, 0), self.input(node, 1))?,
+            Op::Alu(op, width) => {
+                self.cells.alu(op, width, self.input(node, 0), self.input(node, 1))?
+            }
             Op::Unary(op, width) => Fact::number(self.input(node, 0).bits().unary(op, width)),
             Op::Narrow { size, .. } => Fact::number(self.input(node, 0).bits().extend(size, false)),
             Op::Compared { condition, width, holds } => {
@@ -244,7 +251,9 @@ impl Solver<'_, '_> {
     fn atomic(&mut self, node: NodeId, op: AtomicOp, width: Width, offset: i16) -> Fallible<Fact> {
         let (old, operand) = (self.load(node, offset, width.into(), false)?, self.input(node, 1));
         let new = match op {
-            AtomicOp::Update(op) | AtomicOp::Fetch(op) => self.cells.alu(op, width, old, operand)?,
+            AtomicOp::Update(op) | AtomicOp::Fetch(op) => {
+                self.cells.alu(op, width, old, operand)?
+            }
             AtomicOp::Exchange | AtomicOp::CompareExchange => operand,
         };
         self.cells.store(self.place(node, offset, width.into()), new)?;
@@ -256,13 +265,19 @@ impl Solver<'_, '_> {
         match builtin {
             Builtin::Allocate => return self.allocate(node),
             Builtin::Length => return Ok(Fact::number(self.lengths(first.owners))),
-            Builtin::Copy => self.cells.copy(first, self.input(node, 1), self.input(node, 2).bits())?,
+            Builtin::Copy => {
+                self.cells.copy(first, self.input(node, 1), self.input(node, 2).bits())?
+            }
             Builtin::Fill => {
                 self.cells.fill(first, self.input(node, 1).bits(), self.input(node, 2).bits())?;
             }
             Builtin::Compare => {
                 for side in [first, self.input(node, 1)] {
-                    self.cells.load(Place::bytes(side, self.input(node, 2).bits()), Size::B1, false)?;
+                    self.cells.load(
+                        Place::bytes(side, self.input(node, 2).bits()),
+                        Size::B1,
+                        false,
+                    )?;
                 }
                 return Ok(Fact::number(Range::new(-1, 1)));
             }

@@ -53,7 +53,11 @@ impl Cells<'_> {
         self.sets.map(owners, &|target| {
             let linear = matches!(op, AluOp::Add | AluOp::Sub);
             let exact = linear || stays_below(op, number, objects[target.object].align);
-            if exact && width == Width::W64 { target.offset.alu(op, width, number) } else { Range::FULL }
+            if exact && width == Width::W64 {
+                target.offset.alu(op, width, number)
+            } else {
+                Range::FULL
+            }
         })
     }
 

@@ -68,14 +68,19 @@ impl Lowerer<'_, '_> {
                 _ => keeps_owner(op) && self.is_low(op, ranges[number], nodes[pointer], base),
             };
             if wants_owner && in_place && step.owner == Owner::None {
-                let word = self.compute(op, width, (base.word, Range::FULL), (step.word, Range::FULL))?;
+                let word =
+                    self.compute(op, width, (base.word, Range::FULL), (step.word, Range::FULL))?;
                 return Ok(Val { word, ..base });
             }
         }
         let right_bits = self.bits(right)?;
         let left_bits = if op == AluOp::Mov { right_bits } else { self.bits(left)? };
         let bits = self.compute(op, width, (left_bits, ranges[0]), (right_bits, ranges[1]))?;
-        let owner = if wants_owner { self.owner_of(op, left.owner, right.owner, bits)? } else { Owner::None };
+        let owner = if wants_owner {
+            self.owner_of(op, left.owner, right.owner, bits)?
+        } else {
+            Owner::None
+        };
         Ok(Val::absolute(owner, bits))
     }
 
@@ -85,7 +90,13 @@ impl Lowerer<'_, '_> {
     }
 
     /// The owner of a result that has `bits`.
-    pub fn owner_of(&mut self, op: AluOp, left: Owner, right: Owner, bits: Value) -> Fallible<Owner> {
+    pub fn owner_of(
+        &mut self,
+        op: AluOp,
+        left: Owner,
+        right: Owner,
+        bits: Value,
+    ) -> Fallible<Owner> {
         match (op, left, right) {
             (_, _, Owner::None) | (AluOp::Sub, Owner::None, _) => return Ok(left),
             (AluOp::Sub, ..) if left == right => return Ok(Owner::None),
@@ -99,8 +110,10 @@ impl Lowerer<'_, '_> {
             return self.b.select(same, null, left).map(Owner::Dynamic);
         }
         let (has_left, has_right) = (self.is_some(left)?, self.is_some(right)?);
-        let (both, either) =
-            (self.b.binary(BinaryOp::And, has_left, has_right)?, self.b.select(has_left, left, right)?);
+        let (both, either) = (
+            self.b.binary(BinaryOp::And, has_left, has_right)?,
+            self.b.select(has_left, left, right)?,
+        );
         let nearer = self.choose(both, ir::Type::Ref, &mut |this, both| {
             if !both {
                 return Ok(either);
@@ -131,7 +144,8 @@ impl Lowerer<'_, '_> {
         };
         let (mut a, mut b, mut divisor) = (left.0, right.0, right.1);
         if narrow {
-            (a, b, divisor) = (self.low_half(a)?, self.low_half(b)?, divisor.extend(Size::B4, true));
+            (a, b, divisor) =
+                (self.low_half(a)?, self.low_half(b)?, divisor.extend(Size::B4, true));
         }
         let result = match binary {
             BinaryOp::Add if !narrow => self.add(a, b)?,
@@ -198,11 +212,18 @@ impl Lowerer<'_, '_> {
         self.b.unary(ir::UnaryOp::Zext, swapped)
     }
 
-    pub fn test(&mut self, condition: Condition, width: Width, nodes: [NodeId; 2]) -> Fallible<Value> {
+    pub fn test(
+        &mut self,
+        condition: Condition,
+        width: Width,
+        nodes: [NodeId; 2],
+    ) -> Fallible<Value> {
         let ([left, right], cond) = (nodes.map(|node| self.val(node)), comparison(condition));
         if left.owner != Owner::None || right.owner != Owner::None {
             let has_bits = |val: Val| !val.relative || val.owner == Owner::None;
-            if !(has_bits(left) && has_bits(right)) && self.analysis.compares_owners(condition, width, nodes) {
+            if !(has_bits(left) && has_bits(right))
+                && self.analysis.compares_owners(condition, width, nodes)
+            {
                 let (left, right) = (self.reference(left.owner)?, self.reference(right.owner)?);
                 return self.b.compare(cond, left, right);
             }
@@ -228,7 +249,9 @@ impl Lowerer<'_, '_> {
         let cannot_wrap = |&node: &NodeId| self.shape(node).is_null_only_without_owner();
         match condition {
             Condition::Eq | Condition::Ne => true,
-            Condition::Gt | Condition::Ge | Condition::Lt | Condition::Le => nodes.iter().all(cannot_wrap),
+            Condition::Gt | Condition::Ge | Condition::Lt | Condition::Le => {
+                nodes.iter().all(cannot_wrap)
+            }
             _ => false,
         }
     }

@@ -40,7 +40,9 @@ impl Lowerer<'_, '_> {
         let len = len.filter(|len| (1..=INLINE_BYTES.into()).contains(len)).map(|len| len as u32);
         let has_owners = builtin != Builtin::Compare && self.analysis.words[node] != Words::Numbers;
         match (builtin, len.filter(|_| !has_owners)) {
-            (Builtin::Compare, Some(len)) => return self.compare_inline(node, len).map(Val::number),
+            (Builtin::Compare, Some(len)) => {
+                return self.compare_inline(node, len).map(Val::number);
+            }
             (Builtin::Copy, Some(len)) => self.copy_inline(node, len)?,
             (_, Some(len)) => self.fill_inline(node, len)?,
             (_, None) => {
@@ -127,7 +129,13 @@ impl Lowerer<'_, '_> {
         })
     }
 
-    fn check_bytes(&mut self, node: NodeId, input: usize, len: u32, writes: bool) -> Fallible<Spot> {
+    fn check_bytes(
+        &mut self,
+        node: NodeId,
+        input: usize,
+        len: u32,
+        writes: bool,
+    ) -> Fallible<Spot> {
         self.check(self.analysis.graph.input(node, input), 0, len, writes)
     }
 
@@ -143,7 +151,8 @@ impl Lowerer<'_, '_> {
     }
 
     fn copy_inline(&mut self, node: NodeId, len: u32) -> Fallible {
-        let (from, to) = (self.check_bytes(node, 1, len, false)?, self.check_bytes(node, 0, len, true)?);
+        let (from, to) =
+            (self.check_bytes(node, 1, len, false)?, self.check_bytes(node, 0, len, true)?);
         let (source, (size, starts)) = (self.locate(from)?, pieces(len));
         // All is read before any is written, since the ranges may overlap.
         let mut values = [source.0; PIECES];
@@ -167,8 +176,10 @@ impl Lowerer<'_, '_> {
     }
 
     fn compare_inline(&mut self, node: NodeId, len: u32) -> Fallible<Value> {
-        let spots = [self.check_bytes(node, 0, len, false)?, self.check_bytes(node, 1, len, false)?];
-        let (addresses, (size, starts)) = ([self.locate(spots[0])?, self.locate(spots[1])?], pieces(len));
+        let spots =
+            [self.check_bytes(node, 0, len, false)?, self.check_bytes(node, 1, len, false)?];
+        let (addresses, (size, starts)) =
+            ([self.locate(spots[0])?, self.locate(spots[1])?], pieces(len));
         let (differ, done) = (self.b.block()?, self.b.block()?);
         for start in starts {
             let left = self.load_piece(spots[0], addresses[0], start, size)?;

@@ -32,7 +32,12 @@ impl Lowerer<'_, '_> {
         self.define(node, val)
     }
 
-    fn call_across(&mut self, node: NodeId, callee: ir::Callee, boundary: Boundary) -> Fallible<Val> {
+    fn call_across(
+        &mut self,
+        node: NodeId,
+        callee: ir::Callee,
+        boundary: Boundary,
+    ) -> Fallible<Val> {
         self.operands.clear();
         for (position, parameter) in boundary.parameters().enumerate() {
             self.pass_node(self.analysis.graph.input(node, position), parameter)?;
@@ -69,7 +74,8 @@ impl Lowerer<'_, '_> {
         }
 
         let (flag, offset) = (self.flag(target, FUNCTION)?, self.offset(target)?);
-        let (has_flag, at_start) = (self.b.compare_imm(Ne, flag, 0)?, self.b.compare_imm(Eq, offset, 0)?);
+        let (has_flag, at_start) =
+            (self.b.compare_imm(Ne, flag, 0)?, self.b.compare_imm(Eq, offset, 0)?);
         let (is_function, bits) = (self.b.binary(And, has_flag, at_start)?, self.bits(target)?);
         let function = Val { nullable: false, ..target };
         if !may_call_helper {
@@ -87,7 +93,11 @@ impl Lowerer<'_, '_> {
                 self.call_code_of(node, function)?
             } else {
                 self.b.store(STATE, self.b.context(), state::TARGET, bits)?;
-                self.request(node, Request::Numbered as usize, &[Some(Parameter::Object); ARGUMENTS])?
+                self.request(
+                    node,
+                    Request::Numbered as usize,
+                    &[Some(Parameter::Object); ARGUMENTS],
+                )?
             };
             self.operands.clear();
             self.pass(form, result)?;
@@ -119,10 +129,16 @@ impl Lowerer<'_, '_> {
             arguments[position + 1] = self.bits(val)?;
             if *parameter != Some(Parameter::Number) && val.owner != Owner::None {
                 let owner = self.reference(val.owner)?;
-                self.b.store(STATE, context, state::ARGUMENT_OWNERS + 8 * position as i32, owner)?;
+                self.b.store(
+                    STATE,
+                    context,
+                    state::ARGUMENT_OWNERS + 8 * position as i32,
+                    owner,
+                )?;
             }
         }
-        let (request, bridge) = (self.b.i64(request as i64)?, self.imports.bridge(self.b.module())?);
+        let (request, bridge) =
+            (self.b.i64(request as i64)?, self.imports.bridge(self.b.module())?);
         self.b.store(STATE, context, state::REQUEST, request)?;
         let call = self.b.call(bridge, &arguments)?;
         debug_assert_eq!(self.b.ty(self.b.result(call, 1)), Ref);

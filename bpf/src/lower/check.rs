@@ -50,9 +50,11 @@ impl Lowerer<'_, '_> {
 
     /// Faults unless `val` has an owner.
     pub fn require_owner(&mut self, val: Val, offset: i16) -> Fallible<Val> {
-        if self.plan.checked && val.nullable && matches!(val.owner, Owner::None | Owner::Dynamic(_)) {
+        if self.plan.checked && val.nullable && matches!(val.owner, Owner::None | Owner::Dynamic(_))
+        {
             let owner = self.reference(val.owner)?;
-            let (holds, site) = (self.is_some(owner)?, Site { offset, width: 0, naming: Naming::Reference });
+            let (holds, site) =
+                (self.is_some(owner)?, Site { offset, width: 0, naming: Naming::Reference });
             self.guard(holds, Guard::Owner, site, &[val.word])?;
         }
         Ok(Val { nullable: false, ..val })
@@ -126,7 +128,8 @@ impl Lowerer<'_, '_> {
             _ => None,
         };
         if let Some(object) = limits {
-            let limit = self.of_entry_loan(object, state::LOAN_LIMITS + 8 * (width.ilog2() as i32 - 1))?;
+            let limit =
+                self.of_entry_loan(object, state::LOAN_LIMITS + 8 * (width.ilog2() as i32 - 1))?;
             return Ok((self.add_imm(word, spot.offset)?, limit));
         }
         let size = self.size(spot)?;
@@ -143,7 +146,8 @@ impl Lowerer<'_, '_> {
 
     /// `position` if it is below `limit`, and else 0, with no branch for the processor to guess.
     fn mask(&mut self, position: Value, limit: Value) -> Fallible<Value> {
-        let (below, positive) = (self.b.binary(Sub, position, limit)?, self.b.unary(UnaryOp::Not, position)?);
+        let (below, positive) =
+            (self.b.binary(Sub, position, limit)?, self.b.unary(UnaryOp::Not, position)?);
         let inside = self.b.binary(And, below, positive)?;
         let mask = self.b.binary_imm(Sar, inside, 63)?;
         self.b.binary(And, position, mask)
@@ -183,7 +187,9 @@ impl Lowerer<'_, '_> {
         let Spot { pointer, shape, .. } = spot;
         let base = match pointer.owner {
             Owner::None => return self.displace(pointer.word, spot.offset),
-            Owner::Fixed(object) if shape.may_be_lent => self.of_entry_loan(object, state::LOAN_DATA)?,
+            Owner::Fixed(object) if shape.may_be_lent => {
+                self.of_entry_loan(object, state::LOAN_DATA)?
+            }
             Owner::Dynamic(_) if shape.may_be_lent && !shape.may_be_own => {
                 self.header(pointer, I64, state::LOAN_DATA)?
             }

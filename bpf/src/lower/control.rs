@@ -66,8 +66,11 @@ impl Lowerer<'_, '_> {
         for id in body.blocks.skip(1) {
             let block = self.b.block()?;
             self.blocks[id.index()] = Some(block);
-            for phi in analysis.graph.blocks[id].phis.filter(|&it| analysis.demands[it] != Demand::Nothing) {
-                let val = self.receive(Form::of(analysis, phi), &mut |this, ty| this.b.param(block, ty))?;
+            for phi in
+                analysis.graph.blocks[id].phis.filter(|&it| analysis.demands[it] != Demand::Nothing)
+            {
+                let val =
+                    self.receive(Form::of(analysis, phi), &mut |this, ty| this.b.param(block, ty))?;
                 self.define(phi, val)?;
             }
         }
@@ -96,7 +99,9 @@ impl Lowerer<'_, '_> {
     fn node(&mut self, node: NodeId) -> Fallible {
         let (op, pc) = (self.analysis.graph.op(node), self.analysis.graph.nodes[node].pc);
         let has_effect = op.access().is_some() || matches!(op, Op::Call(_));
-        if !has_effect && (self.analysis.demands[node] == Demand::Nothing || self.analysis.is_known(node)) {
+        if !has_effect
+            && (self.analysis.demands[node] == Demand::Nothing || self.analysis.is_known(node))
+        {
             return self.define_known(node);
         }
         if !op.is_refinement() {
@@ -170,7 +175,8 @@ impl Lowerer<'_, '_> {
     /// rely on the branch's outcome, so an edge that needs one gets a block of its own.
     fn enter(&mut self, edge: Edge) -> Fallible<ir::Block> {
         let is_free = self.analysis.graph.flows_along(edge).iter().all(|&(source, phi)| {
-            let converts = |val: Val| val.owner != Owner::None && !Form::of(self.analysis, phi).fits(val);
+            let converts =
+                |val: Val| val.owner != Owner::None && !Form::of(self.analysis, phi).fits(val);
             !self.vals[source.index()].is_some_and(converts)
         });
         if is_free {
@@ -184,7 +190,11 @@ impl Lowerer<'_, '_> {
     }
 
     /// Runs what `emit` emits only if `holds`, or always if there is no condition.
-    pub fn when(&mut self, holds: Option<Value>, emit: &mut dyn FnMut(&mut Self) -> Fallible) -> Fallible {
+    pub fn when(
+        &mut self,
+        holds: Option<Value>,
+        emit: &mut dyn FnMut(&mut Self) -> Fallible,
+    ) -> Fallible {
         let Some(holds) = holds else { return emit(self) };
         let (then, done) = (self.b.block()?, self.b.block()?);
         self.b.branch(holds, (then, &[]), (done, &[]))?;

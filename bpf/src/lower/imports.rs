@@ -49,11 +49,15 @@ impl Imports {
 
     pub fn bridge(&mut self, module: &mut Module<'_>) -> Fallible<Func> {
         let function = ("stillpoint_bridge", self.services.bridge, CallKind::Host);
-        once(&mut self.bridge, || import(module, function, &[I64.into(); ARGUMENTS + 1], &[I64, Ref]))
+        once(&mut self.bridge, || {
+            import(module, function, &[I64.into(); ARGUMENTS + 1], &[I64, Ref])
+        })
     }
 
     pub fn nearer(&mut self, module: &mut Module<'_>) -> Fallible<Func> {
         let function = ("stillpoint_nearer", self.services.nearer, CallKind::Leaf);
-        once(&mut self.nearer, || import(module, function, &[Ref, Ref, I64].map(Into::into), &[Ref]))
+        once(&mut self.nearer, || {
+            import(module, function, &[Ref, Ref, I64].map(Into::into), &[Ref])
+        })
     }
 }

@@ -14,7 +14,13 @@ use crate::analysis::{CONTEXT_POINTERS, Demand, NodeId, ObjectId, Range, Words};
 use crate::code::{AluOp, AtomicOp, Size, Width};
 
 impl Lowerer<'_, '_> {
-    fn check_input(&mut self, node: NodeId, offset: i16, size: Size, writes: bool) -> Fallible<Spot> {
+    fn check_input(
+        &mut self,
+        node: NodeId,
+        offset: i16,
+        size: Size,
+        writes: bool,
+    ) -> Fallible<Spot> {
         self.check(self.analysis.graph.input(node, 0), offset, size.bytes(), writes)
     }
 
@@ -24,7 +30,9 @@ impl Lowerer<'_, '_> {
         if demand == Demand::Nothing || self.analysis.is_known(node) {
             return self.define_known(node);
         }
-        let is_packet_end = size == Size::B4 && !signed && spot.shape.offset.plus(spot.offset) == Range::constant(4);
+        let is_packet_end = size == Size::B4
+            && !signed
+            && spot.shape.offset.plus(spot.offset) == Range::constant(4);
         if spot.pointer.owner == Owner::Fixed(ObjectId::CONTEXT) && is_packet_end {
             let len = self.of_entry_loan(ObjectId::PACKET, state::LOAN_LEN)?;
             return self.define(node, Val::relative(Owner::Fixed(ObjectId::PACKET), len));
@@ -64,20 +72,24 @@ impl Lowerer<'_, '_> {
         let size = Size::from(width);
         let spot = self.check_input(node, offset, size, true)?;
         let has_pairs = self.analysis.words[node] == Words::Pairs;
-        let (source, old_owner) = (self.input(node, 1), if has_pairs { self.load_owner(spot)? } else { Owner::None });
+        let (source, old_owner) =
+            (self.input(node, 1), if has_pairs { self.load_owner(spot)? } else { Owner::None });
         let bits = self.bits(source)?;
         let [mut operand, mut expected] = [bits, self.input_bits(node, 2)?];
         if width == Width::W32 {
             (operand, expected) = (self.low_half(operand)?, self.low_half(expected)?);
         }
         let (base, displacement) = self.locate(spot)?;
-        let (address, access) = (self.add_imm(base, displacement.into())?, spot.access(size.bytes()));
+        let (address, access) =
+            (self.add_imm(base, displacement.into())?, spot.access(size.bytes()));
         let (alu, operation) = match op {
             AtomicOp::Update(alu) | AtomicOp::Fetch(alu) => (Some(alu), atomic_op(alu)),
             AtomicOp::Exchange | AtomicOp::CompareExchange => (None, ir::AtomicOp::Exchange),
         };
         let found = match op {
-            AtomicOp::CompareExchange => self.b.compare_exchange(access, address, expected, operand)?,
+            AtomicOp::CompareExchange => {
+                self.b.compare_exchange(access, address, expected, operand)?
+            }
             _ => self.b.atomic(operation, access, address, operand)?,
         };
         let old = if width == Width::W32 { self.b.unary(UnaryOp::Zext, found)? } else { found };
@@ -101,11 +113,18 @@ impl Lowerer<'_, '_> {
         self.val(node).owner != Owner::None && self.shape(node).may_be_in_heap
     }
 
-    fn store_reference(&mut self, spot: Spot, to: Address, owner: Owner, may_be_young: bool) -> Fallible {
+    fn store_reference(
+        &mut self,
+        spot: Spot,
+        to: Address,
+        owner: Owner,
+        may_be_young: bool,
+    ) -> Fallible {
         let value = self.reference(owner)?;
         self.b.store(spot.access(8).aligned(), to.0, to.1, value)?;
         if may_be_young && spot.shape.may_be_remembered && self.has_barriers {
-            let (object, slot) = (self.reference(spot.pointer.owner)?, self.add_imm(to.0, to.1.into())?);
+            let (object, slot) =
+                (self.reference(spot.pointer.owner)?, self.add_imm(to.0, to.1.into())?);
             let heap = self.imports.heap(self.b.module())?;
             heap.barrier(&mut self.b, object, slot, value)?;
         }

@@ -20,15 +20,15 @@ mod value;
 use core::fmt::Write;
 
 pub use imports::Services;
+use stillpoint_codegen::ir;
 use stillpoint_codegen::ir::{Builder, Declaration, Func, Gc, Module, Sig, Strategy, Type, Value};
 use stillpoint_codegen::mem::{Fallible, Id, Memory, Vec};
-use stillpoint_codegen::ir;
 
 use self::imports::Imports;
 use self::plan::Plan;
 use self::value::{Form, Val};
 use crate::analysis::{Analysis, Boundary, Effort, NodeId, ObjectId, Settings};
-use crate::code::{Code, EntryKind, FunctionId};
+use crate::code::{Code, EntryKind, FunctionId, Static};
 use crate::{CompileOptions, Error, Tier};
 
 /// A program as IR, and what running it takes.
@@ -119,7 +119,11 @@ pub fn lower<'a>(
     Ok(lowered)
 }
 
-fn signature(module: &mut Module<'_>, analysis: &Analysis<'_>, boundary: Boundary) -> Fallible<Sig> {
+fn signature(
+    module: &mut Module<'_>,
+    analysis: &Analysis<'_>,
+    boundary: Boundary,
+) -> Fallible<Sig> {
     let types = |node| Form::of(analysis, node).types();
     let params: heapless::Vec<_, { 2 * call::ARGUMENTS }> =
         boundary.parameters().flat_map(types).map(Into::into).collect();
@@ -146,7 +150,7 @@ impl<'a> Lowered<'a> {
             if function.address_taken {
                 let func = self.declare(analysis, gc, id, Role::Indirect)?;
                 self.build(analysis, options, tables, func, id, Role::Indirect)?;
-                self.indirect.push((analysis.objects().function(id), func))?;
+                self.indirect.push((analysis.objects().of_static(Static::Function(id)), func))?;
             }
         }
         for entry in &code.entries {
@@ -160,9 +164,17 @@ impl<'a> Lowered<'a> {
         Ok(())
     }
 
-    fn declare(&mut self, analysis: &Analysis<'_>, gc: Gc, function: FunctionId, role: Role) -> Fallible<Func> {
+    fn declare(
+        &mut self,
+        analysis: &Analysis<'_>,
+        gc: Gc,
+        function: FunctionId,
+        role: Role,
+    ) -> Fallible<Func> {
         let (prefix, boundary) = match role {
-            Role::Body if analysis.graph.bodies[function].sole_entry.is_some() => ("function", None),
+            Role::Body if analysis.graph.bodies[function].sole_entry.is_some() => {
+                ("function", None)
+            }
             Role::Body => ("function", Some(Boundary::of(function))),
             Role::Entry(_) => ("stillpoint_entry", None),
             Role::Indirect => ("stillpoint_indirect", Some(Boundary::INDIRECT)),

@@ -6,7 +6,8 @@ use stillpoint_codegen::mem::{Id, IdVec, Memory, Vec};
 use stillpoint_runtime::heap::{Header, Layout};
 
 use super::state::{self, FIRST_STATIC_ADDRESS, FUNCTION, HEAD_SIZE, LENT, Loan, READ_ONLY};
-use crate::analysis::{Analysis, Object, ObjectId, Segment};
+use crate::analysis::{Analysis, Numbering, Object, ObjectId, Segment};
+use crate::code::Static;
 use crate::engine::Origin;
 use crate::error::{self, Error};
 
@@ -27,12 +28,14 @@ pub struct Placement {
     /// The header of one outside the heap.
     pub header: Header,
     pub remembered: bool,
+    pub has_references: bool,
     segments: Range<u32>,
 }
 
 pub struct Plan<'a> {
     pub objects: IdVec<'a, ObjectId, Placement>,
     segments: Vec<'a, Segment>,
+    numbering: Numbering,
     pub state_size: u64,
     pub state_align: u32,
     pub checked: bool,
@@ -42,7 +45,12 @@ pub struct Plan<'a> {
 
 /// The references of a segment, as the collector wants them.
 pub fn layout_of_segment(segment: &Segment) -> Layout {
-    Layout { refs: segment.references(), head: segment.head, period: segment.period, ..Layout::NUMBERS }
+    Layout {
+        refs: segment.references(),
+        head: segment.head,
+        period: segment.period,
+        ..Layout::NUMBERS
+    }
 }
 
 fn layout_of(id: ObjectId, object: &Object, segments: &[Segment]) -> Layout {
@@ -50,7 +58,12 @@ fn layout_of(id: ObjectId, object: &Object, segments: &[Segment]) -> Layout {
     match object.origin {
         Origin::Loan => {
             let packet = state::LOAN_PACKET as u8 / 8;
-            Layout { refs: 1 << packet, head: packet + 1, flags: LENT | read_only, ..Layout::NUMBERS }
+            Layout {
+                refs: 1 << packet,
+                head: packet + 1,
+                flags: LENT | read_only,
+                ..Layout::NUMBERS
+            }
         }
         Origin::Function(_) => Layout { flags: FUNCTION, ..Layout::NUMBERS },
         _ => Layout {
@@ -73,6 +86,7 @@ impl<'a> Plan<'a> {
             objects: IdVec::new(memory),
             segments: Vec::from_slice(&analysis.objects().segments, memory)?,
             state_size: state::ELEMENT_SIZES as u64 + 4 * all.len() as u64,
+            numbering: analysis.objects().numbering,
             state_align: 64,
             checked: analysis.settings.checked,
             uses_heap: false,
@@ -80,7 +94,8 @@ impl<'a> Plan<'a> {
         plan.objects.raw().reserve_exact(all.len())?;
         let mut next_address = FIRST_STATIC_ADDRESS;
         for (id, object) in all.iter() {
-            let layout = layout_of(id, object, analysis.objects().segments_of(id));
+            let segments = analysis.objects().segments_of(id);
+            let layout = layout_of(id, object, segments);
             let size = if object.is_lent() { size_of::<Loan>() as i64 } else { object.max_size };
             let header = Header::outside(size as u32, id.index() as u32, &layout);
             let remembered = object.is_remembered() && !object.in_heap;
@@ -106,10 +121,15 @@ impl<'a> Plan<'a> {
                 address,
                 header: if remembered { header.remembered() } else { header },
                 remembered,
+                has_references: segments.iter().any(|segment| segment.references() != 0),
                 segments: object.segments.clone(),
             })?;
         }
         Ok(plan)
+    }
+
+    pub fn of_static(&self, of: Static) -> &Placement {
+        &self.objects[self.numbering.of_static(of)]
     }
 
     pub fn segments(&self, object: ObjectId) -> &[Segment] {

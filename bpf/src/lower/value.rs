@@ -86,7 +86,8 @@ impl Form {
             Demand::Bits if analysis.may_have_owner(node) => Form::NUMBER,
             Demand::Bits => with_word(Form::NUMBER, constant()),
             Demand::Owner => {
-                let (fixed, constant, near) = (analysis.fixed_owner(node), constant(), NULL_PAGE as i64);
+                let (fixed, constant, near) =
+                    (analysis.fixed_owner(node), constant(), NULL_PAGE as i64);
                 let relative = constant.is_some() || analysis.number(node).within(-near, near);
                 let form = Form { fixed, passes_owner: fixed.is_none(), relative, ..Form::NUMBER };
                 with_word(form, constant)

@@ -44,7 +44,9 @@ impl Watcher<'_, '_> {
         let reference = match site.naming {
             Naming::Reference => name,
             Naming::Head => name + HEAD_SIZE as u64,
-            Naming::Id => self.state.addr() as u64 + self.plan.objects[ObjectId::new(name as usize)].at,
+            Naming::Id => {
+                self.state.addr() as u64 + self.plan.objects[ObjectId::new(name as usize)].at
+            }
         };
         // SAFETY: the guard named an owner, and its frames have not been unwound.
         let owner = unsafe { Object::at(reference as usize) }?;
@@ -60,9 +62,8 @@ impl runtime::Host for Watcher<'_, '_> {
 
     fn trap(&self, trap: &runtime::Trap, backtrace: Backtrace<'_>) {
         let of_guard = match *trap {
-            runtime::Trap::Fault { kind, site, details } => {
-                Guard::decode(kind).and_then(|guard| self.of_guard(guard, Site::decode(site), details))
-            }
+            runtime::Trap::Fault { kind, site, details } => Guard::decode(kind)
+                .and_then(|guard| self.of_guard(guard, Site::decode(site), details)),
             _ => self.trap.take(),
         };
         let mut fault = Fault::new(of_guard.unwrap_or_else(|| of_runtime(*trap)));

@@ -66,7 +66,8 @@ impl<'v, 'a> View<'v, 'a> {
         let thread = self.thread();
         // SAFETY: the bridge is a safepoint, and all that the host holds is rooted.
         unsafe {
-            let start = self.heap().allocate(thread, size, layout.index() as u32).map_err(of_runtime)?;
+            let start =
+                self.heap().allocate(thread, size, layout.index() as u32).map_err(of_runtime)?;
             Object::at(start.as_ptr().expose_provenance()).ok_or(FaultKind::OutOfMemory.into())
         }
     }

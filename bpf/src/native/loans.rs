@@ -8,12 +8,12 @@ use stillpoint_runtime::heap::Handle;
 
 use super::guest::View;
 use super::object::Object;
+use crate::analysis::FRAME_ALIGN;
 use crate::analysis::{CONTEXT_SIZE, ObjectId};
 use crate::engine::{Input, PACKET_ADDRESS, xdp_context};
 use crate::fault::Trap;
 use crate::lower::plan::GAP;
 use crate::lower::state::{ADDRESS_RING, Descriptor, EntryLoan, Head, Loan, READ_ONLY};
-use crate::analysis::FRAME_ALIGN;
 
 /// The descriptors in one block of the pool.
 const BLOCK: usize = 32;
@@ -77,7 +77,8 @@ impl View<'_, '_> {
                 return Ok((&raw mut (*outside).loan).expose_provenance());
             }
             let object = self.allocate_object(size_of::<Loan>() as u64, id)?;
-            let flags = Object::at((&raw mut (*outside).loan).expose_provenance()).map_or(0, |it| it.header().flags());
+            let flags = Object::at((&raw mut (*outside).loan).expose_provenance())
+                .map_or(0, |it| it.header().flags());
             let header = object.header().with_flags(flags).bits();
             object.head().write(Head { header, ..descriptor.head });
             object.start().cast().write(descriptor.loan);
@@ -91,7 +92,8 @@ impl View<'_, '_> {
         unsafe {
             let entry: *mut EntryLoan = &raw mut (*self.state).entry[id.index()];
             (*entry).limits = [2, 4, 8].map(|width| loan.len.saturating_sub(width - 1));
-            let owner = self.describe(id, &raw mut (*entry).descriptor, Descriptor { head, loan })?;
+            let owner =
+                self.describe(id, &raw mut (*entry).descriptor, Descriptor { head, loan })?;
             (*self.state).owners.entry[id.index()] = owner;
         }
         Ok(())
@@ -137,7 +139,8 @@ impl View<'_, '_> {
         }
         self.tables.loans.lent.reserve(1)?;
         let header = self.plan.objects[ObjectId::LOAN].header;
-        let header = header.with_flags(header.flags() | if writable { 0 } else { READ_ONLY }).bits();
+        let header =
+            header.with_flags(header.flags() | if writable { 0 } else { READ_ONLY }).bits();
         let head = Head { address: self.next_address(memory.len() as u64, 8), header };
         let (outside, loan) = (self.tables.loans.next_in_pool()?, loan_of(memory));
         // SAFETY: the pool is the instance's, and the descriptor is not in use.
@@ -154,7 +157,10 @@ impl View<'_, '_> {
             owner.inspect(|owner| unsafe { owner.start().cast().write(Loan::default()) });
         };
         // SAFETY: compiled code is not running, and the owners are roots.
-        unsafe { core::mem::take(&mut (*self.state).owners).entry.map(|owner| end(Object::at(owner))) };
+        unsafe {
+            let owners = core::mem::take(&mut (*self.state).owners);
+            owners.entry.into_iter().for_each(|owner| end(Object::at(owner)));
+        };
         if self.tables.loans.lent.is_empty() {
             return;
         }

@@ -2,12 +2,11 @@
 
 use core::fmt;
 
-use stillpoint_codegen::Observer;
 use stillpoint_codegen::ir::Module;
-use stillpoint_codegen::x64::Object;
+use stillpoint_codegen::mem::Id;
 
 use crate::analysis::Segment;
-use crate::code::Code;
+use crate::code::{Code, FunctionId, Pc};
 use crate::engine::Origin;
 use crate::lower::Lowered;
 use crate::shared::Shared;
@@ -44,6 +43,17 @@ impl<'a, C> Program<'a, C> {
         Ok(Lowering { lowered: super::lower(&self.code, options)?, code: self.code.clone() })
     }
 
+    /// Where in the program a source place of the IR or of the line table is.
+    pub fn locate(&self, place: u32) -> Option<Location<'_>> {
+        explain::locate(&self.code, Pc::new(place as usize))
+    }
+
+    /// The name of the program's function that has `index` in the IR and in the line table.
+    pub fn function_name(&self, index: u32) -> Option<&str> {
+        let function = self.code.functions.get(FunctionId::new(index as usize))?;
+        Some(self.code.text(function.name)).filter(|name| !name.is_empty())
+    }
+
     /// The stack maps and the line table of [`Self::machine_code`], if the program is compiled.
     pub fn tables(&self) -> Option<(&[u8], &[u8])> {
         self.compiled.as_ref().map(|compiled| (&*compiled.maps, &*compiled.lines))
@@ -56,18 +66,9 @@ impl<'a> Lowering<'a> {
         &self.lowered.module
     }
 
-    /// Where in the program a source place of the IR or of its line table is.
-    pub fn locate(&self, place: u32) -> Option<Location<'_>> {
-        explain::locate(&self.code, stillpoint_codegen::mem::Id::new(place as usize))
-    }
-
-    /// Finishes the compile, which rewrites the IR. The observer alone decides about cancelling.
-    pub fn generate(
-        &mut self,
-        options: &CompileOptions,
-        observer: &mut dyn Observer,
-    ) -> Result<Object<'a>, Error> {
-        super::generate(&mut self.lowered.module, options, Some(observer), self.code.memory())
+    /// The IR, for a host that runs the code generator itself.
+    pub fn module_mut(&mut self) -> &mut Module<'a> {
+        &mut self.lowered.module
     }
 
     /// The memory checks that the analysis left in. Later passes may remove more.
@@ -90,7 +91,8 @@ impl<'a> Lowering<'a> {
         let plan = &self.lowered.plan;
         plan.objects.iter().filter_map(move |(id, object)| {
             let Origin::Allocation(pc) = object.origin else { return None };
-            explain::locate(&self.code, pc).zip(Some(SiteLayout { segment: plan.segments(id).first()? }))
+            explain::locate(&self.code, pc)
+                .zip(Some(SiteLayout { segment: plan.segments(id).first()? }))
         })
     }
 }
@@ -113,7 +115,8 @@ impl SiteLayout<'_> {
     fn write_cells(&self, f: &mut fmt::Formatter<'_>, first: u32, end: u32) -> fmt::Result {
         let mut start = first;
         while start < end {
-            let next = (start..end).find(|&cell| self.kind(cell) != self.kind(start)).unwrap_or(end);
+            let next =
+                (start..end).find(|&cell| self.kind(cell) != self.kind(start)).unwrap_or(end);
             write!(f, "{}{}", if start == first { "" } else { "," }, self.kind(start))?;
             if next - start > 1 {
                 write!(f, "*{}", next - start)?;
@@ -130,7 +133,6 @@ impl fmt::Display for SiteLayout<'_> {
         if head == cells {
             return if cells == 0 { f.write_str("empty") } else { self.write_cells(f, 0, cells) };
         }
-        let end = cells;
         let repeats = head;
         // The end of a head that is like a period of one word says nothing.
         while cells - repeats == 1 && head > 0 && self.kind(head - 1) == self.kind(repeats) {
@@ -138,7 +140,7 @@ impl fmt::Display for SiteLayout<'_> {
         }
         self.write_cells(f, 0, head)?;
         f.write_str(if head == 0 { "[" } else { ",[" })?;
-        self.write_cells(f, repeats, end)?;
+        self.write_cells(f, repeats, cells)?;
         f.write_str("]")
     }
 }

@@ -5,8 +5,8 @@ use core::cell::Cell;
 use core::num::NonZeroU64;
 use core::ptr::{self, NonNull};
 
-use stillpoint_codegen::mem::{Fallible, Id, Memory, OutOfMemory, Vec};
 use stillpoint_codegen::Allocator;
+use stillpoint_codegen::mem::{Fallible, Id, Memory, OutOfMemory, Vec};
 use stillpoint_runtime::heap::{self, Config, Header, Heap};
 use stillpoint_runtime::{Arguments, Call, STACK_RESERVE, Thread};
 
@@ -17,7 +17,7 @@ use super::guest::{Tables, View};
 use super::object::{Object, Pointer, Span};
 use crate::analysis::ObjectId;
 use crate::cancel::Signal;
-use crate::code::{Code, Data, Static};
+use crate::code::{Code, Data};
 use crate::engine::{Engine, Guest, Host, Input, Origin};
 use crate::lower::plan::{Placement, Plan, layout_of_segment};
 use crate::lower::state::{Descriptor, ELEMENT_SIZES, Head, Owners, State};
@@ -73,7 +73,8 @@ impl<'a> Machine<'a> {
             (*state).nobody = Descriptor { head, ..Descriptor::default() };
             (*state).thread.set_polling(limits.gc_stress != 0 && plan.uses_heap);
         }
-        let (tables, stack_bytes) = (Tables::new(memory), limits.stack.saturating_sub(STACK_RESERVE));
+        let (tables, stack_bytes) =
+            (Tables::new(memory), limits.stack.saturating_sub(STACK_RESERVE));
         let mut machine = Machine { code, compiled, signal, state, layout, tables, stack_bytes };
         machine.place_statics()?;
         Ok(machine)
@@ -88,7 +89,8 @@ impl<'a> Machine<'a> {
     }
 
     fn place_statics(&mut self) -> Fallible {
-        let (compiled, code, state) = (self.compiled.clone(), self.code.clone(), self.state.as_ptr());
+        let (compiled, code, state) =
+            (self.compiled.clone(), self.code.clone(), self.state.as_ptr());
         let plan = &compiled.plan;
         // SAFETY: the plan gives each of these its own place in the block, which does not move.
         unsafe {
@@ -99,11 +101,14 @@ impl<'a> Machine<'a> {
                 if matches!(object.origin, Origin::Data(_) | Origin::Function(_)) {
                     let real = self.at::<u8>(object.at).addr() as u64;
                     let address = if plan.checked { object.address } else { real };
-                    self.at::<Head>(object.at).sub(1).write(Head { address, header: object.header.bits() });
+                    self.at::<Head>(object.at)
+                        .sub(1)
+                        .write(Head { address, header: object.header.bits() });
                 }
             }
             for &(function, offset) in &compiled.indirect {
-                self.at::<usize>(plan.objects[function].at).write(compiled.code.address() + offset.index());
+                self.at::<usize>(plan.objects[function].at)
+                    .write(compiled.code.address() + offset.index());
             }
         }
         for (id, object) in plan.objects.iter() {
@@ -124,12 +129,15 @@ impl<'a> Machine<'a> {
 
     fn fill_section(&mut self, plan: &Plan<'_>, section: &Placement, data: &Data<'_>) {
         // SAFETY: a section has room for its bytes.
-        unsafe { ptr::copy_nonoverlapping(data.bytes.as_ptr(), self.at(section.at), data.bytes.len()) };
+        unsafe {
+            ptr::copy_nonoverlapping(data.bytes.as_ptr(), self.at(section.at), data.bytes.len())
+        };
         for pointer in &data.pointers {
-            let target: Static = pointer.to;
-            let value = self.pointer_into(plan, plan.of_static(target), pointer.offset);
+            let value = self.pointer_into(plan, plan.of_static(pointer.to), pointer.offset);
             // Even a read-only section is written here, so the span is checked for reading.
-            if let Ok(span) = Span::new(plan, self.pointer_into(plan, section, pointer.at.into()), 8, false) {
+            if let Ok(span) =
+                Span::new(plan, self.pointer_into(plan, section, pointer.at.into()), 8, false)
+            {
                 span.store(self.view().heap(), 0, value);
             }
         }
@@ -139,14 +147,17 @@ impl<'a> Machine<'a> {
         let section = &plan.objects[id];
         let owners = section.header.owners_offset().unwrap_or(0) as u64;
         for segment in plan.segments(id) {
-            let (start, words) = (section.at + 8 * u64::from(segment.start), segment.words as usize);
+            let (start, words) =
+                (section.at + 8 * u64::from(segment.start), segment.words as usize);
             let in_place = layout_of_segment(segment);
             for (start, refs) in [(start, in_place.refs), (start + owners, segment.pairs())] {
                 if refs != 0 {
                     let (start, layout) = (self.at(start), heap::Layout { refs, ..in_place });
                     // SAFETY: the words are in the state, and stores to them have barriers if the
                     // section is remembered.
-                    unsafe { self.view().heap().add_roots(start, words, &layout, section.remembered) }?;
+                    unsafe {
+                        self.view().heap().add_roots(start, words, &layout, section.remembered)
+                    }?;
                 }
             }
         }
@@ -157,7 +168,8 @@ impl<'a> Machine<'a> {
 impl Engine for Machine<'_> {
     fn run(&mut self, entry: usize, input: Input<'_>, host: &mut dyn Host) -> Result<u64, Fault> {
         let (state, compiled) = (self.state.as_ptr(), &*self.compiled);
-        let watcher = Watcher { state, plan: &compiled.plan, trap: Cell::new(None), fault: Cell::new(None) };
+        let watcher =
+            Watcher { state, plan: &compiled.plan, trap: Cell::new(None), fault: Cell::new(None) };
         let view = View { state, plan: &compiled.plan, tables: &mut self.tables };
         let mut run = Run { view, code: &self.code, host, trap: &watcher.trap };
         let call = Call {

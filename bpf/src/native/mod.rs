@@ -41,13 +41,17 @@ pub struct Compiled<'a> {
 
 fn lower<'a>(code: &Shared<'a, Code<'a>>, options: &CompileOptions) -> Result<Lowered<'a>, Error> {
     let (bridge, nearer) = (bridge::bridge as *const (), object::nearer as *const ());
-    lower::lower(code, options, Services { bridge: bridge.addr(), nearer: nearer.addr() }, code.memory())
+    lower::lower(
+        code,
+        options,
+        Services { bridge: bridge.addr(), nearer: nearer.addr() },
+        code.memory(),
+    )
 }
 
 fn generate<'a>(
     module: &mut Module<'_>,
     options: &CompileOptions,
-    observer: Option<&mut dyn Observer>,
     memory: Memory<'a>,
 ) -> Result<Object<'a>, Error> {
     struct Cancel<'c>(&'c CompileOptions<'c>);
@@ -58,11 +62,8 @@ fn generate<'a>(
         }
     }
 
-    let (compiler, mut cancel) = (Compiler::in_memory(memory, options.target, options.codegen()), Cancel(options));
-    let object = match observer {
-        Some(observer) => compiler.compile_observed(module, observer),
-        None => compiler.compile_observed(module, &mut cancel),
-    };
+    let compiler = Compiler::in_memory(memory, options.target, options.codegen());
+    let object = compiler.compile_observed(module, &mut Cancel(options));
     object.map_err(|error| {
         match error {
             codegen::Error::OutOfMemory => ErrorKind::OutOfMemory,
@@ -80,7 +81,7 @@ pub fn compile<'a>(
     code_memory: &'a dyn CodeMemory,
 ) -> Result<Compiled<'a>, Error> {
     let mut lowered = lower(code, options)?;
-    let object = generate(&mut lowered.module, options, None, code.memory())?;
+    let object = generate(&mut lowered.module, options, code.memory())?;
     install(lowered, &object, code_memory, code.memory())
 }
 

@@ -147,7 +147,13 @@ impl<'p> Span<'p> {
         }
         let lent = owner.loan().map(|loan| ptr::with_exposed_provenance_mut(loan.data));
         let (start, offset) = (lent.unwrap_or(owner.0.as_ptr()), offset as usize);
-        Ok(Span { plan, data: start.wrapping_add(offset), len: len as usize, owner: Some(owner), offset })
+        Ok(Span {
+            plan,
+            data: start.wrapping_add(offset),
+            len: len as usize,
+            owner: Some(owner),
+            offset,
+        })
     }
 
     fn own(self) -> Option<Object> {
@@ -172,7 +178,10 @@ impl<'p> Span<'p> {
 
     /// The owner of the word that holds `byte`, which is not a reference.
     fn owner_at(self, byte: usize) -> Option<Object> {
-        let loan = self.owner.and_then(Object::loan).filter(|_| self.offset + byte < CONTEXT_POINTERS as usize);
+        let loan = self
+            .owner
+            .and_then(Object::loan)
+            .filter(|_| self.offset + byte < CONTEXT_POINTERS as usize);
         // SAFETY: both are references that the collector keeps current.
         unsafe {
             match self.owner_slot(byte) {
@@ -249,16 +258,20 @@ impl<'p> Span<'p> {
     /// `memmove` to a span of the same length that was checked for writing.
     pub fn copy_to(self, to: Span<'_>, heap: &mut Heap<'_>) {
         // As in `memmove`, this order reads each word before it is overwritten.
-        let in_order = |count: usize| (0..count).map(move |i| if self.data < to.data { count - 1 - i } else { i });
+        let in_order = |count: usize| {
+            (0..count).map(move |i| if self.data < to.data { count - 1 - i } else { i })
+        };
         let is_aligned = (self.offset | to.offset | self.len).is_multiple_of(8);
         if is_aligned && (self.has_references() || to.has_references()) {
-            return in_order(self.len / 8).for_each(|word| to.store(heap, 8 * word, self.load(8 * word)));
+            return in_order(self.len / 8)
+                .for_each(|word| to.store(heap, 8 * word, self.load(8 * word)));
         }
         // The analysis lets no other copy reach a reference.
         if to.owner_slot(0).is_some() {
             let skew = to.offset % 8;
             for word in in_order((skew + to.len).div_ceil(8)) {
-                let (start, end) = ((8 * word).saturating_sub(skew), to.len.min(8 * word + 8 - skew));
+                let (start, end) =
+                    ((8 * word).saturating_sub(skew), to.len.min(8 * word + 8 - skew));
                 let deciding_byte = if skew == 0 { start } else { end - 1 };
                 to.set_owner(heap, start, end - start, self.owner_at(deciding_byte));
             }
