@@ -17,7 +17,8 @@ use crate::{Error, gc, mir, opt};
 pub(super) const IR_PASSES: &[IrPass] = &[
     opt_only("narrow",      |u| Ok(opt::narrow(u.f, u.arena)?)),
     opt_only("simplify",    |u| Ok(opt::simplify(u.f, Knowledge::Local, u.arena)?)),
-    opt_only("selects",     |u| Ok(opt::convert_branches(u.f, u.arena)?)),
+    opt_only("branches",    |u| Ok(opt::convert_branches(u.f, u.arena)?)),
+    opt_only("checks",      |u| Ok(opt::merge_checks(u.f, u.arena)?)),
     opt_only("hoist",       |u| Ok(opt::hoist_invariants(u.f, u.arena)?)),
     opt_only("ranges",      |u| Ok(opt::simplify(u.f, Knowledge::ranges(u.target), u.arena)?)),
     both("place-polls",     |u| Ok(gc::place_polls(u.f, u.module, u.arena)?)),

@@ -4,6 +4,7 @@
 //! reference and an integer across a safepoint, or across a place where a poll may yet be put.
 
 mod blocks;
+mod checks;
 mod dce;
 mod division;
 pub(crate) mod evaluate;
@@ -16,13 +17,14 @@ mod params;
 mod ranges;
 mod selects;
 mod speculate;
+mod switches;
 
 pub(crate) use blocks::clear_unreachable;
+pub(crate) use checks::merge_checks;
 pub(crate) use dce::remove_dead_code;
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use narrow::narrow;
 pub(crate) use params::merge_equal_params;
-pub(crate) use selects::convert_branches;
 
 use crate::Target;
 use crate::analysis::{Cfg, Flow};
@@ -73,6 +75,17 @@ pub(crate) fn simplify(
         arena.reset();
     }
     clean_up(f, arena)
+}
+
+/// Turns branches into the switches and selects that they spell out.
+#[inline(never)]
+pub(crate) fn convert_branches(f: &mut Function<'_>, arena: &mut Arena<'_>) -> Fallible {
+    let mut cfg = Cfg::new(f, arena)?;
+    let made_switches = switches::recover_switches(f, &cfg, arena)?;
+    if made_switches {
+        cfg = Cfg::new(f, arena)?;
+    }
+    if selects::make_selects(f, &cfg)? || made_switches { clean_up(f, arena) } else { Ok(()) }
 }
 
 /// Removes dead code and needless blocks after a pass that may have left some.

@@ -7,7 +7,7 @@ use super::blocks::keep_only;
 use super::speculate::{is_pure, move_up};
 use crate::analysis::Cfg;
 use crate::ir::{BinaryOp, Block, Edge, Function, Node};
-use crate::mem::{Arena, Fallible};
+use crate::mem::Fallible;
 
 /// The most instructions that may replace one branch, selects included.
 const BUDGET: usize = 6;
@@ -21,15 +21,14 @@ struct Side {
     cost: usize,
 }
 
-#[inline(never)]
-pub(crate) fn convert_branches(f: &mut Function<'_>, arena: &mut Arena<'_>) -> Fallible {
-    let cfg = Cfg::new(f, arena)?;
+/// Says whether it made any, which leaves `cfg` out of date and some operands aliases.
+pub(super) fn make_selects(f: &mut Function<'_>, cfg: &Cfg<'_>) -> Fallible<bool> {
     let mut converted = false;
     // Inner branches first: a side that has become straight may be a side of the next.
     for &block in cfg.rpo().iter().rev() {
-        converted |= convert(f, &cfg, block)?;
+        converted |= convert(f, cfg, block)?;
     }
-    if converted { super::clean_up(f, arena) } else { Ok(()) }
+    Ok(converted)
 }
 
 fn side(f: &Function<'_>, cfg: &Cfg<'_>, edge: Edge) -> Side {

@@ -57,7 +57,10 @@ impl Rewriter<'_, '_> {
             let narrow = self.binary(op, x, y)?;
             return self.becomes_unary(Zext, narrow);
         }
-        if op == And { UNCHANGED } else { self.fold_rotate(a, b) }
+        match if op == And { Folded::Unchanged } else { self.fold_rotate(a, b)? } {
+            Folded::Unchanged if op == Or => self.fold_wide_load(),
+            outcome => Ok(outcome),
+        }
     }
 
     /// `a` and `b` are joined by an operation that adds disjoint bits.

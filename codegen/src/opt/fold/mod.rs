@@ -9,6 +9,7 @@ mod arithmetic;
 mod bits;
 mod compare;
 mod extend;
+mod wide_load;
 
 use super::evaluate;
 use super::memory::Span;
@@ -184,12 +185,20 @@ impl<'f, 'a> Rewriter<'f, 'a> {
         else {
             return UNCHANGED;
         };
-        if let Some((BinaryOp::Add | BinaryOp::Offset, base, more)) = self.with_constant(*addr)
-            && let Some(sum) = (more as i64).checked_add((*offset).into())
-            && let Ok(sum) = i32::try_from(sum)
+        if let Node::Binary { op: op @ (BinaryOp::Add | BinaryOp::Offset), args: [base, by] } =
+            self.f[*addr]
         {
-            (*addr, *offset) = (base, sum);
-            return self.becomes(node);
+            let (index, more) = match self.f.signed_constant_of(by) {
+                Some(more) => (None, more),
+                None => (Some(self.f.split_constant(by).0), self.f.split_constant(by).1),
+            };
+            if let Some(Ok(sum)) = more.checked_add((*offset).into()).map(i32::try_from)
+                && more != 0
+            {
+                *addr = index.map_or(Ok(base), |index| self.binary(op, base, index))?;
+                *offset = sum;
+                return self.becomes(node);
+            }
         }
         if let Node::Store { access, args: [_, value], .. } = &mut node
             && access.size() <= 4

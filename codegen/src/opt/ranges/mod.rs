@@ -8,6 +8,8 @@
 mod loops;
 mod prove;
 
+pub(super) use prove::as_saturating_sub;
+
 use super::division;
 use super::fold::{Folded, Rewriter};
 use crate::analysis::{Flow, Interval};

@@ -44,7 +44,7 @@ impl Goal {
 }
 
 /// `value` as `x - k`, if it is that where `x` is at least `k`, and zero where not.
-fn as_saturating_sub(f: &Function<'_>, value: Value) -> Option<(Value, i64)> {
+pub(in crate::opt) fn as_saturating_sub(f: &Function<'_>, value: Value) -> Option<(Value, i64)> {
     let Node::Select { args: [test, zero, difference] } = f[value] else { return None };
     let Node::Compare { cond: Condition::Ult, args: [x, k] } = f[test] else { return None };
     let k = f.signed_constant_of(k).filter(|&k| k > 0)?;

@@ -1,0 +1,138 @@
+//! Turns a tree of comparisons of one value with dense constants back into a switch.
+//!
+//! A front end for a machine without indirect jumps writes a switch as a binary search. The tree is
+//! run on each constant in its range to fill the table, and on the extremes to find the default.
+
+use super::evaluate;
+use super::speculate::move_up;
+use crate::analysis::Cfg;
+use crate::ir::{BinaryOp, Block, Condition, Edge, EdgeData, Function, Node, Value};
+use crate::mem::{Arena, ArenaVec, BitSet, Fallible};
+
+/// A smaller tree is as quick as a table.
+const MIN_TESTS: usize = 6;
+/// The most entries that a table may have for each test of its tree, and in all.
+const SPARSENESS: u64 = 4;
+const MAX_ENTRIES: u64 = 512;
+
+/// The value that `block` ends by comparing, how, and with which constant.
+fn test_of(f: &Function<'_>, block: Block) -> Option<(Value, Condition, u64)> {
+    let Node::Branch { cond } = f[f.terminator(block)] else { return None };
+    let Node::Compare { cond, args: [x, constant] } = f[f.resolve(cond)] else { return None };
+    f.constant_of(constant).filter(|_| f.ty(x).is_int()).map(|constant| (x, cond, constant))
+}
+
+/// Says whether it made a switch, which leaves `cfg` out of date and some operands aliases.
+pub(super) fn recover_switches(
+    f: &mut Function<'_>,
+    cfg: &Cfg<'_>,
+    arena: &Arena<'_>,
+) -> Fallible<bool> {
+    let mut inner = arena.bits(f.blocks.len())?;
+    let (mut tree, mut changed) = (arena.vec(), false);
+    for &root in cfg.rpo() {
+        if let Some((x, ..)) = test_of(f, root).filter(|_| !inner.contains(root)) {
+            grow(f, cfg, root, x, &mut tree, &mut inner)?;
+            changed |= tree.len() >= MIN_TESTS && replace(f, &tree, x, &inner, arena)?;
+        }
+    }
+    Ok(changed)
+}
+
+/// Fills `tree` with `root`, and the blocks below it that do nothing but compare `x`.
+fn grow(
+    f: &Function<'_>,
+    cfg: &Cfg<'_>,
+    root: Block,
+    x: Value,
+    tree: &mut ArenaVec<'_, Block>,
+    inner: &mut BitSet<'_, Block>,
+) -> Fallible {
+    tree.clear();
+    tree.push(root)?;
+    let mut done = 0;
+    while let Some(&block) = tree.get(done) {
+        for child in f.out_edges(block).map(|edge| f.edges[edge].to) {
+            let is_bare = || {
+                f.insts(child)
+                    .all(|inst| matches!(f[inst], Node::Compare { .. } | Node::Branch { .. }))
+            };
+            if cfg.in_edges(child).len() == 1
+                && f.params(child).is_empty()
+                && test_of(f, child).is_some_and(|test| test.0 == x)
+                && is_bare()
+            {
+                inner.insert(child);
+                tree.push(child)?;
+            }
+        }
+        done += 1;
+    }
+    Ok(())
+}
+
+fn replace(
+    f: &mut Function<'_>,
+    tree: &[Block],
+    x: Value,
+    inner: &BitSet<'_, Block>,
+    arena: &Arena<'_>,
+) -> Fallible<bool> {
+    let (root, ty) = (tree[0], f.ty(x));
+    let constants = tree.iter().filter_map(|&block| test_of(f, block)).map(|test| test.2);
+    let (least, most) =
+        constants.fold((u64::MAX, 0), |(least, most), c| (least.min(c), most.max(c)));
+    // Starting at zero saves a subtraction.
+    let least = if least <= SPARSENESS { 0 } else { least };
+    if most - least >= MAX_ENTRIES.min(SPARSENESS * tree.len() as u64) {
+        return Ok(false);
+    }
+    let exit = |value: u64| -> Edge {
+        let mut block = root;
+        loop {
+            let (_, cond, constant) = test_of(f, block).expect("a block of the tree has a test");
+            let edge =
+                f.out_edges(block).at(usize::from(!evaluate::compare(cond, ty, value, constant)));
+            block = f.edges[edge].to;
+            if !inner.contains(block) {
+                return edge;
+            }
+        }
+    };
+    // Outside the table each test is constant between these, in the signed order and the unsigned.
+    let extremes = [
+        0,
+        least.wrapping_sub(1),
+        most.wrapping_add(1),
+        ty.mask() >> 1,
+        (ty.mask() >> 1) + 1,
+        u64::MAX,
+    ];
+    let outside = extremes.map(|value| value & ty.mask()).into_iter();
+    let mut outside = outside.filter(|value| !(least..=most).contains(value)).map(exit);
+    let default = outside.next().expect("a table is smaller than its type");
+    if !outside.all(|edge| {
+        f.edges[edge].to == f.edges[default].to && f.edge_args(edge) == f.edge_args(default)
+    }) {
+        return Ok(false);
+    }
+    let exits = arena.collect((least..=most).map(exit).chain([default]))?;
+
+    let branch = f.terminator(root);
+    for &block in &tree[1..] {
+        // The code behind the tree may use its comparisons.
+        while let Some(compare) = f.first(block).filter(|&first| !f[first].is_terminator()) {
+            move_up(f, compare, branch)?;
+        }
+    }
+    let least = f.constant(ty, least)?;
+    let index = f.insert(Node::Binary { op: BinaryOp::Sub, args: [x, least] }, ty, branch)?;
+    f.set(branch, Node::Switch { index });
+    f.clear_edges(root);
+    for &exit in &*exits {
+        let EdgeData { to, args, .. } = f.edges[exit];
+        let args = f.copy_list(args)?;
+        f.add_edge(root, to, args)?;
+    }
+    Ok(true)
+}
