@@ -1,0 +1,6 @@
+//! What only the builder and the module's own methods can reach: variables, inlining and placing
+//! polls by hand, and the driver.
+
+mod by_hand;
+mod driver;
+mod variables;
