@@ -31,8 +31,10 @@ impl<'s> Derived<'s> {
         for &block in cfg.rpo() {
             for (i, &param) in f.params(block).iter().enumerate() {
                 if f.ty(param) == Type::Ref {
-                    flows
-                        .extend(cfg.in_edges(block).iter().map(|&e| (f.edge_args(e)[i], param)))?;
+                    // An invoke's edges have no arguments: what it gives is a base.
+                    let args =
+                        cfg.in_edges(block).iter().filter_map(|&edge| f.edge_args(edge).get(i));
+                    flows.extend(args.map(|&arg| (arg, param)))?;
                 }
             }
             for inst in f.insts(block).filter(|&inst| f.ty(inst) == Type::Ref) {

@@ -36,7 +36,8 @@ fn a_poll_inlined_now_or_later_gives_the_same_code_and_maps() {
             module.place_polls(f, inlining).unwrap();
             module.place_polls(f, inlining).unwrap();
             let expected = if inlining == PollInlining::Now { "gc" } else { "tick" };
-            let callees: Vec<_> = module.calls(f).map(|call| module.name(call.1.unwrap())).collect();
+            let callees: Vec<_> =
+                module.calls(f).map(|call| module.name(call.1.unwrap())).collect();
             assert_eq!(callees, [expected; 2]);
 
             let compiler = Compiler::new(&System, Target::default(), Options::new(tier));
@@ -107,7 +108,8 @@ fn a_declined_call_gives_the_reason_and_changes_nothing() {
     );
     let (f, before) = (module.find("f").unwrap(), text::print(&module).to_string());
     let calls: Vec<_> = module.calls(f).map(|(call, _)| call).collect();
-    let reasons: Vec<_> = calls.iter().map(|&call| module.inline_call(f, call).unwrap_err()).collect();
+    let reasons: Vec<_> =
+        calls.iter().map(|&call| module.inline_call(f, call).unwrap_err()).collect();
     use InlineError::*;
     assert_eq!(reasons, [Transition, NoBody, DifferentStrategy, Indirect, Recursive]);
     assert_eq!(text::print(&module).to_string(), before);

@@ -59,9 +59,12 @@ fn floats_are_refused_without_sse() {
 /// Inlining all of these would give 2^40 stores.
 #[test]
 fn inlining_stops_before_it_explodes() {
-    let mut source = String::from("func @f0(p: i64) always_inline internal {\n store [p], 1 volatile\n return\n }\n");
+    let mut source = String::from(
+        "func @f0(p: i64) always_inline internal {\n store [p], 1 volatile\n return\n }\n",
+    );
     for i in 1..=40 {
-        let (flags, call) = (if i < 40 { "always_inline internal" } else { "" }, format!("call @f{}(p)", i - 1));
+        let (flags, call) =
+            (if i < 40 { "always_inline internal" } else { "" }, format!("call @f{}(p)", i - 1));
         writeln!(source, "func @f{i}(p: i64) {flags} {{\n {call}\n {call}\n return\n }}").unwrap();
     }
     assert!(compile(&source, Tier::Fast, &mut ()).unwrap() > 1);

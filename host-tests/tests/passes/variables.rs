@@ -23,7 +23,10 @@ fn evaluate(blocks: &[Source], fuel: u64) -> u64 {
     values.into_iter().fold(0, |hash, value| hash.wrapping_mul(31).wrapping_add(value))
 }
 
-fn build(blocks: &[Source], rng: &mut Rng) -> Result<Module<'static>, stillpoint_codegen::OutOfMemory> {
+fn build(
+    blocks: &[Source],
+    rng: &mut Rng,
+) -> Result<Module<'static>, stillpoint_codegen::OutOfMemory> {
     let mut module = Module::new(&System);
     let signature = module.add_signature(&[Type::I64.into()], &[Type::I64])?;
     let function = module.declare("f", Declaration::new(signature))?;
@@ -77,7 +80,9 @@ fn variables_keep_their_values_in_any_graph_built_in_any_order() {
         let count = rng.usize(1..9);
         let blocks: Vec<_> = (0..count)
             .map(|_| Source {
-                steps: (0..rng.usize(..4)).map(|_| [(); 3].map(|()| rng.usize(..VARIABLES))).collect(),
+                steps: (0..rng.usize(..4))
+                    .map(|_| [(); 3].map(|()| rng.usize(..VARIABLES)))
+                    .collect(),
                 ways: [(); 2].map(|()| rng.usize(..count)),
                 tested: rng.usize(..VARIABLES),
             })
