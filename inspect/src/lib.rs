@@ -1,3 +1,16 @@
-//! Disassembly, a checker and ELF output for code compiled by Stillpoint.
+//! Views of code that Stillpoint has compiled: disassembly beside its stack maps, a checker for the
+//! bytes, and with the feature `std`, ELF objects.
+//!
+//! The crate is `no_std`, and unlike the compiler it uses the global allocator.
 
 #![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+#[cfg(feature = "std")]
+extern crate std;
+
+mod decode;
+mod listing;
+
+pub use listing::Listing;

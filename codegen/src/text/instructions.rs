@@ -8,7 +8,7 @@ use crate::ir::{
     Access, AliasClass, AtomicOp, BinaryOp, CallData, CallSite, Condition, DebugKind, DebugRecord,
     DeoptFrame, List, Node, Type, UnaryOp, Value,
 };
-use crate::mem::{ArenaVec, Packed};
+use crate::mem::ArenaVec;
 use crate::verify::Problem;
 
 /// The hint of a place that suggests no type.
@@ -354,13 +354,7 @@ impl<'p, 't> Body<'p, 't, '_> {
         let value =
             if is_gone { self.f.create(Node::Removed, Type::I64)? } else { self.value(ANY)? };
         let place = self.place()?;
-        Ok(self.f.debug_records.push(DebugRecord {
-            kind,
-            variable,
-            value,
-            before: Packed::NONE,
-            place,
-        })?)
+        Ok(self.f.debug_records.push(DebugRecord::new(kind, variable, value, place))?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Lines and the tokens in them. A statement is one line, so a copy of a [`Line`] is a bookmark.
 
+use core::num::IntErrorKind;
 use core::str;
 
 use super::words::{meaning_of, named};
@@ -136,24 +137,23 @@ impl<'t> Line<'t> {
     }
 
     /// A decimal or hexadecimal integer.
-    pub fn integer<T: TryFrom<i128>>(&mut self) -> Parsed<T> {
-        let value = self.integer_here()?.try_into().map_err(|_| self.error(Cause::OutOfRange))?;
-        self.take();
-        Ok(value)
+    pub fn integer<T: TryFrom<u128> + TryFrom<i128>>(&mut self) -> Parsed<T> {
+        let size = self.magnitude()?;
+        let value = match self.rest.starts_with('-') {
+            true => i128::try_from(size).ok().and_then(|size| T::try_from(-size).ok()),
+            false => T::try_from(size).ok(),
+        };
+        value.ok_or_else(|| self.error(Cause::OutOfRange)).inspect(|_| _ = self.take())
     }
 
-    fn integer_here(&self) -> Parsed<i128> {
-        let token = self.peek();
-        let digits = token.trim_start_matches('-');
+    fn magnitude(&self) -> Parsed<u128> {
+        let digits = self.peek().trim_start_matches('-');
         let hex = digits.strip_prefix("0x").or(digits.strip_prefix("0X"));
-        match u64::from_str_radix(hex.unwrap_or(digits), if hex.is_some() { 16 } else { 10 }) {
-            Ok(size) if token.starts_with('-') => Ok(-i128::from(size)),
-            Ok(size) => Ok(size.into()),
-            Err(error) if *error.kind() == core::num::IntErrorKind::PosOverflow => {
-                Err(self.error(Cause::OutOfRange))
-            }
-            Err(_) => Err(self.expected("an integer")),
-        }
+        let size = u128::from_str_radix(hex.unwrap_or(digits), if hex.is_some() { 16 } else { 10 });
+        size.map_err(|error| match error.kind() {
+            IntErrorKind::PosOverflow => self.error(Cause::OutOfRange),
+            _ => self.expected("an integer"),
+        })
     }
 
     pub fn ty(&mut self) -> Parsed<Type> {

@@ -1,1 +1,17 @@
-//! Support for tests of the IR.
+//! Testing the compiler against the IR's interpreter. `docs/testing.md` has the overview.
+
+mod differential;
+mod engines;
+mod generate;
+mod heap;
+mod imports;
+mod isolate;
+mod shrink;
+mod world;
+
+pub use differential::{Case, Failure, search};
+pub use engines::{Setup, interpret, run_compiled};
+pub use generate::generate;
+pub use imports::link;
+pub use isolate::isolate;
+pub use world::{Observation, Outcome};

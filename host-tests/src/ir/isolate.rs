@@ -1,0 +1,44 @@
+//! Running code that may crash or hang in a process of its own.
+
+use std::io::{Read, Write, pipe};
+use std::panic;
+
+/// Runs `body` in a copy of this process. A panic, a crash, or more than `cpu_seconds` is an error.
+pub fn isolate(cpu_seconds: u32, body: impl FnOnce() -> Result<(), String>) -> Result<(), String> {
+    let (mut reader, writer) = pipe().expect("there is room for a pipe");
+    // SAFETY: the child takes no lock but the allocator's, which the C library keeps usable, and it
+    // ends without returning.
+    let child = unsafe { libc::fork() };
+    assert!(child >= 0, "cannot fork: {}", std::io::Error::last_os_error());
+    if child == 0 {
+        let limit = |amount: u32| libc::rlimit { rlim_cur: amount.into(), rlim_max: u64::from(amount) * 2 };
+        // SAFETY: these only lower this process's limits, and restore a default.
+        unsafe {
+            libc::setrlimit(libc::RLIMIT_CPU, &limit(cpu_seconds));
+            libc::setrlimit(libc::RLIMIT_CORE, &limit(0));
+            libc::signal(libc::SIGSEGV, libc::SIG_DFL);
+        }
+        let finish = move |message: &str| {
+            // A length comes first, because a sibling may hold the pipe open after this has ended.
+            _ = write!(&writer, "{:08}{message}", message.len());
+            // SAFETY: the parent's buffers and destructors are not this process's to run.
+            unsafe { libc::_exit(0) }
+        };
+        let finish: &'static (dyn Fn(&str) + Send + Sync) = Box::leak(Box::new(finish));
+        panic::set_hook(Box::new(|panic| finish(&panic.to_string())));
+        finish(&body().err().unwrap_or_default());
+        unreachable!("the child has ended");
+    }
+    drop(writer);
+    let (mut length, mut message, mut status) = (String::new(), String::new(), 0);
+    _ = reader.by_ref().take(8).read_to_string(&mut length);
+    _ = reader.take(length.parse().unwrap_or(0)).read_to_string(&mut message);
+    // SAFETY: `status` is there to be written.
+    unsafe { libc::waitpid(child, &mut status, 0) };
+    match libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status)) {
+        Some(libc::SIGXCPU) => Err("it does not end".into()),
+        Some(signal) => Err(format!("it crashes with signal {signal}")),
+        None if message.is_empty() => Ok(()),
+        None => Err(message),
+    }
+}

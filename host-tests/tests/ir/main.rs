@@ -1,0 +1,3 @@
+//! The compiler against generated programs, and the tools that look at its output.
+
+mod generated;
