@@ -10,7 +10,9 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
+mod check;
 mod decode;
 mod listing;
 
+pub use check::{CheckError, Flaw, check, check_with_maps};
 pub use listing::Listing;

@@ -48,10 +48,12 @@ impl<'c> Listing<'c> {
     /// The listing of `object`, which was compiled from `module`.
     pub fn new(module: &Module<'_>, object: &'c Object<'_>) -> Self {
         let names = module.functions().map(|id| module.name(id));
-        let mut listing = Self::from_parts(object.code(), object.stack_maps(), object.lines(), names)
-            .expect("the compiler's tables are well formed");
+        let mut listing =
+            Self::from_parts(object.code(), object.stack_maps(), object.lines(), names)
+                .expect("the compiler's tables are well formed");
         let imports = object.relocations().iter();
-        listing.imports = imports.map(|it| (it.offset - MOV_OPCODE, module.name(it.import).into())).collect();
+        listing.imports =
+            imports.map(|it| (it.offset - MOV_OPCODE, module.name(it.import).into())).collect();
         listing
     }
 
@@ -129,7 +131,8 @@ impl<'c> Listing<'c> {
         let mut refer = |range: Range<u32>| {
             let decoded = decode::function(self.code, range.clone());
             let tables = decoded.tables.into_iter();
-            let mut targets: Vec<u32> = tables.flat_map(|(at, to)| to.into_iter().chain([at])).collect();
+            let mut targets: Vec<u32> =
+                tables.flat_map(|(at, to)| to.into_iter().chain([at])).collect();
             for inst in &decoded.instructions {
                 targets.extend(decode::branch_target(inst).or(self.maps.landing(inst.next_ip32())));
                 targets.extend(inst.is_call_near().then(|| inst.near_branch_target() as u32));
@@ -160,7 +163,10 @@ impl<'c> Listing<'c> {
         for inst in &decoded.instructions {
             let (offset, end) = (inst.ip32(), inst.next_ip32());
             let is_entry = offset == range.start && self.lines.function_at(offset).is_some();
-            labels.get(&offset).filter(|_| !is_entry).map_or(Ok(()), |it| writeln!(out, "{it}:"))?;
+            labels
+                .get(&offset)
+                .filter(|_| !is_entry)
+                .map_or(Ok(()), |it| writeln!(out, "{it}:"))?;
             let place = self.place(offset);
             if place != shown && !place.is_empty() {
                 writeln!(out, "        ;{place}")?;

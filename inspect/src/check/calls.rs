@@ -74,7 +74,9 @@ pub(super) fn enter(signature: &Signature<'_>) -> (State, Vec<Range<i32>>) {
     let (mut state, mut copies) = (State::at_entry(), Vec::new());
     for argument in arguments(signature, INCOMING) {
         match argument {
-            (Param::InMemory { size, .. }, Location::Stack(at)) => copies.push(at..at + size as i32),
+            (Param::InMemory { size, .. }, Location::Stack(at)) => {
+                copies.push(at..at + size as i32)
+            }
             (param, location) => define(&mut state, location, param.ty(), Kinds::BASE),
         }
     }
@@ -123,9 +125,12 @@ pub(super) fn deopt(
     for value in map.deopt().flat_map(|frame| frame.values()) {
         let words = match value.location {
             Location::Stack(offset) if is_opaque(offset) => continue,
-            Location::Stack(offset) => (0..value.size as i32).step_by(8).map(|at| {
-                (Location::Stack(offset + at), state.get_bytes(offset + at, value.size.min(8)))
-            }).collect(),
+            Location::Stack(offset) => (0..value.size as i32)
+                .step_by(8)
+                .map(|at| {
+                    (Location::Stack(offset + at), state.get_bytes(offset + at, value.size.min(8)))
+                })
+                .collect(),
             location => Vec::from([(location, state.get((location, 0)))]),
         };
         for (location, kinds) in words {
@@ -158,7 +163,8 @@ pub(super) fn collect(state: &mut State, map: StackMap<'_>, declared: &[i32]) ->
     derived.sort_unstable();
     for &location in &listed {
         let is_derived = derived.binary_search(&location).is_ok();
-        state.read_reference((location, 0), if is_derived { ANY_REFERENCE } else { Kinds::BASE })?;
+        state
+            .read_reference((location, 0), if is_derived { ANY_REFERENCE } else { Kinds::BASE })?;
     }
     state.collect(&listed);
     Ok(())

@@ -43,7 +43,8 @@ pub(super) fn check(
     for note in notes_at(notes, compiled.start) {
         if let Note::Slot { offset, data } = *note {
             opaque.push(offset..offset + data.size as i32);
-            let words = data.root_runs().flat_map(|(at, words)| (0..words).map(move |i| at + 8 * i));
+            let words =
+                data.root_runs().flat_map(|(at, words)| (0..words).map(move |i| at + 8 * i));
             declared.extend(words.map(|at| offset + at as i32));
         }
     }
@@ -51,9 +52,10 @@ pub(super) fn check(
 
     let decoded = &decode::function(code, compiled.start..compiled.end);
     let tables = decoded.tables.iter().flat_map(|(_, targets)| targets).copied();
-    let branches = decoded.instructions.iter().filter_map(|inst| {
-        decode::branch_target(inst).or_else(|| maps.landing(inst.next_ip32()))
-    });
+    let branches = decoded
+        .instructions
+        .iter()
+        .filter_map(|inst| decode::branch_target(inst).or_else(|| maps.landing(inst.next_ip32())));
     let mut checker = Checker {
         module,
         signature,
@@ -91,8 +93,13 @@ impl Checker<'_, '_> {
             if let Some(offset) = self.transfer.frame_offset(inst).filter(|_| is_store) {
                 let is_loop = inst.memory_index() != Register::None;
                 let words = if is_loop { 1..=before.immediate32() as i32 } else { 0..=0 };
-                words.take(self.declared.len()).for_each(|i| _ = uncleared.remove(&(offset + 8 * i)));
-            } else if inst.is_call_near() || inst.is_call_near_indirect() || inst.is_jmp_short_or_near() {
+                words
+                    .take(self.declared.len())
+                    .for_each(|i| _ = uncleared.remove(&(offset + 8 * i)));
+            } else if inst.is_call_near()
+                || inst.is_call_near_indirect()
+                || inst.is_jmp_short_or_near()
+            {
                 break;
             }
         }

@@ -91,7 +91,8 @@ impl State {
     }
 
     pub fn get_bytes(&self, offset: i32, size: u32) -> Kinds {
-        let kinds = Self::cells(offset, size).map(|at| *self.frame.get(&at).unwrap_or(&Kinds::JUNK));
+        let kinds =
+            Self::cells(offset, size).map(|at| *self.frame.get(&at).unwrap_or(&Kinds::JUNK));
         kinds.fold(Kinds(0), BitOr::bitor)
     }
 
@@ -135,6 +136,10 @@ impl State {
 
     /// Requires that `word` holds a current reference of one of `allowed`, or a fixed one.
     pub fn read_reference(&self, word: Word, allowed: Kinds) -> Result<(), Flaw> {
-        if self.read(word)?.is_among(allowed | Kinds::FIXED) { Ok(()) } else { Err(Flaw::Junk(word.0)) }
+        if self.read(word)?.is_among(allowed | Kinds::FIXED) {
+            Ok(())
+        } else {
+            Err(Flaw::Junk(word.0))
+        }
     }
 }

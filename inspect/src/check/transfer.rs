@@ -113,7 +113,8 @@ impl Transfer {
         use Mnemonic::*;
         let is_conditional_move = (Cmova..=Cmovs).contains(&inst.mnemonic());
         let is_wide = inst.op0_register().size() == 8 || inst.op1_register().size() == 8;
-        let is_same = inst.op1_kind() == OpKind::Register && inst.op0_register() == inst.op1_register();
+        let is_same =
+            inst.op1_kind() == OpKind::Register && inst.op0_register() == inst.op1_register();
         let [to, from] = [0, 1].map(|operand| self.location(inst, operand));
         if inst.mnemonic() != Nop {
             for part in [inst.memory_base(), inst.memory_index()].into_iter().filter_map(register) {
@@ -164,7 +165,9 @@ impl Transfer {
             let is_ignored = used.register() == inst.op0_register() && ignores_destination(inst);
             let is_address = memory.is_some()
                 && [inst.memory_base(), inst.memory_index()].contains(&used.register());
-            let Some(location) = register(used.register()).filter(|_| !is_ignored) else { continue };
+            let Some(location) = register(used.register()).filter(|_| !is_ignored) else {
+                continue;
+            };
             let kinds = state.read((location, 0))?;
             if size == 16 && used.register().is_vector_register() {
                 state.read((location, 1))?;
