@@ -31,7 +31,8 @@ pub struct Case {
 impl Case {
     /// What the interpreter observes, if the program is well defined.
     pub fn expected(&self) -> Result<Observation, String> {
-        let [first, second] = [0, 1].map(|it| interpret(&self.module, self.entry, &self.arguments, it));
+        let [first, second] =
+            [0, 1].map(|it| interpret(&self.module, self.entry, &self.arguments, it));
         match &first.outcome {
             Outcome::Broken(why) => Err(format!("the interpreter stops: {why}")),
             _ if first != second => Err("it depends on addresses or undefined bytes".into()),
@@ -52,9 +53,14 @@ impl Case {
     ///
     /// # Safety
     /// `expected` is this case's, and the process has been [set apart](isolate).
-    pub unsafe fn agrees(&self, tier: Tier, expected: &Observation) -> Result<Object<'static>, String> {
+    pub unsafe fn agrees(
+        &self,
+        tier: Tier,
+        expected: &Observation,
+    ) -> Result<Object<'static>, String> {
         let (module, object) = self.compile(tier)?;
-        //CHECK stillpoint_inspect::check(&module, &object).map_err(|flaw| format!("the checker says: {flaw}"))?;
+        stillpoint_inspect::check(&module, &object)
+            .map_err(|flaw| format!("the checker says: {flaw}"))?;
         if !self.setup.runs_here() {
             return Ok(object);
         }
@@ -75,7 +81,11 @@ impl Case {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let arguments: Vec<String> = self.arguments.iter().map(|it| format!("{it:#x}")).collect();
-        writeln!(f, ";! target{}", self.setup.words().map(|it| format!(" {it}")).collect::<String>())?;
+        writeln!(
+            f,
+            ";! target{}",
+            self.setup.words().map(|it| format!(" {it}")).collect::<String>()
+        )?;
         writeln!(f, ";! run @{}({})", self.module.name(self.entry), arguments.join(", "))?;
         text::print(&self.module).fmt(f)
     }
@@ -107,8 +117,13 @@ unsafe fn examine(seed: u64) -> Result<(), String> {
     let expected = case.expected()?;
     for tier in TIERS {
         // SAFETY: the caller's promise is passed on.
-        let object = unsafe { case.agrees(tier, &expected) }.map_err(|why| format!("{tier:?}: {why}"))?;
-        let mut unchecked = Case { module: bare.module.try_clone().expect("there is memory"), arguments: Vec::new(), ..bare };
+        let object =
+            unsafe { case.agrees(tier, &expected) }.map_err(|why| format!("{tier:?}: {why}"))?;
+        let mut unchecked = Case {
+            module: bare.module.try_clone().expect("there is memory"),
+            arguments: Vec::new(),
+            ..bare
+        };
         unchecked.setup.options.verify = stillpoint_codegen::Verify::Never;
         if unchecked.compile(tier)?.1.code() != object.code() {
             return Err(format!("{tier:?}: debug records change the code"));
@@ -127,8 +142,11 @@ unsafe fn examine(seed: u64) -> Result<(), String> {
 /// Examines the programs from `seeds`, and gives those that fail as it comes to them.
 pub fn search(seeds: Range<u64>) -> impl Iterator<Item = Failure> {
     // SAFETY: this is what `isolate` runs.
-    let apart = |seeds: Range<u64>| isolate(20, || seeds.into_iter().try_for_each(|it| unsafe { examine(it) }));
-    let batches = seeds.clone().step_by(BATCH).map(move |first| first..seeds.end.min(first + BATCH as u64));
+    let apart = |seeds: Range<u64>| {
+        isolate(20, || seeds.into_iter().try_for_each(|it| unsafe { examine(it) }))
+    };
+    let batches =
+        seeds.clone().step_by(BATCH).map(move |first| first..seeds.end.min(first + BATCH as u64));
     batches.filter(move |batch| apart(batch.clone()).is_err()).flatten().filter_map(move |seed| {
         let message = apart(seed..seed + 1).err()?;
         let case = generate(seed, true);

@@ -45,6 +45,7 @@ impl Default for Setup {
         let mut setup = Setup { target: Target::default(), options: Options::default() };
         setup.target.sse = true;
         setup.options.verify = Verify::EachPass;
+        setup.options.checkable = true;
         setup
     }
 }
@@ -52,7 +53,11 @@ impl Default for Setup {
 impl Setup {
     /// Applies the word of a `target` line, and says whether it is one.
     pub fn apply(&mut self, word: &str) -> bool {
-        SETUP_WORDS.iter().find(|(known, _)| *known == word).map(|(_, change)| change(self)).is_some()
+        SETUP_WORDS
+            .iter()
+            .find(|(known, _)| *known == word)
+            .map(|(_, change)| change(self))
+            .is_some()
     }
 
     /// The words that lead from the default to this.
@@ -95,7 +100,8 @@ struct Interpreted<'m> {
 
 impl Interpreted<'_> {
     fn read(&mut self, stack: &interp::Stack<'_, '_>, address: u64) -> Result<u64, Stop> {
-        let bytes = stack.bytes(address, 8).or_else(|| self.memory(address, 8, Type::I64).map(|it| &*it));
+        let bytes =
+            stack.bytes(address, 8).or_else(|| self.memory(address, 8, Type::I64).map(|it| &*it));
         let bytes = bytes.and_then(|bytes| bytes.first_chunk()).ok_or(Stop::BadAccess(address))?;
         Ok(u64::from_le_bytes(*bytes))
     }
@@ -103,7 +109,9 @@ impl Interpreted<'_> {
     fn read_deopt(&mut self, stack: &interp::Stack<'_, '_>, own_id: u64) -> Result<(), Stop> {
         for (id, values) in stack.deopt() {
             let mut values: Vec<Bits> = values.collect();
-            if let Some(first) = values.first_mut().filter(|_| id & (FIRST_IS_ADDRESS | LIVE_IN) == FIRST_IS_ADDRESS) {
+            if let Some(first) =
+                values.first_mut().filter(|_| id & (FIRST_IS_ADDRESS | LIVE_IN) == FIRST_IS_ADDRESS)
+            {
                 *first = self.read(stack, *first as u64)?.into();
             }
             imports::record_deopt(&mut self.world, (id, own_id), values.into_iter());
@@ -117,8 +125,12 @@ impl Machine for Interpreted<'_> {
         let World { words, roots, poll_flag, heap, .. } = &mut self.world;
         let from = |start: i32| address.wrapping_sub(self.layout.context + start as u64);
         let (words, offset) = match i32::try_from(from(0)) {
-            Ok(offsets::WORDS..offsets::ROOTS) if !ty.has_refs() => (&mut words[..], from(offsets::WORDS)),
-            Ok(offsets::ROOTS..offsets::POLL_FLAG) if ty.has_refs() => (&mut roots[..], from(offsets::ROOTS)),
+            Ok(offsets::WORDS..offsets::ROOTS) if !ty.has_refs() => {
+                (&mut words[..], from(offsets::WORDS))
+            }
+            Ok(offsets::ROOTS..offsets::POLL_FLAG) if ty.has_refs() => {
+                (&mut roots[..], from(offsets::ROOTS))
+            }
             Ok(offsets::POLL_FLAG) => (std::slice::from_mut(poll_flag), 0),
             Ok(offsets::BUMP) => (std::slice::from_mut(&mut heap.bump), 0),
             Ok(offsets::SERIAL) => (std::slice::from_mut(&mut heap.serial), 0),
@@ -139,7 +151,8 @@ impl Machine for Interpreted<'_> {
         let signature = self.module.signature(self.module.declaration(function).signature);
         let known = Import::named(self.module.name(function));
         let known = known.filter(|(_, import)| import.params == signature.params());
-        let (_, import) = known.ok_or(Stop::Undefined("a call to an import that the tests lack"))?;
+        let (_, import) =
+            known.ok_or(Stop::Undefined("a call to an import that the tests lack"))?;
         let mut words = Words::default();
         words.iter_mut().zip(arguments).for_each(|(word, &bits)| *word = bits as u64);
         if let [Param::InMemory { .. }] = import.params {
@@ -173,14 +186,20 @@ fn result_types<'m>(module: &'m Module<'_>, function: Func) -> &'m [Type] {
 }
 
 /// Runs `function` on the interpreter. Each `variant` has other addresses and other undefined bytes.
-pub fn interpret(module: &Module<'_>, function: Func, arguments: &[Bits], variant: u8) -> Observation {
+pub fn interpret(
+    module: &Module<'_>,
+    function: Func,
+    arguments: &[Bits],
+    variant: u8,
+) -> Observation {
     let (mut layout, shift) = (Layout::default(), u64::from(variant) * 0x1230);
     layout.context += shift;
     layout.stack += shift;
     layout.code += shift;
     layout.junk ^= variant.wrapping_neg();
     layout.stack_bytes = 8 * STACK_BYTES;
-    let mut machine = Interpreted { module, world: World::new(shift + u64::from(variant)), layout, fuel: FUEL };
+    let mut machine =
+        Interpreted { module, world: World::new(shift + u64::from(variant)), layout, fuel: FUEL };
     let mut results = vec![0; result_types(module, function).len()];
     let outcome = match interp::run(module, function, arguments, &mut results, &mut machine) {
         Ok(()) => Outcome::Returned(results),
@@ -207,7 +226,8 @@ impl Host for CollectAtPolls {
 fn sort_arguments(params: &[Param], arguments: &[Bits]) -> (Vec<u64>, Vec<[u64; 2]>, Vec<u64>) {
     let (mut general, mut sse, mut stack) = (Vec::new(), Vec::new(), Vec::new());
     for (param, &bits) in params.iter().zip(arguments) {
-        let word = if param.ty().size() == 4 { bits as u32 as u64 | 0xbad << 40 } else { bits as u64 };
+        let word =
+            if param.ty().size() == 4 { bits as u32 as u64 | 0xbad << 40 } else { bits as u64 };
         match param.ty().needs_sse() {
             true if sse.len() < 8 => sse.push([word, 0]),
             false if general.len() < 6 => general.push(word),
@@ -235,7 +255,8 @@ pub unsafe fn run_compiled(
     let maps = StackMaps::parse(maps).expect("the stack maps are well formed");
     let lines = LineTable::parse(object.lines()).expect("the lines are well formed");
     let call = Call {
-        function: memory.address() + object.function_offset(function).expect("it has code") as usize,
+        function: memory.address()
+            + object.function_offset(function).expect("it has code") as usize,
         code: &[Code::new(memory.address(), bytes.len(), maps, lines)],
         stack_bytes: STACK_BYTES,
         host: &CollectAtPolls,
@@ -251,7 +272,8 @@ pub unsafe fn run_compiled(
     let outcome = match ended {
         Ok(results) => {
             let mut general = results.general.into_iter().map(Bits::from);
-            let mut sse = results.sse.into_iter().map(|[low, high]| Bits::from(high) << 64 | Bits::from(low));
+            let mut sse =
+                results.sse.into_iter().map(|[low, high]| Bits::from(high) << 64 | Bits::from(low));
             let values = result_types(module, function).iter().filter_map(|ty| {
                 let bits = if ty.needs_sse() { sse.next() } else { general.next() };
                 Some(bits? & Bits::MAX >> (Bits::BITS - ty.bits()))

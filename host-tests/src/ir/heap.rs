@@ -84,7 +84,8 @@ impl Heap {
     pub fn allocate(&mut self, references: u64, words: u64) -> Option<u64> {
         let size = references.checked_add(words)?.checked_mul(8)?.checked_add(HEADER)?;
         // The objects take at most a quarter of the ring, so a collection always finds room.
-        if size.saturating_add(self.bump - self.start) > 2 * RING_WORDS as u64 || size > self.room() {
+        if size.saturating_add(self.bump - self.start) > 2 * RING_WORDS as u64 || size > self.room()
+        {
             return None;
         }
         let (first, object) = (self.index(self.bump), self.bump + HEADER);
@@ -109,7 +110,8 @@ impl Heap {
     /// A value that stays the same when objects move, and between engines.
     pub fn identify(&mut self, value: u64) -> u64 {
         let object = self.object_around(value);
-        object.map_or(value, |object| IDENTITY | self.word(object - HEADER) << 24 | (value - object))
+        object
+            .map_or(value, |object| IDENTITY | self.word(object - HEADER) << 24 | (value - object))
     }
 
     /// A hash of all that `roots` reach.
@@ -121,7 +123,8 @@ impl Heap {
             if self.object_around(value) == Some(value) && seen.insert(value) {
                 let (references, end) = self.extent(value);
                 self.ring[self.index(references.end)..self.index(end)].hash(&mut hasher);
-                pending.extend_from_slice(&self.ring[self.index(value)..self.index(references.end)]);
+                pending
+                    .extend_from_slice(&self.ring[self.index(value)..self.index(references.end)]);
             }
         }
         hasher.finish()
@@ -129,16 +132,27 @@ impl Heap {
 
     /// The words around an access by the interpreter. It may touch a header, one kind of field of one
     /// object, or the room for the next object.
-    pub fn grant(&mut self, address: u64, size: u64, as_reference: bool) -> Option<(&mut [u64], u64)> {
+    pub fn grant(
+        &mut self,
+        address: u64,
+        size: u64,
+        as_reference: bool,
+    ) -> Option<(&mut [u64], u64)> {
         let end = address.checked_add(size)?;
         let is_allowed = if (self.bump..self.bump + self.room()).contains(&address) {
             end <= self.bump + self.room().min(4096)
-        } else if self.object_around(address.wrapping_add(HEADER)) == Some(address.wrapping_add(HEADER)) {
+        } else if self.object_around(address.wrapping_add(HEADER))
+            == Some(address.wrapping_add(HEADER))
+        {
             !as_reference && size <= 8
         } else {
             let object = self.object_around(address)?;
             let (references, object_end) = self.extent(object);
-            if as_reference { end <= references.end } else { address >= references.end && end <= object_end }
+            if as_reference {
+                end <= references.end
+            } else {
+                address >= references.end && end <= object_end
+            }
         };
         is_allowed.then_some((&mut self.ring, address.wrapping_sub(self.base)))
     }

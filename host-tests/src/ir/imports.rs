@@ -95,7 +95,9 @@ pub fn link(module: &mut Module<'_>) {
     }
     let entries: [_; IMPORTS.len()] = entries!(0 1 2 3 4 5 6 7 8 9 10 11);
     for function in module.functions() {
-        if let Some((index, _)) = Import::named(module.name(function)).filter(|_| !module.is_defined(function)) {
+        if let Some((index, _)) =
+            Import::named(module.name(function)).filter(|_| !module.is_defined(function))
+        {
             module.declaration_mut(function).address = Some(entries[index].addr() as u64);
         }
     }
@@ -142,11 +144,13 @@ pub(super) fn collect(world: &mut World, stack: &mut Stack<'_>, held: &mut [&mut
 }
 
 fn read_deopt(world: &mut World, stack: &Stack<'_>, own_id: u64) {
-    let little_endian = |bytes: &[u8]| bytes.iter().rfold(0, |bits, &it| bits << 8 | Bits::from(it));
+    let little_endian =
+        |bytes: &[u8]| bytes.iter().rfold(0, |bits, &it| bits << 8 | Bits::from(it));
     let frames: Vec<_> = stack.frames().collect();
     for state in frames.iter().rev().flat_map(|frame| frame.deopt()) {
         let values = state.values().enumerate().map(|(i, value)| {
-            let is_address = i == 0 && state.id() & (FIRST_IS_ADDRESS | LIVE_IN) == FIRST_IS_ADDRESS;
+            let is_address =
+                i == 0 && state.id() & (FIRST_IS_ADDRESS | LIVE_IN) == FIRST_IS_ADDRESS;
             match value {
                 Value::Bits(address) if is_address => {
                     let word = ptr::with_exposed_provenance::<u64>(address as usize);
@@ -168,14 +172,26 @@ fn read_deopt(world: &mut World, stack: &Stack<'_>, own_id: u64) {
 /// The entry of an import. Words beyond those that the caller passed are in its frame, and unused.
 #[allow(clippy::too_many_arguments)]
 extern "sysv64" fn entry<const INDEX: usize>(
-    a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64, i: u64,
+    a: u64,
+    b: u64,
+    c: u64,
+    d: u64,
+    e: u64,
+    f: u64,
+    g: u64,
+    h: u64,
+    i: u64,
 ) -> u64 {
     let result = serve(&IMPORTS[INDEX], [a, b, c, d, e, f, g, h, i]);
     // SAFETY: this only overwrites registers that it declares, as any callee may.
     unsafe {
         std::arch::asm!(
-            ".irp reg, rcx, rdx, rsi, rdi, r8, r9, r10, r11", "mov \\reg, -0x2153", ".endr",
-            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15", "pcmpeqd xmm\\n, xmm\\n", ".endr",
+            ".irp reg, rcx, rdx, rsi, rdi, r8, r9, r10, r11",
+            "mov \\reg, -0x2153",
+            ".endr",
+            ".irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15",
+            "pcmpeqd xmm\\n, xmm\\n",
+            ".endr",
             clobber_abi("sysv64"),
         );
     }
@@ -191,7 +207,8 @@ fn serve(import: &Import, mut words: Words) -> u64 {
     }
     if import.collects {
         let arguments = words.iter_mut().zip(import.params);
-        let mut held: Vec<_> = arguments.filter(|(_, param)| **param == REF).map(|it| it.0).collect();
+        let mut held: Vec<_> =
+            arguments.filter(|(_, param)| **param == REF).map(|it| it.0).collect();
         // SAFETY: the thread is at a safepoint, and `running` ends a transition while this looks.
         unsafe { thread.running(&(), || collect(world, &mut thread.stack(), &mut held)) };
     }

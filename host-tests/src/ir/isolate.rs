@@ -11,7 +11,8 @@ pub fn isolate(cpu_seconds: u32, body: impl FnOnce() -> Result<(), String>) -> R
     let child = unsafe { libc::fork() };
     assert!(child >= 0, "cannot fork: {}", std::io::Error::last_os_error());
     if child == 0 {
-        let limit = |amount: u32| libc::rlimit { rlim_cur: amount.into(), rlim_max: u64::from(amount) * 2 };
+        let limit =
+            |amount: u32| libc::rlimit { rlim_cur: amount.into(), rlim_max: u64::from(amount) * 2 };
         // SAFETY: these only lower this process's limits, and restore a default.
         unsafe {
             libc::setrlimit(libc::RLIMIT_CPU, &limit(cpu_seconds));

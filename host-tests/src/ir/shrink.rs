@@ -40,13 +40,18 @@ fn simpler(line: &str) -> Vec<String> {
         lines.push(names.split(", ").map(zero).collect());
         lines.extend(words(operation).filter(is_value).map(|it| format!("{names} = copy {it}")));
     } else if statement.starts_with("branch") || statement.starts_with("switch") {
-        let starts = statement.match_indices(['b']).map(|(at, _)| &statement[at..]).skip(usize::from(statement.starts_with('b')));
+        let starts = statement
+            .match_indices(['b'])
+            .map(|(at, _)| &statement[at..])
+            .skip(usize::from(statement.starts_with('b')));
         lines.extend(starts.filter_map(|rest| {
             let name = rest.find(|c: char| !c.is_alphanumeric()).unwrap_or(rest.len());
             let end = if rest[name..].starts_with('(') { rest.find(')')? + 1 } else { name };
             Some(format!("jump {}", &rest[..end]))
         }));
-    } else if let Some((call, _)) = statement.strip_prefix("invoke").and_then(|it| it.split_once(" unwind ")) {
+    } else if let Some((call, _)) =
+        statement.strip_prefix("invoke").and_then(|it| it.split_once(" unwind "))
+    {
         lines.extend(call.rsplit_once(" to ").map(|(call, to)| format!("call{call}\njump {to}")));
     }
     if ["jump", "branch", "switch", "invoke", "return"].iter().any(|it| statement.starts_with(it)) {
@@ -61,7 +66,10 @@ fn simpler(line: &str) -> Vec<String> {
 fn extent(lines: &[String], at: usize) -> Option<usize> {
     let is_function = lines[at].starts_with("func");
     let ends = |line: &String| if is_function { line == "}" } else { line.starts_with(['b', '}']) };
-    let length = lines[at + 1..].iter().position(ends).filter(|_| is_function || lines[at].starts_with('b'))?;
+    let length = lines[at + 1..]
+        .iter()
+        .position(ends)
+        .filter(|_| is_function || lines[at].starts_with('b'))?;
     Some(at + 1 + length + usize::from(is_function))
 }
 
@@ -73,7 +81,9 @@ pub(super) fn shrink(case: &Case) -> Option<(String, Case)> {
     let wanted = kind(&message).to_owned();
     let mut accept = |candidate: Result<Case, String>, best: &mut Case| {
         let Ok(candidate) = candidate else { return false };
-        let Some(found) = failure(&candidate, tier).filter(|it| kind(it) == wanted) else { return false };
+        let Some(found) = failure(&candidate, tier).filter(|it| kind(it) == wanted) else {
+            return false;
+        };
         (message, *best) = (found, candidate);
         true
     };
@@ -83,7 +93,12 @@ pub(super) fn shrink(case: &Case) -> Option<(String, Case)> {
         for at in (0..lines.len()).rev() {
             let whole = extent(&lines, at).map(|end| (end, String::new()));
             let single = simpler(&lines[at]).into_iter().map(|line| (at + 1, line));
-            for (end, line) in whole.into_iter().chain(single).filter(|_| !lines[at].is_empty()).collect::<Vec<_>>() {
+            for (end, line) in whole
+                .into_iter()
+                .chain(single)
+                .filter(|_| !lines[at].is_empty())
+                .collect::<Vec<_>>()
+            {
                 let line = if line.is_empty() { line } else { format!("    {line}") };
                 let edited = [&lines[..at], std::slice::from_ref(&line), &lines[end..]].concat();
                 if accept(best.with_text(&edited.join("\n")), &mut best) {

@@ -41,7 +41,8 @@ pub(super) mod offsets {
     pub const BUMP: i32 = WORDS + (offset_of!(World, heap) + offset_of!(Heap, bump)) as i32;
     pub const SERIAL: i32 = WORDS + (offset_of!(World, heap) + offset_of!(Heap, serial)) as i32;
 
-    const _: () = assert!(matches!([WORDS, ROOTS, POLL_FLAG, BUMP, SERIAL], [512, 640, 672, 680, 688]));
+    const _: () =
+        assert!(matches!([WORDS, ROOTS, POLL_FLAG, BUMP, SERIAL], [512, 640, 672, 680, 688]));
 }
 
 /// How a run ended. A reference is given as a number that identifies its object.
@@ -76,7 +77,8 @@ impl Observation {
     /// The first way in which this differs from `expected`.
     pub fn difference(&self, expected: &Observation) -> Option<String> {
         fn differs<T: PartialEq + fmt::Debug>(what: &str, found: T, expected: T) -> Option<String> {
-            (found != expected).then(|| format!("{what} is {found:x?}, and should be {expected:x?}"))
+            (found != expected)
+                .then(|| format!("{what} is {found:x?}, and should be {expected:x?}"))
         }
         let same = self.trace.iter().zip(&expected.trace).take_while(|(a, b)| a == b).count();
         let is_broken = matches!(self.outcome, Outcome::Broken(_));
@@ -117,7 +119,9 @@ impl World {
             Bits::from(high) << 64 | Bits::from(low)
         };
         let outcome = match outcome {
-            Outcome::Returned(values) => Outcome::Returned(values.into_iter().map(identify).collect()),
+            Outcome::Returned(values) => {
+                Outcome::Returned(values.into_iter().map(identify).collect())
+            }
             Outcome::Fault(kind, site, details) => {
                 Outcome::Fault(kind, site, details.map(|it| identify(it.into()) as u64))
             }

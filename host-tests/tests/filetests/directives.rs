@@ -8,8 +8,16 @@ use stillpoint_tests::ir::Outcome;
 pub enum Directive<'t> {
     Target(&'t str),
     Error(&'t str),
-    Run { function: &'t str, arguments: Vec<&'t str>, expected: Option<&'t str> },
-    Show { view: View<'t>, tier: Tier, function: Option<&'t str> },
+    Run {
+        function: &'t str,
+        arguments: Vec<&'t str>,
+        expected: Option<&'t str>,
+    },
+    Show {
+        view: View<'t>,
+        tier: Tier,
+        function: Option<&'t str>,
+    },
     /// The text is in the last view a number of times in this range.
     Check(std::ops::RangeInclusive<usize>, &'t str),
 }
@@ -44,7 +52,11 @@ impl<'t> Directive<'t> {
             ("run", call) => {
                 let (function, rest) = call.strip_prefix('@')?.split_once('(')?;
                 let (arguments, rest) = rest.split_once(')')?;
-                let expected = if rest.is_empty() { None } else { Some(rest.trim().strip_prefix('=')?.trim()) };
+                let expected = if rest.is_empty() {
+                    None
+                } else {
+                    Some(rest.trim().strip_prefix('=')?.trim())
+                };
                 Some(Directive::Run { function, arguments: list(arguments), expected })
             }
             ("print", rest) => show(View::Pass(first_word(rest).0), first_word(rest).1),

@@ -28,7 +28,9 @@ fn every_file_passes() {
                 Some(new) if env::var_os("STILLPOINT_BLESS").is_some() => {
                     fs::write(path, new).map_err(|error| error.to_string())
                 }
-                Some(new) => Err(format!("the output differs. STILLPOINT_BLESS=1 writes this:\n{new}")),
+                Some(new) => {
+                    Err(format!("the output differs. STILLPOINT_BLESS=1 writes this:\n{new}"))
+                }
                 None => Ok(()),
             }
         });

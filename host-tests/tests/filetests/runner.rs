@@ -31,7 +31,8 @@ pub fn run(text: &str) -> Verdict<Option<String>> {
     let (view, snapshot) = (String::new(), String::new());
     let mut test = FileTest { text, setup: Setup::default(), view, unchecked: None, snapshot };
     let lines = (1..).zip(text.lines());
-    let lines: Vec<_> = lines.filter_map(|(i, it)| Some((i, it.trim().strip_prefix(";!")?.trim()))).collect();
+    let lines: Vec<_> =
+        lines.filter_map(|(i, it)| Some((i, it.trim().strip_prefix(";!")?.trim()))).collect();
     if lines.is_empty() {
         return Err("the file has no directive".into());
     }
@@ -40,7 +41,8 @@ pub fn run(text: &str) -> Verdict<Option<String>> {
     }
     test.take_snapshot();
 
-    let (stated, source): (Vec<&str>, Vec<&str>) = text.lines().partition(|it| it.starts_with(EXPECTED));
+    let (stated, source): (Vec<&str>, Vec<&str>) =
+        text.lines().partition(|it| it.starts_with(EXPECTED));
     let is_current = stated.into_iter().eq(test.snapshot.lines());
     Ok((!is_current).then(|| format!("{}\n\n{}", source.join("\n").trim_end(), test.snapshot)))
 }
@@ -52,24 +54,31 @@ impl<'t> FileTest<'t> {
                 let unknown = words.split_whitespace().find(|word| !self.setup.apply(word));
                 unknown.map_or(Ok(()), |word| Err(format!("there is no option `{word}`")))
             }
-            Directive::Error(message) => TIERS.into_iter().try_for_each(|tier| {
-                match self.show(View::Asm, tier, None) {
+            Directive::Error(message) => {
+                TIERS.into_iter().try_for_each(|tier| match self.show(View::Asm, tier, None) {
                     Err(found) if found.contains(message) => Ok(()),
                     Err(found) => Err(format!("the error is: {found}")),
                     Ok(_) => Err(format!("{tier:?} compiles it")),
-                }
-            }),
-            Directive::Run { function, arguments, expected } => self.call(function, &arguments, expected),
+                })
+            }
+            Directive::Run { function, arguments, expected } => {
+                self.call(function, &arguments, expected)
+            }
             Directive::Show { view, tier, function } => {
                 self.take_snapshot();
                 (self.view, self.unchecked) = (self.show(view, tier, function)?, Some(line));
                 Ok(())
             }
-            Directive::Check(_, _) if self.view.is_empty() => Err("there is nothing to look in".into()),
+            Directive::Check(_, _) if self.view.is_empty() => {
+                Err("there is nothing to look in".into())
+            }
             Directive::Check(allowed, text) => {
                 self.unchecked = None;
                 let count = self.view.matches(text).count();
-                allowed.contains(&count).then_some(()).ok_or(format!("found {count} in\n{}", self.view))
+                allowed
+                    .contains(&count)
+                    .then_some(())
+                    .ok_or(format!("found {count} in\n{}", self.view))
             }
         }
     }
@@ -93,15 +102,25 @@ impl<'t> FileTest<'t> {
         if params.len() != arguments.len() {
             return Err(format!("the function has {} parameters", params.len()));
         }
-        let arguments = arguments.iter().zip(params).map(|(text, it)| directives::bits(text, it.ty()));
-        let case = Case { arguments: arguments.collect::<Verdict<_>>()?, module, entry, setup: self.setup };
+        let arguments =
+            arguments.iter().zip(params).map(|(text, it)| directives::bits(text, it.ty()));
+        let case = Case {
+            arguments: arguments.collect::<Verdict<_>>()?,
+            module,
+            entry,
+            setup: self.setup,
+        };
         let expected = case.expected()?;
-        if !stated.map_or(Ok(true), |it| directives::is_expected(&expected.outcome, it, &results))? {
+        if !stated
+            .map_or(Ok(true), |it| directives::is_expected(&expected.outcome, it, &results))?
+        {
             return Err(format!("the interpreter gives {:?}", expected.outcome));
         }
         TIERS.into_iter().try_for_each(|tier| {
             // SAFETY: the caller of `run` has set the process apart.
-            unsafe { case.agrees(tier, &expected) }.map(drop).map_err(|why| format!("{tier:?}: {why}"))
+            unsafe { case.agrees(tier, &expected) }
+                .map(drop)
+                .map_err(|why| format!("{tier:?}: {why}"))
         })
     }
 
@@ -115,7 +134,7 @@ impl<'t> FileTest<'t> {
         link(&mut module);
         let object = self.setup.compile(&mut module, tier, Some(&mut printed));
         let object = object.map_err(|error| error.in_module(&module).to_string())?;
-        //CHECK stillpoint_inspect::check(&module, &object).map_err(|flaw| flaw.to_string())?;
+        stillpoint_inspect::check(&module, &object).map_err(|flaw| flaw.to_string())?;
         let listing = Listing::new(&module, &object);
         let listing = function.into_iter().fold(listing, Listing::only);
         Ok(match view {

@@ -70,7 +70,11 @@ impl<'g, 'a> Body<'g, 'a> {
         let mut b = Builder::new(module, me.id)?;
         let sum = b.variable(Type::I64)?;
         let mut body = Body {
-            b, rng, plan, me, sum,
+            b,
+            rng,
+            plan,
+            me,
+            sum,
             scope: Vec::new(),
             variables: Vec::new(),
             words: None,
@@ -110,17 +114,20 @@ impl<'g, 'a> Body<'g, 'a> {
         if self.me.strategy.is_some() && self.one_in(3) {
             let (count, at) = (one_of(self.rng, &[1, 2, 3, 12]), 8 * self.rng.u32(..2));
             let mask = if self.one_in(3) { self.rng.u128(..) | 1 } else { u128::MAX };
-            let data = SlotData::plain(at + 8 * count, 8).with_roots(at, count).with_root_mask(mask);
+            let data =
+                SlotData::plain(at + 8 * count, 8).with_roots(at, count).with_root_mask(mask);
             let offsets = (0..count).filter(|i| mask >> i & 1 != 0).map(|i| (at + 8 * i) as i32);
             self.roots = Some((self.b.slot(data)?, offsets.collect()));
         }
         for _ in 0..self.plan.pressure / 2 {
             self.define()?;
         }
-        for _ in 0..if self.plan.has_variables { self.rng.usize(1..=self.plan.pressure) } else { 0 } {
+        for _ in 0..if self.plan.has_variables { self.rng.usize(1..=self.plan.pressure) } else { 0 }
+        {
             let kind = self.kind();
             let variable = self.b.variable(kind.ty())?;
-            let may_be_zero = matches!(kind, Kind::Number(_) | Kind::Nullable | Kind::Pair | Kind::MaybeCursor);
+            let may_be_zero =
+                matches!(kind, Kind::Number(_) | Kind::Nullable | Kind::Pair | Kind::MaybeCursor);
             if !may_be_zero || self.one_in(2) {
                 let value = self.pick(kind)?;
                 self.b.set(variable, value)?;
@@ -171,10 +178,13 @@ impl<'g, 'a> Body<'g, 'a> {
     /// A value of `kind`, with a leaning to recent ones. It is made if there is none.
     pub fn pick(&mut self, kind: Kind) -> Fallible<Value> {
         let fits = |have: Kind| {
-            have == kind || have == Kind::Object && [Kind::Nullable, Kind::Cursor(-WORDS_AT)].contains(&kind)
+            have == kind
+                || have == Kind::Object && [Kind::Nullable, Kind::Cursor(-WORDS_AT)].contains(&kind)
         };
         let variables = self.variables.iter().filter(|it| fits(it.0)).map(|it| it.1);
-        if let Some(variable) = self.rng.choice(variables.collect::<Vec<_>>()).filter(|_| self.one_in(3)) {
+        if let Some(variable) =
+            self.rng.choice(variables.collect::<Vec<_>>()).filter(|_| self.one_in(3))
+        {
             return self.b.get(variable);
         }
         let values: Vec<Value> = self.scope.iter().filter(|it| fits(it.0)).map(|it| it.1).collect();
@@ -228,7 +238,9 @@ impl<'g, 'a> Body<'g, 'a> {
     }
 
     pub fn assign(&mut self) -> Fallible {
-        let Some(&(kind, variable)) = self.rng.choice(&self.variables) else { return self.consume() };
+        let Some(&(kind, variable)) = self.rng.choice(&self.variables) else {
+            return self.consume();
+        };
         let old = self.b.get(variable)?;
         let new = if self.one_in(3) { self.pick(kind) } else { self.compute(kind) }?;
         self.scope.push((kind, old));
@@ -271,7 +283,8 @@ impl<'g, 'a> Body<'g, 'a> {
                 self.fingerprint(Kind::Cursor(0), cursor)
             }
             Kind::Pair => {
-                let lane = self.b.unary(one_of(self.rng, &[UnaryOp::Lane0, UnaryOp::Lane1]), value)?;
+                let lane =
+                    self.b.unary(one_of(self.rng, &[UnaryOp::Lane0, UnaryOp::Lane1]), value)?;
                 self.fingerprint(Kind::Nullable, lane)
             }
             Kind::Root => {
@@ -311,7 +324,8 @@ impl<'g, 'a> Body<'g, 'a> {
 
     /// Draws the same numbers and makes the same values whether or not it makes the record.
     fn debug_record(&mut self) -> Fallible {
-        let (variable, Some(&(kind, value))) = (self.rng.u32(..6), self.rng.choice(&self.scope)) else {
+        let (variable, Some(&(kind, value))) = (self.rng.u32(..6), self.rng.choice(&self.scope))
+        else {
             return Ok(());
         };
         let is_declared = matches!(kind, Kind::Word | Kind::Root) || self.one_in(8);

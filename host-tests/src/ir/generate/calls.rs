@@ -28,7 +28,8 @@ impl Body<'_, '_> {
 
     fn deopt(&mut self) -> Fallible<Deopt> {
         let flags = self.one_of(&[0, 0, LIVE_IN, FIRST_IS_ADDRESS]);
-        let mut values = Vec::from_iter((flags == FIRST_IS_ADDRESS).then(|| self.pick(Kind::Word)).transpose()?);
+        let mut values =
+            Vec::from_iter((flags == FIRST_IS_ADDRESS).then(|| self.pick(Kind::Word)).transpose()?);
         for kind in self.kinds(5) {
             values.push(match kind {
                 Kind::Word | Kind::Root | Kind::Copy(_) => self.constant(Type::I64)?,
@@ -52,11 +53,16 @@ impl Body<'_, '_> {
     ) -> Fallible {
         let declaration = *self.b.module().declaration(function);
         let callee = match self.one_in(6) {
-            true => Callee::Indirect(self.b.function_address(function)?, declaration.signature, declaration.kind),
+            true => Callee::Indirect(
+                self.b.function_address(function)?,
+                declaration.signature,
+                declaration.kind,
+            ),
             false => Callee::Direct(function),
         };
         let is_leaf = declaration.kind == CallKind::Leaf;
-        let deopt = if deopt.is_none() && !is_leaf && self.one_in(5) { Some(self.deopt()?) } else { deopt };
+        let deopt =
+            if deopt.is_none() && !is_leaf && self.one_in(5) { Some(self.deopt()?) } else { deopt };
         let options = CallOptions::default();
         let options = match &deopt {
             Some((id, values)) if id & LIVE_IN != 0 => options.deopt(*id, values).live_in(),
@@ -64,10 +70,13 @@ impl Body<'_, '_> {
             None if !is_leaf && (self.must_mark() || self.one_in(8)) => options.statepoint(),
             None => options,
         };
-        let may_throw = self.b.module().is_defined(function) || self.b.module().name(function).starts_with("throw");
+        let may_throw = self.b.module().is_defined(function)
+            || self.b.module().name(function).starts_with("throw");
         if is_leaf || !self.knows_thrown() || !self.one_in(if may_throw { 2 } else { 12 }) {
             let call = self.b.call_with(callee, arguments, options)?;
-            self.scope.extend(results.iter().enumerate().map(|(i, &kind)| (kind, self.b.result(call, i))));
+            self.scope.extend(
+                results.iter().enumerate().map(|(i, &kind)| (kind, self.b.result(call, i))),
+            );
             return Ok(());
         }
         let (normal, unwind) = self.b.invoke(callee, arguments, options, self.plan.thrown.ty())?;
@@ -123,7 +132,9 @@ impl Body<'_, '_> {
                 && (self.me.has_refs || !needs_refs)
                 && self.cost + self.trips * it.cost <= MAX_COST
         });
-        let Some(callee) = self.rng.choice(candidates.collect::<Vec<_>>()) else { return self.call_import() };
+        let Some(callee) = self.rng.choice(candidates.collect::<Vec<_>>()) else {
+            return self.call_import();
+        };
         self.cost += self.trips * callee.cost;
         let mut arguments = self.pick_all(&callee.params)?;
         if let Some(depth) = arguments.last_mut().filter(|_| callee.recurses) {
@@ -149,10 +160,21 @@ impl Body<'_, '_> {
 
     pub fn call_import(&mut self) -> Fallible {
         const LEAVES: usize = 3;
-        const NAMES: [&str; 10] =
-            ["print", "many_leaf", "by_value", "gc", "gc", "stop", "rest", "many", OBSERVE, OBSERVE];
+        const NAMES: [&str; 10] = [
+            "print",
+            "many_leaf",
+            "by_value",
+            "gc",
+            "gc",
+            "stop",
+            "rest",
+            "many",
+            OBSERVE,
+            OBSERVE,
+        ];
         let name = self.one_of(&NAMES[..if self.me.is_leaf { LEAVES } else { NAMES.len() }]);
-        let (function, (_, import)) = (self.import(name), Import::named(name).expect("it is an import"));
+        let (function, (_, import)) =
+            (self.import(name), Import::named(name).expect("it is an import"));
         if name == OBSERVE {
             let deopt = self.deopt()?;
             let id = self.b.i64(deopt.0 as i64)?;
@@ -180,7 +202,8 @@ impl Body<'_, '_> {
         let low = self.b.binary_imm(BinaryOp::And, x, 7)?;
         let cond = self.b.compare_imm(Condition::Eq, low, self.rng.i64(0..8))?;
         let cond = self.b.unary(UnaryOp::Zext, cond)?;
-        let function = self.import(if self.plan.thrown == I64 { "throw_if" } else { "throw_ref_if" });
+        let function =
+            self.import(if self.plan.thrown == I64 { "throw_if" } else { "throw_ref_if" });
         self.call(function, &[cond, thrown], &[], None)
     }
 }

@@ -32,7 +32,8 @@ impl Body<'_, '_> {
     pub fn enter(&mut self, join: &Join, kept: usize) {
         self.b.switch_to(join.block);
         self.scope.truncate(kept);
-        self.scope.extend(join.kinds.iter().copied().zip(self.b.params(join.block).iter().copied()));
+        self.scope
+            .extend(join.kinds.iter().copied().zip(self.b.params(join.block).iter().copied()));
     }
 
     pub fn jump(&mut self, to: &Join) -> Fallible {
@@ -42,8 +43,10 @@ impl Body<'_, '_> {
 
     /// Ends the block with a branch or a switch to `targets`, and gives the size of the scope there.
     fn fork(&mut self, choice: Value, targets: &[&Join]) -> Fallible<usize> {
-        let arguments: Vec<_> = targets.iter().map(|to| self.pick_all(&to.kinds)).collect::<Fallible<_>>()?;
-        let edges: Vec<_> = targets.iter().zip(&arguments).map(|(to, it)| (to.block, &it[..])).collect();
+        let arguments: Vec<_> =
+            targets.iter().map(|to| self.pick_all(&to.kinds)).collect::<Fallible<_>>()?;
+        let edges: Vec<_> =
+            targets.iter().zip(&arguments).map(|(to, it)| (to.block, &it[..])).collect();
         match edges[..] {
             [then, otherwise] => self.b.branch(choice, then, otherwise),
             _ => self.b.switch(choice, &edges[1..], edges[0]),
@@ -82,7 +85,8 @@ impl Body<'_, '_> {
     pub fn diamond(&mut self) -> Fallible {
         let (end, shape) = (self.any_join(3)?, self.rng.u8(..12));
         let cond = if shape == 0 { self.seldom(false)? } else { self.condition()? };
-        let arms = (0..[1, 1, 0, 1, 1, 1].get(usize::from(shape)).map_or(2, |&count| count)).map(|_| self.any_join(1));
+        let arms = (0..[1, 1, 0, 1, 1, 1].get(usize::from(shape)).map_or(2, |&count| count))
+            .map(|_| self.any_join(1));
         let arms: Vec<Join> = arms.collect::<Fallible<_>>()?;
         let mut targets: Vec<&Join> = arms.iter().chain([&end, &end]).take(2).collect();
         targets.rotate_left(usize::from(shape > 3 && self.one_in(2)));
@@ -126,8 +130,10 @@ impl Body<'_, '_> {
     pub fn switch(&mut self) -> Fallible {
         let (end, kind) = (self.any_join(2)?, self.int_kind());
         let index = self.pick(kind)?;
-        let index = if self.one_in(5) { index } else { self.b.binary_imm(BinaryOp::And, index, 7)? };
-        let arms: Vec<Join> = (0..self.rng.u8(1..4)).map(|_| self.any_join(1)).collect::<Fallible<_>>()?;
+        let index =
+            if self.one_in(5) { index } else { self.b.binary_imm(BinaryOp::And, index, 7)? };
+        let arms: Vec<Join> =
+            (0..self.rng.u8(1..4)).map(|_| self.any_join(1)).collect::<Fallible<_>>()?;
         let all: Vec<&Join> = arms.iter().chain([&end]).collect();
         let count = self.one_of(&[1, 3, 4, 6, 10]);
         let targets: Vec<&Join> = (0..count).map(|_| self.one_of(&all)).collect();
@@ -147,7 +153,11 @@ impl Body<'_, '_> {
     fn fault(&mut self) -> Fallible<(u16, u32, Vec<Value>)> {
         let kinds = [I64, I32, if self.me.has_refs { Kind::Nullable } else { I64 }];
         let kinds: Vec<Kind> = (0..self.rng.u8(..3)).map(|_| self.one_of(&kinds)).collect();
-        Ok((self.one_of(&[1, 2, u16::MAX]), self.one_of(&[0, 1, 200, u32::MAX]), self.pick_all(&kinds)?))
+        Ok((
+            self.one_of(&[1, 2, u16::MAX]),
+            self.one_of(&[0, 1, 200, u32::MAX]),
+            self.pick_all(&kinds)?,
+        ))
     }
 
     pub fn guard(&mut self) -> Fallible {
@@ -181,7 +191,13 @@ impl Body<'_, '_> {
     }
 
     /// A loop over `start`, `start + step` and so on, which takes `trips` steps to reach `end`.
-    fn stepping_loop(&mut self, kind: Kind, [start, end]: [Value; 2], step: i64, more: Condition) -> Fallible {
+    fn stepping_loop(
+        &mut self,
+        kind: Kind,
+        [start, end]: [Value; 2],
+        step: i64,
+        more: Condition,
+    ) -> Fallible {
         let kinds = [vec![kind], self.kinds(4)].concat();
         let (head, exit) = (self.join(kinds)?, self.any_join(2)?);
         let mut arguments = self.pick_all(&head.kinds[1..])?;
@@ -212,7 +228,11 @@ impl Body<'_, '_> {
         self.consume_some(outside, 2)?;
         arguments = self.pick_all(&head.kinds[1..])?;
         let leaving = self.pick_all(&exit.kinds)?;
-        let next = self.b.binary_imm(if is_cursor { BinaryOp::Offset } else { BinaryOp::Add }, counter, step)?;
+        let next = self.b.binary_imm(
+            if is_cursor { BinaryOp::Offset } else { BinaryOp::Add },
+            counter,
+            step,
+        )?;
         if self.one_in(4) {
             self.collect()?;
         }
@@ -249,7 +269,11 @@ impl Body<'_, '_> {
             self.b.binary_imm(BinaryOp::Add, distance, first.wrapping_add(step as u64) as i64)?
         };
         // The counter meets the end exactly, so each of these stops it there at the latest.
-        let orders = if step > 0 { [Condition::Lt, Condition::Ult] } else { [Condition::Gt, Condition::Ugt] };
+        let orders = if step > 0 {
+            [Condition::Lt, Condition::Ult]
+        } else {
+            [Condition::Gt, Condition::Ugt]
+        };
         let more = one_of(self.rng, &[Condition::Ne, orders[0], orders[1]]);
         self.stepping_loop(kind, [start, end], step, more)
     }
@@ -260,7 +284,8 @@ impl Body<'_, '_> {
             return Ok(());
         }
         let (object, bias) = (self.pick(Kind::Object)?, self.one_of(&[0, -WORDS_AT, 4000]));
-        let [start, end] = [0, 8 * WORDS].map(|at| self.b.binary_imm(BinaryOp::Offset, object, (WORDS_AT + bias + at).into()));
+        let [start, end] = [0, 8 * WORDS]
+            .map(|at| self.b.binary_imm(BinaryOp::Offset, object, (WORDS_AT + bias + at).into()));
         self.stepping_loop(Kind::Cursor(bias), [start?, end?], 8, Condition::Ne)
     }
 
@@ -270,7 +295,8 @@ impl Body<'_, '_> {
             return Ok(());
         }
         let (fuel, exit) = (self.b.variable(Type::I32)?, self.any_join(2)?);
-        let knots: Vec<Join> = (0..self.rng.u8(2..5)).map(|_| self.any_join(3)).collect::<Fallible<_>>()?;
+        let knots: Vec<Join> =
+            (0..self.rng.u8(2..5)).map(|_| self.any_join(3)).collect::<Fallible<_>>()?;
         let (full, cond) = (self.b.i32(self.rng.i32(1..7))?, self.condition()?);
         self.b.set(fuel, full)?;
         let outside = self.fork(cond, &[&knots[0], &knots[1]])?;
@@ -284,7 +310,8 @@ impl Body<'_, '_> {
             let onward = self.join(Vec::new())?;
             let kept = self.fork(left, &[&onward, &exit])?;
             self.enter(&onward, kept);
-            let (cond, targets) = (self.condition()?, [0; 2].map(|_| &knots[self.rng.usize(..knots.len())]));
+            let (cond, targets) =
+                (self.condition()?, [0; 2].map(|_| &knots[self.rng.usize(..knots.len())]));
             self.fork(cond, &targets)?;
         }
         self.enter(&exit, outside);

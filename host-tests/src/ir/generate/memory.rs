@@ -21,13 +21,15 @@ pub(super) type Place = (Value, i32, AliasClass);
 
 impl Body<'_, '_> {
     fn promise(&mut self, access: Access, class: AliasClass) -> Access {
-        let access = if self.plan.has_classes && !self.one_in(6) { access.in_class(class) } else { access };
+        let access =
+            if self.plan.has_classes && !self.one_in(6) { access.in_class(class) } else { access };
         if self.one_in(16) { access.volatile() } else { access }
     }
 
     /// An access to a `ty` within a word, and its offset there.
     fn access(&mut self, ty: Type, class: AliasClass) -> (Access, i32) {
-        let size = if ty.is_int() { self.one_of(&[1, 2, 4, 8, 8, 8]).min(ty.size()) } else { ty.size() };
+        let size =
+            if ty.is_int() { self.one_of(&[1, 2, 4, 8, 8, 8]).min(ty.size()) } else { ty.size() };
         let offset = if self.one_in(2) { 0 } else { self.rng.u32(..=8 - size) };
         let access = self.promise(Access::sized(size).expect("it is a power of two"), class);
         let access = if offset % size == 0 && self.one_in(2) { access.aligned() } else { access };
@@ -62,24 +64,38 @@ impl Body<'_, '_> {
                 return self.b.slot_address(slot);
             }
             (Kind::Copy(_), ..) => (context, self.b.i64(offsets::WORDS.into())?),
-            (_, Some(slot), _) if is_local => (self.b.slot_address(slot)?, self.word_offset(FRAME_WORDS)?),
-            _ => (self.b.binary_imm(BinaryOp::Add, context, offsets::WORDS.into())?, self.word_offset(4)?),
+            (_, Some(slot), _) if is_local => {
+                (self.b.slot_address(slot)?, self.word_offset(FRAME_WORDS)?)
+            }
+            _ => (
+                self.b.binary_imm(BinaryOp::Add, context, offsets::WORDS.into())?,
+                self.word_offset(4)?,
+            ),
         };
-        if self.b.constant_of(offset) == Some(0) { Ok(base) } else { self.b.binary(BinaryOp::Add, base, offset) }
+        if self.b.constant_of(offset) == Some(0) {
+            Ok(base)
+        } else {
+            self.b.binary(BinaryOp::Add, base, offset)
+        }
     }
 
     pub fn cursor(&mut self, bias: i32) -> Fallible<Value> {
         let (base, first, words) = match (self.rng.u8(..12), self.words) {
             (0, Some(slot)) => (self.b.slot_reference(slot)?, 0, FRAME_WORDS),
             (1, _) => {
-                let words = self.b.binary_imm(BinaryOp::Add, self.b.context(), offsets::WORDS.into())?;
+                let words =
+                    self.b.binary_imm(BinaryOp::Add, self.b.context(), offsets::WORDS.into())?;
                 (self.b.unary(UnaryOp::IntToRef, words)?, 0, WORDS)
             }
             _ => (self.pick(Kind::Object)?, WORDS_AT, WORDS),
         };
         let offset = self.word_offset(words)?;
         if let Some(offset) = self.b.constant_of(offset).filter(|_| self.one_in(2)) {
-            return self.b.binary_imm(BinaryOp::Offset, base, offset as i64 + i64::from(first + bias));
+            return self.b.binary_imm(
+                BinaryOp::Offset,
+                base,
+                offset as i64 + i64::from(first + bias),
+            );
         }
         let first = self.b.binary_imm(BinaryOp::Offset, base, (first + bias).into())?;
         self.b.binary(BinaryOp::Offset, first, offset)
@@ -103,7 +119,10 @@ impl Body<'_, '_> {
                 self.b.load(Type::Ref, access, address, offset)
             }
             (Kind::Pair, 0) => {
-                let (object, access) = (self.pick(Kind::Object)?, self.promise(Access::of(Type::Ref2), HEAP_REFERENCES));
+                let (object, access) = (
+                    self.pick(Kind::Object)?,
+                    self.promise(Access::of(Type::Ref2), HEAP_REFERENCES),
+                );
                 self.b.load(Type::Ref2, access, object, 0)
             }
             (Kind::Pair, _) => {
@@ -113,7 +132,8 @@ impl Body<'_, '_> {
             (Kind::Cursor(bias), 0) => {
                 let from = self.one_of(&[0, -WORDS_AT, 4000]);
                 let other = self.pick(Kind::Cursor(from))?;
-                let other = if self.one_in(3) { self.b.unary(UnaryOp::Bitcast, other)? } else { other };
+                let other =
+                    if self.one_in(3) { self.b.unary(UnaryOp::Bitcast, other)? } else { other };
                 self.b.binary_imm(BinaryOp::Offset, other, (bias - from).into())
             }
             (Kind::Cursor(bias), _) => self.cursor(bias),
@@ -149,8 +169,14 @@ impl Body<'_, '_> {
         self.load_from(ty, place)
     }
 
-    pub fn load_byte(&mut self, ty: Type, (address, offset, class): Place, byte: i32) -> Fallible<Value> {
-        let access = if self.plan.has_classes { Access::BITS_8.in_class(class) } else { Access::BITS_8 };
+    pub fn load_byte(
+        &mut self,
+        ty: Type,
+        (address, offset, class): Place,
+        byte: i32,
+    ) -> Fallible<Value> {
+        let access =
+            if self.plan.has_classes { Access::BITS_8.in_class(class) } else { Access::BITS_8 };
         self.b.load(ty, access, address, offset + byte)
     }
 
@@ -184,7 +210,8 @@ impl Body<'_, '_> {
                 self.b.store(access, object, 0, pair)
             }
             Kind::Object | Kind::Nullable | Kind::Root => {
-                let ((address, offset, class), value) = (self.reference_word()?, self.pick(Kind::Nullable)?);
+                let ((address, offset, class), value) =
+                    (self.reference_word()?, self.pick(Kind::Nullable)?);
                 let access = self.promise(Access::BITS_64, class);
                 self.b.store(access, address, offset, value)
             }
@@ -200,7 +227,13 @@ impl Body<'_, '_> {
         let (access, within) = self.access(ty, class);
         if ty.is_int() && self.one_in(3) {
             let old = self.b.load(ty, access, address, offset + within)?;
-            let op = self.one_of(&[BinaryOp::Add, BinaryOp::Sub, BinaryOp::And, BinaryOp::Or, BinaryOp::Xor]);
+            let op = self.one_of(&[
+                BinaryOp::Add,
+                BinaryOp::Sub,
+                BinaryOp::And,
+                BinaryOp::Or,
+                BinaryOp::Xor,
+            ]);
             value = self.b.binary(op, old, value)?;
         } else if ty.is_int() && self.one_in(8) {
             value = self.b.unary(UnaryOp::Bswap, value)?;
@@ -221,7 +254,8 @@ impl Body<'_, '_> {
     /// A load that is safe only under its bounds check.
     pub fn indexed(&mut self) -> Fallible {
         let (index, is_heap) = (self.pick(I64)?, self.me.has_refs && self.one_in(2));
-        let index = if self.one_in(2) { self.b.binary_imm(BinaryOp::And, index, 7)? } else { index };
+        let index =
+            if self.one_in(2) { self.b.binary_imm(BinaryOp::And, index, 7)? } else { index };
         let base = if is_heap { self.pick(Kind::Object)? } else { self.b.context() };
         let is_inside = self.b.compare_imm(Condition::Ult, index, WORDS.into())?;
         let element = self.only_if(is_inside, index, |body| {
@@ -237,15 +271,21 @@ impl Body<'_, '_> {
     }
 
     pub fn atomic(&mut self) -> Fallible {
-        let kind = if self.me.has_refs && self.one_in(4) { Kind::Nullable } else { self.int_kind() };
+        let kind =
+            if self.me.has_refs && self.one_in(4) { Kind::Nullable } else { self.int_kind() };
         let is_reference = kind == Kind::Nullable;
-        let (base, offset, class) = if is_reference { self.reference_word() } else { self.plain_word() }?;
+        let (base, offset, class) =
+            if is_reference { self.reference_word() } else { self.plain_word() }?;
         let op = if self.b.ty(base) == Type::Ref { BinaryOp::Offset } else { BinaryOp::Add };
         let address = self.b.binary_imm(op, base, offset.into())?;
         let (access, operand) = (self.promise(Access::of(kind.ty()), class), self.pick(kind)?);
         let old = match self.rng.u8(..4) {
             0 => {
-                let expected = if self.one_in(2) { self.pick(kind) } else { self.b.load(kind.ty(), access, address, 0) }?;
+                let expected = if self.one_in(2) {
+                    self.pick(kind)
+                } else {
+                    self.b.load(kind.ty(), access, address, 0)
+                }?;
                 self.b.compare_exchange(access, address, expected, operand)?
             }
             _ if is_reference => self.b.atomic(AtomicOp::Exchange, access, address, operand)?,

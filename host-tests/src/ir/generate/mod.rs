@@ -119,7 +119,8 @@ pub fn generate(seed: u64, debug_records: bool) -> Case {
 fn build(rng: &mut Rng, debug_records: bool) -> Fallible<Case> {
     let mut module = Module::new(&System);
     for import in &IMPORTS {
-        let mut declaration = Declaration::new(module.add_signature(import.params, import.results)?);
+        let mut declaration =
+            Declaration::new(module.add_signature(import.params, import.results)?);
         declaration.kind = import.kind;
         module.declare(import.name, declaration)?;
     }
@@ -129,7 +130,8 @@ fn build(rng: &mut Rng, debug_records: bool) -> Fallible<Case> {
         plan.strategies.push(module.add_strategy(strategy)?);
     }
     if rng.bool() {
-        plan.allocator = Some(support::allocator(&mut module, rng.bool().then_some(plan.strategies[0]))?);
+        plan.allocator =
+            Some(support::allocator(&mut module, rng.bool().then_some(plan.strategies[0]))?);
     }
     let (count, size) = (rng.usize(1..5), one_of(rng, &[4, 8, 12, 20, 40]));
     for index in 0..count {
@@ -147,7 +149,8 @@ fn build(rng: &mut Rng, debug_records: bool) -> Fallible<Case> {
 
 fn strategy(rng: &mut Rng, module: &mut Module<'_>) -> Fallible<Strategy> {
     let mut strategy = Strategy::default();
-    let Strategy { entry_polls, back_edge_polls, call_safepoints, roots_in_registers, .. } = &mut strategy;
+    let Strategy { entry_polls, back_edge_polls, call_safepoints, roots_in_registers, .. } =
+        &mut strategy;
     for switch in [entry_polls, back_edge_polls, call_safepoints, roots_in_registers] {
         *switch = rng.u8(..5) != 0;
     }
@@ -161,18 +164,35 @@ fn strategy(rng: &mut Rng, module: &mut Module<'_>) -> Fallible<Strategy> {
 impl Plan {
     fn new(rng: &mut Rng, has_debug_records: bool) -> Plan {
         let mut setup = Setup::default();
-        let odds = [("no_sse", 3), ("bmi2", 2), ("movbe", 2), ("popcnt", 2), ("endbr", 12), ("hardened", 12)];
+        let odds = [
+            ("no_sse", 3),
+            ("bmi2", 2),
+            ("movbe", 2),
+            ("popcnt", 2),
+            ("endbr", 12),
+            ("hardened", 12),
+        ];
         let passes = [("no_inline", 5), ("no_merge_tails", 12), ("no_schedule", 12)];
         for (word, _) in odds.into_iter().chain(passes).filter(|&(_, odds)| rng.u8(..odds) == 0) {
             setup.apply(word);
         }
         let optional = [
-            (I32, 3), (I64, 2), (Kind::Number(Type::F32), 1), (Kind::Number(Type::F64), 1),
-            (Kind::Object, 3), (Kind::Nullable, 1), (Kind::Pair, 1), (Kind::Cursor(0), 1),
-            (Kind::Cursor(-WORDS_AT), 1), (Kind::Cursor(4000), 1), (Kind::MaybeCursor, 1),
-            (Kind::Word, 1), (Kind::Root, 1),
+            (I32, 3),
+            (I64, 2),
+            (Kind::Number(Type::F32), 1),
+            (Kind::Number(Type::F64), 1),
+            (Kind::Object, 3),
+            (Kind::Nullable, 1),
+            (Kind::Pair, 1),
+            (Kind::Cursor(0), 1),
+            (Kind::Cursor(-WORDS_AT), 1),
+            (Kind::Cursor(4000), 1),
+            (Kind::MaybeCursor, 1),
+            (Kind::Word, 1),
+            (Kind::Root, 1),
         ];
-        let usable = optional.into_iter().filter(|(kind, _)| setup.target.sse || !kind.ty().needs_sse());
+        let usable =
+            optional.into_iter().filter(|(kind, _)| setup.target.sse || !kind.ty().needs_sse());
         let mut kinds = swarm(rng, usable);
         kinds.extend([I32, I64]);
         let mut statements = swarm(rng, STATEMENTS.iter().map(|&(weight, _)| weight).enumerate());
@@ -193,10 +213,17 @@ impl Plan {
     }
 
     fn kind(&self, rng: &mut Rng, allows: impl Fn(Kind) -> bool) -> Kind {
-        std::iter::repeat_with(|| one_of(rng, &self.kinds)).find(|&kind| allows(kind)).unwrap_or(I64)
+        std::iter::repeat_with(|| one_of(rng, &self.kinds))
+            .find(|&kind| allows(kind))
+            .unwrap_or(I64)
     }
 
-    fn declare(&self, rng: &mut Rng, module: &mut Module<'_>, is_entry: bool) -> Fallible<Callable> {
+    fn declare(
+        &self,
+        rng: &mut Rng,
+        module: &mut Module<'_>,
+        is_entry: bool,
+    ) -> Fallible<Callable> {
         let (is_leaf, has_refs) = (!is_entry && rng.u8(..5) == 0, rng.u8(..6) != 0);
         let is_usable = |kind: Kind| has_refs || !kind.needs_collector();
         // A leaf cannot allocate, so it is given an object.
@@ -211,7 +238,8 @@ impl Plan {
         let recurses = !is_entry && rng.u8(..8) == 0;
         params.extend(recurses.then_some(I32));
         let mut results = vec![I64];
-        let may_return = |kind: Kind| !kind.is_derived() && !matches!(kind, Kind::Word | Kind::Root);
+        let may_return =
+            |kind: Kind| !kind.is_derived() && !matches!(kind, Kind::Word | Kind::Root);
         for _ in 0..one_of(rng, &[0, 0, 1, 3, 7]) {
             let kind = self.kind(rng, |kind| is_usable(kind) && may_return(kind));
             let alike = results.iter().filter(|it| it.ty().needs_sse() == kind.ty().needs_sse());
@@ -223,7 +251,8 @@ impl Plan {
         let mut declaration = Declaration::new(signature);
         declaration.kind = if is_leaf { CallKind::Leaf } else { CallKind::Compiled };
         declaration.strategy = (has_refs && !is_leaf).then(|| one_of(rng, &self.strategies));
-        declaration.inline = one_of(rng, &[Inline::Auto, Inline::Auto, Inline::Always, Inline::Never]);
+        declaration.inline =
+            one_of(rng, &[Inline::Auto, Inline::Auto, Inline::Always, Inline::Never]);
         declaration.internal = !is_entry && rng.bool();
         let name = if is_entry { "entry".into() } else { format!("f{}", self.functions.len()) };
         let (id, strategy) = (module.declare(&name, declaration)?, declaration.strategy);

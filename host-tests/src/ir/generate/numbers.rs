@@ -50,8 +50,10 @@ impl Body<'_, '_> {
 
     /// Some operation on `x` that is defined for all operands.
     fn step(&mut self, x: Value) -> Fallible<Value> {
-        const OPS: [BinaryOp; 18] =
-            [Add, Add, Add, Sub, Sub, Mul, And, And, Or, Xor, Shl, Shl, Shr, Shr, Sar, Rotl, UMulHi, SMulHi];
+        const OPS: [BinaryOp; 18] = [
+            Add, Add, Add, Sub, Sub, Mul, And, And, Or, Xor, Shl, Shl, Shr, Shr, Sar, Rotl, UMulHi,
+            SMulHi,
+        ];
         let (op, y) = (self.one_of(&OPS), self.operand(self.b.ty(x))?);
         if self.one_in(6) { self.b.binary(op, y, x) } else { self.b.binary(op, x, y) }
     }
@@ -60,9 +62,12 @@ impl Body<'_, '_> {
     fn unary_into(&mut self, ty: Type) -> Fallible<Value> {
         let target = self.plan.setup.target;
         let operands = [Type::I32, Type::I64, Type::F32, Type::F64];
-        let operands = operands.iter().filter(|from| from.is_int() || self.plan.kinds.contains(&Kind::Number(**from)));
+        let operands = operands
+            .iter()
+            .filter(|from| from.is_int() || self.plan.kinds.contains(&Kind::Number(**from)));
         let ways = operands.flat_map(|&from| UnaryOp::ALL.iter().map(move |&op| (op, from)));
-        let ways = ways.filter(|&(op, from)| op.result(from) == Some(ty) && (op != Popcnt || target.popcnt));
+        let ways = ways
+            .filter(|&(op, from)| op.result(from) == Some(ty) && (op != Popcnt || target.popcnt));
         let (op, from) = self.one_of(&ways.collect::<Vec<_>>());
         let x = self.pick(Kind::Number(from))?;
         self.b.unary(op, x)
@@ -73,7 +78,11 @@ impl Body<'_, '_> {
         let (ty, op) = (self.b.ty(x), self.one_of(&[UDiv, SDiv, URem, SRem]));
         let y = self.operand(ty)?;
         let all_ones = u64::MAX >> (64 - ty.bits());
-        if self.b.constant_of(y).is_some_and(|y| y != 0 && (y != all_ones || matches!(op, UDiv | URem))) {
+        if self
+            .b
+            .constant_of(y)
+            .is_some_and(|y| y != 0 && (y != all_ones || matches!(op, UDiv | URem)))
+        {
             return self.b.binary(op, x, y);
         }
         let above = self.b.binary_imm(Add, y, 1)?;
@@ -97,17 +106,27 @@ impl Body<'_, '_> {
     fn comparison(&mut self) -> Fallible<Value> {
         let (left, right) = match self.kind() {
             Kind::Number(ty) => (self.pick(Kind::Number(ty))?, self.operand(ty)?),
-            Kind::Object | Kind::Nullable => (self.pick(Kind::Nullable)?, self.pick(Kind::Nullable)?),
+            Kind::Object | Kind::Nullable => {
+                (self.pick(Kind::Nullable)?, self.pick(Kind::Nullable)?)
+            }
             _ => {
                 let (kind, mask) = (self.int_kind(), self.one_of(&[1, 3, 7, 0xff, 0x100]));
                 let x = self.pick(kind)?;
-                (self.b.binary_imm(And, x, mask)?, self.b.constant(kind.ty(), self.rng.u64(..=mask as u64 + 1))?)
+                (
+                    self.b.binary_imm(And, x, mask)?,
+                    self.b.constant(kind.ty(), self.rng.u64(..=mask as u64 + 1))?,
+                )
             }
         };
         let ty = self.b.ty(left);
-        let conditions: Vec<_> = Condition::ALL.iter().copied().filter(|it| it.accepts(ty)).collect();
+        let conditions: Vec<_> =
+            Condition::ALL.iter().copied().filter(|it| it.accepts(ty)).collect();
         let cond = self.one_of(&conditions);
-        if self.one_in(5) { self.b.compare(cond, right, left) } else { self.b.compare(cond, left, right) }
+        if self.one_in(5) {
+            self.b.compare(cond, right, left)
+        } else {
+            self.b.compare(cond, left, right)
+        }
     }
 
     /// An integer to branch on. It stays in scope, so that it may be tested again.
@@ -192,7 +211,11 @@ impl Body<'_, '_> {
             if self.one_in(16) {
                 self.store()?;
             }
-            let placed = self.b.binary_imm(Shl, byte, (8 * if is_swapped { count - 1 - i } else { i }).into())?;
+            let placed = self.b.binary_imm(
+                Shl,
+                byte,
+                (8 * if is_swapped { count - 1 - i } else { i }).into(),
+            )?;
             whole = self.b.binary(Or, whole, placed)?;
         }
         Ok(whole)
@@ -201,7 +224,8 @@ impl Body<'_, '_> {
     /// An operation in the other width.
     fn narrowed(&mut self, x: Value) -> Fallible<Value> {
         let extend = self.one_of(&[Zext, Zext, Sext]);
-        let (there, back) = if self.b.ty(x) == Type::I64 { (Trunc, extend) } else { (extend, Trunc) };
+        let (there, back) =
+            if self.b.ty(x) == Type::I64 { (Trunc, extend) } else { (extend, Trunc) };
         let other = self.b.unary(there, x)?;
         let other = (0..self.rng.u8(..3)).try_fold(other, |x, _| self.step(x))?;
         self.scope.push((Kind::Number(self.b.ty(other)), other));
@@ -215,7 +239,8 @@ impl Body<'_, '_> {
         let bound = self.operand(ty)?;
         let first = self.b.compare(one_of(self.rng, Condition::ALL), x, bound)?;
         self.only_if(first, x, |body| {
-            let [y, near] = [x, bound].map(|it| body.b.binary_imm(Add, it, one_of(body.rng, &[0, 0, 1, -1])));
+            let [y, near] =
+                [x, bound].map(|it| body.b.binary_imm(Add, it, one_of(body.rng, &[0, 0, 1, -1])));
             let y = if body.one_in(4) { body.step(y?)? } else { y? };
             let second = body.b.compare(one_of(body.rng, Condition::ALL), y, near?)?;
             let other = body.operand(ty)?;

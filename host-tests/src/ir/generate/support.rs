@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use stillpoint_codegen::ir::{
     Access, AliasClass, BinaryOp, Builder, CallOptions, Declaration, Func, Gc, Inline, Module,
-    Param, Sig, Type, UnaryOp,
+    Param, PollInlining, Sig, Type, UnaryOp,
 };
 use stillpoint_codegen::mem::Fallible;
 
@@ -13,7 +13,11 @@ use crate::ir::world::offsets;
 
 const COLLECTOR: Access = Access::BITS_64.in_class(AliasClass::COLLECTOR);
 
-pub(super) fn signature(module: &mut Module<'_>, params: &[Kind], results: &[Kind]) -> Fallible<Sig> {
+pub(super) fn signature(
+    module: &mut Module<'_>,
+    params: &[Kind],
+    results: &[Kind],
+) -> Fallible<Sig> {
     let params: Vec<Param> = params.iter().map(|&kind| kind.into()).collect();
     module.add_signature(&params, &results.iter().map(|kind| kind.ty()).collect::<Vec<_>>())
 }
@@ -75,5 +79,18 @@ pub(super) fn poll(module: &mut Module<'_>) -> Fallible<Func> {
 /// Now and then does some of the compiler's work ahead of it, as a client may: places polls, and
 /// inlines calls that may be statepoints by then.
 pub(super) fn prepare(rng: &mut Rng, module: &mut Module<'_>, functions: &[Callable]) {
-    //PREPARE
+    let is_wanted = rng.u8(..4) == 0;
+    for function in functions.iter().filter(|_| is_wanted) {
+        if rng.bool() {
+            let inlining = if rng.bool() { PollInlining::Now } else { PollInlining::Later };
+            module.place_polls(function.id, inlining).expect("the function is valid");
+        }
+        let calls = module.calls(function.id);
+        let calls: Vec<_> =
+            calls.filter(|(_, to)| to.is_some_and(|to| module.is_defined(to))).collect();
+        if let Some((call, _)) = rng.choice(calls) {
+            // A call that is declined stays as it is.
+            _ = module.inline_call(function.id, call);
+        }
+    }
 }
