@@ -4,12 +4,10 @@
 
 use super::flow::Flow;
 use super::liveness::{Liveness, count_by_class};
-use super::{Constraint, Function, Operand, Role, VReg};
-use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
-use crate::x64::{Class, Reg, RegSet};
-
-/// The position of a use or a call that never comes.
-pub const NEVER: u32 = (1 << 30) - 1;
+use super::state::{State, Status};
+use super::{Constraint, Function, NEVER, Operand, Role, VReg};
+use crate::mem::{Arena, ArenaVec, Fallible, Vec};
+use crate::x64::{Reg, RegSet};
 
 /// What follows one use: the position of the value's next, and whether this is the last on its
 /// path. Of several uses in one instruction only one is the last, and a late one if there is any.
@@ -31,22 +29,25 @@ impl Sequel {
         self.0 & Self::DIES != 0
     }
 
+    /// Whether this use at `position` lets go of the value. A constant that a loop keeps stays.
+    #[inline]
+    pub fn ends(self, value: &Status, position: u32) -> bool {
+        self.dies() && value.busy_until <= position
+    }
+
     #[inline]
     pub fn base_dies(self) -> bool {
         self.0 & Self::BASE_DIES != 0
     }
 }
 
-/// What would suit a value. The walk keeps it up to date.
+/// The start or an end of the life of a followed value, at one of its operands.
 #[derive(Clone, Copy)]
-pub struct Hint {
-    /// The next instruction, in the order of the blocks, that wants the value and is not cold.
-    pub next_use: u32,
-    /// The registers that something destroys or needs during the value's life.
-    pub avoid: RegSet,
-    /// The block parameter that the value ends up in, perhaps through two-address instructions.
-    pub flows_to: Packed<VReg>,
-    pub wish: Option<Reg>,
+pub struct Event {
+    pub inst: u32,
+    pub value: VReg,
+    /// A use in it is the last on its path.
+    pub role: Role,
 }
 
 /// What the warm blocks of a loop and of the loops in it demand.
@@ -78,11 +79,12 @@ pub struct Foresight<'s> {
     pub after_arg: &'s mut [u32],
     /// Whether each instruction has more to it than plain uses and definitions.
     pub constrained: &'s mut [bool],
-    pub hints: Table<'s, VReg, Hint>,
+    /// By instruction, last first.
+    pub events: Vec<'s, Event>,
     /// One for each loop.
     pub demands: &'s mut [Demand],
     /// The calls in warm blocks, last first.
-    pub calls: ArenaVec<'s, u32>,
+    pub calls: Vec<'s, u32>,
 }
 
 impl<'s> Foresight<'s> {
@@ -91,11 +93,9 @@ impl<'s> Foresight<'s> {
         function: &Function<'_>,
         flow: &Flow<'_>,
         liveness: &Liveness<'_>,
+        state: &mut State<'s>,
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
-        let blank =
-            Hint { next_use: NEVER, avoid: RegSet::EMPTY, flows_to: Packed::NONE, wish: None };
-        let scratch = Arena::new(arena.memory());
         let mut scan = Scan {
             function,
             liveness,
@@ -103,14 +103,14 @@ impl<'s> Foresight<'s> {
                 sequels: arena.slice(function.operands.len(), Sequel(NEVER))?,
                 after_arg: arena.slice(function.lists.len(), NEVER)?,
                 constrained: arena.slice(function.insts.len(), false)?,
-                hints: arena.table(function.values.len(), blank)?,
+                events: Vec::new(arena.memory()),
                 demands: arena.slice(flow.loops.len(), Demand::default())?,
-                calls: arena.vec(),
+                calls: Vec::new(arena.memory()),
             },
-            used_in: scratch.table(function.values.len(), u32::MAX)?,
-            live_out: scratch.slice(liveness.width, 0)?,
-            hazards: ArenaVec::with_capacity(Reg::COUNT + 1, &scratch)?,
-            block: 0,
+            state,
+            live_out: arena.slice(liveness.width, 0)?,
+            hazards: ArenaVec::with_capacity(Reg::COUNT + 1, arena)?,
+            stamp: 0,
             warm: true,
             live: [0, 0],
             demand: Demand::default(),
@@ -122,16 +122,17 @@ impl<'s> Foresight<'s> {
     }
 }
 
-struct Scan<'a, 's, 't> {
+struct Scan<'a, 's> {
     function: &'a Function<'a>,
     liveness: &'a Liveness<'a>,
     out: Foresight<'s>,
-    /// The block in which each value was last seen to be used.
-    used_in: Table<'t, VReg, u32>,
-    live_out: &'t mut [u32],
+    /// A value's stamp is that of the block in which it was last seen to be used.
+    state: &'a mut State<'s>,
+    live_out: &'s mut [u32],
     /// Where each register is next destroyed or needed: disjoint sets, nearest last.
-    hazards: ArenaVec<'t, (u32, RegSet)>,
-    block: u32,
+    hazards: ArenaVec<'s, (u32, RegSet)>,
+    /// The complement of the current block, which no position equals.
+    stamp: u32,
     warm: bool,
     /// The number of live values of each class. It is only right inside loops.
     live: [u32; 2],
@@ -139,10 +140,10 @@ struct Scan<'a, 's, 't> {
     demand: Demand,
 }
 
-impl Scan<'_, '_, '_> {
+impl Scan<'_, '_> {
     fn block(&mut self, block: usize, flow: &Flow<'_>) -> Fallible {
         let (function, data) = (self.function, &self.function.blocks[block]);
-        (self.block, self.warm) = (block as u32, !data.cold);
+        (self.stamp, self.warm) = (!(block as u32), !data.cold);
         self.live_out.fill(0);
         for edge in function.edges_of(block) {
             let live_in = self.liveness.live_in(edge.target as usize);
@@ -156,7 +157,7 @@ impl Scan<'_, '_, '_> {
             self.inst(inst, data.frequency)?;
         }
         for &param in function.list(data.params) {
-            self.note_hazards(param);
+            self.note_hazards(param, self.liveness.lives[param].last);
         }
         let Some(id) = around else { return Ok(()) };
         if self.warm {
@@ -176,44 +177,43 @@ impl Scan<'_, '_, '_> {
             let target = &function.blocks[edge.target as usize];
             for (index, &param) in edge.args.range().zip(function.list(target.params)).rev() {
                 let arg = function.lists[index];
-                if function.is_constant(arg) {
+                if self.state[arg].is_constant {
                     continue;
                 }
                 self.revive(arg);
                 if let Some(base) = function.base_of(arg) {
                     self.revive(base);
                 }
-                self.out.after_arg[index] = self.out.hints[arg].next_use;
+                self.out.after_arg[index] = self.state[arg].next_use;
                 if !self.warm {
                     continue;
                 }
-                self.out.hints[arg].next_use = terminator;
+                self.state[arg].next_use = terminator;
                 let weight_of =
                     |value| function.blocks[self.liveness.lives[value].block as usize].weight();
-                let rival = self.out.hints[arg].flows_to.get();
+                let rival = self.state[arg].flows_to.get();
                 if !self.liveness.is_live_in(function, arg, edge.target as usize)
                     && rival.is_none_or(|rival| weight_of(rival) <= target.weight())
                 {
-                    let avoid = self.out.hints[param].avoid;
-                    self.out.hints[arg].avoid |= avoid;
-                    self.out.hints[arg].flows_to = param.into();
+                    let avoid = self.state[param].avoid;
+                    self.state[arg].avoid |= avoid;
+                    self.state[arg].flows_to = param.into();
                 }
             }
         }
     }
 
     /// Makes `value` live from here upwards, and says whether it was dead.
-    #[inline]
+    #[inline(always)]
     fn revive(&mut self, value: VReg) -> bool {
-        let seen = core::mem::replace(&mut self.used_in[value], self.block) == self.block;
-        let was_dead = !seen && !self.liveness.is_live_out(value, self.live_out);
-        *self.count_of(value) += u32::from(was_dead && !self.function.is_constant(value));
-        was_dead
-    }
-
-    #[inline]
-    fn count_of(&mut self, value: VReg) -> &mut u32 {
-        &mut self.live[usize::from(self.function.kind(value).class() == Class::Sse)]
+        let status = &mut self.state[value];
+        if core::mem::replace(&mut status.stamp, self.stamp) == self.stamp
+            || self.liveness.is_live_out(value, self.live_out)
+        {
+            return false;
+        }
+        self.live[status.kind.class() as usize] += u32::from(!status.is_constant);
+        true
     }
 
     fn inst(&mut self, index: usize, frequency: u32) -> Fallible {
@@ -222,35 +222,39 @@ impl Scan<'_, '_, '_> {
         let mut fixed = inst.clobbers;
         let mut constrained = inst.safepoint.is_some();
         let mut heir = None;
-        for (position, operand) in operands.iter().enumerate() {
-            match operand.constraint {
-                Constraint::Fixed(reg) => fixed.insert(reg),
-                Constraint::Reuse(from) | Constraint::Prefer(from) => {
-                    heir = Some((operand.value, from as usize..from as usize + 1));
-                }
-                Constraint::ReuseEither(from) => {
-                    heir = Some((operand.value, from as usize..from as usize + 2));
-                }
-                _ => {}
+        for (position, &operand) in (first..).zip(operands) {
+            if let Constraint::Fixed(reg) = operand.constraint {
+                fixed.insert(reg);
             }
-            constrained |= matches!(operand.role, Role::LateUse | Role::EarlyDef);
-            if !operand.role.is_use() {
-                self.definition(first + position, operand.value);
+            if operand.role == Role::Use {
+                continue;
+            }
+            constrained |= operand.role != Role::Def;
+            if operand.role == Role::LateUse {
+                self.out.sequels[position] = self.usage(index as u32, operand)?;
+            } else {
+                heir = operand.constraint.sources().map(|from| (operand.value, from)).or(heir);
+                self.out.sequels[position] = self.definition(index as u32, operand)?;
             }
         }
-        constrained |= !fixed.is_empty();
-        if constrained {
+        if constrained || !fixed.is_empty() {
             self.out.constrained[index] = true;
-            self.uses(index, operands, Role::LateUse);
             self.hazard(index, fixed, frequency)?;
         }
-        self.uses(index, operands, Role::Use);
-        if let Some((heir, sources)) = heir {
-            let wanted = self.out.hints[heir];
-            for source in sources.filter(|source| self.out.sequels[first + source].dies()) {
-                let hint = &mut self.out.hints[operands[source].value];
-                *hint =
-                    Hint { next_use: hint.next_use, avoid: hint.avoid | wanted.avoid, ..wanted };
+        for (position, &operand) in operands.iter().enumerate() {
+            if operand.role != Role::Use {
+                continue;
+            }
+            let sequel = self.usage(index as u32, operand)?;
+            self.out.sequels[first + position] = sequel;
+            if sequel.dies()
+                && let Some((heir, [left, right])) = heir
+                && (position == left as usize || position == right as usize)
+            {
+                let Status { avoid, flows_to, wish, .. } = self.state[heir];
+                let source = &mut self.state[operand.value];
+                (source.avoid, source.flows_to, source.wish) =
+                    (source.avoid | avoid, flows_to, wish);
             }
         }
         let pressure = &mut self.demand.pressure;
@@ -258,40 +262,51 @@ impl Scan<'_, '_, '_> {
         Ok(())
     }
 
-    #[inline]
-    fn definition(&mut self, operand: usize, value: VReg) {
-        if self.liveness.lives[value].is_unused() {
-            self.out.sequels[operand].0 |= Sequel::DIES;
-        } else {
-            let count = self.count_of(value);
-            *count = count.saturating_sub(1);
-            self.note_hazards(value);
+    #[inline(always)]
+    fn definition(&mut self, inst: u32, Operand { value, role, .. }: Operand) -> Fallible<Sequel> {
+        let life = &self.liveness.lives[value];
+        if life.is_unused() {
+            return Ok(Sequel(Sequel::DIES));
+        }
+        let count = &mut self.live[self.state[value].kind.class() as usize];
+        *count = count.saturating_sub(1);
+        self.note_hazards(value, life.last);
+        self.note_event(Event { inst, value, role })?;
+        Ok(Sequel(0))
+    }
+
+    #[inline(always)]
+    fn usage(&mut self, inst: u32, operand: Operand) -> Fallible<Sequel> {
+        let Operand { value, role, constraint } = operand;
+        let status = &mut self.state[value];
+        let (mut sequel, is_derived) = (status.next_use, status.is_derived);
+        if self.warm && constraint != Constraint::Anywhere {
+            status.next_use = inst;
+            if let Constraint::Fixed(reg) = constraint {
+                status.wish = Some(reg);
+            }
+        }
+        if self.revive(value) {
+            sequel |= Sequel::DIES;
+            self.note_event(Event { inst, value, role })?;
+        }
+        if is_derived {
+            sequel |= self.base_usage(Event { inst, value, role })?;
+        }
+        Ok(Sequel(sequel))
+    }
+
+    #[cold]
+    fn base_usage(&mut self, usage: Event) -> Fallible<u32> {
+        match self.function.base_of(usage.value).filter(|&base| self.revive(base)) {
+            Some(value) => self.note_event(Event { value, ..usage }).map(|()| Sequel::BASE_DIES),
+            None => Ok(0),
         }
     }
 
     #[inline]
-    fn uses(&mut self, inst: usize, operands: &[Operand], role: Role) {
-        let first = self.function.insts[inst].operands.start as usize;
-        for (position, operand) in operands.iter().enumerate() {
-            if operand.role != role {
-                continue;
-            }
-            let mut sequel = self.out.hints[operand.value].next_use;
-            if self.revive(operand.value) {
-                sequel |= Sequel::DIES;
-            }
-            if self.function.base_of(operand.value).is_some_and(|base| self.revive(base)) {
-                sequel |= Sequel::BASE_DIES;
-            }
-            self.out.sequels[first + position] = Sequel(sequel);
-            if self.warm && operand.constraint != Constraint::Anywhere {
-                let hint = &mut self.out.hints[operand.value];
-                hint.next_use = inst as u32;
-                if let Constraint::Fixed(reg) = operand.constraint {
-                    hint.wish = Some(reg);
-                }
-            }
-        }
+    fn note_event(&mut self, event: Event) -> Fallible {
+        if self.state[event.value].is_followed { self.out.events.push(event) } else { Ok(()) }
     }
 
     /// Records that `inst` destroys or needs `regs`.
@@ -313,12 +328,11 @@ impl Scan<'_, '_, '_> {
         self.hazards.push((inst as u32, regs))
     }
 
-    /// Tells a value, at its definition, which registers it would not survive in.
+    /// Tells a value, at its definition, which registers it would not survive in until `last`.
     #[inline]
-    fn note_hazards(&mut self, value: VReg) {
-        let last = self.liveness.lives[value].last;
+    fn note_hazards(&mut self, value: VReg, last: u32) {
         for &(_, regs) in self.hazards.iter().rev().take_while(|&&(inst, _)| inst < last) {
-            self.out.hints[value].avoid |= regs;
+            self.state[value].avoid |= regs;
         }
     }
 }

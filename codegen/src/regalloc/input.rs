@@ -65,12 +65,6 @@ impl<'f> Function<'f> {
         matches!(self.value(value).origin, Origin::Constant)
     }
 
-    /// Whether stack maps must list `value` while it is live.
-    #[inline]
-    pub fn is_root(&self, value: VReg) -> bool {
-        self.kind(value).is_reference() && !self.is_constant(value)
-    }
-
     /// The value that every use of `value` keeps alive.
     #[inline]
     pub fn base_of(&self, value: VReg) -> Option<VReg> {
@@ -242,7 +236,7 @@ impl Role {
     }
 }
 
-/// Where an operand may be. A number is the position, below 31, of a [`Role::Use`] among the
+/// Where an operand may be. A number is the position of a [`Role::Use`] among the
 /// operands of the same instruction, whose own constraint is `Reg`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Constraint {
@@ -264,6 +258,18 @@ pub enum Constraint {
     /// For a definition: any register, but best that of this use, as for a copy or a `lea`. The
     /// use may also be `Any`.
     Prefer(u8),
+}
+
+impl Constraint {
+    /// The uses whose register a definition would take. They are the same unless two commute.
+    #[inline]
+    pub(super) fn sources(self) -> Option<[u8; 2]> {
+        match self {
+            Constraint::Reuse(from) | Constraint::Prefer(from) => Some([from, from]),
+            Constraint::ReuseEither(from) => Some([from, from + 1]),
+            _ => None,
+        }
+    }
 }
 
 impl Operand {

@@ -9,9 +9,8 @@
 //! interval. That may cost a needless store, and it bounds the width.
 
 use super::flow::Flow;
-use super::{Function, VReg};
-use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
-use crate::x64::Class;
+use super::{Constraint, Function, Origin, VReg};
+use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table, Vec};
 
 /// The most lanes of one class that values other than roots may take.
 const TRACKED: u32 = if cfg!(test) { 24 } else { 256 };
@@ -22,6 +21,8 @@ const UNSEEN: u32 = u32::MAX - 2;
 const LOCAL: u32 = u32::MAX;
 /// The lane of a value that is taken to be live in its whole interval.
 const UNTRACKED: u32 = u32::MAX - 1;
+
+const NOWHERE: u32 = u32::MAX;
 
 /// The coarse interval of a value. Constants have none.
 #[derive(Clone, Copy)]
@@ -34,6 +35,8 @@ pub struct Life {
     pub block: u32,
     /// Even for the general class and odd for SSE, so that a mask counts a class.
     lane: u32,
+    /// During the scan: a block in which a further use only moves `last`.
+    settled_in: u32,
 }
 
 impl Life {
@@ -48,10 +51,17 @@ impl Life {
 struct Global {
     value: VReg,
     last_block: u32,
-    /// The latest block seen to use it.
-    user: u32,
     /// The next value that is defined in the same block, and later that ends in the same block.
     next: Packed<u32>,
+}
+
+/// A block's use of a value that it does not define.
+#[derive(Clone, Copy)]
+pub struct Import {
+    pub value: VReg,
+    pub block: u32,
+    /// Whether it would gain from finding the value in a register of the allocator's choice.
+    pub is_wanted: bool,
 }
 
 /// A set of lanes.
@@ -73,6 +83,8 @@ pub struct Liveness<'s> {
     pub tracked: &'s [VReg],
     /// The arguments in the caller's memory that something uses.
     pub incoming: &'s [VReg],
+    /// In the order of the blocks. A block may list a value more than once.
+    pub imports: Vec<'s, Import>,
     /// The words in a set of lanes.
     pub width: usize,
     live_in: &'s mut Lanes,
@@ -81,38 +93,37 @@ pub struct Liveness<'s> {
 impl<'s> Liveness<'s> {
     #[inline(never)]
     pub fn new(function: &Function<'_>, flow: &Flow<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let unseen = Life { first: 0, last: 0, block: 0, lane: UNSEEN };
+        let unseen = Life { first: 0, last: 0, block: 0, lane: UNSEEN, settled_in: NOWHERE };
         let lives = arena.table(function.values.len(), unseen)?;
-        let mut liveness =
-            Liveness { lives, tracked: &[], incoming: &[], width: 0, live_in: &mut [] };
+        let mut liveness = Liveness {
+            lives,
+            tracked: &[],
+            incoming: &[],
+            imports: Vec::new(arena.memory()),
+            width: 0,
+            live_in: &mut [],
+        };
         let scratch = Arena::new(arena.memory());
         let mut intervals = Intervals {
             function,
             lives: &mut liveness.lives,
             globals: scratch.vec(),
-            exposed: scratch.vec(),
+            imports: &mut liveness.imports,
             open_loops: scratch.vec(),
             incoming: arena.vec(),
             has_safepoint: false,
         };
         intervals.scan(flow)?;
         let (tracked, lanes) = intervals.assign_lanes(arena, &scratch)?;
-        let Intervals { exposed, incoming, .. } = intervals;
-        liveness.incoming = incoming.into_slice();
+        liveness.incoming = intervals.incoming.into_slice();
         (liveness.tracked, liveness.width) = (tracked, lanes.div_ceil(32));
         liveness.live_in = arena.slice(liveness.width * function.blocks.len(), 0)?;
-        liveness.solve(function, flow, &exposed, &scratch)?;
+        liveness.solve(function, flow, &scratch)?;
         Ok(liveness)
     }
 
-    /// Propagates the uses in `exposed` backwards, as far as the definitions.
-    fn solve(
-        &mut self,
-        function: &Function<'_>,
-        flow: &Flow<'_>,
-        exposed: &[(u32, VReg)],
-        scratch: &Arena<'_>,
-    ) -> Fallible {
+    /// Propagates the imports backwards, as far as the definitions.
+    fn solve(&mut self, function: &Function<'_>, flow: &Flow<'_>, scratch: &Arena<'_>) -> Fallible {
         let (width, count) = (self.width, function.blocks.len());
         let defined = scratch.slice(self.live_in.len(), 0u32)?;
         let insert = |sets: &mut Lanes, block: u32, lane: u32| {
@@ -121,8 +132,8 @@ impl<'s> Liveness<'s> {
         for life in self.tracked.iter().map(|&value| &self.lives[value]) {
             insert(defined, life.block, life.lane);
         }
-        for &(block, value) in exposed {
-            if self.lives[value].lane != UNTRACKED {
+        for &Import { value, block, .. } in self.imports.iter() {
+            if self.lives[value].lane < UNSEEN {
                 insert(self.live_in, block, self.lives[value].lane);
             }
         }
@@ -186,8 +197,7 @@ struct Intervals<'a, 's, 't> {
     function: &'a Function<'a>,
     lives: &'a mut Table<'s, VReg, Life>,
     globals: ArenaVec<'t, Global>,
-    /// Each block with each value of another block that it uses.
-    exposed: ArenaVec<'t, (u32, VReg)>,
+    imports: &'a mut Vec<'s, Import>,
     /// The header and last block of the loops around the current block, outermost first.
     open_loops: ArenaVec<'t, (u32, u32)>,
     incoming: ArenaVec<'s, VReg>,
@@ -205,23 +215,27 @@ impl Intervals<'_, '_, '_> {
             if let Some(id) = flow.loop_at(index) {
                 self.open_loops.push((block, flow.loops[id].last_block))?;
             }
-            let born = |first| Life { first, last: 0, block, lane: LOCAL };
+            let born = |value, first| {
+                let is_plain = function.value(value).origin == Origin::Defined;
+                let settled_in = if is_plain { block } else { NOWHERE };
+                Life { first, last: 0, block, lane: LOCAL, settled_in }
+            };
             for &param in function.list(data.params) {
-                self.lives[param] = born(data.insts.start);
+                self.lives[param] = born(param, data.insts.start);
             }
             for inst in data.insts.start..data.insts.end {
                 self.has_safepoint |= function.insts[inst as usize].safepoint.is_some();
                 for operand in function.operands_of(inst as usize) {
                     if operand.role.is_use() {
-                        self.note_use(operand.value, block, inst)?;
+                        self.note_use(operand.value, operand.constraint, block, inst)?;
                     } else {
-                        self.lives[operand.value] = born(inst + 1);
+                        self.lives[operand.value] = born(operand.value, inst + 1);
                     }
                 }
             }
             for edge in function.edges_of(index) {
                 for &arg in function.list(edge.args) {
-                    self.note_use(arg, block, data.insts.end - 1)?;
+                    self.note_use(arg, Constraint::Anywhere, block, data.insts.end - 1)?;
                 }
             }
         }
@@ -229,38 +243,59 @@ impl Intervals<'_, '_, '_> {
     }
 
     #[inline]
-    fn note_use(&mut self, value: VReg, block: u32, inst: u32) -> Fallible {
-        if self.function.is_constant(value) {
-            return Ok(());
-        }
-        if let Some(base) = self.function.base_of(value) {
-            self.extend(base, block, inst)?;
-        }
-        self.extend(value, block, inst)
-    }
-
-    #[inline]
-    fn extend(&mut self, value: VReg, block: u32, inst: u32) -> Fallible {
+    fn note_use(&mut self, value: VReg, constraint: Constraint, block: u32, inst: u32) -> Fallible {
         let life = &mut self.lives[value];
         life.last = life.last.max(inst);
+        if life.settled_in == block {
+            Ok(())
+        } else {
+            self.note_first_use(value, constraint, block, inst)
+        }
+    }
+
+    fn note_first_use(
+        &mut self,
+        value: VReg,
+        constraint: Constraint,
+        block: u32,
+        inst: u32,
+    ) -> Fallible {
+        let origin = self.function.value(value).origin;
+        if let Some(base) = self.function.base_of(value) {
+            let life = &mut self.lives[base];
+            life.last = life.last.max(inst);
+            self.import(Import { value: base, block, is_wanted: false })?;
+        }
+        let is_constant = origin == Origin::Constant;
+        let is_wanted = match constraint {
+            Constraint::Anywhere => false,
+            Constraint::Fixed(_) => !is_constant,
+            _ => true,
+        };
+        if is_wanted && !matches!(origin, Origin::Derived(_)) {
+            self.lives[value].settled_in = block;
+        }
+        let import = Import { value, block, is_wanted };
+        if is_constant { self.imports.push(import) } else { self.import(import) }
+    }
+
+    /// Makes the value global, unless the block defines it.
+    #[inline]
+    fn import(&mut self, import: Import) -> Fallible {
+        let Import { value, block, .. } = import;
+        let life = &mut self.lives[value];
         if life.lane == UNSEEN {
             life.lane = LOCAL;
             self.incoming.push(value)?;
         }
-        if life.block == block { Ok(()) } else { self.expose(value, block) }
-    }
-
-    fn expose(&mut self, value: VReg, block: u32) -> Fallible {
-        let life = &mut self.lives[value];
-        if life.lane == LOCAL {
-            life.lane = self.globals.len() as u32;
-            self.globals.push(Global { value, last_block: 0, user: 0, next: Packed::NONE })?;
-        }
-        let global = &mut self.globals[life.lane as usize];
-        if global.user == block {
+        if life.block == block {
             return Ok(());
         }
-        global.user = block;
+        if life.lane == LOCAL {
+            life.lane = self.globals.len() as u32;
+            self.globals.push(Global { value, last_block: 0, next: Packed::NONE })?;
+        }
+        let global = &mut self.globals[life.lane as usize];
         if global.last_block < block {
             global.last_block = block;
             // A value is needed all the way round each loop that it enters from outside.
@@ -270,7 +305,7 @@ impl Intervals<'_, '_, '_> {
                 life.last = self.function.blocks[last as usize].insts.end - 1;
             }
         }
-        self.exposed.push((block, value))
+        self.imports.push(import)
     }
 
     /// Colours the intervals by linear scan over whole blocks. Gives the values that got a lane,
@@ -296,7 +331,7 @@ impl Intervals<'_, '_, '_> {
                 starting[block] = global.next;
                 let (life, kind) =
                     (&mut self.lives[global.value], self.function.kind(global.value));
-                let class = usize::from(kind.class() == Class::Sse);
+                let class = kind.class() as usize;
                 let is_root = kind.is_reference() && self.has_safepoint;
                 if !is_root && made[class] - free[class].len() as u32 >= TRACKED {
                     life.lane = UNTRACKED;

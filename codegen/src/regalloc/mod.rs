@@ -14,8 +14,6 @@
 //!
 //! [`check`] proves a result right, and shares nothing with these.
 
-#![allow(dead_code, unused_imports, reason = "the opt tier is not connected yet")]
-
 mod check;
 mod flow;
 mod foresight;
@@ -23,10 +21,10 @@ mod input;
 mod liveness;
 mod output;
 mod ranges;
-mod registers;
 mod replay;
 mod roots;
 mod slots;
+mod state;
 mod walk;
 
 use core::iter;
@@ -40,12 +38,13 @@ pub use output::{Allocation, Location, Move, Pair, Slot, SlotInfo, StackMap, Val
 
 use crate::mem::{Arena, Fallible, OutOfMemory};
 use crate::x64::Reg;
-use flow::Flow;
-use foresight::{Foresight, NEVER};
-use liveness::Liveness;
 use replay::Replay;
 use slots::Slots;
-use walk::Walk;
+use state::State;
+use walk::{Analyses, Walk};
+
+/// The position of a use or a call that never comes.
+const NEVER: u32 = (1 << 30) - 1;
 
 /// Allocates `function`, and reports where the `watched` values are, which changes nothing else.
 /// Only the result stays in `out`.
@@ -59,27 +58,25 @@ pub fn allocate<'o>(
         return Err(OutOfMemory);
     }
     let arena = &Arena::new(out.memory());
-    let mut watched_set = arena.bits(if watched.is_empty() { 0 } else { function.values.len() })?;
-    watched.iter().for_each(|&value| _ = watched_set.insert(value));
-    let watched = (!watched.is_empty()).then_some(&watched_set);
-
-    let flow = Flow::new(function, arena)?;
-    let liveness = Liveness::new(function, &flow, arena)?;
-    let mut sight = Foresight::new(function, &flow, &liveness, arena)?;
+    let mut state = State::new(function, arena)?;
+    watched.iter().for_each(|&value| state[value].is_followed = true);
+    let analyses = Analyses::new(function, &mut state, arena)?;
+    let (liveness, is_tracing) = (&analyses.liveness, !watched.is_empty());
     let locations = out.slice(function.operands.len(), Location::Reg(Reg::RAX))?;
-    let mut plan = Walk::run(function, &flow, &liveness, &mut sight, watched, locations, arena)?;
+    let (mut state, mut plan) =
+        Walk::run(function, &analyses, state, is_tracing, locations, arena)?;
 
-    slots::choose_stores(function, &liveness, &mut plan);
-    let (slots, slot_infos) = Slots::assign(function, &liveness, &plan, arena, out)?;
+    slots::choose_stores(function, liveness, &plan, &mut state);
+    let (slots, slot_infos) = Slots::assign(function, liveness, &plan, arena, out)?;
     for &operand in plan.in_slots.iter() {
         locations[operand as usize] = slots.resolve(locations[operand as usize]);
     }
-    let (moves, groups) = slots::collect_moves(function, &liveness, &mut plan, &slots, out)?;
-    let replay = || Replay::new(function, &liveness, sight.sequels, arena);
-    let maps = roots::stack_maps(replay()?, &mut plan, &slots, arena, out)?;
+    let (moves, groups) = slots::collect_moves(function, liveness, &mut plan, &state, &slots, out)?;
+    let replay = || Replay::new(function, liveness, &analyses.sight.events, arena);
+    let maps = roots::stack_maps(replay()?, &plan.safepoints, &mut state, &slots, arena, out)?;
     let ranges = match watched {
-        Some(watched) => ranges::value_ranges(replay()?, watched, &mut plan, &slots, arena, out)?,
-        None => &[],
+        [] => &[],
+        _ => ranges::value_ranges(replay()?, watched, &plan.trace, &mut state, &slots, arena, out)?,
     };
     let (used, edge_count) = (plan.used, function.edges.len());
     Ok(Allocation { locations, slots: slot_infos, maps, ranges, used, moves, groups, edge_count })

@@ -1,13 +1,14 @@
 //! Where the watched values are, for debug information.
 
+use super::foresight::Event;
 use super::replay::Replay;
 use super::slots::Slots;
-use super::walk::Plan;
+use super::state::{Snapshot, State};
 use super::{Location, Role, Span, VReg, ValueRange};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Packed, Table};
+use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
 struct Tracker<'a, 's, 'o> {
-    plan: &'a mut Plan<'s>,
+    state: &'a mut State<'s>,
     slots: &'a Slots<'s>,
     /// The latest range of each value. It is open while it ends at the end of the current block.
     latest: Table<'s, VReg, Packed<u32>>,
@@ -18,15 +19,23 @@ struct Tracker<'a, 's, 'o> {
 #[inline(never)]
 pub fn value_ranges<'s, 'o>(
     mut replay: Replay<'_, 's>,
-    watched: &BitSet<'_, VReg>,
-    plan: &mut Plan<'s>,
+    watched: &[VReg],
+    trace: &[Snapshot],
+    state: &mut State<'s>,
     slots: &Slots<'s>,
     arena: &'s Arena<'s>,
     out: &'o Arena<'o>,
 ) -> Fallible<&'o [ValueRange]> {
     let function = replay.function;
+    let mut is_watched = arena.bits(function.values.len())?;
+    for &value in watched
+        .iter()
+        .filter(|&&value| !function.is_constant(value) && replay.liveness.is_exact(value))
+    {
+        is_watched.insert(value);
+    }
     let latest = arena.table(function.values.len(), Packed::NONE)?;
-    let mut tracker = Tracker { plan, slots, latest, block_end: 0, ranges: out.vec() };
+    let mut tracker = Tracker { state, slots, latest, block_end: 0, ranges: out.vec() };
     // The values that are new, or were in registers, are all that can have moved.
     let mut changed = arena.vec();
     for (block, data) in function.blocks.iter().enumerate() {
@@ -34,26 +43,25 @@ pub fn value_ranges<'s, 'o>(
         changed.clear();
         replay.enter(block, &mut |value| changed.push(value))?;
         for inst in data.insts.start..data.insts.end {
-            let (index, snapshot) = (inst as usize, tracker.plan.trace[inst as usize]);
-            tracker.plan.registers.restore(snapshot);
-            changed.extend(tracker.plan.registers.contents(snapshot).map(|(_, value)| value))?;
+            let snapshot = trace[inst as usize];
+            tracker.state.restore(snapshot);
+            changed.extend(tracker.state.contents(snapshot).map(|(_, value)| value))?;
             while let Some(value) = changed.pop() {
-                if watched.contains(value)
-                    && !function.is_constant(value)
-                    && replay.liveness.is_exact(value)
-                {
+                if is_watched.contains(value) {
                     tracker.locate(value, inst)?;
                 }
             }
-            replay.deaths(index, Role::LateUse, |value| tracker.close(value, inst + 1));
-            // A value that lost its register just before its last use may not have been stored.
-            replay.deaths(index, Role::Use, |value| {
-                let has_register = tracker.plan.registers.of[value].reg.is_some();
-                tracker.close(value, inst + u32::from(has_register));
-            });
-            let in_registers = tracker.plan.registers.contents(snapshot).map(|(_, value)| value);
+            for &Event { value, role, .. } in replay.events(inst, inst + 1) {
+                // A value that lost its register just before its last use may not have been stored.
+                let is_gone = role == Role::Use && tracker.state[value].reg.is_none();
+                if role.is_use() {
+                    tracker.close(value, inst + u32::from(!is_gone));
+                } else {
+                    changed.push(value)?;
+                }
+            }
+            let in_registers = tracker.state.contents(snapshot).map(|(_, value)| value);
             changed.extend(in_registers.filter(|&value| tracker.open(value).is_some()))?;
-            changed.extend(replay.births(index))?;
         }
     }
     tracker.ranges.retain(|range| range.insts.start < range.insts.end);
@@ -74,8 +82,8 @@ impl Tracker<'_, '_, '_> {
 
     /// Notes where `value` is as `inst` starts.
     fn locate(&mut self, value: VReg, inst: u32) -> Fallible {
-        let record = &self.plan.records[value];
-        let location = match self.plan.registers.of[value].reg {
+        let record = &self.state[value];
+        let location = match self.state[value].reg {
             Some(reg) => Some(Location::Reg(reg)),
             None if record.has_slot => Some(Location::Slot(self.slots.of(value))),
             None => None,

@@ -1,15 +1,15 @@
 //! Following the live values through a block, once the walk is done.
 
-use super::foresight::Sequel;
+use super::foresight::Event;
 use super::liveness::Liveness;
-use super::{Function, Role, VReg};
+use super::{Function, VReg};
 use crate::mem::{Arena, Fallible};
 
-/// Reads the lives of values back out of the liveness sets and the last uses.
+/// Reads the lives of values back out of the liveness sets and the events.
 pub struct Replay<'a, 's> {
     pub function: &'a Function<'a>,
     pub liveness: &'a Liveness<'s>,
-    sequels: &'a [Sequel],
+    events: &'a [Event],
     /// The value that has each lane in the block last entered.
     owners: &'s mut [VReg],
     /// The tracked values that are defined in no earlier block.
@@ -20,11 +20,11 @@ impl<'a, 's> Replay<'a, 's> {
     pub fn new(
         function: &'a Function<'a>,
         liveness: &'a Liveness<'s>,
-        sequels: &'a [Sequel],
+        events: &'a [Event],
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
         let owners = arena.slice(32 * liveness.width, VReg(0))?;
-        Ok(Replay { function, liveness, sequels, owners, upcoming: liveness.tracked })
+        Ok(Replay { function, liveness, events, owners, upcoming: liveness.tracked })
     }
 
     /// Visits the values with exact lives that are live when `block` starts. Blocks must be entered
@@ -49,29 +49,16 @@ impl<'a, 's> Replay<'a, 's> {
         incoming.iter().try_for_each(|&value| visit(value))
     }
 
-    /// Visits the values whose last use on this path is one of `inst` in `role`.
-    #[inline]
-    pub fn deaths(&self, inst: usize, role: Role, mut visit: impl FnMut(VReg)) {
-        let sequels = &self.sequels[self.function.insts[inst].operands.range()];
-        for (operand, sequel) in self.function.operands_of(inst).iter().zip(sequels) {
-            if operand.role == role {
-                if sequel.dies() {
-                    visit(operand.value);
-                }
-                if sequel.base_dies() {
-                    self.function.base_of(operand.value).into_iter().for_each(&mut visit);
-                }
-            }
-        }
-    }
-
-    /// The values that `inst` defines and something uses.
-    #[inline]
-    pub fn births(&self, inst: usize) -> impl Iterator<Item = VReg> {
-        let defined =
-            self.function.operands_of(inst).iter().filter(|operand| !operand.role.is_use());
-        defined
-            .map(|operand| operand.value)
-            .filter(|&value| !self.liveness.lives[value].is_unused())
+    /// The events from where the last call stopped, or from `start` if that is later, up to `end`.
+    /// They come last first.
+    pub fn events(&mut self, start: u32, end: u32) -> &'a [Event] {
+        let mut take_before = |bound| {
+            let count = self.events.iter().rev().take_while(|event| event.inst < bound).count();
+            let taken;
+            (self.events, taken) = self.events.split_at(self.events.len() - count);
+            taken
+        };
+        take_before(start);
+        take_before(end)
     }
 }

@@ -3,16 +3,16 @@
 //! A map lists the references that are exactly live, each in every place that the code will read it
 //! from: its register if it has one, and its slot unless the register is all there is.
 
-use super::registers::Snapshot;
+use super::foresight::Event;
 use super::replay::Replay;
 use super::slots::Slots;
-use super::walk::Plan;
-use super::{Function, Location, Origin, Pair, Role, StackMap, VReg};
+use super::state::{Snapshot, State};
+use super::{Function, Location, Pair, Role, Slot, StackMap, VReg};
 use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Id};
-use crate::x64::RegSet;
+use crate::x64::{Reg, RegSet};
 
 struct Builder<'a, 's, 'o> {
-    plan: &'a mut Plan<'s>,
+    state: &'a mut State<'s>,
     slots: &'a Slots<'s>,
     /// The live references, and those that have died since the last map.
     listed: ArenaVec<'s, VReg>,
@@ -25,15 +25,15 @@ struct Builder<'a, 's, 'o> {
 #[inline(never)]
 pub fn stack_maps<'s, 'o>(
     mut replay: Replay<'_, 's>,
-    plan: &mut Plan<'s>,
+    safepoints: &[(u32, Snapshot)],
+    state: &mut State<'s>,
     slots: &Slots<'s>,
     arena: &'s Arena<'s>,
     out: &'o Arena<'o>,
 ) -> Fallible<&'o [StackMap<'o>]> {
     let function = replay.function;
-    let safepoints = core::mem::replace(&mut plan.safepoints, arena.vec());
     let mut builder = Builder {
-        plan,
+        state,
         slots,
         listed: arena.vec(),
         dead: arena.bits(function.values.len())?,
@@ -41,75 +41,81 @@ pub fn stack_maps<'s, 'o>(
         pairs: arena.vec(),
         maps: ArenaVec::with_capacity(safepoints.len(), out)?,
     };
-    let (mut block, mut next) = (0, None);
-    for &(safepoint, snapshot) in safepoints.iter() {
-        while function.blocks[block].insts.end <= safepoint {
-            (block, next) = (block + 1, None);
+    let (mut block, mut is_entered) = (0, false);
+    for &(inst, snapshot) in safepoints {
+        while function.blocks[block].insts.end <= inst {
+            (block, is_entered) = (block + 1, false);
         }
-        if next.is_none() {
+        if !core::mem::replace(&mut is_entered, true) {
             builder.listed.clear();
-            replay.enter(block, &mut |value| builder.add(function, value))?;
+            replay.enter(block, &mut |value| builder.add(value))?;
         }
-        for inst in next.unwrap_or(function.blocks[block].insts.start)..=safepoint {
-            let index = inst as usize;
-            replay.deaths(index, Role::Use, |value| _ = builder.dead.insert(value));
-            if inst == safepoint {
-                builder.add_map(&replay, inst, snapshot)?;
-            }
-            replay.deaths(index, Role::LateUse, |value| _ = builder.dead.insert(value));
-            replay.births(index).try_for_each(|value| builder.add(function, value))?;
-        }
-        next = Some(safepoint + 1);
+        builder.follow(replay.events(function.blocks[block].insts.start, inst), |_| true)?;
+        let during = replay.events(inst, inst + 1);
+        builder.follow(during, |role| role == Role::Use)?;
+        builder.add_map(function, inst, snapshot)?;
+        builder.follow(during, |role| role != Role::Use)?;
     }
     Ok(builder.maps.into_slice())
 }
 
 impl Builder<'_, '_, '_> {
     #[inline]
-    fn add(&mut self, function: &Function<'_>, value: VReg) -> Fallible {
-        if !function.kind(value).is_reference() {
+    fn add(&mut self, value: VReg) -> Fallible {
+        if !self.state[value].is_root() {
             return Ok(());
         }
         self.dead.remove(value);
         self.listed.push(value)
     }
 
-    /// The places that hold `value`, given the registers' state.
-    #[inline]
-    fn homes(&self, value: VReg) -> impl Iterator<Item = Location> + use<> {
-        let residence = self.plan.registers.of[value];
-        let in_slot = !residence.dirty || self.plan.records[value].stored_at_birth;
-        let slot = in_slot.then(|| Location::Slot(self.slots.of(value)));
-        residence.reg.map(Location::Reg).into_iter().chain(slot)
+    fn follow(&mut self, events: &[Event], counts: fn(Role) -> bool) -> Fallible {
+        for event in events.iter().rev().filter(|event| counts(event.role)) {
+            if event.role.is_use() {
+                self.dead.insert(event.value);
+            } else {
+                self.add(event.value)?;
+            }
+        }
+        Ok(())
     }
 
-    fn add_map(&mut self, replay: &Replay<'_, '_>, inst: u32, snapshot: Snapshot) -> Fallible {
-        self.plan.registers.restore(snapshot);
+    /// The register and the slot that hold `value`, given the registers' state.
+    #[inline]
+    fn homes(&self, value: VReg) -> (Option<Reg>, Option<Slot>) {
+        let status = &self.state[value];
+        (status.reg, (!status.dirty || status.stored_at_birth).then(|| self.slots.of(value)))
+    }
+
+    fn add_pairs(&mut self, base: VReg, derived: VReg) -> Fallible {
+        let [mut bases, homes] = [base, derived].map(|value| {
+            let (reg, slot) = self.homes(value);
+            reg.map(Location::Reg).into_iter().chain(slot.map(Location::Slot))
+        });
+        let base = bases.next().expect("a live value is somewhere");
+        self.pairs.extend(homes.map(|derived| Pair { base, derived }))
+    }
+
+    fn add_map(&mut self, function: &Function<'_>, inst: u32, snapshot: Snapshot) -> Fallible {
+        self.state.restore(snapshot);
         self.listed.retain(|value| !self.dead.contains(*value));
         self.slot_bits.clear();
         self.pairs.clear();
         let mut registers = RegSet::EMPTY;
         for index in 0..self.listed.len() {
             let value = self.listed[index];
-            if let Origin::Derived(_) = replay.function.value(value).origin {
+            if self.state[value].is_derived {
                 // What is derived from a constant points at nothing that moves.
-                let base = replay.function.base_of(value).and_then(|base| self.homes(base).next());
-                let Some(base) = base else { continue };
-                self.pairs.extend(self.homes(value).map(|derived| Pair { base, derived }))?;
+                function.base_of(value).map_or(Ok(()), |base| self.add_pairs(base, value))?;
                 continue;
             }
-            for home in self.homes(value) {
-                match home {
-                    Location::Reg(reg) => registers.insert(reg),
-                    Location::Slot(slot) => {
-                        let word = slot.index() / 32;
-                        if word >= self.slot_bits.len() {
-                            self.slot_bits.resize(word + 1, 0)?;
-                        }
-                        self.slot_bits[word] |= 1 << (slot.index() % 32);
-                    }
-                    Location::Constant(_) => {}
+            let (reg, slot) = self.homes(value);
+            registers |= reg.map_or(RegSet::EMPTY, RegSet::from);
+            if let Some(slot) = slot.map(Slot::index) {
+                if slot / 32 >= self.slot_bits.len() {
+                    self.slot_bits.resize(slot / 32 + 1, 0)?;
                 }
+                self.slot_bits[slot / 32] |= 1 << (slot % 32);
             }
         }
         let (out, previous) = (*self.maps.allocator(), self.maps.last());

@@ -6,6 +6,7 @@
 //! sets in stack maps stay narrow.
 
 use super::liveness::Liveness;
+use super::state::State;
 use super::walk::Plan;
 use super::{Function, Kind, Location, Move, Origin, Slot, SlotInfo, VReg};
 use crate::mem::{Arena, Fallible, Id, Table};
@@ -199,9 +200,14 @@ fn interfere(function: &Function<'_>, liveness: &Liveness<'_>, a: VReg, b: VReg)
 }
 
 /// Decides for each spilled value between one store after its definition and its provisional ones.
-pub fn choose_stores(function: &Function<'_>, liveness: &Liveness<'_>, plan: &mut Plan<'_>) {
+pub fn choose_stores(
+    function: &Function<'_>,
+    liveness: &Liveness<'_>,
+    plan: &Plan<'_>,
+    state: &mut State<'_>,
+) {
     for store in plan.stores.iter() {
-        let record = &mut plan.records[store.value];
+        let record = &mut state[store.value];
         let block = &function.blocks[liveness.lives[store.value].block as usize];
         record.stored_at_birth = block.weight() <= record.store_cost;
     }
@@ -213,6 +219,7 @@ pub fn collect_moves<'o>(
     function: &Function<'_>,
     liveness: &Liveness<'_>,
     plan: &mut Plan<'_>,
+    state: &State<'_>,
     slots: &Slots<'_>,
     out: &'o Arena<'o>,
 ) -> Fallible<(&'o [Move], &'o [u32])> {
@@ -225,11 +232,11 @@ pub fn collect_moves<'o>(
         (copy.from, copy.to) = (slots.resolve(copy.from), slots.resolve(copy.to));
         copy.from != copy.to
     });
-    for late in plan.stores.iter().filter(|late| !plan.records[late.value].stored_at_birth) {
+    for late in plan.stores.iter().filter(|late| !state[late.value].stored_at_birth) {
         plan.moves.push((late.point, store(late.value, late.from)))?;
     }
     for &value in plan.spilled.iter() {
-        let record = &plan.records[value];
+        let record = &state[value];
         if let Some(from) = record.born_in.filter(|_| record.stored_at_birth) {
             let point = function.edges.len() as u32 + liveness.lives[value].first;
             plan.moves.push((point, store(value, from)))?;

@@ -1,7 +1,6 @@
 //! The heuristics: which register a value gets, and which value gives one up.
 
-use super::super::VReg;
-use super::super::foresight::NEVER;
+use super::super::{NEVER, VReg};
 use super::Walk;
 use crate::x64::{Reg, RegSet};
 
@@ -20,16 +19,16 @@ impl Walk<'_, '_> {
     /// The registers that `value` may be put in.
     #[inline]
     pub(super) fn class_of(&self, value: VReg) -> RegSet {
-        self.function.kind(value).class().allocatable() & self.available
+        self.state[value].kind.class().allocatable() & self.available
     }
 
     /// The register that would save `value` a move later.
     #[inline]
     pub(super) fn wish(&self, value: VReg) -> Option<Reg> {
-        let own = &self.sight.hints[value];
+        let own = &self.state[value];
         let (mut wish, mut next) = (own.wish, own.flows_to);
         for _ in 0..LOOKAHEAD {
-            let Some(param) = next.get().map(|param| &self.sight.hints[param]) else { break };
+            let Some(param) = next.get().map(|param| &self.state[param]) else { break };
             wish = param.wish.or(wish);
             next = param.flows_to;
         }
@@ -39,7 +38,7 @@ impl Walk<'_, '_> {
     /// The best of `free` for `value`. Being in `near` would save a move now.
     #[inline]
     pub(super) fn choose(&self, value: VReg, free: RegSet, near: Option<Reg>) -> Option<Reg> {
-        let lasting = narrow(free, free - self.sight.hints[value].avoid);
+        let lasting = narrow(free, free - self.state[value].avoid);
         let liked = |reg: Option<Reg>| reg.filter(|&reg| lasting.contains(reg));
         liked(self.wish(value)).or(liked(near)).or_else(|| {
             let unclaimed = narrow(lasting, lasting - self.reserved);
@@ -48,10 +47,19 @@ impl Walk<'_, '_> {
         })
     }
 
+    /// `wish`, if `value` should be copied there now though it could stay where its input is. A
+    /// copy on an edge would be no cheaper, and may need a jump of its own.
+    #[inline]
+    pub(super) fn relocation(&self, value: VReg, wish: Option<Reg>) -> Option<Reg> {
+        let status = &self.state[value];
+        let free = self.available - self.state.occupied - status.avoid;
+        wish.filter(|&wish| status.flows_to.is_some() && free.contains(wish))
+    }
+
     /// How many instructions will run before `value` is next wanted.
     fn distance(&self, value: VReg) -> u64 {
-        let (next_use, around) = (self.sight.hints[value].next_use, self.around);
-        let latest_use = self.plan.records[value].busy_until;
+        let (next_use, around) = (self.state[value].next_use, self.around);
+        let latest_use = self.state[value].busy_until;
         if next_use < around.end {
             u64::from(next_use.saturating_sub(self.position))
         } else if self.is_invariant(value) && latest_use >= around.start {
@@ -68,33 +76,29 @@ impl Walk<'_, '_> {
     /// How little it would hurt to take `value` out of its register.
     pub(super) fn dispensability(&self, value: VReg) -> u64 {
         // An invariant is stored outside the loop, so only its reload counts.
-        let needs_store = self.plan.registers.of[value].dirty && !self.is_invariant(value);
-        let cheapness =
-            if self.function.is_constant(value) { 4 } else { 2 - u64::from(needs_store) };
+        let needs_store = self.state[value].dirty && !self.is_invariant(value);
+        let cheapness = if self.state[value].is_constant { 4 } else { 2 - u64::from(needs_store) };
         (self.distance(value) + 1) * cheapness
     }
 
     /// The occupied one of `regs` whose value is the most dispensable.
     pub(super) fn victim(&self, regs: RegSet) -> Option<Reg> {
-        let registers = &self.plan.registers;
-        (regs & registers.occupied)
-            .iter()
-            .max_by_key(|&reg| self.dispensability(registers.holder(reg)))
+        let state = &self.state;
+        (regs & state.occupied).iter().max_by_key(|&reg| self.dispensability(state.holder(reg)))
     }
 
     /// A victim that is clearly more dispensable than `value`.
     pub(super) fn victim_for(&self, value: VReg, regs: RegSet) -> Option<Reg> {
         let bar = 2 * self.dispensability(value);
-        self.victim(regs).filter(|&reg| self.dispensability(self.plan.registers.holder(reg)) > bar)
+        self.victim(regs).filter(|&reg| self.dispensability(self.state.holder(reg)) > bar)
     }
 
     /// Whether `value` is wanted in this loop before a call could take its register away.
     pub(super) fn is_wanted_soon(&mut self, value: VReg) -> bool {
-        let calls = &mut self.sight.calls;
-        while calls.last().is_some_and(|&call| call < self.position) {
-            calls.pop();
+        while self.calls.last().is_some_and(|&call| call < self.position) {
+            self.calls.split_off_last();
         }
-        let next_call = calls.last().copied().filter(|&call| call < self.around.end);
+        let next_call = self.calls.last().copied().filter(|&call| call < self.around.end);
         self.distance(value) <= u64::from(next_call.unwrap_or(NEVER) - self.position)
     }
 }

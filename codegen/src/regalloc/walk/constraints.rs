@@ -1,6 +1,5 @@
 //! Instructions with fixed registers, clobbers, late uses, early definitions or a stack map.
 
-use super::super::registers::Residence;
 use super::super::{Constraint, Operand, Role};
 use super::Walk;
 use super::inst::Operands;
@@ -24,7 +23,7 @@ impl Walk<'_, '_> {
             match role {
                 Role::Def => sets.destroyed.insert(reg),
                 Role::EarlyDef => early.insert(reg),
-                _ if self.plan.registers.of[value].reg == Some(reg) => sets.locked.insert(reg),
+                _ if self.state[value].reg == Some(reg) => sets.locked.insert(reg),
                 _ => {}
             }
         }
@@ -35,15 +34,14 @@ impl Walk<'_, '_> {
 
         self.place_fixed_uses(operands)?;
         self.load_uses(operands)?;
-        let registers = &self.plan.registers;
-        let exposed =
-            sets.destroyed | registers.select(sets.unrooted, |value| self.function.is_root(value));
-        self.displace(registers.select(exposed, |value| !self.is_dying(value)))?;
+        let state = &self.state;
+        let exposed = sets.destroyed | state.select(sets.unrooted, |value| state[value].is_root());
+        self.displace(state.select(exposed, |value| !self.is_dying(value)))?;
         self.rehouse(inst.is_call())?;
 
         for (index, Operand { value, role, constraint }) in operands.iter() {
             let needs_register = match constraint {
-                Constraint::Any => self.function.is_constant(value),
+                Constraint::Any => self.state[value].is_constant,
                 _ => constraint == Constraint::Reg,
             };
             let reg = match role {
@@ -62,7 +60,7 @@ impl Walk<'_, '_> {
 
     /// Makes the values in `regs` homeless.
     fn displace(&mut self, regs: RegSet) -> Fallible {
-        for reg in regs & self.plan.registers.occupied {
+        for reg in regs & self.state.occupied {
             let value = self.dislodge(reg);
             self.step.homeless.push(value)?;
         }
@@ -74,7 +72,7 @@ impl Walk<'_, '_> {
             let Constraint::Fixed(reg) = constraint else { continue };
             if !self.step.sets.locked.contains(reg) {
                 self.displace(reg.into())?;
-                let relocates = match self.plan.registers.of[value].reg {
+                let relocates = match self.state[value].reg {
                     Some(own) => self.is_dying(value) && !self.step.sets.locked.contains(own),
                     None => self.is_dying(value) || self.shelters(value).contains(reg),
                 };
@@ -89,17 +87,15 @@ impl Walk<'_, '_> {
     fn rehouse(&mut self, is_call: bool) -> Fallible {
         // Emptying a register for the sake of one call costs more than it saves.
         let may_evict = !is_call && !self.function.blocks[self.block].cold;
-        let mut homeless = core::mem::replace(&mut self.step.homeless, self.arena.vec());
-        let mut waiting = &mut homeless[..];
-        while !waiting.is_empty() {
-            if !self.free_among(RegSet::CALLEE_SAVED & self.available).is_empty() || !is_call {
-                let soonest = (0..waiting.len()).min_by_key(|&i| self.dispensability(waiting[i]));
-                waiting.swap(0, soonest.unwrap_or(0));
+        for done in 0..self.step.homeless.len() {
+            if !is_call || !self.free_among(RegSet::CALLEE_SAVED & self.available).is_empty() {
+                let rank = |&index: &usize| self.dispensability(self.step.homeless[index]);
+                let soonest = (done..self.step.homeless.len()).min_by_key(rank);
+                self.step.homeless.swap(done, soonest.unwrap_or(done));
             }
-            let value = waiting[0];
-            waiting = &mut waiting[1..];
-            let is_housed = self.plan.registers.of[value].reg.is_some();
-            if is_housed || self.is_dying(value) || self.function.is_constant(value) {
+            let value = self.step.homeless[done];
+            let is_housed = self.state[value].reg.is_some();
+            if is_housed || self.is_dying(value) || self.state[value].is_constant {
                 continue;
             }
             let allowed = self.shelters(value) - self.step.sets.locked;
@@ -113,31 +109,30 @@ impl Walk<'_, '_> {
                 None => self.store(value)?,
             }
         }
-        self.step.homeless = homeless;
         Ok(())
     }
 
     /// Notes the registers that hold roots, and lets go of what was needed until the end.
     #[inline(never)]
     pub(super) fn finish_constrained(&mut self, operands: Operands<'_>) -> Fallible {
-        let (function, registers) = (self.function, &mut self.plan.registers);
+        let (function, state) = (self.function, &mut self.state);
         if function.insts[self.position as usize].safepoint.is_some() {
-            let old = registers.occupied - self.step.sets.defined;
-            let roots = registers.select(old, |value| function.is_root(value));
-            self.plan.safepoints.push((self.position, registers.save(roots)?))?;
+            let old = state.occupied - self.step.sets.defined;
+            let roots = state.select(old, |value| state[value].is_root());
+            self.plan.safepoints.push((self.position, state.save(roots)?))?;
         }
         for (index, Operand { value, .. }) in operands.in_role(Role::LateUse) {
             let sequel = self.sight.sequels[index];
-            let is_over = sequel.dies() && self.plan.records[value].busy_until <= self.position;
+            let is_over = sequel.ends(&state[value], self.position);
             let ended =
                 [is_over.then_some(value), function.base_of(value).filter(|_| sequel.base_dies())];
             for value in ended.into_iter().flatten() {
-                registers.release(registers.of[value].reg.map_or(RegSet::EMPTY, RegSet::from));
+                state.release(state[value].reg.map_or(RegSet::EMPTY, RegSet::from));
             }
         }
         while let Some(value) = self.step.homeless.pop() {
-            if registers.of[value].reg.is_none() {
-                registers.of[value] = Residence::default();
+            if state[value].reg.is_none() {
+                state[value].dirty = false;
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! The moves that turn the state at the end of a block into that at the start of a successor.
 
-use super::super::registers::Snapshot;
+use super::super::state::Snapshot;
 use super::super::{Location, VReg};
 use super::{Store, Walk};
 use crate::mem::Fallible;
@@ -16,7 +16,7 @@ impl Walk<'_, '_> {
                     continue;
                 };
                 if !core::mem::replace(&mut restored, true) {
-                    self.plan.registers.restore(self.exits[block]);
+                    self.state.restore(self.exits[block]);
                 }
                 self.pass_args(edge)?;
                 self.carry_over(block, edge, entry)?;
@@ -26,7 +26,7 @@ impl Walk<'_, '_> {
     }
 
     fn location_of(&mut self, value: VReg) -> Fallible<Location> {
-        match self.plan.registers.of[value].reg {
+        match self.state[value].reg {
             Some(reg) => Ok(Location::Reg(reg)),
             None => self.memory_of(value),
         }
@@ -36,7 +36,7 @@ impl Walk<'_, '_> {
         let (function, data) = (self.function, &self.function.edges[edge]);
         let params = function.list(function.blocks[data.target as usize].params);
         for (&param, &arg) in params.iter().zip(function.list(data.args)) {
-            let to = match self.plan.records[param].born_in {
+            let to = match self.state[param].born_in {
                 _ if self.liveness.lives[param].is_unused() => continue,
                 Some(reg) => Location::Reg(reg),
                 None if param == arg => continue,
@@ -53,7 +53,7 @@ impl Walk<'_, '_> {
         let (point, target) = (edge as u32, self.function.edges[edge].target as usize);
         let mut may_stay_dirty = RegSet::EMPTY;
         for (position, reg) in entry.regs.iter().enumerate() {
-            let value = self.plan.registers.saved(entry, position);
+            let value = self.state.saved(entry, position);
             if self.is_param(value, target) {
                 continue;
             }
@@ -64,7 +64,7 @@ impl Walk<'_, '_> {
             self.add_move(point, value, from, Location::Reg(reg))?;
         }
         for from in self.exits[block].dirty - may_stay_dirty {
-            let value = self.plan.registers.holder(from);
+            let value = self.state.holder(from);
             if self.liveness.is_live_in(self.function, value, target) {
                 self.add_store(Store { point, value, from }, self.edge_weight(block, target))?;
             }

@@ -5,8 +5,8 @@
 //! spills and reloads come to lie outside the loop.
 
 use super::super::flow::Flow;
-use super::super::liveness::count_by_class;
-use super::super::{Constraint, Function, VReg};
+use super::super::liveness::{Import, count_by_class};
+use super::super::{Function, VReg};
 use super::Walk;
 use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
 use crate::x64::{Class, Reg, RegSet};
@@ -15,6 +15,8 @@ pub struct Scratch<'s> {
     /// The summed frequency of each candidate's uses, and 0 for every other value.
     weights: Table<'s, VReg, u32>,
     candidates: ArenaVec<'s, VReg>,
+    /// A candidate in the low half, under what it is sorted by.
+    ranked: ArenaVec<'s, u64>,
     chosen: ArenaVec<'s, Chosen>,
 }
 
@@ -33,6 +35,7 @@ impl<'s> Scratch<'s> {
         Ok(Scratch {
             weights: arena.table(values, 0)?,
             candidates: arena.vec(),
+            ranked: arena.vec(),
             chosen: arena.vec(),
         })
     }
@@ -71,21 +74,17 @@ impl Walk<'_, '_> {
         self.weigh_uses(id, params, calls)?;
         self.inherit_hazards(params);
         let mut rooms = [Class::General, Class::Sse].map(|class| self.room(id, class, calls));
-        // A class is full long before this many are tried.
-        for _ in 0..2 * Reg::COUNT {
-            let Some(value) = self.next_candidate() else { break };
-            let room = &mut rooms[usize::from(self.function.kind(value).class() == Class::Sse)];
-            self.consider(value, id, room, calls)?;
-        }
-        while let Some(value) = self.header.candidates.pop() {
-            self.header.weights[value] = 0;
+        self.rank_candidates()?;
+        while let Some(rank) = self.header.ranked.pop() {
+            let value = VReg(rank as u32);
+            self.consider(value, id, &mut rooms[self.state[value].kind.class() as usize], calls)?;
         }
         self.seat_chosen(id);
         for &param in params {
-            let reg = self.plan.registers.of[param].reg;
-            self.plan.records[param].born_in = reg;
-            self.sight.hints[param].wish = reg;
-            self.sight.hints[param].flows_to = Packed::NONE;
+            let reg = self.state[param].reg;
+            self.state[param].born_in = reg;
+            self.state[param].wish = reg;
+            self.state[param].flows_to = Packed::NONE;
             self.carried[id] |= reg.map_or(RegSet::EMPTY, RegSet::from);
         }
         Ok(())
@@ -95,38 +94,35 @@ impl Walk<'_, '_> {
     fn weigh_uses(&mut self, id: usize, params: &[VReg], calls: bool) -> Fallible {
         let (function, this) = (self.function, self.flow.loops[id]);
         for &param in params.iter().filter(|&&param| !self.liveness.lives[param].is_unused()) {
-            self.header.add(param, 1)?;
+            let header = &function.blocks[self.block];
+            let is_used = self.state[param].next_use < header.insts.end - 1;
+            self.header.add(param, if is_used { header.frequency } else { 1 })?;
         }
-        let mut block = self.block;
-        while block <= this.last_block as usize {
-            if let Some(inner) = self.flow.loop_at(block).filter(|&inner| inner != id) {
-                block = self.flow.loops[inner].last_block as usize + 1;
-                continue;
-            }
-            let data = &function.blocks[block];
-            block += 1;
-            if data.cold {
-                continue;
-            }
-            for operand in data.insts.range().flat_map(|inst| function.operands_of(inst)) {
-                let value = operand.value;
-                if self.liveness.lives[value].first > this.insts.start {
-                    continue;
+        let mut imports = &self.liveness.imports[..];
+        let mut next = this.header;
+        while next <= this.last_block {
+            imports = &imports[imports.partition_point(|import| import.block < next)..];
+            next = u32::MAX;
+            for &Import { value, block, is_wanted } in
+                imports.iter().take_while(|it| it.block <= this.last_block)
+            {
+                if let Some(inner) = self.flow.loop_of(block as usize).filter(|&inner| inner != id)
+                {
+                    next = self.flow.loops[inner].last_block + 1;
+                    break;
                 }
-                match operand.constraint {
-                    Constraint::Anywhere => {}
-                    _ if !function.is_constant(value) => self.header.add(value, data.frequency)?,
-                    Constraint::Reg | Constraint::Any if !calls => {
-                        self.header.add(value, data.frequency / 2)?;
-                    }
-                    _ => {}
+                let (weight, is_constant) =
+                    (function.blocks[block as usize].weight(), self.state[value].is_constant);
+                let is_older = self.liveness.lives[value].first <= this.insts.start;
+                if is_wanted && is_older && weight > 0 && !(is_constant && calls) {
+                    self.header.add(value, weight >> u32::from(is_constant))?;
                 }
             }
         }
-        for reg in self.plan.registers.occupied {
-            let value = self.plan.registers.holder(reg);
+        for reg in self.state.occupied {
+            let value = self.state.holder(reg);
             if self.header.weights[value] == 0 {
-                let is_used = self.sight.hints[value].next_use < this.insts.end;
+                let is_used = self.state[value].next_use < this.insts.end;
                 let weight = if is_used { function.blocks[self.block].frequency / 2 } else { 1 };
                 self.header.add(value, weight)?;
             }
@@ -141,23 +137,23 @@ impl Walk<'_, '_> {
         {
             let args = self.function.list(self.function.edges[latch.edge as usize].args);
             for (&param, &arg) in params.iter().zip(args) {
-                let hint = self.sight.hints[arg];
+                let hint = self.state[arg];
                 if hint.flows_to.get() == Some(param) {
-                    self.sight.hints[param].avoid |= hint.avoid;
+                    self.state[param].avoid |= hint.avoid;
                 }
             }
         }
     }
 
     fn room(&self, id: usize, class: Class, calls: bool) -> Room {
-        let (index, demand) = (usize::from(class == Class::Sse), &self.sight.demands[id]);
+        let (index, demand) = (class as usize, &self.sight.demands[id]);
         let regs = class.allocatable() & self.available;
         let total = regs.len() as u32;
         let through = count_by_class(self.liveness.live_in(self.block))[index];
         let own = demand.pressure[index].saturating_sub(through);
         let (mut params, mut used_invariants) = (0u32, 0);
         for &value in self.header.candidates.iter() {
-            if self.function.kind(value).class() == class {
+            if self.state[value].kind.class() == class {
                 let is_param = self.is_param(value, self.block);
                 params += u32::from(is_param);
                 used_invariants += u32::from(!is_param && self.header.weights[value] > 1);
@@ -176,23 +172,26 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// Removes the best candidate: parameters come first, then weight decides.
-    fn next_candidate(&mut self) -> Option<VReg> {
-        let candidates = &self.header.candidates;
-        let rank = |value| (self.is_param(value, self.block), self.header.weights[value]);
-        let best = (0..candidates.len()).max_by_key(|&index| rank(candidates[index]))?;
-        let value = self.header.candidates.swap_remove(best);
-        self.header.weights[value] = 0;
-        Some(value)
+    /// Sorts the candidates with the best last: parameters come first, then weight decides.
+    fn rank_candidates(&mut self) -> Fallible {
+        while let Some(value) = self.header.candidates.pop() {
+            let weight = core::mem::take(&mut self.header.weights[value]).min(u32::MAX >> 1);
+            let is_param = self.is_param(value, self.block);
+            self.header
+                .ranked
+                .push(u64::from(is_param) << 63 | u64::from(weight) << 32 | u64::from(value.0))?;
+        }
+        self.header.ranked.sort_unstable();
+        Ok(())
     }
 
     /// Chooses `value` for a register, if there is room for its sort.
     fn consider(&mut self, value: VReg, id: usize, room: &mut Room, calls: bool) -> Fallible {
-        let residence = self.plan.registers.of[value];
+        let residence = &self.state[value];
         let mut chosen = Chosen { value, arrives_in: residence.reg, dirty: residence.dirty };
-        let mut avoid = self.sight.hints[value].avoid;
+        let mut avoid = self.state[value].avoid;
         let is_chosen = if self.is_param(value, self.block) {
-            (chosen.arrives_in, chosen.dirty) = (self.plan.records[value].born_in, true);
+            (chosen.arrives_in, chosen.dirty) = (self.state[value].born_in, true);
             let crosses = calls && (self.class_of(value) - RegSet::CALLEE_SAVED - avoid).is_empty();
             let is_saved = crosses && room.params > 0 && spend(&mut room.saved);
             if calls && !is_saved {
@@ -203,7 +202,7 @@ impl Walk<'_, '_> {
             let demand = &self.sight.demands[id];
             avoid =
                 demand.fixed | if demand.calls > 0 { RegSet::CALLER_SAVED } else { RegSet::EMPTY };
-            (self.function.is_constant(value) || self.is_live_in(value))
+            (self.state[value].is_constant || self.is_live_in(value))
                 && room.invariants > 0
                 && spend(&mut room.saved_invariants)
                 && spend(&mut room.saved)
@@ -212,21 +211,21 @@ impl Walk<'_, '_> {
         if !is_chosen || !spend(&mut room.total) {
             return Ok(());
         }
-        self.sight.hints[value].avoid = avoid;
+        self.state[value].avoid = avoid;
         self.header.chosen.push(chosen)
     }
 
     /// Replaces the state by the chosen values, each where it arrives if that will last.
     fn seat_chosen(&mut self, id: usize) {
-        self.plan.registers.release(self.plan.registers.occupied);
+        self.state.release(self.state.occupied);
         for first_round in [true, false] {
             for index in 0..self.header.chosen.len() {
                 let Chosen { value, arrives_in, dirty } = self.header.chosen[index];
-                if self.plan.registers.of[value].reg.is_some() {
+                if self.state[value].reg.is_some() {
                     continue;
                 }
-                let free = self.class_of(value) - self.plan.registers.occupied;
-                let hint = &mut self.sight.hints[value];
+                let free = self.class_of(value) - self.state.occupied;
+                let hint = &mut self.state[value];
                 (hint.wish, hint.flows_to) = (None, Packed::NONE);
                 let lasting = free - hint.avoid;
                 let reg = if first_round {
@@ -235,12 +234,12 @@ impl Walk<'_, '_> {
                     self.choose(value, free, arrives_in)
                 };
                 let Some(reg) = reg else { continue };
-                self.plan.registers.assign(value, reg);
-                self.plan.registers.of[value].dirty = dirty;
+                self.state.assign(value, reg);
+                self.state[value].dirty = dirty;
                 self.plan.used.insert(reg);
-                self.sight.hints[value].wish = Some(reg);
-                if self.function.is_constant(value) {
-                    let busy_until = &mut self.plan.records[value].busy_until;
+                self.state[value].wish = Some(reg);
+                if self.state[value].is_constant {
+                    let busy_until = &mut self.state[value].busy_until;
                     *busy_until = self.flow.loops[id].insts.end.max(*busy_until);
                 }
             }

@@ -37,7 +37,7 @@ impl Operands<'_> {
 }
 
 impl Walk<'_, '_> {
-    #[inline]
+    #[inline(never)]
     pub(super) fn allocate_inst(&mut self) -> Fallible {
         let index = self.position as usize;
         let first = self.function.insts[index].operands.start as usize;
@@ -57,17 +57,17 @@ impl Walk<'_, '_> {
             self.locate_lenient_uses(operands)?;
         }
         self.commit_moves()?;
-        if let Some(watched) = self.watched {
-            let registers = &mut self.plan.registers;
-            let regs = registers.select(registers.occupied, |value| watched.contains(value));
-            self.plan.trace.push(registers.save(regs)?)?;
+        if self.is_tracing {
+            let regs =
+                self.state.select(self.state.occupied, |value| self.state[value].is_followed);
+            self.plan.trace.push(self.state.save(regs)?)?;
         }
-        self.plan.registers.release(self.step.sets.expiring);
+        self.state.release(self.step.sets.expiring);
         let unused = self.place_definitions(operands)?;
         if constrained {
             self.finish_constrained(operands)?;
         }
-        self.plan.registers.release(unused);
+        self.state.release(unused);
         Ok(())
     }
 
@@ -83,17 +83,15 @@ impl Walk<'_, '_> {
                 continue;
             }
             let sequel = self.sight.sequels[index];
-            let next_use = &mut self.sight.hints[value].next_use;
-            *next_use = sequel.next_use().max(*next_use);
-            let record = &mut self.plan.records[value];
-            // Only a constant that a loop keeps is busy after its last use in a block.
-            let dying = sequel.dies() && role == Role::Use && record.busy_until <= self.position;
-            record.died_at = if dying { self.position + 1 } else { record.died_at };
+            let status = &mut self.state[value];
+            status.next_use = sequel.next_use().max(status.next_use);
+            let dying = role == Role::Use && sequel.ends(status, self.position);
+            status.stamp = if dying { self.position + 1 } else { status.stamp };
             if constraint == Constraint::Anywhere {
                 settled = false;
             } else {
-                record.busy_until = record.busy_until.max(self.position);
-                match self.plan.registers.of[value].reg {
+                status.busy_until = status.busy_until.max(self.position);
+                match self.state[value].reg {
                     Some(reg) => {
                         self.lock(index, reg);
                         self.step.sets.expiring |=
@@ -106,7 +104,7 @@ impl Walk<'_, '_> {
                 && role == Role::Use
                 && let Some(base) = self.function.base_of(value)
             {
-                self.plan.records[base].died_at = self.position + 1;
+                self.state[base].stamp = self.position + 1;
                 settled = false;
             }
         }
@@ -121,11 +119,11 @@ impl Walk<'_, '_> {
             let wanted = match constraint {
                 Constraint::Fixed(_) => continue,
                 Constraint::Anywhere => false,
-                _ if self.plan.registers.of[value].reg.is_some() => true,
+                _ if self.state[value].reg.is_some() => true,
                 Constraint::Any => {
-                    self.function.is_constant(value)
+                    self.state[value].is_constant
                         || !self.is_dying(value)
-                            && self.sight.hints[value].next_use
+                            && self.state[value].next_use
                                 < self.function.blocks[self.block].insts.end
                             && !self.free_among(class - self.reserved).is_empty()
                             && self.is_wanted_soon(value)
@@ -143,7 +141,7 @@ impl Walk<'_, '_> {
 
     /// The register of the operand at `index`, if it has been given one.
     #[inline]
-    fn register_at(&self, index: usize) -> Option<Reg> {
+    pub(super) fn register_at(&self, index: usize) -> Option<Reg> {
         match self.locations[index] {
             Location::Reg(reg) => Some(reg),
             _ => None,
@@ -154,7 +152,7 @@ impl Walk<'_, '_> {
     #[inline]
     fn expendable_at(&self, index: usize) -> Option<Reg> {
         let sets = &self.step.sets;
-        let needed = (self.plan.registers.occupied - sets.expiring) | sets.destroyed | sets.taken;
+        let needed = (self.state.occupied - sets.expiring) | sets.destroyed | sets.taken;
         self.register_at(index).filter(|&reg| !needed.contains(reg))
     }
 
@@ -200,18 +198,16 @@ impl Walk<'_, '_> {
     ) -> Fallible<Reg> {
         let sets = self.step.sets;
         let allowed = self.class_of(value) - sets.destroyed - sets.locked;
-        let hint = self.sight.hints[value];
-        let flows = hint.flows_to.is_some();
+        let flows = self.state[value].flows_to.is_some();
         let reg = if let Some(own) = self.expendable_at(index) {
-            // A copy here is cheaper than one on an edge, which may need a jump of its own.
-            let free = self.free_among(allowed) - hint.avoid;
-            let Some(wish) = wish.filter(|&wish| flows && free.contains(wish)) else {
+            let Some(wish) = self.relocation(value, wish).filter(|&wish| allowed.contains(wish))
+            else {
                 return Ok(own);
             };
             wish
         } else if let Some(own) =
             wish.filter(|&wish| flows && self.register_at(index) == Some(wish))
-            && self.plan.registers.of[input].reg == Some(own)
+            && self.state[input].reg == Some(own)
             && !(sets.taken | sets.destroyed).contains(own)
             && let Some(refuge) = self.choose(input, self.free_among(self.shelters(input)), None)
         {
@@ -232,19 +228,16 @@ impl Walk<'_, '_> {
             if !role.is_use() {
                 continue;
             }
-            for value in [Some(value), self.function.base_of(value)].into_iter().flatten() {
-                if let Some(reg) =
-                    self.plan.registers.of[value].reg.filter(|_| self.is_dying(value))
-                {
-                    self.step.sets.expiring.insert(reg);
-                }
+            self.expire_if_dying(value);
+            if self.state[value].is_derived && let Some(base) = self.function.base_of(value) {
+                self.expire_if_dying(base);
             }
             let lenient = matches!(constraint, Constraint::Any | Constraint::Anywhere);
             if !lenient || role == Role::Use && self.register_at(index).is_some() {
                 continue;
             }
-            let described = constraint == Constraint::Anywhere && self.function.is_constant(value);
-            self.locations[index] = match self.plan.registers.of[value].reg {
+            let described = constraint == Constraint::Anywhere && self.state[value].is_constant;
+            self.locations[index] = match self.state[value].reg {
                 _ if described => Location::Constant(value),
                 Some(reg) => {
                     if role == Role::LateUse {
@@ -260,6 +253,13 @@ impl Walk<'_, '_> {
             };
         }
         Ok(())
+    }
+
+    #[inline]
+    fn expire_if_dying(&mut self, value: VReg) {
+        if let Some(reg) = self.state[value].reg.filter(|_| self.is_dying(value)) {
+            self.step.sets.expiring.insert(reg);
+        }
     }
 
     /// Gives every definition its register, and returns those of the unused ones.

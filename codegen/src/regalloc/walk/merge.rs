@@ -20,17 +20,17 @@ impl Walk<'_, '_> {
         let lead = earlier.iter().max_by_key(|pred| self.edge_weight(pred.block as usize, block));
         let lead = *lead.expect("the blocks are in reverse postorder");
         if lead.block as usize + 1 != block {
-            self.plan.registers.restore(self.exits[lead.block as usize]);
+            self.state.restore(self.exits[lead.block as usize]);
         }
         let params = function.list(function.blocks[block].params);
         let args = function.list(function.edges[lead.edge as usize].args);
         for (&param, &arg) in params.iter().zip(args) {
             // Until the parameter is placed, this is where it would cost no move.
-            self.plan.records[param].born_in = self.plan.registers.of[arg].reg;
+            self.state[param].born_in = self.state[arg].reg;
         }
-        let registers = &self.plan.registers;
-        let dead = registers.select(registers.occupied, |value| !self.is_live_in(value));
-        self.plan.registers.release(dead);
+        let state = &self.state;
+        let dead = state.select(state.occupied, |value| !self.is_live_in(value));
+        self.state.release(dead);
         if preds.len() == 1 && params.is_empty() {
             return Ok(());
         }
@@ -43,7 +43,7 @@ impl Walk<'_, '_> {
             None => self.place_params(params),
         }
         self.reserved = self.flow.loop_of(block).map_or(RegSet::EMPTY, |id| self.carried[id]);
-        self.entries[block] = Some(self.plan.registers.save(self.plan.registers.occupied)?);
+        self.entries[block] = Some(self.state.save(self.state.occupied)?);
         Ok(())
     }
 
@@ -54,8 +54,8 @@ impl Walk<'_, '_> {
 
     #[inline]
     pub(super) fn is_live_in(&self, value: VReg) -> bool {
-        if self.function.is_constant(value) {
-            self.plan.records[value].busy_until > self.position
+        if self.state[value].is_constant {
+            self.state[value].busy_until > self.position
         } else {
             self.liveness.is_live_in(self.function, value, self.block)
         }
@@ -66,12 +66,12 @@ impl Walk<'_, '_> {
     fn reconcile(&mut self, preds: &[Pred], lead: Pred) {
         let lead_weight = u64::from(self.edge_weight(lead.block as usize, self.block));
         let (mut dirty, mut missing) = (RegSet::EMPTY, RegSet::EMPTY);
-        let registers = &self.plan.registers;
+        let state = &self.state;
         for pred in preds.iter().filter(|pred| pred.edge != lead.edge) {
             let exit = self.exits[pred.block as usize];
             let mut present = RegSet::EMPTY;
-            for (theirs, value) in registers.contents(exit) {
-                let Some(ours) = registers.of[value].reg else { continue };
+            for (theirs, value) in state.contents(exit) {
+                let Some(ours) = state[value].reg else { continue };
                 present.insert(ours);
                 if exit.dirty.contains(theirs) {
                     dirty.insert(ours);
@@ -80,16 +80,16 @@ impl Walk<'_, '_> {
             if NEGLIGIBLE * u64::from(self.edge_weight(pred.block as usize, self.block))
                 > lead_weight
             {
-                missing |= registers.occupied - present;
+                missing |= state.occupied - present;
             }
         }
         for reg in dirty {
-            let value = self.plan.registers.holder(reg);
-            self.plan.registers.of[value].dirty = true;
+            let value = self.state.holder(reg);
+            self.state[value].dirty = true;
         }
         for reg in missing {
-            if !self.is_wanted_soon(self.plan.registers.holder(reg)) {
-                self.plan.registers.release(reg.into());
+            if !self.is_wanted_soon(self.state.holder(reg)) {
+                self.state.release(reg.into());
             }
         }
     }
@@ -97,11 +97,11 @@ impl Walk<'_, '_> {
     /// Places the parameters of a block that starts no loop.
     fn place_params(&mut self, params: &[VReg]) {
         let unplaced = |walk: &Self, param: VReg| {
-            walk.plan.registers.of[param].reg.is_none() && !walk.liveness.lives[param].is_unused()
+            walk.state[param].reg.is_none() && !walk.liveness.lives[param].is_unused()
         };
         for by_wish in [true, false] {
             for &param in params {
-                let arrives_in = self.plan.records[param].born_in;
+                let arrives_in = self.state[param].born_in;
                 let liked = if by_wish { arrives_in.and(self.wish(param)) } else { arrives_in };
                 if let Some(reg) = liked.filter(|&reg| self.is_vacant(reg) && unplaced(self, param))
                 {
@@ -114,25 +114,24 @@ impl Walk<'_, '_> {
                 continue;
             }
             let class = self.class_of(param);
-            let arrives_in = self.plan.records[param].born_in.take();
+            let arrives_in = self.state[param].born_in.take();
             if arrives_in.is_none() && !self.is_wanted_soon(param) {
                 continue;
             }
-            let free = self.choose(param, class - self.plan.registers.occupied, None);
-            let older =
-                || self.plan.registers.select(class, |value| !self.is_param(value, self.block));
+            let free = self.choose(param, class - self.state.occupied, None);
+            let older = || self.state.select(class, |value| !self.is_param(value, self.block));
             if let Some(reg) = free.or_else(|| self.victim_for(param, older())) {
-                self.plan.registers.release(reg.into());
+                self.state.release(reg.into());
                 self.give_birth(param, reg);
             }
         }
         for &param in params {
-            self.plan.records[param].born_in = self.plan.registers.of[param].reg;
+            self.state[param].born_in = self.state[param].reg;
         }
     }
 
     fn is_vacant(&self, reg: Reg) -> bool {
-        (self.available - self.plan.registers.occupied).contains(reg)
+        (self.available - self.state.occupied).contains(reg)
     }
 
     /// Whether `value`, which is there when `block` starts, is a parameter of it.

@@ -14,31 +14,16 @@ mod edges;
 mod header;
 mod inst;
 mod merge;
+mod plain;
 mod step;
 
 use super::flow::Flow;
-use super::foresight::{Foresight, NEVER};
+use super::foresight::Foresight;
 use super::liveness::Liveness;
-use super::registers::{Registers, Snapshot};
-use super::{Function, Location, Move, Slot, Span, VReg};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Table};
+use super::state::{Snapshot, State};
+use super::{Function, Location, Move, NEVER, Slot, Span, VReg};
+use crate::mem::{Arena, Fallible, Vec};
 use crate::x64::{Reg, RegSet};
-
-/// The history of one value.
-#[derive(Clone, Copy, Default)]
-pub struct Record {
-    /// The register that it is defined in. A parameter may have none.
-    pub born_in: Option<Reg>,
-    pub has_slot: bool,
-    /// It is stored after its definition, and its provisional stores are dropped.
-    pub stored_at_birth: bool,
-    /// One more than the latest instruction that read it for the last time, at its start.
-    died_at: u32,
-    /// The summed weight of its provisional stores.
-    pub store_cost: u32,
-    /// Its latest use. For a constant that a loop keeps in a register, the end of that loop.
-    busy_until: u32,
-}
 
 /// A provisional store of `value` to its own slot.
 #[derive(Clone, Copy)]
@@ -51,30 +36,52 @@ pub struct Store {
 /// What the walk leaves for the later phases. A *point* is an edge's index, or an instruction's
 /// after the number of edges.
 pub struct Plan<'s> {
-    pub registers: Registers<'s>,
-    pub records: Table<'s, VReg, Record>,
-    pub moves: ArenaVec<'s, (u32, Move)>,
-    pub stores: ArenaVec<'s, Store>,
+    pub moves: Vec<'s, (u32, Move)>,
+    pub stores: Vec<'s, Store>,
     /// The values that need a slot.
-    pub spilled: ArenaVec<'s, VReg>,
+    pub spilled: Vec<'s, VReg>,
     /// The operands that are in slots.
-    pub in_slots: ArenaVec<'s, u32>,
+    pub in_slots: Vec<'s, u32>,
     /// The registers that hold references across each safepoint.
-    pub safepoints: ArenaVec<'s, (u32, Snapshot)>,
-    /// The registers that hold watched values as each instruction starts, if any is watched.
-    pub trace: ArenaVec<'s, Snapshot>,
+    pub safepoints: Vec<'s, (u32, Snapshot)>,
+    /// The registers that hold followed values as each instruction starts, if any is watched.
+    pub trace: Vec<'s, Snapshot>,
     pub used: RegSet,
+}
+
+/// What the walk starts from.
+pub struct Analyses<'s> {
+    pub flow: Flow<'s>,
+    pub liveness: Liveness<'s>,
+    pub sight: Foresight<'s>,
+}
+
+impl<'s> Analyses<'s> {
+    #[inline(never)]
+    pub fn new(
+        function: &Function<'_>,
+        state: &mut State<'s>,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
+        let flow = Flow::new(function, arena)?;
+        let liveness = Liveness::new(function, &flow, arena)?;
+        let sight = Foresight::new(function, &flow, &liveness, state, arena)?;
+        Ok(Analyses { flow, liveness, sight })
+    }
 }
 
 pub struct Walk<'a, 's> {
     function: &'a Function<'a>,
     flow: &'a Flow<'s>,
     liveness: &'a Liveness<'s>,
-    sight: &'a mut Foresight<'s>,
-    watched: Option<&'a BitSet<'s, VReg>>,
+    sight: &'a Foresight<'s>,
+    /// A value's stamp is one more than the last instruction at whose start it died.
+    state: State<'s>,
+    is_tracing: bool,
     locations: &'a mut [Location],
-    arena: &'s Arena<'s>,
     plan: Plan<'s>,
+    /// The warm calls that are not behind, last first.
+    calls: &'a [u32],
     /// The state on entry to each block that has moves on its edges.
     entries: &'s mut [Option<Snapshot>],
     exits: &'s mut [Snapshot],
@@ -97,22 +104,20 @@ impl<'a, 's> Walk<'a, 's> {
     #[inline(never)]
     pub fn run(
         function: &'a Function<'a>,
-        flow: &'a Flow<'s>,
-        liveness: &'a Liveness<'s>,
-        sight: &'a mut Foresight<'s>,
-        watched: Option<&'a BitSet<'s, VReg>>,
+        Analyses { flow, liveness, sight }: &'a Analyses<'s>,
+        state: State<'s>,
+        is_tracing: bool,
         locations: &'a mut [Location],
         arena: &'s Arena<'s>,
-    ) -> Fallible<Plan<'s>> {
+    ) -> Fallible<(State<'s>, Plan<'s>)> {
+        let memory = arena.memory();
         let plan = Plan {
-            registers: Registers::new(function.values.len(), arena)?,
-            records: arena.table(function.values.len(), Record::default())?,
-            moves: arena.vec(),
-            stores: arena.vec(),
-            spilled: arena.vec(),
-            in_slots: arena.vec(),
-            safepoints: arena.vec(),
-            trace: arena.vec(),
+            moves: Vec::new(memory),
+            stores: Vec::new(memory),
+            spilled: Vec::new(memory),
+            in_slots: Vec::new(memory),
+            safepoints: Vec::new(memory),
+            trace: Vec::new(memory),
             used: RegSet::EMPTY,
         };
         let mut walk = Walk {
@@ -120,15 +125,16 @@ impl<'a, 's> Walk<'a, 's> {
             flow,
             liveness,
             sight,
-            watched,
+            state,
+            is_tracing,
             locations,
-            arena,
             plan,
+            calls: &sight.calls,
             entries: arena.slice(function.blocks.len(), None)?,
             exits: arena.slice(function.blocks.len(), Snapshot::default())?,
             carried: arena.slice(flow.loops.len(), RegSet::EMPTY)?,
             header: header::Scratch::new(function, flow, arena)?,
-            step: step::Step::new(arena),
+            step: step::Step::new(arena)?,
             block: 0,
             position: 0,
             around: Span::default(),
@@ -142,7 +148,7 @@ impl<'a, 's> Walk<'a, 's> {
             walk.visit(block)?;
         }
         walk.connect_blocks()?;
-        Ok(walk.plan)
+        Ok((walk.state, walk.plan))
     }
 
     fn visit(&mut self, block: usize) -> Fallible {
@@ -157,24 +163,26 @@ impl<'a, 's> Walk<'a, 's> {
         }
         for inst in data.insts.start..data.insts.end {
             self.position = inst;
-            self.allocate_inst()?;
+            if !self.try_plain_inst() {
+                self.allocate_inst()?;
+            }
         }
         for index in function.edges_of(block).iter().flat_map(|edge| edge.args.range()) {
-            if !function.is_constant(function.lists[index]) {
-                let next_use = &mut self.sight.hints[function.lists[index]].next_use;
+            if !self.state[function.lists[index]].is_constant {
+                let next_use = &mut self.state[function.lists[index]].next_use;
                 *next_use = self.sight.after_arg[index].max(*next_use);
             }
         }
-        self.exits[block] = self.plan.registers.save(self.plan.registers.occupied)?;
+        self.exits[block] = self.state.save(self.state.occupied)?;
         Ok(())
     }
 
     /// Where `value` is found when it is in no register.
     fn memory_of(&mut self, value: VReg) -> Fallible<Location> {
-        if self.function.is_constant(value) {
+        if self.state[value].is_constant {
             return Ok(Location::Constant(value));
         }
-        if !core::mem::replace(&mut self.plan.records[value].has_slot, true) {
+        if !core::mem::replace(&mut self.state[value].has_slot, true) {
             self.plan.spilled.push(value)?;
         }
         Ok(Location::Slot(Slot(value.0)))
@@ -184,12 +192,12 @@ impl<'a, 's> Walk<'a, 's> {
         if from == to {
             return Ok(());
         }
-        self.plan.moves.push((point, Move { from, to, kind: self.function.kind(value) }))
+        self.plan.moves.push((point, Move { from, to, kind: self.state[value].kind }))
     }
 
     fn add_store(&mut self, store: Store, weight: u32) -> Fallible {
         self.memory_of(store.value)?;
-        let cost = &mut self.plan.records[store.value].store_cost;
+        let cost = &mut self.state[store.value].store_cost;
         *cost = cost.saturating_add(weight);
         self.plan.stores.push(store)
     }
@@ -197,14 +205,14 @@ impl<'a, 's> Walk<'a, 's> {
     /// Puts a new value in `reg`, which the parameter that it flows to will then wish for.
     #[inline]
     fn give_birth(&mut self, value: VReg, reg: Reg) {
-        self.plan.registers.define(value, reg);
-        self.plan.records[value].born_in = Some(reg);
+        self.state.define(value, reg);
+        self.state[value].born_in = Some(reg);
         self.plan.used.insert(reg);
-        if let Some(param) = self.sight.hints[value].flows_to.get()
+        if let Some(param) = self.state[value].flows_to.get()
             && self.liveness.lives[param].block as usize > self.block
-            && self.sight.hints[param].wish.is_none()
+            && self.state[param].wish.is_none()
         {
-            self.sight.hints[param].wish = Some(reg);
+            self.state[param].wish = Some(reg);
             self.reserved.insert(reg);
         }
     }

@@ -12,9 +12,9 @@ use crate::x64::{Reg, RegSet};
 pub struct Step<'s> {
     pub sets: Sets,
     /// What each register of [`Sets::left`] held when the instruction was reached.
-    was: [VReg; Reg::COUNT],
+    was: &'s mut [VReg; Reg::COUNT],
     /// What each register of [`Sets::written`] is to be given.
-    gets: [VReg; Reg::COUNT],
+    gets: &'s mut [VReg; Reg::COUNT],
     /// Values that were pushed out of their registers and may still be dirty.
     pub homeless: ArenaVec<'s, VReg>,
 }
@@ -37,29 +37,29 @@ pub struct Sets {
 }
 
 impl<'s> Step<'s> {
-    pub fn new(arena: &'s Arena<'s>) -> Self {
-        let none = [VReg(0); Reg::COUNT];
-        Step { sets: Sets::default(), was: none, gets: none, homeless: arena.vec() }
+    pub fn new(arena: &'s Arena<'s>) -> Fallible<Self> {
+        let table = || arena.slice(1, [VReg(0); Reg::COUNT]).map(|one| &mut one[0]);
+        Ok(Step { sets: Sets::default(), was: table()?, gets: table()?, homeless: arena.vec() })
     }
 }
 
 impl Walk<'_, '_> {
     #[inline]
     pub(super) fn is_dying(&self, value: VReg) -> bool {
-        self.plan.records[value].died_at == self.position + 1
+        self.state[value].stamp == self.position + 1
     }
 
     /// Those of `regs` that hold nothing and that the instruction does not read.
     #[inline]
     pub(super) fn free_among(&self, regs: RegSet) -> RegSet {
-        regs - self.plan.registers.occupied - self.step.sets.locked
+        regs - self.state.occupied - self.step.sets.locked
     }
 
     /// The registers in which `value` would outlast the instruction.
     #[inline]
     pub(super) fn shelters(&self, value: VReg) -> RegSet {
         let sets = &self.step.sets;
-        let unrooted = if self.function.is_root(value) { sets.unrooted } else { RegSet::EMPTY };
+        let unrooted = if self.state[value].is_root() { sets.unrooted } else { RegSet::EMPTY };
         self.class_of(value) - sets.destroyed - unrooted
     }
 
@@ -79,16 +79,16 @@ impl Walk<'_, '_> {
 
     /// Makes `reg` the residence of `value`.
     pub(super) fn move_to(&mut self, value: VReg, reg: Reg) {
-        if let Some(old) = self.plan.registers.of[value].reg {
+        if let Some(old) = self.state[value].reg {
             self.dislodge(old);
         }
         self.copy_to(value, reg);
-        self.plan.registers.assign(value, reg);
+        self.state.assign(value, reg);
     }
 
     /// Ends the residence in `reg`. If that is locked, the instruction still finds the value there.
     pub(super) fn dislodge(&mut self, reg: Reg) -> VReg {
-        let value = self.plan.registers.unassign(reg);
+        let value = self.state.unassign(reg);
         let sets = &mut self.step.sets;
         sets.expiring.remove(reg);
         if !sets.written.contains(reg) {
@@ -103,7 +103,7 @@ impl Walk<'_, '_> {
     /// The register that held `value` when the instruction was reached.
     fn origin(&self, value: VReg) -> Option<Reg> {
         let sets = &self.step.sets;
-        let unmoved = self.plan.registers.of[value].reg.filter(|&reg| !sets.written.contains(reg));
+        let unmoved = self.state[value].reg.filter(|&reg| !sets.written.contains(reg));
         unmoved.or_else(|| sets.left.iter().find(|reg| self.step.was[reg.index()] == value))
     }
 
@@ -113,7 +113,7 @@ impl Walk<'_, '_> {
 
     /// Makes sure that the slot of `value` holds it.
     pub(super) fn store(&mut self, value: VReg) -> Fallible {
-        if !core::mem::take(&mut self.plan.registers.of[value].dirty) {
+        if !core::mem::take(&mut self.state[value].dirty) {
             return Ok(());
         }
         let from = self.origin(value).expect("a dirty value comes from a register");
@@ -135,7 +135,7 @@ impl Walk<'_, '_> {
         allowed: RegSet,
         near: Option<Reg>,
     ) -> Fallible<Reg> {
-        match self.choose(value, allowed - self.plan.registers.occupied, near) {
+        match self.choose(value, allowed - self.state.occupied, near) {
             Some(reg) => Ok(reg),
             None => self.make_room(allowed),
         }
@@ -149,7 +149,7 @@ impl Walk<'_, '_> {
     /// Has the operand at `index` read `value` from its register, which is one of `allowed` if it
     /// has to be loaded.
     pub(super) fn load(&mut self, index: usize, value: VReg, allowed: RegSet) -> Fallible<Reg> {
-        let reg = match self.plan.registers.of[value].reg {
+        let reg = match self.state[value].reg {
             Some(reg) => reg,
             None => {
                 let reg = self.obtain(value, allowed - self.step.sets.locked, None)?;

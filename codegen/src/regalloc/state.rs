@@ -1,0 +1,201 @@
+//! What is known about each value, and which value is in which register at the current point.
+//!
+//! Between instructions a live value is in at most one register. If it is in none, or is not
+//! *dirty*, its slot holds it. So the registers alone describe a point, however much is live there.
+
+use core::ops::{Index, IndexMut};
+
+use super::{Function, Kind, NEVER, Origin, VReg};
+use crate::mem::{Arena, Fallible, Packed, Table, Vec};
+use crate::x64::{Reg, RegSet};
+
+/// One value. The phases share a record, so that an operand costs one lookup.
+#[derive(Clone, Copy)]
+pub struct Status {
+    pub kind: Kind,
+    pub is_constant: bool,
+    pub is_derived: bool,
+    /// Stack maps or debug ranges need to know where its life starts and ends.
+    pub is_followed: bool,
+
+    /// The next instruction, in the order of the blocks, that wants it and is not cold.
+    pub next_use: u32,
+    /// Its latest use. For a constant that a loop keeps in a register, the end of that loop.
+    pub busy_until: u32,
+    /// The registers that something destroys or needs during its life.
+    pub avoid: RegSet,
+    /// The block parameter that it ends up in, perhaps through two-address instructions.
+    pub flows_to: Packed<VReg>,
+    /// The register that would save it a move.
+    pub wish: Option<Reg>,
+    /// Scratch for one phase at a time.
+    pub stamp: u32,
+
+    pub reg: Option<Reg>,
+    /// It has not been stored on every path to here.
+    pub dirty: bool,
+
+    /// The register that it is defined in. A parameter may have none.
+    pub born_in: Option<Reg>,
+    pub has_slot: bool,
+    /// It is stored after its definition, and its provisional stores are dropped.
+    pub stored_at_birth: bool,
+    /// The summed weight of its provisional stores.
+    pub store_cost: u32,
+}
+
+impl Status {
+    /// Whether stack maps must list the value while it is live.
+    #[inline]
+    pub fn is_root(&self) -> bool {
+        self.kind.is_reference() && !self.is_constant
+    }
+}
+
+/// A saved state of some registers.
+#[derive(Clone, Copy, Default)]
+pub struct Snapshot {
+    pub regs: RegSet,
+    pub dirty: RegSet,
+    /// Where their values start in the pool.
+    start: u32,
+}
+
+pub struct State<'s> {
+    values: Table<'s, VReg, Status>,
+    /// The registers in which some value resides.
+    pub occupied: RegSet,
+    holders: &'s mut [VReg; Reg::COUNT],
+    pool: Vec<'s, VReg>,
+}
+
+impl Index<VReg> for State<'_> {
+    type Output = Status;
+
+    #[inline]
+    fn index(&self, value: VReg) -> &Status {
+        &self.values[value]
+    }
+}
+
+impl IndexMut<VReg> for State<'_> {
+    #[inline]
+    fn index_mut(&mut self, value: VReg) -> &mut Status {
+        &mut self.values[value]
+    }
+}
+
+impl<'s> State<'s> {
+    #[inline(never)]
+    pub fn new(function: &Function<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let blank = Status {
+            kind: Kind::I64,
+            is_constant: false,
+            is_derived: false,
+            is_followed: false,
+            next_use: NEVER,
+            busy_until: 0,
+            avoid: RegSet::EMPTY,
+            flows_to: Packed::NONE,
+            wish: None,
+            stamp: 0,
+            reg: None,
+            dirty: false,
+            born_in: None,
+            has_slot: false,
+            stored_at_birth: false,
+            store_cost: 0,
+        };
+        let values = arena.slice(function.values.len(), blank)?;
+        for (status, info) in values.iter_mut().zip(function.values) {
+            status.kind = info.kind;
+            status.is_constant = matches!(info.origin, Origin::Constant);
+            status.is_derived = matches!(info.origin, Origin::Derived(_));
+            status.is_followed = status.is_root();
+        }
+        Ok(State {
+            values: Table::new(values),
+            occupied: RegSet::EMPTY,
+            holders: &mut arena.slice(1, [VReg(0); Reg::COUNT])?[0],
+            pool: Vec::new(arena.memory()),
+        })
+    }
+
+    /// The value in `reg`, or the last that was.
+    #[inline]
+    pub fn holder(&self, reg: Reg) -> VReg {
+        self.holders[reg.index()]
+    }
+
+    #[inline]
+    pub fn assign(&mut self, value: VReg, reg: Reg) {
+        debug_assert!(!self.occupied.contains(reg) && self[value].reg.is_none());
+        self.holders[reg.index()] = value;
+        self.occupied.insert(reg);
+        self[value].reg = Some(reg);
+    }
+
+    /// As `assign`, for a value that is not in its slot yet.
+    #[inline]
+    pub fn define(&mut self, value: VReg, reg: Reg) {
+        self.assign(value, reg);
+        self[value].dirty = true;
+    }
+
+    /// Takes the value out of `reg`. If it is dirty, it needs another register or a store.
+    #[inline]
+    pub fn unassign(&mut self, reg: Reg) -> VReg {
+        let value = self.holder(reg);
+        self.occupied.remove(reg);
+        self[value].reg = None;
+        value
+    }
+
+    /// Empties those of `regs` that are occupied.
+    #[inline]
+    pub fn release(&mut self, regs: RegSet) {
+        for reg in regs & self.occupied {
+            let status = &mut self.values[self.holders[reg.index()]];
+            (status.reg, status.dirty) = (None, false);
+        }
+        self.occupied -= regs;
+    }
+
+    /// The members of `regs` whose values `test` accepts.
+    #[inline]
+    pub fn select(&self, regs: RegSet, test: impl Fn(VReg) -> bool) -> RegSet {
+        (regs & self.occupied).iter().filter(|&reg| test(self.holder(reg))).collect()
+    }
+
+    /// Saves the state of `regs`, which are occupied.
+    pub fn save(&mut self, regs: RegSet) -> Fallible<Snapshot> {
+        let mut snapshot = Snapshot { regs, dirty: RegSet::EMPTY, start: self.pool.len() as u32 };
+        for reg in regs {
+            let value = self.holder(reg);
+            self.pool.push(value)?;
+            snapshot.dirty |= RegSet::from_bits(u32::from(self[value].dirty) << reg.index());
+        }
+        Ok(snapshot)
+    }
+
+    /// Makes `snapshot` the whole state.
+    pub fn restore(&mut self, snapshot: Snapshot) {
+        self.release(self.occupied);
+        for (reg, &value) in snapshot.regs.iter().zip(&self.pool[snapshot.start as usize..]) {
+            self.holders[reg.index()] = value;
+            let status = &mut self.values[value];
+            (status.reg, status.dirty) = (Some(reg), snapshot.dirty.contains(reg));
+        }
+        self.occupied = snapshot.regs;
+    }
+
+    /// The value in the register at `position` among those of `snapshot`.
+    #[inline]
+    pub fn saved(&self, snapshot: Snapshot, position: usize) -> VReg {
+        self.pool[snapshot.start as usize + position]
+    }
+
+    pub fn contents(&self, snapshot: Snapshot) -> impl Iterator<Item = (Reg, VReg)> {
+        snapshot.regs.iter().zip(self.pool[snapshot.start as usize..].iter().copied())
+    }
+}

@@ -1,0 +1,81 @@
+//! The short way through an instruction that needs no move, which most do not.
+//!
+//! It makes the same choices as the general way, and gives up before it changes any register.
+
+use super::super::{Constraint, Location, Role, VReg};
+use super::Walk;
+use crate::x64::{Reg, RegSet};
+
+impl Walk<'_, '_> {
+    /// Allocates the instruction in hand, if its uses are in registers and it has at most one
+    /// definition, for which a register is ready.
+    #[inline]
+    pub(super) fn try_plain_inst(&mut self) -> bool {
+        let position = self.position;
+        if self.sight.constrained[position as usize] || self.is_tracing {
+            return false;
+        }
+        let range = self.function.insts[position as usize].operands.range();
+        let (operands, sequels) =
+            (&self.function.operands[range.clone()], &self.sight.sequels[range.clone()]);
+        let locations = &mut self.locations[range.clone()];
+        let (mut expiring, mut definition) = (RegSet::EMPTY, None);
+        for (index, ((operand, sequel), location)) in
+            operands.iter().zip(sequels).zip(locations).enumerate()
+        {
+            if operand.role == Role::Def {
+                if definition.replace(index).is_some() || sequel.dies() {
+                    return false;
+                }
+                continue;
+            }
+            let status = &mut self.state[operand.value];
+            let Some(reg) = status.reg.filter(|_| !sequel.base_dies()) else { return false };
+            if operand.constraint != Constraint::Anywhere {
+                status.busy_until = status.busy_until.max(position);
+            } else if status.is_constant {
+                return false;
+            }
+            status.next_use = sequel.next_use().max(status.next_use);
+            expiring |= RegSet::from_bits(u32::from(sequel.ends(status, position)) << reg.index());
+            *location = Location::Reg(reg);
+        }
+        let Some(index) = definition else {
+            self.state.release(expiring);
+            return true;
+        };
+        let (value, constraint) = (operands[index].value, operands[index].constraint);
+        let source = |from: u8| self.register_at(range.start + from as usize);
+        let reg = match constraint {
+            Constraint::Reuse(from) => self.overwritable(value, [source(from), None], expiring),
+            Constraint::ReuseEither(from) => {
+                self.overwritable(value, [source(from), source(from + 1)], expiring)
+            }
+            _ => {
+                let free = self.class_of(value) - (self.state.occupied - expiring);
+                self.choose(value, free, constraint.sources().and_then(|[from, _]| source(from)))
+            }
+        };
+        let Some(reg) = reg else { return false };
+        self.state.release(expiring);
+        self.locations[range.start + index] = Location::Reg(reg);
+        self.give_birth(value, reg);
+        true
+    }
+
+    /// The one of `sources` that `value` takes, if it is expiring and no other is wished for.
+    #[inline]
+    fn overwritable(
+        &self,
+        value: VReg,
+        sources: [Option<Reg>; 2],
+        expiring: RegSet,
+    ) -> Option<Reg> {
+        let [left, right] = sources.map(|source| source.filter(|&reg| expiring.contains(reg)));
+        let wish = self.wish(value);
+        if right.is_some() && (left.is_none() || wish == right) {
+            return right;
+        }
+        left.filter(|_| wish == left || self.relocation(value, wish).is_none())
+    }
+}
