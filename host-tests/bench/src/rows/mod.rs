@@ -1,0 +1,32 @@
+//! Everything that is measured, by name.
+
+mod compiling;
+mod footprint;
+mod generated;
+mod running;
+
+use anyhow::Result;
+
+use crate::Settings;
+use crate::report::Report;
+
+pub struct Row {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub measure: fn(&Settings, &mut Report) -> Result<()>,
+}
+
+#[rustfmt::skip]
+pub const ROWS: &[Row] = &[
+    Row { name: "compile", about: "compiling generated SSA, beside Cranelift", measure: compiling::generated },
+    Row { name: "scaling", about: "the cost of an instruction in a large function", measure: compiling::scaling },
+    Row { name: "load", about: "eBPF to runnable code, beside rbpf", measure: compiling::ebpf },
+    Row { name: "plain", about: "the plain workloads, beside clang and rbpf's JIT", measure: running::plain },
+    Row { name: "managed", about: "the managed workloads, beside clang on Boehm GC", measure: running::managed },
+    Row { name: "ssa", about: "the speed and size of generated SSA, beside Cranelift and LLVM", measure: generated::code },
+    Row { name: "options", about: "what polls, hardening, tail merging and scheduling change", measure: running::options },
+    Row { name: "pauses", about: "nursery pauses, beside a full collection", measure: running::pauses },
+    Row { name: "memory", about: "the heap and stack that a compile takes", measure: footprint::memory },
+    Row { name: "text", about: "the size of the compiler itself", measure: footprint::text },
+    Row { name: "shapes", about: "inputs on which compilers stop being linear", measure: compiling::shapes },
+];
