@@ -77,6 +77,7 @@ impl Walk<'_, '_> {
         }
         let stack_bytes = self.add_arguments(call.data, call.arguments);
         self.release(clobbered);
+        self.sample_registers();
         self.e.resolve_moves(RegSet::CALLER_SAVED);
         if call.data.statepoint {
             self.describe_roots();

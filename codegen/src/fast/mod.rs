@@ -15,11 +15,12 @@ mod lives;
 mod memory;
 mod registers;
 mod slots;
+mod variables;
 
 use crate::Error;
 use crate::analysis::Flow;
 use crate::ir::{Block, Function, Module, Node, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Id};
+use crate::mem::{Arena, ArenaVec, Fallible, Id, Vec};
 use crate::x64::{FunctionEmitter, Label, ModuleEmitter, RegSet, Size, Source};
 use lives::{Lives, Point};
 use registers::Registers;
@@ -47,6 +48,7 @@ struct Walk<'w, 'a> {
     /// The label of the first block. The others follow it.
     labels: Label,
     cases: ArenaVec<'w, Label>,
+    history: Vec<'w, variables::History<'w>>,
 }
 
 /// Appends the code of `f` to `out`.
@@ -62,6 +64,7 @@ pub(crate) fn compile(
     let e = &mut out.begin(module, f, RegSet::CALLEE_SAVED)?;
     e.asm.reserve(BYTES_PER_INSTRUCTION * f.value_count(), f.edges.len() + 8);
     let walk = &mut Walk {
+        history: variables::History::new(e.has_variables(), arena)?,
         labels: e.asm.new_labels(f.blocks.len()),
         f,
         module,
@@ -78,6 +81,7 @@ pub(crate) fn compile(
         cases: arena.vec(),
     };
     walk.run()?;
+    walk.report_variables(arena)?;
     walk.e.finish(walk.used)
 }
 
@@ -91,6 +95,7 @@ impl Walk<'_, '_> {
                 if let Some(point) = self.lives.point_of(inst) {
                     self.now = point;
                     self.e.set_origin(inst);
+                    self.sample_registers();
                     self.select(inst)?;
                     self.unlock();
                 }

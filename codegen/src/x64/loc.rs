@@ -2,6 +2,7 @@
 
 use super::{Address, Reg, Rm};
 use crate::ir::Func;
+use crate::tables::Location;
 
 /// Where a function's stack arguments start, past the saved frame pointer and the return address.
 const INCOMING: i32 = 16;
@@ -55,6 +56,20 @@ pub(crate) enum Source {
     FrameAddress(i32),
     /// The address of this function.
     Function(Func),
+}
+
+impl Source {
+    /// The same in the terms of the tables, if they have any for it.
+    #[inline]
+    pub fn location(self) -> Option<Location> {
+        match self {
+            Source::Loc(Loc::Reg(reg)) => Some(Location::Register(reg)),
+            Source::Loc(Loc::Frame(offset)) => Some(Location::Stack(offset)),
+            Source::Const(bits) => Some(Location::Constant(bits as u64)),
+            Source::FrameAddress(offset) => Some(Location::Address(offset)),
+            Source::Loc(Loc::Outgoing(_)) | Source::Function(_) => None,
+        }
+    }
 }
 
 impl From<Loc> for Source {

@@ -10,6 +10,7 @@ use super::object::{HostThunk, Relocation};
 use super::{
     Address, Assembler, CompiledFunction, Nullary, Object, Reg, Size, Source, Target, Thunks,
 };
+use crate::debug::VariableTable;
 use crate::ir::Module;
 use crate::mem::{Fallible, Id, Map, Memory, Vec};
 use crate::tables::{LineWriter, StackMapWriter};
@@ -23,6 +24,7 @@ pub(crate) struct ModuleEmitter<'a> {
     pub(super) maps: StackMapWriter<'a>,
     pub(super) lines: LineWriter<'a>,
     pub(super) all_lines: bool,
+    pub(super) variables: VariableTable<'a>,
     pub(super) notes: Option<Vec<'a, (u32, Note)>>,
 }
 
@@ -43,6 +45,7 @@ impl<'a> ModuleEmitter<'a> {
             maps: StackMapWriter::new(memory),
             lines: LineWriter::new(memory),
             all_lines,
+            variables: VariableTable::new(memory),
             notes: None,
         })
     }
@@ -105,6 +108,7 @@ impl<'a> ModuleEmitter<'a> {
             lines: self.lines.finish()?,
             code: core::mem::replace(&mut self.code, Vec::new(memory)),
             functions: core::mem::replace(&mut self.functions, Vec::new(memory)),
+            variables: core::mem::replace(&mut self.variables, VariableTable::new(memory)),
             notes: self.notes.take(),
             entries,
             relocations,

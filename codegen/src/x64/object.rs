@@ -3,6 +3,7 @@
 use core::fmt;
 
 use super::{FrameLayout, Note, Target};
+use crate::debug::{Variable, VariableTable};
 use crate::ir::Func;
 use crate::mem::{Id, Vec};
 
@@ -22,6 +23,7 @@ pub struct Object<'a> {
     pub(super) entries: Vec<'a, Option<u32>>,
     pub(super) relocations: Vec<'a, Relocation>,
     pub(super) host_thunks: Vec<'a, HostThunk>,
+    pub(super) variables: VariableTable<'a>,
     pub(super) notes: Option<Vec<'a, (u32, Note)>>,
 }
 
@@ -191,6 +193,11 @@ impl Object<'_> {
     /// Where the code holds the addresses of imports, by ascending offset.
     pub fn relocations(&self) -> &[Relocation] {
         &self.relocations
+    }
+
+    /// The variables that the module's debug records name, function by function.
+    pub fn variables(&self) -> impl ExactSizeIterator<Item = Variable<'_>> {
+        self.variables.iter()
     }
 
     /// What a checker needs beside the code, by ascending offset, if the compile was asked for it.

@@ -27,7 +27,7 @@ define_id! {
 }
 
 /// A point in a function's code, which keeps its meaning when gaps are opened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     at: u32,
     gaps_before: u32,

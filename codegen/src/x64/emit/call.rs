@@ -54,13 +54,7 @@ impl<'a> Safepoints<'a> {
 /// A tier keeps values out of the outgoing area, and puts a function's address somewhere first.
 #[inline]
 fn location(source: Source) -> Location {
-    match source {
-        Source::Loc(Loc::Reg(reg)) => Location::Register(reg),
-        Source::Loc(Loc::Frame(offset)) => Location::Stack(offset),
-        Source::Const(bits) => Location::Constant(bits as u64),
-        Source::FrameAddress(offset) => Location::Address(offset),
-        Source::Loc(Loc::Outgoing(_)) | Source::Function(_) => unreachable!("no map can say this"),
-    }
+    source.location().expect("a map can describe the value")
 }
 
 /// Describing the next map.

@@ -4,7 +4,7 @@
 //! are recorded on request.
 
 use super::FunctionEmitter;
-use crate::ir::{Function, Place, Value};
+use crate::ir::{Function, Place};
 use crate::mem::{Fallible, Id, Map, Memory, Packed, Vec};
 use crate::tables::{InlinedCall, LineWriter};
 use crate::x64::{Assembler, Position};
@@ -58,15 +58,9 @@ fn record_inlined_calls(
 }
 
 impl FunctionEmitter<'_, '_> {
-    /// Says that the code from here on is made from the instruction `inst`.
-    #[inline]
-    pub fn set_origin(&mut self, inst: Value) {
-        self.set_place(self.function.place_of(inst));
-    }
-
     /// Gives the code from here on the source place `place`.
     #[inline]
-    pub fn set_place(&mut self, place: Packed<Place>) {
+    pub(super) fn set_place(&mut self, place: Packed<Place>) {
         self.lines.place = place;
         if self.lines.marks_all {
             self.mark_place();

@@ -14,6 +14,7 @@ mod lines;
 mod moves;
 mod notes;
 mod switch;
+mod variables;
 
 pub(super) use fault::FaultTails;
 pub use notes::Note;
@@ -24,6 +25,7 @@ use super::{
 };
 use crate::Error;
 use crate::context::STACK_OVERFLOW;
+use crate::debug::Trail;
 use crate::ir::{Function, Module, Slot};
 use crate::mem::{Fallible, Id, Vec};
 
@@ -34,6 +36,7 @@ pub(crate) struct FunctionEmitter<'e, 'a> {
     pub asm: Assembler<'a>,
     pub frame: Frame,
     out: &'e mut ModuleEmitter<'a>,
+    module: &'e Module<'e>,
     function: &'e Function<'e>,
     start: Position,
     check: StackCheck,
@@ -47,6 +50,8 @@ pub(crate) struct FunctionEmitter<'e, 'a> {
     tables: switch::Tables<'a>,
     lines: lines::Lines<'a>,
     notes: Vec<'a, (Position, Note)>,
+    has_variables: bool,
+    trail: Trail<'a>,
 }
 
 /// The prologue's branch to a stack overflow, which is cancelled if it turns out not to be needed.
@@ -63,7 +68,7 @@ impl<'a> ModuleEmitter<'a> {
     /// Starts the code of `function`, which will use no callee-saved register outside `may_save`.
     pub fn begin<'e>(
         &'e mut self,
-        module: &Module<'_>,
+        module: &'e Module<'e>,
         function: &'e Function<'e>,
         may_save: RegSet,
     ) -> Fallible<FunctionEmitter<'e, 'a>> {
@@ -89,6 +94,7 @@ impl<'a> ModuleEmitter<'a> {
             asm,
             frame,
             out: self,
+            module,
             function,
             start,
             slots,
@@ -98,6 +104,8 @@ impl<'a> ModuleEmitter<'a> {
             exits: Vec::new(memory),
             tables: switch::Tables::new(memory),
             notes: Vec::new(memory),
+            has_variables: !function.debug_records.is_empty(),
+            trail: Trail::new(memory),
         })
     }
 }
@@ -144,6 +152,7 @@ impl FunctionEmitter<'_, '_> {
         let layout = self.frame.finish(used).ok_or(Error::TooLarge)?;
         // A small leaf fits in the reserve under the limit, above which its caller is known to be.
         let checked = layout.is_large() || self.frame.has_calls() && !self.check.fused;
+        self.trail.end = self.asm.position();
         self.emit_slow_polls();
         self.emit_exits();
         if checked {
@@ -174,6 +183,7 @@ impl FunctionEmitter<'_, '_> {
         self.out.lines.function(id.index() as u32, start, end)?;
         self.lines.record(&self.asm, self.function, &mut self.out.lines)?;
         self.record_notes(start)?;
+        self.record_variables()?;
         self.out.code = self.asm.take_code();
         Ok(())
     }

@@ -1,0 +1,204 @@
+//! Lowers the debug records of a function, for either tier, and holds the variables of an object.
+//!
+//! Needs [`fix_declarations`](super::fix_declarations) to have run, and the tier's [`Trail`].
+//! Guarantees that each variable is listed once: in the side table if it has a fixed declaration, and
+//! otherwise with ranges. One that has nothing but bad addresses is left out.
+
+use core::{iter, ops};
+
+use super::code::{CodeIndex, Extent};
+use super::declarations::{Address, classify};
+use super::reach::{Anchor, Reach};
+use super::{Home, Meaning, Range, Storage, Trail, Variable};
+use crate::analysis::{Cfg, Groups};
+use crate::ir::{DebugKind, DebugRecord, Func, Function, Module, Node, Place, Value};
+use crate::mem::{Arena, Fallible, Id, Memory, Packed, Vec};
+use crate::tables::{Location, SourceFrame};
+use crate::x64::abi::Assigner;
+use crate::x64::{Assembler, Loc, Reg};
+
+struct Entry {
+    function: Func,
+    number: u32,
+    frames: ops::Range<usize>,
+    fixed: Option<(Home, Option<i32>)>,
+    ranges: ops::Range<usize>,
+}
+
+/// The variables of a module.
+pub(crate) struct VariableTable<'a> {
+    entries: Vec<'a, Entry>,
+    frames: Vec<'a, SourceFrame>,
+    ranges: Vec<'a, Range>,
+}
+
+/// A function that has been emitted and laid out.
+pub(crate) struct Emitted<'e> {
+    pub f: &'e Function<'e>,
+    pub module: &'e Module<'e>,
+    pub asm: &'e Assembler<'e>,
+    pub trail: &'e Trail<'e>,
+    /// The offset of each slot that has room in the frame.
+    pub slots: &'e [Option<i32>],
+}
+
+impl<'a> VariableTable<'a> {
+    pub fn new(memory: Memory<'a>) -> Self {
+        VariableTable { entries: Vec::new(memory), frames: Vec::new(memory), ranges: Vec::new(memory) }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Variable<'_>> {
+        self.entries.iter().map(|entry| Variable {
+            function: entry.function,
+            number: entry.number,
+            frames: &self.frames[entry.frames.clone()],
+            storage: match entry.fixed {
+                Some((home, frame_offset)) => Storage::Fixed { home, frame_offset },
+                None => Storage::Ranges(&self.ranges[entry.ranges.clone()]),
+            },
+        })
+    }
+
+    /// Adds the variables of a function, in the order of their first records.
+    #[inline(never)]
+    pub fn lower(&mut self, emitted: &Emitted<'_>) -> Fallible {
+        let (f, arena) = (emitted.f, &Arena::new(*self.entries.allocator()));
+        let first = self.entries.len();
+        let owners = self.declare(emitted, arena)?;
+        let cfg = Cfg::new(f, arena)?;
+        let code = CodeIndex::new(f, emitted.trail, emitted.asm, arena)?;
+        let mut reach = Reach::new(f, &cfg, arena)?;
+        let records = sort_records(f, &cfg, owners, self.entries.len() - first, arena)?;
+        let mut anchors = arena.vec::<Anchor>();
+        for (owner, entry) in (0..).zip(&mut self.entries[first..]) {
+            if entry.fixed.is_some() {
+                continue;
+            }
+            let (records, ranges) = (&records[owner], &mut self.ranges);
+            let anchor = |&(_, inst): &(u32, Value)| Some((f.block_of(inst)?, code.ordinals[inst]));
+            anchors.clear();
+            anchors.extend(records.iter().filter_map(anchor))?;
+            let start = ranges.len();
+            reach.follow(&anchors, &mut |i, block, ordinals| {
+                let record = &f.debug_records[records[i].0 as usize];
+                let mut extents = code.extents(block, ordinals).peekable();
+                let mut goes_on = extents.peek().is_none();
+                for extent in extents {
+                    goes_on |= emitted.locate(record, &code, extent, (ranges, start))?;
+                }
+                Ok(goes_on)
+            })?;
+            entry.ranges = start..ranges.len();
+        }
+        Ok(())
+    }
+
+    /// Makes an entry for each variable, and returns which of them each record is about.
+    fn declare<'s>(&mut self, emitted: &Emitted, arena: &'s Arena<'s>) -> Fallible<&'s [Packed<u32>]> {
+        let (f, first) = (emitted.f, self.entries.len());
+        let key = |record: &DebugRecord| {
+            let place = record.place.get().map(|place| &f.places[place]);
+            (record.variable, place.map_or((f.id, Packed::NONE), |it| (it.function, it.caller)))
+        };
+        let mut known = arena.map();
+        for record in &f.debug_records {
+            let home = match (record.kind, classify(f, emitted.module, record)) {
+                // A pass may have deleted the address on one tier only.
+                (DebugKind::Declare, Address::Bad) if f[f.resolve(record.value)] != Node::Removed => continue,
+                (_, Address::Fixed(home)) if record.fixed => Some(home),
+                _ => None,
+            };
+            let next = (self.entries.len() - first) as u32;
+            let owner = *known.get_or_insert(key(record), next)?;
+            if owner == next {
+                let frames = self.add_frames(f, record.place)?;
+                let (function, number) = (f.id, record.variable);
+                self.entries.push(Entry { function, number, frames, fixed: None, ranges: 0..0 })?;
+            }
+            let fixed = &mut self.entries[first + owner as usize].fixed;
+            *fixed = fixed.or_else(|| home.map(|home| (home, emitted.frame_offset(home))));
+        }
+        let mut owners = arena.vec();
+        owners.extend(f.debug_records.iter().map(|record| known.get(&key(record)).copied().into()))?;
+        Ok(owners.into_slice())
+    }
+
+    fn add_frames(&mut self, f: &Function<'_>, place: Packed<Place>) -> Fallible<ops::Range<usize>> {
+        let start = self.frames.len();
+        let frame = |function: Func, position| SourceFrame { function: function.index() as u32, position };
+        let chain = iter::successors(place.get(), |&place| f.places[place].caller.get());
+        self.frames.extend(chain.map(|place| frame(f.places[place].function, Some(f.places[place].source))))?;
+        self.frames.extend(place.is_none().then(|| frame(f.id, None)))?;
+        Ok(start..self.frames.len())
+    }
+}
+
+/// The records of each variable that stand in reachable code, with their anchors, block by block.
+fn sort_records<'s>(
+    f: &Function<'_>,
+    cfg: &Cfg<'_>,
+    owners: &[Packed<u32>],
+    variables: usize,
+    arena: &'s Arena<'s>,
+) -> Fallible<Groups<'s, u32, (u32, Value)>> {
+    let mut anchored = arena.vec();
+    anchored.extend(f.debug_records.iter().zip(0u32..).filter_map(|(it, i)| Some((f.debug_anchor(it)?, i))))?;
+    let by_anchor = Groups::from_pairs(f.value_count(), &anchored, arena)?;
+    let mut sorted = arena.vec();
+    for inst in cfg.rpo().iter().flat_map(|&block| f.insts(block)) {
+        let owned = |&i: &u32| Some((owners[i as usize].get()?, (i, inst)));
+        sorted.extend(by_anchor[inst].iter().filter_map(owned))?;
+    }
+    Groups::from_pairs(variables, &sorted, arena)
+}
+
+impl Emitted<'_> {
+    fn frame_offset(&self, home: Home) -> Option<i32> {
+        let (start, offset) = match home {
+            Home::Slot { slot, offset } => (self.slots[slot.index()]?, offset),
+            Home::Argument { index, offset } => {
+                let mut assigner = Assigner::arguments();
+                let params = &self.module.signature_of(self.f.id).params()[..=index as usize];
+                let loc = params.iter().fold(None, |_, &param| Some(assigner.param(param)))?;
+                let Loc::Frame(start) = loc.incoming() else { return None };
+                (start, offset)
+            }
+        };
+        start.checked_add_unsigned(offset)
+    }
+
+    /// Adds what `record` says within `extent` to the ranges of its variable, which start at `first`.
+    /// Says whether that is anything.
+    fn locate(
+        &self,
+        record: &DebugRecord,
+        code: &CodeIndex<'_>,
+        extent: Extent,
+        (ranges, first): (&mut Vec<'_, Range>, usize),
+    ) -> Fallible<bool> {
+        let (f, value) = (self.f, self.f.resolve(record.value));
+        let meaning = match (record.kind, classify(f, self.module, record)) {
+            (DebugKind::Value, _) => Meaning::Value(f.ty(value)),
+            (DebugKind::Declare, Address::Bad) => return Ok(false),
+            (DebugKind::Declare, _) => Meaning::Address(record.offset),
+        };
+        let everywhere = match f[value] {
+            Node::Const(bits) => Some(Location::Constant(bits)),
+            Node::Context => Some(Location::Register(Reg::CONTEXT)),
+            Node::SlotAddr(slot) => self.slots[slot.index()].map(Location::Address),
+            _ => None,
+        };
+        let stays = code.stays(value, extent).filter(|_| everywhere.is_none());
+        let mut found = false;
+        for (location, [start, end]) in stays.chain(everywhere.map(|location| (location, extent))) {
+            found = true;
+            match ranges[first..].last_mut() {
+                Some(last) if (last.end, last.location, last.meaning) == (start, location, meaning) => {
+                    last.end = end;
+                }
+                _ => ranges.push(Range { start, end, location, meaning })?,
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,90 @@
+//! Where the values that debug records name have been.
+//!
+//! The registers are sampled before each instruction of the IR, and again before a call destroys
+//! them. Whenever a value is in none of them during its interval, it is at its home.
+
+use super::Walk;
+use super::lives::{Home, Point};
+use super::registers::Registers;
+use crate::analysis::Groups;
+use crate::ir::Value;
+use crate::mem::{Arena, Fallible, Vec};
+use crate::x64::{Position, Reg};
+
+/// The history of the registers.
+pub(super) struct History<'s> {
+    /// Where the code of each point starts.
+    points: Vec<'s, (Point, Position)>,
+    sampled: Registers,
+    /// Since when each register has held what it held at the last sample.
+    since: [Position; Reg::COUNT],
+    stays: Vec<'s, (Value, (Reg, [Position; 2]))>,
+}
+
+impl<'s> History<'s> {
+    /// One history if the function has variables, and none if not. It is too large for the stack.
+    #[inline(never)]
+    pub fn new(is_needed: bool, arena: &'s Arena<'s>) -> Fallible<Vec<'s, Self>> {
+        let mut boxed = Vec::with_capacity(is_needed.into(), arena.memory())?;
+        boxed.extend(is_needed.then(|| History {
+            points: Vec::new(arena.memory()),
+            sampled: Registers::EMPTY,
+            since: [Position::default(); Reg::COUNT],
+            stays: Vec::new(arena.memory()),
+        }))?;
+        Ok(boxed)
+    }
+
+    #[inline(never)]
+    fn sample(&mut self, registers: &Registers, now: Point, here: Position) -> Fallible {
+        for reg in self.sampled.occupied | registers.occupied {
+            let before = self.sampled.occupied.contains(reg).then(|| self.sampled.holder(reg));
+            if before.is_none_or(|value| !registers.holds(reg, value)) {
+                let since = core::mem::replace(&mut self.since[reg.index()], here);
+                self.stays.extend(before.map(|value| (value, (reg, [since, here]))))?;
+            }
+        }
+        self.sampled = *registers;
+        self.points.push((now, here))
+    }
+
+    /// Where the code after `point` starts.
+    fn after(&self, point: Point) -> Position {
+        self.points[self.points.partition_point(|sample| sample.0 <= point)].1
+    }
+}
+
+impl Walk<'_, '_> {
+    #[inline]
+    pub(super) fn sample_registers(&mut self) {
+        if let Some(history) = self.history.first_mut() {
+            self.e.asm.note(history.sample(&self.registers, self.now, self.e.asm.position()));
+        }
+    }
+
+    /// Reports the history, once the walk is over.
+    #[inline(never)]
+    pub(super) fn report_variables(&mut self, arena: &Arena<'_>) -> Fallible {
+        let Some(mut history) = self.history.pop() else { return Ok(()) };
+        history.sample(&Registers::EMPTY, Point::MAX, self.e.asm.position())?;
+        let stays = Groups::from_pairs(self.f.value_count(), &history.stays, arena)?;
+        let mut reported = arena.bits(self.f.value_count())?;
+        for value in self.f.debug_records.iter().map(|record| self.f.resolve(record.value)) {
+            if !reported.insert(value) {
+                continue;
+            }
+            let original = self.lives.original(value);
+            let life = self.lives.values[original];
+            let has_home = matches!(life.home, Home::Slot | Home::Address);
+            let home = has_home.then(|| self.home(original));
+            let mut from = history.after(life.def);
+            for &(reg, [start, end]) in &stays[original] {
+                home.inspect(|&home| self.e.value_at(value, home, from, start));
+                self.e.value_at(value, reg.into(), start, end);
+                from = end;
+            }
+            home.inspect(|&home| self.e.value_at(value, home, from, history.after(life.end).max(from)));
+        }
+        Ok(())
+    }
+}
