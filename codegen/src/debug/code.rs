@@ -38,7 +38,12 @@ pub(super) struct CodeIndex<'s> {
 }
 
 impl<'s> CodeIndex<'s> {
-    pub fn new(f: &Function, trail: &Trail, asm: &Assembler, arena: &'s Arena<'s>) -> Fallible<Self> {
+    pub fn new(
+        f: &Function,
+        trail: &Trail,
+        asm: &Assembler,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
         let mut ordinals = arena.table(f.value_count(), 0)?;
         for block in f.blocks.ids() {
             f.insts(block).zip(1..).for_each(|(inst, ordinal)| ordinals[inst] = ordinal);
@@ -59,7 +64,8 @@ impl<'s> CodeIndex<'s> {
             }
         }
         let stays = trail.stays.iter();
-        let stays = stays.map(|&(value, at, extent)| (value, (at, extent.map(|it| asm.offset(it)))));
+        let stays =
+            stays.map(|&(value, at, extent)| (value, (at, extent.map(|it| asm.offset(it)))));
         Ok(CodeIndex {
             ordinals,
             progress: Groups::from_pairs(f.blocks.len(), &progress, arena)?,
@@ -78,7 +84,9 @@ impl<'s> CodeIndex<'s> {
         });
         let pieces = &self.pieces[block];
         let pieces = pieces[pieces.partition_point(|piece| piece[1] <= bounds[0])..].iter();
-        pieces.take_while(move |piece| piece[0] < bounds[1]).filter_map(move |&it| overlap(it, bounds))
+        pieces
+            .take_while(move |piece| piece[0] < bounds[1])
+            .filter_map(move |&it| overlap(it, bounds))
     }
 
     /// Where `value` is within `extent`.

@@ -4,7 +4,9 @@
 //! pass can delete an address that only a record names. So both tiers get the same table.
 
 use super::Home;
-use crate::ir::{BinaryOp, DebugKind, DebugRecord, Function, Module, Node, Param, Type, UnaryOp, Value};
+use crate::ir::{
+    BinaryOp, DebugKind, DebugRecord, Function, Module, Node, Param, Type, UnaryOp, Value,
+};
 
 /// Bounds the time for one record. A longer chain is tracked as any other address is.
 const LONGEST_CHAIN: usize = 64;
@@ -58,9 +60,12 @@ pub(super) fn classify(f: &Function<'_>, module: &Module<'_>, record: &DebugReco
     let home = match f[root] {
         _ if !matches!(f.ty(root), Type::I64 | Type::Ref) => None,
         Node::Const(0) | Node::FuncAddr(_) | Node::Removed => None,
-        Node::SlotAddr(slot) => within(f.slots[slot].size).map(|offset| Home::Slot { slot, offset }),
+        Node::SlotAddr(slot) => {
+            within(f.slots[slot].size).map(|offset| Home::Slot { slot, offset })
+        }
         Node::Param { index } if f.block_of(root) == Some(Function::ENTRY) => {
-            let Param::InMemory { size, .. } = module.signature_of(f.id).params()[index as usize] else {
+            let Param::InMemory { size, .. } = module.signature_of(f.id).params()[index as usize]
+            else {
                 return Address::Moving;
             };
             within(size).map(|offset| Home::Argument { index, offset })

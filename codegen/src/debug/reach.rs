@@ -31,11 +31,14 @@ impl<'s> Reach<'s> {
     pub fn new(f: &Function<'_>, cfg: &Cfg<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let dominators = Dominators::new(f, cfg, arena)?;
         let mut tree = arena.vec();
-        tree.extend(cfg.rpo().iter().filter_map(|&block| Some((dominators.parent(block)?, block))))?;
+        tree.extend(
+            cfg.rpo().iter().filter_map(|&block| Some((dominators.parent(block)?, block))),
+        )?;
         Ok(Reach {
             children: Groups::from_pairs(f.blocks.len(), &tree, arena)?,
             frontiers: dominators.frontiers(f, cfg, arena)?,
-            marks: arena.table(f.blocks.len(), Marks { recorded: 0, first_record: 0, merged: 0 })?,
+            marks: arena
+                .table(f.blocks.len(), Marks { recorded: 0, first_record: 0, merged: 0 })?,
             stamp: 0,
             work: arena.vec(),
         })

@@ -44,7 +44,11 @@ pub(crate) struct Emitted<'e> {
 
 impl<'a> VariableTable<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
-        VariableTable { entries: Vec::new(memory), frames: Vec::new(memory), ranges: Vec::new(memory) }
+        VariableTable {
+            entries: Vec::new(memory),
+            frames: Vec::new(memory),
+            ranges: Vec::new(memory),
+        }
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Variable<'_>> {
@@ -94,7 +98,11 @@ impl<'a> VariableTable<'a> {
     }
 
     /// Makes an entry for each variable, and returns which of them each record is about.
-    fn declare<'s>(&mut self, emitted: &Emitted, arena: &'s Arena<'s>) -> Fallible<&'s [Packed<u32>]> {
+    fn declare<'s>(
+        &mut self,
+        emitted: &Emitted,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<&'s [Packed<u32>]> {
         let (f, first) = (emitted.f, self.entries.len());
         let key = |record: &DebugRecord| {
             let place = record.place.get().map(|place| &f.places[place]);
@@ -104,7 +112,11 @@ impl<'a> VariableTable<'a> {
         for record in &f.debug_records {
             let home = match (record.kind, classify(f, emitted.module, record)) {
                 // A pass may have deleted the address on one tier only.
-                (DebugKind::Declare, Address::Bad) if f[f.resolve(record.value)] != Node::Removed => continue,
+                (DebugKind::Declare, Address::Bad)
+                    if f[f.resolve(record.value)] != Node::Removed =>
+                {
+                    continue;
+                }
                 (_, Address::Fixed(home)) if record.fixed => Some(home),
                 _ => None,
             };
@@ -119,15 +131,23 @@ impl<'a> VariableTable<'a> {
             *fixed = fixed.or_else(|| home.map(|home| (home, emitted.frame_offset(home))));
         }
         let mut owners = arena.vec();
-        owners.extend(f.debug_records.iter().map(|record| known.get(&key(record)).copied().into()))?;
+        owners
+            .extend(f.debug_records.iter().map(|record| known.get(&key(record)).copied().into()))?;
         Ok(owners.into_slice())
     }
 
-    fn add_frames(&mut self, f: &Function<'_>, place: Packed<Place>) -> Fallible<ops::Range<usize>> {
+    fn add_frames(
+        &mut self,
+        f: &Function<'_>,
+        place: Packed<Place>,
+    ) -> Fallible<ops::Range<usize>> {
         let start = self.frames.len();
-        let frame = |function: Func, position| SourceFrame { function: function.index() as u32, position };
+        let frame =
+            |function: Func, position| SourceFrame { function: function.index() as u32, position };
         let chain = iter::successors(place.get(), |&place| f.places[place].caller.get());
-        self.frames.extend(chain.map(|place| frame(f.places[place].function, Some(f.places[place].source))))?;
+        self.frames.extend(
+            chain.map(|place| frame(f.places[place].function, Some(f.places[place].source))),
+        )?;
         self.frames.extend(place.is_none().then(|| frame(f.id, None)))?;
         Ok(start..self.frames.len())
     }
@@ -142,7 +162,9 @@ fn sort_records<'s>(
     arena: &'s Arena<'s>,
 ) -> Fallible<Groups<'s, u32, (u32, Value)>> {
     let mut anchored = arena.vec();
-    anchored.extend(f.debug_records.iter().zip(0u32..).filter_map(|(it, i)| Some((f.debug_anchor(it)?, i))))?;
+    anchored.extend(
+        f.debug_records.iter().zip(0u32..).filter_map(|(it, i)| Some((f.debug_anchor(it)?, i))),
+    )?;
     let by_anchor = Groups::from_pairs(f.value_count(), &anchored, arena)?;
     let mut sorted = arena.vec();
     for inst in cfg.rpo().iter().flat_map(|&block| f.insts(block)) {
@@ -193,7 +215,9 @@ impl Emitted<'_> {
         for (location, [start, end]) in stays.chain(everywhere.map(|location| (location, extent))) {
             found = true;
             match ranges[first..].last_mut() {
-                Some(last) if (last.end, last.location, last.meaning) == (start, location, meaning) => {
+                Some(last)
+                    if (last.end, last.location, last.meaning) == (start, location, meaning) =>
+                {
                     last.end = end;
                 }
                 _ => ranges.push(Range { start, end, location, meaning })?,

@@ -83,7 +83,10 @@ impl Walk<'_, '_> {
                 self.e.value_at(value, reg.into(), start, end);
                 from = end;
             }
-            home.inspect(|&home| self.e.value_at(value, home, from, history.after(life.end).max(from)));
+            // A value that leaves its register within its last instruction is not stored.
+            if let Some(home) = home.filter(|_| from <= history.after(life.end.saturating_sub(1))) {
+                self.e.value_at(value, home, from, history.after(life.end));
+            }
         }
         Ok(())
     }

@@ -198,3 +198,6 @@ impl FunctionEmitter<'_, '_> {
         asm.define_splice(Splice::Epilogue, end);
     }
 }
+
+#[cfg(test)]
+mod tests;
