@@ -13,7 +13,7 @@ use crate::ir::{Func, Function, Module};
 use crate::mem::{Arena, Memory, Vec};
 use crate::opt::{self, Knowledge};
 use crate::x64::{ModuleEmitter, Object, Target};
-use crate::{Error, fast, gc, mir, text, verify};
+use crate::{Error, debug, fast, gc, mir, text, verify};
 
 /// Compiles modules for one target. It keeps nothing from one compile to the next.
 ///
@@ -174,11 +174,10 @@ impl Driver<'_, '_> {
     fn inline(&mut self, module: &mut Module<'_>) -> Result<(), Error> {
         // Polls that the client left as calls go in first, as if it had inlined them itself.
         for function in module.functions() {
-            let inlined =
-                module.edit(
-                    function,
-                    |f, module| if f.polled { gc::inline_polls(f, module) } else { Ok(()) },
-                );
+            let inlined = module.edit(function, |f, module| {
+                debug::fix_declarations(f, module);
+                if f.polled { gc::inline_polls(f, module) } else { Ok(()) }
+            });
             inlined.transpose()?;
         }
         let options = &self.compiler.options;

@@ -32,6 +32,10 @@ pub(crate) struct DebugRecord {
     /// The front end's number for the variable.
     pub variable: u32,
     pub value: Value,
+    /// Added to the address of a declaration.
+    pub offset: i32,
+    /// The declaration belongs in the function's side table.
+    pub fixed: bool,
     /// The instruction that the record stands before.
     pub before: Packed<Value>,
     /// Tells the copies of an inlined variable apart.
@@ -41,6 +45,6 @@ pub(crate) struct DebugRecord {
 impl DebugRecord {
     /// A record that does not stand before any instruction yet.
     pub fn new(kind: DebugKind, variable: u32, value: Value, place: Packed<Place>) -> Self {
-        DebugRecord { kind, variable, value, before: Packed::NONE, place }
+        DebugRecord { kind, variable, value, offset: 0, fixed: false, before: Packed::NONE, place }
     }
 }
