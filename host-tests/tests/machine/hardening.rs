@@ -1,7 +1,7 @@
 //! What a kernel asks of generated code.
 
 use iced_x86::{FlowControl, Mnemonic};
-use stillpoint_codegen::{Thunks, WriteError};
+use stillpoint_codegen::x64::{Thunks, WriteError};
 
 use super::*;
 

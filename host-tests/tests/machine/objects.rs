@@ -1,7 +1,7 @@
 //! Writing an object, and using one compiler for many.
 
 use stillpoint_alloc::Budget;
-use stillpoint_codegen::WriteError;
+use stillpoint_codegen::x64::WriteError;
 
 use super::*;
 
@@ -51,7 +51,7 @@ fn a_compiler_reused_for_10_000_functions_gives_a_fresh_ones_bytes_and_holds_no_
         ([it.code(), it.stack_maps(), it.lines()].concat(), variables)
     };
     for tier in TIERS {
-        let fresh = |it: &Module| Compiled::new(it.try_clone().unwrap(), tier, Target::default());
+        let fresh = |it: &Module<'static>| Compiled::new(it.try_clone().unwrap(), tier, Target::default());
         let expected: Vec<_> =
             modules.iter().map(|module| contents(&fresh(module).object)).collect();
         let memory = Budget::unlimited(System);
