@@ -31,6 +31,7 @@
 //! # Ok::<(), stillpoint_codegen::Error>(())
 //! ```
 
+mod anchors;
 mod code;
 mod declarations;
 mod reach;

@@ -6,12 +6,13 @@
 
 use core::{iter, ops};
 
+use super::anchors::Placed;
 use super::code::{CodeIndex, Extent};
 use super::declarations::{Address, classify};
 use super::reach::{Anchor, Reach};
 use super::{Home, Meaning, Range, Storage, Trail, Variable};
-use crate::analysis::{Cfg, Groups};
-use crate::ir::{DebugKind, DebugRecord, Func, Function, Module, Node, Place, Value};
+use crate::analysis::Cfg;
+use crate::ir::{DebugKind, DebugRecord, Func, Function, Module, Node, Place};
 use crate::mem::{Arena, Fallible, Id, Memory, Packed, Vec};
 use crate::tables::{Location, SourceFrame};
 use crate::x64::abi::Assigner;
@@ -72,19 +73,18 @@ impl<'a> VariableTable<'a> {
         let cfg = Cfg::new(f, arena)?;
         let code = CodeIndex::new(f, emitted.trail, emitted.asm, arena)?;
         let mut reach = Reach::new(f, &cfg, arena)?;
-        let records = sort_records(f, &cfg, owners, self.entries.len() - first, arena)?;
+        let records = Placed::by_variable(f, &cfg, owners, self.entries.len() - first, arena)?;
         let mut anchors = arena.vec::<Anchor>();
         for (owner, entry) in (0..).zip(&mut self.entries[first..]) {
             if entry.fixed.is_some() {
                 continue;
             }
             let (records, ranges) = (&records[owner], &mut self.ranges);
-            let anchor = |&(_, inst): &(u32, Value)| Some((f.block_of(inst)?, code.ordinals[inst]));
             anchors.clear();
-            anchors.extend(records.iter().filter_map(anchor))?;
+            anchors.extend(records.iter().map(|it| (it.block, code.ordinals[it.before])))?;
             let start = ranges.len();
             reach.follow(&anchors, &mut |i, block, ordinals| {
-                let record = &f.debug_records[records[i].0 as usize];
+                let Some(record) = records[i].record else { return Ok(false) };
                 let mut extents = code.extents(block, ordinals).peekable();
                 let mut goes_on = extents.peek().is_none();
                 for extent in extents {
@@ -151,27 +151,6 @@ impl<'a> VariableTable<'a> {
         self.frames.extend(place.is_none().then(|| frame(f.id, None)))?;
         Ok(start..self.frames.len())
     }
-}
-
-/// The records of each variable that stand in reachable code, with their anchors, block by block.
-fn sort_records<'s>(
-    f: &Function<'_>,
-    cfg: &Cfg<'_>,
-    owners: &[Packed<u32>],
-    variables: usize,
-    arena: &'s Arena<'s>,
-) -> Fallible<Groups<'s, u32, (u32, Value)>> {
-    let mut anchored = arena.vec();
-    anchored.extend(
-        f.debug_records.iter().zip(0u32..).filter_map(|(it, i)| Some((f.debug_anchor(it)?, i))),
-    )?;
-    let by_anchor = Groups::from_pairs(f.value_count(), &anchored, arena)?;
-    let mut sorted = arena.vec();
-    for inst in cfg.rpo().iter().flat_map(|&block| f.insts(block)) {
-        let owned = |&i: &u32| Some((owners[i as usize].get()?, (i, inst)));
-        sorted.extend(by_anchor[inst].iter().filter_map(owned))?;
-    }
-    Groups::from_pairs(variables, &sorted, arena)
 }
 
 impl Emitted<'_> {

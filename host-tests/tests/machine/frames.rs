@@ -34,7 +34,7 @@ const SHAPES: &str = "
         return y
     }
     func @huge(x: i64) -> i64 {
-        slot $s size 500000000 align 8 roots 100 at 0
+        slot $s size 60000000 align 8 roots 100 at 0
         store [$s+800], x volatile
         return x
     }";
@@ -63,12 +63,10 @@ fn the_check_stops_recursion_and_covers_the_frames_size() {
 
 #[test]
 fn a_frame_past_the_limit_is_refused() {
-    let slots = ["a", "b", "c"];
-    let declared = slots.map(|it| format!("slot ${it} size 500000000 align 8\n")).concat();
-    let used = slots.map(|it| format!("store [${it}], x volatile\n")).concat();
+    let params = ["memory 60000000 align 8"; 20].join(", ");
+    let source = format!("import @g({params}) leaf\nfunc @f(x: i64) {{\ncall @g({})\nreturn\n}}", ["x"; 20].join(", "));
     for tier in TIERS {
-        let source = format!("func @f(x: i64) {{\n{declared}{used}return\n}}");
-        let mut module = text::parse(&source, &System).unwrap();
+        let mut module = parse(&source);
         let compiler = Compiler::new(&System, Target::default(), Options::new(tier));
         assert_eq!(compiler.compile(&mut module).err(), Some(Error::TooLarge));
     }
