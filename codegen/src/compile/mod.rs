@@ -175,7 +175,7 @@ impl Driver<'_, '_> {
         // Polls that the client left as calls go in first, as if it had inlined them itself.
         for function in module.functions() {
             let inlined = module.edit(function, |f, module| {
-                debug::fix_declarations(f, module);
+                debug::fix_declarations(f, module)?;
                 if f.polled { gc::inline_polls(f, module) } else { Ok(()) }
             });
             inlined.transpose()?;

@@ -43,7 +43,9 @@ impl<'f> Placed<'f> {
         for &block in cfg.rpo() {
             for before in f.insts(block) {
                 let trusted = by_anchor[before].iter().filter(|it| !untrusted.contains(it.0));
-                sorted.extend(trusted.map(|&(owner, record)| (owner, Placed { block, before, record })))?;
+                sorted.extend(
+                    trusted.map(|&(owner, record)| (owner, Placed { block, before, record })),
+                )?;
             }
         }
         Groups::from_pairs(count, &sorted, arena)

@@ -4,17 +4,24 @@
 //! pass can delete an address that only a record names. So both tiers get the same table.
 
 use super::Home;
+use crate::analysis::Cfg;
 use crate::ir::{
     BinaryOp, DebugKind, DebugRecord, Function, Module, Node, Param, Type, UnaryOp, Value,
 };
+use crate::mem::{Arena, Fallible};
 
 /// Bounds the time for one record. A longer chain is tracked as any other address is.
 const LONGEST_CHAIN: usize = 64;
 
 /// Rewrites the address of each declaration as a root and a constant offset, and marks as fixed those
-/// whose root is a slot or an argument in memory.
+/// whose root is a slot or an argument in memory. Drops any other record that is never reached.
 #[inline(never)]
-pub(crate) fn fix_declarations(f: &mut Function<'_>, module: &Module<'_>) {
+pub(crate) fn fix_declarations(f: &mut Function<'_>, module: &Module<'_>) -> Fallible {
+    if f.debug_records.is_empty() {
+        return Ok(());
+    }
+    let arena = Arena::new(f.memory());
+    let (cfg, mut kept) = (Cfg::new(f, &arena)?, 0);
     for i in 0..f.debug_records.len() {
         let mut record = f.debug_records[i];
         if record.kind == DebugKind::Declare {
@@ -25,9 +32,15 @@ pub(crate) fn fix_declarations(f: &mut Function<'_>, module: &Module<'_>) {
                 (record.value, record.offset) = (from, offset);
             }
             record.fixed = matches!(classify(f, module, &record), Address::Fixed(_));
-            f.debug_records[i] = record;
+        }
+        let block = f.debug_anchor(&record).and_then(|inst| f.block_of(inst));
+        if record.fixed || block.is_some_and(|block| cfg.is_reachable(block)) {
+            f.debug_records[kept] = record;
+            kept += 1;
         }
     }
+    f.debug_records.truncate(kept);
+    Ok(())
 }
 
 /// The address that `value` is a constant distance from, and the distance.

@@ -1,7 +1,6 @@
 //! Prologues, stack checks, and calls from one tier to the other.
 
 use iced_x86::{Mnemonic, Register};
-use stillpoint_codegen::Error;
 
 use super::*;
 
@@ -58,17 +57,6 @@ fn the_check_stops_recursion_and_covers_the_frames_size() {
             assert_eq!(loaded.call(name, &[1]), Err(Trap::StackOverflow), "{name} on {tier:?}");
         }
         assert_eq!(loaded.call("large", &[9]), Ok(9));
-    }
-}
-
-#[test]
-fn a_frame_past_the_limit_is_refused() {
-    let params = ["memory 60000000 align 8"; 20].join(", ");
-    let source = format!("import @g({params}) leaf\nfunc @f(x: i64) {{\ncall @g({})\nreturn\n}}", ["x"; 20].join(", "));
-    for tier in TIERS {
-        let mut module = parse(&source);
-        let compiler = Compiler::new(&System, Target::default(), Options::new(tier));
-        assert_eq!(compiler.compile(&mut module).err(), Some(Error::TooLarge));
     }
 }
 

@@ -51,7 +51,8 @@ fn a_compiler_reused_for_10_000_functions_gives_a_fresh_ones_bytes_and_holds_no_
         ([it.code(), it.stack_maps(), it.lines()].concat(), variables)
     };
     for tier in TIERS {
-        let fresh = |it: &Module<'static>| Compiled::new(it.try_clone().unwrap(), tier, Target::default());
+        let fresh =
+            |it: &Module<'static>| Compiled::new(it.try_clone().unwrap(), tier, Target::default());
         let expected: Vec<_> =
             modules.iter().map(|module| contents(&fresh(module).object)).collect();
         let memory = Budget::unlimited(System);
