@@ -1,11 +1,8 @@
 //! A program with its globals, heap and maps.
 
-#![allow(clippy::disallowed_types, reason = "boxes are made only with `try_new_in`")]
-
 use core::fmt;
 
-use allocator_api2::boxed::Box;
-use stillpoint_codegen::mem::{Id, Memory};
+use stillpoint_codegen::mem::{Fallible, Id, Memory};
 
 use crate::cancel::Signal;
 use crate::code::HelperId;
@@ -16,23 +13,11 @@ use crate::maps::Maps;
 use crate::native::Machine;
 use crate::program::Binding;
 use crate::scope::Stamp;
-use crate::shared::Shared;
+use crate::shared::{Shared, Unique};
 use crate::{
     Call, Canceller, Entry, EntryKind, Error, ErrorKind, Fault, FaultKind, HeapStats, Limits, Map,
     MapView, Program, Scope, Trap,
 };
-
-/// A trait object in the caller's memory.
-pub(crate) type Boxed<'a, T> = Box<T, Memory<'a>>;
-
-/// Puts a value in a [`Boxed`] trait object, or returns from the caller for lack of memory.
-macro_rules! boxed {
-    ($value:expr, $memory:expr) => {{
-        let sized = $crate::instance::Boxed::try_new_in($value, $memory);
-        allocator_api2::unsize_box!(sized.map_err(|_| stillpoint_codegen::OutOfMemory)?)
-    }};
-}
-pub(crate) use boxed;
 
 /// A program with its globals, heap and maps, which last from one call to the next.
 ///
@@ -50,7 +35,7 @@ pub(crate) use boxed;
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Instance<'a, C = ()> {
-    engine: Boxed<'a, dyn Engine + 'a>,
+    engine: Unique<'a, dyn Engine + 'a>,
     host: Services<'a, C>,
     signal: Shared<'a, Signal>,
     interface: u32,
@@ -82,15 +67,22 @@ impl<C> Host for Services<'_, C> {
     }
 }
 
+fn erase<'a>(
+    engine: impl Engine + 'a,
+    memory: Memory<'a>,
+) -> Fallible<Unique<'a, dyn Engine + 'a>> {
+    Unique::new(engine, |engine| engine as &mut (dyn Engine + 'a), memory)
+}
+
 impl<'a, C: 'a> Instance<'a, C> {
     /// A new instance of `program`, whose helpers get `context`.
     pub fn new(program: &Program<'a, C>, context: C, limits: &Limits) -> Result<Self, Error> {
         let (code, memory) = (program.code.clone(), program.code.memory());
         let signal = Shared::new(Signal::default(), memory)?;
         let maps = Maps::new(&code.maps, limits.cpus, memory)?;
-        let engine: Boxed<dyn Engine> = match program.compiled.clone() {
-            Some(compiled) => boxed!(Machine::new(code, compiled, limits, signal.clone())?, memory),
-            None => boxed!(Interpreter::new(code, limits, signal.clone())?, memory),
+        let engine = match program.compiled.clone() {
+            Some(compiled) => erase(Machine::new(code, compiled, limits, signal.clone())?, memory)?,
+            None => erase(Interpreter::new(code, limits, signal.clone())?, memory)?,
         };
         let stamp = Stamp::for_new_instance();
         let host = Services { program: program.clone(), context, maps, stamp };
@@ -170,8 +162,7 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// Replaces the map `name` with one of the host's own.
     pub fn plug_map(&mut self, name: &str, map: impl Map + 'a) -> Result<(), Error> {
         let index = self.map_index(name).ok_or_else(|| ErrorKind::UnknownMap.about(name))?;
-        self.host.maps.plug(index, boxed!(map, self.signal.memory()));
-        Ok(())
+        Ok(self.host.maps.plug(index, map)?)
     }
 
     /// Lets the host allocate, and reach the objects that it holds, between calls.

@@ -1,11 +1,11 @@
-//! Shared ownership in the caller's memory, which `Arc` does not offer on stable Rust.
+//! `Arc` and `Box` in the caller's memory, with trait objects, which stable Rust does not offer.
 
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
 use core::marker::PhantomData;
-use core::mem::ManuallyDrop;
-use core::ops::Deref;
+use core::mem::{ManuallyDrop, offset_of};
+use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
 
@@ -48,17 +48,21 @@ unsafe fn destroy<T>(head: NonNull<Head<'_>>) {
     }
 }
 
+fn allocate<'a, T>(value: T, memory: Memory<'a>) -> Fallible<Shared<'a, T>> {
+    let block = memory.allocate(Layout::new::<Block<T>>()).map_err(|_| OutOfMemory)?;
+    let block = block.cast::<Block<T>>();
+    let head = Head { owners: AtomicU64::new(1), memory, destroy: destroy::<T> };
+    // SAFETY: the block is fresh, and has this type's layout.
+    let value = unsafe {
+        block.write(Block { head, value });
+        block.byte_add(offset_of!(Block<T>, value)).cast()
+    };
+    Ok(Shared { head: block.cast(), value, owns: PhantomData })
+}
+
 impl<'a, T: Send + Sync> Shared<'a, T> {
     pub fn new(value: T, memory: Memory<'a>) -> Fallible<Self> {
-        let block = memory.allocate(Layout::new::<Block<T>>()).map_err(|_| OutOfMemory)?;
-        let block = block.cast::<Block<T>>();
-        let head = Head { owners: AtomicU64::new(1), memory, destroy: destroy::<T> };
-        // SAFETY: the block is fresh, and has this type's layout.
-        let value = unsafe {
-            block.write(Block { head, value });
-            NonNull::from(&block.as_ref().value)
-        };
-        Ok(Shared { head: block.cast(), value, owns: PhantomData })
+        allocate(value, memory)
     }
 
     /// The same value seen as something else, such as a trait object.
@@ -108,5 +112,41 @@ impl<T: ?Sized> Drop for Shared<'_, T> {
             // SAFETY: this was the last owner, and `new` chose `destroy` for the block's type.
             unsafe { destroy(self.head) };
         }
+    }
+}
+
+/// The only reference to a value that is `Send`, seen as a trait object.
+pub struct Unique<'a, T: ?Sized>(Shared<'a, T>, PhantomData<*mut T>);
+
+// SAFETY: `new` takes only values that may change threads, and nothing else refers to them.
+unsafe impl<T: ?Sized + Send> Send for Unique<'_, T> {}
+
+impl<'a, T: ?Sized> Unique<'a, T> {
+    pub fn new<V: Send + 'a>(
+        value: V,
+        view: impl FnOnce(&mut V) -> &mut T,
+        memory: Memory<'a>,
+    ) -> Fallible<Self> {
+        let mut sized = ManuallyDrop::new(allocate(value, memory)?);
+        // SAFETY: nothing else refers to the value.
+        let value = NonNull::from(view(unsafe { sized.value.as_mut() }));
+        Ok(Unique(Shared { head: sized.head, value, owns: PhantomData }, PhantomData))
+    }
+}
+
+impl<T: ?Sized> Deref for Unique<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: ?Sized> DerefMut for Unique<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the `Shared` is never cloned, and this borrows it mutably.
+        unsafe { self.0.value.as_mut() }
     }
 }

@@ -17,7 +17,7 @@ use stillpoint_codegen::mem::{Fallible, Memory, Vec};
 use crate::code::{Helper, Parameter, Returns, Text};
 use crate::engine::{Guest, Value};
 use crate::fault::{FaultKind, Trap};
-use crate::instance::{Boxed, boxed};
+use crate::shared::Unique;
 
 const FIRST_NUMBER: u64 = 0x4d41_0000;
 
@@ -50,8 +50,12 @@ impl Operation {
 
 struct Slot<'a> {
     definition: MapDefinition,
-    map: Boxed<'a, dyn Map + 'a>,
+    map: Unique<'a, dyn Map + 'a>,
     has_lent: bool,
+}
+
+fn erase<'a>(map: impl Map + 'a, memory: Memory<'a>) -> Fallible<Unique<'a, dyn Map + 'a>> {
+    Unique::new(map, |map| map as &mut (dyn Map + 'a), memory)
 }
 
 /// The maps of an instance.
@@ -71,12 +75,12 @@ impl<'a> Maps<'a> {
     ) -> Fallible<Self> {
         let mut slots = Vec::with_capacity(declared.len(), memory)?;
         for &(_, definition) in declared {
-            let map: Boxed<dyn Map> = match definition.kind {
+            let map = match definition.kind {
                 kind if kind.is_array() => {
-                    boxed!(array::Array::new(definition, cpus, memory)?, memory)
+                    erase(array::Array::new(definition, cpus, memory)?, memory)?
                 }
-                kind if kind.is_hash() => boxed!(hash::Hash::new(definition, cpus, memory), memory),
-                _ => boxed!(interface::Unplugged, memory),
+                kind if kind.is_hash() => erase(hash::Hash::new(definition, cpus, memory), memory)?,
+                _ => erase(interface::Unplugged, memory)?,
             };
             slots.push(Slot { definition, map, has_lent: false })?;
         }
@@ -92,8 +96,9 @@ impl<'a> Maps<'a> {
         MapView { definition: slot.definition, map: &mut *slot.map, cpu: self.cpu }
     }
 
-    pub fn plug(&mut self, index: usize, map: Boxed<'a, dyn Map + 'a>) {
-        self.slots[index].map = map;
+    pub fn plug(&mut self, index: usize, map: impl Map + 'a) -> Fallible {
+        self.slots[index].map = erase(map, *self.slots.allocator())?;
+        Ok(())
     }
 
     pub fn end_loans(&mut self) {

@@ -71,3 +71,9 @@ impl Drop for FencedBytes {
         check(&self.0[self.0.len() - MARGIN..]);
     }
 }
+
+#[test]
+#[should_panic = "past the end of a region"]
+fn a_write_just_past_the_bytes_is_noticed() {
+    FencedBytes::new(&[0; 4]).0[MARGIN + 4] = 0;
+}

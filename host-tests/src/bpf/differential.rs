@@ -158,8 +158,9 @@ fn compare_with(
     alter: impl Fn(&Program<'static, Host>) -> Program<'static, Host>,
 ) -> Comparison {
     let Ok(program) = link(source) else { return Comparison::Refused };
-    let limits = super::limits().heap(1 << 20).gc_stress([0, 1, 0, 7][seed as usize % 4]);
-    let interpret = |spacing| observe(&program, &limits.fuel(FUEL).spacing(spacing), seed);
+    let limits =
+        super::limits().heap(1 << 20).fuel(FUEL).gc_stress([0, 1, 0, 7][seed as usize % 4]);
+    let interpret = |spacing| observe(&program, &limits.spacing(spacing), seed);
     let Some(expected) = interpret(0) else { return Comparison::HitLimit };
     let varies = |spacing| interpret(spacing).as_ref() != Some(&expected);
     // One that does depend on addresses might not even end on another engine.

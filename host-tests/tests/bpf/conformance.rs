@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
-use stillpoint_alloc::System;
-use stillpoint_bpf::{ErrorKind, Image, Program};
+use stillpoint_alloc::{MappedCode, System};
+use stillpoint_bpf::{CompileOptions, ErrorKind, Image, Program, Target, Tier};
 use stillpoint_tests::bpf::conformance::{Case, parse_hex, parse_result};
-use stillpoint_tests::bpf::{Engine, assemble, helpers, run};
+use stillpoint_tests::bpf::{Engine, assemble, call, helpers, instantiate, limits, run};
 use stillpoint_tests::shared_data;
 
 const PROGRAMS: usize = 313;
@@ -62,6 +62,22 @@ fn every_program_passes_from_its_bytes() {
         for engine in Engine::selected() {
             let result = run(&image, engine, &mut row.memory.clone());
             assert_eq!(result, Ok(row.result), "{} on {engine:?}", row.name);
+        }
+    }
+}
+
+#[test]
+fn every_program_passes_with_all_hardening_on() {
+    let target = Target::default().hardened(0x1234_5678_9abc_def1);
+    for row in assembled() {
+        let program =
+            Program::new(&Image::from_bytecode(&row.code, &System).unwrap(), &helpers()).unwrap();
+        for tier in [Tier::Opt, Tier::Fast] {
+            let compiled =
+                program.compile(&CompileOptions::new().tier(tier).target(target), &MappedCode);
+            let result =
+                call(&mut instantiate(&compiled.unwrap(), &limits()), &mut row.memory.clone());
+            assert_eq!(result, Ok(row.result), "{} on {tier:?}", row.name);
         }
     }
 }
