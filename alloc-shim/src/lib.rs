@@ -8,6 +8,7 @@ mod budget;
 mod code;
 mod failing;
 mod heap;
+mod slice_code;
 #[cfg(feature = "std")]
 mod system;
 
@@ -16,6 +17,7 @@ pub use budget::Budget;
 pub use code::{CodeMemory, CodeRegion, ExecutableCode, NoCodeMemory, WritableCode};
 pub use failing::FailNth;
 pub use heap::{LockedHeap, SliceHeap};
+pub use slice_code::SliceCode;
 #[cfg(feature = "std")]
 pub use system::{MappedCode, System};
 

@@ -57,6 +57,22 @@ fn only_the_nth_request_fails_and_is_not_charged() {
     assert_eq!((budget.live(), budget.inner().requests()), (24, 4));
 }
 
+#[test]
+fn a_slice_holds_one_aligned_piece_of_code_at_a_time() {
+    #[repr(align(64))]
+    struct Aligned([u8; 200]);
+
+    let mut buffer = Aligned([0; 200]);
+    // SAFETY: nothing is called.
+    let memory = unsafe { SliceCode::new(&mut buffer.0[1..]) };
+    assert!(WritableCode::new(&memory, 137).is_err());
+    let code = ExecutableCode::copy_of(&memory, &[7; 136]).unwrap();
+    assert!(code.address().is_multiple_of(64) && WritableCode::new(&memory, 1).is_err());
+    drop(code);
+    assert!(WritableCode::new(&memory, 1).is_ok());
+    assert_eq!(buffer.0[63..66], [0, 0, 7]);
+}
+
 #[cfg(all(feature = "std", target_os = "linux"))]
 #[test]
 fn mapped_code_is_never_writable_and_executable_at_once() {

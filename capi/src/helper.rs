@@ -83,6 +83,7 @@ pub struct Call {
 }
 
 type Function = unsafe extern "C" fn(*mut c_void, *mut Call, *const u64) -> u64;
+/// cbindgen:ignore
 type Site<'c> = stillpoint_bpf::Call<'c, Context>;
 
 fn invoke(

@@ -41,6 +41,7 @@ pub struct HeapStats {
     pub reserved_bytes: usize,
 }
 
+/// cbindgen:ignore
 type Running = stillpoint_bpf::Instance<'static, Context>;
 
 /// A program with its globals, heap and maps, which last from one run to the next.

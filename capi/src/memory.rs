@@ -1,11 +1,12 @@
 //! The memory that a host lends: an allocator, and a buffer for code.
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr::{self, NonNull};
 
-use stillpoint_alloc::{AllocError, CodeMemory, CodeRegion, LockedHeap};
+use stillpoint_alloc::{AllocError, CodeRegion, LockedHeap, SliceCode};
+
+use crate::status::Failure;
 
 /// Where the library gets all its memory. Every CPU that uses the library may call it.
 #[derive(Clone, Copy, Debug)]
@@ -111,32 +112,21 @@ pub struct CodeBuffer {
 }
 
 impl CodeBuffer {
-    pub(crate) fn region(&self) -> Option<CodeRegion> {
-        let writable = NonNull::new(self.writable.cast())?;
-        let executable = NonNull::new(self.executable.cast_mut().cast()).unwrap_or(writable);
-        Some(CodeRegion::new(writable, executable, self.size))
+    /// # Safety
+    /// The fields are as the header says.
+    pub(crate) unsafe fn memory(&self) -> Result<SliceCode<'static>, Failure> {
+        let region = match NonNull::new(self.writable.cast()) {
+            None => CodeRegion::new(NonNull::dangling(), NonNull::dangling(), 0),
+            Some(writable) => {
+                let executable =
+                    NonNull::new(self.executable.cast_mut().cast()).unwrap_or(writable);
+                if !executable.addr().get().is_multiple_of(64) {
+                    return Err(Failure::Invalid("code must run at a multiple of 64"));
+                }
+                CodeRegion::new(writable, executable, self.size)
+            }
+        };
+        // SAFETY: the header asks the same of the host.
+        Ok(unsafe { SliceCode::from_region(region) })
     }
-}
-
-/// Code memory that is one buffer of the host's, which the host seals.
-#[derive(Default)]
-pub(crate) struct OneBuffer(pub Cell<Option<CodeRegion>>);
-
-// SAFETY: the cell is touched only during `sp_compile`, which has the program to itself.
-unsafe impl Sync for OneBuffer {}
-
-// SAFETY: the buffer is handed out once, and the header holds the host to the rest.
-unsafe impl CodeMemory for OneBuffer {
-    fn reserve(&self, size: usize) -> Result<CodeRegion, AllocError> {
-        let region = self.0.take().filter(|region| size <= region.size).ok_or(AllocError)?;
-        // SAFETY: the host lent these bytes, and need not have initialised them.
-        unsafe { region.writable.write_bytes(0, size) };
-        Ok(CodeRegion::new(region.writable, region.executable, size))
-    }
-
-    unsafe fn seal(&self, _: CodeRegion) -> Result<(), AllocError> {
-        Ok(())
-    }
-
-    unsafe fn release(&self, _: CodeRegion) {}
 }

@@ -6,12 +6,13 @@ use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use allocator_api2::boxed::Box;
+use stillpoint_alloc::SliceCode;
 use stillpoint_bpf::{Helpers, Image, Tier};
 use stillpoint_codegen::mem::{Memory, Vec};
 use stillpoint_codegen::x64::{Target, Thunks};
 
 use crate::helper::{Context, Helper, Platform};
-use crate::memory::{Allocator, CodeBuffer, OneBuffer};
+use crate::memory::{Allocator, CodeBuffer};
 use crate::status::{Error, Failure, Status, report};
 use crate::{array, text};
 
@@ -65,6 +66,7 @@ pub struct CompileOptions {
     pub cancel: *const bool,
 }
 
+/// cbindgen:ignore
 pub(crate) type Linked = stillpoint_bpf::Program<'static, Context>;
 
 /// Validated code with its helpers. It is interpreted until it is compiled.
@@ -72,7 +74,7 @@ pub struct Program {
     /// It borrows the two fields after it, so it is dropped first, and the whole never moves.
     pub(crate) linked: Option<Linked>,
     pub(crate) allocator: Allocator,
-    code: OneBuffer,
+    code: Option<SliceCode<'static>>,
     pub(crate) platform: Platform,
     /// The host's hold, and one for each instance.
     holds: AtomicUsize,
@@ -140,13 +142,7 @@ pub unsafe extern "C" fn sp_load(
         program.write(ptr::null_mut());
         let (allocator, platform) =
             (*allocator, source.platform.as_ref().copied().unwrap_or_default());
-        let new = Program {
-            linked: None,
-            allocator,
-            code: OneBuffer::default(),
-            platform,
-            holds: 1.into(),
-        };
+        let new = Program { linked: None, allocator, code: None, platform, holds: 1.into() };
         let outcome = Box::try_new_in(new, allocator).map_err(Failure::from).and_then(|new| {
             let new = Box::into_raw(new);
             (*new).linked =
@@ -190,20 +186,16 @@ pub unsafe extern "C" fn sp_compile(
     code: &CodeBuffer,
     error: *mut Error,
 ) -> Status {
-    let region = code.region();
     // SAFETY: the pointers are as the header says, and the program's buffer outlasts its code.
     let compile = || unsafe {
-        let (linked, buffer) = ((*program).linked(), &(*program).code);
-        if linked.stats().is_some() {
+        if (*program).linked().stats().is_some() {
             return Err(Failure::Invalid("the program is compiled already"));
         }
-        if region.is_some_and(|region| !region.executable.addr().get().is_multiple_of(64)) {
-            return Err(Failure::Invalid("code must run at a multiple of 64"));
-        }
-        buffer.0.set(region);
-        let compiled =
-            linked.compile(&options.unwrap_or(&CompileOptions::default()).translate()?, buffer)?;
-        (*program).linked = Some(compiled);
+        let (buffer, defaults) =
+            ((*program).code.insert(code.memory()?), CompileOptions::default());
+        let options = options.unwrap_or(&defaults).translate()?;
+        let compiled = (*program).linked.as_ref().map(|linked| linked.compile(&options, buffer));
+        (*program).linked = compiled.transpose()?;
         Ok(())
     };
     // SAFETY: the error is null or can be written.
