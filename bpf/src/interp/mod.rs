@@ -5,7 +5,7 @@
 //! with the compiler, and has a collector of its own.
 
 mod access;
-mod alu;
+pub(crate) mod alu;
 mod collect;
 mod heap;
 mod state;

@@ -1,0 +1,97 @@
+//! What the analysis achieves: layouts, checks removed, and frames and loans kept off the heap.
+
+use stillpoint_bpf::{CompileOptions, Image, Lowering, Tier};
+use stillpoint_tests::bpf::{Engine, assemble, call, compile_c, instantiate, limits, load};
+use stillpoint_tests::repository;
+
+use crate::image_of;
+
+fn lower(image: &Image, options: CompileOptions) -> Lowering<'static> {
+    load(image, Engine::Interp).lower(&options).unwrap()
+}
+
+fn layouts(image: &Image, options: CompileOptions) -> Vec<String> {
+    let mut layouts: Vec<_> =
+        lower(image, options).sites().map(|(_, layout)| layout.to_string()).collect();
+    layouts.sort();
+    layouts.dedup();
+    layouts
+}
+
+fn program(path: &str) -> Image<'static> {
+    image_of(&repository().join("host-tests").join(path))
+}
+
+#[test]
+fn links_are_plain_references() {
+    let of =
+        |name| layouts(&program(&format!("workloads/managed/{name}.c")), CompileOptions::new());
+    assert_eq!(of("binary_trees"), ["reference*2"]);
+    assert_eq!(of("avl_tree"), ["reference*2,number*2"]);
+    assert_eq!(of("conntrack"), ["[reference]", "reference*64", "reference,number*5"]);
+    assert_eq!(of("vector"), ["[number*2,reference,number]", "reference,number"]);
+}
+
+#[test]
+fn only_the_words_that_need_it_are_pairs() {
+    let of = |name| layouts(&program(&format!("cases/legal/{name}.c")), CompileOptions::new());
+    assert_eq!(of("tagged_pointer"), ["pair,reference*2,number"]);
+    assert_eq!(of("tagged_union"), ["number,pair,reference"]);
+    assert_eq!(of("chosen_field"), ["number,reference*2,number"]);
+    assert_eq!(of("growing_table"), ["[reference]", "number", "reference"]);
+}
+
+#[test]
+fn without_analysis_all_words_are_pairs_and_the_coarse_form_still_finds_links() {
+    let image = program("workloads/managed/binary_trees.c");
+    assert_eq!(layouts(&image, CompileOptions::new().without_analysis()), ["pair*2"]);
+    assert_eq!(layouts(&image, CompileOptions::new().tier(Tier::Fast)), ["reference*2"]);
+}
+
+#[test]
+fn checks_that_cannot_fail_are_removed() {
+    let checks = |body: &str| {
+        let source = format!(
+            "static u32 table[64]; u64 entry(u8 *mem, u64 len) {{ u64 sum = 0; {body}; return sum; }}"
+        );
+        lower(&compile_c(&source), CompileOptions::new()).checks()
+    };
+    assert_eq!(checks("sum = table[len & 63]++"), 0);
+    assert_eq!(checks("sum = table[len & 127]++"), 1);
+    assert_eq!(checks("for (u32 i = 0; i < 64; i++) sum = sum * 3 + table[i]++"), 0);
+    assert_eq!(checks("if (len >= 100) for (u32 i = 0; i < 100; i++) sum = sum * 3 + mem[i]"), 0);
+    assert_eq!(checks("if (len >= 99) for (u32 i = 0; i < 100; i++) sum = sum * 3 + mem[i]"), 1);
+}
+
+#[test]
+fn a_program_that_allocates_nothing_and_lets_nothing_escape_needs_no_heap() {
+    for name in ["cursor_in_frame", "function_table", "running_length", "string_table"] {
+        let image = program(&format!("cases/legal/{name}.c"));
+        for engine in [Engine::Opt, Engine::Fast] {
+            assert!(!lower(&image, engine.options().unwrap()).needs_heap(), "{name}");
+            let mut instance = instantiate(&load(&image, engine), &limits().heap(0));
+            assert!(call(&mut instance, &mut [0; 100]).is_ok(), "{name}");
+        }
+    }
+    assert!(lower(&program("cases/legal/returned_frame.c"), CompileOptions::new()).needs_heap());
+}
+
+/// Each of `sites` objects joins one register, which is then copied as many times.
+fn crowded(sites: usize) -> Image<'static> {
+    let site = "mov r1, 16\nmov r2, 1\ncall gc_calloc\nstdw [r0+8], 7\njeq r7, 1, +1\nmov r6, r0\nstxdw [r6], r0\n";
+    assemble(&format!(
+        "ldxb r7, [r1]\n{}ldxdw r0, [r6]\nldxdw r0, [r0+8]\nexit",
+        site.repeat(sites)
+    ))
+}
+
+#[test]
+fn past_its_budget_the_analysis_knows_nothing_and_the_program_still_runs() {
+    for (sites, layout) in [(10, "reference,number"), (600, "pair*2")] {
+        let image = crowded(sites);
+        assert_eq!(lower(&image, CompileOptions::new()).is_analysed(), sites == 10);
+        assert_eq!(layouts(&image, CompileOptions::new()), [layout]);
+        let mut instance = instantiate(&load(&image, Engine::Fast), &limits());
+        assert_eq!(call(&mut instance, &mut [0]), Ok(7));
+    }
+}

@@ -1,0 +1,182 @@
+//! Programs that set out to make a fact of the analysis false.
+
+use stillpoint_alloc::MappedCode;
+use stillpoint_bpf::FaultKind::{BadPointer, CorruptHeap, NullPointer, OutOfBounds};
+use stillpoint_bpf::{CompileOptions, Tier};
+use stillpoint_tests::bpf::{Engine, assemble, call, instantiate, limits, load};
+
+use crate::{COLLECT, check, check_calls, new};
+
+/// Runs `keep` in the first call and `follow` in the later ones, with the memory in `r9` and a global
+/// in `r8`.
+fn across_calls(keep: &str, follow: &str) -> String {
+    let start = "mov r9, r1; lddw r8, kept; ldxdw r0, [r8+8]; stdw [r8+8], 1; jne r0, 0, later";
+    format!("{start}; {keep}; mov r0, 0; exit; later: {follow}; exit; .bss; kept: .zero 16")
+}
+
+#[test]
+fn lent_memory_that_is_kept_in_a_global_has_ended_in_the_next_call() {
+    let outcomes = [Ok(0), Err(OutOfBounds), Err(OutOfBounds)];
+    check_calls(&across_calls("stxdw [r8], r9", "ldxdw r0, [r8]; ldxb r0, [r0]"), &outcomes);
+    // Neither a test of the new length, nor moving the pointer to the new address, revives it.
+    check_calls(
+        &across_calls("stxdw [r8], r9", "jlt r2, 8, +2; ldxdw r0, [r8]; ldxb r0, [r0]"),
+        &outcomes,
+    );
+    let moved = "ldxdw r0, [r8]; mov r1, r9; sub r1, r0; mul r1, 1; add r0, r1; ldxb r0, [r0]";
+    check_calls(&across_calls("stxdw [r8], r9", moved), &outcomes);
+}
+
+#[test]
+fn lent_memory_ends_however_deep_it_is_kept() {
+    let follow = "ldxdw r0, [r8]; ldxdw r0, [r0]; ldxb r0, [r0]";
+    let in_object = format!("{}; stxdw [r6], r9; stxdw [r8], r6", new("r6", 0));
+    let in_frame = "stxdw [r10-8], r9; mov r1, r10; add r1, -8; stxdw [r8], r1";
+    let by_copy = format!(
+        "{}; stxdw [r8], r6; stxdw [r10-8], r9; mov r1, r6; mov r2, r10; add r2, -8; mov r3, 8; call memcpy",
+        new("r6", 0)
+    );
+    for keep in [&in_object, in_frame, &by_copy] {
+        check_calls(&across_calls(keep, follow), &[Ok(0), Err(OutOfBounds)]);
+    }
+}
+
+#[test]
+fn a_frame_that_is_kept_in_a_global_is_whole_in_the_next_call() {
+    let keep = format!("{}; stxdw [r10-8], r6; stxdw [r8], r10", new("r6", 7));
+    let follow =
+        format!("stdw [r10-8], 0; {COLLECT}; ldxdw r0, [r8]; ldxdw r0, [r0-8]; ldxdw r0, [r0]");
+    check_calls(&across_calls(&keep, &follow), &[Ok(0), Ok(7), Ok(7)]);
+}
+
+#[test]
+fn a_frame_outlives_its_call_by_every_route() {
+    let scribble = "call scribble; ldxdw r0, [r6-8]; exit; scribble: stdw [r10-8], 9; mov r1, r10; ldxdw r0, [r1-8]; exit";
+    let returned = "f: stdw [r10-8], 7; mov r0, r10; exit";
+    check(&format!("call f; mov r6, r0; {scribble}; {returned}"), 7);
+    check(&format!("lddw r1, f; callx r1; mov r6, r0; {scribble}; {returned}"), 7);
+    for store in
+        ["stxdw [r1], r10", "mov r2, r10; lock xchg [r1], r2", "mov r2, r10; lock add [r1], r2"]
+    {
+        let callee = format!("f: stdw [r10-8], 7; {store}; exit");
+        check(
+            &format!("mov r1, r10; add r1, -8; call f; ldxdw r6, [r10-8]; {scribble}; {callee}"),
+            7,
+        );
+    }
+    // The inner activation of one function leaves its frame in that of the outer.
+    let inner = "inner: stdw [r10-8], 7; stxdw [r1-16], r10; exit";
+    check(
+        &format!(
+            "mov r1, 0; call f; exit; f: jeq r1, 0, +3; {inner}; mov r1, r10; call f; ldxdw r6, [r10-16]; {scribble}"
+        ),
+        7,
+    );
+}
+
+#[test]
+fn a_pointer_reaches_a_spill_slot_below_it() {
+    let below = "ldxb r2, [r1]; add r2, 16; mov r1, r10; add r1, -8; sub r1, r2";
+    check(&format!("stdw [r10-24], 1; {below}; stdw [r1], 7; ldxdw r0, [r10-24]; exit"), 7);
+    check(&format!("stdw [r10-24], 7; {below}; ldxdw r0, [r1]; exit"), 7);
+    // Each slot that is found to be reached holds the way to the next.
+    let chain = "mov r2, r10; add r2, -8; sub r2, 8; stxdw [r10-8], r2; sub r2, 8; stxdw [r10-16], r2; sub r2, 8; stxdw [r10-24], r2; sub r2, 8; stxdw [r10-32], r2; stdw [r10-40], 7";
+    check(&format!("{chain}; ldxdw r0, [r10-8]; {}exit", "ldxdw r0, [r0]; ".repeat(4)), 7);
+}
+
+#[test]
+fn an_index_that_wraps_reaches_other_fields() {
+    // 24 times this is 8, modulo 2^64, so the store lands on the reference in the second word.
+    let index = "ldxb r7, [r1]; lddw r2, 0x0aaaaaaaaaaaaaab; ldxdw r3, [r1]; add r2, r3; mov r7, r2; mul r7, 24";
+    let array = "mov r1, 24; mov r2, 100; call gc_calloc; mov r6, r0; stxdw [r6+8], r6";
+    let source = format!(
+        "{index}; {array}; add r7, r6; stdw [r7], 0x41414141; {COLLECT}; ldxdw r0, [r6+8]; ldxdw r0, [r0]; exit"
+    );
+    check_calls(&source, &[Err(BadPointer)]);
+}
+
+#[test]
+fn a_loop_that_steps_over_its_end_is_still_checked() {
+    let walk = |step, test| {
+        let array = "mov r1, 1; mov r2, 64; call gc_calloc";
+        format!(
+            "{array}; mov r6, 0; more: mov r1, r0; add r1, r6; stb [r1], 1; add r6, {step}; {test}, more; mov r0, 7; exit"
+        )
+    };
+    check(&walk(4, "jne r6, 64"), 7);
+    check(&walk(1, "jlt32 r6, 64"), 7);
+    for (step, test) in
+        [(3, "jne r6, 64"), (1, "jle r6, 64"), (-1, "jslt r6, 64"), (1, "jne32 r6, 65")]
+    {
+        check_calls(&walk(step, test), &[Err(OutOfBounds)]);
+    }
+}
+
+#[test]
+fn a_test_of_the_low_half_says_nothing_of_the_high_half() {
+    let index = "ldxb r6, [r1]; xor r6, 1; lsh r6, 32";
+    for test in [
+        "jgt32 r6, 3, out",
+        "mov r1, r6; lsh r1, 32; rsh r1, 32; jgt r1, 3, out",
+        "mov32 r1, r6; jgt r1, 3, out",
+    ] {
+        let source =
+            format!("{index}; {}; {test}; add r7, r6; ldxb r0, [r7]; out: exit", new("r7", 0));
+        check_calls(&source, &[Err(OutOfBounds)]);
+    }
+}
+
+#[test]
+fn a_tested_length_covers_only_that_much_memory() {
+    check("mov r0, 7; jlt r2, 64, out; ldxb r1, [r1+63]; out: exit", 7);
+    check_calls("jlt r2, 64, out; ldxb r0, [r1+64]; out: exit", &[Err(OutOfBounds)]);
+    // When the program itself calls its entry, r2 is no length.
+    let source = "entry: jlt r2, 100, +2; ldxb r0, [r1+99]; exit; mov r2, 100; call entry; exit";
+    check_calls(source, &[Err(OutOfBounds)]);
+}
+
+#[test]
+fn a_value_changes_in_a_loop_with_two_entries() {
+    let objects = format!("ldxb r9, [r1]; {}; {}", new("r6", 7), new("r7", 1));
+    let source = format!(
+        "{objects}; jeq r9, 0, b; a: add r9, 1; mov r7, r6; b: {COLLECT}; jlt r9, 2, a; ldxdw r0, [r7]; exit"
+    );
+    check(&source, 7);
+}
+
+#[test]
+fn no_part_of_a_real_address_can_be_read_or_written() {
+    let linked = format!("{}; {}; stxdw [r6+8], r7", new("r6", 0), new("r7", 0));
+    let same_bits = "sub r0, r7; exit";
+    let halves = "ldxw r0, [r6+12]; lsh r0, 32; ldxw r1, [r6+8]; mul r1, 1; or r0, r1";
+    check(&format!("{linked}; {COLLECT}; {halves}; {same_bits}"), 0);
+    let through_memory = "mov r1, r9; mov r2, r6; mov r3, 32; call memcpy; ldxdw r0, [r9+8]";
+    check(&format!("mov r9, r1; {linked}; {through_memory}; {same_bits}"), 0);
+    let follow = format!("{COLLECT}; ldxdw r0, [r6+8]; ldxdw r0, [r0]; exit");
+    let fill = |byte, len| {
+        format!(
+            "{linked}; mov r1, r6; add r1, 8; mov r2, {byte}; mov r3, {len}; call memset; {follow}"
+        )
+    };
+    check_calls(&fill(0x41, 8), &[Err(BadPointer)]);
+    check_calls(&fill(0x41, 7), &[Err(OutOfBounds)]);
+    check_calls(&fill(0, 8), &[Err(NullPointer)]);
+}
+
+#[test]
+fn stress_catches_a_missing_write_barrier() {
+    let source = format!(
+        "{}; {}; stxdw [r6+8], r7; {COLLECT}; ldxdw r0, [r6+8]; ldxdw r0, [r0]; exit",
+        new("r6", 0),
+        new("r7", 7)
+    );
+    check(&source, 7);
+    let program = load(&assemble(&source.replace(';', "\n")), Engine::Interp);
+    for tier in [Tier::Opt, Tier::Fast] {
+        // SAFETY: the instance is under stress.
+        let options = unsafe { CompileOptions::new().tier(tier).without_barriers() };
+        let mut instance =
+            instantiate(&program.compile(&options, &MappedCode).unwrap(), &limits().gc_stress(1));
+        assert_eq!(call(&mut instance, &mut []).unwrap_err().kind(), CorruptHeap);
+    }
+}

@@ -1,0 +1,68 @@
+//! The benchmarks' programs give their results.
+
+use stillpoint_alloc::MappedCode;
+use stillpoint_bpf::{CompileOptions, Target, Tier};
+use stillpoint_tests::bpf::{Engine, call, instantiate, limits, load};
+
+use crate::{Known, MEMORY, check_matrix, image_of, sample};
+
+/// Each workload moves all its objects some tens of times.
+const STRESS: u32 = 250_000;
+
+/// The two tiers run every workload, and the slow engines a sample.
+fn check_each(workloads: &[Known]) {
+    for engine in Engine::selected() {
+        let step = if matches!(engine, Engine::Opt | Engine::Fast) { 1 } else { workloads.len() };
+        for known in sample(workloads.iter().rev(), step) {
+            known.check(&image_of(&known.path), engine, 0, "");
+        }
+    }
+}
+
+#[test]
+fn plain_workloads_give_their_results() {
+    check_each(&Known::all("workloads", "plain"));
+}
+
+#[test]
+fn managed_workloads_give_their_results_in_64_mib() {
+    check_each(&Known::all("workloads", "managed"));
+}
+
+#[test]
+fn managed_workloads_give_their_results_under_stress() {
+    let (workloads, engines) = (Known::all("workloads", "managed"), Engine::selected());
+    for engine in sample(engines.into_iter().rev(), 2) {
+        for known in sample(workloads.iter().rev(), workloads.len()) {
+            assert!(known.check(&image_of(&known.path), engine, STRESS, "") > 1);
+        }
+    }
+}
+
+#[test]
+fn managed_workloads_give_their_results_from_every_clang() {
+    check_matrix(&Known::all("workloads", "managed"), 83, 0);
+}
+
+#[test]
+fn workloads_give_their_results_unchecked_and_hardened() {
+    let workloads = ["plain", "managed"].into_iter().flat_map(|kind| Known::all("workloads", kind));
+    for known in sample(workloads, 6) {
+        let program = load(&image_of(&known.path), Engine::Interp);
+        for tier in [Tier::Opt, Tier::Fast] {
+            let options = CompileOptions::new().tier(tier);
+            // SAFETY: the workloads run to their end with the checks in.
+            for options in
+                [unsafe { options.unchecked() }, options.target(Target::native().hardened(7))]
+            {
+                let mut instance =
+                    instantiate(&program.compile(&options, &MappedCode).unwrap(), &limits());
+                assert_eq!(
+                    call(&mut instance, &mut vec![0; MEMORY]),
+                    Ok(known.result),
+                    "{options:?}"
+                );
+            }
+        }
+    }
+}
