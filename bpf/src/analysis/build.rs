@@ -19,6 +19,9 @@ use crate::code::{
 /// The longest chain of refinements, which bounds the work at a join.
 const REFINEMENTS: usize = 8;
 
+/// How many constants a function remembers, so that equal ones share a node.
+const CONSTANTS: usize = 64;
+
 /// What to assume while building.
 #[derive(Clone, Copy)]
 pub struct Assumptions<'s> {
@@ -53,6 +56,7 @@ pub fn build<'a>(
             variables: scratch.slice(slots.variables, zero)?,
             edge_states: scratch.slice(2 * flow.blocks.len(), 0)?,
             saved: scratch.vec(),
+            constants: scratch.slice(CONSTANTS, zero)?,
             first_block: graph.blocks.len(),
             frame: graph.push(Op::Frame(id), function.start, &[])?,
             graph: &mut graph,
@@ -115,6 +119,7 @@ struct Builder<'a, 's, 'g> {
     /// For each edge, where the values of its target's live variables start in `saved`.
     edge_states: &'s mut [u32],
     saved: ArenaVec<'s, NodeId>,
+    constants: &'s mut [NodeId],
     first_block: usize,
     zero: NodeId,
     frame: NodeId,
@@ -151,6 +156,15 @@ impl Builder<'_, '_, '_> {
         self.graph.push(op, self.pc, inputs)
     }
 
+    /// A constant belongs to no block, so any earlier node for it will do.
+    fn constant(&mut self, value: i64) -> Fallible<NodeId> {
+        let row = (value ^ value >> 6) as usize % CONSTANTS;
+        if self.graph.constant(self.constants[row]) != Some(value) {
+            self.constants[row] = self.push(Op::Const(value), &[])?;
+        }
+        Ok(self.constants[row])
+    }
+
     fn read(&self, reg: Reg) -> NodeId {
         if reg == Reg::FRAME { self.frame } else { self.variables[reg.index()] }
     }
@@ -158,9 +172,8 @@ impl Builder<'_, '_, '_> {
     fn operand(&mut self, operand: Operand, width: Width) -> Fallible<NodeId> {
         match (operand, width) {
             (Operand::Reg(reg), _) => Ok(self.read(reg)),
-            (Operand::Imm(0), _) => Ok(self.zero),
-            (Operand::Imm(value), Width::W32) => self.push(Op::Const((value as u32).into()), &[]),
-            (Operand::Imm(value), Width::W64) => self.push(Op::Const(value.into()), &[]),
+            (Operand::Imm(value), Width::W32) => self.constant((value as u32).into()),
+            (Operand::Imm(value), Width::W64) => self.constant(value.into()),
         }
     }
 
@@ -303,7 +316,7 @@ impl Builder<'_, '_, '_> {
             Inst::Unary { op, width, dst, src } => {
                 (dst, self.push(Op::Unary(op, width), &[self.read(src)])?)
             }
-            Inst::Const { dst, value } => (dst, self.push(Op::Const(value as i64), &[])?),
+            Inst::Const { dst, value } => (dst, self.constant(value as i64)?),
             Inst::Address { dst, of, offset } => (dst, self.push(Op::Address(of, offset), &[])?),
             Inst::Load { size, signed, dst, base, offset } => {
                 (dst, self.load(size, signed, base, offset)?)

@@ -72,8 +72,9 @@ impl<'a> Cells<'a> {
                 let segment = &mut self.objects.segments[index];
                 let words = data.bytes.chunks(8).skip(segment.start as usize);
                 for (word, bytes) in (0..segment.words).zip(words) {
-                    if bytes.iter().any(|&byte| byte != 0) {
+                    if let Some(&most @ 1..) = bytes.iter().max() {
                         segment.nonzero |= 1 << segment.cell(word);
+                        segment.max_byte = segment.max_byte.max(most);
                     }
                 }
                 segment.plain = segment.nonzero;
@@ -119,14 +120,15 @@ impl<'a> Cells<'a> {
                 let cells = segment.reach(at, place.width);
                 segment.touched |= cells;
                 segment.plain |= if whole && !place.plain { 0 } else { cells };
-                let segment = *segment;
-                // A part of a pointer, with no owner, is left where the access starts in a number.
-                let bits = segment.nonzero | if whole { 0 } else { segment.holding };
-                result.number =
-                    result.number.join(if bits & cells == 0 { Range::ZERO } else { any });
+                let segment = &self.objects.segments[index];
+                result.number = result.number.join(match size {
+                    Size::B1 => segment.bytes(cells).extend(size, signed),
+                    _ if whole && segment.nonzero & cells == 0 => Range::ZERO,
+                    _ => any,
+                });
                 self.sets.work += 1;
                 for cell in ones(cells & segment.holding) {
-                    let mut owners = self.contents(&segment, cell);
+                    let mut owners = self.contents(segment, cell);
                     if !whole || segment.smeared >> cell & 1 != 0 {
                         owners = self.sets.anywhere(owners)?;
                     }
@@ -157,6 +159,10 @@ impl<'a> Cells<'a> {
 
     fn write(&mut self, place: Place, value: Fact, initial: bool) -> Fallible {
         let nonzero = !value.number.within(0, 0);
+        let stored =
+            if place.width == 1 { value.bits().extend(Size::B1, false) } else { value.bits() };
+        let max_byte =
+            if stored.within(0, u8::MAX.into()) { stored.hi.max(0) as u8 } else { u8::MAX };
         let interior = self.sets.get(value.owners).iter().any(|to| to.offset != Range::ZERO);
         for position in 0..place.owners.len() {
             let target = self.sets.at(place.owners, position);
@@ -168,13 +174,15 @@ impl<'a> Cells<'a> {
                 let segment = &mut self.objects.segments[index];
                 let cells = segment.reach(at, place.width);
                 let when = |condition: bool| if condition { cells } else { 0 };
-                let before = (segment.nonzero, segment.smeared);
+                let before = (segment.nonzero, segment.smeared, segment.any_byte, segment.max_byte);
                 segment.touched |= cells;
+                segment.allow_bytes(cells, max_byte);
                 segment.nonzero |= when(nonzero || !whole);
                 segment.smeared |= when(!whole);
                 segment.plain |= when(nonzero || !whole || interior || place.plain);
                 segment.foreign |= when(!value.owners.is_empty() && !place.local);
-                let grew = before != (segment.nonzero, segment.smeared);
+                let grew = before
+                    != (segment.nonzero, segment.smeared, segment.any_byte, segment.max_byte);
                 if self.add_owners(index, cells, value.owners)? || grew {
                     self.mark_changed(target.object);
                 }

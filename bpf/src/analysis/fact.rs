@@ -93,7 +93,11 @@ impl<'a> Sets<'a> {
     }
 
     /// Gives each target new offsets, and drops those that are left with none.
-    pub fn map(&mut self, set: Set, offsets: &dyn Fn(Target) -> Range) -> Fallible<Set> {
+    #[inline]
+    pub fn map(&mut self, set: Set, offsets: impl Fn(Target) -> Range) -> Fallible<Set> {
+        if set.is_empty() {
+            return Ok(set);
+        }
         let (start, mut changed) = (self.targets.len(), false);
         for position in 0..set.len() {
             let old = self.at(set, position);
@@ -113,7 +117,7 @@ impl<'a> Sets<'a> {
 
     /// The same owners, at any offset.
     pub fn anywhere(&mut self, set: Set) -> Fallible<Set> {
-        self.map(set, &|_| Range::FULL)
+        self.map(set, |_| Range::FULL)
     }
 
     #[inline]
@@ -161,6 +165,11 @@ impl<'a> Sets<'a> {
             self.targets.truncate(start);
         }
         Ok(same.unwrap_or_else(|| self.since(start)))
+    }
+
+    #[inline]
+    pub fn are_equal(&self, a: &Fact, b: &Fact) -> bool {
+        a.number == b.number && (a.owners == b.owners || self.get(a.owners) == self.get(b.owners))
     }
 
     #[inline]

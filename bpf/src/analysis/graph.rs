@@ -202,7 +202,7 @@ impl<'a> Graph<'a> {
     #[inline]
     pub fn push(&mut self, op: Op, pc: Pc, inputs: &[NodeId]) -> Fallible<NodeId> {
         let start = self.inputs.len() as u32;
-        self.inputs.extend_from_slice(inputs)?;
+        inputs.iter().try_for_each(|&input| self.inputs.push(input))?;
         self.nodes.push(Node { op, pc, inputs: start })
     }
 

@@ -12,6 +12,7 @@ use super::graph::{NodeId, Op};
 use super::objects::ObjectId;
 use super::range::Range;
 use super::{Analysis, find, may_be_raw};
+use crate::code::EntryKind;
 
 /// How the words that an instruction reaches are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +39,15 @@ impl Analysis<'_> {
                 self.make_general(id);
             }
         }
+        let has_context = self.code.entries.iter().any(|entry| entry.kind == EntryKind::Xdp);
+        if !has_context && self.cells.objects.segments.iter().all(|segment| segment.holding == 0) {
+            return Ok(true);
+        }
         let (mut reaches, mut accesses) = (arena.vec(), arena.vec());
         for node in self.graph.nodes.ids() {
+            if self.graph.op(node).pointers() == 0 {
+                continue;
+            }
             let start = reaches.len();
             let plain = self.collect(node, &mut reaches)?;
             if reaches.len() > start {

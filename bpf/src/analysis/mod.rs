@@ -36,7 +36,7 @@ pub use demand::Demand;
 pub use graph::{Block, BlockId, Boundary, Edge, End, Graph, NodeId, Op};
 pub use layout::Words;
 pub use objects::{
-    CONTEXT_POINTERS, CONTEXT_SIZE, FRAME_ALIGN, Numbering, Object, ObjectId, Objects,
+    CONTEXT_POINTERS, CONTEXT_SIZE, FRAME_ALIGN, MAX_LOAN, Numbering, Object, ObjectId, Objects,
 };
 pub use query::Shape;
 pub use range::{Range, gcd};
@@ -47,6 +47,7 @@ pub use transfer::{keeps_owner, stays_below};
 use self::build::Assumptions;
 use self::cells::Cells;
 use self::fact::Fact;
+use self::query::Traits;
 use crate::code::{Code, FunctionId, NULL_PAGE};
 
 /// How hard to try.
@@ -78,6 +79,7 @@ pub struct Analysis<'a> {
     /// For each node that accesses memory.
     pub words: IdVec<'a, NodeId, Words>,
     pub demands: IdVec<'a, NodeId, Demand>,
+    pub traits: IdVec<'a, NodeId, Traits>,
     /// Empty if nothing is known.
     facts: IdVec<'a, NodeId, Fact>,
     cells: Cells<'a>,
@@ -127,12 +129,14 @@ impl<'a> Analysis<'a> {
     ) -> Fallible<Self> {
         let graph = build::build(code, assumptions, memory)?;
         let objects = Objects::new(code, &graph, settings.checked, memory)?;
-        let (mut words, mut demands) = (IdVec::new(memory), IdVec::new(memory));
+        let (mut words, mut demands, mut traits) =
+            (IdVec::new(memory), IdVec::new(memory), IdVec::new(memory));
+        traits.raw().resize(graph.nodes.len(), Traits::UNKNOWN)?;
         words.raw().resize(graph.nodes.len(), Words::Numbers)?;
         demands.raw().resize(graph.nodes.len(), Demand::Nothing)?;
         let regions = Vec::filled(objects.all.len(), 0, memory)?;
         let (facts, cells) = (IdVec::new(memory), Cells::new(objects, memory)?);
-        Ok(Analysis { code, settings, graph, words, demands, facts, cells, regions })
+        Ok(Analysis { code, settings, graph, words, demands, traits, facts, cells, regions })
     }
 
     #[inline(never)]
@@ -150,6 +154,7 @@ impl<'a> Analysis<'a> {
         if !self.choose_layouts(&arena, budget)? {
             return Ok(Outcome::OverBudget);
         }
+        self.find_traits();
         if self.reaches_variables(reached) {
             return Ok(Outcome::Retry);
         }

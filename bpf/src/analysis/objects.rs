@@ -66,8 +66,6 @@ pub struct Object {
     pub in_heap: bool,
     /// Whether it has a second array, of owners.
     pub has_pairs: bool,
-    /// Whether the program may look at its virtual address.
-    pub observed: bool,
 }
 
 impl Object {
@@ -183,7 +181,6 @@ impl<'a> Objects<'a> {
             exposed: false,
             in_heap: false,
             has_pairs: false,
-            observed: true,
         })?;
         Ok(&mut self.all[id])
     }

@@ -12,6 +12,26 @@ use super::{Analysis, may_be_raw};
 use crate::code::{Condition, Width};
 use crate::engine::Origin;
 
+/// The facts of a node, in brief.
+#[derive(Clone, Copy, Debug)]
+pub struct Traits {
+    pub may_have_owner: bool,
+    pub may_lack_owner: bool,
+    pub may_be_frame: bool,
+    has_fixed_owner: bool,
+    has_constant_word: bool,
+}
+
+impl Traits {
+    pub const UNKNOWN: Traits = Traits {
+        may_have_owner: true,
+        may_lack_owner: true,
+        may_be_frame: true,
+        has_fixed_owner: false,
+        has_constant_word: false,
+    };
+}
+
 /// What holds of all the owners that a value may have.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -27,6 +47,7 @@ pub struct Shape {
     /// Whether one may be an object that is not lent.
     pub may_be_own: bool,
     pub may_be_read_only: bool,
+    pub may_be_written: bool,
     pub may_be_in_heap: bool,
     pub may_be_remembered: bool,
     pub may_be_context: bool,
@@ -43,6 +64,7 @@ impl Shape {
         may_be_lent: true,
         may_be_own: true,
         may_be_read_only: true,
+        may_be_written: true,
         may_be_in_heap: true,
         may_be_remembered: true,
         may_be_context: true,
@@ -66,24 +88,37 @@ impl Analysis<'_> {
         targets.map(|target| (target, &self.cells.objects.all[target.object]))
     }
 
-    #[inline]
-    pub fn may_have_owner(&self, node: NodeId) -> bool {
-        self.fact(node).is_none_or(|fact| !fact.owners.is_empty())
+    /// Works out the answers that lowering wants of every node.
+    pub(super) fn find_traits(&mut self) {
+        for (node, fact) in self.facts.iter() {
+            let mut traits = Traits {
+                may_have_owner: !fact.owners.is_empty(),
+                may_lack_owner: !fact.number.is_empty(),
+                may_be_frame: false,
+                has_fixed_owner: false,
+                has_constant_word: fact.number.stride == 0,
+            };
+            let mut word = (!fact.number.is_empty()).then_some(fact.number.lo);
+            for (target, object) in self.targets(fact) {
+                traits.may_be_frame |= object.origin == Origin::Frame;
+                traits.has_constant_word &=
+                    target.offset == Range::constant(*word.get_or_insert(target.offset.lo));
+                traits.has_fixed_owner = fact.owners.len() == 1
+                    && !traits.may_lack_owner
+                    && self.cells.objects.is_singleton(target.object);
+            }
+            self.traits[node] = traits;
+        }
     }
 
     #[inline]
-    pub fn may_lack_owner(&self, node: NodeId) -> bool {
-        self.fact(node).is_none_or(|fact| !fact.number.is_empty())
+    pub fn may_have_owner(&self, node: NodeId) -> bool {
+        self.traits[node].may_have_owner
     }
 
     /// The bits of the value when it has no owner.
     pub fn number(&self, node: NodeId) -> Range {
         self.fact(node).map_or(Range::FULL, |fact| fact.number)
-    }
-
-    pub fn may_be_frame(&self, node: NodeId) -> bool {
-        self.fact(node)
-            .is_none_or(|fact| self.targets(fact).any(|(_, it)| it.origin == Origin::Frame))
     }
 
     #[inline]
@@ -97,27 +132,31 @@ impl Analysis<'_> {
     /// The one object, the same throughout a call, that the value always has as its owner.
     #[inline]
     pub fn fixed_owner(&self, node: NodeId) -> Option<ObjectId> {
-        let fact =
-            self.fact(node).filter(|fact| fact.number.is_empty() && fact.owners.len() == 1)?;
-        let object = self.cells.sets.at(fact.owners, 0).object;
-        self.cells.objects.is_singleton(object).then_some(object)
+        self.traits[node]
+            .has_fixed_owner
+            .then(|| self.cells.sets.at(self.facts[node].owners, 0).object)
     }
 
-    /// The offset from its owner, or the bits without one, if that is always the same.
+    /// The offset from its owner, or the bits without one, if that is always the same. A value that
+    /// is never computed may as well be zero.
     #[inline]
     pub fn constant_word(&self, node: NodeId) -> Option<i64> {
-        let fact = self.fact(node)?;
-        let targets = self.cells.sets.get(fact.owners).iter();
-        let word = targets.fold(fact.number, |word, target| word.join(target.offset));
-        // A value that is never computed may as well be zero.
-        if word.is_empty() { Some(0) } else { word.as_constant() }
+        self.traits[node].has_constant_word.then(|| {
+            let fact = &self.facts[node];
+            self.cells.sets.get(fact.owners).first().map_or(fact.number, |target| target.offset).lo
+        })
     }
 
     /// Whether the facts give the whole value.
     #[inline]
     pub fn is_known(&self, node: NodeId) -> bool {
-        (!self.may_have_owner(node) || self.fixed_owner(node).is_some())
-            && self.constant_word(node).is_some()
+        let traits = self.traits[node];
+        traits.has_constant_word && (!traits.may_have_owner || traits.has_fixed_owner)
+    }
+
+    /// The objects that may own the value, if they are known.
+    pub fn owners(&self, node: NodeId) -> Option<impl Iterator<Item = ObjectId>> {
+        self.fact(node).map(|fact| self.targets(fact).map(|(target, _)| target.object))
     }
 
     pub fn shape(&self, node: NodeId) -> Shape {
@@ -142,6 +181,7 @@ impl Analysis<'_> {
             may_be_lent: objects().any(Object::is_lent),
             may_be_own: !objects().all(Object::is_lent),
             may_be_read_only: objects().any(|object| object.may_be_read_only),
+            may_be_written: objects().any(|object| !object.may_be_read_only || object.is_lent()),
             may_be_in_heap: objects().any(|object| object.in_heap),
             may_be_remembered: objects().any(Object::is_remembered),
             may_be_context: targets.iter().any(|target| target.object == ObjectId::CONTEXT),

@@ -12,6 +12,7 @@ pub struct Range {
     pub stride: u64,
 }
 
+#[inline]
 pub fn gcd(mut a: u64, mut b: u64) -> u64 {
     if a == 1 || b == 1 {
         return 1;
@@ -23,7 +24,7 @@ pub fn gcd(mut a: u64, mut b: u64) -> u64 {
 }
 
 /// Where a growing upper bound stops next. Each leaves room to step or scale without wrapping.
-const CEILINGS: [i64; 4] = [i32::MAX as i64, u32::MAX as i64, 1 << 58, i64::MAX];
+const CEILINGS: [i64; 3] = [u32::MAX as i64, 1 << 58, i64::MAX];
 const FLOORS: [i64; 3] = [0, -1 << 58, i64::MIN];
 
 impl Range {
@@ -84,10 +85,12 @@ impl Range {
     }
 
     /// The members from `lo` to `hi`.
+    #[inline]
     pub fn clamp(self, lo: i64, hi: i64) -> Range {
-        if self.within(lo, hi) {
-            return self;
-        }
+        if self.within(lo, hi) { self } else { self.cut(lo, hi) }
+    }
+
+    fn cut(self, lo: i64, hi: i64) -> Range {
         let (lo, hi) = (lo.max(self.lo), hi.min(self.hi));
         if lo > hi {
             return Range::EMPTY;
@@ -97,6 +100,7 @@ impl Range {
         if first > hi { Range::EMPTY } else { Range::stepping(first, hi, self.stride) }
     }
 
+    #[inline]
     pub fn join(self, other: Range) -> Range {
         if self.is_empty() || self == other {
             return other;
@@ -128,12 +132,25 @@ impl Range {
         Range::stepping(lo, hi, self.stride)
     }
 
+    /// Gives up both bounds, if either has grown since `old`.
+    pub fn unbound(self, old: Range) -> Range {
+        if old.is_empty() || self == old {
+            return self;
+        }
+        Range::congruent(self.lo, self.stride.trailing_zeros(), Range::FULL)
+    }
+
     /// The members of `bounds` whose low `bits` bits are those of `like`.
     fn congruent(like: i64, bits: u32, bounds: Range) -> Range {
         let stride = 1u64 << bits.min(63);
-        let residue = like as u64 & (stride - 1);
-        Range::stepping(i64::MIN.wrapping_add_unsigned(residue), i64::MAX, stride)
-            .clamp(bounds.lo, bounds.hi)
+        let above = (like.wrapping_sub(bounds.lo) as u64) & (stride - 1);
+        let below = (bounds.hi.wrapping_sub(like) as u64) & (stride - 1);
+        if above > bounds.hi.abs_diff(bounds.lo) {
+            return Range::EMPTY;
+        }
+        let (lo, hi) =
+            (bounds.lo.wrapping_add_unsigned(above), bounds.hi.wrapping_sub_unsigned(below));
+        Range { lo, hi, stride: if lo == hi { 0 } else { stride } }
     }
 
     /// Reduces exact bounds modulo 2^64. Of a stride, only its powers of two survive wrapping.
@@ -145,12 +162,17 @@ impl Range {
         }
     }
 
+    #[inline]
     pub fn add(self, other: Range) -> Range {
         if self.is_empty() || other.is_empty() {
             return Range::EMPTY;
         }
-        let sum = |a: i64, b: i64| i128::from(a) + i128::from(b);
-        Range::wrap(sum(self.lo, other.lo), sum(self.hi, other.hi), gcd(self.stride, other.stride))
+        let stride = gcd(self.stride, other.stride);
+        match (self.lo.overflowing_add(other.lo), self.hi.overflowing_add(other.hi)) {
+            ((lo, false), (hi, false)) => Range { lo, hi, stride },
+            ((lo, _), _) if stride == 0 => Range::constant(lo),
+            ((lo, _), _) => Range::congruent(lo, stride.trailing_zeros(), Range::FULL),
+        }
     }
 
     pub fn plus(self, constant: i64) -> Range {
@@ -182,6 +204,7 @@ impl Range {
     }
 
     /// The low bytes of each member, extended.
+    #[inline]
     pub fn extend(self, size: Size, signed: bool) -> Range {
         let (bounds, bits) = (Range::of_size(size, signed), 8 * size.bytes());
         if self.within(bounds.lo, bounds.hi) {

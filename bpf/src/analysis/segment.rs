@@ -31,6 +31,11 @@ pub struct Segment {
     pub plain: u64,
     /// The cells of a frame that may be given an owner by another activation.
     pub foreign: u64,
+    /// The cells that may hold a byte above `max_byte`. Bytes often index tables.
+    pub any_byte: u64,
+    pub max_byte: u8,
+    /// How often `max_byte` has grown.
+    raises: u8,
 }
 
 impl Segment {
@@ -53,6 +58,9 @@ impl Segment {
             smeared: 0,
             plain: 0,
             foreign: 0,
+            any_byte: 0,
+            max_byte: 0,
+            raises: 0,
         }
     }
 
@@ -72,6 +80,21 @@ impl Segment {
     /// The cells whose owner is kept in the object's second array.
     pub fn pairs(&self) -> u64 {
         self.holding & self.plain
+    }
+
+    /// Records that `cells` may hold bytes up to `byte`.
+    pub fn allow_bytes(&mut self, cells: u64, byte: u8) {
+        const RAISES: u8 = 4;
+        if byte == u8::MAX || (byte > self.max_byte && self.raises == RAISES) {
+            self.any_byte |= cells;
+        } else if byte > self.max_byte && cells & !self.any_byte != 0 {
+            (self.max_byte, self.raises) = (byte, self.raises + 1);
+        }
+    }
+
+    /// What a load of one byte from `cells` can give.
+    pub fn bytes(&self, cells: u64) -> Range {
+        Range::new(0, if self.any_byte & cells == 0 { self.max_byte } else { u8::MAX }.into())
     }
 
     /// The cell of a word, which is counted from the start of the segment.

@@ -13,16 +13,24 @@ use super::lists::Lists;
 use super::objects::{MAX_ALLOCATION, MAX_LOAN, ObjectId};
 use super::queue::Queue;
 use super::range::Range;
-use super::{Settings, may_be_raw};
+use super::{Effort, Settings, may_be_raw};
 use crate::code::{
     AluOp, AtomicOp, Builtin, Callee, Code, EntryKind, FRAME_SIZE, Helper, Parameter, Returns,
     Size, Width,
 };
 use crate::engine::Origin;
 
-/// How often a merge may change before its numbers widen, and before its offsets do.
-const LOOP_PATIENCE: (u8, u8) = (1, 5);
-const CALL_PATIENCE: (u8, u8) = (6, 12);
+/// How often a merge may grow before it widens. A pointer gets longer, because the few fields that
+/// it may point at arrive one by one, and a wide range would make pairs of all that follow them.
+#[derive(Clone, Copy)]
+struct Patience {
+    number: u8,
+    pointer: u8,
+}
+
+const IN_LOOPS: Patience = Patience { number: 1, pointer: 4 };
+const IN_COARSE_LOOPS: Patience = Patience { number: 0, pointer: 2 };
+const IN_CALLS: Patience = Patience { number: 4, pointer: 12 };
 
 /// Gives the facts, or `None` if they cost more than `budget`.
 #[inline(never)]
@@ -36,13 +44,8 @@ pub fn solve<'a>(
 ) -> Fallible<Option<IdVec<'a, NodeId, Fact>>> {
     let (arena, nodes) = (Arena::new(memory), graph.nodes.len());
     let users = Lists::new(&arena, nodes, || {
-        let uses = graph.nodes.ids().flat_map(|user| {
-            let inputs = graph.inputs(user).iter();
-            // A constant is known before its users are first visited.
-            inputs
-                .filter(|&&input| graph.constant(input).is_none())
-                .map(move |&input| (input, user))
-        });
+        let inputs = |user| graph.inputs(user).iter().map(move |&input| (input, user));
+        let uses = graph.nodes.ids().flat_map(inputs);
         uses.chain(graph.flows.iter().copied())
     })?;
     let mut facts = IdVec::new(memory);
@@ -74,9 +77,6 @@ impl Solver<'_, '_> {
         for (id, node) in self.graph.nodes.iter() {
             if matches!(node.op, Op::Load { .. } | Op::Atomic { .. } | Op::Call(_)) {
                 readers.push(id)?;
-            }
-            if !node.op.is_merge() {
-                self.queue.push(id);
             }
         }
         loop {
@@ -143,12 +143,12 @@ impl Solver<'_, '_> {
     fn visit(&mut self, node: NodeId) -> Fallible {
         self.cells.sets.work += 1;
         if !self.graph.op(node).is_merge() {
-            let (old, new) = (self.facts[node], self.evaluate(node)?);
-            let joined = self.cells.sets.join_facts(old, new)?;
-            if joined == old {
+            // Every cycle goes through a merge or a cell, so only those need to join.
+            let new = self.evaluate(node)?;
+            if self.cells.sets.are_equal(&self.facts[node], &new) {
                 return Ok(());
             }
-            self.facts[node] = joined;
+            self.facts[node] = new;
         }
         let users = self.users.of(node);
         self.cells.sets.work += users.len() / 4;
@@ -163,20 +163,32 @@ impl Solver<'_, '_> {
     /// Says whether the merge grew.
     fn merge(&mut self, merge: NodeId, source: NodeId) -> Fallible<bool> {
         let (old, new) = (self.facts[merge], self.facts[source]);
+        if old == new || new == Fact::NEVER {
+            return Ok(false);
+        }
+        let is_coarse = self.settings.effort == Effort::Coarse;
         let patience = match self.graph.op(merge) {
             Op::Phi(_) if source < merge => None,
-            Op::Phi(_) => Some(LOOP_PATIENCE),
-            _ => Some(CALL_PATIENCE),
+            Op::Phi(_) => Some(if is_coarse { IN_COARSE_LOOPS } else { IN_LOOPS }),
+            _ => Some(IN_CALLS),
         };
+        let last = self.cells.sets.get(old.owners).last();
+        let has_cells = last.is_some_and(|last| last.object > ObjectId::EXPIRED);
         let changes = self.changes[merge.index()];
-        let mut number = old.number.join(new.number);
-        if number != old.number && patience.is_some_and(|patience| changes >= patience.0) {
-            number = number.widen(old.number, self.last_compared(source));
-        }
-        let adjust: fn(Range, Range) -> Range = match patience {
-            Some((_, limit)) if changes >= limit => |joined, old| joined.widen(old, Range::EMPTY),
-            _ => |joined, _| joined,
+        let widens =
+            patience.is_some_and(|it| changes >= if has_cells { it.pointer } else { it.number });
+        let adjust: fn(Range, Range) -> Range = match (widens, is_coarse) {
+            (false, _) => |joined, _| joined,
+            (true, false) => |joined, old| joined.widen(old, Range::EMPTY),
+            (true, true) => Range::unbound,
         };
+        let mut number = old.number.join(new.number);
+        if widens && number != old.number {
+            number = match is_coarse {
+                true => number.unbound(old.number),
+                false => number.widen(old.number, self.last_compared(source)),
+            };
+        }
         let owners = self.cells.sets.join_with(old.owners, new.owners, adjust)?;
         self.facts[merge] = Fact { number, owners };
         let grew = self.facts[merge] != old;

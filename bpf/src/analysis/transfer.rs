@@ -50,7 +50,7 @@ impl Cells<'_> {
             return Ok(Set::EMPTY);
         }
         let objects = &self.objects.all;
-        self.sets.map(owners, &|target| {
+        self.sets.map(owners, |target| {
             let linear = matches!(op, AluOp::Add | AluOp::Sub);
             let exact = linear || stays_below(op, number, objects[target.object].align);
             if exact && width == Width::W64 {
@@ -81,7 +81,7 @@ impl Cells<'_> {
             };
             result.number = result.number.join(difference);
         }
-        let kept = self.sets.map(left.owners, &|target| match same(target.object) {
+        let kept = self.sets.map(left.owners, |target| match same(target.object) {
             Some(_) => Range::EMPTY,
             None => Range::FULL,
         })?;
@@ -98,7 +98,7 @@ impl Cells<'_> {
         let equal = condition == if holds { Condition::Eq } else { Condition::Ne };
         let mut owners = value.owners;
         if equal && width == Width::W64 && other.within(0, NULL_PAGE as i64 - 1) {
-            owners = self.sets.map(owners, &|target| {
+            owners = self.sets.map(owners, |target| {
                 let excluded = target.offset.within(NEVER_NULL.0, NEVER_NULL.1);
                 if excluded { Range::EMPTY } else { target.offset }
             })?;
@@ -109,6 +109,6 @@ impl Cells<'_> {
     /// The targets of a pointer that has been accessed at `offset`.
     pub fn accessed(&mut self, owners: Set, offset: i16) -> Fallible<Set> {
         let (objects, start) = (&self.objects.all, -i64::from(offset));
-        self.sets.map(owners, &|to| to.offset.clamp(start, start + objects[to.object].max_size - 1))
+        self.sets.map(owners, |to| to.offset.clamp(start, start + objects[to.object].max_size - 1))
     }
 }

@@ -46,6 +46,10 @@ impl Lowerer<'_, '_> {
             (Builtin::Copy, Some(len)) => self.copy_inline(node, len)?,
             (_, Some(len)) => self.fill_inline(node, len)?,
             (_, None) => {
+                if has_owners && builtin == Builtin::Copy {
+                    // The bridge may have to turn references into bits.
+                    self.observe(None);
+                }
                 let parameters = [Some(Pointer), Some(second), Some(Number)];
                 let result = self.request(node, request as usize, &parameters)?;
                 if builtin == Builtin::Compare {

@@ -1,7 +1,7 @@
 //! The checks before an access, and the machine address that it then uses.
 
 use stillpoint_codegen::ir::BinaryOp::{And, Sar, Sub};
-use stillpoint_codegen::ir::Condition::{Eq, Ugt, Ult};
+use stillpoint_codegen::ir::Condition::{Eq, Ult};
 use stillpoint_codegen::ir::Type::{I32, I64};
 use stillpoint_codegen::ir::{Access, AliasClass, UnaryOp, Value};
 use stillpoint_codegen::mem::{Fallible, Id};
@@ -10,7 +10,7 @@ use stillpoint_runtime::heap::Header;
 use super::Lowerer;
 use super::state::{self, Guard, HEAD_SIZE, LENT, Naming, READ_ONLY, Site};
 use super::value::{HEADERS, Owner, STATE, Val};
-use crate::analysis::{NodeId, Range, Shape, gcd};
+use crate::analysis::{MAX_LOAN, NodeId, ObjectId, Range, Shape, gcd};
 
 /// Some bytes that the program may access.
 #[derive(Clone, Copy)]
@@ -124,7 +124,7 @@ impl Lowerer<'_, '_> {
             return Ok((self.add_imm(word, spot.offset)?, self.size(spot)?));
         }
         let limits = match spot.pointer.owner {
-            Owner::Fixed(object) if width <= 8 && width.is_power_of_two() => Some(object),
+            Owner::Fixed(object) if self.is_fast && matches!(width, 2 | 4 | 8) => Some(object),
             _ => None,
         };
         if let Some(object) = limits {
@@ -133,13 +133,13 @@ impl Lowerer<'_, '_> {
             return Ok((self.add_imm(word, spot.offset)?, limit));
         }
         let size = self.size(spot)?;
-        if !self.masks_indices && starts.lo >= 0 {
+        if !self.masks_indices && starts.lo >= 0 && !matches!(spot.pointer.owner, Owner::Fixed(_)) {
             return Ok((self.add_imm(word, spot.offset + last)?, size));
         }
         let mut limit = self.add_imm(size, -last)?;
         if sizes.lo < last {
-            let (fits, zero) = (self.b.compare_imm(Ugt, size, last)?, self.b.i64(0)?);
-            limit = self.b.select(fits, limit, zero)?;
+            let (is_short, zero) = (self.b.compare_imm(Ult, size, last)?, self.b.i64(0)?);
+            limit = self.b.select(is_short, zero, limit)?;
         }
         Ok((self.add_imm(word, spot.offset)?, limit))
     }
@@ -159,9 +159,15 @@ impl Lowerer<'_, '_> {
         self.b.unary(UnaryOp::Zext, size)
     }
 
+    /// The length of an entry loan. The opt tier is shown that adding to it cannot wrap.
+    pub fn entry_len(&mut self, object: ObjectId) -> Fallible<Value> {
+        let len = self.of_entry_loan(object, state::LOAN_LEN)?;
+        if self.is_fast { Ok(len) } else { self.b.binary_imm(And, len, 2 * MAX_LOAN - 1) }
+    }
+
     fn size(&mut self, spot: Spot) -> Fallible<Value> {
         match (spot.pointer.owner, spot.shape.may_be_lent, spot.shape.may_be_own) {
-            (Owner::Fixed(object), true, _) => self.of_entry_loan(object, state::LOAN_LEN),
+            (Owner::Fixed(object), true, _) => self.entry_len(object),
             (_, true, false) => self.header(spot.pointer, I64, state::LOAN_LEN),
             (_, true, true) => {
                 let (is_lent, len) = self.of_possible_loan(spot.pointer, state::LOAN_LEN)?;
@@ -174,6 +180,7 @@ impl Lowerer<'_, '_> {
 
     /// Whether the owner is lent, and a field of its loan if so. If not, the same of its head.
     fn of_possible_loan(&mut self, val: Val, field: i32) -> Fallible<(Value, Value)> {
+        self.observe(val.node.get());
         let (is_lent, owner) = (self.flag(val, LENT)?, self.somebody(val)?);
         let (at_loan, at_head) = (self.b.i64(0)?, self.b.i64((-HEAD_SIZE).into())?);
         let shift = self.b.select(is_lent, at_loan, at_head)?;

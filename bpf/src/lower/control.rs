@@ -21,7 +21,7 @@ impl Lowerer<'_, '_> {
                     true => Val::relative(Owner::Fixed(ObjectId::MEMORY), zero),
                     false => Val::number(self.of_entry_loan(ObjectId::MEMORY, state::LOAN_DATA)?),
                 };
-                arguments[1] = Val::number(self.of_entry_loan(ObjectId::MEMORY, state::LOAN_LEN)?);
+                arguments[1] = Val::number(self.entry_len(ObjectId::MEMORY)?);
             }
         }
         Ok(arguments)
@@ -114,7 +114,7 @@ impl Lowerer<'_, '_> {
                 Val::relative(owner, self.b.i64(offset.into())?)
             }
             Op::Frame(_) => self.frame(node)?,
-            Op::Length => Val::number(self.of_entry_loan(ObjectId::MEMORY, state::LOAN_LEN)?),
+            Op::Length => Val::number(self.entry_len(ObjectId::MEMORY)?),
             Op::Boundary | Op::Phi(_) => return Ok(()),
             Op::Alu(op, width) => self.alu(node, op, width)?,
             Op::Unary(op, width) => Val::number(self.unary(node, op, width)?),

@@ -34,11 +34,13 @@ impl Lowerer<'_, '_> {
             && !signed
             && spot.shape.offset.plus(spot.offset) == Range::constant(4);
         if spot.pointer.owner == Owner::Fixed(ObjectId::CONTEXT) && is_packet_end {
-            let len = self.of_entry_loan(ObjectId::PACKET, state::LOAN_LEN)?;
+            let len = self.entry_len(ObjectId::PACKET)?;
             return self.define(node, Val::relative(Owner::Fixed(ObjectId::PACKET), len));
         }
         let (base, displacement) = self.locate(spot)?;
         let access = spot.access(size.bytes());
+        let access =
+            if spot.shape.may_be_written || spot.may_be_raw { access } else { access.immutable() };
         let val = if self.analysis.words[node] == Words::References {
             let owner = self.b.load(Ref, access.aligned(), base, displacement)?;
             Val::relative(Owner::Dynamic(owner), self.b.i64(0)?)

@@ -52,6 +52,13 @@ struct Tables<'a> {
     vals: Vec<'a, Option<Val>>,
     blocks: Vec<'a, Option<ir::Block>>,
     operands: Vec<'a, Value>,
+    observed: Observed<'a>,
+}
+
+/// The objects whose virtual address the code reads.
+struct Observed<'a> {
+    all: bool,
+    objects: Vec<'a, bool>,
 }
 
 /// Builds one IR function.
@@ -67,9 +74,12 @@ struct Lowerer<'l, 'a> {
     blocks: &'l mut [Option<ir::Block>],
     /// The arguments of the call or the edges being built.
     operands: &'l mut Vec<'a, Value>,
+    observed: &'l mut Observed<'a>,
     function: FunctionId,
     /// At most the length of the entry's memory, in the current block.
     length: NodeId,
+    /// Whether the IR goes to the fast tier, which hoists and merges nothing.
+    is_fast: bool,
     masks_indices: bool,
     has_barriers: bool,
     checks: usize,
@@ -111,11 +121,29 @@ pub fn lower<'a>(
     let mut tables = Tables {
         imports: Imports::new(services),
         funcs: Vec::with_capacity(code.functions.len(), memory)?,
+        observed: Observed { all: false, objects: Vec::new(memory) },
         vals: Vec::filled(analysis.graph.nodes.len(), None, memory)?,
         blocks: Vec::filled(analysis.graph.blocks.len(), None, memory)?,
         operands: Vec::new(memory),
     };
-    lowered.fill(&analysis, options, &mut tables)?;
+    tables
+        .observed
+        .objects
+        .extend(analysis.objects().all.values().iter().map(|object| object.exposed))?;
+    // Most sites need no virtual address, which is a word of each object. The opt tier assumes that
+    // none does, and lowers again if that was wrong.
+    if options.tier == Tier::Opt && analysis.is_solved() {
+        lowered.plan.drop_addresses(|_| true);
+    }
+    loop {
+        lowered.fill(&analysis, options, &mut tables)?;
+        let is_hidden = |id: ObjectId| !tables.observed.all && !tables.observed.objects[id.index()];
+        if lowered.plan.objects.iter().all(|(id, object)| object.layout.address || is_hidden(id)) {
+            break;
+        }
+        lowered.plan.drop_addresses(is_hidden);
+        (lowered.module, tables.imports) = (Module::in_memory(memory), Imports::new(services));
+    }
     Ok(lowered)
 }
 
@@ -138,6 +166,10 @@ impl<'a> Lowered<'a> {
         options: &CompileOptions<'_>,
         tables: &mut Tables<'a>,
     ) -> Result<(), Error> {
+        self.checks = 0;
+        self.entries.clear();
+        self.indirect.clear();
+        tables.funcs.clear();
         let mut strategy = Strategy::default();
         strategy.back_edge_polls = !options.without_polls;
         let (code, gc) = (analysis.code, self.module.add_strategy(strategy)?);
@@ -214,8 +246,10 @@ impl<'a> Lowered<'a> {
             vals: &mut tables.vals,
             blocks: &mut tables.blocks,
             operands: &mut tables.operands,
+            observed: &mut tables.observed,
             function,
             length: Boundary::INDIRECT.result(),
+            is_fast: options.tier == Tier::Fast,
             masks_indices: options.target.index_masking,
             has_barriers: !options.without_barriers,
             checks: 0,

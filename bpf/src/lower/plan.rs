@@ -69,7 +69,6 @@ fn layout_of(id: ObjectId, object: &Object, segments: &[Segment]) -> Layout {
         _ => Layout {
             pairs: object.has_pairs,
             extra: object.is_allocation() && object.element.is_none(),
-            address: object.observed,
             flags: read_only,
             ..segments.first().map_or(Layout::NUMBERS, layout_of_segment)
         },
@@ -126,6 +125,15 @@ impl<'a> Plan<'a> {
             })?;
         }
         Ok(plan)
+    }
+
+    /// Leaves the virtual address out of each site that `is_hidden`.
+    pub fn drop_addresses(&mut self, is_hidden: impl Fn(ObjectId) -> bool) {
+        for id in self.objects.ids() {
+            let object = &mut self.objects[id];
+            object.layout.address =
+                !(matches!(object.origin, Origin::Allocation(_)) && is_hidden(id));
+        }
     }
 
     pub fn of_static(&self, of: Static) -> &Placement {

@@ -8,7 +8,7 @@ use stillpoint_codegen::ir::BinaryOp::{Add, Sub};
 use stillpoint_codegen::ir::Condition::Ne;
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{Access, AliasClass, BinaryOp, Slot, Type, UnaryOp, Value};
-use stillpoint_codegen::mem::{Fallible, Id};
+use stillpoint_codegen::mem::{Fallible, Id, Packed};
 use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;
@@ -41,8 +41,8 @@ pub struct Val {
     pub relative: bool,
     /// Whether a dynamic owner may be null.
     pub nullable: bool,
-    /// Whether a dynamic owner may be a frame, whose header compiled code writes.
-    pub may_be_frame: bool,
+    /// A node whose facts cover the owner.
+    pub node: Packed<NodeId>,
 }
 
 impl Val {
@@ -51,7 +51,7 @@ impl Val {
     }
 
     pub fn absolute(owner: Owner, bits: Value) -> Val {
-        Val { owner, word: bits, relative: false, nullable: true, may_be_frame: true }
+        Val { owner, word: bits, relative: false, nullable: true, node: Packed::NONE }
     }
 
     pub fn relative(owner: Owner, offset: Value) -> Val {
@@ -115,8 +115,8 @@ impl Lowerer<'_, '_> {
             val = Val::number(constant.map_or(Ok(val.word), |bits| self.b.i64(bits))?);
         } else if val.owner != Owner::None || analysis.is_known(node) {
             val.owner = analysis.fixed_owner(node).map_or(val.owner, Owner::Fixed);
-            val.nullable &= analysis.may_lack_owner(node);
-            val.may_be_frame &= analysis.may_be_frame(node);
+            val.nullable &= analysis.traits[node].may_lack_owner;
+            val.node = node.into();
             if let Some(offset) = analysis.constant_word(node) {
                 (val.word, val.relative) = (self.b.i64(offset)?, true);
             }
@@ -204,7 +204,18 @@ impl Lowerer<'_, '_> {
                 let head = self.b.slot_address(slot)?;
                 self.b.load(I64, STATE, head, HEAD_SIZE + Header::ADDRESS_OFFSET)
             }
-            Owner::Dynamic(_) => self.header(val, I64, Header::ADDRESS_OFFSET),
+            Owner::Dynamic(_) => {
+                self.observe(val.node.get());
+                self.header(val, I64, Header::ADDRESS_OFFSET)
+            }
+        }
+    }
+
+    /// Notes that the code reads the virtual address of an owner of `node`, or of any object.
+    pub fn observe(&mut self, node: Option<NodeId>) {
+        match node.and_then(|node| self.analysis.owners(node)) {
+            Some(owners) => owners.for_each(|object| self.observed.objects[object.index()] = true),
+            None => self.observed.all = true,
         }
     }
 
@@ -216,7 +227,10 @@ impl Lowerer<'_, '_> {
     pub fn header(&mut self, val: Val, ty: Type, field: i32) -> Fallible<Value> {
         let owner = self.somebody(val)?;
         let access = Access::of(ty).aligned().in_class(HEADERS);
-        self.b.load(ty, if val.may_be_frame { access } else { access.immutable() }, owner, field)
+        // Compiled code writes the header of a frame.
+        let may_be_frame =
+            val.node.get().is_none_or(|node| self.analysis.traits[node].may_be_frame);
+        self.b.load(ty, if may_be_frame { access } else { access.immutable() }, owner, field)
     }
 
     /// The owner, with a stand-in for null.

@@ -40,6 +40,9 @@ fn legal_cases_give_their_results_from_every_clang() {
     check_matrix(&Known::all("cases", "legal"), 37, 1);
 }
 
+/// The cases whose faulting offset depends on virtual addresses.
+const SPACED: [&str; 2] = ["reaches_neighbour.c", "straddled_pointers.c"];
+
 #[test]
 fn faulty_cases_stop_with_their_kind_and_the_instance_runs_again() {
     for file in fs::read_dir(repository().join("host-tests/cases/faulty")).unwrap() {
@@ -60,7 +63,7 @@ fn faulty_cases_stop_with_their_kind_and_the_instance_runs_again() {
         }
         // Where a limit strikes, and how far apart objects are, is up to the engine.
         let is_exact = !matches!(kind, Some("timeout" | "stack overflow" | "out of memory"));
-        if is_exact && !path.ends_with("reaches_neighbour.c") {
+        if is_exact && !SPACED.iter().any(|name| path.ends_with(name)) {
             explanations.dedup();
             assert_eq!(explanations.len(), 1, "{explanations:#?}");
         }

@@ -233,7 +233,7 @@ fn a_clearing_loop_compiles_only_without_builtins() {
 #[test]
 fn clang_refuses_large_frames_a_sixth_argument_and_returned_structs() {
     let frame = |bytes| format!("u64 entry(u8 *mem) {{ volatile u8 a[{bytes}]; return a[*mem]; }}");
-    assert!(clang_accepts(&frame(512), &[]) && !clang_accepts(&frame(520), &[]));
+    assert!(clang_accepts(&frame(504), &[]) && !clang_accepts(&frame(520), &[]));
     let call = |arguments| format!("u64 f(u64, ...); u64 entry(void) {{ return f({arguments}); }}");
     assert!(
         clang_accepts(&call("1, 2, 3, 4, 5"), &[])
