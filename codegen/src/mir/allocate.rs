@@ -8,7 +8,7 @@
 use core::mem;
 
 use super::inst::{Form, Inst, Op, Placed};
-use super::{Block, BlockId, Code, InstId};
+use super::{Block, BlockId, Code, InstId, variables};
 use crate::ir::Value;
 use crate::mem::{Arena, Fallible, Id, OutOfMemory, Packed, Table, Vec};
 use crate::regalloc::{self, Allocation, CheckError, Move, Role, Span};
@@ -63,7 +63,9 @@ fn run_allocator<'s>(
         lists: &code.lists,
         call_roots: if roots_in_registers { RegSet::CALLEE_SAVED } else { RegSet::EMPTY },
     };
-    let allocation = regalloc::allocate(&function, &[], code.arena)?;
+    let mut watched = Vec::new(memory);
+    watched.extend(code.watched.iter().map(|&(holder, _)| holder))?;
+    let allocation = regalloc::allocate(&function, &watched, code.arena)?;
     check(&function, &allocation).map(|()| allocation)
 }
 
@@ -79,6 +81,7 @@ fn rewrite<'s>(code: &mut Code<'s>, allocation: Allocation<'s>) -> Fallible {
         kind: values[operand.value.index()].kind,
         role: operand.role,
     }))?;
+    let (selected, vregs) = (code.insts.len(), values.len());
     drop((values, operands));
     code.allocation = Some(allocation);
 
@@ -91,7 +94,7 @@ fn rewrite<'s>(code: &mut Code<'s>, allocation: Allocation<'s>) -> Fallible {
     for block in code.blocks.ids() {
         rewrite_block(code, block, &ways_in)?;
     }
-    Ok(())
+    if code.watched.is_empty() { Ok(()) } else { variables::tie_ranges(code, selected, vregs) }
 }
 
 #[derive(Clone, Copy)]

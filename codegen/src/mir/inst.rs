@@ -3,9 +3,12 @@
 //! An instruction is one x86-64 instruction, or a few that must stay together. No flags are live
 //! between two of them, so a comparison is a part of the branch, guard or selection that reads it.
 
-use crate::ir::Value;
+use crate::ir::{Function, Value};
 use crate::regalloc::{Kind, Location, Role, Safepoint, Span};
 use crate::x64::{Alu, Cond, Reg, RegSet, Scale, Shift, Size, Sse, Unary};
+
+/// An origin that has no block and no source place.
+pub(super) const NO_ORIGIN: Value = Function::CONTEXT;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Inst {

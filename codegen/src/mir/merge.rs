@@ -8,9 +8,9 @@
 //! tail the successor of both, and they are looked up again, so the tails grow into a trie in time
 //! linear in their length.
 
-use super::inst::{Inst, Op};
+use super::inst::{Inst, NO_ORIGIN, Op};
 use super::{Block, BlockId, Code, InstId};
-use crate::ir::{Node, Value};
+use crate::ir::{Node, PlaceData, Value};
 use crate::mem::{Arena, ArenaMap, Fallible, Id, Packed, hash_of};
 use crate::regalloc::{Location, Span};
 
@@ -108,10 +108,13 @@ fn is_same(code: &Code<'_>, a: InstId, b: InstId) -> bool {
         }
 }
 
+fn place(code: &Code<'_>, inst: Value) -> Option<PlaceData> {
+    code.source.place_of(inst).get().map(|place| code.source.places[place])
+}
+
 /// Whether a callee, a walker or a fault handler would be told the same by both instructions.
 fn is_same_event(code: &Code<'_>, a: Value, b: Value) -> bool {
     let f = code.source;
-    let place = |inst| f.place_of(inst).get().map(|place| f.places[place]);
     let same_types =
         |a: &[Value], b: &[Value]| a.iter().map(|&v| f.ty(v)).eq(b.iter().map(|&v| f.ty(v)));
     let fault = |inst| match f[inst] {
@@ -122,7 +125,7 @@ fn is_same_event(code: &Code<'_>, a: Value, b: Value) -> bool {
         f.call(inst)
             .map(|call| (call.data.callee, call.data.signature, call.data.kind, call.frames))
     };
-    place(a) == place(b)
+    place(code, a) == place(code, b)
         && fault(a) == fault(b)
         && call(a) == call(b)
         && same_types(f.operands(a), f.operands(b))
@@ -150,6 +153,9 @@ fn join(code: &mut Code<'_>, block: BlockId, tail: BlockId) -> Fallible {
         let (kept, dropped) = (code.sequence[kept], code.sequence[dropped]);
         let (a, b) = (code.insts[kept].memory, code.insts[dropped].memory);
         code.insts[kept].memory = code.memory_union(a, b)?;
+        if place(code, code.insts[kept].origin) != place(code, code.insts[dropped].origin) {
+            code.insts[kept].origin = NO_ORIGIN;
+        }
     }
     let frequency = code.blocks[block].frequency;
     code.blocks[tail].frequency = code.blocks[tail].frequency.saturating_add(frequency);

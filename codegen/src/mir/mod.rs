@@ -17,6 +17,7 @@ mod merge;
 mod print;
 mod schedule;
 mod select;
+mod variables;
 
 use core::iter;
 
@@ -73,6 +74,10 @@ pub(crate) struct Code<'s> {
     // From allocation on.
     placed: Vec<'s, Placed>,
     allocation: Option<Allocation<'s>>,
+
+    /// The values that debug records name, each with the virtual register that holds it.
+    watched: Vec<'s, (VReg, ir::Value)>,
+    stays: Vec<'s, variables::Stay>,
 }
 
 /// After allocation, a block whose last instruction is no terminator jumps along its one edge.

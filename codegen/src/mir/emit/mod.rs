@@ -6,12 +6,13 @@
 mod arithmetic;
 mod control;
 
-use super::inst::{Base, Form, Inst, Mode, Op, Placed, Shape};
+use super::inst::{Base, Form, Inst, Mode, NO_ORIGIN, Op, Placed, Shape};
+use super::variables::{self, Positions};
 use super::{BlockId, Code, ENTRY, InstId};
 use crate::Error;
-use crate::ir::{Function, Node, Slot, Type, Value};
-use crate::mem::{Id, Table};
-use crate::regalloc::{self, Location};
+use crate::ir::{Function, Node, Param, Slot, Type, Value};
+use crate::mem::{Fallible, Id, Table};
+use crate::regalloc::{self, Location, VReg};
 use crate::x64::{
     Address, Class, FunctionEmitter, Label, Loc, ModuleEmitter, Reg, RegSet, Rm, Source,
 };
@@ -31,7 +32,11 @@ pub(crate) fn emit(code: &Code<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), E
     let free = (RegSet::CALLER_SAVED & classes) - allocation.used;
     let first_label = e.asm.new_labels(code.blocks.len());
     let mut emitter = Emitter { code, e, spills, first_label, free, block: ENTRY };
-    code.layout().for_each(|block| emitter.block(block));
+    if code.watched.is_empty() {
+        code.layout().for_each(|block| emitter.block(block, None));
+    } else {
+        emitter.blocks_with_variables()?;
+    }
     e.finish(allocation.used)
 }
 
@@ -116,7 +121,30 @@ impl<'c> Emitter<'c, '_, '_> {
         Label::new(self.first_label.index() + block.index())
     }
 
-    fn block(&mut self, id: BlockId) {
+    /// Emits all blocks, and then says where the values of debug records are in them.
+    #[inline(never)]
+    fn blocks_with_variables(&mut self) -> Fallible {
+        let (code, start) = (self.code, self.e.asm.position());
+        let mut positions = Positions {
+            starts: code.arena.slice(code.sequence.len(), start)?,
+            block_ends: code.arena.table(code.blocks.len(), start)?,
+        };
+        code.layout().for_each(|block| self.block(block, Some(&mut positions)));
+        let (f, end) = (code.source, self.e.asm.position());
+        for (&param, &value) in
+            code.module.signature_of(f.id).params().iter().zip(f.params(Function::ENTRY))
+        {
+            if let Param::InMemory { .. } = param {
+                let address = self.source(Location::Constant(VReg::new(value.index())));
+                self.e.value_at(value, address, start, end);
+            }
+        }
+        variables::report_stays(code, &positions, &mut |value, at, [start, end]| {
+            self.e.value_at(value, self.loc(at).into(), start, end);
+        })
+    }
+
+    fn block(&mut self, id: BlockId, mut positions: Option<&mut Positions<'_>>) {
         let (code, label) = (self.code, self.label(id));
         self.block = id;
         if code.blocks[id].aligned {
@@ -127,7 +155,22 @@ impl<'c> Emitter<'c, '_, '_> {
         } else if id != ENTRY {
             self.e.asm.bind(label);
         }
-        code.insts_of(id).iter().for_each(|&inst| self.inst(inst));
+        let shared = code.blocks[id].shared;
+        for (index, &inst) in code.blocks[id].insts.range().zip(code.insts_of(id)) {
+            if let Some(positions) = &mut positions {
+                positions.starts[index] = self.e.asm.position();
+            }
+            let origin = code.insts[inst].origin;
+            // The records of one path do not hold for the others.
+            self.e.set_origin(if shared { NO_ORIGIN } else { origin });
+            if shared {
+                self.e.set_place(code.source.place_of(origin));
+            }
+            self.inst(inst);
+        }
+        if let Some(positions) = positions {
+            positions.block_ends[id] = self.e.asm.position();
+        }
         if let Some(target) = code.jump_target(id) {
             self.jump(target);
         }
@@ -137,7 +180,6 @@ impl<'c> Emitter<'c, '_, '_> {
     fn inst(&mut self, id: InstId) {
         let Inst { form, origin, .. } = &self.code.insts[id];
         let all = self.code.placed_of(id);
-        self.e.set_origin(*origin);
         let mut rest = all;
         let to = if form.has_result { register(take(&mut rest)) } else { Reg::RAX };
         let left = self.input(form, form.inputs[0], &mut rest);

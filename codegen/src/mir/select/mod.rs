@@ -53,6 +53,8 @@ pub(crate) fn select<'s>(
         lists: Vec::new(memory),
         placed: Vec::new(memory),
         allocation: None,
+        watched: Vec::new(memory),
+        stays: Vec::new(memory),
     };
     let scratch = Arena::new(memory);
     let cfg = Cfg::new(function, &scratch)?;
@@ -73,6 +75,7 @@ pub(crate) fn select<'s>(
         let from = cfg.in_edges(block).first().map(|&edge| function.edges[edge].from);
         selector.select_block(BlockId::new(index), block, from)?;
     }
+    selector.watch_recorded_values(&scratch)?;
     turn_around(&mut code)?;
     Ok(code)
 }
@@ -205,6 +208,20 @@ impl Selector<'_, '_> {
             Node::Fault { args, .. } => self.fault(f.list(args)),
             _ => unreachable!("only instructions are in blocks"),
         }
+    }
+
+    /// Lists the values that debug records name, with the registers that they turned out to be in.
+    fn watch_recorded_values(&mut self, arena: &Arena<'_>) -> Fallible {
+        let f = self.f;
+        let mut seen = arena.bits(if f.debug_records.is_empty() { 0 } else { f.value_count() })?;
+        self.root = Function::CONTEXT;
+        for value in f.debug_records.iter().map(|record| f.resolve(record.value)) {
+            let holder = if self.facts[value].demanded { value } else { self.through(value) };
+            if seen.insert(value) && !f[holder].floats() {
+                self.code.watched.push((vreg(holder), value))?;
+            }
+        }
+        Ok(())
     }
 
     /// Demands the arguments of the edges of `block`. Those for a parameter that is known to have a

@@ -1,0 +1,172 @@
+//! Where the values that debug records name are, in the final code.
+//!
+//! The allocator's ranges hold for the order in which instructions were selected, and the scheduler
+//! changes that. It keeps the order of the writes to each register and slot, though. So a range is
+//! tied to the write that put the value there, and in the final code it lasts until the next write.
+//! A shared tail has no ranges, since its paths may disagree.
+
+use super::inst::{Op, Placed};
+use super::{BlockId, Code, InstId};
+use crate::analysis::Groups;
+use crate::ir::{Type, Value};
+use crate::mem::{Arena, Fallible, Id, Packed, Table};
+use crate::regalloc::{Location, VReg};
+use crate::x64::{Class, Position, Reg, RegSet};
+
+/// A value of the IR in one location, within one block.
+#[derive(Clone, Copy)]
+pub(super) struct Stay {
+    value: Value,
+    at: Location,
+    block: BlockId,
+    /// The instruction that puts it there, unless that was before the block.
+    writer: Packed<InstId>,
+    /// For a reference, the first statepoint that may leave it stale.
+    expiry: Packed<InstId>,
+}
+
+/// Where the code of each block and instruction is. An instruction ends where the next starts.
+pub(super) struct Positions<'t> {
+    /// By the index in [`Code::sequence`].
+    pub starts: &'t mut [Position],
+    pub block_ends: Table<'t, BlockId, Position>,
+}
+
+/// A dense number for each register and slot.
+fn number(at: Location) -> usize {
+    match at {
+        Location::Reg(reg) => reg.index(),
+        Location::Slot(slot) => Reg::COUNT + slot.index(),
+        Location::Constant(_) => unreachable!("a constant is neither written nor watched"),
+    }
+}
+
+impl Code<'_> {
+    fn location_count(&self) -> usize {
+        Reg::COUNT + self.allocation().slots.len()
+    }
+
+    /// The numbers of the locations that `inst` may overwrite, if only for a moment.
+    fn overwritten(&self, inst: InstId) -> impl Iterator<Item = usize> {
+        let (op, operands) = (self.insts[inst].form.op, self.placed_of(inst));
+        let borrowed = if op == Op::Move && needs_temporary(operands) {
+            Reg::RAX.into()
+        } else {
+            RegSet::EMPTY
+        };
+        let written = operands.iter().filter(|operand| !operand.role.is_use());
+        written
+            .map(|operand| number(operand.at))
+            .chain((op.clobbers() | borrowed).iter().map(Reg::index))
+    }
+
+    /// Whether `inst` writes nothing before its last machine instruction.
+    fn writes_at_its_end(&self, inst: InstId) -> bool {
+        use Op::*;
+        let operands = self.placed_of(inst);
+        match self.insts[inst].form.op {
+            Move => operands.len() == 2 && !needs_temporary(operands),
+            Add => operands.iter().all(|operand| operand.reg().is_some()),
+            ZeroExtend | SignExtend(_) | LoadSse | LoadSwapped | Lea | Alu(_) | Multiply
+            | Unary(_) | Shift(_) | Swap | Popcnt | Select(_) => true,
+            _ => false,
+        }
+    }
+}
+
+/// Whether one of the moves may have to go through a general register.
+fn needs_temporary(operands: &[Placed]) -> bool {
+    operands.as_chunks::<2>().0.iter().any(|[to, from]| {
+        from.reg().is_none() && to.reg().is_none_or(|to| to.class() == Class::Sse)
+    })
+}
+
+/// Ties the allocator's ranges to writes. The code is allocated, and still in its first order.
+#[inline(never)]
+pub(super) fn tie_ranges(code: &mut Code<'_>, selected: usize, vregs: usize) -> Fallible {
+    let (allocation, arena) = (*code.allocation(), &Arena::new(code.arena.memory()));
+    let values: Groups<VReg, Value> = Groups::new(vregs, code.watched.iter().copied(), arena)?;
+    let starting = allocation.ranges.iter().map(|range| (InstId(range.insts.start), range));
+    let starting = Groups::new(selected, starting, arena)?;
+    let last_writes = arena.slice(code.location_count(), None)?;
+    for block in code.blocks.ids() {
+        for index in code.blocks[block].insts.range() {
+            let inst = code.sequence[index];
+            for range in if inst.index() < selected { starting.get(inst) } else { &[] } {
+                let write = last_writes[number(range.location)].filter(|&(_, at)| at == block);
+                let maps = allocation.maps;
+                let later = maps.get(maps.partition_point(|map| map.inst + 1 < range.insts.end));
+                for &value in values.get(range.value) {
+                    let (ty, held) = (code.source.ty(value), Value::new(range.value.index()));
+                    let fits = ty != Type::I64 || code.source.ty(held) != Type::I32;
+                    if fits || matches!(range.location, Location::Reg(_)) {
+                        code.stays.push(Stay {
+                            value,
+                            at: range.location,
+                            block,
+                            writer: write.map(|(writer, _)| writer).into(),
+                            expiry: later
+                                .filter(|_| ty.has_refs())
+                                .map(|map| InstId(map.inst))
+                                .into(),
+                        })?;
+                    }
+                }
+            }
+            code.overwritten(inst).for_each(|at| last_writes[at] = Some((inst, block)));
+        }
+    }
+    Ok(())
+}
+
+/// Tells `report` of each stay in the emitted code. Those of one value ascend and do not overlap.
+#[inline(never)]
+pub(super) fn report_stays(
+    code: &Code<'_>,
+    positions: &Positions<'_>,
+    report: &mut dyn FnMut(Value, Location, [Position; 2]),
+) -> Fallible {
+    let arena = &Arena::new(code.arena.memory());
+    // Blocks are numbered after the instructions.
+    let opener = |block: BlockId, writer: Option<InstId>| {
+        writer.map_or(code.insts.len() + block.index(), InstId::index) as u32
+    };
+    let opened = code.stays.iter().map(|stay| (opener(stay.block, stay.writer.get()), stay));
+    let opened = Groups::new(code.insts.len() + code.blocks.len(), opened, arena)?;
+    let mut indices = arena.table(code.insts.len(), usize::MAX)?;
+    code.sequence.iter().enumerate().for_each(|(index, &inst)| indices[inst] = index);
+    let next_ends = arena.slice(code.location_count(), (None, 0))?;
+    let mut covered = arena.table(code.source.value_count(), (None, 0))?;
+    let mut found = arena.vec();
+
+    for block in code.layout().filter(|&block| !code.blocks[block].shared) {
+        let range = code.blocks[block].insts.range();
+        for start in (range.start..=range.end).rev() {
+            let writer = (start > range.start).then(|| code.sequence[start - 1]);
+            for &stay in opened.get(opener(block, writer)) {
+                let (owner, end) = next_ends[number(stay.at)];
+                let end = if owner == Some(block) { end } else { range.end };
+                let expiry =
+                    stay.expiry.get().map(|inst| indices[inst]).filter(|at| range.contains(at));
+                found.push((stay, start, expiry.map_or(end, |expiry| expiry.min(end))))?;
+            }
+            if let Some(inst) = writer {
+                let end = start - 1 + usize::from(code.writes_at_its_end(inst));
+                code.overwritten(inst).for_each(|at| next_ends[at] = (Some(block), end));
+            }
+        }
+        let position = |index| match range.contains(&index) {
+            true => positions.starts[index],
+            false => positions.block_ends[block],
+        };
+        while let Some((stay, start, end)) = found.pop() {
+            let (owner, until) = covered[stay.value];
+            let start = if owner == Some(block) { start.max(until) } else { start };
+            if start < end {
+                covered[stay.value] = (Some(block), end);
+                report(stay.value, stay.at, [position(start), position(end)]);
+            }
+        }
+    }
+    Ok(())
+}
