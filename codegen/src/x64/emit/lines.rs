@@ -60,7 +60,7 @@ fn record_inlined_calls(
 impl FunctionEmitter<'_, '_> {
     /// Gives the code from here on the source place `place`.
     #[inline]
-    pub(super) fn set_place(&mut self, place: Packed<Place>) {
+    pub fn set_place(&mut self, place: Packed<Place>) {
         self.lines.place = place;
         if self.lines.marks_all {
             self.mark_place();
