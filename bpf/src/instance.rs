@@ -180,8 +180,8 @@ impl<'a, C: 'a> Instance<'a, C> {
         self.engine.collect();
     }
 
-    /// Checks the heap and the collector's records. Only a bug in Stillpoint, or a broken promise
-    /// to an `unsafe` function, makes it false.
+    /// Checks the heap and the collector's records. It is false after a bug in Stillpoint or a
+    /// broken promise to an `unsafe` function, and if the allocator refuses its working memory.
     pub fn verify_heap(&mut self) -> bool {
         self.engine.verify()
     }

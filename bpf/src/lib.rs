@@ -1,8 +1,6 @@
-//! Managed eBPF: memory-safe, garbage-collected eBPF with a no_std JIT.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![deny(unsafe_code)]
-#![allow(dead_code)]
 
 #[cfg(test)]
 extern crate std;

@@ -16,7 +16,8 @@ struct Head<'a> {
     /// Too wide to overflow, even if every clone is leaked.
     owners: AtomicU64,
     memory: Memory<'a>,
-    destroy: unsafe fn(NonNull<Head<'a>>),
+    /// It takes the block's address. Naming `Head` here would keep `'a` from shortening.
+    destroy: unsafe fn(NonNull<u8>),
 }
 
 #[repr(C)]
@@ -38,13 +39,13 @@ unsafe impl<T: ?Sized + Sync> Send for Shared<'_, T> {}
 unsafe impl<T: ?Sized + Sync> Sync for Shared<'_, T> {}
 
 /// # Safety
-/// `head` starts a live `Block<T>` that nothing else refers to.
-unsafe fn destroy<T>(head: NonNull<Head<'_>>) {
+/// `block` is a live `Block<T>` that nothing else refers to.
+unsafe fn destroy<T>(block: NonNull<u8>) {
     // SAFETY: the block came from this memory with this layout.
     unsafe {
-        let memory = head.as_ref().memory;
-        head.cast::<Block<T>>().drop_in_place();
-        memory.deallocate(head.cast(), Layout::new::<Block<T>>());
+        let memory = block.cast::<Head>().as_ref().memory;
+        block.cast::<Block<T>>().drop_in_place();
+        memory.deallocate(block, Layout::new::<Block<T>>());
     }
 }
 
@@ -110,7 +111,7 @@ impl<T: ?Sized> Drop for Shared<'_, T> {
             fence(Ordering::Acquire);
             let destroy = self.head().destroy;
             // SAFETY: this was the last owner, and `new` chose `destroy` for the block's type.
-            unsafe { destroy(self.head) };
+            unsafe { destroy(self.head.cast()) };
         }
     }
 }

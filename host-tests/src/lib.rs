@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod guard;
 pub mod ir;
+pub mod painted;
 
 use std::path::{Path, PathBuf};
 

@@ -105,7 +105,7 @@ impl Engine for Interpreter<'_> {
     }
 
     fn verify(&mut self) -> bool {
-        collect::verify(&mut self.state.heap, &mut self.state.roots).unwrap_or(true)
+        collect::verify(&mut self.state.heap, &mut self.state.roots).unwrap_or(false)
     }
 
     fn stats(&self) -> HeapStats {

@@ -34,7 +34,8 @@ pub enum Comparison {
     Different(Engine, String),
 }
 
-struct Host {
+/// The context of the helpers that generated programs call.
+pub struct Host {
     kept: Option<Handle>,
     lendable: [FencedBytes; 2],
 }
@@ -147,7 +148,8 @@ pub fn compare_planted(
     compare_with(source, seed, engines, |program| planted.as_ref().unwrap_or(program).clone())
 }
 
-fn link(source: &str) -> Result<Program<'static, Host>, Error> {
+/// A generated program with its helpers.
+pub fn link(source: &str) -> Result<Program<'static, Host>, Error> {
     forbid_global(|| Program::new(&Image::from_assembly(source, &Fenced)?, &helpers()?))
 }
 

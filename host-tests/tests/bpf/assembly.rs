@@ -93,3 +93,10 @@ fn input_past_a_limit_is_refused() {
         refusal(Image::from_assembly(&format!("ja {}", "x".repeat(513)), &System)).contains("512")
     );
 }
+
+#[test]
+fn the_example_sums_its_list() {
+    let source =
+        std::fs::read_to_string(stillpoint_tests::repository().join("examples/list.s")).unwrap();
+    check_image(&assemble(&source), Ok(100_000 * 100_001 / 2));
+}
