@@ -12,7 +12,11 @@ extern crate std;
 
 mod check;
 mod decode;
+#[cfg(feature = "std")]
+mod elf;
 mod listing;
 
 pub use check::{CheckError, Flaw, check, check_with_maps};
+#[cfg(feature = "std")]
+pub use elf::{ElfError, Source, elf};
 pub use listing::Listing;

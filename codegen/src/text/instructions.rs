@@ -125,9 +125,9 @@ impl<'p, 't> Body<'p, 't, '_> {
         let left = self.operand()?;
         self.line.expect("`,`")?;
         let right = self.operand()?;
-        let hint = self.type_of(left).or(self.type_of(right)).unwrap_or(hint);
-        let hint = if alike { hint } else { ANY };
-        Ok([self.settle(left, hint)?, self.settle(right, hint)?])
+        let hint = if alike { self.type_of(right).unwrap_or(hint) } else { ANY };
+        let left = self.settle(left, hint)?;
+        Ok([left, self.settle(right, if alike { self.f.ty(left) } else { ANY })?])
     }
 
     fn select(&mut self, stated: Type) -> Parsed<(Node, Type)> {

@@ -91,20 +91,21 @@ impl fmt::Display for Case {
     }
 }
 
-/// A generated program that went wrong, made as small as it would go.
+/// A generated program that went wrong.
 #[derive(Debug)]
 pub struct Failure {
     /// The seed of the program.
     pub seed: u64,
     /// What went wrong.
     pub message: String,
-    /// The program, as a file test.
-    pub file_test: String,
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "; seed {}: {}\n{}", self.seed, self.message.replace('\n', " "), self.file_test)
+impl Failure {
+    /// The program as a file test, made as small as it will go.
+    pub fn file_test(&self) -> String {
+        let case = generate(self.seed, true);
+        let (message, case) = shrink(&case).unwrap_or((self.message.clone(), case));
+        format!("; seed {}: {}\n{case}", self.seed, message.replace('\n', " "))
     }
 }
 
@@ -148,9 +149,6 @@ pub fn search(seeds: Range<u64>) -> impl Iterator<Item = Failure> {
     let batches =
         seeds.clone().step_by(BATCH).map(move |first| first..seeds.end.min(first + BATCH as u64));
     batches.filter(move |batch| apart(batch.clone()).is_err()).flatten().filter_map(move |seed| {
-        let message = apart(seed..seed + 1).err()?;
-        let case = generate(seed, true);
-        let (message, case) = shrink(&case).unwrap_or((message, case));
-        Some(Failure { seed, message, file_test: case.to_string() })
+        Some(Failure { seed, message: apart(seed..seed + 1).err()? })
     })
 }

@@ -5,6 +5,8 @@ use std::panic;
 
 /// Runs `body` in a copy of this process. A panic, a crash, or more than `cpu_seconds` is an error.
 pub fn isolate(cpu_seconds: u32, body: impl FnOnce() -> Result<(), String>) -> Result<(), String> {
+    // The decoder builds its tables on first use, which no child should have to pay for.
+    _ = iced_x86::Decoder::new(64, &[], iced_x86::DecoderOptions::NONE);
     let (mut reader, writer) = pipe().expect("there is room for a pipe");
     // SAFETY: the child takes no lock but the allocator's, which the C library keeps usable, and it
     // ends without returning.

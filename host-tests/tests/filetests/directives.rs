@@ -34,7 +34,7 @@ fn list(text: &str) -> Vec<&str> {
 }
 
 fn first_word(text: &str) -> (&str, &str) {
-    text.split_once(' ').map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+    text.split_once(' ').unwrap_or((text, ""))
 }
 
 impl<'t> Directive<'t> {
@@ -75,12 +75,14 @@ impl<'t> Directive<'t> {
 
 /// A literal as the IR's text has it.
 pub fn bits(text: &str, ty: Type) -> Result<Bits, String> {
-    let bits = match (text.strip_prefix("0x"), ty) {
-        (Some(hex), _) => Bits::from_str_radix(hex, 16).ok(),
+    let (sign, size) = text.strip_prefix('-').map_or((1, text), |size| (-1, size));
+    let integer = |size: i128| (sign * size) as Bits & Bits::MAX >> (Bits::BITS - ty.bits());
+    let bits = match (size.strip_prefix("0x"), ty) {
+        (Some(hex), _) => i128::from_str_radix(hex, 16).ok().map(integer),
         _ if text == "null" => Some(0),
         (_, Type::F32) => text.parse().ok().map(|x: f32| x.to_bits().into()),
         (_, Type::F64) => text.parse().ok().map(|x: f64| x.to_bits().into()),
-        _ => text.parse::<i128>().ok().map(|x| x as Bits & Bits::MAX >> (Bits::BITS - ty.bits())),
+        _ => size.parse().ok().map(integer),
     };
     bits.ok_or_else(|| format!("`{text}` is no {ty}"))
 }

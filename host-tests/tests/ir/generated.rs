@@ -1,17 +1,39 @@
 //! Generated programs on both tiers, against the interpreter and the checkers.
 
-use std::env;
+use stillpoint_tests::ir::{Outcome, generate, search};
 
-use stillpoint_tests::ir::search;
+use crate::setting;
 
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |text| text.parse().expect("the setting is a number"))
-}
+const MOST_FAILURES: usize = 30;
 
 #[test]
 fn both_tiers_agree_with_the_interpreter() {
     let first = setting("STILLPOINT_SEED", 0);
-    let failures = search(first..first + setting("STILLPOINT_PROGRAMS", 1000));
-    let failures = failures.take(setting("STILLPOINT_FAILURES", 1) as usize);
-    assert_eq!(failures.inspect(|failure| println!("{failure}")).count(), 0);
+    let failures = search(first..first + setting("STILLPOINT_PROGRAMS", 1000)).take(MOST_FAILURES);
+    let failures: Vec<_> = failures.inspect(|it| println!("seed {}: {}", it.seed, it.message)).collect();
+    for failure in failures.iter().take(setting("STILLPOINT_SHRINK", 1) as usize) {
+        println!("{}", failure.file_test());
+    }
+    assert!(failures.is_empty());
+}
+
+/// The features that the generator is relied on for, as they appear in a program's text.
+const FEATURES: &str = "no_sse,bmi2,movbe,popcnt,endbr,hardened,no_entry_polls,no_back_edge_polls,\
+    no_call_safepoints,no_register_roots,unpolled_trips,poll @poll,always_inline,polled, leaf,\
+    call @stop,memory 100,roots 12, mask ,:ref,ref2 = ,lane1,f32 = ,sqrt,offset,ref_to_int,\
+    int_to_ref,select,switch,invoke,call @observe,live_in,statepoint, as (,guard,cmpxchg,atomic,\
+    class 2,volatile,speculatable,debug_value,debug_declare,sdiv,smulhi, cold:";
+
+#[test]
+fn the_generator_has_every_feature_and_most_programs_run_to_their_end() {
+    let cases: Vec<_> = (0..300).map(|seed| generate(seed, true)).collect();
+    let text: String = cases.iter().map(ToString::to_string).collect();
+    for feature in FEATURES.split(',') {
+        assert!(text.contains(feature), "no program has `{feature}`");
+    }
+    let outcomes: Vec<_> = cases.iter().map(|case| case.expected().unwrap().outcome).collect();
+    let count = |is: fn(&Outcome) -> bool| outcomes.iter().filter(|&outcome| is(outcome)).count();
+    assert!(count(|it| matches!(it, Outcome::Returned(_))) > 220);
+    assert!(count(|it| matches!(it, Outcome::Fault(..))) > 0);
+    assert!(count(|it| matches!(it, Outcome::Thrown(_))) > 0);
 }
