@@ -148,7 +148,8 @@ pub fn search(seeds: Range<u64>) -> impl Iterator<Item = Failure> {
     };
     let batches =
         seeds.clone().step_by(BATCH).map(move |first| first..seeds.end.min(first + BATCH as u64));
-    batches.filter(move |batch| apart(batch.clone()).is_err()).flatten().filter_map(move |seed| {
-        Some(Failure { seed, message: apart(seed..seed + 1).err()? })
-    })
+    batches
+        .filter(move |batch| apart(batch.clone()).is_err())
+        .flatten()
+        .filter_map(move |seed| Some(Failure { seed, message: apart(seed..seed + 1).err()? }))
 }

@@ -20,6 +20,8 @@ pub enum Directive<'t> {
     },
     /// The text is in the last view a number of times in this range.
     Check(std::ops::RangeInclusive<usize>, &'t str),
+    /// So many lines of the last view are the text, apart from their indentation.
+    Lines(usize, &'t str),
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +69,9 @@ impl<'t> Directive<'t> {
             ("count", rest) => {
                 let count = first_word(rest).0.parse().ok()?;
                 Some(Directive::Check(count..=count, first_word(rest).1))
+            }
+            ("lines", rest) => {
+                Some(Directive::Lines(first_word(rest).0.parse().ok()?, first_word(rest).1))
             }
             _ => None,
         }

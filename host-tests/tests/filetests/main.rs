@@ -53,6 +53,7 @@ fn each_kind_of_expectation_can_fail() {
         ";! asm\n;! has jmp",
         ";! asm fast\n;! lacks ret",
         ";! asm\n;! count 2 ret",
+        ";! print verify\n;! lines 1 return",
         ";! print no-such-pass",
         ";! frobnicate",
     ];

@@ -1,6 +1,7 @@
 //! Carrying out the directives of one file.
 
 use std::fmt::{Display, Write};
+use std::ops::RangeInclusive;
 
 use stillpoint_alloc::System;
 use stillpoint_codegen::ir::{Func, Module};
@@ -69,18 +70,20 @@ impl<'t> FileTest<'t> {
                 (self.view, self.unchecked) = (self.show(view, tier, function)?, Some(line));
                 Ok(())
             }
-            Directive::Check(_, _) if self.view.is_empty() => {
-                Err("there is nothing to look in".into())
-            }
-            Directive::Check(allowed, text) => {
-                self.unchecked = None;
-                let count = self.view.matches(text).count();
-                allowed
-                    .contains(&count)
-                    .then_some(())
-                    .ok_or(format!("found {count} in\n{}", self.view))
+            Directive::Check(allowed, text) => self.check(allowed, self.view.matches(text).count()),
+            Directive::Lines(count, text) => {
+                let found = self.view.lines().filter(|line| line.trim() == text.trim()).count();
+                self.check(count..=count, found)
             }
         }
+    }
+
+    fn check(&mut self, allowed: RangeInclusive<usize>, found: usize) -> Verdict {
+        self.unchecked = None;
+        if self.view.is_empty() {
+            return Err("there is nothing to look in".into());
+        }
+        allowed.contains(&found).then_some(()).ok_or(format!("found {found} in\n{}", self.view))
     }
 
     fn take_snapshot(&mut self) {

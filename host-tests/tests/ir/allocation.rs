@@ -41,7 +41,8 @@ fn a_compile_survives_each_failure() {
             options.tier = tier;
             fail_each(counter.requests(), |allocator| {
                 let mut module = text::parse(&source, allocator).unwrap();
-                let outcome = Compiler::new(allocator, case.setup.target, options).compile(&mut module);
+                let outcome =
+                    Compiler::new(allocator, case.setup.target, options).compile(&mut module);
                 outcome.inspect_err(|error| assert_eq!(*error, Error::OutOfMemory)).is_err()
             });
         }

@@ -29,7 +29,9 @@ fn planted(object: &Object<'_>, offset: u32, fault: Fault) -> Fallible<Vec<u8>> 
     for safepoint in maps.iter() {
         let (map, fault) = (safepoint.map, (safepoint.offset == offset).then_some(fault));
         let stays = |location| !matches!(fault, Some(Fault::Remove(gone)) if gone == location);
-        for root in map.roots().filter(|&it| stays(it)).chain(map.constants().map(Location::Constant)) {
+        for root in
+            map.roots().filter(|&it| stays(it)).chain(map.constants().map(Location::Constant))
+        {
             writer.root(root)?;
         }
         for range in map.ranges().filter(|it| stays(Location::Stack(it.offset))) {
@@ -62,7 +64,9 @@ fn remove_each_root(case: &Case, tier: Tier) -> [usize; 3] {
             let run = || {
                 isolate(2, || {
                     // SAFETY: the module is linked, the run is well defined, and the process is apart.
-                    let observed = unsafe { run_compiled(&module, (&object, &maps), case.entry, &case.arguments) };
+                    let observed = unsafe {
+                        run_compiled(&module, (&object, &maps), case.entry, &case.arguments)
+                    };
                     observed.difference(&expected).map_or(Ok(()), Err)
                 })
             };
@@ -70,7 +74,10 @@ fn remove_each_root(case: &Case, tier: Tier) -> [usize; 3] {
                 caught += 1;
                 needed += usize::from(needed == 0 && caught < 4 && run().is_err());
             } else if let Err(why) = run() {
-                panic!("{tier:?} needs {root} at {:04x}, and the checker does not say so: {why}\n{case}", safepoint.offset);
+                panic!(
+                    "{tier:?} needs {root} at {:04x}, and the checker does not say so: {why}\n{case}",
+                    safepoint.offset
+                );
             }
             removed += 1;
         }
@@ -85,7 +92,8 @@ fn removing_any_needed_root_is_caught() {
     let cases: Vec<Case> = cases.take(setting("STILLPOINT_PROGRAMS", 1000) as usize / 25).collect();
     for tier in TIERS {
         let counts = cases.iter().map(|case| remove_each_root(case, tier));
-        let [removed, caught, needed] = counts.fold([0; 3], |sum, one| [0, 1, 2].map(|i| sum[i] + one[i]));
+        let [removed, caught, needed] =
+            counts.fold([0; 3], |sum, one| [0, 1, 2].map(|i| sum[i] + one[i]));
         println!("{tier:?}: {caught} of {removed} caught; the rest are not needed");
         assert!(needed > 0, "the collector never misses a root");
         assert!(caught * 10 > removed * 8, "{tier:?}: {caught} of {removed}");
@@ -109,7 +117,10 @@ fn a_map_that_lists_anything_but_a_reference_is_caught() {
         let registers = [Reg::RAX, Reg::RDI, Reg::RBX, Reg::R12].map(Location::Register);
         for junk in registers.into_iter().chain((1..8).map(|word| Location::Stack(-8 * word))) {
             let maps = planted(&object, call, Fault::Add(junk)).unwrap();
-            assert_eq!(check_with_maps(&module, &object, &maps).unwrap_err().flaw, Flaw::Junk(junk));
+            assert_eq!(
+                check_with_maps(&module, &object, &maps).unwrap_err().flaw,
+                Flaw::Junk(junk)
+            );
         }
     }
 }

@@ -10,7 +10,8 @@ const MOST_FAILURES: usize = 30;
 fn both_tiers_agree_with_the_interpreter() {
     let first = setting("STILLPOINT_SEED", 0);
     let failures = search(first..first + setting("STILLPOINT_PROGRAMS", 1000)).take(MOST_FAILURES);
-    let failures: Vec<_> = failures.inspect(|it| println!("seed {}: {}", it.seed, it.message)).collect();
+    let failures: Vec<_> =
+        failures.inspect(|it| println!("seed {}: {}", it.seed, it.message)).collect();
     for failure in failures.iter().take(setting("STILLPOINT_SHRINK", 1) as usize) {
         println!("{}", failure.file_test());
     }

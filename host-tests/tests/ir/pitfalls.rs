@@ -38,7 +38,8 @@ fn ssa_construction_keeps_the_old_value_of_a_variable() {
         let (x, first) = (b.variable(Type::Ref)?, allocate(b, 7)?);
         b.set(x, first)?;
         for _ in 0..2 {
-            let (arm, join, never) = (b.block()?, b.block()?, b.load(Type::I64, Access::BITS_64, b.context(), 512)?);
+            let (arm, join, never) =
+                (b.block()?, b.block()?, b.load(Type::I64, Access::BITS_64, b.context(), 512)?);
             b.branch(never, (arm, &[]), (join, &[]))?;
             b.switch_to(arm);
             allocate(b, 8).and_then(|other| b.set(x, other))?;
@@ -50,7 +51,12 @@ fn ssa_construction_keeps_the_old_value_of_a_variable() {
         let content = b.load(Type::I64, Access::BITS_64, t, 0)?;
         b.ret(&[content])
     });
-    let case = Case { entry: module.find("f").unwrap(), module, arguments: Vec::new(), setup: Setup::default() };
+    let case = Case {
+        entry: module.find("f").unwrap(),
+        module,
+        arguments: Vec::new(),
+        setup: Setup::default(),
+    };
     let expected = case.expected().unwrap();
     assert_eq!(expected.outcome, stillpoint_tests::ir::Outcome::Returned(vec![7]));
     for tier in TIERS {

@@ -97,13 +97,17 @@ impl Describer<'_, '_> {
     fn unit(&mut self, object: &Object<'_>) {
         let (root, path) = (self.dwarf.unit.root(), bytes(self.source.path()));
         let (here, main) = (LineString::String(b".".into()), LineString::String(path.clone()));
-        self.dwarf.unit.line_program = LineProgram::new(ENCODING, LineEncoding::default(), here, None, main, None);
+        self.dwarf.unit.line_program =
+            LineProgram::new(ENCODING, LineEncoding::default(), here, None, main, None);
         self.set(root, extent(0, object.code_size() as u32));
-        self.set(root, [
-            (dw::DW_AT_name, Attribute::String(path)),
-            (dw::DW_AT_producer, Attribute::String(b"stillpoint".into())),
-            (dw::DW_AT_language, Attribute::Language(dw::DW_LANG_C11)),
-        ]);
+        self.set(
+            root,
+            [
+                (dw::DW_AT_name, Attribute::String(path)),
+                (dw::DW_AT_producer, Attribute::String(b"stillpoint".into())),
+                (dw::DW_AT_language, Attribute::Language(dw::DW_LANG_C11)),
+            ],
+        );
         for function in object.functions() {
             let entry = self.add(root, dw::DW_TAG_subprogram, self.module.name(function.id));
             let is_external = !self.module.declaration(function.id).internal;
@@ -124,16 +128,20 @@ impl Describer<'_, '_> {
                 let until = lines.peek().map_or(end, |next| next.offset.min(end));
                 let frames: Vec<SourceFrame> = line.frames.collect();
                 self.scope(function.id, &frames, Some(line.offset..until));
-                let Some((path, number)) = frames.first().and_then(|it| line_of(self.source, it)) else {
+                let Some((path, number)) = frames.first().and_then(|it| line_of(self.source, it))
+                else {
                     continue;
                 };
                 let file = self.file(path);
                 let program = &mut self.dwarf.unit.line_program;
                 // A debugger takes the function's second row for the end of its prologue.
                 let is_after_prologue = core::mem::take(&mut is_first) && line.offset != start;
-                for offset in is_after_prologue.then_some(start).into_iter().chain([line.offset.min(end)]) {
+                for offset in
+                    is_after_prologue.then_some(start).into_iter().chain([line.offset.min(end)])
+                {
                     let row = program.row();
-                    (row.address_offset, row.file, row.line) = ((offset - start).into(), file, number.into());
+                    (row.address_offset, row.file, row.line) =
+                        ((offset - start).into(), file, number.into());
                     program.generate_row();
                 }
             }
@@ -142,7 +150,12 @@ impl Describer<'_, '_> {
     }
 
     /// The entry for the innermost of `frames` in `function`. Each inlined call on the way gets `code`.
-    fn scope(&mut self, function: Func, frames: &[SourceFrame], code: Option<core::ops::Range<u32>>) -> UnitEntryId {
+    fn scope(
+        &mut self,
+        function: Func,
+        frames: &[SourceFrame],
+        code: Option<core::ops::Range<u32>>,
+    ) -> UnitEntryId {
         let outermost = self.functions[&(function.index() as u32)];
         frames.windows(2).rev().fold(outermost, |parent, pair| {
             let (callee, call) = (pair[0].function, &pair[1]);
@@ -161,7 +174,12 @@ impl Describer<'_, '_> {
         })
     }
 
-    fn inlined_call(&mut self, parent: UnitEntryId, callee: u32, call: &SourceFrame) -> UnitEntryId {
+    fn inlined_call(
+        &mut self,
+        parent: UnitEntryId,
+        callee: u32,
+        call: &SourceFrame,
+    ) -> UnitEntryId {
         let origin = self.origins.get(&callee).copied().unwrap_or_else(|| {
             let name = self.module.name(Func::new(callee as usize));
             let origin = self.add(self.dwarf.unit.root(), dw::DW_TAG_subprogram, name);
@@ -173,14 +191,21 @@ impl Describer<'_, '_> {
         self.set(entry, [(dw::DW_AT_abstract_origin, Attribute::UnitRef(origin))]);
         if let Some((path, line)) = line_of(self.source, call) {
             let file = Attribute::FileIndex(Some(self.file(path)));
-            self.set(entry, [(dw::DW_AT_call_file, file), (dw::DW_AT_call_line, Attribute::Udata(line.into()))]);
+            self.set(
+                entry,
+                [(dw::DW_AT_call_file, file), (dw::DW_AT_call_line, Attribute::Udata(line.into()))],
+            );
         }
         entry
     }
 
     fn scope_ranges(&mut self) {
-        for (entry, code) in core::mem::take(&mut self.scopes).into_iter().filter(|it| !it.1.is_empty()) {
-            let ranges = code.iter().map(|it| Range::OffsetPair { begin: it.start.into(), end: it.end.into() });
+        for (entry, code) in
+            core::mem::take(&mut self.scopes).into_iter().filter(|it| !it.1.is_empty())
+        {
+            let ranges = code
+                .iter()
+                .map(|it| Range::OffsetPair { begin: it.start.into(), end: it.end.into() });
             let list = self.dwarf.unit.ranges.add(RangeList(ranges.collect()));
             self.set(entry, [(dw::DW_AT_ranges, Attribute::RangeListRef(list))]);
         }
@@ -195,7 +220,10 @@ impl Describer<'_, '_> {
                 _ => dw::DW_ATE_unsigned,
             };
             let size = Attribute::Udata(ty.size().into());
-            self.set(entry, [(dw::DW_AT_byte_size, size), (dw::DW_AT_encoding, Attribute::Encoding(encoding))]);
+            self.set(
+                entry,
+                [(dw::DW_AT_byte_size, size), (dw::DW_AT_encoding, Attribute::Encoding(encoding))],
+            );
             self.types.insert(ty.name(), entry);
             entry
         })
@@ -209,12 +237,17 @@ impl Describer<'_, '_> {
             }
             Storage::Ranges([]) => (None, Type::I64),
             Storage::Ranges(ranges) => {
-                let list = self.dwarf.unit.locations.add(LocationList(ranges.iter().map(entry_of).collect()));
+                let list = self
+                    .dwarf
+                    .unit
+                    .locations
+                    .add(LocationList(ranges.iter().map(entry_of).collect()));
                 let held = if let Meaning::Value(ty) = ranges[0].meaning { ty } else { Type::I64 };
                 (Some(Attribute::LocationListRef(list)), held)
             }
         };
-        let written_in = variable.frames.first().map_or(variable.function.index() as u32, |it| it.function);
+        let written_in =
+            variable.frames.first().map_or(variable.function.index() as u32, |it| it.function);
         let mut name = default_variable_name(variable.number);
         if let Some((stated, ty)) = self.source.variable(written_in, variable.number) {
             (name, held) = (stated.into(), ty);
@@ -237,7 +270,9 @@ fn expression(location: Location, further: Option<i32>) -> Expression {
     let mut expression = Expression::new();
     match (location, further.map(i64::from)) {
         (Location::Register(reg), None) => expression.op_reg(Register(reg.dwarf())),
-        (Location::Register(reg), Some(further)) => expression.op_breg(Register(reg.dwarf()), further),
+        (Location::Register(reg), Some(further)) => {
+            expression.op_breg(Register(reg.dwarf()), further)
+        }
         (Location::Stack(offset), None) => expression.op_breg(X86_64::RBP, offset.into()),
         (Location::Stack(offset), Some(further)) => {
             expression.op_breg(X86_64::RBP, offset.into());

@@ -42,19 +42,28 @@ fn locations(map: StackMap<'_>) -> Vec<(Location, u32)> {
     let deopt = map.deopt().flat_map(|frame| frame.values()).map(|it| (it.location, it.size));
     let head = [0, 0, deopt.clone().count() as u64].map(|word| (Location::Constant(word), 8));
     let ranges = map.ranges().flat_map(|it| (0..it.words as i32).map(move |i| it.offset + 8 * i));
-    let bases = map.roots().chain(ranges.map(Location::Stack)).chain(map.constants().map(Location::Constant));
+    let bases = map
+        .roots()
+        .chain(ranges.map(Location::Stack))
+        .chain(map.constants().map(Location::Constant));
     let pairs = bases.map(|base| [base, base]).chain(map.derived().map(|it| [it.base, it.derived]));
     head.into_iter().chain(deopt).chain(pairs.flatten().map(|location| (location, 8))).collect()
 }
 
 pub(super) fn stack_maps(object: &Object<'_>) -> core::result::Result<Section, ElfError> {
     let maps = StackMaps::open(object.stack_maps()).map_err(encoding)?;
-    let (mut safepoints, mut records, mut functions) = (maps.iter().peekable(), Vec::new(), Vec::new());
+    let (mut safepoints, mut records, mut functions) =
+        (maps.iter().peekable(), Vec::new(), Vec::new());
     for function in object.functions() {
         let first = records.len();
         while let Some(safepoint) = safepoints.next_if(|it| it.offset <= function.end) {
             let locations = locations(safepoint.map);
-            if locations.iter().map(|it| it.1 as usize).chain([locations.len()]).any(|it| it > 0xffff) {
+            if locations
+                .iter()
+                .map(|it| it.1 as usize)
+                .chain([locations.len()])
+                .any(|it| it > 0xffff)
+            {
                 return Err(ElfError::TooManyLocations(safepoint.offset));
             }
             let id = safepoint.map.deopt().last().map_or(DEFAULT_ID, |frame| frame.id());
@@ -102,10 +111,14 @@ fn write_record(out: &mut Section, record: &Record, pool: &Pool) -> Result<()> {
             Location::Register(reg) => (REGISTER, reg.dwarf(), 0),
             Location::Address(offset) => (DIRECT, Reg::RBP.dwarf(), offset),
             Location::Stack(offset) => (INDIRECT, Reg::RBP.dwarf(), offset),
-            Location::Constant(bits) if let Some(&index) = pool.get(&bits) => (CONSTANT_INDEX, 0, index),
+            Location::Constant(bits) if let Some(&index) = pool.get(&bits) => {
+                (CONSTANT_INDEX, 0, index)
+            }
             Location::Constant(bits) => (CONSTANT, 0, bits as i32),
         };
-        [kind.into(), size as u16, register, 0].into_iter().try_for_each(|half| out.write_u16(half))?;
+        [kind.into(), size as u16, register, 0]
+            .into_iter()
+            .try_for_each(|half| out.write_u16(half))?;
         out.write_u32(offset as u32)?;
     }
     // Padding to 8 bytes, and then a count of no live-out registers with its own padding.

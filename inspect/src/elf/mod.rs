@@ -69,7 +69,9 @@ pub enum ElfError {
 impl fmt::Display for ElfError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::BadName(name) => write!(f, "{name:?} cannot be a symbol, or is one twice: rename it"),
+            Self::BadName(name) => {
+                write!(f, "{name:?} cannot be a symbol, or is one twice: rename it")
+            }
             Self::HostThunks => f.write_str("code that uses the host's thunks cannot be linked"),
             Self::TooManyLocations(offset) => {
                 write!(f, "the safepoint at {offset:#x} has too many locations for .llvm_stackmaps")
@@ -110,14 +112,22 @@ pub fn elf(
     let mut file = File::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
     let text = add_code(&mut file, module, object)?;
     // The maps hold addresses, which a loader may have to write.
-    let maps = section::add(&mut file, text, [(".llvm_stackmaps", SectionKind::Data, llvm::stack_maps(object)?)])?;
+    let maps = section::add(
+        &mut file,
+        text,
+        [(".llvm_stackmaps", SectionKind::Data, llvm::stack_maps(object)?)],
+    )?;
     let start = symbol("__LLVM_StackMaps", SymbolKind::Data, SymbolSection::Section(maps[0]))?;
     file.add_symbol(Symbol { weak: true, ..start });
     let frames = unwind::frames(object).map_err(encoding)?;
     section::add(&mut file, text, [(".eh_frame", SectionKind::ReadOnlyData, frames)])?;
     if let Some(source) = source {
         let sections = dwarf::sections(module, object, source).map_err(encoding)?;
-        section::add(&mut file, text, sections.into_iter().map(|(name, it)| (name, SectionKind::Debug, it)))?;
+        section::add(
+            &mut file,
+            text,
+            sections.into_iter().map(|(name, it)| (name, SectionKind::Debug, it)),
+        )?;
     }
     // Without this section the linker would make the stack executable.
     section::add(&mut file, text, [(".note.GNU-stack", SectionKind::Other, Section::default())])?;
@@ -134,16 +144,22 @@ fn symbol(name: &str, kind: SymbolKind, section: SymbolSection) -> Result<Symbol
     Ok(Symbol { name: name.into(), value: 0, size: 0, kind, scope, weak: false, section, flags })
 }
 
-fn add_code(file: &mut File, module: &Module<'_>, object: &Object<'_>) -> Result<SectionId, ElfError> {
+fn add_code(
+    file: &mut File,
+    module: &Module<'_>,
+    object: &Object<'_>,
+) -> Result<SectionId, ElfError> {
     let (text, mut code) = (file.section_id(StandardSection::Text), object.code().to_vec());
     let mut exported = BTreeSet::new();
     for function in object.functions() {
-        let (name, is_internal) = (module.name(function.id), module.declaration(function.id).internal);
+        let (name, is_internal) =
+            (module.name(function.id), module.declaration(function.id).internal);
         if !is_internal && !exported.insert(name) {
             return Err(ElfError::BadName(name.into()));
         }
         let mut symbol = symbol(name, SymbolKind::Text, SymbolSection::Section(text))?;
-        (symbol.value, symbol.size) = (function.start.into(), (function.end - function.start).into());
+        (symbol.value, symbol.size) =
+            (function.start.into(), (function.end - function.start).into());
         symbol.scope = if is_internal { SymbolScope::Compilation } else { symbol.scope };
         file.add_symbol(symbol);
     }
