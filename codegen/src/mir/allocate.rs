@@ -75,7 +75,12 @@ fn rewrite<'s>(code: &mut Code<'s>, allocation: Allocation<'s>) -> Fallible {
     let values = mem::replace(&mut code.values, Vec::new(memory));
     let operands = mem::replace(&mut code.operands, Vec::new(memory));
     code.lists = Vec::new(memory);
-    code.placed.reserve_exact(operands.len() + operands.len() / 2)?;
+    let on_edges = (0..code.edges.len()).map(|edge| allocation.moves_on(edge));
+    let groups = on_edges.chain((0..code.insts.len()).map(|inst| allocation.moves_before(inst)));
+    let (groups, moves) = groups.fold((0, 0), |(groups, moves), group| {
+        (groups + usize::from(!group.is_empty()), moves + group.len())
+    });
+    code.placed.reserve_exact(operands.len() + 2 * moves)?;
     code.placed.extend(operands.iter().zip(allocation.locations).map(|(operand, &at)| Placed {
         at,
         kind: values[operand.value.index()].kind,
@@ -84,6 +89,8 @@ fn rewrite<'s>(code: &mut Code<'s>, allocation: Allocation<'s>) -> Fallible {
     let (selected, vregs) = (code.insts.len(), values.len());
     drop((values, operands));
     code.allocation = Some(allocation);
+    code.insts.raw().reserve_exact(groups)?;
+    code.sequence.reserve_exact(groups)?;
 
     let mut ways_in: Table<BlockId, WaysIn> = code.arena.table(code.blocks.len(), WaysIn::NONE)?;
     for (edge, index) in code.edges.iter().zip(0u32..) {

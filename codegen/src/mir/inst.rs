@@ -67,11 +67,12 @@ pub(super) struct Mode {
 }
 
 impl Mode {
-    pub const NONE: Mode = Mode { base: Base::Context, scale: None, displacement: 0 };
+    pub const NONE: Mode = Mode { base: Base::None, scale: None, displacement: 0 };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Base {
+    None,
     Operand,
     Context,
     /// A slot of the IR. One with a larger number is reached through a register.
@@ -140,11 +141,14 @@ pub(super) enum Op {
     Wide(Unary),
     Shift(Shift),
     Swap,
+    /// Reads 16 bits, and swaps their bytes.
+    SwapHalf,
     Popcnt,
     /// 1 if the test holds, and otherwise 0.
     Set(Test),
-    /// The first of two more operands if the test holds, and otherwise the second.
-    Select(Test),
+    /// The first of two more operands if the test holds, and otherwise the second. A general
+    /// register gets this much of it.
+    Select(Test, Size),
 
     Float(Sse),
     /// Whether two floats are equal, or with `false` whether they are not.

@@ -47,7 +47,7 @@ impl Display for Op {
         };
         match *self {
             Op::Set(test) => with_test("set", test),
-            Op::Select(test) => with_test("select", test),
+            Op::Select(test, _) => with_test("select", test),
             Op::Guard(test) => with_test("guard", test),
             Op::Branch(test) => with_test("branch", test),
             Op::Call { statepoint } => {
@@ -171,6 +171,7 @@ impl Code<'_> {
                     inputs.item(out, &"[")?;
                     match form.mode.base {
                         Base::Operand => read.next().ok_or(fmt::Error)?.fmt(out),
+                        Base::None => out.write_str("0"),
                         Base::Context => out.write_str("context"),
                         Base::Slot(slot) => write!(out, "s{slot}"),
                         Base::Outgoing => out.write_str("outgoing"),

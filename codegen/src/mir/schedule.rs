@@ -1,4 +1,4 @@
-//! List scheduling, within each hot block.
+//! List scheduling, within the hottest blocks.
 //!
 //! Needs allocated code. Guarantees that two instructions keep their order if one writes a register
 //! that the other names, if any of their memory operands conflict, if one is a statepoint and the other
@@ -8,26 +8,33 @@
 //! A block is taken in windows, so the time is linear and a set of instructions is one word. Of those
 //! whose inputs are ready, the one with the longest path of latencies after it goes first.
 
-use super::inst::Op;
+use core::mem;
+
+use super::inst::{Op, Placed, Shape};
 use super::memory::{Effect, MemoryOperand, Region};
-use super::{Code, InstId};
+use super::{Block, Code, InstId};
 use crate::mem::{Fallible, Vec};
+use crate::regalloc::Location;
 use crate::x64::{Reg, RegSet, Sse, Unary};
 
 /// One bit for each instruction of a window.
-type Set = u32;
+type Set = u16;
 
 const WINDOW: usize = Set::BITS as usize;
 /// How many instructions start in one cycle.
 const WIDTH: u16 = 4;
 const LOAD_LATENCY: u16 = 4;
+/// A block is scheduled if it runs at least once for this many runs of the hottest.
+const HOT_SHARE: u32 = 4;
 
 /// Reorders the instructions of the hot blocks of `code`.
 #[inline(never)]
 pub(crate) fn schedule(code: &mut Code<'_>) -> Fallible {
     let mut accesses = Vec::new(code.arena.memory());
+    let hottest = code.blocks.values().iter().map(|block| block.frequency).max().unwrap_or(0);
     for block in code.blocks.ids() {
-        if code.blocks[block].cold {
+        let Block { cold, frequency, .. } = code.blocks[block];
+        if cold || frequency < hottest / HOT_SHARE {
             continue;
         }
         let mut range = code.blocks[block].insts.range();
@@ -36,7 +43,7 @@ pub(crate) fn schedule(code: &mut Code<'_>) -> Fallible {
         range.start += ops.take(3).rposition(|op| op == Op::Receive).map_or(0, |at| at + 1);
         for start in range.clone().step_by(WINDOW) {
             let window = start..range.end.min(start + WINDOW);
-            if window.len() > 1 {
+            if code.sequence[window.clone()][1..].iter().any(|&inst| is_slow(code, inst)) {
                 let graph = Graph::new(code, &code.sequence[window.clone()], &mut accesses)?;
                 graph.reorder(&mut code.sequence[window]);
             }
@@ -61,9 +68,17 @@ fn latency(op: Op) -> u16 {
         Op::Float(Sse::Div | Sse::Sqrt) => 14,
         Op::Float(_) | Op::IntToFloat(_) | Op::FloatToInt(_) | Op::Wide(_) => 4,
         Op::Multiply | Op::Popcnt => 3,
-        Op::Set(_) | Op::Select(_) => 2,
+        Op::Set(_) | Op::Select(..) => 2,
         _ => 1,
     }
+}
+
+/// Whether it can pay to start `inst` early.
+fn is_slow(code: &Code<'_>, inst: InstId) -> bool {
+    let form = &code.insts[inst].form;
+    let reloads = || matches!(code.placed_of(inst), [_, Placed { at: Location::Slot(_), .. }]);
+    let loads = form.has_result && form.op != Op::Lea && form.inputs.contains(&Shape::Memory);
+    loads || latency(form.op) > 2 || form.op == Op::Move && reloads()
 }
 
 /// The dependences among the instructions of a window.
@@ -81,11 +96,12 @@ struct History {
     /// The last to write each register, and those that have read it since.
     writer: [Set; Reg::COUNT],
     readers: [Set; Reg::COUNT],
-    statepoints: Set,
+    /// The last statepoint, and those that have handled a reference since.
+    statepoint: Set,
     with_references: Set,
-    /// Those that a backtrace can show.
+    /// The last that a backtrace can show.
     observable: Set,
-    /// Those that must not run unless a guard before them passed, or must run if it did.
+    /// Those since then that must not run unless a guard before them passed, or must run if it did.
     guarded: Set,
 }
 
@@ -199,18 +215,19 @@ impl History {
     #[inline]
     fn events(&mut self, code: &Code<'_>, inst: InstId, is_guarded: bool, this: Set) -> Set {
         let mut after = 0;
-        let mut order = |is_member: bool, own: &mut Set, others: Set| {
-            if is_member {
-                after |= others;
-                *own |= this;
-            }
-        };
-        let has_references = code.placed_of(inst).iter().any(|operand| operand.kind.is_reference());
-        let visible = self.observable | self.guarded;
-        order(has_references, &mut self.with_references, self.statepoints);
-        order(code.is_statepoint(inst), &mut self.statepoints, self.with_references);
-        order(is_guarded, &mut self.guarded, self.observable);
-        order(code.insts[inst].form.op.is_observable(), &mut self.observable, visible);
-        after & !this
+        if code.is_statepoint(inst) {
+            after |= mem::take(&mut self.with_references);
+            self.statepoint = this;
+        } else if code.placed_of(inst).iter().any(|operand| operand.kind.is_reference()) {
+            after |= self.statepoint;
+            self.with_references |= this;
+        }
+        if code.insts[inst].form.op.is_observable() {
+            after |= mem::replace(&mut self.observable, this) | mem::take(&mut self.guarded);
+        } else if is_guarded {
+            after |= self.observable;
+            self.guarded |= this;
+        }
+        after
     }
 }

@@ -8,7 +8,7 @@
 use super::inst::{Op, Placed};
 use super::{BlockId, Code, InstId};
 use crate::analysis::Groups;
-use crate::ir::{Type, Value};
+use crate::ir::Value;
 use crate::mem::{Arena, Fallible, Id, Packed, Table};
 use crate::regalloc::{Location, VReg};
 use crate::x64::{Class, Position, Reg, RegSet};
@@ -68,7 +68,7 @@ impl Code<'_> {
             Move => operands.len() == 2 && !needs_temporary(operands),
             Add => operands.iter().all(|operand| operand.reg().is_some()),
             ZeroExtend | SignExtend(_) | LoadSse | LoadSwapped | Lea | Alu(_) | Multiply
-            | Unary(_) | Shift(_) | Swap | Popcnt | Select(_) => true,
+            | Unary(_) | Shift(_) | Swap | Popcnt | Select(..) => true,
             _ => false,
         }
     }
@@ -97,20 +97,14 @@ pub(super) fn tie_ranges(code: &mut Code<'_>, selected: usize, vregs: usize) -> 
                 let maps = allocation.maps;
                 let later = maps.get(maps.partition_point(|map| map.inst + 1 < range.insts.end));
                 for &value in values.get(range.value) {
-                    let (ty, held) = (code.source.ty(value), Value::new(range.value.index()));
-                    let fits = ty != Type::I64 || code.source.ty(held) != Type::I32;
-                    if fits || matches!(range.location, Location::Reg(_)) {
-                        code.stays.push(Stay {
-                            value,
-                            at: range.location,
-                            block,
-                            writer: write.map(|(writer, _)| writer).into(),
-                            expiry: later
-                                .filter(|_| ty.has_refs())
-                                .map(|map| InstId(map.inst))
-                                .into(),
-                        })?;
-                    }
+                    let ty = code.source.ty(value);
+                    code.stays.push(Stay {
+                        value,
+                        at: range.location,
+                        block,
+                        writer: write.map(|(writer, _)| writer).into(),
+                        expiry: later.filter(|_| ty.has_refs()).map(|map| InstId(map.inst)).into(),
+                    })?;
                 }
             }
             code.overwritten(inst).for_each(|at| last_writes[at] = Some((inst, block)));

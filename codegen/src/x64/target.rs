@@ -24,6 +24,9 @@ pub struct Target {
     pub movbe: bool,
     /// The processor has POPCNT.
     pub popcnt: bool,
+    /// The processor does not cache the decoding of a branch that crosses or ends on a 32-byte
+    /// boundary, as Intel's from Skylake to Comet Lake do not. Loops are padded so that none does.
+    pub jcc_erratum: bool,
     /// Functions and landing blocks start with `endbr64`, and nothing else is reached indirectly.
     pub endbr: bool,
     /// How indirect calls, indirect jumps and returns are made.
@@ -61,11 +64,14 @@ impl Target {
         use core::arch::x86_64::{__cpuid, __cpuid_count};
 
         let has = |word: u32, bit: u32| word >> bit & 1 != 0;
-        let features = __cpuid(1).ecx;
+        const SKYLAKE_MODELS: [u32; 7] = [0x4e, 0x55, 0x5e, 0x8e, 0x9e, 0xa5, 0xa6];
+        let (version, features) = (__cpuid(1).eax, __cpuid(1).ecx);
+        let (family, model) = (version >> 8 & 0xf, version >> 4 & 0xf | version >> 12 & 0xf0);
         Target {
             bmi2: __cpuid(0).eax >= 7 && has(__cpuid_count(7, 0).ebx, 8),
             movbe: has(features, 22),
             popcnt: has(features, 23),
+            jcc_erratum: family == 6 && SKYLAKE_MODELS.contains(&model),
             ..Target::default()
         }
     }

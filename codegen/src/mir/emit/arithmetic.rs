@@ -2,7 +2,7 @@
 
 use super::{Arg, Decoded, Emitter};
 use crate::ir::Condition;
-use crate::mir::inst::{Comparison, Op, Test};
+use crate::mir::inst::{Op, Test};
 use crate::x64::{
     Address, Alu, Assembler, BitScan, Class, Cond, Nullary, Precision, Reg, Rm, Scale, Shift, Size,
     Sse, Unary, Vector,
@@ -34,9 +34,13 @@ impl Emitter<'_, '_, '_> {
             Op::Wide(op) => asm.double_width(op, size, right.rm()),
             Op::Shift(op) => shift(asm, op, inst, self.code.target.bmi2),
             Op::Swap => asm.bswap(size, to),
+            Op::SwapHalf => {
+                asm.movzx(size, to, left.rm());
+                asm.shift_imm(Shift::Rol, size, to, 8);
+            }
             Op::Popcnt => asm.bit_scan(BitScan::Popcnt, size, to, left.rm()),
             Op::Set(test) => self.set(test, inst),
-            Op::Select(test) => self.select(test, inst),
+            Op::Select(test, moved) => self.select(test, moved, inst),
 
             Op::CopyArgument => {
                 let (from, temps) = (Address::new(right.reg(), 0), [inst.extra(0), inst.extra(1)]);
@@ -44,22 +48,6 @@ impl Emitter<'_, '_, '_> {
                 self.e.copy_to_outgoing(offset, from, form.immediate as u32, temps);
             }
             _ => rare(asm, inst),
-        }
-    }
-
-    /// Sets the flags for `test`.
-    pub(super) fn compare(&mut self, test: Test, inst: &Decoded<'_>) {
-        let (asm, size, left) = (&mut self.e.asm, inst.form.size, inst.left);
-        match (test.by, left.rm(), inst.right) {
-            (Comparison::Subtract, Rm::Reg(reg), Arg::Immediate(0)) => asm.test(size, reg, reg),
-            (Comparison::Subtract, left, right) => alu(asm, Alu::Cmp, size, left, right),
-            (Comparison::And, left, Arg::Immediate(mask)) => asm.test_imm(size, left, mask),
-            (Comparison::And, left, right) => asm.test(size, left, right.reg()),
-            (Comparison::Bit, left, Arg::Immediate(bit)) => asm.bit_test_imm(size, left, bit as u8),
-            (Comparison::Bit, _, right) => asm.bit_test(size, left.reg(), right.reg()),
-            (Comparison::Float, _, right) => {
-                asm.compare_floats(Precision::of(size), left.reg(), right.rm());
-            }
         }
     }
 
@@ -76,16 +64,16 @@ impl Emitter<'_, '_, '_> {
         }
     }
 
-    fn select(&mut self, test: Test, inst: &Decoded<'_>) {
+    fn select(&mut self, test: Test, moved: Size, inst: &Decoded<'_>) {
         let (to, bytes) = (inst.to, inst.all[0].kind.bytes().into());
         let (cond, other) = match inst.extra(0) == to {
             true => (test.cond.negated(), inst.rest[1]),
             false => (test.cond, inst.rest[0]),
         };
         let other = self.loc(other.at);
-        self.compare(test, inst);
+        self.ensure_flags(test, inst);
         if to.class() == Class::General {
-            return self.e.asm.cmov(cond, Size::of_bytes(bytes), to, other);
+            return self.e.asm.cmov(cond, moved, to, other);
         }
         let kept = self.e.asm.new_label();
         self.e.asm.branch(cond.negated(), kept);
@@ -120,7 +108,7 @@ fn other_input(inst: &Decoded<'_>) -> Arg {
 }
 
 #[inline]
-fn alu(asm: &mut Assembler<'_>, op: Alu, size: Size, to: Rm, from: Arg) {
+pub(super) fn alu(asm: &mut Assembler<'_>, op: Alu, size: Size, to: Rm, from: Arg) {
     match (to, from) {
         (_, Arg::Immediate(constant)) => asm.alu_imm(op, size, to, constant),
         (Rm::Reg(to), Arg::Rm(from)) => asm.alu(op, size, to, from),

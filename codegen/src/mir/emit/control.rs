@@ -21,6 +21,7 @@ impl Emitter<'_, '_, '_> {
 
     pub(super) fn jump(&mut self, target: BlockId) {
         if !self.is_next(target) {
+            self.keep_in_window();
             self.e.asm.jump(self.label(target));
         }
     }
@@ -35,7 +36,7 @@ impl Emitter<'_, '_, '_> {
             true => (test.cond.negated(), otherwise, then),
             false => (test.cond, then, otherwise),
         };
-        self.compare(test, inst);
+        self.prepare_branch(test, inst);
         self.e.asm.branch(cond, self.label(taken));
         self.jump(other);
     }
@@ -60,8 +61,7 @@ impl Emitter<'_, '_, '_> {
         let mut details = [(Source::Const(0), 8); 2];
         let values = &f.list(args)[args.len() - inst.rest.len()..];
         for ((detail, operand), &value) in details.iter_mut().zip(inst.rest).zip(values) {
-            *detail =
-                (self.source(operand.at), f.ty(value).size().min(operand.kind.bytes().into()));
+            *detail = (self.source(operand.at), f.ty(value).size());
         }
         (kind, site, details)
     }
@@ -69,7 +69,7 @@ impl Emitter<'_, '_, '_> {
     pub(super) fn guard(&mut self, test: Test, inst: &Decoded<'_>) {
         let (kind, site, details) = self.describe_fault(inst);
         let exit = self.e.fault_exit(kind, site, &details);
-        self.compare(test, inst);
+        self.prepare_branch(test, inst);
         self.e.asm.branch(test.cond.negated(), exit);
     }
 
@@ -80,6 +80,7 @@ impl Emitter<'_, '_, '_> {
 
     pub(super) fn poll(&mut self, id: InstId) {
         self.describe_roots(id);
+        self.keep_in_window();
         self.e.poll();
     }
 

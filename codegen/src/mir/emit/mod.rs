@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod control;
+mod flags;
 
 use super::inst::{Base, Form, Inst, Mode, NO_ORIGIN, Op, Placed, Shape};
 use super::variables::{self, Positions};
@@ -31,7 +32,7 @@ pub(crate) fn emit(code: &Code<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), E
     let classes = if code.target.sse { RegSet::ALLOCATABLE } else { Class::General.allocatable() };
     let free = (RegSet::CALLER_SAVED & classes) - allocation.used;
     let first_label = e.asm.new_labels(code.blocks.len());
-    let mut emitter = Emitter { code, e, spills, first_label, free, block: ENTRY };
+    let mut emitter = Emitter { code, e, spills, first_label, free, block: ENTRY, index: 0 };
     if code.watched.is_empty() {
         code.layout().for_each(|block| emitter.block(block, None));
     } else {
@@ -49,6 +50,8 @@ struct Emitter<'c, 'e, 'a> {
     /// The registers that never hold a value.
     free: RegSet,
     block: BlockId,
+    /// The index in the sequence of the instruction in hand.
+    index: usize,
 }
 
 /// An input as the encoder takes it.
@@ -166,6 +169,7 @@ impl<'c> Emitter<'c, '_, '_> {
             if shared {
                 self.e.set_place(code.source.place_of(origin));
             }
+            self.index = index;
             self.inst(inst);
         }
         if let Some(positions) = positions {
@@ -237,6 +241,10 @@ impl<'c> Emitter<'c, '_, '_> {
 
     fn address(&mut self, mode: Mode, operands: &mut &[Placed]) -> Address {
         let base = match mode.base {
+            Base::None => {
+                let scale = mode.scale.expect("an address has a base or an index");
+                return Address::scaled(register(take(operands)), scale, mode.displacement);
+            }
             Base::Operand => Address::new(register(take(operands)), 0),
             Base::Context => Address::new(Reg::CONTEXT, 0),
             Base::Slot(slot) => Address::new(Reg::RBP, self.e.stack_slot(Slot::new(slot.into()))),

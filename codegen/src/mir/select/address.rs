@@ -18,6 +18,12 @@ pub(super) struct Addressing {
 }
 
 impl Addressing {
+    /// An address with no base.
+    pub fn scaled(index: Value, scale: Scale, displacement: i32) -> Self {
+        let mode = Mode { base: Base::None, scale: Some(scale), displacement };
+        Addressing { mode, base: Packed::NONE, index: index.into() }
+    }
+
     /// `offset` bytes into the stack arguments of a call.
     pub fn outgoing(offset: u32) -> Self {
         let mode = Mode { base: Base::Outgoing, scale: None, displacement: offset as i32 };

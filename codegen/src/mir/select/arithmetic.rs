@@ -1,8 +1,9 @@
 //! Operations on integers, floats and vectors.
 
+use super::address::Addressing;
 use super::memory::alu_of;
 use super::{Input, Selector, size_of, vreg};
-use crate::ir::{BinaryOp, Slot, Type, UnaryOp, Value};
+use crate::ir::{BinaryOp, Node, Slot, UnaryOp, Value};
 use crate::mem::{Fallible, Id};
 use crate::mir::inst::{Base, Op};
 use crate::mir::memory::Effect;
@@ -88,7 +89,14 @@ impl Selector<'_, '_> {
             URem => self.wide(Unary::Div, Reg::RDX, left, right),
             SRem => self.wide(Unary::Idiv, Reg::RDX, left, right),
             Shl => self.shift(Shift::Shl, size, left, right),
-            Shr => self.shift(Shift::Shr, size, left, right),
+            Shr => match self.sole(left) {
+                Some(Node::Unary { op: UnaryOp::Bswap, arg })
+                    if self.f.constant_of(right) == Some((size.bits() - 16).into()) =>
+                {
+                    self.convert(Op::SwapHalf, Size::S16, arg, Size::S16)
+                }
+                _ => self.shift(Shift::Shr, size, left, right),
+            },
             Sar => self.shift(Shift::Sar, size, left, right),
             Rotl => self.shift(Shift::Rol, size, left, right),
             FAdd => self.two_address(Op::Float(Sse::Add), size, false, left, right),
@@ -167,6 +175,13 @@ impl Selector<'_, '_> {
         if self.fixed_base(left).is_some() && constant.unsigned_abs() < 1 << 30 {
             return self.lea(size, left, None, constant);
         }
+        if let Some((index, scale)) = self.scaled(left) {
+            let inputs = [
+                Input::Memory(Addressing::scaled(self.through(index), scale, constant)),
+                Input::None,
+            ];
+            return self.compute(Op::Lea, size, Prefer(1), inputs);
+        }
         self.compute(Op::Add, size, Prefer(1), [self.reg(left), Input::Immediate(constant)])
     }
 
@@ -197,7 +212,7 @@ impl Selector<'_, '_> {
     /// An operation that writes `rdx:rax`, of which the root's value is in `wanted`.
     fn wide(&mut self, op: Unary, wanted: Reg, left: Value, right: Value) -> Fallible {
         let ty = self.f.ty(self.root);
-        let unwanted = self.temporary(if ty == Type::I32 { Kind::I32 } else { Kind::I64 })?;
+        let unwanted = self.temporary()?;
         // A division fills `rdx` before it reads the divisor.
         let written = |value, reg| match (op, reg) {
             (Unary::Div | Unary::Idiv, Reg::RDX) => Operand::early(value, Fixed(reg)),

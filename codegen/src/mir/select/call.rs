@@ -156,6 +156,7 @@ impl Selector<'_, '_> {
         for frame in call.frames {
             for &value in values.by_ref().take(frame.values as usize) {
                 let copy = if is_function(value) { copies.next() } else { None };
+                let value = self.through(value);
                 self.describe_deopt(value, copy.unwrap_or(vreg(value)), frame.live_in)?;
             }
         }

@@ -70,17 +70,17 @@ impl Selector<'_, '_> {
     pub(super) fn choose(&mut self, [cond, then, otherwise]: [Value; 3]) -> Fallible {
         let Fused { test, size, inputs } = self.condition(cond)?;
         let first = 1 + inputs[0].operand_count() + inputs[1].operand_count();
-        let Input::Value(_, second) = self.any(otherwise) else { unreachable!() };
+        let second = self.readable(self.through(otherwise));
         let choices = [self.read(then, Constraint::Reg), self.read(otherwise, second)];
         let result = self.result(Constraint::ReuseEither(first));
-        self.emit(Op::Select(test), size, result, inputs, &choices)
+        self.emit(Op::Select(test, size_of(self.f.ty(self.root))), size, result, inputs, &choices)
     }
 
     /// A comparison whose answer is wanted as a number.
     pub(super) fn set(&mut self, cond: Condition, [left, right]: [Value; 2]) -> Fallible {
         let (ty, result) = (self.f.ty(left), self.result(Constraint::Reg));
         if is_float_equality(cond, ty) {
-            let ordered = self.scratch(Kind::I32, Constraint::Reg)?;
+            let ordered = self.scratch(Kind::I64, Constraint::Reg)?;
             let (op, inputs) =
                 (Op::FloatEqual(cond == Condition::Eq), [self.reg(left), self.reg(right)]);
             return self.emit(op, size_of(ty), result, inputs, &[ordered]);
@@ -116,7 +116,7 @@ impl Selector<'_, '_> {
         let ty = self.f.ty(args[0]);
         let is_safe = |&arg: &Value| self.may_outlive_safepoint(arg);
         !is_float_equality(cond, ty)
-            && self.is_near(value)
+            && (self.is_near(value) || self.immediate(args[1]).is_some())
             && (ty != Type::Ref || self.is_since_last_safepoint(value) || args.iter().all(is_safe))
     }
 
@@ -136,8 +136,11 @@ impl Selector<'_, '_> {
             return Ok(Fused::new(Comparison::Float, flags_for(cond, true), size, inputs));
         }
         match self.immediate(b) {
-            Some(0) if matches!(cond, Condition::Eq | Condition::Ne) => {
-                self.against_zero(a, flags_for(cond, false), once)
+            Some(0) if matches!(cond, Condition::Eq | Condition::Ule) => {
+                self.against_zero(a, Cond::Equal, once)
+            }
+            Some(0) if matches!(cond, Condition::Ne | Condition::Ugt) => {
+                self.against_zero(a, Cond::NotEqual, once)
             }
             Some(constant) => self.against_constant(a, cond, constant, once),
             None => {

@@ -19,7 +19,7 @@ mod survey;
 use super::inst::{Base, Form, Inst, Mode, Op, Shape};
 use super::{BlockId, Code, InstId};
 use crate::analysis::{Cfg, Dominators, Loop, Loops};
-use crate::ir::{self, Function, Module, Node, Type, UnaryOp, Value};
+use crate::ir::{self, BinaryOp, Function, Module, Node, Type, UnaryOp, Value};
 use crate::mem::{Arena, Fallible, Id, IdVec, Table, Vec};
 use crate::regalloc::{Constraint, Kind, Operand, Origin, Span, VReg, ValueInfo};
 use crate::x64::{Size, Target};
@@ -109,10 +109,11 @@ fn size_of(ty: Type) -> Size {
     Size::of_bytes(ty.size())
 }
 
+/// Integers of both widths are moved and spilled whole, so that one register can stand for an `i32`
+/// and for its extension.
 fn kind_of(ty: Type) -> Kind {
     match ty {
-        Type::I32 => Kind::I32,
-        Type::I64 | Type::Void => Kind::I64,
+        Type::I32 | Type::I64 | Type::Void => Kind::I64,
         Type::Ref => Kind::Ref,
         Type::F32 => Kind::F32,
         Type::F64 => Kind::F64,
@@ -233,13 +234,15 @@ impl Selector<'_, '_> {
             let listed = self.code.edges[index].args.range();
             for ((&arg, &param), at) in f.edge_args(edge).iter().zip(params).zip(listed) {
                 if self.facts[arg].dirty && !self.facts[param].dirty {
-                    let clean = self.temporary(Kind::I32)?;
+                    let clean = self.temporary()?;
                     let result = Operand::write(clean, Constraint::Prefer(1));
                     let inputs = [self.any(arg), Input::None];
                     self.emit(Op::ZeroExtend, Size::S32, Some(result), inputs, &[])?;
                     self.code.lists[at] = clean;
                 } else {
-                    self.demand(arg);
+                    let holder = self.through(arg);
+                    self.demand(holder);
+                    self.code.lists[at] = vreg(holder);
                 }
             }
         }
@@ -263,19 +266,37 @@ impl Selector<'_, '_> {
     }
 
     fn is_free(&self, value: Value, op: UnaryOp, arg: Value) -> bool {
-        !self.facts[value].passed
-            && match op {
-                UnaryOp::Trunc => true,
-                UnaryOp::Zext => self.is_clean(arg),
-                UnaryOp::RefToInt => self.is_since_last_safepoint(value),
-                _ => false,
-            }
+        match op {
+            UnaryOp::Trunc => !self.facts[value].passed || self.is_narrow(arg),
+            UnaryOp::Zext => self.is_clean(arg),
+            UnaryOp::RefToInt => !self.facts[value].passed && self.is_since_last_safepoint(value),
+            _ => false,
+        }
     }
 
     /// Whether the register that is read for an `i32` has a clear upper half.
     fn is_clean(&self, value: Value) -> bool {
-        let is_truncation = matches!(self.f[value], Node::Unary { op: UnaryOp::Trunc, .. });
-        !self.facts[value].dirty && (!is_truncation || self.facts[value].passed)
+        match self.f[value] {
+            Node::Unary { op: UnaryOp::Trunc, arg } => {
+                self.facts[value].passed || self.is_narrow(arg)
+            }
+            _ => !self.facts[value].dirty,
+        }
+    }
+
+    /// Whether the definition of an `i64` shows that its upper half is clear.
+    fn is_narrow(&self, value: Value) -> bool {
+        let constant = |value| self.f.constant_of(value);
+        match self.f[value] {
+            Node::Load { access, .. } => access.size() <= 4 && !access.is_signed(),
+            Node::Binary { op: BinaryOp::Shr, args } => {
+                constant(args[1]).is_some_and(|c| c % 64 >= 32)
+            }
+            Node::Binary { op: BinaryOp::And, args } => {
+                constant(args[1]).is_some_and(|c| c >> 32 == 0)
+            }
+            _ => false,
+        }
     }
 
     /// Whether `inst` is in the root's block, with no safepoint between them.
@@ -305,14 +326,16 @@ impl Selector<'_, '_> {
     #[inline]
     fn any(&self, value: Value) -> Input {
         let read = self.through(value);
-        let fills_slot = self.f.ty(read).size() >= self.f.ty(value).size();
-        let in_slot = fills_slot && !self.is_rematerialised(read);
-        Input::Value(read, if in_slot { Constraint::Any } else { Constraint::Reg })
+        Input::Value(read, self.readable(read))
     }
 
+    /// The loosest constraint under which an instruction can read `value`.
     #[inline]
-    fn is_rematerialised(&self, value: Value) -> bool {
-        matches!(self.code.values[value.index()].origin, Origin::Constant)
+    fn readable(&self, value: Value) -> Constraint {
+        match self.code.values[value.index()].origin {
+            Origin::Constant => Constraint::Reg,
+            _ => Constraint::Any,
+        }
     }
 
     /// `value` as an immediate, if it is a constant that may be one.
@@ -340,21 +363,25 @@ impl Selector<'_, '_> {
         Some(Operand::write(vreg(self.root), constraint))
     }
 
-    fn temporary(&mut self, kind: Kind) -> Fallible<VReg> {
+    fn temporary(&mut self) -> Fallible<VReg> {
+        self.temporary_of(Kind::I64)
+    }
+
+    fn temporary_of(&mut self, kind: Kind) -> Fallible<VReg> {
         self.code.values.push(ValueInfo { kind, origin: Origin::Defined })?;
         Ok(VReg::new(self.code.values.len() - 1))
     }
 
     /// Appends an instruction that puts `input` in a new register of 64 bits.
     fn copy_to_temporary(&mut self, input: Input) -> Fallible<VReg> {
-        let copy = self.temporary(Kind::I64)?;
+        let copy = self.temporary()?;
         let result = Operand::write(copy, Constraint::Reg);
         self.emit(Op::Copy, Size::S64, Some(result), [input, Input::None], &[]).map(|()| copy)
     }
 
     /// A register for the instruction's own use.
     fn scratch(&mut self, kind: Kind, constraint: Constraint) -> Fallible<Operand> {
-        Ok(Operand::early(self.temporary(kind)?, constraint))
+        Ok(Operand::early(self.temporary_of(kind)?, constraint))
     }
 }
 

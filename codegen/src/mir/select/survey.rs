@@ -14,7 +14,7 @@ pub(super) struct Facts {
     pub uses: u8,
     /// Some use is neither an address nor a term of a sum.
     pub as_number: bool,
-    /// An edge or deopt state takes the value, so it has a register of its own.
+    /// An edge or deopt state takes the value.
     pub passed: bool,
     /// An `i32` whose register may have bits set in its upper half.
     pub dirty: bool,

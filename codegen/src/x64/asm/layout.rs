@@ -16,6 +16,8 @@ use crate::mem::{Fallible, Id, OutOfMemory};
 /// Later rounds shorten almost nothing.
 const ROUNDS: usize = 3;
 const SHORT_BRANCH: u32 = 2;
+/// The aligned bytes that a processor decodes and caches together.
+const WINDOW: u32 = 32;
 
 /// The recommended no-op of each length from 1 to 8, first byte lowest.
 const NOPS: [u64; 8] =
@@ -48,6 +50,8 @@ pub enum Splice {
 enum Filling {
     Branch(Option<Cond>, Label),
     Padding { boundary: u8 },
+    /// Padding that keeps the code up to the end of the next gap within one [`WINDOW`].
+    Window,
     Splice(Splice),
     Nothing,
 }
@@ -124,6 +128,12 @@ impl Assembler<'_> {
     /// `most` bytes.
     pub fn align(&mut self, boundary: u8, most: u8) {
         self.gap(most.into(), Filling::Padding { boundary });
+    }
+
+    /// Pads with no-ops if the code from here to the end of the next branch would cross or end on a
+    /// boundary of [`WINDOW`].
+    pub fn keep_in_window(&mut self) {
+        self.gap(13, Filling::Window);
     }
 
     /// Aligns the head of a loop.
@@ -258,12 +268,18 @@ impl Assembler<'_> {
     /// Cuts padding down from its bound to what it takes, and returns the size of all gaps.
     fn settle_padding(&mut self) -> u32 {
         let mut shift = 0;
-        for gap in &mut self.gaps {
+        for i in 0..self.gaps.len() {
+            let next_end = self.gaps.get(i + 1).map_or(0, |next| next.at + next.size);
+            let gap = &mut self.gaps[i];
             gap.shift = shift;
-            if let Filling::Padding { boundary } = gap.filling {
-                let padding = (gap.at + shift).wrapping_neg() % u32::from(boundary);
-                gap.size = if padding <= gap.size { padding } else { 0 };
-            }
+            let to_next = |boundary: u32| (gap.at + shift).wrapping_neg() % boundary;
+            let padding = match gap.filling {
+                Filling::Padding { boundary } => to_next(boundary.into()),
+                Filling::Window if to_next(WINDOW) <= next_end - gap.at => to_next(WINDOW),
+                Filling::Window => 0,
+                _ => gap.size,
+            };
+            gap.size = if padding <= gap.size { padding } else { 0 };
             shift += gap.size;
         }
         shift
@@ -283,7 +299,7 @@ impl Assembler<'_> {
                     let bytes = branch_bytes(cond, size, distance);
                     write_low_bytes(&mut self.bytes[start..next as usize], bytes);
                 }
-                Filling::Padding { .. } => {
+                Filling::Padding { .. } | Filling::Window => {
                     for nop in self.bytes[start..next as usize].chunks_mut(NOPS.len()) {
                         write_low_bytes(nop, NOPS[nop.len() - 1]);
                     }

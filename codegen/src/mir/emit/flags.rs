@@ -1,0 +1,93 @@
+//! Setting the flags for a test, unless the code just before has left them that way.
+
+use super::arithmetic::alu;
+use super::{Arg, Decoded, Emitter};
+use crate::mir::InstId;
+use crate::mir::inst::{Comparison, Form, Op, Placed, Shape, Test};
+use crate::x64::{Alu, Cond, Precision, RegSet, Rm};
+
+/// How many moves may stand between a test and the instruction whose flags it takes.
+const MOST_MOVES: usize = 2;
+
+impl Emitter<'_, '_, '_> {
+    /// Sets the flags for `test`.
+    pub(super) fn compare(&mut self, test: Test, inst: &Decoded<'_>) {
+        let (asm, size, left) = (&mut self.e.asm, inst.form.size, inst.left);
+        match (test.by, left.rm(), inst.right) {
+            (Comparison::Subtract, Rm::Reg(reg), Arg::Immediate(0)) => asm.test(size, reg, reg),
+            (Comparison::Subtract, left, right) => alu(asm, Alu::Cmp, size, left, right),
+            (Comparison::And, left, Arg::Immediate(mask)) => asm.test_imm(size, left, mask),
+            (Comparison::And, left, right) => asm.test(size, left, right.reg()),
+            (Comparison::Bit, left, Arg::Immediate(bit)) => asm.bit_test_imm(size, left, bit as u8),
+            (Comparison::Bit, _, right) => asm.bit_test(size, left.reg(), right.reg()),
+            (Comparison::Float, _, right) => {
+                asm.compare_floats(Precision::of(size), left.reg(), right.rm());
+            }
+        }
+    }
+
+    pub(super) fn ensure_flags(&mut self, test: Test, inst: &Decoded<'_>) {
+        if !self.has_flags(test, inst) {
+            self.compare(test, inst);
+        }
+    }
+
+    /// As [`Self::ensure_flags`], for a branch that comes next.
+    pub(super) fn prepare_branch(&mut self, test: Test, inst: &Decoded<'_>) {
+        self.keep_in_window();
+        self.ensure_flags(test, inst);
+    }
+
+    /// Where it matters, keeps the code up to the end of the next branch within 32 aligned bytes.
+    pub(super) fn keep_in_window(&mut self) {
+        let block = &self.code.blocks[self.block];
+        if self.code.target.jcc_erratum && block.depth != 0 && !block.cold {
+            self.e.asm.keep_in_window();
+        }
+    }
+
+    fn has_flags(&self, test: Test, inst: &Decoded<'_>) -> bool {
+        let Some(inputs) = compared_registers(inst.form, inst.all) else { return false };
+        let read: RegSet = inputs.iter().filter_map(|input| input.reg()).collect();
+        let code = self.code;
+        let earlier = &code.sequence[code.blocks[self.block].insts.start as usize..self.index];
+        let keeps_flags = |&&inst: &&InstId| match (code.insts[inst].form.op, code.placed_of(inst))
+        {
+            (Op::Move, [to, from]) => {
+                from.reg().is_some() && to.reg().is_none_or(|to| !read.contains(to))
+            }
+            _ => false,
+        };
+        let mut recent = earlier.iter().rev().take(MOST_MOVES + 1);
+        let Some(&setter) = recent.find(|inst| !keeps_flags(inst)) else { return false };
+        let (form, operands) = (&code.insts[setter].form, code.placed_of(setter));
+        let tests_result = || {
+            (test.by, inst.right) == (Comparison::Subtract, Arg::Immediate(0))
+                && matches!(test.cond, Cond::Equal | Cond::NotEqual)
+                && form.size <= inst.form.size
+                && operands[0].at == inputs[0].at
+        };
+        match form.op {
+            Op::Alu(_) => tests_result(),
+            Op::Add => operands[0].at == operands[1].at && tests_result(),
+            Op::Select(earlier, _) => {
+                (earlier.by, form.size, form.inputs, form.immediate)
+                    == (test.by, inst.form.size, inst.form.inputs, inst.form.immediate)
+                    && compared_registers(form, operands) == Some(inputs)
+                    && operands[0].reg().is_some_and(|to| !read.contains(to))
+            }
+            _ => false,
+        }
+    }
+}
+
+/// The operands of a test, if it reads no memory.
+fn compared_registers<'o>(form: &Form, operands: &'o [Placed]) -> Option<&'o [Placed]> {
+    let count = match form.inputs {
+        [Shape::Operand, Shape::Operand] => 2,
+        [Shape::Operand, Shape::Immediate] => 1,
+        _ => return None,
+    };
+    let inputs = &operands[form.has_result.into()..][..count];
+    inputs.iter().all(|input| input.reg().is_some()).then_some(inputs)
+}
