@@ -1,7 +1,7 @@
 STILLPOINT = target/release/stillpoint
 IMAGE = -p stillpoint-kernel --features image --profile kernel
 
-.PHONY: run shell test lint bench command tools test-tools clean
+.PHONY: run shell test lint bench bench-docs library command tools test-tools clean
 
 # Boot the kernel and take a short tour.
 run: command
@@ -23,7 +23,15 @@ lint:
 # Measure the compilers and their code beside the peers.
 bench: tools
 	@scripts/install clang-19=clang-19 llc-19=llvm-19 /usr/include/gc.h=libgc-dev
-	cargo run --release --manifest-path host-tests/bench/Cargo.toml
+	cargo run --release --manifest-path host-tests/bench/Cargo.toml -- $(ROWS)
+
+# Rewrite docs/performance.md with fresh figures.
+bench-docs:
+	$(MAKE) bench ROWS=--write-docs
+
+# The freestanding C library, as target/kernel/libstillpoint_capi.a.
+library:
+	cargo build -p stillpoint-capi --profile kernel
 
 command: tools
 	cargo build --release -p stillpoint
@@ -32,7 +40,7 @@ tools:
 	@scripts/install cc=gcc qemu-system-x86_64=qemu-system-x86 'clang?(-+([0-9]))=clang'
 
 test-tools: tools
-	@scripts/install gdb=gdb 'llvm-readobj?(-+([0-9]))=llvm'
+	@scripts/install gdb=gdb objdump=binutils 'llvm-readobj?(-+([0-9]))=llvm'
 	@scripts/install --optional clang-14=clang-14 clang-19=clang-19
 
 clean:

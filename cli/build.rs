@@ -40,18 +40,16 @@ fn variable(name: &str) -> PathBuf {
 fn build() -> io::Result<PathBuf> {
     let out = variable("OUT_DIR");
     let source = variable("DEP_STILLPOINT_KERNEL_SOURCE");
-    let (package, target_dir) = if source.join("Cargo.toml.orig").exists() {
-        (unpack(&source, &out.join("kernel"))?, out.join("target"))
-    } else {
-        // Above `PROFILE/build/PACKAGE/out`, so that check, test and release builds share one image.
-        (source, out.ancestors().nth(4).unwrap_or(&out).to_owned())
-    };
+    let is_packaged = source.join("Cargo.toml.orig").exists();
+    let package = if is_packaged { unpack(&source, &out.join("kernel"))? } else { source };
+    // Above `PROFILE/build/PACKAGE/out`, so that check, test and release builds share one image.
+    let target_dir = out.ancestors().nth(4).unwrap_or(&out);
     let target = if is_installed(BARE_METAL)? { BARE_METAL.into() } else { variable("TARGET") };
 
     let mut cargo = Command::new(variable("CARGO"));
     cargo.args(["build", "--profile", "kernel", "--features", "image"]);
     cargo.arg("--manifest-path").arg(package.join("Cargo.toml"));
-    cargo.arg("--target").arg(&target).arg("--target-dir").arg(&target_dir);
+    cargo.arg("--target").arg(&target).arg("--target-dir").arg(target_dir);
     for name in OUTER_SETTINGS {
         cargo.env_remove(name);
     }

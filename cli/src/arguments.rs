@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
+use stillpoint_codegen::Compiler;
 use stillpoint_kernel::protocol::{Options, Tier, Wanted};
 
 const FILES: &str = "\
@@ -185,11 +186,11 @@ pub struct QemuOptions {
 pub struct CompileOptions {
     /// The program
     pub file: PathBuf,
-    /// What to write [default: `obj` if OUT ends in .o, otherwise `asm`]
+    /// What to write [default: by OUT's extension; else `asm`, unless a report is asked for]
     #[arg(long, ignore_case = true)]
-    pub emit: Option<Emit>,
-    /// Print each function on standard error after this pass, or after `all`
-    #[arg(long, value_name = "PASS")]
+    emit: Option<Emit>,
+    /// Print each function after this pass
+    #[arg(long, value_name = "PASS", value_parser = passes())]
     pub print_after: Option<String>,
     /// Write to this file, not to standard output
     #[arg(short, long, value_name = "OUT")]
@@ -203,10 +204,26 @@ pub struct CompileOptions {
     /// Print key=value lines on standard error
     #[arg(long)]
     pub stats: bool,
+    /// Make code for every x86-64 processor, not for this one
+    #[arg(long)]
+    pub portable: bool,
     #[command(flatten)]
     pub code: CodeOptions,
     #[command(flatten)]
     pub clang: ClangOptions,
+}
+
+impl CompileOptions {
+    /// What to write, if anything.
+    pub fn emit(&self) -> Option<Emit> {
+        let reports = self.stats || self.check || self.print_after.is_some();
+        self.emit.or(match self.output.as_deref().map(Path::extension) {
+            Some(Some(extension)) if extension == "o" => Some(Emit::Obj),
+            Some(Some(extension)) if extension == "sir" => Some(Emit::Ir),
+            None if reports => None,
+            _ => Some(Emit::Asm),
+        })
+    }
 }
 
 /// An output of `compile`.
@@ -256,6 +273,11 @@ pub fn milliseconds(text: &str) -> Result<Duration> {
 fn size(text: &str) -> Result<usize> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text);
     Ok(bytes.context("write a size as in 4096, 512K, 64M or 1G")?.try_into()?)
+}
+
+fn passes() -> PossibleValuesParser {
+    let passes = Compiler::passes(stillpoint_codegen::Tier::Opt);
+    PossibleValuesParser::new(passes.chain(["all"]))
 }
 
 fn tiers() -> impl TypedValueParser<Value = Tier> {

@@ -1,8 +1,200 @@
-//! `stillpoint compile`.
+//! `stillpoint compile`, and the listing that the shell shares with it.
 
-pub fn compile(_: &crate::arguments::CompileOptions) -> anyhow::Result<()> {
-    anyhow::bail!("this build has no compiler")
+use std::fmt::{self, Display};
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use stillpoint_alloc::System;
+use stillpoint_codegen::ir::{Func, Module};
+use stillpoint_codegen::{Compiler, Observer, Target, Verify, text};
+use stillpoint_inspect::Listing;
+use stillpoint_kernel::engine::{self, ebpf, ir};
+use stillpoint_kernel::protocol::{Code, Source, Wanted};
+
+use crate::arguments::{CompileOptions, Emit};
+use crate::host::Process;
+use crate::input::{self, Input};
+
+const NO_CODE: &str = "the interpreter makes no code: choose --tier opt or fast";
+
+pub fn compile(options: &CompileOptions) -> Result<()> {
+    let input = Input::read(&options.file, &options.clang)?;
+    let emit = options.emit();
+    let to_terminal = options.output.is_none() && io::stdout().is_terminal();
+    ensure!(emit != Some(Emit::Obj) || !to_terminal, "an object is not text: name a file with -o");
+
+    // Nothing is written until all has gone well, so that a failure leaves an old output as it was.
+    let output = translate(&input, options).with_context(|| input::name(&input.path))?;
+    let mut out = input::create(options.output.as_deref())?;
+    Ok(out.write_all(&output).and_then(|()| out.flush())?)
 }
-pub fn listing(_: &stillpoint_kernel::protocol::Code, _: Option<&str>) -> anyhow::Result<String> {
-    anyhow::bail!("this build has no disassembler")
+
+fn translate(input: &Input, options: &CompileOptions) -> Result<Vec<u8>> {
+    let Source::Ir(source) = input.source() else { return translate_ebpf(input, options) };
+    let mut module = match options.emit() {
+        Some(Emit::Ir) => text::parse(source, &System)?,
+        _ => ir::parse(&Process, source)?,
+    };
+    let instructions = module.instruction_count();
+    let path = input::name(&input.path);
+    let lines = &path.as_str();
+    generate(&mut module, FrontEnd { instructions, time: Duration::ZERO, lines }, options)
+}
+
+fn translate_ebpf(input: &Input, options: &CompileOptions) -> Result<Vec<u8>> {
+    let link = |wanted: &[Wanted]| ebpf::link(&Process, input.source(), wanted);
+    let (program, link_time) = match link(&[Wanted::Function(options.entry.clone())]) {
+        Err(_) if options.entry.is_none() => link(&[])?,
+        linked => linked?,
+    };
+    let settings = ebpf::compile_options(&Process, &options.code.options(Vec::new()));
+    let settings = settings.context(NO_CODE)?.target(target(options));
+    let (lowering, time) = engine::timed(&Process, || program.lower(&settings));
+    let mut lowering = lowering?;
+
+    // The output does not depend on where this process happens to have the runtime.
+    let module = lowering.module_mut();
+    module.functions().for_each(|function| module.declaration_mut(function).address = None);
+    let lines = &EbpfLines { path: input::name(&input.path), program: &program };
+    let (instructions, time) = (program.instructions(), link_time + time);
+    let output = generate(module, FrontEnd { instructions, time, lines }, options)?;
+    if options.stats {
+        eprintln!("checks={}", lowering.checks());
+        eprintln!("analysed={}", u8::from(lowering.is_analysed()));
+        lowering.sites().for_each(|(site, layout)| eprintln!("layout={layout} at {site}"));
+    }
+    Ok(output)
+}
+
+fn target(options: &CompileOptions) -> Target {
+    let mut target = engine::target(&Process, &options.code.options(Vec::new()));
+    if options.portable {
+        (target.bmi2, target.movbe, target.popcnt) = (false, false, false);
+    }
+    target
+}
+
+/// What is known of a module from the input that it came from.
+struct FrontEnd<'a> {
+    instructions: usize,
+    /// What it took to make the module.
+    time: Duration,
+    lines: &'a dyn stillpoint_inspect::Source,
+}
+
+/// The C or assembly lines of an eBPF program, for DWARF.
+struct EbpfLines<'a> {
+    path: String,
+    program: &'a ebpf::Linked<Process>,
+}
+
+impl stillpoint_inspect::Source for EbpfLines<'_> {
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn line(&self, _function: u32, position: u32) -> Option<(&str, u32)> {
+        let at = self.program.locate(position)?;
+        Some((if at.file.is_empty() { &self.path } else { at.file }, at.line?))
+    }
+}
+
+/// Compiles `module`, makes the reports that are asked for, and gives what is to be emitted.
+fn generate(
+    module: &mut Module<'_>,
+    front: FrontEnd<'_>,
+    options: &CompileOptions,
+) -> Result<Vec<u8>> {
+    let emit = options.emit();
+    let ir = (emit == Some(Emit::Ir)).then(|| text::print(module).to_string().into_bytes());
+    let mut settings = ir::compiler_options(options.code.tier).context(NO_CODE)?;
+    settings.all_lines = emit == Some(Emit::Obj);
+    if options.check {
+        (settings.checkable, settings.verify) = (true, Verify::EachPass);
+    }
+
+    let mut printer = Printer::new(options, Compiler::passes(settings.tier))?;
+    let compiler = Compiler::new(&System, target(options), settings);
+    let (object, time) =
+        engine::timed(&Process, || compiler.compile_observed(module, &mut printer));
+    printer.flush(module)?;
+    let object = object.map_err(|error| anyhow!("{}", error.in_module(module)))?;
+    let listing = Listing::new(module, &object);
+    if printer.wants(LAST_PASS) {
+        printer.show(format_args!("; after {LAST_PASS}\n{}", listing.asm()))?;
+    }
+    if options.check {
+        stillpoint_inspect::check(module, &object).context("the checker found a flaw")?;
+        eprintln!(
+            "{}: all {} stack maps are exact",
+            input::name(&options.file),
+            object.safepoints()
+        );
+    }
+    if options.stats {
+        eprint!("{}", ir::code_figures(front.instructions, Some((&object, front.time + time))));
+    }
+    Ok(match emit {
+        None | Some(Emit::Ir) => ir.unwrap_or_default(),
+        Some(Emit::Asm) => listing.asm().to_string().into(),
+        Some(Emit::Stackmaps) => listing.stack_maps().to_string().into(),
+        Some(Emit::Obj) => stillpoint_inspect::elf(module, &object, Some(front.lines))?,
+    })
+}
+
+/// The pass that leaves only bytes, which are shown once the object is whole.
+const LAST_PASS: &str = "emit";
+
+/// Serves `--print-after`.
+struct Printer<'a> {
+    pass: Option<&'a str>,
+    /// Whether standard output is taken by what is emitted.
+    to_stderr: bool,
+    printed: Vec<(&'static str, Func, String)>,
+}
+
+impl<'a> Printer<'a> {
+    fn new(
+        options: &'a CompileOptions,
+        passes: impl Iterator<Item = &'static str>,
+    ) -> Result<Self> {
+        let (pass, passes) = (options.print_after.as_deref(), passes.collect::<Vec<_>>());
+        if let Some(pass) = pass.filter(|pass| *pass != "all" && !passes.contains(pass)) {
+            bail!("this tier has no pass `{pass}`, only {}", passes.join(", "));
+        }
+        let to_stderr = options.emit().is_some() && options.output.is_none();
+        Ok(Printer { pass, to_stderr, printed: Vec::new() })
+    }
+
+    fn wants(&self, pass: &str) -> bool {
+        self.pass.is_some_and(|wanted| wanted == "all" || wanted == pass)
+    }
+
+    fn show(&self, text: fmt::Arguments<'_>) -> io::Result<()> {
+        if self.to_stderr { io::stderr().write_fmt(text) } else { io::stdout().write_fmt(text) }
+    }
+
+    fn flush(&self, module: &Module<'_>) -> io::Result<()> {
+        self.printed.iter().try_for_each(|(pass, function, code)| {
+            let name = module.name(*function).escape_debug();
+            self.show(format_args!("; @{name} after {pass}\n{}\n\n", code.trim_end()))
+        })
+    }
+}
+
+impl Observer for Printer<'_> {
+    fn after_pass(&mut self, pass: &'static str, function: Func, code: &dyn Display) {
+        if pass != LAST_PASS && self.wants(pass) {
+            self.printed.push((pass, function, code.to_string()));
+        }
+    }
+}
+
+/// The disassembly of `code`, or of one of its functions, with the stack maps beside it.
+pub fn listing(code: &Code, function: Option<&str>) -> Result<String> {
+    let listing = Listing::from_parts(&code.bytes, &code.stack_maps, &code.lines, &code.names)?;
+    let text = function.into_iter().fold(listing, Listing::only).asm().to_string();
+    ensure!(!text.is_empty(), "there is no code of that name: the function may have been inlined");
+    Ok(text)
 }

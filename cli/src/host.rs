@@ -1,8 +1,9 @@
 //! The engine in this process.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
+use std::{mem, ptr, thread};
 
 use anyhow::Result;
 use stillpoint_alloc::{Allocator, CodeMemory, MappedCode, System};
@@ -26,6 +27,29 @@ impl Machine for Host {
     }
 }
 
+/// Has a crash end the command as a fault. For code without checks, which can cause one.
+pub fn blame_crashes_on_the_program() {
+    extern "C" fn report(_: libc::c_int) {
+        let message = "stillpoint: bad pointer: the program runs without checks, and crashed. \
+                       `--tier interp` shows where\n";
+        // SAFETY: both calls are safe in a signal handler.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+            libc::_exit(crate::FAULTED.into());
+        }
+    }
+
+    // SAFETY: all zeros is a valid action, and `report` is fit to be a handler. It runs on the
+    // spare stack that Rust gives each thread, since the program may have spoilt its own.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (report as *const () as usize, libc::SA_ONSTACK);
+        for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL] {
+            libc::sigaction(signal, &action, ptr::null_mut());
+        }
+    }
+}
+
 /// What a Linux process lends to the engine.
 pub struct Process;
 
@@ -44,6 +68,10 @@ impl Platform for Process {
 
     fn cpu_time() -> Duration {
         read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+    }
+
+    fn secret(&self) -> u64 {
+        RandomState::new().hash_one(())
     }
 
     fn supervise(&self, budget: Option<Duration>, cancel: Cancel<'_>, call: &mut dyn FnMut()) {

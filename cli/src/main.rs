@@ -24,7 +24,7 @@ use std::{panic, thread};
 use anyhow::Result;
 use clap::Parser;
 use stillpoint_kernel::engine::CALL_STACK;
-use stillpoint_kernel::protocol::Failure;
+use stillpoint_kernel::protocol::{Failure, Source};
 
 use crate::arguments::Command;
 use crate::input::Input;
@@ -54,6 +54,9 @@ fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run { file, options } => {
             let input = Input::read(&file, &options.load.clang)?;
+            if options.load.code.unchecked || matches!(input.source(), Source::Ir(_)) {
+                host::blame_crashes_on_the_program();
+            }
             run::run(&input, &options, |_| Ok(host::Host::new()))
         }
         #[cfg(feature = "boot")]

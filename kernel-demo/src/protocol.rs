@@ -285,7 +285,10 @@ impl fmt::Display for Figures {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Code {
     pub bytes: Vec<u8>,
-    pub tables: Vec<u8>,
+    pub stack_maps: Vec<u8>,
+    pub lines: Vec<u8>,
+    /// Of the functions, by their index in the module.
+    pub names: Vec<String>,
 }
 
 /// Why a request gave nothing.

@@ -4,7 +4,6 @@ mod log;
 mod network;
 mod qemu;
 
-use std::borrow::Cow;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -47,10 +46,8 @@ impl std::fmt::Display for Stopped {
 impl Kernel {
     /// Boots a machine on which programs can use `needed` bytes, and waits for its greeting.
     pub fn boot(options: &QemuOptions, needed: usize) -> Result<Kernel> {
-        let image: Cow<[u8]> = match &options.kernel {
-            Some(path) => input::read(path)?.into(),
-            None => IMAGE.into(),
-        };
+        // The copy is aligned, as reading ELF requires.
+        let image = options.kernel.as_deref().map_or_else(|| Ok(IMAGE.to_vec()), input::read)?;
         let ram = options.ram.unwrap_or(needed.saturating_add(SPARE_RAM).min(*qemu::RAM.end()));
         let table = log::table(&image).with_context(|| {
             let name = options.kernel.as_deref().map_or("the built-in image".into(), input::name);

@@ -9,7 +9,7 @@ use core::time::Duration;
 use stillpoint_bpf as bpf;
 use stillpoint_bpf::{CompileOptions, EntryKind, Helpers, Image, Instance, Limits};
 
-use super::{Input, PROGRAM_STACK, Platform, Program, supervised, timed};
+use super::{Input, PROGRAM_STACK, Platform, Program, supervised, target, timed};
 use crate::protocol::{Code, Failure, Figures, MapContents, Options, Source, Tier, Wanted};
 
 impl From<bpf::Error> for Failure {
@@ -86,19 +86,23 @@ fn entry_names<'a>(image: &'a Image<'_>, wanted: &'a [Wanted]) -> Vec<&'a str> {
 }
 
 /// How to compile for `options`, unless they ask for the interpreter.
-pub fn compile_options(options: &Options) -> Option<CompileOptions<'static>> {
+pub fn compile_options(
+    platform: &impl Platform,
+    options: &Options,
+) -> Option<CompileOptions<'static>> {
     let tier = match options.tier {
         Tier::Opt => bpf::Tier::Opt,
         Tier::Fast => bpf::Tier::Fast,
         Tier::Interp => return None,
     };
-    let checked = CompileOptions::new().tier(tier);
+    let checked = CompileOptions::new().tier(tier).target(target(platform, options));
     // SAFETY: whoever asks for unchecked code vouches for the program.
     Some(if options.checked { checked } else { unsafe { checked.unchecked() } })
 }
 
 /// The figures that are known once `program` is compiled.
-pub fn code_figures<P>(program: &Linked<P>, compile_time: Duration, figures: &mut Figures) {
+fn code_figures<P>(program: &Linked<P>, compile_time: Duration) -> Figures {
+    let mut figures = Figures::default();
     let code = program.stats().unwrap_or_default();
     figures.add([
         ("instructions", program.instructions() as u64),
@@ -108,6 +112,7 @@ pub fn code_figures<P>(program: &Linked<P>, compile_time: Duration, figures: &mu
         ("safepoints", code.safepoints as u64),
         ("checks", code.checks as u64),
     ]);
+    figures
 }
 
 pub(super) fn load<P: Platform>(
@@ -116,7 +121,7 @@ pub(super) fn load<P: Platform>(
     options: &Options,
 ) -> Result<Box<dyn Program>, Failure> {
     let (mut program, mut compile_time) = link(platform, source, &options.entries)?;
-    if let Some(options) = compile_options(options) {
+    if let Some(options) = compile_options(platform, options) {
         let (compiled, time) =
             timed(platform, || program.compile(&options, platform.code_memory()));
         (program, compile_time) = (compiled?, compile_time + time);
@@ -135,7 +140,7 @@ fn instantiate<P: Platform>(
     let limits = limits.gc_stress(options.gc_stress.map_or(0, Into::into));
     // SAFETY: every call is made under `Platform::supervise`, which gives it a larger stack.
     let limits = unsafe { limits.stack(PROGRAM_STACK) };
-    let random = fastrand::Rng::with_seed(platform.now().as_nanos() as u64);
+    let random = fastrand::Rng::with_seed(platform.secret());
     let instance = Instance::new(program, Services { platform, random }, &limits)?;
     let entries = program.entries().map(|(entry, ..)| entry).collect();
     Ok(Box::new(Ebpf { canceller: instance.canceller(), instance, entries, compile_time }))
@@ -179,22 +184,31 @@ impl<P: Platform> Program for Ebpf<P> {
         self.instance.collect();
     }
 
-    fn figures(&self, figures: &mut Figures) {
-        code_figures(self.instance.program(), self.compile_time, figures);
+    fn figures(&self) -> Figures {
+        let mut figures = code_figures(self.instance.program(), self.compile_time);
         let heap = self.instance.stats();
         figures.add([
             ("collections", heap.collections),
             ("moved_objects", heap.moved_objects),
             ("max_pause_ns", heap.max_pause_ns),
             ("total_pause_ns", heap.total_pause_ns),
+            ("nursery_pause_p99_ns", heap.nursery_pause_p99_ns),
             ("heap_used_bytes", heap.used_bytes as u64),
             ("heap_held_bytes", heap.reserved_bytes as u64),
         ]);
+        figures
     }
 
     fn code(&self) -> Option<Code> {
-        let bytes = self.instance.program().machine_code()?.to_vec();
-        Some(Code { bytes, tables: Vec::new() })
+        let program = self.instance.program();
+        let (bytes, (stack_maps, lines)) = (program.machine_code()?, program.tables()?);
+        let names = (0..).map_while(|index| program.function_name(index)).map(Into::into).collect();
+        Some(Code {
+            bytes: bytes.into(),
+            stack_maps: stack_maps.into(),
+            lines: lines.into(),
+            names,
+        })
     }
 
     fn maps(&mut self) -> Vec<MapContents> {

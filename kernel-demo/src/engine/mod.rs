@@ -12,6 +12,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use stillpoint_alloc::{Allocator, CodeMemory};
+use stillpoint_codegen::Target;
 
 use self::hooks::Attachment;
 use crate::protocol::{
@@ -37,6 +38,8 @@ pub trait Platform: Sync + 'static {
     fn now(&self) -> Duration;
     /// A clock that runs only while the engine does.
     fn cpu_time() -> Duration;
+    /// A number that no program can guess.
+    fn secret(&self) -> u64;
     /// Makes `call` on [`CALL_STACK`] bytes of stack, and cancels it if it outlasts `budget`.
     fn supervise(&self, budget: Option<Duration>, cancel: Cancel<'_>, call: &mut dyn FnMut());
     /// Shows a line that a program printed.
@@ -63,14 +66,24 @@ trait Program {
         bytes: &mut [u8],
         budget: Option<Duration>,
     ) -> Result<u64, Failure>;
-    fn collect(&mut self);
-    /// Adds figures on the code and the heap.
-    fn figures(&self, figures: &mut Figures);
+    /// Figures on the code and the heap.
+    fn figures(&self) -> Figures;
+
+    fn collect(&mut self) {}
+
     /// The machine code, unless the program is interpreted.
-    fn code(&self) -> Option<Code>;
-    fn maps(&mut self) -> Vec<MapContents>;
+    fn code(&self) -> Option<Code> {
+        None
+    }
+
+    fn maps(&mut self) -> Vec<MapContents> {
+        Vec::new()
+    }
+
     /// Sets an entry of a map, or with no value removes it.
-    fn update(&mut self, map: &str, key: &[u8], value: Option<&[u8]>) -> Result<(), Failure>;
+    fn update(&mut self, _map: &str, _key: &[u8], _value: Option<&[u8]>) -> Result<(), Failure> {
+        Err(Failure::refused("only eBPF programs have maps"))
+    }
 }
 
 /// A program under its name.
@@ -269,8 +282,7 @@ impl Loaded {
     }
 
     fn figures(&self) -> Figures {
-        let mut figures = Figures::default();
-        self.program.figures(&mut figures);
+        let mut figures = self.program.figures();
         figures.add([
             ("run_ns", self.run_time.as_nanos() as u64),
             ("calls", self.calls),
@@ -278,6 +290,13 @@ impl Loaded {
         ]);
         figures
     }
+}
+
+/// This processor, with SSE only if the engine itself is built to keep its state.
+pub fn target(platform: &impl Platform, options: &Options) -> Target {
+    let mut target = Target::native();
+    target.sse = cfg!(target_feature = "sse2");
+    if options.hardened { target.hardened(platform.secret()) } else { target }
 }
 
 /// The result of `work`, and the CPU time that it took.

@@ -4,6 +4,7 @@ use core::time::Duration;
 
 use stillpoint_alloc::{Allocator, CodeMemory};
 use stillpoint_kernel::engine::{Cancel, Platform};
+use x86_64::instructions::random::RdRand;
 
 use crate::memory::{Frames, HEAP};
 use crate::{clock, stack};
@@ -26,6 +27,11 @@ impl Platform for Machine {
 
     fn cpu_time() -> Duration {
         clock::now()
+    }
+
+    fn secret(&self) -> u64 {
+        let random = RdRand::new().and_then(RdRand::get_u64);
+        random.unwrap_or_else(|| clock::now().as_nanos() as u64)
     }
 
     fn supervise(&self, budget: Option<Duration>, cancel: Cancel<'_>, call: &mut dyn FnMut()) {

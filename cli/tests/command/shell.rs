@@ -1,0 +1,119 @@
+//! The shell's commands, from scripts.
+
+use crate::support::{Folder, assert_has, figures, pcap};
+
+#[test]
+fn the_tour_shows_all_that_it_promises() {
+    let tour = Folder::new().run("boot --script examples/tour.txt");
+    tour.exits(0, &["is up in ring 0"]);
+    let promised = [
+        "stillpoint> load examples/tree.c",
+        "compiled in",
+        "0x5e41\n",
+        "collections moved",
+        "out of bounds",
+        "timeout",
+        "100000 packets",
+        "objects moved",
+        "100000 packets",
+    ];
+    assert_has(&tour.stdout, &promised);
+    assert!(!tour.stdout.contains("\n0 ") && !tour.stdout.contains("aborted"), "{}", tour.stdout);
+}
+
+#[test]
+fn programs_keep_their_state_until_they_are_unloaded() {
+    let counter = "long n; long up(void) { return ++n; } long down(void) { return --n; }";
+    let output = Folder::new().with("my counter.c", counter).shell(
+        "load 'my counter.c' --name a
+         LOAD 'my counter.c' --name b --tier interp  # a second instance
+         run a up
+         run a up
+         run b down
+         attach b timer up --every 60000
+         list
+         unload a
+         list
+         unload b
+         list
+         exit
+         nothing after exit is read",
+    );
+    let listed = [
+        "a ",
+        "opt",
+        "2",
+        "up, down",
+        "b ",
+        "interp",
+        "every 60s: up",
+        "PROGRAM",
+        "b ",
+        "every 60s: up",
+    ];
+    assert_has(&output.success(), &["0x1\n0x2\n0xffffffffffffffff\n"]);
+    assert_has(&output.success(), &listed);
+    assert!(output.stdout.ends_with("no program is loaded\n"));
+}
+
+#[test]
+fn a_replacement_takes_over_the_hooks_and_the_maps() {
+    let program = r#"#define STILLPOINT_XDP
+        #include <stillpoint.h>
+        struct {
+            __uint(type, BPF_MAP_TYPE_HASH);
+            __uint(max_entries, 8);
+            __type(key, u8);
+            __type(value, u8);
+        } verdicts SEC(".maps");
+        SEC("xdp") int NAME(struct xdp_md *context) {
+            u8 *verdict = bpf_map_lookup_elem(&verdicts, (u8 *)(u64)context->data);
+            return verdict ? *verdict : OTHERWISE;
+        }"#;
+    let folder = Folder::new().with("p.c", program).with("in", pcap(&[vec![1; 60], vec![2; 60]]));
+    let output = folder.shell(
+        "load p.c --cflag=-DNAME=old --cflag=-DOTHERWISE=XDP_PASS
+         attach p xdp
+         set p verdicts 01 03
+         send in
+         replace p p.c --cflag=-DNAME=new --cflag=-DOTHERWISE=XDP_DROP --tier fast
+         send in
+         maps p verdicts
+         list
+         unset p verdicts 01
+         send in
+         stats",
+    );
+    let story =
+        ["1 pass, 1 tx", "1 drop, 1 tx", "HASH", "verdicts:01=03", "fast", "xdp: new", "2 drop"];
+    assert_has(&output.success(), &story);
+    assert_eq!(figures(&output.stdout, "packets_drop"), [3]);
+}
+
+#[test]
+fn the_disassembly_has_the_stack_maps_beside_the_code() {
+    let big = "host-tests/workloads/managed/avl_tree.c";
+    let script = format!(
+        "load examples/list.sir\ndisasm list entry\nload {big} --tier fast\ndisasm avl_tree"
+    );
+    let output = Folder::new().shell(&script).success();
+    assert_has(&output, &["entry:", "call", "roots", "ret", "avl_tree: ", "entry:", "roots"]);
+}
+
+#[test]
+fn a_script_stops_at_the_first_refusal_and_names_its_line() {
+    let folder = Folder::new().with("p.s", "exit");
+    for (command, cause) in [
+        ("fly", "fly"),
+        ("run 'p", "not closed"),
+        ("run q", "no program is loaded as `q`"),
+        ("load p.s", "already loaded"),
+        ("attach p xdp", "SEC(\"xdp\")"),
+        ("detach p", "not attached"),
+        ("disasm p", "interpreted"),
+        ("set p m 0 0", "two hex digits"),
+    ] {
+        let outcome = folder.shell(&format!("load p.s --tier interp\r\n\r\n{command}\r\nlist"));
+        assert!(!outcome.exits(1, &["standard input:3", cause]).stdout.contains("PROGRAM"));
+    }
+}
