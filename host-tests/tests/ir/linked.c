@@ -12,7 +12,7 @@ int64_t area(int64_t, int64_t);
 int main(void);
 
 double weigh(double x, struct triple t, int32_t scale) { return x + scale * (t.a + t.b + t.c); }
-void note(int64_t value) { (void)value; }
+void pause_here(void) {}
 
 static int reached_main;
 

@@ -128,25 +128,26 @@ impl Describer<'_, '_> {
                 let until = lines.peek().map_or(end, |next| next.offset.min(end));
                 let frames: Vec<SourceFrame> = line.frames.collect();
                 self.scope(function.id, &frames, Some(line.offset..until));
-                let Some((path, number)) = frames.first().and_then(|it| line_of(self.source, it))
-                else {
-                    continue;
-                };
-                let file = self.file(path);
-                let program = &mut self.dwarf.unit.line_program;
                 // A debugger takes the function's second row for the end of its prologue.
-                let is_after_prologue = core::mem::take(&mut is_first) && line.offset != start;
-                for offset in
-                    is_after_prologue.then_some(start).into_iter().chain([line.offset.min(end)])
-                {
-                    let row = program.row();
-                    (row.address_offset, row.file, row.line) =
-                        ((offset - start).into(), file, number.into());
-                    program.generate_row();
+                if is_first && line.offset != start {
+                    is_first = !self.row(0, frames.last());
                 }
+                is_first &= !self.row(line.offset.min(end) - start, frames.first());
             }
             self.dwarf.unit.line_program.end_sequence((end - start).into());
         }
+    }
+
+    /// Adds a row at `offset` in the function, and says whether `frame` had a line for it.
+    fn row(&mut self, offset: u32, frame: Option<&SourceFrame>) -> bool {
+        let Some((path, line)) = frame.and_then(|it| line_of(self.source, it)) else {
+            return false;
+        };
+        let file = self.file(path);
+        let row = self.dwarf.unit.line_program.row();
+        (row.address_offset, row.file, row.line) = (offset.into(), file, line.into());
+        self.dwarf.unit.line_program.generate_row();
+        true
     }
 
     /// The entry for the innermost of `frames` in `function`. Each inlined call on the way gets `code`.
