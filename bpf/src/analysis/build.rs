@@ -8,6 +8,7 @@ use core::iter;
 
 use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id, IdRange, Memory};
 
+use super::Effort;
 use super::flow::{Flow, arity};
 use super::graph::{Block, BlockId, Body, Boundary, Edge, End, Graph, NodeId, Op};
 use super::slots::{self, LENGTH, Slots, Variables};
@@ -29,8 +30,7 @@ pub struct Assumptions<'s> {
     pub reached: &'s [u64],
     /// Whether to promote only what is safe with no analysis.
     pub cautious: bool,
-    /// Whether branches and accesses refine values.
-    pub refine: bool,
+    pub effort: Effort,
 }
 
 #[inline(never)]
@@ -52,7 +52,11 @@ pub fn build<'a>(
         let mut builder = Builder {
             code,
             function: id,
-            refine: assumptions.refine,
+            refine: match assumptions.effort {
+                Effort::None | Effort::BranchBlind => false,
+                Effort::Coarse => slots.address_taken,
+                Effort::Precise => true,
+            },
             variables: scratch.slice(slots.variables, zero)?,
             edge_states: scratch.slice(2 * flow.blocks.len(), 0)?,
             saved: scratch.vec(),
@@ -113,6 +117,7 @@ struct Builder<'a, 's, 'g> {
     function: FunctionId,
     slots: &'g Slots<'s>,
     flow: &'g Flow<'s>,
+    /// Whether branches and accesses refine values.
     refine: bool,
     /// The value of each variable at `pc`.
     variables: &'s mut [NodeId],
@@ -206,7 +211,7 @@ impl Builder<'_, '_, '_> {
             let common = others.try_fold(along(&forward[0]), |a, b| self.common(a, b));
             self.variables[variable] = match common {
                 Some(value) if span.carried >> variable & 1 == 0 => value,
-                _ => self.push(Op::Phi(variable as u8), &[])?,
+                _ => self.push(Op::Phi { variable: variable as u8, refined: self.refine }, &[])?,
             };
         }
         Ok(self.graph.nodes.len() - before)
@@ -301,7 +306,7 @@ impl Builder<'_, '_, '_> {
             let live = self.flow.blocks[target.index()].live_in;
             let state = &self.saved[self.edge_states[2 * block + side] as usize..];
             for phi in self.graph.blocks[BlockId::new(self.first_block + target.index())].phis {
-                if let Op::Phi(variable) = self.graph.op(phi) {
+                if let Op::Phi { variable, .. } = self.graph.op(phi) {
                     let rank = (live & ((1 << variable) - 1)).count_ones();
                     self.graph.flows.push((state[rank as usize], phi))?;
                 }

@@ -43,7 +43,7 @@ impl Analysis<'_> {
         while let Some(node) = work.pop() {
             let demand = self.demands[node];
             let inputs = match self.graph.op(node) {
-                Op::Boundary | Op::Phi(_) => {
+                Op::Boundary | Op::Phi { .. } => {
                     sources
                         .of(node)
                         .iter()

@@ -31,8 +31,11 @@ pub enum Op {
     Length,
     /// A parameter or a result.
     Boundary,
-    /// A merge of one variable at the start of a block.
-    Phi(u8),
+    /// A merge of one variable at the start of a block, in a function that has refinements or not.
+    Phi {
+        variable: u8,
+        refined: bool,
+    },
     /// (left, right). A `Mov` is 32 bits wide and has its source twice.
     Alu(AluOp, Width),
     /// (value).
@@ -78,7 +81,7 @@ impl Op {
     }
 
     pub fn is_merge(self) -> bool {
-        matches!(self, Op::Boundary | Op::Phi(_))
+        matches!(self, Op::Boundary | Op::Phi { .. })
     }
 
     /// How many of its first inputs it accesses memory through. Helpers are not counted.

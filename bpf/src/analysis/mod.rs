@@ -55,7 +55,10 @@ use crate::code::{Code, FunctionId, NULL_PAGE};
 pub enum Effort {
     /// No facts.
     None,
-    /// Nothing is learnt from branches or accesses, and the budget is small.
+    /// Nothing is learnt from a branch or a check, since that does not hold while the processor
+    /// guesses at it.
+    BranchBlind,
+    /// As `BranchBlind`, but for the functions that point into their frames. The budget is small.
     Coarse,
     Precise,
 }
@@ -100,12 +103,11 @@ impl<'a> Analysis<'a> {
         // The last attempt promotes nothing that a pointer could reach, and so needs no other.
         let attempts: &[bool] = match settings.effort {
             Effort::None => &[],
-            Effort::Coarse => &[false, true],
+            Effort::BranchBlind | Effort::Coarse => &[false, true],
             Effort::Precise => &[false, false, true],
         };
         for &cautious in attempts {
-            let refine = settings.effort == Effort::Precise;
-            let assumptions = Assumptions { reached: &reached, cautious, refine };
+            let assumptions = Assumptions { reached: &reached, cautious, effort: settings.effort };
             let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
             match analysis.solve(&mut reached, memory)? {
                 Outcome::Solved => return Ok(analysis),
@@ -114,7 +116,7 @@ impl<'a> Analysis<'a> {
             }
         }
         reached.fill(0);
-        let assumptions = Assumptions { reached: &reached, cautious: true, refine: false };
+        let assumptions = Assumptions { reached: &reached, cautious: true, effort: Effort::None };
         let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
         analysis.assume_the_worst(memory)?;
         Ok(analysis)
@@ -141,9 +143,9 @@ impl<'a> Analysis<'a> {
 
     #[inline(never)]
     fn solve(&mut self, reached: &mut [u64], memory: Memory<'a>) -> Fallible<Outcome> {
-        let precise = self.settings.effort == Effort::Precise;
+        let is_coarse = self.settings.effort == Effort::Coarse;
         let pointers: usize = self.code.data.values().iter().map(|data| data.pointers.len()).sum();
-        let rate = if precise { PRECISE_BUDGET } else { COARSE_BUDGET };
+        let rate = if is_coarse { COARSE_BUDGET } else { PRECISE_BUDGET };
         let budget = BASE_BUDGET + rate * (self.code.insts.len() + pointers);
         let (code, settings) = (self.code, self.settings);
         match solve::solve(code, &self.graph, &mut self.cells, settings, budget, memory)? {

@@ -13,7 +13,7 @@ use super::lists::Lists;
 use super::objects::{MAX_ALLOCATION, MAX_LOAN, ObjectId};
 use super::queue::Queue;
 use super::range::Range;
-use super::{Effort, Settings, may_be_raw};
+use super::{Settings, may_be_raw};
 use crate::code::{
     AluOp, AtomicOp, Builtin, Callee, Code, EntryKind, FRAME_SIZE, Helper, Parameter, Returns,
     Size, Width,
@@ -166,10 +166,10 @@ impl Solver<'_, '_> {
         if old == new || new == Fact::NEVER {
             return Ok(false);
         }
-        let is_coarse = self.settings.effort == Effort::Coarse;
+        let is_coarse = matches!(self.graph.op(merge), Op::Phi { refined: false, .. });
         let patience = match self.graph.op(merge) {
-            Op::Phi(_) if source < merge => None,
-            Op::Phi(_) => Some(if is_coarse { IN_COARSE_LOOPS } else { IN_LOOPS }),
+            Op::Phi { .. } if source < merge => None,
+            Op::Phi { .. } => Some(if is_coarse { IN_COARSE_LOOPS } else { IN_LOOPS }),
             _ => Some(IN_CALLS),
         };
         let last = self.cells.sets.get(old.owners).last();
@@ -217,7 +217,7 @@ impl Solver<'_, '_> {
                 self.start_of(self.cells.objects.frame(function), FRAME_SIZE.into())?
             }
             Op::Length => Fact::number(Range::new(0, MAX_LOAN)),
-            Op::Boundary | Op::Phi(_) => self.facts[node],
+            Op::Boundary | Op::Phi { .. } => self.facts[node],
             Op::Alu(op, width) => {
                 self.cells.alu(op, width, self.input(node, 0), self.input(node, 1))?
             }

@@ -2,15 +2,15 @@
 
 use stillpoint_codegen::ir::BinaryOp::And;
 use stillpoint_codegen::ir::Condition::{Eq, Ne};
-use stillpoint_codegen::ir::Type::{I64, Ref};
+use stillpoint_codegen::ir::Type::I64;
 use stillpoint_codegen::ir::{self, CallKind, Value};
 use stillpoint_codegen::mem::{Fallible, Id};
 
-use super::state::{self, FUNCTION, Guard, Naming, Request, Site};
+use super::state::{self, FUNCTION, Guard, Request, Site};
 use super::value::{Form, Owner, STATE, Val};
 use super::{Lowerer, signature};
 use crate::analysis::{Boundary, Demand, NodeId};
-use crate::code::{Callee, FunctionId, Parameter, Reg};
+use crate::code::{Builtin, Callee, FunctionId, Parameter, Reg};
 
 /// How many registers a call passes.
 pub const ARGUMENTS: usize = Reg::ARGUMENTS.len();
@@ -26,7 +26,11 @@ impl Lowerer<'_, '_> {
                 let parameters = self.analysis.code.helpers[helper].parameters;
                 self.request(node, Request::Helper as usize + helper.index(), &parameters)?
             }
-            Callee::Builtin(builtin) => self.builtin(node, builtin)?,
+            Callee::Builtin(Builtin::Allocate) => self.allocate_site(node)?,
+            Callee::Builtin(Builtin::Length) => Val::number(self.length(node)?),
+            Callee::Builtin(Builtin::Copy) => self.memory_function(node, Request::Copy)?,
+            Callee::Builtin(Builtin::Fill) => self.memory_function(node, Request::Fill)?,
+            Callee::Builtin(Builtin::Compare) => self.memory_function(node, Request::Compare)?,
             Callee::Register(_) => self.call_through(node)?,
         };
         self.define(node, val)
@@ -79,7 +83,7 @@ impl Lowerer<'_, '_> {
         let (is_function, bits) = (self.b.binary(And, has_flag, at_start)?, self.bits(target)?);
         let function = Val { nullable: false, ..target };
         if !may_call_helper {
-            let site = Site { offset: 0, width: 0, naming: Naming::Reference };
+            let site = Site::at(0);
             self.guard(is_function, Guard::Owner, site, &[bits])?;
             return self.call_code_of(node, function);
         }
@@ -141,7 +145,6 @@ impl Lowerer<'_, '_> {
             (self.b.i64(request as i64)?, self.imports.bridge(self.b.module())?);
         self.b.store(STATE, context, state::REQUEST, request)?;
         let call = self.b.call(bridge, &arguments)?;
-        debug_assert_eq!(self.b.ty(self.b.result(call, 1)), Ref);
         let owner = match self.analysis.demands[node] {
             Demand::Owner => Owner::Dynamic(self.b.result(call, 1)),
             _ => Owner::None,

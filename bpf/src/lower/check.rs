@@ -1,31 +1,29 @@
-//! The checks before an access, and the machine address that it then uses.
+//! The checks before an access.
 
-use stillpoint_codegen::ir::BinaryOp::{And, Sar, Sub};
+use stillpoint_codegen::ir::BinaryOp::{And, Sar, Shr, Sub};
 use stillpoint_codegen::ir::Condition::{Eq, Ult};
-use stillpoint_codegen::ir::Type::{I32, I64};
-use stillpoint_codegen::ir::{Access, AliasClass, UnaryOp, Value};
+use stillpoint_codegen::ir::{AliasClass, UnaryOp, Value};
 use stillpoint_codegen::mem::{Fallible, Id};
-use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;
-use super::state::{self, Guard, HEAD_SIZE, LENT, Naming, READ_ONLY, Site};
-use super::value::{HEADERS, Owner, STATE, Val};
-use crate::analysis::{MAX_LOAN, NodeId, ObjectId, Range, Shape, gcd};
+use super::locate::Spot;
+use super::state::{self, Guard, Naming, READ_ONLY, Site};
+use super::value::{HEADERS, Owner, Val};
+use crate::analysis::{NodeId, Op, Range, Shape, gcd};
+use crate::code::{AluOp, Width};
 
-/// Some bytes that the program may access.
+/// The offset of an access from its owner, as `(value << shift) + bias`.
 #[derive(Clone, Copy)]
-pub struct Spot {
-    /// In the relative form. It has an owner, unless it may be a bare address.
-    pub pointer: Val,
-    /// From the pointer.
-    pub offset: i64,
-    pub shape: Shape,
-    pub may_be_raw: bool,
-    pub class: AliasClass,
+struct Index {
+    value: Value,
+    /// What is known of `value`.
+    range: Range,
+    shift: u8,
+    bias: i64,
 }
 
-/// A machine address, as a value and a displacement.
-pub type Address = (Value, i32);
+/// An index up to this far from zero can be scaled without wrapping.
+const SCALABLE: i64 = 1 << 55;
 
 impl Lowerer<'_, '_> {
     pub fn shape(&self, node: NodeId) -> Shape {
@@ -53,27 +51,35 @@ impl Lowerer<'_, '_> {
         if self.plan.checked && val.nullable && matches!(val.owner, Owner::None | Owner::Dynamic(_))
         {
             let owner = self.reference(val.owner)?;
-            let (holds, site) =
-                (self.is_some(owner)?, Site { offset, width: 0, naming: Naming::Reference });
+            let (holds, site) = (self.is_some(owner)?, Site::at(offset));
             self.guard(holds, Guard::Owner, site, &[val.word])?;
         }
         Ok(Val { nullable: false, ..val })
     }
 
+    /// The bytes at `offset` from `val`, which is the value of `node`, with no check.
+    pub fn spot(&mut self, node: NodeId, val: Val, offset: i16) -> Fallible<Spot> {
+        Ok(Spot {
+            pointer: Val { word: self.offset(val)?, relative: true, ..val },
+            offset: offset.into(),
+            shape: self.shape(node),
+            may_be_raw: self.analysis.may_be_raw(node),
+            class: self.class(node),
+        })
+    }
+
     /// Checks an access of `width` bytes at `offset` from the value of `node`.
     pub fn check(&mut self, node: NodeId, offset: i16, width: u32, writes: bool) -> Fallible<Spot> {
-        let (val, shape) = (self.val(node), self.shape(node));
-        let may_be_raw = self.analysis.may_be_raw(node);
-        let pointer = Val { nullable: may_be_raw, ..self.require_owner(val, offset)? };
-        let pointer = Val { word: self.offset(pointer)?, relative: true, ..pointer };
-        let class = self.class(node);
-        let mut spot = Spot { pointer, offset: offset.into(), shape, may_be_raw, class };
+        let val = self.require_owner(self.val(node), offset)?;
+        let mut spot =
+            self.spot(node, Val { nullable: self.analysis.may_be_raw(node), ..val }, offset)?;
+        let pointer = spot.pointer;
         if !self.plan.checked || val.owner == Owner::None {
             return Ok(spot);
         }
 
         let is_inside = self.analysis.is_inside(node, offset.into(), width, self.length);
-        let needs_writable = writes && shape.may_be_read_only;
+        let needs_writable = writes && spot.shape.may_be_read_only;
         if is_inside && !needs_writable {
             return Ok(spot);
         }
@@ -82,9 +88,12 @@ impl Lowerer<'_, '_> {
             Owner::Stack(slot) => (Naming::Head, self.b.slot_address(slot)?),
             owner => (Naming::Reference, self.reference(owner)?),
         };
-        let (site, details) = (Site { offset, width: width as u8, naming }, [pointer.word, name]);
+        let index = self.index_of(node, spot);
+        let site =
+            Site { offset: index.bias as i32, shift: index.shift, width: width as u8, naming };
+        let details = [index.value, name];
         if !is_inside {
-            let (position, limit) = self.bounds(spot, width)?;
+            let (position, limit) = self.bounds(spot, index, width)?;
             let constants = self.b.constant_of(position).zip(self.b.constant_of(limit));
             if constants.is_none_or(|(position, limit)| position >= limit) {
                 let holds = self.b.compare(Ult, position, limit)?;
@@ -102,20 +111,96 @@ impl Lowerer<'_, '_> {
         Ok(spot)
     }
 
+    /// Takes the constants and the scale out of a spot's offset. A guard on what is left needs no
+    /// register for the offset itself, which the access then folds into its addressing mode.
+    fn index_of(&self, mut node: NodeId, spot: Spot) -> Index {
+        let (analysis, graph) = (self.analysis, &self.analysis.graph);
+        let mut index = Index {
+            value: spot.pointer.word,
+            range: spot.shape.offset,
+            shift: 0,
+            bias: spot.offset,
+        };
+        if self.masks_indices || self.is_fast || self.b.constant_of(index.value).is_some() {
+            return index;
+        }
+        // Follows an operation with a constant to its other operand, if that has been lowered.
+        let operand = |node: NodeId, op: AluOp| {
+            let node =
+                Some(graph.root(node)).filter(|&it| graph.op(it) == Op::Alu(op, Width::W64))?;
+            let [left, right] = [0, 1].map(|position| graph.input(node, position));
+            let orders = [(left, right), (right, left)].into_iter().take(if op == AluOp::Add {
+                2
+            } else {
+                1
+            });
+            let mut parts =
+                orders.map(|(other, it)| (self.vals[other.index()], other, self.vals[it.index()]));
+            parts.find_map(|(val, other, constant)| {
+                let is_word = |val: &Val| val.relative || !analysis.may_have_owner(other);
+                let constant = constant.filter(|it| it.relative || it.owner == Owner::None)?;
+                let val = val
+                    .filter(is_word)
+                    .filter(|it| it.owner == Owner::None || constant.owner == Owner::None)?;
+                Some((other, val.word, self.b.constant_of(constant.word)? as i64))
+            })
+        };
+        if !self.val(node).relative {
+            return index;
+        }
+        for _ in 0..3 {
+            let Some((other, value, constant)) = operand(node, AluOp::Add) else { break };
+            let bias = index.bias.wrapping_add(constant);
+            if bias.unsigned_abs() > Site::MAX_OFFSET as u64 {
+                return index;
+            }
+            (node, index) = (
+                other,
+                Index {
+                    value,
+                    range: index.range.add(Range::constant(constant).negate()),
+                    shift: 0,
+                    bias,
+                },
+            );
+        }
+        match operand(node, AluOp::Lsh) {
+            Some((other, value, shift @ 1..=Site::MAX_SHIFT))
+                if !analysis.may_have_owner(other) =>
+            {
+                Index { value, range: analysis.bits(other), shift: shift as u8, ..index }
+            }
+            _ => index,
+        }
+    }
+
     /// Two numbers of which the first is less, unsigned, just if the access is inside its owner.
-    fn bounds(&mut self, spot: Spot, width: u32) -> Fallible<(Value, Value)> {
+    fn bounds(&mut self, spot: Spot, index: Index, width: u32) -> Fallible<(Value, Value)> {
         let (word, last) = (spot.pointer.word, i64::from(width) - 1);
         let Shape { offset: offsets, size: sizes, .. } = spot.shape;
-        // A mask is applied to the position, which must then be that of the first byte.
-        let may_shift = !self.masks_indices && spot.offset >= 0;
+        let index = match index.shift == 0 || index.range.within(-SCALABLE, SCALABLE) {
+            true => index,
+            false => Index { value: word, range: offsets, shift: 0, bias: spot.offset },
+        };
+        let (scale, steps) = (1 << index.shift, index.bias >> index.shift);
+        let reach = index.bias - steps * scale + last;
         if let Some(size) = sizes.as_constant() {
-            let shifts = may_shift && offsets.lo >= 0;
-            let limit = self.b.i64((size - last - if shifts { spot.offset } else { 0 }).max(0))?;
-            return Ok((if shifts { word } else { self.add_imm(word, spot.offset)? }, limit));
+            // A mask is applied to the position, which must then be that of the first byte.
+            let folds = !self.masks_indices && steps >= 0 && index.range.lo >= 0;
+            let limit = ((size - reach + scale - 1) >> index.shift) - if folds { steps } else { 0 };
+            return Ok((
+                self.add_imm(index.value, if folds { 0 } else { steps })?,
+                self.b.i64(limit.max(0))?,
+            ));
         }
 
         // In an array, one comparison covers all the fields of an element.
+        if index.shift != 0 && reach < scale && sizes.is_aligned(scale as u32) {
+            let (position, size) = (self.add_imm(index.value, steps)?, self.size(spot)?);
+            return Ok((position, self.b.binary_imm(Shr, size, index.shift.into())?));
+        }
         let unit = |range: Range| gcd(range.lo.unsigned_abs(), range.stride);
+        let may_shift = !self.masks_indices && spot.offset >= 0;
         if may_shift && ((spot.offset + last) as u64) < gcd(unit(offsets), unit(sizes)) {
             return Ok((word, self.size(spot)?));
         }
@@ -151,96 +236,5 @@ impl Lowerer<'_, '_> {
         let inside = self.b.binary(And, below, positive)?;
         let mask = self.b.binary_imm(Sar, inside, 63)?;
         self.b.binary(And, position, mask)
-    }
-
-    /// The size in the header of an object that is not lent.
-    pub fn own_size(&mut self, val: Val) -> Fallible<Value> {
-        let size = self.header(val, I32, Header::SIZE_OFFSET)?;
-        self.b.unary(UnaryOp::Zext, size)
-    }
-
-    /// The length of an entry loan. The opt tier is shown that adding to it cannot wrap.
-    pub fn entry_len(&mut self, object: ObjectId) -> Fallible<Value> {
-        let len = self.of_entry_loan(object, state::LOAN_LEN)?;
-        if self.is_fast { Ok(len) } else { self.b.binary_imm(And, len, 2 * MAX_LOAN - 1) }
-    }
-
-    fn size(&mut self, spot: Spot) -> Fallible<Value> {
-        match (spot.pointer.owner, spot.shape.may_be_lent, spot.shape.may_be_own) {
-            (Owner::Fixed(object), true, _) => self.entry_len(object),
-            (_, true, false) => self.header(spot.pointer, I64, state::LOAN_LEN),
-            (_, true, true) => {
-                let (is_lent, len) = self.of_possible_loan(spot.pointer, state::LOAN_LEN)?;
-                let own = self.b.binary_imm(And, len, u32::MAX.into())?;
-                self.b.select(is_lent, len, own)
-            }
-            (_, false, _) => self.own_size(spot.pointer),
-        }
-    }
-
-    /// Whether the owner is lent, and a field of its loan if so. If not, the same of its head.
-    fn of_possible_loan(&mut self, val: Val, field: i32) -> Fallible<(Value, Value)> {
-        self.observe(val.node.get());
-        let (is_lent, owner) = (self.flag(val, LENT)?, self.somebody(val)?);
-        let (at_loan, at_head) = (self.b.i64(0)?, self.b.i64((-HEAD_SIZE).into())?);
-        let shift = self.b.select(is_lent, at_loan, at_head)?;
-        let start = self.add(owner, shift)?;
-        Ok((is_lent, self.b.load(I64, STATE, start, field)?))
-    }
-
-    /// Where the bytes are. It may be an integer that points into the heap, and so must be used
-    /// before the next safepoint.
-    pub fn locate(&mut self, spot: Spot) -> Fallible<Address> {
-        let Spot { pointer, shape, .. } = spot;
-        let base = match pointer.owner {
-            Owner::None => return self.displace(pointer.word, spot.offset),
-            Owner::Fixed(object) if shape.may_be_lent => {
-                self.of_entry_loan(object, state::LOAN_DATA)?
-            }
-            Owner::Dynamic(_) if shape.may_be_lent && !shape.may_be_own => {
-                self.header(pointer, I64, state::LOAN_DATA)?
-            }
-            Owner::Dynamic(owner) if shape.may_be_lent => {
-                let (is_lent, data) = self.of_possible_loan(pointer, state::LOAN_DATA)?;
-                let own = self.b.unary(UnaryOp::RefToInt, owner)?;
-                self.b.select(is_lent, data, own)?
-            }
-            owner => return self.within(owner, pointer.word, spot.offset),
-        };
-        self.index(base, pointer.word, spot.offset)
-    }
-
-    /// The address at `index + offset` from an owner that is not lent.
-    pub fn within(&mut self, owner: Owner, index: Value, offset: i64) -> Fallible<Address> {
-        let (base, start) = match owner {
-            Owner::Fixed(object) => (self.b.context(), self.plan.objects[object].at as i64),
-            Owner::Stack(slot) => (self.b.slot_address(slot)?, HEAD_SIZE.into()),
-            _ => (self.reference(owner)?, 0),
-        };
-        self.index(base, index, start + offset)
-    }
-
-    fn index(&mut self, base: Value, index: Value, offset: i64) -> Fallible<Address> {
-        match self.b.constant_of(index) {
-            Some(index) => self.displace(base, offset.wrapping_add(index as i64)),
-            None => {
-                let base = self.add(base, index)?;
-                self.displace(base, offset)
-            }
-        }
-    }
-
-    /// Leaves room for the caller to add a little more to the displacement.
-    fn displace(&mut self, base: Value, offset: i64) -> Fallible<Address> {
-        if offset.unsigned_abs() < 1 << 30 {
-            return Ok((base, offset as i32));
-        }
-        Ok((self.add_imm(base, offset)?, 0))
-    }
-}
-
-impl Spot {
-    pub fn access(&self, bytes: u32) -> Access {
-        Access::sized(bytes).unwrap_or(Access::BITS_64).in_class(self.class)
     }
 }

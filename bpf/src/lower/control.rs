@@ -115,7 +115,7 @@ impl Lowerer<'_, '_> {
             }
             Op::Frame(_) => self.frame(node)?,
             Op::Length => Val::number(self.entry_len(ObjectId::MEMORY)?),
-            Op::Boundary | Op::Phi(_) => return Ok(()),
+            Op::Boundary | Op::Phi { .. } => return Ok(()),
             Op::Alu(op, width) => self.alu(node, op, width)?,
             Op::Unary(op, width) => Val::number(self.unary(node, op, width)?),
             Op::Narrow { size, .. } => {

@@ -6,7 +6,7 @@ use stillpoint_codegen::mem::Fallible;
 use stillpoint_runtime::heap::Emitter;
 
 use super::call::ARGUMENTS;
-use super::state;
+use super::state::{self, Request};
 
 /// The addresses of what runs compiled programs offers them.
 #[derive(Clone, Copy)]
@@ -15,6 +15,10 @@ pub struct Services {
     pub bridge: usize,
     /// Takes two owners and bits, and returns the owner that is nearer to those.
     pub nearer: usize,
+    /// `memmove`, `memset` and `memcmp` on machine addresses. The last returns -1, 0 or 1.
+    pub copy: usize,
+    pub fill: usize,
+    pub compare: usize,
 }
 
 pub struct Imports {
@@ -22,6 +26,7 @@ pub struct Imports {
     heap: Option<Emitter>,
     bridge: Option<Func>,
     nearer: Option<Func>,
+    bytes: [Option<Func>; 3],
 }
 
 fn once<T: Copy>(known: &mut Option<T>, make: impl FnOnce() -> Fallible<T>) -> Fallible<T> {
@@ -40,7 +45,7 @@ fn import(
 
 impl Imports {
     pub fn new(services: Services) -> Self {
-        Imports { services, heap: None, bridge: None, nearer: None }
+        Imports { services, heap: None, bridge: None, nearer: None, bytes: [None; 3] }
     }
 
     pub fn heap(&mut self, module: &mut Module<'_>) -> Fallible<Emitter> {
@@ -52,6 +57,17 @@ impl Imports {
         once(&mut self.bridge, || {
             import(module, function, &[I64.into(); ARGUMENTS + 1], &[I64, Ref])
         })
+    }
+
+    /// The leaf for `Copy`, `Fill` or `Compare`.
+    pub fn bytes(&mut self, module: &mut Module<'_>, request: Request) -> Fallible<Func> {
+        let (row, name, address) = match request {
+            Request::Copy => (0, "stillpoint_copy", self.services.copy),
+            Request::Fill => (1, "stillpoint_fill", self.services.fill),
+            _ => (2, "stillpoint_compare", self.services.compare),
+        };
+        let function = (name, address, CallKind::Leaf);
+        once(&mut self.bytes[row], || import(module, function, &[I64.into(); 3], &[I64]))
     }
 
     pub fn nearer(&mut self, module: &mut Module<'_>) -> Fallible<Func> {

@@ -7,7 +7,7 @@ use stillpoint_codegen::ir::{self, UnaryOp, Value};
 use stillpoint_codegen::mem::Fallible;
 
 use super::Lowerer;
-use super::check::{Address, Spot};
+use super::locate::{Address, Spot};
 use super::state::{self, LENT};
 use super::value::{Owner, Val};
 use crate::analysis::{CONTEXT_POINTERS, Demand, NodeId, ObjectId, Range, Words};

@@ -5,13 +5,15 @@
 //! It walks the analysis' SSA graph once, in order, and gives each node the cheapest form that its
 //! facts and its demand allow.
 
+mod allocate;
 mod arithmetic;
-mod builtin;
+mod bytes;
 mod call;
 mod check;
 mod control;
 mod frame;
 mod imports;
+mod locate;
 mod memory;
 pub mod plan;
 pub mod state;
@@ -104,9 +106,9 @@ pub fn lower<'a>(
 ) -> Result<Lowered<'a>, Error> {
     let effort = match options.tier {
         _ if options.without_analysis => Effort::None,
-        // What is learnt from a branch does not hold while the processor guesses at it.
-        Tier::Opt if !options.target.index_masking => Effort::Precise,
-        Tier::Opt | Tier::Fast => Effort::Coarse,
+        _ if options.target.index_masking => Effort::BranchBlind,
+        Tier::Opt => Effort::Precise,
+        Tier::Fast => Effort::Coarse,
     };
     options.check_cancelled()?;
     let analysis = Analysis::new(code, Settings { effort, checked: !options.unchecked }, memory)?;

@@ -169,22 +169,37 @@ pub enum Naming {
     Id,
 }
 
-/// The site of a guard: the access that it protects.
+/// The site of a guard: the access that it protects. That is at `(first detail << shift) + offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Site {
-    /// To be added to the first detail.
-    pub offset: i16,
+    pub offset: i32,
+    pub shift: u8,
     pub width: u8,
     pub naming: Naming,
 }
 
 impl Site {
+    /// The largest fields that fit.
+    pub const MAX_OFFSET: i64 = (1 << 19) - 1;
+    pub const MAX_SHIFT: i64 = 7;
+    pub const MAX_WIDTH: u32 = 127;
+
+    /// For a guard that names no owner.
+    pub fn at(offset: i16) -> Site {
+        Site { offset: offset.into(), shift: 0, width: 0, naming: Naming::Reference }
+    }
+
     pub fn encode(self) -> u32 {
-        u32::from(self.offset as u16) << 10 | u32::from(self.width) << 2 | self.naming as u32
+        let (shift, width) = (u32::from(self.shift), u32::from(self.width));
+        (self.offset as u32) << 12 | shift << 9 | width << 2 | self.naming as u32
     }
 
     pub fn decode(site: u32) -> Site {
-        let naming = [Naming::Reference, Naming::Head, Naming::Id, Naming::Id][site as usize & 3];
-        Site { offset: (site >> 10) as i16, width: (site >> 2) as u8, naming }
+        Site {
+            offset: site as i32 >> 12,
+            shift: (site >> 9) as u8 & Self::MAX_SHIFT as u8,
+            width: (site >> 2 & Self::MAX_WIDTH) as u8,
+            naming: [Naming::Reference, Naming::Head, Naming::Id, Naming::Id][site as usize & 3],
+        }
     }
 }

@@ -34,7 +34,7 @@ pub struct Watcher<'w, 'a> {
 
 impl Watcher<'_, '_> {
     fn of_guard(&self, guard: Guard, site: Site, [word, name]: [u64; 2]) -> Option<Trap> {
-        let position = word.wrapping_add_signed(site.offset.into());
+        let position = (word << site.shift).wrapping_add_signed(site.offset.into());
         let kind = match guard {
             Guard::Owner => return Some(FaultKind::of_stray_pointer(position).into()),
             Guard::Size => return Some(FaultKind::OutOfMemory.into()),

@@ -5,6 +5,7 @@
 mod bridge;
 mod fault;
 mod guest;
+mod leaves;
 mod loans;
 mod lowering;
 mod machine;
@@ -22,7 +23,7 @@ use stillpoint_codegen::{self as codegen, Compiler, Observer};
 use crate::analysis::ObjectId;
 use crate::code::Code;
 use crate::lower::plan::Plan;
-use crate::lower::{self, Lowered, Services};
+use crate::lower::{self, Lowered};
 use crate::shared::Shared;
 use crate::{CompileOptions, CompileStats, Error, ErrorKind};
 
@@ -40,13 +41,7 @@ pub struct Compiled<'a> {
 }
 
 fn lower<'a>(code: &Shared<'a, Code<'a>>, options: &CompileOptions) -> Result<Lowered<'a>, Error> {
-    let (bridge, nearer) = (bridge::bridge as *const (), object::nearer as *const ());
-    lower::lower(
-        code,
-        options,
-        Services { bridge: bridge.addr(), nearer: nearer.addr() },
-        code.memory(),
-    )
+    lower::lower(code, options, leaves::services(), code.memory())
 }
 
 fn generate<'a>(

@@ -87,18 +87,6 @@ impl Object {
 /// Stands in for the address of an object that has none.
 const UNOBSERVED: u64 = stillpoint_runtime::heap::FIRST_ADDRESS;
 
-/// Of two owners, the one that is nearer to `bits`. Compiled code calls this.
-pub extern "sysv64" fn nearer(left: Object, right: Object, bits: u64) -> Object {
-    let distance = |object: Object| {
-        // SAFETY: the program has computed with the address, so the object has one.
-        match bits.wrapping_sub(unsafe { (*object.head()).address }) as i64 {
-            before @ ..0 => before.unsigned_abs(),
-            offset => (offset as u64).saturating_sub(object.size()),
-        }
-    };
-    if distance(right) < distance(left) { right } else { left }
-}
-
 /// A value of the program.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -108,10 +96,6 @@ pub struct Pointer {
 }
 
 impl Pointer {
-    pub fn number(bits: u64) -> Pointer {
-        Pointer { bits, owner: None }
-    }
-
     /// The owner of a pointer that is about to be used, and the offset from it.
     pub fn resolve(self, plan: &Plan<'_>) -> Result<(Object, u64), FaultKind> {
         let owner = self.owner.filter(|_| self.bits >= NULL_PAGE);

@@ -30,6 +30,11 @@ fn managed_workloads_give_their_results_in_64_mib() {
 }
 
 #[test]
+fn extra_workloads_give_their_results() {
+    check_each(&Known::all("workloads", "extra"));
+}
+
+#[test]
 fn managed_workloads_give_their_results_under_stress() {
     let (workloads, engines) = (Known::all("workloads", "managed"), Engine::selected());
     for engine in sample(engines.into_iter().rev(), 2) {
