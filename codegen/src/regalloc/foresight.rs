@@ -79,12 +79,10 @@ pub struct Foresight<'s> {
     pub after_arg: &'s mut [u32],
     /// Whether each instruction has more to it than plain uses and definitions.
     pub constrained: &'s mut [bool],
-    /// By instruction, last first.
-    pub events: Vec<'s, Event>,
     /// One for each loop.
     pub demands: &'s mut [Demand],
     /// The calls in warm blocks, last first.
-    pub calls: Vec<'s, u32>,
+    pub calls: &'s [u32],
 }
 
 impl<'s> Foresight<'s> {
@@ -93,21 +91,23 @@ impl<'s> Foresight<'s> {
         function: &Function<'_>,
         flow: &Flow<'_>,
         liveness: &Liveness<'_>,
-        state: &mut State<'s>,
+        state: &mut State<'_>,
+        events: &mut Vec<'_, Event>,
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
         let mut scan = Scan {
-            function,
+            function: *function,
             liveness,
             out: Foresight {
                 sequels: arena.slice(function.operands.len(), Sequel(NEVER))?,
                 after_arg: arena.slice(function.lists.len(), NEVER)?,
                 constrained: arena.slice(function.insts.len(), false)?,
-                events: Vec::new(arena.memory()),
                 demands: arena.slice(flow.loops.len(), Demand::default())?,
-                calls: Vec::new(arena.memory()),
+                calls: &[],
             },
             state,
+            events,
+            calls: arena.vec(),
             live_out: arena.slice(liveness.width, 0)?,
             hazards: ArenaVec::with_capacity(Reg::COUNT + 1, arena)?,
             stamp: 0,
@@ -118,16 +118,18 @@ impl<'s> Foresight<'s> {
         for block in (0..function.blocks.len()).rev() {
             scan.block(block, flow)?;
         }
-        Ok(scan.out)
+        Ok(Foresight { calls: scan.calls.into_slice(), ..scan.out })
     }
 }
 
-struct Scan<'a, 's> {
-    function: &'a Function<'a>,
+struct Scan<'a, 's, 'v, 'e> {
+    function: Function<'a>,
     liveness: &'a Liveness<'a>,
     out: Foresight<'s>,
     /// A value's stamp is that of the block in which it was last seen to be used.
-    state: &'a mut State<'s>,
+    state: &'a mut State<'v>,
+    events: &'a mut Vec<'e, Event>,
+    calls: ArenaVec<'s, u32>,
     live_out: &'s mut [u32],
     /// Where each register is next destroyed or needed: disjoint sets, nearest last.
     hazards: ArenaVec<'s, (u32, RegSet)>,
@@ -140,7 +142,7 @@ struct Scan<'a, 's> {
     demand: Demand,
 }
 
-impl Scan<'_, '_> {
+impl Scan<'_, '_, '_, '_> {
     fn block(&mut self, block: usize, flow: &Flow<'_>) -> Fallible {
         let (function, data) = (self.function, &self.function.blocks[block]);
         (self.stamp, self.warm) = (!(block as u32), !data.cold);
@@ -192,7 +194,7 @@ impl Scan<'_, '_> {
                 let weight_of =
                     |value| function.blocks[self.liveness.lives[value].block as usize].weight();
                 let rival = self.state[arg].flows_to.get();
-                if !self.liveness.is_live_in(function, arg, edge.target as usize)
+                if !self.liveness.is_live_in(&function, arg, edge.target as usize)
                     && rival.is_none_or(|rival| weight_of(rival) <= target.weight())
                 {
                     let avoid = self.state[param].avoid;
@@ -306,7 +308,7 @@ impl Scan<'_, '_> {
 
     #[inline]
     fn note_event(&mut self, event: Event) -> Fallible {
-        if self.state[event.value].is_followed { self.out.events.push(event) } else { Ok(()) }
+        if self.state[event.value].is_followed { self.events.push(event) } else { Ok(()) }
     }
 
     /// Records that `inst` destroys or needs `regs`.
@@ -317,7 +319,7 @@ impl Scan<'_, '_> {
         if self.function.insts[inst].is_call() {
             self.demand.calls = self.demand.calls.saturating_add(frequency);
             self.demand.across_calls = self.demand.across_calls.max(self.live[0]);
-            self.out.calls.push(inst as u32)?;
+            self.calls.push(inst as u32)?;
         } else {
             self.demand.fixed |= regs;
         }

@@ -9,7 +9,8 @@
 //! | [`liveness`] | the values that are live into each block |
 //! | [`foresight`] | last uses, next uses, hints and the pressure in loops |
 //! | [`walk`] | the registers, and the moves that they call for |
-//! | [`slots`] | where each value is stored, and which values share a slot |
+//! | [`slots`] | which values share a slot |
+//! | [`moves`] | where each value is stored |
 //! | [`roots`], [`ranges`] | stack maps and debug locations |
 //!
 //! [`check`] proves a result right, and shares nothing with these.
@@ -19,6 +20,7 @@ mod flow;
 mod foresight;
 mod input;
 mod liveness;
+mod moves;
 mod output;
 mod ranges;
 mod replay;
@@ -36,12 +38,14 @@ pub use input::{
 };
 pub use output::{Allocation, Location, Move, Pair, Slot, SlotInfo, StackMap, ValueRange};
 
-use crate::mem::{Arena, Fallible, OutOfMemory};
-use crate::x64::Reg;
+use crate::mem::{Arena, Fallible, OutOfMemory, Vec};
+use crate::x64::{Reg, RegSet};
+use flow::Flow;
+use liveness::Liveness;
 use replay::Replay;
 use slots::Slots;
 use state::State;
-use walk::{Analyses, Walk};
+use walk::Walk;
 
 /// The position of a use or a call that never comes.
 const NEVER: u32 = (1 << 30) - 1;
@@ -54,32 +58,61 @@ pub fn allocate<'o>(
     watched: &[VReg],
     out: &'o Arena<'o>,
 ) -> Fallible<Allocation<'o>> {
-    if function.insts.len() + function.edges.len() >= NEVER as usize {
+    let points = function.edges.len() + function.insts.len();
+    if points >= NEVER as usize {
         return Err(OutOfMemory);
     }
-    let arena = &Arena::new(out.memory());
+    let mut allocation = Allocation {
+        locations: &[],
+        slots: &[],
+        maps: &[],
+        ranges: &[],
+        used: RegSet::EMPTY,
+        moves: &[],
+        groups: &[],
+        edge_count: function.edges.len(),
+    };
+    let moves = decide(function, watched, &mut allocation, out)?;
+    (allocation.moves, allocation.groups) = moves::group(&moves, points, out)?;
+    Ok(allocation)
+}
+
+/// Fills in all of `allocation` but the moves, which it gives unsorted. The tables about values are
+/// freed before those are sorted, which keeps the peak of memory down.
+fn decide<'o>(
+    function: &Function<'_>,
+    watched: &[VReg],
+    allocation: &mut Allocation<'o>,
+    out: &'o Arena<'o>,
+) -> Fallible<Vec<'o, (u32, Move)>> {
+    let (memory, arena) = (out.memory(), &Arena::new(out.memory()));
+    let flow = Flow::new(function, arena)?;
+    let mut liveness = Liveness::new(function, &flow, arena)?;
     let mut state = State::new(function, arena)?;
     watched.iter().for_each(|&value| state[value].is_followed = true);
-    let analyses = Analyses::new(function, &mut state, arena)?;
-    let (liveness, is_tracing) = (&analyses.liveness, !watched.is_empty());
     let locations = out.slice(function.operands.len(), Location::Reg(Reg::RAX))?;
-    let (mut state, mut plan) =
-        Walk::run(function, &analyses, state, is_tracing, locations, arena)?;
+    let is_tracing = !watched.is_empty();
+    let (mut state, plan) =
+        Walk::run(function, &flow, &liveness, state, is_tracing, locations, memory)?;
+    liveness.imports = Vec::new(memory);
 
-    slots::choose_stores(function, liveness, &plan, &mut state);
-    let (slots, slot_infos) = Slots::assign(function, liveness, &plan, arena, out)?;
+    moves::choose_stores(function, &liveness, &plan, &mut state);
+    let slots;
+    (slots, allocation.slots) = Slots::assign(function, &liveness, &plan, arena, out)?;
     for &operand in plan.in_slots.iter() {
         locations[operand as usize] = slots.resolve(locations[operand as usize]);
     }
-    let (moves, groups) = slots::collect_moves(function, liveness, &mut plan, &state, &slots, out)?;
-    let replay = || Replay::new(function, liveness, &analyses.sight.events, arena);
-    let maps = roots::stack_maps(replay()?, &plan.safepoints, &mut state, &slots, arena, out)?;
-    let ranges = match watched {
-        [] => &[],
-        _ => ranges::value_ranges(replay()?, watched, &plan.trace, &mut state, &slots, arena, out)?,
-    };
-    let (used, edge_count) = (plan.used, function.edges.len());
-    Ok(Allocation { locations, slots: slot_infos, maps, ranges, used, moves, groups, edge_count })
+    (allocation.locations, allocation.used) = (locations, plan.used);
+    let replay = || Replay::new(function, &liveness, &plan.events, arena);
+    if !plan.safepoints.is_empty() {
+        allocation.maps =
+            roots::stack_maps(replay()?, &plan.safepoints, &mut state, &slots, arena, out)?;
+    }
+    if is_tracing {
+        allocation.ranges =
+            ranges::value_ranges(replay()?, watched, &plan.trace, &mut state, &slots, arena, out)?;
+    }
+    moves::complete(function, &liveness, plan, &state, &slots)
 }
 
 /// The positions of the set bits of `words`, in ascending order.

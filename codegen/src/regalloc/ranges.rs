@@ -3,7 +3,7 @@
 use super::foresight::Event;
 use super::replay::Replay;
 use super::slots::Slots;
-use super::state::{Snapshot, State};
+use super::state::{Snapshot, Spill, State};
 use super::{Location, Role, Span, VReg, ValueRange};
 use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
@@ -82,10 +82,10 @@ impl Tracker<'_, '_, '_> {
 
     /// Notes where `value` is as `inst` starts.
     fn locate(&mut self, value: VReg, inst: u32) -> Fallible {
-        let record = &self.state[value];
+        let status = &self.state[value];
         let location = match self.state[value].reg {
             Some(reg) => Some(Location::Reg(reg)),
-            None if record.has_slot => Some(Location::Slot(self.slots.of(value))),
+            None if status.spill != Spill::Never => Some(Location::Slot(self.slots.of(value))),
             None => None,
         };
         if self.open(value).map(|index| self.ranges[index].location) == location {

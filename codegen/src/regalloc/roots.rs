@@ -6,7 +6,7 @@
 use super::foresight::Event;
 use super::replay::Replay;
 use super::slots::Slots;
-use super::state::{Snapshot, State};
+use super::state::{Snapshot, Spill, State};
 use super::{Function, Location, Pair, Role, Slot, StackMap, VReg};
 use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Id};
 use crate::x64::{Reg, RegSet};
@@ -84,7 +84,10 @@ impl Builder<'_, '_, '_> {
     #[inline]
     fn homes(&self, value: VReg) -> (Option<Reg>, Option<Slot>) {
         let status = &self.state[value];
-        (status.reg, (!status.dirty || status.stored_at_birth).then(|| self.slots.of(value)))
+        (
+            status.reg,
+            (!status.dirty || status.spill == Spill::AtBirth).then(|| self.slots.of(value)),
+        )
     }
 
     fn add_pairs(&mut self, base: VReg, derived: VReg) -> Fallible {

@@ -1,4 +1,4 @@
-//! Spill slots, and the final list of moves.
+//! Spill slots.
 //!
 //! A parameter that lives in memory shares a slot with its arguments where they do not interfere,
 //! which removes the copies between them. Each such web is then one interval, and a linear scan
@@ -6,9 +6,8 @@
 //! sets in stack maps stay narrow.
 
 use super::liveness::Liveness;
-use super::state::State;
 use super::walk::Plan;
-use super::{Function, Kind, Location, Move, Origin, Slot, SlotInfo, VReg};
+use super::{Function, Kind, Location, Origin, Slot, SlotInfo, VReg};
 use crate::mem::{Arena, Fallible, Id, Table};
 
 /// The most pairs of values that are compared to join two webs.
@@ -197,61 +196,4 @@ fn interfere(function: &Function<'_>, liveness: &Liveness<'_>, a: VReg, b: VReg)
             liveness.is_live_in(function, old, edge.target as usize)
                 || function.list(edge.args).iter().any(|&arg| needs(arg))
         })
-}
-
-/// Decides for each spilled value between one store after its definition and its provisional ones.
-pub fn choose_stores(
-    function: &Function<'_>,
-    liveness: &Liveness<'_>,
-    plan: &Plan<'_>,
-    state: &mut State<'_>,
-) {
-    for store in plan.stores.iter() {
-        let record = &mut state[store.value];
-        let block = &function.blocks[liveness.lives[store.value].block as usize];
-        record.stored_at_birth = block.weight() <= record.store_cost;
-    }
-}
-
-/// All the moves with their real slots, grouped by point, and where each group starts.
-#[inline(never)]
-pub fn collect_moves<'o>(
-    function: &Function<'_>,
-    liveness: &Liveness<'_>,
-    plan: &mut Plan<'_>,
-    state: &State<'_>,
-    slots: &Slots<'_>,
-    out: &'o Arena<'o>,
-) -> Fallible<(&'o [Move], &'o [u32])> {
-    let store = |value: VReg, from| Move {
-        from: Location::Reg(from),
-        to: Location::Slot(slots.of(value)),
-        kind: function.kind(value),
-    };
-    plan.moves.retain(|(_, copy)| {
-        (copy.from, copy.to) = (slots.resolve(copy.from), slots.resolve(copy.to));
-        copy.from != copy.to
-    });
-    for late in plan.stores.iter().filter(|late| !state[late.value].stored_at_birth) {
-        plan.moves.push((late.point, store(late.value, late.from)))?;
-    }
-    for &value in plan.spilled.iter() {
-        let record = &state[value];
-        if let Some(from) = record.born_in.filter(|_| record.stored_at_birth) {
-            let point = function.edges.len() as u32 + liveness.lives[value].first;
-            plan.moves.push((point, store(value, from)))?;
-        }
-    }
-
-    let groups = out.slice(function.edges.len() + function.insts.len() + 1, 0u32)?;
-    let Some(&(_, filler)) = plan.moves.first() else { return Ok((&[], groups)) };
-    for &(point, _) in plan.moves.iter() {
-        groups[point as usize] += 1;
-    }
-    let moves = out.slice(super::accumulate(groups), filler)?;
-    for &(point, copy) in plan.moves.iter().rev() {
-        groups[point as usize] -= 1;
-        moves[groups[point as usize] as usize] = copy;
-    }
-    Ok((moves, groups))
 }

@@ -37,11 +37,19 @@ pub struct Status {
 
     /// The register that it is defined in. A parameter may have none.
     pub born_in: Option<Reg>,
-    pub has_slot: bool,
-    /// It is stored after its definition, and its provisional stores are dropped.
-    pub stored_at_birth: bool,
-    /// The summed weight of its provisional stores.
-    pub store_cost: u32,
+    pub spill: Spill,
+}
+
+const _: () = assert!(size_of::<Status>() == 32);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Spill {
+    /// It has no slot.
+    Never,
+    /// It is stored wherever it leaves its register while dirty.
+    OnEviction,
+    /// It is stored once, after its definition.
+    AtBirth,
 }
 
 impl Status {
@@ -102,9 +110,7 @@ impl<'s> State<'s> {
             reg: None,
             dirty: false,
             born_in: None,
-            has_slot: false,
-            stored_at_birth: false,
-            store_cost: 0,
+            spill: Spill::Never,
         };
         let values = arena.slice(function.values.len(), blank)?;
         for (status, info) in values.iter_mut().zip(function.values) {
@@ -164,7 +170,11 @@ impl<'s> State<'s> {
     /// The members of `regs` whose values `test` accepts.
     #[inline]
     pub fn select(&self, regs: RegSet, test: impl Fn(VReg) -> bool) -> RegSet {
-        (regs & self.occupied).iter().filter(|&reg| test(self.holder(reg))).collect()
+        let mut accepted = 0;
+        for reg in regs & self.occupied {
+            accepted |= u32::from(test(self.holder(reg))) << reg.index();
+        }
+        RegSet::from_bits(accepted)
     }
 
     /// Saves the state of `regs`, which are occupied.

@@ -15,7 +15,7 @@ fn narrow(regs: RegSet, better: RegSet) -> RegSet {
     if (regs & better).is_empty() { regs } else { regs & better }
 }
 
-impl Walk<'_, '_> {
+impl Walk<'_, '_, '_> {
     /// The registers that `value` may be put in.
     #[inline]
     pub(super) fn class_of(&self, value: VReg) -> RegSet {

@@ -7,7 +7,7 @@ use super::step::Sets;
 use crate::mem::Fallible;
 use crate::x64::{Reg, RegSet};
 
-impl Walk<'_, '_> {
+impl Walk<'_, '_, '_> {
     /// Places the uses and the early definitions, and gets what lives on out of harm's way.
     #[inline(never)]
     pub(super) fn meet_constraints(&mut self, operands: Operands<'_>) -> Fallible {

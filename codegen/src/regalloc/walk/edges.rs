@@ -6,7 +6,7 @@ use super::{Store, Walk};
 use crate::mem::Fallible;
 use crate::x64::RegSet;
 
-impl Walk<'_, '_> {
+impl Walk<'_, '_, '_> {
     #[inline(never)]
     pub(super) fn connect_blocks(&mut self) -> Fallible {
         for (block, data) in self.function.blocks.iter().enumerate() {
@@ -65,8 +65,9 @@ impl Walk<'_, '_> {
         }
         for from in self.exits[block].dirty - may_stay_dirty {
             let value = self.state.holder(from);
-            if self.liveness.is_live_in(self.function, value, target) {
-                self.add_store(Store { point, value, from }, self.edge_weight(block, target))?;
+            if self.liveness.is_live_in(&self.function, value, target) {
+                let weight = self.edge_weight(block, target);
+                self.add_store(Store { point, value, from, weight })?;
             }
         }
         Ok(())

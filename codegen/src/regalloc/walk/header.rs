@@ -66,7 +66,7 @@ fn spend(count: &mut u32) -> bool {
     had
 }
 
-impl Walk<'_, '_> {
+impl Walk<'_, '_, '_> {
     #[inline(never)]
     pub(super) fn enter_loop(&mut self, id: usize, params: &[VReg]) -> Fallible {
         let frequency = self.function.blocks[self.block].frequency;
@@ -219,7 +219,10 @@ impl Walk<'_, '_> {
     fn seat_chosen(&mut self, id: usize) {
         self.state.release(self.state.occupied);
         for first_round in [true, false] {
-            for index in 0..self.header.chosen.len() {
+            let count = self.header.chosen.len();
+            // An invariant that is also an argument keeps its register, and the parameter moves.
+            for index in (0..count).map(|index| if first_round { count - 1 - index } else { index })
+            {
                 let Chosen { value, arrives_in, dirty } = self.header.chosen[index];
                 if self.state[value].reg.is_some() {
                     continue;

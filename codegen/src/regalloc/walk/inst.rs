@@ -17,7 +17,7 @@ pub struct Operands<'a> {
 impl Operands<'_> {
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = (usize, Operand)> {
-        (self.first..).zip(self.list.iter().copied())
+        self.list.iter().enumerate().map(move |(index, &operand)| (self.first + index, operand))
     }
 
     #[inline]
@@ -36,7 +36,7 @@ impl Operands<'_> {
     }
 }
 
-impl Walk<'_, '_> {
+impl Walk<'_, '_, '_> {
     #[inline(never)]
     pub(super) fn allocate_inst(&mut self) -> Fallible {
         let index = self.position as usize;
@@ -229,7 +229,9 @@ impl Walk<'_, '_> {
                 continue;
             }
             self.expire_if_dying(value);
-            if self.state[value].is_derived && let Some(base) = self.function.base_of(value) {
+            if self.state[value].is_derived
+                && let Some(base) = self.function.base_of(value)
+            {
                 self.expire_if_dying(base);
             }
             let lenient = matches!(constraint, Constraint::Any | Constraint::Anywhere);

@@ -12,7 +12,7 @@ use crate::x64::{Reg, RegSet};
 /// A predecessor has no say if another is this many times as frequent.
 const NEGLIGIBLE: u64 = 4;
 
-impl Walk<'_, '_> {
+impl Walk<'_, '_, '_> {
     pub(super) fn enter(&mut self) -> Fallible {
         let (function, block) = (self.function, self.block);
         let preds = self.flow.preds(block);
@@ -57,7 +57,7 @@ impl Walk<'_, '_> {
         if self.state[value].is_constant {
             self.state[value].busy_until > self.position
         } else {
-            self.liveness.is_live_in(self.function, value, self.block)
+            self.liveness.is_live_in(&self.function, value, self.block)
         }
     }
 
@@ -102,7 +102,8 @@ impl Walk<'_, '_> {
         for by_wish in [true, false] {
             for &param in params {
                 let arrives_in = self.state[param].born_in;
-                let liked = if by_wish { arrives_in.and(self.wish(param)) } else { arrives_in };
+                let wish = self.wish(param).filter(|&reg| !self.state[param].avoid.contains(reg));
+                let liked = if by_wish { arrives_in.and(wish) } else { arrives_in };
                 if let Some(reg) = liked.filter(|&reg| self.is_vacant(reg) && unplaced(self, param))
                 {
                     self.give_birth(param, reg);

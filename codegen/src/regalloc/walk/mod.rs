@@ -18,11 +18,11 @@ mod plain;
 mod step;
 
 use super::flow::Flow;
-use super::foresight::Foresight;
+use super::foresight::{Event, Foresight};
 use super::liveness::Liveness;
-use super::state::{Snapshot, State};
+use super::state::{Snapshot, Spill, State};
 use super::{Function, Location, Move, NEVER, Slot, Span, VReg};
-use crate::mem::{Arena, Fallible, Vec};
+use crate::mem::{Arena, Fallible, Memory, Vec};
 use crate::x64::{Reg, RegSet};
 
 /// A provisional store of `value` to its own slot.
@@ -31,11 +31,14 @@ pub struct Store {
     pub point: u32,
     pub value: VReg,
     pub from: Reg,
+    pub weight: u32,
 }
 
 /// What the walk leaves for the later phases. A *point* is an edge's index, or an instruction's
 /// after the number of edges.
 pub struct Plan<'s> {
+    /// By instruction, last first.
+    pub events: Vec<'s, Event>,
     pub moves: Vec<'s, (u32, Move)>,
     pub stores: Vec<'s, Store>,
     /// The values that need a slot.
@@ -49,46 +52,25 @@ pub struct Plan<'s> {
     pub used: RegSet,
 }
 
-/// What the walk starts from.
-pub struct Analyses<'s> {
-    pub flow: Flow<'s>,
-    pub liveness: Liveness<'s>,
-    pub sight: Foresight<'s>,
-}
-
-impl<'s> Analyses<'s> {
-    #[inline(never)]
-    pub fn new(
-        function: &Function<'_>,
-        state: &mut State<'s>,
-        arena: &'s Arena<'s>,
-    ) -> Fallible<Self> {
-        let flow = Flow::new(function, arena)?;
-        let liveness = Liveness::new(function, &flow, arena)?;
-        let sight = Foresight::new(function, &flow, &liveness, state, arena)?;
-        Ok(Analyses { flow, liveness, sight })
-    }
-}
-
-pub struct Walk<'a, 's> {
-    function: &'a Function<'a>,
-    flow: &'a Flow<'s>,
-    liveness: &'a Liveness<'s>,
-    sight: &'a Foresight<'s>,
+pub struct Walk<'a, 's, 'o> {
+    function: Function<'a>,
+    flow: &'a Flow<'a>,
+    liveness: &'a Liveness<'a>,
+    sight: Foresight<'a>,
     /// A value's stamp is one more than the last instruction at whose start it died.
     state: State<'s>,
     is_tracing: bool,
     locations: &'a mut [Location],
-    plan: Plan<'s>,
+    plan: Plan<'o>,
     /// The warm calls that are not behind, last first.
     calls: &'a [u32],
     /// The state on entry to each block that has moves on its edges.
-    entries: &'s mut [Option<Snapshot>],
-    exits: &'s mut [Snapshot],
+    entries: &'a mut [Option<Snapshot>],
+    exits: &'a mut [Snapshot],
     /// The registers of each loop's parameters.
-    carried: &'s mut [RegSet],
-    header: header::Scratch<'s>,
-    step: step::Step<'s>,
+    carried: &'a mut [RegSet],
+    header: header::Scratch<'a>,
+    step: step::Step<'a>,
     /// The current block, instruction, and the instructions of the loop around them.
     block: usize,
     position: u32,
@@ -99,20 +81,23 @@ pub struct Walk<'a, 's> {
     available: RegSet,
 }
 
-impl<'a, 's> Walk<'a, 's> {
+impl Walk<'_, '_, '_> {
     /// Fills in `locations`, and plans the moves.
     #[inline(never)]
-    pub fn run(
-        function: &'a Function<'a>,
-        Analyses { flow, liveness, sight }: &'a Analyses<'s>,
-        state: State<'s>,
+    pub fn run<'s, 'o>(
+        function: &Function<'_>,
+        flow: &Flow<'_>,
+        liveness: &Liveness<'_>,
+        mut state: State<'s>,
         is_tracing: bool,
-        locations: &'a mut [Location],
-        arena: &'s Arena<'s>,
-    ) -> Fallible<(State<'s>, Plan<'s>)> {
-        let memory = arena.memory();
+        locations: &mut [Location],
+        memory: Memory<'o>,
+    ) -> Fallible<(State<'s>, Plan<'o>)> {
+        let (arena, mut events) = (&Arena::new(memory), Vec::new(memory));
+        let sight = Foresight::new(function, flow, liveness, &mut state, &mut events, arena)?;
         let plan = Plan {
-            moves: Vec::new(memory),
+            events,
+            moves: Vec::with_capacity(function.insts.len() / 2, memory)?,
             stores: Vec::new(memory),
             spilled: Vec::new(memory),
             in_slots: Vec::new(memory),
@@ -121,15 +106,15 @@ impl<'a, 's> Walk<'a, 's> {
             used: RegSet::EMPTY,
         };
         let mut walk = Walk {
-            function,
+            function: *function,
             flow,
             liveness,
+            calls: sight.calls,
             sight,
             state,
             is_tracing,
             locations,
             plan,
-            calls: &sight.calls,
             entries: arena.slice(function.blocks.len(), None)?,
             exits: arena.slice(function.blocks.len(), Snapshot::default())?,
             carried: arena.slice(flow.loops.len(), RegSet::EMPTY)?,
@@ -152,7 +137,7 @@ impl<'a, 's> Walk<'a, 's> {
     }
 
     fn visit(&mut self, block: usize) -> Fallible {
-        let (function, data) = (self.function, &self.function.blocks[block]);
+        let (function, data) = (self.function, self.function.blocks[block]);
         (self.block, self.position) = (block, data.insts.start);
         let around = self.flow.loop_of(block);
         self.around = around.map_or(Span { start: 0, end: NEVER }, |id| self.flow.loops[id].insts);
@@ -182,7 +167,7 @@ impl<'a, 's> Walk<'a, 's> {
         if self.state[value].is_constant {
             return Ok(Location::Constant(value));
         }
-        if !core::mem::replace(&mut self.state[value].has_slot, true) {
+        if core::mem::replace(&mut self.state[value].spill, Spill::OnEviction) == Spill::Never {
             self.plan.spilled.push(value)?;
         }
         Ok(Location::Slot(Slot(value.0)))
@@ -195,10 +180,8 @@ impl<'a, 's> Walk<'a, 's> {
         self.plan.moves.push((point, Move { from, to, kind: self.state[value].kind }))
     }
 
-    fn add_store(&mut self, store: Store, weight: u32) -> Fallible {
+    fn add_store(&mut self, store: Store) -> Fallible {
         self.memory_of(store.value)?;
-        let cost = &mut self.state[store.value].store_cost;
-        *cost = cost.saturating_add(weight);
         self.plan.stores.push(store)
     }
 

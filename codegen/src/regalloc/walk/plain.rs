@@ -6,7 +6,7 @@ use super::super::{Constraint, Location, Role, VReg};
 use super::Walk;
 use crate::x64::{Reg, RegSet};
 
-impl Walk<'_, '_> {
+impl Walk<'_, '_, '_> {
     /// Allocates the instruction in hand, if its uses are in registers and it has at most one
     /// definition, for which a register is ready.
     #[inline]
@@ -20,9 +20,8 @@ impl Walk<'_, '_> {
             (&self.function.operands[range.clone()], &self.sight.sequels[range.clone()]);
         let locations = &mut self.locations[range.clone()];
         let (mut expiring, mut definition) = (RegSet::EMPTY, None);
-        for (index, ((operand, sequel), location)) in
-            operands.iter().zip(sequels).zip(locations).enumerate()
-        {
+        for (index, operand) in operands.iter().enumerate() {
+            let sequel = sequels[index];
             if operand.role == Role::Def {
                 if definition.replace(index).is_some() || sequel.dies() {
                     return false;
@@ -38,7 +37,7 @@ impl Walk<'_, '_> {
             }
             status.next_use = sequel.next_use().max(status.next_use);
             expiring |= RegSet::from_bits(u32::from(sequel.ends(status, position)) << reg.index());
-            *location = Location::Reg(reg);
+            locations[index] = Location::Reg(reg);
         }
         let Some(index) = definition else {
             self.state.release(expiring);

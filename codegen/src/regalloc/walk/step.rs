@@ -43,7 +43,7 @@ impl<'s> Step<'s> {
     }
 }
 
-impl Walk<'_, '_> {
+impl Walk<'_, '_, '_> {
     #[inline]
     pub(super) fn is_dying(&self, value: VReg) -> bool {
         self.state[value].stamp == self.position + 1
@@ -118,7 +118,7 @@ impl Walk<'_, '_> {
         }
         let from = self.origin(value).expect("a dirty value comes from a register");
         let weight = self.function.blocks[self.block].weight();
-        self.add_store(Store { point: self.point(), value, from }, weight)
+        self.add_store(Store { point: self.point(), value, from, weight })
     }
 
     /// Sends the value in `reg` to memory.

@@ -1,0 +1,74 @@
+//! The final list of moves.
+
+use super::liveness::Liveness;
+use super::slots::Slots;
+use super::state::{Spill, State};
+use super::walk::Plan;
+use super::{Function, Location, Move, VReg};
+use crate::mem::{Arena, Fallible, Vec};
+
+/// Decides for each spilled value between one store after its definition and its provisional ones,
+/// by which run less often.
+pub fn choose_stores(
+    function: &Function<'_>,
+    liveness: &Liveness<'_>,
+    plan: &Plan<'_>,
+    state: &mut State<'_>,
+) {
+    plan.stores.iter().for_each(|store| state[store.value].stamp = 0);
+    for store in plan.stores.iter() {
+        let status = &mut state[store.value];
+        status.stamp = status.stamp.saturating_add(store.weight);
+        if status.stamp >= function.blocks[liveness.lives[store.value].block as usize].weight() {
+            status.spill = Spill::AtBirth;
+        }
+    }
+}
+
+/// The moves and the chosen stores, each with its point and its real slots.
+#[inline(never)]
+pub fn complete<'s>(
+    function: &Function<'_>,
+    liveness: &Liveness<'_>,
+    Plan { mut moves, stores, spilled, .. }: Plan<'s>,
+    state: &State<'_>,
+    slots: &Slots<'_>,
+) -> Fallible<Vec<'s, (u32, Move)>> {
+    let store = |value: VReg, from| Move {
+        from: Location::Reg(from),
+        to: Location::Slot(slots.of(value)),
+        kind: function.kind(value),
+    };
+    for (_, copy) in moves.iter_mut() {
+        (copy.from, copy.to) = (slots.resolve(copy.from), slots.resolve(copy.to));
+    }
+    moves.reserve_exact(stores.len())?;
+    for late in stores.iter().filter(|late| state[late.value].spill == Spill::OnEviction) {
+        moves.push((late.point, store(late.value, late.from)))?;
+    }
+    for &value in spilled.iter() {
+        if let (Spill::AtBirth, Some(from)) = (state[value].spill, state[value].born_in) {
+            let point = function.edges.len() as u32 + liveness.lives[value].first;
+            moves.push((point, store(value, from)))?;
+        }
+    }
+    Ok(moves)
+}
+
+/// The moves that do something, sorted by point, and where those of each of `points` start.
+pub fn group<'o>(
+    moves: &[(u32, Move)],
+    points: usize,
+    out: &'o Arena<'o>,
+) -> Fallible<(&'o [Move], &'o [u32])> {
+    let groups = out.slice(points + 1, 0u32)?;
+    let Some(&(_, filler)) = moves.first() else { return Ok((&[], groups)) };
+    let needed = || moves.iter().filter(|(_, copy)| copy.from != copy.to);
+    needed().for_each(|&(point, _)| groups[point as usize] += 1);
+    let sorted = out.slice(super::accumulate(groups), filler)?;
+    for &(point, copy) in needed().rev() {
+        groups[point as usize] -= 1;
+        sorted[groups[point as usize] as usize] = copy;
+    }
+    Ok((sorted, groups))
+}
