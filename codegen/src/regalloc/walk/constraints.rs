@@ -1,11 +1,11 @@
 //! Instructions with fixed registers, clobbers, late uses, early definitions or a stack map.
 
-use super::super::{Constraint, Operand, Role};
+use super::super::{Constraint, Operand, Role, VReg};
 use super::Walk;
 use super::inst::Operands;
 use super::step::Sets;
 use crate::mem::Fallible;
-use crate::x64::{Reg, RegSet};
+use crate::x64::RegSet;
 
 impl Walk<'_, '_, '_> {
     /// Places the uses and the early definitions, and gets what lives on out of harm's way.
@@ -79,29 +79,35 @@ impl Walk<'_, '_, '_> {
                 if relocates { self.move_to(value, reg) } else { self.copy_to(value, reg) }
             }
             self.lock(index, reg);
+            self.expire_if_dying(value);
         }
         Ok(())
     }
 
     /// Finds the homeless that live on another register, those wanted soonest first, or stores them.
     fn rehouse(&mut self, is_call: bool) -> Fallible {
-        // Emptying a register for the sake of one call costs more than it saves.
-        let may_evict = !is_call && !self.function.blocks[self.block].cold;
-        for done in 0..self.step.homeless.len() {
-            if !is_call || !self.free_among(RegSet::CALLEE_SAVED & self.available).is_empty() {
-                let rank = |&index: &usize| self.dispensability(self.step.homeless[index]);
-                let soonest = (done..self.step.homeless.len()).min_by_key(rank);
-                self.step.homeless.swap(done, soonest.unwrap_or(done));
+        let mut may_evict = !self.function.blocks[self.block].cold;
+        while let Some(value) = self.step.homeless.pop() {
+            let status = &self.state[value];
+            if self.is_dying(value) {
+                self.step.dropped.push(value)?;
+            } else if status.reg.is_none() && !status.is_constant && (status.dirty || !is_call) {
+                // After a call, loading a clean value is no dearer than moving it before.
+                let rank = self.dispensability(value).min(u32::MAX.into());
+                self.step.ranked.push(!rank << 32 | u64::from(value.0))?;
             }
-            let value = self.step.homeless[done];
-            let is_housed = self.state[value].reg.is_some();
-            if is_housed || self.is_dying(value) || self.state[value].is_constant {
+        }
+        self.step.ranked.sort_unstable();
+        while let Some(value) = self.step.ranked.pop().map(|rank| VReg(rank as u32)) {
+            if self.state[value].reg.is_some() {
                 continue;
             }
             let allowed = self.shelters(value) - self.step.sets.locked;
-            let mut refuge: Option<Reg> = self.choose(value, self.free_among(allowed), None);
-            if refuge.is_none() && may_evict {
+            let mut refuge = self.choose(value, self.free_among(allowed), None);
+            if refuge.is_none() && may_evict && !allowed.is_empty() {
                 refuge = self.victim_for(value, allowed);
+                // Those that follow are wanted even later.
+                may_evict = refuge.is_some();
                 refuge.map_or(Ok(()), |reg| self.evict(reg))?;
             }
             match refuge {
@@ -130,7 +136,7 @@ impl Walk<'_, '_, '_> {
                 state.release(state[value].reg.map_or(RegSet::EMPTY, RegSet::from));
             }
         }
-        while let Some(value) = self.step.homeless.pop() {
+        while let Some(value) = self.step.dropped.pop() {
             if state[value].reg.is_none() {
                 state[value].dirty = false;
             }

@@ -1,11 +1,12 @@
 //! The state in which a loop starts.
 //!
-//! Registers go to the loop's parameters, and then to the invariants that it uses most, as far as
+//! Registers go to the loop's parameters, and to the invariants that it uses most, as far as
 //! its own pressure leaves room. Whatever else is live goes to memory on the way in, which is how
 //! spills and reloads come to lie outside the loop.
 
 use super::super::flow::Flow;
-use super::super::liveness::{Import, count_by_class};
+use super::super::liveness::{Import, Life, count_by_class};
+use super::super::state::Status;
 use super::super::{Function, VReg};
 use super::Walk;
 use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
@@ -15,7 +16,7 @@ pub struct Scratch<'s> {
     /// The summed frequency of each candidate's uses, and 0 for every other value.
     weights: Table<'s, VReg, u32>,
     candidates: ArenaVec<'s, VReg>,
-    /// A candidate in the low half, under what it is sorted by.
+    /// A candidate in the low half, under its weight.
     ranked: ArenaVec<'s, u64>,
     chosen: ArenaVec<'s, Chosen>,
 }
@@ -56,7 +57,6 @@ struct Room {
     invariants: u32,
     /// For values that must outlast a call which the loop makes most times round.
     saved: u32,
-    saved_invariants: u32,
 }
 
 /// Takes one from `count`, if it has one.
@@ -73,8 +73,12 @@ impl Walk<'_, '_, '_> {
         let calls = self.sight.demands[id].calls >= frequency.div_ceil(2);
         self.weigh_uses(id, params, calls)?;
         self.inherit_hazards(params);
-        let mut rooms = [Class::General, Class::Sse].map(|class| self.room(id, class, calls));
-        self.rank_candidates()?;
+        let mut rooms = self.rooms(id, calls);
+        while let Some(value) = self.header.candidates.pop() {
+            let weight = core::mem::take(&mut self.header.weights[value]);
+            self.header.ranked.push(u64::from(weight) << 32 | u64::from(value.0))?;
+        }
+        self.header.ranked.sort_unstable();
         while let Some(rank) = self.header.ranked.pop() {
             let value = VReg(rank as u32);
             self.consider(value, id, &mut rooms[self.state[value].kind.class() as usize], calls)?;
@@ -98,24 +102,27 @@ impl Walk<'_, '_, '_> {
             let is_used = self.state[param].next_use < header.insts.end - 1;
             self.header.add(param, if is_used { header.frequency } else { 1 })?;
         }
-        let mut imports = &self.liveness.imports[..];
-        let mut next = this.header;
-        while next <= this.last_block {
-            imports = &imports[imports.partition_point(|import| import.block < next)..];
-            next = u32::MAX;
-            for &Import { value, block, is_wanted } in
-                imports.iter().take_while(|it| it.block <= this.last_block)
-            {
-                if let Some(inner) = self.flow.loop_of(block as usize).filter(|&inner| inner != id)
-                {
-                    next = self.flow.loops[inner].last_block + 1;
+        // With calls, only what is in a register already has a chance.
+        let is_eligible = |status: &Status, life: &Life| {
+            let is_param = life.block == this.header;
+            life.first <= this.insts.start && (is_param || !calls || status.reg.is_some())
+        };
+        let (mut imports, mut next) = (&self.liveness.imports[..], Some(this.header));
+        while let Some(from) = next.take() {
+            imports = &imports[imports.partition_point(|import| import.block < from)..];
+            for &Import { value, block, is_wanted } in imports {
+                if block > this.last_block {
                     break;
                 }
-                let (weight, is_constant) =
-                    (function.blocks[block as usize].weight(), self.state[value].is_constant);
-                let is_older = self.liveness.lives[value].first <= this.insts.start;
-                if is_wanted && is_older && weight > 0 && !(is_constant && calls) {
-                    self.header.add(value, weight >> u32::from(is_constant))?;
+                if let Some(inner) = self.flow.loop_of(block as usize).filter(|&inner| inner != id)
+                {
+                    next = Some(self.flow.loops[inner].last_block + 1);
+                    break;
+                }
+                let (weight, status) =
+                    (function.blocks[block as usize].weight(), &self.state[value]);
+                if is_wanted && weight > 0 && is_eligible(status, &self.liveness.lives[value]) {
+                    self.header.add(value, weight >> u32::from(status.is_constant))?;
                 }
             }
         }
@@ -137,76 +144,64 @@ impl Walk<'_, '_, '_> {
         {
             let args = self.function.list(self.function.edges[latch.edge as usize].args);
             for (&param, &arg) in params.iter().zip(args) {
-                let hint = self.state[arg];
-                if hint.flows_to.get() == Some(param) {
-                    self.state[param].avoid |= hint.avoid;
+                let Status { flows_to, avoid, .. } = self.state[arg];
+                if flows_to.get() == Some(param) {
+                    self.state[param].avoid |= avoid;
                 }
             }
         }
     }
 
-    fn room(&self, id: usize, class: Class, calls: bool) -> Room {
-        let (index, demand) = (class as usize, &self.sight.demands[id]);
-        let regs = class.allocatable() & self.available;
-        let total = regs.len() as u32;
-        let through = count_by_class(self.liveness.live_in(self.block))[index];
-        let own = demand.pressure[index].saturating_sub(through);
-        let (mut params, mut used_invariants) = (0u32, 0);
+    /// The room in each class.
+    fn rooms(&self, id: usize, calls: bool) -> [Room; 2] {
+        let demand = &self.sight.demands[id];
+        let through = count_by_class(self.liveness.live_in(self.block));
+        let (mut params, mut used_invariants) = ([0u32; 2], [0; 2]);
         for &value in self.header.candidates.iter() {
-            if self.state[value].kind.class() == class {
-                let is_param = self.is_param(value, self.block);
-                params += u32::from(is_param);
-                used_invariants += u32::from(!is_param && self.header.weights[value] > 1);
+            let (class, is_param) =
+                (self.state[value].kind.class() as usize, self.is_param(value, self.block));
+            params[class] += u32::from(is_param);
+            used_invariants[class] += u32::from(!is_param && self.header.weights[value] > 1);
+        }
+        [Class::General, Class::Sse].map(|class| {
+            let (regs, class) = (class.allocatable() & self.available, class as usize);
+            let (total, own) =
+                (regs.len() as u32, demand.pressure[class].saturating_sub(through[class]));
+            let spare = total.saturating_sub(own);
+            // An invariant that is left in memory needs a register now and then.
+            let mut invariants = spare.saturating_sub(u32::from(used_invariants[class] > spare));
+            let mut saved = u32::MAX;
+            if calls {
+                saved = (regs & RegSet::CALLEE_SAVED).len() as u32;
+                let own_across = demand.across_calls.saturating_sub(through[class]);
+                invariants = invariants.min(saved.saturating_sub(own_across));
             }
-        }
-        // An invariant that is left in memory needs a register now and then.
-        let spare = total.saturating_sub(own);
-        let saved = if calls { (regs & RegSet::CALLEE_SAVED).len() as u32 } else { u32::MAX };
-        let own_across = if calls { demand.across_calls.saturating_sub(through) } else { 0 };
-        Room {
-            total,
-            params: params.saturating_sub(own.saturating_sub(total)).clamp(total / 2, total - 1),
-            invariants: spare.saturating_sub(u32::from(used_invariants > spare)),
-            saved,
-            saved_invariants: saved.saturating_sub(own_across),
-        }
-    }
-
-    /// Sorts the candidates with the best last: parameters come first, then weight decides.
-    fn rank_candidates(&mut self) -> Fallible {
-        while let Some(value) = self.header.candidates.pop() {
-            let weight = core::mem::take(&mut self.header.weights[value]).min(u32::MAX >> 1);
-            let is_param = self.is_param(value, self.block);
-            self.header
-                .ranked
-                .push(u64::from(is_param) << 63 | u64::from(weight) << 32 | u64::from(value.0))?;
-        }
-        self.header.ranked.sort_unstable();
-        Ok(())
+            let params = params[class].saturating_sub(own.saturating_sub(total));
+            Room { total, params: params.clamp(total / 2, total - 1), invariants, saved }
+        })
     }
 
     /// Chooses `value` for a register, if there is room for its sort.
     fn consider(&mut self, value: VReg, id: usize, room: &mut Room, calls: bool) -> Fallible {
-        let residence = &self.state[value];
-        let mut chosen = Chosen { value, arrives_in: residence.reg, dirty: residence.dirty };
-        let mut avoid = self.state[value].avoid;
+        let Status { reg, dirty, born_in, mut avoid, is_constant, .. } = self.state[value];
+        let mut chosen = Chosen { value, arrives_in: reg, dirty };
         let is_chosen = if self.is_param(value, self.block) {
-            (chosen.arrives_in, chosen.dirty) = (self.state[value].born_in, true);
-            let crosses = calls && (self.class_of(value) - RegSet::CALLEE_SAVED - avoid).is_empty();
-            let is_saved = crosses && room.params > 0 && spend(&mut room.saved);
-            if calls && !is_saved {
+            (chosen.arrives_in, chosen.dirty) = (born_in, true);
+            let crosses = (self.class_of(value) - RegSet::CALLEE_SAVED - avoid).is_empty();
+            let is_chosen = spend(&mut room.params);
+            if calls && !(is_chosen && crosses && spend(&mut room.saved)) {
                 avoid = RegSet::CALLEE_SAVED;
             }
-            (!crosses || is_saved || self.is_wanted_soon(value)) && spend(&mut room.params)
+            is_chosen
         } else {
             let demand = &self.sight.demands[id];
             avoid =
                 demand.fixed | if demand.calls > 0 { RegSet::CALLER_SAVED } else { RegSet::EMPTY };
-            (self.state[value].is_constant || self.is_live_in(value))
-                && room.invariants > 0
-                && spend(&mut room.saved_invariants)
-                && spend(&mut room.saved)
+            // Beside a call a load costs little, so it is not worth a store to make room.
+            (!calls || reg.is_some_and(|reg| RegSet::CALLEE_SAVED.contains(reg)))
+                && (is_constant || self.is_live_in(value))
                 && spend(&mut room.invariants)
+                && spend(&mut room.saved)
         };
         if !is_chosen || !spend(&mut room.total) {
             return Ok(());
@@ -215,38 +210,36 @@ impl Walk<'_, '_, '_> {
         self.header.chosen.push(chosen)
     }
 
-    /// Replaces the state by the chosen values, each where it arrives if that will last.
+    /// Replaces the state by the chosen values, each where it arrives if that will last. An invariant
+    /// that is also an argument keeps its register, and the parameter moves.
     fn seat_chosen(&mut self, id: usize) {
         self.state.release(self.state.occupied);
-        for first_round in [true, false] {
-            let count = self.header.chosen.len();
-            // An invariant that is also an argument keeps its register, and the parameter moves.
-            for index in (0..count).map(|index| if first_round { count - 1 - index } else { index })
-            {
-                let Chosen { value, arrives_in, dirty } = self.header.chosen[index];
-                if self.state[value].reg.is_some() {
-                    continue;
-                }
-                let free = self.class_of(value) - self.state.occupied;
-                let hint = &mut self.state[value];
-                (hint.wish, hint.flows_to) = (None, Packed::NONE);
-                let lasting = free - hint.avoid;
-                let reg = if first_round {
-                    arrives_in.filter(|&reg| lasting.contains(reg))
-                } else {
-                    self.choose(value, free, arrives_in)
-                };
-                let Some(reg) = reg else { continue };
-                self.state.assign(value, reg);
-                self.state[value].dirty = dirty;
-                self.plan.used.insert(reg);
-                self.state[value].wish = Some(reg);
-                if self.state[value].is_constant {
-                    let busy_until = &mut self.state[value].busy_until;
-                    *busy_until = self.flow.loops[id].insts.end.max(*busy_until);
+        for params in [false, true] {
+            for index in 0..self.header.chosen.len() {
+                let Chosen { value, arrives_in, .. } = self.header.chosen[index];
+                let lasting = self.available - self.state.occupied - self.state[value].avoid;
+                if self.is_param(value, self.block) == params
+                    && let Some(reg) = arrives_in.filter(|&reg| lasting.contains(reg))
+                {
+                    self.state.assign(value, reg);
                 }
             }
         }
+        for index in 0..self.header.chosen.len() {
+            let Chosen { value, arrives_in, dirty } = self.header.chosen[index];
+            (self.state[value].wish, self.state[value].flows_to) = (None, Packed::NONE);
+            if self.state[value].reg.is_none() {
+                let reg =
+                    self.choose(value, self.class_of(value) - self.state.occupied, arrives_in);
+                self.state.assign(value, reg.expect("no more are chosen than there are registers"));
+            }
+            let status = &mut self.state[value];
+            (status.wish, status.dirty) = (status.reg, dirty);
+            if status.is_constant {
+                status.busy_until = self.flow.loops[id].insts.end.max(status.busy_until);
+            }
+        }
+        self.plan.used |= self.state.occupied;
         self.header.chosen.clear();
     }
 }

@@ -36,6 +36,14 @@ impl Operands<'_> {
     }
 }
 
+/// What is left to do for an instruction's operands.
+#[derive(Default)]
+struct Needs {
+    loads: bool,
+    tying: bool,
+    describing: bool,
+}
+
 impl Walk<'_, '_, '_> {
     #[inline(never)]
     pub(super) fn allocate_inst(&mut self) -> Fallible {
@@ -44,16 +52,16 @@ impl Walk<'_, '_, '_> {
         let operands = Operands { list: self.function.operands_of(index), first };
         let constrained = self.sight.constrained[index];
         self.step.sets = Sets::default();
-        let (settled, two_address) = self.note_uses(operands);
+        let Needs { loads, tying, describing } = self.note_uses(operands);
         if constrained {
             self.meet_constraints(operands)?;
-        } else if !settled {
+        } else if loads {
             self.load_uses(operands)?;
         }
-        if two_address {
+        if tying {
             self.tie_definitions(operands)?;
         }
-        if constrained || !settled {
+        if describing {
             self.locate_lenient_uses(operands)?;
         }
         self.commit_moves()?;
@@ -71,47 +79,43 @@ impl Walk<'_, '_, '_> {
         Ok(())
     }
 
-    /// Notes next and last uses, and settles the uses whose values are in registers. Says whether
-    /// that was all of them, and whether a definition reuses one.
+    /// Notes next and last uses, and settles the uses whose values are in registers.
     #[inline]
-    fn note_uses(&mut self, operands: Operands<'_>) -> (bool, bool) {
-        let (mut settled, mut two_address) = (true, false);
+    fn note_uses(&mut self, operands: Operands<'_>) -> Needs {
+        let mut needs = Needs::default();
         for (index, Operand { value, role, constraint }) in operands.iter() {
             if !role.is_use() {
-                two_address |=
+                needs.tying |=
                     matches!(constraint, Constraint::Reuse(_) | Constraint::ReuseEither(_));
                 continue;
             }
-            let sequel = self.sight.sequels[index];
-            let status = &mut self.state[value];
-            status.next_use = sequel.next_use().max(status.next_use);
+            let (sequel, status) = (self.sight.sequels[index], &mut self.state[value]);
             let dying = role == Role::Use && sequel.ends(status, self.position);
             status.stamp = if dying { self.position + 1 } else { status.stamp };
-            if constraint == Constraint::Anywhere {
-                settled = false;
-            } else {
+            status.next_use = sequel.next_use().max(status.next_use);
+            needs.describing |= matches!(constraint, Constraint::Any | Constraint::Anywhere);
+            if constraint != Constraint::Anywhere {
                 status.busy_until = status.busy_until.max(self.position);
-                match self.state[value].reg {
-                    Some(reg) => {
-                        self.lock(index, reg);
-                        self.step.sets.expiring |=
-                            RegSet::from_bits(u32::from(dying) << reg.index());
-                    }
-                    None => settled = false,
+            }
+            match status.reg.filter(|_| constraint != Constraint::Anywhere) {
+                Some(reg) => {
+                    self.lock(index, reg);
+                    self.step.sets.expiring |= RegSet::from_bits(u32::from(dying) << reg.index());
                 }
+                None => needs.loads = true,
             }
             if sequel.base_dies()
                 && role == Role::Use
                 && let Some(base) = self.function.base_of(value)
             {
                 self.state[base].stamp = self.position + 1;
-                settled = false;
+                needs.describing = true;
             }
         }
-        (settled, two_address)
+        needs
     }
 
-    /// Brings into registers the early uses that need one, or would gain from one. The others are
+    /// Brings into registers the early uses that need one. The others are
     /// left with a location that is no register.
     pub(super) fn load_uses(&mut self, operands: Operands<'_>) -> Fallible {
         for (index, Operand { value, constraint, .. }) in operands.in_role(Role::Use) {
@@ -120,14 +124,7 @@ impl Walk<'_, '_, '_> {
                 Constraint::Fixed(_) => continue,
                 Constraint::Anywhere => false,
                 _ if self.state[value].reg.is_some() => true,
-                Constraint::Any => {
-                    self.state[value].is_constant
-                        || !self.is_dying(value)
-                            && self.state[value].next_use
-                                < self.function.blocks[self.block].insts.end
-                            && !self.free_among(class - self.reserved).is_empty()
-                            && self.is_wanted_soon(value)
-                }
+                Constraint::Any => self.state[value].is_constant,
                 _ => !operands.is_reused(index),
             };
             if wanted {
@@ -258,7 +255,7 @@ impl Walk<'_, '_, '_> {
     }
 
     #[inline]
-    fn expire_if_dying(&mut self, value: VReg) {
+    pub(super) fn expire_if_dying(&mut self, value: VReg) {
         if let Some(reg) = self.state[value].reg.filter(|_| self.is_dying(value)) {
             self.step.sets.expiring.insert(reg);
         }

@@ -17,6 +17,10 @@ pub struct Step<'s> {
     gets: &'s mut [VReg; Reg::COUNT],
     /// Values that were pushed out of their registers and may still be dirty.
     pub homeless: ArenaVec<'s, VReg>,
+    /// Those of them that die here.
+    pub dropped: ArenaVec<'s, VReg>,
+    /// Those that live on, each in the low half of a number that ranks it.
+    pub ranked: ArenaVec<'s, u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,7 +43,14 @@ pub struct Sets {
 impl<'s> Step<'s> {
     pub fn new(arena: &'s Arena<'s>) -> Fallible<Self> {
         let table = || arena.slice(1, [VReg(0); Reg::COUNT]).map(|one| &mut one[0]);
-        Ok(Step { sets: Sets::default(), was: table()?, gets: table()?, homeless: arena.vec() })
+        Ok(Step {
+            sets: Sets::default(),
+            was: table()?,
+            gets: table()?,
+            homeless: arena.vec(),
+            dropped: arena.vec(),
+            ranked: arena.vec(),
+        })
     }
 }
 
