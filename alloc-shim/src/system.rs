@@ -7,15 +7,31 @@ use std::alloc::System as Malloc;
 use crate::{AllocError, Allocator, Block, CodeMemory, CodeRegion};
 
 /// The C library's allocator, reached directly and not through the global allocator.
+///
+/// On Linux, a page-aligned request for a multiple of 2 MiB gets huge pages if there are any. The
+/// collector asks so, and saves most of its page faults and TLB misses.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct System;
 
-/// `malloc` takes no empty request, so those get one byte.
+const PAGE: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
+
+fn wants_huge_pages(layout: Layout) -> bool {
+    layout.align() >= PAGE && layout.size() > 0 && layout.size().is_multiple_of(HUGE_PAGE)
+}
+
+/// What `malloc` is asked for, which is never empty.
 fn padded(layout: Layout) -> Layout {
-    Layout::from_size_align(layout.size().max(1), layout.align()).unwrap_or(layout)
+    let align = layout.align().max(if wants_huge_pages(layout) { HUGE_PAGE } else { 1 });
+    Layout::from_size_align(layout.size().max(1), align).unwrap_or(layout)
 }
 
 fn block(start: *mut u8, layout: Layout) -> Block {
+    #[cfg(target_os = "linux")]
+    if wants_huge_pages(layout) && !start.is_null() {
+        // SAFETY: the advice changes no contents, and nothing is lost if it is refused.
+        unsafe { libc::madvise(start.cast(), layout.size(), libc::MADV_HUGEPAGE) };
+    }
     NonNull::new(ptr::slice_from_raw_parts_mut(start, layout.size())).ok_or(AllocError)
 }
 
@@ -23,7 +39,7 @@ impl System {
     /// # Safety
     /// `start` came from this allocator with the layout `old`.
     unsafe fn resize(self, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
-        if old.align() == new.align() {
+        if padded(old).align() == padded(new).align() {
             // SAFETY: the block was allocated with the padded layout, and the new size is not 0.
             let moved = unsafe { Malloc.realloc(start.as_ptr(), padded(old), padded(new).size()) };
             return block(moved, new);

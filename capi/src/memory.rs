@@ -15,7 +15,7 @@ pub struct Allocator {
     /// The first argument of both functions.
     pub context: *mut c_void,
     /// Gives `size` bytes at a multiple of `align`, or NULL. The size is not 0. The alignment is a
-    /// power of two: at most 64, but for the collector's chunks, which take 65536.
+    /// power of two: up to 65536, which the collector's chunks take.
     pub allocate: Option<
         unsafe extern "C" fn(context: *mut c_void, size: usize, align: usize) -> *mut c_void,
     >,

@@ -63,6 +63,11 @@ impl<'s> Stack<'s> {
         Stack { entry, exit, frames: PhantomData }
     }
 
+    /// The size of the innermost call's frames.
+    pub(crate) fn bytes(&self) -> usize {
+        self.entry.addr().saturating_sub(self.exit.addr())
+    }
+
     /// The frames, innermost first.
     ///
     /// # Panics

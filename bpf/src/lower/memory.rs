@@ -125,10 +125,9 @@ impl Lowerer<'_, '_> {
         let value = self.reference(owner)?;
         self.b.store(spot.access(8).aligned(), to.0, to.1, value)?;
         if may_be_young && spot.shape.may_be_remembered && self.has_barriers {
-            let (object, slot) =
-                (self.reference(spot.pointer.owner)?, self.add_imm(to.0, to.1.into())?);
+            let object = self.reference(spot.pointer.owner)?;
             let heap = self.imports.heap(self.b.module())?;
-            heap.barrier(&mut self.b, object, slot, value)?;
+            heap.barrier(&mut self.b, object, to.0, to.1, value)?;
         }
         Ok(())
     }

@@ -75,8 +75,8 @@ fn list(b: &mut Builder<'_, '_>, heap: Emitter, varied: bool, barrier: bool) -> 
     b.store(WORD, node, 8, left)?;
     b.store(WORD, tail, 0, node)?;
     if barrier {
-        let slot = b.binary_imm(Offset, tail, 0)?;
-        heap.barrier(b, tail, slot, node)?;
+        let slot = b.binary_imm(Offset, tail, 40)?;
+        heap.barrier(b, tail, slot, -40, node)?;
     }
     let left = b.binary_imm(Sub, left, 1)?;
     b.jump(append, &[node, left])?;

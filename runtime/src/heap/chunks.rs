@@ -17,8 +17,10 @@ pub(super) const SMALL: usize = 8 * 1024;
 pub(super) const OVERRUN: usize = 32;
 /// The bytes of objects that a chunk is sure to take, whatever their sizes.
 const SURE_ROOM: usize = CHUNK - size_of::<Head>() - OVERRUN - SMALL;
-/// The most chunks that are asked of the allocator at once.
-const MOST_AT_ONCE: usize = 16;
+/// Once there are `FEW` chunks, they are asked of the allocator `MANY` at a time. That makes 2 MiB,
+/// which it can back with one huge page.
+const FEW: usize = 8;
+const MANY: usize = 32;
 
 pub(super) const MARK_WORDS: usize = CHUNK / WORD / 64;
 
@@ -199,8 +201,9 @@ impl Chunks {
     /// Makes sure that `bytes` of small objects can be added without allocating.
     pub fn reserve(&mut self, source: &mut Source<'_>, bytes: usize) -> bool {
         while self.sure_room() < bytes {
-            let wanted = if self.singly { 1 } else { (self.count / 4).clamp(1, MOST_AT_ONCE) };
-            if !(self.add(source, wanted) || wanted > 1 && self.add(source, 1)) {
+            let is_roomy = MANY * CHUNK <= source.limit / 16;
+            let many = !self.singly && self.count >= FEW && is_roomy;
+            if !(many && self.add(source, MANY) || self.add(source, 1)) {
                 return false;
             }
         }

@@ -124,7 +124,7 @@ impl Emitter {
         Ok(b.result(call, 0))
     }
 
-    /// The write barrier for a store of the reference `value` at `slot`, an address in `object`.
+    /// The write barrier for a store of the reference `value` at `offset` after `slot`, in `object`.
     /// It goes before or after the store, with no safepoint between them. The object may be outside
     /// the heap, and the value may be that or null.
     pub fn barrier(
@@ -132,6 +132,7 @@ impl Emitter {
         b: &mut Builder<'_, '_>,
         object: Value,
         slot: Value,
+        offset: i32,
         value: Value,
     ) -> Built<()> {
         let (old, record, done) = (b.block()?, b.cold_block()?, b.block()?);
@@ -148,6 +149,7 @@ impl Emitter {
 
         b.switch_to(record);
         let slot = if b.ty(slot) == Ref { b.unary(UnaryOp::RefToInt, slot)? } else { slot };
+        let slot = b.binary_imm(Add, slot, offset.into())?;
         let (entry, last) = (self.load(b, NEXT_SLOT)?, self.load(b, LAST_SLOT)?);
         b.store(STATE, entry, 0, slot)?;
         let (next, has_room) =

@@ -8,14 +8,19 @@
 //! cannot ask a header whether its object moves, since it may be overwritten. So marking sets the
 //! low bit of each reference in the heap that does not lead into a chunk.
 
+use core::mem::replace;
+use core::ptr;
+
 use super::Heap;
 use super::chunks::Chunk;
 use super::large::Large;
-use super::object::{Object, POISON, RefMap, WORD, at, fill};
+use super::object::{Object, POISON, RefMap, WORD, at, fill, prefetch};
 use super::source::Block;
 use crate::Stack;
 
 const NOT_IN_CHUNK: usize = 1;
+/// How many slots wait for their objects to reach the cache.
+const WAITING: usize = 16;
 
 /// The objects that are marked and not yet scanned.
 struct Marker {
@@ -75,12 +80,42 @@ impl Marker {
     /// Scans `first`, if any, and then until the stack is empty.
     #[inline(never)]
     fn drain(&mut self, maps: &[RefMap], mut first: Option<Object>) {
-        while let Some(object) = first.take().or_else(|| self.pop()) {
-            object.scan(maps, |slot| {
-                if *slot != 0 && *slot & NOT_IN_CHUNK == 0 && !self.mark(*slot) {
-                    *slot |= NOT_IN_CHUNK;
-                }
-            });
+        // A slot waits in a ring until it is pushed out, so that cache misses overlap.
+        let (mut ring, mut oldest, mut newest) = ([0; WAITING], 0, 0);
+        loop {
+            if let Some(object) = first.take().or_else(|| self.pop()) {
+                object.scan(
+                    maps,
+                    #[inline(always)]
+                    |slot| {
+                        if *slot != 0 && *slot & NOT_IN_CHUNK == 0 {
+                            prefetch(*slot - WORD);
+                            prefetch(*slot + 6 * WORD);
+                            let address = ptr::from_mut(slot).expose_provenance();
+                            let pushed_out = replace(&mut ring[newest % WAITING], address);
+                            newest += 1;
+                            if newest - oldest > WAITING {
+                                oldest += 1;
+                                self.follow(pushed_out);
+                            }
+                        }
+                    },
+                );
+            } else if oldest != newest {
+                self.follow(ring[oldest % WAITING]);
+                oldest += 1;
+            } else {
+                return;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn follow(&mut self, slot: usize) {
+        // SAFETY: the slot is in a live object, and waits only once, as one drain scans an object once.
+        let slot = unsafe { &mut *at::<usize>(slot) };
+        if !self.mark(*slot) {
+            *slot |= NOT_IN_CHUNK;
         }
     }
 

@@ -5,8 +5,11 @@
 
 use super::Heap;
 use super::chunks::{Chunk, Chunks, OVERRUN};
-use super::object::{Header, Object, RefMap, at};
+use super::object::{Header, Object, RefMap, at, prefetch};
 use crate::Stack;
+
+/// How far ahead the remembered slots are fetched.
+const LOOKAHEAD: usize = 12;
 
 /// Copies young objects to the end of the old space.
 struct Evacuator<'h> {
@@ -56,9 +59,20 @@ impl Evacuator<'_> {
         copy.reference()
     }
 
-    /// Scans the copies from `scan` in `chunk` on, and those that this makes in turn.
+    /// Visits `slots`. Then scans the copies from `scan` in `chunk` on, until there are no more.
     #[inline(never)]
-    fn scan_copies(mut self, maps: &[RefMap], mut chunk: Chunk, mut scan: usize) -> u64 {
+    fn finish(
+        mut self,
+        maps: &[RefMap],
+        slots: &[usize],
+        mut chunk: Chunk,
+        mut scan: usize,
+    ) -> u64 {
+        for (i, &slot) in slots.iter().enumerate() {
+            prefetch(*slots.get(i + LOOKAHEAD).unwrap_or(&slot));
+            // SAFETY: old objects have not moved since the barrier recorded their slots.
+            self.visit(unsafe { &mut *at(slot) });
+        }
         while scan != self.top {
             if scan == chunk.top.get() && chunk.end() != self.end {
                 chunk = chunk.next.get().expect("the current chunk comes later");
@@ -108,14 +122,10 @@ impl Heap<'_> {
         };
         let slots = self.remembered.slots().filter(|_| self.config.barriers);
         self.roots.visit(stack, slots.is_none(), &mut |root| evacuator.visit(root));
-        match slots {
-            // SAFETY: old objects have not moved since the barrier recorded their slots.
-            Some(slots) => {
-                slots.iter().for_each(|&slot| evacuator.visit(unsafe { &mut *at(slot) }))
-            }
-            None => old.for_each(|object| object.scan(maps, |slot| evacuator.visit(slot))),
+        if slots.is_none() {
+            old.for_each(|object| object.scan(maps, |slot| evacuator.visit(slot)));
         }
-        self.stats.moved_objects += evacuator.scan_copies(maps, chunk, first_copy);
+        self.stats.moved_objects += evacuator.finish(maps, slots.unwrap_or(&[]), chunk, first_copy);
         self.remembered.clear();
     }
 }

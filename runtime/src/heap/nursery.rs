@@ -7,12 +7,12 @@ use super::chunks::{OVERRUN, SMALL};
 use super::object::{Header, Object, POISON, WORD, at, fill, objects};
 use super::source::{Block, Source};
 
-/// The bounds of the nursery's size, and the size that it starts with.
+/// The nursery starts at `INITIAL` and adapts up to `LARGEST`. It is smaller only for lack of memory.
 const SMALLEST: usize = 2 * SMALL;
 const LARGEST: usize = 4 << 20;
-const INITIAL: usize = 64 << 10;
-/// The nursery is sized so that about this much survives it, which bounds a pause.
-const SURVIVORS: usize = 192 << 10;
+const INITIAL: usize = 48 << 10;
+/// The nursery is sized so that collecting it takes about as long as copying this many bytes.
+const PAUSE: usize = 384 << 10;
 /// The nursery takes at most this fraction of the heap's limit.
 const SHARE: usize = 8;
 
@@ -114,10 +114,18 @@ impl Nursery {
         self.end - self.block.start
     }
 
-    /// Gives an empty nursery the size at which the last cycle would have had few enough survivors.
-    pub fn adapt(&mut self, source: &mut Source<'_>, allocated: usize, survived: usize) {
-        let ideal = allocated.saturating_mul(SURVIVORS) / survived.max(1);
-        let size = ideal.clamp(SURVIVORS, LARGEST).min(2 * self.size());
+    /// Gives an empty nursery the size at which the last pause would have been just short enough.
+    /// That pause had `work` to do, counted in bytes to copy, for `allocated` bytes of objects. A
+    /// smaller nursery has as many `root_bytes` to scan, so it stays larger than those.
+    pub fn adapt(
+        &mut self,
+        source: &mut Source<'_>,
+        allocated: usize,
+        work: usize,
+        root_bytes: usize,
+    ) {
+        let ideal = (allocated * PAUSE / work.max(1)).max(4 * root_bytes);
+        let size = ideal.clamp(INITIAL, LARGEST).min(2 * self.size());
         self.resize(source, size);
     }
 
@@ -189,19 +197,22 @@ impl Remembered {
         self.cursor = self.last.min(self.cursor + WORD);
     }
 
+    pub fn len(&self) -> usize {
+        (self.cursor - self.block.start) / WORD
+    }
+
     /// Whether it is time to collect, to keep the pause short and the buffer from overflowing.
     pub fn is_filling(&self) -> bool {
-        self.cursor - self.block.start > self.block.size.min(Self::USUAL) / 2
+        WORD * self.len() > self.block.size.min(Self::USUAL) / 2
     }
 
     /// The slots, unless some were lost.
     pub fn slots(&self) -> Option<&[usize]> {
-        let len = (self.cursor - self.block.start) / WORD;
-        match len {
+        match self.len() {
             0 => Some(&[]),
             _ if self.cursor == self.last => None,
             // SAFETY: the entries before the cursor were written.
-            _ => Some(unsafe { slice::from_raw_parts(at(self.block.start), len) }),
+            len => Some(unsafe { slice::from_raw_parts(at(self.block.start), len) }),
         }
     }
 

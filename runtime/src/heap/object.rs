@@ -229,6 +229,15 @@ pub(super) fn at<T>(address: usize) -> *mut T {
     ptr::with_exposed_provenance_mut(address)
 }
 
+/// Starts fetching the cache line of `address`, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch(address: usize) {
+    // SAFETY: a prefetch never faults. The intrinsic would ask for SSE, which this does not need.
+    unsafe {
+        core::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nomem, nostack, preserves_flags))
+    }
+}
+
 /// Fills the bytes from `start` to `end`.
 ///
 /// # Safety

@@ -6,8 +6,10 @@ use crate::{Stack, Trap};
 
 /// The bytes of the nursery that are handed out at a time.
 const STEP: usize = 32 << 10;
+/// A remembered slot is likely a cache miss, and takes as long as copying this many bytes.
+const SLOT_WORK: usize = 320;
 /// What the old objects may grow by between full collections, beyond doubling.
-const HEADROOM: usize = 4 << 20;
+const HEADROOM: usize = 8 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
@@ -97,13 +99,17 @@ impl Heap<'_> {
         let now = self.config.clock.unwrap_or(|| 0);
         let (started, stressed) = (now(), self.config.stress.is_some());
         let (allocated, old_before) = (self.nursery.bytes(), self.chunks.bytes);
+        let slots = self.remembered.len();
         self.evacuate_nursery(stack);
         if stressed {
             self.nursery.poison();
         } else {
             self.nursery.empty();
             if scope == Scope::Nursery && allocated != 0 {
-                self.nursery.adapt(&mut self.source, allocated, self.chunks.bytes - old_before);
+                let work = self.chunks.bytes - old_before + SLOT_WORK * slots;
+                let unrecorded = if self.config.barriers { 0 } else { self.old_bytes() };
+                let root_bytes = stack.bytes() + self.roots.bytes() + unrecorded;
+                self.nursery.adapt(&mut self.source, allocated, work, root_bytes);
             }
         }
         if scope == Scope::Full {

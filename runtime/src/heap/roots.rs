@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use stillpoint_codegen::OutOfMemory;
 use stillpoint_codegen::mem::{Memory, Vec};
 
-use super::object::{RefMap, at};
+use super::object::{RefMap, WORD, at};
 use crate::Stack;
 
 /// The host's hold on an object, which stays valid when the object moves.
@@ -70,6 +70,12 @@ impl<'a> Roots<'a> {
             self.handles[handle.index as usize] = Entry { object: 0, generation, next_free };
             self.first_free = Some(handle.index);
         }
+    }
+
+    /// The size of the roots that every collection scans.
+    pub fn bytes(&self) -> usize {
+        let ranges = self.ranges.iter().filter(|range| !range.remembered);
+        size_of_val(&*self.handles) + WORD * ranges.map(|range| range.words).sum::<usize>()
     }
 
     /// Visits each root that is not null once. Ranges whose stores are recorded are left out

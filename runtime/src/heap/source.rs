@@ -8,6 +8,8 @@ use stillpoint_codegen::mem::Memory;
 
 use super::object::at;
 
+const PAGE: usize = 4096;
+
 /// Where all the spaces get their memory.
 pub(super) struct Source<'a> {
     pub memory: Memory<'a>,
@@ -53,14 +55,14 @@ impl Source<'_> {
         }
     }
 
-    /// Replaces `block` with one of `size` bytes and arbitrary contents, if one can be had.
+    /// Replaces `block` with one of `size` bytes, a power of two, and arbitrary contents, if one can be had.
     ///
     /// # Safety
     /// As for `give_back`.
     pub unsafe fn replace(&mut self, block: &mut Block, size: usize) -> bool {
         // The limit is on what the heap keeps, so that it can shrink a block when it is full.
         self.held -= block.size;
-        let new = self.take(size, 64, false);
+        let new = self.take(size, size.clamp(64, PAGE), false);
         self.held += block.size;
         // SAFETY: the caller's promise is passed on.
         new.map(|new| unsafe { self.give_back(core::mem::replace(block, new)) }).is_some()
