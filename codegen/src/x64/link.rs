@@ -94,6 +94,10 @@ impl<'a> Linker<'a> {
         })
     }
 
+    pub fn reserve(&mut self, links: usize) -> Fallible {
+        self.pending.reserve(links)
+    }
+
     fn link(&mut self, asm: &mut Assembler<'_>, link: Link) {
         asm.note(self.pending.push((asm.position(), link)));
     }

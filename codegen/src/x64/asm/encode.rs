@@ -81,24 +81,25 @@ impl Opcode {
         Opcode { byte_operands: BYTE_RM, ..self }
     }
 
-    /// The prefix, REX and opcode, and their length.
+    /// The prefix, REX and opcode, and their length. `reg` and `rm` are the numbers of the operands
+    /// that are registers.
     #[inline(always)]
-    fn head(self, rex_bits: u8) -> (u64, usize) {
-        let (mut head, mut len) = (u64::from(self.bytes), usize::from(self.len));
-        let rex = self.rex | rex_bits;
-        if rex != 0 {
-            (head, len) = (head << 8 | u64::from(rex | REX), len + 1);
+    fn head(self, rex_bits: u8, reg: u8, rm: u8) -> (u64, usize) {
+        let with_rex = |rex: u8| {
+            let absent = usize::from(rex == 0);
+            let head = u64::from(self.bytes) << 8 | u64::from(rex | REX);
+            (head >> (8 * absent), usize::from(self.len) + 1 - absent)
+        };
+        if self.prefix | self.byte_operands == 0 {
+            return with_rex(self.rex | rex_bits);
         }
-        if self.prefix != 0 {
-            (head, len) = (head << 8 | u64::from(self.prefix), len + 1);
+        // Without a REX prefix, byte registers 4 to 7 are `ah` to `bh`.
+        let needs_rex = |operand, number| self.byte_operands & operand != 0 && number >= 4;
+        let empty = if needs_rex(BYTE_REG, reg) || needs_rex(BYTE_RM, rm) { REX } else { 0 };
+        match (self.prefix, with_rex(self.rex | rex_bits | empty)) {
+            (0, head) => head,
+            (prefix, (head, len)) => (head << 8 | u64::from(prefix), len + 1),
         }
-        (head, len)
-    }
-
-    /// Without a REX prefix, byte registers 4 to 7 are `ah` to `bh`.
-    #[inline(always)]
-    fn byte_rex(self, operand: u8, number: u8) -> u8 {
-        if self.byte_operands & operand != 0 && number >= 4 { REX } else { 0 }
     }
 }
 
@@ -149,21 +150,31 @@ impl Tail {
 }
 
 impl Assembler<'_> {
-    /// Appends the low bytes of two words.
+    /// Appends the low bytes of two words, of which the first has at most 7.
     #[inline(always)]
-    fn put_two(&mut self, (head, head_len): (u64, usize), (tail, tail_len): (u64, usize)) {
-        if self.len + WINDOW > self.bytes.len() && !self.make_room(WINDOW) {
-            return;
+    fn put_two(&mut self, head: (u64, usize), tail: (u64, usize)) {
+        match self.bytes.get_mut(self.len..self.len + WINDOW) {
+            Some(window) => {
+                window[..8].copy_from_slice(&head.0.to_le_bytes());
+                window[head.1 % 8..][..8].copy_from_slice(&tail.0.to_le_bytes());
+                self.len += head.1 + tail.1;
+            }
+            None => self.grow_and_put(head, tail),
         }
-        let window = &mut self.bytes[self.len..self.len + WINDOW];
-        window[..8].copy_from_slice(&head.to_le_bytes());
-        window[head_len.min(8)..][..8].copy_from_slice(&tail.to_le_bytes());
-        self.len += head_len + tail_len;
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow_and_put(&mut self, head: (u64, usize), tail: (u64, usize)) {
+        if self.make_room(WINDOW) {
+            self.put_two(head, tail);
+        }
     }
 
     /// Appends the low `len` bytes of `bytes`.
+    #[inline]
     pub(super) fn put(&mut self, bytes: u64, len: usize) {
-        self.put_two((bytes, len), (0, 0));
+        self.put_two((0, 0), (bytes, len));
     }
 
     /// Makes `extra` bytes writable past the end of the code, or records the failure.
@@ -174,13 +185,23 @@ impl Assembler<'_> {
         !self.failed
     }
 
+    fn encode_register(&mut self, opcode: Opcode, reg: u8, rm: Reg) {
+        let tail = Tail::new(reg, Rm::Reg(rm));
+        let (head, len) = opcode.head(tail.rex, reg, rm.number());
+        self.put(head | tail.bytes << (8 * len), len + 1);
+    }
+
+    fn encode_memory(&mut self, opcode: Opcode, reg: u8, address: Address) {
+        let tail = Tail::new(reg, Rm::Mem(address));
+        self.put_two(opcode.head(tail.rex, reg, 0), (tail.bytes, tail.len));
+    }
+
+    #[inline]
     fn encode_field(&mut self, opcode: Opcode, reg: u8, rm: Rm) {
-        let tail = Tail::new(reg, rm);
-        let mut rex = tail.rex | opcode.byte_rex(BYTE_REG, reg);
-        if let Rm::Reg(rm) = rm {
-            rex |= opcode.byte_rex(BYTE_RM, rm.number());
+        match rm {
+            Rm::Reg(rm) => self.encode_register(opcode, reg, rm),
+            Rm::Mem(address) => self.encode_memory(opcode, reg, address),
         }
-        self.put_two(opcode.head(rex), (tail.bytes, tail.len));
     }
 
     /// The form `opcode /r`.
@@ -199,13 +220,13 @@ impl Assembler<'_> {
     /// The form `opcode+r`, with an immediate of `len` bytes.
     pub(super) fn encode_short(&mut self, opcode: Opcode, reg: Reg, immediate: u64, len: usize) {
         let bytes = opcode.bytes + (u32::from(reg.number() & 7) << (8 * (opcode.len - 1)));
-        self.put_two(Opcode { bytes, ..opcode }.head(reg.number() >> 3), (immediate, len));
+        self.put_two(Opcode { bytes, ..opcode }.head(reg.number() >> 3, 0, 0), (immediate, len));
     }
 
     /// The form `opcode /r` on `[rip + 0]`, whose displacement is its last four bytes.
     pub(super) fn encode_relative(&mut self, opcode: Opcode, reg: Reg) {
         let modrm = (reg.number() & 7) << 3 | 5;
-        self.put_two(opcode.head(reg.number() >> 3 << 2), (u64::from(modrm), 5));
+        self.put_two(opcode.head(reg.number() >> 3 << 2, 0, 0), (u64::from(modrm), 5));
     }
 
     /// The three-byte VEX form. `map` and `prefix` are its `mmmmm` and `pp` fields.

@@ -39,8 +39,10 @@ pub(super) struct Safepoints<'a> {
 }
 
 impl<'a> Safepoints<'a> {
-    pub fn new(memory: Memory<'a>) -> Self {
-        Safepoints { emitted: Vec::new(memory), slow_polls: Vec::new(memory) }
+    pub fn new(memory: Memory<'a>, calls: usize) -> Fallible<Self> {
+        // The entry's poll is the one that most functions have.
+        let emitted = Vec::with_capacity(calls + usize::from(calls != 0), memory)?;
+        Ok(Safepoints { emitted, slow_polls: Vec::new(memory) })
     }
 
     pub fn record(&self, asm: &Assembler, maps: &mut StackMapWriter, saved: RegSet) -> Fallible {

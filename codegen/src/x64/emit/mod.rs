@@ -88,6 +88,8 @@ impl<'a> ModuleEmitter<'a> {
         if abi::stack_bytes(module.signature_of(function.id)) != 0 {
             frame.require_pointer();
         }
+        let calls = function.calls.len();
+        self.linker.reserve(calls)?;
         Ok(FunctionEmitter {
             check: StackCheck { branch, overflow, body: asm.position(), fused: false },
             lines: lines::Lines::new(memory, self.all_lines),
@@ -100,7 +102,7 @@ impl<'a> ModuleEmitter<'a> {
             slots,
             roots: None,
             moves: moves::Moves::new(memory),
-            safepoints: call::Safepoints::new(memory),
+            safepoints: call::Safepoints::new(memory, calls)?,
             exits: Vec::new(memory),
             tables: switch::Tables::new(memory),
             notes: Vec::new(memory),

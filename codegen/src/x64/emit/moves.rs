@@ -9,7 +9,7 @@
 //! each broken by exchanges or through one temporary.
 
 use super::FunctionEmitter;
-use crate::mem::{Map, Memory, Packed, Vec};
+use crate::mem::{Fallible, Map, Memory, Packed, Vec};
 use crate::x64::{Address, Class, Loc, Reg, RegSet, Rm, Size, Source, Vector};
 
 #[derive(Clone, Copy)]
@@ -24,6 +24,8 @@ struct Move {
 }
 
 const DONE: u32 = u32::MAX;
+/// Among up to this many moves, a search finds the writer of a slot sooner than a hash map does.
+const SEARCHED_MOVES: usize = 12;
 
 /// The moves that are being collected.
 pub(super) struct Moves<'a> {
@@ -33,8 +35,7 @@ pub(super) struct Moves<'a> {
     written: RegSet,
     kept: RegSet,
     reads_frame: bool,
-    /// The move that writes each slot. Empty between resolutions.
-    slot_writers: Map<'a, i32, u32>,
+    writes_frame: bool,
     /// The slots for a cycle's temporary and for a borrowed register, once they are needed.
     cycle_slot: Option<i32>,
     borrow_slot: Option<i32>,
@@ -48,37 +49,39 @@ impl<'a> Moves<'a> {
             written: RegSet::EMPTY,
             kept: RegSet::EMPTY,
             reads_frame: false,
-            slot_writers: Map::new(memory),
+            writes_frame: false,
             cycle_slot: None,
             borrow_slot: None,
         }
     }
 
     /// Fills in `readers` and `overwriter`.
-    fn find_dependences(&mut self) -> crate::mem::Fallible {
+    fn find_dependences(&mut self) -> Fallible {
+        let slots_interfere = self.reads_frame && self.writes_frame;
+        let is_large = slots_interfere && self.pending.len() > SEARCHED_MOVES;
         let mut register_writers = [Packed::NONE; Reg::COUNT];
+        let mut slot_writers = Map::new(*self.pending.allocator());
         for (i, step) in (0u32..).zip(&self.pending) {
             match step.to {
                 Loc::Reg(reg) => register_writers[reg.index()] = i.into(),
-                Loc::Frame(slot) if self.reads_frame => drop(self.slot_writers.insert(slot, i)?),
+                Loc::Frame(slot) if is_large => drop(slot_writers.insert(slot, i)?),
                 _ => {}
             }
         }
         for i in 0..self.pending.len() {
             let overwriter = match self.pending[i].from {
                 Source::Loc(Loc::Reg(reg)) => register_writers[reg.index()],
-                Source::Loc(Loc::Frame(slot)) => self.slot_writers.get(&slot).copied().into(),
+                Source::Loc(Loc::Frame(slot)) if is_large => {
+                    slot_writers.get(&slot).copied().into()
+                }
+                Source::Loc(slot) if slots_interfere => {
+                    self.pending.iter().position(|step| step.to == slot).map(|i| i as u32).into()
+                }
                 _ => Packed::NONE,
             };
             self.pending[i].overwriter = overwriter;
             if let Some(overwriter) = overwriter.get() {
                 self.pending[overwriter as usize].readers += 1;
-            }
-        }
-        // Clearing takes time for the map's capacity, which one large group could make huge.
-        for step in &self.pending {
-            if let (Loc::Frame(slot), true) = (step.to, self.reads_frame) {
-                self.slot_writers.remove(&slot);
             }
         }
         Ok(())
@@ -101,8 +104,10 @@ impl FunctionEmitter<'_, '_> {
             }
             return;
         }
-        if let Loc::Reg(reg) = to {
-            moves.written.insert(reg);
+        match to {
+            Loc::Reg(reg) => moves.written.insert(reg),
+            Loc::Frame(_) => moves.writes_frame = true,
+            Loc::Outgoing(_) => {}
         }
         match from {
             Source::Loc(Loc::Reg(reg)) => moves.read.insert(reg),
@@ -132,11 +137,26 @@ impl FunctionEmitter<'_, '_> {
     fn sequence(&mut self, free: RegSet) {
         let moves = &mut self.moves;
         let free = free - moves.read - moves.written - moves.kept;
-        let interferes = moves.reads_frame || !(moves.read & moves.written).is_empty();
+        let interferes =
+            moves.reads_frame && moves.writes_frame || !(moves.read & moves.written).is_empty();
         if interferes && moves.pending.len() > 1 {
-            let found = moves.find_dependences();
-            self.asm.note(found);
+            self.move_in_order(free);
+        } else {
+            for i in 0..moves.pending.len() {
+                let Move { to, from, bytes, .. } = self.moves.pending[i];
+                self.move_one(to, from, bytes, free);
+            }
         }
+        let moves = &mut self.moves;
+        moves.pending.clear();
+        (moves.read, moves.written) = (RegSet::EMPTY, RegSet::EMPTY);
+        (moves.reads_frame, moves.writes_frame) = (false, false);
+    }
+
+    #[inline(never)]
+    fn move_in_order(&mut self, free: RegSet) {
+        let found = self.moves.find_dependences();
+        self.asm.note(found);
         let count = self.moves.pending.len();
         let mut left = count;
         for first in 0..count {
@@ -150,12 +170,9 @@ impl FunctionEmitter<'_, '_> {
                 next.inspect(|&next| self.moves.pending[next].readers -= 1);
             }
         }
-        if left != 0 {
+        if left != 0 && found.is_ok() {
             (0..count).for_each(|first| self.rotate_cycle(first, free));
         }
-        let moves = &mut self.moves;
-        moves.pending.clear();
-        (moves.read, moves.written, moves.reads_frame) = (RegSet::EMPTY, RegSet::EMPTY, false);
     }
 
     /// Makes the moves of the cycle through `first`, unless they are made.
@@ -203,7 +220,27 @@ impl FunctionEmitter<'_, '_> {
     }
 
     /// Makes one move of 4, 8 or 16 bytes, as [`Self::resolve_moves`] would.
+    #[inline]
     pub fn move_one(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
+        let is_general = |reg: Reg| reg.class() == Class::General;
+        let size = if bytes == 4 { Size::S32 } else { Size::S64 };
+        match (to, from) {
+            (Loc::Reg(to), Source::Loc(Loc::Reg(from))) if to == from => {}
+            (Loc::Reg(to), Source::Loc(Loc::Reg(from))) if is_general(to) && is_general(from) => {
+                self.asm.mov(size, to, from);
+            }
+            (Loc::Reg(to), Source::Loc(from @ Loc::Frame(_))) if is_general(to) => {
+                self.asm.mov(size, to, from);
+            }
+            (Loc::Frame(_), Source::Loc(Loc::Reg(from))) if is_general(from) => {
+                self.asm.store(size, to, from);
+            }
+            _ => self.move_any(to, from, bytes, free),
+        }
+    }
+
+    #[inline(never)]
+    fn move_any(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
         let (asm, size) = (&mut self.asm, Size::of_bytes(bytes));
         let is_sse = |reg: Reg| reg.class() == Class::Sse;
         match (Rm::from(to), from) {

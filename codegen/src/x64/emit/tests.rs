@@ -72,7 +72,9 @@ impl Machine {
 
     fn read(&self, it: &Instruction, i: u32) -> u128 {
         match it.op_kind(i) {
-            OpKind::Register => low(self.registers[index(it.op_register(i))], it.op_register(i).size()),
+            OpKind::Register => {
+                low(self.registers[index(it.op_register(i))], it.op_register(i).size())
+            }
             OpKind::Memory => self.load(self.address(it), it.memory_size().size()),
             _ => it.immediate(i).into(),
         }
