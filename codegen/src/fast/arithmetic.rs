@@ -4,7 +4,7 @@
 
 use super::Walk;
 use super::lives::Home;
-use super::registers::Operand;
+use super::registers::{Held, Operand};
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
 use crate::mem::Id;
 use crate::x64::{
@@ -24,6 +24,7 @@ impl Walk<'_, '_> {
         if self.class(inst) == Class::Sse || self.class(arg) == Class::Sse {
             return self.unary_sse(inst, op, arg);
         }
+        let arg = self.hold(arg);
         match op {
             UnaryOp::Zext | UnaryOp::Sext | UnaryOp::Sext8 | UnaryOp::Sext16 | UnaryOp::Popcnt => {
                 let (from, to) = (self.in_register_or_slot(arg), self.define(inst));
@@ -88,9 +89,9 @@ impl Walk<'_, '_> {
                     Xor => Alu::Xor,
                     _ => Alu::Add,
                 };
-                self.alu(inst, alu, if op == Sub { args } else { self.best_order(args) });
+                self.alu(inst, alu, args);
             }
-            Mul => self.multiply(inst, self.best_order(args)),
+            Mul => self.multiply(inst, args),
             Shl => self.shift(inst, Shift::Shl, args),
             Shr => self.shift(inst, Shift::Shr, args),
             Sar => self.shift(inst, Shift::Sar, args),
@@ -109,22 +110,21 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// The operands of a commutative operation, with the one to overwrite first.
-    #[inline]
-    fn best_order(&self, [left, right]: [Value; 2]) -> [Value; 2] {
-        let swaps = self.dying_register(left).is_none()
-            && (self.dying_register(right).is_some() || self.f.constant_of(left).is_some());
+    /// Looks up two operands. If they may change places, the one to overwrite comes first.
+    #[inline(always)]
+    fn hold_both(&mut self, [left, right]: [Value; 2], commutes: bool) -> [Held; 2] {
+        let (left, right) = (self.hold(left), self.hold(right));
+        let swaps = commutes
+            && self.dying_register(left).is_none()
+            && (self.dying_register(right).is_some() || self.f.constant_of(left.value).is_some());
         if swaps { [right, left] } else { [left, right] }
     }
 
     #[inline]
-    fn alu(&mut self, inst: Value, op: Alu, [left, right]: [Value; 2]) {
-        let size = self.size(inst);
+    fn alu(&mut self, inst: Value, op: Alu, args: [Value; 2]) {
+        let (size, [left, right]) = (self.size(inst), self.hold_both(args, op != Alu::Sub));
         let right = self.operand(size, right);
-        if op == Alu::Add
-            && self.dying_register(left).is_none()
-            && let Some(base) = self.register_of(self.lives.original(left))
-        {
+        if let Some(base) = left.reg.filter(|&reg| !self.dying.contains(reg) && op == Alu::Add) {
             let sum = match right {
                 Operand::Immediate(value) => Some(Address::new(base, value)),
                 Operand::Rm(Rm::Reg(index)) => {
@@ -144,8 +144,8 @@ impl Walk<'_, '_> {
         }
     }
 
-    fn multiply(&mut self, inst: Value, [left, right]: [Value; 2]) {
-        let size = self.size(inst);
+    fn multiply(&mut self, inst: Value, args: [Value; 2]) {
+        let (size, [left, right]) = (self.size(inst), self.hold_both(args, true));
         match self.operand(size, right) {
             Operand::Immediate(factor) => {
                 let (from, to) = (self.in_register_or_slot(left), self.define(inst));
@@ -161,6 +161,7 @@ impl Walk<'_, '_> {
     fn shift(&mut self, inst: Value, op: Shift, [value, count]: [Value; 2]) {
         let (size, count) = (self.size(inst), self.lives.original(count));
         if let Some(count) = self.f.constant_of(count) {
+            let value = self.hold(value);
             let to = self.define_from(inst, value);
             return match count as u32 % size.bits() {
                 0 => self.e.asm.mov(size, to, to),
@@ -168,14 +169,14 @@ impl Walk<'_, '_> {
             };
         }
         if self.e.target().bmi2 && op != Shift::Rol {
-            let (count, from) = (self.in_register(count), self.in_register_or_slot(value));
-            let to = self.define(inst);
+            let (count, value) = (self.in_register(count), self.hold(value));
+            let (from, to) = (self.in_register_or_slot(value), self.define(inst));
             return self.e.asm.shift_bmi2(op, size, to, from, count);
         }
         if self.register_of(count) != Some(Reg::RCX) {
             self.claim(Reg::RCX.into());
         }
-        let count = self.read(count);
+        let (count, value) = (self.read(count), self.hold(value));
         self.copy(Reg::RCX, count, inst);
         let to = self.define_from(inst, value);
         self.e.asm.shift_cl(op, size, to);
@@ -186,6 +187,7 @@ impl Walk<'_, '_> {
     fn double_width(&mut self, inst: Value, op: Unary, [left, right]: [Value; 2], result: Reg) {
         let size = self.size(inst);
         self.claim(RegSet::of(&[Reg::RAX, Reg::RDX]));
+        let right = self.hold(right);
         let (right, left) = (self.in_register_or_slot(right), self.read(left));
         self.copy(Reg::RAX, left, inst);
         self.e.asm.double_width(op, size, right);
@@ -193,7 +195,8 @@ impl Walk<'_, '_> {
     }
 
     #[inline(never)]
-    fn float(&mut self, inst: Value, op: Sse, [left, right]: [Value; 2]) {
+    fn float(&mut self, inst: Value, op: Sse, args: [Value; 2]) {
+        let [left, right] = self.hold_both(args, false);
         let (right, to) = (self.in_register_or_slot(right), self.define_from(inst, left));
         self.e.asm.sse(op, Precision::of(self.size(inst)), to, right);
     }
@@ -229,6 +232,7 @@ impl Walk<'_, '_> {
         let (size, swaps) = (self.size(left), self.f.constant_of(left).is_some());
         let (cond, left, right) =
             if swaps { (cond.swapped(), right, left) } else { (cond, left, right) };
+        let right = self.hold(right);
         match (self.operand(size, right), self.in_register(left)) {
             (Operand::Immediate(0), left) => self.e.asm.test(size, left, left),
             (Operand::Immediate(value), left) => self.e.asm.alu_imm(Alu::Cmp, size, left, value),

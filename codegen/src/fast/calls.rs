@@ -68,6 +68,7 @@ impl Walk<'_, '_> {
 
     fn make_call(&mut self, inst: Value, landing: Option<Label>) {
         let call = self.f.call(inst).expect("the instruction is a call");
+        self.e.set_place(self.f.place_of(inst));
         self.lives.pass_call(self.now);
         self.copy_aggregates(call.data, call.arguments);
         let clobbered = self.save_across(call.data.statepoint);
@@ -100,7 +101,7 @@ impl Walk<'_, '_> {
                 let temps = [self.temp(), self.temp()];
                 self.e.copy_to_outgoing(offset, from, size, temps);
                 // The other arguments are still to be read, so nothing is released.
-                self.used |= core::mem::take(&mut self.locked);
+                (self.locked, self.dying) = (RegSet::EMPTY, RegSet::EMPTY);
             }
         }
     }
@@ -143,7 +144,8 @@ impl Walk<'_, '_> {
         assigner.stack_bytes()
     }
 
-    pub(super) fn poll(&mut self) {
+    pub(super) fn poll(&mut self, inst: Value) {
+        self.e.set_place(self.f.place_of(inst));
         for reg in self.registers.occupied & Class::Sse.allocatable() {
             if self.f.ty(self.registers.holder(reg)) == Type::Ref2 {
                 self.evict(reg);

@@ -5,10 +5,10 @@
 //! reads, while all else waits in its slot.
 
 use super::Walk;
-use super::lives::Home;
+use super::lives::NO_REGISTER;
 use super::registers::Registers;
 use crate::analysis::Loop;
-use crate::ir::{Block, Edge, Function, Node, UnaryOp, Value};
+use crate::ir::{Block, Edge, Function, Value};
 use crate::mem::{Arena, BitSet, Fallible, Packed, Table, Vec};
 use crate::x64::{Class, Loc, Reg, RegSet, Source, abi};
 
@@ -53,7 +53,6 @@ impl Walk<'_, '_> {
     pub(super) fn enter(&mut self, block: Block) {
         self.block = block;
         let Some(index) = self.entries.index[block].get() else { return };
-        self.release(self.registers.occupied);
         let cycle_end = self.lives.blocks[block].cycle_end;
         if cycle_end == 0 {
             let retired = self.entries.retire(block);
@@ -179,21 +178,39 @@ impl Walk<'_, '_> {
     fn collect_moves(&mut self, edge: Edge) -> Fallible<RegSet> {
         let to = self.f.edges[edge].to;
         let index = match self.entries.index[to].get() {
-            Some(index) => self.conform(to, index as usize),
+            Some(index) => {
+                self.pass_params(edge, index as usize);
+                self.conform(to, index as usize)
+            }
             None => self.fix_entry(edge)?,
         };
-        for (&arg, &param) in self.f.edge_args(edge).iter().zip(self.f.params(to)) {
-            if self.lives.is_used(param) {
-                let reg = self.lives.values[param].preferred;
-                let in_register = self.entries.states[index].holds(reg, param);
-                let (to, from) =
-                    (if in_register { reg.into() } else { self.slot(param) }, self.source(arg));
-                if from != to.into() {
-                    self.e.add_move(to, from, self.bytes(param));
-                }
-            }
+        // No later edge leads to a loop that ends with this block, so its state can be reused.
+        let ends_cycle = self.lives.blocks[to].cycle_end == self.lives.blocks[self.block].end;
+        if ends_cycle && self.flow.cfg.in_edges(to).len() == 2 {
+            self.entries.retire(to)?;
         }
         Ok(RegSet::CALLER_SAVED - self.entries.states[index].occupied)
+    }
+
+    /// Adds the moves of the arguments of `edge` to parameters that have their places.
+    fn pass_params(&mut self, edge: Edge, index: usize) {
+        let params = self.f.params(self.f.edges[edge].to);
+        for (&arg, &param) in self.f.edge_args(edge).iter().zip(params) {
+            let life = &self.lives.values[param];
+            if self.entries.states[index].holds(life.preferred, param) {
+                self.pass(arg, life.preferred.into());
+            } else if life.end != 0 {
+                self.pass(arg, Loc::Frame(life.link));
+            }
+        }
+    }
+
+    #[inline]
+    fn pass(&mut self, arg: Value, to: Loc) {
+        let from = self.source(arg);
+        if from != to.into() {
+            self.e.add_move(to, from, self.bytes(arg));
+        }
     }
 
     /// Adds the moves that put the values which are live into `block` where its state has them.
@@ -237,48 +254,49 @@ impl Walk<'_, '_> {
         Ok(self.conform(block, index))
     }
 
-    /// Gives each parameter the register of its argument, or another, or else a slot.
+    /// Gives each parameter the register of its argument, or another, or else a slot, and adds the
+    /// moves of the arguments.
     fn place_params(&mut self, edge: Edge, index: usize) {
         let block = self.f.edges[edge].to;
-        let span = self.lives.blocks[block];
-        let loops_over_call = span.cycle_end != 0 && self.lives.has_call_before(span.cycle_end);
-        for (i, (&arg, &param)) in
-            self.f.edge_args(edge).iter().zip(self.f.params(block)).enumerate()
-        {
-            if !self.lives.is_used(param) {
+        let cycle_end = self.lives.blocks[block].cycle_end;
+        let loops_over_call = self.lives.has_call_before(cycle_end);
+        let mut unused = RegSet::ALLOCATABLE - self.entries.states[index].occupied;
+        for (&arg, &param) in self.f.edge_args(edge).iter().zip(self.f.params(block)) {
+            let end = self.lives.values[param].end;
+            if end == 0 {
                 continue;
             }
-            let free = self.class(param).allocatable() - self.entries.states[index].occupied;
             let held = self.register_of(self.lives.original(arg));
-            let reg = held
-                .filter(|&reg| free.contains(reg) && !loops_over_call)
-                .or_else(|| self.pick(free - self.registers.occupied, param))
-                .or_else(|| self.pick(free, param));
-            match reg {
-                Some(reg) => {
-                    self.entries.states[index].put(reg, param, true);
-                    self.lives.values[param].preferred = reg;
-                    self.advertise(block, i, reg);
-                }
+            let reg = held.filter(|&reg| unused.contains(reg) && !loops_over_call).or_else(|| {
+                let free = unused & self.class(param).allocatable();
+                self.pick(free - self.registers.occupied, param).or_else(|| self.pick(free, param))
+            });
+            let Some(reg) = reg else {
                 // Back edges write the slot, even after the parameter's last use.
-                None => self.new_slot(param, self.lives.values[param].end.max(span.cycle_end)),
+                let slot = self.new_slot(param, end.max(cycle_end));
+                self.pass(arg, slot);
+                continue;
+            };
+            unused.remove(reg);
+            self.entries.states[index].put(reg, param, true);
+            let life = &mut self.lives.values[param];
+            (life.reg, life.preferred) = (reg, reg);
+            if held != Some(reg) {
+                self.pass(arg, reg.into());
             }
         }
+        let others = self.flow.cfg.in_edges(block).iter().filter(|&&other| other != edge);
+        others.for_each(|&other| self.advertise(other));
     }
 
-    /// Asks the arguments for parameter `i` of `block` that are yet to be made to go to `reg`.
-    fn advertise(&mut self, block: Block, i: usize, reg: Reg) {
-        for &edge in self.flow.cfg.in_edges(block) {
-            let mut arg = self.f.edge_args(edge)[i];
-            if let Node::Unary { op: UnaryOp::Zext | UnaryOp::Trunc, arg: from } = self.f[arg]
-                && self.lives.values[arg].home == Home::Alias
-            {
-                arg = from;
-            }
-            let is_placed = matches!(self.f[arg], Node::Param { .. })
-                && self.f.block_of(arg).is_some_and(|it| self.entries.index[it].is_some());
-            if self.lives.values[arg].def > self.now && !is_placed {
-                self.lives.values[arg].preferred = reg;
+    /// Asks the arguments of `edge` that are yet to be made to go where their parameters are.
+    fn advertise(&mut self, edge: Edge) {
+        let params = self.f.params(self.f.edges[edge].to);
+        for (&arg, &param) in self.f.edge_args(edge).iter().zip(params) {
+            let (reg, arg) = (self.lives.values[param].reg, self.lives.original(arg));
+            let life = &mut self.lives.values[arg];
+            if life.reg == NO_REGISTER {
+                life.preferred = reg;
             }
         }
     }

@@ -9,7 +9,7 @@
 
 use crate::analysis::{Flow, Loop};
 use crate::ir::{BinaryOp, Block, Function, Node, Type, UnaryOp, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
+use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed, Table};
 use crate::x64::{Reg, Target};
 
 /// A position in the order of the code. Instructions are at even points, and none is at 0.
@@ -45,8 +45,15 @@ pub(super) struct Life {
     pub folds: bool,
 }
 
+impl Life {
+    #[inline]
+    pub fn alias_of(&self) -> Option<Value> {
+        (self.home == Home::Alias).then(|| Value::new(self.link as usize))
+    }
+}
+
 /// Is never free and never holds a value.
-const NO_REGISTER: Reg = Reg::RSP;
+pub(super) const NO_REGISTER: Reg = Reg::RSP;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Span {
@@ -66,7 +73,8 @@ struct Invariant {
 pub(super) struct Lives<'s> {
     pub values: Table<'s, Value, Life>,
     pub blocks: Table<'s, Block, Span>,
-    /// The points of the calls that are not cold, last first. The walk drops those that it passes.
+    /// The point of the next call that is not cold, and those of the later ones, last first.
+    next_call: Point,
     calls: ArenaVec<'s, Point>,
     first_invariant: Table<'s, Loop, Packed<u32>>,
     invariants: ArenaVec<'s, Invariant>,
@@ -80,6 +88,7 @@ impl<'s> Lives<'s> {
         let lives = Lives {
             values: arena.table(f.value_count(), unused)?,
             blocks: arena.table(f.blocks.len(), Span::default())?,
+            next_call: Point::MAX,
             calls: arena.vec(),
             first_invariant: arena.table(flow.loops.ids().len(), Packed::NONE)?,
             invariants: arena.vec(),
@@ -91,6 +100,7 @@ impl<'s> Lives<'s> {
             lives,
             block: Function::ENTRY,
             hot_loop: None,
+            loops_with_calls: arena.bits(flow.loops.ids().len())?,
             now: 2 * (f.value_count() + 2 * f.blocks.len() + 1) as Point,
             cycles: arena.vec(),
             status: Ok(()),
@@ -113,19 +123,18 @@ impl<'s> Lives<'s> {
     /// The value that has a location for `value`.
     #[inline]
     pub fn original(&self, value: Value) -> Value {
-        let life = &self.values[value];
-        if life.home == Home::Alias { Value::new(life.link as usize) } else { value }
+        self.values[value].alias_of().unwrap_or(value)
     }
 
     /// Whether a call that is not cold lies ahead of the walk, and before `end`.
     #[inline]
     pub fn has_call_before(&self, end: Point) -> bool {
-        self.calls.last().is_some_and(|&call| call < end)
+        self.next_call < end
     }
 
     pub fn pass_call(&mut self, point: Point) {
-        if self.calls.last() == Some(&point) {
-            self.calls.pop();
+        if self.next_call == point {
+            self.next_call = self.calls.pop().unwrap_or(Point::MAX);
         }
     }
 
@@ -143,8 +152,9 @@ struct Pass<'p, 's> {
     target: &'p Target,
     lives: Lives<'s>,
     block: Block,
-    /// The innermost loop around the block, unless the block is cold.
+    /// The innermost loop around the block, unless the block is cold or the loop makes a call.
     hot_loop: Option<Loop>,
+    loops_with_calls: BitSet<'s, Loop>,
     now: Point,
     /// The outermost cycles that lie wholly after `now`, last first.
     cycles: ArenaVec<'s, (Point, Point)>,
@@ -155,7 +165,8 @@ impl Pass<'_, '_> {
     fn block(&mut self, block: Block) -> Fallible {
         let f = self.f;
         self.block = block;
-        self.hot_loop = self.flow.loops.innermost(block).filter(|_| !f.blocks[block].cold);
+        let is_hot = |&this: &Loop| !f.blocks[block].cold && !self.loops_with_calls.contains(this);
+        self.hot_loop = self.flow.loops.innermost(block).filter(is_hot);
         let end = self.now;
         self.lives.blocks[block].end = end;
         self.now -= 2;
@@ -251,7 +262,12 @@ impl Pass<'_, '_> {
         call.deopt.iter().for_each(|&value| self.keep(value, self.now + 1));
         call.arguments.iter().chain(&call.target).for_each(|&value| self.keep(value, self.now));
         if !self.f.blocks[self.block].cold {
-            self.status = self.status.and(self.lives.calls.push(self.now));
+            let later = core::mem::replace(&mut self.lives.next_call, self.now);
+            self.status = self.status.and(self.lives.calls.push(later));
+            // Few values could stay in registers all through such a loop.
+            if let Some(this) = self.hot_loop.take() {
+                self.loops_with_calls.insert(this);
+            }
         }
     }
 
@@ -310,29 +326,30 @@ impl Pass<'_, '_> {
     }
 
     /// A use that is better served from a register.
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, value: Value) {
         self.keep(value, self.now);
         if let Some(this) = self.hot_loop {
-            let noted = core::mem::replace(&mut self.lives.values[value].link, this.index() as i32);
-            if noted != this.index() as i32
-                && let Some(block) = self.f.block_of(value).filter(|&block| block != self.block)
-                && !self.flow.loops.contains(this, block)
-            {
-                self.add_invariant(this, value);
-            }
+            self.note_use_in(this, value);
         }
     }
 
-    fn add_invariant(&mut self, this: Loop, value: Value) {
-        let Lives { first_invariant, invariants, .. } = &mut self.lives;
-        let index = invariants.len() as u32;
-        let next = core::mem::replace(&mut first_invariant[this], index.into());
-        self.status = self.status.and(invariants.push(Invariant { value, next }));
+    #[inline(never)]
+    fn note_use_in(&mut self, this: Loop, value: Value) {
+        let noted = core::mem::replace(&mut self.lives.values[value].link, this.index() as i32);
+        if noted != this.index() as i32
+            && let Some(block) = self.f.block_of(value).filter(|&block| block != self.block)
+            && !self.flow.loops.contains(this, block)
+        {
+            let Lives { first_invariant, invariants, .. } = &mut self.lives;
+            let index = invariants.len() as u32;
+            let next = core::mem::replace(&mut first_invariant[this], index.into());
+            self.status = self.status.and(invariants.push(Invariant { value, next }));
+        }
     }
 
     /// Keeps `value` alive until `point`, and its base with it.
-    #[inline]
+    #[inline(always)]
     fn keep(&mut self, value: Value, point: Point) {
         let mut extend = |value| {
             let end = &mut self.lives.values[value].end;

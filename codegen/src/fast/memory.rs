@@ -8,9 +8,10 @@ impl Walk<'_, '_> {
     /// The address `offset` bytes after `addr`, with the sum that `inst` folds.
     #[inline]
     fn address(&mut self, inst: Value, addr: Value, offset: i32) -> Address {
-        match self.f[addr] {
-            Node::Binary { args: [base, index], .. } if self.lives.values[inst].folds => {
-                let sum = self.immediate(Size::S64, index).and_then(|by| by.checked_add(offset));
+        match self.lives.values[inst].folds.then(|| self.f[addr]) {
+            Some(Node::Binary { args: [base, index], .. }) => {
+                let held = self.hold(index);
+                let sum = self.immediate(Size::S64, held).and_then(|by| by.checked_add(offset));
                 match sum.filter(|&sum| self.e.target().allows_immediate(sum.into())) {
                     Some(sum) => self.based(base, sum),
                     None => self.based(base, offset).indexed(self.in_register(index), Scale::X1),
@@ -28,6 +29,9 @@ impl Walk<'_, '_> {
     /// An address with no index.
     #[inline]
     fn based(&mut self, base: Value, offset: i32) -> Address {
+        if let Some(reg) = self.hold(base).reg {
+            return Address::new(reg, offset);
+        }
         if let Node::SlotAddr(slot) = self.f[base]
             && let Some(sum) = self.e.stack_slot(slot).checked_add(offset)
         {
@@ -62,14 +66,14 @@ impl Walk<'_, '_> {
     pub(super) fn store(&mut self, inst: Value, access: Access, args: [Value; 2], offset: i32) {
         let ([addr, value], size) = (args, Size::of_bytes(access.size()));
         let to = self.address(inst, addr, offset);
-        if self.class(value) == Class::Sse {
-            let from = self.in_register(value);
-            self.e.asm.store_sse(access.size(), to, from);
-        } else if let Some(value) = self.immediate(size, value) {
-            self.e.asm.store_imm(size, to, value);
-        } else {
-            let from = self.in_register(value);
-            self.e.asm.store(size, to, from);
+        let held = self.hold(value);
+        if let Some(bits) = self.immediate(size, held).filter(|_| access.size() <= 8) {
+            return self.e.asm.store_imm(size, to, bits);
+        }
+        let from = held.reg.unwrap_or_else(|| self.in_register(value));
+        match from.class() {
+            Class::Sse => self.e.asm.store_sse(access.size(), to, from),
+            Class::General => self.e.asm.store(size, to, from),
         }
     }
 
@@ -80,7 +84,7 @@ impl Walk<'_, '_> {
             AtomicOp::Or => Alu::Or,
             AtomicOp::Xor => Alu::Xor,
             AtomicOp::Add | AtomicOp::Exchange => {
-                let to = self.based(addr, 0);
+                let (to, operand) = (self.based(addr, 0), self.hold(operand));
                 let reg = self.define_from(inst, operand);
                 match op {
                     AtomicOp::Add => self.e.asm.lock_xadd(size, to, reg),

@@ -25,8 +25,8 @@ use crate::x64::{FunctionEmitter, Label, ModuleEmitter, RegSet, Size, Source};
 use lives::{Lives, Point};
 use registers::Registers;
 
-/// A little under what an instruction of the IR usually takes.
-const BYTES_PER_INSTRUCTION: usize = 8;
+/// The code that a value of the IR usually takes.
+const BYTES_PER_VALUE: usize = 6;
 
 /// The state of the forward walk.
 struct Walk<'w, 'a> {
@@ -41,7 +41,9 @@ struct Walk<'w, 'a> {
     registers: Registers,
     /// The registers that this instruction has taken or reads.
     locked: RegSet,
-    /// Every register that has been written.
+    /// Those of them whose value no later instruction needs.
+    dying: RegSet,
+    /// Every callee-saved register that has been written, among others.
     used: RegSet,
     slots: slots::Slots<'w>,
     entries: edges::Entries<'w>,
@@ -62,7 +64,7 @@ pub(crate) fn compile(
     let flow = &Flow::new(f, arena)?;
     let lives = Lives::new(f, flow, out.target(), arena)?;
     let e = &mut out.begin(module, f, RegSet::CALLEE_SAVED)?;
-    e.asm.reserve(BYTES_PER_INSTRUCTION * f.value_count(), f.edges.len() + 8);
+    e.asm.reserve(BYTES_PER_VALUE * f.value_count(), f.edges.len() * 3 / 2 + 8);
     let walk = &mut Walk {
         history: variables::History::new(e.has_variables(), arena)?,
         labels: e.asm.new_labels(f.blocks.len()),
@@ -75,6 +77,7 @@ pub(crate) fn compile(
         now: 0,
         registers: Registers::EMPTY,
         locked: RegSet::EMPTY,
+        dying: RegSet::EMPTY,
         used: RegSet::EMPTY,
         slots: slots::Slots::new(arena),
         entries: edges::Entries::new(f, arena)?,
@@ -89,13 +92,17 @@ impl Walk<'_, '_> {
     #[inline(never)]
     fn run(&mut self) -> Fallible {
         self.receive_arguments();
+        self.unlock();
+        let is_traced = self.e.wants_every_origin();
         for &block in self.flow.loops.order() {
             self.enter(block);
             for inst in self.f.insts(block) {
                 if let Some(point) = self.lives.point_of(inst) {
                     self.now = point;
-                    self.e.set_origin(inst);
-                    self.sample_registers();
+                    if is_traced {
+                        self.e.set_origin(inst);
+                        self.sample_registers();
+                    }
                     self.select(inst)?;
                     self.unlock();
                 }
@@ -117,7 +124,7 @@ impl Walk<'_, '_> {
             Node::Atomic { op, args, .. } => self.atomic(inst, op, args),
             Node::CompareExchange { args, .. } => self.compare_exchange(inst, args),
             Node::Call { .. } => self.call(inst),
-            Node::Poll => self.poll(),
+            Node::Poll => self.poll(inst),
             Node::Guard { kind, site, args } => self.guard(inst, kind, site, self.f.list(args)),
             Node::Jump => self.jump(self.f.out_edges(self.block).at(0))?,
             Node::Branch { cond } => self.branch(inst, cond)?,
@@ -126,6 +133,7 @@ impl Walk<'_, '_> {
             Node::Return { args } => self.ret(self.f.list(args)),
             Node::Fault { kind, site, args } => {
                 let details = self.details(self.f.list(args));
+                self.e.set_place(self.f.place_of(inst));
                 self.e.fault(kind, site, &details);
             }
             _ => unreachable!("a block holds only instructions"),
@@ -136,6 +144,7 @@ impl Walk<'_, '_> {
     fn guard(&mut self, inst: Value, kind: u16, site: u32, args: &[Value]) {
         let holds = self.test(inst, args[0]);
         let details = self.details(&args[1..]);
+        self.e.set_place(self.f.place_of(inst));
         let exit = self.e.fault_exit(kind, site, &details);
         self.e.asm.branch(holds.negated(), exit);
     }

@@ -50,6 +50,13 @@ impl Registers {
     }
 }
 
+/// An operand that has been looked up. It is no alias, and its register is locked.
+#[derive(Clone, Copy)]
+pub(super) struct Held {
+    pub value: Value,
+    pub reg: Option<Reg>,
+}
+
 /// A right-hand operand.
 #[derive(Clone, Copy)]
 pub(super) enum Operand {
@@ -99,69 +106,84 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// As [`Self::source`], and keeps a register as it is for the rest of the instruction.
+    /// Looks up an operand, and keeps its register as it is for the rest of the instruction.
+    #[inline(always)]
+    pub(super) fn hold(&mut self, mut value: Value) -> Held {
+        let mut life = &self.lives.values[value];
+        if let Some(original) = life.alias_of() {
+            (value, life) = (original, &self.lives.values[original]);
+        }
+        if !self.registers.holds(life.reg, value) {
+            return Held { value, reg: None };
+        }
+        self.locked.insert(life.reg);
+        self.dying.insert_if(life.end <= self.now, life.reg);
+        Held { value, reg: Some(life.reg) }
+    }
+
+    /// As [`Self::source`], for an operand.
     #[inline]
     pub(super) fn read(&mut self, value: Value) -> Source {
-        let source = self.source(value);
-        if let Source::Loc(Loc::Reg(reg)) = source {
-            self.locked.insert(reg);
-        }
-        source
+        let Held { value, reg } = self.hold(value);
+        reg.map_or_else(|| self.home(value), Source::from)
     }
 
     /// A register that holds `value`, and must not be changed.
     #[inline]
     pub(super) fn in_register(&mut self, value: Value) -> Reg {
-        let value = self.lives.original(value);
-        let reg = self.register_of(value).unwrap_or_else(|| self.reload(value));
-        self.locked.insert(reg);
-        reg
+        let Held { value, reg } = self.hold(value);
+        reg.unwrap_or_else(|| self.reload(value))
     }
 
     #[inline(never)]
     fn reload(&mut self, value: Value) -> Reg {
-        let home = self.home(value);
-        if home == Reg::CONTEXT.into() {
+        if value == Function::CONTEXT {
             return Reg::CONTEXT;
         }
-        let reg = self.take_for(value);
-        self.copy(reg, home, value);
-        if let Source::Loc(_) = home {
+        let (reg, life) = (self.take_for(value), self.lives.values[value]);
+        if life.home == Home::Slot {
+            self.copy(reg, Loc::Frame(life.link).into(), value);
             self.assign(reg, value, false);
+            self.dying.insert_if(life.end <= self.now, reg);
+        } else {
+            let from = self.home(value);
+            self.copy(reg, from, value);
         }
         reg
     }
 
-    /// A register or a slot that holds `value`.
+    /// A register or a slot that holds `operand`.
     #[inline]
-    pub(super) fn in_register_or_slot(&mut self, value: Value) -> Rm {
-        match self.read(value) {
-            Source::Loc(loc) => loc.into(),
-            _ => self.in_register(value).into(),
+    pub(super) fn in_register_or_slot(&mut self, operand: Held) -> Rm {
+        if let Some(reg) = operand.reg {
+            return reg.into();
+        }
+        match &self.lives.values[operand.value] {
+            life if life.home == Home::Slot => Loc::Frame(life.link).into(),
+            _ => self.reload(operand.value).into(),
         }
     }
 
-    /// The immediate for `value` in an instruction of `size`, if it may be one.
+    /// The immediate for `operand` in an instruction of `size`, if it may be one.
     #[inline]
-    pub(super) fn immediate(&self, size: Size, value: Value) -> Option<i32> {
-        let bits = self.f.constant_of(self.lives.original(value))?;
+    pub(super) fn immediate(&self, size: Size, operand: Held) -> Option<i32> {
+        let bits = operand.reg.is_none().then(|| self.f.constant_of(operand.value))??;
         let value = if size == Size::S64 { bits as i64 } else { (bits as i32).into() };
         self.e.target().allows_immediate(value).then_some(value as i32)
     }
 
     #[inline]
-    pub(super) fn operand(&mut self, size: Size, value: Value) -> Operand {
-        match self.immediate(size, value) {
+    pub(super) fn operand(&mut self, size: Size, operand: Held) -> Operand {
+        match self.immediate(size, operand) {
             Some(value) => Operand::Immediate(value),
-            None => Operand::Rm(self.in_register_or_slot(value)),
+            None => Operand::Rm(self.in_register_or_slot(operand)),
         }
     }
 
-    /// The register of `value`, if this instruction is the last to need it.
+    /// The register of `operand`, if this instruction is the last to need it.
     #[inline]
-    pub(super) fn dying_register(&self, value: Value) -> Option<Reg> {
-        let value = self.lives.original(value);
-        self.register_of(value).filter(|_| self.lives.values[value].end <= self.now)
+    pub(super) fn dying_register(&self, operand: Held) -> Option<Reg> {
+        operand.reg.filter(|&reg| self.dying.contains(reg))
     }
 
     /// Puts `from`, which has the type of `like`, in `to`.
@@ -196,6 +218,7 @@ impl Walk<'_, '_> {
         let class = self.class(value).allocatable();
         let reg = self.pick(self.free() & class, value).unwrap_or_else(|| self.evict_one(class));
         self.locked.insert(reg);
+        self.used.insert(reg);
         reg
     }
 
@@ -249,13 +272,13 @@ impl Walk<'_, '_> {
         self.copy(other, reg.into(), value);
         self.release(reg.into());
         self.assign(other, value, dirty);
+        self.used.insert(other);
     }
 
     #[inline]
     pub(super) fn assign(&mut self, reg: Reg, value: Value, dirty: bool) {
         self.registers.put(reg, value, dirty);
         self.lives.values[value].reg = reg;
-        self.used.insert(reg);
     }
 
     #[inline]
@@ -266,21 +289,17 @@ impl Walk<'_, '_> {
     /// Unlocks the registers, and empties those whose value is needed no more.
     #[inline]
     pub(super) fn unlock(&mut self) {
-        let locked = core::mem::take(&mut self.locked);
-        self.used |= locked;
-        for reg in locked & self.registers.occupied {
-            if self.lives.values[self.registers.holder(reg)].end <= self.now {
-                self.release(reg.into());
-            }
-        }
+        self.registers.clear(self.dying);
+        (self.locked, self.dying) = (RegSet::EMPTY, RegSet::EMPTY);
     }
 
-    /// Makes `reg`, which is empty, the register of `value`.
+    /// Makes `reg` the register of `value`, in place of any other.
     #[inline]
     pub(super) fn define_in(&mut self, reg: Reg, value: Value) {
-        if self.lives.is_used(value) {
-            self.assign(reg, value, true);
-        }
+        let life = &mut self.lives.values[value];
+        life.reg = reg;
+        self.registers.put(reg, value, true);
+        self.dying.insert_if(life.end == 0, reg);
     }
 
     /// The register for the result of an instruction that reads all its operands before it writes.
@@ -295,21 +314,21 @@ impl Walk<'_, '_> {
     /// The register for the result of an instruction that works in place, with `first` in it. Any
     /// other operand has been read.
     #[inline]
-    pub(super) fn define_from(&mut self, value: Value, first: Value) -> Reg {
+    pub(super) fn define_from(&mut self, value: Value, first: Held) -> Reg {
         let reg = match self.dying_register(first) {
-            Some(reg) => {
-                self.release(reg.into());
-                self.locked.insert(reg);
-                reg
-            }
-            None => {
-                let from = self.read(first);
-                let reg = self.take_for(value);
-                self.copy(reg, from, value);
-                reg
-            }
+            Some(reg) => reg,
+            None => self.copy_for(value, first),
         };
+        self.dying.remove(reg);
         self.define_in(reg, value);
+        reg
+    }
+
+    #[inline(never)]
+    fn copy_for(&mut self, value: Value, first: Held) -> Reg {
+        let reg = self.take_for(value);
+        let from = first.reg.map_or_else(|| self.home(first.value), Source::from);
+        self.copy(reg, from, value);
         reg
     }
 }

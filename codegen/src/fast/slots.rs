@@ -72,14 +72,11 @@ impl Walk<'_, '_> {
     #[inline]
     pub(super) fn slot(&mut self, value: Value) -> Loc {
         let life = &self.lives.values[value];
-        if life.home != Home::Slot {
-            self.new_slot(value, life.end);
-        }
-        Loc::Frame(self.lives.values[value].link)
+        if life.home == Home::Slot { Loc::Frame(life.link) } else { self.new_slot(value, life.end) }
     }
 
     /// Gives `value` a slot that is its own up to `until`.
-    pub(super) fn new_slot(&mut self, value: Value, until: Point) {
+    pub(super) fn new_slot(&mut self, value: Value, until: Point) -> Loc {
         let ty = self.f.ty(value);
         let pool = self.slots.pool(ty);
         if pool.free.is_empty() && pool.credit == 0 {
@@ -88,6 +85,7 @@ impl Walk<'_, '_> {
         pool.credit = pool.credit.saturating_sub(1);
         let offset = pool.free.pop().unwrap_or_else(|| self.e.frame.allocate(ty.size().max(8), 8));
         self.move_in(value, offset, until);
+        Loc::Frame(offset)
     }
 
     /// Makes the memory at `offset` the slot of `value`.

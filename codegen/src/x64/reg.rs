@@ -180,6 +180,12 @@ impl RegSet {
         *self = self.with(reg);
     }
 
+    /// Adds `reg` if `condition` holds, without a branch.
+    #[inline]
+    pub(crate) fn insert_if(&mut self, condition: bool, reg: Reg) {
+        self.0 |= u32::from(condition) << reg.index();
+    }
+
     /// Removes `reg`.
     #[inline]
     pub fn remove(&mut self, reg: Reg) {

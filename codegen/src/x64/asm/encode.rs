@@ -196,10 +196,26 @@ impl Assembler<'_> {
         self.put_two(opcode.head(tail.rex, reg, 0), (tail.bytes, tail.len));
     }
 
+    /// As `encode_memory`, compiled for the most common shape of address.
+    fn encode_based(&mut self, opcode: Opcode, reg: u8, base: Reg, displacement: i32) {
+        let tail = Tail::new(reg, Address::new(base, displacement).into());
+        self.put_two(opcode.head(tail.rex, reg, 0), (tail.bytes, tail.len));
+    }
+
+    /// As `encode_based`, compiled for the moves of spills and reloads.
+    pub(super) fn encode_spill(&mut self, code: u8, reg: Reg, offset: i32) {
+        let tail = Tail::new(reg.number(), Address::new(Reg::RBP, offset).into());
+        let (head, len) = Opcode::plain(code).wide(Size::S64).head(tail.rex, 0, 0);
+        self.put(head | tail.bytes << (8 * len), len + tail.len);
+    }
+
     #[inline]
     fn encode_field(&mut self, opcode: Opcode, reg: u8, rm: Rm) {
         match rm {
             Rm::Reg(rm) => self.encode_register(opcode, reg, rm),
+            Rm::Mem(Address { base: Some(base), index: Reg::RSP, displacement, .. }) => {
+                self.encode_based(opcode, reg, base, displacement);
+            }
             Rm::Mem(address) => self.encode_memory(opcode, reg, address),
         }
     }

@@ -23,6 +23,9 @@ pub enum Nullary {
     Endbr64 = 0xfa1e0ff3,
 }
 
+const STORE: u8 = 0x89;
+const LOAD: u8 = 0x8b;
+
 fn fits_byte(value: i32) -> bool {
     i8::try_from(value).is_ok()
 }
@@ -36,13 +39,25 @@ impl Assembler<'_> {
     /// `mov to, from`. It is emitted even between equal registers, where 32 bits zero-extend.
     #[inline]
     pub fn mov(&mut self, size: Size, to: Reg, from: impl Into<Rm>) {
-        self.encode(Opcode::plain(0x8b).sized(size), to, from);
+        self.encode(Opcode::plain(LOAD).sized(size), to, from);
     }
 
     /// `mov to, from`, to memory.
     #[inline]
     pub fn store(&mut self, size: Size, to: impl Into<Rm>, from: Reg) {
-        self.encode(Opcode::plain(0x89).sized(size), from, to);
+        self.encode(Opcode::plain(STORE).sized(size), from, to);
+    }
+
+    /// `mov to, [rbp + offset]`, of 64 bits.
+    #[inline]
+    pub fn reload(&mut self, to: Reg, offset: i32) {
+        self.encode_spill(LOAD, to, offset);
+    }
+
+    /// `mov [rbp + offset], from`, of 64 bits.
+    #[inline]
+    pub fn spill(&mut self, offset: i32, from: Reg) {
+        self.encode_spill(STORE, from, offset);
     }
 
     /// `mov to, value`, sign-extended.
@@ -72,7 +87,7 @@ impl Assembler<'_> {
         let opcode = match size {
             Size::S8 => Opcode::escaped(0xb6).byte_rm(),
             Size::S16 => Opcode::escaped(0xb7),
-            _ => Opcode::plain(0x8b).wide(size),
+            _ => Opcode::plain(LOAD).wide(size),
         };
         self.encode(opcode, to, from);
     }
@@ -83,7 +98,7 @@ impl Assembler<'_> {
             Size::S8 => Opcode::escaped(0xbe).byte_rm(),
             Size::S16 => Opcode::escaped(0xbf),
             _ if from_size < to_size => Opcode::plain(0x63),
-            _ => Opcode::plain(0x8b),
+            _ => Opcode::plain(LOAD),
         };
         self.encode(opcode.wide(to_size), to, from);
     }

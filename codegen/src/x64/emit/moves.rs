@@ -223,17 +223,18 @@ impl FunctionEmitter<'_, '_> {
     #[inline]
     pub fn move_one(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
         let is_general = |reg: Reg| reg.class() == Class::General;
-        let size = if bytes == 4 { Size::S32 } else { Size::S64 };
-        match (to, from) {
-            (Loc::Reg(to), Source::Loc(Loc::Reg(from))) if to == from => {}
-            (Loc::Reg(to), Source::Loc(Loc::Reg(from))) if is_general(to) && is_general(from) => {
-                self.asm.mov(size, to, from);
+        match (to, from, bytes) {
+            (Loc::Reg(to), Source::Loc(Loc::Reg(from)), _) if to == from => {}
+            (Loc::Reg(to), Source::Loc(Loc::Reg(from)), 8)
+                if is_general(to) && is_general(from) =>
+            {
+                self.asm.mov(Size::S64, to, from);
             }
-            (Loc::Reg(to), Source::Loc(from @ Loc::Frame(_))) if is_general(to) => {
-                self.asm.mov(size, to, from);
+            (Loc::Reg(to), Source::Loc(Loc::Frame(from)), 8) if is_general(to) => {
+                self.asm.reload(to, from)
             }
-            (Loc::Frame(_), Source::Loc(Loc::Reg(from))) if is_general(from) => {
-                self.asm.store(size, to, from);
+            (Loc::Frame(to), Source::Loc(Loc::Reg(from)), 8) if is_general(from) => {
+                self.asm.spill(to, from)
             }
             _ => self.move_any(to, from, bytes, free),
         }

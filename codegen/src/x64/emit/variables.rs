@@ -13,6 +13,11 @@ impl FunctionEmitter<'_, '_> {
         self.has_variables
     }
 
+    /// Whether [`Self::set_origin`] matters for more than calls, polls and faults.
+    pub fn wants_every_origin(&self) -> bool {
+        self.has_variables || self.out.all_lines
+    }
+
     /// Says that the code from here on is made from the instruction `inst`.
     #[inline]
     pub fn set_origin(&mut self, inst: Value) {

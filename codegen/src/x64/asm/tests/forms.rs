@@ -41,6 +41,20 @@ fn moves() {
 }
 
 #[test]
+fn spills() {
+    let asm = &mut assembler();
+    for reg in general() {
+        for offset in [0, 127, 128, -128, -129, i32::MIN] {
+            let (r, m) = (operand(reg, 8), operand(Address::new(Reg::RBP, offset), 8));
+            asm.spill(offset, reg);
+            expect(asm, M::Mov, &[m, r]);
+            asm.reload(reg, offset);
+            expect(asm, M::Mov, &[r, m]);
+        }
+    }
+}
+
+#[test]
 fn constants_take_the_shortest_move() {
     let asm = &mut assembler();
     for reg in general() {
