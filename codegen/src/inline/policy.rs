@@ -15,7 +15,7 @@ const SMALL: u32 = 96;
 const SOLE: u32 = 1024;
 /// A slot counts as one instruction for this many bytes, since recursion multiplies frames.
 const SLOT_BYTES: u32 = 16;
-/// Inlining adds at most this many nodes to a module, plus `GROWTH` times those that it had. Calls
+/// Inlining adds at most this many instructions to a module, plus `GROWTH` times those that it had. Calls
 /// that must always be inlined may go on to `FORCED` times that.
 const ALLOWANCE: usize = 4096;
 const GROWTH: usize = 2;
@@ -34,12 +34,20 @@ impl<'s> CallGraph<'s> {
     pub fn new(module: &Module<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let mut pairs = arena.vec();
         for f in module.functions().filter_map(|function| module.body(function)) {
-            let referred = f.values().filter_map(|value| match f[value] {
-                Node::FuncAddr(function) => Some(function),
-                node => f.calls[node.call_site()?].callee,
-            });
+            let callees = f.values().filter_map(|inst| f.calls[f[inst].call_site()?].callee);
+            pairs.extend(callees.map(|callee| (f.id, callee)))?;
+            // An address counts where code uses it, and not where only a debug record does.
+            let has_addresses = f.values().any(|value| matches!(f[value], Node::FuncAddr(_)));
+            for block in f.blocks.ids().filter(|_| has_addresses) {
+                let operands = f.insts(block).flat_map(|inst| f.operands(inst));
+                for &value in operands.chain(f.out_edges(block).flat_map(|edge| f.edge_args(edge))) {
+                    if let Node::FuncAddr(function) = f[value] {
+                        pairs.push((f.id, function))?;
+                    }
+                }
+            }
             let poll = module.strategy_of(f.id).and_then(|strategy| strategy.poll);
-            pairs.extend(referred.chain(poll).map(|to| (f.id, to)))?;
+            pairs.extend(poll.map(|poll| (f.id, poll)))?;
         }
         let count = module.functions().len();
         let callees = Groups::from_pairs(count, &pairs, arena)?;
@@ -90,7 +98,7 @@ impl<'s> Inliner<'s> {
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
         let bodies = graph.order.iter().filter_map(|&function| module.body(function));
-        let budget = ALLOWANCE + GROWTH * bodies.map(Function::value_count).sum::<usize>();
+        let budget = ALLOWANCE + GROWTH * bodies.map(Function::instruction_count).sum::<usize>();
         let sizes = arena.table(module.functions().len(), None)?;
         Ok(Inliner { graph, by_size, sizes, added: 0, budget })
     }
@@ -101,8 +109,8 @@ impl<'s> Inliner<'s> {
             && match module.declaration(f.id).inline {
                 Inline::Always => true,
                 Inline::Auto => {
-                    self.by_size && f.value_count() <= 4 * self.limit(module, f.id) as usize
-                }
+ self.by_size && f.instruction_count() <= 3 * self.limit(module, f.id) as usize
+ }
                 Inline::Never => false,
             }
     }
@@ -153,11 +161,10 @@ impl<'s> Inliner<'s> {
                 && let Some(block) = f.block_of(inst)
                 && self.wants(f, module, callee, f.blocks[block].cold)
             {
-                let before = f.value_count();
                 if inline_call(f, module, inst, &arena) == Err(InlineError::OUT_OF_MEMORY) {
                     return Err(OutOfMemory);
                 }
-                self.added += f.value_count() - before;
+                self.added += self.sizes[callee].unwrap_or(0) as usize;
                 arena.reset();
             }
         }
