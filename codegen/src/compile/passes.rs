@@ -20,7 +20,7 @@ pub(super) const IR_PASSES: &[IrPass] = &[
     opt_only("branches",    |u| Ok(opt::convert_branches(u.f, u.arena)?)),
     opt_only("checks",      |u| Ok(opt::merge_checks(u.f, u.arena)?)),
     opt_only("hoist",       |u| Ok(opt::hoist_invariants(u.f, u.arena)?)),
-    opt_only("ranges",      |u| Ok(opt::simplify(u.f, Knowledge::ranges(u.target), u.arena)?)),
+    opt_only("ranges",      |u| Ok(opt::apply_ranges(u.f, u.target, u.arena)?)),
     both("place-polls",     |u| Ok(gc::place_polls(u.f, u.module, u.arena)?)),
     both("inline-polls",    |u| Ok(gc::inline_polls(u.f, u.module)?)),
     both("statepoints",     |u| gc::resolve_statepoints(u.f, u.arena)),

@@ -155,24 +155,18 @@ impl Splice<'_, '_> {
         let (callee, mut block) = (self.callee, self.blocks[from]);
         for inst in callee.insts(from) {
             self.map(f, callee.operands(inst))?;
-            let (mut node, place) = (callee[inst], self.place(callee.place_of(inst)));
+            let (node, place) = (callee[inst], self.place(callee.place_of(inst)));
             if node.call_site().is_some() {
                 block = self.copy_call(f, block, inst, place)?;
                 continue;
             }
-            let is_inline = node.list_mut().is_none();
-            if let Some(list) = node.list_mut() {
-                *list = f.new_list(&[&self.operands])?;
-            }
+            let node = f.with_operands(node, &self.operands)?;
             if let Node::Return { args } = node {
                 f.append_jump(block, self.after, args, place)?;
                 self.values[inst] = f.last(block).into();
                 return Ok(());
             }
             let copy = f.append(block, node, callee.ty(inst), place)?;
-            if is_inline {
-                f.operands_mut(copy).copy_from_slice(&self.operands);
-            }
             self.values[inst] = copy.into();
         }
         for edge in callee.out_edges(from) {
@@ -236,15 +230,13 @@ impl Splice<'_, '_> {
     fn copy_debug_records(&self, f: &mut Function<'_>) -> Fallible {
         for record in &self.callee.debug_records {
             let before = self.callee.debug_anchor(record).and_then(|inst| self.values[inst].get());
-            if before.is_some() {
-                let value = match self.value(f, self.callee.resolve(record.value))? {
-                    Some(value) => value,
-                    // The record still ends what an earlier one said.
-                    None => f.create(Node::Removed, Type::Void)?,
-                };
-                let (before, place) = (before.into(), self.place(record.place));
-                f.debug_records.push(DebugRecord { value, before, place, ..*record })?;
-            }
+            // A record that has lost its value or its code still ends what an earlier one said.
+            let value = match self.value(f, self.callee.resolve(record.value))? {
+                Some(value) => value,
+                None => f.create(Node::Removed, Type::Void)?,
+            };
+            let (before, place) = (before.into(), self.place(record.place));
+            f.debug_records.push(DebugRecord { value, before, place, ..*record })?;
         }
         Ok(())
     }

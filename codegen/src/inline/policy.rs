@@ -15,7 +15,7 @@ const SMALL: u32 = 96;
 const SOLE: u32 = 1024;
 /// A slot counts as one instruction for this many bytes, since recursion multiplies frames.
 const SLOT_BYTES: u32 = 16;
-/// Inlining adds at most this many instructions to a module, plus `GROWTH` times those that it had. Calls
+/// Inlining adds at most this many instructions to a module, plus `GROWTH` times those of the callers. Calls
 /// that must always be inlined may go on to `FORCED` times that.
 const ALLOWANCE: usize = 4096;
 const GROWTH: usize = 2;
@@ -34,13 +34,12 @@ impl<'s> CallGraph<'s> {
     pub fn new(module: &Module<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let mut pairs = arena.vec();
         for f in module.functions().filter_map(|function| module.body(function)) {
-            let callees = f.values().filter_map(|inst| f.calls[f[inst].call_site()?].callee);
-            pairs.extend(callees.map(|callee| (f.id, callee)))?;
+            pairs.extend(f.calls.values().iter().filter_map(|call| Some((f.id, call.callee?))))?;
             // An address counts where code uses it, and not where only a debug record does.
-            let has_addresses = f.values().any(|value| matches!(f[value], Node::FuncAddr(_)));
-            for block in f.blocks.ids().filter(|_| has_addresses) {
+            for block in f.blocks.ids().filter(|_| f.contents.addresses) {
                 let operands = f.insts(block).flat_map(|inst| f.operands(inst));
-                for &value in operands.chain(f.out_edges(block).flat_map(|edge| f.edge_args(edge))) {
+                for &value in operands.chain(f.out_edges(block).flat_map(|edge| f.edge_args(edge)))
+                {
                     if let Node::FuncAddr(function) = f[value] {
                         pairs.push((f.id, function))?;
                     }
@@ -97,10 +96,8 @@ impl<'s> Inliner<'s> {
         by_size: bool,
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
-        let bodies = graph.order.iter().filter_map(|&function| module.body(function));
-        let budget = ALLOWANCE + GROWTH * bodies.map(Function::instruction_count).sum::<usize>();
         let sizes = arena.table(module.functions().len(), None)?;
-        Ok(Inliner { graph, by_size, sizes, added: 0, budget })
+        Ok(Inliner { graph, by_size, sizes, added: 0, budget: ALLOWANCE })
     }
 
     /// Whether `f` may be inlined somewhere, so that it pays to simplify it first.
@@ -109,8 +106,8 @@ impl<'s> Inliner<'s> {
             && match module.declaration(f.id).inline {
                 Inline::Always => true,
                 Inline::Auto => {
- self.by_size && f.instruction_count() <= 3 * self.limit(module, f.id) as usize
- }
+                    self.by_size && f.instruction_count() <= 3 * self.limit(module, f.id) as usize
+                }
                 Inline::Never => false,
             }
     }
@@ -154,6 +151,7 @@ impl<'s> Inliner<'s> {
         {
             return Ok(());
         }
+        self.budget += GROWTH * f.instruction_count();
         let mut arena = Arena::new(f.memory());
         // Last first, so that cutting a block at each of its calls moves each instruction once.
         for inst in f.values().rev() {

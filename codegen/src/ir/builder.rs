@@ -56,6 +56,11 @@ impl<'m, 'a> Builder<'m, 'a> {
         Ok(())
     }
 
+    /// Makes room for `values` more instructions, parameters and constants, to save growing by steps.
+    pub fn reserve(&mut self, values: usize) -> Fallible {
+        self.function().reserve(values)
+    }
+
     /// The module, to declare more in it.
     pub fn module(&mut self) -> &mut Module<'a> {
         self.module
@@ -81,7 +86,7 @@ impl<'m, 'a> Builder<'m, 'a> {
     fn append(&mut self, node: Node, ty: Type) -> Fallible<Value> {
         let function = &mut self.body[0];
         let inst = function.append(self.block, node, ty, self.place)?;
-        for record in &mut function.debug_records[self.anchored..] {
+        while let Some(record) = function.debug_records.get_mut(self.anchored) {
             record.before = inst.into();
             self.anchored += 1;
         }

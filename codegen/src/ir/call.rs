@@ -69,7 +69,7 @@ impl<'v> CallOptions<'v> {
 /// of each deopt frame, outermost first. An argument passed in memory is its source's address.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CallData {
-    /// `None` for an indirect call.
+    /// `None` for an indirect call, and once the call has been deleted.
     pub callee: Option<Func>,
     pub signature: Sig,
     pub kind: CallKind,

@@ -6,7 +6,12 @@
 use super::function::BlockData;
 use super::node::{Operands, Position};
 use super::{BinaryOp, Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
-use crate::mem::{Fallible, IdRange, Packed};
+use crate::mem::{Fallible, IdRange, OutOfMemory, Packed, hash_of};
+
+#[inline]
+pub(super) fn floating_hash(node: Node) -> u64 {
+    hash_of(&node.summary())
+}
 
 impl Function<'_> {
     /// A new node that is in no block yet.
@@ -18,9 +23,9 @@ impl Function<'_> {
             block: Packed::NONE,
             place: Packed::NONE,
         };
-        // The three tables stay the same length even if one cannot grow.
-        self.types.raw().reserve(1)?;
-        self.positions.raw().reserve(1)?;
+        if self.positions.raw().is_full() {
+            self.reserve(self.value_count() / 2 + 16)?;
+        }
         let value = self.nodes.push(node)?;
         self.types.push(ty)?;
         self.positions.push(NOWHERE)?;
@@ -28,11 +33,32 @@ impl Function<'_> {
         Ok(value)
     }
 
+    /// Makes room for `nodes` more. `positions` grows last, so it never has room that the others lack.
+    #[inline(never)]
+    pub fn reserve(&mut self, nodes: usize) -> Fallible {
+        self.nodes.raw().reserve_exact(nodes)?;
+        self.types.raw().reserve_exact(nodes)?;
+        self.positions.raw().reserve_exact(nodes)
+    }
+
     #[inline]
     fn note(&mut self, node: Node, ty: Type) {
-        self.contents.sse |= ty.needs_sse();
-        self.contents.popcnt |= matches!(node, Node::Unary { op: UnaryOp::Popcnt, .. });
-        self.contents.offsets |= matches!(node, Node::Binary { op: BinaryOp::Offset, .. });
+        let is = |value: Value, bits| self.nodes.get(value) == Some(&Node::Const(bits));
+        let contents = &mut self.contents;
+        contents.sse |= ty.needs_sse();
+        match node {
+            Node::Binary { op: BinaryOp::Offset, .. } => contents.offsets = true,
+            Node::Binary { op: BinaryOp::Shl, args } => contents.truncations |= is(args[1], 32),
+            Node::Binary { op: BinaryOp::And, args } => {
+                contents.truncations |= is(args[1], u32::MAX.into())
+            }
+            Node::Binary { op, .. } => contents.divisions |= op.is_division(),
+            Node::Unary { op: UnaryOp::Trunc, .. } => contents.truncations = true,
+            Node::Unary { op: UnaryOp::Popcnt, .. } => contents.popcnt = true,
+            Node::FuncAddr(_) => contents.addresses = true,
+            Node::Guard { .. } => contents.guards = true,
+            _ => {}
+        }
     }
 
     /// Changes what `value` is, leaving it where it stands.
@@ -49,18 +75,24 @@ impl Function<'_> {
     }
 
     /// The one value of a node that [floats](Node::floats).
+    #[inline]
     pub fn floating(&mut self, node: Node, ty: Type) -> Fallible<Value> {
-        let key = match node {
-            Node::Const(bits) => (0, bits as u32, (bits >> 32) as u32),
-            Node::SlotAddr(slot) => (1, slot.0, 0),
-            Node::FuncAddr(function) => (2, function.0, 0),
-            _ => return Ok(Self::CONTEXT),
-        };
-        if let Some(&known) = self.floating.get(&(ty, key)) {
-            return Ok(known);
+        if matches!(node, Node::Context) {
+            return Ok(Self::CONTEXT);
         }
+        let hash = floating_hash(node);
+        match self.floating.find(hash, |&known| self[known] == node && self.ty(known) == ty) {
+            Some(&known) => Ok(known),
+            None => self.add_floating(node, ty, hash),
+        }
+    }
+
+    fn add_floating(&mut self, node: Node, ty: Type, hash: u64) -> Fallible<Value> {
         let value = self.create(node, ty)?;
-        self.floating.insert((ty, key), value).map(|_| value)
+        let rehash = |&known: &Value| floating_hash(self.nodes[known]);
+        self.floating.try_reserve(1, rehash).map_err(|_| OutOfMemory)?;
+        self.floating.insert_unique(hash, value, rehash);
+        Ok(value)
     }
 
     /// The constant of type `ty` with the low bits of `bits`.
@@ -88,6 +120,16 @@ impl Function<'_> {
             Operands::Inline(values) => values,
             Operands::Pooled(list) => self.pool.get_mut(list),
         }
+    }
+
+    /// A node like `node`, which may be another function's, with `operands` in place of its own.
+    pub fn with_operands(&mut self, mut node: Node, operands: &[Value]) -> Fallible<Node> {
+        if let Some(list) = node.list_mut() {
+            *list = self.new_list(&[operands])?;
+        } else if let Operands::Inline(inline) = node.operands_mut() {
+            inline.copy_from_slice(operands);
+        }
+        Ok(node)
     }
 
     pub fn set_place(&mut self, inst: Value, place: Packed<Place>) {
@@ -263,6 +305,9 @@ impl Function<'_> {
 
     fn retire(&mut self, value: Value, remains: Node) {
         let node = core::mem::replace(&mut self.nodes[value], remains);
+        if let Some(site) = node.call_site() {
+            self.calls[site].callee = None;
+        }
         let Position { prev, next, block, .. } = self.positions[value];
         self.positions[value].block = Packed::NONE;
         let Some(block) = block.get().filter(|_| !matches!(node, Node::Param { .. })) else {
@@ -292,6 +337,14 @@ impl Function<'_> {
         }
         self.blocks[block].params = List::EMPTY;
         self.clear_edges(block);
+    }
+
+    /// Deletes `block`, which only led on to `to`. Its terminator becomes an alias of the instruction
+    /// where that path went on, which is where its debug records now take effect.
+    pub fn bypass_block(&mut self, block: Block, to: Block) {
+        let end = self.terminator(block);
+        self.clear_block(block);
+        self.nodes[end] = self.first(to).map_or(Node::Removed, Node::Alias);
     }
 
     /// Moves the instructions from `first` on, and the edges, from their block to the end of `to`.
@@ -370,6 +423,8 @@ impl Function<'_> {
         self.nodes.raw().shrink(slack)?;
         self.types.raw().shrink(slack)?;
         self.positions.raw().shrink(slack)?;
+        self.blocks.raw().shrink(slack / 8)?;
+        self.edges.raw().shrink(slack / 8)?;
         self.pool.shrink()
     }
 }

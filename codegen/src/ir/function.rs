@@ -3,14 +3,17 @@
 use core::iter;
 use core::ops::{Index, Range};
 
+use hashbrown::HashTable;
+
 use super::call::CallView;
+use super::edit::floating_hash;
 use super::list::Pool;
 use super::node::{Operands, Position};
 use super::{
     Block, CallData, CallKind, CallSite, DebugRecord, DeoptFrame, Edge, Func, List, Node, Place,
     PlaceData, Slot, Type, Value,
 };
-use crate::mem::{Fallible, Id, IdRange, IdVec, Map, Memory, Packed, Vec};
+use crate::mem::{Fallible, Id, IdRange, IdVec, Memory, OutOfMemory, Packed, Vec};
 
 /// A piece of the frame whose address the function can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +92,11 @@ pub(crate) struct Contents {
     pub sse: bool,
     pub popcnt: bool,
     pub offsets: bool,
+    pub addresses: bool,
+    pub guards: bool,
+    pub divisions: bool,
+    /// A cut to 32 bits, however it is spelled.
+    pub truncations: bool,
 }
 
 /// The body of a function. A block with no instructions has been removed, or was never filled.
@@ -97,7 +105,7 @@ pub(crate) struct Function<'a> {
     pub(super) nodes: IdVec<'a, Value, Node>,
     pub(super) types: IdVec<'a, Value, Type>,
     pub(super) positions: IdVec<'a, Value, Position>,
-    pub(super) floating: Map<'a, (Type, FloatingKey), Value>,
+    pub(super) floating: HashTable<Value, Memory<'a>>,
     pub(super) pool: Pool<'a>,
     pub blocks: IdVec<'a, Block, BlockData>,
     /// Edges that a terminator no longer has stay here, unused.
@@ -117,9 +125,6 @@ pub(crate) struct Function<'a> {
     pub polled: bool,
 }
 
-/// A floating node in few bytes: its kind, and its payload in halves.
-pub(super) type FloatingKey = (u8, u32, u32);
-
 impl<'a> Function<'a> {
     pub const ENTRY: Block = Block(0);
     /// The one [`Node::Context`].
@@ -132,7 +137,7 @@ impl<'a> Function<'a> {
             nodes: IdVec::new(memory),
             types: IdVec::new(memory),
             positions: IdVec::new(memory),
-            floating: Map::new(memory),
+            floating: HashTable::new_in(memory),
             pool: Pool::new(memory),
             blocks: IdVec::new(memory),
             edges: IdVec::new(memory),
@@ -153,9 +158,11 @@ impl<'a> Function<'a> {
 
     pub fn try_clone(&self) -> Fallible<Self> {
         let memory = self.memory();
-        let mut floating = Map::new(memory);
-        for (&key, &value) in self.floating.iter() {
-            floating.insert(key, value)?;
+        let hash = |&value: &Value| floating_hash(self[value]);
+        let mut floating = HashTable::new_in(memory);
+        floating.try_reserve(self.floating.len(), hash).map_err(|_| OutOfMemory)?;
+        for &value in &self.floating {
+            floating.insert_unique(hash(&value), value, hash);
         }
         Ok(Function {
             nodes: self.nodes.try_clone()?,

@@ -198,6 +198,25 @@ impl Node {
         }
     }
 
+    /// A word that equal nodes share and others seldom do, for hashing.
+    #[inline]
+    pub fn summary(&self) -> u64 {
+        let mix = |tag: u8, a: Value, b: u32| {
+            (u64::from(a.0) << 32 | u64::from(b)) ^ u64::from(tag) << 24
+        };
+        match *self {
+            Node::Const(bits) => bits,
+            Node::SlotAddr(Slot(index)) | Node::FuncAddr(Func(index)) => index.into(),
+            Node::Unary { op, arg } => mix(op as u8, arg, 0),
+            Node::Binary { op, args: [a, b] } => mix(op as u8, a, b.0),
+            Node::Compare { cond, args: [a, b] } => mix(!(cond as u8), a, b.0),
+            Node::Select { args: [cond, a, b] } => mix(0, a, b.0.rotate_left(16) ^ cond.0),
+            Node::Load { addr, offset, .. } => mix(0x80, addr, offset as u32),
+            Node::Branch { cond } => mix(0x81, cond, 0),
+            _ => 0,
+        }
+    }
+
     /// The entry in the table of calls, for a `Call` or an `Invoke`.
     #[inline]
     pub fn call_site(&self) -> Option<CallSite> {

@@ -88,6 +88,12 @@ impl<T, A: Allocator> Growable<T, A> {
         (self.capacity - self.len) as usize
     }
 
+    /// Whether the next push has to allocate.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.len == self.capacity
+    }
+
     #[cold]
     fn grow(&mut self, extra: usize) -> Fallible {
         let needed = extra.saturating_add(self.len as usize);

@@ -39,7 +39,7 @@ pub(super) fn straighten(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>)
                 in_degree[empty] -= 1;
                 in_degree[to] += u32::from(in_degree[empty] > 0);
                 if in_degree[empty] == 0 {
-                    f.clear_block(empty);
+                    f.bypass_block(empty, to);
                 }
             }
         }

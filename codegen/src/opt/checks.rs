@@ -63,8 +63,14 @@ struct Merger<'s> {
 
 #[inline(never)]
 pub(crate) fn merge_checks(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
-    let mut merger =
-        Merger { group: arena.vec(), copies: arena.map(), budget: f.value_count() + ALLOWANCE };
+    if !f.contents.guards {
+        return Ok(());
+    }
+    let mut merger = Merger {
+        group: arena.vec(),
+        copies: arena.map(),
+        budget: f.instruction_count() + ALLOWANCE,
+    };
     let mut cuts = arena.vec();
     for block in f.blocks.ids() {
         let mut cursor = f.first(block).filter(|_| !f.blocks[block].cold);

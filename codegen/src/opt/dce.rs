@@ -35,8 +35,18 @@ impl Marker<'_> {
                     }
                 }
             } else {
-                f.resolve_operands(value);
-                f.operands(value).iter().try_for_each(|&operand| self.mark(operand))?;
+                let mut has_aliases = false;
+                for &operand in f.operands(value) {
+                    // An alias is never marked, so this sees each use of one.
+                    if !self.live.contains(operand) {
+                        let target = f.resolve(operand);
+                        has_aliases |= target != operand;
+                        self.mark(target)?;
+                    }
+                }
+                if has_aliases {
+                    f.resolve_operands(value);
+                }
             }
         }
         Ok(())

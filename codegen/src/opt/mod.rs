@@ -44,12 +44,6 @@ pub(crate) enum Knowledge {
     Ranges { trust_tests: bool },
 }
 
-impl Knowledge {
-    pub fn ranges(target: &Target) -> Self {
-        Knowledge::Ranges { trust_tests: !target.index_masking }
-    }
-}
-
 /// Folds constants and identities, numbers values, and removes what that leaves unused.
 #[inline(never)]
 pub(crate) fn simplify(
@@ -61,20 +55,32 @@ pub(crate) fn simplify(
         let flow = Flow::new(f, arena)?;
         let mut scratch = Arena::new(f.memory());
         clear_unreachable(f, &flow.cfg);
-        params::remove_needless_params(f, &flow.cfg, &scratch)?;
-        scratch.reset();
+        if matches!(knowledge, Knowledge::Local) {
+            params::remove_needless_params(f, &flow.cfg, &scratch)?;
+            merge_equal_params(f, &flow.cfg, &|_, _| true, &scratch)?;
+            scratch.reset();
+        }
         let cut_edges = number::number_values(f, &flow, knowledge, &scratch)?;
         knowledge = Knowledge::Local;
         scratch.reset();
         if !cut_edges {
-            if merge_equal_params(f, &flow.cfg, &|_, _| true, &scratch)? {
-                f.resolve_aliases();
-            }
             return sweep(f, &flow.cfg, &mut scratch);
         }
         arena.reset();
     }
     clean_up(f, arena)
+}
+
+/// Simplifies again, knowing the ranges of values, if there is something that they can remove.
+pub(crate) fn apply_ranges(
+    f: &mut Function<'_>,
+    target: &Target,
+    arena: &mut Arena<'_>,
+) -> Fallible {
+    if !(f.contents.guards || f.contents.divisions || f.contents.truncations) {
+        return Ok(());
+    }
+    simplify(f, Knowledge::Ranges { trust_tests: !target.index_masking }, arena)
 }
 
 /// Turns branches into the switches and selects that they spell out.

@@ -61,6 +61,9 @@ fn demand(f: &Function<'_>, inst: Value, index: usize) -> Demand {
 
 #[inline(never)]
 pub(crate) fn narrow(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
+    if !f.contents.truncations {
+        return Ok(());
+    }
     let cfg = Cfg::new(f, arena)?;
     super::clear_unreachable(f, &cfg);
     let Some(wide) = wide_values(f, &cfg, arena)? else { return Ok(()) };

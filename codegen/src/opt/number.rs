@@ -18,15 +18,31 @@ use crate::analysis::Flow;
 use crate::ir::{Block, Edge, Function, Node, UnaryOp, Value};
 use crate::mem::{Arena, BitSet, Fallible, Packed, hash_of};
 
-/// How many entries of the table are tried for one node.
-const PROBES: usize = 8;
 /// How many rewrites there may be for each node of the input. The rules need far fewer; this makes
 /// termination plain.
 const FUEL: usize = 16;
 
+#[derive(Clone, Copy)]
+struct Entry {
+    inst: Packed<Value>,
+    /// The hash of the key plus the version, so that with equal keys it is equal only if that is.
+    tag: u32,
+}
+
+const VACANT: Entry = Entry { inst: Packed::NONE, tag: 0 };
+
+impl Entry {
+    fn home(self, table: &[Entry]) -> usize {
+        self.tag.wrapping_mul(0x9e37_79b9).rotate_left(15) as usize & (table.len() - 1)
+    }
+}
+
 struct Numbering<'s> {
     flow: &'s Flow<'s>,
-    table: &'s mut [(Packed<Value>, Version)],
+    /// Open addressing, at most three quarters full.
+    table: &'s mut [Entry],
+    entries: usize,
+    arena: &'s Arena<'s>,
     history: History<'s>,
     ranges: Option<Ranges<'s>>,
     reached: BitSet<'s, Block>,
@@ -44,7 +60,9 @@ pub(super) fn number_values(
 ) -> Fallible<bool> {
     let mut numbering = Numbering {
         flow,
-        table: arena.slice((f.value_count() + PROBES).next_power_of_two(), (Packed::NONE, 0))?,
+        table: arena.slice(f.value_count().max(4).next_power_of_two(), VACANT)?,
+        entries: 0,
+        arena,
         history: History::new(f, flow, arena)?,
         ranges: match knowledge {
             Knowledge::Local => None,
@@ -132,7 +150,7 @@ impl Numbering<'_> {
     }
 
     fn look_up(&mut self, f: &mut Function<'_>, block: Block, inst: Value) -> Fallible<Folded> {
-        let version = match f[inst] {
+        let version: Version = match f[inst] {
             Node::Unary { op: UnaryOp::RefToInt | UnaryOp::IntToRef, arg }
                 if !is_unmoving(f, arg) =>
             {
@@ -159,35 +177,47 @@ impl Numbering<'_> {
         };
 
         let key = key_of(f, inst);
-        let (home, mask) = (hash_of(&(key, version)) as usize, self.table.len() - 1);
-        let mut free = home & mask;
-        for at in (0..PROBES).map(|probe| home.wrapping_add(probe) & mask) {
-            let (seen, seen_version) = self.table[at];
-            let available = |&seen: &Value| {
-                f.block_of(seen).is_some_and(|b| self.flow.dominators.dominates(b, block))
-            };
-            let Some(seen) = seen.get() else {
-                free = at;
-                break;
-            };
-            if seen == inst {
-                free = at;
-                break;
-            }
-            if seen_version == version && key_of(f, seen) == key && f.ty(seen) == f.ty(inst) {
-                if available(&seen) {
+        let entry = Entry {
+            inst: inst.into(),
+            tag: (hash_of(&key.summary()) as u32).wrapping_add(version),
+        };
+        let mut at = entry.home(self.table);
+        while let Some(seen) = self.table[at].inst.get() {
+            if self.table[at].tag == entry.tag && key_of(f, seen) == key && f.ty(seen) == f.ty(inst)
+            {
+                let dominates = |above| self.flow.dominators.dominates(above, block);
+                if seen != inst && f.block_of(seen).is_some_and(dominates) {
                     return Ok(if f[inst].has_effect() {
                         Folded::Nothing
                     } else {
                         Folded::Value(seen)
                     });
                 }
-                free = at;
-                break;
+                self.table[at] = entry;
+                return Ok(Folded::Unchanged);
             }
+            at = (at + 1) & (self.table.len() - 1);
         }
-        self.table[free] = (inst.into(), version);
+        self.table[at] = entry;
+        self.entries += 1;
+        if self.entries > self.table.len() / 4 * 3 {
+            self.grow()?;
+        }
         Ok(Folded::Unchanged)
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Fallible {
+        let larger = self.arena.slice(2 * self.table.len(), VACANT)?;
+        for &entry in self.table.iter().filter(|entry| entry.inst.is_some()) {
+            let mut at = entry.home(larger);
+            while larger[at].inst.is_some() {
+                at = (at + 1) & (larger.len() - 1);
+            }
+            larger[at] = entry;
+        }
+        self.table = larger;
+        Ok(())
     }
 }
 

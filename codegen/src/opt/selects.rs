@@ -69,7 +69,7 @@ fn convert(f: &mut Function<'_>, cfg: &Cfg<'_>, block: Block) -> Fallible<bool> 
         while let Some(inst) = f.first(own).filter(|&inst| !f[inst].is_terminator()) {
             move_up(f, inst, branch)?;
         }
-        f.clear_block(own);
+        f.bypass_block(own, then.to);
     }
     for i in 0..then.args.len() {
         let [a, b] = [then, otherwise].map(|edge| f.resolve(f.list(edge.args)[i]));
