@@ -53,7 +53,7 @@ impl<'f> Placed<'f> {
 }
 
 /// The instruction that now follows the place of `record`, and whether no other path leads there.
-fn anchor(f: &Function<'_>, record: &DebugRecord) -> Option<(Value, bool)> {
+pub(crate) fn anchor(f: &Function<'_>, record: &DebugRecord) -> Option<(Value, bool)> {
     let (mut inst, mut is_exact) = (record.before.get()?, true);
     while f.block_of(inst).is_none() {
         inst = match (f.next(inst), f[inst]) {

@@ -37,6 +37,7 @@ mod declarations;
 mod reach;
 mod table;
 
+pub(crate) use anchors::anchor;
 pub(crate) use code::Trail;
 pub(crate) use declarations::fix_declarations;
 pub(crate) use table::{Emitted, VariableTable};

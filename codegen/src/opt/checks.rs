@@ -160,28 +160,35 @@ impl Merger<'_> {
 
 /// Inserts the test of `check`, in the form that the guards had.
 fn test(f: &mut Function<'_>, check: Check, before: Value) -> Fallible<Value> {
-    let plus = |f: &mut Function<'_>, value, amount: i64| {
+    let plus = |f: &mut Function<'_>, value, amount: i64, before| {
         let amount = f.constant(Type::I64, amount as u64)?;
         f.insert(Node::Binary { op: BinaryOp::Add, args: [value, amount] }, Type::I64, before)
     };
-    let below = |f: &mut Function<'_>, a, b| {
+    let below = |f: &mut Function<'_>, a, b, before| {
         f.insert(Node::Compare { cond: Condition::Ult, args: [a, b] }, Type::I32, before)
     };
     let index = match (check.index, check.size) {
         (None, Some(size)) => {
             let end = f.constant(Type::I64, check.end as u64)?;
-            return below(f, end, size);
+            return below(f, end, size, before);
         }
         (index, _) => index.map_or(f.constant(Type::I64, 0), Ok)?,
     };
-    let (at, short) = (plus(f, index, check.start)?, check.end - check.start);
+    let (at, short) = (plus(f, index, check.start, before)?, check.end - check.start);
     let limit = match check.size {
         None => f.constant(Type::I64, (-short).max(0) as u64)?,
         Some(size) => {
+            // Right where the size is known, which is often outside the loops that use it.
+            let before = match f[size] {
+                Node::Param { .. } => f.block_of(size).and_then(|block| f.first(block)),
+                Node::Result { call, .. } => f.next(call),
+                _ => f.next(size),
+            }
+            .unwrap_or(before);
             let (zero, least) = (f.constant(Type::I64, 0)?, f.constant(Type::I64, short as u64)?);
-            let args = [below(f, size, least)?, zero, plus(f, size, -short)?];
+            let args = [below(f, size, least, before)?, zero, plus(f, size, -short, before)?];
             f.insert(Node::Select { args }, Type::I64, before)?
         }
     };
-    below(f, at, limit)
+    below(f, at, limit, before)
 }

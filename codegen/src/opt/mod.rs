@@ -17,6 +17,7 @@ mod params;
 mod ranges;
 mod selects;
 mod speculate;
+mod stride;
 mod switches;
 
 pub(crate) use blocks::clear_unreachable;
@@ -25,6 +26,7 @@ pub(crate) use dce::remove_dead_code;
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use narrow::narrow;
 pub(crate) use params::merge_equal_params;
+pub(crate) use stride::stride_loops;
 
 use crate::Target;
 use crate::analysis::{Cfg, Flow};

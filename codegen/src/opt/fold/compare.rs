@@ -58,7 +58,11 @@ impl Rewriter<'_, '_> {
                 narrowed(self, cond.unsigned(), arg)
             }
             Node::Unary { op: Sext, arg } if c == c as i32 as u64 => narrowed(self, cond, arg),
-            _ if let (Condition::Ugt, 0) | (Condition::Uge, 1) | (Condition::Ule, 0) | (Condition::Ult, 1) = (cond, c) => {
+            _ if let (Condition::Ugt, 0)
+            | (Condition::Uge, 1)
+            | (Condition::Ule, 0)
+            | (Condition::Ult, 1) = (cond, c) =>
+            {
                 let zero = self.f.constant(ty, 0)?;
                 self.becomes_compare(if holds_for(0) { Eq } else { Ne }, a, zero)
             }

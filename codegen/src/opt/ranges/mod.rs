@@ -59,7 +59,11 @@ fn test_on(f: &Function<'_>, edge: Edge) -> Option<(Value, bool)> {
 }
 
 /// `test` as a comparison of integers that holds if it is not zero or, unless `holds`, if it is.
-fn relation(f: &Function<'_>, test: Value, holds: bool) -> Option<(Condition, Value, Value)> {
+pub(super) fn relation(
+    f: &Function<'_>,
+    test: Value,
+    holds: bool,
+) -> Option<(Condition, Value, Value)> {
     match f[test] {
         Node::Compare { cond, args: [a, b] } if f.ty(a).is_int() => {
             Some((if holds { cond } else { cond.negated() }, f.resolve(a), f.resolve(b)))

@@ -1,0 +1,71 @@
+//! Values that change by a constant in each iteration of a loop.
+
+use crate::analysis::{Flow, Loop};
+use crate::ir::BinaryOp::{Add, Mul, Shl, Sub};
+use crate::ir::UnaryOp::{Trunc, Zext};
+use crate::ir::{Function, Node, Value};
+
+/// How many operations an affine value may be away from the counters.
+const DEPTH: u32 = 5;
+/// Slopes are below this, so that one times a strip's iterations fits 31 bits.
+const MAX_SLOPE: u64 = 1 << 15;
+const MAX_EXTENSIONS: usize = 4;
+
+pub(super) struct Affine<'s> {
+    flow: &'s Flow<'s>,
+    pub this: Loop,
+    /// The `i32` values, with their slopes, whose extensions are affine only while they do not wrap.
+    pub extended: heapless::Vec<(Value, i64), MAX_EXTENSIONS>,
+}
+
+impl<'s> Affine<'s> {
+    pub fn new(flow: &'s Flow<'s>, this: Loop) -> Self {
+        Affine { flow, this, extended: heapless::Vec::new() }
+    }
+
+    pub fn is_invariant(&self, f: &Function<'_>, value: Value) -> bool {
+        self.flow.is_invariant(f, self.this, value)
+    }
+
+    /// What `accept` makes of the slope of `value`. Only if that is something is the value relied on.
+    pub fn admit<T>(
+        &mut self,
+        f: &Function<'_>,
+        value: Value,
+        accept: impl FnOnce(i64) -> Option<T>,
+    ) -> Option<T> {
+        let relied_on = self.extended.len();
+        let accepted = self.slope(f, value, DEPTH).and_then(accept);
+        if accepted.is_none() {
+            self.extended.truncate(relied_on);
+        }
+        accepted
+    }
+
+    fn slope(&mut self, f: &Function<'_>, value: Value, depth: u32) -> Option<i64> {
+        if self.is_invariant(f, value) {
+            return Some(0);
+        }
+        let depth = depth.checked_sub(1)?;
+        let slope = match f[value] {
+            Node::Param { .. } => self.flow.counter(f, self.this, value)?.step,
+            Node::Unary { op: Trunc, arg } => self.slope(f, arg, depth)?,
+            Node::Unary { op: Zext, arg } => {
+                let slope = self.slope(f, arg, depth)?;
+                if !self.extended.contains(&(arg, slope)) {
+                    self.extended.push((arg, slope)).ok()?;
+                }
+                slope
+            }
+            Node::Binary { op, args: [a, b] } => match (op, f.signed_constant_of(b)) {
+                (Add, _) => self.slope(f, a, depth)? + self.slope(f, b, depth)?,
+                (Sub, _) => self.slope(f, a, depth)? - self.slope(f, b, depth)?,
+                (Mul, Some(factor)) => self.slope(f, a, depth)?.checked_mul(factor)?,
+                (Shl, Some(count @ 0..16)) => self.slope(f, a, depth)? << count,
+                _ => return None,
+            },
+            _ => return None,
+        };
+        (slope.unsigned_abs() < MAX_SLOPE).then_some(slope)
+    }
+}

@@ -1,0 +1,293 @@
+//! Builds the head and the copy of a loop.
+
+use super::{Plan, Test};
+use crate::ir::BinaryOp::{self, Add, Mul, Shr, Sub, UDiv};
+use crate::ir::Condition::{self, Ne, Uge, Ule, Ult};
+use crate::ir::{Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
+use crate::mem::{Arena, ArenaMap, ArenaVec, Fallible, Packed};
+use crate::opt::fold::{Folded, fold};
+
+struct Copier<'c, 'a> {
+    f: &'c mut Function<'a>,
+    plan: &'c Plan<'c>,
+    /// The block that is being filled, and the place of what is not a copy.
+    block: Block,
+    place: Packed<Place>,
+    /// What the loop's values and blocks are in the iteration that is being copied.
+    values: ArenaMap<'c, Value, Value>,
+    blocks: ArenaMap<'c, Block, Block>,
+    /// The loop's parameters at the start of that iteration.
+    state: ArenaVec<'c, Value>,
+    operands: ArenaVec<'c, Value>,
+}
+
+/// Gives the first block of the copy.
+#[inline(never)]
+pub(super) fn build(
+    f: &mut Function<'_>,
+    plan: &Plan<'_>,
+    strip: u32,
+    arena: &Arena<'_>,
+) -> Fallible<Block> {
+    let (block, place) = (plan.blocks[0], f.place_of(plan.exit.inst));
+    let (values, blocks, state, operands) = (arena.map(), arena.map(), arena.vec(), arena.vec());
+    let mut copier = Copier { f, plan, block, place, values, blocks, state, operands };
+    let head = copier.block_with_state()?;
+    copier.start_iteration(head)?;
+    let rounds = copier.count_rounds(strip)?;
+    copier.test_checks(rounds)?;
+
+    let from = copier.block;
+    copier.state.push(rounds)?;
+    let args = copier.f.new_list(&[&copier.state])?;
+    let copy = copier.block_with_state()?;
+    let left = copier.f.add_param(copy, Type::I64)?;
+    copier.f.append_jump(from, copy, args, place)?;
+    copier.start_iteration(copy)?;
+    for _ in 0..plan.factor {
+        copier.copy_iteration()?;
+    }
+    let left = copier.binary_imm(Add, left, u64::MAX)?;
+    let zero = copier.f.constant(Type::I64, 0)?;
+    let again = copier.f.new_list(&[&copier.state, &[left]])?;
+    copier.go_on_if(Ne, left, zero, Some((copy, again)))?;
+
+    copier.f.edges[plan.entry].to = head;
+    copier.f.edges[plan.back].to = head;
+    Ok(copy)
+}
+
+impl Copier<'_, '_> {
+    fn body(&self) -> Block {
+        self.plan.blocks[0]
+    }
+
+    /// A new block with parameters like those of `model`.
+    fn block_like(&mut self, model: Block) -> Fallible<Block> {
+        let block = self.f.add_block()?;
+        for i in 0..self.f.params(model).len() {
+            self.f.add_param(block, self.f.ty(self.f.params(model)[i]))?;
+        }
+        Ok(block)
+    }
+
+    fn block_with_state(&mut self) -> Fallible<Block> {
+        self.block_like(self.body())
+    }
+
+    /// Goes on in `block`, whose first parameters are the state.
+    fn start_iteration(&mut self, block: Block) -> Fallible {
+        self.block = block;
+        self.state.clear();
+        self.state.extend_from_slice(&self.f.params(block)[..self.f.params(self.body()).len()])?;
+        self.bind_state()
+    }
+
+    fn bind_state(&mut self) -> Fallible {
+        self.values.clear();
+        let params = self.f.params(self.plan.blocks[0]).iter();
+        params
+            .zip(&self.state)
+            .try_for_each(|(&param, &value)| self.values.insert(param, value).map(drop))
+    }
+
+    fn mapped(&self, value: Value) -> Value {
+        self.values.get(&value).copied().unwrap_or(value)
+    }
+
+    /// Appends an instruction, folded once: that is enough to add up the steps of a counter.
+    fn append(&mut self, node: Node, ty: Type, place: Packed<Place>) -> Fallible<Value> {
+        let inst = self.f.append(self.block, node, ty, place)?;
+        if let Folded::Value(value) = fold(self.f, inst)? {
+            self.f.remove(inst);
+            return Ok(value);
+        }
+        Ok(inst)
+    }
+
+    fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Fallible<Value> {
+        self.append(Node::Binary { op, args: [a, b] }, self.f.ty(a), self.place)
+    }
+
+    fn binary_imm(&mut self, op: BinaryOp, a: Value, b: u64) -> Fallible<Value> {
+        let b = self.f.constant(self.f.ty(a), b)?;
+        self.binary(op, a, b)
+    }
+
+    fn compare(&mut self, cond: Condition, a: Value, b: Value) -> Fallible<Value> {
+        self.append(Node::Compare { cond, args: [a, b] }, Type::I32, self.place)
+    }
+
+    fn convert(&mut self, arg: Value, ty: Type) -> Fallible<Value> {
+        let op = if ty == Type::I64 { UnaryOp::Zext } else { UnaryOp::Trunc };
+        if self.f.ty(arg) == ty {
+            Ok(arg)
+        } else {
+            self.append(Node::Unary { op, arg }, ty, self.place)
+        }
+    }
+
+    fn copy_inst(&mut self, inst: Value) -> Fallible<Value> {
+        self.operands.clear();
+        for i in 0..self.f.operands(inst).len() {
+            self.operands.push(self.mapped(self.f.operands(inst)[i]))?;
+        }
+        let node = self.f.with_operands(self.f[inst], &self.operands)?;
+        let copy = self.append(node, self.f.ty(inst), self.f.place_of(inst))?;
+        self.values.insert(inst, copy).map(|_| copy)
+    }
+
+    /// What an affine value is in the iteration that starts here. Its depth is bounded.
+    fn first_value(&mut self, value: Value) -> Fallible<Value> {
+        if self.values.get(&value).is_some()
+            || !self.f.block_of(value).is_some_and(|block| self.plan.blocks.contains(&block))
+        {
+            return Ok(self.mapped(value));
+        }
+        for i in 0..self.f.operands(value).len() {
+            self.first_value(self.f.operands(value)[i])?;
+        }
+        self.copy_inst(value)
+    }
+
+    /// Ends the block: to `target`, or else a new block, if `a cond b`, and otherwise to the body.
+    fn go_on_if(
+        &mut self,
+        cond: Condition,
+        a: Value,
+        b: Value,
+        target: Option<(Block, List)>,
+    ) -> Fallible {
+        let cond = self.compare(cond, a, b)?;
+        let (next, args) = match target {
+            Some(target) => target,
+            None => (self.f.add_block()?, List::EMPTY),
+        };
+        self.f.append(self.block, Node::Branch { cond }, Type::Void, self.place)?;
+        self.f.add_edge(self.block, next, args)?;
+        self.edge_to_body()?;
+        self.block = next;
+        Ok(())
+    }
+
+    fn edge_to_body(&mut self) -> Fallible {
+        let state = self.f.new_list(&[&self.state])?;
+        self.f.add_edge(self.block, self.body(), state).map(drop)
+    }
+
+    /// How many rounds the copy can do before the exit test may fail: at least one.
+    fn count_rounds(&mut self, strip: u32) -> Fallible<Value> {
+        let Test { varying, slope, cond, limit, .. } = self.plan.exit;
+        let first = self.first_value(varying)?;
+        if cond != Ne {
+            self.go_on_if(cond, first, limit, None)?;
+        }
+        let (from, to) = if slope > 0 { (first, limit) } else { (limit, first) };
+        let distance = self.binary(Sub, to, from)?;
+        let stride = slope.unsigned_abs() * self.plan.factor as u64;
+        let least = self.f.constant(self.f.ty(distance), stride)?;
+        self.go_on_if(Uge, distance, least, None)?;
+        let rounds = match stride.is_power_of_two() {
+            true => self.binary_imm(Shr, distance, stride.ilog2().into())?,
+            false => self.binary_imm(UDiv, distance, stride)?,
+        };
+        let rounds = self.convert(rounds, Type::I64)?;
+        let most = self.f.constant(Type::I64, u64::from(strip) / self.plan.factor as u64)?;
+        let args = [self.compare(Ult, rounds, most)?, rounds, most];
+        self.append(Node::Select { args }, Type::I64, self.place)
+    }
+
+    /// Goes on only if no affine value wraps in `rounds`, and the checks pass throughout.
+    fn test_checks(&mut self, rounds: Value) -> Fallible {
+        let iterations = self.binary_imm(Mul, rounds, self.plan.factor as u64)?;
+        let steps = self.binary_imm(Add, iterations, u64::MAX)?;
+        for &(value, slope) in &self.plan.affine.extended {
+            self.ends(value, slope, steps)?;
+        }
+        for &Test { varying, slope, cond, limit, .. } in &self.plan.checks {
+            let [least, most] = self.ends(varying, slope, steps)?;
+            self.go_on_if(cond, if let Ult | Ule = cond { most } else { least }, limit, None)?;
+        }
+        Ok(())
+    }
+
+    /// The least and the most that an affine value is within `steps`. Goes on only if it does not wrap.
+    fn ends(&mut self, value: Value, slope: i64, steps: Value) -> Fallible<[Value; 2]> {
+        let first = self.first_value(value)?;
+        if slope == 0 {
+            return Ok([first; 2]);
+        }
+        let steps = self.convert(steps, self.f.ty(value))?;
+        let travel = self.binary_imm(Mul, steps, slope as u64)?;
+        let last = self.binary(Add, first, travel)?;
+        let [least, most] = if slope > 0 { [first, last] } else { [last, first] };
+        self.go_on_if(Ule, least, most, None).map(|()| [least, most])
+    }
+
+    /// Copies the loop's blocks once, and leaves the state at the next iteration's.
+    fn copy_iteration(&mut self) -> Fallible {
+        let plan = self.plan;
+        self.blocks.insert(self.body(), self.block)?;
+        for &block in &plan.blocks[1..] {
+            let copy = self.block_like(block)?;
+            self.blocks.insert(block, copy)?;
+            for (&param, &copy) in self.f.params(block).iter().zip(self.f.params(copy)) {
+                self.values.insert(param, copy)?;
+            }
+        }
+        let mut end = self.block;
+        for &block in plan.blocks {
+            self.block = *self.blocks.get(&block).expect("each block has a copy");
+            let mut inst = self.f.first(block).expect("a reachable block has a terminator");
+            while let Some(next) = self.f.next(inst) {
+                if !plan.checks.iter().any(|check| check.inst == inst) {
+                    self.copy_inst(inst)?;
+                }
+                inst = next;
+            }
+            end = self.copy_terminator(block, inst)?.unwrap_or(end);
+        }
+        for i in 0..self.state.len() {
+            self.state[i] = self.mapped(self.f.edge_args(plan.back)[i]);
+        }
+        self.block = end;
+        self.bind_state()
+    }
+
+    /// Gives the block that stands for the back edge, if `block` has it.
+    fn copy_terminator(&mut self, block: Block, inst: Value) -> Fallible<Option<Block>> {
+        let is_inside =
+            |copier: &Self, edge: Edge| copier.plan.blocks.contains(&copier.f.edges[edge].to);
+        let mut edges = heapless::Vec::<Edge, 2>::new();
+        edges.extend(
+            self.f
+                .out_edges(block)
+                .filter(|&edge| inst != self.plan.exit.inst || is_inside(self, edge)),
+        );
+        if edges == [self.plan.back] {
+            return Ok(Some(self.block));
+        }
+        let node = match self.f[inst] {
+            Node::Branch { cond } if edges.len() == 2 => Node::Branch { cond: self.mapped(cond) },
+            _ => Node::Jump,
+        };
+        self.f.append(self.block, node, Type::Void, self.f.place_of(inst))?;
+        let mut end = None;
+        for edge in edges {
+            let EdgeData { to, args, .. } = self.f.edges[edge];
+            if edge == self.plan.back {
+                let next = *end.insert(self.f.add_block()?);
+                self.f.add_edge(self.block, next, List::EMPTY)?;
+            } else if let Some(&to) = self.blocks.get(&to) {
+                let args = self.f.copy_list(args)?;
+                for i in 0..args.len() {
+                    self.f.list_mut(args)[i] = self.mapped(self.f.list(args)[i]);
+                }
+                self.f.add_edge(self.block, to, args)?;
+            } else {
+                self.edge_to_body()?;
+            }
+        }
+        Ok(end)
+    }
+}
