@@ -43,7 +43,8 @@ impl Check {
             (None, Some((size, short))) => (Some(size), short),
             (None, None) => (Some(limit), 0),
         };
-        let is_small = |size| Interval::of(f, size, 2).hi < u64::MAX - 4 * REACH;
+        let is_small =
+            |size| !f[size].floats() && Interval::of(f, size, 2).hi < u64::MAX - 4 * REACH;
         let fits =
             f.ty(at) == Type::I64 && start.unsigned_abs() < REACH && short.unsigned_abs() < REACH;
         (fits && (index.is_some() || start >= 0) && size.is_none_or(is_small)).then_some(Check {
@@ -58,19 +59,24 @@ impl Check {
 struct Merger<'s> {
     group: ArenaVec<'s, Value>,
     copies: ArenaMap<'s, Value, Value>,
+    /// Each size less a constant, or zero, that has been made.
+    limits: ArenaMap<'s, (Value, i64), Value>,
     budget: usize,
 }
 
 #[inline(never)]
-pub(crate) fn merge_checks(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
-    if !f.contents.guards {
-        return Ok(());
+pub(crate) fn merge_checks(f: &mut Function<'_>, arena: &mut Arena<'_>) -> Fallible {
+    let blocks = f.blocks.len();
+    if f.contents.guards {
+        merge_in_blocks(f, arena)?;
     }
-    let mut merger = Merger {
-        group: arena.vec(),
-        copies: arena.map(),
-        budget: f.instruction_count() + ALLOWANCE,
-    };
+    if f.blocks.len() > blocks { super::clean_up(f, arena) } else { Ok(()) }
+}
+
+fn merge_in_blocks(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
+    let budget = f.instruction_count() + ALLOWANCE;
+    let mut merger =
+        Merger { group: arena.vec(), copies: arena.map(), limits: arena.map(), budget };
     let mut cuts = arena.vec();
     for block in f.blocks.ids() {
         let mut cursor = f.first(block).filter(|_| !f.blocks[block].cold);
@@ -125,7 +131,7 @@ impl Merger<'_> {
         let [_, .., last] = *self.group else { return Ok(None) };
         self.budget -= length;
         let slow = self.copy(f, first, last)?;
-        let test = test(f, whole, first)?;
+        let test = self.test(f, whole, first)?;
         self.group.iter().for_each(|&guard| f.remove(guard));
         Ok(Some((test, slow)))
     }
@@ -156,39 +162,45 @@ impl Merger<'_> {
             }
         }
     }
+
+    /// Inserts the test of `check`, in the form that the guards had.
+    fn test(&mut self, f: &mut Function<'_>, check: Check, before: Value) -> Fallible<Value> {
+        let (at, limit) = match (check.index, check.size) {
+            (None, Some(size)) => (f.constant(Type::I64, check.end as u64)?, size),
+            (index, size) => {
+                let index = index.map_or(f.constant(Type::I64, 0), Ok)?;
+                let short = check.end - check.start;
+                let limit = match size {
+                    Some(size) => self.limit(f, size, short)?,
+                    None => f.constant(Type::I64, (-short).max(0) as u64)?,
+                };
+                (plus(f, index, check.start, before)?, limit)
+            }
+        };
+        below(f, at, limit, before)
+    }
+
+    /// `size - short`, or zero. It is made right where the size is, which is often outside a loop.
+    fn limit(&mut self, f: &mut Function<'_>, size: Value, short: i64) -> Fallible<Value> {
+        if let Some(&limit) = self.limits.get(&(size, short)).or((short == 0).then_some(&size)) {
+            return Ok(limit);
+        }
+        let before = f.next(size).expect("only an instruction is known to be small");
+        let (zero, least) = (f.constant(Type::I64, 0)?, f.constant(Type::I64, short as u64)?);
+        let args = [below(f, size, least, before)?, zero, plus(f, size, -short, before)?];
+        let limit = f.insert(Node::Select { args }, Type::I64, before)?;
+        self.limits.insert((size, short), limit).map(|_| limit)
+    }
 }
 
-/// Inserts the test of `check`, in the form that the guards had.
-fn test(f: &mut Function<'_>, check: Check, before: Value) -> Fallible<Value> {
-    let plus = |f: &mut Function<'_>, value, amount: i64, before| {
-        let amount = f.constant(Type::I64, amount as u64)?;
-        f.insert(Node::Binary { op: BinaryOp::Add, args: [value, amount] }, Type::I64, before)
-    };
-    let below = |f: &mut Function<'_>, a, b, before| {
-        f.insert(Node::Compare { cond: Condition::Ult, args: [a, b] }, Type::I32, before)
-    };
-    let index = match (check.index, check.size) {
-        (None, Some(size)) => {
-            let end = f.constant(Type::I64, check.end as u64)?;
-            return below(f, end, size, before);
-        }
-        (index, _) => index.map_or(f.constant(Type::I64, 0), Ok)?,
-    };
-    let (at, short) = (plus(f, index, check.start, before)?, check.end - check.start);
-    let limit = match check.size {
-        None => f.constant(Type::I64, (-short).max(0) as u64)?,
-        Some(size) => {
-            // Right where the size is known, which is often outside the loops that use it.
-            let before = match f[size] {
-                Node::Param { .. } => f.block_of(size).and_then(|block| f.first(block)),
-                Node::Result { call, .. } => f.next(call),
-                _ => f.next(size),
-            }
-            .unwrap_or(before);
-            let (zero, least) = (f.constant(Type::I64, 0)?, f.constant(Type::I64, short as u64)?);
-            let args = [below(f, size, least, before)?, zero, plus(f, size, -short, before)?];
-            f.insert(Node::Select { args }, Type::I64, before)?
-        }
-    };
-    below(f, at, limit, before)
+fn plus(f: &mut Function<'_>, value: Value, amount: i64, before: Value) -> Fallible<Value> {
+    if amount == 0 {
+        return Ok(value);
+    }
+    let args = [value, f.constant(Type::I64, amount as u64)?];
+    f.insert(Node::Binary { op: BinaryOp::Add, args }, Type::I64, before)
+}
+
+fn below(f: &mut Function<'_>, a: Value, b: Value, before: Value) -> Fallible<Value> {
+    f.insert(Node::Compare { cond: Condition::Ult, args: [a, b] }, Type::I32, before)
 }

@@ -1,7 +1,7 @@
 //! Builds the head and the copy of a loop.
 
 use super::{Plan, Test};
-use crate::ir::BinaryOp::{self, Add, Mul, Shr, Sub, UDiv};
+use crate::ir::BinaryOp::{self, Add, Mul, Shr, Sub};
 use crate::ir::Condition::{self, Ne, Uge, Ule, Ult};
 use crate::ir::{Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
 use crate::mem::{Arena, ArenaMap, ArenaVec, Fallible, Packed};
@@ -184,13 +184,11 @@ impl Copier<'_, '_> {
         }
         let (from, to) = if slope > 0 { (first, limit) } else { (limit, first) };
         let distance = self.binary(Sub, to, from)?;
-        let stride = slope.unsigned_abs() * self.plan.factor as u64;
+        // Rounding up saves a division, and only leaves more for the next visit to the head.
+        let stride = (slope.unsigned_abs() * self.plan.factor as u64).next_power_of_two();
         let least = self.f.constant(self.f.ty(distance), stride)?;
         self.go_on_if(Uge, distance, least, None)?;
-        let rounds = match stride.is_power_of_two() {
-            true => self.binary_imm(Shr, distance, stride.ilog2().into())?,
-            false => self.binary_imm(UDiv, distance, stride)?,
-        };
+        let rounds = self.binary_imm(Shr, distance, stride.ilog2().into())?;
         let rounds = self.convert(rounds, Type::I64)?;
         let most = self.f.constant(Type::I64, u64::from(strip) / self.plan.factor as u64)?;
         let args = [self.compare(Ult, rounds, most)?, rounds, most];

@@ -62,13 +62,18 @@ struct Plan<'s> {
 pub(crate) fn stride_loops(
     f: &mut Function<'_>,
     module: &Module<'_>,
-    arena: &Arena<'_>,
+    arena: &mut Arena<'_>,
 ) -> Fallible {
     let strip =
         module.strategy_of(f.id).map_or(STRIP, |s| s.unpolled_trips.saturating_sub(2).min(STRIP));
     if !f.may_have_cycles() || u64::from(strip) < MIN_TRIPS {
         return Ok(());
     }
+    if copy_loops(f, strip, arena)? { super::clean_up(f, arena) } else { Ok(()) }
+}
+
+/// Says whether any loop was fit.
+fn copy_loops(f: &mut Function<'_>, strip: u32, arena: &Arena<'_>) -> Fallible<bool> {
     let flow = Flow::new(f, arena)?;
     let mut copies: Table<Loop, Packed<Block>> =
         arena.table(flow.loops.ids().len(), Packed::NONE)?;
@@ -89,7 +94,7 @@ pub(crate) fn stride_loops(
             f.debug_records.push(DebugRecord { value, before: f.first(copy).into(), ..record })?;
         }
     }
-    Ok(())
+    Ok(!plans.is_empty())
 }
 
 impl<'s> Plan<'s> {
