@@ -70,10 +70,9 @@ impl<'a> Compiler<'a> {
         let mut driver = Driver { compiler: self, observer, arena: Arena::new(self.memory) };
         driver.verify(module)?;
         driver.inline(module)?;
-        let arena = Arena::new(self.memory);
-        let graph = CallGraph::new(module, &arena)?;
+        let needed = CallGraph::needed(module)?;
         let mut emitter = self.emitter(module)?;
-        for function in module.functions().filter(|&function| graph.contains(function)) {
+        for &function in &needed {
             let compiled = module.edit(function, |f, module| {
                 driver.transform(f, module)?;
                 driver.generate(f, module, &mut emitter[0])

@@ -4,7 +4,7 @@
 use super::{InlineError, inline_call};
 use crate::analysis::Groups;
 use crate::ir::{Func, Function, Inline, Module, Node};
-use crate::mem::{Arena, BitSet, Fallible, Table};
+use crate::mem::{Arena, BitSet, Fallible, Table, Vec};
 use crate::{OutOfMemory, gc};
 
 /// A callee of at most this size is about as long as its call, and is inlined in cold code too.
@@ -72,9 +72,12 @@ impl<'s> CallGraph<'s> {
         Ok(CallGraph { order: order.into_slice(), seen, references })
     }
 
-    /// Whether `function` is exported, or referred to by one that is.
-    pub fn contains(&self, function: Func) -> bool {
-        self.seen.contains(function)
+    /// The functions that have to be compiled, in the order declared.
+    pub fn needed<'a>(module: &Module<'a>) -> Fallible<Vec<'a, Func>> {
+        let arena = Arena::new(module.memory());
+        let seen = CallGraph::new(module, &arena)?.seen;
+        let mut needed = Vec::new(module.memory());
+        needed.extend(seen.iter()).map(|()| needed)
     }
 }
 

@@ -24,7 +24,7 @@ impl Function<'_> {
             place: Packed::NONE,
         };
         if self.positions.raw().is_full() {
-            self.reserve(self.value_count() / 2 + 16)?;
+            self.reserve(self.value_count() / 3 + 32)?;
         }
         let value = self.nodes.push(node)?;
         self.types.push(ty)?;
@@ -419,12 +419,13 @@ impl Function<'_> {
 
     /// Gives back most of the room that doubling left over, and keeps a little for the passes.
     pub fn shrink(&mut self) -> Fallible {
-        let slack = self.value_count() / 8 + 8;
+        let slack = self.value_count() / 32 + 8;
         self.nodes.raw().shrink(slack)?;
         self.types.raw().shrink(slack)?;
         self.positions.raw().shrink(slack)?;
         self.blocks.raw().shrink(slack / 8)?;
         self.edges.raw().shrink(slack / 8)?;
+        self.calls.raw().shrink(0)?;
         self.pool.shrink()
     }
 }

@@ -38,7 +38,7 @@ impl<'a> Pool<'a> {
     }
 
     pub fn shrink(&mut self) -> Fallible {
-        self.0.shrink(self.0.len() / 8)
+        self.0.shrink(self.0.len() / 16)
     }
 
     #[inline]

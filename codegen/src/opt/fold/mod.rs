@@ -188,14 +188,26 @@ impl<'f, 'a> Rewriter<'f, 'a> {
         if let Node::Binary { op: op @ (BinaryOp::Add | BinaryOp::Offset), args: [base, by] } =
             self.f[*addr]
         {
-            let (index, more) = match self.f.signed_constant_of(by) {
-                Some(more) => (None, more),
-                None => (Some(self.f.split_constant(by).0), self.f.split_constant(by).1),
+            let (unscaled, scale) = match self.with_constant(by) {
+                Some((BinaryOp::Shl, unscaled, scale @ 1..=3)) => (unscaled, scale),
+                _ => (by, 0),
             };
+            let (index, more) =
+                match (self.f.signed_constant_of(by), self.f.split_constant(unscaled)) {
+                    (Some(more), _) => (None, more),
+                    (None, (index, more)) => (Some(index), more << scale),
+                };
             if let Some(Ok(sum)) = more.checked_add((*offset).into()).map(i32::try_from)
                 && more != 0
             {
-                *addr = index.map_or(Ok(base), |index| self.binary(op, base, index))?;
+                *addr = match index {
+                    None => base,
+                    Some(index) if scale == 0 => self.binary(op, base, index)?,
+                    Some(index) => {
+                        let scaled = self.binary_imm(BinaryOp::Shl, index, scale)?;
+                        self.binary(op, base, scaled)?
+                    }
+                };
                 *offset = sum;
                 return self.becomes(node);
             }

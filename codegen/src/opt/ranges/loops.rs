@@ -44,6 +44,7 @@ impl Ranges<'_> {
             let first = self.of(f, param);
             let later = back_edges.iter().map(|&edge| self.on_back_edge(f, this, edge, index));
             let mut interval = later.fold(first, Interval::union);
+            let mut below = None;
             if let Some(counter) = flow.counter(f, this, param) {
                 if let Some(travel) =
                     trips.and_then(|trips| i128::from(counter.step).checked_mul(trips.into()))
@@ -57,7 +58,7 @@ impl Ranges<'_> {
                 if let ([edge], 1..) = (back_edges, counter.step)
                     && let Some(limit) = self.counter_limit(f, this, *edge, index, counter)
                 {
-                    self.add_bound(param, limit, 1, -1)?;
+                    below = Some(limit);
                     let hi = self.of(f, limit).hi.saturating_sub(1);
                     interval = interval.intersect(Interval::up_to(hi));
                     if hi.checked_add(counter.step as u64).is_some_and(|after| after <= ty.mask()) {
@@ -66,7 +67,10 @@ impl Ranges<'_> {
                     }
                 }
             }
-            self.learn(param)?.interval = interval;
+            // For good, and before anything that is undone: once an edge is cut, the parameter may
+            // be used where the loop did not use to dominate.
+            self.entry(param)?.interval = interval;
+            below.map_or(Ok(()), |limit| self.add_bound(param, limit, 1, -1))?;
         }
         leader.map_or(Ok(()), |(param, counter)| self.tie_counters(f, this, param, counter))
     }

@@ -188,11 +188,14 @@ impl Copier<'_, '_> {
         let stride = (slope.unsigned_abs() * self.plan.factor as u64).next_power_of_two();
         let least = self.f.constant(self.f.ty(distance), stride)?;
         self.go_on_if(Uge, distance, least, None)?;
-        let rounds = self.binary_imm(Shr, distance, stride.ilog2().into())?;
-        let rounds = self.convert(rounds, Type::I64)?;
-        let most = self.f.constant(Type::I64, u64::from(strip) / self.plan.factor as u64)?;
-        let args = [self.compare(Ult, rounds, most)?, rounds, most];
-        self.append(Node::Select { args }, Type::I64, self.place)
+        // As one plus the rest, which lets the placing of polls see that the count does not wrap.
+        let beyond = self.binary(Sub, distance, least)?;
+        let more = self.binary_imm(Shr, beyond, stride.ilog2().into())?;
+        let more = self.convert(more, Type::I64)?;
+        let most = self.f.constant(Type::I64, u64::from(strip) / self.plan.factor as u64 - 1)?;
+        let args = [self.compare(Ult, more, most)?, more, most];
+        let more = self.append(Node::Select { args }, Type::I64, self.place)?;
+        self.binary_imm(Add, more, 1)
     }
 
     /// Goes on only if no affine value wraps in `rounds`, and the checks pass throughout.
