@@ -1,16 +1,23 @@
 //! Block layout.
 //!
-//! Needs allocated code, whose blocks are in an order that keeps each loop together. Guarantees only
-//! a new order, and edges that skip empty blocks. Cold blocks go to the end. A loop that ends in a
+//! Needs allocated code, whose blocks are in an order that keeps each loop together. Guarantees that
+//! every path runs the same instructions as before. Edges skip empty blocks, and cold blocks go to the end. A loop that ends in a
 //! jump to its top is rotated until it ends in one of its exits, so that an iteration takes one
-//! branch. The tops of the innermost hot loops are aligned.
+//! branch, and its other ways round get their own copy of a small latch.
+//! The tops of the innermost hot loops are aligned.
 
 use super::inst::Op;
-use super::{BlockId, Code, ENTRY};
+use super::{Block, BlockId, Code, ENTRY};
 use crate::mem::{Arena, Fallible, Packed, Table};
 
 /// A loop of more blocks than this is left as it is, which keeps the time linear in deep nests.
 const LARGEST_ROTATION: usize = 128;
+
+/// A block of more instructions than this is never copied to save a jump.
+const LARGEST_COPY: usize = 3;
+
+/// The index of each block among the hot ones.
+type Positions<'t> = Table<'t, BlockId, u32>;
 
 /// The position of a block that is not among the hot ones.
 const COLD: u32 = u32::MAX;
@@ -33,7 +40,7 @@ pub(crate) fn lay_out(code: &mut Code<'_>) -> Fallible {
     order.retain(|&mut block| reached.contains(block) && !code.blocks[block].cold);
     let mut positions = scratch.table(code.blocks.len(), COLD)?;
     order.iter().zip(0..).for_each(|(&block, at)| positions[block] = at);
-    let mut hot = HotBlocks { order: &mut order, positions };
+    let mut hot = HotBlocks { order: &mut order, positions: &mut positions };
     hot.rotate_loops(code, &scratch)?;
     hot.align_loops(code);
 
@@ -43,6 +50,29 @@ pub(crate) fn lay_out(code: &mut Code<'_>) -> Fallible {
     let mut next = Packed::NONE;
     for &block in order.iter().rev() {
         code.blocks[block].next = core::mem::replace(&mut next, block.into());
+    }
+    order.iter().try_for_each(|&block| copy_small_target(code, block, &positions))
+}
+
+/// Replaces the jump that ends a hot `block` by a copy of its target, if that is small, and would at
+/// once return or take the way back to the top of a loop.
+fn copy_small_target(code: &mut Code<'_>, block: BlockId, positions: &Positions<'_>) -> Fallible {
+    let Block { cold, next, depth, .. } = code.blocks[block];
+    let Some(target) = code.jump_target(block).filter(|&to| !cold && next.get() != Some(to)) else {
+        return Ok(());
+    };
+    let ops = || code.insts_of(target).iter().map(|&inst| code.insts[inst].form.op);
+    if ops().len() > LARGEST_COPY || ops().any(|op| op.is_observable() || op == Op::Switch) {
+        return Ok(());
+    }
+    let goes_back = code
+        .successors(target)
+        .any(|to| positions.get(to).is_some_and(|&at| at <= positions[target]));
+    let pays = depth != 0 && goes_back || ops().next_back() == Some(Op::Return);
+    if pays && !code.blocks[target].cold {
+        let copy = Block { shared: true, aligned: false, ..code.blocks[target] };
+        let copy = code.insert_block(block, copy)?;
+        code.blocks[block].edges = code.new_jump(copy)?;
     }
     Ok(())
 }
@@ -59,12 +89,12 @@ fn skip_empty_blocks(code: &mut Code<'_>, order: &[BlockId], arena: &Arena<'_>) 
     Ok(())
 }
 
-struct HotBlocks<'h> {
+struct HotBlocks<'h, 't> {
     order: &'h mut [BlockId],
-    positions: Table<'h, BlockId, u32>,
+    positions: &'h mut Positions<'t>,
 }
 
-impl HotBlocks<'_> {
+impl HotBlocks<'_, '_> {
     fn position(&self, block: BlockId) -> usize {
         self.positions[block] as usize
     }

@@ -14,8 +14,8 @@ use crate::ir::{Node, PlaceData, Value};
 use crate::mem::{Arena, ArenaMap, Fallible, Id, Packed, hash_of};
 use crate::regalloc::{Location, Span};
 
-/// A hot block that leaves the function takes a jump only to save this many instructions.
-const SHORTEST_HOT_EXIT: usize = 4;
+/// A hot path takes one more jump only to save this many instructions.
+const SHORTEST_DETOUR: usize = 4;
 
 /// For each hash of an ending, the block to merge with.
 type Endings<'t> = ArenaMap<'t, u64, BlockId>;
@@ -39,8 +39,7 @@ fn merge_block(code: &mut Code<'_>, block: BlockId, endings: &mut Endings<'_>) -
     while let Some(key) = ending(code, block) {
         let kept = *endings.get_or_insert(key, block)?;
         let length = if kept == block { 0 } else { shared_length(code, kept, block) };
-        let is_hot_exit = code.successors(block).len() == 0 && !code.blocks[block].cold;
-        if length == 0 || is_hot_exit && length < SHORTEST_HOT_EXIT {
+        if length == 0 || length < SHORTEST_DETOUR && is_detour(code, kept) {
             break;
         }
         let tail = split(code, kept, length)?;
@@ -53,6 +52,13 @@ fn merge_block(code: &mut Code<'_>, block: BlockId, endings: &mut Endings<'_>) -
         join(code, block, tail)?;
     }
     Ok(())
+}
+
+/// Whether a hot path that shares the tail of `kept` takes a jump more than it did. It does not if
+/// the tail falls into its successor, and outside loops only a return is frequent enough to matter.
+fn is_detour(code: &Code<'_>, kept: BlockId) -> bool {
+    let Block { cold, depth, next, .. } = code.blocks[kept];
+    !cold && code.jump_target(kept).is_none_or(|to| depth != 0 && next.get() != Some(to))
 }
 
 /// The successor of a block that can share its tail, or `NONE` if it leaves the function.

@@ -100,7 +100,7 @@ struct Block {
     landing: bool,
     /// The top of a hot loop.
     aligned: bool,
-    /// A tail that stands for those of several blocks.
+    /// A merged tail or a copy, which is not the one code of a block of the IR.
     shared: bool,
 }
 

@@ -52,16 +52,9 @@ impl Emitter<'_, '_, '_> {
     }
 
     fn set(&mut self, test: Test, inst: &Decoded<'_>) {
-        let to = inst.to;
-        let clears_first = !inst.left.uses(to) && !inst.right.uses(to);
-        if clears_first {
-            self.e.asm.alu(Alu::Xor, Size::S32, to, to);
-        }
+        self.e.asm.alu(Alu::Xor, Size::S32, inst.to, inst.to);
         self.compare(test, inst);
-        self.e.asm.setcc(test.cond, to);
-        if !clears_first {
-            self.e.asm.movzx(Size::S8, to, to);
-        }
+        self.e.asm.setcc(test.cond, inst.to);
     }
 
     fn select(&mut self, test: Test, moved: Size, inst: &Decoded<'_>) {
@@ -223,7 +216,7 @@ fn rare(asm: &mut Assembler<'_>, inst: &Decoded<'_>) {
 /// Clears a register of which the next instruction writes only a part, so that it need not wait for
 /// the rest.
 fn forget_unless_read(asm: &mut Assembler<'_>, to: Reg, input: Arg) {
-    if !input.uses(to) {
+    if input != Arg::Rm(to.into()) {
         asm.vector(Vector::Xor, to, to);
     }
 }

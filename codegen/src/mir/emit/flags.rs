@@ -70,11 +70,11 @@ impl Emitter<'_, '_, '_> {
         match form.op {
             Op::Alu(_) => tests_result(),
             Op::Add => operands[0].at == operands[1].at && tests_result(),
-            Op::Select(earlier, _) => {
+            Op::Select(earlier, _) | Op::Guard(earlier) => {
                 (earlier.by, form.size, form.inputs, form.immediate)
                     == (test.by, inst.form.size, inst.form.inputs, inst.form.immediate)
                     && compared_registers(form, operands) == Some(inputs)
-                    && operands[0].reg().is_some_and(|to| !read.contains(to))
+                    && !(form.has_result && operands[0].reg().is_some_and(|to| read.contains(to)))
             }
             _ => false,
         }

@@ -79,14 +79,6 @@ impl Arg {
         let Arg::Rm(Rm::Mem(address)) = self else { unreachable!("selection gives an address") };
         address
     }
-
-    fn uses(self, reg: Reg) -> bool {
-        match self {
-            Arg::Rm(Rm::Reg(own)) => own == reg,
-            Arg::Rm(Rm::Mem(address)) => address.uses(reg),
-            Arg::Immediate(_) => false,
-        }
-    }
 }
 
 /// An instruction with its operands told apart. What it lacks has some harmless value.
@@ -160,7 +152,7 @@ impl<'c> Emitter<'c, '_, '_> {
         }
         let shared = code.blocks[id].shared;
         for (index, &inst) in code.blocks[id].insts.range().zip(code.insts_of(id)) {
-            if let Some(positions) = &mut positions {
+            if let Some(positions) = positions.as_mut().filter(|_| !shared) {
                 positions.starts[index] = self.e.asm.position();
             }
             let origin = code.insts[inst].origin;

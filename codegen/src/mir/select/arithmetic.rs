@@ -225,8 +225,21 @@ impl Selector<'_, '_> {
         self.emit(Op::Wide(op), size_of(ty), Some(result), inputs, &[other])
     }
 
+    /// A shift's count without a mask that the processor applies anyway.
+    fn without_mask(&self, count: Value, size: Size) -> Value {
+        let kept = u64::from(size.bits() - 1);
+        match self.sole(self.through(count)) {
+            Some(Node::Binary { op: BinaryOp::And, args: [bits, mask] })
+                if self.f.constant_of(mask).is_some_and(|mask| mask & kept == kept) =>
+            {
+                bits
+            }
+            _ => count,
+        }
+    }
+
     fn shift(&mut self, op: Shift, size: Size, left: Value, count: Value) -> Fallible {
-        let bmi2 = self.code.target.bmi2;
+        let (bmi2, count) = (self.code.target.bmi2, self.without_mask(count, size));
         let (to, inputs) = match self.f.constant_of(count) {
             Some(count) => {
                 let count = count as u32 % size.bits();

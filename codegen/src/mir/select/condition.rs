@@ -1,11 +1,11 @@
 //! Conditions, fused into the branches, guards and selections that read them.
 
-use super::{Input, Selector, size_of};
+use super::{Input, Selector, size_of, vreg};
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
 use crate::mem::Fallible;
 use crate::mir::inst::{Comparison, Form, Op, Test};
 use crate::mir::memory::Effect;
-use crate::regalloc::{Constraint, Kind};
+use crate::regalloc::{Constraint, Kind, Operand};
 use crate::x64::{Cond, Size};
 
 /// A test, and what it is applied to.
@@ -76,9 +76,10 @@ impl Selector<'_, '_> {
         self.emit(Op::Select(test, size_of(self.f.ty(self.root))), size, result, inputs, &choices)
     }
 
-    /// A comparison whose answer is wanted as a number.
+    /// A comparison whose answer is wanted as a number. Its register is cleared before the test.
     pub(super) fn set(&mut self, cond: Condition, [left, right]: [Value; 2]) -> Fallible {
-        let (ty, result) = (self.f.ty(left), self.result(Constraint::Reg));
+        let (ty, result) =
+            (self.f.ty(left), Some(Operand::early(vreg(self.root), Constraint::Reg)));
         if is_float_equality(cond, ty) {
             let ordered = self.scratch(Kind::I64, Constraint::Reg)?;
             let (op, inputs) =
