@@ -1,5 +1,6 @@
 //! Tests that run the stages by hand, on IR that no pass has touched.
 
+mod layout;
 mod memory;
 mod merge;
 mod schedule;
@@ -18,9 +19,13 @@ use crate::x64::{ModuleEmitter, Object};
 
 /// Selects and allocates `@f` of `source`, and hands it to `test`.
 fn allocated<T>(source: &str, test: impl FnOnce(&mut Code<'_>) -> T) -> T {
+    allocated_for(Target { sse: true, ..Target::default() }, source, test)
+}
+
+fn allocated_for<T>(target: Target, source: &str, test: impl FnOnce(&mut Code<'_>) -> T) -> T {
     let module = text::parse(source, &Global).unwrap();
     let f = module.body(module.find("f").unwrap()).unwrap();
-    let (target, arena) = (Target { sse: true, ..Target::default() }, Arena::new(module.memory()));
+    let arena = Arena::new(module.memory());
     let mut code = select(f, &module, &target, &arena).unwrap();
     allocate_checked(&mut code).unwrap();
     test(&mut code)
