@@ -1,17 +1,28 @@
 //! Generated programs on both tiers, against the interpreter and the checkers.
 
-use stillpoint_tests::ir::{Outcome, generate, search};
+use std::ops::Range;
+use std::thread;
+
+use stillpoint_tests::ir::{Failure, Outcome, generate, search};
 
 use crate::setting;
 
-const MOST_FAILURES: usize = 30;
+const MOST_FAILURES: usize = 15;
+
+fn failures_among(seeds: Range<u64>) -> Vec<Failure> {
+    let failures = search(seeds).take(MOST_FAILURES);
+    failures.inspect(|failure| println!("seed {}: {}", failure.seed, failure.message)).collect()
+}
 
 #[test]
 fn both_tiers_agree_with_the_interpreter() {
-    let first = setting("STILLPOINT_SEED", 0);
-    let failures = search(first..first + setting("STILLPOINT_PROGRAMS", 1000)).take(MOST_FAILURES);
-    let failures: Vec<_> =
-        failures.inspect(|it| println!("seed {}: {}", it.seed, it.message)).collect();
+    let (first, count) = (setting("STILLPOINT_SEED", 0), setting("STILLPOINT_PROGRAMS", 1000));
+    let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    let failures: Vec<Failure> = thread::scope(|scope| {
+        let share = |core| first + count * core / cores..first + count * (core + 1) / cores;
+        let workers = (0..cores).map(share).map(|seeds| scope.spawn(|| failures_among(seeds)));
+        workers.collect::<Vec<_>>().into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
     for failure in failures.iter().take(setting("STILLPOINT_SHRINK", 1) as usize) {
         println!("{}", failure.file_test());
     }
