@@ -11,8 +11,11 @@ pub(super) const INLINING: [(&str, Inline); 2] =
 pub(super) const DEBUG_KINDS: [(&str, DebugKind); 2] =
     [("debug_declare", DebugKind::Declare), ("debug_value", DebugKind::Value)];
 
+type Switch = fn(&mut Strategy) -> &mut bool;
+type Flag = fn(Access) -> Access;
+
 /// Each word turns its switch off.
-pub(super) const STRATEGY_SWITCHES: [(&str, fn(&mut Strategy) -> &mut bool); 4] = [
+pub(super) const STRATEGY_SWITCHES: [(&str, Switch); 4] = [
     ("no_entry_polls", |strategy| &mut strategy.entry_polls),
     ("no_back_edge_polls", |strategy| &mut strategy.back_edge_polls),
     ("no_call_safepoints", |strategy| &mut strategy.call_safepoints),
@@ -20,7 +23,7 @@ pub(super) const STRATEGY_SWITCHES: [(&str, fn(&mut Strategy) -> &mut bool); 4] 
 ];
 
 /// Each word with the function that sets its flag.
-pub(super) const ACCESS_FLAGS: [(&str, fn(Access) -> Access); 5] = [
+pub(super) const ACCESS_FLAGS: [(&str, Flag); 5] = [
     ("signed", Access::signed),
     ("aligned", Access::aligned),
     ("volatile", Access::volatile),

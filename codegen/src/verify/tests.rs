@@ -78,7 +78,8 @@ fn each_rule_for_a_declaration_is_enforced() {
 /// What only a builder can get wrong.
 #[test]
 fn misuse_of_the_builder_is_reported() {
-    let cases: [(fn(&mut Builder<'_, '_>) -> Fallible, Problem); 3] = [
+    type Misuse = fn(&mut Builder<'_, '_>) -> Fallible;
+    let cases: [(Misuse, Problem); 3] = [
         (|b| b.ret(&[]), AfterTerminator),
         (|b| b.param(b.entry(), Type::I64).map(drop), WrongCount { expected: 0, found: 1 }),
         (

@@ -27,8 +27,10 @@ pub struct Setup {
     pub options: Options,
 }
 
+type Change = fn(&mut Setup);
+
 /// Each word of a file test's `target` line, and what it changes.
-const SETUP_WORDS: [(&str, fn(&mut Setup)); 9] = [
+const SETUP_WORDS: [(&str, Change); 9] = [
     ("no_sse", |setup| setup.target.sse = false),
     ("bmi2", |setup| setup.target.bmi2 = true),
     ("movbe", |setup| setup.target.movbe = true),

@@ -11,7 +11,7 @@ use super::{Callable, I32, I64, Kind, Plan, WORDS_AT, numbers, one_of};
 type Statement = fn(&mut Body<'_, '_>) -> Fallible;
 
 /// Each kind of statement with its weight. Every program has the first.
-pub(super) const STATEMENTS: [(usize, Statement); 19] = [
+pub(super) const STATEMENTS: [(usize, Statement); 22] = [
     (8, |body| body.define()),
     (4, |body| body.idiom()),
     (3, |body| body.assign()),
@@ -25,6 +25,9 @@ pub(super) const STATEMENTS: [(usize, Statement); 19] = [
     (1, |body| body.twin_tails()),
     (1, |body| body.switch()),
     (2, |body| body.counted_loop()),
+    (1, |body| body.long_loop()),
+    (1, |body| body.check_run()),
+    (1, |body| body.compare_tree()),
     (1, |body| body.walk()),
     (1, |body| body.tangle()),
     (4, |body| body.call_function()),

@@ -1,14 +1,12 @@
-//! Generating control flow.
+//! Generating branches, switches and faults.
 
-use stillpoint_codegen::ir::{BinaryOp, Block, Condition, Type, Value};
+use stillpoint_codegen::ir::{BinaryOp, Block, Condition, Value};
 use stillpoint_codegen::mem::Fallible;
 
 use super::body::Body;
-use super::{I32, I64, Kind, WORDS, WORDS_AT, numbers, one_of};
+use super::{I32, I64, Kind};
 
-const MAX_DEPTH: u32 = 4;
-/// How often one statement may run in one call.
-const MAX_TRIPS: u32 = 40;
+pub(super) const MAX_DEPTH: u32 = 4;
 
 /// A block whose parameters have these kinds.
 pub(super) struct Join {
@@ -42,7 +40,7 @@ impl Body<'_, '_> {
     }
 
     /// Ends the block with a branch or a switch to `targets`, and gives the size of the scope there.
-    fn fork(&mut self, choice: Value, targets: &[&Join]) -> Fallible<usize> {
+    pub fn fork(&mut self, choice: Value, targets: &[&Join]) -> Fallible<usize> {
         let arguments: Vec<_> =
             targets.iter().map(|to| self.pick_all(&to.kinds)).collect::<Fallible<_>>()?;
         let edges: Vec<_> =
@@ -174,147 +172,8 @@ impl Body<'_, '_> {
         self.guard_that(cond)
     }
 
-    fn guard_that(&mut self, cond: Value) -> Fallible {
+    pub fn guard_that(&mut self, cond: Value) -> Fallible {
         let (kind, site, details) = self.fault()?;
         self.b.guard(cond, kind, site, &details)
-    }
-
-    fn may_repeat(&self, trips: u32) -> bool {
-        self.depth < MAX_DEPTH && self.trips * trips <= MAX_TRIPS
-    }
-
-    fn repeated(&mut self, trips: u32, most: u32) -> Fallible {
-        self.trips *= trips;
-        self.statements(most)?;
-        self.trips /= trips;
-        Ok(())
-    }
-
-    /// A loop over `start`, `start + step` and so on, which takes `trips` steps to reach `end`.
-    fn stepping_loop(
-        &mut self,
-        kind: Kind,
-        [start, end]: [Value; 2],
-        step: i64,
-        more: Condition,
-    ) -> Fallible {
-        let kinds = [vec![kind], self.kinds(4)].concat();
-        let (head, exit) = (self.join(kinds)?, self.any_join(2)?);
-        let mut arguments = self.pick_all(&head.kinds[1..])?;
-        self.b.jump(head.block, &[&[start], &arguments[..]].concat())?;
-        let outside = self.scope.len();
-        self.enter(&head, outside);
-        let (counter, in_head) = (self.b.params(head.block)[0], self.scope.len());
-        // A cursor is one only before the end, so nothing after the loop may use it.
-        let is_cursor = kind.is_derived();
-        let tests_first = !is_cursor && self.one_in(2);
-        if tests_first {
-            let (inside, cond) = (self.join(Vec::new())?, self.b.compare(more, counter, end)?);
-            self.fork(cond, &[&inside, &exit])?;
-            self.enter(&inside, in_head);
-        }
-        if !is_cursor && self.one_in(3) {
-            let slack = self.one_of(&[0, 0, 0, 1, 1, -1]) * step;
-            let limit = self.b.binary_imm(BinaryOp::Add, end, slack)?;
-            let cond = self.b.compare(more, counter, limit)?;
-            self.guard_that(cond)?;
-        }
-        self.repeated(WORDS as u32, 5)?;
-        if self.one_in(4) {
-            let (rest, cond) = (self.join(Vec::new())?, self.condition()?);
-            let kept = self.fork(cond, &[&exit, &rest])?;
-            self.enter(&rest, kept);
-        }
-        self.consume_some(outside, 2)?;
-        arguments = self.pick_all(&head.kinds[1..])?;
-        let leaving = self.pick_all(&exit.kinds)?;
-        let next = self.b.binary_imm(
-            if is_cursor { BinaryOp::Offset } else { BinaryOp::Add },
-            counter,
-            step,
-        )?;
-        if self.one_in(4) {
-            self.collect()?;
-        }
-        arguments.insert(0, next);
-        if tests_first {
-            self.b.jump(head.block, &arguments)?;
-        } else if self.one_in(2) {
-            let cond = self.b.compare(more, next, end)?;
-            self.b.branch(cond, (head.block, &arguments), (exit.block, &leaving))?;
-        } else {
-            let cond = self.b.compare(more.negated().swapped(), end, next)?;
-            self.b.branch(cond, (exit.block, &leaving), (head.block, &arguments))?;
-        }
-        self.enter(&exit, in_head);
-        Ok(())
-    }
-
-    /// A loop of up to four trips, whose counter may start at the edge of its range.
-    pub fn counted_loop(&mut self) -> Fallible {
-        if !self.may_repeat(WORDS as u32) {
-            return Ok(());
-        }
-        let (kind, step) = (self.int_kind(), self.one_of(&[1, 1, 1, -1, 2, 8, -3]));
-        let (ty, trips) = (kind.ty(), self.rng.i64(1..=WORDS.into()));
-        let first = if self.one_in(2) { 0 } else { numbers::bits(self.rng, ty) };
-        let first = first.wrapping_sub(if self.one_in(2) { (step * trips) as u64 } else { 0 });
-        let start = self.b.constant(ty, first)?;
-        let end = if self.one_in(2) {
-            self.b.constant(ty, first.wrapping_add((step * trips) as u64))?
-        } else {
-            let x = self.pick(kind)?;
-            let extra = self.b.binary_imm(BinaryOp::And, x, 3)?;
-            let distance = self.b.binary_imm(BinaryOp::Mul, extra, step)?;
-            self.b.binary_imm(BinaryOp::Add, distance, first.wrapping_add(step as u64) as i64)?
-        };
-        // The counter meets the end exactly, so each of these stops it there at the latest.
-        let orders = if step > 0 {
-            [Condition::Lt, Condition::Ult]
-        } else {
-            [Condition::Gt, Condition::Ugt]
-        };
-        let more = one_of(self.rng, &[Condition::Ne, orders[0], orders[1]]);
-        self.stepping_loop(kind, [start, end], step, more)
-    }
-
-    /// A loop over an object's words, whose cursor ends outside the object.
-    pub fn walk(&mut self) -> Fallible {
-        if !self.me.has_refs || !self.may_repeat(WORDS as u32) {
-            return Ok(());
-        }
-        let (object, bias) = (self.pick(Kind::Object)?, self.one_of(&[0, -WORDS_AT, 4000]));
-        let [start, end] = [0, 8 * WORDS]
-            .map(|at| self.b.binary_imm(BinaryOp::Offset, object, (WORDS_AT + bias + at).into()));
-        self.stepping_loop(Kind::Cursor(bias), [start?, end?], 8, Condition::Ne)
-    }
-
-    /// Blocks that branch to each other at random, so often irreducibly, until their fuel is spent.
-    pub fn tangle(&mut self) -> Fallible {
-        if !self.may_repeat(3) {
-            return Ok(());
-        }
-        let (fuel, exit) = (self.b.variable(Type::I32)?, self.any_join(2)?);
-        let knots: Vec<Join> =
-            (0..self.rng.u8(2..5)).map(|_| self.any_join(3)).collect::<Fallible<_>>()?;
-        let (full, cond) = (self.b.i32(self.rng.i32(1..7))?, self.condition()?);
-        self.b.set(fuel, full)?;
-        let outside = self.fork(cond, &[&knots[0], &knots[1]])?;
-        for knot in &knots {
-            self.enter(knot, outside);
-            self.repeated(3, 2)?;
-            self.consume_some(outside, 1)?;
-            let left = self.b.get(fuel)?;
-            let left = self.b.binary_imm(BinaryOp::Sub, left, 1)?;
-            self.b.set(fuel, left)?;
-            let onward = self.join(Vec::new())?;
-            let kept = self.fork(left, &[&onward, &exit])?;
-            self.enter(&onward, kept);
-            let (cond, targets) =
-                (self.condition()?, [0; 2].map(|_| &knots[self.rng.usize(..knots.len())]));
-            self.fork(cond, &targets)?;
-        }
-        self.enter(&exit, outside);
-        Ok(())
     }
 }

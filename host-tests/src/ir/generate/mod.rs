@@ -6,7 +6,9 @@
 
 mod body;
 mod calls;
+mod checks;
 mod control;
+mod loops;
 mod memory;
 mod numbers;
 mod support;
