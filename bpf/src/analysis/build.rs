@@ -59,7 +59,7 @@ pub fn build<'a>(
             },
             variables: scratch.slice(slots.variables, zero)?,
             edge_states: scratch.slice(2 * flow.blocks.len(), 0)?,
-            saved: scratch.vec(),
+            saved: ArenaVec::with_capacity(16 * flow.blocks.len(), &scratch)?,
             constants: scratch.slice(CONSTANTS, zero)?,
             first_block: graph.blocks.len(),
             frame: graph.push(Op::Frame(id), function.start, &[])?,
@@ -231,8 +231,8 @@ impl Builder<'_, '_, '_> {
         for (side, target) in self.flow.blocks[block].successors() {
             edges[side].target = BlockId::new(self.first_block + target.index());
             self.edge_states[2 * block + side] = self.saved.len() as u32;
-            let live = members(self.flow.blocks[target.index()].live_in);
-            self.saved.extend(live.map(|variable| self.variables[variable]))?;
+            let mut live = members(self.flow.blocks[target.index()].live_in);
+            live.try_for_each(|variable| self.saved.push(self.variables[variable]))?;
             only = side;
         }
         Ok(match last {
@@ -350,7 +350,7 @@ impl Builder<'_, '_, '_> {
         // Without 32-bit registers, clang extends a half by shifting it up and down again.
         if matches!(op, AluOp::Rsh | AluOp::Arsh)
             && (width, src) == (Width::W64, Operand::Imm(32))
-            && self.graph.op(left) == Op::Alu(AluOp::Lsh, Width::W64)
+            && matches!(self.graph.op(left), Op::Alu(AluOp::Lsh, Width::W64))
             && self.graph.constant(self.graph.input(left, 1)) == Some(32)
         {
             let extend = if op == AluOp::Rsh { UnaryOp::ZeroExtend } else { UnaryOp::SignExtend };

@@ -53,18 +53,18 @@ fn widen_when_long(joined: Range, old: Range) -> Range {
 }
 
 impl<'a> Cells<'a> {
-    pub fn new(objects: Objects<'a>, memory: Memory<'a>) -> Fallible<Self> {
+    pub fn new(objects: Objects<'a>, sets: Sets<'a>, memory: Memory<'a>) -> Fallible<Self> {
         Ok(Cells {
             changed: Vec::filled(objects.all.len(), false, memory)?,
             objects,
-            sets: Sets::new(memory),
+            sets,
             contents: Vec::new(memory),
             exposed: Set::EMPTY,
             any_changed: false,
         })
     }
 
-    /// Records the initial contents of the sections.
+    /// Records the initial contents of the sections, as far as the budget goes.
     pub fn initialise(&mut self, code: &Code<'_>) -> Fallible {
         for (id, data) in code.data.iter() {
             let object = self.objects.of_static(Static::Data(id));
@@ -80,6 +80,9 @@ impl<'a> Cells<'a> {
                 segment.plain = segment.nonzero;
             }
             for pointer in &data.pointers {
+                if self.sets.is_over_budget() {
+                    break;
+                }
                 let to = self.objects.of_static(pointer.to);
                 let value = Fact::pointer(self.sets.single(to, Range::constant(pointer.offset))?);
                 let start = Fact::pointer(self.sets.single(object, Range::ZERO)?);
@@ -197,7 +200,7 @@ impl<'a> Cells<'a> {
 
     /// Says whether any cell gained something.
     fn add_owners(&mut self, segment: usize, cells: u64, owners: Set) -> Fallible<bool> {
-        self.sets.work += 1;
+        self.sets.work += 1 + owners.len() * cells.count_ones().div_ceil(8) as usize;
         if owners.is_empty() {
             return Ok(false);
         }
@@ -285,7 +288,7 @@ impl<'a> Cells<'a> {
         if offset.is_empty() { Ok(Set::EMPTY) } else { self.sets.single(ObjectId::EXPIRED, offset) }
     }
 
-    /// Spreads persistence and exposure one step along what the cells hold.
+    /// Spreads persistence and exposure one step along what the cells hold, as far as the budget goes.
     pub fn spread(&mut self) -> Fallible {
         for id in self.objects.all.ids() {
             self.sets.work += 1;
@@ -295,6 +298,9 @@ impl<'a> Cells<'a> {
             for index in self.objects.segment_ids(id) {
                 let segment = self.objects.segments[index];
                 for cell in ones(segment.holding) {
+                    if self.sets.is_over_budget() {
+                        return Ok(());
+                    }
                     let owners = self.contents(&segment, cell);
                     self.keep(owners);
                     let expired = self.expire(owners)?;

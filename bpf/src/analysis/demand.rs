@@ -25,12 +25,14 @@ impl Analysis<'_> {
     pub(super) fn find_demands(&mut self, arena: &Arena<'_>) -> Fallible {
         let flows = || self.graph.flows.iter().map(|&(source, merge)| (merge, source));
         let sources = Lists::new(arena, self.graph.nodes.len(), flows)?;
-        let work = &mut arena.vec();
+        let work = &mut Work::with_capacity(self.graph.nodes.len() / 2, arena)?;
         for entry in &self.code.entries {
             self.ask(work, Boundary::of(entry.function).result(), Demand::Bits)?;
         }
         for node in self.graph.nodes.ids() {
-            self.ask_for_effect(work, node)?;
+            if self.graph.op(node).has_effect() {
+                self.ask_for_effect(work, node)?;
+            }
         }
         for block in self.graph.blocks.ids() {
             if let End::Branch { condition, width, operands, .. } = self.graph.blocks[block].end {

@@ -59,15 +59,21 @@ impl Fact {
 /// All the sets of one analysis.
 pub struct Sets<'a> {
     targets: Vec<'a, Target>,
-    /// The targets looked at so far, for the budget. One that is stored counts several times.
+    /// The steps of the analysis so far. Most are looks at a target, and storing one counts more.
     pub work: usize,
+    budget: usize,
 }
 
 const STORE_COST: usize = 4;
 
 impl<'a> Sets<'a> {
-    pub fn new(memory: Memory<'a>) -> Self {
-        Sets { targets: Vec::new(memory), work: 0 }
+    pub fn new(budget: usize, expected: usize, memory: Memory<'a>) -> Fallible<Self> {
+        Ok(Sets { targets: Vec::with_capacity(expected, memory)?, work: 0, budget })
+    }
+
+    #[inline]
+    pub fn is_over_budget(&self) -> bool {
+        self.work > self.budget
     }
 
     #[inline]

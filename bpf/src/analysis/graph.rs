@@ -84,6 +84,10 @@ impl Op {
         matches!(self, Op::Boundary | Op::Phi { .. })
     }
 
+    pub fn has_effect(self) -> bool {
+        matches!(self, Op::Load { .. } | Op::Store { .. } | Op::Atomic { .. } | Op::Call(_))
+    }
+
     /// How many of its first inputs it accesses memory through. Helpers are not counted.
     pub fn pointers(self) -> usize {
         match self {
@@ -191,13 +195,15 @@ impl<'a> Graph<'a> {
     pub fn new(functions: usize, insts: usize, memory: Memory<'a>) -> Fallible<Self> {
         let boundaries = (functions + 1) * Boundary::NODES;
         let mut nodes = IdVec::new(memory);
-        nodes.raw().reserve_exact(boundaries + 2 * insts)?;
+        nodes.raw().reserve_exact(boundaries + 2 * functions + 5 * insts / 4)?;
         nodes.raw().resize(boundaries, Node { op: Op::Boundary, pc: Pc::new(0), inputs: 0 })?;
+        let mut blocks = IdVec::new(memory);
+        blocks.raw().reserve_exact(2 * functions + insts / 4)?;
         Ok(Graph {
             nodes,
-            blocks: IdVec::new(memory),
+            blocks,
             bodies: IdVec::new(memory),
-            flows: Vec::with_capacity(insts / 2, memory)?,
+            flows: Vec::with_capacity(insts, memory)?,
             inputs: Vec::with_capacity(2 * insts, memory)?,
         })
     }

@@ -31,9 +31,9 @@ struct Reach {
 }
 
 impl Analysis<'_> {
-    /// Says whether it finished within `budget`.
+    /// Says whether it finished within the budget.
     #[inline(never)]
-    pub(super) fn choose_layouts(&mut self, arena: &Arena<'_>, budget: usize) -> Fallible<bool> {
+    pub(super) fn choose_layouts(&mut self, arena: &Arena<'_>) -> Fallible<bool> {
         for id in self.cells.objects.all.ids() {
             if self.cells.objects.all[id].exposed {
                 self.make_general(id);
@@ -59,7 +59,7 @@ impl Analysis<'_> {
         let mut changed = true;
         while core::mem::take(&mut changed) {
             self.cells.sets.work += reaches.len();
-            if self.cells.sets.work > budget {
+            if self.cells.sets.is_over_budget() {
                 return Ok(false);
             }
             // The memory functions look each word up, and so spread nothing.

@@ -46,8 +46,9 @@ pub use transfer::{keeps_owner, stays_below};
 
 use self::build::Assumptions;
 use self::cells::Cells;
-use self::fact::Fact;
+use self::fact::{Fact, Sets};
 use self::query::Traits;
+use crate::ErrorKind;
 use crate::code::{Code, FunctionId, NULL_PAGE};
 
 /// How hard to try.
@@ -75,6 +76,12 @@ const BASE_BUDGET: usize = 200_000;
 const COARSE_BUDGET: usize = 32;
 const PRECISE_BUDGET: usize = 128;
 
+fn budget(code: &Code<'_>, effort: Effort) -> usize {
+    let pointers: usize = code.data.values().iter().map(|data| data.pointers.len()).sum();
+    let rate = if effort == Effort::Coarse { COARSE_BUDGET } else { PRECISE_BUDGET };
+    BASE_BUDGET + rate * (code.insts.len() + pointers)
+}
+
 pub struct Analysis<'a> {
     pub code: &'a Code<'a>,
     pub settings: Settings,
@@ -91,35 +98,45 @@ pub struct Analysis<'a> {
 }
 
 enum Outcome {
-    Solved,
+    Done,
     /// A pointer reaches a frame word that was made a variable.
     Retry,
-    OverBudget,
+    Abandoned,
 }
 
 impl<'a> Analysis<'a> {
-    pub fn new(code: &'a Code<'a>, settings: Settings, memory: Memory<'a>) -> Fallible<Self> {
+    pub fn new(
+        code: &'a Code<'a>,
+        settings: Settings,
+        is_cancelled: &dyn Fn() -> bool,
+        memory: Memory<'a>,
+    ) -> Result<Self, ErrorKind> {
         let mut reached = Vec::filled(code.functions.len(), 0, memory)?;
-        // The last attempt promotes nothing that a pointer could reach, and so needs no other.
-        let attempts: &[bool] = match settings.effort {
+        // Whether each attempt is cautious. One that is promotes nothing that a pointer could reach,
+        // and so needs no other.
+        let mut attempts: &[bool] = match settings.effort {
             Effort::None => &[],
             Effort::BranchBlind | Effort::Coarse => &[false, true],
             Effort::Precise => &[false, false, true],
         };
-        for &cautious in attempts {
-            let assumptions = Assumptions { reached: &reached, cautious, effort: settings.effort };
+        while !is_cancelled() {
+            let (cautious, effort) = match attempts.split_off_first() {
+                Some(&cautious) => (cautious, settings.effort),
+                None => (true, Effort::None),
+            };
+            let assumptions = Assumptions { reached: &reached, cautious, effort };
             let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
-            match analysis.solve(&mut reached, memory)? {
-                Outcome::Solved => return Ok(analysis),
+            let outcome = match effort {
+                Effort::None => analysis.assume_the_worst(memory).map(|()| Outcome::Done),
+                _ => analysis.solve(&mut reached, is_cancelled, memory),
+            };
+            match outcome? {
+                Outcome::Done => return Ok(analysis),
                 Outcome::Retry => {}
-                Outcome::OverBudget => break,
+                Outcome::Abandoned => attempts = &[],
             }
         }
-        reached.fill(0);
-        let assumptions = Assumptions { reached: &reached, cautious: true, effort: Effort::None };
-        let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
-        analysis.assume_the_worst(memory)?;
-        Ok(analysis)
+        Err(ErrorKind::Cancelled)
     }
 
     #[inline(never)]
@@ -137,24 +154,26 @@ impl<'a> Analysis<'a> {
         words.raw().resize(graph.nodes.len(), Words::Numbers)?;
         demands.raw().resize(graph.nodes.len(), Demand::Nothing)?;
         let regions = Vec::filled(objects.all.len(), 0, memory)?;
-        let (facts, cells) = (IdVec::new(memory), Cells::new(objects, memory)?);
+        let sets = Sets::new(budget(code, settings.effort), code.insts.len() / 4, memory)?;
+        let (facts, cells) = (IdVec::new(memory), Cells::new(objects, sets, memory)?);
         Ok(Analysis { code, settings, graph, words, demands, traits, facts, cells, regions })
     }
 
     #[inline(never)]
-    fn solve(&mut self, reached: &mut [u64], memory: Memory<'a>) -> Fallible<Outcome> {
-        let is_coarse = self.settings.effort == Effort::Coarse;
-        let pointers: usize = self.code.data.values().iter().map(|data| data.pointers.len()).sum();
-        let rate = if is_coarse { COARSE_BUDGET } else { PRECISE_BUDGET };
-        let budget = BASE_BUDGET + rate * (self.code.insts.len() + pointers);
+    fn solve(
+        &mut self,
+        reached: &mut [u64],
+        is_cancelled: &dyn Fn() -> bool,
+        memory: Memory<'a>,
+    ) -> Fallible<Outcome> {
         let (code, settings) = (self.code, self.settings);
-        match solve::solve(code, &self.graph, &mut self.cells, settings, budget, memory)? {
+        match solve::solve(code, &self.graph, &mut self.cells, settings, is_cancelled, memory)? {
             Some(facts) => self.facts = facts,
-            None => return Ok(Outcome::OverBudget),
+            None => return Ok(Outcome::Abandoned),
         }
         let arena = Arena::new(memory);
-        if !self.choose_layouts(&arena, budget)? {
-            return Ok(Outcome::OverBudget);
+        if !self.choose_layouts(&arena)? {
+            return Ok(Outcome::Abandoned);
         }
         self.find_traits();
         if self.reaches_variables(reached) {
@@ -163,7 +182,7 @@ impl<'a> Analysis<'a> {
         self.group_regions();
         self.find_demands(&arena)?;
         self.find_escapes(&arena)?;
-        Ok(Outcome::Solved)
+        Ok(Outcome::Done)
     }
 
     /// Adds the frame words that must be in memory, and says whether any of them is a variable.

@@ -154,7 +154,7 @@ impl<'a> Objects<'a> {
             objects.add(Origin::Frame, Range::constant(FRAME_SIZE.into()), Some(0))?.align = align;
         }
         for (id, node) in graph.nodes.iter() {
-            if node.op == Op::Call(Callee::Builtin(Builtin::Allocate)) {
+            if matches!(node.op, Op::Call(Callee::Builtin(Builtin::Allocate))) {
                 let [element, count] = [0, 1].map(|i| graph.constant(graph.input(id, i)));
                 objects.add_site(node.pc, element, count)?;
                 objects.sites.push(id)?;

@@ -32,14 +32,17 @@ const IN_LOOPS: Patience = Patience { number: 1, pointer: 4 };
 const IN_COARSE_LOOPS: Patience = Patience { number: 0, pointer: 2 };
 const IN_CALLS: Patience = Patience { number: 4, pointer: 12 };
 
-/// Gives the facts, or `None` if they cost more than `budget`.
+/// How far apart the looks at whether the compile is cancelled are.
+const NODES_PER_LOOK: usize = 1024;
+
+/// Gives the facts, or `None` if they cost more than the budget or the compile is cancelled.
 #[inline(never)]
 pub fn solve<'a>(
     code: &Code<'_>,
     graph: &Graph<'_>,
     cells: &mut Cells<'a>,
     settings: Settings,
-    budget: usize,
+    is_cancelled: &dyn Fn() -> bool,
     memory: Memory<'a>,
 ) -> Fallible<Option<IdVec<'a, NodeId, Fact>>> {
     let (arena, nodes) = (Arena::new(memory), graph.nodes.len());
@@ -51,8 +54,8 @@ pub fn solve<'a>(
     let mut facts = IdVec::new(memory);
     facts.raw().resize(nodes, Fact::NEVER)?;
     let (queue, changes) = (Queue::new(&arena, nodes)?, arena.slice(nodes, 0)?);
-    let mut solver = Solver { code, graph, settings, cells, facts, users, queue, changes, budget };
-    Ok(solver.run(&arena)?.then_some(solver.facts))
+    let mut solver = Solver { code, graph, settings, cells, facts, users, queue, changes };
+    Ok(solver.run(&arena, is_cancelled)?.then_some(solver.facts))
 }
 
 struct Solver<'a, 's> {
@@ -65,15 +68,15 @@ struct Solver<'a, 's> {
     queue: Queue<'s>,
     /// How often each merge has grown in a way that may go on.
     changes: &'s mut [u8],
-    budget: usize,
 }
 
 impl Solver<'_, '_> {
     /// Says whether it reached the fixed point.
-    fn run(&mut self, arena: &Arena<'_>) -> Fallible<bool> {
+    fn run(&mut self, arena: &Arena<'_>, is_cancelled: &dyn Fn() -> bool) -> Fallible<bool> {
         self.cells.initialise(self.code)?;
         self.enter()?;
         let mut readers = arena.vec();
+        readers.reserve(self.graph.nodes.len() / 4)?;
         for (id, node) in self.graph.nodes.iter() {
             if matches!(node.op, Op::Load { .. } | Op::Atomic { .. } | Op::Call(_)) {
                 readers.push(id)?;
@@ -82,18 +85,19 @@ impl Solver<'_, '_> {
         loop {
             while let Some(node) = self.queue.pop() {
                 self.visit(node)?;
-                if self.cells.sets.work > self.budget {
+                let may_stop = node.index().is_multiple_of(NODES_PER_LOOK) && is_cancelled();
+                if may_stop || self.cells.sets.is_over_budget() {
                     return Ok(false);
                 }
             }
             self.cells.spread()?;
+            if self.cells.sets.is_over_budget() || is_cancelled() {
+                return Ok(false);
+            }
             if !core::mem::take(&mut self.cells.any_changed) {
                 return Ok(true);
             }
             self.cells.sets.work += readers.len();
-            if self.cells.sets.work > self.budget {
-                return Ok(false);
-            }
             for &reader in &readers {
                 if self.may_see_change(reader) {
                     self.queue.push(reader);
@@ -151,7 +155,8 @@ impl Solver<'_, '_> {
             self.facts[node] = new;
         }
         let users = self.users.of(node);
-        self.cells.sets.work += users.len() / 4;
+        // This also pays for each look at the node's owners by a user, here and in later passes.
+        self.cells.sets.work += (1 + users.len()) * (1 + self.facts[node].owners.len()) / 4;
         for &user in users {
             if !self.graph.op(user).is_merge() || self.merge(user, node)? {
                 self.queue.push(user);

@@ -14,6 +14,9 @@ use crate::analysis::{NodeId, ObjectId};
 use crate::code::NULL_PAGE;
 use crate::code::Parameter::Pointer;
 
+/// An object up to this size starts in the nursery, whatever its layout.
+const BORN_YOUNG: i64 = 2048;
+
 impl Lowerer<'_, '_> {
     pub fn allocate(&mut self, object: ObjectId, size: Value) -> Fallible<Value> {
         let heap = self.imports.heap(self.b.module())?;
@@ -42,6 +45,8 @@ impl Lowerer<'_, '_> {
         };
         let site = self.analysis.objects().site(node);
         let (object, layout) = (self.allocate(site, size)?, self.plan.objects[site].layout);
+        let is_small = self.analysis.objects().all[site].size.within(0, BORN_YOUNG);
+        self.fresh = is_small.then_some(object);
         if layout.extra {
             let padded = self.add_imm(size, 7)?;
             let data = self.b.binary_imm(And, padded, -8)?;

@@ -21,7 +21,10 @@ impl Lowerer<'_, '_> {
                     true => Val::relative(Owner::Fixed(ObjectId::MEMORY), zero),
                     false => Val::number(self.of_entry_loan(ObjectId::MEMORY, state::LOAN_DATA)?),
                 };
-                arguments[1] = Val::number(self.entry_len(ObjectId::MEMORY)?);
+                let len = Boundary::of(self.function).parameters().at(1);
+                if self.analysis.demands[len] != Demand::Nothing {
+                    arguments[1] = Val::number(self.entry_len(ObjectId::MEMORY)?);
+                }
             }
         }
         Ok(arguments)
@@ -55,7 +58,9 @@ impl Lowerer<'_, '_> {
     pub fn body(&mut self) -> Fallible {
         let (analysis, boundary) = (self.analysis, Boundary::of(self.function));
         let body = analysis.graph.bodies[self.function];
-        self.b.set_source(analysis.code.functions[self.function].start.index() as u32)?;
+        let function = &analysis.code.functions[self.function];
+        self.b.reserve(2 * function.pcs().len())?;
+        self.b.set_source(function.start.index() as u32)?;
         let arguments = match body.sole_entry {
             Some(kind) => self.entry_arguments(kind)?,
             None => self.parameters(boundary)?,
@@ -77,8 +82,10 @@ impl Lowerer<'_, '_> {
         for id in body.blocks {
             let block = &analysis.graph.blocks[id];
             self.b.switch_to(self.block(id));
-            self.length = block.length;
-            { block.nodes }.try_for_each(|node| self.node(node))?;
+            (self.length, self.fresh) = (block.length, None);
+            for node in block.nodes {
+                self.node(node)?;
+            }
             self.end(block, body.sole_entry.is_some())?;
         }
         Ok(())
@@ -98,8 +105,7 @@ impl Lowerer<'_, '_> {
 
     fn node(&mut self, node: NodeId) -> Fallible {
         let (op, pc) = (self.analysis.graph.op(node), self.analysis.graph.nodes[node].pc);
-        let has_effect = op.access().is_some() || matches!(op, Op::Call(_));
-        if !has_effect
+        if !op.has_effect()
             && (self.analysis.demands[node] == Demand::Nothing || self.analysis.is_known(node))
         {
             return self.define_known(node);

@@ -124,7 +124,8 @@ impl Lowerer<'_, '_> {
     ) -> Fallible {
         let value = self.reference(owner)?;
         self.b.store(spot.access(8).aligned(), to.0, to.1, value)?;
-        if may_be_young && spot.shape.may_be_remembered && self.has_barriers {
+        let is_fresh = self.fresh.map(Owner::Dynamic) == Some(spot.pointer.owner);
+        if may_be_young && !is_fresh && spot.shape.may_be_remembered && self.has_barriers {
             let object = self.reference(spot.pointer.owner)?;
             let heap = self.imports.heap(self.b.module())?;
             heap.barrier(&mut self.b, object, to.0, to.1, value)?;

@@ -80,6 +80,8 @@ struct Lowerer<'l, 'a> {
     function: FunctionId,
     /// At most the length of the entry's memory, in the current block.
     length: NodeId,
+    /// A small object that was allocated since the last safepoint, and so is still young.
+    fresh: Option<Value>,
     /// Whether the IR goes to the fast tier, which hoists and merges nothing.
     is_fast: bool,
     masks_indices: bool,
@@ -110,8 +112,8 @@ pub fn lower<'a>(
         Tier::Opt => Effort::Precise,
         Tier::Fast => Effort::Coarse,
     };
-    options.check_cancelled()?;
-    let analysis = Analysis::new(code, Settings { effort, checked: !options.unchecked }, memory)?;
+    let settings = Settings { effort, checked: !options.unchecked };
+    let analysis = Analysis::new(code, settings, &|| options.check_cancelled().is_err(), memory)?;
     let mut lowered = Lowered {
         module: Module::in_memory(memory),
         plan: Plan::new(&analysis, memory)?,
@@ -251,6 +253,7 @@ impl<'a> Lowered<'a> {
             observed: &mut tables.observed,
             function,
             length: Boundary::INDIRECT.result(),
+            fresh: None,
             is_fast: options.tier == Tier::Fast,
             masks_indices: options.target.index_masking,
             has_barriers: !options.without_barriers,

@@ -29,6 +29,7 @@ fn links_are_plain_references() {
     assert_eq!(of("binary_trees"), ["reference*2"]);
     assert_eq!(of("avl_tree"), ["reference*2,number*2"]);
     assert_eq!(of("conntrack"), ["[reference]", "reference*64", "reference,number*5"]);
+    assert_eq!(of("trie"), ["[number]", "[reference]", "reference*9,number"]);
     assert_eq!(of("vector"), ["[number*2,reference,number]", "reference,number"]);
 }
 
@@ -94,4 +95,35 @@ fn past_its_budget_the_analysis_knows_nothing_and_the_program_still_runs() {
         let mut instance = instantiate(&load(&image, Engine::Fast), &limits());
         assert_eq!(call(&mut instance, &mut [0]), Ok(7));
     }
+}
+
+#[test]
+fn a_table_that_stored_bytes_index_keeps_its_references() {
+    let of = |bound| {
+        let source = format!(
+            "struct node {{ struct node *next[4]; u64 count; }};
+             u64 entry(u8 *mem, u64 len) {{
+                 volatile u8 *path = gc_alloc(len);
+                 struct node *node = gc_new(struct node);
+                 path[1] = *mem % {bound};
+                 node->count = len;
+                 node->next[path[1]] = node;
+                 return ((volatile struct node *)node)->count;
+             }}"
+        );
+        layouts(&compile_c(&source), CompileOptions::new())
+    };
+    assert_eq!(of(4), ["[number]", "reference*4,number"]);
+    assert_eq!(of(5), ["[number]", "pair*5"]);
+}
+
+#[test]
+fn an_object_has_a_virtual_address_only_if_the_program_looks_at_one() {
+    let used_bytes = |look: &str| {
+        let source = format!("mov r1, 16\nmov r2, 1\ncall gc_calloc\n{look}\nexit");
+        let mut instance = instantiate(&load(&assemble(&source), Engine::Opt), &limits());
+        call(&mut instance, &mut []).unwrap();
+        instance.stats().used_bytes
+    };
+    assert_eq!((used_bytes("ldxdw r0, [r0]"), used_bytes("rsh r0, 3")), (24, 32));
 }

@@ -37,7 +37,7 @@ fn legal_cases_give_their_results_while_every_object_moves() {
 
 #[test]
 fn legal_cases_give_their_results_from_every_clang() {
-    check_matrix(&Known::all("cases", "legal"), 37, 1);
+    check_matrix(&Known::all("cases", "legal"), 53, 1);
 }
 
 /// The cases whose faulting offset depends on virtual addresses.
@@ -50,10 +50,11 @@ fn faulty_cases_stop_with_their_kind_and_the_instance_runs_again() {
         let (source, image) = (fs::read_to_string(&path).unwrap(), image_of(&path));
         let kind = source.strip_prefix("/* Must stop with: ").and_then(|it| it.split(" */").next());
         let timeout = Duration::from_millis(if kind == Some("timeout") { 20 } else { 60_000 });
+        let heap = if kind == Some("out of memory") { 2 << 20 } else { 64 << 20 };
         let mut explanations = Vec::new();
         for engine in Engine::selected() {
             let program = load(&image, engine);
-            let mut instance = instantiate(&program, &limits().heap(2 << 20));
+            let mut instance = instantiate(&program, &limits().heap(heap));
             for _ in 0..2 {
                 let fault = call_within(&mut instance, &mut vec![0; MEMORY], timeout).unwrap_err();
                 assert_eq!(Some(fault.kind().name()), kind, "{} on {engine:?}", path.display());

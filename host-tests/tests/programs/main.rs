@@ -9,6 +9,7 @@ mod pitfalls;
 mod soundness;
 mod workloads;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -62,10 +63,13 @@ fn image_of(path: &Path) -> Image<'static> {
     read_elf(&Clang::default().file(path))
 }
 
+fn is_full() -> bool {
+    env::var_os("STILLPOINT_FULL").is_some()
+}
+
 /// Every `step`th item, or all in a full run.
 fn sample<T>(items: impl IntoIterator<Item = T>, step: usize) -> impl Iterator<Item = T> {
-    let is_full = env::var_os("STILLPOINT_FULL").is_some();
-    items.into_iter().step_by(if is_full { 1 } else { step })
+    items.into_iter().step_by(if is_full() { 1 } else { step })
 }
 
 /// Each installed clang of 14 and 19, at each level of optimisation, for each processor.
@@ -84,18 +88,23 @@ fn compilers() -> Vec<Clang> {
     all
 }
 
-/// Runs a sample of the programs as each compiler builds them, on one engine of `engines` in turn.
+/// Runs a sample of the programs as each compiler builds them. The tiers take turns, unless the run
+/// is full.
 fn check_matrix(programs: &[Known], step: usize, stress: u32) {
-    let (compilers, engines, mut built) = (compilers(), Engine::selected(), 0);
+    let (compilers, mut engines, mut built) = (compilers(), Engine::selected(), 0);
+    engines.retain(|engine| is_full() || matches!(engine, Engine::Opt | Engine::Fast));
+    let mut seen = HashSet::new();
     let pairs = programs.iter().flat_map(|known| compilers.iter().map(move |clang| (known, clang)));
     for (known, clang) in sample(pairs, step) {
         // clang 14 has no v4, and at -O0 a frame may outgrow 512 bytes.
         let Ok(object) = clang.try_file(&known.path) else { continue };
-        let (image, turn) = (read_elf(&object), engines.iter().cycle().skip(built + 1));
-        for &engine in sample(turn.take(engines.len()), engines.len()) {
-            known.check(&image, engine, stress, &format!("{clang:?}"));
-        }
+        let (image, turn) = (read_elf(&object), engines.iter().cycle().skip(built));
         built += 1;
+        if seen.insert(object) {
+            for &engine in sample(turn.take(engines.len()), Engine::ALL.len()) {
+                known.check(&image, engine, stress, &format!("{clang:?}"));
+            }
+        }
     }
     assert!(2 * built >= programs.len() * compilers.len() / step, "only {built} were built");
 }

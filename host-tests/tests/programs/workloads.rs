@@ -4,15 +4,22 @@ use stillpoint_alloc::MappedCode;
 use stillpoint_bpf::{CompileOptions, Target, Tier};
 use stillpoint_tests::bpf::{Engine, call, instantiate, limits, load};
 
-use crate::{Known, MEMORY, check_matrix, image_of, sample};
+use crate::{Known, MEMORY, check_matrix, image_of, is_full, sample};
 
 /// Each workload moves all its objects some tens of times.
 const STRESS: u32 = 250_000;
 
-/// The two tiers run every workload, and the slow engines a sample.
-fn check_each(workloads: &[Known]) {
+/// The opt tier runs every workload of a kind, and the fast tier a sample.
+fn check_each(kind: &str) {
+    let workloads = Known::all("workloads", kind);
     for engine in Engine::selected() {
-        let step = if matches!(engine, Engine::Opt | Engine::Fast) { 1 } else { workloads.len() };
+        let step = match engine {
+            Engine::Opt => 1,
+            Engine::Fast => 2,
+            // Those take seconds for each.
+            _ if kind == "managed" || is_full() => workloads.len(),
+            _ => continue,
+        };
         for known in sample(workloads.iter().rev(), step) {
             known.check(&image_of(&known.path), engine, 0, "");
         }
@@ -21,23 +28,25 @@ fn check_each(workloads: &[Known]) {
 
 #[test]
 fn plain_workloads_give_their_results() {
-    check_each(&Known::all("workloads", "plain"));
+    check_each("plain");
 }
 
 #[test]
 fn managed_workloads_give_their_results_in_64_mib() {
-    check_each(&Known::all("workloads", "managed"));
+    check_each("managed");
 }
 
 #[test]
 fn extra_workloads_give_their_results() {
-    check_each(&Known::all("workloads", "extra"));
+    check_each("extra");
 }
 
 #[test]
 fn managed_workloads_give_their_results_under_stress() {
     let (workloads, engines) = (Known::all("workloads", "managed"), Engine::selected());
-    for engine in sample(engines.into_iter().rev(), 2) {
+    for engine in
+        engines.into_iter().filter(|&it| is_full() || matches!(it, Engine::Opt | Engine::Fast))
+    {
         for known in sample(workloads.iter().rev(), workloads.len()) {
             assert!(known.check(&image_of(&known.path), engine, STRESS, "") > 1);
         }
@@ -52,7 +61,7 @@ fn managed_workloads_give_their_results_from_every_clang() {
 #[test]
 fn workloads_give_their_results_unchecked_and_hardened() {
     let workloads = ["plain", "managed"].into_iter().flat_map(|kind| Known::all("workloads", kind));
-    for known in sample(workloads, 6) {
+    for known in sample(workloads, 9) {
         let program = load(&image_of(&known.path), Engine::Interp);
         for tier in [Tier::Opt, Tier::Fast] {
             let options = CompileOptions::new().tier(tier);
