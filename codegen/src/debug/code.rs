@@ -48,15 +48,16 @@ impl<'s> CodeIndex<'s> {
         for block in f.blocks.ids() {
             f.insts(block).zip(1..).for_each(|(inst, ordinal)| ordinals[inst] = ordinal);
         }
+        let steps = steps(f, trail, &ordinals, arena)?;
         let mut reached: Table<Block, u32> = arena.table(f.blocks.len(), 0)?;
         let (mut progress, mut pieces) = (arena.vec(), arena.vec::<(Block, Extent)>());
         for (i, &(position, inst)) in trail.origins.iter().enumerate() {
             let Some(block) = f.block_of(inst) else { continue };
             let next = trail.origins.get(i + 1).map_or(trail.end, |next| next.0);
             let (start, end) = (asm.offset(position), asm.offset(next));
-            if ordinals[inst] > reached[block] {
-                reached[block] = ordinals[inst];
-                progress.push((block, [start, ordinals[inst]]))?;
+            if steps[i] > reached[block] {
+                reached[block] = steps[i];
+                progress.push((block, [start, steps[i]]))?;
             }
             match pieces.last_mut() {
                 Some((last, extent)) if (*last, extent[1]) == (block, start) => extent[1] = end,
@@ -96,6 +97,26 @@ impl<'s> CodeIndex<'s> {
         let stays = stays.take_while(move |stay| stay.1[0] < extent[1]);
         stays.filter_map(move |&(location, stay)| Some((location, overlap(stay, extent)?)))
     }
+}
+
+/// How far into its block each origin takes the source. An instruction that was scheduled above a
+/// call counts only as far as the call, since a debugger can stop in that.
+fn steps<'s>(
+    f: &Function<'_>,
+    trail: &Trail<'_>,
+    ordinals: &Table<'_, Value, u32>,
+    arena: &'s Arena<'s>,
+) -> Fallible<&'s [u32]> {
+    let steps = arena.slice(trail.origins.len(), 0)?;
+    let mut next_call: Table<Block, u32> = arena.table(f.blocks.len(), u32::MAX)?;
+    for (step, &(_, inst)) in steps.iter_mut().zip(&trail.origins).rev() {
+        let Some(block) = f.block_of(inst) else { continue };
+        *step = ordinals[inst].min(next_call[block]);
+        if f[inst].call_site().is_some() || f.is_safepoint(inst) {
+            next_call[block] = *step;
+        }
+    }
+    Ok(steps)
 }
 
 fn overlap(a: Extent, b: Extent) -> Option<Extent> {

@@ -41,6 +41,7 @@ const DECLARATIONS: &str = "
         debug_declare 13, x
         debug_declare 14, @use
         call @use(computed)
+        call @use(computed)
         return p
     }";
 
