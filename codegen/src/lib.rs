@@ -1,8 +1,6 @@
-//! A `no_std` x86-64 compiler back end with statepoints and exact stack maps.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![deny(unsafe_code)]
-#![allow(dead_code, unused_imports)]
 
 #[cfg(test)]
 extern crate std;

@@ -55,6 +55,9 @@ impl Function<'_> {
             Node::Binary { op, .. } => contents.divisions |= op.is_division(),
             Node::Unary { op: UnaryOp::Trunc, .. } => contents.truncations = true,
             Node::Unary { op: UnaryOp::Popcnt, .. } => contents.popcnt = true,
+            Node::Store { access, args: [_, value], .. } if access.size() == 4 => {
+                contents.truncations |= self.types.get(value) == Some(&Type::I64);
+            }
             Node::FuncAddr(_) => contents.addresses = true,
             Node::Guard { .. } => contents.guards = true,
             _ => {}

@@ -3,12 +3,14 @@
 //! What is pure leaves as many loops as its operands allow. So does a speculatable load, of memory
 //! that the loop does not write. Any other load, a division or a guard leaves only from the top of a
 //! loop, where nothing that could fault or be seen comes before it. A loop gets a block in front of it
-//! when the first instruction moves there.
+//! when the first instruction moves there. A sum of three is regrouped if two of its terms can leave.
+//!
+//! That may leave dead code, for the passes that follow or for selection to skip.
 
 use super::memory::Classes;
 use super::speculate::{is_pure, move_up};
 use crate::analysis::{Flow, Loop};
-use crate::ir::{Block, EdgeData, Function, List, Node, Value};
+use crate::ir::{BinaryOp, Block, EdgeData, Function, List, Node, Value};
 use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
 /// The most loops that one instruction leaves, which keeps the pass linear in deep nests.
@@ -87,9 +89,30 @@ impl Hoister<'_> {
                     let preheader = self.preheader(f, left)?;
                     move_up(f, inst, f.terminator(preheader))?;
                 }
-                None => at_top &= !f[inst].has_effect(),
+                None if f[inst].has_effect() => at_top = false,
+                None => self.regroup(f, this, inst)?,
             }
         }
+        Ok(())
+    }
+
+    /// Turns `a + (b + x)`, where only `x` changes in the loop, into `(a + b) + x`.
+    fn regroup(&mut self, f: &mut Function<'_>, this: Loop, inst: Value) -> Fallible {
+        let terms = |sum: Value| match f[f.resolve(sum)] {
+            Node::Binary { op: BinaryOp::Add, args: [a, b] } => {
+                let is_fixed =
+                    |term| self.is_outside(f, this, term) && f.constant_of(term).is_none();
+                [[a, b], [b, a]].into_iter().find(|&[fixed, _]| is_fixed(fixed))
+            }
+            _ => None,
+        };
+        let Some((a, [b, x])) = terms(inst).and_then(|[a, rest]| Some((a, terms(rest)?))) else {
+            return Ok(());
+        };
+        let preheader = self.preheader(f, this)?;
+        let sum = Node::Binary { op: BinaryOp::Add, args: [a, b] };
+        let sum = f.insert(sum, f.ty(inst), f.terminator(preheader))?;
+        f.set(inst, Node::Binary { op: BinaryOp::Add, args: [sum, x] });
         Ok(())
     }
 
