@@ -71,12 +71,6 @@ impl Function<'_> {
         self.note(node, Type::Void);
     }
 
-    /// Changes the type of `value`.
-    pub fn set_type(&mut self, value: Value, ty: Type) {
-        self.types[value] = ty;
-        self.note(self[value], ty);
-    }
-
     /// The one value of a node that [floats](Node::floats).
     #[inline]
     pub fn floating(&mut self, node: Node, ty: Type) -> Fallible<Value> {

@@ -314,10 +314,6 @@ impl<'a> Module<'a> {
         self.functions[function].body.first()
     }
 
-    pub(crate) fn body_mut(&mut self, function: Func) -> Option<&mut Function<'a>> {
-        self.functions[function].body.first_mut()
-    }
-
     pub(crate) fn define(&mut self, function: Func, body: Function<'a>) -> Fallible {
         let mut boxed = Vec::with_capacity(1, self.memory)?;
         boxed.push(body)?;

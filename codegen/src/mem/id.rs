@@ -121,6 +121,11 @@ impl<K: Id> IdRange<K> {
         Self::new(id.index(), 1)
     }
 
+    #[inline]
+    pub fn contains(self, id: K) -> bool {
+        (self.start as usize..self.end as usize).contains(&id.index())
+    }
+
     /// The id at `position`, which must be in the range.
     #[inline]
     pub fn at(self, position: usize) -> K {

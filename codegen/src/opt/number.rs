@@ -93,7 +93,7 @@ impl Numbering<'_> {
             let from = f.edges[edge].from;
             !self.cut_edges
                 || cfg.is_back_edge(f, edge)
-                || (self.reached.contains(from) && f.out_edges(from).any(|out| out == edge))
+                || (self.reached.contains(from) && f.out_edges(from).contains(edge))
         };
         let enters =
             |&edge: &Edge| !dominators.dominates(block, f.edges[edge].from) && is_open(f, edge);

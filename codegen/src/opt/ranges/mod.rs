@@ -263,7 +263,7 @@ impl<'s> Ranges<'s> {
     ) -> Option<(Value, Value, i32)> {
         let is_non_negative = |value| self.of(f, value).is_non_negative(f.ty(a));
         match cond.unsigned() {
-            _ if !cond.is_unsigned() && !(is_non_negative(a) && is_non_negative(b)) => None,
+            _ if !(cond.is_unsigned() || [a, b].into_iter().all(is_non_negative)) => None,
             Condition::Ult => Some((a, b, 1)),
             Condition::Ule => Some((a, b, 0)),
             Condition::Ugt => Some((b, a, 1)),
