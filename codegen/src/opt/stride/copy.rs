@@ -54,6 +54,11 @@ pub(super) fn build(
 
     copier.f.edges[plan.entry].to = head;
     copier.f.edges[plan.back].to = head;
+    // A loop that was too short for a poll still is, though its counter no longer shows it.
+    if plan.most_trips.is_some_and(|trips| trips <= strip.into()) {
+        let latch = copier.f.edges[plan.back].from;
+        [head, latch].into_iter().for_each(|block| copier.f.blocks[block].no_polls = true);
+    }
     Ok(copy)
 }
 

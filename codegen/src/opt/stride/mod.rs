@@ -52,6 +52,8 @@ struct Plan<'s> {
     entry: Edge,
     back: Edge,
     exit: Test,
+    /// The most back edges that the loop can take, if that is known.
+    most_trips: Option<u64>,
     checks: heapless::Vec<Test, MAX_CHECKS>,
     affine: Affine<'s>,
     /// How many iterations one round of the copy does.
@@ -158,6 +160,7 @@ impl<'s> Plan<'s> {
             entry,
             back,
             exit,
+            most_trips,
             checks,
             affine,
             factor,
