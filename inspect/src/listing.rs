@@ -52,8 +52,10 @@ impl<'c> Listing<'c> {
             Self::from_parts(object.code(), object.stack_maps(), object.lines(), names)
                 .expect("the compiler's tables are well formed");
         let imports = object.relocations().iter();
-        listing.imports =
-            imports.map(|it| (it.offset - MOV_OPCODE, module.name(it.import).into())).collect();
+        // A call leads to an import's thunk, or reads the address in it.
+        let places =
+            imports.flat_map(|it| [MOV_OPCODE, 0].map(|back| (it.offset - back, it.import)));
+        listing.imports = places.map(|(at, import)| (at, module.name(import).into())).collect();
         listing
     }
 
@@ -136,6 +138,8 @@ impl<'c> Listing<'c> {
             for inst in &decoded.instructions {
                 targets.extend(decode::branch_target(inst).or(self.maps.landing(inst.next_ip32())));
                 targets.extend(inst.is_call_near().then(|| inst.near_branch_target() as u32));
+                let reads_callee = inst.is_call_near_indirect() && inst.is_ip_rel_memory_operand();
+                targets.extend(reads_callee.then(|| inst.ip_rel_memory_address() as u32));
             }
             targets.sort_unstable();
             targets.dedup();

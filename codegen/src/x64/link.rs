@@ -57,8 +57,33 @@ pub(super) enum Symbol {
 pub(super) enum Link {
     /// The four bytes of a distance.
     Relative(Symbol),
+    /// The four bytes of the distance to the address that an import's thunk loads.
+    ThunkImmediate(Func),
     /// The eight bytes of an import's address.
     Absolute(Func),
+}
+
+/// How a call gets to a function of the module.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Direct,
+    Thunk,
+    /// Straight to the address in its thunk, which saves a jump.
+    PastThunk,
+}
+
+impl Reach {
+    fn of(function: Func, module: &Module<'_>, target: &Target) -> Reach {
+        let declaration = module.declaration(function);
+        let needs_hook = Hook::of_call(declaration.kind).is_some();
+        if module.is_defined(function) {
+            Reach::Direct
+        } else if needs_hook || declaration.address.is_none() || target.thunks != Thunks::None {
+            Reach::Thunk
+        } else {
+            Reach::PastThunk
+        }
+    }
 }
 
 /// Whether control comes back.
@@ -75,23 +100,17 @@ pub(super) struct Linker<'a> {
     pub links: Vec<'a, (u32, Link)>,
     /// The links of the code that is not laid out yet.
     pending: Vec<'a, (Position, Link)>,
-    is_import: IdVec<'a, Func, bool>,
+    reach: IdVec<'a, Func, Reach>,
     /// The state of the generator of blinding keys.
     keys: u64,
 }
 
 impl<'a> Linker<'a> {
     pub fn new(memory: Memory<'a>, target: &Target, module: &Module<'_>) -> Fallible<Self> {
-        let mut is_import = IdVec::new(memory);
-        is_import.raw().extend(module.functions().map(|id| !module.is_defined(id)))?;
+        let mut reach = IdVec::new(memory);
+        reach.raw().extend(module.functions().map(|id| Reach::of(id, module, target)))?;
         let (links, pending) = (Vec::new(memory), Vec::new(memory));
-        Ok(Linker {
-            target: *target,
-            links,
-            pending,
-            is_import,
-            keys: target.blinding.unwrap_or(0),
-        })
+        Ok(Linker { target: *target, links, pending, reach, keys: target.blinding.unwrap_or(0) })
     }
 
     pub fn reserve(&mut self, links: usize) -> Fallible {
@@ -115,6 +134,15 @@ impl<'a> Linker<'a> {
             Transfer::Jump => asm.jump_relative(),
         }
         self.link(asm, Link::Relative(to));
+    }
+
+    pub fn call(&mut self, asm: &mut Assembler<'_>, callee: Func) {
+        if self.reach[callee] == Reach::PastThunk {
+            asm.call_through_relative();
+            self.link(asm, Link::ThunkImmediate(callee));
+        } else {
+            self.transfer(asm, Transfer::Call, Symbol::Function(callee));
+        }
     }
 
     /// Goes to the address in `to`, or else to `thunk`, which does the same.
@@ -171,7 +199,7 @@ impl<'a> Linker<'a> {
     }
 
     fn function_address(&mut self, asm: &mut Assembler<'_>, to: Reg, function: Func) {
-        if self.is_import[function] {
+        if self.reach[function] != Reach::Direct {
             asm.mov_imm64(to, 0);
             self.link(asm, Link::Absolute(function));
         } else {

@@ -15,6 +15,9 @@ use crate::ir::Module;
 use crate::mem::{Fallible, Id, Map, Memory, Vec};
 use crate::tables::{LineWriter, StackMapWriter};
 
+/// Where the thunk of an import has its address: after the opcode of its first instruction.
+const THUNK_IMMEDIATE: u32 = 2;
+
 /// Collects the code and the tables of a module.
 pub(crate) struct ModuleEmitter<'a> {
     pub(super) code: Vec<'a, u8>,
@@ -74,8 +77,9 @@ impl<'a> ModuleEmitter<'a> {
         let mut next = 0;
         while let Some(&(end, link)) = self.linker.links.get(next) {
             next += 1;
-            let symbol = match link {
-                Link::Relative(symbol) => symbol,
+            let (symbol, addend) = match link {
+                Link::Relative(symbol) => (symbol, 0),
+                Link::ThunkImmediate(import) => (Symbol::Function(import), THUNK_IMMEDIATE),
                 Link::Absolute(import) => {
                     let address = module.declaration(import).address;
                     self.patch(end, &address.unwrap_or(0).to_le_bytes());
@@ -99,7 +103,7 @@ impl<'a> ModuleEmitter<'a> {
                     offset
                 }
             };
-            self.patch(end, &offset.wrapping_sub(end).to_le_bytes());
+            self.patch(end, &(offset + addend).wrapping_sub(end).to_le_bytes());
         }
         Ok(Object {
             target: *self.target(),

@@ -239,10 +239,10 @@ impl Assembler<'_> {
         self.put_two(Opcode { bytes, ..opcode }.head(reg.number() >> 3, 0, 0), (immediate, len));
     }
 
-    /// The form `opcode /r` on `[rip + 0]`, whose displacement is its last four bytes.
-    pub(super) fn encode_relative(&mut self, opcode: Opcode, reg: Reg) {
-        let modrm = (reg.number() & 7) << 3 | 5;
-        self.put_two(opcode.head(reg.number() >> 3 << 2, 0, 0), (u64::from(modrm), 5));
+    /// The form `opcode /field` on `[rip + 0]`, whose displacement is its last four bytes.
+    pub(super) fn encode_relative(&mut self, opcode: Opcode, field: u8) {
+        let modrm = (field & 7) << 3 | 5;
+        self.put_two(opcode.head(field >> 3 << 2, 0, 0), (u64::from(modrm), 5));
     }
 
     /// The three-byte VEX form. `map` and `prefix` are its `mmmmm` and `pp` fields.

@@ -111,7 +111,7 @@ impl Assembler<'_> {
 
     /// `lea to, [rip + 0]`, for a displacement to be patched into its last four bytes.
     pub fn lea_relative(&mut self, to: Reg) {
-        self.encode_relative(Opcode::plain(0x8d).wide(Size::S64), to);
+        self.encode_relative(Opcode::plain(0x8d).wide(Size::S64), to.number());
     }
 
     /// `op to, from`.
@@ -293,6 +293,11 @@ impl Assembler<'_> {
     /// `call target`.
     pub fn call_indirect(&mut self, target: impl Into<Rm>) {
         self.encode_digit(Opcode::plain(0xff), 2, target);
+    }
+
+    /// `call [rip + 0]`, for a displacement to be patched into its last four bytes.
+    pub fn call_through_relative(&mut self) {
+        self.encode_relative(Opcode::plain(0xff), 2);
     }
 
     /// `jmp target`.

@@ -49,7 +49,9 @@ pub enum Splice {
 #[derive(Clone, Copy)]
 enum Filling {
     Branch(Option<Cond>, Label),
-    Padding { boundary: u8 },
+    Padding {
+        boundary: u8,
+    },
     /// Padding that keeps the code up to the end of the next gap within one [`WINDOW`].
     Window,
     Splice(Splice),

@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::ir::{CallData, CallKind, Place, Type};
 use crate::mem::{Fallible, Memory, Packed, Vec};
 use crate::tables::{DeoptValue, Location, MapId, StackMapWriter};
-use crate::x64::link::{Hook, Symbol, Transfer};
+use crate::x64::link::{Hook, Transfer};
 use crate::x64::{
     Address, Alu, Assembler, Cond, Label, Loc, Nullary, Position, Reg, RegSet, Rm, Scale, Size,
     Source,
@@ -131,7 +131,7 @@ impl FunctionEmitter<'_, '_> {
         self.mark_place();
         let (asm, linker) = (&mut self.asm, &mut self.out.linker);
         match (call.callee, target) {
-            (Some(callee), _) => linker.transfer(asm, Transfer::Call, Symbol::Function(callee)),
+            (Some(callee), _) => linker.call(asm, callee),
             (None, Some(to)) => linker.enter(asm, Transfer::Call, (to, call.kind), stack_bytes),
             (None, None) => unreachable!("a call has a callee or a target"),
         }

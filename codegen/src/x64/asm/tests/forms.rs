@@ -251,6 +251,10 @@ fn stack_and_control() {
     asm.call_relative(300);
     let call = take_one(asm);
     assert_eq!((call.mnemonic(), call.near_branch_target()), (M::Call, 305));
+    asm.call_through_relative();
+    let call = take_one(asm);
+    assert!(call.is_call_near_indirect() && call.is_ip_rel_memory_operand());
+    assert_eq!(call.memory_displacement64(), 6);
     asm.jump_relative();
     let jump = take_one(asm);
     assert_eq!((jump.mnemonic(), jump.near_branch_target()), (M::Jmp, 5));
