@@ -40,7 +40,7 @@ pub fn workloads(kind: &str, only: &str) -> Result<Vec<Workload>> {
             let flags =
                 ["-target", "bpf", "-mcpu=v3", "-O2", "-fno-builtin", "-c", "-o", "-", "-I"];
             let elf = run(Command::new(CLANG).args(flags).arg(folder.path()).arg(&source))?.stdout;
-            let (expected, is_managed) = (hexadecimal(expected)?, kind == "managed");
+            let (expected, is_managed) = (hexadecimal(expected)?, kind != "plain");
             Ok(Workload { name: name.into(), source, is_managed, expected, elf, folder })
         })
         .collect()
@@ -69,7 +69,7 @@ impl Workload {
         Ok(())
     }
 
-    /// The same C compiled for the host, on Boehm GC if it allocates.
+    /// The same C compiled for the host, on Boehm GC unless it is a plain workload.
     pub fn native(&self) -> Result<Contestant<'_>> {
         let (harness, binary) =
             (in_repository("host-tests/workloads/native"), self.folder.path().join("native"));
