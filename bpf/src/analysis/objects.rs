@@ -4,7 +4,7 @@
 use core::ops;
 
 use stillpoint_codegen::define_id;
-use stillpoint_codegen::mem::{Fallible, Id, IdVec, Memory, Vec};
+use stillpoint_codegen::mem::{Fallible, Id, IdVec, Memory, Vec, sort};
 
 use super::graph::{Graph, NodeId, Op};
 use super::range::Range;
@@ -210,7 +210,7 @@ impl<'a> Objects<'a> {
                 cuts.push((data.index() as u64) << 32 | u64::from(offset / 8))?;
             }
         }
-        cuts.sort_unstable();
+        sort(&mut cuts);
 
         for (id, data) in code.data.iter() {
             let (first, words) = (self.segments.len() as u32, data.size.div_ceil(8));

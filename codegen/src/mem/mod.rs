@@ -13,6 +13,7 @@ mod bits;
 mod growable;
 mod id;
 mod map;
+mod sort;
 
 use core::fmt;
 
@@ -21,6 +22,7 @@ pub use bits::BitSet;
 pub use growable::Growable;
 pub use id::{Id, IdRange, IdVec, Packed, Table};
 pub use map::{GrowableMap, hash_of};
+pub use sort::sort;
 
 /// A vector in the caller's memory.
 pub type Vec<'a, T> = Growable<T, Memory<'a>>;

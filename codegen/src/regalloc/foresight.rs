@@ -5,7 +5,7 @@
 use super::flow::Flow;
 use super::liveness::{Liveness, count_by_class};
 use super::state::{State, Status};
-use super::{Constraint, Function, NEVER, Operand, Role, VReg};
+use super::{Constraint, Function, Inst, NEVER, Operand, Role, VReg};
 use crate::mem::{Arena, ArenaVec, Fallible, Vec};
 use crate::x64::{Reg, RegSet};
 
@@ -122,6 +122,16 @@ impl<'s> Foresight<'s> {
     }
 }
 
+/// Whether `inst` has nothing but uses and definitions in registers of the allocator's choice.
+#[inline(always)]
+fn is_plain(inst: &Inst, operands: &[Operand]) -> bool {
+    let is_free = |operand: &Operand| {
+        matches!(operand.role, Role::Use | Role::Def)
+            && !matches!(operand.constraint, Constraint::Fixed(_))
+    };
+    inst.clobbers.is_empty() && inst.safepoint.is_none() && operands.iter().all(is_free)
+}
+
 struct Scan<'a, 's, 'v, 'e> {
     function: Function<'a>,
     liveness: &'a Liveness<'a>,
@@ -146,17 +156,23 @@ impl Scan<'_, '_, '_, '_> {
     fn block(&mut self, block: usize, flow: &Flow<'_>) -> Fallible {
         let (function, data) = (self.function, &self.function.blocks[block]);
         (self.stamp, self.warm) = (!(block as u32), !data.cold);
-        self.live_out.fill(0);
-        for edge in function.edges_of(block) {
-            let live_in = self.liveness.live_in(edge.target as usize);
-            self.live_out.iter_mut().zip(live_in).for_each(|(out, word)| *out |= word);
+        for (word, out) in self.live_out.iter_mut().enumerate() {
+            let targets = function.edges_of(block).iter().map(|edge| edge.target as usize);
+            *out = targets.fold(0, |out, target| out | self.liveness.live_in(target)[word]);
         }
         let around = flow.loop_of(block);
         self.live = if around.is_some() { count_by_class(self.live_out) } else { [0, 0] };
         self.edge_args(block);
         self.demand = Demand { pressure: self.live, ..Demand::default() };
-        for inst in data.insts.range().rev() {
-            self.inst(inst, data.frequency)?;
+        for (index, inst) in data.insts.range().zip(&function.insts[data.insts.range()]).rev() {
+            let operands = &function.operands[inst.operands.range()];
+            if is_plain(inst, operands) {
+                self.plain_inst(index as u32, inst, operands)?;
+            } else {
+                self.constrained_inst(index as u32, inst, operands, data.frequency)?;
+            }
+            let pressure = &mut self.demand.pressure;
+            *pressure = [pressure[0].max(self.live[0]), pressure[1].max(self.live[1])];
         }
         for &param in function.list(data.params) {
             self.note_hazards(param, self.liveness.lives[param].last);
@@ -183,7 +199,9 @@ impl Scan<'_, '_, '_, '_> {
                     continue;
                 }
                 self.revive(arg);
-                if let Some(base) = function.base_of(arg) {
+                if self.state[arg].is_derived
+                    && let Some(base) = function.base_of(arg)
+                {
                     self.revive(base);
                 }
                 self.out.after_arg[index] = self.state[arg].next_use;
@@ -218,50 +236,65 @@ impl Scan<'_, '_, '_, '_> {
         true
     }
 
-    fn inst(&mut self, index: usize, frequency: u32) -> Fallible {
-        let inst = &self.function.insts[index];
-        let (first, operands) = (inst.operands.start as usize, self.function.operands_of(index));
-        let mut fixed = inst.clobbers;
-        let mut constrained = inst.safepoint.is_some();
+    #[inline(always)]
+    fn plain_inst(&mut self, index: u32, inst: &Inst, operands: &[Operand]) -> Fallible {
+        let first = inst.operands.start as usize;
         let mut heir = None;
-        for (position, &operand) in (first..).zip(operands) {
+        for (position, operand) in operands.iter().enumerate() {
+            self.out.sequels[first + position] = if operand.role == Role::Use {
+                self.usage(index, *operand)?
+            } else {
+                heir = Some(operand);
+                self.definition(index, *operand)?
+            };
+        }
+        heir.into_iter().for_each(|heir| self.bequeath(heir, first, operands));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn constrained_inst(
+        &mut self,
+        index: u32,
+        inst: &Inst,
+        operands: &[Operand],
+        frequency: u32,
+    ) -> Fallible {
+        let first = inst.operands.start as usize;
+        let mut fixed = inst.clobbers;
+        self.out.constrained[index as usize] = true;
+        for (position, &operand) in operands.iter().enumerate() {
             if let Constraint::Fixed(reg) = operand.constraint {
                 fixed.insert(reg);
             }
-            if operand.role == Role::Use {
-                continue;
-            }
-            constrained |= operand.role != Role::Def;
-            if operand.role == Role::LateUse {
-                self.out.sequels[position] = self.usage(index as u32, operand)?;
-            } else {
-                heir = operand.constraint.sources().map(|from| (operand.value, from)).or(heir);
-                self.out.sequels[position] = self.definition(index as u32, operand)?;
-            }
+            self.out.sequels[first + position] = match operand.role {
+                Role::Use => continue,
+                Role::LateUse => self.usage(index, operand)?,
+                Role::Def | Role::EarlyDef => self.definition(index, operand)?,
+            };
         }
-        if constrained || !fixed.is_empty() {
-            self.out.constrained[index] = true;
-            self.hazard(index, fixed, frequency)?;
-        }
+        self.hazard(index as usize, fixed, frequency)?;
         for (position, &operand) in operands.iter().enumerate() {
-            if operand.role != Role::Use {
-                continue;
+            if operand.role == Role::Use {
+                self.out.sequels[first + position] = self.usage(index, operand)?;
             }
-            let sequel = self.usage(index as u32, operand)?;
-            self.out.sequels[first + position] = sequel;
-            if sequel.dies()
-                && let Some((heir, [left, right])) = heir
-                && (position == left as usize || position == right as usize)
-            {
-                let Status { avoid, flows_to, wish, .. } = self.state[heir];
-                let source = &mut self.state[operand.value];
+        }
+        operands.iter().for_each(|heir| self.bequeath(heir, first, operands));
+        Ok(())
+    }
+
+    /// Has the uses whose register `heir` would take, and that die here, want what it wants.
+    #[inline(always)]
+    fn bequeath(&mut self, heir: &Operand, first: usize, operands: &[Operand]) {
+        let Some([left, right]) = heir.constraint.sources() else { return };
+        let Status { avoid, flows_to, wish, .. } = self.state[heir.value];
+        for position in left as usize..right as usize + 1 {
+            if self.out.sequels[first + position].dies() {
+                let source = &mut self.state[operands[position].value];
                 (source.avoid, source.flows_to, source.wish) =
                     (source.avoid | avoid, flows_to, wish);
             }
         }
-        let pressure = &mut self.demand.pressure;
-        *pressure = [pressure[0].max(self.live[0]), pressure[1].max(self.live[1])];
-        Ok(())
     }
 
     #[inline(always)]
@@ -280,22 +313,23 @@ impl Scan<'_, '_, '_, '_> {
     #[inline(always)]
     fn usage(&mut self, inst: u32, operand: Operand) -> Fallible<Sequel> {
         let Operand { value, role, constraint } = operand;
+        let dies = self.revive(value);
         let status = &mut self.state[value];
-        let (mut sequel, is_derived) = (status.next_use, status.is_derived);
-        if self.warm && constraint != Constraint::Anywhere {
+        let sequel = Sequel(status.next_use | if dies { Sequel::DIES } else { 0 });
+        if self.warm && !matches!(constraint, Constraint::Anywhere) {
             status.next_use = inst;
             if let Constraint::Fixed(reg) = constraint {
                 status.wish = Some(reg);
             }
         }
-        if self.revive(value) {
-            sequel |= Sequel::DIES;
-            self.note_event(Event { inst, value, role })?;
+        let is_derived = status.is_derived;
+        if dies & status.is_followed {
+            self.events.push(Event { inst, value, role })?;
         }
         if is_derived {
-            sequel |= self.base_usage(Event { inst, value, role })?;
+            return Ok(Sequel(sequel.0 | self.base_usage(Event { inst, value, role })?));
         }
-        Ok(Sequel(sequel))
+        Ok(sequel)
     }
 
     #[cold]
@@ -323,18 +357,25 @@ impl Scan<'_, '_, '_, '_> {
         } else {
             self.demand.fixed |= regs;
         }
-        self.hazards.retain(|(_, later)| {
-            *later -= regs;
-            !later.is_empty()
-        });
+        let mut kept = 0;
+        for index in 0..self.hazards.len() {
+            let (position, later) = self.hazards[index];
+            self.hazards[kept] = (position, later - regs);
+            kept += usize::from(!(later - regs).is_empty());
+        }
+        self.hazards.truncate(kept);
         self.hazards.push((inst as u32, regs))
     }
 
     /// Tells a value, at its definition, which registers it would not survive in until `last`.
     #[inline]
     fn note_hazards(&mut self, value: VReg, last: u32) {
-        for &(_, regs) in self.hazards.iter().rev().take_while(|&&(inst, _)| inst < last) {
-            self.state[value].avoid |= regs;
+        let mut ahead = &self.hazards[..];
+        while let [farther @ .., (inst, regs)] = ahead
+            && *inst < last
+        {
+            self.state[value].avoid |= *regs;
+            ahead = farther;
         }
     }
 }

@@ -160,7 +160,7 @@ pub struct ValueInfo {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    I32,
+    /// An integer of either width. It is moved and spilled whole.
     I64,
     F32,
     F64,
@@ -173,7 +173,7 @@ impl Kind {
     #[inline]
     pub fn class(self) -> Class {
         match self {
-            Kind::I32 | Kind::I64 | Kind::Ref => Class::General,
+            Kind::I64 | Kind::Ref => Class::General,
             Kind::F32 | Kind::F64 | Kind::Ref2 => Class::Sse,
         }
     }
@@ -181,7 +181,7 @@ impl Kind {
     /// The size of a move and of a spill slot.
     pub fn bytes(self) -> u8 {
         match self {
-            Kind::I32 | Kind::F32 => 4,
+            Kind::F32 => 4,
             Kind::I64 | Kind::F64 | Kind::Ref => 8,
             Kind::Ref2 => 16,
         }

@@ -10,7 +10,7 @@
 
 use super::flow::Flow;
 use super::{Constraint, Function, Origin, VReg};
-use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table, Vec};
+use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table, Vec};
 
 /// The most lanes of one class that values other than roots may take.
 const TRACKED: u32 = if cfg!(test) { 24 } else { 256 };
@@ -21,8 +21,6 @@ const UNSEEN: u32 = u32::MAX - 2;
 const LOCAL: u32 = u32::MAX;
 /// The lane of a value that is taken to be live in its whole interval.
 const UNTRACKED: u32 = u32::MAX - 1;
-
-const NOWHERE: u32 = u32::MAX;
 
 /// The coarse interval of a value. Constants have none.
 #[derive(Clone, Copy)]
@@ -35,8 +33,6 @@ pub struct Life {
     pub block: u32,
     /// Even for the general class and odd for SSE, so that a mask counts a class.
     lane: u32,
-    /// During the scan: a block in which a further use only moves `last`.
-    settled_in: u32,
 }
 
 impl Life {
@@ -93,13 +89,13 @@ pub struct Liveness<'s> {
 impl<'s> Liveness<'s> {
     #[inline(never)]
     pub fn new(function: &Function<'_>, flow: &Flow<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let unseen = Life { first: 0, last: 0, block: 0, lane: UNSEEN, settled_in: NOWHERE };
+        let unseen = Life { first: 0, last: 0, block: 0, lane: UNSEEN };
         let lives = arena.table(function.values.len(), unseen)?;
         let mut liveness = Liveness {
             lives,
             tracked: &[],
             incoming: &[],
-            imports: Vec::new(arena.memory()),
+            imports: Vec::with_capacity(function.insts.len() / 2, arena.memory())?,
             width: 0,
             live_in: &mut [],
         };
@@ -107,6 +103,7 @@ impl<'s> Liveness<'s> {
         let mut intervals = Intervals {
             function,
             lives: &mut liveness.lives,
+            settled_in: scratch.table(function.values.len(), u32::MAX)?,
             globals: scratch.vec(),
             imports: &mut liveness.imports,
             open_loops: scratch.vec(),
@@ -118,6 +115,7 @@ impl<'s> Liveness<'s> {
         liveness.incoming = intervals.incoming.into_slice();
         (liveness.tracked, liveness.width) = (tracked, lanes.div_ceil(32));
         liveness.live_in = arena.slice(liveness.width * function.blocks.len(), 0)?;
+        liveness.imports.shrink(0)?;
         liveness.solve(function, flow, &scratch)?;
         Ok(liveness)
     }
@@ -196,6 +194,8 @@ impl<'s> Liveness<'s> {
 struct Intervals<'a, 's, 't> {
     function: &'a Function<'a>,
     lives: &'a mut Table<'s, VReg, Life>,
+    /// For each value, a block in which a further use only moves [`Life::last`].
+    settled_in: Table<'t, VReg, u32>,
     globals: ArenaVec<'t, Global>,
     imports: &'a mut Vec<'s, Import>,
     /// The header and last block of the loops around the current block, outermost first.
@@ -206,7 +206,7 @@ struct Intervals<'a, 's, 't> {
 
 impl Intervals<'_, '_, '_> {
     fn scan(&mut self, flow: &Flow<'_>) -> Fallible {
-        let function = self.function;
+        let function = *self.function;
         for (index, data) in function.blocks.iter().enumerate() {
             let block = index as u32;
             while self.open_loops.last().is_some_and(|&(_, last)| last < block) {
@@ -215,21 +215,16 @@ impl Intervals<'_, '_, '_> {
             if let Some(id) = flow.loop_at(index) {
                 self.open_loops.push((block, flow.loops[id].last_block))?;
             }
-            let born = |value, first| {
-                let is_plain = function.value(value).origin == Origin::Defined;
-                let settled_in = if is_plain { block } else { NOWHERE };
-                Life { first, last: 0, block, lane: LOCAL, settled_in }
-            };
             for &param in function.list(data.params) {
-                self.lives[param] = born(param, data.insts.start);
+                self.note_birth(param, block, data.insts.start);
             }
-            for inst in data.insts.start..data.insts.end {
-                self.has_safepoint |= function.insts[inst as usize].safepoint.is_some();
-                for operand in function.operands_of(inst as usize) {
+            for (inst, described) in (data.insts.start..).zip(&function.insts[data.insts.range()]) {
+                self.has_safepoint |= described.safepoint.is_some();
+                for operand in &function.operands[described.operands.range()] {
                     if operand.role.is_use() {
                         self.note_use(operand.value, operand.constraint, block, inst)?;
                     } else {
-                        self.lives[operand.value] = born(operand.value, inst + 1);
+                        self.note_birth(operand.value, block, inst + 1);
                     }
                 }
             }
@@ -242,17 +237,26 @@ impl Intervals<'_, '_, '_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
+    fn note_birth(&mut self, value: VReg, block: u32, first: u32) {
+        self.lives[value] = Life { first, last: 0, block, lane: LOCAL };
+        if matches!(self.function.value(value).origin, Origin::Defined) {
+            self.settled_in[value] = block;
+        }
+    }
+
+    #[inline(always)]
     fn note_use(&mut self, value: VReg, constraint: Constraint, block: u32, inst: u32) -> Fallible {
         let life = &mut self.lives[value];
         life.last = life.last.max(inst);
-        if life.settled_in == block {
+        if self.settled_in[value] == block {
             Ok(())
         } else {
             self.note_first_use(value, constraint, block, inst)
         }
     }
 
+    #[inline(never)]
     fn note_first_use(
         &mut self,
         value: VReg,
@@ -266,21 +270,21 @@ impl Intervals<'_, '_, '_> {
             life.last = life.last.max(inst);
             self.import(Import { value: base, block, is_wanted: false })?;
         }
-        let is_constant = origin == Origin::Constant;
+        let is_constant = matches!(origin, Origin::Constant);
         let is_wanted = match constraint {
             Constraint::Anywhere => false,
             Constraint::Fixed(_) => !is_constant,
             _ => true,
         };
         if is_wanted && !matches!(origin, Origin::Derived(_)) {
-            self.lives[value].settled_in = block;
+            self.settled_in[value] = block;
         }
         let import = Import { value, block, is_wanted };
         if is_constant { self.imports.push(import) } else { self.import(import) }
     }
 
     /// Makes the value global, unless the block defines it.
-    #[inline]
+    #[inline(always)]
     fn import(&mut self, import: Import) -> Fallible {
         let Import { value, block, .. } = import;
         let life = &mut self.lives[value];

@@ -79,6 +79,7 @@ pub fn allocate<'o>(
 
 /// Fills in all of `allocation` but the moves, which it gives unsorted. The tables about values are
 /// freed before those are sorted, which keeps the peak of memory down.
+#[inline(never)]
 fn decide<'o>(
     function: &Function<'_>,
     watched: &[VReg],

@@ -41,7 +41,7 @@ pub fn value_ranges<'s, 'o>(
     for (block, data) in function.blocks.iter().enumerate() {
         tracker.block_end = data.insts.end;
         changed.clear();
-        replay.enter(block, &mut |value| changed.push(value))?;
+        replay.enter(block, |value| changed.push(value))?;
         for inst in data.insts.start..data.insts.end {
             let snapshot = trace[inst as usize];
             tracker.state.restore(snapshot);

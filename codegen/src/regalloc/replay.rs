@@ -29,7 +29,7 @@ impl<'a, 's> Replay<'a, 's> {
 
     /// Visits the values with exact lives that are live when `block` starts. Blocks must be entered
     /// in ascending order.
-    pub fn enter(&mut self, block: usize, visit: &mut dyn FnMut(VReg) -> Fallible) -> Fallible {
+    pub fn enter(&mut self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
         let (function, lives) = (self.function, &self.liveness.lives);
         while let Some((&value, rest)) = self.upcoming.split_first()
             && (lives[value].block as usize) < block

@@ -48,7 +48,7 @@ pub fn stack_maps<'s, 'o>(
         }
         if !core::mem::replace(&mut is_entered, true) {
             builder.listed.clear();
-            replay.enter(block, &mut |value| builder.add(value))?;
+            replay.enter(block, |value| builder.add(value))?;
         }
         builder.follow(replay.events(function.blocks[block].insts.start, inst), |_| true)?;
         let during = replay.events(inst, inst + 1);
@@ -60,7 +60,7 @@ pub fn stack_maps<'s, 'o>(
 }
 
 impl Builder<'_, '_, '_> {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, value: VReg) -> Fallible {
         if !self.state[value].is_root() {
             return Ok(());

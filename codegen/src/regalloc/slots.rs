@@ -8,12 +8,12 @@
 use super::liveness::Liveness;
 use super::walk::Plan;
 use super::{Function, Kind, Location, Origin, Slot, SlotInfo, VReg};
-use crate::mem::{Arena, Fallible, Id, Table};
+use crate::mem::{Arena, Fallible, Id, Table, sort};
 
 /// The most pairs of values that are compared to join two webs.
 const PAIRS: u32 = 64;
-/// The most instructions that are searched for a use, to compare one pair.
-const SEARCH: usize = 32;
+/// The most instructions or arguments that are searched for a use, to compare one pair.
+const SEARCH: usize = 64;
 
 /// A value that needs a slot, as a member of a web.
 #[derive(Clone, Copy)]
@@ -143,7 +143,7 @@ impl<'s> Slots<'s> {
             events.push(key | u64::from(web.first) << 33 | STARTS)?;
             events.push(key | u64::from(web.last + 1) << 33)?;
         }
-        events.sort_unstable();
+        sort(&mut events);
 
         let mut infos = out.vec();
         let mut free = [(); 4].map(|()| arena.vec());
@@ -151,7 +151,7 @@ impl<'s> Slots<'s> {
             let web = &mut self.members[event as u32 as usize];
             let info = function.value(web.value);
             let pool = &mut free[match info.kind {
-                Kind::I32 | Kind::F32 => 0,
+                Kind::F32 => 0,
                 Kind::I64 | Kind::F64 => 1,
                 Kind::Ref => 2,
                 Kind::Ref2 => 3,
@@ -189,10 +189,12 @@ fn interfere(function: &Function<'_>, liveness: &Liveness<'_>, a: VReg, b: VReg)
     }
     let rest = newer.first as usize..function.blocks[block].insts.end as usize;
     let needs = |value: VReg| value == old || function.base_of(value) == Some(old);
-    rest.len() > SEARCH
+    let edges = function.edges_of(block);
+    rest.len() + edges.len() > SEARCH
+        || edges.iter().any(|edge| edge.args.range().len() > SEARCH)
         || !liveness.is_exact(old)
         || rest.flat_map(|inst| function.operands_of(inst)).any(|operand| needs(operand.value))
-        || function.edges_of(block).iter().any(|edge| {
+        || edges.iter().any(|edge| {
             liveness.is_live_in(function, old, edge.target as usize)
                 || function.list(edge.args).iter().any(|&arg| needs(arg))
         })

@@ -10,7 +10,7 @@ use super::map::{self, HAS_SECTIONS, NO_BITMAP, SECTIONS, SKIP_SHIFT, Section};
 use super::packing::Packer;
 use super::safepoints::IndexWriter;
 use super::{DeoptValue, Location};
-use crate::mem::{Fallible, Memory, OutOfMemory, Vec, hash_of};
+use crate::mem::{Fallible, Memory, OutOfMemory, Vec, hash_of, sort};
 use crate::x64::{Reg, RegSet};
 
 /// A finished map. Two ids are equal exactly when their maps are.
@@ -48,33 +48,11 @@ struct SortedSet<'a>(Vec<'a, i64>);
 impl SortedSet<'_> {
     fn sorted(&mut self) -> &[i64] {
         if self.0.len() > 1 {
-            heapsort(&mut self.0);
+            sort(&mut self.0);
             let mut previous = None;
             self.0.retain(|&mut item| previous.replace(item) != Some(item));
         }
         &self.0
-    }
-}
-
-/// The library's sorts take kilobytes of stack and of code.
-fn heapsort(items: &mut [i64]) {
-    let sift_down = |heap: &mut [i64], mut parent: usize| {
-        while let Some(&left) = heap.get(2 * parent + 1) {
-            let right_is_larger = heap.get(2 * parent + 2).is_some_and(|&right| right > left);
-            let child = 2 * parent + 1 + usize::from(right_is_larger);
-            if heap[parent] >= heap[child] {
-                break;
-            }
-            heap.swap(parent, child);
-            parent = child;
-        }
-    };
-    if !items.is_sorted() {
-        (0..items.len() / 2).rev().for_each(|parent| sift_down(items, parent));
-        for end in (1..items.len()).rev() {
-            items.swap(0, end);
-            sift_down(&mut items[..end], 0);
-        }
     }
 }
 

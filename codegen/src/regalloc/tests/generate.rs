@@ -12,7 +12,7 @@ use crate::x64::{Class, Reg, RegSet};
 
 const KINDS: [Kind; 10] = {
     use Kind::*;
-    [I32, I64, I64, I64, Ref, Ref, Ref, F32, F64, Ref2]
+    [I64, I64, I64, I64, Ref, Ref, Ref, F32, F64, Ref2]
 };
 
 struct Generator {

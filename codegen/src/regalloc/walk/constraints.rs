@@ -4,7 +4,7 @@ use super::super::{Constraint, Operand, Role, VReg};
 use super::Walk;
 use super::inst::Operands;
 use super::step::Sets;
-use crate::mem::Fallible;
+use crate::mem::{Fallible, sort};
 use crate::x64::RegSet;
 
 impl Walk<'_, '_, '_> {
@@ -97,7 +97,7 @@ impl Walk<'_, '_, '_> {
                 self.step.ranked.push(!rank << 32 | u64::from(value.0))?;
             }
         }
-        self.step.ranked.sort_unstable();
+        sort(&mut self.step.ranked);
         while let Some(value) = self.step.ranked.pop().map(|rank| VReg(rank as u32)) {
             if self.state[value].reg.is_some() {
                 continue;

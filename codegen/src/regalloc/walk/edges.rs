@@ -25,6 +25,7 @@ impl Walk<'_, '_, '_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn location_of(&mut self, value: VReg) -> Fallible<Location> {
         match self.state[value].reg {
             Some(reg) => Ok(Location::Reg(reg)),

@@ -9,7 +9,7 @@ use super::super::liveness::{Import, Life, count_by_class};
 use super::super::state::Status;
 use super::super::{Function, VReg};
 use super::Walk;
-use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
+use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table, sort};
 use crate::x64::{Class, Reg, RegSet};
 
 pub struct Scratch<'s> {
@@ -78,7 +78,7 @@ impl Walk<'_, '_, '_> {
             let weight = core::mem::take(&mut self.header.weights[value]);
             self.header.ranked.push(u64::from(weight) << 32 | u64::from(value.0))?;
         }
-        self.header.ranked.sort_unstable();
+        sort(&mut self.header.ranked);
         while let Some(rank) = self.header.ranked.pop() {
             let value = VReg(rank as u32);
             self.consider(value, id, &mut rooms[self.state[value].kind.class() as usize], calls)?;

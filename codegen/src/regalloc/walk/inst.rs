@@ -115,8 +115,8 @@ impl Walk<'_, '_, '_> {
         needs
     }
 
-    /// Brings into registers the early uses that need one. The others are
-    /// left with a location that is no register.
+    /// Brings into registers the early uses that need one. The others are left with a location that
+    /// is no register.
     pub(super) fn load_uses(&mut self, operands: Operands<'_>) -> Fallible {
         for (index, Operand { value, constraint, .. }) in operands.in_role(Role::Use) {
             let class = self.class_of(value);
@@ -163,21 +163,22 @@ impl Walk<'_, '_, '_> {
             let (left, input) =
                 (operands.first + from as usize, operands.list[from as usize].value);
             let wish = self.wish(value);
-            let mut reg = self.expendable_at(left);
-            if matches!(constraint, Constraint::ReuseEither(_))
+            let own = self.expendable_at(left);
+            let reg = if matches!(constraint, Constraint::ReuseEither(_))
                 && let Some(right) = self.expendable_at(left + 1)
-                && (reg.is_none() || wish == Some(right))
+                && (own.is_none() || wish == Some(right))
                 && !self.shelters(input).is_empty()
             {
                 self.step.sets.taken.insert(right);
                 if self.register_at(left).is_none() {
                     self.load(left, input, self.shelters(input))?;
                 }
-                reg = Some(right);
-            } else if reg.is_none() || wish.is_some() && wish != reg {
-                reg = Some(self.tie_elsewhere(value, left, input, wish)?);
-            }
-            let reg = reg.expect("every case gives a register");
+                right
+            } else if let Some(own) = own.filter(|&own| wish.is_none_or(|wish| wish == own)) {
+                own
+            } else {
+                self.tie_elsewhere(value, left, input, wish)?
+            };
             self.locations[index] = Location::Reg(reg);
             self.step.sets.taken.insert(reg);
         }

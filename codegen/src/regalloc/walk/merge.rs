@@ -102,10 +102,12 @@ impl Walk<'_, '_, '_> {
         for by_wish in [true, false] {
             for &param in params {
                 let arrives_in = self.state[param].born_in;
-                let wish = self.wish(param).filter(|&reg| !self.state[param].avoid.contains(reg));
-                let liked = if by_wish { arrives_in.and(wish) } else { arrives_in };
-                if let Some(reg) = liked.filter(|&reg| self.is_vacant(reg) && unplaced(self, param))
-                {
+                if arrives_in.is_none() || !unplaced(self, param) {
+                    continue;
+                }
+                let lasts = |&reg: &Reg| !self.state[param].avoid.contains(reg);
+                let liked = if by_wish { self.wish(param).filter(lasts) } else { arrives_in };
+                if let Some(reg) = liked.filter(|&reg| self.is_vacant(reg)) {
                     self.give_birth(param, reg);
                 }
             }

@@ -136,6 +136,7 @@ impl Walk<'_, '_, '_> {
         Ok((walk.state, walk.plan))
     }
 
+    #[inline(never)]
     fn visit(&mut self, block: usize) -> Fallible {
         let (function, data) = (self.function, self.function.blocks[block]);
         (self.block, self.position) = (block, data.insts.start);
@@ -173,6 +174,7 @@ impl Walk<'_, '_, '_> {
         Ok(Location::Slot(Slot(value.0)))
     }
 
+    #[inline(always)]
     fn add_move(&mut self, point: u32, value: VReg, from: Location, to: Location) -> Fallible {
         if from == to {
             return Ok(());

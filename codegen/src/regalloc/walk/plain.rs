@@ -16,6 +16,9 @@ impl Walk<'_, '_, '_> {
             return false;
         }
         let range = self.function.insts[position as usize].operands.range();
+        if range.is_empty() {
+            return true;
+        }
         let (operands, sequels) =
             (&self.function.operands[range.clone()], &self.sight.sequels[range.clone()]);
         let locations = &mut self.locations[range.clone()];
