@@ -161,6 +161,7 @@ fn split_edge(code: &mut Code<'_>, from: BlockId, to: BlockId) -> Fallible<Block
         depth: source.depth.min(target.depth),
         cold: source.cold || target.cold,
         landing: false,
+        synthetic: true,
         ..source
     };
     code.insert_block(if leaves_loop { source.loop_end } else { from }, block)

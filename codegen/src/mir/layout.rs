@@ -70,7 +70,7 @@ fn copy_small_target(code: &mut Code<'_>, block: BlockId, positions: &Positions<
         .any(|to| positions.get(to).is_some_and(|&at| at <= positions[target]));
     let pays = depth != 0 && goes_back || ops().next_back() == Some(Op::Return);
     if pays && !code.blocks[target].cold {
-        let copy = Block { shared: true, aligned: false, ..code.blocks[target] };
+        let copy = Block { synthetic: true, aligned: false, ..code.blocks[target] };
         let copy = code.insert_block(block, copy)?;
         code.blocks[block].edges = code.new_jump(copy)?;
     }

@@ -165,7 +165,7 @@ fn join(code: &mut Code<'_>, block: BlockId, tail: BlockId) -> Fallible {
     }
     let frequency = code.blocks[block].frequency;
     code.blocks[tail].frequency = code.blocks[tail].frequency.saturating_add(frequency);
-    code.blocks[tail].shared = true;
+    code.blocks[tail].synthetic = true;
     code.blocks[block].edges = code.new_jump(tail)?;
     code.blocks[block].insts.end = end as u32;
     Ok(())

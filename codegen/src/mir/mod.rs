@@ -100,8 +100,8 @@ struct Block {
     landing: bool,
     /// The top of a hot loop.
     aligned: bool,
-    /// A merged tail or a copy, which is not the one code of a block of the IR.
-    shared: bool,
+    /// A merged tail, a copy or the moves of an edge: no one block of the IR describes it.
+    synthetic: bool,
 }
 
 const ENTRY: BlockId = BlockId(0);

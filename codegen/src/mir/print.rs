@@ -117,7 +117,8 @@ impl Code<'_> {
         id.fmt(out)?;
         self.print_list(out, block.params)?;
         write!(out, ": frequency {}", block.frequency)?;
-        let marks = [(block.cold, " cold"), (block.aligned, " aligned"), (block.shared, " shared")];
+        let marks =
+            [(block.cold, " cold"), (block.aligned, " aligned"), (block.synthetic, " synthetic")];
         marks.iter().filter(|mark| mark.0).try_for_each(|mark| out.write_str(mark.1))?;
         for &inst in self.insts_of(id) {
             out.write_str("\n    ")?;

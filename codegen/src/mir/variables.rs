@@ -133,7 +133,7 @@ pub(super) fn report_stays(
     let mut covered = arena.table(code.source.value_count(), (None, 0))?;
     let mut found = arena.vec();
 
-    for block in code.layout().filter(|&block| !code.blocks[block].shared) {
+    for block in code.layout().filter(|&block| !code.blocks[block].synthetic) {
         let range = code.blocks[block].insts.range();
         for start in (range.start..=range.end).rev() {
             let writer = (start > range.start).then(|| code.sequence[start - 1]);

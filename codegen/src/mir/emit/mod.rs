@@ -150,15 +150,15 @@ impl<'c> Emitter<'c, '_, '_> {
         } else if id != ENTRY {
             self.e.asm.bind(label);
         }
-        let shared = code.blocks[id].shared;
+        let synthetic = code.blocks[id].synthetic;
         for (index, &inst) in code.blocks[id].insts.range().zip(code.insts_of(id)) {
-            if let Some(positions) = positions.as_mut().filter(|_| !shared) {
+            if let Some(positions) = positions.as_mut().filter(|_| !synthetic) {
                 positions.starts[index] = self.e.asm.position();
             }
             let origin = code.insts[inst].origin;
             // The records of one path do not hold for the others.
-            self.e.set_origin(if shared { NO_ORIGIN } else { origin });
-            if shared {
+            self.e.set_origin(if synthetic { NO_ORIGIN } else { origin });
+            if synthetic {
                 self.e.set_place(code.source.place_of(origin));
             }
             self.index = index;

@@ -44,7 +44,7 @@ pub(super) fn describe(code: &mut Code<'_>, loops: &Loops<'_>, arena: &Arena<'_>
             cold: f.blocks[block].cold || matches!(f[f.terminator(block)], Node::Fault { .. }),
             landing: false,
             aligned: false,
-            shared: false,
+            synthetic: false,
         })?;
     }
     for id in code.blocks.ids().rev() {
