@@ -71,6 +71,10 @@ impl Function<'_> {
         self.note(node, Type::Void);
     }
 
+    pub fn set_type(&mut self, value: Value, ty: Type) {
+        self.types[value] = ty;
+    }
+
     /// The one value of a node that [floats](Node::floats).
     #[inline]
     pub fn floating(&mut self, node: Node, ty: Type) -> Fallible<Value> {
@@ -278,26 +282,6 @@ impl Function<'_> {
     #[inline]
     pub fn replace(&mut self, value: Value, by: Value) {
         self.retire(value, Node::Alias(by));
-    }
-
-    /// Puts a new value of type `ty` in the place of an instruction or a parameter, which is deleted.
-    /// Unlike a change of type, this ends what debug records say about the old one.
-    pub fn renew(&mut self, value: Value, ty: Type) -> Fallible<Value> {
-        let (node, position) = (self[value], self.positions[value]);
-        let new = self.create(node, ty)?;
-        let block = position.block.get().expect("`value` is in a block");
-        match node {
-            Node::Param { index } => {
-                self.positions[new] = position;
-                self.list_mut(self.blocks[block].params)[index as usize] = new;
-            }
-            _ => {
-                self.link(new, block, position.next.get());
-                self.set_place(new, position.place);
-            }
-        }
-        self.remove(value);
-        Ok(new)
     }
 
     fn retire(&mut self, value: Value, remains: Node) {

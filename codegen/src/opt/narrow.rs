@@ -9,54 +9,46 @@ use super::dce::has_fixed_params;
 use crate::analysis::Cfg;
 use crate::ir::BinaryOp::{Add, And, Mul, Or, Rotl, Sar, Shl, Shr, Sub, Xor};
 use crate::ir::{Function, Node, Type, UnaryOp, Value};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Packed, Table};
+use crate::mem::{Arena, ArenaVec, BitSet, Fallible};
 
-/// Whether the low half of `value` can be computed from the low halves of its operands, those after
-/// a select's condition.
-fn can_narrow(f: &Function<'_>, value: Value) -> bool {
-    f.ty(value) == Type::I64
-        && match f[value] {
-            Node::Binary { op: Add | Sub | Mul | And | Or | Xor, .. } | Node::Select { .. } => true,
-            Node::Binary { op: Shl, args: [_, count] } => {
-                f.constant_of(count).is_some_and(|c| c < 32)
-            }
-            Node::Unary { op, .. } => {
-                matches!(op, UnaryOp::Neg | UnaryOp::Not | UnaryOp::Sext8 | UnaryOp::Sext16)
-            }
-            Node::Load { access, .. } => access.size() + u32::from(access.is_signed()) <= 4,
-            _ => false,
-        }
+/// How an instruction reads its operands. The sets are of their positions.
+#[derive(Clone, Copy)]
+struct Reads {
+    /// Those of which only the low half is read.
+    low: u8,
+    /// Those of which as much is read as of the result.
+    inherited: u8,
+    /// Whether the low half of the result can be computed by itself.
+    can_narrow: bool,
 }
 
-#[derive(PartialEq)]
-enum Demand {
-    Low,
-    /// As much as is demanded of the result.
-    Inherited,
-    Whole,
-}
-
-/// How much of its operand at `index` `inst` reads.
 #[inline]
-fn demand(f: &Function<'_>, inst: Value, index: usize) -> Demand {
-    let is_low = match (f[inst], index) {
-        (Node::Select { .. } | Node::Load { .. }, 0) => return Demand::Whole,
-        (Node::Unary { op, .. }, _) => {
-            matches!(op, UnaryOp::Trunc | UnaryOp::Sext8 | UnaryOp::Sext16)
+fn reads(f: &Function<'_>, inst: Value) -> Reads {
+    let is_low = |mask| f.constant_of(mask).is_some_and(|mask| mask >> 32 == 0);
+    let (low, inherited, can_narrow) = match f[inst] {
+        Node::Binary { op: And, args: [a, b] } => {
+            (u8::from(is_low(b)) | u8::from(is_low(a)) << 1, 0b11, true)
         }
-        (Node::Store { access, .. }, 1) => access.size() <= 4,
-        (Node::Binary { op: Shl | Shr | Sar | Rotl, .. }, 1) => true,
-        (Node::Binary { op: Shl, args }, 0) => f.constant_of(args[1]).is_some_and(|c| c % 64 >= 32),
-        (Node::Binary { op: And, args }, _) => {
-            f.constant_of(args[1 - index]).is_some_and(|c| c >> 32 == 0)
-        }
-        _ => false,
+        Node::Binary { op: Add | Sub | Mul | Or | Xor, .. } => (0, 0b11, true),
+        Node::Binary { op: Shl, args: [_, count] } => match f.constant_of(count) {
+            Some(..32) => (0b10, 0b11, true),
+            Some(32..64) => (0b11, 0, false),
+            _ => (0b10, 0, false),
+        },
+        Node::Binary { op: Shr | Sar | Rotl, .. } => (0b10, 0, false),
+        Node::Unary { op: UnaryOp::Neg | UnaryOp::Not, .. } => (0, 1, true),
+        Node::Unary { op: UnaryOp::Sext8 | UnaryOp::Sext16, .. } => (1, 1, true),
+        Node::Unary { op: UnaryOp::Trunc, .. } => (1, 0, false),
+        Node::Select { .. } => (0, 0b110, true),
+        Node::Load { access, .. } => (0, 0, access.size() + u32::from(access.is_signed()) <= 4),
+        Node::Store { access, .. } if access.size() <= 4 => (0b10, 0, false),
+        _ => (0, 0, false),
     };
-    match is_low {
-        true => Demand::Low,
-        false if can_narrow(f, inst) => Demand::Inherited,
-        false => Demand::Whole,
-    }
+    Reads { low, inherited, can_narrow }
+}
+
+fn has(set: u8, position: usize) -> bool {
+    position < 8 && set >> position & 1 != 0
 }
 
 #[inline(never)]
@@ -66,37 +58,38 @@ pub(crate) fn narrow(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
     }
     let cfg = Cfg::new(f, arena)?;
     super::clear_unreachable(f, &cfg);
-    let Some(wide) = wide_values(f, &cfg, arena)? else { return Ok(()) };
-    let mut narrowed: Table<Value, Packed<Value>> = arena.table(f.value_count(), Packed::NONE)?;
-    for &block in cfg.rpo() {
-        for i in 0..if has_fixed_params(f, &cfg, block) { 0 } else { f.params(block).len() } {
-            let param = f.params(block)[i];
-            if f.ty(param) == Type::I64 && !wide.contains(param) {
-                narrowed[param] = f.renew(param, Type::I32)?.into();
-            }
+    let narrowed = narrow_values(f, &cfg, arena)?;
+    for i in 0..f.debug_records.len() {
+        // Half of a variable's value is not its value.
+        if narrowed.contains(f.resolve(f.debug_records[i].value)) {
+            f.debug_records[i].value = f.create(Node::Removed, Type::Void)?;
         }
     }
+    narrowed.iter().for_each(|value| f.set_type(value, Type::I32));
+
     for &block in cfg.rpo() {
         let mut cursor = f.first(block);
-        while let Some(mut inst) = cursor {
+        while let Some(inst) = cursor {
             cursor = f.next(inst);
-            let narrows = !wide.contains(inst) && can_narrow(f, inst);
-            let kept = usize::from(matches!(f[inst], Node::Select { .. } | Node::Load { .. }));
-            if narrows {
-                let old = inst;
-                inst = f.renew(old, Type::I32)?;
-                narrowed[old] = inst.into();
+            if let Node::Unary { op: UnaryOp::Trunc, arg } = f[inst]
+                && narrowed.contains(arg)
+            {
+                f.replace(inst, arg);
+                continue;
             }
-            for i in 0..f.operands(inst).len() {
-                let operand = f.operands(inst)[i];
-                f.operands_mut(inst)[i] =
-                    convert(f, &narrowed, operand, narrows && i >= kept, inst)?;
+            let low = if narrowed.contains(inst) { reads(f, inst).inherited } else { 0 };
+            let is_affected = |&x: &Value| narrowed.contains(x) || matches!(f[x], Node::Alias(_));
+            if low != 0 || f.operands(inst).iter().any(is_affected) {
+                for i in 0..f.operands(inst).len() {
+                    f.operands_mut(inst)[i] =
+                        convert(f, &narrowed, f.operands(inst)[i], has(low, i), inst)?;
+                }
             }
         }
         for edge in f.out_edges(block) {
             let (args, to) = (f.edges[edge].args, f.edges[edge].to);
             for i in 0..args.len() {
-                let (arg, low) = (f.list(args)[i], f.ty(f.params(to)[i]) == Type::I32);
+                let (arg, low) = (f.list(args)[i], narrowed.contains(f.params(to)[i]));
                 f.list_mut(args)[i] = convert(f, &narrowed, arg, low, f.terminator(block))?;
             }
         }
@@ -108,58 +101,59 @@ pub(crate) fn narrow(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
 #[inline]
 fn convert(
     f: &mut Function<'_>,
-    narrowed: &Table<'_, Value, Packed<Value>>,
+    narrowed: &BitSet<'_, Value>,
     value: Value,
     low: bool,
     user: Value,
 ) -> Fallible<Value> {
-    match (narrowed[value].get(), f[value]) {
-        (Some(half), _) if low => Ok(half),
-        (Some(arg), _) => f.insert(Node::Unary { op: UnaryOp::Zext, arg }, Type::I64, user),
-        _ if !low || f.ty(value) == Type::I32 => Ok(value),
-        (None, Node::Const(bits)) => f.constant(Type::I32, bits),
-        _ => f.insert(Node::Unary { op: UnaryOp::Trunc, arg: value }, Type::I32, user),
-    }
+    let op = match f[value] {
+        Node::Alias(half) => return Ok(half),
+        _ if low == narrowed.contains(value) => return Ok(value),
+        Node::Const(bits) => return f.constant(Type::I32, bits),
+        Node::Unary { op: UnaryOp::Zext | UnaryOp::Sext, arg } => return Ok(f.resolve(arg)),
+        _ if low => UnaryOp::Trunc,
+        _ => UnaryOp::Zext,
+    };
+    f.insert(Node::Unary { op, arg: value }, if low { Type::I32 } else { Type::I64 }, user)
 }
 
-/// The values whose upper half may be read, unless narrowing has nowhere to start.
-fn wide_values<'s>(
+/// The `i64` values that can be narrowed, and whose upper half is never read.
+fn narrow_values<'s>(
     f: &Function<'_>,
     cfg: &Cfg<'_>,
     arena: &'s Arena<'s>,
-) -> Fallible<Option<BitSet<'s, Value>>> {
-    let (mut wide, mut work) = (arena.bits(f.value_count())?, arena.vec());
-    let mut widen = |value: Value, work: &mut ArenaVec<'_, Value>| {
-        if f.ty(value) == Type::I64 && wide.insert(value) { work.push(value) } else { Ok(()) }
-    };
-    let mut any_low = false;
-    for inst in f.values() {
-        for (index, &operand) in f.operands(inst).iter().enumerate() {
-            match demand(f, inst, index) {
-                Demand::Whole => widen(operand, &mut work)?,
-                Demand::Low => {
-                    any_low |= matches!(f[operand], Node::Param { .. }) || can_narrow(f, operand)
-                }
-                Demand::Inherited => {}
-            }
+) -> Fallible<BitSet<'s, Value>> {
+    let mut narrow = arena.bits(f.value_count())?;
+    for &block in cfg.rpo().iter().filter(|&&block| !has_fixed_params(f, cfg, block)) {
+        for &param in f.params(block).iter().filter(|&&param| f.ty(param) == Type::I64) {
+            narrow.insert(param);
         }
     }
-    if !any_low {
-        return Ok(None);
+    let mut work: ArenaVec<Value> = arena.vec();
+    // In this order a value is a candidate before anything reads it.
+    for inst in cfg.rpo().iter().flat_map(|&block| f.insts(block)) {
+        let Reads { low, inherited, can_narrow } = reads(f, inst);
+        if can_narrow && f.ty(inst) == Type::I64 {
+            narrow.insert(inst);
+        }
+        for (i, &operand) in f.operands(inst).iter().enumerate() {
+            if !has(low | inherited, i) && narrow.remove(operand) {
+                work.push(operand)?;
+            }
+        }
     }
     while let Some(value) = work.pop() {
+        let mut widen = |source| if narrow.remove(source) { work.push(source) } else { Ok(()) };
         if let (Node::Param { index }, Some(block)) = (f[value], f.block_of(value)) {
-            for &edge in cfg.in_edges(block) {
-                f.edge_args(edge)
-                    .get(index as usize)
-                    .map_or(Ok(()), |&arg| widen(arg, &mut work))?;
-            }
-        }
-        for (index, &operand) in f.operands(value).iter().enumerate() {
-            if demand(f, value, index) == Demand::Inherited {
-                widen(operand, &mut work)?;
-            }
+            cfg.in_edges(block)
+                .iter()
+                .try_for_each(|&edge| widen(f.edge_args(edge)[index as usize]))?;
+        } else {
+            let Reads { low, inherited, .. } = reads(f, value);
+            let mut sources =
+                f.operands(value).iter().enumerate().filter(|&(i, _)| has(inherited & !low, i));
+            sources.try_for_each(|(_, &source)| widen(source))?;
         }
     }
-    Ok(Some(wide))
+    Ok(narrow)
 }
