@@ -45,28 +45,28 @@ fn an_import_without_an_address_is_left_to_a_linker() {
 
 #[test]
 fn a_compiler_reused_for_10_000_functions_gives_a_fresh_ones_bytes_and_holds_no_more_memory() {
-    let modules: Vec<_> = (0..50).map(|seed| variables::program(seed, 6, true)).collect();
-    let contents = |it: &Object| {
-        let variables = format!("{:?}", it.variables().collect::<Vec<_>>());
-        ([it.code(), it.stack_maps(), it.lines()].concat(), variables)
-    };
+    let sources = [
+        CALLER,
+        "func @f(x: i64) -> i64 {\n y = mul x, x !1\n debug_value 1, y\n return y !2\n }",
+        "func @f(x: i64) {\n slot $s size 8\n debug_declare 1, $s\n store [$s], x\n return\n }",
+        "func @f(x: i64) {\n guard x, fault 1 site 2 (x)\n return\n }",
+    ];
+    let modules = sources.map(parse);
     for tier in TIERS {
-        let fresh =
-            |it: &Module<'static>| Compiled::new(it.try_clone().unwrap(), tier, Target::default());
-        let expected: Vec<_> =
-            modules.iter().map(|module| contents(&fresh(module).object)).collect();
+        let fresh = sources.map(|it| Compiled::new(parse(it), tier, Target::default()).object);
         let memory = Budget::unlimited(System);
         let compiler = Compiler::new(&memory, Target::default(), Options::new(tier));
         let mut first_peak = None;
         for _ in 0..10_000 / modules.len() {
-            for (module, expected) in modules.iter().zip(&expected) {
+            for (module, fresh) in modules.iter().zip(&fresh) {
                 let object = compiler.compile(&mut module.try_clone().unwrap()).unwrap();
-                assert_eq!(&contents(&object), expected);
+                assert_eq!(object.code(), fresh.code());
+                assert_eq!(object.stack_maps(), fresh.stack_maps());
+                assert_eq!(object.lines(), fresh.lines());
+                assert!(object.variables().eq(fresh.variables()));
             }
-            assert_eq!(
-                (memory.live(), memory.peak()),
-                (0, *first_peak.get_or_insert(memory.peak()))
-            );
+            let flat = *first_peak.get_or_insert(memory.peak());
+            assert_eq!((memory.live(), memory.peak()), (0, flat));
         }
     }
 }

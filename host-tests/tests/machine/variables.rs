@@ -187,7 +187,7 @@ impl Generator<'_> {
 }
 
 /// A function `main` that calls `probe(number, value)` to say what its variables hold.
-pub fn program(seed: u64, statements: usize, has_records: bool) -> Module<'static> {
+fn program(seed: u64, statements: usize, has_records: bool) -> Module<'static> {
     let mut module = Module::new(&System);
     let signature = module.add_signature(&[Type::I64.into(); 2], &[]).unwrap();
     let import = Declaration::import(signature, CallKind::Leaf, probe as *const () as u64);
