@@ -182,7 +182,11 @@ impl Graph {
 fn is_guarded(code: &Code<'_>, operand: &MemoryOperand) -> bool {
     match operand.region {
         Region::Spill(_) | Region::Outgoing => false,
-        Region::Slot(slot) => operand.offset.is_none() || code.escaped.contains(slot),
+        Region::Slot(slot) => {
+            let start = operand.offset.and_then(|offset| u32::try_from(offset).ok());
+            let end = start.and_then(|start| start.checked_add(operand.size));
+            end.is_none_or(|end| end > code.source.slots[slot].size) || code.escaped.contains(slot)
+        }
         _ => true,
     }
 }

@@ -63,7 +63,7 @@ impl Emitter<'_, '_, '_> {
         let (form, operands) = (&code.insts[setter].form, code.placed_of(setter));
         let tests_result = || {
             (test.by, inst.right) == (Comparison::Subtract, Arg::Immediate(0))
-                && matches!(test.cond, Cond::Equal | Cond::NotEqual)
+                && reads_only_zero(test)
                 && form.size <= inst.form.size
                 && operands[0].at == inputs[0].at
         };
@@ -74,11 +74,17 @@ impl Emitter<'_, '_, '_> {
                 (earlier.by, form.size, form.inputs, form.immediate)
                     == (test.by, inst.form.size, inst.form.inputs, inst.form.immediate)
                     && compared_registers(form, operands) == Some(inputs)
+                    // The earlier test may itself have made do with the zero flag of some result.
+                    && (reads_only_zero(test) || !reads_only_zero(earlier))
                     && !(form.has_result && operands[0].reg().is_some_and(|to| read.contains(to)))
             }
             _ => false,
         }
     }
+}
+
+fn reads_only_zero(test: Test) -> bool {
+    matches!(test.cond, Cond::Equal | Cond::NotEqual)
 }
 
 /// The operands of a test, if it reads no memory.

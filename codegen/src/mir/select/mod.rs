@@ -13,17 +13,19 @@ mod arithmetic;
 mod blocks;
 mod call;
 mod condition;
+mod input;
 mod memory;
 mod survey;
 
-use super::inst::{Base, Form, Inst, Mode, Op, Shape};
+use super::inst::{Form, Inst, Op, Shape};
 use super::{BlockId, Code, InstId};
 use crate::analysis::{Cfg, Dominators, Loop, Loops};
-use crate::ir::{self, BinaryOp, Function, Module, Node, Type, UnaryOp, Value};
+use crate::ir::{self, Function, Module, Node, Type, Value};
 use crate::mem::{Arena, Fallible, Id, IdVec, Table, Vec};
 use crate::regalloc::{Constraint, Kind, Operand, Origin, Span, VReg, ValueInfo};
 use crate::x64::{Size, Target};
 use address::Addressing;
+use input::Input;
 use survey::Facts;
 
 /// Selects the instructions of `function`.
@@ -90,15 +92,6 @@ struct Selector<'c, 's> {
     current_loop: Option<Loop>,
     /// The memory operands from here on belong to the next instruction.
     pending_memory: usize,
-}
-
-/// The left or right input of an instruction.
-#[derive(Clone, Copy)]
-enum Input {
-    None,
-    Value(Value, Constraint),
-    Immediate(i32),
-    Memory(Addressing),
 }
 
 fn vreg(value: Value) -> VReg {
@@ -250,141 +243,6 @@ impl Selector<'_, '_> {
     }
 }
 
-/// Making inputs of values.
-impl Selector<'_, '_> {
-    /// A value whose register can be read in place of that of `value`, at `value`'s width.
-    #[inline]
-    fn through(&self, mut value: Value) -> Value {
-        // Every use walks the chain anew, so its length is bounded.
-        for _ in 0..4 {
-            match self.f[value] {
-                Node::Unary { op, arg } if self.is_free(value, op, arg) => value = arg,
-                _ => break,
-            }
-        }
-        value
-    }
-
-    fn is_free(&self, value: Value, op: UnaryOp, arg: Value) -> bool {
-        match op {
-            UnaryOp::Trunc => !self.facts[value].passed || self.is_narrow(arg),
-            UnaryOp::Zext => self.is_clean(arg),
-            UnaryOp::RefToInt => !self.facts[value].passed && self.is_since_last_safepoint(value),
-            _ => false,
-        }
-    }
-
-    /// Whether the register that is read for an `i32` has a clear upper half.
-    fn is_clean(&self, value: Value) -> bool {
-        match self.f[value] {
-            Node::Unary { op: UnaryOp::Trunc, arg } => {
-                self.facts[value].passed || self.is_narrow(arg)
-            }
-            _ => !self.facts[value].dirty,
-        }
-    }
-
-    /// Whether the definition of an `i64` shows that its upper half is clear.
-    fn is_narrow(&self, value: Value) -> bool {
-        let constant = |value| self.f.constant_of(value);
-        match self.f[value] {
-            Node::Load { access, .. } => access.size() <= 4 && !access.is_signed(),
-            Node::Binary { op: BinaryOp::Shr, args } => {
-                constant(args[1]).is_some_and(|c| c % 64 >= 32)
-            }
-            Node::Binary { op: BinaryOp::And, args } => {
-                constant(args[1]).is_some_and(|c| c >> 32 == 0)
-            }
-            _ => false,
-        }
-    }
-
-    /// Whether `inst` is in the root's block, with no safepoint between them.
-    fn is_since_last_safepoint(&self, inst: Value) -> bool {
-        self.facts[inst].safepoints == self.facts[self.root].safepoints
-    }
-
-    /// Whether `inst` is in the same loop as the root, so that its work may be done there.
-    fn is_near(&self, inst: Value) -> bool {
-        self.is_since_last_safepoint(inst)
-            || self.f.block_of(inst).and_then(|at| self.loops.innermost(at)) == self.current_loop
-    }
-
-    /// The definition of `value`, if it has one use and the root may take over its work.
-    #[inline]
-    fn sole(&self, value: Value) -> Option<Node> {
-        let facts = self.facts[value];
-        (facts.uses == 1 && !facts.demanded && self.is_near(value)).then(|| self.f[value])
-    }
-
-    #[inline]
-    fn reg(&self, value: Value) -> Input {
-        Input::Value(self.through(value), Constraint::Reg)
-    }
-
-    /// A register or a spill slot.
-    #[inline]
-    fn any(&self, value: Value) -> Input {
-        let read = self.through(value);
-        Input::Value(read, self.readable(read))
-    }
-
-    /// The loosest constraint under which an instruction can read `value`.
-    #[inline]
-    fn readable(&self, value: Value) -> Constraint {
-        match self.code.values[value.index()].origin {
-            Origin::Constant => Constraint::Reg,
-            _ => Constraint::Any,
-        }
-    }
-
-    /// `value` as an immediate, if it is a constant that may be one.
-    #[inline]
-    fn immediate(&self, value: Value) -> Option<i32> {
-        self.f.signed_constant_of(value).and_then(|constant| self.allowed(constant))
-    }
-
-    #[inline]
-    fn allowed(&self, constant: i64) -> Option<i32> {
-        self.code.target.allows_immediate(constant).then_some(constant as i32)
-    }
-
-    fn reg_or_immediate(&self, value: Value) -> Input {
-        self.immediate(value).map_or_else(|| self.reg(value), Input::Immediate)
-    }
-
-    fn read(&self, value: Value, constraint: Constraint) -> Operand {
-        Operand::read(vreg(self.through(value)), constraint)
-    }
-
-    /// The root's value as a result.
-    #[inline]
-    fn result(&self, constraint: Constraint) -> Option<Operand> {
-        Some(Operand::write(vreg(self.root), constraint))
-    }
-
-    fn temporary(&mut self) -> Fallible<VReg> {
-        self.temporary_of(Kind::I64)
-    }
-
-    fn temporary_of(&mut self, kind: Kind) -> Fallible<VReg> {
-        self.code.values.push(ValueInfo { kind, origin: Origin::Defined })?;
-        Ok(VReg::new(self.code.values.len() - 1))
-    }
-
-    /// Appends an instruction that puts `input` in a new register of 64 bits.
-    fn copy_to_temporary(&mut self, input: Input) -> Fallible<VReg> {
-        let copy = self.temporary()?;
-        let result = Operand::write(copy, Constraint::Reg);
-        self.emit(Op::Copy, Size::S64, Some(result), [input, Input::None], &[]).map(|()| copy)
-    }
-
-    /// A register for the instruction's own use.
-    fn scratch(&mut self, kind: Kind, constraint: Constraint) -> Fallible<Operand> {
-        Ok(Operand::early(self.temporary_of(kind)?, constraint))
-    }
-}
-
 /// Appending instructions.
 impl Selector<'_, '_> {
     /// Notes that `value` must be computed.
@@ -469,23 +327,5 @@ impl Selector<'_, '_> {
         self.pending_memory = code.memory.len();
         let operands = Span::new(start, code.operands.len());
         code.insts.push(Inst { form, operands, memory, origin: self.root }).map(drop)
-    }
-}
-
-impl Input {
-    /// How many operands the input has.
-    fn operand_count(&self) -> u8 {
-        match *self {
-            Input::None | Input::Immediate(_) => 0,
-            Input::Value(..) => 1,
-            Input::Memory(Addressing { mode: Mode { base, scale, .. }, .. }) => {
-                u8::from(base == Base::Operand) + u8::from(scale.is_some())
-            }
-        }
-    }
-
-    /// The constraint for a result that is best in the register of this, the left input.
-    fn preferred(&self) -> Constraint {
-        if matches!(self, Input::Value(..)) { Constraint::Prefer(1) } else { Constraint::Reg }
     }
 }

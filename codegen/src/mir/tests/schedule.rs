@@ -98,6 +98,21 @@ fn a_load_passes_only_the_stores_that_cannot_write_its_bytes() {
 }
 
 #[test]
+fn a_load_from_the_frame_passes_a_guard_only_if_it_is_inside_its_slot() {
+    for (offset, passes) in [("+8", true), ("+9", false), ("-1", false), ("+0x10000000", false)] {
+        let source = format!(
+            "func @f(n: i64) -> i64 {{
+                slot $s0 size 16 align 8
+                guard n, fault 1
+                y: i64 = load [$s0{offset}]
+                return y
+            }}"
+        );
+        assert_eq!(load_passes(&source, |op| matches!(op, Op::Guard(_))), passes, "{offset}");
+    }
+}
+
+#[test]
 fn a_load_stays_behind_a_guard_or_an_atomic() {
     for first in ["guard n, fault 1", "old: i64 = atomic add [q], n class 2"] {
         let source = format!(
