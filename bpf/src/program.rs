@@ -74,7 +74,7 @@ impl<'a, C: 'a> Program<'a, C> {
         code_memory: &'a dyn CodeMemory,
     ) -> Result<Self, Error> {
         let compiled = native::compile(&self.code, options, code_memory)?;
-        Ok(Program { compiled: Some(Shared::new(compiled, self.code.memory())?), ..self.clone() })
+        Ok(Program { compiled: Some(compiled), ..self.clone() })
     }
 
     /// The entries in the order in which they were named, with their names and kinds.

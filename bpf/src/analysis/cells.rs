@@ -288,7 +288,8 @@ impl<'a> Cells<'a> {
         if offset.is_empty() { Ok(Set::EMPTY) } else { self.sets.single(ObjectId::EXPIRED, offset) }
     }
 
-    /// Spreads persistence and exposure one step along what the cells hold, as far as the budget goes.
+    /// Spreads persistence and exposure one step along what the cells hold, as far as the budget
+    /// goes.
     pub fn spread(&mut self) -> Fallible {
         for id in self.objects.all.ids() {
             self.sets.work += 1;

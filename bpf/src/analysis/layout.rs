@@ -1,9 +1,9 @@
 //! Chooses how each word is kept, once the facts are known.
 //!
 //! The solver has marked the cells that must hold their bits. Since one instruction treats all that
-//! it reaches alike, that mark spreads along the accesses until nothing changes. A cell that may have
-//! an owner is then a pair if it is marked, and a reference if not. Any other is a number; it can
-//! share an instruction with references because it is then always zero, as null is.
+//! it reaches alike, that mark spreads along the accesses until nothing changes. A cell that may
+//! have an owner is then a pair if it is marked, and a reference if not. Any other is a number; it
+//! can share an instruction with references because it is then always zero, as null is.
 
 use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id};
 

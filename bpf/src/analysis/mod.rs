@@ -1,9 +1,9 @@
 //! The whole-program analysis of managed eBPF. `docs/analysis.md` describes it.
 //!
-//! It needs a validated [`Code`]. It gives the program in SSA form, and facts that hold in every run
-//! of every call of an instance: the owners and offsets that each value may have, how each word of
-//! memory is kept, and what must live in the heap. It only ever removes work. If its budget runs out
-//! there are no facts, and lowering emits the general form.
+//! It needs a validated [`Code`]. It gives the program in SSA form, and facts that hold in every
+//! run of every call of an instance: the owners and offsets that each value may have, how each word
+//! of memory is kept, and what must live in the heap. It only ever removes work. If its budget runs
+//! out there are no facts, and lowering emits the general form.
 //!
 //! ```text
 //! slots, flow, build        SSA form                     graph
@@ -50,6 +50,7 @@ use self::fact::{Fact, Sets};
 use self::query::Traits;
 use crate::ErrorKind;
 use crate::code::{Code, FunctionId, NULL_PAGE};
+use crate::shared::Unique;
 
 /// How hard to try.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,15 +106,17 @@ enum Outcome {
 }
 
 impl<'a> Analysis<'a> {
+    /// The result is boxed, to spare the stack.
+    #[inline(never)]
     pub fn new(
         code: &'a Code<'a>,
         settings: Settings,
         is_cancelled: &dyn Fn() -> bool,
         memory: Memory<'a>,
-    ) -> Result<Self, ErrorKind> {
+    ) -> Result<Unique<'a, Self>, ErrorKind> {
         let mut reached = Vec::filled(code.functions.len(), 0, memory)?;
-        // Whether each attempt is cautious. One that is promotes nothing that a pointer could reach,
-        // and so needs no other.
+        // Whether each attempt is cautious. One that is promotes nothing that a pointer could
+        // reach, and so needs no other.
         let mut attempts: &[bool] = match settings.effort {
             Effort::None => &[],
             Effort::BranchBlind | Effort::Coarse => &[false, true],
@@ -145,7 +148,7 @@ impl<'a> Analysis<'a> {
         settings: Settings,
         assumptions: Assumptions<'_>,
         memory: Memory<'a>,
-    ) -> Fallible<Self> {
+    ) -> Fallible<Unique<'a, Self>> {
         let graph = build::build(code, assumptions, memory)?;
         let objects = Objects::new(code, &graph, settings.checked, memory)?;
         let (mut words, mut demands, mut traits) =
@@ -156,7 +159,9 @@ impl<'a> Analysis<'a> {
         let regions = Vec::filled(objects.all.len(), 0, memory)?;
         let sets = Sets::new(budget(code, settings.effort), code.insts.len() / 4, memory)?;
         let (facts, cells) = (IdVec::new(memory), Cells::new(objects, sets, memory)?);
-        Ok(Analysis { code, settings, graph, words, demands, traits, facts, cells, regions })
+        let analysis =
+            Analysis { code, settings, graph, words, demands, traits, facts, cells, regions };
+        Unique::new(analysis, |it| it, memory)
     }
 
     #[inline(never)]

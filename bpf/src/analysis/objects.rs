@@ -101,7 +101,7 @@ pub struct Objects<'a> {
 }
 
 /// The objects of sections and functions, which follow the named ones.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Numbering {
     first_function: usize,
 }

@@ -88,7 +88,8 @@ impl<'s> Slots<'s> {
             let words = 1 << (start / 8) | 1 << ((start + size as usize - 1) / 8);
             accessed |= words;
             sizes[start / 8] |= size as u8;
-            // Slots that share a word share its owner, so they are variables only while it has none.
+            // Slots that share a word share its owner, so they are variables only while it has
+            // none.
             if atomic || start % size as usize != 0 || (cautious && size != Size::B8) {
                 reached |= words;
             }

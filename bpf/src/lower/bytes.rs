@@ -86,8 +86,8 @@ impl Lowerer<'_, '_> {
         Ok(())
     }
 
-    /// The machine address of `len` bytes at an input, which is not 0. Goes to `slow` if they may not
-    /// be accessed. A null owner counts as having size 0.
+    /// The machine address of `len` bytes at an input, which is not 0. Goes to `slow` if they may
+    /// not be accessed. A null owner counts as having size 0.
     fn try_bytes(
         &mut self,
         node: NodeId,

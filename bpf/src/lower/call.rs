@@ -18,6 +18,7 @@ pub const ARGUMENTS: usize = Reg::ARGUMENTS.len();
 impl Lowerer<'_, '_> {
     pub fn call(&mut self, node: NodeId, callee: Callee) -> Fallible {
         self.fresh = None;
+        self.settled.clear();
         let val = match callee {
             Callee::Function(function) => {
                 let func = self.funcs[function.index()];

@@ -1,4 +1,5 @@
-//! Function bodies: their parameters, blocks and edges, and the small branches within an instruction.
+//! Function bodies: their parameters, blocks and edges, and the small branches within an
+//! instruction.
 
 use stillpoint_codegen::ir::{self, Type, Value};
 use stillpoint_codegen::mem::{Fallible, Id};

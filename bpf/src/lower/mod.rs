@@ -31,7 +31,8 @@ use self::plan::Plan;
 use self::value::{Form, Val};
 use crate::analysis::{Analysis, Boundary, Effort, NodeId, ObjectId, Settings};
 use crate::code::{Code, EntryKind, FunctionId, Static};
-use crate::{CompileOptions, Error, Tier};
+use crate::shared::Unique;
+use crate::{CompileOptions, ErrorKind, Tier};
 
 /// A program as IR, and what running it takes.
 pub struct Lowered<'a> {
@@ -82,6 +83,8 @@ struct Lowerer<'l, 'a> {
     length: NodeId,
     /// A small object that was allocated since the last safepoint, and so is still young.
     fresh: Option<Value>,
+    /// The latest loads from the state, with the block that has each and its offset.
+    settled: heapless::HistoryBuf<(ir::Block, i32, Value), 4>,
     /// Whether the IR goes to the fast tier, which hoists and merges nothing.
     is_fast: bool,
     masks_indices: bool,
@@ -105,7 +108,7 @@ pub fn lower<'a>(
     options: &CompileOptions<'_>,
     services: Services,
     memory: Memory<'a>,
-) -> Result<Lowered<'a>, Error> {
+) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
     let effort = match options.tier {
         _ if options.without_analysis => Effort::None,
         _ if options.target.index_masking => Effort::BranchBlind,
@@ -114,40 +117,10 @@ pub fn lower<'a>(
     };
     let settings = Settings { effort, checked: !options.unchecked };
     let analysis = Analysis::new(code, settings, &|| options.check_cancelled().is_err(), memory)?;
-    let mut lowered = Lowered {
-        module: Module::in_memory(memory),
-        plan: Plan::new(&analysis, memory)?,
-        entries: Vec::with_capacity(code.entries.len(), memory)?,
-        indirect: Vec::new(memory),
-        checks: 0,
-        analysed: analysis.is_solved(),
-    };
-    let mut tables = Tables {
-        imports: Imports::new(services),
-        funcs: Vec::with_capacity(code.functions.len(), memory)?,
-        observed: Observed { all: false, objects: Vec::new(memory) },
-        vals: Vec::filled(analysis.graph.nodes.len(), None, memory)?,
-        blocks: Vec::filled(analysis.graph.blocks.len(), None, memory)?,
-        operands: Vec::new(memory),
-    };
-    tables
-        .observed
-        .objects
-        .extend(analysis.objects().all.values().iter().map(|object| object.exposed))?;
-    // Most sites need no virtual address, which is a word of each object. The opt tier assumes that
-    // none does, and lowers again if that was wrong.
-    if options.tier == Tier::Opt && analysis.is_solved() {
-        lowered.plan.drop_addresses(|_| true);
-    }
-    loop {
-        lowered.fill(&analysis, options, &mut tables)?;
-        let is_hidden = |id: ObjectId| !tables.observed.all && !tables.observed.objects[id.index()];
-        if lowered.plan.objects.iter().all(|(id, object)| object.layout.address || is_hidden(id)) {
-            break;
-        }
-        lowered.plan.drop_addresses(is_hidden);
-        (lowered.module, tables.imports) = (Module::in_memory(memory), Imports::new(services));
-    }
+    let mut lowered = Lowered::empty(memory)?;
+    lowered.plan.place(&analysis)?;
+    lowered.analysed = analysis.is_solved();
+    lowered.settle(&analysis, options, services, memory)?;
     Ok(lowered)
 }
 
@@ -164,12 +137,56 @@ fn signature(
 }
 
 impl<'a> Lowered<'a> {
+    /// It is boxed, to spare the stack.
+    #[inline(never)]
+    fn empty(memory: Memory<'a>) -> Fallible<Unique<'a, Self>> {
+        let (module, plan) = (Module::in_memory(memory), Plan::empty(memory));
+        let (entries, indirect) = (Vec::new(memory), Vec::new(memory));
+        let lowered = Lowered { module, plan, entries, indirect, checks: 0, analysed: false };
+        Unique::new(lowered, |it| it, memory)
+    }
+
+    /// Builds the module. Most sites need no virtual address, which is a word of each object. The
+    /// opt tier assumes that none does, and builds again if that was wrong.
+    #[inline(never)]
+    fn settle(
+        &mut self,
+        analysis: &Analysis<'_>,
+        options: &CompileOptions<'_>,
+        services: Services,
+        memory: Memory<'a>,
+    ) -> Result<(), ErrorKind> {
+        let mut tables = Tables {
+            imports: Imports::new(services),
+            funcs: Vec::with_capacity(analysis.code.functions.len(), memory)?,
+            vals: Vec::filled(analysis.graph.nodes.len(), None, memory)?,
+            blocks: Vec::filled(analysis.graph.blocks.len(), None, memory)?,
+            operands: Vec::new(memory),
+            observed: Observed { all: false, objects: Vec::new(memory) },
+        };
+        let exposed = analysis.objects().all.values().iter().map(|object| object.exposed);
+        tables.observed.objects.extend(exposed)?;
+        if options.tier == Tier::Opt && analysis.is_solved() {
+            self.plan.drop_addresses(|_| true);
+        }
+        loop {
+            self.fill(analysis, options, &mut tables)?;
+            let Observed { all, objects } = &tables.observed;
+            let is_hidden = |id: ObjectId| !all && !objects[id.index()];
+            if self.plan.objects.iter().all(|(id, object)| object.layout.address || is_hidden(id)) {
+                return Ok(());
+            }
+            self.plan.drop_addresses(is_hidden);
+            (self.module, tables.imports) = (Module::in_memory(memory), Imports::new(services));
+        }
+    }
+
     fn fill(
         &mut self,
         analysis: &Analysis<'_>,
         options: &CompileOptions<'_>,
         tables: &mut Tables<'a>,
-    ) -> Result<(), Error> {
+    ) -> Result<(), ErrorKind> {
         self.checks = 0;
         self.entries.clear();
         self.indirect.clear();
@@ -254,6 +271,7 @@ impl<'a> Lowered<'a> {
             function,
             length: Boundary::INDIRECT.result(),
             fresh: None,
+            settled: heapless::HistoryBuf::new(),
             is_fast: options.tier == Tier::Fast,
             masks_indices: options.target.index_masking,
             has_barriers: !options.without_barriers,

@@ -9,7 +9,7 @@ use super::state::{self, FIRST_STATIC_ADDRESS, FUNCTION, HEAD_SIZE, LENT, Loan, 
 use crate::analysis::{Analysis, Numbering, Object, ObjectId, Segment};
 use crate::code::Static;
 use crate::engine::Origin;
-use crate::error::{self, Error};
+use crate::error::{self, ErrorKind};
 
 /// The least distance between two virtual addresses of objects.
 pub const GAP: u64 = 64;
@@ -76,21 +76,28 @@ fn layout_of(id: ObjectId, object: &Object, segments: &[Segment]) -> Layout {
 }
 
 impl<'a> Plan<'a> {
+    pub fn empty(memory: Memory<'a>) -> Self {
+        Plan {
+            objects: IdVec::new(memory),
+            segments: Vec::new(memory),
+            numbering: Numbering::default(),
+            state_size: state::ELEMENT_SIZES as u64,
+            state_align: 64,
+            checked: true,
+            uses_heap: false,
+        }
+    }
+
+    /// Fills in an empty self.
     #[inline(never)]
-    pub fn new(analysis: &Analysis<'_>, memory: Memory<'a>) -> Result<Self, Error> {
+    pub fn place(&mut self, analysis: &Analysis<'_>) -> Result<(), ErrorKind> {
         let all = &analysis.objects().all;
         let what = "allocation sites, sections and twice the functions";
         error::within(all.len() as u64, Header::MAX_LAYOUTS, what)?;
-        let mut plan = Plan {
-            objects: IdVec::new(memory),
-            segments: Vec::from_slice(&analysis.objects().segments, memory)?,
-            state_size: state::ELEMENT_SIZES as u64 + 4 * all.len() as u64,
-            numbering: analysis.objects().numbering,
-            state_align: 64,
-            checked: analysis.settings.checked,
-            uses_heap: false,
-        };
-        plan.objects.raw().reserve_exact(all.len())?;
+        self.segments.extend_from_slice(&analysis.objects().segments)?;
+        (self.numbering, self.checked) = (analysis.objects().numbering, analysis.settings.checked);
+        self.state_size += 4 * all.len() as u64;
+        self.objects.raw().reserve_exact(all.len())?;
         let mut next_address = FIRST_STATIC_ADDRESS;
         for (id, object) in all.iter() {
             let segments = analysis.objects().segments_of(id);
@@ -103,15 +110,15 @@ impl<'a> Plan<'a> {
                 at = state::entry_loan(id.index());
             } else if analysis.objects().is_singleton(id) {
                 let align = u64::from(object.align);
-                at = (plan.state_size + HEAD_SIZE as u64).next_multiple_of(align);
+                at = (self.state_size + HEAD_SIZE as u64).next_multiple_of(align);
                 address = next_address.next_multiple_of(align);
                 // A function has no bytes, and keeps the address of its code in their place.
-                plan.state_size = at + header.bytes_after().max(8) as u64;
-                plan.state_align = plan.state_align.max(object.align);
+                self.state_size = at + header.bytes_after().max(8) as u64;
+                self.state_align = self.state_align.max(object.align);
                 next_address = address + size as u64 + GAP;
             }
-            plan.uses_heap |= object.in_heap && (id != ObjectId::HOST || object.exposed);
-            plan.objects.push(Placement {
+            self.uses_heap |= object.in_heap && (id != ObjectId::HOST || object.exposed);
+            self.objects.push(Placement {
                 origin: object.origin,
                 layout,
                 element: object.element.unwrap_or(0),
@@ -124,7 +131,7 @@ impl<'a> Plan<'a> {
                 segments: object.segments.clone(),
             })?;
         }
-        Ok(plan)
+        Ok(())
     }
 
     /// Leaves the virtual address out of each site that `is_hidden`.

@@ -219,8 +219,15 @@ impl Lowerer<'_, '_> {
         }
     }
 
+    /// A field under or at the owner of an entry loan. A run of accesses shares one load of it.
     pub fn of_entry_loan(&mut self, object: ObjectId, field: i32) -> Fallible<Value> {
-        self.b.load(I64, SETTLED, self.b.context(), self.plan.objects[object].at as i32 + field)
+        let (block, offset) = (self.b.current_block(), self.plan.objects[object].at as i32 + field);
+        if let Some(&(.., value)) = self.settled.iter().find(|it| (it.0, it.1) == (block, offset)) {
+            return Ok(value);
+        }
+        let value = self.b.load(I64, SETTLED, self.b.context(), offset)?;
+        self.settled.write((block, offset, value));
+        Ok(value)
     }
 
     /// A field under or at the owner, or that of nobody if there is none.

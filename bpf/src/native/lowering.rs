@@ -9,7 +9,7 @@ use crate::analysis::Segment;
 use crate::code::{Code, FunctionId, Pc};
 use crate::engine::Origin;
 use crate::lower::Lowered;
-use crate::shared::Shared;
+use crate::shared::{Shared, Unique};
 use crate::{CompileOptions, Error, Location, Program, explain};
 
 /// A program after analysis, as IR.
@@ -25,13 +25,13 @@ use crate::{CompileOptions, Error, Location, Program, explain};
 /// ```
 pub struct Lowering<'a> {
     code: Shared<'a, Code<'a>>,
-    lowered: Lowered<'a>,
+    lowered: Unique<'a, Lowered<'a>>,
 }
 
 /// How the objects from one allocation site keep their words.
 ///
-/// It prints as a list of `number`, `reference` and `pair`, with `*` and a count for a run, and with
-/// the part that repeats to the object's end in brackets: `reference,number*3` or `[pair]`.
+/// It prints as a list of `number`, `reference` and `pair`, with `*` and a count for a run, and
+/// with the part that repeats to the object's end in brackets: `reference,number*3` or `[pair]`.
 #[derive(Clone, Copy, Debug)]
 pub struct SiteLayout<'l> {
     segment: &'l Segment,

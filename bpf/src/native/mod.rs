@@ -14,7 +14,7 @@ mod object;
 pub use lowering::{Lowering, SiteLayout};
 pub use machine::Machine;
 use stillpoint_alloc::{CodeMemory, ExecutableCode, WritableCode};
-use stillpoint_codegen::ir::{Func, Module};
+use stillpoint_codegen::ir::Func;
 use stillpoint_codegen::mem::{Memory, Vec};
 use stillpoint_codegen::tables::{LineTable, StackMaps};
 use stillpoint_codegen::x64::{Object, WriteError};
@@ -24,8 +24,8 @@ use crate::analysis::ObjectId;
 use crate::code::Code;
 use crate::lower::plan::Plan;
 use crate::lower::{self, Lowered};
-use crate::shared::Shared;
-use crate::{CompileOptions, CompileStats, Error, ErrorKind};
+use crate::shared::{Shared, Unique};
+use crate::{CompileOptions, CompileStats, ErrorKind};
 
 /// Machine code, and what every instance of it shares.
 pub struct Compiled<'a> {
@@ -40,33 +40,11 @@ pub struct Compiled<'a> {
     stats: CompileStats,
 }
 
-fn lower<'a>(code: &Shared<'a, Code<'a>>, options: &CompileOptions) -> Result<Lowered<'a>, Error> {
-    lower::lower(code, options, leaves::services(), code.memory())
-}
-
-fn generate<'a>(
-    module: &mut Module<'_>,
+fn lower<'a>(
+    code: &Shared<'a, Code<'a>>,
     options: &CompileOptions,
-    memory: Memory<'a>,
-) -> Result<Object<'a>, Error> {
-    struct Cancel<'c>(&'c CompileOptions<'c>);
-
-    impl Observer for Cancel<'_> {
-        fn is_cancelled(&mut self) -> bool {
-            self.0.check_cancelled().is_err()
-        }
-    }
-
-    let compiler = Compiler::in_memory(memory, options.target, options.codegen());
-    let object = compiler.compile_observed(module, &mut Cancel(options));
-    object.map_err(|error| {
-        match error {
-            codegen::Error::OutOfMemory => ErrorKind::OutOfMemory,
-            codegen::Error::Cancelled => ErrorKind::Cancelled,
-            error => ErrorKind::Codegen(error),
-        }
-        .into()
-    })
+) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
+    lower::lower(code, options, leaves::services(), code.memory())
 }
 
 /// Allocates from `code.memory()`.
@@ -74,19 +52,42 @@ pub fn compile<'a>(
     code: &Shared<'a, Code<'a>>,
     options: &CompileOptions,
     code_memory: &'a dyn CodeMemory,
-) -> Result<Compiled<'a>, Error> {
-    let mut lowered = lower(code, options)?;
-    let object = generate(&mut lowered.module, options, code.memory())?;
-    install(lowered, &object, code_memory, code.memory())
+) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
+    generate(&mut *lower(code, options)?, options, code_memory, code.memory())
+}
+
+struct Cancel<'c>(&'c CompileOptions<'c>);
+
+impl Observer for Cancel<'_> {
+    fn is_cancelled(&mut self) -> bool {
+        self.0.check_cancelled().is_err()
+    }
+}
+
+#[inline(never)]
+fn generate<'a>(
+    lowered: &mut Lowered<'a>,
+    options: &CompileOptions,
+    code_memory: &'a dyn CodeMemory,
+    memory: Memory<'a>,
+) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
+    let compiler = Compiler::in_memory(memory, options.target, options.codegen());
+    // Matching by reference keeps one copy of the object on the stack.
+    match &compiler.compile_observed(&mut lowered.module, &mut Cancel(options)) {
+        Ok(object) => install(lowered, object, code_memory, memory),
+        Err(codegen::Error::OutOfMemory) => Err(ErrorKind::OutOfMemory),
+        Err(codegen::Error::Cancelled) => Err(ErrorKind::Cancelled),
+        Err(error) => Err(ErrorKind::Codegen(*error)),
+    }
 }
 
 #[inline(never)]
 fn install<'a>(
-    lowered: Lowered<'a>,
+    lowered: &mut Lowered<'a>,
     object: &Object<'_>,
     code_memory: &'a dyn CodeMemory,
     memory: Memory<'a>,
-) -> Result<Compiled<'a>, Error> {
+) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
     let no_room = |_| ErrorKind::NoCodeMemory { needed: object.code_size() };
     let mut buffer = WritableCode::new(code_memory, object.code_size()).map_err(no_room)?;
     let address = buffer.address() as u64;
@@ -98,15 +99,16 @@ fn install<'a>(
     let (mut entries, mut indirect) = (Vec::new(memory), Vec::new(memory));
     entries.extend(lowered.entries.iter().map(|&func| offset(func)))?;
     indirect.extend(lowered.indirect.iter().map(|&(function, func)| (function, offset(func))))?;
-    Ok(Compiled {
+    let compiled = Compiled {
         code: buffer.seal().map_err(no_room)?,
         maps: Vec::from_slice(object.stack_maps(), memory)?,
         lines: Vec::from_slice(object.lines(), memory)?,
         stats: CompileStats::of(object, lowered.checks),
-        plan: lowered.plan,
+        plan: core::mem::replace(&mut lowered.plan, Plan::empty(memory)),
         entries,
         indirect,
-    })
+    };
+    Ok(Shared::new(compiled, memory)?)
 }
 
 impl Compiled<'_> {

@@ -53,7 +53,8 @@ fn without_analysis_all_words_are_pairs_and_the_coarse_form_still_finds_links() 
 fn checks_that_cannot_fail_are_removed() {
     let checks = |body: &str| {
         let source = format!(
-            "static u32 table[64]; u64 entry(u8 *mem, u64 len) {{ u64 sum = 0; {body}; return sum; }}"
+            "static u32 table[64]; u64 entry(u8 *mem, u64 len) {{ u64 sum = 0; {body}; \
+             return sum; }}"
         );
         lower(&compile_c(&source), CompileOptions::new()).checks()
     };

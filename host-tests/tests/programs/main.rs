@@ -109,8 +109,8 @@ fn check_matrix(programs: &[Known], step: usize, stress: u32) {
     assert!(2 * built >= programs.len() * compilers.len() / step, "only {built} were built");
 }
 
-/// Calls one instance of `source` once for each outcome, on every engine, while every allocation and
-/// poll moves every object. The memory is 64 zeros.
+/// Calls one instance of `source` once for each outcome, on every engine, while every allocation
+/// and poll moves every object. The memory is 64 zeros.
 #[track_caller]
 fn check_calls(source: &str, outcomes: &[Result<u64, FaultKind>]) {
     let image = assemble(&source.replace(';', "\n"));

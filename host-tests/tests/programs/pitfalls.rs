@@ -13,7 +13,8 @@ fn a_derived_pointer_is_live_spilled_and_passed_while_its_base_is_dead() {
     check(&format!("{derived}; {COLLECT}; ldxdw r0, [r6]; exit"), 7);
     check(
         &format!(
-            "{derived}; stxdw [r10-8], r6; mov r6, 0; {COLLECT}; ldxdw r0, [r10-8]; ldxdw r0, [r0]; exit"
+            "{derived}; stxdw [r10-8], r6; mov r6, 0; {COLLECT}; ldxdw r0, [r10-8]; \
+             ldxdw r0, [r0]; exit"
         ),
         7,
     );
@@ -38,7 +39,8 @@ fn a_pointer_may_be_computed_from_null_and_never_used() {
     let maybe_null = format!("ldxb r7, [r1]; mov r6, 0; jeq r7, 0, on; {}; on:", new("r6", 7));
     check(
         &format!(
-            "{maybe_null}; add r6, 8; {COLLECT}; mov r0, r6; jeq r7, 0, out; ldxdw r0, [r6]; out: exit"
+            "{maybe_null}; add r6, 8; {COLLECT}; mov r0, r6; jeq r7, 0, out; ldxdw r0, [r6]; \
+             out: exit"
         ),
         8,
     );
@@ -60,7 +62,8 @@ fn the_number_may_come_first_in_an_addition() {
 fn or_stands_for_add_on_a_stack_address() {
     check("stw [r10-12], 7; mov r1, r10; add r1, -16; or r1, 4; ldxw r0, [r1]; exit", 7);
     check(
-        "stb [r10-13], 7; ldxb r2, [r1]; add r2, 3; and r2, 7; mov r1, r10; add r1, -16; or r1, r2; ldxb r0, [r1]; exit",
+        "stb [r10-13], 7; ldxb r2, [r1]; add r2, 3; and r2, 7; mov r1, r10; add r1, -16; \
+         or r1, r2; ldxb r0, [r1]; exit",
         7,
     );
 }
@@ -153,7 +156,8 @@ fn a_callee_writes_a_reference_into_its_callers_frame() {
     let callee = format!("f: mov r6, r1; {}; stxdw [r6], r7; exit", new("r7", 7));
     check(
         &format!(
-            "mov r1, r10; add r1, -8; call f; {COLLECT}; ldxdw r0, [r10-8]; ldxdw r0, [r0]; exit; {callee}"
+            "mov r1, r10; add r1, -8; call f; {COLLECT}; ldxdw r0, [r10-8]; ldxdw r0, [r0]; \
+             exit; {callee}"
         ),
         7,
     );
@@ -163,7 +167,8 @@ fn a_callee_writes_a_reference_into_its_callers_frame() {
 fn a_stack_array_of_references_is_indexed_by_data_and_partly_filled() {
     let element = "mov r8, r10; add r8, -64; add r8, r9";
     let fill = format!(
-        "ldxb r9, [r1]; fill: {}; stxdw [r7], r9; {element}; stxdw [r8], r7; add r9, 16; jlt r9, 48, fill",
+        "ldxb r9, [r1]; fill: {}; stxdw [r7], r9; {element}; stxdw [r8], r7; add r9, 16; \
+         jlt r9, 48, fill",
         new("r7", 0)
     );
     check(

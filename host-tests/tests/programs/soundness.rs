@@ -7,8 +7,8 @@ use stillpoint_tests::bpf::{Engine, assemble, call, instantiate, limits, load};
 
 use crate::{COLLECT, check, check_calls, new};
 
-/// Runs `keep` in the first call and `follow` in the later ones, with the memory in `r9` and a global
-/// in `r8`.
+/// Runs `keep` in the first call and `follow` in the later ones, with the memory in `r9` and a
+/// global in `r8`.
 fn across_calls(keep: &str, follow: &str) -> String {
     let start = "mov r9, r1; lddw r8, kept; ldxdw r0, [r8+8]; stdw [r8+8], 1; jne r0, 0, later";
     format!("{start}; {keep}; mov r0, 0; exit; later: {follow}; exit; .bss; kept: .zero 16")
@@ -33,7 +33,8 @@ fn lent_memory_ends_however_deep_it_is_kept() {
     let in_object = format!("{}; stxdw [r6], r9; stxdw [r8], r6", new("r6", 0));
     let in_frame = "stxdw [r10-8], r9; mov r1, r10; add r1, -8; stxdw [r8], r1";
     let by_copy = format!(
-        "{}; stxdw [r8], r6; stxdw [r10-8], r9; mov r1, r6; mov r2, r10; add r2, -8; mov r3, 8; call memcpy",
+        "{}; stxdw [r8], r6; stxdw [r10-8], r9; mov r1, r6; mov r2, r10; add r2, -8; mov r3, 8; \
+         call memcpy",
         new("r6", 0)
     );
     for keep in [&in_object, in_frame, &by_copy] {
@@ -51,7 +52,8 @@ fn a_frame_that_is_kept_in_a_global_is_whole_in_the_next_call() {
 
 #[test]
 fn a_frame_outlives_its_call_by_every_route() {
-    let scribble = "call scribble; ldxdw r0, [r6-8]; exit; scribble: stdw [r10-8], 9; mov r1, r10; ldxdw r0, [r1-8]; exit";
+    let scribble = "call scribble; ldxdw r0, [r6-8]; exit; scribble: stdw [r10-8], 9; \
+     mov r1, r10; ldxdw r0, [r1-8]; exit";
     let returned = "f: stdw [r10-8], 7; mov r0, r10; exit";
     check(&format!("call f; mov r6, r0; {scribble}; {returned}"), 7);
     check(&format!("lddw r1, f; callx r1; mov r6, r0; {scribble}; {returned}"), 7);
@@ -68,7 +70,8 @@ fn a_frame_outlives_its_call_by_every_route() {
     let inner = "inner: stdw [r10-8], 7; stxdw [r1-16], r10; exit";
     check(
         &format!(
-            "mov r1, 0; call f; exit; f: jeq r1, 0, +3; {inner}; mov r1, r10; call f; ldxdw r6, [r10-16]; {scribble}"
+            "mov r1, 0; call f; exit; f: jeq r1, 0, +3; {inner}; mov r1, r10; call f; \
+             ldxdw r6, [r10-16]; {scribble}"
         ),
         7,
     );
@@ -80,17 +83,20 @@ fn a_pointer_reaches_a_spill_slot_below_it() {
     check(&format!("stdw [r10-24], 1; {below}; stdw [r1], 7; ldxdw r0, [r10-24]; exit"), 7);
     check(&format!("stdw [r10-24], 7; {below}; ldxdw r0, [r1]; exit"), 7);
     // Each slot that is found to be reached holds the way to the next.
-    let chain = "mov r2, r10; add r2, -8; sub r2, 8; stxdw [r10-8], r2; sub r2, 8; stxdw [r10-16], r2; sub r2, 8; stxdw [r10-24], r2; sub r2, 8; stxdw [r10-32], r2; stdw [r10-40], 7";
+    let chain = "mov r2, r10; add r2, -8; sub r2, 8; stxdw [r10-8], r2; sub r2, 8; \
+     stxdw [r10-16], r2; sub r2, 8; stxdw [r10-24], r2; sub r2, 8; stxdw [r10-32], r2; stdw [r10-40], 7";
     check(&format!("{chain}; ldxdw r0, [r10-8]; {}exit", "ldxdw r0, [r0]; ".repeat(4)), 7);
 }
 
 #[test]
 fn an_index_that_wraps_reaches_other_fields() {
     // 24 times this is 8, modulo 2^64, so the store lands on the reference in the second word.
-    let index = "ldxb r7, [r1]; lddw r2, 0x0aaaaaaaaaaaaaab; ldxdw r3, [r1]; add r2, r3; mov r7, r2; mul r7, 24";
+    let index = "ldxb r7, [r1]; lddw r2, 0x0aaaaaaaaaaaaaab; ldxdw r3, [r1]; add r2, r3; \
+     mov r7, r2; mul r7, 24";
     let array = "mov r1, 24; mov r2, 100; call gc_calloc; mov r6, r0; stxdw [r6+8], r6";
     let source = format!(
-        "{index}; {array}; add r7, r6; stdw [r7], 0x41414141; {COLLECT}; ldxdw r0, [r6+8]; ldxdw r0, [r0]; exit"
+        "{index}; {array}; add r7, r6; stdw [r7], 0x41414141; {COLLECT}; ldxdw r0, [r6+8]; \
+         ldxdw r0, [r0]; exit"
     );
     check_calls(&source, &[Err(BadPointer)]);
 }
@@ -100,7 +106,8 @@ fn a_loop_that_steps_over_its_end_is_still_checked() {
     let walk = |step, test| {
         let array = "mov r1, 1; mov r2, 64; call gc_calloc";
         format!(
-            "{array}; mov r6, 0; more: mov r1, r0; add r1, r6; stb [r1], 1; add r6, {step}; {test}, more; mov r0, 7; exit"
+            "{array}; mov r6, 0; more: mov r1, r0; add r1, r6; stb [r1], 1; add r6, {step}; \
+             {test}, more; mov r0, 7; exit"
         )
     };
     check(&walk(4, "jne r6, 64"), 7);
@@ -139,7 +146,8 @@ fn a_tested_length_covers_only_that_much_memory() {
 fn a_value_changes_in_a_loop_with_two_entries() {
     let objects = format!("ldxb r9, [r1]; {}; {}", new("r6", 7), new("r7", 1));
     let source = format!(
-        "{objects}; jeq r9, 0, b; a: add r9, 1; mov r7, r6; b: {COLLECT}; jlt r9, 2, a; ldxdw r0, [r7]; exit"
+        "{objects}; jeq r9, 0, b; a: add r9, 1; mov r7, r6; b: {COLLECT}; jlt r9, 2, a; \
+         ldxdw r0, [r7]; exit"
     );
     check(&source, 7);
 }
