@@ -22,7 +22,7 @@ pub enum ErrorKind {
     /// The host cancelled the compile.
     Cancelled,
     /// The code generator refused the program.
-    Codegen(stillpoint_codegen::Error),
+    Codegen(&'static str),
     /// The input is past one of the [`limits`](crate::limits).
     TooLarge {
         /// What there is too much of.
@@ -183,7 +183,7 @@ impl fmt::Display for ErrorKind {
         use ErrorKind::*;
         match self {
             OutOfMemory => f.write_str("out of memory: the allocator refused a request"),
-            Codegen(error) => error.fmt(f),
+            Codegen(reason) => f.write_str(reason),
             NoCodeMemory { needed } => write!(f, "out of code memory: {needed} bytes are needed"),
             Cancelled => f.write_str("the compile was cancelled"),
             TooLarge { what, limit } => write!(f, "too many {what}: the limit is {limit}"),

@@ -77,7 +77,12 @@ fn generate<'a>(
         Ok(object) => install(lowered, object, code_memory, memory),
         Err(codegen::Error::OutOfMemory) => Err(ErrorKind::OutOfMemory),
         Err(codegen::Error::Cancelled) => Err(ErrorKind::Cancelled),
-        Err(error) => Err(ErrorKind::Codegen(*error)),
+        Err(codegen::Error::TooLarge) => {
+            Err(ErrorKind::Codegen("the code or a frame is too large: split the function"))
+        }
+        Err(_) => {
+            Err(ErrorKind::Codegen("the program's IR is invalid, which is a bug in Stillpoint"))
+        }
     }
 }
 
