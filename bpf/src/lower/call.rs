@@ -52,7 +52,7 @@ impl Lowerer<'_, '_> {
     }
 
     fn call_with_operands(&mut self, callee: ir::Callee, boundary: Boundary) -> Fallible<Val> {
-        let (call, mut results) = (self.b.call(callee, &self.operands)?, 0..);
+        let (call, mut results) = (self.b.call(callee, self.operands)?, 0..);
         self.receive(Form::of(self.analysis, boundary.result()), &mut |this, _| {
             Ok(this.b.result(call, results.next().unwrap_or(0)))
         })
@@ -107,7 +107,7 @@ impl Lowerer<'_, '_> {
             };
             self.operands.clear();
             self.pass(form, result)?;
-            self.b.jump(done, &self.operands)?;
+            self.b.jump(done, self.operands)?;
         }
         self.b.switch_to(done);
         self.receive(form, &mut |this, ty| this.b.param(done, ty))

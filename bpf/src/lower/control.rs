@@ -53,7 +53,7 @@ impl Lowerer<'_, '_> {
         let result = self.call_function(self.function, &arguments)?;
         self.operands.clear();
         self.pass(form, result)?;
-        self.b.ret(&self.operands)
+        self.b.ret(self.operands)
     }
 
     pub fn body(&mut self) -> Fallible {
@@ -152,7 +152,7 @@ impl Lowerer<'_, '_> {
                 } else {
                     self.pass(Form::NUMBER, self.val(value))?;
                 }
-                self.b.ret(&self.operands)
+                self.b.ret(self.operands)
             }
             End::Branch { condition, width, operands, edges } => {
                 let holds = self.test(condition, width, operands)?;
