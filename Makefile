@@ -16,6 +16,8 @@ test: test-tools
 
 lint:
 	cargo fmt --all --check
+	cargo fmt --check --manifest-path host-tests/bench/Cargo.toml
+	cargo fmt --check --manifest-path host-tests/fuzz/Cargo.toml
 	cargo clippy --workspace --all-targets -- --deny warnings
 	cargo clippy $(IMAGE) -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' cargo doc --workspace --no-deps

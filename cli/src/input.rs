@@ -85,7 +85,8 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     read().with_context(|| name(path))
 }
 
-/// The text of a file in UTF-8, or in the encoding that its byte order mark names.
+/// The text of a file in UTF-8, or in the encoding that its byte order mark names, with its lines
+/// ended by `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = read(path)?;
     let (text, encoding, damaged) = encoding_rs::UTF_8.decode(&bytes);
@@ -93,7 +94,7 @@ pub fn read_text(path: &Path) -> Result<String> {
         let encoding = encoding.name();
         eprintln!("{}: warning: bytes that are not {encoding} are read as U+FFFD", name(path));
     }
-    Ok(text.into_owned())
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// A new file, or with no path standard output.

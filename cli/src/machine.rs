@@ -32,9 +32,8 @@ pub trait Machine {
 
 /// The entries of `map`, each as `NAME:KEY=VALUE`, in the order of their keys.
 pub fn entry_lines(map: &MapContents) -> Vec<String> {
-    let line =
-        |(key, value): &_| format!("{}:{}={}", map.name, hex::encode(key), hex::encode(value));
-    let mut lines: Vec<String> = map.entries.iter().map(line).collect();
+    let line = |(key, value)| format!("{}:{}={}", map.name, hex::encode(key), hex::encode(value));
+    let mut lines: Vec<String> = map.entries().map(line).collect();
     lines.sort();
     lines
 }

@@ -4,6 +4,7 @@
 //! over the serial line: the kernel opens with [`GREETING`], then answers each [`Request`] with one
 //! [`Response`]. A message is its [`Length`] and that many bytes of postcard.
 
+use alloc::collections::TryReserveError;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -11,6 +12,7 @@ use core::fmt;
 use core::num::NonZeroU32;
 use core::time::Duration;
 
+use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 
 /// A magic number and the protocol's version.
@@ -35,8 +37,15 @@ pub mod ports {
 }
 
 /// The bytes of a message, without its length.
-pub fn encode(message: &impl Serialize) -> Vec<u8> {
-    postcard::to_allocvec(message).expect("postcard can encode every message")
+pub fn encode(message: &impl Serialize) -> Result<Vec<u8>, Failure> {
+    let size =
+        postcard::serialize_with_flavor(message, Size::default()).map_err(Failure::refused)?;
+    Length::try_from(size).map_err(|_| Failure::refused("the message is too large"))?;
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size)?;
+    bytes.resize(size, 0);
+    postcard::to_slice(message, &mut bytes).map_err(Failure::refused)?;
+    Ok(bytes)
 }
 
 /// The message that [`encode`] gave `bytes` for.
@@ -256,8 +265,18 @@ pub struct Filtered {
 pub struct MapContents {
     pub name: String,
     pub description: String,
-    /// An array's elements that are all zeros are left out.
-    pub entries: Vec<(Vec<u8>, Vec<u8>)>,
+    pub key_size: usize,
+    pub value_size: usize,
+    /// Each key followed by its value. An array's elements that are all zeros are left out.
+    pub bytes: Vec<u8>,
+}
+
+impl MapContents {
+    /// The keys with their values.
+    pub fn entries(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let entries = self.bytes.chunks_exact(self.key_size + self.value_size);
+        entries.map(|entry| entry.split_at(self.key_size))
+    }
 }
 
 /// Named numbers, in the order in which to show them.
@@ -303,6 +322,12 @@ pub enum Failure {
 impl Failure {
     pub fn refused(cause: impl fmt::Display) -> Failure {
         Failure::Refused(format!("{cause}"))
+    }
+}
+
+impl From<TryReserveError> for Failure {
+    fn from(_: TryReserveError) -> Failure {
+        Failure::refused("out of memory: the machine cannot hold that much more")
     }
 }
 

@@ -78,8 +78,8 @@ impl Kernel {
         Ok(self.serial.set_read_timeout(None)?)
     }
 
-    fn exchange(&mut self, message: &[u8], length: Length) -> io::Result<Vec<u8>> {
-        self.serial.write_all(&[&length.to_le_bytes(), message].concat())?;
+    fn exchange(&mut self, message: &[u8]) -> io::Result<Vec<u8>> {
+        self.serial.write_all(&[&(message.len() as Length).to_le_bytes(), message].concat())?;
         let mut length = [0; size_of::<Length>()];
         self.serial.read_exact(&mut length)?;
         let mut response = vec![0; Length::from_le_bytes(length) as usize];
@@ -113,9 +113,8 @@ impl Kernel {
 
 impl Machine for Kernel {
     fn request(&mut self, request: Request<'_>) -> Result<Reply> {
-        let message = protocol::encode(&request);
-        let length = message.len().try_into().context("the request is too large")?;
-        let response = self.exchange(&message, length).map_err(|_| self.post_mortem())?;
+        let message = protocol::encode(&request)?;
+        let response = self.exchange(&message).map_err(|_| self.post_mortem())?;
         self.log.catch_up();
         Ok(protocol::decode::<Response>(&response)??)
     }

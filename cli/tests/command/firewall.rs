@@ -105,5 +105,6 @@ fn expiry_keeps_the_heap_from_filling() {
         Folder::new().with("in", timed_pcap(&(0..80_000).map(datagram).collect::<Vec<_>>()));
     let verdicts = folder.run(&format!("run {FIREWALL} --pcap in --heap 2M")).success();
     assert!(verdicts == "pass\n".repeat(80_000));
-    folder.run("run examples/firewall.c --pcap in --heap 2M").exits(3, &["out of memory"]);
+    let unexpired = folder.run("run examples/firewall.c --pcap in --stats");
+    assert!(unexpired.stats()["heap_used_bytes"] > 2 << 20);
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::fs;
 
-use crate::support::{Folder, assert_has, expected, figures, repository};
+use crate::support::{Folder, Outcome, assert_has, expected, figures, repository};
 
 /// Runs the programs of `folder` in one boot, and checks the kernel's stack and page tables.
 fn all_give_their_results(folder: &str, options: &str) {
@@ -123,6 +123,9 @@ fn hooks_that_fault_or_hang_are_logged_and_the_others_go_on() {
 fn a_program_that_wants_more_than_the_machine_has_is_stopped() {
     let folder = Folder::new().with("large", vec![0; 20 << 20]).with("p.s", "exit");
     let list = "host-tests/cases/faulty/endless_list.c";
-    folder.run(&format!("boot {list} --ram 32M --heap 1G")).exits(3, &["out of memory"]);
+    let script =
+        format!("load {list} --heap 1G\nrun endless_list\nunload endless_list\nload p.s\nrun p");
+    let output = Outcome::of(&mut folder.command("boot --ram 32M"), &script).success();
+    assert_has(&output, &["endless_list: out of memory", "0x0"]);
     folder.run("boot p.s --ram 32M --mem large").exits(1, &["out of memory"]);
 }

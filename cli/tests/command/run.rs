@@ -18,13 +18,17 @@ fn every_kind_of_file_runs_on_every_tier_and_machine() {
         ("p.o", "0x0"),
         ("examples/list.sir", "0x7a314"),
     ];
-    for machine in MACHINES {
+    let (mut script, mut results) = (String::new(), Vec::new());
+    for (file, result) in programs {
+        folder.run(&format!("boot {file}")).gives(result);
         for tier in TIERS {
-            for (file, result) in programs {
-                folder.run(&format!("{machine} {file} --tier {tier}")).gives(result);
-            }
+            folder.run(&format!("run {file} --tier {tier}")).gives(result);
+            script += &format!("load {file} --tier {tier} --name p\nrun p\nunload p\n");
+            results.push(result);
         }
     }
+    let output = folder.shell(&script).success();
+    assert_eq!(output.lines().filter(|line| line.starts_with("0x")).collect::<Vec<_>>(), results);
 }
 
 #[test]
@@ -214,7 +218,8 @@ fn files_read_alike_however_they_are_saved_and_named() {
     let c = "long entry(char *m, long n) { return n; }";
     let folder = Folder::new().with("P.S", windows).with("wide.s", utf16);
     let folder = folder.with("-a, b.C", c).with("@p.c", c).with("p.c", "--version");
-    for file in ["P.S", "wide.s", "'-a, b.C'", "@p.c"] {
+    let folder = folder.with("old.s", format!("# a comment\n{LENGTH}").replace('\n', "\r"));
+    for file in ["P.S", "old.s", "wide.s", "'-a, b.C'", "@p.c"] {
         folder.run(&format!("run --tier FAST --heap '1 mb' -- {file}")).gives("0x100000");
     }
 }

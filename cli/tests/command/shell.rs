@@ -13,9 +13,9 @@ fn the_tour_shows_all_that_it_promises() {
         "collections moved",
         "out of bounds",
         "timeout",
-        "100000 packets",
+        "50000 packets",
         "objects moved",
-        "100000 packets",
+        "50000 packets",
     ];
     assert_has(&tour.stdout, &promised);
     assert!(!tour.stdout.contains("\n0 ") && !tour.stdout.contains("aborted"), "{}", tour.stdout);

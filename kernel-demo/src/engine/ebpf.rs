@@ -9,7 +9,7 @@ use core::time::Duration;
 use stillpoint_bpf as bpf;
 use stillpoint_bpf::{CompileOptions, EntryKind, Helpers, Image, Instance, Limits};
 
-use super::{Input, PROGRAM_STACK, Platform, Program, supervised, target, timed};
+use super::{INTERPRETED, Input, PROGRAM_STACK, Platform, Program, supervised, target, timed};
 use crate::protocol::{Code, Failure, Figures, MapContents, Options, Source, Tier, Wanted};
 
 impl From<bpf::Error> for Failure {
@@ -199,35 +199,19 @@ impl<P: Platform> Program for Ebpf<P> {
         figures
     }
 
-    fn code(&self) -> Option<Code> {
+    fn code(&self) -> Result<Code, Failure> {
         let program = self.instance.program();
-        let (bytes, (stack_maps, lines)) = (program.machine_code()?, program.tables()?);
+        let compiled = program.machine_code().zip(program.tables());
+        let (bytes, (stack_maps, lines)) = compiled.ok_or_else(|| Failure::refused(INTERPRETED))?;
         let names = (0..).map_while(|index| program.function_name(index)).map(Into::into).collect();
-        Some(Code {
-            bytes: bytes.into(),
-            stack_maps: stack_maps.into(),
-            lines: lines.into(),
-            names,
-        })
+        Code::copy([bytes, stack_maps, lines], names)
     }
 
-    fn maps(&mut self) -> Vec<MapContents> {
+    fn maps(&mut self) -> Result<Vec<MapContents>, Failure> {
         let program = self.instance.program().clone();
-        let contents = |(name, definition): (&str, bpf::MapDefinition)| {
-            let bpf::MapDefinition { kind, key_size, value_size, max_entries, .. } = definition;
-            let is_array = [bpf::MapType::ARRAY, bpf::MapType::PERCPU_ARRAY].contains(&kind);
-            let mut entries = Vec::new();
-            self.instance.map(name)?.for_each(|key, value| {
-                if !is_array || value.iter().any(|&byte| byte != 0) {
-                    entries.push((key.to_vec(), value.to_vec()));
-                }
-            });
-            let description = format!(
-                "{kind}, up to {max_entries} keys of {key_size} bytes, values of {value_size}"
-            );
-            Some(MapContents { name: name.into(), description, entries })
-        };
-        program.maps().filter_map(contents).collect()
+        let maps =
+            program.maps().filter_map(|(name, _)| Some(contents(name, self.instance.map(name)?)));
+        maps.collect()
     }
 
     fn update(&mut self, name: &str, key: &[u8], value: Option<&[u8]>) -> Result<(), Failure> {
@@ -242,4 +226,21 @@ impl<P: Platform> Program for Ebpf<P> {
         };
         result.map_err(|error| Failure::Refused(format!("map `{name}`: {error}")))
     }
+}
+
+fn contents(name: &str, mut map: bpf::MapView<'_>) -> Result<MapContents, Failure> {
+    let bpf::MapDefinition { kind, key_size, value_size, max_entries, .. } = map.definition();
+    let is_array = [bpf::MapType::ARRAY, bpf::MapType::PERCPU_ARRAY].contains(&kind);
+    let (mut bytes, mut room) = (Vec::new(), Ok(()));
+    map.for_each(|key, value| {
+        if room.is_ok() && !(is_array && value.iter().all(|&byte| byte == 0)) {
+            room = bytes.try_reserve(key.len() + value.len());
+            bytes.extend(key.iter().chain(value).filter(|_| room.is_ok()));
+        }
+    });
+    room?;
+    let description =
+        format!("{kind}, up to {max_entries} keys of {key_size} bytes, values of {value_size}");
+    let (key_size, value_size) = (key_size as usize, value_size as usize);
+    Ok(MapContents { name: name.into(), description, key_size, value_size, bytes })
 }

@@ -25,6 +25,8 @@ const PROGRAM_STACK: usize = 8 << 20;
 /// The stack on which a program is called, with room for the collector and the helpers.
 pub const CALL_STACK: usize = PROGRAM_STACK + (256 << 10);
 
+const INTERPRETED: &str = "an interpreted program has no machine code";
+
 /// Stops the running program at its next poll. It may be called from an interrupt handler.
 pub type Cancel<'a> = &'a (dyn Fn() + Sync);
 
@@ -71,13 +73,12 @@ trait Program {
 
     fn collect(&mut self) {}
 
-    /// The machine code, unless the program is interpreted.
-    fn code(&self) -> Option<Code> {
-        None
+    fn code(&self) -> Result<Code, Failure> {
+        Err(Failure::refused(INTERPRETED))
     }
 
-    fn maps(&mut self) -> Vec<MapContents> {
-        Vec::new()
+    fn maps(&mut self) -> Result<Vec<MapContents>, Failure> {
+        Ok(Vec::new())
     }
 
     /// Sets an entry of a map, or with no value removes it.
@@ -160,12 +161,9 @@ impl<P: Platform> Engine<P> {
             Action::Run { call, memory } => {
                 return loaded.run(self.platform, &call, memory).map(Reply::Returned);
             }
-            Action::Maps => return Ok(Reply::Maps(loaded.program.maps())),
+            Action::Maps => return loaded.program.maps().map(Reply::Maps),
             Action::Statistics => return Ok(Reply::Figures(loaded.figures())),
-            Action::Code => {
-                let none = || Failure::refused("an interpreted program has no machine code");
-                return loaded.program.code().map(Reply::Code).ok_or_else(none);
-            }
+            Action::Code => return loaded.program.code().map(Reply::Code),
             Action::Update { map, key, value } => loaded.program.update(map, key, value)?,
             Action::Collect => loaded.program.collect(),
             Action::Attach(hook, call) => self.attach(at, hook, &call)?,
@@ -260,20 +258,20 @@ impl Loaded {
         contents: Option<&[u8]>,
     ) -> Result<u64, Failure> {
         let entry = self.entry(call.entry.as_deref(), Input::Memory)?;
-        let size = contents.map_or(DEFAULT_MEMORY, <[u8]>::len);
-        let mut memory = Vec::new();
-        memory.try_reserve_exact(size).map_err(|_| Failure::refused("out of memory"))?;
-        memory.extend_from_slice(contents.unwrap_or_default());
-        memory.resize(size, 0);
+        let mut memory = copy_of(contents.unwrap_or_default())?;
+        if contents.is_none() {
+            memory.try_reserve_exact(DEFAULT_MEMORY)?;
+            memory.resize(DEFAULT_MEMORY, 0);
+        }
         self.timed(platform, |loaded| loaded.call(entry, &mut memory, call.budget))
     }
 
     /// Copies the entries of each map that both programs declare alike.
     fn inherit_maps(&mut self, predecessor: &mut Loaded) -> Result<(), Failure> {
-        let ours = self.program.maps();
-        for map in predecessor.program.maps() {
+        let ours = self.program.maps()?;
+        for map in predecessor.program.maps()? {
             if ours.iter().any(|our| our.name == map.name && our.description == map.description) {
-                for (key, value) in &map.entries {
+                for (key, value) in map.entries() {
                     self.program.update(&map.name, key, Some(value))?;
                 }
             }
@@ -297,6 +295,25 @@ pub fn target(platform: &impl Platform, options: &Options) -> Target {
     let mut target = Target::native();
     target.sse = cfg!(target_feature = "sse2");
     if options.hardened { target.hardened(platform.secret()) } else { target }
+}
+
+/// For bytes whose number is up to a program or the host, and may be too many.
+fn copy_of(bytes: &[u8]) -> Result<Vec<u8>, Failure> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(bytes.len())?;
+    copy.extend_from_slice(bytes);
+    Ok(copy)
+}
+
+impl Code {
+    fn copy([bytes, stack_maps, lines]: [&[u8]; 3], names: Vec<String>) -> Result<Code, Failure> {
+        Ok(Code {
+            bytes: copy_of(bytes)?,
+            stack_maps: copy_of(stack_maps)?,
+            lines: copy_of(lines)?,
+            names,
+        })
+    }
 }
 
 /// The result of `work`, and the CPU time that it took.

@@ -49,10 +49,8 @@ extern "C" fn main(start: &boot::StartInfo) -> ! {
     let (mut kernel, mut serial) = Kernel::new();
     loop {
         if serial.has_input() {
-            let response = match serial.receive() {
-                Ok(message) => kernel.serve(&message),
-                Err(_) => Err(Failure::refused("out of memory: the kernel cannot hold the input")),
-            };
+            let message = serial.receive().map_err(Failure::from);
+            let response = message.and_then(|message| kernel.serve(&message));
             serial.send(&response);
         }
         kernel.run_hooks(|| serial.has_input());

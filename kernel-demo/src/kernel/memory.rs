@@ -36,7 +36,7 @@ const DEVICE: Flags = DATA.union(Flags::NO_CACHE);
 /// One part in this many of RAM becomes page frames.
 const FRAME_SHARE: u64 = 16;
 
-/// Serves the kernel, the compiler and the programs' collectors.
+/// Serves the kernel, and through [`SharedHeap`] the compiler and the programs.
 #[global_allocator]
 pub static HEAP: LockedHeap = LockedHeap::empty();
 /// Whole pages: for page tables, device queues and compiled code.
@@ -125,6 +125,27 @@ pub fn executable_pages(also: Flags) -> usize {
         pages.sum()
     }
     TABLES.lock().as_ref().map_or(0, |tables| count(tables.level_4_table(), 4, also))
+}
+
+/// The heap as compilers and programs see it. They cannot take the last of it, which the kernel
+/// needs to report their failure and to unload them.
+pub struct SharedHeap;
+
+impl SharedHeap {
+    const RESERVE: usize = 4 << 20;
+}
+
+// SAFETY: every block comes from the one heap.
+unsafe impl Allocator for SharedHeap {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        let fits = layout.size() + Self::RESERVE <= HEAP.free();
+        if fits { HEAP.allocate(layout) } else { Err(AllocError) }
+    }
+
+    unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { HEAP.deallocate(block, layout) }
+    }
 }
 
 /// The pool of page frames.

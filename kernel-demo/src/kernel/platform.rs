@@ -6,7 +6,7 @@ use stillpoint_alloc::{Allocator, CodeMemory};
 use stillpoint_kernel::engine::{Cancel, Platform};
 use x86_64::instructions::random::RdRand;
 
-use crate::memory::{Frames, HEAP};
+use crate::memory::{Frames, SharedHeap};
 use crate::{clock, stack};
 
 /// The machine that the kernel runs on.
@@ -14,7 +14,7 @@ pub struct Machine;
 
 impl Platform for Machine {
     fn allocator(&self) -> &(impl Allocator + Sync) {
-        &HEAP
+        &SharedHeap
     }
 
     fn code_memory(&self) -> &dyn CodeMemory {

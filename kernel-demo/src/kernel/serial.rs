@@ -47,7 +47,9 @@ impl Serial {
 
     /// Sends `response`, at the pace at which the host takes it.
     pub fn send(&mut self, response: &Response) {
-        let message = protocol::encode(response);
+        let message = protocol::encode(response)
+            .or_else(|failure| protocol::encode(&Response::Err(failure)))
+            .expect("the kernel's reserve holds a refusal");
         self.0.send_bytes(&(message.len() as Length).to_le_bytes()).expect(BROKEN);
         for (index, piece) in message.chunks(protocol::PIECE).enumerate() {
             if index > 0 {

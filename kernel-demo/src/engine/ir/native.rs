@@ -140,13 +140,9 @@ impl<P: Platform> Program for Native<P> {
         figures
     }
 
-    fn code(&self) -> Option<Code> {
-        Some(Code {
-            bytes: self.code.bytes().into(),
-            stack_maps: self.object.stack_maps().into(),
-            lines: self.object.lines().into(),
-            names: self.names.clone(),
-        })
+    fn code(&self) -> Result<Code, Failure> {
+        let parts = [self.code.bytes(), self.object.stack_maps(), self.object.lines()];
+        Code::copy(parts, self.names.clone())
     }
 }
 
