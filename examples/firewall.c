@@ -17,7 +17,7 @@
 
 #define INSIDE_NETWORK 10
 #define MIN_BUCKETS 16
-/* A flood cannot make the table outgrow the heap: past this, new conversations are dropped. */
+/* A flood cannot make the table grow without end: past this, new conversations are dropped. */
 #define MAX_CONNECTIONS 100000
 
 /* How many calls of `expire` a connection survives without a packet. */
