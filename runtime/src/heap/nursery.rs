@@ -129,7 +129,7 @@ impl Nursery {
         self.resize(source, size);
     }
 
-    /// Gives the nursery its first block, unless it has one.
+    /// Gives the nursery a block, unless it has one.
     pub fn open(&mut self, source: &mut Source<'_>) -> bool {
         self.block.size != 0 || self.resize(source, INITIAL) || self.resize(source, SMALLEST)
     }
@@ -142,11 +142,12 @@ impl Nursery {
         fits
     }
 
-    /// Gives back most of an empty nursery.
-    pub fn shrink(&mut self, source: &mut Source<'_>) {
-        if self.block.size > SMALLEST && self.move_to(source, SMALLEST) {
-            self.resize(source, SMALLEST);
-        }
+    /// Gives back an empty nursery's block.
+    pub fn close(&mut self, source: &mut Source<'_>) {
+        // SAFETY: the nursery is empty.
+        unsafe { source.give_back(core::mem::take(&mut self.block)) };
+        self.empty();
+        self.end = 0;
     }
 
     fn move_to(&mut self, source: &mut Source<'_>, size: usize) -> bool {

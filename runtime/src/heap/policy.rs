@@ -79,7 +79,7 @@ impl Heap<'_> {
     fn free_all_that_can_be(&mut self, stack: &mut Stack<'_>) {
         self.pause(stack, Scope::Full);
         self.chunks.trim(&mut self.source, 0);
-        self.nursery.shrink(&mut self.source);
+        self.nursery.close(&mut self.source);
     }
 
     #[inline]

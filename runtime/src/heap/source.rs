@@ -60,10 +60,7 @@ impl Source<'_> {
     /// # Safety
     /// As for `give_back`.
     pub unsafe fn replace(&mut self, block: &mut Block, size: usize) -> bool {
-        // The limit is on what the heap keeps, so that it can shrink a block when it is full.
-        self.held -= block.size;
         let new = self.take(size, size.clamp(64, PAGE), false);
-        self.held += block.size;
         // SAFETY: the caller's promise is passed on.
         new.map(|new| unsafe { self.give_back(core::mem::replace(block, new)) }).is_some()
     }

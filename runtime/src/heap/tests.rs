@@ -220,7 +220,7 @@ fn a_full_heap_refuses_keeps_its_objects_and_recovers() {
         let head = fixture.hold(16, 0).unwrap();
         let nodes = (0..).take_while(|&number| fixture.push(head, number).is_ok()).count();
         assert!(24 * nodes + (110 << 10) > limit * 9 / 10, "{nodes} nodes in {limit} bytes");
-        assert!(fixture.heap.stats().held_bytes <= limit as u64);
+        assert!(memory.peak() <= limit + 1024, "only the layouts and the handles come on top");
         assert!(fixture.numbers(head).eq((0..nodes).rev()));
         fixture.heap.release(head);
         assert_eq!(fixture.allocate(u64::MAX, 1), Err(Trap::OutOfMemory));
