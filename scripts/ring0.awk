@@ -1,5 +1,5 @@
-# Reads `objdump -d --no-show-raw-insn`, and prints each instruction that ring 0 cannot have: one
-# that uses a vector register, or memory under the stack pointer. It fails if there is any.
+# Reads `objdump -d --syms --no-show-raw-insn`, and prints each instruction that ring 0 cannot have:
+# one that uses a vector register, or memory under the stack pointer. It fails if there is any.
 
 function hex(digits,    value, i) {
     for (i = 1; i <= length(digits); i++)
@@ -12,7 +12,8 @@ function refuse(reason) {
     refused++
 }
 
-/^[0-9a-f]+ <.*>:$/ { name = $2; has_frame = 0; next }
+/^[0-9a-f]+ .* F \.text/ { split($0, columns, "\t"); size[$1] = hex(substr(columns[2], 1, 16)); next }
+/^[0-9a-f]+ <.*>:$/ { name = $2; has_frame = 0; end = size[$1] ? hex($1) + size[$1] : 0; next }
 !/^ *[0-9a-f]+:\t/ { next }
 { instructions++ }
 
@@ -24,6 +25,8 @@ $2 == "push" { frame += 8 }
 $2 == "sub" && $3 ~ /^\$0x[0-9a-f]+,%rsp$/ { frame += hex(substr($3, 4, length($3) - 8)) }
 $2 == "add" && $3 == "$0xffffffffffffff80,%rsp" { frame += 128 }
 $2 == "lea" { next }
+# What follows a function's end, such as the shared tails of fault exits, runs in other frames.
+has_frame && end && hex(substr($1, 1, length($1) - 1)) >= end { has_frame = 0 }
 
 /-0x[0-9a-f]+\(%rsp\)/ { refuse("uses the red zone") }
 has_frame && match($0, /-0x[0-9a-f]+\(%rbp\)/) {
