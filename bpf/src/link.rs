@@ -97,7 +97,7 @@ type Start = (Text, u32);
 
 fn entry_named(image: &Image, name: &str) -> Option<Start> {
     let symbol = image.symbols.iter().find(|symbol| image.strings.get(symbol.name) == name);
-    let top = image.starts_at_top && name == "entry" && !image.slots.is_empty();
+    let top = !image.is_object && name == "entry" && !image.slots.is_empty();
     symbol
         .map(|symbol| (symbol.name, symbol.slot))
         .or_else(|| top.then(|| (image.functions[0].name, 0)))
@@ -108,7 +108,7 @@ fn default_entry(image: &Image) -> Result<Start, Error> {
     if let Some(start) = entry_named(image, "entry") {
         return Ok(start);
     }
-    if image.starts_at_top {
+    if !image.is_object {
         return Err(ErrorKind::Malformed("there are no instructions").into());
     }
     let global = image.symbols.iter().filter(|symbol| symbol.role == Role::Global);
@@ -136,7 +136,10 @@ impl Linker<'_, '_, '_> {
 
     fn add_function(&mut self, name: Text, body: Body) -> Result<FunctionId, ErrorKind> {
         let (len, origin) = match body {
-            Body::Image(source) => (source.end - source.start, source.start - source.section.start),
+            Body::Image(source) => {
+                let len = source.end - source.start + u32::from(source.needs_exit);
+                (len, source.start - source.section.start)
+            }
             Body::Stub(_) => (2, 0),
         };
         let start = self.code.functions.values().last().map_or(Pc(0), |last| last.end);
@@ -245,7 +248,7 @@ impl Linker<'_, '_, '_> {
                 error.at_instruction(function, at - source.section.start).at_line(line_number)
             })?;
         }
-        Ok(())
+        Ok(self.code.insts.raw().extend(source.needs_exit.then_some(Inst::Exit))?)
     }
 
     /// Appends the instruction at `at`, and gives its number of slots.
@@ -261,7 +264,7 @@ impl Linker<'_, '_, '_> {
             self.code.insts.push(Inst::Continuation)?;
             len += 1;
         }
-        if at + len == function.end && !decoded.ends_flow() {
+        if at + len == function.end && !decoded.ends_flow() && !function.needs_exit {
             return Err(Instruction("the function runs past its end: finish it with `exit`").into());
         }
         Ok(len)
@@ -269,10 +272,11 @@ impl Linker<'_, '_, '_> {
 
     /// The target of the jump at `at`, which is about to be appended.
     fn jump(&self, decoded: &Decoded, at: u32, within: &image::Function) -> Result<Pc, ErrorKind> {
-        let inside = |target: &i64| (within.start.into()..within.end.into()).contains(target);
+        let end = within.end + u32::from(within.needs_exit);
+        let inside = |target: &i64| (within.start.into()..end.into()).contains(target);
         let target = decoded.target(at as usize).filter(inside);
         let target = target.ok_or(Instruction("it jumps out of its function"))? as usize;
-        if self.image.slots[target].is_continuation() {
+        if target < within.end as usize && self.image.slots[target].is_continuation() {
             return Err(Instruction("it jumps into the middle of an `lddw`"));
         }
         Ok(Pc::new(self.code.insts.len() + target - at as usize))

@@ -90,7 +90,7 @@ pub fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
     let is_shared = symbols.is_empty() || symbols.string_section() == index;
     let symbol_names = if is_shared { section_names } else { names(symbols.string_section())? };
 
-    image.starts_at_top = false;
+    image.is_object = true;
     let memory = image.memory();
     let mut reader = Reader {
         file,
@@ -149,6 +149,7 @@ impl<'f> Reader<'f, '_, '_> {
                 self.image.add_code(text, bytes)?;
                 Section::Code { start, len: self.image.slots.len() as u32 - start }
             }
+            ".eh_frame" => Section::Ignored,
             ".maps" => Section::Maps,
             "maps" => Section::LegacyMaps,
             name => {

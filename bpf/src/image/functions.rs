@@ -7,7 +7,7 @@
 use stillpoint_codegen::mem::{Fallible, Vec};
 
 use super::{Function, Image, Role, Target};
-use crate::isa::{self, Meaning};
+use crate::isa::{self, Meaning, Slot};
 use crate::strings::Text;
 
 #[derive(Clone, Copy, Default)]
@@ -40,19 +40,41 @@ pub fn find(image: &mut Image) -> Fallible {
         };
         let is_named = mark.name != Text::default();
         if at == section.start || mark.starts_function || is_named && is_apart() {
-            image.functions.push(Function { name: mark.name, start: at, end: at, section })?;
+            let name = mark.name;
+            image.functions.push(Function {
+                name,
+                start: at,
+                end: at,
+                section,
+                needs_exit: false,
+            })?;
         }
         if let Some(function) = image.functions.last_mut() {
             function.end += 1;
         }
     }
 
-    let Image { symbols, functions, .. } = image;
+    let Image { symbols, functions, slots, is_object, .. } = image;
+    for function in functions.iter_mut().filter(|_| *is_object) {
+        function.needs_exit =
+            reaches_its_end(&slots[function.start as usize..function.end as usize]);
+    }
     symbols.retain(|symbol| functions.binary_search_by_key(&symbol.slot, |f| f.start).is_ok());
     for label in symbols.iter_mut().filter(|symbol| symbol.role == Role::Label) {
         label.role = Role::Global;
     }
     Ok(())
+}
+
+/// Whether control can fall or jump to just after the last slot.
+fn reaches_its_end(function: &[Slot]) -> bool {
+    let leads_there = |(at, &slot): (usize, &Slot)| {
+        let decoded = isa::decode(slot).ok();
+        let falls = at + 1 == function.len() && !decoded.is_some_and(|last| last.ends_flow());
+        let jump = decoded.filter(|decoded| decoded.form.meaning != Meaning::CallLocal);
+        falls || jump.and_then(|jump| jump.target(at)) == Some(function.len() as i64)
+    };
+    function.iter().enumerate().any(leads_there)
 }
 
 /// Linking reports what is invalid, and only if it is reachable, so here it is passed over.

@@ -59,6 +59,8 @@ pub(crate) struct Function {
     pub start: u32,
     pub end: u32,
     pub section: CodeSection,
+    /// clang ends a function without `exit` after what never returns. Linking adds one.
+    pub needs_exit: bool,
 }
 
 #[derive(Debug)]
@@ -98,8 +100,8 @@ pub struct Image<'a> {
     /// The source line that starts at a slot.
     pub(crate) lines: Map<'a, u32, Line>,
     pub(crate) strings: Strings<'a>,
-    /// Bytecode and assembly start at their first instruction unless they name an `entry`.
-    pub(crate) starts_at_top: bool,
+    /// Whether it was ELF. Other inputs start at their first instruction unless they name an `entry`.
+    pub(crate) is_object: bool,
     is_all_xdp: bool,
     data_bytes: u64,
 }
@@ -145,7 +147,7 @@ impl<'a> Image<'a> {
             maps: Vec::new(memory),
             lines: Map::new(memory),
             strings: Strings::new(memory),
-            starts_at_top: true,
+            is_object: false,
             is_all_xdp: false,
             data_bytes: 0,
         };

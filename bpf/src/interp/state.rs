@@ -15,6 +15,8 @@ use crate::options::{HeapStats, Limits};
 
 /// The least that the heap grows by, in words.
 const MIN_GROWTH: usize = 512;
+/// The words that allocations leave free, so that an entry can start even with the heap full.
+const ENTRY_ROOM: usize = 128;
 /// Owners are 32-bit indices.
 const MAX_WORDS: usize = u32::MAX as usize - 1;
 
@@ -164,8 +166,12 @@ impl<'a> State<'a> {
 
     /// Any object may move.
     pub fn allocate_at(&mut self, shape: Shape, bits: u64) -> Fallible<Value> {
-        if shape.words() > self.heap.capacity() - self.heap.top {
-            self.make_room(shape.words())?;
+        let is_entrys =
+            self.roots.callers.is_empty() && matches!(shape.origin, Origin::Loan | Origin::Frame);
+        let words = shape.words() + if is_entrys { 0 } else { ENTRY_ROOM };
+        let fits = |heap: &Heap| words <= heap.capacity() - heap.top;
+        if !fits(&self.heap) && self.make_room(words).is_err() && !(is_entrys && fits(&self.heap)) {
+            return Err(OutOfMemory);
         }
         Ok(Value { bits, owner: Some(self.heap.place(shape, bits).ok_or(OutOfMemory)?) })
     }

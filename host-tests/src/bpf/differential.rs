@@ -2,9 +2,10 @@
 
 use std::ptr::NonNull;
 
+use stillpoint_alloc::MappedCode;
 use stillpoint_bpf::{
-    Call, Error, FaultKind, Handle, Helpers, Image, Instance, Limits, Loan, Object, Program, Ptr,
-    Trap,
+    Call, CompileOptions, Error, FaultKind, Handle, Helpers, Image, Instance, Limits, Loan, Object,
+    Program, Ptr, Target, Trap,
 };
 
 use super::Engine;
@@ -130,7 +131,8 @@ fn describe(expected: &[Outcome], found: &[Outcome]) -> Option<String> {
     })
 }
 
-/// Compares `engines` with the interpreter on `source`. `seed` picks the inputs and the GC stress.
+/// Compares `engines` with the interpreter on `source`. `seed` picks the inputs, the GC stress and
+/// the options.
 pub fn compare(source: &str, seed: u64, engines: &[Engine]) -> Comparison {
     compare_with(source, seed, engines, |program| program.clone())
 }
@@ -153,6 +155,17 @@ pub fn link(source: &str) -> Result<Program<'static, Host>, Error> {
     forbid_global(|| Program::new(&Image::from_assembly(source, &Fenced)?, &helpers()?))
 }
 
+/// Spreads the targets, and unchecked mode for programs that finish, over the seeds.
+fn vary(options: CompileOptions, seed: u64, finishes: bool) -> CompileOptions {
+    match seed / 4 % 6 {
+        0 | 1 => options,
+        2 => options.target(Target::native().hardened(seed)),
+        // SAFETY: the interpreter has run the program on the same inputs, with no fault.
+        3 if finishes => unsafe { options.unchecked() },
+        _ => options.target(Target::native()),
+    }
+}
+
 fn compare_with(
     source: &str,
     seed: u64,
@@ -170,7 +183,12 @@ fn compare_with(
         return Comparison::DependsOnAddresses;
     }
     for &engine in engines {
-        let difference = match engine.prepare(&alter(&program)) {
+        let (altered, finishes) =
+            (alter(&program), expected.iter().all(|call| call.result.is_ok()));
+        let compile = |options| {
+            forbid_global(|| altered.compile(&vary(options, seed, finishes), &MappedCode))
+        };
+        let difference = match engine.options().map_or_else(|| Ok(altered.clone()), compile) {
             Err(error) => return Comparison::Different(engine, error.to_string()),
             // These runs are too short to reach a limit that the interpreter did not.
             Ok(compiled) => match observe(&compiled, &limits, seed) {

@@ -116,3 +116,18 @@ fn a_cancellation_stands_until_it_stops_a_run_or_is_cleared() {
         canceller.cancel();
     }
 }
+
+#[test]
+fn a_program_can_let_go_of_a_heap_that_it_filled() {
+    let source = "lddw r6, list; stdw [r6], 0; jeq r2, 0, done;
+                  fill: mov r1, 8; mov r2, 1; call gc_calloc; ldxdw r1, [r6]; stxdw [r0], r1; stxdw [r6], r0; ja fill;
+                  done: exit; .bss; list: .zero 8";
+    for engine in Engine::selected().into_iter().filter(|&e| e != Engine::OptWithoutAnalysis) {
+        let mut instance =
+            instantiate(&load(&assemble(&lines(source)), engine), &limits().heap(256 << 10));
+        for _ in 0..2 {
+            assert_eq!(call(&mut instance, &mut [0]).unwrap_err().kind(), FaultKind::OutOfMemory);
+            assert_eq!(call(&mut instance, &mut []), Ok(0), "{engine:?}");
+        }
+    }
+}

@@ -70,6 +70,17 @@ fn initialised_pointers_reach_data_and_functions() {
 }
 
 #[test]
+fn a_function_may_end_in_what_never_returns() {
+    let source = "
+        static __attribute__((noinline)) void hang(volatile u8 *mem) { for (;;) ++*mem; }
+        __attribute__((noinline)) u64 pick(u8 n) {
+            switch (n) { case 0: return 7; case 1: return 90; case 5: return 3; default: __builtin_unreachable(); }
+        }
+        u64 entry(u8 *mem, u64 len) { if (__builtin_expect(!len, 0)) hang(mem); return pick(*mem); }";
+    check_c(source, 7);
+}
+
+#[test]
 fn two_allocations_may_merge_into_one_of_variable_size() {
     let source = r#"
         void *merging(u64, u64) __asm__("gc_calloc");
