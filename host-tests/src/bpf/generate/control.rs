@@ -181,9 +181,28 @@ fn pointer_loop(
     );
 }
 
-/// Runs over the entry's memory up to its length, with accesses that end at its last byte.
+/// Runs over the entry's memory, or over a new buffer that is long enough for unrolling.
 pub fn memory_loop(w: &mut Writer) {
-    let Some((memory, len)) = w.body.memory.filter(|_| w.body.nesting < 2) else { return };
+    match w.body.memory {
+        _ if w.body.nesting >= 2 => {}
+        Some((memory, len)) if w.one_in(2) => sweep(w, memory, len),
+        _ => w.scope(|w| {
+            if w.one_in(3) {
+                emit!(w, "mov r2, {}", w.random.u8(..))
+            } else {
+                w.number(2)
+            }
+            emit!(w, "and r2, 255; add r2, {}", super::MIN_MEMORY);
+            let len = w.declare(Kind::Number, 2, true);
+            emit!(w, "mov r1, 1; call gc_calloc");
+            let buffer = w.declare(Kind::Pointer(super::BYTES), 0, true);
+            (0..2).for_each(|_| sweep(w, buffer, len));
+        }),
+    }
+}
+
+/// Its accesses end at the last byte.
+fn sweep(w: &mut Writer, memory: Variable, len: Variable) {
     let ((load, load_size), (suffix, store_size)) = (w.pick(&LOADS), w.pick(&SIZES));
     let (ahead, shift) = (w.random.usize(..3), w.random.u32(..4));
     w.read(len, 1);
@@ -198,6 +217,7 @@ pub fn memory_loop(w: &mut Writer) {
         emit!(w, "lsh r2, {shift}; add r1, r2; {load} r0, [r1]");
         w.observe(0);
         if w.one_in(2) {
+            emit!(w, "add r0, r2");
             w.step(0, 3);
             emit!(w, "stx{suffix} [r1+{ahead}], r0");
         }
