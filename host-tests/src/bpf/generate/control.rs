@@ -183,9 +183,9 @@ fn pointer_loop(
 
 /// Runs over the entry's memory, or over a new buffer that is long enough for unrolling.
 pub fn memory_loop(w: &mut Writer) {
-    match w.body.memory {
+    match w.body.memory.filter(|_| w.one_in(2)) {
         _ if w.body.nesting >= 2 => {}
-        Some((memory, len)) if w.one_in(2) => sweep(w, memory, len),
+        Some((memory, len)) => sweep(w, memory, len),
         _ => w.scope(|w| {
             if w.one_in(3) {
                 emit!(w, "mov r2, {}", w.random.u8(..))
@@ -196,7 +196,8 @@ pub fn memory_loop(w: &mut Writer) {
             let len = w.declare(Kind::Number, 2, true);
             emit!(w, "mov r1, 1; call gc_calloc");
             let buffer = w.declare(Kind::Pointer(super::BYTES), 0, true);
-            (0..2).for_each(|_| sweep(w, buffer, len));
+            sweep(w, buffer, len);
+            sweep(w, buffer, len);
         }),
     }
 }
