@@ -1,7 +1,6 @@
 //! Lines and the tokens in them. A statement is one line, so a copy of a [`Line`] is a bookmark.
 
 use core::num::IntErrorKind;
-use core::str;
 
 use super::words::{meaning_of, named};
 use super::{Cause, ParseError};
@@ -12,13 +11,13 @@ pub(super) type Parsed<T = ()> = Result<T, ParseError>;
 /// The lines of a text that hold a token.
 #[derive(Clone)]
 pub(super) struct Lines<'t> {
-    rest: str::Lines<'t>,
+    rest: &'t str,
     number: u32,
 }
 
 impl<'t> Lines<'t> {
     pub fn new(text: &'t str) -> Self {
-        Lines { rest: text.trim_start_matches('\u{feff}').lines(), number: 0 }
+        Lines { rest: text.trim_start_matches('\u{feff}'), number: 0 }
     }
 }
 
@@ -26,11 +25,17 @@ impl<'t> Iterator for Lines<'t> {
     type Item = Line<'t>;
 
     fn next(&mut self) -> Option<Line<'t>> {
-        self.rest.find_map(|text| {
+        while !self.rest.is_empty() {
+            let length = self.rest.find(['\n', '\r']).unwrap_or(self.rest.len());
+            let (text, after) = self.rest.split_at(length);
+            self.rest = after.strip_prefix("\r\n").or(after.get(1..)).unwrap_or_default();
             self.number = self.number.saturating_add(1);
             let line = Line { text, rest: text.trim_start(), number: self.number };
-            (!line.is_over()).then_some(line)
-        })
+            if !line.is_over() {
+                return Some(line);
+            }
+        }
+        None
     }
 }
 

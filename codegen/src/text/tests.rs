@@ -16,7 +16,7 @@ fn every_form_round_trips() {
 fn text_as_people_save_it_reads_like_clean_text() {
     let clean = "func @f(x: i64) -> i64 {\n y = add x, 0xff\n return y\n}";
     let saved =
-        "\u{feff}FUNC @f( x : I64 )->i64{ ; note\r\n\r\n\ty = ADD x,0XFF\r\n\tReturn y\r\n}\r\n";
+        "\u{feff}FUNC @f( x : I64 )->i64{ ; note\r\n\r\n\ty = ADD x,0XFF\r\tReturn y\r\n}\r\n";
     let [clean, saved] =
         [clean, saved].map(|text| print(&parse(text, &Global).unwrap()).to_string());
     assert_eq!(clean, saved);

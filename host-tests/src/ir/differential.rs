@@ -142,8 +142,8 @@ unsafe fn examine(seed: u64) -> Result<(), String> {
 
 /// Examines the programs from `seeds`, and gives those that fail as it comes to them.
 pub fn search(seeds: Range<u64>) -> impl Iterator<Item = Failure> {
-    // SAFETY: this is what `isolate` runs.
     let apart = |seeds: Range<u64>| {
+        // SAFETY: this is what `isolate` runs.
         isolate(20, || seeds.into_iter().try_for_each(|it| unsafe { examine(it) }))
     };
     let batches =

@@ -115,7 +115,7 @@ impl<'g, 'a> Body<'g, 'a> {
             self.words = Some(slot);
         }
         if self.me.strategy.is_some() && self.one_in(3) {
-            let (count, at) = (one_of(self.rng, &[1, 2, 3, 12]), 8 * self.rng.u32(..2));
+            let (count, at) = (one_of(self.rng, &[1, 2, 3, 12, 20]), 8 * self.rng.u32(..2));
             let mask = if self.one_in(3) { self.rng.u128(..) | 1 } else { u128::MAX };
             let data =
                 SlotData::plain(at + 8 * count, 8).with_roots(at, count).with_root_mask(mask);
@@ -125,8 +125,11 @@ impl<'g, 'a> Body<'g, 'a> {
         for _ in 0..self.plan.pressure / 2 {
             self.define()?;
         }
-        for _ in 0..if self.plan.has_variables { self.rng.usize(1..=self.plan.pressure) } else { 0 }
-        {
+        for _ in 0..if self.plan.has_variables {
+            self.rng.usize(1..=self.plan.pressure.min(24))
+        } else {
+            0
+        } {
             let kind = self.kind();
             let variable = self.b.variable(kind.ty())?;
             let may_be_zero =

@@ -26,12 +26,16 @@ impl Body<'_, '_> {
         self.me.strategy.is_some_and(|id| !self.b.module().strategy(id).call_safepoints)
     }
 
-    fn deopt(&mut self) -> Fallible<Deopt> {
+    fn deopt(&mut self, is_read: bool) -> Fallible<Deopt> {
         let flags = self.one_of(&[0, 0, LIVE_IN, FIRST_IS_ADDRESS]);
         let mut values =
             Vec::from_iter((flags == FIRST_IS_ADDRESS).then(|| self.pick(Kind::Word)).transpose()?);
         for kind in self.kinds(5) {
             values.push(match kind {
+                // An address differs between engines, so it goes only where it is not read back.
+                Kind::Word if flags == LIVE_IN && !is_read => {
+                    self.b.function_address(self.me.id)?
+                }
                 Kind::Word | Kind::Root | Kind::Copy(_) => self.constant(Type::I64)?,
                 _ if kind.is_derived() => {
                     let object = self.pick(Kind::Object)?;
@@ -61,8 +65,11 @@ impl Body<'_, '_> {
             false => Callee::Direct(function),
         };
         let is_leaf = declaration.kind == CallKind::Leaf;
-        let deopt =
-            if deopt.is_none() && !is_leaf && self.one_in(5) { Some(self.deopt()?) } else { deopt };
+        let deopt = if deopt.is_none() && !is_leaf && self.one_in(5) {
+            Some(self.deopt(false)?)
+        } else {
+            deopt
+        };
         let options = CallOptions::default();
         let options = match &deopt {
             Some((id, values)) if id & LIVE_IN != 0 => options.deopt(*id, values).live_in(),
@@ -176,7 +183,7 @@ impl Body<'_, '_> {
         let (function, (_, import)) =
             (self.import(name), Import::named(name).expect("it is an import"));
         if name == OBSERVE {
-            let deopt = self.deopt()?;
+            let deopt = self.deopt(true)?;
             let id = self.b.i64(deopt.0 as i64)?;
             return self.call(function, &[id], &[], Some(deopt));
         }

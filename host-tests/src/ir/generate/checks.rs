@@ -134,7 +134,9 @@ impl Body<'_, '_> {
             )?;
             let mut edges = Vec::new();
             for side in sides {
-                if side.is_empty() {
+                if side.start == cases.end && !self.one_in(12) {
+                    edges.push((arms[0].block, vec![self.b.i64(0)?]));
+                } else if side.is_empty() {
                     let which = self.one_of(&[0, 0, 1, side.start]);
                     edges.push((arms[self.rng.usize(..4)].block, vec![self.b.i64(which)?]));
                 } else {

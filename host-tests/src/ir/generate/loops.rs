@@ -5,7 +5,7 @@ use stillpoint_codegen::mem::Fallible;
 
 use super::body::Body;
 use super::control::{Join, MAX_DEPTH};
-use super::{Kind, WORDS, WORDS_AT, numbers, one_of};
+use super::{FAR, I32, Kind, WORDS, WORDS_AT, numbers, one_of};
 
 /// How often one statement may run in one call, and the most trips of a loop with no statements.
 const MAX_TRIPS: u32 = 40;
@@ -32,10 +32,17 @@ impl Body<'_, '_> {
         more: Condition,
         is_long: bool,
     ) -> Fallible {
-        let carried = self.kinds(if is_long { 1 } else { 4 });
+        let mut carried = self.kinds(if is_long { 1 } else { 4 });
+        carried.splice(..0, self.one_in(3).then_some(kind).filter(|kind| !kind.is_derived()));
         let kinds = [vec![kind], carried].concat();
         let (head, exit) = (self.join(kinds)?, self.any_join(2)?);
         let mut arguments = self.pick_all(&head.kinds[1..])?;
+        if let Some(second) = arguments
+            .first_mut()
+            .filter(|_| head.kinds[1] == kind && !kind.is_derived() && self.one_in(2))
+        {
+            *second = self.b.constant(kind.ty(), self.rng.u64(..3))?;
+        }
         self.b.jump(head.block, &[&[start], &arguments[..]].concat())?;
         let outside = self.scope.len();
         self.enter(&head, outside);
@@ -53,6 +60,9 @@ impl Body<'_, '_> {
             let limit = self.b.binary_imm(BinaryOp::Add, end, slack)?;
             let cond = self.b.compare(more, counter, limit)?;
             self.guard_that(cond)?;
+        }
+        if head.kinds.get(1) == Some(&kind) && !is_cursor {
+            self.test_second_counter(self.b.params(head.block)[1])?;
         }
         if is_long {
             self.affine_work([counter, end], step)
@@ -76,6 +86,11 @@ impl Body<'_, '_> {
         if !is_long && self.one_in(4) {
             self.collect()?;
         }
+        // A second counter keeps pace with the first.
+        if head.kinds.get(1) == Some(&kind) && !is_cursor && self.one_in(2) {
+            let (second, pace) = (self.b.params(head.block)[1], self.one_of(&[1, 2, 8, -1]));
+            arguments[0] = self.b.binary_imm(BinaryOp::Add, second, step * pace)?;
+        }
         arguments.insert(0, next);
         if tests_first {
             self.b.jump(head.block, &arguments)?;
@@ -88,6 +103,13 @@ impl Body<'_, '_> {
         }
         self.enter(&exit, in_head);
         Ok(())
+    }
+
+    /// A comparison that a bound on `counter`, if it is too tight, would decide wrongly.
+    fn test_second_counter(&mut self, counter: Value) -> Fallible {
+        let bound = self.one_of(&[2, 4, 8, 24, 100]);
+        let is_below = self.b.compare_imm(Condition::Ult, counter, bound)?;
+        self.absorb(I32, is_below)
     }
 
     pub fn counted_loop(&mut self) -> Fallible {
@@ -144,7 +166,7 @@ impl Body<'_, '_> {
         if !self.me.has_refs || !self.may_repeat(WORDS as u32) {
             return Ok(());
         }
-        let (object, bias) = (self.pick(Kind::Object)?, self.one_of(&[0, -WORDS_AT, 4000]));
+        let (object, bias) = (self.pick(Kind::Object)?, self.one_of(&[0, -WORDS_AT, FAR]));
         let [start, end] = [0, 8 * WORDS]
             .map(|at| self.b.binary_imm(BinaryOp::Offset, object, (WORDS_AT + bias + at).into()));
         self.stepping_loop(Kind::Cursor(bias), [start?, end?], 8, Condition::Ne, false)

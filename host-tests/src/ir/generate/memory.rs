@@ -6,7 +6,7 @@ use stillpoint_codegen::ir::{
 use stillpoint_codegen::mem::Fallible;
 
 use super::body::{Body, FRAME_WORDS};
-use super::{I32, I64, Kind, WORDS, WORDS_AT, one_of};
+use super::{FAR, I32, I64, Kind, WORDS, WORDS_AT, one_of};
 use crate::ir::heap::HEADER;
 use crate::ir::world::{GLOBAL_ROOTS, GLOBAL_WORDS, offsets};
 
@@ -130,7 +130,7 @@ impl Body<'_, '_> {
                 self.b.binary(BinaryOp::Pack, low, high)
             }
             (Kind::Cursor(bias), 0) => {
-                let from = self.one_of(&[0, -WORDS_AT, 4000]);
+                let from = self.one_of(&[0, -WORDS_AT, FAR]);
                 let other = self.pick(Kind::Cursor(from))?;
                 let other =
                     if self.one_in(3) { self.b.unary(UnaryOp::Bitcast, other)? } else { other };

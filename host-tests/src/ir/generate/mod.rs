@@ -51,6 +51,8 @@ const I64: Kind = Kind::Number(Type::I64);
 /// Where an object's plain words start, and how many there are.
 const WORDS_AT: i32 = 16;
 const WORDS: i32 = 4;
+/// The bias of a cursor that is far outside its object, and too large for a hardened target to encode.
+const FAR: i32 = 70_000;
 
 impl Kind {
     fn ty(self) -> Type {
@@ -188,7 +190,7 @@ impl Plan {
             (Kind::Pair, 1),
             (Kind::Cursor(0), 1),
             (Kind::Cursor(-WORDS_AT), 1),
-            (Kind::Cursor(4000), 1),
+            (Kind::Cursor(FAR), 1),
             (Kind::MaybeCursor, 1),
             (Kind::Word, 1),
             (Kind::Root, 1),
@@ -210,7 +212,7 @@ impl Plan {
             has_classes: rng.bool(),
             has_variables: rng.bool(),
             has_debug_records,
-            pressure: one_of(rng, &[2, 4, 8, 24]),
+            pressure: if rng.u8(..100) == 0 { 300 } else { one_of(rng, &[2, 4, 8, 20]) },
         }
     }
 
@@ -233,7 +235,7 @@ impl Plan {
         for _ in 0..one_of(rng, &[0, 1, 2, 2, 3, 4, 8, 20]) {
             params.push(match rng.u8(..12) {
                 _ if is_entry => self.kind(rng, |kind| matches!(kind, Kind::Number(_))),
-                0 => Kind::Copy(one_of(rng, &[8, 15, 24, 100])),
+                0 => Kind::Copy(one_of(rng, &[8, 15, 24, 100, 127])),
                 _ => self.kind(rng, |kind| is_usable(kind) && (is_leaf || !kind.is_derived())),
             });
         }

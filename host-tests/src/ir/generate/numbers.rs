@@ -129,6 +129,32 @@ impl Body<'_, '_> {
         }
     }
 
+    /// An integer whose being zero a processor can test in a way of its own.
+    fn special_test(&mut self) -> Fallible<Value> {
+        let ty = self.int_kind().ty();
+        let (x, y) = (self.pick(Kind::Number(ty))?, self.operand(ty)?);
+        match self.rng.u8(..6) {
+            0 => self.b.binary_imm(And, x, 1 << self.rng.u32(..ty.bits())),
+            1 => self.b.binary(Shr, x, y).and_then(|shifted| self.b.binary_imm(And, shifted, 1)),
+            2 => {
+                let one = self.b.constant(ty, 1)?;
+                self.b.binary(Shl, one, y).and_then(|bit| self.b.binary(And, x, bit))
+            }
+            3 => self.b.binary(one_of(self.rng, &[Sub, Xor]), x, y),
+            4 => {
+                let extend = self.one_of(&[Zext, Sext]);
+                let [x, y] = [0; 2].map(|_| self.pick(I32).and_then(|it| self.b.unary(extend, it)));
+                let flag = self.b.compare(one_of(self.rng, Condition::ALL), x?, y?)?;
+                if self.one_in(2) { Ok(flag) } else { self.b.unary(Zext, flag) }
+            }
+            _ => {
+                let (flag, first) = (self.comparison()?, self.rng.u64(..2));
+                let [then, otherwise] = [first, 1 - first].map(|bit| self.b.constant(ty, bit));
+                self.b.select(flag, then?, otherwise?)
+            }
+        }
+    }
+
     /// An integer to branch on. It stays in scope, so that it may be tested again.
     pub fn condition(&mut self) -> Fallible<Value> {
         let cond = match self.rng.u8(..8) {
@@ -139,6 +165,18 @@ impl Body<'_, '_> {
             1 => {
                 let (first, second) = (self.comparison()?, self.comparison()?);
                 self.b.binary(one_of(self.rng, &[And, Or, Xor]), first, second)?
+            }
+            2 => {
+                let test = self.special_test()?;
+                if self.one_in(2) {
+                    test
+                } else {
+                    self.b.compare_imm(
+                        one_of(self.rng, &[Condition::Eq, Condition::Ne]),
+                        test,
+                        0,
+                    )?
+                }
             }
             _ => self.comparison()?,
         };
@@ -152,7 +190,9 @@ impl Body<'_, '_> {
     pub fn idiom(&mut self) -> Fallible {
         let kind = self.int_kind();
         let x = self.pick(kind)?;
-        let result = match self.rng.u8(..9) {
+        let result = match self.rng.u8(..11) {
+            7 => self.masked_shift(x),
+            8 => self.remainder(x),
             0 => self.shift_pair(x),
             1 => self.rotation(x),
             2 => self.gathered_bytes(x),
@@ -175,8 +215,27 @@ impl Body<'_, '_> {
 
     fn shift_pair(&mut self, x: Value) -> Fallible<Value> {
         let (first, second) = self.counts(x);
+        let second = if self.one_in(4) { self.counts(x).0 } else { second };
         let shifted = self.b.binary_imm(one_of(self.rng, &[Shl, Shl, Shr, Sar]), x, first)?;
         self.b.binary_imm(one_of(self.rng, &[Shl, Shr, Sar]), shifted, second)
+    }
+
+    fn masked_shift(&mut self, x: Value) -> Fallible<Value> {
+        let ((count, _), width) = (self.counts(x), self.one_of(&[8, 16, 31, 32, 33]));
+        let mask = ((1 << width) - 1) & (-1i64).wrapping_shl(self.one_of(&[0, count as u32]));
+        let masked = self.b.binary_imm(And, x, mask)?;
+        self.b.binary_imm(one_of(self.rng, &[Shr, Shr, Sar, Shl]), masked, count % 40)
+    }
+
+    /// `x - x / d * d`, or nearly so.
+    fn remainder(&mut self, x: Value) -> Fallible<Value> {
+        let (y, ty) = (self.operand(self.b.ty(x))?, self.b.ty(x));
+        let small = self.b.binary_imm(And, y, 0xfff)?;
+        let divisor = self.b.binary_imm(Or, small, 2)?;
+        let quotient = self.b.binary(one_of(self.rng, &[UDiv, UDiv, SDiv]), x, divisor)?;
+        let factor = if self.one_in(6) { self.operand(ty)? } else { divisor };
+        let whole = self.b.binary(Mul, quotient, factor)?;
+        self.b.binary(Sub, x, whole)
     }
 
     fn rotation(&mut self, x: Value) -> Fallible<Value> {
