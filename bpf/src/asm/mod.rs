@@ -57,7 +57,7 @@ pub fn assemble(source: &str, image: &mut Image) -> Result<(), Error> {
         first_exit: None,
         line: 0,
     };
-    for line in source.trim_start_matches('\u{feff}').lines() {
+    for line in source.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')) {
         assembler.line += 1;
         assembler.read_line(line).map_err(|error| error.at_line(Some(assembler.line)))?;
     }

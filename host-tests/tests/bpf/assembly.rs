@@ -10,7 +10,7 @@ use crate::{check, check_image, lines, refusal};
 #[test]
 fn text_as_people_save_it_reads_like_clean_text() {
     let saved =
-        "\u{feff}# sum\r\n\r\n\tMOV\t%R0 , 0X10 // sixteen\r\nagain:Add64 r0,-1;less\r\n  EXIT";
+        "\u{feff}# sum\r\n\r\n\tMOV\t%R0 , 0X10 // sixteen\ragain:Add64 r0,-1;less\r\n  EXIT";
     let clean = "mov %r0, 16\nadd %r0, -1\nexit\n";
     assert!(assemble(saved).bytecode().eq(assemble(clean).bytecode()));
 }
