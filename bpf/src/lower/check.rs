@@ -26,11 +26,16 @@ struct Index {
 const SCALABLE: i64 = 1 << 55;
 
 impl Lowerer<'_, '_> {
+    /// Lowering may know the owner where the facts do not. The shape of a fixed owner is always
+    /// that of its object alone, which decides how its size and its bytes are found.
     pub fn shape(&self, node: NodeId) -> Shape {
         match self.vals[node.index()].map(|val| val.owner) {
-            _ if self.analysis.is_solved() => self.analysis.shape(node),
-            Some(Owner::Fixed(object)) => self.analysis.shape_of(object),
-            Some(Owner::Stack(_)) => self.analysis.shape_of(self.frame_object()),
+            Some(Owner::Fixed(object)) if self.analysis.fixed_owner(node) != Some(object) => {
+                self.analysis.shape_of(object)
+            }
+            Some(Owner::Stack(_)) if !self.analysis.is_solved() => {
+                self.analysis.shape_of(self.frame_object())
+            }
             _ => self.analysis.shape(node),
         }
     }
@@ -99,6 +104,7 @@ impl Lowerer<'_, '_> {
                 let holds = self.b.compare(Ult, position, limit)?;
                 self.guard(holds, Guard::Bounds, site, &details)?;
                 if self.masks_indices {
+                    spot.shape.offset = spot.shape.offset.plus(spot.offset);
                     (spot.pointer.word, spot.offset) = (self.mask(position, limit)?, 0);
                 }
             }

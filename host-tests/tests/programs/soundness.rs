@@ -2,7 +2,7 @@
 
 use stillpoint_alloc::MappedCode;
 use stillpoint_bpf::FaultKind::{BadPointer, CorruptHeap, NullPointer, OutOfBounds};
-use stillpoint_bpf::{CompileOptions, Tier};
+use stillpoint_bpf::{CompileOptions, Target, Tier};
 use stillpoint_tests::bpf::{Engine, assemble, call, instantiate, limits, load};
 
 use crate::{COLLECT, check, check_calls, new};
@@ -140,6 +140,32 @@ fn a_tested_length_covers_only_that_much_memory() {
     // When the program itself calls its entry, r2 is no length.
     let source = "entry: jlt r2, 100, +2; ldxb r0, [r1+99]; exit; mov r2, 100; call entry; exit";
     check_calls(source, &[Err(OutOfBounds)]);
+}
+
+#[test]
+fn a_section_keeps_its_own_bounds_under_an_index_that_seems_to_have_an_owner() {
+    // The facts cannot tell that both operands of the subtraction have the same owner.
+    let index = "mov r1, r6; add r1, r7; add r1, 64; sub r1, r6";
+    let read = format!(
+        "lddw r2, g; add r2, r1; ldxdw r0, [r2]; exit; .data; g:{}",
+        "; .quad -1".repeat(8)
+    );
+    check_calls(&format!("ldxb r7, [r1]; {}; {index}; {read}", new("r6", 0)), &[Err(OutOfBounds)]);
+}
+
+#[test]
+fn a_masked_index_finds_the_owner_of_the_right_word() {
+    let array = "ldxb r7, [r1]; lsh r7, 3; mov r1, 8; mov r2, 4; call gc_calloc; add r7, r0";
+    let halves = "stxw [r7], r6; rsh r6, 32; stxw [r7+4], r6; ldxw r0, [r7+4]; and r0, 0";
+    let rebuilt = "ldxdw r1, [r7]; mul r1, 1; or r0, r1; ldxdw r0, [r0]; exit";
+    let source = format!("{array}; {}; {halves}; {rebuilt}", new("r6", 7));
+    check(&source, 7);
+    let program = load(&assemble(&source.replace(';', "\n")), Engine::Interp);
+    for tier in [Tier::Opt, Tier::Fast] {
+        let options = CompileOptions::new().tier(tier).target(Target::native().hardened(7));
+        let compiled = program.compile(&options, &MappedCode).unwrap();
+        assert_eq!(call(&mut instantiate(&compiled, &limits()), &mut [0]), Ok(7));
+    }
 }
 
 #[test]
