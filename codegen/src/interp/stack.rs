@@ -128,7 +128,7 @@ impl<'m, 'a> Stack<'m, 'a> {
         for slot in f.slots.values() {
             let (start, address) = (self.bytes.len(), self.allocate(slot.size)?);
             self.values.push(address.into())?;
-            for word in (0..slot.roots).filter(|word| slot.root_mask >> (word % 64) & 1 != 0) {
+            for word in (0..slot.roots).filter(|word| slot.root_mask >> (word % 128) & 1 != 0) {
                 self.bytes[start + (slot.roots_at + 8 * word) as usize..][..8].fill(0);
             }
         }

@@ -25,6 +25,7 @@ fn operations_give_their_stated_values_at_the_edges() {
         ("i32", "x = lt -1, 0", 1),
         ("i32", "x = ult -1, 0", 0),
         ("i32", "x = to_i32 2147483648.0", 0x8000_0000),
+        ("ref", "slot $s roots 65 mask 0x10000000000000000\nx: ref = load [$s+512]", 0),
         ("i32", "x = to_i32 -1.9", 0xffff_ffff),
         ("f32", "x = fdiv 0.0:f32, 0.0", 0xffc0_0000),
         ("f64", "x = to_f64 0x7f800001:f32", 0x7ff8_0000_2000_0000),
