@@ -224,11 +224,13 @@ impl<'a> Cells<'a> {
     }
 
     /// `memmove`. Owners keep their offsets and their place in the pattern only if it moves whole
-    /// words.
-    pub fn copy(&mut self, to: Fact, from: Fact, len: Range) -> Fallible {
+    /// words. `from_raw` says that the source may be a bare address.
+    pub fn copy(&mut self, to: Fact, from: Fact, len: Range, from_raw: bool) -> Fallible {
+        let or_raw =
+            |value: Fact| if from_raw { Fact { number: Range::FULL, ..value } } else { value };
         if !(len.is_aligned(8) && self.is_aligned(to) && self.is_aligned(from)) {
             let value = self.load(Place::bytes(from, len), Size::B1, false)?;
-            return self.store(Place::bytes(to, len), value);
+            return self.store(Place::bytes(to, len), or_raw(value));
         }
         // Any period is sound. That of the target keeps the fields of its elements apart.
         let bytes = Place::bytes(to, len).offset;
@@ -238,11 +240,8 @@ impl<'a> Cells<'a> {
         let period = if bytes.hi < 8 * i64::from(CELLS) { CELLS } else { period };
         for start in (0..=bytes.hi).step_by(8).take(period as usize) {
             let offset = Range::stepping(start, bytes.hi, 8 * u64::from(period));
-            let mut value = self.load(Place::new(from, offset, 8), Size::B8, false)?;
-            if !from.number.within(0, 0) {
-                value.number = Range::FULL;
-            }
-            self.store(Place::new(to, offset, 8), value)?;
+            let value = self.load(Place::new(from, offset, 8), Size::B8, false)?;
+            self.store(Place::new(to, offset, 8), or_raw(value))?;
         }
         Ok(())
     }

@@ -283,7 +283,8 @@ impl Solver<'_, '_> {
             Builtin::Allocate => return self.allocate(node),
             Builtin::Length => return Ok(Fact::number(self.lengths(first.owners))),
             Builtin::Copy => {
-                self.cells.copy(first, self.input(node, 1), self.input(node, 2).bits())?
+                let (from, len) = (self.input(node, 1), self.input(node, 2).bits());
+                self.cells.copy(first, from, len, may_be_raw(self.settings, from.number))?;
             }
             Builtin::Fill => {
                 self.cells.fill(first, self.input(node, 1).bits(), self.input(node, 2).bits())?;

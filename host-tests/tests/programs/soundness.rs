@@ -198,6 +198,18 @@ fn no_part_of_a_real_address_can_be_read_or_written() {
 }
 
 #[test]
+fn unchecked_code_sees_the_bytes_that_it_copies_from_a_bare_address() {
+    for len in [3, 8] {
+        let copy = format!("mov r2, r1; mov r1, r10; add r1, -8; mov r3, {len}; call memcpy");
+        let source = format!("{copy}; ldxb r0, [r10-6]; exit").replace(';', "\n");
+        // SAFETY: the program reads 8 bytes of its memory at most.
+        let options = unsafe { CompileOptions::new().unchecked() };
+        let program = load(&assemble(&source), Engine::Interp).compile(&options, &MappedCode);
+        assert_eq!(call(&mut instantiate(&program.unwrap(), &limits()), &mut [7; 8]), Ok(7));
+    }
+}
+
+#[test]
 fn stress_catches_a_missing_write_barrier() {
     let source = format!(
         "{}; {}; stxdw [r6+8], r7; {COLLECT}; ldxdw r0, [r6+8]; ldxdw r0, [r0]; exit",
