@@ -74,11 +74,8 @@ impl<'s> Stack<'s> {
     /// The iterator panics at a frame whose module is missing from [`Call::code`](crate::Call).
     pub fn frames(&self) -> Frames<'_> {
         // SAFETY: `new` was promised that the call is at this safepoint.
-        Frames {
-            next: unsafe { Position::at_exit(self.entry, self.exit) },
-            whole: true,
-            last: None,
-        }
+        let next = unsafe { Position::at_exit(self.entry, self.exit) };
+        Frames { next, whole: true, last: None }
     }
 
     /// Calls `visit` once for each location that holds a base reference other than null. It may
