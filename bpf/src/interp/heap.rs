@@ -71,9 +71,10 @@ impl Addresses {
         if self.variant != 0 {
             self.noise = (self.noise ^ self.noise >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
         }
-        // Some variants clear the low half of many addresses, as another engine may by chance.
+        // Some variants clear the low 32 to 44 bits of many addresses, as another engine may by chance.
         let is_round = self.variant % 8 >= 6 && self.noise >> 40 & 3 != 0;
-        let (gap, align) = if is_round { (0, 1 << 32) } else { (self.noise >> 32 & 63, align) };
+        let round = 1 << (32 + self.variant / 8 % 4 * 4);
+        let (gap, align) = if is_round { (0, round) } else { (self.noise >> 32 & 63, align) };
         let mut address = (self.next + 8).next_multiple_of(align) + gap * align;
         if address < 1 << 32 && address + size >= PACKET_ADDRESS {
             address = 1 << 32;
