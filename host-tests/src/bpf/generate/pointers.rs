@@ -94,6 +94,9 @@ impl Writer {
             self.number(5);
             emit!(self, "and r5, 8; add r{index}, r5");
         }
+        if self.one_in(4) {
+            self.as_difference(index);
+        }
         self.read(pointer, base);
         if self.one_in(5) {
             let far = self.pick(&[1000, 8000, -8000, 8]);
@@ -105,6 +108,18 @@ impl Writer {
             false => emit!(self, "add r{base}, r{index}"),
         }
         Field { kind, base, offset }
+    }
+
+    /// Recomputes `number` as the distance between two pointers into any object, using `r5`. One
+    /// of clang's two forms leaves it with that object as its owner.
+    fn as_difference(&mut self, number: u8) {
+        let Some(other) = self.find(|v| matches!(v.kind, Kind::Pointer(_))) else { return };
+        self.read(other, 5);
+        emit!(self, "add r{number}, r5");
+        match self.one_in(2) {
+            true => emit!(self, "sub r{number}, r5"),
+            false => emit!(self, "xor r5, -1; add r{number}, r5; add r{number}, 1"),
+        }
     }
 
     /// Takes the pointer in `r0` apart and back together, using `r1` and `r2`.
