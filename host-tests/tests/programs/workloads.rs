@@ -66,9 +66,8 @@ fn workloads_give_their_results_unchecked_and_hardened() {
         for tier in [Tier::Opt, Tier::Fast] {
             let options = CompileOptions::new().tier(tier);
             // SAFETY: the workloads run to their end with the checks in.
-            for options in
-                [unsafe { options.unchecked() }, options.target(Target::native().hardened(7))]
-            {
+            let unchecked = unsafe { options.unchecked() };
+            for options in [unchecked, options.target(Target::native().hardened(7))] {
                 let mut instance =
                     instantiate(&program.compile(&options, &MappedCode).unwrap(), &limits());
                 assert_eq!(
