@@ -45,7 +45,7 @@ use liveness::Liveness;
 use replay::Replay;
 use slots::Slots;
 use state::State;
-use walk::Walk;
+use walk::{Plan, Walk};
 
 /// The position of a use or a call that never comes.
 const NEVER: u32 = (1 << 30) - 1;
@@ -72,34 +72,34 @@ pub fn allocate<'o>(
         groups: &[],
         edge_count: function.edges.len(),
     };
-    let moves = decide(function, watched, &mut allocation, out)?;
-    (allocation.moves, allocation.groups) = moves::group(&moves, points, out)?;
+    let mut plan = Plan::new(out.memory());
+    decide(function, watched, &mut plan, &mut allocation, out)?;
+    (allocation.moves, allocation.groups) = moves::group(&plan.moves, points, out)?;
     Ok(allocation)
 }
 
-/// Fills in all of `allocation` but the moves, which it gives unsorted. The tables about values are
-/// freed before those are sorted, which keeps the peak of memory down.
+/// Fills in all of `allocation` but the moves, which it leaves unsorted in `plan`. The tables about
+/// values are freed before those are sorted, which keeps the peak of memory down.
 #[inline(never)]
 fn decide<'o>(
     function: &Function<'_>,
     watched: &[VReg],
+    plan: &mut Plan<'_>,
     allocation: &mut Allocation<'o>,
     out: &'o Arena<'o>,
-) -> Fallible<Vec<'o, (u32, Move)>> {
-    let (memory, arena) = (out.memory(), &Arena::new(out.memory()));
+) -> Fallible {
+    let arena = &Arena::new(out.memory());
     let flow = Flow::new(function, arena)?;
     let mut liveness = Liveness::new(function, &flow, arena)?;
     let mut state = State::new(function, arena)?;
     watched.iter().for_each(|&value| state[value].is_followed = true);
     let locations = out.slice(function.operands.len(), Location::Reg(Reg::RAX))?;
-    let is_tracing = !watched.is_empty();
-    let (mut state, plan) =
-        Walk::run(function, &flow, &liveness, state, is_tracing, locations, memory)?;
-    liveness.imports = Vec::new(memory);
+    state = Walk::run(function, &flow, &liveness, state, !watched.is_empty(), locations, plan)?;
+    liveness.imports = Vec::new(out.memory());
 
-    moves::choose_stores(function, &liveness, &plan, &mut state);
+    moves::choose_stores(function, &liveness, plan, &mut state);
     let slots;
-    (slots, allocation.slots) = Slots::assign(function, &liveness, &plan, arena, out)?;
+    (slots, allocation.slots) = Slots::assign(function, &liveness, plan, arena, out)?;
     for &operand in plan.in_slots.iter() {
         locations[operand as usize] = slots.resolve(locations[operand as usize]);
     }
@@ -109,7 +109,7 @@ fn decide<'o>(
         allocation.maps =
             roots::stack_maps(replay()?, &plan.safepoints, &mut state, &slots, arena, out)?;
     }
-    if is_tracing {
+    if !watched.is_empty() {
         allocation.ranges =
             ranges::value_ranges(replay()?, watched, &plan.trace, &mut state, &slots, arena, out)?;
     }

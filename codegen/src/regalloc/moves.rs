@@ -5,7 +5,7 @@ use super::slots::Slots;
 use super::state::{Spill, State};
 use super::walk::Plan;
 use super::{Function, Location, Move, VReg};
-use crate::mem::{Arena, Fallible, Vec};
+use crate::mem::{Arena, Fallible};
 
 /// Decides for each spilled value between one store after its definition and its provisional ones,
 /// by which run less often.
@@ -25,15 +25,15 @@ pub fn choose_stores(
     }
 }
 
-/// The moves and the chosen stores, each with its point and its real slots.
+/// Adds the chosen stores to the plan's moves, and gives all their real slots.
 #[inline(never)]
-pub fn complete<'s>(
+pub fn complete(
     function: &Function<'_>,
     liveness: &Liveness<'_>,
-    Plan { mut moves, stores, spilled, .. }: Plan<'s>,
+    Plan { moves, stores, spilled, .. }: &mut Plan<'_>,
     state: &State<'_>,
     slots: &Slots<'_>,
-) -> Fallible<Vec<'s, (u32, Move)>> {
+) -> Fallible {
     let store = |value: VReg, from| Move {
         from: Location::Reg(from),
         to: Location::Slot(slots.of(value)),
@@ -52,7 +52,7 @@ pub fn complete<'s>(
             moves.push((point, store(value, from)))?;
         }
     }
-    Ok(moves)
+    Ok(())
 }
 
 /// The moves that do something, sorted by point, and where those of each of `points` start.

@@ -31,6 +31,7 @@ struct Chosen {
 }
 
 impl<'s> Scratch<'s> {
+    #[inline(never)]
     pub fn new(function: &Function<'_>, flow: &Flow<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let values = if flow.loops.is_empty() { 0 } else { function.values.len() };
         Ok(Scratch {

@@ -52,6 +52,21 @@ pub struct Plan<'s> {
     pub used: RegSet,
 }
 
+impl<'s> Plan<'s> {
+    pub fn new(memory: Memory<'s>) -> Self {
+        Plan {
+            events: Vec::new(memory),
+            moves: Vec::new(memory),
+            stores: Vec::new(memory),
+            spilled: Vec::new(memory),
+            in_slots: Vec::new(memory),
+            safepoints: Vec::new(memory),
+            trace: Vec::new(memory),
+            used: RegSet::EMPTY,
+        }
+    }
+}
+
 pub struct Walk<'a, 's, 'o> {
     function: Function<'a>,
     flow: &'a Flow<'a>,
@@ -61,7 +76,7 @@ pub struct Walk<'a, 's, 'o> {
     state: State<'s>,
     is_tracing: bool,
     locations: &'a mut [Location],
-    plan: Plan<'o>,
+    plan: &'a mut Plan<'o>,
     /// The warm calls that are not behind, last first.
     calls: &'a [u32],
     /// The state on entry to each block that has moves on its edges.
@@ -82,29 +97,20 @@ pub struct Walk<'a, 's, 'o> {
 }
 
 impl Walk<'_, '_, '_> {
-    /// Fills in `locations`, and plans the moves.
+    /// Fills in `locations` and `plan`, and gives back the state.
     #[inline(never)]
-    pub fn run<'s, 'o>(
+    pub fn run<'s>(
         function: &Function<'_>,
         flow: &Flow<'_>,
         liveness: &Liveness<'_>,
         mut state: State<'s>,
         is_tracing: bool,
         locations: &mut [Location],
-        memory: Memory<'o>,
-    ) -> Fallible<(State<'s>, Plan<'o>)> {
-        let (arena, mut events) = (&Arena::new(memory), Vec::new(memory));
-        let sight = Foresight::new(function, flow, liveness, &mut state, &mut events, arena)?;
-        let plan = Plan {
-            events,
-            moves: Vec::with_capacity(function.insts.len() / 2, memory)?,
-            stores: Vec::new(memory),
-            spilled: Vec::new(memory),
-            in_slots: Vec::new(memory),
-            safepoints: Vec::new(memory),
-            trace: Vec::new(memory),
-            used: RegSet::EMPTY,
-        };
+        plan: &mut Plan<'_>,
+    ) -> Fallible<State<'s>> {
+        let arena = &Arena::new(*plan.moves.allocator());
+        let sight = Foresight::new(function, flow, liveness, &mut state, &mut plan.events, arena)?;
+        plan.moves.reserve_exact(function.insts.len() / 2)?;
         let mut walk = Walk {
             function: *function,
             flow,
@@ -133,7 +139,7 @@ impl Walk<'_, '_, '_> {
             walk.visit(block)?;
         }
         walk.connect_blocks()?;
-        Ok((walk.state, walk.plan))
+        Ok(walk.state)
     }
 
     #[inline(never)]
