@@ -48,32 +48,43 @@ unsafe impl Allocator for Fenced {
     }
 }
 
-/// Bytes to lend, with a margin on each side that is checked when they are dropped.
+/// Bytes to lend, with a margin on each side that is checked when they are dropped. They start on
+/// a page, as their virtual address does, so that unchecked code sees the same low bits.
 #[derive(Debug)]
-pub struct FencedBytes(Vec<u8>);
+pub struct FencedBytes {
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+}
 
 impl FencedBytes {
     /// A copy of `bytes`.
     pub fn new(bytes: &[u8]) -> Self {
-        FencedBytes([&[CANARY; MARGIN], bytes, &[CANARY; MARGIN]].concat())
+        const PAGE: usize = 4096;
+        let mut buffer = vec![CANARY; PAGE + bytes.len() + 2 * MARGIN];
+        let address = buffer.as_ptr().addr();
+        let start = (address + MARGIN).next_multiple_of(PAGE) - address;
+        let end = start + bytes.len();
+        buffer[start..end].copy_from_slice(bytes);
+        FencedBytes { buffer, start, end }
     }
 
     /// The bytes between the margins.
     pub fn bytes(&mut self) -> &mut [u8] {
-        let end = self.0.len() - MARGIN;
-        &mut self.0[MARGIN..end]
+        &mut self.buffer[self.start..self.end]
     }
 }
 
 impl Drop for FencedBytes {
     fn drop(&mut self) {
-        check(&self.0[..MARGIN]);
-        check(&self.0[self.0.len() - MARGIN..]);
+        check(&self.buffer[self.start - MARGIN..self.start]);
+        check(&self.buffer[self.end..self.end + MARGIN]);
     }
 }
 
 #[test]
 #[should_panic = "past the end of a region"]
 fn a_write_just_past_the_bytes_is_noticed() {
-    FencedBytes::new(&[0; 4]).0[MARGIN + 4] = 0;
+    let mut fenced = FencedBytes::new(&[0; 4]);
+    fenced.buffer[fenced.end] = 0;
 }

@@ -17,6 +17,8 @@ use crate::guard::forbid_global;
 const CALLS: usize = 2;
 /// A run that makes more jumps and calls than this counts as endless.
 const FUEL: u64 = 20_000;
+/// Tried on every program: one with low addresses, and two with round ones.
+const FIRST_SPACINGS: [u32; 3] = [1, 30, 31];
 /// How many other spacings of addresses must give the same, before a difference is believed.
 const SPACINGS: u32 = 48;
 
@@ -179,7 +181,7 @@ fn compare_with(
     let Some(expected) = interpret(0) else { return Comparison::HitLimit };
     let varies = |spacing| interpret(spacing).as_ref() != Some(&expected);
     // One that does depend on addresses might not even end on another engine.
-    if (1..=2).any(varies) {
+    if FIRST_SPACINGS.into_iter().any(varies) {
         return Comparison::DependsOnAddresses;
     }
     for &engine in engines {
@@ -197,7 +199,7 @@ fn compare_with(
             },
         };
         match difference {
-            Some(_) if (3..SPACINGS).any(varies) => return Comparison::DependsOnAddresses,
+            Some(_) if (2..SPACINGS).any(varies) => return Comparison::DependsOnAddresses,
             Some(text) => return Comparison::Different(engine, text),
             None => {}
         }
