@@ -288,9 +288,10 @@ impl Scan<'_, '_, '_, '_> {
     fn bequeath(&mut self, heir: &Operand, first: usize, operands: &[Operand]) {
         let Some([left, right]) = heir.constraint.sources() else { return };
         let Status { avoid, flows_to, wish, .. } = self.state[heir.value];
-        for position in left as usize..right as usize + 1 {
+        let positions = left as usize..right as usize + 1;
+        for (position, operand) in positions.clone().zip(&operands[positions]) {
             if self.out.sequels[first + position].dies() {
-                let source = &mut self.state[operands[position].value];
+                let source = &mut self.state[operand.value];
                 (source.avoid, source.flows_to, source.wish) =
                     (source.avoid | avoid, flows_to, wish);
             }

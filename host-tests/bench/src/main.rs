@@ -51,7 +51,8 @@ fn run(settings: &Settings) -> Result<()> {
         |name: &str| settings.rows.is_empty() || settings.rows.iter().any(|row| row == name);
     for row in ROWS.iter().filter(|row| is_wanted(row.name)) {
         eprintln!("{}: {}", row.name, row.about);
-        (row.measure)(settings, &mut report)?;
+        // What was measured before a failure is still worth reading.
+        (row.measure)(settings, &mut report).inspect_err(|_| print!("{report}"))?;
     }
     ensure!(!report.is_empty(), "no workload or shape has `{}` in its name", settings.only);
     print!("{report}");
