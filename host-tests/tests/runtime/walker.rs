@@ -104,9 +104,11 @@ fn deopt_state_is_read_back_from_every_kind_of_place() {
                 }
                 Value::Lost => panic!("statepoint {} lost a value", state.id()),
             });
-            // SAFETY: those states hold only cells and the address of a slot.
-            let follow =
-                |word| if state.id() < 100 { word } else { unsafe { *(word as *const u64) } };
+            let follow = |word| match state.id() {
+                ..100 => word,
+                // SAFETY: those states hold only cells and the address of a slot.
+                _ => unsafe { *(word as *const u64) },
+            };
             STATES.with_borrow_mut(|states| states.push((state.id(), words.map(follow).collect())));
         }
     }
