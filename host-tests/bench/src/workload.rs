@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use stillpoint_alloc::{MappedCode, System};
-use stillpoint_bpf::{CompileOptions, Helpers, Image, Instance, Limits, Program};
+use stillpoint_bpf::{CompileOptions, Helpers, Image, Instance, Limits, Program, Target};
 use tempfile::TempDir;
 
 use crate::measure::{Contestant, cpu_ns, timed};
@@ -75,6 +75,7 @@ impl Workload {
             (in_repository("host-tests/workloads/native"), self.folder.path().join("native"));
         let mut clang = Command::new(CLANG);
         clang.args(["-O2", "-fno-vectorize", "-fno-slp-vectorize", "-o"]).arg(&binary);
+        clang.args(Target::native().jcc_erratum.then_some("-mbranches-within-32B-boundaries"));
         clang.arg("-I").arg(&harness).arg(harness.join("main.c")).arg(&self.source);
         run(clang.args(if self.is_managed { &["-DUSE_BOEHM", "-lgc"][..] } else { &[] }))?;
         Ok(Box::new(move || {

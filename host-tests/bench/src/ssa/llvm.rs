@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use libloading::Library;
+use stillpoint_codegen::Target;
 
 use super::{Entry, Exit, Inst, Op, Operand, Program, Type, Value};
 use crate::tools::{CLANG, run, section};
@@ -30,9 +31,19 @@ pub fn compile(program: &Program) -> Result<Compiled> {
     )?;
     // References may stay in callee-saved registers, as ours do.
     let roots = ["-max-registers-for-gc-values=5", "-fixup-allow-gcptr-in-csr"];
+    let padding = format!("-x86-branches-within-32B-boundaries={}", Target::native().jcc_erratum);
     tool(
         "llc-19",
-        &[cpu, roots[0], roots[1], "-O2", "-relocation-model=pic", "-filetype=obj", "program.bc"],
+        &[
+            cpu,
+            roots[0],
+            roots[1],
+            &padding,
+            "-O2",
+            "-relocation-model=pic",
+            "-filetype=obj",
+            "program.bc",
+        ],
     )?;
     tool(CLANG, &["-shared", "-Wl,-z,notext", "program.o", "-o", "program.so"])?;
     let object = fs::read(folder.path().join("program.o"))?;
