@@ -9,8 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser, ValueEnum};
 use stillpoint_kernel::protocol::{
-    Action, Call, Failure, Figures, Hook, MapContents, Options, Packet, Request, Source, Summary,
-    Verdict, Wanted,
+    Action, Call, Failure, Figures, Hook, MapContents, Packet, Request, Summary, Verdict, Wanted,
 };
 
 use super::show;
@@ -178,13 +177,9 @@ impl Shell {
         let kernel = &mut self.kernel;
         let silent = |()| String::new();
         match command {
-            Command::Load { file, name, options } => {
-                self.load(&file, name, options, |source, options| Action::Load(source, options))
-            }
+            Command::Load { file, name, options } => self.load(&file, name, options, false),
             Command::Replace { program, file, options } => {
-                self.load(&file, Some(program), options, |new, options| {
-                    Action::Replace(new, options)
-                })
+                self.load(&file, Some(program), options, true)
             }
             Command::Unload { program } => kernel.act(&program, Action::Unload).map(silent),
             Command::List => Ok(show::programs(&kernel.ask::<Vec<_>>(Request::List)?)),
@@ -230,10 +225,11 @@ impl Shell {
         file: &Path,
         name: Option<String>,
         Loading { entries, options }: Loading,
-        action: fn(Source<'_>, Options) -> Action<'_>,
+        replaces: bool,
     ) -> Result<String> {
         let input = Input::read(file, &options.clang)?;
         let entries = entries.into_iter().map(|name| Wanted::Function(Some(name))).collect();
+        let action = if replaces { Action::Replace } else { Action::Load };
         let action = action(input.source(), options.options(entries));
         let loaded = self.kernel.act(&name.unwrap_or_else(|| input.stem()), action);
         Ok(show::loaded(&loaded.with_context(|| input::name(file))?))
