@@ -10,7 +10,10 @@ const CANARY: u8 = 0xc5;
 const MARGIN: usize = 64;
 
 fn check(margin: &[u8]) {
-    assert!(margin.chunks(MARGIN).all(|chunk| chunk == [CANARY; MARGIN]), "something wrote past the end of a region");
+    assert!(
+        margin.chunks(MARGIN).all(|chunk| chunk == [CANARY; MARGIN]),
+        "something wrote past the end of a region"
+    );
 }
 
 /// An allocator whose blocks have a margin on each side, which it checks when they are freed. They
