@@ -62,7 +62,8 @@ fn failure(source: &str, seed: u64, engine: Engine) -> Option<String> {
         Comparison::Different(_, text) => writeln!(out, "{text}"),
         _ => Ok(()),
     });
-    Some(lines.into_iter().chain(death).collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
+    Some(lines.into_iter().chain(death).collect::<Vec<_>>().join("\n"))
+        .filter(|text| !text.is_empty())
 }
 
 /// Prints the first engine that fails on `source`, with a shrunk program. Gives whether one does.

@@ -21,7 +21,12 @@ const BUDGET: usize = 8 << 10;
 struct Deepest(BTreeMap<&'static str, (usize, String)>);
 
 impl Deepest {
-    fn step<T>(&mut self, step: &'static str, input: &str, job: impl Fn() -> Result<T, Error>) -> T {
+    fn step<T>(
+        &mut self,
+        step: &'static str,
+        input: &str,
+        job: impl Fn() -> Result<T, Error>,
+    ) -> T {
         let mut result = None;
         let used = stack_used_by(|| result = Some(job()));
         let deepest = self.0.entry(step).or_default();
@@ -29,9 +34,15 @@ impl Deepest {
         result.expect("the job ran").unwrap_or_else(|error| panic!("{input}: {error}"))
     }
 
-    fn compile<C: 'static>(&mut self, input: &str, program: &Program<'static, C>) -> Program<'static, C> {
+    fn compile<C: 'static>(
+        &mut self,
+        input: &str,
+        program: &Program<'static, C>,
+    ) -> Program<'static, C> {
         let hardened = CompileOptions::new().target(Target::native().hardened(1));
-        self.step("compile, fast", input, || program.compile(&CompileOptions::new().tier(Tier::Fast), &MappedCode));
+        self.step("compile, fast", input, || {
+            program.compile(&CompileOptions::new().tier(Tier::Fast), &MappedCode)
+        });
         self.step("compile, hardened", input, || program.compile(&hardened, &MappedCode));
         self.step("compile, opt", input, || program.compile(&CompileOptions::new(), &MappedCode))
     }
@@ -40,7 +51,9 @@ impl Deepest {
         let helpers = helpers();
         let program = self.step("link", input, || Program::new(image, &helpers));
         for program in [self.compile(input, &program), program] {
-            self.step("instantiate", input, || Instance::new(&program, TestHost::default(), &Limits::new()));
+            self.step("instantiate", input, || {
+                Instance::new(&program, TestHost::default(), &Limits::new())
+            });
         }
     }
 
@@ -62,7 +75,8 @@ fn repeat(count: u32, text: impl Fn(u32) -> String) -> String {
 
 /// Inputs on which a recursive algorithm would go deep.
 fn extremes() -> [(&'static str, String); 6] {
-    let straight = "ldxb r2, [r1+1]; add r0, r2; mul r0, r0; stxb [r1], r0;".repeat(250_000) + "exit";
+    let straight =
+        "ldxb r2, [r1+1]; add r0, r2; mul r0, r0; stxb [r1], r0;".repeat(250_000) + "exit";
     let loops = repeat(1000, |i| format!("l{i}: add r0, 1;"))
         + &repeat(1000, |i| format!("ldxb r2, [r1]; jgt r2, r0, l{};", 999 - i))
         + "exit";
@@ -72,7 +86,8 @@ fn extremes() -> [(&'static str, String); 6] {
     let cases = "ldxh r2, [r1];".to_string()
         + &repeat(10_000, |i| format!("jeq r2, {}, c{i};", i * 7919 % 10_007))
         + &repeat(10_000, |i| format!("c{i}: mov r0, {i}; exit;"));
-    let calls = repeat(10_000, |i| format!("f{i}: call f{}; add r0, 1; exit;", i + 1)) + "f10000: exit";
+    let calls =
+        repeat(10_000, |i| format!("f{i}: call f{}; add r0, 1; exit;", i + 1)) + "f10000: exit";
     let sites = "mov r1, 8; mov r2, 1; call gc_calloc; stxdw [r0], r6; mov r6, r0;".repeat(5000)
         + &"ldxdw r0, [r0];".repeat(5000)
         + "exit";
@@ -91,7 +106,10 @@ fn main() -> std::io::Result<ExitCode> {
     for folder in ["cases/legal", "cases/faulty", "workloads/plain", "workloads/managed"] {
         for entry in fs::read_dir(stillpoint_tests::repository().join("host-tests").join(folder))? {
             let entry = entry?;
-            deepest.object(&entry.file_name().to_string_lossy(), &Clang::default().file(&entry.path()));
+            deepest.object(
+                &entry.file_name().to_string_lossy(),
+                &Clang::default().file(&entry.path()),
+            );
         }
     }
     for trial in xdp_filter::trials() {
