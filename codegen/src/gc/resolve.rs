@@ -134,9 +134,12 @@ fn rematerialise(
         }
     }
     f.derived.raw().extend(originals.map(|value| derived.contains(value)))?;
-    // All that has been added since is a copy.
-    let count = f.value_count();
-    f.derived.raw().resize(count, true)?;
+    // All that has been added since is a copy. That of a cast is derived only if its operand is.
+    for copy in f.values().skip(f.derived.len()) {
+        let is_offset = matches!(f[copy], Node::Binary { .. });
+        let is_derived = is_offset || f.is_derived(f.operands(copy)[0]);
+        f.derived.raw().push(is_derived)?;
+    }
     Ok(survey)
 }
 
