@@ -99,7 +99,7 @@ typedef struct SpAllocator {
     // The first argument of both functions.
     void *context;
     // Gives `size` bytes at a multiple of `align`, or NULL. The size is not 0. The alignment is a
-    // power of two: at most 64, but for the collector's chunks, which take 65536.
+    // power of two: up to 65536, which the collector's chunks take.
     void *(*allocate)(void *context, size_t size, size_t align);
     // Takes back a block, with the size and alignment that it was asked for.
     void (*free)(void *context, void *block, size_t size, size_t align);

@@ -157,13 +157,13 @@ pub fn link(source: &str) -> Result<Program<'static, Host>, Error> {
     forbid_global(|| Program::new(&Image::from_assembly(source, &Fenced)?, &helpers()?))
 }
 
-/// Spreads the targets, and unchecked mode for programs that finish, over the seeds.
-fn vary(options: CompileOptions, seed: u64, finishes: bool) -> CompileOptions {
+/// Spreads the targets, and unchecked mode for programs that keep its rules, over the seeds.
+fn vary(options: CompileOptions, seed: u64, may_be_unchecked: bool) -> CompileOptions {
     match seed / 4 % 6 {
         0 | 1 => options,
         2 => options.target(Target::native().hardened(seed)),
         // SAFETY: the interpreter has run the program on the same inputs, with no fault.
-        3 if finishes => unsafe { options.unchecked() },
+        3 if may_be_unchecked => unsafe { options.unchecked() },
         _ => options.target(Target::native()),
     }
 }
@@ -184,11 +184,14 @@ fn compare_with(
     if FIRST_SPACINGS.into_iter().any(varies) {
         return Comparison::DependsOnAddresses;
     }
+    // The generator's complement leaves an index with an owner, which unchecked code must not add
+    // to a bare address.
+    let may_be_unchecked =
+        expected.iter().all(|call| call.result.is_ok()) && !source.contains("xor r5, -1");
     for &engine in engines {
-        let (altered, finishes) =
-            (alter(&program), expected.iter().all(|call| call.result.is_ok()));
+        let altered = alter(&program);
         let compile = |options| {
-            forbid_global(|| altered.compile(&vary(options, seed, finishes), &MappedCode))
+            forbid_global(|| altered.compile(&vary(options, seed, may_be_unchecked), &MappedCode))
         };
         let difference = match engine.options().map_or_else(|| Ok(altered.clone()), compile) {
             Err(error) => return Comparison::Different(engine, error.to_string()),

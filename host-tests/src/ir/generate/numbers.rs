@@ -181,7 +181,7 @@ impl Body<'_, '_> {
             _ => self.comparison()?,
         };
         if self.one_in(4) {
-            self.scope.push((I32, cond));
+            self.scope.push((Kind::Number(self.b.ty(cond)), cond));
         }
         Ok(cond)
     }
