@@ -83,7 +83,12 @@ fn expected_records(object: &Object<'_>) -> Vec<String> {
 fn llvm_reads_the_same_maps_as_our_table_has() {
     let (folder, mut all) = (tempfile::tempdir().unwrap(), String::new());
     let (readobj, dwarfdump) = (llvm_tool("llvm-readobj"), llvm_tool("llvm-dwarfdump"));
-    for (seed, tier) in (0..16).zip(TIERS.into_iter().cycle()) {
+    let kinds = ["Register", "Direct", "Indirect", "Constant ", "ConstantIndex"];
+    for (seed, tier) in (0..200).zip(TIERS.into_iter().cycle()) {
+        // Some kinds of location are rare, so the programs go on until each has turned up.
+        if seed >= 16 && kinds.iter().all(|kind| all.contains(kind)) {
+            break;
+        }
         let mut case = generate(seed, true);
         case.setup.options.all_lines = true;
         let (module, object) = case.compile(tier).unwrap();
@@ -102,7 +107,7 @@ fn llvm_reads_the_same_maps_as_our_table_has() {
             .for_each(|(found, end)| assert!(found.ends_with(end), "{found} for {end}"));
         all += &dump;
     }
-    for kind in ["Register", "Direct", "Indirect", "Constant ", "ConstantIndex"] {
+    for kind in kinds {
         assert!(all.contains(kind), "no location is {kind}");
     }
 }

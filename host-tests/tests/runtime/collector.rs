@@ -12,6 +12,7 @@ use stillpoint_codegen::ir::{Access, Builder, Condition, Declaration, Module, St
 use stillpoint_runtime::heap::{Config, Emitter, Heap, Layout, Stats};
 use stillpoint_runtime::{Arguments, Call, Corruption, Host, STACK_RESERVE, Thread, Trap};
 use stillpoint_tests::guard::forbid_global;
+use stillpoint_tests::painted::stack_used_by;
 
 use crate::{Loaded, TIERS};
 
@@ -124,23 +125,6 @@ fn each_tier() -> [Loaded; 2] {
 
 fn triangle(n: u64) -> u64 {
     n * (n + 1) / 2
-}
-
-/// Runs `body` on a painted stack, and returns how much of it was used.
-fn stack_used_by(mut body: impl FnMut()) -> usize {
-    const PAINT: u128 = u128::from_le_bytes([0xa5; 16]);
-    extern "sysv64" fn start(body: &mut &mut dyn FnMut()) {
-        body();
-    }
-    let (mut stack, mut body) = (vec![PAINT; 16 << 10], &mut body as &mut dyn FnMut());
-    // SAFETY: the new stack is aligned and far larger than the tests need, and r12 is preserved.
-    unsafe {
-        std::arch::asm!(
-            "xchg r12, rsp", "call {}", "mov rsp, r12", sym start,
-            inout("r12") stack.as_mut_ptr_range().end => _, in("rdi") &raw mut body, clobber_abi("sysv64"),
-        );
-    }
-    16 * stack.iter().skip_while(|&&word| word == PAINT).count()
 }
 
 #[test]
