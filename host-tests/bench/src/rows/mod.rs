@@ -23,7 +23,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "load", about: "eBPF to runnable code, beside rbpf", measure: compiling::ebpf },
     Row { name: "plain", about: "the plain workloads, beside clang and rbpf's JIT", measure: running::plain },
     Row { name: "managed", about: "the managed workloads, beside clang on Boehm GC", measure: running::managed },
-    Row { name: "extra", about: "workloads that were not used for tuning, beside clang on Boehm GC", measure: running::extra },
+    Row { name: "extra", about: "further workloads of the same kinds, beside clang on Boehm GC", measure: running::extra },
     Row { name: "ssa", about: "the speed and size of generated SSA, beside Cranelift and LLVM", measure: generated::code },
     Row { name: "options", about: "what polls, hardening, tail merging and scheduling change", measure: running::options },
     Row { name: "pauses", about: "nursery pauses, beside a full collection", measure: running::pauses },

@@ -127,7 +127,7 @@ pub fn managed(settings: &Settings, report: &mut Report) -> Result<()> {
 pub fn extra(settings: &Settings, report: &mut Report) -> Result<()> {
     let workloads = workloads("extra", &settings.only)?;
     if !workloads.is_empty() {
-        let title = "Workloads that were not used for tuning, time over native on Boehm GC";
+        let title = "Further workloads, time over native on Boehm GC";
         let engines = [("native", Native), ("opt, checked", Stillpoint(checked()))];
         report.tables.push(compare(title, &workloads, &engines, settings.rounds)?.table);
     }
