@@ -1,7 +1,7 @@
 STILLPOINT = target/release/stillpoint
 IMAGE = -p stillpoint-kernel --features image --profile kernel
 
-.PHONY: run shell test lint bench bench-docs library command tools test-tools clean
+.PHONY: run shell test test-release lint bench bench-docs library command tools test-tools clean
 
 # Boot the kernel and take a short tour.
 run: command
@@ -13,6 +13,12 @@ shell: command
 
 test: test-tools
 	cargo test --workspace
+
+# What only optimised and packaged builds can show. Each step builds the compiler again.
+test-release: test-tools
+	cargo run --release -p stillpoint-tests --bin stack-use
+	scripts/check-bare-metal
+	scripts/check-packages
 
 lint:
 	cargo fmt --all --check
