@@ -18,7 +18,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         write("bytecode", "bin", &image.bytecode().flatten().collect::<Vec<_>>())?;
         write("assembly", "s", image.disassembly().to_string().as_bytes())?;
         let Ok(program) = Program::new(&image, &Helpers::<()>::new(&System)) else { continue };
-        if let Some((maps, lines)) = program.compile(&CompileOptions::new(), &MappedCode)?.tables() {
+        if let Some((maps, lines)) = program.compile(&CompileOptions::new(), &MappedCode)?.tables()
+        {
             write("tables", "maps", maps)?;
             write("tables", "lines", lines)?;
         }
