@@ -1,7 +1,7 @@
 //! A seeded generator of eBPF assembly.
 //!
 //! Random instructions would fault at once and defeat the analysis, so programs are typed: each
-//! has a few [`Shape`]s of object, and its variables and fields have [`Kind`]s. The analysis can
+//! has a few shapes of object, and its variables and fields have kinds. The analysis can
 //! then prove a lot, and has a chance to prove too much. Each program uses its own random subset of
 //! the statements (swarm testing). About half are *wild*: now and then they break a rule, or have
 //! an instruction changed afterwards.
@@ -24,7 +24,7 @@ mod statements;
 use fastrand::Rng;
 use statements::{STATEMENTS, Statement};
 
-/// The bytes that a pointer to [`BYTES`] reaches at least.
+/// The bytes that a pointer to `BYTES` reaches at least.
 pub const MIN_MEMORY: usize = 64;
 /// The shape of the host's memory, which holds only numbers.
 const BYTES: usize = 0;
