@@ -236,11 +236,12 @@ pub(super) fn is_unmoving(f: &Function<'_>, address: Value) -> bool {
     matches!(f[f.split_constant(address).0], Node::Context | Node::SlotAddr(_))
 }
 
-/// The edge that a terminator with a constant operand takes.
+/// The edge that a branch or a switch is sure to take.
 pub(super) fn taken_edge(f: &Function<'_>, block: Block) -> Option<Edge> {
     let edges = f.out_edges(block);
     let index = match f[f.terminator(block)] {
         Node::Branch { cond } => u64::from(f.constant_of(cond)? == 0),
+        Node::Switch { .. } if edges.len() == 1 => 0,
         Node::Switch { index } => f.constant_of(index)?,
         _ => return None,
     };
