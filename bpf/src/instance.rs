@@ -79,7 +79,7 @@ impl<'a, C: 'a> Instance<'a, C> {
     pub fn new(program: &Program<'a, C>, context: C, limits: &Limits) -> Result<Self, Error> {
         let (code, memory) = (program.code.clone(), program.code.memory());
         let signal = Shared::new(Signal::default(), memory)?;
-        let maps = Maps::new(&code.maps, limits.cpus, memory)?;
+        let maps = Maps::new(&code.maps, limits, memory)?;
         let engine = match program.compiled.clone() {
             Some(compiled) => erase(Machine::new(code, compiled, limits, signal.clone())?, memory)?,
             None => erase(Interpreter::new(code, limits, signal.clone())?, memory)?,

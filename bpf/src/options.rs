@@ -149,6 +149,7 @@ pub struct Limits {
     pub(crate) heap: usize,
     pub(crate) stack: usize,
     pub(crate) cpus: u32,
+    pub(crate) secret: u64,
     pub(crate) gc_stress: u32,
     pub(crate) clock: Option<fn() -> u64>,
     pub(crate) spacing: u32,
@@ -161,6 +162,7 @@ impl Default for Limits {
             heap: 256 << 20,
             stack: 8 << 10,
             cpus: 1,
+            secret: 0,
             gc_stress: 0,
             clock: None,
             spacing: 0,
@@ -192,6 +194,12 @@ impl Limits {
     /// How many values a per-CPU map has for each key.
     pub fn cpus(self, count: u32) -> Self {
         Limits { cpus: count.max(1), ..self }
+    }
+
+    /// Keys the hash of the built-in maps. Give a random number: whoever knows it, or the default
+    /// of 0, can choose keys that collide and make each operation cost `max_entries` comparisons.
+    pub fn secret(self, secret: u64) -> Self {
+        Limits { secret, ..self }
     }
 
     /// Verifies the heap and moves every object at every `interval`th allocation or poll, to test

@@ -5,15 +5,19 @@
 //! retired, which is removed but lent in this call; or free. A retired entry keeps its value until
 //! the call ends. So that a loop of lookups and deletes cannot take all memory, the oldest is reused
 //! once there are too many, as Linux reuses them all at once.
+//!
+//! Keys often come from packets, so the hash is SipHash-1-3 under the host's secret.
 
 use core::ptr::NonNull;
 
 use hashbrown::HashTable;
+use siphasher::sip::SipHasher13;
 use stillpoint_codegen::OutOfMemory;
-use stillpoint_codegen::mem::{Fallible, Memory, Vec, hash_of};
+use stillpoint_codegen::mem::{Fallible, Memory, Vec};
 
 use super::values::Values;
 use super::{Map, MapDefinition, MapError, UpdateMode};
+use crate::Limits;
 
 /// A map keeps `max_entries` retired entries, and at least this many.
 const MIN_RETIRED: u32 = 1024;
@@ -68,11 +72,20 @@ impl List {
 struct Keys<'a> {
     bytes: Vec<'a, u8>,
     size: usize,
+    secret: u64,
 }
 
 impl Keys<'_> {
     fn get(&self, entry: u32) -> &[u8] {
         &self.bytes[entry as usize * self.size..][..self.size]
+    }
+
+    fn hash(&self, key: &[u8]) -> u64 {
+        SipHasher13::new_with_keys(self.secret, !self.secret).hash(key)
+    }
+
+    fn hash_of(&self, entry: u32) -> u64 {
+        self.hash(self.get(entry))
     }
 }
 
@@ -92,14 +105,15 @@ pub struct Hash<'a> {
 }
 
 impl<'a> Hash<'a> {
-    pub fn new(definition: MapDefinition, cpus: u32, memory: Memory<'a>) -> Self {
+    pub fn new(definition: MapDefinition, limits: &Limits, memory: Memory<'a>) -> Self {
+        let (cpus, secret) = (limits.cpus, limits.secret);
         let per_chunk =
             CHUNK_BYTES / definition.value_size.max(8) as usize / definition.copies(cpus);
         Hash {
             definition,
             cpus,
             table: HashTable::new_in(memory),
-            keys: Keys { bytes: Vec::new(memory), size: definition.key_size as usize },
+            keys: Keys { bytes: Vec::new(memory), size: definition.key_size as usize, secret },
             nodes: Vec::new(memory),
             chunks: Vec::new(memory),
             chunk_shift: per_chunk.max(1).ilog2(),
@@ -117,7 +131,10 @@ impl<'a> Hash<'a> {
 
     #[inline]
     fn find(&self, key: &[u8]) -> Option<u32> {
-        self.table.find(hash_of(key), |&entry| self.keys.get(entry) == key).copied()
+        if self.table.is_empty() {
+            return None;
+        }
+        self.table.find(self.keys.hash(key), |&entry| self.keys.get(entry) == key).copied()
     }
 
     fn touch(&mut self, entry: u32) {
@@ -128,7 +145,7 @@ impl<'a> Hash<'a> {
     }
 
     fn remove(&mut self, entry: u32) {
-        if let Ok(found) = self.table.find_entry(hash_of(self.keys.get(entry)), |&e| e == entry) {
+        if let Ok(found) = self.table.find_entry(self.keys.hash_of(entry), |&e| e == entry) {
             found.remove();
         }
         self.live.remove(&mut self.nodes, entry);
@@ -158,15 +175,13 @@ impl<'a> Hash<'a> {
             return Err(MapError::Full);
         }
         // Allocating comes first, so that its failure evicts nothing.
-        self.table
-            .try_reserve(1, |&entry| hash_of(self.keys.get(entry)))
-            .map_err(|_| OutOfMemory)?;
+        self.table.try_reserve(1, |&entry| self.keys.hash_of(entry)).map_err(|_| OutOfMemory)?;
         let entry = self.unused_entry()?;
         if is_full {
             self.remove(self.live.first);
         }
         self.keys.bytes[entry as usize * key.len()..][..key.len()].copy_from_slice(key);
-        self.table.insert_unique(hash_of(key), entry, |&entry| hash_of(self.keys.get(entry)));
+        self.table.insert_unique(self.keys.hash(key), entry, |&entry| self.keys.hash_of(entry));
         self.live.push(&mut self.nodes, entry);
         let (chunk, index) = self.place(entry);
         self.chunks[chunk].clear(index);
@@ -218,5 +233,25 @@ unsafe impl Map for Hash<'_> {
         while let Some(entry) = self.retired.pop(&mut self.nodes) {
             self.free.push(&mut self.nodes, entry);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stillpoint_alloc::System;
+
+    use super::*;
+    use crate::MapType;
+
+    #[test]
+    fn keys_that_collide_under_one_secret_spread_under_another() {
+        let definition = MapDefinition::new(MapType::HASH, 4, 8, 64);
+        let bucket = |secret, key: u32| {
+            let map = Hash::new(definition, &Limits::new().secret(secret), Memory::new(&System));
+            map.keys.hash(&key.to_le_bytes()) % 64
+        };
+        let colliding = (0..).filter(|&key| bucket(1, key) == 0).take(64);
+        let buckets_used = colliding.fold(0u64, |used, key| used | 1 << bucket(2, key));
+        assert!(buckets_used.count_ones() >= 32);
     }
 }

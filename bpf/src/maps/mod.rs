@@ -14,6 +14,7 @@ pub use definition::{MapDefinition, MapType};
 pub use interface::{Map, MapError, MapView, UpdateMode};
 use stillpoint_codegen::mem::{Fallible, Memory, Vec};
 
+use crate::Limits;
 use crate::code::{Helper, Parameter, Returns, Text};
 use crate::engine::{Guest, Value};
 use crate::fault::{FaultKind, Trap};
@@ -70,21 +71,23 @@ pub(crate) struct Maps<'a> {
 impl<'a> Maps<'a> {
     pub fn new(
         declared: &[(Text, MapDefinition)],
-        cpus: u32,
+        limits: &Limits,
         memory: Memory<'a>,
     ) -> Fallible<Self> {
         let mut slots = Vec::with_capacity(declared.len(), memory)?;
         for &(_, definition) in declared {
             let map = match definition.kind {
                 kind if kind.is_array() => {
-                    erase(array::Array::new(definition, cpus, memory)?, memory)?
+                    erase(array::Array::new(definition, limits.cpus, memory)?, memory)?
                 }
-                kind if kind.is_hash() => erase(hash::Hash::new(definition, cpus, memory), memory)?,
+                kind if kind.is_hash() => {
+                    erase(hash::Hash::new(definition, limits, memory), memory)?
+                }
                 _ => erase(interface::Unplugged, memory)?,
             };
             slots.push(Slot { definition, map, has_lent: false })?;
         }
-        Ok(Maps { slots, scratch: Vec::new(memory), cpu: 0, cpus })
+        Ok(Maps { slots, scratch: Vec::new(memory), cpu: 0, cpus: limits.cpus })
     }
 
     pub fn set_cpu(&mut self, cpu: u32) {

@@ -137,7 +137,8 @@ fn instantiate<P: Platform>(
     options: &Options,
 ) -> Result<Box<dyn Program>, Failure> {
     let limits = Limits::new().heap(options.heap).clock(|| P::cpu_time().as_nanos() as u64);
-    let limits = limits.gc_stress(options.gc_stress.map_or(0, Into::into));
+    let limits =
+        limits.gc_stress(options.gc_stress.map_or(0, Into::into)).secret(platform.secret());
     // SAFETY: every call is made under `Platform::supervise`, which gives it a larger stack.
     let limits = unsafe { limits.stack(PROGRAM_STACK) };
     let random = fastrand::Rng::with_seed(platform.secret());
