@@ -53,6 +53,9 @@ impl Shape {
     }
 }
 
+/// The variants from this on imitate the real addresses that unchecked code sees.
+const FIRST_REAL_VARIANT: u32 = 64;
+
 /// Gives out virtual addresses.
 pub struct Addresses {
     next: u64,
@@ -63,13 +66,22 @@ pub struct Addresses {
 
 impl Addresses {
     pub fn new(variant: u32) -> Self {
-        let next = if variant % 4 == 1 { 1 << 16 } else { 1 << 32 | 1 << 16 };
+        let next = match variant % 4 {
+            // These have bits set all over, as the addresses of an old instance do.
+            0 if variant != 0 => 1 << 32 | u64::from(variant.wrapping_mul(0x9e37_79b9)) << 11,
+            1 => 1 << 16,
+            _ => 1 << 32 | 1 << 16,
+        };
         Addresses { next, variant, noise: variant.into() }
     }
 
     pub fn take(&mut self, size: u64, align: u64) -> u64 {
         if self.variant != 0 {
             self.noise = (self.noise ^ self.noise >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
+        }
+        if self.variant >= FIRST_REAL_VARIANT {
+            // Far apart, with any bits below the 47th, and only as aligned as the stack.
+            return (1 << 46 | self.noise >> 18) & align.min(16).wrapping_neg();
         }
         // Some variants clear the low 32 to 44 bits of many addresses, as another engine may by chance.
         let is_round = self.variant % 8 >= 6 && self.noise >> 40 & 3 != 0;

@@ -173,17 +173,17 @@ impl Run<'_, '_> {
         match input {
             Input::Memory(memory) => {
                 self.set(second, Value::number(memory.len() as u64));
-                let loan = self.state.add_loan(loan_of(NonNull::from(memory), true), None)?;
+                let loan = self.state.add_loan(loan_of(NonNull::from(memory), true), 4096)?;
                 self.set(first, loan);
             }
             Input::Xdp { packet, interface, queue } => {
                 let words = xdp_context(packet.len(), interface, queue).map(u64::to_le_bytes);
                 let shape = Shape::new(Origin::Loan, size_of_val(&words) as u64, false);
                 let context =
-                    self.state.add_loan(Shape { count: words.len() as u64, ..shape }, None)?;
+                    self.state.add_loan(Shape { count: words.len() as u64, ..shape }, 8)?;
                 self.set(first, context);
                 let packet = loan_of(NonNull::from(packet), true);
-                let packet = self.state.add_loan(packet, Some(PACKET_ADDRESS))?;
+                let packet = self.state.add_loan_at(packet, PACKET_ADDRESS)?;
                 let at = index(Heap::owner_of(self.get(first))?);
                 self.state.heap.words[at..][..words.len()].copy_from_slice(&words);
                 self.state.heap.owners[at..][..2].fill(packet.owner);

@@ -189,10 +189,14 @@ impl<'a> State<'a> {
         self.allocate_aligned(Shape { count, ..shape }, 8)
     }
 
-    /// Makes an object that ends with the call, at `address` or else at the next one.
-    pub fn add_loan(&mut self, shape: Shape, address: Option<u64>) -> Fallible<Value> {
+    /// Makes an object that ends with the call, at the next address that is a multiple of `align`.
+    pub fn add_loan(&mut self, shape: Shape, align: u64) -> Fallible<Value> {
+        let address = self.addresses.take(shape.size, align);
+        self.add_loan_at(shape, address)
+    }
+
+    pub fn add_loan_at(&mut self, shape: Shape, address: u64) -> Fallible<Value> {
         self.roots.loans.reserve(1)?;
-        let address = address.unwrap_or_else(|| self.addresses.take(shape.size, 4096));
         let loan = self.allocate_at(shape, address)?;
         self.roots.loans.push(loan.owner).map(|()| loan)
     }
@@ -284,7 +288,7 @@ impl Guest for State<'_> {
         let loan = match self.lent.get(&key).and_then(|&known| self.roots.loans[known as usize]) {
             Some(owner) => Value { bits: self.heap.address(owner), owner: Some(owner) },
             None => {
-                let loan = self.add_loan(loan_of(memory, writable), None)?;
+                let loan = self.add_loan(loan_of(memory, writable), 8)?;
                 self.lent.insert(key, self.roots.loans.len() as u32 - 1)?;
                 loan
             }

@@ -1,5 +1,6 @@
 //! Runs a program on the interpreter and on compiled engines, and compares all that can be seen.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use stillpoint_alloc::MappedCode;
@@ -21,6 +22,8 @@ const FUEL: u64 = 20_000;
 const FIRST_SPACINGS: [u32; 3] = [1, 30, 31];
 /// How many other spacings of addresses must give the same, before a difference is believed.
 const SPACINGS: u32 = 48;
+/// Those that imitate real addresses. A program runs unchecked only if they all give the same.
+const REAL_SPACINGS: Range<u32> = 64..76;
 
 /// How a program compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -157,14 +160,34 @@ pub fn link(source: &str) -> Result<Program<'static, Host>, Error> {
     forbid_global(|| Program::new(&Image::from_assembly(source, &Fenced)?, &helpers()?))
 }
 
-/// Spreads the targets, and unchecked mode for programs that keep its rules, over the seeds.
-fn vary(options: CompileOptions, seed: u64, may_be_unchecked: bool) -> CompileOptions {
-    match seed / 4 % 6 {
-        0 | 1 => options,
-        2 => options.target(Target::native().hardened(seed)),
-        // SAFETY: the interpreter has run the program on the same inputs, with no fault.
-        3 if may_be_unchecked => unsafe { options.unchecked() },
-        _ => options.target(Target::native()),
+/// How a seed has its program compiled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Variant {
+    Baseline,
+    Native,
+    Hardened,
+    Unchecked,
+}
+
+impl Variant {
+    /// Unchecked mode is only for programs that keep its rules.
+    fn of(seed: u64, may_be_unchecked: impl FnOnce() -> bool) -> Variant {
+        match seed / 4 % 6 {
+            0 | 1 => Variant::Baseline,
+            2 => Variant::Hardened,
+            3 if may_be_unchecked() => Variant::Unchecked,
+            _ => Variant::Native,
+        }
+    }
+
+    fn apply(self, options: CompileOptions, seed: u64) -> CompileOptions {
+        match self {
+            Variant::Baseline => options,
+            Variant::Native => options.target(Target::native()),
+            Variant::Hardened => options.target(Target::native().hardened(seed)),
+            // SAFETY: the interpreter has run the program on the same inputs, with no fault.
+            Variant::Unchecked => unsafe { options.unchecked() },
+        }
     }
 }
 
@@ -184,15 +207,13 @@ fn compare_with(
     if FIRST_SPACINGS.into_iter().any(varies) {
         return Comparison::DependsOnAddresses;
     }
-    // The generator's complement leaves an index with an owner, which unchecked code must not add
-    // to a bare address.
-    let may_be_unchecked =
-        expected.iter().all(|call| call.result.is_ok()) && !source.contains("xor r5, -1");
+    let variant = Variant::of(seed, || {
+        expected.iter().all(|call| call.result.is_ok()) && !REAL_SPACINGS.into_iter().any(varies)
+    });
     for &engine in engines {
         let altered = alter(&program);
-        let compile = |options| {
-            forbid_global(|| altered.compile(&vary(options, seed, may_be_unchecked), &MappedCode))
-        };
+        let compile =
+            |options| forbid_global(|| altered.compile(&variant.apply(options, seed), &MappedCode));
         let difference = match engine.options().map_or_else(|| Ok(altered.clone()), compile) {
             Err(error) => return Comparison::Different(engine, error.to_string()),
             // These runs are too short to reach a limit that the interpreter did not.
