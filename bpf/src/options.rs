@@ -53,8 +53,7 @@ impl<'c> CompileOptions<'c> {
     /// Leaves out the memory checks, for a host that has a verifier of its own.
     ///
     /// # Safety
-    /// The program never does what would be a memory fault with the checks in, and never adds a
-    /// value that a heap object owns to an address of lent memory, as `mem + (end - start - 1)` may.
+    /// The program never does what would be a memory fault with the checks in.
     #[allow(unsafe_code)]
     pub unsafe fn unchecked(self) -> Self {
         CompileOptions { unchecked: true, ..self }

@@ -73,6 +73,10 @@ impl Analysis<'_> {
                 }
             }
         }
+        // A context holds the owner of its packet, which the collector updates only in the heap.
+        if objects.all[ObjectId::PACKET].persistent {
+            escaping.push(ObjectId::CONTEXT)?;
+        }
         for function in self.code.functions.ids() {
             let (result, frame) = (Boundary::of(function).result(), objects.frame(function));
             let returned = sets.get(self.facts[result].owners).iter().any(|to| to.object == frame);

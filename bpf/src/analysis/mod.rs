@@ -8,10 +8,11 @@
 //! ```text
 //! slots, flow, build        SSA form                     graph
 //! solve, transfer, cells    facts, to a fixed point      range, fact, objects, segment
-//! layout, demand, escape    decisions
+//! layout, demand, escape    decisions                    bare
 //! query                     answers for lowering
 //! ```
 
+mod bare;
 mod build;
 mod cells;
 mod demand;
@@ -68,8 +69,10 @@ pub enum Effort {
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub effort: Effort,
-    /// Without checks, loans are bare addresses, and any number may be one.
+    /// Without checks, any number may be an address.
     pub checked: bool,
+    /// Whether lent memory is such a number, and has no owner.
+    pub bare_loans: bool,
 }
 
 /// The steps that the analysis may take for any program, and for each instruction of it.
@@ -107,8 +110,24 @@ enum Outcome {
 
 impl<'a> Analysis<'a> {
     /// The result is boxed, to spare the stack.
-    #[inline(never)]
     pub fn new(
+        code: &'a Code<'a>,
+        effort: Effort,
+        checked: bool,
+        is_cancelled: &dyn Fn() -> bool,
+        memory: Memory<'a>,
+    ) -> Result<Unique<'a, Self>, ErrorKind> {
+        let settings = Settings { effort, checked, bare_loans: false };
+        let analysis = Self::with_settings(code, settings, is_cancelled, memory)?;
+        if checked || !analysis.loans_can_be_bare() {
+            return Ok(analysis);
+        }
+        drop(analysis);
+        Self::with_settings(code, Settings { bare_loans: true, ..settings }, is_cancelled, memory)
+    }
+
+    #[inline(never)]
+    fn with_settings(
         code: &'a Code<'a>,
         settings: Settings,
         is_cancelled: &dyn Fn() -> bool,

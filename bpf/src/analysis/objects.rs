@@ -133,12 +133,15 @@ impl<'a> Objects<'a> {
         };
         objects.all.raw().reserve(objects.first_frame + code.functions.len())?;
         let any_loan = Range::new(0, MAX_LOAN);
+        // Without checks the host's memory and the frames have their real addresses.
+        let (memory_align, loan_align, frame_align) =
+            if checked { (4096, 8, FRAME_ALIGN) } else { (1, 1, 16) };
         for (size, align, may_be_read_only) in [
-            (any_loan, 4096, false),
+            (any_loan, memory_align, false),
             (Range::new(0, i32::MAX.into()), 4096, false),
             (Range::constant(CONTEXT_SIZE), 8, true),
-            (any_loan, 8, true),
-            (Range::ZERO, 8, false),
+            (any_loan, loan_align, true),
+            (Range::ZERO, loan_align, false),
         ] {
             let object = objects.add(Origin::Loan, size, None)?;
             (object.align, object.may_be_read_only) = (align, may_be_read_only);
@@ -148,10 +151,9 @@ impl<'a> Objects<'a> {
         for function in code.functions.ids() {
             objects.add(Origin::Function(function), Range::ZERO, None)?;
         }
-        // Without checks a frame has its real address, which is only as aligned as the stack.
-        let align = if checked { FRAME_ALIGN } else { 16 };
         for _ in code.functions.ids() {
-            objects.add(Origin::Frame, Range::constant(FRAME_SIZE.into()), Some(0))?.align = align;
+            objects.add(Origin::Frame, Range::constant(FRAME_SIZE.into()), Some(0))?.align =
+                frame_align;
         }
         for (id, node) in graph.nodes.iter() {
             if matches!(node.op, Op::Call(Callee::Builtin(Builtin::Allocate))) {

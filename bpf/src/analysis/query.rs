@@ -59,7 +59,7 @@ impl Shape {
         number: Range::FULL,
         offset: Range::FULL,
         size: Range::new(0, MAX_LOAN),
-        align: 8,
+        align: 1,
         element: None,
         may_be_lent: true,
         may_be_own: true,

@@ -141,7 +141,11 @@ impl Solver<'_, '_> {
     }
 
     fn loan(&mut self, object: ObjectId) -> Fallible<Fact> {
-        if self.settings.checked { self.start_of(object, 0) } else { Ok(Fact::number(Range::FULL)) }
+        if self.settings.bare_loans {
+            Ok(Fact::number(Range::FULL))
+        } else {
+            self.start_of(object, 0)
+        }
     }
 
     fn visit(&mut self, node: NodeId) -> Fallible {
@@ -330,6 +334,8 @@ impl Solver<'_, '_> {
                 Some(Parameter::Object) => self.cells.expose(self.input(node, position).owners)?,
                 Some(kind) if kind == Parameter::Pointer || !self.settings.checked => {
                     let bytes = Place::bytes(self.input(node, position), Range::FULL);
+                    // It may also read what it cannot write.
+                    self.cells.load(bytes, Size::B1, false)?;
                     self.cells.store(bytes, Fact::number(Range::FULL))?;
                 }
                 _ => {}

@@ -18,9 +18,9 @@ impl Lowerer<'_, '_> {
         match kind {
             EntryKind::Xdp => arguments[0] = Val::relative(Owner::Fixed(ObjectId::CONTEXT), zero),
             EntryKind::Memory => {
-                arguments[0] = match self.plan.checked {
-                    true => Val::relative(Owner::Fixed(ObjectId::MEMORY), zero),
-                    false => Val::number(self.of_entry_loan(ObjectId::MEMORY, state::LOAN_DATA)?),
+                arguments[0] = match self.plan.bare_loans {
+                    false => Val::relative(Owner::Fixed(ObjectId::MEMORY), zero),
+                    true => Val::number(self.of_entry_loan(ObjectId::MEMORY, state::LOAN_DATA)?),
                 };
                 let len = Boundary::of(self.function).parameters().at(1);
                 if self.analysis.demands[len] != Demand::Nothing {

@@ -29,7 +29,7 @@ use stillpoint_codegen::mem::{Fallible, Id, Memory, Vec};
 use self::imports::Imports;
 use self::plan::Plan;
 use self::value::{Form, Val};
-use crate::analysis::{Analysis, Boundary, Effort, NodeId, ObjectId, Settings};
+use crate::analysis::{Analysis, Boundary, Effort, NodeId, ObjectId};
 use crate::code::{Code, EntryKind, FunctionId, Static};
 use crate::shared::Unique;
 use crate::{CompileOptions, ErrorKind, Tier};
@@ -115,8 +115,8 @@ pub fn lower<'a>(
         Tier::Opt => Effort::Precise,
         Tier::Fast => Effort::Coarse,
     };
-    let settings = Settings { effort, checked: !options.unchecked };
-    let analysis = Analysis::new(code, settings, &|| options.check_cancelled().is_err(), memory)?;
+    let is_cancelled = || options.check_cancelled().is_err();
+    let analysis = Analysis::new(code, effort, !options.unchecked, &is_cancelled, memory)?;
     let mut lowered = Lowered::empty(memory)?;
     lowered.plan.place(&analysis)?;
     lowered.analysed = analysis.is_solved();

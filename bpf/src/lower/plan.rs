@@ -39,6 +39,8 @@ pub struct Plan<'a> {
     pub state_size: u64,
     pub state_align: u32,
     pub checked: bool,
+    /// Whether lent memory is a plain address, with no owner.
+    pub bare_loans: bool,
     /// Whether compiled code can come to hold an object of the heap.
     pub uses_heap: bool,
 }
@@ -84,6 +86,7 @@ impl<'a> Plan<'a> {
             state_size: state::ELEMENT_SIZES as u64,
             state_align: 64,
             checked: true,
+            bare_loans: false,
             uses_heap: false,
         }
     }
@@ -95,7 +98,8 @@ impl<'a> Plan<'a> {
         let what = "allocation sites, sections and twice the functions";
         error::within(all.len() as u64, Header::MAX_LAYOUTS, what)?;
         self.segments.extend_from_slice(&analysis.objects().segments)?;
-        (self.numbering, self.checked) = (analysis.objects().numbering, analysis.settings.checked);
+        self.numbering = analysis.objects().numbering;
+        (self.checked, self.bare_loans) = (analysis.settings.checked, analysis.settings.bare_loans);
         self.state_size += 4 * all.len() as u64;
         self.objects.raw().reserve_exact(all.len())?;
         let mut next_address = FIRST_STATIC_ADDRESS;

@@ -8,8 +8,7 @@ use stillpoint_runtime::heap::Handle;
 
 use super::guest::View;
 use super::object::Object;
-use crate::analysis::FRAME_ALIGN;
-use crate::analysis::{CONTEXT_SIZE, ObjectId};
+use crate::analysis::{CONTEXT_SIZE, FRAME_ALIGN, ObjectId};
 use crate::engine::{Input, PACKET_ADDRESS, xdp_context};
 use crate::fault::Trap;
 use crate::lower::plan::GAP;
@@ -60,6 +59,11 @@ impl View<'_, '_> {
         ADDRESS_RING + position
     }
 
+    /// Unchecked code sees the real address.
+    fn address_for(&mut self, loan: Loan, align: u64) -> u64 {
+        if self.plan.checked { self.next_address(loan.len, align) } else { loan.data as u64 }
+    }
+
     /// Fills in `outside`, and gives the owner: that, or a copy of it in the heap.
     ///
     /// # Safety
@@ -103,8 +107,9 @@ impl View<'_, '_> {
     pub fn begin_loans(&mut self, input: Input<'_>) -> Result<(), Trap> {
         match input {
             Input::Memory(memory) => {
-                let address = self.next_address(memory.len() as u64, 4096);
-                self.lend_to_entry(ObjectId::MEMORY, loan_of(memory.into()), address)
+                let loan = loan_of(memory.into());
+                let address = self.address_for(loan, 4096);
+                self.lend_to_entry(ObjectId::MEMORY, loan, address)
             }
             Input::Xdp { packet, interface, queue } => {
                 self.tables.loans.context = xdp_context(packet.len(), interface, queue);
@@ -141,8 +146,8 @@ impl View<'_, '_> {
         let header = self.plan.objects[ObjectId::LOAN].header;
         let header =
             header.with_flags(header.flags() | if writable { 0 } else { READ_ONLY }).bits();
-        let head = Head { address: self.next_address(memory.len() as u64, 8), header };
         let (outside, loan) = (self.tables.loans.next_in_pool()?, loan_of(memory));
+        let head = Head { address: self.address_for(loan, 8), header };
         // SAFETY: the pool is the instance's, and the descriptor is not in use.
         let owner = unsafe { self.describe(ObjectId::LOAN, outside, Descriptor { head, loan }) }?;
         let root = self.root(owner)?;

@@ -4,6 +4,7 @@ use core::alloc::Layout;
 use core::cell::Cell;
 use core::num::NonZeroU64;
 use core::ptr::{self, NonNull};
+use core::slice;
 
 use stillpoint_codegen::Allocator;
 use stillpoint_codegen::mem::{Fallible, Id, Memory, OutOfMemory, Vec};
@@ -174,7 +175,7 @@ impl Engine for Machine<'_> {
         let mut run = Run { view, code: &self.code, host, trap: &watcher.trap };
         let call = Call {
             function: compiled.code.address() + compiled.entries[entry].index(),
-            code: &[compiled.runtime_code()],
+            code: slice::from_ref(&compiled.opened),
             stack_bytes: self.stack_bytes,
             host: &watcher,
         };

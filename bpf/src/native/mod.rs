@@ -11,6 +11,8 @@ mod lowering;
 mod machine;
 mod object;
 
+use core::ptr;
+
 pub use lowering::{Lowering, SiteLayout};
 pub use machine::Machine;
 use stillpoint_alloc::{CodeMemory, ExecutableCode, WritableCode};
@@ -19,6 +21,7 @@ use stillpoint_codegen::mem::{Memory, Vec};
 use stillpoint_codegen::tables::{LineTable, StackMaps};
 use stillpoint_codegen::x64::{Object, WriteError};
 use stillpoint_codegen::{self as codegen, Compiler, Observer};
+use stillpoint_runtime as runtime;
 
 use crate::analysis::ObjectId;
 use crate::code::Code;
@@ -32,6 +35,8 @@ pub struct Compiled<'a> {
     code: ExecutableCode<'a>,
     maps: Vec<'a, u8>,
     lines: Vec<'a, u8>,
+    /// Those three as the runtime reads them. It borrows from them, and so is never handed out.
+    opened: runtime::Code<'a>,
     plan: Plan<'a>,
     /// The offset in the code of each entry.
     entries: Vec<'a, u32>,
@@ -104,16 +109,28 @@ fn install<'a>(
     let (mut entries, mut indirect) = (Vec::new(memory), Vec::new(memory));
     entries.extend(lowered.entries.iter().map(|&func| offset(func)))?;
     indirect.extend(lowered.indirect.iter().map(|&(function, func)| (function, offset(func))))?;
+    let code = buffer.seal().map_err(no_room)?;
+    let maps = Vec::from_slice(object.stack_maps(), memory)?;
+    let lines = Vec::from_slice(object.lines(), memory)?;
+    // SAFETY: a vector's bytes stay where they are when it moves, and these never change.
+    let opened = unsafe { open(&code, &*ptr::from_ref(&*maps), &*ptr::from_ref(&*lines)) };
     let compiled = Compiled {
-        code: buffer.seal().map_err(no_room)?,
-        maps: Vec::from_slice(object.stack_maps(), memory)?,
-        lines: Vec::from_slice(object.lines(), memory)?,
+        code,
+        maps,
+        lines,
+        opened,
         stats: CompileStats::of(object, lowered.checks),
         plan: core::mem::replace(&mut lowered.plan, Plan::empty(memory)),
         entries,
         indirect,
     };
     Ok(Shared::new(compiled, memory)?)
+}
+
+fn open<'t>(code: &ExecutableCode<'_>, maps: &'t [u8], lines: &'t [u8]) -> runtime::Code<'t> {
+    let tables = StackMaps::open(maps).ok().zip(LineTable::open(lines).ok());
+    let (maps, lines) = tables.expect("the compiler wrote the tables");
+    runtime::Code::new(code.address(), code.bytes().len(), maps, lines)
 }
 
 impl Compiled<'_> {
@@ -123,12 +140,5 @@ impl Compiled<'_> {
 
     pub fn stats(&self) -> CompileStats {
         self.stats
-    }
-
-    #[inline]
-    fn runtime_code(&self) -> stillpoint_runtime::Code<'_> {
-        let tables = StackMaps::open(&self.maps).ok().zip(LineTable::open(&self.lines).ok());
-        let (maps, lines) = tables.expect("the compiler wrote the tables");
-        stillpoint_runtime::Code::new(self.code.address(), self.code().len(), maps, lines)
     }
 }

@@ -3,6 +3,7 @@
 use stillpoint_alloc::MappedCode;
 use stillpoint_bpf::FaultKind::{BadPointer, CorruptHeap, NullPointer, OutOfBounds};
 use stillpoint_bpf::{CompileOptions, Target, Tier};
+use stillpoint_tests::bpf::differential::{Comparison, compare};
 use stillpoint_tests::bpf::{Engine, assemble, call, instantiate, limits, load};
 
 use crate::{COLLECT, check, check_calls, new};
@@ -206,6 +207,67 @@ fn unchecked_code_sees_the_bytes_that_it_copies_from_a_bare_address() {
         let options = unsafe { CompileOptions::new().unchecked() };
         let program = load(&assemble(&source), Engine::Interp).compile(&options, &MappedCode);
         assert_eq!(call(&mut instantiate(&program.unwrap(), &limits()), &mut [7; 8]), Ok(7));
+    }
+}
+
+/// Runs `source` unchecked on each compiler, on memory that is not aligned and holds 1, 2, 3 and so on.
+#[track_caller]
+fn check_unchecked(source: &str, result: u64) {
+    let program = load(&assemble(&source.replace(';', "\n")), Engine::Interp);
+    let run = |program| {
+        let mut memory: Vec<u8> = (0..64).collect();
+        call(&mut instantiate(&program, &limits().gc_stress(1)), &mut memory[1..])
+    };
+    assert_eq!(run(program.clone()), Ok(result));
+    for options in Engine::ALL.into_iter().filter_map(Engine::options) {
+        // SAFETY: the program has just run to its end with the checks in.
+        let options = unsafe { options.unchecked() };
+        assert_eq!(run(program.compile(&options, &MappedCode).unwrap()), Ok(result), "{options:?}");
+    }
+}
+
+#[test]
+fn unchecked_lent_memory_wins_against_the_owner_of_an_index() {
+    for start in [&new("r6", 0), "mov r6, r10; add r6, -32", "lddw r6, g"] {
+        let index = format!("mov r9, r1; {start}; mov r7, r6; add r7, 6; xor r6, -1; add r7, r6");
+        for sum in [
+            "add r9, r7",
+            "add r7, r9; mov r9, r7",
+            "stxdw [r10-8], r9; lock add [r10-8], r7; ldxdw r9, [r10-8]",
+        ] {
+            check_unchecked(&format!("{index}; {sum}; ldxb r0, [r9]; exit; .bss; g: .zero 8"), 6);
+        }
+    }
+}
+
+#[test]
+fn unchecked_lent_memory_replaces_the_owner_of_a_word_that_it_is_stored_in_by_halves() {
+    let halves = "stxw [r6], r9; rsh r9, 32; stxw [r6+4], r9";
+    let source = format!("mov r9, r1; {}; stxdw [r6], r6; {halves}", new("r6", 0));
+    check_unchecked(&format!("{source}; ldxdw r0, [r6]; ldxb r0, [r0+2]; exit"), 3);
+}
+
+#[test]
+fn a_helper_reads_the_virtual_address_in_a_read_only_pointer() {
+    let sum = "lddw r1, table; mov r2, 8; call host_sum; lddw r1, g";
+    let less_each_byte = "mov r2, r1; and r2, 255; sub r0, r2; rsh r1, 8; ".repeat(8);
+    let data = ".rodata; table: .quad g; .bss; g: .zero 8";
+    let source = format!("{sum}; {less_each_byte}exit; {data}").replace(';', "\n");
+    assert_eq!(compare(&source, 0, &Engine::ALL), Comparison::Same(None));
+}
+
+#[test]
+fn a_context_keeps_up_with_a_packet_that_a_global_holds() {
+    let keep = "mov r9, r1; ldxw r0, [r9]; lddw r1, kept; stxdw [r1], r0";
+    let copy = "mov r1, r10; add r1, -8; mov r2, r9; mov r3, 8; call memcpy";
+    let follow = "ldxw r1, [r10-8]; ldxb r0, [r1]";
+    let source =
+        format!("{keep}; {COLLECT}; {COLLECT}; {copy}; {follow}; exit; .bss; kept: .zero 8");
+    let mut image = assemble(&source.replace(';', "\n"));
+    image.treat_as_xdp();
+    for engine in Engine::selected() {
+        let mut instance = instantiate(&load(&image, engine), &limits().gc_stress(1));
+        assert_eq!(call(&mut instance, &mut [7]), Ok(7), "{engine:?}");
     }
 }
 

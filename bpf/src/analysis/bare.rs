@@ -1,0 +1,52 @@
+//! Decides whether unchecked code can do without the owners of lent memory.
+//!
+//! It needs facts in which loans have owners. A loan that is a bare address costs nothing, but it
+//! cannot win against another owner, nor replace one that a word already has. Where the facts show
+//! that it never has to, each access goes to the same byte either way.
+
+use super::fact::Set;
+use super::graph::Op;
+use super::objects::ObjectId;
+use super::transfer::keeps_owner;
+use super::{Analysis, ones};
+use crate::code::AluOp;
+
+impl Analysis<'_> {
+    pub(super) fn loans_can_be_bare(&self) -> bool {
+        self.is_solved()
+            && !self.mixes(&[self.cells.exposed])
+            && !self.mixes_in_arithmetic()
+            && !self.mixes_in_a_word()
+    }
+
+    /// Whether the sets have both a loan that could be bare and an object that could not.
+    fn mixes(&self, sets: &[Set]) -> bool {
+        let could_be_bare =
+            |object| matches!(object, ObjectId::MEMORY | ObjectId::LOAN | ObjectId::EXPIRED);
+        let targets = || sets.iter().flat_map(|&set| self.cells.sets.get(set));
+        targets().any(|it| could_be_bare(it.object))
+            && !targets().all(|it| could_be_bare(it.object))
+    }
+
+    /// clang computes `end - start - 1` as `(start ^ -1) + end`, so even an index may have an owner.
+    fn mixes_in_arithmetic(&self) -> bool {
+        self.graph.nodes.iter().any(|(id, node)| {
+            let left = match node.op {
+                Op::Alu(AluOp::Mov | AluOp::Sub, _) => return false,
+                Op::Alu(op, _) if keeps_owner(op) => self.graph.input(id, 0),
+                Op::Atomic { .. } => id,
+                _ => return false,
+            };
+            let owners = [left, self.graph.input(id, 1)].map(|it| self.facts[it].owners);
+            !owners.iter().any(|set| set.is_empty()) && self.mixes(&owners)
+        })
+    }
+
+    /// A number that is stored in pieces leaves the word's owner as it was.
+    fn mixes_in_a_word(&self) -> bool {
+        self.objects().segments.iter().any(|segment| {
+            ones(segment.smeared & segment.holding)
+                .any(|cell| self.mixes(&[self.cells.contents(segment, cell)]))
+        })
+    }
+}
