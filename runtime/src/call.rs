@@ -179,7 +179,13 @@ impl Thread {
         let pending = self.take_pending();
         self.entry.set((&raw const entry).cast());
         // SAFETY: the caller vouches for the code, and the entry outlives the call.
-        unsafe { stubs::enter(self, &entry) };
+        unsafe {
+            if self.has_thunks {
+                stubs::enter::<true>(self, &entry);
+            } else {
+                stubs::enter::<false>(self, &entry);
+            }
+        }
         self.entry.set(outer_entry);
         self.exit.set(outer_exit);
         if let Some(trap) = pending {

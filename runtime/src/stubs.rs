@@ -11,10 +11,13 @@
 //! | Exit                     |  <- Thread::exit
 //! | a host function          |  may call again, with a new Entry
 //! ```
+//!
+//! Each stub has a second form, `THUNKS`, whose returns and indirect calls go through retpolines.
 
 use core::arch::naked_asm;
 use core::mem::offset_of;
 
+use stillpoint_codegen::context::Context;
 use stillpoint_codegen::x64::Reg;
 
 use crate::Thread;
@@ -90,6 +93,34 @@ macro_rules! for_general {
     };
 }
 
+/// Returns. The `int3` stops straight-line speculation.
+macro_rules! ret {
+    () => {
+        ".if {thunks}\n jmp {return_thunk}\n .else\n ret\n .endif\n int3\n"
+    };
+}
+
+/// Calls the function in `r11`.
+macro_rules! call_r11 {
+    () => {
+        ".if {thunks}\n call {indirect_thunk}\n .else\n call r11\n .endif\n"
+    };
+}
+
+/// A return to the address that `$redirect` leaves on the stack. The processor predicts a return to
+/// the call here instead, and so speculates in a loop that does nothing.
+macro_rules! retpoline {
+    ($name:ident, $redirect:literal) => {
+        #[unsafe(naked)]
+        unsafe extern "sysv64" fn $name() {
+            naked_asm!("call 3f", "2: pause", "lfence", "jmp 2b", "3:", $redirect, "ret", "int3")
+        }
+    };
+}
+
+retpoline!(return_thunk, "lea rsp, [rsp + 8]");
+retpoline!(indirect_thunk, "mov [rsp], r11");
+
 /// Pushes an [`Exit`], leaves `rbx` pointing at it, and aligns the stack.
 macro_rules! save {
     () => {
@@ -123,7 +154,7 @@ macro_rules! handle_and_resume {
                 "mov \\r, [rsp + .Lat]"
             ),
             for_general!("rsp", "mov rsp, [rsp + .Lat]"),
-            "ret\n",
+            ret!(),
         )
     };
 }
@@ -168,7 +199,7 @@ macro_rules! hook {
     ($(#[$doc:meta])* $name:ident => $handler:ident, [$($before:expr),*], $($operands:tt)*) => {
         $(#[$doc])*
         #[unsafe(naked)]
-        pub(crate) unsafe extern "sysv64" fn $name() {
+        unsafe extern "sysv64" fn $name<const THUNKS: bool>() {
             naked_asm!(
                 save!(),
                 $($before,)*
@@ -176,6 +207,8 @@ macro_rules! hook {
                 exit_size = const size_of::<Exit>(),
                 sse = const offset_of!(Exit, general) + size_of::<[usize; 16]>(),
                 handler = sym $handler,
+                thunks = const THUNKS as u8,
+                return_thunk = sym return_thunk,
                 $($operands)*
             )
         }
@@ -192,28 +225,30 @@ hook! {
     exit_hook => on_host_return,
     [
         prepare_host_call!(),
-        "call r11",
+        call_r11!(),
         "cmp byte ptr [r15 + {has_pending}], 0",
         "jne 4f",
         "mov qword ptr [r15 + {exit}], 0",
         "mov rsp, rbx",
         for_general!("rbx,r12,r13,r14", "mov \\r, [rsp + .Lat]"),
         "add rsp, {exit_size}",
-        "ret",
+        ret!(),
         "4:",
         save_results!()
     ],
     exit = const offset_of!(Thread, exit),
     has_pending = const offset_of!(Thread, has_pending),
+    indirect_thunk = sym indirect_thunk,
 }
 
 hook! {
     /// A plain store releases the record to other threads, as x86 does not reorder stores.
     transition_hook => on_transition_return,
-    [prepare_host_call!(), "mov byte ptr [r15 + {state}], {STOPPED}", "call r11", save_results!()],
+    [prepare_host_call!(), "mov byte ptr [r15 + {state}], {STOPPED}", call_r11!(), save_results!()],
     exit = const offset_of!(Thread, exit),
     state = const offset_of!(Thread, state),
     STOPPED = const STOPPED,
+    indirect_thunk = sym indirect_thunk,
 }
 
 /// Calls the function of `entry` with `thread` as its context.
@@ -221,7 +256,10 @@ hook! {
 /// A trap comes back through the same return address with only `rbp` restored, so nothing after
 /// the call relies on another register.
 #[unsafe(naked)]
-pub(crate) unsafe extern "sysv64" fn enter(thread: *const Thread, entry: *const Entry<'_>) {
+pub(crate) unsafe extern "sysv64" fn enter<const THUNKS: bool>(
+    thread: *const Thread,
+    entry: *const Entry<'_>,
+) {
     naked_asm!(
         "endbr64",
         "push rbp",
@@ -243,7 +281,8 @@ pub(crate) unsafe extern "sysv64" fn enter(thread: *const Thread, entry: *const 
         ".set .Lat, .Lat + 8",
         ".endr",
         for_sse!("0,1,2,3,4,5,6,7", "movups xmm\\n, [rbx + {sse} + 16 * \\n]"),
-        "call [rbx + {function}]",
+        "mov r11, [rbx + {function}]",
+        call_r11!(),
         "lea rsp, [rbp - 48]",
         "pop rbx",
         ".set .Lat, {general_results}",
@@ -255,7 +294,10 @@ pub(crate) unsafe extern "sysv64" fn enter(thread: *const Thread, entry: *const 
         ".irp r,r15,r14,r13,r12,rbx,rbp",
         "pop \\r",
         ".endr",
-        "ret",
+        ret!(),
+        thunks = const THUNKS as u8,
+        return_thunk = sym return_thunk,
+        indirect_thunk = sym indirect_thunk,
         function = const offset_of!(Entry<'_>, function),
         general = const offset_of!(Entry<'_>, general),
         sse = const offset_of!(Entry<'_>, sse),
@@ -266,4 +308,50 @@ pub(crate) unsafe extern "sysv64" fn enter(thread: *const Thread, entry: *const 
         general_results = const offset_of!(Entry<'_>, results) + offset_of!(Results, general),
         sse_results = const offset_of!(Entry<'_>, results) + offset_of!(Results, sse),
     )
+}
+
+/// A context whose hooks are these stubs.
+pub(crate) fn context<const THUNKS: bool>() -> Context {
+    let address = |hook: unsafe extern "sysv64" fn()| hook as usize;
+    let mut context = Context::default();
+    context.poll_hook = address(poll_hook::<THUNKS>);
+    context.fault_hook = address(fault_hook::<THUNKS>);
+    context.exit_hook = address(exit_hook::<THUNKS>);
+    context.transition_hook = address(transition_hook::<THUNKS>);
+    context
+}
+
+#[cfg(test)]
+mod tests {
+    use iced_x86::FlowControl::{IndirectBranch, IndirectCall, Return};
+    use iced_x86::{Decoder, Mnemonic};
+
+    use super::*;
+
+    /// How many transfers with a predicted target each stub makes, up to its last return.
+    fn predicted<const THUNKS: bool>() -> [usize; 5] {
+        let Context { poll_hook, fault_hook, exit_hook, transition_hook, .. } = context::<THUNKS>();
+        let enter = enter::<THUNKS> as *const () as usize;
+        let stubs =
+            [(poll_hook, 1), (fault_hook, 1), (exit_hook, 2), (transition_hook, 1), (enter, 1)];
+        stubs.map(|(mut address, mut returns)| {
+            let mut count = 0;
+            while returns > 0 {
+                // SAFETY: the address is in the test's code, which goes on after every stub.
+                let bytes = unsafe { core::slice::from_raw_parts(address as *const u8, 15) };
+                let it = Decoder::new(64, bytes, 0).decode();
+                count +=
+                    matches!(it.flow_control(), IndirectBranch | IndirectCall | Return) as usize;
+                returns -= usize::from(it.mnemonic() == Mnemonic::Int3);
+                address += it.len();
+            }
+            count
+        })
+    }
+
+    #[test]
+    fn with_thunks_no_stub_returns_or_calls_indirectly() {
+        assert_eq!(predicted::<false>(), [1, 1, 3, 2, 2]);
+        assert_eq!(predicted::<true>(), [0; 5]);
+    }
 }

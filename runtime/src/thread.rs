@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicU8, AtomicUsize};
 use core::{fmt, ptr};
 
 use stillpoint_codegen::context::Context;
+use stillpoint_codegen::x64::{Target, Thunks};
 
 use crate::call::Entry;
 use crate::stubs::{self, Exit};
@@ -45,6 +46,7 @@ pub struct Thread {
     /// What happens when the running host function returns. The exit hook tests the flag.
     pending: Cell<Option<Trap>>,
     pub(crate) has_pending: Cell<bool>,
+    pub(crate) has_thunks: bool,
     pub(crate) requests: AtomicU8,
     /// Whether other threads may touch this one's stack: see `world`.
     pub(crate) state: AtomicU8,
@@ -63,20 +65,23 @@ impl Default for Thread {
 }
 
 impl Thread {
-    /// A thread that is in no call.
+    /// A thread that is in no call, for code without thunks.
     pub fn new() -> Self {
-        let address = |hook: unsafe extern "sysv64" fn()| hook as usize;
-        let mut context = Context::default();
-        context.poll_hook = address(stubs::poll_hook);
-        context.fault_hook = address(stubs::fault_hook);
-        context.exit_hook = address(stubs::exit_hook);
-        context.transition_hook = address(stubs::transition_hook);
+        Self::for_target(&Target::default())
+    }
+
+    /// A thread that is in no call, for code that was compiled for `target`. If that has thunks,
+    /// the way into and out of the code goes through retpolines too.
+    pub fn for_target(target: &Target) -> Self {
+        let has_thunks = target.thunks != Thunks::None;
+        let context = if has_thunks { stubs::context::<true>() } else { stubs::context::<false>() };
         Thread {
             context: UnsafeCell::new(context),
             entry: Cell::new(ptr::null()),
             exit: Cell::new(ptr::null_mut()),
             pending: Cell::new(None),
             has_pending: Cell::new(false),
+            has_thunks,
             requests: AtomicU8::new(0),
             state: AtomicU8::new(world::STOPPED),
         }
@@ -133,7 +138,8 @@ impl Thread {
     /// # Safety
     /// The thread is in no call, or the caller is [`Host::poll`](crate::Host::poll) or a host
     /// function on it that is neither a GC leaf nor a transition. The result is dropped before the
-    /// caller returns, calls compiled code, or takes another.
+    /// caller returns, calls compiled code, or takes another. What is stored in a root is a
+    /// current reference.
     pub unsafe fn stack(&self) -> Stack<'_> {
         // SAFETY: the thread is at a safepoint, and stays there.
         unsafe { Stack::new(self.entry.get().cast(), self.exit.get()) }

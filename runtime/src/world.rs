@@ -85,7 +85,7 @@ impl<'w> StoppedWorld<'w> {
     ///
     /// # Safety
     /// The threads are distinct, the caller is running none of them, and no other `StoppedWorld`
-    /// has one of them until this is dropped.
+    /// has one of them until this is dropped. What is stored in a root is a current reference.
     pub unsafe fn stop(threads: &'w [&'w Thread], host: &dyn Host) -> Self {
         threads.iter().for_each(|thread| thread.request(STOP));
         for thread in threads {

@@ -11,6 +11,7 @@ use std::collections::HashMap;
 use stillpoint_alloc::{ExecutableCode, MappedCode, System, WritableCode};
 use stillpoint_codegen::ir::Module;
 use stillpoint_codegen::tables::{LineTable, StackMaps};
+use stillpoint_codegen::x64::Thunks;
 use stillpoint_codegen::{Compiler, Object, Options, Target, Tier, text};
 use stillpoint_runtime::{Arguments, Backtrace, Call, Code, Host, Results, Stack, Thread, Trap};
 
@@ -35,6 +36,8 @@ impl Loaded {
     fn new(mut module: Module<'_>, tier: Tier) -> Loaded {
         let mut target = Target::default();
         target.sse = true;
+        // The stubs have two forms, and each tier's tests take one.
+        target.thunks = if tier == Tier::Fast { Thunks::Retpoline } else { Thunks::None };
         let object =
             Compiler::new(&System, target, Options::new(tier)).compile(&mut module).unwrap();
         let mut buffer = WritableCode::new(&MappedCode, object.code_size()).unwrap();
@@ -84,7 +87,7 @@ struct Machine<'l> {
 impl<'l> Machine<'l> {
     fn new(loaded: &'l Loaded) -> Self {
         Machine {
-            thread: Thread::new(),
+            thread: Thread::for_target(loaded.object.target()),
             loaded,
             backtrace: RefCell::default(),
             polls: Cell::new(0),

@@ -7,7 +7,9 @@
 //! is reserved before the nursery is handed out.
 //!
 //! A reference is null, or points at an 8-aligned object with a [`Header`]. The object may be
-//! outside the heap, and is then neither moved nor scanned: see [`Heap::add_roots`].
+//! outside the heap, and is then neither moved nor scanned: see [`Heap::add_roots`]. Such an object
+//! has at least one byte after its header, even if its size is 0, or else its reference could be the
+//! first address of the nursery.
 //!
 //! ```
 //! use stillpoint_alloc::System;
