@@ -29,7 +29,7 @@ impl CodeRegion {
 /// # Safety
 /// A region is at least as large as was asked, aligned to 64 bytes, initialised, and shared with
 /// no other. Its bytes can be written until it is sealed, and read and executed from then until it
-/// is released.
+/// is released, on every CPU that is given the code.
 pub unsafe trait CodeMemory: Sync {
     /// Maps a writable region of at least `size` bytes, which is not 0.
     fn reserve(&self, size: usize) -> Result<CodeRegion, AllocError>;
@@ -49,6 +49,7 @@ pub unsafe trait CodeMemory: Sync {
 
 /// A [`CodeMemory`] refused to map or to seal a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct NoCodeMemory;
 
 impl From<AllocError> for NoCodeMemory {

@@ -1,6 +1,7 @@
 //! First-fit heaps over memory that the host sets aside.
 
 use core::alloc::{GlobalAlloc, Layout};
+use core::fmt;
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
 
@@ -45,6 +46,13 @@ impl LockedHeap {
     }
 }
 
+/// It takes no lock, and so shows nothing.
+impl fmt::Debug for LockedHeap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LockedHeap").finish_non_exhaustive()
+    }
+}
+
 // SAFETY: the free list hands out disjoint blocks of memory that the heap alone uses.
 unsafe impl Allocator for LockedHeap {
     fn allocate(&self, layout: Layout) -> Block {
@@ -75,6 +83,9 @@ unsafe impl GlobalAlloc for LockedHeap {
 }
 
 /// A heap in one borrowed slice, for a host that has no allocator. Freed blocks are used again.
+///
+/// Afterwards the slice holds leftovers, to be written before they are read.
+#[derive(Debug)]
 pub struct SliceHeap<'a> {
     heap: LockedHeap,
     bytes: PhantomData<&'a mut [u8]>,

@@ -12,7 +12,7 @@ mod slice_code;
 #[cfg(feature = "std")]
 mod system;
 
-pub use allocator_api2::alloc::{AllocError, Allocator};
+pub use allocator_api2::alloc::{AllocError, Allocator, Global};
 pub use budget::Budget;
 pub use code::{CodeMemory, CodeRegion, ExecutableCode, NoCodeMemory, WritableCode};
 pub use failing::FailNth;

@@ -27,7 +27,8 @@ impl<'a> SliceCode<'a> {
     /// Code that runs where it is written.
     ///
     /// # Safety
-    /// The bytes are executable by the time that code in them is called.
+    /// The bytes are writable whenever code is put in them, and executable by the time that it is
+    /// called.
     pub unsafe fn new(bytes: &'a mut [u8]) -> Self {
         let len = bytes.len();
         let start = NonNull::from(bytes).cast();
