@@ -51,7 +51,7 @@ static long (*const bpf_trace_printk)(const char *format, u32 size, ...) = (void
 static u32 (*const bpf_get_prandom_u32)(void) = (void *)7;
 static u32 (*const bpf_get_smp_processor_id)(void) = (void *)8;
 
-/* Prints a string literal with up to three of %d, %u, %x, %p, %c and %s. %ld and %lld are 64-bit. */
+/* Prints a string literal with up to three of %d, %u, %x, %p, %pI4, %c and %s. %ld is 64-bit. */
 #define bpf_printk(format, ...) bpf_trace_printk("" format, sizeof(format), ##__VA_ARGS__)
 
 #endif

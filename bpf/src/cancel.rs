@@ -6,17 +6,18 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use core::{fmt, hint, ptr};
 
+use stillpoint_runtime::Thread;
+
 use crate::shared::Shared;
 
-type Listener<'l> = &'l (dyn Fn() + Sync);
-
-/// A request to stop. Raising it never waits, so an interrupt handler can.
+/// A request to stop. Neither raising it nor a run ever waits for the other, so either may be in an
+/// interrupt handler.
 #[derive(Default)]
 pub(crate) struct Signal {
     raised: AtomicBool,
-    /// Null, or the address of a `Listener`.
-    listener: AtomicPtr<()>,
-    /// How many raisers may be using the listener.
+    /// Null, or the thread whose next poll is to look at `raised`.
+    thread: AtomicPtr<Thread>,
+    /// How many raisers may be using the thread.
     raisers: AtomicUsize,
 }
 
@@ -33,36 +34,42 @@ impl Signal {
     fn raise(&self) {
         self.raised.store(true, SeqCst);
         self.raisers.fetch_add(1, SeqCst);
-        // SAFETY: `forwarding` keeps its listener alive until no raiser can have seen it.
-        if let Some(listener) = unsafe { self.listener.load(SeqCst).cast::<Listener>().as_ref() } {
-            listener();
+        // SAFETY: `detach` waits until no raiser can have seen the thread.
+        if let Some(thread) = unsafe { self.thread.load(SeqCst).as_ref() } {
+            thread.interrupt();
         }
         self.raisers.fetch_sub(1, SeqCst);
     }
 
-    /// Runs `body`, and calls `listener` if the signal is raised before or during it.
-    pub fn forwarding<T>(&self, listener: Listener, body: impl FnOnce() -> T) -> T {
-        struct Detach<'s>(&'s Signal);
+    /// Has every later request interrupt `thread`.
+    ///
+    /// # Safety
+    /// The thread stays where it is until [`detach`](Self::detach) has returned.
+    pub unsafe fn attach(&self, thread: &Thread) {
+        self.thread.store(ptr::from_ref(thread).cast_mut(), SeqCst);
+    }
 
-        impl Drop for Detach<'_> {
-            fn drop(&mut self) {
-                self.0.listener.store(ptr::null_mut(), SeqCst);
-                while self.0.raisers.load(SeqCst) != 0 {
-                    hint::spin_loop();
-                }
-            }
+    pub fn detach(&self) {
+        self.thread.store(ptr::null_mut(), SeqCst);
+        while self.raisers.load(SeqCst) != 0 {
+            hint::spin_loop();
         }
-
-        let _detach = Detach(self);
-        self.listener.store(ptr::from_ref(&listener).cast_mut().cast(), SeqCst);
-        if self.raised.load(SeqCst) {
-            listener();
-        }
-        body()
     }
 }
 
 /// Stops the runs of one [`Instance`](crate::Instance). It may outlive the instance.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::System;
+/// let endless = Image::from_assembly("again: ja again", &System)?;
+/// let program = Program::new(&endless, &Helpers::new(&System))?;
+/// let mut instance = Instance::new(&program, (), &Limits::new())?;
+/// let canceller = instance.canceller();
+/// std::thread::spawn(move || canceller.cancel());
+/// assert_eq!(instance.run(&mut []).unwrap_err().kind(), FaultKind::Timeout);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Canceller<'a>(pub(crate) Shared<'a, Signal>);
 
@@ -70,7 +77,8 @@ impl Canceller<'_> {
     /// Stops the current run at its next poll with [`FaultKind::Timeout`](crate::FaultKind). The
     /// request stands until it has stopped a run, or until [`clear`](Self::clear).
     ///
-    /// It takes no lock and allocates nothing, so an interrupt handler may call it.
+    /// It takes no lock and allocates nothing, so an interrupt handler may call it. Dropping the
+    /// instance waits for a call of this that is in progress.
     pub fn cancel(&self) {
         self.0.raise();
     }

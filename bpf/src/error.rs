@@ -216,11 +216,21 @@ impl fmt::Display for ErrorKind {
             NoDefaultEntry(0) => f.write_str("no entry: define a global function named `entry`"),
             NoDefaultEntry(count) => write!(
                 f,
-                "no entry: this is the first of {count} programs, so choose one by name or call \
-                 one `entry`"
+                "no entry: there are {count} programs, so name one as the entry, or call it `entry`"
             ),
         }
     }
+}
+
+/// What to do without a function of the C library.
+fn substitute_for(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "malloc" | "calloc" => "use `gc_new`, `gc_alloc` or `gc_calloc`",
+        "realloc" => "use `gc_alloc` and `memcpy`",
+        "free" => "remove the call: the collector frees what nothing points at",
+        "printf" | "puts" | "putchar" => "use `bpf_printk`",
+        _ => return None,
+    })
 }
 
 impl fmt::Display for Error {
@@ -235,10 +245,16 @@ impl fmt::Display for Error {
             (Some(number), None) => write!(f, "instruction {number}: ")?,
             (None, _) => {}
         }
-        if let Some(subject) = self.subject() {
-            write!(f, "`{}`: ", Printable(subject))?;
+        let Some(subject) = self.subject() else { return self.kind.fmt(f) };
+        match (&self.kind, substitute_for(subject), Printable(subject)) {
+            (ErrorKind::UnknownExtern, Some(advice), name) => {
+                write!(f, "`{name}`: unknown extern: there is no C library, so {advice}")
+            }
+            (kind @ ErrorKind::NoDefaultEntry(_), _, name) => {
+                write!(f, "{kind} (the first is `{name}`)")
+            }
+            (kind, _, name) => write!(f, "`{name}`: {kind}"),
         }
-        self.kind.fmt(f)
     }
 }
 

@@ -46,12 +46,14 @@ pub use helpers::{Call, HelperFunction, Helpers};
 pub use image::Image;
 pub use instance::Instance;
 pub use maps::{Map, MapDefinition, MapError, MapType, MapView, UpdateMode};
+#[doc(hidden)]
 pub use native::{Lowering, SiteLayout};
-pub use options::{CompileOptions, CompileStats, HeapStats, Limits, Tier};
+pub use options::{CompileOptions, CompileStats, HeapStats, Limits};
 pub use program::{Entry, Program};
 pub use scope::{Handle, Loan, Object, Ptr, Scope};
 pub use standard::Platform;
-pub use stillpoint_codegen::x64::Target;
+pub use stillpoint_codegen::Tier;
+pub use stillpoint_codegen::x64::{Target, Thunks};
 pub use xdp::Verdict;
 
 /// The text of `stillpoint.h`, which programs in C include.

@@ -3,29 +3,30 @@
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use stillpoint_codegen::x64::{Object, Target};
-use stillpoint_codegen::{self as codegen, Verify};
+use stillpoint_codegen::x64::{Object, Target, Thunks};
+use stillpoint_codegen::{self as codegen, Tier, Verify};
 
 use crate::ErrorKind;
 
-/// Which compiler makes the code.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum Tier {
-    /// Makes the fastest code.
-    #[default]
-    Opt,
-    /// Makes code soonest.
-    Fast,
-}
-
 /// How to compile. The default is the optimising tier with every check.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::{MappedCode, System};
+/// # let image = Image::from_assembly("exit", &System)?;
+/// # let (program, secret) = (Program::new(&image, &Helpers::<()>::new(&System))?, 7);
+/// let options = CompileOptions::new().tier(Tier::Fast).target(Target::native().hardened(secret));
+/// assert!(program.compile(&options, &MappedCode)?.machine_code().is_some());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
+#[must_use]
 pub struct CompileOptions<'c> {
     pub(crate) tier: Tier,
     pub(crate) unchecked: bool,
     pub(crate) target: Target,
+    /// Those that the host has vouched for.
+    host_thunks: Option<Thunks>,
     pub(crate) without_analysis: bool,
     pub(crate) without_barriers: bool,
     pub(crate) without_polls: bool,
@@ -46,8 +47,24 @@ impl<'c> CompileOptions<'c> {
     }
 
     /// Chooses the processor's features and the hardening. The default suits any x86-64 kernel.
-    pub fn target(self, target: Target) -> Self {
+    ///
+    /// Code will jump to the addresses in a [`Thunks::Host`], so a compile refuses one that comes
+    /// from here and not from [`host_thunks`](Self::host_thunks).
+    pub fn target(self, mut target: Target) -> Self {
+        target.thunks = self.host_thunks.unwrap_or(target.thunks);
         CompileOptions { target, ..self }
+    }
+
+    /// Sends indirect calls and returns through the host's thunks, whatever the target says. They
+    /// must be within 2 GiB of the code memory.
+    ///
+    /// # Safety
+    /// For as long as the code is run, `indirect` is the address of code that jumps to `r11`, and
+    /// `ret` that of code that returns. Neither changes anything else but the flags.
+    #[allow(unsafe_code)]
+    pub unsafe fn host_thunks(self, indirect: usize, ret: usize) -> Self {
+        let thunks = Thunks::Host { indirect: indirect as u64, ret: ret as u64 };
+        CompileOptions { host_thunks: Some(thunks), ..self }.target(self.target)
     }
 
     /// Leaves out the memory checks, for a host that has a verifier of its own.
@@ -99,16 +116,23 @@ impl<'c> CompileOptions<'c> {
     }
 
     pub(crate) fn codegen(&self) -> codegen::Options {
-        let mut options = codegen::Options::default();
+        let mut options = codegen::Options::new(self.tier);
         options.merge_tails = !self.without_tail_merging;
         options.schedule = !self.without_scheduling;
-        options.tier =
-            if self.tier == Tier::Fast { codegen::Tier::Fast } else { codegen::Tier::Opt };
         // The IR is our own, so only a debug build verifies it.
         if !cfg!(debug_assertions) {
             options.verify = Verify::Never;
         }
         options
+    }
+
+    pub(crate) fn check_thunks(&self) -> Result<(), ErrorKind> {
+        match (self.target.thunks, self.host_thunks) {
+            (Thunks::Host { .. }, None) => Err(ErrorKind::Unsupported(
+                "the host's thunks need its promise: give them to `CompileOptions::host_thunks`",
+            )),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn check_cancelled(&self) -> Result<(), ErrorKind> {
@@ -143,7 +167,18 @@ impl CompileStats {
 }
 
 /// What an instance may use.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::System;
+/// let greedy = Image::from_assembly("mov %r1, 1000\nmov %r2, 1000\ncall gc_calloc\nexit", &System)?;
+/// let program = Program::new(&greedy, &Helpers::new(&System))?;
+/// let mut instance = Instance::new(&program, (), &Limits::new().heap(256 << 10))?;
+/// assert_eq!(instance.run(&mut []).unwrap_err().kind(), FaultKind::OutOfMemory);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
+#[must_use]
 pub struct Limits {
     pub(crate) heap: usize,
     pub(crate) stack: usize,
@@ -181,7 +216,8 @@ impl Limits {
         Limits { heap: bytes, ..self }
     }
 
-    /// How much of the caller's stack a run may use, which bounds recursion.
+    /// How much of the caller's stack a run may use, which bounds recursion. The first 4 KiB
+    /// are the collector's, so with no more than that every call overflows.
     ///
     /// # Safety
     /// Wherever the instance is run, that much stack is free, and more for the host's helpers.

@@ -1,7 +1,8 @@
-//! The formats of `bpf_trace_printk`: `%d %i %u %x %X %p %c %s %%`, with `-`, `0`, a width, `l`,
-//! `ll` and `z`.
+//! The formats of `bpf_trace_printk`: `%d %i %u %x %X %p %pI4 %pI6 %pI6c %c %s %%`, with `-`, `0`,
+//! a width, `l`, `ll` and `z`.
 
 use core::fmt::Write;
+use core::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::{Ptr, Scope, Trap};
 
@@ -17,6 +18,32 @@ struct Conversion {
     width: usize,
     long: bool,
     letter: u8,
+    /// What a `%p` points at.
+    address: Option<Address>,
+}
+
+#[derive(Clone, Copy)]
+enum Address {
+    V4,
+    V6,
+    ShortV6,
+}
+
+impl Address {
+    fn text(self, scope: &mut Scope, at: Ptr) -> Result<heapless::String<40, u8>, Trap> {
+        let bytes = scope.bytes(at, if matches!(self, Address::V4) { 4 } else { 16 })?;
+        let number = bytes.iter().fold(0, |number, &byte| number << 8 | u128::from(byte));
+        let (mut text, v6) = (heapless::String::new(), Ipv6Addr::from_bits(number));
+        // Every form fits.
+        let _ = match self {
+            Address::V4 => write!(text, "{}", Ipv4Addr::from_bits(number as u32)),
+            Address::ShortV6 => write!(text, "{v6}"),
+            Address::V6 => (0..).zip(v6.segments()).try_for_each(|(index, group)| {
+                write!(text, "{}{group:04x}", if index == 0 { "" } else { ":" })
+            }),
+        };
+        Ok(text)
+    }
 }
 
 impl Conversion {
@@ -31,6 +58,17 @@ impl Conversion {
                     parsed.width = CAPACITY.min(10 * parsed.width + usize::from(byte - b'0'))
                 }
                 b'l' | b'z' => parsed.long = true,
+                b'p' => {
+                    let suffix = text[index + 1..].split(|c| !c.is_ascii_alphanumeric()).next()?;
+                    parsed.address = match suffix {
+                        b"" => None,
+                        b"I4" => Some(Address::V4),
+                        b"I6" => Some(Address::V6),
+                        b"I6c" => Some(Address::ShortV6),
+                        _ => return None,
+                    };
+                    return Some((Conversion { letter: byte, ..parsed }, index + 1 + suffix.len()));
+                }
                 letter => return Some((Conversion { letter, ..parsed }, index + 1)),
             }
         }
@@ -97,9 +135,10 @@ pub fn format(
         };
         at += 1 + used;
         let Some(&argument) = arguments.split_off_first() else { return Ok(None) };
-        match conversion.letter {
-            b's' => conversion.pad(&mut message, scope.c_string(argument)?),
-            b'c' => conversion.pad(&mut message, &[argument.bits() as u8]),
+        match (conversion.letter, conversion.address) {
+            (_, Some(form)) => conversion.pad(&mut message, form.text(scope, argument)?.as_bytes()),
+            (b's', _) => conversion.pad(&mut message, scope.c_string(argument)?),
+            (b'c', _) => conversion.pad(&mut message, &[argument.bits() as u8]),
             _ => match conversion.number(argument.bits()) {
                 Some(digits) => conversion.pad(&mut message, digits.as_bytes()),
                 None => return Ok(None),

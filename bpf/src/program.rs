@@ -22,13 +22,24 @@ pub(crate) enum Binding<'a, C> {
     Map(Operation),
 }
 
-/// One of a program's entries.
+/// One of a program's entries. It is good for that program, its clones and its compiled forms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Entry(pub(crate) usize);
 
 /// Validated code with its helpers, from which any number of [`Instance`](crate::Instance)s are
 /// made. It is interpreted unless it came from [`compile`](Self::compile). A clone shares it.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::{MappedCode, System};
+/// let image = Image::from_assembly("one: mov %r0, 1\nexit\ntwo: mov %r0, 2\nexit", &System)?;
+/// let program = Program::with_entries(&image, &Helpers::new(&System), &["one", "two"])?;
+/// let program = program.compile(&CompileOptions::new(), &MappedCode)?;
+/// let mut instance = Instance::new(&program, (), &Limits::new())?;
+/// assert_eq!(instance.call(program.entry("two").unwrap(), &mut []), Ok(2));
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Program<'a, C = ()> {
     pub(crate) code: Shared<'a, Code<'a>>,
     /// By `HelperId`.
@@ -73,6 +84,7 @@ impl<'a, C: 'a> Program<'a, C> {
         options: &CompileOptions,
         code_memory: &'a dyn CodeMemory,
     ) -> Result<Self, Error> {
+        options.check_thunks()?;
         let compiled = native::compile(&self.code, options, code_memory)?;
         Ok(Program { compiled: Some(compiled), ..self.clone() })
     }

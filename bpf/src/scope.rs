@@ -20,7 +20,8 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     pub fn for_new_instance() -> Stamp {
-        static INSTANCES: AtomicU64 = AtomicU64::new(0);
+        // No instance is number 0, so a handle that C has zeroed is nobody's.
+        static INSTANCES: AtomicU64 = AtomicU64::new(1);
         Stamp { instance: INSTANCES.fetch_add(1, Ordering::Relaxed), scope: 0 }
     }
 }
@@ -39,6 +40,7 @@ impl Ptr {
     }
 
     /// The pointer `bytes` further on.
+    #[must_use]
     pub fn skip(mut self, bytes: u64) -> Ptr {
         self.value.bits = self.value.bits.saturating_add(bytes);
         self
@@ -58,6 +60,7 @@ impl Object {
     }
 
     /// The pointer `bytes` further on.
+    #[must_use]
     pub fn skip(self, bytes: u64) -> Object {
         Object(self.0.skip(bytes))
     }
@@ -83,6 +86,26 @@ pub struct Handle {
 
 /// An instance's memory, inside a helper or between calls. Every access is checked as the
 /// program's own are, and a value or handle from elsewhere is a `bad pointer`.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::System;
+/// # let program = Program::new(&Image::from_assembly("exit", &System)?, &Helpers::new(&System))?;
+/// # let mut instance = Instance::new(&program, (), &Limits::new())?;
+/// let handle = instance.scope(|scope, _| {
+///     let object = scope.allocate(1, 5)?;
+///     scope.bytes_mut(object, 5)?.copy_from_slice(b"still");
+///     scope.hold(object)
+/// })?;
+/// instance.collect();
+/// instance.scope(|scope, _| {
+///     let object = scope.get(&handle)?;
+///     assert_eq!(scope.bytes(object, 5)?, b"still");
+///     assert_eq!(scope.bytes(object, 6).unwrap_err().kind(), FaultKind::OutOfBounds);
+///     scope.release(handle)
+/// })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Scope<'s> {
     guest: &'s mut dyn Guest,
     stamp: Stamp,

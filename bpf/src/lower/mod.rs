@@ -112,8 +112,8 @@ pub fn lower<'a>(
     let effort = match options.tier {
         _ if options.without_analysis => Effort::None,
         _ if options.target.index_masking => Effort::BranchBlind,
-        Tier::Opt => Effort::Precise,
         Tier::Fast => Effort::Coarse,
+        _ => Effort::Precise,
     };
     let is_cancelled = || options.check_cancelled().is_err();
     let analysis = Analysis::new(code, effort, !options.unchecked, &is_cancelled, memory)?;

@@ -8,6 +8,7 @@ use stillpoint_runtime as runtime;
 
 use super::guest::View;
 use super::object::Pointer;
+use crate::cancel::Signal;
 use crate::code::{Code, HelperId};
 use crate::engine::{Host, Value};
 use crate::fault::{FaultKind, Trap};
@@ -18,6 +19,7 @@ pub struct Run<'r, 'a> {
     pub view: View<'r, 'a>,
     pub code: &'r Code<'a>,
     pub host: &'r mut dyn Host,
+    pub signal: &'r Signal,
     /// Why a request failed.
     pub trap: &'r Cell<Option<Trap>>,
 }
@@ -42,7 +44,7 @@ pub unsafe extern "sysv64" fn bridge(
     let result = run.serve(request, target, &arguments).map(|value| run.view.import(value));
     run.view.end_scope();
     // A request may take long, so a short loop of them without a poll must still stop.
-    let cancelled = run.view.thread().is_cancelled();
+    let cancelled = run.signal.is_raised();
     if result.is_err() || cancelled {
         run.trap.set(result.err());
         // SAFETY: this is a host function on that thread. The run's own trap takes precedence.

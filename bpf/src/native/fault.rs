@@ -7,6 +7,7 @@ use stillpoint_runtime::{self as runtime, Backtrace, Thread};
 
 use super::object::Object;
 use crate::analysis::ObjectId;
+use crate::cancel::Signal;
 use crate::code::Pc;
 use crate::fault::{Fault, FaultKind, Trap};
 use crate::lower::plan::Plan;
@@ -27,6 +28,7 @@ pub fn of_runtime(trap: runtime::Trap) -> Trap {
 pub struct Watcher<'w, 'a> {
     pub state: *mut State<'a>,
     pub plan: &'w Plan<'w>,
+    pub signal: &'w Signal,
     /// What the bridge raised, if it did.
     pub trap: Cell<Option<Trap>>,
     pub fault: Cell<Option<Fault>>,
@@ -56,6 +58,9 @@ impl Watcher<'_, '_> {
 
 impl runtime::Host for Watcher<'_, '_> {
     fn poll(&self, thread: &Thread) -> Result<(), runtime::Trap> {
+        if self.signal.is_raised() {
+            return Err(runtime::Trap::Cancelled);
+        }
         // SAFETY: a poll is a safepoint, at which nothing else uses the heap.
         unsafe { (*self.state).heap.poll(thread) }
     }

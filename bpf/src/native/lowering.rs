@@ -37,6 +37,7 @@ pub struct SiteLayout<'l> {
     segment: &'l Segment,
 }
 
+#[doc(hidden)]
 impl<'a, C> Program<'a, C> {
     /// Analyses the program and turns it into IR, as the first half of a compile does.
     pub fn lower(&self, options: &CompileOptions) -> Result<Lowering<'a>, Error> {

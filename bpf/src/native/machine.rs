@@ -65,14 +65,16 @@ impl<'a> Machine<'a> {
         let state = memory.allocate_zeroed(layout).map_err(|_| OutOfMemory)?.cast::<State<'a>>();
         let header = Header::outside(0, ObjectId::EXPIRED.index() as u32, &heap::Layout::NUMBERS);
         let head = Head { address: 0, header: header.bits() };
-        // SAFETY: the block starts with room for a state, whose other fields may be zero.
+        // SAFETY: the block starts with room for a state, whose other fields may be zero. It lasts
+        // until the machine is dropped, which detaches the signal.
         unsafe {
             let state = state.as_ptr();
             state.expose_provenance();
-            (&raw mut (*state).thread).write(Thread::new());
+            (&raw mut (*state).thread).write(Thread::for_target(&compiled.target));
             (&raw mut (*state).heap).write(heap);
             (*state).nobody = Descriptor { head, ..Descriptor::default() };
             (*state).thread.set_polling(limits.gc_stress != 0 && plan.uses_heap);
+            signal.attach(&(*state).thread);
         }
         let (tables, stack_bytes) =
             (Tables::new(memory), limits.stack.saturating_sub(STACK_RESERVE));
@@ -169,10 +171,10 @@ impl<'a> Machine<'a> {
 impl Engine for Machine<'_> {
     fn run(&mut self, entry: usize, input: Input<'_>, host: &mut dyn Host) -> Result<u64, Fault> {
         let (state, compiled) = (self.state.as_ptr(), &*self.compiled);
-        let watcher =
-            Watcher { state, plan: &compiled.plan, trap: Cell::new(None), fault: Cell::new(None) };
+        let (signal, trap, fault) = (&*self.signal, Cell::new(None), Cell::new(None));
+        let watcher = Watcher { state, plan: &compiled.plan, signal, trap, fault };
         let view = View { state, plan: &compiled.plan, tables: &mut self.tables };
-        let mut run = Run { view, code: &self.code, host, trap: &watcher.trap };
+        let mut run = Run { view, code: &self.code, host, signal, trap: &watcher.trap };
         let call = Call {
             function: compiled.code.address() + compiled.entries[entry].index(),
             code: slice::from_ref(&compiled.opened),
@@ -183,16 +185,12 @@ impl Engine for Machine<'_> {
         let result = run.view.begin_loans(input).and_then(|()| {
             // SAFETY: the code was compiled for this state, the entry takes no arguments, and the
             // run outlives the call. The host has promised the stack.
-            let results = self.signal.forwarding(&|| thread.cancel(), || unsafe {
+            let results = unsafe {
                 (*state).run = (&raw mut run).expose_provenance();
                 thread.call(&call, Arguments::default())
-            });
+            };
             results.map(|results| results.general[0]).map_err(of_runtime)
         });
-        // A request that came too late still stands in the signal.
-        if thread.is_cancelled() {
-            thread.clear_cancel();
-        }
         run.view.end_loans();
         result.map_err(|trap| {
             let mut fault = watcher.fault.take().unwrap_or(Fault::new(trap));
@@ -241,6 +239,7 @@ impl Engine for Machine<'_> {
 
 impl Drop for Machine<'_> {
     fn drop(&mut self) {
+        self.signal.detach();
         // SAFETY: `new` allocated and initialised the state, and nothing uses it again.
         unsafe {
             self.state.drop_in_place();

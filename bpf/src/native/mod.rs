@@ -19,7 +19,7 @@ use stillpoint_alloc::{CodeMemory, ExecutableCode, WritableCode};
 use stillpoint_codegen::ir::Func;
 use stillpoint_codegen::mem::{Memory, Vec};
 use stillpoint_codegen::tables::{LineTable, StackMaps};
-use stillpoint_codegen::x64::{Object, WriteError};
+use stillpoint_codegen::x64::{Object, Target, WriteError};
 use stillpoint_codegen::{self as codegen, Compiler, Observer};
 use stillpoint_runtime as runtime;
 
@@ -43,6 +43,7 @@ pub struct Compiled<'a> {
     /// Each function that `callx` may reach, and the offset of what it calls.
     indirect: Vec<'a, (ObjectId, u32)>,
     stats: CompileStats,
+    target: Target,
 }
 
 fn lower<'a>(
@@ -120,6 +121,7 @@ fn install<'a>(
         lines,
         opened,
         stats: CompileStats::of(object, lowered.checks),
+        target: *object.target(),
         plan: core::mem::replace(&mut lowered.plan, Plan::empty(memory)),
         entries,
         indirect,

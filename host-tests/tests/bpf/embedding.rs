@@ -1,8 +1,10 @@
 //! What a kernel that links the library relies on.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::alloc::Layout;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use stillpoint_alloc::{MappedCode, System};
+use stillpoint_alloc::{AllocError, Allocator, Budget, Global, MappedCode, System};
 use stillpoint_bpf::*;
 use stillpoint_tests::bpf::{Engine, assemble, call, helpers, instantiate, limits, load};
 
@@ -41,21 +43,95 @@ fn what_is_public_can_change_threads() {
     is_error::<Error>();
     is_error::<Fault>();
     is_error::<MapError>();
+    is_error::<Trap>();
+}
+
+/// Sets its flag at the request numbered `at`, as an interrupt would at any moment.
+#[derive(Default)]
+struct Tripwire {
+    requests: AtomicUsize,
+    at: AtomicUsize,
+    flag: AtomicBool,
+}
+
+// SAFETY: every call is forwarded to one allocator.
+unsafe impl Allocator for Tripwire {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        if self.requests.fetch_add(1, Ordering::Relaxed) == self.at.load(Ordering::Relaxed) {
+            self.flag.store(true, Ordering::Relaxed);
+        }
+        System.allocate(layout)
+    }
+
+    unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.deallocate(block, layout) }
+    }
 }
 
 #[test]
-fn a_compile_can_be_cancelled() {
-    let program = Program::new(&assemble(&lines(COUNTER)), &helpers()).unwrap();
+fn a_compile_can_be_cancelled_at_any_moment() {
+    let memory = Budget::unlimited(Tripwire::default());
+    let program = Program::new(&assemble(&lines(COUNTER)), &Helpers::<()>::new(&memory)).unwrap();
+    let (Tripwire { requests, at, flag }, linked) = (memory.inner(), memory.live());
     for tier in [Tier::Opt, Tier::Fast] {
-        let flag = AtomicBool::new(true);
-        let options = CompileOptions::new().tier(tier).cancelled_by(&flag);
-        assert_eq!(
-            *program.compile(&options, &MappedCode).unwrap_err().kind(),
-            ErrorKind::Cancelled
-        );
-        flag.store(false, Ordering::Relaxed);
-        assert!(program.compile(&options, &MappedCode).is_ok());
+        let options = CompileOptions::new().tier(tier).cancelled_by(flag);
+        let is_cancelled_at = |request| {
+            requests.store(0, Ordering::Relaxed);
+            at.store(request, Ordering::Relaxed);
+            flag.store(false, Ordering::Relaxed);
+            let error = program.compile(&options, &MappedCode).err();
+            assert_eq!(memory.live(), linked);
+            error.inspect(|error| assert_eq!(*error.kind(), ErrorKind::Cancelled)).is_some()
+        };
+        assert!(!is_cancelled_at(usize::MAX));
+        // Only the last pass and what follows it run on regardless.
+        let all = requests.load(Ordering::Relaxed);
+        let heard = (0..all).take_while(|&request| is_cancelled_at(request)).count();
+        assert!(heard > all / 2, "{tier:?}: {heard} of {all}");
     }
+}
+
+#[test]
+fn a_request_to_cancel_stops_one_run_unless_it_is_withdrawn() {
+    let countdown = assemble(&lines(
+        "mov r0, 100000; again: sub r0, 1; ldxb r2, [r1]; jgt r0, r2, again; exit",
+    ));
+    for engine in Engine::selected() {
+        let mut instance = instantiate(&load(&countdown, engine), &limits());
+        let canceller = instance.canceller();
+        let mut run = || call(&mut instance, &mut [5]).map_err(|fault| fault.kind());
+        canceller.cancel();
+        assert_eq!([run(), run()], [Err(FaultKind::Timeout), Ok(5)], "{engine:?}");
+        canceller.cancel();
+        canceller.clear();
+        assert_eq!(run(), Ok(5), "{engine:?}");
+        drop(instance);
+        canceller.cancel();
+    }
+}
+
+#[test]
+fn safe_code_cannot_choose_where_compiled_code_jumps() {
+    let program = Program::new(&assemble("exit"), &helpers()).unwrap();
+    let mut target = Target::default();
+    target.thunks = Thunks::Host { indirect: 1, ret: 2 };
+    let refusal = |options| program.compile(&options, &MappedCode).unwrap_err().to_string();
+    assert!(refusal(CompileOptions::new().target(target)).contains("host_thunks"));
+    // SAFETY: no code is made.
+    let far = unsafe { CompileOptions::new().host_thunks(1, 2) };
+    assert!(refusal(far.target(Target::default())).contains("within 2 GiB"));
+}
+
+#[test]
+fn an_instance_on_the_global_allocator_owns_all_that_it_needs() {
+    fn load(source: String) -> Result<Instance<'static>, Error> {
+        let program =
+            Program::new(&Image::from_assembly(&source, &Global)?, &Helpers::new(&Global))?;
+        Instance::new(&program.compile(&CompileOptions::new(), &MappedCode)?, (), &Limits::new())
+    }
+    let mut instance = load(lines(COUNTER)).unwrap();
+    assert_eq!(std::thread::spawn(move || instance.run(&mut [])).join().unwrap(), Ok(1));
 }
 
 #[test]

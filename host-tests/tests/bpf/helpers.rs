@@ -172,16 +172,19 @@ fn printk_formats_as_c_does() {
                bpf_printk("%d %u %lld|", -1, -1, -1ll << 40);
                bpf_printk("%04x %-3c %5s|", 0xab, 'c', "str");
                bpf_printk("%05d %lX 100%%\n", -42, 0xabcdef012ull);
-               return bpf_printk("%f", 1) + bpf_printk("%d %d %d %d", 1, 2, 3) + bpf_printk("%999d", 1);
+               u8 ip[16] = { 10, 0, 0, 1, [15] = 0xfe };
+               bpf_printk("%pI4 %pI6c %pI6|", ip, ip, ip);
+               return bpf_printk("%f", 1) + bpf_printk("%pM", ip) + bpf_printk("%d %d %d %d", 1, 2, 3) + bpf_printk("%999d", 1);
            }"#,
     );
     for engine in Engine::selected() {
         let mut instance = instantiate(&load(&image, engine), &limits());
-        assert_eq!(call(&mut instance, &mut []), Ok(256 - 2 * 22));
+        assert_eq!(call(&mut instance, &mut []), Ok(256 - 3 * 22));
         let printed = String::from_utf8_lossy(&instance.context().printed);
         assert_eq!(
             printed[..printed.len() - 256],
-            *"-1 4294967295 -1099511627776|00ab c     str|-0042 ABCDEF012 100%\n"
+            *"-1 4294967295 -1099511627776|00ab c     str|-0042 ABCDEF012 100%\n\
+              10.0.0.1 a00:1::fe 0a00:0001:0000:0000:0000:0000:0000:00fe|"
         );
     }
     crate::check_image(

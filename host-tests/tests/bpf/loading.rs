@@ -135,7 +135,8 @@ fn one_of_several_programs_is_chosen_by_name() {
         assert_eq!(instance.call(program.entry("first").unwrap(), &mut []), Ok(1));
     }
     let message = |entries| link(entries).unwrap_err().to_string();
-    assert!(message(&[]).starts_with("`first`: no entry: this is the first of 3 programs"));
+    assert!(message(&[]).starts_with("no entry: there are 3 programs"));
+    assert!(message(&[]).ends_with("(the first is `first`)"));
     assert!(
         message(&["third"])
             .starts_with("line 4, instruction 4 in third: `missing`: unknown extern")
@@ -235,4 +236,12 @@ fn damaged_objects_give_errors() {
     }
     assert!(refused > 1000, "{refused}");
     assert_eq!(memory.live(), 0);
+}
+
+#[test]
+fn a_call_of_the_c_library_is_told_what_to_use() {
+    for (name, advice) in [("malloc", "gc_new"), ("printf", "bpf_printk"), ("other", "define it")] {
+        let message = refusal(Image::from_assembly(&format!("call {name}\nexit"), &System));
+        assert!(message.contains(&format!("`{name}`: unknown extern")) && message.contains(advice));
+    }
 }
