@@ -3,9 +3,9 @@
 use core::ffi::{c_char, c_void};
 use core::ptr;
 
-use stillpoint_bpf::{FaultKind, HelperFunction, Helpers, Ptr, Scope, Trap};
+use stillpoint_bpf::{FaultKind, HelperFunction, Helpers, Object, Ptr, Scope, Trap};
 
-use crate::status::Failure;
+use crate::status::{Failure, Status};
 use crate::text;
 
 /// A function that programs may call.
@@ -18,6 +18,9 @@ pub struct Helper {
     pub number: u32,
     /// Whether it uses `sp_call_read` or `sp_call_write`. Without them, calls are cheaper.
     pub takes_pointers: bool,
+    /// Whether it also uses `sp_call_object` or `sp_call_return`. All that its arguments reach then
+    /// keeps its checks and the general layout.
+    pub takes_objects: bool,
     /// It gets the instance's context and r1 to r5, where a pointer is a virtual address. It must
     /// not use its own instance, but for `sp_cancel`.
     pub function: Option<
@@ -75,27 +78,40 @@ impl stillpoint_bpf::Platform for Context {
     }
 }
 
-/// One call of a helper.
+/// What a host function has of the program's registers.
+#[derive(Clone, Copy)]
+pub(crate) enum Arguments {
+    Numbers,
+    Pointers([Ptr; 5]),
+    Objects([Object; 5]),
+}
+
+/// One call of a helper, or of the function that `sp_visit` is given.
+///
+/// Every access through it is checked as the program's own are. One that is refused gives NULL or
+/// zeros, and the first such is the fault with which the run or the visit ends.
 pub struct Call {
     scope: *mut Scope<'static>,
-    pointers: Option<[Ptr; 5]>,
-    trap: Option<Trap>,
+    pub(crate) arguments: Arguments,
+    pub(crate) returned: Option<Object>,
+    pub(crate) trap: Option<Trap>,
 }
 
 type Function = unsafe extern "C" fn(*mut c_void, *mut Call, *const u64) -> u64;
 /// cbindgen:ignore
 type Site<'c> = stillpoint_bpf::Call<'c, Context>;
 
+/// What `function` returns, and what it gave `sp_call_return`.
 fn invoke(
     function: Function,
     site: &mut Site<'_>,
     bits: [u64; 5],
-    pointers: Option<[Ptr; 5]>,
-) -> Result<u64, Trap> {
-    let mut call = Call { scope: (&raw mut site.scope).cast(), pointers, trap: None };
-    // SAFETY: the host gave the function and the context, and the rest outlives the call.
-    let result = unsafe { function(site.context.host, &mut call, bits.as_ptr()) };
-    call.trap.map_or(Ok(result), Err)
+    arguments: Arguments,
+) -> Result<(u64, Option<Object>), Trap> {
+    Call::within(&mut site.scope, arguments, |call| {
+        // SAFETY: the host gave the function and the context, and the rest outlives the call.
+        (unsafe { function(site.context.host, call, bits.as_ptr()) }, call.returned)
+    })
 }
 
 impl Helper {
@@ -108,23 +124,23 @@ impl Helper {
         let function = self.function.ok_or(Failure::Invalid("a helper has no function"))?;
         // SAFETY: the caller's promise.
         let name = (!self.name.is_null()).then(|| unsafe { text(self.name) }).transpose()?;
-        if self.takes_pointers {
-            self.add_as(
-                helpers,
-                name,
-                move |site: &mut Site<'_>, a: Ptr, b: Ptr, c: Ptr, d: Ptr, e: Ptr| {
-                    let pointers = [a, b, c, d, e];
-                    invoke(function, site, pointers.map(Ptr::bits), Some(pointers))
-                },
-            )
-        } else {
-            self.add_as(
-                helpers,
-                name,
-                move |site: &mut Site<'_>, a: u64, b: u64, c: u64, d: u64, e: u64| {
-                    invoke(function, site, [a, b, c, d, e], None)
-                },
-            )
+        let numbers = move |site: &mut Site<'_>, a: u64, b: u64, c: u64, d: u64, e: u64| {
+            invoke(function, site, [a, b, c, d, e], Arguments::Numbers).map(|(bits, _)| bits)
+        };
+        let pointers = move |site: &mut Site<'_>, a: Ptr, b: Ptr, c: Ptr, d: Ptr, e: Ptr| {
+            let all = [a, b, c, d, e];
+            invoke(function, site, all.map(Ptr::bits), Arguments::Pointers(all)).map(|it| it.0)
+        };
+        type O = Object;
+        let objects = move |site: &mut Site<'_>, a: O, b: O, c: O, d: O, e: O| {
+            let all = [a, b, c, d, e];
+            let outcome = invoke(function, site, all.map(O::bits), Arguments::Objects(all));
+            outcome.map(|(bits, object)| object.unwrap_or(site.scope.number(bits)))
+        };
+        match (self.takes_objects, self.takes_pointers) {
+            (true, _) => self.add_as(helpers, name, objects),
+            (_, true) => self.add_as(helpers, name, pointers),
+            _ => self.add_as(helpers, name, numbers),
         }
     }
 
@@ -142,34 +158,60 @@ impl Helper {
 }
 
 impl Call {
-    /// What `access` makes of an argument. The first that it refuses is the call's fault.
-    fn reach(
+    /// What `body` gives, unless it made an access that was refused.
+    pub(crate) fn within<T>(
+        scope: &mut Scope<'_>,
+        arguments: Arguments,
+        body: impl FnOnce(&mut Call) -> T,
+    ) -> Result<T, Trap> {
+        let scope = ptr::from_mut(scope).cast();
+        let mut call = Call { scope, arguments, returned: None, trap: None };
+        let result = body(&mut call);
+        call.trap.map_or(Ok(result), Err)
+    }
+
+    /// What `access` gives. The first that is refused is the call's fault.
+    pub(crate) fn attempt<T>(
         &mut self,
-        argument: usize,
-        access: impl FnOnce(&mut Scope<'_>, Ptr) -> Result<*const u8, Trap>,
-    ) -> *const c_void {
-        let pointer = self.pointers.and_then(|pointers| pointers.get(argument).copied());
-        // SAFETY: a `Call` exists only inside `invoke`, which has borrowed the scope.
-        let scope = unsafe { &mut *self.scope };
-        match pointer.ok_or(FaultKind::BadPointer.into()).and_then(|at| access(scope, at)) {
-            Ok(bytes) => bytes.cast(),
-            Err(trap) => {
-                self.trap.get_or_insert(trap);
-                ptr::null()
-            }
-        }
+        access: impl FnOnce(&mut Scope<'_>) -> Result<T, Trap>,
+    ) -> Option<T> {
+        // SAFETY: a `Call` exists only inside `within`, which has borrowed the scope.
+        let outcome = access(unsafe { &mut *self.scope });
+        outcome.map_err(|trap| _ = self.trap.get_or_insert(trap)).ok()
+    }
+
+    pub(crate) fn read(&mut self, at: Result<Ptr, Trap>, len: u64) -> *const c_void {
+        self.attempt(|scope| Ok(scope.bytes(at?, len)?.as_ptr().cast())).unwrap_or_default()
+    }
+
+    pub(crate) fn write(&mut self, at: Result<Ptr, Trap>, len: u64) -> *mut c_void {
+        self.attempt(|scope| Ok(scope.bytes_mut(at?, len)?.as_mut_ptr().cast())).unwrap_or_default()
+    }
+
+    fn pointer(&self, argument: usize) -> Result<Ptr, Trap> {
+        let pointer = match &self.arguments {
+            Arguments::Numbers => None,
+            Arguments::Pointers(all) => all.get(argument).copied(),
+            Arguments::Objects(all) => all.get(argument).copied().map(Ptr::from),
+        };
+        pointer.ok_or(FaultKind::BadPointer.into())
     }
 }
 
-/// The `len` bytes that `arguments[argument]` points at, until the helper returns. If the program
-/// may not read them this gives NULL, and the program faults once the helper has returned.
+/// The `len` bytes that `arguments[argument]` points at, until the helper returns or allocates.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_call_read(call: &mut Call, argument: usize, len: u64) -> *const c_void {
-    call.reach(argument, |scope, at| scope.bytes(at, len).map(<[u8]>::as_ptr))
+    call.read(call.pointer(argument), len)
 }
 
 /// As `sp_call_read`, for bytes that the helper writes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_call_write(call: &mut Call, argument: usize, len: u64) -> *mut c_void {
-    call.reach(argument, |scope, at| Ok(scope.bytes_mut(at, len)?.as_mut_ptr())).cast_mut()
+    call.write(call.pointer(argument), len)
+}
+
+/// `SP_STATUS_OK`, or the fault with which the call will end.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_call_status(call: &Call) -> Status {
+    call.trap.map_or(Status::Ok, |trap| trap.kind().into())
 }

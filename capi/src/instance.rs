@@ -7,7 +7,7 @@ use core::{ptr, slice};
 use allocator_api2::boxed::Box;
 use stillpoint_bpf::{Canceller, MapError, MapView};
 
-use crate::helper::Context;
+use crate::helper::{Arguments, Call, Context};
 use crate::program::{Program, sp_program_free};
 use crate::status::{Error, Failure, Status, report};
 use crate::{array, text};
@@ -23,6 +23,8 @@ pub struct Limits {
     pub stack_bytes: usize,
     /// How many values a per-CPU map has for each key. The default is 1.
     pub cpus: u32,
+    /// A random number that keys the hash of the maps, so that nobody can choose keys that collide.
+    pub secret: u64,
     /// For tests: verify the heap and move every object at every so many allocations and polls.
     pub gc_stress: u32,
 }
@@ -80,6 +82,7 @@ impl Limits {
     /// The stack is as the header says.
     unsafe fn translate(&self) -> stillpoint_bpf::Limits {
         let mut limits = stillpoint_bpf::Limits::new().cpus(self.cpus).gc_stress(self.gc_stress);
+        limits = limits.secret(self.secret);
         if self.heap_bytes != 0 {
             limits = limits.heap(self.heap_bytes);
         }
@@ -155,6 +158,24 @@ pub unsafe extern "C" fn sp_run(
                 Status::from(fault.kind()).tell(error, 0, &running.program().explain(&fault))
             }
         }
+    }
+}
+
+/// Calls `visitor` with `context`, between runs, to allocate and to reach the objects that the host
+/// holds. It must not use the instance otherwise, but for `sp_cancel`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_visit(
+    instance: &Instance,
+    visitor: unsafe extern "C" fn(context: *mut c_void, call: *mut Call),
+    context: *mut c_void,
+    error: *mut Error,
+) -> Status {
+    // SAFETY: the pointers are as the header says.
+    unsafe {
+        let outcome = instance.running().scope(|scope, _| {
+            Call::within(scope, Arguments::Numbers, |call| visitor(context, call))
+        });
+        outcome.map_or_else(|trap| Status::from(trap.kind()).tell(error, 0, &trap), |()| Status::Ok)
     }
 }
 

@@ -14,6 +14,7 @@ mod freestanding;
 pub mod helper;
 pub mod instance;
 pub mod memory;
+pub mod object;
 pub mod program;
 pub mod status;
 

@@ -7,9 +7,8 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use allocator_api2::boxed::Box;
 use stillpoint_alloc::SliceCode;
-use stillpoint_bpf::{Helpers, Image, Tier};
+use stillpoint_bpf::{Helpers, Image, Target, Tier};
 use stillpoint_codegen::mem::{Memory, Vec};
-use stillpoint_codegen::x64::{Target, Thunks};
 
 use crate::helper::{Context, Helper, Platform};
 use crate::memory::{Allocator, CodeBuffer};
@@ -158,15 +157,16 @@ impl CompileOptions {
     /// # Safety
     /// The fields are as the header says.
     unsafe fn translate(&self) -> Result<stillpoint_bpf::CompileOptions<'_>, Failure> {
-        let mut target = Target::native();
-        target.thunks = match [self.indirect_thunk, self.return_thunk].map(|it| it.addr() as u64) {
-            [0, 0] => Thunks::None,
-            [0, _] | [_, 0] => return Err(Failure::Invalid("give both thunks or neither")),
-            [indirect, ret] => Thunks::Host { indirect, ret },
-        };
+        let target = Target::native();
         let mut options = stillpoint_bpf::CompileOptions::new()
             .tier(if self.fast { Tier::Fast } else { Tier::Opt })
             .target(if self.hardened { target.hardened(self.secret) } else { target });
+        match [self.indirect_thunk, self.return_thunk].map(<*const c_void>::addr) {
+            [0, 0] => {}
+            [0, _] | [_, 0] => return Err(Failure::Invalid("give both thunks or neither")),
+            // SAFETY: the header asks the same of the host.
+            [indirect, ret] => options = unsafe { options.host_thunks(indirect, ret) },
+        }
         if self.unchecked {
             // SAFETY: the host vouches for the program.
             options = unsafe { options.unchecked() };

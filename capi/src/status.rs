@@ -36,6 +36,8 @@ pub enum Status {
     ReadOnly,
     /// Calls nested too deeply.
     StackOverflow,
+    /// The verifier of `gc_stress` found a bug in Stillpoint.
+    CorruptHeap,
 }
 
 /// What a call that failed has to say. Each function that takes one also takes NULL.
@@ -77,7 +79,8 @@ impl From<FaultKind> for Status {
             FaultKind::StackOverflow => Status::StackOverflow,
             FaultKind::OutOfMemory => Status::OutOfMemory,
             FaultKind::Timeout => Status::Cancelled,
-            _ => Status::BadPointer,
+            FaultKind::BadPointer => Status::BadPointer,
+            _ => Status::CorruptHeap,
         }
     }
 }

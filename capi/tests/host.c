@@ -10,7 +10,7 @@
 
 #include <stillpoint_host.h>
 
-enum { PUSH, COUNT, SPIN, CODE_SIZE = 1 << 16 };
+enum { PUSH, COUNT, SPIN, DIGITS, CODE_SIZE = 1 << 16 };
 
 static size_t live, requests, failing = SIZE_MAX;
 static char object[1 << 16], printed[64];
@@ -50,6 +50,26 @@ static uint64_t add(void *context, SpCall *call, const uint64_t *arguments)
     return arguments[0] + arguments[1];
 }
 
+static SpHandle newest;
+static SpObject stale;
+
+/* A new node, which the host holds until the next. */
+static uint64_t cons(void *context, SpCall *call, const uint64_t *arguments)
+{
+    SpObject node = sp_object_new(call, 16, 1);
+    uint64_t *number = sp_object_write(call, node, 8, 8);
+
+    if (!number)
+        return 0;
+    *number = arguments[0];
+    sp_object_store(call, node, 0, sp_call_object(call, 1));
+    if (*number > 1)
+        sp_handle_release(call, &newest);
+    newest = sp_handle_new(call, node);
+    sp_call_return(call, node);
+    return 0;
+}
+
 static uint64_t now_ns(void *context)
 {
     return 12;
@@ -68,11 +88,12 @@ static void on_alarm(int signal)
 static const SpAllocator allocator = { &live, allocate, release };
 static SpSource source = {
     .bytes = object,
-    .entries = (const char *[]){ "push", "count", "spin" },
-    .entry_count = 3,
+    .entries = (const char *[]){ "push", "count", "spin", "digits" },
+    .entry_count = 4,
     .helpers = (SpHelper[]){ { .name = "fill", .takes_pointers = true, .function = fill },
+                             { .name = "cons", .takes_objects = true, .function = cons },
                              { .number = 100, .function = add } },
-    .helper_count = 2,
+    .helper_count = 3,
     .platform = &(SpPlatform){ .now_ns = now_ns, .print = print },
 };
 static SpCodeBuffer code = { .size = CODE_SIZE };
@@ -90,7 +111,7 @@ static SpStatus start(const SpCompileOptions *options)
         status = sp_compile(program, options, &code, &error);
     mprotect(code.writable, CODE_SIZE, PROT_READ | PROT_EXEC);
     if (!status)
-        status = sp_instance_new(program, &(SpLimits){ .cpus = 2 }, &filler, &instance, &error);
+        status = sp_instance_new(program, &(SpLimits){ .cpus = 2, .gc_stress = 3 }, &filler, &instance, &error);
     sp_program_free(program);
     return status;
 }
@@ -106,10 +127,50 @@ static void runs_faults_and_goes_on(void)
 {
     assert(!run(PUSH, 1) && result == 1);
     sp_collect(instance);
-    assert(run(PUSH, 9) == SP_STATUS_OUT_OF_BOUNDS && strstr(error.message, "program.c:26"));
+    assert(run(PUSH, 9) == SP_STATUS_OUT_OF_BOUNDS && strstr(error.message, "program.c:27"));
     assert(!run(PUSH, 2) && result == 0x102);
     assert(sp_heap_stats(instance).collections >= 1);
-    assert(run(3, 0) == SP_STATUS_INVALID);
+    assert(run(DIGITS + 1, 0) == SP_STATUS_INVALID);
+}
+
+static void cut_after_second(void *second, SpCall *call)
+{
+    SpObject node = sp_object_load(call, sp_handle_get(call, &newest), 0);
+
+    *(uint64_t *)second = *(const uint64_t *)sp_object_read(call, node, 8, 8);
+    sp_object_store(call, node, 0, sp_object_number(call, 77));
+    assert(sp_object_bits(sp_object_load(call, node, 0)) == 77);
+    assert(sp_call_status(call) == SP_STATUS_OK);
+    assert(!sp_object_read(call, node, 9, 8) && sp_call_status(call) == SP_STATUS_OUT_OF_BOUNDS);
+    stale = node;
+}
+
+static void read_stale(void *context, SpCall *call)
+{
+    assert(!sp_object_read(call, stale, 0, 1));
+}
+
+static void release_newest(void *context, SpCall *call)
+{
+    sp_handle_release(call, &newest);
+}
+
+static void allocates_and_holds_objects(void)
+{
+    uint64_t second = 0;
+
+    assert(!run(DIGITS, 4) && result == 4321);
+    sp_collect(instance);
+    assert(sp_visit(instance, cut_after_second, &second, &error) == SP_STATUS_OUT_OF_BOUNDS);
+    assert(second == 3 && strstr(error.message, "offset 9"));
+    assert(sp_visit(instance, read_stale, NULL, NULL) == SP_STATUS_BAD_POINTER);
+    sp_collect(instance);
+    size_t held = sp_heap_stats(instance).used_bytes;
+
+    assert(sp_visit(instance, release_newest, NULL, NULL) == SP_STATUS_OK);
+    assert(sp_visit(instance, release_newest, NULL, NULL) == SP_STATUS_BAD_POINTER);
+    sp_collect(instance);
+    assert(sp_heap_stats(instance).used_bytes < held);
 }
 
 static void shares_maps(void)
@@ -146,6 +207,7 @@ static void survives_each_failed_allocation(const SpCompileOptions *options)
         requests = 0;
         SpStatus status = start(options);
 
+        status = status ? status : run(DIGITS, 3);
         status = status ? status : run(PUSH, 1);
         has_failed = requests > failing;
         assert(status ? status == SP_STATUS_OUT_OF_MEMORY && has_failed : result == 1);
@@ -195,6 +257,7 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < sizeof(engines) / sizeof(*engines); i++) {
         assert(!start(engines[i]));
         runs_faults_and_goes_on();
+        allocates_and_holds_objects();
         shares_maps();
         is_cancelled_from_a_signal();
         sp_instance_free(instance);

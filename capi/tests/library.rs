@@ -5,9 +5,11 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
+use stillpoint_tests::bpf::Clang;
+use stillpoint_tests::painted;
+
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
-const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 /// What `command` prints, run in the package's folder. It must succeed.
 fn output_of(command: &mut Command) -> String {
@@ -21,13 +23,14 @@ fn output_of(command: &mut Command) -> String {
 /// The library. Building it with the kernel's image reuses the crates that were built for that.
 static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let target_dir = Path::new(SCRATCH).parent().unwrap();
+    let target = env::var("STILLPOINT_KERNEL_TARGET").unwrap_or("x86_64-unknown-linux-gnu".into());
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--lib", "--profile", "kernel", "--target", TARGET]);
+    cargo.args(["build", "--lib", "--profile", "kernel", "--target", &target]);
     cargo.args(["-p", "stillpoint-capi", "-p", "stillpoint-kernel"]);
     output_of(
         cargo.args(["--features", "stillpoint-kernel/image", "--target-dir"]).arg(target_dir),
     );
-    target_dir.join(TARGET).join("kernel/libstillpoint_capi.a")
+    target_dir.join(target).join("kernel/libstillpoint_capi.a")
 });
 
 /// The example's Makefile, building into a folder of this `name`.
@@ -36,6 +39,21 @@ fn make(name: &str) -> (Command, PathBuf) {
     make.args(["--silent", "--always-make", "--file", "examples/kernel/Makefile"]);
     make.env("OUT", &out).env("LIBRARY", &*LIBRARY);
     (make, out)
+}
+
+/// The program `tests/NAME.c`, built into `out`. Binding symbols lazily would take a lot of stack.
+fn hosted(name: &str, out: &Path) -> Command {
+    let mut gcc = Command::new("gcc");
+    gcc.args([
+        "-std=c11",
+        "-Wall",
+        "-Werror",
+        "-Wl,-znow",
+        "-Iinclude",
+        &format!("tests/{name}.c"),
+    ]);
+    output_of(gcc.arg(&*LIBRARY).arg("-o").arg(out.join(name)));
+    Command::new(out.join(name))
 }
 
 #[test]
@@ -70,10 +88,49 @@ fn the_library_needs_only_the_memory_functions() {
 fn a_host_in_c_can_use_every_function() {
     let (mut make, out) = make("c-host");
     output_of(make.arg("PROGRAM=tests/program.c").arg(out.join("program.o")));
-    let mut gcc = Command::new("gcc");
-    gcc.args(["-std=c11", "-Wall", "-Werror", "-Iinclude", "tests/host.c"]);
-    output_of(gcc.arg(&*LIBRARY).arg("-o").arg(out.join("host")));
-    assert_eq!(output_of(Command::new(out.join("host")).arg(out.join("program.o"))), "passed\n");
+    assert_eq!(output_of(hosted("host", &out).arg(out.join("program.o"))), "passed\n");
+}
+
+/// Fails unless each step that `stack.c` makes in this `mode` takes at most 8 KiB.
+fn fits_the_stack(mode: &str, inputs: impl IntoIterator<Item = (String, Vec<u8>)>) {
+    let out = Path::new(SCRATCH).join(format!("stack-{mode}"));
+    fs::create_dir_all(&out).unwrap();
+    let mut stack = hosted("stack", &out);
+    stack.arg(mode);
+    for (name, bytes) in inputs {
+        fs::write(out.join(&name), bytes).unwrap();
+        stack.arg(out.join(name));
+    }
+    let report = output_of(&mut stack);
+    let bytes = |line: &&str| line.split(' ').next().unwrap().parse::<usize>().unwrap();
+    let deepest = report.lines().max_by_key(bytes).unwrap();
+    println!("{deepest}");
+    assert!((4 << 10..=8 << 10).contains(&bytes(&deepest)), "{deepest}");
+}
+
+#[test]
+fn loading_and_compiling_take_8_kib_of_stack() {
+    let extremes = painted::extremes().map(|(name, source)| (name.into(), source.into()));
+    fits_the_stack("compile", painted::objects().unwrap().into_iter().chain(extremes));
+}
+
+#[test]
+fn a_run_keeps_to_the_default_stack_limit() {
+    let object = Clang::default().source(
+        r#"struct { __uint(type, BPF_MAP_TYPE_LRU_HASH); __type(key, u64); __type(value, u64);
+                    __uint(max_entries, 8); } seen SEC(".maps");
+        void *volatile kept;
+        __attribute__((noinline)) static u64 dive(u64 depth) {
+            void **volatile node = gc_alloc(depth % 2 ? 4000 : 40000);
+            memcpy(node, (void *)&kept, depth % 2 * 8);
+            kept = node;
+            bpf_printk("%d %p", depth, node);
+            bpf_map_update_elem(&seen, node + 1, node + 1, BPF_ANY);
+            return dive(depth + 1) % 7 + gc_len(node);
+        }
+        u64 entry(void) { return dive(0); }"#,
+    );
+    fits_the_stack("run", [("recursion".into(), object)]);
 }
 
 #[test]

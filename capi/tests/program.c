@@ -3,6 +3,7 @@
 #include <stillpoint.h>
 
 u64 fill(u8 *bytes, u64 len);
+void *cons(u64 number, void *next);
 static u64 (*const add)(u64, u64) = (void *)100;
 
 struct {
@@ -43,4 +44,17 @@ u64 spin(volatile u8 *mem, u64 len)
 {
     for (;;)
         mem[0]++;
+}
+
+/* Has the host make a list of the numbers up to mem[0], and reads them as digits. */
+u64 digits(u8 *mem, u64 len)
+{
+    struct node *node = NULL;
+    u64 sum = 0;
+
+    for (u64 number = 1; number <= mem[0]; number++)
+        node = cons(number, node);
+    for (; node; node = node->next)
+        sum = 10 * sum + node->number;
+    return sum;
 }

@@ -22,19 +22,29 @@ pvh_start:
     lgdt gdt
     ljmp $8, $1f
     .code64
-1:  mov $stack_top, %esp
+1:  mov $stack_top - 0x80000000, %rsp
     call kernel_main
+
+    .global indirect_thunk, return_thunk
+indirect_thunk:                 /* a real kernel has the forms that its processor needs */
+    lfence
+    jmp *%r11
+return_thunk:
+    ret
 
     .data
     .balign 4096
-pml4:
+pml4:                           /* the same memory is at 0 and at the start of the top 2 GiB */
     .quad pdpt + 3
-    .balign 4096
+    .skip 510 * 8
+    .quad pdpt + 3
 pdpt:
+    .quad page_directory + 3
+    .skip 509 * 8
     .quad page_directory + 3
     .balign 4096
     .global page_directory
-page_directory:                 /* the first 32 MiB, one to one, in pages of 2 MiB */
+page_directory:                 /* the first 32 MiB, in pages of 2 MiB */
     .rept 16
     .quad (. - page_directory) / 8 << 21 | 0x83
     .endr

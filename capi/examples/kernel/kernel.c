@@ -1,11 +1,13 @@
-/* A kernel that compiles a garbage-collected program and runs it, on a stack of 16 KiB. */
+/* A kernel that compiles a garbage-collected program and runs it, on a stack of 16 KiB. The code,
+ * the heap and the stack are in the top 2 GiB, and the kernel itself is not. */
 #include <stillpoint_host.h>
 
-#define PAGE(n) ((char *)((uintptr_t)(n) << 21))
+#define HIGH(address) ((char *)((uintptr_t)(address) - (1UL << 31)))
+#define PAGE(n) HIGH((n) << 21)
 enum { CODE_PAGE = 4, HEAP_PAGE = 5, HEAP_PAGES = 8, RUN_PAGE = 100 };
 enum { PRESENT = 0x01, LARGE = 0x80, CONSOLE_PORT = 0xe9, EXIT_PORT = 0xf4 };
 
-extern const char program_start[], program_end[];
+extern const char program_start[], program_end[], indirect_thunk[], return_thunk[];
 extern volatile uint64_t page_directory[];
 
 /* All that the library needs. */
@@ -73,16 +75,18 @@ void kernel_main(void)
     SpAllocator allocator = sp_buffer_allocator(PAGE(HEAP_PAGE), HEAP_PAGES << 21);
     SpSource source = { .bytes = program_start, .len = program_end - program_start };
     SpCodeBuffer code = { .writable = PAGE(CODE_PAGE), .executable = PAGE(RUN_PAGE), .size = 1 << 21 };
+    SpCompileOptions options = { .hardened = true, .secret = __builtin_ia32_rdtsc(), /* no real secret */
+                                 .indirect_thunk = HIGH(indirect_thunk), .return_thunk = HIGH(return_thunk) };
     SpProgram *program;
     SpInstance *instance;
     uint64_t result;
 
     check(sp_load(&allocator, &source, &program, &error));
-    check(sp_compile(program, NULL, &code, &error));
+    check(sp_compile(program, &options, &code, &error));
 
     /* The code's page goes from writable at one address to read-only at another. */
     page_directory[CODE_PAGE] = 0;
-    page_directory[RUN_PAGE] = (uintptr_t)code.writable | PRESENT | LARGE;
+    page_directory[RUN_PAGE] = CODE_PAGE << 21 | PRESENT | LARGE;
     __asm__ volatile("invlpg (%0)" : : "r"(code.writable) : "memory");
 
     check(sp_instance_new(program, &(SpLimits){ .heap_bytes = 8 << 20 }, NULL, &instance, &error));
