@@ -14,6 +14,7 @@ use core::time::Duration;
 
 use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
+use stillpoint_bpf as bpf;
 
 /// A magic number and the protocol's version.
 pub const GREETING: [u8; 12] = *b"stillpoint\0\x01";
@@ -193,19 +194,16 @@ impl Verdict {
     pub const ALL: [Verdict; 5] =
         [Verdict::Aborted, Verdict::Drop, Verdict::Pass, Verdict::Tx, Verdict::Redirect];
 
-    /// The meaning of a program's result. Like Linux, this reads 32 bits of it.
+    /// The meaning of a program's result.
     pub fn of(result: u64) -> Verdict {
-        Verdict::ALL.get(result as u32 as usize).copied().unwrap_or(Verdict::Aborted)
+        Verdict::ALL
+            .get(bpf::Verdict::from_result(result) as usize)
+            .copied()
+            .unwrap_or(Verdict::Aborted)
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Verdict::Aborted => "aborted",
-            Verdict::Drop => "drop",
-            Verdict::Pass => "pass",
-            Verdict::Tx => "tx",
-            Verdict::Redirect => "redirect",
-        }
+        bpf::Verdict::from_result(self as u64).name()
     }
 }
 
@@ -280,7 +278,7 @@ impl MapContents {
 }
 
 /// Named numbers, in the order in which to show them.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Figures(pub Vec<(String, u64)>);
 
 impl Figures {

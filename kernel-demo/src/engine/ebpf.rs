@@ -9,7 +9,8 @@ use core::time::Duration;
 use stillpoint_bpf as bpf;
 use stillpoint_bpf::{CompileOptions, EntryKind, Helpers, Image, Instance, Limits};
 
-use super::{INTERPRETED, Input, PROGRAM_STACK, Platform, Program, supervised, target, timed};
+use super::program::{Entry, INTERPRETED, Input, Outcome, Parts, Program};
+use super::{PROGRAM_STACK, Platform, supervised, target, timed};
 use crate::protocol::{Code, Failure, Figures, MapContents, Options, Source, Tier, Wanted};
 
 impl From<bpf::Error> for Failure {
@@ -119,7 +120,7 @@ pub(super) fn load<P: Platform>(
     platform: &'static P,
     source: Source<'_>,
     options: &Options,
-) -> Result<Box<dyn Program>, Failure> {
+) -> Result<Parts, Failure> {
     let (mut program, mut compile_time) = link(platform, source, &options.entries)?;
     if let Some(options) = compile_options(platform, options) {
         let (compiled, time) =
@@ -135,7 +136,7 @@ fn instantiate<P: Platform>(
     program: &Linked<P>,
     compile_time: Duration,
     options: &Options,
-) -> Result<Box<dyn Program>, Failure> {
+) -> Result<Parts, Failure> {
     let limits = Limits::new().heap(options.heap).clock(|| P::cpu_time().as_nanos() as u64);
     let limits =
         limits.gc_stress(options.gc_stress.map_or(0, Into::into)).secret(platform.secret());
@@ -144,33 +145,26 @@ fn instantiate<P: Platform>(
     let random = fastrand::Rng::with_seed(platform.secret());
     let instance = Instance::new(program, Services { platform, random }, &limits)?;
     let entries = program.entries().map(|(entry, ..)| entry).collect();
-    Ok(Box::new(Ebpf { canceller: instance.canceller(), instance, entries, compile_time }))
+    let describe = |(_, name, kind): (_, &str, _)| Entry {
+        name: name.into(),
+        input: if kind == EntryKind::Xdp { Input::Packet } else { Input::Memory },
+    };
+    Ok(Parts {
+        program: Box::new(Ebpf { canceller: instance.canceller(), instance, entries }),
+        entries: program.entries().map(describe).collect(),
+        code_figures: code_figures(program, compile_time),
+    })
 }
 
 struct Ebpf<P: 'static> {
     instance: Instance<'static, Services<P>>,
     canceller: bpf::Canceller<'static>,
     entries: Vec<bpf::Entry>,
-    compile_time: Duration,
 }
 
 impl<P: Platform> Program for Ebpf<P> {
-    fn entries(&self) -> Vec<(String, Input)> {
-        let input = |kind| if kind == EntryKind::Xdp { Input::Packet } else { Input::Memory };
-        self.instance
-            .program()
-            .entries()
-            .map(|(_, name, kind)| (name.into(), input(kind)))
-            .collect()
-    }
-
-    fn call(
-        &mut self,
-        entry: usize,
-        bytes: &mut [u8],
-        budget: Option<Duration>,
-    ) -> Result<u64, Failure> {
-        let Ebpf { instance, canceller, entries, .. } = self;
+    fn call(&mut self, entry: usize, bytes: &mut [u8], budget: Option<Duration>) -> Outcome {
+        let Ebpf { instance, canceller, entries } = self;
         let platform = instance.context().platform;
         let call = || instance.call(entries[entry], bytes);
         let result = supervised(platform, budget, &|| canceller.cancel(), call);
@@ -185,8 +179,7 @@ impl<P: Platform> Program for Ebpf<P> {
         self.instance.collect();
     }
 
-    fn figures(&self) -> Figures {
-        let mut figures = code_figures(self.instance.program(), self.compile_time);
+    fn add_heap_figures(&self, figures: &mut Figures) {
         let heap = self.instance.stats();
         figures.add([
             ("collections", heap.collections),
@@ -197,7 +190,6 @@ impl<P: Platform> Program for Ebpf<P> {
             ("heap_used_bytes", heap.used_bytes as u64),
             ("heap_held_bytes", heap.reserved_bytes as u64),
         ]);
-        figures
     }
 
     fn code(&self) -> Result<Code, Failure> {

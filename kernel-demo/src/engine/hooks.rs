@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::time::Duration;
 
-use super::{Engine, Input, Loaded, Platform};
+use super::program::{Input, Loaded};
+use super::{Engine, Platform};
 use crate::protocol::{Call, Failure, Filtered, Hook, Packet, Verdict};
 
 /// Faults after this many at one attachment are only counted, so that they cannot flood the log.
@@ -34,7 +35,7 @@ impl Hook {
 
 impl Attachment {
     fn entry_name(&self, loaded: &Loaded) -> String {
-        loaded.program.entries().swap_remove(self.entry).0
+        loaded.entries[self.entry].name.clone()
     }
 
     /// The result of a call, unless it faulted.

@@ -2,55 +2,45 @@
 
 use alloc::boxed::Box;
 use alloc::format;
-use alloc::string::{String, ToString};
+use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use core::time::Duration;
 
 use stillpoint_codegen::interp::{self, Bits, Machine, Stack, Stop};
-use stillpoint_codegen::ir::{Func, Module, Type};
+use stillpoint_codegen::ir::{Func, Type};
 
-use super::{Entry, Import, WORD};
-use crate::engine::{Input, Platform, Program, supervised};
+use super::{Import, Linked, WORD};
+use crate::engine::program::{Outcome, Program};
+use crate::engine::{Platform, supervised};
 use crate::protocol::{Failure, Figures, Options};
 
 /// Where the program sees the memory that it is lent, and its objects.
 const MEMORY: u64 = 1 << 32;
 const OBJECTS: u64 = 1 << 44;
 
-pub(super) fn load<P: Platform>(
-    platform: &'static P,
-    module: Module<'static>,
+pub(super) fn load(
+    platform: &'static impl Platform,
+    linked: Linked,
     options: &Options,
-) -> Result<Box<dyn Program>, Failure> {
-    let (entries, imports) = (super::entries(&module, &options.entries)?, super::imports(&module)?);
-    Ok(Box::new(Interpreted { platform, module, entries, imports, heap_limit: options.heap }))
+) -> (Box<dyn Program>, Figures) {
+    let figures = super::code_figures(linked.module.instruction_count(), None);
+    (Box::new(Interpreted { platform, linked, heap_limit: options.heap }), figures)
 }
 
 struct Interpreted<P: 'static> {
     platform: &'static P,
-    module: Module<'static>,
-    entries: Vec<Entry>,
-    imports: Vec<(Func, Import)>,
+    linked: Linked,
     heap_limit: usize,
 }
 
 impl<P: Platform> Program for Interpreted<P> {
-    fn entries(&self) -> Vec<(String, Input)> {
-        super::describe(&self.entries)
-    }
-
-    fn call(
-        &mut self,
-        entry: usize,
-        memory: &mut [u8],
-        budget: Option<Duration>,
-    ) -> Result<u64, Failure> {
+    fn call(&mut self, entry: usize, memory: &mut [u8], budget: Option<Duration>) -> Outcome {
         let (arguments, mut results) = ([MEMORY.into(), memory.len() as Bits], [0]);
-        let (function, cancelled) = (self.entries[entry].function, &AtomicBool::new(false));
+        let (Linked { module, entries, .. }, cancelled) = (&self.linked, &AtomicBool::new(false));
         let mut world =
             World { program: self, cancelled, memory, objects: Vec::new(), ends: Vec::new() };
-        let run = || interp::run(&self.module, function, &arguments, &mut results, &mut world);
+        let run = || interp::run(module, entries[entry], &arguments, &mut results, &mut world);
         match supervised(self.platform, budget, &|| cancelled.store(true, Relaxed), run) {
             Ok(()) => Ok(results[0] as u64),
             Err(Stop::Cancelled) => Err(Failure::Fault("timeout".into())),
@@ -62,10 +52,8 @@ impl<P: Platform> Program for Interpreted<P> {
         }
     }
 
-    fn figures(&self) -> Figures {
-        let mut figures = super::code_figures(self.module.instruction_count(), None);
+    fn add_heap_figures(&self, figures: &mut Figures) {
         figures.add([("collections", 0), ("moved_objects", 0), ("max_pause_ns", 0)]);
-        figures
     }
 }
 
@@ -109,7 +97,7 @@ impl<P: Platform> Machine for World<'_, P> {
         results: &mut [Bits],
         _: &Stack<'_, '_>,
     ) -> Result<(), Stop> {
-        let import = self.program.imports.iter().find(|import| import.0 == function);
+        let import = self.program.linked.imports.iter().find(|import| import.0 == function);
         let argument = |index: usize| arguments[index] as u64;
         match import.expect("loading resolves every import").1 {
             Import::New => {

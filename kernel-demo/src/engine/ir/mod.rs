@@ -13,16 +13,15 @@
 mod interpreted;
 mod native;
 
-use alloc::boxed::Box;
 use alloc::format;
-use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use stillpoint_codegen::ir::{CallKind, Func, Module, Param, Type};
 use stillpoint_codegen::{self as codegen, Object, text};
 
-use super::{Input, Platform, Program};
+use super::Platform;
+use super::program::{Entry, Input, Parts};
 use crate::protocol::{Failure, Figures, Options, Tier, Wanted};
 
 const WORD: u64 = 8;
@@ -67,47 +66,39 @@ fn imports(module: &Module<'_>) -> Result<Vec<(Func, Import)>, Failure> {
     module.functions().filter(|&function| !module.is_defined(function)).map(resolve).collect()
 }
 
-/// A function that can be called.
-struct Entry {
-    name: String,
-    function: Func,
-    /// The type of its first result.
-    result: Option<Type>,
-}
-
-fn entries(module: &Module<'_>, wanted: &[Wanted]) -> Result<Vec<Entry>, Failure> {
-    let entry = |function| {
-        let declaration = module.declaration(function);
-        let signature = module.signature(declaration.signature);
+/// The functions that can be called, which must include the `wanted` ones.
+fn entries(module: &Module<'_>, wanted: &[Wanted]) -> Result<Vec<Func>, Failure> {
+    const RULE: &str = "an entry has a body, is not internal, and takes up to two integers";
+    let is_entry = |function: &Func| {
+        let declaration = module.declaration(*function);
+        let params = module.signature(declaration.signature).params();
         let is_integer = |param: &Param| matches!(param, Param::Value(Type::I32 | Type::I64));
-        let callable = module.is_defined(function)
+        module.is_defined(*function)
             && !declaration.internal
-            && signature.params().len() <= 2
-            && signature.params().iter().all(is_integer);
-        let result = signature.results().first().copied();
-        callable.then(|| Entry { name: module.name(function).into(), function, result })
+            && params.len() <= 2
+            && params.iter().all(is_integer)
     };
-    let named = |wanted: &Wanted| match wanted {
-        Wanted::Function(name) => Ok(module.find(name.as_deref().unwrap_or("entry"))),
-        Wanted::Xdp(_) => Err(Failure::refused("only eBPF programs take packets")),
-    };
-    let rule = "an entry has a body, is not internal, and takes up to two integers";
     for wanted in wanted {
-        if let Some(name) =
-            named(wanted)?.filter(|&it| entry(it).is_none()).map(|it| module.name(it))
-        {
-            return Err(Failure::Refused(format!("@{name} cannot be called: {rule}")));
+        let Wanted::Function(name) = wanted else {
+            return Err(Failure::refused("only eBPF programs take packets"));
+        };
+        let name = name.as_deref().unwrap_or("entry");
+        if module.find(name).is_some_and(|function| !is_entry(&function)) {
+            return Err(Failure::Refused(format!("@{name} cannot be called: {RULE}")));
         }
     }
-    let entries: Vec<Entry> = module.functions().filter_map(entry).collect();
+    let entries: Vec<Func> = module.functions().filter(is_entry).collect();
     if entries.is_empty() {
-        return Err(Failure::Refused(format!("there is no entry: {rule}")));
+        return Err(Failure::Refused(format!("there is no entry: {RULE}")));
     }
     Ok(entries)
 }
 
-fn describe(entries: &[Entry]) -> Vec<(String, Input)> {
-    entries.iter().map(|entry| (entry.name.clone(), Input::Memory)).collect()
+/// A module, with what both ways of running it need to know.
+struct Linked {
+    module: Module<'static>,
+    entries: Vec<Func>,
+    imports: Vec<(Func, Import)>,
 }
 
 /// Reads a module, whose places are then its line numbers.
@@ -143,10 +134,15 @@ pub(super) fn load(
     platform: &'static impl Platform,
     text: &str,
     options: &Options,
-) -> Result<Box<dyn Program>, Failure> {
+) -> Result<Parts, Failure> {
     let module = parse(platform, text)?;
-    match compiler_options(options.tier) {
-        Some(compiler) => native::load(platform, module, compiler, options),
-        None => interpreted::load(platform, module, options),
-    }
+    let (entries, imports) = (entries(&module, &options.entries)?, imports(&module)?);
+    let describe = |&function| Entry { name: module.name(function).into(), input: Input::Memory };
+    let described = entries.iter().map(describe).collect();
+    let linked = Linked { module, entries, imports };
+    let (program, code_figures) = match compiler_options(options.tier) {
+        Some(compiler) => native::load(platform, linked, compiler, options)?,
+        None => interpreted::load(platform, linked, options),
+    };
+    Ok(Parts { program, entries: described, code_figures })
 }

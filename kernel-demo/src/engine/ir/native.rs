@@ -10,7 +10,7 @@ use core::fmt::Write;
 use core::time::Duration;
 
 use stillpoint_alloc::{ExecutableCode, WritableCode};
-use stillpoint_codegen::ir::{Module, Type};
+use stillpoint_codegen::ir::{Func, Type};
 use stillpoint_codegen::tables::{LineTable, SourceFrame, StackMaps};
 use stillpoint_codegen::{self as codegen, Compiler, Object};
 use stillpoint_runtime::heap::{Config, Heap, Layout};
@@ -18,8 +18,9 @@ use stillpoint_runtime::{
     self as runtime, Arguments, Backtrace, Call, Host, Results, Thread, Trap,
 };
 
-use super::{Entry, Import, WORD};
-use crate::engine::{Input, PROGRAM_STACK, Platform, Program, supervised, target, timed};
+use super::{Import, Linked, WORD};
+use crate::engine::program::{Outcome, Program};
+use crate::engine::{PROGRAM_STACK, Platform, supervised, target, timed};
 use crate::protocol::{Code, Failure, Figures, Options};
 
 /// The most references in an object that also has plain words. Up to this, the index of an
@@ -44,22 +45,22 @@ struct Native<P: 'static> {
     object: Object<'static>,
     /// Of all the module's functions.
     names: Vec<String>,
-    entries: Vec<Entry>,
-    instructions: usize,
-    compile_time: Duration,
+    /// Each with the type of its first result.
+    entries: Vec<(Func, Option<Type>)>,
 }
 
 pub(super) fn load<P: Platform>(
     platform: &'static P,
-    mut module: Module<'static>,
+    Linked { mut module, entries, imports }: Linked,
     compiler: codegen::Options,
     options: &Options,
-) -> Result<Box<dyn Program>, Failure> {
-    let entries = super::entries(&module, &options.entries)?;
-    for (function, import) in super::imports(&module)? {
+) -> Result<(Box<dyn Program>, Figures), Failure> {
+    for (function, import) in imports {
         module.declaration_mut(function).address = Some(address_of(import));
     }
     let names = module.functions().map(|function| module.name(function).into()).collect();
+    let results = |function| module.signature(module.declaration(function).signature).results();
+    let entries = entries.into_iter().map(|it| (it, results(it).first().copied())).collect();
     let instructions = module.instruction_count();
     let compiler = Compiler::new(platform.allocator(), target(platform, options), compiler);
     let (compiled, compile_time) = timed(platform, || {
@@ -68,16 +69,8 @@ pub(super) fn load<P: Platform>(
         install(platform, &object).map(|code| (code, object))
     });
     let ((code, object), state) = (compiled?, State::new(platform, options)?);
-    Ok(Box::new(Native {
-        platform,
-        state,
-        code,
-        object,
-        names,
-        entries,
-        instructions,
-        compile_time,
-    }))
+    let figures = super::code_figures(instructions, Some((&object, compile_time)));
+    Ok((Box::new(Native { platform, state, code, object, names, entries }), figures))
 }
 
 fn install(
@@ -92,21 +85,12 @@ fn install(
 }
 
 impl<P: Platform> Program for Native<P> {
-    fn entries(&self) -> Vec<(String, Input)> {
-        super::describe(&self.entries)
-    }
-
-    fn call(
-        &mut self,
-        entry: usize,
-        memory: &mut [u8],
-        budget: Option<Duration>,
-    ) -> Result<u64, Failure> {
-        let (entry, address, thread) =
-            (&self.entries[entry], self.code.address(), &self.state.thread);
+    fn call(&mut self, entry: usize, memory: &mut [u8], budget: Option<Duration>) -> Outcome {
+        let (function, result) = self.entries[entry];
+        let (address, thread) = (self.code.address(), &self.state.thread);
         let maps = StackMaps::open(self.object.stack_maps()).map_err(Failure::refused)?;
         let lines = LineTable::open(self.object.lines()).map_err(Failure::refused)?;
-        let offset = self.object.function_offset(entry.function).expect("an entry has code");
+        let offset = self.object.function_offset(function).expect("an entry has code");
         let call = Call {
             function: address + offset as usize,
             code: &[runtime::Code::new(address, self.object.code_size(), maps, lines)],
@@ -119,17 +103,15 @@ impl<P: Platform> Program for Native<P> {
         let run = || unsafe { thread.call(&call, Arguments::integers(&arguments)) };
         let outcome = supervised(self.platform, budget, &|| thread.cancel(), run);
         thread.clear_cancel();
-        outcome.map(|results| first(results, entry.result)).map_err(|trap| self.explain(trap))
+        outcome.map(|results| first(results, result)).map_err(|trap| self.explain(trap))
     }
 
     fn collect(&mut self) {
         collect(&self.state);
     }
 
-    fn figures(&self) -> Figures {
+    fn add_heap_figures(&self, figures: &mut Figures) {
         let heap = self.state.heap.borrow().stats();
-        let mut figures =
-            super::code_figures(self.instructions, Some((&self.object, self.compile_time)));
         figures.add([
             ("collections", heap.collections),
             ("moved_objects", heap.moved_objects),
@@ -137,7 +119,6 @@ impl<P: Platform> Program for Native<P> {
             ("heap_used_bytes", heap.object_bytes),
             ("heap_held_bytes", heap.held_bytes),
         ]);
-        figures
     }
 
     fn code(&self) -> Result<Code, Failure> {
