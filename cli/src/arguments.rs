@@ -2,14 +2,18 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use stillpoint_codegen::Compiler;
 use stillpoint_kernel::protocol::{Options, Tier, Wanted};
+
+/// The kernel uses the RAM below the machine's devices, which start at 3 GiB.
+pub const RAM: RangeInclusive<usize> = 32 << 20..=3 << 30;
 
 const FILES: &str = "\
 A FILE is read by its extension:
@@ -68,7 +72,7 @@ pub enum Command {
 
 /// The options of `boot` that the shell would ignore, since its commands have their own.
 #[cfg(feature = "boot")]
-const FOR_FILE: [&str; 11] = [
+const FOR_FILE: [&str; 13] = [
     "tier",
     "entry",
     "mem",
@@ -80,6 +84,8 @@ const FOR_FILE: [&str; 11] = [
     "stats",
     "pcap",
     "maps",
+    "show_maps",
+    "flags",
 ];
 
 /// How `run` and `boot` call a program.
@@ -125,7 +131,7 @@ pub struct CodeOptions {
     /// Leave out memory checks
     #[arg(long)]
     pub unchecked: bool,
-    /// Harden the code: endbr64, blinded constants and masked indices
+    /// Harden the code: endbr64, retpolines, blinded constants and masked indices
     #[arg(long)]
     pub harden: bool,
 }
@@ -139,7 +145,7 @@ pub struct LoadOptions {
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
     pub heap: usize,
     /// Verify the heap and move every object at every Nth allocation or poll
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = interval)]
     pub gc_stress: Option<NonZeroU32>,
     #[command(flatten)]
     pub clang: ClangOptions,
@@ -171,12 +177,12 @@ pub struct ClangOptions {
 #[derive(Args)]
 pub struct QemuOptions {
     /// The machine's memory, from 32M to 3G [default: 1G more than the heap and the inputs]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = ram)]
     pub ram: Option<usize>,
     /// Boot this image, not the one inside the command
     #[arg(long, value_name = "ELF")]
     pub kernel: Option<PathBuf>,
-    /// Give up on a kernel that has not answered after this many milliseconds
+    /// Give up on a kernel that does not boot, or hangs, for this many milliseconds
     #[arg(long, value_name = "MS", default_value = "30000", value_parser = milliseconds)]
     pub boot_timeout: Duration,
 }
@@ -273,6 +279,16 @@ pub fn milliseconds(text: &str) -> Result<Duration> {
 fn size(text: &str) -> Result<usize> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text);
     Ok(bytes.context("write a size as in 4096, 512K, 64M or 1G")?.try_into()?)
+}
+
+fn ram(text: &str) -> Result<usize> {
+    let (bytes, least, most) = (size(text)?, RAM.start() >> 20, RAM.end() >> 30);
+    ensure!(RAM.contains(&bytes), "it must be from {least}M to {most}G");
+    Ok(bytes)
+}
+
+fn interval(text: &str) -> Result<NonZeroU32> {
+    NonZeroU32::new(text.parse()?).context("it must be 1 or more")
 }
 
 fn passes() -> PossibleValuesParser {

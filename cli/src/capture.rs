@@ -1,16 +1,18 @@
 //! Reads pcap and pcapng files as a stream, and writes pcap files.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use pcap_parser::traits::{PcapNGPacketBlock, PcapReaderIterator};
-use pcap_parser::{Block, Linktype, PcapBlockOwned, PcapError, create_reader};
+use pcap_parser::{
+    Block, LegacyPcapBlock, Linktype, PcapBlockOwned, PcapError, PcapHeader, ToVec, create_reader,
+};
 use stillpoint_kernel::protocol::Packet;
 
 use crate::input;
+use crate::output::Output;
 
 /// The largest block of a capture that can be read.
 const BUFFER: usize = 1 << 20;
@@ -113,30 +115,29 @@ fn describe(block: &PcapBlockOwned<'_>, interfaces: &mut Vec<Interface>) {
 }
 
 /// A pcap file that is being written.
-pub struct Writer(BufWriter<Box<dyn Write>>);
+pub struct Writer(Output);
 
 impl Writer {
     /// Starts a file at `path`, or on standard output.
     pub fn create(path: Option<&Path>) -> Result<Writer> {
-        const MAGIC: u32 = 0xa1b2_c3d4;
-        const VERSION_2_4: u32 = 4 << 16 | 2;
-        const SNAPSHOT_LENGTH: u32 = 256 << 10;
-        let mut writer = Writer(input::create(path)?);
-        writer.words([MAGIC, VERSION_2_4, 0, 0, SNAPSHOT_LENGTH, Linktype::ETHERNET.0 as u32])?;
-        Ok(writer)
+        let header = PcapHeader { snaplen: 256 << 10, ..PcapHeader::new() };
+        let mut output = Output::create(path)?;
+        output.write(&header.to_vec_raw()?)?;
+        Ok(Writer(output))
     }
 
     pub fn write(&mut self, Record { time, packet }: &Record) -> Result<()> {
-        let length = packet.len() as u32;
-        self.words([time.as_secs() as u32, time.subsec_micros(), length, length])?;
-        Ok(self.0.write_all(packet)?)
+        let block = LegacyPcapBlock {
+            ts_sec: time.as_secs() as u32,
+            ts_usec: time.subsec_micros(),
+            caplen: packet.len() as u32,
+            origlen: packet.len() as u32,
+            data: packet,
+        };
+        self.0.write(&block.to_vec_raw()?)
     }
 
-    fn words<const N: usize>(&mut self, words: [u32; N]) -> Result<()> {
-        Ok(self.0.write_all(words.map(u32::to_le_bytes).as_flattened())?)
-    }
-
-    pub fn finish(mut self) -> Result<()> {
-        Ok(self.0.flush()?)
+    pub fn finish(self) -> Result<()> {
+        self.0.finish()
     }
 }

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs};
+use std::{env, fs, io};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tempfile::TempDir;
 
 use crate::arguments::ClangOptions;
 
@@ -13,13 +14,18 @@ const OLDEST: u32 = 14;
 const FLAGS: [&str; 5] = ["-target", "bpf", "-O2", "-g", "-fno-builtin"];
 /// Where Debian keeps the `asm/` headers that `<linux/bpf.h>` needs. For eBPF, clang does not look.
 const SYSTEM_HEADERS: &str = "/usr/include/x86_64-linux-gnu";
+/// Without these, glibc's headers take eBPF for i386: they ask for a package that few have, and
+/// then make `uintptr_t` 32 bits wide.
+const GLIBC_FOR_BPF: [(&str, &str); 2] = [
+    ("bits/wordsize.h", "#define __WORDSIZE 64\n#define __WORDSIZE_TIME64_COMPAT32 0\n"),
+    ("gnu/stubs.h", ""),
+];
 const ADVICE: &str = "install clang 14 or later (`apt install clang`), or name one in $CLANG";
 
 /// The object for the C file at `path`. clang's own messages go to standard error.
 pub fn compile(path: &Path, options: &ClangOptions) -> Result<Vec<u8>> {
     let clang = find()?;
-    let headers = tempfile::tempdir().context("cannot make a folder for stillpoint.h")?;
-    fs::write(headers.path().join("stillpoint.h"), stillpoint_bpf::HEADER)?;
+    let headers = headers().context("cannot make a folder for stillpoint.h")?;
     // Keeps the folder's random name out of the object and of backtraces.
     let mut prefix_map = OsString::from("-fdebug-prefix-map=");
     prefix_map.extend([headers.path().as_os_str(), "=.".as_ref()]);
@@ -34,9 +40,21 @@ pub fn compile(path: &Path, options: &ClangOptions) -> Result<Vec<u8>> {
         .arg(as_operand(path))
         .stderr(Stdio::inherit())
         .output()
-        .with_context(|| format!("cannot run clang as {} ({ADVICE})", clang.display()))?;
+        .map_err(|error| anyhow!("cannot run clang as {}: {error}; {ADVICE}", clang.display()))?;
     ensure!(output.status.success(), "{} did not compile it", clang.display());
     Ok(output.stdout)
+}
+
+/// A folder with the headers that we supply.
+fn headers() -> io::Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    for (name, text) in GLIBC_FOR_BPF.into_iter().chain([("stillpoint.h", stillpoint_bpf::HEADER)])
+    {
+        let path = folder.path().join(name);
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(path, text)?;
+    }
+    Ok(folder)
 }
 
 /// The same path, spelt so that clang cannot take it for an option or a file of options.

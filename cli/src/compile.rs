@@ -15,19 +15,22 @@ use stillpoint_kernel::protocol::{Code, Source, Wanted};
 use crate::arguments::{CompileOptions, Emit};
 use crate::host::Process;
 use crate::input::{self, Input};
+use crate::output::{self, Output, note, note_text};
 
 const NO_CODE: &str = "the interpreter makes no code: choose --tier opt or fast";
 
 pub fn compile(options: &CompileOptions) -> Result<()> {
     let input = Input::read(&options.file, &options.clang)?;
+    output::protect(&options.file, options.output.as_deref())?;
     let emit = options.emit();
     let to_terminal = options.output.is_none() && io::stdout().is_terminal();
     ensure!(emit != Some(Emit::Obj) || !to_terminal, "an object is not text: name a file with -o");
 
     // Nothing is written until all has gone well, so that a failure leaves an old output as it was.
     let output = translate(&input, options).with_context(|| input::name(&input.path))?;
-    let mut out = input::create(options.output.as_deref())?;
-    Ok(out.write_all(&output).and_then(|()| out.flush())?)
+    let mut out = Output::create(options.output.as_deref())?;
+    out.write(&output)?;
+    out.finish()
 }
 
 fn translate(input: &Input, options: &CompileOptions) -> Result<Vec<u8>> {
@@ -36,6 +39,9 @@ fn translate(input: &Input, options: &CompileOptions) -> Result<Vec<u8>> {
         Some(Emit::Ir) => text::parse(source, &System)?,
         _ => ir::parse(&Process, source)?,
     };
+    if let Some(name) = &options.entry {
+        module.find(name).with_context(|| format!("there is no function @{name}"))?;
+    }
     let instructions = module.instruction_count();
     let path = input::name(&input.path);
     let lines = &path.as_str();
@@ -60,9 +66,9 @@ fn translate_ebpf(input: &Input, options: &CompileOptions) -> Result<Vec<u8>> {
     let (instructions, time) = (program.instructions(), link_time + time);
     let output = generate(module, FrontEnd { instructions, time, lines }, options)?;
     if options.stats {
-        eprintln!("checks={}", lowering.checks());
-        eprintln!("analysed={}", u8::from(lowering.is_analysed()));
-        lowering.sites().for_each(|(site, layout)| eprintln!("layout={layout} at {site}"));
+        note!("checks={}", lowering.checks());
+        note!("analysed={}", u8::from(lowering.is_analysed()));
+        lowering.sites().for_each(|(site, layout)| note!("layout={layout} at {site}"));
     }
     Ok(output)
 }
@@ -126,14 +132,11 @@ fn generate(
     }
     if options.check {
         stillpoint_inspect::check(module, &object).context("the checker found a flaw")?;
-        eprintln!(
-            "{}: all {} stack maps are exact",
-            input::name(&options.file),
-            object.safepoints()
-        );
+        note!("{}: all {} stack maps are exact", input::name(&options.file), object.safepoints());
     }
     if options.stats {
-        eprint!("{}", ir::code_figures(front.instructions, Some((&object, front.time + time))));
+        let figures = ir::code_figures(front.instructions, Some((&object, front.time + time)));
+        note_text(figures.to_string());
     }
     Ok(match emit {
         None | Some(Emit::Ir) => ir.unwrap_or_default(),

@@ -1,9 +1,8 @@
 //! The engine in this process.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{mem, ptr, thread};
+use std::{mem, ptr};
 
 use anyhow::Result;
 use stillpoint_alloc::{Allocator, CodeMemory, MappedCode, System};
@@ -11,6 +10,8 @@ use stillpoint_kernel::engine::{Cancel, Engine, Platform};
 use stillpoint_kernel::protocol::{Reply, Request};
 
 use crate::machine::Machine;
+use crate::output::note;
+use crate::watchdog;
 
 /// Runs programs on the calling thread, whose stack must hold the engine's `CALL_STACK`.
 pub struct Host(Engine<Process>);
@@ -75,28 +76,18 @@ impl Platform for Process {
     }
 
     fn supervise(&self, budget: Option<Duration>, cancel: Cancel<'_>, call: &mut dyn FnMut()) {
-        let Some(budget) = budget else { return call() };
-        let (running, watch) = mpsc::channel::<()>();
-        thread::scope(|scope| {
-            scope.spawn(move || {
-                let mut patience = budget;
-                // A cancel that comes before the call has begun may be forgotten, so repeat it.
-                while watch.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
-                    cancel();
-                    patience = Duration::from_millis(1);
-                }
-            });
-            call();
-            drop(running);
-        });
+        match budget {
+            Some(budget) => watchdog::with_deadline(budget, cancel, call),
+            None => call(),
+        }
     }
 
     fn print(&self, line: &str) {
-        eprintln!("{line}");
+        note!("{line}");
     }
 
     fn report(&self, program: &str, fault: &str) {
-        eprintln!("{program}: {fault}");
+        note!("{program}: {fault}");
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads the files that a user names.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,6 +9,7 @@ use stillpoint_kernel::protocol::Source;
 
 use crate::arguments::ClangOptions;
 use crate::clang;
+use crate::output::note;
 
 /// The largest program or memory that is read.
 const MAX_FILE: u64 = 1 << 30;
@@ -92,15 +93,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     let (text, encoding, damaged) = encoding_rs::UTF_8.decode(&bytes);
     if damaged {
         let encoding = encoding.name();
-        eprintln!("{}: warning: bytes that are not {encoding} are read as U+FFFD", name(path));
+        note!("{}: warning: bytes that are not {encoding} are read as U+FFFD", name(path));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// A new file, or with no path standard output.
-pub fn create(path: Option<&Path>) -> Result<BufWriter<Box<dyn Write>>> {
-    Ok(BufWriter::new(match path {
-        Some(path) => Box::new(File::create(path).with_context(|| name(path))?),
-        None => Box::new(io::stdout()),
-    }))
 }

@@ -12,10 +12,12 @@ mod compile;
 mod host;
 mod input;
 mod machine;
+mod output;
 mod run;
 #[cfg(feature = "boot")]
 mod shell;
 mod traffic;
+mod watchdog;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -28,6 +30,7 @@ use stillpoint_kernel::protocol::{Failure, Source};
 
 use crate::arguments::Command;
 use crate::input::Input;
+use crate::output::note;
 
 const REFUSED: u8 = 1;
 const FAULTED: u8 = 3;
@@ -43,7 +46,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_output(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("stillpoint: {error:#}");
+            note!("stillpoint: {error:#}");
             let faulted = matches!(error.downcast_ref(), Some(Failure::Fault(_)));
             ExitCode::from(if faulted { FAULTED } else { REFUSED })
         }

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use stillpoint_kernel::protocol::{
-    Action, Call, Failure, Figures, Hook, MapContents, Packet, Summary, Wanted,
+    Action, Call, Failure, Figures, Hook, MapContents, Packet, Summary, Verdict, Wanted,
 };
 
 use crate::arguments::RunOptions;
 use crate::capture::{self, Record};
 use crate::input::{self, Input};
 use crate::machine::{BATCH, Machine, entry_lines};
+use crate::output::{self, note, note_text};
 
 /// How much of a capture's time passes between two calls of `--timer`.
 const TIMER_PERIOD: Duration = Duration::from_secs(1);
@@ -25,6 +26,9 @@ pub fn run<M: Machine>(
     options: &RunOptions,
     start: impl FnOnce(usize) -> Result<M>,
 ) -> Result<()> {
+    for path in options.pcap.iter().chain([&input.path]) {
+        output::protect(path, options.transmitted.as_deref())?;
+    }
     let memory = options.mem.as_deref().map(input::read).transpose()?;
     let capture = options.pcap.as_deref().map(capture::Reader::open).transpose()?;
     // The kernel holds each input twice: as a message, and in use.
@@ -99,7 +103,7 @@ impl<M: Machine> Session<'_, M> {
                 let call = self.call_of(&self.options.timer);
                 self.machine.act::<u64>(&self.name, Action::Run { call, memory: Some(&[]) })?;
             }
-            batch.push(record?.packet);
+            batch.push(record?);
         }
         self.flush(batch, &mut transmitted)?;
         transmitted.map(capture::Writer::finish).transpose()?;
@@ -110,15 +114,18 @@ impl<M: Machine> Session<'_, M> {
         }
     }
 
-    fn flush(&mut self, batch: Vec<Packet>, save: &mut Option<capture::Writer>) -> Result<()> {
-        let filtered = self.machine.filter(batch)?;
+    fn flush(&mut self, batch: Vec<Record>, save: &mut Option<capture::Writer>) -> Result<()> {
+        let (times, packets): (Vec<Duration>, Vec<Packet>) =
+            batch.into_iter().map(|record| (record.time, record.packet)).unzip();
+        let filtered = self.machine.filter(packets)?;
         let mut out = BufWriter::new(io::stdout().lock());
-        for verdict in filtered.verdicts {
+        for verdict in &filtered.verdicts {
             writeln!(out, "{}", verdict.name())?;
         }
         if let Some(writer) = save {
-            for packet in filtered.transmitted {
-                writer.write(&Record { time: Duration::ZERO, packet })?;
+            let sent = times.into_iter().zip(filtered.verdicts).filter(|it| it.1 == Verdict::Tx);
+            for ((time, _), packet) in sent.zip(filtered.transmitted) {
+                writer.write(&Record { time, packet })?;
             }
         }
         Ok(out.flush()?)
@@ -127,10 +134,10 @@ impl<M: Machine> Session<'_, M> {
     fn report(&mut self) -> Result<()> {
         if self.options.show_maps {
             let maps: Vec<MapContents> = self.machine.act(&self.name, Action::Maps)?;
-            maps.iter().flat_map(entry_lines).for_each(|line| eprintln!("{line}"));
+            maps.iter().flat_map(entry_lines).for_each(|line| note!("{line}"));
         }
         if self.options.stats {
-            eprint!("{}", self.machine.act::<Figures>(&self.name, Action::Statistics)?);
+            note_text(self.machine.act::<Figures>(&self.name, Action::Statistics)?.to_string());
         }
         Ok(())
     }

@@ -1,13 +1,21 @@
-//! Decodes the kernel's defmt frames as they come, and shows them.
+//! Decodes the kernel's defmt frames as they come, and shows them. The log also carries the
+//! kernel's heartbeat, so a long silence on it means that the kernel hangs.
 
 use std::io::{self, ErrorKind, Read};
+use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use defmt_decoder::{DecodeError, StreamDecoder, Table};
+
+use crate::output;
+
+/// Silence is counted in waits of this length, so that time in which we were suspended is left out.
+const WAIT: Duration = Duration::from_millis(100);
 
 /// The format strings of a kernel. The decoder borrows them for as long as the command runs.
 pub fn table(image: &[u8]) -> Result<&'static Table> {
@@ -24,6 +32,15 @@ struct Follower {
     show: Box<dyn FnMut(String) + Send>,
     shows_information: bool,
     panic: Option<String>,
+    silence: Duration,
+    alarm: Option<Alarm>,
+    has_hung: bool,
+}
+
+/// The sockets to break once the kernel has been silent for so long.
+struct Alarm {
+    patience: Duration,
+    sockets: [UnixStream; 2],
 }
 
 impl Log {
@@ -35,18 +52,34 @@ impl Log {
         let log = Log(Arc::new(Mutex::new(Follower {
             socket,
             decoder: table.new_stream_decoder(),
-            show: Box::new(|text| eprint!("{text}")),
+            show: Box::new(output::note_text),
             shows_information: true,
             panic: None,
+            silence: Duration::ZERO,
+            alarm: None,
+            has_hung: false,
         })));
         let follower = log.clone();
         thread::spawn(move || {
             while follower.lock().drain() {
                 // SAFETY: the call writes only `readable`, whose socket `follower` keeps open.
-                unsafe { libc::poll(&mut readable, 1, -1) };
+                if unsafe { libc::poll(&mut readable, 1, WAIT.as_millis() as _) } == 0 {
+                    follower.lock().count_silence();
+                }
             }
         });
         Ok(log)
+    }
+
+    /// Breaks `sockets` after a silence of `patience`, which ends every wait for a hung kernel.
+    pub fn watch(&self, patience: Duration, sockets: [UnixStream; 2]) {
+        let mut follower = self.lock();
+        (follower.silence, follower.alarm) = (Duration::ZERO, Some(Alarm { patience, sockets }));
+    }
+
+    /// Whether [`Log::watch`] has given the kernel up.
+    pub fn has_hung(&self) -> bool {
+        self.lock().has_hung
     }
 
     /// Shows all that the kernel has logged so far, so that it comes before what we print next.
@@ -88,7 +121,19 @@ impl Follower {
         }
     }
 
+    fn count_silence(&mut self) {
+        self.silence += WAIT;
+        if let Some(alarm) = self.alarm.take_if(|alarm| self.silence >= alarm.patience) {
+            self.has_hung = true;
+            for socket in alarm.sockets {
+                // This fails only on a socket that is broken already.
+                let _ = socket.shutdown(Shutdown::Both);
+            }
+        }
+    }
+
     fn decode(&mut self, bytes: &[u8]) {
+        self.silence = Duration::ZERO;
         self.decoder.received(bytes);
         loop {
             let frame = match self.decoder.decode() {

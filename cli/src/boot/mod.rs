@@ -16,7 +16,7 @@ use stillpoint_kernel::protocol::{
 pub use self::log::Log;
 use self::network::Wire;
 use self::qemu::Qemu;
-use crate::arguments::QemuOptions;
+use crate::arguments::{QemuOptions, RAM};
 use crate::input;
 use crate::machine::Machine;
 
@@ -24,6 +24,9 @@ static IMAGE: &[u8] = include_bytes!(env!("KERNEL_IMAGE"));
 
 /// The RAM for the kernel itself and its compiler, beyond what a program needs.
 const SPARE_RAM: usize = 1 << 30;
+
+const HUNG: &str = "the kernel hangs: it has been silent for as long as --boot-timeout allows. \
+                    IR without a GC strategy can cause that, since no timeout can stop it";
 
 /// A running kernel. Dropping it ends QEMU.
 pub struct Kernel {
@@ -48,15 +51,17 @@ impl Kernel {
     pub fn boot(options: &QemuOptions, needed: usize) -> Result<Kernel> {
         // The copy is aligned, as reading ELF requires.
         let image = options.kernel.as_deref().map_or_else(|| Ok(IMAGE.to_vec()), input::read)?;
-        let ram = options.ram.unwrap_or(needed.saturating_add(SPARE_RAM).min(*qemu::RAM.end()));
+        let ram = options.ram.unwrap_or(needed.saturating_add(SPARE_RAM).min(*RAM.end()));
         let table = log::table(&image).with_context(|| {
             let name = options.kernel.as_deref().map_or("the built-in image".into(), input::name);
             format!("{name} is not a Stillpoint kernel")
         })?;
         let (qemu, sockets) = Qemu::start(&image, ram)?;
+        let watched = [sockets.serial.try_clone()?, sockets.network.try_clone()?];
         let (wire, log) = (Wire::new(sockets.network)?, Log::follow(table, sockets.log)?);
         let mut kernel = Kernel { qemu, serial: sockets.serial, wire, log };
         kernel.await_greeting(options.boot_timeout)?;
+        kernel.log.watch(options.boot_timeout, watched);
         Ok(kernel)
     }
 
@@ -97,6 +102,7 @@ impl Kernel {
         let said = self.qemu.stop();
         anyhow!(Stopped(match self.log.panic() {
             Some(panic) => format!("the kernel {panic}"),
+            None if self.log.has_hung() => HUNG.into(),
             None => format!("QEMU stopped unexpectedly{said}"),
         }))
     }

@@ -1,20 +1,17 @@
 //! The QEMU process. It reaches the outside only through socket pairs that it inherits, leaves no
 //! file behind, and cannot outlive the command, however that ends.
 
+use std::env;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{self, Child, Command, Stdio};
-use std::{env, path::PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use stillpoint_kernel::protocol::ports;
-
-/// The kernel uses the RAM below the machine's devices, which start at 3 GiB.
-pub const RAM: RangeInclusive<usize> = 32 << 20..=3 << 30;
 
 /// A running QEMU. Dropping it ends the process.
 pub struct Qemu {
@@ -42,8 +39,6 @@ impl Sockets {
 impl Qemu {
     /// Starts `$QEMU` or `qemu-system-x86_64`. It is killed when the calling thread ends.
     pub fn start(image: &[u8], ram: usize) -> Result<(Qemu, Sockets)> {
-        let (least, most) = (RAM.start() >> 20, RAM.end() >> 30);
-        ensure!(RAM.contains(&ram), "--ram must be from {least}M to {most}G");
         let (ours, theirs) = Sockets::pair()?;
         let (mut kernel, messages) = (tempfile::tempfile()?, tempfile::tempfile()?);
         kernel.write_all(image)?;

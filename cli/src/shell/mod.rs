@@ -17,6 +17,7 @@ use self::terminal::Terminal;
 use crate::arguments::QemuOptions;
 use crate::boot::{Kernel, Stopped};
 use crate::input;
+use crate::output::note;
 
 const PROMPT: &str = "stillpoint> ";
 
@@ -32,8 +33,18 @@ pub fn start(qemu: &QemuOptions, script: Option<&Path>) -> Result<()> {
             follow(&mut shell, &input::name(path), lines)
         }
         None if io::stdin().is_terminal() => converse(&mut shell),
-        None => follow(&mut shell, "standard input", io::stdin().lines()),
+        None => follow(&mut shell, "standard input", piped_lines()),
     }
+}
+
+/// The lines of standard input as they arrive, however they end, and without a byte order mark.
+fn piped_lines() -> impl Iterator<Item = io::Result<String>> {
+    io::stdin().lines().flat_map(|text| match text {
+        Ok(text) => {
+            text.trim_start_matches('\u{feff}').split('\r').map(|line| Ok(line.into())).collect()
+        }
+        Err(error) => vec![Err(error)],
+    })
 }
 
 /// Carries out `lines`, up to the first that is refused.
@@ -70,7 +81,7 @@ fn converse(shell: &mut Shell) -> Result<()> {
             Ok(ControlFlow::Continue(())) => {}
             Ok(ControlFlow::Break(())) => break,
             Err(error) if error.is::<Stopped>() => return Err(error),
-            Err(error) => eprintln!("error: {error:#}"),
+            Err(error) => note!("error: {error:#}"),
         }
     }
     Ok(())

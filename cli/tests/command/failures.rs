@@ -1,9 +1,9 @@
 //! When QEMU or the kernel fails, the message says so, and no process is left.
 
-use std::fs;
 use std::process::{Command, Stdio};
+use std::{fs, thread};
 
-use crate::support::{Folder, Outcome, eventually};
+use crate::support::{Folder, Outcome, assert_has, eventually};
 
 /// A folder with a stand-in for QEMU, which notes its process id and then runs `script`.
 fn with_qemu(script: &str) -> Folder {
@@ -44,6 +44,22 @@ fn a_hung_boot_is_given_up() {
     let folder = with_qemu(&format!("{REAL} -S"));
     let outcome = Outcome::of(&mut boot(&folder, "p.s --boot-timeout 2000"), "");
     outcome.exits(1, &["did not boot within 2000 ms"]);
+    assert!(!is_running(&folder));
+}
+
+#[test]
+fn a_kernel_that_hangs_is_given_up_and_one_that_is_busy_is_not() {
+    let no_polls = "func @entry() {\n jump again\nagain:\n jump again\n}";
+    let folder = with_qemu(REAL).with("p.sir", no_polls);
+    let script = "load examples/mistakes.c\nrun mistakes spin --timeout 6000\n\
+                  load p.sir\nrun p --timeout 1";
+    thread::scope(|scope| {
+        scope
+            .spawn(|| folder.run("run p.sir --timeout 1").exits(3, &["timeout", "no poll"]).status);
+        let outcome = Outcome::of(&mut boot(&folder, "--ram 64M --boot-timeout 5000"), script);
+        outcome.exits(1, &["standard input:4", "the kernel hangs"]);
+        assert_has(&outcome.stdout, &["mistakes: timeout"]);
+    });
     assert!(!is_running(&folder));
 }
 
@@ -102,5 +118,5 @@ fn the_only_network_is_the_commands_own_socket() {
 fn another_image_must_be_a_kernel() {
     let folder = Folder::new().with("p.s", "exit");
     folder.run("boot p.s --kernel p.s").exits(1, &["p.s is not a Stillpoint kernel"]);
-    folder.run("boot p.s --ram 8G").exits(1, &["--ram must be from 32M to 3G"]);
+    folder.run("boot p.s --ram 8G").exits(2, &["--ram", "must be from 32M to 3G"]);
 }

@@ -1,6 +1,6 @@
 //! `--pcap` and `--map`, on the host and across the kernel's network card.
 
-use crate::support::{Folder, MACHINES, TIERS, pcap};
+use crate::support::{Folder, MACHINES, TIERS, pcap, timed_pcap};
 
 /// Gives the verdict in a packet's first byte, counts it, and flips the last byte.
 const OBEY: &str = r#"
@@ -51,6 +51,15 @@ fn packets_of_any_size_come_back_as_the_program_left_them() {
         assert_eq!(outcome.success(), "tx\n".repeat(packets.len()));
         assert!(folder.read("out.pcap") == pcap(&packets), "{machine}");
     }
+}
+
+#[test]
+fn transmitted_packets_keep_their_times_and_never_overwrite_the_capture() {
+    let capture = timed_pcap(&[(5, vec![2, 0]), (6, vec![3, 0]), (7, vec![1, 0]), (8, vec![3, 1])]);
+    let folder = Folder::new().with("obey.c", OBEY).with("in", &capture);
+    folder.run("run obey.c --pcap in --transmitted ./in").exits(1, &["in is an input"]);
+    folder.run("run obey.c --pcap in --transmitted out").gives("pass\ntx\ndrop\ntx");
+    assert_eq!(folder.read("out"), timed_pcap(&[(6, vec![3, 0x80]), (8, vec![3, 0x81])]));
 }
 
 #[test]

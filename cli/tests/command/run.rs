@@ -171,6 +171,9 @@ fn refusals_exit_with_1_and_name_the_file_the_place_and_the_cause() {
         ("run bad.bin", &["bad.bin", "8"]),
         ("run bad.sir", &["bad.sir", "2:3", "leap"]),
         ("run import.sir", &["import.sir", "@open", "@new"]),
+        ("compile examples/list.sir --entry other", &["list.sir", "@other"]),
+        ("compile p.s -o /dev/full", &["/dev/full", "No space"]),
+        ("compile p.s -o ./p.s", &["p.s", "overwrite"]),
         ("run absent.c", &["absent.c", "No such file"]),
         ("run notes.txt", &["notes.txt", ".c, .o, .s, .bin or .sir"]),
         ("run p.s --mem absent", &["absent", "No such file"]),
@@ -204,6 +207,8 @@ fn wrong_usage_exits_with_2() {
         "run p.s --map ports:0x16=01",
         "run p.s --timer tick",
         "boot --stats",
+        "boot --show-maps",
+        "boot --cflag -O1",
         "compile p.s --emit wasm",
         "compile p.s --print-after lunch",
     ] {
@@ -238,6 +243,25 @@ fn clang_is_the_one_named_or_else_the_newest() {
     let folder = folder.with_program("clang-15", tell).with_program("clang-100", tell);
     run(&folder, "").exits(1, &["clang-100 -target bpf -O2 -g -fno-builtin"]);
     run(&folder, "./clang-15").exits(1, &["clang-15 -target bpf"]);
+}
+
+#[test]
+fn the_systems_headers_have_the_right_widths() {
+    let includes = "stdint.h stddef.h stdbool.h limits.h string.h netinet/in.h stillpoint.h";
+    let includes: String = includes.split(' ').map(|it| format!("#include <{it}>\n")).collect();
+    let entry = "uint64_t entry(void) { return sizeof(uintptr_t) << 4 | LONG_MAX >> 60; }";
+    Folder::new().with("p.c", includes + entry).run("run p.c").gives("0x87");
+}
+
+#[test]
+fn a_reader_that_leaves_changes_no_exit_status() {
+    let folder = Folder::new().with("p.s", LENGTH);
+    for (arguments, status) in [("run p.s --stats", 0), ("compile p.s", 0), ("run absent.s", 1)] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = folder.command(arguments);
+        command.stdout(closed.try_clone().unwrap()).stderr(closed);
+        assert_eq!(command.status().unwrap().code(), Some(status), "{arguments}");
+    }
 }
 
 #[test]

@@ -101,6 +101,12 @@ fn the_disassembly_has_the_stack_maps_beside_the_code() {
 }
 
 #[test]
+fn piped_commands_read_alike_however_they_are_saved() {
+    let script = "\u{feff}load p.s --tier interp\rrun p\r\n\trun p \n";
+    assert_has(&Folder::new().with("p.s", "exit").shell(script).success(), &["0x0\n0x0\n"]);
+}
+
+#[test]
 fn a_script_stops_at_the_first_refusal_and_names_its_line() {
     let folder = Folder::new().with("p.s", "exit");
     for (command, cause) in [

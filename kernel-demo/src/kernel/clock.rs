@@ -10,10 +10,13 @@ use stillpoint_kernel::engine::Cancel;
 use x86_64::instructions::interrupts::without_interrupts;
 use x86_64::instructions::port::Port;
 
+use crate::log;
+
 const PIT_HZ: u64 = 1_193_182;
 const PIT_COUNTER: u16 = 0x40;
 const PIT_COMMAND: u16 = 0x43;
 const TICK_HZ: u64 = 1000;
+const INTERRUPTS_PER_HEARTBEAT: u64 = 32;
 
 /// The time-stamp counter at boot, and the nanoseconds that it takes to advance by 2^32.
 static ORIGIN: AtomicU64 = AtomicU64::new(0);
@@ -49,12 +52,16 @@ pub fn with_deadline(budget: Duration, cancel: Cancel<'_>, call: impl FnOnce()) 
     set(None);
 }
 
-/// Called at every interrupt. An overdue program stops at its next poll.
-pub fn check_deadline() {
-    if let Some((deadline, cancel)) = *DEADLINE.lock()
-        && now() >= deadline
-    {
-        cancel();
+/// Called at every interrupt. An overdue program stops at its next poll. Until it has, there is no
+/// heartbeat, so that the host notices one that never polls.
+pub fn tick() {
+    static INTERRUPTS: AtomicU64 = AtomicU64::new(0);
+    match *DEADLINE.lock() {
+        Some((deadline, cancel)) if now() >= deadline => cancel(),
+        _ if INTERRUPTS.fetch_add(1, Relaxed).is_multiple_of(INTERRUPTS_PER_HEARTBEAT) => {
+            log::heartbeat();
+        }
+        _ => {}
     }
 }
 

@@ -171,7 +171,7 @@ extern "C" fn interrupt_entry() {
 
 /// Serves every line alike: the main loop asks the devices what happened.
 extern "C" fn interrupt() {
-    clock::check_deadline();
+    clock::tick();
     // SAFETY: naming the last line ends the interrupt at both controllers, and one that has none
     // in service ignores that.
     unsafe { PICS.lock().notify_end_of_interrupt(VECTORS as u8 - 1) };
