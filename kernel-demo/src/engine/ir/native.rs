@@ -12,7 +12,7 @@ use core::time::Duration;
 use stillpoint_alloc::{ExecutableCode, WritableCode};
 use stillpoint_codegen::ir::{Func, Type};
 use stillpoint_codegen::tables::{LineTable, SourceFrame, StackMaps};
-use stillpoint_codegen::{self as codegen, Compiler, Object};
+use stillpoint_codegen::{self as codegen, Compiler, Object, Target};
 use stillpoint_runtime::heap::{Config, Heap, Layout};
 use stillpoint_runtime::{
     self as runtime, Arguments, Backtrace, Call, Host, Results, Thread, Trap,
@@ -62,13 +62,14 @@ pub(super) fn load<P: Platform>(
     let results = |function| module.signature(module.declaration(function).signature).results();
     let entries = entries.into_iter().map(|it| (it, results(it).first().copied())).collect();
     let instructions = module.instruction_count();
-    let compiler = Compiler::new(platform.allocator(), target(platform, options), compiler);
+    let target = target(platform, options);
+    let compiler = Compiler::new(platform.allocator(), target, compiler);
     let (compiled, compile_time) = timed(platform, || {
         let object = compiler.compile(&mut module);
         let object = object.map_err(|error| Failure::refused(error.in_module(&module)))?;
         install(platform, &object).map(|code| (code, object))
     });
-    let ((code, object), state) = (compiled?, State::new(platform, options)?);
+    let ((code, object), state) = (compiled?, State::new(platform, &target, options)?);
     let figures = super::code_figures(instructions, Some((&object, compile_time)));
     Ok((Box::new(Native { platform, state, code, object, names, entries }), figures))
 }
@@ -151,7 +152,11 @@ fn first(results: Results, ty: Option<Type>) -> u64 {
 
 impl State {
     #[inline(never)]
-    fn new<P: Platform>(platform: &'static P, options: &Options) -> Result<Box<State>, Failure> {
+    fn new<P: Platform>(
+        platform: &'static P,
+        target: &Target,
+        options: &Options,
+    ) -> Result<Box<State>, Failure> {
         let mut config = Config::new(options.heap);
         config.stress = options.gc_stress.map(Into::into);
         config.clock = Some(|| P::cpu_time().as_nanos() as u64);
@@ -160,7 +165,7 @@ impl State {
         let leading = (0..=MAX_REFERENCES as u8).map(|head| Layout { head, ..references });
         let layouts: Vec<Layout> = leading.chain([Layout { period: 1, ..references }]).collect();
         let heap = Heap::new(platform.allocator(), config, &layouts).map_err(Failure::refused)?;
-        let thread = Thread::new();
+        let thread = Thread::for_target(target);
         thread.set_polling(config.stress.is_some());
         let print = Box::new(|line: &str| platform.print(line));
         Ok(Box::new(State { thread, heap: heap.into(), print, backtrace: RefCell::default() }))
