@@ -118,7 +118,7 @@ impl Loaded {
                 format!("`{name}` takes no packets: an XDP program is declared with SEC(\"xdp\")")
             }
             (None, Some(name)) => format!("there is no entry `{name}`: choose from {}", names()),
-            (None, None) => format!("there is no default entry: give --entry, from {}", names()),
+            (None, None) => format!("there is no default entry: name one of {}", names()),
         }))
     }
 
