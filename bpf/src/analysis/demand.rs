@@ -1,110 +1,181 @@
-//! Finds how much of each value is needed: nothing, its bits, or its owner too.
+//! Finds how much of each value is needed: nothing, its low half, its bits, or its owner too.
 //!
-//! Demand flows backward from what has an effect. It stops at a value that the facts give in full.
+//! Demand flows backward from what has an effect, in one sweep over the nodes and a worklist for the
+//! edges that lead the other way. It stops at a value that the facts give in full.
 
-use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible};
+use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id, IdVec};
 
 use super::Analysis;
-use super::graph::{Boundary, End, NodeId, Op};
+use super::graph::{Boundary, End, Node, NodeId, Op};
 use super::layout::Words;
 use super::lists::Lists;
 use super::transfer::keeps_owner;
-use crate::code::{Builtin, Callee, Parameter};
+use crate::code::{AluOp, Builtin, Callee, Parameter, Size, UnaryOp, Width};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Demand {
     Nothing,
+    /// The low 32 bits of a value that has no owner.
+    Half,
     Bits,
     Owner,
 }
 
-type Work<'s> = ArenaVec<'s, NodeId>;
+use Demand::{Bits, Half, Nothing, Owner};
 
 impl Analysis<'_> {
     #[inline(never)]
     pub(super) fn find_demands(&mut self, arena: &Arena<'_>) -> Fallible {
-        let flows = || self.graph.flows.iter().map(|&(source, merge)| (merge, source));
-        let sources = Lists::new(arena, self.graph.nodes.len(), flows)?;
-        let work = &mut Work::with_capacity(self.graph.nodes.len() / 2, arena)?;
-        for entry in &self.code.entries {
-            self.ask(work, Boundary::of(entry.function).result(), Demand::Bits)?;
+        let (nodes, flows) = (self.graph.nodes.len(), &self.graph.flows);
+        let mut sources = Lists::new(arena, nodes, flows.len())?;
+        flows.iter().try_for_each(|&(source, merge)| sources.push(merge, source))?;
+        let mut demands = IdVec::new(*self.regions.allocator());
+        demands.raw().resize(nodes, Nothing)?;
+        let (again, unswept) = (arena.vec(), nodes);
+        Sweep { analysis: self, demands: &mut demands, unswept, again }.run(&sources)?;
+        self.demands = demands;
+        Ok(())
+    }
+
+    /// Whether an arithmetic node with this demand is computed from the low halves of its inputs.
+    #[inline(always)]
+    pub fn is_narrow(&self, node: &Node, demand: Demand) -> bool {
+        use AluOp::*;
+        let [left, right] = node.inputs;
+        let halves = || self.traits[left].is_half && self.traits[right].is_half;
+        match node.op {
+            // These are left wide if they can be, which saves extending the result.
+            Op::Alu(Mov | And | Or | Xor, width) => {
+                demand == Half || (width == Width::W32 && !halves())
+            }
+            Op::Alu(_, Width::W32) => true,
+            Op::Alu(Add | Sub | Mul, _) => demand == Half,
+            Op::Alu(Lsh, _) => demand == Half && self.bits(right).within(0, 31),
+            // A narrow division is faster, unless it becomes a multiplication.
+            Op::Alu(Div | Mod, _) => halves() && !self.is_known(right),
+            Op::Unary(op, width) => self.is_unary_narrow(op, width, left, demand),
+            Op::Narrow { size, .. } => {
+                self.is_unary_narrow(UnaryOp::ZeroExtend(size), Width::W64, left, demand)
+            }
+            _ => false,
         }
-        for node in self.graph.nodes.ids() {
-            if self.graph.op(node).has_effect() {
-                self.ask_for_effect(work, node)?;
+    }
+
+    fn is_unary_narrow(&self, op: UnaryOp, width: Width, input: NodeId, demand: Demand) -> bool {
+        match op {
+            UnaryOp::Swap(size) => size != Size::B8,
+            _ if width == Width::W32 || demand == Half => true,
+            UnaryOp::ZeroExtend(Size::B4) => !self.bits(input).fits(Size::B4, false),
+            UnaryOp::SignExtend(Size::B4) => !self.bits(input).fits(Size::B4, true),
+            _ => false,
+        }
+    }
+
+    /// Whether a branch compares low halves. Small numbers are compared whole, as they are indexed by.
+    pub fn compares_halves(&self, width: Width, operands: [NodeId; 2]) -> bool {
+        let is_small = |&node: &NodeId| self.bits(node).within(0, i32::MAX.into());
+        width == Width::W32 && !operands.iter().all(is_small)
+    }
+}
+
+struct Sweep<'s, 'a> {
+    analysis: &'s Analysis<'a>,
+    demands: &'s mut IdVec<'a, NodeId, Demand>,
+    /// How many nodes the sweep has yet to reach.
+    unswept: usize,
+    /// The nodes behind it whose demand has grown.
+    again: ArenaVec<'s, NodeId>,
+}
+
+impl Sweep<'_, '_> {
+    fn run(&mut self, sources: &Lists<'_, NodeId>) -> Fallible {
+        let analysis = self.analysis;
+        for entry in &analysis.code.entries {
+            self.ask(Boundary::of(entry.function).result(), Bits)?;
+        }
+        analysis.graph.effects.iter().try_for_each(|&node| self.ask_for_effect(node))?;
+        for block in analysis.graph.blocks.values() {
+            if let End::Branch { condition, width, operands, .. } = block.end {
+                let demand = match analysis.compares_owners(condition, width, operands) {
+                    true => Owner,
+                    false if analysis.compares_halves(width, operands) => Half,
+                    false => Bits,
+                };
+                self.ask_both(operands, demand)?;
             }
         }
-        for block in self.graph.blocks.ids() {
-            if let End::Branch { condition, width, operands, .. } = self.graph.blocks[block].end {
-                let by_owner = self.compares_owners(condition, width, operands);
-                for operand in operands {
-                    self.ask(work, operand, if by_owner { Demand::Owner } else { Demand::Bits })?;
-                }
-            }
-        }
-        while let Some(node) = work.pop() {
-            let demand = self.demands[node];
-            let inputs = match self.graph.op(node) {
-                Op::Boundary | Op::Phi { .. } => {
-                    sources
-                        .of(node)
-                        .iter()
-                        .try_for_each(|&source| self.ask(work, source, demand))?;
-                    continue;
-                }
-                Op::Alu(op, _) if keeps_owner(op) && demand == Demand::Owner => {
-                    (0..2).try_for_each(|i| self.ask(work, self.graph.input(node, i), demand))?;
-                    continue;
-                }
-                Op::Alu(..) => 0..2,
-                Op::Unary(..) | Op::Narrow { .. } => 0..1,
-                Op::Compared { .. } | Op::Accessed(_) => {
-                    self.ask(work, self.graph.input(node, 0), demand)?;
-                    continue;
-                }
-                Op::Call(Callee::Function(_) | Callee::Register(_)) => {
-                    self.ask(work, self.graph.input(node, Boundary::NODES - 1), demand)?;
-                    continue;
-                }
-                _ => continue,
-            };
-            for position in inputs {
-                self.ask(work, self.graph.input(node, position), Demand::Bits)?;
+        while let Some(node) = self.next() {
+            if self.demands[node] != Nothing && !analysis.is_known(node) {
+                self.pass_on(node, sources)?;
             }
         }
         Ok(())
     }
 
-    fn ask(&mut self, work: &mut Work<'_>, node: NodeId, mut demand: Demand) -> Fallible {
+    fn next(&mut self) -> Option<NodeId> {
+        self.again.pop().or_else(|| {
+            self.unswept = self.unswept.checked_sub(1)?;
+            Some(NodeId::new(self.unswept))
+        })
+    }
+
+    /// Asks for what the value of a node needs.
+    fn pass_on(&mut self, id: NodeId, sources: &Lists<'_, NodeId>) -> Fallible {
+        let (analysis, demand) = (self.analysis, self.demands[id]);
+        let node = &analysis.graph.nodes[id];
+        let bits = || if analysis.is_narrow(node, demand) { Half } else { Bits };
+        match node.op {
+            Op::Boundary | Op::Phi { .. } => {
+                sources.of(id).try_for_each(|source| self.ask(source, demand))
+            }
+            Op::Alu(op, _) => {
+                let demand = if demand == Owner && keeps_owner(op) { Owner } else { bits() };
+                self.ask_both(node.inputs, demand)
+            }
+            Op::Unary(..) | Op::Narrow { .. } => self.ask(node.inputs[0], bits()),
+            op if op.is_refinement() => self.ask(node.inputs[0], demand),
+            Op::Call(Callee::Function(_) | Callee::Register(_)) => {
+                self.ask(analysis.graph.input(id, Boundary::NODES - 1), demand)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn ask_both(&mut self, [left, right]: [NodeId; 2], demand: Demand) -> Fallible {
+        self.ask(left, demand)?;
+        self.ask(right, demand)
+    }
+
+    #[inline(always)]
+    fn ask(&mut self, node: NodeId, demand: Demand) -> Fallible {
         if self.demands[node] >= demand {
             return Ok(());
         }
-        if !self.may_have_owner(node) {
-            demand = Demand::Bits;
-        } else if self.fixed_owner(node).is_some() {
-            // Such an owner costs nothing, and offsets are cheaper than bits.
-            demand = Demand::Owner;
-        }
-        if core::mem::replace(&mut self.demands[node], demand) == demand || self.is_known(node) {
+        let (least, most) = self.analysis.traits[node].demands;
+        let (demand, known) = (demand.max(least).min(most), &mut self.demands[node]);
+        if *known >= demand {
             return Ok(());
         }
-        work.push(node)
+        *known = demand;
+        if node.index() < self.unswept { Ok(()) } else { self.again.push(node) }
     }
 
     /// Asks for what a node needs whether or not its value is used.
-    fn ask_for_effect(&mut self, work: &mut Work<'_>, node: NodeId) -> Fallible {
-        use Demand::{Bits, Nothing, Owner};
-        let stored = if self.words[node] == Words::Numbers { Bits } else { Owner };
+    fn ask_for_effect(&mut self, node: NodeId) -> Fallible {
+        let analysis = self.analysis;
+        let stored = |bits| if analysis.words[node] == Words::Numbers { bits } else { Owner };
         let of_helper;
-        let demands: &[Demand] = match self.graph.op(node) {
+        let demands: &[Demand] = match analysis.graph.op(node) {
             Op::Load { .. } | Op::Call(Callee::Builtin(Builtin::Length)) => &[Owner],
-            Op::Store { .. } => &[Owner, stored],
-            Op::Atomic { .. } => &[Owner, stored, Bits],
+            Op::Store { size, .. } => &[Owner, stored(if size == Size::B8 { Bits } else { Half })],
+            Op::Atomic { .. } => &[Owner, stored(Bits), Bits],
             Op::Call(Callee::Builtin(Builtin::Allocate)) => &[Bits, Bits],
             Op::Call(Callee::Builtin(Builtin::Fill)) => &[Owner, Bits, Bits],
             Op::Call(Callee::Builtin(_)) => &[Owner, Owner, Bits],
             Op::Call(Callee::Helper(helper)) => {
-                of_helper = self.code.helpers[helper].parameters.map(|parameter| match parameter {
+                let parameters = analysis.code.helpers[helper].parameters;
+                of_helper = parameters.map(|parameter| match parameter {
                     None => Nothing,
                     Some(Parameter::Number) => Bits,
                     Some(_) => Owner,
@@ -112,13 +183,13 @@ impl Analysis<'_> {
                 &of_helper
             }
             Op::Call(Callee::Register(_)) => {
-                let argument = if self.may_call_helper(node) { Owner } else { Nothing };
+                let argument = if analysis.may_call_helper(node) { Owner } else { Nothing };
                 &[argument, argument, argument, argument, argument, Nothing, Owner]
             }
             _ => return Ok(()),
         };
         for (position, &demand) in demands.iter().enumerate().filter(|(_, it)| **it != Nothing) {
-            self.ask(work, self.graph.input(node, position), demand)?;
+            self.ask(analysis.graph.input(node, position), demand)?;
         }
         Ok(())
     }

@@ -19,24 +19,24 @@ const RECURSIVE: u32 = u32::MAX;
 /// them, stands for `callx`.
 fn rank<'s>(arena: &'s Arena<'s>, code: &Code<'_>) -> Fallible<&'s [u32]> {
     let indirect = FunctionId::new(code.functions.len());
-    let calls = || {
-        code.functions.iter().flat_map(move |(id, function)| {
-            let made = function.pcs().filter_map(move |pc| match code.insts[pc] {
-                Inst::Call(Callee::Function(callee)) => Some((id, callee)),
-                Inst::Call(Callee::Register(_)) => Some((id, indirect)),
-                _ => None,
-            });
-            made.chain(function.address_taken.then_some((indirect, id)))
-        })
-    };
     let count = indirect.index() + 1;
-    let (callees, callers) = (Lists::new(arena, count, calls)?, arena.slice(count, 0u32)?);
-    calls().for_each(|(_, callee)| callers[callee.index()] += 1);
+    let (mut callees, callers) = (Lists::new(arena, count, count)?, arena.slice(count, 0u32)?);
+    for (id, function) in code.functions.iter() {
+        let made = function.pcs().filter_map(|pc| match code.insts[pc] {
+            Inst::Call(Callee::Function(callee)) => Some((id, callee)),
+            Inst::Call(Callee::Register(_)) => Some((id, indirect)),
+            _ => None,
+        });
+        for (caller, callee) in made.chain(function.address_taken.then_some((indirect, id))) {
+            callees.push(caller, callee)?;
+            callers[callee.index()] += 1;
+        }
+    }
     let (ranks, mut ready, mut next) = (arena.slice(count, RECURSIVE)?, arena.vec(), 0);
     ready.extend((0..count).filter(|&function| callers[function] == 0).map(FunctionId::new))?;
     while let Some(function) = ready.pop() {
         (ranks[function.index()], next) = (next, next + 1);
-        for &callee in callees.of(function) {
+        for callee in callees.of(function) {
             callers[callee.index()] -= 1;
             if callers[callee.index()] == 0 {
                 ready.push(callee)?;
@@ -95,11 +95,11 @@ impl Analysis<'_> {
             }
         }
 
-        let pairs = || stored_in_frames.iter().map(|&(holder, held, _)| (holder, held));
-        let held: Lists<'_, ObjectId> = Lists::new(arena, objects.all.len(), pairs)?;
+        let mut held = Lists::new(arena, objects.all.len(), stored_in_frames.len())?;
+        stored_in_frames.iter().try_for_each(|&(holder, frame, _)| held.push(holder, frame))?;
         while let Some(object) = escaping.pop() {
             if !core::mem::replace(&mut self.cells.objects.all[object].in_heap, true) {
-                escaping.extend_from_slice(held.of(object))?;
+                escaping.extend(held.of(object))?;
             }
         }
         Ok(())

@@ -175,7 +175,9 @@ impl<'a> Sets<'a> {
 
     #[inline]
     pub fn are_equal(&self, a: &Fact, b: &Fact) -> bool {
-        a.number == b.number && (a.owners == b.owners || self.get(a.owners) == self.get(b.owners))
+        a.number == b.number
+            && a.owners.len == b.owners.len
+            && (a.owners == b.owners || self.get(a.owners) == self.get(b.owners))
     }
 
     #[inline]

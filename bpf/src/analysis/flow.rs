@@ -3,7 +3,7 @@
 //!
 //! Loops are found innermost first and collapsed with union-find, as in Tarjan's reducibility test.
 
-use stillpoint_codegen::mem::{Arena, Fallible, Id};
+use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id};
 
 use super::lists::Lists;
 use super::slots::{LENGTH, Slots, Variables};
@@ -24,6 +24,30 @@ pub struct Span {
 }
 
 impl Span {
+    fn at(start: Pc) -> Span {
+        Span { start, end: start, successors: [NONE; 2], live_in: 0, assigned: 0, carried: 0 }
+    }
+
+    /// Finds the variables that it reads before it writes them, and those that it writes.
+    fn summarise(&mut self, code: &Code<'_>, slots: &Slots<'_>) {
+        let (mut live, mut assigned) = (1 << LENGTH, 0);
+        for inst in &code.insts.values()[self.start.index()..self.end.index()] {
+            let (read, written) = registers(code, inst);
+            (live, assigned) = (live | read & !assigned, assigned | written);
+            if let Inst::Load { base: Reg::FRAME, offset, size, .. }
+            | Inst::Store { base: Reg::FRAME, offset, size, .. } = *inst
+                && let Some(slot) = slots.variable(Reg::FRAME, offset, size)
+            {
+                match inst {
+                    Inst::Load { .. } => self.live_in |= 1 << slot & !self.assigned,
+                    _ => self.assigned |= 1 << slot,
+                }
+            }
+        }
+        self.live_in |= Variables::from(live);
+        self.assigned |= Variables::from(assigned);
+    }
+
     /// Each successor, with its position.
     pub fn successors(&self) -> impl Iterator<Item = (usize, u32)> + use<> {
         self.successors.into_iter().enumerate().filter(|&(_, block)| block != NONE)
@@ -31,7 +55,7 @@ impl Span {
 }
 
 pub struct Flow<'s> {
-    /// The reachable blocks. The first is empty, so that nothing jumps to it.
+    /// The reachable blocks. Nothing jumps to the first, which is empty if it has to be.
     pub blocks: &'s mut [Span],
     /// The edges into each block, as twice the source plus the successor's position.
     pub incoming: Lists<'s, u32>,
@@ -50,22 +74,17 @@ pub fn arity(code: &Code<'_>, callee: Callee) -> usize {
     }
 }
 
-/// The variables that an instruction reads, and those that it writes.
-fn effects(code: &Code<'_>, slots: &Slots<'_>, inst: Inst) -> (Variables, Variables) {
-    let bit = |reg: Reg| Variables::from(1u16 << reg.index());
+/// The registers that an instruction reads, and those that it writes.
+fn registers(code: &Code<'_>, inst: &Inst) -> (u32, u32) {
+    let bit = |reg: Reg| 1 << reg.index();
     let operand = |operand| if let Operand::Reg(reg) = operand { bit(reg) } else { 0 };
-    let slot = |base, offset, size| slots.variable(base, offset, size).map_or(0, |slot| 1 << slot);
-    match inst {
+    match *inst {
         Inst::Alu { op: AluOp::Mov, dst, src, .. } => (operand(src), bit(dst)),
         Inst::Alu { dst, src, .. } => (bit(dst) | operand(src), bit(dst)),
         Inst::Unary { dst, src, .. } => (bit(src), bit(dst)),
         Inst::Const { dst, .. } | Inst::Address { dst, .. } => (0, bit(dst)),
-        Inst::Load { size, dst, base, offset, .. } => {
-            (bit(base) | slot(base, offset, size), bit(dst))
-        }
-        Inst::Store { size, base, offset, src } => {
-            (bit(base) | operand(src), slot(base, offset, size))
-        }
+        Inst::Load { dst, base, .. } => (bit(base), bit(dst)),
+        Inst::Store { base, src, .. } => (bit(base) | operand(src), 0),
         Inst::Atomic { op: AtomicOp::CompareExchange, base, src, .. } => {
             (bit(base) | bit(src) | bit(Reg::RESULT), bit(Reg::RESULT))
         }
@@ -90,37 +109,27 @@ impl<'s> Flow<'s> {
         slots: &Slots<'_>,
     ) -> Fallible<Self> {
         let blocks = order(arena, split(arena, code, function)?)?;
-        for block in blocks.iter_mut() {
-            block.live_in = 1 << LENGTH;
-            for &inst in &code.insts.values()[block.start.index()..block.end.index()] {
-                let (read, written) = effects(code, slots, inst);
-                block.live_in |= read & !block.assigned;
-                block.assigned |= written;
+        let mut incoming = Lists::new(arena, blocks.len(), 2 * blocks.len())?;
+        for (source, block) in (0u32..).zip(blocks.iter_mut()) {
+            block.summarise(code, slots);
+            for (side, target) in block.successors() {
+                incoming.push(target, 2 * source + side as u32)?;
             }
         }
-        let incoming = Lists::new(arena, blocks.len(), || {
-            (0u32..).zip(blocks.iter()).flat_map(|(source, block)| {
-                block.successors().map(move |(side, target)| (target, 2 * source + side as u32))
-            })
-        })?;
         let mut flow = Flow { blocks, incoming };
         flow.find_live(arena)?;
         flow.find_carried(arena)?;
         Ok(flow)
     }
 
-    fn predecessors(&self, block: u32) -> impl Iterator<Item = u32> + use<'s> {
-        self.incoming.of(block).iter().map(|edge| edge / 2)
-    }
-
     fn find_live(&mut self, arena: &'s Arena<'s>) -> Fallible {
         let queued = arena.slice(self.blocks.len(), true)?;
-        let mut work = arena.vec();
+        let mut work = ArenaVec::with_capacity(self.blocks.len(), arena)?;
         work.extend(0..self.blocks.len() as u32)?;
         while let Some(block) = work.pop() {
             queued[block.index()] = false;
             let live = self.blocks[block.index()].live_in;
-            for source in self.predecessors(block) {
+            for source in predecessors(&self.incoming, block) {
                 let span = &mut self.blocks[source.index()];
                 let added = live & !span.assigned & !span.live_in;
                 span.live_in |= added;
@@ -137,7 +146,9 @@ impl<'s> Flow<'s> {
         (0..).zip(leaders.iter_mut()).for_each(|(block, leader)| *leader = block);
         let (mut work, mut reducible) = (arena.vec(), true);
         for header in (0..self.blocks.len() as u32).rev() {
-            work.extend(self.predecessors(header).filter(|&source| source >= header))?;
+            for source in predecessors(&self.incoming, header).filter(|&it| it >= header) {
+                work.push(source)?;
+            }
             if work.is_empty() {
                 continue;
             }
@@ -149,7 +160,7 @@ impl<'s> Flow<'s> {
                     leaders[block.index()] = header;
                     let span = &self.blocks[block.index()];
                     carried |= span.assigned | span.carried;
-                    work.extend(self.predecessors(block))?;
+                    predecessors(&self.incoming, block).try_for_each(|it| work.push(it))?;
                 }
             }
             self.blocks[header.index()].carried = carried | 1 << LENGTH;
@@ -162,46 +173,53 @@ impl<'s> Flow<'s> {
     }
 }
 
-/// Cuts a function into blocks, in the order of its instructions.
+fn predecessors(incoming: &Lists<'_, u32>, block: u32) -> impl Iterator<Item = u32> {
+    incoming.of(block).map(|edge| edge / 2)
+}
+
+/// Cuts a function into blocks, in the order of its instructions. An edge to a lone jump leads to
+/// that jump's target, since clang ends many loops with a branch over one.
 fn split<'s>(arena: &'s Arena<'s>, code: &Code<'_>, function: &Function) -> Fallible<&'s [Span]> {
-    let local = |pc: Pc| pc.index() - function.start.index();
-    let block_at = arena.slice(local(function.end) + 1, 0u32)?;
-    block_at[0] = 1;
-    for pc in function.pcs() {
-        match code.insts[pc] {
-            Inst::Jump { target } | Inst::Branch { target, .. } => block_at[local(target)] = 1,
+    let (first, mut blocks) = (function.start.index(), arena.vec());
+    let insts = &code.insts.values()[first..function.end.index()];
+    // `NONE` inside a block.
+    let block_at = arena.slice(insts.len() + 1, NONE)?;
+    for (position, inst) in insts.iter().enumerate() {
+        match inst {
+            Inst::Jump { target } | Inst::Branch { target, .. } => {
+                block_at[target.index() - first] = 0;
+            }
             Inst::Exit => {}
             _ => continue,
         }
-        block_at[local(pc) + 1] = 1;
+        block_at[position + 1] = 0;
     }
-    (1..block_at.len()).for_each(|i| block_at[i] += block_at[i - 1]);
 
-    let (start, successors) = (function.start, [NONE, 1]);
-    let entry = Span { start, end: start, successors, live_in: 0, assigned: 0, carried: 0 };
-    let blocks = arena.slice(block_at[local(function.end)] as usize, entry)?;
-    let mut start = start;
-    for pc in function.pcs() {
-        let (block, next) = (block_at[local(pc)], block_at[local(pc) + 1]);
-        if block != next {
-            let successors = match code.insts[pc] {
-                Inst::Jump { target } => [block_at[local(target)], NONE],
-                Inst::Branch { target, .. } => [block_at[local(target)], next],
-                Inst::Exit => [NONE, NONE],
-                _ => [NONE, next],
-            };
-            let end = Pc::new(pc.index() + 1);
-            blocks[block.index()] = Span { start, end, successors, ..entry };
-            start = end;
-        }
+    let mut span = Span::at(function.start);
+    for (position, block) in block_at.iter_mut().enumerate().filter(|(_, it)| **it != NONE) {
+        span.end = Pc::new(first + position);
+        blocks.push(span)?;
+        (*block, span.start) = (blocks.len() as u32, span.end);
     }
-    Ok(blocks)
+    let leading_to = |pc: Pc| match code.insts[pc] {
+        Inst::Jump { target } => block_at[target.index() - first],
+        _ => block_at[pc.index() - first],
+    };
+    for span in &mut blocks {
+        span.successors = match insts[..span.end.index() - first].last() {
+            Some(&Inst::Jump { target }) => [leading_to(target), NONE],
+            Some(&Inst::Branch { target, .. }) => [leading_to(target), leading_to(span.end)],
+            Some(Inst::Exit) => [NONE, NONE],
+            _ => [NONE, leading_to(span.end)],
+        };
+    }
+    Ok(blocks.into_slice())
 }
 
 /// The reachable blocks in reverse postorder. A block's fall-through follows it where it can.
 fn order<'s>(arena: &'s Arena<'s>, blocks: &[Span]) -> Fallible<&'s mut [Span]> {
     let finished = arena.slice(blocks.len(), NONE)?;
-    let (mut stack, mut count) = (arena.vec(), 0);
+    let (mut stack, mut count) = (ArenaVec::with_capacity(blocks.len(), arena)?, 0);
     stack.push(0u32)?;
     while let Some(&block) = stack.last() {
         finished[block.index()] = count;

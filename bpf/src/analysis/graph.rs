@@ -22,6 +22,7 @@ define_id! {
 
 /// The inputs of each are in parentheses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Op {
     Const(i64),
     Address(Static, i32),
@@ -53,6 +54,11 @@ pub enum Op {
     },
     /// (pointer): the pointer, where an access at that offset is known to have succeeded.
     Accessed(i16),
+    /// (value, other): the value, where an access at `value * scale + other + offset` has succeeded.
+    Indexed {
+        scale: u16,
+        offset: i32,
+    },
     /// (pointer).
     Load {
         size: Size,
@@ -77,7 +83,7 @@ pub enum Op {
 impl Op {
     /// Whether the node is its first input, with more known about it.
     pub fn is_refinement(self) -> bool {
-        matches!(self, Op::Compared { .. } | Op::Accessed(_))
+        matches!(self, Op::Compared { .. } | Op::Accessed(_) | Op::Indexed { .. })
     }
 
     pub fn is_merge(self) -> bool {
@@ -111,8 +117,15 @@ impl Op {
 pub struct Node {
     pub op: Op,
     pub pc: Pc,
-    /// Its inputs in `Graph::inputs`, which end where those of the next node start.
-    inputs: u32,
+    /// The first two, or [`NodeId::NONE`] for each that it lacks.
+    pub inputs: [NodeId; 2],
+    /// The others in `Graph::further`, which end where those of the next node start.
+    further: u32,
+}
+
+impl NodeId {
+    /// The first node is a parameter of `callx`, which only ever flows into merges.
+    pub const NONE: NodeId = NodeId(0);
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -144,6 +157,8 @@ pub struct Block {
     pub last: Pc,
     /// A number that is at most the length of the entry's memory.
     pub length: NodeId,
+    /// Whether the only way in is from the block before.
+    pub continues: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -166,7 +181,10 @@ pub struct Graph<'a> {
     pub bodies: IdVec<'a, FunctionId, Body>,
     /// Each value that enters a merge, and that merge.
     pub flows: Vec<'a, (NodeId, NodeId)>,
-    inputs: Vec<'a, NodeId>,
+    /// The nodes that have an effect, and those that are `Narrow`, in order.
+    pub effects: Vec<'a, NodeId>,
+    pub narrows: Vec<'a, NodeId>,
+    further: Vec<'a, NodeId>,
 }
 
 /// The parameters and the result of a function, or of all that `callx` may reach.
@@ -196,7 +214,8 @@ impl<'a> Graph<'a> {
         let boundaries = (functions + 1) * Boundary::NODES;
         let mut nodes = IdVec::new(memory);
         nodes.raw().reserve_exact(boundaries + 2 * functions + 5 * insts / 4)?;
-        nodes.raw().resize(boundaries, Node { op: Op::Boundary, pc: Pc::new(0), inputs: 0 })?;
+        let (op, pc, inputs) = (Op::Boundary, Pc::new(0), [NodeId::NONE; 2]);
+        nodes.raw().resize(boundaries, Node { op, pc, inputs, further: 0 })?;
         let mut blocks = IdVec::new(memory);
         blocks.raw().reserve_exact(2 * functions + insts / 4)?;
         Ok(Graph {
@@ -204,15 +223,26 @@ impl<'a> Graph<'a> {
             blocks,
             bodies: IdVec::new(memory),
             flows: Vec::with_capacity(insts, memory)?,
-            inputs: Vec::with_capacity(2 * insts, memory)?,
+            effects: Vec::with_capacity(insts / 3, memory)?,
+            narrows: Vec::new(memory),
+            further: Vec::new(memory),
         })
     }
 
+    /// Adds a node that has no effect.
     #[inline]
-    pub fn push(&mut self, op: Op, pc: Pc, inputs: &[NodeId]) -> Fallible<NodeId> {
-        let start = self.inputs.len() as u32;
-        inputs.iter().try_for_each(|&input| self.inputs.push(input))?;
-        self.nodes.push(Node { op, pc, inputs: start })
+    pub fn push(&mut self, op: Op, pc: Pc, inputs: [NodeId; 2]) -> Fallible<NodeId> {
+        self.nodes.push(Node { op, pc, inputs, further: self.further.len() as u32 })
+    }
+
+    #[inline]
+    pub fn push_effect(&mut self, op: Op, pc: Pc, inputs: &[NodeId]) -> Fallible<NodeId> {
+        let first = [0, 1].map(|position| inputs.get(position).copied().unwrap_or(NodeId::NONE));
+        let node = self.push(op, pc, first)?;
+        if let [_, _, further @ ..] = inputs {
+            further.iter().try_for_each(|&input| self.further.push(input))?;
+        }
+        self.effects.push(node).map(|()| node)
     }
 
     #[inline]
@@ -220,16 +250,20 @@ impl<'a> Graph<'a> {
         self.nodes[node].op
     }
 
-    #[inline]
-    pub fn inputs(&self, node: NodeId) -> &[NodeId] {
+    /// The inputs after the first two.
+    pub fn further_inputs(&self, node: NodeId) -> &[NodeId] {
         let next = self.nodes.get(NodeId::new(node.index() + 1));
-        let end = next.map_or(self.inputs.len(), |next| next.inputs as usize);
-        &self.inputs[self.nodes[node].inputs as usize..end]
+        let end = next.map_or(self.further.len(), |next| next.further as usize);
+        &self.further[self.nodes[node].further as usize..end]
     }
 
     #[inline]
     pub fn input(&self, node: NodeId, position: usize) -> NodeId {
-        self.inputs[self.nodes[node].inputs as usize + position]
+        let node = &self.nodes[node];
+        match position.checked_sub(node.inputs.len()) {
+            None => node.inputs[position],
+            Some(later) => self.further[node.further as usize + later],
+        }
     }
 
     /// The node that `node` refines.
@@ -249,6 +283,12 @@ impl<'a> Graph<'a> {
 
     pub fn constant(&self, node: NodeId) -> Option<i64> {
         if let Op::Const(value) = self.op(node) { Some(value) } else { None }
+    }
+
+    /// The inputs of `node`, if it is or refines `op` on 64 bits.
+    pub fn operands(&self, node: NodeId, op: AluOp) -> Option<[NodeId; 2]> {
+        let node = &self.nodes[self.root(node)];
+        matches!(node.op, Op::Alu(it, Width::W64) if it == op).then_some(node.inputs)
     }
 
     /// The value that an edge gives each phi of its target, and that phi.

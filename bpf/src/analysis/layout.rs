@@ -44,7 +44,8 @@ impl Analysis<'_> {
             return Ok(true);
         }
         let (mut reaches, mut accesses) = (arena.vec(), arena.vec());
-        for node in self.graph.nodes.ids() {
+        for position in 0..self.graph.effects.len() {
+            let node = self.graph.effects[position];
             if self.graph.op(node).pointers() == 0 {
                 continue;
             }
@@ -145,9 +146,8 @@ impl Analysis<'_> {
         (0..).zip(regions.iter_mut()).for_each(|(object, region)| *region = object);
         regions[..=ObjectId::EXPIRED.index()].fill(0);
         let graph = &self.graph;
-        for pointer in
-            graph.nodes.ids().flat_map(|node| &graph.inputs(node)[..graph.op(node).pointers()])
-        {
+        let pointers = |&node: &NodeId| &graph.nodes[node].inputs[..graph.op(node).pointers()];
+        for pointer in graph.effects.iter().flat_map(pointers) {
             for pair in self.cells.sets.get(self.facts[*pointer].owners).windows(2) {
                 let [a, b] = [0, 1].map(|i| find(regions, pair[i].object.index() as u32));
                 regions[a.max(b).index()] = a.min(b);

@@ -1,34 +1,48 @@
-//! Lists of values grouped by key, in one array.
+//! Linked lists of values, one for each key, in one array.
 
-use stillpoint_codegen::mem::{Arena, Fallible, Id};
+use core::iter;
 
-/// For each key below a bound, the values that were paired with it, in their order.
+use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id};
+
+/// A place in a list.
+#[derive(Clone, Copy)]
+pub struct Cursor(u32);
+
+/// For each key below a bound, the values that were paired with it, the latest first.
 pub struct Lists<'s, V> {
-    starts: &'s [u32],
-    values: &'s [V],
+    heads: &'s mut [Cursor],
+    links: ArenaVec<'s, (V, Cursor)>,
 }
 
-impl<'s, V: Id> Lists<'s, V> {
-    /// Groups `pairs` by a counting sort, for which it walks them twice.
-    pub fn new<K: Id, I: Iterator<Item = (K, V)>>(
-        arena: &'s Arena<'_>,
-        keys: usize,
-        pairs: impl Fn() -> I,
-    ) -> Fallible<Self> {
-        let starts = arena.slice(keys + 2, 0u32)?;
-        pairs().for_each(|(key, _)| starts[key.index() + 2] += 1);
-        (2..starts.len()).for_each(|i| starts[i] += starts[i - 1]);
-        let values = arena.slice(starts[keys + 1] as usize, V::new(0))?;
-        pairs().for_each(|(key, value)| {
-            let next = &mut starts[key.index() + 1];
-            values[*next as usize] = value;
-            *next += 1;
-        });
-        Ok(Lists { starts, values })
+impl<'s, V: Copy> Lists<'s, V> {
+    /// Empty lists, with room for `expected` values among them.
+    pub fn new(arena: &'s Arena<'s>, keys: usize, expected: usize) -> Fallible<Self> {
+        let heads = arena.slice(keys, Cursor(u32::MAX))?;
+        Ok(Lists { heads, links: ArenaVec::with_capacity(expected, arena)? })
     }
 
     #[inline]
-    pub fn of(&self, key: impl Id) -> &'s [V] {
-        &self.values[self.starts[key.index()] as usize..self.starts[key.index() + 1] as usize]
+    pub fn push(&mut self, key: impl Id, value: V) -> Fallible {
+        let (link, head) = (Cursor(self.links.len() as u32), &mut self.heads[key.index()]);
+        self.links.push((value, *head)).map(|()| *head = link)
+    }
+
+    #[inline]
+    pub fn start(&self, key: impl Id) -> Cursor {
+        self.heads[key.index()]
+    }
+
+    /// The value at `cursor`, which moves on. For loops that cannot keep the lists borrowed.
+    #[inline]
+    pub fn next(&self, cursor: &mut Cursor) -> Option<V> {
+        let &(value, next) = self.links.get(cursor.0.index())?;
+        *cursor = next;
+        Some(value)
+    }
+
+    #[inline]
+    pub fn of(&self, key: impl Id) -> impl Iterator<Item = V> {
+        let mut cursor = self.start(key);
+        iter::from_fn(move || self.next(&mut cursor))
     }
 }

@@ -7,7 +7,7 @@
 //!
 //! ```text
 //! slots, flow, build        SSA form                     graph
-//! solve, transfer, cells    facts, to a fixed point      range, fact, objects, segment
+//! solve, merge, transfer    facts, to a fixed point      range, fact, objects, segment, cells
 //! layout, demand, escape    decisions                    bare
 //! query                     answers for lowering
 //! ```
@@ -22,6 +22,7 @@ mod flow;
 mod graph;
 mod layout;
 mod lists;
+mod merge;
 mod objects;
 mod query;
 mod queue;
@@ -34,7 +35,7 @@ mod transfer;
 use core::iter;
 
 pub use demand::Demand;
-pub use graph::{Block, BlockId, Boundary, Edge, End, Graph, NodeId, Op};
+pub use graph::{Block, BlockId, Boundary, Edge, End, Graph, Node, NodeId, Op};
 pub use layout::Words;
 pub use objects::{
     CONTEXT_POINTERS, CONTEXT_SIZE, FRAME_ALIGN, MAX_LOAN, Numbering, Object, ObjectId, Objects,
@@ -170,11 +171,9 @@ impl<'a> Analysis<'a> {
     ) -> Fallible<Unique<'a, Self>> {
         let graph = build::build(code, assumptions, memory)?;
         let objects = Objects::new(code, &graph, settings.checked, memory)?;
-        let (mut words, mut demands, mut traits) =
+        let (mut words, demands, traits) =
             (IdVec::new(memory), IdVec::new(memory), IdVec::new(memory));
-        traits.raw().resize(graph.nodes.len(), Traits::UNKNOWN)?;
         words.raw().resize(graph.nodes.len(), Words::Numbers)?;
-        demands.raw().resize(graph.nodes.len(), Demand::Nothing)?;
         let regions = Vec::filled(objects.all.len(), 0, memory)?;
         let sets = Sets::new(budget(code, settings.effort), code.insts.len() / 4, memory)?;
         let (facts, cells) = (IdVec::new(memory), Cells::new(objects, sets, memory)?);
@@ -199,11 +198,14 @@ impl<'a> Analysis<'a> {
         if !self.choose_layouts(&arena)? {
             return Ok(Outcome::Abandoned);
         }
-        self.find_traits();
+        self.find_traits()?;
         if self.reaches_variables(reached) {
             return Ok(Outcome::Retry);
         }
-        self.group_regions();
+        // The fast tier has no use for alias classes.
+        if settings.effort != Effort::Coarse {
+            self.group_regions();
+        }
         self.find_demands(&arena)?;
         self.find_escapes(&arena)?;
         Ok(Outcome::Done)
@@ -211,7 +213,8 @@ impl<'a> Analysis<'a> {
 
     /// Adds the frame words that must be in memory, and says whether any of them is a variable.
     fn reaches_variables(&self, reached: &mut [u64]) -> bool {
-        for (id, node) in self.graph.nodes.iter() {
+        for &id in &self.graph.narrows {
+            let node = &self.graph.nodes[id];
             if let Op::Narrow { word, .. } = node.op
                 && self.may_have_owner(self.graph.input(id, 0))
             {
@@ -226,6 +229,7 @@ impl<'a> Analysis<'a> {
 
     #[inline(never)]
     fn assume_the_worst(&mut self, memory: Memory<'a>) -> Fallible {
+        self.traits.raw().resize(self.graph.nodes.len(), Traits::UNKNOWN)?;
         self.words.values_mut().fill(Words::Pairs);
         for id in self.cells.objects.all.ids() {
             self.make_general(id);

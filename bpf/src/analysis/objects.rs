@@ -155,7 +155,8 @@ impl<'a> Objects<'a> {
             objects.add(Origin::Frame, Range::constant(FRAME_SIZE.into()), Some(0))?.align =
                 frame_align;
         }
-        for (id, node) in graph.nodes.iter() {
+        for &id in &graph.effects {
+            let node = &graph.nodes[id];
             if matches!(node.op, Op::Call(Callee::Builtin(Builtin::Allocate))) {
                 let [element, count] = [0, 1].map(|i| graph.constant(graph.input(id, i)));
                 objects.add_site(node.pc, element, count)?;
@@ -199,6 +200,9 @@ impl<'a> Objects<'a> {
 
     /// Cuts each section where the program takes an address, which is where its globals start.
     fn add_sections(&mut self, code: &Code<'_>, memory: Memory<'_>) -> Fallible {
+        if code.data.is_empty() {
+            return Ok(());
+        }
         let in_code = code.insts.values().iter().filter_map(|inst| match *inst {
             Inst::Address { of, offset, .. } => Some((of, i64::from(offset))),
             _ => None,
@@ -233,6 +237,10 @@ impl<'a> Objects<'a> {
             object.persistent = true;
         }
         Ok(())
+    }
+
+    pub fn has_sections_or_sites(&self) -> bool {
+        self.numbering.first_function > ObjectId::HOST.index() + 1 || !self.sites.is_empty()
     }
 
     pub fn of_static(&self, of: Static) -> ObjectId {

@@ -1,7 +1,8 @@
 //! The questions that lowering asks. With no facts, each gets the answer that is always safe.
 
-use stillpoint_codegen::mem::Id;
+use stillpoint_codegen::mem::{Fallible, Id};
 
+use super::demand::Demand;
 use super::fact::{Fact, Target};
 use super::graph::{Boundary, NodeId};
 use super::objects::{MAX_LOAN, Object, ObjectId};
@@ -9,17 +10,22 @@ use super::range::Range;
 use super::solve::helper_numbers;
 use super::transfer::NEVER_NULL;
 use super::{Analysis, may_be_raw};
-use crate::code::{Condition, Width};
+use crate::code::{Condition, NULL_PAGE, Size, Width};
 use crate::engine::Origin;
 
 /// The facts of a node, in brief.
 #[derive(Clone, Copy, Debug)]
+#[repr(align(8))]
 pub struct Traits {
     pub may_have_owner: bool,
     pub may_lack_owner: bool,
     pub may_be_frame: bool,
-    has_fixed_owner: bool,
+    /// Whether its high half is zero.
+    pub(super) is_half: bool,
+    /// The least and the most that is worth demanding of it.
+    pub(super) demands: (Demand, Demand),
     has_constant_word: bool,
+    is_known: bool,
 }
 
 impl Traits {
@@ -27,9 +33,28 @@ impl Traits {
         may_have_owner: true,
         may_lack_owner: true,
         may_be_frame: true,
-        has_fixed_owner: false,
+        is_half: false,
+        demands: (Demand::Bits, Demand::Owner),
         has_constant_word: false,
+        is_known: false,
     };
+
+    fn of_number(number: Range) -> Traits {
+        Traits {
+            may_have_owner: false,
+            may_lack_owner: !number.is_empty(),
+            may_be_frame: false,
+            is_half: number.fits(Size::B4, false),
+            demands: (Demand::Half, Demand::Bits),
+            has_constant_word: number.stride == 0,
+            is_known: number.stride == 0,
+        }
+    }
+
+    /// Such an owner costs nothing, and offsets are cheaper than bits, so it is always demanded.
+    fn has_fixed_owner(self) -> bool {
+        self.demands.0 == Demand::Owner
+    }
 }
 
 /// What holds of all the owners that a value may have.
@@ -48,7 +73,6 @@ pub struct Shape {
     pub may_be_own: bool,
     pub may_be_read_only: bool,
     pub may_be_written: bool,
-    pub may_be_in_heap: bool,
     pub may_be_remembered: bool,
     pub may_be_context: bool,
     pub only_functions: bool,
@@ -65,10 +89,24 @@ impl Shape {
         may_be_own: true,
         may_be_read_only: true,
         may_be_written: true,
-        may_be_in_heap: true,
         may_be_remembered: true,
         may_be_context: true,
         only_functions: false,
+    };
+
+    const OF_NO_OWNER: Shape = Shape {
+        number: Range::EMPTY,
+        offset: Range::EMPTY,
+        size: Range::EMPTY,
+        align: NULL_PAGE as u32,
+        element: None,
+        may_be_lent: false,
+        may_be_own: false,
+        may_be_read_only: false,
+        may_be_written: false,
+        may_be_remembered: false,
+        may_be_context: false,
+        only_functions: true,
     };
 
     /// Whether the bits are outside the null page whenever there is an owner.
@@ -89,25 +127,37 @@ impl Analysis<'_> {
     }
 
     /// Works out the answers that lowering wants of every node.
-    pub(super) fn find_traits(&mut self) {
+    pub(super) fn find_traits(&mut self) -> Fallible {
+        self.traits.raw().resize(self.facts.len(), Traits::UNKNOWN)?;
         for (node, fact) in self.facts.iter() {
-            let mut traits = Traits {
-                may_have_owner: !fact.owners.is_empty(),
-                may_lack_owner: !fact.number.is_empty(),
-                may_be_frame: false,
-                has_fixed_owner: false,
-                has_constant_word: fact.number.stride == 0,
+            self.traits[node] = match fact.owners.is_empty() {
+                true => Traits::of_number(fact.number),
+                false => self.traits_of_pointer(fact),
             };
-            let mut word = (!fact.number.is_empty()).then_some(fact.number.lo);
-            for (target, object) in self.targets(fact) {
-                traits.may_be_frame |= object.origin == Origin::Frame;
-                traits.has_constant_word &=
-                    target.offset == Range::constant(*word.get_or_insert(target.offset.lo));
-                traits.has_fixed_owner = fact.owners.len() == 1
-                    && !traits.may_lack_owner
-                    && self.cells.objects.is_singleton(target.object);
-            }
-            self.traits[node] = traits;
+        }
+        Ok(())
+    }
+
+    fn traits_of_pointer(&self, fact: &Fact) -> Traits {
+        let may_lack_owner = !fact.number.is_empty();
+        let first = self.cells.sets.at(fact.owners, 0);
+        let word = Range::constant(first.offset.lo);
+        let mut has_constant_word = !may_lack_owner || fact.number == word;
+        let mut may_be_frame = false;
+        for (target, object) in self.targets(fact) {
+            may_be_frame |= object.origin == Origin::Frame;
+            has_constant_word &= target.offset == word;
+        }
+        let is_fixed = fact.owners.len() == 1
+            && !may_lack_owner
+            && self.cells.objects.is_singleton(first.object);
+        Traits {
+            may_lack_owner,
+            may_be_frame,
+            demands: (if is_fixed { Demand::Owner } else { Demand::Bits }, Demand::Owner),
+            has_constant_word,
+            is_known: has_constant_word && is_fixed,
+            ..Traits::UNKNOWN
         }
     }
 
@@ -123,9 +173,9 @@ impl Analysis<'_> {
 
     #[inline]
     pub fn bits(&self, node: NodeId) -> Range {
-        match (self.fact(node), self.graph.constant(node)) {
-            (Some(fact), _) => fact.bits(),
-            (None, constant) => constant.map_or(Range::FULL, Range::constant),
+        match self.fact(node) {
+            Some(fact) => fact.bits(),
+            None => self.graph.constant(node).map_or(Range::FULL, Range::constant),
         }
     }
 
@@ -133,7 +183,7 @@ impl Analysis<'_> {
     #[inline]
     pub fn fixed_owner(&self, node: NodeId) -> Option<ObjectId> {
         self.traits[node]
-            .has_fixed_owner
+            .has_fixed_owner()
             .then(|| self.cells.sets.at(self.facts[node].owners, 0).object)
     }
 
@@ -150,8 +200,7 @@ impl Analysis<'_> {
     /// Whether the facts give the whole value.
     #[inline]
     pub fn is_known(&self, node: NodeId) -> bool {
-        let traits = self.traits[node];
-        traits.has_constant_word && (!traits.may_have_owner || traits.has_fixed_owner)
+        self.traits[node].is_known
     }
 
     /// The objects that may own the value, if they are known.
@@ -170,23 +219,23 @@ impl Analysis<'_> {
     }
 
     fn summarise(&self, number: Range, targets: &[Target]) -> Shape {
-        let objects = || targets.iter().map(|target| &self.cells.objects.all[target.object]);
-        let element = objects().next().and_then(|object| object.element);
-        Shape {
-            number,
-            offset: targets.iter().fold(Range::EMPTY, |all, target| all.join(target.offset)),
-            size: objects().fold(Range::EMPTY, |all, object| all.join(object.size)),
-            align: objects().map(|object| object.align).min().unwrap_or(8),
-            element: element.filter(|_| objects().all(|object| object.element == element)),
-            may_be_lent: objects().any(Object::is_lent),
-            may_be_own: !objects().all(Object::is_lent),
-            may_be_read_only: objects().any(|object| object.may_be_read_only),
-            may_be_written: objects().any(|object| !object.may_be_read_only || object.is_lent()),
-            may_be_in_heap: objects().any(|object| object.in_heap),
-            may_be_remembered: objects().any(Object::is_remembered),
-            may_be_context: targets.iter().any(|target| target.object == ObjectId::CONTEXT),
-            only_functions: objects().all(|object| matches!(object.origin, Origin::Function(_))),
+        let mut shape = Shape { number, ..Shape::OF_NO_OWNER };
+        for (position, target) in targets.iter().enumerate() {
+            let object = &self.cells.objects.all[target.object];
+            let is_lent = object.is_lent();
+            shape.offset = shape.offset.join(target.offset);
+            shape.size = shape.size.join(object.size);
+            shape.align = shape.align.min(object.align);
+            shape.element = object.element.filter(|&it| position == 0 || shape.element == Some(it));
+            shape.may_be_lent |= is_lent;
+            shape.may_be_own |= !is_lent;
+            shape.may_be_read_only |= object.may_be_read_only;
+            shape.may_be_written |= !object.may_be_read_only || is_lent;
+            shape.may_be_remembered |= object.is_remembered();
+            shape.may_be_context |= target.object == ObjectId::CONTEXT;
+            shape.only_functions &= matches!(object.origin, Origin::Function(_));
         }
+        shape
     }
 
     /// Whether `width` bytes at `offset` from a pointer are inside whichever owner it has. `length`
@@ -199,6 +248,11 @@ impl Analysis<'_> {
                 target.offset.plus(offset).within(0, size - i64::from(width))
             })
         })
+    }
+
+    /// Whether an owner of the value may be in the heap.
+    pub fn may_be_in_heap(&self, node: NodeId) -> bool {
+        self.fact(node).is_none_or(|fact| self.targets(fact).any(|(_, object)| object.in_heap))
     }
 
     /// Whether an access through the value may be to a bare address.

@@ -1,33 +1,27 @@
 //! A worklist that always gives its lowest node, so that a loop settles before what follows it.
 
-use core::ops::Range;
-
 use stillpoint_codegen::mem::{Arena, Fallible, Id};
 
 use super::graph::NodeId;
 
 const LEVELS: usize = 3;
 
-/// It starts with every node.
 pub struct Queue<'s> {
     /// A bit for each node, under levels with a bit for each word that is not zero.
     levels: [&'s mut [u64]; LEVELS],
-    /// The nodes that have never been given. They have no bits.
-    fresh: Range<usize>,
+    is_empty: bool,
 }
 
 impl<'s> Queue<'s> {
     pub fn new(arena: &'s Arena<'_>, nodes: usize) -> Fallible<Self> {
         let level = |level: u32| arena.slice(nodes.div_ceil(64usize.pow(level)), 0);
-        Ok(Queue { levels: [level(1)?, level(2)?, level(3)?], fresh: 0..nodes })
+        Ok(Queue { levels: [level(1)?, level(2)?, level(3)?], is_empty: true })
     }
 
     #[inline]
     pub fn push(&mut self, node: NodeId) {
         let mut index = node.index();
-        if index >= self.fresh.start {
-            return;
-        }
+        self.is_empty = false;
         for level in &mut self.levels {
             level[index / 64] |= 1 << (index % 64);
             index /= 64;
@@ -36,9 +30,13 @@ impl<'s> Queue<'s> {
 
     #[inline]
     pub fn pop(&mut self) -> Option<NodeId> {
-        let Some(mut node) = self.levels[LEVELS - 1].iter().position(|&word| word != 0) else {
-            return self.fresh.next().map(NodeId::new);
-        };
+        if self.is_empty { None } else { self.take_lowest() }
+    }
+
+    fn take_lowest(&mut self) -> Option<NodeId> {
+        let lowest = self.levels[LEVELS - 1].iter().position(|&word| word != 0);
+        self.is_empty = lowest.is_none();
+        let mut node = lowest?;
         for level in self.levels.iter().rev() {
             node = 64 * node + level[node].trailing_zeros() as usize;
         }

@@ -71,6 +71,13 @@ impl Range {
         self.is_empty() || (lo <= self.lo && self.hi <= hi)
     }
 
+    /// Whether extending the low bytes leaves every member as it is.
+    #[inline]
+    pub fn fits(self, size: Size, signed: bool) -> bool {
+        let bounds = Range::of_size(size, signed);
+        self.within(bounds.lo, bounds.hi)
+    }
+
     pub fn contains(self, value: i64) -> bool {
         !self.clamp(value, value).is_empty()
     }
@@ -140,6 +147,15 @@ impl Range {
         Range::congruent(self.lo, self.stride.trailing_zeros(), Range::FULL)
     }
 
+    /// Also all that steps of a multiple of `2^zeros` lead to, in arithmetic of `width`.
+    pub fn stepped(self, zeros: u32, width: Width) -> Range {
+        if self.is_empty() {
+            return self;
+        }
+        let bounds = Range::of_size(width.into(), false);
+        self.join(Range::congruent(self.lo, zeros.min(self.stride.trailing_zeros()), bounds))
+    }
+
     /// The members of `bounds` whose low `bits` bits are those of `like`.
     fn congruent(like: i64, bits: u32, bounds: Range) -> Range {
         let stride = 1u64 << bits.min(63);
@@ -206,10 +222,10 @@ impl Range {
     /// The low bytes of each member, extended.
     #[inline]
     pub fn extend(self, size: Size, signed: bool) -> Range {
-        let (bounds, bits) = (Range::of_size(size, signed), 8 * size.bytes());
-        if self.within(bounds.lo, bounds.hi) {
+        if self.fits(size, signed) {
             return self;
         }
+        let (bounds, bits) = (Range::of_size(size, signed), 8 * size.bytes());
         Range::congruent(self.lo, self.stride.trailing_zeros().min(bits), bounds)
     }
 
@@ -232,6 +248,14 @@ impl Range {
             (self.low_zeros().min(other.low_zeros()), ones)
         };
         Range::congruent(0, zeros, i64::try_from(hi).map_or(Range::FULL, |hi| Range::new(0, hi)))
+    }
+
+    fn shift_left(self, count: u32) -> Range {
+        let (lo, hi) = (self.lo << count, self.hi << count);
+        if self.stride == 0 || (lo >> count == self.lo && hi >> count == self.hi) {
+            return Range { lo, hi, stride: self.stride << count };
+        }
+        Range::congruent(lo, self.stride.trailing_zeros() + count, Range::FULL)
     }
 
     fn shift_right(self, count: u32, signed: bool) -> Range {
@@ -257,21 +281,29 @@ impl Range {
         }
     }
 
+    #[inline]
     pub fn alu(self, op: AluOp, width: Width, other: Range) -> Range {
-        if self.is_empty() || other.is_empty() {
-            return Range::EMPTY;
+        let is_full = |range: Range| range == Range::FULL;
+        match op {
+            _ if self.is_empty() || other.is_empty() => Range::EMPTY,
+            AluOp::Add | AluOp::Sub | AluOp::Xor if is_full(self) || is_full(other) => {
+                Range::of_size(width.into(), false)
+            }
+            AluOp::Add => self.add(other).extend(width.into(), false),
+            _ => self.compute(op, width.into(), other),
         }
-        let size = Size::from(width);
+    }
+
+    fn compute(self, op: AluOp, size: Size, other: Range) -> Range {
         let count = other.as_constant().map(|count| count as u32 & (8 * size.bytes() - 1));
         let unsigned = |range: Range| range.extend(size, false);
         unsigned(match (op, count) {
             (AluOp::Mov, _) => other,
-            (AluOp::Add, _) => self.add(other),
             (AluOp::Sub, _) => self.add(other.negate()),
             (AluOp::Mul, _) => self.multiply(other),
             (AluOp::Div | AluOp::Mod, _) => unsigned(self).divide(op, unsigned(other)),
             (AluOp::And | AluOp::Or | AluOp::Xor, _) => unsigned(self).bitwise(op, unsigned(other)),
-            (AluOp::Lsh, Some(count)) => self.multiply(Range::constant(1 << count)),
+            (AluOp::Lsh, Some(count)) => self.shift_left(count),
             (AluOp::Rsh, Some(count)) => unsigned(self).shift_right(count, false),
             (AluOp::Arsh, Some(count)) => self.extend(size, true).shift_right(count, true),
             (AluOp::Rsh, None) if unsigned(self).lo >= 0 => Range::new(0, unsigned(self).hi),

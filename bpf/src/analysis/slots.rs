@@ -111,7 +111,7 @@ impl<'s> Slots<'s> {
     /// The variable that stands for an access, if there is one.
     #[inline]
     pub fn variable(&self, base: Reg, offset: i16, size: Size) -> Option<usize> {
-        let start = position(offset, size).filter(|_| base == Reg::FRAME)?;
+        let start = (base == Reg::FRAME).then(|| position(offset, size))??;
         let slot = (start % 8) >> (size as u8).trailing_zeros();
         (self.promoted >> (start / 8) & 1 != 0).then(|| usize::from(self.first[start / 8]) + slot)
     }

@@ -1,15 +1,17 @@
 //! Finds a fact for every node: sparse abstract interpretation, to a fixed point.
 //!
-//! A change flows along the graph's edges to the users of a node. A merge takes in what each source
-//! pushes at it, and widens once it has changed a few times. A change to memory sends the loads
-//! from that object round again. If the budget runs out there is no result at all.
+//! Nodes are reached in order, and each then signs up with its inputs to hear of their changes. A
+//! merge takes in what each source pushes at it, and widens once it has changed a few times. A change
+//! to memory sends the loads from that object round again. If the budget runs out there is no result
+//! at all.
 
-use stillpoint_codegen::mem::{Arena, Fallible, Id, IdVec, Memory};
+use stillpoint_codegen::mem::{Arena, Fallible, Id, IdRange, IdVec, Memory};
 
 use super::cells::{Cells, Place};
 use super::fact::{Fact, Set};
-use super::graph::{Boundary, Graph, NodeId, Op};
+use super::graph::{Boundary, Graph, Node, NodeId, Op};
 use super::lists::Lists;
+use super::merge::Merges;
 use super::objects::{MAX_ALLOCATION, MAX_LOAN, ObjectId};
 use super::queue::Queue;
 use super::range::Range;
@@ -19,18 +21,6 @@ use crate::code::{
     Size, Width,
 };
 use crate::engine::Origin;
-
-/// How often a merge may grow before it widens. A pointer gets longer, because the few fields that
-/// it may point at arrive one by one, and a wide range would make pairs of all that follow them.
-#[derive(Clone, Copy)]
-struct Patience {
-    number: u8,
-    pointer: u8,
-}
-
-const IN_LOOPS: Patience = Patience { number: 1, pointer: 4 };
-const IN_COARSE_LOOPS: Patience = Patience { number: 0, pointer: 2 };
-const IN_CALLS: Patience = Patience { number: 4, pointer: 12 };
 
 /// How far apart the looks at whether the compile is cancelled are.
 const NODES_PER_LOOK: usize = 1024;
@@ -46,16 +36,15 @@ pub fn solve<'a>(
     memory: Memory<'a>,
 ) -> Fallible<Option<IdVec<'a, NodeId, Fact>>> {
     let (arena, nodes) = (Arena::new(memory), graph.nodes.len());
-    let users = Lists::new(&arena, nodes, || {
-        let inputs = |user| graph.inputs(user).iter().map(move |&input| (input, user));
-        let uses = graph.nodes.ids().flat_map(inputs);
-        uses.chain(graph.flows.iter().copied())
-    })?;
+    let mut users = Lists::new(&arena, nodes, 2 * nodes + graph.flows.len())?;
+    graph.flows.iter().try_for_each(|&(source, merge)| users.push(source, merge))?;
     let mut facts = IdVec::new(memory);
     facts.raw().resize(nodes, Fact::NEVER)?;
-    let (queue, changes) = (Queue::new(&arena, nodes)?, arena.slice(nodes, 0)?);
-    let mut solver = Solver { code, graph, settings, cells, facts, users, queue, changes };
-    Ok(solver.run(&arena, is_cancelled)?.then_some(solver.facts))
+    let (queue, merges) = (Queue::new(&arena, nodes)?, Merges::new(&arena, graph, &cells.objects)?);
+    let unreached = graph.nodes.ids();
+    let mut solver =
+        Solver { code, graph, settings, cells, facts, users, unreached, queue, merges };
+    Ok(solver.run(is_cancelled)?.then_some(solver.facts))
 }
 
 struct Solver<'a, 's> {
@@ -65,25 +54,19 @@ struct Solver<'a, 's> {
     cells: &'s mut Cells<'a>,
     facts: IdVec<'a, NodeId, Fact>,
     users: Lists<'s, NodeId>,
+    unreached: IdRange<NodeId>,
+    /// The nodes that have been reached, and must be visited again.
     queue: Queue<'s>,
-    /// How often each merge has grown in a way that may go on.
-    changes: &'s mut [u8],
+    merges: Merges<'s>,
 }
 
 impl Solver<'_, '_> {
     /// Says whether it reached the fixed point.
-    fn run(&mut self, arena: &Arena<'_>, is_cancelled: &dyn Fn() -> bool) -> Fallible<bool> {
+    fn run(&mut self, is_cancelled: &dyn Fn() -> bool) -> Fallible<bool> {
         self.cells.initialise(self.code)?;
         self.enter()?;
-        let mut readers = arena.vec();
-        readers.reserve(self.graph.nodes.len() / 4)?;
-        for (id, node) in self.graph.nodes.iter() {
-            if matches!(node.op, Op::Load { .. } | Op::Atomic { .. } | Op::Call(_)) {
-                readers.push(id)?;
-            }
-        }
         loop {
-            while let Some(node) = self.queue.pop() {
+            while let Some(node) = self.next()? {
                 self.visit(node)?;
                 let may_stop = node.index().is_multiple_of(NODES_PER_LOOK) && is_cancelled();
                 if may_stop || self.cells.sets.is_over_budget() {
@@ -97,20 +80,45 @@ impl Solver<'_, '_> {
             if !core::mem::take(&mut self.cells.any_changed) {
                 return Ok(true);
             }
-            self.cells.sets.work += readers.len();
-            for &reader in &readers {
-                if self.may_see_change(reader) {
-                    self.queue.push(reader);
+            self.cells.sets.work += self.graph.effects.len();
+            for &node in &self.graph.effects {
+                if self.may_see_change(node) {
+                    self.queue.push(node);
                 }
             }
             self.cells.changed.fill(false);
         }
     }
 
+    fn next(&mut self) -> Fallible<Option<NodeId>> {
+        if let Some(node) = self.queue.pop() {
+            return Ok(Some(node));
+        }
+        let Some(id) = self.unreached.next() else { return Ok(None) };
+        let node = &self.graph.nodes[id];
+        for input in node.inputs {
+            if input != NodeId::NONE {
+                self.follow(input, id)?;
+            }
+        }
+        if matches!(node.op, Op::Atomic { .. } | Op::Call(_)) {
+            self.graph.further_inputs(id).iter().try_for_each(|&input| self.follow(input, id))?;
+        }
+        Ok(Some(id))
+    }
+
+    #[inline]
+    fn follow(&mut self, input: NodeId, user: NodeId) -> Fallible {
+        // This pays for the user's looks at the owners, here and in later passes.
+        self.cells.sets.work += self.facts[input].owners.len() / 4;
+        self.users.push(input, user)
+    }
+
     fn may_see_change(&mut self, reader: NodeId) -> bool {
         let pointer = match self.graph.op(reader) {
             Op::Call(Callee::Builtin(Builtin::Copy)) => self.graph.input(reader, 1),
             Op::Call(callee) => return matches!(callee, Callee::Helper(_) | Callee::Register(_)),
+            Op::Store { .. } => return false,
             _ => self.graph.input(reader, 0),
         };
         let owners = self.facts[pointer].owners;
@@ -130,7 +138,6 @@ impl Solver<'_, '_> {
             for (parameter, argument) in Boundary::of(entry.function).parameters().zip(arguments) {
                 self.facts[parameter] =
                     self.cells.sets.join_facts(self.facts[parameter], argument)?;
-                self.queue.push(parameter);
             }
         }
         Ok(())
@@ -148,76 +155,38 @@ impl Solver<'_, '_> {
         }
     }
 
-    fn visit(&mut self, node: NodeId) -> Fallible {
+    fn visit(&mut self, id: NodeId) -> Fallible {
         self.cells.sets.work += 1;
-        if !self.graph.op(node).is_merge() {
+        let node = &self.graph.nodes[id];
+        if !node.op.is_merge() {
             // Every cycle goes through a merge or a cell, so only those need to join.
-            let new = self.evaluate(node)?;
-            if self.cells.sets.are_equal(&self.facts[node], &new) {
+            let (new, old) = (self.evaluate(id, node)?, &mut self.facts[id]);
+            if self.cells.sets.are_equal(old, &new) {
                 return Ok(());
             }
-            self.facts[node] = new;
+            *old = new;
         }
-        let users = self.users.of(node);
-        // This also pays for each look at the node's owners by a user, here and in later passes.
-        self.cells.sets.work += (1 + users.len()) * (1 + self.facts[node].owners.len()) / 4;
-        for &user in users {
-            if !self.graph.op(user).is_merge() || self.merge(user, node)? {
+        let mut cursor = self.users.start(id);
+        while let Some(user) = self.users.next(&mut cursor) {
+            let sets = &mut self.cells.sets;
+            sets.work += self.facts[id].owners.len().div_ceil(4);
+            let has_news = !self.graph.op(user).is_merge()
+                || (self.merges.take_in(user, id, &mut self.facts, sets)?
+                    && !self.unreached.contains(user));
+            if has_news {
                 self.queue.push(user);
             }
         }
         Ok(())
     }
 
-    /// Says whether the merge grew.
-    fn merge(&mut self, merge: NodeId, source: NodeId) -> Fallible<bool> {
-        let (old, new) = (self.facts[merge], self.facts[source]);
-        if old == new || new == Fact::NEVER {
-            return Ok(false);
-        }
-        let is_coarse = matches!(self.graph.op(merge), Op::Phi { refined: false, .. });
-        let patience = match self.graph.op(merge) {
-            Op::Phi { .. } if source < merge => None,
-            Op::Phi { .. } => Some(if is_coarse { IN_COARSE_LOOPS } else { IN_LOOPS }),
-            _ => Some(IN_CALLS),
-        };
-        let last = self.cells.sets.get(old.owners).last();
-        let has_cells = last.is_some_and(|last| last.object > ObjectId::EXPIRED);
-        let changes = self.changes[merge.index()];
-        let widens =
-            patience.is_some_and(|it| changes >= if has_cells { it.pointer } else { it.number });
-        let adjust: fn(Range, Range) -> Range = match (widens, is_coarse) {
-            (false, _) => |joined, _| joined,
-            (true, false) => |joined, old| joined.widen(old, Range::EMPTY),
-            (true, true) => Range::unbound,
-        };
-        let mut number = old.number.join(new.number);
-        if widens && number != old.number {
-            number = match is_coarse {
-                true => number.unbound(old.number),
-                false => number.widen(old.number, self.last_compared(source)),
-            };
-        }
-        let owners = self.cells.sets.join_with(old.owners, new.owners, adjust)?;
-        self.facts[merge] = Fact { number, owners };
-        let grew = self.facts[merge] != old;
-        self.changes[merge.index()] = changes.saturating_add((grew && patience.is_some()).into());
-        Ok(grew)
-    }
-
-    fn last_compared(&self, node: NodeId) -> Range {
-        match self.graph.op(node) {
-            Op::Compared { .. } => self.facts[self.graph.input(node, 1)].bits(),
-            _ => Range::EMPTY,
-        }
-    }
-
     fn input(&self, node: NodeId, position: usize) -> Fact {
         self.facts[self.graph.input(node, position)]
     }
 
-    fn evaluate(&mut self, node: NodeId) -> Fallible<Fact> {
-        Ok(match self.graph.op(node) {
+    fn evaluate(&mut self, node: NodeId, &Node { op, inputs, .. }: &Node) -> Fallible<Fact> {
+        let (first, second) = (&self.facts[inputs[0]], &self.facts[inputs[1]]);
+        Ok(match op {
             Op::Const(value) => Fact::number(Range::constant(value)),
             Op::Address(of, offset) => {
                 self.start_of(self.cells.objects.of_static(of), offset.into())?
@@ -227,23 +196,26 @@ impl Solver<'_, '_> {
             }
             Op::Length => Fact::number(Range::new(0, MAX_LOAN)),
             Op::Boundary | Op::Phi { .. } => self.facts[node],
-            Op::Alu(op, width) => {
-                self.cells.alu(op, width, self.input(node, 0), self.input(node, 1))?
-            }
-            Op::Unary(op, width) => Fact::number(self.input(node, 0).bits().unary(op, width)),
-            Op::Narrow { size, .. } => Fact::number(self.input(node, 0).bits().extend(size, false)),
+            Op::Alu(op, width) => self.cells.alu(op, width, first, second)?,
+            Op::Unary(op, width) => Fact::number(first.bits().unary(op, width)),
+            Op::Narrow { size, .. } => Fact::number(first.bits().extend(size, false)),
             Op::Compared { condition, width, holds } => {
-                let (value, other) = (self.input(node, 0), self.input(node, 1).bits());
-                self.cells.compared((condition, holds, width), value, other)?
+                self.cells.compared((condition, holds, width), *first, second.bits())?
             }
             Op::Accessed(offset) => {
-                let Fact { number, owners } = self.input(node, 0);
+                let Fact { number, owners } = *first;
                 let number = if may_be_raw(self.settings, number) { number } else { Range::EMPTY };
                 Fact { number, owners: self.cells.accessed(owners, offset)? }
             }
+            // Without checks, two numbers may add up to an address.
+            Op::Indexed { .. } if !self.settings.checked && !second.number.is_empty() => *first,
+            Op::Indexed { scale, offset } => {
+                let number = self.cells.indexed(first.number, scale, second.owners, offset);
+                Fact { number, ..*first }
+            }
             Op::Load { size, signed, offset } => self.load(node, offset, size, signed)?,
             Op::Store { size, offset } => {
-                self.cells.store(self.place(node, offset, size), self.input(node, 1))?;
+                self.cells.store(self.place(node, offset, size), *second)?;
                 Fact::NEVER
             }
             Op::Atomic { op, width, offset } => self.atomic(node, op, width, offset)?,
@@ -269,11 +241,12 @@ impl Solver<'_, '_> {
         Ok(result)
     }
 
+    #[inline(never)]
     fn atomic(&mut self, node: NodeId, op: AtomicOp, width: Width, offset: i16) -> Fallible<Fact> {
         let (old, operand) = (self.load(node, offset, width.into(), false)?, self.input(node, 1));
         let new = match op {
             AtomicOp::Update(op) | AtomicOp::Fetch(op) => {
-                self.cells.alu(op, width, old, operand)?
+                self.cells.alu(op, width, &old, &operand)?
             }
             AtomicOp::Exchange | AtomicOp::CompareExchange => operand,
         };
@@ -281,6 +254,7 @@ impl Solver<'_, '_> {
         Ok(old)
     }
 
+    #[inline(never)]
     fn builtin(&mut self, node: NodeId, builtin: Builtin) -> Fallible<Fact> {
         let first = self.input(node, 0);
         match builtin {
@@ -328,6 +302,7 @@ impl Solver<'_, '_> {
         })
     }
 
+    #[inline(never)]
     fn helper(&mut self, node: NodeId, helper: &Helper) -> Fallible<Fact> {
         for (position, parameter) in helper.parameters.into_iter().enumerate() {
             match parameter {
@@ -355,6 +330,7 @@ impl Solver<'_, '_> {
         })
     }
 
+    #[inline(never)]
     fn indirect_call(&mut self, node: NodeId) -> Fallible<Fact> {
         let numbers = helper_numbers(self.cells, self.input(node, Boundary::NODES));
         let mut result = self.facts[Boundary::INDIRECT.result()];

@@ -86,6 +86,11 @@ fn assuming_and_widening_lose_no_member() {
         }
         let widened = a.join(b).widen(a, random.range().0);
         assert!(has(widened, x) && has(widened, y), "{a:?} {b:?} {widened:?}");
+        for width in WIDTHS {
+            let stepped = a.stepped(y.trailing_zeros(), width);
+            let next = alu::binary(AluOp::Add, width, x as u64, y as u64) as i64;
+            assert!(has(stepped, x) && has(stepped, next), "{a:?} {x} {y} {stepped:?}");
+        }
     }
 }
 

@@ -23,13 +23,14 @@ pub fn keeps_owner(op: AluOp) -> bool {
 
 impl Cells<'_> {
     #[inline]
-    pub fn alu(&mut self, op: AluOp, width: Width, left: Fact, right: Fact) -> Fallible<Fact> {
-        if !keeps_owner(op) || (left.owners.is_empty() && right.owners.is_empty()) {
+    pub fn alu(&mut self, op: AluOp, width: Width, left: &Fact, right: &Fact) -> Fallible<Fact> {
+        if (left.owners.is_empty() && right.owners.is_empty()) || !keeps_owner(op) {
             return Ok(Fact::number(left.bits().alu(op, width, right.bits())));
         }
-        self.pointer_alu(op, width, left, right)
+        self.pointer_alu(op, width, *left, *right)
     }
 
+    #[inline(never)]
     fn pointer_alu(&mut self, op: AluOp, width: Width, left: Fact, right: Fact) -> Fallible<Fact> {
         if op == AluOp::Sub {
             return self.subtract(width, left, right);
@@ -46,7 +47,7 @@ impl Cells<'_> {
 
     /// The owners after an operation with a number.
     fn moved(&mut self, op: AluOp, width: Width, owners: Set, number: Range) -> Fallible<Set> {
-        if number.is_empty() {
+        if number.is_empty() || owners.is_empty() {
             return Ok(Set::EMPTY);
         }
         let objects = &self.objects.all;
@@ -104,6 +105,20 @@ impl Cells<'_> {
             })?;
         }
         Ok(Fact { number: value.number.assume(condition, holds, width, other), owners })
+    }
+
+    /// The members of `index` that reach into one of `owners`, scaled and added to it with `offset`.
+    pub fn indexed(&self, index: Range, scale: u16, owners: Set, offset: i32) -> Range {
+        let scale = i64::from(scale);
+        if index.lo.checked_mul(scale).and(index.hi.checked_mul(scale)).is_none() {
+            return index;
+        }
+        let terms = self.sets.get(owners).iter().fold(Range::EMPTY, |terms, to| {
+            let bytes = Range::new(0, self.objects.all[to.object].max_size - 1);
+            terms.join(bytes.add(to.offset.plus(offset.into()).negate()))
+        });
+        let least = terms.lo.div_euclid(scale) + i64::from(terms.lo.rem_euclid(scale) != 0);
+        index.clamp(least, terms.hi.div_euclid(scale))
     }
 
     /// The targets of a pointer that has been accessed at `offset`.

@@ -6,11 +6,8 @@ use stillpoint_codegen::mem::Fallible;
 
 use super::Lowerer;
 use super::value::{Owner, Val};
-use crate::analysis::{Demand, NodeId, Range, keeps_owner, stays_below};
+use crate::analysis::{Demand, Node, NodeId, Range, keeps_owner, stays_below};
 use crate::code::{AluOp, Condition, Size, UnaryOp, Width};
-
-/// The bits of an operand, and what is known of them.
-type Bits = (Value, Range);
 
 fn binary_op(op: AluOp) -> Option<BinaryOp> {
     Some(match op {
@@ -46,17 +43,47 @@ fn comparison(condition: Condition) -> ir::Condition {
     }
 }
 
-fn is_half(range: Range) -> bool {
-    range.within(0, u32::MAX.into())
-}
-
 impl Lowerer<'_, '_> {
-    pub fn alu(&mut self, node: NodeId, op: AluOp, width: Width) -> Fallible<Val> {
-        let nodes = [0, 1].map(|position| self.analysis.graph.input(node, position));
-        let ([left, right], ranges) =
-            (nodes.map(|it| self.val(it)), nodes.map(|it| self.analysis.bits(it)));
-        let wants_owner = self.analysis.demands[node] == Demand::Owner && keeps_owner(op);
-        if width == Width::W64 && (left.owner != Owner::None || right.owner != Owner::None) {
+    #[inline(always)]
+    pub fn alu(&mut self, id: NodeId, node: &Node, op: AluOp, width: Width) -> Fallible<Val> {
+        let (left, right) = (self.val(node.inputs[0]), self.val(node.inputs[1]));
+        if left.owner == Owner::None && right.owner == Owner::None {
+            self.alu_on_numbers(id, node, op, [left, right])
+        } else {
+            self.alu_on_pointers(id, op, width)
+        }
+    }
+
+    #[inline(always)]
+    fn alu_on_numbers(
+        &mut self,
+        id: NodeId,
+        node: &Node,
+        op: AluOp,
+        vals: [Val; 2],
+    ) -> Fallible<Val> {
+        let demand = self.analysis.demands[id];
+        let narrow = self.analysis.is_narrow(node, demand);
+        let right = self.number(vals[1], narrow)?;
+        let Some(op) = binary_op(op) else { return self.widen(right, demand).map(Val::number) };
+        let left = self.number(vals[0], narrow)?;
+        let result = match op {
+            BinaryOp::Add if !narrow => self.add(left, right)?,
+            _ if op.is_division() => self.divide(op, left, right, node.inputs[1])?,
+            _ => self.b.binary(op, left, right)?,
+        };
+        if !narrow || demand == Demand::Half {
+            return Ok(Val::number(result));
+        }
+        Ok(Val { half: result.into(), ..Val::number(self.b.unary(ir::UnaryOp::Zext, result)?) })
+    }
+
+    #[inline(never)]
+    fn alu_on_pointers(&mut self, id: NodeId, op: AluOp, width: Width) -> Fallible<Val> {
+        let node = &self.analysis.graph.nodes[id];
+        let (nodes, [left, right]) = (node.inputs, node.inputs.map(|it| self.val(it)));
+        let wants_owner = self.analysis.demands[id] == Demand::Owner && keeps_owner(op);
+        if width == Width::W64 {
             if op == AluOp::Sub && left.owner == right.owner && left.relative == right.relative {
                 return self.b.binary(BinaryOp::Sub, left.word, right.word).map(Val::number);
             }
@@ -65,28 +92,33 @@ impl Lowerer<'_, '_> {
             let in_place = match op {
                 AluOp::Add => true,
                 AluOp::Sub => pointer == 0,
-                _ => keeps_owner(op) && self.is_low(op, ranges[number], nodes[pointer], base),
+                _ => keeps_owner(op) && self.is_low(op, nodes[number], nodes[pointer], base),
             };
             if wants_owner && in_place && step.owner == Owner::None {
-                let word =
-                    self.compute(op, width, (base.word, Range::FULL), (step.word, Range::FULL))?;
-                return Ok(Val { word, ..base });
+                return Ok(Val { word: self.combine(op, base.word, step.word)?, ..base });
             }
         }
-        let right_bits = self.bits(right)?;
-        let left_bits = if op == AluOp::Mov { right_bits } else { self.bits(left)? };
-        let bits = self.compute(op, width, (left_bits, ranges[0]), (right_bits, ranges[1]))?;
-        let owner = if wants_owner {
-            self.owner_of(op, left.owner, right.owner, bits)?
-        } else {
-            Owner::None
-        };
-        Ok(Val::absolute(owner, bits))
+        let right_bits = Val::number(self.bits(right)?);
+        let left_bits = if op == AluOp::Mov { right_bits } else { Val::number(self.bits(left)?) };
+        let bits = self.alu_on_numbers(id, node, op, [left_bits, right_bits])?;
+        if !wants_owner {
+            return Ok(bits);
+        }
+        Ok(Val::absolute(self.owner_of(op, left.owner, right.owner, bits.word)?, bits.word))
+    }
+
+    /// An operation that keeps an owner, on two words of one type.
+    pub fn combine(&mut self, op: AluOp, left: Value, right: Value) -> Fallible<Value> {
+        match binary_op(op) {
+            None => Ok(right),
+            Some(BinaryOp::Add) if self.b.ty(left) == I64 => self.add(left, right),
+            Some(op) => self.b.binary(op, left, right),
+        }
     }
 
     /// Whether a bitwise operation can be done on the word of `val` as it is.
-    fn is_low(&self, op: AluOp, number: Range, pointer: NodeId, val: Val) -> bool {
-        !val.relative || stays_below(op, number, self.shape(pointer).align)
+    fn is_low(&self, op: AluOp, number: NodeId, pointer: NodeId, val: Val) -> bool {
+        !val.relative || stays_below(op, self.analysis.bits(number), self.shape(pointer).align)
     }
 
     /// The owner of a result that has `bits`.
@@ -125,45 +157,36 @@ impl Lowerer<'_, '_> {
         nearer.map(Owner::Dynamic)
     }
 
+    #[inline]
     pub fn low_half(&mut self, value: Value) -> Fallible<Value> {
+        if self.b.ty(value) == I32 {
+            return Ok(value);
+        }
         match self.b.constant_of(value) {
             Some(bits) => self.b.i32(bits as i32),
             None => self.b.unary(ir::UnaryOp::Trunc, value),
         }
     }
 
-    pub fn compute(&mut self, op: AluOp, width: Width, left: Bits, right: Bits) -> Fallible<Value> {
-        let Some(binary) = binary_op(op) else { return self.extend(right, Size::B4, false) };
-        let halves = is_half(left.1) && is_half(right.1);
-        // A narrow division is faster. Other operations on halves are left wide if they can be,
-        // which saves extending the result.
-        let narrow = match op {
-            AluOp::Div | AluOp::Mod => width == Width::W32 || (halves && right.1.stride != 0),
-            AluOp::And | AluOp::Or | AluOp::Xor => width == Width::W32 && !halves,
-            _ => width == Width::W32,
-        };
-        let (mut a, mut b, mut divisor) = (left.0, right.0, right.1);
-        if narrow {
-            (a, b, divisor) =
-                (self.low_half(a)?, self.low_half(b)?, divisor.extend(Size::B4, true));
+    /// Zero-extends an `i32`, if more than the low half is demanded.
+    pub fn widen(&mut self, value: Value, demand: Demand) -> Fallible<Value> {
+        if self.b.ty(value) == I32 && demand != Demand::Half {
+            return self.b.unary(ir::UnaryOp::Zext, value);
         }
-        let result = match binary {
-            BinaryOp::Add if !narrow => self.add(a, b)?,
-            _ if binary.is_division() => self.divide(binary, a, b, divisor)?,
-            _ => self.b.binary(binary, a, b)?,
-        };
-        if narrow { self.b.unary(ir::UnaryOp::Zext, result) } else { Ok(result) }
+        Ok(value)
     }
 
     /// Keeps the divisors that would trap away from the machine's division.
-    fn divide(&mut self, op: BinaryOp, a: Value, b: Value, divisor: Range) -> Fallible<Value> {
+    #[inline(never)]
+    fn divide(&mut self, op: BinaryOp, a: Value, b: Value, divisor: NodeId) -> Fallible<Value> {
+        let (ty, divisor) = (self.b.ty(a), self.analysis.bits(divisor));
+        let divisor = if ty == I32 { divisor.extend(Size::B4, true) } else { divisor };
         let signed = matches!(op, BinaryOp::SDiv | BinaryOp::SRem);
         if !(divisor.is_empty() || divisor.contains(0) || (signed && divisor.contains(-1))) {
             return self.b.binary(op, a, b);
         }
         let shifted = if signed { self.b.binary_imm(BinaryOp::Add, b, 1)? } else { b };
         let is_special = self.b.compare_imm(ir::Condition::Ule, shifted, signed.into())?;
-        let ty = self.b.ty(a);
         self.choose(is_special, ty, &mut |this, special| match op {
             _ if !special => this.b.binary(op, a, b),
             BinaryOp::UDiv | BinaryOp::SDiv => this.b.binary(BinaryOp::Mul, a, b),
@@ -174,42 +197,35 @@ impl Lowerer<'_, '_> {
         })
     }
 
-    pub fn extend(&mut self, (value, range): Bits, size: Size, signed: bool) -> Fallible<Value> {
-        let bounds = Range::of_size(size, signed);
-        match (size, signed) {
-            _ if range.within(bounds.lo, bounds.hi) => Ok(value),
-            (Size::B1, true) => self.b.unary(ir::UnaryOp::Sext8, value),
-            (Size::B2, true) => self.b.unary(ir::UnaryOp::Sext16, value),
-            (Size::B4, _) => {
-                let half = self.low_half(value)?;
-                self.b.unary(if signed { ir::UnaryOp::Sext } else { ir::UnaryOp::Zext }, half)
-            }
-            _ => self.b.binary_imm(BinaryOp::And, value, bounds.hi),
-        }
-    }
-
-    pub fn unary(&mut self, node: NodeId, op: UnaryOp, width: Width) -> Fallible<Value> {
-        let source = self.analysis.graph.input(node, 0);
-        let (value, range) = (self.bits(self.val(source))?, self.analysis.bits(source));
+    pub fn unary(&mut self, id: NodeId, op: UnaryOp, width: Width) -> Fallible<Value> {
+        let (node, demand) = (&self.analysis.graph.nodes[id], self.analysis.demands[id]);
+        let range = self.analysis.bits(node.inputs[0]);
+        let value =
+            self.operand(self.val(node.inputs[0]), self.analysis.is_narrow(node, demand))?;
         let result = match op {
             UnaryOp::Neg => self.b.unary(ir::UnaryOp::Neg, value)?,
-            UnaryOp::SignExtend(size) => self.extend((value, range), size, true)?,
-            UnaryOp::ZeroExtend(size) => self.extend((value, range), size, false)?,
             UnaryOp::Swap(size) => self.swap(value, size)?,
+            UnaryOp::ZeroExtend(size) if range.fits(size, false) || size == Size::B4 => value,
+            UnaryOp::ZeroExtend(size) => {
+                self.b.binary_imm(BinaryOp::And, value, Range::of_size(size, false).hi)?
+            }
+            UnaryOp::SignExtend(size) if range.fits(size, true) => value,
+            UnaryOp::SignExtend(Size::B1) => self.b.unary(ir::UnaryOp::Sext8, value)?,
+            UnaryOp::SignExtend(Size::B2) => self.b.unary(ir::UnaryOp::Sext16, value)?,
+            UnaryOp::SignExtend(_) if width == Width::W32 || demand == Demand::Half => value,
+            UnaryOp::SignExtend(_) => self.b.unary(ir::UnaryOp::Sext, value)?,
         };
-        self.extend((result, range.unary(op, Width::W64)), width.into(), false)
+        self.widen(result, demand)
     }
 
+    /// Reverses the low bytes. The result is an `i32` unless there are 8.
     pub fn swap(&mut self, value: Value, size: Size) -> Fallible<Value> {
-        if size == Size::B8 {
-            return self.b.unary(ir::UnaryOp::Bswap, value);
+        let value = if size == Size::B8 { value } else { self.low_half(value)? };
+        let swapped = self.b.unary(ir::UnaryOp::Bswap, value)?;
+        match size {
+            Size::B4 | Size::B8 => Ok(swapped),
+            _ => self.b.binary_imm(BinaryOp::Shr, swapped, (32 - 8 * size.bytes()).into()),
         }
-        let half = self.low_half(value)?;
-        let mut swapped = self.b.unary(ir::UnaryOp::Bswap, half)?;
-        if size != Size::B4 {
-            swapped = self.b.binary_imm(BinaryOp::Shr, swapped, (32 - 8 * size.bytes()).into())?;
-        }
-        self.b.unary(ir::UnaryOp::Zext, swapped)
     }
 
     pub fn test(
@@ -232,14 +248,11 @@ impl Lowerer<'_, '_> {
                 return self.b.compare(cond, left.word, right.word);
             }
         }
-        let (mut left, mut right) = (self.bits(left)?, self.bits(right)?);
-        let fits = |node: &NodeId| self.analysis.bits(*node).within(0, i32::MAX.into());
-        let ty = if width == Width::W32 && !nodes.iter().all(fits) { I32 } else { I64 };
-        if ty == I32 {
-            (left, right) = (self.low_half(left)?, self.low_half(right)?);
-        }
+        let narrow = self.analysis.compares_halves(width, nodes);
+        let (left, right) = (self.operand(left, narrow)?, self.operand(right, narrow)?);
         if condition == Condition::Set {
-            (left, right) = (self.b.binary(BinaryOp::And, left, right)?, self.b.constant(ty, 0)?);
+            let common = self.b.binary(BinaryOp::And, left, right)?;
+            return self.b.compare_imm(cond, common, 0);
         }
         self.b.compare(cond, left, right)
     }

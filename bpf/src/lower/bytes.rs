@@ -97,7 +97,7 @@ impl Lowerer<'_, '_> {
         slow: Block,
     ) -> Fallible<Value> {
         let pointer = self.analysis.graph.input(node, input);
-        let spot = self.spot(pointer, self.val(pointer), 0)?;
+        let spot = &self.spot(pointer, self.val(pointer), 0)?;
         if self.plan.checked {
             let size = self.size(spot)?;
             let starts_inside = self.b.compare(Ult, spot.pointer.word, size)?;
@@ -130,11 +130,17 @@ impl Lowerer<'_, '_> {
         self.check(self.analysis.graph.input(node, input), 0, len, writes)
     }
 
-    fn load_piece(&mut self, spot: Spot, from: Address, start: i32, size: Size) -> Fallible<Value> {
+    fn load_piece(
+        &mut self,
+        spot: &Spot,
+        from: Address,
+        start: i32,
+        size: Size,
+    ) -> Fallible<Value> {
         self.b.load(I64, spot.access(size.bytes()), from.0, from.1 + start)
     }
 
-    fn store_pieces(&mut self, to: Spot, len: u32, values: [Value; PIECES]) -> Fallible {
+    fn store_pieces(&mut self, to: &Spot, len: u32, values: [Value; PIECES]) -> Fallible {
         let ((base, displacement), (size, starts)) = (self.locate(to)?, pieces(len));
         starts.zip(values).try_for_each(|(start, value)| {
             self.b.store(to.access(size.bytes()), base, displacement + start, value)
@@ -143,7 +149,7 @@ impl Lowerer<'_, '_> {
 
     fn copy_inline(&mut self, node: NodeId, len: u32) -> Fallible {
         let (from, to) =
-            (self.check_bytes(node, 1, len, false)?, self.check_bytes(node, 0, len, true)?);
+            (&self.check_bytes(node, 1, len, false)?, &self.check_bytes(node, 0, len, true)?);
         let (source, (size, starts)) = (self.locate(from)?, pieces(len));
         // All is read before any is written, since the ranges may overlap.
         let mut values = [source.0; PIECES];
@@ -155,7 +161,7 @@ impl Lowerer<'_, '_> {
 
     fn fill_inline(&mut self, node: NodeId, len: u32) -> Fallible {
         const EVERY_BYTE: u64 = u64::MAX / 0xff;
-        let (to, byte) = (self.check_bytes(node, 0, len, true)?, self.input_bits(node, 1)?);
+        let (to, byte) = (&self.check_bytes(node, 0, len, true)?, self.input_bits(node, 1)?);
         let word = match self.b.constant_of(byte) {
             Some(byte) => self.b.constant(I64, (byte & 0xff) * EVERY_BYTE)?,
             None => {
@@ -168,7 +174,7 @@ impl Lowerer<'_, '_> {
 
     fn compare_inline(&mut self, node: NodeId, len: u32) -> Fallible<Value> {
         let spots =
-            [self.check_bytes(node, 0, len, false)?, self.check_bytes(node, 1, len, false)?];
+            [&self.check_bytes(node, 0, len, false)?, &self.check_bytes(node, 1, len, false)?];
         let (addresses, (size, starts)) =
             ([self.locate(spots[0])?, self.locate(spots[1])?], pieces(len));
         let (differ, done) = (self.b.block()?, self.b.block()?);

@@ -16,9 +16,10 @@ use crate::code::{Builtin, Callee, FunctionId, Parameter, Reg};
 pub const ARGUMENTS: usize = Reg::ARGUMENTS.len();
 
 impl Lowerer<'_, '_> {
+    #[inline(never)]
     pub fn call(&mut self, node: NodeId, callee: Callee) -> Fallible {
         self.fresh = None;
-        self.settled.clear();
+        self.recent.forget_values();
         let val = match callee {
             Callee::Function(function) => {
                 let func = self.funcs[function.index()];

@@ -1,5 +1,7 @@
 //! The checks before an access.
 
+use core::ops;
+
 use stillpoint_codegen::ir::BinaryOp::{And, Sar, Shr, Sub};
 use stillpoint_codegen::ir::Condition::{Eq, Ult};
 use stillpoint_codegen::ir::{AliasClass, UnaryOp, Value};
@@ -7,10 +9,11 @@ use stillpoint_codegen::mem::{Fallible, Id};
 
 use super::Lowerer;
 use super::locate::Spot;
+use super::recent::Settled;
 use super::state::{self, Guard, Naming, READ_ONLY, Site};
 use super::value::{HEADERS, Owner, Val};
-use crate::analysis::{NodeId, Op, Range, Shape, gcd};
-use crate::code::{AluOp, Width};
+use crate::analysis::{NodeId, Range, Shape, gcd};
+use crate::code::AluOp;
 
 /// The offset of an access from its owner, as `(value << shift) + bias`.
 #[derive(Clone, Copy)]
@@ -75,15 +78,18 @@ impl Lowerer<'_, '_> {
 
     /// Checks an access of `width` bytes at `offset` from the value of `node`.
     pub fn check(&mut self, node: NodeId, offset: i16, width: u32, writes: bool) -> Fallible<Spot> {
-        let val = self.require_owner(self.val(node), offset)?;
-        let mut spot =
-            self.spot(node, Val { nullable: self.analysis.may_be_raw(node), ..val }, offset)?;
+        let (val, bytes) = (self.val(node), i32::from(offset)..i32::from(offset) + width as i32);
+        let passed = self.note_check(node, bytes.clone());
+        let val = if passed.is_some() { val } else { self.require_owner(val, offset)? };
+        let nullable = self.analysis.may_be_raw(node);
+        let mut spot = self.spot(node, Val { nullable, ..val }, offset)?;
         let pointer = spot.pointer;
         if !self.plan.checked || val.owner == Owner::None {
             return Ok(spot);
         }
 
-        let is_inside = self.analysis.is_inside(node, offset.into(), width, self.length);
+        let is_inside = passed.is_some_and(|it| it.start <= bytes.start && bytes.end <= it.end)
+            || self.analysis.is_inside(node, offset.into(), width, self.length);
         let needs_writable = writes && spot.shape.may_be_read_only;
         if is_inside && !needs_writable {
             return Ok(spot);
@@ -93,12 +99,12 @@ impl Lowerer<'_, '_> {
             Owner::Stack(slot) => (Naming::Head, self.b.slot_address(slot)?),
             owner => (Naming::Reference, self.reference(owner)?),
         };
-        let index = self.index_of(node, spot);
+        let index = self.index_of(node, &spot);
         let site =
             Site { offset: index.bias as i32, shift: index.shift, width: width as u8, naming };
         let details = [index.value, name];
         if !is_inside {
-            let (position, limit) = self.bounds(spot, index, width)?;
+            let (position, limit) = self.bounds(&spot, index, width)?;
             let constants = self.b.constant_of(position).zip(self.b.constant_of(limit));
             if constants.is_none_or(|(position, limit)| position >= limit) {
                 let holds = self.b.compare(Ult, position, limit)?;
@@ -117,9 +123,16 @@ impl Lowerer<'_, '_> {
         Ok(spot)
     }
 
+    /// The offsets from `node` that earlier checks have passed, which from now on include `bytes`.
+    /// A processor that guesses may not have passed them.
+    fn note_check(&mut self, node: NodeId, bytes: ops::Range<i32>) -> Option<ops::Range<i32>> {
+        let applies = self.plan.checked && !self.masks_indices;
+        applies.then(|| self.recent.check(self.analysis.graph.root(node), bytes))?
+    }
+
     /// Takes the constants and the scale out of a spot's offset. A guard on what is left needs no
     /// register for the offset itself, which the access then folds into its addressing mode.
-    fn index_of(&self, mut node: NodeId, spot: Spot) -> Index {
+    fn index_of(&self, mut node: NodeId, spot: &Spot) -> Index {
         let (analysis, graph) = (self.analysis, &self.analysis.graph);
         let mut index = Index {
             value: spot.pointer.word,
@@ -132,9 +145,7 @@ impl Lowerer<'_, '_> {
         }
         // Follows an operation with a constant to its other operand, if that has been lowered.
         let operand = |node: NodeId, op: AluOp| {
-            let node =
-                Some(graph.root(node)).filter(|&it| graph.op(it) == Op::Alu(op, Width::W64))?;
-            let [left, right] = [0, 1].map(|position| graph.input(node, position));
+            let [left, right] = graph.operands(node, op)?;
             let orders = [(left, right), (right, left)].into_iter().take(if op == AluOp::Add {
                 2
             } else {
@@ -181,7 +192,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// Two numbers of which the first is less, unsigned, just if the access is inside its owner.
-    fn bounds(&mut self, spot: Spot, index: Index, width: u32) -> Fallible<(Value, Value)> {
+    fn bounds(&mut self, spot: &Spot, index: Index, width: u32) -> Fallible<(Value, Value)> {
         let (word, last) = (spot.pointer.word, i64::from(width) - 1);
         let Shape { offset: offsets, size: sizes, .. } = spot.shape;
         let index = match index.shift == 0 || index.range.within(-SCALABLE, SCALABLE) {
@@ -214,25 +225,31 @@ impl Lowerer<'_, '_> {
         if (last as u64) < gcd(unit(starts), unit(sizes)) {
             return Ok((self.add_imm(word, spot.offset)?, self.size(spot)?));
         }
-        let limits = match spot.pointer.owner {
-            Owner::Fixed(object) if self.is_fast && matches!(width, 2 | 4 | 8) => Some(object),
-            _ => None,
+        let limit = match spot.pointer.owner {
+            Owner::Fixed(object) if self.is_fast && matches!(width, 2 | 4 | 8) => {
+                self.of_entry_loan(object, state::LOAN_LIMITS + 8 * (width.ilog2() as i32 - 1))?
+            }
+            Owner::Fixed(object) => {
+                self.settled(object, Settled::Limit(width), |this| this.limit(spot, last))?
+            }
+            _ if !self.masks_indices && starts.lo >= 0 => {
+                let size = self.size(spot)?;
+                return Ok((self.add_imm(word, spot.offset + last)?, size));
+            }
+            _ => self.limit(spot, last)?,
         };
-        if let Some(object) = limits {
-            let limit =
-                self.of_entry_loan(object, state::LOAN_LIMITS + 8 * (width.ilog2() as i32 - 1))?;
-            return Ok((self.add_imm(word, spot.offset)?, limit));
-        }
-        let size = self.size(spot)?;
-        if !self.masks_indices && starts.lo >= 0 && !matches!(spot.pointer.owner, Owner::Fixed(_)) {
-            return Ok((self.add_imm(word, spot.offset + last)?, size));
-        }
-        let mut limit = self.add_imm(size, -last)?;
-        if sizes.lo < last {
-            let (is_short, zero) = (self.b.compare_imm(Ult, size, last)?, self.b.i64(0)?);
-            limit = self.b.select(is_short, zero, limit)?;
-        }
         Ok((self.add_imm(word, spot.offset)?, limit))
+    }
+
+    /// The size of the owner less `last`, or zero.
+    fn limit(&mut self, spot: &Spot, last: i64) -> Fallible<Value> {
+        let size = self.size(spot)?;
+        let limit = self.add_imm(size, -last)?;
+        if spot.shape.size.lo >= last {
+            return Ok(limit);
+        }
+        let (is_short, zero) = (self.b.compare_imm(Ult, size, last)?, self.b.i64(0)?);
+        self.b.select(is_short, zero, limit)
     }
 
     /// `position` if it is below `limit`, and else 0, with no branch for the processor to guess.

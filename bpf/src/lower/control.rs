@@ -7,8 +7,8 @@ use stillpoint_codegen::mem::{Fallible, Id};
 use super::call::ARGUMENTS;
 use super::value::{Form, Owner, Val};
 use super::{Lowerer, state};
-use crate::analysis::{Block, BlockId, Boundary, Demand, Edge, End, NodeId, ObjectId, Op};
-use crate::code::{EntryKind, UnaryOp, Width};
+use crate::analysis::{Block, BlockId, Boundary, Demand, Edge, End, Node, NodeId, ObjectId, Op};
+use crate::code::{EntryKind, Pc, UnaryOp, Width};
 
 impl Lowerer<'_, '_> {
     /// What the host calls an entry with.
@@ -61,7 +61,7 @@ impl Lowerer<'_, '_> {
         let body = analysis.graph.bodies[self.function];
         let function = &analysis.code.functions[self.function];
         self.b.reserve(2 * function.pcs().len())?;
-        self.b.set_source(function.start.index() as u32)?;
+        self.start_at(function.start)?;
         let arguments = match body.sole_entry {
             Some(kind) => self.entry_arguments(kind)?,
             None => self.parameters(boundary)?,
@@ -84,6 +84,9 @@ impl Lowerer<'_, '_> {
             let block = &analysis.graph.blocks[id];
             self.b.switch_to(self.block(id));
             (self.length, self.fresh) = (block.length, None);
+            if !block.continues && id != body.blocks.at(0) {
+                self.recent.forget();
+            }
             for node in block.nodes {
                 self.node(node)?;
             }
@@ -105,14 +108,14 @@ impl Lowerer<'_, '_> {
     }
 
     fn node(&mut self, node: NodeId) -> Fallible {
-        let (op, pc) = (self.analysis.graph.op(node), self.analysis.graph.nodes[node].pc);
+        let data @ &Node { op, pc, .. } = &self.analysis.graph.nodes[node];
         if !op.has_effect()
             && (self.analysis.demands[node] == Demand::Nothing || self.analysis.is_known(node))
         {
             return self.define_known(node);
         }
         if !op.is_refinement() {
-            self.b.set_source(pc.index() as u32)?;
+            self.start_at(pc)?;
         }
         let val = match op {
             Op::Const(value) => Val::number(self.b.i64(value)?),
@@ -123,12 +126,12 @@ impl Lowerer<'_, '_> {
             Op::Frame(_) => self.frame(node)?,
             Op::Length => Val::number(self.entry_len(ObjectId::MEMORY)?),
             Op::Boundary | Op::Phi { .. } => return Ok(()),
-            Op::Alu(op, width) => self.alu(node, op, width)?,
+            Op::Alu(op, width) => self.alu(node, data, op, width)?,
             Op::Unary(op, width) => Val::number(self.unary(node, op, width)?),
             Op::Narrow { size, .. } => {
                 Val::number(self.unary(node, UnaryOp::ZeroExtend(size), Width::W64)?)
             }
-            Op::Compared { .. } | Op::Accessed(_) => self.input(node, 0),
+            Op::Compared { .. } | Op::Accessed(_) | Op::Indexed { .. } => self.input(node, 0),
             Op::Load { size, signed, offset } => return self.load(node, size, signed, offset),
             Op::Store { size, offset } => return self.store(node, size, offset),
             Op::Atomic { op, width, offset } => return self.atomic(node, op, width, offset),
@@ -137,8 +140,14 @@ impl Lowerer<'_, '_> {
         self.define(node, val)
     }
 
+    #[inline]
+    fn start_at(&mut self, pc: Pc) -> Fallible {
+        self.recent.start_node(self.b.current_block());
+        self.b.set_source(pc.index() as u32)
+    }
+
     fn end(&mut self, block: &Block, returns_to_host: bool) -> Fallible {
-        self.b.set_source(block.last.index() as u32)?;
+        self.start_at(block.last)?;
         self.operands.clear();
         match block.end {
             End::Jump(edge) => self.jump(edge),

@@ -21,6 +21,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// Makes the frame, and gives `r10`.
+    #[inline(never)]
     pub fn frame(&mut self, node: NodeId) -> Fallible<Val> {
         let (object, end) = (self.frame_object(), self.b.i64(FRAME_SIZE.into())?);
         let placement = &self.plan.objects[object];

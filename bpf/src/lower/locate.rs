@@ -7,12 +7,12 @@ use stillpoint_codegen::mem::Fallible;
 use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;
+use super::recent::Settled;
 use super::state::{self, HEAD_SIZE, LENT};
 use super::value::{Owner, STATE, Val};
 use crate::analysis::{MAX_LOAN, ObjectId, Shape};
 
 /// Some bytes that the program may access.
-#[derive(Clone, Copy)]
 pub struct Spot {
     /// In the relative form. It has an owner, unless it may be a bare address.
     pub pointer: Val,
@@ -42,10 +42,13 @@ impl Lowerer<'_, '_> {
     /// The length of an entry loan. The opt tier is shown that adding to it cannot wrap.
     pub fn entry_len(&mut self, object: ObjectId) -> Fallible<Value> {
         let len = self.of_entry_loan(object, state::LOAN_LEN)?;
-        if self.is_fast { Ok(len) } else { self.b.binary_imm(And, len, 2 * MAX_LOAN - 1) }
+        if self.is_fast {
+            return Ok(len);
+        }
+        self.settled(object, Settled::Length, |this| this.b.binary_imm(And, len, 2 * MAX_LOAN - 1))
     }
 
-    pub fn size(&mut self, spot: Spot) -> Fallible<Value> {
+    pub fn size(&mut self, spot: &Spot) -> Fallible<Value> {
         match (spot.pointer.owner, spot.shape.may_be_lent, spot.shape.may_be_own) {
             (Owner::Fixed(object), true, _) => self.entry_len(object),
             (_, true, false) => self.header(spot.pointer, I64, state::LOAN_LEN),
@@ -70,8 +73,8 @@ impl Lowerer<'_, '_> {
 
     /// Where the bytes are. It may be an integer that points into the heap, and so must be used
     /// before the next safepoint.
-    pub fn locate(&mut self, spot: Spot) -> Fallible<Address> {
-        let Spot { pointer, shape, .. } = spot;
+    pub fn locate(&mut self, spot: &Spot) -> Fallible<Address> {
+        let (pointer, shape) = (spot.pointer, &spot.shape);
         let base = match pointer.owner {
             Owner::None => return self.displace(pointer.word, spot.offset),
             Owner::Fixed(object) if shape.may_be_lent => {
@@ -104,7 +107,7 @@ impl Lowerer<'_, '_> {
         match self.b.constant_of(index) {
             Some(index) => self.displace(base, offset.wrapping_add(index as i64)),
             None => {
-                let base = self.add(base, index)?;
+                let base = self.address_sum(base, index)?;
                 self.displace(base, offset)
             }
         }

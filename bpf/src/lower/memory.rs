@@ -2,8 +2,8 @@
 
 use stillpoint_codegen::ir::BinaryOp::{And, Or};
 use stillpoint_codegen::ir::Condition::{Eq, Ult};
-use stillpoint_codegen::ir::Type::{I64, Ref};
-use stillpoint_codegen::ir::{self, UnaryOp, Value};
+use stillpoint_codegen::ir::Type::{I32, I64, Ref};
+use stillpoint_codegen::ir::{self, Value};
 use stillpoint_codegen::mem::Fallible;
 
 use super::Lowerer;
@@ -25,7 +25,7 @@ impl Lowerer<'_, '_> {
     }
 
     pub fn load(&mut self, node: NodeId, size: Size, signed: bool, offset: i16) -> Fallible {
-        let spot = self.check_input(node, offset, size, false)?;
+        let spot = &self.check_input(node, offset, size, false)?;
         let demand = self.analysis.demands[node];
         if demand == Demand::Nothing || self.analysis.is_known(node) {
             return self.define_known(node);
@@ -45,8 +45,9 @@ impl Lowerer<'_, '_> {
             let owner = self.b.load(Ref, access.aligned(), base, displacement)?;
             Val::relative(Owner::Dynamic(owner), self.b.i64(0)?)
         } else {
-            let access = if signed && size != Size::B8 { access.signed() } else { access };
-            let bits = self.b.load(I64, access, base, displacement)?;
+            let ty = if demand == Demand::Half && size != Size::B8 { I32 } else { I64 };
+            let access = if signed && size.bytes() < ty.size() { access.signed() } else { access };
+            let bits = self.b.load(ty, access, base, displacement)?;
             let has_owner = self.analysis.words[node] == Words::Pairs && demand == Demand::Owner;
             Val::absolute(if has_owner { self.load_owner(spot)? } else { Owner::None }, bits)
         };
@@ -54,25 +55,28 @@ impl Lowerer<'_, '_> {
     }
 
     pub fn store(&mut self, node: NodeId, size: Size, offset: i16) -> Fallible {
-        let spot = self.check_input(node, offset, size, true)?;
+        let spot = &self.check_input(node, offset, size, true)?;
         let (val, access) = (self.input(node, 1), spot.access(size.bytes()));
-        let may_be_young = self.may_be_young(self.analysis.graph.input(node, 1));
-        if self.analysis.words[node] == Words::References {
+        let words = self.analysis.words[node];
+        let may_be_young =
+            words != Words::Numbers && self.may_be_young(self.analysis.graph.input(node, 1));
+        if words == Words::References {
             let address = self.locate(spot)?;
             return self.store_reference(spot, address, val.owner, may_be_young);
         }
         let bits = self.bits(val)?;
         let (base, displacement) = self.locate(spot)?;
         self.b.store(access, base, displacement, bits)?;
-        if self.analysis.words[node] == Words::Pairs {
+        if words == Words::Pairs {
             self.store_owner(spot, size, val, may_be_young)?;
         }
         Ok(())
     }
 
+    #[inline(never)]
     pub fn atomic(&mut self, node: NodeId, op: AtomicOp, width: Width, offset: i16) -> Fallible {
         let size = Size::from(width);
-        let spot = self.check_input(node, offset, size, true)?;
+        let spot = &self.check_input(node, offset, size, true)?;
         let has_pairs = self.analysis.words[node] == Words::Pairs;
         let (source, old_owner) =
             (self.input(node, 1), if has_pairs { self.load_owner(spot)? } else { Owner::None });
@@ -94,12 +98,13 @@ impl Lowerer<'_, '_> {
             }
             _ => self.b.atomic(operation, access, address, operand)?,
         };
-        let old = if width == Width::W32 { self.b.unary(UnaryOp::Zext, found)? } else { found };
+        let old = self.widen(found, Demand::Bits)?;
 
         if has_pairs {
             let mut new = source;
             if let Some(alu) = alu {
-                let bits = self.compute(alu, width, (old, Range::FULL), (bits, Range::FULL))?;
+                let bits = self.combine(alu, found, operand)?;
+                let bits = self.widen(bits, Demand::Bits)?;
                 new = Val::absolute(self.owner_of(alu, old_owner, source.owner, bits)?, bits);
             }
             let stored = match op {
@@ -112,12 +117,12 @@ impl Lowerer<'_, '_> {
     }
 
     fn may_be_young(&self, node: NodeId) -> bool {
-        self.val(node).owner != Owner::None && self.shape(node).may_be_in_heap
+        self.val(node).owner != Owner::None && self.analysis.may_be_in_heap(node)
     }
 
     fn store_reference(
         &mut self,
-        spot: Spot,
+        spot: &Spot,
         to: Address,
         owner: Owner,
         may_be_young: bool,
@@ -134,7 +139,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// An `i32` that is not 0 if the memory keeps no owners, unless it is known to keep them.
-    fn is_foreign(&mut self, spot: Spot) -> Fallible<Option<Value>> {
+    fn is_foreign(&mut self, spot: &Spot) -> Fallible<Option<Value>> {
         let mut foreign = None;
         if spot.shape.may_be_lent {
             foreign = Some(self.flag(spot.pointer, LENT)?);
@@ -147,12 +152,12 @@ impl Lowerer<'_, '_> {
         Ok(foreign)
     }
 
-    fn is_own(spot: Spot) -> bool {
+    fn is_own(spot: &Spot) -> bool {
         spot.shape.may_be_own && spot.pointer.owner != Owner::None
     }
 
     /// Where the owner of the spot's word is, in an object that is not lent.
-    fn owner_slot(&mut self, spot: Spot) -> Fallible<Address> {
+    fn owner_slot(&mut self, spot: &Spot) -> Fallible<Address> {
         let (mut word, mut offset) = (spot.pointer.word, spot.offset & -8);
         if !spot.shape.offset.is_aligned(8) {
             let position = self.add_imm(word, spot.offset)?;
@@ -170,7 +175,8 @@ impl Lowerer<'_, '_> {
         self.within(spot.pointer.owner, index, offset)
     }
 
-    fn load_owner(&mut self, spot: Spot) -> Fallible<Owner> {
+    #[inline(never)]
+    fn load_owner(&mut self, spot: &Spot) -> Fallible<Owner> {
         let load = &mut |this: &mut Self, foreign: bool| {
             if !foreign {
                 let (base, displacement) = this.owner_slot(spot)?;
@@ -196,7 +202,8 @@ impl Lowerer<'_, '_> {
     }
 
     /// Sets the word's owner if the value has one, and clears it if the store is of the whole word.
-    fn store_owner(&mut self, spot: Spot, size: Size, val: Val, may_be_young: bool) -> Fallible {
+    #[inline(never)]
+    fn store_owner(&mut self, spot: &Spot, size: Size, val: Val, may_be_young: bool) -> Fallible {
         let has_owner = match val.owner {
             Owner::None => Some(false),
             Owner::Dynamic(_) if val.nullable => None,

@@ -16,6 +16,7 @@ mod imports;
 mod locate;
 mod memory;
 pub mod plan;
+mod recent;
 pub mod state;
 mod value;
 
@@ -28,6 +29,7 @@ use stillpoint_codegen::mem::{Fallible, Id, Memory, Vec};
 
 use self::imports::Imports;
 use self::plan::Plan;
+use self::recent::Recent;
 use self::value::{Form, Val};
 use crate::analysis::{Analysis, Boundary, Effort, NodeId, ObjectId};
 use crate::code::{Code, EntryKind, FunctionId, Static};
@@ -83,8 +85,7 @@ struct Lowerer<'l, 'a> {
     length: NodeId,
     /// A small object that was allocated since the last safepoint, and so is still young.
     fresh: Option<Value>,
-    /// The latest loads from the state, with the block that has each and its offset.
-    settled: heapless::HistoryBuf<(ir::Block, i32, Value), 4>,
+    recent: Recent,
     /// Whether the IR goes to the fast tier, which hoists and merges nothing.
     is_fast: bool,
     masks_indices: bool,
@@ -271,7 +272,7 @@ impl<'a> Lowered<'a> {
             function,
             length: Boundary::INDIRECT.result(),
             fresh: None,
-            settled: heapless::HistoryBuf::new(),
+            recent: Recent::default(),
             is_fast: options.tier == Tier::Fast,
             masks_indices: options.target.index_masking,
             has_barriers: !options.without_barriers,

@@ -12,6 +12,7 @@ use stillpoint_codegen::mem::{Fallible, Id, Packed};
 use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;
+use super::recent::Settled;
 use super::state::{self, HEAD_SIZE};
 use crate::analysis::{Analysis, Demand, NodeId, ObjectId};
 use crate::code::NULL_PAGE;
@@ -36,7 +37,10 @@ pub enum Owner {
 #[derive(Clone, Copy, Debug)]
 pub struct Val {
     pub owner: Owner,
+    /// An `i64`, unless only the low half is demanded.
     pub word: Value,
+    /// The `i32` that the word of a number was extended from, if that is at hand.
+    pub half: Packed<Value>,
     /// Whether `word` is the offset from the owner, rather than the bits.
     pub relative: bool,
     /// Whether a dynamic owner may be null.
@@ -51,7 +55,8 @@ impl Val {
     }
 
     pub fn absolute(owner: Owner, bits: Value) -> Val {
-        Val { owner, word: bits, relative: false, nullable: true, node: Packed::NONE }
+        let (half, node) = (Packed::NONE, Packed::NONE);
+        Val { owner, word: bits, half, relative: false, nullable: true, node }
     }
 
     pub fn relative(owner: Owner, offset: Value) -> Val {
@@ -66,13 +71,20 @@ pub struct Form {
     passes_owner: bool,
     relative: bool,
     passes_word: bool,
+    is_half: bool,
     /// The word, if it is not passed.
     constant: i64,
 }
 
 impl Form {
-    pub const NUMBER: Form =
-        Form { fixed: None, passes_owner: false, relative: false, passes_word: true, constant: 0 };
+    pub const NUMBER: Form = Form {
+        fixed: None,
+        passes_owner: false,
+        relative: false,
+        passes_word: true,
+        is_half: false,
+        constant: 0,
+    };
 
     pub fn of(analysis: &Analysis<'_>, node: NodeId) -> Form {
         let constant = || analysis.constant_word(node);
@@ -83,6 +95,7 @@ impl Form {
         };
         match analysis.demands[node] {
             Demand::Nothing => Form::default(),
+            Demand::Half => with_word(Form { is_half: true, ..Form::NUMBER }, constant()),
             Demand::Bits if analysis.may_have_owner(node) => Form::NUMBER,
             Demand::Bits => with_word(Form::NUMBER, constant()),
             Demand::Owner => {
@@ -96,7 +109,12 @@ impl Form {
     }
 
     pub fn types(self) -> impl Iterator<Item = Type> {
-        self.passes_owner.then_some(Ref).into_iter().chain(self.passes_word.then_some(I64))
+        let word = self.passes_word.then_some(self.word_type());
+        self.passes_owner.then_some(Ref).into_iter().chain(word)
+    }
+
+    fn word_type(self) -> Type {
+        if self.is_half { I32 } else { I64 }
     }
 
     /// Whether `val` can be passed with no instruction to convert it.
@@ -108,11 +126,24 @@ impl Form {
 
 impl Lowerer<'_, '_> {
     /// Gives a node its value, in the simplest form that its facts allow.
-    pub fn define(&mut self, node: NodeId, mut val: Val) -> Fallible {
+    #[inline(always)]
+    pub fn define(&mut self, node: NodeId, val: Val) -> Fallible {
+        let is_plain = !self.analysis.may_have_owner(node) && !self.analysis.is_known(node);
+        self.vals[node.index()] = Some(if is_plain && val.owner == Owner::None {
+            val
+        } else {
+            self.simplify(node, val)?
+        });
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn simplify(&mut self, node: NodeId, mut val: Val) -> Fallible<Val> {
         let analysis = self.analysis;
         if !analysis.may_have_owner(node) {
+            let ty = if analysis.demands[node] == Demand::Half { I32 } else { I64 };
             let constant = analysis.constant_word(node);
-            val = Val::number(constant.map_or(Ok(val.word), |bits| self.b.i64(bits))?);
+            val = Val::number(constant.map_or(Ok(val.word), |it| self.b.constant(ty, it as u64))?);
         } else if val.owner != Owner::None || analysis.is_known(node) {
             val.owner = analysis.fixed_owner(node).map_or(val.owner, Owner::Fixed);
             val.nullable &= analysis.traits[node].may_lack_owner;
@@ -121,8 +152,7 @@ impl Lowerer<'_, '_> {
                 (val.word, val.relative) = (self.b.i64(offset)?, true);
             }
         }
-        self.vals[node.index()] = Some(val);
-        Ok(())
+        Ok(val)
     }
 
     /// # Panics
@@ -146,7 +176,10 @@ impl Lowerer<'_, '_> {
             self.operands.push(owner)?;
         }
         if form.passes_word {
-            let word = if form.relative { self.offset(val)? } else { self.bits(val)? };
+            let word = match form.relative {
+                true => self.offset(val)?,
+                false => self.operand(val, form.is_half)?,
+            };
             self.operands.push(word)?;
         }
         Ok(())
@@ -155,7 +188,11 @@ impl Lowerer<'_, '_> {
     /// Appends the parts of `source` that the merge `to` takes.
     pub fn pass_node(&mut self, source: NodeId, to: NodeId) -> Fallible {
         let form = Form::of(self.analysis, to);
-        if form.types().next().is_none() { Ok(()) } else { self.pass(form, self.val(source)) }
+        if form.passes_owner || form.passes_word {
+            self.pass(form, self.val(source))
+        } else {
+            Ok(())
+        }
     }
 
     /// Puts a value together from the parts that `next` gives for each type.
@@ -169,10 +206,31 @@ impl Lowerer<'_, '_> {
             None if form.passes_owner => Owner::Dynamic(next(self, Ref)?),
             None => Owner::None,
         };
-        let word = if form.passes_word { next(self, I64)? } else { self.b.i64(form.constant)? };
+        let word = if form.passes_word {
+            next(self, form.word_type())?
+        } else {
+            self.b.i64(form.constant)?
+        };
         Ok(Val { relative: form.relative, ..Val::absolute(owner, word) })
     }
 
+    /// The low half of the bits as an `i32` if `narrow`, and else all of them.
+    pub fn operand(&mut self, val: Val, narrow: bool) -> Fallible<Value> {
+        let word = self.bits(val)?;
+        self.number(Val { word, ..val }, narrow)
+    }
+
+    /// The same of a value whose word is its bits.
+    #[inline(always)]
+    pub fn number(&mut self, val: Val, narrow: bool) -> Fallible<Value> {
+        match val.half.get() {
+            _ if !narrow => Ok(val.word),
+            Some(half) => Ok(half),
+            None => self.low_half(val.word),
+        }
+    }
+
+    #[inline]
     pub fn bits(&mut self, val: Val) -> Fallible<Value> {
         if !val.relative || val.owner == Owner::None {
             return Ok(val.word);
@@ -190,6 +248,7 @@ impl Lowerer<'_, '_> {
     }
 
     /// The virtual address of the owner, or 0 if there is none.
+    #[inline(never)]
     fn address(&mut self, val: Val) -> Fallible<Value> {
         match val.owner {
             Owner::None => self.b.i64(0),
@@ -219,15 +278,12 @@ impl Lowerer<'_, '_> {
         }
     }
 
-    /// A field under or at the owner of an entry loan. A run of accesses shares one load of it.
+    /// A field under or at the owner of an entry loan.
     pub fn of_entry_loan(&mut self, object: ObjectId, field: i32) -> Fallible<Value> {
-        let (block, offset) = (self.b.current_block(), self.plan.objects[object].at as i32 + field);
-        if let Some(&(.., value)) = self.settled.iter().find(|it| (it.0, it.1) == (block, offset)) {
-            return Ok(value);
-        }
-        let value = self.b.load(I64, SETTLED, self.b.context(), offset)?;
-        self.settled.write((block, offset, value));
-        Ok(value)
+        self.settled(object, Settled::Field(field), |this| {
+            let offset = this.plan.objects[object].at as i32 + field;
+            this.b.load(I64, SETTLED, this.b.context(), offset)
+        })
     }
 
     /// A field under or at the owner, or that of nobody if there is none.

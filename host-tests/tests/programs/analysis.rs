@@ -1,6 +1,6 @@
 //! What the analysis achieves: layouts, checks removed, and frames and loans kept off the heap.
 
-use stillpoint_bpf::{CompileOptions, Image, Lowering, Tier};
+use stillpoint_bpf::{CompileOptions, Image, Lowering, Target, Tier};
 use stillpoint_tests::bpf::{Engine, assemble, call, compile_c, instantiate, limits, load};
 use stillpoint_tests::repository;
 
@@ -63,6 +63,30 @@ fn checks_that_cannot_fail_are_removed() {
     assert_eq!(checks("for (u32 i = 0; i < 64; i++) sum = sum * 3 + table[i]++"), 0);
     assert_eq!(checks("if (len >= 100) for (u32 i = 0; i < 100; i++) sum = sum * 3 + mem[i]"), 0);
     assert_eq!(checks("if (len >= 99) for (u32 i = 0; i < 100; i++) sum = sum * 3 + mem[i]"), 1);
+}
+
+#[test]
+fn bytes_between_two_that_were_checked_need_no_check() {
+    let image =
+        assemble("ldxw r0, [r1+8]\nldxb r0, [r1+2]\nldxdw r0, [r1+4]\nldxh r0, [r1+11]\nexit");
+    for tier in [Tier::Opt, Tier::Fast] {
+        let options = CompileOptions::new().tier(tier);
+        assert_eq!(lower(&image, options).checks(), 3);
+        assert_eq!(lower(&image, options.target(Target::native().hardened(7))).checks(), 4);
+    }
+}
+
+#[test]
+fn an_index_that_no_branch_tests_leaves_the_fields_before_its_array_alone() {
+    for (index, step) in [("", 8), ("lsh r1, 3", 1), ("mul r1, 24", 1)] {
+        let source = format!(
+            "ldxdw r7, [r1]; mov r1, 1; mov r2, 80; call gc_calloc; stxdw [r0], r7; mov r6, 0; \
+             more: mov r1, r6; {index}; add r1, r0; stxdw [r1+8], r0; add r6, {step}; add r7, -1; \
+             jne r7, 0, more; exit"
+        );
+        let found = layouts(&assemble(&source.replace(';', "\n")), CompileOptions::new());
+        assert!(found[0].starts_with("number,reference"), "{index}: {found:?}");
+    }
 }
 
 #[test]

@@ -121,6 +121,33 @@ fn a_loop_that_steps_over_its_end_is_still_checked() {
 }
 
 #[test]
+fn an_index_that_passed_one_access_is_still_checked_at_the_next() {
+    for (scale, step) in [("", 8), ("", -8), ("lsh r1, 3", 1), ("lsh r1, 3", -1), ("mul r1, 24", 1)]
+    {
+        let walk =
+            format!("more: mov r1, r7; {scale}; add r1, r6; stxdw [r1+8], r6; add r7, {step}");
+        let source = format!("{}; mov r7, 0; {walk}; ja more", new("r6", 0));
+        check_calls(&source, &[Err(OutOfBounds)]);
+    }
+    // Eight times this index wraps to 0, so the access says nothing of its size.
+    let start = format!("{}; ldxb r7, [r6]; lsh r7, 60; mov r8, 0", new("r6", 2));
+    let walk = "more: mov r1, r7; lsh r1, 3; add r1, r6; ldxb r0, [r1]; mov r0, r7; add r7, 1";
+    check(&format!("{start}; {walk}; add r8, 1; jne r8, 2, more; exit"), (1 << 61) + 1);
+}
+
+#[test]
+fn a_check_covers_only_its_own_paths_and_bytes() {
+    for source in [
+        "jne r2, 100, +1; ldxb r0, [r1+99]; ldxb r0, [r1+99]; exit",
+        "ldxb r0, [r1]; ldxb r0, [r1+63]; ldxh r0, [r1+63]; exit",
+        "ldxb r0, [r1]; ldxb r0, [r1+63]; ldxb r0, [r1-1]; exit",
+        "more: ldxb r0, [r1]; ldxb r0, [r1+8]; add r1, 1; ldxb r0, [r1+4]; ja more",
+    ] {
+        check_calls(source, &[Err(OutOfBounds)]);
+    }
+}
+
+#[test]
 fn a_test_of_the_low_half_says_nothing_of_the_high_half() {
     let index = "ldxb r6, [r1]; xor r6, 1; lsh r6, 32";
     for test in [

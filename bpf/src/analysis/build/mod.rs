@@ -1,8 +1,8 @@
 //! Builds the [`Graph`]: pruned SSA, in one walk over each function in reverse postorder.
 //!
 //! A join gets a phi for each live variable that its loop assigns or on which its edges disagree.
-//! Branches and accesses add refinements, as the sigma nodes of e-SSA. Those never cause a phi:
-//! where they meet, the variable goes back to the nearest node that they all refine.
+
+mod refine;
 
 use core::iter;
 
@@ -17,11 +17,10 @@ use crate::code::{
     UnaryOp, Width,
 };
 
-/// The longest chain of refinements, which bounds the work at a join.
-const REFINEMENTS: usize = 8;
-
 /// How many constants a function remembers, so that equal ones share a node.
 const CONSTANTS: usize = 64;
+
+const NO_INPUTS: [NodeId; 2] = [NodeId::NONE; 2];
 
 /// What to assume while building.
 #[derive(Clone, Copy)]
@@ -48,21 +47,24 @@ pub fn build<'a>(
         let reached = assumptions.reached[id.index()];
         let slots = Slots::choose(&scratch, insts, reached, assumptions.cautious)?;
         let flow = Flow::new(&scratch, code, function, &slots)?;
-        let zero = graph.push(Op::Const(0), function.start, &[])?;
+        let zero = graph.push(Op::Const(0), function.start, NO_INPUTS)?;
+        let refine = match assumptions.effort {
+            Effort::None | Effort::BranchBlind => false,
+            Effort::Coarse => slots.address_taken,
+            Effort::Precise => true,
+        };
+        let states = flow.blocks.len() << u8::from(refine);
         let mut builder = Builder {
             code,
             function: id,
-            refine: match assumptions.effort {
-                Effort::None | Effort::BranchBlind => false,
-                Effort::Coarse => slots.address_taken,
-                Effort::Precise => true,
-            },
+            refine,
+            refine_indices: assumptions.effort == Effort::Precise,
             variables: scratch.slice(slots.variables, zero)?,
             edge_states: scratch.slice(2 * flow.blocks.len(), 0)?,
-            saved: ArenaVec::with_capacity(16 * flow.blocks.len(), &scratch)?,
+            saved: ArenaVec::with_capacity(states * slots.variables, &scratch)?,
             constants: scratch.slice(CONSTANTS, zero)?,
             first_block: graph.blocks.len(),
-            frame: graph.push(Op::Frame(id), function.start, &[])?,
+            frame: graph.push(Op::Frame(id), function.start, NO_INPUTS)?,
             graph: &mut graph,
             pc: function.start,
             zero,
@@ -91,24 +93,12 @@ fn sole_entries<'s>(arena: &'s Arena<'_>, code: &Code<'_>) -> Fallible<&'s [Opti
     Ok(kinds)
 }
 
-fn members(set: Variables) -> impl Iterator<Item = usize> {
-    super::ones(set as u64).chain(super::ones((set >> 64) as u64).map(|bit| bit + 64))
-}
-
-/// The condition that holds of `(b, a)` when this one holds of `(a, b)`.
-fn mirrored(condition: Condition) -> Condition {
-    use Condition::*;
-    match condition {
-        Eq | Ne | Set => condition,
-        Gt => Lt,
-        Ge => Le,
-        Lt => Gt,
-        Le => Ge,
-        SGt => SLt,
-        SGe => SLe,
-        SLt => SGt,
-        SLe => SGe,
-    }
+fn members(mut set: Variables) -> impl Iterator<Item = usize> {
+    iter::from_fn(move || {
+        let variable = (set != 0).then(|| set.trailing_zeros() as usize)?;
+        set &= set - 1;
+        Some(variable)
+    })
 }
 
 struct Builder<'a, 's, 'g> {
@@ -119,9 +109,10 @@ struct Builder<'a, 's, 'g> {
     flow: &'g Flow<'s>,
     /// Whether branches and accesses refine values.
     refine: bool,
+    refine_indices: bool,
     /// The value of each variable at `pc`.
     variables: &'s mut [NodeId],
-    /// For each edge, where the values of its target's live variables start in `saved`.
+    /// For each edge, where the values of the variables along it start in `saved`.
     edge_states: &'s mut [u32],
     saved: ArenaVec<'s, NodeId>,
     constants: &'s mut [NodeId],
@@ -138,7 +129,7 @@ impl Builder<'_, '_, '_> {
             self.variables[reg.index()] = parameter;
         }
         if sole_entry == Some(EntryKind::Memory) {
-            self.variables[LENGTH] = self.push(Op::Length, &[])?;
+            self.variables[LENGTH] = self.push(Op::Length, NO_INPUTS)?;
             self.variables[Reg::ARGUMENTS[1].index()] = self.variables[LENGTH];
         }
         if self.code.functions[self.function].address_taken {
@@ -157,15 +148,19 @@ impl Builder<'_, '_, '_> {
             .map(drop)
     }
 
-    fn push(&mut self, op: Op, inputs: &[NodeId]) -> Fallible<NodeId> {
+    fn push(&mut self, op: Op, inputs: [NodeId; 2]) -> Fallible<NodeId> {
         self.graph.push(op, self.pc, inputs)
+    }
+
+    fn push_unary(&mut self, op: Op, input: NodeId) -> Fallible<NodeId> {
+        self.push(op, [input, NodeId::NONE])
     }
 
     /// A constant belongs to no block, so any earlier node for it will do.
     fn constant(&mut self, value: i64) -> Fallible<NodeId> {
         let row = (value ^ value >> 6) as usize % CONSTANTS;
         if self.graph.constant(self.constants[row]) != Some(value) {
-            self.constants[row] = self.push(Op::Const(value), &[])?;
+            self.constants[row] = self.push(Op::Const(value), NO_INPUTS)?;
         }
         Ok(self.constants[row])
     }
@@ -189,63 +184,63 @@ impl Builder<'_, '_, '_> {
         let start = if index == 0 { self.zero.index() } else { self.graph.nodes.len() };
         let phis = IdRange::new(start, if index == 0 { 0 } else { self.merge(index)? });
         let length = self.variables[LENGTH];
-        let mut last = Inst::Continuation;
-        for pc in IdRange::new(span.start.index(), span.end.index() - span.start.index()) {
-            (self.pc, last) = (pc, self.code.insts[pc]);
-            self.inst(last)?;
+        let insts = &self.code.insts.values()[span.start.index()..span.end.index()];
+        for (pc, inst) in (span.start.index()..).zip(insts) {
+            self.pc = Pc::new(pc);
+            self.inst(inst)?;
         }
-        let end = self.end(index, last)?;
+        let end = self.end(index, insts.last())?;
         let first = start + phis.len();
         let nodes = IdRange::new(first, self.graph.nodes.len() - first);
-        self.graph.blocks.push(Block { phis, nodes, end, last: self.pc, length }).map(drop)
+        let mut incoming = self.flow.incoming.of(index as u32);
+        let continues = incoming.next().is_some_and(|edge| edge.index() / 2 + 1 == index)
+            && incoming.next().is_none();
+        let block = Block { phis, nodes, end, last: self.pc, length, continues };
+        self.graph.blocks.push(block).map(drop)
     }
 
     /// Sets the variables from the edges built so far, and says how many phis that took.
     fn merge(&mut self, block: usize) -> Fallible<usize> {
         let (span, before) = (&self.flow.blocks[block], self.graph.nodes.len());
-        let incoming = self.flow.incoming.of(block as u32);
-        let forward = &incoming[..incoming.partition_point(|edge| edge.index() / 2 < block)];
-        for (rank, variable) in members(span.live_in).enumerate() {
-            let along = |edge: &u32| self.saved[self.edge_states[edge.index()] as usize + rank];
-            let mut others = forward[1..].iter().map(along);
-            let common = others.try_fold(along(&forward[0]), |a, b| self.common(a, b));
-            self.variables[variable] = match common {
-                Some(value) if span.carried >> variable & 1 == 0 => value,
-                _ => self.push(Op::Phi { variable: variable as u8, refined: self.refine }, &[])?,
-            };
+        let mut differing = span.carried & span.live_in;
+        let forward = self.flow.incoming.of(block as u32).filter(|edge| edge.index() / 2 < block);
+        for (position, edge) in forward.enumerate() {
+            let start = self.edge_states[edge.index()] as usize;
+            let state = &self.saved[start..][..self.variables.len()];
+            if position == 0 {
+                self.variables.copy_from_slice(state);
+                continue;
+            }
+            for variable in members(span.live_in & !differing) {
+                match self.common(self.variables[variable], state[variable]) {
+                    Some(value) => self.variables[variable] = value,
+                    None => differing |= 1 << variable,
+                }
+            }
+        }
+        for variable in members(differing) {
+            let phi = Op::Phi { variable: variable as u8, refined: self.refine };
+            self.variables[variable] = self.push(phi, NO_INPUTS)?;
         }
         Ok(self.graph.nodes.len() - before)
     }
 
-    /// The nearest node that both are or refine.
-    fn common(&self, mut a: NodeId, mut b: NodeId) -> Option<NodeId> {
-        while a != b {
-            (a, b) = (a.min(b), self.graph.refined(a.max(b))?);
-        }
-        Some(a)
-    }
-
-    fn end(&mut self, block: usize, last: Inst) -> Fallible<End> {
+    fn end(&mut self, block: usize, last: Option<&Inst>) -> Fallible<End> {
         let mut edges = [Edge { target: BlockId::new(0), flows: 0 }; 2];
-        let mut only = 0;
+        let mut only = None;
         for (side, target) in self.flow.blocks[block].successors() {
             edges[side].target = BlockId::new(self.first_block + target.index());
-            self.edge_states[2 * block + side] = self.saved.len() as u32;
-            let mut live = members(self.flow.blocks[target.index()].live_in);
-            live.try_for_each(|variable| self.saved.push(self.variables[variable]))?;
-            only = side;
+            // Two edges differ only by their refinements.
+            if only.replace(side).is_none() || self.refine {
+                self.saved.extend_from_slice(self.variables)?;
+            }
+            self.edge_states[2 * block + side] = (self.saved.len() - self.variables.len()) as u32;
         }
-        Ok(match last {
+        Ok(match *last.unwrap_or(&Inst::Continuation) {
             Inst::Branch { condition, width, left, right, .. } => {
                 let operands = [self.read(left), self.operand(right, width)?];
                 if self.refine && condition != Condition::Set {
-                    self.refine_edges(block, condition, width, operands)?;
-                    self.refine_edges(
-                        block,
-                        mirrored(condition),
-                        width,
-                        [operands[1], operands[0]],
-                    )?;
+                    self.refine_branch(block, condition, width, operands)?;
                 }
                 End::Branch { condition, width, operands, edges }
             }
@@ -254,44 +249,8 @@ impl Builder<'_, '_, '_> {
                 self.graph.flows.push((value, Boundary::of(self.function).result()))?;
                 End::Return(value)
             }
-            _ => End::Jump(edges[only]),
+            _ => End::Jump(edges[only.unwrap_or(0)]),
         })
-    }
-
-    fn is_refinable(&self, node: NodeId) -> bool {
-        let depth = iter::successors(Some(node), |&node| self.graph.refined(node)).count();
-        let exact = matches!(self.graph.op(node), Op::Const(_) | Op::Address(..) | Op::Frame(_));
-        !exact && depth <= REFINEMENTS
-    }
-
-    /// Refines `value` on both edges, and with it the value whose low half it is.
-    fn refine_edges(
-        &mut self,
-        block: usize,
-        condition: Condition,
-        width: Width,
-        [value, other]: [NodeId; 2],
-    ) -> Fallible {
-        let root = self.graph.root(value);
-        let halved = matches!(
-            self.graph.op(root),
-            Op::Unary(UnaryOp::ZeroExtend(Size::B4), _) | Op::Alu(AluOp::Mov, _)
-        );
-        let whole = halved.then(|| (self.graph.input(root, 0), Width::W32));
-        for (value, width) in iter::once((value, width)).chain(whole) {
-            if !self.is_refinable(value) {
-                continue;
-            }
-            let [taken, untaken] = [0, 1].map(|side| self.edge_states[2 * block + side] as usize);
-            for (state, holds) in [(taken..untaken, true), (untaken..self.saved.len(), false)] {
-                if self.saved[state.clone()].contains(&value) {
-                    let op = Op::Compared { condition, width, holds };
-                    let refined = self.push(op, &[value, other])?;
-                    replace(&mut self.saved[state], value, refined);
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Records what the edges out of a block give to phis.
@@ -303,26 +262,26 @@ impl Builder<'_, '_, '_> {
                 End::Branch { edges, .. } => edges[side].flows = start,
                 End::Return(_) => {}
             }
-            let live = self.flow.blocks[target.index()].live_in;
             let state = &self.saved[self.edge_states[2 * block + side] as usize..];
             for phi in self.graph.blocks[BlockId::new(self.first_block + target.index())].phis {
                 if let Op::Phi { variable, .. } = self.graph.op(phi) {
-                    let rank = (live & ((1 << variable) - 1)).count_ones();
-                    self.graph.flows.push((state[rank as usize], phi))?;
+                    self.graph.flows.push((state[usize::from(variable)], phi))?;
                 }
             }
         }
         Ok(())
     }
 
-    fn inst(&mut self, inst: Inst) -> Fallible {
-        let (dst, value) = match inst {
+    fn inst(&mut self, inst: &Inst) -> Fallible {
+        let (dst, value) = match *inst {
             Inst::Alu { op, width, dst, src } => (dst, self.alu(op, width, dst, src)?),
             Inst::Unary { op, width, dst, src } => {
-                (dst, self.push(Op::Unary(op, width), &[self.read(src)])?)
+                (dst, self.push_unary(Op::Unary(op, width), self.read(src))?)
             }
             Inst::Const { dst, value } => (dst, self.constant(value as i64)?),
-            Inst::Address { dst, of, offset } => (dst, self.push(Op::Address(of, offset), &[])?),
+            Inst::Address { dst, of, offset } => {
+                (dst, self.push(Op::Address(of, offset), NO_INPUTS)?)
+            }
             Inst::Load { size, signed, dst, base, offset } => {
                 (dst, self.load(size, signed, base, offset)?)
             }
@@ -348,26 +307,25 @@ impl Builder<'_, '_, '_> {
     fn alu(&mut self, op: AluOp, width: Width, dst: Reg, src: Operand) -> Fallible<NodeId> {
         let left = self.read(dst);
         // Without 32-bit registers, clang extends a half by shifting it up and down again.
-        if matches!(op, AluOp::Rsh | AluOp::Arsh)
-            && (width, src) == (Width::W64, Operand::Imm(32))
+        if matches!((op, width, src), (AluOp::Rsh | AluOp::Arsh, Width::W64, Operand::Imm(32)))
             && matches!(self.graph.op(left), Op::Alu(AluOp::Lsh, Width::W64))
             && self.graph.constant(self.graph.input(left, 1)) == Some(32)
         {
             let extend = if op == AluOp::Rsh { UnaryOp::ZeroExtend } else { UnaryOp::SignExtend };
-            return self.push(Op::Unary(extend(Size::B4), width), &[self.graph.input(left, 0)]);
+            return self.push_unary(Op::Unary(extend(Size::B4), width), self.graph.input(left, 0));
         }
         let right = self.operand(src, width)?;
         match op {
             AluOp::Mov if width == Width::W64 || matches!(src, Operand::Imm(_)) => Ok(right),
-            AluOp::Mov => self.push(Op::Alu(op, width), &[right, right]),
-            _ => self.push(Op::Alu(op, width), &[left, right]),
+            AluOp::Mov => self.push(Op::Alu(op, width), [right, right]),
+            _ => self.push(Op::Alu(op, width), [left, right]),
         }
     }
 
     fn load(&mut self, size: Size, signed: bool, base: Reg, offset: i16) -> Fallible<NodeId> {
         match self.slots.variable(base, offset, size).map(|slot| self.variables[slot]) {
             Some(value) if !signed || size == Size::B8 => Ok(value),
-            Some(value) => self.push(Op::Unary(UnaryOp::SignExtend(size), Width::W64), &[value]),
+            Some(value) => self.push_unary(Op::Unary(UnaryOp::SignExtend(size), Width::W64), value),
             None => self.access(Op::Load { size, signed, offset }, offset, &[self.read(base)]),
         }
     }
@@ -379,18 +337,17 @@ impl Builder<'_, '_, '_> {
             return self.access(Op::Store { size, offset }, offset, &inputs).map(drop);
         };
         if let Some(start) = slots::position(offset, size).filter(|_| size != Size::B8) {
-            value = self.push(Op::Narrow { size, word: (start / 8) as u8 }, &[value])?;
+            value = self.push_unary(Op::Narrow { size, word: (start / 8) as u8 }, value)?;
+            self.graph.narrows.push(value)?;
         }
         self.variables[slot] = value;
         Ok(())
     }
 
     fn access(&mut self, op: Op, offset: i16, inputs: &[NodeId]) -> Fallible<NodeId> {
-        let (node, pointer) = (self.push(op, inputs)?, inputs[0]);
-        let is_new = !matches!(self.graph.op(pointer), Op::Accessed(_));
-        if self.refine && is_new && self.is_refinable(pointer) {
-            let refined = self.push(Op::Accessed(offset), &[pointer])?;
-            replace(self.variables, pointer, refined);
+        let (node, pointer) = (self.graph.push_effect(op, self.pc, inputs)?, inputs[0]);
+        if self.refine {
+            self.refine_pointer(pointer, offset)?;
         }
         Ok(node)
     }
@@ -414,10 +371,6 @@ impl Builder<'_, '_, '_> {
             count += 1;
         }
         self.variables[1..=Reg::ARGUMENTS.len()].fill(self.zero);
-        self.push(Op::Call(callee), &inputs[..count])
+        self.graph.push_effect(Op::Call(callee), self.pc, &inputs[..count])
     }
-}
-
-fn replace(values: &mut [NodeId], old: NodeId, new: NodeId) {
-    values.iter_mut().for_each(|value| *value = if *value == old { new } else { *value });
 }

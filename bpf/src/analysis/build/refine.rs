@@ -1,0 +1,144 @@
+//! Refinements: what branches and accesses show of a value, as the sigma nodes of e-SSA.
+//!
+//! They never cause a phi. Where they meet, the variable goes back to the nearest node that they all
+//! refine.
+
+use core::iter;
+
+use stillpoint_codegen::mem::{Fallible, Id};
+
+use super::Builder;
+use crate::analysis::graph::{NodeId, Op};
+use crate::code::{AluOp, Condition, Size, UnaryOp, Width};
+
+/// The longest chain of refinements, which bounds the work at a join.
+const REFINEMENTS: usize = 8;
+
+/// The condition that holds of `(b, a)` when this one holds of `(a, b)`.
+fn mirrored(condition: Condition) -> Condition {
+    use Condition::*;
+    match condition {
+        Eq | Ne | Set => condition,
+        Gt => Lt,
+        Ge => Le,
+        Lt => Gt,
+        Le => Ge,
+        SGt => SLt,
+        SGe => SLe,
+        SLt => SGt,
+        SLe => SGe,
+    }
+}
+
+impl Builder<'_, '_, '_> {
+    /// The nearest node that both are or refine.
+    pub fn common(&self, mut a: NodeId, mut b: NodeId) -> Option<NodeId> {
+        while a != b {
+            (a, b) = (a.min(b), self.graph.refined(a.max(b))?);
+        }
+        Some(a)
+    }
+
+    fn is_refinable(&self, node: NodeId) -> bool {
+        let depth = || iter::successors(Some(node), |&node| self.graph.refined(node)).count();
+        let exact = matches!(self.graph.op(node), Op::Const(_) | Op::Address(..) | Op::Frame(_));
+        !exact && depth() <= REFINEMENTS
+    }
+
+    #[inline(never)]
+    pub fn refine_branch(
+        &mut self,
+        block: usize,
+        condition: Condition,
+        width: Width,
+        [left, right]: [NodeId; 2],
+    ) -> Fallible {
+        self.refine_edges(block, condition, width, [left, right])?;
+        self.refine_edges(block, mirrored(condition), width, [right, left])
+    }
+
+    /// Refines `value` on both edges, and with it the value whose low half it is.
+    fn refine_edges(
+        &mut self,
+        block: usize,
+        condition: Condition,
+        width: Width,
+        [value, other]: [NodeId; 2],
+    ) -> Fallible {
+        let root = self.graph.root(value);
+        let halved = matches!(
+            self.graph.op(root),
+            Op::Unary(UnaryOp::ZeroExtend(Size::B4), _) | Op::Alu(AluOp::Mov, _)
+        );
+        let whole = halved.then(|| (self.graph.input(root, 0), Width::W32));
+        for (value, width) in iter::once((value, width)).chain(whole) {
+            if !self.is_refinable(value) {
+                continue;
+            }
+            for (side, target) in self.flow.blocks[block].successors() {
+                let (start, mut refined) = (self.edge_states[2 * block + side] as usize, None);
+                let live = self.flow.blocks[target.index()].live_in;
+                let state = self.saved[start..][..self.variables.len()].iter_mut().enumerate();
+                for (_, held) in state.filter(|(it, held)| **held == value && live >> it & 1 != 0) {
+                    let op = Op::Compared { condition, width, holds: side == 0 };
+                    let make = || self.graph.push(op, self.pc, [value, other]);
+                    *held = *refined.insert(refined.map_or_else(make, Ok)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Refines a pointer that has just been accessed at `offset`, and what it was computed from.
+    #[inline(never)]
+    pub fn refine_pointer(&mut self, pointer: NodeId, offset: i16) -> Fallible {
+        if matches!(self.graph.op(pointer), Op::Accessed(_)) {
+            return Ok(());
+        }
+        self.refine_variables(Op::Accessed(offset), [pointer, NodeId::NONE])?;
+        if self.refine_indices { self.refine_terms(pointer, offset.into()) } else { Ok(()) }
+    }
+
+    /// A loop often steps an index beside the counter that it tests. Only its accesses keep that
+    /// from wrapping round to the fields before the array.
+    fn refine_terms(&mut self, pointer: NodeId, mut offset: i32) -> Fallible {
+        let Some([mut left, mut right]) = self.graph.operands(pointer, AluOp::Add) else {
+            return Ok(());
+        };
+        let constant = self.graph.constant(right).and_then(|it| i32::try_from(it).ok());
+        if let Some(total) = constant.and_then(|it| it.checked_add(offset))
+            && let Some(terms) = self.graph.operands(left, AluOp::Add)
+        {
+            ([left, right], offset) = (terms, total);
+        }
+        for (term, other) in [(left, right), (right, left)] {
+            let (value, scale) = self.unscaled(term).unwrap_or((term, 1));
+            if matches!(self.graph.op(self.graph.root(value)), Op::Phi { .. }) {
+                self.refine_variables(Op::Indexed { scale, offset }, [value, other])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The value that `node` is a small multiple of, and the factor.
+    fn unscaled(&self, node: NodeId) -> Option<(NodeId, u16)> {
+        let by_constant = |op| {
+            let [value, by] = self.graph.operands(node, op)?;
+            Some((value, u16::try_from(self.graph.constant(by)?).ok()?))
+        };
+        match by_constant(AluOp::Lsh) {
+            Some((value, count)) => Some((value, 1u16.checked_shl(count.into())?)),
+            None => by_constant(AluOp::Mul).filter(|&(_, factor)| factor != 0),
+        }
+    }
+
+    /// Gives the refinement to each variable that holds its first input.
+    fn refine_variables(&mut self, op: Op, inputs: [NodeId; 2]) -> Fallible {
+        let old = inputs[0];
+        if self.is_refinable(old) && self.variables.contains(&old) {
+            let new = self.push(op, inputs)?;
+            self.variables.iter_mut().for_each(|it| *it = if *it == old { new } else { *it });
+        }
+        Ok(())
+    }
+}
