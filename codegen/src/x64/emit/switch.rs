@@ -30,6 +30,9 @@ impl FunctionEmitter<'_, '_> {
         cases: &[Label],
         default: Label,
     ) {
+        if cases.is_empty() {
+            return self.asm.jump(default);
+        }
         self.asm.alu_imm(Alu::Cmp, size, index, cases.len() as i32);
         self.asm.branch(Cond::AboveEqual, default);
         if cases.len() >= SMALLEST_TABLE && self.target().allows_jump_tables() {
