@@ -109,8 +109,10 @@ impl Workload {
         Ok((instance, time))
     }
 
-    pub fn stillpoint(&self, program: Program<'static>) -> Contestant<'_> {
-        Box::new(move || Ok(self.run(&program)?.1))
+    /// Compiles anew for each round. Where code lies can change its time by a third, and this way no
+    /// contestant keeps a good or a bad place.
+    pub fn stillpoint(&self, options: CompileOptions<'static>) -> Contestant<'_> {
+        Box::new(move || Ok(self.run(&self.compile(&options)?)?.1))
     }
 
     /// The instructions of a workload that is one function.

@@ -50,7 +50,7 @@ fn compare(
         let enter = |&(_, engine): &(&str, Engine)| match engine {
             Native => workload.native(),
             RbpfJit => workload.rbpf_jit(),
-            Stillpoint(options) => Ok(workload.stillpoint(workload.compile(&options)?)),
+            Stillpoint(options) => Ok(workload.stillpoint(options)),
         };
         let mut contestants: Vec<Contestant<'_>> =
             engines.iter().map(enter).collect::<Result<_>>()?;
