@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use stillpoint_alloc::System;
 use stillpoint_codegen::ir::{Func, Module};
-use stillpoint_codegen::{Compiler, Observer, Target, Verify, text};
+use stillpoint_codegen::{Compiler, Observer, Snapshot, Target, Verify, text};
 use stillpoint_inspect::Listing;
 use stillpoint_kernel::engine::{self, ebpf, ir};
 use stillpoint_kernel::protocol::{Code, Source, Wanted};
@@ -187,7 +187,7 @@ impl<'a> Printer<'a> {
 }
 
 impl Observer for Printer<'_> {
-    fn after_pass(&mut self, pass: &'static str, function: Func, code: &dyn Display) {
+    fn after_pass(&mut self, pass: &'static str, function: Func, code: Snapshot<'_>) {
         if pass != LAST_PASS && self.wants(pass) {
             self.printed.push((pass, function, code.to_string()));
         }

@@ -28,7 +28,8 @@ mod opt;
 mod regalloc;
 
 pub use allocator_api2::alloc::Allocator;
-pub use compile::{Compiler, Observer, Options, Tier, Verify};
+pub use compile::{Compiler, Observer, Options, Snapshot, Tier, Verify};
 pub use error::Error;
-pub use mem::OutOfMemory;
+#[doc(inline)]
+pub use mem::{Fallible, OutOfMemory};
 pub use x64::{Object, Target};

@@ -269,7 +269,7 @@ impl<'s> Frame<'s> {
         unsafe { *derived = operation(*derived, *base) }
     }
 
-    fn read(&self, DeoptValue { location, size }: DeoptValue) -> Value<'s> {
+    fn read(&self, DeoptValue { location, size, .. }: DeoptValue) -> Value<'s> {
         let narrow = |bits: u64| Value::Bits(bits & (u64::MAX >> (64 - 8 * size.clamp(1, 8))));
         let home = match (location, self.home(location)) {
             (Location::Constant(bits), _) => return narrow(bits),

@@ -20,7 +20,12 @@ pub(crate) struct Dominators<'s> {
 
 impl<'s> Dominators<'s> {
     #[inline(never)]
-    pub fn new(f: &Function<'_>, cfg: &Cfg<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+    pub fn new(
+        f: &Function<'_>,
+        cfg: &Cfg<'_>,
+        arena: &'s Arena<'s>,
+        scratch: &Arena<'_>,
+    ) -> Fallible<Self> {
         let spanning = cfg.spanning_tree;
         let leaf = TreeNode { parent: Packed::NONE, position: u32::MAX, size: 0 };
         let mut tree: Table<Block, _> = arena.table(f.blocks.len(), leaf)?;
@@ -30,7 +35,7 @@ impl<'s> Dominators<'s> {
         let sources = |i: usize| {
             cfg.in_edges(spanning[i].0).iter().map(|&edge| tree[f.edges[edge].from].position)
         };
-        let vertices = semi_nca(spanning, sources, arena)?;
+        let vertices = semi_nca(spanning, sources, scratch)?;
         for (&(block, _), vertex) in spanning.iter().zip(vertices).skip(1) {
             tree[block].parent = spanning[vertex.idom as usize].0.into();
         }
@@ -42,7 +47,7 @@ impl<'s> Dominators<'s> {
             }
         }
         let preorder = arena.slice(spanning.len(), Function::ENTRY)?;
-        let mut next_child: Table<Block, u32> = arena.table(f.blocks.len(), 0)?;
+        let mut next_child: Table<Block, u32> = scratch.table(f.blocks.len(), 0)?;
         for &block in cfg.rpo() {
             let node = &mut tree[block];
             if let Some(parent) = node.parent.get() {

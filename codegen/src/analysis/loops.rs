@@ -37,10 +37,12 @@ impl<'s> Loops<'s> {
         cfg: &Cfg<'s>,
         dominators: &Dominators<'_>,
         arena: &'s Arena<'s>,
+        scratch: &Arena<'_>,
     ) -> Fallible<Self> {
         let mut innermost: Table<Block, Packed<Loop>> =
             arena.table(f.blocks.len(), Packed::NONE)?;
-        let (mut loops, mut outermost, mut work) = (arena.vec(), arena.vec::<Loop>(), arena.vec());
+        let (mut loops, mut outermost, mut work) =
+            (arena.vec(), scratch.vec::<Loop>(), scratch.vec());
         let sources = |block| cfg.in_edges(block).iter().map(|&edge| f.edges[edge].from);
         let mut irreducible = false;
         for &header in cfg.rpo().iter().rev() {
@@ -74,7 +76,7 @@ impl<'s> Loops<'s> {
                     }
                 };
                 loops[this.index()].len += len;
-                work.extend(sources(entry))?;
+                sources(entry).try_for_each(|source| work.push(source))?;
             }
         }
         let loops = Table::new(loops.into_slice());

@@ -18,6 +18,8 @@ pub(crate) use interval::Interval;
 pub(crate) use loops::{Loop, Loops};
 pub(crate) use origins::Origins;
 
+use core::cell::OnceCell;
+
 use crate::ir::Function;
 use crate::mem::{Arena, Fallible};
 
@@ -29,11 +31,40 @@ pub(crate) struct Flow<'s> {
 }
 
 impl<'s> Flow<'s> {
+    #[inline(never)]
     pub fn new(f: &Function<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let scratch = Arena::new(arena.memory());
         let cfg = Cfg::new(f, arena)?;
-        let dominators = Dominators::new(f, &cfg, arena)?;
-        let loops = Loops::new(f, &cfg, &dominators, arena)?;
+        let dominators = Dominators::new(f, &cfg, arena, &scratch)?;
+        let loops = Loops::new(f, &cfg, &dominators, arena, &scratch)?;
         Ok(Flow { cfg, dominators, loops })
+    }
+}
+
+/// The flow of a function, which passes share for as long as none changes the graph. It is found
+/// when the first asks.
+pub(crate) struct SharedFlow<'s> {
+    arena: &'s Arena<'s>,
+    revision: u64,
+    flow: OnceCell<Flow<'s>>,
+}
+
+impl<'s> SharedFlow<'s> {
+    pub fn new(f: &Function<'_>, arena: &'s Arena<'s>) -> Self {
+        SharedFlow { arena, revision: f.revision(), flow: OnceCell::new() }
+    }
+
+    pub fn is_current(&self, f: &Function<'_>) -> bool {
+        self.revision == f.revision()
+    }
+
+    #[inline(never)]
+    pub fn get(&self, f: &Function<'_>) -> Fallible<&Flow<'s>> {
+        assert!(self.is_current(f), "a pass asks for the flow before it changes the graph");
+        match self.flow.get() {
+            Some(flow) => Ok(flow),
+            None => Flow::new(f, self.arena).map(|flow| self.flow.get_or_init(|| flow)),
+        }
     }
 }
 

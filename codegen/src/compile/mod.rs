@@ -1,19 +1,23 @@
 //! The compiler, and the driver that runs the pass table over a module.
 
+mod observer;
 mod options;
 mod passes;
 
 use allocator_api2::alloc::Allocator;
 
-pub use options::{Observer, Options, Tier, Verify};
+use observer::Stage;
+pub use observer::{Observer, Snapshot};
+pub use options::{Options, Tier, Verify};
 use passes::{IR_PASSES, IrPass, MACHINE_PASSES, Unit};
 
+use crate::analysis::{Flow, SharedFlow};
 use crate::inline::{CallGraph, Inliner};
 use crate::ir::{Func, Function, Module};
-use crate::mem::{Arena, Memory, Vec};
+use crate::mem::{Arena, Fallible, Memory, Vec};
 use crate::opt::{self, Knowledge};
 use crate::x64::{ModuleEmitter, Object, Target};
-use crate::{Error, debug, fast, gc, mir, text, verify};
+use crate::{Error, debug, fast, gc, mir, verify};
 
 /// Compiles modules for one target. It keeps nothing from one compile to the next.
 ///
@@ -69,14 +73,11 @@ impl<'a> Compiler<'a> {
     ) -> Result<Object<'a>, Error> {
         let mut driver = Driver { compiler: self, observer, arena: Arena::new(self.memory) };
         driver.verify(module)?;
-        driver.inline(module)?;
-        let needed = CallGraph::needed(module)?;
+        let needed = driver.inline(module)?;
         let mut emitter = self.emitter(module)?;
         for &function in &needed {
-            let compiled = module.edit(function, |f, module| {
-                driver.transform(f, module)?;
-                driver.generate(f, module, &mut emitter[0])
-            });
+            let compiled =
+                module.edit(function, |f, module| driver.compile(f, module, &mut emitter[0]));
             compiled.transpose()?;
         }
         Ok(emitter[0].finish(module)?)
@@ -118,15 +119,7 @@ struct Driver<'c, 'a> {
     arena: Arena<'a>,
 }
 
-impl Driver<'_, '_> {
-    fn start(&mut self, pass: &'static str) -> Result<(), Error> {
-        if self.observer.is_cancelled() {
-            return Err(Error::Cancelled);
-        }
-        self.observer.before_pass(pass);
-        Ok(())
-    }
-
+impl<'a> Driver<'_, 'a> {
     /// Ends a pass over the IR.
     #[inline(never)]
     fn finish(
@@ -136,7 +129,7 @@ impl Driver<'_, '_> {
         module: &Module<'_>,
     ) -> Result<(), Error> {
         self.arena.reset();
-        self.observer.after_pass(pass, f.id, &text::print(module).body(f));
+        self.observer.after_pass(pass, f.id, Snapshot(Stage::Ir(f, module)));
         if self.compiler.options.verify != Verify::EachPass || pass == VERIFY {
             return Ok(());
         }
@@ -153,7 +146,7 @@ impl Driver<'_, '_> {
             verify::declarations(module)?;
         }
         for f in module.functions().filter_map(|function| module.body(function)) {
-            self.start(VERIFY)?;
+            start(self.observer, VERIFY)?;
             if options.verify != Verify::Never {
                 verify::function(module, f, &self.arena)?;
             }
@@ -169,8 +162,9 @@ impl Driver<'_, '_> {
         Ok(())
     }
 
+    /// Gives the functions that are needed afterwards, in the order declared.
     #[inline(never)]
-    fn inline(&mut self, module: &mut Module<'_>) -> Result<(), Error> {
+    fn inline(&mut self, module: &mut Module<'_>) -> Result<Vec<'a, Func>, Error> {
         // Polls that the client left as calls go in first, as if it had inlined them itself.
         for function in module.functions() {
             let inlined = module.edit(function, |f, module| {
@@ -186,11 +180,11 @@ impl Driver<'_, '_> {
         let mut inliner = Inliner::new(module, &graph, optimise && options.inline, &arena)?;
         for &function in graph.order {
             let inlined = module.edit(function, |f, module| {
-                self.start(INLINE)?;
+                start(self.observer, INLINE)?;
                 inliner.run(f, module)?;
                 if inliner.is_candidate(f, module) {
                     if optimise {
-                        opt::simplify(f, Knowledge::Local, &mut self.arena)?;
+                        self.simplify(f)?;
                     }
                     inliner.offer(f);
                 }
@@ -198,34 +192,59 @@ impl Driver<'_, '_> {
             });
             inlined.transpose()?;
         }
-        Ok(())
+        let graph = if inliner.has_offers() { CallGraph::new(module, &arena)? } else { graph };
+        let mut needed = Vec::new(self.compiler.memory);
+        needed.extend(graph.reached())?;
+        Ok(needed)
     }
 
     #[inline(never)]
-    fn transform(&mut self, f: &mut Function<'_>, module: &Module<'_>) -> Result<(), Error> {
-        let Compiler { target, options, .. } = self.compiler;
-        for IrPass { name, run, .. } in IR_PASSES.iter().filter(|pass| pass.runs_on(options.tier)) {
-            self.start(name)?;
-            run(Unit { f, module, target, arena: &mut self.arena })?;
-            self.finish(name, f, module)?;
+    fn simplify(&mut self, f: &mut Function<'_>) -> Fallible {
+        let arena = Arena::new(self.compiler.memory);
+        opt::simplify(f, Knowledge::Local, &SharedFlow::new(f, &arena), &mut self.arena)
+    }
+
+    /// Runs the passes over `f`, and then the back end.
+    #[inline(never)]
+    fn compile(
+        &mut self,
+        f: &mut Function<'_>,
+        module: &Module<'_>,
+        out: &mut ModuleEmitter<'_>,
+    ) -> Result<(), Error> {
+        let Compiler { memory, target, options } = self.compiler;
+        let mut passes = IR_PASSES.iter().filter(|pass| pass.runs_on(options.tier));
+        let mut analyses = Arena::new(*memory);
+        loop {
+            analyses.reset();
+            let flow = &SharedFlow::new(f, &analyses);
+            while flow.is_current(f) {
+                let Some(IrPass { name, run, .. }) = passes.next() else {
+                    return self.generate(f, module, flow.get(f)?, out);
+                };
+                start(self.observer, name)?;
+                run(Unit { f, module, target, flow, arena: &mut self.arena })?;
+                self.finish(name, f, module)?;
+            }
         }
-        Ok(())
     }
 
     fn generate(
         &mut self,
         f: &Function<'_>,
         module: &Module<'_>,
+        flow: &Flow<'_>,
         out: &mut ModuleEmitter<'_>,
     ) -> Result<(), Error> {
         if self.compiler.options.tier == Tier::Opt {
-            self.generate_through_mir(f, module, out)?;
+            start(self.observer, SELECT)?;
+            self.generate_through_mir(f, module, flow, out)?;
         } else {
-            self.start(EMIT)?;
-            fast::compile(f, module, out, &self.arena)?;
-            self.arena.reset();
+            start(self.observer, EMIT)?;
+            fast::compile(f, module, flow, out, &self.arena)?;
         }
-        self.observer.after_pass(EMIT, f.id, &"");
+        self.arena.reset();
+        self.observer.after_pass(EMIT, f.id, Snapshot(Stage::Emitted));
         Ok(())
     }
 
@@ -234,19 +253,26 @@ impl Driver<'_, '_> {
         &mut self,
         f: &Function<'_>,
         module: &Module<'_>,
+        flow: &Flow<'_>,
         out: &mut ModuleEmitter<'_>,
     ) -> Result<(), Error> {
-        let Compiler { memory, target, options } = self.compiler;
-        let arena = Arena::new(*memory);
-        self.start(SELECT)?;
-        let mut code = mir::select(f, module, target, &arena)?;
-        self.observer.after_pass(SELECT, f.id, &code);
+        let Driver { compiler: Compiler { target, options, .. }, observer, arena } = self;
+        let mut code = mir::select(f, module, target, flow, arena)?;
+        observer.after_pass(SELECT, f.id, Snapshot(Stage::Machine(&code)));
         for pass in MACHINE_PASSES {
-            self.start(pass.name)?;
+            start(*observer, pass.name)?;
             (pass.run)(&mut code, options)?;
-            self.observer.after_pass(pass.name, f.id, &code);
+            observer.after_pass(pass.name, f.id, Snapshot(Stage::Machine(&code)));
         }
-        self.start(EMIT)?;
+        start(*observer, EMIT)?;
         mir::emit(&code, out)
     }
+}
+
+fn start(observer: &mut dyn Observer, pass: &'static str) -> Result<(), Error> {
+    if observer.is_cancelled() {
+        return Err(Error::Cancelled);
+    }
+    observer.before_pass(pass);
+    Ok(())
 }

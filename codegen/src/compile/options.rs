@@ -1,8 +1,4 @@
-//! What a host can choose about a compile, and how it can watch one.
-
-use core::fmt::Display;
-
-use crate::ir::Func;
+//! What a host can choose about a compile.
 
 /// Which back end compiles. Code from the two can call each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,6 +14,7 @@ pub enum Tier {
 
 /// How much the compiler checks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Verify {
     /// Nothing, for a front end that is known to be right. Invalid IR may then panic the compiler, or
@@ -33,6 +30,7 @@ pub enum Verify {
 
 /// The choices that do not depend on the processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Options {
     /// The back end.
@@ -71,24 +69,3 @@ impl Default for Options {
         Self::new(Tier::Opt)
     }
 }
-
-/// Hears of each pass over each function: to print, to time, or to cancel.
-pub trait Observer {
-    /// Asked before each pass. If it holds, the compile ends with [`Error::Cancelled`](crate::Error).
-    fn is_cancelled(&mut self) -> bool {
-        false
-    }
-
-    /// `pass` is about to run.
-    fn before_pass(&mut self, pass: &'static str) {
-        let _ = pass;
-    }
-
-    /// `pass` has run on `function`, and left `code`. Only printing that costs anything. After `emit`
-    /// it is empty: the bytes are in the object.
-    fn after_pass(&mut self, pass: &'static str, function: Func, code: &dyn Display) {
-        let _ = (pass, function, code);
-    }
-}
-
-impl Observer for () {}

@@ -7,6 +7,7 @@
 //! ```
 
 use super::{Options, Tier, Verify};
+use crate::analysis::SharedFlow;
 use crate::ir::{Function, Module};
 use crate::mem::{Arena, Fallible};
 use crate::opt::Knowledge;
@@ -15,25 +16,22 @@ use crate::{Error, gc, mir, opt};
 
 #[rustfmt::skip]
 pub(super) const IR_PASSES: &[IrPass] = &[
-    opt_only("narrow",      |u| Ok(opt::narrow(u.f, u.arena)?)),
-    opt_only("simplify",    |u| Ok(opt::simplify(u.f, Knowledge::Local, u.arena)?)),
-    opt_only("branches",    |u| Ok(opt::convert_branches(u.f, u.arena)?)),
-    opt_only("hoist",       |u| Ok(opt::hoist_invariants(u.f, u.arena)?)),
-    opt_only("ranges",      |u| Ok(opt::apply_ranges(u.f, u.target, u.arena)?)),
-    opt_only("stride",      |u| Ok(opt::stride_loops(u.f, u.module, u.arena)?)),
+    opt_only("narrow",      |u| Ok(opt::narrow(u.f, u.flow, u.arena)?)),
+    opt_only("simplify",    |u| Ok(opt::simplify(u.f, Knowledge::Local, u.flow, u.arena)?)),
+    opt_only("branches",    |u| Ok(opt::convert_branches(u.f, u.flow, u.arena)?)),
+    opt_only("hoist",       |u| Ok(opt::hoist_invariants(u.f, u.flow, u.arena)?)),
+    opt_only("ranges",      |u| Ok(opt::apply_ranges(u.f, u.target, u.flow, u.arena)?)),
+    opt_only("stride",      |u| Ok(opt::stride_loops(u.f, u.module, u.flow, u.arena)?)),
     opt_only("checks",      |u| Ok(opt::merge_checks(u.f, u.arena)?)),
-    both("place-polls",     |u| Ok(gc::place_polls(u.f, u.module, u.arena)?)),
+    both("place-polls",     |u| Ok(gc::place_polls(u.f, u.module, u.flow, u.arena)?)),
     both("inline-polls",    |u| Ok(gc::inline_polls(u.f, u.module)?)),
-    both("statepoints",     |u| gc::resolve_statepoints(u.f, u.arena)),
+    both("statepoints",     |u| gc::resolve_statepoints(u.f, u.flow, u.arena)),
 ];
 
 pub(super) const MACHINE_PASSES: &[MachinePass] = &[
     MachinePass {
         name: "allocate",
-        run: |code, options| match options.verify {
-            Verify::EachPass => mir::allocate_checked(code),
-            _ => mir::allocate(code),
-        },
+        run: |code, options| mir::allocate(code, options.verify == Verify::EachPass),
     },
     MachinePass {
         name: "merge-tails",
@@ -47,15 +45,16 @@ pub(super) const MACHINE_PASSES: &[MachinePass] = &[
 ];
 
 /// What a pass over the IR works with.
-pub(super) struct Unit<'u, 'f, 'm, 'a> {
+pub(super) struct Unit<'u, 'f, 'm, 's, 'a> {
     pub f: &'u mut Function<'f>,
     pub module: &'u Module<'m>,
     pub target: &'u Target,
+    pub flow: &'u SharedFlow<'s>,
     /// Empty, and the pass's to use.
     pub arena: &'u mut Arena<'a>,
 }
 
-type Run = fn(Unit<'_, '_, '_, '_>) -> Result<(), Error>;
+type Run = fn(Unit<'_, '_, '_, '_, '_>) -> Result<(), Error>;
 
 pub(super) struct IrPass {
     pub name: &'static str,

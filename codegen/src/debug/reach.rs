@@ -29,7 +29,7 @@ pub(super) struct Reach<'s> {
 
 impl<'s> Reach<'s> {
     pub fn new(f: &Function<'_>, cfg: &Cfg<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let dominators = Dominators::new(f, cfg, arena)?;
+        let dominators = Dominators::new(f, cfg, arena, arena)?;
         let mut tree = arena.vec();
         tree.extend(
             cfg.rpo().iter().filter_map(|&block| Some((dominators.parent(block)?, block))),

@@ -110,24 +110,22 @@ impl Walk<'_, '_> {
     /// or in its slot, and which keep it only until the arguments are passed.
     fn save_across(&mut self, is_statepoint: bool) -> RegSet {
         let strategy = self.module.strategy_of(self.f.id);
-        let spills_roots = is_statepoint && strategy.is_some_and(|it| !it.roots_in_registers);
-        let mut clobbered = RegSet::EMPTY;
-        for reg in self.registers.occupied {
-            let value = self.registers.holder(reg);
-            let may_stay = !(spills_roots && self.f.ty(value).has_refs());
-            if self.lives.values[value].end <= self.now {
-                clobbered.insert(reg);
-            } else if !(may_stay && RegSet::CALLEE_SAVED.contains(reg)) {
-                let safe = self.free() & RegSet::CALLEE_SAVED & reg.class().allocatable();
-                if may_stay && !safe.is_empty() && !self.f.blocks[self.block].cold {
-                    self.relocate(reg, safe);
-                } else {
-                    self.save(reg);
-                    clobbered.insert(reg);
-                }
+        let live = self.outliving(self.registers.occupied);
+        let unrooted = match strategy {
+            Some(it) if is_statepoint && !it.roots_in_registers => self.holding(live, Type::Ref),
+            _ => RegSet::EMPTY,
+        };
+        let dead = self.registers.occupied - live;
+        let mut exposed = (live - RegSet::CALLEE_SAVED) | unrooted;
+        if !self.f.blocks[self.block].cold {
+            let movable = (exposed - unrooted) & Class::General.allocatable();
+            for reg in movable.iter().take((self.free() & RegSet::CALLEE_SAVED).len()) {
+                self.relocate(reg, self.free() & RegSet::CALLEE_SAVED);
+                exposed.remove(reg);
             }
         }
-        clobbered
+        (exposed & self.registers.dirty).iter().for_each(|reg| self.save(reg));
+        dead | exposed
     }
 
     /// Adds the moves of the arguments, and returns the bytes of stack that they take.
@@ -146,34 +144,28 @@ impl Walk<'_, '_> {
 
     pub(super) fn poll(&mut self, inst: Value) {
         self.e.set_place(self.f.place_of(inst));
-        for reg in self.registers.occupied & Class::Sse.allocatable() {
-            if self.f.ty(self.registers.holder(reg)) == Type::Ref2 {
-                self.evict(reg);
-            }
-        }
+        let vectors = self.holding(self.registers.occupied & Class::Sse.allocatable(), Type::Ref2);
+        vectors.iter().for_each(|reg| self.evict(reg));
         self.describe_roots();
         self.e.poll();
     }
 
     fn describe_roots(&mut self) {
-        for reg in self.registers.occupied {
-            let value = self.registers.holder(reg);
-            if self.f.ty(value) == Type::Ref && self.lives.values[value].end > self.now {
-                self.describe_root(value, reg.into());
-            }
-        }
+        let references = self.outliving(self.holding(self.registers.occupied, Type::Ref));
+        let derived = references.filter(|reg| self.f.is_derived(self.registers.holder(reg)));
+        self.e.root_registers(references - derived);
+        derived.iter().for_each(|reg| self.describe_root(self.registers.holder(reg), reg.into()));
         for ty in [Type::Ref, Type::Ref2] {
-            let mut has_dead = false;
+            if self.slots.tenants(ty).is_empty() {
+                continue;
+            }
+            self.e.asm.note(self.slots.sweep(ty, self.now));
             for i in 0..self.slots.tenants(ty).len() {
                 let value = self.slots.tenants(ty)[i].value;
                 let life = &self.lives.values[value];
-                has_dead |= life.end < self.now;
                 if life.end > self.now && self.is_in_slot(value) {
                     self.describe_root(value, Loc::Frame(life.link));
                 }
-            }
-            if has_dead {
-                self.e.asm.note(self.slots.sweep(ty, self.now));
             }
         }
     }

@@ -141,7 +141,7 @@ impl Walk<'_, '_> {
         for &param in self.f.params(block) {
             let reg = params(param);
             if self.lives.is_used(param) {
-                self.entries.states[index].put(reg, param, true);
+                self.entries.states[index].put_param(reg, param);
             }
         }
         Ok(())
@@ -158,11 +158,10 @@ impl Walk<'_, '_> {
     fn live_into(&self, block: Block, regs: RegSet) -> RegSet {
         let dominator = self.flow.dominators.parent(block).expect("no edge leads to the entry");
         let (latest, start) = (self.lives.blocks[dominator].end, self.lives.blocks[block].start);
-        let is_live = |&reg: &Reg| {
+        regs.filter(|reg| {
             let life = &self.lives.values[self.registers.holder(reg)];
             (life.def <= latest) & (life.end >= start)
-        };
-        regs.iter().filter(is_live).collect()
+        })
     }
 
     /// Gives `block` a state in which the live values stay where they are.
@@ -170,7 +169,9 @@ impl Walk<'_, '_> {
         let occupied = self.registers.occupied;
         let dead = occupied - self.live_into(block, occupied);
         let index = self.entries.add(block, &self.registers)?;
-        self.entries.states[index].clear(dead);
+        let state = &mut self.entries.states[index];
+        state.clear(dead);
+        state.params = RegSet::EMPTY;
         Ok(index)
     }
 
@@ -215,24 +216,20 @@ impl Walk<'_, '_> {
 
     /// Adds the moves that put the values which are live into `block` where its state has them.
     fn conform(&mut self, block: Block, index: usize) -> usize {
-        let start = self.lives.blocks[block].start;
-        let mut unsaved = self.live_into(block, self.registers.dirty);
-        for reg in self.entries.states[index].occupied {
-            let state = &self.entries.states[index];
-            let (value, stays_dirty) = (state.holder(reg), state.dirty.contains(reg));
-            if self.lives.values[value].def == start {
-                continue;
-            }
+        let (state, now) = (&self.entries.states[index], &self.registers);
+        let (wanted, stays_dirty) = (state.occupied - state.params, state.dirty);
+        let in_place = (wanted & now.occupied).filter(|reg| state.holder(reg) == now.holder(reg));
+        let mut unsaved = now.dirty - (in_place & stays_dirty);
+        for reg in wanted - in_place {
+            let value = self.entries.states[index].holder(reg);
             let held = self.register_of(value);
-            if let Some(held) = held.filter(|_| stays_dirty) {
+            if let Some(held) = held.filter(|_| stays_dirty.contains(reg)) {
                 unsaved.remove(held);
             }
-            if held != Some(reg) {
-                let from = self.source(value);
-                self.e.add_move(reg.into(), from, self.bytes(value));
-            }
+            let from = held.map_or_else(|| self.home(value), Source::from);
+            self.e.add_move(reg.into(), from, self.bytes(value));
         }
-        for reg in unsaved {
+        for reg in self.live_into(block, unsaved) {
             let value = self.registers.holder(reg);
             let slot = self.slot(value);
             self.e.add_move(slot, reg.into(), self.bytes(value));
@@ -278,7 +275,7 @@ impl Walk<'_, '_> {
                 continue;
             };
             unused.remove(reg);
-            self.entries.states[index].put(reg, param, true);
+            self.entries.states[index].put_param(reg, param);
             let life = &mut self.lives.values[param];
             (life.reg, life.preferred) = (reg, reg);
             if held != Some(reg) {

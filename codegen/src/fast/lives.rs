@@ -184,7 +184,7 @@ impl Pass<'_, '_> {
             }
         }
         for inst in f.insts_rev(block) {
-            if self.lives.is_used(inst) || f[inst].has_effect() {
+            if self.lives.is_used(inst) | f[inst].has_effect() {
                 self.define(inst);
                 self.instruction(inst);
                 self.now -= 2;
@@ -330,17 +330,17 @@ impl Pass<'_, '_> {
     fn read(&mut self, value: Value) {
         self.keep(value, self.now);
         if let Some(this) = self.hot_loop {
-            self.note_use_in(this, value);
+            let noted = core::mem::replace(&mut self.lives.values[value].link, this.index() as i32);
+            let block = self.f.block_of(value);
+            if (noted != this.index() as i32) & block.is_some() & (block != Some(self.block)) {
+                self.note_use_in(this, value);
+            }
         }
     }
 
     #[inline(never)]
     fn note_use_in(&mut self, this: Loop, value: Value) {
-        let noted = core::mem::replace(&mut self.lives.values[value].link, this.index() as i32);
-        if noted != this.index() as i32
-            && let Some(block) = self.f.block_of(value).filter(|&block| block != self.block)
-            && !self.flow.loops.contains(this, block)
-        {
+        if self.f.block_of(value).is_some_and(|block| !self.flow.loops.contains(this, block)) {
             let Lives { first_invariant, invariants, .. } = &mut self.lives;
             let index = invariants.len() as u32;
             let next = core::mem::replace(&mut first_invariant[this], index.into());

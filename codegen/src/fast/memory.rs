@@ -57,7 +57,7 @@ impl Walk<'_, '_> {
     /// Tells a checker that `reg` has `value`, which came from memory, if that holds references.
     #[inline]
     pub(super) fn note_loaded(&mut self, reg: Reg, value: Value) {
-        if self.f.ty(value).has_refs() {
+        if self.e.keeps_notes() && self.f.ty(value).has_refs() {
             self.e.holds(reg, self.f.ty(value));
         }
     }

@@ -19,14 +19,14 @@ mod variables;
 
 use crate::Error;
 use crate::analysis::Flow;
-use crate::ir::{Block, Function, Module, Node, Value};
+use crate::ir::{Block, Function, Module, Node, Type, Value};
 use crate::mem::{Arena, ArenaVec, Fallible, Id, Vec};
 use crate::x64::{FunctionEmitter, Label, ModuleEmitter, RegSet, Size, Source};
 use lives::{Lives, Point};
 use registers::Registers;
 
 /// The code that a value of the IR usually takes.
-const BYTES_PER_VALUE: usize = 6;
+const BYTES_PER_VALUE: usize = 5;
 
 /// The state of the forward walk.
 struct Walk<'w, 'a> {
@@ -35,6 +35,8 @@ struct Walk<'w, 'a> {
     flow: &'w Flow<'w>,
     e: &'w mut FunctionEmitter<'w, 'a>,
     lives: Lives<'w>,
+    /// If not, no value's type has to be read to find its class.
+    has_sse: bool,
     block: Block,
     /// The point of the instruction that is being emitted.
     now: Point,
@@ -58,10 +60,10 @@ struct Walk<'w, 'a> {
 pub(crate) fn compile(
     f: &Function<'_>,
     module: &Module<'_>,
+    flow: &Flow<'_>,
     out: &mut ModuleEmitter<'_>,
     arena: &Arena<'_>,
 ) -> Result<(), Error> {
-    let flow = &Flow::new(f, arena)?;
     let lives = Lives::new(f, flow, out.target(), arena)?;
     let e = &mut out.begin(module, f, RegSet::CALLEE_SAVED)?;
     e.asm.reserve(BYTES_PER_VALUE * f.value_count(), f.edges.len() * 3 / 2 + 8);
@@ -73,6 +75,7 @@ pub(crate) fn compile(
         flow,
         e,
         lives,
+        has_sse: f.contents.sse,
         block: Function::ENTRY,
         now: 0,
         registers: Registers::EMPTY,
@@ -164,6 +167,6 @@ impl Walk<'_, '_> {
     /// The width at which an integer or a reference is operated on.
     #[inline]
     fn size(&self, value: Value) -> Size {
-        if self.f.ty(value).size() == 4 { Size::S32 } else { Size::S64 }
+        if matches!(self.f.ty(value), Type::I32 | Type::F32) { Size::S32 } else { Size::S64 }
     }
 }

@@ -6,7 +6,7 @@
 
 use super::Walk;
 use super::lives::Home;
-use crate::ir::{Function, Node, Value};
+use crate::ir::{Function, Node, Type, Value};
 use crate::x64::{Class, Loc, Reg, RegSet, Rm, Size, Source, abi};
 
 /// The value in each register.
@@ -16,6 +16,8 @@ pub(super) struct Registers {
     pub occupied: RegSet,
     /// The registers whose value is not in its slot.
     pub dirty: RegSet,
+    /// On entry to a block, those that hold its parameters.
+    pub params: RegSet,
 }
 
 impl Registers {
@@ -23,6 +25,7 @@ impl Registers {
         holders: [Function::CONTEXT; Reg::COUNT],
         occupied: RegSet::EMPTY,
         dirty: RegSet::EMPTY,
+        params: RegSet::EMPTY,
     };
 
     /// The value in a register that is occupied.
@@ -33,7 +36,7 @@ impl Registers {
 
     #[inline]
     pub fn holds(&self, reg: Reg, value: Value) -> bool {
-        self.occupied.contains(reg) && self.holder(reg) == value
+        self.occupied.contains(reg) & (self.holder(reg) == value)
     }
 
     #[inline]
@@ -41,6 +44,12 @@ impl Registers {
         self.holders[reg.index()] = value;
         self.occupied.insert(reg);
         self.dirty = if dirty { self.dirty.with(reg) } else { self.dirty.without(reg) };
+    }
+
+    #[inline]
+    pub fn put_param(&mut self, reg: Reg, param: Value) {
+        self.put(reg, param, true);
+        self.params.insert(reg);
     }
 
     #[inline]
@@ -69,19 +78,30 @@ impl Walk<'_, '_> {
     /// The bytes that a move of `value` takes. General registers are always moved whole.
     #[inline]
     pub(super) fn bytes(&self, value: Value) -> u32 {
-        let ty = self.f.ty(value);
-        if ty.needs_sse() { ty.size() } else { 8 }
+        if self.class(value) == Class::Sse { self.f.ty(value).size() } else { 8 }
     }
 
     #[inline]
     pub(super) fn class(&self, value: Value) -> Class {
-        abi::class_of(self.f.ty(value))
+        if self.has_sse { abi::class_of(self.f.ty(value)) } else { Class::General }
     }
 
     /// The register that holds `value`, which is no alias.
     #[inline]
     pub(super) fn register_of(&self, value: Value) -> Option<Reg> {
         Some(self.lives.values[value].reg).filter(|&reg| self.registers.holds(reg, value))
+    }
+
+    /// Those of the occupied `regs` whose value is needed after this instruction.
+    #[inline]
+    pub(super) fn outliving(&self, regs: RegSet) -> RegSet {
+        regs.filter(|reg| self.lives.values[self.registers.holder(reg)].end > self.now)
+    }
+
+    /// Those of the occupied `regs` whose value has type `ty`.
+    #[inline]
+    pub(super) fn holding(&self, regs: RegSet, ty: Type) -> RegSet {
+        regs.filter(|reg| self.f.ty(self.registers.holder(reg)) == ty)
     }
 
     /// The best place to get `value` from.
@@ -204,12 +224,9 @@ impl Walk<'_, '_> {
     #[inline]
     pub(super) fn pick(&self, free: RegSet, value: Value) -> Option<Reg> {
         let life = &self.lives.values[value];
-        if free.contains(life.preferred) {
-            return Some(life.preferred);
-        }
         let crosses_call = self.lives.has_call_before(life.end);
-        let best = if crosses_call { RegSet::CALLEE_SAVED } else { RegSet::CALLER_SAVED };
-        (free & best).first().or(free.first())
+        let suitable = if crosses_call { RegSet::CALLEE_SAVED } else { RegSet::CALLER_SAVED };
+        free.narrowed_to(life.preferred.into()).narrowed_to(suitable).first()
     }
 
     /// Locks an empty register for `value`.

@@ -26,10 +26,19 @@ struct Pool<'s> {
 
 impl Pool<'_> {
     fn sweep(&mut self, now: Point) -> Fallible {
-        let gone = self.tenants.iter().filter(|tenant| tenant.until < now);
-        // Arguments lie above the frame pointer, and stay the caller's.
-        self.free.extend(gone.map(|tenant| tenant.offset).filter(|&offset| offset < 0))?;
-        self.tenants.retain(|tenant| tenant.until >= now);
+        // Which tenants are gone is hard to predict, so each is written to both lists.
+        let (mut kept, mut freed) = (0, self.free.len());
+        self.free.resize(freed + self.tenants.len(), 0)?;
+        let (tenants, free) = (&mut self.tenants[..], &mut self.free[..]);
+        for i in 0..tenants.len() {
+            let tenant = tenants[i];
+            (tenants[kept], free[freed]) = (tenant, tenant.offset);
+            kept += usize::from(tenant.until >= now);
+            // Arguments lie above the frame pointer, and stay the caller's.
+            freed += usize::from((tenant.until < now) & (tenant.offset < 0));
+        }
+        self.tenants.truncate(kept);
+        self.free.truncate(freed);
         self.credit = self.tenants.len() / 8;
         Ok(())
     }

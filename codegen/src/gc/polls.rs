@@ -5,7 +5,7 @@
 //! so that all the back edges of a loop share one and the exit test stays next to its branch.
 
 use crate::Error;
-use crate::analysis::{Flow, Interval, Loop};
+use crate::analysis::{Flow, Interval, Loop, SharedFlow};
 use crate::inline::{InlineError, inline_call};
 use crate::ir::{Block, CallData, CallKind, Func, Function, List, Module, Node, Strategy, Type};
 use crate::mem::{Arena, Fallible, Table};
@@ -33,7 +33,7 @@ impl Module<'_> {
             crate::compile::verify(self, poll, &arena)?;
         }
         let placed = self.edit(function, |f, module| {
-            place_polls(f, module, &arena)?;
+            place_polls(f, module, &SharedFlow::new(f, &arena), &arena)?;
             if inlining == PollInlining::Now { inline_polls(f, module) } else { Ok(()) }
         });
         Ok(placed.unwrap_or(Ok(()))?)
@@ -53,6 +53,7 @@ pub(crate) fn gets_polls(module: &Module<'_>, function: Func) -> bool {
 pub(crate) fn place_polls(
     f: &mut Function<'_>,
     module: &Module<'_>,
+    flow: &SharedFlow<'_>,
     arena: &Arena<'_>,
 ) -> Fallible {
     let Some(strategy) = module.strategy_of(f.id).filter(|_| !f.polled) else { return Ok(()) };
@@ -67,7 +68,7 @@ pub(crate) fn place_polls(
         return Ok(());
     }
     if strategy.back_edge_polls && f.may_have_cycles() {
-        for &header in unpolled_cycles(f, module, strategy, arena)?.iter() {
+        for &header in unpolled_cycles(f, module, flow.get(f)?, strategy, arena)?.iter() {
             insert_poll(f, module, strategy, header)?;
         }
     }
@@ -107,12 +108,12 @@ fn insert_poll(
 fn unpolled_cycles<'s>(
     f: &Function<'_>,
     module: &Module<'_>,
+    flow: &Flow<'_>,
     strategy: &Strategy,
     arena: &'s Arena<'s>,
 ) -> Fallible<&'s [Block]> {
-    let flow = Flow::new(f, arena)?;
-    let is_short = short_loops(f, &flow, strategy, arena)?;
-    let polled_since = polled_since(f, module, &flow, arena)?;
+    let is_short = short_loops(f, flow, strategy, arena)?;
+    let polled_since = polled_since(f, module, flow, arena)?;
     let mut targets = arena.vec();
     for &block in flow.cfg.rpo() {
         let needs_poll = |&edge: &_| {

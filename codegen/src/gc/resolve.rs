@@ -6,7 +6,7 @@
 
 use super::bases::{Bases, Derived, step_back};
 use super::epochs::Epochs;
-use crate::analysis::Flow;
+use crate::analysis::{Flow, SharedFlow};
 use crate::ir::{AtomicOp, BinaryOp, CallKind, Function, Node, Type, Value};
 use crate::mem::{Arena, Fallible, Packed, Table};
 use crate::{Error, opt};
@@ -16,23 +16,26 @@ use crate::{Error, opt};
 const CHEAP_CHAIN: usize = 4;
 
 #[inline(never)]
-pub(crate) fn resolve_statepoints(f: &mut Function<'_>, arena: &Arena<'_>) -> Result<(), Error> {
+pub(crate) fn resolve_statepoints(
+    f: &mut Function<'_>,
+    flow: &SharedFlow<'_>,
+    scratch: &mut Arena<'_>,
+) -> Result<(), Error> {
     f.bases.raw().clear();
     f.derived.raw().clear();
     if !f.contents.offsets {
         return Ok(());
     }
-    let flow = Flow::new(f, arena)?;
+    let flow = flow.get(f)?;
     opt::clear_unreachable(f, &flow.cfg);
-    let mut scratch = Arena::new(f.memory());
-    let survey = rematerialise(f, &flow, &scratch)?;
+    let survey = rematerialise(f, flow, scratch)?;
     if survey.copied {
         scratch.reset();
-        opt::remove_dead_code(f, &flow.cfg, &scratch)?;
+        opt::remove_dead_code(f, &flow.cfg, scratch)?;
     }
     if survey.needs_pairs {
         scratch.reset();
-        record_pairs(f, &flow, &scratch)?;
+        record_pairs(f, flow, scratch)?;
     }
     Ok(())
 }

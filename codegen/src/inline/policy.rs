@@ -4,7 +4,7 @@
 use super::{InlineError, inline_call};
 use crate::analysis::Groups;
 use crate::ir::{Func, Function, Inline, Module, Node};
-use crate::mem::{Arena, BitSet, Fallible, Table, Vec};
+use crate::mem::{Arena, BitSet, Fallible, Table};
 use crate::{OutOfMemory, gc};
 
 /// A callee of at most this size is about as long as its call, and is inlined in cold code too.
@@ -34,7 +34,12 @@ impl<'s> CallGraph<'s> {
     pub fn new(module: &Module<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let mut pairs = arena.vec();
         for f in module.functions().filter_map(|function| module.body(function)) {
-            pairs.extend(f.calls.values().iter().filter_map(|call| Some((f.id, call.callee?))))?;
+            for callee in f.calls.values().iter().filter_map(|call| call.callee) {
+                // How often a function is called matters only if it can be inlined.
+                if module.is_defined(callee) || pairs.last() != Some(&(f.id, callee)) {
+                    pairs.push((f.id, callee))?;
+                }
+            }
             // An address counts where code uses it, and not where only a debug record does.
             for block in f.blocks.ids().filter(|_| f.contents.addresses) {
                 let operands = f.insts(block).flat_map(|inst| f.operands(inst));
@@ -72,12 +77,9 @@ impl<'s> CallGraph<'s> {
         Ok(CallGraph { order: order.into_slice(), seen, references })
     }
 
-    /// The functions that have to be compiled, in the order declared.
-    pub fn needed<'a>(module: &Module<'a>) -> Fallible<Vec<'a, Func>> {
-        let arena = Arena::new(module.memory());
-        let seen = CallGraph::new(module, &arena)?.seen;
-        let mut needed = Vec::new(module.memory());
-        needed.extend(seen.iter()).map(|()| needed)
+    /// The functions that the module exports or that those refer to, in the order declared.
+    pub fn reached(&self) -> impl Iterator<Item = Func> {
+        self.seen.iter()
     }
 }
 
@@ -120,6 +122,11 @@ impl<'s> Inliner<'s> {
         let insts = f.instruction_count() as u32;
         let slots = f.slots.values().iter().map(|slot| slot.size / SLOT_BYTES);
         self.sizes[f.id] = Some(slots.fold(insts, u32::saturating_add));
+    }
+
+    /// Whether any function was offered. If none was, the pass has changed nothing.
+    pub fn has_offers(&self) -> bool {
+        self.sizes.values().iter().any(Option::is_some)
     }
 
     fn limit(&self, module: &Module<'_>, callee: Func) -> u32 {

@@ -24,6 +24,8 @@ pub struct Builder<'m, 'a> {
     place: Packed<Place>,
     /// The debug records from here on wait for the instruction that they stand before.
     anchored: usize,
+    /// The front end has said how much room it wants, so none is given back.
+    has_reserved: bool,
 }
 
 impl<'m, 'a> Builder<'m, 'a> {
@@ -43,6 +45,7 @@ impl<'m, 'a> Builder<'m, 'a> {
             block: Function::ENTRY,
             place: Packed::NONE,
             anchored: 0,
+            has_reserved: false,
         })
     }
 
@@ -50,15 +53,19 @@ impl<'m, 'a> Builder<'m, 'a> {
     pub fn finish(mut self) -> Fallible {
         let function = &mut self.body[0];
         self.variables.resolve(function)?;
-        function.shrink()?;
+        if !self.has_reserved {
+            function.shrink()?;
+        }
         let id = function.id;
         self.module.put_body(id, self.body);
         Ok(())
     }
 
     /// Makes room for `values` more instructions, parameters and constants, to save growing by steps.
+    /// What is left of it stays with the body, for the passes to use.
     pub fn reserve(&mut self, values: usize) -> Fallible {
-        self.function().reserve(values)
+        self.has_reserved = true;
+        self.function().reserve_all(values)
     }
 
     /// The module, to declare more in it.
@@ -83,16 +90,24 @@ impl<'m, 'a> Builder<'m, 'a> {
         self.body[0].constant_of(value)
     }
 
+    #[inline(always)]
     fn append(&mut self, node: Node, ty: Type) -> Fallible<Value> {
         let function = &mut self.body[0];
         let inst = function.append(self.block, node, ty, self.place)?;
-        while let Some(record) = function.debug_records.get_mut(self.anchored) {
-            record.before = inst.into();
-            self.anchored += 1;
+        if self.anchored < function.debug_records.len() {
+            self.anchor_records(inst);
         }
         Ok(inst)
     }
 
+    #[cold]
+    fn anchor_records(&mut self, inst: Value) {
+        let records = &mut self.body[0].debug_records;
+        records[self.anchored..].iter_mut().for_each(|record| record.before = inst.into());
+        self.anchored = records.len();
+    }
+
+    #[inline(always)]
     fn effect(&mut self, node: Node) -> Fallible {
         self.append(node, Type::Void).map(drop)
     }

@@ -6,7 +6,7 @@
 use super::function::BlockData;
 use super::node::{Operands, Position};
 use super::{BinaryOp, Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
-use crate::mem::{Fallible, IdRange, OutOfMemory, Packed, hash_of};
+use crate::mem::{Fallible, IdRange, Packed, hash_of};
 
 #[inline]
 pub(super) fn floating_hash(node: Node) -> u64 {
@@ -17,20 +17,32 @@ impl Function<'_> {
     /// A new node that is in no block yet.
     #[inline]
     pub fn create(&mut self, node: Node, ty: Type) -> Fallible<Value> {
-        const NOWHERE: Position = Position {
-            prev: Packed::NONE,
-            next: Packed::NONE,
-            block: Packed::NONE,
-            place: Packed::NONE,
-        };
+        self.note(node, ty);
+        self.create_noted(node, ty)
+    }
+
+    fn create_noted(&mut self, node: Node, ty: Type) -> Fallible<Value> {
+        self.push(node, ty, Position::NOWHERE)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, node: Node, ty: Type, position: Position) -> Fallible<Value> {
         if self.positions.raw().is_full() {
             self.reserve(self.value_count() / 3 + 32)?;
         }
         let value = self.nodes.push(node)?;
         self.types.push(ty)?;
-        self.positions.push(NOWHERE)?;
-        self.note(node, ty);
-        Ok(value)
+        self.positions.push(position).map(|_| value)
+    }
+
+    /// Makes room for about what a body of `values` values has.
+    pub(super) fn reserve_all(&mut self, values: usize) -> Fallible {
+        self.reserve(values)?;
+        self.pool.reserve(values)?;
+        self.places.raw().reserve(values / 2)?;
+        self.blocks.raw().reserve(values / 8)?;
+        self.edges.0.raw().reserve(values / 6)?;
+        self.floating.reserve(values / 8, &|index| floating_hash(self.nodes[Value(index)]))
     }
 
     /// Makes room for `nodes` more. `positions` grows last, so it never has room that the others lack.
@@ -41,7 +53,8 @@ impl Function<'_> {
         self.positions.raw().reserve_exact(nodes)
     }
 
-    #[inline]
+    /// Is inlined where the kind of node is known, which leaves little of it.
+    #[inline(always)]
     fn note(&mut self, node: Node, ty: Type) {
         let is = |value: Value, bits| self.nodes.get(value) == Some(&Node::Const(bits));
         let contents = &mut self.contents;
@@ -82,17 +95,16 @@ impl Function<'_> {
             return Ok(Self::CONTEXT);
         }
         let hash = floating_hash(node);
-        match self.floating.find(hash, |&known| self[known] == node && self.ty(known) == ty) {
-            Some(&known) => Ok(known),
+        let is_same = |index| self[Value(index)] == node && self.ty(Value(index)) == ty;
+        match self.floating.find(hash, is_same) {
+            Some(known) => Ok(Value(known)),
             None => self.add_floating(node, ty, hash),
         }
     }
 
     fn add_floating(&mut self, node: Node, ty: Type, hash: u64) -> Fallible<Value> {
         let value = self.create(node, ty)?;
-        let rehash = |&known: &Value| floating_hash(self.nodes[known]);
-        self.floating.try_reserve(1, rehash).map_err(|_| OutOfMemory)?;
-        self.floating.insert_unique(hash, value, rehash);
+        self.floating.insert(hash, value.0, &|index| floating_hash(self.nodes[Value(index)]))?;
         Ok(value)
     }
 
@@ -138,6 +150,7 @@ impl Function<'_> {
     }
 
     pub fn add_block(&mut self) -> Fallible<Block> {
+        self.revision += 1;
         self.blocks.push(BlockData {
             params: List::EMPTY,
             first: Packed::NONE,
@@ -192,13 +205,14 @@ impl Function<'_> {
         }
         self.blocks[block].params = params.truncated(kept);
         for &edge in in_edges {
-            self.edges[edge].args = self.edges[edge].args.truncated(kept);
+            self.edges.0[edge].args = self.edges[edge].args.truncated(kept);
         }
     }
 
     /// Adds an edge out of `from`. A block's edges are added in a row, with no other's between.
     pub fn add_edge(&mut self, from: Block, to: Block, args: List) -> Fallible<Edge> {
-        let edge = self.edges.push(EdgeData { from, to, args })?;
+        self.revision += 1;
+        let edge = self.edges.0.push(EdgeData { from, to, args })?;
         let count = self.blocks[from].edges.len();
         debug_assert!(count == 0 || self.blocks[from].edges.at(count - 1).0 + 1 == edge.0);
         self.blocks[from].edges = IdRange::new(edge.0 as usize - count, count + 1);
@@ -207,8 +221,15 @@ impl Function<'_> {
 
     /// Makes `edges` the only ones out of `block`.
     pub fn set_edges(&mut self, block: Block, edges: IdRange<Edge>) {
+        self.revision += u64::from(self.blocks[block].edges != edges);
         self.blocks[block].edges = edges;
-        edges.for_each(|edge| self.edges[edge].from = block);
+        edges.for_each(|edge| self.edges.0[edge].from = block);
+    }
+
+    /// Makes `edge` lead to `to`, with `args`.
+    pub fn redirect(&mut self, edge: Edge, to: Block, args: List) {
+        self.revision += 1;
+        self.edges.0[edge] = EdgeData { to, args, ..self.edges[edge] };
     }
 
     pub fn clear_edges(&mut self, block: Block) {
@@ -216,31 +237,21 @@ impl Function<'_> {
     }
 
     pub fn push_edge_arg(&mut self, edge: Edge, arg: Value) -> Fallible {
-        self.edges[edge].args = self.pool.push(self.edges[edge].args, arg)?;
+        self.edges.0[edge].args = self.pool.push(self.edges[edge].args, arg)?;
         Ok(())
-    }
-
-    /// Puts `inst`, which is in no block, before `before` in `block`, or else at its end.
-    #[inline]
-    pub fn link(&mut self, inst: Value, block: Block, before: Option<Value>) {
-        let prev = match before {
-            Some(next) => core::mem::replace(&mut self.positions[next].prev, inst.into()),
-            None => core::mem::replace(&mut self.blocks[block].last, inst.into()),
-        };
-        match prev.get() {
-            Some(prev) => self.positions[prev].next = inst.into(),
-            None => self.blocks[block].first = inst.into(),
-        }
-        let position = &mut self.positions[inst];
-        (position.prev, position.next, position.block) = (prev, before.into(), block.into());
     }
 
     /// A new instruction right before `before`, with the same source place.
     pub fn insert(&mut self, node: Node, ty: Type, before: Value) -> Fallible<Value> {
-        let Position { block, place, .. } = self.positions[before];
-        let inst = self.create(node, ty)?;
-        self.link(inst, block.get().expect("`before` is in a block"), Some(before));
-        self.set_place(inst, place);
+        let position = Position { next: before.into(), ..self.positions[before] };
+        let block = position.block.get().expect("`before` is in a block");
+        self.note(node, ty);
+        let inst = self.push(node, ty, position)?;
+        match position.prev.get() {
+            Some(prev) => self.positions[prev].next = inst.into(),
+            None => self.blocks[block].first = inst.into(),
+        }
+        self.positions[before].prev = inst.into();
         Ok(inst)
     }
 
@@ -253,9 +264,25 @@ impl Function<'_> {
         ty: Type,
         place: Packed<Place>,
     ) -> Fallible<Value> {
-        let inst = self.create(node, ty)?;
-        self.link(inst, block, None);
-        self.set_place(inst, place);
+        self.note(node, ty);
+        self.append_noted(block, node, ty, place)
+    }
+
+    fn append_noted(
+        &mut self,
+        block: Block,
+        node: Node,
+        ty: Type,
+        place: Packed<Place>,
+    ) -> Fallible<Value> {
+        let prev = self.blocks[block].last;
+        let position = Position { prev, next: Packed::NONE, block: block.into(), place };
+        let inst = self.push(node, ty, position)?;
+        match prev.get() {
+            Some(prev) => self.positions[prev].next = inst.into(),
+            None => self.blocks[block].first = inst.into(),
+        }
+        self.blocks[block].last = inst.into();
         Ok(inst)
     }
 
@@ -356,7 +383,7 @@ impl Function<'_> {
         let EdgeData { from, to, args } = self.edges[edge];
         let middle = self.add_block_like(from)?;
         self.append_jump(middle, to, args, self.place_of(self.terminator(from)))?;
-        self.edges[edge] = EdgeData { from, to: middle, args: List::EMPTY };
+        self.redirect(edge, middle, List::EMPTY);
         Ok(middle)
     }
 
@@ -371,13 +398,29 @@ impl Function<'_> {
     }
 
     /// Rewrites the operands of `inst` that are aliases.
-    #[inline]
+    #[inline(always)]
     pub fn resolve_operands(&mut self, inst: Value) {
-        if !self.operands(inst).iter().any(|&operand| matches!(self[operand], Node::Alias(_))) {
-            return;
+        if self.operands(inst).iter().any(|&operand| matches!(self[operand], Node::Alias(_))) {
+            self.rewrite_operands(inst);
         }
-        for i in 0..self.operands(inst).len() {
-            self.operands_mut(inst)[i] = self.resolve_mut(self.operands(inst)[i]);
+    }
+
+    /// As [`Self::resolve_operands`], for where there is likely an alias.
+    #[inline(never)]
+    pub fn rewrite_operands(&mut self, inst: Value) {
+        let mut node = self[inst];
+        match node.operands_mut() {
+            Operands::Inline(values) => {
+                values.iter_mut().for_each(|it| *it = self.resolve_mut(*it))
+            }
+            Operands::Pooled(list) => self.resolve_list(list),
+        }
+        self.nodes[inst] = node;
+    }
+
+    fn resolve_list(&mut self, list: List) {
+        for i in 0..list.len() {
+            self.list_mut(list)[i] = self.resolve_mut(self.list(list)[i]);
         }
     }
 
@@ -385,12 +428,13 @@ impl Function<'_> {
     #[inline]
     pub fn resolve_edge_args(&mut self, edge: Edge) {
         let args = self.edges[edge].args;
-        for i in 0..args.len() {
-            self.list_mut(args)[i] = self.resolve_mut(self.list(args)[i]);
+        if self.list(args).iter().any(|&arg| matches!(self[arg], Node::Alias(_))) {
+            self.resolve_list(args);
         }
     }
 
     /// Rewrites every operand and argument that is an alias.
+    #[inline(never)]
     pub fn resolve_aliases(&mut self) {
         self.values().for_each(|value| self.resolve_operands(value));
         for block in self.blocks.ids() {
@@ -405,7 +449,7 @@ impl Function<'_> {
         self.types.raw().shrink(slack)?;
         self.positions.raw().shrink(slack)?;
         self.blocks.raw().shrink(slack / 8)?;
-        self.edges.raw().shrink(slack / 8)?;
+        self.edges.0.raw().shrink(slack / 8)?;
         self.calls.raw().shrink(0)?;
         self.pool.shrink()
     }

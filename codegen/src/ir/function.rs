@@ -1,9 +1,7 @@
 //! A function's body, and the ways to read it. `edit` has the ways to change it.
 
 use core::iter;
-use core::ops::{Index, Range};
-
-use hashbrown::HashTable;
+use core::ops::{Deref, Index, Range};
 
 use super::call::CallView;
 use super::edit::floating_hash;
@@ -13,7 +11,7 @@ use super::{
     Block, CallData, CallKind, CallSite, DebugRecord, DeoptFrame, Edge, Func, List, Node, Place,
     PlaceData, Slot, Type, Value,
 };
-use crate::mem::{Fallible, Id, IdRange, IdVec, Memory, OutOfMemory, Packed, Vec};
+use crate::mem::{Fallible, HashIndex, Id, IdRange, IdVec, Memory, Packed, Vec};
 
 /// A piece of the frame whose address the function can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +84,19 @@ pub(crate) struct EdgeData {
     pub args: List,
 }
 
+/// The edges of a function, which only its own methods can change. Those that a terminator no longer
+/// has stay here, unused.
+pub(crate) struct Edges<'a>(pub(super) IdVec<'a, Edge, EdgeData>);
+
+impl<'a> Deref for Edges<'a> {
+    type Target = IdVec<'a, Edge, EdgeData>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
 /// What a function has ever contained, so that a pass with nothing to do costs nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Contents {
@@ -105,11 +116,12 @@ pub(crate) struct Function<'a> {
     pub(super) nodes: IdVec<'a, Value, Node>,
     pub(super) types: IdVec<'a, Value, Type>,
     pub(super) positions: IdVec<'a, Value, Position>,
-    pub(super) floating: HashTable<Value, Memory<'a>>,
+    pub(super) floating: HashIndex<'a>,
     pub(super) pool: Pool<'a>,
     pub blocks: IdVec<'a, Block, BlockData>,
-    /// Edges that a terminator no longer has stay here, unused.
-    pub edges: IdVec<'a, Edge, EdgeData>,
+    pub edges: Edges<'a>,
+    /// Counts the changes to the graph of blocks, so that an analysis knows when it is out of date.
+    pub(super) revision: u64,
     pub slots: IdVec<'a, Slot, SlotData>,
     pub calls: IdVec<'a, CallSite, CallData>,
     pub deopt_frames: Vec<'a, DeoptFrame>,
@@ -137,10 +149,11 @@ impl<'a> Function<'a> {
             nodes: IdVec::new(memory),
             types: IdVec::new(memory),
             positions: IdVec::new(memory),
-            floating: HashTable::new_in(memory),
+            floating: HashIndex::new(memory),
             pool: Pool::new(memory),
             blocks: IdVec::new(memory),
-            edges: IdVec::new(memory),
+            edges: Edges(IdVec::new(memory)),
+            revision: 0,
             slots: IdVec::new(memory),
             calls: IdVec::new(memory),
             deopt_frames: Vec::new(memory),
@@ -158,20 +171,14 @@ impl<'a> Function<'a> {
 
     pub fn try_clone(&self) -> Fallible<Self> {
         let memory = self.memory();
-        let hash = |&value: &Value| floating_hash(self[value]);
-        let mut floating = HashTable::new_in(memory);
-        floating.try_reserve(self.floating.len(), hash).map_err(|_| OutOfMemory)?;
-        for &value in &self.floating {
-            floating.insert_unique(hash(&value), value, hash);
-        }
         Ok(Function {
             nodes: self.nodes.try_clone()?,
             types: self.types.try_clone()?,
             positions: self.positions.try_clone()?,
-            floating,
+            floating: self.floating.try_clone(&|index| floating_hash(self[Value(index)]))?,
             pool: self.pool.try_clone()?,
             blocks: self.blocks.try_clone()?,
-            edges: self.edges.try_clone()?,
+            edges: Edges(self.edges.try_clone()?),
             slots: self.slots.try_clone()?,
             calls: self.calls.try_clone()?,
             deopt_frames: Vec::from_slice(&self.deopt_frames, memory)?,
@@ -185,6 +192,11 @@ impl<'a> Function<'a> {
 
     pub fn memory(&self) -> Memory<'a> {
         *self.deopt_frames.allocator()
+    }
+
+    /// A number that changes whenever the graph of blocks does.
+    pub fn revision(&self) -> u64 {
+        self.revision
     }
 
     /// How many nodes there are, dead ones too: the size of a side table of values.
@@ -251,6 +263,12 @@ impl<'a> Function<'a> {
             Node::Result { call, .. } => self.positions[call].block.get(),
             _ => self.positions[value].block.get(),
         }
+    }
+
+    /// Whether `value` is an instruction or a parameter of some block.
+    #[inline]
+    pub fn is_placed(&self, value: Value) -> bool {
+        self.positions[value].block.is_some()
     }
 
     #[inline]

@@ -37,6 +37,10 @@ impl<'a> Pool<'a> {
         Vec::from_slice(&self.0, *self.0.allocator()).map(Pool)
     }
 
+    pub fn reserve(&mut self, values: usize) -> Fallible {
+        self.0.reserve(values)
+    }
+
     pub fn shrink(&mut self) -> Fallible {
         self.0.shrink(self.0.len() / 16)
     }
@@ -64,8 +68,10 @@ impl<'a> Pool<'a> {
     /// A new list of all the `parts` in a row.
     pub fn concat(&mut self, parts: &[&[Value]]) -> Fallible<List> {
         let list = self.allocate(parts.iter().map(|part| part.len()).sum())?;
-        let values = parts.iter().copied().flatten();
-        self.get_mut(list).iter_mut().zip(values).for_each(|(to, from)| *to = *from);
+        let mut free = self.get_mut(list).iter_mut();
+        for part in parts {
+            part.iter().zip(&mut free).for_each(|(from, to)| *to = *from);
+        }
         Ok(list)
     }
 

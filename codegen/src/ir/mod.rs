@@ -75,6 +75,15 @@ define_id! {
     #[cfg_attr(feature = "defmt", derive(defmt::Format))]
     pub struct Func = "f"
 }
+
+impl Func {
+    /// The number by which the tables know the function: how many were declared before it.
+    /// [`Module::function_at`] is the inverse.
+    pub const fn number(self) -> u32 {
+        self.0
+    }
+}
+
 define_id! {
     /// A [`Signature`] of a module. Equal signatures have the same id.
     pub struct Sig = "sig"

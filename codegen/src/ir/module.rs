@@ -219,6 +219,11 @@ impl<'a> Module<'a> {
         self.functions.ids()
     }
 
+    /// The function with this [number](Func::number).
+    pub fn function_at(&self, number: u32) -> Option<Func> {
+        Some(Func(number)).filter(|&function| self.has_function(function))
+    }
+
     /// The first function called `name`.
     pub fn find(&self, name: &str) -> Option<Func> {
         self.functions.iter().find(|(_, entry)| *entry.name == *name.as_bytes()).map(|(id, _)| id)

@@ -236,3 +236,12 @@ pub(super) struct Position {
     pub block: Packed<Block>,
     pub place: Packed<Place>,
 }
+
+impl Position {
+    pub const NOWHERE: Position = Position {
+        prev: Packed::NONE,
+        next: Packed::NONE,
+        block: Packed::NONE,
+        place: Packed::NONE,
+    };
+}

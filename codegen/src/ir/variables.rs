@@ -101,7 +101,7 @@ impl<'a> Variables<'a> {
         }
         let arena = Arena::new(f.memory());
         let cfg = Cfg::new(f, &arena)?;
-        let dominators = Dominators::new(f, &cfg, &arena)?;
+        let dominators = Dominators::new(f, &cfg, &arena, &arena)?;
         let mut ssa = Construction {
             merges: self.propose_merges(f, &cfg, &dominators, &arena)?,
             inputs: arena.vec(),

@@ -9,7 +9,7 @@ use core::{fmt, slice};
 
 use allocator_api2::alloc::{AllocError, Allocator};
 
-use super::{ArenaMap, ArenaVec, BitSet, Fallible, Id, OutOfMemory, Table};
+use super::{ArenaVec, BitSet, Fallible, Id, Map, OutOfMemory, Table};
 
 type Block = Result<NonNull<[u8]>, AllocError>;
 
@@ -147,8 +147,9 @@ impl<'a> Arena<'a> {
         ArenaVec::new(self)
     }
 
-    pub fn map<K, V>(&self) -> ArenaMap<'_, K, V> {
-        ArenaMap::new(self)
+    /// A map in the memory behind the arena, which it gives back as it grows.
+    pub fn map<K, V>(&self) -> Map<'a, K, V> {
+        Map::new(self.memory)
     }
 
     #[cold]

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
+use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
 use core::ptr::{self, NonNull};
@@ -17,10 +18,9 @@ use super::{Arena, Fallible, OutOfMemory};
 
 /// Up to `u32::MAX` elements of a type that is not zero-sized.
 pub struct Growable<T, A: Allocator> {
-    start: NonNull<T>,
-    len: u32,
-    capacity: u32,
+    raw: Raw,
     allocator: A,
+    elements: PhantomData<T>,
 }
 
 // SAFETY: the vector owns its elements.
@@ -28,39 +28,67 @@ unsafe impl<T: Send, A: Allocator + Send> Send for Growable<T, A> {}
 // SAFETY: a shared vector gives out only shared elements.
 unsafe impl<T: Sync, A: Allocator + Sync> Sync for Growable<T, A> {}
 
-fn array(element: Layout, len: u32) -> Fallible<Layout> {
-    let size = element.size().checked_mul(len as usize).ok_or(OutOfMemory)?;
-    Layout::from_size_align(size, element.align()).map_err(|_| OutOfMemory)
+/// The part of a vector that is the same for every type, so that the code that grows it is too.
+struct Raw {
+    start: NonNull<u8>,
+    len: u32,
+    capacity: u32,
 }
 
-/// Moves an array to a block with room for `new` elements, which is not 0.
-///
-/// # Safety
-/// Unless `old` is 0, `start` is a block of `old` elements from `allocator`.
-#[inline(never)]
-unsafe fn reallocate(
-    allocator: &dyn Allocator,
-    start: NonNull<u8>,
-    element: Layout,
-    old: u32,
-    new: u32,
-) -> Fallible<NonNull<u8>> {
-    let (from, to) = (array(element, old)?, array(element, new)?);
-    // SAFETY: `from` is the block's layout, and the sizes are ordered as each call requires.
-    let block = unsafe {
-        match old {
-            0 => allocator.allocate(to),
-            _ if new >= old => allocator.grow(start, from, to),
-            _ => allocator.shrink(start, from, to),
-        }
-    };
-    block.map(NonNull::cast).map_err(|_| OutOfMemory)
+impl Raw {
+    /// At least doubles the capacity, to make room for `extra` more elements.
+    ///
+    /// # Safety
+    /// As for [`Self::set_capacity`].
+    #[inline(never)]
+    unsafe fn grow(
+        &mut self,
+        allocator: &dyn Allocator,
+        element: Layout,
+        extra: usize,
+    ) -> Fallible {
+        let needed = extra.saturating_add(self.len as usize);
+        let least = if element.size() <= 4 { 32 } else { 8 };
+        let capacity = needed.max(2 * self.capacity as usize).max(least);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { self.set_capacity(allocator, element, capacity) }
+    }
+
+    /// Moves the elements to a block with room for `capacity` of them, which is not 0.
+    ///
+    /// # Safety
+    /// Any block that it has now is from `allocator`, for elements of this layout.
+    #[inline(never)]
+    unsafe fn set_capacity(
+        &mut self,
+        allocator: &dyn Allocator,
+        element: Layout,
+        capacity: usize,
+    ) -> Fallible {
+        let array = |len: u32| {
+            let size = element.size().checked_mul(len as usize).ok_or(OutOfMemory)?;
+            Layout::from_size_align(size, element.align()).map_err(|_| OutOfMemory)
+        };
+        let (old, new) = (self.capacity, u32::try_from(capacity).map_err(|_| OutOfMemory)?);
+        let (from, to) = (array(old)?, array(new)?);
+        // SAFETY: `from` is the block's layout, and the sizes are ordered as each call requires.
+        let block = unsafe {
+            match old {
+                0 => allocator.allocate(to),
+                _ if new >= old => allocator.grow(self.start, from, to),
+                _ => allocator.shrink(self.start, from, to),
+            }
+        };
+        (self.start, self.capacity) = (block.map_err(|_| OutOfMemory)?.cast(), new);
+        Ok(())
+    }
 }
 
 impl<T, A: Allocator> Growable<T, A> {
     pub const fn new(allocator: A) -> Self {
         const { assert!(size_of::<T>() != 0) };
-        Growable { start: NonNull::dangling(), len: 0, capacity: 0, allocator }
+        let raw = Raw { start: NonNull::<T>::dangling().cast(), len: 0, capacity: 0 };
+        Growable { raw, allocator, elements: PhantomData }
     }
 
     pub fn with_capacity(capacity: usize, allocator: A) -> Fallible<Self> {
@@ -73,31 +101,31 @@ impl<T, A: Allocator> Growable<T, A> {
         &self.allocator
     }
 
+    #[inline]
+    fn start(&self) -> NonNull<T> {
+        self.raw.start.cast()
+    }
+
     fn set_capacity(&mut self, capacity: usize) -> Fallible {
-        let new = u32::try_from(capacity).map_err(|_| OutOfMemory)?;
-        let element = Layout::new::<T>();
-        // SAFETY: `start` and `capacity` describe this vector's block.
-        let block =
-            unsafe { reallocate(&self.allocator, self.start.cast(), element, self.capacity, new) }?;
-        (self.start, self.capacity) = (block.cast(), new);
-        Ok(())
+        // SAFETY: the allocator and the type of the elements never change.
+        unsafe { self.raw.set_capacity(&self.allocator, Layout::new::<T>(), capacity) }
     }
 
     #[inline]
     fn spare(&self) -> usize {
-        (self.capacity - self.len) as usize
+        (self.raw.capacity - self.raw.len) as usize
     }
 
     /// Whether the next push has to allocate.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.len == self.capacity
+        self.raw.len == self.raw.capacity
     }
 
     #[cold]
     fn grow(&mut self, extra: usize) -> Fallible {
-        let needed = extra.saturating_add(self.len as usize);
-        self.set_capacity(needed.max(2 * self.capacity as usize).max(8))
+        // SAFETY: the allocator and the type of the elements never change.
+        unsafe { self.raw.grow(&self.allocator, Layout::new::<T>(), extra) }
     }
 
     /// Makes room for `extra` more elements, at least doubling if it has to grow.
@@ -111,31 +139,31 @@ impl<T, A: Allocator> Growable<T, A> {
         if extra <= self.spare() {
             return Ok(());
         }
-        self.set_capacity(extra.saturating_add(self.len as usize))
+        self.set_capacity(extra.saturating_add(self.raw.len as usize))
     }
 
     /// Gives back the room beyond `slack` further elements.
     pub fn shrink(&mut self, slack: usize) -> Fallible {
-        let wanted = (self.len as usize).saturating_add(slack).max(1);
-        if wanted < self.capacity as usize { self.set_capacity(wanted) } else { Ok(()) }
+        let wanted = (self.raw.len as usize).saturating_add(slack).max(1);
+        if wanted < self.raw.capacity as usize { self.set_capacity(wanted) } else { Ok(()) }
     }
 
     #[inline]
     pub fn push(&mut self, value: T) -> Fallible {
-        if self.len == self.capacity {
+        if self.raw.len == self.raw.capacity {
             self.grow(1)?;
         }
         // SAFETY: `len` is below the capacity.
-        unsafe { self.start.add(self.len as usize).write(value) };
-        self.len += 1;
+        unsafe { self.start().add(self.raw.len as usize).write(value) };
+        self.raw.len += 1;
         Ok(())
     }
 
     #[inline]
     pub fn pop(&mut self) -> Option<T> {
-        self.len = self.len.checked_sub(1)?;
+        self.raw.len = self.raw.len.checked_sub(1)?;
         // SAFETY: the element was initialised, and the vector no longer owns it.
-        Some(unsafe { self.start.add(self.len as usize).read() })
+        Some(unsafe { self.start().add(self.raw.len as usize).read() })
     }
 
     pub fn insert(&mut self, index: usize, value: T) -> Fallible {
@@ -159,7 +187,7 @@ impl<T, A: Allocator> Growable<T, A> {
     #[inline]
     pub fn truncate(&mut self, len: usize) {
         if let Some(tail) = self.get_mut(len..).map(ptr::from_mut) {
-            self.len = len as u32;
+            self.raw.len = len as u32;
             // SAFETY: the tail is initialised, and the vector no longer owns it.
             unsafe { ptr::drop_in_place(tail) };
         }
@@ -207,10 +235,10 @@ impl<T: Copy, A: Allocator> Growable<T, A> {
         self.reserve(items.len())?;
         // SAFETY: there is room, and `items` cannot overlap a vector that is borrowed mutably.
         unsafe {
-            let end = self.start.add(self.len as usize).as_ptr();
+            let end = self.start().add(self.raw.len as usize).as_ptr();
             ptr::copy_nonoverlapping(items.as_ptr(), end, items.len());
         }
-        self.len += items.len() as u32;
+        self.raw.len += items.len() as u32;
         Ok(())
     }
 
@@ -218,8 +246,8 @@ impl<T: Copy, A: Allocator> Growable<T, A> {
     pub fn resize(&mut self, len: usize, value: T) -> Fallible {
         self.reserve(len.saturating_sub(self.len()))?;
         // SAFETY: the capacity is at least `len`.
-        (self.len()..len).for_each(|i| unsafe { self.start.add(i).write(value) });
-        self.len = len as u32;
+        (self.len()..len).for_each(|i| unsafe { self.start().add(i).write(value) });
+        self.raw.len = len as u32;
         Ok(())
     }
 }
@@ -229,7 +257,7 @@ impl<'s, T: Copy> Growable<T, &'s Arena<'s>> {
     pub fn into_slice(self) -> &'s mut [T] {
         let vec = ManuallyDrop::new(self);
         // SAFETY: the elements are initialised, and the arena keeps them for `'s`.
-        unsafe { slice::from_raw_parts_mut(vec.start.as_ptr(), vec.len as usize) }
+        unsafe { slice::from_raw_parts_mut(vec.start().as_ptr(), vec.raw.len as usize) }
     }
 }
 
@@ -237,12 +265,12 @@ impl<T, A: Allocator> Drop for Growable<T, A> {
     #[inline]
     fn drop(&mut self) {
         self.clear();
-        if self.capacity != 0 {
-            let size = size_of::<T>() * self.capacity as usize;
+        if self.raw.capacity != 0 {
+            let size = size_of::<T>() * self.raw.capacity as usize;
             // SAFETY: this is the layout that `reallocate` checked and allocated.
             unsafe {
                 let layout = Layout::from_size_align_unchecked(size, align_of::<T>());
-                self.allocator.deallocate(self.start.cast(), layout);
+                self.allocator.deallocate(self.start().cast(), layout);
             }
         }
     }
@@ -254,7 +282,7 @@ impl<T, A: Allocator> Deref for Growable<T, A> {
     #[inline]
     fn deref(&self) -> &[T] {
         // SAFETY: the first `len` elements are initialised.
-        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len as usize) }
+        unsafe { slice::from_raw_parts(self.start().as_ptr(), self.raw.len as usize) }
     }
 }
 
@@ -262,7 +290,7 @@ impl<T, A: Allocator> DerefMut for Growable<T, A> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: the first `len` elements are initialised, and `self` is borrowed mutably.
-        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len as usize) }
+        unsafe { slice::from_raw_parts_mut(self.start().as_ptr(), self.raw.len as usize) }
     }
 }
 

@@ -21,17 +21,13 @@ pub use arena::{Arena, Memory};
 pub use bits::BitSet;
 pub use growable::Growable;
 pub use id::{Id, IdRange, IdVec, Packed, Table};
-pub use map::{GrowableMap, hash_of};
+pub use map::{HashIndex, Map, hash_of};
 pub use sort::sort;
 
 /// A vector in the caller's memory.
 pub type Vec<'a, T> = Growable<T, Memory<'a>>;
 /// A vector in an arena.
 pub type ArenaVec<'s, T> = Growable<T, &'s Arena<'s>>;
-/// A hash map in the caller's memory.
-pub type Map<'a, K, V> = GrowableMap<K, V, Memory<'a>>;
-/// A hash map in an arena.
-pub type ArenaMap<'s, K, V> = GrowableMap<K, V, &'s Arena<'s>>;
 
 /// The caller's allocator refused a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 use allocator_api2::alloc::Global;
 
-use super::{Arena, Memory, Vec};
+use super::{Arena, Map, Memory, Vec};
 
 #[test]
 fn vectors_that_grow_side_by_side_in_an_arena_keep_their_contents() {
@@ -46,4 +46,14 @@ fn a_bit_set_lists_its_members_in_order() {
     assert!([199, 0, 64, 63].into_iter().all(|id| set.insert(id)));
     assert!(!set.insert(64) && set.remove(0) && !set.contains(1000));
     assert!(set.iter().eq([63, 64, 199]));
+}
+
+#[test]
+fn a_map_finds_its_entries_after_growing_and_lists_them_in_order() {
+    let mut map = Map::new(Memory::new(&Global));
+    assert!((0..1000u32).all(|i| map.insert(i * 7919, i) == Ok(None)));
+    assert_eq!(map.insert(7919, 1), Ok(Some(1)));
+    assert_eq!(map.get_or_insert(0, 5), Ok(&mut 0));
+    assert!((0..1000).all(|i| map.get(&(i * 7919)) == Some(&i)) && map.get(&1).is_none());
+    assert!(map.iter().map(|(_, &value)| value).eq(0..1000));
 }

@@ -14,30 +14,23 @@ use crate::mem::{Arena, Fallible, Id, OutOfMemory, Packed, Table, Vec};
 use crate::regalloc::{self, Allocation, CheckError, Move, Role, Span};
 use crate::x64::{RegSet, Size};
 
-/// Allocates the registers of `code`.
-pub(crate) fn allocate(code: &mut Code<'_>) -> Fallible {
-    let allocation = run_allocator(code, |_, _| Ok(()))?;
-    rewrite(code, allocation)
-}
-
-/// As [`allocate`], and has the allocator's checker prove the result.
-pub(crate) fn allocate_checked(code: &mut Code<'_>) -> Fallible {
-    let (memory, id) = (code.arena.memory(), code.source.id);
-    let allocation = run_allocator(code, |function, allocation| {
-        match regalloc::check(function, allocation, &Arena::new(memory)) {
-            Ok(()) => Ok(()),
-            Err(CheckError::OutOfMemory) => Err(OutOfMemory),
-            Err(fault) => panic!("the allocation of {id} is wrong: {fault}"),
-        }
-    })?;
+/// Allocates the registers of `code` and, if `checked`, has the allocator's checker prove the result.
+pub(crate) fn allocate(code: &mut Code<'_>, checked: bool) -> Fallible {
+    let allocation = run_allocator(code, checked)?;
     rewrite(code, allocation)
 }
 
 #[inline(never)]
-fn run_allocator<'s>(
-    code: &Code<'s>,
-    check: impl FnOnce(&regalloc::Function<'_>, &Allocation<'_>) -> Fallible,
-) -> Fallible<Allocation<'s>> {
+fn check(code: &Code<'_>, function: &regalloc::Function, allocation: &Allocation) -> Fallible {
+    match regalloc::check(function, allocation, &Arena::new(code.arena.memory())) {
+        Ok(()) => Ok(()),
+        Err(CheckError::OutOfMemory) => Err(OutOfMemory),
+        Err(fault) => panic!("the allocation of {} is wrong: {fault}", code.source.id),
+    }
+}
+
+#[inline(never)]
+fn run_allocator<'s>(code: &Code<'s>, checked: bool) -> Fallible<Allocation<'s>> {
     let memory = code.arena.memory();
     let mut blocks = Vec::with_capacity(code.blocks.len(), memory)?;
     blocks.extend(code.blocks.values().iter().map(|block| {
@@ -66,7 +59,10 @@ fn run_allocator<'s>(
     let mut watched = Vec::new(memory);
     watched.extend(code.watched.iter().map(|&(holder, _)| holder))?;
     let allocation = regalloc::allocate(&function, &watched, code.arena)?;
-    check(&function, &allocation).map(|()| allocation)
+    if checked {
+        check(code, &function, &allocation)?;
+    }
+    Ok(allocation)
 }
 
 #[inline(never)]
@@ -131,7 +127,10 @@ fn rewrite_block(code: &mut Code<'_>, id: BlockId, ways_in: &Table<BlockId, Ways
     }
     let Inst { form, origin, .. } = code.insts[InstId(block.insts.end - 1)];
     let mut end = code.sequence.len();
-    for edge in block.edges.range() {
+    // Of two new blocks in one place the later stands first, and that should be one inside the loop.
+    let goes_back_first = code.successors(id).next().is_some_and(|to| to <= id);
+    let mut edges = block.edges.range();
+    while let Some(edge) = if goes_back_first { edges.next_back() } else { edges.next() } {
         let (target, moves) = (BlockId(code.edges[edge].target), allocation.moves_on(edge));
         code.edges[edge].args = Span::default();
         if moves.is_empty() || !ways_in[target].several {

@@ -11,14 +11,14 @@
 use super::inst::{Inst, NO_ORIGIN, Op};
 use super::{Block, BlockId, Code, InstId};
 use crate::ir::{Node, PlaceData, Value};
-use crate::mem::{Arena, ArenaMap, Fallible, Id, Packed, hash_of};
+use crate::mem::{Arena, Fallible, Id, Map, Packed, hash_of};
 use crate::regalloc::{Location, Span};
 
 /// A hot path takes one more jump only to save this many instructions.
 const SHORTEST_DETOUR: usize = 4;
 
 /// For each hash of an ending, the block to merge with.
-type Endings<'t> = ArenaMap<'t, u64, BlockId>;
+type Endings<'t> = Map<'t, u64, BlockId>;
 
 /// Merges the equal tails of `code`.
 #[inline(never)]

@@ -21,7 +21,7 @@ mod variables;
 
 use core::iter;
 
-pub(crate) use allocate::{allocate, allocate_checked};
+pub(crate) use allocate::allocate;
 pub(crate) use emit::emit;
 pub(crate) use layout::lay_out;
 pub(crate) use merge::merge_tails;

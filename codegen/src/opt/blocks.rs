@@ -35,7 +35,8 @@ pub(super) fn straighten(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>)
                 forwarding_edge(f, empty, in_degree[empty]).filter(|_| empty != block)
             {
                 let EdgeData { to, args, .. } = f.edges[onward];
-                f.edges[edge] = EdgeData { from: block, to, args: f.copy_list(args)? };
+                let args = f.copy_list(args)?;
+                f.redirect(edge, to, args);
                 in_degree[empty] -= 1;
                 in_degree[to] += u32::from(in_degree[empty] > 0);
                 if in_degree[empty] == 0 {

@@ -7,7 +7,7 @@
 use super::ranges::as_saturating_sub;
 use crate::analysis::Interval;
 use crate::ir::{BinaryOp, Block, Condition, Function, List, Node, Type, Value};
-use crate::mem::{Arena, ArenaMap, ArenaVec, Fallible};
+use crate::mem::{Arena, ArenaVec, Fallible, Map};
 
 /// The most instructions between one guard of a group and the next, and in a whole group.
 const GAP: usize = 24;
@@ -58,9 +58,9 @@ impl Check {
 
 struct Merger<'s> {
     group: ArenaVec<'s, Value>,
-    copies: ArenaMap<'s, Value, Value>,
+    copies: Map<'s, Value, Value>,
     /// Each size less a constant, or zero, that has been made.
-    limits: ArenaMap<'s, (Value, i64), Value>,
+    limits: Map<'s, (Value, i64), Value>,
     budget: usize,
 }
 
@@ -143,24 +143,45 @@ impl Merger<'_> {
         self.copies.clear();
         let mut inst = first;
         loop {
-            let mut node = f[inst];
-            if let Some(list) = node.list_mut() {
-                *list = f.copy_list(*list)?;
+            if Check::of(f, inst).is_some() {
+                self.copy_test(f, f.operands(inst)[0], slow)?;
             }
-            if let (Node::Guard { kind, site, args }, true) = (node, inst == last) {
-                f.list_mut(args).rotate_left(1);
-                node = Node::Fault { kind, site, args: args.truncated(args.len() - 1) };
-            }
-            let copy = f.append(slow, node, f.ty(inst), f.place_of(inst))?;
-            for operand in f.operands_mut(copy) {
-                *operand = self.copies.get(operand).copied().unwrap_or(*operand);
-            }
-            self.copies.insert(inst, copy)?;
-            match f.next(inst) {
-                Some(next) if inst != last => inst = next,
-                _ => return Ok(slow),
+            let copy = self.copy_inst(f, inst, slow)?;
+            match (f.next(inst), f[copy]) {
+                (Some(next), _) if inst != last => inst = next,
+                (_, Node::Guard { kind, site, args }) => {
+                    f.list_mut(args).rotate_left(1);
+                    f.set(copy, Node::Fault { kind, site, args: args.truncated(args.len() - 1) });
+                    return Ok(slow);
+                }
+                _ => unreachable!("a group ends with a guard"),
             }
         }
+    }
+
+    /// Gives `slow` its own comparison and sums, so that the hot path does not compute them for it.
+    fn copy_test(&mut self, f: &mut Function<'_>, test: Value, slow: Block) -> Fallible {
+        if self.copies.get(&test).is_some() {
+            return Ok(());
+        }
+        for side in [0, 1].map(|i| f.operands(test)[i]) {
+            if f.split_constant(side).0 != side && self.copies.get(&side).is_none() {
+                self.copy_inst(f, side, slow)?;
+            }
+        }
+        self.copy_inst(f, test, slow).map(drop)
+    }
+
+    fn copy_inst(&mut self, f: &mut Function<'_>, inst: Value, slow: Block) -> Fallible<Value> {
+        let mut node = f[inst];
+        if let Some(list) = node.list_mut() {
+            *list = f.copy_list(*list)?;
+        }
+        let copy = f.append(slow, node, f.ty(inst), f.place_of(inst))?;
+        for operand in f.operands_mut(copy) {
+            *operand = self.copies.get(operand).copied().unwrap_or(*operand);
+        }
+        self.copies.insert(inst, copy).map(|_| copy)
     }
 
     /// Inserts the test of `check`, in the form that the guards had.

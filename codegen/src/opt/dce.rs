@@ -1,10 +1,13 @@
 //! Dead-code removal by mark and sweep, so that dead cycles through block parameters go too.
 //!
 //! Needs the unreachable blocks cleared. Leaves no operand that is an alias.
+//!
+//! Most values are made after their operands, so marking goes down the numbers. Only an operand that
+//! it has passed already needs the work list.
 
 use crate::analysis::Cfg;
 use crate::ir::{Block, Function, Node, Value};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible};
+use crate::mem::{Arena, ArenaVec, Fallible, Table};
 
 /// Whether the parameters of `block` come from a call, and so are not the function's to change.
 pub(super) fn has_fixed_params(f: &Function<'_>, cfg: &Cfg<'_>, block: Block) -> bool {
@@ -13,41 +16,46 @@ pub(super) fn has_fixed_params(f: &Function<'_>, cfg: &Cfg<'_>, block: Block) ->
 }
 
 struct Marker<'s> {
-    live: BitSet<'s, Value>,
+    live: Table<'s, Value, bool>,
+    /// Marking has passed the values from this one on.
+    passed: Value,
     work: ArenaVec<'s, Value>,
 }
 
 impl Marker<'_> {
-    #[inline]
+    #[inline(always)]
     fn mark(&mut self, value: Value) -> Fallible {
-        if self.live.insert(value) { self.work.push(value) } else { Ok(()) }
+        let was_live = core::mem::replace(&mut self.live[value], true);
+        if !was_live & (value >= self.passed) { self.work.push(value) } else { Ok(()) }
     }
 
-    fn trace(&mut self, f: &mut Function<'_>, cfg: &Cfg<'_>) -> Fallible {
-        while let Some(value) = self.work.pop() {
-            if let (Node::Param { index }, Some(block)) = (f[value], f.block_of(value)) {
-                for &edge in cfg.in_edges(block) {
-                    let args = f.edges[edge].args;
-                    if let Some(&arg) = f.list(args).get(index as usize) {
-                        let arg = f.resolve_mut(arg);
-                        f.list_mut(args)[index as usize] = arg;
-                        self.mark(arg)?;
-                    }
-                }
-            } else {
-                let mut has_aliases = false;
-                for &operand in f.operands(value) {
-                    // An alias is never marked, so this sees each use of one.
-                    if !self.live.contains(operand) {
-                        let target = f.resolve(operand);
-                        has_aliases |= target != operand;
-                        self.mark(target)?;
-                    }
-                }
-                if has_aliases {
-                    f.resolve_operands(value);
+    /// Marks `value`, and says whether it is an alias.
+    #[inline(always)]
+    fn mark_resolved(&mut self, f: &Function<'_>, value: Value) -> Fallible<bool> {
+        let target = f.resolve(value);
+        self.mark(target).map(|()| target != value)
+    }
+
+    /// Marks what `value` is made from.
+    #[inline(always)]
+    fn visit(&mut self, f: &mut Function<'_>, cfg: &Cfg<'_>, value: Value) -> Fallible {
+        if let Node::Param { index } = f[value] {
+            for &edge in f.block_of(value).map_or(&[][..], |block| cfg.in_edges(block)) {
+                let (args, index) = (f.edges[edge].args, index as usize);
+                if let Some(&arg) = f.list(args).get(index)
+                    && self.mark_resolved(f, arg)?
+                {
+                    f.list_mut(args)[index] = f.resolve_mut(arg);
                 }
             }
+            return Ok(());
+        }
+        let mut has_aliases = false;
+        for &operand in f.operands(value) {
+            has_aliases |= self.mark_resolved(f, operand)?;
+        }
+        if has_aliases {
+            f.rewrite_operands(value);
         }
         Ok(())
     }
@@ -55,24 +63,32 @@ impl Marker<'_> {
 
 #[inline(never)]
 pub(crate) fn remove_dead_code(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>) -> Fallible {
-    let mut marker = Marker { live: arena.bits(f.value_count())?, work: arena.vec() };
-    for value in f.values() {
-        if f[value].has_effect() {
-            marker.mark(value)?;
-            marker.trace(f, cfg)?;
+    let live = arena.table(f.value_count(), false)?;
+    let mut marker = Marker { live, passed: Function::CONTEXT, work: arena.vec() };
+    let mut skipped = arena.vec();
+    for value in f.values().rev() {
+        if marker.live[value] | f[value].has_effect() {
+            (marker.live[value], marker.passed) = (true, value);
+            let mut next = Some(value);
+            while let Some(value) = next {
+                marker.visit(f, cfg, value)?;
+                next = marker.work.pop();
+            }
+        } else if f.is_placed(value) {
+            skipped.push(value)?;
         }
     }
 
-    let live = marker.live;
-    for value in f.values().filter(|&value| !live.contains(value)) {
-        match (f[value], f.block_of(value)) {
-            (Node::Result { .. }, _) | (_, None) => {}
-            (Node::Param { .. }, Some(block)) if has_fixed_params(f, cfg, block) => {}
-            _ => f.remove(value),
+    let mut lost_params = false;
+    for &value in skipped.iter().rev().filter(|&&value| !marker.live[value]) {
+        let is_param = matches!(f[value], Node::Param { .. });
+        if !(is_param && f.block_of(value).is_some_and(|block| has_fixed_params(f, cfg, block))) {
+            f.remove(value);
+            lost_params |= is_param;
         }
     }
-    for &block in cfg.rpo() {
-        f.compact_params(block, cfg.in_edges(block));
+    if lost_params {
+        cfg.rpo().iter().for_each(|&block| f.compact_params(block, cfg.in_edges(block)));
     }
     Ok(())
 }

@@ -9,8 +9,8 @@
 
 use super::memory::Classes;
 use super::speculate::{is_pure, move_up};
-use crate::analysis::{Flow, Loop};
-use crate::ir::{BinaryOp, Block, EdgeData, Function, List, Node, Value};
+use crate::analysis::{Flow, Loop, SharedFlow};
+use crate::ir::{BinaryOp, Block, Function, List, Node, Value};
 use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
 /// The most loops that one instruction leaves, which keeps the pass linear in deep nests.
@@ -26,14 +26,18 @@ struct Hoister<'s> {
 }
 
 #[inline(never)]
-pub(crate) fn hoist_invariants(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
+pub(crate) fn hoist_invariants(
+    f: &mut Function<'_>,
+    flow: &SharedFlow<'_>,
+    arena: &Arena<'_>,
+) -> Fallible {
     if !f.may_have_cycles() {
         return Ok(());
     }
-    let flow = Flow::new(f, arena)?;
+    let flow = flow.get(f)?;
     let mut hoister = Hoister {
-        flow: &flow,
-        written: Classes::of_loops(f, &flow, arena)?,
+        flow,
+        written: Classes::of_loops(f, flow, arena)?,
         preheaders: arena.table(flow.loops.ids().len(), Packed::NONE)?,
         added: arena.vec(),
         first_added: f.blocks.len(),
@@ -138,9 +142,7 @@ impl Hoister<'_> {
                     let param = f.add_param(block, f.ty(f.params(header)[i]))?;
                     f.push_edge_arg(edge, param)?;
                 }
-                entries
-                    .iter()
-                    .for_each(|&edge| f.edges[edge] = EdgeData { to: block, ..f.edges[edge] });
+                entries.iter().for_each(|&edge| f.redirect(edge, block, f.edges[edge].args));
                 block
             }
         };

@@ -29,7 +29,7 @@ pub(crate) use params::merge_equal_params;
 pub(crate) use stride::stride_loops;
 
 use crate::Target;
-use crate::analysis::{Cfg, Flow};
+use crate::analysis::{Cfg, Flow, SharedFlow};
 use crate::ir::Function;
 use crate::mem::{Arena, Fallible};
 
@@ -50,50 +50,67 @@ pub(crate) enum Knowledge {
 #[inline(never)]
 pub(crate) fn simplify(
     f: &mut Function<'_>,
-    mut knowledge: Knowledge,
+    knowledge: Knowledge,
+    flow: &SharedFlow<'_>,
     arena: &mut Arena<'_>,
 ) -> Fallible {
-    for _ in 0..ROUNDS {
-        let flow = Flow::new(f, arena)?;
-        let mut scratch = Arena::new(f.memory());
-        clear_unreachable(f, &flow.cfg);
-        if matches!(knowledge, Knowledge::Local) {
-            params::remove_needless_params(f, &flow.cfg, &scratch)?;
-            merge_equal_params(f, &flow.cfg, &|_, _| true, &scratch)?;
-            scratch.reset();
+    let mut is_done = simplify_once(f, knowledge, flow.get(f)?, arena)?;
+    for _ in 1..ROUNDS {
+        if !is_done {
+            let newer = Arena::new(f.memory());
+            is_done = simplify_once(f, Knowledge::Local, &Flow::new(f, &newer)?, arena)?;
         }
-        let cut_edges = number::number_values(f, &flow, knowledge, &scratch)?;
-        knowledge = Knowledge::Local;
-        scratch.reset();
-        if !cut_edges {
-            return sweep(f, &flow.cfg, &mut scratch);
-        }
+    }
+    if is_done { Ok(()) } else { clean_up(f, arena) }
+}
+
+/// Says whether it could finish, which it cannot after it has cut an edge.
+fn simplify_once(
+    f: &mut Function<'_>,
+    knowledge: Knowledge,
+    flow: &Flow<'_>,
+    arena: &mut Arena<'_>,
+) -> Fallible<bool> {
+    arena.reset();
+    clear_unreachable(f, &flow.cfg);
+    if matches!(knowledge, Knowledge::Local) {
+        params::remove_needless_params(f, &flow.cfg, arena)?;
+        merge_equal_params(f, &flow.cfg, &|_, _| true, arena)?;
         arena.reset();
     }
-    clean_up(f, arena)
+    if number::number_values(f, flow, knowledge, arena)? {
+        return Ok(false);
+    }
+    sweep(f, &flow.cfg, arena).map(|()| true)
 }
 
 /// Simplifies again, knowing the ranges of values, if there is something that they can remove.
 pub(crate) fn apply_ranges(
     f: &mut Function<'_>,
     target: &Target,
+    flow: &SharedFlow<'_>,
     arena: &mut Arena<'_>,
 ) -> Fallible {
     if !(f.contents.guards || f.contents.divisions || f.contents.truncations) {
         return Ok(());
     }
-    simplify(f, Knowledge::Ranges { trust_tests: !target.index_masking }, arena)
+    simplify(f, Knowledge::Ranges { trust_tests: !target.index_masking }, flow, arena)
 }
 
 /// Turns branches into the switches and selects that they spell out.
 #[inline(never)]
-pub(crate) fn convert_branches(f: &mut Function<'_>, arena: &mut Arena<'_>) -> Fallible {
-    let mut cfg = Cfg::new(f, arena)?;
-    let made_switches = switches::recover_switches(f, &cfg, arena)?;
-    if made_switches {
-        cfg = Cfg::new(f, arena)?;
+pub(crate) fn convert_branches(
+    f: &mut Function<'_>,
+    flow: &SharedFlow<'_>,
+    arena: &mut Arena<'_>,
+) -> Fallible {
+    let cfg = &flow.get(f)?.cfg;
+    if switches::recover_switches(f, cfg, arena)? {
+        selects::make_selects(f, &Cfg::new(f, arena)?)?;
+    } else if !selects::make_selects(f, cfg)? {
+        return Ok(());
     }
-    if selects::make_selects(f, &cfg)? || made_switches { clean_up(f, arena) } else { Ok(()) }
+    clean_up(f, arena)
 }
 
 /// Removes dead code and needless blocks after a pass that may have left some.

@@ -6,7 +6,7 @@
 //! The conversions that this leaves at the border are for simplification to cancel.
 
 use super::dce::has_fixed_params;
-use crate::analysis::Cfg;
+use crate::analysis::{Cfg, SharedFlow};
 use crate::ir::BinaryOp::{Add, And, Mul, Or, Rotl, Sar, Shl, Shr, Sub, Xor};
 use crate::ir::{Function, Node, Type, UnaryOp, Value};
 use crate::mem::{Arena, ArenaVec, BitSet, Fallible};
@@ -52,13 +52,13 @@ fn has(set: u8, position: usize) -> bool {
 }
 
 #[inline(never)]
-pub(crate) fn narrow(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
+pub(crate) fn narrow(f: &mut Function<'_>, flow: &SharedFlow<'_>, arena: &Arena<'_>) -> Fallible {
     if !f.contents.truncations {
         return Ok(());
     }
-    let cfg = Cfg::new(f, arena)?;
-    super::clear_unreachable(f, &cfg);
-    let narrowed = narrow_values(f, &cfg, arena)?;
+    let cfg = &flow.get(f)?.cfg;
+    super::clear_unreachable(f, cfg);
+    let narrowed = narrow_values(f, cfg, arena)?;
     for i in 0..f.debug_records.len() {
         // Half of a variable's value is not its value.
         if narrowed.contains(f.resolve(f.debug_records[i].value)) {

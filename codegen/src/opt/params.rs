@@ -8,7 +8,7 @@ use rustc_hash::FxHasher;
 use super::dce::has_fixed_params;
 use crate::analysis::{Cfg, Origins};
 use crate::ir::{Block, Function, Node, Type, Value};
-use crate::mem::{Arena, ArenaMap, ArenaVec, Fallible, Packed, Table};
+use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
 /// How many rounds of refinement may pass before equality through cycles is given up.
 const ROUNDS: usize = 6;
@@ -70,7 +70,7 @@ pub(crate) fn merge_equal_params(
     }
     let mut classes = Classes {
         leaders: arena.table(f.value_count(), Packed::NONE)?,
-        by_hash: arena.map(),
+        by_hash: arena.vec(),
         refined: arena.vec(),
     };
     for &block in &blocks {
@@ -103,7 +103,8 @@ pub(crate) fn merge_equal_params(
 struct Classes<'s> {
     /// The first parameter that a parameter is still taken to equal.
     leaders: Table<'s, Value, Packed<Value>>,
-    by_hash: ArenaMap<'s, u64, usize>,
+    /// For one block, the index of the first parameter with each key. Open addressing, half full.
+    by_hash: ArenaVec<'s, Packed<u32>>,
     refined: ArenaVec<'s, Value>,
 }
 
@@ -136,16 +137,19 @@ impl Classes<'_> {
                     .chain(args.map(|arg| if optimistic { class(arg) } else { arg }))
             };
             self.refined.clear();
-            if self.by_hash.len() > 4 * params.len() {
-                self.by_hash = ArenaMap::new(self.refined.allocator());
-            }
             self.by_hash.clear();
+            self.by_hash.resize(2 * params.len().next_power_of_two(), Packed::NONE)?;
+            let mask = self.by_hash.len() - 1;
             for i in 0..params.len() {
                 let mut hasher = FxHasher::default();
                 key(i).for_each(|value| hasher.write_u32(value.0));
-                let first = *self.by_hash.get_or_insert(hasher.finish(), i)?;
-                self.refined
-                    .push(params[if first == i || key(first).eq(key(i)) { first } else { i }])?;
+                let mut at = hasher.finish() as usize & mask;
+                while self.by_hash[at].get().is_some_and(|other| key(other as usize).ne(key(i))) {
+                    at = (at + 1) & mask;
+                }
+                let first = self.by_hash[at].get().unwrap_or(i as u32);
+                self.by_hash[at] = first.into();
+                self.refined.push(params[first as usize])?;
             }
             for (&param, &leader) in params.iter().zip(&self.refined) {
                 split |= self.leaders[param].get().is_some_and(|before| before != leader);

@@ -79,7 +79,7 @@ fn convert(f: &mut Function<'_>, cfg: &Cfg<'_>, block: Block) -> Fallible<bool> 
         }
     }
     let edge = f.out_edges(block).at(0);
-    f.edges[edge] = then;
+    f.redirect(edge, then.to, then.args);
     keep_only(f, block, edge);
     Ok(true)
 }

@@ -27,7 +27,7 @@ pub(super) fn is_pure(f: &Function<'_>, inst: Value) -> bool {
 pub(super) fn move_up(f: &mut Function<'_>, inst: Value, before: Value) -> Fallible<Value> {
     let moved = f.insert(f[inst], f.ty(inst), before)?;
     f.set_place(moved, f.place_of(inst));
-    f.resolve_operands(moved);
+    f.rewrite_operands(moved);
     f.replace(inst, moved);
     Ok(moved)
 }

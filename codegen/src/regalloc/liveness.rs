@@ -65,7 +65,9 @@ pub type Lanes = [u32];
 
 #[inline]
 fn has(lanes: &Lanes, lane: u32) -> bool {
-    lanes.get(lane as usize / 32).is_some_and(|word| word >> (lane % 32) & 1 != 0)
+    // Whether a value has a lane at all is hard to predict.
+    let word = lanes.get(lane as usize / 32).unwrap_or(&0);
+    word >> (lane % 32) & 1 != 0
 }
 
 /// How many of `lanes` belong to each class.
@@ -177,7 +179,7 @@ impl<'s> Liveness<'s> {
     #[inline]
     pub fn is_live_out(&self, value: VReg, live_out: &Lanes) -> bool {
         let lane = self.lives[value].lane;
-        lane == UNTRACKED || has(live_out, lane)
+        (lane == UNTRACKED) | has(live_out, lane)
     }
 
     /// The lane of a value of `tracked`.

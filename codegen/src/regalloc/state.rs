@@ -170,11 +170,7 @@ impl<'s> State<'s> {
     /// The members of `regs` whose values `test` accepts.
     #[inline]
     pub fn select(&self, regs: RegSet, test: impl Fn(VReg) -> bool) -> RegSet {
-        let mut accepted = 0;
-        for reg in regs & self.occupied {
-            accepted |= u32::from(test(self.holder(reg))) << reg.index();
-        }
-        RegSet::from_bits(accepted)
+        (regs & self.occupied).filter(|reg| test(self.holder(reg)))
     }
 
     /// Saves the state of `regs`, which are occupied.

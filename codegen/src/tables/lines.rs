@@ -229,7 +229,7 @@ impl<'a> LineWriter<'a> {
     pub fn finish(&self) -> Fallible<Vec<'a, u8>> {
         let mut out = Packer::with_header(MAGIC, *self.lines.allocator())?;
         for rows in [&self.functions, &self.lines, &self.calls] {
-            (0..3).try_for_each(|field| out.column(rows.iter().map(|row| row[field].into())))?;
+            (0..3).try_for_each(|field| out.column(rows.len(), &|i| rows[i][field].into()))?;
         }
         Ok(out.0)
     }

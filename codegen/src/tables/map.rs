@@ -9,6 +9,8 @@ use super::packing::Cursor;
 use crate::x64::{Reg, RegSet};
 
 /// Where a value is at a safepoint. Offsets are from the frame pointer.
+///
+/// A collector has to handle every kind, so no release adds one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Location {
     /// In a register.
@@ -23,6 +25,7 @@ pub enum Location {
 
 /// A reference that was made from a base by an offset, and must move with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Derived {
     /// Where the base is. This is among the map's roots.
     pub base: Location,
@@ -32,6 +35,7 @@ pub struct Derived {
 
 /// A stack slot that the client declared as roots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct RootRange {
     /// The offset of its lowest word from the frame pointer.
     pub offset: i32,
@@ -41,6 +45,7 @@ pub struct RootRange {
 
 /// A value that a runtime needs to go on without the compiled code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct DeoptValue {
     /// Where it is.
     pub location: Location,

@@ -4,13 +4,11 @@
 //! offset. Guarantees that a map lists each location once and that equal maps are stored once, by
 //! hash-consing their canonical bytes.
 
-use hashbrown::HashTable;
-
 use super::map::{self, HAS_SECTIONS, NO_BITMAP, SECTIONS, SKIP_SHIFT, Section};
 use super::packing::Packer;
 use super::safepoints::IndexWriter;
 use super::{DeoptValue, Location};
-use crate::mem::{Fallible, Memory, OutOfMemory, Vec, hash_of, sort};
+use crate::mem::{Fallible, HashIndex, Memory, Vec, hash_of, sort};
 use crate::x64::{Reg, RegSet};
 
 /// A finished map. Two ids are equal exactly when their maps are.
@@ -22,7 +20,8 @@ pub struct StackMapWriter<'a> {
     open: OpenMap<'a>,
     maps: Packer<'a>,
     /// The start and end of each map in `maps`.
-    known: HashTable<(u32, u32), Memory<'a>>,
+    extents: Vec<'a, (u32, u32)>,
+    known: HashIndex<'a>,
     index: IndexWriter<'a>,
 }
 
@@ -111,8 +110,9 @@ impl<'a> StackMapWriter<'a> {
             deopt_values: Packer::new(memory),
             sections: core::array::from_fn(|_| Packer::new(memory)),
         };
-        let (maps, known) = (Packer::new(memory), HashTable::new_in(memory));
-        StackMapWriter { open, maps, known, index: IndexWriter::new(memory) }
+        let (maps, extents, known) =
+            (Packer::new(memory), Vec::new(memory), HashIndex::new(memory));
+        StackMapWriter { open, maps, extents, known, index: IndexWriter::new(memory) }
     }
 
     /// Adds a base reference to the open map. The address of a slot is no root, and is left out.
@@ -131,6 +131,12 @@ impl<'a> StackMapWriter<'a> {
             Location::Address(_) => {}
         }
         Ok(())
+    }
+
+    /// Adds the base references in `registers`.
+    #[inline]
+    pub fn root_registers(&mut self, registers: RegSet) {
+        self.open.registers |= registers;
     }
 
     /// Adds a declared root slot of `words` references, which no other root overlaps.
@@ -163,15 +169,16 @@ impl<'a> StackMapWriter<'a> {
         let start = self.maps.0.len();
         self.open.encode(&mut self.maps)?;
         let new = (start as u32, self.maps.0.len() as u32);
-        let bytes = |&(start, end): &(u32, u32)| &self.maps.0[start as usize..end as usize];
-        let hash = hash_of(bytes(&new));
-        if let Some(&(known, _)) = self.known.find(hash, |known| bytes(known) == bytes(&new)) {
+        let bytes = |(start, end): (u32, u32)| &self.maps.0[start as usize..end as usize];
+        let stored = |index: u32| bytes(self.extents[index as usize]);
+        let hash = hash_of(bytes(new));
+        if let Some(known) = self.known.find(hash, |index| stored(index) == bytes(new)) {
             self.maps.0.truncate(start);
-            return Ok(MapId(known));
+            return Ok(MapId(self.extents[known as usize].0));
         }
-        let rehash = |map: &(u32, u32)| hash_of(bytes(map));
-        self.known.try_reserve(1, rehash).map_err(|_| OutOfMemory)?;
-        self.known.insert_unique(hash, new, rehash);
+        let index = self.extents.len() as u32;
+        self.extents.push(new)?;
+        self.known.insert(hash, index, &|index| hash_of(bytes(self.extents[index as usize])))?;
         Ok(MapId(new.0))
     }
 
@@ -210,9 +217,7 @@ impl OpenMap<'_> {
     }
 
     fn encode(&mut self, out: &mut Packer<'_>) -> Fallible {
-        self.fill_sections()?;
-        let is_present = |(i, section): (usize, &Packer<'_>)| u8::from(!section.0.is_empty()) << i;
-        let present: u8 = self.sections.iter().enumerate().map(is_present).sum();
+        let present = if self.needs_sections() { self.fill_sections()? } else { 0 };
         let slots = core::mem::take(&mut self.near_slots);
         let skip = match slots {
             0 => NO_BITMAP,
@@ -233,7 +238,16 @@ impl OpenMap<'_> {
         Ok(())
     }
 
-    fn fill_sections(&mut self) -> Fallible {
+    fn needs_sections(&self) -> bool {
+        let sets = [&self.far_slots, &self.ranges, &self.derived, &self.constants];
+        self.deopt_id.is_some()
+            || !(self.registers - RegSet::CALLEE_SAVED).is_empty()
+            || sets.iter().any(|set| !set.0.is_empty())
+    }
+
+    /// Gives a bit for each section that is then not empty.
+    #[inline(never)]
+    fn fill_sections(&mut self) -> Fallible<u8> {
         self.close_deopt_frame()?;
         let [registers, far_slots, ranges, derived, constants, _] = &mut self.sections;
         if !(self.registers - RegSet::CALLEE_SAVED).is_empty() {
@@ -265,6 +279,7 @@ impl OpenMap<'_> {
         for set in [&mut self.far_slots, &mut self.ranges, &mut self.derived, &mut self.constants] {
             set.0.clear();
         }
-        Ok(())
+        let is_present = |(i, section): (usize, &Packer<'_>)| u8::from(!section.0.is_empty()) << i;
+        Ok(self.sections.iter().enumerate().map(is_present).sum())
     }
 }

@@ -183,8 +183,9 @@ impl<'a> Packer<'a> {
         self.0.extend_from_slice(bytes)
     }
 
-    /// Appends `values` in the least width that holds them all.
-    pub fn column(&mut self, values: impl ExactSizeIterator<Item = u64> + Clone) -> Fallible {
+    /// Appends the value of each of `rows`, in the least width that holds them all.
+    pub fn column(&mut self, rows: usize, value: &dyn Fn(usize) -> u64) -> Fallible {
+        let values = (0..rows).map(value);
         let width = values.clone().fold(1, |all, value| all | value).ilog2() as usize + 1;
         debug_assert!(width <= MAX_WIDTH.into());
         self.unsigned(values.len() as u64)?;

@@ -203,12 +203,13 @@ impl<'a> IndexWriter<'a> {
 
         let mut out = Packer::with_header(MAGIC, memory)?;
         out.0.push(shift as u8)?;
-        out.column(bucket_ends.iter().map(|&end| end.into()))?;
-        out.column(self.rows.iter().map(|row| u64::from(row.offset) & ((1 << shift) - 1)))?;
+        let (rows, landings) = (&self.rows[..], &self.landings[..]);
         let entry = |row: &Row| u64::from(row.map) << SAVED_BITS | u64::from(row.saved);
-        out.column(self.rows.iter().map(entry))?;
-        out.column(self.landings.iter().map(|&(offset, _)| offset.into()))?;
-        out.column(self.landings.iter().map(|&(_, landing)| landing.into()))?;
+        out.column(bucket_ends.len(), &|i| bucket_ends[i].into())?;
+        out.column(rows.len(), &|i| u64::from(rows[i].offset) & ((1 << shift) - 1))?;
+        out.column(rows.len(), &|i| entry(&rows[i]))?;
+        out.column(landings.len(), &|i| landings[i].0.into())?;
+        out.column(landings.len(), &|i| landings[i].1.into())?;
         out.section(maps)?;
         Ok(out.0)
     }

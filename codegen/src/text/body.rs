@@ -8,7 +8,7 @@ use super::lexer::{Line, Lines, Parsed, is_number};
 use super::literal::Literal;
 use super::{Cause, ParseError};
 use crate::ir::{Block, Func, Function, Node, Place, PlaceData, Slot, SlotData, Type, Value};
-use crate::mem::{Arena, ArenaMap, ArenaVec, Id, Packed};
+use crate::mem::{Arena, ArenaVec, Id, Map, Packed};
 use crate::verify::{self, Problem};
 use crate::{Error, OutOfMemory};
 
@@ -35,10 +35,10 @@ pub(super) struct Body<'p, 't, 'a> {
     /// What is left of the statement.
     pub line: Line<'t>,
     pub block: Block,
-    values: ArenaMap<'p, &'t str, Binding>,
-    blocks: ArenaMap<'p, &'t str, Block>,
-    slots: ArenaMap<'p, &'t str, Slot>,
-    places: ArenaMap<'p, (u32, Func, Packed<Place>), Place>,
+    values: Map<'p, &'t str, Binding>,
+    blocks: Map<'p, &'t str, Block>,
+    slots: Map<'p, &'t str, Slot>,
+    places: Map<'p, (u32, Func, Packed<Place>), Place>,
     /// The label of each block and the start of each instruction, for the verifier's errors.
     labels: ArenaVec<'p, Line<'t>>,
     starts: ArenaVec<'p, (Value, Line<'t>)>,

@@ -8,7 +8,7 @@ use crate::mem::{Arena, BitSet};
 
 pub(super) fn check<'s>(f: &Function<'_>, arena: &'s Arena<'s>) -> Result<(), Error> {
     let cfg = Cfg::new(f, arena)?;
-    let dominators = Dominators::new(f, &cfg, arena)?;
+    let dominators = Dominators::new(f, &cfg, arena, arena)?;
     // A dominator comes earlier in the order, so this also settles the order within a block.
     let mut defined: BitSet<Value> = arena.bits(f.value_count())?;
     for &block in cfg.rpo() {

@@ -52,12 +52,14 @@ impl Reg {
     pub const CONTEXT: Reg = Reg::R15;
 
     /// The register with this [`index`](Self::index), taken modulo [`COUNT`](Self::COUNT).
+    #[doc(hidden)]
     #[inline]
     pub const fn from_index(index: usize) -> Reg {
         Reg((index % Self::COUNT) as u8)
     }
 
     /// The SSE register with this number, taken modulo 16.
+    #[doc(hidden)]
     #[inline]
     pub const fn xmm(number: u8) -> Reg {
         Reg(16 + number % 16)
@@ -106,6 +108,7 @@ impl fmt::Debug for Reg {
 
 impl Class {
     /// The registers of this class that may hold values.
+    #[doc(hidden)]
     #[inline]
     pub const fn allocatable(self) -> RegSet {
         match self {
@@ -184,6 +187,18 @@ impl RegSet {
     #[inline]
     pub(crate) fn insert_if(&mut self, condition: bool, reg: Reg) {
         self.0 |= u32::from(condition) << reg.index();
+    }
+
+    /// The members that `accepts`, found without a branch on its answers.
+    #[inline(always)]
+    pub(crate) fn filter(self, mut accepts: impl FnMut(Reg) -> bool) -> RegSet {
+        RegSet(self.iter().fold(0, |bits, reg| bits | u32::from(accepts(reg)) << reg.index()))
+    }
+
+    /// Those members that are `better` too, unless there are none.
+    #[inline]
+    pub(crate) fn narrowed_to(self, better: RegSet) -> RegSet {
+        core::hint::select_unpredictable((self & better).is_empty(), self, self & better)
     }
 
     /// Removes `reg`.

@@ -1,11 +1,11 @@
 //! Carrying out the directives of one file.
 
-use std::fmt::{Display, Write};
+use std::fmt::Write;
 use std::ops::RangeInclusive;
 
 use stillpoint_alloc::System;
 use stillpoint_codegen::ir::{Func, Module};
-use stillpoint_codegen::{Compiler, Observer, Tier, text};
+use stillpoint_codegen::{Compiler, Observer, Snapshot, Tier, text};
 use stillpoint_inspect::Listing;
 use stillpoint_tests::ir::{Case, Setup, link};
 
@@ -159,7 +159,7 @@ struct Printed<'t> {
 }
 
 impl Observer for Printed<'_> {
-    fn after_pass(&mut self, pass: &'static str, function: Func, code: &dyn Display) {
+    fn after_pass(&mut self, pass: &'static str, function: Func, code: Snapshot<'_>) {
         let is_wanted = matches!(self.view, View::Pass(wanted) if wanted == pass);
         if is_wanted && self.only.is_none_or(|only| only == function) {
             _ = write!(self.text, "{code}");

@@ -1,8 +1,8 @@
-use std::fmt::{Display, Write};
+use std::fmt::Write;
 
 use stillpoint_alloc::System;
 use stillpoint_codegen::ir::Func;
-use stillpoint_codegen::{Compiler, Error, Observer, Options, Target, Tier, text};
+use stillpoint_codegen::{Compiler, Error, Observer, Options, Snapshot, Target, Tier, text};
 
 /// Notes the passes, and cancels once `limit` have run.
 struct Log {
@@ -15,7 +15,7 @@ impl Observer for Log {
         self.passes.len() >= self.limit
     }
 
-    fn after_pass(&mut self, pass: &'static str, _: Func, _: &dyn Display) {
+    fn after_pass(&mut self, pass: &'static str, _: Func, _: Snapshot<'_>) {
         self.passes.push(pass);
     }
 }

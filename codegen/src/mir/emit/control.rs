@@ -114,7 +114,7 @@ impl Emitter<'_, '_, '_> {
 
     fn describe_roots(&mut self, id: InstId) {
         let Some(map) = self.code.map_of(id) else { return };
-        map.registers.iter().for_each(|reg| self.e.root(reg));
+        self.e.root_registers(map.registers);
         for slot in map.slots() {
             let bytes = self.code.allocation().slots[slot.index()].bytes;
             for word in (0..i32::from(bytes)).step_by(8) {

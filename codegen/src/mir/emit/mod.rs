@@ -194,7 +194,7 @@ impl<'c> Emitter<'c, '_, '_> {
             Op::Fault => self.fault(&inst),
             _ => self.compute(&inst),
         }
-        if form.has_result {
+        if self.e.keeps_notes() && form.has_result {
             self.note_result(&inst);
         }
     }

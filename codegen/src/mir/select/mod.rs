@@ -19,7 +19,7 @@ mod survey;
 
 use super::inst::{Form, Inst, Op, Shape};
 use super::{BlockId, Code, InstId};
-use crate::analysis::{Cfg, Dominators, Loop, Loops};
+use crate::analysis::{Flow, Loop, Loops};
 use crate::ir::{self, Function, Module, Node, Type, Value};
 use crate::mem::{Arena, Fallible, Id, IdVec, Table, Vec};
 use crate::regalloc::{Constraint, Kind, Operand, Origin, Span, VReg, ValueInfo};
@@ -34,6 +34,7 @@ pub(crate) fn select<'s>(
     function: &'s Function<'s>,
     module: &'s Module<'s>,
     target: &'s Target,
+    Flow { cfg, loops, .. }: &Flow<'_>,
     arena: &'s Arena<'s>,
 ) -> Fallible<Code<'s>> {
     let memory = arena.memory();
@@ -59,14 +60,12 @@ pub(crate) fn select<'s>(
         stays: Vec::new(memory),
     };
     let scratch = Arena::new(memory);
-    let cfg = Cfg::new(function, &scratch)?;
-    let loops = Loops::new(function, &cfg, &Dominators::new(function, &cfg, &scratch)?, &scratch)?;
-    blocks::describe(&mut code, &loops, &scratch)?;
+    blocks::describe(&mut code, loops, &scratch)?;
     let (facts, inst_count) = survey::survey(function, loops.order(), &scratch)?;
     let mut selector = Selector {
         f: function,
         code: &mut code,
-        loops: &loops,
+        loops,
         facts,
         root: Function::CONTEXT,
         current_loop: None,
@@ -160,7 +159,7 @@ impl Selector<'_, '_> {
             this.select_root()
         })?;
         for inst in f.insts_rev(block).skip(1) {
-            if self.facts[inst].demanded || f[inst].has_effect() {
+            if self.facts[inst].demanded | f[inst].has_effect() {
                 self.backward(inst, Self::select_root)?;
             }
         }

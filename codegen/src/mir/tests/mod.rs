@@ -13,6 +13,7 @@ use allocator_api2::alloc::Global;
 use super::inst::Op;
 use super::memory::MemoryOperand;
 use super::*;
+use crate::analysis::Flow;
 use crate::mem::Memory;
 use crate::text;
 use crate::x64::{ModuleEmitter, Object};
@@ -26,8 +27,8 @@ fn allocated_for<T>(target: Target, source: &str, test: impl FnOnce(&mut Code<'_
     let module = text::parse(source, &Global).unwrap();
     let f = module.body(module.find("f").unwrap()).unwrap();
     let arena = Arena::new(module.memory());
-    let mut code = select(f, &module, &target, &arena).unwrap();
-    allocate_checked(&mut code).unwrap();
+    let mut code = select(f, &module, &target, &Flow::new(f, &arena).unwrap(), &arena).unwrap();
+    allocate(&mut code, true).unwrap();
     test(&mut code)
 }
 

@@ -4,7 +4,7 @@ use super::{Plan, Test};
 use crate::ir::BinaryOp::{self, Add, Mul, Shr, Sub};
 use crate::ir::Condition::{self, Ne, Uge, Ule, Ult};
 use crate::ir::{Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
-use crate::mem::{Arena, ArenaMap, ArenaVec, Fallible, Packed};
+use crate::mem::{Arena, ArenaVec, Fallible, Map, Packed};
 use crate::opt::fold::{Folded, fold};
 
 struct Copier<'c, 'a> {
@@ -14,8 +14,8 @@ struct Copier<'c, 'a> {
     block: Block,
     place: Packed<Place>,
     /// What the loop's values and blocks are in the iteration that is being copied.
-    values: ArenaMap<'c, Value, Value>,
-    blocks: ArenaMap<'c, Block, Block>,
+    values: Map<'c, Value, Value>,
+    blocks: Map<'c, Block, Block>,
     /// The loop's parameters at the start of that iteration.
     state: ArenaVec<'c, Value>,
     operands: ArenaVec<'c, Value>,
@@ -52,8 +52,9 @@ pub(super) fn build(
     let again = copier.f.new_list(&[&copier.state, &[left]])?;
     copier.go_on_if(Ne, left, zero, Some((copy, again)))?;
 
-    copier.f.edges[plan.entry].to = head;
-    copier.f.edges[plan.back].to = head;
+    for edge in [plan.entry, plan.back] {
+        copier.f.redirect(edge, head, copier.f.edges[edge].args);
+    }
     // A loop that was too short for a poll still is, though its counter no longer shows it.
     if plan.most_trips.is_some_and(|trips| trips <= strip.into()) {
         let latch = copier.f.edges[plan.back].from;
@@ -100,14 +101,17 @@ impl Copier<'_, '_> {
         self.values.get(&value).copied().unwrap_or(value)
     }
 
-    /// Appends an instruction, folded once: that is enough to add up the steps of a counter.
+    /// Appends an instruction, folded twice: that is enough to add up the steps of a counter, and to
+    /// drop a sum of nothing.
     fn append(&mut self, node: Node, ty: Type, place: Packed<Place>) -> Fallible<Value> {
         let inst = self.f.append(self.block, node, ty, place)?;
-        if let Folded::Value(value) = fold(self.f, inst)? {
-            self.f.remove(inst);
-            return Ok(value);
-        }
-        Ok(inst)
+        let folded = match fold(self.f, inst)? {
+            Folded::Changed => fold(self.f, inst)?,
+            once => once,
+        };
+        let Folded::Value(value) = folded else { return Ok(inst) };
+        self.f.remove(inst);
+        Ok(value)
     }
 
     fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Fallible<Value> {

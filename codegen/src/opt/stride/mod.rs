@@ -19,7 +19,7 @@ mod copy;
 use affine::Affine;
 
 use super::ranges::relation;
-use crate::analysis::{Flow, Interval, Loop};
+use crate::analysis::{Flow, Interval, Loop, SharedFlow};
 use crate::ir::{Block, Condition, DebugRecord, Edge, Function, Module, Node, Type, Value};
 use crate::mem::{Arena, Fallible, Packed, Table};
 
@@ -64,6 +64,7 @@ struct Plan<'s> {
 pub(crate) fn stride_loops(
     f: &mut Function<'_>,
     module: &Module<'_>,
+    flow: &SharedFlow<'_>,
     arena: &mut Arena<'_>,
 ) -> Fallible {
     let strip =
@@ -71,17 +72,21 @@ pub(crate) fn stride_loops(
     if !f.may_have_cycles() || u64::from(strip) < MIN_TRIPS {
         return Ok(());
     }
-    if copy_loops(f, strip, arena)? { super::clean_up(f, arena) } else { Ok(()) }
+    if copy_loops(f, flow.get(f)?, strip, arena)? { super::clean_up(f, arena) } else { Ok(()) }
 }
 
 /// Says whether any loop was fit.
-fn copy_loops(f: &mut Function<'_>, strip: u32, arena: &Arena<'_>) -> Fallible<bool> {
-    let flow = Flow::new(f, arena)?;
+fn copy_loops(
+    f: &mut Function<'_>,
+    flow: &Flow<'_>,
+    strip: u32,
+    arena: &Arena<'_>,
+) -> Fallible<bool> {
     let mut copies: Table<Loop, Packed<Block>> =
         arena.table(flow.loops.ids().len(), Packed::NONE)?;
     let mut plans = arena.vec();
     for this in flow.loops.ids() {
-        plans.extend(Plan::new(f, &flow, this))?;
+        plans.extend(Plan::new(f, flow, this))?;
     }
     for plan in &plans {
         copies[plan.this] = copy::build(f, plan, strip, arena)?.into();

@@ -9,12 +9,6 @@ const FAR: u64 = 1 << 32;
 /// How many parameters ahead a value looks for a register that is already chosen.
 const LOOKAHEAD: usize = 4;
 
-/// Those of `regs` that are `better`, unless there are none.
-#[inline]
-fn narrow(regs: RegSet, better: RegSet) -> RegSet {
-    if (regs & better).is_empty() { regs } else { regs & better }
-}
-
 impl Walk<'_, '_, '_> {
     /// The registers that `value` may be put in.
     #[inline]
@@ -38,11 +32,13 @@ impl Walk<'_, '_, '_> {
     /// The best of `free` for `value`. Being in `near` would save a move now.
     #[inline]
     pub(super) fn choose(&self, value: VReg, free: RegSet, near: Option<Reg>) -> Option<Reg> {
-        let lasting = narrow(free, free - self.state[value].avoid);
+        let lasting = free.narrowed_to(free - self.state[value].avoid);
         let liked = |reg: Option<Reg>| reg.filter(|&reg| lasting.contains(reg));
         liked(self.wish(value)).or(liked(near)).or_else(|| {
-            let unclaimed = narrow(lasting, lasting - self.reserved);
-            narrow(narrow(unclaimed, RegSet::CALLER_SAVED), self.plan.used | RegSet::CALLER_SAVED)
+            let unclaimed = lasting.narrowed_to(lasting - self.reserved);
+            unclaimed
+                .narrowed_to(RegSet::CALLER_SAVED)
+                .narrowed_to(self.plan.used | RegSet::CALLER_SAVED)
                 .first()
         })
     }

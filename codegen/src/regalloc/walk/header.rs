@@ -100,8 +100,10 @@ impl Walk<'_, '_, '_> {
         let (function, this) = (self.function, self.flow.loops[id]);
         for &param in params.iter().filter(|&&param| !self.liveness.lives[param].is_unused()) {
             let header = &function.blocks[self.block];
-            let is_used = self.state[param].next_use < header.insts.end - 1;
-            self.header.add(param, if is_used { header.frequency } else { 1 })?;
+            // Of two that are used as often, the one that is wanted sooner wins.
+            let lead = (header.insts.end - 1).saturating_sub(self.state[param].next_use);
+            let weight = header.frequency + lead.min(header.frequency - 1);
+            self.header.add(param, if lead > 0 { weight } else { 1 })?;
         }
         // With calls, only what is in a register already has a chance.
         let is_eligible = |status: &Status, life: &Life| {

@@ -81,6 +81,13 @@ impl Opcode {
         Opcode { byte_operands: BYTE_RM, ..self }
     }
 
+    /// The opcode and the REX prefix, if there is no more to it than those two bytes.
+    #[inline(always)]
+    fn as_plain(self) -> Option<(u8, u8)> {
+        let is_plain = self.len == 1 && self.prefix | self.byte_operands == 0;
+        is_plain.then_some((self.bytes as u8, self.rex))
+    }
+
     /// The prefix, REX and opcode, and their length. `reg` and `rm` are the numbers of the operands
     /// that are registers.
     #[inline(always)]
@@ -174,7 +181,10 @@ impl Assembler<'_> {
     /// Appends the low `len` bytes of `bytes`.
     #[inline]
     pub(super) fn put(&mut self, bytes: u64, len: usize) {
-        self.put_two((0, 0), (bytes, len));
+        match self.bytes.get_mut(self.len..).and_then(|rest| rest.first_chunk_mut()) {
+            Some(window) => (*window, self.len) = (bytes.to_le_bytes(), self.len + len),
+            None => self.grow_and_put((0, 0), (bytes, len)),
+        }
     }
 
     /// Makes `extra` bytes writable past the end of the code, or records the failure.
@@ -196,27 +206,42 @@ impl Assembler<'_> {
         self.put_two(opcode.head(tail.rex, reg, 0), (tail.bytes, tail.len));
     }
 
-    /// As `encode_memory`, compiled for the most common shape of address.
-    fn encode_based(&mut self, opcode: Opcode, reg: u8, base: Reg, displacement: i32) {
-        let tail = Tail::new(reg, Address::new(base, displacement).into());
-        self.put_two(opcode.head(tail.rex, reg, 0), (tail.bytes, tail.len));
+    /// Appends an instruction with a one-byte opcode and a tail of up to six bytes.
+    #[inline(always)]
+    fn put_plain(&mut self, (code, rex): (u8, u8), tail: Tail) {
+        let (rex, rest) = (rex | tail.rex, u64::from(code) | tail.bytes << 8);
+        let bytes = if rex == 0 { rest } else { rest << 8 | u64::from(rex | REX) };
+        self.put(bytes, 1 + tail.len + usize::from(rex != 0));
     }
 
-    /// As `encode_based`, compiled for the moves of spills and reloads.
+    /// As `encode_register`, compiled for the most common opcodes.
+    fn encode_plain_register(&mut self, opcode: (u8, u8), reg: u8, rm: Reg) {
+        self.put_plain(opcode, Tail::new(reg, Rm::Reg(rm)));
+    }
+
+    /// As `encode_memory`, compiled for the most common opcodes and shape of address.
+    fn encode_plain_based(&mut self, opcode: (u8, u8), reg: u8, base: Reg, displacement: i32) {
+        self.put_plain(opcode, Tail::new(reg, Address::new(base, displacement).into()));
+    }
+
+    /// As `encode_plain_based`, compiled for the moves of spills and reloads.
     pub(super) fn encode_spill(&mut self, code: u8, reg: Reg, offset: i32) {
         let tail = Tail::new(reg.number(), Address::new(Reg::RBP, offset).into());
-        let (head, len) = Opcode::plain(code).wide(Size::S64).head(tail.rex, 0, 0);
-        self.put(head | tail.bytes << (8 * len), len + tail.len);
+        self.put_plain((code, REX_W), tail);
     }
 
     #[inline]
     fn encode_field(&mut self, opcode: Opcode, reg: u8, rm: Rm) {
-        match rm {
-            Rm::Reg(rm) => self.encode_register(opcode, reg, rm),
-            Rm::Mem(Address { base: Some(base), index: Reg::RSP, displacement, .. }) => {
-                self.encode_based(opcode, reg, base, displacement);
+        match (opcode.as_plain(), rm) {
+            (Some(plain), Rm::Reg(rm)) => self.encode_plain_register(plain, reg, rm),
+            (None, Rm::Reg(rm)) => self.encode_register(opcode, reg, rm),
+            (
+                Some(plain),
+                Rm::Mem(Address { base: Some(base), index: Reg::RSP, displacement, .. }),
+            ) => {
+                self.encode_plain_based(plain, reg, base, displacement);
             }
-            Rm::Mem(address) => self.encode_memory(opcode, reg, address),
+            (_, Rm::Mem(address)) => self.encode_memory(opcode, reg, address),
         }
     }
 

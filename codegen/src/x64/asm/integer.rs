@@ -19,7 +19,6 @@ pub enum Nullary {
     Lock = 0xf0,
     Pause = 0x90f3,
     Lfence = 0xe8ae0f,
-    Mfence = 0xf0ae0f,
     Endbr64 = 0xfa1e0ff3,
 }
 

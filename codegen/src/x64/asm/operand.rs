@@ -185,8 +185,6 @@ impl Cond {
 pub enum Alu {
     Add = 0,
     Or = 1,
-    Adc = 2,
-    Sbb = 3,
     And = 4,
     Sub = 5,
     Xor = 6,
@@ -238,9 +236,7 @@ pub enum Sse {
     /// To the other precision.
     Convert = 0x5a,
     Sub = 0x5c,
-    Min = 0x5d,
     Div = 0x5e,
-    Max = 0x5f,
 }
 
 /// Operations on whole SSE registers.

@@ -67,6 +67,12 @@ impl FunctionEmitter<'_, '_> {
         self.asm.note(self.out.maps.root(location(root.into())));
     }
 
+    /// Lists the base references in `registers`.
+    #[inline]
+    pub fn root_registers(&mut self, registers: RegSet) {
+        self.out.maps.root_registers(registers);
+    }
+
     /// Lists the references in a value of type `ty`. A `ref2` is in a slot, or constant.
     #[inline]
     pub fn roots_of(&mut self, value: Source, ty: Type) {

@@ -5,8 +5,9 @@
 //! the flags and the registers said to be free. No register is reserved: without a free one, a slot
 //! of the frame stands in.
 //!
-//! A move is made once nothing waits to read its destination. What is then left are plain cycles,
-//! each broken by exchanges or through one temporary.
+//! A move is made once nothing waits to read its destination. A few sweeps that compare sets of
+//! locations settle most groups, and the exact dependences settle the rest. What is then left are plain
+//! cycles, each broken by exchanges or through one temporary.
 
 use super::FunctionEmitter;
 use crate::mem::{Fallible, Map, Memory, Packed, Vec};
@@ -17,25 +18,37 @@ struct Move {
     to: Loc,
     from: Source,
     bytes: u32,
+    writes: Locs,
+    reads: Locs,
     /// How many moves have yet to read `to`, or [`DONE`].
     readers: u32,
     /// The move that overwrites `from`.
     overwriter: Packed<u32>,
 }
 
+/// A set of locations: the registers in the low half, and in the high one the slots, several to a bit.
+type Locs = u64;
+
+#[inline]
+fn bit_of(loc: Loc) -> Locs {
+    match loc {
+        Loc::Reg(reg) => 1 << reg.index(),
+        Loc::Frame(offset) => 1 << Reg::COUNT << (offset as u32 / 8 % 32),
+        Loc::Outgoing(_) => 0,
+    }
+}
+
 const DONE: u32 = u32::MAX;
+const SWEEPS: usize = 4;
 /// Among up to this many moves, a search finds the writer of a slot sooner than a hash map does.
 const SEARCHED_MOVES: usize = 12;
 
 /// The moves that are being collected.
 pub(super) struct Moves<'a> {
     pending: Vec<'a, Move>,
-    /// The registers that they read, and those that they write or leave as they are.
-    read: RegSet,
-    written: RegSet,
-    kept: RegSet,
-    reads_frame: bool,
-    writes_frame: bool,
+    read: Locs,
+    /// What they write, or leave as it is.
+    written: Locs,
     /// The slots for a cycle's temporary and for a borrowed register, once they are needed.
     cycle_slot: Option<i32>,
     borrow_slot: Option<i32>,
@@ -45,11 +58,8 @@ impl<'a> Moves<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
         Moves {
             pending: Vec::new(memory),
-            read: RegSet::EMPTY,
-            written: RegSet::EMPTY,
-            kept: RegSet::EMPTY,
-            reads_frame: false,
-            writes_frame: false,
+            read: 0,
+            written: 0,
             cycle_slot: None,
             borrow_slot: None,
         }
@@ -57,7 +67,7 @@ impl<'a> Moves<'a> {
 
     /// Fills in `readers` and `overwriter`.
     fn find_dependences(&mut self) -> Fallible {
-        let slots_interfere = self.reads_frame && self.writes_frame;
+        let slots_interfere = (self.read & self.written) >> Reg::COUNT != 0;
         let is_large = slots_interfere && self.pending.len() > SEARCHED_MOVES;
         let mut register_writers = [Packed::NONE; Reg::COUNT];
         let mut slot_writers = Map::new(*self.pending.allocator());
@@ -97,25 +107,15 @@ impl FunctionEmitter<'_, '_> {
     /// Adds a move of 4, 8 or 16 bytes to the group that [`Self::resolve_moves`] makes.
     #[inline]
     pub fn add_move(&mut self, to: Loc, from: Source, bytes: u32) {
-        let moves = &mut self.moves;
-        if from == Source::Loc(to) {
-            if let Loc::Reg(reg) = to {
-                moves.kept.insert(reg);
-            }
-            return;
+        let (moves, writes) = (&mut self.moves, bit_of(to));
+        moves.written |= writes;
+        if from != Source::Loc(to) {
+            let reads = if let Source::Loc(from) = from { bit_of(from) } else { 0 };
+            moves.read |= reads;
+            let step =
+                Move { to, from, bytes, writes, reads, readers: 0, overwriter: Packed::NONE };
+            self.asm.note(moves.pending.push(step));
         }
-        match to {
-            Loc::Reg(reg) => moves.written.insert(reg),
-            Loc::Frame(_) => moves.writes_frame = true,
-            Loc::Outgoing(_) => {}
-        }
-        match from {
-            Source::Loc(Loc::Reg(reg)) => moves.read.insert(reg),
-            Source::Loc(_) => moves.reads_frame = true,
-            _ => {}
-        }
-        let step = Move { to, from, bytes, readers: 0, overwriter: Packed::NONE };
-        self.asm.note(moves.pending.push(step));
     }
 
     /// Whether the group has a move that takes an instruction.
@@ -131,26 +131,34 @@ impl FunctionEmitter<'_, '_> {
         if self.has_moves() {
             self.sequence(free);
         }
-        self.moves.kept = RegSet::EMPTY;
+        (self.moves.read, self.moves.written) = (0, 0);
     }
 
+    #[inline(never)]
     fn sequence(&mut self, free: RegSet) {
-        let moves = &mut self.moves;
-        let free = free - moves.read - moves.written - moves.kept;
-        let interferes =
-            moves.reads_frame && moves.writes_frame || !(moves.read & moves.written).is_empty();
-        if interferes && moves.pending.len() > 1 {
-            self.move_in_order(free);
-        } else {
-            for i in 0..moves.pending.len() {
-                let Move { to, from, bytes, .. } = self.moves.pending[i];
-                self.move_one(to, from, bytes, free);
+        let free = free - RegSet::from_bits((self.moves.read | self.moves.written) as u32);
+        for _ in 0..SWEEPS {
+            let (count, read) = (self.moves.pending.len(), core::mem::take(&mut self.moves.read));
+            let mut waiting = 0;
+            for i in 0..count {
+                let step = self.moves.pending[i];
+                if step.writes & read == 0 {
+                    self.move_one(step.to, step.from, step.bytes, free);
+                } else {
+                    self.moves.pending[waiting] = step;
+                    self.moves.read |= step.reads;
+                    waiting += 1;
+                }
+            }
+            self.moves.pending.truncate(waiting);
+            if waiting == 0 {
+                return;
+            } else if waiting == count {
+                break;
             }
         }
-        let moves = &mut self.moves;
-        moves.pending.clear();
-        (moves.read, moves.written) = (RegSet::EMPTY, RegSet::EMPTY);
-        (moves.reads_frame, moves.writes_frame) = (false, false);
+        self.move_in_order(free);
+        self.moves.pending.clear();
     }
 
     #[inline(never)]

@@ -31,10 +31,15 @@ pub enum Note {
 }
 
 impl FunctionEmitter<'_, '_> {
+    #[inline]
+    pub fn keeps_notes(&self) -> bool {
+        self.out.notes.is_some()
+    }
+
     /// Notes the type of a register that was just written, where the instruction does not show it.
     #[inline]
     pub fn holds(&mut self, reg: Reg, ty: Type) {
-        if self.out.notes.is_some() && self.asm.is_at_label() {
+        if self.keeps_notes() && self.asm.is_at_label() {
             self.asm.nullary(Nullary::Nop);
         }
         self.add_note(Note::Holds(reg, ty));
@@ -42,7 +47,7 @@ impl FunctionEmitter<'_, '_> {
 
     #[inline]
     pub(super) fn add_note(&mut self, note: Note) {
-        if self.out.notes.is_some() {
+        if self.keeps_notes() {
             self.asm.note(self.notes.push((self.asm.position(), note)));
         }
     }

@@ -90,7 +90,7 @@ fn extensions() {
 fn arithmetic() {
     #[rustfmt::skip]
     let ops = [
-        (Alu::Add, M::Add), (Alu::Or, M::Or), (Alu::Adc, M::Adc), (Alu::Sbb, M::Sbb),
+        (Alu::Add, M::Add), (Alu::Or, M::Or),
         (Alu::And, M::And), (Alu::Sub, M::Sub), (Alu::Xor, M::Xor), (Alu::Cmp, M::Cmp),
     ];
     each(&SIZES, |asm, size, reg, rm, [r, m]| {
@@ -266,7 +266,7 @@ fn no_operand() {
     let ops = [
         (Nullary::Ret, M::Ret), (Nullary::Leave, M::Leave), (Nullary::Int3, M::Int3),
         (Nullary::Cdq, M::Cdq), (Nullary::Cqo, M::Cqo), (Nullary::Pause, M::Pause),
-        (Nullary::Lfence, M::Lfence), (Nullary::Mfence, M::Mfence), (Nullary::Endbr64, M::Endbr64),
+        (Nullary::Lfence, M::Lfence), (Nullary::Endbr64, M::Endbr64),
         (Nullary::Nop, M::Nop),
     ];
     let asm = &mut assembler();
@@ -283,7 +283,6 @@ fn floats() {
         (Sse::Sqrt, [M::Sqrtss, M::Sqrtsd]), (Sse::Convert, [M::Cvtss2sd, M::Cvtsd2ss]),
         (Sse::Add, [M::Addss, M::Addsd]), (Sse::Sub, [M::Subss, M::Subsd]),
         (Sse::Mul, [M::Mulss, M::Mulsd]), (Sse::Div, [M::Divss, M::Divsd]),
-        (Sse::Min, [M::Minss, M::Minsd]), (Sse::Max, [M::Maxss, M::Maxsd]),
     ];
     let asm = &mut assembler();
     for (i, (precision, bytes)) in

@@ -106,7 +106,7 @@ fn every_branch_and_table_entry_of_random_code_finds_its_label() {
         let table = asm.position();
         labels.iter().for_each(|&label| asm.table_entry(table, label));
         let epilogue = asm.position();
-        asm.nullary(Nullary::Mfence);
+        asm.nullary(Nullary::Lfence);
         asm.define_splice(Splice::Epilogue, epilogue);
         asm.lay_out().unwrap();
 

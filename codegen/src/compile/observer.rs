@@ -1,0 +1,54 @@
+//! How a host watches a compile.
+
+use core::fmt;
+
+use crate::ir::{Func, Function, Module};
+use crate::{mir, text};
+
+/// Hears of each pass over each function: to print, to time, or to cancel.
+pub trait Observer {
+    /// Asked before each pass. If it holds, the compile ends with [`Error::Cancelled`](crate::Error).
+    fn is_cancelled(&mut self) -> bool {
+        false
+    }
+
+    /// `pass` is about to run.
+    fn before_pass(&mut self, pass: &'static str) {
+        let _ = pass;
+    }
+
+    /// `pass` has run on `function`, and left `code`.
+    fn after_pass(&mut self, pass: &'static str, function: Func, code: Snapshot<'_>) {
+        let _ = (pass, function, code);
+    }
+}
+
+impl Observer for () {}
+
+/// A function between two passes, for `Display`. After `emit` it prints nothing: the bytes are in the
+/// object. A host that never prints one does not link the printers.
+#[derive(Clone, Copy)]
+pub struct Snapshot<'l>(pub(super) Stage<'l>);
+
+#[derive(Clone, Copy)]
+pub(super) enum Stage<'l> {
+    Ir(&'l Function<'l>, &'l Module<'l>),
+    Machine(&'l mir::Code<'l>),
+    Emitted,
+}
+
+impl fmt::Display for Snapshot<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Stage::Ir(f, module) => text::print(module).body(f).fmt(out),
+            Stage::Machine(code) => code.fmt(out),
+            Stage::Emitted => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Snapshot<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
