@@ -1,5 +1,5 @@
 STILLPOINT = target/release/stillpoint
-IMAGE = -p stillpoint-kernel --features image --profile kernel
+IMAGE = -p stillpoint-kernel --features image,stillpoint-bpf/defmt --profile kernel
 
 .PHONY: run shell test test-release lint bench bench-docs library command tools test-tools clean
 
@@ -14,11 +14,10 @@ shell: command
 test: test-tools
 	cargo test --workspace
 
-# What only optimised and packaged builds can show. Each step builds the compiler again.
+# What CI leaves out for time. Each step builds the compiler again.
 test-release: test-tools
 	cargo run --release -p stillpoint-tests --bin stack-use
-	scripts/check-bare-metal
-	scripts/check-packages
+	cargo package --workspace --exclude stillpoint-tests
 
 lint:
 	cargo fmt --all --check

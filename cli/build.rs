@@ -1,7 +1,8 @@
 //! Builds the kernel's image, which the command embeds.
 //!
 //! A binary cannot be a dependency on stable Rust, so this runs cargo again, on the source of
-//! `stillpoint-kernel`. `STILLPOINT_KERNEL` names an image to embed instead.
+//! `stillpoint-kernel`. `STILLPOINT_KERNEL_TARGET` names the target to build it for, and
+//! `STILLPOINT_KERNEL` an image to embed instead.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,6 +22,7 @@ fn main() -> io::Result<()> {
         return Ok(());
     }
     println!("cargo::rerun-if-env-changed=STILLPOINT_KERNEL");
+    println!("cargo::rerun-if-env-changed=STILLPOINT_KERNEL_TARGET");
     println!("cargo::rerun-if-env-changed=DEFMT_LOG");
     let image = match env::var_os("STILLPOINT_KERNEL").filter(|path| !path.is_empty()) {
         Some(path) => path.into(),
@@ -44,7 +46,11 @@ fn build() -> io::Result<PathBuf> {
     let package = if is_packaged { unpack(&source, &out.join("kernel"))? } else { source };
     // Above `PROFILE/build/PACKAGE/out`, so that check, test and release builds share one image.
     let target_dir = out.ancestors().nth(4).unwrap_or(&out);
-    let target = if is_installed(BARE_METAL)? { BARE_METAL.into() } else { variable("TARGET") };
+    let target = match env::var_os("STILLPOINT_KERNEL_TARGET") {
+        Some(target) => target.into(),
+        None if is_installed(BARE_METAL)? => BARE_METAL.into(),
+        None => variable("TARGET"),
+    };
 
     let mut cargo = Command::new(variable("CARGO"));
     cargo.args(["build", "--profile", "kernel", "--features", "image"]);
@@ -88,6 +94,7 @@ fn unpack(source: &Path, copy: &Path) -> io::Result<PathBuf> {
     copy_folder(source, copy)?;
     let mut manifest = fs::read_to_string(source.join("Cargo.toml"))?;
     manifest += "\n[workspace]\n[profile.kernel]\ninherits = 'release'\npanic = 'abort'\n";
+    manifest += "[profile.kernel.package]\nstillpoint-codegen.opt-level = 's'\n";
     manifest += "[patch.crates-io]\n";
     for name in LIBRARIES {
         let folders = [format!("{name}-{}", env!("CARGO_PKG_VERSION")), name.to_owned()];
