@@ -1,4 +1,4 @@
-//! Stack-map and line tables. All of one that parses must be readable.
+//! Stack-map and line tables. One that parses must be consistent, and one that only opens readable.
 
 #![no_main]
 
@@ -9,15 +9,18 @@ use stillpoint_codegen::tables::{LineTable, StackMaps};
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(maps) = StackMaps::parse(input) {
         assert_eq!(maps.iter().count(), maps.len());
+        assert!(maps.iter().all(|safepoint| maps.find(safepoint.offset).is_some()));
+    }
+    if let Ok(maps) = StackMaps::open(input) {
         for safepoint in maps.iter() {
-            assert!(maps.find(safepoint.offset).is_some());
-            let map = safepoint.map;
+            let (offset, map) = (safepoint.offset, safepoint.map);
             let deopt = map.deopt().flat_map(|frame| frame.values()).count();
-            black_box((maps.landing(safepoint.offset), deopt, map.constants().count()));
+            black_box((maps.find(offset), maps.landing(offset), deopt, map.constants().count()));
             black_box((map.roots().count(), map.ranges().count(), map.derived().count()));
         }
     }
-    if let Ok(lines) = LineTable::parse(input) {
+    black_box(LineTable::parse(input).is_ok());
+    if let Ok(lines) = LineTable::open(input) {
         for function in lines.functions() {
             black_box((lines.function_at(function.start), lines.frames(function.start).count()));
         }
