@@ -50,9 +50,14 @@ typedef enum SpStatus {
     SP_STATUS_READ_ONLY,
     // Calls nested too deeply.
     SP_STATUS_STACK_OVERFLOW,
+    // The verifier of `gc_stress` found a bug in Stillpoint.
+    SP_STATUS_CORRUPT_HEAP,
 } SpStatus;
 
-// One call of a helper.
+// One call of a helper, or of the function that `sp_visit` is given.
+//
+// Every access through it is checked as the program's own are. One that is refused gives NULL or
+// zeros, and the first such is the fault with which the run or the visit ends.
 typedef struct SpCall SpCall;
 
 // A program with its globals, heap and maps, which last from one run to the next.
@@ -70,6 +75,8 @@ typedef struct SpLimits {
     size_t stack_bytes;
     // How many values a per-CPU map has for each key. The default is 1.
     uint32_t cpus;
+    // A random number that keys the hash of the maps, so that nobody can choose keys that collide.
+    uint64_t secret;
     // For tests: verify the heap and move every object at every so many allocations and polls.
     uint32_t gc_stress;
 } SpLimits;
@@ -105,6 +112,20 @@ typedef struct SpAllocator {
     void (*free)(void *context, void *block, size_t size, size_t align);
 } SpAllocator;
 
+// A pointer or a number of the program's. It follows its object if that moves, and is good until
+// its `SpCall` ends. After that, or if it is all zeros, using it is a bad pointer.
+typedef struct SpObject {
+    // The library's own.
+    uint64_t opaque[4];
+} SpObject;
+
+// Keeps an object alive from one call to the next, until it is released or its instance is freed.
+// It may be moved, and only one copy is to be used. All zeros is no handle.
+typedef struct SpHandle {
+    // The library's own.
+    uint64_t opaque[2];
+} SpHandle;
+
 // A function that programs may call.
 typedef struct SpHelper {
     // The extern that it is, or NULL.
@@ -113,6 +134,9 @@ typedef struct SpHelper {
     uint32_t number;
     // Whether it uses `sp_call_read` or `sp_call_write`. Without them, calls are cheaper.
     bool takes_pointers;
+    // Whether it also uses `sp_call_object` or `sp_call_return`. All that its arguments reach then
+    // keeps its checks and the general layout.
+    bool takes_objects;
     // It gets the instance's context and r1 to r5, where a pointer is a virtual address. It must
     // not use its own instance, but for `sp_cancel`.
     uint64_t (*function)(void *context, struct SpCall *call, const uint64_t *arguments);
@@ -185,12 +209,14 @@ typedef struct SpCodeBuffer {
 extern "C" {
 #endif // __cplusplus
 
-// The `len` bytes that `arguments[argument]` points at, until the helper returns. If the program
-// may not read them this gives NULL, and the program faults once the helper has returned.
+// The `len` bytes that `arguments[argument]` points at, until the helper returns or allocates.
 const void *sp_call_read(struct SpCall *call, size_t argument, uint64_t len);
 
 // As `sp_call_read`, for bytes that the helper writes.
 void *sp_call_write(struct SpCall *call, size_t argument, uint64_t len);
+
+// `SP_STATUS_OK`, or the fault with which the call will end.
+enum SpStatus sp_call_status(const struct SpCall *call);
 
 // Makes an instance whose helpers get `context`, and stores it in `*instance`, or NULL on failure.
 // The limits may be NULL.
@@ -213,6 +239,13 @@ enum SpStatus sp_run(const struct SpInstance *instance,
                      size_t len,
                      uint64_t *result,
                      struct SpError *error);
+
+// Calls `visitor` with `context`, between runs, to allocate and to reach the objects that the host
+// holds. It must not use the instance otherwise, but for `sp_cancel`.
+enum SpStatus sp_visit(const struct SpInstance *instance,
+                       void (*visitor)(void *context, struct SpCall *call),
+                       void *context,
+                       struct SpError *error);
 
 // Stops the instance's run at its next poll. Any CPU may call this, from an interrupt handler too.
 // The request stands until it has stopped a run.
@@ -258,6 +291,49 @@ enum SpStatus sp_map_remove(const struct SpInstance *instance,
 // An allocator for a host that has none. It hands out parts of the `size` bytes at `buffer`, which
 // nothing else may use meanwhile. It takes a spin lock.
 struct SpAllocator sp_buffer_allocator(void *buffer, size_t size);
+
+// `arguments[argument]` of a helper that `takes_objects`.
+struct SpObject sp_call_object(struct SpCall *call, size_t argument);
+
+// Makes `object` the result of a helper that `takes_objects`, in place of what its function returns.
+void sp_call_return(struct SpCall *call,
+                    struct SpObject object);
+
+// A new heap object of `count` zeroed elements of `size` bytes. This may move every object.
+struct SpObject sp_object_new(struct SpCall *call, uint64_t size, uint64_t count);
+
+// A value that is no pointer, such as null.
+struct SpObject sp_object_number(struct SpCall *call, uint64_t bits);
+
+// What the program sees: a virtual address, or a number.
+uint64_t sp_object_bits(struct SpObject object);
+
+// The `len` bytes at `offset` after `object`, until the call ends or allocates.
+const void *sp_object_read(struct SpCall *call,
+                           struct SpObject object,
+                           uint64_t offset,
+                           uint64_t len);
+
+// As `sp_object_read`, for bytes that the host writes. Pointers wholly in them become numbers.
+void *sp_object_write(struct SpCall *call, struct SpObject object, uint64_t offset, uint64_t len);
+
+// The pointer or number in the 8 bytes at `offset` after `object`.
+struct SpObject sp_object_load(struct SpCall *call, struct SpObject object, uint64_t offset);
+
+// Stores a pointer or a number in the 8 bytes at `offset` after `object`.
+void sp_object_store(struct SpCall *call,
+                     struct SpObject object,
+                     uint64_t offset,
+                     struct SpObject value);
+
+// Keeps `object` for later calls.
+struct SpHandle sp_handle_new(struct SpCall *call, struct SpObject object);
+
+// The object that `handle` keeps.
+struct SpObject sp_handle_get(struct SpCall *call, const struct SpHandle *handle);
+
+// Lets go of an object, and sets `*handle` to zeros.
+void sp_handle_release(struct SpCall *call, struct SpHandle *handle);
 
 // Validates and links a program, and stores it in `*program`, or NULL on failure. The allocator is
 // copied, and serves the program and its instances.

@@ -91,8 +91,8 @@ fn a_host_in_c_can_use_every_function() {
     assert_eq!(output_of(hosted("host", &out).arg(out.join("program.o"))), "passed\n");
 }
 
-/// Fails unless each step that `stack.c` makes in this `mode` takes at most 8 KiB.
-fn fits_the_stack(mode: &str, inputs: impl IntoIterator<Item = (String, Vec<u8>)>) {
+/// Fails unless each step that `stack.c` makes in this `mode` takes at most `budget` bytes.
+fn fits_the_stack(mode: &str, budget: usize, inputs: impl IntoIterator<Item = (String, Vec<u8>)>) {
     let out = Path::new(SCRATCH).join(format!("stack-{mode}"));
     fs::create_dir_all(&out).unwrap();
     let mut stack = hosted("stack", &out);
@@ -105,13 +105,13 @@ fn fits_the_stack(mode: &str, inputs: impl IntoIterator<Item = (String, Vec<u8>)
     let bytes = |line: &&str| line.split(' ').next().unwrap().parse::<usize>().unwrap();
     let deepest = report.lines().max_by_key(bytes).unwrap();
     println!("{deepest}");
-    assert!((4 << 10..=8 << 10).contains(&bytes(&deepest)), "{deepest}");
+    assert!((budget / 2..=budget).contains(&bytes(&deepest)), "{deepest}");
 }
 
 #[test]
 fn loading_and_compiling_take_8_kib_of_stack() {
     let extremes = painted::extremes().map(|(name, source)| (name.into(), source.into()));
-    fits_the_stack("compile", painted::objects().unwrap().into_iter().chain(extremes));
+    fits_the_stack("compile", 8 << 10, painted::objects().unwrap().into_iter().chain(extremes));
 }
 
 #[test]
@@ -130,7 +130,8 @@ fn a_run_keeps_to_the_default_stack_limit() {
         }
         u64 entry(void) { return dive(0); }"#,
     );
-    fits_the_stack("run", [("recursion".into(), object)]);
+    // The helpers and the allocator come on top of the limit.
+    fits_the_stack("run", (8 + 1) << 10, [("recursion".into(), object)]);
 }
 
 #[test]
