@@ -94,7 +94,7 @@ fn unpack(source: &Path, copy: &Path) -> io::Result<PathBuf> {
     copy_folder(source, copy)?;
     let mut manifest = fs::read_to_string(source.join("Cargo.toml"))?;
     manifest += "\n[workspace]\n[profile.kernel]\ninherits = 'release'\npanic = 'abort'\n";
-    manifest += "[profile.kernel.package]\nstillpoint-codegen.opt-level = 's'\n";
+    manifest += "codegen-units = 1\npackage.stillpoint-codegen.opt-level = 's'\n";
     manifest += "[patch.crates-io]\n";
     for name in LIBRARIES {
         let folders = [format!("{name}-{}", env!("CARGO_PKG_VERSION")), name.to_owned()];

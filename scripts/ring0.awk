@@ -13,8 +13,14 @@ function refuse(reason) {
 }
 
 /^[0-9a-f]+ .* F \.text/ { split($0, columns, "\t"); size[$1] = hex(substr(columns[2], 1, 16)); next }
-/^[0-9a-f]+ <.*>:$/ { name = $2; has_frame = 0; end = size[$1] ? hex($1) + size[$1] : 0; next }
+/^[0-9a-f]+ <.*>:$/ { name = $2; has_frame = table = 0; end = size[$1] ? hex($1) + size[$1] : 0; next }
 !/^ *[0-9a-f]+:\t/ { next }
+{ address = hex(substr($1, 1, length($1) - 1)) }
+
+# A generated function ends with its jump tables, which are data. It takes the address of each.
+$2 == "movslq" && taken > address && taken < end && (!table || taken < table) { table = taken }
+{ taken = $2 == "lea" && $4 == "#" ? hex($5) : 0 }
+table && address >= table && address < end { next }
 { instructions++ }
 
 /%[xyz]mm[0-9]/ { refuse("uses SSE") }
@@ -26,7 +32,7 @@ $2 == "sub" && $3 ~ /^\$0x[0-9a-f]+,%rsp$/ { frame += hex(substr($3, 4, length($
 $2 == "add" && $3 == "$0xffffffffffffff80,%rsp" { frame += 128 }
 $2 == "lea" { next }
 # What follows a function's end, such as the shared tails of fault exits, runs in other frames.
-has_frame && end && hex(substr($1, 1, length($1) - 1)) >= end { has_frame = 0 }
+has_frame && end && address >= end { has_frame = 0 }
 
 /-0x[0-9a-f]+\(%rsp\)/ { refuse("uses the red zone") }
 has_frame && match($0, /-0x[0-9a-f]+\(%rbp\)/) {
