@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 use core::ops::Index;
 
-use crate::mem::{Arena, Fallible, Id};
+use crate::mem::{Arena, Fallible, Id, in_range};
 
 /// Values grouped by key, each group in the order given.
 pub(crate) struct Groups<'s, K, V> {
@@ -45,7 +45,8 @@ impl<'s, K: Id, V: Copy> Groups<'s, K, V> {
 
     #[inline]
     pub fn get(&self, key: K) -> &'s [V] {
-        &self.values[self.starts[key.index()] as usize..self.starts[key.index() + 1] as usize]
+        let &[start, end] = in_range(self.starts.get(key.index()..).and_then(<[_]>::first_chunk));
+        in_range(self.values.get(start as usize..end as usize))
     }
 }
 

@@ -26,7 +26,7 @@ use lives::{Lives, Point};
 use registers::Registers;
 
 /// The code that a value of the IR usually takes.
-const BYTES_PER_VALUE: usize = 5;
+const BYTES_PER_VALUE: usize = 6;
 
 /// The state of the forward walk.
 struct Walk<'w, 'a> {

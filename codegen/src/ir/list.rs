@@ -1,5 +1,7 @@
 //! Lists of values, pooled in one vector for each function.
 
+use core::ops::Range;
+
 use super::Value;
 use crate::mem::{Fallible, Memory, Vec};
 
@@ -17,6 +19,11 @@ impl List {
     #[inline]
     pub fn len(self) -> usize {
         self.len as usize
+    }
+
+    #[inline]
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.len()
     }
 
     /// The first `len` values.
@@ -47,12 +54,12 @@ impl<'a> Pool<'a> {
 
     #[inline]
     pub fn get(&self, list: List) -> &[Value] {
-        &self.0[list.start as usize..][..list.len()]
+        &self.0[list.range()]
     }
 
     #[inline]
     pub fn get_mut(&mut self, list: List) -> &mut [Value] {
-        &mut self.0[list.start as usize..][..list.len()]
+        &mut self.0[list.range()]
     }
 
     /// A new list of `len` copies of some valid value.

@@ -3,7 +3,7 @@
 use core::iter;
 use core::marker::PhantomData;
 
-use super::Id;
+use super::{Id, in_range};
 
 /// One bit for each id below a bound that is fixed when the set is made.
 #[derive(Debug)]
@@ -24,7 +24,7 @@ impl<'s, K: Id> BitSet<'s, K> {
     #[inline]
     pub fn insert(&mut self, id: K) -> bool {
         let new = !self.contains(id);
-        self.0[id.index() / 64] |= 1 << (id.index() % 64);
+        *in_range(self.0.get_mut(id.index() / 64)) |= 1 << (id.index() % 64);
         new
     }
 
@@ -32,7 +32,7 @@ impl<'s, K: Id> BitSet<'s, K> {
     #[inline]
     pub fn remove(&mut self, id: K) -> bool {
         let present = self.contains(id);
-        self.0[id.index() / 64] &= !(1 << (id.index() % 64));
+        *in_range(self.0.get_mut(id.index() / 64)) &= !(1 << (id.index() % 64));
         present
     }
 

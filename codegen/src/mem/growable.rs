@@ -8,13 +8,14 @@
 use core::alloc::Layout;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
-use core::ops::{Deref, DerefMut};
+use core::ops::{Deref, DerefMut, Index, IndexMut};
 use core::ptr::{self, NonNull};
+use core::slice::SliceIndex;
 use core::{fmt, slice};
 
 use allocator_api2::alloc::Allocator;
 
-use super::{Arena, Fallible, OutOfMemory};
+use super::{Arena, Fallible, OutOfMemory, in_range};
 
 /// Up to `u32::MAX` elements of a type that is not zero-sized.
 pub struct Growable<T, A: Allocator> {
@@ -114,6 +115,11 @@ impl<T, A: Allocator> Growable<T, A> {
     #[inline]
     fn spare(&self) -> usize {
         (self.raw.capacity - self.raw.len) as usize
+    }
+
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.raw.capacity as usize
     }
 
     /// Whether the next push has to allocate.
@@ -291,6 +297,22 @@ impl<T, A: Allocator> DerefMut for Growable<T, A> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: the first `len` elements are initialised, and `self` is borrowed mutably.
         unsafe { slice::from_raw_parts_mut(self.start().as_ptr(), self.raw.len as usize) }
+    }
+}
+
+impl<T, A: Allocator, I: SliceIndex<[T]>> Index<I> for Growable<T, A> {
+    type Output = I::Output;
+
+    #[inline]
+    fn index(&self, index: I) -> &I::Output {
+        in_range(self.get(index))
+    }
+}
+
+impl<T, A: Allocator, I: SliceIndex<[T]>> IndexMut<I> for Growable<T, A> {
+    #[inline]
+    fn index_mut(&mut self, index: I) -> &mut I::Output {
+        in_range(self.get_mut(index))
     }
 }
 

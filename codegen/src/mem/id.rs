@@ -4,7 +4,7 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
 
-use super::{Fallible, Memory, OutOfMemory, Vec};
+use super::{Fallible, Memory, OutOfMemory, Vec, in_range};
 
 /// A dense index. [`define_id!`](crate::define_id) declares one.
 pub trait Id: Copy + Eq {
@@ -246,14 +246,14 @@ macro_rules! indexed_by_id {
 
             #[inline]
             fn index(&self, id: K) -> &V {
-                &self.0[id.index()]
+                in_range(self.0.get(id.index()))
             }
         }
 
         impl<K: Id, V> IndexMut<K> for $table<'_, K, V> {
             #[inline]
             fn index_mut(&mut self, id: K) -> &mut V {
-                &mut self.0[id.index()]
+                in_range(self.0.get_mut(id.index()))
             }
         }
     )*};

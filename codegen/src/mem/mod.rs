@@ -45,5 +45,20 @@ impl core::error::Error for OutOfMemory {}
 /// The result of something that can only fail for lack of memory.
 pub type Fallible<T = ()> = Result<T, OutOfMemory>;
 
+/// What an index found, which is always something unless the compiler has a bug.
+///
+/// A slice's own check keeps the index and the length in registers for its message, and has a call of
+/// its own at each of over a thousand places.
+#[inline(always)]
+pub fn in_range<T>(found: Option<T>) -> T {
+    #[cold]
+    #[inline(never)]
+    fn out_of_range() -> ! {
+        panic!("an index is out of range")
+    }
+
+    found.unwrap_or_else(|| out_of_range())
+}
+
 #[cfg(test)]
 mod tests;

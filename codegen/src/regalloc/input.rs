@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use crate::define_id;
-use crate::mem::Id;
+use crate::mem::{Id, in_range};
 use crate::x64::{Class, Reg, RegSet};
 
 define_id! {
@@ -52,7 +52,7 @@ pub struct Function<'f> {
 impl<'f> Function<'f> {
     #[inline]
     pub fn value(&self, value: VReg) -> &'f ValueInfo {
-        &self.values[value.index()]
+        in_range(self.values.get(value.index()))
     }
 
     #[inline]
@@ -76,17 +76,17 @@ impl<'f> Function<'f> {
 
     #[inline]
     pub fn list(&self, span: Span) -> &'f [VReg] {
-        &self.lists[span.range()]
+        in_range(self.lists.get(span.range()))
     }
 
     #[inline]
     pub fn operands_of(&self, inst: usize) -> &'f [Operand] {
-        &self.operands[self.insts[inst].operands.range()]
+        in_range(self.operands.get(in_range(self.insts.get(inst)).operands.range()))
     }
 
     #[inline]
     pub fn edges_of(&self, block: usize) -> &'f [Edge] {
-        &self.edges[self.blocks[block].edges.range()]
+        in_range(self.edges.get(in_range(self.blocks.get(block)).edges.range()))
     }
 
     /// The registers in which references may stay across `safepoint`.

@@ -194,6 +194,11 @@ impl<'a> StackMapWriter<'a> {
         self.index.push(offset, map.0, saved, landing)
     }
 
+    /// Makes room for this many more safepoints.
+    pub fn reserve(&mut self, safepoints: usize) -> Fallible {
+        self.index.reserve(safepoints)
+    }
+
     /// The number of safepoints so far.
     pub fn safepoints(&self) -> usize {
         self.index.len()

@@ -181,6 +181,10 @@ impl<'a> IndexWriter<'a> {
         self.rows.len()
     }
 
+    pub fn reserve(&mut self, rows: usize) -> Fallible {
+        self.rows.reserve(rows)
+    }
+
     pub fn push(&mut self, offset: u32, map: u32, saved: RegSet, landing: Option<u32>) -> Fallible {
         debug_assert!(self.rows.last().is_none_or(|last| last.offset < offset));
         debug_assert!((saved - RegSet::CALLEE_SAVED).is_empty());
@@ -194,7 +198,7 @@ impl<'a> IndexWriter<'a> {
         let span = self.rows.last().map_or(1, |last| u64::from(last.offset) + 1);
         let most_buckets = (self.len() / BUCKET_LOAD).max(1) as u64;
         let shift = span.div_ceil(most_buckets).next_power_of_two().ilog2();
-        let mut bucket_ends = Vec::new(memory);
+        let mut bucket_ends = Vec::with_capacity(most_buckets as usize + 1, memory)?;
         for (before, row) in self.rows.iter().enumerate() {
             let bucket = (u64::from(row.offset) >> shift) as usize;
             bucket_ends.resize(bucket + 1, before as u32)?;
@@ -202,6 +206,7 @@ impl<'a> IndexWriter<'a> {
         }
 
         let mut out = Packer::with_header(MAGIC, memory)?;
+        out.0.reserve(maps.len() + 4 * self.len() + 64)?;
         out.0.push(shift as u8)?;
         let (rows, landings) = (&self.rows[..], &self.landings[..]);
         let entry = |row: &Row| u64::from(row.map) << SAVED_BITS | u64::from(row.saved);

@@ -190,7 +190,11 @@ impl Assembler<'_> {
     /// Makes `extra` bytes writable past the end of the code, or records the failure.
     #[cold]
     pub(super) fn make_room(&mut self, extra: usize) -> bool {
-        let wanted = self.bytes.len().max(self.len + extra + GROWTH);
+        let needed = self.len + extra;
+        // Room that was reserved is used up before the buffer grows.
+        let reserved = self.bytes.capacity();
+        let most = if needed <= reserved { reserved } else { usize::MAX };
+        let wanted = self.bytes.len().max(most.min(needed + GROWTH));
         self.failed = self.failed || wanted > MAX_CODE || self.bytes.resize(wanted, 0).is_err();
         !self.failed
     }

@@ -46,6 +46,7 @@ impl<'a> Safepoints<'a> {
     }
 
     pub fn record(&self, asm: &Assembler, maps: &mut StackMapWriter, saved: RegSet) -> Fallible {
+        maps.reserve(self.emitted.len())?;
         self.emitted.iter().try_for_each(|safepoint| {
             let landing = safepoint.landing.get().map(|label| asm.label_offset(label));
             maps.safepoint(asm.offset(safepoint.return_address), safepoint.map, saved, landing)
