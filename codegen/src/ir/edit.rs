@@ -256,7 +256,7 @@ impl Function<'_> {
     }
 
     /// A new instruction at the end of `block`.
-    #[inline]
+    #[inline(always)]
     pub fn append(
         &mut self,
         block: Block,
