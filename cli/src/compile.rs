@@ -1,6 +1,6 @@
 //! `stillpoint compile`, and the listing that the shell shares with it.
 
-use std::fmt::{self, Display};
+use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
