@@ -112,7 +112,8 @@ pub fn scaling(settings: &Settings, report: &mut Report) -> Result<()> {
 pub fn ebpf(settings: &Settings, report: &mut Report) -> Result<()> {
     let heading = ["workload", "instructions", "rbpf on Cranelift", "rbpf JIT", "opt", "fast"];
     let mut table = Table::new("eBPF to runnable code, ns per instruction", &heading);
-    let mut all = Vec::new();
+    let (mut cold, mut warm) = (Vec::new(), Vec::new());
+    let rounds = EXTRA_ROUNDS * usize::from(settings.rounds);
     for workload in workloads("plain", &settings.only)? {
         let (bytecode, program) = (&workload.bytecode()?, &workload.load()?);
         let rbpf = |on_cranelift: bool| -> Contestant<'_> {
@@ -130,30 +131,36 @@ pub fn ebpf(settings: &Settings, report: &mut Report) -> Result<()> {
                 Ok(result.map(|_| time)?)
             })
         };
-        let (opt, fast) =
-            (stillpoint(stillpoint_bpf::Tier::Opt), stillpoint(stillpoint_bpf::Tier::Fast));
-        let rounds = EXTRA_ROUNDS * usize::from(settings.rounds);
-        let times = race(rounds, &mut [rbpf(true), rbpf(false), opt, fast])?;
+        let mut contestants =
+            [rbpf(true), rbpf(false), stillpoint(Tier::Opt), stillpoint(Tier::Fast)];
+        let times = race(rounds, &mut contestants)?;
         let count = program.instructions() as f64;
         table.add(&workload.name, [count].into_iter().chain(times.iter().map(|time| time / count)));
-        all.push(times);
+        cold.push(times);
+        warm.push(race(rounds, &mut contestants.map(warmed_up))?);
     }
-    if !all.is_empty() {
-        let speed =
-            |column: usize| geometric_mean(all.iter().map(|times| times[0] / times[column]));
-        report.goal(
-            "eBPF to runnable code on opt, speed over rbpf on Cranelift",
-            speed(2),
-            Goal(12.0, 30.0),
-        );
-        report.goal(
-            "eBPF to runnable code on fast, speed over rbpf on Cranelift",
-            speed(3),
-            Goal(40.0, 150.0),
-        );
-        report.tables.push(table);
+    if cold.is_empty() {
+        return Ok(());
     }
+    let speeds = |all: &[Vec<f64>]| {
+        [2, 3].map(|column| geometric_mean(all.iter().map(|times| times[0] / times[column])))
+    };
+    let goals = [Goal(12.0, 30.0), Goal(40.0, 150.0)];
+    for (((name, _), speed), goal) in TIERS.into_iter().zip(speeds(&cold)).zip(goals) {
+        let measure = format!("eBPF to runnable code on {name}, speed over rbpf on Cranelift");
+        report.goal(&measure, speed, goal);
+    }
+    let title = "eBPF to runnable code, speed over rbpf on Cranelift";
+    let mut caches = Table::new(title, &["each compile follows", "opt", "fast"]);
+    caches.add("another compiler's, as in the goals", speeds(&cold));
+    caches.add("the same compile", speeds(&warm));
+    report.tables.extend([table, caches]);
     Ok(())
+}
+
+/// Times the second of two runs, which finds its code in the caches and its branches predicted.
+fn warmed_up(mut contestant: Contestant<'_>) -> Contestant<'_> {
+    Box::new(move || contestant().and_then(|_| contestant()))
 }
 
 pub fn shapes(settings: &Settings, report: &mut Report) -> Result<()> {
