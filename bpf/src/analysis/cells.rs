@@ -5,7 +5,7 @@
 use stillpoint_codegen::mem::{Fallible, Id, Memory, Vec};
 
 use super::fact::{Fact, Set, Sets, Target};
-use super::objects::{CONTEXT_POINTERS, MAX_ALLOCATION, ObjectId, Objects};
+use super::objects::{CONTEXT_POINTERS, MAX_ALLOCATION, MAX_LOAN, ObjectId, Objects};
 use super::ones;
 use super::range::Range;
 use super::segment::{CELLS, Segment};
@@ -26,6 +26,11 @@ pub struct Place {
 impl Place {
     pub fn new(pointer: Fact, offset: Range, width: u32) -> Place {
         Place { owners: pointer.owners, offset, width, plain: false, local: false }
+    }
+
+    /// Every byte at or above a pointer, which may itself be far below its owner.
+    pub fn onward(pointer: Fact) -> Place {
+        Place::new(pointer, Range::new(0, MAX_LOAN), 1)
     }
 
     /// Every byte from a pointer up to `len` further.

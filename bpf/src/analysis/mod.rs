@@ -6,10 +6,10 @@
 //! out there are no facts, and lowering emits the general form.
 //!
 //! ```text
-//! slots, flow, build        SSA form                     graph
-//! solve, merge, transfer    facts, to a fixed point      range, fact, objects, segment, cells
-//! layout, demand, escape    decisions                    bare
-//! query                     answers for lowering
+//! slots, flow, build             SSA form                   graph
+//! solve, merge, transfer, cells  facts, to a fixed point    range, fact, objects, segment
+//! layout, demand, escape, bare   decisions
+//! query                          answers for lowering
 //! ```
 
 mod bare;
@@ -198,6 +198,8 @@ impl<'a> Analysis<'a> {
         if !self.choose_layouts(&arena)? {
             return Ok(Outcome::Abandoned);
         }
+        // The host may link its own objects, whether or not the program ever sees them.
+        self.make_general(ObjectId::HOST);
         self.find_traits()?;
         if self.reaches_variables(reached) {
             return Ok(Outcome::Retry);

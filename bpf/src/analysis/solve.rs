@@ -308,7 +308,7 @@ impl Solver<'_, '_> {
             match parameter {
                 Some(Parameter::Object) => self.cells.expose(self.input(node, position).owners)?,
                 Some(kind) if kind == Parameter::Pointer || !self.settings.checked => {
-                    let bytes = Place::bytes(self.input(node, position), Range::FULL);
+                    let bytes = Place::onward(self.input(node, position));
                     // It may also read what it cannot write.
                     self.cells.load(bytes, Size::B1, false)?;
                     self.cells.store(bytes, Fact::number(Range::FULL))?;

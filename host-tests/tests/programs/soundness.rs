@@ -1,8 +1,8 @@
 //! Programs that set out to make a fact of the analysis false.
 
-use stillpoint_alloc::MappedCode;
+use stillpoint_alloc::{MappedCode, System};
 use stillpoint_bpf::FaultKind::{BadPointer, CorruptHeap, NullPointer, OutOfBounds};
-use stillpoint_bpf::{CompileOptions, Target, Tier};
+use stillpoint_bpf::{Call, CompileOptions, Helpers, Program, Ptr, Target, Tier};
 use stillpoint_tests::bpf::differential::{Comparison, compare};
 use stillpoint_tests::bpf::{Engine, assemble, call, instantiate, limits, load};
 
@@ -281,6 +281,38 @@ fn a_helper_reads_the_virtual_address_in_a_read_only_pointer() {
     let data = ".rodata; table: .quad g; .bss; g: .zero 8";
     let source = format!("{sum}; {less_each_byte}exit; {data}").replace(';', "\n");
     assert_eq!(compare(&source, 0, &Engine::ALL), Comparison::Same(None));
+}
+
+#[test]
+fn a_helper_that_skips_into_an_object_from_far_below_cannot_forge_a_reference() {
+    let mut helpers = Helpers::new(&System);
+    let fill = |call: &mut Call<()>, at: Ptr, skip: u64| {
+        call.scope.bytes_mut(at.skip(skip), 8).map(|bytes| bytes.fill(0x41))
+    };
+    helpers.add_named("fill", fill).unwrap();
+    let below = "lddw r2, 0x100000008; mov r1, r6; sub r1, r2; call fill";
+    let follow = "ldxdw r0, [r6]; ldxdw r0, [r0]; exit";
+    let source = format!("{}; stxdw [r6], r6; {below}; {follow}", new("r6", 0));
+    let program = Program::new(&assemble(&source.replace(';', "\n")), &helpers).unwrap();
+    for engine in Engine::selected() {
+        let mut instance = instantiate(&engine.prepare(&program).unwrap(), &limits());
+        assert_eq!(call(&mut instance, &mut []).unwrap_err().kind(), BadPointer, "{engine:?}");
+    }
+}
+
+#[test]
+fn the_host_can_link_objects_that_the_program_never_sees() {
+    for engine in Engine::selected() {
+        let program = load(&assemble("mov r0, 0\nexit"), engine);
+        let byte = instantiate(&program, &limits().gc_stress(1)).scope(|scope, _| {
+            let (outer, inner) = (scope.allocate(8, 1)?, scope.allocate(1, 1)?);
+            scope.bytes_mut(inner, 1)?[0] = 7;
+            scope.store(outer, inner)?;
+            let found = scope.load(outer)?;
+            scope.bytes(found, 1).map(|bytes| bytes[0])
+        });
+        assert_eq!(byte.ok(), Some(7), "{engine:?}");
+    }
 }
 
 #[test]
