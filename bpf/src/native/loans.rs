@@ -51,6 +51,7 @@ fn loan_of(memory: NonNull<[u8]>) -> Loan {
 }
 
 impl View<'_, '_> {
+    #[inline]
     fn next_address(&mut self, len: u64, align: u64) -> u64 {
         // SAFETY: compiled code is not running.
         let ring = unsafe { &mut (*self.state).ring };
@@ -60,6 +61,7 @@ impl View<'_, '_> {
     }
 
     /// Unchecked code sees the real address.
+    #[inline]
     fn address_for(&mut self, loan: Loan, align: u64) -> u64 {
         if self.plan.checked { self.next_address(loan.len, align) } else { loan.data as u64 }
     }

@@ -139,6 +139,11 @@ pub fn array_loop(w: &mut Writer) {
                 access_element(w, kind, &at, next)
             });
         }
+        if w.one_in(3) {
+            return side_loop(w, array, stride, elements, |w, next| {
+                access_element(w, kind, &at, next)
+            });
+        }
         let has_length =
             shape != super::BYTES && w.shapes[shape].homes == [Home::Heap] || w.is_wild();
         let known = (!has_length).then(|| w.about(elements));
@@ -179,6 +184,36 @@ fn pointer_loop(
         w.about(stride * elements),
         w.pick(&["jlt", "jne"])
     );
+}
+
+/// Steps an index that no branch tests, beside a counter. `body` finds the element's address in `r1`.
+fn side_loop(
+    w: &mut Writer,
+    array: Variable,
+    stride: usize,
+    elements: usize,
+    body: impl FnOnce(&mut Writer, &str),
+) {
+    let (scale, is_down) = (w.pick(&[1, 8, stride]), w.one_in(3));
+    let step = (stride / scale) as i64 * if is_down { -1 } else { 1 };
+    emit!(w, "mov r0, {}", if is_down { step * (1 - elements as i64) } else { 0 });
+    let (index, count) = (w.declare_hidden(0), w.about(elements));
+    emit!(w, "mov r1, {count}");
+    count_to(w, Some(count), |w, _, _| {
+        let next = w.label();
+        w.read(index, 2);
+        w.read(array, 1);
+        match scale {
+            1 => emit!(w, "add r1, r2"),
+            8 => emit!(w, "lsh r2, 3; add r1, r2"),
+            _ => emit!(w, "mul r2, {scale}; add r2, r1; mov r1, r2"),
+        }
+        w.scope(|w| body(w, &next));
+        emit!(w, "{next}:");
+        let register = w.in_register(index, 2);
+        emit!(w, "add r{register}, {step}");
+        w.write(index, register);
+    });
 }
 
 /// Runs over the entry's memory, or over a new buffer that is long enough for unrolling.

@@ -17,6 +17,7 @@ macro_rules! emit {
 }
 
 mod control;
+mod host;
 mod numbers;
 mod pointers;
 mod statements;
@@ -98,6 +99,8 @@ struct Body {
     frame_used: usize,
     /// The entry's memory and its length.
     memory: Option<(Variable, Variable)>,
+    /// The entry's XDP context.
+    context: Option<Variable>,
     /// The label of its `exit` code.
     end: String,
     nesting: u32,
@@ -230,11 +233,13 @@ impl Writer {
         self.pick(&fitting.collect::<Vec<_>>())
     }
 
-    /// Two global objects of each shape, a table of constants, and where checksums go.
+    /// Two global objects of each shape, tables of constants and of globals, and where checksums go.
     fn data(&mut self) {
         emit!(self, ".rodata; constants:");
         (0..MIN_MEMORY / 8).for_each(|_| emit!(self, ".quad {}", self.wide_constant()));
-        emit!(self, ".section .bss.total; total:; .zero 8");
+        emit!(self, ".section .rodata.globals; globals:");
+        (0..self.shapes.len()).for_each(|shape| emit!(self, ".quad g{shape}_1"));
+        emit!(self, ".section .bss.total; total:; .zero 8; context:; .zero 8; packet:; .zero 8");
         let is_one_section = self.one_in(2);
         for (shape, copy) in (0..self.shapes.len()).flat_map(|shape| [(shape, 0), (shape, 1)]) {
             emit!(
@@ -366,10 +371,11 @@ impl Writer {
     }
 
     fn entry(&mut self) {
-        let is_xdp = self.one_in(10);
+        let is_xdp = self.one_in(6);
         emit!(self, ".section {}", if is_xdp { "xdp" } else { ".text" });
         self.begin("entry");
         if is_xdp {
+            self.body.context = Some(self.declare_hidden(1));
             emit!(self, "ldxw r2, [r1+4]; ldxw r1, [r1+{}]; sub r2, r1", self.pick(&[0, 8]));
         }
         emit!(self, "mov r3, {}", self.random.u32(1..4));

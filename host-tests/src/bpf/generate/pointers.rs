@@ -54,6 +54,9 @@ impl Writer {
                 Some(below) => emit!(self, "mov r0, r10; add r0, -{}", self.about(below).abs()),
                 None => self.allocate(shape),
             },
+            (Home::Global, _) if self.one_in(4) => {
+                emit!(self, "lddw r0, globals; ldxdw r0, [r0+{}]", 8 * shape);
+            }
             (Home::Global, _) => emit!(self, "lddw r0, g{shape}_{}", self.random.u32(..2)),
             (Home::Host, _) if shape == HOSTED => emit!(self, "mov r1, {size}; call host_new"),
             (Home::Host, Some((memory, _))) if !self.one_in(4) => self.read(memory, 0),

@@ -2,7 +2,7 @@
 
 use super::numbers::{LOADS, SIZES};
 use super::pointers::Field;
-use super::{BYTES, CHECKSUM, HOSTED, Kind, Location, MIN_MEMORY, Variable, Writer, control};
+use super::{BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, control, host};
 
 pub type Statement = fn(&mut Writer);
 
@@ -28,8 +28,11 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (2, gather_bytes),
     (2, publish),
     (1, pun_in_frame),
-    (1, host_object),
-    (1, host_bytes),
+    (1, spill_halves),
+    (1, host::object),
+    (1, host::bytes),
+    (1, host::sum_of_pointers),
+    (3, host::reread_context),
     (3, control::diamond),
     (1, control::switch),
     (3, control::counted_loop),
@@ -42,7 +45,7 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (3, control::call),
 ];
 
-fn any_pointer(w: &mut Writer) -> (Variable, usize) {
+pub fn any_pointer(w: &mut Writer) -> (Variable, usize) {
     let known = w.find(|variable| matches!(variable.kind, Kind::Pointer(_))).map(|v| v.kind);
     let shape = match known {
         Some(Kind::Pointer(shape)) if w.one_in(2) => shape,
@@ -267,7 +270,7 @@ fn copy_object(w: &mut Writer) {
 }
 
 /// A range of some bytes: its start into `register`. Gives the room after it.
-fn byte_range(w: &mut Writer, pointer: Variable, register: u8) -> usize {
+pub fn byte_range(w: &mut Writer, pointer: Variable, register: u8) -> usize {
     let skip = w.random.usize(..MIN_MEMORY / 2);
     w.read(pointer, register);
     emit!(w, "add r{register}, {skip}");
@@ -275,7 +278,7 @@ fn byte_range(w: &mut Writer, pointer: Variable, register: u8) -> usize {
 }
 
 /// A length of at most `room` into `register`.
-fn length(w: &mut Writer, register: u8, room: usize) {
+pub fn length(w: &mut Writer, register: u8, room: usize) {
     if w.one_in(2) {
         w.number(register);
         return emit!(w, "mod r{register}, {}", w.about(room + 1));
@@ -335,6 +338,21 @@ fn publish(w: &mut Writer) {
     emit!(w, "stxdw [r{base}+{}], r{value}", w.random.usize(..=MIN_MEMORY - 8));
 }
 
+/// Keeps two small values in one word of the frame, as clang spills 32-bit registers.
+fn spill_halves(w: &mut Writer) {
+    let Some(below) = w.reserve(8, 400) else { return };
+    let ((suffix, size), sign) = (w.pick(&SIZES[..3]), w.pick(&["", "", "s"]));
+    for at in [below, below - size] {
+        w.number(0);
+        w.step(0, 1);
+        emit!(w, "stx{suffix} [r10-{at}], r0");
+    }
+    control::diamond(w);
+    emit!(w, "ldx{sign}{suffix} r0, [r10-{below}]; ldx{suffix} r1, [r10-{}]", below - size);
+    emit!(w, "{}{} r0, r1", w.pick(&["add", "xor", "mul"]), w.width());
+    w.observe(0);
+}
+
 /// Reads and writes parts of a spilled number, directly or through a pointer to it.
 fn pun_in_frame(w: &mut Writer) {
     let found =
@@ -350,22 +368,5 @@ fn pun_in_frame(w: &mut Writer) {
         start + w.about(written)
     );
     emit!(w, "{load} r0, [r{base}{:+}]", start + w.about(read));
-    w.observe(0);
-}
-
-/// Gives the host an object to keep, and takes back the one before.
-fn host_object(w: &mut Writer) {
-    let (pointer, done) = (w.need(Kind::Pointer(HOSTED)), w.label());
-    w.read(pointer, 1);
-    emit!(w, "call {}", w.pick(&["host_swap", "host_swap", "host_wrap; ldxdw r0, [r0]"]));
-    w.scope(|w| receive(w, Kind::Pointer(HOSTED), &done));
-    emit!(w, "{done}:");
-}
-
-fn host_bytes(w: &mut Writer) {
-    let pointer = w.need(Kind::Pointer(BYTES));
-    let room = byte_range(w, pointer, 1);
-    length(w, 2, room);
-    emit!(w, "{}", w.pick(&["call host_sum", "call host_fill", "call 9", "mov r3, 9; callx r3"]));
     w.observe(0);
 }
