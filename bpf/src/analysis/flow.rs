@@ -3,7 +3,7 @@
 //!
 //! Loops are found innermost first and collapsed with union-find, as in Tarjan's reducibility test.
 
-use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id};
+use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id, Packed};
 
 use super::lists::Lists;
 use super::slots::{LENGTH, Slots, Variables};
@@ -21,11 +21,14 @@ pub struct Span {
     assigned: Variables,
     /// What may change on a way round a loop that starts here.
     pub carried: Variables,
+    /// The block that starts the innermost loop around it.
+    pub header: Packed<u32>,
 }
 
 impl Span {
     fn at(start: Pc) -> Span {
-        Span { start, end: start, successors: [NONE; 2], live_in: 0, assigned: 0, carried: 0 }
+        let (successors, header) = ([NONE; 2], Packed::NONE);
+        Span { start, end: start, successors, live_in: 0, assigned: 0, carried: 0, header }
     }
 
     /// Finds the variables that it reads before it writes them, and those that it writes.
@@ -158,16 +161,19 @@ impl<'s> Flow<'s> {
                 reducible &= block >= header;
                 if block > header {
                     leaders[block.index()] = header;
-                    let span = &self.blocks[block.index()];
+                    let span = &mut self.blocks[block.index()];
+                    span.header = span.header.get().unwrap_or(header).into();
                     carried |= span.assigned | span.carried;
                     predecessors(&self.incoming, block).try_for_each(|it| work.push(it))?;
                 }
             }
-            self.blocks[header.index()].carried = carried | 1 << LENGTH;
+            let span = &mut self.blocks[header.index()];
+            (span.carried, span.header) = (carried, header.into());
         }
-        // `LENGTH`, which nothing assigns, has marked the headers.
-        for block in self.blocks.iter_mut().filter(|block| block.carried != 0) {
-            block.carried = if reducible { block.carried & !(1 << LENGTH) } else { Variables::MAX };
+        for (block, span) in (0u32..).zip(self.blocks.iter_mut()).filter(|_| !reducible) {
+            if span.header == block.into() {
+                span.carried = Variables::MAX;
+            }
         }
         Ok(())
     }

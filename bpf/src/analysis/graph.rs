@@ -4,7 +4,7 @@
 //! that values flow between functions along ordinary edges.
 
 use stillpoint_codegen::define_id;
-use stillpoint_codegen::mem::{Fallible, Id, IdRange, IdVec, Memory, Vec};
+use stillpoint_codegen::mem::{Fallible, Id, IdRange, IdVec, Memory, Packed, Vec};
 
 use crate::code::{
     AluOp, AtomicOp, Builtin, Callee, Condition, EntryKind, FunctionId, Pc, Reg, Size, Static,
@@ -150,6 +150,8 @@ pub enum End {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
+    /// Every node of an earlier block is below this.
+    pub start: NodeId,
     pub phis: IdRange<NodeId>,
     pub nodes: IdRange<NodeId>,
     pub end: End,
@@ -159,6 +161,8 @@ pub struct Block {
     pub length: NodeId,
     /// Whether the only way in is from the block before.
     pub continues: bool,
+    /// The block that starts the innermost loop around it.
+    pub header: Packed<BlockId>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -289,6 +293,15 @@ impl<'a> Graph<'a> {
     pub fn operands(&self, node: NodeId, op: AluOp) -> Option<[NodeId; 2]> {
         let node = &self.nodes[self.root(node)];
         matches!(node.op, Op::Alu(it, Width::W64) if it == op).then_some(node.inputs)
+    }
+
+    /// Whether `pointer` is the result of an allocation, or that plus a number.
+    pub fn allocates(&self, pointer: NodeId) -> bool {
+        let is_new = |&node: &NodeId| {
+            self.op(self.root(node)) == Op::Call(Callee::Builtin(Builtin::Allocate))
+        };
+        is_new(&pointer)
+            || self.operands(pointer, AluOp::Add).is_some_and(|it| it.iter().any(is_new))
     }
 
     /// The value that an edge gives each phi of its target, and that phi.

@@ -1,16 +1,18 @@
 //! The questions that lowering asks. With no facts, each gets the answer that is always safe.
 
+use core::iter;
+
 use stillpoint_codegen::mem::{Fallible, Id};
 
 use super::demand::Demand;
 use super::fact::{Fact, Target};
-use super::graph::{Boundary, NodeId};
+use super::graph::{BlockId, Boundary, NodeId, Op};
 use super::objects::{MAX_LOAN, Object, ObjectId};
 use super::range::Range;
 use super::solve::helper_numbers;
 use super::transfer::NEVER_NULL;
 use super::{Analysis, may_be_raw};
-use crate::code::{Condition, NULL_PAGE, Size, Width};
+use crate::code::{AluOp, Condition, NULL_PAGE, Size, Width};
 use crate::engine::Origin;
 
 /// The facts of a node, in brief.
@@ -248,6 +250,24 @@ impl Analysis<'_> {
                 target.offset.plus(offset).within(0, size - i64::from(width))
             })
         })
+    }
+
+    /// Whether a pointer seems to keep its owner throughout the loop that starts with `header`. It
+    /// steps there, or indexes what was made before the loop or is loaded from such a place.
+    pub fn stays_in_one_object(&self, pointer: NodeId, header: BlockId) -> bool {
+        const SUMS: usize = 3;
+        let (graph, block) = (&self.graph, &self.graph.blocks[header]);
+        let base_of = |&sum: &NodeId| {
+            graph.operands(sum, AluOp::Add)?.into_iter().find(|&it| self.may_have_owner(it))
+        };
+        let bases = iter::successors(Some(pointer), base_of).take(1 + SUMS);
+        let base = graph.root(bases.last().unwrap_or(pointer));
+        let is_earlier = |node| graph.root(node) < block.start;
+        match graph.op(base) {
+            _ if is_earlier(base) => true,
+            Op::Load { .. } => is_earlier(graph.input(base, 0)),
+            _ => block.phis.contains(base) && base == graph.root(pointer),
+        }
     }
 
     /// Whether an owner of the value may be in the heap.

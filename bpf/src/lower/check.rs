@@ -80,21 +80,26 @@ impl Lowerer<'_, '_> {
     pub fn check(&mut self, node: NodeId, offset: i16, width: u32, writes: bool) -> Fallible<Spot> {
         let (val, bytes) = (self.val(node), i32::from(offset)..i32::from(offset) + width as i32);
         let passed = self.note_check(node, bytes.clone());
-        let val = if passed.is_some() { val } else { self.require_owner(val, offset)? };
-        let nullable = self.analysis.may_be_raw(node);
+        let is_inside =
+            passed.as_ref().is_some_and(|it| it.start <= bytes.start && bytes.end <= it.end)
+                || self.analysis.is_inside(node, offset.into(), width, self.length);
+        let null_is_empty = passed.is_none() && !is_inside && self.treats_null_as_empty(node, val);
+        let val =
+            if passed.is_some() || null_is_empty { val } else { self.require_owner(val, offset)? };
+        let nullable = null_is_empty || self.analysis.may_be_raw(node);
         let mut spot = self.spot(node, Val { nullable, ..val }, offset)?;
-        let pointer = spot.pointer;
         if !self.plan.checked || val.owner == Owner::None {
             return Ok(spot);
         }
+        if null_is_empty {
+            spot.shape.size = spot.shape.size.join(Range::ZERO);
+        }
 
-        let is_inside = passed.is_some_and(|it| it.start <= bytes.start && bytes.end <= it.end)
-            || self.analysis.is_inside(node, offset.into(), width, self.length);
         let needs_writable = writes && spot.shape.may_be_read_only;
         if is_inside && !needs_writable {
             return Ok(spot);
         }
-        let (naming, name) = match pointer.owner {
+        let (naming, name) = match val.owner {
             Owner::Fixed(object) => (Naming::Id, self.b.i64(object.index() as i64)?),
             Owner::Stack(slot) => (Naming::Head, self.b.slot_address(slot)?),
             owner => (Naming::Reference, self.reference(owner)?),
@@ -115,12 +120,26 @@ impl Lowerer<'_, '_> {
                 }
             }
         }
+        spot.pointer.nullable = false;
         if needs_writable {
-            let flag = self.flag(pointer, READ_ONLY)?;
+            let flag = self.flag(spot.pointer, READ_ONLY)?;
             let holds = self.b.compare_imm(Eq, flag, 0)?;
             self.guard(holds, Guard::Writable, site, &details)?;
         }
         Ok(spot)
+    }
+
+    /// Whether a null owner is left to fail the bounds check, as an object of size 0. Nothing then
+    /// guards the load of the size, which can leave a loop that runs over one array.
+    fn treats_null_as_empty(&self, node: NodeId, val: Val) -> bool {
+        let applies = self.plan.checked && !self.is_fast && !self.masks_indices;
+        let Some(header) = self.header.filter(|_| applies && val.nullable) else { return false };
+        let shape = self.shape(node);
+        matches!(val.owner, Owner::Dynamic(_))
+            && !(shape.may_be_lent || self.analysis.traits[node].may_be_frame)
+            && shape.size.stride != 0
+            && shape.offset.stride != 0
+            && self.analysis.stays_in_one_object(node, header)
     }
 
     /// The offsets from `node` that earlier checks have passed, which from now on include `bytes`.

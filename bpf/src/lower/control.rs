@@ -83,7 +83,7 @@ impl Lowerer<'_, '_> {
         for id in body.blocks {
             let block = &analysis.graph.blocks[id];
             self.b.switch_to(self.block(id));
-            (self.length, self.fresh) = (block.length, None);
+            (self.length, self.header, self.fresh) = (block.length, block.header.get(), None);
             if !block.continues && id != body.blocks.at(0) {
                 self.recent.forget();
             }

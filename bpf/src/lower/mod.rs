@@ -31,7 +31,7 @@ use self::imports::Imports;
 use self::plan::Plan;
 use self::recent::Recent;
 use self::value::{Form, Val};
-use crate::analysis::{Analysis, Boundary, Effort, NodeId, ObjectId};
+use crate::analysis::{Analysis, BlockId, Boundary, Effort, NodeId, ObjectId};
 use crate::code::{Code, EntryKind, FunctionId, Static};
 use crate::shared::Unique;
 use crate::{CompileOptions, ErrorKind, Tier};
@@ -83,6 +83,8 @@ struct Lowerer<'l, 'a> {
     function: FunctionId,
     /// At most the length of the entry's memory, in the current block.
     length: NodeId,
+    /// The block that starts the innermost loop around the current one.
+    header: Option<BlockId>,
     /// A small object that was allocated since the last safepoint, and so is still young.
     fresh: Option<Value>,
     recent: Recent,
@@ -271,6 +273,7 @@ impl<'a> Lowered<'a> {
             observed: &mut tables.observed,
             function,
             length: Boundary::INDIRECT.result(),
+            header: None,
             fresh: None,
             recent: Recent::default(),
             is_fast: options.tier == Tier::Fast,

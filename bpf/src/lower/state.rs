@@ -144,7 +144,7 @@ impl Request {
 pub enum Guard {
     /// The detail is the bits.
     Owner = 1,
-    /// The details are the offset and the owner.
+    /// The details are the offset and the owner, or else the bits and null.
     Bounds,
     /// The same.
     Writable,

@@ -290,10 +290,18 @@ impl Lowerer<'_, '_> {
     pub fn header(&mut self, val: Val, ty: Type, field: i32) -> Fallible<Value> {
         let owner = self.somebody(val)?;
         let access = Access::of(ty).aligned().in_class(HEADERS);
+        let (analysis, node) = (self.analysis, val.node.get());
         // Compiled code writes the header of a frame.
-        let may_be_frame =
-            val.node.get().is_none_or(|node| self.analysis.traits[node].may_be_frame);
-        self.b.load(ty, if may_be_frame { access } else { access.immutable() }, owner, field)
+        if node.is_none_or(|node| analysis.traits[node].may_be_frame) {
+            return self.b.load(ty, access, owner, field);
+        }
+        // Any other owner may be null above the test that shows that it is not.
+        let always_exists = val.nullable || node.is_some_and(|node| analysis.graph.allocates(node));
+        let access = match always_exists && field == Header::SIZE_OFFSET {
+            true => access.immutable().speculatable(),
+            false => access.immutable(),
+        };
+        self.b.load(ty, access, owner, field)
     }
 
     /// The owner, with a stand-in for null.

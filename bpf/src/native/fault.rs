@@ -35,11 +35,11 @@ pub struct Watcher<'w, 'a> {
 }
 
 impl Watcher<'_, '_> {
-    fn of_guard(&self, guard: Guard, site: Site, [word, name]: [u64; 2]) -> Option<Trap> {
+    fn of_guard(&self, guard: Guard, site: Site, [word, name]: [u64; 2]) -> Trap {
         let position = (word << site.shift).wrapping_add_signed(site.offset.into());
         let kind = match guard {
-            Guard::Owner => return Some(FaultKind::of_stray_pointer(position).into()),
-            Guard::Size => return Some(FaultKind::OutOfMemory.into()),
+            Guard::Owner => return FaultKind::of_stray_pointer(position).into(),
+            Guard::Size => return FaultKind::OutOfMemory.into(),
             Guard::Bounds => FaultKind::OutOfBounds,
             Guard::Writable => FaultKind::ReadOnly,
         };
@@ -50,9 +50,11 @@ impl Watcher<'_, '_> {
                 self.state.addr() as u64 + self.plan.objects[ObjectId::new(name as usize)].at
             }
         };
-        // SAFETY: the guard named an owner, and its frames have not been unwound.
-        let owner = unsafe { Object::at(reference as usize) }?;
-        Some(owner.refuse(self.plan, kind, position, site.width.into()))
+        // SAFETY: the guard named an owner or null, and its frames have not been unwound.
+        match unsafe { Object::at(reference as usize) } {
+            Some(owner) => owner.refuse(self.plan, kind, position, site.width.into()),
+            None => FaultKind::of_stray_pointer(position).into(),
+        }
     }
 }
 
@@ -67,8 +69,9 @@ impl runtime::Host for Watcher<'_, '_> {
 
     fn trap(&self, trap: &runtime::Trap, backtrace: Backtrace<'_>) {
         let of_guard = match *trap {
-            runtime::Trap::Fault { kind, site, details } => Guard::decode(kind)
-                .and_then(|guard| self.of_guard(guard, Site::decode(site), details)),
+            runtime::Trap::Fault { kind, site, details } => {
+                Guard::decode(kind).map(|guard| self.of_guard(guard, Site::decode(site), details))
+            }
             _ => self.trap.take(),
         };
         let mut fault = Fault::new(of_guard.unwrap_or_else(|| of_runtime(*trap)));

@@ -136,6 +136,22 @@ fn an_index_that_passed_one_access_is_still_checked_at_the_next() {
 }
 
 #[test]
+fn a_loop_over_an_array_that_is_null_faults_at_its_first_access() {
+    let holder = format!("ldxb r8, [r1]; {}; mov r1, 1; mov r2, r8; add r2, 16", new("r6", 0));
+    let link = "call gc_calloc; jeq r8, 0, +1; stxdw [r6], r0";
+    for (start, kind) in [(0, NullPointer), (5000, BadPointer)] {
+        for load in ["ldxb", "ldxdw"] {
+            let sum = format!("more: ldxdw r1, [r6]; add r1, r7; {load} r0, [r1]; add r7, 1");
+            let test = format!("jlt r7, {}, more", start + 30);
+            check_calls(
+                &format!("{holder}; {link}; mov r7, {start}; {sum}; {test}; exit"),
+                &[Err(kind)],
+            );
+        }
+    }
+}
+
+#[test]
 fn a_check_covers_only_its_own_paths_and_bytes() {
     for source in [
         "jne r2, 100, +1; ldxb r0, [r1+99]; ldxb r0, [r1+99]; exit",

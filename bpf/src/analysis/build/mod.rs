@@ -195,7 +195,9 @@ impl Builder<'_, '_, '_> {
         let mut incoming = self.flow.incoming.of(index as u32);
         let continues = incoming.next().is_some_and(|edge| edge.index() / 2 + 1 == index)
             && incoming.next().is_none();
-        let block = Block { phis, nodes, end, last: self.pc, length, continues };
+        let header = span.header.get().map(|it| BlockId::new(self.first_block + it.index())).into();
+        let start = NodeId::new(start);
+        let block = Block { start, phis, nodes, end, last: self.pc, length, continues, header };
         self.graph.blocks.push(block).map(drop)
     }
 
