@@ -59,6 +59,8 @@ const FIRST_REAL_VARIANT: u32 = 64;
 /// Gives out virtual addresses.
 pub struct Addresses {
     next: u64,
+    /// Where a dense variant puts frames and the entry's memory, apart from the rest.
+    next_apart: u64,
     /// Not 0 if addresses are to be spaced irregularly.
     variant: u32,
     noise: u64,
@@ -72,7 +74,7 @@ impl Addresses {
             1 => 1 << 16,
             _ => 1 << 32 | 1 << 16,
         };
-        Addresses { next, variant, noise: variant.into() }
+        Addresses { next, next_apart: 1 << 42, variant, noise: variant.into() }
     }
 
     pub fn take(&mut self, size: u64, align: u64) -> u64 {
@@ -82,6 +84,13 @@ impl Addresses {
         if self.variant >= FIRST_REAL_VARIANT {
             // Far apart, with any bits below the 47th, and only as aligned as the stack.
             return (1 << 46 | self.noise >> 18) & align.min(16).wrapping_neg();
+        }
+        // Some variants pack allocations as a nursery does, so that a stray pointer nears another.
+        if self.variant % 8 == 2 {
+            let next = if align >= 64 { &mut self.next_apart } else { &mut self.next };
+            let address = (*next + 8 * u64::from(1 + self.variant / 8)).next_multiple_of(align);
+            *next = address + size;
+            return address;
         }
         // Some variants clear the low 32 to 44 bits of many addresses, as another engine may by chance.
         let is_round = self.variant % 8 >= 6 && self.noise >> 40 & 3 != 0;
