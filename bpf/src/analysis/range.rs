@@ -152,8 +152,9 @@ impl Range {
         if self.is_empty() {
             return self;
         }
-        let bounds = Range::of_size(width.into(), false);
-        self.join(Range::congruent(self.lo, zeros.min(self.stride.trailing_zeros()), bounds))
+        let size = Size::from(width);
+        let zeros = zeros.min(self.stride.trailing_zeros()).min(8 * size.bytes());
+        self.join(Range::congruent(self.lo, zeros, Range::of_size(size, false)))
     }
 
     /// The members of `bounds` whose low `bits` bits are those of `like`.
