@@ -18,6 +18,7 @@ test: test-tools
 test-release: test-tools
 	cargo run --release -p stillpoint-tests --bin stack-use
 	cargo package --workspace --exclude stillpoint-tests
+	STILLPOINT_FULL=1 scripts/check-packages
 
 lint:
 	cargo fmt --all --check

@@ -1,13 +1,16 @@
 //! What the kernel promises: right results, and that no program can harm it.
 
 use std::fmt::Write;
-use std::fs;
+use std::{env, fs};
 
 use crate::support::{Folder, Outcome, assert_has, expected, figures, repository};
 
-/// Runs the programs of `folder` in one boot, and checks the kernel's stack and page tables.
-fn all_give_their_results(folder: &str, options: &str) {
-    let (programs, mut script) = (expected(folder), String::new());
+/// Runs every `step`th program of `folder` in one boot, or in a full run all, and checks the kernel's
+/// stack and page tables.
+fn all_give_their_results(folder: &str, step: usize, options: &str) {
+    let step = if env::var_os("STILLPOINT_FULL").is_some() { 1 } else { step };
+    let programs: Vec<_> = expected(folder).into_iter().step_by(step).collect();
+    let mut script = String::new();
     for (file, _) in &programs {
         writeln!(script, "load {file} --entry entry {options} --name {file}").unwrap();
         writeln!(script, "run {file} --timeout 600000").unwrap();
@@ -25,12 +28,12 @@ fn all_give_their_results(folder: &str, options: &str) {
 
 #[test]
 fn the_workloads_give_their_results() {
-    all_give_their_results("workloads", "--heap 64M");
+    all_give_their_results("workloads", 5, "--heap 64M");
 }
 
 #[test]
 fn the_legal_cases_give_their_results_under_stress() {
-    all_give_their_results("cases", "--gc-stress 1");
+    all_give_their_results("cases", 1, "--gc-stress 1");
 }
 
 #[test]

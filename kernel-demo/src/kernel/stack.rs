@@ -9,7 +9,8 @@ use x86_64::VirtAddr;
 use crate::memory::PAGE;
 
 /// The size of the stack on which the kernel runs, and on which it loads and compiles programs.
-pub const KERNEL_SIZE: usize = 16 << 10;
+/// Unoptimised code needs a far larger one.
+pub const KERNEL_SIZE: usize = if cfg!(debug_assertions) { 256 << 10 } else { 16 << 10 };
 
 /// The kernel's own stack.
 pub static KERNEL: Stack<KERNEL_SIZE> = Stack::new();
