@@ -1,7 +1,7 @@
 STILLPOINT = target/release/stillpoint
 IMAGE = -p stillpoint-kernel --features image,stillpoint-bpf/defmt --profile kernel
 
-.PHONY: run shell test test-release lint bench bench-docs library command tools test-tools clean
+.PHONY: run shell test test-release lint lint-workspace lint-kernel bench bench-docs library command tools test-tools clean
 
 # Boot the kernel and take a short tour.
 run: command
@@ -20,13 +20,17 @@ test-release: test-tools
 	cargo package --workspace --exclude stillpoint-tests
 	STILLPOINT_FULL=1 scripts/check-packages
 
-lint:
+lint: lint-workspace lint-kernel
+
+lint-workspace:
 	cargo fmt --all --check
 	cargo fmt --check --manifest-path host-tests/bench/Cargo.toml
 	cargo fmt --check --manifest-path host-tests/fuzz/Cargo.toml
 	cargo clippy --workspace --all-targets -- --deny warnings
-	cargo clippy $(IMAGE) -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' cargo doc --workspace --no-deps
+
+lint-kernel:
+	cargo clippy $(IMAGE) -- --deny warnings
 
 # Measure the compilers and their code beside the peers.
 bench: tools
