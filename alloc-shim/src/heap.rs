@@ -1,27 +1,29 @@
-//! First-fit heaps over memory that the host sets aside.
+//! Heaps over memory that the host sets aside.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::fmt;
 use core::marker::PhantomData;
+use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
-use linked_list_allocator::Heap;
 use spin::mutex::SpinMutex;
 
+use crate::tlsf::Tlsf;
 use crate::{AllocError, Allocator, Block};
-
-/// The least memory in which the free list has room for one aligned node.
-const SMALLEST: usize = 3 * size_of::<usize>();
 
 /// A heap behind a spin lock, for a `static`. It can also serve as the global allocator.
 ///
+/// The time of a request does not grow with the number of blocks. Sizes are rounded up to 16 bytes,
+/// and blocks have no headers. The heap keeps 1/128 of its memory and up to 512 bytes for itself,
+/// and uses at most 64 GiB.
+///
 /// An interrupt handler must not use it while the interrupted code does.
-pub struct LockedHeap(SpinMutex<Heap>);
+pub struct LockedHeap(SpinMutex<Tlsf>);
 
 impl LockedHeap {
     /// A heap that refuses every request until [`init`](Self::init) is called.
     pub const fn empty() -> Self {
-        LockedHeap(SpinMutex::new(Heap::empty()))
+        LockedHeap(SpinMutex::new(Tlsf::EMPTY))
     }
 
     /// Hands the heap the `size` bytes at `start`.
@@ -29,10 +31,8 @@ impl LockedHeap {
     /// # Safety
     /// The heap is still empty, and nothing else uses those bytes for as long as it lives.
     pub unsafe fn init(&self, start: *mut u8, size: usize) {
-        if size >= SMALLEST {
-            // SAFETY: the caller's promises are those that `Heap::init` asks for.
-            unsafe { self.0.lock().init(start, size) }
-        }
+        // SAFETY: the caller gives up the bytes, and no block of an earlier span is out.
+        *self.0.lock() = unsafe { Tlsf::new(start, size) };
     }
 
     /// The bytes that are handed out.
@@ -53,14 +53,10 @@ impl fmt::Debug for LockedHeap {
     }
 }
 
-// SAFETY: the free list hands out disjoint blocks of memory that the heap alone uses.
+// SAFETY: `Tlsf` hands out disjoint blocks of memory that the heap alone uses.
 unsafe impl Allocator for LockedHeap {
     fn allocate(&self, layout: Layout) -> Block {
-        let mut heap = self.0.lock();
-        if layout.size() > heap.free() {
-            return Err(AllocError);
-        }
-        let start = heap.allocate_first_fit(layout).map_err(|()| AllocError)?;
+        let start = self.0.lock().allocate(layout).ok_or(AllocError)?;
         Ok(NonNull::slice_from_raw_parts(start, layout.size()))
     }
 
@@ -82,22 +78,53 @@ unsafe impl GlobalAlloc for LockedHeap {
     }
 }
 
-/// A heap in one borrowed slice, for a host that has no allocator. Freed blocks are used again.
-///
-/// Afterwards the slice holds leftovers, to be written before they are read.
+/// A [`LockedHeap`] in one borrowed slice, for a host that has no allocator.
 #[derive(Debug)]
 pub struct SliceHeap<'a> {
     heap: LockedHeap,
-    bytes: PhantomData<&'a mut [u8]>,
+    bytes: PhantomData<&'a mut [MaybeUninit<u8>]>,
 }
 
 impl<'a> SliceHeap<'a> {
     /// A heap that hands out parts of `bytes`.
-    pub fn new(bytes: &'a mut [u8]) -> Self {
+    ///
+    /// What is stored in a heap may have padding, which leaves bytes uninitialised. So this does not
+    /// take a `&mut [u8]`, whose owner could read them afterwards. [`scope`](Self::scope) does.
+    ///
+    /// ```compile_fail,E0308
+    /// let mut bytes = [0_u8; 4096];
+    /// core::mem::forget(stillpoint_alloc::SliceHeap::new(&mut bytes));
+    /// ```
+    pub fn new(bytes: &'a mut [MaybeUninit<u8>]) -> Self {
         let heap = LockedHeap::empty();
         // SAFETY: the heap is new, and borrows the bytes exclusively for its whole life.
-        unsafe { heap.init(bytes.as_mut_ptr(), bytes.len()) };
+        unsafe { heap.init(bytes.as_mut_ptr().cast(), bytes.len()) };
         SliceHeap { heap, bytes: PhantomData }
+    }
+
+    /// Lends `body` a heap in `bytes`, and zeroes them all when it returns or panics.
+    ///
+    /// ```
+    /// use core::alloc::Layout;
+    /// use stillpoint_alloc::{Allocator, SliceHeap};
+    ///
+    /// let mut bytes = [7; 4096];
+    /// assert!(SliceHeap::scope(&mut bytes, |heap| heap.allocate(Layout::new::<u64>()).is_ok()));
+    /// assert_eq!(bytes, [0; 4096]);
+    /// ```
+    pub fn scope<R>(bytes: &mut [u8], body: impl FnOnce(&SliceHeap<'_>) -> R) -> R {
+        struct ZeroOnDrop<'b>(&'b mut [MaybeUninit<u8>]);
+
+        impl Drop for ZeroOnDrop<'_> {
+            fn drop(&mut self) {
+                self.0.fill(MaybeUninit::new(0));
+            }
+        }
+
+        // SAFETY: the two types have one layout. The guard initialises every byte before the owner
+        // sees it again, and `body` cannot reach the guard to forget it.
+        let guard = ZeroOnDrop(unsafe { &mut *(ptr::from_mut(bytes) as *mut [MaybeUninit<u8>]) });
+        body(&SliceHeap::new(guard.0))
     }
 
     /// The bytes that are handed out.

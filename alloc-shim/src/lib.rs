@@ -11,6 +11,7 @@ mod heap;
 mod slice_code;
 #[cfg(feature = "std")]
 mod system;
+mod tlsf;
 
 pub use allocator_api2::alloc::{AllocError, Allocator, Global};
 pub use budget::Budget;

@@ -1,4 +1,5 @@
 use core::alloc::Layout;
+use core::mem::MaybeUninit;
 
 use super::*;
 
@@ -8,7 +9,7 @@ fn bytes(size: usize) -> Layout {
 
 #[test]
 fn a_slice_heap_uses_freed_blocks_again() {
-    let mut memory = [0; 1024];
+    let mut memory = [MaybeUninit::uninit(); 1024];
     let heap = SliceHeap::new(&mut memory);
     for _ in 0..10 {
         let block = heap.allocate(bytes(900)).unwrap();
@@ -21,7 +22,7 @@ fn a_slice_heap_uses_freed_blocks_again() {
 
 #[test]
 fn a_slice_of_any_length_and_alignment_makes_a_heap() {
-    let mut memory = [0; 80];
+    let mut memory = [MaybeUninit::uninit(); 80];
     for (start, len) in (0..16).flat_map(|start| (0..64).map(move |len| (start, len))) {
         let heap = SliceHeap::new(&mut memory[start..start + len]);
         assert!(heap.allocate(bytes(len + 1)).is_err());
@@ -31,8 +32,20 @@ fn a_slice_of_any_length_and_alignment_makes_a_heap() {
 }
 
 #[test]
+fn initialised_bytes_come_back_initialised_after_a_leak_and_a_panic() {
+    let mut memory = [7; 1024];
+    let leak_and_panic = |heap: &SliceHeap<'_>| {
+        core::mem::forget(allocator_api2::boxed::Box::new_in((1_u8, 2_u64), heap));
+        std::panic::resume_unwind(std::boxed::Box::new(()))
+    };
+    let body = std::panic::AssertUnwindSafe(|| SliceHeap::scope(&mut memory, leak_and_panic));
+    assert!(std::panic::catch_unwind::<_, ()>(body).is_err());
+    assert_eq!(memory, [0; 1024]);
+}
+
+#[test]
 fn a_budget_follows_growth_and_shrinking() {
-    let mut memory = [0; 4096];
+    let mut memory = [MaybeUninit::uninit(); 4096];
     let budget = Budget::new(SliceHeap::new(&mut memory), 500);
     let block = budget.allocate(bytes(100)).unwrap().cast();
     // SAFETY: each call passes the block and layout that the last successful one gave.
@@ -49,7 +62,7 @@ fn a_budget_follows_growth_and_shrinking() {
 
 #[test]
 fn only_the_nth_request_fails_and_is_not_charged() {
-    let mut memory = [0; 4096];
+    let mut memory = [MaybeUninit::uninit(); 4096];
     let budget = Budget::unlimited(FailNth::new(SliceHeap::new(&mut memory), 2));
     let outcomes =
         [(); 4].map(|()| (budget.allocate(bytes(8)).is_ok(), budget.inner().has_failed()));

@@ -133,7 +133,7 @@ fn every_short_code_buffer_is_refused_with_a_size_that_is_enough() {
 #[test]
 fn one_slice_is_all_the_heap_that_a_host_needs() {
     let object = Clang::default().source(C);
-    let mut bytes = vec![0; 1 << 20];
+    let mut bytes = Box::new_uninit_slice(1 << 20);
     for engine in Engine::selected() {
         let memory = SliceHeap::new(&mut bytes);
         let result = forbid_global(|| {

@@ -231,7 +231,7 @@ fn a_full_heap_refuses_keeps_its_objects_and_recovers() {
 
 #[test]
 fn a_slice_is_enough_for_a_heap() {
-    let mut bytes = std::vec![0; 512 << 10];
+    let mut bytes = std::boxed::Box::new_uninit_slice(512 << 10);
     let memory = SliceHeap::new(&mut bytes);
     let mut fixture = Fixture::new(&memory, Config::new(usize::MAX)).unwrap();
     let head = fixture.hold(16, 0).unwrap();
