@@ -3,14 +3,25 @@
 //! There are no use lists. To replace a value a pass turns its node into an alias, and before it
 //! ends it rewrites the operands that still name one.
 
+use core::cmp::Ordering;
+
 use super::function::BlockData;
 use super::node::{Operands, Position};
 use super::{BinaryOp, Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
-use crate::mem::{Fallible, IdRange, Packed, hash_of};
+use crate::mem::{Fallible, IdRange, IdVec, Packed, hash_of};
 
+/// What tells one floating node from all others.
 #[inline]
-pub(super) fn floating_hash(node: Node) -> u64 {
-    hash_of(&node.summary())
+fn floating_key(node: Node, ty: Type) -> (u64, [bool; 2], Type) {
+    (node.summary(), [matches!(node, Node::Const(_)), matches!(node, Node::SlotAddr(_))], ty)
+}
+
+fn floating_order(
+    nodes: &IdVec<'_, Value, Node>,
+    types: &IdVec<'_, Value, Type>,
+) -> impl Fn(u32, u32) -> Ordering {
+    let key = |index| floating_key(nodes[Value(index)], types[Value(index)]);
+    move |a, b| key(a).cmp(&key(b))
 }
 
 impl Function<'_> {
@@ -42,7 +53,7 @@ impl Function<'_> {
         self.places.raw().reserve(values / 2)?;
         self.blocks.raw().reserve(values / 8)?;
         self.edges.0.raw().reserve(values / 6)?;
-        self.floating.reserve(values / 8, &|index| floating_hash(self.nodes[Value(index)]))
+        self.floating.reserve(values / 8, &floating_order(&self.nodes, &self.types))
     }
 
     /// Makes room for `nodes` more. `positions` grows last, so it never has room that the others lack.
@@ -94,9 +105,9 @@ impl Function<'_> {
         if matches!(node, Node::Context) {
             return Ok(Self::CONTEXT);
         }
-        let hash = floating_hash(node);
-        let is_same = |index| self[Value(index)] == node && self.ty(Value(index)) == ty;
-        match self.floating.find(hash, is_same) {
+        let (hash, key) = (hash_of(&node.summary()), floating_key(node, ty));
+        let order = |index| key.cmp(&floating_key(self[Value(index)], self.ty(Value(index))));
+        match self.floating.find(hash, order) {
             Some(known) => Ok(Value(known)),
             None => self.add_floating(node, ty, hash),
         }
@@ -104,7 +115,7 @@ impl Function<'_> {
 
     fn add_floating(&mut self, node: Node, ty: Type, hash: u64) -> Fallible<Value> {
         let value = self.create(node, ty)?;
-        self.floating.insert(hash, value.0, &|index| floating_hash(self.nodes[Value(index)]))?;
+        self.floating.insert(hash, value.0, &floating_order(&self.nodes, &self.types))?;
         Ok(value)
     }
 

@@ -4,7 +4,6 @@ use core::iter;
 use core::ops::{Deref, Index, Range};
 
 use super::call::CallView;
-use super::edit::floating_hash;
 use super::list::Pool;
 use super::node::{Operands, Position};
 use super::{
@@ -175,7 +174,7 @@ impl<'a> Function<'a> {
             nodes: self.nodes.try_clone()?,
             types: self.types.try_clone()?,
             positions: self.positions.try_clone()?,
-            floating: self.floating.try_clone(&|index| floating_hash(self[Value(index)]))?,
+            floating: self.floating.try_clone()?,
             pool: self.pool.try_clone()?,
             blocks: self.blocks.try_clone()?,
             edges: Edges(self.edges.try_clone()?),

@@ -3,10 +3,10 @@
 use allocator_api2::alloc::Allocator;
 
 use super::{CallKind, Func, Function, Gc, Sig, Type};
-use crate::mem::{Fallible, Id, IdRange, IdVec, Map, Memory, Vec, hash_of};
+use crate::mem::{Fallible, HashIndex, Id, IdRange, IdVec, Memory, Vec, hash_of};
 
 /// How an argument is passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Param {
     /// In a register, or on the stack once those run out.
@@ -45,6 +45,10 @@ pub struct Signature<'a> {
 }
 
 impl Signature<'_> {
+    fn key(&self) -> (&[Param], &[Type]) {
+        (&self.params, &self.results)
+    }
+
     /// The most results in general registers, and the most in SSE registers. C can take two of each.
     pub const MAX_RESULTS_PER_CLASS: usize = 4;
 
@@ -163,8 +167,7 @@ struct Entry<'a> {
 pub struct Module<'a> {
     memory: Memory<'a>,
     signatures: IdVec<'a, Sig, Signature<'a>>,
-    /// By the hash of the contents, probed linearly.
-    signature_ids: Map<'a, u64, Sig>,
+    signature_ids: HashIndex<'a>,
     strategies: IdVec<'a, Gc, Strategy>,
     functions: IdVec<'a, Func, Entry<'a>>,
 }
@@ -180,7 +183,7 @@ impl<'a> Module<'a> {
         Module {
             memory,
             signatures: IdVec::new(memory),
-            signature_ids: Map::new(memory),
+            signature_ids: HashIndex::new(memory),
             strategies: IdVec::new(memory),
             functions: IdVec::new(memory),
         }
@@ -188,19 +191,18 @@ impl<'a> Module<'a> {
 
     /// The id of the signature with these parameters and results.
     pub fn add_signature(&mut self, params: &[Param], results: &[Type]) -> Fallible<Sig> {
-        let mut key = hash_of(&(params, results));
-        while let Some(&id) = self.signature_ids.get(&key) {
-            let known = &self.signatures[id];
-            if known.params() == params && known.results() == results {
-                return Ok(id);
-            }
-            key = key.wrapping_add(1);
+        let (key, signatures) = ((params, results), &mut self.signatures);
+        let hash = hash_of(&key);
+        let found = self.signature_ids.find(hash, |id| key.cmp(&signatures[Sig(id)].key()));
+        if let Some(known) = found {
+            return Ok(Sig(known));
         }
         let params = Vec::from_slice(params, self.memory)?;
         let results = Vec::from_slice(results, self.memory)?;
-        self.signature_ids.reserve(1)?;
-        let id = self.signatures.push(Signature { params, results })?;
-        self.signature_ids.insert(key, id).map(|_| id)
+        let id = signatures.push(Signature { params, results })?;
+        let order = |a, b| signatures[Sig(a)].key().cmp(&signatures[Sig(b)].key());
+        let indexed = self.signature_ids.insert(hash, id.0, &order);
+        indexed.inspect_err(|_| signatures.raw().truncate(id.index())).map(|()| id)
     }
 
     /// Adds a GC strategy. Code is inlined only between functions with the same id, or none.

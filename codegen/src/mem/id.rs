@@ -60,7 +60,7 @@ impl Id for u32 {
 }
 
 /// An `Option` of an id in four bytes.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Packed<K>(u32, PhantomData<K>);
 
 impl<K: Id> Packed<K> {

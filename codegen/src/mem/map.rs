@@ -1,67 +1,12 @@
-//! Hashing whose every growth can fail.
-//!
-//! hashbrown's growth takes over a kilobyte of code for each type of entry. So the one table here
-//! holds only positions, and what they stand for is kept in a vector beside it.
+//! A hash map whose every growth can fail.
 
-use core::hash::{BuildHasher, Hash};
+use core::cmp::Ordering;
+use core::hash::Hash;
 
-use hashbrown::HashTable;
-use rustc_hash::FxBuildHasher;
+use super::{Fallible, HashIndex, Memory, Vec, hash_of};
 
-use super::{Fallible, Memory, OutOfMemory, Vec};
-
-/// A hash with no random seed, so that output is deterministic.
-#[inline]
-pub fn hash_of(key: &(impl Hash + ?Sized)) -> u64 {
-    FxBuildHasher.hash_one(key)
-}
-
-/// Gives the hash of what a position stands for.
-type Rehash<'r> = &'r dyn Fn(u32) -> u64;
-
-/// Positions in something else, found by the hash of what is there.
-pub struct HashIndex<'a>(HashTable<u32, Memory<'a>>);
-
-impl<'a> HashIndex<'a> {
-    pub const fn new(memory: Memory<'a>) -> Self {
-        HashIndex(HashTable::new_in(memory))
-    }
-
-    pub fn try_clone(&self, rehash: Rehash<'_>) -> Fallible<Self> {
-        let mut copy = HashIndex::new(*self.0.allocator());
-        copy.reserve(self.0.len(), rehash)?;
-        self.0.iter().try_for_each(|&position| copy.insert(rehash(position), position, rehash))?;
-        Ok(copy)
-    }
-
-    /// The position with this hash that `is_wanted` accepts.
-    #[inline]
-    pub fn find(&self, hash: u64, mut is_wanted: impl FnMut(u32) -> bool) -> Option<u32> {
-        self.0.find(hash, |&position| is_wanted(position)).copied()
-    }
-
-    /// Adds a position that is not there yet.
-    #[inline(never)]
-    pub fn insert(&mut self, hash: u64, position: u32, rehash: Rehash<'_>) -> Fallible {
-        /// Starting with room for this many skips the first few rounds of growth.
-        const FIRST_CAPACITY: usize = 28;
-
-        self.reserve(if self.0.is_empty() { FIRST_CAPACITY } else { 1 }, rehash)?;
-        self.0.insert_unique(hash, position, by_reference(rehash));
-        Ok(())
-    }
-
-    #[inline]
-    pub fn reserve(&mut self, extra: usize, rehash: Rehash<'_>) -> Fallible {
-        self.0.try_reserve(extra, by_reference(rehash)).map_err(|_| OutOfMemory)
-    }
-}
-
-fn by_reference(rehash: Rehash<'_>) -> impl Fn(&u32) -> u64 {
-    move |&position| rehash(position)
-}
-
-/// A hash map that keeps its entries in the order of their insertion.
+/// A hash map that keeps its entries in the order of their insertion. Its keys have an order too,
+/// which bounds what collisions can cost: see [`HashIndex`].
 pub struct Map<'a, K, V> {
     entries: Vec<'a, (K, V)>,
     index: HashIndex<'a>,
@@ -82,7 +27,7 @@ impl<'a, K, V> Map<'a, K, V> {
 
     pub fn clear(&mut self) {
         self.entries.clear();
-        self.index.0.clear();
+        self.index.clear();
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
@@ -90,21 +35,21 @@ impl<'a, K, V> Map<'a, K, V> {
     }
 }
 
-impl<K: Hash + Eq, V> Map<'_, K, V> {
+impl<K: Hash + Ord, V> Map<'_, K, V> {
     pub fn reserve(&mut self, extra: usize) -> Fallible {
         self.entries.reserve(extra)?;
-        self.index.reserve(extra, &rehash(&self.entries))
+        self.index.reserve(extra, &by_key(&self.entries))
     }
 
     fn position(&self, hash: u64, key: &K) -> Option<usize> {
-        self.index.find(hash, |at| self.entries[at as usize].0 == *key).map(|at| at as usize)
+        self.index.find(hash, |at| key.cmp(&self.entries[at as usize].0)).map(|at| at as usize)
     }
 
     fn push(&mut self, hash: u64, entry: (K, V)) -> Fallible<usize> {
         let position = self.entries.len();
-        self.entries.reserve(1)?;
-        self.index.insert(hash, position as u32, &rehash(&self.entries))?;
-        self.entries.push(entry).map(|()| position)
+        self.entries.push(entry)?;
+        let indexed = self.index.insert(hash, position as u32, &by_key(&self.entries));
+        indexed.inspect_err(|_| self.entries.truncate(position)).map(|()| position)
     }
 
     #[inline]
@@ -134,6 +79,6 @@ impl<K: Hash + Eq, V> Map<'_, K, V> {
     }
 }
 
-fn rehash<K: Hash, V>(entries: &[(K, V)]) -> impl Fn(u32) -> u64 {
-    |position| hash_of(&entries[position as usize].0)
+fn by_key<K: Ord, V>(entries: &[(K, V)]) -> impl Fn(u32, u32) -> Ordering {
+    |a, b| entries[a as usize].0.cmp(&entries[b as usize].0)
 }

@@ -12,8 +12,10 @@ mod arena;
 mod bits;
 mod growable;
 mod id;
+mod index;
 mod map;
 mod sort;
+mod tree;
 
 use core::fmt;
 
@@ -21,7 +23,8 @@ pub use arena::{Arena, Memory};
 pub use bits::BitSet;
 pub use growable::Growable;
 pub use id::{Id, IdRange, IdVec, Packed, Table};
-pub use map::{HashIndex, Map, hash_of};
+pub use index::{HashIndex, hash_of};
+pub use map::Map;
 pub use sort::sort;
 
 /// A vector in the caller's memory.

@@ -1,6 +1,8 @@
+use core::cell::Cell;
+
 use allocator_api2::alloc::Global;
 
-use super::{Arena, Map, Memory, Vec};
+use super::{Arena, HashIndex, Map, Memory, Vec};
 
 #[test]
 fn vectors_that_grow_side_by_side_in_an_arena_keep_their_contents() {
@@ -56,4 +58,30 @@ fn a_map_finds_its_entries_after_growing_and_lists_them_in_order() {
     assert_eq!(map.get_or_insert(0, 5), Ok(&mut 0));
     assert!((0..1000).all(|i| map.get(&(i * 7919)) == Some(&i)) && map.get(&1).is_none());
     assert!(map.iter().map(|(_, &value)| value).eq(0..1000));
+}
+
+#[test]
+fn keys_that_all_collide_cost_a_logarithm_of_comparisons_each() {
+    const COUNT: u32 = 1 << 12;
+    let ascending: std::vec::Vec<u32> = (0..COUNT).collect();
+    let (mut descending, mut shuffled) = (ascending.clone(), ascending.clone());
+    descending.reverse();
+    fastrand::Rng::with_seed(0).shuffle(&mut shuffled);
+    for keys in [ascending, descending, shuffled] {
+        let comparisons = Cell::new(0);
+        let compare = |key: u32, at: u32| {
+            comparisons.set(comparisons.get() + 1);
+            key.cmp(&keys[at as usize])
+        };
+        let mut index = HashIndex::new(Memory::new(&Global));
+        for (at, &key) in (0..).zip(&keys) {
+            assert_eq!(index.find(7, |other| compare(key, other)), None);
+            index.insert(7, at, &|a, b| compare(keys[a as usize], b)).unwrap();
+        }
+        let copy = index.try_clone().unwrap();
+        for (at, &key) in (0..).zip(&keys) {
+            assert_eq!(copy.find(7, |other| compare(key, other)), Some(at));
+        }
+        assert!(comparisons.get() < 12 * COUNT * COUNT.ilog2(), "{}", comparisons.get());
+    }
 }

@@ -22,6 +22,10 @@ use crate::mem::{Arena, BitSet, Fallible, Packed, hash_of};
 /// termination plain.
 const FUEL: usize = 16;
 
+/// How many entries a look-up may try. An enemy can make all keys collide, and one that finds no room
+/// is forgotten, which only leaves an instruction in place.
+const PROBES: usize = 24;
+
 #[derive(Clone, Copy)]
 struct Entry {
     inst: Packed<Value>,
@@ -32,8 +36,10 @@ struct Entry {
 const VACANT: Entry = Entry { inst: Packed::NONE, tag: 0 };
 
 impl Entry {
-    fn home(self, table: &[Entry]) -> usize {
-        self.tag.wrapping_mul(0x9e37_79b9).rotate_left(15) as usize & (table.len() - 1)
+    /// The places that it may have in a table of `len` entries, by quadratic probing.
+    fn places(self, len: usize) -> impl Iterator<Item = usize> {
+        let home = self.tag.wrapping_mul(0x9e37_79b9).rotate_left(15) as usize;
+        (0..PROBES).map(move |step| (home + step * (step + 1) / 2) & (len - 1))
     }
 }
 
@@ -181,8 +187,12 @@ impl Numbering<'_> {
             inst: inst.into(),
             tag: (hash_of(&key.summary()) as u32).wrapping_add(version),
         };
-        let mut at = entry.home(self.table);
-        while let Some(seen) = self.table[at].inst.get() {
+        for at in entry.places(self.table.len()) {
+            let Some(seen) = self.table[at].inst.get() else {
+                self.table[at] = entry;
+                self.entries += 1;
+                break;
+            };
             if self.table[at].tag == entry.tag && key_of(f, seen) == key && f.ty(seen) == f.ty(inst)
             {
                 let dominates = |above| self.flow.dominators.dominates(above, block);
@@ -196,10 +206,7 @@ impl Numbering<'_> {
                 self.table[at] = entry;
                 return Ok(Folded::Unchanged);
             }
-            at = (at + 1) & (self.table.len() - 1);
         }
-        self.table[at] = entry;
-        self.entries += 1;
         if self.entries > self.table.len() / 4 * 3 {
             self.grow()?;
         }
@@ -210,11 +217,9 @@ impl Numbering<'_> {
     fn grow(&mut self) -> Fallible {
         let larger = self.arena.slice(2 * self.table.len(), VACANT)?;
         for &entry in self.table.iter().filter(|entry| entry.inst.is_some()) {
-            let mut at = entry.home(larger);
-            while larger[at].inst.is_some() {
-                at = (at + 1) & (larger.len() - 1);
+            if let Some(at) = entry.places(larger.len()).find(|&at| larger[at].inst.is_none()) {
+                larger[at] = entry;
             }
-            larger[at] = entry;
         }
         self.table = larger;
         Ok(())

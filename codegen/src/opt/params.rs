@@ -12,6 +12,9 @@ use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
 /// How many rounds of refinement may pass before equality through cycles is given up.
 const ROUNDS: usize = 6;
+/// How many others a parameter is compared with. Past that it is taken to equal none, so that keys
+/// which were chosen to collide cost no more.
+const PROBES: usize = 16;
 
 /// The blocks whose parameters are merges of their arguments.
 fn joins<'c>(f: &'c Function<'_>, cfg: &'c Cfg<'_>) -> impl Iterator<Item = Block> {
@@ -143,12 +146,14 @@ impl Classes<'_> {
             for i in 0..params.len() {
                 let mut hasher = FxHasher::default();
                 key(i).for_each(|value| hasher.write_u32(value.0));
-                let mut at = hasher.finish() as usize & mask;
-                while self.by_hash[at].get().is_some_and(|other| key(other as usize).ne(key(i))) {
-                    at = (at + 1) & mask;
+                let home = hasher.finish() as usize & mask;
+                let mut places = (0..PROBES).map(|step| (home + step * (step + 1) / 2) & mask);
+                let is_same = |other: u32| key(other as usize).eq(key(i));
+                let mut first = i as u32;
+                if let Some(at) = places.find(|&at| self.by_hash[at].get().is_none_or(is_same)) {
+                    first = self.by_hash[at].get().unwrap_or(first);
+                    self.by_hash[at] = first.into();
                 }
-                let first = self.by_hash[at].get().unwrap_or(i as u32);
-                self.by_hash[at] = first.into();
                 self.refined.push(params[first as usize])?;
             }
             for (&param, &leader) in params.iter().zip(&self.refined) {

@@ -172,13 +172,14 @@ impl<'a> StackMapWriter<'a> {
         let bytes = |(start, end): (u32, u32)| &self.maps.0[start as usize..end as usize];
         let stored = |index: u32| bytes(self.extents[index as usize]);
         let hash = hash_of(bytes(new));
-        if let Some(known) = self.known.find(hash, |index| stored(index) == bytes(new)) {
+        if let Some(known) = self.known.find(hash, |index| bytes(new).cmp(stored(index))) {
             self.maps.0.truncate(start);
             return Ok(MapId(self.extents[known as usize].0));
         }
         let index = self.extents.len() as u32;
         self.extents.push(new)?;
-        self.known.insert(hash, index, &|index| hash_of(bytes(self.extents[index as usize])))?;
+        let stored = |index: u32| bytes(self.extents[index as usize]);
+        self.known.insert(hash, index, &|a, b| stored(a).cmp(stored(b)))?;
         Ok(MapId(new.0))
     }
 

@@ -9,7 +9,7 @@ use crate::ir::{CallKind, Func, Module};
 use crate::mem::{Fallible, IdVec, Memory, Vec};
 
 /// An entry of the context that code goes to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Hook {
     Poll,
     Fault,
@@ -38,7 +38,7 @@ impl Hook {
 }
 
 /// Code that a 32-bit displacement leads to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Symbol {
     /// A function of the module, or the thunk of an import.
     Function(Func),

@@ -8,7 +8,7 @@ use crate::tables::Location;
 const INCOMING: i32 = 16;
 
 /// A place that can hold a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Loc {
     Reg(Reg),
     /// At this offset from `rbp`.
@@ -47,7 +47,7 @@ impl From<Loc> for Rm {
 }
 
 /// A value that can be moved to a [`Loc`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Source {
     Loc(Loc),
     /// These bits. Of a value of 4 bytes only the low half counts, and one of 16 is zero.

@@ -12,7 +12,7 @@ use crate::x64::{Assembler, Label, Loc, Reg, Source};
 /// An operand of a fault, and its size in bytes.
 type Detail = (Source, u32);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::x64) struct FaultTail {
     kind: u16,
     details: [Detail; 2],
