@@ -3,7 +3,7 @@
 
 use super::{InlineError, inline_call};
 use crate::analysis::Groups;
-use crate::ir::{Func, Function, Inline, Module, Node};
+use crate::ir::{Func, Function, Inline, Module, Node, Value};
 use crate::mem::{Arena, BitSet, Fallible, Table};
 use crate::{OutOfMemory, gc};
 
@@ -20,6 +20,9 @@ const SLOT_BYTES: u32 = 16;
 const ALLOWANCE: usize = 4096;
 const GROWTH: usize = 2;
 const FORCED: usize = 16;
+/// A copy also brings the callee's tables, and what simplifying it has left dead in them. This many of
+/// their entries count as one instruction.
+const ENTRIES: usize = 8;
 
 /// Who calls whom, or takes whose address.
 pub(crate) struct CallGraph<'s> {
@@ -83,13 +86,21 @@ impl<'s> CallGraph<'s> {
     }
 }
 
+/// A function that is ready to be inlined.
+#[derive(Clone, Copy)]
+struct Offer {
+    /// About how much code it is.
+    size: u32,
+    /// The entries of its tables, which a copy takes time and memory for.
+    entries: usize,
+}
+
 /// What the pass keeps from one function to the next.
 pub(crate) struct Inliner<'s> {
     graph: &'s CallGraph<'s>,
     /// Whether to inline by size, and not only where a declaration demands it.
     by_size: bool,
-    /// The size of each function that is ready to be inlined.
-    sizes: Table<'s, Func, Option<u32>>,
+    offers: Table<'s, Func, Option<Offer>>,
     added: usize,
     budget: usize,
 }
@@ -101,8 +112,8 @@ impl<'s> Inliner<'s> {
         by_size: bool,
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
-        let sizes = arena.table(module.functions().len(), None)?;
-        Ok(Inliner { graph, by_size, sizes, added: 0, budget: ALLOWANCE })
+        let offers = arena.table(module.functions().len(), None)?;
+        Ok(Inliner { graph, by_size, offers, added: 0, budget: ALLOWANCE })
     }
 
     /// Whether `f` may be inlined somewhere, so that it pays to simplify it first.
@@ -121,12 +132,13 @@ impl<'s> Inliner<'s> {
     pub fn offer(&mut self, f: &Function<'_>) {
         let insts = f.instruction_count() as u32;
         let slots = f.slots.values().iter().map(|slot| slot.size / SLOT_BYTES);
-        self.sizes[f.id] = Some(slots.fold(insts, u32::saturating_add));
+        let size = slots.fold(insts, u32::saturating_add);
+        self.offers[f.id] = Some(Offer { size, entries: f.entry_count() });
     }
 
     /// Whether any function was offered. If none was, the pass has changed nothing.
     pub fn has_offers(&self) -> bool {
-        self.sizes.values().iter().any(Option::is_some)
+        self.offers.values().iter().any(Option::is_some)
     }
 
     fn limit(&self, module: &Module<'_>, callee: Func) -> u32 {
@@ -134,21 +146,25 @@ impl<'s> Inliner<'s> {
         if is_sole { SOLE } else { SMALL }
     }
 
-    fn wants(&self, f: &Function<'_>, module: &Module<'_>, callee: Func, cold: bool) -> bool {
-        let (Some(size), Some(body)) = (self.sizes[callee], module.body(callee)) else {
-            return false;
+    /// What inlining `inst` takes from the budget, if it is a call that should be inlined.
+    fn cost_if_wanted(&self, f: &Function<'_>, module: &Module<'_>, inst: Value) -> Option<usize> {
+        let (call, block) = (f.call(inst)?, f.block_of(inst)?);
+        let callee = call.data.callee?;
+        let (Offer { size, entries }, body) = (self.offers[callee]?, module.body(callee)?);
+        // Each of the callee's calls gets the deopt state of this one.
+        let inherited = body.calls.len() * (call.deopt.len() + call.frames.len());
+        let (budget, limit) = match module.declaration(callee).inline {
+            Inline::Always => (FORCED * self.budget, u32::MAX),
+            _ if f.blocks[block].cold => (self.budget, TINY),
+            _ => (self.budget, self.limit(module, callee)),
         };
         let would_lose_polls = f.polled && !body.polled && gc::gets_polls(module, callee);
         // Polls are inlined by a pass of their own, so that it makes no difference who placed them.
-        !would_lose_polls
-            && !module.is_poll(callee)
-            && match module.declaration(callee).inline {
-                Inline::Always => self.added < FORCED * self.budget,
-                _ => {
-                    self.added < self.budget
-                        && size <= if cold { TINY } else { self.limit(module, callee) }
-                }
-            }
+        let is_wanted = size <= limit
+            && self.added + inherited / ENTRIES < budget
+            && !would_lose_polls
+            && !module.is_poll(callee);
+        is_wanted.then(|| (size as usize).max((entries + inherited) / ENTRIES))
     }
 
     #[inline(never)]
@@ -157,7 +173,7 @@ impl<'s> Inliner<'s> {
             .calls
             .values()
             .iter()
-            .any(|call| call.callee.is_some_and(|to| self.sizes[to].is_some()))
+            .any(|call| call.callee.is_some_and(|to| self.offers[to].is_some()))
         {
             return Ok(());
         }
@@ -165,14 +181,11 @@ impl<'s> Inliner<'s> {
         let mut arena = Arena::new(f.memory());
         // Last first, so that cutting a block at each of its calls moves each instruction once.
         for inst in f.values().rev() {
-            if let Some(callee) = f[inst].call_site().and_then(|site| f.calls[site].callee)
-                && let Some(block) = f.block_of(inst)
-                && self.wants(f, module, callee, f.blocks[block].cold)
-            {
+            if let Some(cost) = self.cost_if_wanted(f, module, inst) {
                 if inline_call(f, module, inst, &arena) == Err(InlineError::OUT_OF_MEMORY) {
                     return Err(OutOfMemory);
                 }
-                self.added += self.sizes[callee].unwrap_or(0) as usize;
+                self.added += cost;
                 arena.reset();
             }
         }

@@ -204,6 +204,15 @@ impl<'a> Function<'a> {
         self.nodes.len()
     }
 
+    /// How many entries all its tables have, dead ones too.
+    pub fn entry_count(&self) -> usize {
+        let code = self.nodes.len() + self.pool.len() + self.blocks.len() + self.edges.len();
+        code + self.slots.len()
+            + self.deopt_frames.len()
+            + self.places.len()
+            + self.debug_records.len()
+    }
+
     pub fn instruction_count(&self) -> usize {
         self.blocks.ids().map(|block| self.insts(block).count()).sum()
     }
