@@ -171,8 +171,8 @@ impl Linker<'_, '_, '_> {
         let source = &self.image.data[section as usize];
         let &image::DataSection { name, size, align, writable, .. } = source;
         let memory = *self.bodies.allocator();
-        let (bytes, pointers) = (Vec::from_slice(&source.bytes, memory)?, Vec::new(memory));
-        let id = self.code.data.push(Data { name, size, align, writable, bytes, pointers })?;
+        let (contents, pointers) = (source.contents.try_clone(memory)?, Vec::new(memory));
+        let id = self.code.data.push(Data { name, size, align, writable, contents, pointers })?;
         self.sections.push(section)?;
         self.data_ids[section as usize] = id.into();
         Ok(id)
@@ -221,8 +221,8 @@ impl Linker<'_, '_, '_> {
                     self.code.data[id].pointers.push(Pointer { at, to, offset })?;
                 }
                 Resolved::Number(number) => {
-                    self.code.data[id].bytes[at as usize..][..8]
-                        .copy_from_slice(&number.to_le_bytes());
+                    let word = self.code.data[id].contents.word_mut(at);
+                    *word.expect("a pointer's bytes are stored") = number.to_le_bytes();
                 }
             }
         }

@@ -75,10 +75,10 @@ impl<'a> Cells<'a> {
             let object = self.objects.of_static(Static::Data(id));
             for index in self.objects.segment_ids(object) {
                 let segment = &mut self.objects.segments[index];
-                let words = data.bytes.chunks(8).skip(segment.start as usize);
-                for (word, bytes) in (0..segment.words).zip(words) {
+                let start = segment.start;
+                for (word, bytes) in data.contents.words(start..start + segment.words) {
                     if let Some(&most @ 1..) = bytes.iter().max() {
-                        segment.nonzero |= 1 << segment.cell(word);
+                        segment.nonzero |= 1 << segment.cell(word - start);
                         segment.max_byte = segment.max_byte.max(most);
                     }
                 }

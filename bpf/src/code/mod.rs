@@ -8,8 +8,10 @@
 //! It holds only the functions and data sections that its entries can reach. Instructions inside
 //! a function may be unreachable.
 
+mod contents;
 mod inst;
 
+pub use contents::Contents;
 pub use inst::*;
 use stillpoint_codegen::mem::{Id, IdRange, IdVec, Memory, Vec};
 
@@ -57,9 +59,8 @@ pub struct Data<'a> {
     /// What its virtual address is a multiple of: a power of two from 8 to 4096.
     pub align: u32,
     pub writable: bool,
-    /// Its first bytes. The others are zero.
-    pub bytes: Vec<'a, u8>,
-    /// Stored over the bytes in this order, each as an 8-byte store would.
+    pub contents: Contents<'a>,
+    /// Stored over the contents in this order, each as an 8-byte store would.
     pub pointers: Vec<'a, Pointer>,
 }
 

@@ -267,11 +267,10 @@ impl<'f> Reader<'f, '_, '_> {
         if relocation.r_type(LE) != R_BPF_64_ABS64 {
             return Err(Unsupported("a pointer in data must be 64 bits wide"));
         }
-        let at = relocation.r_offset.get(LE) as usize;
-        let bytes = &self.image.data[section as usize].bytes;
-        let addend = bytes.get(at..).and_then(<[u8]>::first_chunk).ok_or(MISPLACED)?;
-        let target = self.target(relocation, i64::from_le_bytes(*addend))?;
-        Ok(self.image.data[section as usize].pointers.push((at as u32, target))?)
+        let at = u32::try_from(relocation.r_offset.get(LE)).map_err(|_| MISPLACED)?;
+        let addend = *self.image.data[section as usize].contents.word_mut(at).ok_or(MISPLACED)?;
+        let target = self.target(relocation, i64::from_le_bytes(addend))?;
+        Ok(self.image.data[section as usize].pointers.push((at, target))?)
     }
 
     fn target(&mut self, relocation: &Rel64<LE>, addend: i64) -> Result<Target, ErrorKind> {

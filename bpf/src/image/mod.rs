@@ -10,7 +10,7 @@ use stillpoint_codegen::Allocator;
 use stillpoint_codegen::mem::{Map, Memory, Vec};
 
 use crate::asm;
-use crate::code::{EntryKind, Line};
+use crate::code::{Contents, EntryKind, Line};
 use crate::error::{Error, ErrorKind, within};
 use crate::isa::Slot;
 use crate::limits::{MAX_DATA_BYTES, MAX_INPUT_BYTES, MAX_INSTRUCTIONS};
@@ -69,8 +69,7 @@ pub(crate) struct DataSection<'a> {
     pub size: u32,
     pub align: u32,
     pub writable: bool,
-    /// Its first bytes. The others are zero.
-    pub bytes: Vec<'a, u8>,
+    pub contents: Contents<'a>,
     /// Where it holds pointers.
     pub pointers: Vec<'a, (u32, Target)>,
 }
@@ -209,8 +208,8 @@ impl<'a> Image<'a> {
 
     /// Adds an empty data section, and gives its index.
     pub(crate) fn add_data(&mut self, name: Text, writable: bool) -> Result<u32, ErrorKind> {
-        let (bytes, pointers) = (Vec::new(self.memory()), Vec::new(self.memory()));
-        self.data.push(DataSection { name, size: 0, align: 8, writable, bytes, pointers })?;
+        let (contents, pointers) = (Contents::new(self.memory()), Vec::new(self.memory()));
+        self.data.push(DataSection { name, size: 0, align: 8, writable, contents, pointers })?;
         Ok(self.data.len() as u32 - 1)
     }
 
@@ -225,8 +224,7 @@ impl<'a> Image<'a> {
     pub(crate) fn append_data(&mut self, section: u32, bytes: &[u8]) -> Result<(), ErrorKind> {
         self.grow_data(section, bytes.len() as u64)?;
         let section = &mut self.data[section as usize];
-        section.bytes.resize(section.size as usize - bytes.len(), 0)?;
-        Ok(section.bytes.extend_from_slice(bytes)?)
+        Ok(section.contents.append(section.size - bytes.len() as u32, bytes)?)
     }
 
     /// Makes a data section's address a multiple of `align`.

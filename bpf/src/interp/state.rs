@@ -115,8 +115,9 @@ impl<'a> State<'a> {
         }
         for (id, data) in code.data.iter() {
             let start = 8 * self.roots.statics[id.index()].map_or(0, index);
-            self.heap.words.as_flattened_mut()[start..][..data.bytes.len()]
-                .copy_from_slice(&data.bytes);
+            for (at, run) in data.contents.runs() {
+                self.heap.words.as_flattened_mut()[start + at..][..run.len()].copy_from_slice(run);
+            }
             for pointer in &data.pointers {
                 let value = self.address_of(pointer.to, pointer.offset);
                 self.heap.store_to(Place::Heap(start + pointer.at as usize), Size::B8, value);

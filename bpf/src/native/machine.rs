@@ -131,10 +131,11 @@ impl<'a> Machine<'a> {
     }
 
     fn fill_section(&mut self, plan: &Plan<'_>, section: &Placement, data: &Data<'_>) {
-        // SAFETY: a section has room for its bytes.
-        unsafe {
-            ptr::copy_nonoverlapping(data.bytes.as_ptr(), self.at(section.at), data.bytes.len())
-        };
+        for (at, run) in data.contents.runs() {
+            let to = self.at(section.at + at as u64);
+            // SAFETY: a section has room for its size, within which every run lies.
+            unsafe { ptr::copy_nonoverlapping(run.as_ptr(), to, run.len()) };
+        }
         for pointer in &data.pointers {
             let value = self.pointer_into(plan, plan.of_static(pointer.to), pointer.offset);
             // Even a read-only section is written here, so the span is checked for reading.

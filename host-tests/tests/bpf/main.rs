@@ -6,6 +6,7 @@ mod embedding;
 mod exhaustion;
 mod faults;
 mod generated;
+mod globals;
 mod helpers;
 mod instructions;
 mod loading;
