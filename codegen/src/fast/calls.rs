@@ -155,19 +155,32 @@ impl Walk<'_, '_> {
         let derived = references.filter(|reg| self.f.is_derived(self.registers.holder(reg)));
         self.e.root_registers(references - derived);
         derived.iter().for_each(|reg| self.describe_root(self.registers.holder(reg), reg.into()));
+        let described = self.describe_slots();
+        self.e.asm.note(described);
+    }
+
+    /// Describes the references that are in slots.
+    fn describe_slots(&mut self) -> Fallible {
+        if self.slots.is_crowded(self.now)? {
+            return self.describe_crowd();
+        }
         for ty in [Type::Ref, Type::Ref2] {
-            if self.slots.tenants(ty).is_empty() {
-                continue;
-            }
-            self.e.asm.note(self.slots.sweep(ty, self.now));
             for i in 0..self.slots.tenants(ty).len() {
                 let value = self.slots.tenants(ty)[i].value;
-                let life = &self.lives.values[value];
-                if life.end > self.now && self.is_in_slot(value) {
-                    self.describe_root(value, Loc::Frame(life.link));
+                if let Some(offset) = self.root_slot(value) {
+                    self.describe_root(value, Loc::Frame(offset));
                 }
             }
         }
+        Ok(())
+    }
+
+    /// The offset of the slot of `value`, if the next map must have it.
+    #[inline]
+    pub(super) fn root_slot(&self, value: Value) -> Option<i32> {
+        let life = &self.lives.values[value];
+        (life.home == Home::Slot && life.end > self.now && self.is_in_slot(value))
+            .then_some(life.link)
     }
 
     /// Whether the slot of a value whose interval covers this point holds it, on every path.
@@ -181,10 +194,13 @@ impl Walk<'_, '_> {
         }
     }
 
-    fn describe_root(&mut self, value: Value, loc: Loc) {
+    pub(super) fn describe_root(&mut self, value: Value, loc: Loc) {
         if let Some(base) = self.f.base_of(value) {
-            let base = self.source(base);
-            self.e.derived(base, loc);
+            match self.source(base) {
+                // The base's slot is described in its own right.
+                slot @ Source::Loc(Loc::Frame(_)) => self.e.pair(slot, loc),
+                base => self.e.derived(base, loc),
+            }
         } else if !self.f.is_derived(value) {
             self.e.roots_of(loc.into(), self.f.ty(value));
         }

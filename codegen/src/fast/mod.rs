@@ -10,6 +10,7 @@
 
 mod arithmetic;
 mod calls;
+mod crowd;
 mod edges;
 mod lives;
 mod memory;

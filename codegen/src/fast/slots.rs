@@ -1,9 +1,11 @@
 //! Spill slots. A value gets one when it is first stored, and keeps it to the end of its interval.
 
 use super::Walk;
+use super::crowd::Crowd;
 use super::lives::{Home, Point};
 use crate::ir::{Type, Value};
 use crate::mem::{Arena, ArenaVec, Fallible};
+use crate::tables::LISTED_ROOTS;
 use crate::x64::Loc;
 
 /// A value that has a slot.
@@ -48,12 +50,29 @@ pub(super) struct Slots<'s> {
     numbers: Pool<'s>,
     /// For `ref` and for `ref2`.
     references: [Pool<'s>; 2],
+    /// One, once the function has had too many references in slots. It is kept off the stack.
+    pub crowd: ArenaVec<'s, Crowd<'s>>,
 }
 
 impl<'s> Slots<'s> {
     pub fn new(arena: &'s Arena<'s>) -> Self {
         let pool = || Pool { tenants: arena.vec(), free: arena.vec(), credit: 0 };
-        Slots { numbers: pool(), references: [pool(), pool()] }
+        Slots { numbers: pool(), references: [pool(), pool()], crowd: arena.vec() }
+    }
+
+    pub fn arena(&self) -> &'s Arena<'s> {
+        self.crowd.allocator()
+    }
+
+    /// Whether there are, or have been, more references in slots than a map lists. If not, this frees the
+    /// slots of references that are of no use from `now` on.
+    pub fn is_crowded(&mut self, now: Point) -> Fallible<bool> {
+        if !self.crowd.is_empty() {
+            return Ok(true);
+        }
+        let mut in_use = self.references.iter_mut().filter(|pool| !pool.tenants.is_empty());
+        in_use.try_for_each(|pool| pool.sweep(now))?;
+        Ok(self.references.iter().map(|pool| pool.tenants.len()).sum::<usize>() > LISTED_ROOTS)
     }
 
     fn pool(&mut self, ty: Type) -> &mut Pool<'s> {
@@ -68,11 +87,6 @@ impl<'s> Slots<'s> {
     #[inline]
     pub fn tenants(&mut self, ty: Type) -> &[Tenant] {
         &self.pool(ty).tenants
-    }
-
-    /// Frees the slots of `ty` that are of no use from `now` on.
-    pub fn sweep(&mut self, ty: Type, now: Point) -> Fallible {
-        self.pool(ty).sweep(now)
     }
 }
 
@@ -103,5 +117,10 @@ impl Walk<'_, '_> {
         (life.home, life.link) = (Home::Slot, offset);
         let pool = self.slots.pool(self.f.ty(value));
         self.e.asm.note(pool.tenants.push(Tenant { value, offset, until }));
+        if let Some(crowd) = self.slots.crowd.first_mut()
+            && self.f.ty(value).has_refs()
+        {
+            self.e.asm.note(crowd.pending.push(value));
+        }
     }
 }

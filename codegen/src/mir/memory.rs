@@ -1,14 +1,14 @@
 //! Memory operands: what each instruction touches, and when two accesses must keep their order.
 //!
 //! Selection gives an instruction the operands for the program's own memory. Those for spill slots
-//! are the allocator's assignment itself, read through [`Code::memory_of`], so they cannot go stale,
-//! and a statepoint with hundreds of roots costs a bit for each.
+//! are the allocator's assignment itself, read through [`Code::memory_of`], so they cannot go stale.
 
 use super::inst::Placed;
 use super::{Code, InstId};
 use crate::ir::{self, AliasClass, Value};
 use crate::mem::{Fallible, Id};
-use crate::regalloc::{self, Location, Span};
+use crate::regalloc::{self, Location, RootSlots, Span};
+use crate::tables::LISTED_ROOTS;
 
 /// A union of more operands than this is unknown.
 const LARGEST_UNION: usize = 16;
@@ -81,17 +81,24 @@ impl Code<'_> {
     /// Everything that `inst` touches in memory.
     ///
     /// A statepoint reads and writes the slots of its roots, and only reads those of its other deopt
-    /// values.
+    /// values. An instruction with too many accesses to compare one by one is unknown.
     pub(super) fn memory_of(&self, inst: InstId, mut each: impl FnMut(MemoryOperand)) {
-        self.memory[self.insts[inst].memory.range()].iter().copied().for_each(&mut each);
-        if self.is_statepoint(inst) {
-            self.memory[self.root_slots.range()].iter().copied().for_each(&mut each);
+        let root_slots = if self.is_statepoint(inst) { self.root_slots.range() } else { 0..0 };
+        let map = self.allocation.as_ref().and_then(|_| self.map_of(inst));
+        let is_crowded = |map: &regalloc::StackMap<'_>| {
+            matches!(map.slots, RootSlots::AtMoment(_)) || map.pairs.len() > LISTED_ROOTS
+        };
+        if root_slots.len().max(self.insts[inst].operands.range().len()) > LISTED_ROOTS
+            || map.is_some_and(is_crowded)
+        {
+            return each(MemoryOperand::UNKNOWN);
         }
+        self.memory[self.insts[inst].memory.range()].iter().copied().for_each(&mut each);
+        self.memory[root_slots].iter().copied().for_each(&mut each);
         let Some(allocation) = &self.allocation else { return };
         let mut spill = |slot: regalloc::Slot, effect| {
             each(MemoryOperand::spill(slot, allocation.slots[slot.index()].bytes, effect));
         };
-        let map = self.map_of(inst);
         for &Placed { at, role, kind } in self.placed_of(inst) {
             let is_root = map.is_some() && role == regalloc::Role::LateUse && kind.is_reference();
             if let (Location::Slot(slot), false) = (at, is_root) {
@@ -99,7 +106,7 @@ impl Code<'_> {
             }
         }
         if let Some(map) = map {
-            map.slots().for_each(|slot| spill(slot, Effect::Update));
+            map.slots.listed().for_each(|slot| spill(slot, Effect::Update));
             for pair in map.pairs {
                 if let Location::Slot(slot) = pair.derived {
                     spill(slot, Effect::Update);

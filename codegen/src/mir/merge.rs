@@ -108,7 +108,7 @@ fn is_same(code: &Code<'_>, a: InstId, b: InstId) -> bool {
         && (!op.is_observable() || is_same_event(code, first.origin, second.origin))
         && match (code.map_of(a), code.map_of(b)) {
             (Some(a), Some(b)) => {
-                (a.registers, a.pairs) == (b.registers, b.pairs) && a.slots().eq(b.slots())
+                (a.registers, a.slots, a.pairs) == (b.registers, b.slots, b.pairs)
             }
             _ => true,
         }

@@ -13,7 +13,7 @@ use super::{
     Allocation, Constraint, Function, Kind, Location, Move, Operand, Origin, Role, Slot, StackMap,
     VReg,
 };
-use crate::mem::{Arena, ArenaVec, Id, OutOfMemory};
+use crate::mem::{Arena, ArenaVec, Id, OutOfMemory, Vec};
 use crate::x64::RegSet;
 
 /// Why an allocation is wrong. A number is the instruction at or after which it shows.
@@ -222,8 +222,9 @@ impl Checker<'_, '_> {
 
     fn safepoint(&mut self, map: &StackMap<'_>, root_registers: RegSet) -> Checked {
         let (function, error) = (self.function, CheckError::Map(map.inst as usize));
-        let bases =
-            || map.registers.iter().map(Location::Reg).chain(map.slots().map(Location::Slot));
+        let mut slots = Vec::new(self.facts.allocator().memory());
+        slots.extend(self.allocation.root_slots(map).map(Location::Slot))?;
+        let bases = || map.registers.iter().map(Location::Reg).chain(slots.iter().copied());
         let listed = || bases().chain(map.pairs.iter().map(|pair| pair.derived));
         let values_in =
             |home| self.facts.iter().filter(move |fact| fact.0 == home).map(|fact| fact.1);

@@ -36,7 +36,9 @@ pub use input::{
     Block, Constraint, Edge, Function, Inst, Kind, Operand, Origin, Role, Safepoint, Span, VReg,
     ValueInfo,
 };
-pub use output::{Allocation, Location, Move, Pair, Slot, SlotInfo, StackMap, ValueRange};
+pub use output::{
+    Allocation, Location, Move, Pair, RootSlots, Slot, SlotInfo, StackMap, ValueRange,
+};
 
 use crate::mem::{Arena, Fallible, OutOfMemory, Vec};
 use crate::x64::{Reg, RegSet};
@@ -66,6 +68,8 @@ pub fn allocate<'o>(
         locations: &[],
         slots: &[],
         maps: &[],
+        intervals: &[],
+        moments: 0,
         ranges: &[],
         used: RegSet::EMPTY,
         moves: &[],
@@ -106,8 +110,7 @@ fn decide<'o>(
     (allocation.locations, allocation.used) = (locations, plan.used);
     let replay = || Replay::new(function, &liveness, &plan.events, arena);
     if !plan.safepoints.is_empty() {
-        allocation.maps =
-            roots::stack_maps(replay()?, &plan.safepoints, &mut state, &slots, arena, out)?;
+        roots::stack_maps(replay()?, &plan.safepoints, &mut state, &slots, allocation, arena, out)?;
     }
     if !watched.is_empty() {
         allocation.ranges =

@@ -2,7 +2,7 @@
 
 use super::{Kind, Span, VReg};
 use crate::define_id;
-use crate::mem::Id;
+use crate::tables::Interval;
 use crate::x64::{Reg, RegSet};
 
 define_id! {
@@ -47,15 +47,28 @@ pub struct StackMap<'s> {
     pub inst: u32,
     /// The registers that hold bases.
     pub registers: RegSet,
-    /// One bit for each slot that holds bases.
-    pub(super) slot_bits: &'s [u32],
+    pub slots: RootSlots,
     pub pairs: &'s [Pair],
 }
 
-impl StackMap<'_> {
-    /// The slots that hold bases, in ascending order. One of 16 bytes holds two.
-    pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        super::ones(self.slot_bits).map(Slot::new)
+/// The slots that hold bases at a safepoint. One of 16 bytes holds two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RootSlots {
+    /// One bit for each, in a function that has no more slots for references than that.
+    Listed(u64),
+    /// Those whose [interval](Allocation::intervals) has this moment.
+    AtMoment(u32),
+}
+
+impl RootSlots {
+    /// The slots that are listed, in ascending order.
+    pub fn listed(self) -> impl Iterator<Item = Slot> {
+        let mut bits = if let RootSlots::Listed(bits) = self { bits } else { 0 };
+        core::iter::from_fn(move || {
+            let lowest = (bits != 0).then(|| Slot(bits.trailing_zeros()))?;
+            bits &= bits - 1;
+            Some(lowest)
+        })
     }
 }
 
@@ -77,6 +90,9 @@ pub struct Allocation<'s> {
     pub slots: &'s [SlotInfo],
     /// One for each safepoint, in the order of the instructions.
     pub maps: &'s [StackMap<'s>],
+    /// When each slot holds bases, in a function whose maps do not list them. They are by their starts.
+    pub intervals: &'s [Interval<Slot>],
+    pub moments: u32,
     /// Where the watched values are, by block.
     pub ranges: &'s [ValueRange],
     /// Every register that is given to a value.
@@ -108,6 +124,12 @@ impl<'s> Allocation<'s> {
     #[inline]
     fn group(&self, point: usize) -> &'s [Move] {
         &self.moves[self.groups[point] as usize..self.groups[point + 1] as usize]
+    }
+
+    /// All the slots of `map`. This may search every interval, so it is for checks.
+    pub fn root_slots(&self, map: &StackMap<'_>) -> impl Iterator<Item = Slot> {
+        let has = move |it: &&Interval<Slot>| matches!(map.slots, RootSlots::AtMoment(at) if (it.start..it.end).contains(&at));
+        map.slots.listed().chain(self.intervals.iter().filter(has).map(|it| it.root))
     }
 
     /// The map of `inst`, if it is a safepoint.

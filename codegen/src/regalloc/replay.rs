@@ -30,7 +30,7 @@ impl<'a, 's> Replay<'a, 's> {
     /// Visits the values with exact lives that are live when `block` starts. Blocks must be entered
     /// in ascending order.
     pub fn enter(&mut self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
-        let (function, lives) = (self.function, &self.liveness.lives);
+        let lives = &self.liveness.lives;
         while let Some((&value, rest)) = self.upcoming.split_first()
             && (lives[value].block as usize) < block
         {
@@ -40,6 +40,12 @@ impl<'a, 's> Replay<'a, 's> {
         for lane in super::ones(self.liveness.live_in(block)) {
             visit(self.owners[lane])?;
         }
+        self.born_at(block, visit)
+    }
+
+    /// Visits the values that `block` starts with and that are not live into it.
+    pub fn born_at(&self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
+        let (function, lives) = (self.function, &self.liveness.lives);
         for &param in function.list(function.blocks[block].params) {
             if !lives[param].is_unused() {
                 visit(param)?;
@@ -47,6 +53,30 @@ impl<'a, 's> Replay<'a, 's> {
         }
         let incoming = if block == 0 { self.liveness.incoming } else { &[] };
         incoming.iter().try_for_each(|&value| visit(value))
+    }
+
+    /// As [`Self::enter`], in time for the differences. It visits at least each value that is live into
+    /// only one of `block` and `left`, the block last entered.
+    pub fn cross(
+        &mut self,
+        left: usize,
+        block: usize,
+        mut visit: impl FnMut(VReg) -> Fallible,
+    ) -> Fallible {
+        let liveness = self.liveness;
+        while let Some((&value, rest)) = self.upcoming.split_first()
+            && (liveness.lives[value].block as usize) < block
+        {
+            visit(core::mem::replace(&mut self.owners[liveness.lane(value)], value))?;
+            visit(value)?;
+            self.upcoming = rest;
+        }
+        for (word, (old, new)) in
+            liveness.live_in(left).iter().zip(liveness.live_in(block)).enumerate()
+        {
+            super::ones(&[old ^ new]).try_for_each(|bit| visit(self.owners[32 * word + bit]))?;
+        }
+        Ok(())
     }
 
     /// The events from where the last call stopped, or from `start` if that is later, up to `end`.

@@ -2,53 +2,71 @@
 //!
 //! A map lists the references that are exactly live, each in every place that the code will read it
 //! from: its register if it has one, and its slot unless the register is all there is.
+//!
+//! Thousands of references may wait in slots across thousands of safepoints. So each map starts from
+//! the last, and only the values that were born, died or had a register in between are looked at.
 
 use super::foresight::Event;
 use super::replay::Replay;
 use super::slots::Slots;
 use super::state::{Snapshot, Spill, State};
-use super::{Function, Location, Pair, Role, Slot, StackMap, VReg};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Id};
+use super::{Allocation, Function, Location, Pair, Role, RootSlots, Slot, StackMap, VReg};
+use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Id, Table};
+use crate::tables::{LISTED_ROOTS, Timeline};
 use crate::x64::{Reg, RegSet};
+
+/// The most slots for references in a function whose maps list them.
+const LISTED: usize = if cfg!(test) { 6 } else { LISTED_ROOTS };
+const _: () = assert!(LISTED <= u64::BITS as usize);
 
 struct Builder<'a, 's, 'o> {
     state: &'a mut State<'s>,
     slots: &'a Slots<'s>,
-    /// The live references, and those that have died since the last map.
-    listed: ArenaVec<'s, VReg>,
-    dead: BitSet<'s, VReg>,
-    slot_bits: ArenaVec<'s, u32>,
+    live: BitSet<'s, VReg>,
+    /// The references that have been born or have died since the block began.
+    changed_in_block: ArenaVec<'s, VReg>,
+    /// Those that may need another entry than they had in the last map.
+    pending: ArenaVec<'s, VReg>,
+    /// The bases whose slots the last map has, and the members of `derived`.
+    mapped: BitSet<'s, VReg>,
+    derived: ArenaVec<'s, VReg>,
+    roots: SlotSet<'s>,
     pairs: ArenaVec<'s, Pair>,
     maps: ArenaVec<'o, StackMap<'o>>,
 }
 
+/// Fills in the maps of `allocation`, and their intervals.
 #[inline(never)]
 pub fn stack_maps<'s, 'o>(
     mut replay: Replay<'_, 's>,
     safepoints: &[(u32, Snapshot)],
     state: &mut State<'s>,
     slots: &Slots<'s>,
+    allocation: &mut Allocation<'o>,
     arena: &'s Arena<'s>,
     out: &'o Arena<'o>,
-) -> Fallible<&'o [StackMap<'o>]> {
+) -> Fallible {
     let function = replay.function;
     let mut builder = Builder {
         state,
         slots,
-        listed: arena.vec(),
-        dead: arena.bits(function.values.len())?,
-        slot_bits: arena.vec(),
+        live: arena.bits(function.values.len())?,
+        changed_in_block: arena.vec(),
+        pending: arena.vec(),
+        mapped: arena.bits(function.values.len())?,
+        derived: arena.vec(),
+        roots: SlotSet::new(slots.references, arena)?,
         pairs: arena.vec(),
         maps: ArenaVec::with_capacity(safepoints.len(), out)?,
     };
-    let (mut block, mut is_entered) = (0, false);
+    let (mut block, mut entered) = (0, None);
     for &(inst, snapshot) in safepoints {
         while function.blocks[block].insts.end <= inst {
-            (block, is_entered) = (block + 1, false);
+            block += 1;
         }
-        if !core::mem::replace(&mut is_entered, true) {
-            builder.listed.clear();
-            replay.enter(block, |value| builder.add(value))?;
+        if entered != Some(block) {
+            // Nothing is live into the first block.
+            builder.enter(&mut replay, entered.replace(block).unwrap_or(0), block)?;
         }
         builder.follow(replay.events(function.blocks[block].insts.start, inst), |_| true)?;
         let during = replay.events(inst, inst + 1);
@@ -56,28 +74,40 @@ pub fn stack_maps<'s, 'o>(
         builder.add_map(function, inst, snapshot)?;
         builder.follow(during, |role| role != Role::Use)?;
     }
-    Ok(builder.maps.into_slice())
+    let timeline = &builder.roots.timeline;
+    allocation.intervals = out.copy(timeline.intervals())?;
+    (allocation.moments, allocation.maps) = (timeline.moments(), builder.maps.into_slice());
+    Ok(())
 }
 
 impl Builder<'_, '_, '_> {
-    #[inline(always)]
-    fn add(&mut self, value: VReg) -> Fallible {
-        if !self.state[value].is_root() {
-            return Ok(());
-        }
-        self.dead.remove(value);
-        self.listed.push(value)
+    /// Goes from wherever it is in the block `left` to the start of `block`.
+    fn enter(&mut self, replay: &mut Replay<'_, '_>, left: usize, block: usize) -> Fallible {
+        let (function, liveness) = (replay.function, replay.liveness);
+        let mut review = |value: VReg| {
+            let is_live =
+                self.state[value].is_root() && liveness.is_live_in(function, value, block);
+            let changed = if is_live { self.live.insert(value) } else { self.live.remove(value) };
+            if changed { self.pending.push(value) } else { Ok(()) }
+        };
+        self.changed_in_block.iter().try_for_each(|&value| review(value))?;
+        self.changed_in_block.clear();
+        replay.cross(left, block, review)?;
+        replay.born_at(block, |value| self.set_live(value, true))
     }
 
     fn follow(&mut self, events: &[Event], counts: fn(Role) -> bool) -> Fallible {
-        for event in events.iter().rev().filter(|event| counts(event.role)) {
-            if event.role.is_use() {
-                self.dead.insert(event.value);
-            } else {
-                self.add(event.value)?;
-            }
+        let mut events = events.iter().rev().filter(|event| counts(event.role));
+        events.try_for_each(|event| self.set_live(event.value, !event.role.is_use()))
+    }
+
+    fn set_live(&mut self, value: VReg, is_live: bool) -> Fallible {
+        if !self.state[value].is_root() {
+            return Ok(());
         }
-        Ok(())
+        let _ = if is_live { self.live.insert(value) } else { self.live.remove(value) };
+        self.changed_in_block.push(value)?;
+        self.pending.push(value)
     }
 
     /// The register and the slot that hold `value`, given the registers' state.
@@ -99,43 +129,92 @@ impl Builder<'_, '_, '_> {
         self.pairs.extend(homes.map(|derived| Pair { base, derived }))
     }
 
+    /// Brings what the map has of `value` up to date, but for its register.
+    fn update(&mut self, value: VReg) -> Fallible {
+        let is_live = self.live.contains(value);
+        if self.state[value].is_derived {
+            if is_live && self.mapped.insert(value) {
+                self.derived.push(value)?;
+            }
+        } else if is_live && let (_, Some(slot)) = self.homes(value) {
+            if self.mapped.insert(value) {
+                self.roots.add(slot)?;
+            }
+        } else if self.mapped.remove(value) {
+            self.roots.remove(self.slots.of(value));
+        }
+        Ok(())
+    }
+
     fn add_map(&mut self, function: &Function<'_>, inst: u32, snapshot: Snapshot) -> Fallible {
         self.state.restore(snapshot);
-        self.listed.retain(|value| !self.dead.contains(*value));
-        self.slot_bits.clear();
-        self.pairs.clear();
+        while let Some(value) = self.pending.pop() {
+            self.update(value)?;
+        }
         let mut registers = RegSet::EMPTY;
-        for index in 0..self.listed.len() {
-            let value = self.listed[index];
-            if self.state[value].is_derived {
-                // What is derived from a constant points at nothing that moves.
-                function.base_of(value).map_or(Ok(()), |base| self.add_pairs(base, value))?;
-                continue;
-            }
-            let (reg, slot) = self.homes(value);
-            registers |= reg.map_or(RegSet::EMPTY, RegSet::from);
-            if let Some(slot) = slot.map(Slot::index) {
-                if slot / 32 >= self.slot_bits.len() {
-                    self.slot_bits.resize(slot / 32 + 1, 0)?;
-                }
-                self.slot_bits[slot / 32] |= 1 << (slot % 32);
+        for reg in snapshot.regs {
+            let value = self.state.holder(reg);
+            if self.live.contains(value) && !self.state[value].is_derived {
+                registers.insert(reg);
+                self.update(value)?;
+                // By the next map it may have left the register for its slot.
+                self.pending.push(value)?;
             }
         }
-        let (out, previous) = (*self.maps.allocator(), self.maps.last());
-        let slot_bits = shared(&self.slot_bits, previous.map(|map| map.slot_bits), out)?;
-        let pairs = shared(&self.pairs, previous.map(|map| map.pairs), out)?;
-        self.maps.push(StackMap { inst, registers, slot_bits, pairs })
+
+        self.derived.retain(|&mut value| self.live.contains(value) || !self.mapped.remove(value));
+        self.pairs.clear();
+        for index in 0..self.derived.len() {
+            let value = self.derived[index];
+            // What is derived from a constant points at nothing that moves.
+            function.base_of(value).map_or(Ok(()), |base| self.add_pairs(base, value))?;
+        }
+        let pairs = match self.maps.last() {
+            Some(previous) if *previous.pairs == *self.pairs => previous.pairs,
+            _ => self.maps.allocator().copy(&self.pairs)?,
+        };
+        self.maps.push(StackMap { inst, registers, slots: self.roots.now(), pairs })
     }
 }
 
-/// A lasting copy of `items`, which is `previous` if they are equal.
-fn shared<'o, T: Copy + PartialEq>(
-    items: &[T],
-    previous: Option<&'o [T]>,
-    out: &'o Arena<'o>,
-) -> Fallible<&'o [T]> {
-    match previous {
-        Some(previous) if previous == items => Ok(previous),
-        _ => out.copy(items).map(|copy| &*copy),
+/// The slots that hold bases.
+struct SlotSet<'s> {
+    /// For each slot, how many values have it listed, and its latest interval. There are two while the
+    /// slot passes from one to the next.
+    tenants: Table<'s, Slot, (u32, u32)>,
+    /// The set is kept in this if the function has few such slots, and otherwise in `timeline`.
+    bits: Option<u64>,
+    timeline: Timeline<'s, Slot>,
+}
+
+impl<'s> SlotSet<'s> {
+    fn new(slots: usize, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let (bits, timeline) = ((slots <= LISTED).then_some(0), Timeline::new(arena.memory()));
+        Ok(SlotSet { tenants: arena.table(slots, (0, 0))?, bits, timeline })
+    }
+
+    fn add(&mut self, slot: Slot) -> Fallible {
+        let (count, interval) = &mut self.tenants[slot];
+        *count += 1;
+        match &mut self.bits {
+            Some(bits) => *bits |= 1 << slot.index(),
+            None if *count == 1 => *interval = self.timeline.open(slot)?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, slot: Slot) {
+        let (count, interval) = &mut self.tenants[slot];
+        *count -= 1;
+        match &mut self.bits {
+            _ if *count > 0 => {}
+            Some(bits) => *bits &= !(1 << slot.index()),
+            None => self.timeline.close(*interval),
+        }
+    }
+
+    fn now(&mut self) -> RootSlots {
+        self.bits.map_or_else(|| RootSlots::AtMoment(self.timeline.now()), RootSlots::Listed)
     }
 }

@@ -32,6 +32,8 @@ struct Member {
 pub struct Slots<'s> {
     members: &'s mut [Member],
     member_of: Table<'s, VReg, u32>,
+    /// How many slots are for references.
+    pub references: usize,
 }
 
 impl<'s> Slots<'s> {
@@ -62,7 +64,7 @@ impl<'s> Slots<'s> {
             })?;
             member_of[value] = index;
         }
-        let mut slots = Slots { members: members.into_slice(), member_of };
+        let mut slots = Slots { members: members.into_slice(), member_of, references: 0 };
         for (_, copy) in plan.moves.iter() {
             if let (Location::Slot(from), Location::Slot(to)) = (copy.from, copy.to) {
                 slots.try_join(function, liveness, VReg(from.0), VReg(to.0));
@@ -168,6 +170,7 @@ impl<'s> Slots<'s> {
                 web.slot = slot;
             } else {
                 web.slot = Slot::new(infos.len());
+                self.references += usize::from(info.kind.is_reference());
                 infos.push(SlotInfo { bytes: info.kind.bytes(), incoming })?;
             }
         }

@@ -8,6 +8,7 @@ use super::packing::{Column, Cursor, Packer};
 use crate::mem::{Fallible, Memory, Vec};
 
 const MAGIC: &[u8; 4] = b"SPLN";
+const VERSION: u8 = 1;
 
 /// The code of one function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +103,7 @@ impl<'t> LineTable<'t> {
     /// Checks only the header and the lengths, in constant time: for a table that is known to come
     /// from the compiler. A damaged one gives wrong answers.
     pub fn open(bytes: &'t [u8]) -> Result<Self, TableError> {
-        let mut cursor = Cursor::after_header(bytes, MAGIC)?;
+        let (mut cursor, _) = Cursor::after_header(bytes, MAGIC, VERSION)?;
         let mut next = || read_rows(&mut cursor).ok_or(TableError::Length);
         let table = LineTable { functions: next()?, lines: next()?, calls: next()? };
         if cursor.is_empty() { Ok(table) } else { Err(TableError::Length) }
@@ -227,7 +228,7 @@ impl<'a> LineWriter<'a> {
 
     /// The table.
     pub fn finish(&self) -> Fallible<Vec<'a, u8>> {
-        let mut out = Packer::with_header(MAGIC, *self.lines.allocator())?;
+        let mut out = Packer::with_header(MAGIC, VERSION, *self.lines.allocator())?;
         for rows in [&self.functions, &self.lines, &self.calls] {
             (0..3).try_for_each(|field| out.column(rows.len(), &|i| rows[i][field].into()))?;
         }

@@ -5,6 +5,7 @@
 
 use core::{fmt, iter};
 
+use super::intervals::{Moment, Windows};
 use super::packing::Cursor;
 use crate::x64::{Reg, RegSet};
 
@@ -83,9 +84,11 @@ pub(super) enum Section {
     Derived,
     Constants,
     Deopt,
+    /// The moment whose slots and ranges the map also has. See [`intervals`](super::intervals).
+    Moment,
 }
 
-pub(super) const SECTIONS: usize = Section::Deopt as usize + 1;
+pub(super) const SECTIONS: usize = Section::Moment as usize + 1;
 
 /// The head byte holds the callee-saved roots in its low 4 bits, then the words that the bitmap
 /// skips in 3, then this flag.
@@ -121,11 +124,12 @@ pub struct StackMap<'t> {
     bitmap: u64,
     /// A byte with a bit for each section that is present, then those sections.
     sections: Cursor<'t>,
+    moment: Moment<'t>,
 }
 
 impl<'t> StackMap<'t> {
     #[inline]
-    pub(super) fn read(cursor: &mut Cursor<'t>) -> Option<Self> {
+    pub(super) fn read(cursor: &mut Cursor<'t>, windows: Cursor<'t>) -> Option<Self> {
         let head = cursor.byte()?;
         let mut map = StackMap { head, ..Self::default() };
         if map.skip() != NO_BITMAP {
@@ -133,6 +137,9 @@ impl<'t> StackMap<'t> {
         }
         if head & HAS_SECTIONS != 0 {
             map.sections = read_sections(cursor)?;
+            if let Some(moment) = map.section(Section::Moment).u32() {
+                map.moment = read_moment(windows, moment)?;
+            }
         }
         Some(map)
     }
@@ -167,9 +174,11 @@ impl<'t> StackMap<'t> {
     pub fn slots(&self) -> impl Iterator<Item = i32> + Clone + use<'t> {
         let (mut bitmap, first) = (self.bitmap, i32::from(self.skip()) + 1);
         let (mut far, mut last) = (self.section(Section::FarSlots), 0i32);
+        let mut of_moment = self.moment.slots();
         iter::from_fn(move || {
             if bitmap == 0 {
-                last = last.wrapping_add(far.i32()?);
+                let Some(distance) = far.i32() else { return of_moment.next() };
+                last = last.wrapping_add(distance);
                 return Some(last);
             }
             let word = first + bitmap.trailing_zeros() as i32;
@@ -186,7 +195,7 @@ impl<'t> StackMap<'t> {
     /// The stack slots that are roots throughout.
     #[inline]
     pub fn ranges(&self) -> impl Iterator<Item = RootRange> + Clone + use<'t> {
-        self.section(Section::Ranges).records(read_range)
+        self.section(Section::Ranges).records(read_range).chain(self.moment.ranges())
     }
 
     /// The derived references, each with its base.
@@ -212,6 +221,7 @@ impl<'t> StackMap<'t> {
         self.sections.is_empty()
     }
 
+    /// The roots of its moment are left to a check of the windows, which reads each once.
     pub(super) fn is_well_formed(&self) -> bool {
         let general = crate::x64::Class::General.allocatable();
         let holds_reference = |location| match location {
@@ -225,8 +235,9 @@ impl<'t> StackMap<'t> {
             && self.section(Section::Derived).holds_only(read_derived)
             && self.section(Section::Constants).holds_only(Cursor::unsigned)
             && self.section(Section::Deopt).holds_only(read_deopt_frame)
+            && self.section(Section::Moment).holds_only(Cursor::u32)
             && self.deopt().all(|frame| frame.values.holds_only(read_deopt_value))
-            && self.roots().all(holds_reference)
+            && StackMap { moment: Moment::default(), ..*self }.roots().all(holds_reference)
             && self.derived().all(|pair| holds_reference(pair.base) & holds_reference(pair.derived))
     }
 }
@@ -236,6 +247,11 @@ fn read_sections<'t>(cursor: &mut Cursor<'t>) -> Option<Cursor<'t>> {
     let present = cursor.byte().filter(|present| present >> SECTIONS == 0)?;
     (0..present.count_ones()).try_for_each(|_| cursor.section().map(drop))?;
     start.get(..start.len() - cursor.0.len()).map(Cursor)
+}
+
+#[inline(never)]
+fn read_moment(mut windows: Cursor<'_>, moment: u32) -> Option<Moment<'_>> {
+    Windows::read(&mut windows)?.at(moment)
 }
 
 fn read_location(cursor: &mut Cursor<'_>) -> Option<Location> {

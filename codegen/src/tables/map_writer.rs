@@ -7,11 +7,11 @@
 use super::map::{self, HAS_SECTIONS, NO_BITMAP, SECTIONS, SKIP_SHIFT, Section};
 use super::packing::Packer;
 use super::safepoints::IndexWriter;
-use super::{DeoptValue, Location};
+use super::{DeoptValue, Interval, Location, RootRange, Timeline};
 use crate::mem::{Fallible, HashIndex, Memory, Vec, hash_of, sort};
 use crate::x64::{Reg, RegSet};
 
-/// A finished map. Two ids are equal exactly when their maps are.
+/// A finished map. Two ids are equal exactly when their maps are, with their moments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MapId(u32);
 
@@ -23,6 +23,9 @@ pub struct StackMapWriter<'a> {
     extents: Vec<'a, (u32, u32)>,
     known: HashIndex<'a>,
     index: IndexWriter<'a>,
+    timeline: Timeline<'a, RootRange>,
+    /// How many of its intervals belong to finished functions.
+    finished: usize,
 }
 
 /// The map that is being collected. Encoding it leaves it empty.
@@ -36,6 +39,7 @@ struct OpenMap<'a> {
     /// The [`home`] of the derived reference in the high half, and of its base in the low one.
     derived: SortedSet<'a>,
     constants: SortedSet<'a>,
+    moment: Option<u32>,
     deopt_id: Option<u64>,
     deopt_values: Packer<'a>,
     sections: [Packer<'a>; SECTIONS],
@@ -106,13 +110,15 @@ impl<'a> StackMapWriter<'a> {
             ranges: set(),
             derived: set(),
             constants: set(),
+            moment: None,
             deopt_id: None,
             deopt_values: Packer::new(memory),
             sections: core::array::from_fn(|_| Packer::new(memory)),
         };
         let (maps, extents, known) =
             (Packer::new(memory), Vec::new(memory), HashIndex::new(memory));
-        StackMapWriter { open, maps, extents, known, index: IndexWriter::new(memory) }
+        let (index, timeline) = (IndexWriter::new(memory), Timeline::new(memory));
+        StackMapWriter { open, maps, extents, known, index, timeline, finished: 0 }
     }
 
     /// Adds a base reference to the open map. The address of a slot is no root, and is left out.
@@ -147,6 +153,11 @@ impl<'a> StackMapWriter<'a> {
     /// Adds a derived reference, and its base as a root. Of a constant, no pair is needed.
     pub fn derived(&mut self, base: Location, derived: Location) -> Fallible {
         self.root(base)?;
+        self.pair(base, derived)
+    }
+
+    /// Adds a derived reference whose base is a root already.
+    pub(crate) fn pair(&mut self, base: Location, derived: Location) -> Fallible {
         self.open.derived.0.extend(home(derived).zip(home(base)).map(|(d, b)| join(d, b)))
     }
 
@@ -207,7 +218,47 @@ impl<'a> StackMapWriter<'a> {
 
     /// The table.
     pub fn finish(&self) -> Fallible<Vec<'a, u8>> {
-        self.index.finish(&self.maps.0)
+        self.index.finish(&self.maps.0, &self.timeline)
+    }
+}
+
+/// Roots that are given once, for many maps. A range of no words is a plain root.
+impl StackMapWriter<'_> {
+    /// Makes `root` one of the present roots, and gives the number by which to close its interval.
+    pub(crate) fn open_interval(&mut self, root: RootRange) -> Fallible<u32> {
+        self.timeline.open(root)
+    }
+
+    pub(crate) fn close_interval(&mut self, interval: u32) {
+        self.timeline.close(interval);
+    }
+
+    /// See [`Timeline::append`].
+    pub(crate) fn append_intervals(
+        &mut self,
+        intervals: impl Iterator<Item = Interval<RootRange>>,
+        moments: u32,
+    ) -> Fallible<u32> {
+        self.timeline.append(intervals, moments)
+    }
+
+    /// Gives the open map the roots of `moment`.
+    pub(crate) fn set_moment(&mut self, moment: u32) {
+        self.open.moment = Some(moment);
+    }
+
+    /// Gives the open map the present roots, unless it has those of another moment.
+    #[inline]
+    pub(crate) fn add_present_roots(&mut self) {
+        if self.timeline.intervals().len() > self.finished {
+            self.open.moment.get_or_insert_with(|| self.timeline.now());
+        }
+    }
+
+    /// Closes every interval, as the end of a function must.
+    pub(crate) fn close_intervals(&mut self) {
+        let first = core::mem::replace(&mut self.finished, self.timeline.intervals().len());
+        (first..self.finished).for_each(|interval| self.timeline.close(interval as u32));
     }
 }
 
@@ -247,6 +298,7 @@ impl OpenMap<'_> {
     fn needs_sections(&self) -> bool {
         let sets = [&self.far_slots, &self.ranges, &self.derived, &self.constants];
         self.deopt_id.is_some()
+            || self.moment.is_some()
             || !(self.registers - RegSet::CALLEE_SAVED).is_empty()
             || sets.iter().any(|set| !set.0.is_empty())
     }
@@ -255,7 +307,8 @@ impl OpenMap<'_> {
     #[inline(never)]
     fn fill_sections(&mut self) -> Fallible<u8> {
         self.close_deopt_frame()?;
-        let [registers, far_slots, ranges, derived, constants, _] = &mut self.sections;
+        let [registers, far_slots, ranges, derived, constants, _, moment] = &mut self.sections;
+        self.moment.take().map_or(Ok(()), |number| moment.unsigned(number.into()))?;
         if !(self.registers - RegSet::CALLEE_SAVED).is_empty() {
             registers.unsigned(self.registers.bits().into())?;
         }

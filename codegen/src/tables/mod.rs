@@ -5,6 +5,7 @@
 //! offsets into the code, so they can be stored and shared. No sequence of bytes makes a reader
 //! panic. `docs/stack-maps.md` gives the formats.
 
+mod intervals;
 mod lines;
 mod map;
 mod map_writer;
@@ -13,6 +14,7 @@ mod safepoints;
 
 use core::fmt;
 
+pub(crate) use intervals::{Interval, LISTED_ROOTS, Timeline};
 pub use lines::{FunctionBounds, Line, LineTable, SourceFrame, SourceFrames};
 #[doc(hidden)]
 pub use lines::{InlinedCall, LineWriter};
@@ -28,7 +30,7 @@ pub use safepoints::{Safepoint, StackMaps};
 pub enum TableError {
     /// They do not start with the table's magic number.
     Magic,
-    /// They have this version of the format, which is not ours.
+    /// They have this version of the format, which this release does not read.
     Version(u8),
     /// They end early or go on past the table's end.
     Length,
@@ -43,7 +45,10 @@ impl fmt::Display for TableError {
         match self {
             Self::Magic => f.write_str("not a table of this kind: the magic number is wrong"),
             Self::Version(found) => {
-                write!(f, "the table has version {found}, not {}: compile again", packing::VERSION)
+                write!(
+                    f,
+                    "the table has version {found}, which this release does not read: compile again"
+                )
             }
             Self::Length => f.write_str("the table is cut short or has bytes after its end"),
             Self::Index => f.write_str("the table's index is inconsistent"),

@@ -5,8 +5,6 @@ use core::ops::Range;
 use super::TableError;
 use crate::mem::{Fallible, Memory, Vec};
 
-pub(super) const VERSION: u8 = 1;
-
 /// The widest integer that one unaligned 8-byte load always holds.
 const MAX_WIDTH: u8 = 56;
 
@@ -15,12 +13,18 @@ const MAX_WIDTH: u8 = 56;
 pub(super) struct Cursor<'t>(pub &'t [u8]);
 
 impl<'t> Cursor<'t> {
-    /// The position after a header with this `magic`.
-    pub fn after_header(bytes: &'t [u8], magic: &[u8; 4]) -> Result<Self, TableError> {
+    /// The position after a header with this `magic`, and its version, which is from 1 to `newest`.
+    pub fn after_header(
+        bytes: &'t [u8],
+        magic: &[u8; 4],
+        newest: u8,
+    ) -> Result<(Self, u8), TableError> {
         let mut cursor = Cursor(bytes.strip_prefix(magic).ok_or(TableError::Magic)?);
-        match cursor.byte().ok_or(TableError::Length)? {
-            VERSION => Ok(cursor),
-            other => Err(TableError::Version(other)),
+        let version = cursor.byte().ok_or(TableError::Length)?;
+        if (1..=newest).contains(&version) {
+            Ok((cursor, version))
+        } else {
+            Err(TableError::Version(version))
         }
     }
 
@@ -160,9 +164,9 @@ impl<'a> Packer<'a> {
         Packer(Vec::new(memory))
     }
 
-    pub fn with_header(magic: &[u8; 4], memory: Memory<'a>) -> Fallible<Self> {
+    pub fn with_header(magic: &[u8; 4], version: u8, memory: Memory<'a>) -> Fallible<Self> {
         let mut packer = Packer(Vec::from_slice(magic, memory)?);
-        packer.0.push(VERSION)?;
+        packer.0.push(version)?;
         Ok(packer)
     }
 

@@ -5,13 +5,17 @@
 
 use core::ops::Range;
 
+use super::intervals::{Timeline, Windows, write_windows};
 use super::map::{pack_callee_saved, unpack_callee_saved};
 use super::packing::{Column, Cursor, Packer};
-use super::{StackMap, TableError};
+use super::{RootRange, StackMap, TableError};
 use crate::mem::{Fallible, Memory, Vec};
 use crate::x64::RegSet;
 
 const MAGIC: &[u8; 4] = b"SPSM";
+/// The version of a table that ends with its maps, and of one in which windows follow them.
+const PLAIN: u8 = 1;
+const WITH_WINDOWS: u8 = 2;
 /// The low bits of an entry hold the frame's saved registers, and the rest where its map is.
 const SAVED_BITS: u32 = 4;
 /// The fewest safepoints to a bucket, on average.
@@ -53,6 +57,8 @@ pub struct StackMaps<'t> {
     unwinding: Column<'t>,
     landings: Column<'t>,
     maps: &'t [u8],
+    /// Empty if there are none. Few maps need them, so they are taken apart on demand.
+    windows: Cursor<'t>,
 }
 
 impl<'t> StackMaps<'t> {
@@ -62,7 +68,7 @@ impl<'t> StackMaps<'t> {
         let mut maps = Cursor(table.maps);
         while !maps.is_empty() {
             let offset = table.maps.len() - maps.0.len();
-            let map = StackMap::read(&mut maps).filter(StackMap::is_well_formed);
+            let map = StackMap::read(&mut maps, table.windows).filter(StackMap::is_well_formed);
             map.ok_or(TableError::Map(offset))?;
         }
         if table.index_is_consistent() { Ok(table) } else { Err(TableError::Index) }
@@ -71,8 +77,10 @@ impl<'t> StackMaps<'t> {
     /// Checks only the header and the lengths, in constant time: for a table that is known to come
     /// from the compiler. A damaged one gives wrong answers.
     pub fn open(bytes: &'t [u8]) -> Result<Self, TableError> {
-        let mut cursor = Cursor::after_header(bytes, MAGIC)?;
-        Self::read(&mut cursor).filter(|_| cursor.is_empty()).ok_or(TableError::Length)
+        let (mut cursor, version) = Cursor::after_header(bytes, MAGIC, WITH_WINDOWS)?;
+        let table = Self::read(&mut cursor).ok_or(TableError::Length)?;
+        let is_whole = version == PLAIN || Windows::read(&mut cursor).is_some();
+        if is_whole && cursor.is_empty() { Ok(table) } else { Err(TableError::Length) }
     }
 
     fn read(cursor: &mut Cursor<'t>) -> Option<Self> {
@@ -84,6 +92,7 @@ impl<'t> StackMaps<'t> {
             unwinding: cursor.column()?,
             landings: cursor.column()?,
             maps: cursor.section()?.0,
+            windows: *cursor,
         })
     }
 
@@ -100,6 +109,7 @@ impl<'t> StackMaps<'t> {
             && self.unwinding.len() == self.landings.len()
             && self.unwinding.ascends_strictly()
             && self.landings.is_below(1 << 32)
+            && Windows::read(&mut { self.windows }).is_none_or(|it| it.are_well_formed())
     }
 
     /// The number of safepoints.
@@ -152,7 +162,8 @@ impl<'t> StackMaps<'t> {
     #[inline]
     fn safepoint(&self, row: usize, offset: u32) -> Option<Safepoint<'t>> {
         let entry = self.entries.get(row);
-        let map = StackMap::read(&mut Cursor(self.maps.get((entry >> SAVED_BITS) as usize..)?))?;
+        let mut cursor = Cursor(self.maps.get((entry >> SAVED_BITS) as usize..)?);
+        let map = StackMap::read(&mut cursor, self.windows)?;
         Some(Safepoint { offset, saved: unpack_callee_saved(entry as u8), map })
     }
 }
@@ -192,8 +203,8 @@ impl<'a> IndexWriter<'a> {
         self.rows.push(Row { offset, map, saved: pack_callee_saved(saved) })
     }
 
-    /// The whole table, with these `maps`.
-    pub fn finish(&self, maps: &[u8]) -> Fallible<Vec<'a, u8>> {
+    /// The whole table, with these `maps` and the roots of their moments.
+    pub fn finish(&self, maps: &[u8], timeline: &Timeline<'_, RootRange>) -> Fallible<Vec<'a, u8>> {
         let memory = *self.rows.allocator();
         let span = self.rows.last().map_or(1, |last| u64::from(last.offset) + 1);
         let most_buckets = (self.len() / BUCKET_LOAD).max(1) as u64;
@@ -205,7 +216,8 @@ impl<'a> IndexWriter<'a> {
             bucket_ends[bucket] += 1;
         }
 
-        let mut out = Packer::with_header(MAGIC, memory)?;
+        let version = if timeline.moments() == 0 { PLAIN } else { WITH_WINDOWS };
+        let mut out = Packer::with_header(MAGIC, version, memory)?;
         out.0.reserve(maps.len() + 4 * self.len() + 64)?;
         out.0.push(shift as u8)?;
         let (rows, landings) = (&self.rows[..], &self.landings[..]);
@@ -216,6 +228,9 @@ impl<'a> IndexWriter<'a> {
         out.column(landings.len(), &|i| landings[i].0.into())?;
         out.column(landings.len(), &|i| landings[i].1.into())?;
         out.section(maps)?;
+        if version == WITH_WINDOWS {
+            write_windows(timeline, &mut out)?;
+        }
         Ok(out.0)
     }
 }

@@ -113,6 +113,78 @@ fn typical_safepoints_take_about_four_bytes() {
     assert!(writer.finish().unwrap().len() < 4200);
 }
 
+/// These bytes are from release 0.1.0, which wrote only version 1.
+#[test]
+fn a_stored_table_of_version_1_is_read_whole() {
+    const STORED: &[u8] =
+        b"\x53\x50\x53\x4d\x01\x08\x01\x03\x04\x04\x08\x38\x55\x68\x91\x04\x09\x07\xae\x9c\x3e\
+        \x00\x01\x07\x68\x01\x07\x7c\x1f\xf0\x04\x02\x5f\x02\xf1\x3c\x02\x5f\x02\x02\x03\x0d\
+        \x01\x00\x0a\x07\x08\x0c\x08\x21\x5f\x08\x22\x00\x08\xf5\x04\x02\x5f\x02";
+    let table = StackMaps::parse(STORED).unwrap();
+    let read = table.iter().map(|it| (it.offset, it.map.to_string(), table.landing(it.offset)));
+    let expected = [
+        (0x38, "roots: [rbp-48]x2", None),
+        (0x55, "roots: rbx [rbp-48]x2 r13<-rbx 0x0; deopt 7: r12:8 rbp-48:8 0x0:8", None),
+        (0x68, "roots: rbx r13 [rbp-48]x2", Some(0x7c)),
+        (0x91, "roots: [rbp-48]x2", None),
+    ];
+    assert!(read.eq(expected.map(|(offset, map, landing)| (offset, map.to_string(), landing))));
+    let saved = RegSet::from(Reg::RBX).with(Reg::R12).with(Reg::R13);
+    assert!(table.iter().all(|it| it.saved == saved && table.find(it.offset) == Some(it)));
+}
+
+/// These bytes follow the format's description, and come from no writer.
+#[test]
+fn a_table_of_version_2_is_read_as_it_is_documented() {
+    let index = b"SPSM\x02\x08\x01\x02\x03\x03\x08\x05\x0a\x0f\x03\x08\x00\x40\x80\x00\x01\x00\x01";
+    let maps = b"\x0c\xf1\x40\x01\x00\xf0\x40\x01\x01\xf0\x40\x01\x02";
+    let windows =
+        b"\x02\x08\x00\x02\x02\x08\x08\x0c\x0c\x00\x02\x0f\x00\x01\x02\x1f\x02\x00\x01\x2f\x02";
+    let bytes = [&index[..], maps, windows].concat();
+    let read = StackMaps::parse(&bytes).unwrap().iter().map(|it| it.map.to_string());
+    assert!(read.eq(["roots: rbx [rbp-8]", "roots: [rbp-8] [rbp-24]x2", "roots: [rbp-24]x2"]));
+}
+
+#[test]
+fn intervals_agree_with_a_model_and_take_bytes_only_for_what_changes() {
+    for seed in 0..20 {
+        let (mut writer, mut rng) = (writer(), Rng::with_seed(seed));
+        let (mut present, mut model, mut changes) = (BTreeMap::new(), Vec::new(), 0);
+        for offset in 1..300 {
+            for _ in 0..if rng.u8(..50) == 0 { 400 } else { rng.u32(..4) } {
+                let word = rng.i32(1..500);
+                let root = RootRange { offset: -32 * word, words: word as u32 % 4 };
+                match present.remove(&(root.offset, root.words)) {
+                    Some(interval) => writer.close_interval(interval),
+                    None => {
+                        let interval = writer.open_interval(root).unwrap();
+                        present.insert((root.offset, root.words), interval);
+                    }
+                }
+                changes += 1;
+            }
+            writer.add_present_roots();
+            let map = writer.finish_map().unwrap();
+            writer.safepoint(offset, map, RegSet::EMPTY, None).unwrap();
+            model.push(present.keys().copied().collect::<Vec<_>>());
+            if rng.u8(..100) == 0 {
+                writer.close_intervals();
+                present.clear();
+            }
+        }
+        writer.close_intervals();
+        let bytes = writer.finish().unwrap();
+        let read = StackMaps::parse(&bytes).unwrap().iter().map(|Safepoint { map, .. }| {
+            let ranges = map.ranges().map(|range| (range.offset, range.words));
+            let mut roots: Vec<_> = map.slots().map(|offset| (offset, 0)).chain(ranges).collect();
+            roots.sort();
+            roots
+        });
+        assert!(read.eq(model), "seed {seed}");
+        assert!(bytes.len() < 10 * (300 + changes), "seed {seed}");
+    }
+}
+
 fn line_table() -> Vec<u8> {
     let mut w = LineWriter::new(Memory::new(&Global));
     w.function(3, 0, 40).unwrap();
@@ -152,6 +224,14 @@ fn damaged_tables_are_refused_or_read_without_a_panic() {
         let map = writer.finish_map().unwrap();
         writer.safepoint(offset as u32 * 30, map, RegSet::EMPTY, Some(4)).unwrap();
     }
+    let plain = writer.finish().unwrap().to_vec();
+    for word in 1..6 {
+        let interval = writer.open_interval(RootRange { offset: -8 * word, words: 0 }).unwrap();
+        writer.add_present_roots();
+        let map = writer.finish_map().unwrap();
+        writer.safepoint(400 + word as u32, map, RegSet::EMPTY, None).unwrap();
+        writer.close_interval(interval);
+    }
     let read = |bytes: &[u8]| {
         if let Ok(maps) = StackMaps::open(bytes) {
             maps.iter().for_each(|it| drop((it.map.to_string(), maps.landing(it.offset))));
@@ -164,7 +244,7 @@ fn damaged_tables_are_refused_or_read_without_a_panic() {
         }
         StackMaps::parse(bytes).is_ok() || LineTable::parse(bytes).is_ok()
     };
-    for good in [writer.finish().unwrap().to_vec(), line_table()] {
+    for good in [plain, writer.finish().unwrap().to_vec(), line_table()] {
         assert!(read(&good));
         assert!((0..good.len()).all(|len| !read(&good[..len])));
         assert!(!read(&[&good[..], &[0]].concat()));

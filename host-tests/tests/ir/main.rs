@@ -2,6 +2,7 @@
 
 mod allocation;
 mod checker;
+mod crowded;
 mod elf;
 mod generated;
 mod pitfalls;

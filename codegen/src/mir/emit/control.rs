@@ -2,11 +2,22 @@
 
 use super::{Decoded, Emitter};
 use crate::ir::{Node, Value};
-use crate::mem::{Id, Vec};
+use crate::mem::{Fallible, Id, Table, Vec};
 use crate::mir::inst::{Op, Placed, Shape, Test};
-use crate::mir::{BlockId, InstId};
-use crate::regalloc::Location;
+use crate::mir::{BlockId, Code, InstId};
+use crate::regalloc::{Location, RootSlots, Slot};
+use crate::tables::Interval;
 use crate::x64::{Loc, Source};
+
+/// The offsets from `rbp` of the words of a spill slot.
+fn words_of(
+    slot: Slot,
+    code: &Code<'_>,
+    spills: &Table<'_, Slot, i32>,
+) -> impl Iterator<Item = i32> + use<> {
+    let (first, bytes) = (spills[slot], code.allocation().slots[slot.index()].bytes);
+    (0..i32::from(bytes / 8)).map(move |word| first + 8 * word)
+}
 
 impl Emitter<'_, '_, '_> {
     fn is_next(&self, block: BlockId) -> bool {
@@ -112,18 +123,29 @@ impl Emitter<'_, '_, '_> {
         }
     }
 
+    /// Hands over the intervals that the moments of the maps refer to.
+    #[inline(never)]
+    pub(super) fn describe_intervals(&mut self) -> Fallible {
+        let (code, spills, allocation) = (self.code, &self.spills, self.code.allocation());
+        let words = allocation.intervals.iter().flat_map(|&Interval { root, start, end }| {
+            words_of(root, code, spills).map(move |root| Interval { root, start, end })
+        });
+        self.first_moment = self.e.add_intervals(words, allocation.moments)?;
+        Ok(())
+    }
+
     fn describe_roots(&mut self, id: InstId) {
         let Some(map) = self.code.map_of(id) else { return };
         self.e.root_registers(map.registers);
-        for slot in map.slots() {
-            let bytes = self.code.allocation().slots[slot.index()].bytes;
-            for word in (0..i32::from(bytes)).step_by(8) {
-                self.e.root(Loc::Frame(self.spills[slot] + word));
-            }
+        if let RootSlots::AtMoment(moment) = map.slots {
+            self.e.set_moment(self.first_moment + moment);
+        }
+        for slot in map.slots.listed() {
+            words_of(slot, self.code, &self.spills).for_each(|word| self.e.root(Loc::Frame(word)));
         }
         for pair in map.pairs {
             let (base, derived) = (self.source(pair.base), self.source(pair.derived));
-            self.e.derived(base, derived);
+            self.e.pair(base, derived);
         }
     }
 }

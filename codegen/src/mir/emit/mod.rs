@@ -32,7 +32,11 @@ pub(crate) fn emit(code: &Code<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), E
     let classes = if code.target.sse { RegSet::ALLOCATABLE } else { Class::General.allocatable() };
     let free = (RegSet::CALLER_SAVED & classes) - allocation.used;
     let first_label = e.asm.new_labels(code.blocks.len());
-    let mut emitter = Emitter { code, e, spills, first_label, free, block: ENTRY, index: 0 };
+    let mut emitter =
+        Emitter { code, e, spills, first_label, first_moment: 0, free, block: ENTRY, index: 0 };
+    if allocation.moments != 0 {
+        emitter.describe_intervals()?;
+    }
     if code.watched.is_empty() {
         code.layout().for_each(|block| emitter.block(block, None));
     } else {
@@ -47,6 +51,8 @@ struct Emitter<'c, 'e, 'a> {
     /// The offset of each spill slot from `rbp`.
     spills: Table<'c, regalloc::Slot, i32>,
     first_label: Label,
+    /// What the stack maps call the allocation's moment 0.
+    first_moment: u32,
     /// The registers that never hold a value.
     free: RegSet,
     block: BlockId,

@@ -13,9 +13,11 @@ use crate::x64::RegSet;
 fn assert_roots(mut program: Program, expected: &[usize]) {
     for call_roots in [RegSet::CALLEE_SAVED, RegSet::EMPTY] {
         program.call_roots = call_roots;
-        let count = |map: &StackMap<'_>| map.registers.len() + map.slots().count();
-        let counts: Vec<_> =
-            program.allocated(|allocation, _| allocation.maps.iter().map(count).collect());
+        let counts: Vec<_> = program.allocated(|allocation, _| {
+            let count =
+                |map: &StackMap<'_>| map.registers.len() + allocation.root_slots(map).count();
+            allocation.maps.iter().map(count).collect()
+        });
         assert_eq!(counts, expected);
     }
 }
@@ -79,7 +81,7 @@ fn a_value_with_two_homes_lists_both() {
     p.read(&[object]);
     p.allocated(|allocation, _| {
         let map = allocation.map_at(poll).unwrap();
-        assert_eq!((map.registers.len(), map.slots().count()), (1, 1));
+        assert_eq!((map.registers.len(), map.slots.listed().count()), (1, 1));
     });
 }
 

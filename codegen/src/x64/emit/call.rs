@@ -56,7 +56,7 @@ impl<'a> Safepoints<'a> {
 
 /// A tier keeps values out of the outgoing area, and puts a function's address somewhere first.
 #[inline]
-fn location(source: Source) -> Location {
+pub(super) fn location(source: Source) -> Location {
     source.location().expect("a map can describe the value")
 }
 
@@ -106,10 +106,7 @@ impl FunctionEmitter<'_, '_> {
 
     fn close_map(&mut self, with_roots: bool) -> Option<MapId> {
         if with_roots {
-            self.lay_out_roots();
-            for &(offset, words) in self.roots.as_deref().unwrap_or_default() {
-                self.asm.note(self.out.maps.root_range(offset, words));
-            }
+            self.add_common_roots();
         }
         // After a failure the open map may be malformed.
         let map = self.asm.status().and_then(|()| self.out.maps.finish_map());

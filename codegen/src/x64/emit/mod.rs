@@ -13,6 +13,7 @@ mod fault;
 mod lines;
 mod moves;
 mod notes;
+mod roots;
 mod switch;
 mod variables;
 
@@ -137,6 +138,7 @@ impl FunctionEmitter<'_, '_> {
             let runs = data.root_runs().map(|(at, words)| (start.wrapping_add_unsigned(at), words));
             self.asm.note(roots.extend(runs));
         }
+        self.share_root_slots(&roots);
         self.roots = Some(roots);
     }
 
@@ -181,6 +183,7 @@ impl FunctionEmitter<'_, '_> {
             frame: layout,
         })?;
         self.out.linker.settle(&self.asm)?;
+        self.out.maps.close_intervals();
         self.safepoints.record(&self.asm, &mut self.out.maps, layout.saved)?;
         self.out.lines.function(id.index() as u32, start, end)?;
         self.lines.record(&self.asm, self.function, &mut self.out.lines)?;

@@ -1,0 +1,117 @@
+//! The stack maps of a function with more references in slots than a map lists.
+//!
+//! Looking at each of them at each safepoint would take quadratic time. A slot starts or stops being a
+//! root only when its value gets it, has a register or dies, or when the walk crosses the border of the
+//! blocks that the definition dominates. So only those values are looked at, and their slots are given
+//! to the emitter as intervals.
+
+use super::Walk;
+use super::lives::Point;
+use crate::analysis::Groups;
+use crate::ir::{Block, Function, Type, Value};
+use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table, sort};
+use crate::x64::Loc;
+
+pub(super) struct Crowd<'s> {
+    /// The references that may be listed otherwise than in the last map.
+    pub pending: ArenaVec<'s, Value>,
+    /// Those that were live at the last map or are defined later, by the ends of their lives.
+    mortal: &'s [(Point, Value)],
+    by_definition: Groups<'s, Block, Value>,
+    /// The block of the last map.
+    block: Block,
+    /// For each base whose slot is a root, the interval of its first word. That of a second is the
+    /// next. For a derived reference, anything if it is in `derived`.
+    intervals: Table<'s, Value, Packed<u32>>,
+    derived: ArenaVec<'s, Value>,
+}
+
+impl<'w> Walk<'w, '_> {
+    /// Gives the next map the references that are in slots.
+    #[inline(never)]
+    pub(super) fn describe_crowd(&mut self) -> Fallible {
+        let crowd = self.slots.crowd.pop();
+        let mut crowd = crowd.map_or_else(|| self.gather_crowd(self.slots.arena()), Ok)?;
+        self.find_pending(&mut crowd)?;
+        while let Some(value) = crowd.pending.pop() {
+            self.update(&mut crowd, value)?;
+        }
+        for reg in self.holding(self.registers.occupied, Type::Ref)
+            | self.holding(self.registers.occupied, Type::Ref2)
+        {
+            let value = self.registers.holder(reg);
+            self.update(&mut crowd, value)?;
+            // By the next map it may have been stored.
+            crowd.pending.push(value)?;
+        }
+        crowd.derived.retain(|&mut value| {
+            let Some(offset) = self.root_slot(value) else {
+                crowd.intervals[value] = Packed::NONE;
+                return false;
+            };
+            self.describe_root(value, Loc::Frame(offset));
+            true
+        });
+        self.slots.crowd.push(crowd)
+    }
+
+    fn gather_crowd(&mut self, arena: &'w Arena<'w>) -> Fallible<Crowd<'w>> {
+        let (f, lives) = (self.f, &self.lives.values);
+        let is_wanted = |&value: &Value| f.ty(value).has_refs() && lives[value].end > self.now;
+        let defined = f.values().filter(is_wanted).filter_map(|it| Some((f.block_of(it)?, it)));
+        let mortal = arena.collect(defined.clone().map(|(_, value)| (lives[value].end, value)))?;
+        sort(mortal);
+        let mut pending = arena.vec();
+        pending.extend(mortal.iter().map(|&(_, value)| value))?;
+        Ok(Crowd {
+            pending,
+            mortal,
+            by_definition: Groups::new(f.blocks.len(), defined, arena)?,
+            block: self.block,
+            intervals: arena.table(f.value_count(), Packed::NONE)?,
+            derived: arena.vec(),
+        })
+    }
+
+    /// Adds the values that have died since the last map, and those whose definitions dominate only
+    /// one of that map and this.
+    fn find_pending(&self, crowd: &mut Crowd<'_>) -> Fallible {
+        while let Some((&(end, value), later)) = crowd.mortal.split_first()
+            && end <= self.now
+        {
+            crowd.mortal = later;
+            crowd.pending.push(value)?;
+        }
+        let (dominators, last) =
+            (&self.flow.dominators, core::mem::replace(&mut crowd.block, self.block));
+        for (mut block, other) in [(last, self.block), (self.block, last)] {
+            while !dominators.dominates(block, other) {
+                crowd.pending.extend_from_slice(&crowd.by_definition[block])?;
+                block = dominators.parent(block).unwrap_or(Function::ENTRY);
+            }
+        }
+        Ok(())
+    }
+
+    fn update(&mut self, crowd: &mut Crowd<'_>, value: Value) -> Fallible {
+        let (interval, words) = (&mut crowd.intervals[value], self.f.ty(value).size() / 8);
+        match (self.root_slot(value), interval.get()) {
+            (Some(_), None) if self.f.is_derived(value) => {
+                *interval = 0.into();
+                crowd.derived.push(value)?;
+            }
+            (Some(offset), None) => {
+                *interval = self.e.open_interval(offset)?.into();
+                if words == 2 {
+                    self.e.open_interval(offset + 8)?;
+                }
+            }
+            (None, Some(first)) if !self.f.is_derived(value) => {
+                (first..first + words).for_each(|word| self.e.close_interval(word));
+                *interval = Packed::NONE;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

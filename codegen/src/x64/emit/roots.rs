@@ -1,0 +1,65 @@
+//! The roots that many maps of a function have in common: those in the IR's slots, and the spill slots
+//! of a frame with more than [`LISTED_ROOTS`] of them.
+
+use super::FunctionEmitter;
+use crate::mem::Fallible;
+use crate::tables::{Interval, LISTED_ROOTS, Location, RootRange};
+use crate::x64::Source;
+
+impl FunctionEmitter<'_, '_> {
+    /// Makes the word at `offset` a root of each statepoint from here on, until
+    /// [`Self::close_interval`] is given the result.
+    pub fn open_interval(&mut self, offset: i32) -> Fallible<u32> {
+        self.out.maps.open_interval(RootRange { offset, words: 0 })
+    }
+
+    pub fn close_interval(&mut self, interval: u32) {
+        self.out.maps.close_interval(interval);
+    }
+
+    /// Takes the intervals, by their starts, in which the words at some offsets are roots. Gives the
+    /// number that [`Self::set_moment`] knows the first of their `moments` by.
+    pub fn add_intervals(
+        &mut self,
+        intervals: impl Iterator<Item = Interval<i32>>,
+        moments: u32,
+    ) -> Fallible<u32> {
+        self.lay_out_roots();
+        let plain = |Interval { root: offset, start, end }| Interval {
+            root: RootRange { offset, words: 0 },
+            start,
+            end,
+        };
+        self.out.maps.append_intervals(intervals.map(plain), moments)
+    }
+
+    /// Gives the next map the roots of `moment`.
+    pub fn set_moment(&mut self, moment: u32) {
+        self.out.maps.set_moment(moment);
+    }
+
+    /// Lists a derived reference whose base the next map has anyway, perhaps through its moment.
+    pub fn pair(&mut self, base: impl Into<Source>, derived: impl Into<Source>) {
+        let [base, derived]: [Location; 2] =
+            [base.into(), derived.into()].map(super::call::location);
+        self.asm.note(self.out.maps.pair(base, derived));
+    }
+
+    /// Makes the `runs` of roots in the IR's slots intervals that last the whole function, if there are
+    /// too many to list.
+    pub(super) fn share_root_slots(&mut self, runs: &[(i32, u32)]) {
+        for &(offset, words) in runs.iter().filter(|_| runs.len() > LISTED_ROOTS) {
+            self.asm.note(self.out.maps.open_interval(RootRange { offset, words }).map(drop));
+        }
+    }
+
+    /// Adds the roots in the IR's slots, and those of the open intervals, to the next map.
+    pub(super) fn add_common_roots(&mut self) {
+        self.lay_out_roots();
+        let listed = self.roots.as_deref().filter(|runs| runs.len() <= LISTED_ROOTS);
+        for &(offset, words) in listed.unwrap_or_default() {
+            self.asm.note(self.out.maps.root_range(offset, words));
+        }
+        self.out.maps.add_present_roots();
+    }
+}
