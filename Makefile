@@ -52,7 +52,7 @@ tools:
 	@scripts/install cc=gcc qemu-system-x86_64=qemu-system-x86 'clang?(-+([0-9]))=clang'
 
 test-tools: tools
-	@scripts/install gdb=gdb objdump=binutils 'llvm-readobj?(-+([0-9]))=llvm'
+	@scripts/install gdb=gdb objdump=binutils tcpdump=tcpdump 'llvm-readobj?(-+([0-9]))=llvm'
 	@scripts/install --optional clang-14=clang-14 clang-19=clang-19
 
 clean:

@@ -103,7 +103,7 @@ pub struct RunOptions {
     /// Print key=value lines on standard error
     #[arg(long)]
     pub stats: bool,
-    /// Call an XDP program on each packet of a pcap or pcapng file, and print the verdicts
+    /// Call an XDP program on each packet of a pcap or pcapng file (`-` is standard input), and print the verdicts
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
     /// Also call this function for each second that passes in the capture

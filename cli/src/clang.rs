@@ -2,13 +2,14 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::TempDir;
 
 use crate::arguments::ClangOptions;
+use crate::output::note_text;
 
 const OLDEST: u32 = 14;
 const FLAGS: [&str; 5] = ["-target", "bpf", "-O2", "-g", "-fno-builtin"];
@@ -38,9 +39,10 @@ pub fn compile(path: &Path, options: &ClangOptions) -> Result<Vec<u8>> {
         .args(&options.flags)
         .args(["-c", "-o", "-", "-x", "c"])
         .arg(as_operand(path))
-        .stderr(Stdio::inherit())
         .output()
         .map_err(|error| anyhow!("cannot run clang as {}: {error}; {ADVICE}", clang.display()))?;
+    // They quote the source, which a terminal must not obey.
+    note_text(String::from_utf8_lossy(&output.stderr).into_owned());
     ensure!(output.status.success(), "{} did not compile it", clang.display());
     Ok(output.stdout)
 }

@@ -1,7 +1,5 @@
 //! `stillpoint compile`, and the listing that the shell shares with it.
 
-use std::fmt;
-use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -22,18 +20,25 @@ const NO_CODE: &str = "the interpreter makes no code: choose --tier opt or fast"
 pub fn compile(options: &CompileOptions) -> Result<()> {
     let input = Input::read(&options.file, &options.clang)?;
     output::protect(&options.file, options.output.as_deref())?;
-    let emit = options.emit();
-    let to_terminal = options.output.is_none() && io::stdout().is_terminal();
-    ensure!(emit != Some(Emit::Obj) || !to_terminal, "an object is not text: name a file with -o");
 
     // Nothing is written until all has gone well, so that a failure leaves an old output as it was.
-    let output = translate(&input, options).with_context(|| input::name(&input.path))?;
-    let mut out = Output::create(options.output.as_deref())?;
-    out.write(&output)?;
-    out.finish()
+    let emitted = translate(&input, options).with_context(|| input::name(&input.path))?;
+    match emitted {
+        Emitted::Text(text) => output::save_text(options.output.as_deref(), &text),
+        Emitted::Object(bytes) => {
+            let mut output = Output::binary(options.output.as_deref(), "an object")?;
+            output.write(&bytes)?;
+            output.finish()
+        }
+    }
 }
 
-fn translate(input: &Input, options: &CompileOptions) -> Result<Vec<u8>> {
+enum Emitted {
+    Text(String),
+    Object(Vec<u8>),
+}
+
+fn translate(input: &Input, options: &CompileOptions) -> Result<Emitted> {
     let Source::Ir(source) = input.source() else { return translate_ebpf(input, options) };
     let mut module = match options.emit() {
         Some(Emit::Ir) => text::parse(source, &System)?,
@@ -48,7 +53,7 @@ fn translate(input: &Input, options: &CompileOptions) -> Result<Vec<u8>> {
     generate(&mut module, FrontEnd { instructions, time: Duration::ZERO, lines }, options)
 }
 
-fn translate_ebpf(input: &Input, options: &CompileOptions) -> Result<Vec<u8>> {
+fn translate_ebpf(input: &Input, options: &CompileOptions) -> Result<Emitted> {
     let link = |wanted: &[Wanted]| ebpf::link(&Process, input.source(), wanted);
     let (program, link_time) = match link(&[Wanted::Function(options.entry.clone())]) {
         Err(_) if options.entry.is_none() => link(&[])?,
@@ -111,9 +116,9 @@ fn generate(
     module: &mut Module<'_>,
     front: FrontEnd<'_>,
     options: &CompileOptions,
-) -> Result<Vec<u8>> {
+) -> Result<Emitted> {
     let emit = options.emit();
-    let ir = (emit == Some(Emit::Ir)).then(|| text::print(module).to_string().into_bytes());
+    let ir = (emit == Some(Emit::Ir)).then(|| text::print(module).to_string());
     let mut settings = ir::compiler_options(options.code.tier).context(NO_CODE)?;
     settings.all_lines = emit == Some(Emit::Obj);
     if options.check {
@@ -128,7 +133,7 @@ fn generate(
     let object = object.map_err(|error| anyhow!("{}", error.in_module(module)))?;
     let listing = Listing::new(module, &object);
     if printer.wants(LAST_PASS) {
-        printer.show(format_args!("; after {LAST_PASS}\n{}", listing.asm()))?;
+        printer.show(format!("; after {LAST_PASS}\n{}", listing.asm()))?;
     }
     if options.check {
         stillpoint_inspect::check(module, &object).context("the checker found a flaw")?;
@@ -139,10 +144,12 @@ fn generate(
         note_text(figures.to_string());
     }
     Ok(match emit {
-        None | Some(Emit::Ir) => ir.unwrap_or_default(),
-        Some(Emit::Asm) => listing.asm().to_string().into(),
-        Some(Emit::Stackmaps) => listing.stack_maps().to_string().into(),
-        Some(Emit::Obj) => stillpoint_inspect::elf(module, &object, Some(front.lines))?,
+        None | Some(Emit::Ir) => Emitted::Text(ir.unwrap_or_default()),
+        Some(Emit::Asm) => Emitted::Text(listing.asm().to_string()),
+        Some(Emit::Stackmaps) => Emitted::Text(listing.stack_maps().to_string()),
+        Some(Emit::Obj) => {
+            Emitted::Object(stillpoint_inspect::elf(module, &object, Some(front.lines))?)
+        }
     })
 }
 
@@ -174,14 +181,18 @@ impl<'a> Printer<'a> {
         self.pass.is_some_and(|wanted| wanted == "all" || wanted == pass)
     }
 
-    fn show(&self, text: fmt::Arguments<'_>) -> io::Result<()> {
-        if self.to_stderr { io::stderr().write_fmt(text) } else { io::stdout().write_fmt(text) }
+    fn show(&self, text: String) -> Result<()> {
+        if !self.to_stderr {
+            return output::print(&text);
+        }
+        note_text(text);
+        Ok(())
     }
 
-    fn flush(&self, module: &Module<'_>) -> io::Result<()> {
+    fn flush(&self, module: &Module<'_>) -> Result<()> {
         self.printed.iter().try_for_each(|(pass, function, code)| {
             let name = module.name(*function).escape_debug();
-            self.show(format_args!("; @{name} after {pass}\n{}\n\n", code.trim_end()))
+            self.show(format!("; @{name} after {pass}\n{}\n\n", code.trim_end()))
         })
     }
 }

@@ -3,8 +3,27 @@
 use anyhow::{Result, bail};
 use stillpoint_kernel::protocol::{Action, Filtered, MapContents, Packet, Reply, Request};
 
-/// The most packets that are sent at once.
-pub const BATCH: usize = 1024;
+/// Packets that are gathered, to be sent at once.
+#[derive(Default)]
+pub struct Batch {
+    packets: Vec<Packet>,
+    bytes: usize,
+}
+
+impl Batch {
+    pub fn push(&mut self, packet: Packet) {
+        self.bytes += packet.len();
+        self.packets.push(packet);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.packets.len() >= 1024 || self.bytes >= 16 << 20
+    }
+
+    pub fn take(&mut self) -> Vec<Packet> {
+        std::mem::take(self).packets
+    }
+}
 
 /// Something that serves requests.
 pub trait Machine {

@@ -19,7 +19,6 @@ mod shell;
 mod traffic;
 mod watchdog;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::{panic, thread};
 
@@ -43,8 +42,8 @@ fn main() -> ExitCode {
         .map_err(Into::into)
         .and_then(|worker| worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)));
     match result {
+        Ok(()) if output::has_lost_a_note() => ExitCode::from(REFUSED),
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if is_closed_output(&error) => ExitCode::SUCCESS,
         Err(error) => {
             note!("stillpoint: {error:#}");
             let faulted = matches!(error.downcast_ref(), Some(Failure::Fault(_)));
@@ -70,14 +69,9 @@ fn execute(command: Command) -> Result<()> {
         #[cfg(feature = "boot")]
         Command::Boot { file: None, script, qemu, .. } => shell::start(&qemu, script.as_deref()),
         Command::Compile(options) => compile::compile(&options),
-        Command::Header => Ok(io::stdout().write_all(stillpoint_bpf::HEADER.as_bytes())?),
+        Command::Header => output::print(stillpoint_bpf::HEADER),
         Command::Traffic { packets, seed, output } => {
             traffic::write(packets, seed, output.as_deref())
         }
     }
-}
-
-/// Whether the reader of standard output has seen enough, as `head` does.
-fn is_closed_output(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -1,48 +1,131 @@
-//! Writes the files that a user names, and standard error.
+//! All that the command writes goes through here: to the files that a user names, to standard
+//! output and to standard error.
+//!
+//! A reader of the last two may leave early, as `head` does. What is written after that is dropped,
+//! and the command goes on with whatever else it was asked for. Any other failed write is an error.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::input::name;
 
-/// As `eprintln!`, which would panic once the reader has left, as in `2>&1 | head`.
+static IS_STDOUT_ABANDONED: AtomicBool = AtomicBool::new(false);
+static HAS_LOST_A_NOTE: AtomicBool = AtomicBool::new(false);
+
+/// Writes a line to standard error.
 macro_rules! note {
     ($($format:tt)*) => { $crate::output::note_text(format!($($format)*) + "\n") };
 }
 pub(crate) use note;
 
-/// Writes `text` to standard error. A failure of that has nowhere to be reported.
+/// Writes `text` to standard error. Only the exit status can tell of a failure.
 pub fn note_text(text: String) {
-    let _ = io::stderr().write_all(text.as_bytes());
+    let mut stderr = io::stderr();
+    let text = if stderr.is_terminal() { escaped(&text) } else { Cow::from(&text) };
+    if stderr.write_all(text.as_bytes()).is_err_and(|it| it.kind() != ErrorKind::BrokenPipe) {
+        HAS_LOST_A_NOTE.store(true, Relaxed);
+    }
+}
+
+/// Whether a write to standard error has failed.
+pub fn has_lost_a_note() -> bool {
+    HAS_LOST_A_NOTE.load(Relaxed)
+}
+
+/// Writes `text` to standard output.
+pub fn print(text: &str) -> Result<()> {
+    save_text(None, text)
+}
+
+/// Whether the reader of standard output has left.
+pub fn is_stdout_abandoned() -> bool {
+    IS_STDOUT_ABANDONED.load(Relaxed)
+}
+
+/// Writes `text` to a new file, or with no path to standard output.
+pub fn save_text(path: Option<&Path>, text: &str) -> Result<()> {
+    let mut output = Output::create(path)?;
+    let text = if output.is_terminal { escaped(text) } else { text.into() };
+    output.write(text.as_bytes())?;
+    output.finish()
+}
+
+/// `text` with whatever a terminal would obey spelt out, but for line feeds and tabs. A program
+/// chooses what it prints, and an object its names and its source lines.
+pub fn escaped(text: &str) -> Cow<'_, str> {
+    let is_obeyed = |c: char| {
+        let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        reorders_text || (c.is_control() && !matches!(c, '\n' | '\t'))
+    };
+    let spell = |c: char| match c {
+        _ if !is_obeyed(c) => c.to_string(),
+        '\0'..='\x7f' => format!("\\x{:02x}", c as u8),
+        _ => c.escape_unicode().to_string(),
+    };
+    if text.contains(is_obeyed) { text.chars().map(spell).collect() } else { text.into() }
 }
 
 /// A file or standard output, whose errors say which it is.
 pub struct Output {
     name: String,
     writer: BufWriter<Box<dyn Write>>,
+    is_stdout: bool,
+    is_terminal: bool,
 }
 
 impl Output {
-    /// A new file, or with no path standard output.
-    pub fn create(path: Option<&Path>) -> Result<Output> {
+    /// A new file, or with no path standard output, for bytes that no terminal should get. `what`
+    /// says what they are.
+    pub fn binary(path: Option<&Path>, what: &str) -> Result<Output> {
+        let output = Output::create(path)?;
+        ensure!(!output.is_terminal, "{what} is not text, and {} is a terminal", output.name);
+        Ok(output)
+    }
+
+    fn create(path: Option<&Path>) -> Result<Output> {
         let name = path.map_or("standard output".into(), name);
-        let writer: Box<dyn Write> = match path {
-            Some(path) => Box::new(File::create(path).with_context(|| name.clone())?),
-            None => Box::new(io::stdout()),
+        let (is_terminal, writer): (_, Box<dyn Write>) = match path {
+            Some(path) => {
+                let file = File::create(path).with_context(|| name.clone())?;
+                (file.is_terminal(), Box::new(file))
+            }
+            None => (io::stdout().is_terminal(), Box::new(io::stdout())),
         };
-        Ok(Output { name, writer: BufWriter::new(writer) })
+        Ok(Output { name, writer: BufWriter::new(writer), is_stdout: path.is_none(), is_terminal })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether this is standard output, and its reader has left.
+    pub fn is_abandoned(&self) -> bool {
+        self.is_stdout && is_stdout_abandoned()
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.writer.write_all(bytes).with_context(|| self.name.clone())
+        let result = self.writer.write_all(bytes);
+        self.check(result)
     }
 
     pub fn finish(mut self) -> Result<()> {
-        self.writer.flush().context(self.name)
+        let result = self.writer.flush();
+        self.check(result)
+    }
+
+    fn check(&self, result: io::Result<()>) -> Result<()> {
+        if self.is_stdout && result.as_ref().is_err_and(|it| it.kind() == ErrorKind::BrokenPipe) {
+            IS_STDOUT_ABANDONED.store(true, Relaxed);
+            return Ok(());
+        }
+        result.with_context(|| self.name.clone())
     }
 }
 

@@ -1,18 +1,16 @@
 //! `run` and `boot FILE`: the same requests, to different machines.
 
-use std::io::{self, BufWriter, Write};
-use std::mem;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use stillpoint_kernel::protocol::{
-    Action, Call, Failure, Figures, Hook, MapContents, Packet, Summary, Verdict, Wanted,
+    Action, Call, Failure, Figures, Filtered, Hook, MapContents, Summary, Verdict, Wanted,
 };
 
 use crate::arguments::RunOptions;
 use crate::capture::{self, Record};
 use crate::input::{self, Input};
-use crate::machine::{BATCH, Machine, entry_lines};
+use crate::machine::{Batch, Machine, entry_lines};
 use crate::output::{self, note, note_text};
 
 /// How much of a capture's time passes between two calls of `--timer`.
@@ -26,7 +24,7 @@ pub fn run<M: Machine>(
     options: &RunOptions,
     start: impl FnOnce(usize) -> Result<M>,
 ) -> Result<()> {
-    for path in options.pcap.iter().chain([&input.path]) {
+    for path in options.pcap.as_deref().map(capture::file).into_iter().chain([&*input.path]) {
         output::protect(path, options.transmitted.as_deref())?;
     }
     let memory = options.mem.as_deref().map(input::read).transpose()?;
@@ -79,34 +77,40 @@ impl<M: Machine> Session<'_, M> {
     fn call(&mut self, memory: Option<&[u8]>) -> Result<()> {
         let call = self.call_of(&self.options.entry);
         let result: u64 = self.machine.act(&self.name, Action::Run { call, memory })?;
-        Ok(writeln!(io::stdout(), "{result:#x}")?)
+        output::print(&format!("{result:#x}\n"))
     }
 
     /// Prints a verdict for every packet. One that faults is `aborted`, and the rest go on.
     fn filter(&mut self, capture: capture::Reader) -> Result<()> {
         let call = self.call_of(&self.options.entry);
         self.machine.act::<()>(&self.name, Action::Attach(Hook::Xdp, call))?;
-        let transmitted = self.options.transmitted.as_deref();
-        let mut transmitted =
-            transmitted.map(|to| capture::Writer::create(Some(to))).transpose()?;
+        let RunOptions { transmitted, timer, stats, show_maps, .. } = self.options;
+        let create = |path| capture::Writer::create(Some(path), capture.precision());
+        let mut writer = transmitted.as_deref().map(create).transpose()?;
+        let wants_only_verdicts = writer.is_none() && !stats && !show_maps;
 
-        let (mut batch, mut clock) = (Vec::new(), Ticks::default());
+        let (mut pending, mut clock) = (Pending::default(), Ticks::default());
         for record in capture {
             let ticks = match &record {
-                Ok(Record { time, .. }) if self.options.timer.is_some() => clock.advance(*time),
+                Ok(Record { time: Some(time), .. }) if timer.is_some() => clock.advance(*time),
                 _ => 0,
             };
-            if batch.len() == BATCH || ticks > 0 || record.is_err() {
-                self.flush(mem::take(&mut batch), &mut transmitted)?;
+            if pending.batch.is_full() || ticks > 0 || record.is_err() {
+                self.flush(&mut pending, &mut writer)?;
+                if wants_only_verdicts && output::is_stdout_abandoned() {
+                    break;
+                }
             }
             for _ in 0..ticks {
-                let call = self.call_of(&self.options.timer);
+                let call = self.call_of(timer);
                 self.machine.act::<u64>(&self.name, Action::Run { call, memory: Some(&[]) })?;
             }
-            batch.push(record?);
+            let Record { time, packet, missing } = record?;
+            pending.batch.push(packet);
+            pending.details.push((time, missing));
         }
-        self.flush(batch, &mut transmitted)?;
-        transmitted.map(capture::Writer::finish).transpose()?;
+        self.flush(&mut pending, &mut writer)?;
+        writer.map(capture::Writer::finish).transpose()?;
 
         match self.machine.act::<Figures>(&self.name, Action::Statistics)?.get("faults") {
             0 => Ok(()),
@@ -114,21 +118,16 @@ impl<M: Machine> Session<'_, M> {
         }
     }
 
-    fn flush(&mut self, batch: Vec<Record>, save: &mut Option<capture::Writer>) -> Result<()> {
-        let (times, packets): (Vec<Duration>, Vec<Packet>) =
-            batch.into_iter().map(|record| (record.time, record.packet)).unzip();
-        let filtered = self.machine.filter(packets)?;
-        let mut out = BufWriter::new(io::stdout().lock());
-        for verdict in &filtered.verdicts {
-            writeln!(out, "{}", verdict.name())?;
-        }
+    fn flush(&mut self, pending: &mut Pending, save: &mut Option<capture::Writer>) -> Result<()> {
+        let Filtered { verdicts, transmitted } = self.machine.filter(pending.batch.take())?;
+        output::print(&verdicts.iter().flat_map(|it| [it.name(), "\n"]).collect::<String>())?;
+        let sent = pending.details.drain(..).zip(verdicts).filter(|it| it.1 == Verdict::Tx);
         if let Some(writer) = save {
-            let sent = times.into_iter().zip(filtered.verdicts).filter(|it| it.1 == Verdict::Tx);
-            for ((time, _), packet) in sent.zip(filtered.transmitted) {
-                writer.write(&Record { time, packet })?;
+            for (((time, missing), _), packet) in sent.zip(transmitted) {
+                writer.write(&Record { time, packet, missing })?;
             }
         }
-        Ok(out.flush()?)
+        Ok(())
     }
 
     fn report(&mut self) -> Result<()> {
@@ -143,6 +142,14 @@ impl<M: Machine> Session<'_, M> {
     }
 }
 
+/// The records that have been read and not yet filtered.
+#[derive(Default)]
+struct Pending {
+    batch: Batch,
+    /// The time and the missing bytes of each packet.
+    details: Vec<(Option<Duration>, u32)>,
+}
+
 /// Counts the periods of `--timer` from a capture's first packet on.
 #[derive(Default)]
 struct Ticks {
@@ -154,8 +161,14 @@ impl Ticks {
     /// How many more have ended by `time`.
     fn advance(&mut self, time: Duration) -> u64 {
         let elapsed = time.saturating_sub(*self.origin.get_or_insert(time));
-        let ticks = (elapsed.div_duration_f64(TIMER_PERIOD) as u64).saturating_sub(self.passed);
+        let periods = (elapsed.as_nanos() / TIMER_PERIOD.as_nanos()) as u64;
+        let ticks = periods.saturating_sub(self.passed);
         self.passed += ticks;
+        if ticks > MAX_TICKS {
+            note!(
+                "warning: a gap of {ticks} s in the capture calls --timer only {MAX_TICKS} times"
+            );
+        }
         ticks.min(MAX_TICKS)
     }
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use etherparse::PacketBuilder;
 use stillpoint_kernel::protocol::Packet;
 
-use crate::capture::{Record, Writer};
+use crate::capture::{Precision, Record, Writer};
 
 /// The conversations that are going on at any time.
 const CONVERSATIONS: usize = 2000;
@@ -19,9 +19,12 @@ const GAP: Duration = Duration::from_micros(100);
 
 /// Writes a capture to `path`, or to standard output.
 pub fn write(packets: usize, seed: u64, path: Option<&Path>) -> Result<()> {
-    let (mut writer, mut time) = (Writer::create(path)?, Duration::ZERO);
+    let (mut writer, mut time) = (Writer::create(path, Precision::Microseconds)?, Duration::ZERO);
     for packet in Traffic::new(seed).take(packets) {
-        writer.write(&Record { time, packet })?;
+        writer.write(&Record { time: Some(time), packet, missing: 0 })?;
+        if writer.is_abandoned() {
+            break;
+        }
         time += GAP;
     }
     writer.finish()

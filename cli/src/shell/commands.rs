@@ -1,6 +1,5 @@
 //! The shell's commands, and the requests that each makes.
 
-use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -16,9 +15,9 @@ use super::show;
 use crate::arguments::{Bytes, LoadOptions, bytes, milliseconds};
 use crate::boot::Kernel;
 use crate::input::{self, Input};
-use crate::machine::{BATCH, Machine, entry_lines};
+use crate::machine::{Batch, Machine, entry_lines};
 use crate::traffic::Traffic;
-use crate::{capture, compile};
+use crate::{capture, compile, output};
 
 /// A line of the shell.
 #[derive(Parser)]
@@ -160,7 +159,7 @@ impl Shell {
         let mut words = shlex::split(line.trim()).context("a quotation mark is not closed")?;
         let Some(first) = words.first_mut() else { return Ok(ControlFlow::Continue(())) };
         first.make_ascii_lowercase();
-        let output = match Command::try_parse_from(words) {
+        let answer = match Command::try_parse_from(words) {
             Ok(Command::Exit) => return Ok(ControlFlow::Break(())),
             Ok(command) => self.obey(command)?,
             Err(help) if !help.use_stderr() => help.to_string(),
@@ -168,7 +167,7 @@ impl Shell {
                 Err(anyhow!("{}", error.to_string().trim_start_matches("error: ").trim()))?
             }
         };
-        io::stdout().write_all(output.as_bytes())?;
+        output::print(&answer)?;
         Ok(ControlFlow::Continue(()))
     }
 
@@ -208,6 +207,7 @@ impl Shell {
                 compile::listing(&kernel.act(&program, Action::Code)?, function.as_deref())
             }
             Command::Send { file } => {
+                ensure!(capture::file(&file) == file, "standard input has the shell's commands");
                 send(kernel, capture::Reader::open(&file)?.map(|record| Ok(record?.packet)))
             }
             Command::Traffic { packets } => send(kernel, (&mut self.traffic).take(packets).map(Ok)),
@@ -272,16 +272,24 @@ impl Shell {
     }
 }
 
-/// Sends `packets` over the wire, and counts their verdicts.
+/// Sends `packets` over the wire, up to the first that cannot be read, and counts their verdicts.
 fn send(kernel: &mut Kernel, mut packets: impl Iterator<Item = Result<Packet>>) -> Result<String> {
-    let mut counts = [0; Verdict::ALL.len()];
+    let (mut counts, mut batch) = ([0; Verdict::ALL.len()], Batch::default());
     loop {
-        let batch: Vec<Packet> = packets.by_ref().take(BATCH).collect::<Result<_>>()?;
-        if batch.is_empty() {
-            return Ok(show::verdicts(counts));
+        let end = match packets.next().transpose() {
+            Ok(Some(packet)) => {
+                batch.push(packet);
+                None
+            }
+            end => Some(end),
+        };
+        if batch.is_full() || end.is_some() {
+            for verdict in kernel.filter(batch.take())?.verdicts {
+                counts[verdict as usize] += 1;
+            }
         }
-        for verdict in kernel.filter(batch)?.verdicts {
-            counts[verdict as usize] += 1;
+        if let Some(end) = end {
+            return end.map(|_| show::verdicts(counts));
         }
     }
 }

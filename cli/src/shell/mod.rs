@@ -17,7 +17,7 @@ use self::terminal::Terminal;
 use crate::arguments::QemuOptions;
 use crate::boot::{Kernel, Stopped};
 use crate::input;
-use crate::output::note;
+use crate::output::{self, note};
 
 const PROMPT: &str = "stillpoint> ";
 
@@ -38,24 +38,26 @@ pub fn start(qemu: &QemuOptions, script: Option<&Path>) -> Result<()> {
 }
 
 /// The lines of standard input as they arrive, however they end, and without a byte order mark.
-fn piped_lines() -> impl Iterator<Item = io::Result<String>> {
+fn piped_lines() -> impl Iterator<Item = Result<String>> {
     io::stdin().lines().flat_map(|text| match text {
         Ok(text) => {
             text.trim_start_matches('\u{feff}').split('\r').map(|line| Ok(line.into())).collect()
         }
-        Err(error) => vec![Err(error)],
+        Err(error) => vec![Err(error.into())],
     })
 }
 
-/// Carries out `lines`, up to the first that is refused.
+/// Carries out `lines`, up to the first that is refused, and for as long as anyone reads the answers.
 fn follow(
     shell: &mut Shell,
     origin: &str,
-    lines: impl Iterator<Item = io::Result<String>>,
+    lines: impl Iterator<Item = Result<String>>,
 ) -> Result<()> {
     for (number, line) in (1..).zip(lines) {
-        let done = line.map_err(Into::into).and_then(|line| shell.execute(&line));
-        if done.with_context(|| format!("{origin}:{number}"))?.is_break() {
+        let done = line.and_then(|line| shell.execute(&line));
+        if done.with_context(|| format!("{origin}:{number}"))?.is_break()
+            || output::is_stdout_abandoned()
+        {
             break;
         }
     }
@@ -63,19 +65,22 @@ fn follow(
 }
 
 /// Shows a line of a script as if it were typed, and a comment as narration.
-fn echo(line: &str) -> io::Result<()> {
-    let mut out = io::stdout();
-    let bold = if out.is_terminal() { Style::new().bold() } else { Style::new() };
+fn echo(line: &str) -> Result<()> {
     match line.trim() {
-        "" => writeln!(out),
-        comment if comment.starts_with('#') => writeln!(out, "{comment}"),
-        command => writeln!(out, "{PROMPT}{bold}{command}{bold:#}"),
+        comment if comment.is_empty() || comment.starts_with('#') => {
+            output::print(&format!("{comment}\n"))
+        }
+        command if io::stdout().is_terminal() => {
+            let (bold, command) = (Style::new().bold(), output::escaped(command));
+            Ok(writeln!(io::stdout(), "{PROMPT}{bold}{command}{bold:#}")?)
+        }
+        command => output::print(&format!("{PROMPT}{command}\n")),
     }
 }
 
 fn converse(shell: &mut Shell) -> Result<()> {
     let mut terminal = Terminal::open(&shell.kernel.log)?;
-    println!("Type `help` for the commands, and `exit` or Ctrl-D to leave.");
+    output::print("Type `help` for the commands, and `exit` or Ctrl-D to leave.\n")?;
     while let Some(line) = terminal.read_line(PROMPT, shell.names()?)? {
         match shell.execute(&line) {
             Ok(ControlFlow::Continue(())) => {}

@@ -12,6 +12,7 @@ use rustyline::{CompletionType, Config, Context, Editor, ExternalPrinter};
 
 use super::commands::Command;
 use crate::boot::Log;
+use crate::output;
 
 /// The user's terminal, which is in raw mode only while a line is being read.
 pub struct Terminal(Editor<Words, DefaultHistory>);
@@ -24,7 +25,7 @@ impl Terminal {
         let mut editor = Editor::with_config(config.build())?;
         // Without a printer, as on a dumb terminal, the log stays on standard error.
         if let Ok(mut printer) = editor.create_external_printer() {
-            log.redirect(move |text| drop(printer.print(text)));
+            log.redirect(move |text| drop(printer.print(output::escaped(&text).into_owned())));
         }
         Ok(Terminal(editor))
     }

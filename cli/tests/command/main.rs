@@ -2,10 +2,12 @@
 
 #![cfg(feature = "boot")]
 
+mod captures;
 mod compile;
 mod failures;
 mod firewall;
 mod kernel;
+mod output;
 mod packets;
 mod run;
 mod shell;

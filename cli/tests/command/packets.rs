@@ -81,48 +81,16 @@ fn a_program_without_sections_is_taken_for_xdp() {
 }
 
 #[test]
-fn pcapng_and_big_endian_pcap_read_alike() {
-    let block = |kind: u32, words: &[u32], data: &[u8]| {
-        let mut body: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-        body.extend(data);
-        body.resize(body.len().next_multiple_of(4), 0);
-        let length = (body.len() as u32 + 12).to_le_bytes();
-        [&kind.to_le_bytes()[..], &length, &body, &length].concat()
-    };
-    let pcapng = [
-        block(0x0a0d_0d0a, &[0x1a2b_3c4d, 1, u32::MAX, u32::MAX], &[]),
-        block(1, &[1, 0], &[]),
-        block(6, &[0, 0, 0, 21, 100], &packet(3, 21)),
-        block(0xbad, &[0], &[]),
-        block(3, &[22], &packet(3, 22)),
-    ];
-    let big = |words: &[u32]| words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<_>>();
-    let big_endian = [
-        big(&[0xa1b2_3c4d, 2 << 16 | 4, 0, 0, 65_535, 1]),
-        big(&[0, 0, 21, 100]),
-        packet(3, 21),
-        big(&[0, 0, 22, 22]),
-        packet(3, 22),
-    ];
-    let mut expected = [packet(3, 21), packet(3, 22)];
-    expected.iter_mut().for_each(|packet| *packet.last_mut().unwrap() ^= 0x80);
-    for capture in [pcapng, big_endian] {
-        let folder = Folder::new().with("obey.c", OBEY).with("in", capture.concat());
-        folder.run("run obey.c --pcap in --transmitted out").gives("tx\ntx");
-        assert_eq!(folder.read("out"), pcap(&expected));
-    }
-}
-
-#[test]
 fn a_bad_capture_or_map_entry_is_refused_with_its_place() {
     let whole = pcap(&[packet(2, 60), packet(2, 60)]);
-    let mut raw_ip = whole.clone();
-    raw_ip[20] = 101;
+    let mut wireless = whole.clone();
+    wireless[20] = 105;
     let folder = Folder::new().with("obey.c", OBEY).with("cut", &whole[..whole.len() - 1]);
-    let folder = folder.with("raw", raw_ip).with("text", "no capture").with("none", pcap(&[]));
+    let folder =
+        folder.with("wireless", wireless).with("text", "no capture").with("none", pcap(&[]));
     let run = |options| folder.run(&format!("run obey.c --pcap {options}"));
     assert_eq!(run("cut").exits(1, &["cut: packet 2", "ends in the middle"]).stdout, "pass\n");
-    run("raw").exits(1, &["raw: packet 1", "Ethernet"]);
+    run("wireless").exits(1, &["wireless: packet 1", "Ethernet"]);
     run("text").exits(1, &["text", "neither a pcap nor a pcapng"]);
     run("none --map seen:00=00").exits(1, &["`seen`", "4 bytes"]);
     run("none --map other:00=00").exits(1, &["`other`", "seen"]);

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ExitStatus};
 use std::sync::{Arc, Mutex};
-use std::{io, mem, ptr, thread};
+use std::{io, mem, thread};
 
 use crate::support::{Folder, eventually};
 
@@ -22,18 +23,29 @@ struct Terminal {
     original_mode: libc::tcflag_t,
 }
 
+/// The person's side of a new terminal, and the program's.
+pub fn pseudo_terminal() -> (File, File) {
+    let mut options = File::options();
+    options.read(true).write(true).custom_flags(libc::O_NOCTTY);
+    // Unlike `openpty`, this leaves no descriptor for the children of other tests to inherit.
+    let master = options.open("/dev/ptmx").unwrap();
+    let size = libc::winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
+    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
+    // SAFETY: the calls only read their arguments. The last gives a new descriptor, which the file
+    // then owns.
+    let device = unsafe {
+        assert_eq!(libc::unlockpt(master.as_raw_fd()), 0);
+        assert_eq!(libc::ioctl(master.as_raw_fd(), libc::TIOCSWINSZ, &size), 0);
+        let mut name = [0; 64];
+        assert_eq!(libc::ptsname_r(master.as_raw_fd(), name.as_mut_ptr(), name.len()), 0);
+        File::from_raw_fd(libc::open(name.as_ptr(), flags))
+    };
+    (master, device)
+}
+
 impl Terminal {
     fn open(folder: &Folder) -> Terminal {
-        let (mut master, mut slave) = (0, 0);
-        let size = libc::winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
-        // SAFETY: the call fills in two new descriptors, which the files then own.
-        let (keyboard, device) = unsafe {
-            assert_eq!(
-                libc::openpty(&mut master, &mut slave, ptr::null_mut(), ptr::null(), &size),
-                0
-            );
-            (File::from_raw_fd(master), File::from_raw_fd(slave))
-        };
+        let (keyboard, device) = pseudo_terminal();
         let original_mode = mode(&keyboard);
         let mut command = folder.command("boot");
         let device = || device.try_clone().unwrap();
