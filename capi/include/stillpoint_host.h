@@ -188,7 +188,8 @@ typedef struct SpCompileOptions {
     // The host's thunk that jumps to r11, within 2 GiB of the code. With NULL, hardened code brings
     // its own.
     const void *indirect_thunk;
-    // The host's thunk that returns. Give both or neither.
+    // The host's thunk that returns. Give both or neither. On Linux it is a stub in the module that
+    // jumps to `__x86_return_thunk`, and never that symbol itself, which warns and does not mitigate.
     const void *return_thunk;
     // NULL, or a flag that another CPU or an interrupt handler sets to end the compile.
     const bool *cancel;

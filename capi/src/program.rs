@@ -59,7 +59,8 @@ pub struct CompileOptions {
     /// The host's thunk that jumps to r11, within 2 GiB of the code. With NULL, hardened code brings
     /// its own.
     pub indirect_thunk: *const c_void,
-    /// The host's thunk that returns. Give both or neither.
+    /// The host's thunk that returns. Give both or neither. On Linux it is a stub in the module that
+    /// jumps to `__x86_return_thunk`, and never that symbol itself, which warns and does not mitigate.
     pub return_thunk: *const c_void,
     /// NULL, or a flag that another CPU or an interrupt handler sets to end the compile.
     pub cancel: *const bool,

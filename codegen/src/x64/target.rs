@@ -52,7 +52,9 @@ pub enum Thunks {
     Host {
         /// The address of code that jumps to `r11`, such as Linux's `__x86_indirect_thunk_r11`.
         indirect: u64,
-        /// The address of code that returns, such as Linux's `__x86_return_thunk`.
+        /// The address of code that returns. On Linux that is a stub in the host's module which jumps
+        /// to `__x86_return_thunk`: the kernel patches its mitigation into such jumps, and the
+        /// symbol itself only warns.
         ret: u64,
     },
 }
