@@ -14,5 +14,7 @@ pub const MAX_MAPS: usize = 1024;
 pub const MAX_KEY_BYTES: usize = 512;
 /// The bytes of a full map's keys and values, for one CPU.
 pub const MAX_MAP_BYTES: usize = 1 << 30;
+/// The bytes of a format for `bpf_printk`, with its terminator. A longer one is invalid.
+pub const MAX_FORMAT_BYTES: usize = 4096;
 /// The bytes of a packet. An XDP program sees no more of a longer one.
 pub const MAX_PACKET_BYTES: usize = 1 << 30;

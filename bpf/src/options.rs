@@ -70,7 +70,8 @@ impl<'c> CompileOptions<'c> {
     /// Leaves out the memory checks, for a host that has a verifier of its own.
     ///
     /// # Safety
-    /// The program never does what would be a memory fault with the checks in.
+    /// The program never does what would be a memory fault with the checks in. Each string or
+    /// address that it prints is null, or can be read to its end.
     #[allow(unsafe_code)]
     pub unsafe fn unchecked(self) -> Self {
         CompileOptions { unchecked: true, ..self }

@@ -1,12 +1,13 @@
 //! The helpers that keep Linux's numbers.
 
-use crate::{Call, Error, Helpers, Ptr, Trap, printk};
+use crate::printk::Message;
+use crate::{Call, Error, Helpers, Ptr, Trap};
 
 /// What the standard helpers need of a host. [`Helpers::add_standard`] registers them.
 pub trait Platform {
     /// Helper 5, `bpf_ktime_get_ns`: nanoseconds of a clock that never goes back.
     fn now_ns(&mut self) -> u64;
-    /// Helper 6, `bpf_trace_printk`: one formatted message of up to 256 bytes. The program chose
+    /// Helper 6, `bpf_trace_printk`: one formatted message of up to 1,023 bytes. The program chose
     /// them, so they may be anything, and may or may not end in a newline.
     fn print(&mut self, message: &[u8]);
     /// Helper 7, `bpf_get_prandom_u32`.
@@ -35,13 +36,14 @@ fn print<C: Platform>(
     second: Ptr,
     third: Ptr,
 ) -> Result<i64, Trap> {
-    const EINVAL: i64 = 22;
-    let Some(message) = printk::format(&mut call.scope, format, len, &[first, second, third])?
-    else {
-        return Ok(-EINVAL);
-    };
-    call.context.print(&message);
-    Ok(message.len() as i64)
+    // Linux verifies the format's bounds, so it is the only argument that can fault.
+    call.scope.bytes(format, len.into())?;
+    let mut message = Message::default();
+    if let Err(errno) = message.format(&mut call.scope, format, len, &[first, second, third]) {
+        return Ok(-(errno as i64));
+    }
+    call.context.print(message.text());
+    Ok(message.full_len as i64)
 }
 
 /// Linux's helpers from number 1 on, so that one that is missing can be refused by name.

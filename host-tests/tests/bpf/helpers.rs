@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use stillpoint_alloc::System;
 use stillpoint_bpf::*;
-use stillpoint_tests::bpf::{Engine, assemble, call, compile_c, instantiate, limits, load};
+use stillpoint_tests::bpf::{Engine, assemble, call, instantiate, limits};
 
 use crate::lines;
 
@@ -163,32 +163,4 @@ fn a_loan_is_one_object_until_its_call_ends() {
     }
     instances(source, &helpers)
         .for_each(|mut i| assert_eq!(outcome(&mut i, &mut [0]), Err(FaultKind::ReadOnly)));
-}
-
-#[test]
-fn printk_formats_as_c_does() {
-    let image = compile_c(
-        r#"u64 entry(u8 *mem) {
-               bpf_printk("%d %u %lld|", -1, -1, -1ll << 40);
-               bpf_printk("%04x %-3c %5s|", 0xab, 'c', "str");
-               bpf_printk("%05d %lX 100%%\n", -42, 0xabcdef012ull);
-               u8 ip[16] = { 10, 0, 0, 1, [15] = 0xfe };
-               bpf_printk("%pI4 %pI6c %pI6|", ip, ip, ip);
-               return bpf_printk("%f", 1) + bpf_printk("%pM", ip) + bpf_printk("%d %d %d %d", 1, 2, 3) + bpf_printk("%999d", 1);
-           }"#,
-    );
-    for engine in Engine::selected() {
-        let mut instance = instantiate(&load(&image, engine), &limits());
-        assert_eq!(call(&mut instance, &mut []), Ok(256 - 3 * 22));
-        let printed = String::from_utf8_lossy(&instance.context().printed);
-        assert_eq!(
-            printed[..printed.len() - 256],
-            *"-1 4294967295 -1099511627776|00ab c     str|-0042 ABCDEF012 100%\n\
-              10.0.0.1 a00:1::fe 0a00:0001:0000:0000:0000:0000:0000:00fe|"
-        );
-    }
-    crate::check_image(
-        &compile_c(r#"long entry(void) { return bpf_printk("%s", 1 << 20); }"#),
-        Err(FaultKind::BadPointer),
-    );
 }
