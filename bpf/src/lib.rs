@@ -11,6 +11,7 @@ mod code;
 mod image;
 mod isa;
 mod link;
+mod propagate;
 mod strings;
 
 // The engines.

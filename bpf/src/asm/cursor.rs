@@ -134,7 +134,12 @@ impl<'s> Cursor<'s> {
 
     /// `name` or `name+8`.
     pub fn reference(&mut self) -> Result<(&'s str, i32), Error> {
-        Ok((self.name()?, if self.0.starts_with(['+', '-']) { self.immediate()? } else { 0 }))
+        let name = self.name()?;
+        if !self.0.starts_with(['+', '-']) {
+            return Ok((name, 0));
+        }
+        let fits = |value, _| i32::try_from(value).is_ok();
+        Ok((name, self.number_if("expected an offset of less than 2 GiB", fits)? as i32))
     }
 
     /// Gives the bytes of a quoted string to `emit`.

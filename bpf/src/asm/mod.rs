@@ -90,8 +90,8 @@ impl<'s> Assembler<'s, '_, '_> {
             None => {
                 let (name, slot) = (self.image.strings.add(label.as_bytes())?, self.next_slot());
                 let role = if label == "entry" { Role::Global } else { Role::Label };
-                self.image.symbols.push(Symbol { name, slot, role })?;
-                Target::Code(slot)
+                self.image.symbols.push(Symbol { name, slot, end: slot, role })?;
+                Target::Code { slot, offset: 0 }
             }
         };
         match self.labels.insert(label, target)? {
@@ -197,17 +197,21 @@ impl<'s> Assembler<'s, '_, '_> {
     }
 
     fn resolve(&mut self, Use { site, name, offset, .. }: Use) -> Result<(), ErrorKind> {
-        let first_exit = self.first_exit.filter(|_| name == "exit").map(Target::Code);
+        let first_exit =
+            self.first_exit.filter(|_| name == "exit").map(|slot| Target::Code { slot, offset: 0 });
         let target = match self.labels.get(&name).copied().or(first_exit) {
             Some(Target::Data { section, offset: label }) => {
                 Target::Data { section, offset: label + i64::from(offset) }
             }
             _ if offset != 0 => return Err(Syntax("only a label of data takes an offset")),
-            Some(Target::Code(slot)) if slot == self.next_slot() => {
+            Some(Target::Code { slot, .. }) if slot == self.next_slot() => {
                 return Err(Syntax("no instruction follows this label"));
             }
             Some(target) => target,
-            None => Target::Extern(self.image.strings.add(name.as_bytes())?),
+            None => {
+                let name = self.image.strings.add(name.as_bytes())?;
+                Target::Extern { name, offset: 0, is_weak: false }
+            }
         };
         let (slot, meaning) = match site {
             Site::Data { section, at } => {
@@ -218,13 +222,13 @@ impl<'s> Assembler<'s, '_, '_> {
         let encoded = &mut self.image.slots[slot as usize];
         let distance = |to: u32| to as i32 - slot as i32 - 1;
         match (meaning, target) {
-            (Meaning::LoadWide, _) | (Meaning::CallLocal, Target::Extern(_)) => {
+            (Meaning::LoadWide, _) | (Meaning::CallLocal, Target::Extern { .. }) => {
                 self.image.relocations.insert(slot, target)?;
             }
-            (Meaning::CallLocal | Meaning::LongJump, Target::Code(to)) => {
+            (Meaning::CallLocal | Meaning::LongJump, Target::Code { slot: to, .. }) => {
                 encoded.imm = distance(to)
             }
-            (_, Target::Code(to)) => {
+            (_, Target::Code { slot: to, .. }) => {
                 let too_far = |_| Syntax("this label is over 32767 slots away: use `ja32`");
                 encoded.offset = distance(to).try_into().map_err(too_far)?;
             }

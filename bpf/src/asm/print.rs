@@ -46,10 +46,10 @@ impl Disassembly<'_, '_> {
             (Ok((Meaning::LoadWide, _)) | Err(_), ..) => {
                 write!(f, "invalid {:#018x}", u64::from_le_bytes(slot.to_bytes()))?;
             }
-            (Ok(_), _, Some(&target)) => {
+            (Ok((Meaning::CallLocal, _)), _, Some(&target)) => {
                 f.write_str("call ").and_then(|()| self.target(target, f))?
             }
-            (Ok((_, decoded)), _, None) => instruction(&decoded, f)?,
+            (Ok((_, decoded)), ..) => instruction(&decoded, f)?,
         }
         Ok(1)
     }
@@ -57,10 +57,15 @@ impl Disassembly<'_, '_> {
     fn target(&self, target: Target, f: &mut Formatter<'_>) -> fmt::Result {
         let image = self.0;
         let (name, offset) = match target {
-            Target::Code(slot) => (image.functions[image.function_at(slot)].name, 0),
+            Target::Code { slot, offset } => {
+                let function = image.functions[image.function_at(slot)];
+                (function.name, offset.saturating_add(function.offset_of(slot)))
+            }
             Target::Data { section, offset } => (image.data[section as usize].name, offset),
             Target::Map(map) => (image.maps[map as usize].0, 0),
-            Target::Extern(name) => (name, 0),
+            Target::Extern { name, offset, .. } => (name, offset),
+            Target::Number(number) => return write!(f, "{number:#x}"),
+            Target::Refused { subject, .. } => (subject, 0),
         };
         write!(f, "{}", Printable(image.strings.get(name)))?;
         if offset == 0 { Ok(()) } else { write!(f, "{offset:+}") }

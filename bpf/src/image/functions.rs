@@ -1,8 +1,12 @@
 //! Divides an image's slots into functions.
 //!
 //! It needs the slots, sections, symbols and relocations. A function starts at a section, at a
-//! function's symbol, and wherever something calls or points. A label starts one too if it follows
-//! an `exit` or a jump and no jump crosses it, so assembly needs no directive for its entries.
+//! function's symbol, and wherever something calls or points. A label starts one too if it stands
+//! *apart*: it follows an `exit` or a jump, and no jump crosses it. So assembly needs no directive
+//! for its entries.
+//!
+//! Within the size that an object gives a function, another starts only where it stands apart. So
+//! the address of a C label cuts nothing in two.
 
 use stillpoint_codegen::mem::{Fallible, Vec};
 
@@ -14,6 +18,8 @@ use crate::strings::Text;
 struct Mark {
     name: Text,
     starts_function: bool,
+    /// Where the longest function that a symbol starts here ends.
+    declared_end: u32,
     /// The jumps that cross the boundary before this slot, less those that cross the one before.
     crossings: i32,
 }
@@ -22,12 +28,13 @@ pub fn find(image: &mut Image) -> Fallible {
     let mut marks = Vec::filled(image.slots.len() + 1, Mark::default(), image.memory())?;
     mark_references(image, &mut marks);
     for symbol in image.symbols.iter().rev() {
-        let mark = &mut marks[symbol.slot as usize];
+        let Some(mark) = marks.get_mut(symbol.slot as usize) else { continue };
         mark.name = symbol.name;
         mark.starts_function |= symbol.role != Role::Label;
+        mark.declared_end = mark.declared_end.max(symbol.end);
     }
 
-    let (mut crossings, mut section) = (0, 0);
+    let (mut crossings, mut section, mut declared_end) = (0, 0, 0);
     for (at, mark) in (0..image.slots.len() as u32).zip(marks.iter()) {
         crossings += mark.crossings;
         while image.sections.get(section + 1).is_some_and(|next| next.start <= at) {
@@ -38,28 +45,28 @@ pub fn find(image: &mut Image) -> Fallible {
             let before = isa::decode(image.slots[at as usize - 1]);
             crossings == 0 && before.is_ok_and(|before| before.ends_flow())
         };
-        let is_named = mark.name != Text::default();
-        if at == section.start || mark.starts_function || is_named && is_apart() {
-            let name = mark.name;
-            image.functions.push(Function {
-                name,
-                start: at,
-                end: at,
-                section,
-                needs_exit: false,
-            })?;
+        let is_marked = mark.starts_function || mark.name != Text::default() || at == declared_end;
+        let starts = at == section.start
+            || mark.starts_function && at >= declared_end
+            || is_marked && is_apart();
+        declared_end = declared_end.max(mark.declared_end);
+        if starts {
+            // Only one whose size is known may end without `exit`. Any other may be meant to run on.
+            let (name, needs_exit) = (mark.name, at < declared_end);
+            image.functions.push(Function { name, start: at, end: at, section, needs_exit })?;
         }
         if let Some(function) = image.functions.last_mut() {
             function.end += 1;
         }
     }
 
-    let Image { symbols, functions, slots, is_object, .. } = image;
-    for function in functions.iter_mut().filter(|_| *is_object) {
+    let Image { symbols, functions, slots, .. } = image;
+    for function in functions.iter_mut().filter(|function| function.needs_exit) {
         function.needs_exit =
             reaches_its_end(&slots[function.start as usize..function.end as usize]);
     }
-    symbols.retain(|symbol| functions.binary_search_by_key(&symbol.slot, |f| f.start).is_ok());
+    let starts_function = |slot| functions.binary_search_by_key(&slot, |f| f.start).is_ok();
+    symbols.retain(|symbol| symbol.role != Role::Label || starts_function(symbol.slot));
     for label in symbols.iter_mut().filter(|symbol| symbol.role == Role::Label) {
         label.role = Role::Global;
     }
@@ -81,14 +88,14 @@ fn reaches_its_end(function: &[Slot]) -> bool {
 fn mark_references(image: &Image, marks: &mut [Mark]) {
     let in_data = image.data.iter().flat_map(|data| data.pointers.iter().map(|(_, to)| to));
     for target in image.relocations.iter().map(|(_, to)| to).chain(in_data) {
-        if let Target::Code(slot) = *target {
+        if let Target::Code { slot, .. } = *target {
             marks[slot as usize].starts_function = true;
         }
     }
     for (at, &slot) in image.slots.iter().enumerate() {
         let Ok(decoded) = isa::decode(slot) else { continue };
-        let inside = |target: &i64| (0..image.slots.len() as i64).contains(target);
-        let Some(target) = decoded.target(at).filter(inside) else { continue };
+        let Some(target) = decoded.target(at) else { continue };
+        let Some(target) = image.in_reach(at as u32, target) else { continue };
         let target = target as usize;
         if decoded.form.meaning != Meaning::CallLocal {
             marks[at.min(target) + 1].crossings += 1;

@@ -3,9 +3,11 @@
 mod btf;
 mod elf;
 mod functions;
+mod program_type;
 
 use core::fmt;
 
+use program_type::ProgramType;
 use stillpoint_codegen::Allocator;
 use stillpoint_codegen::mem::{Map, Memory, Vec};
 
@@ -20,14 +22,34 @@ use crate::strings::{Strings, Text};
 /// What a relocation refers to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Target {
-    /// The function that starts at this slot.
-    Code(u32),
+    /// So many bytes from a slot, which starts a function or is a label inside one.
+    Code {
+        slot: u32,
+        offset: i64,
+    },
     Data {
         section: u32,
         offset: i64,
     },
     Map(u32),
-    Extern(Text),
+    /// A weak one is at address 0 if the host lacks it.
+    Extern {
+        name: Text,
+        offset: i64,
+        is_weak: bool,
+    },
+    Number(u64),
+    /// Something that is not supported. Linking refuses an entry that reaches it.
+    Refused {
+        subject: Text,
+        why: &'static str,
+    },
+}
+
+impl Target {
+    fn refused(subject: Text, why: &'static str) -> Target {
+        Target::Refused { subject, why }
+    }
 }
 
 /// A name for a place in the bytecode.
@@ -35,7 +57,14 @@ pub(crate) enum Target {
 pub(crate) struct Symbol {
     pub name: Text,
     pub slot: u32,
+    /// Where its function ends, if the input says. Otherwise it is `slot`.
+    pub end: u32,
     pub role: Role,
+}
+
+impl Symbol {
+    /// The slot of a function that has no instructions.
+    const NOWHERE: u32 = u32::MAX;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +90,29 @@ pub(crate) struct Function {
     pub section: CodeSection,
     /// clang ends a function without `exit` after what never returns. Linking adds one.
     pub needs_exit: bool,
+}
+
+impl Function {
+    /// The bytes from its start to `slot`.
+    pub fn offset_of(&self, slot: u32) -> i64 {
+        i64::from(slot - self.start) * Slot::BYTES as i64
+    }
+}
+
+/// What BTF declares about a function.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Signature {
+    pub result: ResultSize,
+    /// Whether its first parameter points at a `struct __sk_buff`.
+    pub takes_sk_buff: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum ResultSize {
+    #[default]
+    Unknown,
+    OneRegister,
+    TwoRegisters,
 }
 
 #[derive(Debug)]
@@ -89,7 +141,7 @@ pub struct Image<'a> {
     /// All code sections, one after the other.
     pub(crate) slots: Vec<'a, Slot>,
     pub(crate) sections: Vec<'a, CodeSection>,
-    /// What the `lddw` or call in a slot refers to.
+    /// What the `lddw` or call in a slot refers to. Any instruction may have a refusal.
     pub(crate) relocations: Map<'a, u32, Target>,
     pub(crate) symbols: Vec<'a, Symbol>,
     /// They tile the slots.
@@ -98,6 +150,8 @@ pub struct Image<'a> {
     pub(crate) maps: Vec<'a, (Text, MapDefinition)>,
     /// The source line that starts at a slot.
     pub(crate) lines: Map<'a, u32, Line>,
+    /// That of the function that starts at a slot.
+    signatures: Map<'a, u32, Signature>,
     pub(crate) strings: Strings<'a>,
     /// Whether it was ELF. Other inputs start at their first instruction unless they name an `entry`.
     pub(crate) is_object: bool,
@@ -145,6 +199,7 @@ impl<'a> Image<'a> {
             data: Vec::new(memory),
             maps: Vec::new(memory),
             lines: Map::new(memory),
+            signatures: Map::new(memory),
             strings: Strings::new(memory),
             is_object: false,
             is_all_xdp: false,
@@ -155,13 +210,21 @@ impl<'a> Image<'a> {
         Ok(image)
     }
 
-    /// The global functions, each with what it is called with as an entry.
+    /// The global functions that can be entries, each with what it is called with.
+    ///
+    /// Programs of Linux's other types, such as `tc`, cannot. If the image has only those, the
+    /// functions of `.text` are there to serve them, and are left out too.
     pub fn functions(&self) -> impl Iterator<Item = (&str, EntryKind)> {
-        let global = self.symbols.iter().filter(|symbol| symbol.role == Role::Global);
-        global.map(|symbol| (self.strings.get(symbol.name), self.entry_kind(symbol.slot)))
+        let mut programs = self.globals().filter(|symbol| self.is_program(symbol)).peekable();
+        let has_entries =
+            programs.peek().is_none() || programs.any(|it| self.entry_kind(it.slot).is_ok());
+        self.globals().filter(move |_| has_entries).filter_map(|symbol| {
+            Some((self.strings.get(symbol.name), self.entry_kind(symbol.slot).ok()?))
+        })
     }
 
-    /// Makes every entry an XDP program, as those in a section named `xdp` are anyway.
+    /// Makes every entry an XDP program, as those in a section named `xdp` are anyway. One whose
+    /// section or parameter shows it to be of another type is refused when it is linked.
     pub fn treat_as_xdp(&mut self) {
         self.is_all_xdp = true;
     }
@@ -186,14 +249,49 @@ impl<'a> Image<'a> {
         self.functions.partition_point(|function| function.end <= slot)
     }
 
-    pub(crate) fn section_name(&self, slot: u32) -> &str {
+    /// `target` as a slot, if the instruction at `at` can name it by a distance. An object's
+    /// sections have no fixed order, so there it must be in the same one.
+    pub(crate) fn in_reach(&self, at: u32, target: i64) -> Option<u32> {
+        let target = u32::try_from(target).ok().filter(|&it| (it as usize) < self.slots.len())?;
+        let section = |slot| self.sections.partition_point(|section| section.start <= slot);
+        (!self.is_object || section(at) == section(target)).then_some(target)
+    }
+
+    pub(crate) fn starts_function(&self, slot: u32) -> bool {
+        self.functions.get(self.function_at(slot)).is_some_and(|function| function.start == slot)
+    }
+
+    pub(crate) fn signature(&self, slot: u32) -> Signature {
+        self.signatures.get(&slot).copied().unwrap_or_default()
+    }
+
+    fn section_name(&self, slot: u32) -> &str {
         self.strings.get(self.functions[self.function_at(slot)].section.name)
     }
 
-    /// libbpf's convention: `xdp`, `xdp/devmap`, `xdp.frags`, and once any name after `xdp`.
-    pub(crate) fn entry_kind(&self, slot: u32) -> EntryKind {
-        let is_xdp = self.is_all_xdp || self.section_name(slot).starts_with("xdp");
-        if is_xdp { EntryKind::Xdp } else { EntryKind::Memory }
+    /// The symbols of the global functions.
+    pub(crate) fn globals(&self) -> impl Iterator<Item = &Symbol> {
+        self.symbols.iter().filter(|it| it.role == Role::Global && self.starts_function(it.slot))
+    }
+
+    /// Whether a global function is a program to libbpf, and not one for programs to call.
+    pub(crate) fn is_program(&self, global: &Symbol) -> bool {
+        !self.section_name(global.slot).starts_with(".text")
+    }
+
+    /// What the function at `slot` is called with as an entry, unless we cannot give that.
+    pub(crate) fn entry_kind(&self, slot: u32) -> Result<EntryKind, ErrorKind> {
+        match ProgramType::of_section(self.section_name(slot)) {
+            ProgramType::Other => Err(ErrorKind::Unsupported(
+                "programs of this section's type are not supported: only XDP programs and \
+                 functions of plain memory are",
+            )),
+            ProgramType::Plain if !self.is_all_xdp => Ok(EntryKind::Memory),
+            _ if self.signature(slot).takes_sk_buff => Err(ErrorKind::Unsupported(
+                "a program that takes a `struct __sk_buff` cannot run as XDP",
+            )),
+            _ => Ok(EntryKind::Xdp),
+        }
     }
 
     /// Starts a code section with `bytes`.
@@ -230,8 +328,11 @@ impl<'a> Image<'a> {
     /// Makes a data section's address a multiple of `align`.
     pub(crate) fn align_data(&mut self, section: u32, align: u64) -> Result<(), ErrorKind> {
         within(align, 4096, "bytes of alignment")?;
+        if align.count_ones() > 1 {
+            return Err(ErrorKind::Malformed("an alignment is not a power of two"));
+        }
         let section = &mut self.data[section as usize];
-        section.align = section.align.max((align as u32).next_power_of_two());
+        section.align = section.align.max(align as u32);
         Ok(())
     }
 }

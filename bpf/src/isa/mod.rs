@@ -112,16 +112,46 @@ pub fn decode(mut slot: Slot) -> Result<Decoded, ErrorKind> {
         .ok_or_else(|| why_not(slot))?;
     match (Reg::new(slot.dst), Reg::new(slot.src)) {
         (Some(dst), Some(src)) => Ok(Decoded { form, width, dst, src, slot }),
+        _ if is_stack_argument(slot, form) => Err(ErrorKind::Unsupported(
+            "arguments on the stack, through r11, are not supported: pass at most five",
+        )),
         _ => Err(ErrorKind::Instruction("no such register: there are r0 to r10")),
     }
+}
+
+/// clang 23 passes a sixth argument in memory that `r11` points at.
+fn is_stack_argument(slot: Slot, form: &Form) -> bool {
+    const BASE: u8 = 11;
+    match form.meaning {
+        Meaning::Load { .. } => slot.src == BASE,
+        Meaning::StoreImmediate(_) | Meaning::StoreRegister(_) => slot.dst == BASE,
+        _ => false,
+    }
+}
+
+/// What to do without an instruction that Linux has and we lack.
+fn unsupported(slot: Slot) -> Option<&'static str> {
+    Some(match (slot.opcode, slot.offset, slot.imm) {
+        (0x20 | 0x28 | 0x30 | 0x40 | 0x48 | 0x50, ..) => {
+            "a legacy packet load: read the packet through a pointer"
+        }
+        (0x0d, 0, 0) => {
+            "`gotox` is not supported: write a `switch`, and compile with -fno-jump-tables"
+        }
+        (0xe5, _, 0) => "`may_goto` is not supported: remove it, since loops need no bound",
+        (0xc3 | 0xcb | 0xd3 | 0xdb, _, 0x100 | 0x110) => {
+            "acquire loads and release stores are not supported: use `volatile` or `__sync_*`"
+        }
+        (0xbf, 1, 1 | 0x1_0000) => "arenas are not supported: remove the address space",
+        _ => return None,
+    })
 }
 
 /// Why no form matches `slot`.
 #[cold]
 fn why_not(slot: Slot) -> ErrorKind {
-    const LEGACY_LOADS: [u8; 6] = [0x20, 0x28, 0x30, 0x40, 0x48, 0x50];
-    if LEGACY_LOADS.contains(&slot.opcode) {
-        return ErrorKind::Unsupported("a legacy packet load: read the packet through a pointer");
+    if let Some(advice) = unsupported(slot) {
+        return ErrorKind::Unsupported(advice);
     }
     let Some(form) = forms::forms_from(slot.opcode).first() else {
         return ErrorKind::Instruction("no instruction has this opcode");

@@ -8,7 +8,7 @@ use crate::{check_image, refusal};
 
 /// The oldest and the newest clang, each with and without optimisation.
 #[track_caller]
-fn check_c(source: &str, expected: u64) {
+pub fn check_c(source: &str, expected: u64) {
     for clang in Clang::version(14).into_iter().chain([Clang::default()]) {
         for level in ["-O0", "-O2"] {
             check_image(&read_elf(&clang.clone().with(&[level]).source(source)), Ok(expected));
@@ -147,7 +147,7 @@ fn one_of_several_programs_is_chosen_by_name() {
 #[test]
 fn the_only_program_is_the_entry_even_beside_global_functions() {
     let source = r#"__attribute__((noinline)) int helper(volatile u8 *p) { return *p + 5; }
-                    SEC("socket") int only(u8 *mem) { return helper(mem); }"#;
+                    SEC("filter") int only(u8 *mem) { return helper(mem); }"#;
     check_image(&compile_c(source), Ok(5));
 }
 

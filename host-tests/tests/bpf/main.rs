@@ -11,7 +11,12 @@ mod helpers;
 mod instructions;
 mod loading;
 mod maps;
+mod objects;
+mod pairs;
+mod printk;
+mod program_types;
 mod rules;
+mod unsupported;
 mod xdp;
 
 use stillpoint_bpf::{Error, FaultKind, Image, Program};

@@ -4,12 +4,16 @@
 //! helpers that this host lacks. Ids are given out in the order of discovery, which is also the
 //! order of translation.
 
+mod entries;
+mod pairs;
+
+use entries::{Entries, Start};
 use stillpoint_codegen::mem::{Id, Map, Packed, Vec};
 
 use crate::code::*;
 use crate::error::Error;
-use crate::error::ErrorKind::{self, Instruction};
-use crate::image::{self, Image, Role, Target};
+use crate::error::ErrorKind::{self, Instruction, Unsupported};
+use crate::image::{self, Image, ResultSize, Target};
 use crate::isa::{self, Decoded, Meaning};
 use crate::maps::{self, MapType};
 
@@ -23,6 +27,11 @@ const BUILTINS: [(&str, Builtin); 6] = [
     ("memcmp", Builtin::Compare),
 ];
 
+/// The body of a weak function that the host lacks. `r0` starts as zero, so this is the fault that a
+/// call of address 0 would be, in a frame that has the function's name.
+const NULL_ACCESS: Inst =
+    Inst::Load { size: Size::B1, signed: false, dst: Reg::RESULT, base: Reg::RESULT, offset: 0 };
+
 /// What the host offers, beyond the signatures that are in the code already.
 pub trait Imports {
     fn helper_named(&self, name: &str) -> Option<HelperId>;
@@ -33,8 +42,8 @@ pub trait Imports {
 #[derive(Clone, Copy)]
 enum Body {
     Image(image::Function),
-    /// A call and an `exit`, which gives an extern an address.
-    Stub(Callee),
+    /// One instruction and an `exit`, which stand for an extern.
+    Stub(Inst),
 }
 
 struct Linker<'l, 'i, 'a> {
@@ -70,14 +79,7 @@ pub fn link(
         bodies: Vec::new(memory),
         sections: Vec::new(memory),
     };
-    if entries.is_empty() {
-        linker.add_entry(default_entry(image)?)?;
-    }
-    for name in entries {
-        linker.add_entry(
-            entry_named(image, name).ok_or_else(|| ErrorKind::NoSuchEntry.about(name))?,
-        )?;
-    }
+    linker.add_entries(entries)?;
     let (mut functions, mut data) = (0, 0);
     loop {
         if let Some(&body) = linker.bodies.get(functions) {
@@ -87,40 +89,12 @@ pub fn link(
             linker.fill_pointers(DataId::new(data), section)?;
             data += 1;
         } else {
-            return Ok(());
+            return linker.refuse_pairs();
         }
     }
 }
 
-/// A name and a slot.
-type Start = (Text, u32);
-
-fn entry_named(image: &Image, name: &str) -> Option<Start> {
-    let symbol = image.symbols.iter().find(|symbol| image.strings.get(symbol.name) == name);
-    let top = !image.is_object && name == "entry" && !image.slots.is_empty();
-    symbol
-        .map(|symbol| (symbol.name, symbol.slot))
-        .or_else(|| top.then(|| (image.functions[0].name, 0)))
-}
-
-/// `entry`, or the only program. Functions of `.text` count only if no other section has any.
-fn default_entry(image: &Image) -> Result<Start, Error> {
-    if let Some(start) = entry_named(image, "entry") {
-        return Ok(start);
-    }
-    if !image.is_object {
-        return Err(ErrorKind::Malformed("there are no instructions").into());
-    }
-    let global = image.symbols.iter().filter(|symbol| symbol.role == Role::Global);
-    let is_program = |symbol: &image::Symbol| !image.section_name(symbol.slot).starts_with(".text");
-    let has_programs = global.clone().any(is_program);
-    let mut programs = global.filter(|symbol| is_program(symbol) == has_programs);
-    let first = programs.next().ok_or(ErrorKind::NoDefaultEntry(0))?;
-    match programs.count() as u32 {
-        0 => Ok((first.name, first.slot)),
-        others => Err(ErrorKind::NoDefaultEntry(1 + others).about(image.strings.get(first.name))),
-    }
-}
+const TOO_FAR: ErrorKind = Instruction("it points over 2 GiB from its section");
 
 /// What a relocation comes to.
 enum Resolved {
@@ -129,9 +103,43 @@ enum Resolved {
 }
 
 impl Linker<'_, '_, '_> {
-    fn add_entry(&mut self, (name, slot): Start) -> Result<(), Error> {
-        let function = self.function(slot.into())?;
-        Ok(self.code.entries.push(Entry { name, function, kind: self.image.entry_kind(slot) })?)
+    #[inline(never)]
+    fn add_entries(&mut self, names: &[&str]) -> Result<(), Error> {
+        let entries = Entries::new(self.image, *self.bodies.allocator())?;
+        if names.is_empty() {
+            return self.add_entry(entries.default()?);
+        }
+        names.iter().try_for_each(|name| self.add_entry(entries.named(name)?))
+    }
+
+    fn add_entry(&mut self, Start { name, slot, kind }: Start) -> Result<(), Error> {
+        let function = self.function(slot)?;
+        Ok(self.code.entries.push(Entry { name, function, kind })?)
+    }
+
+    /// Only a compiler's objects return pairs. Assembly and bytecode follow our own rules.
+    #[inline(never)]
+    fn refuse_pairs(&self) -> Result<(), Error> {
+        if !self.image.is_object {
+            return Ok(());
+        }
+        let code = &*self.code;
+        let declared = |function: FunctionId| match self.bodies[function.index()] {
+            Body::Image(source) => self.image.signature(source.start).result,
+            Body::Stub(_) => ResultSize::OneRegister,
+        };
+        let Some(call) = pairs::find(code, &declared, *self.bodies.allocator())? else {
+            return Ok(());
+        };
+        let callee = match code.insts[call] {
+            Inst::Call(Callee::Function(callee)) => code.text(code.functions[callee].name),
+            _ => "",
+        };
+        let why = "a result of 16 bytes, in r0 and r2, is not supported: return it through a \
+                   pointer, or if there is none, compile with -g";
+        let caller = code.functions[code.function_at(call)];
+        let error = Unsupported(why).about(callee).at_line(code.line_at(call).map(|it| it.number));
+        Err(error.at_instruction(code.text(caller.name), caller.origin + (call.0 - caller.start.0)))
     }
 
     fn add_function(&mut self, name: Text, body: Body) -> Result<FunctionId, ErrorKind> {
@@ -149,12 +157,9 @@ impl Linker<'_, '_, '_> {
         Ok(self.code.functions.push(function)?)
     }
 
-    /// The function that starts at `slot`, as every call target does.
-    fn function(&mut self, slot: i64) -> Result<FunctionId, ErrorKind> {
-        let slot =
-            u32::try_from(slot).ok().filter(|&slot| (slot as usize) < self.image.slots.len());
-        let index =
-            self.image.function_at(slot.ok_or(Instruction("it calls outside the program"))?);
+    /// The function that holds `slot`.
+    fn function(&mut self, slot: u32) -> Result<FunctionId, ErrorKind> {
+        let index = self.image.function_at(slot);
         if let Some(id) = self.function_ids[index].get() {
             return Ok(id);
         }
@@ -178,27 +183,63 @@ impl Linker<'_, '_, '_> {
         Ok(id)
     }
 
-    fn import(&self, name: Text) -> Result<Callee, Error> {
+    /// What an extern is, or `None` if it is weak and the host lacks it.
+    fn import(&self, name: Text, is_weak: bool) -> Result<Option<Callee>, Error> {
         let name = self.image.strings.get(name);
+        // A compiler calls `__multi3` and its kin, and no helper could give their results.
+        if name.starts_with("__") && name.ends_with("ti3") {
+            let why = "128-bit arithmetic that needs a call is not supported: use 64-bit halves";
+            return Err(Unsupported(why).about(name));
+        }
         let builtin = BUILTINS.iter().find(|(known, _)| *known == name);
-        (builtin.map(|&(_, builtin)| Callee::Builtin(builtin)))
-            .or_else(|| self.imports.helper_named(name).map(Callee::Helper))
-            .ok_or_else(|| ErrorKind::UnknownExtern.about(name))
+        let builtin = builtin.map(|&(_, builtin)| Callee::Builtin(builtin));
+        match builtin.or_else(|| self.imports.helper_named(name).map(Callee::Helper)) {
+            None if !is_weak => Err(ErrorKind::UnknownExtern.about(name)),
+            callee => Ok(callee),
+        }
     }
 
-    fn stub(&mut self, name: Text) -> Result<FunctionId, Error> {
+    fn stub(&mut self, name: Text, body: Inst) -> Result<FunctionId, ErrorKind> {
         let key = self.image.strings.get(name);
         if let Some(&id) = self.stubs.get(&key) {
             return Ok(id);
         }
-        let id = self.add_function(name, Body::Stub(self.import(name)?))?;
+        let id = self.add_function(name, Body::Stub(body))?;
         Ok(*self.stubs.get_or_insert(key, id)?)
     }
 
+    fn callee(&mut self, target: Target) -> Result<Callee, Error> {
+        Ok(match target {
+            Target::Code { slot, offset: 0 } if self.image.starts_function(slot) => {
+                Callee::Function(self.function(slot)?)
+            }
+            Target::Extern { name, offset: 0, is_weak } => match self.import(name, is_weak)? {
+                Some(callee) => callee,
+                None => Callee::Function(self.stub(name, NULL_ACCESS)?),
+            },
+            Target::Code { .. } | Target::Extern { .. } => {
+                return Err(Instruction("it calls into the middle of a function").into());
+            }
+            _ => return Err(Instruction("bad pointer: it calls data").into()),
+        })
+    }
+
+    fn refusal(&self, subject: Text, why: &'static str) -> Error {
+        Unsupported(why).about(self.image.strings.get(subject))
+    }
+
     fn resolve(&mut self, target: Target) -> Result<Resolved, Error> {
-        let function = match target {
-            Target::Code(slot) => self.function(slot.into())?,
-            Target::Extern(name) => self.stub(name)?,
+        let (function, offset) = match target {
+            Target::Code { slot, offset } => {
+                let label = self.image.functions[self.image.function_at(slot)].offset_of(slot);
+                (self.function(slot)?, label.checked_add(offset).ok_or(TOO_FAR)?)
+            }
+            Target::Extern { name, offset, is_weak } => match self.import(name, is_weak)? {
+                Some(callee) => (self.stub(name, Inst::Call(callee))?, offset),
+                None => return Ok(Resolved::Number(offset as u64)),
+            },
+            Target::Number(number) => return Ok(Resolved::Number(number)),
+            Target::Refused { subject, why } => return Err(self.refusal(subject, why)),
             Target::Data { section, offset } => {
                 return Ok(Resolved::Pointer(Static::Data(self.data(section)?), offset));
             }
@@ -211,7 +252,7 @@ impl Linker<'_, '_, '_> {
             }
         };
         self.code.functions[function].address_taken = true;
-        Ok(Resolved::Pointer(Static::Function(function), 0))
+        Ok(Resolved::Pointer(Static::Function(function), offset))
     }
 
     fn fill_pointers(&mut self, id: DataId, section: u32) -> Result<(), Error> {
@@ -232,9 +273,7 @@ impl Linker<'_, '_, '_> {
     fn translate(&mut self, body: Body) -> Result<(), Error> {
         let source = match body {
             Body::Image(source) => source,
-            Body::Stub(callee) => {
-                return Ok(self.code.insts.raw().extend([Inst::Call(callee), Inst::Exit])?);
-            }
+            Body::Stub(inst) => return Ok(self.code.insts.raw().extend([inst, Inst::Exit])?),
         };
         self.code.insts.raw().reserve((source.end - source.start) as usize)?;
         let (mut at, mut line_number) = (source.start, None);
@@ -253,6 +292,9 @@ impl Linker<'_, '_, '_> {
 
     /// Appends the instruction at `at`, and gives its number of slots.
     fn instruction(&mut self, at: u32, function: &image::Function) -> Result<u32, Error> {
+        if let Some(&Target::Refused { subject, why }) = self.image.relocations.get(&at) {
+            return Err(self.refusal(subject, why));
+        }
         let decoded = isa::decode(self.image.slots[at as usize])?;
         let inst = self.meaning(&decoded, at, function)?;
         if inst.written() == Some(Reg::FRAME) {
@@ -315,12 +357,16 @@ impl Linker<'_, '_, '_> {
                 let helper = self.code.helper_numbered((imm as u32).into());
                 Inst::Call(Callee::Helper(helper.ok_or(ErrorKind::UnknownHelper(imm as u32))?))
             }
-            Meaning::CallLocal => Inst::Call(match self.image.relocations.get(&at) {
-                None => Callee::Function(self.function(i64::from(at) + 1 + i64::from(imm))?),
-                Some(&Target::Code(slot)) => Callee::Function(self.function(slot.into())?),
-                Some(&Target::Extern(name)) => self.import(name)?,
-                Some(_) => return Err(Instruction("bad pointer: it calls data").into()),
-            }),
+            Meaning::CallLocal => {
+                let nearby = || self.image.in_reach(at, decoded.target(at as usize)?);
+                let nearby = || nearby().map(|slot| Target::Code { slot, offset: 0 });
+                let target = self.image.relocations.get(&at).copied().or_else(nearby);
+                let outside = match self.image.is_object {
+                    true => "it calls outside its section",
+                    false => "it calls outside the program",
+                };
+                Inst::Call(self.callee(target.ok_or(Instruction(outside))?)?)
+            }
             Meaning::CallRegister => Inst::Call(Callee::Register(dst)),
             Meaning::Exit => Inst::Exit,
         })
@@ -342,8 +388,8 @@ impl Linker<'_, '_, '_> {
         Ok(match resolved {
             Resolved::Number(value) => Inst::Const { dst: decoded.dst, value },
             Resolved::Pointer(of, offset) => {
-                let far = |_| Instruction("it points over 2 GiB from its section");
-                Inst::Address { dst: decoded.dst, of, offset: offset.try_into().map_err(far)? }
+                let offset = offset.try_into().map_err(|_| TOO_FAR)?;
+                Inst::Address { dst: decoded.dst, of, offset }
             }
         })
     }
