@@ -2,13 +2,36 @@
 
 #![allow(unsafe_code)]
 
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use core::{fmt, hint, ptr};
 
 use stillpoint_runtime::Thread;
 
+use crate::fault::{FaultKind, Trap};
 use crate::shared::Shared;
+
+/// The most bytes that an operation of the program's choosing works on between two looks for a
+/// cancel. It is a multiple of a word.
+pub(crate) const STEP: usize = 16 << 10;
+
+/// Work was left unfinished, because the run is to stop.
+#[derive(Debug)]
+pub(crate) struct Cancelled;
+
+impl From<Cancelled> for Trap {
+    fn from(_: Cancelled) -> Trap {
+        FaultKind::Timeout.into()
+    }
+}
+
+/// Cuts `bytes` at the multiples of [`STEP`]. If they are offsets in an object, no word is split.
+#[inline]
+pub(crate) fn steps(bytes: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> {
+    let Range { start, end } = bytes;
+    (start / STEP..end.div_ceil(STEP)).map(move |i| start.max(i * STEP)..end.min((i + 1) * STEP))
+}
 
 /// A request to stop. Neither raising it nor a run ever waits for the other, so either may be in an
 /// interrupt handler.
@@ -22,6 +45,31 @@ pub(crate) struct Signal {
 }
 
 impl Signal {
+    /// The signal for what the host does between runs, which a standing request must not stop.
+    pub fn never() -> &'static Signal {
+        static NEVER: Signal = Signal {
+            raised: AtomicBool::new(false),
+            thread: AtomicPtr::new(ptr::null_mut()),
+            raisers: AtomicUsize::new(0),
+        };
+        &NEVER
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<(), Cancelled> {
+        if self.is_raised() { Err(Cancelled) } else { Ok(()) }
+    }
+
+    /// Does `work` on the [`steps`] of `bytes` in order, until the signal is raised.
+    #[inline]
+    pub fn in_steps(
+        &self,
+        bytes: Range<usize>,
+        mut work: impl FnMut(Range<usize>),
+    ) -> Result<(), Cancelled> {
+        steps(bytes).try_for_each(|step| self.check().map(|()| work(step)))
+    }
+
     #[inline]
     pub fn is_raised(&self) -> bool {
         self.raised.load(Relaxed)

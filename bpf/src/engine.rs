@@ -28,12 +28,29 @@
 use core::num::NonZeroU32;
 use core::ptr::NonNull;
 
+use stillpoint_codegen::mem::Vec;
+
 use crate::code::{DataId, FunctionId, HelperId, Pc};
 use crate::fault::{Fault, Trap};
 use crate::options::HeapStats;
 
 /// The virtual address of every packet. No other object lies from here up to 2^32.
 pub const PACKET_ADDRESS: u64 = 0x8000_0000;
+
+/// Between calls, an engine's table of loans, handles or callers keeps room for about this many. So
+/// a call that needed more leaves no memory behind, and makes no later one slower.
+pub const KEPT_RECORDS: usize = 256;
+/// What a scope may name beyond the limit on handles: a helper's arguments and its result.
+pub const FREE_NAMES: usize = 6;
+
+/// Empties a table, and gives back its memory if that is more than is kept.
+#[inline]
+pub fn reset<T>(table: &mut Vec<'_, T>) {
+    table.clear();
+    if table.capacity() > KEPT_RECORDS {
+        *table = Vec::new(*table.allocator());
+    }
+}
 
 /// The words of the `struct xdp_md` of a packet of `len` bytes.
 pub fn xdp_context(len: usize, interface: u32, queue: u32) -> [u64; 3] {

@@ -30,6 +30,20 @@ pub enum ErrorKind {
         /// The most that is allowed.
         limit: u32,
     },
+    /// A program's data sections are past [`Limits::globals`](crate::Limits::globals).
+    GlobalsTooLarge {
+        /// The bytes that would have been enough.
+        needed: usize,
+        /// The bytes that are allowed.
+        limit: usize,
+    },
+    /// What a program's maps take from the start is past [`Limits::maps`](crate::Limits::maps).
+    MapsTooLarge {
+        /// The bytes that would have been enough.
+        needed: usize,
+        /// The bytes that are allowed.
+        limit: usize,
+    },
     /// The input is not an ELF file.
     NotElf,
     /// The ELF file is for another machine, whose `e_machine` this is.
@@ -187,6 +201,16 @@ impl fmt::Display for ErrorKind {
             NoCodeMemory { needed } => write!(f, "out of code memory: {needed} bytes are needed"),
             Cancelled => f.write_str("the compile was cancelled"),
             TooLarge { what, limit } => write!(f, "too many {what}: the limit is {limit}"),
+            GlobalsTooLarge { needed, limit } => write!(
+                f,
+                "the globals need {needed} bytes, and the limit is {limit}: make them smaller, or \
+                 raise the limit on globals"
+            ),
+            MapsTooLarge { needed, limit } => write!(
+                f,
+                "the maps need {needed} bytes, and the limit is {limit}: lower `max_entries`, or \
+                 raise the limit on maps"
+            ),
             NotElf => f.write_str("not an ELF object: build one with `clang -target bpf -c`"),
             NotBpf(machine) => write!(
                 f,

@@ -5,7 +5,7 @@ use core::fmt;
 use stillpoint_codegen::mem::{Fallible, Id, Memory};
 
 use crate::cancel::Signal;
-use crate::code::HelperId;
+use crate::code::{Code, HelperId};
 use crate::engine::{Engine, Guest, Host, Input, Value};
 use crate::interp::Interpreter;
 use crate::limits::MAX_PACKET_BYTES;
@@ -37,7 +37,6 @@ use crate::{
 pub struct Instance<'a, C = ()> {
     engine: Unique<'a, dyn Engine + 'a>,
     host: Services<'a, C>,
-    signal: Shared<'a, Signal>,
     interface: u32,
     queue: u32,
 }
@@ -48,6 +47,7 @@ struct Services<'a, C> {
     context: C,
     maps: Maps<'a>,
     stamp: Stamp,
+    signal: Shared<'a, Signal>,
 }
 
 impl<C> Host for Services<'_, C> {
@@ -58,7 +58,7 @@ impl<C> Host for Services<'_, C> {
         guest: &mut dyn Guest,
     ) -> Result<Value, Trap> {
         match &self.program.bindings[helper.index()] {
-            Binding::Map(operation) => self.maps.call(*operation, arguments, guest),
+            Binding::Map(operation) => self.maps.call(*operation, arguments, guest, &self.signal),
             Binding::Host(function) => {
                 let scope = Scope::new(guest, &mut self.stamp, true);
                 function(&mut Call { context: &mut self.context, scope }, arguments)
@@ -74,19 +74,32 @@ fn erase<'a>(
     Unique::new(engine, |engine| engine as &mut (dyn Engine + 'a), memory)
 }
 
+/// Counts the sections as the program declares them, so that all engines refuse the same programs.
+fn check_globals(code: &Code, limits: &Limits) -> Result<(), ErrorKind> {
+    let sections = code.data.values().iter();
+    let sizes =
+        sections.map(|data| (data.size.max(1) as usize).next_multiple_of(data.align as usize));
+    match sizes.sum() {
+        needed if needed <= limits.globals => Ok(()),
+        needed => Err(ErrorKind::GlobalsTooLarge { needed, limit: limits.globals }),
+    }
+}
+
 impl<'a, C: 'a> Instance<'a, C> {
-    /// A new instance of `program`, whose helpers get `context`.
+    /// A new instance of `program`, whose helpers get `context`. It is refused if its globals, or
+    /// the maps that its code uses, need more than the `limits` allow.
     pub fn new(program: &Program<'a, C>, context: C, limits: &Limits) -> Result<Self, Error> {
         let (code, memory) = (program.code.clone(), program.code.memory());
+        check_globals(&code, limits)?;
         let signal = Shared::new(Signal::default(), memory)?;
-        let maps = Maps::new(&code.maps, limits, memory)?;
+        let maps = Maps::new(&code, limits, memory)?;
         let engine = match program.compiled.clone() {
             Some(compiled) => erase(Machine::new(code, compiled, limits, signal.clone())?, memory)?,
             None => erase(Interpreter::new(code, limits, signal.clone())?, memory)?,
         };
         let stamp = Stamp::for_new_instance();
-        let host = Services { program: program.clone(), context, maps, stamp };
-        Ok(Instance { engine, host, signal, interface: 1, queue: 0 })
+        let host = Services { program: program.clone(), context, maps, stamp, signal };
+        Ok(Instance { engine, host, interface: 1, queue: 0 })
     }
 
     /// Calls the program's first entry. See [`call`](Self::call).
@@ -114,7 +127,7 @@ impl<'a, C: 'a> Instance<'a, C> {
         let result = self.engine.run(entry.0, input, &mut self.host);
         self.host.maps.end_loans();
         if matches!(&result, Err(fault) if fault.kind() == FaultKind::Timeout) {
-            self.signal.clear();
+            self.host.signal.clear();
         }
         result
     }
@@ -136,7 +149,7 @@ impl<'a, C: 'a> Instance<'a, C> {
 
     /// A way to stop this instance's runs from another thread or an interrupt handler.
     pub fn canceller(&self) -> Canceller<'a> {
-        Canceller(self.signal.clone())
+        Canceller(self.host.signal.clone())
     }
 
     /// Sets `ingress_ifindex` and `rx_queue_index` for later packets. They start as 1 and 0.

@@ -182,6 +182,10 @@ impl CompileStats {
 #[must_use]
 pub struct Limits {
     pub(crate) heap: usize,
+    pub(crate) globals: usize,
+    pub(crate) maps: usize,
+    pub(crate) loans: usize,
+    pub(crate) handles: usize,
     pub(crate) stack: usize,
     pub(crate) cpus: u32,
     pub(crate) secret: u64,
@@ -195,6 +199,10 @@ impl Default for Limits {
     fn default() -> Self {
         Limits {
             heap: 256 << 20,
+            globals: 64 << 20,
+            maps: 256 << 20,
+            loans: 64 << 20,
+            handles: 64 << 20,
             stack: 8 << 10,
             cpus: 1,
             secret: 0,
@@ -207,7 +215,13 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// A heap of up to 256 MiB, 8 KiB of stack and one CPU.
+    /// What each loan counts for against [`loans`](Self::loans), on every engine.
+    pub const BYTES_PER_LOAN: usize = 256;
+    /// What each object counts for against [`handles`](Self::handles), on every engine.
+    pub const BYTES_PER_HANDLE: usize = 128;
+
+    /// Up to 256 MiB each of heap and of maps, 64 MiB each of globals, loans and handles, 8 KiB of
+    /// stack, and one CPU.
     pub fn new() -> Self {
         Self::default()
     }
@@ -215,6 +229,32 @@ impl Limits {
     /// All the memory that the collector may take from the allocator. It takes it as needed.
     pub fn heap(self, bytes: usize) -> Self {
         Limits { heap: bytes, ..self }
+    }
+
+    /// The size of all the data sections that a program uses. An instance of one with more is
+    /// refused. Where a section may hold pointers, an engine takes up to as much again for them.
+    pub fn globals(self, bytes: usize) -> Self {
+        Limits { globals: bytes, ..self }
+    }
+
+    /// All the memory that the built-in maps may take from the allocator, with every CPU's values
+    /// and all bookkeeping. An instance is refused if the arrays that its code uses do not fit. Hash
+    /// tables take what is left as they fill; then an LRU table evicts, and another gives `-ENOMEM`.
+    pub fn maps(self, bytes: usize) -> Self {
+        Limits { maps: bytes, ..self }
+    }
+
+    /// The records of the different map values and other memory that helpers lend in one call, at
+    /// [`BYTES_PER_LOAN`](Self::BYTES_PER_LOAN) each. One more is the fault `out of memory`.
+    pub fn loans(self, bytes: usize) -> Self {
+        Limits { loans: bytes, ..self }
+    }
+
+    /// The records of the [`Handle`](crate::Handle)s that the host keeps and of the
+    /// [`Object`](crate::Object)s that it gets in one scope, at
+    /// [`BYTES_PER_HANDLE`](Self::BYTES_PER_HANDLE) each. One more is `out of memory`.
+    pub fn handles(self, bytes: usize) -> Self {
+        Limits { handles: bytes, ..self }
     }
 
     /// How much of the caller's stack a run may use, which bounds recursion. The first 4 KiB
@@ -232,8 +272,9 @@ impl Limits {
         Limits { cpus: count.max(1), ..self }
     }
 
-    /// Keys the hash of the built-in maps. Give a random number: whoever knows it, or the default
-    /// of 0, can choose keys that collide and make each operation cost `max_entries` comparisons.
+    /// Keys the hash of the built-in maps. No result depends on it. Keys that are chosen to collide
+    /// under a known secret, such as the default, make an operation look at about log2(n) of n
+    /// entries. Under a random secret it looks at one or two.
     pub fn secret(self, secret: u64) -> Self {
         Limits { secret, ..self }
     }
@@ -247,6 +288,15 @@ impl Limits {
     /// Gives the collector a clock in nanoseconds, with which it times its pauses.
     pub fn clock(self, now_ns: fn() -> u64) -> Self {
         Limits { clock: Some(now_ns), ..self }
+    }
+
+    pub(crate) fn max_loans(&self) -> usize {
+        self.loans / Self::BYTES_PER_LOAN
+    }
+
+    /// Handles are numbered in 32 bits.
+    pub(crate) fn max_handles(&self) -> usize {
+        (self.handles / Self::BYTES_PER_HANDLE).min(i32::MAX as usize)
     }
 
     /// Makes the interpreter space its virtual addresses differently for each `variant`, so that

@@ -75,10 +75,21 @@ typedef struct SpLimits {
     size_t stack_bytes;
     // How many values a per-CPU map has for each key. The default is 1.
     uint32_t cpus;
-    // A random number that keys the hash of the maps, so that nobody can choose keys that collide.
+    // Keys the hash of the maps. With a random number nobody can choose keys that collide. With the
+    // default, such keys make an operation look at about log2(n) of n entries.
     uint64_t secret;
     // For tests: verify the heap and move every object at every so many allocations and polls.
     uint32_t gc_stress;
+    // The size of all the program's data sections. The default is 64 MiB.
+    size_t globals_bytes;
+    // All the memory that the maps may take. The default is 256 MiB.
+    size_t maps_bytes;
+    // The records of the different map values that one run looks up, at 256 bytes each. The default
+    // is 64 MiB.
+    size_t loans_bytes;
+    // The records of the handles, and of the objects of one `SpCall`, at 128 bytes each. The default
+    // is 64 MiB.
+    size_t handles_bytes;
 } SpLimits;
 
 // What a call that failed has to say. Each function that takes one also takes NULL.

@@ -10,7 +10,7 @@ fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
     unsafe { asm!("ud2", options(noreturn, nomem, nostack)) }
 }
 
-/// Nothing allocates globally, but hashbrown links `alloc`, which must have an allocator.
+/// Nothing allocates globally, but allocator-api2 links `alloc`, which must have an allocator.
 struct NoGlobal;
 
 // SAFETY: it hands out nothing.

@@ -23,10 +23,21 @@ pub struct Limits {
     pub stack_bytes: usize,
     /// How many values a per-CPU map has for each key. The default is 1.
     pub cpus: u32,
-    /// A random number that keys the hash of the maps, so that nobody can choose keys that collide.
+    /// Keys the hash of the maps. With a random number nobody can choose keys that collide. With the
+    /// default, such keys make an operation look at about log2(n) of n entries.
     pub secret: u64,
     /// For tests: verify the heap and move every object at every so many allocations and polls.
     pub gc_stress: u32,
+    /// The size of all the program's data sections. The default is 64 MiB.
+    pub globals_bytes: usize,
+    /// All the memory that the maps may take. The default is 256 MiB.
+    pub maps_bytes: usize,
+    /// The records of the different map values that one run looks up, at 256 bytes each. The default
+    /// is 64 MiB.
+    pub loans_bytes: usize,
+    /// The records of the handles, and of the objects of one `SpCall`, at 128 bytes each. The default
+    /// is 64 MiB.
+    pub handles_bytes: usize,
 }
 
 /// What the collector of an instance has done so far.
@@ -81,10 +92,19 @@ impl Limits {
     /// # Safety
     /// The stack is as the header says.
     unsafe fn translate(&self) -> stillpoint_bpf::Limits {
-        let mut limits = stillpoint_bpf::Limits::new().cpus(self.cpus).gc_stress(self.gc_stress);
-        limits = limits.secret(self.secret);
-        if self.heap_bytes != 0 {
-            limits = limits.heap(self.heap_bytes);
+        use stillpoint_bpf::Limits;
+
+        let mut limits =
+            Limits::new().cpus(self.cpus).gc_stress(self.gc_stress).secret(self.secret);
+        let sizes: [(usize, fn(Limits, usize) -> Limits); 5] = [
+            (self.heap_bytes, Limits::heap),
+            (self.globals_bytes, Limits::globals),
+            (self.maps_bytes, Limits::maps),
+            (self.loans_bytes, Limits::loans),
+            (self.handles_bytes, Limits::handles),
+        ];
+        for (bytes, set) in sizes.into_iter().filter(|&(bytes, _)| bytes != 0) {
+            limits = set(limits, bytes);
         }
         // SAFETY: the caller's promise.
         if self.stack_bytes == 0 { limits } else { unsafe { limits.stack(self.stack_bytes) } }

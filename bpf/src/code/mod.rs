@@ -139,6 +139,8 @@ pub struct Code<'a> {
     /// At least one. They share the globals and the heap.
     pub entries: Vec<'a, Entry>,
     pub maps: Vec<'a, (Text, MapDefinition)>,
+    /// For each map, whether an instruction or a section refers to it.
+    pub used_maps: Vec<'a, bool>,
     /// Where each line starts, in order.
     pub lines: Vec<'a, (Pc, Line)>,
     pub strings: Strings<'a>,
@@ -153,6 +155,7 @@ impl<'a> Code<'a> {
             helpers: IdVec::new(memory),
             entries: Vec::new(memory),
             maps: Vec::new(memory),
+            used_maps: Vec::new(memory),
             lines: Vec::new(memory),
             strings: Strings::new(memory),
         }

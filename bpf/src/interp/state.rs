@@ -9,7 +9,7 @@ use super::access::{Intent, Place};
 use super::collect::{self, Roots};
 use super::heap::{Addresses, Heap, Shape, WORD_COST, index, owner_at};
 use crate::code::{Code, Pc, Size, Static};
-use crate::engine::{Guest, Origin, Owner, Value};
+use crate::engine::{FREE_NAMES, Guest, KEPT_RECORDS, Origin, Owner, Value, reset};
 use crate::fault::Trap;
 use crate::options::{HeapStats, Limits};
 
@@ -68,7 +68,11 @@ pub struct State<'a> {
     data_sections: usize,
     /// The index in `roots.loans` of each address, length and permission.
     lent: Map<'a, (usize, usize, bool), u32>,
+    max_loans: usize,
     free_handle: u32,
+    /// The handles that are not free.
+    held: usize,
+    max_handles: usize,
 }
 
 impl<'a> State<'a> {
@@ -91,7 +95,10 @@ impl<'a> State<'a> {
             clock: limits.clock,
             data_sections: code.data.len(),
             lent: Map::new(memory),
+            max_loans: limits.max_loans(),
             free_handle: 0,
+            held: 0,
+            max_handles: limits.max_handles(),
         };
         state.add_statics(code)?;
         // Compiled code needs no heap for its globals, its entry's frame and its memory, either.
@@ -206,15 +213,30 @@ impl<'a> State<'a> {
         while let Some(Some(loan)) = self.roots.loans.pop() {
             self.heap.end_loan(loan);
         }
-        self.lent.clear();
+        reset(&mut self.roots.loans);
+        if self.lent.len() <= KEPT_RECORDS {
+            self.lent.clear();
+        } else {
+            self.lent = Map::new(*self.roots.loans.allocator());
+        }
         self.roots.registers.fill(Value::default());
-        self.roots.callers.clear();
+        reset(&mut self.roots.callers);
+        if self.roots.spare_frames.capacity() > KEPT_RECORDS {
+            reset(&mut self.roots.spare_frames);
+        }
+    }
+
+    fn has_too_many_names(&self) -> bool {
+        self.held + self.roots.scope.len() >= self.max_handles + FREE_NAMES
     }
 
     /// Gives a value to the host, under an owner that stays right when objects move.
     pub fn export(&mut self, value: Value) -> Fallible<Value> {
         if value.owner.is_none() {
             return Ok(value);
+        }
+        if self.has_too_many_names() {
+            return Err(OutOfMemory);
         }
         self.roots.scope.push(value.owner)?;
         Ok(Value { owner: owner_at(self.roots.scope.len()), ..value })
@@ -225,7 +247,7 @@ impl<'a> State<'a> {
     }
 
     pub fn end_scope(&mut self) {
-        self.roots.scope.clear();
+        reset(&mut self.roots.scope);
     }
 }
 
@@ -265,12 +287,16 @@ impl Guest for State<'_> {
     }
 
     fn hold(&mut self, value: Value) -> Result<u32, Trap> {
+        if self.held == self.max_handles || self.has_too_many_names() {
+            return Err(OutOfMemory.into());
+        }
         let (handle, value) = (self.free_handle, self.import(value));
         if handle as usize == self.roots.handles.len() {
             self.roots.handles.push(Value::number(u64::from(handle) + 1))?;
         }
         self.free_handle =
             core::mem::replace(&mut self.roots.handles[handle as usize], value).bits as u32;
+        self.held += 1;
         Ok(handle)
     }
 
@@ -280,7 +306,11 @@ impl Guest for State<'_> {
 
     fn release(&mut self, handle: u32) {
         self.roots.handles[handle as usize] = Value::number(self.free_handle.into());
-        self.free_handle = handle;
+        (self.free_handle, self.held) = (handle, self.held - 1);
+        if self.held == 0 {
+            reset(&mut self.roots.handles);
+            self.free_handle = 0;
+        }
     }
 
     #[allow(unsafe_code)]
@@ -288,6 +318,7 @@ impl Guest for State<'_> {
         let key = (memory.addr().get(), memory.len(), writable);
         let loan = match self.lent.get(&key).and_then(|&known| self.roots.loans[known as usize]) {
             Some(owner) => Value { bits: self.heap.address(owner), owner: Some(owner) },
+            None if self.lent.len() == self.max_loans => return Err(OutOfMemory.into()),
             None => {
                 let loan = self.add_loan(loan_of(memory, writable), 8)?;
                 self.lent.insert(key, self.roots.loans.len() as u32 - 1)?;

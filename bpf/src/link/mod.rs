@@ -69,6 +69,7 @@ pub fn link(
     let memory = *code.entries.allocator();
     code.strings = image.strings.try_clone(memory)?;
     code.maps.extend_from_slice(&image.maps)?;
+    code.used_maps.resize(image.maps.len(), false)?;
     let mut linker = Linker {
         image,
         imports,
@@ -248,6 +249,7 @@ impl Linker<'_, '_, '_> {
                 if !kind.is_built_in() && !self.imports.accepts_map(kind) {
                     return Err(ErrorKind::UnsupportedMap(kind).about(self.image.strings.get(name)));
                 }
+                self.code.used_maps[index as usize] = true;
                 return Ok(Resolved::Number(maps::number_of(index)));
             }
         };

@@ -2,52 +2,51 @@
 
 use core::ptr::NonNull;
 
-use stillpoint_codegen::mem::{Fallible, Memory};
+use stillpoint_codegen::mem::Fallible;
 
-use super::values::Values;
-use super::{Map, MapDefinition, MapError, UpdateMode};
+use super::quota::Quota;
+use super::update::{Failure, Update};
+use super::values::{ValueLayout, Values};
+use super::{MapDefinition, MapError};
 
 pub struct Array<'a> {
     values: Values<'a>,
     len: u32,
 }
 
-impl<'a> Array<'a> {
-    pub fn new(definition: MapDefinition, cpus: u32, memory: Memory<'a>) -> Fallible<Self> {
-        let len = definition.max_entries;
-        Ok(Array { values: Values::zeroed(&definition, len as usize, cpus, memory)?, len })
-    }
-
-    fn index(&self, key: &[u8]) -> Option<usize> {
-        let index = u32::from_le_bytes(key.try_into().ok()?);
-        (index < self.len).then_some(index as usize)
-    }
+/// The index that `key` is, in an array of `len` values.
+pub fn index_of(key: &[u8], len: u32) -> Option<usize> {
+    let index = u32::from_le_bytes(key.try_into().ok()?);
+    (index < len).then_some(index as usize)
 }
 
-// SAFETY: the values live as long as the array.
-unsafe impl Map for Array<'_> {
-    fn lookup(&mut self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>> {
-        Some(self.values.get(self.index(key)?, cpu))
+impl<'a> Array<'a> {
+    /// What [`new`](Self::new) takes.
+    pub fn initial_bytes(definition: &MapDefinition, cpus: u32) -> usize {
+        ValueLayout::of(definition, cpus).bytes(definition.max_entries as usize)
     }
 
-    fn update(
-        &mut self,
-        key: &[u8],
-        value: &[u8],
-        mode: UpdateMode,
-        cpu: Option<u32>,
-    ) -> Result<(), MapError> {
-        let index = self.index(key).ok_or(MapError::Full)?;
-        mode.check(true).map(|()| self.values.write(index, cpu, value))
+    pub fn new(definition: &MapDefinition, cpus: u32, quota: &Quota<'a>) -> Fallible<Self> {
+        let (layout, len) = (ValueLayout::of(definition, cpus), definition.max_entries);
+        Ok(Array { values: Values::zeroed(layout, len as usize, quota)?, len })
     }
 
-    fn delete(&mut self, _: &[u8]) -> Result<(), MapError> {
-        Err(MapError::Invalid)
+    #[inline]
+    pub fn get(&self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>> {
+        Some(self.values.get(index_of(key, self.len)?, cpu))
     }
 
-    fn for_each(&mut self, cpu: u32, visit: &mut dyn FnMut(&[u8], &[u8])) {
+    /// Of several errors it gives the one that Linux does.
+    pub fn update(&mut self, key: &[u8], update: &Update) -> Result<(), Failure> {
+        let index = index_of(key, self.len).ok_or(MapError::Full)?;
+        update.mode.check(true)?;
+        update.check_lock(self.values.layout.lock)?;
+        Ok(self.values.write(index, update)?)
+    }
+
+    pub fn for_each(&self, cpu: u32, mut visit: impl FnMut(&[u8], NonNull<[u8]>)) {
         for index in 0..self.len {
-            visit(&index.to_le_bytes(), self.values.read(index as usize, cpu));
+            visit(&index.to_le_bytes(), self.values.get(index as usize, cpu));
         }
     }
 }

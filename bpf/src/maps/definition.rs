@@ -78,17 +78,31 @@ pub struct MapDefinition {
     pub max_entries: u32,
     /// Linux's `map_flags`.
     pub flags: u32,
+    /// The offset of a `struct bpf_spin_lock` in a value.
+    pub(crate) lock: Option<u32>,
 }
+
+/// `BPF_F_RDONLY_PROG`.
+const READ_ONLY: u32 = 1 << 7;
+/// The other flags that Linux takes for the built-in types. None changes what a program that Linux
+/// accepts can see: `NO_PREALLOC`, `NO_COMMON_LRU`, `NUMA_NODE`, `RDONLY` and `WRONLY` (which are
+/// about a file descriptor), `ZERO_SEED`, `WRONLY_PROG`, `MMAPABLE` and `INNER_MAP`.
+const WITHOUT_EFFECT: u32 = 0x1f | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 12;
 
 impl MapDefinition {
     /// A definition with no flags.
     pub const fn new(kind: MapType, key_size: u32, value_size: u32, max_entries: u32) -> Self {
-        MapDefinition { kind, key_size, value_size, max_entries, flags: 0 }
+        MapDefinition { kind, key_size, value_size, max_entries, flags: 0, lock: None }
     }
 
     /// Whether programs may write its values, which `BPF_F_RDONLY_PROG` forbids.
     pub(crate) fn is_writable(&self) -> bool {
-        self.flags & 1 << 7 == 0
+        self.flags & READ_ONLY == 0
+    }
+
+    /// The offset of a value's spin lock. Linux gives none to a per-CPU or an LRU map.
+    pub(crate) fn spin_lock(&self) -> Option<u32> {
+        self.lock.filter(|_| !self.kind.is_per_cpu() && !self.kind.is_lru())
     }
 
     /// How many values each key has on a host with `cpus` CPUs.
@@ -106,6 +120,11 @@ impl MapDefinition {
         }
         if self.kind.is_array() && self.key_size != 4 {
             return Err(ErrorKind::Unsupported("the key of an array must be a `u32`"));
+        }
+        if self.flags & !(READ_ONLY | WITHOUT_EFFECT) != 0 {
+            return Err(ErrorKind::Unsupported(
+                "`map_flags` has a flag that no array or hash table takes: remove it",
+            ));
         }
         let entry = u64::from(self.key_size) + u64::from(self.value_size);
         within(entry.saturating_mul(self.max_entries.into()), MAX_MAP_BYTES, "bytes in a map")

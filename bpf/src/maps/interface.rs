@@ -18,7 +18,7 @@ pub enum MapError {
     NotFound,
     /// The map is full, or the index is past the end of an array.
     Full,
-    /// The allocator refused a request.
+    /// The maps are at [`Limits::maps`](crate::Limits::maps), or the allocator refused a request.
     OutOfMemory,
     /// An entry has this key already.
     Exists,
@@ -55,7 +55,7 @@ impl fmt::Display for MapError {
             MapError::ReadOnly => f.write_str("the map is read-only"),
             MapError::NotFound => f.write_str("no entry has this key"),
             MapError::Full => f.write_str("the map is full, or the index is past its end"),
-            MapError::OutOfMemory => f.write_str("out of memory"),
+            MapError::OutOfMemory => f.write_str("out of memory for maps"),
             MapError::Exists => f.write_str("an entry has this key already"),
             MapError::Invalid => f.write_str("this type of map cannot do that"),
             MapError::KeySize(size) => write!(f, "a key of this map has {size} bytes"),
@@ -124,36 +124,20 @@ pub unsafe trait Map: Send {
     fn end_loans(&mut self) {}
 }
 
-/// Stands for a map of a type that is not built in, until the host plugs its own in.
-pub(super) struct Unplugged;
-
-// SAFETY: it lends nothing.
-unsafe impl Map for Unplugged {
-    fn lookup(&mut self, _: &[u8], _: u32) -> Option<NonNull<[u8]>> {
-        None
-    }
-
-    fn update(
-        &mut self,
-        _: &[u8],
-        _: &[u8],
-        _: UpdateMode,
-        _: Option<u32>,
-    ) -> Result<(), MapError> {
-        Err(MapError::Invalid)
-    }
-
-    fn delete(&mut self, _: &[u8]) -> Result<(), MapError> {
-        Err(MapError::Invalid)
-    }
-
-    fn for_each(&mut self, _: u32, _: &mut dyn FnMut(&[u8], &[u8])) {}
+/// What a [`MapView`] does, with keys and values of the right sizes.
+pub(super) trait HostAccess: Send {
+    fn get(&mut self, key: &[u8], cpu: u32) -> Option<&[u8]>;
+    fn set(&mut self, key: &[u8], value: &[u8]) -> Result<(), MapError>;
+    fn remove(&mut self, key: &[u8]) -> Result<(), MapError>;
+    fn for_each(&mut self, cpu: u32, visit: &mut dyn FnMut(&[u8], &[u8]));
+    /// Says that the view is gone.
+    fn close(&mut self);
 }
 
 /// One map of an instance, between its calls. Keys and values are bytes in memory order.
 pub struct MapView<'m> {
     pub(super) definition: MapDefinition,
-    pub(super) map: &'m mut dyn Map,
+    pub(super) map: &'m mut dyn HostAccess,
     pub(super) cpu: u32,
 }
 
@@ -168,11 +152,10 @@ impl MapView<'_> {
         if key.len() == size as usize { Ok(()) } else { Err(MapError::KeySize(size)) }
     }
 
-    /// The value of `key`, for the instance's current CPU.
+    /// The value of `key`, for the instance's current CPU. As in Linux, this is no use of an LRU entry.
     pub fn get(&mut self, key: &[u8]) -> Option<&[u8]> {
         self.check_key(key).ok()?;
-        // SAFETY: the value is valid until `end_loans`, and this borrow keeps all writers out.
-        self.map.lookup(key, self.cpu).map(|value| unsafe { value.as_ref() })
+        self.map.get(key, self.cpu)
     }
 
     /// Sets the value of `key`, for every CPU.
@@ -181,13 +164,13 @@ impl MapView<'_> {
         if value.len() != self.definition.value_size as usize {
             return Err(MapError::ValueSize(self.definition.value_size));
         }
-        self.map.update(key, value, UpdateMode::Any, None)
+        self.map.set(key, value)
     }
 
     /// Removes the entry of `key`.
     pub fn remove(&mut self, key: &[u8]) -> Result<(), MapError> {
         self.check_key(key)?;
-        self.map.delete(key)
+        self.map.remove(key)
     }
 
     /// Calls `visit` with each key and its value for the instance's current CPU.
@@ -198,7 +181,7 @@ impl MapView<'_> {
 
 impl Drop for MapView<'_> {
     fn drop(&mut self) {
-        self.map.end_loans();
+        self.map.close();
     }
 }
 

@@ -6,19 +6,30 @@
 
 mod array;
 mod definition;
+mod entries;
 mod hash;
+mod index;
 mod interface;
+mod quota;
+mod slot;
+mod update;
 mod values;
+
+use core::ptr::NonNull;
 
 pub use definition::{MapDefinition, MapType};
 pub use interface::{Map, MapError, MapView, UpdateMode};
 use stillpoint_codegen::mem::{Fallible, Memory, Vec};
 
-use crate::Limits;
-use crate::code::{Helper, Parameter, Returns, Text};
+use self::quota::Quota;
+use self::slot::{Slot, Store};
+use self::update::{Failure, Update};
+use crate::cancel::{Cancelled, Signal};
+use crate::code::{Code, Helper, Parameter, Returns};
 use crate::engine::{Guest, Value};
 use crate::fault::{FaultKind, Trap};
 use crate::shared::Unique;
+use crate::{ErrorKind, Limits};
 
 const FIRST_NUMBER: u64 = 0x4d41_0000;
 
@@ -49,45 +60,30 @@ impl Operation {
     }
 }
 
-struct Slot<'a> {
-    definition: MapDefinition,
-    map: Unique<'a, dyn Map + 'a>,
-    has_lent: bool,
-}
-
-fn erase<'a>(map: impl Map + 'a, memory: Memory<'a>) -> Fallible<Unique<'a, dyn Map + 'a>> {
-    Unique::new(map, |map| map as &mut (dyn Map + 'a), memory)
-}
-
 /// The maps of an instance.
 pub(crate) struct Maps<'a> {
     slots: Vec<'a, Slot<'a>>,
-    /// A key and a value. A program's own may be loans of the very map that is about to change.
-    scratch: Vec<'a, u8>,
+    /// A copy of a program's key, which may be in a value of the very map that is about to change.
+    key: Vec<'a, u8>,
     cpu: u32,
     cpus: u32,
 }
 
 impl<'a> Maps<'a> {
-    pub fn new(
-        declared: &[(Text, MapDefinition)],
-        limits: &Limits,
-        memory: Memory<'a>,
-    ) -> Fallible<Self> {
-        let mut slots = Vec::with_capacity(declared.len(), memory)?;
-        for &(_, definition) in declared {
-            let map = match definition.kind {
-                kind if kind.is_array() => {
-                    erase(array::Array::new(definition, limits.cpus, memory)?, memory)?
-                }
-                kind if kind.is_hash() => {
-                    erase(hash::Hash::new(definition, limits, memory), memory)?
-                }
-                _ => erase(interface::Unplugged, memory)?,
-            };
-            slots.push(Slot { definition, map, has_lent: false })?;
+    /// Makes the maps that the code uses. The others take no memory until the host writes them.
+    pub fn new(code: &Code, limits: &Limits, memory: Memory<'a>) -> Result<Self, ErrorKind> {
+        let quota = Quota::new(limits.maps, memory)?;
+        let mut slots = Vec::with_capacity(code.maps.len(), memory)?;
+        for (&(_, definition), &is_used) in code.maps.iter().zip(&code.used_maps) {
+            slots.push(Slot::new(definition, is_used, *limits, quota.clone()))?;
         }
-        Ok(Maps { slots, scratch: Vec::new(memory), cpu: 0, cpus: limits.cpus })
+        let sizes = slots.iter().filter(|slot| slot.is_used).map(Slot::initial_bytes);
+        let needed = sizes.fold(0, usize::saturating_add);
+        if needed > limits.maps {
+            return Err(ErrorKind::MapsTooLarge { needed, limit: limits.maps });
+        }
+        slots.iter_mut().filter(|slot| slot.is_used).try_for_each(Slot::make)?;
+        Ok(Maps { slots, key: Vec::new(memory), cpu: 0, cpus: limits.cpus })
     }
 
     pub fn set_cpu(&mut self, cpu: u32) {
@@ -96,19 +92,17 @@ impl<'a> Maps<'a> {
 
     pub fn view(&mut self, index: usize) -> MapView<'_> {
         let slot = &mut self.slots[index];
-        MapView { definition: slot.definition, map: &mut *slot.map, cpu: self.cpu }
+        MapView { definition: slot.definition, map: slot, cpu: self.cpu }
     }
 
     pub fn plug(&mut self, index: usize, map: impl Map + 'a) -> Fallible {
-        self.slots[index].map = erase(map, *self.slots.allocator())?;
+        let map = Unique::new(map, |map| map as &mut (dyn Map + 'a), *self.slots.allocator())?;
+        self.slots[index].store = Store::Plugged(map);
         Ok(())
     }
 
     pub fn end_loans(&mut self) {
-        for slot in self.slots.iter_mut().filter(|slot| slot.has_lent) {
-            slot.has_lent = false;
-            slot.map.end_loans();
-        }
+        self.slots.iter_mut().for_each(Slot::end_loans);
     }
 
     pub fn call(
@@ -116,30 +110,36 @@ impl<'a> Maps<'a> {
         operation: Operation,
         &[map, key, value, flags, _]: &[Value; 5],
         guest: &mut dyn Guest,
+        signal: &Signal,
     ) -> Result<Value, Trap> {
         let slot = self.slots.get_mut(map.bits.wrapping_sub(FIRST_NUMBER) as usize);
-        let slot = slot.ok_or(FaultKind::of_stray_pointer(map.bits))?;
+        let slot = slot.filter(|slot| slot.is_used).ok_or(FaultKind::of_stray_pointer(map.bits))?;
         let (definition, key) = (slot.definition, read(guest, key, slot.definition.key_size)?);
         if let Operation::Lookup = operation {
-            let Some(found) = slot.map.lookup(key, self.cpu) else { return Ok(Value::default()) };
-            slot.has_lent = true;
+            let Some(found) = slot.lend(key, self.cpu) else { return Ok(Value::default()) };
             // SAFETY: a map keeps a value valid until `end_loans`, which follows the run.
             return unsafe { guest.lend(found, definition.is_writable()) };
         }
 
-        self.scratch.clear();
-        self.scratch.extend_from_slice(key)?;
-        if let Operation::Update = operation {
-            self.scratch.extend_from_slice(read(guest, value, definition.value_size)?)?;
-        }
-        let (key, value) = self.scratch.split_at(definition.key_size as usize);
-        let result = match operation {
-            _ if !definition.is_writable() => Err(MapError::ReadOnly),
-            Operation::Update => UpdateMode::from_flags(flags.bits)
-                .and_then(|mode| slot.map.update(key, value, mode, Some(self.cpu))),
-            _ => slot.map.delete(key),
+        self.key.clear();
+        self.key.extend_from_slice(key)?;
+        let value = match operation {
+            Operation::Update => Some(NonNull::from(read(guest, value, definition.value_size)?)),
+            _ => None,
         };
-        Ok(Value::number(result.map_or_else(|error| -error.errno(), |()| 0) as u64))
+        let result = match value {
+            _ if !definition.is_writable() => Err(MapError::ReadOnly.into()),
+            // SAFETY: the value was checked, and no object moves before the guest is used again.
+            Some(value) => unsafe { Update::by_program(value, flags.bits, self.cpu, signal) }
+                .map_err(Failure::from)
+                .and_then(|update| slot.update(&self.key, &update)),
+            None => slot.delete(&self.key).map_err(Failure::from),
+        };
+        match result {
+            Ok(()) => Ok(Value::default()),
+            Err(Failure::Refused(error)) => Ok(Value::number(-error.errno() as u64)),
+            Err(Failure::Cancelled) => Err(Cancelled.into()),
+        }
     }
 }
 

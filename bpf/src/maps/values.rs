@@ -3,74 +3,117 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use stillpoint_codegen::mem::{Fallible, Memory};
+use stillpoint_codegen::mem::Fallible;
 use stillpoint_codegen::{Allocator, OutOfMemory};
 
 use super::MapDefinition;
+use super::quota::Quota;
+use super::update::Update;
+use crate::cancel::Cancelled;
 
-/// The values of a fixed number of entries, each with a copy for every CPU if the map is per-CPU.
+/// The widest atomic on a value needs this alignment.
+const ALIGN: usize = 8;
+/// The bytes of a `struct bpf_spin_lock`.
+const LOCK_BYTES: usize = 4;
+
+/// How the values of one map are laid out.
+#[derive(Clone, Copy)]
+pub struct ValueLayout {
+    size: usize,
+    /// The distance between values, which aligns each for the widest atomic that fits in it.
+    stride: usize,
+    /// How many values an entry has: one, or one for each CPU.
+    copies: usize,
+    /// The offset of the spin lock, which an update leaves unlocked whatever its bytes say.
+    pub lock: Option<u32>,
+}
+
+impl ValueLayout {
+    pub fn of(map: &MapDefinition, cpus: u32) -> Self {
+        let size = map.value_size as usize;
+        let stride = size.next_multiple_of(size.next_power_of_two().min(ALIGN));
+        let fits = |&offset: &u32| offset as usize + LOCK_BYTES <= size;
+        ValueLayout { size, stride, copies: map.copies(cpus), lock: map.spin_lock().filter(fits) }
+    }
+
+    /// What the values of so many entries take, or the largest number if that is more.
+    pub fn bytes(self, entries: usize) -> usize {
+        self.stride.saturating_mul(self.copies).saturating_mul(entries)
+    }
+}
+
+/// The values of a fixed number of entries.
 pub struct Values<'a> {
     start: NonNull<u8>,
-    layout: Layout,
-    size: usize,
-    copies: usize,
-    memory: Memory<'a>,
+    block: Layout,
+    pub layout: ValueLayout,
+    quota: Quota<'a>,
 }
 
 // SAFETY: it owns its block.
 unsafe impl Send for Values<'_> {}
 
-/// Atomics on values need this alignment.
-const ALIGN: usize = 8;
-
 impl<'a> Values<'a> {
-    pub fn zeroed(
-        map: &MapDefinition,
-        entries: usize,
-        cpus: u32,
-        memory: Memory<'a>,
-    ) -> Fallible<Self> {
-        let (size, copies) = (map.value_size as usize, map.copies(cpus));
-        let bytes = size.next_multiple_of(ALIGN).saturating_mul(copies).saturating_mul(entries);
-        let layout = Layout::from_size_align(bytes, ALIGN).map_err(|_| OutOfMemory)?;
-        let start = memory.allocate_zeroed(layout).map_err(|_| OutOfMemory)?.cast();
-        Ok(Values { start, layout, size, copies, memory })
+    pub fn zeroed(layout: ValueLayout, entries: usize, quota: &Quota<'a>) -> Fallible<Self> {
+        let block = Self::block(layout, entries)?;
+        let start = quota.allocate_zeroed(block).map_err(|_| OutOfMemory)?.cast();
+        Ok(Values { start, block, layout, quota: quota.clone() })
+    }
+
+    /// Values of which none may be read before [`initialise`](Self::initialise) has finished it.
+    pub fn uninitialised(layout: ValueLayout, entries: usize, quota: &Quota<'a>) -> Fallible<Self> {
+        let block = Self::block(layout, entries)?;
+        let start = quota.allocate(block).map_err(|_| OutOfMemory)?.cast();
+        Ok(Values { start, block, layout, quota: quota.clone() })
+    }
+
+    fn block(layout: ValueLayout, entries: usize) -> Fallible<Layout> {
+        Layout::from_size_align(layout.bytes(entries), ALIGN).map_err(|_| OutOfMemory)
     }
 
     #[inline]
     pub fn get(&self, entry: usize, cpu: u32) -> NonNull<[u8]> {
-        let copy = (cpu as usize).min(self.copies - 1);
-        let offset = (entry * self.copies + copy) * self.size.next_multiple_of(ALIGN);
-        assert!(offset < self.layout.size());
+        let ValueLayout { size, stride, copies, .. } = self.layout;
+        let offset = (entry * copies + (cpu as usize).min(copies - 1)) * stride;
+        assert!(offset < self.block.size());
         // SAFETY: the offset is inside the block.
-        NonNull::slice_from_raw_parts(unsafe { self.start.add(offset) }, self.size)
+        NonNull::slice_from_raw_parts(unsafe { self.start.add(offset) }, size)
     }
 
-    pub fn read(&self, entry: usize, cpu: u32) -> &[u8] {
-        // SAFETY: the value is initialised, and no program runs while its map is borrowed.
-        unsafe { self.get(entry, cpu).as_ref() }
-    }
-
-    fn value_mut(&mut self, entry: usize, cpu: u32) -> &mut [u8] {
-        // SAFETY: as for `read`.
-        unsafe { self.get(entry, cpu).as_mut() }
-    }
-
-    /// Sets the copy of one CPU, or all.
-    pub fn write(&mut self, entry: usize, cpu: Option<u32>, value: &[u8]) {
-        for cpu in cpu.map_or(0..self.copies as u32, |cpu| cpu..cpu + 1) {
-            self.value_mut(entry, cpu).copy_from_slice(value);
+    /// Sets the value of the update's CPU, or of all.
+    pub fn write(&mut self, entry: usize, update: &Update) -> Result<(), Cancelled> {
+        for cpu in update.cpu.map_or(0..self.layout.copies as u32, |cpu| cpu..cpu + 1) {
+            let value = self.get(entry, cpu);
+            // SAFETY: the value is in the block, and the lock in the value. A new value that is in
+            // the block too was checked against the loan of one whole value.
+            unsafe {
+                update.copy_to(value)?;
+                if let Some(lock) = self.layout.lock {
+                    value.cast::<u8>().add(lock as usize).write_bytes(0, LOCK_BYTES);
+                }
+            }
         }
+        Ok(())
     }
 
-    pub fn clear(&mut self, entry: usize) {
-        (0..self.copies as u32).for_each(|cpu| self.value_mut(entry, cpu).fill(0));
+    /// As `write`, for a new key, whose values for the other CPUs are zeros.
+    pub fn initialise(&mut self, entry: usize, update: &Update) -> Result<(), Cancelled> {
+        self.write(entry, update)?;
+        let Some(own) = update.cpu.filter(|_| self.layout.copies > 1) else { return Ok(()) };
+        let (first, own) = (self.get(entry, 0).cast::<u8>(), own as usize * self.layout.stride);
+        for others in [0..own, own + self.layout.stride..self.layout.bytes(1)] {
+            update.signal.in_steps(others, |step| {
+                // SAFETY: the step is among the entry's values.
+                unsafe { first.add(step.start).write_bytes(0, step.len()) }
+            })?;
+        }
+        Ok(())
     }
 }
 
 impl Drop for Values<'_> {
     fn drop(&mut self) {
         // SAFETY: the block came from this allocator with this layout.
-        unsafe { self.memory.deallocate(self.start, self.layout) }
+        unsafe { self.quota.deallocate(self.start, self.block) }
     }
 }

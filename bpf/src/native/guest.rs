@@ -10,9 +10,10 @@ use stillpoint_runtime::heap::Heap;
 use super::fault::of_runtime;
 use super::loans::{Loans, Root};
 use super::object::{Object, Pointer, Span};
+use crate::Limits;
 use crate::analysis::ObjectId;
 use crate::code::{NULL_PAGE, Reg};
-use crate::engine::{Guest, Owner, Value};
+use crate::engine::{FREE_NAMES, Guest, Owner, Value, reset};
 use crate::fault::{FaultKind, Trap};
 use crate::lower::plan::Plan;
 use crate::lower::state::State;
@@ -34,12 +35,25 @@ pub struct Tables<'a> {
     scope: Vec<'a, Root>,
     held: Vec<'a, Held>,
     first_free: Option<u32>,
+    /// The entries of `held` that are not free.
+    handles: usize,
+    max_handles: usize,
 }
 
 impl<'a> Tables<'a> {
-    pub fn new(memory: Memory<'a>) -> Self {
-        let (scope, held) = (Vec::new(memory), Vec::new(memory));
-        Tables { loans: Loans::new(memory), scope, held, first_free: None }
+    pub fn new(limits: &Limits, memory: Memory<'a>) -> Self {
+        Tables {
+            loans: Loans::new(limits.max_loans(), memory),
+            scope: Vec::new(memory),
+            held: Vec::new(memory),
+            first_free: None,
+            handles: 0,
+            max_handles: limits.max_handles(),
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.handles + self.scope.len() >= self.max_handles + FREE_NAMES
     }
 }
 
@@ -121,6 +135,9 @@ impl<'v, 'a> View<'v, 'a> {
         if pointer.owner.is_none() {
             return Ok(Value::number(pointer.bits));
         }
+        if self.tables.is_full() {
+            return Err(FaultKind::OutOfMemory.into());
+        }
         self.tables.scope.reserve(1)?;
         let root = self.root(Object::reference(pointer.owner))?;
         self.tables.scope.push(root)?;
@@ -135,6 +152,7 @@ impl<'v, 'a> View<'v, 'a> {
         while let Some(root) = self.tables.scope.pop() {
             self.unroot(root);
         }
+        reset(&mut self.tables.scope);
     }
 
     pub fn span(&mut self, at: Value, len: u64, writes: bool) -> Result<Span<'v>, Trap> {
@@ -189,6 +207,9 @@ impl Guest for View<'_, '_> {
     }
 
     fn hold(&mut self, value: Value) -> Result<u32, Trap> {
+        if self.tables.handles == self.tables.max_handles || self.tables.is_full() {
+            return Err(FaultKind::OutOfMemory.into());
+        }
         if self.tables.first_free.is_none() {
             self.tables.held.push(Held::Free(None))?;
         }
@@ -198,6 +219,7 @@ impl Guest for View<'_, '_> {
         if let Held::Free(next) = core::mem::replace(&mut self.tables.held[handle.index()], held) {
             self.tables.first_free = next;
         }
+        self.tables.handles += 1;
         Ok(handle)
     }
 
@@ -213,6 +235,11 @@ impl Guest for View<'_, '_> {
         if let Some(&Held::Value(_, root)) = self.tables.held.get(handle.index()) {
             self.tables.held[handle.index()] = Held::Free(self.tables.first_free.replace(handle));
             self.unroot(root);
+            self.tables.handles -= 1;
+            if self.tables.handles == 0 {
+                reset(&mut self.tables.held);
+                self.tables.first_free = None;
+            }
         }
     }
 

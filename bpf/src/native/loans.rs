@@ -9,13 +9,15 @@ use stillpoint_runtime::heap::Handle;
 use super::guest::View;
 use super::object::Object;
 use crate::analysis::{CONTEXT_SIZE, FRAME_ALIGN, ObjectId};
-use crate::engine::{Input, PACKET_ADDRESS, xdp_context};
-use crate::fault::Trap;
+use crate::engine::{Input, KEPT_RECORDS, PACKET_ADDRESS, xdp_context};
+use crate::fault::{FaultKind, Trap};
 use crate::lower::plan::GAP;
 use crate::lower::state::{ADDRESS_RING, Descriptor, EntryLoan, Head, Loan, READ_ONLY};
 
 /// The descriptors in one block of the pool.
 const BLOCK: usize = 32;
+/// The pool's memory is given back if a collection would look at no more than this many times as much.
+const COLLECTION_RATIO: usize = 4;
 
 /// How to find an object after a collection.
 #[derive(Clone, Copy)]
@@ -27,14 +29,21 @@ pub enum Root {
 pub struct Loans<'a> {
     /// What helpers have lent in this call, by its address, length and writability.
     lent: Map<'a, (usize, usize, bool), Root>,
-    /// Blocks never move or shrink, since a dead object may still point into one.
+    /// Blocks never move. A dead object may still point into one, until the next full collection.
     pool: Vec<'a, Vec<'a, Descriptor>>,
+    max: usize,
     context: [u64; CONTEXT_SIZE as usize / 8],
 }
 
 impl<'a> Loans<'a> {
-    pub fn new(memory: Memory<'a>) -> Self {
-        Loans { lent: Map::new(memory), pool: Vec::new(memory), context: Default::default() }
+    pub fn new(max: usize, memory: Memory<'a>) -> Self {
+        Loans { lent: Map::new(memory), pool: Vec::new(memory), max, context: Default::default() }
+    }
+
+    fn shrink_pool(&mut self) {
+        self.pool.truncate(KEPT_RECORDS / BLOCK);
+        // If the allocator refuses, the room merely stays.
+        let _ = self.pool.shrink(0);
     }
 
     fn next_in_pool(&mut self) -> Fallible<*mut Descriptor> {
@@ -144,6 +153,9 @@ impl View<'_, '_> {
         if let Some(&known) = self.tables.loans.lent.get(&key) {
             return Ok(known);
         }
+        if self.tables.loans.lent.len() == self.tables.loans.max {
+            return Err(FaultKind::OutOfMemory.into());
+        }
         self.tables.loans.lent.reserve(1)?;
         let header = self.plan.objects[ObjectId::LOAN].header;
         let header =
@@ -153,7 +165,7 @@ impl View<'_, '_> {
         // SAFETY: the pool is the instance's, and the descriptor is not in use.
         let owner = unsafe { self.describe(ObjectId::LOAN, outside, Descriptor { head, loan }) }?;
         let root = self.root(owner)?;
-        self.tables.loans.lent.insert(key, root)?;
+        self.tables.loans.lent.insert(key, root).inspect_err(|_| self.unroot(root))?;
         Ok(root)
     }
 
@@ -177,7 +189,34 @@ impl View<'_, '_> {
             end(self.object(root));
             self.unroot(root);
         }
-        lent.clear();
-        self.tables.loans.lent = lent;
+        if lent.len() <= KEPT_RECORDS {
+            lent.clear();
+            self.tables.loans.lent = lent;
+        }
+    }
+
+    /// Collects the whole heap between calls, after which nothing points into the pool.
+    pub fn collect(&mut self) {
+        let thread = self.thread();
+        // SAFETY: the thread is in no call.
+        unsafe { self.heap().collect(thread) };
+        self.tables.loans.shrink_pool();
+    }
+
+    /// Gives back the descriptors of a call that had many loans. That takes a collection, so it
+    /// waits while they are small beside the heap.
+    #[inline]
+    pub fn trim_loans(&mut self) {
+        let descriptors = self.tables.loans.pool.len() * BLOCK;
+        if descriptors <= KEPT_RECORDS {
+            return;
+        }
+        match self.heap().bytes_to_collect() {
+            0 => self.tables.loans.shrink_pool(),
+            work if work / COLLECTION_RATIO <= descriptors * size_of::<Descriptor>() => {
+                self.collect()
+            }
+            _ => {}
+        }
     }
 }

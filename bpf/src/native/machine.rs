@@ -77,7 +77,7 @@ impl<'a> Machine<'a> {
             signal.attach(&(*state).thread);
         }
         let (tables, stack_bytes) =
-            (Tables::new(memory), limits.stack.saturating_sub(STACK_RESERVE));
+            (Tables::new(limits, memory), limits.stack.saturating_sub(STACK_RESERVE));
         let mut machine = Machine { code, compiled, signal, state, layout, tables, stack_bytes };
         machine.place_statics()?;
         Ok(machine)
@@ -193,6 +193,9 @@ impl Engine for Machine<'_> {
             results.map(|results| results.general[0]).map_err(of_runtime)
         });
         run.view.end_loans();
+        if !signal.is_raised() {
+            run.view.trim_loans();
+        }
         result.map_err(|trap| {
             let mut fault = watcher.fault.take().unwrap_or(Fault::new(trap));
             if fault.depth() == 0 {
@@ -209,10 +212,7 @@ impl Engine for Machine<'_> {
     }
 
     fn collect(&mut self) {
-        let mut view = self.view();
-        let thread = view.thread();
-        // SAFETY: the thread is in no call.
-        unsafe { view.heap().collect(thread) };
+        self.view().collect();
     }
 
     fn verify(&mut self) -> bool {

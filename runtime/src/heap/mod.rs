@@ -269,6 +269,17 @@ impl<'a> Heap<'a> {
         }
     }
 
+    /// The most bytes of objects and root ranges that [`collect`](Self::collect) would look at. It
+    /// is 0 if there are no objects.
+    pub fn bytes_to_collect(&self) -> usize {
+        match self.old_bytes() + self.nursery.bytes() {
+            0 => 0,
+            objects => {
+                objects + self.roots.ranges.iter().map(|range| 8 * range.words).sum::<usize>()
+            }
+        }
+    }
+
     fn old_bytes(&self) -> usize {
         self.chunks.bytes + self.large.bytes
     }

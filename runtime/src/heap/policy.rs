@@ -100,6 +100,7 @@ impl Heap<'_> {
         let (started, stressed) = (now(), self.config.stress.is_some());
         let (allocated, old_before) = (self.nursery.bytes(), self.chunks.bytes);
         let slots = self.remembered.len();
+        self.roots.trim();
         self.evacuate_nursery(stack);
         if stressed {
             self.nursery.poison();

@@ -12,13 +12,13 @@ use crate::Stack;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle {
     index: u32,
-    generation: u32,
+    generation: u64,
 }
 
 struct Entry {
     /// Null while the entry is free.
     object: usize,
-    generation: u32,
+    generation: u64,
     next_free: Option<u32>,
 }
 
@@ -38,15 +38,25 @@ impl RootRange {
     }
 }
 
+/// A table of up to this many handles is not worth shrinking.
+const FEW_HANDLES: usize = 256;
+
 pub(super) struct Roots<'a> {
     handles: Vec<'a, Entry>,
     first_free: Option<u32>,
+    /// Counts the handles ever made, so that a released one matches no later entry.
+    generation: u64,
     pub ranges: Vec<'a, RootRange>,
 }
 
 impl<'a> Roots<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
-        Roots { handles: Vec::new(memory), first_free: None, ranges: Vec::new(memory) }
+        Roots {
+            handles: Vec::new(memory),
+            first_free: None,
+            generation: 0,
+            ranges: Vec::new(memory),
+        }
     }
 
     pub fn hold(&mut self, object: usize) -> Result<Handle, OutOfMemory> {
@@ -55,7 +65,9 @@ impl<'a> Roots<'a> {
             self.handles.push(Entry { object, generation: 0, next_free: None })?;
         }
         let entry = &mut self.handles[index as usize];
-        (entry.object, self.first_free) = (object, entry.next_free);
+        self.generation += 1;
+        (entry.object, entry.generation, self.first_free) =
+            (object, self.generation, entry.next_free);
         Ok(Handle { index, generation: entry.generation })
     }
 
@@ -66,10 +78,26 @@ impl<'a> Roots<'a> {
 
     pub fn release(&mut self, handle: Handle) {
         if self.get(handle).is_some() {
-            let (generation, next_free) = (handle.generation.wrapping_add(1), self.first_free);
-            self.handles[handle.index as usize] = Entry { object: 0, generation, next_free };
+            let entry = &mut self.handles[handle.index as usize];
+            (entry.object, entry.next_free) = (0, self.first_free);
             self.first_free = Some(handle.index);
         }
+    }
+
+    /// Drops the free entries at the end of the table, so that collections do not go on scanning
+    /// the room that many handles once took.
+    pub fn trim(&mut self) {
+        let len =
+            self.handles.iter().rposition(|entry| entry.object != 0).map_or(0, |last| last + 1);
+        if self.handles.len() <= FEW_HANDLES.max(2 * len) {
+            return;
+        }
+        self.handles.truncate(len);
+        // If the allocator refuses, the room merely stays.
+        let _ = self.handles.shrink(0);
+        self.first_free = None;
+        let free = self.handles.iter_mut().enumerate().rev().filter(|(_, entry)| entry.object == 0);
+        free.for_each(|(index, entry)| entry.next_free = self.first_free.replace(index as u32));
     }
 
     /// The size of the roots that every collection scans.

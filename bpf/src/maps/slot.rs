@@ -1,0 +1,182 @@
+//! One map of an instance, whatever keeps its entries.
+
+use core::ptr::NonNull;
+
+use stillpoint_codegen::mem::Fallible;
+
+use super::array::{self, Array};
+use super::hash::Hash;
+use super::interface::HostAccess;
+use super::quota::{Quota, Vec};
+use super::update::{Failure, Update};
+use super::{Map, MapDefinition, MapError};
+use crate::Limits;
+use crate::shared::Unique;
+
+pub enum Store<'a> {
+    /// A built-in map that no code uses and the host has not written, or one of another type that
+    /// the host has not plugged in. It takes no memory.
+    Absent,
+    Array(Array<'a>),
+    Hash(Hash<'a>),
+    Plugged(Unique<'a, dyn Map + 'a>),
+}
+
+pub struct Slot<'a> {
+    pub definition: MapDefinition,
+    pub store: Store<'a>,
+    /// Whether linked code refers to it. If not, its number is no map to the program.
+    pub is_used: bool,
+    has_lent: bool,
+    /// A value's bytes, for as long as one operation needs them: a copy of a program's value for a
+    /// plugged map, or the zeros of an absent array.
+    scratch: Vec<'a, u8>,
+    limits: Limits,
+}
+
+/// A slot keeps a scratch value of up to this size for the next operation.
+const KEPT_SCRATCH: usize = 4096;
+
+impl<'a> Slot<'a> {
+    pub fn new(definition: MapDefinition, is_used: bool, limits: Limits, quota: Quota<'a>) -> Self {
+        let (store, scratch) = (Store::Absent, Vec::new(quota));
+        Slot { definition, store, is_used, has_lent: false, scratch, limits }
+    }
+
+    /// What [`make`](Self::make) takes.
+    pub fn initial_bytes(&self) -> usize {
+        match self.definition.kind {
+            kind if kind.is_array() => Array::initial_bytes(&self.definition, self.limits.cpus),
+            kind if kind.is_hash() => Hash::initial_bytes(&self.definition),
+            _ => 0,
+        }
+    }
+
+    /// Gives an absent map of a built-in type its memory.
+    pub fn make(&mut self) -> Fallible {
+        let (definition, quota) = (&self.definition, self.scratch.allocator());
+        self.store = match self.store {
+            Store::Absent if definition.kind.is_array() => {
+                Store::Array(Array::new(definition, self.limits.cpus, quota)?)
+            }
+            Store::Absent if definition.kind.is_hash() => {
+                Store::Hash(Hash::new(definition, &self.limits, quota)?)
+            }
+            _ => return Ok(()),
+        };
+        Ok(())
+    }
+
+    /// The value of `key`, which is initialised and stays valid until [`end_loans`](Self::end_loans).
+    #[inline]
+    pub fn lend(&mut self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>> {
+        let value = match &mut self.store {
+            Store::Absent => None,
+            Store::Array(array) => return array.get(key, cpu),
+            Store::Hash(hash) => hash.lend(key, cpu),
+            Store::Plugged(map) => map.lookup(key, cpu),
+        };
+        self.has_lent |= value.is_some();
+        value
+    }
+
+    #[inline]
+    pub fn end_loans(&mut self) {
+        match &mut self.store {
+            _ if !core::mem::take(&mut self.has_lent) => {}
+            Store::Absent | Store::Array(_) => {}
+            Store::Hash(hash) => hash.end_loans(),
+            Store::Plugged(map) => map.end_loans(),
+        }
+    }
+
+    pub fn update(&mut self, key: &[u8], update: &Update) -> Result<(), Failure> {
+        match &mut self.store {
+            Store::Absent => Err(MapError::Invalid.into()),
+            Store::Array(array) => array.update(key, update),
+            Store::Hash(hash) => hash.update(key, update),
+            Store::Plugged(map) => {
+                update.check_lock(self.definition.spin_lock())?;
+                // The value may be a loan of this map, which is promised a slice of its own.
+                let result = update
+                    .copy_into(&mut self.scratch)
+                    .and_then(|()| Ok(map.update(key, &self.scratch, update.mode, update.cpu)?));
+                self.clear_scratch();
+                result
+            }
+        }
+    }
+
+    pub fn delete(&mut self, key: &[u8]) -> Result<(), MapError> {
+        match &mut self.store {
+            Store::Absent if self.definition.kind.is_hash() => Err(MapError::NotFound),
+            Store::Absent | Store::Array(_) => Err(MapError::Invalid),
+            Store::Hash(hash) => hash.delete(key),
+            Store::Plugged(map) => map.delete(key),
+        }
+    }
+
+    fn clear_scratch(&mut self) {
+        self.scratch.clear();
+        if self.scratch.capacity() > KEPT_SCRATCH {
+            self.scratch = Vec::new(self.scratch.allocator().clone());
+        }
+    }
+
+    /// What every index of an absent array reads as.
+    fn zeros(&mut self) -> Option<&[u8]> {
+        self.definition.kind.is_array().then_some(())?;
+        self.scratch.resize(self.definition.value_size as usize, 0).ok()?;
+        Some(&self.scratch)
+    }
+}
+
+impl HostAccess for Slot<'_> {
+    fn get(&mut self, key: &[u8], cpu: u32) -> Option<&[u8]> {
+        let value = match &self.store {
+            Store::Absent => {
+                return array::index_of(key, self.definition.max_entries).and(self.zeros());
+            }
+            Store::Hash(hash) => hash.get(key, cpu),
+            Store::Array(_) | Store::Plugged(_) => self.lend(key, cpu),
+        };
+        // SAFETY: the value of a live entry is initialised, and this borrow keeps all writers out.
+        value.map(|value| unsafe { value.as_ref() })
+    }
+
+    fn set(&mut self, key: &[u8], value: &[u8]) -> Result<(), MapError> {
+        self.make()?;
+        let update = Update::by_host(value);
+        if let Store::Plugged(map) = &mut self.store {
+            return map.update(key, value, update.mode, update.cpu);
+        }
+        match self.update(key, &update) {
+            Err(Failure::Refused(error)) => Err(error),
+            Ok(()) | Err(Failure::Cancelled) => Ok(()),
+        }
+    }
+
+    fn remove(&mut self, key: &[u8]) -> Result<(), MapError> {
+        self.delete(key)
+    }
+
+    fn for_each(&mut self, cpu: u32, visit: &mut dyn FnMut(&[u8], &[u8])) {
+        // SAFETY: the value of a live entry is initialised, and this borrow keeps all writers out.
+        let read = |key: &[u8], value: NonNull<[u8]>| visit(key, unsafe { value.as_ref() });
+        match &mut self.store {
+            Store::Absent => {
+                let indices = 0..self.definition.max_entries;
+                let Some(zeros) = self.zeros() else { return };
+                indices.for_each(|index| visit(&index.to_le_bytes(), zeros));
+            }
+            Store::Array(array) => array.for_each(cpu, read),
+            Store::Hash(hash) => hash.for_each(cpu, read),
+            Store::Plugged(map) => map.for_each(cpu, visit),
+        }
+    }
+
+    fn close(&mut self) {
+        self.clear_scratch();
+        self.end_loans();
+    }
+}

@@ -1,0 +1,79 @@
+//! What an update does to a value that the program has looked up, and its flags, as in Linux 6.12.
+
+use stillpoint_bpf::{ErrorKind, Image, MapType};
+use stillpoint_tests::bpf::{Clang, Engine, call, compile_c, instantiate, limits, load};
+
+use crate::check_image;
+
+const NO_PREALLOC: u32 = 1;
+
+/// A map `m` with two entries of `value`, and `body` as the entry.
+fn source(kind: MapType, flags: u32, value: &str, body: &str) -> String {
+    format!(
+        r#"typedef {value} value;
+           struct {{ __uint(type, {}); __type(key, u32); __type(value, value); __uint(max_entries, 2);
+                     __uint(map_flags, {flags}); }} m SEC(".maps");
+           #define set(k, v, flags) bpf_map_update_elem(&m, &(u32){{ k }}, &v, flags)
+           #define get(k) ((volatile value *)bpf_map_lookup_elem(&m, &(u32){{ k }}))
+           u64 entry(u8 *mem) {{ {body} }}"#,
+        kind.0
+    )
+}
+
+#[test]
+fn a_value_that_was_looked_up_survives_an_update_where_it_does_in_linux() {
+    let body = "value first = 10, second = 25;
+                set(0, first, BPF_ANY), set(1, first, BPF_ANY);
+                volatile value *old = get(1);
+                if (set(1, second, BPF_EXIST)) return 0;
+                return *old * 10000 + *get(1) * 100 + *get(0);";
+    for (kind, flags, old) in [
+        (MapType::HASH, 0, 10),
+        (MapType::LRU_HASH, 0, 10),
+        (MapType::HASH, NO_PREALLOC, 10),
+        (MapType::PERCPU_HASH, 0, 25),
+        (MapType::LRU_PERCPU_HASH, 0, 25),
+        (MapType::ARRAY, 0, 25),
+        (MapType::PERCPU_ARRAY, 0, 25),
+    ] {
+        check_image(&compile_c(&source(kind, flags, "u64", body)), Ok(old * 10000 + 2510));
+    }
+}
+
+#[test]
+fn a_store_to_a_replaced_value_does_not_reach_the_map() {
+    let body = "value v = 1;
+                set(1, v, BPF_ANY), set(0, v, BPF_ANY);
+                for (int i = 0; i < 3000; i++) {
+                    volatile value *old = get(1);
+                    v = *old + 1, set(1, v, BPF_ANY), *old = 0;
+                }
+                return *get(1);";
+    let image = compile_c(&source(MapType::HASH, 0, "u64", body));
+    for engine in Engine::selected() {
+        let mut instance = instantiate(&load(&image, engine), &limits());
+        assert_eq!(call(&mut instance, &mut []), Ok(3001), "{engine:?}");
+        let mut keys = Vec::new();
+        instance.map("m").unwrap().for_each(|key, _| keys.push(key[0]));
+        assert_eq!(keys, [1, 0], "a replaced entry keeps its place");
+    }
+}
+
+#[test]
+fn the_hosts_look_at_an_entry_does_not_save_it_from_eviction() {
+    let image = compile_c(&source(MapType::LRU_HASH, 0, "u8", "return set(*mem, *mem, BPF_ANY);"));
+    let mut instance = instantiate(&load(&image, Engine::Interp), &limits());
+    for key in [0, 1, 2] {
+        assert_eq!(call(&mut instance, &mut [key]), Ok(0));
+        assert_eq!(instance.map("m").unwrap().get(&[0; 4]).is_some(), key < 2);
+    }
+}
+
+#[test]
+fn an_unknown_flag_of_a_map_is_refused() {
+    let object = Clang::default().source(&source(MapType::HASH, 1 << 20, "u8", "return !get(0);"));
+    let helpers = stillpoint_tests::bpf::helpers();
+    let image = Image::from_elf(&object, &stillpoint_alloc::System);
+    let error = image.and_then(|image| stillpoint_bpf::Program::new(&image, &helpers)).unwrap_err();
+    assert!(matches!(error.kind(), ErrorKind::Unsupported(why) if why.contains("map_flags")));
+}
