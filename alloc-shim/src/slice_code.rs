@@ -51,7 +51,8 @@ unsafe impl CodeMemory for SliceCode<'_> {
     fn reserve(&self, size: usize) -> Result<CodeRegion, AllocError> {
         let CodeRegion { writable, executable, size: room } = self.region;
         let padding = executable.addr().get().wrapping_neg() % 64;
-        if size > room.saturating_sub(padding) || self.is_taken.swap(true, Acquire) {
+        let fits = room.checked_sub(padding).is_some_and(|room| size <= room);
+        if !fits || self.is_taken.swap(true, Acquire) {
             return Err(AllocError);
         }
         // SAFETY: the padding and the size fit in the region, which is now ours alone.

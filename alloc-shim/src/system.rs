@@ -20,10 +20,15 @@ fn wants_huge_pages(layout: Layout) -> bool {
     layout.align() >= PAGE && layout.size() > 0 && layout.size().is_multiple_of(HUGE_PAGE)
 }
 
-/// What `malloc` is asked for, which is never empty.
+/// What `malloc` is asked for. It is empty only under an alignment that no byte can have.
 fn padded(layout: Layout) -> Layout {
     let align = layout.align().max(if wants_huge_pages(layout) { HUGE_PAGE } else { 1 });
     Layout::from_size_align(layout.size().max(1), align).unwrap_or(layout)
+}
+
+/// What `malloc` is asked for, unless that would be nothing.
+fn request(layout: Layout) -> Result<Layout, AllocError> {
+    Some(padded(layout)).filter(|padded| padded.size() > 0).ok_or(AllocError)
 }
 
 fn block(start: *mut u8, layout: Layout) -> Block {
@@ -57,13 +62,13 @@ impl System {
 // SAFETY: every block comes from `malloc` and goes back to it with the same padded layout.
 unsafe impl Allocator for System {
     fn allocate(&self, layout: Layout) -> Block {
-        // SAFETY: the padded layout is not empty.
-        block(unsafe { Malloc.alloc(padded(layout)) }, layout)
+        // SAFETY: the request is not empty.
+        block(unsafe { Malloc.alloc(request(layout)?) }, layout)
     }
 
     fn allocate_zeroed(&self, layout: Layout) -> Block {
-        // SAFETY: the padded layout is not empty.
-        block(unsafe { Malloc.alloc_zeroed(padded(layout)) }, layout)
+        // SAFETY: the request is not empty.
+        block(unsafe { Malloc.alloc_zeroed(request(layout)?) }, layout)
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {

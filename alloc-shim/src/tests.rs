@@ -84,6 +84,9 @@ fn a_slice_holds_one_aligned_piece_of_code_at_a_time() {
     drop(code);
     assert!(WritableCode::new(&memory, 1).is_ok());
     assert_eq!(buffer.0[63..66], [0, 0, 7]);
+    // SAFETY: nothing is called.
+    let ends_before_the_first_aligned_byte = unsafe { SliceCode::new(&mut buffer.0[1..9]) };
+    assert!(ends_before_the_first_aligned_byte.reserve(0).is_err());
 }
 
 #[cfg(all(feature = "std", target_os = "linux"))]

@@ -11,7 +11,7 @@ use stillpoint_kernel::engine::{self, ebpf, ir};
 use stillpoint_kernel::protocol::{Code, Source, Wanted};
 
 use crate::arguments::{CompileOptions, Emit};
-use crate::host::Process;
+use crate::host::{self, Process};
 use crate::input::{self, Input};
 use crate::output::{self, Output, note, note_text};
 
@@ -59,7 +59,8 @@ fn translate_ebpf(input: &Input, options: &CompileOptions) -> Result<Emitted> {
         Err(_) if options.entry.is_none() => link(&[])?,
         linked => linked?,
     };
-    let settings = ebpf::compile_options(&Process, &options.code.options(Vec::new()));
+    let settings =
+        ebpf::compile_options(&Process, &options.code.options(Vec::new()), Some(host::permit()))?;
     let settings = settings.context(NO_CODE)?.target(target(options));
     let (lowering, time) = engine::timed(&Process, || program.lower(&settings));
     let mut lowering = lowering?;

@@ -6,20 +6,26 @@ use std::{mem, ptr};
 
 use anyhow::Result;
 use stillpoint_alloc::{Allocator, CodeMemory, MappedCode, System};
-use stillpoint_kernel::engine::{Cancel, Engine, Platform};
+use stillpoint_kernel::engine::{Cancel, Engine, Platform, UncheckedPermit};
 use stillpoint_kernel::protocol::{Reply, Request};
 
 use crate::machine::Machine;
 use crate::output::note;
 use crate::watchdog;
 
-/// Runs programs on the calling thread, whose stack must hold the engine's `CALL_STACK`.
+/// Runs programs on the calling thread.
 pub struct Host(Engine<Process>);
 
 impl Host {
     pub fn new() -> Host {
-        Host(Engine::new(&Process))
+        Host(Engine::new(&Process, Some(permit())))
     }
+}
+
+/// Leave for `--unchecked` and for IR.
+pub fn permit() -> UncheckedPermit {
+    // SAFETY: every request is made from the user's own command line.
+    unsafe { UncheckedPermit::new() }
 }
 
 impl Machine for Host {
@@ -54,7 +60,8 @@ pub fn blame_crashes_on_the_program() {
 /// What a Linux process lends to the engine.
 pub struct Process;
 
-impl Platform for Process {
+// SAFETY: the command does all its work on a thread that `main` gives twice that stack.
+unsafe impl Platform for Process {
     fn allocator(&self) -> &(impl Allocator + Sync) {
         &System
     }

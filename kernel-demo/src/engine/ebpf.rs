@@ -10,7 +10,7 @@ use stillpoint_bpf as bpf;
 use stillpoint_bpf::{CompileOptions, EntryKind, Helpers, Image, Instance, Limits};
 
 use super::program::{Entry, INTERPRETED, Input, Outcome, Parts, Program};
-use super::{PROGRAM_STACK, Platform, supervised, target, timed};
+use super::{PROGRAM_STACK, Platform, UncheckedPermit, supervised, target, timed};
 use crate::protocol::{Code, Failure, Figures, MapContents, Options, Source, Tier, Wanted};
 
 impl From<bpf::Error> for Failure {
@@ -31,8 +31,13 @@ impl<P: Platform> bpf::Platform for Services<P> {
     }
 
     fn print(&mut self, text: &[u8]) {
-        let text = String::from_utf8_lossy(text);
-        self.platform.print(text.strip_suffix('\n').unwrap_or(&text));
+        let mut line = String::new();
+        for chunk in text.strip_suffix(b"\n").unwrap_or(text).utf8_chunks() {
+            // Bytes that are not UTF-8 are spelt out, so that none is lost.
+            line.push_str(chunk.valid());
+            line.extend(chunk.invalid().escape_ascii().map(char::from));
+        }
+        self.platform.print(&line);
     }
 
     fn random(&mut self) -> u32 {
@@ -90,15 +95,20 @@ fn entry_names<'a>(image: &'a Image<'_>, wanted: &'a [Wanted]) -> Vec<&'a str> {
 pub fn compile_options(
     platform: &impl Platform,
     options: &Options,
-) -> Option<CompileOptions<'static>> {
+    permit: Option<UncheckedPermit>,
+) -> Result<Option<CompileOptions<'static>>, Failure> {
     let tier = match options.tier {
         Tier::Opt => bpf::Tier::Opt,
         Tier::Fast => bpf::Tier::Fast,
-        Tier::Interp => return None,
+        Tier::Interp => return Ok(None),
     };
     let checked = CompileOptions::new().tier(tier).target(target(platform, options));
-    // SAFETY: whoever asks for unchecked code vouches for the program.
-    Some(if options.checked { checked } else { unsafe { checked.unchecked() } })
+    if options.checked {
+        return Ok(Some(checked));
+    }
+    UncheckedPermit::demand(permit)?;
+    // SAFETY: by the permit, whoever asks for unchecked code vouches for the program.
+    Ok(Some(unsafe { checked.unchecked() }))
 }
 
 /// The figures that are known once `program` is compiled.
@@ -120,9 +130,10 @@ pub(super) fn load<P: Platform>(
     platform: &'static P,
     source: Source<'_>,
     options: &Options,
+    permit: Option<UncheckedPermit>,
 ) -> Result<Parts, Failure> {
     let (mut program, mut compile_time) = link(platform, source, &options.entries)?;
-    if let Some(options) = compile_options(platform, options) {
+    if let Some(options) = compile_options(platform, options, permit)? {
         let (compiled, time) =
             timed(platform, || program.compile(&options, platform.code_memory()));
         (program, compile_time) = (compiled?, compile_time + time);

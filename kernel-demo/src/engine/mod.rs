@@ -25,8 +25,30 @@ pub const CALL_STACK: usize = PROGRAM_STACK + (256 << 10);
 /// Stops the running program at its next poll. It may be called from an interrupt handler.
 pub type Cancel<'a> = &'a (dyn Fn() + Sync);
 
+/// Leave to compile IR, and eBPF without its memory checks. Requests come from outside, so without
+/// this an engine refuses those that ask for either.
+#[derive(Clone, Copy)]
+pub struct UncheckedPermit(());
+
+impl UncheckedPermit {
+    /// # Safety
+    /// Whoever asks the permit's holder for such code vouches for it: it stays inside its own memory
+    /// and keeps the collector's rules.
+    pub unsafe fn new() -> Self {
+        UncheckedPermit(())
+    }
+
+    fn demand(permit: Option<Self>) -> Result<Self, Failure> {
+        permit.ok_or_else(|| Failure::refused("this engine runs no code without memory checks"))
+    }
+}
+
 /// What the engine needs of the machine.
-pub trait Platform: Sync + 'static {
+///
+/// # Safety
+/// [`supervise`](Self::supervise) makes its call with [`CALL_STACK`] bytes of stack to spare.
+/// Compiled code takes that on trust, and may step over a guard page.
+pub unsafe trait Platform: Sync + 'static {
     /// Memory for compilers and collectors.
     fn allocator(&self) -> &(impl Allocator + Sync);
     /// Pages for compiled code.
@@ -48,13 +70,14 @@ pub trait Platform: Sync + 'static {
 /// Serves requests, and calls the attached programs.
 pub struct Engine<P: 'static> {
     platform: &'static P,
+    permit: Option<UncheckedPermit>,
     programs: Vec<Loaded>,
     attachments: Vec<Attachment>,
 }
 
 impl<P: Platform> Engine<P> {
-    pub fn new(platform: &'static P) -> Self {
-        Engine { platform, programs: Vec::new(), attachments: Vec::new() }
+    pub fn new(platform: &'static P, permit: Option<UncheckedPermit>) -> Self {
+        Engine { platform, permit, programs: Vec::new(), attachments: Vec::new() }
     }
 
     pub fn serve(&mut self, request: Request<'_>) -> Response {
@@ -86,7 +109,7 @@ impl<P: Platform> Engine<P> {
             let advice = "replace it, unload it, or choose another name";
             return Err(Failure::Refused(format!("`{name}` is already loaded: {advice}")));
         }
-        let loaded = Loaded::new(self.platform, name, source, options)?;
+        let loaded = Loaded::new(self.platform, name, source, options, self.permit)?;
         self.programs.push(loaded);
         Ok(Reply::Loaded(self.summary(self.programs.len() - 1)))
     }
@@ -94,7 +117,7 @@ impl<P: Platform> Engine<P> {
     /// Changes nothing unless the successor can take over everything.
     fn replace(&mut self, name: &str, source: Source<'_>, options: &Options) -> Response {
         let at = self.find(name)?;
-        let mut successor = Loaded::new(self.platform, name, source, options)?;
+        let mut successor = Loaded::new(self.platform, name, source, options, self.permit)?;
         successor.inherit_maps(&mut self.programs[at])?;
         self.hand_over_hooks(at, &successor)?;
         self.programs[at] = successor;

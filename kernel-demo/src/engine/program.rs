@@ -6,7 +6,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::{Platform, ebpf, ir, timed};
+use super::{Platform, UncheckedPermit, ebpf, ir, timed};
 use crate::protocol::{
     Call, Code, DEFAULT_MEMORY, Failure, Figures, MapContents, Options, Source, Tier,
 };
@@ -79,10 +79,11 @@ impl Loaded {
         name: &str,
         source: Source<'_>,
         options: &Options,
+        permit: Option<UncheckedPermit>,
     ) -> Result<Loaded, Failure> {
         let Parts { program, entries, code_figures } = match source {
-            Source::Ir(text) => ir::load(platform, text, options)?,
-            _ => ebpf::load(platform, source, options)?,
+            Source::Ir(text) => ir::load(platform, text, options, permit)?,
+            _ => ebpf::load(platform, source, options, permit)?,
         };
         Ok(Loaded {
             name: name.into(),

@@ -22,7 +22,7 @@ mod virtio;
 use alloc::vec::Vec;
 use core::mem;
 
-use stillpoint_kernel::engine::Engine;
+use stillpoint_kernel::engine::{Engine, UncheckedPermit};
 use stillpoint_kernel::protocol::{
     self, Failure, Figures, Filtered, Reply, Request, Response, Verdict, ports,
 };
@@ -72,8 +72,10 @@ impl Kernel {
         // SAFETY: `main` comes here once.
         let devices = unsafe { virtio::probe() };
         let console = devices.console.expect("no virtio console: start with `stillpoint boot`");
+        // SAFETY: requests come only from the host, which owns the whole machine.
+        let permit = unsafe { UncheckedPermit::new() };
         let kernel = Kernel {
-            engine: Engine::new(&Machine),
+            engine: Engine::new(&Machine, Some(permit)),
             network: devices.network.map(Network::new),
             verdicts: Vec::new(),
             packets: Default::default(),

@@ -9,10 +9,14 @@ use x86_64::instructions::random::RdRand;
 use crate::memory::{Frames, SharedHeap};
 use crate::{clock, stack};
 
+/// RDRAND may run dry for a moment. This many failures in a row mean that it is broken.
+const RDRAND_TRIES: u32 = 10;
+
 /// The machine that the kernel runs on.
 pub struct Machine;
 
-impl Platform for Machine {
+// SAFETY: `supervise` switches to a stack of that size, which nothing else uses.
+unsafe impl Platform for Machine {
     fn allocator(&self) -> &(impl Allocator + Sync) {
         &SharedHeap
     }
@@ -30,8 +34,9 @@ impl Platform for Machine {
     }
 
     fn secret(&self) -> u64 {
-        let random = RdRand::new().and_then(RdRand::get_u64);
-        random.unwrap_or_else(|| clock::now().as_nanos() as u64)
+        // The clock would be no stand-in: programs can read it.
+        let source = RdRand::new().expect("the processor has RDRAND");
+        (0..RDRAND_TRIES).find_map(|_| source.get_u64()).expect("RDRAND works")
     }
 
     fn supervise(&self, budget: Option<Duration>, cancel: Cancel<'_>, call: &mut dyn FnMut()) {

@@ -20,8 +20,8 @@ use core::time::Duration;
 use stillpoint_codegen::ir::{CallKind, Func, Module, Param, Type};
 use stillpoint_codegen::{self as codegen, Object, text};
 
-use super::Platform;
 use super::program::{Entry, Input, Parts};
+use super::{Platform, UncheckedPermit};
 use crate::protocol::{Failure, Figures, Options, Tier, Wanted};
 
 const WORD: u64 = 8;
@@ -134,6 +134,7 @@ pub(super) fn load(
     platform: &'static impl Platform,
     text: &str,
     options: &Options,
+    permit: Option<UncheckedPermit>,
 ) -> Result<Parts, Failure> {
     let module = parse(platform, text)?;
     let (entries, imports) = (entries(&module, &options.entries)?, imports(&module)?);
@@ -141,7 +142,9 @@ pub(super) fn load(
     let described = entries.iter().map(describe).collect();
     let linked = Linked { module, entries, imports };
     let (program, code_figures) = match compiler_options(options.tier) {
-        Some(compiler) => native::load(platform, linked, compiler, options)?,
+        Some(compiler) => {
+            native::load(platform, linked, compiler, options, UncheckedPermit::demand(permit)?)?
+        }
         None => interpreted::load(platform, linked, options),
     };
     Ok(Parts { program, entries: described, code_figures })

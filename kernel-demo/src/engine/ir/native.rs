@@ -20,7 +20,7 @@ use stillpoint_runtime::{
 
 use super::{Import, Linked, WORD};
 use crate::engine::program::{Outcome, Program};
-use crate::engine::{PROGRAM_STACK, Platform, supervised, target, timed};
+use crate::engine::{PROGRAM_STACK, Platform, UncheckedPermit, supervised, target, timed};
 use crate::protocol::{Code, Failure, Figures, Options};
 
 /// The most references in an object that also has plain words. Up to this, the index of an
@@ -54,6 +54,7 @@ pub(super) fn load<P: Platform>(
     Linked { mut module, entries, imports }: Linked,
     compiler: codegen::Options,
     options: &Options,
+    _: UncheckedPermit,
 ) -> Result<(Box<dyn Program>, Figures), Failure> {
     for (function, import) in imports {
         module.declaration_mut(function).address = Some(address_of(import));
@@ -100,7 +101,7 @@ impl<P: Platform> Program for Native<P> {
         };
         let arguments = [memory.as_mut_ptr() as u64, memory.len() as u64];
         // SAFETY: an entry takes at most these two integers, the platform gives it a larger stack,
-        // and whoever loads IR vouches for what it does.
+        // and `load` had the permit by which the IR is vouched for.
         let run = || unsafe { thread.call(&call, Arguments::integers(&arguments)) };
         let outcome = supervised(self.platform, budget, &|| thread.cancel(), run);
         thread.clear_cancel();
