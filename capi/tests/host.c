@@ -228,6 +228,10 @@ static void tells_what_is_wrong(void)
 
     assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
     assert(!program && strstr(error.message, "line 2"));
+    text.bytes = ".section tc\nexit";
+    text.len = strlen(text.bytes);
+    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
+    assert(strstr(error.message, "`tc`: programs of this section's type"));
     text.format = 9;
     assert(sp_load(&in_buffer, &text, &program, NULL) == SP_STATUS_INVALID);
     assert(sp_load(&none, &source, &program, NULL) == SP_STATUS_OUT_OF_MEMORY);

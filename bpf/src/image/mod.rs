@@ -217,9 +217,9 @@ impl<'a> Image<'a> {
     pub fn functions(&self) -> impl Iterator<Item = (&str, EntryKind)> {
         let mut programs = self.globals().filter(|symbol| self.is_program(symbol)).peekable();
         let has_entries =
-            programs.peek().is_none() || programs.any(|it| self.entry_kind(it.slot).is_ok());
+            programs.peek().is_none() || programs.any(|it| self.entry_kind(it.slot).is_some());
         self.globals().filter(move |_| has_entries).filter_map(|symbol| {
-            Some((self.strings.get(symbol.name), self.entry_kind(symbol.slot).ok()?))
+            Some((self.strings.get(symbol.name), self.entry_kind(symbol.slot)?))
         })
     }
 
@@ -280,17 +280,11 @@ impl<'a> Image<'a> {
     }
 
     /// What the function at `slot` is called with as an entry, unless we cannot give that.
-    pub(crate) fn entry_kind(&self, slot: u32) -> Result<EntryKind, ErrorKind> {
+    pub(crate) fn entry_kind(&self, slot: u32) -> Option<EntryKind> {
         match ProgramType::of_section(self.section_name(slot)) {
-            ProgramType::Other => Err(ErrorKind::Unsupported(
-                "programs of this section's type are not supported: only XDP programs and \
-                 functions of plain memory are",
-            )),
-            ProgramType::Plain if !self.is_all_xdp => Ok(EntryKind::Memory),
-            _ if self.signature(slot).takes_sk_buff => Err(ErrorKind::Unsupported(
-                "a program that takes a `struct __sk_buff` cannot run as XDP",
-            )),
-            _ => Ok(EntryKind::Xdp),
+            ProgramType::Other => None,
+            ProgramType::Plain if !self.is_all_xdp => Some(EntryKind::Memory),
+            ProgramType::Plain | ProgramType::Xdp => Some(EntryKind::Xdp),
         }
     }
 

@@ -79,12 +79,19 @@ impl<'l, 'i, 'a> Entries<'l, 'i, 'a> {
 
     fn start(&self, name: Text, slot: u32) -> Result<Start, Error> {
         let image = self.image;
-        let kind = image.entry_kind(slot).map_err(|why| {
-            let section = image.functions[image.function_at(slot)].section;
-            let error = why.about(image.strings.get(section.name));
-            let line = image.lines.get(&slot).map(|line| line.number);
-            error.at_instruction(image.strings.get(name), slot - section.start).at_line(line)
-        })?;
-        Ok(Start { name, slot, kind })
+        let why = match image.entry_kind(slot) {
+            None => {
+                "programs of this section's type are not supported: only XDP programs and \
+                 functions of plain memory are"
+            }
+            Some(EntryKind::Xdp) if image.signature(slot).takes_sk_buff => {
+                "a program that takes a `struct __sk_buff` cannot run as XDP"
+            }
+            Some(kind) => return Ok(Start { name, slot, kind }),
+        };
+        let section = image.functions[image.function_at(slot)].section;
+        let error = Unsupported(why).about(image.strings.get(section.name));
+        let line = image.lines.get(&slot).map(|line| line.number);
+        Err(error.at_instruction(image.strings.get(name), slot - section.start).at_line(line))
     }
 }

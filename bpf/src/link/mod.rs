@@ -137,7 +137,7 @@ impl Linker<'_, '_, '_> {
             _ => "",
         };
         let why = "a result of 16 bytes, in r0 and r2, is not supported: return it through a \
-                   pointer, or if there is none, compile with -g";
+                   pointer (if the function has no such result, compile with -g to show that)";
         let caller = code.functions[code.function_at(call)];
         let error = Unsupported(why).about(callee).at_line(code.line_at(call).map(|it| it.number));
         Err(error.at_instruction(code.text(caller.name), caller.origin + (call.0 - caller.start.0)))

@@ -9,6 +9,7 @@ mod firewall;
 mod kernel;
 mod output;
 mod packets;
+mod program_types;
 mod run;
 mod shell;
 mod support;

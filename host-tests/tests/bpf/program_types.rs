@@ -61,5 +61,6 @@ fn a_socket_buffer_shows_the_type_where_the_section_does_not() {
     );
     let mut image = Image::from_elf(&object, &System).unwrap();
     image.treat_as_xdp();
+    assert_eq!(image.functions().count(), 1);
     assert!(refusal(Ok(image)).ends_with("takes a `struct __sk_buff` cannot run as XDP"));
 }
