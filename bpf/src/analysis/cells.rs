@@ -70,6 +70,7 @@ impl<'a> Cells<'a> {
     }
 
     /// Records the initial contents of the sections, as far as the budget goes.
+    #[inline(never)]
     pub fn initialise(&mut self, code: &Code<'_>) -> Fallible {
         for (id, data) in code.data.iter() {
             let object = self.objects.of_static(Static::Data(id));

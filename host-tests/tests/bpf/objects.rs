@@ -189,3 +189,18 @@ fn an_offset_in_assembly_does_not_wrap() {
     let source = lines("lddw r0, g+0xffffffff; exit; .data; g: .byte 0");
     assert!(refusal(Image::from_assembly(&source, &System)).contains("less than 2 GiB"));
 }
+
+/// An update under `BPF_F_LOCK` needs a lock, and copies all but that.
+#[test]
+fn a_values_spin_lock_is_found_at_its_offset() {
+    let source = r#"
+        typedef struct bpf_spin_lock { u32 val; } lock_t;
+        typedef struct { u32 flag : 1, before; lock_t lock; u32 after; } value_t;
+        struct { __uint(type, BPF_MAP_TYPE_ARRAY); __type(key, u32); __type(value, value_t);
+                 __uint(max_entries, 1); } m SEC(".maps");
+        long entry(u32 *key) {
+            value_t new = { 0, 1, { 20 }, 300 }, *value = bpf_map_lookup_elem(&m, key);
+            return bpf_map_update_elem(&m, key, &new, 4) ?: value->before + value->lock.val + value->after;
+        }"#;
+    check_c(source, 301);
+}

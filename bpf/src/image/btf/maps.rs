@@ -81,6 +81,8 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
             let refusal = self.set(&mut map.definition, string_at(self.btf.strings, field), id)?;
             map.refusal = map.refusal.or(refusal);
         }
+        // The host can still use a refused map, whose lock may lie outside a value of another size.
+        map.definition.lock = map.definition.lock.filter(|_| map.refusal.is_none());
         map.definition.check().map(|()| map)
     }
 
@@ -117,6 +119,9 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
             return Ok(Some("this map states two different sizes for its key or its value"));
         }
         let special = if field == "value" { self.special(pointee()?)? } else { Special::Nothing };
+        if let Special::Lock(offset) = special {
+            map.lock = Some(offset);
+        }
         Ok((special == Special::Unsupported).then_some(
             "a value's only special member can be one spin lock, not nested: remove its timers, \
              kernel pointers and their like",
