@@ -2,6 +2,7 @@
 
 mod calls;
 mod collector;
+mod constants;
 mod walker;
 mod world;
 

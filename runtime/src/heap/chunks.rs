@@ -10,7 +10,7 @@ use core::{iter, ptr};
 use super::object::{Object, WORD, at, objects};
 use super::source::{Block, Source};
 
-const CHUNK: usize = 64 * 1024;
+pub(super) const CHUNK: usize = 64 * 1024;
 /// The largest extent of an object in the nursery or in a chunk.
 pub(super) const SMALL: usize = 8 * 1024;
 /// The bytes that copying an object may read and write past its end.
@@ -31,6 +31,8 @@ pub(super) struct Head {
     pub top: Cell<usize>,
     /// The memory of this chunk and the next few, if it is the first of them.
     block: Block,
+    /// The next chunk in its bucket of the [`Directory`](super::directory::Directory).
+    pub same_bucket: Cell<Option<Chunk>>,
     /// Whether the chunk has marked objects that did not fit on the mark stack, and the next such.
     pub is_grey: Cell<bool>,
     pub next_grey: Cell<Option<Chunk>>,
@@ -46,6 +48,7 @@ pub(super) struct Head {
 
 /// A chunk that is in the list.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
 pub(super) struct Chunk(ptr::NonNull<Head>);
 
 impl Deref for Chunk {

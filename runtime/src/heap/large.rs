@@ -17,6 +17,8 @@ pub(super) struct Head {
     pub next_grey: Cell<Option<Large>>,
     /// Where the object is about to move.
     target: Cell<Option<Block>>,
+    /// Its subtrees in a [`LargeIndex`].
+    children: [Cell<Option<Large>>; 2],
 }
 
 const ALIGN: usize = 16;
@@ -39,7 +41,7 @@ impl Deref for Large {
 impl Large {
     /// # Safety
     /// The object's header says that it is large.
-    pub unsafe fn of(object: Object) -> Large {
+    unsafe fn of(object: Object) -> Large {
         // SAFETY: such an object is at a fixed distance from its block.
         Large(unsafe { NonNull::new_unchecked(at(object.reference() - PREFIX)) })
     }
@@ -47,7 +49,7 @@ impl Large {
     /// # Safety
     /// The block is fresh, and holds a large object after room for a head.
     unsafe fn create(block: Block, next: Option<Large>) -> Large {
-        let (is_marked, next_grey, target) = Default::default();
+        let (is_marked, next_grey, target, children) = Default::default();
         // SAFETY: the caller's promise.
         unsafe {
             at::<Head>(block.start).write(Head {
@@ -56,6 +58,7 @@ impl Large {
                 is_marked,
                 next_grey,
                 target,
+                children,
             });
             Large::of(Object::new(block.start + PREFIX))
         }
@@ -76,6 +79,31 @@ impl Large {
     }
 }
 
+/// Finds large objects by their references, until the next sweep or move.
+///
+/// It is a digital search tree, which needs no balancing and no memory outside the heads: each level
+/// branches on the next bit of a hash.
+#[derive(Clone, Copy)]
+pub(super) struct LargeIndex(Option<Large>);
+
+impl LargeIndex {
+    /// The object with this reference, or else the node and the side that it would hang from.
+    #[inline]
+    fn descend(mut node: Large, reference: usize) -> Result<Large, (Large, usize)> {
+        let mut path = reference.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        while node.object().reference() != reference {
+            path = path.rotate_left(1);
+            node = node.children[path & 1].get().ok_or((node, path & 1))?;
+        }
+        Ok(node)
+    }
+
+    #[inline]
+    pub fn find(self, reference: usize) -> Option<Large> {
+        Self::descend(self.0?, reference).ok()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct LargeObjects {
     first: Option<Large>,
@@ -85,6 +113,17 @@ pub(super) struct LargeObjects {
 impl LargeObjects {
     pub fn iter(&self) -> impl Iterator<Item = Large> + use<> {
         iter::successors(self.first, |large| large.next.get())
+    }
+
+    pub fn index(&self) -> LargeIndex {
+        let Some(root) = self.first else { return LargeIndex(None) };
+        for large in self.iter() {
+            large.children.iter().for_each(|child| child.set(None));
+            if let Err((parent, side)) = LargeIndex::descend(root, large.object().reference()) {
+                parent.children[side].set(Some(large));
+            }
+        }
+        LargeIndex(Some(root))
     }
 
     pub fn add(&mut self, source: &mut Source<'_>, header: Header, address: u64) -> Option<Object> {

@@ -5,61 +5,55 @@
 //!
 //! Marking sets a bit for each word of a live object. An object's new address then follows from
 //! the number of bits before it, so one pass both updates references and moves objects. That pass
-//! cannot ask a header whether its object moves, since it may be overwritten. So marking sets the
-//! low bit of each reference in the heap that does not lead into a chunk.
+//! cannot ask a header whether its object moves, since it may be overwritten. It asks the
+//! [`Directory`], as marking does.
 
 use core::mem::replace;
-use core::ptr;
+use core::ops::Range;
 
 use super::Heap;
 use super::chunks::Chunk;
+use super::directory::{Directory, Found};
 use super::large::Large;
 use super::object::{Object, POISON, RefMap, WORD, at, fill, prefetch};
-use super::source::Block;
 use crate::Stack;
 
-const NOT_IN_CHUNK: usize = 1;
-/// How many slots wait for their objects to reach the cache.
+/// How many references wait for their objects to reach the cache.
 const WAITING: usize = 16;
 
 /// The objects that are marked and not yet scanned.
-struct Marker {
+struct Marker<'b> {
+    directory: Directory<'b>,
     /// A stack in the remembered slots' buffer.
-    stack: Block,
+    stack: Range<usize>,
     top: usize,
     /// When that is full, an object's chunk is listed instead, and all of it scanned again.
     grey_chunks: Option<Chunk>,
     grey_large: Option<Large>,
 }
 
-impl Marker {
-    /// Marks what `reference` leads to, and tells whether that is in a chunk.
+impl Marker<'_> {
+    /// Marks what `word` refers to, if that is in the heap.
     #[inline(always)]
-    fn mark(&mut self, reference: usize) -> bool {
-        // SAFETY: a reference in a root or in a live object points at an object.
-        let object = unsafe { Object::new(reference) };
-        let header = object.header();
-        if header.is_in_chunk() {
-            let start = object.start();
-            // SAFETY: the header says so.
-            let chunk = unsafe { Chunk::containing(start) };
-            if !chunk.is_marked(start) {
-                chunk.mark(start, header.extent());
-                self.push(object, chunk);
+    fn mark(&mut self, word: usize) {
+        match self.directory.find(word) {
+            Found::Small(object, chunk) => {
+                let start = object.start();
+                if !chunk.is_marked(start) {
+                    chunk.mark(start, object.header().extent());
+                    self.push(object, chunk);
+                }
             }
-        } else if header.is_large() {
-            // SAFETY: the header says so.
-            let large = unsafe { Large::of(object) };
-            if !large.is_marked.replace(true) {
+            Found::Large(large) if !large.is_marked.replace(true) => {
                 large.next_grey.set(self.grey_large.replace(large));
             }
+            _ => {}
         }
-        header.is_in_chunk()
     }
 
     #[inline(always)]
     fn push(&mut self, object: Object, chunk: Chunk) {
-        if self.top < self.stack.end() {
+        if self.top < self.stack.end {
             // SAFETY: the entry is in the buffer, which has no other use now.
             unsafe { at::<Object>(self.top).write(object) };
             self.top += WORD;
@@ -80,7 +74,7 @@ impl Marker {
     /// Scans `first`, if any, and then until the stack is empty.
     #[inline(never)]
     fn drain(&mut self, maps: &[RefMap], mut first: Option<Object>) {
-        // A slot waits in a ring until it is pushed out, so that cache misses overlap.
+        // A reference waits in a ring until it is pushed out, so that cache misses overlap.
         let (mut ring, mut oldest, mut newest) = ([0; WAITING], 0, 0);
         loop {
             if let Some(object) = first.take().or_else(|| self.pop()) {
@@ -88,34 +82,24 @@ impl Marker {
                     maps,
                     #[inline(always)]
                     |slot| {
-                        if *slot != 0 && *slot & NOT_IN_CHUNK == 0 {
-                            prefetch(*slot - WORD);
-                            prefetch(*slot + 6 * WORD);
-                            let address = ptr::from_mut(slot).expose_provenance();
-                            let pushed_out = replace(&mut ring[newest % WAITING], address);
+                        if *slot != 0 {
+                            prefetch(slot.wrapping_sub(WORD));
+                            prefetch(slot.wrapping_add(6 * WORD));
+                            let pushed_out = replace(&mut ring[newest % WAITING], *slot);
                             newest += 1;
                             if newest - oldest > WAITING {
                                 oldest += 1;
-                                self.follow(pushed_out);
+                                self.mark(pushed_out);
                             }
                         }
                     },
                 );
             } else if oldest != newest {
-                self.follow(ring[oldest % WAITING]);
+                self.mark(ring[oldest % WAITING]);
                 oldest += 1;
             } else {
                 return;
             }
-        }
-    }
-
-    #[inline(always)]
-    fn follow(&mut self, slot: usize) {
-        // SAFETY: the slot is in a live object, and waits only once, as one drain scans an object once.
-        let slot = unsafe { &mut *at::<usize>(slot) };
-        if !self.mark(*slot) {
-            *slot |= NOT_IN_CHUNK;
         }
     }
 
@@ -151,27 +135,22 @@ unsafe fn destination(address: usize) -> usize {
     (if rank < chunk.split.get() { before } else { after }) + WORD * rank
 }
 
-/// The new value of a `reference` to an object that has not moved yet.
-fn relocated(reference: usize) -> usize {
-    // SAFETY: the object is live and in its old place, so its header says where that is.
-    unsafe {
-        let object = Object::new(reference);
-        match object.header() {
-            header if header.is_in_chunk() => destination(reference - WORD) + WORD,
-            header if header.is_large() => Large::of(object).destination(),
-            _ => reference,
-        }
+/// The value that `word` has once all has moved.
+#[inline(always)]
+fn relocated(word: usize, directory: &Directory<'_>) -> usize {
+    match directory.find(word) {
+        // SAFETY: the header is in a chunk, and words are updated only once the moves are planned.
+        Found::Small(..) => WORD + unsafe { destination(word - WORD) },
+        Found::Large(large) => large.destination(),
+        Found::Nothing => word,
     }
 }
 
 #[inline(always)]
-fn update_references(object: Object, maps: &[RefMap]) {
+fn update_references(object: Object, maps: &[RefMap], directory: &Directory<'_>) {
     object.scan(maps, |slot| {
-        if *slot & NOT_IN_CHUNK != 0 {
-            *slot = relocated(*slot - NOT_IN_CHUNK);
-        } else if *slot != 0 {
-            // SAFETY: marking found that the reference leads into a chunk.
-            *slot = unsafe { destination(*slot - WORD) } + WORD;
+        if *slot != 0 {
+            *slot = relocated(*slot, directory);
         }
     });
 }
@@ -188,10 +167,10 @@ fn count_marks(chunk: Chunk) -> usize {
 
 /// Updates and moves the live objects of a chunk, and returns how many did move.
 #[inline(never)]
-fn compact(chunk: Chunk, maps: &[RefMap]) -> u64 {
+fn compact(chunk: Chunk, maps: &[RefMap], directory: Directory<'_>) -> u64 {
     // Neighbours that stay neighbours are moved together.
     let (mut run, mut distance) = (0..0, 0);
-    let flush = |run: core::ops::Range<usize>, distance: usize| {
+    let flush = |run: Range<usize>, distance: usize| {
         if distance != 0 {
             // SAFETY: the plan sends objects to spare room, or down over those that have left.
             unsafe { at::<u8>(run.start).copy_to(at(run.start.wrapping_add(distance)), run.len()) }
@@ -199,7 +178,7 @@ fn compact(chunk: Chunk, maps: &[RefMap]) -> u64 {
     };
     let (mut live, mut moved, split) = (0, 0, WORD * chunk.split.get());
     for object in chunk.marked_objects() {
-        update_references(object, maps);
+        update_references(object, maps, &directory);
         let (start, end) = (object.start(), object.end());
         if start != run.end || live == split {
             flush(run, distance);
@@ -223,8 +202,13 @@ impl Heap<'_> {
             self.chunks.reserve(&mut self.source, self.chunks.bytes + in_current);
             self.chunks.put_spares_first();
         }
-        self.mark(stack);
+        let buffer = self.remembered.block;
+        // SAFETY: no slots are remembered, and the nursery hands out nothing without a buffer.
+        let mut directory =
+            unsafe { Directory::new(&self.chunks, &self.large, buffer.start, buffer.size) };
+        self.mark(stack, directory, buffer.start + directory.bytes()..buffer.end());
         self.large.sweep(&mut self.source);
+        directory.reindex(&self.large);
         if move_all {
             self.large.plan_moves(&mut self.source);
         }
@@ -233,9 +217,10 @@ impl Heap<'_> {
         self.plan_compaction();
 
         let maps = &*self.maps;
-        self.roots.visit(stack, true, &mut |root| *root = relocated(*root));
-        self.large.iter().for_each(|large| update_references(large.object(), maps));
-        self.stats.moved_objects += in_use.map(|chunk| compact(chunk, maps)).sum::<u64>();
+        self.roots.visit(stack, true, &mut |root| *root = relocated(*root, &directory));
+        self.large.iter().for_each(|large| update_references(large.object(), maps, &directory));
+        self.stats.moved_objects +=
+            in_use.map(|chunk| compact(chunk, maps, directory)).sum::<u64>();
         self.stats.moved_objects += self.large.make_moves(&mut self.source);
         for chunk in finished {
             let top = chunk.compacted_top.get();
@@ -247,12 +232,11 @@ impl Heap<'_> {
         }
     }
 
-    fn mark(&mut self, stack: &mut Stack<'_>) {
+    fn mark(&mut self, stack: &mut Stack<'_>, directory: Directory<'_>, room: Range<usize>) {
         self.chunks.in_use().for_each(Chunk::clear_marks);
-        let buffer = self.remembered.block;
         let mut marker =
-            Marker { stack: buffer, top: buffer.start, grey_chunks: None, grey_large: None };
-        self.roots.visit(stack, true, &mut |root| _ = marker.mark(*root));
+            Marker { directory, top: room.start, stack: room, grey_chunks: None, grey_large: None };
+        self.roots.visit(stack, true, &mut |root| marker.mark(*root));
         marker.finish(&self.maps);
     }
 

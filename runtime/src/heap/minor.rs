@@ -5,7 +5,7 @@
 
 use super::Heap;
 use super::chunks::{Chunk, Chunks, OVERRUN};
-use super::object::{Header, Object, RefMap, at, prefetch};
+use super::object::{Header, Object, RefMap, WORD, at, prefetch};
 use crate::Stack;
 
 /// How far ahead the remembered slots are fetched.
@@ -25,7 +25,7 @@ struct Evacuator<'h> {
 impl Evacuator<'_> {
     #[inline(always)]
     fn visit(&mut self, slot: &mut usize) {
-        if slot.wrapping_sub(self.young_start) < self.young_size {
+        if slot.wrapping_sub(self.young_start) < self.young_size && slot.is_multiple_of(WORD) {
             // SAFETY: a reference into the nursery points at an object or at where one was.
             let object = unsafe { Object::new(*slot) };
             *slot = object.header().forwarded().unwrap_or_else(|| self.copy(object));

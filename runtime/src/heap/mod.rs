@@ -9,7 +9,8 @@
 //! A reference is null, or points at an 8-aligned object with a [`Header`]. The object may be
 //! outside the heap, and is then neither moved nor scanned: see [`Heap::add_roots`]. Such an object
 //! has at least one byte after its header, even if its size is 0, or else its reference could be the
-//! first address of the nursery.
+//! first address of the nursery. The collector reads nothing through a word that is not in the heap or
+//! not a multiple of 8, so a constant or a tagged integer may stand in for a reference.
 //!
 //! ```
 //! use stillpoint_alloc::System;
@@ -31,6 +32,7 @@
 //! ```
 
 mod chunks;
+mod directory;
 mod emit;
 mod large;
 mod major;

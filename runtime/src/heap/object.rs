@@ -192,16 +192,6 @@ impl Header {
     }
 
     #[inline]
-    pub(super) const fn is_in_chunk(self) -> bool {
-        self.has(Self::IN_CHUNK)
-    }
-
-    #[inline]
-    pub(super) const fn is_large(self) -> bool {
-        self.has(Self::LARGE)
-    }
-
-    #[inline]
     pub(super) const fn in_chunk(self) -> Header {
         Header(self.0 | Self::IN_CHUNK | Self::REMEMBERED)
     }

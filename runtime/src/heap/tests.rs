@@ -329,3 +329,30 @@ fn percentiles_round_up_by_at_most_a_quarter() {
     assert!((500_000..625_000).contains(&histogram.percentile(50)));
     assert!((990_000..1_237_500).contains(&histogram.percentile(99)));
 }
+
+#[test]
+fn constants_and_tagged_integers_are_left_alone() {
+    for config in [Config::new(64 << 20), stressed(64 << 20, 1)] {
+        let mut fixture = Fixture::new(&System, config).unwrap();
+        let large = [(); 5].map(|()| fixture.hold(16 << 10, 0).unwrap());
+        let old = fixture.hold(128, 0).unwrap();
+        fixture.collect();
+        let young = fixture.hold(128, 0).unwrap();
+        let near = |handle| fixture.object(handle).addr().get();
+        let small = [1, 8, 85, 0x1000, 1 << 40, 0xfff8 << 48, usize::MAX - 7, usize::MAX];
+        let tagged = [near(old) + 1, near(young) + 1, near(young) + 2, near(large[2]) + 1];
+        let words: Vec<usize> = small.into_iter().chain(tagged).collect();
+        let holders = large.into_iter().chain([old, young]);
+        for holder in holders.clone() {
+            let object = fixture.object(holder);
+            (1..).zip(&words).for_each(|(index, &value)| fixture.link(object, index, value));
+        }
+        fixture.verify().unwrap();
+        fixture.collect();
+        fixture.collect();
+        for holder in holders {
+            let found = (1..=words.len()).map(|i| *word(fixture.object(holder), i as isize));
+            assert_eq!(found.collect::<Vec<_>>(), words);
+        }
+    }
+}

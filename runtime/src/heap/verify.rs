@@ -22,6 +22,10 @@ impl Census<'_> {
     }
 }
 
+fn is_number(word: usize) -> bool {
+    !word.is_multiple_of(WORD)
+}
+
 impl<'a> Heap<'a> {
     pub(super) fn check(&mut self, stack: &mut Stack<'_>) -> Result<(), Trap> {
         let census = self.take_census()?;
@@ -29,14 +33,14 @@ impl<'a> Heap<'a> {
         // What is in neither space is a large object or is outside the heap.
         let is_object = |reference: usize| {
             let header = reference.wrapping_sub(WORD);
-            reference.is_multiple_of(WORD)
-                && match census.chunks.get(&Chunk::base_of(header)) {
-                    Some(chunk) => chunk.is_marked(header),
-                    None => !nursery.contains(reference) || census.is_young_header(header),
-                }
+            match census.chunks.get(&Chunk::base_of(reference)) {
+                Some(chunk) => chunk.is_marked(header),
+                None => !nursery.contains(reference) || census.is_young_header(header),
+            }
         };
         let mut sound = true;
-        let mut check = |slot: &mut usize| sound &= *slot == 0 || is_object(*slot);
+        let mut check =
+            |slot: &mut usize| sound &= *slot == 0 || is_number(*slot) || is_object(*slot);
         self.roots.visit(stack, true, &mut check);
         let objects = self.old_objects().chain(nursery.objects());
         objects.for_each(|object| object.scan(&self.maps, &mut check));
@@ -108,7 +112,8 @@ impl<'a> Heap<'a> {
         let mut sound = true;
         let mut check = |slot: &mut usize| {
             let address = core::ptr::from_mut(slot).addr();
-            sound &= !self.nursery.contains(*slot) || recorded.get(&address).is_some();
+            let is_young = self.nursery.contains(*slot) && !is_number(*slot);
+            sound &= !is_young || recorded.get(&address).is_some();
         };
         self.old_objects().for_each(|object| object.scan(&self.maps, &mut check));
         let ranges = self.roots.ranges.iter().filter(|range| range.remembered);
