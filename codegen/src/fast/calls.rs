@@ -139,6 +139,9 @@ impl Walk<'_, '_> {
                 self.e.add_move(to, from, self.bytes(arg));
             }
         }
+        if abi::passes_sse_count(self.module, self.f.id, call) {
+            self.e.add_move(abi::SSE_COUNT.into(), Source::Const(assigner.sse_count().into()), 4);
+        }
         assigner.stack_bytes()
     }
 

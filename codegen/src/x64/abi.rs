@@ -4,7 +4,7 @@
 //! a register that passes an `i32` is undefined.
 
 use super::{Class, Loc, Reg};
-use crate::ir::{Param, Signature, Type};
+use crate::ir::{CallData, Func, Module, Param, Signature, Type};
 
 const GENERAL_ARGUMENTS: [Reg; 6] = [Reg::RDI, Reg::RSI, Reg::RDX, Reg::RCX, Reg::R8, Reg::R9];
 const SSE_ARGUMENTS: u8 = 8;
@@ -17,6 +17,15 @@ pub(crate) const THROWN: Reg = Reg::RAX;
 pub(crate) const CALLEE: Reg = Reg::R11;
 /// Tells a hook the bytes of stack arguments.
 pub(crate) const ARGUMENT_BYTES: Reg = Reg::R10;
+/// Tells a variadic callee, in its low byte, how many SSE registers hold arguments.
+pub(crate) const SSE_COUNT: Reg = Reg::RAX;
+
+/// Whether a call from `caller` must set [`SSE_COUNT`]. Any code outside the module may be variadic
+/// C, and the rest ignores the register.
+#[inline]
+pub(crate) fn passes_sse_count(module: &Module<'_>, caller: Func, call: &CallData) -> bool {
+    call.callee.is_none_or(|callee| callee != caller && !module.is_defined(callee))
+}
 
 /// The register file that holds values of `ty`.
 #[inline]
@@ -77,6 +86,12 @@ impl Assigner {
             Param::Value(ty) => self.next(ty),
             Param::InMemory { size, align } => self.by_value(size, align),
         }
+    }
+
+    /// How many SSE registers the values so far take.
+    #[inline]
+    pub fn sse_count(&self) -> u8 {
+        self.next_sse
     }
 
     /// The bytes of stack that the values so far take, a multiple of 8.

@@ -3,6 +3,7 @@
 mod calls;
 mod collector;
 mod constants;
+mod variadic;
 mod walker;
 mod world;
 

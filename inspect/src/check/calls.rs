@@ -94,6 +94,11 @@ pub(super) fn call(
     outgoing: i32,
 ) -> Result<(), Flaw> {
     let allowed = if kind == CallKind::Leaf { ANY_REFERENCE } else { Kinds::BASE };
+    // C code may be variadic, and then reads a count that the caller knows as a constant.
+    let count = (Location::Register(Reg::RAX), 0);
+    if matches!(kind, CallKind::Host | CallKind::Transition) && state.get(count) != Kinds::FIXED {
+        return Err(Flaw::NoSseCount);
+    }
     for (param, location) in arguments(signature, outgoing) {
         pass(state, (param, location), allowed)?;
         halves(param.ty()).for_each(|half| state.set((location, half), Kinds::JUNK));

@@ -78,6 +78,8 @@ pub enum Flaw {
     Repeated(Location),
     /// A call that may collect has no map.
     NoMap,
+    /// A call to the host does not put the number of its SSE arguments in `al`.
+    NoSseCount,
     /// Control reaches bytes that are not an instruction of the function.
     BadCode,
     /// The table of stack maps is damaged.
@@ -97,6 +99,7 @@ impl fmt::Display for CheckError {
             Flaw::Unlisted(at) => write!(f, "the map does not list the reference in {at}"),
             Flaw::Repeated(at) => write!(f, "the map lists {at} twice"),
             Flaw::NoMap => f.write_str("a call that may collect has no stack map"),
+            Flaw::NoSseCount => f.write_str("a call to the host does not set al"),
             Flaw::BadCode => f.write_str("control leaves the function's instructions"),
             Flaw::BadTable => f.write_str("the table of stack maps is damaged"),
             Flaw::NotCheckable => f.write_str("compile the module as checkable to check it"),

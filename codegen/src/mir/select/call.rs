@@ -129,6 +129,9 @@ impl Selector<'_, '_> {
         for &value in call.deopt.iter().filter(|&&value| is_function(value)) {
             self.copy_to_temporary(self.reg(value))?;
         }
+        let sse_count = abi::passes_sse_count(self.code.module, f.id, call.data)
+            .then(|| self.load_sse_count(assigner.sse_count()))
+            .transpose()?;
         self.code.memory.push(MemoryOperand::ESCAPED)?;
         if assigner.stack_bytes() != 0 {
             self.code.memory.push(outgoing(0, assigner.stack_bytes(), Effect::Update))?;
@@ -143,6 +146,9 @@ impl Selector<'_, '_> {
         form.inputs = [self.input(&target, &mut form)?, Shape::None];
         let mut assigner = Assigner::arguments();
         arguments().try_for_each(|(param, value)| self.pass(value, assigner.param(param)))?;
+        if let Some(count) = sse_count {
+            self.operand(Operand::read(count, Constraint::Fixed(abi::SSE_COUNT)))?;
+        }
         self.arrive_as_results(f.results(self.root))?;
 
         if call.frames.iter().any(|frame| frame.live_in) {
@@ -161,6 +167,14 @@ impl Selector<'_, '_> {
             }
         }
         self.finish(form, start)
+    }
+
+    fn load_sse_count(&mut self, count: u8) -> Fallible<VReg> {
+        let (loaded, inputs) = (self.temporary()?, [Input::Immediate(count.into()), Input::None]);
+        let result = Operand::write(loaded, Constraint::Fixed(abi::SSE_COUNT));
+        // It is the start of the call, so the scheduler leaves it after what the call follows.
+        self.code.memory.push(MemoryOperand::ESCAPED)?;
+        self.emit(Op::Copy, Size::S64, Some(result), inputs, &[]).map(|()| loaded)
     }
 
     fn pass_on_stack(&mut self, param: Param, value: Value, offset: u32) -> Fallible {
