@@ -4,7 +4,7 @@ use core::fmt;
 
 use crate::OutOfMemory;
 use crate::ir::{Func, Module};
-use crate::verify::Invalid;
+use crate::verify::{Invalid, Problem};
 
 /// Why a module was not compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,8 @@ pub enum Error {
     OutOfMemory,
     /// The host asked for the compile to stop.
     Cancelled,
-    /// A derived reference is stored, packed, returned, or passed to something other than a leaf.
+    /// A derived reference is stored, packed, returned, or passed to something other than a leaf
+    /// that does none of those.
     #[non_exhaustive]
     DerivedEscapes {
         /// The function that does so, perhaps in code inlined into it.
@@ -72,9 +73,7 @@ impl Error {
             Error::DerivedEscapes { function, source } => {
                 write!(f, "{}", name(function))?;
                 source.map_or(Ok(()), |source| write!(f, ", at {source}"))?;
-                f.write_str(
-                    ": a derived reference escapes; store, return or pass its base and an offset",
-                )
+                write!(f, ": {}", Problem::DerivedEscapes)
             }
             Error::MissingFeature { function, feature } => {
                 write!(f, "{} needs {feature}, which the target does not enable", name(function))

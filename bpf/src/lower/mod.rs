@@ -196,6 +196,8 @@ impl<'a> Lowered<'a> {
         tables.funcs.clear();
         let mut strategy = Strategy::default();
         strategy.back_edge_polls = !options.without_polls;
+        // A word that holds a reference is only ever loaded as one.
+        strategy.encoded_references = false;
         let (code, gc) = (analysis.code, self.module.add_strategy(strategy)?);
         for function in code.functions.ids() {
             tables.funcs.push(self.declare(analysis, gc, function, Role::Body)?)?;
@@ -241,6 +243,7 @@ impl<'a> Lowered<'a> {
         };
         let mut declaration = Declaration::new(signature).with_strategy(gc);
         declaration.internal = boundary == Some(Boundary::of(function));
+        declaration.keeps_immutable = true;
         let name = analysis.code.text(analysis.code.functions[function].name);
         if matches!(role, Role::Body) && !name.is_empty() {
             return self.module.declare(name, declaration);

@@ -159,7 +159,7 @@ impl<'a> Driver<'_, 'a> {
             }
             self.finish(VERIFY, f, module)?;
         }
-        Ok(())
+        if options.verify == Verify::Never { Ok(()) } else { verify::escapes(module) }
     }
 
     /// Gives the functions that are needed afterwards, in the order declared.
@@ -182,6 +182,7 @@ impl<'a> Driver<'_, 'a> {
             let inlined = module.edit(function, |f, module| {
                 start(self.observer, INLINE)?;
                 inliner.run(f, module)?;
+                gc::note_encoded_references(f, module);
                 if inliner.is_candidate(f, module) {
                     if optimise {
                         self.simplify(f)?;

@@ -25,7 +25,7 @@ pub(super) const IR_PASSES: &[IrPass] = &[
     opt_only("checks",      |u| Ok(opt::merge_checks(u.f, u.arena)?)),
     both("place-polls",     |u| Ok(gc::place_polls(u.f, u.module, u.flow, u.arena)?)),
     both("inline-polls",    |u| Ok(gc::inline_polls(u.f, u.module)?)),
-    both("statepoints",     |u| gc::resolve_statepoints(u.f, u.flow, u.arena)),
+    both("statepoints",     |u| gc::resolve_statepoints(u.f, u.module, u.flow, u.arena)),
 ];
 
 pub(super) const MACHINE_PASSES: &[MachinePass] = &[

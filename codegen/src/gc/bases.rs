@@ -9,7 +9,7 @@ use crate::ir::{BinaryOp, Function, Node, Type, UnaryOp, Value};
 use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Packed, Table};
 
 /// The reference that `value` is an offset or a cast of.
-pub(super) fn step_back(f: &Function<'_>, value: Value) -> Option<Value> {
+pub(crate) fn step_back(f: &Function<'_>, value: Value) -> Option<Value> {
     match f[value] {
         Node::Binary { op: BinaryOp::Offset, args: [from, _] } => Some(from),
         Node::Unary { op: UnaryOp::Bitcast, arg } if f.ty(arg) == Type::Ref => Some(arg),

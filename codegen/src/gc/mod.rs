@@ -5,10 +5,13 @@
 //! from the same liveness that it allocates registers by.
 
 mod bases;
+mod encoded;
 mod epochs;
 mod polls;
 mod resolve;
 
+pub(crate) use bases::step_back;
+pub(crate) use encoded::note_encoded_references;
 pub use polls::PollInlining;
 pub(crate) use polls::{gets_polls, inline_polls, place_polls};
-pub(crate) use resolve::resolve_statepoints;
+pub(crate) use resolve::{escaping, resolve_statepoints};

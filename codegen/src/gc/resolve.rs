@@ -7,7 +7,7 @@
 use super::bases::{Bases, Derived, step_back};
 use super::epochs::Epochs;
 use crate::analysis::{Flow, SharedFlow};
-use crate::ir::{AtomicOp, BinaryOp, CallKind, Function, Node, Type, Value};
+use crate::ir::{AtomicOp, BinaryOp, CallKind, Function, Module, Node, Type, Value};
 use crate::mem::{Arena, Fallible, Packed, Table};
 use crate::{Error, opt};
 
@@ -18,9 +18,16 @@ const CHEAP_CHAIN: usize = 4;
 #[inline(never)]
 pub(crate) fn resolve_statepoints(
     f: &mut Function<'_>,
+    module: &Module<'_>,
     flow: &SharedFlow<'_>,
     scratch: &mut Arena<'_>,
 ) -> Result<(), Error> {
+    // Only a strategy can promise that nothing moves during a call.
+    if module.strategy_of(f.id).is_none() {
+        for call in f.calls.values_mut() {
+            call.statepoint |= call.kind != CallKind::Leaf;
+        }
+    }
     f.bases.raw().clear();
     f.derived.raw().clear();
     if !f.contents.offsets {
@@ -47,7 +54,7 @@ struct Survey {
 }
 
 /// The operands of `inst` that must be bases.
-fn escaping<'f>(f: &'f Function<'_>, inst: Value) -> &'f [Value] {
+pub(crate) fn escaping<'f>(f: &'f Function<'_>, inst: Value) -> &'f [Value] {
     let operands = f.operands(inst);
     match f[inst] {
         Node::Return { .. } | Node::Binary { op: BinaryOp::Pack, .. } => operands,
@@ -72,7 +79,8 @@ fn cheap_chain(f: &Function<'_>, value: Value) -> Option<heapless::Vec<Value, CH
 }
 
 /// Copies cheap chains to the uses that a safepoint separates from them. Also refuses a derived
-/// reference where only a base may go.
+/// reference where only a base may go, which the verifier has ruled out unless it was turned off or
+/// counted on an `always_inline` for which there was no room.
 fn rematerialise(
     f: &mut Function<'_>,
     flow: &Flow<'_>,

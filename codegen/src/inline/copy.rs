@@ -1,10 +1,12 @@
 //! Copies a callee's body into the place of a call.
 
 use super::memory;
+use super::slots::{self, SharedSlots};
 use crate::analysis::Cfg;
+use crate::gc;
 use crate::ir::{
-    Block, CallData, CallKind, DebugRecord, Function, List, Node, Param, Place, PlaceData, Slot,
-    SlotData, Type, Value,
+    Block, CallData, CallKind, DebugRecord, Function, List, Module, Node, Param, Place, PlaceData,
+    Slot, Type, Value,
 };
 use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
@@ -20,21 +22,25 @@ struct Splice<'s, 'a> {
     unwind: Option<Block>,
     values: Table<'s, Value, Packed<Value>>,
     blocks: Table<'s, Block, Block>,
-    first_slot: usize,
+    /// For each of the callee's slots, and then for each argument in memory.
+    slots: &'s [Slot],
+    keeps_immutable: bool,
     first_place: usize,
     operands: ArenaVec<'s, Value>,
 }
 
-/// Replaces `call` by a copy of `callee`, whose blocks get `no_polls`.
+/// Replaces `call` by a copy of `callee`.
 #[inline(never)]
 pub(super) fn splice(
     f: &mut Function<'_>,
     call: Value,
     callee: &Function<'_>,
-    params: &[Param],
-    no_polls: bool,
+    module: &Module<'_>,
+    shared: &mut SharedSlots<'_>,
     arena: &Arena<'_>,
 ) -> Fallible {
+    let params = module.signature_of(callee.id).params();
+    let no_polls = !gc::gets_polls(module, callee.id);
     let view = f.call(call).expect("the callee was found through this call");
     let (outer, arguments, deopt) =
         (*view.data, arena.copy(view.arguments)?, arena.copy(view.deopt)?);
@@ -49,7 +55,8 @@ pub(super) fn splice(
         unwind,
         values: arena.table(callee.value_count(), Packed::NONE)?,
         blocks: arena.table(callee.blocks.len(), block)?,
-        first_slot: f.slots.len(),
+        slots: shared.assign(f, slots::needed_by(callee, params), arena)?,
+        keeps_immutable: module.declaration(callee.id).keeps_immutable,
         first_place: f.places.len(),
         operands: arena.vec(),
     };
@@ -89,7 +96,7 @@ fn cut_after(f: &mut Function<'_>, block: Block, call: Value) -> Fallible<(Block
 
 impl Splice<'_, '_> {
     fn copy_tables(&self, f: &mut Function<'_>) -> Fallible {
-        f.slots.raw().extend_from_slice(self.callee.slots.values())?;
+        f.contents.shared_slots |= self.callee.contents.shared_slots;
         let places = self.callee.places.values().iter();
         f.places
             .raw()
@@ -106,10 +113,11 @@ impl Splice<'_, '_> {
         arguments: &[Value],
     ) -> Fallible<Block> {
         let values = self.callee.params(Function::ENTRY);
+        let mut copies = self.slots[self.callee.slots.len()..].iter();
         for ((&value, &param), &argument) in values.iter().zip(params).zip(arguments) {
             self.values[value] = argument.into();
-            if let Param::InMemory { size, align } = param {
-                let slot = f.slots.push(SlotData::plain(size, align))?;
+            if let Param::InMemory { size, .. } = param {
+                let &slot = copies.next().expect("each argument in memory was given a slot");
                 let copy = f.floating(Node::SlotAddr(slot), Type::I64)?;
                 block = memory::copy(f, block, copy, argument, size, self.place)?;
                 self.values[value] = copy.into();
@@ -123,7 +131,7 @@ impl Splice<'_, '_> {
     }
 
     fn slot(&self, slot: Slot) -> Slot {
-        Slot::new(self.first_slot + slot.index())
+        self.slots[slot.index()]
     }
 
     /// The caller's id for a place of the callee's. No place at all becomes that of the call.
@@ -160,7 +168,11 @@ impl Splice<'_, '_> {
                 block = self.copy_call(f, block, inst, place)?;
                 continue;
             }
-            let node = f.with_operands(node, &self.operands)?;
+            let mut node = f.with_operands(node, &self.operands)?;
+            // The promise ended with the callee's return.
+            if let (Node::Load { access, .. }, false) = (&mut node, self.keeps_immutable) {
+                *access = access.mutable();
+            }
             if let Node::Return { args } = node {
                 f.append_jump(block, self.after, args, place)?;
                 self.values[inst] = f.last(block).into();

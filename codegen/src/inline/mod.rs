@@ -6,12 +6,14 @@
 mod copy;
 mod memory;
 mod policy;
+mod slots;
 
 use core::fmt;
 
-pub(crate) use policy::{CallGraph, Inliner};
+pub(crate) use policy::{CallGraph, Inliner, is_forced};
+use slots::SharedSlots;
 
-use crate::gc::{self, PollInlining};
+use crate::gc::PollInlining;
 use crate::ir::{CallKind, Func, Function, Module, Value};
 use crate::mem::{Arena, Id};
 use crate::{Error, OutOfMemory};
@@ -124,7 +126,6 @@ pub(crate) fn inline_call(
     arena: &Arena<'_>,
 ) -> Result<(), InlineError> {
     let callee = callee_to_inline(f, module, call)?;
-    let params = module.signature_of(callee.id).params();
-    let no_polls = !gc::gets_polls(module, callee.id);
-    Ok(copy::splice(f, call, callee, params, no_polls, arena)?)
+    // The call may itself have been inlined, so any slot that is there may be in use.
+    Ok(copy::splice(f, call, callee, module, &mut SharedSlots::new(arena), arena)?)
 }

@@ -1,11 +1,13 @@
 //! Picks the calls to inline. Callees come before their callers, so each is inlined in its final form
 //! and the copies are not looked at again.
 
-use super::{InlineError, inline_call};
+use super::slots::{self, Chains, SharedSlots};
+use super::{callee_to_inline, copy};
 use crate::analysis::Groups;
+use crate::gc;
 use crate::ir::{Func, Function, Inline, Module, Node, Value};
 use crate::mem::{Arena, BitSet, Fallible, Table};
-use crate::{OutOfMemory, gc};
+use crate::verify::limits;
 
 /// A callee of at most this size is about as long as its call, and is inlined in cold code too.
 const TINY: u32 = 8;
@@ -86,6 +88,23 @@ impl<'s> CallGraph<'s> {
     }
 }
 
+/// The body that the pass may put in the place of `call`, if it comes earlier in the order.
+fn inlinable<'m, 'a>(
+    f: &Function<'_>,
+    module: &'m Module<'a>,
+    call: Value,
+) -> Option<&'m Function<'a>> {
+    let body = callee_to_inline(f, module, call).ok()?;
+    let would_lose_polls = f.polled && !body.polled && gc::gets_polls(module, body.id);
+    // Polls are inlined by a pass of their own, so that it makes no difference who placed them.
+    (!would_lose_polls && !module.is_poll(body.id)).then_some(body)
+}
+
+/// Whether both tiers inline `call`, if its callee comes earlier in the order.
+pub(crate) fn is_forced(f: &Function<'_>, module: &Module<'_>, call: Value) -> bool {
+    inlinable(f, module, call).is_some_and(|it| module.declaration(it.id).inline == Inline::Always)
+}
+
 /// A function that is ready to be inlined.
 #[derive(Clone, Copy)]
 struct Offer {
@@ -101,6 +120,7 @@ pub(crate) struct Inliner<'s> {
     /// Whether to inline by size, and not only where a declaration demands it.
     by_size: bool,
     offers: Table<'s, Func, Option<Offer>>,
+    chains: Chains<'s>,
     added: usize,
     budget: usize,
 }
@@ -113,7 +133,8 @@ impl<'s> Inliner<'s> {
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
         let offers = arena.table(module.functions().len(), None)?;
-        Ok(Inliner { graph, by_size, offers, added: 0, budget: ALLOWANCE })
+        let chains = Chains::new(module, graph.order, arena)?;
+        Ok(Inliner { graph, by_size, offers, chains, added: 0, budget: ALLOWANCE })
     }
 
     /// Whether `f` may be inlined somewhere, so that it pays to simplify it first.
@@ -150,7 +171,7 @@ impl<'s> Inliner<'s> {
     fn cost_if_wanted(&self, f: &Function<'_>, module: &Module<'_>, inst: Value) -> Option<usize> {
         let (call, block) = (f.call(inst)?, f.block_of(inst)?);
         let callee = call.data.callee?;
-        let (Offer { size, entries }, body) = (self.offers[callee]?, module.body(callee)?);
+        let (Offer { size, entries }, body) = (self.offers[callee]?, inlinable(f, module, inst)?);
         // Each of the callee's calls gets the deopt state of this one.
         let inherited = body.calls.len() * (call.deopt.len() + call.frames.len());
         let (budget, limit) = match module.declaration(callee).inline {
@@ -158,17 +179,15 @@ impl<'s> Inliner<'s> {
             _ if f.blocks[block].cold => (self.budget, TINY),
             _ => (self.budget, self.limit(module, callee)),
         };
-        let would_lose_polls = f.polled && !body.polled && gc::gets_polls(module, callee);
-        // Polls are inlined by a pass of their own, so that it makes no difference who placed them.
-        let is_wanted = size <= limit
-            && self.added + inherited / ENTRIES < budget
-            && !would_lose_polls
-            && !module.is_poll(callee);
+        // The callee has no more deopt values than entries.
+        let stays_valid = inherited == 0 || call.deopt.len() + entries <= limits::DEOPT_VALUES;
+        let is_wanted = size <= limit && self.added + inherited / ENTRIES < budget && stays_valid;
         is_wanted.then(|| (size as usize).max((entries + inherited) / ENTRIES))
     }
 
     #[inline(never)]
     pub fn run(&mut self, f: &mut Function<'_>, module: &Module<'_>) -> Fallible {
+        let allowance = self.chains.allowance(f, module);
         if !f
             .calls
             .values()
@@ -178,17 +197,21 @@ impl<'s> Inliner<'s> {
             return Ok(());
         }
         self.budget += GROWTH * f.instruction_count();
-        let mut arena = Arena::new(f.memory());
+        let (mut arena, lasting) = (Arena::new(f.memory()), Arena::new(f.memory()));
+        let (mut shared, room) = (SharedSlots::new(&lasting), slots::room_in(f));
         // Last first, so that cutting a block at each of its calls moves each instruction once.
         for inst in f.values().rev() {
-            if let Some(cost) = self.cost_if_wanted(f, module, inst) {
-                if inline_call(f, module, inst, &arena) == Err(InlineError::OUT_OF_MEMORY) {
-                    return Err(OutOfMemory);
-                }
+            let Some(cost) = self.cost_if_wanted(f, module, inst) else { continue };
+            let Some(callee) = inlinable(f, module, inst) else { continue };
+            let needs = slots::needed_by(callee, module.signature_of(callee.id).params());
+            let most = if is_forced(f, module, inst) { room } else { room.min(allowance) };
+            if shared.can_hold(f, needs, most) {
+                copy::splice(f, inst, callee, module, &mut shared, &arena)?;
                 self.added += cost;
                 arena.reset();
             }
         }
+        self.chains.settle(f, module);
         Ok(())
     }
 }

@@ -153,6 +153,9 @@ pub fn run(
 ) -> Result<(), Stop> {
     verify::module(module).map_err(|error| match error {
         Error::Invalid(invalid) => Stop::Invalid(invalid),
+        Error::DerivedEscapes { function, source } => {
+            Stop::Invalid(verify::Invalid::derived_escapes(function, source))
+        }
         _ => Stop::OutOfMemory,
     })?;
     let returned = execute::run(module, function, arguments, machine)?;

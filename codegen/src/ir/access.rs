@@ -10,7 +10,7 @@ impl AliasClass {
     /// May overlap everything.
     pub const ANY: Self = Self(0);
     /// The collector's own state, such as a bump pointer. It is all that a poll may change, beyond
-    /// updating references.
+    /// updating references, [encoded](super::Strategy::encoded_references) ones too.
     pub const COLLECTOR: Self = Self(1);
     /// The first class that is the front end's to give out.
     pub const FIRST_FREE: Self = Self(2);
@@ -113,6 +113,11 @@ impl Access {
     /// The same access, no longer speculatable.
     pub(crate) const fn pinned(self) -> Self {
         Access { bits: self.bits & !Self::log2(0).speculatable().bits, ..self }
+    }
+
+    /// The same access, no longer immutable.
+    pub(crate) const fn mutable(self) -> Self {
+        Access { bits: self.bits & !Self::log2(0).immutable().bits, ..self }
     }
 
     /// The same promises for another width, without sign or alignment.

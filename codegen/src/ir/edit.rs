@@ -83,6 +83,7 @@ impl Function<'_> {
                 contents.truncations |= self.types.get(value) == Some(&Type::I64);
             }
             Node::FuncAddr(_) => contents.addresses = true,
+            Node::Poll => contents.polls = true,
             Node::Guard { .. } => contents.guards = true,
             _ => {}
         }

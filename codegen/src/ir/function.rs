@@ -107,6 +107,10 @@ pub(crate) struct Contents {
     pub divisions: bool,
     /// A cut to 32 bits, however it is spelled.
     pub truncations: bool,
+    pub polls: bool,
+    /// A slot that inlined callees use in turn, each with alias classes of its own. A load may then
+    /// not be put off past a store just because their classes differ.
+    pub shared_slots: bool,
 }
 
 /// The body of a function. A block with no instructions has been removed, or was never filled.
@@ -134,6 +138,8 @@ pub(crate) struct Function<'a> {
     pub contents: Contents,
     /// Whether polls have been placed and calls marked as statepoints.
     pub polled: bool,
+    /// Whether a number that is loaded from memory may be a reference that a poll updates.
+    pub polls_change_numbers: bool,
 }
 
 impl<'a> Function<'a> {
@@ -162,6 +168,7 @@ impl<'a> Function<'a> {
             derived: IdVec::new(memory),
             contents: Contents::default(),
             polled: false,
+            polls_change_numbers: true,
         };
         function.create(Node::Context, Type::I64)?;
         function.add_block()?;

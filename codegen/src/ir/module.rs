@@ -81,6 +81,9 @@ pub struct Strategy {
     pub poll: Option<Func>,
     /// References may stay in callee-saved registers across calls.
     pub roots_in_registers: bool,
+    /// A word that the collector updates may be loaded as a number, as a compressed or NaN-boxed
+    /// reference is. Without this, loads of numbers are merged and hoisted across polls.
+    pub encoded_references: bool,
 }
 
 impl Default for Strategy {
@@ -92,6 +95,7 @@ impl Default for Strategy {
             unpolled_trips: 1 << 16,
             poll: None,
             roots_in_registers: true,
+            encoded_references: true,
         }
     }
 }
@@ -119,7 +123,8 @@ pub struct Declaration {
     pub kind: CallKind,
     /// Where an import is. It may be left to a linker.
     pub address: Option<u64>,
-    /// The collector that the function's references belong to. Without one it gets no polls.
+    /// The collector that the function's references belong to. Without one it gets no polls, and
+    /// every call but a leaf's is a safepoint.
     pub strategy: Option<Gc>,
     /// Whether calls to it are inlined.
     pub inline: Inline,
@@ -127,6 +132,9 @@ pub struct Declaration {
     pub no_polls: bool,
     /// Only the module calls it, so it is left out if nothing refers to it after inlining.
     pub internal: bool,
+    /// Its immutable loads would give the same values after it returns, for as long as any caller
+    /// runs. Only then do they stay immutable when it is inlined.
+    pub keeps_immutable: bool,
 }
 
 impl Declaration {
@@ -140,6 +148,7 @@ impl Declaration {
             inline: Inline::Auto,
             no_polls: false,
             internal: false,
+            keeps_immutable: false,
         }
     }
 

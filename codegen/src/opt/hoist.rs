@@ -69,7 +69,7 @@ impl Hoister<'_> {
 
     fn is_invariant(&self, f: &Function<'_>, this: Loop, inst: Value) -> bool {
         let is_rewritten = matches!(f[inst], Node::Load { access, .. }
-            if !access.is_immutable() && self.written[this].overlaps(Classes::of(access.class())));
+            if !access.is_immutable() && self.written[this].overlaps(Classes::read_by(f, access, f.ty(inst))));
         f.operands(inst).iter().all(|&operand| self.is_outside(f, this, operand)) && !is_rewritten
     }
 

@@ -5,7 +5,7 @@
 //! same entry is the newest that may overlap it, and if that is a store there, it has their value.
 
 use crate::analysis::{Flow, Loop};
-use crate::ir::{Access, AliasClass, BinaryOp, Block, Function, Node, Value};
+use crate::ir::{Access, AliasClass, BinaryOp, Block, Function, Node, Type, Value};
 use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
 /// How many writes a load looks past.
@@ -18,12 +18,19 @@ const JOIN_DEPTH: usize = 24;
 pub(super) struct Classes(u64);
 
 impl Classes {
-    const ALL: Self = Classes(u64::MAX);
+    pub const ALL: Self = Classes(u64::MAX);
     /// What a poll may write, wherever it ends up.
     pub const POLL: Self = Self::of(AliasClass::COLLECTOR);
 
     pub const fn of(class: AliasClass) -> Self {
         if class.0 == AliasClass::ANY.0 { Self::ALL } else { Classes(1 << (class.0 % 64)) }
+    }
+
+    /// What a load of `ty` may read. A number may be a reference in disguise, which a poll updates.
+    #[inline]
+    pub fn read_by(f: &Function<'_>, access: Access, ty: Type) -> Self {
+        let is_updated = f.polls_change_numbers && !ty.has_refs();
+        Classes(Self::of(access.class()).0 | if is_updated { Self::POLL.0 } else { 0 })
     }
 
     pub fn overlaps(self, other: Self) -> bool {

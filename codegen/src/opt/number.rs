@@ -173,7 +173,8 @@ impl Numbering<'_> {
                 let span = Span { access, addr, offset };
                 let misses =
                     |store| Span::of(&f[store]).is_some_and(|other| span.is_disjoint(other, f));
-                let (version, store) = self.history.newest(Classes::of(access.class()), misses);
+                let (version, store) =
+                    self.history.newest(Classes::read_by(f, access, f.ty(inst)), misses);
                 match store.map_or(Ok(Folded::Unchanged), |store| fold::forward(f, store, inst))? {
                     Folded::Unchanged => version,
                     forwarded => return Ok(forwarded),

@@ -139,6 +139,8 @@ impl<'t> Items<'t, '_> {
             declaration.no_polls = true;
         } else if line.eat("internal") {
             declaration.internal = true;
+        } else if line.eat("keeps_immutable") {
+            declaration.keeps_immutable = true;
         } else if line.eat("at") {
             declaration.address = Some(line.integer()?);
         } else if line.eat("gc") {

@@ -39,7 +39,8 @@ use crate::mem::Memory;
 /// none has version 1.
 pub const VERSION: u32 = 1;
 
-/// Reads a module, and verifies it so that a broken rule is reported with its line.
+/// Reads a module, and verifies each function so that a broken rule is reported with its line. That
+/// no derived reference escapes is left to [`verify::module`](crate::verify::module).
 pub fn parse<'a>(
     text: &str,
     allocator: &'a (impl Allocator + Sync),

@@ -15,11 +15,12 @@ type Switch = fn(&mut Strategy) -> &mut bool;
 type Flag = fn(Access) -> Access;
 
 /// Each word turns its switch off.
-pub(super) const STRATEGY_SWITCHES: [(&str, Switch); 4] = [
+pub(super) const STRATEGY_SWITCHES: [(&str, Switch); 5] = [
     ("no_entry_polls", |strategy| &mut strategy.entry_polls),
     ("no_back_edge_polls", |strategy| &mut strategy.back_edge_polls),
     ("no_call_safepoints", |strategy| &mut strategy.call_safepoints),
     ("no_register_roots", |strategy| &mut strategy.roots_in_registers),
+    ("no_encoded_references", |strategy| &mut strategy.encoded_references),
 ];
 
 /// Each word with the function that sets its flag.

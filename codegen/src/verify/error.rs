@@ -24,6 +24,11 @@ impl Invalid {
         Invalid { function, block: Packed::NONE, value: Packed::NONE, source: None, problem }
     }
 
+    /// [`Error::DerivedEscapes`](crate::Error::DerivedEscapes), for the interpreter to stop with.
+    pub(crate) fn derived_escapes(function: Func, source: Option<u32>) -> Self {
+        Invalid { source, ..Invalid::new(function, Problem::DerivedEscapes) }
+    }
+
     /// The function whose declaration or body is wrong.
     pub fn function(&self) -> Func {
         self.function
@@ -148,4 +153,5 @@ problems! {
     BadWidth = "the access is wider than its type, or narrower where that is not allowed";
     BadConstant = "a constant has bits that its type cannot have";
     Corrupt = "the function's tables disagree with each other, which is a bug in a pass";
+    DerivedEscapes = "a derived reference escapes; store, return or pass its base and an offset";
 }

@@ -2,15 +2,16 @@
 //!
 //! It needs nothing: any module that a [`Builder`](crate::ir::Builder) can make is fair input. It
 //! guarantees every rule that the IR states, and the [`limits`], so later passes index and match
-//! without checking. The one rule that it leaves to the statepoint pass is that no derived reference
-//! escapes.
+//! without checking. It comes before all optimisation, so its verdict is the same on every tier.
 //!
-//! Three linear walks: the shape of the blocks, which makes the control-flow graph safe to build;
-//! the types; and dominance, by interval numbers in the dominator tree.
+//! Three linear walks of each function: the shape of the blocks, which makes the control-flow graph
+//! safe to build; the types; and dominance, by interval numbers in the dominator tree. Then one of
+//! the module, for derived references that escape.
 
 mod declarations;
 mod dominance;
 mod error;
+mod escapes;
 mod shape;
 mod types;
 
@@ -63,10 +64,11 @@ pub fn module(module: &Module<'_>) -> Result<(), Error> {
         function(module, body, &arena)?;
         arena.reset();
     }
-    Ok(())
+    escapes(module)
 }
 
 pub(crate) use declarations::check as declarations;
+pub(crate) use escapes::check as escapes;
 
 /// Checks one body of a module whose [`declarations`] have passed.
 #[inline(never)]

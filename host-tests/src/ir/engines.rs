@@ -130,7 +130,7 @@ impl Machine for Interpreted<'_> {
             Ok(offsets::WORDS..offsets::ROOTS) if !ty.has_refs() => {
                 (&mut words[..], from(offsets::WORDS))
             }
-            Ok(offsets::ROOTS..offsets::POLL_FLAG) if ty.has_refs() => {
+            Ok(offsets::ROOTS..offsets::POLL_FLAG) if size >= 8 => {
                 (&mut roots[..], from(offsets::ROOTS))
             }
             Ok(offsets::POLL_FLAG) => (std::slice::from_mut(poll_flag), 0),

@@ -2,7 +2,7 @@
 
 use super::address::Addressing;
 use super::{Input, Selector, size_of, vreg};
-use crate::ir::{Access, AtomicOp, BinaryOp, Node, Slot, UnaryOp, Value};
+use crate::ir::{Access, AliasClass, AtomicOp, BinaryOp, Node, Slot, UnaryOp, Value};
 use crate::mem::{Fallible, Id};
 use crate::mir::inst::{Base, Mode, Op};
 use crate::mir::memory::{Effect, MemoryOperand, Region};
@@ -67,7 +67,7 @@ impl Selector<'_, '_> {
             offset,
             size: access.size(),
             align: if access.is_aligned() { access.size() as u8 } else { 1 },
-            class: access.class(),
+            class: if self.f.contents.shared_slots { AliasClass::ANY } else { access.class() },
             effect,
             volatile: access.is_volatile(),
         })?;

@@ -89,9 +89,12 @@ impl Rewriter<'_, '_> {
         };
         // The new load stands here, so nothing may have been written since the old ones.
         let above = core::iter::successors(Some(self.inst), |&inst| self.f.prev(inst)).take(WINDOW);
-        let unwritten = above.take_while(|&inst| {
-            !Classes::written_by(&self.f[inst]).overlaps(Classes::of(access.class()))
-        });
+        let read = match self.f.contents.shared_slots {
+            true => Classes::ALL,
+            false => Classes::read_by(self.f, access, self.ty),
+        };
+        let unwritten =
+            above.take_while(|&inst| !Classes::written_by(&self.f[inst]).overlaps(read));
         if !(rises || falls)
             || unwritten.filter(|inst| gather.loads.contains(inst)).count() < gather.loads.len()
         {

@@ -295,10 +295,24 @@ impl Body<'_, '_> {
         Ok(())
     }
 
+    /// Loads a root as a number, which is wrong if the load moves across a poll.
+    fn decode_root(&mut self) -> Fallible {
+        let (root, access) =
+            (self.pick(Kind::Root)?, self.promise(Access::BITS_64, OUTER_REFERENCES));
+        let raw = self.b.load(Type::I64, access, root, 0)?;
+        let address = self.b.binary_imm(BinaryOp::And, raw, i64::MAX)?;
+        let reference = self.b.unary(UnaryOp::IntToRef, address)?;
+        self.scope.push((Kind::Nullable, reference));
+        Ok(())
+    }
+
     /// A use of an object's present address, which is wrong if the cast is merged with an earlier one.
     pub fn through_integer(&mut self) -> Fallible {
         if !self.me.has_refs {
             return Ok(());
+        }
+        if self.plan.has_encoded_references && self.one_in(2) {
+            return self.decode_root();
         }
         let object = self.pick(Kind::Object)?;
         let address = self.b.unary(UnaryOp::RefToInt, object)?;

@@ -100,6 +100,7 @@ struct Plan {
     allocator: Option<Func>,
     thrown: Kind,
     has_classes: bool,
+    has_encoded_references: bool,
     has_variables: bool,
     has_debug_records: bool,
     /// About how many values each function keeps alive to its end.
@@ -130,7 +131,8 @@ fn build(rng: &mut Rng, debug_records: bool) -> Fallible<Case> {
     }
     let mut plan = Plan::new(rng, debug_records);
     for _ in 0..one_of(rng, &[1, 1, 1, 2]) {
-        let strategy = strategy(rng, &mut module)?;
+        let mut strategy = strategy(rng, &mut module)?;
+        strategy.encoded_references = plan.has_encoded_references;
         plan.strategies.push(module.add_strategy(strategy)?);
     }
     if rng.bool() {
@@ -210,6 +212,7 @@ impl Plan {
             allocator: None,
             thrown: one_of(rng, &[I64, Kind::Object]),
             has_classes: rng.bool(),
+            has_encoded_references: rng.u8(..3) == 0,
             has_variables: rng.bool(),
             has_debug_records,
             pressure: if rng.u8(..100) == 0 { 300 } else { one_of(rng, &[2, 4, 8, 20]) },
@@ -254,7 +257,9 @@ impl Plan {
         let signature = support::signature(module, &params, &results)?;
         let mut declaration = Declaration::new(signature);
         declaration.kind = if is_leaf { CallKind::Leaf } else { CallKind::Compiled };
-        declaration.strategy = (has_refs && !is_leaf).then(|| one_of(rng, &self.strategies));
+        declaration.keeps_immutable = rng.bool();
+        let has_strategy = has_refs && !is_leaf && rng.u8(..8) != 0;
+        declaration.strategy = has_strategy.then(|| one_of(rng, &self.strategies));
         declaration.inline =
             one_of(rng, &[Inline::Auto, Inline::Auto, Inline::Always, Inline::Never]);
         declaration.internal = !is_entry && rng.bool();

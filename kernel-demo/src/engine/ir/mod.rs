@@ -18,7 +18,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use stillpoint_codegen::ir::{CallKind, Func, Module, Param, Type};
-use stillpoint_codegen::{self as codegen, Object, text};
+use stillpoint_codegen::{self as codegen, Object, text, verify};
 
 use super::program::{Entry, Input, Parts};
 use super::{Platform, UncheckedPermit};
@@ -101,10 +101,12 @@ struct Linked {
     imports: Vec<(Func, Import)>,
 }
 
-/// Reads a module, whose places are then its line numbers.
+/// Reads and verifies a module, whose places are then its line numbers.
 #[inline(never)]
 pub fn parse(platform: &'static impl Platform, text: &str) -> Result<Module<'static>, Failure> {
-    text::parse_with_lines(text, platform.allocator()).map_err(Failure::refused)
+    let module = text::parse_with_lines(text, platform.allocator()).map_err(Failure::refused)?;
+    verify::module(&module).map_err(|error| Failure::refused(error.in_module(&module)))?;
+    Ok(module)
 }
 
 /// The compiler's options for `tier`, unless that is the interpreter.
