@@ -2,48 +2,69 @@
 //!
 //! A frame stays on the stack if it is never returned by its own function, and is stored only in
 //! frames that stay on the stack and are no older than it.
+//!
+//! An index with no known bound may reach all of its frame, so a few small arrays can look like more
+//! than the default stack holds. Where the frames of a chain of calls pass [`STACK_FRAMES`], the outer
+//! ones, which are made least often, go in the heap too.
 
-use stillpoint_codegen::mem::{Arena, Fallible, Id};
+use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id};
 
 use super::demand::Demand;
 use super::graph::Boundary;
 use super::lists::Lists;
 use super::objects::ObjectId;
 use super::{Analysis, ones};
-use crate::code::{Callee, Code, FunctionId, Inst};
+use crate::code::{Callee, Code, FRAME_SIZE, FunctionId, Inst};
 
 /// The rank of a function that a cycle of calls can reach.
 const RECURSIVE: u32 = u32::MAX;
+/// The bytes of the address and the header under a frame.
+const HEAD: u32 = 16;
+/// The most stack that the frames of a chain of calls take, short of recursion. It is about half of
+/// what the default limits leave to compiled code, whose registers and spills need the rest.
+const STACK_FRAMES: u32 = 4 * (HEAD + FRAME_SIZE);
 
-/// Numbers the functions so that each calls only later ones, by Kahn's algorithm. One more, after
-/// them, stands for `callx`.
-fn rank<'s>(arena: &'s Arena<'s>, code: &Code<'_>) -> Fallible<&'s [u32]> {
-    let indirect = FunctionId::new(code.functions.len());
-    let count = indirect.index() + 1;
-    let (mut callees, callers) = (Lists::new(arena, count, count)?, arena.slice(count, 0u32)?);
-    for (id, function) in code.functions.iter() {
-        let made = function.pcs().filter_map(|pc| match code.insts[pc] {
-            Inst::Call(Callee::Function(callee)) => Some((id, callee)),
-            Inst::Call(Callee::Register(_)) => Some((id, indirect)),
-            _ => None,
-        });
-        for (caller, callee) in made.chain(function.address_taken.then_some((indirect, id))) {
-            callees.push(caller, callee)?;
-            callers[callee.index()] += 1;
-        }
-    }
-    let (ranks, mut ready, mut next) = (arena.slice(count, RECURSIVE)?, arena.vec(), 0);
-    ready.extend((0..count).filter(|&function| callers[function] == 0).map(FunctionId::new))?;
-    while let Some(function) = ready.pop() {
-        (ranks[function.index()], next) = (next, next + 1);
-        for callee in callees.of(function) {
-            callers[callee.index()] -= 1;
-            if callers[callee.index()] == 0 {
-                ready.push(callee)?;
+/// Who calls whom. One more function, after those of the program, stands for `callx`.
+struct Calls<'s> {
+    callees: Lists<'s, FunctionId>,
+    /// The functions that no cycle reaches. Each calls only later ones, and recursive ones.
+    order: ArenaVec<'s, FunctionId>,
+    /// Each function's position in that order, or [`RECURSIVE`].
+    ranks: &'s [u32],
+}
+
+impl<'s> Calls<'s> {
+    /// Sorts by Kahn's algorithm.
+    fn new(arena: &'s Arena<'s>, code: &Code<'_>) -> Fallible<Self> {
+        let indirect = FunctionId::new(code.functions.len());
+        let count = indirect.index() + 1;
+        let (mut callees, callers) = (Lists::new(arena, count, count)?, arena.slice(count, 0u32)?);
+        for (id, function) in code.functions.iter() {
+            let made = function.pcs().filter_map(|pc| match code.insts[pc] {
+                Inst::Call(Callee::Function(callee)) => Some((id, callee)),
+                Inst::Call(Callee::Register(_)) => Some((id, indirect)),
+                _ => None,
+            });
+            for (caller, callee) in made.chain(function.address_taken.then_some((indirect, id))) {
+                callees.push(caller, callee)?;
+                callers[callee.index()] += 1;
             }
         }
+        let (ranks, mut ready, mut order) =
+            (arena.slice(count, RECURSIVE)?, arena.vec(), arena.vec());
+        ready.extend((0..count).filter(|&function| callers[function] == 0).map(FunctionId::new))?;
+        while let Some(function) = ready.pop() {
+            ranks[function.index()] = order.len() as u32;
+            order.push(function)?;
+            for callee in callees.of(function) {
+                callers[callee.index()] -= 1;
+                if callers[callee.index()] == 0 {
+                    ready.push(callee)?;
+                }
+            }
+        }
+        Ok(Calls { callees, order, ranks })
     }
-    Ok(ranks)
 }
 
 impl Analysis<'_> {
@@ -85,7 +106,7 @@ impl Analysis<'_> {
             }
         }
         if stored_in_frames.iter().any(|&(_, _, foreign)| foreign) {
-            let ranks = rank(arena, self.code)?;
+            let ranks = Calls::new(arena, self.code)?.ranks;
             let rank =
                 |frame| objects.function_of_frame(frame).map_or(RECURSIVE, |f| ranks[f.index()]);
             for &(holder, held, foreign) in &stored_in_frames {
@@ -97,11 +118,57 @@ impl Analysis<'_> {
 
         let mut held = Lists::new(arena, objects.all.len(), stored_in_frames.len())?;
         stored_in_frames.iter().try_for_each(|&(holder, frame, _)| held.push(holder, frame))?;
-        while let Some(object) = escaping.pop() {
+        self.move_to_heap(&mut escaping, &held)?;
+        self.list_excess_frames(arena, &mut escaping)?;
+        self.move_to_heap(&mut escaping, &held)
+    }
+
+    /// Empties `objects`, and moves the frames that they hold along.
+    fn move_to_heap(
+        &mut self,
+        objects: &mut ArenaVec<'_, ObjectId>,
+        held: &Lists<'_, ObjectId>,
+    ) -> Fallible {
+        while let Some(object) = objects.pop() {
             if !core::mem::replace(&mut self.cells.objects.all[object].in_heap, true) {
-                escaping.extend(held.of(object))?;
+                objects.extend(held.of(object))?;
             }
         }
         Ok(())
+    }
+
+    /// Adds the frames for which there is no room above those of their callees.
+    #[inline(never)]
+    fn list_excess_frames(
+        &self,
+        arena: &Arena<'_>,
+        excess: &mut ArenaVec<'_, ObjectId>,
+    ) -> Fallible {
+        let all = self.code.functions.ids().map(|function| self.stack_bytes(function));
+        if all.fold(0, u32::saturating_add) <= STACK_FRAMES {
+            return Ok(());
+        }
+        let calls = Calls::new(arena, self.code)?;
+        // The bytes of the deepest chain from each function on.
+        let depths = arena.slice(calls.ranks.len(), 0)?;
+        for &function in calls.order.iter().rev() {
+            let below = calls.callees.of(function).map(|callee| depths[callee.index()]).max();
+            let (below, own) = (below.unwrap_or(0), self.stack_bytes(function));
+            let fits = below + own <= STACK_FRAMES;
+            depths[function.index()] = if fits { below + own } else { below };
+            excess.extend((!fits).then(|| self.objects().frame(function)))?;
+        }
+        Ok(())
+    }
+
+    /// What a function's frame takes of the stack, apart from the words that are variables.
+    fn stack_bytes(&self, function: FunctionId) -> u32 {
+        let body = self.graph.bodies.get(function);
+        if !body.is_some_and(|body| body.address_taken || body.in_memory != 0) {
+            return 0;
+        }
+        let frame = &self.objects().all[self.objects().frame(function)];
+        let arrays = if frame.has_pairs { 2 } else { 1 };
+        if frame.in_heap { 0 } else { HEAD + arrays * self.objects().frame_size(function) }
     }
 }

@@ -12,7 +12,7 @@ pub struct Target {
     pub offset: Range,
 }
 
-/// A list in [`Sets`], sorted by object. It never changes.
+/// A list in [`Sets`], sorted by object. It never changes while the solver runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Set {
     start: u32,
@@ -119,6 +119,15 @@ impl<'a> Sets<'a> {
         }
         self.targets.truncate(start);
         Ok(set)
+    }
+
+    /// Counts the offsets of every set from a new start, which is `start(object)` past the old one.
+    pub fn rebase(&mut self, start: impl Fn(ObjectId) -> u32) {
+        for target in self.targets.iter_mut() {
+            if let start @ 1.. = start(target.object) {
+                target.offset = target.offset.plus(-i64::from(start));
+            }
+        }
     }
 
     /// The same owners, at any offset.

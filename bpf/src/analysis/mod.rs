@@ -8,7 +8,8 @@
 //! ```text
 //! slots, flow, build             SSA form                   graph
 //! solve, merge, transfer, cells  facts, to a fixed point    range, fact, objects, segment
-//! layout, demand, escape, bare   decisions
+//! layout, frames, demand         decisions
+//! escape, bare
 //! query                          answers for lowering
 //! ```
 
@@ -19,6 +20,7 @@ mod demand;
 mod escape;
 mod fact;
 mod flow;
+mod frames;
 mod graph;
 mod layout;
 mod lists;
@@ -200,10 +202,11 @@ impl<'a> Analysis<'a> {
         }
         // The host may link its own objects, whether or not the program ever sees them.
         self.make_general(ObjectId::HOST);
-        self.find_traits()?;
         if self.reaches_variables(reached) {
             return Ok(Outcome::Retry);
         }
+        self.cut_frames(&arena)?;
+        self.find_traits()?;
         // The fast tier has no use for alias classes.
         if settings.effort != Effort::Coarse {
             self.group_regions();
@@ -218,7 +221,7 @@ impl<'a> Analysis<'a> {
         for &id in &self.graph.narrows {
             let node = &self.graph.nodes[id];
             if let Op::Narrow { word, .. } = node.op
-                && self.may_have_owner(self.graph.input(id, 0))
+                && !self.facts[self.graph.input(id, 0)].owners.is_empty()
             {
                 reached[self.code.function_at(node.pc).index()] |= 1 << word;
             }
@@ -241,6 +244,9 @@ impl<'a> Analysis<'a> {
             object.in_heap |= object.is_lent() || frame.is_some_and(|body| body.address_taken);
             if let Some(body) = frame {
                 objects.segments[object.segments.start as usize].touched = body.in_memory;
+                if !body.address_taken {
+                    objects.cut_frame(id);
+                }
             }
         }
         self.find_demands(&Arena::new(memory))

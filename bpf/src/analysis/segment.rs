@@ -72,6 +72,16 @@ impl Segment {
         u64::MAX.checked_shr(CELLS - self.cells()).unwrap_or(0)
     }
 
+    /// Drops fewer than all the words from the start of a segment that has a cell for each.
+    pub fn drop_first(&mut self, words: u32) {
+        let Segment { touched, nonzero, holding, smeared, plain, foreign, any_byte, .. } = self;
+        for cells in [touched, nonzero, holding, smeared, plain, foreign, any_byte] {
+            *cells >>= words;
+        }
+        self.contents = self.contents.get().map(|first| first + words).into();
+        (self.words, self.head) = (self.words - words, self.head - words as u8);
+    }
+
     /// The cells that hold a reference in place.
     pub fn references(&self) -> u64 {
         self.holding & !self.plain

@@ -13,6 +13,9 @@ pub type Variables = u128;
 pub const LENGTH: usize = Reg::FRAME.index();
 
 const WORDS: usize = FRAME_SIZE as usize / 8;
+/// The most variables of one or two bytes. Each may be spilled to a whole word, so a frame full of
+/// them would take eight times its size.
+const NARROW_VARIABLES: usize = 16;
 
 pub struct Slots<'s> {
     /// For each promoted word, the variable of its lowest slot.
@@ -95,10 +98,13 @@ impl<'s> Slots<'s> {
             }
         }
 
-        let (mut variables, mut promoted) = (Reg::COUNT, 0);
+        let (mut variables, mut narrow, mut promoted) = (Reg::COUNT, 0, 0);
         for word in super::ones(accessed & !reached) {
             let slots = 8 / usize::from(sizes[word]);
-            if sizes[word].is_power_of_two() && variables + slots <= Variables::BITS as usize {
+            narrow += if slots > 2 { slots } else { 0 };
+            let fits = variables + slots <= Variables::BITS as usize
+                && (slots <= 2 || narrow <= NARROW_VARIABLES);
+            if sizes[word].is_power_of_two() && fits {
                 sizes[word] = variables as u8;
                 variables += slots;
                 promoted |= 1 << word;

@@ -251,6 +251,27 @@ impl Inst {
             _ => None,
         }
     }
+
+    /// Whether it names a local under the frame in either way that clang does: as an access through
+    /// `r10`, or as an addition to the copy of `r10` that `previous` makes.
+    pub fn is_below_frame(self, previous: Option<&Inst>) -> bool {
+        let offset = match (previous, self) {
+            (
+                _,
+                Inst::Load { base: Reg::FRAME, offset, .. }
+                | Inst::Store { base: Reg::FRAME, offset, .. }
+                | Inst::Atomic { base: Reg::FRAME, offset, .. },
+            ) => offset.into(),
+            (
+                Some(&Inst::Alu {
+                    op: AluOp::Mov, dst: copy, src: Operand::Reg(Reg::FRAME), ..
+                }),
+                Inst::Alu { op: AluOp::Add, dst, src: Operand::Imm(offset), .. },
+            ) if dst == copy => offset,
+            _ => 0,
+        };
+        offset < -(super::FRAME_SIZE as i32)
+    }
 }
 
 const _: () = assert!(size_of::<Inst>() == 16);

@@ -302,6 +302,12 @@ impl Linker<'_, '_, '_> {
         if inst.written() == Some(Reg::FRAME) {
             return Err(Instruction("it writes r10, which is read-only").into());
         }
+        if self.image.is_object && inst.is_below_frame(self.code.insts.values().last()) {
+            return Err(ErrorKind::Unsupported(
+                "a frame of over 512 bytes: allocate large locals with `gc_new`, or make them static",
+            )
+            .into());
+        }
         self.code.insts.push(inst)?;
         let mut len = 1;
         if decoded.form.meaning == Meaning::LoadWide {

@@ -1,4 +1,5 @@
 //! The part of a frame that is in memory: a slot of the machine's frame, or an object in the heap.
+//! It has only the top of the 512 bytes, down to the lowest word that the program can reach.
 
 use stillpoint_codegen::ir::BinaryOp::{And, Or};
 use stillpoint_codegen::ir::Type::I64;
@@ -13,7 +14,12 @@ use super::value::{Owner, STATE, Val};
 use crate::analysis::{FRAME_ALIGN, NodeId, ObjectId, ones};
 use crate::code::FRAME_SIZE;
 
-const _: () = assert!((FRAME_SIZE as u64 + GAP).is_multiple_of(FRAME_ALIGN as u64));
+/// The addresses that are left free under a frame's 512 bytes. With them, a pointer into the part
+/// that was cut is still nearer to its own frame than to any other object.
+const MARGIN: i64 = FRAME_SIZE as i64;
+/// What a frame takes of the ring of addresses.
+const STRIDE: i64 = MARGIN + FRAME_SIZE as i64 + GAP as i64;
+const _: () = assert!(MARGIN % FRAME_ALIGN as i64 == 0 && STRIDE % FRAME_ALIGN as i64 == 0);
 
 impl Lowerer<'_, '_> {
     pub fn frame_object(&self) -> ObjectId {
@@ -23,8 +29,9 @@ impl Lowerer<'_, '_> {
     /// Makes the frame, and gives `r10`.
     #[inline(never)]
     pub fn frame(&mut self, node: NodeId) -> Fallible<Val> {
-        let (object, end) = (self.frame_object(), self.b.i64(FRAME_SIZE.into())?);
+        let object = self.frame_object();
         let placement = &self.plan.objects[object];
+        let end = self.b.i64(placement.header.size().into())?;
         if placement.in_heap {
             let (frame, address) = (self.allocate(object, end)?, self.next_frame_address()?);
             self.b.store(STATE, frame, Header::ADDRESS_OFFSET, address)?;
@@ -33,7 +40,7 @@ impl Lowerer<'_, '_> {
 
         let words = self.analysis.frame_words(self.function);
         let owners = if placement.layout.pairs { words.touched } else { 0 };
-        let roots = u128::from(owners) << 64 | u128::from(words.references());
+        let roots = u128::from(owners) << words.words | u128::from(words.references());
         let size = placement.header.bytes_after() as u32;
         let mut slot = SlotData::plain(HEAD_SIZE as u32 + size, 16);
         if roots != 0 {
@@ -55,10 +62,13 @@ impl Lowerer<'_, '_> {
         Ok(Val::relative(Owner::Stack(slot), end))
     }
 
+    /// The virtual address of the part of the next frame that exists.
     fn next_frame_address(&mut self) -> Fallible<Value> {
         let position = self.b.load(I64, STATE, self.b.context(), state::RING)?;
-        let next = self.add_imm(position, i64::from(FRAME_SIZE) + GAP as i64)?;
+        let next = self.add_imm(position, STRIDE)?;
         self.b.store(STATE, self.b.context(), state::RING, next)?;
+        let cut = self.plan.objects[self.frame_object()].cut;
+        let position = self.add_imm(position, MARGIN + i64::from(cut))?;
         let position = self.b.binary_imm(And, position, ADDRESS_RING as i64 - 1)?;
         self.b.binary_imm(Or, position, ADDRESS_RING as i64)
     }

@@ -21,6 +21,8 @@ pub struct Placement {
     /// The element size of a site, or 0 if its objects keep their count.
     pub element: u32,
     pub in_heap: bool,
+    /// The bytes at the start of a frame that no access reaches, and that its objects lack.
+    pub cut: u16,
     /// The offset in the state of the owner of a function, a section or an entry loan.
     pub at: u64,
     /// The virtual address of a function or a section.
@@ -127,6 +129,7 @@ impl<'a> Plan<'a> {
                 layout,
                 element: object.element.unwrap_or(0),
                 in_heap: object.in_heap,
+                cut: analysis.objects().cut_bytes(id) as u16,
                 at,
                 address,
                 header: if remembered { header.remembered() } else { header },

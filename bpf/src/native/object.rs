@@ -12,7 +12,7 @@ use stillpoint_runtime::heap::{Header, Heap};
 use crate::analysis::{CONTEXT_POINTERS, ObjectId};
 use crate::code::NULL_PAGE;
 use crate::fault::{Access, FaultKind, Trap};
-use crate::lower::plan::Plan;
+use crate::lower::plan::{Placement, Plan};
 use crate::lower::state::{Head, LENT, Loan, READ_ONLY};
 
 /// An owner. It is good until the next collection.
@@ -79,7 +79,9 @@ impl Object {
         if self.pointer(plan).bits.wrapping_add(offset) < NULL_PAGE {
             return FaultKind::NullPointer.into();
         }
-        let (object_size, origin) = (self.size(), plan.objects[self.id()].origin);
+        // To the program a frame is whole.
+        let Placement { origin, cut, .. } = plan.objects[self.id()];
+        let (offset, object_size) = (offset.wrapping_add(cut.into()), self.size() + u64::from(cut));
         Trap { kind, access: Some(Access { offset: offset as i64, len, object_size, origin }) }
     }
 }

@@ -5,6 +5,7 @@ mod conformance;
 mod embedding;
 mod exhaustion;
 mod faults;
+mod frames;
 mod generated;
 mod globals;
 mod helpers;
