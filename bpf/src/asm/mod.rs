@@ -4,6 +4,7 @@
 
 mod cursor;
 mod instruction;
+mod map;
 mod print;
 
 use cursor::Cursor;
@@ -138,6 +139,9 @@ impl<'s> Assembler<'s, '_, '_> {
         if is(&".section") {
             return Ok(self.enter_section(cursor.name()?)?);
         }
+        if is(&".map") {
+            return self.map(cursor);
+        }
         let Some(&(_, item)) = DATA_DIRECTIVES.iter().find(|(name, _)| is(name)) else {
             return Err(Syntax("no such directive").about(directive));
         };
@@ -232,7 +236,9 @@ impl<'s> Assembler<'s, '_, '_> {
                 let too_far = |_| Syntax("this label is over 32767 slots away: use `ja32`");
                 encoded.offset = distance(to).try_into().map_err(too_far)?;
             }
-            (_, Target::Data { .. }) => return Err(Syntax("this label is of data, not of code")),
+            (_, Target::Data { .. } | Target::Map(_)) => {
+                return Err(Syntax("this label is of data, not of code"));
+            }
             _ => return Err(Syntax("no such label")),
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Managed eBPF through its public interface, on every engine.
 
 mod assembly;
+mod assembly_maps;
 mod conformance;
 mod embedding;
 mod exhaustion;
