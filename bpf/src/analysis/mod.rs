@@ -290,4 +290,6 @@ fn find(parents: &mut [u32], mut member: u32) -> u32 {
 }
 
 #[cfg(test)]
+mod range_tests;
+#[cfg(test)]
 mod tests;

@@ -69,4 +69,6 @@ impl<'s> SharedFlow<'s> {
 }
 
 #[cfg(test)]
+mod interval_tests;
+#[cfg(test)]
 mod tests;

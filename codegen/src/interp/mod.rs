@@ -163,5 +163,16 @@ pub fn run(
     Ok(())
 }
 
+/// As [`run`], for a module that is known to be valid, and without its results.
+#[cfg(test)]
+pub(crate) fn run_verified(
+    module: &Module<'_>,
+    function: Func,
+    arguments: &[Bits],
+    machine: &mut dyn Machine,
+) -> Result<(), Stop> {
+    execute::run(module, function, arguments, machine).map(drop)
+}
+
 #[cfg(test)]
 mod tests;

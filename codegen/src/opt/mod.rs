@@ -127,3 +127,6 @@ fn sweep(f: &mut Function<'_>, cfg: &Cfg<'_>, scratch: &mut Arena<'_>) -> Fallib
     scratch.reset();
     blocks::straighten(f, cfg, scratch)
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,14 +1,14 @@
 //! Rules for sums, products and offsets.
 
-use super::{Folded, Outcome, Rewriter, UNCHANGED};
+use super::{Outcome, Rewriter, UNCHANGED};
 use crate::ir::BinaryOp::{self, *};
 use crate::ir::{UnaryOp, Value};
 
 impl Rewriter<'_, '_> {
     pub(super) fn fold_arithmetic_with(&mut self, op: BinaryOp, a: Value, c: u64) -> Outcome {
         match (op, self.with_constant(a)) {
-            (Add | Offset, _) if c == 0 => Ok(Folded::Value(a)),
-            (Mul | UDiv | SDiv, _) if c == 1 => Ok(Folded::Value(a)),
+            (Add | Offset, _) if c == 0 => self.equals(a),
+            (Mul | UDiv | SDiv, _) if c == 1 => self.equals(a),
             (Mul | UMulHi | SMulHi, _) if c == 0 => self.is_constant(0),
             (Sub, _) => self.becomes_imm(Add, a, c.wrapping_neg()),
             (Add, Some((Add, x, inner))) | (Offset, Some((Offset, x, inner))) => {
@@ -33,7 +33,7 @@ impl Rewriter<'_, '_> {
                     if let Some([from, taken]) = self.operands_of(Sub, x)
                         && taken == y
                     {
-                        return Ok(Folded::Value(from));
+                        return self.equals(from);
                     }
                 }
                 self.fold_rotate(a, b)
@@ -44,7 +44,7 @@ impl Rewriter<'_, '_> {
                 if let Some([x, y]) = self.operands_of(Add, a)
                     && (x == b || y == b)
                 {
-                    return Ok(Folded::Value(if x == b { y } else { x }));
+                    return self.equals(if x == b { y } else { x });
                 }
                 if let Some((x, y)) = self.without_common_term(a, b) {
                     return self.becomes_binary(Sub, x, y);

@@ -12,13 +12,11 @@ impl Rewriter<'_, '_> {
     pub(super) fn fold_logic_with(&mut self, op: BinaryOp, a: Value, c: u64) -> Outcome {
         let all = self.ty.mask();
         match (op, self.with_constant(a)) {
-            (Or | Xor, _) if c == 0 => Ok(Folded::Value(a)),
+            (Or | Xor, _) if c == 0 => self.equals(a),
             (And, _) if c == 0 => self.is_constant(0),
             (Or, _) if c == all => self.is_constant(all),
             (Xor, _) if c == all => self.becomes_unary(Not, a),
-            (And, _) if Interval::of(self.f, a, 0).possible_bits() & !c == 0 => {
-                Ok(Folded::Value(a))
-            }
+            (And, _) if Interval::of(self.f, a, 0).possible_bits() & !c == 0 => self.equals(a),
             (_, Some((inner, x, d))) if inner == op => {
                 let both = evaluate::binary(op, self.ty, c, d).expect("logic is always defined");
                 self.becomes_imm(op, x, both)
@@ -26,7 +24,7 @@ impl Rewriter<'_, '_> {
             (And, Some((Shl, _, count)))
                 if (all << (count % u64::from(self.ty.bits()))) & all & !c == 0 =>
             {
-                Ok(Folded::Value(a))
+                self.equals(a)
             }
             (Xor, _)
                 if c == 1
@@ -51,7 +49,7 @@ impl Rewriter<'_, '_> {
 
     pub(super) fn fold_logic(&mut self, op: BinaryOp, a: Value, b: Value) -> Outcome {
         if a == b {
-            return if op == Xor { self.is_constant(0) } else { Ok(Folded::Value(a)) };
+            return if op == Xor { self.is_constant(0) } else { self.equals(a) };
         }
         if let (Some(x), Some(y)) = (self.operand_of(Zext, a), self.operand_of(Zext, b)) {
             let narrow = self.binary(op, x, y)?;
@@ -92,7 +90,7 @@ impl Rewriter<'_, '_> {
             return self.becomes_imm(op, a, count % width);
         }
         match (op, self.with_constant(a)) {
-            _ if count == 0 => Ok(Folded::Value(a)),
+            _ if count == 0 => self.equals(a),
             (_, Some((inner, x, first))) if inner == op => match (op, first % width + count) {
                 (Shl | Shr, total) if total >= width => self.is_constant(0),
                 (Sar, total) => self.becomes_imm(op, x, total.min(width - 1)),

@@ -85,7 +85,7 @@ impl Rewriter<'_, '_> {
     fn choose(&mut self, test: Value, then: bool, otherwise: bool) -> Outcome {
         match self.f[test] {
             _ if then == otherwise => self.is_constant(then.into()),
-            Node::Compare { .. } if then => Ok(Folded::Value(test)),
+            Node::Compare { .. } if then => self.equals(test),
             Node::Compare { .. } => {
                 self.opposite(test).map_or(UNCHANGED, |node| self.becomes(node))
             }
@@ -103,9 +103,9 @@ impl Rewriter<'_, '_> {
         };
         let simpler = [self.plain_test(test), arm(a, 1), arm(b, 2)];
         match (self.f.constant_of(a), self.f.constant_of(b)) {
-            _ if a == b => Ok(Folded::Value(a)),
+            _ if a == b => self.equals(a),
             _ if let Some(test) = self.f.constant_of(test) => {
-                Ok(Folded::Value(if test != 0 { a } else { b }))
+                self.equals(if test != 0 { a } else { b })
             }
             _ if simpler != [test, a, b] => self.becomes(Node::Select { args: simpler }),
             (Some(x @ 0..=1), Some(0..=1)) if self.ty == Type::I32 => {
@@ -132,10 +132,10 @@ impl Rewriter<'_, '_> {
         let plain = self.plain_test(test);
         if plain != test {
             self.f.operands_mut(self.inst)[0] = plain;
-            return Ok(Folded::Changed);
+            return self.concludes(Folded::Changed);
         }
         match (node, self.f.constant_of(test)) {
-            (Node::Guard { .. }, Some(1..)) => Ok(Folded::Nothing),
+            (Node::Guard { .. }, Some(1..)) => self.concludes(Folded::Nothing),
             _ => UNCHANGED,
         }
     }

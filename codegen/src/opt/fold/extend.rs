@@ -1,6 +1,6 @@
 //! Rules for operations on one value, most of them about widths.
 
-use super::{Folded, Outcome, Rewriter, UNCHANGED, evaluate};
+use super::{Outcome, Rewriter, UNCHANGED, evaluate};
 use crate::ir::UnaryOp::{self, *};
 use crate::ir::{BinaryOp, Node, Type, Value};
 
@@ -12,18 +12,19 @@ impl Rewriter<'_, '_> {
             }
             (RefToInt | IntToRef | Lane0 | Lane1, Node::Const(0)) => self.is_constant(0),
             (RefToInt | IntToRef, node @ Node::SlotAddr(_)) => {
-                self.f.floating(node, self.ty).map(Folded::Value)
+                let address = self.f.floating(node, self.ty)?;
+                self.equals(address)
             }
             (Neg | Not | Bswap | Bitcast, Node::Unary { op: inner, arg }) if inner == op => {
-                Ok(Folded::Value(arg))
+                self.equals(arg)
             }
-            (Bitcast, _) if self.ty == Type::Ref => Ok(Folded::Value(a)),
-            (Trunc, Node::Unary { op: Zext | Sext, arg }) => Ok(Folded::Value(arg)),
+            (Bitcast, _) if self.ty == Type::Ref => self.equals(a),
+            (Trunc, Node::Unary { op: Zext | Sext, arg }) => self.equals(arg),
             (Lane0 | Lane1, Node::Binary { op: BinaryOp::Pack, args }) => {
-                Ok(Folded::Value(args[usize::from(op == Lane1)]))
+                self.equals(args[usize::from(op == Lane1)])
             }
             (Zext, Node::Unary { op: Trunc, arg }) if matches!(self.f[arg], Node::Load { access, .. } if access.size() < 8 && !access.is_signed()) => {
-                Ok(Folded::Value(arg))
+                self.equals(arg)
             }
             (Trunc | Sext8 | Sext16, _) => {
                 let bits = match op {

@@ -69,7 +69,7 @@ pub(super) fn forward(f: &mut Function<'_>, store: Value, load: Value) -> Outcom
         return UNCHANGED;
     }
     if size == r.ty.size() && from == r.ty {
-        return Ok(Folded::Value(value));
+        return r.equals(value);
     }
     if from == Type::I64 {
         value = r.unary(UnaryOp::Trunc, value)?;
@@ -82,7 +82,7 @@ pub(super) fn forward(f: &mut Function<'_>, store: Value, load: Value) -> Outcom
     match r.ty {
         Type::I64 if read.access.is_signed() => r.becomes_unary(UnaryOp::Sext, value),
         Type::I64 => r.becomes_unary(UnaryOp::Zext, value),
-        _ => Ok(Folded::Value(value)),
+        _ => r.equals(value),
     }
 }
 
@@ -131,30 +131,51 @@ impl<'f, 'a> Rewriter<'f, 'a> {
         self.binary(op, a, b)
     }
 
+    #[cfg_attr(test, track_caller)]
     pub fn becomes(&mut self, node: Node) -> Outcome {
         self.f.set(self.inst, node);
-        Ok(Folded::Changed)
+        self.concludes(Folded::Changed)
     }
 
+    #[cfg_attr(test, track_caller)]
     pub fn becomes_unary(&mut self, op: UnaryOp, arg: Value) -> Outcome {
         self.becomes(Node::Unary { op, arg })
     }
 
+    #[cfg_attr(test, track_caller)]
     pub fn becomes_binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Outcome {
         self.becomes(Node::Binary { op, args: [a, b] })
     }
 
+    #[cfg_attr(test, track_caller)]
     pub fn becomes_imm(&mut self, op: BinaryOp, a: Value, b: u64) -> Outcome {
         let b = self.f.constant(if op == BinaryOp::Offset { Type::I64 } else { self.ty }, b)?;
         self.becomes_binary(op, a, b)
     }
 
+    #[cfg_attr(test, track_caller)]
     pub fn becomes_compare(&mut self, cond: Condition, a: Value, b: Value) -> Outcome {
         self.becomes(Node::Compare { cond, args: [a, b] })
     }
 
+    #[cfg_attr(test, track_caller)]
     pub fn is_constant(&mut self, bits: u64) -> Outcome {
-        self.f.constant(self.ty, bits).map(Folded::Value)
+        let constant = self.f.constant(self.ty, bits)?;
+        self.equals(constant)
+    }
+
+    #[cfg_attr(test, track_caller)]
+    pub fn equals(&self, value: Value) -> Outcome {
+        self.concludes(Folded::Value(value))
+    }
+
+    /// Every rule ends here, where the tests note that it has fired.
+    #[cfg_attr(test, track_caller)]
+    #[inline]
+    pub fn concludes(&self, folded: Folded) -> Outcome {
+        #[cfg(test)]
+        super::tests::rules::note();
+        Ok(folded)
     }
 
     #[inline]

@@ -177,7 +177,7 @@ impl<'s> Ranges<'s> {
                 if let Some(holds) = self.decide(f, test).filter(|_| f.constant_of(test).is_none())
                 {
                     f.operands_mut(inst)[0] = f.constant(Type::I32, holds.into())?;
-                    return Ok(Folded::Changed);
+                    return Rewriter::new(f, inst).concludes(Folded::Changed);
                 }
             }
             // A test that made the load safe to move may be gone after this pass.
@@ -198,10 +198,10 @@ impl<'s> Ranges<'s> {
             (node, Some(bits)) if !node.has_effect() => r.is_constant(bits),
             (Node::Binary { op, args: [a, b] }, _) => self.fold_binary(&mut r, op, a, b),
             (Node::Unary { op, arg }, _) => match (op, r.f[arg], self.of(r.f, arg).hi) {
-                (Sext8, _, ..0x80) | (Sext16, _, ..0x8000) => Ok(Folded::Value(arg)),
+                (Sext8, _, ..0x80) | (Sext16, _, ..0x8000) => r.equals(arg),
                 (Sext, _, ..0x8000_0000) => r.becomes_unary(Zext, arg),
                 (Zext, Node::Unary { op: Trunc, arg }, _) if self.of(r.f, arg).hi >> 32 == 0 => {
-                    Ok(Folded::Value(arg))
+                    r.equals(arg)
                 }
                 _ => Ok(Folded::Unchanged),
             },
@@ -222,12 +222,12 @@ impl<'s> Ranges<'s> {
         let (x, y) = (self.of(r.f, a), self.of(r.f, b));
         let non_negative = x.is_non_negative(r.ty) && y.is_non_negative(r.ty);
         match (op, y.constant()) {
-            (And, Some(mask)) if x.possible_bits() & !mask == 0 => Ok(Folded::Value(a)),
+            (And, Some(mask)) if x.possible_bits() & !mask == 0 => r.equals(a),
             (Sar, _) if x.is_non_negative(r.ty) => r.becomes_binary(Shr, a, b),
             (And | Sar, _) | (_, Some(0)) => Ok(Folded::Unchanged),
             (SDiv, _) if non_negative => r.becomes_binary(UDiv, a, b),
             (SRem, _) if non_negative => r.becomes_binary(URem, a, b),
-            (URem, _) if x.hi < y.lo => Ok(Folded::Value(a)),
+            (URem, _) if x.hi < y.lo => r.equals(a),
             (_, Some(divisor)) => division::expand(r, op, a, x, divisor),
             // On many processors a 32-bit division takes a third of the time.
             (UDiv | URem, None) if r.ty == Type::I64 && (x.hi | y.hi) >> 32 == 0 => {

@@ -1,0 +1,233 @@
+//! Small expressions, and the function that computes a batch of them.
+
+use std::rc::Rc;
+use std::vec::Vec;
+
+use allocator_api2::alloc::Global;
+
+use crate::ir::Type::{I32, I64};
+use crate::ir::{
+    Access, BinaryOp, Builder, Condition, Declaration, Func, Inline, Module, Param, SlotData, Type,
+    UnaryOp, Value,
+};
+use crate::mem::Fallible;
+
+/// The bytes that each result has after `context`.
+pub const RESULT_BYTES: usize = 16;
+
+pub enum Node {
+    Param(usize),
+    Const(u64),
+    Slot,
+    Unary(UnaryOp, Expr),
+    Binary(BinaryOp, [Expr; 2]),
+    Compare(Condition, [Expr; 2]),
+    Select([Expr; 3]),
+    /// The same as a branch, each side of which computes its own operand.
+    Diamond([Expr; 3]),
+    Load(Access, Expr, i32),
+    /// A store to the first operand of the second, and then the third.
+    AfterStore(Access, i32, [Expr; 3]),
+    /// A guard on the first operand, and then the second.
+    AfterGuard([Expr; 2]),
+}
+
+/// An operand that occurs twice is computed once.
+#[derive(Clone)]
+pub struct Expr {
+    pub ty: Type,
+    node: Rc<Node>,
+    /// Whether it is undefined or faults for some inputs.
+    pub is_partial: bool,
+}
+
+impl Expr {
+    pub fn new(ty: Type, node: Node) -> Expr {
+        let any = |operands: &[Expr]| operands.iter().any(|it| it.is_partial);
+        let is_partial = match &node {
+            Node::Param(_) | Node::Const(_) | Node::Slot => false,
+            Node::Unary(_, operand) | Node::Load(_, operand, _) => operand.is_partial,
+            Node::Binary(op, operands) if op.is_division() => {
+                !matches!(*operands[1].node, Node::Const(by) if by != 0 && by != ty.mask())
+                    || any(operands)
+            }
+            Node::Binary(_, operands) | Node::Compare(_, operands) => any(operands),
+            Node::Select(operands) | Node::Diamond(operands) | Node::AfterStore(.., operands) => {
+                any(operands)
+            }
+            Node::AfterGuard(_) => true,
+        };
+        Expr { ty, node: Rc::new(node), is_partial }
+    }
+
+    /// A constant of the same type.
+    pub fn constant(&self, bits: u64) -> Expr {
+        Expr::new(self.ty, Node::Const(bits & self.ty.mask()))
+    }
+
+    pub fn try_unary(&self, op: UnaryOp) -> Option<Expr> {
+        Some(Expr::new(op.result(self.ty)?, Node::Unary(op, self.clone())))
+    }
+
+    pub fn try_binary(&self, op: BinaryOp, other: &Expr) -> Option<Expr> {
+        let is_by_zero = op.is_division() && matches!(*other.node, Node::Const(0));
+        let ty = op.result(self.ty, other.ty).filter(|_| !is_by_zero)?;
+        Some(Expr::new(ty, Node::Binary(op, [self.clone(), other.clone()])))
+    }
+
+    pub fn try_compare(&self, cond: Condition, other: &Expr) -> Option<Expr> {
+        (self.ty == other.ty && cond.accepts(self.ty))
+            .then(|| Expr::new(I32, Node::Compare(cond, [self.clone(), other.clone()])))
+    }
+
+    pub fn unary(&self, op: UnaryOp) -> Expr {
+        self.try_unary(op).unwrap()
+    }
+
+    pub fn binary(&self, op: BinaryOp, other: &Expr) -> Expr {
+        self.try_binary(op, other).unwrap()
+    }
+
+    pub fn imm(&self, op: BinaryOp, bits: u64) -> Expr {
+        self.binary(op, &self.constant(bits))
+    }
+
+    pub fn compare(&self, cond: Condition, other: &Expr) -> Expr {
+        self.try_compare(cond, other).unwrap()
+    }
+
+    pub fn select(&self, then: &Expr, otherwise: &Expr) -> Expr {
+        Expr::new(then.ty, Node::Select([self.clone(), then.clone(), otherwise.clone()]))
+    }
+
+    pub fn diamond(&self, then: &Expr, otherwise: &Expr) -> Expr {
+        Expr::new(then.ty, Node::Diamond([self.clone(), then.clone(), otherwise.clone()]))
+    }
+
+    pub fn load(&self, ty: Type, access: Access, offset: i32) -> Expr {
+        Expr::new(ty, Node::Load(access, self.clone(), offset))
+    }
+
+    pub fn store(&self, access: Access, offset: i32, value: &Expr, then: &Expr) -> Expr {
+        let operands = [self.clone(), value.clone(), then.clone()];
+        Expr::new(then.ty, Node::AfterStore(access, offset, operands))
+    }
+
+    pub fn guard(&self, then: &Expr) -> Expr {
+        Expr::new(then.ty, Node::AfterGuard([self.clone(), then.clone()]))
+    }
+}
+
+/// What is tested before the expressions of a batch are computed.
+#[derive(Clone)]
+pub enum Premise {
+    None,
+    Guard(Expr),
+    /// They are computed on the side that is taken if the test is zero.
+    Unless(Expr),
+}
+
+/// `@f(x, y, z, one)`, which stores each of `results` after `context`. Its last act is a guard on
+/// `one`, without which the ranges would not be worked out.
+pub fn function(
+    ty: Type,
+    premise: &Premise,
+    results: &[Expr],
+) -> Fallible<(Module<'static>, Func)> {
+    let mut module = Module::new(&Global);
+    let mut declaration =
+        Declaration::new(module.add_signature(&[ty, ty, ty, I32].map(Param::Value), &[])?);
+    declaration.inline = Inline::Never;
+    let function = module.declare("f", declaration)?;
+    let mut writer = Writer { b: Builder::new(&mut module, function)?, known: Vec::new() };
+    writer.b.slot(SlotData::plain(8, 8))?;
+    match premise {
+        Premise::None => {}
+        Premise::Guard(test) => writer.value(test).and_then(|it| writer.b.guard(it, 1, 0, &[]))?,
+        Premise::Unless(test) => {
+            let (test, out, on) = (writer.value(test)?, writer.b.block()?, writer.b.block()?);
+            writer.b.branch(test, (out, &[]), (on, &[]))?;
+            writer.b.switch_to(out);
+            writer.b.ret(&[])?;
+            writer.b.switch_to(on);
+        }
+    }
+    for (result, at) in results.iter().zip((0..).step_by(RESULT_BYTES)) {
+        writer.known.clear();
+        let mut value = writer.value(result)?;
+        if result.ty == Type::Ref {
+            // It may be derived, and so may not be stored.
+            value = writer.b.unary(UnaryOp::RefToInt, value)?;
+        }
+        writer.b.store(Access::of(result.ty), writer.b.context(), at, value)?;
+    }
+    let Writer { mut b, .. } = writer;
+    b.guard(b.params(b.entry())[3], 1, 0, &[])?;
+    b.ret(&[])?;
+    b.finish().map(|()| (module, function))
+}
+
+struct Writer<'m> {
+    b: Builder<'m, 'static>,
+    /// The operands of this expression that dominate the current point.
+    known: Vec<(*const Node, Value)>,
+}
+
+impl Writer<'_> {
+    fn value(&mut self, expr: &Expr) -> Fallible<Value> {
+        let key = Rc::as_ptr(&expr.node);
+        if let Some(&(_, value)) = self.known.iter().find(|known| known.0 == key) {
+            return Ok(value);
+        }
+        let value = self.compute(expr)?;
+        self.known.push((key, value));
+        Ok(value)
+    }
+
+    fn pair(&mut self, a: &Expr, b: &Expr) -> Fallible<(Value, Value)> {
+        Ok((self.value(a)?, self.value(b)?))
+    }
+
+    fn compute(&mut self, Expr { ty, node, .. }: &Expr) -> Fallible<Value> {
+        match &**node {
+            Node::Param(index) => Ok(self.b.params(self.b.entry())[*index]),
+            Node::Const(bits) => self.b.constant(*ty, *bits),
+            Node::Slot if *ty == I64 => self.b.slot_address(crate::mem::Id::new(0)),
+            Node::Slot => self.b.slot_reference(crate::mem::Id::new(0)),
+            Node::Unary(op, a) => self.value(a).and_then(|a| self.b.unary(*op, a)),
+            Node::Binary(op, [a, b]) => self.pair(a, b).and_then(|(a, b)| self.b.binary(*op, a, b)),
+            Node::Compare(cond, [a, b]) => {
+                self.pair(a, b).and_then(|(a, b)| self.b.compare(*cond, a, b))
+            }
+            Node::Select([test, a, b]) => {
+                let (test, (a, b)) = (self.value(test)?, self.pair(a, b)?);
+                self.b.select(test, a, b)
+            }
+            Node::Diamond([test, a, b]) => {
+                let (test, end) = (self.value(test)?, self.b.block()?);
+                let (sides, known) = ([self.b.block()?, self.b.block()?], self.known.len());
+                self.b.branch(test, (sides[0], &[]), (sides[1], &[]))?;
+                let result = self.b.param(end, *ty)?;
+                for (side, operand) in sides.into_iter().zip([a, b]) {
+                    self.b.switch_to(side);
+                    self.value(operand).and_then(|value| self.b.jump(end, &[value]))?;
+                    self.known.truncate(known);
+                }
+                self.b.switch_to(end);
+                Ok(result)
+            }
+            Node::Load(access, address, offset) => {
+                self.value(address).and_then(|at| self.b.load(*ty, *access, at, *offset))
+            }
+            Node::AfterStore(access, offset, [address, value, then]) => {
+                let (address, value) = self.pair(address, value)?;
+                self.b.store(*access, address, *offset, value)?;
+                self.value(then)
+            }
+            Node::AfterGuard([test, then]) => {
+                self.value(test).and_then(|test| self.b.guard(test, 2, 0, &[]))?;
+                self.value(then)
+            }
+        }
+    }
+}
