@@ -51,7 +51,7 @@ pub fn find(image: &mut Image) -> Fallible {
             || is_marked && is_apart();
         declared_end = declared_end.max(mark.declared_end);
         if starts {
-            // Only one whose size is known may end without `exit`. Any other may be meant to run on.
+            // Only one of a known size may lack its `exit`. Another may be meant to run on.
             let (name, needs_exit) = (mark.name, at < declared_end);
             image.functions.push(Function { name, start: at, end: at, section, needs_exit })?;
         }

@@ -55,10 +55,22 @@ pub fn find(
         return Ok(None);
     }
     let returned = results(code, declared, &used, memory)?;
-    Ok(suspects.iter().copied().find(|call| {
-        let (used, returned) = (used[call.index() + 1], returned[call.index()]);
-        returned != Evidence::None && used.max(returned) == Evidence::Sure
+    Ok(suspects.iter().copied().find(|&call| match returned[call.index()] {
+        Evidence::None => false,
+        Evidence::Possible => used[call.index() + 1] == Evidence::Sure || avoids_r2(call, code),
+        Evidence::Sure => true,
     }))
+}
+
+/// Whether straight code leads from `call` to a `callx` of `r3`, `r4` or `r5`, and leaves `r2` alone.
+/// clang puts the pointer in the first free register, so `r2` is then an argument.
+fn avoids_r2(call: Pc, code: &Code) -> bool {
+    let mut after = code.insts.values()[call.index() + 1..].iter();
+    let ends_block = |inst| matches!(inst, Inst::Jump { .. } | Inst::Branch { .. } | Inst::Exit);
+    match after.find(|&&inst| replaces_r2(inst) || ends_block(inst)) {
+        Some(Inst::Call(Callee::Register(pointer))) => Reg::ARGUMENTS[2..].contains(pointer),
+        _ => false,
+    }
 }
 
 /// The instructions that can run next in the same function.
@@ -93,8 +105,7 @@ fn reads_r2(inst: Inst, code: &Code) -> Evidence {
             [.., Some(_)] => return Evidence::Possible,
             [_, second, ..] => second.is_some(),
         },
-        // clang puts the pointer in the first free register, so it passes those below.
-        Inst::Call(Callee::Register(pointer)) if Reg::ARGUMENTS[1..].contains(&pointer) => true,
+        Inst::Call(Callee::Register(R2)) => true,
         Inst::Call(Callee::Register(_)) => return Evidence::Possible,
         _ => false,
     };

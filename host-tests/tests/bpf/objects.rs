@@ -160,6 +160,7 @@ fn no_table_of_relocations_is_skipped() {
     const TYPE: usize = 4;
     const FLAGS: usize = 8;
     const LINK: usize = 40;
+    const INFO: usize = 44;
     const ALIGNMENT: usize = 48;
     let entry = function("entry", "r0 = p ll; r1 = q ll; exit");
     let object = assembled(&format!("{entry} .data; p: .quad q; q: .quad p"));
@@ -168,6 +169,7 @@ fn no_table_of_relocations_is_skipped() {
         (".rel.text", TYPE, rela, "`.rel.text`: only relocations of the type SHT_REL"),
         (".rel.data", TYPE, crel, "`.rel.data`: only relocations of the type SHT_REL"),
         (".rel.text", LINK, 1, "do not use the symbol table"),
+        (".rel.text", INFO, 99, "these relocations are for no section"),
         (".data", FLAGS, compressed | 3, "`.data`: only debugging sections may be compressed"),
         (".data", ALIGNMENT, 24, "an alignment is not a power of two"),
         (".text", TYPE, 8, "the file does not hold this code"),

@@ -52,6 +52,7 @@ fn other_reads_of_r2_after_a_call_are_not() {
         ("call skip; r1 = 3; call first; exit", 3),
         ("call 8; r0 = r2; exit", 0),
         ("call cleared; r0 = r2; exit", 0),
+        ("call scratch; r3 = first ll; r1 = 6; if r0 == 7 goto +1; r2 = 0; .quad 0x038d; exit", 6),
         ("call nothing; r0 = r2; exit", 0),
         ("r7 = second ll; r6 = first ll; call scratch; r1 = 4; .quad 0x068d; exit", 4),
     ] {

@@ -72,6 +72,11 @@ impl<'f> Reader<'f, '_, '_> {
             Some(code @ Section::Code { .. }) => {
                 self.relocations(header)?.try_for_each(|it| self.relocate_code(code, it))
             }
+            _ if header.sh_type(LE) == elf::SHT_REL
+                && !(1..self.sections.len()).contains(&(header.sh_info(LE) as usize)) =>
+            {
+                Err(Malformed("these relocations are for no section"))
+            }
             _ => Ok(()),
         }
     }
