@@ -2,8 +2,8 @@
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::{AllocError, Allocator, Block};
 
@@ -14,12 +14,14 @@ pub struct Budget<A> {
     limit: usize,
     live: AtomicUsize,
     peak: AtomicUsize,
+    has_refused: AtomicBool,
 }
 
 impl<A> Budget<A> {
     /// Lends at most `limit` bytes of `inner` at a time.
     pub const fn new(inner: A, limit: usize) -> Self {
-        Budget { inner, limit, live: AtomicUsize::new(0), peak: AtomicUsize::new(0) }
+        let (live, peak) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        Budget { inner, limit, live, peak, has_refused: AtomicBool::new(false) }
     }
 
     /// Only counts.
@@ -42,6 +44,11 @@ impl<A> Budget<A> {
         self.peak.load(Relaxed)
     }
 
+    /// Whether it has refused a request for passing the limit.
+    pub fn has_refused(&self) -> bool {
+        self.has_refused.load(Relaxed)
+    }
+
     /// Starts measuring the peak again from the bytes in use.
     pub fn reset_peak(&self) {
         self.peak.store(self.live(), Relaxed);
@@ -51,12 +58,20 @@ impl<A> Budget<A> {
     fn exchange(&self, old: usize, new: usize, request: impl FnOnce() -> Block) -> Block {
         let extra = new.saturating_sub(old);
         let charge = |live: usize| live.checked_add(extra).filter(|&sum| sum <= self.limit);
-        let before = self.live.fetch_update(Relaxed, Relaxed, charge).map_err(|_| AllocError)?;
+        let before = self.live.fetch_update(Relaxed, Relaxed, charge).map_err(|_| {
+            self.has_refused.store(true, Relaxed);
+            AllocError
+        })?;
         let block = request().inspect_err(|_| {
             self.live.fetch_sub(extra, Relaxed);
         })?;
-        self.peak.fetch_max(before + extra, Relaxed);
-        self.live.fetch_sub(old.saturating_sub(new), Relaxed);
+        // The tests spare most requests two locked instructions.
+        if before + extra > self.peak() {
+            self.peak.fetch_max(before + extra, Relaxed);
+        }
+        if old > new {
+            self.live.fetch_sub(old - new, Relaxed);
+        }
         // Any excess is hidden, so that the block comes back with the size that was charged.
         Ok(NonNull::slice_from_raw_parts(block.cast(), new))
     }

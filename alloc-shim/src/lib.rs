@@ -5,6 +5,7 @@
 extern crate std;
 
 mod budget;
+mod cancellable;
 mod code;
 mod failing;
 mod heap;
@@ -15,6 +16,7 @@ mod tlsf;
 
 pub use allocator_api2::alloc::{AllocError, Allocator, Global};
 pub use budget::Budget;
+pub use cancellable::Cancellable;
 pub use code::{CodeMemory, CodeRegion, ExecutableCode, NoCodeMemory, WritableCode};
 pub use failing::FailNth;
 pub use heap::{LockedHeap, SliceHeap};

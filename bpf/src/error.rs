@@ -21,6 +21,11 @@ pub enum ErrorKind {
     },
     /// The host cancelled the compile.
     Cancelled,
+    /// The compile needs more memory than its [options](crate::CompileOptions::memory) allow.
+    CompileMemory {
+        /// The bytes that they allow.
+        limit: usize,
+    },
     /// The code generator refused the program.
     Codegen(&'static str),
     /// The input is past one of the [`limits`](crate::limits).
@@ -199,6 +204,10 @@ impl fmt::Display for ErrorKind {
             OutOfMemory => f.write_str("out of memory: the allocator refused a request"),
             Codegen(reason) => f.write_str(reason),
             NoCodeMemory { needed } => write!(f, "out of code memory: {needed} bytes are needed"),
+            CompileMemory { limit } => write!(
+                f,
+                "the compile needs over {limit} bytes of memory: raise its limit, or use the fast tier"
+            ),
             Cancelled => f.write_str("the compile was cancelled"),
             TooLarge { what, limit } => write!(f, "too many {what}: the limit is {limit}"),
             GlobalsTooLarge { needed, limit } => write!(

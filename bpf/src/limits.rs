@@ -18,3 +18,6 @@ pub const MAX_MAP_BYTES: usize = 1 << 30;
 pub const MAX_FORMAT_BYTES: usize = 4096;
 /// The bytes of a packet. An XDP program sees no more of a longer one.
 pub const MAX_PACKET_BYTES: usize = 1 << 30;
+/// The bytes that a compile may work with, unless [`CompileOptions::memory`](crate::CompileOptions::memory)
+/// says otherwise.
+pub const DEFAULT_COMPILE_MEMORY: usize = 1 << 30;

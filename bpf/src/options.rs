@@ -1,7 +1,6 @@
 //! What a host chooses for a compile and for an instance, and what it is told about them.
 
 use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
 
 use stillpoint_codegen::x64::{Object, Target, Thunks};
 use stillpoint_codegen::{self as codegen, Tier, Verify};
@@ -33,6 +32,7 @@ pub struct CompileOptions<'c> {
     without_tail_merging: bool,
     without_scheduling: bool,
     pub(crate) cancel: Option<&'c AtomicBool>,
+    pub(crate) memory: Option<usize>,
 }
 
 impl<'c> CompileOptions<'c> {
@@ -80,6 +80,13 @@ impl<'c> CompileOptions<'c> {
     /// Ends the compile with [`ErrorKind::Cancelled`](crate::ErrorKind) soon after `flag` is set.
     pub fn cancelled_by(self, flag: &'c AtomicBool) -> Self {
         CompileOptions { cancel: Some(flag), ..self }
+    }
+
+    /// The most memory that the compile may work with at a time. The default is
+    /// [`DEFAULT_COMPILE_MEMORY`](crate::limits::DEFAULT_COMPILE_MEMORY). A program that needs more gives
+    /// [`ErrorKind::CompileMemory`](crate::ErrorKind).
+    pub fn memory(self, bytes: usize) -> Self {
+        CompileOptions { memory: Some(bytes), ..self }
     }
 
     /// Keeps every check and every owner, so that tests can tell what the analysis changes.
@@ -133,14 +140,6 @@ impl<'c> CompileOptions<'c> {
                 "the host's thunks need its promise: give them to `CompileOptions::host_thunks`",
             )),
             _ => Ok(()),
-        }
-    }
-
-    pub(crate) fn check_cancelled(&self) -> Result<(), ErrorKind> {
-        if self.cancel.is_some_and(|flag| flag.load(Relaxed)) {
-            Err(ErrorKind::Cancelled)
-        } else {
-            Ok(())
         }
     }
 }

@@ -30,7 +30,7 @@ typedef enum SpStatus {
     SP_STATUS_INVALID,
     // The program was refused, and the message says where and why.
     SP_STATUS_REFUSED,
-    // The allocator refused a request, or the heap is at its limit.
+    // The allocator refused a request, or the heap or a compile is at its limit.
     SP_STATUS_OUT_OF_MEMORY,
     // The code buffer is too small, and the error has the size that is needed.
     SP_STATUS_BUFFER_TOO_SMALL,
@@ -204,6 +204,8 @@ typedef struct SpCompileOptions {
     const void *return_thunk;
     // NULL, or a flag that another CPU or an interrupt handler sets to end the compile.
     const bool *cancel;
+    // The most bytes that the compile may work with at a time. 0 means 1 GiB.
+    size_t memory;
 } SpCompileOptions;
 
 // Where compiled code goes. The library writes it only during `sp_compile`. Before the first run

@@ -64,6 +64,8 @@ pub struct CompileOptions {
     pub return_thunk: *const c_void,
     /// NULL, or a flag that another CPU or an interrupt handler sets to end the compile.
     pub cancel: *const bool,
+    /// The most bytes that the compile may work with at a time. 0 means 1 GiB.
+    pub memory: usize,
 }
 
 /// cbindgen:ignore
@@ -167,6 +169,9 @@ impl CompileOptions {
             [0, _] | [_, 0] => return Err(Failure::Invalid("give both thunks or neither")),
             // SAFETY: the header asks the same of the host.
             [indirect, ret] => options = unsafe { options.host_thunks(indirect, ret) },
+        }
+        if self.memory != 0 {
+            options = options.memory(self.memory);
         }
         if self.unchecked {
             // SAFETY: the host vouches for the program.

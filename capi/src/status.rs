@@ -16,7 +16,7 @@ pub enum Status {
     Invalid,
     /// The program was refused, and the message says where and why.
     Refused,
-    /// The allocator refused a request, or the heap is at its limit.
+    /// The allocator refused a request, or the heap or a compile is at its limit.
     OutOfMemory,
     /// The code buffer is too small, and the error has the size that is needed.
     BufferTooSmall,
@@ -120,7 +120,9 @@ pub(crate) unsafe fn report(outcome: Result<(), Failure>, error: *mut Error) -> 
         Failure::Invalid(what) => (Status::Invalid, 0, what),
         Failure::OutOfMemory => (Status::OutOfMemory, 0, &FaultKind::OutOfMemory),
         Failure::Refused(why) => match *why.kind() {
-            ErrorKind::OutOfMemory => (Status::OutOfMemory, 0, why),
+            ErrorKind::OutOfMemory | ErrorKind::CompileMemory { .. } => {
+                (Status::OutOfMemory, 0, why)
+            }
             ErrorKind::NoCodeMemory { needed } => (Status::BufferTooSmall, needed, why),
             ErrorKind::Cancelled => (Status::Cancelled, 0, why),
             _ => (Status::Refused, 0, why),

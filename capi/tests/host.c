@@ -238,6 +238,8 @@ static void tells_what_is_wrong(void)
 
     assert(!sp_load(&in_buffer, &source, &program, NULL));
     assert(sp_compile(program, &(SpCompileOptions){ .cancel = &(bool){ true } }, &code, NULL) == SP_STATUS_CANCELLED);
+    assert(sp_compile(program, &(SpCompileOptions){ .memory = 1000 }, &code, &error) == SP_STATUS_OUT_OF_MEMORY);
+    assert(strstr(error.message, "the compile needs over 1000 bytes"));
     assert(sp_compile(program, NULL, &(SpCodeBuffer){ 0 }, &error) == SP_STATUS_BUFFER_TOO_SMALL);
     mprotect(code.writable, CODE_SIZE, PROT_READ | PROT_WRITE);
     exact.size = error.needed - 1;

@@ -105,6 +105,7 @@ impl Sweep<'_, '_> {
             }
         }
         while let Some(node) = self.next() {
+            self.again.allocator().step()?;
             if self.demands[node] != Nothing && !analysis.is_known(node) {
                 self.pass_on(node, sources)?;
             }

@@ -130,6 +130,7 @@ impl<'s> Flow<'s> {
         let mut work = ArenaVec::with_capacity(self.blocks.len(), arena)?;
         work.extend(0..self.blocks.len() as u32)?;
         while let Some(block) = work.pop() {
+            arena.step()?;
             queued[block.index()] = false;
             let live = self.blocks[block.index()].live_in;
             for source in predecessors(&self.incoming, block) {
@@ -157,6 +158,7 @@ impl<'s> Flow<'s> {
             }
             let mut carried = self.blocks[header.index()].assigned;
             while let Some(block) = work.pop() {
+                arena.step()?;
                 let block = super::find(leaders, block);
                 reducible &= block >= header;
                 if block > header {
@@ -191,6 +193,7 @@ fn split<'s>(arena: &'s Arena<'s>, code: &Code<'_>, function: &Function) -> Fall
     // `NONE` inside a block.
     let block_at = arena.slice(insts.len() + 1, NONE)?;
     for (position, inst) in insts.iter().enumerate() {
+        arena.step()?;
         match inst {
             Inst::Jump { target } | Inst::Branch { target, .. } => {
                 block_at[target.index() - first] = 0;

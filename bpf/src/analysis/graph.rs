@@ -236,6 +236,7 @@ impl<'a> Graph<'a> {
     /// Adds a node that has no effect.
     #[inline]
     pub fn push(&mut self, op: Op, pc: Pc, inputs: [NodeId; 2]) -> Fallible<NodeId> {
+        self.nodes.pace()?;
         self.nodes.push(Node { op, pc, inputs, further: self.further.len() as u32 })
     }
 

@@ -45,6 +45,7 @@ impl Analysis<'_> {
         }
         let (mut reaches, mut accesses) = (arena.vec(), arena.vec());
         for position in 0..self.graph.effects.len() {
+            arena.step()?;
             let node = self.graph.effects[position];
             if self.graph.op(node).pointers() == 0 {
                 continue;

@@ -52,7 +52,6 @@ use self::build::Assumptions;
 use self::cells::Cells;
 use self::fact::{Fact, Sets};
 use self::query::Traits;
-use crate::ErrorKind;
 use crate::code::{Code, FunctionId, NULL_PAGE};
 use crate::shared::Unique;
 
@@ -117,25 +116,23 @@ impl<'a> Analysis<'a> {
         code: &'a Code<'a>,
         effort: Effort,
         checked: bool,
-        is_cancelled: &dyn Fn() -> bool,
         memory: Memory<'a>,
-    ) -> Result<Unique<'a, Self>, ErrorKind> {
+    ) -> Fallible<Unique<'a, Self>> {
         let settings = Settings { effort, checked, bare_loans: false };
-        let analysis = Self::with_settings(code, settings, is_cancelled, memory)?;
+        let analysis = Self::with_settings(code, settings, memory)?;
         if checked || !analysis.loans_can_be_bare() {
             return Ok(analysis);
         }
         drop(analysis);
-        Self::with_settings(code, Settings { bare_loans: true, ..settings }, is_cancelled, memory)
+        Self::with_settings(code, Settings { bare_loans: true, ..settings }, memory)
     }
 
     #[inline(never)]
     fn with_settings(
         code: &'a Code<'a>,
         settings: Settings,
-        is_cancelled: &dyn Fn() -> bool,
         memory: Memory<'a>,
-    ) -> Result<Unique<'a, Self>, ErrorKind> {
+    ) -> Fallible<Unique<'a, Self>> {
         let mut reached = Vec::filled(code.functions.len(), 0, memory)?;
         // Whether each attempt is cautious. One that is promotes nothing that a pointer could
         // reach, and so needs no other.
@@ -144,7 +141,7 @@ impl<'a> Analysis<'a> {
             Effort::BranchBlind | Effort::Coarse => &[false, true],
             Effort::Precise => &[false, false, true],
         };
-        while !is_cancelled() {
+        loop {
             let (cautious, effort) = match attempts.split_off_first() {
                 Some(&cautious) => (cautious, settings.effort),
                 None => (true, Effort::None),
@@ -153,7 +150,7 @@ impl<'a> Analysis<'a> {
             let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
             let outcome = match effort {
                 Effort::None => analysis.assume_the_worst(memory).map(|()| Outcome::Done),
-                _ => analysis.solve(&mut reached, is_cancelled, memory),
+                _ => analysis.solve(&mut reached, memory),
             };
             match outcome? {
                 Outcome::Done => return Ok(analysis),
@@ -161,7 +158,6 @@ impl<'a> Analysis<'a> {
                 Outcome::Abandoned => attempts = &[],
             }
         }
-        Err(ErrorKind::Cancelled)
     }
 
     #[inline(never)]
@@ -185,14 +181,9 @@ impl<'a> Analysis<'a> {
     }
 
     #[inline(never)]
-    fn solve(
-        &mut self,
-        reached: &mut [u64],
-        is_cancelled: &dyn Fn() -> bool,
-        memory: Memory<'a>,
-    ) -> Fallible<Outcome> {
+    fn solve(&mut self, reached: &mut [u64], memory: Memory<'a>) -> Fallible<Outcome> {
         let (code, settings) = (self.code, self.settings);
-        match solve::solve(code, &self.graph, &mut self.cells, settings, is_cancelled, memory)? {
+        match solve::solve(code, &self.graph, &mut self.cells, settings, memory)? {
             Some(facts) => self.facts = facts,
             None => return Ok(Outcome::Abandoned),
         }

@@ -22,17 +22,13 @@ use crate::code::{
 };
 use crate::engine::Origin;
 
-/// How far apart the looks at whether the compile is cancelled are.
-const NODES_PER_LOOK: usize = 1024;
-
-/// Gives the facts, or `None` if they cost more than the budget or the compile is cancelled.
+/// Gives the facts, or `None` if they cost more than the budget.
 #[inline(never)]
 pub fn solve<'a>(
     code: &Code<'_>,
     graph: &Graph<'_>,
     cells: &mut Cells<'a>,
     settings: Settings,
-    is_cancelled: &dyn Fn() -> bool,
     memory: Memory<'a>,
 ) -> Fallible<Option<IdVec<'a, NodeId, Fact>>> {
     let (arena, nodes) = (Arena::new(memory), graph.nodes.len());
@@ -44,7 +40,7 @@ pub fn solve<'a>(
     let unreached = graph.nodes.ids();
     let mut solver =
         Solver { code, graph, settings, cells, facts, users, unreached, queue, merges };
-    Ok(solver.run(is_cancelled)?.then_some(solver.facts))
+    Ok(solver.run(&arena)?.then_some(solver.facts))
 }
 
 struct Solver<'a, 's> {
@@ -62,19 +58,19 @@ struct Solver<'a, 's> {
 
 impl Solver<'_, '_> {
     /// Says whether it reached the fixed point.
-    fn run(&mut self, is_cancelled: &dyn Fn() -> bool) -> Fallible<bool> {
+    fn run(&mut self, arena: &Arena<'_>) -> Fallible<bool> {
         self.cells.initialise(self.code)?;
         self.enter()?;
         loop {
             while let Some(node) = self.next()? {
                 self.visit(node)?;
-                let may_stop = node.index().is_multiple_of(NODES_PER_LOOK) && is_cancelled();
-                if may_stop || self.cells.sets.is_over_budget() {
+                arena.step()?;
+                if self.cells.sets.is_over_budget() {
                     return Ok(false);
                 }
             }
             self.cells.spread()?;
-            if self.cells.sets.is_over_budget() || is_cancelled() {
+            if self.cells.sets.is_over_budget() {
                 return Ok(false);
             }
             if !core::mem::take(&mut self.cells.any_changed) {

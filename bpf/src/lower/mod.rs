@@ -118,8 +118,7 @@ pub fn lower<'a>(
         Tier::Fast => Effort::Coarse,
         _ => Effort::Precise,
     };
-    let is_cancelled = || options.check_cancelled().is_err();
-    let analysis = Analysis::new(code, effort, !options.unchecked, &is_cancelled, memory)?;
+    let analysis = Analysis::new(code, effort, !options.unchecked, memory)?;
     let mut lowered = Lowered::empty(memory)?;
     lowered.plan.place(&analysis)?;
     lowered.analysed = analysis.is_solved();
@@ -203,7 +202,6 @@ impl<'a> Lowered<'a> {
             tables.funcs.push(self.declare(analysis, gc, function, Role::Body)?)?;
         }
         for (id, function) in code.functions.iter() {
-            options.check_cancelled()?;
             self.build(analysis, options, tables, tables.funcs[id.index()], id, Role::Body)?;
             if function.address_taken {
                 let func = self.declare(analysis, gc, id, Role::Indirect)?;

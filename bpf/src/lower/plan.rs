@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use stillpoint_codegen::mem::{Id, IdVec, Memory, Vec};
+use stillpoint_codegen::mem::{Fallible, Id, IdVec, Memory, Vec};
 use stillpoint_runtime::heap::{Header, Layout};
 
 use super::state::{self, FIRST_STATIC_ADDRESS, FUNCTION, HEAD_SIZE, LENT, Loan, READ_ONLY};
@@ -91,6 +91,24 @@ impl<'a> Plan<'a> {
             bare_loans: false,
             uses_heap: false,
         }
+    }
+
+    pub fn copy_to<'m>(&self, memory: Memory<'m>) -> Fallible<Plan<'m>> {
+        let mut objects = IdVec::new(memory);
+        objects.raw().reserve_exact(self.objects.len())?;
+        objects.raw().extend(self.objects.values().iter().cloned())?;
+        let Plan { numbering, state_size, state_align, checked, bare_loans, uses_heap, .. } = *self;
+        let segments = Vec::from_slice(&self.segments, memory)?;
+        Ok(Plan {
+            objects,
+            segments,
+            numbering,
+            state_size,
+            state_align,
+            checked,
+            bare_loans,
+            uses_heap,
+        })
     }
 
     /// Fills in an empty self.

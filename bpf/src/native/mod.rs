@@ -12,19 +12,21 @@ mod machine;
 mod object;
 
 use core::ptr;
+use core::sync::atomic::AtomicBool;
 
 pub use lowering::{Lowering, SiteLayout};
 pub use machine::Machine;
-use stillpoint_alloc::{CodeMemory, ExecutableCode, WritableCode};
+use stillpoint_alloc::{Budget, Cancellable, CodeMemory, ExecutableCode, WritableCode};
 use stillpoint_codegen::ir::Func;
 use stillpoint_codegen::mem::{Memory, Vec};
 use stillpoint_codegen::tables::{LineTable, StackMaps};
 use stillpoint_codegen::x64::{Object, Target, WriteError};
-use stillpoint_codegen::{self as codegen, Compiler, Observer};
+use stillpoint_codegen::{self as codegen, Compiler};
 use stillpoint_runtime as runtime;
 
 use crate::analysis::ObjectId;
 use crate::code::Code;
+use crate::limits::DEFAULT_COMPILE_MEMORY;
 use crate::lower::plan::Plan;
 use crate::lower::{self, Lowered};
 use crate::shared::{Shared, Unique};
@@ -54,35 +56,44 @@ fn lower<'a>(
 }
 
 /// Allocates from `code.memory()`.
+///
+/// The passes know nothing of the limit on memory or of a cancel. Their allocator refuses them for
+/// either, and is asked afterwards why it did.
 pub fn compile<'a>(
     code: &Shared<'a, Code<'a>>,
     options: &CompileOptions,
     code_memory: &'a dyn CodeMemory,
 ) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
-    generate(&mut *lower(code, options)?, options, code_memory, code.memory())
+    static NEVER: AtomicBool = AtomicBool::new(false);
+    let limit = options.memory.unwrap_or(DEFAULT_COMPILE_MEMORY);
+    let budget =
+        Budget::new(Cancellable::new(code.memory(), options.cancel.unwrap_or(&NEVER)), limit);
+    let working = Memory::new(&budget);
+    let compiled =
+        lower::lower(code, options, leaves::services(), working).and_then(|mut lowered| {
+            generate(&mut lowered, options, working, code_memory, code.memory())
+        });
+    compiled.map_err(|error| match error {
+        ErrorKind::OutOfMemory if budget.inner().is_cancelled() => ErrorKind::Cancelled,
+        ErrorKind::OutOfMemory if budget.has_refused() => ErrorKind::CompileMemory { limit },
+        other => other,
+    })
 }
 
-struct Cancel<'c>(&'c CompileOptions<'c>);
-
-impl Observer for Cancel<'_> {
-    fn is_cancelled(&mut self) -> bool {
-        self.0.check_cancelled().is_err()
-    }
-}
-
+/// Only the result is in `memory`.
 #[inline(never)]
 fn generate<'a>(
-    lowered: &mut Lowered<'a>,
+    lowered: &mut Lowered<'_>,
     options: &CompileOptions,
+    working: Memory<'_>,
     code_memory: &'a dyn CodeMemory,
     memory: Memory<'a>,
 ) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
-    let compiler = Compiler::in_memory(memory, options.target, options.codegen());
+    let compiler = Compiler::in_memory(working, options.target, options.codegen());
     // Matching by reference keeps one copy of the object on the stack.
-    match &compiler.compile_observed(&mut lowered.module, &mut Cancel(options)) {
+    match &compiler.compile(&mut lowered.module) {
         Ok(object) => install(lowered, object, code_memory, memory),
         Err(codegen::Error::OutOfMemory) => Err(ErrorKind::OutOfMemory),
-        Err(codegen::Error::Cancelled) => Err(ErrorKind::Cancelled),
         Err(codegen::Error::TooLarge) => {
             Err(ErrorKind::Codegen("the code or a frame is too large: split the function"))
         }
@@ -94,7 +105,7 @@ fn generate<'a>(
 
 #[inline(never)]
 fn install<'a>(
-    lowered: &mut Lowered<'a>,
+    lowered: &Lowered<'_>,
     object: &Object<'_>,
     code_memory: &'a dyn CodeMemory,
     memory: Memory<'a>,
@@ -122,7 +133,7 @@ fn install<'a>(
         opened,
         stats: CompileStats::of(object, lowered.checks),
         target: *object.target(),
-        plan: core::mem::replace(&mut lowered.plan, Plan::empty(memory)),
+        plan: lowered.plan.copy_to(memory)?,
         entries,
         indirect,
     };

@@ -89,6 +89,7 @@ impl<'s> Dominators<'s> {
         let mut latest: Table<Block, Packed<Block>> = arena.table(f.blocks.len(), Packed::NONE)?;
         let mut pairs = arena.vec();
         for &join in cfg.rpo() {
+            arena.step()?;
             for &edge in cfg.in_edges(join) {
                 let mut runner = Some(f.edges[edge].from);
                 while runner != self.parent(join)

@@ -62,6 +62,7 @@ impl<'s> Loops<'s> {
             outermost.push(this)?;
             innermost[header] = this.into();
             while let Some(block) = work.pop() {
+                arena.step()?;
                 let (entry, len) = match innermost[block].get().map(|l| find(&mut outermost, l)) {
                     Some(inner) if inner == this => continue,
                     Some(inner) => {

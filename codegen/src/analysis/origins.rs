@@ -74,6 +74,7 @@ fn search<'s>(
     spanning.reserve_exact(vertices)?;
     stack.push((ROOT, 0))?;
     while let Some((vertex, parent)) = stack.pop() {
+        arena.step()?;
         if met[vertex].is_none() {
             let position = spanning.len() as u32;
             met[vertex] = position.into();

@@ -8,6 +8,9 @@ use crate::{mir, text};
 /// Hears of each pass over each function: to print, to time, or to cancel.
 pub trait Observer {
     /// Asked before each pass. If it holds, the compile ends with [`Error::Cancelled`](crate::Error).
+    ///
+    /// To stop a pass midway, have the allocators of the compiler and of the module refuse, as
+    /// `stillpoint_alloc::Cancellable` does. A pass asks for memory every 1,024 instructions.
     fn is_cancelled(&mut self) -> bool {
         false
     }

@@ -76,6 +76,7 @@ impl<'a> VariableTable<'a> {
         let records = Placed::by_variable(f, &cfg, owners, self.entries.len() - first, arena)?;
         let mut anchors = arena.vec::<Anchor>();
         for (owner, entry) in (0..).zip(&mut self.entries[first..]) {
+            arena.step()?;
             if entry.fixed.is_some() {
                 continue;
             }
@@ -84,6 +85,7 @@ impl<'a> VariableTable<'a> {
             anchors.extend(records.iter().map(|it| (it.block, code.ordinals[it.before])))?;
             let start = ranges.len();
             reach.follow(&anchors, &mut |i, block, ordinals| {
+                arena.step()?;
                 let Some(record) = records[i].record else { return Ok(false) };
                 let mut extents = code.extents(block, ordinals).peekable();
                 let mut goes_on = extents.peek().is_none();

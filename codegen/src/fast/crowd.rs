@@ -34,6 +34,7 @@ impl<'w> Walk<'w, '_> {
         let mut crowd = crowd.map_or_else(|| self.gather_crowd(self.slots.arena()), Ok)?;
         self.find_pending(&mut crowd)?;
         while let Some(value) = crowd.pending.pop() {
+            self.slots.arena().step()?;
             self.update(&mut crowd, value)?;
         }
         for reg in self.holding(self.registers.occupied, Type::Ref)

@@ -94,6 +94,7 @@ impl<'s> Lives<'s> {
             invariants: arena.vec(),
         };
         let mut pass = Pass {
+            arena,
             f,
             flow,
             target,
@@ -147,6 +148,7 @@ impl<'s> Lives<'s> {
 }
 
 struct Pass<'p, 's> {
+    arena: &'s Arena<'s>,
     f: &'p Function<'p>,
     flow: &'p Flow<'p>,
     target: &'p Target,
@@ -184,6 +186,7 @@ impl Pass<'_, '_> {
             }
         }
         for inst in f.insts_rev(block) {
+            self.arena.step()?;
             if self.lives.is_used(inst) | f[inst].has_effect() {
                 self.define(inst);
                 self.instruction(inst);

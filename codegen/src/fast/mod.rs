@@ -101,6 +101,7 @@ impl Walk<'_, '_> {
         for &block in self.flow.loops.order() {
             self.enter(block);
             for inst in self.f.insts(block) {
+                self.slots.arena().step()?;
                 if let Some(point) = self.lives.point_of(inst) {
                     self.now = point;
                     if is_traced {

@@ -38,6 +38,7 @@ impl<'s> Derived<'s> {
                 }
             }
             for inst in f.insts(block).filter(|&inst| f.ty(inst) == Type::Ref) {
+                arena.step()?;
                 match f[inst] {
                     Node::Select { args: [_, a, b] } => flows.extend([(a, inst), (b, inst)])?,
                     _ => flows.extend(step_back(f, inst).map(|from| (from, inst)))?,

@@ -50,6 +50,7 @@ impl<'s> Epochs<'s> {
                 first.filter(|_| incoming.all(|other| other == first)).unwrap_or(latest);
             f.params(block).iter().for_each(|&param| of[param] = epoch);
             for inst in f.insts(block) {
+                arena.step()?;
                 of[inst] = epoch;
                 if f.is_safepoint(inst) {
                     latest += 1;

@@ -120,6 +120,7 @@ fn rematerialise(
     for &block in flow.cfg.rpo() {
         let mut cursor = f.first(block);
         while let Some(inst) = cursor {
+            arena.step()?;
             for i in 0..f.operands(inst).len() {
                 let value = f.operands(inst)[i];
                 if !derived.contains(value) {
@@ -163,6 +164,7 @@ fn record_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena<'_>) -> Fal
         let operands = f.insts(block).map(|inst| (inst, f.operands(inst)));
         let args = f.out_edges(block).map(|edge| (f.terminator(block), f.edge_args(edge)));
         for (user, values) in operands.chain(args) {
+            arena.step()?;
             for &value in values.iter().filter(|&&value| derived.contains(value)) {
                 if f.is_safepoint(user) || epochs.separate(f, value, user) {
                     paired.insert(value);

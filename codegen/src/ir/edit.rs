@@ -38,6 +38,7 @@ impl Function<'_> {
 
     #[inline(always)]
     fn push(&mut self, node: Node, ty: Type, position: Position) -> Fallible<Value> {
+        self.nodes.pace()?;
         if self.positions.raw().is_full() {
             self.reserve(self.value_count() / 3 + 32)?;
         }

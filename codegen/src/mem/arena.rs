@@ -11,6 +11,9 @@ use allocator_api2::alloc::{AllocError, Allocator};
 
 use super::{ArenaVec, BitSet, Fallible, Id, Map, OutOfMemory, Table};
 
+/// How many instructions a pass may work on between two looks for a cancel.
+pub const STEPS_PER_LOOK: usize = 1024;
+
 type Block = Result<NonNull<[u8]>, AllocError>;
 
 /// The caller's allocator with its type erased, so that no type parameter spreads inward.
@@ -20,6 +23,24 @@ pub struct Memory<'a>(&'a (dyn Allocator + Sync));
 impl<'a> Memory<'a> {
     pub fn new(allocator: &'a (impl Allocator + Sync)) -> Self {
         Memory(allocator)
+    }
+
+    /// Looks for a cancel, if `steps` is a multiple of [`STEPS_PER_LOOK`].
+    ///
+    /// A host cancels by having its allocator refuse every request. Each pass already stops cleanly at
+    /// a refusal, so all that a long one has to do is ask for a byte now and then.
+    #[inline]
+    pub fn pace(&self, steps: usize) -> Fallible {
+        if steps.is_multiple_of(STEPS_PER_LOOK) { self.look() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn look(&self) -> Fallible {
+        let layout = Layout::new::<u8>();
+        let block = self.allocate(layout).map_err(|_| OutOfMemory)?;
+        // SAFETY: the block has just been allocated with this layout.
+        unsafe { self.deallocate(block.cast(), layout) };
+        Ok(())
     }
 }
 
@@ -80,6 +101,7 @@ pub struct Arena<'a> {
     /// The free part of the current shared chunk.
     free: Cell<*mut u8>,
     end: Cell<usize>,
+    steps: Cell<usize>,
 }
 
 // SAFETY: the arena owns its chunks, and what it hands out borrows it.
@@ -87,12 +109,21 @@ unsafe impl Send for Arena<'_> {}
 
 impl<'a> Arena<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
-        Arena { memory, chunks: Cell::new(None), free: Cell::default(), end: Cell::new(0) }
+        let (chunks, free) = (Cell::new(None), Cell::default());
+        Arena { memory, chunks, free, end: Cell::new(0), steps: Cell::new(0) }
     }
 
     /// The allocator behind the arena, for a scratch arena with a shorter life.
     pub fn memory(&self) -> Memory<'a> {
         self.memory
+    }
+
+    /// Counts one instruction or block of a pass's work, and now and then looks for a cancel. See
+    /// [`Memory::pace`].
+    #[inline]
+    pub fn step(&self) -> Fallible {
+        self.steps.set(self.steps.get().wrapping_add(1));
+        self.memory.pace(self.steps.get())
     }
 
     /// Frees everything. One shared chunk is kept, so a run of small jobs allocates only once.

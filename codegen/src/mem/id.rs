@@ -179,6 +179,12 @@ impl<'a, K: Id, V> IdVec<'a, K, V> {
         self.0.push(value).map(|()| id)
     }
 
+    /// Counts the next push as a step of work. See [`Memory::pace`].
+    #[inline]
+    pub fn pace(&self) -> Fallible {
+        self.0.allocator().pace(self.len() + 1)
+    }
+
     /// The vector underneath, to reserve, resize or shrink.
     #[inline]
     pub fn raw(&mut self) -> &mut Vec<'a, V> {

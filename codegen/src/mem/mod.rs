@@ -19,7 +19,7 @@ mod tree;
 
 use core::fmt;
 
-pub use arena::{Arena, Memory};
+pub use arena::{Arena, Memory, STEPS_PER_LOOK};
 pub use bits::BitSet;
 pub use growable::Growable;
 pub use id::{Id, IdRange, IdVec, Packed, Table};

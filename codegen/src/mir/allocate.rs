@@ -119,6 +119,7 @@ fn rewrite_block(code: &mut Code<'_>, id: BlockId, ways_in: &Table<BlockId, Ways
         append_moves(code, allocation.moves_on(edge as usize), first)?;
     }
     for inst in block.insts.range().map(InstId::new) {
+        code.arena.step()?;
         let Inst { form, origin, .. } = code.insts[inst];
         append_moves(code, allocation.moves_before(inst.index()), origin)?;
         if form.op != Op::Jump {

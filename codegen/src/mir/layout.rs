@@ -49,6 +49,7 @@ pub(crate) fn lay_out(code: &mut Code<'_>) -> Fallible {
     )?;
     let mut next = Packed::NONE;
     for &block in order.iter().rev() {
+        code.arena.step()?;
         code.blocks[block].next = core::mem::replace(&mut next, block.into());
     }
     order.iter().try_for_each(|&block| copy_small_target(code, block, &positions))
@@ -82,6 +83,7 @@ fn skip_empty_blocks(code: &mut Code<'_>, order: &[BlockId], arena: &Arena<'_>) 
     let mut ends: Table<BlockId, BlockId> = arena.table(code.blocks.len(), ENTRY)?;
     code.blocks.ids().for_each(|block| ends[block] = block);
     for &block in order.iter().rev().filter(|&&block| code.insts_of(block).is_empty()) {
+        code.arena.step()?;
         ends[block] = code.jump_target(block).map_or(block, |to| ends[to]);
     }
     // The second step is for a back edge, whose target had not been visited.

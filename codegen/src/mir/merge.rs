@@ -37,6 +37,7 @@ pub(crate) fn merge_tails(code: &mut Code<'_>) -> Fallible {
 
 fn merge_block(code: &mut Code<'_>, block: BlockId, endings: &mut Endings<'_>) -> Fallible {
     while let Some(key) = ending(code, block) {
+        code.arena.step()?;
         let kept = *endings.get_or_insert(key, block)?;
         let length = if kept == block { 0 } else { shared_length(code, kept, block) };
         if length == 0 || length < SHORTEST_DETOUR && is_detour(code, kept) {

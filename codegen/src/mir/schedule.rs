@@ -42,6 +42,7 @@ pub(crate) fn schedule(code: &mut Code<'_>) -> Fallible {
         range.end -= usize::from(ops.clone().next_back().is_some_and(Op::ends_block));
         range.start += ops.take(3).rposition(|op| op == Op::Receive).map_or(0, |at| at + 1);
         for start in range.clone().step_by(WINDOW) {
+            code.arena.step()?;
             let window = start..range.end.min(start + WINDOW);
             if code.sequence[window.clone()][1..].iter().any(|&inst| is_slow(code, inst)) {
                 let graph = Graph::new(code, &code.sequence[window.clone()], &mut accesses)?;

@@ -28,6 +28,7 @@ pub(super) fn straighten(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>)
     cfg.rpo().iter().for_each(|&block| in_degree[block] = cfg.in_edges(block).len() as u32);
     // Last first, so that each edge moves once however long a chain of empty blocks is.
     for &block in cfg.rpo().iter().rev() {
+        arena.step()?;
         let is_invoke = f.last(block).is_some_and(|last| matches!(f[last], Node::Invoke { .. }));
         for edge in f.out_edges(block).filter(|_| !is_invoke) {
             let empty = f.edges[edge].to;
@@ -52,6 +53,7 @@ pub(super) fn straighten(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>)
 
     let mut made_aliases = false;
     for &block in cfg.rpo() {
+        arena.step()?;
         while let Some(jump) = f.last(block).filter(|&last| matches!(f[last], Node::Jump)) {
             let EdgeData { to, args, .. } = f.edges[f.out_edges(block).at(0)];
             let turns_cold = f.blocks[to].cold && !f.blocks[block].cold;

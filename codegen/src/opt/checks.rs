@@ -81,6 +81,7 @@ fn merge_in_blocks(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
     for block in f.blocks.ids() {
         let mut cursor = f.first(block).filter(|_| !f.blocks[block].cold);
         while let Some(inst) = cursor {
+            arena.step()?;
             match Check::of(f, inst).map_or(Ok(None), |check| merger.merge(f, inst, check))? {
                 Some(cut) => {
                     cuts.push(cut)?;

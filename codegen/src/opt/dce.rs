@@ -71,6 +71,7 @@ pub(crate) fn remove_dead_code(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Aren
             (marker.live[value], marker.passed) = (true, value);
             let mut next = Some(value);
             while let Some(value) = next {
+                arena.step()?;
                 marker.visit(f, cfg, value)?;
                 next = marker.work.pop();
             }

@@ -17,6 +17,7 @@ use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 const LEVELS: usize = 6;
 
 struct Hoister<'s> {
+    arena: &'s Arena<'s>,
     flow: &'s Flow<'s>,
     written: Table<'s, Loop, Classes>,
     preheaders: Table<'s, Loop, Packed<Block>>,
@@ -36,6 +37,7 @@ pub(crate) fn hoist_invariants(
     }
     let flow = flow.get(f)?;
     let mut hoister = Hoister {
+        arena,
         flow,
         written: Classes::of_loops(f, flow, arena)?,
         preheaders: arena.table(flow.loops.ids().len(), Packed::NONE)?,
@@ -78,6 +80,7 @@ impl Hoister<'_> {
         let mut at_top = loops.header(this) == block;
         let mut cursor = f.first(block);
         while let Some(inst) = cursor {
+            self.arena.step()?;
             cursor = f.next(inst);
             let levels = match f[inst] {
                 Node::Load { access, .. } if access.is_volatile() => 0,

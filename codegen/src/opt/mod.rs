@@ -106,8 +106,8 @@ pub(crate) fn convert_branches(
 ) -> Fallible {
     let cfg = &flow.get(f)?.cfg;
     if switches::recover_switches(f, cfg, arena)? {
-        selects::make_selects(f, &Cfg::new(f, arena)?)?;
-    } else if !selects::make_selects(f, cfg)? {
+        selects::make_selects(f, &Cfg::new(f, arena)?, arena)?;
+    } else if !selects::make_selects(f, cfg, arena)? {
         return Ok(());
     }
     clean_up(f, arena)

@@ -70,6 +70,7 @@ pub(crate) fn narrow(f: &mut Function<'_>, flow: &SharedFlow<'_>, arena: &Arena<
     for &block in cfg.rpo() {
         let mut cursor = f.first(block);
         while let Some(inst) = cursor {
+            arena.step()?;
             cursor = f.next(inst);
             if let Node::Unary { op: UnaryOp::Trunc, arg } = f[inst]
                 && narrowed.contains(arg)
@@ -132,6 +133,7 @@ fn narrow_values<'s>(
     let mut work: ArenaVec<Value> = arena.vec();
     // In this order a value is a candidate before anything reads it.
     for inst in cfg.rpo().iter().flat_map(|&block| f.insts(block)) {
+        arena.step()?;
         let Reads { low, inherited, can_narrow } = reads(f, inst);
         if can_narrow && f.ty(inst) == Type::I64 {
             narrow.insert(inst);
@@ -143,6 +145,7 @@ fn narrow_values<'s>(
         }
     }
     while let Some(value) = work.pop() {
+        arena.step()?;
         let mut widen = |source| if narrow.remove(source) { work.push(source) } else { Ok(()) };
         if let (Node::Param { index }, Some(block)) = (f[value], f.block_of(value)) {
             cfg.in_edges(block)

@@ -128,6 +128,7 @@ impl Numbering<'_> {
         self.ranges.as_mut().map_or(Ok(()), |ranges| ranges.enter(f, block))?;
         let mut done: Option<Value> = None;
         while let Some(inst) = done.map_or(f.first(block), |done| f.next(done)) {
+            self.arena.step()?;
             f.resolve_operands(inst);
             let mut outcome = if self.fuel > 0 { fold::fold(f, inst)? } else { Folded::Unchanged };
             if outcome == Folded::Unchanged {

@@ -144,6 +144,7 @@ impl Classes<'_> {
             self.by_hash.resize(2 * params.len().next_power_of_two(), Packed::NONE)?;
             let mask = self.by_hash.len() - 1;
             for i in 0..params.len() {
+                self.refined.allocator().step()?;
                 let mut hasher = FxHasher::default();
                 key(i).for_each(|value| hasher.write_u32(value.0));
                 let home = hasher.finish() as usize & mask;

@@ -7,7 +7,7 @@ use super::blocks::keep_only;
 use super::speculate::{is_pure, move_up};
 use crate::analysis::Cfg;
 use crate::ir::{BinaryOp, Block, Edge, Function, Node};
-use crate::mem::Fallible;
+use crate::mem::{Arena, Fallible};
 
 /// The most instructions that may replace one branch, selects included.
 const BUDGET: usize = 6;
@@ -22,10 +22,15 @@ struct Side {
 }
 
 /// Says whether it made any, which leaves `cfg` out of date and some operands aliases.
-pub(super) fn make_selects(f: &mut Function<'_>, cfg: &Cfg<'_>) -> Fallible<bool> {
+pub(super) fn make_selects(
+    f: &mut Function<'_>,
+    cfg: &Cfg<'_>,
+    arena: &Arena<'_>,
+) -> Fallible<bool> {
     let mut converted = false;
     // Inner branches first: a side that has become straight may be a side of the next.
     for &block in cfg.rpo().iter().rev() {
+        arena.step()?;
         converted |= convert(f, cfg, block)?;
     }
     Ok(converted)

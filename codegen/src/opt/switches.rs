@@ -31,6 +31,7 @@ pub(super) fn recover_switches(
     let mut inner = arena.bits(f.blocks.len())?;
     let (mut tree, mut changed) = (arena.vec(), false);
     for &root in cfg.rpo() {
+        arena.step()?;
         if let Some((x, ..)) = test_of(f, root).filter(|_| !inner.contains(root)) {
             grow(f, cfg, root, x, &mut tree, &mut inner)?;
             changed |= tree.len() >= MIN_TESTS && replace(f, &tree, x, &inner, arena)?;

@@ -96,6 +96,7 @@ impl<'s> Foresight<'s> {
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
         let mut scan = Scan {
+            arena,
             function: *function,
             liveness,
             out: Foresight {
@@ -133,6 +134,7 @@ fn is_plain(inst: &Inst, operands: &[Operand]) -> bool {
 }
 
 struct Scan<'a, 's, 'v, 'e> {
+    arena: &'s Arena<'s>,
     function: Function<'a>,
     liveness: &'a Liveness<'a>,
     out: Foresight<'s>,
@@ -165,6 +167,7 @@ impl Scan<'_, '_, '_, '_> {
         self.edge_args(block);
         self.demand = Demand { pressure: self.live, ..Demand::default() };
         for (index, inst) in data.insts.range().zip(&function.insts[data.insts.range()]).rev() {
+            self.arena.step()?;
             let operands = &function.operands[inst.operands.range()];
             if is_plain(inst, operands) {
                 self.plain_inst(index as u32, inst, operands)?;

@@ -143,6 +143,7 @@ impl<'s> Liveness<'s> {
         let mut work = scratch.vec::<u32>();
         let mut sweep = (0..count as u32).rev();
         while let Some(block) = sweep.next().or_else(|| work.pop()) {
+            scratch.step()?;
             queued[block as usize] = false;
             for pred in flow.preds(block as usize) {
                 let (from, to) = (block as usize * width, pred.block as usize * width);
@@ -221,6 +222,7 @@ impl Intervals<'_, '_, '_> {
                 self.note_birth(param, block, data.insts.start);
             }
             for (inst, described) in (data.insts.start..).zip(&function.insts[data.insts.range()]) {
+                self.imports.allocator().pace(inst as usize + 1)?;
                 self.has_safepoint |= described.safepoint.is_some();
                 for operand in &function.operands[described.operands.range()] {
                     if operand.role.is_use() {

@@ -43,6 +43,7 @@ pub fn value_ranges<'s, 'o>(
         changed.clear();
         replay.enter(block, |value| changed.push(value))?;
         for inst in data.insts.start..data.insts.end {
+            arena.step()?;
             let snapshot = trace[inst as usize];
             tracker.state.restore(snapshot);
             changed.extend(tracker.state.contents(snapshot).map(|(_, value)| value))?;

@@ -61,6 +61,7 @@ pub fn stack_maps<'s, 'o>(
     };
     let (mut block, mut entered) = (0, None);
     for &(inst, snapshot) in safepoints {
+        arena.step()?;
         while function.blocks[block].insts.end <= inst {
             block += 1;
         }

@@ -16,6 +16,7 @@ pub(super) fn check<'s>(f: &Function<'_>, arena: &'s Arena<'s>) -> Result<(), Er
             defined.insert(param);
         }
         for inst in f.insts(block) {
+            arena.step()?;
             let reaches = |&value: &Value| match f.block_of(value) {
                 Some(home) => defined.contains(value) && dominators.dominates(home, block),
                 None => true,

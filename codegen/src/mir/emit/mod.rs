@@ -38,7 +38,7 @@ pub(crate) fn emit(code: &Code<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), E
         emitter.describe_intervals()?;
     }
     if code.watched.is_empty() {
-        code.layout().for_each(|block| emitter.block(block, None));
+        code.layout().try_for_each(|block| emitter.block(block, None))?;
     } else {
         emitter.blocks_with_variables()?;
     }
@@ -130,7 +130,7 @@ impl<'c> Emitter<'c, '_, '_> {
             starts: code.arena.slice(code.sequence.len(), start)?,
             block_ends: code.arena.table(code.blocks.len(), start)?,
         };
-        code.layout().for_each(|block| self.block(block, Some(&mut positions)));
+        code.layout().try_for_each(|block| self.block(block, Some(&mut positions)))?;
         let (f, end) = (code.source, self.e.asm.position());
         for (&param, &value) in
             code.module.signature_of(f.id).params().iter().zip(f.params(Function::ENTRY))
@@ -145,7 +145,7 @@ impl<'c> Emitter<'c, '_, '_> {
         })
     }
 
-    fn block(&mut self, id: BlockId, mut positions: Option<&mut Positions<'_>>) {
+    fn block(&mut self, id: BlockId, mut positions: Option<&mut Positions<'_>>) -> Fallible {
         let (code, label) = (self.code, self.label(id));
         self.block = id;
         if code.blocks[id].aligned {
@@ -158,6 +158,7 @@ impl<'c> Emitter<'c, '_, '_> {
         }
         let synthetic = code.blocks[id].synthetic;
         for (index, &inst) in code.blocks[id].insts.range().zip(code.insts_of(id)) {
+            code.arena.step()?;
             if let Some(positions) = positions.as_mut().filter(|_| !synthetic) {
                 positions.starts[index] = self.e.asm.position();
             }
@@ -176,6 +177,7 @@ impl<'c> Emitter<'c, '_, '_> {
         if let Some(target) = code.jump_target(id) {
             self.jump(target);
         }
+        code.arena.step()
     }
 
     #[inline]

@@ -153,12 +153,14 @@ impl Selector<'_, '_> {
     /// Selects `block`, whose first predecessor is `from`.
     fn select_block(&mut self, id: BlockId, block: ir::Block, from: Option<ir::Block>) -> Fallible {
         let (f, start) = (self.f, self.code.insts.len());
+        self.code.arena.step()?;
         self.current_loop = self.loops.innermost(block);
         self.backward(f.terminator(block), |this| {
             this.pass_arguments(id, block)?;
             this.select_root()
         })?;
         for inst in f.insts_rev(block).skip(1) {
+            self.code.arena.step()?;
             if self.facts[inst].demanded | f[inst].has_effect() {
                 self.backward(inst, Self::select_root)?;
             }

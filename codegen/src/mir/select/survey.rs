@@ -37,6 +37,7 @@ pub(super) fn survey<'t>(
         visited.insert(block);
         (safepoints, writes) = (safepoints + 1, writes + 1);
         for inst in f.insts(block) {
+            arena.step()?;
             count += 1;
             (facts[inst].safepoints, facts[inst].writes) = (safepoints, writes);
             let terms = match f[inst] {

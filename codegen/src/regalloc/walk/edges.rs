@@ -12,6 +12,7 @@ impl Walk<'_, '_, '_> {
         for (block, data) in self.function.blocks.iter().enumerate() {
             let mut restored = false;
             for edge in data.edges.range() {
+                self.arena.step()?;
                 let Some(entry) = self.entries[self.function.edges[edge].target as usize] else {
                     continue;
                 };

@@ -68,6 +68,7 @@ impl<'s> Plan<'s> {
 }
 
 pub struct Walk<'a, 's, 'o> {
+    arena: &'a Arena<'a>,
     function: Function<'a>,
     flow: &'a Flow<'a>,
     liveness: &'a Liveness<'a>,
@@ -112,6 +113,7 @@ impl Walk<'_, '_, '_> {
         let sight = Foresight::new(function, flow, liveness, &mut state, &mut plan.events, arena)?;
         plan.moves.reserve_exact(function.insts.len() / 2)?;
         let mut walk = Walk {
+            arena,
             function: *function,
             flow,
             liveness,
@@ -154,6 +156,7 @@ impl Walk<'_, '_, '_> {
             self.enter()?;
         }
         for inst in data.insts.start..data.insts.end {
+            self.arena.step()?;
             self.position = inst;
             if !self.try_plain_inst() {
                 self.allocate_inst()?;
