@@ -187,7 +187,7 @@ impl<'a> Driver<'_, 'a> {
                     if optimise {
                         self.simplify(f)?;
                     }
-                    inliner.offer(f);
+                    inliner.offer(f, &self.arena)?;
                 }
                 self.finish(INLINE, f, module)
             });

@@ -22,8 +22,8 @@ const SLOT_BYTES: u32 = 16;
 const ALLOWANCE: usize = 4096;
 const GROWTH: usize = 2;
 const FORCED: usize = 16;
-/// A copy also brings the callee's tables, and what simplifying it has left dead in them. This many of
-/// their entries count as one instruction.
+/// A copy also brings the callee's operands, edges, slots and source places, of which one instruction can
+/// have any number. This many of them count as one instruction.
 const ENTRIES: usize = 8;
 
 /// Who calls whom, or takes whose address.
@@ -110,7 +110,7 @@ pub(crate) fn is_forced(f: &Function<'_>, module: &Module<'_>, call: Value) -> b
 struct Offer {
     /// About how much code it is.
     size: u32,
-    /// The entries of its tables, which a copy takes time and memory for.
+    /// How much else a copy brings. See [`ENTRIES`].
     entries: usize,
 }
 
@@ -150,11 +150,14 @@ impl<'s> Inliner<'s> {
     }
 
     /// Makes `f`, as it is now, available to its callers.
-    pub fn offer(&mut self, f: &Function<'_>) {
+    pub fn offer(&mut self, f: &mut Function<'_>, scratch: &Arena<'_>) -> Fallible {
+        // Each copy takes all the places along, so dead ones would pile up along a chain of calls.
+        let places = f.compact_places(scratch)?;
         let insts = f.instruction_count() as u32;
         let slots = f.slots.values().iter().map(|slot| slot.size / SLOT_BYTES);
         let size = slots.fold(insts, u32::saturating_add);
-        self.offers[f.id] = Some(Offer { size, entries: f.entry_count() });
+        self.offers[f.id] = Some(Offer { size, entries: f.entry_count() + places });
+        Ok(())
     }
 
     /// Whether any function was offered. If none was, the pass has changed nothing.

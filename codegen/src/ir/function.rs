@@ -211,13 +211,14 @@ impl<'a> Function<'a> {
         self.nodes.len()
     }
 
-    /// How many entries all its tables have, dead ones too.
+    /// How many parameters, operands, edges and arguments its code has, with its slots and deopt frames.
     pub fn entry_count(&self) -> usize {
-        let code = self.nodes.len() + self.pool.len() + self.blocks.len() + self.edges.len();
-        code + self.slots.len()
-            + self.deopt_frames.len()
-            + self.places.len()
-            + self.debug_records.len()
+        let of_block = |block| {
+            let operands = self.insts(block).map(|inst| self.operands(inst).len());
+            let edges = self.out_edges(block).map(|edge| 1 + self.edge_args(edge).len());
+            self.params(block).len() + operands.sum::<usize>() + edges.sum::<usize>()
+        };
+        self.blocks.ids().map(of_block).sum::<usize>() + self.slots.len() + self.deopt_frames.len()
     }
 
     pub fn instruction_count(&self) -> usize {

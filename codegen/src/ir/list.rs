@@ -44,10 +44,6 @@ impl<'a> Pool<'a> {
         Vec::from_slice(&self.0, *self.0.allocator()).map(Pool)
     }
 
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
     pub fn reserve(&mut self, values: usize) -> Fallible {
         self.0.reserve(values)
     }

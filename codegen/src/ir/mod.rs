@@ -36,6 +36,7 @@ mod list;
 mod module;
 mod node;
 mod ops;
+mod places;
 mod source;
 mod variables;
 
