@@ -5,6 +5,7 @@
 //! from the same liveness that it allocates registers by.
 
 mod bases;
+mod distances;
 mod encoded;
 mod epochs;
 mod polls;

@@ -5,6 +5,7 @@
 //! in [`Function::base_of`], and the collector moves the two as a pair.
 
 use super::bases::{Bases, Derived, step_back};
+use super::distances::{MOST_PAIRS, replace_pairs};
 use super::epochs::Epochs;
 use crate::analysis::{Flow, SharedFlow};
 use crate::ir::{AtomicOp, BinaryOp, CallKind, Function, Module, Node, Type, Value};
@@ -43,6 +44,10 @@ pub(crate) fn resolve_statepoints(
     if survey.needs_pairs {
         scratch.reset();
         record_pairs(f, flow, scratch)?;
+        if f.bases.values().iter().filter(|base| base.is_some()).count() > MOST_PAIRS {
+            scratch.reset();
+            replace_pairs(f, flow, scratch)?;
+        }
     }
     Ok(())
 }

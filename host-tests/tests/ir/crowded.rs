@@ -39,6 +39,13 @@ impl Writer {
             .unwrap();
     }
 
+    /// A derived reference with the address of `from`, which is too costly to make again at its use.
+    fn derive(&mut self, from: &str) {
+        let n = self.name();
+        writeln!(self.text, "{n}.a = offset {from}, one\n{n} = offset {n}.a, minus_one").unwrap();
+        self.usable.push(n);
+    }
+
     /// Statements whose values are not used after them.
     fn scope(&mut self, depth: u32) {
         let outer = self.usable.len();
@@ -55,11 +62,7 @@ impl Writer {
                 self.usable.push(new);
             }
             2 | 3 => self.read(&old),
-            4 => {
-                writeln!(self.text, "{n}.a = offset {old}, one\n{n} = offset {n}.a, minus_one")
-                    .unwrap();
-                self.usable.push(n);
-            }
+            4 => self.derive(&old),
             5 => {
                 let [a, b] = [(); 2].map(|()| self.allocate());
                 writeln!(self.text, "{n}.a = pack {a}, {b}\ncall @gc()\n{n} = lane1 {n}.a")
@@ -124,6 +127,10 @@ fn program(seed: u64) -> String {
     (0..root_slots).for_each(|i| writeln!(w.text, "slot $s{i} size 8 align 8 roots 1").unwrap());
     w.text.push_str("store [$sum], 0\n");
     w.usable = (0..80).map(|_| w.allocate()).collect();
+    // So many that none is kept as a pair.
+    for i in 0..if seed % 5 == 4 { 300 } else { 0 } {
+        w.derive(&w.usable[i % 80].clone());
+    }
     (0..20).for_each(|_| w.statement(0));
     while !w.usable.is_empty() {
         w.statement(2);
