@@ -237,12 +237,16 @@ impl<'a> Driver<'_, 'a> {
         flow: &Flow<'_>,
         out: &mut ModuleEmitter<'_>,
     ) -> Result<(), Error> {
-        if self.compiler.options.tier == Tier::Opt {
-            start(self.observer, SELECT)?;
-            self.generate_through_mir(f, module, flow, out)?;
-        } else {
+        let Compiler { target, options, .. } = self.compiler;
+        let is_fast =
+            options.tier == Tier::Fast || fast::is_needed_for(f, flow, target, &self.arena)?;
+        self.arena.reset();
+        if is_fast {
             start(self.observer, EMIT)?;
             fast::compile(f, module, flow, out, &self.arena)?;
+        } else {
+            start(self.observer, SELECT)?;
+            self.generate_through_mir(f, module, flow, out)?;
         }
         self.arena.reset();
         self.observer.after_pass(EMIT, f.id, Snapshot(Stage::Emitted));

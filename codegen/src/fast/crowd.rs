@@ -6,11 +6,46 @@
 //! to the emitter as intervals.
 
 use super::Walk;
-use super::lives::Point;
-use crate::analysis::Groups;
+use super::lives::{Lives, Point};
+use crate::analysis::{Flow, Groups};
 use crate::ir::{Block, Function, Type, Value};
 use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table, sort};
-use crate::x64::Loc;
+use crate::x64::{Loc, Target};
+
+/// Up to this many blocks, or references that are live into one, suit the opt tier's allocator.
+const WIDEST_LIVENESS: usize = 1024;
+
+/// Whether so many references live through so many blocks that only this tier takes linear time. The
+/// other has a bit for each of them in each block.
+#[inline(never)]
+pub(crate) fn is_needed_for(
+    f: &Function<'_>,
+    flow: &Flow<'_>,
+    target: &Target,
+    arena: &Arena<'_>,
+) -> Fallible<bool> {
+    let references =
+        f.values().filter(|&value| f.ty(value).has_refs() && f.block_of(value).is_some());
+    if flow.loops.order().len() <= WIDEST_LIVENESS || references.clone().count() <= WIDEST_LIVENESS
+    {
+        return Ok(false);
+    }
+    let lives = Lives::new(f, flow, target, arena)?;
+    let starts =
+        arena.collect(flow.loops.order().iter().map(|&block| lives.blocks[block].start))?;
+    // How many more are live into each block than into the one before.
+    let changes = arena.slice(starts.len() + 1, 0i32)?;
+    for life in references.filter(|&value| lives.is_used(value)).map(|value| &lives.values[value]) {
+        arena.step()?;
+        changes[starts.partition_point(|&start| start <= life.def)] += 1;
+        changes[starts.partition_point(|&start| start <= life.end)] -= 1;
+    }
+    let mut live = 0;
+    Ok(changes.iter().any(|change| {
+        live += change;
+        live > WIDEST_LIVENESS as i32
+    }))
+}
 
 pub(super) struct Crowd<'s> {
     /// The references that may be listed otherwise than in the last map.

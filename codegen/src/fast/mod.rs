@@ -23,6 +23,7 @@ use crate::analysis::Flow;
 use crate::ir::{Block, Function, Module, Node, Type, Value};
 use crate::mem::{Arena, ArenaVec, Fallible, Id, Vec};
 use crate::x64::{FunctionEmitter, Label, ModuleEmitter, RegSet, Size, Source};
+pub(crate) use crowd::is_needed_for;
 use lives::{Lives, Point};
 use registers::Registers;
 
