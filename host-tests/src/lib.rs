@@ -4,6 +4,7 @@ pub mod bpf;
 pub mod guard;
 pub mod ir;
 pub mod painted;
+pub mod shapes;
 
 use std::path::{Path, PathBuf};
 

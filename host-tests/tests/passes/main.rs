@@ -2,5 +2,6 @@
 //! polls by hand, and the driver.
 
 mod by_hand;
+mod cost;
 mod driver;
 mod variables;
