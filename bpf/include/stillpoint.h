@@ -20,7 +20,7 @@ typedef long long s64;
 #define NULL ((void *)0)
 #endif
 
-/* The heap. Objects are zeroed and 8-aligned. Running out of memory is a fault, never NULL. */
+/* The heap. Objects are zeroed and 8-aligned. With these, running out of memory is a fault. */
 
 /* `nomerge` keeps allocation sites apart, so that each gets its own layout. */
 void *gc_calloc(u64 size, u64 count) __attribute__((nomerge));
@@ -31,6 +31,21 @@ u64 gc_len(const void *pointer) __attribute__((pure));
 #define gc_new(T) ((__typeof__(T) *)gc_calloc(sizeof(T), 1))
 #define gc_new_array(T, n) ((__typeof__(T) *)gc_calloc(sizeof(T), (n)))
 #define gc_alloc(n) gc_calloc(1, (n))
+
+/* The same, but they give NULL if there is no room. */
+
+void *gc_try_calloc(u64 size, u64 count) __attribute__((nomerge));
+
+#define gc_try_new(T) ((__typeof__(T) *)gc_try_calloc(sizeof(T), 1))
+#define gc_try_new_array(T, n) ((__typeof__(T) *)gc_try_calloc(sizeof(T), (n)))
+#define gc_try_alloc(n) gc_try_calloc(1, (n))
+
+/* About how many bytes of objects still fit. Garbage counts as taken, so if that leaves fewer than
+ * `wanted`, it collects first. */
+u64 gc_room(u64 wanted);
+
+/* The same with no garbage counted, which may take a full collection. */
+#define gc_available() gc_room(~0ULL)
 
 /* Copies carry pointers along, and their ranges may overlap. */
 

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use core::cmp::Ordering;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -28,7 +29,7 @@ impl From<Cancelled> for Trap {
 
 /// Cuts `bytes` at the multiples of [`STEP`]. If they are offsets in an object, no word is split.
 #[inline]
-pub(crate) fn steps(bytes: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> {
+fn steps(bytes: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> {
     let Range { start, end } = bytes;
     (start / STEP..end.div_ceil(STEP)).map(move |i| start.max(i * STEP)..end.min((i + 1) * STEP))
 }
@@ -65,9 +66,36 @@ impl Signal {
     pub fn in_steps(
         &self,
         bytes: Range<usize>,
+        work: impl FnMut(Range<usize>),
+    ) -> Result<(), Cancelled> {
+        self.in_directed_steps(bytes, false, work)
+    }
+
+    /// The same from the last step to the first if `backwards`, as an overlapping copy may need.
+    #[inline]
+    pub fn in_directed_steps(
+        &self,
+        bytes: Range<usize>,
+        backwards: bool,
         mut work: impl FnMut(Range<usize>),
     ) -> Result<(), Cancelled> {
-        steps(bytes).try_for_each(|step| self.check().map(|()| work(step)))
+        let mut steps = steps(bytes);
+        while let Some(step) = if backwards { steps.next_back() } else { steps.next() } {
+            self.check()?;
+            work(step);
+        }
+        Ok(())
+    }
+
+    /// `memcmp` of two slices of one length.
+    pub fn compare(&self, left: &[u8], right: &[u8]) -> Result<Ordering, Cancelled> {
+        for (left, right) in left.chunks(STEP).zip(right.chunks(STEP)) {
+            self.check()?;
+            if let order @ (Ordering::Less | Ordering::Greater) = left.cmp(right) {
+                return Ok(order);
+            }
+        }
+        Ok(Ordering::Equal)
     }
 
     #[inline]

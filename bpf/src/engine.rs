@@ -16,11 +16,14 @@
 //!   first: a copy its source and then its target, a comparison left and then right. Each word of a
 //!   copy's target is stored once, whole or in part, with the owner that one source byte had
 //!   before the copy: the first that lands in that word if the target is aligned, else the last.
-//! - **`gc_calloc`** is `OutOfMemory` if the product overflows. **`gc_len`** is `NullPointer` in the
-//!   null page, and otherwise `BadPointer` unless the owner is an allocation.
+//!   A cancel may stop one between any two words of its target.
+//! - **`gc_calloc`** is `OutOfMemory` if the product overflows, and **`gc_try_calloc`** then gives 0,
+//!   as for any lack of room. **`gc_len`** is `NullPointer` in the null page,
+//!   and otherwise `BadPointer` unless the owner is an allocation.
 //! - **`callx`** calls the owner if that is a function and the bits are its address, or else the
 //!   helper whose number the bits are. Failing both it is `NullPointer` or `BadPointer`, by the bits.
 //! - **Addresses** are multiples of 8, those of frames of 64 and that of the entry's memory of 4096.
+//!   All but the packet's are above 2^40: see [`ADDRESS_SKEW`].
 //! - **An XDP context** is an ordinary read-only object that holds [`xdp_context`]. Its first two
 //!   words have the packet as their owner, whose address is [`PACKET_ADDRESS`] so that it fits in
 //!   the 32-bit fields. Both end with the call, as loans do.
@@ -51,6 +54,11 @@ pub fn reset<T>(table: &mut Vec<'_, T>) {
         *table = Vec::new(*table.allocator());
     }
 }
+
+/// An engine starts each range of virtual addresses this far above a power of two, of at least 2^40.
+/// So no displacement of up to 2^40 takes a pointer into the null page on one engine and not on
+/// another, and neither does a larger power of two, or cutting an early address to 16 or 32 bits.
+pub const ADDRESS_SKEW: u64 = 0x5a3c_7000;
 
 /// The words of the `struct xdp_md` of a packet of `len` bytes.
 pub fn xdp_context(len: usize, interface: u32, queue: u32) -> [u64; 3] {

@@ -60,7 +60,7 @@ impl<C> Host for Services<'_, C> {
         match &self.program.bindings[helper.index()] {
             Binding::Map(operation) => self.maps.call(*operation, arguments, guest, &self.signal),
             Binding::Host(function) => {
-                let scope = Scope::new(guest, &mut self.stamp, true);
+                let scope = Scope::new(guest, &mut self.stamp, Some(&self.signal));
                 function(&mut Call { context: &mut self.context, scope }, arguments)
             }
         }
@@ -183,7 +183,7 @@ impl<'a, C: 'a> Instance<'a, C> {
         let (mut body, mut result) = (Some(body), None);
         let Services { context, stamp, .. } = &mut self.host;
         self.engine.with_guest(&mut |guest| {
-            result = body.take().map(|body| body(&mut Scope::new(guest, stamp, false), context));
+            result = body.take().map(|body| body(&mut Scope::new(guest, stamp, None), context));
         });
         result.expect("an engine calls the body once")
     }

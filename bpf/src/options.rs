@@ -225,7 +225,8 @@ impl Limits {
         Self::default()
     }
 
-    /// All the memory that the collector may take from the allocator. It takes it as needed.
+    /// All the memory that the collector may take from the allocator. It takes it as needed. The
+    /// interpreter has 18 KiB more, for frames.
     pub fn heap(self, bytes: usize) -> Self {
         Limits { heap: bytes, ..self }
     }
@@ -279,7 +280,7 @@ impl Limits {
     }
 
     /// Verifies the heap and moves every object at every `interval`th allocation or poll, to test
-    /// the compiler and the collector. 0 turns it off. The interpreter only collects that often.
+    /// the compiler and the collector. 0 turns it off. The interpreter ignores it.
     pub fn gc_stress(self, interval: u32) -> Self {
         Limits { gc_stress: interval, ..self }
     }

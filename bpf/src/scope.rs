@@ -8,6 +8,7 @@ use core::fmt;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use crate::cancel::{STEP, Signal};
 use crate::engine::{Guest, Value};
 use crate::fault::{FaultKind, Trap};
 
@@ -109,13 +110,18 @@ pub struct Handle {
 pub struct Scope<'s> {
     guest: &'s mut dyn Guest,
     stamp: Stamp,
-    in_helper: bool,
+    /// That of the run, inside a helper.
+    signal: Option<&'s Signal>,
 }
 
 impl<'s> Scope<'s> {
-    pub(crate) fn new(guest: &'s mut dyn Guest, last: &mut Stamp, in_helper: bool) -> Self {
+    pub(crate) fn new(
+        guest: &'s mut dyn Guest,
+        last: &mut Stamp,
+        signal: Option<&'s Signal>,
+    ) -> Self {
         last.scope += 1;
-        Scope { guest, stamp: *last, in_helper }
+        Scope { guest, stamp: *last, signal }
     }
 
     pub(crate) fn pointer(&self, value: Value) -> Ptr {
@@ -136,6 +142,12 @@ impl<'s> Scope<'s> {
         if is_ours { Ok(handle.index) } else { Err(FaultKind::BadPointer.into()) }
     }
 
+    /// The fault `timeout` if the run has been cancelled. A helper whose work the program chooses
+    /// calls this as it goes, and returns the error.
+    pub fn poll(&self) -> Result<(), Trap> {
+        Ok(self.signal.map_or(Ok(()), Signal::check)?)
+    }
+
     /// A value that is no pointer, such as null.
     pub fn number(&self, bits: u64) -> Object {
         self.object(Value::number(bits))
@@ -153,11 +165,20 @@ impl<'s> Scope<'s> {
         if len == 0 { Ok(&mut []) } else { self.guest.bytes_mut(at, len) }
     }
 
-    /// The bytes at `at` up to the first zero, or to the end of the object if it has none.
+    /// The bytes at `at` up to the first zero, or to the end of the object if it has none. It
+    /// [polls](Self::poll) as it searches.
     pub fn c_string(&mut self, at: impl Into<Ptr>) -> Result<&[u8], Trap> {
         let at = at.into();
         let len = self.guest.remaining(self.value(at)?)?;
-        Ok(self.bytes(at, len as u64)?.split(|&byte| byte == 0).next().unwrap_or_default())
+        let signal = self.signal.unwrap_or(Signal::never());
+        let bytes = self.bytes(at, len as u64)?;
+        for (start, step) in (0..).step_by(STEP).zip(bytes.chunks(STEP)) {
+            signal.check()?;
+            if let Some(end) = step.iter().position(|&byte| byte == 0) {
+                return Ok(&bytes[..start + end]);
+            }
+        }
+        Ok(bytes)
     }
 
     /// The pointer or number in the 8 bytes at `at`.
@@ -201,7 +222,7 @@ impl<'s> Scope<'s> {
     /// `writable`. No reference to it is in use while the program or a scope accesses it.
     #[allow(unsafe_code)]
     pub unsafe fn lend(&mut self, memory: NonNull<[u8]>, writable: bool) -> Result<Loan, Trap> {
-        if !self.in_helper {
+        if self.signal.is_none() {
             return Err(FaultKind::BadPointer.into());
         }
         // SAFETY: the caller's promises are passed on.

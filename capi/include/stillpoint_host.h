@@ -229,6 +229,10 @@ const void *sp_call_read(struct SpCall *call, size_t argument, uint64_t len);
 // As `sp_call_read`, for bytes that the helper writes.
 void *sp_call_write(struct SpCall *call, size_t argument, uint64_t len);
 
+// As `sp_call_status`, but it first looks whether the run has been cancelled. A helper whose work the
+// program chooses calls this as it goes, and returns unless it gets `SP_STATUS_OK`.
+enum SpStatus sp_call_poll(struct SpCall *call);
+
 // `SP_STATUS_OK`, or the fault with which the call will end.
 enum SpStatus sp_call_status(const struct SpCall *call);
 

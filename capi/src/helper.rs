@@ -210,6 +210,14 @@ pub unsafe extern "C" fn sp_call_write(call: &mut Call, argument: usize, len: u6
     call.write(call.pointer(argument), len)
 }
 
+/// As `sp_call_status`, but it first looks whether the run has been cancelled. A helper whose work the
+/// program chooses calls this as it goes, and returns unless it gets `SP_STATUS_OK`.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_call_poll(call: &mut Call) -> Status {
+    call.attempt(|scope| scope.poll());
+    sp_call_status(call)
+}
+
 /// `SP_STATUS_OK`, or the fault with which the call will end.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_call_status(call: &Call) -> Status {

@@ -16,6 +16,8 @@ static size_t live, requests, failing = SIZE_MAX;
 static char object[1 << 16], printed[64];
 static SpError error;
 static SpInstance *instance;
+static bool cancels_in_helper;
+static SpLimits limits = { .cpus = 2, .gc_stress = 3 };
 
 static void *allocate(void *context, size_t size, size_t align)
 {
@@ -38,7 +40,10 @@ static uint64_t fill(void *context, SpCall *call, const uint64_t *arguments)
 {
     void *bytes = sp_call_write(call, 0, arguments[1]);
 
-    if (bytes) {
+    if (cancels_in_helper) {
+        sp_cancel(instance);
+        assert(sp_call_status(call) == SP_STATUS_OK && sp_call_poll(call) == SP_STATUS_CANCELLED);
+    } else if (bytes && sp_call_poll(call) == SP_STATUS_OK) {
         memset(bytes, *(char *)context, arguments[1]);
         assert(sp_call_read(call, 0, arguments[1]) == bytes);
     }
@@ -111,7 +116,7 @@ static SpStatus start(const SpCompileOptions *options)
         status = sp_compile(program, options, &code, &error);
     mprotect(code.writable, CODE_SIZE, PROT_READ | PROT_EXEC);
     if (!status)
-        status = sp_instance_new(program, &(SpLimits){ .cpus = 2, .gc_stress = 3 }, &filler, &instance, &error);
+        status = sp_instance_new(program, &limits, &filler, &instance, &error);
     sp_program_free(program);
     return status;
 }
@@ -197,6 +202,26 @@ static void is_cancelled_from_a_signal(void)
     sp_cancel(instance);
     sp_clear_cancel(instance);
     assert(!run(PUSH, 0));
+    cancels_in_helper = true;
+    assert(run(PUSH, 1) == SP_STATUS_CANCELLED);
+    cancels_in_helper = false;
+}
+
+static void keeps_to_its_limits(const SpCompileOptions *options)
+{
+    const SpLimits usual = limits;
+    uint32_t key = 7;
+    uint64_t value = 0;
+
+    limits = (SpLimits){ .globals_bytes = 1 };
+    assert(start(options) == SP_STATUS_REFUSED && strstr(error.message, "limit on globals"));
+    limits = (SpLimits){ .maps_bytes = 1 };
+    assert(start(options) == SP_STATUS_REFUSED && strstr(error.message, "limit on maps"));
+    limits = (SpLimits){ .loans_bytes = 1, .handles_bytes = 1 };
+    assert(!start(options) && !sp_map_set(instance, "table", &key, 4, &value, 8, NULL));
+    assert(run(COUNT, 0) == SP_STATUS_OUT_OF_MEMORY && run(DIGITS, 1) == SP_STATUS_OUT_OF_MEMORY);
+    sp_instance_free(instance);
+    limits = usual;
 }
 
 static void survives_each_failed_allocation(const SpCompileOptions *options)
@@ -267,6 +292,7 @@ int main(int argc, char **argv)
         shares_maps();
         is_cancelled_from_a_signal();
         sp_instance_free(instance);
+        keeps_to_its_limits(engines[i]);
         survives_each_failed_allocation(engines[i]);
     }
     tells_what_is_wrong();

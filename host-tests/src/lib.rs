@@ -5,6 +5,7 @@ pub mod guard;
 pub mod ir;
 pub mod painted;
 pub mod shapes;
+pub mod tripwire;
 
 use std::path::{Path, PathBuf};
 

@@ -40,6 +40,12 @@ pub trait Host {
         Ok(())
     }
 
+    /// Asked between the steps of long work that cannot stop at a poll, such as zeroing a large
+    /// object. If it is true, or after [`Thread::cancel`], the work ends with [`Trap::Cancelled`].
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+
     /// Called before a trap unwinds, while its frames still exist. It must not collect.
     fn trap(&self, _trap: &Trap, _backtrace: Backtrace<'_>) {}
 
@@ -196,6 +202,16 @@ impl Thread {
             self.withdraw(CANCEL);
         }
         entry.trap.get().map_or(Ok(entry.results.get()), Err)
+    }
+
+    /// Whether the thread is in a call that is to end.
+    ///
+    /// # Safety
+    /// No other CPU is running this thread.
+    pub(crate) unsafe fn should_stop(&self) -> bool {
+        // SAFETY: an entry is the thread's only while its call lasts.
+        let entry = unsafe { self.entry.get().as_ref() };
+        entry.is_some_and(|entry| self.is_cancelled() || entry.call.host.is_cancelled())
     }
 
     fn serve_requests(&self, host: &dyn Host) -> Result<(), Trap> {

@@ -171,7 +171,8 @@ impl Sweep<'_, '_> {
             Op::Load { .. } | Op::Call(Callee::Builtin(Builtin::Length)) => &[Owner],
             Op::Store { size, .. } => &[Owner, stored(if size == Size::B8 { Bits } else { Half })],
             Op::Atomic { .. } => &[Owner, stored(Bits), Bits],
-            Op::Call(Callee::Builtin(Builtin::Allocate)) => &[Bits, Bits],
+            Op::Call(Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate)) => &[Bits, Bits],
+            Op::Call(Callee::Builtin(Builtin::Room)) => &[Bits],
             Op::Call(Callee::Builtin(Builtin::Fill)) => &[Owner, Bits, Bits],
             Op::Call(Callee::Builtin(_)) => &[Owner, Owner, Bits],
             Op::Call(Callee::Helper(helper)) => {

@@ -67,8 +67,8 @@ pub struct Flow<'s> {
 /// How many of the argument registers a call reads.
 pub fn arity(code: &Code<'_>, callee: Callee) -> usize {
     match callee {
-        Callee::Builtin(Builtin::Length) => 1,
-        Callee::Builtin(Builtin::Allocate) => 2,
+        Callee::Builtin(Builtin::Length | Builtin::Room) => 1,
+        Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate) => 2,
         Callee::Builtin(_) => 3,
         Callee::Helper(helper) => {
             code.helpers[helper].parameters.iter().rposition(Option::is_some).map_or(0, |i| i + 1)

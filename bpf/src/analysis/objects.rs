@@ -157,7 +157,10 @@ impl<'a> Objects<'a> {
         }
         for &id in &graph.effects {
             let node = &graph.nodes[id];
-            if matches!(node.op, Op::Call(Callee::Builtin(Builtin::Allocate))) {
+            if matches!(
+                node.op,
+                Op::Call(Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate))
+            ) {
                 let [element, count] = [0, 1].map(|i| graph.constant(graph.input(id, i)));
                 objects.add_site(node.pc, element, count)?;
                 objects.sites.push(id)?;

@@ -255,6 +255,10 @@ impl Solver<'_, '_> {
         let first = self.input(node, 0);
         match builtin {
             Builtin::Allocate => return self.allocate(node),
+            Builtin::TryAllocate => {
+                return Ok(Fact { number: Range::ZERO, ..self.allocate(node)? });
+            }
+            Builtin::Room => return Ok(Fact::number(Range::FULL)),
             Builtin::Length => return Ok(Fact::number(self.lengths(first.owners))),
             Builtin::Copy => {
                 let (from, len) = (self.input(node, 1), self.input(node, 2).bits());

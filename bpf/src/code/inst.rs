@@ -151,6 +151,10 @@ pub enum Static {
 pub enum Builtin {
     /// `gc_calloc(size, count)`. Its `Pc` is the allocation site.
     Allocate,
+    /// `gc_try_calloc(size, count)`: the same, but it returns 0 if there is no room.
+    TryAllocate,
+    /// `gc_room(wanted)`, which may collect.
+    Room,
     /// `gc_len(pointer)`.
     Length,
     /// `memcpy` and `memmove` `(to, from, bytes)`, which both allow overlap and return `to`.

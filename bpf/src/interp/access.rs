@@ -3,12 +3,14 @@
 #![allow(unsafe_code)]
 
 use core::cmp::Ordering;
+use core::ops::Range;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use core::{ptr, slice};
 
 use super::alu;
 use super::heap::{Heap, index};
+use crate::cancel::Signal;
 use crate::code::{AluOp, NULL_PAGE, Size, Width};
 use crate::engine::{Origin, Owner, Value};
 use crate::fault::{Access, FaultKind, Trap};
@@ -26,6 +28,23 @@ pub enum Place {
     /// A byte offset into the heap's words.
     Heap(usize),
     Lent(*mut u8),
+}
+
+impl Place {
+    /// The `len` bytes from here on, numbered so that the heap's words start at multiples of 8.
+    fn range(self, len: usize) -> Range<usize> {
+        match self {
+            Place::Heap(at) => at..at + len,
+            Place::Lent(_) => 0..len,
+        }
+    }
+
+    fn skip(self, bytes: usize) -> Place {
+        match self {
+            Place::Heap(at) => Place::Heap(at + bytes),
+            Place::Lent(data) => Place::Lent(data.wrapping_add(bytes)),
+        }
+    }
 }
 
 impl Heap<'_> {
@@ -117,7 +136,7 @@ impl Heap<'_> {
     #[inline(always)]
     fn set_owner(&mut self, at: usize, len: usize, owner: Option<Owner>) {
         if owner.is_some() || len == 8 && at.is_multiple_of(8) {
-            self.owners[at / 8] = owner;
+            self.replace_owner(at / 8, owner);
         }
     }
 
@@ -205,45 +224,74 @@ impl Heap<'_> {
 
     /// Bytes to overwrite with numbers.
     pub fn bytes_mut(&mut self, at: Value, len: u64) -> Result<&mut [u8], Trap> {
-        let (place, len) = (self.check(at, len, Intent::Write)?, len as usize);
+        let place = self.check(at, len, Intent::Write)?;
+        Ok(self.overwrite(place, len as usize))
+    }
+
+    fn overwrite(&mut self, place: Place, len: usize) -> &mut [u8] {
         if let Place::Heap(at) = place {
-            self.owners.get_mut(at.div_ceil(8)..(at + len) / 8).unwrap_or_default().fill(None);
+            (at.div_ceil(8)..(at + len) / 8).for_each(|word| self.replace_owner(word, None));
         }
-        Ok(self.write(place, len))
+        self.write(place, len)
     }
 
-    pub fn copy(&mut self, to: Value, from: Value, len: u64) -> Result<(), Trap> {
-        let source = self.check(from, len, Intent::Read)?;
-        let (target, len) = (self.check(to, len, Intent::Write)?, len as usize);
-        if let Place::Heap(at) = target {
-            self.copy_owners(at, source, len);
-        }
-        let heap = self.words.as_flattened_mut().as_mut_ptr();
-        let pointer = |place| match place {
-            Place::Heap(at) => heap.wrapping_add(at),
+    pub fn fill(&mut self, at: Value, byte: u8, len: u64, signal: &Signal) -> Result<(), Trap> {
+        let place = self.check(at, len, Intent::Write)?;
+        let all = place.range(len as usize);
+        Ok(signal.in_steps(all.clone(), |step| {
+            self.overwrite(place.skip(step.start - all.start), step.len()).fill(byte);
+        })?)
+    }
+
+    fn pointer(&mut self, place: Place) -> *mut u8 {
+        match place {
+            Place::Heap(at) => self.words.as_flattened_mut().as_mut_ptr().wrapping_add(at),
             Place::Lent(data) => data,
-        };
-        // SAFETY: both ranges were checked, and `copy` lets them overlap.
-        unsafe { ptr::copy(pointer(source), pointer(target), len) };
-        Ok(())
-    }
-
-    fn copy_owners(&mut self, to: usize, source: Place, len: usize) {
-        let words = to / 8..(to + len).div_ceil(8);
-        let mut copy_word = |word: usize| {
-            let (start, end) = (to.max(8 * word), (to + len).min(8 * word + 8));
-            let deciding_byte = if to.is_multiple_of(8) { start } else { end - 1 };
-            self.set_owner(start, end - start, self.owner_in(source, deciding_byte - to));
-        };
-        // As in `memmove`, this order reads each word before it is overwritten.
-        match source {
-            Place::Heap(from) if from < to => words.rev().for_each(&mut copy_word),
-            _ => words.for_each(&mut copy_word),
         }
     }
 
-    pub fn compare(&self, left: Value, right: Value, len: u64) -> Result<Ordering, Trap> {
-        Ok(self.bytes(left, len)?.cmp(self.bytes(right, len)?))
+    pub fn copy(&mut self, to: Value, from: Value, len: u64, signal: &Signal) -> Result<(), Trap> {
+        let source = self.check(from, len, Intent::Read)?;
+        let target = self.check(to, len, Intent::Write)?;
+        // As in `memmove`, this order reads each word before it is overwritten.
+        let backwards = self.pointer(source) < self.pointer(target);
+        let all = target.range(len as usize);
+        Ok(signal.in_directed_steps(all.clone(), backwards, |step| {
+            if let Place::Heap(_) = target {
+                let words = step.start / 8..step.end.div_ceil(8);
+                let copy_owner = |word| self.copy_owner(word, &all, source);
+                if backwards {
+                    words.rev().for_each(copy_owner)
+                } else {
+                    words.for_each(copy_owner)
+                }
+            }
+            let heap = self.pointer(Place::Heap(0));
+            let [from, to] =
+                [source, target].map(|place| match place.skip(step.start - all.start) {
+                    Place::Heap(at) => heap.wrapping_add(at),
+                    Place::Lent(data) => data,
+                });
+            // SAFETY: the step is in both ranges, which were checked, and `copy` lets them overlap.
+            unsafe { ptr::copy(from, to, step.len()) };
+        })?)
+    }
+
+    /// Sets the owner of one word of a copy from `source` to the heap's bytes `to`.
+    fn copy_owner(&mut self, word: usize, to: &Range<usize>, source: Place) {
+        let (start, end) = (to.start.max(8 * word), to.end.min(8 * word + 8));
+        let deciding_byte = if to.start.is_multiple_of(8) { start } else { end - 1 };
+        self.set_owner(start, end - start, self.owner_in(source, deciding_byte - to.start));
+    }
+
+    pub fn compare(
+        &self,
+        left: Value,
+        right: Value,
+        len: u64,
+        signal: &Signal,
+    ) -> Result<Ordering, Trap> {
+        Ok(signal.compare(self.bytes(left, len)?, self.bytes(right, len)?)?)
     }
 
     pub fn element_count(&self, pointer: Value) -> Result<u64, FaultKind> {

@@ -10,11 +10,19 @@ use crate::engine::Owner;
 
 pub trait Roots {
     fn visit(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>));
+    /// Visits only those that outlast a call.
+    fn visit_lasting(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>));
 }
 
-/// Gives the number of objects that moved.
-pub fn collect(heap: &mut Heap, roots: &mut dyn Roots) -> u64 {
-    mark(heap, roots);
+pub struct Outcome {
+    pub moved_objects: u64,
+    /// The words of the objects that the lasting roots reach.
+    pub lasting_words: usize,
+}
+
+pub fn collect(heap: &mut Heap, roots: &mut dyn Roots) -> Outcome {
+    let lasting_words = mark(heap, |visit| roots.visit_lasting(visit));
+    mark(heap, |visit| roots.visit(visit));
 
     let mut free = 0;
     each_marked(heap, |heap, object, words| {
@@ -38,26 +46,29 @@ pub fn collect(heap: &mut Heap, roots: &mut dyn Roots) -> u64 {
             moved += 1;
         }
     });
-    heap.top = free;
-    moved
+    (heap.top, heap.survivors, heap.has_changed) = (free, free, false);
+    Outcome { moved_objects: moved, lasting_words }
 }
 
-/// Gives each reachable object a link. The last of the chain links to itself.
-fn mark(heap: &mut Heap, roots: &mut dyn Roots) {
+/// Gives each reachable object a link. The last of the chain links to itself. It returns the words
+/// of those that had none.
+fn mark(heap: &mut Heap, each_root: impl FnOnce(&mut dyn FnMut(&mut Option<Owner>))) -> usize {
     fn push(heap: &mut Heap, waiting: &mut Option<Owner>, object: Option<Owner>) {
         if let Some(object) = object.filter(|&object| heap.link(object).is_none()) {
             *heap.link(object) = waiting.replace(object).or(Some(object));
         }
     }
 
-    let mut waiting = None;
-    roots.visit(&mut |root| push(heap, &mut waiting, *root));
+    let (mut waiting, mut marked) = (None, 0);
+    each_root(&mut |root| push(heap, &mut waiting, *root));
     while let Some(object) = waiting {
         waiting = heap.link(object).filter(|&next| next != object);
         for word in index(object)..index(object) + heap.data_words(object) {
             push(heap, &mut waiting, heap.owners[word]);
         }
+        marked += HEADER + heap.data_words(object);
     }
+    marked
 }
 
 /// Visits the marked objects in order, with their words of data.

@@ -9,11 +9,14 @@
 //! A loan has no data here: its third word says where the host's memory is.
 
 use core::num::NonZeroU32;
+use core::ops::Range;
 
-use stillpoint_codegen::mem::{Fallible, Memory, Vec};
+use stillpoint_codegen::mem::{Memory, Vec};
 
+use crate::cancel::{Cancelled, Signal};
 use crate::code::{DataId, FunctionId, Pc};
-use crate::engine::{Origin, Owner, PACKET_ADDRESS};
+use crate::engine::{ADDRESS_SKEW, Origin, Owner, PACKET_ADDRESS};
+use crate::fault::Trap;
 
 pub const HEADER: usize = 3;
 /// What a word costs, with its owner.
@@ -47,6 +50,11 @@ impl Shape {
         Shape { origin, size, writable, count: 0, lent: None }
     }
 
+    /// Whether code may be unable to run without it.
+    pub fn is_essential(&self) -> bool {
+        matches!(self.origin, Origin::Loan | Origin::Frame)
+    }
+
     /// The words that it takes, with its header.
     pub fn words(&self) -> usize {
         HEADER + if self.lent.is_some() { 0 } else { self.size.div_ceil(8) as usize }
@@ -71,6 +79,7 @@ impl Addresses {
         let next = match variant % 4 {
             // These have bits set all over, as the addresses of an old instance do.
             0 if variant != 0 => 1 << 32 | u64::from(variant.wrapping_mul(0x9e37_79b9)) << 11,
+            0 => 1 << 41 | ADDRESS_SKEW,
             1 => 1 << 16,
             _ => 1 << 32 | 1 << 16,
         };
@@ -111,6 +120,10 @@ pub struct Heap<'a> {
     pub owners: Vec<'a, Option<Owner>>,
     /// The words below this hold objects.
     pub top: usize,
+    /// The words that the last collection left.
+    pub survivors: usize,
+    /// Whether an owner among those, or a handle, has changed since.
+    pub has_changed: bool,
 }
 
 #[inline]
@@ -125,23 +138,49 @@ pub fn owner_at(index: usize) -> Option<Owner> {
 
 impl<'a> Heap<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
-        Heap { words: Vec::new(memory), owners: Vec::new(memory), top: 0 }
+        Heap {
+            words: Vec::new(memory),
+            owners: Vec::new(memory),
+            top: 0,
+            survivors: 0,
+            has_changed: true,
+        }
     }
 
     pub fn capacity(&self) -> usize {
         self.owners.len()
     }
 
-    pub fn grow_to(&mut self, capacity: usize) -> Fallible {
+    pub fn grow_to(&mut self, capacity: usize, signal: &Signal) -> Result<(), Trap> {
+        signal.check()?;
         self.words.reserve_exact(capacity - self.words.len())?;
         self.owners.reserve_exact(capacity - self.owners.len())?;
-        self.words.resize(capacity, [0; 8])?;
-        self.owners.resize(capacity, None)
+        let mut filled = Ok(());
+        signal.in_steps(8 * self.capacity()..8 * capacity, |step| {
+            let len = step.end / 8;
+            filled = filled.and(self.words.resize(len, [0; 8])).and(self.owners.resize(len, None));
+        })?;
+        Ok(filled?)
     }
 
-    /// A zeroed object, if there is room.
-    pub fn place(&mut self, shape: Shape, address: u64) -> Option<Owner> {
+    /// Gives the word at `index` an owner, or none.
+    #[inline(always)]
+    pub fn replace_owner(&mut self, index: usize, owner: Option<Owner>) {
+        let old = core::mem::replace(&mut self.owners[index], owner);
+        self.has_changed |= old != owner && index < self.survivors;
+    }
+
+    /// A zeroed object, for which there is room. A cancel leaves none.
+    pub fn place(
+        &mut self,
+        shape: Shape,
+        address: u64,
+        signal: &Signal,
+    ) -> Result<Option<Owner>, Cancelled> {
         let (start, end) = (self.top, self.top + shape.words());
+        signal.in_steps(8 * (start + HEADER)..8 * end, |step| {
+            self.zero_words(step.start / 8..step.end / 8)
+        })?;
         let (kind, id) = match shape.origin {
             Origin::Allocation(pc) => (ALLOCATION, pc.0),
             Origin::HostAllocation => (HOST_ALLOCATION, 0),
@@ -154,15 +193,18 @@ impl<'a> Heap<'a> {
             (u32::from(shape.writable) * WRITABLE) | (u32::from(shape.lent.is_some()) * LENT);
         let third = shape.lent.map_or(shape.count, |data| data as u64);
         let tags = [None, owner_at((kind | flags) as usize), owner_at(id as usize)];
-        self.owners.get_mut(start..end)?[..HEADER].copy_from_slice(&tags);
+        self.owners[start..][..HEADER].copy_from_slice(&tags);
         self.words[start..][..HEADER]
             .copy_from_slice(&[address, shape.size, third].map(u64::to_le_bytes));
         self.top = end;
-        owner_at(start + HEADER).inspect(|&owner| self.zero(owner))
+        Ok(owner_at(start + HEADER))
     }
 
     pub fn zero(&mut self, owner: Owner) {
-        let data = index(owner)..index(owner) + self.data_words(owner);
+        self.zero_words(index(owner)..index(owner) + self.data_words(owner));
+    }
+
+    fn zero_words(&mut self, data: Range<usize>) {
         self.words[data.clone()].as_flattened_mut().fill(0);
         self.owners[data].fill(None);
     }

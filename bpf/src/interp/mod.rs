@@ -5,6 +5,7 @@
 //! with the compiler, and has a collector of its own.
 
 mod access;
+mod allocate;
 pub(crate) mod alu;
 mod collect;
 mod heap;
@@ -74,7 +75,7 @@ impl<'a> Interpreter<'a> {
             let uses = function.pcs().map(|pc| FrameUse::of(&code.insts[pc]));
             frame_uses.push(uses.max().unwrap_or(FrameUse::None))?;
         }
-        let state = State::new(&code, limits, code.memory())?;
+        let state = State::new(&code, limits, signal.clone(), code.memory())?;
         Ok(Interpreter { code, signal, state, frame_uses, limits: *limits })
     }
 }
@@ -85,6 +86,7 @@ impl Engine for Interpreter<'_> {
         let function = code.entries[entry].function;
         let pc = code.functions[function].start;
         let (max_depth, fuel) = (limits.stack / STACK_PER_CALL, limits.fuel);
+        state.cancel.is_running = true;
         let mut run = Run { code, signal, state, frame_uses, max_depth, fuel, host, pc };
         let result = run.lend_input(input).and_then(|()| run.start(function));
         result.map_err(|trap| {
@@ -162,10 +164,11 @@ impl Run<'_, '_> {
         Value { bits: base.bits.wrapping_add_signed(offset.into()), ..base }
     }
 
+    /// Uses up the fuel of a jump or a call.
     #[inline(always)]
     fn poll(&mut self) -> Result<(), FaultKind> {
         self.fuel = self.fuel.saturating_sub(1);
-        if self.fuel == 0 || self.signal.is_raised() { Err(FaultKind::Timeout) } else { Ok(()) }
+        if self.fuel == 0 { Err(FaultKind::Timeout) } else { Ok(()) }
     }
 
     fn lend_input(&mut self, input: Input<'_>) -> Result<(), Trap> {
@@ -186,7 +189,7 @@ impl Run<'_, '_> {
                 let packet = self.state.add_loan_at(packet, PACKET_ADDRESS)?;
                 let at = index(Heap::owner_of(self.get(first))?);
                 self.state.heap.words[at..][..words.len()].copy_from_slice(&words);
-                self.state.heap.owners[at..][..2].fill(packet.owner);
+                (at..at + 2).for_each(|word| self.state.heap.replace_owner(word, packet.owner));
             }
         }
         Ok(())
@@ -205,6 +208,7 @@ impl Run<'_, '_> {
         loop {
             let pc = next;
             (self.pc, next) = (pc, Pc(pc.0.wrapping_add(1)));
+            self.signal.check()?;
             match insts[pc.index()] {
                 Inst::Alu { op, width, dst, src } => {
                     let value =
@@ -310,20 +314,26 @@ impl Run<'_, '_> {
 
     fn call_builtin(&mut self, builtin: Builtin) -> Result<Value, Trap> {
         let [first, second, Value { bits: len, .. }, ..] = Reg::ARGUMENTS.map(|r| self.get(r));
-        let heap = &mut self.state.heap;
+        let (heap, site) = (&mut self.state.heap, Origin::Allocation(self.pc));
         Ok(match builtin {
-            Builtin::Allocate => {
-                self.state.allocate_array(Origin::Allocation(self.pc), first.bits, second.bits)?
+            Builtin::Allocate => self.state.allocate_array(site, first.bits, second.bits)?,
+            Builtin::TryAllocate => {
+                match self.state.allocate_array(site, first.bits, second.bits) {
+                    Err(trap) if trap.kind == FaultKind::OutOfMemory => Value::default(),
+                    outcome => outcome?,
+                }
             }
+            Builtin::Room => Value::number(self.state.room(first.bits)),
             Builtin::Length => Value::number(heap.element_count(first)?),
             Builtin::Copy | Builtin::Fill if len == 0 => first,
             Builtin::Compare if len == 0 => Value::default(),
-            Builtin::Copy => heap.copy(first, second, len).map(|()| first)?,
+            Builtin::Copy => heap.copy(first, second, len, self.signal).map(|()| first)?,
             Builtin::Fill => {
-                heap.bytes_mut(first, len)?.fill(second.bits as u8);
-                first
+                heap.fill(first, second.bits as u8, len, self.signal).map(|()| first)?
             }
-            Builtin::Compare => Value::number(heap.compare(first, second, len)? as u64),
+            Builtin::Compare => {
+                Value::number(heap.compare(first, second, len, self.signal)? as u64)
+            }
         })
     }
 
@@ -339,10 +349,13 @@ impl Run<'_, '_> {
                 state.heap.zero(spare);
                 Value { bits: state.heap.address(spare), owner: Some(spare) }
             }
-            None => state.allocate_aligned(shape, 64).map_err(|_| {
+            None => state.allocate_aligned(shape, 64).map_err(|trap| {
                 let is_mostly_frames =
                     2 * state.roots.callers.len() * shape.words() > state.heap.top;
-                if is_mostly_frames { FaultKind::StackOverflow } else { FaultKind::OutOfMemory }
+                match trap.kind {
+                    FaultKind::OutOfMemory if is_mostly_frames => FaultKind::StackOverflow,
+                    kind => kind,
+                }
             })?,
         };
         Ok(Value { bits: start.bits + u64::from(FRAME_SIZE), ..start })

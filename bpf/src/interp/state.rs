@@ -6,17 +6,16 @@ use stillpoint_codegen::OutOfMemory;
 use stillpoint_codegen::mem::{Fallible, Id, Map, Memory, Vec};
 
 use super::access::{Intent, Place};
-use super::collect::{self, Roots};
+use super::allocate::{Exhaustion, MIN_GROWTH, MIN_RESERVE};
+use super::collect::Roots;
 use super::heap::{Addresses, Heap, Shape, WORD_COST, index, owner_at};
+use crate::cancel::Signal;
 use crate::code::{Code, Pc, Size, Static};
 use crate::engine::{FREE_NAMES, Guest, KEPT_RECORDS, Origin, Owner, Value, reset};
 use crate::fault::Trap;
 use crate::options::{HeapStats, Limits};
+use crate::shared::Shared;
 
-/// The least that the heap grows by, in words.
-const MIN_GROWTH: usize = 512;
-/// The words that allocations leave free, so that an entry can start even with the heap full.
-const ENTRY_ROOM: usize = 128;
 /// Owners are 32-bit indices.
 const MAX_WORDS: usize = u32::MAX as usize - 1;
 
@@ -55,16 +54,39 @@ impl Roots for RootSet<'_> {
         }
         self.statics.iter_mut().chain(&mut self.loans).chain(&mut self.scope).for_each(visit);
     }
+
+    fn visit_lasting(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>)) {
+        let handles = self.handles.iter_mut().map(|value| &mut value.owner);
+        self.statics.iter_mut().chain(handles).for_each(visit);
+    }
+}
+
+/// What long work looks at as it goes.
+pub struct Cancel<'a> {
+    signal: Shared<'a, Signal>,
+    /// A request that stands for the next run does not stop what the host does before it.
+    pub is_running: bool,
+}
+
+impl Cancel<'_> {
+    #[inline]
+    pub fn signal(&self) -> &Signal {
+        if self.is_running { &self.signal } else { Signal::never() }
+    }
 }
 
 pub struct State<'a> {
     pub heap: Heap<'a>,
     pub roots: RootSet<'a>,
     pub stats: HeapStats,
-    addresses: Addresses,
+    pub cancel: Cancel<'a>,
+    pub exhaustion: Exhaustion,
+    pub addresses: Addresses,
+    /// The words of the data sections and the functions, which come first and never move.
+    pub static_words: usize,
     /// The most words that the heap may have.
     pub max_words: usize,
-    clock: Option<fn() -> u64>,
+    pub clock: Option<fn() -> u64>,
     data_sections: usize,
     /// The index in `roots.loans` of each address, length and permission.
     lent: Map<'a, (usize, usize, bool), u32>,
@@ -76,7 +98,12 @@ pub struct State<'a> {
 }
 
 impl<'a> State<'a> {
-    pub fn new(code: &Code, limits: &Limits, memory: Memory<'a>) -> Fallible<Self> {
+    pub fn new(
+        code: &Code,
+        limits: &Limits,
+        signal: Shared<'a, Signal>,
+        memory: Memory<'a>,
+    ) -> Fallible<Self> {
         let roots = RootSet {
             registers: [Value::default(); 16],
             callers: Vec::new(memory),
@@ -90,6 +117,9 @@ impl<'a> State<'a> {
             heap: Heap::new(memory),
             roots,
             stats: HeapStats::default(),
+            cancel: Cancel { signal, is_running: false },
+            exhaustion: Exhaustion::default(),
+            static_words: 0,
             addresses: Addresses::new(limits.spacing),
             max_words: MAX_WORDS,
             clock: limits.clock,
@@ -100,13 +130,13 @@ impl<'a> State<'a> {
             held: 0,
             max_handles: limits.max_handles(),
         };
-        state.add_statics(code)?;
+        state.add_statics(code).map_err(|_| OutOfMemory)?;
         // Compiled code needs no heap for its globals, its entry's frame and its memory, either.
         state.max_words = MAX_WORDS.min(state.heap.capacity() + limits.heap / WORD_COST);
         Ok(state)
     }
 
-    fn add_statics(&mut self, code: &Code) -> Fallible {
+    fn add_statics(&mut self, code: &Code) -> Result<(), Trap> {
         let data = code.data.iter().map(|(id, data)| {
             Some((Shape::new(Origin::Data(id), data.size.into(), data.writable), data.align))
         });
@@ -115,11 +145,15 @@ impl<'a> State<'a> {
         });
         let data_words: usize = code.data.values().iter().map(|data| data.size as usize / 8).sum();
         let headers = 4 * (code.data.len() + code.functions.len());
-        self.heap.grow_to(data_words + headers + MIN_GROWTH)?;
+        self.heap.grow_to(data_words + headers + MIN_GROWTH + MIN_RESERVE, Signal::never())?;
         for object in data.chain(functions) {
-            let made = object.map(|(shape, align)| self.allocate_aligned(shape, align.into()));
-            self.roots.statics.push(made.transpose()?.and_then(|value| value.owner))?;
+            let made = object.map(|(shape, align)| {
+                let address = self.addresses.take(shape.size, align.into());
+                self.heap.place(shape, address, Signal::never())
+            });
+            self.roots.statics.push(made.transpose()?.flatten())?;
         }
+        self.static_words = self.heap.top;
         for (id, data) in code.data.iter() {
             let start = 8 * self.roots.statics[id.index()].map_or(0, index);
             for (at, run) in data.contents.runs() {
@@ -143,70 +177,17 @@ impl<'a> State<'a> {
         Value { bits: address.wrapping_add_signed(offset), owner }
     }
 
-    pub fn collect(&mut self) {
-        let now = || self.clock.map_or(0, |clock| clock());
-        let start = now();
-        self.stats.moved_objects += collect::collect(&mut self.heap, &mut self.roots);
-        let pause = now().saturating_sub(start);
-        self.stats.collections += 1;
-        self.stats.total_pause_ns += pause;
-        self.stats.max_pause_ns = self.stats.max_pause_ns.max(pause);
-    }
-
-    /// Collects, and grows the heap until half of it is free. A heap that is nearly full at its
-    /// limit counts as full, or it would be collected without end.
-    #[cold]
-    fn make_room(&mut self, words: usize) -> Fallible {
-        self.collect();
-        let live = self.heap.top;
-        let least = (live + live / 32).saturating_add(words);
-        let wanted = least.saturating_add(live.max(MIN_GROWTH)).min(self.max_words);
-        if least > wanted {
-            return Err(OutOfMemory);
-        }
-        let capacity = self.heap.capacity();
-        if wanted - wanted / 8 <= capacity && least <= capacity || self.heap.grow_to(wanted).is_ok()
-        {
-            return Ok(());
-        }
-        self.heap.grow_to(least.max(capacity))
-    }
-
-    /// Any object may move.
-    pub fn allocate_at(&mut self, shape: Shape, bits: u64) -> Fallible<Value> {
-        let is_entrys =
-            self.roots.callers.is_empty() && matches!(shape.origin, Origin::Loan | Origin::Frame);
-        let words = shape.words() + if is_entrys { 0 } else { ENTRY_ROOM };
-        let fits = |heap: &Heap| words <= heap.capacity() - heap.top;
-        if !fits(&self.heap) && self.make_room(words).is_err() && !(is_entrys && fits(&self.heap)) {
-            return Err(OutOfMemory);
-        }
-        Ok(Value { bits, owner: Some(self.heap.place(shape, bits).ok_or(OutOfMemory)?) })
-    }
-
-    pub fn allocate_aligned(&mut self, shape: Shape, align: u64) -> Fallible<Value> {
-        if shape.words() > self.max_words {
-            return Err(OutOfMemory);
-        }
-        let address = self.addresses.take(shape.size, align);
-        self.allocate_at(shape, address)
-    }
-
-    pub fn allocate_array(&mut self, origin: Origin, size: u64, count: u64) -> Fallible<Value> {
-        let shape = Shape::new(origin, size.checked_mul(count).ok_or(OutOfMemory)?, true);
-        self.allocate_aligned(Shape { count, ..shape }, 8)
-    }
-
     /// Makes an object that ends with the call, at the next address that is a multiple of `align`.
-    pub fn add_loan(&mut self, shape: Shape, align: u64) -> Fallible<Value> {
+    pub fn add_loan(&mut self, shape: Shape, align: u64) -> Result<Value, Trap> {
         let address = self.addresses.take(shape.size, align);
         self.add_loan_at(shape, address)
     }
 
-    pub fn add_loan_at(&mut self, shape: Shape, address: u64) -> Fallible<Value> {
+    pub fn add_loan_at(&mut self, shape: Shape, address: u64) -> Result<Value, Trap> {
         self.roots.loans.reserve(1)?;
         let loan = self.allocate_at(shape, address)?;
-        self.roots.loans.push(loan.owner).map(|()| loan)
+        self.roots.loans.push(loan.owner)?;
+        Ok(loan)
     }
 
     pub fn end_call(&mut self) {
@@ -224,6 +205,8 @@ impl<'a> State<'a> {
         if self.roots.spare_frames.capacity() > KEPT_RECORDS {
             reset(&mut self.roots.spare_frames);
         }
+        self.drop_leftovers();
+        self.cancel.is_running = false;
     }
 
     fn has_too_many_names(&self) -> bool {
@@ -297,6 +280,7 @@ impl Guest for State<'_> {
         self.free_handle =
             core::mem::replace(&mut self.roots.handles[handle as usize], value).bits as u32;
         self.held += 1;
+        self.heap.has_changed = true;
         Ok(handle)
     }
 
@@ -307,6 +291,7 @@ impl Guest for State<'_> {
     fn release(&mut self, handle: u32) {
         self.roots.handles[handle as usize] = Value::number(self.free_handle.into());
         (self.free_handle, self.held) = (handle, self.held - 1);
+        self.heap.has_changed = true;
         if self.held == 0 {
             reset(&mut self.roots.handles);
             self.free_handle = 0;

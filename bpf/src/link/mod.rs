@@ -18,8 +18,10 @@ use crate::isa::{self, Decoded, Meaning};
 use crate::maps::{self, MapType};
 
 /// The externs that `stillpoint.h` declares.
-const BUILTINS: [(&str, Builtin); 6] = [
+const BUILTINS: [(&str, Builtin); 8] = [
     ("gc_calloc", Builtin::Allocate),
+    ("gc_try_calloc", Builtin::TryAllocate),
+    ("gc_room", Builtin::Room),
     ("gc_len", Builtin::Length),
     ("memcpy", Builtin::Copy),
     ("memmove", Builtin::Copy),

@@ -99,7 +99,7 @@ fn reads_r2(inst: Inst, code: &Code) -> Evidence {
         | Inst::Branch { left, right, .. } => left == R2 || right == r2,
         Inst::Unary { src, .. } | Inst::Load { base: src, .. } => src == R2,
         Inst::Atomic { base, src, .. } => base == R2 || src == R2,
-        Inst::Call(Callee::Builtin(builtin)) => builtin != Builtin::Length,
+        Inst::Call(Callee::Builtin(builtin)) => !matches!(builtin, Builtin::Length | Builtin::Room),
         Inst::Call(Callee::Helper(helper)) => match code.helpers[helper].parameters {
             // A helper that takes all five may ignore any, as those in C do.
             [.., Some(_)] => return Evidence::Possible,

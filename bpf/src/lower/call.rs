@@ -29,7 +29,11 @@ impl Lowerer<'_, '_> {
                 let parameters = self.analysis.code.helpers[helper].parameters;
                 self.request(node, Request::Helper as usize + helper.index(), &parameters)?
             }
-            Callee::Builtin(Builtin::Allocate) => self.allocate_site(node)?,
+            Callee::Builtin(Builtin::Allocate) => self.allocate_site(node, false)?,
+            Callee::Builtin(Builtin::TryAllocate) => self.allocate_site(node, true)?,
+            Callee::Builtin(Builtin::Room) => {
+                self.request(node, Request::Room as usize, &[Some(Parameter::Number)])?
+            }
             Callee::Builtin(Builtin::Length) => Val::number(self.length(node)?),
             Callee::Builtin(Builtin::Copy) => self.memory_function(node, Request::Copy)?,
             Callee::Builtin(Builtin::Fill) => self.memory_function(node, Request::Fill)?,

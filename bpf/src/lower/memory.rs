@@ -62,6 +62,7 @@ impl Lowerer<'_, '_> {
             words != Words::Numbers && self.may_be_young(self.analysis.graph.input(node, 1));
         if words == Words::References {
             let address = self.locate(spot)?;
+            self.report_overwrite(spot, address, false)?;
             return self.store_reference(spot, address, val.owner, may_be_young);
         }
         let bits = self.bits(val)?;
@@ -233,6 +234,7 @@ impl Lowerer<'_, '_> {
             let keeps = foreign.map(|foreign| this.b.compare_imm(Eq, foreign, 0)).transpose()?;
             this.when(keeps, &mut |this| {
                 let slot = this.owner_slot(spot)?;
+                this.report_overwrite(spot, slot, true)?;
                 this.store_reference(spot, slot, val.owner, may_be_young)
             })
         })

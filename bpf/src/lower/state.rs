@@ -10,6 +10,7 @@ use stillpoint_runtime::Thread;
 use stillpoint_runtime::heap::{Header, Heap};
 
 use crate::analysis::ObjectId;
+use crate::engine::ADDRESS_SKEW;
 
 /// The flags of a header.
 pub const READ_ONLY: u8 = 1;
@@ -17,7 +18,7 @@ pub const LENT: u8 = 2;
 pub const FUNCTION: u8 = 4;
 
 /// The virtual addresses of functions and sections start here.
-pub const FIRST_STATIC_ADDRESS: u64 = 1 << 32;
+pub const FIRST_STATIC_ADDRESS: u64 = 1 << 40 | ADDRESS_SKEW;
 /// Frames and loans take their addresses in turn from a ring that starts here, and is as long. It
 /// ends below the heap's addresses, so all of them fit in 48 bits as C programs may assume.
 pub const ADDRESS_RING: u64 = 1 << 42;
@@ -124,6 +125,7 @@ pub fn is_entry_loan(object: ObjectId) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
     Length,
+    Room,
     Copy,
     Fill,
     Compare,
@@ -135,7 +137,7 @@ pub enum Request {
 impl Request {
     pub fn decode(number: u64) -> Request {
         use Request::*;
-        *[Length, Copy, Fill, Compare, Numbered].get(number as usize).unwrap_or(&Helper)
+        *[Length, Room, Copy, Fill, Compare, Numbered].get(number as usize).unwrap_or(&Helper)
     }
 }
 

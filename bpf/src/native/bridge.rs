@@ -41,9 +41,15 @@ pub unsafe extern "sysv64" fn bridge(
     };
     let bits = [r1, r2, r3, r4, r5];
     let arguments = core::array::from_fn(|position| run.view.argument(position, bits[position]));
-    let result = run.serve(request, target, &arguments).map(|value| run.view.import(value));
+    // A request may take long, so a row of them with no poll between must still stop. One does not
+    // start once the run is cancelled, and the code does not go on after one.
+    let result = run
+        .signal
+        .check()
+        .map_err(Trap::from)
+        .and_then(|()| run.serve(request, target, &arguments));
+    let result = result.map(|value| run.view.import(value));
     run.view.end_scope();
-    // A request may take long, so a short loop of them without a poll must still stop.
     let cancelled = run.signal.is_raised();
     if result.is_err() || cancelled {
         run.trap.set(result.err());
@@ -58,20 +64,22 @@ impl Run<'_, '_> {
         let ([first, second, Value { bits: len, .. }, ..], view) = (*arguments, &mut self.view);
         let helper = match Request::decode(request) {
             Request::Length => return self.length(first).map(Value::number),
+            Request::Room => return Ok(Value::number(view.room(first.bits))),
             Request::Copy | Request::Fill | Request::Compare if len == 0 => {
                 return Ok(Value::default());
             }
             Request::Copy => {
-                view.span(second, len, false)?.copy_to(view.span(first, len, true)?, view.heap());
+                let (from, to) = (view.span(second, len, false)?, view.span(first, len, true)?);
+                from.copy_to(to, view.heap(), self.signal)?;
                 return Ok(Value::default());
             }
             Request::Fill => {
-                // SAFETY: the analysis lets a fill reach references only with whole words of zeros.
-                unsafe { view.span(first, len, true)?.overwrite() }.fill(second.bits as u8);
+                view.span(first, len, true)?.fill(second.bits as u8, view.heap(), self.signal)?;
                 return Ok(Value::default());
             }
             Request::Compare => {
-                let order = view.span(first, len, false)?.compare(view.span(second, len, false)?);
+                let (left, right) = (view.span(first, len, false)?, view.span(second, len, false)?);
+                let order = left.compare(right, self.signal)?;
                 return Ok(Value::number(order as i64 as u64));
             }
             Request::Numbered => {

@@ -67,6 +67,10 @@ impl runtime::Host for Watcher<'_, '_> {
         unsafe { (*self.state).heap.poll(thread) }
     }
 
+    fn is_cancelled(&self) -> bool {
+        self.signal.is_raised()
+    }
+
     fn trap(&self, trap: &runtime::Trap, backtrace: Backtrace<'_>) {
         let of_guard = match *trap {
             runtime::Trap::Fault { kind, site, details } => {

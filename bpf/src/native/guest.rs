@@ -86,15 +86,25 @@ impl<'v, 'a> View<'v, 'a> {
         }
     }
 
-    /// Keeps a current owner, or null, until `unroot`.
-    pub fn root(&mut self, reference: usize) -> Fallible<Root> {
+    /// Keeps a current owner, or null, until `unroot`. That comes within the call if it `is_transient`.
+    pub fn root(&mut self, reference: usize, is_transient: bool) -> Fallible<Root> {
         // SAFETY: the owner is current.
         unsafe {
             match Object::at(reference).filter(|object| self.plan.objects[object.id()].in_heap) {
-                Some(object) => self.heap().handle(object.start()).map(Root::InHeap),
+                Some(it) if is_transient => {
+                    self.heap().transient_handle(it.start()).map(Root::InHeap)
+                }
+                Some(it) => self.heap().handle(it.start()).map(Root::InHeap),
                 None => Ok(Root::Outside(reference)),
             }
         }
+    }
+
+    /// `gc_room`. It may collect.
+    pub fn room(&mut self, wanted: u64) -> u64 {
+        let thread = self.thread();
+        // SAFETY: the bridge is a safepoint, and all that the host holds is rooted.
+        unsafe { self.heap().room(thread, wanted as usize) as u64 }
     }
 
     pub fn unroot(&mut self, root: Root) {
@@ -139,7 +149,7 @@ impl<'v, 'a> View<'v, 'a> {
             return Err(FaultKind::OutOfMemory.into());
         }
         self.tables.scope.reserve(1)?;
-        let root = self.root(Object::reference(pointer.owner))?;
+        let root = self.root(Object::reference(pointer.owner), true)?;
         self.tables.scope.push(root)?;
         let owner = NonZeroU32::new((ARGUMENTS + self.tables.scope.len()) as u32).map(Owner);
         Ok(Value { bits: pointer.bits, owner })
@@ -184,7 +194,7 @@ impl Guest for View<'_, '_> {
 
     fn bytes_mut(&mut self, at: Value, len: u64) -> Result<&mut [u8], Trap> {
         // SAFETY: as for `bytes`.
-        self.span(at, len, true).map(|span| unsafe { span.overwrite() })
+        self.span(at, len, true).map(|span| unsafe { span.overwrite(self.heap()) })
     }
 
     fn load(&mut self, at: Value) -> Result<Value, Trap> {
@@ -215,7 +225,7 @@ impl Guest for View<'_, '_> {
         }
         let handle = *self.tables.first_free.get_or_insert(self.tables.held.len() as u32 - 1);
         let owner = Object::reference(self.import(value).owner);
-        let held = Held::Value(value.bits, self.root(owner)?);
+        let held = Held::Value(value.bits, self.root(owner, false)?);
         if let Held::Free(next) = core::mem::replace(&mut self.tables.held[handle.index()], held) {
             self.tables.first_free = next;
         }

@@ -164,7 +164,7 @@ impl View<'_, '_> {
         let head = Head { address: self.address_for(loan, 8), header };
         // SAFETY: the pool is the instance's, and the descriptor is not in use.
         let owner = unsafe { self.describe(ObjectId::LOAN, outside, Descriptor { head, loan }) }?;
-        let root = self.root(owner)?;
+        let root = self.root(owner, true)?;
         self.tables.loans.lent.insert(key, root).inspect_err(|_| self.unroot(root))?;
         Ok(root)
     }

@@ -19,7 +19,7 @@ use super::object::{Object, Pointer, Span};
 use crate::analysis::ObjectId;
 use crate::cancel::Signal;
 use crate::code::{Code, Data};
-use crate::engine::{Engine, Guest, Host, Input, Origin};
+use crate::engine::{ADDRESS_SKEW, Engine, Guest, Host, Input, Origin};
 use crate::lower::plan::{Placement, Plan, layout_of_segment};
 use crate::lower::state::{Descriptor, ELEMENT_SIZES, Head, Owners, State};
 use crate::shared::Shared;
@@ -45,9 +45,17 @@ unsafe impl Send for Machine<'_> {}
 fn new_heap<'a>(plan: &Plan<'_>, limits: &Limits, memory: Memory<'a>) -> Fallible<Heap<'a>> {
     let mut config = Config::new(limits.heap);
     (config.stress, config.clock) = (NonZeroU64::new(limits.gc_stress.into()), limits.clock);
+    config.reports_overwrites = true;
     let mut layouts = Vec::new(memory);
     layouts.extend(plan.objects.values().iter().map(|object| object.layout))?;
-    Heap::in_memory(memory, config, &layouts)
+    let mut heap = Heap::in_memory(memory, config, &layouts)?;
+    // The code that lets go of a full heap cannot run without its frames and its loans.
+    for (id, object) in plan.objects.iter() {
+        if object.in_heap && matches!(object.origin, Origin::Frame | Origin::Loan) {
+            heap.make_essential(id.index() as u32);
+        }
+    }
+    Ok(heap)
 }
 
 impl<'a> Machine<'a> {
@@ -72,6 +80,7 @@ impl<'a> Machine<'a> {
             state.expose_provenance();
             (&raw mut (*state).thread).write(Thread::for_target(&compiled.target));
             (&raw mut (*state).heap).write(heap);
+            (*state).ring = ADDRESS_SKEW;
             (*state).nobody = Descriptor { head, ..Descriptor::default() };
             (*state).thread.set_polling(limits.gc_stress != 0 && plan.uses_heap);
             signal.attach(&(*state).thread);
@@ -98,7 +107,7 @@ impl<'a> Machine<'a> {
         // SAFETY: the plan gives each of these its own place in the block, which does not move.
         unsafe {
             let owners = (&raw mut (*state).owners).cast();
-            (*state).heap.add_roots(owners, size_of::<Owners>() / 8, &REFERENCES, false)?;
+            (*state).heap.add_transient_roots(owners, size_of::<Owners>() / 8, &REFERENCES)?;
             for (id, object) in plan.objects.iter() {
                 self.at::<u32>(ELEMENT_SIZES as u64).add(id.index()).write(object.element);
                 if matches!(object.origin, Origin::Data(_) | Origin::Function(_)) {

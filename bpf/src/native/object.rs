@@ -3,6 +3,7 @@
 //! Unlike compiled code, this knows nothing in advance: it looks up how each word is kept.
 
 use core::cmp::Ordering;
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::slice;
 
@@ -10,6 +11,7 @@ use stillpoint_codegen::mem::Id;
 use stillpoint_runtime::heap::{Header, Heap};
 
 use crate::analysis::{CONTEXT_POINTERS, ObjectId};
+use crate::cancel::{Cancelled, Signal};
 use crate::code::NULL_PAGE;
 use crate::fault::{Access, FaultKind, Trap};
 use crate::lower::plan::{Placement, Plan};
@@ -181,7 +183,9 @@ impl<'p> Span<'p> {
     fn set_slot(self, heap: &mut Heap<'_>, slot: *mut Option<Object>, owner: Option<Object>) {
         // SAFETY: the slot is a word of a writable object that holds references.
         unsafe {
-            slot.write(owner);
+            if slot.replace(owner).is_some() {
+                heap.note_overwrite();
+            }
             self.owner.inspect(|object| heap.remember(object.0, slot.cast()));
         }
     }
@@ -230,7 +234,10 @@ impl<'p> Span<'p> {
     /// # Safety
     /// As for `bytes`, but references may be overwritten with zeros. The span was checked for
     /// writing, and nothing else uses the bytes meanwhile.
-    pub unsafe fn overwrite<'b>(self) -> &'b mut [u8] {
+    pub unsafe fn overwrite<'b>(self, heap: &mut Heap<'_>) -> &'b mut [u8] {
+        if self.has_references() || self.owner_slot(0).is_some() {
+            heap.note_overwrite();
+        }
         let first = self.offset.next_multiple_of(8) - self.offset;
         // SAFETY: the bytes were checked, and the second array has a word for each of theirs.
         unsafe {
@@ -241,21 +248,47 @@ impl<'p> Span<'p> {
         }
     }
 
-    /// `memmove` to a span of the same length that was checked for writing.
-    pub fn copy_to(self, to: Span<'_>, heap: &mut Heap<'_>) {
+    /// Its bytes, as offsets from its owner.
+    fn range(self) -> Range<usize> {
+        self.offset..self.offset + self.len
+    }
+
+    /// `memset` of a span that was checked for writing.
+    pub fn fill(self, byte: u8, heap: &mut Heap<'_>, signal: &Signal) -> Result<(), Cancelled> {
+        signal.in_steps(self.range(), |step| {
+            let data = self.data.wrapping_add(step.start - self.offset);
+            let part = Span { data, len: step.len(), offset: step.start, ..self };
+            // SAFETY: the analysis lets a fill reach references only with whole words of zeros, and
+            // a step splits no word.
+            unsafe { part.overwrite(heap) }.fill(byte);
+        })
+    }
+
+    /// `memmove` to a span of the same length that was checked for writing. A cancel leaves each word
+    /// of that either copied, with its owner, or as it was.
+    pub fn copy_to(
+        self,
+        to: Span<'_>,
+        heap: &mut Heap<'_>,
+        signal: &Signal,
+    ) -> Result<(), Cancelled> {
+        signal.in_directed_steps(to.range(), self.data < to.data, |step| {
+            self.copy_part(to, step.start - to.offset..step.end - to.offset, heap);
+        })
+    }
+
+    fn copy_part(self, to: Span<'_>, bytes: Range<usize>, heap: &mut Heap<'_>) {
+        let skew = to.offset % 8;
+        let (first, end) = ((skew + bytes.start) / 8, (skew + bytes.end).div_ceil(8));
         // As in `memmove`, this order reads each word before it is overwritten.
-        let in_order = |count: usize| {
-            (0..count).map(move |i| if self.data < to.data { count - 1 - i } else { i })
-        };
+        let words = (first..end).map(|i| if self.data < to.data { first + end - 1 - i } else { i });
         let is_aligned = (self.offset | to.offset | self.len).is_multiple_of(8);
         if is_aligned && (self.has_references() || to.has_references()) {
-            return in_order(self.len / 8)
-                .for_each(|word| to.store(heap, 8 * word, self.load(8 * word)));
+            return words.for_each(|word| to.store(heap, 8 * word, self.load(8 * word)));
         }
         // The analysis lets no other copy reach a reference.
         if to.owner_slot(0).is_some() {
-            let skew = to.offset % 8;
-            for word in in_order((skew + to.len).div_ceil(8)) {
+            for word in words {
                 let (start, end) =
                     ((8 * word).saturating_sub(skew), to.len.min(8 * word + 8 - skew));
                 let deciding_byte = if skew == 0 { start } else { end - 1 };
@@ -263,12 +296,12 @@ impl<'p> Span<'p> {
             }
         }
         // SAFETY: both ranges were checked, and `copy` lets them overlap.
-        unsafe { ptr::copy(self.data, to.data, self.len) };
+        unsafe { ptr::copy(self.data.add(bytes.start), to.data.add(bytes.start), bytes.len()) };
     }
 
     /// `memcmp`.
-    pub fn compare(self, other: Span<'_>) -> Ordering {
+    pub fn compare(self, other: Span<'_>, signal: &Signal) -> Result<Ordering, Cancelled> {
         // SAFETY: the analysis has seen the comparison, and nothing runs during it.
-        unsafe { self.bytes().cmp(other.bytes()) }
+        unsafe { signal.compare(self.bytes(), other.bytes()) }
     }
 }

@@ -77,3 +77,60 @@ fn an_unknown_flag_of_a_map_is_refused() {
     let error = image.and_then(|image| stillpoint_bpf::Program::new(&image, &helpers)).unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::Unsupported(why) if why.contains("map_flags")));
 }
+
+/// A value with a spin lock between two numbers.
+const LOCKED: &str = "struct { u32 before; struct bpf_spin_lock { u32 val; } lock; u32 after; }";
+
+#[test]
+fn a_locked_update_is_made_in_place_and_leaves_the_lock_alone() {
+    let body = "value first = { 1, { 9 }, 2 }, second = { 3, { 9 }, 4 };
+                if (set(1, first, 4)) return 0;
+                volatile value *old = get(1);
+                if (set(1, second, 4 | BPF_EXIST)) return 0;
+                return old->before * 100 + old->lock.val * 10 + old->after;";
+    for kind in [MapType::HASH, MapType::ARRAY] {
+        check_image(&compile_c(&source(kind, 0, LOCKED, body)), Ok(304));
+    }
+}
+
+#[test]
+fn flags_give_the_errors_that_they_do_in_linux() {
+    const ENOENT: i64 = -2;
+    const E2BIG: i64 = -7;
+    const EEXIST: i64 = -17;
+    const EINVAL: i64 = -22;
+    const FLAGS: [u64; 9] = [0, 1, 2, 3, 4, 5, 6, 8, 1 << 32];
+    let unlocked =
+        |[any, create, replace]: [i64; 3]| [any, create, replace, EINVAL, EINVAL, EINVAL, EINVAL];
+    let either =
+        |[any, create, replace]: [i64; 3]| [any, create, replace, EINVAL, any, create, replace];
+    // Keys 0 and 1 are there, which fills the map, and 2 is not.
+    for (kind, value, present, absent) in [
+        (MapType::HASH, "u64", unlocked([0, EEXIST, 0]), unlocked([E2BIG, E2BIG, ENOENT])),
+        (MapType::HASH, LOCKED, either([0, EEXIST, 0]), either([E2BIG, E2BIG, ENOENT])),
+        (MapType::PERCPU_HASH, "u64", unlocked([0, EEXIST, 0]), unlocked([E2BIG, E2BIG, ENOENT])),
+        (MapType::LRU_HASH, "u64", unlocked([0, EEXIST, 0]), unlocked([0, 0, ENOENT])),
+        (MapType::ARRAY, LOCKED, either([0, EEXIST, 0]), either([E2BIG; 3])),
+        (MapType::ARRAY, "u64", [0, EEXIST, 0, EINVAL, EINVAL, EEXIST, EINVAL], either([E2BIG; 3])),
+    ] {
+        let body = "value v = {}; u64 *in = (u64 *)mem;
+                    set(0, v, BPF_ANY), set(1, v, BPF_ANY);
+                    return set(in[0], v, in[1]);";
+        let image = compile_c(&source(kind, 0, value, body));
+        for engine in Engine::selected() {
+            let program = load(&image, engine);
+            for (key, expected) in [(1u64, present), (2, absent)] {
+                let update = |flags: u64| {
+                    let mut input = [key, flags].map(u64::to_le_bytes).concat();
+                    call(&mut instantiate(&program, &limits()), &mut input).unwrap() as i64
+                };
+                let expected = [&expected[..], &[EINVAL; 2]].concat();
+                assert_eq!(
+                    FLAGS.map(update)[..],
+                    expected,
+                    "{kind} of {value}, key {key}, {engine:?}"
+                );
+            }
+        }
+    }
+}

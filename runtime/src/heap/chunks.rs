@@ -196,9 +196,18 @@ impl Chunks {
         (self.current, self.spare) = (Some(chunk), self.count - 1 - index);
     }
 
+    /// The bytes of small objects that are sure to fit, if the chunks may take `memory` in all.
+    pub fn room_within(&self, memory: usize) -> usize {
+        let spare = (memory / CHUNK).saturating_sub(self.count - self.spare);
+        self.room_in_current() + spare * SURE_ROOM
+    }
+
+    pub fn room_in_current(&self) -> usize {
+        self.current.map_or(0, |chunk| chunk.end() - chunk.top.get()).saturating_sub(SMALL)
+    }
+
     fn sure_room(&self) -> usize {
-        let in_current = self.current.map_or(0, |chunk| chunk.end() - chunk.top.get());
-        in_current.saturating_sub(SMALL) + self.spare * SURE_ROOM
+        self.room_in_current() + self.spare * SURE_ROOM
     }
 
     /// Makes sure that `bytes` of small objects can be added without allocating.

@@ -16,7 +16,7 @@ use stillpoint_codegen::ir::{
 use super::chunks::SMALL;
 use super::object::WORD;
 use super::{Header, Heap, Layout};
-use crate::Thread;
+use crate::{Thread, Trap};
 
 type Built<T = Value> = Result<T, OutOfMemory>;
 
@@ -30,6 +30,10 @@ const YOUNG_START: usize = offset_of!(Heap<'_>, nursery.block.start);
 const YOUNG_SIZE: usize = offset_of!(Heap<'_>, nursery.block.size);
 const NEXT_SLOT: usize = offset_of!(Heap<'_>, remembered.cursor);
 const LAST_SLOT: usize = offset_of!(Heap<'_>, remembered.last);
+const OVERWRITTEN: usize = offset_of!(Heap<'_>, exhaustion.overwritten);
+
+/// Beside a layout's index, it has the slow path give null if there is no room.
+const MAY_FAIL: u32 = Header::MAX_LAYOUTS as u32;
 
 /// The largest size that is allocated inline. It is small under any layout.
 const INLINE_SIZE: u64 = (SMALL / 2 - 2 * WORD) as u64;
@@ -45,8 +49,13 @@ unsafe extern "sysv64" fn allocate(thread: &Thread, heap: i32, size: u64, layout
     // SAFETY: the code was emitted for a heap at this offset, and calls here as to a host function.
     unsafe {
         let address = core::ptr::from_ref(thread).addr().wrapping_add_signed(heap as isize);
-        let object = (*super::object::at::<Heap<'_>>(address)).allocate(thread, size, layout);
-        object.map(|it| it.addr().get()).map_err(|trap| thread.raise(trap)).unwrap_or(0)
+        let heap = &mut *super::object::at::<Heap<'_>>(address);
+        match heap.allocate(thread, size, layout & !MAY_FAIL) {
+            Ok(object) => return object.addr().get(),
+            Err(Trap::OutOfMemory) if layout & MAY_FAIL != 0 => {}
+            Err(trap) => thread.raise(trap),
+        }
+        0
     }
 }
 
@@ -76,9 +85,30 @@ impl Emitter {
         index: u32,
         layout: &Layout,
     ) -> Built {
+        self.bump_or_call(b, size, (index, layout), index)
+    }
+
+    /// As [`allocate`](Self::allocate), but it gives null where that runs out of memory.
+    pub fn try_allocate(
+        &self,
+        b: &mut Builder<'_, '_>,
+        size: Value,
+        index: u32,
+        layout: &Layout,
+    ) -> Built {
+        self.bump_or_call(b, size, (index, layout), index | MAY_FAIL)
+    }
+
+    fn bump_or_call(
+        &self,
+        b: &mut Builder<'_, '_>,
+        size: Value,
+        (index, layout): (u32, &Layout),
+        request: u32,
+    ) -> Built {
         let known_size = b.constant_of(size);
         if known_size.is_some_and(|size| size > INLINE_SIZE) {
-            return self.call_slow_path(b, size, index);
+            return self.call_slow_path(b, size, request);
         }
         let (fast, slow, done) = (b.block()?, b.cold_block()?, b.block()?);
         let object = b.param(done, Ref)?;
@@ -112,16 +142,31 @@ impl Emitter {
         b.jump(done, &[bumped])?;
 
         b.switch_to(slow);
-        let allocated = self.call_slow_path(b, size, index)?;
+        let allocated = self.call_slow_path(b, size, request)?;
         b.jump(done, &[allocated])?;
         b.switch_to(done);
         Ok(object)
     }
 
-    fn call_slow_path(&self, b: &mut Builder<'_, '_>, size: Value, index: u32) -> Built {
-        let arguments = [b.context(), b.i32(self.heap)?, size, b.i32(index as i32)?];
+    fn call_slow_path(&self, b: &mut Builder<'_, '_>, size: Value, request: u32) -> Built {
+        let arguments = [b.context(), b.i32(self.heap)?, size, b.i32(request as i32)?];
         let call = b.call(self.slow_path, &arguments)?;
         Ok(b.result(call, 0))
+    }
+
+    /// Reports a store that may overwrite a reference, for [`Config::reports_overwrites`](super::Config).
+    /// It goes before the store, with no safepoint between them. If the `old` reference is given, it
+    /// reports nothing when that is null, at the price of a load.
+    pub fn overwrite(&self, b: &mut Builder<'_, '_>, old: Option<Value>) -> Built<()> {
+        let flag = match old {
+            Some(old) => {
+                let (was_some, flag) = (b.compare_imm(Ne, old, 0)?, self.load(b, OVERWRITTEN)?);
+                let was_some = b.unary(UnaryOp::Zext, was_some)?;
+                b.binary(Or, flag, was_some)?
+            }
+            None => b.i64(1)?,
+        };
+        self.store(b, OVERWRITTEN, flag)
     }
 
     /// The write barrier for a store of the reference `value` at `offset` after `slot`, in `object`.

@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 
 use super::object::{Header, Object, POISON, WORD, at, fill};
 use super::source::{Block, Source};
+use crate::Trap;
 
 /// The start of a large object's block.
 pub(super) struct Head {
@@ -24,6 +25,37 @@ pub(super) struct Head {
 const ALIGN: usize = 16;
 /// The distance from a block to its object's reference.
 const PREFIX: usize = (size_of::<Head>() + 2 * WORD).next_multiple_of(ALIGN);
+
+/// The allocator zeroes a block of up to this size. A larger one is zeroed here, in steps as large.
+const ZEROING_STEP: usize = 128 << 10;
+
+/// The size of the block for an object with this header.
+pub(super) fn block_size(header: Header) -> usize {
+    PREFIX + header.bytes_after()
+}
+
+/// A zeroed block, unless `should_stop` says so first.
+fn take_zeroed(
+    source: &mut Source<'_>,
+    size: usize,
+    should_stop: &dyn Fn() -> bool,
+) -> Result<Block, Trap> {
+    let block = source.take(size, ALIGN, size <= ZEROING_STEP).ok_or(Trap::OutOfMemory)?;
+    if size <= ZEROING_STEP {
+        return Ok(block);
+    }
+    for start in (block.start..block.end()).step_by(ZEROING_STEP) {
+        // SAFETY: the block is fresh, and nothing else knows of it.
+        unsafe {
+            if should_stop() {
+                source.give_back(block);
+                return Err(Trap::Cancelled);
+            }
+            fill(start, block.end().min(start + ZEROING_STEP), 0);
+        }
+    }
+    Ok(block)
+}
 
 /// A large object that is in the list.
 #[derive(Clone, Copy)]
@@ -126,13 +158,23 @@ impl LargeObjects {
         LargeIndex(Some(root))
     }
 
-    pub fn add(&mut self, source: &mut Source<'_>, header: Header, address: u64) -> Option<Object> {
-        let block = source.take(PREFIX + header.bytes_after(), ALIGN, true)?;
+    /// The bytes of those that are marked.
+    pub fn marked_bytes(&self) -> usize {
+        self.iter().filter(|large| large.is_marked.get()).map(|large| large.block.size).sum()
+    }
+
+    pub fn add(
+        &mut self,
+        source: &mut Source<'_>,
+        (header, address): (Header, u64),
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Object, Trap> {
+        let block = take_zeroed(source, block_size(header), should_stop)?;
         self.bytes += block.size;
         // SAFETY: the block is fresh and zeroed, with room for a head and the object.
         unsafe {
             Object::create(block.start + PREFIX - header.bytes_before(), header.large(), address);
-            Some(self.first.insert(Large::create(block, self.first)).object())
+            Ok(self.first.insert(Large::create(block, self.first)).object())
         }
     }
 

@@ -236,7 +236,13 @@ impl Heap<'_> {
         self.chunks.in_use().for_each(Chunk::clear_marks);
         let mut marker =
             Marker { directory, top: room.start, stack: room, grey_chunks: None, grey_large: None };
-        self.roots.visit(stack, true, &mut |root| marker.mark(*root));
+        self.roots.visit_lasting(true, &mut |root| marker.mark(*root));
+        if self.config.reports_overwrites {
+            marker.finish(&self.maps);
+            let in_chunks: usize = self.chunks.in_use().map(count_marks).sum();
+            self.note_lasting(in_chunks + self.large.marked_bytes());
+        }
+        self.roots.visit_transient(stack, &mut |root| marker.mark(*root));
         marker.finish(&self.maps);
     }
 

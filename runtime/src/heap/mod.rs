@@ -34,6 +34,7 @@
 mod chunks;
 mod directory;
 mod emit;
+mod exhaustion;
 mod large;
 mod major;
 mod minor;
@@ -54,6 +55,7 @@ use stillpoint_codegen::{Allocator, OutOfMemory};
 
 use self::chunks::{Chunk, Chunks, SMALL};
 pub use self::emit::Emitter;
+use self::exhaustion::{Demand, Exhaustion};
 use self::large::{Large, LargeObjects};
 use self::nursery::{Nursery, Remembered};
 pub use self::object::{Header, Layout};
@@ -66,8 +68,9 @@ use self::stats::Histogram;
 pub use self::stats::Stats;
 use crate::{Thread, Trap};
 
-/// The virtual address of a heap's first object. Later ones count up, and none is used twice.
-pub const FIRST_ADDRESS: u64 = 1 << 44;
+/// The virtual address of a heap's first object. Later ones count up, and none is used twice. It is
+/// no round number, so that a pointer which is truncated or moved by one is not taken for null.
+pub const FIRST_ADDRESS: u64 = 1 << 44 | 0x5a3c_7000;
 
 /// How a heap behaves.
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +83,10 @@ pub struct Config {
     pub stress: Option<NonZeroU64>,
     /// Whether the code has write barriers. Without them, every collection scans all old objects.
     pub barriers: bool,
+    /// Whether the client reports each reference that it overwrites in an object or a root range,
+    /// through [`Emitter::overwrite`] or [`Heap::note_overwrite`]. A full heap then refuses a request
+    /// with no collection, for as long as it knows that one would be futile.
+    pub reports_overwrites: bool,
     /// Reads a time in nanoseconds, to measure pauses.
     pub clock: Option<fn() -> u64>,
 }
@@ -87,7 +94,7 @@ pub struct Config {
 impl Config {
     /// A heap of at most `limit` bytes, for code with write barriers, without stress or a clock.
     pub const fn new(limit: usize) -> Self {
-        Config { limit, stress: None, barriers: true, clock: None }
+        Config { limit, stress: None, barriers: true, reports_overwrites: false, clock: None }
     }
 }
 
@@ -98,9 +105,10 @@ impl Config {
 /// [`Thread::stack`], and every reference on that stack, in a root or in a live object is current.
 #[repr(C)]
 pub struct Heap<'a> {
-    // These two come first, so that compiled code reaches them with short displacements.
+    // These three come first, so that compiled code reaches them with short displacements.
     nursery: Nursery,
     remembered: Remembered,
+    exhaustion: Exhaustion,
     chunks: Chunks,
     large: LargeObjects,
     source: Source<'a>,
@@ -143,6 +151,7 @@ impl<'a> Heap<'a> {
         Ok(Heap {
             nursery: Nursery::new(),
             remembered: Remembered::default(),
+            exhaustion: Exhaustion::default(),
             chunks: Chunks::new(config.stress.is_some()),
             large: LargeObjects::default(),
             source: Source { memory, limit: config.limit, held: 0 },
@@ -156,7 +165,18 @@ impl<'a> Heap<'a> {
         })
     }
 
-    /// A new zeroed object of `size` bytes, whose layout has the index `layout`.
+    /// Lets small objects of the layout with this index take a reserve that all others leave free: a
+    /// 32nd of the old objects' size, and at least 16 KiB. It is for what the client needs in order to
+    /// run the code that lets go of a full heap.
+    ///
+    /// # Panics
+    /// If the heap has no such layout.
+    pub fn make_essential(&mut self, layout: u32) {
+        (self.maps[layout as usize].is_essential, self.exhaustion.has_reserve) = (true, true);
+    }
+
+    /// A new zeroed object of `size` bytes, whose layout has the index `layout`. A call that is
+    /// cancelled while a large one is being zeroed gets [`Trap::Cancelled`] instead.
     ///
     /// # Safety
     /// See [`Heap`].
@@ -169,15 +189,34 @@ impl<'a> Heap<'a> {
         size: u64,
         layout: u32,
     ) -> Result<NonNull<u8>, Trap> {
-        let header = self.maps[layout as usize].header(size.try_into().map_err(|_| OutOfMemory)?);
+        let map = &self.maps[layout as usize];
+        let header = map.header(size.try_into().map_err(|_| OutOfMemory)?);
+        let demand = if map.is_essential { Demand::Essential } else { Demand::Small };
         // SAFETY: the caller's promise is passed on.
         let mut stack = unsafe { thread.stack() };
         self.count_event(&mut stack)?;
         let object = match header.extent() {
-            ..=SMALL => self.allocate_small(&mut stack, header),
-            _ => self.allocate_large(&mut stack, header),
+            ..=SMALL => self.allocate_small(&mut stack, header, demand).ok_or(Trap::OutOfMemory),
+            // SAFETY: whoever may walk the thread's stack is the one who runs it.
+            _ => self.allocate_large(&mut stack, header, &|| unsafe { thread.should_stop() }),
         };
-        object.and_then(|object| NonNull::new(at(object.reference()))).ok_or(Trap::OutOfMemory)
+        NonNull::new(at(object?.reference())).ok_or(Trap::OutOfMemory)
+    }
+
+    /// The bytes of small objects, with their headers, that are sure to fit under the limit. If that
+    /// is less than `wanted`, it first collects whatever may have died.
+    ///
+    /// # Safety
+    /// See [`Heap`].
+    pub unsafe fn room(&mut self, thread: &Thread, wanted: usize) -> usize {
+        // SAFETY: the caller's promise is passed on.
+        self.find_room(&mut unsafe { thread.stack() }, wanted)
+    }
+
+    /// Reports that the host has overwritten a reference. See [`Config::reports_overwrites`].
+    #[inline]
+    pub fn note_overwrite(&mut self) {
+        self.exhaustion.overwritten = 1;
     }
 
     /// The write barrier, for the host: call it after storing a reference at `slot` in `object`.
@@ -207,7 +246,28 @@ impl<'a> Heap<'a> {
         remembered: bool,
     ) -> Result<(), OutOfMemory> {
         let (start, map) = (start.expose_provenance(), RefMap::new(0, layout));
-        self.roots.ranges.push(RootRange { start, words, map, remembered })
+        self.roots.ranges.push(RootRange { start, words, map, remembered, is_transient: false })
+    }
+
+    /// As [`add_roots`](Self::add_roots), for words that change as freely as the stack: with no write
+    /// barrier and no [report](Config::reports_overwrites).
+    ///
+    /// # Safety
+    /// As for `add_roots`.
+    pub unsafe fn add_transient_roots(
+        &mut self,
+        start: *mut usize,
+        words: usize,
+        layout: &Layout,
+    ) -> Result<(), OutOfMemory> {
+        let (start, map) = (start.expose_provenance(), RefMap::new(0, layout));
+        self.roots.ranges.push(RootRange {
+            start,
+            words,
+            map,
+            remembered: false,
+            is_transient: true,
+        })
     }
 
     /// Keeps `object` alive until the handle is released.
@@ -215,7 +275,16 @@ impl<'a> Heap<'a> {
     /// # Safety
     /// `object` is a current reference. If it is outside the heap, it outlasts the handle.
     pub unsafe fn handle(&mut self, object: NonNull<u8>) -> Result<Handle, OutOfMemory> {
-        self.roots.hold(object.as_ptr().expose_provenance())
+        self.roots.hold(object.as_ptr().expose_provenance(), false)
+    }
+
+    /// As [`handle`](Self::handle), for a hold that ends soon. Its release is no reason for a full
+    /// heap to collect again, unless it held much.
+    ///
+    /// # Safety
+    /// As for `handle`.
+    pub unsafe fn transient_handle(&mut self, object: NonNull<u8>) -> Result<Handle, OutOfMemory> {
+        self.roots.hold(object.as_ptr().expose_provenance(), true)
     }
 
     /// Where the object of `handle` is until the next collection, unless the handle was released.
@@ -225,7 +294,9 @@ impl<'a> Heap<'a> {
 
     /// Lets go of an object. Releasing a handle again does nothing.
     pub fn release(&mut self, handle: Handle) {
-        self.roots.release(handle);
+        if self.roots.release(handle) {
+            self.note_overwrite();
+        }
     }
 
     /// Collects the whole heap, and gives back the memory that this frees.
@@ -235,7 +306,7 @@ impl<'a> Heap<'a> {
     pub unsafe fn collect(&mut self, thread: &Thread) {
         // SAFETY: the caller's promise is passed on.
         self.pause(&mut unsafe { thread.stack() }, Scope::Full);
-        self.chunks.trim(&mut self.source, 0);
+        self.trim_to_reserve();
     }
 
     /// Counts a poll toward [`Config::stress`]. Call it from [`Host::poll`](crate::Host::poll).

@@ -50,6 +50,11 @@ impl Nursery {
         self.cursor - self.first
     }
 
+    /// The bytes of its objects, and of those that compiled code may yet add without asking.
+    pub fn handed_out(&self) -> usize {
+        self.ready - self.first
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = Object> + use<> {
         // SAFETY: objects are initialised before any safepoint, and packed.
         unsafe { objects(self.first, self.cursor) }
@@ -129,6 +134,11 @@ impl Nursery {
         self.resize(source, size);
     }
 
+    /// The size of the block that `open` asks for under `limit`.
+    pub fn first_block(limit: usize) -> usize {
+        INITIAL.min(limit / SHARE).max(SMALLEST).next_power_of_two()
+    }
+
     /// Gives the nursery a block, unless it has one.
     pub fn open(&mut self, source: &mut Source<'_>) -> bool {
         self.block.size != 0 || self.resize(source, INITIAL) || self.resize(source, SMALLEST)
@@ -177,10 +187,15 @@ impl Remembered {
     /// The buffer takes about this fraction of the old objects' size, or less of the heap's limit.
     const SHARE: usize = 32;
 
+    /// The size of the buffer for `old_bytes` of old objects under `limit`.
+    pub fn size_for(old_bytes: usize, limit: usize) -> usize {
+        let wanted = (old_bytes / Self::SHARE).max(Self::USUAL).min(limit / Self::SHARE);
+        1 << wanted.max(Self::SMALLEST).ilog2()
+    }
+
     /// Sizes an empty buffer for `old_bytes` of old objects. It fails only if it then has no room.
     pub fn fit(&mut self, source: &mut Source<'_>, old_bytes: usize) -> bool {
-        let wanted = (old_bytes / Self::SHARE).max(Self::USUAL).min(source.limit / Self::SHARE);
-        let wanted = 1 << wanted.max(Self::SMALLEST).ilog2();
+        let wanted = Self::size_for(old_bytes, source.limit);
         // SAFETY: the buffer is empty.
         let mut replace = |size| unsafe { source.replace(&mut self.block, size) };
         if self.last == 0 {

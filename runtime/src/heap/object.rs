@@ -335,6 +335,8 @@ pub(super) struct RefMap {
     repeat_words: u8,
     /// The header of an object of size 0.
     empty: Header,
+    /// Whether small objects of this layout may take the reserve.
+    pub is_essential: bool,
 }
 
 impl RefMap {
@@ -352,6 +354,7 @@ impl RefMap {
             first_words: first_words as u8,
             repeat_words: repeat_words as u8,
             empty: Header::outside(0, index, layout),
+            is_essential: false,
         }
     }
 

@@ -1,7 +1,9 @@
 //! When to collect, and how much: the slow paths of allocation.
 
-use super::Heap;
+use super::exhaustion::{Demand, SLACK};
+use super::nursery::{Nursery, Remembered};
 use super::object::{Header, Object};
+use super::{Heap, large};
 use crate::{Stack, Trap};
 
 /// The bytes of the nursery that are handed out at a time.
@@ -27,59 +29,128 @@ impl Heap<'_> {
         &mut self,
         stack: &mut Stack<'_>,
         header: Header,
+        demand: Demand,
     ) -> Option<Object> {
         if let Some(object) = self.nursery.bump(header) {
             return Some(object);
         }
         let extent = header.extent();
-        if self.remembered.is_filling() || !self.extend_nursery(extent) {
-            let is_due = self.old_bytes() >= self.full_at;
-            self.pause(stack, if is_due { Scope::Full } else { Scope::Nursery });
-            if !self.extend_nursery(extent) {
+        if self.remembered.is_filling() || !self.extend_nursery(extent, demand) {
+            // An empty nursery did not help a request that was refused, so it would not help this.
+            let is_hopeless =
+                demand == Demand::Small && self.is_futile(demand) && extent <= self.nursery.room();
+            if self.nursery.bytes() != 0 && !is_hopeless {
+                let is_due = self.old_bytes() >= self.full_at;
+                self.pause(stack, if is_due { Scope::Full } else { Scope::Nursery });
+            }
+            if !self.extend_nursery(extent, demand) && !self.is_futile(demand) {
                 self.free_all_that_can_be(stack);
-                self.extend_nursery(extent);
+                let is_met = self.extend_nursery(extent, demand);
+                self.note_outcome(demand, is_met);
             }
         }
         self.nursery.bump(header)
     }
 
-    /// Hands out at least `extent` more of the nursery, once there is room to promote it.
-    fn extend_nursery(&mut self, extent: usize) -> bool {
-        let source = &mut self.source;
-        let has_buffer = self.remembered.block.size != 0 || self.remembered.fit(source, 0);
-        if !(has_buffer && self.nursery.open(source)) {
+    fn open_nursery(&mut self) -> bool {
+        let has_buffer =
+            self.remembered.block.size != 0 || self.remembered.fit(&mut self.source, 0);
+        has_buffer && self.nursery.open(&mut self.source)
+    }
+
+    /// Hands out at least `extent` more of the nursery, once there is room to promote it. What an
+    /// essential object takes of the reserve is not opened to compiled code, which is not as choosy.
+    fn extend_nursery(&mut self, extent: usize, demand: Demand) -> bool {
+        if !self.open_nursery() || self.nursery.room() < extent {
             return false;
         }
         let inline = self.config.stress.is_none();
-        let bytes = self.nursery.room().min(if inline { STEP } else { extent });
-        let extended = extent <= bytes && self.chunks.reserve(source, self.nursery.bytes() + bytes);
-        if extended {
-            self.nursery.prepare(bytes, inline);
+        let (used, reserve) = (self.nursery.bytes(), self.reserve_bytes(0));
+        let step = self.nursery.room().min(if inline { STEP } else { extent });
+        if self.chunks.reserve(&mut self.source, used + step + reserve) {
+            self.nursery.prepare(step, inline);
+            self.note_outcome(Demand::Small, true);
+        } else if demand == Demand::Essential
+            && self.chunks.reserve(&mut self.source, used + extent)
+        {
+            self.nursery.prepare(extent, false);
+        } else {
+            return false;
         }
-        extended
+        true
     }
 
     pub(super) fn allocate_large(
         &mut self,
         stack: &mut Stack<'_>,
         header: Header,
-    ) -> Option<Object> {
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Object, Trap> {
         if self.old_bytes() >= self.full_at {
             self.pause(stack, Scope::Full);
         }
-        let address = self.nursery.next_address();
-        let object = self.large.add(&mut self.source, header, address).or_else(|| {
+        let demand = Demand::Large(large::block_size(header));
+        let mut object = self.add_large(header, should_stop);
+        if object == Err(Trap::OutOfMemory) && !self.is_futile(demand) {
             self.free_all_that_can_be(stack);
-            self.large.add(&mut self.source, header, address)
-        })?;
+            object = self.add_large(header, should_stop);
+            self.note_outcome(demand, object != Err(Trap::OutOfMemory));
+        }
+        object
+    }
+
+    /// The reserve is set aside first, with the nursery through which essential objects reach it.
+    #[inline(never)]
+    fn add_large(
+        &mut self,
+        header: Header,
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Object, Trap> {
+        let size = large::block_size(header);
+        if size > self.source.limit - self.source.held {
+            return Err(Trap::OutOfMemory);
+        }
+        if self.exhaustion.has_reserve {
+            let room = self.nursery.handed_out() + self.reserve_bytes(size);
+            if !(self.open_nursery() && self.chunks.reserve(&mut self.source, room)) {
+                return Err(Trap::OutOfMemory);
+            }
+        }
+        let address = self.nursery.next_address();
+        let object = self.large.add(&mut self.source, (header, address), should_stop)?;
         self.nursery.skip_addresses(header.extent());
-        Some(object)
+        Ok(object)
     }
 
     fn free_all_that_can_be(&mut self, stack: &mut Stack<'_>) {
         self.pause(stack, Scope::Full);
-        self.chunks.trim(&mut self.source, 0);
+        self.trim_to_reserve();
         self.nursery.close(&mut self.source);
+    }
+
+    /// Gives back the spare chunks that the reserve does not need. The nursery is empty.
+    pub(super) fn trim_to_reserve(&mut self) {
+        let kept = self.reserve_bytes(0).saturating_sub(self.chunks.room_in_current());
+        self.chunks.trim(&mut self.source, kept);
+    }
+
+    /// The bytes of small objects that are sure to fit under the limit, if none dies.
+    fn sure_room(&self) -> usize {
+        let limit = self.source.limit;
+        let others =
+            Nursery::first_block(limit) + Remembered::size_for(limit, limit) + self.large.bytes;
+        let room = self.chunks.room_within(limit.saturating_sub(others));
+        room.saturating_sub(self.nursery.bytes() + STEP + self.reserve_bytes(room))
+    }
+
+    pub(super) fn find_room(&mut self, stack: &mut Stack<'_>, wanted: usize) -> usize {
+        if self.sure_room() < wanted && self.is_settled(SLACK) && self.nursery.bytes() > SLACK {
+            self.pause(stack, Scope::Nursery);
+        }
+        if self.sure_room() < wanted && !self.is_settled(SLACK) {
+            self.pause(stack, Scope::Full);
+        }
+        self.sure_room()
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use stillpoint_codegen::OutOfMemory;
-use stillpoint_codegen::mem::{Memory, Vec};
+use stillpoint_codegen::mem::{Memory, Packed, Vec};
 
 use super::object::{RefMap, WORD, at};
 use crate::Stack;
@@ -19,7 +19,8 @@ struct Entry {
     /// Null while the entry is free.
     object: usize,
     generation: u64,
-    next_free: Option<u32>,
+    next_free: Packed<u32>,
+    is_transient: bool,
 }
 
 /// Words that stay in place for as long as the heap is used.
@@ -29,6 +30,8 @@ pub(super) struct RootRange {
     pub map: RefMap,
     /// Whether the write barrier records the stores into it.
     pub remembered: bool,
+    /// Whether stores into it go unreported, as those into the stack do. It is then not remembered.
+    pub is_transient: bool,
 }
 
 impl RootRange {
@@ -59,16 +62,16 @@ impl<'a> Roots<'a> {
         }
     }
 
-    pub fn hold(&mut self, object: usize) -> Result<Handle, OutOfMemory> {
-        let index = self.first_free.unwrap_or(self.handles.len() as u32);
-        if self.first_free.is_none() {
-            self.handles.push(Entry { object, generation: 0, next_free: None })?;
-        }
-        let entry = &mut self.handles[index as usize];
+    pub fn hold(&mut self, object: usize, is_transient: bool) -> Result<Handle, OutOfMemory> {
         self.generation += 1;
-        (entry.object, entry.generation, self.first_free) =
-            (object, self.generation, entry.next_free);
-        Ok(Handle { index, generation: entry.generation })
+        let (index, generation) =
+            (self.first_free.unwrap_or(self.handles.len() as u32), self.generation);
+        let entry = Entry { object, generation, next_free: Packed::NONE, is_transient };
+        match self.handles.get_mut(index as usize) {
+            Some(free) => self.first_free = core::mem::replace(free, entry).next_free.get(),
+            None => self.handles.push(entry)?,
+        }
+        Ok(Handle { index, generation })
     }
 
     pub fn get(&self, handle: Handle) -> Option<NonNull<u8>> {
@@ -76,12 +79,14 @@ impl<'a> Roots<'a> {
         NonNull::new(at(entry.object)).filter(|_| entry.generation == handle.generation)
     }
 
-    pub fn release(&mut self, handle: Handle) {
-        if self.get(handle).is_some() {
-            let entry = &mut self.handles[handle.index as usize];
-            (entry.object, entry.next_free) = (0, self.first_free);
-            self.first_free = Some(handle.index);
+    /// Tells whether the handle was a lasting root.
+    pub fn release(&mut self, handle: Handle) -> bool {
+        if self.get(handle).is_none() {
+            return false;
         }
+        let entry = &mut self.handles[handle.index as usize];
+        (entry.object, entry.next_free) = (0, self.first_free.replace(handle.index).into());
+        !entry.is_transient
     }
 
     /// Drops the free entries at the end of the table, so that collections do not go on scanning
@@ -97,7 +102,9 @@ impl<'a> Roots<'a> {
         let _ = self.handles.shrink(0);
         self.first_free = None;
         let free = self.handles.iter_mut().enumerate().rev().filter(|(_, entry)| entry.object == 0);
-        free.for_each(|(index, entry)| entry.next_free = self.first_free.replace(index as u32));
+        free.for_each(|(index, entry)| {
+            entry.next_free = self.first_free.replace(index as u32).into()
+        });
     }
 
     /// The size of the roots that every collection scans.
@@ -114,14 +121,36 @@ impl<'a> Roots<'a> {
         remembered_too: bool,
         visit: &mut dyn FnMut(&mut usize),
     ) {
+        self.visit_transient(stack, visit);
+        self.visit_lasting(remembered_too, visit);
+    }
+
+    /// The part of [`visit`](Self::visit) whose roots may go with no word to the heap.
+    pub fn visit_transient(&mut self, stack: &mut Stack<'_>, visit: &mut dyn FnMut(&mut usize)) {
         stack.visit_roots(&mut *visit);
+        self.visit_tables(true, false, visit);
+    }
+
+    /// The rest.
+    pub fn visit_lasting(&mut self, remembered_too: bool, visit: &mut dyn FnMut(&mut usize)) {
+        self.visit_tables(false, remembered_too, visit);
+    }
+
+    fn visit_tables(
+        &mut self,
+        transient: bool,
+        remembered_too: bool,
+        visit: &mut dyn FnMut(&mut usize),
+    ) {
         let mut visit = |root: &mut usize| {
             if *root != 0 {
                 visit(root);
             }
         };
-        self.handles.iter_mut().for_each(|entry| visit(&mut entry.object));
-        let ranges = self.ranges.iter().filter(|range| remembered_too || !range.remembered);
+        let handles = self.handles.iter_mut().filter(|entry| entry.is_transient == transient);
+        handles.for_each(|entry| visit(&mut entry.object));
+        let ranges = self.ranges.iter().filter(|range| range.is_transient == transient);
+        let ranges = ranges.filter(|range| remembered_too || !range.remembered);
         ranges.for_each(|range| range.scan(&mut visit));
     }
 }

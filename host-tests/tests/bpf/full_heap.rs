@@ -1,0 +1,198 @@
+//! A full heap is a state that a program can leave, and one that costs little to be in.
+
+use stillpoint_bpf::*;
+use stillpoint_tests::bpf::{Engine, TestHost, compile_c, helpers, instantiate, limits};
+
+use crate::{check, check_image};
+
+const HEAP: usize = 256 << 10;
+
+/// `remember` adds a node with so many bytes of `payload`, and `drain` does what it says.
+fn source(payload: usize, before: &str, drain: &str) -> String {
+    format!(
+        r#"struct {{ __uint(type, BPF_MAP_TYPE_ARRAY); __type(key, u32); __type(value, u64);
+                     __uint(max_entries, 100); }} m SEC(".maps");
+           struct node {{ struct node *next; u8 payload[{payload}]; }};
+           struct node *list;
+           void *volatile kept;
+           volatile u64 packets;
+
+           SEC("xdp") int remember(struct xdp_md *md) {{
+               packets++;
+               {before};
+               struct node *node = gc_new(struct node);
+               node->next = list, list = node;
+               return XDP_PASS;
+           }}
+           u64 drain(u8 *mem) {{ {drain}; return 1; }}"#
+    )
+}
+
+struct Running {
+    instance: Instance<'static, TestHost>,
+    context: String,
+}
+
+impl Running {
+    fn on_each_engine(source: &str, entries: &[&str]) -> impl Iterator<Item = Running> {
+        let program = Program::with_entries(&compile_c(source), &helpers(), entries).unwrap();
+        Engine::selected().into_iter().map(move |engine| Running {
+            instance: instantiate(&engine.prepare(&program).unwrap(), &limits().heap(HEAP)),
+            context: format!("{engine:?}:\n{source}"),
+        })
+    }
+
+    fn call(&mut self, name: &str) -> Result<u64, FaultKind> {
+        let entry = self.instance.program().entry(name).unwrap();
+        self.instance.call(entry, &mut [0; 64]).map_err(|fault| fault.kind())
+    }
+
+    /// Sends packets until a hundred have failed, and gives how many passed.
+    fn fill(&mut self) -> usize {
+        let (mut passed, mut failed) = (0, 0);
+        while failed < 100 {
+            match self.call("remember") {
+                Ok(_) => passed += 1,
+                Err(FaultKind::OutOfMemory) => failed += 1,
+                Err(kind) => panic!("{kind} on {}", self.context),
+            }
+        }
+        assert!(self.instance.verify_heap(), "{}", self.context);
+        passed
+    }
+
+    fn collections_in(&mut self, work: impl FnOnce(&mut Self)) -> u64 {
+        let before = self.instance.stats().collections;
+        work(self);
+        self.instance.stats().collections - before
+    }
+}
+
+#[test]
+fn an_entry_that_frees_memory_runs_in_a_full_heap() {
+    let drains = [
+        "u64 count = 0; kept = &count; for (; list; list = list->next) ++*(u64 *)kept",
+        "kept = mem; list = NULL",
+        "for (u32 k = 0; k < 100; k++) kept = bpf_map_lookup_elem(&m, &k); list = NULL",
+    ];
+    // The last size is that of a large object.
+    for (payload, drain) in [200, 20_000].into_iter().flat_map(|size| drains.map(|it| (size, it))) {
+        for mut running in
+            Running::on_each_engine(&source(payload, "", drain), &["remember", "drain"])
+        {
+            for _ in 0..2 {
+                let bytes = running.fill() * payload;
+                assert!(bytes > HEAP / 8, "{bytes} bytes fit on {}", running.context);
+                assert_eq!(running.call("drain"), Ok(1), "{}", running.context);
+                assert_eq!(running.call("remember"), Ok(2), "{}", running.context);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_full_heap_does_not_collect_for_each_packet_that_fails() {
+    let garbage = "*(volatile u64 *)gc_new(u64) = 1";
+    for (payload, before) in [(200, ""), (20_000, ""), (200, garbage)] {
+        let source = source(payload, before, "u64 count; kept = &count");
+        for mut running in Running::on_each_engine(&source, &["remember", "drain"]) {
+            running.fill();
+            let collections = running.collections_in(|running| assert_eq!(running.fill(), 0));
+            // With no analysis, each call makes a frame and loans in the nursery.
+            let most = if running.context.starts_with("OptWithoutAnalysis") { 20 } else { 0 };
+            assert!(collections <= most, "{collections} collections on {}", running.context);
+        }
+    }
+}
+
+#[test]
+fn memory_is_found_however_the_program_lets_it_go() {
+    for drain in [
+        "list = NULL",
+        "list->next = NULL",
+        "list->next = list",
+        "*(volatile u64 *)list = 5",
+        "memset(list, 0, sizeof(*list))",
+        "static struct node blank; memcpy(list, &blank, sizeof(blank))",
+        "__sync_lock_test_and_set((u64 *)&list, 0)",
+        "bpf_map_update_elem(&m, mem, list, 0), list->next = NULL",
+    ] {
+        for mut running in Running::on_each_engine(&source(200, "", drain), &["remember", "drain"])
+        {
+            running.fill();
+            assert_eq!(running.call("drain"), Ok(1), "{}", running.context);
+            assert_eq!(running.call("remember"), Ok(2), "{}", running.context);
+        }
+    }
+}
+
+#[test]
+fn memory_is_found_that_only_a_register_or_a_handle_kept() {
+    let hoard = "struct node *own = NULL, *node;
+                 while ((node = gc_try_new(struct node))) node->next = own, own = node;
+                 for (; own; own = own->next) packets++;
+                 gc_new(struct node)";
+    for mut running in Running::on_each_engine(&source(200, "", hoard), &["remember", "drain"]) {
+        assert_eq!(running.call("drain"), Ok(1), "{}", running.context);
+        let hold = |scope: &mut Scope| scope.allocate(1, 200).and_then(|it| scope.hold(it)).ok();
+        let handles: Vec<_> =
+            std::iter::from_fn(|| running.instance.scope(|it, _| hold(it))).collect();
+        running.fill();
+        let release = |it| running.instance.scope(|scope, _| scope.release(it)).unwrap();
+        handles.into_iter().for_each(release);
+        assert_eq!(running.call("remember"), Ok(2), "{}", running.context);
+    }
+}
+
+#[test]
+fn a_program_can_ask_how_much_is_left() {
+    let source = "struct node { struct node *next; u8 payload[200]; } *list;
+        u64 available(void) { return gc_available(); }
+        u64 glance(void) { return gc_room(0); }
+        u64 litter(void) { for (int i = 0; i < 100; i++) *(volatile u8 *)gc_alloc(200) = 1; return 0; }
+        u64 drain(void) { list = NULL; return 0; }
+        u64 fill(void) {
+            u64 bytes = 0;
+            for (struct node *node; (node = gc_try_new(struct node)); bytes += sizeof(*node))
+                node->next = list, list = node;
+            return bytes;
+        }";
+    for mut running in
+        Running::on_each_engine(source, &["available", "glance", "litter", "drain", "fill"])
+    {
+        let context = running.context.clone();
+        let empty = running.call("available").unwrap();
+        assert!((HEAP as u64 / 4..HEAP as u64).contains(&empty), "{empty} on {context}");
+        running.call("litter").unwrap();
+        let glance = |running: &mut Running| assert!(running.call("glance").unwrap() < empty);
+        assert_eq!(running.collections_in(glance), 0, "{context}");
+        assert!(running.call("available").unwrap() > empty - 5000, "{context}");
+
+        let filled = running.call("fill").unwrap();
+        assert!((empty / 3..empty * 3 / 2).contains(&filled), "{filled} of {empty} on {context}");
+        let collections = running.collections_in(|running| {
+            (0..4).for_each(|_| assert!(running.call("available").unwrap() < 1000, "{context}"));
+        });
+        assert!(collections <= 1, "{collections} collections on {context}");
+        running.call("drain").unwrap();
+        assert!(running.call("available").unwrap() > empty - 5000, "{context}");
+    }
+}
+
+#[test]
+fn an_allocation_that_may_fail_gives_null_or_an_ordinary_object() {
+    for (size, count) in [(1u64 << 32, 1u64 << 32), (1, u64::MAX), (8, 1 << 29), (3, 1 << 28)] {
+        let known = format!("lddw r1, {size}; lddw r2, {count}; call gc_try_calloc");
+        check(&format!("{known}; exit"), Ok(0));
+        check(&format!("{known}; ldxb r0, [r0]; exit"), Err(FaultKind::NullPointer));
+        let hidden = "ldxdw r3, [r6]; add r1, r3; add r2, r3; call gc_try_calloc";
+        let hidden = format!("mov r6, r1; lddw r1, {size}; lddw r2, {count}; {hidden}");
+        check(&format!("{hidden}; exit"), Ok(0));
+        check(&format!("{hidden}; mov r1, r0; call gc_len; exit"), Err(FaultKind::NullPointer));
+    }
+    let array = |rest| {
+        format!("u64 entry(u8 *mem, u64 len) {{ u32 *a = gc_try_calloc(4 + *mem, len); {rest}; }}")
+    };
+    check_image(&compile_c(&array("a[63] = 5; return gc_len(a) + a[mem[1] + 63] + a[0]")), Ok(69));
+    check_image(&compile_c(&array("return a[len]")), Err(FaultKind::OutOfBounds));
+}

@@ -1,0 +1,89 @@
+//! A full heap: the reserve that lets a client leave it, and the collections that are not worth making.
+//!
+//! **The reserve** is room in the old space that only objects of *essential* layouts may take. A
+//! client names those that it needs in order to run the code that lets go of memory.
+//!
+//! **A futile collection** is one that cannot free enough. Each full collection first marks from the
+//! *lasting* roots: the handles and the root ranges, but not the stack or what is called transient.
+//! All that this reaches stays live until a reference is overwritten or a handle is released. So
+//! until then, a request that failed after a full collection would fail after another, unless the
+//! rest of the old space has grown to matter.
+
+use super::Heap;
+
+/// The reserve is this share of the old objects, and at least so many bytes.
+const RESERVE_SHARE: usize = 32;
+const MIN_RESERVE: usize = 16 << 10;
+/// A full collection is not repeated for the chance of freeing this many bytes.
+pub(super) const SLACK: usize = 4 << 10;
+
+/// What an allocation asks of the heap.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Demand {
+    /// A small object that may take the reserve.
+    Essential,
+    Small,
+    /// A block of so many bytes.
+    Large(usize),
+}
+
+#[derive(Default)]
+pub(super) struct Exhaustion {
+    /// Not 0 if a lasting object may have died since the last full collection. Compiled code sets it.
+    pub overwritten: usize,
+    /// The bytes of the old objects that were lasting then.
+    lasting: usize,
+    /// The demands that failed right after a full collection: of the large ones, the least.
+    refused_essential: bool,
+    refused_small: bool,
+    refused_large: Option<usize>,
+    pub has_reserve: bool,
+}
+
+impl Heap<'_> {
+    /// The reserve, once the old objects have grown by `growth`.
+    pub(super) fn reserve_bytes(&self, growth: usize) -> usize {
+        let share = self.old_bytes().saturating_add(growth) / RESERVE_SHARE;
+        if self.exhaustion.has_reserve { share.max(MIN_RESERVE) } else { 0 }
+    }
+
+    /// Whether a full collection is known to free no more than `slack` bytes of old objects.
+    pub(super) fn is_settled(&self, slack: usize) -> bool {
+        let Exhaustion { overwritten, lasting, .. } = self.exhaustion;
+        self.config.reports_overwrites && overwritten == 0 && self.old_bytes() - lasting <= slack
+    }
+
+    /// Whether a full collection is known not to help with `demand`.
+    pub(super) fn is_futile(&self, demand: Demand) -> bool {
+        let known = &self.exhaustion;
+        match demand {
+            Demand::Essential => known.refused_essential && self.is_settled(0),
+            Demand::Small => known.refused_small && self.is_settled(SLACK),
+            Demand::Large(bytes) => {
+                let was_refused = known.refused_large.is_some_and(|least| least <= bytes);
+                let lasting = if self.is_settled(usize::MAX) { known.lasting } else { 0 };
+                bytes > self.source.limit - lasting || was_refused && self.is_settled(SLACK)
+            }
+        }
+    }
+
+    /// Records whether `demand` was met right after a full collection.
+    pub(super) fn note_outcome(&mut self, demand: Demand, is_met: bool) {
+        let known = &mut self.exhaustion;
+        match demand {
+            Demand::Essential => known.refused_essential = !is_met,
+            Demand::Small => known.refused_small = !is_met,
+            Demand::Large(bytes) => known.refused_large = (!is_met).then_some(bytes),
+        }
+    }
+
+    /// Starts afresh, in a full collection that has found `lasting` bytes and has freed nothing yet.
+    pub(super) fn note_lasting(&mut self, lasting: usize) {
+        let may_free_much = !self.is_settled(SLACK);
+        let known = &mut self.exhaustion;
+        if may_free_much {
+            (known.refused_small, known.refused_large) = (false, None);
+        }
+        (known.overwritten, known.lasting, known.refused_essential) = (0, lasting, false);
+    }
+}
