@@ -8,7 +8,7 @@ use super::lives::Home;
 use crate::ir::{CallData, DeoptFrame, Function, Param, Type, Value};
 use crate::mem::Fallible;
 use crate::x64::abi::{self, Assigner};
-use crate::x64::{Address, Class, Label, Loc, Reg, RegSet, Source};
+use crate::x64::{Class, Label, Loc, Reg, RegSet, Source};
 
 fn result_register(assigner: &mut Assigner, ty: Type) -> Reg {
     match assigner.next(ty) {
@@ -97,7 +97,7 @@ impl Walk<'_, '_> {
             if let (Loc::Outgoing(offset), Param::InMemory { size, .. }) =
                 (assigner.param(param), param)
             {
-                let from = Address::new(self.in_register(arg), 0);
+                let from = self.in_register(arg);
                 let temps = [self.temp(), self.temp()];
                 self.e.copy_to_outgoing(offset, from, size, temps);
                 // The other arguments are still to be read, so nothing is released.

@@ -2,7 +2,7 @@
 
 use super::Walk;
 use crate::ir::{Access, AtomicOp, Node, Value};
-use crate::x64::{Address, Alu, Class, Cond, Nullary, Reg, Scale, Size, Source};
+use crate::x64::{Address, Alu, Class, Cond, Displacement, Nullary, Reg, Scale, Size, Source};
 
 impl Walk<'_, '_> {
     /// The address `offset` bytes after `addr`, with the sum that `inst` folds.
@@ -33,9 +33,9 @@ impl Walk<'_, '_> {
             return Address::new(reg, offset);
         }
         if let Node::SlotAddr(slot) = self.f[base]
-            && let Some(sum) = self.e.stack_slot(slot).checked_add(offset)
+            && let Some(offset) = Displacement::new(offset.into())
         {
-            return Address::new(Reg::RBP, sum);
+            return self.e.slot_address(slot, offset);
         }
         Address::new(self.in_register(base), offset)
     }

@@ -5,7 +5,7 @@
 
 use crate::ir::{Function, Value};
 use crate::regalloc::{Kind, Location, Role, Safepoint, Span};
-use crate::x64::{Alu, Cond, Reg, RegSet, Scale, Shift, Size, Sse, Unary};
+use crate::x64::{Alu, Cond, Displacement, Reg, RegSet, Scale, Shift, Size, Sse, Unary};
 
 /// An origin that has no block and no source place.
 pub(super) const NO_ORIGIN: Value = Function::CONTEXT;
@@ -63,11 +63,11 @@ pub(super) struct Mode {
     pub base: Base,
     /// The scale of the index, if there is one.
     pub scale: Option<Scale>,
-    pub displacement: i32,
+    pub displacement: Displacement,
 }
 
 impl Mode {
-    pub const NONE: Mode = Mode { base: Base::None, scale: None, displacement: 0 };
+    pub const NONE: Mode = Mode { base: Base::None, scale: None, displacement: Displacement::ZERO };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -180,7 +180,7 @@ impl Code<'_> {
                     if let Some(scale) = form.mode.scale {
                         write!(out, "+{}*{}", read.next().ok_or(fmt::Error)?, 1 << scale as u32)?;
                     }
-                    write!(out, "{:+}]", form.mode.displacement)?;
+                    write!(out, "{:+}]", form.mode.displacement.bytes())?;
                 }
             }
         }

@@ -14,11 +14,13 @@
 
 use core::mem::offset_of;
 
-use super::{Address, Alu, Assembler, Cond, Nullary, Reg, RegSet, Scale, Size};
+use super::{
+    Address, Alu, Assembler, Cond, Displacement, Nullary, Reg, RegSet, Scale, Size, frame_offset,
+};
 use crate::context::{Context, UNCHECKED_FRAME};
 
 /// Keeps every offset within a displacement.
-const MAX_FRAME: u64 = 1 << 30;
+const MAX_FRAME: u64 = Displacement::LIMIT as u64;
 /// More roots than this in a row are cleared by a loop.
 const UNROLLED_ROOTS: u32 = 8;
 
@@ -135,14 +137,14 @@ impl FrameLayout {
             asm.alu(Alu::Xor, Size::S32, Reg::RAX, Reg::RAX);
         }
         for &(offset, words) in roots {
-            let first = Address::new(Reg::RBP, offset);
+            let word = |index: i64| Address::new(Reg::RBP, frame_offset(offset, 8 * index));
             if words <= UNROLLED_ROOTS {
-                (0..words as i32).for_each(|i| asm.store(Size::S64, first.offset(8 * i), Reg::RAX));
+                (0..words.into()).for_each(|i| asm.store(Size::S64, word(i), Reg::RAX));
                 continue;
             }
             asm.mov_imm(Reg::R11, words.into());
             let again = asm.position();
-            asm.store(Size::S64, first.offset(-8).indexed(Reg::R11, Scale::X8), Reg::RAX);
+            asm.store(Size::S64, word(-1).indexed(Reg::R11, Scale::X8), Reg::RAX);
             asm.dec(Size::S32, Reg::R11);
             asm.loop_back(Some(Cond::NotEqual), again);
         }

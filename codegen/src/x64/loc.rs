@@ -1,6 +1,6 @@
 //! Where a value is, and what a value can be made from.
 
-use super::{Address, Reg, Rm};
+use super::{Address, Reg, Rm, frame_offset};
 use crate::ir::Func;
 use crate::tables::Location;
 
@@ -22,8 +22,30 @@ impl Loc {
     #[inline]
     pub fn incoming(self) -> Loc {
         match self {
-            Loc::Outgoing(offset) => Loc::Frame(INCOMING.wrapping_add_unsigned(offset)),
+            Loc::Outgoing(offset) => Loc::Frame(frame_offset(INCOMING, offset)),
             other => other,
+        }
+    }
+
+    /// The word at `index` of a value in memory. A register is a value's only word.
+    #[inline]
+    pub fn word(self, index: u32) -> Loc {
+        let bytes = 8 * i64::from(index);
+        match self {
+            Loc::Reg(_) => self,
+            Loc::Frame(offset) => Loc::Frame(frame_offset(offset, bytes)),
+            Loc::Outgoing(offset) => {
+                Loc::Outgoing(frame_offset(0, i64::from(offset) + bytes) as u32)
+            }
+        }
+    }
+
+    /// The address of a location in memory.
+    #[inline]
+    pub fn address(self) -> Option<Address> {
+        match self.into() {
+            Rm::Reg(_) => None,
+            Rm::Mem(address) => Some(address),
         }
     }
 }
@@ -41,7 +63,7 @@ impl From<Loc> for Rm {
         match loc {
             Loc::Reg(reg) => Rm::Reg(reg),
             Loc::Frame(offset) => Rm::Mem(Address::new(Reg::RBP, offset)),
-            Loc::Outgoing(offset) => Rm::Mem(Address::new(Reg::RSP, offset as i32)),
+            Loc::Outgoing(offset) => Rm::Mem(Address::new(Reg::RSP, frame_offset(0, offset))),
         }
     }
 }

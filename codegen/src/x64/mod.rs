@@ -5,6 +5,7 @@
 
 pub(crate) mod abi;
 mod asm;
+mod displacement;
 mod emit;
 mod frame;
 mod link;
@@ -16,6 +17,7 @@ mod target;
 
 #[doc(hidden)]
 pub use asm::*;
+pub(crate) use displacement::{Displacement, frame_offset};
 pub(crate) use emit::FunctionEmitter;
 #[doc(hidden)]
 pub use emit::Note;

@@ -43,8 +43,8 @@ impl Emitter<'_, '_, '_> {
             Op::Select(test, moved) => self.select(test, moved, inst),
 
             Op::CopyArgument => {
-                let (from, temps) = (Address::new(right.reg(), 0), [inst.extra(0), inst.extra(1)]);
-                let offset = form.mode.displacement as u32;
+                let (from, temps) = (right.reg(), [inst.extra(0), inst.extra(1)]);
+                let offset = form.mode.displacement.bytes() as u32;
                 self.e.copy_to_outgoing(offset, from, form.immediate as u32, temps);
             }
             _ => rare(asm, inst),

@@ -7,7 +7,7 @@ use crate::mir::inst::{Op, Placed, Shape, Test};
 use crate::mir::{BlockId, Code, InstId};
 use crate::regalloc::{Location, RootSlots, Slot};
 use crate::tables::Interval;
-use crate::x64::{Loc, Source};
+use crate::x64::{Loc, Source, frame_offset};
 
 /// The offsets from `rbp` of the words of a spill slot.
 fn words_of(
@@ -16,7 +16,7 @@ fn words_of(
     spills: &Table<'_, Slot, i32>,
 ) -> impl Iterator<Item = i32> + use<> {
     let (first, bytes) = (spills[slot], code.allocation().slots[slot.index()].bytes);
-    (0..i32::from(bytes / 8)).map(move |word| first + 8 * word)
+    (0..i32::from(bytes / 8)).map(move |word| frame_offset(first, 8 * word))
 }
 
 impl Emitter<'_, '_, '_> {

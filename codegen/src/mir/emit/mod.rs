@@ -240,17 +240,17 @@ impl<'c> Emitter<'c, '_, '_> {
     }
 
     fn address(&mut self, mode: Mode, operands: &mut &[Placed]) -> Address {
-        let base = match mode.base {
+        let bytes = mode.displacement.bytes();
+        let address = match mode.base {
             Base::None => {
                 let scale = mode.scale.expect("an address has a base or an index");
-                return Address::scaled(register(take(operands)), scale, mode.displacement);
+                return Address::scaled(register(take(operands)), scale, bytes);
             }
-            Base::Operand => Address::new(register(take(operands)), 0),
-            Base::Context => Address::new(Reg::CONTEXT, 0),
-            Base::Slot(slot) => Address::new(Reg::RBP, self.e.stack_slot(Slot::new(slot.into()))),
-            Base::Outgoing => Address::new(Reg::RSP, 0),
+            Base::Operand => Address::new(register(take(operands)), bytes),
+            Base::Context => Address::new(Reg::CONTEXT, bytes),
+            Base::Slot(slot) => self.e.slot_address(Slot::new(slot.into()), mode.displacement),
+            Base::Outgoing => Address::new(Reg::RSP, bytes),
         };
-        let address = base.offset(mode.displacement);
         mode.scale.map_or(address, |scale| address.indexed(register(take(operands)), scale))
     }
 

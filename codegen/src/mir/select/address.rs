@@ -4,7 +4,7 @@ use super::Selector;
 use crate::ir::{BinaryOp, Node, Value};
 use crate::mem::{Id, Packed};
 use crate::mir::inst::{Base, Mode};
-use crate::x64::Scale;
+use crate::x64::{Displacement, Scale};
 
 /// How many additions of constants one term may shed. Every use walks them anew.
 const LONGEST_CHAIN: usize = 4;
@@ -19,21 +19,25 @@ pub(super) struct Addressing {
 
 impl Addressing {
     /// An address with no base.
-    pub fn scaled(index: Value, scale: Scale, displacement: i32) -> Self {
+    pub fn scaled(index: Value, scale: Scale, displacement: Displacement) -> Self {
         let mode = Mode { base: Base::None, scale: Some(scale), displacement };
         Addressing { mode, base: Packed::NONE, index: index.into() }
     }
 
     /// `offset` bytes into the stack arguments of a call.
     pub fn outgoing(offset: u32) -> Self {
-        let mode = Mode { base: Base::Outgoing, scale: None, displacement: offset as i32 };
+        let mode = Mode {
+            base: Base::Outgoing,
+            scale: None,
+            displacement: Displacement::in_frame(offset),
+        };
         Addressing { mode, base: Packed::NONE, index: Packed::NONE }
     }
 }
 
 impl Selector<'_, '_> {
     /// The cheapest way to reach `offset` bytes after `addr`. The offset may be an immediate.
-    pub(super) fn addressing(&self, addr: Value, mut offset: i32) -> Addressing {
+    pub(super) fn addressing(&self, addr: Value, mut offset: Displacement) -> Addressing {
         let addr = self.shed_constants(addr, 0, &mut offset);
         match self.terms(addr) {
             Some(terms) if !self.facts[addr].as_number && self.is_near(addr) => {
@@ -51,7 +55,7 @@ impl Selector<'_, '_> {
         &self,
         base: Value,
         index: Option<(Value, Scale)>,
-        displacement: i32,
+        displacement: Displacement,
     ) -> Addressing {
         let fixed = self.fixed_base(base);
         let (scale, index) = index.map(|(index, scale)| (scale, self.through(index))).unzip();
@@ -60,6 +64,12 @@ impl Selector<'_, '_> {
             base: fixed.is_none().then(|| self.through(base)).into(),
             index: index.into(),
         }
+    }
+
+    /// `offset` as a displacement, unless it is too large for one or has to be blinded.
+    #[inline]
+    pub(super) fn displacement(&self, offset: i32) -> Option<Displacement> {
+        Displacement::new(self.allowed(offset.into())?.into())
     }
 
     /// The base that gives `value` without a register of its own.
@@ -88,13 +98,16 @@ impl Selector<'_, '_> {
 
     /// What is left of `value` once the constants added to it have gone, shifted, into `offset`.
     #[inline]
-    pub(super) fn shed_constants(&self, mut value: Value, shift: u32, offset: &mut i32) -> Value {
+    pub(super) fn shed_constants(
+        &self,
+        mut value: Value,
+        shift: u32,
+        offset: &mut Displacement,
+    ) -> Value {
         for _ in 0..LONGEST_CHAIN {
             let Some([rest, constant]) = self.terms(value) else { break };
-            let sum =
-                self.immediate(constant).map(|c| i64::from(*offset) + (i64::from(c) << shift));
-            // Half the range, so that a slot's own offset can still be added.
-            match sum.and_then(|sum| self.allowed(sum)).filter(|sum| sum.unsigned_abs() < 1 << 30) {
+            let sum = self.immediate(constant).and_then(|c| offset.plus(i64::from(c) << shift));
+            match sum.and_then(|sum| self.displacement(sum.bytes())) {
                 Some(sum) => (value, *offset) = (rest, sum),
                 None => break,
             }

@@ -9,7 +9,7 @@ use crate::mir::inst::{Base, Op};
 use crate::mir::memory::Effect;
 use crate::regalloc::Constraint::{self, Fixed, Prefer, Reuse, ReuseEither};
 use crate::regalloc::{Kind, Operand};
-use crate::x64::{Alu, Reg, Scale, Shift, Size, Sse, Unary};
+use crate::x64::{Alu, Displacement, Reg, Scale, Shift, Size, Sse, Unary};
 
 impl Selector<'_, '_> {
     pub(super) fn unary(&mut self, op: UnaryOp, arg: Value) -> Fallible {
@@ -160,9 +160,9 @@ impl Selector<'_, '_> {
         }
         let [base, index] = self.base_first([left, right]);
         match self.scaled(index) {
-            Some(scaled) => self.lea(size, base, Some(scaled), 0),
+            Some(scaled) => self.lea(size, base, Some(scaled), Displacement::ZERO),
             None if self.fixed_base(base).is_some() => {
-                self.lea(size, base, Some((index, Scale::X1)), 0)
+                self.lea(size, base, Some((index, Scale::X1)), Displacement::ZERO)
             }
             None if self.foldable_as(right, size).is_some() => {
                 self.alu(BinaryOp::Add, size, left, right)
@@ -172,20 +172,25 @@ impl Selector<'_, '_> {
     }
 
     fn add_immediate(&mut self, size: Size, left: Value, constant: i32) -> Fallible {
-        if self.fixed_base(left).is_some() && constant.unsigned_abs() < 1 << 30 {
-            return self.lea(size, left, None, constant);
+        let displacement = self.displacement(constant);
+        if let Some(at) = displacement.filter(|_| self.fixed_base(left).is_some()) {
+            return self.lea(size, left, None, at);
         }
-        if let Some((index, scale)) = self.scaled(left) {
-            let inputs = [
-                Input::Memory(Addressing::scaled(self.through(index), scale, constant)),
-                Input::None,
-            ];
+        if let Some(((index, scale), at)) = self.scaled(left).zip(displacement) {
+            let inputs =
+                [Input::Memory(Addressing::scaled(self.through(index), scale, at)), Input::None];
             return self.compute(Op::Lea, size, Prefer(1), inputs);
         }
         self.compute(Op::Add, size, Prefer(1), [self.reg(left), Input::Immediate(constant)])
     }
 
-    fn lea(&mut self, size: Size, base: Value, index: Option<(Value, Scale)>, at: i32) -> Fallible {
+    fn lea(
+        &mut self,
+        size: Size,
+        base: Value,
+        index: Option<(Value, Scale)>,
+        at: Displacement,
+    ) -> Fallible {
         let addressing = self.addressing_of(base, index, at);
         if let Base::Slot(slot) = addressing.mode.base {
             self.code.escaped.insert(Slot::new(slot.into()));
@@ -198,7 +203,7 @@ impl Selector<'_, '_> {
         match self.immediate(right) {
             Some(factor @ (3 | 5 | 9)) => {
                 let scale = Scale::of_shift(factor.ilog2().into());
-                self.lea(size, left, scale.map(|scale| (left, scale)), 0)
+                self.lea(size, left, scale.map(|scale| (left, scale)), Displacement::ZERO)
             }
             Some(factor) => {
                 let input = self.reg_or_memory(left, size)?;

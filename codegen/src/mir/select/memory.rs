@@ -7,7 +7,7 @@ use crate::mem::{Fallible, Id};
 use crate::mir::inst::{Base, Mode, Op};
 use crate::mir::memory::{Effect, MemoryOperand, Region};
 use crate::regalloc::{Constraint, Kind, Operand};
-use crate::x64::{Alu, Reg, Scale, Size};
+use crate::x64::{Alu, Displacement, Reg, Scale, Size};
 
 /// What a load or a store of the IR touches.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,16 +47,16 @@ impl Selector<'_, '_> {
     /// `cell` as an input of the next instruction, which gets its memory operand here.
     pub(super) fn touch(&mut self, cell: Cell, effect: Effect) -> Fallible<Input> {
         let Cell { access, addr, offset } = cell;
-        let addressing = match self.allowed(offset.into()) {
+        let addressing = match self.displacement(offset) {
             Some(offset) => self.addressing(addr, offset),
             None => {
-                let blinded = self.copy_to_temporary(Input::Immediate(offset))?;
-                let base = self.addressing_of(addr, None, 0);
+                let index = self.copy_to_temporary(Input::Immediate(offset))?;
+                let base = self.addressing_of(addr, None, Displacement::ZERO);
                 let mode = Mode { scale: Some(Scale::X1), ..base.mode };
-                Addressing { mode, index: Value::new(blinded.index()).into(), ..base }
+                Addressing { mode, index: Value::new(index.index()).into(), ..base }
             }
         };
-        let exact = addressing.index.is_none().then_some(addressing.mode.displacement);
+        let exact = addressing.index.is_none().then_some(addressing.mode.displacement.bytes());
         let (region, offset) = match (addressing.mode.base, addressing.base.get()) {
             (Base::Slot(slot), _) => (Region::Slot(Slot::new(slot.into())), exact),
             (_, Some(base)) if exact.is_some() => (Region::Value(base), exact),

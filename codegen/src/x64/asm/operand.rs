@@ -90,13 +90,6 @@ impl Address {
         Address { index, scale, ..self }
     }
 
-    /// The address `bytes` further on.
-    #[inline]
-    #[must_use]
-    pub const fn offset(self, bytes: i32) -> Address {
-        Address { displacement: self.displacement.wrapping_add(bytes), ..self }
-    }
-
     /// Whether `reg`, which is not `rsp`, is the base or the index.
     #[inline]
     pub fn uses(self, reg: Reg) -> bool {

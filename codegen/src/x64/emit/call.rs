@@ -13,7 +13,7 @@ use crate::tables::{DeoptValue, Location, MapId, StackMapWriter};
 use crate::x64::link::{Hook, Transfer};
 use crate::x64::{
     Address, Alu, Assembler, Cond, Label, Loc, Nullary, Position, Reg, RegSet, Rm, Scale, Size,
-    Source,
+    Source, frame_offset,
 };
 
 /// An argument in memory that is larger than this is copied by a loop.
@@ -81,7 +81,7 @@ impl FunctionEmitter<'_, '_> {
             self.root(value);
         }
         if let (Type::Ref2, Source::Loc(Loc::Frame(offset))) = (ty, value) {
-            self.root(Loc::Frame(offset + 8));
+            self.root(Loc::Frame(offset).word(1));
         }
     }
 
@@ -156,26 +156,26 @@ impl FunctionEmitter<'_, '_> {
         }
     }
 
-    /// Copies an argument of `size` bytes to `offset` in the outgoing area. `from` has no index, and
-    /// uses neither of `temps`.
-    pub fn copy_to_outgoing(&mut self, offset: u32, from: Address, size: u32, temps: [Reg; 2]) {
+    /// Copies an argument of `size` bytes from the address in `from`, which is neither of `temps`,
+    /// to `offset` in the outgoing area.
+    pub fn copy_to_outgoing(&mut self, offset: u32, from: Reg, size: u32, temps: [Reg; 2]) {
         let (asm, [word, count]) = (&mut self.asm, temps);
-        let to = Address::new(Reg::RSP, offset as i32);
+        let source = |at: i64| Address::new(from, frame_offset(0, at));
+        let target = |at: i64| Address::new(Reg::RSP, frame_offset(0, i64::from(offset) + at));
         let mut copied = 0;
         if size > UNROLLED_COPY {
-            let current = |first: Address| first.offset(-8).indexed(count, Scale::X8);
             asm.mov_imm(count, (size / 8).into());
             let again = asm.position();
-            asm.mov(Size::S64, word, current(from));
-            asm.store(Size::S64, current(to), word);
+            asm.mov(Size::S64, word, source(-8).indexed(count, Scale::X8));
+            asm.store(Size::S64, target(-8).indexed(count, Scale::X8), word);
             asm.dec(Size::S32, count);
             asm.loop_back(Some(Cond::NotEqual), again);
             copied = size & !7;
         }
         while copied < size {
             let piece = Size::of_bytes(1 << (size - copied).min(8).ilog2());
-            asm.movzx(piece, word, from.offset(copied as i32));
-            asm.store(piece, to.offset(copied as i32), word);
+            asm.movzx(piece, word, source(copied.into()));
+            asm.store(piece, target(copied.into()), word);
             copied += piece.bytes();
         }
     }

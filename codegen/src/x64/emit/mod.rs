@@ -21,8 +21,8 @@ pub(super) use fault::FaultTails;
 pub use notes::Note;
 
 use super::{
-    Assembler, CompiledFunction, Cond, Frame, FrameLayout, Label, ModuleEmitter, Nullary, Position,
-    RegSet, Splice, Target, abi,
+    Address, Assembler, CompiledFunction, Cond, Displacement, Frame, FrameLayout, Label,
+    ModuleEmitter, Nullary, Position, Reg, RegSet, Splice, Target, abi, frame_offset,
 };
 use crate::Error;
 use crate::context::STACK_OVERFLOW;
@@ -127,6 +127,12 @@ impl FunctionEmitter<'_, '_> {
         *self.slots[slot.index()].get_or_insert_with(|| self.frame.allocate(data.size, align))
     }
 
+    /// The address `offset` bytes into `slot`.
+    #[inline]
+    pub fn slot_address(&mut self, slot: Slot, offset: Displacement) -> Address {
+        Address::new(Reg::RBP, Displacement::in_frame(self.stack_slot(slot)) + offset)
+    }
+
     /// Lays out the slots that hold roots, which every map lists.
     fn lay_out_roots(&mut self) {
         if self.roots.is_some() {
@@ -135,7 +141,7 @@ impl FunctionEmitter<'_, '_> {
         let mut roots = Vec::new(*self.slots.allocator());
         for (slot, data) in self.function.slots.iter().filter(|(_, data)| data.roots != 0) {
             let start = self.stack_slot(slot);
-            let runs = data.root_runs().map(|(at, words)| (start.wrapping_add_unsigned(at), words));
+            let runs = data.root_runs().map(|(at, words)| (frame_offset(start, at), words));
             self.asm.note(roots.extend(runs));
         }
         self.share_root_slots(&roots);

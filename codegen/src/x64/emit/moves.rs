@@ -11,7 +11,7 @@
 
 use super::FunctionEmitter;
 use crate::mem::{Fallible, Map, Memory, Packed, Vec};
-use crate::x64::{Address, Class, Loc, Reg, RegSet, Rm, Size, Source, Vector};
+use crate::x64::{Class, Loc, Reg, RegSet, Rm, Size, Source, Vector};
 
 #[derive(Clone, Copy)]
 struct Move {
@@ -268,8 +268,8 @@ impl FunctionEmitter<'_, '_> {
                 Class::Sse => asm.store_sse(bytes, to, from),
                 Class::General => asm.store(size, to, from),
             },
-            (Rm::Mem(address), Source::Const(bits)) => {
-                if !self.store_constant(address, bits, bytes) {
+            (Rm::Mem(_), Source::Const(bits)) => {
+                if !self.store_constant(to, bits, bytes) {
                     self.move_through_register(to, from, bytes, free);
                 }
             }
@@ -278,12 +278,12 @@ impl FunctionEmitter<'_, '_> {
     }
 
     /// Stores a constant as an immediate, if it may be one.
-    fn store_constant(&mut self, to: Address, bits: i64, bytes: u32) -> bool {
+    fn store_constant(&mut self, to: Loc, bits: i64, bytes: u32) -> bool {
         let value = if bytes == 4 { (bits as i32).into() } else { bits };
         let allowed = self.target().allows_immediate(value);
         if allowed {
-            for offset in (0..bytes as i32).step_by(8) {
-                self.asm.store_imm(Size::of_bytes(bytes), to.offset(offset), value as i32);
+            for word in (0..bytes.div_ceil(8)).filter_map(|index| to.word(index).address()) {
+                self.asm.store_imm(Size::of_bytes(bytes), word, value as i32);
             }
         }
         allowed
@@ -301,11 +301,11 @@ impl FunctionEmitter<'_, '_> {
         self.out.linker.load(&mut self.asm, temp, from, bytes);
         match Rm::from(to) {
             Rm::Reg(to) => self.asm.mov_to_sse(size, to, temp),
-            Rm::Mem(to) => {
-                self.asm.store(size, to, temp);
-                if let (Source::Loc(Loc::Frame(from)), 16) = (from, bytes) {
-                    self.asm.mov(size, temp, Loc::Frame(from + 8));
-                    self.asm.store(size, to.offset(8), temp);
+            Rm::Mem(low) => {
+                self.asm.store(size, low, temp);
+                if let (Source::Loc(from), Some(high), 16) = (from, to.word(1).address(), bytes) {
+                    self.asm.mov(size, temp, from.word(1));
+                    self.asm.store(size, high, temp);
                 }
             }
         }
