@@ -88,8 +88,12 @@ impl Lowerer<'_, '_> {
                 self.recent.forget();
             }
             for node in block.nodes {
+                let Node { op, pc, .. } = analysis.graph.nodes[node];
+                self.count_work(id, op, pc)?;
                 self.node(node)?;
             }
+            self.count_work(id, Op::Boundary, block.last)?;
+            self.pass_work_on(id);
             self.end(block, body.sole_entry.is_some())?;
         }
         Ok(())
@@ -141,7 +145,7 @@ impl Lowerer<'_, '_> {
     }
 
     #[inline]
-    fn start_at(&mut self, pc: Pc) -> Fallible {
+    pub fn start_at(&mut self, pc: Pc) -> Fallible {
         self.recent.start_node(self.b.current_block());
         self.b.set_source(pc.index() as u32)
     }

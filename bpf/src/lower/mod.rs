@@ -16,6 +16,7 @@ mod imports;
 mod locate;
 mod memory;
 pub mod plan;
+mod polls;
 mod recent;
 pub mod state;
 mod value;
@@ -56,6 +57,7 @@ struct Tables<'a> {
     funcs: Vec<'a, Func>,
     vals: Vec<'a, Option<Val>>,
     blocks: Vec<'a, Option<ir::Block>>,
+    unpolled: Vec<'a, u32>,
     operands: Vec<'a, Value>,
     observed: Observed<'a>,
 }
@@ -77,6 +79,8 @@ struct Lowerer<'l, 'a> {
     /// For each node and each block of the graph.
     vals: &'l mut [Option<Val>],
     blocks: &'l mut [Option<ir::Block>],
+    /// For each block, the most work that a path has done since its last poll, loops aside.
+    unpolled: &'l mut [u32],
     /// The arguments of the call or the edges being built.
     operands: &'l mut Vec<'a, Value>,
     observed: &'l mut Observed<'a>,
@@ -163,6 +167,7 @@ impl<'a> Lowered<'a> {
             funcs: Vec::with_capacity(analysis.code.functions.len(), memory)?,
             vals: Vec::filled(analysis.graph.nodes.len(), None, memory)?,
             blocks: Vec::filled(analysis.graph.blocks.len(), None, memory)?,
+            unpolled: Vec::filled(analysis.graph.blocks.len(), 0, memory)?,
             operands: Vec::new(memory),
             observed: Observed { all: false, objects: Vec::new(memory) },
         };
@@ -193,8 +198,9 @@ impl<'a> Lowered<'a> {
         self.entries.clear();
         self.indirect.clear();
         tables.funcs.clear();
+        tables.unpolled.fill(0);
         let mut strategy = Strategy::default();
-        strategy.back_edge_polls = !options.without_polls;
+        (strategy.back_edge_polls, strategy.return_polls) = [!options.without_polls; 2].into();
         // A word that holds a reference is only ever loaded as one.
         strategy.encoded_references = false;
         let (code, gc) = (analysis.code, self.module.add_strategy(strategy)?);
@@ -270,6 +276,7 @@ impl<'a> Lowered<'a> {
             funcs: &tables.funcs,
             vals: &mut tables.vals,
             blocks: &mut tables.blocks,
+            unpolled: &mut tables.unpolled,
             operands: &mut tables.operands,
             observed: &mut tables.observed,
             function,

@@ -10,6 +10,8 @@ mod encoded;
 mod epochs;
 mod polls;
 mod resolve;
+mod schedule;
+mod work;
 
 pub(crate) use bases::step_back;
 pub(crate) use encoded::note_encoded_references;

@@ -1,17 +1,16 @@
 //! Places the polls that a function's strategy asks for, and marks its calls as statepoints.
 //!
-//! Afterwards the time between two polls is bounded: the entry has one, and so has every cycle but a
-//! loop that is known to be short or that polls in a callee. A back edge's poll stands at its target,
-//! so that all the back edges of a loop share one and the exit test stays next to its branch.
+//! Afterwards the work between two polls is bounded: the entry has one, and [`super::schedule`]
+//! says where the others go.
 
+use super::schedule::{Site, poll_sites};
 use crate::Error;
-use crate::analysis::{Flow, Interval, Loop, SharedFlow};
+use crate::analysis::SharedFlow;
 use crate::inline::{InlineError, inline_call};
-use crate::ir::{Block, CallData, CallKind, Func, Function, List, Module, Node, Strategy, Type};
-use crate::mem::{Arena, Fallible, Table};
-
-/// How many operations behind a loop's start and limit are read for their intervals.
-const INTERVAL_DEPTH: u32 = 3;
+use crate::ir::{
+    Block, CallData, CallKind, Edge, Func, Function, List, Module, Node, Strategy, Type, Value,
+};
+use crate::mem::{Arena, Fallible};
 
 /// When [`Module::place_polls`] inlines a strategy's own poll. The compiled code is the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,22 +66,43 @@ pub(crate) fn place_polls(
     if !gets_polls(module, f.id) {
         return Ok(());
     }
-    if strategy.back_edge_polls && f.may_have_cycles() {
-        for &header in unpolled_cycles(f, module, flow.get(f)?, strategy, arena)?.iter() {
-            insert_poll(f, module, strategy, header)?;
+    let may_unwind = strategy.return_polls && f.calls.values().iter().any(is_compiled);
+    if may_unwind || strategy.back_edge_polls && f.may_have_cycles() {
+        for &site in poll_sites(f, module, flow.get(f)?, strategy, arena)? {
+            let before = match site {
+                Site::Head(block) => start_of(f, block),
+                Site::Edge(edge) => end_of(f, edge)?,
+                Site::Return(block) => f.terminator(block),
+            };
+            insert_poll(f, module, strategy, before)?;
         }
     }
     if strategy.entry_polls {
-        insert_poll(f, module, strategy, Function::ENTRY)?;
+        insert_poll(f, module, strategy, start_of(f, Function::ENTRY))?;
     }
     Ok(())
+}
+
+fn is_compiled(call: &CallData) -> bool {
+    call.kind == CallKind::Compiled
+}
+
+fn start_of(f: &Function<'_>, block: Block) -> Value {
+    f.first(block).expect("a reachable block has a terminator")
+}
+
+/// An instruction that runs just if `edge` is taken, and is the last to.
+fn end_of(f: &mut Function<'_>, edge: Edge) -> Fallible<Value> {
+    let from = f.edges[edge].from;
+    let block = if f.out_edges(from).len() == 1 { from } else { f.split_edge(edge)? };
+    Ok(f.terminator(block))
 }
 
 fn insert_poll(
     f: &mut Function<'_>,
     module: &Module<'_>,
     strategy: &Strategy,
-    block: Block,
+    before: Value,
 ) -> Fallible {
     let node = match strategy.poll {
         None => Node::Poll,
@@ -100,86 +120,7 @@ fn insert_poll(
             Node::Call { site, args: List::EMPTY }
         }
     };
-    let first = f.first(block).expect("a reachable block has a terminator");
-    f.insert(node, Type::Void, first).map(drop)
-}
-
-/// The targets of the back edges that need a poll.
-fn unpolled_cycles<'s>(
-    f: &Function<'_>,
-    module: &Module<'_>,
-    flow: &Flow<'_>,
-    strategy: &Strategy,
-    arena: &'s Arena<'s>,
-) -> Fallible<&'s [Block]> {
-    let is_short = short_loops(f, flow, strategy, arena)?;
-    let polled_since = polled_since(f, module, flow, arena)?;
-    let mut targets = arena.vec();
-    for &block in flow.cfg.rpo() {
-        let needs_poll = |&edge: &_| {
-            let from = f.edges[edge].from;
-            let closes =
-                flow.loops.headed_by(block).filter(|&this| flow.loops.contains(this, from));
-            let is_covered =
-                |this| is_short[this] || polled_since[from] > flow.cfg.rpo_index(block);
-            flow.cfg.is_back_edge(f, edge)
-                && !(f.blocks[from].no_polls && f.blocks[block].no_polls)
-                && !closes.is_some_and(is_covered)
-        };
-        if flow.cfg.in_edges(block).iter().any(needs_poll) {
-            targets.push(block)?;
-        }
-    }
-    Ok(targets.into_slice())
-}
-
-/// For each loop, whether the product of its trip count and those of the loops in it is under the
-/// strategy's bound.
-fn short_loops<'s>(
-    f: &Function<'_>,
-    flow: &Flow<'_>,
-    strategy: &Strategy,
-    arena: &'s Arena<'s>,
-) -> Fallible<Table<'s, Loop, bool>> {
-    let count = flow.loops.ids().len();
-    let (mut inner_trips, mut is_short) = (arena.table(count, 1u64)?, arena.table(count, false)?);
-    for this in flow.loops.ids() {
-        let back_edges =
-            flow.max_back_edges(f, this, &|value| Interval::of(f, value, INTERVAL_DEPTH));
-        let trips = back_edges.map_or(u64::MAX, |count| count.saturating_add(1));
-        let product = trips.saturating_mul(inner_trips[this]);
-        is_short[this] = product < strategy.unpolled_trips.into();
-        if let Some(parent) = flow.loops.parent(this) {
-            inner_trips[parent] = product.max(inner_trips[parent]);
-        }
-    }
-    Ok(is_short)
-}
-
-/// For each block, a number such that every forward path to the block's end has polled in some block
-/// whose position in reverse postorder, plus one, is at least that.
-fn polled_since<'s>(
-    f: &Function<'_>,
-    module: &Module<'_>,
-    flow: &Flow<'_>,
-    arena: &'s Arena<'s>,
-) -> Fallible<Table<'s, Block, u32>> {
-    let has_entry_poll = |callee| {
-        gets_polls(module, callee) && module.strategy_of(callee).is_some_and(|s| s.entry_polls)
-    };
-    let polls = |inst| match f[inst].call_site() {
-        Some(site) => f.calls[site].callee.is_some_and(has_entry_poll),
-        None => matches!(f[inst], Node::Poll),
-    };
-    let mut since = arena.table(f.blocks.len(), 0)?;
-    for &block in flow.cfg.rpo().iter().filter(|&&block| flow.loops.depth(block) > 0) {
-        let forward = flow.cfg.in_edges(block).iter().filter(|&&e| !flow.cfg.is_back_edge(f, e));
-        since[block] = match f.insts(block).any(polls) {
-            true => flow.cfg.rpo_index(block) + 1,
-            false => forward.map(|&edge| since[f.edges[edge].from]).min().unwrap_or(0),
-        };
-    }
-    Ok(since)
+    f.insert(node, Type::Void, before).map(drop)
 }
 
 /// Inlines each call of the strategy's own poll. One that the inliner declines stays a statepoint.

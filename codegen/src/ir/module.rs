@@ -63,7 +63,8 @@ impl Signature<'_> {
     }
 }
 
-/// What a collector asks of the functions that use it. The default asks for everything.
+/// What a collector asks of the functions that use it. The default asks for all that
+/// is safe in any program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Strategy {
@@ -71,12 +72,19 @@ pub struct Strategy {
     pub entry_polls: bool,
     /// Poll on back edges.
     pub back_edge_polls: bool,
+    /// Poll before a return if compiled code has been called since the last poll, so that a
+    /// recursion also polls while it unwinds. The client promises that no function returns the
+    /// address of a moving object as an integer.
+    pub return_polls: bool,
     /// Make every call a safepoint, but for a leaf's. Without this, the client promises that nothing
     /// moves during a call that it has not marked as a statepoint.
     pub call_safepoints: bool,
-    /// A loop needs no poll if its trip count, times those of the unpolled loops in it, is known to
-    /// be under this.
+    /// A loop has a poll unless its trip count, times those of the loops in it, is known to be
+    /// under this.
     pub unpolled_trips: u32,
+    /// About how many instructions the loops without a poll may take together, from one poll to the
+    /// next.
+    pub unpolled_work: u32,
     /// A function without parameters or results to inline as the poll, in place of the default.
     pub poll: Option<Func>,
     /// References may stay in callee-saved registers across calls.
@@ -91,8 +99,10 @@ impl Default for Strategy {
         Strategy {
             entry_polls: true,
             back_edge_polls: true,
+            return_polls: false,
             call_safepoints: true,
             unpolled_trips: 1 << 16,
+            unpolled_work: 1 << 18,
             poll: None,
             roots_in_registers: true,
             encoded_references: true,

@@ -98,6 +98,10 @@ impl<'t> Items<'t, '_> {
                 *switch(strategy) = false;
             } else if line.eat("unpolled_trips") {
                 strategy.unpolled_trips = line.integer()?;
+            } else if line.eat("unpolled_work") {
+                strategy.unpolled_work = line.integer()?;
+            } else if line.eat("return_polls") {
+                strategy.return_polls = true;
             } else if line.eat("poll") {
                 self.polls.push((id, *line))?;
                 line.take();

@@ -131,6 +131,10 @@ impl ItemPrinter<'_, '_> {
         if strategy.unpolled_trips != Strategy::default().unpolled_trips {
             write!(out, " unpolled_trips {}", strategy.unpolled_trips)?;
         }
+        if strategy.unpolled_work != Strategy::default().unpolled_work {
+            write!(out, " unpolled_work {}", strategy.unpolled_work)?;
+        }
+        keyword(out, strategy.return_polls.then_some("return_polls"))?;
         strategy.poll.map_or(Ok(()), |poll| write!(out, " poll {}", self.name(poll)))?;
         writeln!(out)
     }

@@ -23,18 +23,13 @@ struct Copier<'c, 'a> {
 
 /// Gives the first block of the copy.
 #[inline(never)]
-pub(super) fn build(
-    f: &mut Function<'_>,
-    plan: &Plan<'_>,
-    strip: u32,
-    arena: &Arena<'_>,
-) -> Fallible<Block> {
+pub(super) fn build(f: &mut Function<'_>, plan: &Plan<'_>, arena: &Arena<'_>) -> Fallible<Block> {
     let (block, place) = (plan.blocks[0], f.place_of(plan.exit.inst));
     let (values, blocks, state, operands) = (arena.map(), arena.map(), arena.vec(), arena.vec());
     let mut copier = Copier { f, plan, block, place, values, blocks, state, operands };
     let head = copier.block_with_state()?;
     copier.start_iteration(head)?;
-    let rounds = copier.count_rounds(strip)?;
+    let rounds = copier.count_rounds()?;
     copier.test_checks(rounds)?;
 
     let from = copier.block;
@@ -54,11 +49,6 @@ pub(super) fn build(
 
     for edge in [plan.entry, plan.back] {
         copier.f.redirect(edge, head, copier.f.edges[edge].args);
-    }
-    // A loop that was too short for a poll still is, though its counter no longer shows it.
-    if plan.most_trips.is_some_and(|trips| trips <= strip.into()) {
-        let latch = copier.f.edges[plan.back].from;
-        [head, latch].into_iter().for_each(|block| copier.f.blocks[block].no_polls = true);
     }
     Ok(copy)
 }
@@ -185,7 +175,7 @@ impl Copier<'_, '_> {
     }
 
     /// How many rounds the copy can do before the exit test may fail: at least one.
-    fn count_rounds(&mut self, strip: u32) -> Fallible<Value> {
+    fn count_rounds(&mut self) -> Fallible<Value> {
         let Test { varying, slope, cond, limit, .. } = self.plan.exit;
         let first = self.first_value(varying)?;
         if cond != Ne {
@@ -201,7 +191,7 @@ impl Copier<'_, '_> {
         let beyond = self.binary(Sub, distance, least)?;
         let more = self.binary_imm(Shr, beyond, stride.ilog2().into())?;
         let more = self.convert(more, Type::I64)?;
-        let most = self.f.constant(Type::I64, u64::from(strip) / self.plan.factor as u64 - 1)?;
+        let most = self.f.constant(Type::I64, self.plan.strip / self.plan.factor as u64 - 1)?;
         let args = [self.compare(Ult, more, most)?, more, most];
         let more = self.append(Node::Select { args }, Type::I64, self.place)?;
         self.binary_imm(Add, more, 1)

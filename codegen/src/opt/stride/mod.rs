@@ -11,7 +11,7 @@
 //! The loop is left only from its own body, so the values that it defines need no merging. Where the
 //! copy would leave early it goes to the body instead, which does that iteration again; so nothing may
 //! be stored before such an exit. The cycle through the head gets the poll, and the copy's limit is
-//! under the strategy's bound for a loop without one.
+//! under the strategy's bounds for a loop without one.
 
 mod affine;
 mod copy;
@@ -20,7 +20,9 @@ use affine::Affine;
 
 use super::ranges::relation;
 use crate::analysis::{Flow, Interval, Loop, SharedFlow};
-use crate::ir::{Block, Condition, DebugRecord, Edge, Function, Module, Node, Type, Value};
+use crate::ir::{
+    Block, Condition, DebugRecord, Edge, Function, Module, Node, Strategy, Type, Value,
+};
 use crate::mem::{Arena, Fallible, Packed, Table};
 
 /// The most instructions in a loop that is copied, and in all of its copy.
@@ -29,8 +31,6 @@ const MAX_UNROLLED: usize = 56;
 const MAX_FACTOR: usize = 4;
 /// A loop that never goes round this often does not repay the tests in its head.
 const MIN_TRIPS: u64 = 32;
-/// The most iterations between two visits to the head.
-const STRIP: u32 = 1 << 16;
 /// The most checks that the head takes over.
 const MAX_CHECKS: usize = 8;
 
@@ -52,8 +52,8 @@ struct Plan<'s> {
     entry: Edge,
     back: Edge,
     exit: Test,
-    /// The most back edges that the loop can take, if that is known.
-    most_trips: Option<u64>,
+    /// The most iterations between two visits to the head.
+    strip: u64,
     checks: heapless::Vec<Test, MAX_CHECKS>,
     affine: Affine<'s>,
     /// How many iterations one round of the copy does.
@@ -67,29 +67,28 @@ pub(crate) fn stride_loops(
     flow: &SharedFlow<'_>,
     arena: &mut Arena<'_>,
 ) -> Fallible {
-    let strip =
-        module.strategy_of(f.id).map_or(STRIP, |s| s.unpolled_trips.saturating_sub(2).min(STRIP));
-    if !f.may_have_cycles() || u64::from(strip) < MIN_TRIPS {
+    if !f.may_have_cycles() {
         return Ok(());
     }
-    if copy_loops(f, flow.get(f)?, strip, arena)? { super::clean_up(f, arena) } else { Ok(()) }
+    let strategy = &module.strategy_of(f.id).copied().unwrap_or_default();
+    if copy_loops(f, flow.get(f)?, strategy, arena)? { super::clean_up(f, arena) } else { Ok(()) }
 }
 
 /// Says whether any loop was fit.
 fn copy_loops(
     f: &mut Function<'_>,
     flow: &Flow<'_>,
-    strip: u32,
+    strategy: &Strategy,
     arena: &Arena<'_>,
 ) -> Fallible<bool> {
     let mut copies: Table<Loop, Packed<Block>> =
         arena.table(flow.loops.ids().len(), Packed::NONE)?;
     let mut plans = arena.vec();
     for this in flow.loops.ids() {
-        plans.extend(Plan::new(f, flow, this))?;
+        plans.extend(Plan::new(f, flow, this, strategy))?;
     }
     for plan in &plans {
-        copies[plan.this] = copy::build(f, plan, strip, arena)?.into();
+        copies[plan.this] = copy::build(f, plan, arena)?.into();
     }
 
     // The copy has no debug records, so what those of the loop say ends there.
@@ -106,7 +105,7 @@ fn copy_loops(
 
 impl<'s> Plan<'s> {
     #[inline(never)]
-    fn new(f: &Function<'_>, flow: &'s Flow<'s>, this: Loop) -> Option<Self> {
+    fn new(f: &Function<'_>, flow: &'s Flow<'s>, this: Loop, strategy: &Strategy) -> Option<Self> {
         let (header, blocks) =
             (flow.loops.header(this), &flow.loops.order()[flow.loops.span(this)]);
         let &[entry, back] = flow.cfg.in_edges(header) else { return None };
@@ -129,7 +128,10 @@ impl<'s> Plan<'s> {
             return None;
         }
         let most_trips = flow.max_back_edges(f, this, &|value| Interval::of(f, value, 3));
-        if most_trips.is_some_and(|trips| trips < MIN_TRIPS) {
+        // Half of the bound on work leaves room for the head, and for the copy's own count.
+        let strip = (u64::from(strategy.unpolled_work) / 2 / size as u64)
+            .min(strategy.unpolled_trips.saturating_sub(2).into());
+        if most_trips.unwrap_or(u64::MAX).min(strip) < MIN_TRIPS {
             return None;
         }
 
@@ -165,7 +167,7 @@ impl<'s> Plan<'s> {
             entry,
             back,
             exit,
-            most_trips,
+            strip,
             checks,
             affine,
             factor,

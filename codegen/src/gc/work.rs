@@ -1,0 +1,63 @@
+//! Estimates of work, in instructions, by which polls are placed.
+
+use crate::analysis::{Flow, Interval, Loop};
+use crate::ir::{Block, CallKind, Function, Value};
+use crate::mem::{Arena, Fallible, Table};
+
+/// What a call is taken to cost. A leaf or a host function that may do more has to look for a
+/// request by itself. This is about as much as copying 4 KiB.
+const CALL: u64 = 512;
+/// How many operations behind a loop's start and limit are read for their intervals.
+const INTERVAL_DEPTH: u32 = 3;
+
+/// The work of one instruction.
+pub(super) fn of_instruction(f: &Function<'_>, inst: Value) -> u64 {
+    if f[inst].call_site().is_some() { CALL } else { 1 }
+}
+
+/// Whether `inst` calls compiled code, which may have run up to its own bound when it returns.
+pub(super) fn calls_compiled_code(f: &Function<'_>, inst: Value) -> bool {
+    f[inst].call_site().is_some_and(|site| f.calls[site].kind == CallKind::Compiled)
+}
+
+/// The most that one entry into a loop does, the loops in it included. `u64::MAX` stands for unknown.
+#[derive(Clone, Copy)]
+pub(super) struct LoopCost {
+    /// Its trip count, times the largest such product among the loops in it.
+    pub trips: u64,
+    pub work: u64,
+    pub calls_compiled_code: bool,
+}
+
+/// The cost of each loop. Every block of a loop counts in every trip, whichever way it branches.
+pub(super) fn of_loops<'s>(
+    f: &Function<'_>,
+    flow: &Flow<'_>,
+    arena: &'s Arena<'s>,
+) -> Fallible<Table<'s, Loop, LoopCost>> {
+    let empty = LoopCost { trips: 1, work: 0, calls_compiled_code: false };
+    let mut costs = arena.table(flow.loops.ids().len(), empty)?;
+    let in_loop = |&block: &Block| Some((block, flow.loops.innermost(block)?));
+    for (block, this) in flow.cfg.rpo().iter().filter_map(in_loop) {
+        for inst in f.insts(block) {
+            costs[this].work += of_instruction(f, inst);
+            costs[this].calls_compiled_code |= calls_compiled_code(f, inst);
+        }
+    }
+    // Inner loops come first, so each entry has become that of one whole trip when its turn comes.
+    for this in flow.loops.ids() {
+        let back_edges =
+            flow.max_back_edges(f, this, &|value| Interval::of(f, value, INTERVAL_DEPTH));
+        let trips = back_edges.map_or(u64::MAX, |count| count.saturating_add(1));
+        let cost = &mut costs[this];
+        (cost.trips, cost.work) =
+            (trips.saturating_mul(cost.trips), trips.saturating_mul(cost.work));
+        if let (Some(parent), inner) = (flow.loops.parent(this), costs[this]) {
+            let outer = &mut costs[parent];
+            outer.trips = outer.trips.max(inner.trips);
+            outer.work = outer.work.saturating_add(inner.work);
+            outer.calls_compiled_code |= inner.calls_compiled_code;
+        }
+    }
+    Ok(costs)
+}
