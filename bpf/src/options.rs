@@ -7,7 +7,8 @@ use stillpoint_codegen::{self as codegen, Tier, Verify};
 
 use crate::ErrorKind;
 
-/// How to compile. The default is the optimising tier with every check.
+/// How to compile. The default is the optimising tier with every check, each masked against
+/// speculation.
 ///
 /// ```
 /// # use stillpoint_bpf::*;
@@ -23,6 +24,7 @@ use crate::ErrorKind;
 pub struct CompileOptions<'c> {
     pub(crate) tier: Tier,
     pub(crate) unchecked: bool,
+    trusted: bool,
     pub(crate) target: Target,
     /// Those that the host has vouched for.
     host_thunks: Option<Thunks>,
@@ -65,6 +67,12 @@ impl<'c> CompileOptions<'c> {
     pub unsafe fn host_thunks(self, indirect: usize, ret: usize) -> Self {
         let thunks = Thunks::Host { indirect: indirect as u64, ret: ret as u64 };
         CompileOptions { host_thunks: Some(thunks), ..self }.target(self.target)
+    }
+
+    /// Leaves out the masks that keep a mispredicted branch from reading out of bounds, for a host
+    /// that trusts its programs. The memory checks stay, and so do the defences that the target names.
+    pub fn trusted(self) -> Self {
+        CompileOptions { trusted: true, ..self }
     }
 
     /// Leaves out the memory checks, for a host that has a verifier of its own.
@@ -121,6 +129,18 @@ impl<'c> CompileOptions<'c> {
     #[doc(hidden)]
     pub fn without_scheduling(self) -> Self {
         CompileOptions { without_scheduling: true, ..self }
+    }
+
+    /// Whether accesses are masked.
+    pub(crate) fn masks(&self) -> bool {
+        !self.unchecked && (!self.trusted || self.target.index_masking)
+    }
+
+    /// The target of the back end. The IR's own instructions do the masking.
+    pub(crate) fn codegen_target(&self) -> Target {
+        let mut target = self.target;
+        target.index_masking = false;
+        target
     }
 
     pub(crate) fn codegen(&self) -> codegen::Options {

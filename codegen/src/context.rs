@@ -28,7 +28,30 @@ pub struct Context {
     pub exit_hook: usize,
     /// As `exit_hook`, for a call during which the thread counts as stopped.
     pub transition_hook: usize,
+    /// What a mask gives for a position that is out of bounds. It is here so that one `cmov` can
+    /// read it, with no register to spare.
+    pub poison: Poison,
 }
+
+/// A position that makes any address non-canonical, also when it is scaled by up to 128, so that a
+/// speculative access reads nothing. Some processors ignore an address's high bits while they
+/// speculate, and to those it is the start of the object.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Poison(u64);
+
+impl Poison {
+    /// Its value, which is above every size.
+    pub const BITS: u64 = 0x5555 << 48;
+}
+
+impl Default for Poison {
+    fn default() -> Self {
+        Poison(Self::BITS)
+    }
+}
+
+const _: () = assert!(Poison::BITS > crate::ir::MAX_BOUNDED_SIZE);
 
 /// The most by which a frame may move `rsp` before it compares it with a limit. A larger frame is
 /// checked first.

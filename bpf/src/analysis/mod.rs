@@ -60,10 +60,8 @@ use crate::shared::Unique;
 pub enum Effort {
     /// No facts.
     None,
-    /// Nothing is learnt from a branch or a check, since that does not hold while the processor
-    /// guesses at it.
-    BranchBlind,
-    /// As `BranchBlind`, but for the functions that point into their frames. The budget is small.
+    /// Branches and checks refine values only in the functions that point into their frames. The
+    /// budget is small.
     Coarse,
     Precise,
 }
@@ -73,7 +71,10 @@ pub struct Settings {
     pub effort: Effort,
     /// Without checks, any number may be an address.
     pub checked: bool,
-    /// Whether lent memory is such a number, and has no owner.
+    /// Lowering masks each offset by what is known of its owners, so no branch or check may rule out
+    /// some of those: a processor that speculates gets past it with the others.
+    pub masked: bool,
+    /// Whether lent memory is such a number, and has no owner. The analysis decides that.
     pub bare_loans: bool,
 }
 
@@ -114,13 +115,11 @@ impl<'a> Analysis<'a> {
     /// The result is boxed, to spare the stack.
     pub fn new(
         code: &'a Code<'a>,
-        effort: Effort,
-        checked: bool,
+        settings: Settings,
         memory: Memory<'a>,
     ) -> Fallible<Unique<'a, Self>> {
-        let settings = Settings { effort, checked, bare_loans: false };
         let analysis = Self::with_settings(code, settings, memory)?;
-        if checked || !analysis.loans_can_be_bare() {
+        if settings.checked || !analysis.loans_can_be_bare() {
             return Ok(analysis);
         }
         drop(analysis);
@@ -138,7 +137,7 @@ impl<'a> Analysis<'a> {
         // reach, and so needs no other.
         let mut attempts: &[bool] = match settings.effort {
             Effort::None => &[],
-            Effort::BranchBlind | Effort::Coarse => &[false, true],
+            Effort::Coarse => &[false, true],
             Effort::Precise => &[false, false, true],
         };
         loop {

@@ -66,6 +66,8 @@ pub struct Shape {
     pub number: Range,
     pub offset: Range,
     pub size: Range,
+    /// The least size, counting one that is not a constant as 0. No branch has a say in it.
+    pub sure_size: i64,
     /// What each virtual address is a multiple of.
     pub align: u32,
     /// The element size, if all are allocations that agree in it.
@@ -85,6 +87,7 @@ impl Shape {
         number: Range::FULL,
         offset: Range::FULL,
         size: Range::new(0, MAX_LOAN),
+        sure_size: 0,
         align: 1,
         element: None,
         may_be_lent: true,
@@ -100,6 +103,7 @@ impl Shape {
         number: Range::EMPTY,
         offset: Range::EMPTY,
         size: Range::EMPTY,
+        sure_size: MAX_LOAN,
         align: NULL_PAGE as u32,
         element: None,
         may_be_lent: false,
@@ -227,6 +231,7 @@ impl Analysis<'_> {
             let is_lent = object.is_lent();
             shape.offset = shape.offset.join(target.offset);
             shape.size = shape.size.join(object.size);
+            shape.sure_size = shape.sure_size.min(object.size.as_constant().unwrap_or(0));
             shape.align = shape.align.min(object.align);
             shape.element = object.element.filter(|&it| position == 0 || shape.element == Some(it));
             shape.may_be_lent |= is_lent;

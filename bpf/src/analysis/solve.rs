@@ -196,12 +196,16 @@ impl Solver<'_, '_> {
             Op::Unary(op, width) => Fact::number(first.bits().unary(op, width)),
             Op::Narrow { size, .. } => Fact::number(first.bits().extend(size, false)),
             Op::Compared { condition, width, holds } => {
-                self.cells.compared((condition, holds, width), *first, second.bits())?
+                let first = *first;
+                let refined =
+                    self.cells.compared((condition, holds, width), first, second.bits())?;
+                Fact { owners: self.kept(first.owners, refined.owners), ..refined }
             }
             Op::Accessed(offset) => {
                 let Fact { number, owners } = *first;
                 let number = if may_be_raw(self.settings, number) { number } else { Range::EMPTY };
-                Fact { number, owners: self.cells.accessed(owners, offset)? }
+                let refined = self.cells.accessed(owners, offset)?;
+                Fact { number, owners: self.kept(owners, refined) }
             }
             // Without checks, two numbers may add up to an address.
             Op::Indexed { .. } if !self.settings.checked && !second.number.is_empty() => *first,
@@ -220,6 +224,13 @@ impl Solver<'_, '_> {
             Op::Call(Callee::Builtin(builtin)) => self.builtin(node, builtin)?,
             Op::Call(Callee::Register(_)) => self.indirect_call(node)?,
         })
+    }
+
+    /// The owners after a refinement. See [`Settings::masked`]. If none is left, lowering drops the
+    /// owner itself.
+    fn kept(&self, before: Set, after: Set) -> Set {
+        let rules_out_some = !after.is_empty() && after.len() < before.len();
+        if self.settings.masked && rules_out_some { before } else { after }
     }
 
     fn place(&self, node: NodeId, offset: i16, size: Size) -> Place {

@@ -58,10 +58,8 @@ impl Lowerer<'_, '_> {
 
     fn leaf_or_bridge(&mut self, node: NodeId, request: Request) -> Fallible<Value> {
         let (slow, done, len) = (self.b.cold_block()?, self.b.block()?, self.input_bits(node, 2)?);
-        // A mask cannot keep a leaf inside its bounds while the processor guesses.
-        let longest = if self.masks_indices { 0 } else { LEAF_BYTES };
         let last = self.add_imm(len, -1)?;
-        let is_moderate = self.b.compare_imm(Ult, last, longest)?;
+        let is_moderate = self.b.compare_imm(Ult, last, LEAF_BYTES)?;
         self.go_on_if(is_moderate, slow)?;
         let first = self.try_bytes(node, 0, len, request != Request::Compare, slow)?;
         let second = match request {
@@ -97,7 +95,7 @@ impl Lowerer<'_, '_> {
         slow: Block,
     ) -> Fallible<Value> {
         let pointer = self.analysis.graph.input(node, input);
-        let spot = &self.spot(pointer, self.val(pointer), 0)?;
+        let spot = &mut self.spot(pointer, self.val(pointer), 0)?;
         if self.plan.checked {
             let size = self.size(spot)?;
             let starts_inside = self.b.compare(Ult, spot.pointer.word, size)?;
@@ -109,6 +107,9 @@ impl Lowerer<'_, '_> {
                 let flag = self.flag(spot.pointer, READ_ONLY)?;
                 let is_writable = self.b.compare_imm(Eq, flag, 0)?;
                 self.go_on_if(is_writable, slow)?;
+            }
+            if self.analysis.settings.masked {
+                spot.pointer.word = self.mask_range(spot.pointer.word, len, size)?;
             }
         }
         let (base, displacement) = self.locate(spot)?;

@@ -7,6 +7,7 @@
 
 mod allocate;
 mod arithmetic;
+mod bounds;
 mod bytes;
 mod call;
 mod check;
@@ -32,7 +33,7 @@ use self::imports::Imports;
 use self::plan::Plan;
 use self::recent::Recent;
 use self::value::{Form, Val};
-use crate::analysis::{Analysis, BlockId, Boundary, Effort, NodeId, ObjectId};
+use crate::analysis::{Analysis, BlockId, Boundary, Effort, NodeId, ObjectId, Settings};
 use crate::code::{Code, EntryKind, FunctionId, Static};
 use crate::shared::Unique;
 use crate::{CompileOptions, ErrorKind, Tier};
@@ -94,7 +95,6 @@ struct Lowerer<'l, 'a> {
     recent: Recent,
     /// Whether the IR goes to the fast tier, which hoists and merges nothing.
     is_fast: bool,
-    masks_indices: bool,
     has_barriers: bool,
     checks: usize,
 }
@@ -118,11 +118,12 @@ pub fn lower<'a>(
 ) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
     let effort = match options.tier {
         _ if options.without_analysis => Effort::None,
-        _ if options.target.index_masking => Effort::BranchBlind,
         Tier::Fast => Effort::Coarse,
         _ => Effort::Precise,
     };
-    let analysis = Analysis::new(code, effort, !options.unchecked, memory)?;
+    let (checked, masked) = (!options.unchecked, options.masks());
+    let settings = Settings { effort, checked, masked, bare_loans: false };
+    let analysis = Analysis::new(code, settings, memory)?;
     let mut lowered = Lowered::empty(memory)?;
     lowered.plan.place(&analysis)?;
     lowered.analysed = analysis.is_solved();
@@ -285,7 +286,6 @@ impl<'a> Lowered<'a> {
             fresh: None,
             recent: Recent::default(),
             is_fast: options.tier == Tier::Fast,
-            masks_indices: options.target.index_masking,
             has_barriers: !options.without_barriers,
             checks: 0,
         };

@@ -17,8 +17,6 @@ pub enum Settled {
     /// The word at this offset from its owner.
     Field(i32),
     Length,
-    /// How many offsets an access of this width may have.
-    Limit(u32),
 }
 
 /// How many pointers are remembered. Each has one row that it can take.

@@ -89,7 +89,7 @@ fn generate<'a>(
     code_memory: &'a dyn CodeMemory,
     memory: Memory<'a>,
 ) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
-    let compiler = Compiler::in_memory(working, options.target, options.codegen());
+    let compiler = Compiler::in_memory(working, options.codegen_target(), options.codegen());
     // Matching by reference keeps one copy of the object on the stack.
     match &compiler.compile(&mut lowered.module) {
         Ok(object) => install(lowered, object, code_memory, memory),

@@ -14,6 +14,15 @@ fn smear(value: u64) -> u64 {
     u64::MAX.checked_shr(value.leading_zeros()).unwrap_or(0)
 }
 
+impl Function<'_> {
+    /// Whether `position + width <= size` by what the instructions compute, whichever way any branch
+    /// went. That also holds while the processor speculates.
+    pub(crate) fn is_always_inside(&self, position: Value, width: u8, size: Value) -> bool {
+        let last = self.constant_of(size).and_then(|size| size.checked_sub(width.into()));
+        last.is_some_and(|last| Interval::under_speculation(self, position, 4).hi <= last)
+    }
+}
+
 impl Interval {
     pub const fn exactly(value: u64) -> Self {
         Interval { lo: value, hi: value }
@@ -155,6 +164,16 @@ impl Interval {
             Some(depth) => Self::of(f, operand, depth),
             None => f.constant_of(operand).map_or(Self::full(f.ty(operand)), Self::exactly),
         })
+    }
+
+    /// As [`Self::of`], but a division may give anything: its code has a branch of its own.
+    fn under_speculation(f: &Function<'_>, value: Value, depth: u32) -> Self {
+        match (f[value], depth) {
+            (Node::Const(bits), _) => Self::exactly(bits),
+            (Node::Binary { op, .. }, _) if op.is_division() => Self::full(f.ty(value)),
+            (_, 0) => Self::full(f.ty(value)),
+            _ => Self::of_node(f, value, |operand| Self::under_speculation(f, operand, depth - 1)),
+        }
     }
 
     /// `ty` is that of the result.

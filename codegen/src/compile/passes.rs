@@ -23,6 +23,7 @@ pub(super) const IR_PASSES: &[IrPass] = &[
     opt_only("ranges",      |u| Ok(opt::apply_ranges(u.f, u.target, u.flow, u.arena)?)),
     opt_only("stride",      |u| Ok(opt::stride_loops(u.f, u.module, u.flow, u.arena)?)),
     opt_only("checks",      |u| Ok(opt::merge_checks(u.f, u.arena)?)),
+    opt_only("expand",      |u| Ok(opt::expand_checks(u.f, u.arena)?)),
     both("place-polls",     |u| Ok(gc::place_polls(u.f, u.module, u.flow, u.arena)?)),
     both("inline-polls",    |u| Ok(gc::inline_polls(u.f, u.module)?)),
     both("statepoints",     |u| gc::resolve_statepoints(u.f, u.module, u.flow, u.arena)),

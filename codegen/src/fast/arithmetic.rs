@@ -228,7 +228,7 @@ impl Walk<'_, '_> {
     }
 
     /// Compares two integers or references.
-    fn order(&mut self, cond: Condition, [left, right]: [Value; 2]) -> Cond {
+    pub(super) fn order(&mut self, cond: Condition, [left, right]: [Value; 2]) -> Cond {
         let (size, swaps) = (self.size(left), self.f.constant_of(left).is_some());
         let (cond, left, right) =
             if swaps { (cond.swapped(), right, left) } else { (cond, left, right) };

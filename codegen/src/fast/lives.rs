@@ -254,6 +254,11 @@ impl Pass<'_, '_> {
                 self.condition(inst, args[0]);
                 args[1..].iter().for_each(|&detail| self.keep(detail, self.now));
             }
+            Node::Bounds { args, .. } => {
+                let args = f.list(args);
+                self.read_both([args[0], args[1]]);
+                args[2..].iter().for_each(|&detail| self.keep(detail, self.now));
+            }
             Node::Call { .. } | Node::Invoke { .. } => self.call(inst),
             _ => f.operands(inst).iter().for_each(|&operand| self.read(operand)),
         }

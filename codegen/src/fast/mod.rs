@@ -10,6 +10,7 @@
 
 mod arithmetic;
 mod calls;
+mod checks;
 mod crowd;
 mod edges;
 mod lives;
@@ -22,7 +23,7 @@ use crate::Error;
 use crate::analysis::Flow;
 use crate::ir::{Block, Function, Module, Node, Type, Value};
 use crate::mem::{Arena, ArenaVec, Fallible, Id, Vec};
-use crate::x64::{FunctionEmitter, Label, ModuleEmitter, RegSet, Size, Source};
+use crate::x64::{FunctionEmitter, Label, ModuleEmitter, RegSet, Size};
 pub(crate) use crowd::is_needed_for;
 use lives::{Lives, Point};
 use registers::Registers;
@@ -131,7 +132,15 @@ impl Walk<'_, '_> {
             Node::CompareExchange { args, .. } => self.compare_exchange(inst, args),
             Node::Call { .. } => self.call(inst),
             Node::Poll => self.poll(inst),
-            Node::Guard { kind, site, args } => self.guard(inst, kind, site, self.f.list(args)),
+            Node::Guard { kind, site, args } => {
+                let args = self.f.list(args);
+                self.guard(inst, args[0], (kind, site, &args[1..]));
+            }
+            Node::Bounds { width, kind, site, args } => {
+                let args = self.f.list(args);
+                self.bounds(inst, width, [args[0], args[1]], Some((kind, site, &args[2..])));
+            }
+            Node::Mask { width, args } => self.bounds(inst, width, args, None),
             Node::Jump => self.jump(self.f.out_edges(self.block).at(0))?,
             Node::Branch { cond } => self.branch(inst, cond)?,
             Node::Switch { index } => self.switch(index)?,
@@ -145,21 +154,6 @@ impl Walk<'_, '_> {
             _ => unreachable!("a block holds only instructions"),
         }
         Ok(())
-    }
-
-    fn guard(&mut self, inst: Value, kind: u16, site: u32, args: &[Value]) {
-        let holds = self.test(inst, args[0]);
-        let details = self.details(&args[1..]);
-        self.e.set_place(self.f.place_of(inst));
-        let exit = self.e.fault_exit(kind, site, &details);
-        self.e.asm.branch(holds.negated(), exit);
-    }
-
-    fn details(&mut self, details: &[Value]) -> [(Source, u32); 2] {
-        [0, 1].map(|i| match details.get(i) {
-            Some(&detail) => (self.read(detail), self.f.ty(detail).size()),
-            None => (Source::Const(0), 8),
-        })
     }
 
     #[inline]

@@ -91,7 +91,10 @@ pub(super) fn poll_sites<'s>(
         debts: arena.table(f.blocks.len(), Debt::default())?,
         sites: arena.vec(),
     };
-    flow.cfg.rpo().iter().try_for_each(|&block| scheduler.visit(block))?;
+    for &block in flow.cfg.rpo() {
+        arena.step()?;
+        scheduler.visit(block)?;
+    }
     Ok(scheduler.sites.into_slice())
 }
 

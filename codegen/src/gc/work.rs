@@ -40,6 +40,7 @@ pub(super) fn of_loops<'s>(
     let in_loop = |&block: &Block| Some((block, flow.loops.innermost(block)?));
     for (block, this) in flow.cfg.rpo().iter().filter_map(in_loop) {
         for inst in f.insts(block) {
+            arena.step()?;
             costs[this].work += of_instruction(f, inst);
             costs[this].calls_compiled_code |= calls_compiled_code(f, inst);
         }

@@ -2,7 +2,7 @@
 
 use super::arithmetic::{atomic, binary, compare, signed, unary};
 use super::{Bits, Machine, Stack, Stop};
-use crate::ir::{Access, Edge, Func, Function, Module, Node, Param, Type, Value};
+use crate::ir::{Access, Edge, Func, Function, MAX_BOUNDED_SIZE, Module, Node, Param, Type, Value};
 use crate::mem::{Id, Vec};
 
 struct Interpreter<'m, 'a> {
@@ -62,11 +62,23 @@ impl Interpreter<'_, '_> {
                 return Err(self.fault(kind, site, &f.list(args)[1..]));
             }
             Node::Guard { .. } | Node::Poll => 0,
+            Node::Bounds { width, .. } | Node::Mask { width, .. } => self.bounds(f, inst, width)?,
             _ => return self.transfer(f, inst),
         };
         self.stack.set(inst, result);
         self.stack.go_to(f.next(inst));
         Ok(())
+    }
+
+    fn bounds(&self, f: &Function<'_>, inst: Value, width: u8) -> Result<Bits, Stop> {
+        let (span, details) = f.operands(inst).split_at(2);
+        let [position, size] = [0, 1].map(|i| self.stack.get(span[i]));
+        match f[inst] {
+            _ if size > MAX_BOUNDED_SIZE.into() => Err(Stop::Undefined("a size over 2^62")),
+            _ if position + Bits::from(width) <= size => Ok(position),
+            Node::Bounds { kind, site, .. } => Err(self.fault(kind, site, details)),
+            _ => Err(Stop::Undefined("a mask of a position that is out of bounds")),
+        }
     }
 
     fn transfer(&mut self, f: &Function<'_>, inst: Value) -> Result<(), Stop> {

@@ -388,6 +388,32 @@ impl Builder<'_, '_> {
         let args = self.function().new_list(&[&[cond], details])?;
         self.effect(Node::Guard { kind, site, args })
     }
+
+    /// A bounds check. It faults as [`Self::fault`] does unless `position + width <= size`, where
+    /// all three are unsigned and the sum does not wrap. The width is at least 1, and the size at
+    /// most [`MAX_BOUNDED_SIZE`](super::MAX_BOUNDED_SIZE).
+    ///
+    /// It gives the position as [`Self::mask`] does. An access that uses that in place of `position`
+    /// is safe from a mispredicted check, and if nothing uses it there is no mask to pay for.
+    pub fn bounds(
+        &mut self,
+        (position, width, size): (Value, u8, Value),
+        kind: u16,
+        site: u32,
+        details: &[Value],
+    ) -> Fallible<Value> {
+        let args = self.function().new_list(&[&[position, size], details])?;
+        self.append(Node::Bounds { width, kind, site, args }, Type::I64)
+    }
+
+    /// The position, for an access that is known to be in bounds because of a branch.
+    ///
+    /// A processor that mispredicts the branch gets another position here if this one is out of
+    /// bounds: one that is in bounds, or one that leads to no valid address when it is multiplied
+    /// by a power of two up to 128 and added to one. Really being out of bounds is undefined.
+    pub fn mask(&mut self, (position, width, size): (Value, u8, Value)) -> Fallible<Value> {
+        self.append(Node::Mask { width, args: [position, size] }, Type::I64)
+    }
 }
 
 /// The ends of blocks.

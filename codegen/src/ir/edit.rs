@@ -86,6 +86,7 @@ impl Function<'_> {
             Node::FuncAddr(_) => contents.addresses = true,
             Node::Poll => contents.polls = true,
             Node::Guard { .. } => contents.guards = true,
+            Node::Bounds { .. } | Node::Mask { .. } => contents.bounds = true,
             _ => {}
         }
     }

@@ -104,6 +104,8 @@ pub(crate) struct Contents {
     pub offsets: bool,
     pub addresses: bool,
     pub guards: bool,
+    /// A bounds check or a mask.
+    pub bounds: bool,
     pub divisions: bool,
     /// A cut to 32 bits, however it is spelled.
     pub truncations: bool,

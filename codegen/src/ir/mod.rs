@@ -59,6 +59,9 @@ pub(crate) use source::{DebugKind, DebugRecord, PlaceData};
 
 use crate::define_id;
 
+/// The largest size that [`Builder::bounds`] and [`Builder::mask`] may be given.
+pub const MAX_BOUNDED_SIZE: u64 = 1 << 62;
+
 define_id! {
     /// A node of a function: an instruction and its result, a parameter, or a constant.
     pub struct Value = "v"

@@ -90,6 +90,20 @@ pub(crate) enum Node {
         site: u32,
         args: List,
     },
+    /// Faults unless `position + width <= size`, and gives the position as a `Mask` does. `args` has
+    /// the position, the size and up to two details.
+    Bounds {
+        width: u8,
+        kind: u16,
+        site: u32,
+        args: List,
+    },
+    /// The position, where `position + width <= size` is known to hold. A processor that gets here
+    /// by speculation with another position gets a harmless one.
+    Mask {
+        width: u8,
+        args: [Value; 2],
+    },
 
     /// One edge.
     Jump,
@@ -136,11 +150,13 @@ macro_rules! operands {
             Node::Binary { args, .. }
             | Node::Compare { args, .. }
             | Node::Store { args, .. }
+            | Node::Mask { args, .. }
             | Node::Atomic { args, .. } => Operands::Inline(args),
             Node::Select { args } | Node::CompareExchange { args, .. } => Operands::Inline(args),
             Node::Call { args, .. }
             | Node::Invoke { args, .. }
             | Node::Guard { args, .. }
+            | Node::Bounds { args, .. }
             | Node::Return { args }
             | Node::Fault { args, .. } => Operands::Pooled(*args),
             _ => Operands::Inline($none),
@@ -165,6 +181,7 @@ impl Node {
             Node::Call { args, .. }
             | Node::Invoke { args, .. }
             | Node::Guard { args, .. }
+            | Node::Bounds { args, .. }
             | Node::Return { args }
             | Node::Fault { args, .. } => Some(args),
             _ => None,
@@ -193,7 +210,7 @@ impl Node {
         match self {
             Load { access, .. } => access.is_volatile(),
             Store { .. } | Atomic { .. } | CompareExchange { .. } => true,
-            Call { .. } | Poll | Guard { .. } => true,
+            Call { .. } | Poll | Guard { .. } | Bounds { .. } => true,
             _ => self.is_terminator(),
         }
     }
@@ -213,6 +230,7 @@ impl Node {
             Node::Select { args: [cond, a, b] } => mix(0, a, b.0.rotate_left(16) ^ cond.0),
             Node::Load { addr, offset, .. } => mix(0x80, addr, offset as u32),
             Node::Branch { cond } => mix(0x81, cond, 0),
+            Node::Mask { width, args: [a, b] } => mix(width, a, !b.0),
             _ => 0,
         }
     }

@@ -149,6 +149,8 @@ pub(super) enum Op {
     /// The first of two more operands if the test holds, and otherwise the second. A general
     /// register gets this much of it.
     Select(Test, Size),
+    /// One more operand if the test holds, and otherwise the context's poison.
+    Mask(Test),
 
     Float(Sse),
     /// Whether two floats are equal, or with `false` whether they are not.

@@ -48,6 +48,7 @@ impl Display for Op {
         match *self {
             Op::Set(test) => with_test("set", test),
             Op::Select(test, _) => with_test("select", test),
+            Op::Mask(test) => with_test("mask", test),
             Op::Guard(test) => with_test("guard", test),
             Op::Branch(test) => with_test("branch", test),
             Op::Call { statepoint } => {

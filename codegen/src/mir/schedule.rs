@@ -69,7 +69,7 @@ fn latency(op: Op) -> u16 {
         Op::Float(Sse::Div | Sse::Sqrt) => 14,
         Op::Float(_) | Op::IntToFloat(_) | Op::FloatToInt(_) | Op::Wide(_) => 4,
         Op::Multiply | Op::Popcnt => 3,
-        Op::Set(_) | Op::Select(..) => 2,
+        Op::Set(_) | Op::Select(..) | Op::Mask(_) => 2,
         _ => 1,
     }
 }

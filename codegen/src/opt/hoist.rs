@@ -1,7 +1,7 @@
 //! Loop-invariant code motion.
 //!
 //! What is pure leaves as many loops as its operands allow. So does a speculatable load, of memory
-//! that the loop does not write. Any other load, a division or a guard leaves only from the top of a
+//! that the loop does not write. Any other load, a division or a check leaves only from the top of a
 //! loop, where nothing that could fault or be seen comes before it. A loop gets a block in front of it
 //! when the first instruction moves there. A sum of three is regrouped if two of its terms can leave.
 //!
@@ -87,6 +87,7 @@ impl Hoister<'_> {
                 Node::Load { access, .. } if access.is_speculatable() => LEVELS,
                 _ if is_pure(f, inst) => LEVELS,
                 Node::Load { .. } | Node::Binary { .. } | Node::Guard { .. } => at_top.into(),
+                Node::Bounds { .. } | Node::Mask { .. } => at_top.into(),
                 _ => 0,
             };
             let around = core::iter::successors(Some(this), |&inner| loops.parent(inner));

@@ -8,6 +8,7 @@ mod checks;
 mod dce;
 mod division;
 pub(crate) mod evaluate;
+mod expand;
 mod fold;
 mod hoist;
 mod memory;
@@ -23,6 +24,7 @@ mod switches;
 pub(crate) use blocks::clear_unreachable;
 pub(crate) use checks::merge_checks;
 pub(crate) use dce::remove_dead_code;
+pub(crate) use expand::expand_checks;
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use narrow::narrow;
 pub(crate) use params::merge_equal_params;
@@ -91,7 +93,7 @@ pub(crate) fn apply_ranges(
     flow: &SharedFlow<'_>,
     arena: &mut Arena<'_>,
 ) -> Fallible {
-    if !(f.contents.guards || f.contents.divisions || f.contents.truncations) {
+    if !(f.contents.guards || f.contents.bounds || f.contents.divisions || f.contents.truncations) {
         return Ok(());
     }
     simplify(f, Knowledge::Ranges { trust_tests: !target.index_masking }, flow, arena)

@@ -15,7 +15,7 @@ use super::fold::{self, Folded};
 use super::memory::{Classes, History, Span, Version};
 use super::ranges::Ranges;
 use crate::analysis::Flow;
-use crate::ir::{Block, Edge, Function, Node, UnaryOp, Value};
+use crate::ir::{Block, Edge, Function, Node, Type, UnaryOp, Value};
 use crate::mem::{Arena, BitSet, Fallible, Packed, hash_of};
 
 /// How many rewrites there may be for each node of the input. The rules need far fewer; this makes
@@ -167,7 +167,7 @@ impl Numbering<'_> {
             | Node::Binary { .. }
             | Node::Compare { .. }
             | Node::Select { .. } => 0,
-            Node::Guard { .. } => 0,
+            Node::Guard { .. } | Node::Bounds { .. } | Node::Mask { .. } => 0,
             Node::Load { access, .. } if access.is_volatile() => return Ok(Folded::Unchanged),
             Node::Load { access, .. } if access.is_immutable() => 0,
             Node::Load { access, addr, offset } => {
@@ -199,7 +199,7 @@ impl Numbering<'_> {
             {
                 let dominates = |above| self.flow.dominators.dominates(above, block);
                 if seen != inst && f.block_of(seen).is_some_and(dominates) {
-                    return Ok(if f[inst].has_effect() {
+                    return Ok(if f.ty(inst) == Type::Void {
                         Folded::Nothing
                     } else {
                         Folded::Value(seen)
@@ -228,11 +228,14 @@ impl Numbering<'_> {
     }
 }
 
-/// What two instructions must share to be the same. For guards that is only the condition.
+/// What two instructions must share to be the same. For checks that is only what they test.
 #[inline]
 fn key_of(f: &Function<'_>, inst: Value) -> Node {
     match f[inst] {
         Node::Guard { args, .. } => Node::Branch { cond: f.list(args)[0] },
+        Node::Bounds { width, args, .. } => {
+            Node::Mask { width, args: [0, 1].map(|i| f.list(args)[i]) }
+        }
         Node::Load { access, addr, offset } => Node::Load { access: access.pinned(), addr, offset },
         node => node,
     }

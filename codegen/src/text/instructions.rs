@@ -18,7 +18,7 @@ const ANY: Type = Type::Void;
 type Reader = for<'p, 't, 'a> fn(&mut Body<'p, 't, 'a>, &Statement<'t>) -> Parsed<(Node, Type)>;
 
 /// The instructions that the IR's tables of operations do not name.
-const READERS: [(&str, Reader); 14] = [
+const READERS: [(&str, Reader); 16] = [
     ("select", |body, statement| body.select(statement.stated)),
     ("load", |body, statement| body.load(statement)),
     ("store", |body, statement| body.store(statement)),
@@ -28,7 +28,11 @@ const READERS: [(&str, Reader); 14] = [
     ("invoke", |body, _| body.invoke().map(effect)),
     ("poll", |_, _| Ok(effect(Node::Poll))),
     ("guard", |body, _| body.guard().map(effect)),
-    ("fault", |body, _| body.fault(None).map(effect)),
+    ("bounds", |body, _| Ok((body.bounds()?, Type::I64))),
+    ("mask", |body, _| body.span().map(|(width, args)| (Node::Mask { width, args }, Type::I64))),
+    ("fault", |body, _| {
+        body.fault(&[]).map(|(kind, site, args)| effect(Node::Fault { kind, site, args }))
+    }),
     ("jump", |body, _| body.edge().map(|()| effect(Node::Jump))),
     ("branch", |body, _| body.branch().map(effect)),
     ("switch", |body, _| body.switch().map(effect)),
@@ -284,22 +288,40 @@ impl<'p, 't> Body<'p, 't, '_> {
     /// `cond, fault ...`
     fn guard(&mut self) -> Parsed<Node> {
         let cond = self.value(ANY)?;
-        self.line.expect("`,`")?;
-        self.line.expect("`fault`")?;
-        self.fault(Some(cond))
+        let (kind, site, args) = self.or_fault(&[cond])?;
+        Ok(Node::Guard { kind, site, args })
     }
 
-    /// `3 site 7 (a, b)`, as a guard if there is a condition.
-    fn fault(&mut self, unless: Option<Value>) -> Parsed<Node> {
+    /// `position, 4, size, fault ...`
+    fn bounds(&mut self) -> Parsed<Node> {
+        let (width, span) = self.span()?;
+        let (kind, site, args) = self.or_fault(&span)?;
+        Ok(Node::Bounds { width, kind, site, args })
+    }
+
+    /// `position, 4, size`
+    fn span(&mut self) -> Parsed<(u8, [Value; 2])> {
+        let position = self.value(Type::I64)?;
+        self.line.expect("`,`")?;
+        let width = self.line.integer()?;
+        self.line.expect("`,`")?;
+        Ok((width, [position, self.value(Type::I64)?]))
+    }
+
+    /// `, fault ...`
+    fn or_fault(&mut self, tested: &[Value]) -> Parsed<(u16, u32, List)> {
+        self.line.expect("`,`")?;
+        self.line.expect("`fault`")?;
+        self.fault(tested)
+    }
+
+    /// `3 site 7 (a, b)`. The list has the values that are `tested`, and then the details.
+    fn fault(&mut self, tested: &[Value]) -> Parsed<(u16, u32, List)> {
         let kind = self.line.integer()?;
         let site = if self.line.eat("site") { self.line.integer()? } else { 0 };
         let mut details = self.arena.vec();
         self.optional_values(&mut details, &|_, _| None)?;
-        let args = self.f.new_list(&[unless.as_slice(), &details])?;
-        Ok(match unless {
-            Some(_) => Node::Guard { kind, site, args },
-            None => Node::Fault { kind, site, args },
-        })
+        Ok((kind, site, self.f.new_list(&[tested, &details])?))
     }
 
     /// `block(a, b)`

@@ -209,6 +209,15 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
                 write!(out, "guard {}, ", plain(cond))?;
                 self.fault(out, kind, site, details)
             }
+            Node::Bounds { width, kind, site, args } => {
+                let (&[position, size], details) =
+                    f.list(args).split_first_chunk().ok_or(fmt::Error)?;
+                write!(out, "bounds {}, {width}, {}, ", plain(position), plain(size))?;
+                self.fault(out, kind, site, details)
+            }
+            Node::Mask { width, args: [position, size] } => {
+                write!(out, "mask {}, {width}, {}", plain(position), plain(size))
+            }
             _ => self.terminator(out, block, inst),
         }
     }

@@ -61,6 +61,14 @@ impl Typing<'_, '_, '_> {
                 self.access(access, addr, f.ty(new), false)?;
                 f.ty(new)
             }
+            Node::Bounds { width, .. } | Node::Mask { width, .. } => {
+                let (span, details) =
+                    f.operands(inst).split_at_checked(2).ok_or(Problem::Corrupt)?;
+                self.all(span, [Type::I64; 2].into_iter())?;
+                require(width != 0, Problem::BadWidth)?;
+                self.details(details)?;
+                Type::I64
+            }
             _ => self.effect(block, inst).map(|()| Type::Void)?,
         };
         self.is(inst, result)

@@ -34,7 +34,8 @@ pub struct Target {
     /// A secret that seeds the blinding of constants. With one, no constant of the program that
     /// takes more than 16 bits appears in the code. Draw a new one for each compile.
     pub blinding: Option<u64>,
-    /// A front end masks each index after its bounds check, against speculation past the check.
+    /// The front end masks indices with arithmetic of its own, so no pass may conclude anything from
+    /// a test. [`Builder::bounds`](crate::ir::Builder::bounds) needs no such care.
     pub index_masking: bool,
 }
 

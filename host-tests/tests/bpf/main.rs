@@ -20,9 +20,11 @@ mod maps;
 mod memory_limits;
 mod objects;
 mod pairs;
+mod polls;
 mod printk;
 mod program_types;
 mod rules;
+mod speculation;
 mod unsupported;
 mod xdp;
 

@@ -49,7 +49,7 @@ pub fn build<'a>(
         let flow = Flow::new(&scratch, code, function, &slots)?;
         let zero = graph.push(Op::Const(0), function.start, NO_INPUTS)?;
         let refine = match assumptions.effort {
-            Effort::None | Effort::BranchBlind => false,
+            Effort::None => false,
             Effort::Coarse => slots.address_taken,
             Effort::Precise => true,
         };

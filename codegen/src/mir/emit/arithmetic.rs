@@ -41,6 +41,10 @@ impl Emitter<'_, '_, '_> {
             Op::Popcnt => asm.bit_scan(BitScan::Popcnt, size, to, left.rm()),
             Op::Set(test) => self.set(test, inst),
             Op::Select(test, moved) => self.select(test, moved, inst),
+            Op::Mask(test) => {
+                self.ensure_flags(test, inst);
+                self.e.asm.mask(test.cond, to);
+            }
 
             Op::CopyArgument => {
                 let (from, temps) = (right.reg(), [inst.extra(0), inst.extra(1)]);

@@ -70,7 +70,7 @@ impl Emitter<'_, '_, '_> {
         match form.op {
             Op::Alu(_) => tests_result(),
             Op::Add => operands[0].at == operands[1].at && tests_result(),
-            Op::Select(earlier, _) | Op::Guard(earlier) => {
+            Op::Select(earlier, _) | Op::Mask(earlier) | Op::Guard(earlier) => {
                 (earlier.by, form.size, form.inputs, form.immediate)
                     == (test.by, inst.form.size, inst.form.inputs, inst.form.immediate)
                     && compared_registers(form, operands) == Some(inputs)

@@ -76,6 +76,18 @@ impl Selector<'_, '_> {
         self.emit(Op::Select(test, size_of(self.f.ty(self.root))), size, result, inputs, &choices)
     }
 
+    /// A mask of width 1. It compares as the guard before it does, and so can take over its flags.
+    pub(super) fn mask(&mut self, [position, limit]: [Value; 2]) -> Fallible {
+        let Fused { test, size, inputs } = match self.f.constant_of(position) {
+            Some(_) => self.comparison(Condition::Ugt, limit, position, false)?,
+            None => self.comparison(Condition::Ult, position, limit, false)?,
+        };
+        let kept = 1 + inputs[0].operand_count() + inputs[1].operand_count();
+        let (result, position) =
+            (self.result(Constraint::Reuse(kept)), self.read(position, Constraint::Reg));
+        self.emit(Op::Mask(test), size, result, inputs, &[position])
+    }
+
     /// A comparison whose answer is wanted as a number. Its register is cleared before the test.
     pub(super) fn set(&mut self, cond: Condition, [left, right]: [Value; 2]) -> Fallible {
         let (ty, result) =

@@ -196,6 +196,7 @@ impl Selector<'_, '_> {
             Node::Call { .. } | Node::Invoke { .. } => self.call(),
             Node::Poll => self.poll(),
             Node::Guard { args, .. } => self.guard(f.list(args)),
+            Node::Mask { args, .. } => self.mask(args),
             Node::Jump => self.finish(Form::bare(Op::Jump, Size::S64), self.code.operands.len()),
             Node::Branch { cond } => self.branch(cond),
             Node::Switch { index } => self.switch(index),

@@ -5,6 +5,7 @@ use crate::analysis::Interval;
 use crate::ir::Condition::{self, Eq, Ne};
 use crate::ir::UnaryOp::{Sext, Zext};
 use crate::ir::{BinaryOp, Node, Type, Value};
+use crate::opt::expand::Span;
 
 impl Rewriter<'_, '_> {
     /// The comparison that holds when `value`, if it is one, does not.
@@ -124,6 +125,17 @@ impl Rewriter<'_, '_> {
     /// A value that is zero exactly when `test` is.
     fn plain_test(&self, test: Value) -> Value {
         self.operand_of(Zext, test).or(self.operand_of(Sext, test)).unwrap_or(test)
+    }
+
+    /// Only constants decide a bounds check here. What else bounds a position may yet be removed on
+    /// the strength of a branch, and the mask must then still be there.
+    pub(super) fn fold_bounds(&mut self) -> Outcome {
+        let is_decided = |span: &Span| {
+            self.f.constant_of(span.position).is_some()
+                && self.f.is_always_inside(span.position, span.width, span.size)
+        };
+        let decided = Span::of(self.f, self.inst).filter(is_decided);
+        Ok(decided.map_or(Folded::Unchanged, |span| Folded::Value(span.position)))
     }
 
     /// `node` is a guard or a branch.

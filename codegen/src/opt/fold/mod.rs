@@ -50,6 +50,7 @@ pub(super) fn fold(f: &mut Function<'_>, inst: Value) -> Outcome {
         Node::Select { args: [cond, a, b] } => r.fold_select(cond, a, b),
         Node::Load { .. } | Node::Store { .. } => r.fold_access(node),
         Node::Guard { .. } | Node::Branch { .. } => r.fold_test(node),
+        Node::Bounds { .. } | Node::Mask { .. } => r.fold_bounds(),
         _ => UNCHANGED,
     }
 }

@@ -5,18 +5,18 @@
 //! A branch or a guard adds to both for the code that it dominates. There is no iteration: what holds
 //! for a loop's parameters is read off the loop's shape when it is entered.
 
+mod bounds;
 mod loops;
 mod prove;
 
-pub(super) use prove::as_saturating_sub;
-
 use super::division;
+use super::expand::Span;
 use super::fold::{Folded, Rewriter};
 use crate::analysis::{Flow, Interval};
 use crate::ir::BinaryOp::{And, SDiv, SRem, Sar, Shr, UDiv, URem};
 use crate::ir::UnaryOp::{Sext, Sext8, Sext16, Trunc, Zext};
 use crate::ir::{BinaryOp, Block, Condition, Edge, Function, Node, Type, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed};
+use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed};
 
 /// How many operations back an interval is worked out anew, for what has been learnt since.
 const REFRESH_DEPTH: u32 = 2;
@@ -47,8 +47,12 @@ pub(super) struct Ranges<'s> {
     undo: ArenaVec<'s, (Block, Value, Known)>,
     block: Block,
     /// Whether a test may be taken to hold in the code behind it. A processor that speculates runs that
-    /// code all the same, so masks against speculation must not be removed on such grounds.
+    /// code all the same, so the masks that a front end spells out must not be removed on such grounds.
     trust_tests: bool,
+    /// What the sizes of masks are computed from, which for that reason stays as it is.
+    pinned: BitSet<'s, Value>,
+    /// How many values there were when that was found.
+    old_values: usize,
 }
 
 /// The test that holds on `edge`, and whether it is not zero.
@@ -89,6 +93,8 @@ impl<'s> Ranges<'s> {
             undo: arena.vec(),
             block: Function::ENTRY,
             trust_tests,
+            pinned: bounds::size_computations(f, arena)?,
+            old_values: f.value_count(),
         })
     }
 
@@ -162,17 +168,23 @@ impl<'s> Ranges<'s> {
     /// Takes in `inst`, which stays as it is.
     #[inline]
     pub fn pass(&mut self, f: &Function<'_>, inst: Value) -> Fallible {
-        if let Node::Guard { args, .. } = f[inst] {
-            self.assume(f, f.list(args)[0], true)
-        } else {
-            Ok(())
+        match f[inst] {
+            Node::Guard { args, .. } => self.assume(f, f.list(args)[0], true),
+            _ => Span::of(f, inst).map_or(Ok(()), |span| self.assume_inside(f, span)),
         }
     }
 
     /// Rewrites `inst` by what is known, or else notes its interval.
     pub fn fold(&mut self, f: &mut Function<'_>, inst: Value) -> Fallible<Folded> {
+        let is_pinned = f.contents.bounds && self.is_pinned(inst);
         match f[inst] {
-            Node::Guard { .. } | Node::Branch { .. } | Node::Select { .. } => {
+            Node::Bounds { .. } => {
+                if let Some(span) = Span::of(f, inst).filter(|&span| self.is_inside(f, span)) {
+                    f.set(inst, span.mask());
+                    return Ok(Folded::Changed);
+                }
+            }
+            Node::Guard { .. } | Node::Branch { .. } | Node::Select { .. } if !is_pinned => {
                 let test = f.operands(inst)[0];
                 if let Some(holds) = self.decide(f, test).filter(|_| f.constant_of(test).is_none())
                 {
@@ -195,6 +207,7 @@ impl<'s> Ranges<'s> {
         self.entry(inst)?.interval = interval;
         let mut r = Rewriter::new(f, inst);
         match (r.f[inst], interval.constant()) {
+            _ if is_pinned => Ok(Folded::Unchanged),
             (node, Some(bits)) if !node.has_effect() => r.is_constant(bits),
             (Node::Binary { op, args: [a, b] }, _) => self.fold_binary(&mut r, op, a, b),
             (Node::Unary { op, arg }, _) => match (op, r.f[arg], self.of(r.f, arg).hi) {
@@ -282,14 +295,21 @@ impl<'s> Ranges<'s> {
         let (x, y, ty) = (self.of(f, a), self.of(f, b), f.ty(a));
         self.restrict(f, a, x.assuming(cond, y, ty))?;
         self.restrict(f, b, y.assuming(cond.swapped(), x, ty))?;
-        match self.as_order(f, cond, a, b) {
-            Some((less, greater, gap)) if !f[less].floats() && !f[greater].floats() => {
-                let (root, offset) = self.exactly(f, less);
-                let offset = i32::try_from(-offset - i128::from(gap)).ok();
-                offset.map_or(Ok(()), |offset| self.add_bound(root, greater, 1, offset))
-            }
-            _ => Ok(()),
+        self.as_order(f, cond, a, b).map_or(Ok(()), |order| self.assume_order(f, order))
+    }
+
+    /// Learns that `less + gap <= greater`, as a bound of the root of `less`.
+    fn assume_order(
+        &mut self,
+        f: &Function<'_>,
+        (less, greater, gap): (Value, Value, i32),
+    ) -> Fallible {
+        if f[less].floats() || f[greater].floats() {
+            return Ok(());
         }
+        let (root, offset) = self.exactly(f, less);
+        let offset = i32::try_from(-offset - i128::from(gap)).ok();
+        offset.map_or(Ok(()), |offset| self.add_bound(root, greater, 1, offset))
     }
 
     /// Learns that `value` is in `interval`, and what follows for the value that it is made from.

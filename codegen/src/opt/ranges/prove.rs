@@ -7,7 +7,7 @@
 use super::{Bound, Ranges};
 use crate::ir::BinaryOp::{Add, And, Mul, Or, Shl, Shr, UDiv, URem};
 use crate::ir::UnaryOp::{Trunc, Zext};
-use crate::ir::{Condition, Function, Node, Value};
+use crate::ir::{Function, Node, Value};
 use crate::mem::Id;
 
 /// How many goals one proof may try.
@@ -43,14 +43,6 @@ impl Goal {
     }
 }
 
-/// `value` as `x - k`, if it is that where `x` is at least `k`, and zero where not.
-pub(in crate::opt) fn as_saturating_sub(f: &Function<'_>, value: Value) -> Option<(Value, i64)> {
-    let Node::Select { args: [test, zero, difference] } = f[value] else { return None };
-    let Node::Compare { cond: Condition::Ult, args: [x, k] } = f[test] else { return None };
-    let k = f.signed_constant_of(k).filter(|&k| k > 0)?;
-    (f.constant_of(zero) == Some(0) && f.split_constant(difference) == (x, -k)).then_some((x, k))
-}
-
 impl Ranges<'_> {
     /// One step toward the root of `value`: an operand, and what to add to get `value` with no wrapping.
     fn step(&self, f: &Function<'_>, value: Value) -> Option<(Value, i128)> {
@@ -62,9 +54,7 @@ impl Ranges<'_> {
                 let (lo, hi) = (i128::from(range.lo) + amount, i128::from(range.hi) + amount);
                 (lo >= 0 && hi <= f.ty(x).mask().into()).then_some((x, amount))
             }
-            _ => as_saturating_sub(f, value)
-                .filter(|_| self.of(f, value).lo > 0)
-                .map(|(x, k)| (x, (-k).into())),
+            _ => None,
         }
     }
 
@@ -80,10 +70,8 @@ impl Ranges<'_> {
 
     /// Whether `less + gap <= greater`, unsigned and with no wrapping.
     pub(super) fn proves(&self, f: &Function<'_>, less: Value, greater: Value, gap: i32) -> bool {
-        // `greater` is at least `target + lead`.
-        let (start, cut) = as_saturating_sub(f, greater).unwrap_or((greater, 0));
-        let (target, lead) = self.exactly(f, start);
-        let lead = lead - i128::from(cut);
+        // `greater` is `target + lead`.
+        let (target, lead) = self.exactly(f, greater);
         let least =
             i128::from(self.of(f, greater).lo).max(i128::from(self.of(f, target).lo) + lead);
 

@@ -5,6 +5,7 @@ use crate::ir::BinaryOp::{self, Add, Mul, Shr, Sub};
 use crate::ir::Condition::{self, Ne, Uge, Ule, Ult};
 use crate::ir::{Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
 use crate::mem::{Arena, ArenaVec, Fallible, Map, Packed};
+use crate::opt::expand::Span;
 use crate::opt::fold::{Folded, fold};
 
 struct Copier<'c, 'a> {
@@ -127,11 +128,16 @@ impl Copier<'_, '_> {
     }
 
     fn copy_inst(&mut self, inst: Value) -> Fallible<Value> {
+        self.copy_as(inst, self.f[inst], self.f.operands(inst).len())
+    }
+
+    /// Appends `node` in place of `inst`, with the first `operands` of that.
+    fn copy_as(&mut self, inst: Value, node: Node, operands: usize) -> Fallible<Value> {
         self.operands.clear();
-        for i in 0..self.f.operands(inst).len() {
+        for i in 0..operands {
             self.operands.push(self.mapped(self.f.operands(inst)[i]))?;
         }
-        let node = self.f.with_operands(self.f[inst], &self.operands)?;
+        let node = self.f.with_operands(node, &self.operands)?;
         let copy = self.append(node, self.f.ty(inst), self.f.place_of(inst))?;
         self.values.insert(inst, copy).map(|_| copy)
     }
@@ -204,9 +210,14 @@ impl Copier<'_, '_> {
         for &(value, slope) in &self.plan.affine.extended {
             self.ends(value, slope, steps)?;
         }
-        for &Test { varying, slope, cond, limit, .. } in &self.plan.checks {
+        for &Test { varying, slope, cond, limit, lead, .. } in &self.plan.checks {
             let [least, most] = self.ends(varying, slope, steps)?;
             self.go_on_if(cond, if let Ult | Ule = cond { most } else { least }, limit, None)?;
+            if lead != 0 {
+                // `most` is below a size, so this does not wrap.
+                let last = self.binary_imm(Add, most, lead.into())?;
+                self.go_on_if(cond, last, limit, None)?;
+            }
         }
         Ok(())
     }
@@ -242,6 +253,9 @@ impl Copier<'_, '_> {
             while let Some(next) = self.f.next(inst) {
                 if !plan.checks.iter().any(|check| check.inst == inst) {
                     self.copy_inst(inst)?;
+                } else if let Some(span) = Span::of(self.f, inst) {
+                    // The head has made the check, but a processor may mispredict the copy's count.
+                    self.copy_as(inst, span.mask(), 2)?;
                 }
                 inst = next;
             }

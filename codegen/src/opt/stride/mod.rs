@@ -18,6 +18,7 @@ mod copy;
 
 use affine::Affine;
 
+use super::expand::Span;
 use super::ranges::relation;
 use crate::analysis::{Flow, Interval, Loop, SharedFlow};
 use crate::ir::{
@@ -34,15 +35,16 @@ const MIN_TRIPS: u64 = 32;
 /// The most checks that the head takes over.
 const MAX_CHECKS: usize = 8;
 
-/// A test that holds while `varying cond limit` does.
+/// A test that holds while `varying cond limit` does, and the same of `varying + lead`.
 #[derive(Clone, Copy)]
 struct Test {
-    /// The branch or the guard.
+    /// The branch, the guard or the bounds check.
     inst: Value,
     varying: Value,
     slope: i64,
     cond: Condition,
     limit: Value,
+    lead: u8,
 }
 
 /// A loop that is fit to be copied.
@@ -142,7 +144,7 @@ impl<'s> Plan<'s> {
             written |= f.insts(block).any(|inst| {
                 f[inst].has_effect()
                     && !f[inst].is_terminator()
-                    && !matches!(f[inst], Node::Guard { .. })
+                    && !matches!(f[inst], Node::Guard { .. } | Node::Bounds { .. })
             });
             let leaves =
                 f.out_edges(block).any(|edge| !flow.loops.contains(this, f.edges[edge].to));
@@ -154,8 +156,9 @@ impl<'s> Plan<'s> {
         let checks =
             every_time.filter_map(|inst| bounds_check(f, &mut affine, inst)).take(MAX_CHECKS);
         let checks: heapless::Vec<_, MAX_CHECKS> = checks.collect();
-        // Each test goes with its comparison, and the copy has a count of its own.
-        let left = size.saturating_sub(2 * checks.len() + 2).max(1);
+        // Each guard goes with its comparison, and the copy has a count of its own.
+        let guards = checks.iter().filter(|check| Span::of(f, check.inst).is_none()).count();
+        let left = size.saturating_sub(checks.len() + guards + 2).max(1);
         let factor = if blocks.len() == 1 {
             1 << (MAX_UNROLLED / left).clamp(1, MAX_FACTOR).ilog2()
         } else {
@@ -188,8 +191,9 @@ fn affine_test(
     let (varying, cond, limit) =
         if affine.is_invariant(f, b) { (a, cond, b) } else { (b, cond.swapped(), a) };
     affine.is_invariant(f, limit).then_some(())?;
-    affine
-        .admit(f, varying, |slope| Some(Test { inst, varying, slope, cond, limit }).filter(accepts))
+    affine.admit(f, varying, |slope| {
+        Some(Test { inst, varying, slope, cond, limit, lead: 0 }).filter(accepts)
+    })
 }
 
 /// The branch of `block`, if it stays in the loop until an affine value reaches a limit.
@@ -210,8 +214,15 @@ fn exit_test(
     })
 }
 
-/// `inst`, if it is a guard that holds throughout once it does in the first and the last iteration.
+/// `inst`, if it is a check that holds throughout once it does in the first and the last iteration.
 fn bounds_check(f: &Function<'_>, affine: &mut Affine<'_>, inst: Value) -> Option<Test> {
-    matches!(f[inst], Node::Guard { .. }).then_some(())?;
-    affine_test(f, affine, inst, true, |test| test.slope == 0 || test.cond.is_unsigned())
+    if let Node::Guard { .. } = f[inst] {
+        return affine_test(f, affine, inst, true, |test| {
+            test.slope == 0 || test.cond.is_unsigned()
+        });
+    }
+    let applies = |span: &Span| f[inst].has_effect() && affine.is_invariant(f, span.size);
+    let Span { position: varying, width, size: limit } = Span::of(f, inst).filter(applies)?;
+    let (cond, lead) = (Condition::Ult, width - 1);
+    affine.admit(f, varying, |slope| Some(Test { inst, varying, slope, cond, limit, lead }))
 }

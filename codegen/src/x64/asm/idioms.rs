@@ -1,6 +1,9 @@
 //! The short sequences that stand for one operation of the IR, on either tier.
 
-use super::{Alu, Assembler, Cond, Nullary, Precision, Rm, Size, Unary};
+use core::mem::offset_of;
+
+use super::{Address, Alu, Assembler, Cond, Nullary, Precision, Rm, Size, Unary};
+use crate::context::Context;
 use crate::ir::Condition;
 use crate::x64::Reg;
 
@@ -32,6 +35,12 @@ impl Precision {
 }
 
 impl Assembler<'_> {
+    /// Poisons `position` unless the flags show `inside`. A processor does not predict a `cmov`.
+    pub fn mask(&mut self, inside: Cond, position: Reg) {
+        let poison = Address::new(Reg::CONTEXT, offset_of!(Context, poison) as i32);
+        self.cmov(inside.negated(), Size::S64, position, poison);
+    }
+
     /// Multiplies or divides `rax` by `right`, into `rdx:rax`. A dividend is extended first.
     pub fn double_width(&mut self, op: Unary, size: Size, right: Rm) {
         match (op, size) {

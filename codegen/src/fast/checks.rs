@@ -1,0 +1,85 @@
+//! Guards, bounds checks and masks.
+
+use super::Walk;
+use crate::ir::{Condition, Value};
+use crate::x64::{Address, Alu, Cond, Size, Source};
+
+/// The kind, the site and the details of a fault.
+pub(super) type Fault<'f> = (u16, u32, &'f [Value]);
+
+impl Walk<'_, '_> {
+    pub(super) fn guard(&mut self, inst: Value, cond: Value, fault: Fault<'_>) {
+        let holds = self.test(inst, cond);
+        self.fault_unless(holds, inst, fault);
+    }
+
+    fn fault_unless(&mut self, holds: Cond, inst: Value, (kind, site, details): Fault<'_>) {
+        let details = self.details(details);
+        self.e.set_place(self.f.place_of(inst));
+        let exit = self.e.fault_exit(kind, site, &details);
+        self.e.asm.branch(holds.negated(), exit);
+    }
+
+    pub(super) fn details(&mut self, details: &[Value]) -> [(Source, u32); 2] {
+        [0, 1].map(|i| match details.get(i) {
+            Some(&detail) => (self.read(detail), self.f.ty(detail).size()),
+            None => (Source::Const(0), 8),
+        })
+    }
+
+    /// A `bounds`, or without a fault a `mask`. The branch and the `cmov` read the same flags.
+    pub(super) fn bounds(
+        &mut self,
+        inst: Value,
+        width: u8,
+        [position, size]: [Value; 2],
+        fault: Option<Fault<'_>>,
+    ) {
+        if fault.is_none() && self.f.is_always_inside(position, width, size) {
+            let position = self.hold(position);
+            self.define_from(inst, position);
+            return;
+        }
+        // Making a constant may change the flags, so the position is in place before the test.
+        let from = self.lives.is_used(inst).then(|| self.in_register(position));
+        let inside = self.test_span(position, width, size);
+        if let Some(fault) = fault {
+            self.fault_unless(inside, inst, fault);
+        }
+        if let Some(from) = from {
+            let to = self.define(inst);
+            self.copy(to, from.into(), inst);
+            self.e.asm.mask(inside, to);
+        }
+    }
+
+    /// Sets the flags, and returns what they show if `position + width <= size`.
+    fn test_span(&mut self, position: Value, width: u8, size: Value) -> Cond {
+        let lead = u64::from(width) - 1;
+        if lead == 0 {
+            return self.order(Condition::Ult, [position, size]);
+        }
+        let target = self.e.target();
+        let immediate = |value, adjust: fn(u64, u64) -> u64| {
+            let bits = i64::try_from(adjust(self.f.constant_of(value)?, lead)).ok()?;
+            target.allows_immediate(bits).then_some(bits as i32)
+        };
+        let constant = match immediate(size, u64::saturating_sub) {
+            Some(limit) => Some((position, limit, Cond::Below)),
+            None => immediate(position, u64::saturating_add).map(|last| (size, last, Cond::Above)),
+        };
+        if let Some((other, bits, inside)) = constant {
+            let other = self.in_register(other);
+            self.e.asm.alu_imm(Alu::Cmp, Size::S64, other, bits);
+            return inside;
+        }
+        // The last byte, or if that wraps around the poison, which is past every size.
+        let (first, size, last) = (self.in_register(position), self.in_register(size), self.temp());
+        let asm = &mut self.e.asm;
+        asm.lea(Size::S64, last, Address::new(first, lead as i32));
+        asm.alu(Alu::Cmp, Size::S64, first, last);
+        asm.mask(Cond::Below, last);
+        asm.alu(Alu::Cmp, Size::S64, last, size);
+        Cond::Below
+    }
+}

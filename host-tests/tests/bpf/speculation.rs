@@ -1,0 +1,159 @@
+//! Masks, shown on the bytes. What a processor might do for a moment is made to happen for good: no
+//! branch to a fault is taken, and each other branch is inverted in turn. A masked program may then
+//! crash, but it must not give the secret that lies beside its object. A trusted one must.
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
+use stillpoint_alloc::{AllocError, CodeMemory, CodeRegion, MappedCode};
+use stillpoint_bpf::{CompileOptions, Program, Target, Tier};
+use stillpoint_tests::bpf::{Engine, TestHost, call, compile_c, instantiate, limits, load};
+use stillpoint_tests::ir::isolate;
+
+const SECRET: u8 = 0x5e;
+const LENT: usize = 64;
+
+const NOP: u8 = 0x90;
+/// The opcodes with which a fault's exit starts.
+const PUSHES: [u8; 2] = [0x68, 0x6a];
+
+/// Code memory that runs these bytes, in place of those that the compiler wrote.
+struct Mispredicting(Vec<u8>);
+
+// SAFETY: the regions are those of `MappedCode`.
+unsafe impl CodeMemory for Mispredicting {
+    fn reserve(&self, size: usize) -> Result<CodeRegion, AllocError> {
+        MappedCode.reserve(size)
+    }
+
+    unsafe fn seal(&self, region: CodeRegion) -> Result<(), AllocError> {
+        // SAFETY: the bytes are as many as the code's, which is still writable.
+        unsafe {
+            region.writable.as_ptr().copy_from(self.0.as_ptr(), self.0.len());
+            MappedCode.seal(region)
+        }
+    }
+
+    unsafe fn release(&self, region: CodeRegion) {
+        // SAFETY: as the caller says.
+        unsafe { MappedCode.release(region) }
+    }
+}
+
+/// `code` with no branch to a fault: as it is, and with each of the other branches inverted.
+fn mispredictions(code: &[u8]) -> Vec<Vec<u8>> {
+    let (checks, others): (Vec<Instruction>, _) = Decoder::new(64, code, DecoderOptions::NONE)
+        .into_iter()
+        .filter(|inst| inst.flow_control() == FlowControl::ConditionalBranch)
+        .partition(|inst| {
+            code.get(inst.near_branch64() as usize).is_some_and(|it| PUSHES.contains(it))
+        });
+    let mut unchecked = code.to_vec();
+    checks.iter().for_each(|inst| unchecked[inst.ip() as usize..inst.next_ip() as usize].fill(NOP));
+    let inverted = others.iter().map(|inst| {
+        let mut code = unchecked.clone();
+        code[inst.ip() as usize + usize::from(inst.is_jcc_near())] ^= 1;
+        code
+    });
+    inverted.chain([unchecked.clone()]).collect()
+}
+
+/// Whether some misprediction gives the secret, for one of the `indices`.
+fn leaks(program: &Program<'static, TestHost>, options: &CompileOptions, indices: &[i64]) -> bool {
+    let honest = program.compile(options, &MappedCode).unwrap();
+    mispredictions(honest.machine_code().unwrap()).into_iter().any(|code| {
+        let code = Box::leak(Box::new(Mispredicting(code)));
+        let mut instance = instantiate(&program.compile(options, code).unwrap(), &limits());
+        indices.iter().any(|index| {
+            let mut buffer = [SECRET; 1024];
+            let lent = &mut buffer[256..][..LENT];
+            lent.fill(0);
+            lent[..8].copy_from_slice(&index.to_le_bytes());
+            let outcome = isolate(1, || match call(&mut instance, lent) {
+                Ok(result) if result == SECRET.into() => Err("leaked".into()),
+                _ => Ok(()),
+            });
+            outcome.is_err_and(|why| why == "leaked")
+        })
+    })
+}
+
+/// `body` has the index `i`, and hides the secret with `hide`.
+#[track_caller]
+fn check(declarations: &str, body: &str, indices: &[i64]) {
+    let image = compile_c(&format!(
+        "#include <stillpoint.h>
+         #define KEEP __attribute__((noinline))
+         #define hide(p, n) memset(p, {SECRET}, n)
+         {declarations}
+         u64 entry(u8 *mem, u64 len) {{ u64 i = *(u64 *)mem; {body} }}"
+    ));
+    let program = load(&image, Engine::Interp);
+    for tier in [Tier::Opt, Tier::Fast] {
+        // Choosing a target must not turn the masks off.
+        let options = CompileOptions::new().tier(tier).target(Target::default());
+        assert!(leaks(&program, &options.trusted(), indices), "{tier:?} has nothing to mask");
+        assert!(!leaks(&program, &options, indices), "{tier:?} reads the secret");
+    }
+    let plain = CompileOptions::new().without_analysis();
+    assert!(!leaks(&program, &plain, indices), "the general form reads the secret");
+}
+
+#[test]
+fn a_kept_check_has_its_mask() {
+    check("", "return mem[i];", &[100, -100]);
+    check("", "return *(u64 *)(mem + i) >> 56;", &[60, -100]);
+    check("", "return mem[150];", &[0]);
+}
+
+#[test]
+fn a_check_that_a_branch_removes_leaves_its_mask() {
+    check("", "return i < len ? mem[i] : 0;", &[100]);
+    check("", "return len > 200 ? mem[150] : 0;", &[0]);
+}
+
+#[test]
+fn merged_and_hoisted_checks_leave_their_masks() {
+    check("", "volatile u8 *p = mem + i; return p[0] | p[20] | p[40];", &[30]);
+    let body = "u8 all = 0; for (u64 k = 0; k < 50; k++) all |= ((volatile u8 *)mem)[i + k];";
+    check("", &format!("{body} return all;"), &[40]);
+}
+
+#[test]
+fn globals_are_masked() {
+    let globals = "u8 table[16]; u8 secret[400] = { 1 };";
+    for result in ["table[i]", "i < 16 ? table[i] : 0"] {
+        let body = format!("hide(secret, 400); table[len % 16] = len; return {result};");
+        check(globals, &body, &[200, -200]);
+    }
+}
+
+#[test]
+fn heap_objects_are_masked() {
+    let kept = "u8 *volatile kept;";
+    let secret = "table[1] = len; kept = table; kept = gc_alloc(400); hide(kept, 400);";
+    for (size, result) in [("16", "i < 16 ? table[i] : 0"), ("len / 4", "table[i]")] {
+        check(kept, &format!("u8 *table = gc_alloc({size}); {secret} return {result};"), &[200]);
+    }
+}
+
+#[test]
+fn a_check_does_not_rule_out_the_smaller_of_two_objects() {
+    let body =
+        "kept = gc_alloc(400); kept[1] = len; kept = gc_alloc(8); volatile u8 *either = kept;
+                secret = gc_alloc(400); hide(secret, 400);
+                either[100]; return either[200];";
+    check("u8 *volatile kept, *volatile secret;", body, &[0]);
+}
+
+#[test]
+fn frames_are_masked() {
+    let callee =
+        "static KEEP u64 get(u64 i) { volatile u8 t[16]; t[1] = i; return i < 16 ? t[i] : 0; }";
+    let body = "u8 secret[400]; hide(secret, 400); u64 got = get(i); return secret[len] ? got : 0;";
+    check(callee, body, &[-300, 300, 500]);
+}
+
+#[test]
+fn the_memory_functions_are_masked() {
+    check("u8 copy[64];", "memcpy(copy, mem + i, len / 2); return copy[31];", &[40, 100]);
+    check("u8 copy[64];", "memcpy(copy, mem + i, 32); return copy[31];", &[40, 100]);
+}
