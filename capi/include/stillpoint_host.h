@@ -186,13 +186,13 @@ typedef struct SpSource {
     const struct SpPlatform *platform;
 } SpSource;
 
-// How to compile. The default is the optimising tier with every check.
+// How to compile. The default is the optimising tier with every check, each masked.
 typedef struct SpCompileOptions {
     // Uses the tier that makes code soonest.
     bool fast;
     // Leaves out the memory checks. The host must have verified the program.
     bool unchecked;
-    // Adds `endbr64`, thunks for indirect calls and returns, constant blinding and index masking.
+    // Adds `endbr64`, thunks for indirect calls and returns, and constant blinding.
     bool hardened;
     // With `hardened`, a random number that seeds the blinding. Draw a new one for each compile.
     uint64_t secret;
@@ -206,6 +206,9 @@ typedef struct SpCompileOptions {
     const bool *cancel;
     // The most bytes that the compile may work with at a time. 0 means 1 GiB.
     size_t memory;
+    // Leaves out the masks that keep a mispredicted branch from reading out of bounds. The memory
+    // checks stay.
+    bool trusted;
 } SpCompileOptions;
 
 // Where compiled code goes. The library writes it only during `sp_compile`. Before the first run

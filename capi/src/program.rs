@@ -44,7 +44,7 @@ pub struct Source {
     pub platform: *const Platform,
 }
 
-/// How to compile. The default is the optimising tier with every check.
+/// How to compile. The default is the optimising tier with every check, each masked.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct CompileOptions {
@@ -52,7 +52,7 @@ pub struct CompileOptions {
     pub fast: bool,
     /// Leaves out the memory checks. The host must have verified the program.
     pub unchecked: bool,
-    /// Adds `endbr64`, thunks for indirect calls and returns, constant blinding and index masking.
+    /// Adds `endbr64`, thunks for indirect calls and returns, and constant blinding.
     pub hardened: bool,
     /// With `hardened`, a random number that seeds the blinding. Draw a new one for each compile.
     pub secret: u64,
@@ -66,6 +66,9 @@ pub struct CompileOptions {
     pub cancel: *const bool,
     /// The most bytes that the compile may work with at a time. 0 means 1 GiB.
     pub memory: usize,
+    /// Leaves out the masks that keep a mispredicted branch from reading out of bounds. The memory
+    /// checks stay.
+    pub trusted: bool,
 }
 
 /// cbindgen:ignore
@@ -172,6 +175,9 @@ impl CompileOptions {
         }
         if self.memory != 0 {
             options = options.memory(self.memory);
+        }
+        if self.trusted {
+            options = options.trusted();
         }
         if self.unchecked {
             // SAFETY: the host vouches for the program.

@@ -56,7 +56,9 @@ impl Lowerer<'_, '_> {
         self.b.store(STATE, head, HEAD_SIZE + Header::ADDRESS_OFFSET, address)?;
         self.b.store(STATE, head, HEAD_SIZE + Header::SIZE_OFFSET, header)?;
         let access = Access::BITS_64.aligned().in_class(self.class(node));
-        for word in ones(words.touched & !words.references()) {
+        // A mask keeps a mispredicted access in the frame, but not on the words that it should reach.
+        let readable = if self.analysis.settings.masked { words.all() } else { words.touched };
+        for word in ones(readable & !words.references()) {
             self.b.store(access, head, HEAD_SIZE + 8 * word as i32, zero)?;
         }
         Ok(Val::relative(Owner::Stack(slot), end))

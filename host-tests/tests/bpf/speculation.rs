@@ -138,7 +138,7 @@ fn heap_objects_are_masked() {
 #[test]
 fn a_check_does_not_rule_out_the_smaller_of_two_objects() {
     let body =
-        "kept = gc_alloc(400); kept[1] = len; kept = gc_alloc(8); volatile u8 *either = kept;
+        "kept = gc_alloc(400); kept[200] = len; kept = gc_alloc(8); volatile u8 *either = kept;
                 secret = gc_alloc(400); hide(secret, 400);
                 either[100]; return either[200];";
     check("u8 *volatile kept, *volatile secret;", body, &[0]);

@@ -1,6 +1,6 @@
 //! What the analysis achieves: layouts, checks removed, and frames and loans kept off the heap.
 
-use stillpoint_bpf::{CompileOptions, Image, Lowering, Target, Tier};
+use stillpoint_bpf::{CompileOptions, Image, Lowering, Tier};
 use stillpoint_tests::bpf::{Engine, assemble, call, compile_c, instantiate, limits, load};
 use stillpoint_tests::repository;
 
@@ -72,7 +72,7 @@ fn bytes_between_two_that_were_checked_need_no_check() {
     for tier in [Tier::Opt, Tier::Fast] {
         let options = CompileOptions::new().tier(tier);
         assert_eq!(lower(&image, options).checks(), 3);
-        assert_eq!(lower(&image, options.target(Target::native().hardened(7))).checks(), 4);
+        assert_eq!(lower(&image, options.trusted()).checks(), 3);
     }
 }
 

@@ -118,6 +118,9 @@ impl Emitter {
             let (is_small, small) = (b.compare_imm(Ule, size, INLINE_SIZE as i64)?, b.block()?);
             b.branch(is_small, (small, &[]), (slow, &[]))?;
             b.switch_to(small);
+            // Bounds checks go by the size in the header, also behind a mispredicted branch.
+            let sizes = b.i64(INLINE_SIZE as i64 + 1)?;
+            let size = b.mask((size, 1, sizes))?;
             let padded = b.binary_imm(Add, size, WORD as i64 - 1)?;
             let data = b.binary_imm(And, padded, -(WORD as i64))?;
             let body = if layout.pairs { b.binary_imm(Shl, data, 1)? } else { data };
