@@ -80,7 +80,7 @@ impl<'a> Compiler<'a> {
                 module.edit(function, |f, module| driver.compile(f, module, &mut emitter[0]));
             compiled.transpose()?;
         }
-        Ok(emitter[0].finish(module)?)
+        emitter[0].finish(module)
     }
 
     /// An emitter off the stack, of which a kernel has little.
@@ -262,15 +262,17 @@ impl<'a> Driver<'_, 'a> {
         out: &mut ModuleEmitter<'_>,
     ) -> Result<(), Error> {
         let Driver { compiler: Compiler { target, options, .. }, observer, arena } = self;
-        let mut code = mir::select(f, module, target, flow, arena)?;
-        observer.after_pass(SELECT, f.id, Snapshot(Stage::Machine(&code)));
+        // Taking the code out of the result would keep two copies of it on the stack.
+        let mut selected = mir::select(f, module, target, flow, arena);
+        let code = selected.as_mut().map_err(|error| *error)?;
+        observer.after_pass(SELECT, f.id, Snapshot(Stage::Machine(code)));
         for pass in MACHINE_PASSES {
             start(*observer, pass.name)?;
-            (pass.run)(&mut code, options)?;
-            observer.after_pass(pass.name, f.id, Snapshot(Stage::Machine(&code)));
+            (pass.run)(code, options)?;
+            observer.after_pass(pass.name, f.id, Snapshot(Stage::Machine(code)));
         }
         start(*observer, EMIT)?;
-        mir::emit(&code, out)
+        mir::emit(code, out)
     }
 }
 

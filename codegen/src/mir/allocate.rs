@@ -16,8 +16,8 @@ use crate::x64::{RegSet, Size};
 
 /// Allocates the registers of `code` and, if `checked`, has the allocator's checker prove the result.
 pub(crate) fn allocate(code: &mut Code<'_>, checked: bool) -> Fallible {
-    let allocation = run_allocator(code, checked)?;
-    rewrite(code, allocation)
+    run_allocator(code, checked)?;
+    rewrite(code)
 }
 
 #[inline(never)]
@@ -30,7 +30,7 @@ fn check(code: &Code<'_>, function: &regalloc::Function, allocation: &Allocation
 }
 
 #[inline(never)]
-fn run_allocator<'s>(code: &Code<'s>, checked: bool) -> Fallible<Allocation<'s>> {
+fn run_allocator(code: &mut Code<'_>, checked: bool) -> Fallible {
     let memory = code.arena.memory();
     let mut blocks = Vec::with_capacity(code.blocks.len(), memory)?;
     blocks.extend(code.blocks.values().iter().map(|block| {
@@ -62,12 +62,13 @@ fn run_allocator<'s>(code: &Code<'s>, checked: bool) -> Fallible<Allocation<'s>>
     if checked {
         check(code, &function, &allocation)?;
     }
-    Ok(allocation)
+    code.allocation = Some(allocation);
+    Ok(())
 }
 
 #[inline(never)]
-fn rewrite<'s>(code: &mut Code<'s>, allocation: Allocation<'s>) -> Fallible {
-    let memory = code.arena.memory();
+fn rewrite(code: &mut Code<'_>) -> Fallible {
+    let (memory, allocation) = (code.arena.memory(), *code.allocation());
     let values = mem::replace(&mut code.values, Vec::new(memory));
     let operands = mem::replace(&mut code.operands, Vec::new(memory));
     code.lists = Vec::new(memory);
@@ -84,7 +85,6 @@ fn rewrite<'s>(code: &mut Code<'s>, allocation: Allocation<'s>) -> Fallible {
     }))?;
     let (selected, vregs) = (code.insts.len(), values.len());
     drop((values, operands));
-    code.allocation = Some(allocation);
     code.insts.raw().reserve_exact(groups)?;
     code.sequence.reserve_exact(groups)?;
 

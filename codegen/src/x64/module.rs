@@ -10,6 +10,7 @@ use super::object::{HostThunk, Relocation};
 use super::{
     Address, Assembler, CompiledFunction, Nullary, Object, Reg, Size, Source, Target, Thunks,
 };
+use crate::Error;
 use crate::debug::VariableTable;
 use crate::ir::Module;
 use crate::mem::{Fallible, Id, Map, Memory, Vec};
@@ -65,7 +66,7 @@ impl<'a> ModuleEmitter<'a> {
 
     /// Adds the stubs and links the code. The emitter is spent.
     #[inline(never)]
-    pub fn finish(&mut self, module: &Module<'_>) -> Fallible<Object<'a>> {
+    pub fn finish(&mut self, module: &Module<'_>) -> Result<Object<'a>, Error> {
         let memory = *self.code.allocator();
         let mut entries = Vec::filled(module.functions().len(), None, memory)?;
         for function in &self.functions {
