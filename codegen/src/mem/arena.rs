@@ -101,6 +101,7 @@ pub struct Arena<'a> {
     /// The free part of the current shared chunk.
     free: Cell<*mut u8>,
     end: Cell<usize>,
+    /// The steps until the next look for a cancel, which is never 0.
     steps: Cell<usize>,
 }
 
@@ -110,7 +111,7 @@ unsafe impl Send for Arena<'_> {}
 impl<'a> Arena<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
         let (chunks, free) = (Cell::new(None), Cell::default());
-        Arena { memory, chunks, free, end: Cell::new(0), steps: Cell::new(0) }
+        Arena { memory, chunks, free, end: Cell::new(0), steps: Cell::new(STEPS_PER_LOOK) }
     }
 
     /// The allocator behind the arena, for a scratch arena with a shorter life.
@@ -122,8 +123,14 @@ impl<'a> Arena<'a> {
     /// [`Memory::pace`].
     #[inline]
     pub fn step(&self) -> Fallible {
-        self.steps.set(self.steps.get().wrapping_add(1));
-        self.memory.pace(self.steps.get())
+        self.steps.set(self.steps.get() - 1);
+        if self.steps.get() == 0 { self.look() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn look(&self) -> Fallible {
+        self.steps.set(STEPS_PER_LOOK);
+        self.memory.look()
     }
 
     /// Frees everything. One shared chunk is kept, so a run of small jobs allocates only once.
