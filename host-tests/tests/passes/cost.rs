@@ -20,7 +20,10 @@ const TIERS: [Tier; 2] = [Tier::Opt, Tier::Fast];
 fn ten_times_each_shape_takes_at_most_15_times_the_memory_and_the_tables() {
     let mut failures = Vec::new();
     for shape in shapes::all() {
-        let [small, large] = [shape.size / 40, shape.size / 4].map(shape.source);
+        // Inlining's fixed allowance removes most calls of a small program, and their tables with them.
+        let is_inlined = ["loading_chain.s", "many_callees.s"].contains(&shape.name);
+        let size = if is_inlined { shape.size } else { shape.size / 4 };
+        let [small, large] = [size / 10, size].map(shape.source);
         for tier in TIERS {
             let small = shape.compile(&small, tier, System, &|| {});
             // What fragmentation wastes must fit too.
