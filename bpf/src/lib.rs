@@ -22,6 +22,7 @@ mod lower;
 mod native;
 
 // What a host sees.
+mod bounds;
 mod cancel;
 mod error;
 mod explain;

@@ -10,6 +10,7 @@ use core::{ptr, slice};
 
 use super::alu;
 use super::heap::{Heap, index};
+use crate::bounds;
 use crate::cancel::Signal;
 use crate::code::{AluOp, NULL_PAGE, Size, Width};
 use crate::engine::{Origin, Owner, Value};
@@ -86,16 +87,16 @@ impl Heap<'_> {
     #[inline(always)]
     pub fn check(&self, at: Value, len: u64, intent: Intent) -> Result<Place, Trap> {
         let owner = Self::owner_of(at)?;
-        let (offset, size) = (at.bits.wrapping_sub(self.address(owner)), self.size(owner));
-        if offset > size || len > size - offset {
+        let offset = at.bits.wrapping_sub(self.address(owner));
+        let Some((start, _)) = bounds::inside(offset, len, self.size(owner)) else {
             return Err(self.refuse(FaultKind::OutOfBounds, owner, offset, len));
-        }
+        };
         if intent == Intent::Write && !self.is_writable(owner) {
             return Err(self.refuse(FaultKind::ReadOnly, owner, offset, len));
         }
         Ok(match self.lent(owner) {
-            Some(data) => Place::Lent(ptr::with_exposed_provenance_mut(data + offset as usize)),
-            None => Place::Heap(8 * index(owner) + offset as usize),
+            Some(data) => Place::Lent(ptr::with_exposed_provenance_mut(data + start)),
+            None => Place::Heap(8 * index(owner) + start),
         })
     }
 

@@ -11,6 +11,7 @@ use stillpoint_codegen::mem::Id;
 use stillpoint_runtime::heap::{Header, Heap};
 
 use crate::analysis::{CONTEXT_POINTERS, ObjectId};
+use crate::bounds;
 use crate::cancel::{Cancelled, Signal};
 use crate::code::NULL_PAGE;
 use crate::fault::{Access, FaultKind, Trap};
@@ -127,21 +128,15 @@ impl<'p> Span<'p> {
             return Ok(Span { plan, data, len: len as usize, owner: None, offset: 0 });
         }
         let (owner, offset) = at.resolve(plan)?;
-        if owner.size().checked_sub(offset).is_none_or(|room| len > room) {
+        let Some(inside) = bounds::inside(offset, len, owner.size()) else {
             return Err(owner.refuse(plan, FaultKind::OutOfBounds, offset, len));
-        }
+        };
         if writes && owner.header().flags() & READ_ONLY != 0 {
             return Err(owner.refuse(plan, FaultKind::ReadOnly, offset, len));
         }
         let lent = owner.loan().map(|loan| ptr::with_exposed_provenance_mut(loan.data));
-        let (start, offset) = (lent.unwrap_or(owner.0.as_ptr()), offset as usize);
-        Ok(Span {
-            plan,
-            data: start.wrapping_add(offset),
-            len: len as usize,
-            owner: Some(owner),
-            offset,
-        })
+        let (start, (offset, len)) = (lent.unwrap_or(owner.0.as_ptr()), inside);
+        Ok(Span { plan, data: start.wrapping_add(offset), len, owner: Some(owner), offset })
     }
 
     fn own(self) -> Option<Object> {
