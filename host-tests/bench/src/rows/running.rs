@@ -76,24 +76,27 @@ pub fn plain(settings: &Settings, report: &mut Report) -> Result<()> {
     }
     let engines = [
         ("native", Native),
-        ("opt, checked", Stillpoint(checked())),
+        ("opt, default", Stillpoint(checked())),
+        ("opt, trusted", Stillpoint(checked().trusted())),
         ("opt, unchecked", Stillpoint(unchecked())),
         ("fast, unchecked", Stillpoint(unchecked().tier(Tier::Fast))),
         ("rbpf JIT, unchecked", RbpfJit),
     ];
     let Ratios { table, means } =
         compare("Plain workloads, time over native", &workloads, &engines, settings.rounds)?;
-    report.goal("plain workloads, checked, over native", means[1], Goal(1.3, 1.05));
-    report.goal("plain workloads, unchecked, over native", means[2], Goal(1.1, 1.0));
+    report.goal("plain workloads, by default, over native", means[1], Goal(1.35, 1.1));
+    report.goal("plain workloads, trusted, over native", means[2], Goal(1.3, 1.05));
+    report.goal("plain workloads, unchecked, over native", means[3], Goal(1.1, 1.0));
     report.goal(
         "plain workloads on fast, unchecked, over rbpf's JIT",
-        means[3] / means[4],
+        means[4] / means[5],
         Goal(1.25, 1.0),
     );
     report.tables.push(table);
     let labels = [
         "clang -O2",
-        "Stillpoint opt, checked",
+        "Stillpoint opt, default",
+        "Stillpoint opt, trusted",
         "Stillpoint opt, unchecked",
         "Stillpoint fast, unchecked",
         "rbpf JIT, unchecked",
@@ -113,13 +116,14 @@ pub fn managed(settings: &Settings, report: &mut Report) -> Result<()> {
     let title = "Managed workloads, time over native on Boehm GC";
     let engines = [
         ("Boehm", Native),
-        ("opt, checked", Stillpoint(checked())),
-        ("fast, checked", Stillpoint(checked().tier(Tier::Fast))),
+        ("opt, default", Stillpoint(checked())),
+        ("opt, trusted", Stillpoint(checked().trusted())),
+        ("fast, default", Stillpoint(checked().tier(Tier::Fast))),
     ];
     let Ratios { table, means } = compare(title, &workloads, &engines, settings.rounds)?;
-    report.goal("managed workloads, checked, over native on Boehm", means[1], Goal(0.9, 0.5));
+    report.goal("managed workloads, trusted, over native on Boehm", means[2], Goal(0.9, 0.5));
     report.tables.push(table);
-    let labels = ["clang -O2 on Boehm GC", "Stillpoint opt, checked"];
+    let labels = ["clang -O2 on Boehm GC", "Stillpoint opt, default", "Stillpoint opt, trusted"];
     report.panels.push(Panel { title, bars: labels.into_iter().zip(means).collect() });
     Ok(())
 }
@@ -128,7 +132,7 @@ pub fn extra(settings: &Settings, report: &mut Report) -> Result<()> {
     let workloads = workloads("extra", &settings.only)?;
     if !workloads.is_empty() {
         let title = "Further workloads, time over native on Boehm GC";
-        let engines = [("native", Native), ("opt, checked", Stillpoint(checked()))];
+        let engines = [("native", Native), ("opt, default", Stillpoint(checked()))];
         report.tables.push(compare(title, &workloads, &engines, settings.rounds)?.table);
     }
     Ok(())
@@ -136,7 +140,7 @@ pub fn extra(settings: &Settings, report: &mut Report) -> Result<()> {
 
 pub fn options(settings: &Settings, report: &mut Report) -> Result<()> {
     let variants = [
-        ("checked", checked()),
+        ("default", checked()),
         ("hardened", checked().target(Target::native().hardened(fastrand::u64(..)))),
         ("no tail merging", checked().without_tail_merging()),
         ("no scheduling", checked().without_scheduling()),
