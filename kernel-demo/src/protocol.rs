@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use stillpoint_bpf as bpf;
 
 /// A magic number and the protocol's version.
-pub const GREETING: [u8; 12] = *b"stillpoint\0\x01";
+pub const GREETING: [u8; 12] = *b"stillpoint\0\x02";
 
 /// The bytes in a message, sent little-endian.
 pub type Length = u32;
@@ -77,7 +77,13 @@ pub enum Action<'a> {
     /// Compiles it, under a name that is still free.
     Load(#[serde(borrow)] Source<'a>, Options),
     /// Compiles a successor, which takes over its hooks and the entries of its maps.
-    Replace(#[serde(borrow)] Source<'a>, Options),
+    Replace {
+        #[serde(borrow)]
+        source: Source<'a>,
+        options: Options,
+        /// The maps that are to start empty.
+        discarded: Vec<String>,
+    },
     Unload,
     /// Calls an entry once. Without `memory` it gets [`DEFAULT_MEMORY`] zeros.
     Run {
@@ -233,6 +239,7 @@ replies! {
     Done(()),
     Returned(u64),
     Loaded(Summary),
+    Replaced(Replaced),
     Programs(Vec<Summary>),
     Filtered(Filtered),
     Maps(Vec<MapContents>),
@@ -250,6 +257,14 @@ pub struct Summary {
     pub figures: Figures,
 }
 
+/// A program's successor.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Replaced {
+    pub summary: Summary,
+    /// What did not carry over, in words.
+    pub changes: Vec<String>,
+}
+
 /// What became of some packets.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Filtered {
@@ -262,9 +277,7 @@ pub struct Filtered {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MapContents {
     pub name: String,
-    pub description: String,
-    pub key_size: usize,
-    pub value_size: usize,
+    pub shape: MapShape,
     /// Each key followed by its value. An array's elements that are all zeros are left out.
     pub bytes: Vec<u8>,
 }
@@ -272,8 +285,41 @@ pub struct MapContents {
 impl MapContents {
     /// The keys with their values.
     pub fn entries(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let entries = self.bytes.chunks_exact(self.key_size + self.value_size);
-        entries.map(|entry| entry.split_at(self.key_size))
+        let (key_size, value_size) = (self.shape.key_size as usize, self.shape.value_size as usize);
+        // A map of a type that is not built in may have sizes of 0, and has no entries.
+        let entries = self.bytes.chunks_exact((key_size + value_size).max(1));
+        entries.map(move |entry| entry.split_at(key_size))
+    }
+}
+
+/// What a program declares about a map.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct MapShape {
+    /// Linux's number for the type.
+    pub kind: u32,
+    pub key_size: u32,
+    pub value_size: u32,
+    pub max_entries: u32,
+}
+
+impl MapShape {
+    pub fn is_array(self) -> bool {
+        [bpf::MapType::ARRAY, bpf::MapType::PERCPU_ARRAY].contains(&bpf::MapType(self.kind))
+    }
+}
+
+impl From<bpf::MapDefinition> for MapShape {
+    fn from(definition: bpf::MapDefinition) -> Self {
+        let bpf::MapDefinition { kind, key_size, value_size, max_entries, .. } = definition;
+        MapShape { kind: kind.0, key_size, value_size, max_entries }
+    }
+}
+
+impl fmt::Display for MapShape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let MapShape { key_size, value_size, max_entries, .. } = self;
+        let kind = bpf::MapType(self.kind);
+        write!(f, "{kind}, up to {max_entries} keys of {key_size} bytes, values of {value_size}")
     }
 }
 

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser, ValueEnum};
 use stillpoint_kernel::protocol::{
-    Action, Call, Failure, Figures, Hook, MapContents, Packet, Request, Summary, Verdict, Wanted,
+    Action, Call, Failure, Figures, Hook, MapContents, Options, Packet, Request, Summary, Verdict,
+    Wanted,
 };
 
 use super::show;
@@ -38,6 +39,9 @@ pub enum Command {
     Replace {
         program: String,
         file: PathBuf,
+        /// Let this map start empty, as it must if the new one cannot hold its entries; repeatable
+        #[arg(long = "discard", value_name = "MAP")]
+        discarded: Vec<String>,
         #[command(flatten)]
         options: Loading,
     },
@@ -123,6 +127,13 @@ pub struct Loading {
     options: LoadOptions,
 }
 
+impl Loading {
+    fn read(self, file: &Path) -> Result<(Input, Options)> {
+        let entries = self.entries.into_iter().map(|name| Wanted::Function(Some(name))).collect();
+        Ok((Input::read(file, &self.options.clang)?, self.options.options(entries)))
+    }
+}
+
 #[derive(Args)]
 pub struct MapPlace {
     program: String,
@@ -176,9 +187,9 @@ impl Shell {
         let kernel = &mut self.kernel;
         let silent = |()| String::new();
         match command {
-            Command::Load { file, name, options } => self.load(&file, name, options, false),
-            Command::Replace { program, file, options } => {
-                self.load(&file, Some(program), options, true)
+            Command::Load { file, name, options } => self.load(&file, name, options),
+            Command::Replace { program, file, discarded, options } => {
+                self.replace(&program, &file, options, discarded)
             }
             Command::Unload { program } => kernel.act(&program, Action::Unload).map(silent),
             Command::List => Ok(show::programs(&kernel.ask::<Vec<_>>(Request::List)?)),
@@ -220,19 +231,23 @@ impl Shell {
         }
     }
 
-    fn load(
-        &mut self,
-        file: &Path,
-        name: Option<String>,
-        Loading { entries, options }: Loading,
-        replaces: bool,
-    ) -> Result<String> {
-        let input = Input::read(file, &options.clang)?;
-        let entries = entries.into_iter().map(|name| Wanted::Function(Some(name))).collect();
-        let action = if replaces { Action::Replace } else { Action::Load };
-        let action = action(input.source(), options.options(entries));
+    fn load(&mut self, file: &Path, name: Option<String>, loading: Loading) -> Result<String> {
+        let (input, options) = loading.read(file)?;
+        let action = Action::Load(input.source(), options);
         let loaded = self.kernel.act(&name.unwrap_or_else(|| input.stem()), action);
         Ok(show::loaded(&loaded.with_context(|| input::name(file))?))
+    }
+
+    fn replace(
+        &mut self,
+        program: &str,
+        file: &Path,
+        loading: Loading,
+        discarded: Vec<String>,
+    ) -> Result<String> {
+        let (input, options) = loading.read(file)?;
+        let action = Action::Replace { source: input.source(), options, discarded };
+        Ok(show::replaced(&self.kernel.act(program, action).with_context(|| input::name(file))?))
     }
 
     fn run(&mut self, program: &str, call: Call, memory: Option<&Path>) -> Result<String> {
@@ -256,7 +271,7 @@ impl Shell {
         }
         let show = |map: &MapContents| {
             let entries = entry_lines(map).into_iter().map(|line| format!("  {line}\n"));
-            format!("{}: {}\n{}", map.name, map.description, entries.collect::<String>())
+            format!("{}: {}\n{}", map.name, map.shape, entries.collect::<String>())
         };
         Ok(maps.iter().map(show).collect())
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stillpoint_kernel::protocol::{Figures, Hook, Summary, Tier, Verdict};
+use stillpoint_kernel::protocol::{Figures, Hook, Replaced, Summary, Tier, Verdict};
 
 pub fn loaded(program: &Summary) -> String {
     let Summary { name, figures, .. } = program;
@@ -16,6 +16,10 @@ pub fn loaded(program: &Summary) -> String {
         size(figures.get("code_bytes")),
         figures.get("safepoints"),
     )
+}
+
+pub fn replaced(Replaced { summary, changes }: &Replaced) -> String {
+    changes.iter().fold(loaded(summary), |text, change| format!("{text}  {change}\n"))
 }
 
 pub fn programs(programs: &[Summary]) -> String {

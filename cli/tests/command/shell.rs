@@ -62,7 +62,7 @@ fn a_replacement_takes_over_the_hooks_and_the_maps() {
         #include <stillpoint.h>
         struct {
             __uint(type, BPF_MAP_TYPE_HASH);
-            __uint(max_entries, 8);
+            __uint(max_entries, SIZE);
             __type(key, u8);
             __type(value, u8);
         } verdicts SEC(".maps");
@@ -72,22 +72,35 @@ fn a_replacement_takes_over_the_hooks_and_the_maps() {
         }"#;
     let folder = Folder::new().with("p.c", program).with("in", pcap(&[vec![1; 60], vec![2; 60]]));
     let output = folder.shell(
-        "load p.c --cflag=-DNAME=old --cflag=-DOTHERWISE=XDP_PASS
+        "load p.c --cflag=-DNAME=old --cflag=-DOTHERWISE=XDP_PASS --cflag=-DSIZE=8
          attach p xdp
          set p verdicts 01 03
          send in
-         replace p p.c --cflag=-DNAME=new --cflag=-DOTHERWISE=XDP_DROP --tier fast
+         replace p p.c --cflag=-DNAME=new --cflag=-DOTHERWISE=XDP_DROP --cflag=-DSIZE=16 --tier fast
          send in
          maps p verdicts
          list
          unset p verdicts 01
          send in
+         set p verdicts 01 03
+         replace p p.c --cflag=-DNAME=new --cflag=-DOTHERWISE=1 --cflag=-DSIZE=1 --discard verdicts
+         send in
          stats",
     );
-    let story =
-        ["1 pass, 1 tx", "1 drop, 1 tx", "HASH", "verdicts:01=03", "fast", "xdp: new", "2 drop"];
+    let story = [
+        "1 pass, 1 tx",
+        "start afresh",
+        "--tier changes from opt to fast",
+        "1 drop, 1 tx",
+        "HASH",
+        "verdicts:01=03",
+        "fast",
+        "xdp: new",
+        "2 drop",
+        "2 drop",
+    ];
     assert_has(&output.success(), &story);
-    assert_eq!(figures(&output.stdout, "packets_drop"), [3]);
+    assert_eq!(figures(&output.stdout, "packets_drop"), [5]);
 }
 
 #[test]

@@ -11,7 +11,9 @@ use stillpoint_bpf::{CompileOptions, EntryKind, Helpers, Image, Instance, Limits
 
 use super::program::{Entry, INTERPRETED, Input, Outcome, Parts, Program};
 use super::{PROGRAM_STACK, Platform, UncheckedPermit, supervised, target, timed};
-use crate::protocol::{Code, Failure, Figures, MapContents, Options, Source, Tier, Wanted};
+use crate::protocol::{
+    Code, Failure, Figures, MapContents, MapShape, Options, Source, Tier, Wanted,
+};
 
 impl From<bpf::Error> for Failure {
     fn from(error: bpf::Error) -> Failure {
@@ -218,6 +220,15 @@ impl<P: Platform> Program for Ebpf<P> {
         maps.collect()
     }
 
+    fn map_shape(&self, name: &str) -> Option<MapShape> {
+        let mut maps = self.instance.program().maps();
+        maps.find(|&(known, _)| known == name).map(|(_, definition)| definition.into())
+    }
+
+    fn has_key(&mut self, name: &str, key: &[u8]) -> bool {
+        self.instance.map(name).is_some_and(|mut map| map.get(key).is_some())
+    }
+
     fn update(&mut self, name: &str, key: &[u8], value: Option<&[u8]>) -> Result<(), Failure> {
         let Some(mut map) = self.instance.map(name) else {
             let known: Vec<&str> = self.instance.program().maps().map(|(name, _)| name).collect();
@@ -233,18 +244,14 @@ impl<P: Platform> Program for Ebpf<P> {
 }
 
 fn contents(name: &str, mut map: bpf::MapView<'_>) -> Result<MapContents, Failure> {
-    let bpf::MapDefinition { kind, key_size, value_size, max_entries, .. } = map.definition();
-    let is_array = [bpf::MapType::ARRAY, bpf::MapType::PERCPU_ARRAY].contains(&kind);
+    let shape = MapShape::from(map.definition());
     let (mut bytes, mut room) = (Vec::new(), Ok(()));
     map.for_each(|key, value| {
-        if room.is_ok() && !(is_array && value.iter().all(|&byte| byte == 0)) {
+        if room.is_ok() && !(shape.is_array() && value.iter().all(|&byte| byte == 0)) {
             room = bytes.try_reserve(key.len() + value.len());
             bytes.extend(key.iter().chain(value).filter(|_| room.is_ok()));
         }
     });
     room?;
-    let description =
-        format!("{kind}, up to {max_entries} keys of {key_size} bytes, values of {value_size}");
-    let (key_size, value_size) = (key_size as usize, value_size as usize);
-    Ok(MapContents { name: name.into(), description, key_size, value_size, bytes })
+    Ok(MapContents { name: name.into(), shape, bytes })
 }

@@ -5,6 +5,7 @@ pub mod ebpf;
 mod hooks;
 pub mod ir;
 mod program;
+mod replace;
 
 use alloc::format;
 use alloc::vec::Vec;
@@ -85,8 +86,8 @@ impl<P: Platform> Engine<P> {
             Request::Program(name, Action::Load(source, options)) => {
                 self.load(name, source, &options)
             }
-            Request::Program(name, Action::Replace(source, options)) => {
-                self.replace(name, source, &options)
+            Request::Program(name, Action::Replace { source, options, discarded }) => {
+                self.replace(name, source, &options, &discarded)
             }
             Request::Program(name, action) => self.act(self.find(name)?, action),
             Request::List => {
@@ -114,21 +115,11 @@ impl<P: Platform> Engine<P> {
         Ok(Reply::Loaded(self.summary(self.programs.len() - 1)))
     }
 
-    /// Changes nothing unless the successor can take over everything.
-    fn replace(&mut self, name: &str, source: Source<'_>, options: &Options) -> Response {
-        let at = self.find(name)?;
-        let mut successor = Loaded::new(self.platform, name, source, options, self.permit)?;
-        successor.inherit_maps(&mut self.programs[at])?;
-        self.hand_over_hooks(at, &successor)?;
-        self.programs[at] = successor;
-        Ok(Reply::Loaded(self.summary(at)))
-    }
-
     #[inline(never)]
     fn act(&mut self, at: usize, action: Action<'_>) -> Response {
         let loaded = &mut self.programs[at];
         match action {
-            Action::Load(..) | Action::Replace(..) => unreachable!("`serve` handles these"),
+            Action::Load(..) | Action::Replace { .. } => unreachable!("`serve` handles these"),
             Action::Run { call, memory } => {
                 return loaded.run(self.platform, &call, memory).map(Reply::Returned);
             }
@@ -154,7 +145,7 @@ impl<P: Platform> Engine<P> {
         let loaded = &self.programs[at];
         Summary {
             name: loaded.name.clone(),
-            tier: loaded.tier,
+            tier: loaded.options.tier,
             entries: loaded.entries.iter().map(|entry| entry.name.clone()).collect(),
             hooks: self.hooks_of(at),
             figures: loaded.figures(),

@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use super::{Platform, UncheckedPermit, ebpf, ir, timed};
 use crate::protocol::{
-    Call, Code, DEFAULT_MEMORY, Failure, Figures, MapContents, Options, Source, Tier,
+    Call, Code, DEFAULT_MEMORY, Failure, Figures, MapContents, MapShape, Options, Source,
 };
 
 pub const INTERPRETED: &str = "an interpreted program has no machine code";
@@ -47,6 +47,14 @@ pub trait Program {
         Ok(Vec::new())
     }
 
+    fn map_shape(&self, _map: &str) -> Option<MapShape> {
+        None
+    }
+
+    fn has_key(&mut self, _map: &str, _key: &[u8]) -> bool {
+        false
+    }
+
     /// Sets an entry of a map, or with no value removes it.
     fn update(&mut self, _map: &str, _key: &[u8], _value: Option<&[u8]>) -> Result<(), Failure> {
         Err(Failure::refused("only eBPF programs have maps"))
@@ -64,7 +72,7 @@ pub struct Parts {
 /// A program under its name.
 pub struct Loaded {
     pub name: String,
-    pub tier: Tier,
+    pub options: Options,
     pub program: Box<dyn Program>,
     pub entries: Vec<Entry>,
     code_figures: Figures,
@@ -87,7 +95,7 @@ impl Loaded {
         };
         Ok(Loaded {
             name: name.into(),
-            tier: options.tier,
+            options: options.clone(),
             program,
             entries,
             code_figures,
@@ -152,17 +160,8 @@ impl Loaded {
         self.timed(platform, |loaded| loaded.call(entry, &mut memory, call.budget))
     }
 
-    /// Copies the entries of each map that both programs declare alike.
-    pub fn inherit_maps(&mut self, predecessor: &mut Loaded) -> Result<(), Failure> {
-        let ours = self.program.maps()?;
-        for map in predecessor.program.maps()? {
-            if ours.iter().any(|our| our.name == map.name && our.description == map.description) {
-                for (key, value) in map.entries() {
-                    self.program.update(&map.name, key, Some(value))?;
-                }
-            }
-        }
-        Ok(())
+    pub fn has_run(&self) -> bool {
+        self.calls > 0
     }
 
     pub fn figures(&self) -> Figures {

@@ -24,7 +24,7 @@ use core::mem;
 
 use stillpoint_kernel::engine::{Engine, UncheckedPermit};
 use stillpoint_kernel::protocol::{
-    self, Failure, Figures, Filtered, Reply, Request, Response, Verdict, ports,
+    self, Failure, Figures, Filtered, Replaced, Reply, Request, Response, Verdict, ports,
 };
 use x86_64::instructions::port::Port;
 use x86_64::structures::paging::PageTableFlags;
@@ -145,7 +145,7 @@ impl Kernel {
 }
 
 fn log_reply(reply: &Reply) {
-    if let Reply::Loaded(program) = reply {
+    if let Reply::Loaded(program) | Reply::Replaced(Replaced { summary: program, .. }) = reply {
         defmt::info!(
             "loaded {=str} on tier {=str}: {=u64} instructions became {=u64} bytes in {=u64} us",
             program.name,

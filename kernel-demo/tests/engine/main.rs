@@ -1,6 +1,7 @@
 //! The engine on the host, where its requests can be tried without booting.
 
 mod permit;
+mod replace;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
