@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use stillpoint_codegen::Compiler;
-use stillpoint_kernel::protocol::{Options, Tier, Wanted};
+use stillpoint_kernel::protocol::{ByteLimits, Options, Tier, Wanted};
 
 /// The kernel uses the RAM below the machine's devices, which start at 3 GiB.
 pub const RAM: RangeInclusive<usize> = 32 << 20..=3 << 30;
@@ -72,11 +72,15 @@ pub enum Command {
 
 /// The options of `boot` that the shell would ignore, since its commands have their own.
 #[cfg(feature = "boot")]
-const FOR_FILE: [&str; 13] = [
+const FOR_FILE: [&str; 17] = [
     "tier",
     "entry",
     "mem",
     "heap",
+    "max_compile",
+    "max_globals",
+    "max_maps",
+    "max_loans",
     "gc_stress",
     "timeout",
     "unchecked",
@@ -144,6 +148,18 @@ pub struct LoadOptions {
     /// All the memory that the collector may use, such as 64M
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
     pub heap: usize,
+    /// The memory that the compile of eBPF may work with [default: 1G]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_compile: Option<usize>,
+    /// The size of a program's data sections [default: 64M]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_globals: Option<usize>,
+    /// All the memory that its maps may take [default: 256M]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_maps: Option<usize>,
+    /// The records of the map values that it looks up in one call [default: 64M]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_loans: Option<usize>,
     /// Verify the heap and move every object at every Nth allocation or poll
     #[arg(long, value_name = "N", value_parser = interval)]
     pub gc_stress: Option<NonZeroU32>,
@@ -155,13 +171,26 @@ impl CodeOptions {
     /// The options for code that will not run, with these entries.
     pub fn options(&self, entries: Vec<Wanted>) -> Options {
         let (tier, checked, hardened) = (self.tier, !self.unchecked, self.harden);
-        Options { tier, entries, checked, hardened, heap: 0, gc_stress: None }
+        let limits = ByteLimits::default();
+        Options { tier, entries, checked, hardened, heap: 0, gc_stress: None, limits }
     }
 }
 
 impl LoadOptions {
     pub fn options(&self, entries: Vec<Wanted>) -> Options {
-        Options { heap: self.heap, gc_stress: self.gc_stress, ..self.code.options(entries) }
+        let limits = ByteLimits {
+            compile: self.max_compile,
+            globals: self.max_globals,
+            maps: self.max_maps,
+            loans: self.max_loans,
+        };
+        Options { heap: self.heap, gc_stress: self.gc_stress, limits, ..self.code.options(entries) }
+    }
+
+    /// The heap and the other limits that the user gave, together.
+    pub fn bytes(&self) -> usize {
+        let limits = [self.max_compile, self.max_globals, self.max_maps, self.max_loans];
+        limits.into_iter().flatten().fold(self.heap, usize::saturating_add)
     }
 }
 
@@ -176,7 +205,7 @@ pub struct ClangOptions {
 /// The machine that the kernel runs on.
 #[derive(Args)]
 pub struct QemuOptions {
-    /// The machine's memory, from 32M to 3G [default: 1G more than the heap and the inputs]
+    /// The machine's memory, from 32M to 3G [default: 1G more than the limits and the inputs]
     #[arg(long, value_name = "SIZE", value_parser = ram)]
     pub ram: Option<usize>,
     /// Boot this image, not the one inside the command

@@ -31,7 +31,7 @@ pub fn run<M: Machine>(
     let capture = options.pcap.as_deref().map(capture::Reader::open).transpose()?;
     // The kernel holds each input twice: as a message, and in use.
     let inputs = 2 * (input.size() + memory.as_ref().map_or(0, Vec::len));
-    let machine = start(options.load.heap.saturating_add(inputs))?;
+    let machine = start(options.load.bytes().saturating_add(inputs))?;
 
     let mut session = Session { machine, name: input.stem(), options };
     let path = || input::name(&input.path);

@@ -134,6 +134,16 @@ pub struct Options {
     pub hardened: bool,
     pub heap: usize,
     pub gc_stress: Option<NonZeroU32>,
+    pub limits: ByteLimits,
+}
+
+/// What an eBPF program may take beside its heap. `None` leaves the library's default.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ByteLimits {
+    pub compile: Option<usize>,
+    pub globals: Option<usize>,
+    pub maps: Option<usize>,
+    pub loans: Option<usize>,
 }
 
 /// A function that is to be an entry.

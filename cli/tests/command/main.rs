@@ -7,6 +7,7 @@ mod compile;
 mod failures;
 mod firewall;
 mod kernel;
+mod limits;
 mod output;
 mod packets;
 mod program_types;

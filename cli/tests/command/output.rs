@@ -96,6 +96,13 @@ fn a_terminal_obeys_nothing_from_a_program_and_a_pipe_gets_it_as_it_is() {
 }
 
 #[test]
+fn printed_bytes_that_are_not_utf8_are_spelt_out() {
+    let program = "#include <stillpoint.h>
+        u64 entry(void) { bpf_printk(\"%s\", \"caf\\351 \\303\\251\"); return 0; }";
+    Folder::new().with("p.c", program).run("run p.c").exits(0, &["caf\\xe9 é\n"]);
+}
+
+#[test]
 fn a_terminal_gets_no_binary_output() {
     let folder = Folder::new().with("echo.s", ECHO).with("in", pcap(&[vec![0x1b; 60]]));
     for command in

@@ -105,6 +105,7 @@ pub fn compile_options(
         Tier::Interp => return Ok(None),
     };
     let checked = CompileOptions::new().tier(tier).target(target(platform, options));
+    let checked = options.limits.compile.into_iter().fold(checked, CompileOptions::memory);
     if options.checked {
         return Ok(Some(checked));
     }
@@ -153,6 +154,9 @@ fn instantiate<P: Platform>(
     let limits = Limits::new().heap(options.heap).clock(|| P::cpu_time().as_nanos() as u64);
     let limits =
         limits.gc_stress(options.gc_stress.map_or(0, Into::into)).secret(platform.secret());
+    let limits = options.limits.globals.into_iter().fold(limits, Limits::globals);
+    let limits = options.limits.maps.into_iter().fold(limits, Limits::maps);
+    let limits = options.limits.loans.into_iter().fold(limits, Limits::loans);
     // SAFETY: every call is made under `Platform::supervise`, which gives it a larger stack.
     let limits = unsafe { limits.stack(PROGRAM_STACK) };
     let random = fastrand::Rng::with_seed(platform.secret());

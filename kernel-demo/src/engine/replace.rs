@@ -106,12 +106,17 @@ impl Options {
     fn settings(&self) -> Vec<(&'static str, String)> {
         let switch = |is_on| String::from(if is_on { "on" } else { "off" });
         let stress = self.gc_stress.map_or(switch(false), |interval| format!("{interval}"));
+        let limit = |bytes: Option<_>| bytes.map_or("the default".into(), |it| format!("{it}"));
         Vec::from([
             ("--tier", self.tier.name().into()),
             ("--unchecked", switch(!self.checked)),
             ("--harden", switch(self.hardened)),
             ("--heap", format!("{}", self.heap)),
             ("--gc-stress", stress),
+            ("--max-compile", limit(self.limits.compile)),
+            ("--max-globals", limit(self.limits.globals)),
+            ("--max-maps", limit(self.limits.maps)),
+            ("--max-loans", limit(self.limits.loans)),
         ])
     }
 }

@@ -9,7 +9,9 @@ use std::{panic, thread};
 
 use stillpoint_alloc::{Allocator, CodeMemory, MappedCode, System};
 use stillpoint_kernel::engine::{CALL_STACK, Cancel, Engine, Platform, UncheckedPermit};
-use stillpoint_kernel::protocol::{Action, Call, Options, Reply, Request, Tier};
+use stillpoint_kernel::protocol::{
+    self, Action, ByteLimits, Call, Options, Reply, Request, Response, Tier,
+};
 
 struct Process;
 
@@ -56,9 +58,12 @@ fn with_engine(permit: Option<UncheckedPermit>, test: impl FnOnce(&mut Fixture) 
 }
 
 impl Fixture {
+    /// The request and the response take the form that they have on the serial line.
     fn act<T: TryFrom<Reply, Error = Reply>>(&mut self, action: Action<'_>) -> Result<T, String> {
-        let reply = self.0.serve(Request::Program("p", action)).map_err(|it| it.to_string())?;
-        Ok(reply.try_into().unwrap())
+        let request = protocol::encode(&Request::Program("p", action)).unwrap();
+        let response = self.0.serve(protocol::decode(&request).unwrap());
+        let response: Response = protocol::decode(&protocol::encode(&response).unwrap()).unwrap();
+        Ok(response.map_err(|failure| failure.to_string())?.try_into().unwrap())
     }
 
     fn run(&mut self) -> Result<u64, String> {
@@ -67,6 +72,6 @@ impl Fixture {
 }
 
 fn options(tier: Tier) -> Options {
-    let (entries, heap) = (Vec::new(), 1 << 20);
-    Options { tier, entries, checked: true, hardened: false, heap, gc_stress: None }
+    let (entries, heap, limits) = (Vec::new(), 1 << 20, ByteLimits::default());
+    Options { tier, entries, checked: true, hardened: false, heap, gc_stress: None, limits }
 }
