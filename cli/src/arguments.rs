@@ -72,7 +72,7 @@ pub enum Command {
 
 /// The options of `boot` that the shell would ignore, since its commands have their own.
 #[cfg(feature = "boot")]
-const FOR_FILE: [&str; 17] = [
+const FOR_FILE: [&str; 18] = [
     "tier",
     "entry",
     "mem",
@@ -84,6 +84,7 @@ const FOR_FILE: [&str; 17] = [
     "gc_stress",
     "timeout",
     "unchecked",
+    "trusted",
     "harden",
     "stats",
     "pcap",
@@ -135,7 +136,10 @@ pub struct CodeOptions {
     /// Leave out memory checks
     #[arg(long)]
     pub unchecked: bool,
-    /// Harden the code: endbr64, retpolines, blinded constants and masked indices
+    /// Leave out the defences against speculation. Memory checks stay
+    #[arg(long)]
+    pub trusted: bool,
+    /// Harden the code: endbr64, retpolines and blinded constants, and masks even if it is trusted
     #[arg(long)]
     pub harden: bool,
 }
@@ -170,9 +174,18 @@ pub struct LoadOptions {
 impl CodeOptions {
     /// The options for code that will not run, with these entries.
     pub fn options(&self, entries: Vec<Wanted>) -> Options {
-        let (tier, checked, hardened) = (self.tier, !self.unchecked, self.harden);
+        let CodeOptions { tier, unchecked, trusted, harden: hardened } = *self;
         let limits = ByteLimits::default();
-        Options { tier, entries, checked, hardened, heap: 0, gc_stress: None, limits }
+        Options {
+            tier,
+            entries,
+            checked: !unchecked,
+            trusted,
+            hardened,
+            heap: 0,
+            gc_stress: None,
+            limits,
+        }
     }
 }
 

@@ -131,6 +131,8 @@ pub struct Options {
     /// The functions that may be called. If there are none, all global functions may be.
     pub entries: Vec<Wanted>,
     pub checked: bool,
+    /// Whether eBPF goes without the masks against speculation.
+    pub trusted: bool,
     pub hardened: bool,
     pub heap: usize,
     pub gc_stress: Option<NonZeroU32>,

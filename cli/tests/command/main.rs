@@ -15,4 +15,5 @@ mod run;
 mod shell;
 mod support;
 mod terminal;
+mod trusted;
 mod xdp_filter;

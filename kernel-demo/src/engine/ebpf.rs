@@ -106,6 +106,7 @@ pub fn compile_options(
     };
     let checked = CompileOptions::new().tier(tier).target(target(platform, options));
     let checked = options.limits.compile.into_iter().fold(checked, CompileOptions::memory);
+    let checked = if options.trusted { checked.trusted() } else { checked };
     if options.checked {
         return Ok(Some(checked));
     }

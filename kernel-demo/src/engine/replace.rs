@@ -110,6 +110,7 @@ impl Options {
         Vec::from([
             ("--tier", self.tier.name().into()),
             ("--unchecked", switch(!self.checked)),
+            ("--trusted", switch(self.trusted)),
             ("--harden", switch(self.hardened)),
             ("--heap", format!("{}", self.heap)),
             ("--gc-stress", stress),

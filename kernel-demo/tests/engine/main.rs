@@ -73,5 +73,14 @@ impl Fixture {
 
 fn options(tier: Tier) -> Options {
     let (entries, heap, limits) = (Vec::new(), 1 << 20, ByteLimits::default());
-    Options { tier, entries, checked: true, hardened: false, heap, gc_stress: None, limits }
+    Options {
+        tier,
+        entries,
+        checked: true,
+        trusted: false,
+        hardened: false,
+        heap,
+        gc_stress: None,
+        limits,
+    }
 }
