@@ -225,6 +225,34 @@ fn a_frame_is_512_zeroed_bytes_however_little_is_used() {
 }
 
 #[test]
+fn of_two_owners_a_frame_is_the_nearer_to_its_own_unused_start() {
+    // `r1` is 0, and is owned by the frame that was made just before.
+    let callee = "f: stdw [r10-8], 5; and r1, 0; mov r2, r10; add r2, -512; add r1, r2;
+                  ldxdw r0, [r1+504]; exit";
+    check(&format!("mov r1, r10; call f; exit; {callee}"), Ok(5));
+}
+
+/// The reference to `a`'s frame is loop-invariant, so it may be a root while `b` has the slot.
+#[test]
+fn a_collection_does_not_look_into_a_frame_that_a_sibling_has_taken_over() {
+    let source = "
+        #define CALLED static __attribute__((noinline))
+        CALLED u64 first(volatile u64 *words) { return *words + *gc_new(u64); }
+        CALLED u64 a(u64 *other, u64 i) { u64 x[2] = { i }; return first(i & 1 ? x : other); }
+        CALLED u64 b(u64 i) {
+            volatile u64 y[6] = { -1, -1, -1, -1, -1, -1 };
+            return y[i % 6] + *gc_new(u64);
+        }
+        u64 entry(u8 *mem) {
+            u64 sum = 0, *other = gc_new(u64);
+            for (u64 i = 0; i < 10 + mem[0]; i++)
+                sum += a(other, i) + b(i);
+            return sum;
+        }";
+    check_defaults(&compile_c(source), 1 + 3 + 5 + 7 + 9 - 10);
+}
+
+#[test]
 fn a_fault_describes_the_whole_frame() {
     for (offset, position) in [(0, 512), (-520, -8)] {
         let source = format!("stdw [r10-8], 1; mov r1, r10; ldxdw r0, [r1{offset:+}]; exit");
