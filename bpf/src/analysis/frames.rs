@@ -13,7 +13,9 @@
 //!
 //! No result changes. An access that passed its check has all its bytes in what is kept, and one that
 //! failed was outside the larger object already. Pointers keep their bits, since the virtual address
-//! goes up by what is cut, and a fault adds that back to the offset and the size that it reports.
+//! goes up by what is cut, and a fault adds that back to the offset and the size that it reports. The
+//! nearer of two owners may be another, but such a value has any offset, so an access through it keeps
+//! both frames whole.
 
 use stillpoint_codegen::mem::{Arena, Fallible, Id};
 

@@ -14,12 +14,9 @@ use super::value::{Owner, STATE, Val};
 use crate::analysis::{FRAME_ALIGN, NodeId, ObjectId, ones};
 use crate::code::FRAME_SIZE;
 
-/// The addresses that are left free under a frame's 512 bytes. With them, a pointer into the part
-/// that was cut is still nearer to its own frame than to any other object.
-const MARGIN: i64 = FRAME_SIZE as i64;
-/// What a frame takes of the ring of addresses.
-const STRIDE: i64 = MARGIN + FRAME_SIZE as i64 + GAP as i64;
-const _: () = assert!(MARGIN % FRAME_ALIGN as i64 == 0 && STRIDE % FRAME_ALIGN as i64 == 0);
+/// What a frame takes of the ring of addresses, however much of it is cut.
+const STRIDE: i64 = FRAME_SIZE as i64 + GAP as i64;
+const _: () = assert!(STRIDE % FRAME_ALIGN as i64 == 0);
 
 impl Lowerer<'_, '_> {
     pub fn frame_object(&self) -> ObjectId {
@@ -70,7 +67,7 @@ impl Lowerer<'_, '_> {
         let next = self.add_imm(position, STRIDE)?;
         self.b.store(STATE, self.b.context(), state::RING, next)?;
         let cut = self.plan.objects[self.frame_object()].cut;
-        let position = self.add_imm(position, MARGIN + i64::from(cut))?;
+        let position = self.add_imm(position, cut.into())?;
         let position = self.b.binary_imm(And, position, ADDRESS_RING as i64 - 1)?;
         self.b.binary_imm(Or, position, ADDRESS_RING as i64)
     }
