@@ -20,4 +20,4 @@ pub const MAX_FORMAT_BYTES: usize = 4096;
 pub const MAX_PACKET_BYTES: usize = 1 << 30;
 /// The bytes that a compile may work with, unless [`CompileOptions::memory`](crate::CompileOptions::memory)
 /// says otherwise.
-pub const DEFAULT_COMPILE_MEMORY: usize = 1 << 30;
+pub const DEFAULT_COMPILE_MEMORY: usize = 2 << 30;

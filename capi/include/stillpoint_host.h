@@ -204,7 +204,7 @@ typedef struct SpCompileOptions {
     const void *return_thunk;
     // NULL, or a flag that another CPU or an interrupt handler sets to end the compile.
     const bool *cancel;
-    // The most bytes that the compile may work with at a time. 0 means 1 GiB.
+    // The most bytes that the compile may work with at a time. 0 means 2 GiB.
     size_t memory;
     // Leaves out the masks that keep a mispredicted branch from reading out of bounds. The memory
     // checks stay.

@@ -64,7 +64,7 @@ pub struct CompileOptions {
     pub return_thunk: *const c_void,
     /// NULL, or a flag that another CPU or an interrupt handler sets to end the compile.
     pub cancel: *const bool,
-    /// The most bytes that the compile may work with at a time. 0 means 1 GiB.
+    /// The most bytes that the compile may work with at a time. 0 means 2 GiB.
     pub memory: usize,
     /// Leaves out the masks that keep a mispredicted branch from reading out of bounds. The memory
     /// checks stay.
