@@ -46,6 +46,15 @@ impl Writer {
         self.usable.push(n);
     }
 
+    /// A cold exit that reads new objects. It is placed last, so their intervals cover blocks that their
+    /// definitions do not dominate.
+    fn exit_late(&mut self) {
+        let (n, objects) = (self.name(), [(); 6].map(|()| self.allocate()));
+        writeln!(self.text, "branch one, {n}.on, {n}.exit\n{n}.exit cold:\ncall @gc()").unwrap();
+        objects.iter().for_each(|object| self.read(object));
+        writeln!(self.text, "return 0\n{n}.on:").unwrap();
+    }
+
     /// Statements whose values are not used after them.
     fn scope(&mut self, depth: u32) {
         let outer = self.usable.len();
@@ -87,6 +96,7 @@ impl Writer {
                 )
                 .unwrap();
                 writeln!(self.text, "{n}.then{cold}:").unwrap();
+                self.exit_late();
                 self.scope(depth + 1);
                 let new = self.allocate();
                 writeln!(self.text, "jump {n}.join({new})\n{n}.join({n}: ref):").unwrap();
