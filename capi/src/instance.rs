@@ -93,10 +93,11 @@ impl Limits {
     /// The stack is as the header says.
     unsafe fn translate(&self) -> stillpoint_bpf::Limits {
         use stillpoint_bpf::Limits;
+        type Setter = fn(Limits, usize) -> Limits;
 
         let mut limits =
             Limits::new().cpus(self.cpus).gc_stress(self.gc_stress).secret(self.secret);
-        let sizes: [(usize, fn(Limits, usize) -> Limits); 5] = [
+        let sizes: [(usize, Setter); 5] = [
             (self.heap_bytes, Limits::heap),
             (self.globals_bytes, Limits::globals),
             (self.maps_bytes, Limits::maps),
