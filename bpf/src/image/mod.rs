@@ -102,17 +102,10 @@ impl Function {
 /// What BTF declares about a function.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Signature {
-    pub result: ResultSize,
+    /// Whether it is sure to return nothing outside `r0`.
+    pub has_narrow_result: bool,
     /// Whether its first parameter points at a `struct __sk_buff`.
     pub takes_sk_buff: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum ResultSize {
-    #[default]
-    Unknown,
-    OneRegister,
-    TwoRegisters,
 }
 
 #[derive(Debug)]

@@ -13,7 +13,7 @@ use stillpoint_codegen::mem::{Id, Map, Packed, Vec};
 use crate::code::*;
 use crate::error::Error;
 use crate::error::ErrorKind::{self, Instruction, Unsupported};
-use crate::image::{self, Image, ResultSize, Target};
+use crate::image::{self, Image, Target};
 use crate::isa::{self, Decoded, Meaning};
 use crate::maps::{self, MapType};
 
@@ -127,11 +127,11 @@ impl Linker<'_, '_, '_> {
             return Ok(());
         }
         let code = &*self.code;
-        let declared = |function: FunctionId| match self.bodies[function.index()] {
-            Body::Image(source) => self.image.signature(source.start).result,
-            Body::Stub(_) => ResultSize::OneRegister,
+        let is_narrow = |function: FunctionId| match self.bodies[function.index()] {
+            Body::Image(source) => self.image.signature(source.start).has_narrow_result,
+            Body::Stub(_) => true,
         };
-        let Some(call) = pairs::find(code, &declared, *self.bodies.allocator())? else {
+        let Some(call) = pairs::find(code, &is_narrow, *self.bodies.allocator())? else {
             return Ok(());
         };
         let callee = match code.insts[call] {
@@ -139,7 +139,8 @@ impl Linker<'_, '_, '_> {
             _ => "",
         };
         let why = "a result of 16 bytes, in r0 and r2, is not supported: return it through a \
-                   pointer (if the function has no such result, compile with -g to show that)";
+                   pointer (if the function has no such result, show that: compile with -g, and \
+                   do not strip the object)";
         let caller = code.functions[code.function_at(call)];
         let error = Unsupported(why).about(callee).at_line(code.line_at(call).map(|it| it.number));
         Err(error.at_instruction(code.text(caller.name), caller.origin + (call.0 - caller.start.0)))

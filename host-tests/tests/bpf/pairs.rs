@@ -18,7 +18,7 @@ fn caller(body: &str) -> Vec<u8> {
         ("second", "r0 = r2; exit"),
         ("first", "r0 = r1; exit"),
         ("scratch", "r2 = 7; r0 = r2; exit"),
-        ("nothing", "r2 = 7; *(u8 *)(r1 + 0) = r2; exit"),
+        ("half", "exit"),
         ("cleared", "r2 = 7; call 8; exit"),
         ("entry", body),
     ];
@@ -36,6 +36,9 @@ fn a_pair_is_refused_without_btf() {
         ("call same; r1 = r0; r3 = 1; call memcmp; exit", "`same`: "),
         ("call same; r3 = second ll; .quad 0x038d; exit", "`same`: "),
         ("r6 = second ll; call forward; .quad 0x068d; exit", "`forward`: "),
+        ("r6 = second ll; call same; r1 = r0; .quad 0x068d; exit", "`same`: "),
+        ("r6 = second ll; call scratch; r1 = 4; .quad 0x068d; exit", "`scratch`: "),
+        ("call half; r0 = r2; exit", "`half`: "),
         ("r3 = skip ll; .quad 0x038d; r0 = r2; exit", "in entry: "),
     ] {
         let message = refusal(Image::from_elf(&caller(body), &System));
@@ -52,9 +55,7 @@ fn other_reads_of_r2_after_a_call_are_not() {
         ("call skip; r1 = 3; call first; exit", 3),
         ("call 8; r0 = r2; exit", 0),
         ("call cleared; r0 = r2; exit", 0),
-        ("call scratch; r3 = first ll; r1 = 6; if r0 == 7 goto +1; r2 = 0; .quad 0x038d; exit", 6),
-        ("call nothing; r0 = r2; exit", 0),
-        ("r7 = second ll; r6 = first ll; call scratch; r1 = 4; .quad 0x068d; exit", 4),
+        ("call scratch; r2 = first ll; r1 = 6; .quad 0x028d; exit", 6),
     ] {
         check_image(&read_elf(&caller(body)), Ok(expected));
     }
@@ -79,4 +80,29 @@ fn btf_settles_what_the_code_leaves_open() {
         message.starts_with(&format!("line 4, instruction 2 in entry: `same`: {PAIR}")),
         "{message}"
     );
+}
+
+/// `entry` reads `r2` after a call of `leave`, as for a variable that is not yet set.
+fn after_call_of(leave: &str, flags: &[&str]) -> Vec<u8> {
+    Clang::default().with(flags).source(&format!(
+        r#"{leave}
+           u64 entry(void) {{
+               u64 unset;
+               asm volatile("call leave; %0 = r2" : "=r"(unset) :: "r0", "r1", "r2", "r3", "r4", "r5");
+               return unset + 1;
+           }}"#
+    ))
+}
+
+#[test]
+fn void_is_believed_unless_it_may_stand_for_a_type_that_btf_lacks() {
+    let leave = r#"void leave(void) { asm volatile("r0 = 7; r2 = r0" ::: "r0", "r2"); }"#;
+    check_image(&read_elf(&after_call_of(leave, &[])), Ok(1));
+
+    let stripped = patched(&after_call_of(leave, &[]), b".debug_str\0", b".debug_xxx\0");
+    let with_complex = after_call_of(&format!("_Complex long number; {leave}"), &[]);
+    for object in [stripped, with_complex, after_call_of(leave, &["-gline-tables-only"])] {
+        let message = refusal(Image::from_elf(&object, &System));
+        assert!(message.contains(&format!("`leave`: {PAIR}")), "{message}");
+    }
 }

@@ -10,7 +10,7 @@ pub use extension::Extension;
 pub use maps::MapTypes;
 use stillpoint_codegen::mem::{Memory, Vec};
 
-use super::{ResultSize, Signature};
+use super::Signature;
 use crate::error::ErrorKind::{self, Malformed, Unsupported};
 use crate::strings::string_at;
 
@@ -200,20 +200,23 @@ impl<'f, 'a> Btf<'f, 'a> {
         variables.map(|variable| (self.name(&variable), variable.operand))
     }
 
-    /// What the declaration of the function `id` tells.
-    pub fn signature(&self, id: u32) -> Option<Signature> {
+    /// What the declaration of the function `id` tells. BTF has `void` for a type that it cannot
+    /// describe, so that is believed only if the types are known to be complete.
+    pub fn signature(&self, id: u32, is_complete: bool) -> Option<Signature> {
         let prototype = self.resolve_as(PROTOTYPE, self.resolve_as(FUNCTION, id)?.operand)?;
-        let kind = self.resolve(prototype.operand).map(|result| result.kind);
-        let result = match (kind, self.size(prototype.operand)) {
-            (_, Ok(9..=16)) => ResultSize::TwoRegisters,
-            (Ok(INT | POINTER | ENUM | ENUM64 | FLOAT), _) => ResultSize::OneRegister,
-            // BTF calls a complex number `void`, and Rust splits even a small struct in two.
-            _ => ResultSize::Unknown,
+        let is_scalar = |it: Type| matches!(it.kind, INT | POINTER | ENUM | ENUM64 | FLOAT);
+        let has_narrow_result = match self.size(prototype.operand) {
+            // Rust splits even a small struct in two.
+            Ok(..=8) => self.resolve(prototype.operand).is_ok_and(is_scalar),
+            Ok(9..=16) => false,
+            // It is returned in memory.
+            Ok(17..) => true,
+            Err(_) => is_complete,
         };
         let first = words(&mut { prototype.tail }).ok();
         let pointer = first.and_then(|[_name, id]| self.resolve_as(POINTER, id));
         let context = pointer.and_then(|pointer| self.resolve(pointer.operand).ok());
         let takes_sk_buff = context.is_some_and(|context| self.name(&context) == "__sk_buff");
-        Some(Signature { result, takes_sk_buff })
+        Some(Signature { has_narrow_result, takes_sk_buff })
     }
 }

@@ -2,7 +2,7 @@
 
 use object::LittleEndian as LE;
 use object::elf::{self, SectionHeader64};
-use object::read::elf::Sym;
+use object::read::elf::{SectionHeader, Sym};
 use stillpoint_codegen::mem::{Map, Vec, sort};
 
 use super::{MapSymbol, Reader, Section, slot_at};
@@ -78,6 +78,18 @@ impl<'f> Reader<'f, '_, '_> {
         Ok(())
     }
 
+    /// Whether BTF can describe every type of the source. It lacks C's complex numbers, which DWARF
+    /// names `complex`, and the classes of C++, where names are mangled. The compiler's own name
+    /// shows that DWARF's strings are all here, and not stripped, split off or compressed.
+    fn is_btf_complete(&self) -> bool {
+        let header = self.headers.iter().find(|header| self.section_name(header) == ".debug_str");
+        let strings = header.and_then(|header| header.data(LE, self.file).ok()).unwrap_or_default();
+        let mut strings = strings.split(|&byte| byte == 0);
+        let is_compiler = |text| str::from_utf8(text).is_ok_and(|it| it.contains("clang version"));
+        strings.clone().any(is_compiler)
+            && !strings.any(|name| name == b"complex" || name.starts_with(b"_Z"))
+    }
+
     #[inline(never)]
     fn add_extension(&mut self, btf: &Btf, extension: &[u8]) -> Result<(), ErrorKind> {
         let extension = Extension::parse(extension)?;
@@ -91,11 +103,14 @@ impl<'f> Reader<'f, '_, '_> {
         }
         let find = |name| by_name.get(&string_at(btf.strings, name)).copied().flatten();
         let slot = |section: Option<Section>, offset: u32| slot_at(section?, offset.into());
+        let is_complete = self.is_btf_complete();
         let image = &mut *self.image;
         let strings = image.strings.add(btf.strings)?;
 
         extension.functions.each(find, |section, [offset, id]| {
-            if let (Some(slot), Some(signature)) = (slot(section, offset), btf.signature(id)) {
+            if let (Some(slot), Some(signature)) =
+                (slot(section, offset), btf.signature(id, is_complete))
+            {
                 image.signatures.insert(slot, signature)?;
             }
             Ok(())
@@ -114,7 +129,8 @@ impl<'f> Reader<'f, '_, '_> {
             let refusal = Target::refused(
                 strings.at(btf.name_offset(id)),
                 "CO-RE relocations are not supported: use the type as its header declares it, \
-                 without `preserve_access_index` or `bpf_core_*`",
+                 without `preserve_access_index` or `bpf_core_*` (for vmlinux.h, compile with \
+                 -DBPF_NO_PRESERVE_ACCESS_INDEX)",
             );
             Ok(image.relocations.insert(slot, refusal).map(drop)?)
         })
