@@ -142,6 +142,9 @@ pub struct CodeOptions {
     /// Harden the code: endbr64, retpolines and blinded constants, and masks even if it is trusted
     #[arg(long)]
     pub harden: bool,
+    /// The memory that the compile of eBPF may work with [default: 1G]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub max_compile: Option<usize>,
 }
 
 /// How a program is compiled, and what its instance may use.
@@ -152,9 +155,6 @@ pub struct LoadOptions {
     /// All the memory that the collector may use, such as 64M
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
     pub heap: usize,
-    /// The memory that the compile of eBPF may work with [default: 1G]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    max_compile: Option<usize>,
     /// The size of a program's data sections [default: 64M]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_globals: Option<usize>,
@@ -174,8 +174,8 @@ pub struct LoadOptions {
 impl CodeOptions {
     /// The options for code that will not run, with these entries.
     pub fn options(&self, entries: Vec<Wanted>) -> Options {
-        let CodeOptions { tier, unchecked, trusted, harden: hardened } = *self;
-        let limits = ByteLimits::default();
+        let CodeOptions { tier, unchecked, trusted, harden: hardened, max_compile } = *self;
+        let limits = ByteLimits { compile: max_compile, ..ByteLimits::default() };
         Options {
             tier,
             entries,
@@ -192,7 +192,7 @@ impl CodeOptions {
 impl LoadOptions {
     pub fn options(&self, entries: Vec<Wanted>) -> Options {
         let limits = ByteLimits {
-            compile: self.max_compile,
+            compile: self.code.max_compile,
             globals: self.max_globals,
             maps: self.max_maps,
             loans: self.max_loans,
@@ -202,7 +202,7 @@ impl LoadOptions {
 
     /// The heap and the other limits that the user gave, together.
     pub fn bytes(&self) -> usize {
-        let limits = [self.max_compile, self.max_globals, self.max_maps, self.max_loans];
+        let limits = [self.code.max_compile, self.max_globals, self.max_maps, self.max_loans];
         limits.into_iter().flatten().fold(self.heap, usize::saturating_add)
     }
 }

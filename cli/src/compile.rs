@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use stillpoint_alloc::System;
+use stillpoint_alloc::{Allocator, Budget, System};
+use stillpoint_bpf::limits::DEFAULT_COMPILE_MEMORY;
+use stillpoint_bpf::{self as bpf, ErrorKind};
 use stillpoint_codegen::ir::{Func, Module};
 use stillpoint_codegen::{Compiler, Observer, Snapshot, Target, Verify, text};
 use stillpoint_inspect::Listing;
@@ -49,8 +51,9 @@ fn translate(input: &Input, options: &CompileOptions) -> Result<Emitted> {
     }
     let instructions = module.instruction_count();
     let path = input::name(&input.path);
-    let lines = &path.as_str();
-    generate(&mut module, FrontEnd { instructions, time: Duration::ZERO, lines }, options)
+    let (lines, target) = (&path.as_str(), target(options));
+    let front = FrontEnd { instructions, time: Duration::ZERO, lines, target };
+    generate(&mut module, front, options, &System)
 }
 
 fn translate_ebpf(input: &Input, options: &CompileOptions) -> Result<Emitted> {
@@ -59,18 +62,38 @@ fn translate_ebpf(input: &Input, options: &CompileOptions) -> Result<Emitted> {
         Err(_) if options.entry.is_none() => link(&[])?,
         linked => linked?,
     };
+    let limit = options.code.max_compile.unwrap_or(DEFAULT_COMPILE_MEMORY);
+    let budget = Budget::new(System, limit);
+    compile_ebpf(input, &program, link_time, options, &budget).map_err(|error| {
+        let over_limit = bpf::Error::from(ErrorKind::CompileMemory { limit });
+        if budget.has_refused() { over_limit.into() } else { error }
+    })
+}
+
+/// Takes the steps of `Program::compile` one by one, to look at each.
+fn compile_ebpf(
+    input: &Input,
+    program: &ebpf::Linked<Process>,
+    link_time: Duration,
+    options: &CompileOptions,
+    allocator: &(impl Allocator + Sync),
+) -> Result<Emitted> {
     let settings =
         ebpf::compile_options(&Process, &options.code.options(Vec::new()), Some(host::permit()))?;
     let settings = settings.context(NO_CODE)?.target(target(options));
-    let (lowering, time) = engine::timed(&Process, || program.lower(&settings));
+    let (lowering, time) = engine::timed(&Process, || program.lower_in(&settings, allocator));
     let mut lowering = lowering?;
 
     // The output does not depend on where this process happens to have the runtime.
     let module = lowering.module_mut();
     module.functions().for_each(|function| module.declaration_mut(function).address = None);
-    let lines = &EbpfLines { path: input::name(&input.path), program: &program };
+    let lines = &EbpfLines { path: input::name(&input.path), program };
     let (instructions, time) = (program.instructions(), link_time + time);
-    let output = generate(module, FrontEnd { instructions, time, lines }, options)?;
+    // The lowering masks with the IR's own instructions, so the passes need take no care.
+    let mut target = target(options);
+    target.index_masking = false;
+    let output =
+        generate(module, FrontEnd { instructions, time, lines, target }, options, allocator)?;
     if options.stats {
         note!("checks={}", lowering.checks());
         note!("analysed={}", u8::from(lowering.is_analysed()));
@@ -93,6 +116,7 @@ struct FrontEnd<'a> {
     /// What it took to make the module.
     time: Duration,
     lines: &'a dyn stillpoint_inspect::Source,
+    target: Target,
 }
 
 /// The C or assembly lines of an eBPF program, for DWARF.
@@ -117,6 +141,7 @@ fn generate(
     module: &mut Module<'_>,
     front: FrontEnd<'_>,
     options: &CompileOptions,
+    allocator: &(impl Allocator + Sync),
 ) -> Result<Emitted> {
     let emit = options.emit();
     let ir = (emit == Some(Emit::Ir)).then(|| text::print(module).to_string());
@@ -127,7 +152,7 @@ fn generate(
     }
 
     let mut printer = Printer::new(options, Compiler::passes(settings.tier))?;
-    let compiler = Compiler::new(&System, target(options), settings);
+    let compiler = Compiler::new(allocator, front.target, settings);
     let (object, time) =
         engine::timed(&Process, || compiler.compile_observed(module, &mut printer));
     printer.flush(module)?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use stillpoint_kernel::protocol::{
     Action, Call, Failure, Figures, Filtered, Hook, MapContents, Summary, Verdict, Wanted,
 };
@@ -15,8 +15,9 @@ use crate::output::{self, note, note_text};
 
 /// How much of a capture's time passes between two calls of `--timer`.
 const TIMER_PERIOD: Duration = Duration::from_secs(1);
-/// The most calls of `--timer` between two packets, however long the gap.
-const MAX_TICKS: u64 = 3600;
+/// The longest gap between two packets that `--timer` is called through. A damaged time could ask for
+/// years of calls.
+const MAX_GAP_DAYS: u64 = 31;
 
 /// Loads and calls a program, on the machine that `start` gives for the bytes that it will need.
 pub fn run<M: Machine>(
@@ -90,7 +91,8 @@ impl<M: Machine> Session<'_, M> {
         let wants_only_verdicts = writer.is_none() && !stats && !show_maps;
 
         let (mut pending, mut clock) = (Pending::default(), Ticks::default());
-        for record in capture {
+        let name = capture.name().to_owned();
+        for (number, record) in (1_u64..).zip(capture) {
             let ticks = match &record {
                 Ok(Record { time: Some(time), .. }) if timer.is_some() => clock.advance(*time),
                 _ => 0,
@@ -101,6 +103,11 @@ impl<M: Machine> Session<'_, M> {
                     break;
                 }
             }
+            ensure!(
+                TIMER_PERIOD.as_secs() * ticks <= MAX_GAP_DAYS * 24 * 3600,
+                "{name}: packet {number}: it comes {ticks} s after those before it, and --timer \
+                 follows a gap of up to {MAX_GAP_DAYS} days: split the capture there"
+            );
             for _ in 0..ticks {
                 let call = self.call_of(timer);
                 self.machine.act::<u64>(&self.name, Action::Run { call, memory: Some(&[]) })?;
@@ -164,11 +171,6 @@ impl Ticks {
         let periods = (elapsed.as_nanos() / TIMER_PERIOD.as_nanos()) as u64;
         let ticks = periods.saturating_sub(self.passed);
         self.passed += ticks;
-        if ticks > MAX_TICKS {
-            note!(
-                "warning: a gap of {ticks} s in the capture calls --timer only {MAX_TICKS} times"
-            );
-        }
-        ticks.min(MAX_TICKS)
+        ticks
     }
 }

@@ -2,13 +2,15 @@
 
 use core::fmt;
 
+use stillpoint_codegen::Allocator;
 use stillpoint_codegen::ir::Module;
-use stillpoint_codegen::mem::Id;
+use stillpoint_codegen::mem::{Id, Memory};
 
+use super::leaves;
 use crate::analysis::Segment;
 use crate::code::{Code, FunctionId, Pc};
 use crate::engine::Origin;
-use crate::lower::Lowered;
+use crate::lower::{self, Lowered};
 use crate::shared::{Shared, Unique};
 use crate::{CompileOptions, Error, Location, Program, explain};
 
@@ -41,7 +43,16 @@ pub struct SiteLayout<'l> {
 impl<'a, C> Program<'a, C> {
     /// Analyses the program and turns it into IR, as the first half of a compile does.
     pub fn lower(&self, options: &CompileOptions) -> Result<Lowering<'a>, Error> {
-        Ok(Lowering { lowered: super::lower(&self.code, options)?, code: self.code.clone() })
+        Lowering::new(self.code.clone(), options, self.code.memory())
+    }
+
+    /// The same, with memory from `allocator`, by which a host can limit it.
+    pub fn lower_in<'w>(
+        &'w self,
+        options: &CompileOptions,
+        allocator: &'w (impl Allocator + Sync),
+    ) -> Result<Lowering<'w>, Error> {
+        Lowering::new(self.code.clone(), options, Memory::new(allocator))
     }
 
     /// Where in the program a source place of the IR or of the line table is.
@@ -62,6 +73,14 @@ impl<'a, C> Program<'a, C> {
 }
 
 impl<'a> Lowering<'a> {
+    fn new(
+        code: Shared<'a, Code<'a>>,
+        options: &CompileOptions,
+        memory: Memory<'a>,
+    ) -> Result<Self, Error> {
+        Ok(Lowering { lowered: lower::lower(&code, options, leaves::services(), memory)?, code })
+    }
+
     /// The IR. The source place of an instruction is its position in the linked program.
     pub fn module(&self) -> &Module<'a> {
         &self.lowered.module

@@ -29,7 +29,7 @@ use crate::code::Code;
 use crate::limits::DEFAULT_COMPILE_MEMORY;
 use crate::lower::plan::Plan;
 use crate::lower::{self, Lowered};
-use crate::shared::{Shared, Unique};
+use crate::shared::Shared;
 use crate::{CompileOptions, CompileStats, ErrorKind};
 
 /// Machine code, and what every instance of it shares.
@@ -46,13 +46,6 @@ pub struct Compiled<'a> {
     indirect: Vec<'a, (ObjectId, u32)>,
     stats: CompileStats,
     target: Target,
-}
-
-fn lower<'a>(
-    code: &Shared<'a, Code<'a>>,
-    options: &CompileOptions,
-) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
-    lower::lower(code, options, leaves::services(), code.memory())
 }
 
 /// Allocates from `code.memory()`.

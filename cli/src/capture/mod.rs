@@ -56,6 +56,11 @@ impl Reader {
         Ok(Reader { name, stream, format, count: 0, has_warned: false })
     }
 
+    /// What messages call the capture.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// What a pcap file needs to hold this capture's times. In pcapng, any later interface may
     /// have a finer clock than those so far.
     pub fn precision(&self) -> Precision {

@@ -206,6 +206,16 @@ fn the_timer_follows_the_captures_clock_and_not_packets_that_have_no_time() {
 }
 
 #[test]
+fn the_timer_is_called_for_every_second_of_a_long_gap_or_the_gap_is_refused() {
+    let packets = [0, 7207, 1_700_000_000].map(|time| (time, 0, 1, &[9][..]));
+    let folder = folder(&Little.pcap(MICROSECONDS, 1, &packets)).with("ticks.c", TICKS);
+    let outcome = folder.run("run ticks.c --pcap in --timer tick --transmitted out");
+    outcome.exits(1, &["in: packet 3", "31 days"]);
+    let saved = [(0, 0, 1, &[0][..]), (7207, 0, 1, &[(7207 % 256) as u8])];
+    assert_eq!(folder.read("out"), Little.pcap(MICROSECONDS, 1, &saved));
+}
+
+#[test]
 fn packets_that_were_cut_are_told_of_once_and_keep_their_lengths() {
     let packets = [(0, 0, 60, &*frame(60)), (0, 0, 200, &frame(64)), (0, 0, 300, &frame(64))];
     let capture = Little.pcap(MICROSECONDS, 1, &packets);

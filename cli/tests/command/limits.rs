@@ -32,3 +32,10 @@ fn each_limit_reaches_the_engine() {
         run("--max-loans 16K").exits(3, &["out of memory"]);
     }
 }
+
+#[test]
+fn compile_has_the_limit_too() {
+    let folder = Folder::new().with("p.c", HOLDER);
+    folder.run("compile p.c --max-compile 4K").exits(1, &["the compile needs over 4096 bytes"]);
+    folder.run("compile p.c --max-compile 4M").success();
+}

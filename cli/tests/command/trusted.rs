@@ -45,3 +45,14 @@ fn the_shell_loads_masked_unless_it_is_told() {
     let (trusted, masked) = output.split_once("--trusted changes from on to off").unwrap();
     assert!(masks(trusted) < masks(masked), "{output}");
 }
+
+/// `run --harden` lets the passes conclude from a test, and `compile` must show that code.
+#[test]
+fn hardened_code_is_compiled_as_it_is_run() {
+    let source = "ldxb %r0, [%r1]\njgt %r0, 9, out\njgt %r0, 20, never\nout:\nexit\n\
+                  never:\nmov %r0, 77\nexit";
+    let folder = Folder::new().with("p.s", source);
+    let after = |pass| folder.run(&format!("compile p.s --harden --print-after {pass}")).success();
+    assert!(after("verify").contains("77"));
+    assert!(!after("expand").contains("77"));
+}
