@@ -135,7 +135,7 @@ impl Rewriter<'_, '_> {
                 && self.f.is_always_inside(span.position, span.width, span.size)
         };
         let decided = Span::of(self.f, self.inst).filter(is_decided);
-        Ok(decided.map_or(Folded::Unchanged, |span| Folded::Value(span.position)))
+        decided.map_or(UNCHANGED, |span| self.equals(span.position))
     }
 
     /// `node` is a guard or a branch.

@@ -181,7 +181,7 @@ impl<'s> Ranges<'s> {
             Node::Bounds { .. } => {
                 if let Some(span) = Span::of(f, inst).filter(|&span| self.is_inside(f, span)) {
                     f.set(inst, span.mask());
-                    return Ok(Folded::Changed);
+                    return Rewriter::new(f, inst).concludes(Folded::Changed);
                 }
             }
             Node::Guard { .. } | Node::Branch { .. } | Node::Select { .. } if !is_pinned => {

@@ -30,6 +30,9 @@ pub enum Node {
     AfterStore(Access, i32, [Expr; 3]),
     /// A guard on the first operand, and then the second.
     AfterGuard([Expr; 2]),
+    /// A check of a position and a size, with this width.
+    Bounds(u8, [Expr; 2]),
+    Mask(u8, [Expr; 2]),
 }
 
 /// An operand that occurs twice is computed once.
@@ -55,7 +58,7 @@ impl Expr {
             Node::Select(operands) | Node::Diamond(operands) | Node::AfterStore(.., operands) => {
                 any(operands)
             }
-            Node::AfterGuard(_) => true,
+            Node::AfterGuard(_) | Node::Bounds(..) | Node::Mask(..) => true,
         };
         Expr { ty, node: Rc::new(node), is_partial }
     }
@@ -111,6 +114,14 @@ impl Expr {
     pub fn store(&self, access: Access, offset: i32, value: &Expr, then: &Expr) -> Expr {
         let operands = [self.clone(), value.clone(), then.clone()];
         Expr::new(then.ty, Node::AfterStore(access, offset, operands))
+    }
+
+    pub fn bounds(&self, width: u8, size: &Expr) -> Expr {
+        Expr::new(I64, Node::Bounds(width, [self.clone(), size.clone()]))
+    }
+
+    pub fn mask(&self, width: u8, size: &Expr) -> Expr {
+        Expr::new(I64, Node::Mask(width, [self.clone(), size.clone()]))
     }
 
     pub fn guard(&self, then: &Expr) -> Expr {
@@ -223,6 +234,14 @@ impl Writer<'_> {
                 let (address, value) = self.pair(address, value)?;
                 self.b.store(*access, address, *offset, value)?;
                 self.value(then)
+            }
+            Node::Bounds(width, [position, size]) => {
+                let (position, size) = self.pair(position, size)?;
+                self.b.bounds((position, *width, size), 2, (*width).into(), &[position])
+            }
+            Node::Mask(width, [position, size]) => {
+                let (position, size) = self.pair(position, size)?;
+                self.b.mask((position, *width, size))
             }
             Node::AfterGuard([test, then]) => {
                 self.value(test).and_then(|test| self.b.guard(test, 2, 0, &[]))?;

@@ -25,9 +25,9 @@ const ENDINGS: [&str; 7] = [
     ".is_constant(",
     ".equals(",
     ".concludes(",
-    "Ok(Folded::Value",
-    "Ok(Folded::Changed",
-    "Ok(Folded::Nothing",
+    "Folded::Value",
+    "Folded::Changed",
+    "Folded::Nothing",
 ];
 
 #[track_caller]
@@ -53,8 +53,11 @@ fn sources() -> Vec<PathBuf> {
 pub fn missing_from(fired: &Fired) -> Vec<String> {
     let mut missing = Vec::new();
     for path in sources() {
-        let mut is_tracker = false;
-        for (line, number) in fs::read_to_string(&path).unwrap().lines().zip(1..) {
+        let (source, mut is_tracker) = (fs::read_to_string(&path).unwrap(), false);
+        if !source.contains("Rewriter") && !source.contains("impl Ranges") {
+            continue;
+        }
+        for (line, number) in source.lines().zip(1..) {
             is_tracker = line.contains("track_caller") || is_tracker && !line.is_empty();
             let is_rule = !is_tracker && ENDINGS.iter().any(|ending| line.contains(ending));
             if is_rule && !fired.iter().any(|&(file, at)| at == number && path.ends_with(file)) {

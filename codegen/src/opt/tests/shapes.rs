@@ -6,15 +6,15 @@ use std::vec::Vec;
 
 use super::compare::{Comparer, Input};
 use super::expression::{Expr, Node, Premise};
-use crate::ir::Access;
 use crate::ir::BinaryOp::{self, *};
 use crate::ir::Condition::{self, Ge, Lt, Ne, Uge, Ule, Ult};
 use crate::ir::Type::{self, I32, I64, Ref};
 use crate::ir::UnaryOp::{self, IntToRef, Trunc};
+use crate::ir::{Access, MAX_BOUNDED_SIZE};
 
 pub type Family = fn(&mut Comparer);
 
-pub const FAMILIES: [Family; 11] = [
+pub const FAMILIES: [Family; 12] = [
     two_steps,
     constants,
     two_variables,
@@ -26,6 +26,7 @@ pub const FAMILIES: [Family; 11] = [
     known_ranges,
     known_orders,
     accesses,
+    checks,
 ];
 
 const LOW_HALF: u64 = u32::MAX as u64;
@@ -350,6 +351,45 @@ fn accesses(c: &mut Comparer) {
                 OFFSETS.map(|at| sum.store(word, at, &y, &sum.load(I64, word, at ^ 16)))
             };
             c.all(&inputs[..11], sums.iter().flat_map(reach));
+        }
+    }
+}
+
+/// A bounds check of a position with a known range, after a test of it, or next to another check.
+fn checks(c: &mut Comparer) {
+    let wide = |it: &Expr| it.try_unary(UnaryOp::Zext).unwrap_or(it.clone());
+    let [x, y, _] = params(c.ty).each_ref().map(wide);
+    for bits in of_type([0, 1, 8, 255, 256, 1 << 31, 1 << 32, 1 << 40, MAX_BOUNDED_SIZE], c.ty) {
+        let near = [0, 1, 2, 7, 8, 9, 10, 254, 255, 256].map(|it| bits.wrapping_sub(it));
+        let positions = of_type(near.into_iter().chain([0, 1, SIGN, !7, !1, !0]), c.ty);
+        let inputs: Vec<_> = positions.iter().map(|&x| [x, bits, 0]).collect();
+        for (size, width) in
+            [x.constant(bits), y.clone()].iter().flat_map(|it| [1, 8, 255].map(|width| (it, width)))
+        {
+            let last = bits.wrapping_sub(width.into());
+            for at in with_neighbours([last]).map(|it| x.constant(it)) {
+                for position in
+                    [at.clone(), x.binary(And, &at), x.compare(Ult, &at).select(&x, &at)]
+                {
+                    c.all(&inputs, [position.bounds(width, size), position.mask(width, size)]);
+                }
+                c.given(&Premise::Guard(x.compare(Ule, &at)), &inputs, [x.bounds(width, size)]);
+                let decided =
+                    [&x, &y].map(|it| it.compare(Ult, &at).select(&x.constant(5), &x.constant(9)));
+                c.all(&inputs, decided.map(|it| x.bounds(width, size).binary(Add, &it)));
+            }
+            for (by, second) in [!1, !0, 0, 1, 7, 254].into_iter().flat_map(|by| [(by, 1), (by, 8)])
+            {
+                let moved = x.imm(Add, by);
+                let both = [Expr::bounds, Expr::mask]
+                    .map(|check| check(&x, width, size).binary(Xor, &check(&moved, second, size)));
+                c.all(&inputs, both);
+                c.given(
+                    &Premise::Guard(moved.compare(Ult, size)),
+                    &inputs,
+                    [x.bounds(width, size)],
+                );
+            }
         }
     }
 }
