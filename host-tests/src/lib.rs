@@ -1,6 +1,8 @@
 //! What the tests and benchmarks share.
 
 pub mod bpf;
+pub mod choices;
+pub mod fuzzed;
 pub mod guard;
 pub mod ir;
 pub mod painted;

@@ -1,4 +1,5 @@
-//! Turns the objects in `corpus/elf` into first inputs for the targets that take binary forms.
+//! Turns the objects in `corpus/elf` into first inputs for the targets that take binary forms, and
+//! writes those of `differential`.
 
 use std::error::Error;
 use std::fs;
@@ -8,6 +9,12 @@ use stillpoint_alloc::{MappedCode, System};
 use stillpoint_bpf::{CompileOptions, Helpers, Image, Program};
 
 fn main() -> Result<(), Box<dyn Error>> {
+    for seed in 0..300 {
+        fs::write(
+            format!("corpus/differential/{seed}"),
+            stillpoint_tests::fuzzed::first_input(seed),
+        )?;
+    }
     for entry in fs::read_dir("corpus/elf")? {
         let entry = entry?;
         let Ok(image) = Image::from_elf(&fs::read(entry.path())?, &System) else { continue };

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::time::Duration;
 
 use stillpoint_alloc::MappedCode;
 use stillpoint_bpf::{
@@ -9,19 +10,25 @@ use stillpoint_bpf::{
     Program, Ptr, Target, Trap,
 };
 
-use super::Engine;
 use super::canary::{Fenced, FencedBytes};
 use super::generate::MIN_MEMORY;
+use super::{Engine, watchdog};
 use crate::guard::forbid_global;
 
+/// The entry that reads a program's globals for the comparison.
+const AUDIT: &str = "audit";
 /// Each instance is called this often, to see what its globals and heap keep and its loans lose.
-const CALLS: usize = 2;
+const CALLS: u32 = 3;
+const CPUS: u32 = 2;
 /// A run that makes more jumps and calls than this counts as endless.
 const FUEL: u64 = 20_000;
 /// Tried on every program: one with low addresses, and two with round ones.
 const FIRST_SPACINGS: [u32; 3] = [1, 30, 31];
 /// How many other spacings of addresses must give the same, before a difference is believed.
 const SPACINGS: u32 = 48;
+const FUZZED_SPACINGS: u32 = 1024;
+/// How long a fuzzed program's compiled code may run, which the interpreter ended within its fuel.
+const PATIENCE: Duration = Duration::from_secs(5);
 /// Those that imitate real addresses. A program runs unchecked only if they all give the same.
 const REAL_SPACINGS: Range<u32> = 64..76;
 
@@ -88,6 +95,10 @@ struct Outcome {
     result: Result<u64, (FaultKind, String)>,
     /// The memory and then what the host lent, in hex.
     memory: String,
+    /// The entries of each map for each CPU, in hex.
+    maps: String,
+    /// What the entry `audit` gives afterwards, if there is one.
+    audit: Option<Result<u64, FaultKind>>,
     heap_verifies: bool,
 }
 
@@ -102,24 +113,54 @@ fn input(random: &mut fastrand::Rng) -> Vec<u8> {
     (0..len).map(|_| random.u8(..=limit)).collect()
 }
 
-/// `None` if it hits a limit.
-fn observe(program: &Program<'static, Host>, limits: &Limits, seed: u64) -> Option<Vec<Outcome>> {
+fn entries_of_maps(instance: &mut Instance<'static, Host>) -> String {
+    let (program, mut entries) = (instance.program().clone(), Vec::new());
+    for ((name, _), cpu) in program.maps().flat_map(|map| (0..CPUS).map(move |cpu| (map, cpu))) {
+        instance.set_cpu(cpu);
+        instance.map(name).expect("the program has it").for_each(|key, value| {
+            entries.push(format!("{name}/{cpu}/{}={}", hex::encode(key), hex::encode(value)));
+        });
+    }
+    entries.sort();
+    entries.join(" ")
+}
+
+/// What each call does, or the limit that one hits.
+fn observe(
+    program: &Program<'static, Host>,
+    limits: &Limits,
+    seed: u64,
+    patience: Option<Duration>,
+) -> Result<Vec<Outcome>, FaultKind> {
     let mut random = fastrand::Rng::with_seed(seed);
     let host =
         Host { kept: None, lendable: [1, 2].map(|byte| FencedBytes::new(&[byte; MIN_MEMORY])) };
-    let mut instance = forbid_global(|| Instance::new(program, host, limits)).ok()?;
-    let call = |_| {
+    let instance = forbid_global(|| Instance::new(program, host, limits));
+    let mut instance = instance.map_err(|_| FaultKind::OutOfMemory)?;
+    let _watch = patience.map(|patience| watchdog::watch(instance.canceller(), patience));
+    let call = |number| {
+        instance.set_cpu(number);
+        instance.set_ingress(random.u32(..4), number);
+        if random.u32(..4) == 0 {
+            forbid_global(|| instance.collect());
+        }
         let mut memory = FencedBytes::new(&input(&mut random));
         let result = super::call(&mut instance, memory.bytes());
         let result = result.map_err(|fault| (fault.kind(), program.explain(&fault).to_string()));
-        if let Err((FaultKind::Timeout | FaultKind::StackOverflow | FaultKind::OutOfMemory, _)) =
-            result
+        if let Err((
+            limit @ (FaultKind::Timeout | FaultKind::StackOverflow | FaultKind::OutOfMemory),
+            _,
+        )) = result
         {
-            return None;
+            return Err(limit);
         }
         let regions = [&mut memory].into_iter().chain(&mut instance.context_mut().lendable);
         let memory = regions.map(|region| hex::encode(region.bytes()) + " ").collect();
-        Some(Outcome { result, memory, heap_verifies: forbid_global(|| instance.verify_heap()) })
+        let audit = program.entry(AUDIT).map(|audit| {
+            forbid_global(|| instance.call(audit, &mut [])).map_err(|fault| fault.kind())
+        });
+        let heap_verifies = forbid_global(|| instance.verify_heap());
+        Ok(Outcome { result, memory, maps: entries_of_maps(&mut instance), audit, heap_verifies })
     };
     (0..CALLS).map(call).collect()
 }
@@ -132,6 +173,18 @@ fn describe(expected: &[Outcome], found: &[Outcome]) -> Option<String> {
             format!("call {call} should give {:x?}\nbut gives {:x?}", expected.result, found.result)
         }
         _ if !found.heap_verifies => format!("call {call} leaves a corrupt heap"),
+        _ if expected.maps != found.maps => {
+            format!(
+                "call {call} should leave the maps {}\nbut leaves {}",
+                expected.maps, found.maps
+            )
+        }
+        _ if expected.audit != found.audit => {
+            format!(
+                "call {call}'s audit should give {:x?}\nbut gives {:x?}",
+                expected.audit, found.audit
+            )
+        }
         _ => format!("call {call} should leave {}\nbut leaves {}", expected.memory, found.memory),
     })
 }
@@ -139,7 +192,13 @@ fn describe(expected: &[Outcome], found: &[Outcome]) -> Option<String> {
 /// Compares `engines` with the interpreter on `source`. `seed` picks the inputs, the GC stress and
 /// the options.
 pub fn compare(source: &str, seed: u64, engines: &[Engine]) -> Comparison {
-    compare_with(source, seed, engines, |program| program.clone())
+    compare_with(source, seed, engines, Author::Generator, |program| program.clone())
+}
+
+/// As [`compare`], for a program that a fuzzer has steered. That seeks out the programs whose
+/// results only seldom depend on addresses, and those that end on one engine alone.
+pub fn compare_fuzzed(source: &str, seed: u64, engines: &[Engine]) -> Comparison {
+    compare_with(source, seed, engines, Author::Fuzzer, |program| program.clone())
 }
 
 /// As [`compare`], but the engines get `source` with `from` replaced by `to`, which stands for a
@@ -152,12 +211,24 @@ pub fn compare_planted(
     to: &str,
 ) -> Comparison {
     let planted = link(&source.replace(from, to));
-    compare_with(source, seed, engines, |program| planted.as_ref().unwrap_or(program).clone())
+    compare_with(source, seed, engines, Author::Generator, |program| {
+        planted.as_ref().unwrap_or(program).clone()
+    })
 }
 
 /// A generated program with its helpers.
 pub fn link(source: &str) -> Result<Program<'static, Host>, Error> {
-    forbid_global(|| Program::new(&Image::from_assembly(source, &Fenced)?, &helpers()?))
+    let has_audit = source.lines().any(|line| line.strip_suffix(':') == Some(AUDIT));
+    let entries: &[_] = if has_audit { &["entry", AUDIT] } else { &[] };
+    forbid_global(|| {
+        Program::with_entries(&Image::from_assembly(source, &Fenced)?, &helpers()?, entries)
+    })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Author {
+    Generator,
+    Fuzzer,
 }
 
 /// How a seed has its program compiled.
@@ -165,6 +236,9 @@ pub fn link(source: &str) -> Result<Program<'static, Host>, Error> {
 enum Variant {
     Baseline,
     Native,
+    /// Without masks.
+    Trusted,
+    TrustedNative,
     Hardened,
     Unchecked,
 }
@@ -173,9 +247,11 @@ impl Variant {
     /// Unchecked mode is only for programs that keep its rules.
     fn of(seed: u64, may_be_unchecked: impl FnOnce() -> bool) -> Variant {
         match seed / 4 % 6 {
-            0 | 1 => Variant::Baseline,
+            0 => Variant::Baseline,
+            1 => Variant::Trusted,
             2 => Variant::Hardened,
             3 if may_be_unchecked() => Variant::Unchecked,
+            4 => Variant::TrustedNative,
             _ => Variant::Native,
         }
     }
@@ -184,6 +260,8 @@ impl Variant {
         match self {
             Variant::Baseline => options,
             Variant::Native => options.target(Target::native()),
+            Variant::Trusted => options.trusted(),
+            Variant::TrustedNative => options.trusted().target(Target::native()),
             Variant::Hardened => options.target(Target::native().hardened(seed)),
             // SAFETY: the interpreter has run the program on the same inputs, with no fault.
             Variant::Unchecked => unsafe { options.unchecked() },
@@ -195,20 +273,29 @@ fn compare_with(
     source: &str,
     seed: u64,
     engines: &[Engine],
+    author: Author,
     alter: impl Fn(&Program<'static, Host>) -> Program<'static, Host>,
 ) -> Comparison {
     let Ok(program) = link(source) else { return Comparison::Refused };
-    let limits =
-        super::limits().heap(1 << 20).fuel(FUEL).gc_stress([0, 1, 0, 7][seed as usize % 4]);
-    let interpret = |spacing| observe(&program, &limits.spacing(spacing), seed);
+    let limits = super::limits()
+        .heap(1 << 20)
+        .cpus(CPUS)
+        .fuel(FUEL)
+        .gc_stress([0, 1, 0, 7][seed as usize % 4]);
+    let interpret = |spacing| observe(&program, &limits.spacing(spacing), seed, None).ok();
     let Some(expected) = interpret(0) else { return Comparison::HitLimit };
     let varies = |spacing| interpret(spacing).as_ref() != Some(&expected);
     // One that does depend on addresses might not even end on another engine.
     if FIRST_SPACINGS.into_iter().any(varies) {
         return Comparison::DependsOnAddresses;
     }
+    let is_fuzzed = author == Author::Fuzzer;
+    let (spacings, patience) =
+        if is_fuzzed { (FUZZED_SPACINGS, Some(PATIENCE)) } else { (SPACINGS, None) };
     let variant = Variant::of(seed, || {
-        expected.iter().all(|call| call.result.is_ok()) && !REAL_SPACINGS.into_iter().any(varies)
+        !is_fuzzed
+            && expected.iter().all(|call| call.result.is_ok())
+            && !REAL_SPACINGS.into_iter().any(varies)
     });
     for &engine in engines {
         let altered = alter(&program);
@@ -216,14 +303,16 @@ fn compare_with(
             |options| forbid_global(|| altered.compile(&variant.apply(options, seed), &MappedCode));
         let difference = match engine.options().map_or_else(|| Ok(altered.clone()), compile) {
             Err(error) => return Comparison::Different(engine, error.to_string()),
-            // These runs are too short to reach a limit that the interpreter did not.
-            Ok(compiled) => match observe(&compiled, &limits, seed) {
-                Some(found) => describe(&expected, &found),
-                None => Some("it hits a limit".into()),
+            Ok(compiled) => match observe(&compiled, &limits, seed, patience) {
+                Ok(found) => describe(&expected, &found),
+                // A compiled call takes more stack than an interpreted one counts for.
+                Err(FaultKind::StackOverflow) if is_fuzzed => return Comparison::HitLimit,
+                // These runs are too short to reach a limit that the interpreter did not.
+                Err(limit) => Some(format!("it hits a limit: {limit}")),
             },
         };
         match difference {
-            Some(_) if (2..SPACINGS).any(varies) => return Comparison::DependsOnAddresses,
+            Some(_) if (2..spacings).any(varies) => return Comparison::DependsOnAddresses,
             Some(text) => return Comparison::Different(engine, text),
             None => {}
         }

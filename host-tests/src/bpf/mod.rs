@@ -11,6 +11,7 @@ mod clang;
 pub mod conformance;
 pub mod differential;
 pub mod generate;
+mod watchdog;
 pub mod xdp_filter;
 
 use std::sync::mpsc::{self, RecvTimeoutError};

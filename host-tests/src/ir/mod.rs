@@ -11,7 +11,7 @@ mod world;
 
 pub use differential::{Case, Failure, search};
 pub use engines::{Setup, interpret, run_compiled};
-pub use generate::generate;
+pub use generate::{generate, generate_from};
 pub use imports::link;
 pub use isolate::isolate;
 pub use world::{Observation, Outcome};

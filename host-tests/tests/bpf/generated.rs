@@ -5,7 +5,7 @@ use stillpoint_bpf::FaultKind;
 use stillpoint_tests::bpf::differential::{Comparison, compare, compare_planted, shrink};
 use stillpoint_tests::bpf::{Engine, generate};
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a number"))
 }
 

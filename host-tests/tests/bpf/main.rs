@@ -26,6 +26,7 @@ mod program_types;
 mod rules;
 mod speculation;
 mod unsupported;
+mod work_after_cancel;
 mod xdp;
 
 use stillpoint_bpf::{Error, FaultKind, Image, Program};

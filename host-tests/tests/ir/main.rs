@@ -4,6 +4,7 @@ mod allocation;
 mod checker;
 mod crowded;
 mod elf;
+mod fuzzed;
 mod generated;
 mod pitfalls;
 

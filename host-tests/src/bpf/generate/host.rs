@@ -1,5 +1,6 @@
 //! Statements that call helpers, or use what the host lends.
 
+use super::numbers::SIZES;
 use super::statements::{any_pointer, byte_range, length, receive};
 use super::{BYTES, HOSTED, Kind, Writer};
 
@@ -73,4 +74,32 @@ pub fn reread_context(w: &mut Writer) {
         emit!(w, "lddw r1, packet; stxdw [r1], r0");
     }
     w.assign(Kind::Pointer(BYTES), 0);
+}
+
+/// Reads or writes a header of the packet behind a comparison with its end, as Linux demands.
+pub fn packet_header(w: &mut Writer) {
+    let Some(context) = w.body.context else { return };
+    let (done, len) = (w.label(), w.pick(&[8, 14, 20, 34, 60, 66, 70]));
+    w.read(context, 2);
+    emit!(w, "ldxw r1, [r2]; ldxw r3, [r2+4]");
+    if w.one_in(2) {
+        // The header before it says how long it is.
+        emit!(w, "jge r1, r3, {done}; ldxb r2, [r1]; and r2, 15; lsh r2, 2; add r1, r2");
+    }
+    emit!(w, "mov r2, r1");
+    let rest = if w.is_far() { w.displace(2, 4, len as i64) } else { len as i64 };
+    emit!(w, "add r2, {rest}; {}, {done}", w.pick(&["jgt r2, r3", "jlt r3, r2", "jge r2, r3"]));
+    for _ in 0..w.random.u32(1..5) {
+        let (suffix, size) = w.pick(&SIZES);
+        let anywhere = w.random.usize(..=len - size);
+        let at = w.pick(&[anywhere, len - size]);
+        let at = format!("[r1{:+}]", w.about(at));
+        emit!(w, "ldx{suffix} r0, {at}");
+        w.observe(0);
+        if w.one_in(3) {
+            w.step(0, 4);
+            emit!(w, "stx{suffix} {at}, r0");
+        }
+    }
+    emit!(w, "{done}:");
 }

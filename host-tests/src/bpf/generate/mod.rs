@@ -6,6 +6,9 @@
 //! the statements (swarm testing). About half are *wild*: now and then they break a rule, or have
 //! an instruction changed afterwards.
 //!
+//! Some reach their objects by way of [huge constants](far). Some have a second entry, `audit`, which
+//! reads what the first has left in the globals.
+//!
 //! Results come from pointers only in ways that do not depend on addresses, except by accident.
 
 /// Appends instructions, which the text separates with `;`.
@@ -17,13 +20,18 @@ macro_rules! emit {
 }
 
 mod control;
+mod far;
 mod host;
+mod maps;
 mod numbers;
 mod pointers;
 mod statements;
+pub mod work;
 
 use fastrand::Rng;
 use statements::{STATEMENTS, Statement};
+
+use crate::choices::Tape;
 
 /// The bytes that a pointer to `BYTES` reaches at least.
 pub const MIN_MEMORY: usize = 64;
@@ -49,6 +57,8 @@ enum Home {
     Frame,
     Global,
     Host,
+    /// A value of the first map.
+    Map,
 }
 
 /// An array of structs of 8-byte fields.
@@ -121,12 +131,31 @@ struct Writer {
     statements: Vec<Statement>,
     /// One in this many chances to break a rule is taken. 0 is never.
     wildness: u32,
+    /// The same for the chances to go by way of a huge constant.
+    farness: u32,
+    /// The words of the global `hidden`.
+    hidden: Vec<i64>,
+    /// The size of the global `plain`, which is a whole section of numbers.
+    plain_size: i64,
+    maps: Vec<maps::Map>,
+    tape: Option<Tape>,
     body: Body,
 }
 
 /// The assembly of program number `seed`.
 pub fn program(seed: u64) -> String {
-    let mut writer = Writer::plan(seed);
+    write(Writer::plan(seed))
+}
+
+/// The assembly of a program with the types and globals of number `seed`, and the statements that
+/// `tape` chooses.
+pub fn program_from(seed: u64, tape: Tape) -> String {
+    let statements = STATEMENTS.iter().map(|&(_, statement)| statement).collect();
+    write(Writer { statements, tape: Some(tape), ..Writer::plan(seed) })
+}
+
+fn write(mut writer: Writer) -> String {
+    maps::declare(&mut writer);
     writer.data();
     let start = writer.lines.len();
     writer.entry();
@@ -134,6 +163,11 @@ pub fn program(seed: u64) -> String {
     if writer.wildness != 0 && writer.one_in(3) {
         (0..writer.random.u32(1..4)).for_each(|_| writer.mutate(start));
     }
+    if writer.one_in(2) {
+        writer.audit();
+    }
+    emit!(writer, ".section .data.hidden; hidden:");
+    writer.hidden.iter().for_each(|word| writer.lines.push(format!(".quad {word}")));
     writer.lines.join("\n") + "\n"
 }
 
@@ -148,7 +182,8 @@ impl Writer {
             }
         }
         let wildness = [0, 0, 0, 200, 50, 12][random.usize(..6)];
-        let (lines, shapes, signatures, functions, body) = Default::default();
+        let (farness, plain_size) = ([0, 16, 4, 2][random.usize(..4)], random.i64(8..80));
+        let (lines, shapes, signatures, functions, maps, body) = Default::default();
         let mut writer = Writer {
             random,
             lines,
@@ -158,6 +193,11 @@ impl Writer {
             functions,
             statements,
             wildness,
+            farness,
+            hidden: vec![0],
+            plain_size,
+            maps,
+            tape: None,
             body,
         };
         writer.plan_types();
@@ -194,7 +234,7 @@ impl Writer {
     fn plan_homes(&mut self, shape: usize) -> Vec<Home> {
         use Home::*;
         let homes: &[Home] = match shape {
-            BYTES => &[Host, Host, Host, Heap, Frame, Global, Interior],
+            BYTES => &[Host, Host, Host, Map, Map, Heap, Frame, Global, Interior],
             HOSTED => &[Heap, Heap, Heap, Heap, Frame, Global, Interior, Host],
             _ => &[Heap, Heap, Heap, Frame, Frame, Global, Interior],
         };
@@ -212,6 +252,11 @@ impl Writer {
     /// Whether to break a rule here.
     fn is_wild(&mut self) -> bool {
         self.wildness != 0 && self.one_in(self.wildness)
+    }
+
+    /// Whether to go by way of a huge constant here.
+    fn is_far(&mut self) -> bool {
+        self.farness != 0 && self.one_in(self.farness)
     }
 
     /// `value`, or in a wild moment one near it.
@@ -240,6 +285,8 @@ impl Writer {
         emit!(self, ".section .rodata.globals; globals:");
         (0..self.shapes.len()).for_each(|shape| emit!(self, ".quad g{shape}_1"));
         emit!(self, ".section .bss.total; total:; .zero 8; context:; .zero 8; packet:; .zero 8");
+        emit!(self, ".section .bss.key; key:; .zero 16");
+        emit!(self, ".section .bss.plain; plain:; .zero {}", self.plain_size);
         let is_one_section = self.one_in(2);
         for (shape, copy) in (0..self.shapes.len()).flat_map(|shape| [(shape, 0), (shape, 1)]) {
             emit!(
@@ -358,7 +405,11 @@ impl Writer {
 
     fn block(&mut self, most: u32) {
         for _ in 0..self.random.u32(1..=most) {
-            let statement = self.random.choice(&self.statements).expect("there is a statement");
+            let statement = match &mut self.tape {
+                Some(tape) => tape.choose(&mut self.random, &self.statements),
+                None => self.random.choice(&self.statements).copied(),
+            };
+            let Some(statement) = statement else { return };
             statement(self);
         }
     }
@@ -371,7 +422,7 @@ impl Writer {
     }
 
     fn entry(&mut self) {
-        let is_xdp = self.one_in(6);
+        let is_xdp = self.one_in(4);
         emit!(self, ".section {}", if is_xdp { "xdp" } else { ".text" });
         self.begin("entry");
         if is_xdp {
@@ -392,7 +443,28 @@ impl Writer {
             );
             self.declare(Kind::Number, 0, false);
         }
+        if !self.one_in(3) {
+            // The analysis knows what a global starts with, unless a helper may have written it.
+            emit!(self, "lddw r1, hidden; mov r2, 0; call host_fill");
+        }
         self.finish(Kind::Number, 24);
+    }
+
+    /// An entry that gives a checksum of the globals, and of the objects that they reach.
+    fn audit(&mut self) {
+        emit!(self, ".text");
+        self.begin("audit");
+        self.declare(Kind::Number, 0, true);
+        emit!(self, "lddw r0, total; ldxdw r0, [r0]");
+        let checksum = self.declare(Kind::Number, 0, false);
+        emit!(self, "lddw r1, plain; mov r2, {}; call host_sum", self.plain_size);
+        self.observe(0);
+        for (shape, copy) in (0..self.shapes.len()).flat_map(|shape| [(shape, 0), (shape, 1)]) {
+            emit!(self, "lddw r1, g{shape}_{copy}");
+            self.inspect_object(shape, 1);
+        }
+        self.read(checksum, 0);
+        emit!(self, "exit");
     }
 
     fn function(&mut self, index: usize) {

@@ -1,6 +1,7 @@
 //! Arithmetic, in the forms that clang emits and that an optimiser looks for.
 
 use super::{Kind, Writer};
+use crate::choices::far;
 
 pub const LOADS: [(&str, usize); 7] =
     [("ldxb", 1), ("ldxh", 2), ("ldxw", 4), ("ldxdw", 8), ("ldxsb", 1), ("ldxsh", 2), ("ldxsw", 4)];
@@ -22,7 +23,7 @@ impl Writer {
     }
 
     pub fn constant(&mut self) -> i32 {
-        match self.random.u32(..8) {
+        match self.random.u32(..9) {
             0..3 => self.random.i32(-2..10),
             3 => self.pick(&[31, 32, 33, 63, 64, 127, 128, 255, 256, 0xffff, -128, -129]),
             4 => self.pick(&[i32::MIN, i32::MAX, -1, 0]),
@@ -30,15 +31,17 @@ impl Writer {
                 1i32.wrapping_shl(self.random.u32(..32)).wrapping_sub(self.random.i32(..=1).max(0))
             }
             6 => self.random.i32(-100..1000),
+            7 => far(&mut self.random) as i32,
             _ => self.random.i32(..),
         }
     }
 
     pub fn wide_constant(&mut self) -> i64 {
-        match self.random.u32(..5) {
+        match self.random.u32(..6) {
             0 => self.pick(&[i64::MIN, i64::MAX, 0xffff_ffff, 1 << 32, 1 << 31, -1 << 32]),
             1 => self.random.i64(..),
             2 => i64::from(self.constant()) << 32 | self.random.i64(0..8),
+            3 => far(&mut self.random),
             _ => self.constant().into(),
         }
     }

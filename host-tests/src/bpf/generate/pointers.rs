@@ -1,6 +1,6 @@
 //! Making pointers, reaching fields through them, and passing them through arithmetic.
 
-use super::{BYTES, HOSTED, Home, Kind, Variable, Writer};
+use super::{BYTES, HOSTED, Home, Kind, Variable, Writer, maps};
 
 /// The rest of the frame is kept for variables.
 const FRAME_FOR_OBJECTS: usize = 320;
@@ -58,15 +58,27 @@ impl Writer {
                 emit!(self, "lddw r0, globals; ldxdw r0, [r0+{}]", 8 * shape);
             }
             (Home::Global, _) => emit!(self, "lddw r0, g{shape}_{}", self.random.u32(..2)),
+            (Home::Map, _) if !self.maps.is_empty() => {
+                let (none, done) = (self.label(), self.label());
+                maps::find_or_add(self, 0, &none);
+                emit!(self, "ja {done}; {none}:");
+                self.allocate(shape);
+                emit!(self, "{done}:");
+            }
             (Home::Host, _) if shape == HOSTED => emit!(self, "mov r1, {size}; call host_new"),
             (Home::Host, Some((memory, _))) if !self.one_in(4) => self.read(memory, 0),
-            (Home::Host, _) => emit!(self, "mov r1, {}; call host_lend", self.random.u32(..2)),
+            (Home::Host | Home::Map, _) => {
+                emit!(self, "mov r1, {}; call host_lend", self.random.u32(..2))
+            }
         }
     }
 
     fn allocate(&mut self, shape: usize) {
         let (stride, elements) = (self.shapes[shape].stride(), self.shapes[shape].elements);
-        if self.one_in(3) {
+        if self.is_far() {
+            let count = self.about(elements);
+            self.far_number(2, count);
+        } else if self.one_in(3) {
             self.number(2);
             emit!(self, "and r2, {}; add r2, {}", self.pick(&[1, 3, 3, 63]), self.about(elements));
         } else {
@@ -84,6 +96,14 @@ impl Writer {
         let mut offset = self.about(8 * number);
         if elements == 1 && !self.one_in(6) || self.one_in(2) {
             offset += (stride * self.random.usize(..elements)) as i64;
+            if self.is_far() {
+                self.read(pointer, spare);
+                return Field {
+                    kind,
+                    base: spare,
+                    offset: self.displace(spare, spare + 1, offset),
+                };
+            }
             return Field { kind, base: self.in_register(pointer, spare), offset };
         }
         let (base, index) = (spare, spare + 1);
@@ -109,6 +129,9 @@ impl Writer {
         match self.one_in(3) {
             true => emit!(self, "add r{index}, r{base}; mov r{base}, r{index}"),
             false => emit!(self, "add r{base}, r{index}"),
+        }
+        if self.is_far() {
+            offset = self.displace(base, index, offset);
         }
         Field { kind, base, offset }
     }
@@ -172,7 +195,7 @@ impl Writer {
     }
 
     /// The object is in `base`, and those that it points at go in the next register.
-    fn inspect_object(&mut self, shape: usize, base: u8) {
+    pub fn inspect_object(&mut self, shape: usize, base: u8) {
         let start = self.shapes[shape].stride() * self.random.usize(..self.shapes[shape].elements);
         for (offset, kind) in (start..).step_by(8).zip(self.shapes[shape].fields.clone()) {
             match kind {

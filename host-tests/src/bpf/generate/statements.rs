@@ -2,7 +2,9 @@
 
 use super::numbers::{LOADS, SIZES};
 use super::pointers::Field;
-use super::{BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, control, host};
+use super::{
+    BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, control, far, host, maps,
+};
 
 pub type Statement = fn(&mut Writer);
 
@@ -16,6 +18,8 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (4, compute),
     (3, compute_in_place),
     (4, make),
+    (2, try_to_make),
+    (1, ask_for_room),
     (2, copy_variable),
     (2, inspect),
     (1, disguise),
@@ -33,6 +37,11 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (1, host::bytes),
     (1, host::sum_of_pointers),
     (3, host::reread_context),
+    (4, host::packet_header),
+    (6, far::boundaries),
+    (2, far::hidden_number),
+    (2, maps::change),
+    (2, maps::use_value),
     (3, control::diamond),
     (1, control::switch),
     (3, control::counted_loop),
@@ -143,6 +152,30 @@ fn make(w: &mut Writer) {
     let kind = Kind::Pointer(w.any_shape());
     w.fresh(kind);
     w.assign(kind, 0);
+}
+
+/// Asks for an object that fits on every engine, or on none.
+fn try_to_make(w: &mut Writer) {
+    let (shape, done) = (w.any_shape(), w.label());
+    let (stride, elements) = (w.shapes[shape].stride(), w.shapes[shape].elements as i64);
+    let too_many = w.pick(&[1 << 28, 1 << 31, 1 << 32, 1 << 61, i64::MIN, -8]) + elements;
+    let count = w.pick(&[elements, elements, too_many]);
+    if w.one_in(2) {
+        w.hide(2, count)
+    } else {
+        emit!(w, "lddw r2, {count}")
+    }
+    emit!(w, "mov r1, {stride}; call gc_try_calloc");
+    w.scope(|w| receive(w, Kind::Pointer(shape), &done));
+    emit!(w, "mov r0, 1");
+    w.observe(0);
+    emit!(w, "{done}:");
+}
+
+/// The figure differs between engines, but each has a little room. Asking for more collects.
+fn ask_for_room(w: &mut Writer) {
+    emit!(w, "mov r1, {}; call gc_room; jlt r0, 1000, +1; mov r0, 1000", w.pick(&[1000, 1000, -1]));
+    w.observe(0);
 }
 
 fn copy_variable(w: &mut Writer) {
@@ -273,7 +306,8 @@ fn copy_object(w: &mut Writer) {
 pub fn byte_range(w: &mut Writer, pointer: Variable, register: u8) -> usize {
     let skip = w.random.usize(..MIN_MEMORY / 2);
     w.read(pointer, register);
-    emit!(w, "add r{register}, {skip}");
+    let rest = if w.is_far() { w.displace(register, 4, skip as i64) } else { skip as i64 };
+    emit!(w, "add r{register}, {rest}");
     MIN_MEMORY - skip
 }
 
@@ -284,7 +318,8 @@ pub fn length(w: &mut Writer, register: u8, room: usize) {
         return emit!(w, "mod r{register}, {}", w.about(room + 1));
     }
     let len = w.pick(&[0, 1, 2, 3, 4, 6, 8, 13, 16, 24, 32, room]);
-    emit!(w, "mov r{register}, {}", w.about(len));
+    let len = w.about(len);
+    if w.is_far() { w.far_number(register, len) } else { emit!(w, "mov r{register}, {len}") }
 }
 
 fn byte_functions(w: &mut Writer) {

@@ -7,17 +7,19 @@ use stillpoint_codegen::ir::{
 use stillpoint_codegen::mem::Fallible;
 
 use super::{Callable, I32, I64, Kind, Plan, WORDS_AT, numbers, one_of};
+use crate::choices::far;
 
 type Statement = fn(&mut Body<'_, '_>) -> Fallible;
 
 /// Each kind of statement with its weight. Every program has the first.
-pub(super) const STATEMENTS: [(usize, Statement); 22] = [
+pub(super) const STATEMENTS: [(usize, Statement); 25] = [
     (8, |body| body.define()),
     (4, |body| body.idiom()),
     (3, |body| body.assign()),
     (2, |body| body.consume()),
     (4, |body| body.store()),
     (2, |body| body.indexed()),
+    (3, |body| body.far_words()),
     (1, |body| body.atomic()),
     (1, |body| body.through_integer()),
     (1, |body| body.guard()),
@@ -27,6 +29,8 @@ pub(super) const STATEMENTS: [(usize, Statement); 22] = [
     (2, |body| body.counted_loop()),
     (1, |body| body.long_loop()),
     (1, |body| body.check_run()),
+    (2, |body| body.checked_accesses()),
+    (1, |body| body.checks_of_any_size()),
     (1, |body| body.compare_tree()),
     (1, |body| body.walk()),
     (1, |body| body.tangle()),
@@ -168,7 +172,8 @@ impl<'g, 'a> Body<'g, 'a> {
         self.left = self.left.saturating_sub(1);
         self.cost += self.trips;
         self.b.set_source(self.left + 1)?;
-        STATEMENTS[one_of(self.rng, &self.plan.statements)].1(self)
+        let taped = self.plan.tape.borrow_mut().choose(self.rng, &STATEMENTS);
+        taped.unwrap_or_else(|| STATEMENTS[one_of(self.rng, &self.plan.statements)]).1(self)
     }
 
     /// Up to `most` statements, one level down.
@@ -213,6 +218,10 @@ impl<'g, 'a> Body<'g, 'a> {
     fn simple(&mut self, kind: Kind) -> Fallible<Value> {
         match kind {
             Kind::Number(ty) if self.one_in(2) => self.constant(ty),
+            I64 if self.is_far() => {
+                let value = far(self.rng);
+                self.hide(value)
+            }
             Kind::Number(ty) => self.load_global(ty),
             Kind::Nullable | Kind::Pair | Kind::MaybeCursor => self.b.constant(kind.ty(), 0),
             Kind::Object => self.allocate(),

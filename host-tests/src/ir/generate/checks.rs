@@ -10,6 +10,7 @@ use stillpoint_codegen::mem::Fallible;
 use super::body::Body;
 use super::control::Join;
 use super::{I64, Kind};
+use crate::choices::far;
 
 impl Body<'_, '_> {
     /// Guards on one index at constant distances against one size, with effects between them.
@@ -24,11 +25,22 @@ impl Body<'_, '_> {
         } else {
             self.b.binary_imm(Add, room, least)?
         };
+        // A huge constant is hidden in the index, and comes off again or is in the size as well.
+        let bias = if self.is_far() { far(self.rng) } else { 0 };
+        let index = if bias == 0 {
+            index
+        } else {
+            self.hide(bias).and_then(|hidden| self.b.binary(Add, index, hidden))?
+        };
+        let (taken, size) = match self.one_in(2) {
+            true => (bias, size),
+            false => (0, self.take(size, bias.wrapping_neg())?),
+        };
         let is_indexed = !self.one_in(4);
         for _ in 0..self.rng.u8(2..6) {
             let distance = self.rng.i64(-lead.max(0)..8);
             let at = if is_indexed {
-                self.b.binary_imm(Add, index, distance)?
+                self.b.binary_imm(Add, index, distance.wrapping_sub(taken))?
             } else {
                 self.b.i64(2 * distance.abs())?
             };
@@ -67,8 +79,15 @@ impl Body<'_, '_> {
             let beyond = self.b.binary_imm(Add, end, step * self.rng.i64(-3..12))?;
             let resize = (self.one_in(2), self.one_in(2));
             let [at, limit] = [counter, beyond].map(|x| self.affine(x, (factor, offset), resize));
-            let (at, limit) = (at?, limit?);
-            if !self.one_in(4) {
+            let (mut at, limit) = (at?, limit?);
+            if self.one_in(2) {
+                // A position that falls is greatest at the start.
+                let size = match factor * step > 0 {
+                    true => limit,
+                    false => self.b.binary_imm(Add, limit, self.rng.i64(0..4) << 12)?,
+                };
+                at = self.check_affine(at, size)?;
+            } else if !self.one_in(4) {
                 let orders =
                     if factor * step > 0 { [Ult, Ule, Ult, Lt] } else { [Ugt, Uge, Ugt, Gt] };
                 let cond = self.one_of(&orders);

@@ -148,7 +148,7 @@ impl Body<'_, '_> {
         self.b.compare_imm(if usually { Condition::Ne } else { Condition::Eq }, masked, 21)
     }
 
-    fn fault(&mut self) -> Fallible<(u16, u32, Vec<Value>)> {
+    pub fn fault(&mut self) -> Fallible<(u16, u32, Vec<Value>)> {
         let kinds = [I64, I32, if self.me.has_refs { Kind::Nullable } else { I64 }];
         let kinds: Vec<Kind> = (0..self.rng.u8(..3)).map(|_| self.one_of(&kinds)).collect();
         Ok((

@@ -142,23 +142,25 @@ impl Body<'_, '_> {
     }
 
     pub fn plain_word(&mut self) -> Fallible<Place> {
-        Ok(match self.kind() {
+        let place = match self.kind() {
             kind @ Kind::Cursor(bias) => (self.pick(kind)?, -bias, AliasClass::ANY),
             kind if kind.needs_collector() => {
                 (self.pick(Kind::Object)?, WORDS_AT + 8 * self.rng.i32(0..2), HEAP_WORDS)
             }
             _ => (self.pick(Kind::Word)?, 0, OUTER_WORDS),
-        })
+        };
+        self.displace(place)
     }
 
     fn reference_word(&mut self) -> Fallible<Place> {
-        Ok(match self.one_in(3) {
+        let place = match self.one_in(3) {
             true => (self.pick(Kind::Root)?, 0, OUTER_REFERENCES),
             false => (self.pick(Kind::Object)?, 8 * self.rng.i32(0..2), HEAP_REFERENCES),
-        })
+        };
+        self.displace(place)
     }
 
-    fn load_from(&mut self, ty: Type, (address, offset, class): Place) -> Fallible<Value> {
+    pub fn load_from(&mut self, ty: Type, (address, offset, class): Place) -> Fallible<Value> {
         let (access, within) = self.access(ty, class);
         let access = if ty.is_int() && self.one_in(3) { access.signed() } else { access };
         self.b.load(ty, access, address, offset + within)
@@ -180,7 +182,7 @@ impl Body<'_, '_> {
         self.b.load(ty, access, address, offset + byte)
     }
 
-    fn global(&mut self) -> i32 {
+    pub fn global(&mut self) -> i32 {
         offsets::WORDS + 8 * self.rng.i32(0..GLOBAL_WORDS as i32)
     }
 
@@ -222,7 +224,11 @@ impl Body<'_, '_> {
         }
     }
 
-    fn store_number(&mut self, kind: Kind, place @ (address, offset, class): Place) -> Fallible {
+    pub fn store_number(
+        &mut self,
+        kind: Kind,
+        place @ (address, offset, class): Place,
+    ) -> Fallible {
         let (ty, mut value) = (kind.ty(), self.pick(kind)?);
         let (access, within) = self.access(ty, class);
         if ty.is_int() && self.one_in(3) {
@@ -264,6 +270,7 @@ impl Body<'_, '_> {
                 true => (body.b.binary(BinaryOp::Offset, base, offset)?, WORDS_AT, HEAP_WORDS),
                 false => (body.b.binary(BinaryOp::Add, base, offset)?, offsets::WORDS, OUTER_WORDS),
             };
+            let place = body.displace(place)?;
             body.load_from(Type::I64, place)
         })?;
         self.scope.push((I64, element));

@@ -5,13 +5,17 @@
 //! mix of features and statements (swarm testing), so that some are dense in any one of them.
 
 mod body;
+mod bounds;
 mod calls;
 mod checks;
 mod control;
+mod far;
 mod loops;
 mod memory;
 mod numbers;
 mod support;
+
+use std::cell::RefCell;
 
 use fastrand::Rng;
 use stillpoint_alloc::System;
@@ -22,6 +26,7 @@ use stillpoint_codegen::mem::Fallible;
 
 use super::imports::IMPORTS;
 use super::{Case, Setup};
+use crate::choices::Tape;
 use body::{Body, STATEMENTS};
 
 /// What a value is, and so what may be done with it.
@@ -102,9 +107,15 @@ struct Plan {
     has_classes: bool,
     has_encoded_references: bool,
     has_variables: bool,
+    /// Whether it uses the results of its bounds checks.
+    has_masks: bool,
     has_debug_records: bool,
     /// About how many values each function keeps alive to its end.
     pressure: usize,
+    /// One in this many chances to go by way of a huge constant is taken. 0 is never.
+    farness: u32,
+    /// It chooses the statements for as long as it lasts.
+    tape: RefCell<Tape>,
 }
 
 fn one_of<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
@@ -118,10 +129,15 @@ fn swarm<T: Copy>(rng: &mut Rng, items: impl Iterator<Item = (T, usize)>) -> Vec
 
 /// The program from `seed`. It differs with `debug_records` in nothing else.
 pub fn generate(seed: u64, debug_records: bool) -> Case {
-    build(&mut Rng::with_seed(seed), debug_records).expect("there is memory")
+    build(&mut Rng::with_seed(seed), debug_records, None).expect("there is memory")
 }
 
-fn build(rng: &mut Rng, debug_records: bool) -> Fallible<Case> {
+/// A program with the features of that from `seed`, and the statements that `tape` chooses.
+pub fn generate_from(seed: u64, tape: Tape) -> Case {
+    build(&mut Rng::with_seed(seed), true, Some(tape)).expect("there is memory")
+}
+
+fn build(rng: &mut Rng, debug_records: bool, tape: Option<Tape>) -> Fallible<Case> {
     let mut module = Module::new(&System);
     for import in &IMPORTS {
         let mut declaration =
@@ -139,7 +155,11 @@ fn build(rng: &mut Rng, debug_records: bool) -> Fallible<Case> {
         plan.allocator =
             Some(support::allocator(&mut module, rng.bool().then_some(plan.strategies[0]))?);
     }
-    let (count, size) = (rng.usize(1..5), one_of(rng, &[4, 8, 12, 20, 40]));
+    let (count, mut size) = (rng.usize(1..5), one_of(rng, &[4, 8, 12, 20, 40]));
+    if let Some(tape) = tape {
+        size = (tape.left() / count).clamp(1, 40) as u32;
+        plan.tape.replace(tape);
+    }
     for index in 0..count {
         let is_entry = index == count - 1;
         let mut function = plan.declare(rng, &mut module, is_entry)?;
@@ -214,8 +234,11 @@ impl Plan {
             has_classes: rng.bool(),
             has_encoded_references: rng.u8(..3) == 0,
             has_variables: rng.bool(),
+            has_masks: rng.bool(),
             has_debug_records,
             pressure: if rng.u8(..100) == 0 { 300 } else { one_of(rng, &[2, 4, 8, 20]) },
+            farness: one_of(rng, &[0, 16, 4, 2]),
+            tape: RefCell::new(Tape::new(&[])),
         }
     }
 

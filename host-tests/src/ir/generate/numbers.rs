@@ -8,13 +8,14 @@ use stillpoint_codegen::mem::Fallible;
 
 use super::body::Body;
 use super::{I32, I64, Kind, one_of};
+use crate::choices::far;
 
 /// The bits of a constant, most often at the edge of something.
 pub(super) fn bits(rng: &mut Rng, ty: Type) -> u64 {
     const FLOATS: [f64; 10] =
         [0.0, -0.0, 1.0, -1.5, 0.1, 2147483648.0, -9.3e18, 1e-310, f64::INFINITY, f64::NAN];
     let edge = 1u64 << one_of(rng, &[7, 8, 15, 16, 31, 31, 32, 32, 63]);
-    let bits = match rng.u8(..10) {
+    let bits = match rng.u8(..11) {
         0..8 if ty == Type::F32 => (one_of(rng, &FLOATS) as f32).to_bits().into(),
         0..8 if ty == Type::F64 => one_of(rng, &FLOATS).to_bits(),
         0 | 1 => rng.i64(-2..=2) as u64,
@@ -24,6 +25,7 @@ pub(super) fn bits(rng: &mut Rng, ty: Type) -> u64 {
         6 => edge.wrapping_neg().wrapping_sub(rng.u64(..2)),
         7 => (u64::MAX >> rng.u32(..64)) << (one_of(rng, &[0, 0, 1]) * rng.u32(..64)),
         8 => 1 << rng.u32(..ty.bits()),
+        9 => far(rng) as u64,
         _ => rng.u64(..) >> (rng.u32(..2) * rng.u32(..64)),
     };
     bits & u64::MAX >> (64 - ty.bits())
