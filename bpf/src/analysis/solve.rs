@@ -295,12 +295,12 @@ impl Solver<'_, '_> {
     fn allocate(&mut self, node: NodeId) -> Fallible<Fact> {
         let site = self.cells.objects.site(node);
         // Only a zero makes a product that fits out of a factor that does not.
-        let [element, count] = [0, 1].map(|i| self.input(node, i).bits().clamp(0, MAX_ALLOCATION));
-        let mut size = element.alu(AluOp::Mul, Width::W64, count).clamp(0, MAX_ALLOCATION);
+        let [element, count] = [0, 1].map(|i| allocatable(self.input(node, i).bits()));
+        let mut size = allocatable(element.alu(AluOp::Mul, Width::W64, count));
         if element.contains(0) || count.contains(0) {
             size = size.join(Range::ZERO);
         }
-        // The facts of the inputs only grow, so the last size covers the earlier ones.
+        // The solver never reads this, so only the size from the final facts counts.
         self.cells.objects.all[site].size = size;
         self.start_of(site, 0)
     }
@@ -354,6 +354,16 @@ impl Solver<'_, '_> {
         }
         Ok(result)
     }
+}
+
+/// Covers the `sizes` that an allocation can have, and is a constant only if they are one.
+///
+/// Masks go by a constant size without reading the header. If the one size that fits were taken for a
+/// constant, a mispredicted branch could make a smaller object with a size that it had ruled out.
+fn allocatable(sizes: Range) -> Range {
+    let fitting = sizes.clamp(0, MAX_ALLOCATION);
+    let seems_constant = fitting.stride == 0 && sizes.as_constant().is_none();
+    if seems_constant { Range::new(0, fitting.hi.max(1)) } else { fitting }
 }
 
 /// The bits that the target of a `callx` may have when it is not a function.

@@ -72,6 +72,10 @@ impl Lowerer<'_, '_> {
             if passed.is_some() || null_is_empty { val } else { self.require_owner(val, offset)? };
         let nullable = null_is_empty || self.analysis.may_be_raw(node);
         let mut spot = self.spot(node, Val { nullable, ..val }, offset)?;
+        if val.owner == Owner::None && self.analysis.settings.masked {
+            // Only a processor that speculates gets here, and it must not use the number as an address.
+            (spot.pointer.word, spot.offset) = (self.b.i64(0)?, 0);
+        }
         if !self.plan.checked || val.owner == Owner::None {
             return Ok(spot);
         }

@@ -4,9 +4,13 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 use stillpoint_alloc::{AllocError, CodeMemory, CodeRegion, MappedCode};
-use stillpoint_bpf::{CompileOptions, Program, Target, Tier};
-use stillpoint_tests::bpf::{Engine, TestHost, call, compile_c, instantiate, limits, load};
+use stillpoint_bpf::{CompileOptions, Image, Program, Target, Tier};
+use stillpoint_tests::bpf::{
+    Engine, TestHost, assemble, call, compile_c, instantiate, limits, load,
+};
 use stillpoint_tests::ir::isolate;
+
+use crate::lines;
 
 const SECRET: u8 = 0x5e;
 const LENT: usize = 64;
@@ -86,7 +90,12 @@ fn check(declarations: &str, body: &str, indices: &[i64]) {
          {declarations}
          u64 entry(u8 *mem, u64 len) {{ u64 i = *(u64 *)mem; {body} }}"
     ));
-    let program = load(&image, Engine::Interp);
+    check_image(&image, indices);
+}
+
+#[track_caller]
+fn check_image(image: &Image<'static>, indices: &[i64]) {
+    let program = load(image, Engine::Interp);
     for tier in [Tier::Opt, Tier::Fast] {
         // Choosing a target must not turn the masks off.
         let options = CompileOptions::new().tier(tier).target(Target::default());
@@ -156,4 +165,30 @@ fn frames_are_masked() {
 fn the_memory_functions_are_masked() {
     check("u8 copy[64];", "memcpy(copy, mem + i, len / 2); return copy[31];", &[40, 100]);
     check("u8 copy[64];", "memcpy(copy, mem + i, 32); return copy[31];", &[40, 100]);
+}
+
+#[test]
+fn a_number_is_not_used_as_an_address() {
+    static HIDDEN: [u8; 8] = [SECRET; 8];
+    let source = "ldxdw r2, [r1]; stxdw [r10-8], r2; mov r1, r10; add r1, -8; mov r3, 8;
+                  call memcpy; ldxb r0, [r10-8]; exit";
+    check_image(&assemble(&lines(source)), &[HIDDEN.as_ptr().expose_provenance() as i64]);
+}
+
+/// Of the counts that pass the branch, only one can be allocated. The count that is given is another.
+#[test]
+fn a_branch_does_not_decide_the_size_of_an_allocation() {
+    let only_the_largest = "lddw r3, 0xffffffff; jslt r2, r3, out; mov r1, 1; call gc_calloc";
+    let only_one = "jsle r2, 0, out; lddw r1, 0x80000000; call gc_calloc";
+    for (allocation, count) in [(only_the_largest, 8), (only_one, 0)] {
+        let source = format!(
+            "ldxdw r2, [r1]; ldxb r7, [r1+8]; mov r0, 0; {allocation}; mov r6, r0; add r6, r7;
+             stb [r6], 1; mov r1, 1; mov r2, 400; call gc_calloc;
+             mov r1, r0; mov r2, {SECRET}; mov r3, 400; call memset;
+             lddw r1, kept; stxdw [r1], r6; stxdw [r1+8], r0;
+             ldxb r0, [r6+200]; out: exit;
+             .data; kept: .zero 16"
+        );
+        check_image(&assemble(&lines(&source)), &[count]);
+    }
 }
