@@ -142,7 +142,7 @@ pub struct CodeOptions {
     /// Harden the code: endbr64, retpolines and blinded constants, and masks even if it is trusted
     #[arg(long)]
     pub harden: bool,
-    /// The memory that the compile of eBPF may work with [default: 1G]
+    /// The memory that the compile of eBPF may work with [default: 2G]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub max_compile: Option<usize>,
 }
