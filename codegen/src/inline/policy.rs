@@ -212,6 +212,9 @@ impl<'s> Inliner<'s> {
                 copy::splice(f, inst, callee, module, &mut shared, &arena)?;
                 self.added += cost;
                 arena.reset();
+            } else {
+                // Finding that out took a look at each slot, which the budget has to bound too.
+                self.added += callee.slots.len() / ENTRIES;
             }
         }
         self.chains.settle(f, module);

@@ -19,6 +19,7 @@ pub(super) const SHAPES: &[Shape] = &[
     shape("guards.sir", 10_000, guards),
     shape("debug_values.sir", 10_000, debug_values),
     shape("many_declarations.sir", 10_000, many_declarations),
+    shape("refused_slots.sir", 10_000, refused_slots),
 ];
 
 const HEAD: &str = "import @new(i64, i64) -> ref host\nstrategy m\n";
@@ -151,4 +152,11 @@ fn many_declarations(n: usize) -> String {
                 )
                 + &format!("func @e{i}() gc m {{;call @f{i}();return;}}")
         })
+}
+
+/// The callee is short enough to inline, but at each call its slots turn out to be too many.
+fn refused_slots(n: usize) -> String {
+    let slots = repeat(n, |i| format!("slot $s{i} size 1"));
+    function(&repeat(n, |_| "call @g()".into()))
+        + &format!("func @g() internal gc m {{\n{slots}return\n}}\n")
 }
