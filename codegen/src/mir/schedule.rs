@@ -33,6 +33,7 @@ pub(crate) fn schedule(code: &mut Code<'_>) -> Fallible {
     let mut accesses = Vec::new(code.arena.memory());
     let hottest = code.blocks.values().iter().map(|block| block.frequency).max().unwrap_or(0);
     for block in code.blocks.ids() {
+        code.arena.step()?;
         let Block { cold, frequency, .. } = code.blocks[block];
         if cold || frequency < hottest / HOT_SHARE {
             continue;
