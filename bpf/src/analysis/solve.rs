@@ -227,10 +227,17 @@ impl Solver<'_, '_> {
     }
 
     /// The owners after a refinement. See [`Settings::masked`]. If none is left, lowering drops the
-    /// owner itself.
+    /// owner itself. Nor may one of several get a constant offset: lowering cannot put that in its
+    /// place, and would mask by an alignment that only the check gave.
     fn kept(&self, before: Set, after: Set) -> Set {
-        let rules_out_some = !after.is_empty() && after.len() < before.len();
-        if self.settings.masked && rules_out_some { before } else { after }
+        let constants = |set| {
+            self.cells.sets.get(set).iter().filter(|target| target.offset.stride == 0).count()
+        };
+        let decides_too_much = self.settings.masked
+            && before.len() > 1
+            && !after.is_empty()
+            && (after.len() < before.len() || constants(after) > constants(before));
+        if decides_too_much { before } else { after }
     }
 
     fn place(&self, node: NodeId, offset: i16, size: Size) -> Place {
