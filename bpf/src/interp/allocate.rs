@@ -107,8 +107,12 @@ impl State<'_> {
         self.words_needed(shape) <= self.heap.capacity() - self.heap.top
     }
 
-    #[cold]
     fn make_room(&mut self, shape: Shape) -> Result<(), Trap> {
+        if self.fits(shape) { Ok(()) } else { self.collect_or_grow(shape) }
+    }
+
+    #[cold]
+    fn collect_or_grow(&mut self, shape: Shape) -> Result<(), Trap> {
         let (kind, slack) = if shape.is_essential() { (1, 0) } else { (0, SLACK) };
         let was_refused = self.exhaustion.refused[kind].is_some_and(|least| least <= shape.words());
         if was_refused && self.is_settled(slack) {
@@ -123,20 +127,24 @@ impl State<'_> {
         outcome
     }
 
+    fn place(&mut self, shape: Shape, bits: u64) -> Result<Value, Trap> {
+        Ok(Value { bits, owner: self.heap.place(shape, bits, self.cancel.signal())? })
+    }
+
     /// Any object may move.
     pub fn allocate_at(&mut self, shape: Shape, bits: u64) -> Result<Value, Trap> {
-        if !self.fits(shape) {
-            self.make_room(shape)?;
-        }
-        Ok(Value { bits, owner: self.heap.place(shape, bits, self.cancel.signal())? })
+        self.make_room(shape)?;
+        self.place(shape, bits)
     }
 
     pub fn allocate_aligned(&mut self, shape: Shape, align: u64) -> Result<Value, Trap> {
         if shape.words() > self.max_words {
             return Err(OutOfMemory.into());
         }
+        // A refusal costs no time, so a loop of them would run out of addresses if each took its own.
+        self.make_room(shape)?;
         let address = self.addresses.take(shape.size, align);
-        self.allocate_at(shape, address)
+        self.place(shape, address)
     }
 
     pub fn allocate_array(&mut self, origin: Origin, size: u64, count: u64) -> Result<Value, Trap> {
