@@ -40,8 +40,8 @@ pub trait Host {
         Ok(())
     }
 
-    /// Asked between the steps of long work that cannot stop at a poll, such as zeroing a large
-    /// object. If it is true, or after [`Thread::cancel`], the work ends with [`Trap::Cancelled`].
+    /// Asked before long work that cannot stop at a poll, such as an allocation, and between its
+    /// steps. If it is true, or after [`Thread::cancel`], the work ends with [`Trap::Cancelled`].
     fn is_cancelled(&self) -> bool {
         false
     }

@@ -1,5 +1,7 @@
 //! A full heap is a state that a program can leave, and one that costs little to be in.
 
+use std::cell::RefCell;
+
 use stillpoint_bpf::*;
 use stillpoint_tests::bpf::{Engine, TestHost, compile_c, helpers, instantiate, limits};
 
@@ -195,4 +197,45 @@ fn an_allocation_that_may_fail_gives_null_or_an_ordinary_object() {
     };
     check_image(&compile_c(&array("a[63] = 5; return gc_len(a) + a[mem[1] + 63] + a[0]")), Ok(69));
     check_image(&compile_c(&array("return a[len]")), Err(FaultKind::OutOfBounds));
+}
+
+#[test]
+fn a_cancel_stops_a_row_of_allocations_that_each_collect() {
+    thread_local!(static ARMED: RefCell<Option<Canceller<'static>>> = const { RefCell::new(None) });
+    // Each collection reads the clock.
+    let clock = || ARMED.take().inspect(Canceller::cancel).map_or(0, |_| 1);
+    for (payload, allocate) in [(200, "gc_try_new(struct node)"), (20_000, "gc_new(struct node)")] {
+        let row = format!("kept = {allocate}; kept = mem; ").repeat(40);
+        let first = if payload > 200 { "list = list->next" } else { "kept = mem" };
+        let image = compile_c(&source(payload, "", &format!("{first}; {row}")));
+        let program = Program::with_entries(&image, &helpers(), &["remember", "drain"]).unwrap();
+        for engine in Engine::selected() {
+            let limits = limits().heap(HEAP).clock(clock);
+            let instance = instantiate(&engine.prepare(&program).unwrap(), &limits);
+            let mut running = Running { instance, context: format!("{engine:?}: {allocate}") };
+            running.fill();
+            ARMED.set(Some(running.instance.canceller()));
+            let mut result = Ok(0);
+            let collections = running.collections_in(|running| result = running.call("drain"));
+            assert!(collections <= 2, "{collections} collections on {}", running.context);
+            assert_eq!(result, Err(FaultKind::Timeout), "{}", running.context);
+            assert!(running.instance.verify_heap(), "{}", running.context);
+        }
+    }
+}
+
+#[test]
+fn an_allocation_that_fails_uses_up_no_addresses() {
+    let source = "struct node { struct node *next; u8 payload[200]; } *list;
+        u64 entry(void) {
+            u64 first = (u64)gc_alloc(8);
+            for (struct node *node; (node = gc_try_new(struct node));) node->next = list, list = node;
+            for (int i = 0; i < 1000; i++) if (gc_try_alloc(100000)) return -1;
+            list = NULL;
+            return (u64)gc_alloc(8) - first;
+        }";
+    for mut running in Running::on_each_engine(source, &["entry"]) {
+        let distance = running.call("entry").unwrap();
+        assert!(distance < 2 * HEAP as u64, "{distance} on {}", running.context);
+    }
 }

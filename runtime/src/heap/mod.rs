@@ -176,7 +176,7 @@ impl<'a> Heap<'a> {
     }
 
     /// A new zeroed object of `size` bytes, whose layout has the index `layout`. A call that is
-    /// cancelled while a large one is being zeroed gets [`Trap::Cancelled`] instead.
+    /// cancelled before that, or while a large one is being zeroed, gets [`Trap::Cancelled`] instead.
     ///
     /// # Safety
     /// See [`Heap`].
@@ -189,6 +189,12 @@ impl<'a> Heap<'a> {
         size: u64,
         layout: u32,
     ) -> Result<NonNull<u8>, Trap> {
+        // SAFETY: whoever may walk the thread's stack is the one who runs it.
+        let should_stop = || unsafe { thread.should_stop() };
+        // Near the limit each allocation may collect the whole heap, and many lie between two polls.
+        if should_stop() {
+            return Err(Trap::Cancelled);
+        }
         let map = &self.maps[layout as usize];
         let header = map.header(size.try_into().map_err(|_| OutOfMemory)?);
         let demand = if map.is_essential { Demand::Essential } else { Demand::Small };
@@ -197,8 +203,7 @@ impl<'a> Heap<'a> {
         self.count_event(&mut stack)?;
         let object = match header.extent() {
             ..=SMALL => self.allocate_small(&mut stack, header, demand).ok_or(Trap::OutOfMemory),
-            // SAFETY: whoever may walk the thread's stack is the one who runs it.
-            _ => self.allocate_large(&mut stack, header, &|| unsafe { thread.should_stop() }),
+            _ => self.allocate_large(&mut stack, header, &should_stop),
         };
         NonNull::new(at(object?.reference())).ok_or(Trap::OutOfMemory)
     }
