@@ -117,7 +117,18 @@ impl Chunk {
     /// Marks the words of the `bytes` at `start`, which are not 0.
     #[inline]
     pub fn mark(self, start: usize, bytes: usize) {
-        let (first, last) = (Self::word_index(start), Self::word_index(start + bytes - WORD));
+        let (first, words) = (Self::word_index(start), bytes / WORD);
+        if first % 64 + words < 64 {
+            self.marks[first / 64].update(|word| word | ((1 << words) - 1) << (first % 64));
+        } else {
+            self.mark_across(first, first + words - 1);
+        }
+    }
+
+    /// Marks the words numbered `first` to `last`. Out of line, its loop costs the marker no registers.
+    #[cold]
+    #[inline(never)]
+    fn mark_across(self, first: usize, last: usize) {
         let mut bits = u64::MAX << (first % 64);
         for word in &self.marks[first / 64..last / 64] {
             word.set(word.get() | core::mem::replace(&mut bits, u64::MAX));

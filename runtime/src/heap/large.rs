@@ -130,7 +130,9 @@ impl LargeIndex {
         Ok(node)
     }
 
-    #[inline]
+    /// Most references lead into chunks, and the loops over them are short of registers.
+    #[cold]
+    #[inline(never)]
     pub fn find(self, reference: usize) -> Option<Large> {
         Self::descend(self.0?, reference).ok()
     }

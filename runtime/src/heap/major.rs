@@ -148,11 +148,15 @@ fn relocated(word: usize, directory: &Directory<'_>) -> usize {
 
 #[inline(always)]
 fn update_references(object: Object, maps: &[RefMap], directory: &Directory<'_>) {
-    object.scan(maps, |slot| {
-        if *slot != 0 {
-            *slot = relocated(*slot, directory);
-        }
-    });
+    object.scan(
+        maps,
+        #[inline(always)]
+        |slot| {
+            if *slot != 0 {
+                *slot = relocated(*slot, directory);
+            }
+        },
+    );
 }
 
 /// Fills in the chunk's counts of marked words, and returns the bytes that are live.
