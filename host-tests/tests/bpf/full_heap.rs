@@ -239,3 +239,21 @@ fn an_allocation_that_fails_uses_up_no_addresses() {
         assert!(distance < 2 * HEAP as u64, "{distance} on {}", running.context);
     }
 }
+
+#[test]
+fn a_chain_of_frames_that_asks_for_room_leaves_the_reserve_free() {
+    let source = "void *volatile chain;
+        u64 remember(void) {
+            void *volatile link[16] = { chain };
+            if (gc_room(1024) < 1024) return 0;
+            chain = (void *)link;
+            return 1;
+        }
+        u64 drain(void) { u64 last = 0; chain = &last; return 1; }";
+    for mut running in Running::on_each_engine(source, &["remember", "drain"]) {
+        let results: Vec<_> = (0..2000).map(|_| running.call("remember").unwrap()).collect();
+        assert_eq!((results[0], results[1999]), (1, 0), "{}", running.context);
+        assert_eq!(running.call("drain"), Ok(1), "{}", running.context);
+        assert_eq!(running.call("remember"), Ok(1), "{}", running.context);
+    }
+}
