@@ -506,7 +506,7 @@ impl Writer {
     fn mutate(&mut self, start: usize) {
         let at = self.random.usize(start..self.lines.len());
         let line = self.lines[at].clone();
-        if line.ends_with(':') || line.starts_with('.') || line == "exit" {
+        if line.ends_with(':') || line.starts_with('.') || line == "exit" || line.contains('\n') {
             return;
         }
         let registers: Vec<_> = line.match_indices(['r']).map(|(at, _)| at + 1).collect();

@@ -173,8 +173,10 @@ fn try_to_make(w: &mut Writer) {
 }
 
 /// The figure differs between engines, but each has a little room. Asking for more collects.
+/// The lines stay together, so that no mutation lets the figure itself be seen.
 fn ask_for_room(w: &mut Writer) {
-    emit!(w, "mov r1, {}; call gc_room; jlt r0, 1000, +1; mov r0, 1000", w.pick(&[1000, 1000, -1]));
+    let wanted = w.pick(&[1000, 1000, -1]);
+    emit!(w, "mov r1, {wanted}\ncall gc_room\njlt r0, 1000, +1\nmov r0, 1000");
     w.observe(0);
 }
 
