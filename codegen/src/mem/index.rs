@@ -17,6 +17,8 @@ use super::{Fallible, Memory, OutOfMemory, Packed, Vec};
 const WINDOW: usize = 24;
 /// Starting with this many slots skips the first few rounds of growth.
 const FIRST_SLOTS: usize = 32;
+/// Clearing keeps the slots if there are at most this many for each key.
+const KEPT_SLOTS: usize = 256;
 
 /// A fast hash, whose collisions anyone can find. A table that uses it must bound its probes.
 #[inline]
@@ -57,7 +59,14 @@ impl<'a> HashIndex<'a> {
         Ok(HashIndex { slots, overflow: self.overflow.try_clone()?, len: self.len })
     }
 
+    /// Takes time in proportion to the keys, however many there once were.
     pub fn clear(&mut self) {
+        if self.len == 0 {
+            return;
+        }
+        if self.slots.len() > KEPT_SLOTS * self.len {
+            self.slots = Vec::new(*self.slots.allocator());
+        }
         self.slots.fill(VACANT);
         self.overflow.clear();
         self.len = 0;
