@@ -178,6 +178,8 @@ impl Declaration {
 struct Entry<'a> {
     name: Vec<'a, u8>,
     declaration: Declaration,
+    /// How many strategies have it as their poll, without [`Module::lent_strategy`].
+    poll_of: u32,
     /// At most one. It is behind a pointer so that a pass can take it out without copying it.
     body: Vec<'a, Function<'a>>,
 }
@@ -188,6 +190,8 @@ pub struct Module<'a> {
     signatures: IdVec<'a, Sig, Signature<'a>>,
     signature_ids: HashIndex<'a>,
     strategies: IdVec<'a, Gc, Strategy>,
+    /// The last to be given out for changing. Its poll may be any function by now.
+    lent_strategy: Option<Gc>,
     functions: IdVec<'a, Func, Entry<'a>>,
 }
 
@@ -204,6 +208,7 @@ impl<'a> Module<'a> {
             signatures: IdVec::new(memory),
             signature_ids: HashIndex::new(memory),
             strategies: IdVec::new(memory),
+            lent_strategy: None,
             functions: IdVec::new(memory),
         }
     }
@@ -226,13 +231,21 @@ impl<'a> Module<'a> {
 
     /// Adds a GC strategy. Code is inlined only between functions with the same id, or none.
     pub fn add_strategy(&mut self, strategy: Strategy) -> Fallible<Gc> {
-        self.strategies.push(strategy)
+        self.strategies.push(strategy).inspect(|&id| self.count_poll(id, 1))
+    }
+
+    /// Adds `change` to the count of the poll of `strategy`. The verifier refuses a foreign one.
+    fn count_poll(&mut self, strategy: Gc, change: i32) {
+        if let Some(poll) = self.strategies[strategy].poll.filter(|&it| self.has_function(it)) {
+            let count = &mut self.functions[poll].poll_of;
+            *count = count.saturating_add_signed(change);
+        }
     }
 
     /// Adds a function. The name is for people and linkers.
     pub fn declare(&mut self, name: &str, declaration: Declaration) -> Fallible<Func> {
         let name = Vec::from_slice(name.as_bytes(), self.memory)?;
-        self.functions.push(Entry { name, declaration, body: Vec::new(self.memory) })
+        self.functions.push(Entry { name, declaration, poll_of: 0, body: Vec::new(self.memory) })
     }
 
     /// Every function, in the order declared.
@@ -288,6 +301,10 @@ impl<'a> Module<'a> {
 
     /// The strategy behind an id, to change.
     pub fn strategy_mut(&mut self, strategy: Gc) -> &mut Strategy {
+        if let Some(returned) = self.lent_strategy.replace(strategy) {
+            self.count_poll(returned, 1);
+        }
+        self.count_poll(strategy, -1);
         &mut self.strategies[strategy]
     }
 
@@ -297,12 +314,14 @@ impl<'a> Module<'a> {
         for signature in self.signatures.values() {
             copy.add_signature(signature.params(), signature.results())?;
         }
-        copy.strategies = self.strategies.try_clone()?;
         for id in self.functions() {
             copy.declare(self.name(id), *self.declaration(id))?;
             if let Some(body) = self.body(id) {
                 copy.define(id, body.try_clone()?)?;
             }
+        }
+        for &strategy in self.strategies.values() {
+            copy.add_strategy(strategy)?;
         }
         Ok(copy)
     }
@@ -333,7 +352,8 @@ impl<'a> Module<'a> {
 
     /// Whether `function` is some strategy's poll.
     pub(crate) fn is_poll(&self, function: Func) -> bool {
-        self.strategies.values().iter().any(|strategy| strategy.poll == Some(function))
+        self.functions[function].poll_of != 0
+            || self.lent_strategy.is_some_and(|it| self.strategies[it].poll == Some(function))
     }
 
     pub(crate) fn body(&self, function: Func) -> Option<&Function<'a>> {

@@ -22,7 +22,8 @@ fn declaration(module: &Module<'_>, function: Func) -> Verdict {
 fn strategy(module: &Module<'_>, id: Gc) -> Verdict {
     require(id.index() < module.strategies().len(), Problem::ForeignId)?;
     let Some(poll) = module.strategy(id).poll else { return Ok(()) };
-    require(module.has_function(poll), Problem::ForeignId)?;
+    // An id that the strategy had before the module did is another module's too.
+    require(module.has_function(poll) && module.is_poll(poll), Problem::ForeignId)?;
     signature(module, module.declaration(poll).signature)?;
     let signature = module.signature_of(poll);
     let is_bare = signature.params().is_empty() && signature.results().is_empty();

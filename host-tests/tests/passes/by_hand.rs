@@ -1,5 +1,5 @@
 use stillpoint_alloc::System;
-use stillpoint_codegen::ir::{InlineError, Module, PollInlining};
+use stillpoint_codegen::ir::{InlineError, Module, PollInlining, Strategy};
 use stillpoint_codegen::{Compiler, Options, Target, Tier, interp, text, verify};
 
 fn parse(source: &str) -> Module<'static> {
@@ -113,4 +113,30 @@ fn a_declined_call_gives_the_reason_and_changes_nothing() {
     use InlineError::*;
     assert_eq!(reasons, [Transition, NoBody, DifferentStrategy, Indirect, Recursive]);
     assert_eq!(text::print(&module).to_string(), before);
+}
+
+#[test]
+fn a_function_gets_polls_unless_some_strategy_has_it_as_its_poll_by_then() {
+    // Each change is to one of two strategies, of which the first begins with the poll.
+    let histories: [(&[(usize, bool)], bool); 5] = [
+        (&[], true),
+        (&[(0, false)], false),
+        (&[(0, false), (1, true)], true),
+        (&[(1, true), (0, false)], true),
+        (&[(1, true), (0, false), (1, false), (0, false)], false),
+    ];
+    for (changes, is_poll) in histories {
+        let mut module = parse("strategy a\nfunc @tick() gc a {\n return\n }");
+        let (tick, mut ticking) = (module.find("tick"), Strategy::default());
+        ticking.poll = tick;
+        let ids = [ticking, Strategy::default()].map(|it| module.add_strategy(it).unwrap());
+        for &(which, has_it) in changes {
+            module.strategy_mut(ids[which]).poll = tick.filter(|_| has_it);
+        }
+        for mut module in [module.try_clone().unwrap(), module] {
+            let compiler = Compiler::new(&System, Target::default(), Options::new(Tier::Fast));
+            let polls = compiler.compile(&mut module).unwrap().safepoints();
+            assert_eq!(polls, usize::from(!is_poll), "{changes:?}");
+        }
+    }
 }
