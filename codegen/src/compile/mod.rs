@@ -12,10 +12,11 @@ pub use options::{Options, Tier, Verify};
 use passes::{IR_PASSES, IrPass, MACHINE_PASSES, Unit};
 
 use crate::analysis::{Flow, SharedFlow};
-use crate::inline::{CallGraph, Inliner};
-use crate::ir::{Func, Function, Module};
+use crate::inline::{CallGraph, Inliner, Round};
+use crate::ir::{Func, Function, Inline, Module};
 use crate::mem::{Arena, Fallible, Memory, Vec};
 use crate::opt::{self, Knowledge};
+use crate::verify::ForcedCalls;
 use crate::x64::{ModuleEmitter, Object, Target};
 use crate::{Error, debug, fast, gc, mir, verify};
 
@@ -73,6 +74,9 @@ impl<'a> Compiler<'a> {
     ) -> Result<Object<'a>, Error> {
         let mut driver = Driver { compiler: self, observer, arena: Arena::new(self.memory) };
         driver.verify(module)?;
+        if driver.inline_forced(module)? {
+            driver.verify_escapes(module, ForcedCalls::Stay)?;
+        }
         let needed = driver.inline(module)?;
         let mut emitter = self.emitter(module)?;
         for &function in &needed {
@@ -159,12 +163,17 @@ impl<'a> Driver<'_, 'a> {
             }
             self.finish(VERIFY, f, module)?;
         }
-        if options.verify == Verify::Never { Ok(()) } else { verify::escapes(module) }
+        self.verify_escapes(module, ForcedCalls::WillBeInlined)
     }
 
-    /// Gives the functions that are needed afterwards, in the order declared.
+    fn verify_escapes(&self, module: &Module<'_>, forced: ForcedCalls) -> Result<(), Error> {
+        let is_wanted = self.compiler.options.verify != Verify::Never;
+        if is_wanted { verify::escapes(module, forced) } else { Ok(()) }
+    }
+
+    /// Inlines what both tiers do. Says whether a call to an `always_inline` function is left.
     #[inline(never)]
-    fn inline(&mut self, module: &mut Module<'_>) -> Result<Vec<'a, Func>, Error> {
+    fn inline_forced(&mut self, module: &mut Module<'_>) -> Result<bool, Error> {
         // Polls that the client left as calls go in first, as if it had inlined them itself.
         for function in module.functions() {
             let inlined = module.edit(function, |f, module| {
@@ -173,20 +182,44 @@ impl<'a> Driver<'_, 'a> {
             });
             inlined.transpose()?;
         }
+        let is_forced = |module: &Module<'_>, it| module.declaration(it).inline == Inline::Always;
+        if !module.functions().any(|function| is_forced(module, function)) {
+            return Ok(false);
+        }
+        let arena = Arena::new(self.compiler.memory);
+        let graph = CallGraph::new(module, &arena)?;
+        let mut inliner = Inliner::new(module, &graph, Round::Forced, &arena)?;
+        for &function in graph.order {
+            if self.observer.is_cancelled() {
+                return Err(Error::Cancelled);
+            }
+            let inlined = module.edit(function, |f, module| {
+                inliner.run(f, module)?;
+                if inliner.is_candidate(f, module) { inliner.offer(f, &self.arena) } else { Ok(()) }
+            });
+            inlined.transpose()?;
+            self.arena.reset();
+        }
+        let mut calls = graph.order.iter().flat_map(|&function| module.calls(function));
+        Ok(calls.any(|(_, callee)| callee.is_some_and(|callee| is_forced(module, callee))))
+    }
+
+    /// Inlines by size, if the options say so. Gives the functions that are needed afterwards, in the
+    /// order declared.
+    #[inline(never)]
+    fn inline(&mut self, module: &mut Module<'_>) -> Result<Vec<'a, Func>, Error> {
         let options = &self.compiler.options;
         let arena = Arena::new(self.compiler.memory);
         let graph = CallGraph::new(module, &arena)?;
-        let optimise = options.tier == Tier::Opt;
-        let mut inliner = Inliner::new(module, &graph, optimise && options.inline, &arena)?;
+        let by_size = options.tier == Tier::Opt && options.inline;
+        let mut inliner = Inliner::new(module, &graph, Round::BySize, &arena)?;
         for &function in graph.order {
             let inlined = module.edit(function, |f, module| {
                 start(self.observer, INLINE)?;
                 inliner.run(f, module)?;
                 gc::note_encoded_references(f, module);
-                if inliner.is_candidate(f, module) {
-                    if optimise {
-                        self.simplify(f)?;
-                    }
+                if by_size && inliner.is_candidate(f, module) {
+                    self.simplify(f)?;
                     inliner.offer(f, &self.arena)?;
                 }
                 self.finish(INLINE, f, module)

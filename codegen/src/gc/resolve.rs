@@ -84,8 +84,7 @@ fn cheap_chain(f: &Function<'_>, value: Value) -> Option<heapless::Vec<Value, CH
 }
 
 /// Copies cheap chains to the uses that a safepoint separates from them. Also refuses a derived
-/// reference where only a base may go, which the verifier has ruled out unless it was turned off or
-/// counted on an `always_inline` for which there was no room.
+/// reference where only a base may go, which the verifier has ruled out unless it was turned off.
 fn rematerialise(
     f: &mut Function<'_>,
     flow: &Flow<'_>,

@@ -10,6 +10,16 @@ use crate::ir::{
 };
 use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
+/// Whether a copy brings the callee's debug records.
+#[derive(Clone, Copy)]
+pub(super) enum Records {
+    Kept,
+    /// It brings only this many of the callee's first places, which are all that the code has.
+    Dropped {
+        places: usize,
+    },
+}
+
 struct Splice<'s, 'a> {
     callee: &'s Function<'a>,
     /// The call that is replaced, its place, and its deopt values.
@@ -37,6 +47,7 @@ pub(super) fn splice(
     callee: &Function<'_>,
     module: &Module<'_>,
     shared: &mut SharedSlots<'_>,
+    records: Records,
     arena: &Arena<'_>,
 ) -> Fallible {
     let params = module.signature_of(callee.id).params();
@@ -60,7 +71,7 @@ pub(super) fn splice(
         first_place: f.places.len(),
         operands: arena.vec(),
     };
-    splice.copy_tables(f)?;
+    splice.copy_tables(f, records)?;
 
     let cfg = Cfg::new(callee, arena)?;
     for &from in cfg.rpo() {
@@ -77,7 +88,10 @@ pub(super) fn splice(
     f.append_jump(entered, splice.blocks[Function::ENTRY], List::EMPTY, place)?;
     f.remove(call);
     cfg.rpo().iter().try_for_each(|&from| splice.copy_block(f, from))?;
-    splice.copy_debug_records(f)
+    match records {
+        Records::Kept => splice.copy_debug_records(f),
+        Records::Dropped { .. } => Ok(()),
+    }
 }
 
 /// Leaves `call` at the end of its block, with no edges. Gives the block that takes its results as
@@ -95,9 +109,12 @@ fn cut_after(f: &mut Function<'_>, block: Block, call: Value) -> Fallible<(Block
 }
 
 impl Splice<'_, '_> {
-    fn copy_tables(&self, f: &mut Function<'_>) -> Fallible {
+    fn copy_tables(&self, f: &mut Function<'_>, records: Records) -> Fallible {
         f.contents.shared_slots |= self.callee.contents.shared_slots;
-        let places = self.callee.places.values().iter();
+        let places = match records {
+            Records::Kept => self.callee.places.values().iter(),
+            Records::Dropped { places } => self.callee.places.values()[..places].iter(),
+        };
         f.places
             .raw()
             .extend(places.map(|place| PlaceData { caller: self.place(place.caller), ..*place }))

@@ -10,7 +10,7 @@ mod slots;
 
 use core::fmt;
 
-pub(crate) use policy::{CallGraph, Inliner, is_forced};
+pub(crate) use policy::{CallGraph, Inliner, Round, is_forced};
 use slots::SharedSlots;
 
 use crate::gc::PollInlining;
@@ -127,5 +127,6 @@ pub(crate) fn inline_call(
 ) -> Result<(), InlineError> {
     let callee = callee_to_inline(f, module, call)?;
     // The call may itself have been inlined, so any slot that is there may be in use.
-    Ok(copy::splice(f, call, callee, module, &mut SharedSlots::new(arena), arena)?)
+    let shared = &mut SharedSlots::new(arena);
+    Ok(copy::splice(f, call, callee, module, shared, copy::Records::Kept, arena)?)
 }

@@ -1,8 +1,9 @@
-//! Picks the calls to inline. Callees come before their callers, so each is inlined in its final form
-//! and the copies are not looked at again.
+//! Picks the calls to inline, in two [rounds](Round). In each, callees come before their callers, so
+//! each is inlined in its final form and the copies are not looked at again.
 
+use super::callee_to_inline;
+use super::copy::{self, Records};
 use super::slots::{self, Chains, SharedSlots};
-use super::{callee_to_inline, copy};
 use crate::analysis::Groups;
 use crate::gc;
 use crate::ir::{Func, Function, Inline, Module, Node, Value};
@@ -17,14 +18,27 @@ const SMALL: u32 = 96;
 const SOLE: u32 = 1024;
 /// A slot counts as one instruction for this many bytes, since recursion multiplies frames.
 const SLOT_BYTES: u32 = 16;
-/// Inlining adds at most this many instructions to a module, plus `GROWTH` times those of the callers. Calls
-/// that must always be inlined may go on to `FORCED` times that.
+/// Inlining by size adds at most this many instructions to a module, plus `GROWTH` times those of the
+/// callers. Calls that must always be inlined may add `FORCED` times that.
 const ALLOWANCE: usize = 4096;
 const GROWTH: usize = 2;
 const FORCED: usize = 16;
 /// A copy also brings the callee's operands, edges, slots and source places, of which one instruction can
 /// have any number. This many of them count as one instruction.
 const ENTRIES: usize = 8;
+/// Debug records must not change the code, so they have a budget of their own, past which a copy goes
+/// without them: this many for each record of the module and each instruction that `GROWTH` allows.
+const RECORDS: usize = 16;
+
+/// Which calls are inlined.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Round {
+    /// Those to `always_inline` functions. Whether a module is valid can depend on which of them there
+    /// is room for, so this comes before anything in which the tiers differ.
+    Forced,
+    /// Those to small functions, on the opt tier.
+    BySize,
+}
 
 /// Who calls whom, or takes whose address.
 pub(crate) struct CallGraph<'s> {
@@ -112,38 +126,53 @@ struct Offer {
     size: u32,
     /// How much else a copy brings. See [`ENTRIES`].
     entries: usize,
+    /// How many source places its code has.
+    places: usize,
 }
 
 /// What the pass keeps from one function to the next.
 pub(crate) struct Inliner<'s> {
     graph: &'s CallGraph<'s>,
-    /// Whether to inline by size, and not only where a declaration demands it.
-    by_size: bool,
+    round: Round,
     offers: Table<'s, Func, Option<Offer>>,
     chains: Chains<'s>,
     added: usize,
     budget: usize,
+    /// The debug records that the module began with, and those that copies have brought.
+    own_records: usize,
+    added_records: usize,
 }
 
 impl<'s> Inliner<'s> {
     pub fn new(
         module: &Module<'_>,
         graph: &'s CallGraph<'s>,
-        by_size: bool,
+        round: Round,
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
         let offers = arena.table(module.functions().len(), None)?;
         let chains = Chains::new(module, graph.order, arena)?;
-        Ok(Inliner { graph, by_size, offers, chains, added: 0, budget: ALLOWANCE })
+        let bodies = graph.order.iter().filter_map(|&function| module.body(function));
+        Ok(Inliner {
+            graph,
+            round,
+            offers,
+            chains,
+            added: 0,
+            budget: ALLOWANCE,
+            own_records: bodies.map(|f| f.debug_records.len()).sum(),
+            added_records: 0,
+        })
     }
 
-    /// Whether `f` may be inlined somewhere, so that it pays to simplify it first.
+    /// Whether `f` may be inlined somewhere in this round.
     pub fn is_candidate(&self, f: &Function<'_>, module: &Module<'_>) -> bool {
         self.graph.references[f.id] > 0
             && match module.declaration(f.id).inline {
-                Inline::Always => true,
+                Inline::Always => self.round == Round::Forced,
                 Inline::Auto => {
-                    self.by_size && f.instruction_count() <= 3 * self.limit(module, f.id) as usize
+                    self.round == Round::BySize
+                        && f.instruction_count() <= 3 * self.limit(module, f.id) as usize
                 }
                 Inline::Never => false,
             }
@@ -156,7 +185,7 @@ impl<'s> Inliner<'s> {
         let insts = f.instruction_count() as u32;
         let slots = f.slots.values().iter().map(|slot| slot.size / SLOT_BYTES);
         let size = slots.fold(insts, u32::saturating_add);
-        self.offers[f.id] = Some(Offer { size, entries: f.entry_count() + places });
+        self.offers[f.id] = Some(Offer { size, entries: f.entry_count() + places, places });
         Ok(())
     }
 
@@ -174,18 +203,34 @@ impl<'s> Inliner<'s> {
     fn cost_if_wanted(&self, f: &Function<'_>, module: &Module<'_>, inst: Value) -> Option<usize> {
         let (call, block) = (f.call(inst)?, f.block_of(inst)?);
         let callee = call.data.callee?;
-        let (Offer { size, entries }, body) = (self.offers[callee]?, inlinable(f, module, inst)?);
+        let Offer { size, entries, .. } = self.offers[callee]?;
+        let body = inlinable(f, module, inst)?;
         // Each of the callee's calls gets the deopt state of this one.
         let inherited = body.calls.len() * (call.deopt.len() + call.frames.len());
-        let (budget, limit) = match module.declaration(callee).inline {
-            Inline::Always => (FORCED * self.budget, u32::MAX),
-            _ if f.blocks[block].cold => (self.budget, TINY),
-            _ => (self.budget, self.limit(module, callee)),
+        let (budget, limit) = match self.round {
+            Round::Forced => (FORCED * self.budget, u32::MAX),
+            // The call came with a copy that gets no polls, and the callee would lose its own there.
+            Round::BySize if f.blocks[block].no_polls && gc::gets_polls(module, callee) => {
+                return None;
+            }
+            Round::BySize if f.blocks[block].cold => (self.budget, TINY),
+            Round::BySize => (self.budget, self.limit(module, callee)),
         };
         // The callee has no more deopt values than entries.
         let stays_valid = inherited == 0 || call.deopt.len() + entries <= limits::DEOPT_VALUES;
         let is_wanted = size <= limit && self.added + inherited / ENTRIES < budget && stays_valid;
         is_wanted.then(|| (size as usize).max((entries + inherited) / ENTRIES))
+    }
+
+    /// Pays for the debug records of one more copy of `callee`, and their places, if it can.
+    fn pay_for_records(&mut self, callee: &Function<'_>) -> Records {
+        let places = self.offers[callee.id].map_or(callee.places.len(), |offer| offer.places);
+        let total = self.added_records + callee.debug_records.len() + callee.places.len() - places;
+        if total > RECORDS * (self.own_records + self.budget) {
+            return Records::Dropped { places };
+        }
+        self.added_records = total;
+        Records::Kept
     }
 
     #[inline(never)]
@@ -207,9 +252,10 @@ impl<'s> Inliner<'s> {
             let Some(cost) = self.cost_if_wanted(f, module, inst) else { continue };
             let Some(callee) = inlinable(f, module, inst) else { continue };
             let needs = slots::needed_by(callee, module.signature_of(callee.id).params());
-            let most = if is_forced(f, module, inst) { room } else { room.min(allowance) };
+            let most = if self.round == Round::Forced { room } else { room.min(allowance) };
             if shared.can_hold(f, needs, most) {
-                copy::splice(f, inst, callee, module, &mut shared, &arena)?;
+                let records = self.pay_for_records(callee);
+                copy::splice(f, inst, callee, module, &mut shared, records, &arena)?;
                 self.added += cost;
                 arena.reset();
             } else {

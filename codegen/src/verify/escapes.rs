@@ -7,7 +7,8 @@
 //! }
 //! ```
 //!
-//! A call that both tiers inline counts as the callee's body, so it may also return one.
+//! A call that both tiers inline counts as the callee's body, so it may also return one. If
+//! inlining leaves such a call, the rule is checked again with every call as a call.
 //!
 //! The algorithm is a backward data flow over the references of the whole module. Each gathers its
 //! [`Uses`] from the values that it flows into. Each function has one more node, its *source*, which
@@ -57,8 +58,16 @@ struct Flow {
     rule: Rule,
 }
 
+/// What becomes of the calls to `always_inline` functions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ForcedCalls {
+    WillBeInlined,
+    Stay,
+}
+
 struct Graph<'s, 'm> {
     module: &'m Module<'m>,
+    forced: ForcedCalls,
     /// Each function's position in the order of inlining, and its first node, which is its source.
     places: Table<'s, Func, (u32, NodeId)>,
     /// The first node for the parameters of an indirect call to a leaf.
@@ -72,14 +81,14 @@ struct Graph<'s, 'm> {
 
 /// Checks a module that has passed all the other rules.
 #[inline(never)]
-pub(crate) fn check(module: &Module<'_>) -> Result<(), Error> {
+pub(crate) fn check(module: &Module<'_>, forced: ForcedCalls) -> Result<(), Error> {
     if !module.functions().filter_map(|id| module.body(id)).any(|f| f.contents.offsets) {
         return Ok(());
     }
     let (arena, mut scratch) = (Arena::new(module.memory()), Arena::new(module.memory()));
     let order = CallGraph::new(module, &arena)?.order;
     let bodies = || order.iter().filter_map(|&function| module.body(function));
-    let mut graph = Graph::new(module, order, &arena)?;
+    let mut graph = Graph::new(module, forced, order, &arena)?;
     for f in bodies() {
         graph.add_body(f, &Cfg::new(f, &scratch)?)?;
         scratch.reset();
@@ -106,7 +115,12 @@ fn returned<'f>(
 }
 
 impl<'s, 'm> Graph<'s, 'm> {
-    fn new(module: &'m Module<'m>, order: &[Func], arena: &'s Arena<'s>) -> Fallible<Self> {
+    fn new(
+        module: &'m Module<'m>,
+        forced: ForcedCalls,
+        order: &[Func],
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
         let count = module.functions().len();
         let (mut places, mut states) = (arena.table(count, (0, 0))?, arena.vec());
         for (position, f) in (0..).zip(order.iter().filter_map(|&function| module.body(function))) {
@@ -115,7 +129,16 @@ impl<'s, 'm> Graph<'s, 'm> {
         }
         let indirect = arena.table(module.signatures().len(), Packed::NONE)?;
         let (addressed, called) = (arena.bits(count)?, arena.bits(count)?);
-        Ok(Graph { module, places, indirect, addressed, called, states, flows: arena.vec() })
+        Ok(Graph {
+            module,
+            forced,
+            places,
+            indirect,
+            addressed,
+            called,
+            states,
+            flows: arena.vec(),
+        })
     }
 
     fn node(&self, function: Func, value: Value) -> NodeId {
@@ -201,7 +224,9 @@ impl<'s, 'm> Graph<'s, 'm> {
         let is_leaf = call.data.kind == CallKind::Leaf;
         let callee = call.data.callee.and_then(|callee| self.module.body(callee));
         let inlined = callee.filter(|callee| {
-            self.places[callee.id].0 < self.places[f.id].0 && is_forced(f, self.module, inst)
+            self.forced == ForcedCalls::WillBeInlined
+                && self.places[callee.id].0 < self.places[f.id].0
+                && is_forced(f, self.module, inst)
         });
         match inlined {
             Some(callee) => {

@@ -64,11 +64,11 @@ pub fn module(module: &Module<'_>) -> Result<(), Error> {
         function(module, body, &arena)?;
         arena.reset();
     }
-    escapes(module)
+    escapes(module, ForcedCalls::WillBeInlined)
 }
 
 pub(crate) use declarations::check as declarations;
-pub(crate) use escapes::check as escapes;
+pub(crate) use escapes::{ForcedCalls, check as escapes};
 
 /// Checks one body of a module whose [`declarations`] have passed.
 #[inline(never)]

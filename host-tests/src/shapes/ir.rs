@@ -18,6 +18,7 @@ pub(super) const SHAPES: &[Shape] = &[
     shape("invokes.sir", 10_000, invokes),
     shape("guards.sir", 10_000, guards),
     shape("debug_values.sir", 10_000, debug_values),
+    shape("inlined_debug_values.sir", 4000, inlined_debug_values),
     shape("many_declarations.sir", 10_000, many_declarations),
     shape("refused_slots.sir", 10_000, refused_slots),
 ];
@@ -140,17 +141,24 @@ fn debug_values(n: usize) -> String {
     function(&(repeat(n, name) + &repeat(n, |i| format!("store [p], v{i} volatile"))))
 }
 
-/// Each function has its own signature and import.
+/// The callee is tiny but for its records, each of which has its own place.
+fn inlined_debug_values(n: usize) -> String {
+    let records = repeat(n, |i| format!("debug_value {i}, x !{}", i + 1));
+    function(&repeat(n, |_| "call @callee(x)".into()))
+        + &format!("func @callee(x: i64) gc m always_inline {{\n{records}return\n}}\n")
+}
+
+/// Each function has its own signature, import and strategy.
 fn many_declarations(n: usize) -> String {
     HEAD.to_string()
         + &repeat(n, |i| {
             let signature = list(14, |bit| ["i32", "i64"][i >> bit & 1].into());
-            format!("import @g{i}({signature}) host;")
+            format!("strategy m{i};import @g{i}({signature}) host;")
                 + &format!(
-                    "func @f{i}() internal gc m {{;call @g{i}({});return;}};",
+                    "func @f{i}() internal gc m{i} {{;call @g{i}({});return;}};",
                     list(14, |_| "0".into())
                 )
-                + &format!("func @e{i}() gc m {{;call @f{i}();return;}}")
+                + &format!("func @e{i}() gc m{i} {{;call @f{i}();return;}}")
         })
 }
 

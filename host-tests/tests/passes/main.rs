@@ -4,4 +4,5 @@
 mod by_hand;
 mod cost;
 mod driver;
+mod forced_inlining;
 mod variables;
