@@ -8,6 +8,11 @@ use crate::define_id;
 use crate::ir::{Block, Function};
 use crate::mem::{Arena, Fallible, Id, IdRange, Packed, Table};
 
+/// A function with more blocks than this is ordered by its dominator tree. A reverse postorder may take
+/// turns between the blocks that a definition dominates and others, and at each turn the stack maps
+/// would gain or lose all the references that are defined there.
+const FEW_BLOCKS: usize = 1024;
+
 define_id! {
     /// A natural loop. A loop's id is below that of the loop around it.
     pub(crate) struct Loop = "loop"
@@ -35,7 +40,7 @@ impl<'s> Loops<'s> {
     pub fn new(
         f: &Function<'_>,
         cfg: &Cfg<'s>,
-        dominators: &Dominators<'_>,
+        dominators: &Dominators<'s>,
         arena: &'s Arena<'s>,
         scratch: &Arena<'_>,
     ) -> Fallible<Self> {
@@ -81,20 +86,21 @@ impl<'s> Loops<'s> {
             }
         }
         let loops = Table::new(loops.into_slice());
-        let mut forest = Loops { loops, innermost, order: cfg.rpo(), irreducible };
+        let order = if cfg.rpo().len() > FEW_BLOCKS { dominators.preorder() } else { cfg.rpo() };
+        let mut forest = Loops { loops, innermost, order, irreducible };
         if !forest.loops.is_empty() {
-            forest.arrange(cfg, arena)?;
+            forest.arrange(arena)?;
         }
         Ok(forest)
     }
 
-    /// Sorts the reverse postorder so that each loop is in one piece, and finds the depths.
-    fn arrange(&mut self, cfg: &Cfg<'_>, arena: &'s Arena<'s>) -> Fallible {
-        let order = arena.slice(cfg.rpo().len(), Function::ENTRY)?;
+    /// Sorts the order so that each loop is in one piece, and finds the depths.
+    fn arrange(&mut self, arena: &'s Arena<'s>) -> Fallible {
+        let order = arena.slice(self.order.len(), Function::ENTRY)?;
         // The next free position in each loop, and last that outside all loops.
         let free = arena.slice(self.loops.len() + 1, 0u32)?;
         let outside = self.loops.len();
-        for &block in cfg.rpo() {
+        for &block in self.order {
             if let Some(this) = self.headed_by(block) {
                 let parent = self.parent(this);
                 let depth = parent.map_or(0, |parent| self.loops[parent].depth) + 1;
@@ -116,7 +122,8 @@ impl<'s> Loops<'s> {
         self.loops.ids()
     }
 
-    /// The reachable blocks in a reverse postorder that keeps each loop together, header first.
+    /// The reachable blocks in an order that keeps each loop together, header first. Only
+    /// [back edges](Cfg::is_back_edge) go against it.
     #[inline]
     pub fn order(&self) -> &'s [Block] {
         self.order

@@ -7,6 +7,7 @@ pub(super) const SHAPES: &[Shape] = &[
     shape("live_references.sir", 10_000, live_references),
     shape("passing_references.sir", 10_000, passing_references),
     shape("references_across_blocks.sir", 10_000, references_across_blocks),
+    shape("interleaved_dominators.sir", 4000, interleaved_dominators),
     shape("derived_references.sir", 3000, derived_references),
     shape("numbers_across_blocks.sir", 10_000, numbers_across_blocks),
     shape("wide_switch.sir", 10_000, wide_switch),
@@ -63,6 +64,17 @@ fn references_across_blocks(n: usize) -> String {
     let branch = |i| format!("c{i} = eq x, {i};branch c{i}, a{i}, j{i};a{i}:");
     let arm = |i| format!("s{i} = call @new(0, 1);store [r{i}], s{i};jump j{i};j{i}:");
     function(&(allocations(n) + &repeat(n, |i| branch(i) + ";" + &arm(i))))
+}
+
+/// A reverse postorder may take turns between blocks that the references reach, and blocks that they do not.
+fn interleaved_dominators(n: usize) -> String {
+    let early = format!("switch x, [{}], start\nstart:\n", list(n, |i| format!("o{i}")));
+    let late = format!("switch y, [{}], last\n", list(n, |i| format!("o{i}, k{i}")));
+    let outside = |i| format!("o{i}:;s{i} = call @new(0, 1);return 1;");
+    let inside = |i| format!("k{i}:;t{i} = call @new(0, 1);store [r{i}], t{i};return 2");
+    function(
+        &(early + &allocations(n) + &late + &repeat(n, |i| outside(i) + &inside(i)) + "last:\n"),
+    )
 }
 
 /// Two variable offsets are too many to add again at the use, so each makes a pair with its base.
