@@ -119,7 +119,6 @@ impl Walk<'_, '_, '_> {
     /// is no register.
     pub(super) fn load_uses(&mut self, operands: Operands<'_>) -> Fallible {
         for (index, Operand { value, constraint, .. }) in operands.in_role(Role::Use) {
-            let class = self.class_of(value);
             let wanted = match constraint {
                 Constraint::Fixed(_) => continue,
                 Constraint::Anywhere => false,
@@ -128,7 +127,9 @@ impl Walk<'_, '_, '_> {
                 _ => !operands.is_reused(index),
             };
             if wanted {
-                self.load(index, value, class)?;
+                // A call can fix every register that a cold block has, and still need one for its target.
+                let unlocked = self.state[value].kind.class().allocatable() - self.step.sets.locked;
+                self.load(index, value, unlocked.narrowed_to(self.available))?;
             } else {
                 self.locations[index] = Location::Constant(value);
             }
