@@ -294,7 +294,9 @@ fn compare_with(
         if is_fuzzed { (FUZZED_SPACINGS, Some(PATIENCE)) } else { (SPACINGS, None) };
     let variant = Variant::of(seed, || {
         !is_fuzzed
-            && expected.iter().all(|call| call.result.is_ok())
+            && expected
+                .iter()
+                .all(|call| call.result.is_ok() && !matches!(call.audit, Some(Err(_))))
             && !REAL_SPACINGS.into_iter().any(varies)
     });
     for &engine in engines {
