@@ -6,7 +6,7 @@
 //! the statements (swarm testing). About half are *wild*: now and then they break a rule, or have
 //! an instruction changed afterwards.
 //!
-//! Some reach their objects by way of [huge constants](far). Some have a second entry, `audit`, which
+//! Some reach their objects by way of huge constants. Some have a second entry, `audit`, which
 //! reads what the first has left in the globals.
 //!
 //! Results come from pointers only in ways that do not depend on addresses, except by accident.
