@@ -35,6 +35,13 @@ fn seconds(count: usize, mut job: impl FnMut()) -> f64 {
     (cpu_time() - start).as_secs_f64() / count as f64
 }
 
+/// Has `malloc` give its free pages back. Left to itself it does so after a large compile and not after
+/// a small one, and only the large one would pay for page faults.
+fn return_pages() {
+    // SAFETY: it releases only memory that is free.
+    unsafe { libc::malloc_trim(0) };
+}
+
 /// Times the gaps between requests, each of which is where a compile can be cancelled.
 struct Gaps(Mutex<(Duration, Duration)>);
 
@@ -75,8 +82,11 @@ fn measure(shape: Shape, tier: Tier) -> [Measured; 2] {
     for _ in 0..ROUNDS {
         for ((measured, source), count) in measured.iter_mut().zip(&sources).zip([10, 1]) {
             let [system, slice] = &mut measured.seconds;
-            *system =
-                seconds(count, || _ = shape.compile(source, tier, System, &|| {})).min(*system);
+            let in_system = || {
+                shape.compile(source, tier, System, &|| {});
+                return_pages();
+            };
+            *system = seconds(count, in_system).min(*system);
             let in_slice = || _ = shape.compile(source, tier, SliceHeap::new(&mut bytes), &|| {});
             *slice = seconds(count, in_slice).min(*slice);
         }
