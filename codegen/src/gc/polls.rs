@@ -113,6 +113,7 @@ fn insert_poll(
                 signature: declaration.signature,
                 kind: declaration.kind,
                 statepoint: declaration.kind != CallKind::Leaf,
+                ends_immutable: false,
                 results: 0,
                 arguments: 0,
                 frames: (0, 0),

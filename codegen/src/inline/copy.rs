@@ -67,7 +67,7 @@ pub(super) fn splice(
         values: arena.table(callee.value_count(), Packed::NONE)?,
         blocks: arena.table(callee.blocks.len(), block)?,
         slots: shared.assign(f, slots::needed_by(callee, params), arena)?,
-        keeps_immutable: module.declaration(callee.id).keeps_immutable,
+        keeps_immutable: module.declaration(callee.id).keeps_immutable && !outer.ends_immutable,
         first_place: f.places.len(),
         operands: arena.vec(),
     };
@@ -222,6 +222,7 @@ impl Splice<'_, '_> {
         let (outer_frames, outer_deopt) =
             if is_leaf { ((0, 0), &[][..]) } else { (self.outer.frames, self.deopt) };
         data.statepoint |= self.outer.statepoint && !is_leaf;
+        data.ends_immutable |= !self.keeps_immutable;
         data.frames.0 = f.deopt_frames.len() as u32;
         for frame in outer_frames.0..outer_frames.1 {
             f.deopt_frames.push(f.deopt_frames[frame as usize])?;

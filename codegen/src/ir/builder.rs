@@ -370,6 +370,7 @@ impl Builder<'_, '_> {
             signature,
             kind,
             statepoint: options.statepoint,
+            ends_immutable: false,
             results: 0,
             arguments: args.len() as u32,
             frames: (first_frame, function.deopt_frames.len() as u32),

@@ -76,6 +76,9 @@ pub(crate) struct CallData {
     /// Whether the call's map lists the live references. Any other call but a leaf's still needs a
     /// map, with no roots, so that its frame can be walked and unwound.
     pub statepoint: bool,
+    /// The call was copied out of an inlined function at whose return the callee's `immutable` loads
+    /// stop holding, so they lose that flag if the callee is inlined too.
+    pub ends_immutable: bool,
     /// How many `Result` nodes follow the call's. An invoke has none.
     pub results: u32,
     pub arguments: u32,

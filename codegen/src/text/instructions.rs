@@ -257,6 +257,7 @@ impl<'p, 't> Body<'p, 't, '_> {
             signature,
             kind,
             statepoint: is_marked || frames.0 != frames.1,
+            ends_immutable: false,
             results: if is_invoke { 0 } else { results },
             arguments: arguments.len() as u32,
             frames,

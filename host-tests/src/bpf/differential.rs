@@ -172,7 +172,6 @@ fn describe(expected: &[Outcome], found: &[Outcome]) -> Option<String> {
         _ if expected.result != found.result => {
             format!("call {call} should give {:x?}\nbut gives {:x?}", expected.result, found.result)
         }
-        _ if !found.heap_verifies => format!("call {call} leaves a corrupt heap"),
         _ if expected.maps != found.maps => {
             format!(
                 "call {call} should leave the maps {}\nbut leaves {}",
@@ -306,6 +305,10 @@ fn compare_with(
         let difference = match engine.options().map_or_else(|| Ok(altered.clone()), compile) {
             Err(error) => return Comparison::Different(engine, error.to_string()),
             Ok(compiled) => match observe(&compiled, &limits, seed, patience) {
+                // No choice of addresses excuses this.
+                Ok(found) if !found.iter().all(|call| call.heap_verifies) => {
+                    return Comparison::Different(engine, "it leaves a corrupt heap".into());
+                }
                 Ok(found) => describe(&expected, &found),
                 // A compiled call takes more stack than an interpreted one counts for.
                 Err(FaultKind::StackOverflow) if is_fuzzed => return Comparison::HitLimit,

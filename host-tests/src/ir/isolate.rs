@@ -66,6 +66,7 @@ pub fn isolate(cpu_seconds: u32, body: impl FnOnce() -> Result<(), String>) -> R
     match libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status)) {
         Some(libc::SIGXCPU) => Err("it does not end".into()),
         Some(signal) => Err(format!("it crashes with signal {signal}")),
+        None if length.is_empty() => Err("it exits without a report".into()),
         None if message.is_empty() => Ok(()),
         None => Err(message),
     }
