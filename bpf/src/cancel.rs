@@ -8,10 +8,10 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use core::{fmt, hint, ptr};
 
+use stillpoint_mem::Shared;
 use stillpoint_runtime::Thread;
 
 use crate::fault::{FaultKind, Trap};
-use crate::shared::Shared;
 
 /// The most bytes that an operation of the program's choosing works on between two looks for a
 /// cancel. It is a multiple of a word.

@@ -31,7 +31,7 @@
 use core::num::NonZeroU32;
 use core::ptr::NonNull;
 
-use stillpoint_codegen::mem::Vec;
+use stillpoint_mem::Vec;
 
 use crate::code::{DataId, FunctionId, HelperId, Pc};
 use crate::fault::{Fault, Trap};

@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Write};
 
-use stillpoint_codegen::OutOfMemory;
+use stillpoint_mem::OutOfMemory;
 
 use crate::maps::MapType;
 use crate::standard::linux_helper_name;

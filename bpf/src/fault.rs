@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use stillpoint_codegen::OutOfMemory;
+use stillpoint_mem::OutOfMemory;
 
 use crate::code::{NULL_PAGE, Pc};
 use crate::engine::Origin;

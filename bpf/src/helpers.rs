@@ -2,13 +2,11 @@
 
 use core::fmt;
 
-use stillpoint_codegen::Allocator;
-use stillpoint_codegen::mem::{Id, Memory, Vec};
+use stillpoint_mem::{Allocator, Id, Memory, Shared, Vec};
 
 use crate::code::{Helper, HelperId, Parameter, Returns};
 use crate::engine::Value;
 use crate::link::Imports;
-use crate::shared::Shared;
 use crate::{Error, Loan, MapType, Object, Ptr, Scope, Trap};
 
 /// What a helper gets before its arguments.

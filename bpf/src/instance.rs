@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use stillpoint_codegen::mem::{Fallible, Id, Memory};
+use stillpoint_mem::{Fallible, Id, Memory, Shared, Unique};
 
 use crate::cancel::Signal;
 use crate::code::{Code, HelperId};
@@ -13,7 +13,6 @@ use crate::maps::Maps;
 use crate::native::Machine;
 use crate::program::Binding;
 use crate::scope::Stamp;
-use crate::shared::{Shared, Unique};
 use crate::{
     Call, Canceller, Entry, EntryKind, Error, ErrorKind, Fault, FaultKind, HeapStats, Limits, Map,
     MapView, Program, Scope, Trap,

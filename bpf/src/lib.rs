@@ -35,7 +35,6 @@ mod options;
 mod printk;
 mod program;
 mod scope;
-mod shared;
 mod standard;
 mod xdp;
 

@@ -3,14 +3,13 @@
 use core::fmt;
 
 use stillpoint_alloc::CodeMemory;
-use stillpoint_codegen::mem::Vec;
+use stillpoint_mem::{Shared, Vec};
 
 use crate::code::{Code, Inst};
 use crate::explain::{self, Explanation};
 use crate::helpers::Implementation;
 use crate::maps::Operation;
 use crate::native::{self, Compiled};
-use crate::shared::Shared;
 use crate::{
     CompileOptions, CompileStats, EntryKind, Error, Fault, Helpers, Image, Location, MapDefinition,
     link,

@@ -3,7 +3,7 @@
 //! Each node ends at the highest level of any node that has a path to it. A node is visited once
 //! for each level that it rises to, so with few levels the time is linear.
 
-use stillpoint_codegen::mem::{Fallible, Memory, Packed, Vec};
+use stillpoint_mem::{Fallible, Memory, Packed, Vec};
 
 #[derive(Clone, Copy)]
 struct Edge {

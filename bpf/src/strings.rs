@@ -1,6 +1,6 @@
 //! The names and source lines of a program, in one table.
 
-use stillpoint_codegen::mem::{Fallible, Memory, Vec};
+use stillpoint_mem::{Fallible, Memory, Vec};
 
 use crate::limits::MAX_NAME_BYTES;
 

@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 use allocator_api2::boxed::Box;
 use stillpoint_alloc::SliceCode;
 use stillpoint_bpf::{Helpers, Image, Target, Tier};
-use stillpoint_codegen::mem::{Memory, Vec};
+use stillpoint_mem::{Memory, Vec};
 
 use crate::helper::{Context, Helper, Platform};
 use crate::memory::{Allocator, CodeBuffer};

@@ -5,9 +5,6 @@
 #[cfg(test)]
 extern crate std;
 
-#[doc(hidden)]
-pub mod mem;
-
 pub mod context;
 pub mod debug;
 pub mod interp;
@@ -27,9 +24,7 @@ mod mir;
 mod opt;
 mod regalloc;
 
-pub use allocator_api2::alloc::Allocator;
 pub use compile::{Compiler, Observer, Options, Snapshot, Tier, Verify};
 pub use error::Error;
-#[doc(inline)]
-pub use mem::{Fallible, OutOfMemory};
+pub use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
 pub use x64::{Object, Target};

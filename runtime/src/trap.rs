@@ -2,9 +2,9 @@
 
 use core::fmt;
 
-use stillpoint_codegen::OutOfMemory;
 use stillpoint_codegen::context::{FaultRecord, STACK_OVERFLOW};
 use stillpoint_codegen::tables::{SourceFrame, SourceFrames};
+use stillpoint_mem::OutOfMemory;
 
 use crate::call::Entry;
 use crate::walk::FrameLink;

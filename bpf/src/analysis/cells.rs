@@ -2,7 +2,7 @@
 //!
 //! The contents are the same at every place and in every call of an instance. They only grow.
 
-use stillpoint_codegen::mem::{Fallible, Id, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, Memory, Vec};
 
 use super::fact::{Fact, Set, Sets, Target};
 use super::objects::{CONTEXT_POINTERS, MAX_ALLOCATION, MAX_LOAN, ObjectId, Objects};

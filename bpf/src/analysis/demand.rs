@@ -3,12 +3,11 @@
 //! Demand flows backward from what has an effect, in one sweep over the nodes and a worklist for the
 //! edges that lead the other way. It stops at a value that the facts give in full.
 
-use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id, IdVec};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdVec, Lists};
 
 use super::Analysis;
 use super::graph::{Boundary, End, Node, NodeId, Op};
 use super::layout::Words;
-use super::lists::Lists;
 use super::transfer::keeps_owner;
 use crate::code::{AluOp, Builtin, Callee, Parameter, Size, UnaryOp, Width};
 

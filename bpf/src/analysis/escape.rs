@@ -7,11 +7,10 @@
 //! than the default stack holds. Where the frames of a chain of calls pass [`STACK_FRAMES`], the outer
 //! ones, which are made least often, go in the heap too.
 
-use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists};
 
 use super::demand::Demand;
 use super::graph::Boundary;
-use super::lists::Lists;
 use super::objects::ObjectId;
 use super::{Analysis, ones};
 use crate::code::{Callee, Code, FRAME_SIZE, FunctionId, Inst};

@@ -1,6 +1,6 @@
 //! What is known of a value: the numbers that it may be, and where it may point.
 
-use stillpoint_codegen::mem::{Fallible, Memory, Vec};
+use stillpoint_mem::{Fallible, Memory, Vec};
 
 use super::objects::ObjectId;
 use super::range::Range;

@@ -3,9 +3,8 @@
 //!
 //! Loops are found innermost first and collapsed with union-find, as in Tarjan's reducibility test.
 
-use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id, Packed};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, Packed};
 
-use super::lists::Lists;
 use super::slots::{LENGTH, Slots, Variables};
 use crate::code::{AluOp, AtomicOp, Builtin, Callee, Code, Function, Inst, Operand, Pc, Reg};
 

@@ -17,7 +17,7 @@
 //! nearer of two owners may be another, but such a value has any offset, so an access through it keeps
 //! both frames whole.
 
-use stillpoint_codegen::mem::{Arena, Fallible, Id};
+use stillpoint_mem::{Arena, Fallible, Id};
 
 use super::objects::{ObjectId, Objects};
 use super::range::Range;

@@ -3,8 +3,7 @@
 //! Registers and promoted frame words are gone. Parameters and results are merges like any phi, so
 //! that values flow between functions along ordinary edges.
 
-use stillpoint_codegen::define_id;
-use stillpoint_codegen::mem::{Fallible, Id, IdRange, IdVec, Memory, Packed, Vec};
+use stillpoint_mem::{Fallible, Id, IdRange, IdVec, Memory, Packed, Vec, define_id};
 
 use crate::code::{
     AluOp, AtomicOp, Builtin, Callee, Condition, EntryKind, FunctionId, Pc, Reg, Size, Static,

@@ -5,7 +5,7 @@
 //! have an owner is then a pair if it is marked, and a reference if not. Any other is a number; it
 //! can share an instruction with references because it is then always zero, as null is.
 
-use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id};
 
 use super::cells::Place;
 use super::graph::{NodeId, Op};

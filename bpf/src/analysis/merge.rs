@@ -1,6 +1,6 @@
 //! How a merge takes in the facts of its sources, and widens so that the solver ends.
 
-use stillpoint_codegen::mem::{Arena, Fallible, IdVec, Table};
+use stillpoint_mem::{Arena, Fallible, IdVec, Table};
 
 use super::fact::{Fact, Sets};
 use super::graph::{Graph, NodeId, Op};

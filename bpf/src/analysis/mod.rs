@@ -23,7 +23,6 @@ mod flow;
 mod frames;
 mod graph;
 mod layout;
-mod lists;
 mod merge;
 mod objects;
 mod query;
@@ -45,15 +44,15 @@ pub use objects::{
 pub use query::Shape;
 pub use range::{Range, gcd};
 pub use segment::Segment;
-use stillpoint_codegen::mem::{Arena, Fallible, Id, IdVec, Memory, Vec};
 pub use transfer::{keeps_owner, stays_below};
+
+use stillpoint_mem::{Arena, Fallible, Id, IdVec, Memory, Unique, Vec};
 
 use self::build::Assumptions;
 use self::cells::Cells;
 use self::fact::{Fact, Sets};
 use self::query::Traits;
 use crate::code::{Code, FunctionId, NULL_PAGE};
-use crate::shared::Unique;
 
 /// How hard to try.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

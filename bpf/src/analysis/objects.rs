@@ -3,8 +3,7 @@
 
 use core::ops;
 
-use stillpoint_codegen::define_id;
-use stillpoint_codegen::mem::{Fallible, Id, IdVec, Memory, Vec, sort};
+use stillpoint_mem::{Fallible, Id, IdVec, Memory, Vec, define_id, sort};
 
 use super::graph::{Graph, NodeId, Op};
 use super::range::Range;

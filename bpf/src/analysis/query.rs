@@ -2,7 +2,7 @@
 
 use core::iter;
 
-use stillpoint_codegen::mem::{Fallible, Id};
+use stillpoint_mem::{Fallible, Id};
 
 use super::demand::Demand;
 use super::fact::{Fact, Target};

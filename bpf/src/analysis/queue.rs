@@ -1,6 +1,6 @@
 //! A worklist that always gives its lowest node, so that a loop settles before what follows it.
 
-use stillpoint_codegen::mem::{Arena, Fallible, Id};
+use stillpoint_mem::{Arena, Fallible, Id};
 
 use super::graph::NodeId;
 

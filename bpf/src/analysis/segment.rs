@@ -3,7 +3,7 @@
 //! A segment is a run of words with at most 64 cells, so that a set of them is one `u64`. Its first
 //! `head` words have a cell each, and the others share `period` cells in turn.
 
-use stillpoint_codegen::mem::Packed;
+use stillpoint_mem::Packed;
 
 use super::range::{Range, gcd};
 

@@ -3,7 +3,7 @@
 //! A word qualifies if it is accessed through `r10` only, aligned and at one size. That no pointer
 //! reaches it is a guess, which the solver checks.
 
-use stillpoint_codegen::mem::{Arena, Fallible};
+use stillpoint_mem::{Arena, Fallible};
 
 use crate::code::{AluOp, Callee, FRAME_SIZE, Inst, Operand, Reg, Size, Width};
 

@@ -5,12 +5,11 @@
 //! to memory sends the loads from that object round again. If the budget runs out there is no result
 //! at all.
 
-use stillpoint_codegen::mem::{Arena, Fallible, Id, IdRange, IdVec, Memory};
+use stillpoint_mem::{Arena, Fallible, Id, IdRange, IdVec, Lists, Memory};
 
 use super::cells::{Cells, Place};
 use super::fact::{Fact, Set};
 use super::graph::{Boundary, Graph, Node, NodeId, Op};
-use super::lists::Lists;
 use super::merge::Merges;
 use super::objects::{MAX_ALLOCATION, MAX_LOAN, ObjectId};
 use super::queue::Queue;

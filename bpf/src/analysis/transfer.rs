@@ -1,6 +1,6 @@
 //! The rules by which owners travel through arithmetic, applied to facts.
 
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::cells::Cells;
 use super::fact::{Fact, Set};

@@ -9,7 +9,8 @@ mod print;
 
 use cursor::Cursor;
 pub use print::Disassembly;
-use stillpoint_codegen::mem::{Map, Vec};
+
+use stillpoint_mem::{Map, Vec};
 
 use crate::code::Line;
 use crate::error::ErrorKind::{self, Syntax};

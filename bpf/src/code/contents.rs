@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use stillpoint_codegen::mem::{Fallible, Memory, Vec};
+use stillpoint_mem::{Fallible, Memory, Vec};
 
 const WORD: u32 = 8;
 /// A gap of up to this many zeros is cheaper to store than to skip.

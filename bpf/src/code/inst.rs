@@ -1,6 +1,6 @@
 //! Instructions after decoding and linking: every field is valid and every target is resolved.
 
-use stillpoint_codegen::define_id;
+use stillpoint_mem::define_id;
 
 define_id! {
     /// An instruction of the linked program.

@@ -13,7 +13,8 @@ mod inst;
 
 pub use contents::Contents;
 pub use inst::*;
-use stillpoint_codegen::mem::{Id, IdRange, IdVec, Memory, Vec};
+
+use stillpoint_mem::{Id, IdRange, IdVec, Memory, Vec};
 
 use crate::maps::MapDefinition;
 use crate::strings::Strings;

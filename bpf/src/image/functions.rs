@@ -8,7 +8,7 @@
 //! Within the size that an object gives a function, another starts only where it stands apart. So
 //! the address of a C label cuts nothing in two.
 
-use stillpoint_codegen::mem::{Fallible, Vec};
+use stillpoint_mem::{Fallible, Vec};
 
 use super::{Function, Image, Role, Target};
 use crate::isa::{self, Meaning, Slot};

@@ -8,8 +8,8 @@ mod program_type;
 use core::fmt;
 
 use program_type::ProgramType;
-use stillpoint_codegen::Allocator;
-use stillpoint_codegen::mem::{Map, Memory, Vec};
+
+use stillpoint_mem::{Allocator, Map, Memory, Vec};
 
 use crate::asm;
 use crate::code::{Contents, EntryKind, Line};

@@ -7,7 +7,7 @@
 //! the words that the last collection left. So until then, a request that failed after a collection
 //! fails without another.
 
-use stillpoint_codegen::OutOfMemory;
+use stillpoint_mem::OutOfMemory;
 
 use super::collect;
 use super::heap::{HEADER, Shape};

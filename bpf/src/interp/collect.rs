@@ -3,7 +3,7 @@
 //! It needs every root once. It allocates nothing: objects that wait to be scanned are chained
 //! through their links, which later hold where they go.
 
-use stillpoint_codegen::mem::{Fallible, Vec};
+use stillpoint_mem::{Fallible, Vec};
 
 use super::heap::{HEADER, Heap, index, owner_at};
 use crate::engine::Owner;

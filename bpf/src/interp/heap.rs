@@ -11,7 +11,7 @@
 use core::num::NonZeroU32;
 use core::ops::Range;
 
-use stillpoint_codegen::mem::{Memory, Vec};
+use stillpoint_mem::{Memory, Vec};
 
 use crate::cancel::{Cancelled, Signal};
 use crate::code::{DataId, FunctionId, Pc};

@@ -15,14 +15,14 @@ use core::ptr::NonNull;
 
 use heap::{Heap, Shape, WORD_COST, index};
 use state::{Caller, State, loan_of};
-use stillpoint_codegen::mem::{Fallible, Id, IdVec};
+
+use stillpoint_mem::{Fallible, Id, IdVec, Shared};
 
 use crate::cancel::Signal;
 use crate::code::*;
 use crate::engine::{Engine, Guest, Host, Input, Origin, PACKET_ADDRESS, Value, xdp_context};
 use crate::fault::{Fault, FaultKind, Trap};
 use crate::options::{HeapStats, Limits};
-use crate::shared::Shared;
 
 /// What a call counts for against the stack limit. It is about the least that a compiled one takes.
 const STACK_PER_CALL: usize = 32;

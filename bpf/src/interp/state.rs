@@ -2,8 +2,7 @@
 
 use core::ptr::NonNull;
 
-use stillpoint_codegen::OutOfMemory;
-use stillpoint_codegen::mem::{Fallible, Id, Map, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, Map, Memory, OutOfMemory, Shared, Vec};
 
 use super::access::{Intent, Place};
 use super::allocate::{Exhaustion, MIN_GROWTH, MIN_RESERVE};
@@ -14,7 +13,6 @@ use crate::code::{Code, Pc, Size, Static};
 use crate::engine::{FREE_NAMES, Guest, KEPT_RECORDS, Origin, Owner, Value, reset};
 use crate::fault::Trap;
 use crate::options::{HeapStats, Limits};
-use crate::shared::Shared;
 
 /// Owners are 32-bit indices.
 const MAX_WORDS: usize = u32::MAX as usize - 1;

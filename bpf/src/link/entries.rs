@@ -1,6 +1,6 @@
 //! Chooses the functions that become a program's entries.
 
-use stillpoint_codegen::mem::{Fallible, Map, Memory};
+use stillpoint_mem::{Fallible, Map, Memory};
 
 use crate::code::{EntryKind, Text};
 use crate::error::Error;

@@ -8,7 +8,8 @@ mod entries;
 mod pairs;
 
 use entries::{Entries, Start};
-use stillpoint_codegen::mem::{Id, Map, Packed, Vec};
+
+use stillpoint_mem::{Id, Map, Packed, Vec};
 
 use crate::code::*;
 use crate::error::Error;

@@ -12,7 +12,7 @@
 //! only one argument. So two dataflow problems find every call that could be one: the caller may use
 //! `r2` after it, and the callee may leave a value there. Only the callee's declaration clears it.
 
-use stillpoint_codegen::mem::{Fallible, Id, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, Memory, Vec};
 
 use crate::code::{AluOp, Builtin, Callee, Code, FunctionId, Inst, Operand, Pc, Reg};
 use crate::propagate::Propagation;

@@ -4,7 +4,7 @@ use stillpoint_codegen::ir::BinaryOp::{Add, And, Mul, Shl, Shr, UDiv, UMulHi};
 use stillpoint_codegen::ir::Condition::{Eq, Ult};
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{Access, UnaryOp, Value};
-use stillpoint_codegen::mem::{Fallible, Id};
+use stillpoint_mem::{Fallible, Id};
 use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;

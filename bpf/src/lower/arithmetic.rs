@@ -2,7 +2,7 @@
 
 use stillpoint_codegen::ir::Type::{I32, I64};
 use stillpoint_codegen::ir::{self, BinaryOp, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::Lowerer;
 use super::value::{Owner, Val};

@@ -11,7 +11,7 @@
 use stillpoint_codegen::ir::BinaryOp::{Shl, Shr, Sub};
 use stillpoint_codegen::ir::Condition::Ult;
 use stillpoint_codegen::ir::Value;
-use stillpoint_codegen::mem::{Fallible, Id};
+use stillpoint_mem::{Fallible, Id};
 
 use super::Lowerer;
 use super::locate::Spot;

@@ -7,7 +7,7 @@ use stillpoint_codegen::ir::BinaryOp::{And, Mul, Sub};
 use stillpoint_codegen::ir::Condition::{Eq, Ne, Ugt, Ule, Ult};
 use stillpoint_codegen::ir::Type::I64;
 use stillpoint_codegen::ir::{Block, UnaryOp, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::Lowerer;
 use super::locate::{Address, Spot};

@@ -4,7 +4,7 @@ use stillpoint_codegen::ir::BinaryOp::And;
 use stillpoint_codegen::ir::Condition::{Eq, Ne};
 use stillpoint_codegen::ir::Type::I64;
 use stillpoint_codegen::ir::{self, CallKind, Value};
-use stillpoint_codegen::mem::{Fallible, Id};
+use stillpoint_mem::{Fallible, Id};
 
 use super::state::{self, FUNCTION, Guard, Request, Site};
 use super::value::{Form, Owner, STATE, Val};

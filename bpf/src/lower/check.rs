@@ -4,7 +4,7 @@ use core::ops;
 
 use stillpoint_codegen::ir::Condition::Eq;
 use stillpoint_codegen::ir::{AliasClass, Value};
-use stillpoint_codegen::mem::{Fallible, Id};
+use stillpoint_mem::{Fallible, Id};
 
 use super::Lowerer;
 use super::locate::Spot;

@@ -2,7 +2,7 @@
 //! instruction.
 
 use stillpoint_codegen::ir::{self, Type, Value};
-use stillpoint_codegen::mem::{Fallible, Id};
+use stillpoint_mem::{Fallible, Id};
 
 use super::call::ARGUMENTS;
 use super::value::{Form, Owner, Val};

@@ -4,7 +4,7 @@
 use stillpoint_codegen::ir::BinaryOp::{And, Or};
 use stillpoint_codegen::ir::Type::I64;
 use stillpoint_codegen::ir::{Access, SlotData, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;

@@ -2,7 +2,7 @@
 
 use stillpoint_codegen::ir::Type::{I64, Ref};
 use stillpoint_codegen::ir::{CallKind, Declaration, Func, Module, Param, Type};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 use stillpoint_runtime::heap::Emitter;
 
 use super::call::ARGUMENTS;

@@ -3,7 +3,7 @@
 use stillpoint_codegen::ir::BinaryOp::And;
 use stillpoint_codegen::ir::Type::{I32, I64};
 use stillpoint_codegen::ir::{Access, AliasClass, UnaryOp, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;

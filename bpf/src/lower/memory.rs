@@ -4,7 +4,7 @@ use stillpoint_codegen::ir::BinaryOp::{And, Or};
 use stillpoint_codegen::ir::Condition::{Eq, Ult};
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{self, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::Lowerer;
 use super::locate::{Address, Spot};

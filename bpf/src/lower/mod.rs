@@ -27,7 +27,7 @@ use core::fmt::Write;
 pub use imports::Services;
 use stillpoint_codegen::ir;
 use stillpoint_codegen::ir::{Builder, Declaration, Func, Gc, Module, Sig, Strategy, Type, Value};
-use stillpoint_codegen::mem::{Fallible, Id, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, Memory, Unique, Vec};
 
 use self::imports::Imports;
 use self::plan::Plan;
@@ -35,7 +35,6 @@ use self::recent::Recent;
 use self::value::{Form, Val};
 use crate::analysis::{Analysis, BlockId, Boundary, Effort, NodeId, ObjectId, Settings};
 use crate::code::{Code, EntryKind, FunctionId, Static};
-use crate::shared::Unique;
 use crate::{CompileOptions, ErrorKind, Tier};
 
 /// A program as IR, and what running it takes.

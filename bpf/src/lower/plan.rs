@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use stillpoint_codegen::mem::{Fallible, Id, IdVec, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, IdVec, Memory, Vec};
 use stillpoint_runtime::heap::{Header, Layout};
 
 use super::state::{self, FIRST_STATIC_ADDRESS, FUNCTION, HEAD_SIZE, LENT, Loan, READ_ONLY};

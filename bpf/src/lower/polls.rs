@@ -4,7 +4,7 @@
 //! not know where an address is held as an integer, or where an object is taken to be young. Between
 //! two instructions of the program neither matters, so the rest of the polls are placed here.
 
-use stillpoint_codegen::mem::{Fallible, Id};
+use stillpoint_mem::{Fallible, Id};
 
 use super::Lowerer;
 use crate::analysis::{BlockId, End, Op};

@@ -6,7 +6,7 @@
 use core::ops::Range;
 
 use stillpoint_codegen::ir::{Block, Value};
-use stillpoint_codegen::mem::{Fallible, Id};
+use stillpoint_mem::{Fallible, Id};
 
 use super::Lowerer;
 use crate::analysis::{NodeId, ObjectId};

@@ -8,7 +8,7 @@ use stillpoint_codegen::ir::BinaryOp::{Add, Sub};
 use stillpoint_codegen::ir::Condition::Ne;
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{Access, AliasClass, BinaryOp, Slot, Type, UnaryOp, Value};
-use stillpoint_codegen::mem::{Fallible, Id, Packed};
+use stillpoint_mem::{Fallible, Id, Packed};
 use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;

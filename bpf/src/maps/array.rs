@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::quota::Quota;
 use super::update::{Failure, Update};

@@ -4,8 +4,7 @@
 
 use core::ptr::NonNull;
 
-use stillpoint_codegen::define_id;
-use stillpoint_codegen::mem::{Fallible, Id, Packed};
+use stillpoint_mem::{Fallible, Id, Packed, define_id};
 
 use super::MapDefinition;
 use super::quota::{Quota, Vec};

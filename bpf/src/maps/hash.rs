@@ -7,7 +7,7 @@
 
 use core::ptr::NonNull;
 
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::entries::{Entries, EntryId, List};
 use super::index::Index;

@@ -17,7 +17,7 @@
 //! is ever balanced and the buckets never grow, so no operation pays for the ones before it.
 
 use siphasher::sip::SipHasher13;
-use stillpoint_codegen::mem::{Fallible, Packed};
+use stillpoint_mem::{Fallible, Packed};
 
 use super::entries::{Entries, EntryId};
 use super::quota::{Quota, Vec};
@@ -126,7 +126,7 @@ mod tests {
     use std::vec::Vec;
 
     use stillpoint_alloc::System;
-    use stillpoint_codegen::mem::Memory;
+    use stillpoint_mem::Memory;
 
     use super::super::update::Update;
     use super::*;

@@ -3,7 +3,7 @@
 use core::fmt;
 use core::ptr::NonNull;
 
-use stillpoint_codegen::OutOfMemory;
+use stillpoint_mem::OutOfMemory;
 
 use super::MapDefinition;
 

@@ -19,7 +19,8 @@ use core::ptr::NonNull;
 
 pub use definition::{MapDefinition, MapType};
 pub use interface::{Map, MapError, MapView, UpdateMode};
-use stillpoint_codegen::mem::{Fallible, Memory, Vec};
+
+use stillpoint_mem::{Fallible, Memory, Unique, Vec};
 
 use self::quota::Quota;
 use self::slot::{Slot, Store};
@@ -28,7 +29,6 @@ use crate::cancel::{Cancelled, Signal};
 use crate::code::{Code, Helper, Parameter, Returns};
 use crate::engine::{Guest, Value};
 use crate::fault::{FaultKind, Trap};
-use crate::shared::Unique;
 use crate::{ErrorKind, Limits};
 
 const FIRST_NUMBER: u64 = 0x4d41_0000;

@@ -4,9 +4,7 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use stillpoint_alloc::{AllocError, Allocator, Budget};
-use stillpoint_codegen::mem::{Fallible, Growable, Memory};
-
-use crate::shared::Shared;
+use stillpoint_mem::{Fallible, Growable, Memory, Shared};
 
 type Block = Result<NonNull<[u8]>, AllocError>;
 

@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::{Fallible, Unique};
 
 use super::array::{self, Array};
 use super::hash::Hash;
@@ -11,7 +11,6 @@ use super::quota::{Quota, Vec};
 use super::update::{Failure, Update};
 use super::{Map, MapDefinition, MapError};
 use crate::Limits;
-use crate::shared::Unique;
 
 pub enum Store<'a> {
     /// A built-in map that no code uses and the host has not written, or one of another type that

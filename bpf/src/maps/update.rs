@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use stillpoint_codegen::OutOfMemory;
+use stillpoint_mem::OutOfMemory;
 
 use super::quota::Vec;
 use super::{MapError, UpdateMode};

@@ -3,8 +3,7 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use stillpoint_codegen::mem::Fallible;
-use stillpoint_codegen::{Allocator, OutOfMemory};
+use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
 
 use super::MapDefinition;
 use super::quota::Quota;

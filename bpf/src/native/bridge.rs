@@ -3,7 +3,7 @@
 use core::cell::Cell;
 use core::ptr;
 
-use stillpoint_codegen::mem::Id;
+use stillpoint_mem::Id;
 use stillpoint_runtime as runtime;
 
 use super::guest::View;

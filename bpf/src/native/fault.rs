@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use stillpoint_codegen::mem::Id;
+use stillpoint_mem::Id;
 use stillpoint_runtime::{self as runtime, Backtrace, Thread};
 
 use super::object::Object;

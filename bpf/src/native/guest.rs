@@ -3,7 +3,7 @@
 use core::num::NonZeroU32;
 use core::ptr::NonNull;
 
-use stillpoint_codegen::mem::{Fallible, Id, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, Memory, Vec};
 use stillpoint_runtime::Thread;
 use stillpoint_runtime::heap::Heap;
 

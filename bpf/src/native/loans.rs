@@ -3,7 +3,7 @@
 
 use core::ptr::NonNull;
 
-use stillpoint_codegen::mem::{Fallible, Id, Map, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, Map, Memory, Vec};
 use stillpoint_runtime::heap::Handle;
 
 use super::guest::View;

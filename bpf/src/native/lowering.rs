@@ -2,16 +2,14 @@
 
 use core::fmt;
 
-use stillpoint_codegen::Allocator;
 use stillpoint_codegen::ir::Module;
-use stillpoint_codegen::mem::{Id, Memory};
+use stillpoint_mem::{Allocator, Id, Memory, Shared, Unique};
 
 use super::leaves;
 use crate::analysis::Segment;
 use crate::code::{Code, FunctionId, Pc};
 use crate::engine::Origin;
 use crate::lower::{self, Lowered};
-use crate::shared::{Shared, Unique};
 use crate::{CompileOptions, Error, Location, Program, explain};
 
 /// A program after analysis, as IR.

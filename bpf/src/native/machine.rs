@@ -6,8 +6,7 @@ use core::num::NonZeroU64;
 use core::ptr::{self, NonNull};
 use core::slice;
 
-use stillpoint_codegen::Allocator;
-use stillpoint_codegen::mem::{Fallible, Id, Memory, OutOfMemory, Vec};
+use stillpoint_mem::{Allocator, Fallible, Id, Memory, OutOfMemory, Shared, Vec};
 use stillpoint_runtime::heap::{self, Config, Header, Heap};
 use stillpoint_runtime::{Arguments, Call, STACK_RESERVE, Thread};
 
@@ -22,7 +21,6 @@ use crate::code::{Code, Data};
 use crate::engine::{ADDRESS_SKEW, Engine, Guest, Host, Input, Origin};
 use crate::lower::plan::{Placement, Plan, layout_of_segment};
 use crate::lower::state::{Descriptor, ELEMENT_SIZES, Head, Owners, State};
-use crate::shared::Shared;
 use crate::{Error, Fault, HeapStats, Limits};
 
 /// Words that are all references.

@@ -18,10 +18,10 @@ pub use lowering::{Lowering, SiteLayout};
 pub use machine::Machine;
 use stillpoint_alloc::{Budget, Cancellable, CodeMemory, ExecutableCode, WritableCode};
 use stillpoint_codegen::ir::Func;
-use stillpoint_codegen::mem::{Memory, Vec};
 use stillpoint_codegen::tables::{LineTable, StackMaps};
 use stillpoint_codegen::x64::{Object, Target, WriteError};
 use stillpoint_codegen::{self as codegen, Compiler};
+use stillpoint_mem::{Memory, Shared, Vec};
 use stillpoint_runtime as runtime;
 
 use crate::analysis::ObjectId;
@@ -29,7 +29,6 @@ use crate::code::Code;
 use crate::limits::DEFAULT_COMPILE_MEMORY;
 use crate::lower::plan::Plan;
 use crate::lower::{self, Lowered};
-use crate::shared::Shared;
 use crate::{CompileOptions, CompileStats, ErrorKind};
 
 /// Machine code, and what every instance of it shares.

@@ -7,7 +7,7 @@ use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::slice;
 
-use stillpoint_codegen::mem::Id;
+use stillpoint_mem::Id;
 use stillpoint_runtime::heap::{Header, Heap};
 
 use crate::analysis::{CONTEXT_POINTERS, ObjectId};

@@ -1,8 +1,8 @@
 //! The reachable blocks in depth-first orders, and the edges into each.
 
-use super::Groups;
+use stillpoint_mem::{Arena, Fallible, Groups, Table};
+
 use crate::ir::{Block, Edge, Function};
-use crate::mem::{Arena, Fallible, Table};
 
 const UNREACHED: u32 = u32::MAX;
 

@@ -1,9 +1,10 @@
 //! The dominator tree of the blocks, and dominance frontiers.
 
+use stillpoint_mem::{Arena, Fallible, Groups, Packed, Table};
+
+use super::Cfg;
 use super::semi_nca::semi_nca;
-use super::{Cfg, Groups};
 use crate::ir::{Block, Function};
-use crate::mem::{Arena, Fallible, Packed, Table};
 
 #[derive(Clone, Copy)]
 struct TreeNode {

@@ -3,10 +3,10 @@
 //! A cycle with two ways in has no header and is no loop here. What must see every cycle uses
 //! [`Cfg::is_back_edge`].
 
+use stillpoint_mem::{Arena, Fallible, Id, IdRange, Packed, Table, define_id};
+
 use super::{Cfg, Dominators};
-use crate::define_id;
 use crate::ir::{Block, Function};
-use crate::mem::{Arena, Fallible, Id, IdRange, Packed, Table};
 
 /// A function with more blocks than this is ordered by its dominator tree. A reverse postorder may take
 /// turns between the blocks that a definition dominates and others, and at each turn the stack maps

@@ -3,7 +3,6 @@
 
 mod cfg;
 mod dominators;
-mod groups;
 mod induction;
 mod interval;
 mod loops;
@@ -12,7 +11,6 @@ mod semi_nca;
 
 pub(crate) use cfg::Cfg;
 pub(crate) use dominators::Dominators;
-pub(crate) use groups::Groups;
 pub(crate) use induction::Counter;
 pub(crate) use interval::Interval;
 pub(crate) use loops::{Loop, Loops};
@@ -20,8 +18,9 @@ pub(crate) use origins::Origins;
 
 use core::cell::OnceCell;
 
+use stillpoint_mem::{Arena, Fallible};
+
 use crate::ir::Function;
-use crate::mem::{Arena, Fallible};
 
 /// The three analyses of control flow, for a pass that needs them all.
 pub(crate) struct Flow<'s> {

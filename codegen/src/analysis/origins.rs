@@ -5,10 +5,10 @@
 //! other than the root dominates it. So one dominator computation finds every needless merge, in
 //! irreducible graphs too, with no iteration.
 
-use super::Groups;
+use stillpoint_mem::{Arena, Fallible, Groups, Packed, Table};
+
 use super::semi_nca::semi_nca;
 use crate::ir::{Function, Value};
-use crate::mem::{Arena, Fallible, Packed, Table};
 
 const ROOT: u32 = 0;
 

@@ -1,6 +1,6 @@
 //! Immediate dominators of any graph, by Georgiadis's Semi-NCA algorithm.
 
-use crate::mem::{Arena, ArenaVec, Fallible};
+use stillpoint_mem::{Arena, ArenaVec, Fallible};
 
 /// A vertex. All are named by the order in which a depth-first search met them.
 #[derive(Clone, Copy)]

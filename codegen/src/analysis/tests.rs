@@ -4,11 +4,11 @@ use std::vec::Vec;
 
 use allocator_api2::alloc::Global;
 use fastrand::Rng;
+use stillpoint_mem::{Arena, Id, Memory};
 
 use super::induction::count_steps;
 use super::{Flow, Interval, Origins};
 use crate::ir::{BinaryOp, Block, Condition, Func, Function, List, Node, Type, Value};
-use crate::mem::{Arena, Id, Memory};
 use crate::opt::evaluate;
 
 fn random_graph(rng: &mut Rng) -> Function<'static> {

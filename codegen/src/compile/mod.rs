@@ -4,7 +4,7 @@ mod observer;
 mod options;
 mod passes;
 
-use allocator_api2::alloc::Allocator;
+use stillpoint_mem::{Allocator, Arena, Fallible, Memory, Vec};
 
 use observer::Stage;
 pub use observer::{Observer, Snapshot};
@@ -14,7 +14,6 @@ use passes::{IR_PASSES, IrPass, MACHINE_PASSES, Unit};
 use crate::analysis::{Flow, SharedFlow};
 use crate::inline::{CallGraph, Inliner, Round};
 use crate::ir::{Func, Function, Inline, Module};
-use crate::mem::{Arena, Fallible, Memory, Vec};
 use crate::opt::{self, Knowledge};
 use crate::verify::ForcedCalls;
 use crate::x64::{ModuleEmitter, Object, Target};

@@ -6,10 +6,11 @@
 //!                                  emit                          on the fast tier
 //! ```
 
+use stillpoint_mem::{Arena, Fallible};
+
 use super::{Options, Tier, Verify};
 use crate::analysis::SharedFlow;
 use crate::ir::{Function, Module};
-use crate::mem::{Arena, Fallible};
 use crate::opt::Knowledge;
 use crate::x64::Target;
 use crate::{Error, gc, mir, opt};

@@ -4,9 +4,10 @@
 //! in it must still end what earlier ones said. If the pass left word of where the block's paths go,
 //! they do that there. If not, nothing that is said of their variables can be trusted.
 
-use crate::analysis::{Cfg, Groups};
+use stillpoint_mem::{Arena, Fallible, Groups, Packed};
+
+use crate::analysis::Cfg;
 use crate::ir::{Block, DebugRecord, Function, Node, Type, Value};
-use crate::mem::{Arena, Fallible, Packed};
 
 /// A record in reachable code.
 #[derive(Clone, Copy)]

@@ -1,8 +1,8 @@
 //! What a tier reports about the code that it emits, and the index that is made from it.
 
-use crate::analysis::Groups;
+use stillpoint_mem::{Arena, Fallible, Groups, Memory, Table, Vec};
+
 use crate::ir::{Block, Function, Value};
-use crate::mem::{Arena, Fallible, Memory, Table, Vec};
 use crate::tables::Location;
 use crate::x64::{Assembler, Position};
 

@@ -3,12 +3,13 @@
 //! Runs once on each function as the front end made it, before the tiers part ways and before any
 //! pass can delete an address that only a record names. So both tiers get the same table.
 
+use stillpoint_mem::{Arena, Fallible};
+
 use super::Home;
 use crate::analysis::Cfg;
 use crate::ir::{
     BinaryOp, DebugKind, DebugRecord, Function, Module, Node, Param, Type, UnaryOp, Value,
 };
-use crate::mem::{Arena, Fallible};
 
 /// Bounds the time for one record. A longer chain is tracked as any other address is.
 const LONGEST_CHAIN: usize = 64;

@@ -4,9 +4,10 @@
 //! down the dominator tree until a block in the iterated dominance frontier of them all, where paths
 //! may disagree and so the variable is nowhere.
 
-use crate::analysis::{Cfg, Dominators, Groups};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Table};
+
+use crate::analysis::{Cfg, Dominators};
 use crate::ir::{Block, Function};
-use crate::mem::{Arena, ArenaVec, Fallible, Table};
 
 /// Where a record stands: its block, and the ordinal of the instruction after it.
 pub(super) type Anchor = (Block, u32);

@@ -6,6 +6,8 @@
 
 use core::{iter, ops};
 
+use stillpoint_mem::{Arena, Fallible, Id, Memory, Packed, Vec};
+
 use super::anchors::Placed;
 use super::code::{CodeIndex, Extent};
 use super::declarations::{Address, classify};
@@ -13,7 +15,6 @@ use super::reach::{Anchor, Reach};
 use super::{Home, Meaning, Range, Storage, Trail, Variable};
 use crate::analysis::Cfg;
 use crate::ir::{DebugKind, DebugRecord, Func, Function, Module, Node, Place};
-use crate::mem::{Arena, Fallible, Id, Memory, Packed, Vec};
 use crate::tables::{Location, SourceFrame};
 use crate::x64::abi::Assigner;
 use crate::x64::{Assembler, Loc, Reg};

@@ -2,11 +2,12 @@
 //!
 //! Every instruction here whose result is an `i32` clears the upper half of its register.
 
+use stillpoint_mem::Id;
+
 use super::Walk;
 use super::lives::Home;
 use super::registers::{Held, Operand};
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
-use crate::mem::Id;
 use crate::x64::{
     Address, Alu, BitScan, Class, Cond, Precision, Reg, RegSet, Rm, Scale, Shift, Size, Sse, Unary,
     Vector,

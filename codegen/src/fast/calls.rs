@@ -3,10 +3,11 @@
 //! A map lists each register that holds a live reference, and the slot of each live reference whose
 //! definition dominates the safepoint, unless a dirty register makes that slot stale.
 
+use stillpoint_mem::Fallible;
+
 use super::Walk;
 use super::lives::Home;
 use crate::ir::{CallData, DeoptFrame, Function, Param, Type, Value};
-use crate::mem::Fallible;
 use crate::x64::abi::{self, Assigner};
 use crate::x64::{Class, Label, Loc, Reg, RegSet, Source};
 

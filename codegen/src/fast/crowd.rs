@@ -5,11 +5,12 @@
 //! blocks that the definition dominates. So only those values are looked at, and their slots are given
 //! to the emitter as intervals.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Packed, Table, sort};
+
 use super::Walk;
 use super::lives::{Lives, Point};
-use crate::analysis::{Flow, Groups};
+use crate::analysis::Flow;
 use crate::ir::{Block, Function, Type, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table, sort};
 use crate::x64::{Loc, Target};
 
 /// Up to this many blocks, or references that are live into one, suit the opt tier's allocator.

@@ -4,12 +4,13 @@
 //! they hold already. At the head of a loop it is the parameters and then the values that the loop
 //! reads, while all else waits in its slot.
 
+use stillpoint_mem::{Arena, BitSet, Fallible, Packed, Table, Vec};
+
 use super::Walk;
 use super::lives::NO_REGISTER;
 use super::registers::Registers;
 use crate::analysis::Loop;
 use crate::ir::{Block, Edge, Function, Value};
-use crate::mem::{Arena, BitSet, Fallible, Packed, Table, Vec};
 use crate::x64::{Class, Loc, Reg, RegSet, Source, abi};
 
 /// How many general registers the values from outside a loop leave to its temporaries.

@@ -7,9 +7,10 @@
 //! The pass also finds the instructions that need no code: unused ones, conversions that change no
 //! bit, and comparisons and additions that their users fold.
 
+use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed, Table};
+
 use crate::analysis::{Flow, Loop};
 use crate::ir::{BinaryOp, Block, Function, Node, Type, UnaryOp, Value};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed, Table};
 use crate::x64::{Reg, Target};
 
 /// A position in the order of the code. Instructions are at even points, and none is at 0.

@@ -19,10 +19,11 @@ mod registers;
 mod slots;
 mod variables;
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Vec};
+
 use crate::Error;
 use crate::analysis::Flow;
 use crate::ir::{Block, Function, Module, Node, Type, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Id, Vec};
 use crate::x64::{FunctionEmitter, Label, ModuleEmitter, RegSet, Size};
 pub(crate) use crowd::is_needed_for;
 use lives::{Lives, Point};

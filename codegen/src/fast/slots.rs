@@ -1,10 +1,11 @@
 //! Spill slots. A value gets one when it is first stored, and keeps it to the end of its interval.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible};
+
 use super::Walk;
 use super::crowd::Crowd;
 use super::lives::{Home, Point};
 use crate::ir::{Type, Value};
-use crate::mem::{Arena, ArenaVec, Fallible};
 use crate::tables::LISTED_ROOTS;
 use crate::x64::Loc;
 

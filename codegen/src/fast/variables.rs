@@ -3,12 +3,12 @@
 //! The registers are sampled before each instruction of the IR, and again before a call destroys
 //! them. Whenever a value is in none of them during its interval, it is at its home.
 
+use stillpoint_mem::{Arena, Fallible, Groups, Vec};
+
 use super::Walk;
 use super::lives::{Home, Point};
 use super::registers::Registers;
-use crate::analysis::Groups;
 use crate::ir::Value;
-use crate::mem::{Arena, Fallible, Vec};
 use crate::x64::{Position, Reg};
 
 /// The history of the registers.

@@ -4,9 +4,10 @@
 //! derived reference is a merge of its inputs' bases. Where [`Origins`] shows that those are all one
 //! value, that is the base; only otherwise is a parameter or select added beside the derived one.
 
-use crate::analysis::{Cfg, Groups, Origins};
+use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Groups, Packed, Table};
+
+use crate::analysis::{Cfg, Origins};
 use crate::ir::{BinaryOp, Function, Node, Type, UnaryOp, Value};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Packed, Table};
 
 /// The reference that `value` is an offset or a cast of.
 pub(crate) fn step_back(f: &Function<'_>, value: Value) -> Option<Value> {

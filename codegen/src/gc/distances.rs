@@ -13,10 +13,11 @@
 //! Needs the base of each derived reference that crosses a safepoint. Guarantees that only deopt values
 //! are still paired.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table};
+
 use super::epochs::Epochs;
 use crate::analysis::Flow;
 use crate::ir::{BinaryOp, Function, Node, Type, UnaryOp, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
 /// A function with more pairs than this gets distances.
 pub(super) const MOST_PAIRS: usize = 256;

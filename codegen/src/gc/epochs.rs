@@ -4,9 +4,10 @@
 //! from different epochs meet. If a use is in the epoch of its definition then the start of that epoch
 //! dominates the definition, so no path from the one to the other passes a safepoint.
 
+use stillpoint_mem::{Arena, Fallible, Table};
+
 use crate::analysis::Flow;
 use crate::ir::{Block, Function, Node, Value};
-use crate::mem::{Arena, Fallible, Table};
 
 pub(super) type Epoch = u32;
 

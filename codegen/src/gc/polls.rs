@@ -3,6 +3,8 @@
 //! Afterwards the work between two polls is bounded: the entry has one, and [`super::schedule`]
 //! says where the others go.
 
+use stillpoint_mem::{Arena, Fallible};
+
 use super::schedule::{Site, poll_sites};
 use crate::Error;
 use crate::analysis::SharedFlow;
@@ -10,7 +12,6 @@ use crate::inline::{InlineError, inline_call};
 use crate::ir::{
     Block, CallData, CallKind, Edge, Func, Function, List, Module, Node, Strategy, Type, Value,
 };
-use crate::mem::{Arena, Fallible};
 
 /// When [`Module::place_polls`] inlines a strategy's own poll. The compiled code is the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

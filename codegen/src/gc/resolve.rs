@@ -4,12 +4,13 @@
 //! to make is made again where it is used, so that only its base lives across. Any other gets an entry
 //! in [`Function::base_of`], and the collector moves the two as a pair.
 
+use stillpoint_mem::{Arena, Fallible, Packed, Table};
+
 use super::bases::{Bases, Derived, step_back};
 use super::distances::{MOST_PAIRS, replace_pairs};
 use super::epochs::Epochs;
 use crate::analysis::{Flow, SharedFlow};
 use crate::ir::{AtomicOp, BinaryOp, CallKind, Function, Module, Node, Type, Value};
-use crate::mem::{Arena, Fallible, Packed, Table};
 use crate::{Error, opt};
 
 /// The most offsets and casts in a cheap chain. At most one of its offsets is not a constant, since

@@ -19,11 +19,12 @@
 //! with no entry poll in between. With `return_polls`, a function that has called compiled code
 //! polls before it returns. Without, only a little work in loops may follow such a call.
 
+use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Table};
+
 use super::polls::gets_polls;
 use super::work::{self, LoopCost};
 use crate::analysis::{Flow, Loop};
 use crate::ir::{Block, Edge, Function, Module, Node, Strategy, Value};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Table};
 
 /// The work in short loops that may follow a call, where nothing polls before the return.
 const UNWINDING_WORK: u64 = 256;

@@ -1,8 +1,9 @@
 //! Estimates of work, in instructions, by which polls are placed.
 
+use stillpoint_mem::{Arena, Fallible, Table};
+
 use crate::analysis::{Flow, Interval, Loop};
 use crate::ir::{Block, CallKind, Function, Value};
-use crate::mem::{Arena, Fallible, Table};
 
 /// What a call is taken to cost. A leaf or a host function that may do more has to look for a
 /// request by itself. This is about as much as copying 4 KiB.

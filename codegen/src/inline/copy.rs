@@ -1,5 +1,7 @@
 //! Copies a callee's body into the place of a call.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
+
 use super::memory;
 use super::slots::{self, SharedSlots};
 use crate::analysis::Cfg;
@@ -8,7 +10,6 @@ use crate::ir::{
     Block, CallData, CallKind, DebugRecord, Function, List, Module, Node, Param, Place, PlaceData,
     Slot, Type, Value,
 };
-use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
 /// Whether a copy brings the callee's debug records.
 #[derive(Clone, Copy)]

@@ -1,9 +1,10 @@
 //! The copying and clearing that a call and a prologue do, spelled out as IR.
 
+use stillpoint_mem::{Fallible, Packed};
+
 use crate::ir::{
     Access, BinaryOp, Block, Condition, Function, List, Node, Place, SlotData, Type, Value,
 };
-use crate::mem::{Fallible, Packed};
 
 /// More words than this are written by a loop.
 const UNROLLED_WORDS: u32 = 16;

@@ -13,9 +13,10 @@ use core::fmt;
 pub(crate) use policy::{CallGraph, Inliner, Round, is_forced};
 use slots::SharedSlots;
 
+use stillpoint_mem::{Arena, Id};
+
 use crate::gc::PollInlining;
 use crate::ir::{CallKind, Func, Function, Module, Value};
-use crate::mem::{Arena, Id};
 use crate::{Error, OutOfMemory};
 
 /// Why a call was not inlined. The caller is as it was, unless memory ran out.

@@ -1,13 +1,13 @@
 //! Picks the calls to inline, in two [rounds](Round). In each, callees come before their callers, so
 //! each is inlined in its final form and the copies are not looked at again.
 
+use stillpoint_mem::{Arena, BitSet, Fallible, Groups, Table};
+
 use super::callee_to_inline;
 use super::copy::{self, Records};
 use super::slots::{self, Chains, SharedSlots};
-use crate::analysis::Groups;
 use crate::gc;
 use crate::ir::{Func, Function, Inline, Module, Node, Value};
-use crate::mem::{Arena, BitSet, Fallible, Table};
 use crate::verify::limits;
 
 /// A callee of at most this size is about as long as its call, and is inlined in cold code too.

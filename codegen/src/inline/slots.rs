@@ -14,8 +14,9 @@
 //! Those slots are still there while the caller makes its other calls, so inlining can deepen the
 //! stack. [`Chains`] bounds that.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Table};
+
 use crate::ir::{CallKind, Func, Function, Module, Param, Slot, SlotData};
-use crate::mem::{Arena, ArenaVec, Fallible, Table};
 use crate::verify::limits;
 
 /// How many shared slots are tried for each of a callee's, which keeps the search linear.

@@ -1,9 +1,10 @@
 //! Running instructions, one at a time, with no recursion.
 
+use stillpoint_mem::{Id, Vec};
+
 use super::arithmetic::{atomic, binary, compare, signed, unary};
 use super::{Bits, Machine, Stack, Stop};
 use crate::ir::{Access, Edge, Func, Function, MAX_BOUNDED_SIZE, Module, Node, Param, Type, Value};
-use crate::mem::{Id, Vec};
 
 struct Interpreter<'m, 'a> {
     module: &'m Module<'a>,

@@ -2,10 +2,11 @@
 
 use core::ops::Range;
 
+use stillpoint_mem::{Id, Vec};
+
 use super::arithmetic::cut;
 use super::{Bits, Layout, Stop};
 use crate::ir::{Function, Module, Node, Value};
-use crate::mem::{Id, Vec};
 
 #[derive(Clone, Copy)]
 pub(super) struct Frame<'m, 'a> {

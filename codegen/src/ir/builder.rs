@@ -1,12 +1,13 @@
 //! The builder, by which a front end gives a function its body.
 
+use stillpoint_mem::{Fallible, Packed, Vec};
+
 use super::variables::Variables;
 use super::{
     Access, AtomicOp, BinaryOp, Block, CallData, CallOptions, Callee, Condition, DebugKind,
     DebugRecord, DeoptFrame, Func, Function, Module, Node, Place, PlaceData, Slot, SlotData, Type,
     UnaryOp, Value, Variable,
 };
-use crate::mem::{Fallible, Packed, Vec};
 
 /// A block, and the arguments for its parameters.
 type Target<'v> = (Block, &'v [Value]);

@@ -5,10 +5,11 @@
 
 use core::cmp::Ordering;
 
+use stillpoint_mem::{Fallible, IdRange, IdVec, Packed, hash_of};
+
 use super::function::BlockData;
 use super::node::{Operands, Position};
 use super::{BinaryOp, Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
-use crate::mem::{Fallible, IdRange, IdVec, Packed, hash_of};
 
 /// What tells one floating node from all others.
 #[inline]

@@ -3,6 +3,8 @@
 use core::iter;
 use core::ops::{Deref, Index, Range};
 
+use stillpoint_mem::{Fallible, HashIndex, Id, IdRange, IdVec, Memory, Packed, Vec};
+
 use super::call::CallView;
 use super::list::Pool;
 use super::node::{Operands, Position};
@@ -10,7 +12,6 @@ use super::{
     Block, CallData, CallKind, CallSite, DebugRecord, DeoptFrame, Edge, Func, List, Node, Place,
     PlaceData, Slot, Type, Value,
 };
-use crate::mem::{Fallible, HashIndex, Id, IdRange, IdVec, Memory, Packed, Vec};
 
 /// A piece of the frame whose address the function can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,8 +2,9 @@
 
 use core::ops::Range;
 
+use stillpoint_mem::{Fallible, Memory, Vec};
+
 use super::Value;
-use crate::mem::{Fallible, Memory, Vec};
 
 /// A run of the pool. Its room is its length rounded up to a power of two, so it needs no capacity
 /// field and still grows in amortised constant time. No two nodes share a list.

@@ -57,7 +57,7 @@ pub(crate) use list::List;
 pub(crate) use node::Node;
 pub(crate) use source::{DebugKind, DebugRecord, PlaceData};
 
-use crate::define_id;
+use stillpoint_mem::define_id;
 
 /// The largest size that [`Builder::bounds`] and [`Builder::mask`] may be given.
 pub const MAX_BOUNDED_SIZE: u64 = 1 << 62;

@@ -1,9 +1,8 @@
 //! A module: the functions that are compiled together, and what they share.
 
-use allocator_api2::alloc::Allocator;
+use stillpoint_mem::{Allocator, Fallible, HashIndex, Id, IdRange, IdVec, Memory, Vec, hash_of};
 
 use super::{CallKind, Func, Function, Gc, Sig, Type};
-use crate::mem::{Fallible, HashIndex, Id, IdRange, IdVec, Memory, Vec, hash_of};
 
 /// How an argument is passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

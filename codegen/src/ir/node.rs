@@ -2,10 +2,11 @@
 
 use core::slice;
 
+use stillpoint_mem::Packed;
+
 use super::{
     Access, AtomicOp, BinaryOp, Block, CallSite, Condition, Func, List, Place, Slot, UnaryOp, Value,
 };
-use crate::mem::Packed;
 
 /// What defines a value, or an instruction that has none.
 ///

@@ -2,8 +2,9 @@
 
 use core::iter;
 
+use stillpoint_mem::{Arena, Fallible, Id, Packed, Table};
+
 use super::{Function, Place, PlaceData};
-use crate::mem::{Arena, Fallible, Id, Packed, Table};
 
 impl Function<'_> {
     /// Keeps only the places of instructions and debug records, and of the calls that those were

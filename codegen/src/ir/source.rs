@@ -1,7 +1,8 @@
 //! What ties code to its source: places and debug records.
 
+use stillpoint_mem::Packed;
+
 use super::{Func, Place, Value};
-use crate::mem::Packed;
 
 /// A place in the source, as seen from the function that holds the instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

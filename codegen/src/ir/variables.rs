@@ -6,10 +6,12 @@
 //! tree finds what reaches each placeholder and each merge, and only the merges that a placeholder
 //! needs become block parameters. So no block has to be sealed, and the graph may be irreducible.
 
+use stillpoint_mem::{
+    Arena, ArenaVec, Fallible, Groups, IdVec, Memory, Packed, Table, Vec, define_id,
+};
+
 use super::{Block, Edge, Function, Node, Type, Value};
-use crate::analysis::{Cfg, Dominators, Groups};
-use crate::define_id;
-use crate::mem::{Arena, ArenaVec, Fallible, IdVec, Memory, Packed, Table, Vec};
+use crate::analysis::{Cfg, Dominators};
 
 define_id! {
     /// A mutable variable of a [`Builder`](super::Builder).

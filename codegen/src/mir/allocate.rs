@@ -7,10 +7,11 @@
 
 use core::mem;
 
+use stillpoint_mem::{Arena, Fallible, Id, OutOfMemory, Packed, Table, Vec};
+
 use super::inst::{Form, Inst, Op, Placed};
 use super::{Block, BlockId, Code, InstId, variables};
 use crate::ir::Value;
-use crate::mem::{Arena, Fallible, Id, OutOfMemory, Packed, Table, Vec};
 use crate::regalloc::{self, Allocation, CheckError, Move, Role, Span};
 use crate::x64::{RegSet, Size};
 

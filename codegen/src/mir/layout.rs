@@ -6,9 +6,10 @@
 //! branch, and its other ways round get their own copy of a small latch.
 //! The tops of the innermost hot loops are aligned.
 
+use stillpoint_mem::{Arena, Fallible, Packed, Table};
+
 use super::inst::Op;
 use super::{Block, BlockId, Code, ENTRY};
-use crate::mem::{Arena, Fallible, Packed, Table};
 
 /// A loop of more blocks than this is left as it is, which keeps the time linear in deep nests.
 const LARGEST_ROTATION: usize = 128;

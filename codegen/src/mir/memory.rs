@@ -3,10 +3,11 @@
 //! Selection gives an instruction the operands for the program's own memory. Those for spill slots
 //! are the allocator's assignment itself, read through [`Code::memory_of`], so they cannot go stale.
 
+use stillpoint_mem::{Fallible, Id};
+
 use super::inst::Placed;
 use super::{Code, InstId};
 use crate::ir::{self, AliasClass, Value};
-use crate::mem::{Fallible, Id};
 use crate::regalloc::{self, Location, RootSlots, Span};
 use crate::tables::LISTED_ROOTS;
 

@@ -8,10 +8,11 @@
 //! tail the successor of both, and they are looked up again, so the tails grow into a trie in time
 //! linear in their length.
 
+use stillpoint_mem::{Arena, Fallible, Id, Map, Packed, hash_of};
+
 use super::inst::{Inst, NO_ORIGIN, Op};
 use super::{Block, BlockId, Code, InstId};
 use crate::ir::{Node, PlaceData, Value};
-use crate::mem::{Arena, Fallible, Id, Map, Packed, hash_of};
 use crate::regalloc::{Location, Span};
 
 /// A hot path takes one more jump only to save this many instructions.

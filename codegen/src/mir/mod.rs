@@ -28,9 +28,9 @@ pub(crate) use merge::merge_tails;
 pub(crate) use schedule::schedule;
 pub(crate) use select::select;
 
-use crate::define_id;
+use stillpoint_mem::{Arena, BitSet, Fallible, Id, IdVec, Packed, Vec, define_id};
+
 use crate::ir::{self, Function, Module};
-use crate::mem::{Arena, BitSet, Fallible, Id, IdVec, Packed, Vec};
 use crate::regalloc::{Allocation, Edge, Location, Operand, Span, StackMap, VReg, ValueInfo};
 use crate::x64::{RegSet, Target};
 use inst::{Inst, Placed};

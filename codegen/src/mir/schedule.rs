@@ -10,10 +10,11 @@
 
 use core::mem;
 
+use stillpoint_mem::{Fallible, Vec};
+
 use super::inst::{Op, Placed, Shape};
 use super::memory::{Effect, MemoryOperand, Region};
 use super::{Block, Code, InstId};
-use crate::mem::{Fallible, Vec};
 use crate::regalloc::Location;
 use crate::x64::{Reg, RegSet, Sse, Unary};
 

@@ -5,11 +5,11 @@
 //! tied to the write that put the value there, and in the final code it lasts until the next write.
 //! A shared tail has no ranges, since its paths may disagree.
 
+use stillpoint_mem::{Arena, Fallible, Groups, Id, Packed, Table};
+
 use super::inst::{Op, Placed};
 use super::{BlockId, Code, InstId};
-use crate::analysis::Groups;
 use crate::ir::Value;
-use crate::mem::{Arena, Fallible, Id, Packed, Table};
 use crate::regalloc::{Location, VReg};
 use crate::x64::{Class, Position, Reg, RegSet};
 

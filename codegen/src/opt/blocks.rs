@@ -1,8 +1,9 @@
 //! Removes the blocks that do nothing: unreachable ones, empty ones, and cuts in straight code.
 
+use stillpoint_mem::{Arena, Fallible, IdRange, Table};
+
 use crate::analysis::Cfg;
 use crate::ir::{Block, Edge, EdgeData, Function, Node};
-use crate::mem::{Arena, Fallible, IdRange, Table};
 
 pub(crate) fn clear_unreachable(f: &mut Function<'_>, cfg: &Cfg<'_>) {
     if cfg.rpo().len() < f.blocks.len() {

@@ -14,9 +14,10 @@
 //! the right stores, the cold block `slow` runs a copy of the code with its checks as they were. It
 //! never comes back, so no value has to be merged. Masks cannot fail, so theirs needs no test.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Map};
+
 use super::expand::{Expander, Span};
 use crate::ir::{BinaryOp, Block, Function, List, Node, Type, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Map};
 
 /// The most instructions between one member of a group and the next, and in a whole group.
 const GAP: usize = 24;

@@ -5,9 +5,10 @@
 //! Most values are made after their operands, so marking goes down the numbers. Only an operand that
 //! it has passed already needs the work list.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Table};
+
 use crate::analysis::Cfg;
 use crate::ir::{Block, Function, Node, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Table};
 
 /// Whether the parameters of `block` come from a call, and so are not the function's to change.
 pub(super) fn has_fixed_params(f: &Function<'_>, cfg: &Cfg<'_>, block: Block) -> bool {

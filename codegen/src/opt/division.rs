@@ -2,11 +2,12 @@
 //!
 //! The interval of the dividend picks the cheapest form that is exact for all of it.
 
+use stillpoint_mem::Fallible;
+
 use super::fold::{Folded, Rewriter};
 use crate::analysis::Interval;
 use crate::ir::BinaryOp::{self, Add, Mul, SDiv, SRem, Sar, Shr, Sub, UMulHi, URem, Xor};
 use crate::ir::{Type, UnaryOp, Value};
-use crate::mem::Fallible;
 
 /// Rewrites `x op divisor`, where `x` is in `range` and the divisor is not zero.
 pub(super) fn expand(

@@ -11,10 +11,11 @@
 //! instructions themselves compute, and a pass that trusts a branch could take those away. Guarantees
 //! that no `bounds` is left, and that every `mask` is used and has width 1.
 
+use stillpoint_mem::{Arena, BitSet, Fallible, Map};
+
 use crate::analysis::Interval;
 use crate::ir::BinaryOp::{self, Add, And};
 use crate::ir::{Condition, Function, MAX_BOUNDED_SIZE, Node, Type, Value};
-use crate::mem::{Arena, BitSet, Fallible, Map};
 
 /// How many operations behind a position or a size are read for its interval.
 const INTERVAL_DEPTH: u32 = 3;

@@ -7,11 +7,12 @@
 //!
 //! That may leave dead code, for the passes that follow or for selection to skip.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
+
 use super::memory::Classes;
 use super::speculate::{is_pure, move_up};
 use crate::analysis::{Flow, Loop, SharedFlow};
 use crate::ir::{BinaryOp, Block, Function, List, Node, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
 /// The most loops that one instruction leaves, which keeps the pass linear in deep nests.
 const LEVELS: usize = 6;

@@ -4,9 +4,10 @@
 //! join, one entry stands for all that they may have written. Two loads of one address agree if the
 //! same entry is the newest that may overlap it, and if that is a store there, it has their value.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table};
+
 use crate::analysis::{Flow, Loop};
 use crate::ir::{Access, AliasClass, BinaryOp, Block, Function, Node, Type, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
 /// How many writes a load looks past.
 const LOOK_BACK: usize = 24;

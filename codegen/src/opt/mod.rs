@@ -30,10 +30,11 @@ pub(crate) use narrow::narrow;
 pub(crate) use params::merge_equal_params;
 pub(crate) use stride::stride_loops;
 
+use stillpoint_mem::{Arena, Fallible};
+
 use crate::Target;
 use crate::analysis::{Cfg, Flow, SharedFlow};
 use crate::ir::Function;
-use crate::mem::{Arena, Fallible};
 
 /// How often the function is simplified again because a branch went away.
 const ROUNDS: usize = 3;

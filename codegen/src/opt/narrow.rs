@@ -5,11 +5,12 @@
 //! half depends only on low halves. Those that it never reaches become `i32`, block parameters too.
 //! The conversions that this leaves at the border are for simplification to cancel.
 
+use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible};
+
 use super::dce::has_fixed_params;
 use crate::analysis::{Cfg, SharedFlow};
 use crate::ir::BinaryOp::{Add, And, Mul, Or, Rotl, Sar, Shl, Shr, Sub, Xor};
 use crate::ir::{Function, Node, Type, UnaryOp, Value};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible};
 
 /// How an instruction reads its operands. The sets are of their positions.
 #[derive(Clone, Copy)]

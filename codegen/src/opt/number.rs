@@ -8,6 +8,8 @@
 //!
 //! Arguments on back edges may still be aliases afterwards.
 
+use stillpoint_mem::{Arena, BitSet, Fallible, Packed, hash_of};
+
 use super::Knowledge;
 use super::blocks::keep_only;
 use super::dce::has_fixed_params;
@@ -16,7 +18,6 @@ use super::memory::{Classes, History, Span, Version};
 use super::ranges::Ranges;
 use crate::analysis::Flow;
 use crate::ir::{Block, Edge, Function, Node, Type, UnaryOp, Value};
-use crate::mem::{Arena, BitSet, Fallible, Packed, hash_of};
 
 /// How many rewrites there may be for each node of the input. The rules need far fewer; this makes
 /// termination plain.

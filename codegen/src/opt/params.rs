@@ -4,11 +4,11 @@
 use core::hash::Hasher;
 
 use rustc_hash::FxHasher;
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
 use super::dce::has_fixed_params;
 use crate::analysis::{Cfg, Origins};
 use crate::ir::{Block, Function, Node, Type, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
 /// How many rounds of refinement may pass before equality through cycles is given up.
 const ROUNDS: usize = 6;

@@ -3,11 +3,12 @@
 //! A front end for a machine without conditional moves writes each as a branch, which the processor
 //! must then predict. Both sides run afterwards, so they have to be pure and short.
 
+use stillpoint_mem::{Arena, Fallible};
+
 use super::blocks::keep_only;
 use super::speculate::{is_pure, move_up};
 use crate::analysis::Cfg;
 use crate::ir::{BinaryOp, Block, Edge, Function, Node};
-use crate::mem::{Arena, Fallible};
 
 /// The most instructions that may replace one branch, selects included.
 const BUDGET: usize = 6;

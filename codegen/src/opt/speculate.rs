@@ -1,8 +1,9 @@
 //! Which instructions may run where the program would not have run them.
 
+use stillpoint_mem::Fallible;
+
 use super::number::is_unmoving;
 use crate::ir::{Function, Node, UnaryOp, Value};
-use crate::mem::Fallible;
 
 /// Whether `inst` gives the same value, and does no harm, wherever its operands are available.
 pub(super) fn is_pure(f: &Function<'_>, inst: Value) -> bool {

@@ -3,11 +3,12 @@
 //! A front end for a machine without indirect jumps writes a switch as a binary search. The tree is
 //! run on each constant in its range to fill the table, and on the extremes to find the default.
 
+use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible};
+
 use super::evaluate;
 use super::speculate::move_up;
 use crate::analysis::Cfg;
 use crate::ir::{BinaryOp, Block, Condition, Edge, EdgeData, Function, Node, Value};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible};
 
 /// A smaller tree is as quick as a table.
 const MIN_TESTS: usize = 6;

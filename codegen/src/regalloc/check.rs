@@ -9,11 +9,12 @@
 
 use core::fmt;
 
+use stillpoint_mem::{Arena, ArenaVec, Id, OutOfMemory, Vec};
+
 use super::{
     Allocation, Constraint, Function, Kind, Location, Move, Operand, Origin, Role, Slot, StackMap,
     VReg,
 };
-use crate::mem::{Arena, ArenaVec, Id, OutOfMemory, Vec};
 use crate::x64::RegSet;
 
 /// Why an allocation is wrong. A number is the instruction at or after which it shows.

@@ -4,8 +4,9 @@
 //! until all such runs nest. For contiguous natural loops that is the usual notion. For any other
 //! graph, irreducible ones included, it still contains every cycle, which is all that liveness needs.
 
+use stillpoint_mem::{Arena, Fallible, Packed};
+
 use super::{Function, Span};
-use crate::mem::{Arena, Fallible, Packed};
 
 /// One way into a block.
 #[derive(Clone, Copy)]

@@ -2,11 +2,12 @@
 //!
 //! Only the last uses bear on correctness. Next uses, hints and pressure steer the choices.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Vec};
+
 use super::flow::Flow;
 use super::liveness::{Liveness, count_by_class};
 use super::state::{State, Status};
 use super::{Constraint, Function, Inst, NEVER, Operand, Role, VReg};
-use crate::mem::{Arena, ArenaVec, Fallible, Vec};
 use crate::x64::{Reg, RegSet};
 
 /// What follows one use: the position of the value's next, and whether this is the last on its

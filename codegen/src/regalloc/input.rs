@@ -2,8 +2,8 @@
 
 use core::ops::Range;
 
-use crate::define_id;
-use crate::mem::{Id, in_range};
+use stillpoint_mem::{Id, define_id, in_range};
+
 use crate::x64::{Class, Reg, RegSet};
 
 define_id! {

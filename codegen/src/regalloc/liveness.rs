@@ -8,9 +8,10 @@
 //! Past [`TRACKED`] lanes, a value that no stack map can list is taken to be live in its whole
 //! interval. That may cost a needless store, and it bounds the width.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table, Vec};
+
 use super::flow::Flow;
 use super::{Constraint, Function, Origin, VReg};
-use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table, Vec};
 
 /// The most lanes of one class that values other than roots may take.
 const TRACKED: u32 = if cfg!(test) { 24 } else { 256 };

@@ -40,7 +40,8 @@ pub use output::{
     Allocation, Location, Move, Pair, RootSlots, Slot, SlotInfo, StackMap, ValueRange,
 };
 
-use crate::mem::{Arena, Fallible, OutOfMemory, Vec};
+use stillpoint_mem::{Arena, Fallible, OutOfMemory, Vec};
+
 use crate::x64::{Reg, RegSet};
 use flow::Flow;
 use liveness::Liveness;

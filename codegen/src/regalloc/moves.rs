@@ -1,11 +1,12 @@
 //! The final list of moves.
 
+use stillpoint_mem::{Arena, Fallible};
+
 use super::liveness::Liveness;
 use super::slots::Slots;
 use super::state::{Spill, State};
 use super::walk::Plan;
 use super::{Function, Location, Move, VReg};
-use crate::mem::{Arena, Fallible};
 
 /// Decides for each spilled value between one store after its definition and its provisional ones,
 /// by which run less often.

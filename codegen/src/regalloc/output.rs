@@ -1,7 +1,8 @@
 //! What the allocator decides.
 
+use stillpoint_mem::define_id;
+
 use super::{Kind, Span, VReg};
-use crate::define_id;
 use crate::tables::Interval;
 use crate::x64::{Reg, RegSet};
 

@@ -1,11 +1,12 @@
 //! Where the watched values are, for debug information.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table};
+
 use super::foresight::Event;
 use super::replay::Replay;
 use super::slots::Slots;
 use super::state::{Snapshot, Spill, State};
 use super::{Location, Role, Span, VReg, ValueRange};
-use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
 struct Tracker<'a, 's, 'o> {
     state: &'a mut State<'s>,

@@ -1,9 +1,10 @@
 //! Following the live values through a block, once the walk is done.
 
+use stillpoint_mem::{Arena, Fallible};
+
 use super::foresight::Event;
 use super::liveness::Liveness;
 use super::{Function, VReg};
-use crate::mem::{Arena, Fallible};
 
 /// Reads the lives of values back out of the liveness sets and the events.
 pub struct Replay<'a, 's> {

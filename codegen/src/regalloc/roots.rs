@@ -6,12 +6,13 @@
 //! Thousands of references may wait in slots across thousands of safepoints. So each map starts from
 //! the last, and only the values that were born, died or had a register in between are looked at.
 
+use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Table};
+
 use super::foresight::Event;
 use super::replay::Replay;
 use super::slots::Slots;
 use super::state::{Snapshot, Spill, State};
 use super::{Allocation, Function, Location, Pair, Role, RootSlots, Slot, StackMap, VReg};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Id, Table};
 use crate::tables::{LISTED_ROOTS, Timeline};
 use crate::x64::{Reg, RegSet};
 

@@ -5,10 +5,11 @@
 //! gives webs whose intervals are disjoint the same slot. References get the lowest numbers, so the
 //! sets in stack maps stay narrow.
 
+use stillpoint_mem::{Arena, Fallible, Id, Table, sort};
+
 use super::liveness::Liveness;
 use super::walk::Plan;
 use super::{Function, Kind, Location, Origin, Slot, SlotInfo, VReg};
-use crate::mem::{Arena, Fallible, Id, Table, sort};
 
 /// The most pairs of values that are compared to join two webs.
 const PAIRS: u32 = 64;

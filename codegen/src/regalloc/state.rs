@@ -5,8 +5,9 @@
 
 use core::ops::{Index, IndexMut};
 
+use stillpoint_mem::{Arena, Fallible, Packed, Table, Vec};
+
 use super::{Function, Kind, NEVER, Origin, VReg};
-use crate::mem::{Arena, Fallible, Packed, Table, Vec};
 use crate::x64::{Reg, RegSet};
 
 /// One value. The phases share a record, so that an operand costs one lookup.

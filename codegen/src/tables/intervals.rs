@@ -17,9 +17,10 @@
 
 use core::iter;
 
+use stillpoint_mem::{Fallible, Memory, Vec};
+
 use super::RootRange;
 use super::packing::{Column, Cursor, Packer};
-use crate::mem::{Fallible, Memory, Vec};
 
 /// The most slots, and the most ranges, that a map lists itself.
 pub(crate) const LISTED_ROOTS: usize = 64;

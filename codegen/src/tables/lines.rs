@@ -3,9 +3,10 @@
 //! A *position* is the front end's own number for a place in its source. Where a call was inlined,
 //! an instruction has a chain of them, one for each source frame.
 
+use stillpoint_mem::{Fallible, Memory, Vec};
+
 use super::TableError;
 use super::packing::{Column, Cursor, Packer};
-use crate::mem::{Fallible, Memory, Vec};
 
 const MAGIC: &[u8; 4] = b"SPLN";
 const VERSION: u8 = 1;

@@ -4,11 +4,12 @@
 //! offset. Guarantees that a map lists each location once and that equal maps are stored once, by
 //! hash-consing their canonical bytes.
 
+use stillpoint_mem::{Fallible, HashIndex, Memory, Vec, hash_of, sort};
+
 use super::map::{self, HAS_SECTIONS, NO_BITMAP, SECTIONS, SKIP_SHIFT, Section};
 use super::packing::Packer;
 use super::safepoints::IndexWriter;
 use super::{DeoptValue, Interval, Location, RootRange, Timeline};
-use crate::mem::{Fallible, HashIndex, Memory, Vec, hash_of, sort};
 use crate::x64::{Reg, RegSet};
 
 /// A finished map. Two ids are equal exactly when their maps are, with their moments.

@@ -2,8 +2,9 @@
 
 use core::ops::Range;
 
+use stillpoint_mem::{Fallible, Memory, Vec};
+
 use super::TableError;
-use crate::mem::{Fallible, Memory, Vec};
 
 /// The widest integer that one unaligned 8-byte load always holds.
 const MAX_WIDTH: u8 = 56;

@@ -5,11 +5,12 @@
 
 use core::ops::Range;
 
+use stillpoint_mem::{Fallible, Memory, Vec};
+
 use super::intervals::{Timeline, Windows, write_windows};
 use super::map::{pack_callee_saved, unpack_callee_saved};
 use super::packing::{Column, Cursor, Packer};
 use super::{RootRange, StackMap, TableError};
-use crate::mem::{Fallible, Memory, Vec};
 use crate::x64::RegSet;
 
 const MAGIC: &[u8; 4] = b"SPSM";

@@ -4,10 +4,10 @@ use std::vec::Vec;
 
 use allocator_api2::alloc::Global;
 use fastrand::Rng;
+use stillpoint_mem::Memory;
 
 use super::Location::{Address, Constant, Register, Stack};
 use super::*;
-use crate::mem::Memory;
 use crate::x64::{Class, Reg, RegSet};
 
 fn writer() -> StackMapWriter<'static> {
@@ -16,7 +16,7 @@ fn writer() -> StackMapWriter<'static> {
 
 /// The text of the one map that `fill` writes.
 fn shown(
-    fill: impl FnOnce(&mut StackMapWriter<'_>) -> crate::mem::Fallible,
+    fill: impl FnOnce(&mut StackMapWriter<'_>) -> stillpoint_mem::Fallible,
 ) -> std::string::String {
     let mut writer = writer();
     fill(&mut writer).unwrap();
@@ -25,7 +25,7 @@ fn shown(
     StackMaps::parse(&writer.finish().unwrap()).unwrap().find(5).unwrap().map.to_string()
 }
 
-fn every_part(w: &mut StackMapWriter<'_>) -> crate::mem::Fallible {
+fn every_part(w: &mut StackMapWriter<'_>) -> stillpoint_mem::Fallible {
     w.root(Stack(16))?;
     w.root(Constant(0))?;
     w.root(Register(Reg::RSI))?;

@@ -3,12 +3,13 @@
 //! A first walk over the lines makes the blocks, parameters and slots and notes the stated types, so
 //! that the second can type every operand where it stands.
 
+use stillpoint_mem::{Arena, ArenaVec, Id, Map, Packed};
+
 use super::items::{Head, Items, parameter};
 use super::lexer::{Line, Lines, Parsed, is_number};
 use super::literal::Literal;
 use super::{Cause, ParseError};
 use crate::ir::{Block, Func, Function, Node, Place, PlaceData, Slot, SlotData, Type, Value};
-use crate::mem::{Arena, ArenaVec, Id, Map, Packed};
 use crate::verify::{self, Problem};
 use crate::{Error, OutOfMemory};
 

@@ -1,5 +1,7 @@
 //! Parsing one statement of a body.
 
+use stillpoint_mem::ArenaVec;
+
 use super::Cause;
 use super::body::{Body, Operand, has_results};
 use super::lexer::{Line, Parsed};
@@ -8,7 +10,6 @@ use crate::ir::{
     Access, AliasClass, AtomicOp, BinaryOp, CallData, CallSite, Condition, DebugKind, DebugRecord,
     DeoptFrame, List, Node, Type, UnaryOp, Value,
 };
-use crate::mem::ArenaVec;
 use crate::verify::Problem;
 
 /// The hint of a place that suggests no type.

@@ -2,11 +2,12 @@
 //!
 //! All heads are read before any body, so a function can be named above its definition.
 
+use stillpoint_mem::{Arena, IdVec, Map, Memory, Vec};
+
 use super::lexer::{Line, Lines, Parsed};
 use super::words::{CALL_KINDS, INLINING, STRATEGY_SWITCHES};
 use super::{Cause, VERSION, body};
 use crate::ir::{Declaration, Func, Gc, Module, Param, Sig, Strategy};
-use crate::mem::{Arena, IdVec, Map, Memory, Vec};
 use crate::verify;
 
 /// The module so far, and the names of its items.

@@ -27,13 +27,12 @@ mod print;
 mod print_body;
 mod words;
 
-use allocator_api2::alloc::Allocator;
+use stillpoint_mem::{Allocator, Memory};
 
 pub use error::{Cause, ParseError};
 pub use print::Printer;
 
 use crate::ir::Module;
-use crate::mem::Memory;
 
 /// The version that the printer writes, and the newest that the parser reads. A text that states
 /// none has version 1.

@@ -2,12 +2,13 @@
 
 use core::fmt::{self, Display, Formatter, Write};
 
+use stillpoint_mem::{Arena, BitSet, Fallible, Id};
+
 use super::VERSION;
 use super::lexer::is_word_char;
 use super::print_body::BodyPrinter;
 use super::words::{CALL_KINDS, INLINING, STRATEGY_SWITCHES, word_for};
 use crate::ir::{Func, Function, Gc, Module, Param, Sig, Strategy, Value};
-use crate::mem::{Arena, BitSet, Fallible, Id};
 
 /// A module as text, from [`print`](super::print()).
 ///

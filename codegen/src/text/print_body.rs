@@ -6,14 +6,15 @@
 use core::fmt::{self, Display, Formatter, Write};
 use core::iter;
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Id, Packed, Table};
+
 use super::literal;
 use super::print::{ItemPrinter, comma, keyword};
 use super::words::{ACCESS_FLAGS, CALL_KINDS, DEBUG_KINDS, word_for};
-use crate::analysis::{Cfg, Groups};
+use crate::analysis::Cfg;
 use crate::ir::{
     Access, AliasClass, BinaryOp, Block, DebugRecord, Edge, Function, Node, Place, Type, Value,
 };
-use crate::mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
 /// The hint of a place that suggests no type.
 const ANY: Type = Type::Void;

@@ -1,8 +1,9 @@
 //! The rules for declarations, signatures and strategies.
 
+use stillpoint_mem::Id;
+
 use super::{Invalid, Problem, Verdict, limits, require};
 use crate::ir::{CallKind, Func, Gc, Module, Param, Sig, Signature, Type};
-use crate::mem::Id;
 
 /// Checks everything in `module` but the bodies.
 pub(crate) fn check(module: &Module<'_>) -> Result<(), Invalid> {

@@ -1,10 +1,11 @@
 //! The rules that need the control-flow graph. They hold for reachable blocks only.
 
+use stillpoint_mem::{Arena, BitSet};
+
 use super::{Problem, locate};
 use crate::Error;
 use crate::analysis::{Cfg, Dominators};
 use crate::ir::{Function, Node, Value};
-use crate::mem::{Arena, BitSet};
 
 pub(super) fn check<'s>(f: &Function<'_>, arena: &'s Arena<'s>) -> Result<(), Error> {
     let cfg = Cfg::new(f, arena)?;

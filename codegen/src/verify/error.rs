@@ -2,9 +2,10 @@
 
 use core::fmt;
 
+use stillpoint_mem::{Id, Packed};
+
 use super::limits;
 use crate::ir::{Block, Func, Module, Signature, Type, Value};
-use crate::mem::{Id, Packed};
 
 /// A rule that the IR breaks, and where.
 ///

@@ -15,12 +15,13 @@
 //! flows into every `offset`, and the rule is broken where that must be a base. A node's uses grow at
 //! most five times, so the work is linear.
 
+use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Groups, Id, Packed, Table};
+
 use crate::Error;
-use crate::analysis::{Cfg, Groups};
+use crate::analysis::Cfg;
 use crate::gc::{escaping, step_back};
 use crate::inline::{CallGraph, is_forced};
 use crate::ir::{BinaryOp, CallKind, Func, Function, Module, Node, Sig, Type, Value};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed, Table};
 
 /// A bit for each reference that the function returns, in order, and [`BASE`].
 type Uses = u8;

@@ -17,9 +17,10 @@ mod types;
 
 pub use error::{Invalid, Problem};
 
+use stillpoint_mem::Arena;
+
 use crate::Error;
 use crate::ir::{Block, Function, Module, Value};
-use crate::mem::Arena;
 
 /// The largest input that the compiler takes.
 pub mod limits {

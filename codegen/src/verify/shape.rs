@@ -1,9 +1,10 @@
 //! The rules that make a body safe to walk: ids are in range, and blocks are whole.
 
+use stillpoint_mem::Id;
+
 use super::declarations::{alignment, has_values};
 use super::{Invalid, Problem, Verdict, limits, locate, require};
 use crate::ir::{Block, Function, Module, Node, Type, Value};
-use crate::mem::Id;
 
 pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid> {
     side_tables(module, f).map_err(|problem| Invalid::new(f.id, problem))?;

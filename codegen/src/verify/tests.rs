@@ -5,7 +5,7 @@ use allocator_api2::alloc::Global;
 use super::Problem::{self, *};
 use crate::ir::{Builder, CallKind, Declaration, Module, Type};
 use crate::text::{Cause, parse};
-use crate::{Error, mem::Fallible};
+use crate::{Error, Fallible};
 
 fn problem_in(text: &str) -> Option<Problem> {
     parse(text, &Global).err().map(|error| match error.cause() {

@@ -3,6 +3,8 @@
 //! After the functions come the *stubs* that they refer to, each once: thunks of imports, tails of
 //! fault exits, and the retpolines of a hardened target.
 
+use stillpoint_mem::{Fallible, Id, Map, Memory, Vec};
+
 use super::abi::{self, CALLEE};
 use super::emit::{FaultTails, Note};
 use super::link::{Link, Linker, Symbol, Transfer};
@@ -13,7 +15,6 @@ use super::{
 use crate::Error;
 use crate::debug::VariableTable;
 use crate::ir::Module;
-use crate::mem::{Fallible, Id, Map, Memory, Vec};
 use crate::tables::{LineWriter, StackMapWriter};
 
 /// Where the thunk of an import has its address: after the opcode of its first instruction.

@@ -2,10 +2,11 @@
 
 use core::fmt;
 
+use stillpoint_mem::{Id, Vec};
+
 use super::{FrameLayout, Note, Target};
 use crate::debug::{Variable, VariableTable};
 use crate::ir::Func;
-use crate::mem::{Id, Vec};
 
 /// Machine code and its tables, ready to be written into the caller's buffers.
 ///

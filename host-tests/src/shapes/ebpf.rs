@@ -42,7 +42,7 @@ fn colliding_constants(n: usize) -> String {
     // Each of Newton's steps doubles the bits that are right.
     let step = |x: u64, _| x.wrapping_mul(2u64.wrapping_sub(MULTIPLIER.wrapping_mul(x)));
     let inverse = (0..6).fold(1, step);
-    assert_eq!(stillpoint_codegen::mem::hash_of(&inverse), 1 << 26, "the hash is another");
+    assert_eq!(stillpoint_mem::hash_of(&inverse), 1 << 26, "the hash is another");
     repeat(n, |i| format!("lddw r3, {};xor r0, r3;mul r0, r2", inverse.wrapping_mul(i as u64 + 1)))
         + "exit\n"
 }

@@ -1,11 +1,11 @@
 //! The byte checker and the moving collector, against maps with a fault planted in them.
 
 use stillpoint_alloc::System;
-use stillpoint_codegen::mem::{Fallible, Memory};
 use stillpoint_codegen::tables::{Location, StackMap, StackMapWriter, StackMaps};
 use stillpoint_codegen::x64::{Object, Reg};
 use stillpoint_codegen::{Tier, text};
 use stillpoint_inspect::{Flaw, check, check_with_maps};
+use stillpoint_mem::{Fallible, Memory};
 use stillpoint_tests::ir::{Case, Setup, generate, isolate, run_compiled};
 
 use crate::{TIERS, setting};

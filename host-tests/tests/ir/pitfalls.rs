@@ -3,8 +3,8 @@
 
 use stillpoint_alloc::{Budget, System};
 use stillpoint_codegen::ir::{Access, Builder, Module, Type};
-use stillpoint_codegen::mem::Fallible;
 use stillpoint_codegen::{Compiler, Options, Target, Tier, text};
+use stillpoint_mem::Fallible;
 use stillpoint_tests::ir::{Case, Setup, isolate};
 
 use crate::TIERS;

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use stillpoint_alloc::{AllocError, Allocator, Budget, MappedCode, SliceHeap, System};
 use stillpoint_bpf::{CompileOptions, ErrorKind, Helpers, Image, Program};
 use stillpoint_codegen::ir::Func;
-use stillpoint_codegen::mem::STEPS_PER_LOOK;
 use stillpoint_codegen::{Compiler, Observer, Options, Snapshot, Target, Tier};
+use stillpoint_mem::STEPS_PER_LOOK;
 use stillpoint_tests::shapes::{self, MOST_GROWTH};
 
 const TIERS: [Tier; 2] = [Tier::Opt, Tier::Fast];

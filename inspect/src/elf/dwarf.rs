@@ -10,9 +10,9 @@ use gimli::write::{
 use gimli::{DwAt, DwTag, Encoding, Format, LineEncoding, Register, X86_64, constants as dw};
 use stillpoint_codegen::debug::{self, Meaning, Storage, Variable};
 use stillpoint_codegen::ir::{Func, Module, Type};
-use stillpoint_codegen::mem::Id;
 use stillpoint_codegen::tables::{LineTable, Location, SourceFrame};
 use stillpoint_codegen::x64::Object;
+use stillpoint_mem::Id;
 
 use super::section::{Section, code_address};
 use super::{Source, default_variable_name, line_of};

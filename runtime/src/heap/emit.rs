@@ -5,13 +5,13 @@
 
 use core::mem::offset_of;
 
-use stillpoint_codegen::OutOfMemory;
 use stillpoint_codegen::ir::BinaryOp::{Add, And, Or, Shl, Sub};
 use stillpoint_codegen::ir::Condition::{Ne, Ule, Ult};
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{
     Access, AliasClass, Builder, CallKind, Declaration, Func, Module, UnaryOp, Value,
 };
+use stillpoint_mem::OutOfMemory;
 
 use super::chunks::SMALL;
 use super::object::WORD;

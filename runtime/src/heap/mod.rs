@@ -50,8 +50,7 @@ use core::fmt;
 use core::num::NonZeroU64;
 use core::ptr::NonNull;
 
-use stillpoint_codegen::mem::{Memory, Vec};
-use stillpoint_codegen::{Allocator, OutOfMemory};
+use stillpoint_mem::{Allocator, Memory, OutOfMemory, Vec};
 
 use self::chunks::{Chunk, Chunks, SMALL};
 pub use self::emit::Emitter;

@@ -2,8 +2,7 @@
 
 use core::ptr::NonNull;
 
-use stillpoint_codegen::OutOfMemory;
-use stillpoint_codegen::mem::{Memory, Packed, Vec};
+use stillpoint_mem::{Memory, OutOfMemory, Packed, Vec};
 
 use super::object::{RefMap, WORD, at};
 use crate::Stack;

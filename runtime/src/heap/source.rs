@@ -3,8 +3,7 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use stillpoint_codegen::Allocator;
-use stillpoint_codegen::mem::Memory;
+use stillpoint_mem::{Allocator, Memory};
 
 use super::object::at;
 

@@ -1,6 +1,6 @@
 //! Checks a heap and the write barrier's records, trusting nothing that compiled code can write.
 
-use stillpoint_codegen::mem::{Map, Vec};
+use stillpoint_mem::{Map, Vec};
 
 use super::Heap;
 use super::chunks::Chunk;

@@ -6,7 +6,7 @@ mod refine;
 
 use core::iter;
 
-use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id, IdRange, Memory};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdRange, Memory};
 
 use super::Effort;
 use super::flow::{Flow, arity};

@@ -5,7 +5,7 @@
 
 use core::iter;
 
-use stillpoint_codegen::mem::{Fallible, Id};
+use stillpoint_mem::{Fallible, Id};
 
 use super::Builder;
 use crate::analysis::graph::{NodeId, Op};

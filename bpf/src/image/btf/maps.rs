@@ -3,7 +3,7 @@
 //! A map is a variable of `.maps` whose type is a struct. libbpf's `__type` makes a member a pointer
 //! to that type, and its `__uint` a pointer to an array of that length.
 
-use stillpoint_codegen::mem::{Fallible, Map, Vec};
+use stillpoint_mem::{Fallible, Map, Vec};
 
 use super::{ARRAY, Btf, POINTER, STRUCT, TYPE_TAG, Type, UNION, words};
 use crate::error::ErrorKind::{self, Malformed, Unsupported};

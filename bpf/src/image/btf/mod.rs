@@ -8,7 +8,8 @@ mod maps;
 
 pub use extension::Extension;
 pub use maps::MapTypes;
-use stillpoint_codegen::mem::{Memory, Vec};
+
+use stillpoint_mem::{Memory, Vec};
 
 use super::Signature;
 use crate::error::ErrorKind::{self, Malformed, Unsupported};

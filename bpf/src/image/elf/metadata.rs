@@ -3,7 +3,7 @@
 use object::LittleEndian as LE;
 use object::elf::{self, SectionHeader64};
 use object::read::elf::{SectionHeader, Sym};
-use stillpoint_codegen::mem::{Map, Vec, sort};
+use stillpoint_mem::{Map, Vec, sort};
 
 use super::{MapSymbol, Reader, Section, slot_at};
 use crate::code::Line;

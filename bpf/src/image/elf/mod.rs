@@ -11,7 +11,7 @@ use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{SectionIndex, SymbolIndex};
-use stillpoint_codegen::mem::{Map, Vec};
+use stillpoint_mem::{Map, Vec};
 
 use super::{Image, Role, Symbol, Target};
 use crate::error::Error;

@@ -4,7 +4,7 @@ use object::LittleEndian as LE;
 use object::elf::{self, Rel64, SectionHeader64, Sym64};
 use object::read::elf::{SectionHeader, Sym};
 use object::{SectionIndex, SymbolIndex};
-use stillpoint_codegen::mem::{Vec, sort};
+use stillpoint_mem::{Vec, sort};
 
 use super::{Reader, SLOT, Section, slot_at};
 use crate::error::ErrorKind::{self, Malformed, Unsupported};

@@ -1,8 +1,9 @@
 //! Branches, calls, polls and faults.
 
+use stillpoint_mem::{Fallible, Id, Table, Vec};
+
 use super::{Decoded, Emitter};
 use crate::ir::{Node, Value};
-use crate::mem::{Fallible, Id, Table, Vec};
 use crate::mir::inst::{Op, Placed, Shape, Test};
 use crate::mir::{BlockId, Code, InstId};
 use crate::regalloc::{Location, RootSlots, Slot};

@@ -7,12 +7,13 @@ mod arithmetic;
 mod control;
 mod flags;
 
+use stillpoint_mem::{Fallible, Id, Table};
+
 use super::inst::{Base, Form, Inst, Mode, NO_ORIGIN, Op, Placed, Shape};
 use super::variables::{self, Positions};
 use super::{BlockId, Code, ENTRY, InstId};
 use crate::Error;
 use crate::ir::{Function, Node, Param, Slot, Type, Value};
-use crate::mem::{Fallible, Id, Table};
 use crate::regalloc::{self, Location, VReg};
 use crate::x64::{
     Address, Class, FunctionEmitter, Label, Loc, ModuleEmitter, Reg, RegSet, Rm, Source,

@@ -1,8 +1,9 @@
 //! Addressing modes: sums, small shifts and constants folded into `[base + index * scale + offset]`.
 
+use stillpoint_mem::{Id, Packed};
+
 use super::Selector;
 use crate::ir::{BinaryOp, Node, Value};
-use crate::mem::{Id, Packed};
 use crate::mir::inst::{Base, Mode};
 use crate::x64::{Displacement, Scale};
 

@@ -1,10 +1,11 @@
 //! Operations on integers, floats and vectors.
 
+use stillpoint_mem::{Fallible, Id};
+
 use super::address::Addressing;
 use super::memory::alu_of;
 use super::{Input, Selector, size_of, vreg};
 use crate::ir::{BinaryOp, Node, Slot, UnaryOp, Value};
-use crate::mem::{Fallible, Id};
 use crate::mir::inst::{Base, Op};
 use crate::mir::memory::Effect;
 use crate::regalloc::Constraint::{self, Fixed, Prefer, Reuse, ReuseEither};

@@ -3,10 +3,11 @@
 //! A block is cold if the IR says so, if it faults, or if every way into or out of it is cold. Other
 //! branches go each way equally often, and a loop runs a fixed number of times.
 
+use stillpoint_mem::{Arena, Fallible, Id, Packed, Table};
+
 use super::vreg;
 use crate::analysis::Loops;
 use crate::ir::{self, Node, Value};
-use crate::mem::{Arena, Fallible, Id, Packed, Table};
 use crate::mir::{Block, BlockId, Code, ENTRY};
 use crate::regalloc::{Edge, Span};
 

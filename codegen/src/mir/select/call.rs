@@ -1,9 +1,10 @@
 //! Calls, polls, returns, and the values that arrive in a function or come back from a call.
 
+use stillpoint_mem::{Fallible, Id};
+
 use super::address::Addressing;
 use super::{Input, Selector, size_of, vreg};
 use crate::ir::{self, Function, Node, Param, Value};
-use crate::mem::{Fallible, Id};
 use crate::mir::BlockId;
 use crate::mir::inst::{Form, Op, Shape};
 use crate::mir::memory::{Effect, MemoryOperand, Region};

@@ -1,8 +1,9 @@
 //! Conditions, fused into the branches, guards and selections that read them.
 
+use stillpoint_mem::Fallible;
+
 use super::{Input, Selector, size_of, vreg};
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
-use crate::mem::Fallible;
 use crate::mir::inst::{Comparison, Form, Op, Test};
 use crate::mir::memory::Effect;
 use crate::regalloc::{Constraint, Kind, Operand};

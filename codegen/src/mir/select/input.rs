@@ -1,9 +1,10 @@
 //! The inputs of instructions: which register, slot or immediate gives a value.
 
+use stillpoint_mem::{Fallible, Id};
+
 use super::address::Addressing;
 use super::{Selector, vreg};
 use crate::ir::{BinaryOp, Node, UnaryOp, Value};
-use crate::mem::{Fallible, Id};
 use crate::mir::inst::{Base, Mode, Op};
 use crate::regalloc::{Constraint, Kind, Operand, Origin, VReg, ValueInfo};
 use crate::x64::Size;

@@ -1,9 +1,10 @@
 //! Loads, stores and atomics, and the folding of a load into its one user.
 
+use stillpoint_mem::{Fallible, Id};
+
 use super::address::Addressing;
 use super::{Input, Selector, size_of, vreg};
 use crate::ir::{Access, AliasClass, AtomicOp, BinaryOp, Node, Slot, UnaryOp, Value};
-use crate::mem::{Fallible, Id};
 use crate::mir::inst::{Base, Mode, Op};
 use crate::mir::memory::{Effect, MemoryOperand, Region};
 use crate::regalloc::{Constraint, Kind, Operand};

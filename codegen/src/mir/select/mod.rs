@@ -17,11 +17,12 @@ mod input;
 mod memory;
 mod survey;
 
+use stillpoint_mem::{Arena, Fallible, Id, IdVec, Table, Vec};
+
 use super::inst::{Form, Inst, Op, Shape};
 use super::{BlockId, Code, InstId};
 use crate::analysis::{Flow, Loop, Loops};
 use crate::ir::{self, Function, Module, Node, Type, Value};
-use crate::mem::{Arena, Fallible, Id, IdVec, Table, Vec};
 use crate::regalloc::{Constraint, Kind, Operand, Origin, Span, VReg, ValueInfo};
 use crate::x64::{Size, Target};
 use address::Addressing;

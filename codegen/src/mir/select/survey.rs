@@ -1,8 +1,9 @@
 //! The forward walk that tells selection how each value is used, and what lies between two
 //! instructions.
 
+use stillpoint_mem::{Arena, Fallible, Table};
+
 use crate::ir::{BinaryOp, Block, Function, Node, Type, Value};
-use crate::mem::{Arena, Fallible, Table};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Facts {

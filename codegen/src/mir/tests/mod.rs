@@ -9,12 +9,12 @@ use std::string::{String, ToString};
 use std::vec::Vec;
 
 use allocator_api2::alloc::Global;
+use stillpoint_mem::Memory;
 
 use super::inst::Op;
 use super::memory::MemoryOperand;
 use super::*;
 use crate::analysis::Flow;
-use crate::mem::Memory;
 use crate::text;
 use crate::x64::{ModuleEmitter, Object};
 

@@ -11,10 +11,11 @@ mod compare;
 mod extend;
 mod wide_load;
 
+use stillpoint_mem::Fallible;
+
 use super::evaluate;
 use super::memory::Span;
 use crate::ir::{BinaryOp, Condition, Function, Node, Type, UnaryOp, Value};
-use crate::mem::Fallible;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Folded {

@@ -3,10 +3,11 @@
 //! A check that tests imply becomes a mask. The mask is there for a processor that mispredicts those
 //! very tests, so nothing may be concluded about its result, and its size has to be the real one.
 
+use stillpoint_mem::{Arena, BitSet, Fallible, Id};
+
 use super::{REFRESH_DEPTH, Ranges};
 use crate::analysis::Interval;
 use crate::ir::{Function, MAX_BOUNDED_SIZE, Node, Value};
-use crate::mem::{Arena, BitSet, Fallible, Id};
 use crate::opt::expand::Span;
 
 /// The arithmetic that the sizes of checks are computed by.

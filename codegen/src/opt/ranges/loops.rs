@@ -1,9 +1,10 @@
 //! What holds for a loop's parameters in every iteration, read off the loop before it is walked.
 
+use stillpoint_mem::Fallible;
+
 use super::{Ranges, relation, test_on};
 use crate::analysis::{Counter, Interval, Loop};
 use crate::ir::{Block, Condition, Edge, Function, Node, Value};
-use crate::mem::Fallible;
 
 /// How many blocks above a back edge are searched for tests of its arguments.
 const TEST_SEARCH: usize = 6;

@@ -9,6 +9,8 @@ mod bounds;
 mod loops;
 mod prove;
 
+use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed};
+
 use super::division;
 use super::expand::Span;
 use super::fold::{Folded, Rewriter};
@@ -16,7 +18,6 @@ use crate::analysis::{Flow, Interval};
 use crate::ir::BinaryOp::{And, SDiv, SRem, Sar, Shr, UDiv, URem};
 use crate::ir::UnaryOp::{Sext, Sext8, Sext16, Trunc, Zext};
 use crate::ir::{BinaryOp, Block, Condition, Edge, Function, Node, Type, Value};
-use crate::mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed};
 
 /// How many operations back an interval is worked out anew, for what has been learnt since.
 const REFRESH_DEPTH: u32 = 2;

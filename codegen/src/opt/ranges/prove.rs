@@ -4,11 +4,12 @@
 //! something at least as large, from its definition or from a known bound, until the target itself
 //! turns up or the intervals decide. The search has a small fixed budget.
 
+use stillpoint_mem::Id;
+
 use super::{Bound, Ranges};
 use crate::ir::BinaryOp::{Add, And, Mul, Or, Shl, Shr, UDiv, URem};
 use crate::ir::UnaryOp::{Trunc, Zext};
 use crate::ir::{Function, Node, Value};
-use crate::mem::Id;
 
 /// How many goals one proof may try.
 const STEPS: usize = 20;

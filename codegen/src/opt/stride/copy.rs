@@ -1,10 +1,11 @@
 //! Builds the head and the copy of a loop.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Map, Packed};
+
 use super::{Plan, Test};
 use crate::ir::BinaryOp::{self, Add, Mul, Shr, Sub};
 use crate::ir::Condition::{self, Ne, Uge, Ule, Ult};
 use crate::ir::{Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
-use crate::mem::{Arena, ArenaVec, Fallible, Map, Packed};
 use crate::opt::expand::Span;
 use crate::opt::fold::{Folded, fold};
 

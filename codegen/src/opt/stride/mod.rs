@@ -18,13 +18,14 @@ mod copy;
 
 use affine::Affine;
 
+use stillpoint_mem::{Arena, Fallible, Packed, Table};
+
 use super::expand::Span;
 use super::ranges::relation;
 use crate::analysis::{Flow, Interval, Loop, SharedFlow};
 use crate::ir::{
     Block, Condition, DebugRecord, Edge, Function, Module, Node, Strategy, Type, Value,
 };
-use crate::mem::{Arena, Fallible, Packed, Table};
 
 /// The most instructions in a loop that is copied, and in all of its copy.
 const MAX_SIZE: usize = 40;

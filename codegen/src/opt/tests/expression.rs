@@ -4,13 +4,13 @@ use std::rc::Rc;
 use std::vec::Vec;
 
 use allocator_api2::alloc::Global;
+use stillpoint_mem::Fallible;
 
 use crate::ir::Type::{I32, I64};
 use crate::ir::{
     Access, BinaryOp, Builder, Condition, Declaration, Func, Inline, Module, Param, SlotData, Type,
     UnaryOp, Value,
 };
-use crate::mem::Fallible;
 
 /// The bytes that each result has after `context`.
 pub const RESULT_BYTES: usize = 16;
@@ -203,8 +203,8 @@ impl Writer<'_> {
         match &**node {
             Node::Param(index) => Ok(self.b.params(self.b.entry())[*index]),
             Node::Const(bits) => self.b.constant(*ty, *bits),
-            Node::Slot if *ty == I64 => self.b.slot_address(crate::mem::Id::new(0)),
-            Node::Slot => self.b.slot_reference(crate::mem::Id::new(0)),
+            Node::Slot if *ty == I64 => self.b.slot_address(stillpoint_mem::Id::new(0)),
+            Node::Slot => self.b.slot_reference(stillpoint_mem::Id::new(0)),
             Node::Unary(op, a) => self.value(a).and_then(|a| self.b.unary(*op, a)),
             Node::Binary(op, [a, b]) => self.pair(a, b).and_then(|(a, b)| self.b.binary(*op, a, b)),
             Node::Compare(cond, [a, b]) => {

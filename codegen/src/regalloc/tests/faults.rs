@@ -2,8 +2,9 @@
 
 use std::vec::Vec;
 
+use stillpoint_mem::{Arena, Id};
+
 use super::program::{HOT, Program};
-use crate::mem::{Arena, Id};
 use crate::regalloc::*;
 use crate::x64::{Reg, RegSet};
 

@@ -4,9 +4,9 @@ use std::vec;
 use std::vec::Vec;
 
 use fastrand::Rng;
+use stillpoint_mem::Id;
 
 use super::program::Program;
-use crate::mem::Id;
 use crate::regalloc::*;
 use crate::x64::{Class, Reg, RegSet};
 

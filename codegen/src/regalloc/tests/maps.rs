@@ -3,8 +3,9 @@
 
 use std::vec::Vec;
 
+use stillpoint_mem::Id;
+
 use super::program::{ENTRY, HOT, Program};
-use crate::mem::Id;
 use crate::regalloc::*;
 use crate::x64::RegSet;
 

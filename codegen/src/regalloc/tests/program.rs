@@ -2,7 +2,8 @@
 
 use std::vec::Vec;
 
-use crate::mem::{Arena, Id, Memory};
+use stillpoint_mem::{Arena, Id, Memory};
+
 use crate::regalloc::*;
 use crate::x64::{Reg, RegSet};
 

@@ -1,10 +1,11 @@
 //! Instructions with fixed registers, clobbers, late uses, early definitions or a stack map.
 
+use stillpoint_mem::{Fallible, sort};
+
 use super::super::{Constraint, Operand, Role, VReg};
 use super::Walk;
 use super::inst::Operands;
 use super::step::Sets;
-use crate::mem::{Fallible, sort};
 use crate::x64::RegSet;
 
 impl Walk<'_, '_, '_> {

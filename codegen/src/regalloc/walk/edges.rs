@@ -1,9 +1,10 @@
 //! The moves that turn the state at the end of a block into that at the start of a successor.
 
+use stillpoint_mem::Fallible;
+
 use super::super::state::Snapshot;
 use super::super::{Location, VReg};
 use super::{Store, Walk};
-use crate::mem::Fallible;
 use crate::x64::RegSet;
 
 impl Walk<'_, '_, '_> {

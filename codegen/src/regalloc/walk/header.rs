@@ -4,12 +4,13 @@
 //! its own pressure leaves room. Whatever else is live goes to memory on the way in, which is how
 //! spills and reloads come to lie outside the loop.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table, sort};
+
 use super::super::flow::Flow;
 use super::super::liveness::{Import, Life, count_by_class};
 use super::super::state::Status;
 use super::super::{Function, VReg};
 use super::Walk;
-use crate::mem::{Arena, ArenaVec, Fallible, Packed, Table, sort};
 use crate::x64::{Class, Reg, RegSet};
 
 pub struct Scratch<'s> {

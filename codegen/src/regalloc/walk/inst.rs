@@ -1,9 +1,10 @@
 //! The uses and definitions of one instruction.
 
+use stillpoint_mem::Fallible;
+
 use super::super::{Constraint, Location, Operand, Role, VReg};
 use super::Walk;
 use super::step::Sets;
-use crate::mem::Fallible;
 use crate::x64::{Reg, RegSet};
 
 /// The operands of the instruction in hand.

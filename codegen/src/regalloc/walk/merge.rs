@@ -3,10 +3,11 @@
 //! A block takes over the registers of its most frequent predecessor, so the moves fall on the
 //! other edges. What a cold block has spilled is therefore reloaded on its own way back.
 
+use stillpoint_mem::Fallible;
+
 use super::super::VReg;
 use super::super::flow::Pred;
 use super::Walk;
-use crate::mem::Fallible;
 use crate::x64::{Reg, RegSet};
 
 /// A predecessor has no say if another is this many times as frequent.

@@ -17,12 +17,13 @@ mod merge;
 mod plain;
 mod step;
 
+use stillpoint_mem::{Arena, Fallible, Memory, Vec};
+
 use super::flow::Flow;
 use super::foresight::{Event, Foresight};
 use super::liveness::Liveness;
 use super::state::{Snapshot, Spill, State};
 use super::{Function, Location, Move, NEVER, Slot, Span, VReg};
-use crate::mem::{Arena, Fallible, Memory, Vec};
 use crate::x64::{Reg, RegSet};
 
 /// A provisional store of `value` to its own slot.

@@ -3,9 +3,10 @@
 //! Values are shuffled freely while the instruction's needs are met one by one. Only then is the
 //! new state compared with the old, which gives one parallel move.
 
+use stillpoint_mem::{Arena, ArenaVec, Fallible};
+
 use super::super::{Location, VReg};
 use super::{Store, Walk};
-use crate::mem::{Arena, ArenaVec, Fallible};
 use crate::x64::{Reg, RegSet};
 
 /// What the instruction in hand has done to the registers so far.

@@ -9,9 +9,9 @@
 //!
 //! [`lay_out`]: Assembler::lay_out
 
+use stillpoint_mem::{Fallible, Id, OutOfMemory, define_id};
+
 use super::{Assembler, Cond};
-use crate::define_id;
-use crate::mem::{Fallible, Id, OutOfMemory};
 
 /// Later rounds shorten almost nothing.
 const ROUNDS: usize = 3;

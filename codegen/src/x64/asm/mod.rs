@@ -16,7 +16,7 @@ pub use operand::{
     Address, Alu, BitScan, Cond, Precision, Rm, Scale, Shift, Size, Sse, Unary, Vector,
 };
 
-use crate::mem::{Fallible, OutOfMemory, Vec};
+use stillpoint_mem::{Fallible, OutOfMemory, Vec};
 
 /// Appends one function to the code of an object.
 pub struct Assembler<'a> {

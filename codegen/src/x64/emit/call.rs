@@ -5,10 +5,11 @@
 
 use core::mem::offset_of;
 
+use stillpoint_mem::{Fallible, Memory, Packed, Vec};
+
 use super::{FunctionEmitter, Note};
 use crate::context::Context;
 use crate::ir::{CallData, CallKind, Place, Type};
-use crate::mem::{Fallible, Memory, Packed, Vec};
 use crate::tables::{DeoptValue, Location, MapId, StackMapWriter};
 use crate::x64::link::{Hook, Transfer};
 use crate::x64::{

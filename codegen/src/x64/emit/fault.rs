@@ -3,9 +3,10 @@
 //! An exit pushes what is its own, the site and a return address. The rest is a tail that the whole
 //! module shares among the exits with the same kind and their details in the same locations.
 
+use stillpoint_mem::{Fallible, Map, Memory, Packed, Vec};
+
 use super::FunctionEmitter;
 use crate::ir::Place;
-use crate::mem::{Fallible, Map, Memory, Packed, Vec};
 use crate::x64::link::{Hook, Linker, Symbol, Transfer};
 use crate::x64::{Assembler, Label, Loc, Reg, Source};
 

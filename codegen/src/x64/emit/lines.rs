@@ -3,9 +3,10 @@
 //! Backtraces need the places of calls, polls and faults, and those are always recorded. The others
 //! are recorded on request.
 
+use stillpoint_mem::{Fallible, Id, Map, Memory, Packed, Vec};
+
 use super::FunctionEmitter;
 use crate::ir::{Function, Place};
-use crate::mem::{Fallible, Id, Map, Memory, Packed, Vec};
 use crate::tables::{InlinedCall, LineWriter};
 use crate::x64::{Assembler, Position};
 

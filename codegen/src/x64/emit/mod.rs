@@ -20,6 +20,8 @@ mod variables;
 pub(super) use fault::FaultTails;
 pub use notes::Note;
 
+use stillpoint_mem::{Fallible, Id, Vec};
+
 use super::{
     Address, Assembler, CompiledFunction, Cond, Displacement, Frame, FrameLayout, Label,
     ModuleEmitter, Nullary, Position, Reg, RegSet, Splice, Target, abi, frame_offset,
@@ -28,7 +30,6 @@ use crate::Error;
 use crate::context::STACK_OVERFLOW;
 use crate::debug::Trail;
 use crate::ir::{Function, Module, Slot};
-use crate::mem::{Fallible, Id, Vec};
 
 const FUNCTION_ALIGNMENT: usize = 16;
 

@@ -9,8 +9,9 @@
 //! locations settle most groups, and the exact dependences settle the rest. What is then left are plain
 //! cycles, each broken by exchanges or through one temporary.
 
+use stillpoint_mem::{Fallible, Map, Memory, Packed, Vec};
+
 use super::FunctionEmitter;
-use crate::mem::{Fallible, Map, Memory, Packed, Vec};
 use crate::x64::{Class, Loc, Reg, RegSet, Rm, Size, Source, Vector};
 
 #[derive(Clone, Copy)]

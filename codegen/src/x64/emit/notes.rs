@@ -1,8 +1,9 @@
 //! What a checker of the final bytes cannot tell from them: types, and nothing about liveness.
 
+use stillpoint_mem::Fallible;
+
 use super::FunctionEmitter;
 use crate::ir::{CallKind, Sig, SlotData, Type};
-use crate::mem::Fallible;
 use crate::x64::{Nullary, Reg};
 
 /// A fact about the code at some offset.

@@ -1,8 +1,9 @@
 //! The roots that many maps of a function have in common: those in the IR's slots, and the spill slots
 //! of a frame with more than [`LISTED_ROOTS`] of them.
 
+use stillpoint_mem::Fallible;
+
 use super::FunctionEmitter;
-use crate::mem::Fallible;
 use crate::tables::{Interval, LISTED_ROOTS, Location, RootRange};
 use crate::x64::Source;
 

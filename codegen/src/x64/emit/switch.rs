@@ -1,7 +1,8 @@
 //! Multi-way branches: a jump table, or a binary search where the target allows no indirect jump.
 
+use stillpoint_mem::{Memory, Vec};
+
 use super::FunctionEmitter;
-use crate::mem::{Memory, Vec};
 use crate::x64::{Address, Alu, Cond, Label, Reg, Scale, Size};
 
 /// With fewer cases than this, comparing is faster than a table.

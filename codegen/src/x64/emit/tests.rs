@@ -5,9 +5,9 @@ use std::vec::Vec;
 
 use allocator_api2::alloc::Global;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use stillpoint_mem::Memory;
 
 use super::FunctionEmitter;
-use crate::mem::Memory;
 use crate::text;
 use crate::x64::{Class, Loc, ModuleEmitter, Reg, RegSet, Source, Target};
 

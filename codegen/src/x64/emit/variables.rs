@@ -1,9 +1,10 @@
 //! What a tier tells the emitter about the values that debug records name.
 
+use stillpoint_mem::Fallible;
+
 use super::FunctionEmitter;
 use crate::debug::Emitted;
 use crate::ir::Value;
-use crate::mem::Fallible;
 use crate::x64::{Position, Source};
 
 impl FunctionEmitter<'_, '_> {

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use stillpoint_codegen::ir::{
     Access, BinaryOp, Builder, Condition, Module, Slot, SlotData, Type, UnaryOp, Value, Variable,
 };
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::{Callable, I32, I64, Kind, Plan, WORDS_AT, numbers, one_of};
 use crate::choices::far;

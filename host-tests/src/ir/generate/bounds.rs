@@ -2,7 +2,7 @@
 
 use stillpoint_codegen::ir::BinaryOp::{Add, And, Shl};
 use stillpoint_codegen::ir::{Access, Condition, MAX_BOUNDED_SIZE, Type, UnaryOp, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::I64;
 use super::body::Body;

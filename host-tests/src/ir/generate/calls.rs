@@ -3,7 +3,7 @@
 use stillpoint_codegen::ir::{
     BinaryOp, CallKind, CallOptions, Callee, Condition, Func, Param, Type, UnaryOp, Value,
 };
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::body::Body;
 use super::control::Join;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use stillpoint_codegen::ir::BinaryOp::{Add, And, Mul, Shl, Sub};
 use stillpoint_codegen::ir::Condition::{self, *};
 use stillpoint_codegen::ir::{Type, UnaryOp, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::body::Body;
 use super::control::Join;

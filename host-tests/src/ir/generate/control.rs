@@ -1,7 +1,7 @@
 //! Generating branches, switches and faults.
 
 use stillpoint_codegen::ir::{BinaryOp, Block, Condition, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::body::Body;
 use super::{I32, I64, Kind};

@@ -9,7 +9,7 @@
 
 use stillpoint_codegen::ir::BinaryOp::{self, Add, Mul, Offset, Shl, Sub, Xor};
 use stillpoint_codegen::ir::{Access, AliasClass, Condition, Type, UnaryOp, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::body::Body;
 use super::memory::Place;

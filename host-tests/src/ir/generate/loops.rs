@@ -1,7 +1,7 @@
 //! Generating loops, reducible and not.
 
 use stillpoint_codegen::ir::{BinaryOp, Condition, Type, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::body::Body;
 use super::control::{Join, MAX_DEPTH};

@@ -3,7 +3,7 @@
 use stillpoint_codegen::ir::{
     Access, AliasClass, AtomicOp, BinaryOp, Condition, Type, UnaryOp, Value,
 };
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::body::{Body, FRAME_WORDS};
 use super::{FAR, I32, I64, Kind, WORDS, WORDS_AT, one_of};

@@ -22,7 +22,7 @@ use stillpoint_alloc::System;
 use stillpoint_codegen::ir::{
     CallKind, Declaration, Func, Gc, Inline, Module, Param, Strategy, Type,
 };
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::imports::IMPORTS;
 use super::{Case, Setup};

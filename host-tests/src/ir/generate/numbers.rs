@@ -4,7 +4,7 @@ use fastrand::Rng;
 use stillpoint_codegen::ir::BinaryOp::{self, *};
 use stillpoint_codegen::ir::UnaryOp::{self, *};
 use stillpoint_codegen::ir::{Condition, Type, Value};
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::body::Body;
 use super::{I32, I64, Kind, one_of};

@@ -5,7 +5,7 @@ use stillpoint_codegen::ir::{
     Access, AliasClass, BinaryOp, Builder, CallOptions, Declaration, Func, Gc, Inline, Module,
     Param, PollInlining, Sig, Type, UnaryOp,
 };
-use stillpoint_codegen::mem::Fallible;
+use stillpoint_mem::Fallible;
 
 use super::{Callable, Kind, WORDS, WORDS_AT};
 use crate::ir::heap::HEADER;

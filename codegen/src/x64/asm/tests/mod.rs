@@ -7,9 +7,9 @@ use std::vec::Vec;
 
 use allocator_api2::alloc::Global;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use stillpoint_mem::{self as mem, Memory};
 
 use super::*;
-use crate::mem::{self, Memory};
 use crate::x64::Reg;
 
 fn assembler() -> Assembler<'static> {

@@ -3,10 +3,10 @@
 use core::marker::PhantomData;
 use core::ops::Index;
 
-use crate::mem::{Arena, Fallible, Id, in_range};
+use crate::{Arena, Fallible, Id, in_range};
 
 /// Values grouped by key, each group in the order given.
-pub(crate) struct Groups<'s, K, V> {
+pub struct Groups<'s, K, V> {
     starts: &'s [u32],
     values: &'s [V],
     key: PhantomData<K>,

@@ -1,30 +1,35 @@
-//! Fallible containers over the caller's allocator.
-//!
-//! A public entry takes `&impl Allocator` and erases it to a [`Memory`]. What outlives a pass is
-//! kept in a [`Vec`] or an [`IdVec`] over that; what does not comes from an [`Arena`], which frees
-//! it all at once. Nothing here grows without a `Result`.
-//!
-//! The other Stillpoint crates share this module. It is no part of the public interface.
-
+#![doc = include_str!("../README.md")]
+#![no_std]
+#![deny(unsafe_code)]
 #![allow(missing_docs)]
+
+#[cfg(test)]
+extern crate std;
 
 mod arena;
 mod bits;
+mod groups;
 mod growable;
 mod id;
 mod index;
+mod lists;
 mod map;
+mod shared;
 mod sort;
 mod tree;
 
 use core::fmt;
 
+pub use allocator_api2::alloc::Allocator;
 pub use arena::{Arena, Memory, STEPS_PER_LOOK};
 pub use bits::BitSet;
+pub use groups::Groups;
 pub use growable::Growable;
 pub use id::{Id, IdRange, IdVec, Packed, Table};
 pub use index::{HashIndex, hash_of};
+pub use lists::{Cursor, Lists};
 pub use map::Map;
+pub use shared::{Shared, Unique};
 pub use sort::sort;
 
 /// A vector in the caller's memory.

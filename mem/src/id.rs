@@ -13,7 +13,6 @@ pub trait Id: Copy + Eq {
 }
 
 /// Declares an [`Id`] that prints as a prefix and its number.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! define_id {
     ($(#[$meta:meta])* $vis:vis struct $name:ident = $prefix:literal) => {
@@ -21,7 +20,7 @@ macro_rules! define_id {
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         $vis struct $name(pub(crate) u32);
 
-        impl $crate::mem::Id for $name {
+        impl $crate::Id for $name {
             #[inline]
             fn new(index: usize) -> Self {
                 Self(index as u32)

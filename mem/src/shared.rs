@@ -9,8 +9,7 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
 
-use stillpoint_codegen::mem::{Fallible, Memory};
-use stillpoint_codegen::{Allocator, OutOfMemory};
+use crate::{Allocator, Fallible, Memory, OutOfMemory};
 
 struct Head<'a> {
     /// Too wide to overflow, even if every clone is leaked.

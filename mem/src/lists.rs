@@ -2,7 +2,7 @@
 
 use core::iter;
 
-use stillpoint_codegen::mem::{Arena, ArenaVec, Fallible, Id};
+use crate::{Arena, ArenaVec, Fallible, Id};
 
 /// A place in a list.
 #[derive(Clone, Copy)]
