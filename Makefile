@@ -37,7 +37,7 @@ bench: tools
 	@scripts/install clang-19=clang-19 llc-19=llvm-19 /usr/include/gc.h=libgc-dev
 	cargo run --release --manifest-path host-tests/bench/Cargo.toml -- $(ROWS)
 
-# Rewrite docs/performance.md with fresh figures.
+# Rewrite docs/reference/performance.md with fresh figures.
 bench-docs:
 	$(MAKE) bench ROWS=--write-docs
 

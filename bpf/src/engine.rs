@@ -1,6 +1,6 @@
 //! What an engine offers to the public interface, and the rules that all engines keep.
 //!
-//! `docs/managed-ebpf.md` gives the rules for users. These are their corners:
+//! `docs/reference/managed-ebpf.md` gives the rules for users. These are their corners:
 //!
 //! - **Registers.** A function starts with `r0` and `r6` to `r9` zero, and a frame of zeros.
 //! - **Owners** travel through the 32-bit forms of `mov`, `add`, `sub`, `and`, `or` and `xor` too.

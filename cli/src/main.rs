@@ -1,4 +1,4 @@
-//! The `stillpoint` command. `docs/command.md` is its manual.
+//! The `stillpoint` command. `docs/reference/command.md` is its manual.
 
 // The shell is the only user of some of what `run` shares with it.
 #![cfg_attr(not(feature = "boot"), allow(dead_code))]

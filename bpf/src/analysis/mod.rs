@@ -1,4 +1,4 @@
-//! The whole-program analysis of managed eBPF. `docs/analysis.md` describes it.
+//! The whole-program analysis of managed eBPF. `docs/internals/analysis.md` describes it.
 //!
 //! It needs a validated [`Code`]. It gives the program in SSA form, and facts that hold in every
 //! run of every call of an instance: the owners and offsets that each value may have, how each word

@@ -1,4 +1,4 @@
-//! The assembler, for the syntax that `docs/assembly.md` gives, and the disassembler.
+//! The assembler, for the syntax that `docs/reference/assembly.md` gives, and the disassembler.
 //!
 //! One pass reads the lines and notes each use of a name. A second resolves those uses.
 

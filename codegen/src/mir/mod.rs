@@ -6,7 +6,7 @@
 //!
 //! Until [`allocate`], the code is in SSA form over virtual registers, which are numbered as the
 //! IR's values are. From then on it names registers and slots, and its moves are instructions.
-//! `docs/machine-layer.md` describes each stage.
+//! `docs/internals/machine-layer.md` describes each stage.
 
 mod allocate;
 mod emit;

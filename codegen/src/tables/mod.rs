@@ -3,7 +3,7 @@
 //! [`StackMaps`] says where the references are at each safepoint, and [`LineTable`] which source
 //! place each instruction came from. Both are read in place, without allocating, and hold only
 //! offsets into the code, so they can be stored and shared. No sequence of bytes makes a reader
-//! panic. `docs/stack-maps.md` gives the formats.
+//! panic. `docs/reference/stack-maps.md` gives the formats.
 
 mod intervals;
 mod lines;

@@ -1,4 +1,4 @@
-//! The IR as text, in files that end in `.sir`. `docs/ir.md` has the grammar.
+//! The IR as text, in files that end in `.sir`. `docs/reference/ir.md` has the grammar.
 //!
 //! ```
 //! use stillpoint_codegen::text;

@@ -1,7 +1,7 @@
 //! The x86-64 machine, and all that the two tiers share.
 //!
 //! An embedder needs two things from here: the [`Target`] to compile for, and the [`Object`] that a
-//! compile gives. `docs/abi.md` describes the code.
+//! compile gives. `docs/reference/abi.md` describes the code.
 
 pub(crate) mod abi;
 mod asm;

@@ -1,4 +1,4 @@
-//! Stillpoint measured beside its peers. `docs/performance.md` describes the method.
+//! Stillpoint measured beside its peers. `docs/reference/performance.md` describes the method.
 
 mod chart;
 mod compiler;
@@ -31,7 +31,7 @@ pub struct Settings {
     /// How often each contestant runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Rewrite the results in docs/performance.md, and its chart
+    /// Rewrite the results in docs/reference/performance.md, and its chart
     #[arg(long, conflicts_with_all = ["rows", "only"])]
     write_docs: bool,
 }

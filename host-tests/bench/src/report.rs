@@ -99,7 +99,7 @@ impl Report {
     }
 
     pub fn write_docs(&self, rounds: u16) -> Result<()> {
-        let path = in_repository("docs/performance.md");
+        let path = in_repository("docs/reference/performance.md");
         let page =
             fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let parts =
@@ -111,7 +111,7 @@ impl Report {
         let (cpu, cores) =
             (model.map_or("an unknown CPU", |it| it.1), std::thread::available_parallelism()?);
         let machine = format!("Measured on {cores} cores of {cpu}, as medians of {rounds} rounds.");
-        fs::write(in_repository("docs/performance.svg"), chart::draw(&self.panels)?)?;
+        fs::write(in_repository("docs/reference/performance.svg"), chart::draw(&self.panels)?)?;
         Ok(fs::write(&path, format!("{head}{START}\n{machine}\n\n{self}{END}{tail}"))?)
     }
 }

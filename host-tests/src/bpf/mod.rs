@@ -178,10 +178,10 @@ pub fn run(image: &Image, engine: Engine, memory: &mut [u8]) -> Result<u64, Faul
 /// The manual's examples run as tests.
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../../../docs/embedding.md")]
+    #[doc = include_str!("../../../docs/guides/embedding.md")]
     struct Embedding;
-    #[doc = include_str!("../../../docs/from-rbpf.md")]
+    #[doc = include_str!("../../../docs/guides/from-rbpf.md")]
     struct FromRbpf;
-    #[doc = include_str!("../../../docs/maps-and-xdp.md")]
+    #[doc = include_str!("../../../docs/reference/maps-and-xdp.md")]
     struct MapsAndXdp;
 }

@@ -1,4 +1,4 @@
-//! Testing the compiler against the IR's interpreter. `docs/testing.md` has the overview.
+//! Testing the compiler against the IR's interpreter. `docs/internals/testing.md` has the overview.
 
 mod differential;
 mod engines;

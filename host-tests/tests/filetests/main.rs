@@ -1,4 +1,4 @@
-//! Runs every `.sir` file under `filetests/`. `docs/testing.md` has the directives.
+//! Runs every `.sir` file under `filetests/`. `docs/internals/testing.md` has the directives.
 
 mod directives;
 mod runner;

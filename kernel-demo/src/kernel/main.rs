@@ -1,5 +1,5 @@
 //! The kernel: it sets up the machine, then serves the host, the network card and the timer hook
-//! from one loop. `docs/kernel.md` describes it.
+//! from one loop. `docs/internals/kernel.md` describes it.
 
 #![no_std]
 #![no_main]

@@ -1,6 +1,6 @@
 //! A tiny language with its own collector, on the compiler and the frame walker alone.
 //!
-//! `docs/own-collector.md` goes through it.
+//! `docs/guides/own-collector.md` goes through it.
 
 #![allow(clippy::disallowed_types, reason = "an example may abort when memory runs out")]
 
