@@ -17,10 +17,8 @@ pub mod x64;
 mod analysis;
 mod compile;
 mod error;
-mod fast;
 mod gc;
 mod inline;
-mod mir;
 mod opt;
 mod regalloc;
 

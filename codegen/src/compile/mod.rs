@@ -16,8 +16,8 @@ use crate::inline::{CallGraph, Inliner, Round};
 use crate::ir::{Func, Function, Inline, Module};
 use crate::opt::{self, Knowledge};
 use crate::verify::ForcedCalls;
-use crate::x64::{ModuleEmitter, Object, Target};
-use crate::{Error, debug, fast, gc, mir, verify};
+use crate::x64::{ModuleEmitter, Object, Target, fast, mir};
+use crate::{Error, debug, gc, verify};
 
 /// Compiles modules for one target. It keeps nothing from one compile to the next.
 ///

@@ -3,7 +3,8 @@
 use core::fmt;
 
 use crate::ir::{Func, Function, Module};
-use crate::{mir, text};
+use crate::text;
+use crate::x64::mir;
 
 /// Hears of each pass over each function: to print, to time, or to cancel.
 pub trait Observer {

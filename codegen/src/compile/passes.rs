@@ -12,8 +12,8 @@ use super::{Options, Tier, Verify};
 use crate::analysis::SharedFlow;
 use crate::ir::{Function, Module};
 use crate::opt::Knowledge;
-use crate::x64::Target;
-use crate::{Error, gc, mir, opt};
+use crate::x64::{Target, mir};
+use crate::{Error, gc, opt};
 
 #[rustfmt::skip]
 pub(super) const IR_PASSES: &[IrPass] = &[

@@ -5,11 +5,11 @@ use stillpoint_mem::{Fallible, Id};
 use super::address::Addressing;
 use super::{Input, Selector, size_of, vreg};
 use crate::ir::{self, Function, Node, Param, Value};
-use crate::mir::BlockId;
-use crate::mir::inst::{Form, Op, Shape};
-use crate::mir::memory::{Effect, MemoryOperand, Region};
 use crate::regalloc::{Constraint, Kind, Operand, Origin, Span, VReg};
 use crate::x64::abi::{self, Assigner};
+use crate::x64::mir::BlockId;
+use crate::x64::mir::inst::{Form, Op, Shape};
+use crate::x64::mir::memory::{Effect, MemoryOperand, Region};
 use crate::x64::{Loc, Size};
 
 /// The operand for `size` bytes at `offset` among the stack arguments.

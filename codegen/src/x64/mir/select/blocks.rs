@@ -8,8 +8,8 @@ use stillpoint_mem::{Arena, Fallible, Id, Packed, Table};
 use super::vreg;
 use crate::analysis::Loops;
 use crate::ir::{self, Node, Value};
-use crate::mir::{Block, BlockId, Code, ENTRY};
 use crate::regalloc::{Edge, Span};
+use crate::x64::mir::{Block, BlockId, Code, ENTRY};
 
 /// The share of a block that runs in every iteration of its loop.
 const ALWAYS: u32 = 16;

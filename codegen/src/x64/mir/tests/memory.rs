@@ -1,6 +1,6 @@
 use super::*;
 use crate::ir::{AliasClass, Value};
-use crate::mir::memory::{Effect, Region};
+use crate::x64::mir::memory::{Effect, Region};
 
 const WORD: MemoryOperand = MemoryOperand::first(8, 8, Region::Value(Value(1)), Effect::Store);
 

@@ -6,10 +6,10 @@ use super::address::Addressing;
 use super::memory::alu_of;
 use super::{Input, Selector, size_of, vreg};
 use crate::ir::{BinaryOp, Node, Slot, UnaryOp, Value};
-use crate::mir::inst::{Base, Op};
-use crate::mir::memory::Effect;
 use crate::regalloc::Constraint::{self, Fixed, Prefer, Reuse, ReuseEither};
 use crate::regalloc::{Kind, Operand};
+use crate::x64::mir::inst::{Base, Op};
+use crate::x64::mir::memory::Effect;
 use crate::x64::{Alu, Displacement, Reg, Scale, Shift, Size, Sse, Unary};
 
 impl Selector<'_, '_> {

@@ -4,7 +4,7 @@ use stillpoint_mem::{Id, Packed};
 
 use super::Selector;
 use crate::ir::{BinaryOp, Node, Value};
-use crate::mir::inst::{Base, Mode};
+use crate::x64::mir::inst::{Base, Mode};
 use crate::x64::{Displacement, Scale};
 
 /// How many additions of constants one term may shed. Every use walks them anew.

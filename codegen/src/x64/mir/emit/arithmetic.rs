@@ -2,7 +2,7 @@
 
 use super::{Arg, Decoded, Emitter};
 use crate::ir::Condition;
-use crate::mir::inst::{Op, Test};
+use crate::x64::mir::inst::{Op, Test};
 use crate::x64::{
     Address, Alu, Assembler, BitScan, Class, Cond, Nullary, Precision, Reg, Rm, Scale, Shift, Size,
     Sse, Unary, Vector,

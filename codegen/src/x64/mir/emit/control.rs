@@ -4,10 +4,10 @@ use stillpoint_mem::{Fallible, Id, Table, Vec};
 
 use super::{Decoded, Emitter};
 use crate::ir::{Node, Value};
-use crate::mir::inst::{Op, Placed, Shape, Test};
-use crate::mir::{BlockId, Code, InstId};
 use crate::regalloc::{Location, RootSlots, Slot};
 use crate::tables::Interval;
+use crate::x64::mir::inst::{Op, Placed, Shape, Test};
+use crate::x64::mir::{BlockId, Code, InstId};
 use crate::x64::{Loc, Source, frame_offset};
 
 /// The offsets from `rbp` of the words of a spill slot.

@@ -1,7 +1,7 @@
 use std::format;
 
 use super::*;
-use crate::mir::memory::{Effect, Region};
+use crate::x64::mir::memory::{Effect, Region};
 
 /// Whether the scheduler puts the one load of `source` before the first instruction that `other`
 /// accepts. It starts out after it.

@@ -4,9 +4,9 @@ use stillpoint_mem::Fallible;
 
 use super::{Input, Selector, size_of, vreg};
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
-use crate::mir::inst::{Comparison, Form, Op, Test};
-use crate::mir::memory::Effect;
 use crate::regalloc::{Constraint, Kind, Operand};
+use crate::x64::mir::inst::{Comparison, Form, Op, Test};
+use crate::x64::mir::memory::Effect;
 use crate::x64::{Cond, Size};
 
 /// A test, and what it is applied to.

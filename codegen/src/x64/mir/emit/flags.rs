@@ -2,8 +2,8 @@
 
 use super::arithmetic::alu;
 use super::{Arg, Decoded, Emitter};
-use crate::mir::InstId;
-use crate::mir::inst::{Comparison, Form, Op, Placed, Shape, Test};
+use crate::x64::mir::InstId;
+use crate::x64::mir::inst::{Comparison, Form, Op, Placed, Shape, Test};
 use crate::x64::{Alu, Cond, Precision, RegSet, Rm};
 
 /// How many moves may stand between a test and the instruction whose flags it takes.

@@ -5,9 +5,9 @@ use stillpoint_mem::{Fallible, Id};
 use super::address::Addressing;
 use super::{Selector, vreg};
 use crate::ir::{BinaryOp, Node, UnaryOp, Value};
-use crate::mir::inst::{Base, Mode, Op};
 use crate::regalloc::{Constraint, Kind, Operand, Origin, VReg, ValueInfo};
 use crate::x64::Size;
+use crate::x64::mir::inst::{Base, Mode, Op};
 
 /// The left or right input of an instruction.
 #[derive(Clone, Copy)]

@@ -5,9 +5,9 @@ use stillpoint_mem::{Fallible, Id};
 use super::address::Addressing;
 use super::{Input, Selector, size_of, vreg};
 use crate::ir::{Access, AliasClass, AtomicOp, BinaryOp, Node, Slot, UnaryOp, Value};
-use crate::mir::inst::{Base, Mode, Op};
-use crate::mir::memory::{Effect, MemoryOperand, Region};
 use crate::regalloc::{Constraint, Kind, Operand};
+use crate::x64::mir::inst::{Base, Mode, Op};
+use crate::x64::mir::memory::{Effect, MemoryOperand, Region};
 use crate::x64::{Alu, Displacement, Reg, Scale, Size};
 
 /// What a load or a store of the IR touches.
