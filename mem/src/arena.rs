@@ -14,13 +14,14 @@ use super::{ArenaVec, BitSet, Fallible, Id, Map, OutOfMemory, Table};
 /// How many instructions a pass may work on between two looks for a cancel.
 pub const STEPS_PER_LOOK: usize = 1024;
 
-type Block = Result<NonNull<[u8]>, AllocError>;
+pub(crate) type Allocated = Result<NonNull<[u8]>, AllocError>;
 
 /// The caller's allocator with its type erased, so that no type parameter spreads inward.
 #[derive(Clone, Copy)]
 pub struct Memory<'a>(&'a (dyn Allocator + Sync));
 
 impl<'a> Memory<'a> {
+    /// Erases the type of `allocator`.
     pub fn new(allocator: &'a (impl Allocator + Sync)) -> Self {
         Memory(allocator)
     }
@@ -52,26 +53,26 @@ impl fmt::Debug for Memory<'_> {
 
 // SAFETY: every call is forwarded to one allocator, which all copies share.
 unsafe impl Allocator for Memory<'_> {
-    fn allocate(&self, layout: Layout) -> Block {
+    fn allocate(&self, layout: Layout) -> Allocated {
         self.0.allocate(layout)
     }
 
-    fn allocate_zeroed(&self, layout: Layout) -> Block {
+    fn allocate_zeroed(&self, layout: Layout) -> Allocated {
         self.0.allocate_zeroed(layout)
     }
 
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the block came from this allocator with this layout.
         unsafe { self.0.deallocate(block, layout) }
     }
 
-    unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
-        // SAFETY: the caller's promises are passed on.
+    unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Allocated {
+        // SAFETY: the block came from this allocator with the layout `old`, which is the smaller.
         unsafe { self.0.grow(block, old, new) }
     }
 
-    unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
-        // SAFETY: the caller's promises are passed on.
+    unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Allocated {
+        // SAFETY: the block came from this allocator with the layout `old`, which is the larger.
         unsafe { self.0.shrink(block, old, new) }
     }
 }
@@ -109,12 +110,15 @@ pub struct Arena<'a> {
 unsafe impl Send for Arena<'_> {}
 
 impl<'a> Arena<'a> {
+    /// An empty arena, which takes nothing from `memory` until it is used.
+    #[inline]
     pub fn new(memory: Memory<'a>) -> Self {
         let (chunks, free) = (Cell::new(None), Cell::default());
         Arena { memory, chunks, free, end: Cell::new(0), steps: Cell::new(STEPS_PER_LOOK) }
     }
 
     /// The allocator behind the arena, for a scratch arena with a shorter life.
+    #[inline]
     pub fn memory(&self) -> Memory<'a> {
         self.memory
     }
@@ -181,6 +185,7 @@ impl<'a> Arena<'a> {
         self.slice(len.div_ceil(64), 0).map(BitSet::new)
     }
 
+    /// An empty vector that grows in the arena.
     pub fn vec<T>(&self) -> ArenaVec<'_, T> {
         ArenaVec::new(self)
     }
@@ -233,7 +238,7 @@ impl Drop for Arena<'_> {
 // SAFETY: blocks are disjoint, and stay valid for as long as the arena is borrowed.
 unsafe impl Allocator for Arena<'_> {
     #[inline]
-    fn allocate(&self, layout: Layout) -> Block {
+    fn allocate(&self, layout: Layout) -> Allocated {
         if layout.align() > align_of::<Chunk>() {
             return Err(AllocError);
         }
@@ -252,7 +257,7 @@ unsafe impl Allocator for Arena<'_> {
     #[inline]
     unsafe fn deallocate(&self, _: NonNull<u8>, _: Layout) {}
 
-    unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
+    unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Allocated {
         let extra = new.size() - old.size();
         let is_last = block.as_ptr().wrapping_add(old.size()) == self.free.get();
         if is_last && new.align() <= old.align() && extra <= self.end.get() - self.free.get().addr()

@@ -10,6 +10,7 @@ use super::{Id, in_range};
 pub struct BitSet<'s, K>(&'s mut [u64], PhantomData<K>);
 
 impl<'s, K: Id> BitSet<'s, K> {
+    /// A set whose members are the bits that are set in `words`, from the lowest.
     pub fn new(words: &'s mut [u64]) -> Self {
         BitSet(words, PhantomData)
     }
@@ -36,6 +37,7 @@ impl<'s, K: Id> BitSet<'s, K> {
         present
     }
 
+    /// Removes every member.
     pub fn clear(&mut self) {
         self.0.fill(0);
     }

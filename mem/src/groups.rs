@@ -5,7 +5,9 @@ use core::ops::Index;
 
 use crate::{Arena, Fallible, Id, in_range};
 
-/// Values grouped by key, each group in the order given.
+/// Values grouped by key, each group in the order given. For groups that grow, see
+/// [`Lists`](crate::Lists).
+#[derive(Clone, Copy)]
 pub struct Groups<'s, K, V> {
     starts: &'s [u32],
     values: &'s [V],
@@ -39,10 +41,12 @@ impl<'s, K: Id, V: Copy> Groups<'s, K, V> {
         Ok(Groups { starts, values, key: PhantomData })
     }
 
+    /// As [`new`](Self::new), from a slice.
     pub fn from_pairs(keys: usize, pairs: &[(K, V)], arena: &'s Arena<'s>) -> Fallible<Self> {
         Self::new(keys, pairs.iter().copied(), arena)
     }
 
+    /// The values of `key`. Unlike indexing, this does not keep the groups borrowed.
     #[inline]
     pub fn get(&self, key: K) -> &'s [V] {
         let &[start, end] = in_range(self.starts.get(key.index()..).and_then(<[_]>::first_chunk));

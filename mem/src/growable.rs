@@ -51,7 +51,7 @@ impl Raw {
         let needed = extra.saturating_add(self.len as usize);
         let least = if element.size() <= 4 { 32 } else { 8 };
         let capacity = needed.max(2 * self.capacity as usize).max(least);
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the block is from `allocator`, for such elements, and `capacity` is at least 8.
         unsafe { self.set_capacity(allocator, element, capacity) }
     }
 
@@ -86,18 +86,21 @@ impl Raw {
 }
 
 impl<T, A: Allocator> Growable<T, A> {
+    /// An empty vector, which allocates nothing.
     pub const fn new(allocator: A) -> Self {
         const { assert!(size_of::<T>() != 0) };
         let raw = Raw { start: NonNull::<T>::dangling().cast(), len: 0, capacity: 0 };
         Growable { raw, allocator, elements: PhantomData }
     }
 
+    /// An empty vector with room for exactly `capacity` elements.
     pub fn with_capacity(capacity: usize, allocator: A) -> Fallible<Self> {
         let mut vec = Self::new(allocator);
         vec.reserve_exact(capacity)?;
         Ok(vec)
     }
 
+    /// The allocator that holds the elements.
     pub fn allocator(&self) -> &A {
         &self.allocator
     }
@@ -117,6 +120,7 @@ impl<T, A: Allocator> Growable<T, A> {
         (self.raw.capacity - self.raw.len) as usize
     }
 
+    /// How many elements fit before it has to grow.
     #[inline]
     pub fn capacity(&self) -> usize {
         self.raw.capacity as usize
@@ -154,6 +158,7 @@ impl<T, A: Allocator> Growable<T, A> {
         if wanted < self.raw.capacity as usize { self.set_capacity(wanted) } else { Ok(()) }
     }
 
+    /// Appends `value`, in amortised constant time.
     #[inline]
     pub fn push(&mut self, value: T) -> Fallible {
         if self.raw.len == self.raw.capacity {
@@ -165,6 +170,7 @@ impl<T, A: Allocator> Growable<T, A> {
         Ok(())
     }
 
+    /// Removes the last element.
     #[inline]
     pub fn pop(&mut self) -> Option<T> {
         self.raw.len = self.raw.len.checked_sub(1)?;
@@ -172,17 +178,20 @@ impl<T, A: Allocator> Growable<T, A> {
         Some(unsafe { self.start().add(self.raw.len as usize).read() })
     }
 
+    /// Puts `value` at `index`, and moves those behind it up. Panics if `index` is over the length.
     pub fn insert(&mut self, index: usize, value: T) -> Fallible {
         self.push(value)?;
         self[index..].rotate_right(1);
         Ok(())
     }
 
+    /// Removes the element at `index`, and moves those behind it down. Panics if there is none.
     pub fn remove(&mut self, index: usize) -> T {
         self[index..].rotate_left(1);
         self.pop().expect("the rotation had an element")
     }
 
+    /// Removes the element at `index`, and puts the last in its place. Panics if there is none.
     #[inline]
     pub fn swap_remove(&mut self, index: usize) -> T {
         let last = self.len().wrapping_sub(1);
@@ -190,6 +199,7 @@ impl<T, A: Allocator> Growable<T, A> {
         self.pop().expect("the swap had an element")
     }
 
+    /// Drops all but the first `len` elements, and keeps the room.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
         if let Some(tail) = self.get_mut(len..).map(ptr::from_mut) {
@@ -199,6 +209,7 @@ impl<T, A: Allocator> Growable<T, A> {
         }
     }
 
+    /// Drops every element, and keeps the room.
     #[inline]
     pub fn clear(&mut self) {
         self.truncate(0);
@@ -216,6 +227,7 @@ impl<T, A: Allocator> Growable<T, A> {
         self.truncate(kept);
     }
 
+    /// Appends `items`. After a failure some of them may have been appended.
     pub fn extend(&mut self, items: impl IntoIterator<Item = T>) -> Fallible {
         let mut items = items.into_iter();
         self.reserve(items.size_hint().0)?;
@@ -224,18 +236,21 @@ impl<T, A: Allocator> Growable<T, A> {
 }
 
 impl<T: Copy, A: Allocator> Growable<T, A> {
+    /// `len` copies of `value`.
     pub fn filled(len: usize, value: T, allocator: A) -> Fallible<Self> {
         let mut vec = Self::with_capacity(len, allocator)?;
         vec.resize(len, value)?;
         Ok(vec)
     }
 
+    /// A copy of `items`.
     pub fn from_slice(items: &[T], allocator: A) -> Fallible<Self> {
         let mut vec = Self::with_capacity(items.len(), allocator)?;
         vec.extend_from_slice(items)?;
         Ok(vec)
     }
 
+    /// Appends all of `items`, or after a failure none.
     #[inline]
     pub fn extend_from_slice(&mut self, items: &[T]) -> Fallible {
         self.reserve(items.len())?;
@@ -248,6 +263,7 @@ impl<T: Copy, A: Allocator> Growable<T, A> {
         Ok(())
     }
 
+    /// Cuts the vector to `len` elements, or fills it up to that with `value`.
     #[inline]
     pub fn resize(&mut self, len: usize, value: T) -> Fallible {
         self.reserve(len.saturating_sub(self.len()))?;
@@ -273,7 +289,7 @@ impl<T, A: Allocator> Drop for Growable<T, A> {
         self.clear();
         if self.raw.capacity != 0 {
             let size = size_of::<T>() * self.raw.capacity as usize;
-            // SAFETY: this is the layout that `reallocate` checked and allocated.
+            // SAFETY: this is the layout that `set_capacity` checked and allocated.
             unsafe {
                 let layout = Layout::from_size_align_unchecked(size, align_of::<T>());
                 self.allocator.deallocate(self.start().cast(), layout);

@@ -8,7 +8,9 @@ use super::{Fallible, Memory, OutOfMemory, Vec, in_range};
 
 /// A dense index. [`define_id!`](crate::define_id) declares one.
 pub trait Id: Copy + Eq {
+    /// The id with this number, which is below `u32::MAX`.
     fn new(index: usize) -> Self;
+    /// Its number.
     fn index(self) -> usize;
 }
 
@@ -63,18 +65,22 @@ impl Id for u32 {
 pub struct Packed<K>(u32, PhantomData<K>);
 
 impl<K: Id> Packed<K> {
+    /// No id.
     pub const NONE: Self = Packed(u32::MAX, PhantomData);
 
+    /// The id, if there is one.
     #[inline]
     pub fn get(self) -> Option<K> {
         self.is_some().then(|| K::new(self.0 as usize))
     }
 
+    /// Whether there is an id.
     #[inline]
     pub fn is_some(self) -> bool {
         self.0 != u32::MAX
     }
 
+    /// Whether there is no id.
     #[inline]
     pub fn is_none(self) -> bool {
         self.0 == u32::MAX
@@ -110,16 +116,19 @@ pub struct IdRange<K> {
 }
 
 impl<K: Id> IdRange<K> {
+    /// The `len` ids from number `start` on.
     #[inline]
     pub fn new(start: usize, len: usize) -> Self {
         IdRange { start: start as u32, end: (start + len) as u32, id: PhantomData }
     }
 
+    /// Only `id`.
     #[inline]
     pub fn one(id: K) -> Self {
         Self::new(id.index(), 1)
     }
 
+    /// Whether `id` is in the range.
     #[inline]
     pub fn contains(self, id: K) -> bool {
         (self.start as usize..self.end as usize).contains(&id.index())
@@ -168,10 +177,12 @@ impl<K: Id> ExactSizeIterator for IdRange<K> {}
 pub struct IdVec<'a, K, V>(Vec<'a, V>, PhantomData<K>);
 
 impl<'a, K: Id, V> IdVec<'a, K, V> {
+    /// An empty table, which allocates nothing.
     pub const fn new(memory: Memory<'a>) -> Self {
         IdVec(Vec::new(memory), PhantomData)
     }
 
+    /// Adds an entry, and returns its id.
     #[inline]
     pub fn push(&mut self, value: V) -> Fallible<K> {
         let id = K::new(self.len());
@@ -190,6 +201,7 @@ impl<'a, K: Id, V> IdVec<'a, K, V> {
         &mut self.0
     }
 
+    /// A copy, in the same memory.
     pub fn try_clone(&self) -> Result<Self, OutOfMemory>
     where
         V: Copy,
@@ -203,6 +215,7 @@ impl<'a, K: Id, V> IdVec<'a, K, V> {
 pub struct Table<'s, K, V>(&'s mut [V], PhantomData<K>);
 
 impl<'s, K: Id, V> Table<'s, K, V> {
+    /// A table in which id `n` has `entries[n]`.
     pub fn new(entries: &'s mut [V]) -> Self {
         Table(entries, PhantomData)
     }
@@ -211,36 +224,43 @@ impl<'s, K: Id, V> Table<'s, K, V> {
 macro_rules! indexed_by_id {
     ($($table:ident),*) => {$(
         impl<K: Id, V> $table<'_, K, V> {
+            /// The number of entries.
             #[inline]
             pub fn len(&self) -> usize {
                 self.0.len()
             }
 
+            /// Whether there are no entries.
             #[inline]
             pub fn is_empty(&self) -> bool {
                 self.0.is_empty()
             }
 
+            /// The entry of `id`, if the table is that long.
             #[inline]
             pub fn get(&self, id: K) -> Option<&V> {
                 self.0.get(id.index())
             }
 
+            /// The ids that have entries. The range does not borrow the table.
             #[inline]
             pub fn ids(&self) -> IdRange<K> {
                 IdRange::new(0, self.len())
             }
 
+            /// The entries, in the order of their ids.
             #[inline]
             pub fn values(&self) -> &[V] {
                 &self.0
             }
 
+            /// The entries, in the order of their ids.
             #[inline]
             pub fn values_mut(&mut self) -> &mut [V] {
                 &mut self.0
             }
 
+            /// Each id with its entry.
             pub fn iter(&self) -> impl DoubleEndedIterator<Item = (K, &V)> {
                 self.ids().zip(self.0.iter())
             }

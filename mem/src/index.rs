@@ -30,30 +30,32 @@ pub fn hash_of(key: &(impl Hash + ?Sized)) -> u64 {
 pub type Order<'o> = &'o dyn Fn(u32, u32) -> Ordering;
 
 #[derive(Clone, Copy)]
-struct Slot {
+struct HashSlot {
     /// The low half of the key's hash.
     tag: u32,
     position: Packed<u32>,
 }
 
-const VACANT: Slot = Slot { tag: 0, position: Packed::NONE };
+const VACANT: HashSlot = HashSlot { tag: 0, position: Packed::NONE };
 
 /// Positions in something else, found by the key that is there. That key never changes.
 ///
 /// Holding only positions lets every kind of key share the code that inserts and grows.
 pub struct HashIndex<'a> {
     /// None, or a power of two. Open addressing, at most three quarters full.
-    slots: Vec<'a, Slot>,
+    slots: Vec<'a, HashSlot>,
     /// The tags and positions of the keys whose windows are full.
     overflow: Tree<'a, (u32, u32)>,
     len: usize,
 }
 
 impl<'a> HashIndex<'a> {
+    /// An empty index, which allocates nothing.
     pub const fn new(memory: Memory<'a>) -> Self {
         HashIndex { slots: Vec::new(memory), overflow: Tree::new(memory), len: 0 }
     }
 
+    /// A copy, in the same memory.
     pub fn try_clone(&self) -> Fallible<Self> {
         let slots = Vec::from_slice(&self.slots, *self.slots.allocator())?;
         Ok(HashIndex { slots, overflow: self.overflow.try_clone()?, len: self.len })
@@ -123,7 +125,7 @@ impl<'a> HashIndex<'a> {
     #[inline]
     fn place(&mut self, tag: u32, position: u32, order: Order<'_>) -> Fallible {
         match window(tag, self.slots.len()).find(|&at| self.slots[at].position.is_none()) {
-            Some(at) => self.slots[at] = Slot { tag, position: position.into() },
+            Some(at) => self.slots[at] = HashSlot { tag, position: position.into() },
             None => self.place_in_overflow(tag, position, order)?,
         }
         self.len += 1;

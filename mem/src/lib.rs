@@ -1,7 +1,6 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
 #![deny(unsafe_code)]
-#![allow(missing_docs)]
 
 #[cfg(test)]
 extern crate std;
@@ -26,7 +25,7 @@ pub use bits::BitSet;
 pub use groups::Groups;
 pub use growable::Growable;
 pub use id::{Id, IdRange, IdVec, Packed, Table};
-pub use index::{HashIndex, hash_of};
+pub use index::{HashIndex, Order, hash_of};
 pub use lists::{Cursor, Lists};
 pub use map::Map;
 pub use shared::{Shared, Unique};
@@ -53,10 +52,10 @@ impl core::error::Error for OutOfMemory {}
 /// The result of something that can only fail for lack of memory.
 pub type Fallible<T = ()> = Result<T, OutOfMemory>;
 
-/// What an index found, which is always something unless the compiler has a bug.
+/// Unwraps the result of a lookup by an index that only a bug could put out of range.
 ///
-/// A slice's own check keeps the index and the length in registers for its message, and has a call of
-/// its own at each of over a thousand places.
+/// It panics like indexing a slice, in less code: a slice's own check keeps the index and the length
+/// in registers for its message, and has a call of its own at each of over a thousand places.
 #[inline(always)]
 pub fn in_range<T>(found: Option<T>) -> T {
     #[cold]

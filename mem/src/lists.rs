@@ -21,12 +21,14 @@ impl<'s, V: Copy> Lists<'s, V> {
         Ok(Lists { heads, links: ArenaVec::with_capacity(expected, arena)? })
     }
 
+    /// Puts `value` at the front of the list of `key`.
     #[inline]
     pub fn push(&mut self, key: impl Id, value: V) -> Fallible {
         let (link, head) = (Cursor(self.links.len() as u32), &mut self.heads[key.index()]);
         self.links.push((value, *head)).map(|()| *head = link)
     }
 
+    /// The front of the list of `key`, for [`next`](Self::next).
     #[inline]
     pub fn start(&self, key: impl Id) -> Cursor {
         self.heads[key.index()]
@@ -40,6 +42,7 @@ impl<'s, V: Copy> Lists<'s, V> {
         Some(value)
     }
 
+    /// The values of `key`, the latest first.
     #[inline]
     pub fn of(&self, key: impl Id) -> impl Iterator<Item = V> {
         let mut cursor = self.start(key);

@@ -13,29 +13,35 @@ pub struct Map<'a, K, V> {
 }
 
 impl<'a, K, V> Map<'a, K, V> {
+    /// An empty map, which allocates nothing.
     pub const fn new(memory: Memory<'a>) -> Self {
         Map { entries: Vec::new(memory), index: HashIndex::new(memory) }
     }
 
+    /// The number of entries.
     pub fn len(&self) -> usize {
         self.entries.len()
     }
 
+    /// Whether there are no entries.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
+    /// Removes every entry.
     pub fn clear(&mut self) {
         self.entries.clear();
         self.index.clear();
     }
 
+    /// The entries, in the order of their insertion.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         self.entries.iter().map(|(key, value)| (key, value))
     }
 }
 
 impl<K: Hash + Ord, V> Map<'_, K, V> {
+    /// Makes room for `extra` more entries. One whose key collides may still need memory.
     pub fn reserve(&mut self, extra: usize) -> Fallible {
         self.entries.reserve(extra)?;
         self.index.reserve(extra, &by_key(&self.entries))
@@ -52,11 +58,13 @@ impl<K: Hash + Ord, V> Map<'_, K, V> {
         indexed.inspect_err(|_| self.entries.truncate(position)).map(|()| position)
     }
 
+    /// The value of `key`.
     #[inline]
     pub fn get(&self, key: &K) -> Option<&V> {
         self.position(hash_of(key), key).map(|at| &self.entries[at].1)
     }
 
+    /// The value of `key`.
     #[inline]
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         self.position(hash_of(key), key).map(|at| &mut self.entries[at].1)

@@ -9,25 +9,26 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
 
+use crate::arena::Allocated;
 use crate::{Allocator, Fallible, Memory, OutOfMemory};
 
-struct Head<'a> {
+struct Header<'a> {
     /// Too wide to overflow, even if every clone is leaked.
     owners: AtomicU64,
     memory: Memory<'a>,
-    /// It takes the block's address. Naming `Head` here would keep `'a` from shortening.
+    /// It takes the block's address. Naming `Header` here would keep `'a` from shortening.
     destroy: unsafe fn(NonNull<u8>),
 }
 
 #[repr(C)]
-struct Block<'a, T> {
-    head: Head<'a>,
+struct Counted<'a, T> {
+    head: Header<'a>,
     value: T,
 }
 
 /// A counted reference to a value that is `Send` and `Sync`.
 pub struct Shared<'a, T: ?Sized> {
-    head: NonNull<Head<'a>>,
+    head: NonNull<Header<'a>>,
     value: NonNull<T>,
     owns: PhantomData<T>,
 }
@@ -38,29 +39,30 @@ unsafe impl<T: ?Sized + Sync> Send for Shared<'_, T> {}
 unsafe impl<T: ?Sized + Sync> Sync for Shared<'_, T> {}
 
 /// # Safety
-/// `block` is a live `Block<T>` that nothing else refers to.
+/// `block` is a live `Counted<T>` that nothing else refers to.
 unsafe fn destroy<T>(block: NonNull<u8>) {
     // SAFETY: the block came from this memory with this layout.
     unsafe {
-        let memory = block.cast::<Head>().as_ref().memory;
-        block.cast::<Block<T>>().drop_in_place();
-        memory.deallocate(block, Layout::new::<Block<T>>());
+        let memory = block.cast::<Header>().as_ref().memory;
+        block.cast::<Counted<T>>().drop_in_place();
+        memory.deallocate(block, Layout::new::<Counted<T>>());
     }
 }
 
 fn allocate<'a, T>(value: T, memory: Memory<'a>) -> Fallible<Shared<'a, T>> {
-    let block = memory.allocate(Layout::new::<Block<T>>()).map_err(|_| OutOfMemory)?;
-    let block = block.cast::<Block<T>>();
-    let head = Head { owners: AtomicU64::new(1), memory, destroy: destroy::<T> };
+    let block = memory.allocate(Layout::new::<Counted<T>>()).map_err(|_| OutOfMemory)?;
+    let block = block.cast::<Counted<T>>();
+    let head = Header { owners: AtomicU64::new(1), memory, destroy: destroy::<T> };
     // SAFETY: the block is fresh, and has this type's layout.
     let value = unsafe {
-        block.write(Block { head, value });
-        block.byte_add(offset_of!(Block<T>, value)).cast()
+        block.write(Counted { head, value });
+        block.byte_add(offset_of!(Counted<T>, value)).cast()
     };
     Ok(Shared { head: block.cast(), value, owns: PhantomData })
 }
 
 impl<'a, T: Send + Sync> Shared<'a, T> {
+    /// Moves `value` into `memory`.
     pub fn new(value: T, memory: Memory<'a>) -> Fallible<Self> {
         allocate(value, memory)
     }
@@ -76,7 +78,7 @@ impl<'a, T: Send + Sync> Shared<'a, T> {
 }
 
 impl<'a, T: ?Sized> Shared<'a, T> {
-    fn head(&self) -> &Head<'a> {
+    fn head(&self) -> &Header<'a> {
         // SAFETY: the block lives while it has an owner.
         unsafe { self.head.as_ref() }
     }
@@ -115,6 +117,27 @@ impl<T: ?Sized> Drop for Shared<'_, T> {
     }
 }
 
+// SAFETY: every call goes to one allocator, which does not move, and lives as long as any clone.
+unsafe impl<A: Allocator> Allocator for Shared<'_, A> {
+    fn allocate(&self, layout: Layout) -> Allocated {
+        A::allocate(self, layout)
+    }
+
+    fn allocate_zeroed(&self, layout: Layout) -> Allocated {
+        A::allocate_zeroed(self, layout)
+    }
+
+    unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        // SAFETY: the block came from this allocator with this layout.
+        unsafe { A::deallocate(self, block, layout) }
+    }
+
+    unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Allocated {
+        // SAFETY: the block came from this allocator with the layout `old`, which is the smaller.
+        unsafe { A::grow(self, block, old, new) }
+    }
+}
+
 /// The only reference to a value that is `Send`, seen as a trait object.
 pub struct Unique<'a, T: ?Sized>(Shared<'a, T>, PhantomData<*mut T>);
 
@@ -122,6 +145,7 @@ pub struct Unique<'a, T: ?Sized>(Shared<'a, T>, PhantomData<*mut T>);
 unsafe impl<T: ?Sized + Send> Send for Unique<'_, T> {}
 
 impl<'a, T: ?Sized> Unique<'a, T> {
+    /// Moves `value` into `memory`. `view` is the coercion to a trait object, such as `|it| it as _`.
     pub fn new<V: Send + 'a>(
         value: V,
         view: impl FnOnce(&mut V) -> &mut T,

@@ -1,8 +1,10 @@
-//! A sort in constant stack. The library's recurses with frames of a kilobyte.
+//! Sorting in constant stack.
 
 /// Up to this many items, insertion is faster than a heap.
 const FEW: usize = 24;
 
+/// Heapsort, which is not stable. It takes constant stack, where `core`'s sort recurses with frames of
+/// a kilobyte.
 #[inline(never)]
 pub fn sort<T: Copy + Ord>(items: &mut [T]) {
     if items.len() <= FEW {

@@ -2,7 +2,7 @@ use core::cell::Cell;
 
 use allocator_api2::alloc::Global;
 
-use super::{Arena, HashIndex, Map, Memory, Vec};
+use super::{Arena, Groups, Growable, HashIndex, Lists, Map, Memory, Shared, Vec};
 
 #[test]
 fn vectors_that_grow_side_by_side_in_an_arena_keep_their_contents() {
@@ -83,5 +83,27 @@ fn keys_that_all_collide_cost_a_logarithm_of_comparisons_each() {
             assert_eq!(copy.find(7, |other| compare(key, other)), Some(at));
         }
         assert!(comparisons.get() < 12 * COUNT * COUNT.ilog2(), "{}", comparisons.get());
+    }
+}
+
+#[test]
+fn a_shared_allocator_lives_as_long_as_a_vector_in_it() {
+    let shared = Shared::new(Global, Memory::new(&Global)).unwrap();
+    let mut vec = Growable::new(shared.clone());
+    drop(shared);
+    vec.extend(0..1000u32).unwrap();
+    assert!(vec.iter().copied().eq(0..1000));
+}
+
+#[test]
+fn groups_keep_the_order_given_and_lists_reverse_it() {
+    let arena = Arena::new(Memory::new(&Global));
+    let pairs = [(2u32, 'a'), (0, 'b'), (2, 'c')];
+    let groups = Groups::from_pairs(4, &pairs, &arena).unwrap();
+    let mut lists = Lists::new(&arena, 4, 0).unwrap();
+    pairs.iter().for_each(|&(key, value)| lists.push(key, value).unwrap());
+    for (key, expected) in (0u32..).zip(["b", "", "ac", ""]) {
+        assert!(groups[key].iter().copied().eq(expected.chars()));
+        assert!(lists.of(key).eq(expected.chars().rev()));
     }
 }
