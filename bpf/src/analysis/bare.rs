@@ -6,10 +6,10 @@
 
 use super::fact::Set;
 use super::graph::Op;
-use super::objects::ObjectId;
 use super::transfer::keeps_owner;
 use super::{Analysis, ones};
-use crate::code::AluOp;
+use crate::abi::ObjectId;
+use crate::model::AluOp;
 
 impl Analysis<'_> {
     pub(super) fn loans_can_be_bare(&self) -> bool {

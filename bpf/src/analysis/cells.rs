@@ -5,11 +5,12 @@
 use stillpoint_mem::{Fallible, Id, Memory, Vec};
 
 use super::fact::{Fact, Set, Sets, Target};
-use super::objects::{CONTEXT_POINTERS, MAX_ALLOCATION, MAX_LOAN, ObjectId, Objects};
+use super::objects::{MAX_ALLOCATION, MAX_LOAN, Objects};
 use super::ones;
 use super::range::Range;
 use super::segment::{CELLS, Segment};
-use crate::code::{Code, Size, Static};
+use crate::abi::{CONTEXT_POINTERS, ObjectId};
+use crate::model::{Code, Size, Static};
 
 /// Where an access goes: `width` bytes at a pointer plus any of `offset`.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use super::Analysis;
 use super::graph::{Boundary, End, Node, NodeId, Op};
 use super::layout::Words;
 use super::transfer::keeps_owner;
-use crate::code::{AluOp, Builtin, Callee, Parameter, Size, UnaryOp, Width};
+use crate::model::{AluOp, Builtin, Callee, Parameter, Size, UnaryOp, Width};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Demand {

@@ -11,9 +11,9 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists};
 
 use super::demand::Demand;
 use super::graph::Boundary;
-use super::objects::ObjectId;
 use super::{Analysis, ones};
-use crate::code::{Callee, Code, FRAME_SIZE, FunctionId, Inst};
+use crate::abi::ObjectId;
+use crate::model::{Callee, Code, FRAME_SIZE, FunctionId, Inst};
 
 /// The rank of a function that a cycle of calls can reach.
 const RECURSIVE: u32 = u32::MAX;

@@ -2,8 +2,8 @@
 
 use stillpoint_mem::{Fallible, Memory, Vec};
 
-use super::objects::ObjectId;
 use super::range::Range;
+use crate::abi::ObjectId;
 
 /// An owner, and the offsets from it that a value with that owner may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, Packed};
 
 use super::slots::{LENGTH, Slots, Variables};
-use crate::code::{AluOp, AtomicOp, Builtin, Callee, Code, Function, Inst, Operand, Pc, Reg};
+use crate::model::{AluOp, AtomicOp, Builtin, Callee, Code, Function, Inst, Operand, Pc, Reg};
 
 const NONE: u32 = u32::MAX;
 

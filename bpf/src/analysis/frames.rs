@@ -19,10 +19,11 @@
 
 use stillpoint_mem::{Arena, Fallible, Id};
 
-use super::objects::{ObjectId, Objects};
+use super::objects::Objects;
 use super::range::Range;
 use super::{Analysis, ones};
-use crate::code::{FRAME_SIZE, FunctionId};
+use crate::abi::ObjectId;
+use crate::model::{FRAME_SIZE, FunctionId};
 
 /// Frames are cut at multiples of this, which is what the machine's stack is aligned to.
 const STEP: u32 = 16;

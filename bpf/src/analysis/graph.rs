@@ -5,7 +5,7 @@
 
 use stillpoint_mem::{Fallible, Id, IdRange, IdVec, Memory, Packed, Vec, define_id};
 
-use crate::code::{
+use crate::model::{
     AluOp, AtomicOp, Builtin, Callee, Condition, EntryKind, FunctionId, Pc, Reg, Size, Static,
     UnaryOp, Width,
 };

@@ -9,10 +9,10 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible, Id};
 
 use super::cells::Place;
 use super::graph::{NodeId, Op};
-use super::objects::ObjectId;
 use super::range::Range;
 use super::{Analysis, find, may_be_raw};
-use crate::code::EntryKind;
+use crate::abi::ObjectId;
+use crate::model::EntryKind;
 
 /// How the words that an instruction reaches are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

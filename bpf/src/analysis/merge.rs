@@ -4,9 +4,10 @@ use stillpoint_mem::{Arena, Fallible, IdVec, Table};
 
 use super::fact::{Fact, Sets};
 use super::graph::{Graph, NodeId, Op};
-use super::objects::{ObjectId, Objects};
+use super::objects::Objects;
 use super::range::Range;
-use crate::code::{AluOp, Width};
+use crate::abi::ObjectId;
+use crate::model::{AluOp, Width};
 
 /// How often a merge may grow before it widens. A pointer gets longer, because the few fields that
 /// it may point at arrive one by one, and a wide range would make pairs of all that follow them.

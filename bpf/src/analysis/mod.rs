@@ -38,9 +38,7 @@ use core::iter;
 pub use demand::Demand;
 pub use graph::{Block, BlockId, Boundary, Edge, End, Graph, Node, NodeId, Op};
 pub use layout::Words;
-pub use objects::{
-    CONTEXT_POINTERS, CONTEXT_SIZE, FRAME_ALIGN, MAX_LOAN, Numbering, Object, ObjectId, Objects,
-};
+pub use objects::{MAX_LOAN, Object, Objects};
 pub use query::Shape;
 pub use range::{Range, gcd};
 pub use segment::Segment;
@@ -52,7 +50,8 @@ use self::build::Assumptions;
 use self::cells::Cells;
 use self::fact::{Fact, Sets};
 use self::query::Traits;
-use crate::code::{Code, FunctionId, NULL_PAGE};
+use crate::abi::ObjectId;
+use crate::model::{Code, FunctionId, NULL_PAGE};
 
 /// How hard to try.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

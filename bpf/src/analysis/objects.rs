@@ -3,43 +3,18 @@
 
 use core::ops;
 
-use stillpoint_mem::{Fallible, Id, IdVec, Memory, Vec, define_id, sort};
+use stillpoint_mem::{Fallible, Id, IdVec, Memory, Vec, sort};
 
 use super::graph::{Graph, NodeId, Op};
 use super::range::Range;
 use super::segment::{CELLS, Segment};
-use crate::code::{Builtin, Callee, Code, FRAME_SIZE, FunctionId, Inst, Pc, Static};
-use crate::engine::Origin;
-
-define_id! {
-    /// An abstract object. At run time it is the layout index in a header.
-    pub struct ObjectId = "object"
-}
-
-impl ObjectId {
-    /// The memory of the running call.
-    pub const MEMORY: ObjectId = ObjectId(0);
-    /// The packet of the running call.
-    pub const PACKET: ObjectId = ObjectId(1);
-    /// The `struct xdp_md` of the running call.
-    pub const CONTEXT: ObjectId = ObjectId(2);
-    /// What helpers have lent in the running call.
-    pub const LOAN: ObjectId = ObjectId(3);
-    /// Any of those, from an earlier call.
-    pub const EXPIRED: ObjectId = ObjectId(4);
-    /// What the host has allocated.
-    pub const HOST: ObjectId = ObjectId(5);
-}
+use crate::abi::{CONTEXT_SIZE, FRAME_ALIGN, Numbering, ObjectId};
+use crate::model::{Builtin, Callee, Code, FRAME_SIZE, FunctionId, Inst, Origin, Pc, Static};
 
 /// More than any slice holds.
 pub const MAX_LOAN: i64 = 1 << 56;
 /// The size of an allocation fits its header.
 pub const MAX_ALLOCATION: i64 = u32::MAX as i64;
-/// The size of a `struct xdp_md`, and that of the part whose owner is the packet.
-pub const CONTEXT_SIZE: i64 = 24;
-pub const CONTEXT_POINTERS: i64 = 16;
-/// What the virtual address of a frame is a multiple of.
-pub const FRAME_ALIGN: u32 = 64;
 /// The largest section that every collection scans.
 const SCANNED_DATA: i64 = 4096;
 /// The cells of a large global, whose element size is unknown. Most struct sizes divide it.
@@ -97,21 +72,6 @@ pub struct Objects<'a> {
     sites: Vec<'a, NodeId>,
     pub numbering: Numbering,
     first_frame: usize,
-}
-
-/// The objects of sections and functions, which follow the named ones.
-#[derive(Clone, Copy, Default)]
-pub struct Numbering {
-    first_function: usize,
-}
-
-impl Numbering {
-    pub fn of_static(self, of: Static) -> ObjectId {
-        ObjectId::new(match of {
-            Static::Data(data) => ObjectId::HOST.index() + 1 + data.index(),
-            Static::Function(function) => self.first_function + function.index(),
-        })
-    }
 }
 
 impl<'a> Objects<'a> {

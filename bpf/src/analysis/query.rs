@@ -7,13 +7,13 @@ use stillpoint_mem::{Fallible, Id};
 use super::demand::Demand;
 use super::fact::{Fact, Target};
 use super::graph::{BlockId, Boundary, NodeId, Op};
-use super::objects::{MAX_LOAN, Object, ObjectId};
+use super::objects::{MAX_LOAN, Object};
 use super::range::Range;
 use super::solve::helper_numbers;
 use super::transfer::NEVER_NULL;
 use super::{Analysis, may_be_raw};
-use crate::code::{AluOp, Condition, NULL_PAGE, Size, Width};
-use crate::engine::Origin;
+use crate::abi::ObjectId;
+use crate::model::{AluOp, Condition, NULL_PAGE, Origin, Size, Width};
 
 /// The facts of a node, in brief.
 #[derive(Clone, Copy, Debug)]

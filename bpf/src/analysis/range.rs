@@ -2,7 +2,7 @@
 //!
 //! Each operation returns a superset of what the machine can compute from members of its operands.
 
-use crate::code::{AluOp, Condition, Size, UnaryOp, Width};
+use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
 
 /// The signed numbers `lo`, `lo + stride`, ..., `hi`. The stride is 0 if there are fewer than two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

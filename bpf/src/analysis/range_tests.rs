@@ -6,9 +6,9 @@ use std::format;
 use std::vec::Vec;
 
 use super::range::Range;
-use crate::code::{AluOp, Size, UnaryOp, Width};
-use crate::interp::alu;
-use crate::isa::{FORMS, Meaning};
+use crate::model::isa::{FORMS, Meaning};
+use crate::model::{AluOp, Size, UnaryOp, Width};
+use crate::run::interp::alu;
 
 const WIDTHS: [Width; 2] = [Width::W32, Width::W64];
 const SIZES: [Size; 4] = [Size::B1, Size::B2, Size::B4, Size::B8];

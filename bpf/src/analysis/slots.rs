@@ -5,7 +5,7 @@
 
 use stillpoint_mem::{Arena, Fallible};
 
-use crate::code::{AluOp, Callee, FRAME_SIZE, Inst, Operand, Reg, Size, Width};
+use crate::model::{AluOp, Callee, FRAME_SIZE, Inst, Operand, Reg, Size, Width};
 
 /// A set of variables: `r0` to `r9`, [`LENGTH`], and then the slots.
 pub type Variables = u128;

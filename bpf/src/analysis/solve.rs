@@ -11,15 +11,15 @@ use super::cells::{Cells, Place};
 use super::fact::{Fact, Set};
 use super::graph::{Boundary, Graph, Node, NodeId, Op};
 use super::merge::Merges;
-use super::objects::{MAX_ALLOCATION, MAX_LOAN, ObjectId};
+use super::objects::{MAX_ALLOCATION, MAX_LOAN};
 use super::queue::Queue;
 use super::range::Range;
 use super::{Settings, may_be_raw};
-use crate::code::{
-    AluOp, AtomicOp, Builtin, Callee, Code, EntryKind, FRAME_SIZE, Helper, Parameter, Returns,
-    Size, Width,
+use crate::abi::ObjectId;
+use crate::model::{
+    AluOp, AtomicOp, Builtin, Callee, Code, EntryKind, FRAME_SIZE, Helper, Origin, Parameter,
+    Returns, Size, Width,
 };
-use crate::engine::Origin;
 
 /// Gives the facts, or `None` if they cost more than the budget.
 #[inline(never)]

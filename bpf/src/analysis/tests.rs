@@ -4,8 +4,8 @@ use std::vec::Vec;
 
 use super::range::Range;
 use super::segment::Segment;
-use crate::code::{AluOp, Condition, Size, UnaryOp, Width};
-use crate::interp::alu;
+use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
+use crate::run::interp::alu;
 
 const ROUNDS: usize = 20_000;
 const WIDTHS: [Width; 2] = [Width::W32, Width::W64];

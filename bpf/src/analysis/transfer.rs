@@ -5,7 +5,7 @@ use stillpoint_mem::Fallible;
 use super::cells::Cells;
 use super::fact::{Fact, Set};
 use super::range::Range;
-use crate::code::{AluOp, Condition, NULL_PAGE, Width};
+use crate::model::{AluOp, Condition, NULL_PAGE, Width};
 
 /// Offsets that cannot take any virtual address into the null page.
 pub const NEVER_NULL: (i64, i64) = (0, 1 << 60);

@@ -9,11 +9,12 @@ use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;
 use super::locate::{Address, Spot};
-use super::state::{self, Guard, Request, Site};
 use super::value::{HEADERS, Owner, STATE, Val};
-use crate::analysis::{NodeId, ObjectId};
-use crate::code::NULL_PAGE;
-use crate::code::Parameter::Pointer;
+use crate::abi::state::{Guard, Request, Site};
+use crate::abi::{ObjectId, state};
+use crate::analysis::NodeId;
+use crate::model::NULL_PAGE;
+use crate::model::Parameter::Pointer;
 
 /// An object up to this size starts in the nursery, whatever its layout.
 const BORN_YOUNG: i64 = 2048;

@@ -7,7 +7,7 @@ use stillpoint_mem::Fallible;
 use super::Lowerer;
 use super::value::{Owner, Val};
 use crate::analysis::{Demand, Node, NodeId, Range, keeps_owner, stays_below};
-use crate::code::{AluOp, Condition, Size, UnaryOp, Width};
+use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
 
 fn binary_op(op: AluOp) -> Option<BinaryOp> {
     Some(match op {

@@ -15,10 +15,11 @@ use stillpoint_mem::{Fallible, Id};
 
 use super::Lowerer;
 use super::locate::Spot;
-use super::state::{self, Guard, Site};
 use super::value::{Owner, Val};
+use crate::abi::state;
+use crate::abi::state::{Guard, Site};
 use crate::analysis::{NodeId, Range, Shape, gcd};
-use crate::code::AluOp;
+use crate::model::AluOp;
 
 /// The offset of an access from its owner, as `(value << shift) + bias`.
 #[derive(Clone, Copy)]

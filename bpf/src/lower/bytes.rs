@@ -11,11 +11,11 @@ use stillpoint_mem::Fallible;
 
 use super::Lowerer;
 use super::locate::{Address, Spot};
-use super::state::{READ_ONLY, Request, Site};
 use super::value::Val;
+use crate::abi::state::{READ_ONLY, Request, Site};
 use crate::analysis::{NodeId, Words};
-use crate::code::Parameter::{Number, Pointer};
-use crate::code::Size;
+use crate::model::Parameter::{Number, Pointer};
+use crate::model::Size;
 
 /// The longest that a leaf does. A longer one goes where it can be cancelled.
 const LEAF_BYTES: i64 = 4096;

@@ -6,11 +6,12 @@ use stillpoint_codegen::ir::Type::I64;
 use stillpoint_codegen::ir::{self, CallKind, Value};
 use stillpoint_mem::{Fallible, Id};
 
-use super::state::{self, FUNCTION, Guard, Request, Site};
 use super::value::{Form, Owner, STATE, Val};
 use super::{Lowerer, signature};
+use crate::abi::state;
+use crate::abi::state::{FUNCTION, Guard, Request, Site};
 use crate::analysis::{Boundary, Demand, NodeId};
-use crate::code::{Builtin, Callee, FunctionId, Parameter, Reg};
+use crate::model::{Builtin, Callee, FunctionId, Parameter, Reg};
 
 /// How many registers a call passes.
 pub const ARGUMENTS: usize = Reg::ARGUMENTS.len();

@@ -8,8 +8,8 @@ use stillpoint_mem::{Fallible, Id};
 
 use super::Lowerer;
 use super::locate::Spot;
-use super::state::{Guard, Naming, READ_ONLY, Site};
 use super::value::{HEADERS, Owner, Val};
+use crate::abi::state::{Guard, Naming, READ_ONLY, Site};
 use crate::analysis::{NodeId, Range, Shape};
 
 impl Lowerer<'_, '_> {

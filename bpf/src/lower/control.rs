@@ -4,11 +4,12 @@
 use stillpoint_codegen::ir::{self, Type, Value};
 use stillpoint_mem::{Fallible, Id};
 
+use super::Lowerer;
 use super::call::ARGUMENTS;
 use super::value::{Form, Owner, Val};
-use super::{Lowerer, state};
-use crate::analysis::{Block, BlockId, Boundary, Demand, Edge, End, Node, NodeId, ObjectId, Op};
-use crate::code::{EntryKind, Pc, UnaryOp, Width};
+use crate::abi::{ObjectId, state};
+use crate::analysis::{Block, BlockId, Boundary, Demand, Edge, End, Node, NodeId, Op};
+use crate::model::{EntryKind, Pc, UnaryOp, Width};
 
 impl Lowerer<'_, '_> {
     /// What the host calls an entry with.

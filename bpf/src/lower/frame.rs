@@ -8,11 +8,11 @@ use stillpoint_mem::Fallible;
 use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;
-use super::plan::GAP;
-use super::state::{self, ADDRESS_RING, HEAD_SIZE};
 use super::value::{Owner, STATE, Val};
-use crate::analysis::{FRAME_ALIGN, NodeId, ObjectId, ones};
-use crate::code::FRAME_SIZE;
+use crate::abi::state::{ADDRESS_RING, HEAD_SIZE};
+use crate::abi::{FRAME_ALIGN, GAP, ObjectId, state};
+use crate::analysis::{NodeId, ones};
+use crate::model::FRAME_SIZE;
 
 /// What a frame takes of the ring of addresses, however much of it is cut.
 const STRIDE: i64 = FRAME_SIZE as i64 + GAP as i64;

@@ -6,20 +6,8 @@ use stillpoint_mem::Fallible;
 use stillpoint_runtime::heap::Emitter;
 
 use super::call::ARGUMENTS;
-use super::state::{self, Request};
-
-/// The addresses of what runs compiled programs offers them.
-#[derive(Clone, Copy)]
-pub struct Services {
-    /// Takes the state and five bits, serves its request, and returns bits and an owner.
-    pub bridge: usize,
-    /// Takes two owners and bits, and returns the owner that is nearer to those.
-    pub nearer: usize,
-    /// `memmove`, `memset` and `memcmp` on machine addresses. The last returns -1, 0 or 1.
-    pub copy: usize,
-    pub fill: usize,
-    pub compare: usize,
-}
+use crate::abi::state::Request;
+use crate::abi::{Services, state};
 
 pub struct Imports {
     services: Services,

@@ -8,9 +8,10 @@ use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;
 use super::recent::Settled;
-use super::state::{self, HEAD_SIZE, LENT};
 use super::value::{Owner, STATE, Val};
-use crate::analysis::{MAX_LOAN, ObjectId, Shape};
+use crate::abi::state::{HEAD_SIZE, LENT};
+use crate::abi::{ObjectId, state};
+use crate::analysis::{MAX_LOAN, Shape};
 
 /// Some bytes that the program may access.
 pub struct Spot {

@@ -8,10 +8,11 @@ use stillpoint_mem::Fallible;
 
 use super::Lowerer;
 use super::locate::{Address, Spot};
-use super::state::{self, LENT};
 use super::value::{Owner, Val};
-use crate::analysis::{CONTEXT_POINTERS, Demand, NodeId, ObjectId, Range, Words};
-use crate::code::{AluOp, AtomicOp, Size, Width};
+use crate::abi::state::LENT;
+use crate::abi::{CONTEXT_POINTERS, ObjectId, state};
+use crate::analysis::{Demand, NodeId, Range, Words};
+use crate::model::{AluOp, AtomicOp, Size, Width};
 
 impl Lowerer<'_, '_> {
     fn check_input(

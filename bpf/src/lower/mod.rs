@@ -1,6 +1,6 @@
 //! Lowers managed eBPF to IR.
 //!
-//! It needs an [`Analysis`], with or without facts. It guarantees the rules of `engine`: each check
+//! It needs an [`Analysis`], with or without facts. It guarantees the rules of `model::value`: each check
 //! that the facts do not make needless is a guard, and each instruction's source place is its `Pc`.
 //! It walks the analysis' SSA graph once, in order, and gives each node the cheapest form that its
 //! facts and its demand allow.
@@ -16,26 +16,32 @@ mod frame;
 mod imports;
 mod locate;
 mod memory;
-pub mod plan;
+mod plan;
 mod polls;
 mod recent;
-pub mod state;
 mod value;
 
 use core::fmt::Write;
 
-pub use imports::Services;
 use stillpoint_codegen::ir;
 use stillpoint_codegen::ir::{Builder, Declaration, Func, Gc, Module, Sig, Strategy, Type, Value};
 use stillpoint_mem::{Fallible, Id, Memory, Unique, Vec};
 
 use self::imports::Imports;
-use self::plan::Plan;
 use self::recent::Recent;
 use self::value::{Form, Val};
-use crate::analysis::{Analysis, BlockId, Boundary, Effort, NodeId, ObjectId, Settings};
-use crate::code::{Code, EntryKind, FunctionId, Static};
-use crate::{CompileOptions, ErrorKind, Tier};
+use crate::abi::{ObjectId, Plan, Services};
+use crate::analysis::{Analysis, BlockId, Boundary, NodeId, Settings};
+use crate::model::{Code, EntryKind, ErrorKind, FunctionId, Static};
+
+/// What the host's options come to.
+pub struct Choices {
+    pub analysis: Settings,
+    /// Whether the IR goes to the fast tier.
+    pub is_fast: bool,
+    pub has_polls: bool,
+    pub has_barriers: bool,
+}
 
 /// A program as IR, and what running it takes.
 pub struct Lowered<'a> {
@@ -111,18 +117,11 @@ enum Role {
 #[inline(never)]
 pub fn lower<'a>(
     code: &Code<'_>,
-    options: &CompileOptions<'_>,
+    options: &Choices,
     services: Services,
     memory: Memory<'a>,
 ) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
-    let effort = match options.tier {
-        _ if options.without_analysis => Effort::None,
-        Tier::Fast => Effort::Coarse,
-        _ => Effort::Precise,
-    };
-    let (checked, masked) = (!options.unchecked, options.masks());
-    let settings = Settings { effort, checked, masked, bare_loans: false };
-    let analysis = Analysis::new(code, settings, memory)?;
+    let analysis = Analysis::new(code, options.analysis, memory)?;
     let mut lowered = Lowered::empty(memory)?;
     lowered.plan.place(&analysis)?;
     lowered.analysed = analysis.is_solved();
@@ -158,7 +157,7 @@ impl<'a> Lowered<'a> {
     fn settle(
         &mut self,
         analysis: &Analysis<'_>,
-        options: &CompileOptions<'_>,
+        options: &Choices,
         services: Services,
         memory: Memory<'a>,
     ) -> Result<(), ErrorKind> {
@@ -173,7 +172,7 @@ impl<'a> Lowered<'a> {
         };
         let exposed = analysis.objects().all.values().iter().map(|object| object.exposed);
         tables.observed.objects.extend(exposed)?;
-        if options.tier == Tier::Opt && analysis.is_solved() {
+        if !options.is_fast && analysis.is_solved() {
             self.plan.drop_addresses(|_| true);
         }
         loop {
@@ -191,7 +190,7 @@ impl<'a> Lowered<'a> {
     fn fill(
         &mut self,
         analysis: &Analysis<'_>,
-        options: &CompileOptions<'_>,
+        options: &Choices,
         tables: &mut Tables<'a>,
     ) -> Result<(), ErrorKind> {
         self.checks = 0;
@@ -200,7 +199,7 @@ impl<'a> Lowered<'a> {
         tables.funcs.clear();
         tables.unpolled.fill(0);
         let mut strategy = Strategy::default();
-        (strategy.back_edge_polls, strategy.return_polls) = [!options.without_polls; 2].into();
+        (strategy.back_edge_polls, strategy.return_polls) = [options.has_polls; 2].into();
         // A word that holds a reference is only ever loaded as one.
         strategy.encoded_references = false;
         let (code, gc) = (analysis.code, self.module.add_strategy(strategy)?);
@@ -262,7 +261,7 @@ impl<'a> Lowered<'a> {
     fn build(
         &mut self,
         analysis: &Analysis<'_>,
-        options: &CompileOptions<'_>,
+        options: &Choices,
         tables: &mut Tables<'a>,
         func: Func,
         function: FunctionId,
@@ -284,8 +283,8 @@ impl<'a> Lowered<'a> {
             header: None,
             fresh: None,
             recent: Recent::default(),
-            is_fast: options.tier == Tier::Fast,
-            has_barriers: !options.without_barriers,
+            is_fast: options.is_fast,
+            has_barriers: options.has_barriers,
             checks: 0,
         };
         match role {

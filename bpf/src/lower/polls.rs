@@ -8,7 +8,7 @@ use stillpoint_mem::{Fallible, Id};
 
 use super::Lowerer;
 use crate::analysis::{BlockId, End, Op};
-use crate::code::{Callee, Pc};
+use crate::model::{Callee, Pc};
 
 /// About how many machine instructions a path may take without a poll.
 const BOUND: u32 = 1 << 18;

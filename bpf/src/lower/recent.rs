@@ -9,7 +9,8 @@ use stillpoint_codegen::ir::{Block, Value};
 use stillpoint_mem::{Fallible, Id};
 
 use super::Lowerer;
-use crate::analysis::{NodeId, ObjectId};
+use crate::abi::ObjectId;
+use crate::analysis::NodeId;
 
 /// Something about an entry loan, which stays the same during a call.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -13,9 +13,10 @@ use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;
 use super::recent::Settled;
-use super::state::{self, HEAD_SIZE};
-use crate::analysis::{Analysis, Demand, NodeId, ObjectId};
-use crate::code::NULL_PAGE;
+use crate::abi::state::HEAD_SIZE;
+use crate::abi::{ObjectId, state};
+use crate::analysis::{Analysis, Demand, NodeId};
+use crate::model::NULL_PAGE;
 
 /// Headers and descriptors, and the rest of the state.
 pub const HEADERS: AliasClass = AliasClass::FIRST_FREE;

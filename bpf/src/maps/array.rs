@@ -4,10 +4,11 @@ use core::ptr::NonNull;
 
 use stillpoint_mem::Fallible;
 
+use super::MapError;
 use super::quota::Quota;
 use super::update::{Failure, Update};
 use super::values::{ValueLayout, Values};
-use super::{MapDefinition, MapError};
+use crate::model::MapDefinition;
 
 pub struct Array<'a> {
     values: Values<'a>,

@@ -6,11 +6,10 @@ use core::ptr::NonNull;
 
 use stillpoint_mem::{Fallible, Id, Packed, define_id};
 
-use super::MapDefinition;
 use super::quota::{Quota, Vec};
 use super::update::Update;
 use super::values::{ValueLayout, Values};
-use crate::cancel::Cancelled;
+use crate::model::{Cancelled, MapDefinition};
 
 /// The bytes that a chunk aims for.
 const CHUNK_BYTES: usize = 16 << 10;

@@ -9,13 +9,12 @@ use core::ptr::NonNull;
 
 use stillpoint_mem::Fallible;
 
+use super::MapError;
 use super::entries::{Entries, EntryId, List};
 use super::index::Index;
 use super::quota::Quota;
 use super::update::{Failure, Update};
-use super::{MapDefinition, MapError, MapType};
-use crate::Limits;
-use crate::cancel::STEP;
+use crate::model::{Limits, MapDefinition, MapType, STEP};
 
 /// A map keeps `max_entries` retired entries, and at least this many, as far as they fit in the
 /// bytes below. It always keeps one.

@@ -130,7 +130,7 @@ mod tests {
 
     use super::super::update::Update;
     use super::*;
-    use crate::{Limits, MapDefinition, MapType};
+    use crate::model::{Limits, MapDefinition, MapType};
 
     const ENTRIES: u32 = 512;
 

@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use stillpoint_mem::OutOfMemory;
 
-use super::MapDefinition;
+use crate::model::MapDefinition;
 
 /// Why a map was not changed. A program gets Linux's error number, negated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 mod array;
-mod definition;
 mod entries;
 mod hash;
 mod index;
@@ -17,7 +16,6 @@ mod values;
 
 use core::ptr::NonNull;
 
-pub use definition::{MapDefinition, MapType};
 pub use interface::{Map, MapError, MapView, UpdateMode};
 
 use stillpoint_mem::{Fallible, Memory, Unique, Vec};
@@ -25,18 +23,10 @@ use stillpoint_mem::{Fallible, Memory, Unique, Vec};
 use self::quota::Quota;
 use self::slot::{Slot, Store};
 use self::update::{Failure, Update};
-use crate::cancel::{Cancelled, Signal};
-use crate::code::{Code, Helper, Parameter, Returns};
-use crate::engine::{Guest, Value};
-use crate::fault::{FaultKind, Trap};
-use crate::{ErrorKind, Limits};
-
-const FIRST_NUMBER: u64 = 0x4d41_0000;
-
-/// What a program passes for the map at `index`.
-pub(crate) fn number_of(index: u32) -> u64 {
-    FIRST_NUMBER + u64::from(index)
-}
+use crate::model::{
+    Cancelled, Code, ErrorKind, FIRST_MAP_NUMBER, FaultKind, Guest, Helper, Limits, Parameter,
+    Returns, Signal, Trap, Value,
+};
 
 /// A map helper, by its number.
 #[derive(Clone, Copy)]
@@ -112,7 +102,7 @@ impl<'a> Maps<'a> {
         guest: &mut dyn Guest,
         signal: &Signal,
     ) -> Result<Value, Trap> {
-        let slot = self.slots.get_mut(map.bits.wrapping_sub(FIRST_NUMBER) as usize);
+        let slot = self.slots.get_mut(map.bits.wrapping_sub(FIRST_MAP_NUMBER) as usize);
         let slot = slot.filter(|slot| slot.is_used).ok_or(FaultKind::of_stray_pointer(map.bits))?;
         let (definition, key) = (slot.definition, read(guest, key, slot.definition.key_size)?);
         if let Operation::Lookup = operation {

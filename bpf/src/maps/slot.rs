@@ -9,8 +9,8 @@ use super::hash::Hash;
 use super::interface::HostAccess;
 use super::quota::{Quota, Vec};
 use super::update::{Failure, Update};
-use super::{Map, MapDefinition, MapError};
-use crate::Limits;
+use super::{Map, MapError};
+use crate::model::{Limits, MapDefinition};
 
 pub enum Store<'a> {
     /// A built-in map that no code uses and the host has not written, or one of another type that

@@ -6,7 +6,7 @@ use stillpoint_mem::OutOfMemory;
 
 use super::quota::Vec;
 use super::{MapError, UpdateMode};
-use crate::cancel::{Cancelled, STEP, Signal};
+use crate::model::{Cancelled, STEP, Signal};
 
 /// `BPF_F_LOCK`, which goes with any [`UpdateMode`].
 const LOCK: u64 = 4;

@@ -5,10 +5,9 @@ use core::ptr::NonNull;
 
 use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
 
-use super::MapDefinition;
 use super::quota::Quota;
 use super::update::Update;
-use crate::cancel::Cancelled;
+use crate::model::{Cancelled, MapDefinition};
 
 /// The widest atomic on a value needs this alignment.
 const ALIGN: usize = 8;

@@ -12,7 +12,7 @@ use super::Effort;
 use super::flow::{Flow, arity};
 use super::graph::{Block, BlockId, Body, Boundary, Edge, End, Graph, NodeId, Op};
 use super::slots::{self, LENGTH, Slots, Variables};
-use crate::code::{
+use crate::model::{
     AluOp, AtomicOp, Callee, Code, Condition, EntryKind, FunctionId, Inst, Operand, Pc, Reg, Size,
     UnaryOp, Width,
 };

@@ -9,7 +9,7 @@ use stillpoint_mem::{Fallible, Id};
 
 use super::Builder;
 use crate::analysis::graph::{NodeId, Op};
-use crate::code::{AluOp, Condition, Size, UnaryOp, Width};
+use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
 
 /// The longest chain of refinements, which bounds the work at a join.
 const REFINEMENTS: usize = 8;

@@ -1,0 +1,220 @@
+//! What compiled code expects to find behind the context register, and how it reports a fault.
+//!
+//! ```text
+//! r15 -> | State | element size of each object | functions and sections, each under a header |
+//! ```
+
+use core::mem::offset_of;
+
+use stillpoint_runtime::Thread;
+use stillpoint_runtime::heap::{Header, Heap};
+
+use super::ObjectId;
+use crate::model::ADDRESS_SKEW;
+
+/// The flags of a header.
+pub const READ_ONLY: u8 = 1;
+pub const LENT: u8 = 2;
+pub const FUNCTION: u8 = 4;
+
+/// The virtual addresses of functions and sections start here.
+pub const FIRST_STATIC_ADDRESS: u64 = 1 << 40 | ADDRESS_SKEW;
+/// Frames and loans take their addresses in turn from a ring that starts here, and is as long. It
+/// ends below the heap's addresses, so all of them fit in 48 bits as C programs may assume.
+pub const ADDRESS_RING: u64 = 1 << 42;
+
+/// The two words under every owner.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Head {
+    pub address: u64,
+    pub header: u64,
+}
+
+pub const HEAD_SIZE: i32 = size_of::<Head>() as i32;
+const _: () = assert!(offset_of!(Head, address) as i32 - HEAD_SIZE == Header::ADDRESS_OFFSET);
+const _: () = assert!(offset_of!(Head, header) as i32 - HEAD_SIZE == Header::SIZE_OFFSET);
+
+/// What the owner of lent memory points at.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Loan {
+    pub data: usize,
+    pub len: u64,
+    /// The owner of the words of an XDP context that point into the packet. Else null.
+    pub packet: usize,
+}
+
+// Code that does not know whether an owner is lent reads either struct with the same loads.
+const _: () = assert!(offset_of!(Loan, len) == offset_of!(Head, header));
+
+/// The descriptor of a loan that is not in the heap.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Descriptor {
+    pub head: Head,
+    pub loan: Loan,
+}
+
+/// The memory, the packet or the XDP context of the running call.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct EntryLoan {
+    /// Its owner, or a copy of that if it is in the heap.
+    pub descriptor: Descriptor,
+    /// How many offsets an access of 2, 4 and 8 bytes may have.
+    pub limits: [u64; 3],
+}
+
+/// The references that an instance keeps for compiled code. They are roots.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Owners {
+    /// Those of the arguments of a request. Compiled code stores the ones that are not null.
+    pub arguments: [usize; 5],
+    /// Those of the entry loans.
+    pub entry: [usize; 3],
+}
+
+#[repr(C)]
+pub struct State<'a> {
+    pub thread: Thread,
+    /// The memory, the packet and the context, by their [`ObjectId`].
+    pub entry: [EntryLoan; 3],
+    /// The next free position in the ring of addresses.
+    pub ring: u64,
+    /// Stands in for a null owner, with address 0 and size 0.
+    pub nobody: Descriptor,
+    pub owners: Owners,
+    /// The [`Request`] that a call of the bridge makes, and the bits that a `callx` called.
+    pub request: u64,
+    pub target: u64,
+    /// The address of what the bridge needs from the running call.
+    pub run: usize,
+    pub heap: Heap<'a>,
+}
+
+pub const RING: i32 = offset_of!(State<'_>, ring) as i32;
+pub const NOBODY: i32 = offset_of!(State<'_>, nobody.loan) as i32;
+pub const ARGUMENT_OWNERS: i32 = offset_of!(State<'_>, owners.arguments) as i32;
+pub const ENTRY_OWNERS: i32 = offset_of!(State<'_>, owners.entry) as i32;
+pub const REQUEST: i32 = offset_of!(State<'_>, request) as i32;
+pub const TARGET: i32 = offset_of!(State<'_>, target) as i32;
+pub const HEAP: i32 = offset_of!(State<'_>, heap) as i32;
+/// A `u32` for each object, which is 0 unless it is a site with a constant element size.
+pub const ELEMENT_SIZES: i32 = size_of::<State<'_>>() as i32;
+
+pub const LOAN_DATA: i32 = offset_of!(Loan, data) as i32;
+pub const LOAN_LEN: i32 = offset_of!(Loan, len) as i32;
+pub const LOAN_PACKET: i32 = offset_of!(Loan, packet) as i32;
+/// From the owner of an entry loan.
+pub const LOAN_LIMITS: i32 =
+    (offset_of!(EntryLoan, limits) - offset_of!(EntryLoan, descriptor.loan)) as i32;
+
+/// The offset of the owner of the entry loan with this index.
+pub const fn entry_loan(index: usize) -> u64 {
+    let first = offset_of!(State<'_>, entry) + offset_of!(EntryLoan, descriptor.loan);
+    (first + index * size_of::<EntryLoan>()) as u64
+}
+
+pub fn is_entry_loan(object: ObjectId) -> bool {
+    object <= ObjectId::CONTEXT
+}
+
+/// The addresses of what runs compiled programs offers them.
+#[derive(Clone, Copy)]
+pub struct Services {
+    /// Takes the state and five bits, serves its request, and returns bits and an owner.
+    pub bridge: usize,
+    /// Takes two owners and bits, and returns the owner that is nearer to those.
+    pub nearer: usize,
+    /// `memmove`, `memset` and `memcmp` on machine addresses. The last returns -1, 0 or 1.
+    pub copy: usize,
+    pub fill: usize,
+    pub compare: usize,
+}
+
+/// What compiled code asks of the bridge. The numbers from `Helper` on are the helpers'.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Length,
+    Room,
+    Copy,
+    Fill,
+    Compare,
+    /// The helper whose number is `State::target`.
+    Numbered,
+    Helper,
+}
+
+impl Request {
+    pub fn decode(number: u64) -> Request {
+        use Request::*;
+        *[Length, Room, Copy, Fill, Compare, Numbered].get(number as usize).unwrap_or(&Helper)
+    }
+}
+
+/// The kinds of the guards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    /// The detail is the bits.
+    Owner = 1,
+    /// The details are the offset and the owner, or else the bits and null.
+    Bounds,
+    /// The same.
+    Writable,
+    /// The size of an allocation overflows.
+    Size,
+}
+
+impl Guard {
+    pub fn decode(kind: u16) -> Option<Guard> {
+        use Guard::*;
+        [Owner, Bounds, Writable, Size].into_iter().find(|&guard| guard as u16 == kind)
+    }
+}
+
+/// How a guard's detail names an owner. Each way costs nothing until the guard fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Naming {
+    Reference,
+    /// The address of its [`Head`].
+    Head,
+    /// The [`ObjectId`] of one that is in the state.
+    Id,
+}
+
+/// The site of a guard: the access that it protects. That is at `(first detail << shift) + offset`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub offset: i32,
+    pub shift: u8,
+    pub width: u8,
+    pub naming: Naming,
+}
+
+impl Site {
+    /// The largest fields that fit.
+    pub const MAX_OFFSET: i64 = (1 << 19) - 1;
+    pub const MAX_SHIFT: i64 = 7;
+    pub const MAX_WIDTH: u32 = 127;
+
+    /// For a guard that names no owner.
+    pub fn at(offset: i16) -> Site {
+        Site { offset: offset.into(), shift: 0, width: 0, naming: Naming::Reference }
+    }
+
+    pub fn encode(self) -> u32 {
+        let (shift, width) = (u32::from(self.shift), u32::from(self.width));
+        (self.offset as u32) << 12 | shift << 9 | width << 2 | self.naming as u32
+    }
+
+    pub fn decode(site: u32) -> Site {
+        Site {
+            offset: site as i32 >> 12,
+            shift: (site >> 9) as u8 & Self::MAX_SHIFT as u8,
+            width: (site >> 2 & Self::MAX_WIDTH) as u8,
+            naming: [Naming::Reference, Naming::Head, Naming::Id, Naming::Id][site as usize & 3],
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Faults in the terms of the program's source.
+
+use core::fmt::{self, Formatter};
+
+use crate::model::{Access, Code, Fault, FaultKind, Origin, Pc, Printable};
+
+/// An instruction's place in the input. What the input does not say is empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Location<'p> {
+    /// The function's name.
+    pub function: &'p str,
+    /// The instruction's number in its section, counted in 8-byte slots from 0.
+    pub instruction: u32,
+    /// The C file, as clang was given it.
+    pub file: &'p str,
+    /// The line of C or assembly, counted from 1.
+    pub line: Option<u32>,
+    /// The text of that line.
+    pub source: &'p str,
+}
+
+/// `None` if `pc` is from another program's fault.
+pub(crate) fn locate<'p>(code: &'p Code, pc: Pc) -> Option<Location<'p>> {
+    let function = code.functions.get(code.function_at(pc))?;
+    let line = code.line_at(pc);
+    Some(Location {
+        function: code.text(function.name),
+        instruction: function.origin + (pc.0 - function.start.0),
+        file: line.map_or("", |line| code.text(line.file)),
+        line: line.map(|line| line.number),
+        source: line.map_or("", |line| code.text(line.source).trim()),
+    })
+}
+
+impl fmt::Display for Location<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match (self.file, self.line) {
+            (_, None) => write!(f, "instruction {}", self.instruction)?,
+            ("", Some(line)) => write!(f, "line {line}")?,
+            (file, Some(line)) => write!(f, "{}:{line}", Printable(file))?,
+        }
+        if !self.function.is_empty() {
+            write!(f, " in {}", Printable(self.function))?;
+        }
+        if self.source.is_empty() { Ok(()) } else { write!(f, ": {}", Printable(self.source)) }
+    }
+}
+
+pub(crate) struct Explanation<'e, 'a> {
+    pub code: &'e Code<'a>,
+    pub fault: &'e Fault,
+}
+
+impl fmt::Display for Explanation<'_, '_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.fault)?;
+        self.backtrace(f)?;
+        match (self.fault.trap.access, self.fault.kind()) {
+            (Some(access), _) => self.object(access, f),
+            (_, FaultKind::BadPointer) => f.write_str(
+                "\n  note: only a pointer that came from an object can access it, and only one to \
+                 a function can be called",
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Explanation<'_, '_> {
+    /// Recursion is printed as one line and a count.
+    fn backtrace(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let frames = self.fault.frames();
+        let mut verb = "at";
+        for run in frames.chunk_by(|a, b| a == b) {
+            let Some(location) = locate(self.code, run[0]) else { continue };
+            write!(f, "\n  {verb} {location}")?;
+            if run.len() > 1 {
+                write!(f, " ({} times)", run.len())?;
+            }
+            verb = "called from";
+        }
+        match self.fault.depth() as usize - frames.len() {
+            0 => Ok(()),
+            more => write!(f, "\n  and {more} more calls"),
+        }
+    }
+
+    fn object(&self, access: Access, f: &mut Formatter<'_>) -> fmt::Result {
+        let code = self.code;
+        let name = |text: Option<_>| Printable(text.map_or("", |text| code.text(text)));
+        f.write_str("\n  the object ")?;
+        match access.origin {
+            Origin::Allocation(pc) => match locate(code, pc) {
+                Some(location) => write!(f, "was allocated at {location}"),
+                None => f.write_str("is on the heap"),
+            },
+            Origin::HostAllocation => f.write_str("was allocated by the host"),
+            Origin::Frame => f.write_str("is a function's frame"),
+            Origin::Data(id) => {
+                write!(f, "is the section {}", name(code.data.get(id).map(|d| d.name)))
+            }
+            Origin::Function(id) => {
+                write!(f, "is the function {}", name(code.functions.get(id).map(|f| f.name)))
+            }
+            Origin::Loan if access.object_size == 0 => {
+                f.write_str("was lent by the host: it is empty, or its call has ended")
+            }
+            Origin::Loan => f.write_str("was lent by the host"),
+        }
+    }
+}

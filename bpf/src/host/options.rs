@@ -1,0 +1,175 @@
+//! What a host chooses for a compile.
+
+use core::sync::atomic::AtomicBool;
+
+use stillpoint_codegen::x64::{Target, Thunks};
+use stillpoint_codegen::{self as codegen, Tier, Verify};
+
+use crate::analysis::{Effort, Settings};
+use crate::lower::Choices;
+use crate::model::ErrorKind;
+
+/// How to compile. The default is the optimising tier with every check, each masked against
+/// speculation.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::{MappedCode, System};
+/// # let image = Image::from_assembly("exit", &System)?;
+/// # let (program, secret) = (Program::new(&image, &Helpers::<()>::new(&System))?, 7);
+/// let options = CompileOptions::new().tier(Tier::Fast).target(Target::native().hardened(secret));
+/// assert!(program.compile(&options, &MappedCode)?.machine_code().is_some());
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct CompileOptions<'c> {
+    pub(crate) tier: Tier,
+    pub(crate) unchecked: bool,
+    trusted: bool,
+    pub(crate) target: Target,
+    /// Those that the host has vouched for.
+    host_thunks: Option<Thunks>,
+    pub(crate) without_analysis: bool,
+    pub(crate) without_barriers: bool,
+    pub(crate) without_polls: bool,
+    without_tail_merging: bool,
+    without_scheduling: bool,
+    pub(crate) cancel: Option<&'c AtomicBool>,
+    pub(crate) memory: Option<usize>,
+}
+
+impl<'c> CompileOptions<'c> {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Chooses the compiler.
+    pub fn tier(self, tier: Tier) -> Self {
+        CompileOptions { tier, ..self }
+    }
+
+    /// Chooses the processor's features and the hardening. The default suits any x86-64 kernel.
+    ///
+    /// Code will jump to the addresses in a [`Thunks::Host`], so a compile refuses one that comes
+    /// from here and not from [`host_thunks`](Self::host_thunks).
+    pub fn target(self, mut target: Target) -> Self {
+        target.thunks = self.host_thunks.unwrap_or(target.thunks);
+        CompileOptions { target, ..self }
+    }
+
+    /// Sends indirect calls and returns through the host's thunks, whatever the target says. They
+    /// must be within 2 GiB of the code memory.
+    ///
+    /// # Safety
+    /// For as long as the code is run, `indirect` is the address of code that jumps to `r11`, and
+    /// `ret` that of code that returns. Neither changes anything else but the flags.
+    #[allow(unsafe_code)]
+    pub unsafe fn host_thunks(self, indirect: usize, ret: usize) -> Self {
+        let thunks = Thunks::Host { indirect: indirect as u64, ret: ret as u64 };
+        CompileOptions { host_thunks: Some(thunks), ..self }.target(self.target)
+    }
+
+    /// Leaves out the masks that keep a mispredicted branch from reading out of bounds, for a host
+    /// that trusts its programs. The memory checks stay, and so do the defences that the target names.
+    pub fn trusted(self) -> Self {
+        CompileOptions { trusted: true, ..self }
+    }
+
+    /// Leaves out the memory checks, for a host that has a verifier of its own.
+    ///
+    /// # Safety
+    /// The program never does what would be a memory fault with the checks in. Each string or
+    /// address that it prints is null, or can be read to its end.
+    #[allow(unsafe_code)]
+    pub unsafe fn unchecked(self) -> Self {
+        CompileOptions { unchecked: true, ..self }
+    }
+
+    /// Ends the compile with [`ErrorKind::Cancelled`](crate::ErrorKind) soon after `flag` is set.
+    pub fn cancelled_by(self, flag: &'c AtomicBool) -> Self {
+        CompileOptions { cancel: Some(flag), ..self }
+    }
+
+    /// The most memory that the compile may work with at a time. The default is
+    /// [`DEFAULT_COMPILE_MEMORY`](crate::limits::DEFAULT_COMPILE_MEMORY). A program that needs more gives
+    /// [`ErrorKind::CompileMemory`](crate::ErrorKind).
+    pub fn memory(self, bytes: usize) -> Self {
+        CompileOptions { memory: Some(bytes), ..self }
+    }
+
+    /// Keeps every check and every owner, so that tests can tell what the analysis changes.
+    #[doc(hidden)]
+    pub fn without_analysis(self) -> Self {
+        CompileOptions { without_analysis: true, ..self }
+    }
+
+    /// Leaves out the write barriers, so that tests can show that stress finds one missing.
+    ///
+    /// # Safety
+    /// Every instance has a [`Limits::gc_stress`] of 1.
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    pub unsafe fn without_barriers(self) -> Self {
+        CompileOptions { without_barriers: true, ..self }
+    }
+
+    /// Leaves the polls out of loops, to measure their cost. Such a loop cannot be cancelled.
+    #[doc(hidden)]
+    pub fn without_polls(self) -> Self {
+        CompileOptions { without_polls: true, ..self }
+    }
+
+    /// Turns tail merging off, to measure its gain.
+    #[doc(hidden)]
+    pub fn without_tail_merging(self) -> Self {
+        CompileOptions { without_tail_merging: true, ..self }
+    }
+
+    /// Turns scheduling off, to measure its gain.
+    #[doc(hidden)]
+    pub fn without_scheduling(self) -> Self {
+        CompileOptions { without_scheduling: true, ..self }
+    }
+
+    pub(crate) fn lowering(&self) -> Choices {
+        let (is_fast, checked) = (self.tier == Tier::Fast, !self.unchecked);
+        let effort = match is_fast {
+            _ if self.without_analysis => Effort::None,
+            true => Effort::Coarse,
+            false => Effort::Precise,
+        };
+        let masked = checked && (!self.trusted || self.target.index_masking);
+        let analysis = Settings { effort, checked, masked, bare_loans: false };
+        let (has_polls, has_barriers) = (!self.without_polls, !self.without_barriers);
+        Choices { analysis, is_fast, has_polls, has_barriers }
+    }
+
+    /// The target of the back end. The IR's own instructions do the masking.
+    pub(crate) fn codegen_target(&self) -> Target {
+        let mut target = self.target;
+        target.index_masking = false;
+        target
+    }
+
+    pub(crate) fn codegen(&self) -> codegen::Options {
+        let mut options = codegen::Options::new(self.tier);
+        options.merge_tails = !self.without_tail_merging;
+        options.schedule = !self.without_scheduling;
+        // The IR is our own, so only a debug build verifies it.
+        if !cfg!(debug_assertions) {
+            options.verify = Verify::Never;
+        }
+        options
+    }
+
+    pub(crate) fn check_thunks(&self) -> Result<(), ErrorKind> {
+        match (self.target.thunks, self.host_thunks) {
+            (Thunks::Host { .. }, None) => Err(ErrorKind::Unsupported(
+                "the host's thunks need its promise: give them to `CompileOptions::host_thunks`",
+            )),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! A linked program, interpreted or compiled.
+
+use core::fmt;
+
+use stillpoint_mem::{Shared, Vec};
+
+use super::explain::Explanation;
+use super::helpers::Implementation;
+use super::{Helpers, Location, explain};
+use crate::load::image::Image;
+use crate::load::link;
+use crate::maps::Operation;
+use crate::model::{Code, EntryKind, Error, Fault, Inst, MapDefinition};
+use crate::run::native::Compiled;
+
+/// What runs when a program calls a helper.
+pub(crate) enum Binding<'a, C> {
+    Host(Implementation<'a, C>),
+    Map(Operation),
+}
+
+/// One of a program's entries. It is good for that program, its clones and its compiled forms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Entry(pub(crate) usize);
+
+/// Validated code with its helpers, from which any number of [`Instance`](crate::Instance)s are
+/// made. It is interpreted unless it came from [`compile`](Self::compile). A clone shares it.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::{MappedCode, System};
+/// let image = Image::from_assembly("one: mov %r0, 1\nexit\ntwo: mov %r0, 2\nexit", &System)?;
+/// let program = Program::with_entries(&image, &Helpers::new(&System), &["one", "two"])?;
+/// let program = program.compile(&CompileOptions::new(), &MappedCode)?;
+/// let mut instance = Instance::new(&program, (), &Limits::new())?;
+/// assert_eq!(instance.call(program.entry("two").unwrap(), &mut []), Ok(2));
+/// # Ok::<(), Error>(())
+/// ```
+pub struct Program<'a, C = ()> {
+    pub(crate) code: Shared<'a, Code<'a>>,
+    /// By `HelperId`.
+    pub(crate) bindings: Shared<'a, Vec<'a, Binding<'a, C>>>,
+    pub(crate) compiled: Option<Shared<'a, Compiled<'a>>>,
+}
+
+impl<'a, C: 'a> Program<'a, C> {
+    /// Links the function `entry`, or else the image's only program, with what it uses.
+    pub fn new(image: &Image, helpers: &Helpers<'a, C>) -> Result<Self, Error> {
+        Self::with_entries(image, helpers, &[])
+    }
+
+    /// Links the functions that `entries` names, which share an instance's globals, heap and maps.
+    /// With none it is [`new`](Self::new).
+    pub fn with_entries(
+        image: &Image,
+        helpers: &Helpers<'a, C>,
+        entries: &[&str],
+    ) -> Result<Self, Error> {
+        let memory = helpers.memory();
+        let (mut code, mut bindings) = (Code::new(memory), Vec::new(memory));
+        for helper in &helpers.registered {
+            code.helpers.push(helper.signature)?;
+            bindings.push(Binding::Host(helper.implementation.clone()))?;
+        }
+        for operation in Operation::ALL {
+            if !image.maps.is_empty() && code.helper_numbered(operation as u64).is_none() {
+                code.helpers.push(operation.signature())?;
+                bindings.push(Binding::Map(operation))?;
+            }
+        }
+        link::link(image, helpers, entries, &mut code)?;
+        let (code, bindings) = (Shared::new(code, memory)?, Shared::new(bindings, memory)?);
+        Ok(Program { code, bindings, compiled: None })
+    }
+
+    /// The entries in the order in which they were named, with their names and kinds.
+    pub fn entries(&self) -> impl Iterator<Item = (Entry, &str, EntryKind)> {
+        self.code.entries.iter().enumerate().map(|(index, entry)| {
+            let name = Some(self.code.text(entry.name)).filter(|name| !name.is_empty());
+            (Entry(index), name.unwrap_or("entry"), entry.kind)
+        })
+    }
+
+    /// The entry `name`.
+    pub fn entry(&self, name: &str) -> Option<Entry> {
+        self.entries().find(|(_, known, _)| *known == name).map(|(entry, ..)| entry)
+    }
+
+    /// The maps that the image declares.
+    pub fn maps(&self) -> impl Iterator<Item = (&str, MapDefinition)> {
+        self.code.maps.iter().map(|&(name, definition)| (self.code.text(name), definition))
+    }
+
+    /// The instructions of the functions that the entries reach, where `lddw` is one.
+    pub fn instructions(&self) -> usize {
+        self.code.insts.values().iter().filter(|inst| **inst != Inst::Continuation).count()
+    }
+
+    /// Where a run of this program faulted, and then the calls that led there. It ends after the
+    /// innermost 16.
+    pub fn backtrace(&self, fault: &Fault) -> impl Iterator<Item = Location<'_>> {
+        fault.frames().iter().filter_map(|&pc| explain::locate(&self.code, pc))
+    }
+
+    /// A fault of this program for a person to read: its kind, the object and where that came
+    /// from, and the backtrace with source lines.
+    pub fn explain<'e>(&'e self, fault: &'e Fault) -> impl fmt::Display + use<'e, 'a, C> {
+        Explanation { code: &self.code, fault }
+    }
+}
+
+impl<C> Clone for Program<'_, C> {
+    fn clone(&self) -> Self {
+        let Program { code, bindings, compiled } = self;
+        Program { code: code.clone(), bindings: bindings.clone(), compiled: compiled.clone() }
+    }
+}
+
+impl<C> fmt::Debug for Program<'_, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Program")
+            .field("compiled", &self.compiled.is_some())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,236 @@
+//! The host's checked view of an instance's memory.
+//!
+//! An engine's owners mean something only until the helper returns, and the analysis relies on
+//! the host keeping no argument that it declared a mere `Ptr`. The types keep pointers and objects
+//! apart, and a stamp turns a value from an earlier scope into a fault.
+
+use core::fmt;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use crate::model::{FaultKind, Guest, STEP, Signal, Trap, Value};
+
+/// Names one scope of one instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    instance: u64,
+    scope: u64,
+}
+
+impl Stamp {
+    pub fn for_new_instance() -> Stamp {
+        // No instance is number 0, so a handle that C has zeroed is nobody's.
+        static INSTANCES: AtomicU64 = AtomicU64::new(1);
+        Stamp { instance: INSTANCES.fetch_add(1, Ordering::Relaxed), scope: 0 }
+    }
+}
+
+/// A program's pointer, through which a helper may read and write bytes until it returns.
+#[derive(Clone, Copy, Debug)]
+pub struct Ptr {
+    value: Value,
+    stamp: Stamp,
+}
+
+impl Ptr {
+    /// What the program sees: a virtual address, or a number if it is no pointer.
+    pub fn bits(self) -> u64 {
+        self.value.bits
+    }
+
+    /// The pointer `bytes` further on.
+    #[must_use]
+    pub fn skip(mut self, bytes: u64) -> Ptr {
+        self.value.bits = self.value.bits.saturating_add(bytes);
+        self
+    }
+}
+
+/// A program's value that the host may also store, return, and keep through a [`Handle`].
+///
+/// It follows its object if that moves, and is good until its [`Scope`] ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Object(Ptr);
+
+impl Object {
+    /// What the program sees: a virtual address, or a number if it is no pointer.
+    pub fn bits(self) -> u64 {
+        self.0.bits()
+    }
+
+    /// The pointer `bytes` further on.
+    #[must_use]
+    pub fn skip(self, bytes: u64) -> Object {
+        Object(self.0.skip(bytes))
+    }
+}
+
+impl From<Object> for Ptr {
+    fn from(object: Object) -> Ptr {
+        object.0
+    }
+}
+
+/// Memory of the host's that a helper can return. See [`Scope::lend`].
+#[derive(Clone, Copy, Debug)]
+pub struct Loan(pub(crate) Ptr);
+
+/// Keeps an [`Object`] alive across calls, until it is released or its instance is dropped.
+#[derive(Debug)]
+#[must_use = "the object lives until `Scope::release` gets its handle"]
+pub struct Handle {
+    instance: u64,
+    index: u32,
+}
+
+/// An instance's memory, inside a helper or between calls. Every access is checked as the
+/// program's own are, and a value or handle from elsewhere is a `bad pointer`.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::System;
+/// # let program = Program::new(&Image::from_assembly("exit", &System)?, &Helpers::new(&System))?;
+/// # let mut instance = Instance::new(&program, (), &Limits::new())?;
+/// let handle = instance.scope(|scope, _| {
+///     let object = scope.allocate(1, 5)?;
+///     scope.bytes_mut(object, 5)?.copy_from_slice(b"still");
+///     scope.hold(object)
+/// })?;
+/// instance.collect();
+/// instance.scope(|scope, _| {
+///     let object = scope.get(&handle)?;
+///     assert_eq!(scope.bytes(object, 5)?, b"still");
+///     assert_eq!(scope.bytes(object, 6).unwrap_err().kind(), FaultKind::OutOfBounds);
+///     scope.release(handle)
+/// })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Scope<'s> {
+    guest: &'s mut dyn Guest,
+    stamp: Stamp,
+    /// That of the run, inside a helper.
+    signal: Option<&'s Signal>,
+}
+
+impl<'s> Scope<'s> {
+    pub(crate) fn new(
+        guest: &'s mut dyn Guest,
+        last: &mut Stamp,
+        signal: Option<&'s Signal>,
+    ) -> Self {
+        last.scope += 1;
+        Scope { guest, stamp: *last, signal }
+    }
+
+    pub(crate) fn pointer(&self, value: Value) -> Ptr {
+        Ptr { value, stamp: self.stamp }
+    }
+
+    pub(crate) fn object(&self, value: Value) -> Object {
+        Object(self.pointer(value))
+    }
+
+    pub(crate) fn value(&self, pointer: impl Into<Ptr>) -> Result<Value, Trap> {
+        let Ptr { value, stamp } = pointer.into();
+        if stamp == self.stamp { Ok(value) } else { Err(FaultKind::BadPointer.into()) }
+    }
+
+    fn index(&self, handle: &Handle) -> Result<u32, Trap> {
+        let is_ours = handle.instance == self.stamp.instance;
+        if is_ours { Ok(handle.index) } else { Err(FaultKind::BadPointer.into()) }
+    }
+
+    /// The fault `timeout` if the run has been cancelled. A helper whose work the program chooses
+    /// calls this as it goes, and returns the error.
+    pub fn poll(&self) -> Result<(), Trap> {
+        Ok(self.signal.map_or(Ok(()), Signal::check)?)
+    }
+
+    /// A value that is no pointer, such as null.
+    pub fn number(&self, bits: u64) -> Object {
+        self.object(Value::number(bits))
+    }
+
+    /// The `len` bytes at `at`.
+    pub fn bytes(&mut self, at: impl Into<Ptr>, len: u64) -> Result<&[u8], Trap> {
+        let at = self.value(at)?;
+        if len == 0 { Ok(&[]) } else { self.guest.bytes(at, len) }
+    }
+
+    /// The `len` bytes at `at`, to write. Pointers that lie wholly in them become numbers.
+    pub fn bytes_mut(&mut self, at: impl Into<Ptr>, len: u64) -> Result<&mut [u8], Trap> {
+        let at = self.value(at)?;
+        if len == 0 { Ok(&mut []) } else { self.guest.bytes_mut(at, len) }
+    }
+
+    /// The bytes at `at` up to the first zero, or to the end of the object if it has none. It
+    /// [polls](Self::poll) as it searches.
+    pub fn c_string(&mut self, at: impl Into<Ptr>) -> Result<&[u8], Trap> {
+        let at = at.into();
+        let len = self.guest.remaining(self.value(at)?)?;
+        let signal = self.signal.unwrap_or(Signal::never());
+        let bytes = self.bytes(at, len as u64)?;
+        for (start, step) in (0..).step_by(STEP).zip(bytes.chunks(STEP)) {
+            signal.check()?;
+            if let Some(end) = step.iter().position(|&byte| byte == 0) {
+                return Ok(&bytes[..start + end]);
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// The pointer or number in the 8 bytes at `at`.
+    pub fn load(&mut self, at: Object) -> Result<Object, Trap> {
+        let value = self.guest.load(self.value(at)?)?;
+        Ok(self.object(value))
+    }
+
+    /// Stores a pointer or a number in the 8 bytes at `at`.
+    pub fn store(&mut self, at: Object, value: Object) -> Result<(), Trap> {
+        self.guest.store(self.value(at)?, self.value(value)?)
+    }
+
+    /// A new heap object of `count` zeroed elements of `size` bytes.
+    pub fn allocate(&mut self, size: u64, count: u64) -> Result<Object, Trap> {
+        let value = self.guest.allocate(size, count)?;
+        Ok(self.object(value))
+    }
+
+    /// Keeps `object` for later scopes.
+    pub fn hold(&mut self, object: Object) -> Result<Handle, Trap> {
+        Ok(Handle { instance: self.stamp.instance, index: self.guest.hold(self.value(object)?)? })
+    }
+
+    /// The object that `handle` keeps.
+    pub fn get(&mut self, handle: &Handle) -> Result<Object, Trap> {
+        let value = self.guest.held(self.index(handle)?)?;
+        Ok(self.object(value))
+    }
+
+    /// Lets go of an object.
+    pub fn release(&mut self, handle: Handle) -> Result<(), Trap> {
+        self.index(&handle).map(|index| self.guest.release(index))
+    }
+
+    /// Lends `memory` to the program until its entry returns. A pointer that it keeps for longer is
+    /// out of bounds. Outside a helper there is no call to lend to, which is a `bad pointer`.
+    ///
+    /// # Safety
+    /// Until the entry returns, the memory stays valid for reading, and for writing if it is
+    /// `writable`. No reference to it is in use while the program or a scope accesses it.
+    #[allow(unsafe_code)]
+    pub unsafe fn lend(&mut self, memory: NonNull<[u8]>, writable: bool) -> Result<Loan, Trap> {
+        if self.signal.is_none() {
+            return Err(FaultKind::BadPointer.into());
+        }
+        // SAFETY: the caller's promises are passed on.
+        let value = unsafe { self.guest.lend(memory, writable) }?;
+        Ok(Loan(self.pointer(value)))
+    }
+}
+
+impl fmt::Debug for Scope<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,41 @@
+//! The directive `.map name, type, key size, value size, entries`, with Linux's flags if any follow.
+
+use super::{Assembler, Cursor};
+use crate::load::image::Target;
+use crate::model::ErrorKind::Syntax;
+use crate::model::limits::MAX_MAPS;
+use crate::model::{Error, MapDefinition, MapType, within};
+
+const TYPES: &[(&str, MapType)] = &[
+    ("array", MapType::ARRAY),
+    ("hash", MapType::HASH),
+    ("lru_hash", MapType::LRU_HASH),
+    ("percpu_array", MapType::PERCPU_ARRAY),
+    ("percpu_hash", MapType::PERCPU_HASH),
+    ("lru_percpu_hash", MapType::LRU_PERCPU_HASH),
+];
+
+impl<'s> Assembler<'s, '_, '_> {
+    #[inline(never)]
+    pub(super) fn map(&mut self, cursor: &mut Cursor<'s>) -> Result<(), Error> {
+        let name = cursor.name()?;
+        cursor.comma()?;
+        let Some(&(_, kind)) = TYPES.iter().find(|(word, _)| cursor.eat_word(word)) else {
+            return Err(cursor.error("expected a type of map, such as `hash` or `array`"));
+        };
+        let mut next = || cursor.comma().and_then(|()| cursor.number(32)).map(|it| it as u32);
+        let mut definition = MapDefinition::new(kind, next()?, next()?, next()?);
+        if cursor.eat(',') {
+            definition.flags = cursor.number(32)? as u32;
+        }
+        definition.check().map_err(|kind| kind.about(name))?;
+
+        let index = self.image.maps.len() as u32;
+        within(u64::from(index) + 1, MAX_MAPS, "maps")?;
+        if self.labels.insert(name, Target::Map(index))?.is_some() {
+            return Err(Syntax("this label is defined twice").about(name));
+        }
+        let name = self.image.strings.add(name.as_bytes())?;
+        Ok(self.image.maps.push((name, definition))?)
+    }
+}

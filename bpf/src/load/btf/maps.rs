@@ -1,0 +1,170 @@
+//! The definitions of maps.
+//!
+//! A map is a variable of `.maps` whose type is a struct. libbpf's `__type` makes a member a pointer
+//! to that type, and its `__uint` a pointer to an array of that length.
+
+use stillpoint_mem::{Fallible, Map, Vec};
+
+use super::{ARRAY, Btf, POINTER, STRUCT, TYPE_TAG, Type, UNION, words};
+use crate::load::propagate::Propagation;
+use crate::model::ErrorKind::{self, Malformed, Unsupported};
+use crate::model::{MapDefinition, MapType, string_at, within};
+
+const NOT_A_MAP: ErrorKind =
+    Unsupported("declare a map as a struct of `__uint` and `__type` fields");
+
+/// Linux skips these when it copies a value, and releases what they hold when it deletes one.
+const SPECIAL_STRUCTS: [&str; 10] = [
+    "bpf_list_head",
+    "bpf_list_node",
+    "bpf_rb_node",
+    "bpf_rb_root",
+    "bpf_refcount",
+    "bpf_res_spin_lock",
+    "bpf_spin_lock",
+    "bpf_task_work",
+    "bpf_timer",
+    "bpf_wq",
+];
+/// It does the same with a pointer that has one of these tags.
+const SPECIAL_TAGS: [&str; 5] = ["kptr", "kptr_ref", "kptr_untrusted", "percpu_kptr", "uptr"];
+
+/// A map as it is declared.
+pub struct Declared {
+    pub definition: MapDefinition,
+    /// Why no program may use it, if it has more than the definition can say.
+    pub refusal: Option<&'static str>,
+}
+
+pub struct MapTypes<'b, 'f, 'a> {
+    btf: &'b Btf<'f, 'a>,
+    /// The type of each variable that no map has taken yet.
+    variables: Map<'a, &'f str, Option<u32>>,
+    /// By id, whether a type is special or contains one that is.
+    is_special: Vec<'a, bool>,
+    /// Those of the special types that maps have as values.
+    values: Map<'a, u32, Special>,
+}
+
+/// What a value holds besides plain bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Special {
+    Nothing,
+    /// A spin lock at this offset.
+    Lock(u32),
+    Unsupported,
+}
+
+impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
+    pub fn new(btf: &'b Btf<'f, 'a>) -> Fallible<Self> {
+        let mut variables = Map::new(*btf.types.allocator());
+        for (name, id) in btf.variables(".maps") {
+            variables.insert(name, Some(id))?;
+        }
+        let values = Map::new(*btf.types.allocator());
+        Ok(MapTypes { btf, variables, is_special: special_types(btf)?, values })
+    }
+
+    /// The map `name`, which can be taken once.
+    pub fn take(&mut self, name: &'f str) -> Result<Declared, ErrorKind> {
+        let id = self.variables.get_mut(&name);
+        let id = id.ok_or(Malformed("the BTF does not describe this map"))?.take();
+        let id = id.ok_or(Unsupported("two maps have this name: rename one"))?;
+        let members = self.btf.resolve_as(STRUCT, id).ok_or(NOT_A_MAP)?;
+        // libbpf knows a dozen fields, and several maps may share one struct.
+        within(members.triples().count() as u64, 64, "fields in a map's definition")?;
+        let mut map =
+            Declared { definition: MapDefinition::new(MapType(0), 0, 0, 0), refusal: None };
+        for [field, id, _offset] in members.triples() {
+            let refusal = self.set(&mut map.definition, string_at(self.btf.strings, field), id)?;
+            map.refusal = map.refusal.or(refusal);
+        }
+        // The host can still use a refused map, whose lock may lie outside a value of another size.
+        map.definition.lock = map.definition.lock.filter(|_| map.refusal.is_none());
+        map.definition.check().map(|()| map)
+    }
+
+    /// Reads the `field` of type `id`, and says if the map must be refused for it.
+    fn set(
+        &mut self,
+        map: &mut MapDefinition,
+        field: &str,
+        id: u32,
+    ) -> Result<Option<&'static str>, ErrorKind> {
+        let btf = self.btf;
+        let pointee = || btf.resolve_as(POINTER, id).map(|to| to.operand).ok_or(NOT_A_MAP);
+        let number = || {
+            let mut array = btf.resolve_as(ARRAY, pointee()?).ok_or(NOT_A_MAP)?;
+            words(&mut array.tail).map(|[_element, _index, len]| len)
+        };
+        let (place, value) = match field {
+            "type" => (&mut map.kind.0, number()?),
+            "key" => (&mut map.key_size, btf.size(pointee()?)?),
+            "value" => (&mut map.value_size, btf.size(pointee()?)?),
+            "key_size" => (&mut map.key_size, number()?),
+            "value_size" => (&mut map.value_size, number()?),
+            "max_entries" => (&mut map.max_entries, number()?),
+            "map_flags" => (&mut map.flags, number()?),
+            // The values of a map of maps or of programs are their 32-bit numbers.
+            "values" if !map.kind.is_built_in() => (&mut map.value_size, 4),
+            // Where Linux keeps a map changes nothing that its program sees.
+            "pinning" | "numa_node" => return Ok(None),
+            "map_extra" if number() == Ok(0) => return Ok(None),
+            "map_extra" => return Ok(Some("`map_extra` is not supported: remove it")),
+            _ => return Ok(Some("this map has a field that its type does not know: remove it")),
+        };
+        if ![0, value].contains(&core::mem::replace(place, value)) {
+            return Ok(Some("this map states two different sizes for its key or its value"));
+        }
+        let special = if field == "value" { self.special(pointee()?)? } else { Special::Nothing };
+        if let Special::Lock(offset) = special {
+            map.lock = Some(offset);
+        }
+        Ok((special == Special::Unsupported).then_some(
+            "a value's only special member can be one spin lock, not nested: remove its timers, \
+             kernel pointers and their like",
+        ))
+    }
+
+    fn special(&mut self, value: u32) -> Fallible<Special> {
+        let is_special = |id: u32| self.is_special.get(id as usize) == Some(&true);
+        if !is_special(value) {
+            return Ok(Special::Nothing);
+        }
+        let btf = self.btf;
+        let id = btf.unaliased(value).unwrap_or(value);
+        if let Some(&known) = self.values.get(&id) {
+            return Ok(known);
+        }
+        let is_lock = |id| btf.resolve(id).is_ok_and(|it| btf.name(&it) == "bpf_spin_lock");
+        let outer = btf.resolve_as(STRUCT, id);
+        let mut members = outer.into_iter().flat_map(Type::triples).filter(|it| is_special(it[1]));
+        let special = match (members.next(), members.next(), outer) {
+            // Above its offset in bits, a member has its width only if it is a bit field.
+            (Some([_, member, bits]), None, Some(outer))
+                if is_lock(member) && bits % 32 == 0 && bits / 8 + 4 <= outer.operand =>
+            {
+                Special::Lock(bits / 8)
+            }
+            _ => Special::Unsupported,
+        };
+        self.values.get_or_insert(id, special).copied()
+    }
+}
+
+fn special_types<'a>(btf: &Btf<'_, 'a>) -> Fallible<Vec<'a, bool>> {
+    let mut special = Propagation::new(btf.types.len() + 1, *btf.types.allocator())?;
+    for (id, found) in (1..).zip(&btf.types) {
+        let is_tag = |tag: Type| tag.kind == TYPE_TAG && SPECIAL_TAGS.contains(&btf.name(&tag));
+        let mut contains = |part| btf.get(part).map_or(Ok(()), |_| special.add_edge(part, id));
+        match found.kind {
+            STRUCT if SPECIAL_STRUCTS.contains(&btf.name(found)) => special.raise(id, true)?,
+            POINTER => special.raise(id, btf.get(found.operand).is_some_and(is_tag))?,
+            STRUCT | UNION => found.triples().try_for_each(|[_, member, _]| contains(member))?,
+            ARRAY => found.triples().try_for_each(|[element, ..]| contains(element))?,
+            _ if found.is_alias() => contains(found.operand)?,
+            _ => {}
+        }
+    }
+    special.solve()
+}

@@ -1,0 +1,136 @@
+//! What an object's BTF adds to its image: maps, source lines, signatures and CO-RE's refusals.
+
+use object::LittleEndian as LE;
+use object::elf::{self, SectionHeader64};
+use object::read::elf::{SectionHeader, Sym};
+use stillpoint_mem::{Map, Vec, sort};
+
+use super::{MapSymbol, Reader, Section, slot_at};
+use crate::load::btf::{Btf, Extension, MapTypes};
+use crate::load::image::Target;
+use crate::model::ErrorKind::{self, Malformed, Unsupported};
+use crate::model::limits::MAX_MAPS;
+use crate::model::{Error, Line, string_at, within};
+
+impl<'f> Reader<'f, '_, '_> {
+    fn section_named(&self, name: &str) -> Result<Option<&'f SectionHeader64<LE>>, Error> {
+        let mut headers = self.headers.iter().filter(|header| self.section_name(header) == name);
+        match (headers.next(), headers.next()) {
+            (_, Some(_)) => Err(Unsupported("there are two sections of this name").about(name)),
+            (only, None) => Ok(only),
+        }
+    }
+
+    fn contents_named(&mut self, name: &str) -> Result<Option<&'f [u8]>, Error> {
+        let header = self.section_named(name)?;
+        header.map(|header| self.contents(header).map_err(|kind| kind.about(name))).transpose()
+    }
+
+    #[inline(never)]
+    pub(super) fn add_metadata(&mut self) -> Result<(), Error> {
+        let (memory, has_maps) = (self.image.memory(), self.section_named(".maps")?.is_some());
+        let btf = match self.contents_named(".BTF")? {
+            Some(section) => Btf::parse(section, memory).map_err(|kind| kind.about(".BTF"))?,
+            None if has_maps => {
+                return Err(Unsupported("maps need their types: compile with -g").about(".maps"));
+            }
+            None => Btf::empty(memory),
+        };
+        if has_maps {
+            self.add_maps(&btf)?;
+        }
+        for (name, _) in btf.variables(".kconfig") {
+            self.settings.insert(name, ())?;
+        }
+        let Some(extension) = self.contents_named(".BTF.ext")? else { return Ok(()) };
+        self.add_extension(&btf, extension).map_err(|kind| kind.about(".BTF.ext"))
+    }
+
+    /// BTF leaves its variables' offsets at zero, so a map's place comes from its symbol.
+    #[inline(never)]
+    fn add_maps(&mut self, btf: &Btf<'f, '_>) -> Result<(), Error> {
+        let memory = self.image.memory();
+        let (mut types, mut maps) = (MapTypes::new(btf)?, Vec::new(memory));
+        let mut order = Vec::new(memory);
+        for (index, symbol) in self.symbols.enumerate() {
+            let in_maps = matches!(self.section_of(index, symbol), Some((Section::Maps, _)));
+            if !in_maps || symbol.st_type() != elf::STT_OBJECT {
+                continue;
+            }
+            let (spelling, name) = self.symbol_names.get(symbol.st_name(LE))?;
+            let number = self.image.maps.len() as u32;
+            within(u64::from(number) + 1, MAX_MAPS, "maps")?;
+            let map = types.take(spelling).map_err(|kind| kind.about(spelling))?;
+            self.image.maps.push((name, map.definition))?;
+            let target = map.refusal.map_or(Target::Map(number), |why| Target::refused(name, why));
+            let (start, size) = (symbol.st_value(LE), symbol.st_size(LE));
+            order.push((start, maps.len()))?;
+            maps.push(MapSymbol { name, start, size, target })?;
+        }
+        sort(&mut order);
+        self.maps.extend(order.iter().map(|&(_, index)| maps[index]))?;
+        let overlap = |pair: &[MapSymbol]| pair[1].start - pair[0].start < pair[0].size.max(1);
+        if self.maps.windows(2).any(overlap) {
+            return Err(Malformed("two maps overlap").about(".maps"));
+        }
+        Ok(())
+    }
+
+    /// Whether BTF can describe every type of the source. It lacks C's complex numbers, which DWARF
+    /// names `complex`, and the classes of C++, where names are mangled. The compiler's own name
+    /// shows that DWARF's strings are all here, and not stripped, split off or compressed.
+    fn is_btf_complete(&self) -> bool {
+        let header = self.headers.iter().find(|header| self.section_name(header) == ".debug_str");
+        let strings = header.and_then(|header| header.data(LE, self.file).ok()).unwrap_or_default();
+        let mut strings = strings.split(|&byte| byte == 0);
+        let is_compiler = |text| str::from_utf8(text).is_ok_and(|it| it.contains("clang version"));
+        strings.clone().any(is_compiler)
+            && !strings.any(|name| name == b"complex" || name.starts_with(b"_Z"))
+    }
+
+    #[inline(never)]
+    fn add_extension(&mut self, btf: &Btf, extension: &[u8]) -> Result<(), ErrorKind> {
+        let extension = Extension::parse(extension)?;
+        // Records name their section, so those of two that share a name cannot be placed.
+        let mut by_name = Map::new(self.image.memory());
+        for (header, &section) in self.headers.iter().zip(&self.sections) {
+            if matches!(section, Section::Code { .. }) {
+                let name = self.section_name(header);
+                by_name.insert(name, by_name.get(&name).is_none().then_some(section))?;
+            }
+        }
+        let find = |name| by_name.get(&string_at(btf.strings, name)).copied().flatten();
+        let slot = |section: Option<Section>, offset: u32| slot_at(section?, offset.into());
+        let is_complete = self.is_btf_complete();
+        let image = &mut *self.image;
+        let strings = image.strings.add(btf.strings)?;
+
+        extension.functions.each(find, |section, [offset, id]| {
+            if let (Some(slot), Some(signature)) =
+                (slot(section, offset), btf.signature(id, is_complete))
+            {
+                image.signatures.insert(slot, signature)?;
+            }
+            Ok(())
+        })?;
+        extension.lines.each(find, |section, [offset, file, source, place]| {
+            // Line 0 marks code that clang merged. The line before it is the best guess.
+            if let (Some(slot), number @ 1..) = (slot(section, offset), place >> 10) {
+                let (file, source) = (strings.at(file), strings.at(source));
+                image.lines.insert(slot, Line { file, number, source })?;
+            }
+            Ok(())
+        })?;
+        extension.relocations.each(find, |section, [offset, id]| {
+            const LOST: &str = "CO-RE relocations are not supported, and one has no certain place";
+            let slot = slot(section, offset).ok_or(Unsupported(LOST))?;
+            let refusal = Target::refused(
+                strings.at(btf.name_offset(id)),
+                "CO-RE relocations are not supported: use the type as its header declares it, \
+                 without `preserve_access_index` or `bpf_core_*` (for vmlinux.h, compile with \
+                 -DBPF_NO_PRESERVE_ACCESS_INDEX)",
+            );
+            Ok(image.relocations.insert(slot, refusal).map(drop)?)
+        })
+    }
+}

@@ -1,0 +1,281 @@
+//! Reads the relocatable ELF objects that clang writes for eBPF.
+//!
+//! Nothing that could change a result is skipped. Damage refuses the file, and so does what concerns
+//! every entry, such as a constructor. Anything else that is not supported becomes a
+//! [`Target::Refused`] wherever it is used, so that only the entries that reach it are refused.
+
+mod metadata;
+mod relocations;
+
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
+use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
+use object::{SectionIndex, SymbolIndex};
+use stillpoint_mem::{Allocator, Map, Memory, Vec};
+
+use crate::load::image::{Image, Role, Symbol, Target};
+use crate::model::ErrorKind::{self, Malformed, Unsupported};
+use crate::model::isa::Slot;
+use crate::model::limits::MAX_NAME_BYTES;
+use crate::model::{Error, Text, string_at};
+
+type Header = FileHeader64<LE>;
+
+const SLOT: u64 = Slot::BYTES as u64;
+
+/// What a section of the file became.
+#[derive(Clone, Copy)]
+enum Section {
+    Code {
+        start: u32,
+        len: u32,
+    },
+    Data(u32),
+    Maps,
+    /// It is no part of a program's memory. One that refers to it is refused for this reason.
+    Unloaded(&'static str),
+}
+
+/// A string table of the file, and its copy in the image.
+#[derive(Clone, Copy)]
+struct Names<'f> {
+    bytes: &'f [u8],
+    copy: Text,
+}
+
+impl<'f> Names<'f> {
+    /// The name at `offset`. Only a long one is cut short, so that none can pass for another.
+    fn get(self, offset: u32) -> Result<(&'f str, Text), ErrorKind> {
+        let name = string_at(self.bytes, offset);
+        // A cut may fall inside a character.
+        let is_long = name.len() + char::MAX.len_utf8() > MAX_NAME_BYTES;
+        if !is_long && self.bytes.get(offset as usize + name.len()) != Some(&0) {
+            return Err(Malformed("a name is not UTF-8, or lies outside its table"));
+        }
+        Ok((name, self.copy.at(offset)))
+    }
+}
+
+/// A variable of `.maps`.
+#[derive(Clone, Copy)]
+struct MapSymbol {
+    name: Text,
+    /// Its offset in the section.
+    start: u64,
+    size: u64,
+    target: Target,
+}
+
+struct Reader<'f, 'i, 'a> {
+    file: &'f [u8],
+    image: &'i mut Image<'a>,
+    headers: SectionTable<'f, Header>,
+    symbols: SymbolTable<'f, Header>,
+    section_names: Names<'f>,
+    symbol_names: Names<'f>,
+    sections: Vec<'a, Section>,
+    /// In the order of their offsets.
+    maps: Vec<'a, MapSymbol>,
+    /// The externs that are declared `__kconfig`.
+    settings: Map<'a, &'f str, ()>,
+    /// The section made for each common symbol.
+    commons: Map<'a, u32, u32>,
+    /// Sections may overlap, so reading is bounded by the file's length instead of their number.
+    unread: usize,
+}
+
+fn header(file: &[u8]) -> Result<&Header, ErrorKind> {
+    let Some(&[0x7f, b'E', b'L', b'F', _, order, .., low, high]) = file.first_chunk::<20>() else {
+        return Err(ErrorKind::NotElf);
+    };
+    let is_big = order == elf::ELFDATA2MSB;
+    match if is_big { u16::from_be_bytes([low, high]) } else { u16::from_le_bytes([low, high]) } {
+        elf::EM_BPF if is_big => return Err(ErrorKind::BigEndian),
+        elf::EM_BPF => {}
+        machine => return Err(ErrorKind::NotBpf(machine)),
+    }
+    let header = Header::parse(file).map_err(|_| Malformed("the ELF header is invalid"))?;
+    if header.e_type(LE) != elf::ET_REL {
+        return Err(Unsupported("not a relocatable object: build it with `clang -c`"));
+    }
+    Ok(header)
+}
+
+impl<'a> Image<'a> {
+    /// Reads a relocatable ELF object, as `clang -target bpf -c` writes it. Source lines and maps
+    /// need `-g`.
+    pub fn from_elf(object: &[u8], allocator: &'a (impl Allocator + Sync)) -> Result<Self, Error> {
+        Self::read(object.len(), Memory::new(allocator), &|image| read(object, image))
+    }
+}
+
+fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
+    let header = header(file)?;
+    let cut = |_| Malformed("the section table is invalid or cut off");
+    let headers = header.sections(LE, file).map_err(cut)?;
+    let symbols = headers.symbols(LE, file, elf::SHT_SYMTAB);
+    let symbols = symbols.map_err(|_| Malformed("the symbol table is invalid or cut off"))?;
+    let mut names = |index| -> Result<Names, ErrorKind> {
+        let bytes = headers.section(index).and_then(|section| section.data(LE, file));
+        let bytes = bytes.map_err(|_| Malformed("a table of names is missing or cut off"))?;
+        Ok(Names { bytes, copy: image.strings.add(bytes)? })
+    };
+    let index = SectionIndex(header.shstrndx(LE, file).map_err(cut)? as usize);
+    let section_names = names(index)?;
+    let is_shared = symbols.is_empty() || symbols.string_section() == index;
+    let symbol_names = if is_shared { section_names } else { names(symbols.string_section())? };
+
+    image.is_object = true;
+    let memory = image.memory();
+    let mut reader = Reader {
+        file,
+        image,
+        headers,
+        symbols,
+        section_names,
+        symbol_names,
+        sections: Vec::with_capacity(headers.len(), memory)?,
+        maps: Vec::new(memory),
+        settings: Map::new(memory),
+        commons: Map::new(memory),
+        unread: file.len(),
+    };
+    reader.each_section(Reader::add_section)?;
+    reader.add_functions()?;
+    reader.add_metadata()?;
+    // The maps come first, since an initialiser changes what a reference to its map comes to.
+    reader.each_section(Reader::refuse_initialised_maps)?;
+    reader.each_section(Reader::add_relocations)
+}
+
+/// Whether `name` is `stem`, alone or before a `.` or a `/`.
+fn has_stem(name: &str, stem: &str) -> bool {
+    name.strip_prefix(stem).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
+}
+
+fn has_flag(header: &SectionHeader64<LE>, flag: u32) -> bool {
+    header.sh_flags(LE) & u64::from(flag) != 0
+}
+
+/// Whether a section lists functions that run before or after the program.
+fn has_constructors(header: &SectionHeader64<LE>, name: &str) -> bool {
+    matches!(header.sh_type(LE), elf::SHT_PREINIT_ARRAY | elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY)
+        || [".ctors", ".dtors"].iter().any(|stem| has_stem(name, stem))
+}
+
+/// Why a section cannot be a program's code or data, if it cannot.
+fn why_unloaded(header: &SectionHeader64<LE>, name: &str) -> Option<&'static str> {
+    Some(match name.strip_prefix('?').unwrap_or(name) {
+        _ if has_flag(header, elf::SHF_EXECINSTR) => return None,
+        _ if has_flag(header, elf::SHF_TLS) => {
+            "thread-local variables are not supported: use a global, of which each instance has its own"
+        }
+        ".jumptables" => "jump tables are not supported: compile with -fno-jump-tables",
+        name if has_stem(name, "maps") => {
+            "a map in the old section `maps`: declare it in `.maps`, with BTF"
+        }
+        name if has_stem(name, ".struct_ops") => "`struct_ops` maps are not supported",
+        name if has_stem(name, ".addr_space") || has_stem(name, ".arena") => {
+            "arenas are not supported: use an ordinary global, or `gc_alloc`"
+        }
+        name if name == ".eh_frame" || !has_flag(header, elf::SHF_ALLOC) => {
+            "this section is not loaded, so a program cannot refer to it"
+        }
+        _ => return None,
+    })
+}
+
+impl<'f> Reader<'f, '_, '_> {
+    fn section_name(&self, header: &SectionHeader64<LE>) -> &'f str {
+        string_at(self.section_names.bytes, header.sh_name(LE))
+    }
+
+    /// The section that holds a symbol, with its name.
+    fn section_of(&self, index: SymbolIndex, symbol: &Sym64<LE>) -> Option<(Section, Text)> {
+        let index = self.symbols.symbol_section(LE, symbol, index).ok()??;
+        let name = self.headers.section(index).ok()?.sh_name(LE);
+        Some((self.sections[index.0], self.section_names.copy.at(name)))
+    }
+
+    fn contents(&mut self, header: &SectionHeader64<LE>) -> Result<&'f [u8], ErrorKind> {
+        if has_flag(header, elf::SHF_COMPRESSED) {
+            return Err(Unsupported("only debugging sections may be compressed"));
+        }
+        let bytes = header.data(LE, self.file).map_err(|_| Malformed("the section is cut off"))?;
+        self.unread = self.unread.checked_sub(bytes.len()).ok_or(Malformed("sections overlap"))?;
+        Ok(bytes)
+    }
+
+    fn each_section(
+        &mut self,
+        visit: fn(&mut Self, &SectionHeader64<LE>) -> Result<(), ErrorKind>,
+    ) -> Result<(), Error> {
+        self.headers.iter().try_for_each(|header| {
+            visit(self, header).map_err(|kind| kind.about(self.section_name(header)))
+        })
+    }
+
+    fn add_section(&mut self, header: &SectionHeader64<LE>) -> Result<(), ErrorKind> {
+        let (name, text) = self.section_names.get(header.sh_name(LE))?;
+        let size = header.sh_size(LE);
+        if has_constructors(header, name) && size != 0 {
+            return Err(Unsupported(
+                "constructors and destructors are not supported: call them from the entry",
+            ));
+        }
+        let section = if let Some(reason) = why_unloaded(header, name) {
+            Section::Unloaded(reason)
+        } else if has_flag(header, elf::SHF_EXECINSTR) {
+            let (start, bytes) = (self.image.slots.len() as u32, self.contents(header)?);
+            if bytes.len() as u64 != size {
+                return Err(Malformed("the file does not hold this code"));
+            }
+            self.image.add_code(text, bytes)?;
+            Section::Code { start, len: self.image.slots.len() as u32 - start }
+        } else if name == ".maps" {
+            Section::Maps
+        } else {
+            // Constants that hold pointers are writable only for a dynamic linker's sake.
+            let writable = has_flag(header, elf::SHF_WRITE) && !has_stem(name, ".data.rel.ro");
+            let (data, bytes) = (self.image.add_data(text, writable)?, self.contents(header)?);
+            self.image.align_data(data, header.sh_addralign(LE))?;
+            self.image.append_data(data, bytes)?;
+            self.image.grow_data(data, size - bytes.len() as u64)?;
+            Section::Data(data)
+        };
+        Ok(self.sections.push(section)?)
+    }
+
+    #[inline(never)]
+    fn add_functions(&mut self) -> Result<(), Error> {
+        for (index, symbol) in self.symbols.enumerate() {
+            let Some((Section::Code { start, len }, _)) = self.section_of(index, symbol) else {
+                continue;
+            };
+            // Assembly that exports a label need not give it a type.
+            let kind = symbol.st_type();
+            if kind != elf::STT_FUNC && (kind != elf::STT_NOTYPE || symbol.is_local()) {
+                continue;
+            }
+            let (spelling, name) = self.symbol_names.get(symbol.st_name(LE))?;
+            let (offset, size) = (symbol.st_value(LE), symbol.st_size(LE));
+            let end = offset.checked_add(size).filter(|&end| end <= u64::from(len) * SLOT);
+            let Some(end) = end.filter(|_| offset.is_multiple_of(SLOT)) else {
+                return Err(Malformed("it is misaligned, or outside its section").about(spelling));
+            };
+            let [slot, end] = [offset, end].map(|offset| start + offset.div_ceil(SLOT) as u32);
+            // An empty function at the end of a section is not the first of the next.
+            let slots = if slot == start + len { [Symbol::NOWHERE; 2] } else { [slot, end] };
+            let role = if symbol.is_local() { Role::Static } else { Role::Global };
+            self.image.symbols.push(Symbol { name, slot: slots[0], end: slots[1], role })?;
+        }
+        Ok(())
+    }
+}
+
+/// The slot at the byte `offset` of a code section.
+fn slot_at(section: Section, offset: u64) -> Option<u32> {
+    let Section::Code { start, len } = section else { return None };
+    (offset.is_multiple_of(SLOT) && offset / SLOT < len.into())
+        .then(|| start + (offset / SLOT) as u32)
+}

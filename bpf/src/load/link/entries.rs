@@ -1,0 +1,96 @@
+//! Chooses the functions that become a program's entries.
+
+use stillpoint_mem::{Fallible, Map, Memory};
+
+use crate::load::image::{Image, Symbol};
+use crate::model::ErrorKind::{self, Unsupported};
+use crate::model::{EntryKind, Error, Text};
+
+/// Where an entry starts.
+#[derive(Clone, Copy)]
+pub struct Start {
+    pub name: Text,
+    pub slot: u32,
+    pub kind: EntryKind,
+}
+
+/// A global function hides a static one of its name.
+#[derive(Clone, Copy)]
+struct Named {
+    symbol: Symbol,
+    is_ambiguous: bool,
+}
+
+pub struct Entries<'l, 'i, 'a> {
+    image: &'l Image<'i>,
+    by_name: Map<'a, &'l str, Named>,
+}
+
+impl<'l, 'i, 'a> Entries<'l, 'i, 'a> {
+    pub fn new(image: &'l Image<'i>, memory: Memory<'a>) -> Fallible<Self> {
+        let mut by_name = Map::new(memory);
+        for &symbol in &image.symbols {
+            let new = Named { symbol, is_ambiguous: false };
+            let named = by_name.get_or_insert(image.strings.get(symbol.name), new)?;
+            if symbol.role > named.symbol.role {
+                *named = new;
+            }
+            named.is_ambiguous |=
+                symbol.role == named.symbol.role && symbol.slot != named.symbol.slot;
+        }
+        Ok(Entries { image, by_name })
+    }
+
+    pub fn named(&self, name: &str) -> Result<Start, Error> {
+        let image = self.image;
+        match self.by_name.get(&name) {
+            Some(Named { is_ambiguous: true, .. }) => {
+                Err(Unsupported("two functions have this name: rename one").about(name))
+            }
+            Some(Named { symbol, .. }) if !image.starts_function(symbol.slot) => {
+                Err(Unsupported("this entry is empty, or inside another function").about(name))
+            }
+            Some(Named { symbol, .. }) => self.start(symbol.name, symbol.slot),
+            None if !image.is_object && name == "entry" && !image.slots.is_empty() => {
+                self.start(image.functions[0].name, 0)
+            }
+            None => Err(ErrorKind::NoSuchEntry.about(name)),
+        }
+    }
+
+    /// `entry`, or the only program. Functions of `.text` count only if no other section has any.
+    pub fn default(&self) -> Result<Start, Error> {
+        let image = self.image;
+        if !image.is_object && image.slots.is_empty() {
+            return Err(ErrorKind::Malformed("there are no instructions").into());
+        }
+        if !image.is_object || self.by_name.get(&"entry").is_some() {
+            return self.named("entry");
+        }
+        let has_programs = image.globals().any(|symbol| image.is_program(symbol));
+        let mut programs = image.globals().filter(|it| image.is_program(it) == has_programs);
+        let first = programs.next().ok_or(ErrorKind::NoDefaultEntry(0))?;
+        match programs.count() as u32 {
+            0 => self.start(first.name, first.slot),
+            more => Err(ErrorKind::NoDefaultEntry(1 + more).about(image.strings.get(first.name))),
+        }
+    }
+
+    fn start(&self, name: Text, slot: u32) -> Result<Start, Error> {
+        let image = self.image;
+        let why = match image.entry_kind(slot) {
+            None => {
+                "programs of this section's type are not supported: only XDP programs and \
+                 functions of plain memory are"
+            }
+            Some(EntryKind::Xdp) if image.signature(slot).takes_sk_buff => {
+                "a program that takes a `struct __sk_buff` cannot run as XDP"
+            }
+            Some(kind) => return Ok(Start { name, slot, kind }),
+        };
+        let section = image.functions[image.function_at(slot)].section;
+        let error = Unsupported(why).about(image.strings.get(section.name));
+        let line = image.lines.get(&slot).map(|line| line.number);
+        Err(error.at_instruction(image.strings.get(name), slot - section.start).at_line(line))
+    }
+}

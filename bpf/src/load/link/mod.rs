@@ -1,0 +1,407 @@
+//! Links an image with the host's helpers into validated [`Code`].
+//!
+//! A worklist takes in what the entries reach, so a function that none of them uses may call
+//! helpers that this host lacks. Ids are given out in the order of discovery, which is also the
+//! order of translation.
+
+mod entries;
+mod pairs;
+
+use entries::{Entries, Start};
+
+use stillpoint_mem::{Id, Map, Packed, Vec};
+
+use crate::load::image;
+use crate::load::image::{Image, Target};
+use crate::model::ErrorKind::{self, Instruction, Unsupported};
+use crate::model::isa::{Decoded, Meaning};
+use crate::model::*;
+
+/// The externs that `stillpoint.h` declares.
+const BUILTINS: [(&str, Builtin); 8] = [
+    ("gc_calloc", Builtin::Allocate),
+    ("gc_try_calloc", Builtin::TryAllocate),
+    ("gc_room", Builtin::Room),
+    ("gc_len", Builtin::Length),
+    ("memcpy", Builtin::Copy),
+    ("memmove", Builtin::Copy),
+    ("memset", Builtin::Fill),
+    ("memcmp", Builtin::Compare),
+];
+
+/// The body of a weak function that the host lacks. `r0` starts as zero, so this is the fault that a
+/// call of address 0 would be, in a frame that has the function's name.
+const NULL_ACCESS: Inst =
+    Inst::Load { size: Size::B1, signed: false, dst: Reg::RESULT, base: Reg::RESULT, offset: 0 };
+
+/// What the host offers, beyond the signatures that are in the code already.
+pub trait Imports {
+    fn helper_named(&self, name: &str) -> Option<HelperId>;
+    fn accepts_map(&self, kind: MapType) -> bool;
+}
+
+/// Where a function's instructions come from.
+#[derive(Clone, Copy)]
+enum Body {
+    Image(image::Function),
+    /// One instruction and an `exit`, which stand for an extern.
+    Stub(Inst),
+}
+
+struct Linker<'l, 'i, 'a> {
+    image: &'l Image<'i>,
+    imports: &'l dyn Imports,
+    code: &'l mut Code<'a>,
+    /// By the image's indices.
+    function_ids: Vec<'a, Packed<FunctionId>>,
+    data_ids: Vec<'a, Packed<DataId>>,
+    stubs: Map<'a, &'l str, FunctionId>,
+    /// By the code's ids.
+    bodies: Vec<'a, Body>,
+    sections: Vec<'a, u32>,
+}
+
+/// Fills in `code`, which has only its helpers. With no `entries` it picks the default one.
+pub fn link(
+    image: &Image,
+    imports: &dyn Imports,
+    entries: &[&str],
+    code: &mut Code,
+) -> Result<(), Error> {
+    let memory = *code.entries.allocator();
+    code.strings = image.strings.try_clone(memory)?;
+    code.maps.extend_from_slice(&image.maps)?;
+    code.used_maps.resize(image.maps.len(), false)?;
+    let mut linker = Linker {
+        image,
+        imports,
+        code,
+        function_ids: Vec::filled(image.functions.len(), Packed::NONE, memory)?,
+        data_ids: Vec::filled(image.data.len(), Packed::NONE, memory)?,
+        stubs: Map::new(memory),
+        bodies: Vec::new(memory),
+        sections: Vec::new(memory),
+    };
+    linker.add_entries(entries)?;
+    let (mut functions, mut data) = (0, 0);
+    loop {
+        if let Some(&body) = linker.bodies.get(functions) {
+            linker.translate(body)?;
+            functions += 1;
+        } else if let Some(&section) = linker.sections.get(data) {
+            linker.fill_pointers(DataId::new(data), section)?;
+            data += 1;
+        } else {
+            return linker.refuse_pairs();
+        }
+    }
+}
+
+const TOO_FAR: ErrorKind = Instruction("it points over 2 GiB from its section");
+
+/// What a relocation comes to.
+enum Resolved {
+    Pointer(Static, i64),
+    Number(u64),
+}
+
+impl Linker<'_, '_, '_> {
+    #[inline(never)]
+    fn add_entries(&mut self, names: &[&str]) -> Result<(), Error> {
+        let entries = Entries::new(self.image, *self.bodies.allocator())?;
+        if names.is_empty() {
+            return self.add_entry(entries.default()?);
+        }
+        names.iter().try_for_each(|name| self.add_entry(entries.named(name)?))
+    }
+
+    fn add_entry(&mut self, Start { name, slot, kind }: Start) -> Result<(), Error> {
+        let function = self.function(slot)?;
+        Ok(self.code.entries.push(Entry { name, function, kind })?)
+    }
+
+    /// Only a compiler's objects return pairs. Assembly and bytecode follow our own rules.
+    #[inline(never)]
+    fn refuse_pairs(&self) -> Result<(), Error> {
+        if !self.image.is_object {
+            return Ok(());
+        }
+        let code = &*self.code;
+        let is_narrow = |function: FunctionId| match self.bodies[function.index()] {
+            Body::Image(source) => self.image.signature(source.start).has_narrow_result,
+            Body::Stub(_) => true,
+        };
+        let Some(call) = pairs::find(code, &is_narrow, *self.bodies.allocator())? else {
+            return Ok(());
+        };
+        let callee = match code.insts[call] {
+            Inst::Call(Callee::Function(callee)) => code.text(code.functions[callee].name),
+            _ => "",
+        };
+        let why = "a result of 16 bytes, in r0 and r2, is not supported: return it through a \
+                   pointer (if the function has no such result, show that: compile with -g, and \
+                   do not strip the object)";
+        let caller = code.functions[code.function_at(call)];
+        let error = Unsupported(why).about(callee).at_line(code.line_at(call).map(|it| it.number));
+        Err(error.at_instruction(code.text(caller.name), caller.origin + (call.0 - caller.start.0)))
+    }
+
+    fn add_function(&mut self, name: Text, body: Body) -> Result<FunctionId, ErrorKind> {
+        let (len, origin) = match body {
+            Body::Image(source) => {
+                let len = source.end - source.start + u32::from(source.needs_exit);
+                (len, source.start - source.section.start)
+            }
+            Body::Stub(_) => (2, 0),
+        };
+        let start = self.code.functions.values().last().map_or(Pc(0), |last| last.end);
+        self.bodies.push(body)?;
+        let function =
+            Function { name, start, end: Pc(start.0 + len), origin, address_taken: false };
+        Ok(self.code.functions.push(function)?)
+    }
+
+    /// The function that holds `slot`.
+    fn function(&mut self, slot: u32) -> Result<FunctionId, ErrorKind> {
+        let index = self.image.function_at(slot);
+        if let Some(id) = self.function_ids[index].get() {
+            return Ok(id);
+        }
+        let source = self.image.functions[index];
+        let id = self.add_function(source.name, Body::Image(source))?;
+        self.function_ids[index] = id.into();
+        Ok(id)
+    }
+
+    fn data(&mut self, section: u32) -> Result<DataId, ErrorKind> {
+        if let Some(id) = self.data_ids[section as usize].get() {
+            return Ok(id);
+        }
+        let source = &self.image.data[section as usize];
+        let &image::DataSection { name, size, align, writable, .. } = source;
+        let memory = *self.bodies.allocator();
+        let (contents, pointers) = (source.contents.try_clone(memory)?, Vec::new(memory));
+        let id = self.code.data.push(Data { name, size, align, writable, contents, pointers })?;
+        self.sections.push(section)?;
+        self.data_ids[section as usize] = id.into();
+        Ok(id)
+    }
+
+    /// What an extern is, or `None` if it is weak and the host lacks it.
+    fn import(&self, name: Text, is_weak: bool) -> Result<Option<Callee>, Error> {
+        let name = self.image.strings.get(name);
+        // A compiler calls `__multi3` and its kin, and no helper could give their results.
+        if name.starts_with("__") && name.ends_with("ti3") {
+            let why = "128-bit arithmetic that needs a call is not supported: use 64-bit halves";
+            return Err(Unsupported(why).about(name));
+        }
+        let builtin = BUILTINS.iter().find(|(known, _)| *known == name);
+        let builtin = builtin.map(|&(_, builtin)| Callee::Builtin(builtin));
+        match builtin.or_else(|| self.imports.helper_named(name).map(Callee::Helper)) {
+            None if !is_weak => Err(ErrorKind::UnknownExtern.about(name)),
+            callee => Ok(callee),
+        }
+    }
+
+    fn stub(&mut self, name: Text, body: Inst) -> Result<FunctionId, ErrorKind> {
+        let key = self.image.strings.get(name);
+        if let Some(&id) = self.stubs.get(&key) {
+            return Ok(id);
+        }
+        let id = self.add_function(name, Body::Stub(body))?;
+        Ok(*self.stubs.get_or_insert(key, id)?)
+    }
+
+    fn callee(&mut self, target: Target) -> Result<Callee, Error> {
+        Ok(match target {
+            Target::Code { slot, offset: 0 } if self.image.starts_function(slot) => {
+                Callee::Function(self.function(slot)?)
+            }
+            Target::Extern { name, offset: 0, is_weak } => match self.import(name, is_weak)? {
+                Some(callee) => callee,
+                None => Callee::Function(self.stub(name, NULL_ACCESS)?),
+            },
+            Target::Code { .. } | Target::Extern { .. } => {
+                return Err(Instruction("it calls into the middle of a function").into());
+            }
+            _ => return Err(Instruction("bad pointer: it calls data").into()),
+        })
+    }
+
+    fn refusal(&self, subject: Text, why: &'static str) -> Error {
+        Unsupported(why).about(self.image.strings.get(subject))
+    }
+
+    fn resolve(&mut self, target: Target) -> Result<Resolved, Error> {
+        let (function, offset) = match target {
+            Target::Code { slot, offset } => {
+                let label = self.image.functions[self.image.function_at(slot)].offset_of(slot);
+                (self.function(slot)?, label.checked_add(offset).ok_or(TOO_FAR)?)
+            }
+            Target::Extern { name, offset, is_weak } => match self.import(name, is_weak)? {
+                Some(callee) => (self.stub(name, Inst::Call(callee))?, offset),
+                None => return Ok(Resolved::Number(offset as u64)),
+            },
+            Target::Number(number) => return Ok(Resolved::Number(number)),
+            Target::Refused { subject, why } => return Err(self.refusal(subject, why)),
+            Target::Data { section, offset } => {
+                return Ok(Resolved::Pointer(Static::Data(self.data(section)?), offset));
+            }
+            Target::Map(index) => {
+                let (name, MapDefinition { kind, .. }) = self.image.maps[index as usize];
+                if !kind.is_built_in() && !self.imports.accepts_map(kind) {
+                    return Err(ErrorKind::UnsupportedMap(kind).about(self.image.strings.get(name)));
+                }
+                self.code.used_maps[index as usize] = true;
+                return Ok(Resolved::Number(FIRST_MAP_NUMBER + u64::from(index)));
+            }
+        };
+        self.code.functions[function].address_taken = true;
+        Ok(Resolved::Pointer(Static::Function(function), offset))
+    }
+
+    fn fill_pointers(&mut self, id: DataId, section: u32) -> Result<(), Error> {
+        for &(at, target) in &self.image.data[section as usize].pointers {
+            match self.resolve(target)? {
+                Resolved::Pointer(to, offset) => {
+                    self.code.data[id].pointers.push(Pointer { at, to, offset })?;
+                }
+                Resolved::Number(number) => {
+                    let word = self.code.data[id].contents.word_mut(at);
+                    *word.expect("a pointer's bytes are stored") = number.to_le_bytes();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn translate(&mut self, body: Body) -> Result<(), Error> {
+        let source = match body {
+            Body::Image(source) => source,
+            Body::Stub(inst) => return Ok(self.code.insts.raw().extend([inst, Inst::Exit])?),
+        };
+        self.code.insts.raw().reserve((source.end - source.start) as usize)?;
+        let (mut at, mut line_number) = (source.start, None);
+        while at < source.end {
+            if let Some(&line) = self.image.lines.get(&at) {
+                self.code.lines.push((Pc::new(self.code.insts.len()), line))?;
+                line_number = Some(line.number);
+            }
+            at += self.instruction(at, &source).map_err(|error| {
+                let function = self.image.strings.get(source.name);
+                error.at_instruction(function, at - source.section.start).at_line(line_number)
+            })?;
+        }
+        Ok(self.code.insts.raw().extend(source.needs_exit.then_some(Inst::Exit))?)
+    }
+
+    /// Appends the instruction at `at`, and gives its number of slots.
+    fn instruction(&mut self, at: u32, function: &image::Function) -> Result<u32, Error> {
+        if let Some(&Target::Refused { subject, why }) = self.image.relocations.get(&at) {
+            return Err(self.refusal(subject, why));
+        }
+        let decoded = isa::decode(self.image.slots[at as usize])?;
+        let inst = self.meaning(&decoded, at, function)?;
+        if inst.written() == Some(Reg::FRAME) {
+            return Err(Instruction("it writes r10, which is read-only").into());
+        }
+        if self.image.is_object && inst.is_below_frame(self.code.insts.values().last()) {
+            return Err(ErrorKind::Unsupported(
+                "a frame of over 512 bytes: allocate large locals with `gc_new`, or make them static",
+            )
+            .into());
+        }
+        self.code.insts.push(inst)?;
+        let mut len = 1;
+        if decoded.form.meaning == Meaning::LoadWide {
+            self.code.insts.push(Inst::Continuation)?;
+            len += 1;
+        }
+        if at + len == function.end && !decoded.ends_flow() && !function.needs_exit {
+            return Err(Instruction("the function runs past its end: finish it with `exit`").into());
+        }
+        Ok(len)
+    }
+
+    /// The target of the jump at `at`, which is about to be appended.
+    fn jump(&self, decoded: &Decoded, at: u32, within: &image::Function) -> Result<Pc, ErrorKind> {
+        let end = within.end + u32::from(within.needs_exit);
+        let inside = |target: &i64| (within.start.into()..end.into()).contains(target);
+        let target = decoded.target(at as usize).filter(inside);
+        let target = target.ok_or(Instruction("it jumps out of its function"))? as usize;
+        if target < within.end as usize && self.image.slots[target].is_continuation() {
+            return Err(Instruction("it jumps into the middle of an `lddw`"));
+        }
+        Ok(Pc::new(self.code.insts.len() + target - at as usize))
+    }
+
+    fn meaning(
+        &mut self,
+        decoded: &Decoded,
+        at: u32,
+        within: &image::Function,
+    ) -> Result<Inst, Error> {
+        let &Decoded { width, dst, src, slot: isa::Slot { offset, imm, .. }, .. } = decoded;
+        Ok(match decoded.form.meaning {
+            Meaning::Alu(op) => Inst::Alu { op, width, dst, src: decoded.operand() },
+            Meaning::InPlace(op) => Inst::Unary { op, width, dst, src: dst },
+            Meaning::Extend(size, width) => {
+                Inst::Unary { op: UnaryOp::SignExtend(size), width, dst, src }
+            }
+            Meaning::LoadWide => self.load_wide(decoded, at, within)?,
+            Meaning::Load { size, signed } => Inst::Load { size, signed, dst, base: src, offset },
+            Meaning::StoreImmediate(size) => {
+                Inst::Store { size, base: dst, offset, src: Operand::Imm(imm) }
+            }
+            Meaning::StoreRegister(size) => {
+                Inst::Store { size, base: dst, offset, src: Operand::Reg(src) }
+            }
+            Meaning::Atomic(op) => Inst::Atomic { op, width, base: dst, offset, src },
+            Meaning::Jump | Meaning::LongJump => {
+                Inst::Jump { target: self.jump(decoded, at, within)? }
+            }
+            Meaning::Branch(condition) => {
+                let (right, target) = (decoded.operand(), self.jump(decoded, at, within)?);
+                Inst::Branch { condition, width, left: dst, right, target }
+            }
+            Meaning::CallHelper => {
+                let helper = self.code.helper_numbered((imm as u32).into());
+                Inst::Call(Callee::Helper(helper.ok_or(ErrorKind::UnknownHelper(imm as u32))?))
+            }
+            Meaning::CallLocal => {
+                let nearby = || self.image.in_reach(at, decoded.target(at as usize)?);
+                let nearby = || nearby().map(|slot| Target::Code { slot, offset: 0 });
+                let target = self.image.relocations.get(&at).copied().or_else(nearby);
+                let outside = match self.image.is_object {
+                    true => "it calls outside its section",
+                    false => "it calls outside the program",
+                };
+                Inst::Call(self.callee(target.ok_or(Instruction(outside))?)?)
+            }
+            Meaning::CallRegister => Inst::Call(Callee::Register(dst)),
+            Meaning::Exit => Inst::Exit,
+        })
+    }
+
+    fn load_wide(
+        &mut self,
+        decoded: &Decoded,
+        at: u32,
+        within: &image::Function,
+    ) -> Result<Inst, Error> {
+        let next = self.image.slots[..within.end as usize].get(at as usize + 1);
+        let next = next.filter(|next| next.is_continuation());
+        let &next = next.ok_or(Instruction("the second slot of `lddw` is missing or not zero"))?;
+        let resolved = match self.image.relocations.get(&at) {
+            Some(&target) => self.resolve(target)?,
+            None => Resolved::Number(decoded.slot.wide_value(next)),
+        };
+        Ok(match resolved {
+            Resolved::Number(value) => Inst::Const { dst: decoded.dst, value },
+            Resolved::Pointer(of, offset) => {
+                let offset = offset.try_into().map_err(|_| TOO_FAR)?;
+                Inst::Address { dst: decoded.dst, of, offset }
+            }
+        })
+    }
+}

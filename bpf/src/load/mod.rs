@@ -1,0 +1,14 @@
+//! From an input to validated code.
+//!
+//! ```text
+//! elf, btf --+
+//! asm -------+--> Image --link--> Code
+//! bytecode --+
+//! ```
+
+mod asm;
+mod btf;
+mod elf;
+pub mod image;
+pub mod link;
+mod propagate;

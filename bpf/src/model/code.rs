@@ -1,0 +1,180 @@
+//! A linked and validated program: what both engines start from.
+//!
+//! A [`Code`] proves that:
+//! - its functions tile its instructions, none is empty, and each ends in `Exit` or `Jump`;
+//! - jumps stay inside their function, and no instruction writes `r10`;
+//! - every id is in range, and every pointer of a data section lies inside that section.
+//!
+//! It holds only the functions and data sections that its entries can reach. Instructions inside
+//! a function may be unreachable.
+
+use stillpoint_mem::{Id, IdRange, IdVec, Memory, Vec};
+
+use super::{
+    Contents, DataId, FunctionId, HelperId, Inst, MapDefinition, Pc, Static, Strings, Text,
+};
+
+/// The bytes of a frame, which ends at `r10`.
+pub const FRAME_SIZE: u32 = 512;
+/// Addresses below this are null pointers.
+pub const NULL_PAGE: u64 = 4096;
+
+/// A line of C or assembly.
+#[derive(Clone, Copy, Debug)]
+pub struct Line {
+    /// Empty in assembly.
+    pub file: Text,
+    pub number: u32,
+    pub source: Text,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Function {
+    /// Empty in raw bytecode.
+    pub name: Text,
+    pub start: Pc,
+    pub end: Pc,
+    /// The number of its first instruction in the input's section, as a disassembler counts.
+    pub origin: u32,
+    /// Whether an `Inst::Address` or a data section points at it, so that `callx` may reach it.
+    pub address_taken: bool,
+}
+
+impl Function {
+    pub fn pcs(&self) -> IdRange<Pc> {
+        IdRange::new(self.start.index(), self.end.index() - self.start.index())
+    }
+}
+
+/// A data section, which is one object.
+#[derive(Debug)]
+pub struct Data<'a> {
+    pub name: Text,
+    pub size: u32,
+    /// What its virtual address is a multiple of: a power of two from 8 to 4096.
+    pub align: u32,
+    pub writable: bool,
+    pub contents: Contents<'a>,
+    /// Stored over the contents in this order, each as an 8-byte store would.
+    pub pointers: Vec<'a, Pointer>,
+}
+
+/// An initialised pointer.
+#[derive(Clone, Copy, Debug)]
+pub struct Pointer {
+    /// Where it is in its section. Only a packed struct leaves it unaligned.
+    pub at: u32,
+    pub to: Static,
+    pub offset: i64,
+}
+
+/// What an entry is called with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum EntryKind {
+    /// `r1` points at the host's memory, and `r2` is its length.
+    Memory,
+    /// `r1` points at a `struct xdp_md`.
+    Xdp,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub name: Text,
+    pub function: FunctionId,
+    pub kind: EntryKind,
+}
+
+/// What a helper may do with an argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parameter {
+    /// Look at its bits.
+    Number,
+    /// Also read and write the bytes of its owner, until the helper returns.
+    Pointer,
+    /// Also keep it, and load and store pointers in all that it reaches.
+    Object,
+}
+
+/// What a helper's result may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Returns {
+    Number,
+    /// Zero, or the start of a loan.
+    Loan,
+    /// A number, or any pointer into what the host allocated or ever got as an `Object`.
+    Object,
+}
+
+/// A helper's signature. Any helper may allocate, use its handles, and fault.
+#[derive(Clone, Copy, Debug)]
+pub struct Helper {
+    /// `None` if it is called by name alone.
+    pub number: Option<u32>,
+    /// `None` for the registers that it ignores.
+    pub parameters: [Option<Parameter>; 5],
+    pub returns: Returns,
+}
+
+impl Helper {
+    pub fn new(number: Option<u32>, parameters: &[Parameter], returns: Returns) -> Helper {
+        Helper { number, parameters: core::array::from_fn(|i| parameters.get(i).copied()), returns }
+    }
+}
+
+#[derive(Debug)]
+pub struct Code<'a> {
+    pub insts: IdVec<'a, Pc, Inst>,
+    /// In the order of their instructions.
+    pub functions: IdVec<'a, FunctionId, Function>,
+    pub data: IdVec<'a, DataId, Data<'a>>,
+    /// All that the host offers, since `callx` may reach any that has a number.
+    pub helpers: IdVec<'a, HelperId, Helper>,
+    /// At least one. They share the globals and the heap.
+    pub entries: Vec<'a, Entry>,
+    pub maps: Vec<'a, (Text, MapDefinition)>,
+    /// For each map, whether an instruction or a section refers to it.
+    pub used_maps: Vec<'a, bool>,
+    /// Where each line starts, in order.
+    pub lines: Vec<'a, (Pc, Line)>,
+    pub strings: Strings<'a>,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(memory: Memory<'a>) -> Self {
+        Code {
+            insts: IdVec::new(memory),
+            functions: IdVec::new(memory),
+            data: IdVec::new(memory),
+            helpers: IdVec::new(memory),
+            entries: Vec::new(memory),
+            maps: Vec::new(memory),
+            used_maps: Vec::new(memory),
+            lines: Vec::new(memory),
+            strings: Strings::new(memory),
+        }
+    }
+
+    pub fn text(&self, text: Text) -> &str {
+        self.strings.get(text)
+    }
+
+    /// The source line of `pc`, if the input has lines.
+    pub fn line_at(&self, pc: Pc) -> Option<Line> {
+        let &(start, line) =
+            self.lines[..self.lines.partition_point(|(at, _)| *at <= pc)].last()?;
+        (start >= self.functions[self.function_at(pc)].start).then_some(line)
+    }
+
+    /// The function that holds `pc`.
+    pub fn function_at(&self, pc: Pc) -> FunctionId {
+        FunctionId::new(self.functions.values().partition_point(|function| function.end <= pc))
+    }
+
+    /// The helper that `callx` reaches with `bits`.
+    pub fn helper_numbered(&self, bits: u64) -> Option<HelperId> {
+        let number = Some(u32::try_from(bits).ok()?);
+        self.helpers.iter().find(|(_, helper)| helper.number == number).map(|(id, _)| id)
+    }
+}

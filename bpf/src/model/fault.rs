@@ -1,0 +1,190 @@
+//! Why and where a program stopped.
+
+use core::fmt;
+
+use stillpoint_mem::OutOfMemory;
+
+use super::{DataId, FunctionId, NULL_PAGE, Pc};
+
+/// The reason that a program was stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// An access left the object that its pointer came from.
+    OutOfBounds,
+    /// An address below 4096 was used.
+    NullPointer,
+    /// A number was used as a pointer, or something other than a function was called.
+    BadPointer,
+    /// A constant was written.
+    ReadOnly,
+    /// Calls nested too deeply.
+    StackOverflow,
+    /// The heap is at its limit, or the host's allocator refused.
+    OutOfMemory,
+    /// The host cancelled the run.
+    Timeout,
+    /// The verifier of [`Limits::gc_stress`](crate::Limits::gc_stress) found a bug in Stillpoint.
+    CorruptHeap,
+}
+
+impl FaultKind {
+    /// The fault for using `bits` as a pointer when they are none.
+    #[inline]
+    pub(crate) fn of_stray_pointer(bits: u64) -> FaultKind {
+        if bits < NULL_PAGE { FaultKind::NullPointer } else { FaultKind::BadPointer }
+    }
+
+    /// The kind in words, such as `out of bounds`.
+    pub fn name(self) -> &'static str {
+        match self {
+            FaultKind::OutOfBounds => "out of bounds",
+            FaultKind::NullPointer => "null pointer",
+            FaultKind::BadPointer => "bad pointer",
+            FaultKind::ReadOnly => "read-only",
+            FaultKind::StackOverflow => "stack overflow",
+            FaultKind::OutOfMemory => "out of memory",
+            FaultKind::Timeout => "timeout",
+            FaultKind::CorruptHeap => "corrupt heap",
+        }
+    }
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Where an object came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// `gc_calloc`, called there.
+    Allocation(Pc),
+    /// [`Guest::allocate`].
+    HostAllocation,
+    Frame,
+    Data(DataId),
+    Function(FunctionId),
+    /// The entry's memory, a packet, an XDP context, or [`Guest::lend`].
+    Loan,
+}
+
+/// An access that its owner did not allow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Access {
+    /// From the start of the object.
+    pub offset: i64,
+    pub len: u64,
+    pub object_size: u64,
+    pub origin: Origin,
+}
+
+/// A fault that has no place yet. A helper returns one to stop the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trap {
+    pub(crate) kind: FaultKind,
+    /// Present for `OutOfBounds` and `ReadOnly`.
+    pub(crate) access: Option<Access>,
+}
+
+impl Trap {
+    /// Why the program would stop.
+    pub fn kind(&self) -> FaultKind {
+        self.kind
+    }
+}
+
+impl From<FaultKind> for Trap {
+    fn from(kind: FaultKind) -> Trap {
+        Trap { kind, access: None }
+    }
+}
+
+impl From<OutOfMemory> for Trap {
+    fn from(_: OutOfMemory) -> Trap {
+        FaultKind::OutOfMemory.into()
+    }
+}
+
+/// The innermost calls that a fault records.
+const BACKTRACE: usize = 16;
+
+/// A stopped run. [`Program::explain`](crate::Program::explain) adds names and source lines.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub(crate) trap: Trap,
+    frames: [Pc; BACKTRACE],
+    depth: u32,
+}
+
+impl Fault {
+    pub(crate) fn new(trap: Trap) -> Fault {
+        Fault { trap, frames: [Pc(0); BACKTRACE], depth: 0 }
+    }
+
+    /// Adds to the backtrace: first the faulting instruction, then each call that led to it.
+    pub(crate) fn push_frame(&mut self, pc: Pc) {
+        if let Some(frame) = self.frames.get_mut(self.depth as usize) {
+            *frame = pc;
+        }
+        self.depth = self.depth.saturating_add(1);
+    }
+
+    /// Why the program stopped.
+    pub fn kind(&self) -> FaultKind {
+        self.trap.kind
+    }
+
+    /// How many calls were in progress, the entry included.
+    pub fn depth(&self) -> u32 {
+        self.depth
+    }
+
+    /// The innermost places, starting with the instruction that faulted.
+    pub(crate) fn frames(&self) -> &[Pc] {
+        &self.frames[..BACKTRACE.min(self.depth as usize)]
+    }
+}
+
+impl fmt::Display for Trap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.kind.fmt(f)?;
+        let Some(Access { offset, len, object_size, .. }) = self.access else { return Ok(()) };
+        let (len, object_size) = (Bytes(len), Bytes(object_size));
+        write!(f, ": access of {len} at offset {offset} of an object of {object_size}")
+    }
+}
+
+impl core::error::Error for Trap {}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.trap.fmt(f)
+    }
+}
+
+impl core::error::Error for Fault {}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Trap {
+    fn format(&self, f: defmt::Formatter) {
+        defmt::write!(f, "{}", defmt::Display2Format(self));
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Fault {
+    fn format(&self, f: defmt::Formatter) {
+        self.trap.format(f);
+    }
+}
+
+struct Bytes(u64);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} byte{}", self.0, if self.0 == 1 { "" } else { "s" })
+    }
+}

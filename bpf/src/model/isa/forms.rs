@@ -1,0 +1,213 @@
+//! The instruction set as one table, which the decoder, the assembler and the disassembler read.
+
+use super::Slot;
+use crate::model::{AluOp, AtomicOp, Condition, Size, UnaryOp, Width};
+
+/// The bit of an opcode that makes its second operand `src` instead of `imm`.
+pub const FROM_REGISTER: u8 = 0x08;
+
+/// What an instruction does, which also says what operands it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meaning {
+    Alu(AluOp),
+    /// `dst = op dst`.
+    InPlace(UnaryOp),
+    /// `dst = src`, sign-extended.
+    Extend(Size, Width),
+    LoadWide,
+    Load {
+        size: Size,
+        signed: bool,
+    },
+    StoreImmediate(Size),
+    StoreRegister(Size),
+    Atomic(AtomicOp),
+    /// The distance is in `offset`.
+    Jump,
+    /// The distance is in `imm`.
+    LongJump,
+    Branch(Condition),
+    CallHelper,
+    CallLocal,
+    CallRegister,
+    Exit,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Form {
+    pub name: &'static str,
+    pub meaning: Meaning,
+    /// The opcode, and what the fields that are not operands must hold.
+    pub fixed: Slot,
+    /// The opcode of the 32-bit form, whose name has `32` appended.
+    pub narrow: Option<u8>,
+}
+
+impl Form {
+    const fn new(name: &'static str, opcode: u8, meaning: Meaning) -> Form {
+        let fixed = Slot { opcode, dst: 0, src: 0, offset: 0, imm: 0 };
+        Form { name, meaning, fixed, narrow: None }
+    }
+
+    const fn narrow(mut self, opcode: u8) -> Form {
+        self.narrow = Some(opcode);
+        self
+    }
+
+    const fn src(mut self, src: u8) -> Form {
+        self.fixed.src = src;
+        self
+    }
+
+    const fn offset(mut self, offset: i16) -> Form {
+        self.fixed.offset = offset;
+        self
+    }
+
+    const fn imm(mut self, imm: i32) -> Form {
+        self.fixed.imm = imm;
+        self
+    }
+
+    /// The width at which `opcode` is this form, if it is.
+    pub const fn width_of(&self, opcode: u8) -> Option<Width> {
+        let opcode = match self.meaning {
+            Meaning::Alu(_) | Meaning::Branch(_) => opcode & !FROM_REGISTER,
+            _ => opcode,
+        };
+        match self.narrow {
+            Some(narrow) if narrow == opcode => Some(Width::W32),
+            _ if self.fixed.opcode == opcode => Some(Width::W64),
+            _ => None,
+        }
+    }
+}
+
+const fn alu(name: &'static str, code: u8, op: AluOp) -> Form {
+    Form::new(name, code | 0x07, Meaning::Alu(op)).narrow(code | 0x04)
+}
+
+const fn extend(name: &'static str, opcode: u8, size: Size, width: Width) -> Form {
+    Form::new(name, opcode, Meaning::Extend(size, width)).offset(8 * size.bytes() as i16)
+}
+
+const fn little(name: &'static str, size: Size) -> Form {
+    Form::new(name, 0xd4, Meaning::InPlace(UnaryOp::ZeroExtend(size))).imm(8 * size.bytes() as i32)
+}
+
+const fn swap(name: &'static str, opcode: u8, size: Size) -> Form {
+    Form::new(name, opcode, Meaning::InPlace(UnaryOp::Swap(size))).imm(8 * size.bytes() as i32)
+}
+
+const fn load(name: &'static str, opcode: u8, size: Size, signed: bool) -> Form {
+    Form::new(name, opcode, Meaning::Load { size, signed })
+}
+
+const fn atomic(name: &'static str, code: i32, op: AtomicOp) -> Form {
+    Form::new(name, 0xdb, Meaning::Atomic(op)).narrow(0xc3).imm(code)
+}
+
+const fn branch(name: &'static str, code: u8, condition: Condition) -> Form {
+    Form::new(name, code | 0x05, Meaning::Branch(condition)).narrow(code | 0x06)
+}
+
+/// Of two rows that encode alike, the first is the one that is printed.
+pub const FORMS: &[Form] = &[
+    alu("add", 0x00, AluOp::Add),
+    alu("sub", 0x10, AluOp::Sub),
+    alu("mul", 0x20, AluOp::Mul),
+    alu("div", 0x30, AluOp::Div),
+    alu("sdiv", 0x30, AluOp::SDiv).offset(1),
+    alu("or", 0x40, AluOp::Or),
+    alu("and", 0x50, AluOp::And),
+    alu("lsh", 0x60, AluOp::Lsh),
+    alu("rsh", 0x70, AluOp::Rsh),
+    alu("mod", 0x90, AluOp::Mod),
+    alu("smod", 0x90, AluOp::SMod).offset(1),
+    alu("xor", 0xa0, AluOp::Xor),
+    alu("arsh", 0xc0, AluOp::Arsh),
+    alu("mov", 0xb0, AluOp::Mov),
+    extend("movsx832", 0xbc, Size::B1, Width::W32),
+    extend("movsx1632", 0xbc, Size::B2, Width::W32),
+    extend("movsx864", 0xbf, Size::B1, Width::W64),
+    extend("movsx1664", 0xbf, Size::B2, Width::W64),
+    extend("movsx3264", 0xbf, Size::B4, Width::W64),
+    Form::new("neg", 0x87, Meaning::InPlace(UnaryOp::Neg)).narrow(0x84),
+    little("le16", Size::B2),
+    little("le32", Size::B4),
+    little("le64", Size::B8),
+    swap("be16", 0xdc, Size::B2),
+    swap("be32", 0xdc, Size::B4),
+    swap("be64", 0xdc, Size::B8),
+    swap("bswap16", 0xd7, Size::B2),
+    swap("bswap32", 0xd7, Size::B4),
+    swap("bswap64", 0xd7, Size::B8),
+    swap("swap16", 0xd7, Size::B2),
+    swap("swap32", 0xd7, Size::B4),
+    swap("swap64", 0xd7, Size::B8),
+    Form::new("lddw", 0x18, Meaning::LoadWide),
+    load("ldxb", 0x71, Size::B1, false),
+    load("ldxh", 0x69, Size::B2, false),
+    load("ldxw", 0x61, Size::B4, false),
+    load("ldxdw", 0x79, Size::B8, false),
+    load("ldxsb", 0x91, Size::B1, true),
+    load("ldxsh", 0x89, Size::B2, true),
+    load("ldxsw", 0x81, Size::B4, true),
+    Form::new("stb", 0x72, Meaning::StoreImmediate(Size::B1)),
+    Form::new("sth", 0x6a, Meaning::StoreImmediate(Size::B2)),
+    Form::new("stw", 0x62, Meaning::StoreImmediate(Size::B4)),
+    Form::new("stdw", 0x7a, Meaning::StoreImmediate(Size::B8)),
+    Form::new("stxb", 0x73, Meaning::StoreRegister(Size::B1)),
+    Form::new("stxh", 0x6b, Meaning::StoreRegister(Size::B2)),
+    Form::new("stxw", 0x63, Meaning::StoreRegister(Size::B4)),
+    Form::new("stxdw", 0x7b, Meaning::StoreRegister(Size::B8)),
+    atomic("lock add", 0x00, AtomicOp::Update(AluOp::Add)),
+    atomic("lock or", 0x40, AtomicOp::Update(AluOp::Or)),
+    atomic("lock and", 0x50, AtomicOp::Update(AluOp::And)),
+    atomic("lock xor", 0xa0, AtomicOp::Update(AluOp::Xor)),
+    atomic("lock fetch add", 0x01, AtomicOp::Fetch(AluOp::Add)),
+    atomic("lock fetch or", 0x41, AtomicOp::Fetch(AluOp::Or)),
+    atomic("lock fetch and", 0x51, AtomicOp::Fetch(AluOp::And)),
+    atomic("lock fetch xor", 0xa1, AtomicOp::Fetch(AluOp::Xor)),
+    atomic("lock xchg", 0xe1, AtomicOp::Exchange),
+    atomic("lock cmpxchg", 0xf1, AtomicOp::CompareExchange),
+    Form::new("ja", 0x05, Meaning::Jump),
+    Form::new("ja32", 0x06, Meaning::LongJump),
+    branch("jeq", 0x10, Condition::Eq),
+    branch("jgt", 0x20, Condition::Gt),
+    branch("jge", 0x30, Condition::Ge),
+    branch("jset", 0x40, Condition::Set),
+    branch("jne", 0x50, Condition::Ne),
+    branch("jsgt", 0x60, Condition::SGt),
+    branch("jsge", 0x70, Condition::SGe),
+    branch("jlt", 0xa0, Condition::Lt),
+    branch("jle", 0xb0, Condition::Le),
+    branch("jslt", 0xc0, Condition::SLt),
+    branch("jsle", 0xd0, Condition::SLe),
+    CALL_HELPER,
+    CALL_LOCAL,
+    CALL_REGISTER,
+    Form::new("exit", 0x95, Meaning::Exit),
+];
+
+pub const CALL_HELPER: Form = Form::new("call", 0x85, Meaning::CallHelper);
+pub const CALL_LOCAL: Form = Form::new("call local", 0x85, Meaning::CallLocal).src(1);
+pub const CALL_REGISTER: Form = Form::new("callx", 0x8d, Meaning::CallRegister);
+
+/// The table from the first row that has `opcode` on.
+pub fn forms_from(opcode: u8) -> &'static [Form] {
+    static FIRST: [u8; 256] = {
+        let mut first = [0; 256];
+        let mut opcode = 0;
+        while opcode < first.len() {
+            let mut row = 0;
+            while row < FORMS.len() && FORMS[row].width_of(opcode as u8).is_none() {
+                row += 1;
+            }
+            first[opcode] = row as u8;
+            opcode += 1;
+        }
+        first
+    };
+    &FORMS[usize::from(FIRST[usize::from(opcode)])..]
+}

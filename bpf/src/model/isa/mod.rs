@@ -1,0 +1,171 @@
+//! The encoding of RFC 9669, little-endian, with `callx` and without the legacy packet loads.
+
+mod forms;
+
+pub use forms::{CALL_LOCAL, CALL_REGISTER, FORMS, FROM_REGISTER, Form, Meaning};
+
+use crate::model::{ErrorKind, Operand, Reg, Width};
+
+/// Eight bytes of bytecode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Slot {
+    pub opcode: u8,
+    pub dst: u8,
+    pub src: u8,
+    pub offset: i16,
+    pub imm: i32,
+}
+
+impl Slot {
+    pub const BYTES: usize = 8;
+
+    pub fn from_bytes([opcode, registers, low, high, imm @ ..]: [u8; 8]) -> Slot {
+        let (offset, imm) = (i16::from_le_bytes([low, high]), i32::from_le_bytes(imm));
+        Slot { opcode, dst: registers & 15, src: registers >> 4, offset, imm }
+    }
+
+    pub fn to_bytes(self) -> [u8; 8] {
+        let ([low, high], [a, b, c, d]) = (self.offset.to_le_bytes(), self.imm.to_le_bytes());
+        [self.opcode, self.dst | self.src << 4, low, high, a, b, c, d]
+    }
+
+    /// The constant of an `lddw` whose second slot is `next`.
+    pub fn wide_value(self, next: Slot) -> u64 {
+        u64::from(self.imm as u32) | u64::from(next.imm as u32) << 32
+    }
+
+    /// Whether this can be the second slot of an `lddw`.
+    pub fn is_continuation(self) -> bool {
+        Slot { imm: 0, ..self } == Slot::default()
+    }
+}
+
+/// A slot that is a valid instruction by itself.
+#[derive(Clone, Copy)]
+pub struct Decoded {
+    pub form: &'static Form,
+    pub width: Width,
+    pub dst: Reg,
+    pub src: Reg,
+    pub slot: Slot,
+}
+
+impl Decoded {
+    /// The second operand of arithmetic or of a branch.
+    pub fn operand(&self) -> Operand {
+        match self.slot.opcode & FROM_REGISTER {
+            0 => Operand::Imm(self.slot.imm),
+            _ => Operand::Reg(self.src),
+        }
+    }
+
+    /// The slot that a jump or a local call at `at` goes to.
+    pub fn target(&self, at: usize) -> Option<i64> {
+        let distance = match self.form.meaning {
+            Meaning::Jump | Meaning::Branch(_) => self.slot.offset.into(),
+            Meaning::LongJump | Meaning::CallLocal => i64::from(self.slot.imm),
+            _ => return None,
+        };
+        Some(at as i64 + 1 + distance)
+    }
+
+    /// Whether the next instruction never runs after this one.
+    pub fn ends_flow(&self) -> bool {
+        matches!(self.form.meaning, Meaning::Exit | Meaning::Jump | Meaning::LongJump)
+    }
+}
+
+/// What `slot` would be as `form`: the form's fixed fields with the slot's operands.
+fn as_form(slot: Slot, form: &Form) -> Slot {
+    let Slot { opcode, dst, src, offset, imm } = slot;
+    let fixed = Slot { opcode, ..form.fixed };
+    let with_operand = match opcode & FROM_REGISTER {
+        0 => Slot { dst, imm, ..fixed },
+        _ => Slot { dst, src, ..fixed },
+    };
+    match form.meaning {
+        Meaning::Alu(_) => with_operand,
+        Meaning::Branch(_) => Slot { offset, ..with_operand },
+        Meaning::InPlace(_) | Meaning::CallRegister => Slot { dst, ..fixed },
+        Meaning::Extend(..) => Slot { dst, src, ..fixed },
+        Meaning::LoadWide => Slot { dst, imm, ..fixed },
+        Meaning::Load { .. } | Meaning::StoreRegister(_) | Meaning::Atomic(_) => {
+            Slot { dst, src, offset, ..fixed }
+        }
+        Meaning::StoreImmediate(_) => Slot { dst, offset, imm, ..fixed },
+        Meaning::Jump => Slot { offset, ..fixed },
+        Meaning::LongJump | Meaning::CallHelper | Meaning::CallLocal => Slot { imm, ..fixed },
+        Meaning::Exit => fixed,
+    }
+}
+
+pub fn decode(mut slot: Slot) -> Result<Decoded, ErrorKind> {
+    // Before version 19, clang put the register of `callx` in the immediate.
+    if slot.opcode == CALL_REGISTER.fixed.opcode && slot.dst == 0 && (0..16).contains(&slot.imm) {
+        (slot.dst, slot.imm) = (slot.imm as u8, 0);
+    }
+    let (form, width) = forms::forms_from(slot.opcode)
+        .iter()
+        .filter_map(|form| Some((form, form.width_of(slot.opcode)?)))
+        .find(|(form, _)| as_form(slot, form) == slot)
+        .ok_or_else(|| why_not(slot))?;
+    match (Reg::new(slot.dst), Reg::new(slot.src)) {
+        (Some(dst), Some(src)) => Ok(Decoded { form, width, dst, src, slot }),
+        _ if is_stack_argument(slot, form) => Err(ErrorKind::Unsupported(
+            "arguments on the stack, through r11, are not supported: pass at most five",
+        )),
+        _ => Err(ErrorKind::Instruction("no such register: there are r0 to r10")),
+    }
+}
+
+/// clang 23 passes a sixth argument in memory that `r11` points at.
+fn is_stack_argument(slot: Slot, form: &Form) -> bool {
+    const BASE: u8 = 11;
+    match form.meaning {
+        Meaning::Load { .. } => slot.src == BASE,
+        Meaning::StoreImmediate(_) | Meaning::StoreRegister(_) => slot.dst == BASE,
+        _ => false,
+    }
+}
+
+/// What to do without an instruction that Linux has and we lack.
+fn unsupported(slot: Slot) -> Option<&'static str> {
+    Some(match (slot.opcode, slot.offset, slot.imm) {
+        (0x20 | 0x28 | 0x30 | 0x40 | 0x48 | 0x50, ..) => {
+            "a legacy packet load: read the packet through a pointer"
+        }
+        (0x0d, 0, 0) => {
+            "`gotox` is not supported: write a `switch`, and compile with -fno-jump-tables"
+        }
+        (0xe5, _, 0) => "`may_goto` is not supported: remove it, since loops need no bound",
+        (0xc3 | 0xcb | 0xd3 | 0xdb, _, 0x100 | 0x110) => {
+            "acquire loads and release stores are not supported: use `volatile` or `__sync_*`"
+        }
+        (0xbf, 1, 1 | 0x1_0000) => "arenas are not supported: remove the address space",
+        _ => return None,
+    })
+}
+
+/// Why no form matches `slot`.
+#[cold]
+fn why_not(slot: Slot) -> ErrorKind {
+    if let Some(advice) = unsupported(slot) {
+        return ErrorKind::Unsupported(advice);
+    }
+    let Some(form) = forms::forms_from(slot.opcode).first() else {
+        return ErrorKind::Instruction("no instruction has this opcode");
+    };
+    let expected = as_form(slot, form);
+    match (form.meaning, slot.src) {
+        (Meaning::LoadWide, 1..=6) | (Meaning::CallHelper, 2) => ErrorKind::Unsupported(
+            "it holds a loader's own number for a map, a variable or a function: load the ELF \
+             object instead",
+        ),
+        _ => ErrorKind::Instruction(match () {
+            _ if expected.dst != slot.dst => "its dst field has a reserved value",
+            _ if expected.src != slot.src => "its src field has a reserved value",
+            _ if expected.offset != slot.offset => "its offset field has a reserved value",
+            _ => "its imm field has a reserved value",
+        }),
+    }
+}

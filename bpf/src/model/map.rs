@@ -1,0 +1,135 @@
+//! What a program declares about a map.
+
+use core::fmt;
+
+use super::limits::{MAX_KEY_BYTES, MAX_MAP_BYTES};
+use super::{ErrorKind, within};
+
+/// To a program a map is a number, and those of its maps start here.
+pub const FIRST_MAP_NUMBER: u64 = 0x4d41_0000;
+
+/// A map's type, by Linux's number for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct MapType(pub u32);
+
+/// Linux's types in the order of their numbers.
+const TYPE_NAMES: &str = "\
+    UNSPEC HASH ARRAY PROG_ARRAY PERF_EVENT_ARRAY PERCPU_HASH PERCPU_ARRAY STACK_TRACE \
+    CGROUP_ARRAY LRU_HASH LRU_PERCPU_HASH LPM_TRIE ARRAY_OF_MAPS HASH_OF_MAPS DEVMAP SOCKMAP \
+    CPUMAP XSKMAP SOCKHASH CGROUP_STORAGE REUSEPORT_SOCKARRAY PERCPU_CGROUP_STORAGE QUEUE STACK \
+    SK_STORAGE DEVMAP_HASH STRUCT_OPS RINGBUF INODE_STORAGE TASK_STORAGE BLOOM_FILTER \
+    USER_RINGBUF CGRP_STORAGE ARENA";
+
+impl MapType {
+    /// A hash table that refuses new keys when it is full.
+    pub const HASH: MapType = MapType(1);
+    /// An array with 32-bit indices, whose values start as zeros.
+    pub const ARRAY: MapType = MapType(2);
+    /// A hash table with a value for each CPU.
+    pub const PERCPU_HASH: MapType = MapType(5);
+    /// An array with a value for each CPU.
+    pub const PERCPU_ARRAY: MapType = MapType(6);
+    /// A hash table that drops the entry used least recently when it is full.
+    pub const LRU_HASH: MapType = MapType(9);
+    /// An LRU hash table with a value for each CPU.
+    pub const LRU_PERCPU_HASH: MapType = MapType(10);
+
+    pub(crate) fn is_array(self) -> bool {
+        matches!(self, Self::ARRAY | Self::PERCPU_ARRAY)
+    }
+
+    pub(crate) fn is_lru(self) -> bool {
+        matches!(self, Self::LRU_HASH | Self::LRU_PERCPU_HASH)
+    }
+
+    pub(crate) fn is_hash(self) -> bool {
+        self.is_lru() || matches!(self, Self::HASH | Self::PERCPU_HASH)
+    }
+
+    pub(crate) fn is_built_in(self) -> bool {
+        self.is_array() || self.is_hash()
+    }
+
+    /// Whether each key has a value for each CPU.
+    pub fn is_per_cpu(self) -> bool {
+        matches!(self, Self::PERCPU_HASH | Self::PERCPU_ARRAY | Self::LRU_PERCPU_HASH)
+    }
+}
+
+impl fmt::Display for MapType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match TYPE_NAMES.split(' ').nth(self.0 as usize) {
+            Some(name) => write!(f, "BPF_MAP_TYPE_{name}"),
+            None => write!(f, "{}", self.0),
+        }
+    }
+}
+
+/// A map as the program declares it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct MapDefinition {
+    /// The type.
+    pub kind: MapType,
+    /// The bytes of a key.
+    pub key_size: u32,
+    /// The bytes of a value, for one CPU.
+    pub value_size: u32,
+    /// The most entries that it holds.
+    pub max_entries: u32,
+    /// Linux's `map_flags`.
+    pub flags: u32,
+    /// The offset of a `struct bpf_spin_lock` in a value.
+    pub(crate) lock: Option<u32>,
+}
+
+/// `BPF_F_RDONLY_PROG`.
+const READ_ONLY: u32 = 1 << 7;
+/// The other flags that Linux takes for the built-in types. None changes what a program that Linux
+/// accepts can see: `NO_PREALLOC`, `NO_COMMON_LRU`, `NUMA_NODE`, `RDONLY` and `WRONLY` (which are
+/// about a file descriptor), `ZERO_SEED`, `WRONLY_PROG`, `MMAPABLE` and `INNER_MAP`.
+const WITHOUT_EFFECT: u32 = 0x1f | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 12;
+
+impl MapDefinition {
+    /// A definition with no flags.
+    pub const fn new(kind: MapType, key_size: u32, value_size: u32, max_entries: u32) -> Self {
+        MapDefinition { kind, key_size, value_size, max_entries, flags: 0, lock: None }
+    }
+
+    /// Whether programs may write its values, which `BPF_F_RDONLY_PROG` forbids.
+    pub(crate) fn is_writable(&self) -> bool {
+        self.flags & READ_ONLY == 0
+    }
+
+    /// The offset of a value's spin lock. Linux gives none to a per-CPU or an LRU map.
+    pub(crate) fn spin_lock(&self) -> Option<u32> {
+        self.lock.filter(|_| !self.kind.is_per_cpu() && !self.kind.is_lru())
+    }
+
+    /// How many values each key has on a host with `cpus` CPUs.
+    pub(crate) fn copies(&self, cpus: u32) -> usize {
+        if self.kind.is_per_cpu() { cpus as usize } else { 1 }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), ErrorKind> {
+        within(self.key_size.into(), MAX_KEY_BYTES, "bytes in a map's key")?;
+        if !self.kind.is_built_in() {
+            return Ok(());
+        }
+        if self.key_size == 0 || self.value_size == 0 || self.max_entries == 0 {
+            return Err(ErrorKind::Unsupported("a map needs a key, a value and `max_entries`"));
+        }
+        if self.kind.is_array() && self.key_size != 4 {
+            return Err(ErrorKind::Unsupported("the key of an array must be a `u32`"));
+        }
+        if self.flags & !(READ_ONLY | WITHOUT_EFFECT) != 0 {
+            return Err(ErrorKind::Unsupported(
+                "`map_flags` has a flag that no array or hash table takes: remove it",
+            ));
+        }
+        let entry = u64::from(self.key_size) + u64::from(self.value_size);
+        within(entry.saturating_mul(self.max_entries.into()), MAX_MAP_BYTES, "bytes in a map")
+    }
+}

@@ -1,0 +1,27 @@
+//! The ground floor: instructions, validated code, values, faults, and what a program and its host
+//! declare. It imports from no other folder.
+
+mod cancel;
+mod code;
+mod contents;
+mod error;
+mod fault;
+mod helper_names;
+mod inst;
+pub mod isa;
+pub mod limits;
+mod map;
+mod resources;
+mod strings;
+mod value;
+
+pub use cancel::*;
+pub use code::*;
+pub use contents::*;
+pub use error::*;
+pub use fault::*;
+pub use inst::*;
+pub use map::*;
+pub use resources::*;
+pub use strings::*;
+pub use value::*;

@@ -1,0 +1,171 @@
+//! What an instance may use, and what its collector has done with that.
+
+/// What an instance may use.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::System;
+/// let greedy = Image::from_assembly("mov %r1, 1000\nmov %r2, 1000\ncall gc_calloc\nexit", &System)?;
+/// let program = Program::new(&greedy, &Helpers::new(&System))?;
+/// let mut instance = Instance::new(&program, (), &Limits::new().heap(256 << 10))?;
+/// assert_eq!(instance.run(&mut []).unwrap_err().kind(), FaultKind::OutOfMemory);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Limits {
+    pub(crate) heap: usize,
+    pub(crate) globals: usize,
+    pub(crate) maps: usize,
+    pub(crate) loans: usize,
+    pub(crate) handles: usize,
+    pub(crate) stack: usize,
+    pub(crate) cpus: u32,
+    pub(crate) secret: u64,
+    pub(crate) gc_stress: u32,
+    pub(crate) clock: Option<fn() -> u64>,
+    pub(crate) spacing: u32,
+    pub(crate) fuel: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Limits {
+            heap: 256 << 20,
+            globals: 64 << 20,
+            maps: 256 << 20,
+            loans: 64 << 20,
+            handles: 64 << 20,
+            stack: 8 << 10,
+            cpus: 1,
+            secret: 0,
+            gc_stress: 0,
+            clock: None,
+            spacing: 0,
+            fuel: u64::MAX,
+        }
+    }
+}
+
+impl Limits {
+    /// What each loan counts for against [`loans`](Self::loans), on every engine.
+    pub const BYTES_PER_LOAN: usize = 256;
+    /// What each object counts for against [`handles`](Self::handles), on every engine.
+    pub const BYTES_PER_HANDLE: usize = 128;
+
+    /// Up to 256 MiB each of heap and of maps, 64 MiB each of globals, loans and handles, 8 KiB of
+    /// stack, and one CPU.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// All the memory that the collector may take from the allocator. It takes it as needed. The
+    /// interpreter has 18 KiB more, for frames.
+    pub fn heap(self, bytes: usize) -> Self {
+        Limits { heap: bytes, ..self }
+    }
+
+    /// The size of all the data sections that a program uses. An instance of one with more is
+    /// refused. Where a section may hold pointers, an engine takes up to as much again for them.
+    pub fn globals(self, bytes: usize) -> Self {
+        Limits { globals: bytes, ..self }
+    }
+
+    /// All the memory that the built-in maps may take from the allocator, with every CPU's values
+    /// and all bookkeeping. An instance is refused if the arrays that its code uses do not fit. Hash
+    /// tables take what is left as they fill; then an LRU table evicts, and another gives `-ENOMEM`.
+    pub fn maps(self, bytes: usize) -> Self {
+        Limits { maps: bytes, ..self }
+    }
+
+    /// The records of the different map values and other memory that helpers lend in one call, at
+    /// [`BYTES_PER_LOAN`](Self::BYTES_PER_LOAN) each. One more is the fault `out of memory`.
+    pub fn loans(self, bytes: usize) -> Self {
+        Limits { loans: bytes, ..self }
+    }
+
+    /// The records of the [`Handle`](crate::Handle)s that the host keeps and of the
+    /// [`Object`](crate::Object)s that it gets in one scope, at
+    /// [`BYTES_PER_HANDLE`](Self::BYTES_PER_HANDLE) each. One more is `out of memory`.
+    pub fn handles(self, bytes: usize) -> Self {
+        Limits { handles: bytes, ..self }
+    }
+
+    /// How much of the caller's stack a run may use, which bounds recursion. The first 4 KiB
+    /// are the collector's, so with no more than that every call overflows.
+    ///
+    /// # Safety
+    /// Wherever the instance is run, that much stack is free, and more for the host's helpers.
+    #[allow(unsafe_code)]
+    pub unsafe fn stack(self, bytes: usize) -> Self {
+        Limits { stack: bytes, ..self }
+    }
+
+    /// How many values a per-CPU map has for each key.
+    pub fn cpus(self, count: u32) -> Self {
+        Limits { cpus: count.max(1), ..self }
+    }
+
+    /// Keys the hash of the built-in maps. No result depends on it. Keys that are chosen to collide
+    /// under a known secret, such as the default, make an operation look at about log2(n) of n
+    /// entries. Under a random secret it looks at one or two.
+    pub fn secret(self, secret: u64) -> Self {
+        Limits { secret, ..self }
+    }
+
+    /// Verifies the heap and moves every object at every `interval`th allocation or poll, to test
+    /// the compiler and the collector. 0 turns it off. The interpreter ignores it.
+    pub fn gc_stress(self, interval: u32) -> Self {
+        Limits { gc_stress: interval, ..self }
+    }
+
+    /// Gives the collector a clock in nanoseconds, with which it times its pauses.
+    pub fn clock(self, now_ns: fn() -> u64) -> Self {
+        Limits { clock: Some(now_ns), ..self }
+    }
+
+    pub(crate) fn max_loans(&self) -> usize {
+        self.loans / Self::BYTES_PER_LOAN
+    }
+
+    /// Handles are numbered in 32 bits.
+    pub(crate) fn max_handles(&self) -> usize {
+        (self.handles / Self::BYTES_PER_HANDLE).min(i32::MAX as usize)
+    }
+
+    /// Makes the interpreter space its virtual addresses differently for each `variant`, so that
+    /// tests can tell whether a result depends on them.
+    #[doc(hidden)]
+    pub fn spacing(self, variant: u32) -> Self {
+        Limits { spacing: variant, ..self }
+    }
+
+    /// Makes the interpreter time out after so many jumps and calls, which tests can repeat exactly.
+    #[doc(hidden)]
+    pub fn fuel(self, polls: u64) -> Self {
+        Limits { fuel: polls, ..self }
+    }
+}
+
+/// What the collector of an instance has done so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct HeapStats {
+    /// The collections of any kind.
+    pub collections: u64,
+    /// How often an object was moved.
+    pub moved_objects: u64,
+    /// The longest collection, or 0 without a [`Limits::clock`].
+    pub max_pause_ns: u64,
+    /// All collections together, or 0 without a clock.
+    pub total_pause_ns: u64,
+    /// The 99th percentile of the collections of the nursery alone, or 0 without a clock.
+    pub nursery_pause_p99_ns: u64,
+    /// The last collection of the whole heap, or 0 without a clock.
+    pub last_full_pause_ns: u64,
+    /// The bytes that objects take now, garbage included.
+    pub used_bytes: usize,
+    /// The bytes that the collector holds now.
+    pub reserved_bytes: usize,
+}

@@ -1,0 +1,98 @@
+//! Values and objects, and the rules for them that all engines keep.
+//!
+//! `docs/reference/managed-ebpf.md` gives the rules for users. These are their corners:
+//!
+//! - **Registers.** A function starts with `r0` and `r6` to `r9` zero, and a frame of zeros.
+//! - **Owners** travel through the 32-bit forms of `mov`, `add`, `sub`, `and`, `or` and `xor` too.
+//!   Of two, the result keeps the one whose range `address..=address + size` is nearer to it by
+//!   wrapping signed distance, and on a tie that of `dst`. Engines leave a gap between objects.
+//! - **An access** faults with the first that applies: `NullPointer` if the bits plus the offset are
+//!   in the null page, `BadPointer` if there is no owner, `OutOfBounds`, `ReadOnly`.
+//! - **The word** of a load or store is the one that holds its first byte. Only an aligned 8-byte
+//!   store is a whole-word store.
+//! - **An atomic** checks for writing, loads, applies the ALU's rule with memory as `dst`, and
+//!   stores. It may be unaligned. A `cmpxchg` that fails stores nothing.
+//! - **The memory functions** check nothing if the length is 0. Otherwise they check whole ranges
+//!   first: a copy its source and then its target, a comparison left and then right. Each word of a
+//!   copy's target is stored once, whole or in part, with the owner that one source byte had
+//!   before the copy: the first that lands in that word if the target is aligned, else the last.
+//!   A cancel may stop one between any two words of its target.
+//! - **`gc_calloc`** is `OutOfMemory` if the product overflows, and **`gc_try_calloc`** then gives 0,
+//!   as for any lack of room. **`gc_len`** is `NullPointer` in the null page,
+//!   and otherwise `BadPointer` unless the owner is an allocation.
+//! - **`callx`** calls the owner if that is a function and the bits are its address, or else the
+//!   helper whose number the bits are. Failing both it is `NullPointer` or `BadPointer`, by the bits.
+//! - **Addresses** are multiples of 8, those of frames of 64 and that of the entry's memory of 4096.
+//!   All but the packet's are above 2^40: see [`ADDRESS_SKEW`].
+//! - **An XDP context** is an ordinary read-only object that holds [`xdp_context`]. Its first two
+//!   words have the packet as their owner, whose address is [`PACKET_ADDRESS`] so that it fits in
+//!   the 32-bit fields. Both end with the call, as loans do.
+
+use core::num::NonZeroU32;
+use core::ptr::NonNull;
+
+use super::Trap;
+
+/// The virtual address of every packet. No other object lies from here up to 2^32.
+pub const PACKET_ADDRESS: u64 = 0x8000_0000;
+
+/// An engine starts each range of virtual addresses this far above a power of two, of at least 2^40.
+/// So no displacement of up to 2^40 takes a pointer into the null page on one engine and not on
+/// another, and neither does a larger power of two, or cutting an early address to 16 or 32 bits.
+pub const ADDRESS_SKEW: u64 = 0x5a3c_7000;
+
+/// The words of the `struct xdp_md` of a packet of `len` bytes.
+pub fn xdp_context(len: usize, interface: u32, queue: u32) -> [u64; 3] {
+    let end = PACKET_ADDRESS + len as u64;
+    [PACKET_ADDRESS | end << 32, PACKET_ADDRESS | u64::from(interface) << 32, u64::from(queue)]
+}
+
+/// An engine's name for an object, good until the [`Guest`] that gave it is given back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner(pub NonZeroU32);
+
+/// A value in the host's hands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Value {
+    pub bits: u64,
+    pub owner: Option<Owner>,
+}
+
+impl Value {
+    pub const fn number(bits: u64) -> Value {
+        Value { bits, owner: None }
+    }
+}
+
+/// The instance as the host sees it, inside a helper or between calls.
+///
+/// The caller passes only values that this guest gave it, with any bits. It passes an argument of
+/// kind `Parameter::Pointer` only to `remaining`, `bytes` and `bytes_mut`, at or above its own
+/// bits, and the result of `lend` nowhere.
+pub trait Guest {
+    /// The bytes from `at` to the end of its owner. It faults as an empty read at `at` would.
+    fn remaining(&mut self, at: Value) -> Result<usize, Trap>;
+    /// Checks a read of `len` bytes, which is not 0.
+    fn bytes(&mut self, at: Value, len: u64) -> Result<&[u8], Trap>;
+    /// Checks a write of `len` bytes, which is not 0, and clears the owners of its whole words.
+    fn bytes_mut(&mut self, at: Value, len: u64) -> Result<&mut [u8], Trap>;
+    /// An 8-byte load.
+    fn load(&mut self, at: Value) -> Result<Value, Trap>;
+    /// An 8-byte store.
+    fn store(&mut self, at: Value, value: Value) -> Result<(), Trap>;
+    /// `gc_calloc`. It may collect.
+    fn allocate(&mut self, size: u64, count: u64) -> Result<Value, Trap>;
+    /// Keeps a value alive until `release`, under a number that the engine picks.
+    fn hold(&mut self, value: Value) -> Result<u32, Trap>;
+    /// The value held under `handle`, which `hold` gave and `release` has not had.
+    fn held(&mut self, handle: u32) -> Result<Value, Trap>;
+    fn release(&mut self, handle: u32);
+    /// Lends memory until the entry returns. An equal loan in the same call is the same object.
+    /// Only a helper lends.
+    ///
+    /// # Safety
+    /// The memory stays valid for that long, and no Rust reference to it is in use while the
+    /// program runs.
+    #[allow(unsafe_code)]
+    unsafe fn lend(&mut self, memory: NonNull<[u8]>, writable: bool) -> Result<Value, Trap>;
+}

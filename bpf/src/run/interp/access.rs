@@ -1,0 +1,304 @@
+//! The rules for owners and accesses, each written as `model/value.rs` states it.
+
+#![allow(unsafe_code)]
+
+use core::cmp::Ordering;
+use core::ops::Range;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::{ptr, slice};
+
+use super::alu;
+use super::heap::{Heap, index};
+use crate::model::{
+    Access, AluOp, FaultKind, NULL_PAGE, Origin, Owner, Signal, Size, Trap, Value, Width,
+};
+use crate::run::bounds;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    Read,
+    Write,
+}
+
+/// Where some bytes are. One that `check` gave is good for its length and intent until the next
+/// allocation.
+#[derive(Clone, Copy)]
+pub enum Place {
+    /// A byte offset into the heap's words.
+    Heap(usize),
+    Lent(*mut u8),
+}
+
+impl Place {
+    /// The `len` bytes from here on, numbered so that the heap's words start at multiples of 8.
+    fn range(self, len: usize) -> Range<usize> {
+        match self {
+            Place::Heap(at) => at..at + len,
+            Place::Lent(_) => 0..len,
+        }
+    }
+
+    fn skip(self, bytes: usize) -> Place {
+        match self {
+            Place::Heap(at) => Place::Heap(at + bytes),
+            Place::Lent(data) => Place::Lent(data.wrapping_add(bytes)),
+        }
+    }
+}
+
+impl Heap<'_> {
+    #[inline(always)]
+    pub fn arithmetic(&self, op: AluOp, width: Width, left: Value, right: Value) -> Value {
+        let bits = alu::binary(op, width, left.bits, right.bits);
+        if left.owner.is_none() && right.owner.is_none() {
+            return Value::number(bits);
+        }
+        let owner = match (op, left.owner, right.owner) {
+            (AluOp::Mov, _, owner) => owner,
+            (AluOp::Sub, left, right) => left.filter(|_| left != right),
+            (AluOp::Add | AluOp::And | AluOp::Or | AluOp::Xor, left, right) => {
+                match (left, right) {
+                    (Some(left), Some(right)) => Some(self.nearer(bits, left, right)),
+                    _ => left.or(right),
+                }
+            }
+            _ => None,
+        };
+        Value { bits, owner }
+    }
+
+    #[cold]
+    fn nearer(&self, bits: u64, left: Owner, right: Owner) -> Owner {
+        let distance = |owner| match bits.wrapping_sub(self.address(owner)) as i64 {
+            before @ ..0 => before.unsigned_abs(),
+            offset => (offset as u64).saturating_sub(self.size(owner)),
+        };
+        if distance(right) < distance(left) { right } else { left }
+    }
+
+    /// The owner of a pointer that is about to be used.
+    #[inline(always)]
+    pub fn owner_of(at: Value) -> Result<Owner, FaultKind> {
+        at.owner.filter(|_| at.bits >= NULL_PAGE).ok_or(FaultKind::of_stray_pointer(at.bits))
+    }
+
+    #[inline(always)]
+    pub fn check(&self, at: Value, len: u64, intent: Intent) -> Result<Place, Trap> {
+        let owner = Self::owner_of(at)?;
+        let offset = at.bits.wrapping_sub(self.address(owner));
+        let Some((start, _)) = bounds::inside(offset, len, self.size(owner)) else {
+            return Err(self.refuse(FaultKind::OutOfBounds, owner, offset, len));
+        };
+        if intent == Intent::Write && !self.is_writable(owner) {
+            return Err(self.refuse(FaultKind::ReadOnly, owner, offset, len));
+        }
+        Ok(match self.lent(owner) {
+            Some(data) => Place::Lent(ptr::with_exposed_provenance_mut(data + start)),
+            None => Place::Heap(8 * index(owner) + start),
+        })
+    }
+
+    #[cold]
+    fn refuse(&self, kind: FaultKind, owner: Owner, offset: u64, len: u64) -> Trap {
+        let (object_size, origin) = (self.size(owner), self.origin(owner));
+        Trap { kind, access: Some(Access { offset: offset as i64, len, object_size, origin }) }
+    }
+
+    #[inline(always)]
+    fn read(&self, place: Place, len: usize) -> &[u8] {
+        match place {
+            Place::Heap(at) => &self.words.as_flattened()[at..][..len],
+            // SAFETY: the range was checked against a loan that has not ended.
+            Place::Lent(data) => unsafe { slice::from_raw_parts(data, len) },
+        }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, place: Place, len: usize) -> &mut [u8] {
+        match place {
+            Place::Heap(at) => &mut self.words.as_flattened_mut()[at..][..len],
+            // SAFETY: the range was checked against a writable loan that has not ended.
+            Place::Lent(data) => unsafe { slice::from_raw_parts_mut(data, len) },
+        }
+    }
+
+    /// The owner of the word that holds the byte `offset` after `place`.
+    #[inline(always)]
+    fn owner_in(&self, place: Place, offset: usize) -> Option<Owner> {
+        match place {
+            Place::Heap(at) => self.owners[(at + offset) / 8],
+            Place::Lent(_) => None,
+        }
+    }
+
+    /// Records a store of `len` bytes, at most 8, at the heap's byte `at`.
+    #[inline(always)]
+    fn set_owner(&mut self, at: usize, len: usize, owner: Option<Owner>) {
+        if owner.is_some() || len == 8 && at.is_multiple_of(8) {
+            self.replace_owner(at / 8, owner);
+        }
+    }
+
+    #[inline(always)]
+    fn load_from(&self, place: Place, size: Size) -> Value {
+        fn widen<const N: usize>(bytes: &[u8]) -> u64 {
+            let mut word = [0; 8];
+            word[..N].copy_from_slice(bytes);
+            u64::from_le_bytes(word)
+        }
+
+        let bits = match size {
+            Size::B1 => widen::<1>(self.read(place, 1)),
+            Size::B2 => widen::<2>(self.read(place, 2)),
+            Size::B4 => widen::<4>(self.read(place, 4)),
+            Size::B8 => widen::<8>(self.read(place, 8)),
+        };
+        Value { bits, owner: self.owner_in(place, 0) }
+    }
+
+    #[inline(always)]
+    pub fn store_to(&mut self, place: Place, size: Size, value: Value) {
+        let bytes = value.bits.to_le_bytes();
+        match size {
+            Size::B1 => self.write(place, 1).copy_from_slice(&bytes[..1]),
+            Size::B2 => self.write(place, 2).copy_from_slice(&bytes[..2]),
+            Size::B4 => self.write(place, 4).copy_from_slice(&bytes[..4]),
+            Size::B8 => self.write(place, 8).copy_from_slice(&bytes),
+        }
+        if let Place::Heap(at) = place {
+            self.set_owner(at, size as usize, value.owner);
+        }
+    }
+
+    #[inline(always)]
+    pub fn load(&self, at: Value, size: Size) -> Result<Value, Trap> {
+        Ok(self.load_from(self.check(at, size as u64, Intent::Read)?, size))
+    }
+
+    #[inline(always)]
+    pub fn store(&mut self, at: Value, size: Size, value: Value) -> Result<(), Trap> {
+        self.check(at, size as u64, Intent::Write).map(|place| self.store_to(place, size, value))
+    }
+
+    /// Stores what `change` makes of the value at `at`, if anything, and gives the old value. Other
+    /// CPUs may share lent memory, so there it is one atomic step if it is aligned.
+    pub fn update(
+        &mut self,
+        at: Value,
+        width: Width,
+        change: impl Fn(&Self, Value) -> Option<Value>,
+    ) -> Result<Value, Trap> {
+        let size = Size::from(width);
+        let place = self.check(at, size as u64, Intent::Write)?;
+        if let Place::Lent(data) = place
+            && data.addr().is_multiple_of(size as usize)
+        {
+            let change = |bits| change(self, Value::number(bits)).map(|new| new.bits);
+            // SAFETY: the bytes are aligned, and were checked against a writable loan.
+            let (Ok(old) | Err(old)) = unsafe {
+                match width {
+                    Width::W64 => {
+                        AtomicU64::from_ptr(data.cast()).fetch_update(SeqCst, SeqCst, change)
+                    }
+                    Width::W32 => AtomicU32::from_ptr(data.cast())
+                        .fetch_update(SeqCst, SeqCst, |old| {
+                            change(old.into()).map(|new| new as u32)
+                        })
+                        .map(u64::from)
+                        .map_err(u64::from),
+                }
+            };
+            return Ok(Value::number(old));
+        }
+        let old = self.load_from(place, size);
+        if let Some(new) = change(self, old) {
+            self.store_to(place, size, new);
+        }
+        Ok(old)
+    }
+
+    pub fn bytes(&self, at: Value, len: u64) -> Result<&[u8], Trap> {
+        Ok(self.read(self.check(at, len, Intent::Read)?, len as usize))
+    }
+
+    /// Bytes to overwrite with numbers.
+    pub fn bytes_mut(&mut self, at: Value, len: u64) -> Result<&mut [u8], Trap> {
+        let place = self.check(at, len, Intent::Write)?;
+        Ok(self.overwrite(place, len as usize))
+    }
+
+    fn overwrite(&mut self, place: Place, len: usize) -> &mut [u8] {
+        if let Place::Heap(at) = place {
+            (at.div_ceil(8)..(at + len) / 8).for_each(|word| self.replace_owner(word, None));
+        }
+        self.write(place, len)
+    }
+
+    pub fn fill(&mut self, at: Value, byte: u8, len: u64, signal: &Signal) -> Result<(), Trap> {
+        let place = self.check(at, len, Intent::Write)?;
+        let all = place.range(len as usize);
+        Ok(signal.in_steps(all.clone(), |step| {
+            self.overwrite(place.skip(step.start - all.start), step.len()).fill(byte);
+        })?)
+    }
+
+    fn pointer(&mut self, place: Place) -> *mut u8 {
+        match place {
+            Place::Heap(at) => self.words.as_flattened_mut().as_mut_ptr().wrapping_add(at),
+            Place::Lent(data) => data,
+        }
+    }
+
+    pub fn copy(&mut self, to: Value, from: Value, len: u64, signal: &Signal) -> Result<(), Trap> {
+        let source = self.check(from, len, Intent::Read)?;
+        let target = self.check(to, len, Intent::Write)?;
+        // As in `memmove`, this order reads each word before it is overwritten.
+        let backwards = self.pointer(source) < self.pointer(target);
+        let all = target.range(len as usize);
+        Ok(signal.in_directed_steps(all.clone(), backwards, |step| {
+            if let Place::Heap(_) = target {
+                let words = step.start / 8..step.end.div_ceil(8);
+                let copy_owner = |word| self.copy_owner(word, &all, source);
+                if backwards {
+                    words.rev().for_each(copy_owner)
+                } else {
+                    words.for_each(copy_owner)
+                }
+            }
+            let heap = self.pointer(Place::Heap(0));
+            let [from, to] =
+                [source, target].map(|place| match place.skip(step.start - all.start) {
+                    Place::Heap(at) => heap.wrapping_add(at),
+                    Place::Lent(data) => data,
+                });
+            // SAFETY: the step is in both ranges, which were checked, and `copy` lets them overlap.
+            unsafe { ptr::copy(from, to, step.len()) };
+        })?)
+    }
+
+    /// Sets the owner of one word of a copy from `source` to the heap's bytes `to`.
+    fn copy_owner(&mut self, word: usize, to: &Range<usize>, source: Place) {
+        let (start, end) = (to.start.max(8 * word), to.end.min(8 * word + 8));
+        let deciding_byte = if to.start.is_multiple_of(8) { start } else { end - 1 };
+        self.set_owner(start, end - start, self.owner_in(source, deciding_byte - to.start));
+    }
+
+    pub fn compare(
+        &self,
+        left: Value,
+        right: Value,
+        len: u64,
+        signal: &Signal,
+    ) -> Result<Ordering, Trap> {
+        Ok(signal.compare(self.bytes(left, len)?, self.bytes(right, len)?)?)
+    }
+
+    pub fn element_count(&self, pointer: Value) -> Result<u64, FaultKind> {
+        let owner = Self::owner_of(pointer)?;
+        match self.origin(owner) {
+            Origin::Allocation(_) | Origin::HostAllocation => Ok(self.count(owner)),
+            _ => Err(FaultKind::BadPointer),
+        }
+    }
+}

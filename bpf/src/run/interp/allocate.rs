@@ -1,0 +1,153 @@
+//! When the interpreter collects and grows its heap, and what it does once that is full.
+//!
+//! Frames and loans are *essential*: no code runs without them, not even that which lets go of
+//! memory. All other allocations leave a reserve for them.
+//!
+//! What the globals and the handles reach is *lasting*. It stays live until an owner changes among
+//! the words that the last collection left. So until then, a request that failed after a collection
+//! fails without another.
+
+use stillpoint_mem::OutOfMemory;
+
+use super::collect;
+use super::heap::{HEADER, Shape};
+use super::state::State;
+use crate::model::{Origin, Trap, Value};
+
+/// The least that the heap grows by, in words.
+pub const MIN_GROWTH: usize = 512;
+/// The least words of the reserve.
+pub const MIN_RESERVE: usize = 1024;
+/// A collection is not repeated for the chance of freeing this many words.
+const SLACK: usize = 512;
+
+/// What is known of collections that cannot help.
+#[derive(Default)]
+pub struct Exhaustion {
+    /// The words that were lasting at the last collection.
+    lasting: usize,
+    /// The fewest words that an ordinary and an essential allocation were refused after one.
+    refused: [Option<usize>; 2],
+}
+
+impl State<'_> {
+    pub fn collect(&mut self) {
+        let may_free_much = !self.is_settled(SLACK);
+        let now = || self.clock.map_or(0, |clock| clock());
+        let start = now();
+        let outcome = collect::collect(&mut self.heap, &mut self.roots);
+        let pause = now().saturating_sub(start);
+        self.stats.moved_objects += outcome.moved_objects;
+        self.stats.collections += 1;
+        self.stats.total_pause_ns += pause;
+        self.stats.max_pause_ns = self.stats.max_pause_ns.max(pause);
+        let ordinary = self.exhaustion.refused[0].filter(|_| !may_free_much);
+        self.exhaustion = Exhaustion { lasting: outcome.lasting_words, refused: [ordinary, None] };
+    }
+
+    /// Whether no more than `slack` of the words that the last collection left can have died.
+    fn is_settled(&self, slack: usize) -> bool {
+        !self.heap.has_changed && self.heap.survivors - self.exhaustion.lasting <= slack
+    }
+
+    /// Drops what a call has allocated in a full heap, if nothing older has come to point at it.
+    /// The next call then needs no collection to make its frames. No call may be running.
+    pub fn drop_leftovers(&mut self) {
+        if self.exhaustion.refused != [None; 2] && !self.heap.has_changed {
+            self.heap.top = self.heap.survivors;
+            self.roots.spare_frames.clear();
+        }
+    }
+
+    /// A share of the objects that are not globals or functions.
+    fn margin(&self) -> usize {
+        (self.heap.top - self.static_words) / 32
+    }
+
+    fn reserve(&self) -> usize {
+        self.margin().max(MIN_RESERVE)
+    }
+
+    /// About how many bytes of objects fit. It collects first if that may bring them up to `wanted`.
+    pub fn room(&mut self, wanted: u64) -> u64 {
+        let room = |state: &Self| {
+            let taken = state.heap.top + state.margin() + state.reserve() + HEADER;
+            8 * state.max_words.saturating_sub(taken) as u64
+        };
+        let is_known = self.is_settled(SLACK) && self.heap.top - self.heap.survivors <= SLACK;
+        if room(self) < wanted && !is_known {
+            self.collect();
+        }
+        room(self)
+    }
+
+    /// Grows the heap until `words` fit and half of it is free. A heap that is nearly full at its
+    /// limit counts as full, or it would be collected without end.
+    fn grow(&mut self, words: usize) -> Result<(), Trap> {
+        let (live, capacity) = (self.heap.top, self.heap.capacity());
+        let least = live + self.margin() + words;
+        let wanted = (least + live.max(MIN_GROWTH)).min(self.max_words);
+        if least > wanted {
+            return Err(OutOfMemory.into());
+        }
+        if wanted - wanted / 8 <= capacity && least <= capacity {
+            return Ok(());
+        }
+        let signal = self.cancel.signal();
+        let grown = self.heap.grow_to(wanted, signal);
+        grown.or_else(|_| self.heap.grow_to(least.max(self.heap.capacity()), signal))
+    }
+
+    fn words_needed(&self, shape: Shape) -> usize {
+        shape.words() + if shape.is_essential() { 0 } else { self.reserve() }
+    }
+
+    fn fits(&self, shape: Shape) -> bool {
+        self.words_needed(shape) <= self.heap.capacity() - self.heap.top
+    }
+
+    fn make_room(&mut self, shape: Shape) -> Result<(), Trap> {
+        if self.fits(shape) { Ok(()) } else { self.collect_or_grow(shape) }
+    }
+
+    #[cold]
+    fn collect_or_grow(&mut self, shape: Shape) -> Result<(), Trap> {
+        let (kind, slack) = if shape.is_essential() { (1, 0) } else { (0, SLACK) };
+        let was_refused = self.exhaustion.refused[kind].is_some_and(|least| least <= shape.words());
+        if was_refused && self.is_settled(slack) {
+            // The allocator may have more to give than it had.
+            return self.grow(self.words_needed(shape));
+        }
+        self.collect();
+        let grown = self.grow(self.words_needed(shape));
+        self.cancel.signal().check()?;
+        let outcome = if shape.is_essential() && self.fits(shape) { Ok(()) } else { grown };
+        self.exhaustion.refused[kind] = outcome.is_err().then_some(shape.words());
+        outcome
+    }
+
+    fn place(&mut self, shape: Shape, bits: u64) -> Result<Value, Trap> {
+        Ok(Value { bits, owner: self.heap.place(shape, bits, self.cancel.signal())? })
+    }
+
+    /// Any object may move.
+    pub fn allocate_at(&mut self, shape: Shape, bits: u64) -> Result<Value, Trap> {
+        self.make_room(shape)?;
+        self.place(shape, bits)
+    }
+
+    pub fn allocate_aligned(&mut self, shape: Shape, align: u64) -> Result<Value, Trap> {
+        if shape.words() > self.max_words {
+            return Err(OutOfMemory.into());
+        }
+        // A refusal costs no time, so a loop of them would run out of addresses if each took its own.
+        self.make_room(shape)?;
+        let address = self.addresses.take(shape.size, align);
+        self.place(shape, address)
+    }
+
+    pub fn allocate_array(&mut self, origin: Origin, size: u64, count: u64) -> Result<Value, Trap> {
+        let shape = Shape::new(origin, size.checked_mul(count).ok_or(OutOfMemory)?, true);
+        self.allocate_aligned(Shape { count, ..shape }, 8)
+    }
+}

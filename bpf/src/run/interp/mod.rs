@@ -1,0 +1,388 @@
+//! The reference interpreter, which is the compiler's oracle.
+//!
+//! It applies the rules to every instruction as they are written, with no analysis: each register
+//! and each word of memory has an owner, and each frame is an object. It shares only the decoder
+//! with the compiler, and has a collector of its own.
+
+mod access;
+mod allocate;
+pub(crate) mod alu;
+mod collect;
+mod heap;
+mod state;
+
+use core::ptr::NonNull;
+
+use heap::{Heap, Shape, WORD_COST, index};
+use state::{Caller, State, loan_of};
+
+use stillpoint_mem::{Fallible, Id, IdVec, Shared};
+
+use crate::model::*;
+use crate::run::engine::{Engine, Host, Input};
+
+/// What a call counts for against the stack limit. It is about the least that a compiled one takes.
+const STACK_PER_CALL: usize = 32;
+
+/// Making a frame for every call would fill the heap with ones that nothing ever pointed at.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum FrameUse {
+    /// No instruction mentions `r10`.
+    None,
+    /// `r10` is only the base of accesses, so no pointer to the frame outlives the call.
+    Private,
+    Exposed,
+}
+
+impl FrameUse {
+    fn of(inst: &Inst) -> FrameUse {
+        const FRAME: Operand = Operand::Reg(Reg::FRAME);
+        match *inst {
+            Inst::Alu { src: FRAME, .. }
+            | Inst::Store { src: FRAME, .. }
+            | Inst::Branch { right: FRAME, .. }
+            | Inst::Branch { left: Reg::FRAME, .. }
+            | Inst::Unary { src: Reg::FRAME, .. }
+            | Inst::Atomic { src: Reg::FRAME, .. }
+            | Inst::Call(Callee::Register(Reg::FRAME)) => FrameUse::Exposed,
+            Inst::Load { base: Reg::FRAME, .. }
+            | Inst::Store { base: Reg::FRAME, .. }
+            | Inst::Atomic { base: Reg::FRAME, .. } => FrameUse::Private,
+            _ => FrameUse::None,
+        }
+    }
+}
+
+pub struct Interpreter<'a> {
+    code: Shared<'a, Code<'a>>,
+    signal: Shared<'a, Signal>,
+    state: State<'a>,
+    frame_uses: IdVec<'a, FunctionId, FrameUse>,
+    limits: Limits,
+}
+
+impl<'a> Interpreter<'a> {
+    pub fn new(
+        code: Shared<'a, Code<'a>>,
+        limits: &Limits,
+        signal: Shared<'a, Signal>,
+    ) -> Fallible<Self> {
+        let mut frame_uses = IdVec::new(code.memory());
+        for function in code.functions.values() {
+            let uses = function.pcs().map(|pc| FrameUse::of(&code.insts[pc]));
+            frame_uses.push(uses.max().unwrap_or(FrameUse::None))?;
+        }
+        let state = State::new(&code, limits, signal.clone(), code.memory())?;
+        Ok(Interpreter { code, signal, state, frame_uses, limits: *limits })
+    }
+}
+
+impl Engine for Interpreter<'_> {
+    fn run(&mut self, entry: usize, input: Input<'_>, host: &mut dyn Host) -> Result<u64, Fault> {
+        let Interpreter { code, signal, state, frame_uses, limits } = self;
+        let function = code.entries[entry].function;
+        let pc = code.functions[function].start;
+        let (max_depth, fuel) = (limits.stack / STACK_PER_CALL, limits.fuel);
+        state.cancel.is_running = true;
+        let mut run = Run { code, signal, state, frame_uses, max_depth, fuel, host, pc };
+        let result = run.lend_input(input).and_then(|()| run.start(function));
+        result.map_err(|trap| {
+            let mut fault = Fault::new(trap);
+            fault.push_frame(run.pc);
+            run.state.roots.callers.iter().rev().for_each(|caller| fault.push_frame(caller.call));
+            fault
+        })
+    }
+
+    fn with_guest(&mut self, body: &mut dyn FnMut(&mut dyn Guest)) {
+        body(&mut self.state);
+        self.state.end_scope();
+    }
+
+    fn collect(&mut self) {
+        self.state.collect();
+    }
+
+    fn verify(&mut self) -> bool {
+        collect::verify(&mut self.state.heap, &mut self.state.roots).unwrap_or(false)
+    }
+
+    fn stats(&self) -> HeapStats {
+        let heap = &self.state.heap;
+        let (used_bytes, reserved_bytes) = (heap.top * WORD_COST, heap.capacity() * WORD_COST);
+        HeapStats { used_bytes, reserved_bytes, ..self.state.stats }
+    }
+}
+
+/// One call of an entry.
+struct Run<'r, 'a> {
+    code: &'r Code<'a>,
+    signal: &'r Signal,
+    state: &'r mut State<'a>,
+    frame_uses: &'r IdVec<'a, FunctionId, FrameUse>,
+    max_depth: usize,
+    /// The polls that are left.
+    fuel: u64,
+    host: &'r mut dyn Host,
+    /// The instruction in progress.
+    pc: Pc,
+}
+
+/// The loans end even if a helper panics.
+impl Drop for Run<'_, '_> {
+    fn drop(&mut self) {
+        self.state.end_scope();
+        self.state.end_call();
+    }
+}
+
+impl Run<'_, '_> {
+    #[inline(always)]
+    fn get(&self, register: Reg) -> Value {
+        self.state.roots.registers[register.index() % 16]
+    }
+
+    #[inline(always)]
+    fn set(&mut self, register: Reg, value: Value) {
+        self.state.roots.registers[register.index() % 16] = value;
+    }
+
+    #[inline(always)]
+    fn operand(&self, operand: Operand) -> Value {
+        match operand {
+            Operand::Reg(register) => self.get(register),
+            Operand::Imm(imm) => Value::number(imm as u64),
+        }
+    }
+
+    #[inline(always)]
+    fn address(&self, base: Reg, offset: i16) -> Value {
+        let base = self.get(base);
+        Value { bits: base.bits.wrapping_add_signed(offset.into()), ..base }
+    }
+
+    /// Uses up the fuel of a jump or a call.
+    #[inline(always)]
+    fn poll(&mut self) -> Result<(), FaultKind> {
+        self.fuel = self.fuel.saturating_sub(1);
+        if self.fuel == 0 { Err(FaultKind::Timeout) } else { Ok(()) }
+    }
+
+    fn lend_input(&mut self, input: Input<'_>) -> Result<(), Trap> {
+        let [first, second, ..] = Reg::ARGUMENTS;
+        match input {
+            Input::Memory(memory) => {
+                self.set(second, Value::number(memory.len() as u64));
+                let loan = self.state.add_loan(loan_of(NonNull::from(memory), true), 4096)?;
+                self.set(first, loan);
+            }
+            Input::Xdp { packet, interface, queue } => {
+                let words = xdp_context(packet.len(), interface, queue).map(u64::to_le_bytes);
+                let shape = Shape::new(Origin::Loan, size_of_val(&words) as u64, false);
+                let context =
+                    self.state.add_loan(Shape { count: words.len() as u64, ..shape }, 8)?;
+                self.set(first, context);
+                let packet = loan_of(NonNull::from(packet), true);
+                let packet = self.state.add_loan_at(packet, PACKET_ADDRESS)?;
+                let at = index(Heap::owner_of(self.get(first))?);
+                self.state.heap.words[at..][..words.len()].copy_from_slice(&words);
+                (at..at + 2).for_each(|word| self.state.heap.replace_owner(word, packet.owner));
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, function: FunctionId) -> Result<u64, Trap> {
+        self.poll()?;
+        let frame = self.new_frame(function)?;
+        self.set(Reg::FRAME, frame);
+        self.execute()
+    }
+
+    fn execute(&mut self) -> Result<u64, Trap> {
+        let insts = self.code.insts.values();
+        let mut next = self.pc;
+        loop {
+            let pc = next;
+            (self.pc, next) = (pc, Pc(pc.0.wrapping_add(1)));
+            self.signal.check()?;
+            match insts[pc.index()] {
+                Inst::Alu { op, width, dst, src } => {
+                    let value =
+                        self.state.heap.arithmetic(op, width, self.get(dst), self.operand(src));
+                    self.set(dst, value);
+                }
+                Inst::Unary { op, width, dst, src } => {
+                    self.set(dst, Value::number(alu::unary(op, width, self.get(src).bits)));
+                }
+                Inst::Const { dst, value } => self.set(dst, Value::number(value)),
+                Inst::Address { dst, of, offset } => {
+                    self.set(dst, self.state.address_of(of, offset.into()));
+                }
+                Inst::Continuation => {}
+                Inst::Load { size, signed, dst, base, offset } => {
+                    let mut value = self.state.heap.load(self.address(base, offset), size)?;
+                    if signed {
+                        value.bits = alu::sign_extend(value.bits, size);
+                    }
+                    self.set(dst, value);
+                }
+                Inst::Store { size, base, offset, src } => {
+                    self.state.heap.store(self.address(base, offset), size, self.operand(src))?;
+                }
+                Inst::Atomic { op, width, base, offset, src } => {
+                    self.atomic(op, width, self.address(base, offset), src)?;
+                }
+                Inst::Jump { target } => next = self.poll().map(|()| target)?,
+                Inst::Branch { condition, width, left, right, target } => {
+                    if alu::holds(condition, width, self.get(left).bits, self.operand(right).bits) {
+                        next = self.poll().map(|()| target)?;
+                    }
+                }
+                Inst::Call(callee) => next = self.call(callee)?.unwrap_or(next),
+                Inst::Exit => match self.leave() {
+                    Some(call) => next = Pc(call.0 + 1),
+                    None => return Ok(self.get(Reg::RESULT).bits),
+                },
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn atomic(&mut self, op: AtomicOp, width: Width, at: Value, src: Reg) -> Result<(), Trap> {
+        let (operand, expected) = (self.get(src), self.get(Reg::RESULT).bits);
+        let old = self.state.heap.update(at, width, |heap, old| match op {
+            AtomicOp::Update(op) | AtomicOp::Fetch(op) => {
+                Some(heap.arithmetic(op, width, old, operand))
+            }
+            AtomicOp::Exchange => Some(operand),
+            AtomicOp::CompareExchange => {
+                alu::holds(Condition::Eq, width, old.bits, expected).then_some(operand)
+            }
+        })?;
+        match op {
+            AtomicOp::Update(_) => {}
+            AtomicOp::Fetch(_) | AtomicOp::Exchange => self.set(src, old),
+            AtomicOp::CompareExchange => self.set(Reg::RESULT, old),
+        }
+        Ok(())
+    }
+
+    /// Gives where to go on, unless the call is over already.
+    #[inline(never)]
+    fn call(&mut self, callee: Callee) -> Result<Option<Pc>, Trap> {
+        let result = match callee {
+            Callee::Function(function) => return self.enter(function).map(Some),
+            Callee::Helper(helper) => self.call_helper(helper)?,
+            Callee::Builtin(builtin) => self.call_builtin(builtin)?,
+            Callee::Register(register) => {
+                let Value { bits, owner } = self.get(register);
+                let heap = &self.state.heap;
+                match owner.map(|owner| (heap.origin(owner), heap.address(owner))) {
+                    Some((Origin::Function(function), address)) if address == bits => {
+                        return self.enter(function).map(Some);
+                    }
+                    _ => {
+                        let helper = self.code.helper_numbered(bits);
+                        self.call_helper(helper.ok_or(FaultKind::of_stray_pointer(bits))?)?
+                    }
+                }
+            }
+        };
+        self.set(Reg::RESULT, result);
+        self.clear_arguments();
+        Ok(None)
+    }
+
+    fn clear_arguments(&mut self) {
+        self.state.roots.registers[1..6].fill(Value::default());
+    }
+
+    fn call_helper(&mut self, helper: HelperId) -> Result<Value, Trap> {
+        let mut arguments = Reg::ARGUMENTS.map(|register| self.get(register));
+        for argument in &mut arguments {
+            *argument = self.state.export(*argument)?;
+        }
+        let result = self.host.call(helper, &arguments, self.state)?;
+        let result = self.state.import(result);
+        self.state.end_scope();
+        Ok(result)
+    }
+
+    fn call_builtin(&mut self, builtin: Builtin) -> Result<Value, Trap> {
+        let [first, second, Value { bits: len, .. }, ..] = Reg::ARGUMENTS.map(|r| self.get(r));
+        let (heap, site) = (&mut self.state.heap, Origin::Allocation(self.pc));
+        Ok(match builtin {
+            Builtin::Allocate => self.state.allocate_array(site, first.bits, second.bits)?,
+            Builtin::TryAllocate => {
+                match self.state.allocate_array(site, first.bits, second.bits) {
+                    Err(trap) if trap.kind == FaultKind::OutOfMemory => Value::default(),
+                    outcome => outcome?,
+                }
+            }
+            Builtin::Room => Value::number(self.state.room(first.bits)),
+            Builtin::Length => Value::number(heap.element_count(first)?),
+            Builtin::Copy | Builtin::Fill if len == 0 => first,
+            Builtin::Compare if len == 0 => Value::default(),
+            Builtin::Copy => heap.copy(first, second, len, self.signal).map(|()| first)?,
+            Builtin::Fill => {
+                heap.fill(first, second.bits as u8, len, self.signal).map(|()| first)?
+            }
+            Builtin::Compare => {
+                Value::number(heap.compare(first, second, len, self.signal)? as u64)
+            }
+        })
+    }
+
+    /// The `r10` of a new call of `function`.
+    fn new_frame(&mut self, function: FunctionId) -> Result<Value, FaultKind> {
+        let shape = Shape::new(Origin::Frame, FRAME_SIZE.into(), true);
+        let state = &mut *self.state;
+        if self.frame_uses[function] == FrameUse::None {
+            return Ok(Value::default());
+        }
+        let start = match state.roots.spare_frames.pop().flatten() {
+            Some(spare) => {
+                state.heap.zero(spare);
+                Value { bits: state.heap.address(spare), owner: Some(spare) }
+            }
+            None => state.allocate_aligned(shape, 64).map_err(|trap| {
+                let is_mostly_frames =
+                    2 * state.roots.callers.len() * shape.words() > state.heap.top;
+                match trap.kind {
+                    FaultKind::OutOfMemory if is_mostly_frames => FaultKind::StackOverflow,
+                    kind => kind,
+                }
+            })?,
+        };
+        Ok(Value { bits: start.bits + u64::from(FRAME_SIZE), ..start })
+    }
+
+    fn enter(&mut self, function: FunctionId) -> Result<Pc, Trap> {
+        self.poll()?;
+        if self.state.roots.callers.len() >= self.max_depth {
+            return Err(FaultKind::StackOverflow.into());
+        }
+        let frame = self.new_frame(function)?;
+        let roots = &mut self.state.roots;
+        let saved = core::array::from_fn(|i| core::mem::take(&mut roots.registers[6 + i]));
+        let has_private_frame = self.frame_uses[function] == FrameUse::Private;
+        roots.callers.push(Caller { call: self.pc, saved, has_private_frame })?;
+        self.set(Reg::RESULT, Value::default());
+        self.set(Reg::FRAME, frame);
+        Ok(self.code.functions[function].start)
+    }
+
+    /// Returns to the caller, if there is one, and gives its call.
+    #[inline(never)]
+    fn leave(&mut self) -> Option<Pc> {
+        let (caller, frame) = (self.state.roots.callers.pop()?, self.get(Reg::FRAME));
+        if caller.has_private_frame {
+            // With no room to note it, the frame is merely garbage.
+            let _ = self.state.roots.spare_frames.push(frame.owner);
+        }
+        self.clear_arguments();
+        self.state.roots.registers[6..11].copy_from_slice(&caller.saved);
+        Some(caller.call)
+    }
+}

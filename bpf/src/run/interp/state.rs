@@ -1,0 +1,312 @@
+//! An interpreted instance's objects and roots: allocation, loans and the host's view.
+
+use core::ptr::NonNull;
+
+use stillpoint_mem::{Fallible, Id, Map, Memory, OutOfMemory, Shared, Vec};
+
+use super::access::{Intent, Place};
+use super::allocate::{Exhaustion, MIN_GROWTH, MIN_RESERVE};
+use super::collect::Roots;
+use super::heap::{Addresses, Heap, Shape, WORD_COST, index, owner_at};
+use crate::model::{
+    Code, Guest, HeapStats, Limits, Origin, Owner, Pc, Signal, Size, Static, Trap, Value,
+};
+use crate::run::engine::{FREE_NAMES, KEPT_RECORDS, reset};
+
+/// Owners are 32-bit indices.
+const MAX_WORDS: usize = u32::MAX as usize - 1;
+
+/// What a call keeps of its caller.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub call: Pc,
+    /// `r6` to `r10`.
+    pub saved: [Value; 5],
+    /// Whether the callee's frame can be used again once it returns.
+    pub has_private_frame: bool,
+}
+
+/// All that refers to objects from outside the heap.
+pub struct RootSet<'a> {
+    /// More than there are, so that indexing needs no check.
+    pub registers: [Value; 16],
+    pub callers: Vec<'a, Caller>,
+    pub spare_frames: Vec<'a, Option<Owner>>,
+    /// The data sections and then the functions.
+    statics: Vec<'a, Option<Owner>>,
+    /// The loans of this call.
+    loans: Vec<'a, Option<Owner>>,
+    /// What the host's `Owner`s stand for, from 1 on.
+    scope: Vec<'a, Option<Owner>>,
+    /// A free handle holds the number of the next free one.
+    handles: Vec<'a, Value>,
+}
+
+impl Roots for RootSet<'_> {
+    fn visit(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>)) {
+        self.spare_frames.clear();
+        let saved = self.callers.iter_mut().flat_map(|caller| &mut caller.saved);
+        for value in self.registers.iter_mut().chain(saved).chain(&mut self.handles) {
+            visit(&mut value.owner);
+        }
+        self.statics.iter_mut().chain(&mut self.loans).chain(&mut self.scope).for_each(visit);
+    }
+
+    fn visit_lasting(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>)) {
+        let handles = self.handles.iter_mut().map(|value| &mut value.owner);
+        self.statics.iter_mut().chain(handles).for_each(visit);
+    }
+}
+
+/// What long work looks at as it goes.
+pub struct Cancel<'a> {
+    signal: Shared<'a, Signal>,
+    /// A request that stands for the next run does not stop what the host does before it.
+    pub is_running: bool,
+}
+
+impl Cancel<'_> {
+    #[inline]
+    pub fn signal(&self) -> &Signal {
+        if self.is_running { &self.signal } else { Signal::never() }
+    }
+}
+
+pub struct State<'a> {
+    pub heap: Heap<'a>,
+    pub roots: RootSet<'a>,
+    pub stats: HeapStats,
+    pub cancel: Cancel<'a>,
+    pub exhaustion: Exhaustion,
+    pub addresses: Addresses,
+    /// The words of the data sections and the functions, which come first and never move.
+    pub static_words: usize,
+    /// The most words that the heap may have.
+    pub max_words: usize,
+    pub clock: Option<fn() -> u64>,
+    data_sections: usize,
+    /// The index in `roots.loans` of each address, length and permission.
+    lent: Map<'a, (usize, usize, bool), u32>,
+    max_loans: usize,
+    free_handle: u32,
+    /// The handles that are not free.
+    held: usize,
+    max_handles: usize,
+}
+
+impl<'a> State<'a> {
+    pub fn new(
+        code: &Code,
+        limits: &Limits,
+        signal: Shared<'a, Signal>,
+        memory: Memory<'a>,
+    ) -> Fallible<Self> {
+        let roots = RootSet {
+            registers: [Value::default(); 16],
+            callers: Vec::new(memory),
+            spare_frames: Vec::new(memory),
+            statics: Vec::new(memory),
+            loans: Vec::new(memory),
+            scope: Vec::new(memory),
+            handles: Vec::new(memory),
+        };
+        let mut state = State {
+            heap: Heap::new(memory),
+            roots,
+            stats: HeapStats::default(),
+            cancel: Cancel { signal, is_running: false },
+            exhaustion: Exhaustion::default(),
+            static_words: 0,
+            addresses: Addresses::new(limits.spacing),
+            max_words: MAX_WORDS,
+            clock: limits.clock,
+            data_sections: code.data.len(),
+            lent: Map::new(memory),
+            max_loans: limits.max_loans(),
+            free_handle: 0,
+            held: 0,
+            max_handles: limits.max_handles(),
+        };
+        state.add_statics(code).map_err(|_| OutOfMemory)?;
+        // Compiled code needs no heap for its globals, its entry's frame and its memory, either.
+        state.max_words = MAX_WORDS.min(state.heap.capacity() + limits.heap / WORD_COST);
+        Ok(state)
+    }
+
+    fn add_statics(&mut self, code: &Code) -> Result<(), Trap> {
+        let data = code.data.iter().map(|(id, data)| {
+            Some((Shape::new(Origin::Data(id), data.size.into(), data.writable), data.align))
+        });
+        let functions = code.functions.iter().map(|(id, function)| {
+            function.address_taken.then(|| (Shape::new(Origin::Function(id), 0, false), 8))
+        });
+        let data_words: usize = code.data.values().iter().map(|data| data.size as usize / 8).sum();
+        let headers = 4 * (code.data.len() + code.functions.len());
+        self.heap.grow_to(data_words + headers + MIN_GROWTH + MIN_RESERVE, Signal::never())?;
+        for object in data.chain(functions) {
+            let made = object.map(|(shape, align)| {
+                let address = self.addresses.take(shape.size, align.into());
+                self.heap.place(shape, address, Signal::never())
+            });
+            self.roots.statics.push(made.transpose()?.flatten())?;
+        }
+        self.static_words = self.heap.top;
+        for (id, data) in code.data.iter() {
+            let start = 8 * self.roots.statics[id.index()].map_or(0, index);
+            for (at, run) in data.contents.runs() {
+                self.heap.words.as_flattened_mut()[start + at..][..run.len()].copy_from_slice(run);
+            }
+            for pointer in &data.pointers {
+                let value = self.address_of(pointer.to, pointer.offset);
+                self.heap.store_to(Place::Heap(start + pointer.at as usize), Size::B8, value);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn address_of(&self, object: Static, offset: i64) -> Value {
+        let owner = self.roots.statics[match object {
+            Static::Data(id) => id.index(),
+            Static::Function(id) => self.data_sections + id.index(),
+        }];
+        let address = owner.map_or(0, |owner| self.heap.address(owner));
+        Value { bits: address.wrapping_add_signed(offset), owner }
+    }
+
+    /// Makes an object that ends with the call, at the next address that is a multiple of `align`.
+    pub fn add_loan(&mut self, shape: Shape, align: u64) -> Result<Value, Trap> {
+        let address = self.addresses.take(shape.size, align);
+        self.add_loan_at(shape, address)
+    }
+
+    pub fn add_loan_at(&mut self, shape: Shape, address: u64) -> Result<Value, Trap> {
+        self.roots.loans.reserve(1)?;
+        let loan = self.allocate_at(shape, address)?;
+        self.roots.loans.push(loan.owner)?;
+        Ok(loan)
+    }
+
+    pub fn end_call(&mut self) {
+        while let Some(Some(loan)) = self.roots.loans.pop() {
+            self.heap.end_loan(loan);
+        }
+        reset(&mut self.roots.loans);
+        if self.lent.len() <= KEPT_RECORDS {
+            self.lent.clear();
+        } else {
+            self.lent = Map::new(*self.roots.loans.allocator());
+        }
+        self.roots.registers.fill(Value::default());
+        reset(&mut self.roots.callers);
+        if self.roots.spare_frames.capacity() > KEPT_RECORDS {
+            reset(&mut self.roots.spare_frames);
+        }
+        self.drop_leftovers();
+        self.cancel.is_running = false;
+    }
+
+    fn has_too_many_names(&self) -> bool {
+        self.held + self.roots.scope.len() >= self.max_handles + FREE_NAMES
+    }
+
+    /// Gives a value to the host, under an owner that stays right when objects move.
+    pub fn export(&mut self, value: Value) -> Fallible<Value> {
+        if value.owner.is_none() {
+            return Ok(value);
+        }
+        if self.has_too_many_names() {
+            return Err(OutOfMemory);
+        }
+        self.roots.scope.push(value.owner)?;
+        Ok(Value { owner: owner_at(self.roots.scope.len()), ..value })
+    }
+
+    pub fn import(&self, value: Value) -> Value {
+        Value { owner: value.owner.and_then(|name| self.roots.scope[index(name) - 1]), ..value }
+    }
+
+    pub fn end_scope(&mut self) {
+        reset(&mut self.roots.scope);
+    }
+}
+
+/// The shape of a loan of the host's `memory`.
+pub fn loan_of(memory: NonNull<[u8]>, writable: bool) -> Shape {
+    let lent = Some(memory.as_ptr().expose_provenance());
+    Shape { lent, ..Shape::new(Origin::Loan, memory.len() as u64, writable) }
+}
+
+impl Guest for State<'_> {
+    fn remaining(&mut self, at: Value) -> Result<usize, Trap> {
+        let at = self.import(at);
+        self.heap.check(at, 0, Intent::Read)?;
+        let owner = Heap::owner_of(at)?;
+        Ok((self.heap.address(owner) + self.heap.size(owner) - at.bits) as usize)
+    }
+
+    fn bytes(&mut self, at: Value, len: u64) -> Result<&[u8], Trap> {
+        self.heap.bytes(self.import(at), len)
+    }
+
+    fn bytes_mut(&mut self, at: Value, len: u64) -> Result<&mut [u8], Trap> {
+        self.heap.bytes_mut(self.import(at), len)
+    }
+
+    fn load(&mut self, at: Value) -> Result<Value, Trap> {
+        Ok(self.export(self.heap.load(self.import(at), Size::B8)?)?)
+    }
+
+    fn store(&mut self, at: Value, value: Value) -> Result<(), Trap> {
+        self.heap.store(self.import(at), Size::B8, self.import(value))
+    }
+
+    fn allocate(&mut self, size: u64, count: u64) -> Result<Value, Trap> {
+        let object = self.allocate_array(Origin::HostAllocation, size, count)?;
+        Ok(self.export(object)?)
+    }
+
+    fn hold(&mut self, value: Value) -> Result<u32, Trap> {
+        if self.held == self.max_handles || self.has_too_many_names() {
+            return Err(OutOfMemory.into());
+        }
+        let (handle, value) = (self.free_handle, self.import(value));
+        if handle as usize == self.roots.handles.len() {
+            self.roots.handles.push(Value::number(u64::from(handle) + 1))?;
+        }
+        self.free_handle =
+            core::mem::replace(&mut self.roots.handles[handle as usize], value).bits as u32;
+        self.held += 1;
+        self.heap.has_changed = true;
+        Ok(handle)
+    }
+
+    fn held(&mut self, handle: u32) -> Result<Value, Trap> {
+        Ok(self.export(self.roots.handles[handle as usize])?)
+    }
+
+    fn release(&mut self, handle: u32) {
+        self.roots.handles[handle as usize] = Value::number(self.free_handle.into());
+        (self.free_handle, self.held) = (handle, self.held - 1);
+        self.heap.has_changed = true;
+        if self.held == 0 {
+            reset(&mut self.roots.handles);
+            self.free_handle = 0;
+        }
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn lend(&mut self, memory: NonNull<[u8]>, writable: bool) -> Result<Value, Trap> {
+        let key = (memory.addr().get(), memory.len(), writable);
+        let loan = match self.lent.get(&key).and_then(|&known| self.roots.loans[known as usize]) {
+            Some(owner) => Value { bits: self.heap.address(owner), owner: Some(owner) },
+            None if self.lent.len() == self.max_loans => return Err(OutOfMemory.into()),
+            None => {
+                let loan = self.add_loan(loan_of(memory, writable), 8)?;
+                self.lent.insert(key, self.roots.loans.len() as u32 - 1)?;
+                loan
+            }
+        };
+        Ok(self.export(loan)?)
+    }
+}
