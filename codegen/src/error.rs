@@ -32,6 +32,8 @@ pub enum Error {
         /// `SSE` for floats and vectors, or `POPCNT`.
         feature: &'static str,
     },
+    /// [`Tier::Opt`](crate::Tier::Opt) was asked of a build without the feature `opt`.
+    TierNotBuilt,
     /// The code, a frame or a table would pass what its format can describe.
     TooLarge,
     /// The IR breaks a rule.
@@ -78,6 +80,7 @@ impl Error {
             Error::MissingFeature { function, feature } => {
                 write!(f, "{} needs {feature}, which the target does not enable", name(function))
             }
+            Error::TierNotBuilt => f.write_str("the opt tier is not built in: use the fast tier"),
             Error::TooLarge => f.write_str("the code or a frame is too large: split the function"),
         }
     }

@@ -1,28 +1,40 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
 #![deny(unsafe_code)]
+// Features leave out whole modules. What only those use stays, and the linker drops it.
+#![cfg_attr(
+    not(all(feature = "opt", feature = "text", feature = "debug")),
+    allow(dead_code, unused_imports)
+)]
 
 #[cfg(test)]
 extern crate std;
 
 pub mod context;
+#[cfg(feature = "debug")]
 pub mod debug;
 pub mod interp;
 pub mod ir;
 pub mod tables;
+#[cfg(feature = "text")]
 pub mod text;
 pub mod verify;
 pub mod x64;
 
 mod analysis;
+#[cfg(feature = "fast")]
 mod compile;
 mod error;
 mod gc;
 mod inline;
 mod opt;
+mod options;
+#[cfg(feature = "opt")]
 mod regalloc;
 
-pub use compile::{Compiler, Observer, Options, Snapshot, Tier, Verify};
+#[cfg(feature = "fast")]
+pub use compile::{Compiler, Observer, Snapshot};
 pub use error::Error;
+pub use options::{Options, Tier, Verify};
 pub use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
 pub use x64::{Object, Target};

@@ -1,23 +1,24 @@
 //! The compiler, and the driver that runs the pass table over a module.
 
 mod observer;
-mod options;
+#[cfg(feature = "opt")]
+mod opt_tier;
 mod passes;
 
 use stillpoint_mem::{Allocator, Arena, Fallible, Memory, Vec};
 
 use observer::Stage;
 pub use observer::{Observer, Snapshot};
-pub use options::{Options, Tier, Verify};
-use passes::{IR_PASSES, IrPass, MACHINE_PASSES, Unit};
+
+use passes::{Unit, ir_passes};
 
 use crate::analysis::{Flow, SharedFlow};
 use crate::inline::{CallGraph, Inliner, Round};
 use crate::ir::{Func, Function, Inline, Module};
-use crate::opt::{self, Knowledge};
+
 use crate::verify::ForcedCalls;
-use crate::x64::{ModuleEmitter, Object, Target, fast, mir};
-use crate::{Error, debug, gc, verify};
+use crate::x64::{ModuleEmitter, Object, Target, fast};
+use crate::{Error, Options, Tier, Verify, gc, verify};
 
 /// Compiles modules for one target. It keeps nothing from one compile to the next.
 ///
@@ -51,10 +52,10 @@ impl<'a> Compiler<'a> {
 
     /// The names of the passes of `tier`, in order, as an [`Observer`] hears them.
     pub fn passes(tier: Tier) -> impl Iterator<Item = &'static str> {
-        let ir = IR_PASSES.iter().filter(move |pass| pass.runs_on(tier)).map(|pass| pass.name);
-        let machine = MACHINE_PASSES.iter().map(|pass| pass.name);
-        let back_end = [SELECT].into_iter().chain(machine).filter(move |_| tier == Tier::Opt);
-        [VERIFY, INLINE].into_iter().chain(ir).chain(back_end).chain([EMIT])
+        let names = [VERIFY, INLINE].into_iter().chain(ir_passes(tier).map(|pass| pass.0));
+        #[cfg(feature = "opt")]
+        let names = names.chain(opt_tier::machine_passes().filter(move |_| tier == Tier::Opt));
+        names.chain([EMIT])
     }
 
     /// Compiles every function of `module` that is not internal, and all that those refer to.
@@ -71,6 +72,9 @@ impl<'a> Compiler<'a> {
         module: &mut Module<'_>,
         observer: &mut dyn Observer,
     ) -> Result<Object<'a>, Error> {
+        if self.options.tier == Tier::Opt && !cfg!(feature = "opt") {
+            return Err(Error::TierNotBuilt);
+        }
         let mut driver = Driver { compiler: self, observer, arena: Arena::new(self.memory) };
         driver.verify(module)?;
         if driver.inline_forced(module)? {
@@ -88,17 +92,9 @@ impl<'a> Compiler<'a> {
 
     /// An emitter off the stack, of which a kernel has little.
     #[inline(never)]
-    fn emitter(&self, module: &Module<'_>) -> Result<Vec<'a, ModuleEmitter<'a>>, Error> {
+    fn emitter(&self, module: &Module<'_>) -> Fallible<Vec<'a, ModuleEmitter<'a>>> {
         let mut emitter = Vec::with_capacity(1, self.memory)?;
-        emitter.push(ModuleEmitter::new(
-            self.memory,
-            &self.target,
-            module,
-            self.options.all_lines,
-        )?)?;
-        if self.options.checkable {
-            emitter[0].keep_notes();
-        }
+        emitter.push(ModuleEmitter::new(self.memory, &self.target, module, &self.options)?)?;
         Ok(emitter)
     }
 }
@@ -112,7 +108,7 @@ pub(crate) fn verify(module: &Module<'_>, function: Func, arena: &Arena<'_>) -> 
 // The steps that are no rows of a table, because each changes what the next one works on.
 const VERIFY: &str = "verify";
 const INLINE: &str = "inline";
-const SELECT: &str = "select";
+
 const EMIT: &str = "emit";
 
 struct Driver<'c, 'a> {
@@ -176,7 +172,10 @@ impl<'a> Driver<'_, 'a> {
         // Polls that the client left as calls go in first, as if it had inlined them itself.
         for function in module.functions() {
             let inlined = module.edit(function, |f, module| {
-                debug::fix_declarations(f, module)?;
+                #[cfg(feature = "debug")]
+                crate::debug::fix_declarations(f, module)?;
+                #[cfg(not(feature = "debug"))]
+                f.debug_records.clear();
                 if f.polled { gc::inline_polls(f, module) } else { Ok(()) }
             });
             inlined.transpose()?;
@@ -207,20 +206,17 @@ impl<'a> Driver<'_, 'a> {
     /// order declared.
     #[inline(never)]
     fn inline(&mut self, module: &mut Module<'_>) -> Result<Vec<'a, Func>, Error> {
-        let options = &self.compiler.options;
         let arena = Arena::new(self.compiler.memory);
         let graph = CallGraph::new(module, &arena)?;
-        let by_size = options.tier == Tier::Opt && options.inline;
+
         let mut inliner = Inliner::new(module, &graph, Round::BySize, &arena)?;
         for &function in graph.order {
             let inlined = module.edit(function, |f, module| {
                 start(self.observer, INLINE)?;
                 inliner.run(f, module)?;
                 gc::note_encoded_references(f, module);
-                if by_size && inliner.is_candidate(f, module) {
-                    self.simplify(f)?;
-                    inliner.offer(f, &self.arena)?;
-                }
+                #[cfg(feature = "opt")]
+                self.offer_by_size(f, module, &mut inliner)?;
                 self.finish(INLINE, f, module)
             });
             inlined.transpose()?;
@@ -229,12 +225,6 @@ impl<'a> Driver<'_, 'a> {
         let mut needed = Vec::new(self.compiler.memory);
         needed.extend(graph.reached())?;
         Ok(needed)
-    }
-
-    #[inline(never)]
-    fn simplify(&mut self, f: &mut Function<'_>) -> Fallible {
-        let arena = Arena::new(self.compiler.memory);
-        opt::simplify(f, Knowledge::Local, &SharedFlow::new(f, &arena), &mut self.arena)
     }
 
     /// Runs the passes over `f`, and then the back end.
@@ -246,14 +236,17 @@ impl<'a> Driver<'_, 'a> {
         out: &mut ModuleEmitter<'_>,
     ) -> Result<(), Error> {
         let Compiler { memory, target, options } = self.compiler;
-        let mut passes = IR_PASSES.iter().filter(|pass| pass.runs_on(options.tier));
+        let mut passes = ir_passes(options.tier);
         let mut analyses = Arena::new(*memory);
         loop {
             analyses.reset();
             let flow = &SharedFlow::new(f, &analyses);
             while flow.is_current(f) {
-                let Some(IrPass { name, run, .. }) = passes.next() else {
-                    return self.generate(f, module, flow.get(f)?, out);
+                let Some((name, run)) = passes.next() else {
+                    self.generate(f, module, flow.get(f)?, out)?;
+                    self.arena.reset();
+                    self.observer.after_pass(EMIT, f.id, Snapshot(Stage::Emitted));
+                    return Ok(());
                 };
                 start(self.observer, name)?;
                 run(Unit { f, module, target, flow, arena: &mut self.arena })?;
@@ -269,42 +262,12 @@ impl<'a> Driver<'_, 'a> {
         flow: &Flow<'_>,
         out: &mut ModuleEmitter<'_>,
     ) -> Result<(), Error> {
-        let Compiler { target, options, .. } = self.compiler;
-        let is_fast =
-            options.tier == Tier::Fast || fast::is_needed_for(f, flow, target, &self.arena)?;
-        self.arena.reset();
-        if is_fast {
-            start(self.observer, EMIT)?;
-            fast::compile(f, module, flow, out, &self.arena)?;
-        } else {
-            start(self.observer, SELECT)?;
-            self.generate_through_mir(f, module, flow, out)?;
+        #[cfg(feature = "opt")]
+        if self.suits_machine_layer(f, flow)? {
+            return self.generate_through_mir(f, module, flow, out);
         }
-        self.arena.reset();
-        self.observer.after_pass(EMIT, f.id, Snapshot(Stage::Emitted));
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn generate_through_mir(
-        &mut self,
-        f: &Function<'_>,
-        module: &Module<'_>,
-        flow: &Flow<'_>,
-        out: &mut ModuleEmitter<'_>,
-    ) -> Result<(), Error> {
-        let Driver { compiler: Compiler { target, options, .. }, observer, arena } = self;
-        // Taking the code out of the result would keep two copies of it on the stack.
-        let mut selected = mir::select(f, module, target, flow, arena);
-        let code = selected.as_mut().map_err(|error| *error)?;
-        observer.after_pass(SELECT, f.id, Snapshot(Stage::Machine(code)));
-        for pass in MACHINE_PASSES {
-            start(*observer, pass.name)?;
-            (pass.run)(code, options)?;
-            observer.after_pass(pass.name, f.id, Snapshot(Stage::Machine(code)));
-        }
-        start(*observer, EMIT)?;
-        mir::emit(code, out)
+        start(self.observer, EMIT)?;
+        fast::compile(f, module, flow, out, &self.arena)
     }
 }
 

@@ -3,8 +3,6 @@
 use core::fmt;
 
 use crate::ir::{Func, Function, Module};
-use crate::text;
-use crate::x64::mir;
 
 /// Hears of each pass over each function: to print, to time, or to cancel.
 pub trait Observer {
@@ -29,28 +27,32 @@ pub trait Observer {
 
 impl Observer for () {}
 
-/// A function between two passes, for `Display`. After `emit` it prints nothing: the bytes are in the
-/// object. A host that never prints one does not link the printers.
+/// A function between two passes, for `Display` with the feature `text`. After `emit` it prints nothing:
+/// the bytes are in the object. A host that never prints one does not link the printers.
 #[derive(Clone, Copy)]
 pub struct Snapshot<'l>(pub(super) Stage<'l>);
 
 #[derive(Clone, Copy)]
 pub(super) enum Stage<'l> {
     Ir(&'l Function<'l>, &'l Module<'l>),
-    Machine(&'l mir::Code<'l>),
+    #[cfg(feature = "opt")]
+    Machine(&'l crate::x64::mir::Code<'l>),
     Emitted,
 }
 
+#[cfg(feature = "text")]
 impl fmt::Display for Snapshot<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Stage::Ir(f, module) => text::print(module).body(f).fmt(out),
+            Stage::Ir(f, module) => crate::text::print(module).body(f).fmt(out),
+            #[cfg(feature = "opt")]
             Stage::Machine(code) => code.fmt(out),
             Stage::Emitted => Ok(()),
         }
     }
 }
 
+#[cfg(feature = "text")]
 impl fmt::Debug for Snapshot<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, out)

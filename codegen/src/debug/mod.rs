@@ -38,7 +38,7 @@ mod reach;
 mod table;
 
 pub(crate) use anchors::anchor;
-pub(crate) use code::Trail;
+
 pub(crate) use declarations::fix_declarations;
 pub(crate) use table::{Emitted, VariableTable};
 

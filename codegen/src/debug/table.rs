@@ -1,6 +1,6 @@
 //! Lowers the debug records of a function, for either tier, and holds the variables of an object.
 //!
-//! Needs [`fix_declarations`](super::fix_declarations) to have run, and the tier's [`Trail`].
+//! Needs [`fix_declarations`](super::fix_declarations) to have run, and the code to be [`Emitted`].
 //! Guarantees that each variable is listed once: in the side table if it has a fixed declaration, and
 //! otherwise with ranges. One that has nothing but bad addresses is left out.
 
@@ -12,12 +12,11 @@ use super::anchors::Placed;
 use super::code::{CodeIndex, Extent};
 use super::declarations::{Address, classify};
 use super::reach::{Anchor, Reach};
-use super::{Home, Meaning, Range, Storage, Trail, Variable};
+use super::{Home, Meaning, Range, Storage, Variable};
 use crate::analysis::Cfg;
-use crate::ir::{DebugKind, DebugRecord, Func, Function, Module, Node, Place};
+use crate::ir::{DebugKind, DebugRecord, Func, Function, Module, Node, Place, Value};
 use crate::tables::{Location, SourceFrame};
-use crate::x64::abi::Assigner;
-use crate::x64::{Assembler, Loc, Reg};
+use crate::x64::Reg;
 
 struct Entry {
     function: Func,
@@ -38,10 +37,17 @@ pub(crate) struct VariableTable<'a> {
 pub(crate) struct Emitted<'e> {
     pub f: &'e Function<'e>,
     pub module: &'e Module<'e>,
-    pub asm: &'e Assembler<'e>,
-    pub trail: &'e Trail<'e>,
+    /// The offset at which the code made from each instruction starts, in the order of the code. The
+    /// last entry only ends the one before.
+    pub origins: &'e [(u32, Value)],
+    /// Where values are. The extents of one value ascend, and do not overlap.
+    pub locations: &'e [(Value, (Location, Extent))],
     /// The offset of each slot that has room in the frame.
     pub slots: &'e [Option<i32>],
+    /// The offset of each argument that is passed on the stack.
+    pub arguments: &'e [Option<i32>],
+    /// The register that holds the context.
+    pub context: Reg,
 }
 
 impl<'a> VariableTable<'a> {
@@ -72,7 +78,7 @@ impl<'a> VariableTable<'a> {
         let first = self.entries.len();
         let owners = self.declare(emitted, arena)?;
         let cfg = Cfg::new(f, arena)?;
-        let code = CodeIndex::new(f, emitted.trail, emitted.asm, arena)?;
+        let code = CodeIndex::new(emitted, arena)?;
         let mut reach = Reach::new(f, &cfg, arena)?;
         let records = Placed::by_variable(f, &cfg, owners, self.entries.len() - first, arena)?;
         let mut anchors = arena.vec::<Anchor>();
@@ -160,13 +166,7 @@ impl Emitted<'_> {
     fn frame_offset(&self, home: Home) -> Option<i32> {
         let (start, offset) = match home {
             Home::Slot { slot, offset } => (self.slots[slot.index()]?, offset),
-            Home::Argument { index, offset } => {
-                let mut assigner = Assigner::arguments();
-                let params = &self.module.signature_of(self.f.id).params()[..=index as usize];
-                let loc = params.iter().fold(None, |_, &param| Some(assigner.param(param)))?;
-                let Loc::Frame(start) = loc.incoming() else { return None };
-                (start, offset)
-            }
+            Home::Argument { index, offset } => (self.arguments[index as usize]?, offset),
         };
         start.checked_add_unsigned(offset)
     }
@@ -188,13 +188,15 @@ impl Emitted<'_> {
         };
         let everywhere = match f[value] {
             Node::Const(bits) => Some(Location::Constant(bits)),
-            Node::Context => Some(Location::Register(Reg::CONTEXT)),
+            Node::Context => Some(Location::Register(self.context)),
             Node::SlotAddr(slot) => self.slots[slot.index()].map(Location::Address),
             _ => None,
         };
-        let stays = code.stays(value, extent).filter(|_| everywhere.is_none());
+        let locations = code.locations(value, extent).filter(|_| everywhere.is_none());
         let mut found = false;
-        for (location, [start, end]) in stays.chain(everywhere.map(|location| (location, extent))) {
+        for (location, [start, end]) in
+            locations.chain(everywhere.map(|location| (location, extent)))
+        {
             found = true;
             match ranges[first..].last_mut() {
                 Some(last)

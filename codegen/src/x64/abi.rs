@@ -109,3 +109,13 @@ pub(crate) fn stack_bytes(signature: &Signature<'_>) -> u32 {
     }
     assigner.stack_bytes()
 }
+
+/// The parameters of `function`, each with the location where the function finds it.
+#[inline]
+pub(crate) fn parameters(
+    module: &Module<'_>,
+    function: Func,
+) -> impl Iterator<Item = (Param, Loc)> {
+    let (params, mut assigner) = (module.signature_of(function).params(), Assigner::arguments());
+    params.iter().map(move |&param| (param, assigner.param(param).incoming()))
+}

@@ -7,10 +7,12 @@ pub(crate) mod abi;
 mod asm;
 mod displacement;
 mod emit;
+#[cfg(feature = "fast")]
 pub(crate) mod fast;
 mod frame;
 mod link;
 mod loc;
+#[cfg(feature = "opt")]
 pub(crate) mod mir;
 mod module;
 mod object;

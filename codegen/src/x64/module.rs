@@ -6,14 +6,12 @@
 use stillpoint_mem::{Fallible, Id, Map, Memory, Vec};
 
 use super::abi::{self, CALLEE};
-use super::emit::{FaultTails, Note};
+use super::emit::FaultTails;
 use super::link::{Link, Linker, Symbol, Transfer};
 use super::object::{HostThunk, Relocation};
-use super::{
-    Address, Assembler, CompiledFunction, Nullary, Object, Reg, Size, Source, Target, Thunks,
-};
-use crate::Error;
-use crate::debug::VariableTable;
+use super::{Address, Assembler, Nullary, Object, Reg, Size, Source, Target, Thunks};
+use crate::{Error, Options};
+
 use crate::ir::Module;
 use crate::tables::{LineWriter, StackMapWriter};
 
@@ -22,42 +20,39 @@ const THUNK_IMMEDIATE: u32 = 2;
 
 /// Collects the code and the tables of a module.
 pub(crate) struct ModuleEmitter<'a> {
-    pub(super) code: Vec<'a, u8>,
+    /// The object so far. Its tables are added last.
+    pub(super) object: Object<'a>,
     pub(super) linker: Linker<'a>,
-    pub(super) functions: Vec<'a, CompiledFunction>,
+
     pub(super) fault_tails: FaultTails<'a>,
     pub(super) maps: StackMapWriter<'a>,
     pub(super) lines: LineWriter<'a>,
     pub(super) all_lines: bool,
-    pub(super) variables: VariableTable<'a>,
-    pub(super) notes: Option<Vec<'a, (u32, Note)>>,
 }
 
 impl<'a> ModuleEmitter<'a> {
-    /// An emitter for the functions that `module` defines now. With `all_lines`, every instruction
-    /// gets its place in the line table, and not only those that a backtrace can show.
+    /// An emitter for the functions that `module` defines now.
     pub fn new(
         memory: Memory<'a>,
         target: &Target,
-        module: &Module<'_>,
-        all_lines: bool,
+        module: &Module,
+        options: &Options,
     ) -> Fallible<Self> {
+        let notes = options.checkable.then(|| Vec::new(memory));
         Ok(ModuleEmitter {
-            code: Vec::new(memory),
+            object: Object { notes, ..Object::empty(memory, *target) },
             linker: Linker::new(memory, target, module)?,
-            functions: Vec::new(memory),
             fault_tails: FaultTails::new(memory),
             maps: StackMapWriter::new(memory),
             lines: LineWriter::new(memory),
-            all_lines,
-            variables: VariableTable::new(memory),
-            notes: None,
+            all_lines: options.all_lines,
         })
     }
 
-    /// Has the object carry the [`Note`]s that a checker of its bytes needs.
-    pub fn keep_notes(&mut self) {
-        self.notes = Some(Vec::new(*self.code.allocator()));
+    /// An assembler that has the code so far, until [`Assembler::take_code`] gives it back.
+    pub(super) fn assembler(&mut self) -> Assembler<'a> {
+        let empty = Vec::new(*self.object.code.allocator());
+        Assembler::new(core::mem::replace(&mut self.object.code, empty))
     }
 
     #[inline]
@@ -68,12 +63,10 @@ impl<'a> ModuleEmitter<'a> {
     /// Adds the stubs and links the code. The emitter is spent.
     #[inline(never)]
     pub fn finish(&mut self, module: &Module<'_>) -> Result<Object<'a>, Error> {
-        let memory = *self.code.allocator();
-        let mut entries = Vec::filled(module.functions().len(), None, memory)?;
-        for function in &self.functions {
-            entries[function.id.index()] = Some(function.start);
-        }
-        let (mut relocations, mut host_thunks) = (Vec::new(memory), Vec::new(memory));
+        let memory = *self.object.code.allocator();
+        let Object { entries, functions, .. } = &mut self.object;
+        entries.resize(module.functions().len(), None)?;
+        functions.iter().for_each(|function| entries[function.id.index()] = Some(function.start));
         let mut stubs = Map::new(memory);
         // A stub adds links of its own, so the list grows while it is walked.
         let mut next = 0;
@@ -85,19 +78,25 @@ impl<'a> ModuleEmitter<'a> {
                 Link::Absolute(import) => {
                     let address = module.declaration(import).address;
                     self.patch(end, &address.unwrap_or(0).to_le_bytes());
-                    relocations.push(Relocation { offset: end - 8, import, address })?;
+                    self.object.relocations.push(Relocation {
+                        offset: end - 8,
+                        import,
+                        address,
+                    })?;
                     continue;
                 }
             };
             let offset = match (symbol, self.target().thunks) {
-                (Symbol::Function(id), _) if let Some(entry) = entries[id.index()] => entry,
+                (Symbol::Function(id), _) if let Some(entry) = self.object.function_offset(id) => {
+                    entry
+                }
                 (Symbol::IndirectThunk, Thunks::Host { indirect: address, .. })
                 | (Symbol::ReturnThunk, Thunks::Host { ret: address, .. }) => {
-                    host_thunks.push(HostThunk { end, address })?;
+                    self.object.host_thunks.push(HostThunk { end, address })?;
                     continue;
                 }
                 _ => {
-                    let new = self.code.len() as u32;
+                    let new = self.object.code.len() as u32;
                     let offset = *stubs.get_or_insert(symbol, new)?;
                     if offset == new {
                         self.emit_stub(symbol, module)?;
@@ -107,28 +106,18 @@ impl<'a> ModuleEmitter<'a> {
             };
             self.patch(end, &(offset + addend).wrapping_sub(end).to_le_bytes());
         }
-        Ok(Object {
-            target: *self.target(),
-            safepoints: self.maps.safepoints(),
-            stack_maps: self.maps.finish()?,
-            lines: self.lines.finish()?,
-            code: core::mem::replace(&mut self.code, Vec::new(memory)),
-            functions: core::mem::replace(&mut self.functions, Vec::new(memory)),
-            variables: core::mem::replace(&mut self.variables, VariableTable::new(memory)),
-            notes: self.notes.take(),
-            entries,
-            relocations,
-            host_thunks,
-        })
+        let object = &mut self.object;
+        (object.stack_maps, object.safepoints) = (self.maps.finish()?, self.maps.safepoints());
+        object.lines = self.lines.finish()?;
+        Ok(core::mem::replace(object, Object::empty(memory, self.linker.target)))
     }
 
     fn patch(&mut self, end: u32, field: &[u8]) {
-        self.code[end as usize - field.len()..end as usize].copy_from_slice(field);
+        self.object.code[end as usize - field.len()..end as usize].copy_from_slice(field);
     }
 
     fn emit_stub(&mut self, symbol: Symbol, module: &Module<'_>) -> Fallible {
-        let empty = Vec::new(*self.code.allocator());
-        let asm = &mut Assembler::new(core::mem::replace(&mut self.code, empty));
+        let asm = &mut self.assembler();
         let linker = &mut self.linker;
         match symbol {
             Symbol::Function(import) => {
@@ -152,7 +141,7 @@ impl<'a> ModuleEmitter<'a> {
         }
         asm.lay_out()?;
         linker.settle(asm)?;
-        self.code = asm.take_code();
+        self.object.code = asm.take_code();
         Ok(())
     }
 }

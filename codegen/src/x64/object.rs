@@ -2,9 +2,10 @@
 
 use core::fmt;
 
-use stillpoint_mem::{Id, Vec};
+use stillpoint_mem::{Id, Memory, Vec};
 
 use super::{FrameLayout, Note, Target};
+#[cfg(feature = "debug")]
 use crate::debug::{Variable, VariableTable};
 use crate::ir::Func;
 
@@ -24,6 +25,7 @@ pub struct Object<'a> {
     pub(super) entries: Vec<'a, Option<u32>>,
     pub(super) relocations: Vec<'a, Relocation>,
     pub(super) host_thunks: Vec<'a, HostThunk>,
+    #[cfg(feature = "debug")]
     pub(super) variables: VariableTable<'a>,
     pub(super) notes: Option<Vec<'a, (u32, Note)>>,
 }
@@ -114,7 +116,25 @@ fn copy(bytes: &[u8], buffer: &mut [u8]) -> Result<usize, WriteError> {
     Ok(needed)
 }
 
-impl Object<'_> {
+impl<'a> Object<'a> {
+    /// An object with no code.
+    pub(super) fn empty(memory: Memory<'a>, target: Target) -> Self {
+        Object {
+            target,
+            code: Vec::new(memory),
+            stack_maps: Vec::new(memory),
+            lines: Vec::new(memory),
+            safepoints: 0,
+            functions: Vec::new(memory),
+            entries: Vec::new(memory),
+            relocations: Vec::new(memory),
+            host_thunks: Vec::new(memory),
+            #[cfg(feature = "debug")]
+            variables: VariableTable::new(memory),
+            notes: None,
+        }
+    }
+
     /// The target that the code is for.
     pub fn target(&self) -> &Target {
         &self.target
@@ -197,6 +217,7 @@ impl Object<'_> {
     }
 
     /// The variables that the module's debug records name, function by function.
+    #[cfg(feature = "debug")]
     pub fn variables(&self) -> impl ExactSizeIterator<Item = Variable<'_>> {
         self.variables.iter()
     }

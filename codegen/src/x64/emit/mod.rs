@@ -28,8 +28,9 @@ use super::{
 };
 use crate::Error;
 use crate::context::STACK_OVERFLOW;
-use crate::debug::Trail;
-use crate::ir::{Function, Module, Slot};
+
+use crate::ir::{Function, Module, Slot, Value};
+use crate::tables::Location;
 
 const FUNCTION_ALIGNMENT: usize = 16;
 
@@ -52,8 +53,9 @@ pub(crate) struct FunctionEmitter<'e, 'a> {
     tables: switch::Tables<'a>,
     lines: lines::Lines<'a>,
     notes: Vec<'a, (Position, Note)>,
-    has_variables: bool,
-    trail: Trail<'a>,
+    /// For the debug records: where the code of each instruction starts, and where values are.
+    origins: Vec<'a, (Position, Value)>,
+    locations: Vec<'a, (Value, Location, [Position; 2])>,
 }
 
 /// The prologue's branch to a stack overflow, which is cancelled if it turns out not to be needed.
@@ -74,9 +76,9 @@ impl<'a> ModuleEmitter<'a> {
         function: &'e Function<'e>,
         may_save: RegSet,
     ) -> Fallible<FunctionEmitter<'e, 'a>> {
-        let memory = *self.code.allocator();
+        let memory = *self.object.code.allocator();
         let slots = Vec::filled(function.slots.len(), None, memory)?;
-        let mut asm = Assembler::new(core::mem::replace(&mut self.code, Vec::new(memory)));
+        let mut asm = self.assembler();
         asm.pad(FUNCTION_ALIGNMENT);
         let start = asm.position();
         if self.linker.target.endbr {
@@ -108,8 +110,8 @@ impl<'a> ModuleEmitter<'a> {
             exits: Vec::new(memory),
             tables: switch::Tables::new(memory),
             notes: Vec::new(memory),
-            has_variables: !function.debug_records.is_empty(),
-            trail: Trail::new(memory),
+            origins: Vec::new(memory),
+            locations: Vec::new(memory),
         })
     }
 }
@@ -163,7 +165,8 @@ impl FunctionEmitter<'_, '_> {
         let layout = self.frame.finish(used).ok_or(Error::TooLarge)?;
         // A small leaf fits in the reserve under the limit, above which its caller is known to be.
         let checked = layout.is_large() || self.frame.has_calls() && !self.check.fused;
-        self.trail.end = self.asm.position();
+        // No block holds the context, so no record reaches the code that follows.
+        self.note_origin(Function::CONTEXT);
         self.emit_slow_polls();
         self.emit_exits();
         if checked {
@@ -182,7 +185,7 @@ impl FunctionEmitter<'_, '_> {
         let [start, instructions_end, end] =
             [self.start, instructions_end, end].map(|position| self.asm.offset(position));
         let id = self.function.id;
-        self.out.functions.push(CompiledFunction {
+        self.out.object.functions.push(CompiledFunction {
             id,
             start,
             instructions_end,
@@ -195,8 +198,9 @@ impl FunctionEmitter<'_, '_> {
         self.out.lines.function(id.index() as u32, start, end)?;
         self.lines.record(&self.asm, self.function, &mut self.out.lines)?;
         self.record_notes(start)?;
+        #[cfg(feature = "debug")]
         self.record_variables()?;
-        self.out.code = self.asm.take_code();
+        self.out.object.code = self.asm.take_code();
         Ok(())
     }
 

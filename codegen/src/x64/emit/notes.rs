@@ -34,7 +34,7 @@ pub enum Note {
 impl FunctionEmitter<'_, '_> {
     #[inline]
     pub fn keeps_notes(&self) -> bool {
-        self.out.notes.is_some()
+        self.out.object.notes.is_some()
     }
 
     /// Notes the type of a register that was just written, where the instruction does not show it.
@@ -54,7 +54,7 @@ impl FunctionEmitter<'_, '_> {
     }
 
     pub(super) fn record_notes(&mut self, start: u32) -> Fallible {
-        let Some(out) = &mut self.out.notes else { return Ok(()) };
+        let Some(out) = &mut self.out.object.notes else { return Ok(()) };
         for (&offset, &data) in self.slots.iter().zip(self.function.slots.values()) {
             out.extend(offset.map(|offset| (start, Note::Slot { offset, data })))?;
         }

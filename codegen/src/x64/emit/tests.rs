@@ -18,7 +18,9 @@ const RSP: u64 = 0x8_0000;
 fn emit(target: &Target, body: impl FnOnce(&mut FunctionEmitter)) -> (Vec<Instruction>, Vec<u8>) {
     let module = text::parse("func @f() {\n return\n }", &Global).unwrap();
     let function = module.body(module.find("f").unwrap()).unwrap();
-    let mut out = ModuleEmitter::new(Memory::new(&Global), target, &module, false).unwrap();
+    let mut out =
+        ModuleEmitter::new(Memory::new(&Global), target, &module, &crate::Options::default())
+            .unwrap();
     let mut e = out.begin(&module, function, RegSet::EMPTY).unwrap();
     body(&mut e);
     e.finish(RegSet::EMPTY).unwrap();

@@ -91,7 +91,9 @@ pub(crate) fn compile(
         cases: arena.vec(),
     };
     walk.run()?;
-    walk.report_variables(arena)?;
+    if walk.e.has_variables() {
+        walk.report_variables(arena)?;
+    }
     walk.e.finish(walk.used)
 }
 

@@ -57,7 +57,7 @@ impl<'s> History<'s> {
 impl Walk<'_, '_> {
     #[inline]
     pub(super) fn sample_registers(&mut self) {
-        if let Some(history) = self.history.first_mut() {
+        if let Some(history) = self.history.first_mut().filter(|_| cfg!(feature = "debug")) {
             self.e.asm.note(history.sample(&self.registers, self.now, self.e.asm.position()));
         }
     }

@@ -14,6 +14,7 @@ mod inst;
 mod layout;
 mod memory;
 mod merge;
+#[cfg(feature = "text")]
 mod print;
 mod schedule;
 mod select;

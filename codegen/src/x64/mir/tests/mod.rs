@@ -34,8 +34,13 @@ fn allocated_for<T>(target: Target, source: &str, test: impl FnOnce(&mut Code<'_
 
 fn object(code: &mut Code<'_>) -> Object<'static> {
     lay_out(code).unwrap();
-    let mut out =
-        ModuleEmitter::new(Memory::new(&Global), code.target, code.module, false).unwrap();
+    let mut out = ModuleEmitter::new(
+        Memory::new(&Global),
+        code.target,
+        code.module,
+        &crate::Options::default(),
+    )
+    .unwrap();
     emit(code, &mut out).unwrap();
     out.finish(code.module).unwrap()
 }

@@ -1,14 +1,16 @@
 //! What a host can choose about a compile.
 
-/// Which back end compiles. Code from the two can call each other.
+/// Which back end compiles. Code from the two can call each other. The default is the opt tier, if the
+/// crate was built with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Tier {
     /// Optimises, and allocates registers over the whole function.
-    #[default]
+    #[cfg_attr(feature = "opt", default)]
     Opt,
     /// Selects, allocates and encodes in one walk.
+    #[cfg_attr(not(feature = "opt"), default)]
     Fast,
 }
 
@@ -66,6 +68,6 @@ impl Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self::new(Tier::Opt)
+        Self::new(Tier::default())
     }
 }
