@@ -10,7 +10,6 @@
 #[cfg(test)]
 extern crate std;
 
-pub mod context;
 #[cfg(feature = "debug")]
 pub mod debug;
 pub mod interp;
@@ -22,11 +21,12 @@ pub mod verify;
 pub mod x64;
 
 mod analysis;
+mod cleanup;
 #[cfg(feature = "fast")]
 mod compile;
-mod error;
 mod gc;
 mod inline;
+#[cfg(feature = "opt")]
 mod opt;
 mod options;
 #[cfg(feature = "opt")]
@@ -34,7 +34,7 @@ mod regalloc;
 
 #[cfg(feature = "fast")]
 pub use compile::{Compiler, Observer, Snapshot};
-pub use error::Error;
+pub use ir::error::Error;
 pub use options::{Options, Tier, Verify};
 pub use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
-pub use x64::{Object, Target};
+pub use x64::{Object, Target, context};

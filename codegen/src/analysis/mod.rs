@@ -1,16 +1,13 @@
 //! Facts about a function. Each lives in an arena, and describes the function as it was when the
 //! analysis ran.
 
-mod cfg;
-mod dominators;
+mod derived;
 mod induction;
 mod interval;
 mod loops;
 mod origins;
-mod semi_nca;
 
-pub(crate) use cfg::Cfg;
-pub(crate) use dominators::Dominators;
+pub(crate) use derived::{escaping, is_offset, reference_flows, step_back};
 pub(crate) use induction::Counter;
 pub(crate) use interval::Interval;
 pub(crate) use loops::{Loop, Loops};
@@ -20,7 +17,7 @@ use core::cell::OnceCell;
 
 use stillpoint_mem::{Arena, Fallible};
 
-use crate::ir::Function;
+use crate::ir::{Cfg, Dominators, Function};
 
 /// The three analyses of control flow, for a pass that needs them all.
 pub(crate) struct Flow<'s> {

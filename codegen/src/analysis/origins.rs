@@ -7,8 +7,7 @@
 
 use stillpoint_mem::{Arena, Fallible, Groups, Packed, Table};
 
-use super::semi_nca::semi_nca;
-use crate::ir::{Function, Value};
+use crate::ir::{Function, Value, semi_nca};
 
 const ROOT: u32 = 0;
 

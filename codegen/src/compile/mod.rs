@@ -1,5 +1,6 @@
 //! The compiler, and the driver that runs the pass table over a module.
 
+mod by_hand;
 mod observer;
 #[cfg(feature = "opt")]
 mod opt_tier;
@@ -13,7 +14,7 @@ pub use observer::{Observer, Snapshot};
 use passes::{Unit, ir_passes};
 
 use crate::analysis::{Flow, SharedFlow};
-use crate::inline::{CallGraph, Inliner, Round};
+use crate::inline::{self, CallGraph, Inliner, Round};
 use crate::ir::{Func, Function, Inline, Module};
 
 use crate::verify::ForcedCalls;
@@ -99,12 +100,6 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// Verifies one function outside a compile.
-pub(crate) fn verify(module: &Module<'_>, function: Func, arena: &Arena<'_>) -> Result<(), Error> {
-    verify::declarations(module)?;
-    module.body(function).map_or(Ok(()), |f| verify::function(module, f, arena))
-}
-
 // The steps that are no rows of a table, because each changes what the next one works on.
 const VERIFY: &str = "verify";
 const INLINE: &str = "inline";
@@ -150,7 +145,7 @@ impl<'a> Driver<'_, 'a> {
                 verify::function(module, f, &self.arena)?;
             }
             let needs = [
-                (f.contents.sse && !target.sse, "SSE"),
+                (f.contents.vectors && !target.sse, "SSE"),
                 (f.contents.popcnt && !target.popcnt, "POPCNT"),
             ];
             if let Some((_, feature)) = needs.into_iter().find(|&(is_missing, _)| is_missing) {
@@ -176,7 +171,7 @@ impl<'a> Driver<'_, 'a> {
                 crate::debug::fix_declarations(f, module)?;
                 #[cfg(not(feature = "debug"))]
                 f.debug_records.clear();
-                if f.polled { gc::inline_polls(f, module) } else { Ok(()) }
+                if f.polled { inline::inline_polls(f, module) } else { Ok(()) }
             });
             inlined.transpose()?;
         }

@@ -11,7 +11,7 @@ use stillpoint_mem::{Arena, Fallible};
 use crate::analysis::SharedFlow;
 use crate::ir::{Function, Module};
 use crate::x64::Target;
-use crate::{Error, Options, Tier, Verify, gc};
+use crate::{Error, Options, Tier, Verify, gc, inline};
 #[cfg(feature = "opt")]
 use crate::{opt, opt::Knowledge, x64::mir};
 
@@ -22,7 +22,7 @@ const OPTIMISATIONS: &[IrPass] = &[
     ("simplify",       |u| Ok(opt::simplify(u.f, Knowledge::Local, u.flow, u.arena)?)),
     ("branches",       |u| Ok(opt::convert_branches(u.f, u.flow, u.arena)?)),
     ("hoist",          |u| Ok(opt::hoist_invariants(u.f, u.flow, u.arena)?)),
-    ("ranges",         |u| Ok(opt::apply_ranges(u.f, u.target, u.flow, u.arena)?)),
+    ("ranges",         |u| Ok(opt::apply_ranges(u.f, !u.target.index_masking, u.flow, u.arena)?)),
     ("stride",         |u| Ok(opt::stride_loops(u.f, u.module, u.flow, u.arena)?)),
     ("checks",         |u| Ok(opt::merge_checks(u.f, u.arena)?)),
     ("expand",         |u| Ok(opt::expand_checks(u.f, u.arena)?)),
@@ -33,7 +33,7 @@ const OPTIMISATIONS: &[IrPass] = &[];
 #[rustfmt::skip]
 const GC_PASSES: &[IrPass] = &[
     ("place-polls",    |u| Ok(gc::place_polls(u.f, u.module, u.flow, u.arena)?)),
-    ("inline-polls",   |u| Ok(gc::inline_polls(u.f, u.module)?)),
+    ("inline-polls",   |u| Ok(inline::inline_polls(u.f, u.module)?)),
     ("statepoints",    |u| gc::resolve_statepoints(u.f, u.module, u.flow, u.arena)),
 ];
 

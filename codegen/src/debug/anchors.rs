@@ -6,8 +6,7 @@
 
 use stillpoint_mem::{Arena, Fallible, Groups, Packed};
 
-use crate::analysis::Cfg;
-use crate::ir::{Block, DebugRecord, Function, Node, Type, Value};
+use crate::ir::{Block, Cfg, DebugRecord, Function, Value};
 
 /// A record in reachable code.
 #[derive(Clone, Copy)]
@@ -32,7 +31,7 @@ impl<'f> Placed<'f> {
         for (record, owner) in f.debug_records.iter().zip(owners) {
             let Some(owner) = owner.get() else { continue };
             let is_reached = |inst| f.block_of(inst).is_some_and(|block| cfg.is_reachable(block));
-            match anchor(f, record).filter(|&(inst, _)| is_reached(inst)) {
+            match f.follow_record(record).filter(|&(inst, _)| is_reached(inst)) {
                 Some((inst, true)) => in_place.push((inst, (owner, Some(record))))?,
                 Some((inst, false)) => displaced.push((inst, (owner, None)))?,
                 None => drop(untrusted.insert(owner)),
@@ -51,20 +50,4 @@ impl<'f> Placed<'f> {
         }
         Groups::from_pairs(count, &sorted, arena)
     }
-}
-
-/// The instruction that now follows the place of `record`, and whether no other path leads there.
-pub(crate) fn anchor(f: &Function<'_>, record: &DebugRecord) -> Option<(Value, bool)> {
-    let (mut inst, mut is_exact) = (record.before.get()?, true);
-    while f.block_of(inst).is_none() {
-        inst = match (f.next(inst), f[inst]) {
-            (Some(next), _) => next,
-            (None, Node::Alias(onward)) if f.ty(inst) == Type::Void => {
-                is_exact = false;
-                onward
-            }
-            (None, _) => return None,
-        };
-    }
-    Some((inst, is_exact))
 }

@@ -6,9 +6,8 @@
 use stillpoint_mem::{Arena, Fallible};
 
 use super::Home;
-use crate::analysis::Cfg;
 use crate::ir::{
-    BinaryOp, DebugKind, DebugRecord, Function, Module, Node, Param, Type, UnaryOp, Value,
+    BinaryOp, Cfg, DebugKind, DebugRecord, Function, Module, Node, Param, Type, UnaryOp, Value,
 };
 
 /// Bounds the time for one record. A longer chain is tracked as any other address is.

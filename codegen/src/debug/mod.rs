@@ -37,8 +37,6 @@ mod declarations;
 mod reach;
 mod table;
 
-pub(crate) use anchors::anchor;
-
 pub(crate) use declarations::fix_declarations;
 pub(crate) use table::{Emitted, VariableTable};
 

@@ -6,8 +6,7 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Table};
 
-use crate::analysis::{Cfg, Dominators};
-use crate::ir::{Block, Function};
+use crate::ir::{Block, Cfg, Dominators, Function};
 
 /// Where a record stands: its block, and the ordinal of the instruction after it.
 pub(super) type Anchor = (Block, u32);

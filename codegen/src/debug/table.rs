@@ -13,8 +13,7 @@ use super::code::{CodeIndex, Extent};
 use super::declarations::{Address, classify};
 use super::reach::{Anchor, Reach};
 use super::{Home, Meaning, Range, Storage, Variable};
-use crate::analysis::Cfg;
-use crate::ir::{DebugKind, DebugRecord, Func, Function, Module, Node, Place, Value};
+use crate::ir::{Cfg, DebugKind, DebugRecord, Func, Function, Module, Node, Place, Value};
 use crate::tables::{Location, SourceFrame};
 use crate::x64::Reg;
 

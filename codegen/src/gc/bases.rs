@@ -6,17 +6,8 @@
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Groups, Packed, Table};
 
-use crate::analysis::{Cfg, Origins};
-use crate::ir::{BinaryOp, Function, Node, Type, UnaryOp, Value};
-
-/// The reference that `value` is an offset or a cast of.
-pub(crate) fn step_back(f: &Function<'_>, value: Value) -> Option<Value> {
-    match f[value] {
-        Node::Binary { op: BinaryOp::Offset, args: [from, _] } => Some(from),
-        Node::Unary { op: UnaryOp::Bitcast, arg } if f.ty(arg) == Type::Ref => Some(arg),
-        _ => None,
-    }
-}
+use crate::analysis::{Origins, is_offset, reference_flows};
+use crate::ir::{Cfg, Function, Node, Type, Value};
 
 /// The derived references of a function.
 pub(super) struct Derived<'s> {
@@ -27,29 +18,11 @@ pub(super) struct Derived<'s> {
 
 impl<'s> Derived<'s> {
     pub fn new(f: &Function<'_>, cfg: &Cfg<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let mut set = arena.bits(f.value_count())?;
-        let (mut flows, mut work) = (arena.vec(), arena.vec());
-        for &block in cfg.rpo() {
-            for (i, &param) in f.params(block).iter().enumerate() {
-                if f.ty(param) == Type::Ref {
-                    // An invoke's edges have no arguments: what it gives is a base.
-                    let args =
-                        cfg.in_edges(block).iter().filter_map(|&edge| f.edge_args(edge).get(i));
-                    flows.extend(args.map(|&arg| (arg, param)))?;
-                }
-            }
-            for inst in f.insts(block).filter(|&inst| f.ty(inst) == Type::Ref) {
-                arena.step()?;
-                match f[inst] {
-                    Node::Select { args: [_, a, b] } => flows.extend([(a, inst), (b, inst)])?,
-                    _ => flows.extend(step_back(f, inst).map(|from| (from, inst)))?,
-                }
-                if matches!(f[inst], Node::Binary { op: BinaryOp::Offset, .. }) {
-                    set.insert(inst);
-                    work.push(inst)?;
-                }
-            }
-        }
+        let (mut set, mut work) = (arena.bits(f.value_count())?, arena.vec());
+        let mut flows = reference_flows(f, cfg, arena)?;
+        work.extend(
+            flows.iter().map(|flow| flow.1).filter(|&it| is_offset(f, it) && set.insert(it)),
+        )?;
         let users = Groups::from_pairs(f.value_count(), &flows, arena)?;
         while let Some(value) = work.pop() {
             work.extend(users[value].iter().copied().filter(|&user| set.insert(user)))?;

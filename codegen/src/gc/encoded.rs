@@ -10,13 +10,12 @@
 //! No use tells such a load from any other, since the word may just be copied or compared. So a poll
 //! counts as changing every number in memory, unless the strategy says that there are no such loads.
 
-use super::gets_polls;
 use crate::ir::{Function, Module};
 
 /// Sets [`Function::polls_change_numbers`], once all that will be is inlined into `f`.
 pub(crate) fn note_encoded_references(f: &mut Function<'_>, module: &Module<'_>) {
     let strategy = module.strategy_of(f.id);
-    let will_poll = gets_polls(module, f.id) && strategy.is_some_and(|it| it.back_edge_polls);
+    let will_poll = module.gets_polls(f.id) && strategy.is_some_and(|it| it.back_edge_polls);
     f.polls_change_numbers =
         (will_poll || f.contents.polls) && strategy.is_none_or(|it| it.encoded_references);
 }

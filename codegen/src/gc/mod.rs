@@ -13,8 +13,6 @@ mod resolve;
 mod schedule;
 mod work;
 
-pub(crate) use bases::step_back;
 pub(crate) use encoded::note_encoded_references;
-pub use polls::PollInlining;
-pub(crate) use polls::{gets_polls, inline_polls, place_polls};
-pub(crate) use resolve::{escaping, resolve_statepoints};
+pub(crate) use polls::place_polls;
+pub(crate) use resolve::resolve_statepoints;

@@ -6,48 +6,10 @@
 use stillpoint_mem::{Arena, Fallible};
 
 use super::schedule::{Site, poll_sites};
-use crate::Error;
 use crate::analysis::SharedFlow;
-use crate::inline::{InlineError, inline_call};
 use crate::ir::{
-    Block, CallData, CallKind, Edge, Func, Function, List, Module, Node, Strategy, Type, Value,
+    Block, CallData, CallKind, Edge, Function, List, Module, Node, Strategy, Type, Value,
 };
-
-/// When [`Module::place_polls`] inlines a strategy's own poll. The compiled code is the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PollInlining {
-    /// At once.
-    Now,
-    /// When the module is compiled. Until then each poll is a call.
-    Later,
-}
-
-impl Module<'_> {
-    /// Places the polls of `function` now, and makes its calls statepoints, instead of leaving that
-    /// to the compiler. Doing so again changes nothing.
-    pub fn place_polls(&mut self, function: Func, inlining: PollInlining) -> Result<(), Error> {
-        let arena = Arena::new(self.memory());
-        crate::compile::verify(self, function, &arena)?;
-        if let Some(poll) = self.strategy_of(function).and_then(|strategy| strategy.poll) {
-            crate::compile::verify(self, poll, &arena)?;
-        }
-        let placed = self.edit(function, |f, module| {
-            place_polls(f, module, &SharedFlow::new(f, &arena), &arena)?;
-            if inlining == PollInlining::Now { inline_polls(f, module) } else { Ok(()) }
-        });
-        Ok(placed.unwrap_or(Ok(()))?)
-    }
-}
-
-/// Whether `function` is one that polls are placed in, as far as its strategy wants any.
-pub(crate) fn gets_polls(module: &Module<'_>, function: Func) -> bool {
-    let declaration = module.declaration(function);
-    declaration.strategy.is_some()
-        && declaration.kind == CallKind::Compiled
-        && !declaration.no_polls
-        && !module.is_poll(function)
-}
 
 #[inline(never)]
 pub(crate) fn place_polls(
@@ -64,7 +26,7 @@ pub(crate) fn place_polls(
             .iter_mut()
             .for_each(|call| call.statepoint |= call.kind != CallKind::Leaf);
     }
-    if !gets_polls(module, f.id) {
+    if !module.gets_polls(f.id) {
         return Ok(());
     }
     let may_unwind = strategy.return_polls && f.calls.values().iter().any(is_compiled);
@@ -123,22 +85,4 @@ fn insert_poll(
         }
     };
     f.insert(node, Type::Void, before).map(drop)
-}
-
-/// Inlines each call of the strategy's own poll. One that the inliner declines stays a statepoint.
-#[inline(never)]
-pub(crate) fn inline_polls(f: &mut Function<'_>, module: &Module<'_>) -> Fallible {
-    let Some(poll) = module.strategy_of(f.id).and_then(|strategy| strategy.poll) else {
-        return Ok(());
-    };
-    let mut arena = Arena::new(f.memory());
-    for inst in f.values().rev() {
-        if f[inst].call_site().is_some_and(|site| f.calls[site].callee == Some(poll)) {
-            if inline_call(f, module, inst, &arena) == Err(InlineError::OUT_OF_MEMORY) {
-                return Err(crate::OutOfMemory);
-            }
-            arena.reset();
-        }
-    }
-    Ok(())
 }

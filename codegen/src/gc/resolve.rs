@@ -6,12 +6,12 @@
 
 use stillpoint_mem::{Arena, Fallible, Packed, Table};
 
-use super::bases::{Bases, Derived, step_back};
+use super::bases::{Bases, Derived};
 use super::distances::{MOST_PAIRS, replace_pairs};
 use super::epochs::Epochs;
-use crate::analysis::{Flow, SharedFlow};
-use crate::ir::{AtomicOp, BinaryOp, CallKind, Function, Module, Node, Type, Value};
-use crate::{Error, opt};
+use crate::analysis::{Flow, SharedFlow, escaping, is_offset, step_back};
+use crate::ir::{CallKind, Function, Module, Type, Value};
+use crate::{Error, cleanup};
 
 /// The most offsets and casts in a cheap chain. At most one of its offsets is not a constant, since
 /// each of those keeps a register busy, as the pair would.
@@ -36,11 +36,11 @@ pub(crate) fn resolve_statepoints(
         return Ok(());
     }
     let flow = flow.get(f)?;
-    opt::clear_unreachable(f, &flow.cfg);
+    cleanup::clear_unreachable(f, &flow.cfg);
     let survey = rematerialise(f, flow, scratch)?;
     if survey.copied {
         scratch.reset();
-        opt::remove_dead_code(f, &flow.cfg, scratch)?;
+        cleanup::remove_dead_code(f, &flow.cfg, scratch)?;
     }
     if survey.needs_pairs {
         scratch.reset();
@@ -57,20 +57,6 @@ pub(crate) fn resolve_statepoints(
 struct Survey {
     copied: bool,
     needs_pairs: bool,
-}
-
-/// The operands of `inst` that must be bases.
-pub(crate) fn escaping<'f>(f: &'f Function<'_>, inst: Value) -> &'f [Value] {
-    let operands = f.operands(inst);
-    match f[inst] {
-        Node::Return { .. } | Node::Binary { op: BinaryOp::Pack, .. } => operands,
-        Node::Store { .. } | Node::Atomic { op: AtomicOp::Exchange, .. } => &operands[1..],
-        Node::CompareExchange { .. } => &operands[2..],
-        _ => f
-            .call(inst)
-            .filter(|call| call.data.kind != CallKind::Leaf)
-            .map_or(&[], |call| call.arguments),
-    }
 }
 
 /// The offsets and casts that make `value`, last first, if they are cheap.
@@ -132,7 +118,7 @@ fn rematerialise(
                     continue;
                 }
                 if escaping(f, inst).contains(&value) {
-                    let source = f.place_of(inst).get().map(|place| f.places[place].source);
+                    let source = f.places_of(inst).next().map(|place| place.source);
                     return Err(Error::DerivedEscapes { function: f.id, source });
                 }
                 survey.needs_pairs |= f.is_safepoint(inst);
@@ -153,8 +139,7 @@ fn rematerialise(
     f.derived.raw().extend(originals.map(|value| derived.contains(value)))?;
     // All that has been added since is a copy. That of a cast is derived only if its operand is.
     for copy in f.values().skip(f.derived.len()) {
-        let is_offset = matches!(f[copy], Node::Binary { .. });
-        let is_derived = is_offset || f.is_derived(f.operands(copy)[0]);
+        let is_derived = is_offset(f, copy) || f.is_derived(f.operands(copy)[0]);
         f.derived.raw().push(is_derived)?;
     }
     Ok(survey)
@@ -166,9 +151,7 @@ fn record_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena<'_>) -> Fal
     let epochs = Epochs::new(f, flow, arena)?;
     let mut paired = arena.bits(f.value_count())?;
     for &block in flow.cfg.rpo() {
-        let operands = f.insts(block).map(|inst| (inst, f.operands(inst)));
-        let args = f.out_edges(block).map(|edge| (f.terminator(block), f.edge_args(edge)));
-        for (user, values) in operands.chain(args) {
+        for (user, values) in f.uses(block) {
             arena.step()?;
             for &value in values.iter().filter(|&&value| derived.contains(value)) {
                 if f.is_safepoint(user) || epochs.separate(f, value, user) {
@@ -188,7 +171,7 @@ fn record_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena<'_>) -> Fal
         // A parameter that was already there may be the very base that has been added.
         let is_base =
             |f: &Function<'_>, param| f.ty(param) == Type::Ref && !derived.contains(param);
-        opt::merge_equal_params(f, &flow.cfg, &is_base, arena)?;
+        cleanup::merge_equal_params(f, &flow.cfg, &is_base, arena)?;
         f.resolve_aliases();
         for value in paired.iter() {
             f.bases[value] = f.base_of(value).map(|base| f.resolve(base)).into();

@@ -21,7 +21,6 @@
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Table};
 
-use super::polls::gets_polls;
 use super::work::{self, LoopCost};
 use crate::analysis::{Flow, Loop};
 use crate::ir::{Block, Edge, Function, Module, Node, Strategy, Value};
@@ -218,7 +217,7 @@ impl Scheduler<'_, '_> {
 /// Whether `inst` is a poll, or calls a function that starts with one.
 fn polls(f: &Function<'_>, module: &Module<'_>, inst: Value) -> bool {
     let has_entry_poll = |callee| {
-        gets_polls(module, callee) && module.strategy_of(callee).is_some_and(|s| s.entry_polls)
+        module.gets_polls(callee) && module.strategy_of(callee).is_some_and(|s| s.entry_polls)
     };
     match f[inst].call_site() {
         Some(site) => f.calls[site].callee.is_some_and(has_entry_poll),

@@ -4,11 +4,9 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
 use super::memory;
 use super::slots::{self, SharedSlots};
-use crate::analysis::Cfg;
-use crate::gc;
 use crate::ir::{
-    Block, CallData, CallKind, DebugRecord, Function, List, Module, Node, Param, Place, PlaceData,
-    Slot, Type, Value,
+    Block, CallData, CallKind, Cfg, DebugRecord, Function, List, Module, Node, Param, Place,
+    PlaceData, Slot, Type, Value,
 };
 
 /// Whether a copy brings the callee's debug records.
@@ -52,7 +50,7 @@ pub(super) fn splice(
     arena: &Arena<'_>,
 ) -> Fallible {
     let params = module.signature_of(callee.id).params();
-    let no_polls = !gc::gets_polls(module, callee.id);
+    let no_polls = !module.gets_polls(callee.id);
     let view = f.call(call).expect("the callee was found through this call");
     let (outer, arguments, deopt) =
         (*view.data, arena.copy(view.arguments)?, arena.copy(view.deopt)?);

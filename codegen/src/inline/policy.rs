@@ -6,9 +6,7 @@ use stillpoint_mem::{Arena, BitSet, Fallible, Groups, Table};
 use super::callee_to_inline;
 use super::copy::{self, Records};
 use super::slots::{self, Chains, SharedSlots};
-use crate::gc;
-use crate::ir::{Func, Function, Inline, Module, Node, Value};
-use crate::verify::limits;
+use crate::ir::{Func, Function, Inline, Module, Value, limits};
 
 /// A callee of at most this size is about as long as its call, and is inlined in cold code too.
 const TINY: u32 = 8;
@@ -52,7 +50,7 @@ impl<'s> CallGraph<'s> {
     #[inline(never)]
     pub fn new(module: &Module<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let mut pairs = arena.vec();
-        for f in module.functions().filter_map(|function| module.body(function)) {
+        for f in module.bodies() {
             for callee in f.calls.values().iter().filter_map(|call| call.callee) {
                 // How often a function is called matters only if it can be inlined.
                 if module.is_defined(callee) || pairs.last() != Some(&(f.id, callee)) {
@@ -61,16 +59,9 @@ impl<'s> CallGraph<'s> {
             }
             // An address counts where code uses it, and not where only a debug record does.
             for block in f.blocks.ids().filter(|_| f.contents.addresses) {
-                let operands = f.insts(block).flat_map(|inst| f.operands(inst));
-                for &value in operands.chain(f.out_edges(block).flat_map(|edge| f.edge_args(edge)))
-                {
-                    if let Node::FuncAddr(function) = f[value] {
-                        pairs.push((f.id, function))?;
-                    }
-                }
+                pairs.extend(f.addresses_in(block).map(|function| (f.id, function)))?;
             }
-            let poll = module.strategy_of(f.id).and_then(|strategy| strategy.poll);
-            pairs.extend(poll.map(|poll| (f.id, poll)))?;
+            pairs.extend(module.poll_of(f.id).map(|poll| (f.id, poll)))?;
         }
         let count = module.functions().len();
         let callees = Groups::from_pairs(count, &pairs, arena)?;
@@ -109,7 +100,7 @@ fn inlinable<'m, 'a>(
     call: Value,
 ) -> Option<&'m Function<'a>> {
     let body = callee_to_inline(f, module, call).ok()?;
-    let would_lose_polls = f.polled && !body.polled && gc::gets_polls(module, body.id);
+    let would_lose_polls = f.polled && !body.polled && module.gets_polls(body.id);
     // Polls are inlined by a pass of their own, so that it makes no difference who placed them.
     (!would_lose_polls && !module.is_poll(body.id)).then_some(body)
 }
@@ -210,7 +201,7 @@ impl<'s> Inliner<'s> {
         let (budget, limit) = match self.round {
             Round::Forced => (FORCED * self.budget, u32::MAX),
             // The call came with a copy that gets no polls, and the callee would lose its own there.
-            Round::BySize if f.blocks[block].no_polls && gc::gets_polls(module, callee) => {
+            Round::BySize if f.blocks[block].no_polls && module.gets_polls(callee) => {
                 return None;
             }
             Round::BySize if f.blocks[block].cold => (self.budget, TINY),

@@ -16,8 +16,7 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Table};
 
-use crate::ir::{CallKind, Func, Function, Module, Param, Slot, SlotData};
-use crate::verify::limits;
+use crate::ir::{CallKind, Func, Function, Module, Param, Slot, SlotData, limits};
 
 /// How many shared slots are tried for each of a callee's, which keeps the search linear.
 const WINDOW: usize = 16;

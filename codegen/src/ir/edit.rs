@@ -71,7 +71,7 @@ impl Function<'_> {
     fn note(&mut self, node: Node, ty: Type) {
         let is = |value: Value, bits| self.nodes.get(value) == Some(&Node::Const(bits));
         let contents = &mut self.contents;
-        contents.sse |= ty.needs_sse();
+        contents.vectors |= ty.is_vector_class();
         match node {
             Node::Binary { op: BinaryOp::Offset, .. } => contents.offsets = true,
             Node::Binary { op: BinaryOp::Shl, args } => contents.truncations |= is(args[1], 32),

@@ -100,7 +100,8 @@ impl<'a> Deref for Edges<'a> {
 /// What a function has ever contained, so that a pass with nothing to do costs nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Contents {
-    pub sse: bool,
+    /// A float or a `ref2`.
+    pub vectors: bool,
     pub popcnt: bool,
     pub offsets: bool,
     pub addresses: bool,
@@ -295,6 +296,12 @@ impl<'a> Function<'a> {
         self.positions[inst].place
     }
 
+    /// The place of `inst`, and then those of the calls that it was inlined at.
+    pub fn places_of(&self, inst: Value) -> impl Iterator<Item = &PlaceData> {
+        let data = |place: Packed<Place>| self.places.get(place.get()?);
+        iter::successors(data(self.place_of(inst)), move |place| data(place.caller))
+    }
+
     #[inline]
     pub fn params(&self, block: Block) -> &[Value] {
         self.list(self.blocks[block].params)
@@ -347,6 +354,23 @@ impl<'a> Function<'a> {
     #[inline]
     pub fn edge_args(&self, edge: Edge) -> &[Value] {
         self.list(self.edges[edge].args)
+    }
+
+    /// Each instruction of `block` with its operands, and then the terminator again with the
+    /// arguments of each edge.
+    #[inline]
+    pub fn uses(&self, block: Block) -> impl Iterator<Item = (Value, &[Value])> {
+        let passed = move |edge| (self.terminator(block), self.edge_args(edge));
+        let operands = self.insts(block).map(|inst| (inst, self.operands(inst)));
+        operands.chain(self.out_edges(block).map(passed))
+    }
+
+    /// The functions whose address the code of `block` uses, once for each use.
+    pub fn addresses_in(&self, block: Block) -> impl Iterator<Item = Func> {
+        self.uses(block).flat_map(|(_, values)| values).filter_map(|&value| match self[value] {
+            Node::FuncAddr(function) => Some(function),
+            _ => None,
+        })
     }
 
     /// A quick test: every cycle has an edge that does not lead to a later block.
@@ -408,8 +432,21 @@ impl<'a> Function<'a> {
 
     /// The instruction that `record` now stands before, unless its code is gone.
     pub fn debug_anchor(&self, record: &DebugRecord) -> Option<Value> {
-        iter::successors(record.before.get(), |&inst| self.next(inst))
-            .find(|&inst| self.positions[inst].block.is_some())
+        self.follow_record(record).and_then(|(inst, is_exact)| is_exact.then_some(inst))
+    }
+
+    /// The instruction that now follows the place of `record`, and whether no other path leads
+    /// there. One may, if the record's block has been [bypassed](Self::bypass_block).
+    pub fn follow_record(&self, record: &DebugRecord) -> Option<(Value, bool)> {
+        let (mut inst, mut is_exact) = (record.before.get()?, true);
+        while !self.is_placed(inst) {
+            (inst, is_exact) = match (self.next(inst), self[inst]) {
+                (Some(next), _) => (next, is_exact),
+                (None, Node::Alias(onward)) if self.ty(inst) == Type::Void => (onward, false),
+                (None, _) => return None,
+            };
+        }
+        Some((inst, is_exact))
     }
 }
 

@@ -30,31 +30,38 @@
 mod access;
 mod builder;
 mod call;
+mod cfg;
+mod dominators;
 mod edit;
+pub(crate) mod error;
 mod function;
+pub(crate) mod invalid;
+pub mod limits;
 mod list;
 mod module;
 mod node;
 mod ops;
 mod places;
+mod semi_nca;
 mod source;
 mod variables;
 
 pub use access::{Access, AliasClass};
 pub use builder::Builder;
 pub use call::{CallKind, CallOptions, Callee};
+pub use error::InlineError;
 pub use function::SlotData;
-pub use module::{Declaration, Inline, Module, Param, Signature, Strategy};
+pub use module::{Declaration, Inline, Module, Param, PollInlining, Signature, Strategy};
 pub use ops::{AtomicOp, BinaryOp, Condition, Type, UnaryOp};
 pub use variables::Variable;
 
-pub use crate::gc::PollInlining;
-pub use crate::inline::InlineError;
-
 pub(crate) use call::{CallData, DeoptFrame};
+pub(crate) use cfg::Cfg;
+pub(crate) use dominators::Dominators;
 pub(crate) use function::{EdgeData, Function};
 pub(crate) use list::List;
 pub(crate) use node::Node;
+pub(crate) use semi_nca::semi_nca;
 pub(crate) use source::{DebugKind, DebugRecord, PlaceData};
 
 use stillpoint_mem::define_id;

@@ -2,7 +2,7 @@
 
 use stillpoint_mem::{Allocator, Fallible, HashIndex, Id, IdRange, IdVec, Memory, Vec, hash_of};
 
-use super::{CallKind, Func, Function, Gc, Sig, Type};
+use super::{CallKind, Func, Function, Gc, Sig, Type, Value};
 
 /// How an argument is passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -200,7 +200,7 @@ impl<'a> Module<'a> {
         Self::in_memory(Memory::new(allocator))
     }
 
-    #[doc(hidden)]
+    /// As [`Self::new`], for an allocator whose type is already erased.
     pub fn in_memory(memory: Memory<'a>) -> Self {
         Module {
             memory,
@@ -274,7 +274,14 @@ impl<'a> Module<'a> {
 
     /// How many instructions all the bodies have. Constants and parameters are none.
     pub fn instruction_count(&self) -> usize {
-        self.functions().filter_map(|id| self.body(id)).map(Function::instruction_count).sum()
+        self.bodies().map(Function::instruction_count).sum()
+    }
+
+    /// The calls and invokes in `function`, each with its callee if it is direct.
+    pub fn calls(&self, function: Func) -> impl Iterator<Item = (Value, Option<Func>)> {
+        self.body(function).into_iter().flat_map(|f| {
+            f.values().filter_map(|inst| Some((inst, f.calls[f[inst].call_site()?].callee)))
+        })
     }
 
     /// The declaration of `function`.
@@ -355,6 +362,24 @@ impl<'a> Module<'a> {
             || self.lent_strategy.is_some_and(|it| self.strategies[it].poll == Some(function))
     }
 
+    /// Whether `function` is one that polls are placed in, as far as its strategy wants any.
+    pub(crate) fn gets_polls(&self, function: Func) -> bool {
+        let declaration = self.declaration(function);
+        declaration.strategy.is_some()
+            && declaration.kind == CallKind::Compiled
+            && !declaration.no_polls
+            && !self.is_poll(function)
+    }
+
+    /// The function that stands in for the default poll in `function`, if its strategy has one.
+    pub(crate) fn poll_of(&self, function: Func) -> Option<Func> {
+        self.strategy_of(function)?.poll
+    }
+
+    pub(crate) fn bodies(&self) -> impl Iterator<Item = &Function<'a>> {
+        self.functions().filter_map(|function| self.body(function))
+    }
+
     pub(crate) fn body(&self, function: Func) -> Option<&Function<'a>> {
         self.functions[function].body.first()
     }
@@ -383,4 +408,14 @@ impl<'a> Module<'a> {
         self.put_body(function, body);
         result
     }
+}
+
+/// When [`Module::place_polls`] inlines a strategy's own poll. The compiled code is the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PollInlining {
+    /// At once.
+    Now,
+    /// When the module is compiled. Until then each poll is a call.
+    Later,
 }

@@ -82,7 +82,7 @@ impl Type {
     }
 
     /// Whether values of this type live in SSE registers.
-    pub const fn needs_sse(self) -> bool {
+    pub const fn is_vector_class(self) -> bool {
         matches!(self, F32 | F64 | Ref2)
     }
 

@@ -10,8 +10,7 @@ use stillpoint_mem::{
     Arena, ArenaVec, Fallible, Groups, IdVec, Memory, Packed, Table, Vec, define_id,
 };
 
-use super::{Block, Edge, Function, Node, Type, Value};
-use crate::analysis::{Cfg, Dominators};
+use super::{Block, Cfg, Dominators, Edge, Function, Node, Type, Value};
 
 define_id! {
     /// A mutable variable of a [`Builder`](super::Builder).

@@ -2,17 +2,7 @@
 
 use stillpoint_mem::{Arena, Fallible, IdRange, Table};
 
-use crate::analysis::Cfg;
-use crate::ir::{Block, Edge, EdgeData, Function, Node};
-
-pub(crate) fn clear_unreachable(f: &mut Function<'_>, cfg: &Cfg<'_>) {
-    if cfg.rpo().len() < f.blocks.len() {
-        f.blocks
-            .ids()
-            .filter(|&block| !cfg.is_reachable(block))
-            .for_each(|block| f.clear_block(block));
-    }
-}
+use crate::ir::{Block, Cfg, Edge, EdgeData, Function, Node};
 
 /// Turns the terminator of `block` into a jump along `edge`, which is one of its own.
 pub(super) fn keep_only(f: &mut Function<'_>, block: Block, edge: Edge) {

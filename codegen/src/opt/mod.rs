@@ -5,7 +5,6 @@
 
 mod blocks;
 mod checks;
-mod dce;
 mod division;
 pub(crate) mod evaluate;
 mod expand;
@@ -21,20 +20,17 @@ mod speculate;
 mod stride;
 mod switches;
 
-pub(crate) use blocks::clear_unreachable;
 pub(crate) use checks::merge_checks;
-pub(crate) use dce::remove_dead_code;
 pub(crate) use expand::expand_checks;
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use narrow::narrow;
-pub(crate) use params::merge_equal_params;
 pub(crate) use stride::stride_loops;
 
 use stillpoint_mem::{Arena, Fallible};
 
-use crate::Target;
-use crate::analysis::{Cfg, Flow, SharedFlow};
-use crate::ir::Function;
+use crate::analysis::{Flow, SharedFlow};
+use crate::cleanup::{clear_unreachable, merge_equal_params, remove_dead_code};
+use crate::ir::{Cfg, Function};
 
 /// How often the function is simplified again because a branch went away.
 const ROUNDS: usize = 3;
@@ -90,14 +86,14 @@ fn simplify_once(
 /// Simplifies again, knowing the ranges of values, if there is something that they can remove.
 pub(crate) fn apply_ranges(
     f: &mut Function<'_>,
-    target: &Target,
+    trust_tests: bool,
     flow: &SharedFlow<'_>,
     arena: &mut Arena<'_>,
 ) -> Fallible {
     if !(f.contents.guards || f.contents.bounds || f.contents.divisions || f.contents.truncations) {
         return Ok(());
     }
-    simplify(f, Knowledge::Ranges { trust_tests: !target.index_masking }, flow, arena)
+    simplify(f, Knowledge::Ranges { trust_tests }, flow, arena)
 }
 
 /// Turns branches into the switches and selects that they spell out.

@@ -7,10 +7,9 @@
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible};
 
-use super::dce::has_fixed_params;
-use crate::analysis::{Cfg, SharedFlow};
+use crate::analysis::SharedFlow;
 use crate::ir::BinaryOp::{Add, And, Mul, Or, Rotl, Sar, Shl, Shr, Sub, Xor};
-use crate::ir::{Function, Node, Type, UnaryOp, Value};
+use crate::ir::{Cfg, Function, Node, Type, UnaryOp, Value};
 
 /// How an instruction reads its operands. The sets are of their positions.
 #[derive(Clone, Copy)]
@@ -126,7 +125,7 @@ fn narrow_values<'s>(
     arena: &'s Arena<'s>,
 ) -> Fallible<BitSet<'s, Value>> {
     let mut narrow = arena.bits(f.value_count())?;
-    for &block in cfg.rpo().iter().filter(|&&block| !has_fixed_params(f, cfg, block)) {
+    for block in cfg.joins(f) {
         for &param in f.params(block).iter().filter(|&&param| f.ty(param) == Type::I64) {
             narrow.insert(param);
         }

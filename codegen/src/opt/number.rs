@@ -12,7 +12,6 @@ use stillpoint_mem::{Arena, BitSet, Fallible, Packed, hash_of};
 
 use super::Knowledge;
 use super::blocks::keep_only;
-use super::dce::has_fixed_params;
 use super::fold::{self, Folded};
 use super::memory::{Classes, History, Span, Version};
 use super::ranges::Ranges;
@@ -110,7 +109,7 @@ impl Numbering<'_> {
         }
         // In an irreducible cycle, what is open may come from a block that turns out to be cut off.
         let is_sound = !(self.cut_edges && self.flow.loops.is_irreducible());
-        if is_sound && !f.params(block).is_empty() && !has_fixed_params(f, cfg, block) {
+        if is_sound && !f.params(block).is_empty() && !cfg.has_fixed_params(f, block) {
             for i in 0..f.params(block).len() {
                 let param = f.params(block)[i];
                 let open = edges.iter().filter(|&&edge| is_open(f, edge));

@@ -7,8 +7,7 @@ use stillpoint_mem::{Arena, Fallible};
 
 use super::blocks::keep_only;
 use super::speculate::{is_pure, move_up};
-use crate::analysis::Cfg;
-use crate::ir::{BinaryOp, Block, Edge, Function, Node};
+use crate::ir::{BinaryOp, Block, Cfg, Edge, Function, Node};
 
 /// The most instructions that may replace one branch, selects included.
 const BUDGET: usize = 6;
@@ -50,7 +49,7 @@ fn side(f: &Function<'_>, cfg: &Cfg<'_>, edge: Edge) -> Side {
                 Node::Binary { op: BinaryOp::Mul, .. } | Node::Load { .. } => 2,
                 _ => 1,
             };
-            (is_pure(f, inst) && !f.ty(inst).needs_sse() && sum + cost < BUDGET)
+            (is_pure(f, inst) && !f.ty(inst).is_vector_class() && sum + cost < BUDGET)
                 .then_some(sum + cost)
         })?;
         Some(Side { own: Some(block), onward: f.out_edges(block).at(0), cost })
@@ -66,7 +65,7 @@ fn convert(f: &mut Function<'_>, cfg: &Cfg<'_>, block: Block) -> Fallible<bool> 
     let pairs = f.list(then.args).iter().zip(f.list(otherwise.args));
     let picks = pairs
         .filter(|(a, b)| a != b)
-        .map(|(&a, _)| if f.ty(a).needs_sse() { BUDGET + 1 } else { 1 });
+        .map(|(&a, _)| if f.ty(a).is_vector_class() { BUDGET + 1 } else { 1 });
     if then.to != otherwise.to || sides[0].cost + sides[1].cost + picks.sum::<usize>() > BUDGET {
         return Ok(false);
     }

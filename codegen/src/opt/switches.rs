@@ -7,8 +7,7 @@ use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible};
 
 use super::evaluate;
 use super::speculate::move_up;
-use crate::analysis::Cfg;
-use crate::ir::{BinaryOp, Block, Condition, Edge, EdgeData, Function, Node, Value};
+use crate::ir::{BinaryOp, Block, Cfg, Condition, Edge, EdgeData, Function, Node, Value};
 
 /// A smaller tree is as quick as a table.
 const MIN_TESTS: usize = 6;

@@ -11,9 +11,8 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Id, Packed, Table};
 use super::literal;
 use super::print::{ItemPrinter, comma, keyword};
 use super::words::{ACCESS_FLAGS, CALL_KINDS, DEBUG_KINDS, word_for};
-use crate::analysis::Cfg;
 use crate::ir::{
-    Access, AliasClass, BinaryOp, Block, DebugRecord, Edge, Function, Node, Place, Type, Value,
+    Access, AliasClass, BinaryOp, Block, Cfg, DebugRecord, Edge, Function, Node, Place, Type, Value,
 };
 
 /// The hint of a place that suggests no type.

@@ -45,7 +45,7 @@ pub(super) fn signature(module: &Module<'_>, id: Sig) -> Verdict {
     }
     require(in_memory <= limits::BYTES_IN_MEMORY, Problem::TooMuchInMemory)?;
     results.iter().try_for_each(|&ty| has_values(ty))?;
-    let sse = results.iter().filter(|ty| ty.needs_sse()).count();
+    let sse = results.iter().filter(|ty| ty.is_vector_class()).count();
     let most = sse.max(results.len() - sse);
     require(most <= Signature::MAX_RESULTS_PER_CLASS, Problem::TooManyResults)
 }

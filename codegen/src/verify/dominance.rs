@@ -2,10 +2,9 @@
 
 use stillpoint_mem::{Arena, BitSet};
 
-use super::{Problem, locate};
+use super::{Invalid, Problem};
 use crate::Error;
-use crate::analysis::{Cfg, Dominators};
-use crate::ir::{Function, Node, Value};
+use crate::ir::{Cfg, Dominators, Function, Node, Value};
 
 pub(super) fn check<'s>(f: &Function<'_>, arena: &'s Arena<'s>) -> Result<(), Error> {
     let cfg = Cfg::new(f, arena)?;
@@ -26,11 +25,11 @@ pub(super) fn check<'s>(f: &Function<'_>, arena: &'s Arena<'s>) -> Result<(), Er
             let edges_reached = !f[inst].is_terminator()
                 || edges.clone().all(|edge| f.edge_args(edge).iter().all(reaches));
             if !edges_reached || !f.operands(inst).iter().all(reaches) {
-                return Err(locate(f, block, Some(inst), Problem::NotDominated).into());
+                return Err(Invalid::at(f, block, Some(inst), Problem::NotDominated).into());
             }
             let is_invoke = matches!(f[inst], Node::Invoke { .. });
             if is_invoke && edges.any(|edge| cfg.in_edges(f.edges[edge].to).len() != 1) {
-                return Err(locate(f, block, Some(inst), Problem::SharedInvokeTarget).into());
+                return Err(Invalid::at(f, block, Some(inst), Problem::SharedInvokeTarget).into());
             }
             for value in f.results(inst).chain([inst]) {
                 defined.insert(value);

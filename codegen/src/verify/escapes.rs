@@ -18,10 +18,9 @@
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Groups, Id, Packed, Table};
 
 use crate::Error;
-use crate::analysis::Cfg;
-use crate::gc::{escaping, step_back};
+use crate::analysis::{escaping, step_back};
 use crate::inline::{CallGraph, is_forced};
-use crate::ir::{BinaryOp, CallKind, Func, Function, Module, Node, Sig, Type, Value};
+use crate::ir::{BinaryOp, CallKind, Cfg, Func, Function, Module, Node, Sig, Type, Value};
 
 /// A bit for each reference that the function returns, in order, and [`BASE`].
 type Uses = u8;

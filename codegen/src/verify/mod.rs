@@ -10,31 +10,17 @@
 
 mod declarations;
 mod dominance;
-mod error;
 mod escapes;
 mod shape;
 mod types;
 
-pub use error::{Invalid, Problem};
+pub use crate::ir::invalid::{Invalid, Problem};
+pub use crate::ir::limits;
 
 use stillpoint_mem::Arena;
 
 use crate::Error;
-use crate::ir::{Block, Function, Module, Value};
-
-/// The largest input that the compiler takes.
-pub mod limits {
-    /// Instructions, parameters and constants in one function.
-    pub const VALUES: usize = 1 << 26;
-    /// Parameters of one signature.
-    pub const PARAMS: usize = 1 << 12;
-    /// Bytes that one signature passes in memory.
-    pub const BYTES_IN_MEMORY: u64 = 1 << 16;
-    /// Bytes in all the slots of one function.
-    pub const SLOT_BYTES: u64 = 1 << 26;
-    /// Deopt values of one call, over all its frames.
-    pub const DEOPT_VALUES: usize = 1 << 16;
-}
+use crate::ir::{Function, Module};
 
 /// Checks the declarations of `module` and every body in it.
 ///
@@ -61,7 +47,7 @@ pub mod limits {
 pub fn module(module: &Module<'_>) -> Result<(), Error> {
     declarations(module)?;
     let mut arena = Arena::new(module.memory());
-    for body in module.functions().filter_map(|id| module.body(id)) {
+    for body in module.bodies() {
         function(module, body, &arena)?;
         arena.reset();
     }
@@ -88,18 +74,6 @@ type Verdict = Result<(), Problem>;
 
 fn require(holds: bool, otherwise: Problem) -> Verdict {
     if holds { Ok(()) } else { Err(otherwise) }
-}
-
-/// `problem` at `inst` of `block`, or at the block's head.
-#[cold]
-fn locate(f: &Function<'_>, block: Block, inst: Option<Value>, problem: Problem) -> Invalid {
-    let place = inst.and_then(|inst| f.places.get(f.place_of(inst).get()?));
-    Invalid {
-        block: block.into(),
-        value: inst.into(),
-        source: place.map(|place| place.source),
-        ..Invalid::new(f.id, problem)
-    }
 }
 
 #[cfg(test)]

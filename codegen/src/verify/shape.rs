@@ -3,7 +3,7 @@
 use stillpoint_mem::Id;
 
 use super::declarations::{alignment, has_values};
-use super::{Invalid, Problem, Verdict, limits, locate, require};
+use super::{Invalid, Problem, Verdict, limits, require};
 use crate::ir::{Block, Function, Module, Node, Type, Value};
 
 pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid> {
@@ -11,20 +11,20 @@ pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid
     for block in f.blocks.ids() {
         let Some(last) = f.last(block) else {
             if block == Function::ENTRY {
-                return Err(locate(f, block, None, Problem::NoTerminator));
+                return Err(Invalid::at(f, block, None, Problem::NoTerminator));
             }
             continue;
         };
-        params(f, block).map_err(|problem| locate(f, block, None, problem))?;
+        params(f, block).map_err(|problem| Invalid::at(f, block, None, problem))?;
         let mut previous = None;
         for inst in f.insts(block) {
             instruction(module, f, block, previous, inst)
-                .map_err(|problem| locate(f, block, Some(inst), problem))?;
+                .map_err(|problem| Invalid::at(f, block, Some(inst), problem))?;
             previous = Some(inst);
         }
         require(previous == Some(last), Problem::Corrupt)
             .and_then(|()| edges(module, f, block, last))
-            .map_err(|problem| locate(f, block, Some(last), problem))?;
+            .map_err(|problem| Invalid::at(f, block, Some(last), problem))?;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The typing rule of each instruction.
 
 use super::declarations::{has_values, signature};
-use super::{Invalid, Problem, Verdict, limits, locate, require};
+use super::{Invalid, Problem, Verdict, limits, require};
 use crate::ir::{Access, AtomicOp, BinaryOp, Block, CallKind, Function, Module, Node, Type, Value};
 
 pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid> {
@@ -10,10 +10,12 @@ pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid
     let params = module.signature_of(f.id).params().iter().map(|param| param.ty());
     typing
         .all(f.params(Function::ENTRY), params)
-        .map_err(|problem| locate(f, Function::ENTRY, None, problem))?;
+        .map_err(|problem| Invalid::at(f, Function::ENTRY, None, problem))?;
     f.blocks.ids().try_for_each(|block| {
         f.insts(block).try_for_each(|inst| {
-            typing.instruction(block, inst).map_err(|problem| locate(f, block, Some(inst), problem))
+            typing
+                .instruction(block, inst)
+                .map_err(|problem| Invalid::at(f, block, Some(inst), problem))
         })
     })
 }

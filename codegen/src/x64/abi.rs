@@ -30,7 +30,7 @@ pub(crate) fn passes_sse_count(module: &Module<'_>, caller: Func, call: &CallDat
 /// The register file that holds values of `ty`.
 #[inline]
 pub(crate) fn class_of(ty: Type) -> Class {
-    if ty.needs_sse() { Class::Sse } else { Class::General }
+    if ty.is_vector_class() { Class::Sse } else { Class::General }
 }
 
 /// Gives each value of a list its location, as the caller sees it.

@@ -5,6 +5,7 @@
 
 pub(crate) mod abi;
 mod asm;
+pub mod context;
 mod displacement;
 mod emit;
 #[cfg(feature = "fast")]

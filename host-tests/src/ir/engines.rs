@@ -230,7 +230,7 @@ fn sort_arguments(params: &[Param], arguments: &[Bits]) -> (Vec<u64>, Vec<[u64; 
     for (param, &bits) in params.iter().zip(arguments) {
         let word =
             if param.ty().size() == 4 { bits as u32 as u64 | 0xbad << 40 } else { bits as u64 };
-        match param.ty().needs_sse() {
+        match param.ty().is_vector_class() {
             true if sse.len() < 8 => sse.push([word, 0]),
             false if general.len() < 6 => general.push(word),
             _ => stack.push(word),
@@ -277,7 +277,7 @@ pub unsafe fn run_compiled(
             let mut sse =
                 results.sse.into_iter().map(|[low, high]| Bits::from(high) << 64 | Bits::from(low));
             let values = result_types(module, function).iter().filter_map(|ty| {
-                let bits = if ty.needs_sse() { sse.next() } else { general.next() };
+                let bits = if ty.is_vector_class() { sse.next() } else { general.next() };
                 Some(bits? & Bits::MAX >> (Bits::BITS - ty.bits()))
             });
             Outcome::Returned(values.collect())

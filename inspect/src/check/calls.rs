@@ -26,7 +26,7 @@ fn assign(
     params.map(move |param| {
         let (register, size, align) = match param {
             Param::InMemory { size, align } => (None, size, align),
-            _ if param.ty().needs_sse() => (sse.next(), param.ty().size(), param.ty().size()),
+            _ if param.ty().is_vector_class() => (sse.next(), param.ty().size(), param.ty().size()),
             _ => (general.next(), 8, 8),
         };
         let location = register.map(Location::Register).unwrap_or_else(|| {

@@ -97,7 +97,7 @@ fn copy_loops(
     // The copy has no debug records, so what those of the loop say ends there.
     for i in 0..if plans.is_empty() { 0 } else { f.debug_records.len() } {
         let record = f.debug_records[i];
-        let block = crate::debug::anchor(f, &record).and_then(|(inst, _)| f.block_of(inst));
+        let block = f.follow_record(&record).and_then(|(inst, _)| f.block_of(inst));
         if let Some(copy) = block.and_then(|block| copies[flow.loops.innermost(block)?].get()) {
             let value = f.create(Node::Removed, Type::Void)?;
             f.debug_records.push(DebugRecord { value, before: f.first(copy).into(), ..record })?;

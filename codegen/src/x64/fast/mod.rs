@@ -79,7 +79,7 @@ pub(crate) fn compile(
         flow,
         e,
         lives,
-        has_sse: f.contents.sse,
+        has_sse: f.contents.vectors,
         block: Function::ENTRY,
         now: 0,
         registers: Registers::EMPTY,

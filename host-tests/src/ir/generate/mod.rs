@@ -217,8 +217,9 @@ impl Plan {
             (Kind::Word, 1),
             (Kind::Root, 1),
         ];
-        let usable =
-            optional.into_iter().filter(|(kind, _)| setup.target.sse || !kind.ty().needs_sse());
+        let usable = optional
+            .into_iter()
+            .filter(|(kind, _)| setup.target.sse || !kind.ty().is_vector_class());
         let mut kinds = swarm(rng, usable);
         kinds.extend([I32, I64]);
         let mut statements = swarm(rng, STATEMENTS.iter().map(|&(weight, _)| weight).enumerate());
@@ -272,7 +273,9 @@ impl Plan {
             |kind: Kind| !kind.is_derived() && !matches!(kind, Kind::Word | Kind::Root);
         for _ in 0..one_of(rng, &[0, 0, 1, 3, 7]) {
             let kind = self.kind(rng, |kind| is_usable(kind) && may_return(kind));
-            let alike = results.iter().filter(|it| it.ty().needs_sse() == kind.ty().needs_sse());
+            let alike = results
+                .iter()
+                .filter(|it| it.ty().is_vector_class() == kind.ty().is_vector_class());
             results.extend((alike.count() < 4).then_some(kind));
         }
         results.drain(..usize::from(!is_entry && rng.u8(..6) == 0));

@@ -55,7 +55,7 @@ impl Selector<'_, '_> {
 
     /// The constraint for a result that is best in the register of `input`, which gives `arg`.
     fn beside(&self, arg: Value, input: &Input) -> Constraint {
-        let same_class = self.f.ty(arg).needs_sse() == self.f.ty(self.root).needs_sse();
+        let same_class = self.f.ty(arg).is_vector_class() == self.f.ty(self.root).is_vector_class();
         if same_class { input.preferred() } else { Constraint::Reg }
     }
 

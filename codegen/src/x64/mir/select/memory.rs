@@ -120,7 +120,7 @@ impl Selector<'_, '_> {
     pub(super) fn load_cell(&mut self, cell: Cell) -> Fallible {
         let (ty, from) = (self.f.ty(self.root), cell.size());
         let (op, size) = match cell.access.is_signed() && from < size_of(ty) {
-            _ if ty.needs_sse() => (Op::LoadSse, from),
+            _ if ty.is_vector_class() => (Op::LoadSse, from),
             true => (Op::SignExtend(from), size_of(ty)),
             false => (Op::ZeroExtend, from),
         };

@@ -7,14 +7,7 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Table};
 
-use crate::analysis::Cfg;
-use crate::ir::{Block, Function, Node, Value};
-
-/// Whether the parameters of `block` come from a call, and so are not the function's to change.
-pub(super) fn has_fixed_params(f: &Function<'_>, cfg: &Cfg<'_>, block: Block) -> bool {
-    let is_invoke = |&edge: &_| matches!(f[f.terminator(f.edges[edge].from)], Node::Invoke { .. });
-    cfg.in_edges(block).first().is_none_or(is_invoke)
-}
+use crate::ir::{Cfg, Function, Node, Value};
 
 struct Marker<'s> {
     live: Table<'s, Value, bool>,
@@ -84,7 +77,7 @@ pub(crate) fn remove_dead_code(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Aren
     let mut lost_params = false;
     for &value in skipped.iter().rev().filter(|&&value| !marker.live[value]) {
         let is_param = matches!(f[value], Node::Param { .. });
-        if !(is_param && f.block_of(value).is_some_and(|block| has_fixed_params(f, cfg, block))) {
+        if !(is_param && f.block_of(value).is_some_and(|block| cfg.has_fixed_params(f, block))) {
             f.remove(value);
             lost_params |= is_param;
         }

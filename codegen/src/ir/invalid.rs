@@ -4,8 +4,7 @@ use core::fmt;
 
 use stillpoint_mem::{Id, Packed};
 
-use super::limits;
-use crate::ir::{Block, Func, Module, Signature, Type, Value};
+use super::{Block, Func, Function, Module, Signature, Type, Value, limits};
 
 /// A rule that the IR breaks, and where.
 ///
@@ -13,16 +12,28 @@ use crate::ir::{Block, Func, Module, Signature, Type, Value};
 /// [`Printer::with_builder_ids`](crate::text::Printer::with_builder_ids) shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Invalid {
-    pub(super) function: Func,
-    pub(super) block: Packed<Block>,
-    pub(super) value: Packed<Value>,
-    pub(super) source: Option<u32>,
-    pub(super) problem: Problem,
+    function: Func,
+    block: Packed<Block>,
+    value: Packed<Value>,
+    source: Option<u32>,
+    problem: Problem,
 }
 
 impl Invalid {
-    pub(super) fn new(function: Func, problem: Problem) -> Self {
+    pub(crate) fn new(function: Func, problem: Problem) -> Self {
         Invalid { function, block: Packed::NONE, value: Packed::NONE, source: None, problem }
+    }
+
+    /// `problem` at `inst` of `block`, or at the block's head.
+    #[cold]
+    pub(crate) fn at(
+        f: &Function<'_>,
+        block: Block,
+        inst: Option<Value>,
+        problem: Problem,
+    ) -> Self {
+        let source = inst.and_then(|inst| f.places_of(inst).next()).map(|place| place.source);
+        Invalid { function: f.id, block: block.into(), value: inst.into(), source, problem }
     }
 
     /// [`Error::DerivedEscapes`](crate::Error::DerivedEscapes), for the interpreter to stop with.

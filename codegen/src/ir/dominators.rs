@@ -2,9 +2,7 @@
 
 use stillpoint_mem::{Arena, Fallible, Groups, Packed, Table};
 
-use super::Cfg;
-use super::semi_nca::semi_nca;
-use crate::ir::{Block, Function};
+use super::{Block, Cfg, Function, semi_nca};
 
 #[derive(Clone, Copy)]
 struct TreeNode {

@@ -4,7 +4,7 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible};
 
 /// A vertex. All are named by the order in which a depth-first search met them.
 #[derive(Clone, Copy)]
-pub(super) struct Vertex {
+pub(crate) struct Vertex {
     /// An ancestor in the search's tree, which path compression moves up.
     ancestor: u32,
     /// The least semidominator on the path from here to just below `ancestor`.
@@ -14,7 +14,7 @@ pub(super) struct Vertex {
 }
 
 /// `spanning` has each vertex's parent in the search, and `sources` gives its predecessors.
-pub(super) fn semi_nca<'s, T, I: Iterator<Item = u32>>(
+pub(crate) fn semi_nca<'s, T, I: Iterator<Item = u32>>(
     spanning: &[(T, u32)],
     sources: impl Fn(usize) -> I,
     arena: &'s Arena<'s>,

@@ -1,10 +1,11 @@
-//! Why a compile can fail.
+//! Why a module cannot be compiled, or a call in it inlined.
 
 use core::fmt;
 
-use crate::OutOfMemory;
-use crate::ir::{Func, Module};
-use crate::verify::{Invalid, Problem};
+use stillpoint_mem::OutOfMemory;
+
+use super::invalid::{Invalid, Problem};
+use super::{Func, Module};
 
 /// Why a module was not compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,3 +94,52 @@ impl fmt::Display for Error {
 }
 
 impl core::error::Error for Error {}
+
+/// Why a call was not inlined. The caller is as it was, unless memory ran out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum InlineError {
+    /// The value is not a call in the function.
+    NotACall,
+    /// The call is indirect.
+    Indirect,
+    /// The call is a GC transition, which must stay a call for the thread to count as stopped.
+    Transition,
+    /// The callee is the caller.
+    Recursive,
+    /// The callee is an import.
+    NoBody,
+    /// The callee has a GC strategy, and the caller has another or none.
+    DifferentStrategy,
+    /// One of the two functions is invalid, or memory ran out.
+    Failed(Error),
+}
+
+impl From<Error> for InlineError {
+    fn from(error: Error) -> Self {
+        InlineError::Failed(error)
+    }
+}
+
+impl From<OutOfMemory> for InlineError {
+    fn from(_: OutOfMemory) -> Self {
+        InlineError::Failed(Error::OutOfMemory)
+    }
+}
+
+impl fmt::Display for InlineError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            InlineError::NotACall => "the value is not a call in this function",
+            InlineError::Indirect => "the call is indirect",
+            InlineError::Transition => "the call is a GC transition",
+            InlineError::Recursive => "the function calls itself",
+            InlineError::NoBody => "the callee has no body",
+            InlineError::DifferentStrategy => "the callee has a different GC strategy",
+            InlineError::Failed(error) => return error.fmt(f),
+        })
+    }
+}
+
+impl core::error::Error for InlineError {}

@@ -2,7 +2,7 @@
 
 use stillpoint_mem::{Arena, Fallible, Groups, Table};
 
-use crate::ir::{Block, Edge, Function};
+use super::{Block, Edge, Function, Node};
 
 const UNREACHED: u32 = u32::MAX;
 
@@ -73,6 +73,20 @@ impl<'s> Cfg<'s> {
     #[inline]
     pub fn in_edges(&self, block: Block) -> &'s [Edge] {
         self.in_edges.get(block)
+    }
+
+    /// Whether the parameters of `block` come from a call, and so are not the function's to change.
+    pub fn has_fixed_params(&self, f: &Function<'_>, block: Block) -> bool {
+        let is_invoke =
+            |&edge: &_| matches!(f[f.terminator(f.edges[edge].from)], Node::Invoke { .. });
+        self.in_edges(block).first().is_none_or(is_invoke)
+    }
+
+    /// The blocks that have parameters which merge their arguments, in reverse postorder.
+    pub fn joins(&self, f: &Function<'_>) -> impl Iterator<Item = Block> {
+        let is_join =
+            |&block: &Block| !f.params(block).is_empty() && !self.has_fixed_params(f, block);
+        self.rpo.iter().copied().filter(is_join)
     }
 
     /// Whether `edge` goes against the order. Every cycle has such an edge, an irreducible one too.
