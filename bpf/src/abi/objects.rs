@@ -32,11 +32,11 @@ pub const FRAME_ALIGN: u32 = 64;
 
 /// The objects of sections and functions, which follow the named ones.
 #[derive(Clone, Copy, Default)]
-pub struct Numbering {
+pub struct StaticIds {
     pub first_function: usize,
 }
 
-impl Numbering {
+impl StaticIds {
     pub fn of_static(self, of: Static) -> ObjectId {
         ObjectId::new(match of {
             Static::Data(data) => ObjectId::HOST.index() + 1 + data.index(),

@@ -5,7 +5,7 @@ use core::ops::Range;
 use stillpoint_mem::{Fallible, IdVec, Memory, Vec};
 use stillpoint_runtime::heap::{Header, Layout};
 
-use super::{Numbering, ObjectId, state};
+use super::{ObjectId, StaticIds, state};
 use crate::model::{Origin, Static};
 
 /// The least distance between two virtual addresses of objects.
@@ -34,7 +34,7 @@ pub struct Placement {
 pub struct Plan<'a> {
     pub objects: IdVec<'a, ObjectId, Placement>,
     pub segments: Vec<'a, SegmentLayout>,
-    pub numbering: Numbering,
+    pub numbering: StaticIds,
     pub state_size: u64,
     pub state_align: u32,
     pub checked: bool,
@@ -78,7 +78,7 @@ impl<'a> Plan<'a> {
         Plan {
             objects: IdVec::new(memory),
             segments: Vec::new(memory),
-            numbering: Numbering::default(),
+            numbering: StaticIds::default(),
             state_size: state::ELEMENT_SIZES as u64,
             state_align: 64,
             checked: true,

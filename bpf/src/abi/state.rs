@@ -26,19 +26,19 @@ pub const ADDRESS_RING: u64 = 1 << 42;
 /// The two words under every owner.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub struct Head {
+pub struct Prefix {
     pub address: u64,
     pub header: u64,
 }
 
-pub const HEAD_SIZE: i32 = size_of::<Head>() as i32;
-const _: () = assert!(offset_of!(Head, address) as i32 - HEAD_SIZE == Header::ADDRESS_OFFSET);
-const _: () = assert!(offset_of!(Head, header) as i32 - HEAD_SIZE == Header::SIZE_OFFSET);
+pub const PREFIX_SIZE: i32 = size_of::<Prefix>() as i32;
+const _: () = assert!(offset_of!(Prefix, address) as i32 - PREFIX_SIZE == Header::ADDRESS_OFFSET);
+const _: () = assert!(offset_of!(Prefix, header) as i32 - PREFIX_SIZE == Header::SIZE_OFFSET);
 
 /// What the owner of lent memory points at.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub struct Loan {
+pub struct LoanBody {
     pub data: usize,
     pub len: u64,
     /// The owner of the words of an XDP context that point into the packet. Else null.
@@ -46,14 +46,14 @@ pub struct Loan {
 }
 
 // Code that does not know whether an owner is lent reads either struct with the same loads.
-const _: () = assert!(offset_of!(Loan, len) == offset_of!(Head, header));
+const _: () = assert!(offset_of!(LoanBody, len) == offset_of!(Prefix, header));
 
 /// The descriptor of a loan that is not in the heap.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Descriptor {
-    pub head: Head,
-    pub loan: Loan,
+    pub head: Prefix,
+    pub loan: LoanBody,
 }
 
 /// The memory, the packet or the XDP context of the running call.
@@ -77,7 +77,7 @@ pub struct Owners {
 }
 
 #[repr(C)]
-pub struct State<'a> {
+pub struct InstanceState<'a> {
     pub thread: Thread,
     /// The memory, the packet and the context, by their [`ObjectId`].
     pub entry: [EntryLoan; 3],
@@ -86,7 +86,7 @@ pub struct State<'a> {
     /// Stands in for a null owner, with address 0 and size 0.
     pub nobody: Descriptor,
     pub owners: Owners,
-    /// The [`Request`] that a call of the bridge makes, and the bits that a `callx` called.
+    /// The [`Upcall`] that a call of the bridge makes, and the bits that a `callx` called.
     pub request: u64,
     pub target: u64,
     /// The address of what the bridge needs from the running call.
@@ -94,26 +94,26 @@ pub struct State<'a> {
     pub heap: Heap<'a>,
 }
 
-pub const RING: i32 = offset_of!(State<'_>, ring) as i32;
-pub const NOBODY: i32 = offset_of!(State<'_>, nobody.loan) as i32;
-pub const ARGUMENT_OWNERS: i32 = offset_of!(State<'_>, owners.arguments) as i32;
-pub const ENTRY_OWNERS: i32 = offset_of!(State<'_>, owners.entry) as i32;
-pub const REQUEST: i32 = offset_of!(State<'_>, request) as i32;
-pub const TARGET: i32 = offset_of!(State<'_>, target) as i32;
-pub const HEAP: i32 = offset_of!(State<'_>, heap) as i32;
+pub const RING: i32 = offset_of!(InstanceState<'_>, ring) as i32;
+pub const NOBODY: i32 = offset_of!(InstanceState<'_>, nobody.loan) as i32;
+pub const ARGUMENT_OWNERS: i32 = offset_of!(InstanceState<'_>, owners.arguments) as i32;
+pub const ENTRY_OWNERS: i32 = offset_of!(InstanceState<'_>, owners.entry) as i32;
+pub const REQUEST: i32 = offset_of!(InstanceState<'_>, request) as i32;
+pub const TARGET: i32 = offset_of!(InstanceState<'_>, target) as i32;
+pub const HEAP: i32 = offset_of!(InstanceState<'_>, heap) as i32;
 /// A `u32` for each object, which is 0 unless it is a site with a constant element size.
-pub const ELEMENT_SIZES: i32 = size_of::<State<'_>>() as i32;
+pub const ELEMENT_SIZES: i32 = size_of::<InstanceState<'_>>() as i32;
 
-pub const LOAN_DATA: i32 = offset_of!(Loan, data) as i32;
-pub const LOAN_LEN: i32 = offset_of!(Loan, len) as i32;
-pub const LOAN_PACKET: i32 = offset_of!(Loan, packet) as i32;
+pub const LOAN_DATA: i32 = offset_of!(LoanBody, data) as i32;
+pub const LOAN_LEN: i32 = offset_of!(LoanBody, len) as i32;
+pub const LOAN_PACKET: i32 = offset_of!(LoanBody, packet) as i32;
 /// From the owner of an entry loan.
 pub const LOAN_LIMITS: i32 =
     (offset_of!(EntryLoan, limits) - offset_of!(EntryLoan, descriptor.loan)) as i32;
 
 /// The offset of the owner of the entry loan with this index.
 pub const fn entry_loan(index: usize) -> u64 {
-    let first = offset_of!(State<'_>, entry) + offset_of!(EntryLoan, descriptor.loan);
+    let first = offset_of!(InstanceState<'_>, entry) + offset_of!(EntryLoan, descriptor.loan);
     (first + index * size_of::<EntryLoan>()) as u64
 }
 
@@ -136,20 +136,20 @@ pub struct Services {
 
 /// What compiled code asks of the bridge. The numbers from `Helper` on are the helpers'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
+pub enum Upcall {
     Length,
     Room,
     Copy,
     Fill,
     Compare,
-    /// The helper whose number is `State::target`.
+    /// The helper whose number is `InstanceState::target`.
     Numbered,
     Helper,
 }
 
-impl Request {
-    pub fn decode(number: u64) -> Request {
-        use Request::*;
+impl Upcall {
+    pub fn decode(number: u64) -> Upcall {
+        use Upcall::*;
         *[Length, Room, Copy, Fill, Compare, Numbered].get(number as usize).unwrap_or(&Helper)
     }
 }
@@ -178,30 +178,30 @@ impl Guard {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Naming {
     Reference,
-    /// The address of its [`Head`].
-    Head,
+    /// The address of its [`Prefix`].
+    Prefix,
     /// The [`ObjectId`] of one that is in the state.
     Id,
 }
 
 /// The site of a guard: the access that it protects. That is at `(first detail << shift) + offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Site {
+pub struct GuardSite {
     pub offset: i32,
     pub shift: u8,
     pub width: u8,
     pub naming: Naming,
 }
 
-impl Site {
+impl GuardSite {
     /// The largest fields that fit.
     pub const MAX_OFFSET: i64 = (1 << 19) - 1;
     pub const MAX_SHIFT: i64 = 7;
     pub const MAX_WIDTH: u32 = 127;
 
     /// For a guard that names no owner.
-    pub fn at(offset: i16) -> Site {
-        Site { offset: offset.into(), shift: 0, width: 0, naming: Naming::Reference }
+    pub fn at(offset: i16) -> GuardSite {
+        GuardSite { offset: offset.into(), shift: 0, width: 0, naming: Naming::Reference }
     }
 
     pub fn encode(self) -> u32 {
@@ -209,12 +209,12 @@ impl Site {
         (self.offset as u32) << 12 | shift << 9 | width << 2 | self.naming as u32
     }
 
-    pub fn decode(site: u32) -> Site {
-        Site {
+    pub fn decode(site: u32) -> GuardSite {
+        GuardSite {
             offset: site as i32 >> 12,
             shift: (site >> 9) as u8 & Self::MAX_SHIFT as u8,
             width: (site >> 2 & Self::MAX_WIDTH) as u8,
-            naming: [Naming::Reference, Naming::Head, Naming::Id, Naming::Id][site as usize & 3],
+            naming: [Naming::Reference, Naming::Prefix, Naming::Id, Naming::Id][site as usize & 3],
         }
     }
 }

@@ -8,7 +8,7 @@ use stillpoint_mem::{Fallible, Id, IdVec, Memory, Vec, sort};
 use super::graph::{Graph, NodeId, Op};
 use super::range::Range;
 use super::segment::{CELLS, Segment};
-use crate::abi::{CONTEXT_SIZE, FRAME_ALIGN, Numbering, ObjectId};
+use crate::abi::{CONTEXT_SIZE, FRAME_ALIGN, ObjectId, StaticIds};
 use crate::model::{Builtin, Callee, Code, FRAME_SIZE, FunctionId, Inst, Origin, Pc, Static};
 
 /// More than any slice holds.
@@ -70,7 +70,7 @@ pub struct Objects<'a> {
     pub segments: Vec<'a, Segment>,
     /// The node of each allocation, in the order of their objects.
     sites: Vec<'a, NodeId>,
-    pub numbering: Numbering,
+    pub numbering: StaticIds,
     first_frame: usize,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Objects<'a> {
             all: IdVec::new(memory),
             segments: Vec::new(memory),
             sites: Vec::new(memory),
-            numbering: Numbering { first_function },
+            numbering: StaticIds { first_function },
             first_frame: first_function + code.functions.len(),
         };
         objects.all.raw().reserve(objects.first_frame + code.functions.len())?;

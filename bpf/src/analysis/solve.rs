@@ -17,8 +17,8 @@ use super::range::Range;
 use super::{Settings, may_be_raw};
 use crate::abi::ObjectId;
 use crate::model::{
-    AluOp, AtomicOp, Builtin, Callee, Code, EntryKind, FRAME_SIZE, Helper, Origin, Parameter,
-    Returns, Size, Width,
+    AluOp, AtomicOp, Builtin, Callee, Code, EntryKind, FRAME_SIZE, HelperSignature, Origin,
+    Parameter, Returns, Size, Width,
 };
 
 /// Gives the facts, or `None` if they cost more than the budget.
@@ -320,7 +320,7 @@ impl Solver<'_, '_> {
     }
 
     #[inline(never)]
-    fn helper(&mut self, node: NodeId, helper: &Helper) -> Fallible<Fact> {
+    fn helper(&mut self, node: NodeId, helper: &HelperSignature) -> Fallible<Fact> {
         for (position, parameter) in helper.parameters.into_iter().enumerate() {
             match parameter {
                 Some(Parameter::Object) => self.cells.expose(self.input(node, position).owners)?,

@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Formatter};
 
-use crate::model::{Access, Code, Fault, FaultKind, Origin, Pc, Printable};
+use crate::model::{Code, Fault, FaultKind, Origin, Pc, Printable, RefusedAccess};
 
 /// An instruction's place in the input. What the input does not say is empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +87,7 @@ impl Explanation<'_, '_> {
         }
     }
 
-    fn object(&self, access: Access, f: &mut Formatter<'_>) -> fmt::Result {
+    fn object(&self, access: RefusedAccess, f: &mut Formatter<'_>) -> fmt::Result {
         let code = self.code;
         let name = |text: Option<_>| Printable(text.map_or("", |text| code.text(text)));
         f.write_str("\n  the object ")?;

@@ -5,8 +5,8 @@ use core::fmt;
 use stillpoint_mem::{Allocator, Id, Memory, Shared, Vec};
 
 use super::{Loan, Object, Ptr, Scope};
-use crate::load::link::Imports;
-use crate::model::{Error, Helper, HelperId, MapType, Parameter, Returns, Trap, Value};
+use crate::load::link::Externs;
+use crate::model::{Error, HelperId, HelperSignature, MapType, Parameter, Returns, Trap, Value};
 
 /// What a helper gets before its arguments.
 #[derive(Debug)]
@@ -19,20 +19,20 @@ pub struct Call<'c, C = ()> {
 }
 
 mod sealed {
-    use super::{Call, Helper, Parameter, Returns, Scope, Trap, Value};
+    use super::{Call, HelperSignature, Parameter, Returns, Scope, Trap, Value};
 
     pub trait Argument {
         const KIND: Parameter;
         fn from_value(value: Value, scope: &Scope) -> Self;
     }
 
-    pub trait Outcome {
+    pub trait Return {
         const KIND: Returns;
         fn into_value(self, scope: &Scope) -> Result<Value, Trap>;
     }
 
-    pub trait Function<C, Arguments> {
-        fn signature() -> Helper;
+    pub trait Callable<C, Arguments> {
+        fn signature() -> HelperSignature;
         fn invoke(&self, call: &mut Call<C>, arguments: &[Value; 5]) -> Result<Value, Trap>;
     }
 }
@@ -45,9 +45,9 @@ mod sealed {
 /// | the result | those numbers, `()`, [`Object`], `Option<`[`Loan`]`>`, or one of these in a `Result<_, `[`Trap`]`>` |
 ///
 /// Take a `Ptr` where it will do: the compiler must assume the worst of all that an `Object` reaches.
-pub trait HelperFunction<C, Arguments>: sealed::Function<C, Arguments> + Send + Sync {}
+pub trait HelperFunction<C, Arguments>: sealed::Callable<C, Arguments> + Send + Sync {}
 
-impl<C, A, F: sealed::Function<C, A> + Send + Sync> HelperFunction<C, A> for F {}
+impl<C, A, F: sealed::Callable<C, A> + Send + Sync> HelperFunction<C, A> for F {}
 
 macro_rules! numbers {
     ($($number:ty),*) => {$(
@@ -58,7 +58,7 @@ macro_rules! numbers {
             }
         }
 
-        impl sealed::Outcome for $number {
+        impl sealed::Return for $number {
             const KIND: Returns = Returns::Number;
             fn into_value(self, _: &Scope) -> Result<Value, Trap> {
                 Ok(Value::number(self as u64))
@@ -83,28 +83,28 @@ impl sealed::Argument for Object {
     }
 }
 
-impl sealed::Outcome for () {
+impl sealed::Return for () {
     const KIND: Returns = Returns::Number;
     fn into_value(self, _: &Scope) -> Result<Value, Trap> {
         Ok(Value::default())
     }
 }
 
-impl sealed::Outcome for Object {
+impl sealed::Return for Object {
     const KIND: Returns = Returns::Object;
     fn into_value(self, scope: &Scope) -> Result<Value, Trap> {
         scope.value(self)
     }
 }
 
-impl sealed::Outcome for Option<Loan> {
+impl sealed::Return for Option<Loan> {
     const KIND: Returns = Returns::Loan;
     fn into_value(self, scope: &Scope) -> Result<Value, Trap> {
         self.map_or(Ok(Value::default()), |loan| scope.value(loan.0))
     }
 }
 
-impl<T: sealed::Outcome> sealed::Outcome for Result<T, Trap> {
+impl<T: sealed::Return> sealed::Return for Result<T, Trap> {
     const KIND: Returns = T::KIND;
     fn into_value(self, scope: &Scope) -> Result<Value, Trap> {
         self?.into_value(scope)
@@ -113,14 +113,14 @@ impl<T: sealed::Outcome> sealed::Outcome for Result<T, Trap> {
 
 macro_rules! functions {
     ($(($($type:ident $value:ident),*))*) => {$(
-        impl<C, F, R, $($type),*> sealed::Function<C, ($($type,)*)> for F
+        impl<C, F, R, $($type),*> sealed::Callable<C, ($($type,)*)> for F
         where
             F: Fn(&mut Call<C>, $($type),*) -> R,
-            R: sealed::Outcome,
+            R: sealed::Return,
             $($type: sealed::Argument,)*
         {
-            fn signature() -> Helper {
-                Helper::new(None, &[$($type::KIND),*], R::KIND)
+            fn signature() -> HelperSignature {
+                HelperSignature::new(None, &[$($type::KIND),*], R::KIND)
             }
 
             fn invoke(&self, call: &mut Call<C>, &[$($value,)* ..]: &[Value; 5]) -> Result<Value, Trap> {
@@ -145,7 +145,7 @@ type Erased<'a, C> = dyn Fn(&mut Call<C>, &[Value; 5]) -> Result<Value, Trap> + 
 pub(crate) type Implementation<'a, C> = Shared<'a, Erased<'a, C>>;
 
 pub(crate) struct Registered<'a, C> {
-    pub signature: Helper,
+    pub signature: HelperSignature,
     name: Vec<'a, u8>,
     pub implementation: Implementation<'a, C>,
 }
@@ -211,7 +211,7 @@ impl<'a, C: 'a> Helpers<'a, C> {
     ) -> Result<(), Error> {
         let memory = self.memory();
         let erased = erase(move |call, arguments| function.invoke(call, arguments), memory)?;
-        let signature = Helper { number, ..F::signature() };
+        let signature = HelperSignature { number, ..F::signature() };
         let name = Vec::from_slice(name.as_bytes(), memory)?;
         self.registered.reserve(1)?;
         self.registered.retain(|old| old.signature.number != number || *old.name != *name);
@@ -230,7 +230,7 @@ fn erase<'a, C>(
     Ok(Shared::new(function, memory)?.map(|function| function as &Erased<'a, C>))
 }
 
-impl<C> Imports for Helpers<'_, C> {
+impl<C> Externs for Helpers<'_, C> {
     fn helper_named(&self, name: &str) -> Option<HelperId> {
         let is_it = |helper: &Registered<C>| {
             helper.signature.number.is_none() && *helper.name == *name.as_bytes()

@@ -4,7 +4,7 @@ use core::fmt;
 
 use stillpoint_mem::{Fallible, Id, Memory, Shared, Unique};
 
-use super::program::Binding;
+use super::program::HelperBinding;
 use super::scope::Stamp;
 use super::{Call, Entry, Program, Scope};
 use crate::maps::{Map, MapView, Maps};
@@ -34,13 +34,13 @@ use crate::run::native::Machine;
 /// ```
 pub struct Instance<'a, C = ()> {
     engine: Unique<'a, dyn Engine + 'a>,
-    host: Services<'a, C>,
+    host: HelperHost<'a, C>,
     interface: u32,
     queue: u32,
 }
 
 /// What an engine's helper calls reach.
-struct Services<'a, C> {
+struct HelperHost<'a, C> {
     program: Program<'a, C>,
     context: C,
     maps: Maps<'a>,
@@ -48,7 +48,7 @@ struct Services<'a, C> {
     signal: Shared<'a, Signal>,
 }
 
-impl<C> Host for Services<'_, C> {
+impl<C> Host for HelperHost<'_, C> {
     fn call(
         &mut self,
         helper: HelperId,
@@ -56,8 +56,10 @@ impl<C> Host for Services<'_, C> {
         guest: &mut dyn Guest,
     ) -> Result<Value, Trap> {
         match &self.program.bindings[helper.index()] {
-            Binding::Map(operation) => self.maps.call(*operation, arguments, guest, &self.signal),
-            Binding::Host(function) => {
+            HelperBinding::Map(operation) => {
+                self.maps.call(*operation, arguments, guest, &self.signal)
+            }
+            HelperBinding::Host(function) => {
                 let scope = Scope::new(guest, &mut self.stamp, Some(&self.signal));
                 function(&mut Call { context: &mut self.context, scope }, arguments)
             }
@@ -96,7 +98,7 @@ impl<'a, C: 'a> Instance<'a, C> {
             None => erase(Interpreter::new(code, limits, signal.clone())?, memory)?,
         };
         let stamp = Stamp::for_new_instance();
-        let host = Services { program: program.clone(), context, maps, stamp, signal };
+        let host = HelperHost { program: program.clone(), context, maps, stamp, signal };
         Ok(Instance { engine, host, interface: 1, queue: 0 })
     }
 
@@ -179,7 +181,7 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// Lets the host allocate, and reach the objects that it holds, between calls.
     pub fn scope<T>(&mut self, body: impl FnOnce(&mut Scope, &mut C) -> T) -> T {
         let (mut body, mut result) = (Some(body), None);
-        let Services { context, stamp, .. } = &mut self.host;
+        let HelperHost { context, stamp, .. } = &mut self.host;
         self.engine.with_guest(&mut |guest| {
             result = body.take().map(|body| body(&mut Scope::new(guest, stamp, None), context));
         });

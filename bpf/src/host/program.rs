@@ -14,7 +14,7 @@ use crate::model::{Code, EntryKind, Error, Fault, Inst, MapDefinition};
 use crate::run::native::Compiled;
 
 /// What runs when a program calls a helper.
-pub(crate) enum Binding<'a, C> {
+pub(crate) enum HelperBinding<'a, C> {
     Host(Implementation<'a, C>),
     Map(Operation),
 }
@@ -40,7 +40,7 @@ pub struct Entry(pub(crate) usize);
 pub struct Program<'a, C = ()> {
     pub(crate) code: Shared<'a, Code<'a>>,
     /// By `HelperId`.
-    pub(crate) bindings: Shared<'a, Vec<'a, Binding<'a, C>>>,
+    pub(crate) bindings: Shared<'a, Vec<'a, HelperBinding<'a, C>>>,
     pub(crate) compiled: Option<Shared<'a, Compiled<'a>>>,
 }
 
@@ -61,12 +61,12 @@ impl<'a, C: 'a> Program<'a, C> {
         let (mut code, mut bindings) = (Code::new(memory), Vec::new(memory));
         for helper in &helpers.registered {
             code.helpers.push(helper.signature)?;
-            bindings.push(Binding::Host(helper.implementation.clone()))?;
+            bindings.push(HelperBinding::Host(helper.implementation.clone()))?;
         }
         for operation in Operation::ALL {
             if !image.maps.is_empty() && code.helper_numbered(operation as u64).is_none() {
                 code.helpers.push(operation.signature())?;
-                bindings.push(Binding::Map(operation))?;
+                bindings.push(HelperBinding::Map(operation))?;
             }
         }
         link::link(image, helpers, entries, &mut code)?;

@@ -6,7 +6,7 @@
 use stillpoint_mem::{Fallible, Memory, Packed, Vec};
 
 #[derive(Clone, Copy)]
-struct Edge {
+struct Arc {
     to: u32,
     /// Another edge from the same node.
     next: Packed<u32>,
@@ -16,7 +16,7 @@ struct Edge {
 pub struct Propagation<'a, L> {
     levels: Vec<'a, L>,
     first_edges: Vec<'a, Packed<u32>>,
-    edges: Vec<'a, Edge>,
+    edges: Vec<'a, Arc>,
     risen: Vec<'a, u32>,
 }
 
@@ -34,7 +34,7 @@ impl<'a, L: Copy + Default + Ord> Propagation<'a, L> {
     pub fn add_edge(&mut self, from: u32, to: u32) -> Fallible {
         let first = &mut self.first_edges[from as usize];
         let next = core::mem::replace(first, (self.edges.len() as u32).into());
-        self.edges.push(Edge { to, next })
+        self.edges.push(Arc { to, next })
     }
 
     /// Makes `node` end at least at `level`.
@@ -50,7 +50,7 @@ impl<'a, L: Copy + Default + Ord> Propagation<'a, L> {
     pub fn solve(mut self) -> Fallible<Vec<'a, L>> {
         while let Some(node) = self.risen.pop() {
             let mut edge = self.first_edges[node as usize];
-            while let Some(Edge { to, next }) = edge.get().map(|at| self.edges[at as usize]) {
+            while let Some(Arc { to, next }) = edge.get().map(|at| self.edges[at as usize]) {
                 self.raise(to, self.levels[node as usize])?;
                 edge = next;
             }

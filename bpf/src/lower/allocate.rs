@@ -10,7 +10,7 @@ use stillpoint_runtime::heap::Header;
 use super::Lowerer;
 use super::locate::{Address, Spot};
 use super::value::{HEADERS, Owner, STATE, Val};
-use crate::abi::state::{Guard, Request, Site};
+use crate::abi::state::{Guard, GuardSite, Upcall};
 use crate::abi::{ObjectId, state};
 use crate::analysis::NodeId;
 use crate::model::NULL_PAGE;
@@ -74,7 +74,7 @@ impl Lowerer<'_, '_> {
         let high = self.b.binary(UMulHi, count, element)?;
         let holds = self.b.compare_imm(Eq, high, 0)?;
         if !saturates {
-            self.b.guard(holds, Guard::Size as u16, Site::at(0).encode(), &[])?;
+            self.b.guard(holds, Guard::Size as u16, GuardSite::at(0).encode(), &[])?;
             return self.b.binary(Mul, count, element);
         }
         let (product, too_large) = (self.b.binary(Mul, count, element)?, self.b.i64(-1)?);
@@ -122,7 +122,7 @@ impl Lowerer<'_, '_> {
         let is_unlisted = self.b.compare_imm(Eq, element, 0)?;
         self.choose(is_unlisted, I64, &mut |this, unlisted| {
             if unlisted {
-                return Ok(this.request(node, Request::Length as usize, &[Some(Pointer)])?.word);
+                return Ok(this.request(node, Upcall::Length as usize, &[Some(Pointer)])?.word);
             }
             let size = this.header(Val { nullable: false, ..val }, I32, Header::SIZE_OFFSET)?;
             let count = this.b.binary(UDiv, size, element)?;

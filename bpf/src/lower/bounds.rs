@@ -17,7 +17,7 @@ use super::Lowerer;
 use super::locate::Spot;
 use super::value::{Owner, Val};
 use crate::abi::state;
-use crate::abi::state::{Guard, Site};
+use crate::abi::state::{Guard, GuardSite};
 use crate::analysis::{NodeId, Range, Shape, gcd};
 use crate::model::AluOp;
 
@@ -89,7 +89,7 @@ impl Lowerer<'_, '_> {
         for _ in 0..3 {
             let Some((other, value, constant)) = operand(node, AluOp::Add) else { break };
             let bias = index.bias.wrapping_add(constant);
-            if bias.unsigned_abs() > Site::MAX_OFFSET as u64 {
+            if bias.unsigned_abs() > GuardSite::MAX_OFFSET as u64 {
                 return index;
             }
             (node, index) = (
@@ -103,7 +103,7 @@ impl Lowerer<'_, '_> {
             );
         }
         match operand(node, AluOp::Lsh) {
-            Some((other, value, shift @ 1..=Site::MAX_SHIFT))
+            Some((other, value, shift @ 1..=GuardSite::MAX_SHIFT))
                 if !analysis.may_have_owner(other) =>
             {
                 Index { value, range: analysis.bits(other), shift: shift as u8, ..index }
@@ -117,7 +117,7 @@ impl Lowerer<'_, '_> {
         &mut self,
         spot: Spot,
         index: Index,
-        site: Site,
+        site: GuardSite,
         details: &[Value],
     ) -> Fallible<Spot> {
         let span @ Span { position, width, size, .. } =

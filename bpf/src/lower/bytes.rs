@@ -12,7 +12,7 @@ use stillpoint_mem::Fallible;
 use super::Lowerer;
 use super::locate::{Address, Spot};
 use super::value::Val;
-use crate::abi::state::{READ_ONLY, Request, Site};
+use crate::abi::state::{GuardSite, READ_ONLY, Upcall};
 use crate::analysis::{NodeId, Words};
 use crate::model::Parameter::{Number, Pointer};
 use crate::model::Size;
@@ -21,7 +21,7 @@ use crate::model::Size;
 const LEAF_BYTES: i64 = 4096;
 /// The longest that is done inline.
 const INLINE_BYTES: u32 = 64;
-const _: () = assert!(INLINE_BYTES <= Site::MAX_WIDTH);
+const _: () = assert!(INLINE_BYTES <= GuardSite::MAX_WIDTH);
 const PIECES: usize = INLINE_BYTES as usize / 8;
 
 /// Covers `len` bytes with accesses of one size, of which the last may overlap the one before.
@@ -33,37 +33,37 @@ fn pieces(len: u32) -> (Size, impl Iterator<Item = i32> + Clone) {
 
 impl Lowerer<'_, '_> {
     /// Serves `Copy`, `Fill` or `Compare`.
-    pub fn memory_function(&mut self, node: NodeId, request: Request) -> Fallible<Val> {
+    pub fn memory_function(&mut self, node: NodeId, request: Upcall) -> Fallible<Val> {
         let len = self.analysis.bits(self.analysis.graph.input(node, 2)).as_constant();
         let len = len.filter(|len| (1..=INLINE_BYTES.into()).contains(len)).map(|len| len as u32);
-        let has_owners = request != Request::Compare && self.analysis.words[node] != Words::Numbers;
-        if has_owners && request == Request::Copy {
+        let has_owners = request != Upcall::Compare && self.analysis.words[node] != Words::Numbers;
+        if has_owners && request == Upcall::Copy {
             // The bridge may have to turn references into bits.
             self.observe(None);
         }
         let order = match (request, len) {
             _ if has_owners => self.bridge_bytes(node, request).map(|_| None),
             (_, None) => self.leaf_or_bridge(node, request).map(Some),
-            (Request::Copy, Some(len)) => self.copy_inline(node, len).map(|()| None),
-            (Request::Fill, Some(len)) => self.fill_inline(node, len).map(|()| None),
+            (Upcall::Copy, Some(len)) => self.copy_inline(node, len).map(|()| None),
+            (Upcall::Fill, Some(len)) => self.fill_inline(node, len).map(|()| None),
             (_, Some(len)) => self.compare_inline(node, len).map(Some),
         }?;
-        Ok(order.filter(|_| request == Request::Compare).map_or(self.input(node, 0), Val::number))
+        Ok(order.filter(|_| request == Upcall::Compare).map_or(self.input(node, 0), Val::number))
     }
 
-    fn bridge_bytes(&mut self, node: NodeId, request: Request) -> Fallible<Value> {
-        let second = if request == Request::Fill { Number } else { Pointer };
+    fn bridge_bytes(&mut self, node: NodeId, request: Upcall) -> Fallible<Value> {
+        let second = if request == Upcall::Fill { Number } else { Pointer };
         Ok(self.request(node, request as usize, &[Some(Pointer), Some(second), Some(Number)])?.word)
     }
 
-    fn leaf_or_bridge(&mut self, node: NodeId, request: Request) -> Fallible<Value> {
+    fn leaf_or_bridge(&mut self, node: NodeId, request: Upcall) -> Fallible<Value> {
         let (slow, done, len) = (self.b.cold_block()?, self.b.block()?, self.input_bits(node, 2)?);
         let last = self.add_imm(len, -1)?;
         let is_moderate = self.b.compare_imm(Ult, last, LEAF_BYTES)?;
         self.go_on_if(is_moderate, slow)?;
-        let first = self.try_bytes(node, 0, len, request != Request::Compare, slow)?;
+        let first = self.try_bytes(node, 0, len, request != Upcall::Compare, slow)?;
         let second = match request {
-            Request::Fill => self.input_bits(node, 1)?,
+            Upcall::Fill => self.input_bits(node, 1)?,
             _ => self.try_bytes(node, 1, len, false, slow)?,
         };
         let leaf = self.imports.bytes(self.b.module(), request)?;

@@ -9,7 +9,7 @@ use stillpoint_mem::{Fallible, Id};
 use super::value::{Form, Owner, STATE, Val};
 use super::{Lowerer, signature};
 use crate::abi::state;
-use crate::abi::state::{FUNCTION, Guard, Request, Site};
+use crate::abi::state::{FUNCTION, Guard, GuardSite, Upcall};
 use crate::analysis::{Boundary, Demand, NodeId};
 use crate::model::{Builtin, Callee, FunctionId, Parameter, Reg};
 
@@ -28,17 +28,17 @@ impl Lowerer<'_, '_> {
             }
             Callee::Helper(helper) => {
                 let parameters = self.analysis.code.helpers[helper].parameters;
-                self.request(node, Request::Helper as usize + helper.index(), &parameters)?
+                self.request(node, Upcall::Helper as usize + helper.index(), &parameters)?
             }
             Callee::Builtin(Builtin::Allocate) => self.allocate_site(node, false)?,
             Callee::Builtin(Builtin::TryAllocate) => self.allocate_site(node, true)?,
             Callee::Builtin(Builtin::Room) => {
-                self.request(node, Request::Room as usize, &[Some(Parameter::Number)])?
+                self.request(node, Upcall::Room as usize, &[Some(Parameter::Number)])?
             }
             Callee::Builtin(Builtin::Length) => Val::number(self.length(node)?),
-            Callee::Builtin(Builtin::Copy) => self.memory_function(node, Request::Copy)?,
-            Callee::Builtin(Builtin::Fill) => self.memory_function(node, Request::Fill)?,
-            Callee::Builtin(Builtin::Compare) => self.memory_function(node, Request::Compare)?,
+            Callee::Builtin(Builtin::Copy) => self.memory_function(node, Upcall::Copy)?,
+            Callee::Builtin(Builtin::Fill) => self.memory_function(node, Upcall::Fill)?,
+            Callee::Builtin(Builtin::Compare) => self.memory_function(node, Upcall::Compare)?,
             Callee::Register(_) => self.call_through(node)?,
         };
         self.define(node, val)
@@ -91,7 +91,7 @@ impl Lowerer<'_, '_> {
         let (is_function, bits) = (self.b.binary(And, has_flag, at_start)?, self.bits(target)?);
         let function = Val { nullable: false, ..target };
         if !may_call_helper {
-            let site = Site::at(0);
+            let site = GuardSite::at(0);
             self.guard(is_function, Guard::Owner, site, &[bits])?;
             return self.call_code_of(node, function);
         }
@@ -107,7 +107,7 @@ impl Lowerer<'_, '_> {
                 self.b.store(STATE, self.b.context(), state::TARGET, bits)?;
                 self.request(
                     node,
-                    Request::Numbered as usize,
+                    Upcall::Numbered as usize,
                     &[Some(Parameter::Object); ARGUMENTS],
                 )?
             };

@@ -9,7 +9,7 @@ use stillpoint_mem::{Fallible, Id};
 use super::Lowerer;
 use super::locate::Spot;
 use super::value::{HEADERS, Owner, Val};
-use crate::abi::state::{Guard, Naming, READ_ONLY, Site};
+use crate::abi::state::{Guard, GuardSite, Naming, READ_ONLY};
 use crate::analysis::{NodeId, Range, Shape};
 
 impl Lowerer<'_, '_> {
@@ -33,7 +33,13 @@ impl Lowerer<'_, '_> {
         AliasClass(HEADERS.0 + 1 + (self.analysis.region(node) % classes) as u16)
     }
 
-    pub fn guard(&mut self, holds: Value, guard: Guard, site: Site, details: &[Value]) -> Fallible {
+    pub fn guard(
+        &mut self,
+        holds: Value,
+        guard: Guard,
+        site: GuardSite,
+        details: &[Value],
+    ) -> Fallible {
         self.checks += 1;
         self.b.guard(holds, guard as u16, site.encode(), details)
     }
@@ -43,7 +49,7 @@ impl Lowerer<'_, '_> {
         if self.plan.checked && val.nullable && matches!(val.owner, Owner::None | Owner::Dynamic(_))
         {
             let owner = self.reference(val.owner)?;
-            let (holds, site) = (self.is_some(owner)?, Site::at(offset));
+            let (holds, site) = (self.is_some(owner)?, GuardSite::at(offset));
             self.guard(holds, Guard::Owner, site, &[val.word])?;
         }
         Ok(Val { nullable: false, ..val })
@@ -89,12 +95,12 @@ impl Lowerer<'_, '_> {
         }
         let (naming, name) = match val.owner {
             Owner::Fixed(object) => (Naming::Id, self.b.i64(object.index() as i64)?),
-            Owner::Stack(slot) => (Naming::Head, self.b.slot_address(slot)?),
+            Owner::Stack(slot) => (Naming::Prefix, self.b.slot_address(slot)?),
             owner => (Naming::Reference, self.reference(owner)?),
         };
         let index = self.index_of(node, &spot);
         let site =
-            Site { offset: index.bias as i32, shift: index.shift, width: width as u8, naming };
+            GuardSite { offset: index.bias as i32, shift: index.shift, width: width as u8, naming };
         let details = [index.value, name];
         spot = match is_inside {
             true => self.mask_inside(node, spot, width)?,

@@ -9,7 +9,7 @@ use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;
 use super::value::{Owner, STATE, Val};
-use crate::abi::state::{ADDRESS_RING, HEAD_SIZE};
+use crate::abi::state::{ADDRESS_RING, PREFIX_SIZE};
 use crate::abi::{FRAME_ALIGN, GAP, ObjectId, state};
 use crate::analysis::{NodeId, ones};
 use crate::model::FRAME_SIZE;
@@ -39,24 +39,24 @@ impl Lowerer<'_, '_> {
         let owners = if placement.layout.pairs { words.touched } else { 0 };
         let roots = u128::from(owners) << words.words | u128::from(words.references());
         let size = placement.header.bytes_after() as u32;
-        let mut slot = SlotData::plain(HEAD_SIZE as u32 + size, 16);
+        let mut slot = SlotData::plain(PREFIX_SIZE as u32 + size, 16);
         if roots != 0 {
-            slot = slot.with_roots(HEAD_SIZE as u32, size / 8).with_root_mask(roots);
+            slot = slot.with_roots(PREFIX_SIZE as u32, size / 8).with_root_mask(roots);
         }
         let slot = self.b.slot(slot)?;
         let head = self.b.slot_address(slot)?;
         let address = match self.plan.checked {
             true => self.next_frame_address()?,
-            false => self.add_imm(head, HEAD_SIZE.into())?,
+            false => self.add_imm(head, PREFIX_SIZE.into())?,
         };
         let (header, zero) = (self.b.constant(I64, placement.header.bits())?, self.b.i64(0)?);
-        self.b.store(STATE, head, HEAD_SIZE + Header::ADDRESS_OFFSET, address)?;
-        self.b.store(STATE, head, HEAD_SIZE + Header::SIZE_OFFSET, header)?;
+        self.b.store(STATE, head, PREFIX_SIZE + Header::ADDRESS_OFFSET, address)?;
+        self.b.store(STATE, head, PREFIX_SIZE + Header::SIZE_OFFSET, header)?;
         let access = Access::BITS_64.aligned().in_class(self.class(node));
         // A mask keeps a mispredicted access in the frame, but not on the words that it should reach.
         let readable = if self.analysis.settings.masked { words.all() } else { words.touched };
         for word in ones(readable & !words.references()) {
-            self.b.store(access, head, HEAD_SIZE + 8 * word as i32, zero)?;
+            self.b.store(access, head, PREFIX_SIZE + 8 * word as i32, zero)?;
         }
         Ok(Val::relative(Owner::Stack(slot), end))
     }

@@ -6,7 +6,7 @@ use stillpoint_mem::Fallible;
 use stillpoint_runtime::heap::Emitter;
 
 use super::call::ARGUMENTS;
-use crate::abi::state::Request;
+use crate::abi::state::Upcall;
 use crate::abi::{Services, state};
 
 pub struct Imports {
@@ -48,10 +48,10 @@ impl Imports {
     }
 
     /// The leaf for `Copy`, `Fill` or `Compare`.
-    pub fn bytes(&mut self, module: &mut Module<'_>, request: Request) -> Fallible<Func> {
+    pub fn bytes(&mut self, module: &mut Module<'_>, request: Upcall) -> Fallible<Func> {
         let (row, name, address) = match request {
-            Request::Copy => (0, "stillpoint_copy", self.services.copy),
-            Request::Fill => (1, "stillpoint_fill", self.services.fill),
+            Upcall::Copy => (0, "stillpoint_copy", self.services.copy),
+            Upcall::Fill => (1, "stillpoint_fill", self.services.fill),
             _ => (2, "stillpoint_compare", self.services.compare),
         };
         let function = (name, address, CallKind::Leaf);

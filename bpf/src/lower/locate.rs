@@ -9,7 +9,7 @@ use stillpoint_runtime::heap::Header;
 use super::Lowerer;
 use super::recent::Settled;
 use super::value::{Owner, STATE, Val};
-use crate::abi::state::{HEAD_SIZE, LENT};
+use crate::abi::state::{LENT, PREFIX_SIZE};
 use crate::abi::{ObjectId, state};
 use crate::analysis::{MAX_LOAN, Shape};
 
@@ -66,7 +66,7 @@ impl Lowerer<'_, '_> {
     fn of_possible_loan(&mut self, val: Val, field: i32) -> Fallible<(Value, Value)> {
         self.observe(val.node.get());
         let (is_lent, owner) = (self.flag(val, LENT)?, self.somebody(val)?);
-        let (at_loan, at_head) = (self.b.i64(0)?, self.b.i64((-HEAD_SIZE).into())?);
+        let (at_loan, at_head) = (self.b.i64(0)?, self.b.i64((-PREFIX_SIZE).into())?);
         let shift = self.b.select(is_lent, at_loan, at_head)?;
         let start = self.add(owner, shift)?;
         Ok((is_lent, self.b.load(I64, STATE, start, field)?))
@@ -98,7 +98,7 @@ impl Lowerer<'_, '_> {
     pub fn within(&mut self, owner: Owner, index: Value, offset: i64) -> Fallible<Address> {
         let (base, start) = match owner {
             Owner::Fixed(object) => (self.b.context(), self.plan.objects[object].at as i64),
-            Owner::Stack(slot) => (self.b.slot_address(slot)?, HEAD_SIZE.into()),
+            Owner::Stack(slot) => (self.b.slot_address(slot)?, PREFIX_SIZE.into()),
             _ => (self.reference(owner)?, 0),
         };
         self.index(base, index, start + offset)

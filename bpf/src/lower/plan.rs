@@ -3,7 +3,7 @@
 use stillpoint_mem::Id;
 use stillpoint_runtime::heap::{Header, Layout};
 
-use crate::abi::state::{FIRST_STATIC_ADDRESS, FUNCTION, HEAD_SIZE, LENT, Loan, READ_ONLY};
+use crate::abi::state::{FIRST_STATIC_ADDRESS, FUNCTION, LENT, LoanBody, PREFIX_SIZE, READ_ONLY};
 use crate::abi::{GAP, ObjectId, Placement, Plan, SegmentLayout, state};
 use crate::analysis::{Analysis, Object, Segment};
 use crate::model::{ErrorKind, Origin, within};
@@ -52,7 +52,8 @@ impl Plan<'_> {
         for (id, object) in all.iter() {
             let segments = analysis.objects().segments_of(id);
             let layout = layout_of(id, object, segments);
-            let size = if object.is_lent() { size_of::<Loan>() as i64 } else { object.max_size };
+            let size =
+                if object.is_lent() { size_of::<LoanBody>() as i64 } else { object.max_size };
             let header = Header::outside(size as u32, id.index() as u32, &layout);
             let remembered = object.is_remembered() && !object.in_heap;
             let (mut at, mut address) = (0, 0);
@@ -60,7 +61,7 @@ impl Plan<'_> {
                 at = state::entry_loan(id.index());
             } else if analysis.objects().is_singleton(id) {
                 let align = u64::from(object.align);
-                at = (self.state_size + HEAD_SIZE as u64).next_multiple_of(align);
+                at = (self.state_size + PREFIX_SIZE as u64).next_multiple_of(align);
                 address = next_address.next_multiple_of(align);
                 // A function has no bytes, and keeps the address of its code in their place.
                 self.state_size = at + header.bytes_after().max(8) as u64;

@@ -13,7 +13,7 @@ use stillpoint_runtime::heap::Header;
 
 use super::Lowerer;
 use super::recent::Settled;
-use crate::abi::state::HEAD_SIZE;
+use crate::abi::state::PREFIX_SIZE;
 use crate::abi::{ObjectId, state};
 use crate::analysis::{Analysis, Demand, NodeId};
 use crate::model::NULL_PAGE;
@@ -262,7 +262,7 @@ impl Lowerer<'_, '_> {
             Owner::Fixed(object) => self.in_state(self.plan.objects[object].at as i64),
             Owner::Stack(slot) => {
                 let head = self.b.slot_address(slot)?;
-                self.b.load(I64, STATE, head, HEAD_SIZE + Header::ADDRESS_OFFSET)
+                self.b.load(I64, STATE, head, PREFIX_SIZE + Header::ADDRESS_OFFSET)
             }
             Owner::Dynamic(_) => {
                 self.observe(val.node.get());
@@ -334,7 +334,7 @@ impl Lowerer<'_, '_> {
             Owner::Fixed(object) => self.in_state(self.plan.objects[object].at as i64)?,
             Owner::Stack(slot) => {
                 let head = self.b.slot_address(slot)?;
-                self.add_imm(head, HEAD_SIZE.into())?
+                self.add_imm(head, PREFIX_SIZE.into())?
             }
         };
         self.b.unary(UnaryOp::IntToRef, address)

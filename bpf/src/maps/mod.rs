@@ -24,8 +24,8 @@ use self::quota::Quota;
 use self::slot::{Slot, Store};
 use self::update::{Failure, Update};
 use crate::model::{
-    Cancelled, Code, ErrorKind, FIRST_MAP_NUMBER, FaultKind, Guest, Helper, Limits, Parameter,
-    Returns, Signal, Trap, Value,
+    Cancelled, Code, ErrorKind, FIRST_MAP_NUMBER, FaultKind, Guest, HelperSignature, Limits,
+    Parameter, Returns, Signal, Trap, Value,
 };
 
 /// A map helper, by its number.
@@ -39,14 +39,14 @@ pub(crate) enum Operation {
 impl Operation {
     pub const ALL: [Operation; 3] = [Operation::Lookup, Operation::Update, Operation::Delete];
 
-    pub fn signature(self) -> Helper {
+    pub fn signature(self) -> HelperSignature {
         use Parameter::{Number, Pointer};
         let (parameters, returns): (&[_], _) = match self {
             Operation::Lookup => (&[Number, Pointer], Returns::Loan),
             Operation::Update => (&[Number, Pointer, Pointer, Number], Returns::Number),
             Operation::Delete => (&[Number, Pointer], Returns::Number),
         };
-        Helper::new(Some(self as u32), parameters, returns)
+        HelperSignature::new(Some(self as u32), parameters, returns)
     }
 }
 

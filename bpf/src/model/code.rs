@@ -11,7 +11,7 @@
 use stillpoint_mem::{Id, IdRange, IdVec, Memory, Vec};
 
 use super::{
-    Contents, DataId, FunctionId, HelperId, Inst, MapDefinition, Pc, Static, Strings, Text,
+    DataId, FunctionId, HelperId, InitialBytes, Inst, MapDefinition, Pc, Static, Strings, Text,
 };
 
 /// The bytes of a frame, which ends at `r10`.
@@ -21,7 +21,7 @@ pub const NULL_PAGE: u64 = 4096;
 
 /// A line of C or assembly.
 #[derive(Clone, Copy, Debug)]
-pub struct Line {
+pub struct SourceLine {
     /// Empty in assembly.
     pub file: Text,
     pub number: u32,
@@ -54,14 +54,14 @@ pub struct Data<'a> {
     /// What its virtual address is a multiple of: a power of two from 8 to 4096.
     pub align: u32,
     pub writable: bool,
-    pub contents: Contents<'a>,
+    pub contents: InitialBytes<'a>,
     /// Stored over the contents in this order, each as an 8-byte store would.
-    pub pointers: Vec<'a, Pointer>,
+    pub pointers: Vec<'a, DataPointer>,
 }
 
 /// An initialised pointer.
 #[derive(Clone, Copy, Debug)]
-pub struct Pointer {
+pub struct DataPointer {
     /// Where it is in its section. Only a packed struct leaves it unaligned.
     pub at: u32,
     pub to: Static,
@@ -80,7 +80,7 @@ pub enum EntryKind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub struct EntryPoint {
     pub name: Text,
     pub function: FunctionId,
     pub kind: EntryKind,
@@ -109,7 +109,7 @@ pub enum Returns {
 
 /// A helper's signature. Any helper may allocate, use its handles, and fault.
 #[derive(Clone, Copy, Debug)]
-pub struct Helper {
+pub struct HelperSignature {
     /// `None` if it is called by name alone.
     pub number: Option<u32>,
     /// `None` for the registers that it ignores.
@@ -117,9 +117,13 @@ pub struct Helper {
     pub returns: Returns,
 }
 
-impl Helper {
-    pub fn new(number: Option<u32>, parameters: &[Parameter], returns: Returns) -> Helper {
-        Helper { number, parameters: core::array::from_fn(|i| parameters.get(i).copied()), returns }
+impl HelperSignature {
+    pub fn new(number: Option<u32>, parameters: &[Parameter], returns: Returns) -> HelperSignature {
+        HelperSignature {
+            number,
+            parameters: core::array::from_fn(|i| parameters.get(i).copied()),
+            returns,
+        }
     }
 }
 
@@ -130,14 +134,14 @@ pub struct Code<'a> {
     pub functions: IdVec<'a, FunctionId, Function>,
     pub data: IdVec<'a, DataId, Data<'a>>,
     /// All that the host offers, since `callx` may reach any that has a number.
-    pub helpers: IdVec<'a, HelperId, Helper>,
+    pub helpers: IdVec<'a, HelperId, HelperSignature>,
     /// At least one. They share the globals and the heap.
-    pub entries: Vec<'a, Entry>,
+    pub entries: Vec<'a, EntryPoint>,
     pub maps: Vec<'a, (Text, MapDefinition)>,
     /// For each map, whether an instruction or a section refers to it.
     pub used_maps: Vec<'a, bool>,
     /// Where each line starts, in order.
-    pub lines: Vec<'a, (Pc, Line)>,
+    pub lines: Vec<'a, (Pc, SourceLine)>,
     pub strings: Strings<'a>,
 }
 
@@ -161,7 +165,7 @@ impl<'a> Code<'a> {
     }
 
     /// The source line of `pc`, if the input has lines.
-    pub fn line_at(&self, pc: Pc) -> Option<Line> {
+    pub fn line_at(&self, pc: Pc) -> Option<SourceLine> {
         let &(start, line) =
             self.lines[..self.lines.partition_point(|(at, _)| *at <= pc)].last()?;
         (start >= self.functions[self.function_at(pc)].start).then_some(line)

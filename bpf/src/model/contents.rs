@@ -10,28 +10,28 @@ const SHORT_GAP: u32 = 32;
 
 /// Consecutive bytes that are stored.
 #[derive(Clone, Copy, Debug)]
-struct Run {
+struct StoredRun {
     /// Its offset in the section: a multiple of 8. No two runs share a word.
     at: u32,
-    /// Where it starts in [`Contents::bytes`]. It ends where the next run starts.
+    /// Where it starts in [`InitialBytes::bytes`]. It ends where the next run starts.
     start: u32,
 }
 
 /// Runs of bytes, in order. All that lies between and after them is zero.
 #[derive(Debug)]
-pub struct Contents<'a> {
-    runs: Vec<'a, Run>,
+pub struct InitialBytes<'a> {
+    runs: Vec<'a, StoredRun>,
     bytes: Vec<'a, u8>,
 }
 
-impl<'a> Contents<'a> {
+impl<'a> InitialBytes<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
-        Contents { runs: Vec::new(memory), bytes: Vec::new(memory) }
+        InitialBytes { runs: Vec::new(memory), bytes: Vec::new(memory) }
     }
 
-    pub fn try_clone<'b>(&self, memory: Memory<'b>) -> Fallible<Contents<'b>> {
+    pub fn try_clone<'b>(&self, memory: Memory<'b>) -> Fallible<InitialBytes<'b>> {
         let runs = Vec::from_slice(&self.runs, memory)?;
-        Ok(Contents { runs, bytes: Vec::from_slice(&self.bytes, memory)? })
+        Ok(InitialBytes { runs, bytes: Vec::from_slice(&self.bytes, memory)? })
     }
 
     /// Puts `bytes` at the offset `at`, which is past all earlier ones.
@@ -43,7 +43,7 @@ impl<'a> Contents<'a> {
         let run = match self.runs.last() {
             Some(&last) if at - (last.at + (stored - last.start)) <= SHORT_GAP => last,
             _ => {
-                let run = Run { at: at - at % WORD, start: stored };
+                let run = StoredRun { at: at - at % WORD, start: stored };
                 self.runs.push(run).map(|()| run)?
             }
         };

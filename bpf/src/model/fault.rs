@@ -73,7 +73,7 @@ pub enum Origin {
 
 /// An access that its owner did not allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Access {
+pub(crate) struct RefusedAccess {
     /// From the start of the object.
     pub offset: i64,
     pub len: u64,
@@ -86,7 +86,7 @@ pub(crate) struct Access {
 pub struct Trap {
     pub(crate) kind: FaultKind,
     /// Present for `OutOfBounds` and `ReadOnly`.
-    pub(crate) access: Option<Access>,
+    pub(crate) access: Option<RefusedAccess>,
 }
 
 impl Trap {
@@ -151,7 +151,9 @@ impl Fault {
 impl fmt::Display for Trap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.kind.fmt(f)?;
-        let Some(Access { offset, len, object_size, .. }) = self.access else { return Ok(()) };
+        let Some(RefusedAccess { offset, len, object_size, .. }) = self.access else {
+            return Ok(());
+        };
         let (len, object_size) = (Bytes(len), Bytes(object_size));
         write!(f, ": access of {len} at offset {offset} of an object of {object_size}")
     }

@@ -1,35 +1,39 @@
 //! Parses one instruction.
 
-use super::cursor::Cursor;
-use crate::model::isa::{CALL_LOCAL, CALL_REGISTER, FORMS, FROM_REGISTER, Form, Meaning, Slot};
+use super::scanner::Scanner;
+use crate::model::isa::{
+    CALL_LOCAL, CALL_REGISTER, ENCODINGS, Encoding, FROM_REGISTER, InstSlot, Semantics,
+};
 use crate::model::{Error, ErrorKind};
 
 pub struct Instruction<'s> {
-    pub meaning: Meaning,
-    pub slot: Slot,
+    pub meaning: Semantics,
+    pub slot: InstSlot,
     /// The second slot of `lddw`.
-    pub next: Option<Slot>,
+    pub next: Option<InstSlot>,
     /// A name and an offset, to be filled in once all labels are known.
     pub reference: Option<(&'s str, i32)>,
 }
 
 /// The form that starts the line, with the opcode of its width.
-fn mnemonic(cursor: &mut Cursor) -> Result<Form, Error> {
-    let unknown = cursor.error("no such instruction");
+fn mnemonic(scanner: &mut Scanner) -> Result<Encoding, Error> {
+    let unknown = scanner.error("no such instruction");
     let mut name = heapless::String::<24>::new();
     let mut add = |word: &str| name.push_str(word).map_err(|_| unknown.clone());
-    if cursor.eat_word("lock") {
-        add(if cursor.eat_word("fetch") { "lock fetch " } else { "lock " })?;
+    if scanner.eat_word("lock") {
+        add(if scanner.eat_word("fetch") { "lock fetch " } else { "lock " })?;
     }
-    add(cursor.word())?;
+    add(scanner.word())?;
     name.make_ascii_lowercase();
-    let matching = |form: &Form| match (name.strip_prefix(form.name)?, form.narrow) {
+    let matching = |form: &Encoding| match (name.strip_prefix(form.name)?, form.narrow) {
         ("", _) | ("64", Some(_)) => Some(*form),
-        ("32", Some(opcode)) => Some(Form { fixed: Slot { opcode, ..form.fixed }, ..*form }),
+        ("32", Some(opcode)) => {
+            Some(Encoding { fixed: InstSlot { opcode, ..form.fixed }, ..*form })
+        }
         _ => None,
     };
-    match FORMS.iter().find_map(matching) {
-        Some(form) if form.meaning == Meaning::CallHelper => Ok(call_form(form, cursor)),
+    match ENCODINGS.iter().find_map(matching) {
+        Some(form) if form.meaning == Semantics::CallHelper => Ok(call_form(form, scanner)),
         Some(form) => Ok(form),
         None if name.is_empty() => Err(unknown),
         None => Err(ErrorKind::Syntax("no such instruction").about(name.trim_end())),
@@ -37,65 +41,67 @@ fn mnemonic(cursor: &mut Cursor) -> Result<Form, Error> {
 }
 
 /// `call` takes a helper's number, a register or a name.
-fn call_form(helper: Form, cursor: &mut Cursor) -> Form {
+fn call_form(helper: Encoding, scanner: &mut Scanner) -> Encoding {
     let mut qualifier = |word| {
-        cursor.attempt(|ahead| (ahead.eat_word(word) && !ahead.is_done()).then_some(())).is_some()
+        scanner.attempt(|ahead| (ahead.eat_word(word) && !ahead.is_done()).then_some(())).is_some()
     };
     if qualifier("local") {
         return CALL_LOCAL;
     }
     qualifier("helper");
-    match *cursor {
+    match *scanner {
         ahead if ahead.at_number() => helper,
         mut ahead => ahead.try_register().map_or(CALL_LOCAL, |_| CALL_REGISTER),
     }
 }
 
 /// The `dst` and the second operand of arithmetic or of a branch.
-fn two_operands(slot: &mut Slot, cursor: &mut Cursor) -> Result<(), Error> {
-    slot.dst = cursor.register()?;
-    cursor.comma()?;
-    if cursor.at_number() {
-        slot.imm = cursor.immediate()?;
+fn two_operands(slot: &mut InstSlot, scanner: &mut Scanner) -> Result<(), Error> {
+    slot.dst = scanner.register()?;
+    scanner.comma()?;
+    if scanner.at_number() {
+        slot.imm = scanner.immediate()?;
     } else {
-        (slot.opcode, slot.src) = (slot.opcode | FROM_REGISTER, cursor.register()?);
+        (slot.opcode, slot.src) = (slot.opcode | FROM_REGISTER, scanner.register()?);
     }
     Ok(())
 }
 
-pub fn parse<'s>(cursor: &mut Cursor<'s>) -> Result<Instruction<'s>, Error> {
-    let Form { meaning, fixed: mut slot, .. } = mnemonic(cursor)?;
+pub fn parse<'s>(scanner: &mut Scanner<'s>) -> Result<Instruction<'s>, Error> {
+    let Encoding { meaning, fixed: mut slot, .. } = mnemonic(scanner)?;
     let (mut next, mut reference) = (None, None);
     match meaning {
-        Meaning::Alu(_) => two_operands(&mut slot, cursor)?,
-        Meaning::InPlace(_) | Meaning::CallRegister => slot.dst = cursor.register()?,
-        Meaning::Extend(..) | Meaning::LoadWide | Meaning::Load { .. } => {
-            slot.dst = cursor.register()?;
-            cursor.comma()?;
+        Semantics::Alu(_) => two_operands(&mut slot, scanner)?,
+        Semantics::InPlace(_) | Semantics::CallRegister => slot.dst = scanner.register()?,
+        Semantics::Extend(..) | Semantics::LoadWide | Semantics::Load { .. } => {
+            slot.dst = scanner.register()?;
+            scanner.comma()?;
         }
-        Meaning::StoreImmediate(_) | Meaning::StoreRegister(_) | Meaning::Atomic(_) => {
-            (slot.dst, slot.offset) = cursor.address()?;
-            cursor.comma()?;
+        Semantics::StoreImmediate(_) | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
+            (slot.dst, slot.offset) = scanner.address()?;
+            scanner.comma()?;
         }
-        Meaning::Branch(_) => two_operands(&mut slot, cursor).and_then(|()| cursor.comma())?,
+        Semantics::Branch(_) => two_operands(&mut slot, scanner).and_then(|()| scanner.comma())?,
         _ => {}
     }
     match meaning {
-        Meaning::Alu(_) | Meaning::InPlace(_) | Meaning::CallRegister | Meaning::Exit => {}
-        Meaning::Extend(..) | Meaning::StoreRegister(_) | Meaning::Atomic(_) => {
-            slot.src = cursor.register()?;
+        Semantics::Alu(_) | Semantics::InPlace(_) | Semantics::CallRegister | Semantics::Exit => {}
+        Semantics::Extend(..) | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
+            slot.src = scanner.register()?;
         }
-        Meaning::Load { .. } => (slot.src, slot.offset) = cursor.address()?,
-        Meaning::StoreImmediate(_) | Meaning::CallHelper => slot.imm = cursor.immediate()?,
-        Meaning::LoadWide if cursor.at_number() => {
-            let value = cursor.number(64)?;
+        Semantics::Load { .. } => (slot.src, slot.offset) = scanner.address()?,
+        Semantics::StoreImmediate(_) | Semantics::CallHelper => slot.imm = scanner.immediate()?,
+        Semantics::LoadWide if scanner.at_number() => {
+            let value = scanner.number(64)?;
             slot.imm = value as i32;
-            next = Some(Slot { imm: (value >> 32) as i32, ..Slot::default() });
+            next = Some(InstSlot { imm: (value >> 32) as i32, ..InstSlot::default() });
         }
-        Meaning::LoadWide => (next, reference) = (Some(Slot::default()), Some(cursor.reference()?)),
-        _ if !cursor.at_number() => reference = Some((cursor.name()?, 0)),
-        Meaning::Jump | Meaning::Branch(_) => slot.offset = cursor.offset()?,
-        Meaning::LongJump | Meaning::CallLocal => slot.imm = cursor.immediate()?,
+        Semantics::LoadWide => {
+            (next, reference) = (Some(InstSlot::default()), Some(scanner.reference()?))
+        }
+        _ if !scanner.at_number() => reference = Some((scanner.name()?, 0)),
+        Semantics::Jump | Semantics::Branch(_) => slot.offset = scanner.offset()?,
+        Semantics::LongJump | Semantics::CallLocal => slot.imm = scanner.immediate()?,
     }
     Ok(Instruction { meaning, slot, next, reference })
 }

@@ -1,7 +1,7 @@
 //! The directive `.map name, type, key size, value size, entries`, with Linux's flags if any follow.
 
-use super::{Assembler, Cursor};
-use crate::load::image::Target;
+use super::{Assembler, Scanner};
+use crate::load::image::Referent;
 use crate::model::ErrorKind::Syntax;
 use crate::model::limits::MAX_MAPS;
 use crate::model::{Error, MapDefinition, MapType, within};
@@ -17,22 +17,22 @@ const TYPES: &[(&str, MapType)] = &[
 
 impl<'s> Assembler<'s, '_, '_> {
     #[inline(never)]
-    pub(super) fn map(&mut self, cursor: &mut Cursor<'s>) -> Result<(), Error> {
-        let name = cursor.name()?;
-        cursor.comma()?;
-        let Some(&(_, kind)) = TYPES.iter().find(|(word, _)| cursor.eat_word(word)) else {
-            return Err(cursor.error("expected a type of map, such as `hash` or `array`"));
+    pub(super) fn map(&mut self, scanner: &mut Scanner<'s>) -> Result<(), Error> {
+        let name = scanner.name()?;
+        scanner.comma()?;
+        let Some(&(_, kind)) = TYPES.iter().find(|(word, _)| scanner.eat_word(word)) else {
+            return Err(scanner.error("expected a type of map, such as `hash` or `array`"));
         };
-        let mut next = || cursor.comma().and_then(|()| cursor.number(32)).map(|it| it as u32);
+        let mut next = || scanner.comma().and_then(|()| scanner.number(32)).map(|it| it as u32);
         let mut definition = MapDefinition::new(kind, next()?, next()?, next()?);
-        if cursor.eat(',') {
-            definition.flags = cursor.number(32)? as u32;
+        if scanner.eat(',') {
+            definition.flags = scanner.number(32)? as u32;
         }
         definition.check().map_err(|kind| kind.about(name))?;
 
         let index = self.image.maps.len() as u32;
         within(u64::from(index) + 1, MAX_MAPS, "maps")?;
-        if self.labels.insert(name, Target::Map(index))?.is_some() {
+        if self.labels.insert(name, Referent::Map(index))?.is_some() {
             return Err(Syntax("this label is defined twice").about(name));
         }
         let name = self.image.strings.add(name.as_bytes())?;

@@ -2,34 +2,34 @@
 //!
 //! One pass reads the lines and notes each use of a name. A second resolves those uses.
 
-mod cursor;
 mod instruction;
 mod map;
 mod print;
+mod scanner;
 
 use core::fmt;
 
-use cursor::Cursor;
 use print::Disassembly;
+use scanner::Scanner;
 
 use stillpoint_mem::{Allocator, Map, Memory, Vec};
 
-use crate::load::image::{Image, Role, Symbol, Target};
+use crate::load::image::{CodeSymbol, Image, Linkage, Referent};
 use crate::model::ErrorKind::{self, Syntax};
-use crate::model::isa::Meaning;
+use crate::model::isa::Semantics;
 use crate::model::limits::MAX_INSTRUCTIONS;
-use crate::model::{Error, Line, Text, within};
+use crate::model::{Error, SourceLine, Text, within};
 
 /// Where a name is used.
 #[derive(Clone, Copy)]
-enum Site {
-    Instruction { slot: u32, meaning: Meaning },
+enum UseSite {
+    Instruction { slot: u32, meaning: Semantics },
     Data { section: u32, at: u32 },
 }
 
 #[derive(Clone, Copy)]
 struct Use<'s> {
-    site: Site,
+    site: UseSite,
     name: &'s str,
     offset: i32,
     line: u32,
@@ -37,7 +37,7 @@ struct Use<'s> {
 
 struct Assembler<'s, 'i, 'a> {
     image: &'i mut Image<'a>,
-    labels: Map<'a, &'s str, Target>,
+    labels: Map<'a, &'s str, Referent>,
     uses: Vec<'a, Use<'s>>,
     data_sections: Map<'a, &'s str, u32>,
     /// The data section that is being filled. `None` in code.
@@ -87,28 +87,28 @@ fn assemble(source: &str, image: &mut Image) -> Result<(), Error> {
 
 impl<'s> Assembler<'s, '_, '_> {
     fn read_line(&mut self, line: &'s str) -> Result<(), Error> {
-        let mut cursor = Cursor::new(line);
-        while let Some(label) = cursor.attempt(|c| c.name().ok().filter(|_| c.eat(':'))) {
+        let mut scanner = Scanner::new(line);
+        while let Some(label) = scanner.attempt(|c| c.name().ok().filter(|_| c.eat(':'))) {
             self.define(label).map_err(|kind| kind.about(label))?;
         }
-        if cursor.is_done() {
+        if scanner.is_done() {
             return Ok(());
         }
-        match cursor.attempt(|ahead| Some(ahead.word()).filter(|word| word.starts_with('.'))) {
-            Some(directive) => self.directive(directive, &mut cursor)?,
-            None => self.instruction(line, &mut cursor)?,
+        match scanner.attempt(|ahead| Some(ahead.word()).filter(|word| word.starts_with('.'))) {
+            Some(directive) => self.directive(directive, &mut scanner)?,
+            None => self.instruction(line, &mut scanner)?,
         }
-        if cursor.is_done() { Ok(()) } else { Err(cursor.error("expected the end of the line")) }
+        if scanner.is_done() { Ok(()) } else { Err(scanner.error("expected the end of the line")) }
     }
 
     fn define(&mut self, label: &'s str) -> Result<(), ErrorKind> {
         let target = match self.data {
-            Some(section) => Target::Data { section, offset: self.size_of(section).into() },
+            Some(section) => Referent::Data { section, offset: self.size_of(section).into() },
             None => {
                 let (name, slot) = (self.image.strings.add(label.as_bytes())?, self.next_slot());
-                let role = if label == "entry" { Role::Global } else { Role::Label };
-                self.image.symbols.push(Symbol { name, slot, end: slot, role })?;
-                Target::Code { slot, offset: 0 }
+                let role = if label == "entry" { Linkage::Global } else { Linkage::Label };
+                self.image.symbols.push(CodeSymbol { name, slot, end: slot, role })?;
+                Referent::Code { slot, offset: 0 }
             }
         };
         match self.labels.insert(label, target)? {
@@ -125,38 +125,40 @@ impl<'s> Assembler<'s, '_, '_> {
         self.image.data[section as usize].size
     }
 
-    fn note_use(&mut self, site: Site, (name, offset): (&'s str, i32)) -> Result<(), Error> {
+    fn note_use(&mut self, site: UseSite, (name, offset): (&'s str, i32)) -> Result<(), Error> {
         Ok(self.uses.push(Use { site, name, offset, line: self.line })?)
     }
 
     #[inline(never)]
-    fn instruction(&mut self, line: &str, cursor: &mut Cursor<'s>) -> Result<(), Error> {
+    fn instruction(&mut self, line: &str, scanner: &mut Scanner<'s>) -> Result<(), Error> {
         if self.data.is_some() {
-            return Err(cursor.error("an instruction among data: write `.text` before it"));
+            return Err(scanner.error("an instruction among data: write `.text` before it"));
         }
-        let (parsed, slot) = (instruction::parse(cursor)?, self.next_slot());
+        let (parsed, slot) = (instruction::parse(scanner)?, self.next_slot());
         self.image.slots.extend([parsed.slot].into_iter().chain(parsed.next))?;
         within(self.next_slot().into(), MAX_INSTRUCTIONS, "instructions")?;
         let source = self.image.strings.add(line.as_bytes())?;
-        self.image.lines.insert(slot, Line { file: Text::default(), number: self.line, source })?;
-        if parsed.meaning == Meaning::Exit {
+        self.image
+            .lines
+            .insert(slot, SourceLine { file: Text::default(), number: self.line, source })?;
+        if parsed.meaning == Semantics::Exit {
             self.first_exit.get_or_insert(slot);
         }
-        let site = Site::Instruction { slot, meaning: parsed.meaning };
+        let site = UseSite::Instruction { slot, meaning: parsed.meaning };
         parsed.reference.map_or(Ok(()), |reference| self.note_use(site, reference))
     }
 
     #[inline(never)]
-    fn directive(&mut self, directive: &'s str, cursor: &mut Cursor<'s>) -> Result<(), Error> {
+    fn directive(&mut self, directive: &'s str, scanner: &mut Scanner<'s>) -> Result<(), Error> {
         let is = |name: &&str| directive.eq_ignore_ascii_case(name);
         if let Some(name) = [".text", ".data", ".rodata", ".bss"].into_iter().find(is) {
             return Ok(self.enter_section(name)?);
         }
         if is(&".section") {
-            return Ok(self.enter_section(cursor.name()?)?);
+            return Ok(self.enter_section(scanner.name()?)?);
         }
         if is(&".map") {
-            return self.map(cursor);
+            return self.map(scanner);
         }
         let Some(&(_, item)) = DATA_DIRECTIVES.iter().find(|(name, _)| is(name)) else {
             return Err(Syntax("no such directive").about(directive));
@@ -164,8 +166,8 @@ impl<'s> Assembler<'s, '_, '_> {
         let among_code = || Syntax("data among code: write `.data` before it").about(directive);
         let section = self.data.ok_or_else(among_code)?;
         loop {
-            self.item(item, section, cursor)?;
-            if !cursor.eat(',') {
+            self.item(item, section, scanner)?;
+            if !scanner.eat(',') {
                 return Ok(());
             }
         }
@@ -189,25 +191,25 @@ impl<'s> Assembler<'s, '_, '_> {
         if goes_on { Ok(()) } else { self.image.add_code(text, &[]) }
     }
 
-    fn item(&mut self, item: Item, section: u32, cursor: &mut Cursor<'s>) -> Result<(), Error> {
+    fn item(&mut self, item: Item, section: u32, scanner: &mut Scanner<'s>) -> Result<(), Error> {
         let at = self.size_of(section);
         match item {
-            Item::Number(8) if !cursor.at_number() => {
-                self.note_use(Site::Data { section, at }, cursor.reference()?)?;
+            Item::Number(8) if !scanner.at_number() => {
+                self.note_use(UseSite::Data { section, at }, scanner.reference()?)?;
                 self.image.append_data(section, &[0; 8])?;
             }
             Item::Number(len) => {
-                let bytes = cursor.number(8 * len)?.to_le_bytes();
+                let bytes = scanner.number(8 * len)?.to_le_bytes();
                 self.image.append_data(section, &bytes[..len as usize])?;
             }
             Item::String { terminator } => {
-                cursor.string(|byte| Ok(self.image.append_data(section, &[byte])?))?;
+                scanner.string(|byte| Ok(self.image.append_data(section, &[byte])?))?;
                 self.image.append_data(section, terminator)?;
             }
-            Item::Zeros => self.image.grow_data(section, cursor.number(64)? as u64)?,
+            Item::Zeros => self.image.grow_data(section, scanner.number(64)? as u64)?,
             Item::Alignment => {
-                let mistake = cursor.error("expected a power of two");
-                let align = Some(cursor.number(64)? as u64).filter(|n| n.is_power_of_two());
+                let mistake = scanner.error("expected a power of two");
+                let align = Some(scanner.number(64)? as u64).filter(|n| n.is_power_of_two());
                 let align = align.ok_or(mistake)?;
                 self.image.align_data(section, align)?;
                 self.image.grow_data(section, u64::from(at).wrapping_neg() % align)?;
@@ -217,42 +219,44 @@ impl<'s> Assembler<'s, '_, '_> {
     }
 
     fn resolve(&mut self, Use { site, name, offset, .. }: Use) -> Result<(), ErrorKind> {
-        let first_exit =
-            self.first_exit.filter(|_| name == "exit").map(|slot| Target::Code { slot, offset: 0 });
+        let first_exit = self
+            .first_exit
+            .filter(|_| name == "exit")
+            .map(|slot| Referent::Code { slot, offset: 0 });
         let target = match self.labels.get(&name).copied().or(first_exit) {
-            Some(Target::Data { section, offset: label }) => {
-                Target::Data { section, offset: label + i64::from(offset) }
+            Some(Referent::Data { section, offset: label }) => {
+                Referent::Data { section, offset: label + i64::from(offset) }
             }
             _ if offset != 0 => return Err(Syntax("only a label of data takes an offset")),
-            Some(Target::Code { slot, .. }) if slot == self.next_slot() => {
+            Some(Referent::Code { slot, .. }) if slot == self.next_slot() => {
                 return Err(Syntax("no instruction follows this label"));
             }
             Some(target) => target,
             None => {
                 let name = self.image.strings.add(name.as_bytes())?;
-                Target::Extern { name, offset: 0, is_weak: false }
+                Referent::Extern { name, offset: 0, is_weak: false }
             }
         };
         let (slot, meaning) = match site {
-            Site::Data { section, at } => {
+            UseSite::Data { section, at } => {
                 return Ok(self.image.data[section as usize].pointers.push((at, target))?);
             }
-            Site::Instruction { slot, meaning } => (slot, meaning),
+            UseSite::Instruction { slot, meaning } => (slot, meaning),
         };
         let encoded = &mut self.image.slots[slot as usize];
         let distance = |to: u32| to as i32 - slot as i32 - 1;
         match (meaning, target) {
-            (Meaning::LoadWide, _) | (Meaning::CallLocal, Target::Extern { .. }) => {
+            (Semantics::LoadWide, _) | (Semantics::CallLocal, Referent::Extern { .. }) => {
                 self.image.relocations.insert(slot, target)?;
             }
-            (Meaning::CallLocal | Meaning::LongJump, Target::Code { slot: to, .. }) => {
+            (Semantics::CallLocal | Semantics::LongJump, Referent::Code { slot: to, .. }) => {
                 encoded.imm = distance(to)
             }
-            (_, Target::Code { slot: to, .. }) => {
+            (_, Referent::Code { slot: to, .. }) => {
                 let too_far = |_| Syntax("this label is over 32767 slots away: use `ja32`");
                 encoded.offset = distance(to).try_into().map_err(too_far)?;
             }
-            (_, Target::Data { .. } | Target::Map(_)) => {
+            (_, Referent::Data { .. } | Referent::Map(_)) => {
                 return Err(Syntax("this label is of data, not of code"));
             }
             _ => return Err(Syntax("no such label")),

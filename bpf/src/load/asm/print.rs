@@ -2,8 +2,8 @@
 
 use core::fmt::{self, Formatter};
 
-use crate::load::image::{Image, Target};
-use crate::model::isa::{Decoded, Meaning};
+use crate::load::image::{Image, Referent};
+use crate::model::isa::{DecodedSlot, Semantics};
 use crate::model::{Operand, Printable, Width, isa};
 
 pub struct Disassembly<'i, 'a>(pub &'i Image<'a>);
@@ -34,7 +34,7 @@ impl Disassembly<'_, '_> {
         let next = self.0.slots.get(at + 1).filter(|next| next.is_continuation());
         let target = self.0.relocations.get(&(at as u32));
         match (isa::decode(slot).map(|decoded| (decoded.form.meaning, decoded)), next, target) {
-            (Ok((Meaning::LoadWide, _)), Some(&next), _) => {
+            (Ok((Semantics::LoadWide, _)), Some(&next), _) => {
                 write!(f, "lddw %r{}, ", slot.dst)?;
                 match target {
                     Some(&target) => self.target(target, f)?,
@@ -42,10 +42,10 @@ impl Disassembly<'_, '_> {
                 }
                 return Ok(2);
             }
-            (Ok((Meaning::LoadWide, _)) | Err(_), ..) => {
+            (Ok((Semantics::LoadWide, _)) | Err(_), ..) => {
                 write!(f, "invalid {:#018x}", u64::from_le_bytes(slot.to_bytes()))?;
             }
-            (Ok((Meaning::CallLocal, _)), _, Some(&target)) => {
+            (Ok((Semantics::CallLocal, _)), _, Some(&target)) => {
                 f.write_str("call ").and_then(|()| self.target(target, f))?
             }
             (Ok((_, decoded)), ..) => instruction(&decoded, f)?,
@@ -53,44 +53,44 @@ impl Disassembly<'_, '_> {
         Ok(1)
     }
 
-    fn target(&self, target: Target, f: &mut Formatter<'_>) -> fmt::Result {
+    fn target(&self, target: Referent, f: &mut Formatter<'_>) -> fmt::Result {
         let image = self.0;
         let (name, offset) = match target {
-            Target::Code { slot, offset } => {
+            Referent::Code { slot, offset } => {
                 let function = image.functions[image.function_at(slot)];
                 (function.name, offset.saturating_add(function.offset_of(slot)))
             }
-            Target::Data { section, offset } => (image.data[section as usize].name, offset),
-            Target::Map(map) => (image.maps[map as usize].0, 0),
-            Target::Extern { name, offset, .. } => (name, offset),
-            Target::Number(number) => return write!(f, "{number:#x}"),
-            Target::Refused { subject, .. } => (subject, 0),
+            Referent::Data { section, offset } => (image.data[section as usize].name, offset),
+            Referent::Map(map) => (image.maps[map as usize].0, 0),
+            Referent::Extern { name, offset, .. } => (name, offset),
+            Referent::Number(number) => return write!(f, "{number:#x}"),
+            Referent::Refused { subject, .. } => (subject, 0),
         };
         write!(f, "{}", Printable(image.strings.get(name)))?;
         if offset == 0 { Ok(()) } else { write!(f, "{offset:+}") }
     }
 }
 
-fn instruction(decoded: &Decoded, f: &mut Formatter<'_>) -> fmt::Result {
-    let isa::Slot { dst, src, offset, imm, .. } = decoded.slot;
+fn instruction(decoded: &DecodedSlot, f: &mut Formatter<'_>) -> fmt::Result {
+    let isa::InstSlot { dst, src, offset, imm, .. } = decoded.slot;
     let operand = fmt::from_fn(|f| match decoded.operand() {
         Operand::Reg(_) => write!(f, "%r{src}"),
         Operand::Imm(_) => write!(f, "{imm}"),
     });
     write!(f, "{}{}", decoded.form.name, if decoded.width == Width::W32 { "32" } else { "" })?;
     match decoded.form.meaning {
-        Meaning::Alu(_) => write!(f, " %r{dst}, {operand}"),
-        Meaning::InPlace(_) | Meaning::CallRegister => write!(f, " %r{dst}"),
-        Meaning::Extend(..) => write!(f, " %r{dst}, %r{src}"),
-        Meaning::Load { .. } => write!(f, " %r{dst}, [%r{src}{offset:+}]"),
-        Meaning::StoreImmediate(_) => write!(f, " [%r{dst}{offset:+}], {imm}"),
-        Meaning::StoreRegister(_) | Meaning::Atomic(_) => {
+        Semantics::Alu(_) => write!(f, " %r{dst}, {operand}"),
+        Semantics::InPlace(_) | Semantics::CallRegister => write!(f, " %r{dst}"),
+        Semantics::Extend(..) => write!(f, " %r{dst}, %r{src}"),
+        Semantics::Load { .. } => write!(f, " %r{dst}, [%r{src}{offset:+}]"),
+        Semantics::StoreImmediate(_) => write!(f, " [%r{dst}{offset:+}], {imm}"),
+        Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
             write!(f, " [%r{dst}{offset:+}], %r{src}")
         }
-        Meaning::Jump => write!(f, " {offset:+}"),
-        Meaning::LongJump | Meaning::CallLocal => write!(f, " {imm:+}"),
-        Meaning::Branch(_) => write!(f, " %r{dst}, {operand}, {offset:+}"),
-        Meaning::CallHelper => write!(f, " {imm}"),
-        Meaning::Exit | Meaning::LoadWide => Ok(()),
+        Semantics::Jump => write!(f, " {offset:+}"),
+        Semantics::LongJump | Semantics::CallLocal => write!(f, " {imm:+}"),
+        Semantics::Branch(_) => write!(f, " %r{dst}, {operand}, {offset:+}"),
+        Semantics::CallHelper => write!(f, " {imm}"),
+        Semantics::Exit | Semantics::LoadWide => Ok(()),
     }
 }

@@ -5,7 +5,7 @@
 
 use stillpoint_mem::{Fallible, Map, Vec};
 
-use super::{ARRAY, Btf, POINTER, STRUCT, TYPE_TAG, Type, UNION, words};
+use super::{ARRAY, Btf, BtfType, POINTER, STRUCT, TYPE_TAG, UNION, words};
 use crate::load::propagate::Propagation;
 use crate::model::ErrorKind::{self, Malformed, Unsupported};
 use crate::model::{MapDefinition, MapType, string_at, within};
@@ -138,7 +138,8 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
         }
         let is_lock = |id| btf.resolve(id).is_ok_and(|it| btf.name(&it) == "bpf_spin_lock");
         let outer = btf.resolve_as(STRUCT, id);
-        let mut members = outer.into_iter().flat_map(Type::triples).filter(|it| is_special(it[1]));
+        let mut members =
+            outer.into_iter().flat_map(BtfType::triples).filter(|it| is_special(it[1]));
         let special = match (members.next(), members.next(), outer) {
             // Above its offset in bits, a member has its width only if it is a bit field.
             (Some([_, member, bits]), None, Some(outer))
@@ -155,7 +156,7 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
 fn special_types<'a>(btf: &Btf<'_, 'a>) -> Fallible<Vec<'a, bool>> {
     let mut special = Propagation::new(btf.types.len() + 1, *btf.types.allocator())?;
     for (id, found) in (1..).zip(&btf.types) {
-        let is_tag = |tag: Type| tag.kind == TYPE_TAG && SPECIAL_TAGS.contains(&btf.name(&tag));
+        let is_tag = |tag: BtfType| tag.kind == TYPE_TAG && SPECIAL_TAGS.contains(&btf.name(&tag));
         let mut contains = |part| btf.get(part).map_or(Ok(()), |_| special.add_edge(part, id));
         match found.kind {
             STRUCT if SPECIAL_STRUCTS.contains(&btf.name(found)) => special.raise(id, true)?,

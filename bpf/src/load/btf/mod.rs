@@ -11,7 +11,7 @@ pub use maps::MapTypes;
 
 use stillpoint_mem::{Memory, Vec};
 
-use crate::load::image::Signature;
+use crate::load::image::Prototype;
 use crate::model::ErrorKind::{self, Malformed, Unsupported};
 use crate::model::string_at;
 
@@ -87,7 +87,7 @@ impl<'f> Areas<'f> {
 }
 
 #[derive(Clone, Copy)]
-struct Type<'f> {
+struct BtfType<'f> {
     name: u32,
     kind: u32,
     /// Its size or the type that it refers to, according to the kind.
@@ -96,7 +96,7 @@ struct Type<'f> {
     tail: &'f [u8],
 }
 
-impl<'f> Type<'f> {
+impl<'f> BtfType<'f> {
     /// Whether it is only another name or a qualifier for its operand.
     fn is_alias(&self) -> bool {
         matches!(self.kind, TYPEDEF | VOLATILE | CONST | RESTRICT | TYPE_TAG)
@@ -112,7 +112,7 @@ impl<'f> Type<'f> {
 pub struct Btf<'f, 'a> {
     pub strings: &'f [u8],
     /// From id 1 on. Id 0 is `void`.
-    types: Vec<'a, Type<'f>>,
+    types: Vec<'a, BtfType<'f>>,
 }
 
 impl<'f, 'a> Btf<'f, 'a> {
@@ -136,16 +136,16 @@ impl<'f, 'a> Btf<'f, 'a> {
                 STRUCT | UNION | DATASEC | ENUM64 => 12 * count,
                 _ => return Err(Unsupported("an unknown kind of BTF type: use an older clang")),
             };
-            types.push(Type { name, kind, operand, tail: take(&mut area, tail)? })?;
+            types.push(BtfType { name, kind, operand, tail: take(&mut area, tail)? })?;
         }
         Ok(Btf { strings, types })
     }
 
-    fn get(&self, id: u32) -> Option<Type<'f>> {
+    fn get(&self, id: u32) -> Option<BtfType<'f>> {
         self.types.get((id as usize).checked_sub(1)?).copied()
     }
 
-    fn name(&self, of: &Type) -> &'f str {
+    fn name(&self, of: &BtfType) -> &'f str {
         string_at(self.strings, of.name)
     }
 
@@ -165,11 +165,11 @@ impl<'f, 'a> Btf<'f, 'a> {
         None
     }
 
-    fn resolve(&self, id: u32) -> Result<Type<'f>, ErrorKind> {
+    fn resolve(&self, id: u32) -> Result<BtfType<'f>, ErrorKind> {
         self.unaliased(id).and_then(|id| self.get(id)).ok_or(BAD_TYPE)
     }
 
-    fn resolve_as(&self, kind: u32, id: u32) -> Option<Type<'f>> {
+    fn resolve_as(&self, kind: u32, id: u32) -> Option<BtfType<'f>> {
         self.resolve(id).ok().filter(|found| found.kind == kind)
     }
 
@@ -195,7 +195,7 @@ impl<'f, 'a> Btf<'f, 'a> {
 
     /// The name and the type of each variable that is declared to be in `section`.
     pub fn variables(&self, section: &str) -> impl Iterator<Item = (&'f str, u32)> {
-        let is_it = move |found: &&Type| found.kind == DATASEC && self.name(found) == section;
+        let is_it = move |found: &&BtfType| found.kind == DATASEC && self.name(found) == section;
         let ids = self.types.iter().filter(is_it).flat_map(|section| section.triples());
         let variables = ids.filter_map(|[id, _offset, _size]| self.resolve_as(VARIABLE, id));
         variables.map(|variable| (self.name(&variable), variable.operand))
@@ -203,9 +203,9 @@ impl<'f, 'a> Btf<'f, 'a> {
 
     /// What the declaration of the function `id` tells. BTF has `void` for a type that it cannot
     /// describe, so that is believed only if the types are known to be complete.
-    pub fn signature(&self, id: u32, is_complete: bool) -> Option<Signature> {
+    pub fn signature(&self, id: u32, is_complete: bool) -> Option<Prototype> {
         let prototype = self.resolve_as(PROTOTYPE, self.resolve_as(FUNCTION, id)?.operand)?;
-        let is_scalar = |it: Type| matches!(it.kind, INT | POINTER | ENUM | ENUM64 | FLOAT);
+        let is_scalar = |it: BtfType| matches!(it.kind, INT | POINTER | ENUM | ENUM64 | FLOAT);
         let has_narrow_result = match self.size(prototype.operand) {
             // Rust splits even a small struct in two.
             Ok(..=8) => self.resolve(prototype.operand).is_ok_and(is_scalar),
@@ -218,6 +218,6 @@ impl<'f, 'a> Btf<'f, 'a> {
         let pointer = first.and_then(|[_name, id]| self.resolve_as(POINTER, id));
         let context = pointer.and_then(|pointer| self.resolve(pointer.operand).ok());
         let takes_sk_buff = context.is_some_and(|context| self.name(&context) == "__sk_buff");
-        Some(Signature { has_narrow_result, takes_sk_buff })
+        Some(Prototype { has_narrow_result, takes_sk_buff })
     }
 }

@@ -5,14 +5,14 @@ use object::elf::{self, SectionHeader64};
 use object::read::elf::{SectionHeader, Sym};
 use stillpoint_mem::{Map, Vec, sort};
 
-use super::{MapSymbol, Reader, Section, slot_at};
+use super::{ElfReader, LoadedAs, MapSymbol, slot_at};
 use crate::load::btf::{Btf, Extension, MapTypes};
-use crate::load::image::Target;
+use crate::load::image::Referent;
 use crate::model::ErrorKind::{self, Malformed, Unsupported};
 use crate::model::limits::MAX_MAPS;
-use crate::model::{Error, Line, string_at, within};
+use crate::model::{Error, SourceLine, string_at, within};
 
-impl<'f> Reader<'f, '_, '_> {
+impl<'f> ElfReader<'f, '_, '_> {
     fn section_named(&self, name: &str) -> Result<Option<&'f SectionHeader64<LE>>, Error> {
         let mut headers = self.headers.iter().filter(|header| self.section_name(header) == name);
         match (headers.next(), headers.next()) {
@@ -53,7 +53,7 @@ impl<'f> Reader<'f, '_, '_> {
         let (mut types, mut maps) = (MapTypes::new(btf)?, Vec::new(memory));
         let mut order = Vec::new(memory);
         for (index, symbol) in self.symbols.enumerate() {
-            let in_maps = matches!(self.section_of(index, symbol), Some((Section::Maps, _)));
+            let in_maps = matches!(self.section_of(index, symbol), Some((LoadedAs::Maps, _)));
             if !in_maps || symbol.st_type() != elf::STT_OBJECT {
                 continue;
             }
@@ -62,7 +62,8 @@ impl<'f> Reader<'f, '_, '_> {
             within(u64::from(number) + 1, MAX_MAPS, "maps")?;
             let map = types.take(spelling).map_err(|kind| kind.about(spelling))?;
             self.image.maps.push((name, map.definition))?;
-            let target = map.refusal.map_or(Target::Map(number), |why| Target::refused(name, why));
+            let target =
+                map.refusal.map_or(Referent::Map(number), |why| Referent::refused(name, why));
             let (start, size) = (symbol.st_value(LE), symbol.st_size(LE));
             order.push((start, maps.len()))?;
             maps.push(MapSymbol { name, start, size, target })?;
@@ -94,13 +95,13 @@ impl<'f> Reader<'f, '_, '_> {
         // Records name their section, so those of two that share a name cannot be placed.
         let mut by_name = Map::new(self.image.memory());
         for (header, &section) in self.headers.iter().zip(&self.sections) {
-            if matches!(section, Section::Code { .. }) {
+            if matches!(section, LoadedAs::Code { .. }) {
                 let name = self.section_name(header);
                 by_name.insert(name, by_name.get(&name).is_none().then_some(section))?;
             }
         }
         let find = |name| by_name.get(&string_at(btf.strings, name)).copied().flatten();
-        let slot = |section: Option<Section>, offset: u32| slot_at(section?, offset.into());
+        let slot = |section: Option<LoadedAs>, offset: u32| slot_at(section?, offset.into());
         let is_complete = self.is_btf_complete();
         let image = &mut *self.image;
         let strings = image.strings.add(btf.strings)?;
@@ -117,14 +118,14 @@ impl<'f> Reader<'f, '_, '_> {
             // Line 0 marks code that clang merged. The line before it is the best guess.
             if let (Some(slot), number @ 1..) = (slot(section, offset), place >> 10) {
                 let (file, source) = (strings.at(file), strings.at(source));
-                image.lines.insert(slot, Line { file, number, source })?;
+                image.lines.insert(slot, SourceLine { file, number, source })?;
             }
             Ok(())
         })?;
         extension.relocations.each(find, |section, [offset, id]| {
             const LOST: &str = "CO-RE relocations are not supported, and one has no certain place";
             let slot = slot(section, offset).ok_or(Unsupported(LOST))?;
-            let refusal = Target::refused(
+            let refusal = Referent::refused(
                 strings.at(btf.name_offset(id)),
                 "CO-RE relocations are not supported: use the type as its header declares it, \
                  without `preserve_access_index` or `bpf_core_*` (for vmlinux.h, compile with \

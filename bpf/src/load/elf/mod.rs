@@ -2,7 +2,7 @@
 //!
 //! Nothing that could change a result is skipped. Damage refuses the file, and so does what concerns
 //! every entry, such as a constructor. Anything else that is not supported becomes a
-//! [`Target::Refused`] wherever it is used, so that only the entries that reach it are refused.
+//! [`Referent::Refused`] wherever it is used, so that only the entries that reach it are refused.
 
 mod metadata;
 mod relocations;
@@ -13,19 +13,19 @@ use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTabl
 use object::{SectionIndex, SymbolIndex};
 use stillpoint_mem::{Allocator, Map, Memory, Vec};
 
-use crate::load::image::{Image, Role, Symbol, Target};
+use crate::load::image::{CodeSymbol, Image, Linkage, Referent};
 use crate::model::ErrorKind::{self, Malformed, Unsupported};
-use crate::model::isa::Slot;
+use crate::model::isa::InstSlot;
 use crate::model::limits::MAX_NAME_BYTES;
 use crate::model::{Error, Text, string_at};
 
 type Header = FileHeader64<LE>;
 
-const SLOT: u64 = Slot::BYTES as u64;
+const SLOT: u64 = InstSlot::BYTES as u64;
 
 /// What a section of the file became.
 #[derive(Clone, Copy)]
-enum Section {
+enum LoadedAs {
     Code {
         start: u32,
         len: u32,
@@ -63,17 +63,17 @@ struct MapSymbol {
     /// Its offset in the section.
     start: u64,
     size: u64,
-    target: Target,
+    target: Referent,
 }
 
-struct Reader<'f, 'i, 'a> {
+struct ElfReader<'f, 'i, 'a> {
     file: &'f [u8],
     image: &'i mut Image<'a>,
     headers: SectionTable<'f, Header>,
     symbols: SymbolTable<'f, Header>,
     section_names: Names<'f>,
     symbol_names: Names<'f>,
-    sections: Vec<'a, Section>,
+    sections: Vec<'a, LoadedAs>,
     /// In the order of their offsets.
     maps: Vec<'a, MapSymbol>,
     /// The externs that are declared `__kconfig`.
@@ -127,7 +127,7 @@ fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
 
     image.is_object = true;
     let memory = image.memory();
-    let mut reader = Reader {
+    let mut reader = ElfReader {
         file,
         image,
         headers,
@@ -140,12 +140,12 @@ fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
         commons: Map::new(memory),
         unread: file.len(),
     };
-    reader.each_section(Reader::add_section)?;
+    reader.each_section(ElfReader::add_section)?;
     reader.add_functions()?;
     reader.add_metadata()?;
     // The maps come first, since an initialiser changes what a reference to its map comes to.
-    reader.each_section(Reader::refuse_initialised_maps)?;
-    reader.each_section(Reader::add_relocations)
+    reader.each_section(ElfReader::refuse_initialised_maps)?;
+    reader.each_section(ElfReader::add_relocations)
 }
 
 /// Whether `name` is `stem`, alone or before a `.` or a `/`.
@@ -185,13 +185,13 @@ fn why_unloaded(header: &SectionHeader64<LE>, name: &str) -> Option<&'static str
     })
 }
 
-impl<'f> Reader<'f, '_, '_> {
+impl<'f> ElfReader<'f, '_, '_> {
     fn section_name(&self, header: &SectionHeader64<LE>) -> &'f str {
         string_at(self.section_names.bytes, header.sh_name(LE))
     }
 
     /// The section that holds a symbol, with its name.
-    fn section_of(&self, index: SymbolIndex, symbol: &Sym64<LE>) -> Option<(Section, Text)> {
+    fn section_of(&self, index: SymbolIndex, symbol: &Sym64<LE>) -> Option<(LoadedAs, Text)> {
         let index = self.symbols.symbol_section(LE, symbol, index).ok()??;
         let name = self.headers.section(index).ok()?.sh_name(LE);
         Some((self.sections[index.0], self.section_names.copy.at(name)))
@@ -224,16 +224,16 @@ impl<'f> Reader<'f, '_, '_> {
             ));
         }
         let section = if let Some(reason) = why_unloaded(header, name) {
-            Section::Unloaded(reason)
+            LoadedAs::Unloaded(reason)
         } else if has_flag(header, elf::SHF_EXECINSTR) {
             let (start, bytes) = (self.image.slots.len() as u32, self.contents(header)?);
             if bytes.len() as u64 != size {
                 return Err(Malformed("the file does not hold this code"));
             }
             self.image.add_code(text, bytes)?;
-            Section::Code { start, len: self.image.slots.len() as u32 - start }
+            LoadedAs::Code { start, len: self.image.slots.len() as u32 - start }
         } else if name == ".maps" {
-            Section::Maps
+            LoadedAs::Maps
         } else {
             // Constants that hold pointers are writable only for a dynamic linker's sake.
             let writable = has_flag(header, elf::SHF_WRITE) && !has_stem(name, ".data.rel.ro");
@@ -241,7 +241,7 @@ impl<'f> Reader<'f, '_, '_> {
             self.image.align_data(data, header.sh_addralign(LE))?;
             self.image.append_data(data, bytes)?;
             self.image.grow_data(data, size - bytes.len() as u64)?;
-            Section::Data(data)
+            LoadedAs::Data(data)
         };
         Ok(self.sections.push(section)?)
     }
@@ -249,7 +249,7 @@ impl<'f> Reader<'f, '_, '_> {
     #[inline(never)]
     fn add_functions(&mut self) -> Result<(), Error> {
         for (index, symbol) in self.symbols.enumerate() {
-            let Some((Section::Code { start, len }, _)) = self.section_of(index, symbol) else {
+            let Some((LoadedAs::Code { start, len }, _)) = self.section_of(index, symbol) else {
                 continue;
             };
             // Assembly that exports a label need not give it a type.
@@ -265,17 +265,17 @@ impl<'f> Reader<'f, '_, '_> {
             };
             let [slot, end] = [offset, end].map(|offset| start + offset.div_ceil(SLOT) as u32);
             // An empty function at the end of a section is not the first of the next.
-            let slots = if slot == start + len { [Symbol::NOWHERE; 2] } else { [slot, end] };
-            let role = if symbol.is_local() { Role::Static } else { Role::Global };
-            self.image.symbols.push(Symbol { name, slot: slots[0], end: slots[1], role })?;
+            let slots = if slot == start + len { [CodeSymbol::NOWHERE; 2] } else { [slot, end] };
+            let role = if symbol.is_local() { Linkage::Static } else { Linkage::Global };
+            self.image.symbols.push(CodeSymbol { name, slot: slots[0], end: slots[1], role })?;
         }
         Ok(())
     }
 }
 
 /// The slot at the byte `offset` of a code section.
-fn slot_at(section: Section, offset: u64) -> Option<u32> {
-    let Section::Code { start, len } = section else { return None };
+fn slot_at(section: LoadedAs, offset: u64) -> Option<u32> {
+    let LoadedAs::Code { start, len } = section else { return None };
     (offset.is_multiple_of(SLOT) && offset / SLOT < len.into())
         .then(|| start + (offset / SLOT) as u32)
 }

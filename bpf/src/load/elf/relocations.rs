@@ -1,4 +1,4 @@
-//! Turns an object's relocations into [`Target`]s. An addend is in the place that is patched.
+//! Turns an object's relocations into [`Referent`]s. An addend is in the place that is patched.
 
 use object::LittleEndian as LE;
 use object::elf::{self, Rel64, SectionHeader64, Sym64};
@@ -6,10 +6,10 @@ use object::read::elf::{SectionHeader, Sym};
 use object::{SectionIndex, SymbolIndex};
 use stillpoint_mem::{Vec, sort};
 
-use super::{Reader, SLOT, Section, slot_at};
-use crate::load::image::Target;
+use super::{ElfReader, LoadedAs, SLOT, slot_at};
+use crate::load::image::Referent;
 use crate::model::ErrorKind::{self, Malformed, Unsupported};
-use crate::model::isa::Meaning;
+use crate::model::isa::Semantics;
 use crate::model::{Text, isa};
 
 /// A pointer in data. `object` has no name for it.
@@ -18,15 +18,15 @@ const MISPLACED: ErrorKind = Malformed("a relocation lies outside its section");
 const OVERLAP: ErrorKind = Malformed("two relocations patch the same bytes");
 const STRAY: ErrorKind = Malformed("a relocation points at nothing");
 
-impl<'f> Reader<'f, '_, '_> {
+impl<'f> ElfReader<'f, '_, '_> {
     /// The loaded section that `header` patches, if it does.
-    fn patched_by(&self, header: &SectionHeader64<LE>) -> Option<Section> {
+    fn patched_by(&self, header: &SectionHeader64<LE>) -> Option<LoadedAs> {
         // These two kinds keep a symbol's number where the others keep a section's.
         if matches!(header.sh_type(LE), elf::SHT_SYMTAB | elf::SHT_GROUP) {
             return None;
         }
         let section = self.sections.get(header.sh_info(LE) as usize).copied();
-        section.filter(|section| !matches!(section, Section::Unloaded(_)))
+        section.filter(|section| !matches!(section, LoadedAs::Unloaded(_)))
     }
 
     /// The relocations in a section that patches another, without those that do nothing.
@@ -49,11 +49,11 @@ impl<'f> Reader<'f, '_, '_> {
         &mut self,
         header: &SectionHeader64<LE>,
     ) -> Result<(), ErrorKind> {
-        let Some(Section::Maps) = self.patched_by(header) else { return Ok(()) };
+        let Some(LoadedAs::Maps) = self.patched_by(header) else { return Ok(()) };
         for relocation in self.relocations(header)? {
             let index = self.map_before(relocation.r_offset.get(LE)).ok_or(MISPLACED)?;
             let why = "a map's `values` cannot be initialised here: have the host fill the map";
-            self.maps[index].target = Target::refused(self.maps[index].name, why);
+            self.maps[index].target = Referent::refused(self.maps[index].name, why);
         }
         Ok(())
     }
@@ -68,8 +68,8 @@ impl<'f> Reader<'f, '_, '_> {
         header: &SectionHeader64<LE>,
     ) -> Result<(), ErrorKind> {
         match self.patched_by(header) {
-            Some(Section::Data(section)) => self.relocate_data(section, header),
-            Some(code @ Section::Code { .. }) => {
+            Some(LoadedAs::Data(section)) => self.relocate_data(section, header),
+            Some(code @ LoadedAs::Code { .. }) => {
                 self.relocations(header)?.try_for_each(|it| self.relocate_code(code, it))
             }
             _ if header.sh_type(LE) == elf::SHT_REL
@@ -81,17 +81,21 @@ impl<'f> Reader<'f, '_, '_> {
         }
     }
 
-    fn relocate_code(&mut self, section: Section, relocation: &Rel64<LE>) -> Result<(), ErrorKind> {
+    fn relocate_code(
+        &mut self,
+        section: LoadedAs,
+        relocation: &Rel64<LE>,
+    ) -> Result<(), ErrorKind> {
         let offset = relocation.r_offset.get(LE);
         let at = slot_at(section, offset - offset % SLOT).ok_or(MISPLACED)?;
         let (slot, next) = (self.image.slots[at as usize], self.image.slots.get(at as usize + 1));
         let meaning = isa::decode(slot).ok().filter(|_| offset.is_multiple_of(SLOT));
         let target = match (relocation.r_type(LE), meaning.map(|decoded| decoded.form.meaning)) {
             // The addend has 32 bits, so the upper half of the constant has no meaning.
-            (elf::R_BPF_64_64, Some(Meaning::LoadWide)) if next.is_some_and(|it| it.imm == 0) => {
+            (elf::R_BPF_64_64, Some(Semantics::LoadWide)) if next.is_some_and(|it| it.imm == 0) => {
                 self.target(relocation, slot.imm.into())?
             }
-            (elf::R_BPF_64_32, Some(Meaning::CallLocal)) => {
+            (elf::R_BPF_64_32, Some(Semantics::CallLocal)) => {
                 self.target(relocation, (i64::from(slot.imm) + 1) * SLOT as i64)?
             }
             _ => self.refusal(relocation, "only `lddw` and `call` can refer to a symbol")?,
@@ -100,8 +104,8 @@ impl<'f> Reader<'f, '_, '_> {
         let is_second = slot.is_continuation() && slot_at(section, 0) != Some(at);
         let at = at - u32::from(is_second);
         match (self.image.relocations.get(&at), target) {
-            (Some(Target::Refused { .. }), _) => Ok(()),
-            (None, _) | (_, Target::Refused { .. }) => {
+            (Some(Referent::Refused { .. }), _) => Ok(()),
+            (None, _) | (_, Referent::Refused { .. }) => {
                 Ok(self.image.relocations.insert(at, target).map(drop)?)
             }
             _ => Err(OVERLAP),
@@ -138,9 +142,9 @@ impl<'f> Reader<'f, '_, '_> {
         Ok((index, self.symbols.symbol(index).map_err(|_| STRAY)?))
     }
 
-    fn refusal(&self, relocation: &Rel64<LE>, why: &'static str) -> Result<Target, ErrorKind> {
+    fn refusal(&self, relocation: &Rel64<LE>, why: &'static str) -> Result<Referent, ErrorKind> {
         let (index, symbol) = self.symbol(relocation)?;
-        Ok(Target::refused(self.name_of(index, symbol)?, why))
+        Ok(Referent::refused(self.name_of(index, symbol)?, why))
     }
 
     /// A symbol's name, which for that of a section is the section's.
@@ -151,10 +155,10 @@ impl<'f> Reader<'f, '_, '_> {
         }
     }
 
-    fn target(&mut self, relocation: &Rel64<LE>, addend: i64) -> Result<Target, ErrorKind> {
+    fn target(&mut self, relocation: &Rel64<LE>, addend: i64) -> Result<Referent, ErrorKind> {
         let (index, symbol) = self.symbol(relocation)?;
         let (name, value) = (self.name_of(index, symbol)?, symbol.st_value(LE));
-        let refused = |why| Ok(Target::refused(name, why));
+        let refused = |why| Ok(Referent::refused(name, why));
         let section = match symbol.st_shndx(LE) {
             _ if symbol.st_type() == elf::STT_GNU_IFUNC => {
                 return refused("`ifunc` is not supported: call through a pointer");
@@ -163,41 +167,41 @@ impl<'f> Reader<'f, '_, '_> {
                 if self.settings.get(&self.symbol_names.get(symbol.st_name(LE))?.0).is_some() {
                     return refused("`__kconfig` externs are not supported: use a constant");
                 }
-                return Ok(Target::Extern { name, offset: addend, is_weak: symbol.is_weak() });
+                return Ok(Referent::Extern { name, offset: addend, is_weak: symbol.is_weak() });
             }
             // This is a number, whose sum wraps as the program's own would.
-            elf::SHN_ABS => return Ok(Target::Number(value.wrapping_add_signed(addend))),
+            elf::SHN_ABS => return Ok(Referent::Number(value.wrapping_add_signed(addend))),
             elf::SHN_COMMON => {
                 let section = self.common(index, symbol, name)?;
-                return Ok(Target::Data { section, offset: addend });
+                return Ok(Referent::Data { section, offset: addend });
             }
             _ => self.section_of(index, symbol).ok_or(STRAY)?.0,
         };
         let offset = i64::try_from(value).ok().and_then(|value| value.checked_add(addend));
         let offset = offset.ok_or(STRAY)?;
         match section {
-            Section::Data(section) => Ok(Target::Data { section, offset }),
-            Section::Code { .. } if symbol.st_type() == elf::STT_OBJECT => {
+            LoadedAs::Data(section) => Ok(Referent::Data { section, offset }),
+            LoadedAs::Code { .. } if symbol.st_type() == elf::STT_OBJECT => {
                 refused("data in a section of code cannot be read: give it a section of its own")
             }
-            Section::Code { .. } => {
+            LoadedAs::Code { .. } => {
                 // A pointer keeps to its function however far off it is, as one to data does.
                 let is_pointer = relocation.r_type(LE) != elf::R_BPF_64_32;
                 let is_from_function = is_pointer && symbol.st_type() == elf::STT_FUNC;
                 let rest = if is_from_function { addend } else { offset.rem_euclid(SLOT as i64) };
                 match u64::try_from(offset - rest).ok().and_then(|base| slot_at(section, base)) {
-                    Some(slot) => Ok(Target::Code { slot, offset: rest }),
+                    Some(slot) => Ok(Referent::Code { slot, offset: rest }),
                     None => refused("there is no instruction at this place"),
                 }
             }
-            Section::Maps => {
+            LoadedAs::Maps => {
                 let map = u64::try_from(offset).ok().and_then(|offset| self.map_before(offset));
                 match map.map(|index| self.maps[index]) {
                     Some(map) if map.start == offset as u64 => Ok(map.target),
                     _ => refused("a map has no members to read: pass its address to a helper"),
                 }
             }
-            Section::Unloaded(why) => refused(why),
+            LoadedAs::Unloaded(why) => refused(why),
         }
     }
 

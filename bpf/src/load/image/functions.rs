@@ -10,8 +10,8 @@
 
 use stillpoint_mem::{Fallible, Vec};
 
-use super::{Function, Image, Role, Target};
-use crate::model::isa::{Meaning, Slot};
+use super::{Image, ImageFunction, Linkage, Referent};
+use crate::model::isa::{InstSlot, Semantics};
 use crate::model::{Text, isa};
 
 #[derive(Clone, Copy, Default)]
@@ -30,7 +30,7 @@ pub fn find(image: &mut Image) -> Fallible {
     for symbol in image.symbols.iter().rev() {
         let Some(mark) = marks.get_mut(symbol.slot as usize) else { continue };
         mark.name = symbol.name;
-        mark.starts_function |= symbol.role != Role::Label;
+        mark.starts_function |= symbol.role != Linkage::Label;
         mark.declared_end = mark.declared_end.max(symbol.end);
     }
 
@@ -53,7 +53,13 @@ pub fn find(image: &mut Image) -> Fallible {
         if starts {
             // Only one of a known size may lack its `exit`. Another may be meant to run on.
             let (name, needs_exit) = (mark.name, at < declared_end);
-            image.functions.push(Function { name, start: at, end: at, section, needs_exit })?;
+            image.functions.push(ImageFunction {
+                name,
+                start: at,
+                end: at,
+                section,
+                needs_exit,
+            })?;
         }
         if let Some(function) = image.functions.last_mut() {
             function.end += 1;
@@ -66,19 +72,19 @@ pub fn find(image: &mut Image) -> Fallible {
             reaches_its_end(&slots[function.start as usize..function.end as usize]);
     }
     let starts_function = |slot| functions.binary_search_by_key(&slot, |f| f.start).is_ok();
-    symbols.retain(|symbol| symbol.role != Role::Label || starts_function(symbol.slot));
-    for label in symbols.iter_mut().filter(|symbol| symbol.role == Role::Label) {
-        label.role = Role::Global;
+    symbols.retain(|symbol| symbol.role != Linkage::Label || starts_function(symbol.slot));
+    for label in symbols.iter_mut().filter(|symbol| symbol.role == Linkage::Label) {
+        label.role = Linkage::Global;
     }
     Ok(())
 }
 
 /// Whether control can fall or jump to just after the last slot.
-fn reaches_its_end(function: &[Slot]) -> bool {
-    let leads_there = |(at, &slot): (usize, &Slot)| {
+fn reaches_its_end(function: &[InstSlot]) -> bool {
+    let leads_there = |(at, &slot): (usize, &InstSlot)| {
         let decoded = isa::decode(slot).ok();
         let falls = at + 1 == function.len() && !decoded.is_some_and(|last| last.ends_flow());
-        let jump = decoded.filter(|decoded| decoded.form.meaning != Meaning::CallLocal);
+        let jump = decoded.filter(|decoded| decoded.form.meaning != Semantics::CallLocal);
         falls || jump.and_then(|jump| jump.target(at)) == Some(function.len() as i64)
     };
     function.iter().enumerate().any(leads_there)
@@ -88,7 +94,7 @@ fn reaches_its_end(function: &[Slot]) -> bool {
 fn mark_references(image: &Image, marks: &mut [Mark]) {
     let in_data = image.data.iter().flat_map(|data| data.pointers.iter().map(|(_, to)| to));
     for target in image.relocations.iter().map(|(_, to)| to).chain(in_data) {
-        if let Target::Code { slot, .. } = *target {
+        if let Referent::Code { slot, .. } = *target {
             marks[slot as usize].starts_function = true;
         }
     }
@@ -97,7 +103,7 @@ fn mark_references(image: &Image, marks: &mut [Mark]) {
         let Some(target) = decoded.target(at) else { continue };
         let Some(target) = image.in_reach(at as u32, target) else { continue };
         let target = target as usize;
-        if decoded.form.meaning != Meaning::CallLocal {
+        if decoded.form.meaning != Semantics::CallLocal {
             marks[at.min(target) + 1].crossings += 1;
             marks[at.max(target) + 1].crossings -= 1;
         } else if image.relocations.get(&(at as u32)).is_none() {

@@ -9,15 +9,15 @@ use program_type::ProgramType;
 
 use stillpoint_mem::{Allocator, Map, Memory, Vec};
 
-use crate::model::isa::Slot;
+use crate::model::isa::InstSlot;
 use crate::model::limits::{MAX_DATA_BYTES, MAX_INPUT_BYTES, MAX_INSTRUCTIONS};
 use crate::model::{
-    Contents, EntryKind, Error, ErrorKind, Line, MapDefinition, Strings, Text, within,
+    EntryKind, Error, ErrorKind, InitialBytes, MapDefinition, SourceLine, Strings, Text, within,
 };
 
 /// What a relocation refers to.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Target {
+pub(crate) enum Referent {
     /// So many bytes from a slot, which starts a function or is a label inside one.
     Code {
         slot: u32,
@@ -42,29 +42,29 @@ pub(crate) enum Target {
     },
 }
 
-impl Target {
-    pub fn refused(subject: Text, why: &'static str) -> Target {
-        Target::Refused { subject, why }
+impl Referent {
+    pub fn refused(subject: Text, why: &'static str) -> Referent {
+        Referent::Refused { subject, why }
     }
 }
 
 /// A name for a place in the bytecode.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Symbol {
+pub(crate) struct CodeSymbol {
     pub name: Text,
     pub slot: u32,
     /// Where its function ends, if the input says. Otherwise it is `slot`.
     pub end: u32,
-    pub role: Role,
+    pub role: Linkage,
 }
 
-impl Symbol {
+impl CodeSymbol {
     /// The slot of a function that has no instructions.
     pub const NOWHERE: u32 = u32::MAX;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
+pub(crate) enum Linkage {
     /// It starts a function if it is called, or if control cannot reach or pass it.
     Label,
     Static,
@@ -79,7 +79,7 @@ pub(crate) struct CodeSection {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Function {
+pub(crate) struct ImageFunction {
     pub name: Text,
     pub start: u32,
     pub end: u32,
@@ -88,16 +88,16 @@ pub(crate) struct Function {
     pub needs_exit: bool,
 }
 
-impl Function {
+impl ImageFunction {
     /// The bytes from its start to `slot`.
     pub fn offset_of(&self, slot: u32) -> i64 {
-        i64::from(slot - self.start) * Slot::BYTES as i64
+        i64::from(slot - self.start) * InstSlot::BYTES as i64
     }
 }
 
 /// What BTF declares about a function.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Signature {
+pub(crate) struct Prototype {
     /// Whether it is sure to return nothing outside `r0`.
     pub has_narrow_result: bool,
     /// Whether its first parameter points at a `struct __sk_buff`.
@@ -110,9 +110,9 @@ pub(crate) struct DataSection<'a> {
     pub size: u32,
     pub align: u32,
     pub writable: bool,
-    pub contents: Contents<'a>,
+    pub contents: InitialBytes<'a>,
     /// Where it holds pointers.
-    pub pointers: Vec<'a, (u32, Target)>,
+    pub pointers: Vec<'a, (u32, Referent)>,
 }
 
 /// An eBPF object file, bytecode or assembly that has been read. It borrows nothing from its input.
@@ -128,19 +128,19 @@ pub(crate) struct DataSection<'a> {
 /// ```
 pub struct Image<'a> {
     /// All code sections, one after the other.
-    pub(crate) slots: Vec<'a, Slot>,
+    pub(crate) slots: Vec<'a, InstSlot>,
     pub(crate) sections: Vec<'a, CodeSection>,
     /// What the `lddw` or call in a slot refers to. Any instruction may have a refusal.
-    pub(crate) relocations: Map<'a, u32, Target>,
-    pub(crate) symbols: Vec<'a, Symbol>,
+    pub(crate) relocations: Map<'a, u32, Referent>,
+    pub(crate) symbols: Vec<'a, CodeSymbol>,
     /// They tile the slots.
-    pub(crate) functions: Vec<'a, Function>,
+    pub(crate) functions: Vec<'a, ImageFunction>,
     pub(crate) data: Vec<'a, DataSection<'a>>,
     pub(crate) maps: Vec<'a, (Text, MapDefinition)>,
     /// The source line that starts at a slot.
-    pub(crate) lines: Map<'a, u32, Line>,
+    pub(crate) lines: Map<'a, u32, SourceLine>,
     /// That of the function that starts at a slot.
-    pub(crate) signatures: Map<'a, u32, Signature>,
+    pub(crate) signatures: Map<'a, u32, Prototype>,
     pub(crate) strings: Strings<'a>,
     /// Whether it was ELF. Other inputs start at their first instruction unless they name an `entry`.
     pub(crate) is_object: bool,
@@ -231,7 +231,7 @@ impl<'a> Image<'a> {
         self.functions.get(self.function_at(slot)).is_some_and(|function| function.start == slot)
     }
 
-    pub(crate) fn signature(&self, slot: u32) -> Signature {
+    pub(crate) fn signature(&self, slot: u32) -> Prototype {
         self.signatures.get(&slot).copied().unwrap_or_default()
     }
 
@@ -240,12 +240,12 @@ impl<'a> Image<'a> {
     }
 
     /// The symbols of the global functions.
-    pub(crate) fn globals(&self) -> impl Iterator<Item = &Symbol> {
-        self.symbols.iter().filter(|it| it.role == Role::Global && self.starts_function(it.slot))
+    pub(crate) fn globals(&self) -> impl Iterator<Item = &CodeSymbol> {
+        self.symbols.iter().filter(|it| it.role == Linkage::Global && self.starts_function(it.slot))
     }
 
     /// Whether a global function is a program to libbpf, and not one for programs to call.
-    pub(crate) fn is_program(&self, global: &Symbol) -> bool {
+    pub(crate) fn is_program(&self, global: &CodeSymbol) -> bool {
         !self.section_name(global.slot).starts_with(".text")
     }
 
@@ -265,12 +265,12 @@ impl<'a> Image<'a> {
         };
         within((self.slots.len() + slots.len()) as u64, MAX_INSTRUCTIONS, "instructions")?;
         self.sections.push(CodeSection { name, start: self.slots.len() as u32 })?;
-        Ok(self.slots.extend(slots.iter().copied().map(Slot::from_bytes))?)
+        Ok(self.slots.extend(slots.iter().copied().map(InstSlot::from_bytes))?)
     }
 
     /// Adds an empty data section, and gives its index.
     pub(crate) fn add_data(&mut self, name: Text, writable: bool) -> Result<u32, ErrorKind> {
-        let (contents, pointers) = (Contents::new(self.memory()), Vec::new(self.memory()));
+        let (contents, pointers) = (InitialBytes::new(self.memory()), Vec::new(self.memory()));
         self.data.push(DataSection { name, size: 0, align: 8, writable, contents, pointers })?;
         Ok(self.data.len() as u32 - 1)
     }

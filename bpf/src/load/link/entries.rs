@@ -2,7 +2,7 @@
 
 use stillpoint_mem::{Fallible, Map, Memory};
 
-use crate::load::image::{Image, Symbol};
+use crate::load::image::{CodeSymbol, Image};
 use crate::model::ErrorKind::{self, Unsupported};
 use crate::model::{EntryKind, Error, Text};
 
@@ -17,16 +17,16 @@ pub struct Start {
 /// A global function hides a static one of its name.
 #[derive(Clone, Copy)]
 struct Named {
-    symbol: Symbol,
+    symbol: CodeSymbol,
     is_ambiguous: bool,
 }
 
-pub struct Entries<'l, 'i, 'a> {
+pub struct EntryFinder<'l, 'i, 'a> {
     image: &'l Image<'i>,
     by_name: Map<'a, &'l str, Named>,
 }
 
-impl<'l, 'i, 'a> Entries<'l, 'i, 'a> {
+impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
     pub fn new(image: &'l Image<'i>, memory: Memory<'a>) -> Fallible<Self> {
         let mut by_name = Map::new(memory);
         for &symbol in &image.symbols {
@@ -38,7 +38,7 @@ impl<'l, 'i, 'a> Entries<'l, 'i, 'a> {
             named.is_ambiguous |=
                 symbol.role == named.symbol.role && symbol.slot != named.symbol.slot;
         }
-        Ok(Entries { image, by_name })
+        Ok(EntryFinder { image, by_name })
     }
 
     pub fn named(&self, name: &str) -> Result<Start, Error> {

@@ -7,14 +7,14 @@
 mod entries;
 mod pairs;
 
-use entries::{Entries, Start};
+use entries::{EntryFinder, Start};
 
 use stillpoint_mem::{Id, Map, Packed, Vec};
 
 use crate::load::image;
-use crate::load::image::{Image, Target};
+use crate::load::image::{Image, ImageFunction, Referent};
 use crate::model::ErrorKind::{self, Instruction, Unsupported};
-use crate::model::isa::{Decoded, Meaning};
+use crate::model::isa::{DecodedSlot, Semantics};
 use crate::model::*;
 
 /// The externs that `stillpoint.h` declares.
@@ -35,36 +35,36 @@ const NULL_ACCESS: Inst =
     Inst::Load { size: Size::B1, signed: false, dst: Reg::RESULT, base: Reg::RESULT, offset: 0 };
 
 /// What the host offers, beyond the signatures that are in the code already.
-pub trait Imports {
+pub trait Externs {
     fn helper_named(&self, name: &str) -> Option<HelperId>;
     fn accepts_map(&self, kind: MapType) -> bool;
 }
 
 /// Where a function's instructions come from.
 #[derive(Clone, Copy)]
-enum Body {
-    Image(image::Function),
+enum Definition {
+    Image(ImageFunction),
     /// One instruction and an `exit`, which stand for an extern.
     Stub(Inst),
 }
 
 struct Linker<'l, 'i, 'a> {
     image: &'l Image<'i>,
-    imports: &'l dyn Imports,
+    imports: &'l dyn Externs,
     code: &'l mut Code<'a>,
     /// By the image's indices.
     function_ids: Vec<'a, Packed<FunctionId>>,
     data_ids: Vec<'a, Packed<DataId>>,
     stubs: Map<'a, &'l str, FunctionId>,
     /// By the code's ids.
-    bodies: Vec<'a, Body>,
+    bodies: Vec<'a, Definition>,
     sections: Vec<'a, u32>,
 }
 
 /// Fills in `code`, which has only its helpers. With no `entries` it picks the default one.
 pub fn link(
     image: &Image,
-    imports: &dyn Imports,
+    imports: &dyn Externs,
     entries: &[&str],
     code: &mut Code,
 ) -> Result<(), Error> {
@@ -108,7 +108,7 @@ enum Resolved {
 impl Linker<'_, '_, '_> {
     #[inline(never)]
     fn add_entries(&mut self, names: &[&str]) -> Result<(), Error> {
-        let entries = Entries::new(self.image, *self.bodies.allocator())?;
+        let entries = EntryFinder::new(self.image, *self.bodies.allocator())?;
         if names.is_empty() {
             return self.add_entry(entries.default()?);
         }
@@ -117,7 +117,7 @@ impl Linker<'_, '_, '_> {
 
     fn add_entry(&mut self, Start { name, slot, kind }: Start) -> Result<(), Error> {
         let function = self.function(slot)?;
-        Ok(self.code.entries.push(Entry { name, function, kind })?)
+        Ok(self.code.entries.push(EntryPoint { name, function, kind })?)
     }
 
     /// Only a compiler's objects return pairs. Assembly and bytecode follow our own rules.
@@ -128,8 +128,8 @@ impl Linker<'_, '_, '_> {
         }
         let code = &*self.code;
         let is_narrow = |function: FunctionId| match self.bodies[function.index()] {
-            Body::Image(source) => self.image.signature(source.start).has_narrow_result,
-            Body::Stub(_) => true,
+            Definition::Image(source) => self.image.signature(source.start).has_narrow_result,
+            Definition::Stub(_) => true,
         };
         let Some(call) = pairs::find(code, &is_narrow, *self.bodies.allocator())? else {
             return Ok(());
@@ -146,13 +146,13 @@ impl Linker<'_, '_, '_> {
         Err(error.at_instruction(code.text(caller.name), caller.origin + (call.0 - caller.start.0)))
     }
 
-    fn add_function(&mut self, name: Text, body: Body) -> Result<FunctionId, ErrorKind> {
+    fn add_function(&mut self, name: Text, body: Definition) -> Result<FunctionId, ErrorKind> {
         let (len, origin) = match body {
-            Body::Image(source) => {
+            Definition::Image(source) => {
                 let len = source.end - source.start + u32::from(source.needs_exit);
                 (len, source.start - source.section.start)
             }
-            Body::Stub(_) => (2, 0),
+            Definition::Stub(_) => (2, 0),
         };
         let start = self.code.functions.values().last().map_or(Pc(0), |last| last.end);
         self.bodies.push(body)?;
@@ -168,7 +168,7 @@ impl Linker<'_, '_, '_> {
             return Ok(id);
         }
         let source = self.image.functions[index];
-        let id = self.add_function(source.name, Body::Image(source))?;
+        let id = self.add_function(source.name, Definition::Image(source))?;
         self.function_ids[index] = id.into();
         Ok(id)
     }
@@ -208,20 +208,20 @@ impl Linker<'_, '_, '_> {
         if let Some(&id) = self.stubs.get(&key) {
             return Ok(id);
         }
-        let id = self.add_function(name, Body::Stub(body))?;
+        let id = self.add_function(name, Definition::Stub(body))?;
         Ok(*self.stubs.get_or_insert(key, id)?)
     }
 
-    fn callee(&mut self, target: Target) -> Result<Callee, Error> {
+    fn callee(&mut self, target: Referent) -> Result<Callee, Error> {
         Ok(match target {
-            Target::Code { slot, offset: 0 } if self.image.starts_function(slot) => {
+            Referent::Code { slot, offset: 0 } if self.image.starts_function(slot) => {
                 Callee::Function(self.function(slot)?)
             }
-            Target::Extern { name, offset: 0, is_weak } => match self.import(name, is_weak)? {
+            Referent::Extern { name, offset: 0, is_weak } => match self.import(name, is_weak)? {
                 Some(callee) => callee,
                 None => Callee::Function(self.stub(name, NULL_ACCESS)?),
             },
-            Target::Code { .. } | Target::Extern { .. } => {
+            Referent::Code { .. } | Referent::Extern { .. } => {
                 return Err(Instruction("it calls into the middle of a function").into());
             }
             _ => return Err(Instruction("bad pointer: it calls data").into()),
@@ -232,22 +232,22 @@ impl Linker<'_, '_, '_> {
         Unsupported(why).about(self.image.strings.get(subject))
     }
 
-    fn resolve(&mut self, target: Target) -> Result<Resolved, Error> {
+    fn resolve(&mut self, target: Referent) -> Result<Resolved, Error> {
         let (function, offset) = match target {
-            Target::Code { slot, offset } => {
+            Referent::Code { slot, offset } => {
                 let label = self.image.functions[self.image.function_at(slot)].offset_of(slot);
                 (self.function(slot)?, label.checked_add(offset).ok_or(TOO_FAR)?)
             }
-            Target::Extern { name, offset, is_weak } => match self.import(name, is_weak)? {
+            Referent::Extern { name, offset, is_weak } => match self.import(name, is_weak)? {
                 Some(callee) => (self.stub(name, Inst::Call(callee))?, offset),
                 None => return Ok(Resolved::Number(offset as u64)),
             },
-            Target::Number(number) => return Ok(Resolved::Number(number)),
-            Target::Refused { subject, why } => return Err(self.refusal(subject, why)),
-            Target::Data { section, offset } => {
+            Referent::Number(number) => return Ok(Resolved::Number(number)),
+            Referent::Refused { subject, why } => return Err(self.refusal(subject, why)),
+            Referent::Data { section, offset } => {
                 return Ok(Resolved::Pointer(Static::Data(self.data(section)?), offset));
             }
-            Target::Map(index) => {
+            Referent::Map(index) => {
                 let (name, MapDefinition { kind, .. }) = self.image.maps[index as usize];
                 if !kind.is_built_in() && !self.imports.accepts_map(kind) {
                     return Err(ErrorKind::UnsupportedMap(kind).about(self.image.strings.get(name)));
@@ -264,7 +264,7 @@ impl Linker<'_, '_, '_> {
         for &(at, target) in &self.image.data[section as usize].pointers {
             match self.resolve(target)? {
                 Resolved::Pointer(to, offset) => {
-                    self.code.data[id].pointers.push(Pointer { at, to, offset })?;
+                    self.code.data[id].pointers.push(DataPointer { at, to, offset })?;
                 }
                 Resolved::Number(number) => {
                     let word = self.code.data[id].contents.word_mut(at);
@@ -275,10 +275,12 @@ impl Linker<'_, '_, '_> {
         Ok(())
     }
 
-    fn translate(&mut self, body: Body) -> Result<(), Error> {
+    fn translate(&mut self, body: Definition) -> Result<(), Error> {
         let source = match body {
-            Body::Image(source) => source,
-            Body::Stub(inst) => return Ok(self.code.insts.raw().extend([inst, Inst::Exit])?),
+            Definition::Image(source) => source,
+            Definition::Stub(inst) => {
+                return Ok(self.code.insts.raw().extend([inst, Inst::Exit])?);
+            }
         };
         self.code.insts.raw().reserve((source.end - source.start) as usize)?;
         let (mut at, mut line_number) = (source.start, None);
@@ -296,8 +298,8 @@ impl Linker<'_, '_, '_> {
     }
 
     /// Appends the instruction at `at`, and gives its number of slots.
-    fn instruction(&mut self, at: u32, function: &image::Function) -> Result<u32, Error> {
-        if let Some(&Target::Refused { subject, why }) = self.image.relocations.get(&at) {
+    fn instruction(&mut self, at: u32, function: &ImageFunction) -> Result<u32, Error> {
+        if let Some(&Referent::Refused { subject, why }) = self.image.relocations.get(&at) {
             return Err(self.refusal(subject, why));
         }
         let decoded = isa::decode(self.image.slots[at as usize])?;
@@ -313,7 +315,7 @@ impl Linker<'_, '_, '_> {
         }
         self.code.insts.push(inst)?;
         let mut len = 1;
-        if decoded.form.meaning == Meaning::LoadWide {
+        if decoded.form.meaning == Semantics::LoadWide {
             self.code.insts.push(Inst::Continuation)?;
             len += 1;
         }
@@ -324,7 +326,12 @@ impl Linker<'_, '_, '_> {
     }
 
     /// The target of the jump at `at`, which is about to be appended.
-    fn jump(&self, decoded: &Decoded, at: u32, within: &image::Function) -> Result<Pc, ErrorKind> {
+    fn jump(
+        &self,
+        decoded: &DecodedSlot,
+        at: u32,
+        within: &ImageFunction,
+    ) -> Result<Pc, ErrorKind> {
         let end = within.end + u32::from(within.needs_exit);
         let inside = |target: &i64| (within.start.into()..end.into()).contains(target);
         let target = decoded.target(at as usize).filter(inside);
@@ -337,40 +344,40 @@ impl Linker<'_, '_, '_> {
 
     fn meaning(
         &mut self,
-        decoded: &Decoded,
+        decoded: &DecodedSlot,
         at: u32,
-        within: &image::Function,
+        within: &ImageFunction,
     ) -> Result<Inst, Error> {
-        let &Decoded { width, dst, src, slot: isa::Slot { offset, imm, .. }, .. } = decoded;
+        let &DecodedSlot { width, dst, src, slot: isa::InstSlot { offset, imm, .. }, .. } = decoded;
         Ok(match decoded.form.meaning {
-            Meaning::Alu(op) => Inst::Alu { op, width, dst, src: decoded.operand() },
-            Meaning::InPlace(op) => Inst::Unary { op, width, dst, src: dst },
-            Meaning::Extend(size, width) => {
+            Semantics::Alu(op) => Inst::Alu { op, width, dst, src: decoded.operand() },
+            Semantics::InPlace(op) => Inst::Unary { op, width, dst, src: dst },
+            Semantics::Extend(size, width) => {
                 Inst::Unary { op: UnaryOp::SignExtend(size), width, dst, src }
             }
-            Meaning::LoadWide => self.load_wide(decoded, at, within)?,
-            Meaning::Load { size, signed } => Inst::Load { size, signed, dst, base: src, offset },
-            Meaning::StoreImmediate(size) => {
+            Semantics::LoadWide => self.load_wide(decoded, at, within)?,
+            Semantics::Load { size, signed } => Inst::Load { size, signed, dst, base: src, offset },
+            Semantics::StoreImmediate(size) => {
                 Inst::Store { size, base: dst, offset, src: Operand::Imm(imm) }
             }
-            Meaning::StoreRegister(size) => {
+            Semantics::StoreRegister(size) => {
                 Inst::Store { size, base: dst, offset, src: Operand::Reg(src) }
             }
-            Meaning::Atomic(op) => Inst::Atomic { op, width, base: dst, offset, src },
-            Meaning::Jump | Meaning::LongJump => {
+            Semantics::Atomic(op) => Inst::Atomic { op, width, base: dst, offset, src },
+            Semantics::Jump | Semantics::LongJump => {
                 Inst::Jump { target: self.jump(decoded, at, within)? }
             }
-            Meaning::Branch(condition) => {
+            Semantics::Branch(condition) => {
                 let (right, target) = (decoded.operand(), self.jump(decoded, at, within)?);
                 Inst::Branch { condition, width, left: dst, right, target }
             }
-            Meaning::CallHelper => {
+            Semantics::CallHelper => {
                 let helper = self.code.helper_numbered((imm as u32).into());
                 Inst::Call(Callee::Helper(helper.ok_or(ErrorKind::UnknownHelper(imm as u32))?))
             }
-            Meaning::CallLocal => {
+            Semantics::CallLocal => {
                 let nearby = || self.image.in_reach(at, decoded.target(at as usize)?);
-                let nearby = || nearby().map(|slot| Target::Code { slot, offset: 0 });
+                let nearby = || nearby().map(|slot| Referent::Code { slot, offset: 0 });
                 let target = self.image.relocations.get(&at).copied().or_else(nearby);
                 let outside = match self.image.is_object {
                     true => "it calls outside its section",
@@ -378,16 +385,16 @@ impl Linker<'_, '_, '_> {
                 };
                 Inst::Call(self.callee(target.ok_or(Instruction(outside))?)?)
             }
-            Meaning::CallRegister => Inst::Call(Callee::Register(dst)),
-            Meaning::Exit => Inst::Exit,
+            Semantics::CallRegister => Inst::Call(Callee::Register(dst)),
+            Semantics::Exit => Inst::Exit,
         })
     }
 
     fn load_wide(
         &mut self,
-        decoded: &Decoded,
+        decoded: &DecodedSlot,
         at: u32,
-        within: &image::Function,
+        within: &ImageFunction,
     ) -> Result<Inst, Error> {
         let next = self.image.slots[..within.end as usize].get(at as usize + 1);
         let next = next.filter(|next| next.is_continuation());

@@ -1,14 +1,14 @@
 //! The encoding of RFC 9669, little-endian, with `callx` and without the legacy packet loads.
 
-mod forms;
+mod encodings;
 
-pub use forms::{CALL_LOCAL, CALL_REGISTER, FORMS, FROM_REGISTER, Form, Meaning};
+pub use encodings::{CALL_LOCAL, CALL_REGISTER, ENCODINGS, Encoding, FROM_REGISTER, Semantics};
 
 use crate::model::{ErrorKind, Operand, Reg, Width};
 
 /// Eight bytes of bytecode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Slot {
+pub struct InstSlot {
     pub opcode: u8,
     pub dst: u8,
     pub src: u8,
@@ -16,12 +16,12 @@ pub struct Slot {
     pub imm: i32,
 }
 
-impl Slot {
+impl InstSlot {
     pub const BYTES: usize = 8;
 
-    pub fn from_bytes([opcode, registers, low, high, imm @ ..]: [u8; 8]) -> Slot {
+    pub fn from_bytes([opcode, registers, low, high, imm @ ..]: [u8; 8]) -> InstSlot {
         let (offset, imm) = (i16::from_le_bytes([low, high]), i32::from_le_bytes(imm));
-        Slot { opcode, dst: registers & 15, src: registers >> 4, offset, imm }
+        InstSlot { opcode, dst: registers & 15, src: registers >> 4, offset, imm }
     }
 
     pub fn to_bytes(self) -> [u8; 8] {
@@ -30,27 +30,27 @@ impl Slot {
     }
 
     /// The constant of an `lddw` whose second slot is `next`.
-    pub fn wide_value(self, next: Slot) -> u64 {
+    pub fn wide_value(self, next: InstSlot) -> u64 {
         u64::from(self.imm as u32) | u64::from(next.imm as u32) << 32
     }
 
     /// Whether this can be the second slot of an `lddw`.
     pub fn is_continuation(self) -> bool {
-        Slot { imm: 0, ..self } == Slot::default()
+        InstSlot { imm: 0, ..self } == InstSlot::default()
     }
 }
 
 /// A slot that is a valid instruction by itself.
 #[derive(Clone, Copy)]
-pub struct Decoded {
-    pub form: &'static Form,
+pub struct DecodedSlot {
+    pub form: &'static Encoding,
     pub width: Width,
     pub dst: Reg,
     pub src: Reg,
-    pub slot: Slot,
+    pub slot: InstSlot,
 }
 
-impl Decoded {
+impl DecodedSlot {
     /// The second operand of arithmetic or of a branch.
     pub fn operand(&self) -> Operand {
         match self.slot.opcode & FROM_REGISTER {
@@ -62,8 +62,8 @@ impl Decoded {
     /// The slot that a jump or a local call at `at` goes to.
     pub fn target(&self, at: usize) -> Option<i64> {
         let distance = match self.form.meaning {
-            Meaning::Jump | Meaning::Branch(_) => self.slot.offset.into(),
-            Meaning::LongJump | Meaning::CallLocal => i64::from(self.slot.imm),
+            Semantics::Jump | Semantics::Branch(_) => self.slot.offset.into(),
+            Semantics::LongJump | Semantics::CallLocal => i64::from(self.slot.imm),
             _ => return None,
         };
         Some(at as i64 + 1 + distance)
@@ -71,46 +71,48 @@ impl Decoded {
 
     /// Whether the next instruction never runs after this one.
     pub fn ends_flow(&self) -> bool {
-        matches!(self.form.meaning, Meaning::Exit | Meaning::Jump | Meaning::LongJump)
+        matches!(self.form.meaning, Semantics::Exit | Semantics::Jump | Semantics::LongJump)
     }
 }
 
 /// What `slot` would be as `form`: the form's fixed fields with the slot's operands.
-fn as_form(slot: Slot, form: &Form) -> Slot {
-    let Slot { opcode, dst, src, offset, imm } = slot;
-    let fixed = Slot { opcode, ..form.fixed };
+fn as_form(slot: InstSlot, form: &Encoding) -> InstSlot {
+    let InstSlot { opcode, dst, src, offset, imm } = slot;
+    let fixed = InstSlot { opcode, ..form.fixed };
     let with_operand = match opcode & FROM_REGISTER {
-        0 => Slot { dst, imm, ..fixed },
-        _ => Slot { dst, src, ..fixed },
+        0 => InstSlot { dst, imm, ..fixed },
+        _ => InstSlot { dst, src, ..fixed },
     };
     match form.meaning {
-        Meaning::Alu(_) => with_operand,
-        Meaning::Branch(_) => Slot { offset, ..with_operand },
-        Meaning::InPlace(_) | Meaning::CallRegister => Slot { dst, ..fixed },
-        Meaning::Extend(..) => Slot { dst, src, ..fixed },
-        Meaning::LoadWide => Slot { dst, imm, ..fixed },
-        Meaning::Load { .. } | Meaning::StoreRegister(_) | Meaning::Atomic(_) => {
-            Slot { dst, src, offset, ..fixed }
+        Semantics::Alu(_) => with_operand,
+        Semantics::Branch(_) => InstSlot { offset, ..with_operand },
+        Semantics::InPlace(_) | Semantics::CallRegister => InstSlot { dst, ..fixed },
+        Semantics::Extend(..) => InstSlot { dst, src, ..fixed },
+        Semantics::LoadWide => InstSlot { dst, imm, ..fixed },
+        Semantics::Load { .. } | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
+            InstSlot { dst, src, offset, ..fixed }
         }
-        Meaning::StoreImmediate(_) => Slot { dst, offset, imm, ..fixed },
-        Meaning::Jump => Slot { offset, ..fixed },
-        Meaning::LongJump | Meaning::CallHelper | Meaning::CallLocal => Slot { imm, ..fixed },
-        Meaning::Exit => fixed,
+        Semantics::StoreImmediate(_) => InstSlot { dst, offset, imm, ..fixed },
+        Semantics::Jump => InstSlot { offset, ..fixed },
+        Semantics::LongJump | Semantics::CallHelper | Semantics::CallLocal => {
+            InstSlot { imm, ..fixed }
+        }
+        Semantics::Exit => fixed,
     }
 }
 
-pub fn decode(mut slot: Slot) -> Result<Decoded, ErrorKind> {
+pub fn decode(mut slot: InstSlot) -> Result<DecodedSlot, ErrorKind> {
     // Before version 19, clang put the register of `callx` in the immediate.
     if slot.opcode == CALL_REGISTER.fixed.opcode && slot.dst == 0 && (0..16).contains(&slot.imm) {
         (slot.dst, slot.imm) = (slot.imm as u8, 0);
     }
-    let (form, width) = forms::forms_from(slot.opcode)
+    let (form, width) = encodings::encodings_from(slot.opcode)
         .iter()
         .filter_map(|form| Some((form, form.width_of(slot.opcode)?)))
         .find(|(form, _)| as_form(slot, form) == slot)
         .ok_or_else(|| why_not(slot))?;
     match (Reg::new(slot.dst), Reg::new(slot.src)) {
-        (Some(dst), Some(src)) => Ok(Decoded { form, width, dst, src, slot }),
+        (Some(dst), Some(src)) => Ok(DecodedSlot { form, width, dst, src, slot }),
         _ if is_stack_argument(slot, form) => Err(ErrorKind::Unsupported(
             "arguments on the stack, through r11, are not supported: pass at most five",
         )),
@@ -119,17 +121,17 @@ pub fn decode(mut slot: Slot) -> Result<Decoded, ErrorKind> {
 }
 
 /// clang 23 passes a sixth argument in memory that `r11` points at.
-fn is_stack_argument(slot: Slot, form: &Form) -> bool {
+fn is_stack_argument(slot: InstSlot, form: &Encoding) -> bool {
     const BASE: u8 = 11;
     match form.meaning {
-        Meaning::Load { .. } => slot.src == BASE,
-        Meaning::StoreImmediate(_) | Meaning::StoreRegister(_) => slot.dst == BASE,
+        Semantics::Load { .. } => slot.src == BASE,
+        Semantics::StoreImmediate(_) | Semantics::StoreRegister(_) => slot.dst == BASE,
         _ => false,
     }
 }
 
 /// What to do without an instruction that Linux has and we lack.
-fn unsupported(slot: Slot) -> Option<&'static str> {
+fn unsupported(slot: InstSlot) -> Option<&'static str> {
     Some(match (slot.opcode, slot.offset, slot.imm) {
         (0x20 | 0x28 | 0x30 | 0x40 | 0x48 | 0x50, ..) => {
             "a legacy packet load: read the packet through a pointer"
@@ -148,16 +150,16 @@ fn unsupported(slot: Slot) -> Option<&'static str> {
 
 /// Why no form matches `slot`.
 #[cold]
-fn why_not(slot: Slot) -> ErrorKind {
+fn why_not(slot: InstSlot) -> ErrorKind {
     if let Some(advice) = unsupported(slot) {
         return ErrorKind::Unsupported(advice);
     }
-    let Some(form) = forms::forms_from(slot.opcode).first() else {
+    let Some(form) = encodings::encodings_from(slot.opcode).first() else {
         return ErrorKind::Instruction("no instruction has this opcode");
     };
     let expected = as_form(slot, form);
     match (form.meaning, slot.src) {
-        (Meaning::LoadWide, 1..=6) | (Meaning::CallHelper, 2) => ErrorKind::Unsupported(
+        (Semantics::LoadWide, 1..=6) | (Semantics::CallHelper, 2) => ErrorKind::Unsupported(
             "it holds a loader's own number for a map, a variable or a function: load the ELF \
              object instead",
         ),

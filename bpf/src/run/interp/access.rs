@@ -11,7 +11,7 @@ use core::{ptr, slice};
 use super::alu;
 use super::heap::{Heap, index};
 use crate::model::{
-    Access, AluOp, FaultKind, NULL_PAGE, Origin, Owner, Signal, Size, Trap, Value, Width,
+    AluOp, FaultKind, NULL_PAGE, Origin, Owner, RefusedAccess, Signal, Size, Trap, Value, Width,
 };
 use crate::run::bounds;
 
@@ -102,7 +102,10 @@ impl Heap<'_> {
     #[cold]
     fn refuse(&self, kind: FaultKind, owner: Owner, offset: u64, len: u64) -> Trap {
         let (object_size, origin) = (self.size(owner), self.origin(owner));
-        Trap { kind, access: Some(Access { offset: offset as i64, len, object_size, origin }) }
+        Trap {
+            kind,
+            access: Some(RefusedAccess { offset: offset as i64, len, object_size, origin }),
+        }
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use stillpoint_runtime as runtime;
 
 use super::guest::View;
 use super::object::Pointer;
-use crate::abi::state::{Request, State};
+use crate::abi::state::{InstanceState, Upcall};
 use crate::model::{Code, FaultKind, HelperId, Signal, Trap, Value};
 use crate::run::engine::Host;
 
@@ -25,7 +25,7 @@ pub struct Run<'r, 'a> {
 /// # Safety
 /// Compiled code calls this through the exit hook, and `state.run` points at the call's [`Run`].
 pub unsafe extern "sysv64" fn bridge(
-    state: *mut State<'_>,
+    state: *mut InstanceState<'_>,
     r1: u64,
     r2: u64,
     r3: u64,
@@ -60,30 +60,30 @@ pub unsafe extern "sysv64" fn bridge(
 impl Run<'_, '_> {
     fn serve(&mut self, request: u64, target: u64, arguments: &[Value; 5]) -> Result<Value, Trap> {
         let ([first, second, Value { bits: len, .. }, ..], view) = (*arguments, &mut self.view);
-        let helper = match Request::decode(request) {
-            Request::Length => return self.length(first).map(Value::number),
-            Request::Room => return Ok(Value::number(view.room(first.bits))),
-            Request::Copy | Request::Fill | Request::Compare if len == 0 => {
+        let helper = match Upcall::decode(request) {
+            Upcall::Length => return self.length(first).map(Value::number),
+            Upcall::Room => return Ok(Value::number(view.room(first.bits))),
+            Upcall::Copy | Upcall::Fill | Upcall::Compare if len == 0 => {
                 return Ok(Value::default());
             }
-            Request::Copy => {
+            Upcall::Copy => {
                 let (from, to) = (view.span(second, len, false)?, view.span(first, len, true)?);
                 from.copy_to(to, view.heap(), self.signal)?;
                 return Ok(Value::default());
             }
-            Request::Fill => {
+            Upcall::Fill => {
                 view.span(first, len, true)?.fill(second.bits as u8, view.heap(), self.signal)?;
                 return Ok(Value::default());
             }
-            Request::Compare => {
+            Upcall::Compare => {
                 let (left, right) = (view.span(first, len, false)?, view.span(second, len, false)?);
                 let order = left.compare(right, self.signal)?;
                 return Ok(Value::number(order as i64 as u64));
             }
-            Request::Numbered => {
+            Upcall::Numbered => {
                 self.code.helper_numbered(target).ok_or(FaultKind::of_stray_pointer(target))?
             }
-            Request::Helper => HelperId::new(request as usize - Request::Helper as usize),
+            Upcall::Helper => HelperId::new(request as usize - Upcall::Helper as usize),
         };
         self.host.call(helper, arguments, view)
     }

@@ -6,7 +6,7 @@ use stillpoint_mem::Id;
 use stillpoint_runtime::{self as runtime, Backtrace, Thread};
 
 use super::object::Object;
-use crate::abi::state::{Guard, HEAD_SIZE, Naming, Site, State};
+use crate::abi::state::{Guard, GuardSite, InstanceState, Naming, PREFIX_SIZE};
 use crate::abi::{ObjectId, Plan};
 use crate::model::{Fault, FaultKind, Pc, Signal, Trap};
 
@@ -23,7 +23,7 @@ pub fn of_runtime(trap: runtime::Trap) -> Trap {
 
 /// Serves the runtime during one call.
 pub struct Watcher<'w, 'a> {
-    pub state: *mut State<'a>,
+    pub state: *mut InstanceState<'a>,
     pub plan: &'w Plan<'w>,
     pub signal: &'w Signal,
     /// What the bridge raised, if it did.
@@ -32,7 +32,7 @@ pub struct Watcher<'w, 'a> {
 }
 
 impl Watcher<'_, '_> {
-    fn of_guard(&self, guard: Guard, site: Site, [word, name]: [u64; 2]) -> Trap {
+    fn of_guard(&self, guard: Guard, site: GuardSite, [word, name]: [u64; 2]) -> Trap {
         let position = (word << site.shift).wrapping_add_signed(site.offset.into());
         let kind = match guard {
             Guard::Owner => return FaultKind::of_stray_pointer(position).into(),
@@ -42,7 +42,7 @@ impl Watcher<'_, '_> {
         };
         let reference = match site.naming {
             Naming::Reference => name,
-            Naming::Head => name + HEAD_SIZE as u64,
+            Naming::Prefix => name + PREFIX_SIZE as u64,
             Naming::Id => {
                 self.state.addr() as u64 + self.plan.objects[ObjectId::new(name as usize)].at
             }
@@ -70,9 +70,8 @@ impl runtime::Host for Watcher<'_, '_> {
 
     fn trap(&self, trap: &runtime::Trap, backtrace: Backtrace<'_>) {
         let of_guard = match *trap {
-            runtime::Trap::Fault { kind, site, details } => {
-                Guard::decode(kind).map(|guard| self.of_guard(guard, Site::decode(site), details))
-            }
+            runtime::Trap::Fault { kind, site, details } => Guard::decode(kind)
+                .map(|guard| self.of_guard(guard, GuardSite::decode(site), details)),
             _ => self.trap.take(),
         };
         let mut fault = Fault::new(of_guard.unwrap_or_else(|| of_runtime(*trap)));

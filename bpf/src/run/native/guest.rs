@@ -10,7 +10,7 @@ use stillpoint_runtime::heap::Heap;
 use super::fault::of_runtime;
 use super::loans::{Loans, Root};
 use super::object::{Object, Pointer, Span};
-use crate::abi::state::State;
+use crate::abi::state::InstanceState;
 use crate::abi::{ObjectId, Plan};
 use crate::model::{FaultKind, Guest, Limits, NULL_PAGE, Owner, Reg, Trap, Value};
 use crate::run::engine::{FREE_NAMES, reset};
@@ -56,7 +56,7 @@ impl<'a> Tables<'a> {
 
 /// An instance whose compiled code is not running, or is in a call of the bridge.
 pub struct View<'v, 'a> {
-    pub state: *mut State<'a>,
+    pub state: *mut InstanceState<'a>,
     pub plan: &'v Plan<'v>,
     pub tables: &'v mut Tables<'a>,
 }

@@ -8,7 +8,7 @@ use stillpoint_runtime::heap::Handle;
 
 use super::guest::View;
 use super::object::Object;
-use crate::abi::state::{ADDRESS_RING, Descriptor, EntryLoan, Head, Loan, READ_ONLY};
+use crate::abi::state::{ADDRESS_RING, Descriptor, EntryLoan, LoanBody, Prefix, READ_ONLY};
 use crate::abi::{CONTEXT_SIZE, FRAME_ALIGN, GAP, ObjectId};
 use crate::model::{FaultKind, PACKET_ADDRESS, Trap, xdp_context};
 use crate::run::engine::{Input, KEPT_RECORDS};
@@ -54,8 +54,8 @@ impl<'a> Loans<'a> {
     }
 }
 
-fn loan_of(memory: NonNull<[u8]>) -> Loan {
-    Loan { data: memory.as_ptr().expose_provenance(), len: memory.len() as u64, packet: 0 }
+fn loan_of(memory: NonNull<[u8]>) -> LoanBody {
+    LoanBody { data: memory.as_ptr().expose_provenance(), len: memory.len() as u64, packet: 0 }
 }
 
 impl View<'_, '_> {
@@ -70,7 +70,7 @@ impl View<'_, '_> {
 
     /// Unchecked code sees the real address.
     #[inline]
-    fn address_for(&mut self, loan: Loan, align: u64) -> u64 {
+    fn address_for(&mut self, loan: LoanBody, align: u64) -> u64 {
         if self.plan.checked { self.next_address(loan.len, align) } else { loan.data as u64 }
     }
 
@@ -90,18 +90,18 @@ impl View<'_, '_> {
             if !self.plan.objects[id].in_heap {
                 return Ok((&raw mut (*outside).loan).expose_provenance());
             }
-            let object = self.allocate_object(size_of::<Loan>() as u64, id)?;
+            let object = self.allocate_object(size_of::<LoanBody>() as u64, id)?;
             let flags = Object::at((&raw mut (*outside).loan).expose_provenance())
                 .map_or(0, |it| it.header().flags());
             let header = object.header().with_flags(flags).bits();
-            object.head().write(Head { header, ..descriptor.head });
+            object.head().write(Prefix { header, ..descriptor.head });
             object.start().cast().write(descriptor.loan);
             Ok(Object::reference(Some(object)))
         }
     }
 
-    fn lend_to_entry(&mut self, id: ObjectId, loan: Loan, address: u64) -> Result<(), Trap> {
-        let head = Head { address, header: self.plan.objects[id].header.bits() };
+    fn lend_to_entry(&mut self, id: ObjectId, loan: LoanBody, address: u64) -> Result<(), Trap> {
+        let head = Prefix { address, header: self.plan.objects[id].header.bits() };
         // SAFETY: compiled code is not running, and the state lasts as long as the instance.
         unsafe {
             let entry: *mut EntryLoan = &raw mut (*self.state).entry[id.index()];
@@ -124,7 +124,7 @@ impl View<'_, '_> {
             Input::Xdp { packet, interface, queue } => {
                 self.tables.loans.context = xdp_context(packet.len(), interface, queue);
                 let data = (&raw const self.tables.loans.context).expose_provenance();
-                let context = Loan { data, len: CONTEXT_SIZE as u64, packet: 0 };
+                let context = LoanBody { data, len: CONTEXT_SIZE as u64, packet: 0 };
                 let address = self.next_address(context.len, 8);
                 self.lend_to_entry(ObjectId::CONTEXT, context, address)?;
                 self.lend_to_entry(ObjectId::PACKET, loan_of(packet.into()), PACKET_ADDRESS)?;
@@ -139,7 +139,7 @@ impl View<'_, '_> {
         unsafe {
             let owners = (*self.state).owners.entry;
             if let Some(context) = Object::at(owners[ObjectId::CONTEXT.index()]) {
-                let slot = &raw mut (*context.start().cast::<Loan>().as_ptr()).packet;
+                let slot = &raw mut (*context.start().cast::<LoanBody>().as_ptr()).packet;
                 slot.write(owners[ObjectId::PACKET.index()]);
                 self.heap().remember(context.start(), slot);
             }
@@ -160,7 +160,7 @@ impl View<'_, '_> {
         let header =
             header.with_flags(header.flags() | if writable { 0 } else { READ_ONLY }).bits();
         let (outside, loan) = (self.tables.loans.next_in_pool()?, loan_of(memory));
-        let head = Head { address: self.address_for(loan, 8), header };
+        let head = Prefix { address: self.address_for(loan, 8), header };
         // SAFETY: the pool is the instance's, and the descriptor is not in use.
         let owner = unsafe { self.describe(ObjectId::LOAN, outside, Descriptor { head, loan }) }?;
         let root = self.root(owner, true)?;
@@ -172,7 +172,7 @@ impl View<'_, '_> {
     pub fn end_loans(&mut self) {
         let end = |owner: Option<Object>| {
             // SAFETY: these owners point at loans.
-            owner.inspect(|owner| unsafe { owner.start().cast().write(Loan::default()) });
+            owner.inspect(|owner| unsafe { owner.start().cast().write(LoanBody::default()) });
         };
         // SAFETY: compiled code is not running, and the owners are roots.
         unsafe {

@@ -15,7 +15,7 @@ use super::bridge::Run;
 use super::fault::{Watcher, of_runtime};
 use super::guest::{Tables, View};
 use super::object::{Object, Pointer, Span};
-use crate::abi::state::{Descriptor, ELEMENT_SIZES, Head, Owners, State};
+use crate::abi::state::{Descriptor, ELEMENT_SIZES, InstanceState, Owners, Prefix};
 use crate::abi::{ObjectId, Placement, Plan};
 use crate::model::{
     ADDRESS_SKEW, Code, Data, Error, Fault, Guest, HeapStats, Limits, Origin, Signal,
@@ -30,7 +30,7 @@ pub struct Machine<'a> {
     compiled: Shared<'a, Compiled<'a>>,
     signal: Shared<'a, Signal>,
     /// The start of a block with this `layout`, which also holds the sections.
-    state: NonNull<State<'a>>,
+    state: NonNull<InstanceState<'a>>,
     layout: Layout,
     tables: Tables<'a>,
     stack_bytes: usize,
@@ -67,9 +67,10 @@ impl<'a> Machine<'a> {
         let heap = new_heap(plan, limits, memory)?;
         let layout = Layout::from_size_align(plan.state_size as usize, plan.state_align as usize);
         let layout = layout.map_err(|_| OutOfMemory)?;
-        let state = memory.allocate_zeroed(layout).map_err(|_| OutOfMemory)?.cast::<State<'a>>();
+        let state =
+            memory.allocate_zeroed(layout).map_err(|_| OutOfMemory)?.cast::<InstanceState<'a>>();
         let header = Header::outside(0, ObjectId::EXPIRED.index() as u32, &heap::Layout::NUMBERS);
-        let head = Head { address: 0, header: header.bits() };
+        let head = Prefix { address: 0, header: header.bits() };
         // SAFETY: the block starts with room for a state, whose other fields may be zero. It lasts
         // until the machine is dropped, which detaches the signal.
         unsafe {
@@ -110,9 +111,9 @@ impl<'a> Machine<'a> {
                 if matches!(object.origin, Origin::Data(_) | Origin::Function(_)) {
                     let real = self.at::<u8>(object.at).addr() as u64;
                     let address = if plan.checked { object.address } else { real };
-                    self.at::<Head>(object.at)
+                    self.at::<Prefix>(object.at)
                         .sub(1)
-                        .write(Head { address, header: object.header.bits() });
+                        .write(Prefix { address, header: object.header.bits() });
                 }
             }
             for &(function, offset) in &compiled.indirect {

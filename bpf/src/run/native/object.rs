@@ -10,9 +10,9 @@ use core::slice;
 use stillpoint_mem::Id;
 use stillpoint_runtime::heap::{Header, Heap};
 
-use crate::abi::state::{Head, LENT, Loan, READ_ONLY};
+use crate::abi::state::{LENT, LoanBody, Prefix, READ_ONLY};
 use crate::abi::{CONTEXT_POINTERS, ObjectId, Placement, Plan};
-use crate::model::{Access, Cancelled, FaultKind, NULL_PAGE, Signal, Trap};
+use crate::model::{Cancelled, FaultKind, NULL_PAGE, RefusedAccess, Signal, Trap};
 use crate::run::bounds;
 
 /// An owner. It is good until the next collection.
@@ -36,8 +36,8 @@ impl Object {
         object.map_or(0, |object| object.0.as_ptr().expose_provenance())
     }
 
-    pub fn head(self) -> *mut Head {
-        self.0.as_ptr().cast::<Head>().wrapping_sub(1)
+    pub fn head(self) -> *mut Prefix {
+        self.0.as_ptr().cast::<Prefix>().wrapping_sub(1)
     }
 
     pub fn header(self) -> Header {
@@ -60,7 +60,7 @@ impl Object {
         Pointer { bits: self.address(plan).unwrap_or(UNOBSERVED), owner: Some(self) }
     }
 
-    fn loan(self) -> Option<Loan> {
+    fn loan(self) -> Option<LoanBody> {
         // SAFETY: the flag marks the owners that point at one.
         (self.header().flags() & LENT != 0).then(|| unsafe { self.0.cast().read() })
     }
@@ -82,7 +82,10 @@ impl Object {
         // To the program a frame is whole.
         let Placement { origin, cut, .. } = plan.objects[self.id()];
         let (offset, object_size) = (offset.wrapping_add(cut.into()), self.size() + u64::from(cut));
-        Trap { kind, access: Some(Access { offset: offset as i64, len, object_size, origin }) }
+        Trap {
+            kind,
+            access: Some(RefusedAccess { offset: offset as i64, len, object_size, origin }),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The instruction set as one table, which the decoder, the assembler and the disassembler read.
 
-use super::Slot;
+use super::InstSlot;
 use crate::model::{AluOp, AtomicOp, Condition, Size, UnaryOp, Width};
 
 /// The bit of an opcode that makes its second operand `src` instead of `imm`.
@@ -8,7 +8,7 @@ pub const FROM_REGISTER: u8 = 0x08;
 
 /// What an instruction does, which also says what operands it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
+pub enum Semantics {
     Alu(AluOp),
     /// `dst = op dst`.
     InPlace(UnaryOp),
@@ -34,37 +34,37 @@ pub enum Meaning {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Form {
+pub struct Encoding {
     pub name: &'static str,
-    pub meaning: Meaning,
+    pub meaning: Semantics,
     /// The opcode, and what the fields that are not operands must hold.
-    pub fixed: Slot,
+    pub fixed: InstSlot,
     /// The opcode of the 32-bit form, whose name has `32` appended.
     pub narrow: Option<u8>,
 }
 
-impl Form {
-    const fn new(name: &'static str, opcode: u8, meaning: Meaning) -> Form {
-        let fixed = Slot { opcode, dst: 0, src: 0, offset: 0, imm: 0 };
-        Form { name, meaning, fixed, narrow: None }
+impl Encoding {
+    const fn new(name: &'static str, opcode: u8, meaning: Semantics) -> Encoding {
+        let fixed = InstSlot { opcode, dst: 0, src: 0, offset: 0, imm: 0 };
+        Encoding { name, meaning, fixed, narrow: None }
     }
 
-    const fn narrow(mut self, opcode: u8) -> Form {
+    const fn narrow(mut self, opcode: u8) -> Encoding {
         self.narrow = Some(opcode);
         self
     }
 
-    const fn src(mut self, src: u8) -> Form {
+    const fn src(mut self, src: u8) -> Encoding {
         self.fixed.src = src;
         self
     }
 
-    const fn offset(mut self, offset: i16) -> Form {
+    const fn offset(mut self, offset: i16) -> Encoding {
         self.fixed.offset = offset;
         self
     }
 
-    const fn imm(mut self, imm: i32) -> Form {
+    const fn imm(mut self, imm: i32) -> Encoding {
         self.fixed.imm = imm;
         self
     }
@@ -72,7 +72,7 @@ impl Form {
     /// The width at which `opcode` is this form, if it is.
     pub const fn width_of(&self, opcode: u8) -> Option<Width> {
         let opcode = match self.meaning {
-            Meaning::Alu(_) | Meaning::Branch(_) => opcode & !FROM_REGISTER,
+            Semantics::Alu(_) | Semantics::Branch(_) => opcode & !FROM_REGISTER,
             _ => opcode,
         };
         match self.narrow {
@@ -83,36 +83,38 @@ impl Form {
     }
 }
 
-const fn alu(name: &'static str, code: u8, op: AluOp) -> Form {
-    Form::new(name, code | 0x07, Meaning::Alu(op)).narrow(code | 0x04)
+const fn alu(name: &'static str, code: u8, op: AluOp) -> Encoding {
+    Encoding::new(name, code | 0x07, Semantics::Alu(op)).narrow(code | 0x04)
 }
 
-const fn extend(name: &'static str, opcode: u8, size: Size, width: Width) -> Form {
-    Form::new(name, opcode, Meaning::Extend(size, width)).offset(8 * size.bytes() as i16)
+const fn extend(name: &'static str, opcode: u8, size: Size, width: Width) -> Encoding {
+    Encoding::new(name, opcode, Semantics::Extend(size, width)).offset(8 * size.bytes() as i16)
 }
 
-const fn little(name: &'static str, size: Size) -> Form {
-    Form::new(name, 0xd4, Meaning::InPlace(UnaryOp::ZeroExtend(size))).imm(8 * size.bytes() as i32)
+const fn little(name: &'static str, size: Size) -> Encoding {
+    Encoding::new(name, 0xd4, Semantics::InPlace(UnaryOp::ZeroExtend(size)))
+        .imm(8 * size.bytes() as i32)
 }
 
-const fn swap(name: &'static str, opcode: u8, size: Size) -> Form {
-    Form::new(name, opcode, Meaning::InPlace(UnaryOp::Swap(size))).imm(8 * size.bytes() as i32)
+const fn swap(name: &'static str, opcode: u8, size: Size) -> Encoding {
+    Encoding::new(name, opcode, Semantics::InPlace(UnaryOp::Swap(size)))
+        .imm(8 * size.bytes() as i32)
 }
 
-const fn load(name: &'static str, opcode: u8, size: Size, signed: bool) -> Form {
-    Form::new(name, opcode, Meaning::Load { size, signed })
+const fn load(name: &'static str, opcode: u8, size: Size, signed: bool) -> Encoding {
+    Encoding::new(name, opcode, Semantics::Load { size, signed })
 }
 
-const fn atomic(name: &'static str, code: i32, op: AtomicOp) -> Form {
-    Form::new(name, 0xdb, Meaning::Atomic(op)).narrow(0xc3).imm(code)
+const fn atomic(name: &'static str, code: i32, op: AtomicOp) -> Encoding {
+    Encoding::new(name, 0xdb, Semantics::Atomic(op)).narrow(0xc3).imm(code)
 }
 
-const fn branch(name: &'static str, code: u8, condition: Condition) -> Form {
-    Form::new(name, code | 0x05, Meaning::Branch(condition)).narrow(code | 0x06)
+const fn branch(name: &'static str, code: u8, condition: Condition) -> Encoding {
+    Encoding::new(name, code | 0x05, Semantics::Branch(condition)).narrow(code | 0x06)
 }
 
 /// Of two rows that encode alike, the first is the one that is printed.
-pub const FORMS: &[Form] = &[
+pub const ENCODINGS: &[Encoding] = &[
     alu("add", 0x00, AluOp::Add),
     alu("sub", 0x10, AluOp::Sub),
     alu("mul", 0x20, AluOp::Mul),
@@ -132,7 +134,7 @@ pub const FORMS: &[Form] = &[
     extend("movsx864", 0xbf, Size::B1, Width::W64),
     extend("movsx1664", 0xbf, Size::B2, Width::W64),
     extend("movsx3264", 0xbf, Size::B4, Width::W64),
-    Form::new("neg", 0x87, Meaning::InPlace(UnaryOp::Neg)).narrow(0x84),
+    Encoding::new("neg", 0x87, Semantics::InPlace(UnaryOp::Neg)).narrow(0x84),
     little("le16", Size::B2),
     little("le32", Size::B4),
     little("le64", Size::B8),
@@ -145,7 +147,7 @@ pub const FORMS: &[Form] = &[
     swap("swap16", 0xd7, Size::B2),
     swap("swap32", 0xd7, Size::B4),
     swap("swap64", 0xd7, Size::B8),
-    Form::new("lddw", 0x18, Meaning::LoadWide),
+    Encoding::new("lddw", 0x18, Semantics::LoadWide),
     load("ldxb", 0x71, Size::B1, false),
     load("ldxh", 0x69, Size::B2, false),
     load("ldxw", 0x61, Size::B4, false),
@@ -153,14 +155,14 @@ pub const FORMS: &[Form] = &[
     load("ldxsb", 0x91, Size::B1, true),
     load("ldxsh", 0x89, Size::B2, true),
     load("ldxsw", 0x81, Size::B4, true),
-    Form::new("stb", 0x72, Meaning::StoreImmediate(Size::B1)),
-    Form::new("sth", 0x6a, Meaning::StoreImmediate(Size::B2)),
-    Form::new("stw", 0x62, Meaning::StoreImmediate(Size::B4)),
-    Form::new("stdw", 0x7a, Meaning::StoreImmediate(Size::B8)),
-    Form::new("stxb", 0x73, Meaning::StoreRegister(Size::B1)),
-    Form::new("stxh", 0x6b, Meaning::StoreRegister(Size::B2)),
-    Form::new("stxw", 0x63, Meaning::StoreRegister(Size::B4)),
-    Form::new("stxdw", 0x7b, Meaning::StoreRegister(Size::B8)),
+    Encoding::new("stb", 0x72, Semantics::StoreImmediate(Size::B1)),
+    Encoding::new("sth", 0x6a, Semantics::StoreImmediate(Size::B2)),
+    Encoding::new("stw", 0x62, Semantics::StoreImmediate(Size::B4)),
+    Encoding::new("stdw", 0x7a, Semantics::StoreImmediate(Size::B8)),
+    Encoding::new("stxb", 0x73, Semantics::StoreRegister(Size::B1)),
+    Encoding::new("stxh", 0x6b, Semantics::StoreRegister(Size::B2)),
+    Encoding::new("stxw", 0x63, Semantics::StoreRegister(Size::B4)),
+    Encoding::new("stxdw", 0x7b, Semantics::StoreRegister(Size::B8)),
     atomic("lock add", 0x00, AtomicOp::Update(AluOp::Add)),
     atomic("lock or", 0x40, AtomicOp::Update(AluOp::Or)),
     atomic("lock and", 0x50, AtomicOp::Update(AluOp::And)),
@@ -171,8 +173,8 @@ pub const FORMS: &[Form] = &[
     atomic("lock fetch xor", 0xa1, AtomicOp::Fetch(AluOp::Xor)),
     atomic("lock xchg", 0xe1, AtomicOp::Exchange),
     atomic("lock cmpxchg", 0xf1, AtomicOp::CompareExchange),
-    Form::new("ja", 0x05, Meaning::Jump),
-    Form::new("ja32", 0x06, Meaning::LongJump),
+    Encoding::new("ja", 0x05, Semantics::Jump),
+    Encoding::new("ja32", 0x06, Semantics::LongJump),
     branch("jeq", 0x10, Condition::Eq),
     branch("jgt", 0x20, Condition::Gt),
     branch("jge", 0x30, Condition::Ge),
@@ -187,21 +189,21 @@ pub const FORMS: &[Form] = &[
     CALL_HELPER,
     CALL_LOCAL,
     CALL_REGISTER,
-    Form::new("exit", 0x95, Meaning::Exit),
+    Encoding::new("exit", 0x95, Semantics::Exit),
 ];
 
-pub const CALL_HELPER: Form = Form::new("call", 0x85, Meaning::CallHelper);
-pub const CALL_LOCAL: Form = Form::new("call local", 0x85, Meaning::CallLocal).src(1);
-pub const CALL_REGISTER: Form = Form::new("callx", 0x8d, Meaning::CallRegister);
+pub const CALL_HELPER: Encoding = Encoding::new("call", 0x85, Semantics::CallHelper);
+pub const CALL_LOCAL: Encoding = Encoding::new("call local", 0x85, Semantics::CallLocal).src(1);
+pub const CALL_REGISTER: Encoding = Encoding::new("callx", 0x8d, Semantics::CallRegister);
 
 /// The table from the first row that has `opcode` on.
-pub fn forms_from(opcode: u8) -> &'static [Form] {
+pub fn encodings_from(opcode: u8) -> &'static [Encoding] {
     static FIRST: [u8; 256] = {
         let mut first = [0; 256];
         let mut opcode = 0;
         while opcode < first.len() {
             let mut row = 0;
-            while row < FORMS.len() && FORMS[row].width_of(opcode as u8).is_none() {
+            while row < ENCODINGS.len() && ENCODINGS[row].width_of(opcode as u8).is_none() {
                 row += 1;
             }
             first[opcode] = row as u8;
@@ -209,5 +211,5 @@ pub fn forms_from(opcode: u8) -> &'static [Form] {
         }
         first
     };
-    &FORMS[usize::from(FIRST[usize::from(opcode)])..]
+    &ENCODINGS[usize::from(FIRST[usize::from(opcode)])..]
 }

@@ -5,15 +5,15 @@ use crate::model::{Error, ErrorKind, Reg, within};
 
 /// The unread part of a line. It never starts with white space.
 #[derive(Clone, Copy)]
-pub struct Cursor<'s>(&'s str);
+pub struct Scanner<'s>(&'s str);
 
 fn is_word(c: char) -> bool {
     c.is_alphanumeric() || matches!(c, '_' | '.' | '$' | '/')
 }
 
-impl<'s> Cursor<'s> {
+impl<'s> Scanner<'s> {
     pub fn new(line: &'s str) -> Self {
-        Cursor(line.trim_start())
+        Scanner(line.trim_start())
     }
 
     /// Whether nothing is left but a comment.
@@ -29,7 +29,7 @@ impl<'s> Cursor<'s> {
 
     fn advance(&mut self, len: usize) -> &'s str {
         let (taken, rest) = self.0.split_at(len);
-        *self = Cursor::new(rest);
+        *self = Scanner::new(rest);
         taken
     }
 
@@ -53,7 +53,8 @@ impl<'s> Cursor<'s> {
 
     /// Takes `expected` if it is the next word, in any letter case.
     pub fn eat_word(&mut self, expected: &str) -> bool {
-        self.attempt(|cursor| cursor.word().eq_ignore_ascii_case(expected).then_some(())).is_some()
+        self.attempt(|scanner| scanner.word().eq_ignore_ascii_case(expected).then_some(()))
+            .is_some()
     }
 
     /// Runs `parse`, and takes nothing if it fails.
@@ -67,16 +68,16 @@ impl<'s> Cursor<'s> {
     }
 
     pub fn name(&mut self) -> Result<&'s str, Error> {
-        let name = self.attempt(|cursor| Some(cursor.word()).filter(|word| !word.is_empty()));
+        let name = self.attempt(|scanner| Some(scanner.word()).filter(|word| !word.is_empty()));
         let name = name.ok_or_else(|| self.error("expected a name"))?;
         within(name.len() as u64, MAX_NAME_BYTES, "bytes in a name")?;
         Ok(name)
     }
 
     pub fn try_register(&mut self) -> Option<u8> {
-        self.attempt(|cursor| {
-            cursor.eat('%');
-            let number = cursor.word().strip_prefix(['r', 'R'])?.parse().ok()?;
+        self.attempt(|scanner| {
+            scanner.eat('%');
+            let number = scanner.word().strip_prefix(['r', 'R'])?.parse().ok()?;
             Reg::new(number).map(|_| number)
         })
     }
@@ -100,7 +101,7 @@ impl<'s> Cursor<'s> {
         mistake: &'static str,
         fits: impl Fn(i128, bool) -> bool,
     ) -> Result<i64, Error> {
-        let number = self.attempt(|cursor| cursor.literal().filter(|&(n, hex)| fits(n, hex)));
+        let number = self.attempt(|scanner| scanner.literal().filter(|&(n, hex)| fits(n, hex)));
         number.map(|(value, _)| value as i64).ok_or_else(|| self.error(mistake))
     }
 
