@@ -44,10 +44,21 @@ impl<'s, K: Id> BitSet<'s, K> {
 
     /// The members in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = K> {
-        self.0.iter().enumerate().flat_map(|(i, &word)| {
-            iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)))
-                .take_while(|&word| word != 0)
-                .map(move |word| K::new(i * 64 + word.trailing_zeros() as usize))
-        })
+        let members = |(i, &word)| ones(word).map(move |bit| K::new(i * 64 + bit));
+        self.0.iter().enumerate().flat_map(members)
     }
+}
+
+/// The positions of the set bits of a word, lowest first.
+///
+/// ```
+/// assert!(stillpoint_mem::ones(0b1001 | 1 << 63).eq([0, 3, 63]));
+/// ```
+#[inline]
+pub fn ones(mut word: u64) -> impl Iterator<Item = usize> + Clone {
+    iter::from_fn(move || {
+        let position = (word != 0).then(|| word.trailing_zeros() as usize);
+        word &= word.wrapping_sub(1);
+        position
+    })
 }

@@ -16,12 +16,13 @@ mod map;
 mod shared;
 mod sort;
 mod tree;
+mod union_find;
 
 use core::fmt;
 
 pub use allocator_api2::alloc::Allocator;
 pub use arena::{Arena, Memory, STEPS_PER_LOOK};
-pub use bits::BitSet;
+pub use bits::{BitSet, ones};
 pub use groups::Groups;
 pub use growable::Growable;
 pub use id::{Id, IdRange, IdVec, Packed, Table};
@@ -30,6 +31,7 @@ pub use lists::{Cursor, Lists};
 pub use map::Map;
 pub use shared::{Shared, Unique};
 pub use sort::sort;
+pub use union_find::find_root;
 
 /// A vector in the caller's memory.
 pub type Vec<'a, T> = Growable<T, Memory<'a>>;

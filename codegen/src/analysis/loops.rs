@@ -3,7 +3,7 @@
 //! A cycle with two ways in has no header and is no loop here. What must see every cycle uses
 //! [`Cfg::is_back_edge`].
 
-use stillpoint_mem::{Arena, Fallible, Id, IdRange, Packed, Table, define_id};
+use stillpoint_mem::{Arena, Fallible, Id, IdRange, Packed, Table, define_id, find_root};
 
 use super::{Cfg, Dominators};
 use crate::ir::{Block, Function};
@@ -68,7 +68,8 @@ impl<'s> Loops<'s> {
             innermost[header] = this.into();
             while let Some(block) = work.pop() {
                 arena.step()?;
-                let (entry, len) = match innermost[block].get().map(|l| find(&mut outermost, l)) {
+                let around = innermost[block].get().map(|it| find_root(&mut outermost, it));
+                let (entry, len) = match around {
                     Some(inner) if inner == this => continue,
                     Some(inner) => {
                         outermost[inner.index()] = this;
@@ -174,13 +175,4 @@ impl<'s> Loops<'s> {
         let start = |inner: Loop| self.loops[inner].start as usize;
         self.innermost(block).is_some_and(|inner| self.span(this).contains(&start(inner)))
     }
-}
-
-/// The outermost loop yet found around `this`, with path halving.
-fn find(outermost: &mut [Loop], mut this: Loop) -> Loop {
-    while outermost[this.index()] != this {
-        outermost[this.index()] = outermost[outermost[this.index()].index()];
-        this = outermost[this.index()];
-    }
-    this
 }
