@@ -5,6 +5,7 @@ pub mod choices;
 pub mod fuzzed;
 pub mod guard;
 pub mod ir;
+pub mod manual;
 pub mod painted;
 pub mod shapes;
 pub mod tripwire;

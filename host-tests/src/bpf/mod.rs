@@ -174,14 +174,3 @@ pub fn run(image: &Image, engine: Engine, memory: &mut [u8]) -> Result<u64, Faul
     assert!(forbid_global(|| instance.verify_heap()), "{engine:?} left a corrupt heap");
     result
 }
-
-/// The manual's examples run as tests.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../../../docs/guides/embedding.md")]
-    struct Embedding;
-    #[doc = include_str!("../../../docs/guides/from-rbpf.md")]
-    struct FromRbpf;
-    #[doc = include_str!("../../../docs/reference/maps-and-xdp.md")]
-    struct MapsAndXdp;
-}
