@@ -1,20 +1,29 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
 #![deny(unsafe_code)]
+// Features leave out whole modules. What only those use stays, and the linker drops it.
+#![cfg_attr(not(all(feature = "fast", feature = "asm")), allow(dead_code))]
 
 #[cfg(test)]
 extern crate std;
 
+#[cfg(not(all(target_pointer_width = "64", target_endian = "little")))]
+compile_error!("stillpoint-bpf needs a 64-bit little-endian target");
+
 // The floors, from the top down. Each imports only from those below it.
+#[cfg(feature = "linux")]
 mod linux;
 
 mod host;
 
 mod run;
 
+#[cfg(feature = "fast")]
 mod analysis;
+#[cfg(feature = "fast")]
 mod lower;
 
+#[cfg(feature = "fast")]
 mod abi;
 
 mod load;
@@ -23,16 +32,14 @@ mod maps;
 mod model;
 
 pub use host::*;
+#[cfg(feature = "linux")]
 pub use linux::*;
 pub use load::image::Image;
 pub use maps::{Map, MapError, MapView, UpdateMode};
 pub use model::{
-    Canceller, EntryKind, Error, ErrorKind, Fault, FaultKind, HeapStats, Limits, MapDefinition,
-    MapType, Trap, limits,
+    EntryKind, Error, ErrorKind, Fault, FaultKind, HeapStats, Limits, MapDefinition, MapType, Trap,
+    limits,
 };
-pub use run::native::CompileStats;
-pub use stillpoint_codegen::Tier;
-pub use stillpoint_codegen::x64::{Target, Thunks};
 
 /// The text of `stillpoint.h`, which programs in C include.
 pub const HEADER: &str = include_str!("../include/stillpoint.h");

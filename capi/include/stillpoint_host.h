@@ -364,7 +364,8 @@ enum SpStatus sp_load(const struct SpAllocator *allocator,
                       struct SpError *error);
 
 // Compiles a program into `code`, for the instances that are made afterwards. The options may be
-// NULL. After a failure the program is as it was. Nothing else may use it during this call.
+// NULL. After a failure the program is as it was. Nothing else may use it during this call. A tier
+// that the library was built without gives `SP_STATUS_INVALID`.
 enum SpStatus sp_compile(struct SpProgram *program,
                          const struct SpCompileOptions *options,
                          const struct SpCodeBuffer *code,

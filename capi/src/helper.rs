@@ -57,6 +57,7 @@ impl Context {
     }
 }
 
+#[cfg(feature = "linux")]
 impl stillpoint_bpf::Platform for Context {
     fn now_ns(&mut self) -> u64 {
         self.ask(self.platform.now_ns)

@@ -4,11 +4,22 @@
     clippy::missing_safety_doc,
     reason = "the docs are the C header's, which states the one contract for pointers"
 )]
+#![cfg_attr(not(all(feature = "fast", feature = "linux")), allow(dead_code))]
 
 // Only the standard library can unwind.
 #[cfg(panic = "unwind")]
 extern crate std;
 
+#[cfg(feature = "fast")]
+mod compile;
+#[cfg(not(feature = "fast"))]
+mod compile {
+    use crate::status::Failure;
+
+    pub(crate) unsafe fn compile<P, O, C>(_: P, _: O, _: C) -> Result<(), Failure> {
+        Err(Failure::Invalid("the library has no compiler: it lacks the features `opt` and `fast`"))
+    }
+}
 #[cfg(not(panic = "unwind"))]
 mod freestanding;
 pub mod helper;

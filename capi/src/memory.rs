@@ -4,9 +4,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ffi::c_void;
 use core::ptr::{self, NonNull};
 
-use stillpoint_alloc::{AllocError, CodeRegion, LockedHeap, SliceCode};
-
-use crate::status::Failure;
+use stillpoint_alloc::{AllocError, LockedHeap};
 
 /// Where the library gets all its memory. Every CPU that uses the library may call it.
 #[derive(Clone, Copy, Debug)]
@@ -109,24 +107,4 @@ pub struct CodeBuffer {
     pub executable: *const c_void,
     /// The size in bytes.
     pub size: usize,
-}
-
-impl CodeBuffer {
-    /// # Safety
-    /// The fields are as the header says.
-    pub(crate) unsafe fn memory(&self) -> Result<SliceCode<'static>, Failure> {
-        let region = match NonNull::new(self.writable.cast()) {
-            None => CodeRegion::new(NonNull::dangling(), NonNull::dangling(), 0),
-            Some(writable) => {
-                let executable =
-                    NonNull::new(self.executable.cast_mut().cast()).unwrap_or(writable);
-                if !executable.addr().get().is_multiple_of(64) {
-                    return Err(Failure::Invalid("code must run at a multiple of 64"));
-                }
-                CodeRegion::new(writable, executable, self.size)
-            }
-        };
-        // SAFETY: the header asks the same of the host.
-        Ok(unsafe { SliceCode::from_region(region) })
-    }
 }

@@ -2,12 +2,12 @@
 
 use core::ffi::{c_char, c_void};
 use core::ptr;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use allocator_api2::boxed::Box;
 use stillpoint_alloc::SliceCode;
-use stillpoint_bpf::{Helpers, Image, Target, Tier};
+use stillpoint_bpf::{Helpers, Image};
 use stillpoint_mem::{Memory, Vec};
 
 use crate::helper::{Context, Helper, Platform};
@@ -79,7 +79,7 @@ pub struct Program {
     /// It borrows the two fields after it, so it is dropped first, and the whole never moves.
     pub(crate) linked: Option<Linked>,
     pub(crate) allocator: Allocator,
-    code: Option<SliceCode<'static>>,
+    pub(crate) code: Option<SliceCode<'static>>,
     pub(crate) platform: Platform,
     /// The host's hold, and one for each instance.
     holds: AtomicUsize,
@@ -111,6 +111,9 @@ unsafe fn link(source: &Source, allocator: &'static Allocator) -> Result<Linked,
     let image = match source.format {
         FORMAT_ELF => Image::from_elf(bytes, allocator),
         FORMAT_BYTECODE => Image::from_bytecode(bytes, allocator),
+        #[cfg(not(feature = "asm"))]
+        FORMAT_ASSEMBLY => return Err(Failure::Invalid("the library lacks the feature `asm`")),
+        #[cfg(feature = "asm")]
         FORMAT_ASSEMBLY => {
             let text =
                 str::from_utf8(bytes).map_err(|_| Failure::Invalid("the assembly is not UTF-8"));
@@ -120,6 +123,9 @@ unsafe fn link(source: &Source, allocator: &'static Allocator) -> Result<Linked,
     }?;
     let mut helpers = Helpers::new(allocator);
     if !source.platform.is_null() {
+        #[cfg(not(feature = "linux"))]
+        return Err(Failure::Invalid("the library lacks the feature `linux`: give no platform"));
+        #[cfg(feature = "linux")]
         helpers.add_standard()?;
     }
     // SAFETY: the caller's promise.
@@ -159,38 +165,9 @@ pub unsafe extern "C" fn sp_load(
     }
 }
 
-impl CompileOptions {
-    /// # Safety
-    /// The fields are as the header says.
-    unsafe fn translate(&self) -> Result<stillpoint_bpf::CompileOptions<'_>, Failure> {
-        let target = Target::native();
-        let mut options = stillpoint_bpf::CompileOptions::new()
-            .tier(if self.fast { Tier::Fast } else { Tier::Opt })
-            .target(if self.hardened { target.hardened(self.secret) } else { target });
-        match [self.indirect_thunk, self.return_thunk].map(<*const c_void>::addr) {
-            [0, 0] => {}
-            [0, _] | [_, 0] => return Err(Failure::Invalid("give both thunks or neither")),
-            // SAFETY: the header asks the same of the host.
-            [indirect, ret] => options = unsafe { options.host_thunks(indirect, ret) },
-        }
-        if self.memory != 0 {
-            options = options.memory(self.memory);
-        }
-        if self.trusted {
-            options = options.trusted();
-        }
-        if self.unchecked {
-            // SAFETY: the host vouches for the program.
-            options = unsafe { options.unchecked() };
-        }
-        // SAFETY: the flag is null or outlasts the compile.
-        let cancel = unsafe { self.cancel.cast::<AtomicBool>().as_ref() };
-        Ok(cancel.map_or(options, |flag| options.cancelled_by(flag)))
-    }
-}
-
 /// Compiles a program into `code`, for the instances that are made afterwards. The options may be
-/// NULL. After a failure the program is as it was. Nothing else may use it during this call.
+/// NULL. After a failure the program is as it was. Nothing else may use it during this call. A tier
+/// that the library was built without gives `SP_STATUS_INVALID`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_compile(
     program: *mut Program,
@@ -198,20 +175,8 @@ pub unsafe extern "C" fn sp_compile(
     code: &CodeBuffer,
     error: *mut Error,
 ) -> Status {
-    // SAFETY: the pointers are as the header says, and the program's buffer outlasts its code.
-    let compile = || unsafe {
-        if (*program).linked().stats().is_some() {
-            return Err(Failure::Invalid("the program is compiled already"));
-        }
-        let (buffer, defaults) =
-            ((*program).code.insert(code.memory()?), CompileOptions::default());
-        let options = options.unwrap_or(&defaults).translate()?;
-        let compiled = (*program).linked.as_ref().map(|linked| linked.compile(&options, buffer));
-        (*program).linked = compiled.transpose()?;
-        Ok(())
-    };
-    // SAFETY: the error is null or can be written.
-    unsafe { report(compile(), error) }
+    // SAFETY: the pointers are as the header says.
+    unsafe { report(crate::compile::compile(program, options, code), error) }
 }
 
 /// Lets go of a program, or of NULL. It lasts until its instances are freed too.

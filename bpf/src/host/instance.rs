@@ -6,16 +6,15 @@ use stillpoint_mem::{Fallible, Id, Memory, Shared, Unique};
 
 use super::program::HelperBinding;
 use super::scope::Stamp;
-use super::{Call, Entry, Program, Scope};
+use super::{Call, Canceller, Entry, Program, Scope};
 use crate::maps::{Map, MapView, Maps};
 use crate::model::limits::MAX_PACKET_BYTES;
 use crate::model::{
-    Canceller, Code, EntryKind, Error, ErrorKind, Fault, FaultKind, Guest, HeapStats, HelperId,
-    Limits, Signal, Trap, Value,
+    Code, EntryKind, Error, ErrorKind, Fault, FaultKind, Guest, HeapStats, HelperId, Limits,
+    Signal, Trap, Value,
 };
 use crate::run::engine::{Engine, Host, Input};
 use crate::run::interp::Interpreter;
-use crate::run::native::Machine;
 
 /// A program with its globals, heap and maps, which last from one call to the next.
 ///
@@ -45,7 +44,7 @@ struct HelperHost<'a, C> {
     context: C,
     maps: Maps<'a>,
     stamp: Stamp,
-    signal: Shared<'a, Signal>,
+    canceller: Canceller<'a>,
 }
 
 impl<C> Host for HelperHost<'_, C> {
@@ -57,10 +56,10 @@ impl<C> Host for HelperHost<'_, C> {
     ) -> Result<Value, Trap> {
         match &self.program.bindings[helper.index()] {
             HelperBinding::Map(operation) => {
-                self.maps.call(*operation, arguments, guest, &self.signal)
+                self.maps.call(*operation, arguments, guest, &self.canceller.signal)
             }
             HelperBinding::Host(function) => {
-                let scope = Scope::new(guest, &mut self.stamp, Some(&self.signal));
+                let scope = Scope::new(guest, &mut self.stamp, Some(&self.canceller.signal));
                 function(&mut Call { context: &mut self.context, scope }, arguments)
             }
         }
@@ -93,12 +92,23 @@ impl<'a, C: 'a> Instance<'a, C> {
         check_globals(&code, limits)?;
         let signal = Shared::new(Signal::default(), memory)?;
         let maps = Maps::new(&code, limits, memory)?;
-        let engine = match program.compiled.clone() {
-            Some(compiled) => erase(Machine::new(code, compiled, limits, signal.clone())?, memory)?,
-            None => erase(Interpreter::new(code, limits, signal.clone())?, memory)?,
+        let (engine, interrupt) = match &program.compiled {
+            #[cfg(feature = "fast")]
+            Some(compiled) => {
+                let engine = crate::run::native::NativeEngine::new(
+                    code,
+                    compiled.clone(),
+                    limits,
+                    signal.clone(),
+                )?;
+                let interrupt = engine.interrupt();
+                (erase(engine, memory)?, Some(interrupt))
+            }
+            _ => (erase(Interpreter::new(code, limits, signal.clone())?, memory)?, None),
         };
+        let canceller = Canceller { signal, interrupt };
         let stamp = Stamp::for_new_instance();
-        let host = HelperHost { program: program.clone(), context, maps, stamp, signal };
+        let host = HelperHost { program: program.clone(), context, maps, stamp, canceller };
         Ok(Instance { engine, host, interface: 1, queue: 0 })
     }
 
@@ -127,7 +137,7 @@ impl<'a, C: 'a> Instance<'a, C> {
         let result = self.engine.run(entry.0, input, &mut self.host);
         self.host.maps.end_loans();
         if matches!(&result, Err(fault) if fault.kind() == FaultKind::Timeout) {
-            self.host.signal.clear();
+            self.host.canceller.clear();
         }
         result
     }
@@ -149,7 +159,7 @@ impl<'a, C: 'a> Instance<'a, C> {
 
     /// A way to stop this instance's runs from another thread or an interrupt handler.
     pub fn canceller(&self) -> Canceller<'a> {
-        Canceller(self.host.signal.clone())
+        self.host.canceller.clone()
     }
 
     /// Sets `ingress_ifindex` and `rx_queue_index` for later packets. They start as 1 and 0.

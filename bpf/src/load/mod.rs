@@ -6,6 +6,7 @@
 //! bytecode --+
 //! ```
 
+#[cfg(feature = "asm")]
 mod asm;
 mod btf;
 mod elf;

@@ -1,15 +1,9 @@
-//! Stopping a run from another thread or from an interrupt handler.
-
-#![allow(unsafe_code)]
+//! The request to stop a run, and long work that looks for one as it goes.
 
 use core::cmp::Ordering;
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use core::{fmt, hint, ptr};
-
-use stillpoint_mem::Shared;
-use stillpoint_runtime::Thread;
 
 use super::{FaultKind, Trap};
 
@@ -39,20 +33,12 @@ fn steps(bytes: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> {
 #[derive(Default)]
 pub(crate) struct Signal {
     raised: AtomicBool,
-    /// Null, or the thread whose next poll is to look at `raised`.
-    thread: AtomicPtr<Thread>,
-    /// How many raisers may be using the thread.
-    raisers: AtomicUsize,
 }
 
 impl Signal {
     /// The signal for what the host does between runs, which a standing request must not stop.
     pub fn never() -> &'static Signal {
-        static NEVER: Signal = Signal {
-            raised: AtomicBool::new(false),
-            thread: AtomicPtr::new(ptr::null_mut()),
-            raisers: AtomicUsize::new(0),
-        };
+        static NEVER: Signal = Signal { raised: AtomicBool::new(false) };
         &NEVER
     }
 
@@ -107,66 +93,7 @@ impl Signal {
         self.raised.store(false, SeqCst);
     }
 
-    fn raise(&self) {
+    pub fn raise(&self) {
         self.raised.store(true, SeqCst);
-        self.raisers.fetch_add(1, SeqCst);
-        // SAFETY: `detach` waits until no raiser can have seen the thread.
-        if let Some(thread) = unsafe { self.thread.load(SeqCst).as_ref() } {
-            thread.interrupt();
-        }
-        self.raisers.fetch_sub(1, SeqCst);
-    }
-
-    /// Has every later request interrupt `thread`.
-    ///
-    /// # Safety
-    /// The thread stays where it is until [`detach`](Self::detach) has returned.
-    pub unsafe fn attach(&self, thread: &Thread) {
-        self.thread.store(ptr::from_ref(thread).cast_mut(), SeqCst);
-    }
-
-    pub fn detach(&self) {
-        self.thread.store(ptr::null_mut(), SeqCst);
-        while self.raisers.load(SeqCst) != 0 {
-            hint::spin_loop();
-        }
-    }
-}
-
-/// Stops the runs of one [`Instance`](crate::Instance). It may outlive the instance.
-///
-/// ```
-/// # use stillpoint_bpf::*;
-/// # use stillpoint_alloc::System;
-/// let endless = Image::from_assembly("again: ja again", &System)?;
-/// let program = Program::new(&endless, &Helpers::new(&System))?;
-/// let mut instance = Instance::new(&program, (), &Limits::new())?;
-/// let canceller = instance.canceller();
-/// std::thread::spawn(move || canceller.cancel());
-/// assert_eq!(instance.run(&mut []).unwrap_err().kind(), FaultKind::Timeout);
-/// # Ok::<(), Error>(())
-/// ```
-#[derive(Clone)]
-pub struct Canceller<'a>(pub(crate) Shared<'a, Signal>);
-
-impl Canceller<'_> {
-    /// Stops the current run at its next poll with [`FaultKind::Timeout`](crate::FaultKind). The
-    /// request stands until it has stopped a run, or until [`clear`](Self::clear).
-    ///
-    /// It takes no lock and allocates nothing, so an interrupt handler may call it. Dropping the
-    /// instance waits for a call of this that is in progress.
-    pub fn cancel(&self) {
-        self.0.raise();
-    }
-
-    /// Withdraws a request that came too late for the last run, so that it spares the next.
-    pub fn clear(&self) {
-        self.0.clear();
-    }
-}
-
-impl fmt::Debug for Canceller<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Canceller").field("requested", &self.0.is_raised()).finish()
     }
 }

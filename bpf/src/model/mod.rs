@@ -15,7 +15,7 @@ mod resources;
 mod strings;
 mod value;
 
-pub use cancel::*;
+pub(crate) use cancel::*;
 pub use code::*;
 pub use contents::*;
 pub use error::*;

@@ -132,16 +132,18 @@ impl Limits {
     pub(crate) fn max_handles(&self) -> usize {
         (self.handles / Self::BYTES_PER_HANDLE).min(i32::MAX as usize)
     }
+}
 
+/// Switches for tests.
+#[cfg(feature = "testing")]
+impl Limits {
     /// Makes the interpreter space its virtual addresses differently for each `variant`, so that
     /// tests can tell whether a result depends on them.
-    #[doc(hidden)]
     pub fn spacing(self, variant: u32) -> Self {
         Limits { spacing: variant, ..self }
     }
 
     /// Makes the interpreter time out after so many jumps and calls, which tests can repeat exactly.
-    #[doc(hidden)]
     pub fn fuel(self, polls: u64) -> Self {
         Limits { fuel: polls, ..self }
     }

@@ -53,3 +53,9 @@ pub trait Engine: Send {
     fn verify(&mut self) -> bool;
     fn stats(&self) -> HeapStats;
 }
+
+/// Reaches an engine that does not look at its signal unasked.
+pub trait Interrupt: Send + Sync {
+    /// Has the run's next poll look at the signal. It neither waits nor allocates.
+    fn interrupt(&self);
+}

@@ -3,4 +3,11 @@
 mod bounds;
 pub mod engine;
 pub mod interp;
+#[cfg(feature = "fast")]
 pub mod native;
+
+/// With no compiler, no program is compiled.
+#[cfg(not(feature = "fast"))]
+pub mod native {
+    pub type Compiled<'a> = &'a core::convert::Infallible;
+}

@@ -11,8 +11,7 @@ use entries::{EntryFinder, Start};
 
 use stillpoint_mem::{Id, Map, Packed, Vec};
 
-use crate::load::image;
-use crate::load::image::{Image, ImageFunction, Referent};
+use crate::load::image::{self, Image, ImageFunction, Referent};
 use crate::model::ErrorKind::{self, Instruction, Unsupported};
 use crate::model::isa::{DecodedSlot, Semantics};
 use crate::model::*;

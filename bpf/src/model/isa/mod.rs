@@ -2,7 +2,7 @@
 
 mod encodings;
 
-pub use encodings::{CALL_LOCAL, CALL_REGISTER, ENCODINGS, Encoding, FROM_REGISTER, Semantics};
+pub use encodings::*;
 
 use crate::model::{ErrorKind, Operand, Reg, Width};
 

@@ -14,21 +14,23 @@ use super::Compiled;
 use super::bridge::Run;
 use super::fault::{Watcher, of_runtime};
 use super::guest::{Tables, View};
+use super::interrupt::WeakThread;
 use super::object::{Object, Pointer, Span};
 use crate::abi::state::{Descriptor, ELEMENT_SIZES, InstanceState, Owners, Prefix};
 use crate::abi::{ObjectId, Placement, Plan};
 use crate::model::{
     ADDRESS_SKEW, Code, Data, Error, Fault, Guest, HeapStats, Limits, Origin, Signal,
 };
-use crate::run::engine::{Engine, Host, Input};
+use crate::run::engine::{Engine, Host, Input, Interrupt};
 
 /// Words that are all references.
 const REFERENCES: heap::Layout = heap::Layout { refs: 1, period: 1, ..heap::Layout::NUMBERS };
 
-pub struct Machine<'a> {
+pub struct NativeEngine<'a> {
     code: Shared<'a, Code<'a>>,
     compiled: Shared<'a, Compiled<'a>>,
     signal: Shared<'a, Signal>,
+    weak_thread: Shared<'a, WeakThread>,
     /// The start of a block with this `layout`, which also holds the sections.
     state: NonNull<InstanceState<'a>>,
     layout: Layout,
@@ -37,7 +39,7 @@ pub struct Machine<'a> {
 }
 
 // SAFETY: the machine owns its state, and nothing points into that between calls but its own heap.
-unsafe impl Send for Machine<'_> {}
+unsafe impl Send for NativeEngine<'_> {}
 
 fn new_heap<'a>(plan: &Plan<'_>, limits: &Limits, memory: Memory<'a>) -> Fallible<Heap<'a>> {
     let mut config = Config::new(limits.heap);
@@ -55,7 +57,7 @@ fn new_heap<'a>(plan: &Plan<'_>, limits: &Limits, memory: Memory<'a>) -> Fallibl
     Ok(heap)
 }
 
-impl<'a> Machine<'a> {
+impl<'a> NativeEngine<'a> {
     /// Allocates from `code.memory()`.
     pub fn new(
         code: Shared<'a, Code<'a>>,
@@ -65,6 +67,7 @@ impl<'a> Machine<'a> {
     ) -> Result<Self, Error> {
         let (memory, plan) = (code.memory(), &compiled.plan);
         let heap = new_heap(plan, limits, memory)?;
+        let weak_thread = Shared::new(WeakThread::default(), memory)?;
         let layout = Layout::from_size_align(plan.state_size as usize, plan.state_align as usize);
         let layout = layout.map_err(|_| OutOfMemory)?;
         let state =
@@ -81,13 +84,26 @@ impl<'a> Machine<'a> {
             (*state).ring = ADDRESS_SKEW;
             (*state).nobody = Descriptor { head, ..Descriptor::default() };
             (*state).thread.set_polling(limits.gc_stress != 0 && plan.uses_heap);
-            signal.attach(&(*state).thread);
+            weak_thread.attach(&(*state).thread);
         }
         let (tables, stack_bytes) =
             (Tables::new(limits, memory), limits.stack.saturating_sub(STACK_RESERVE));
-        let mut machine = Machine { code, compiled, signal, state, layout, tables, stack_bytes };
+        let mut machine = NativeEngine {
+            code,
+            compiled,
+            signal,
+            weak_thread,
+            state,
+            layout,
+            tables,
+            stack_bytes,
+        };
         machine.place_statics()?;
         Ok(machine)
+    }
+
+    pub fn interrupt(&self) -> Shared<'a, dyn Interrupt + 'a> {
+        self.weak_thread.clone().map(|thread| thread as &dyn Interrupt)
     }
 
     fn view(&mut self) -> View<'_, 'a> {
@@ -176,7 +192,7 @@ impl<'a> Machine<'a> {
     }
 }
 
-impl Engine for Machine<'_> {
+impl Engine for NativeEngine<'_> {
     fn run(&mut self, entry: usize, input: Input<'_>, host: &mut dyn Host) -> Result<u64, Fault> {
         let (state, compiled) = (self.state.as_ptr(), &*self.compiled);
         let (signal, trap, fault) = (&*self.signal, Cell::new(None), Cell::new(None));
@@ -245,9 +261,9 @@ impl Engine for Machine<'_> {
     }
 }
 
-impl Drop for Machine<'_> {
+impl Drop for NativeEngine<'_> {
     fn drop(&mut self) {
-        self.signal.detach();
+        self.weak_thread.detach();
         // SAFETY: `new` allocated and initialised the state, and nothing uses it again.
         unsafe {
             self.state.drop_in_place();

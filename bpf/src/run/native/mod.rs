@@ -5,6 +5,7 @@
 mod bridge;
 mod fault;
 mod guest;
+mod interrupt;
 mod leaves;
 mod loans;
 mod machine;
@@ -13,7 +14,7 @@ mod object;
 use core::ptr;
 
 pub use leaves::services;
-pub use machine::Machine;
+pub use machine::NativeEngine;
 use stillpoint_alloc::{CodeMemory, ExecutableCode, WritableCode};
 use stillpoint_codegen::ir::Func;
 use stillpoint_codegen::tables::{LineTable, StackMaps};
@@ -59,7 +60,7 @@ pub struct Compiled<'a> {
     entries: Vec<'a, u32>,
     /// Each function that `callx` may reach, and the offset of what it calls.
     indirect: Vec<'a, (ObjectId, u32)>,
-    stats: CompileStats,
+    pub stats: CompileStats,
     target: Target,
 }
 
@@ -109,9 +110,5 @@ fn open<'t>(code: &ExecutableCode<'_>, maps: &'t [u8], lines: &'t [u8]) -> runti
 impl Compiled<'_> {
     pub fn code(&self) -> &[u8] {
         self.code.bytes()
-    }
-
-    pub fn stats(&self) -> CompileStats {
-        self.stats
     }
 }

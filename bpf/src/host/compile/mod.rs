@@ -1,18 +1,24 @@
 //! From validated code to machine code: lowering, the code generator, and the code memory.
 
+mod lowering;
+mod options;
+
 use core::sync::atomic::AtomicBool;
 
+pub use lowering::{Lowering, SiteLayout};
+pub use options::CompileOptions;
 use stillpoint_alloc::{Budget, Cancellable, CodeMemory};
+pub use stillpoint_codegen::Tier;
+pub use stillpoint_codegen::x64::{Target, Thunks};
 use stillpoint_codegen::{self as codegen, Compiler};
 use stillpoint_mem::{Memory, Shared};
 
-use super::{CompileOptions, Program};
-use crate::lower;
-use crate::lower::Lowered;
+use super::Program;
+use crate::lower::{self, Lowered};
 use crate::model::limits::DEFAULT_COMPILE_MEMORY;
 use crate::model::{Code, Error, ErrorKind};
-use crate::run::native;
-use crate::run::native::{CompileStats, Compiled};
+pub use crate::run::native::CompileStats;
+use crate::run::native::{self, Compiled};
 
 impl<'a, C: 'a> Program<'a, C> {
     /// The same program as x86-64 code, which stays in `code_memory` until the last clone of the
@@ -29,7 +35,7 @@ impl<'a, C: 'a> Program<'a, C> {
 
     /// What the compile made, if there was one.
     pub fn stats(&self) -> Option<CompileStats> {
-        self.compiled.as_ref().map(|compiled| compiled.stats())
+        self.compiled.as_ref().map(|compiled| compiled.stats)
     }
 
     /// The machine code where it runs, if there is any.
@@ -79,6 +85,9 @@ fn generate<'a>(
         Err(codegen::Error::TooLarge) => {
             Err(ErrorKind::Codegen("the code or a frame is too large: split the function"))
         }
+        Err(codegen::Error::TierNotBuilt) => Err(ErrorKind::Unsupported(
+            "the opt tier was left out of this build: use the fast tier, or add the feature `opt`",
+        )),
         Err(_) => {
             Err(ErrorKind::Codegen("the program's IR is invalid, which is a bug in Stillpoint"))
         }

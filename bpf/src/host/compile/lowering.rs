@@ -5,14 +5,14 @@ use core::fmt;
 use stillpoint_codegen::ir::Module;
 use stillpoint_mem::{Allocator, Id, Memory, Shared, Unique};
 
-use super::{CompileOptions, Location, Program, explain};
+use super::CompileOptions;
 use crate::abi::SegmentLayout;
-use crate::lower;
-use crate::lower::Lowered;
+use crate::host::{Location, Program, explain};
+use crate::lower::{self, Lowered};
 use crate::model::{Code, Error, FunctionId, Origin, Pc};
 use crate::run::native;
 
-/// A program after analysis, as IR.
+/// A program after analysis, as IR, with what the analysis decided. [`Program::lower`] makes one.
 ///
 /// ```
 /// use stillpoint_alloc::System;
@@ -37,14 +37,14 @@ pub struct SiteLayout<'l> {
     segment: &'l SegmentLayout,
 }
 
-#[doc(hidden)]
+/// For tools that show a compile, or that name the places in its code.
 impl<'a, C> Program<'a, C> {
     /// Analyses the program and turns it into IR, as the first half of a compile does.
     pub fn lower(&self, options: &CompileOptions) -> Result<Lowering<'a>, Error> {
         Lowering::new(self.code.clone(), options, self.code.memory())
     }
 
-    /// The same, with memory from `allocator`, by which a host can limit it.
+    /// As [`lower`](Self::lower), with memory from `allocator`, by which a host can limit it.
     pub fn lower_in<'w>(
         &'w self,
         options: &CompileOptions,
@@ -82,12 +82,8 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    /// The IR. The source place of an instruction is its position in the linked program.
-    pub fn module(&self) -> &Module<'a> {
-        &self.lowered.module
-    }
-
-    /// The IR, for a host that runs the code generator itself.
+    /// The IR, for a host that prints it or runs the code generator itself. The source place of an
+    /// instruction is its position in the linked program, which [`Program::locate`] explains.
     pub fn module_mut(&mut self) -> &mut Module<'a> {
         &mut self.lowered.module
     }

@@ -9,8 +9,8 @@ use crate::analysis::{Effort, Settings};
 use crate::lower::Choices;
 use crate::model::ErrorKind;
 
-/// How to compile. The default is the optimising tier with every check, each masked against
-/// speculation.
+/// How to compile. The default is the best tier that was built in, with every check, each masked
+/// against speculation.
 ///
 /// ```
 /// # use stillpoint_bpf::*;
@@ -24,19 +24,19 @@ use crate::model::ErrorKind;
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct CompileOptions<'c> {
-    pub(crate) tier: Tier,
-    pub(crate) unchecked: bool,
+    tier: Tier,
+    unchecked: bool,
     trusted: bool,
-    pub(crate) target: Target,
+    target: Target,
     /// Those that the host has vouched for.
     host_thunks: Option<Thunks>,
-    pub(crate) without_analysis: bool,
-    pub(crate) without_barriers: bool,
-    pub(crate) without_polls: bool,
+    without_analysis: bool,
+    without_barriers: bool,
+    without_polls: bool,
     without_tail_merging: bool,
     without_scheduling: bool,
-    pub(crate) cancel: Option<&'c AtomicBool>,
-    pub(crate) memory: Option<usize>,
+    pub(super) cancel: Option<&'c AtomicBool>,
+    pub(super) memory: Option<usize>,
 }
 
 impl<'c> CompileOptions<'c> {
@@ -99,41 +99,7 @@ impl<'c> CompileOptions<'c> {
         CompileOptions { memory: Some(bytes), ..self }
     }
 
-    /// Keeps every check and every owner, so that tests can tell what the analysis changes.
-    #[doc(hidden)]
-    pub fn without_analysis(self) -> Self {
-        CompileOptions { without_analysis: true, ..self }
-    }
-
-    /// Leaves out the write barriers, so that tests can show that stress finds one missing.
-    ///
-    /// # Safety
-    /// Every instance has a [`Limits::gc_stress`] of 1.
-    #[doc(hidden)]
-    #[allow(unsafe_code)]
-    pub unsafe fn without_barriers(self) -> Self {
-        CompileOptions { without_barriers: true, ..self }
-    }
-
-    /// Leaves the polls out of loops, to measure their cost. Such a loop cannot be cancelled.
-    #[doc(hidden)]
-    pub fn without_polls(self) -> Self {
-        CompileOptions { without_polls: true, ..self }
-    }
-
-    /// Turns tail merging off, to measure its gain.
-    #[doc(hidden)]
-    pub fn without_tail_merging(self) -> Self {
-        CompileOptions { without_tail_merging: true, ..self }
-    }
-
-    /// Turns scheduling off, to measure its gain.
-    #[doc(hidden)]
-    pub fn without_scheduling(self) -> Self {
-        CompileOptions { without_scheduling: true, ..self }
-    }
-
-    pub(crate) fn lowering(&self) -> Choices {
+    pub(super) fn lowering(&self) -> Choices {
         let (is_fast, checked) = (self.tier == Tier::Fast, !self.unchecked);
         let effort = match is_fast {
             _ if self.without_analysis => Effort::None,
@@ -147,13 +113,13 @@ impl<'c> CompileOptions<'c> {
     }
 
     /// The target of the back end. The IR's own instructions do the masking.
-    pub(crate) fn codegen_target(&self) -> Target {
+    pub(super) fn codegen_target(&self) -> Target {
         let mut target = self.target;
         target.index_masking = false;
         target
     }
 
-    pub(crate) fn codegen(&self) -> codegen::Options {
+    pub(super) fn codegen(&self) -> codegen::Options {
         let mut options = codegen::Options::new(self.tier);
         options.merge_tails = !self.without_tail_merging;
         options.schedule = !self.without_scheduling;
@@ -164,12 +130,45 @@ impl<'c> CompileOptions<'c> {
         options
     }
 
-    pub(crate) fn check_thunks(&self) -> Result<(), ErrorKind> {
+    pub(super) fn check_thunks(&self) -> Result<(), ErrorKind> {
         match (self.target.thunks, self.host_thunks) {
             (Thunks::Host { .. }, None) => Err(ErrorKind::Unsupported(
                 "the host's thunks need its promise: give them to `CompileOptions::host_thunks`",
             )),
             _ => Ok(()),
         }
+    }
+}
+
+/// Switches for tests and benchmarks.
+#[cfg(feature = "testing")]
+impl CompileOptions<'_> {
+    /// Keeps every check and every owner, so that tests can tell what the analysis changes.
+    pub fn without_analysis(self) -> Self {
+        CompileOptions { without_analysis: true, ..self }
+    }
+
+    /// Leaves out the write barriers, so that tests can show that stress finds one missing.
+    ///
+    /// # Safety
+    /// Every instance has a [`Limits::gc_stress`](crate::Limits::gc_stress) of 1.
+    #[allow(unsafe_code)]
+    pub unsafe fn without_barriers(self) -> Self {
+        CompileOptions { without_barriers: true, ..self }
+    }
+
+    /// Leaves the polls out of loops, to measure their cost. Such a loop cannot be cancelled.
+    pub fn without_polls(self) -> Self {
+        CompileOptions { without_polls: true, ..self }
+    }
+
+    /// Turns tail merging off, to measure its gain.
+    pub fn without_tail_merging(self) -> Self {
+        CompileOptions { without_tail_merging: true, ..self }
+    }
+
+    /// Turns scheduling off, to measure its gain.
+    pub fn without_scheduling(self) -> Self {
+        CompileOptions { without_scheduling: true, ..self }
     }
 }

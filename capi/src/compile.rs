@@ -1,0 +1,88 @@
+//! `sp_compile`, in a library that has a compiler.
+
+use core::ffi::c_void;
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicBool;
+
+use stillpoint_alloc::{CodeRegion, SliceCode};
+use stillpoint_bpf::{Target, Tier};
+
+use crate::memory::CodeBuffer;
+use crate::program::{CompileOptions, Program};
+use crate::status::Failure;
+
+/// # Safety
+/// The arguments are as the header says of `sp_compile`.
+pub(crate) unsafe fn compile(
+    program: *mut Program,
+    options: Option<&CompileOptions>,
+    code: &CodeBuffer,
+) -> Result<(), Failure> {
+    // SAFETY: nothing else uses the program, which stays in its box and drops its code before its buffer.
+    unsafe {
+        if (*program).linked().stats().is_some() {
+            return Err(Failure::Invalid("the program is compiled already"));
+        }
+        let (buffer, defaults) =
+            ((*program).code.insert(code.memory()?), CompileOptions::default());
+        let options = options.unwrap_or(&defaults).translate()?;
+        let compiled = (*program).linked.as_ref().map(|linked| linked.compile(&options, buffer));
+        (*program).linked = compiled.transpose()?;
+        Ok(())
+    }
+}
+
+impl CompileOptions {
+    /// # Safety
+    /// The fields are as the header says.
+    unsafe fn translate(&self) -> Result<stillpoint_bpf::CompileOptions<'_>, Failure> {
+        if !self.fast && !cfg!(feature = "opt") {
+            return Err(Failure::Invalid(
+                "the library lacks the feature `opt`: set the option `fast`",
+            ));
+        }
+        let target = Target::native();
+        let mut options = stillpoint_bpf::CompileOptions::new()
+            .tier(if self.fast { Tier::Fast } else { Tier::Opt })
+            .target(if self.hardened { target.hardened(self.secret) } else { target });
+        match [self.indirect_thunk, self.return_thunk].map(<*const c_void>::addr) {
+            [0, 0] => {}
+            [0, _] | [_, 0] => return Err(Failure::Invalid("give both thunks or neither")),
+            // SAFETY: the header asks the same of the host.
+            [indirect, ret] => options = unsafe { options.host_thunks(indirect, ret) },
+        }
+        if self.memory != 0 {
+            options = options.memory(self.memory);
+        }
+        if self.trusted {
+            options = options.trusted();
+        }
+        if self.unchecked {
+            // SAFETY: the host vouches for the program.
+            options = unsafe { options.unchecked() };
+        }
+        // SAFETY: the flag is null or outlasts the compile.
+        let cancel = unsafe { self.cancel.cast::<AtomicBool>().as_ref() };
+        Ok(cancel.map_or(options, |flag| options.cancelled_by(flag)))
+    }
+}
+
+impl CodeBuffer {
+    /// # Safety
+    /// The fields are as the header says.
+    unsafe fn memory(&self) -> Result<SliceCode<'static>, Failure> {
+        let region = match NonNull::new(self.writable.cast()) {
+            None => CodeRegion::new(NonNull::dangling(), NonNull::dangling(), 0),
+            Some(writable) => {
+                let executable =
+                    NonNull::new(self.executable.cast_mut().cast()).unwrap_or(writable);
+                if !executable.addr().get().is_multiple_of(64) {
+                    return Err(Failure::Invalid("code must run at a multiple of 64"));
+                }
+                CodeRegion::new(writable, executable, self.size)
+            }
+        };
+        // SAFETY: the header asks the same of the host.
+        Ok(unsafe { SliceCode::from_region(region) })
+    }
+}
