@@ -15,9 +15,8 @@ use passes::{Unit, ir_passes};
 
 use crate::analysis::{Flow, SharedFlow};
 use crate::inline::{self, CallGraph, Inliner, Round};
-use crate::ir::{Func, Function, Inline, Module};
+use crate::ir::{Func, Function, Module};
 
-use crate::verify::ForcedCalls;
 use crate::x64::{ModuleEmitter, Object, Target, fast};
 use crate::{Error, Options, Tier, Verify, gc, verify};
 
@@ -78,9 +77,7 @@ impl<'a> Compiler<'a> {
         }
         let mut driver = Driver { compiler: self, observer, arena: Arena::new(self.memory) };
         driver.verify(module)?;
-        if driver.inline_forced(module)? {
-            driver.verify_escapes(module, ForcedCalls::Stay)?;
-        }
+        driver.inline_forced(module)?;
         let needed = driver.inline(module)?;
         let mut emitter = self.emitter(module)?;
         for &function in &needed {
@@ -153,48 +150,20 @@ impl<'a> Driver<'_, 'a> {
             }
             self.finish(VERIFY, f, module)?;
         }
-        self.verify_escapes(module, ForcedCalls::WillBeInlined)
+        Ok(())
     }
 
-    fn verify_escapes(&self, module: &Module<'_>, forced: ForcedCalls) -> Result<(), Error> {
-        let is_wanted = self.compiler.options.verify != Verify::Never;
-        if is_wanted { verify::escapes(module, forced) } else { Ok(()) }
-    }
-
-    /// Inlines what both tiers do. Says whether a call to an `always_inline` function is left.
+    /// Inlines what both tiers do, and then checks the one rule that depends on that.
     #[inline(never)]
-    fn inline_forced(&mut self, module: &mut Module<'_>) -> Result<bool, Error> {
-        // Polls that the client left as calls go in first, as if it had inlined them itself.
+    fn inline_forced(&mut self, module: &mut Module<'_>) -> Result<(), Error> {
         for function in module.functions() {
-            let inlined = module.edit(function, |f, module| {
-                #[cfg(feature = "debug")]
-                crate::debug::fix_declarations(f, module)?;
-                #[cfg(not(feature = "debug"))]
-                f.debug_records.clear();
-                if f.polled { inline::inline_polls(f, module) } else { Ok(()) }
-            });
-            inlined.transpose()?;
+            #[cfg(feature = "debug")]
+            module.edit(function, crate::debug::fix_declarations).transpose()?;
+            #[cfg(not(feature = "debug"))]
+            module.edit(function, |f, _| f.debug_records.clear());
         }
-        let is_forced = |module: &Module<'_>, it| module.declaration(it).inline == Inline::Always;
-        if !module.functions().any(|function| is_forced(module, function)) {
-            return Ok(false);
-        }
-        let arena = Arena::new(self.compiler.memory);
-        let graph = CallGraph::new(module, &arena)?;
-        let mut inliner = Inliner::new(module, &graph, Round::Forced, &arena)?;
-        for &function in graph.order {
-            if self.observer.is_cancelled() {
-                return Err(Error::Cancelled);
-            }
-            let inlined = module.edit(function, |f, module| {
-                inliner.run(f, module)?;
-                if inliner.is_candidate(f, module) { inliner.offer(f, &self.arena) } else { Ok(()) }
-            });
-            inlined.transpose()?;
-            self.arena.reset();
-        }
-        let mut calls = graph.order.iter().flat_map(|&function| module.calls(function));
-        Ok(calls.any(|(_, callee)| callee.is_some_and(|callee| is_forced(module, callee))))
+        inline::inline_forced(module, &mut || self.observer.is_cancelled())?;
+        if self.compiler.options.verify == Verify::Never { Ok(()) } else { verify::escapes(module) }
     }
 
     /// Inlines by size, if the options say so. Gives the functions that are needed afterwards, in the

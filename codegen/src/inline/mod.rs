@@ -8,12 +8,46 @@ mod memory;
 mod policy;
 mod slots;
 
-pub(crate) use policy::{CallGraph, Inliner, Round, is_forced};
+pub(crate) use policy::{CallGraph, Inliner, Round};
 use slots::SharedSlots;
+
+use crate::Error;
 
 use stillpoint_mem::{Arena, Fallible};
 
-use crate::ir::{CallKind, Function, InlineError, Module, Value};
+use crate::ir::{CallKind, Function, Inline, InlineError, Module, Value};
+
+/// Inlines what both tiers do: the polls that the front end has left as calls, and then the calls to
+/// `always_inline` functions.
+#[inline(never)]
+pub(crate) fn inline_forced(
+    module: &mut Module<'_>,
+    is_cancelled: &mut dyn FnMut() -> bool,
+) -> Result<(), Error> {
+    for function in module.functions() {
+        if module.body(function).is_some_and(|f| f.polled) {
+            module.edit(function, inline_polls).transpose()?;
+        }
+    }
+    if !module.functions().any(|function| module.declaration(function).inline == Inline::Always) {
+        return Ok(());
+    }
+    let (arena, mut scratch) = (Arena::new(module.memory()), Arena::new(module.memory()));
+    let graph = CallGraph::new(module, &arena)?;
+    let mut inliner = Inliner::new(module, &graph, Round::Forced, &arena)?;
+    for &function in graph.order {
+        if is_cancelled() {
+            return Err(Error::Cancelled);
+        }
+        let inlined = module.edit(function, |f, module| {
+            inliner.run(f, module)?;
+            if inliner.is_candidate(f, module) { inliner.offer(f, &scratch) } else { Ok(()) }
+        });
+        inlined.transpose()?;
+        scratch.reset();
+    }
+    Ok(())
+}
 
 /// Inlines each call of the strategy's own poll. One that is declined stays a statepoint.
 #[inline(never)]

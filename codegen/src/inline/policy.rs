@@ -105,11 +105,6 @@ fn inlinable<'m, 'a>(
     (!would_lose_polls && !module.is_poll(body.id)).then_some(body)
 }
 
-/// Whether both tiers inline `call`, if its callee comes earlier in the order.
-pub(crate) fn is_forced(f: &Function<'_>, module: &Module<'_>, call: Value) -> bool {
-    inlinable(f, module, call).is_some_and(|it| module.declaration(it.id).inline == Inline::Always)
-}
-
 /// A function that is ready to be inlined.
 #[derive(Clone, Copy)]
 struct Offer {

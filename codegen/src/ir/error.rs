@@ -20,7 +20,7 @@ pub enum Error {
     /// that does none of those.
     #[non_exhaustive]
     DerivedEscapes {
-        /// The function that does so, perhaps in code inlined into it.
+        /// The function that does so, or one that it has been inlined into.
         function: Func,
         /// The source place of the instruction, if it has one.
         source: Option<u32>,

@@ -230,7 +230,7 @@ impl<'p, 't> Body<'p, 't, '_> {
         Ok(())
     }
 
-    /// `@f(a, b)` or `target(a, b) as (i64, i64) -> i64 host`, then `statepoint` and deopt frames.
+    /// `@f(a, b)` or `target(a, b) as (i64, i64) -> i64 host`, then its marks and deopt frames.
     fn call(&mut self, is_invoke: bool) -> Parsed<(CallSite, List)> {
         let at = self.line;
         let (target, arguments) = (self.operand()?, self.operands()?);
@@ -250,6 +250,7 @@ impl<'p, 't> Body<'p, 't, '_> {
             let param = self.items.module.signature(signature).params().get(i);
             values.push(self.settle(argument, param.map_or(ANY, |param| param.ty()))?)?;
         }
+        let ends_immutable = self.line.eat("ends_immutable");
         let is_marked = self.line.eat("statepoint");
         let frames = self.deopt_frames(&mut values)?;
         let results = self.items.module.signature(signature).results().len() as u32;
@@ -258,7 +259,7 @@ impl<'p, 't> Body<'p, 't, '_> {
             signature,
             kind,
             statepoint: is_marked || frames.0 != frames.1,
-            ends_immutable: false,
+            ends_immutable,
             results: if is_invoke { 0 } else { results },
             arguments: arguments.len() as u32,
             frames,

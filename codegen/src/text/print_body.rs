@@ -310,6 +310,12 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
             self.items.signature(out, call.data.signature, &mut iter::empty())?;
             keyword(out, word_for(&CALL_KINDS, call.data.kind))?;
         }
+        // Inlined code has this mark on most calls, and it says nothing about any other callee.
+        let module = self.items.module;
+        let keeps =
+            |callee| module.has_function(callee) && module.declaration(callee).keeps_immutable;
+        let ends_immutable = call.data.ends_immutable && call.data.callee.is_some_and(keeps);
+        keyword(out, ends_immutable.then_some("ends_immutable"))?;
         keyword(out, (call.data.statepoint && call.frames.is_empty()).then_some("statepoint"))?;
         let mut rest = call.deopt;
         for frame in call.frames {

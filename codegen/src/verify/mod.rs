@@ -6,7 +6,7 @@
 //!
 //! Three linear walks of each function: the shape of the blocks, which makes the control-flow graph
 //! safe to build; the types; and dominance, by interval numbers in the dominator tree. Then one of
-//! the module, for derived references that escape.
+//! the module, for derived references that escape, once what both tiers inline has been inlined.
 
 mod declarations;
 mod dominance;
@@ -19,8 +19,8 @@ pub use crate::ir::limits;
 
 use stillpoint_mem::Arena;
 
-use crate::Error;
 use crate::ir::{Function, Module};
+use crate::{Error, inline};
 
 /// Checks the declarations of `module` and every body in it.
 ///
@@ -51,11 +51,20 @@ pub fn module(module: &Module<'_>) -> Result<(), Error> {
         function(module, body, &arena)?;
         arena.reset();
     }
-    escapes(module, ForcedCalls::WillBeInlined)
+    if escapes::applies_to(module) { escapes_once_inlined(module) } else { Ok(()) }
+}
+
+/// Which calls there is room to inline decides where a derived reference may go. So that the verdict
+/// is the compiler's, this takes the same steps, on a copy.
+#[inline(never)]
+fn escapes_once_inlined(module: &Module<'_>) -> Result<(), Error> {
+    let mut copy = module.try_clone()?;
+    inline::inline_forced(&mut copy, &mut || false)?;
+    escapes(&copy)
 }
 
 pub(crate) use declarations::check as declarations;
-pub(crate) use escapes::{ForcedCalls, check as escapes};
+pub(crate) use escapes::check as escapes;
 
 /// Checks one body of a module whose [`declarations`] have passed.
 #[inline(never)]

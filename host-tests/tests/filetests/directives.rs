@@ -8,6 +8,8 @@ use stillpoint_tests::ir::Outcome;
 pub enum Directive<'t> {
     Target(&'t str),
     Error(&'t str),
+    /// An error that the verifier alone and the interpreter give too.
+    Invalid(&'t str),
     Run {
         function: &'t str,
         arguments: Vec<&'t str>,
@@ -51,6 +53,7 @@ impl<'t> Directive<'t> {
         match first_word(text) {
             ("target", words) => Some(Directive::Target(words)),
             ("error", message) => Some(Directive::Error(message)),
+            ("invalid", message) => Some(Directive::Invalid(message)),
             ("run", call) => {
                 let (function, rest) = call.strip_prefix('@')?.split_once('(')?;
                 let (arguments, rest) = rest.split_once(')')?;

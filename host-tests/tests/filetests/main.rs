@@ -50,6 +50,7 @@ fn each_kind_of_expectation_can_fail() {
         ";! run @f() = 2",
         ";! run @f() = fault 1",
         ";! error anything",
+        ";! invalid anything",
         ";! asm\n;! has jmp",
         ";! asm fast\n;! lacks ret",
         ";! asm\n;! count 2 ret",

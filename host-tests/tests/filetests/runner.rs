@@ -4,8 +4,9 @@ use std::fmt::Write;
 use std::ops::RangeInclusive;
 
 use stillpoint_alloc::System;
+use stillpoint_codegen::interp::{self, Stop};
 use stillpoint_codegen::ir::{Func, Module};
-use stillpoint_codegen::{Compiler, Observer, Snapshot, Tier, text};
+use stillpoint_codegen::{Compiler, Observer, Snapshot, Tier, text, verify};
 use stillpoint_inspect::Listing;
 use stillpoint_tests::ir::{Case, Setup, link};
 
@@ -55,12 +56,9 @@ impl<'t> FileTest<'t> {
                 let unknown = words.split_whitespace().find(|word| !self.setup.apply(word));
                 unknown.map_or(Ok(()), |word| Err(format!("there is no option `{word}`")))
             }
-            Directive::Error(message) => {
-                TIERS.into_iter().try_for_each(|tier| match self.show(View::Asm, tier, None) {
-                    Err(found) if found.contains(message) => Ok(()),
-                    Err(found) => Err(format!("the error is: {found}")),
-                    Ok(_) => Err(format!("{tier:?} compiles it")),
-                })
+            Directive::Error(message) => self.compile_fails(message),
+            Directive::Invalid(message) => {
+                self.verify_fails(message).and_then(|()| self.compile_fails(message))
             }
             Directive::Run { function, arguments, expected } => {
                 self.call(function, &arguments, expected)
@@ -75,6 +73,26 @@ impl<'t> FileTest<'t> {
                 let found = self.view.lines().filter(|line| line.trim() == text.trim()).count();
                 self.check(count..=count, found)
             }
+        }
+    }
+
+    fn compile_fails(&self, message: &str) -> Verdict {
+        TIERS.into_iter().try_for_each(|tier| match self.show(View::Asm, tier, None) {
+            Err(found) if found.contains(message) => Ok(()),
+            Err(found) => Err(format!("the error is: {found}")),
+            Ok(_) => Err(format!("{tier:?} compiles it")),
+        })
+    }
+
+    fn verify_fails(&self, message: &str) -> Verdict {
+        let module = self.module()?;
+        let error = verify::module(&module).err().ok_or("the verifier accepts it")?;
+        let found = error.in_module(&module).to_string();
+        let last = module.functions().next_back().ok_or("there is no function")?;
+        match interp::run(&module, last, &[], &mut [], &mut ()) {
+            Err(Stop::Invalid(_)) if found.contains(message) => Ok(()),
+            Err(Stop::Invalid(_)) => Err(format!("the verifier's error is: {found}")),
+            outcome => Err(format!("the interpreter gives {outcome:?}")),
         }
     }
 

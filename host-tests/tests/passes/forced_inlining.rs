@@ -1,7 +1,7 @@
 //! Calls to `always_inline` functions, up to and past their budgets.
 
 use stillpoint_alloc::System;
-use stillpoint_codegen::{Compiler, Error, Object, Options, Target, Tier, text};
+use stillpoint_codegen::{Compiler, Error, Object, Options, Target, Tier, text, verify};
 
 const TIERS: [Tier; 2] = [Tier::Opt, Tier::Fast];
 
@@ -27,6 +27,8 @@ fn both_tiers_have_room_for_the_same_derived_arguments() {
         assert_eq!(compile(&source(10), tier).err(), None, "{tier:?}");
         let error = compile(&source(50), tier).err();
         assert!(matches!(error, Some(Error::DerivedEscapes { .. })), "{tier:?}: {error:?}");
+        let verdict = |calls| verify::module(&text::parse(&source(calls), &System).unwrap()).err();
+        assert_eq!([10, 50].map(verdict), [None, error]);
     }
 }
 
@@ -49,4 +51,22 @@ fn copies_past_the_budget_for_debug_records_have_the_same_code_and_lines() {
         let kept = full.variables().len();
         assert!((VARIABLES..CALLS * VARIABLES / 2).contains(&kept), "{tier:?}: {kept}");
     }
+}
+
+#[test]
+fn the_text_of_inlined_code_says_where_immutable_loads_stop_holding() {
+    let source = include_str!("../../filetests/inline/immutable_outermost_first.sir");
+    let mut module = text::parse(source, &System).unwrap();
+    let inline_all = |module: &mut stillpoint_codegen::ir::Module<'_>| {
+        let entry = module.find("entry").unwrap();
+        for (call, _) in module.calls(entry).collect::<Vec<_>>() {
+            module.inline_call(entry, call).unwrap();
+        }
+        text::print(module).function(entry).to_string()
+    };
+    inline_all(&mut module);
+    let mut reread = text::parse(&text::print(&module).to_string(), &System).unwrap();
+    let entry = inline_all(&mut reread);
+    assert!(entry.contains("load") && !entry.contains("immutable"), "{entry}");
+    assert_eq!(entry, inline_all(&mut module));
 }
