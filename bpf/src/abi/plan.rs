@@ -39,7 +39,7 @@ pub struct Plan<'a> {
     pub state_align: u32,
     pub checked: bool,
     /// Whether lent memory is a plain address, with no owner.
-    pub bare_loans: bool,
+    pub raw_loans: bool,
     /// Whether compiled code can come to hold an object of the heap.
     pub uses_heap: bool,
 }
@@ -67,7 +67,8 @@ impl SegmentLayout {
     }
 
     /// The cell of a word, which is counted from the start of the segment.
-    fn cell(&self, word: u32) -> u32 {
+    #[inline]
+    pub fn cell(&self, word: u32) -> u32 {
         let (head, period) = (u32::from(self.head), u32::from(self.period));
         if word < head { word } else { head + (word - head) % period }
     }
@@ -82,7 +83,7 @@ impl<'a> Plan<'a> {
             state_size: state::ELEMENT_SIZES as u64,
             state_align: 64,
             checked: true,
-            bare_loans: false,
+            raw_loans: false,
             uses_heap: false,
         }
     }
@@ -91,7 +92,7 @@ impl<'a> Plan<'a> {
         let mut objects = IdVec::new(memory);
         objects.raw().reserve_exact(self.objects.len())?;
         objects.raw().extend(self.objects.values().iter().cloned())?;
-        let Plan { numbering, state_size, state_align, checked, bare_loans, uses_heap, .. } = *self;
+        let Plan { numbering, state_size, state_align, checked, raw_loans, uses_heap, .. } = *self;
         let segments = Vec::from_slice(&self.segments, memory)?;
         Ok(Plan {
             objects,
@@ -100,7 +101,7 @@ impl<'a> Plan<'a> {
             state_size,
             state_align,
             checked,
-            bare_loans,
+            raw_loans,
             uses_heap,
         })
     }

@@ -2,11 +2,10 @@
 //!
 //! The contents are the same at every place and in every call of an instance. They only grow.
 
-use stillpoint_mem::{Fallible, Id, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, Memory, Vec, ones};
 
-use super::fact::{Fact, Set, Sets, Target};
+use super::fact::{Fact, Pointee, PointsTo, PointsToSets};
 use super::objects::{MAX_ALLOCATION, MAX_LOAN, Objects};
-use super::ones;
 use super::range::Range;
 use super::segment::{CELLS, Segment};
 use crate::abi::{CONTEXT_POINTERS, ObjectId};
@@ -14,39 +13,39 @@ use crate::model::{Code, Size, Static};
 
 /// Where an access goes: `width` bytes at a pointer plus any of `offset`.
 #[derive(Clone, Copy)]
-pub struct Place {
-    pub owners: Set,
+pub struct Footprint {
+    pub owners: PointsTo,
     pub offset: Range,
     pub width: u32,
     /// Whether it handles bits even where it covers a whole word.
-    pub plain: bool,
+    pub needs_bits: bool,
     /// Whether it is known to be in the frame of the running activation.
     pub local: bool,
 }
 
-impl Place {
-    pub fn new(pointer: Fact, offset: Range, width: u32) -> Place {
-        Place { owners: pointer.owners, offset, width, plain: false, local: false }
+impl Footprint {
+    pub fn new(pointer: Fact, offset: Range, width: u32) -> Footprint {
+        Footprint { owners: pointer.owners, offset, width, needs_bits: false, local: false }
     }
 
     /// Every byte at or above a pointer, which may itself be far below its owner.
-    pub fn onward(pointer: Fact) -> Place {
-        Place::new(pointer, Range::new(0, MAX_LOAN), 1)
+    pub fn onward(pointer: Fact) -> Footprint {
+        Footprint::new(pointer, Range::new(0, MAX_LOAN), 1)
     }
 
     /// Every byte from a pointer up to `len` further.
-    pub fn bytes(pointer: Fact, len: Range) -> Place {
+    pub fn bytes(pointer: Fact, len: Range) -> Footprint {
         let most = if len.lo < 0 { MAX_ALLOCATION } else { len.hi.min(MAX_ALLOCATION) };
-        Place::new(pointer, if most > 0 { Range::new(0, most - 1) } else { Range::EMPTY }, 1)
+        Footprint::new(pointer, if most > 0 { Range::new(0, most - 1) } else { Range::EMPTY }, 1)
     }
 }
 
 pub struct Cells<'a> {
     pub objects: Objects<'a>,
-    pub sets: Sets<'a>,
-    contents: Vec<'a, Set>,
+    pub sets: PointsToSets<'a>,
+    contents: Vec<'a, PointsTo>,
     /// All that the host may hold.
-    pub exposed: Set,
+    pub exposed: PointsTo,
     /// For each object, whether what a load from it gives has grown since this was cleared.
     pub changed: Vec<'a, bool>,
     pub any_changed: bool,
@@ -59,13 +58,13 @@ fn widen_when_long(joined: Range, old: Range) -> Range {
 }
 
 impl<'a> Cells<'a> {
-    pub fn new(objects: Objects<'a>, sets: Sets<'a>, memory: Memory<'a>) -> Fallible<Self> {
+    pub fn new(objects: Objects<'a>, sets: PointsToSets<'a>, memory: Memory<'a>) -> Fallible<Self> {
         Ok(Cells {
             changed: Vec::filled(objects.all.len(), false, memory)?,
             objects,
             sets,
             contents: Vec::new(memory),
-            exposed: Set::EMPTY,
+            exposed: PointsTo::EMPTY,
             any_changed: false,
         })
     }
@@ -84,7 +83,7 @@ impl<'a> Cells<'a> {
                         segment.max_byte = segment.max_byte.max(most);
                     }
                 }
-                segment.plain = segment.nonzero;
+                segment.needs_bits = segment.nonzero;
             }
             for pointer in &data.pointers {
                 if self.sets.is_over_budget() {
@@ -93,28 +92,32 @@ impl<'a> Cells<'a> {
                 let to = self.objects.of_static(pointer.to);
                 let value = Fact::pointer(self.sets.single(to, Range::constant(pointer.offset))?);
                 let start = Fact::pointer(self.sets.single(object, Range::ZERO)?);
-                self.write(Place::new(start, Range::constant(pointer.at.into()), 8), value, true)?;
+                self.write(
+                    Footprint::new(start, Range::constant(pointer.at.into()), 8),
+                    value,
+                    true,
+                )?;
             }
         }
         Ok(())
     }
 
-    pub fn contents(&self, segment: &Segment, cell: usize) -> Set {
-        segment.contents.get().map_or(Set::EMPTY, |start| self.contents[start.index() + cell])
+    pub fn contents(&self, segment: &Segment, cell: usize) -> PointsTo {
+        segment.contents.get().map_or(PointsTo::EMPTY, |start| self.contents[start.index() + cell])
     }
 
     /// The offsets in a target at which an access can succeed, and whether it is of whole words.
-    fn locate(&self, place: Place, target: Target) -> (Range, bool) {
-        let at =
-            self.objects.all[target.object].inside(target.offset.add(place.offset), place.width);
-        (at, place.width == 8 && at.is_aligned(8))
+    fn locate(&self, footprint: Footprint, target: Pointee) -> (Range, bool) {
+        let at = self.objects.all[target.object]
+            .inside(target.offset.add(footprint.offset), footprint.width);
+        (at, footprint.width == 8 && at.is_aligned(8))
     }
 
-    pub fn load(&mut self, place: Place, size: Size, signed: bool) -> Fallible<Fact> {
+    pub fn load(&mut self, footprint: Footprint, size: Size, signed: bool) -> Fallible<Fact> {
         let (mut result, any) = (Fact::NEVER, Range::of_size(size, signed));
-        for position in 0..place.owners.len() {
-            let target = self.sets.at(place.owners, position);
-            let (at, whole) = self.locate(place, target);
+        for position in 0..footprint.owners.len() {
+            let target = self.sets.at(footprint.owners, position);
+            let (at, whole) = self.locate(footprint, target);
             let object = &self.objects.all[target.object];
             if at.is_empty() {
                 continue;
@@ -122,14 +125,14 @@ impl<'a> Cells<'a> {
                 let field = self.context_field(at, size, signed)?;
                 result = self.sets.join_facts(result, field)?;
             } else if object.exposed || object.is_lent() {
-                let owners = if object.is_lent() { Set::EMPTY } else { self.exposed };
+                let owners = if object.is_lent() { PointsTo::EMPTY } else { self.exposed };
                 result = self.sets.join_facts(result, Fact { number: any, owners })?;
             }
-            for index in self.objects.segments_at(target.object, at, place.width) {
+            for index in self.objects.segments_at(target.object, at, footprint.width) {
                 let segment = &mut self.objects.segments[index];
-                let cells = segment.reach(at, place.width);
-                segment.touched |= cells;
-                segment.plain |= if whole && !place.plain { 0 } else { cells };
+                let cells = segment.reach(at, footprint.width);
+                segment.accessed |= cells;
+                segment.needs_bits |= if whole && !footprint.needs_bits { 0 } else { cells };
                 let segment = &self.objects.segments[index];
                 result.number = result.number.join(match size {
                     Size::B1 => segment.bytes(cells).extend(size, signed),
@@ -137,9 +140,9 @@ impl<'a> Cells<'a> {
                     _ => any,
                 });
                 self.sets.work += 1;
-                for cell in ones(cells & segment.holding) {
+                for cell in ones(cells & segment.pointers) {
                     let mut owners = self.contents(segment, cell);
-                    if !whole || segment.smeared >> cell & 1 != 0 {
+                    if !whole || segment.partial >> cell & 1 != 0 {
                         owners = self.sets.anywhere(owners)?;
                     }
                     result.owners = self.sets.join(result.owners, owners)?;
@@ -163,36 +166,36 @@ impl<'a> Cells<'a> {
         Ok(Fact { number: if at.hi < CONTEXT_POINTERS { Range::EMPTY } else { number }, owners })
     }
 
-    pub fn store(&mut self, place: Place, value: Fact) -> Fallible {
-        self.write(place, value, false)
+    pub fn store(&mut self, footprint: Footprint, value: Fact) -> Fallible {
+        self.write(footprint, value, false)
     }
 
-    fn write(&mut self, place: Place, value: Fact, initial: bool) -> Fallible {
+    fn write(&mut self, footprint: Footprint, value: Fact, initial: bool) -> Fallible {
         let nonzero = !value.number.within(0, 0);
         let stored =
-            if place.width == 1 { value.bits().extend(Size::B1, false) } else { value.bits() };
+            if footprint.width == 1 { value.bits().extend(Size::B1, false) } else { value.bits() };
         let max_byte =
             if stored.within(0, u8::MAX.into()) { stored.hi.max(0) as u8 } else { u8::MAX };
         let interior = self.sets.get(value.owners).iter().any(|to| to.offset != Range::ZERO);
-        for position in 0..place.owners.len() {
-            let target = self.sets.at(place.owners, position);
-            let (at, whole) = self.locate(place, target);
+        for position in 0..footprint.owners.len() {
+            let target = self.sets.at(footprint.owners, position);
+            let (at, whole) = self.locate(footprint, target);
             if self.objects.all[target.object].may_be_read_only && !initial {
                 continue;
             }
-            for index in self.objects.segments_at(target.object, at, place.width) {
+            for index in self.objects.segments_at(target.object, at, footprint.width) {
                 let segment = &mut self.objects.segments[index];
-                let cells = segment.reach(at, place.width);
+                let cells = segment.reach(at, footprint.width);
                 let when = |condition: bool| if condition { cells } else { 0 };
-                let before = (segment.nonzero, segment.smeared, segment.any_byte, segment.max_byte);
-                segment.touched |= cells;
+                let before = (segment.nonzero, segment.partial, segment.any_byte, segment.max_byte);
+                segment.accessed |= cells;
                 segment.allow_bytes(cells, max_byte);
                 segment.nonzero |= when(nonzero || !whole);
-                segment.smeared |= when(!whole);
-                segment.plain |= when(nonzero || !whole || interior || place.plain);
-                segment.foreign |= when(!value.owners.is_empty() && !place.local);
+                segment.partial |= when(!whole);
+                segment.needs_bits |= when(nonzero || !whole || interior || footprint.needs_bits);
+                segment.nonlocal |= when(!value.owners.is_empty() && !footprint.local);
                 let grew = before
-                    != (segment.nonzero, segment.smeared, segment.any_byte, segment.max_byte);
+                    != (segment.nonzero, segment.partial, segment.any_byte, segment.max_byte);
                 if self.add_owners(index, cells, value.owners)? || grew {
                     self.mark_changed(target.object);
                 }
@@ -206,7 +209,7 @@ impl<'a> Cells<'a> {
     }
 
     /// Says whether any cell gained something.
-    fn add_owners(&mut self, segment: usize, cells: u64, owners: Set) -> Fallible<bool> {
+    fn add_owners(&mut self, segment: usize, cells: u64, owners: PointsTo) -> Fallible<bool> {
         self.sets.work += 1 + owners.len() * cells.count_ones().div_ceil(8) as usize;
         if owners.is_empty() {
             return Ok(false);
@@ -214,11 +217,11 @@ impl<'a> Cells<'a> {
         let segment = &mut self.objects.segments[segment];
         let start = segment.contents.get().map_or(self.contents.len(), Id::index);
         if segment.contents.is_none() {
-            self.contents.resize(start + segment.cells() as usize, Set::EMPTY)?;
+            self.contents.resize(start + segment.cells() as usize, PointsTo::EMPTY)?;
             segment.contents = (start as u32).into();
         }
-        segment.holding |= cells;
-        let (mut grew, mut last) = (false, (Set::EMPTY, owners));
+        segment.pointers |= cells;
+        let (mut grew, mut last) = (false, (PointsTo::EMPTY, owners));
         for cell in ones(cells) {
             let old = self.contents[start + cell];
             if old != last.0 {
@@ -236,30 +239,34 @@ impl<'a> Cells<'a> {
         let or_raw =
             |value: Fact| if from_raw { Fact { number: Range::FULL, ..value } } else { value };
         if !(len.is_aligned(8) && self.is_aligned(to) && self.is_aligned(from)) {
-            let value = self.load(Place::bytes(from, len), Size::B1, false)?;
-            return self.store(Place::bytes(to, len), or_raw(value));
+            let value = self.load(Footprint::bytes(from, len), Size::B1, false)?;
+            return self.store(Footprint::bytes(to, len), or_raw(value));
         }
         // Any period is sound. That of the target keeps the fields of its elements apart.
-        let bytes = Place::bytes(to, len).offset;
+        let bytes = Footprint::bytes(to, len).offset;
         let first = self.sets.get(to.owners).first();
         let segment = first.and_then(|first| self.objects.segments_of(first.object).first());
         let period = segment.filter(|segment| segment.period != 0).map_or(CELLS, Segment::cells);
         let period = if bytes.hi < 8 * i64::from(CELLS) { CELLS } else { period };
         for start in (0..=bytes.hi).step_by(8).take(period as usize) {
             let offset = Range::stepping(start, bytes.hi, 8 * u64::from(period));
-            let value = self.load(Place::new(from, offset, 8), Size::B8, false)?;
-            self.store(Place::new(to, offset, 8), or_raw(value))?;
+            let value = self.load(Footprint::new(from, offset, 8), Size::B8, false)?;
+            self.store(Footprint::new(to, offset, 8), or_raw(value))?;
         }
         Ok(())
     }
 
     /// `memset`.
     pub fn fill(&mut self, to: Fact, byte: Range, len: Range) -> Fallible {
-        let mut place = Place::bytes(to, len);
-        if byte == Range::ZERO && len.is_aligned(8) && self.is_aligned(to) && place.offset.hi > 0 {
-            (place.offset, place.width) = (Range::stepping(0, place.offset.hi, 8), 8);
+        let mut footprint = Footprint::bytes(to, len);
+        if byte == Range::ZERO
+            && len.is_aligned(8)
+            && self.is_aligned(to)
+            && footprint.offset.hi > 0
+        {
+            (footprint.offset, footprint.width) = (Range::stepping(0, footprint.offset.hi, 8), 8);
         }
-        self.store(place, Fact::number(byte))
+        self.store(footprint, Fact::number(byte))
     }
 
     fn is_aligned(&self, pointer: Fact) -> bool {
@@ -267,7 +274,7 @@ impl<'a> Cells<'a> {
     }
 
     /// Hands objects to the host.
-    pub fn expose(&mut self, owners: Set) -> Fallible {
+    pub fn expose(&mut self, owners: PointsTo) -> Fallible {
         let mut owners = self.sets.anywhere(owners)?;
         if !self.exposed.is_empty() || !owners.is_empty() {
             let allocated = self.sets.single(ObjectId::HOST, Range::FULL)?;
@@ -288,15 +295,19 @@ impl<'a> Cells<'a> {
     }
 
     /// What the loans among `owners` are in a later call.
-    fn expire(&mut self, owners: Set) -> Fallible<Set> {
+    fn expire(&mut self, owners: PointsTo) -> Fallible<PointsTo> {
         let loans = self.sets.get(owners).iter().take_while(|to| to.object < ObjectId::EXPIRED);
         let offset = loans.fold(Range::EMPTY, |offset, to| offset.join(to.offset));
-        if offset.is_empty() { Ok(Set::EMPTY) } else { self.sets.single(ObjectId::EXPIRED, offset) }
+        if offset.is_empty() {
+            Ok(PointsTo::EMPTY)
+        } else {
+            self.sets.single(ObjectId::EXPIRED, offset)
+        }
     }
 
     /// Spreads persistence and exposure one step along what the cells hold, as far as the budget
     /// goes.
-    pub fn spread(&mut self) -> Fallible {
+    pub fn propagate(&mut self) -> Fallible {
         for id in self.objects.all.ids() {
             self.sets.work += 1;
             if !self.objects.all[id].persistent {
@@ -304,7 +315,7 @@ impl<'a> Cells<'a> {
             }
             for index in self.objects.segment_ids(id) {
                 let segment = self.objects.segments[index];
-                for cell in ones(segment.holding) {
+                for cell in ones(segment.pointers) {
                     if self.sets.is_over_budget() {
                         return Ok(());
                     }
@@ -323,7 +334,7 @@ impl<'a> Cells<'a> {
         Ok(())
     }
 
-    fn keep(&mut self, owners: Set) {
+    fn keep(&mut self, owners: PointsTo) {
         self.sets.work += owners.len();
         for target in self.sets.get(owners) {
             let persistent = &mut self.objects.all[target.object].persistent;

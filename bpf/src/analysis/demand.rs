@@ -6,8 +6,8 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdVec, Lists};
 
 use super::Analysis;
-use super::graph::{Boundary, End, Node, NodeId, Op};
-use super::layout::Words;
+use super::graph::{BranchTest, Formals, NodeId, SsaNode, SsaOp, Terminator};
+use super::layout::WordKind;
 use super::transfer::keeps_owner;
 use crate::model::{AluOp, Builtin, Callee, Parameter, Size, UnaryOp, Width};
 
@@ -25,35 +25,35 @@ use Demand::{Bits, Half, Nothing, Owner};
 impl Analysis<'_> {
     #[inline(never)]
     pub(super) fn find_demands(&mut self, arena: &Arena<'_>) -> Fallible {
-        let (nodes, flows) = (self.graph.nodes.len(), &self.graph.flows);
-        let mut sources = Lists::new(arena, nodes, flows.len())?;
-        flows.iter().try_for_each(|&(source, merge)| sources.push(merge, source))?;
+        let (nodes, merge_inputs) = (self.graph.nodes.len(), &self.graph.merge_inputs);
+        let mut sources = Lists::new(arena, nodes, merge_inputs.len())?;
+        merge_inputs.iter().try_for_each(|&(source, merge)| sources.push(merge, source))?;
         let mut demands = IdVec::new(*self.regions.allocator());
         demands.raw().resize(nodes, Nothing)?;
         let (again, unswept) = (arena.vec(), nodes);
-        Sweep { analysis: self, demands: &mut demands, unswept, again }.run(&sources)?;
+        DemandSolver { analysis: self, demands: &mut demands, unswept, again }.run(&sources)?;
         self.demands = demands;
         Ok(())
     }
 
     /// Whether an arithmetic node with this demand is computed from the low halves of its inputs.
     #[inline(always)]
-    pub fn is_narrow(&self, node: &Node, demand: Demand) -> bool {
+    pub fn is_narrow(&self, node: &SsaNode, demand: Demand) -> bool {
         use AluOp::*;
         let [left, right] = node.inputs;
-        let halves = || self.traits[left].is_half && self.traits[right].is_half;
+        let halves = || self.flags[left].is_half && self.flags[right].is_half;
         match node.op {
             // These are left wide if they can be, which saves extending the result.
-            Op::Alu(Mov | And | Or | Xor, width) => {
+            SsaOp::Alu(Mov | And | Or | Xor, width) => {
                 demand == Half || (width == Width::W32 && !halves())
             }
-            Op::Alu(_, Width::W32) => true,
-            Op::Alu(Add | Sub | Mul, _) => demand == Half,
-            Op::Alu(Lsh, _) => demand == Half && self.bits(right).within(0, 31),
+            SsaOp::Alu(_, Width::W32) => true,
+            SsaOp::Alu(Add | Sub | Mul, _) => demand == Half,
+            SsaOp::Alu(Lsh, _) => demand == Half && self.bits(right).within(0, 31),
             // A narrow division is faster, unless it becomes a multiplication.
-            Op::Alu(Div | Mod, _) => halves() && !self.is_known(right),
-            Op::Unary(op, width) => self.is_unary_narrow(op, width, left, demand),
-            Op::Narrow { size, .. } => {
+            SsaOp::Alu(Div | Mod, _) => halves() && !self.is_known(right),
+            SsaOp::Unary(op, width) => self.is_unary_narrow(op, width, left, demand),
+            SsaOp::Truncate { size, .. } => {
                 self.is_unary_narrow(UnaryOp::ZeroExtend(size), Width::W64, left, demand)
             }
             _ => false,
@@ -71,13 +71,13 @@ impl Analysis<'_> {
     }
 
     /// Whether a branch compares low halves. Small numbers are compared whole, as they are indexed by.
-    pub fn compares_halves(&self, width: Width, operands: [NodeId; 2]) -> bool {
+    pub fn compares_halves(&self, test: BranchTest) -> bool {
         let is_small = |&node: &NodeId| self.bits(node).within(0, i32::MAX.into());
-        width == Width::W32 && !operands.iter().all(is_small)
+        test.width == Width::W32 && !test.operands.iter().all(is_small)
     }
 }
 
-struct Sweep<'s, 'a> {
+struct DemandSolver<'s, 'a> {
     analysis: &'s Analysis<'a>,
     demands: &'s mut IdVec<'a, NodeId, Demand>,
     /// How many nodes the sweep has yet to reach.
@@ -86,21 +86,21 @@ struct Sweep<'s, 'a> {
     again: ArenaVec<'s, NodeId>,
 }
 
-impl Sweep<'_, '_> {
+impl DemandSolver<'_, '_> {
     fn run(&mut self, sources: &Lists<'_, NodeId>) -> Fallible {
         let analysis = self.analysis;
         for entry in &analysis.code.entries {
-            self.ask(Boundary::of(entry.function).result(), Bits)?;
+            self.ask(Formals::of(entry.function).result(), Bits)?;
         }
         analysis.graph.effects.iter().try_for_each(|&node| self.ask_for_effect(node))?;
         for block in analysis.graph.blocks.values() {
-            if let End::Branch { condition, width, operands, .. } = block.end {
-                let demand = match analysis.compares_owners(condition, width, operands) {
+            if let Terminator::Branch(test, _) = block.terminator {
+                let demand = match analysis.compares_owners(test) {
                     true => Owner,
-                    false if analysis.compares_halves(width, operands) => Half,
+                    false if analysis.compares_halves(test) => Half,
                     false => Bits,
                 };
-                self.ask_both(operands, demand)?;
+                self.ask_both(test.operands, demand)?;
             }
         }
         while let Some(node) = self.next() {
@@ -125,17 +125,17 @@ impl Sweep<'_, '_> {
         let node = &analysis.graph.nodes[id];
         let bits = || if analysis.is_narrow(node, demand) { Half } else { Bits };
         match node.op {
-            Op::Boundary | Op::Phi { .. } => {
+            SsaOp::Formal | SsaOp::Phi { .. } => {
                 sources.of(id).try_for_each(|source| self.ask(source, demand))
             }
-            Op::Alu(op, _) => {
+            SsaOp::Alu(op, _) => {
                 let demand = if demand == Owner && keeps_owner(op) { Owner } else { bits() };
                 self.ask_both(node.inputs, demand)
             }
-            Op::Unary(..) | Op::Narrow { .. } => self.ask(node.inputs[0], bits()),
+            SsaOp::Unary(..) | SsaOp::Truncate { .. } => self.ask(node.inputs[0], bits()),
             op if op.is_refinement() => self.ask(node.inputs[0], demand),
-            Op::Call(Callee::Function(_) | Callee::Register(_)) => {
-                self.ask(analysis.graph.input(id, Boundary::NODES - 1), demand)
+            SsaOp::Call(Callee::Function(_) | Callee::Register(_)) => {
+                self.ask(analysis.graph.input(id, Formals::NODES - 1), demand)
             }
             _ => Ok(()),
         }
@@ -152,7 +152,7 @@ impl Sweep<'_, '_> {
         if self.demands[node] >= demand {
             return Ok(());
         }
-        let (least, most) = self.analysis.traits[node].demands;
+        let (least, most) = self.analysis.flags[node].demands;
         let (demand, known) = (demand.max(least).min(most), &mut self.demands[node]);
         if *known >= demand {
             return Ok(());
@@ -164,17 +164,20 @@ impl Sweep<'_, '_> {
     /// Asks for what a node needs whether or not its value is used.
     fn ask_for_effect(&mut self, node: NodeId) -> Fallible {
         let analysis = self.analysis;
-        let stored = |bits| if analysis.words[node] == Words::Numbers { bits } else { Owner };
+        let stored =
+            |bits| if analysis.word_kinds[node] == WordKind::Number { bits } else { Owner };
         let of_helper;
         let demands: &[Demand] = match analysis.graph.op(node) {
-            Op::Load { .. } | Op::Call(Callee::Builtin(Builtin::Length)) => &[Owner],
-            Op::Store { size, .. } => &[Owner, stored(if size == Size::B8 { Bits } else { Half })],
-            Op::Atomic { .. } => &[Owner, stored(Bits), Bits],
-            Op::Call(Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate)) => &[Bits, Bits],
-            Op::Call(Callee::Builtin(Builtin::Room)) => &[Bits],
-            Op::Call(Callee::Builtin(Builtin::Fill)) => &[Owner, Bits, Bits],
-            Op::Call(Callee::Builtin(_)) => &[Owner, Owner, Bits],
-            Op::Call(Callee::Helper(helper)) => {
+            SsaOp::Load { .. } | SsaOp::Call(Callee::Builtin(Builtin::Length)) => &[Owner],
+            SsaOp::Store { size, .. } => {
+                &[Owner, stored(if size == Size::B8 { Bits } else { Half })]
+            }
+            SsaOp::Atomic { .. } => &[Owner, stored(Bits), Bits],
+            SsaOp::Call(Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate)) => &[Bits, Bits],
+            SsaOp::Call(Callee::Builtin(Builtin::Room)) => &[Bits],
+            SsaOp::Call(Callee::Builtin(Builtin::Fill)) => &[Owner, Bits, Bits],
+            SsaOp::Call(Callee::Builtin(_)) => &[Owner, Owner, Bits],
+            SsaOp::Call(Callee::Helper(helper)) => {
                 let parameters = analysis.code.helpers[helper].parameters;
                 of_helper = parameters.map(|parameter| match parameter {
                     None => Nothing,
@@ -183,7 +186,7 @@ impl Sweep<'_, '_> {
                 });
                 &of_helper
             }
-            Op::Call(Callee::Register(_)) => {
+            SsaOp::Call(Callee::Register(_)) => {
                 let argument = if analysis.may_call_helper(node) { Owner } else { Nothing };
                 &[argument, argument, argument, argument, argument, Nothing, Owner]
             }

@@ -7,11 +7,11 @@
 //! than the default stack holds. Where the frames of a chain of calls pass [`STACK_FRAMES`], the outer
 //! ones, which are made least often, go in the heap too.
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, ones};
 
+use super::Analysis;
 use super::demand::Demand;
-use super::graph::Boundary;
-use super::{Analysis, ones};
+use super::graph::Formals;
 use crate::abi::ObjectId;
 use crate::model::{Callee, Code, FRAME_SIZE, FunctionId, Inst};
 
@@ -24,7 +24,7 @@ const HEAD: u32 = 16;
 const STACK_FRAMES: u32 = 4 * (HEAD + FRAME_SIZE);
 
 /// Who calls whom. One more function, after those of the program, stands for `callx`.
-struct Calls<'s> {
+struct CallOrder<'s> {
     callees: Lists<'s, FunctionId>,
     /// The functions that no cycle reaches. Each calls only later ones, and recursive ones.
     order: ArenaVec<'s, FunctionId>,
@@ -32,7 +32,7 @@ struct Calls<'s> {
     ranks: &'s [u32],
 }
 
-impl<'s> Calls<'s> {
+impl<'s> CallOrder<'s> {
     /// Sorts by Kahn's algorithm.
     fn new(arena: &'s Arena<'s>, code: &Code<'_>) -> Fallible<Self> {
         let indirect = FunctionId::new(code.functions.len());
@@ -62,7 +62,7 @@ impl<'s> Calls<'s> {
                 }
             }
         }
-        Ok(Calls { callees, order, ranks })
+        Ok(CallOrder { callees, order, ranks })
     }
 }
 
@@ -79,14 +79,14 @@ impl Analysis<'_> {
                 escaping.push(holder)?;
             }
             for segment in objects.segments_of(holder) {
-                for cell in ones(segment.holding) {
+                for cell in ones(segment.pointers) {
                     let held = sets.get(self.cells.contents(segment, cell)).iter();
                     for to in held.filter(|to| objects.function_of_frame(to.object).is_some()) {
                         match objects.function_of_frame(holder) {
                             None => escaping.push(to.object)?,
                             Some(_) => {
-                                let foreign = segment.foreign >> cell & 1 != 0;
-                                stored_in_frames.push((holder, to.object, foreign))?;
+                                let nonlocal = segment.nonlocal >> cell & 1 != 0;
+                                stored_in_frames.push((holder, to.object, nonlocal))?;
                             }
                         }
                     }
@@ -98,18 +98,18 @@ impl Analysis<'_> {
             escaping.push(ObjectId::CONTEXT)?;
         }
         for function in self.code.functions.ids() {
-            let (result, frame) = (Boundary::of(function).result(), objects.frame(function));
+            let (result, frame) = (Formals::of(function).result(), objects.frame(function));
             let returned = sets.get(self.facts[result].owners).iter().any(|to| to.object == frame);
             if returned && self.demands[result] == Demand::Owner {
                 escaping.push(frame)?;
             }
         }
-        if stored_in_frames.iter().any(|&(_, _, foreign)| foreign) {
-            let ranks = Calls::new(arena, self.code)?.ranks;
+        if stored_in_frames.iter().any(|&(_, _, nonlocal)| nonlocal) {
+            let ranks = CallOrder::new(arena, self.code)?.ranks;
             let rank =
                 |frame| objects.function_of_frame(frame).map_or(RECURSIVE, |f| ranks[f.index()]);
-            for &(holder, held, foreign) in &stored_in_frames {
-                if foreign && (rank(held) == RECURSIVE || rank(held) > rank(holder)) {
+            for &(holder, held, nonlocal) in &stored_in_frames {
+                if nonlocal && (rank(held) == RECURSIVE || rank(held) > rank(holder)) {
                     escaping.push(held)?;
                 }
             }
@@ -147,7 +147,7 @@ impl Analysis<'_> {
         if all.fold(0, u32::saturating_add) <= STACK_FRAMES {
             return Ok(());
         }
-        let calls = Calls::new(arena, self.code)?;
+        let calls = CallOrder::new(arena, self.code)?;
         // The bytes of the deepest chain from each function on.
         let depths = arena.slice(calls.ranks.len(), 0)?;
         for &function in calls.order.iter().rev() {
@@ -162,7 +162,7 @@ impl Analysis<'_> {
 
     /// What a function's frame takes of the stack, apart from the words that are variables.
     fn stack_bytes(&self, function: FunctionId) -> u32 {
-        let body = self.graph.bodies.get(function);
+        let body = self.graph.functions.get(function);
         if !body.is_some_and(|body| body.address_taken || body.in_memory != 0) {
             return 0;
         }

@@ -7,20 +7,20 @@ use crate::abi::ObjectId;
 
 /// An owner, and the offsets from it that a value with that owner may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct Pointee {
     pub object: ObjectId,
     pub offset: Range,
 }
 
-/// A list in [`Sets`], sorted by object. It never changes while the solver runs.
+/// A list in [`PointsToSets`], sorted by object. It never changes while the solver runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Set {
+pub struct PointsTo {
     start: u32,
     len: u32,
 }
 
-impl Set {
-    pub const EMPTY: Set = Set { start: 0, len: 0 };
+impl PointsTo {
+    pub const EMPTY: PointsTo = PointsTo { start: 0, len: 0 };
 
     pub fn is_empty(self) -> bool {
         self.len == 0
@@ -35,7 +35,7 @@ impl Set {
 pub struct Fact {
     /// Its bits when it has no owner.
     pub number: Range,
-    pub owners: Set,
+    pub owners: PointsTo,
 }
 
 impl Fact {
@@ -43,10 +43,10 @@ impl Fact {
     pub const NEVER: Fact = Fact::number(Range::EMPTY);
 
     pub const fn number(number: Range) -> Fact {
-        Fact { number, owners: Set::EMPTY }
+        Fact { number, owners: PointsTo::EMPTY }
     }
 
-    pub const fn pointer(owners: Set) -> Fact {
+    pub const fn pointer(owners: PointsTo) -> Fact {
         Fact { number: Range::EMPTY, owners }
     }
 
@@ -57,8 +57,8 @@ impl Fact {
 }
 
 /// All the sets of one analysis.
-pub struct Sets<'a> {
-    targets: Vec<'a, Target>,
+pub struct PointsToSets<'a> {
+    targets: Vec<'a, Pointee>,
     /// The steps of the analysis so far. Most are looks at a target, and storing one counts more.
     pub work: usize,
     budget: usize,
@@ -66,9 +66,9 @@ pub struct Sets<'a> {
 
 const STORE_COST: usize = 4;
 
-impl<'a> Sets<'a> {
+impl<'a> PointsToSets<'a> {
     pub fn new(budget: usize, expected: usize, memory: Memory<'a>) -> Fallible<Self> {
-        Ok(Sets { targets: Vec::with_capacity(expected, memory)?, work: 0, budget })
+        Ok(PointsToSets { targets: Vec::with_capacity(expected, memory)?, work: 0, budget })
     }
 
     #[inline]
@@ -77,30 +77,30 @@ impl<'a> Sets<'a> {
     }
 
     #[inline]
-    pub fn get(&self, set: Set) -> &[Target] {
+    pub fn get(&self, set: PointsTo) -> &[Pointee] {
         &self.targets[set.start as usize..][..set.len()]
     }
 
     /// One member, by value, for loops that make other sets as they go.
     #[inline]
-    pub fn at(&self, set: Set, position: usize) -> Target {
+    pub fn at(&self, set: PointsTo, position: usize) -> Pointee {
         self.targets[set.start as usize + position]
     }
 
-    fn since(&mut self, start: usize) -> Set {
+    fn since(&mut self, start: usize) -> PointsTo {
         let len = self.targets.len() - start;
         self.work += STORE_COST * len;
-        if len == 0 { Set::EMPTY } else { Set { start: start as u32, len: len as u32 } }
+        if len == 0 { PointsTo::EMPTY } else { PointsTo { start: start as u32, len: len as u32 } }
     }
 
-    pub fn single(&mut self, object: ObjectId, offset: Range) -> Fallible<Set> {
-        self.targets.push(Target { object, offset })?;
+    pub fn single(&mut self, object: ObjectId, offset: Range) -> Fallible<PointsTo> {
+        self.targets.push(Pointee { object, offset })?;
         Ok(self.since(self.targets.len() - 1))
     }
 
     /// Gives each target new offsets, and drops those that are left with none.
     #[inline]
-    pub fn map(&mut self, set: Set, offsets: impl Fn(Target) -> Range) -> Fallible<Set> {
+    pub fn map(&mut self, set: PointsTo, offsets: impl Fn(Pointee) -> Range) -> Fallible<PointsTo> {
         if set.is_empty() {
             return Ok(set);
         }
@@ -110,7 +110,7 @@ impl<'a> Sets<'a> {
             let offset = offsets(old);
             changed |= offset != old.offset;
             if !offset.is_empty() {
-                self.targets.push(Target { offset, ..old })?;
+                self.targets.push(Pointee { offset, ..old })?;
             }
         }
         self.work += set.len();
@@ -131,12 +131,12 @@ impl<'a> Sets<'a> {
     }
 
     /// The same owners, at any offset.
-    pub fn anywhere(&mut self, set: Set) -> Fallible<Set> {
+    pub fn anywhere(&mut self, set: PointsTo) -> Fallible<PointsTo> {
         self.map(set, |_| Range::FULL)
     }
 
     #[inline]
-    pub fn join(&mut self, old: Set, new: Set) -> Fallible<Set> {
+    pub fn join(&mut self, old: PointsTo, new: PointsTo) -> Fallible<PointsTo> {
         self.join_with(old, new, |joined, _| joined)
     }
 
@@ -145,10 +145,10 @@ impl<'a> Sets<'a> {
     #[inline]
     pub fn join_with(
         &mut self,
-        old: Set,
-        new: Set,
+        old: PointsTo,
+        new: PointsTo,
         adjust: fn(Range, Range) -> Range,
-    ) -> Fallible<Set> {
+    ) -> Fallible<PointsTo> {
         if new.is_empty() || old == new {
             Ok(old)
         } else if old.is_empty() {
@@ -158,14 +158,19 @@ impl<'a> Sets<'a> {
         }
     }
 
-    fn merge(&mut self, old: Set, new: Set, adjust: fn(Range, Range) -> Range) -> Fallible<Set> {
+    fn merge(
+        &mut self,
+        old: PointsTo,
+        new: PointsTo,
+        adjust: fn(Range, Range) -> Range,
+    ) -> Fallible<PointsTo> {
         let (start, mut i, mut j) = (self.targets.len(), 0, 0);
         loop {
             let a = (i < old.len()).then(|| self.at(old, i));
             let b = (j < new.len()).then(|| self.at(new, j));
             let (target, from_old, from_new) = match (a, b) {
                 (Some(a), Some(b)) if a.object == b.object => {
-                    (Target { offset: adjust(a.offset.join(b.offset), a.offset), ..a }, 1, 1)
+                    (Pointee { offset: adjust(a.offset.join(b.offset), a.offset), ..a }, 1, 1)
                 }
                 (Some(a), b) if b.is_none_or(|b| a.object < b.object) => (a, 1, 0),
                 (_, Some(b)) => (b, 0, 1),

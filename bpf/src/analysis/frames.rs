@@ -17,11 +17,11 @@
 //! nearer of two owners may be another, but such a value has any offset, so an access through it keeps
 //! both frames whole.
 
-use stillpoint_mem::{Arena, Fallible, Id};
+use stillpoint_mem::{Arena, Fallible, Id, ones};
 
+use super::Analysis;
 use super::objects::Objects;
 use super::range::Range;
-use super::{Analysis, ones};
 use crate::abi::ObjectId;
 use crate::model::{FRAME_SIZE, FunctionId};
 
@@ -43,7 +43,7 @@ impl Objects<'_> {
     pub(super) fn cut_frame(&mut self, frame: ObjectId) {
         let object = &mut self.all[frame];
         let segment = &mut self.segments[object.segments.start as usize];
-        let cut = (8 * segment.touched.trailing_zeros()).min(FRAME_SIZE - STEP) / STEP * STEP;
+        let cut = (8 * segment.accessed.trailing_zeros()).min(FRAME_SIZE - STEP) / STEP * STEP;
         if cut != 0 {
             segment.drop_first(cut / 8);
             object.max_size = (FRAME_SIZE - cut).into();

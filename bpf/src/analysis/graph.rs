@@ -16,13 +16,13 @@ define_id! {
 }
 define_id! {
     /// A block of the graph.
-    pub struct BlockId = "b"
+    pub struct SsaBlockId = "b"
 }
 
 /// The inputs of each are in parentheses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Op {
+pub enum SsaOp {
     Const(i64),
     Address(Static, i32),
     /// `r10`.
@@ -30,7 +30,7 @@ pub enum Op {
     /// The length of the entry's memory, in a function that only the host calls.
     Length,
     /// A parameter or a result.
-    Boundary,
+    Formal,
     /// A merge of one variable at the start of a block, in a function that has refinements or not.
     Phi {
         variable: u8,
@@ -41,7 +41,7 @@ pub enum Op {
     /// (value).
     Unary(UnaryOp, Width),
     /// (value), as a slot of less than a word keeps it.
-    Narrow {
+    Truncate {
         size: Size,
         word: u8,
     },
@@ -79,25 +79,28 @@ pub enum Op {
     Call(Callee),
 }
 
-impl Op {
+impl SsaOp {
     /// Whether the node is its first input, with more known about it.
     pub fn is_refinement(self) -> bool {
-        matches!(self, Op::Compared { .. } | Op::Accessed(_) | Op::Indexed { .. })
+        matches!(self, SsaOp::Compared { .. } | SsaOp::Accessed(_) | SsaOp::Indexed { .. })
     }
 
     pub fn is_merge(self) -> bool {
-        matches!(self, Op::Boundary | Op::Phi { .. })
+        matches!(self, SsaOp::Formal | SsaOp::Phi { .. })
     }
 
     pub fn has_effect(self) -> bool {
-        matches!(self, Op::Load { .. } | Op::Store { .. } | Op::Atomic { .. } | Op::Call(_))
+        matches!(
+            self,
+            SsaOp::Load { .. } | SsaOp::Store { .. } | SsaOp::Atomic { .. } | SsaOp::Call(_)
+        )
     }
 
     /// How many of its first inputs it accesses memory through. Helpers are not counted.
     pub fn pointers(self) -> usize {
         match self {
-            Op::Call(Callee::Builtin(Builtin::Copy | Builtin::Compare)) => 2,
-            Op::Call(Callee::Builtin(Builtin::Fill)) => 1,
+            SsaOp::Call(Callee::Builtin(Builtin::Copy | Builtin::Compare)) => 2,
+            SsaOp::Call(Callee::Builtin(Builtin::Fill)) => 1,
             _ => usize::from(self.access().is_some()),
         }
     }
@@ -105,20 +108,22 @@ impl Op {
     /// The offset and size of a load, store or atomic.
     pub fn access(self) -> Option<(i16, Size)> {
         match self {
-            Op::Load { offset, size, .. } | Op::Store { offset, size } => Some((offset, size)),
-            Op::Atomic { offset, width, .. } => Some((offset, width.into())),
+            SsaOp::Load { offset, size, .. } | SsaOp::Store { offset, size } => {
+                Some((offset, size))
+            }
+            SsaOp::Atomic { offset, width, .. } => Some((offset, width.into())),
             _ => None,
         }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Node {
-    pub op: Op,
+pub struct SsaNode {
+    pub op: SsaOp,
     pub pc: Pc,
     /// The first two, or [`NodeId::NONE`] for each that it lacks.
     pub inputs: [NodeId; 2],
-    /// The others in `Graph::further`, which end where those of the next node start.
+    /// The others in `SsaGraph::further`, which end where those of the next node start.
     further: u32,
 }
 
@@ -128,46 +133,59 @@ impl NodeId {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Edge {
-    pub target: BlockId,
-    /// Where the values for the target's phis start in `Graph::flows`.
-    pub flows: u32,
+pub struct SsaEdge {
+    pub target: SsaBlockId,
+    /// Where the values for the target's phis start in `SsaGraph::merge_inputs`.
+    pub merge_inputs: u32,
+}
+
+/// What a branch tests.
+#[derive(Clone, Copy, Debug)]
+pub struct BranchTest {
+    pub condition: Condition,
+    pub width: Width,
+    pub operands: [NodeId; 2],
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum End {
-    Jump(Edge),
+pub enum Terminator {
+    Jump(SsaEdge),
     /// The edges are the taken one and the other.
-    Branch {
-        condition: Condition,
-        width: Width,
-        operands: [NodeId; 2],
-        edges: [Edge; 2],
-    },
+    Branch(BranchTest, [SsaEdge; 2]),
     Return(NodeId),
 }
 
+impl Terminator {
+    pub fn edges(&self) -> &[SsaEdge] {
+        match self {
+            Terminator::Jump(edge) => core::slice::from_ref(edge),
+            Terminator::Branch(_, edges) => edges,
+            Terminator::Return(_) => &[],
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
-pub struct Block {
+pub struct SsaBlock {
     /// Every node of an earlier block is below this.
     pub start: NodeId,
     pub phis: IdRange<NodeId>,
     pub nodes: IdRange<NodeId>,
-    pub end: End,
-    /// The place of `end`.
+    pub terminator: Terminator,
+    /// The place of the terminator.
     pub last: Pc,
     /// A number that is at most the length of the entry's memory.
     pub length: NodeId,
     /// Whether the only way in is from the block before.
     pub continues: bool,
     /// The block that starts the innermost loop around it.
-    pub header: Packed<BlockId>,
+    pub header: Packed<SsaBlockId>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Body {
+pub struct SsaFunction {
     /// In reverse postorder. Nothing jumps to the first.
-    pub blocks: IdRange<BlockId>,
+    pub blocks: IdRange<SsaBlockId>,
     /// The frame words that are variables.
     pub promoted: u64,
     /// The frame words that may be accessed in memory, as far as the function alone shows.
@@ -178,28 +196,28 @@ pub struct Body {
     pub sole_entry: Option<EntryKind>,
 }
 
-pub struct Graph<'a> {
-    pub nodes: IdVec<'a, NodeId, Node>,
-    pub blocks: IdVec<'a, BlockId, Block>,
-    pub bodies: IdVec<'a, FunctionId, Body>,
+pub struct SsaGraph<'a> {
+    pub nodes: IdVec<'a, NodeId, SsaNode>,
+    pub blocks: IdVec<'a, SsaBlockId, SsaBlock>,
+    pub functions: IdVec<'a, FunctionId, SsaFunction>,
     /// Each value that enters a merge, and that merge.
-    pub flows: Vec<'a, (NodeId, NodeId)>,
-    /// The nodes that have an effect, and those that are `Narrow`, in order.
+    pub merge_inputs: Vec<'a, (NodeId, NodeId)>,
+    /// The nodes that have an effect, and those that are `Truncate`, in order.
     pub effects: Vec<'a, NodeId>,
-    pub narrows: Vec<'a, NodeId>,
+    pub truncations: Vec<'a, NodeId>,
     further: Vec<'a, NodeId>,
 }
 
 /// The parameters and the result of a function, or of all that `callx` may reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Boundary(usize);
+pub struct Formals(usize);
 
-impl Boundary {
+impl Formals {
     pub const NODES: usize = Reg::ARGUMENTS.len() + 1;
-    pub const INDIRECT: Boundary = Boundary(0);
+    pub const INDIRECT: Formals = Formals(0);
 
-    pub fn of(function: FunctionId) -> Boundary {
-        Boundary((function.index() + 1) * Self::NODES)
+    pub fn of(function: FunctionId) -> Formals {
+        Formals((function.index() + 1) * Self::NODES)
     }
 
     pub fn parameters(self) -> IdRange<NodeId> {
@@ -211,36 +229,36 @@ impl Boundary {
     }
 }
 
-impl<'a> Graph<'a> {
+impl<'a> SsaGraph<'a> {
     /// A graph of boundaries alone, with room for the nodes of `insts` typical instructions.
     pub fn new(functions: usize, insts: usize, memory: Memory<'a>) -> Fallible<Self> {
-        let boundaries = (functions + 1) * Boundary::NODES;
+        let formals = (functions + 1) * Formals::NODES;
         let mut nodes = IdVec::new(memory);
-        nodes.raw().reserve_exact(boundaries + 2 * functions + 5 * insts / 4)?;
-        let (op, pc, inputs) = (Op::Boundary, Pc::new(0), [NodeId::NONE; 2]);
-        nodes.raw().resize(boundaries, Node { op, pc, inputs, further: 0 })?;
+        nodes.raw().reserve_exact(formals + 2 * functions + 5 * insts / 4)?;
+        let (op, pc, inputs) = (SsaOp::Formal, Pc::new(0), [NodeId::NONE; 2]);
+        nodes.raw().resize(formals, SsaNode { op, pc, inputs, further: 0 })?;
         let mut blocks = IdVec::new(memory);
         blocks.raw().reserve_exact(2 * functions + insts / 4)?;
-        Ok(Graph {
+        Ok(SsaGraph {
             nodes,
             blocks,
-            bodies: IdVec::new(memory),
-            flows: Vec::with_capacity(insts, memory)?,
+            functions: IdVec::new(memory),
+            merge_inputs: Vec::with_capacity(insts, memory)?,
             effects: Vec::with_capacity(insts / 3, memory)?,
-            narrows: Vec::new(memory),
+            truncations: Vec::new(memory),
             further: Vec::new(memory),
         })
     }
 
     /// Adds a node that has no effect.
     #[inline]
-    pub fn push(&mut self, op: Op, pc: Pc, inputs: [NodeId; 2]) -> Fallible<NodeId> {
+    pub fn push(&mut self, op: SsaOp, pc: Pc, inputs: [NodeId; 2]) -> Fallible<NodeId> {
         self.nodes.pace()?;
-        self.nodes.push(Node { op, pc, inputs, further: self.further.len() as u32 })
+        self.nodes.push(SsaNode { op, pc, inputs, further: self.further.len() as u32 })
     }
 
     #[inline]
-    pub fn push_effect(&mut self, op: Op, pc: Pc, inputs: &[NodeId]) -> Fallible<NodeId> {
+    pub fn push_effect(&mut self, op: SsaOp, pc: Pc, inputs: &[NodeId]) -> Fallible<NodeId> {
         let first = [0, 1].map(|position| inputs.get(position).copied().unwrap_or(NodeId::NONE));
         let node = self.push(op, pc, first)?;
         if let [_, _, further @ ..] = inputs {
@@ -250,7 +268,7 @@ impl<'a> Graph<'a> {
     }
 
     #[inline]
-    pub fn op(&self, node: NodeId) -> Op {
+    pub fn op(&self, node: NodeId) -> SsaOp {
         self.nodes[node].op
     }
 
@@ -286,26 +304,26 @@ impl<'a> Graph<'a> {
     }
 
     pub fn constant(&self, node: NodeId) -> Option<i64> {
-        if let Op::Const(value) = self.op(node) { Some(value) } else { None }
+        if let SsaOp::Const(value) = self.op(node) { Some(value) } else { None }
     }
 
     /// The inputs of `node`, if it is or refines `op` on 64 bits.
     pub fn operands(&self, node: NodeId, op: AluOp) -> Option<[NodeId; 2]> {
         let node = &self.nodes[self.root(node)];
-        matches!(node.op, Op::Alu(it, Width::W64) if it == op).then_some(node.inputs)
+        matches!(node.op, SsaOp::Alu(it, Width::W64) if it == op).then_some(node.inputs)
     }
 
     /// Whether `pointer` is the result of an allocation, or that plus a number.
     pub fn allocates(&self, pointer: NodeId) -> bool {
         let is_new = |&node: &NodeId| {
-            self.op(self.root(node)) == Op::Call(Callee::Builtin(Builtin::Allocate))
+            self.op(self.root(node)) == SsaOp::Call(Callee::Builtin(Builtin::Allocate))
         };
         is_new(&pointer)
             || self.operands(pointer, AluOp::Add).is_some_and(|it| it.iter().any(is_new))
     }
 
     /// The value that an edge gives each phi of its target, and that phi.
-    pub fn flows_along(&self, edge: Edge) -> &[(NodeId, NodeId)] {
-        &self.flows[edge.flows as usize..][..self.blocks[edge.target].phis.len()]
+    pub fn phi_inputs(&self, edge: SsaEdge) -> &[(NodeId, NodeId)] {
+        &self.merge_inputs[edge.merge_inputs as usize..][..self.blocks[edge.target].phis.len()]
     }
 }

@@ -5,26 +5,26 @@
 //! have an owner is then a pair if it is marked, and a reference if not. Any other is a number; it
 //! can share an instruction with references because it is then always zero, as null is.
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Id};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, find_root};
 
-use super::cells::Place;
-use super::graph::{NodeId, Op};
+use super::cells::Footprint;
+use super::graph::{NodeId, SsaOp};
 use super::range::Range;
-use super::{Analysis, find, may_be_raw};
+use super::{Analysis, may_be_raw};
 use crate::abi::ObjectId;
 use crate::model::EntryKind;
 
 /// How the words that an instruction reaches are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Words {
-    Numbers,
-    References,
-    Pairs,
+pub enum WordKind {
+    Number,
+    Reference,
+    Pair,
 }
 
 /// Some cells of a segment.
 #[derive(Clone, Copy)]
-struct Reach {
+struct CellSet {
     object: ObjectId,
     segment: u32,
     cells: u64,
@@ -40,7 +40,7 @@ impl Analysis<'_> {
             }
         }
         let has_context = self.code.entries.iter().any(|entry| entry.kind == EntryKind::Xdp);
-        if !has_context && self.cells.objects.segments.iter().all(|segment| segment.holding == 0) {
+        if !has_context && self.cells.objects.segments.iter().all(|segment| segment.pointers == 0) {
             return Ok(true);
         }
         let (mut reaches, mut accesses) = (arena.vec(), arena.vec());
@@ -51,9 +51,9 @@ impl Analysis<'_> {
                 continue;
             }
             let start = reaches.len();
-            let plain = self.collect(node, &mut reaches)?;
+            let needs_bits = self.collect(node, &mut reaches)?;
             if reaches.len() > start {
-                accesses.push((node, start..reaches.len(), plain))?;
+                accesses.push((node, start..reaches.len(), needs_bits))?;
             }
         }
 
@@ -67,23 +67,26 @@ impl Analysis<'_> {
             // The memory functions look each word up, and so spread nothing.
             let single =
                 accesses.iter_mut().filter(|(node, ..)| self.graph.op(*node).access().is_some());
-            for (_, group, plain) in single {
+            for (_, group, needs_bits) in single {
                 let group = &reaches[group.clone()];
-                *plain |= group.iter().any(|it| segments[it.segment.index()].plain & it.cells != 0);
-                for reach in group.iter().filter(|_| *plain) {
-                    let marked = &mut segments[reach.segment.index()].plain;
+                *needs_bits |=
+                    group.iter().any(|it| segments[it.segment.index()].needs_bits & it.cells != 0);
+                for reach in group.iter().filter(|_| *needs_bits) {
+                    let marked = &mut segments[reach.segment.index()].needs_bits;
                     changed |= reach.cells & !*marked != 0;
                     *marked |= reach.cells;
                 }
             }
         }
 
-        for (node, group, plain) in &accesses {
+        for (node, group, needs_bits) in &accesses {
             let group = &reaches[group.clone()];
-            let holds = |reach: &Reach| segments[reach.segment.index()].holding & reach.cells != 0;
-            if self.words[*node] == Words::Pairs || group.iter().any(holds) {
-                self.words[*node] = if *plain { Words::Pairs } else { Words::References };
-                for reach in group.iter().filter(|_| *plain) {
+            let holds =
+                |reach: &CellSet| segments[reach.segment.index()].pointers & reach.cells != 0;
+            if self.word_kinds[*node] == WordKind::Pair || group.iter().any(holds) {
+                self.word_kinds[*node] =
+                    if *needs_bits { WordKind::Pair } else { WordKind::Reference };
+                for reach in group.iter().filter(|_| *needs_bits) {
                     self.cells.objects.all[reach.object].has_pairs = true;
                 }
             }
@@ -99,38 +102,40 @@ impl Analysis<'_> {
     pub(super) fn make_general(&mut self, object: ObjectId) {
         for index in self.cells.objects.segment_ids(object) {
             let segment = &mut self.cells.objects.segments[index];
-            (segment.touched, segment.holding, segment.plain) = [segment.all(); 3].into();
+            (segment.accessed, segment.pointers, segment.needs_bits) = [segment.all(); 3].into();
             self.cells.objects.all[object].has_pairs = true;
         }
     }
 
     /// Lists what a node reaches, and says whether it may also reach memory that has no cells.
-    fn collect(&mut self, node: NodeId, reaches: &mut ArenaVec<'_, Reach>) -> Fallible<bool> {
+    fn collect(&mut self, node: NodeId, reaches: &mut ArenaVec<'_, CellSet>) -> Fallible<bool> {
         let op = self.graph.op(node);
         let mut outside = false;
         for position in 0..op.pointers() {
             let pointer = self.facts[self.graph.input(node, position)];
-            let place = match op.access() {
+            let footprint = match op.access() {
                 Some((offset, size)) => {
-                    Place::new(pointer, Range::constant(offset.into()), size.bytes())
+                    Footprint::new(pointer, Range::constant(offset.into()), size.bytes())
                 }
-                None => Place::bytes(pointer, self.facts[self.graph.input(node, 2)].bits()),
+                None => Footprint::bytes(pointer, self.facts[self.graph.input(node, 2)].bits()),
             };
             outside |= may_be_raw(self.settings, pointer.number);
             let objects = &self.cells.objects;
             for target in self.cells.sets.get(pointer.owners) {
                 let object = &objects.all[target.object];
-                if object.may_be_read_only && matches!(op, Op::Store { .. } | Op::Atomic { .. }) {
+                if object.may_be_read_only
+                    && matches!(op, SsaOp::Store { .. } | SsaOp::Atomic { .. })
+                {
                     continue;
                 }
-                let at = object.inside(target.offset.add(place.offset), place.width);
+                let at = object.inside(target.offset.add(footprint.offset), footprint.width);
                 outside |= object.is_lent() && !at.is_empty();
                 if target.object == ObjectId::CONTEXT && !at.is_empty() {
-                    self.words[node] = Words::Pairs;
+                    self.word_kinds[node] = WordKind::Pair;
                 }
-                for segment in objects.segments_at(target.object, at, place.width) {
-                    let cells = objects.segments[segment].reach(at, place.width);
-                    reaches.push(Reach {
+                for segment in objects.segments_at(target.object, at, footprint.width) {
+                    let cells = objects.segments[segment].reach(at, footprint.width);
+                    reaches.push(CellSet {
                         object: target.object,
                         segment: segment as u32,
                         cells,
@@ -150,10 +155,10 @@ impl Analysis<'_> {
         let pointers = |&node: &NodeId| &graph.nodes[node].inputs[..graph.op(node).pointers()];
         for pointer in graph.effects.iter().flat_map(pointers) {
             for pair in self.cells.sets.get(self.facts[*pointer].owners).windows(2) {
-                let [a, b] = [0, 1].map(|i| find(regions, pair[i].object.index() as u32));
+                let [a, b] = [0, 1].map(|i| find_root(regions, pair[i].object.index() as u32));
                 regions[a.max(b).index()] = a.min(b);
             }
         }
-        (0..regions.len()).for_each(|object| regions[object] = find(regions, object as u32));
+        (0..regions.len()).for_each(|object| regions[object] = find_root(regions, object as u32));
     }
 }

@@ -13,33 +13,34 @@
 //! query                          answers for lowering
 //! ```
 
-mod bare;
 mod build;
 mod cells;
+mod cfg;
 mod demand;
 mod escape;
 mod fact;
-mod flow;
 mod frames;
 mod graph;
 mod layout;
-mod merge;
 mod objects;
 mod query;
-mod queue;
 mod range;
+mod raw_loans;
 mod segment;
 mod slots;
 mod solve;
 mod transfer;
-
-use core::iter;
+mod widen;
+mod worklist;
 
 pub use demand::Demand;
-pub use graph::{Block, BlockId, Boundary, Edge, End, Graph, Node, NodeId, Op};
-pub use layout::Words;
-pub use objects::{MAX_LOAN, Object, Objects};
-pub use query::Shape;
+pub use graph::{
+    BranchTest, Formals, NodeId, SsaBlock, SsaBlockId, SsaEdge, SsaGraph, SsaNode, SsaOp,
+    Terminator,
+};
+pub use layout::WordKind;
+pub use objects::{AbstractObject, MAX_LOAN, Objects};
+pub use query::PointerFacts;
 pub use range::{Range, gcd};
 pub use segment::Segment;
 pub use transfer::{keeps_owner, stays_below};
@@ -48,8 +49,8 @@ use stillpoint_mem::{Arena, Fallible, Id, IdVec, Memory, Unique, Vec};
 
 use self::build::Assumptions;
 use self::cells::Cells;
-use self::fact::{Fact, Sets};
-use self::query::Traits;
+use self::fact::{Fact, PointsToSets};
+use self::query::ValueFlags;
 use crate::abi::ObjectId;
 use crate::model::{Code, FunctionId, NULL_PAGE};
 
@@ -73,7 +74,7 @@ pub struct Settings {
     /// some of those: a processor that speculates gets past it with the others.
     pub masked: bool,
     /// Whether lent memory is such a number, and has no owner. The analysis decides that.
-    pub bare_loans: bool,
+    pub raw_loans: bool,
 }
 
 /// The steps that the analysis may take for any program, and for each instruction of it.
@@ -90,11 +91,11 @@ fn budget(code: &Code<'_>, effort: Effort) -> usize {
 pub struct Analysis<'a> {
     pub code: &'a Code<'a>,
     pub settings: Settings,
-    pub graph: Graph<'a>,
+    pub graph: SsaGraph<'a>,
     /// For each node that accesses memory.
-    pub words: IdVec<'a, NodeId, Words>,
+    pub word_kinds: IdVec<'a, NodeId, WordKind>,
     pub demands: IdVec<'a, NodeId, Demand>,
-    pub traits: IdVec<'a, NodeId, Traits>,
+    pub flags: IdVec<'a, NodeId, ValueFlags>,
     /// Empty if nothing is known.
     facts: IdVec<'a, NodeId, Fact>,
     cells: Cells<'a>,
@@ -102,7 +103,7 @@ pub struct Analysis<'a> {
     regions: Vec<'a, u32>,
 }
 
-enum Outcome {
+enum AttemptResult {
     Done,
     /// A pointer reaches a frame word that was made a variable.
     Retry,
@@ -117,11 +118,11 @@ impl<'a> Analysis<'a> {
         memory: Memory<'a>,
     ) -> Fallible<Unique<'a, Self>> {
         let analysis = Self::with_settings(code, settings, memory)?;
-        if settings.checked || !analysis.loans_can_be_bare() {
+        if settings.checked || !analysis.loans_can_be_raw() {
             return Ok(analysis);
         }
         drop(analysis);
-        Self::with_settings(code, Settings { bare_loans: true, ..settings }, memory)
+        Self::with_settings(code, Settings { raw_loans: true, ..settings }, memory)
     }
 
     #[inline(never)]
@@ -130,7 +131,7 @@ impl<'a> Analysis<'a> {
         settings: Settings,
         memory: Memory<'a>,
     ) -> Fallible<Unique<'a, Self>> {
-        let mut reached = Vec::filled(code.functions.len(), 0, memory)?;
+        let mut aliased = Vec::filled(code.functions.len(), 0, memory)?;
         // Whether each attempt is cautious. One that is promotes nothing that a pointer could
         // reach, and so needs no other.
         let mut attempts: &[bool] = match settings.effort {
@@ -139,20 +140,20 @@ impl<'a> Analysis<'a> {
             Effort::Precise => &[false, false, true],
         };
         loop {
-            let (cautious, effort) = match attempts.split_off_first() {
-                Some(&cautious) => (cautious, settings.effort),
+            let (conservative, effort) = match attempts.split_off_first() {
+                Some(&conservative) => (conservative, settings.effort),
                 None => (true, Effort::None),
             };
-            let assumptions = Assumptions { reached: &reached, cautious, effort };
+            let assumptions = Assumptions { aliased: &aliased, conservative, effort };
             let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
             let outcome = match effort {
-                Effort::None => analysis.assume_the_worst(memory).map(|()| Outcome::Done),
-                _ => analysis.solve(&mut reached, memory),
+                Effort::None => analysis.assume_the_worst(memory).map(|()| AttemptResult::Done),
+                _ => analysis.solve(&mut aliased, memory),
             };
             match outcome? {
-                Outcome::Done => return Ok(analysis),
-                Outcome::Retry => {}
-                Outcome::Abandoned => attempts = &[],
+                AttemptResult::Done => return Ok(analysis),
+                AttemptResult::Retry => {}
+                AttemptResult::Abandoned => attempts = &[],
             }
         }
     }
@@ -166,72 +167,73 @@ impl<'a> Analysis<'a> {
     ) -> Fallible<Unique<'a, Self>> {
         let graph = build::build(code, assumptions, memory)?;
         let objects = Objects::new(code, &graph, settings.checked, memory)?;
-        let (mut words, demands, traits) =
+        let (mut word_kinds, demands, flags) =
             (IdVec::new(memory), IdVec::new(memory), IdVec::new(memory));
-        words.raw().resize(graph.nodes.len(), Words::Numbers)?;
+        word_kinds.raw().resize(graph.nodes.len(), WordKind::Number)?;
         let regions = Vec::filled(objects.all.len(), 0, memory)?;
-        let sets = Sets::new(budget(code, settings.effort), code.insts.len() / 4, memory)?;
+        let sets = PointsToSets::new(budget(code, settings.effort), code.insts.len() / 4, memory)?;
         let (facts, cells) = (IdVec::new(memory), Cells::new(objects, sets, memory)?);
         let analysis =
-            Analysis { code, settings, graph, words, demands, traits, facts, cells, regions };
+            Analysis { code, settings, graph, word_kinds, demands, flags, facts, cells, regions };
         Unique::new(analysis, |it| it, memory)
     }
 
     #[inline(never)]
-    fn solve(&mut self, reached: &mut [u64], memory: Memory<'a>) -> Fallible<Outcome> {
+    fn solve(&mut self, aliased: &mut [u64], memory: Memory<'a>) -> Fallible<AttemptResult> {
         let (code, settings) = (self.code, self.settings);
         match solve::solve(code, &self.graph, &mut self.cells, settings, memory)? {
             Some(facts) => self.facts = facts,
-            None => return Ok(Outcome::Abandoned),
+            None => return Ok(AttemptResult::Abandoned),
         }
         let arena = Arena::new(memory);
         if !self.choose_layouts(&arena)? {
-            return Ok(Outcome::Abandoned);
+            return Ok(AttemptResult::Abandoned);
         }
         // The host may link its own objects, whether or not the program ever sees them.
         self.make_general(ObjectId::HOST);
-        if self.reaches_variables(reached) {
-            return Ok(Outcome::Retry);
+        if self.reaches_variables(aliased) {
+            return Ok(AttemptResult::Retry);
         }
         self.cut_frames(&arena)?;
-        self.find_traits()?;
+        self.find_flags()?;
         // The fast tier has no use for alias classes.
         if settings.effort != Effort::Coarse {
             self.group_regions();
         }
         self.find_demands(&arena)?;
         self.find_escapes(&arena)?;
-        Ok(Outcome::Done)
+        Ok(AttemptResult::Done)
     }
 
     /// Adds the frame words that must be in memory, and says whether any of them is a variable.
-    fn reaches_variables(&self, reached: &mut [u64]) -> bool {
-        for &id in &self.graph.narrows {
+    fn reaches_variables(&self, aliased: &mut [u64]) -> bool {
+        for &id in &self.graph.truncations {
             let node = &self.graph.nodes[id];
-            if let Op::Narrow { word, .. } = node.op
+            if let SsaOp::Truncate { word, .. } = node.op
                 && !self.facts[self.graph.input(id, 0)].owners.is_empty()
             {
-                reached[self.code.function_at(node.pc).index()] |= 1 << word;
+                aliased[self.code.function_at(node.pc).index()] |= 1 << word;
             }
         }
-        self.graph.bodies.iter().fold(false, |wrong, (function, body)| {
-            reached[function.index()] |= self.frame_words(function).touched;
-            wrong | (reached[function.index()] & body.promoted != 0)
+        self.graph.functions.iter().fold(false, |wrong, (function, body)| {
+            aliased[function.index()] |= self.frame_words(function).accessed;
+            wrong | (aliased[function.index()] & body.promoted != 0)
         })
     }
 
     #[inline(never)]
     fn assume_the_worst(&mut self, memory: Memory<'a>) -> Fallible {
-        self.traits.raw().resize(self.graph.nodes.len(), Traits::UNKNOWN)?;
-        self.words.values_mut().fill(Words::Pairs);
+        self.flags.raw().resize(self.graph.nodes.len(), ValueFlags::UNKNOWN)?;
+        self.word_kinds.values_mut().fill(WordKind::Pair);
         for id in self.cells.objects.all.ids() {
             self.make_general(id);
             let objects = &mut self.cells.objects;
-            let frame = objects.function_of_frame(id).map(|function| self.graph.bodies[function]);
+            let frame =
+                objects.function_of_frame(id).map(|function| self.graph.functions[function]);
             let object = &mut objects.all[id];
             object.in_heap |= object.is_lent() || frame.is_some_and(|body| body.address_taken);
             if let Some(body) = frame {
-                objects.segments[object.segments.start as usize].touched = body.in_memory;
+                objects.segments[object.segments.start as usize].accessed = body.in_memory;
                 if !body.address_taken {
                     objects.cut_frame(id);
                 }
@@ -257,24 +259,6 @@ impl<'a> Analysis<'a> {
 /// Whether a value with these bits and no owner can be accessed through.
 fn may_be_raw(settings: Settings, number: Range) -> bool {
     !settings.checked && !number.within(-(NULL_PAGE as i64), NULL_PAGE as i64)
-}
-
-/// The positions of the set bits, lowest first.
-pub fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
-    iter::from_fn(move || {
-        let position = (bits != 0).then(|| bits.trailing_zeros() as usize);
-        bits &= bits.wrapping_sub(1);
-        position
-    })
-}
-
-/// The representative of a set in a union-find forest, with path halving.
-fn find(parents: &mut [u32], mut member: u32) -> u32 {
-    while parents[member.index()] != member {
-        parents[member.index()] = parents[parents[member.index()].index()];
-        member = parents[member.index()];
-    }
-    member
 }
 
 #[cfg(test)]

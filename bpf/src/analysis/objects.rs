@@ -5,7 +5,7 @@ use core::ops;
 
 use stillpoint_mem::{Fallible, Id, IdVec, Memory, Vec, sort};
 
-use super::graph::{Graph, NodeId, Op};
+use super::graph::{NodeId, SsaGraph, SsaOp};
 use super::range::Range;
 use super::segment::{CELLS, Segment};
 use crate::abi::{CONTEXT_SIZE, FRAME_ALIGN, ObjectId, StaticIds};
@@ -21,7 +21,7 @@ const SCANNED_DATA: i64 = 4096;
 const DATA_PERIOD: u32 = 48;
 
 #[derive(Clone, Debug)]
-pub struct Object {
+pub struct AbstractObject {
     pub origin: Origin,
     /// For a site, this grows with the facts.
     pub size: Range,
@@ -42,7 +42,7 @@ pub struct Object {
     pub has_pairs: bool,
 }
 
-impl Object {
+impl AbstractObject {
     pub fn is_lent(&self) -> bool {
         self.origin == Origin::Loan
     }
@@ -66,7 +66,7 @@ impl Object {
 }
 
 pub struct Objects<'a> {
-    pub all: IdVec<'a, ObjectId, Object>,
+    pub all: IdVec<'a, ObjectId, AbstractObject>,
     pub segments: Vec<'a, Segment>,
     /// The node of each allocation, in the order of their objects.
     sites: Vec<'a, NodeId>,
@@ -78,7 +78,7 @@ impl<'a> Objects<'a> {
     #[inline(never)]
     pub fn new(
         code: &Code<'_>,
-        graph: &Graph<'_>,
+        graph: &SsaGraph<'_>,
         checked: bool,
         memory: Memory<'a>,
     ) -> Fallible<Self> {
@@ -118,7 +118,7 @@ impl<'a> Objects<'a> {
             let node = &graph.nodes[id];
             if matches!(
                 node.op,
-                Op::Call(Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate))
+                SsaOp::Call(Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate))
             ) {
                 let [element, count] = [0, 1].map(|i| graph.constant(graph.input(id, i)));
                 objects.add_site(node.pc, element, count)?;
@@ -129,12 +129,17 @@ impl<'a> Objects<'a> {
     }
 
     /// Adds an object, with one segment if there is a `period` for that.
-    fn add(&mut self, origin: Origin, size: Range, period: Option<u32>) -> Fallible<&mut Object> {
+    fn add(
+        &mut self,
+        origin: Origin,
+        size: Range,
+        period: Option<u32>,
+    ) -> Fallible<&mut AbstractObject> {
         let first = self.segments.len() as u32;
         if let Some(period) = period {
             self.segments.push(Segment::new(0, (size.hi as u32).div_ceil(8), period))?;
         }
-        let id = self.all.push(Object {
+        let id = self.all.push(AbstractObject {
             origin,
             size,
             max_size: size.hi,

@@ -5,9 +5,9 @@ use core::iter;
 use stillpoint_mem::{Fallible, Id};
 
 use super::demand::Demand;
-use super::fact::{Fact, Target};
-use super::graph::{BlockId, Boundary, NodeId, Op};
-use super::objects::{MAX_LOAN, Object};
+use super::fact::{Fact, Pointee};
+use super::graph::{BranchTest, Formals, NodeId, SsaBlockId, SsaOp};
+use super::objects::{AbstractObject, MAX_LOAN};
 use super::range::Range;
 use super::solve::helper_numbers;
 use super::transfer::NEVER_NULL;
@@ -18,7 +18,7 @@ use crate::model::{AluOp, Condition, NULL_PAGE, Origin, Size, Width};
 /// The facts of a node, in brief.
 #[derive(Clone, Copy, Debug)]
 #[repr(align(8))]
-pub struct Traits {
+pub struct ValueFlags {
     pub may_have_owner: bool,
     pub may_lack_owner: bool,
     pub may_be_frame: bool,
@@ -30,8 +30,8 @@ pub struct Traits {
     is_known: bool,
 }
 
-impl Traits {
-    pub const UNKNOWN: Traits = Traits {
+impl ValueFlags {
+    pub const UNKNOWN: ValueFlags = ValueFlags {
         may_have_owner: true,
         may_lack_owner: true,
         may_be_frame: true,
@@ -41,8 +41,8 @@ impl Traits {
         is_known: false,
     };
 
-    fn of_number(number: Range) -> Traits {
-        Traits {
+    fn of_number(number: Range) -> ValueFlags {
+        ValueFlags {
             may_have_owner: false,
             may_lack_owner: !number.is_empty(),
             may_be_frame: false,
@@ -61,20 +61,20 @@ impl Traits {
 
 /// What holds of all the owners that a value may have.
 #[derive(Clone, Copy, Debug)]
-pub struct Shape {
+pub struct PointerFacts {
     /// The bits when it has no owner.
     pub number: Range,
     pub offset: Range,
     pub size: Range,
     /// The least size, counting one that is not a constant as 0. No branch has a say in it.
-    pub sure_size: i64,
+    pub static_size: i64,
     /// What each virtual address is a multiple of.
     pub align: u32,
     /// The element size, if all are allocations that agree in it.
     pub element: Option<u32>,
     pub may_be_lent: bool,
     /// Whether one may be an object that is not lent.
-    pub may_be_own: bool,
+    pub may_be_direct: bool,
     pub may_be_read_only: bool,
     pub may_be_written: bool,
     pub may_be_remembered: bool,
@@ -82,16 +82,16 @@ pub struct Shape {
     pub only_functions: bool,
 }
 
-impl Shape {
-    const UNKNOWN: Shape = Shape {
+impl PointerFacts {
+    const UNKNOWN: PointerFacts = PointerFacts {
         number: Range::FULL,
         offset: Range::FULL,
         size: Range::new(0, MAX_LOAN),
-        sure_size: 0,
+        static_size: 0,
         align: 1,
         element: None,
         may_be_lent: true,
-        may_be_own: true,
+        may_be_direct: true,
         may_be_read_only: true,
         may_be_written: true,
         may_be_remembered: true,
@@ -99,15 +99,15 @@ impl Shape {
         only_functions: false,
     };
 
-    const OF_NO_OWNER: Shape = Shape {
+    const OF_NO_OWNER: PointerFacts = PointerFacts {
         number: Range::EMPTY,
         offset: Range::EMPTY,
         size: Range::EMPTY,
-        sure_size: MAX_LOAN,
+        static_size: MAX_LOAN,
         align: NULL_PAGE as u32,
         element: None,
         may_be_lent: false,
-        may_be_own: false,
+        may_be_direct: false,
         may_be_read_only: false,
         may_be_written: false,
         may_be_remembered: false,
@@ -127,24 +127,24 @@ impl Analysis<'_> {
         self.facts.get(node)
     }
 
-    fn targets(&self, fact: &Fact) -> impl Iterator<Item = (&Target, &Object)> {
+    fn targets(&self, fact: &Fact) -> impl Iterator<Item = (&Pointee, &AbstractObject)> {
         let targets = self.cells.sets.get(fact.owners).iter();
         targets.map(|target| (target, &self.cells.objects.all[target.object]))
     }
 
     /// Works out the answers that lowering wants of every node.
-    pub(super) fn find_traits(&mut self) -> Fallible {
-        self.traits.raw().resize(self.facts.len(), Traits::UNKNOWN)?;
+    pub(super) fn find_flags(&mut self) -> Fallible {
+        self.flags.raw().resize(self.facts.len(), ValueFlags::UNKNOWN)?;
         for (node, fact) in self.facts.iter() {
-            self.traits[node] = match fact.owners.is_empty() {
-                true => Traits::of_number(fact.number),
-                false => self.traits_of_pointer(fact),
+            self.flags[node] = match fact.owners.is_empty() {
+                true => ValueFlags::of_number(fact.number),
+                false => self.flags_of_pointer(fact),
             };
         }
         Ok(())
     }
 
-    fn traits_of_pointer(&self, fact: &Fact) -> Traits {
+    fn flags_of_pointer(&self, fact: &Fact) -> ValueFlags {
         let may_lack_owner = !fact.number.is_empty();
         let first = self.cells.sets.at(fact.owners, 0);
         let word = Range::constant(first.offset.lo);
@@ -157,19 +157,19 @@ impl Analysis<'_> {
         let is_fixed = fact.owners.len() == 1
             && !may_lack_owner
             && self.cells.objects.is_singleton(first.object);
-        Traits {
+        ValueFlags {
             may_lack_owner,
             may_be_frame,
             demands: (if is_fixed { Demand::Owner } else { Demand::Bits }, Demand::Owner),
             has_constant_word,
             is_known: has_constant_word && is_fixed,
-            ..Traits::UNKNOWN
+            ..ValueFlags::UNKNOWN
         }
     }
 
     #[inline]
     pub fn may_have_owner(&self, node: NodeId) -> bool {
-        self.traits[node].may_have_owner
+        self.flags[node].may_have_owner
     }
 
     /// The bits of the value when it has no owner.
@@ -188,7 +188,7 @@ impl Analysis<'_> {
     /// The one object, the same throughout a call, that the value always has as its owner.
     #[inline]
     pub fn fixed_owner(&self, node: NodeId) -> Option<ObjectId> {
-        self.traits[node]
+        self.flags[node]
             .has_fixed_owner()
             .then(|| self.cells.sets.at(self.facts[node].owners, 0).object)
     }
@@ -197,7 +197,7 @@ impl Analysis<'_> {
     /// is never computed may as well be zero.
     #[inline]
     pub fn constant_word(&self, node: NodeId) -> Option<i64> {
-        self.traits[node].has_constant_word.then(|| {
+        self.flags[node].has_constant_word.then(|| {
             let fact = &self.facts[node];
             self.cells.sets.get(fact.owners).first().map_or(fact.number, |target| target.offset).lo
         })
@@ -206,7 +206,7 @@ impl Analysis<'_> {
     /// Whether the facts give the whole value.
     #[inline]
     pub fn is_known(&self, node: NodeId) -> bool {
-        self.traits[node].is_known
+        self.flags[node].is_known
     }
 
     /// The objects that may own the value, if they are known.
@@ -214,28 +214,28 @@ impl Analysis<'_> {
         self.fact(node).map(|fact| self.targets(fact).map(|(target, _)| target.object))
     }
 
-    pub fn shape(&self, node: NodeId) -> Shape {
+    pub fn pointer_facts(&self, node: NodeId) -> PointerFacts {
         let of_fact = |fact: &Fact| self.summarise(fact.number, self.cells.sets.get(fact.owners));
-        self.fact(node).map_or(Shape::UNKNOWN, of_fact)
+        self.fact(node).map_or(PointerFacts::UNKNOWN, of_fact)
     }
 
     /// The shape of a pointer to anywhere in `object`.
-    pub fn shape_of(&self, object: ObjectId) -> Shape {
-        self.summarise(Range::EMPTY, &[Target { object, offset: Range::FULL }])
+    pub fn facts_of(&self, object: ObjectId) -> PointerFacts {
+        self.summarise(Range::EMPTY, &[Pointee { object, offset: Range::FULL }])
     }
 
-    fn summarise(&self, number: Range, targets: &[Target]) -> Shape {
-        let mut shape = Shape { number, ..Shape::OF_NO_OWNER };
+    fn summarise(&self, number: Range, targets: &[Pointee]) -> PointerFacts {
+        let mut shape = PointerFacts { number, ..PointerFacts::OF_NO_OWNER };
         for (position, target) in targets.iter().enumerate() {
             let object = &self.cells.objects.all[target.object];
             let is_lent = object.is_lent();
             shape.offset = shape.offset.join(target.offset);
             shape.size = shape.size.join(object.size);
-            shape.sure_size = shape.sure_size.min(object.size.as_constant().unwrap_or(0));
+            shape.static_size = shape.static_size.min(object.size.as_constant().unwrap_or(0));
             shape.align = shape.align.min(object.align);
             shape.element = object.element.filter(|&it| position == 0 || shape.element == Some(it));
             shape.may_be_lent |= is_lent;
-            shape.may_be_own |= !is_lent;
+            shape.may_be_direct |= !is_lent;
             shape.may_be_read_only |= object.may_be_read_only;
             shape.may_be_written |= !object.may_be_read_only || is_lent;
             shape.may_be_remembered |= object.is_remembered();
@@ -259,7 +259,7 @@ impl Analysis<'_> {
 
     /// Whether a pointer seems to keep its owner throughout the loop that starts with `header`. It
     /// steps there, or indexes what was made before the loop or is loaded from such a place.
-    pub fn stays_in_one_object(&self, pointer: NodeId, header: BlockId) -> bool {
+    pub fn stays_in_one_object(&self, pointer: NodeId, header: SsaBlockId) -> bool {
         const SUMS: usize = 3;
         let (graph, block) = (&self.graph, &self.graph.blocks[header]);
         let base_of = |&sum: &NodeId| {
@@ -270,7 +270,7 @@ impl Analysis<'_> {
         let is_earlier = |node| graph.root(node) < block.start;
         match graph.op(base) {
             _ if is_earlier(base) => true,
-            Op::Load { .. } => is_earlier(graph.input(base, 0)),
+            SsaOp::Load { .. } => is_earlier(graph.input(base, 0)),
             _ => block.phis.contains(base) && base == graph.root(pointer),
         }
     }
@@ -293,12 +293,7 @@ impl Analysis<'_> {
     }
 
     /// Whether a comparison gives the same answer on the owners as on the bits.
-    pub fn compares_owners(
-        &self,
-        condition: Condition,
-        width: Width,
-        operands: [NodeId; 2],
-    ) -> bool {
+    pub fn compares_owners(&self, BranchTest { condition, width, operands }: BranchTest) -> bool {
         if !matches!((condition, width), (Condition::Eq | Condition::Ne, Width::W64))
             || !operands.iter().any(|&operand| self.may_have_owner(operand))
         {
@@ -306,7 +301,7 @@ impl Analysis<'_> {
         }
         let with_null = operands.iter().any(|&operand| self.bits(operand) == Range::ZERO);
         operands.iter().all(|&operand| {
-            let shape = self.shape(operand);
+            let shape = self.pointer_facts(operand);
             // Every packet has the same address.
             let is_start = shape.offset.within(0, 0) && !shape.may_be_lent;
             shape.number.within(0, 0)
@@ -316,7 +311,7 @@ impl Analysis<'_> {
 
     /// Whether a `callx` may reach a helper.
     pub fn may_call_helper(&self, call: NodeId) -> bool {
-        let target = self.fact(self.graph.input(call, Boundary::NODES));
+        let target = self.fact(self.graph.input(call, Formals::NODES));
         let numbers = target.map_or(Range::FULL, |&target| helper_numbers(&self.cells, target));
         let mut offered = self.code.helpers.values().iter().filter_map(|helper| helper.number);
         offered.any(|number| numbers.contains(number.into()))

@@ -6,6 +6,7 @@
 use stillpoint_mem::Packed;
 
 use super::range::{Range, gcd};
+use crate::abi::SegmentLayout;
 
 pub const CELLS: u32 = u64::BITS;
 
@@ -20,17 +21,17 @@ pub struct Segment {
     /// Where the owners of its cells start in the solver's table, once there are any.
     pub contents: Packed<u32>,
     /// The cells that are accessed at all.
-    pub touched: u64,
+    pub accessed: u64,
     /// The cells that may hold a number other than zero.
     pub nonzero: u64,
     /// The cells that may have an owner.
-    pub holding: u64,
+    pub pointers: u64,
     /// The cells whose bits may change apart from their owner, so that the offset is unknown.
-    pub smeared: u64,
+    pub partial: u64,
     /// The cells that must hold their bits, and so cannot be references.
-    pub plain: u64,
+    pub needs_bits: u64,
     /// The cells of a frame that may be given an owner by another activation.
-    pub foreign: u64,
+    pub nonlocal: u64,
     /// The cells that may hold a byte above `max_byte`. Bytes often index tables.
     pub any_byte: u64,
     pub max_byte: u8,
@@ -52,12 +53,12 @@ impl Segment {
             head: head as u8,
             period: period as u8,
             contents: Packed::NONE,
-            touched: 0,
+            accessed: 0,
             nonzero: 0,
-            holding: 0,
-            smeared: 0,
-            plain: 0,
-            foreign: 0,
+            pointers: 0,
+            partial: 0,
+            needs_bits: 0,
+            nonlocal: 0,
             any_byte: 0,
             max_byte: 0,
             raises: 0,
@@ -74,8 +75,10 @@ impl Segment {
 
     /// Drops fewer than all the words from the start of a segment that has a cell for each.
     pub fn drop_first(&mut self, words: u32) {
-        let Segment { touched, nonzero, holding, smeared, plain, foreign, any_byte, .. } = self;
-        for cells in [touched, nonzero, holding, smeared, plain, foreign, any_byte] {
+        let Segment {
+            accessed, nonzero, pointers, partial, needs_bits, nonlocal, any_byte, ..
+        } = self;
+        for cells in [accessed, nonzero, pointers, partial, needs_bits, nonlocal, any_byte] {
             *cells >>= words;
         }
         self.contents = self.contents.get().map(|first| first + words).into();
@@ -84,12 +87,12 @@ impl Segment {
 
     /// The cells that hold a reference in place.
     pub fn references(&self) -> u64 {
-        self.holding & !self.plain
+        self.pointers & !self.needs_bits
     }
 
     /// The cells whose owner is kept in the object's second array.
     pub fn pairs(&self) -> u64 {
-        self.holding & self.plain
+        self.pointers & self.needs_bits
     }
 
     /// Records that `cells` may hold bytes up to `byte`.
@@ -107,11 +110,22 @@ impl Segment {
         Range::new(0, if self.any_byte & cells == 0 { self.max_byte } else { u8::MAX }.into())
     }
 
+    pub fn layout(&self) -> SegmentLayout {
+        let &Segment { start, words, head, period, .. } = self;
+        SegmentLayout {
+            start,
+            words,
+            head,
+            period,
+            references: self.references(),
+            pairs: self.pairs(),
+        }
+    }
+
     /// The cell of a word, which is counted from the start of the segment.
     #[inline]
     pub fn cell(&self, word: u32) -> u32 {
-        let (head, period) = (u32::from(self.head), u32::from(self.period));
-        if word < head { word } else { head + (word - head) % period }
+        self.layout().cell(word)
     }
 
     /// The cells with a byte of an access of `width` bytes, at one of the object's offsets `at`.

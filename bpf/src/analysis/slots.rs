@@ -3,12 +3,12 @@
 //! A word qualifies if it is accessed through `r10` only, aligned and at one size. That no pointer
 //! reaches it is a guess, which the solver checks.
 
-use stillpoint_mem::{Arena, Fallible};
+use stillpoint_mem::{Arena, Fallible, ones};
 
 use crate::model::{AluOp, Callee, FRAME_SIZE, Inst, Operand, Reg, Size, Width};
 
 /// A set of variables: `r0` to `r9`, [`LENGTH`], and then the slots.
-pub type Variables = u128;
+pub type VariableSet = u128;
 /// The variable that follows what is known of the length of the entry's memory.
 pub const LENGTH: usize = Reg::FRAME.index();
 
@@ -17,7 +17,7 @@ const WORDS: usize = FRAME_SIZE as usize / 8;
 /// them would take eight times its size.
 const NARROW_VARIABLES: usize = 16;
 
-pub struct Slots<'s> {
+pub struct PromotedSlots<'s> {
     /// For each promoted word, the variable of its lowest slot.
     first: &'s [u8],
     /// How many variables the function has.
@@ -63,21 +63,22 @@ fn pointed_at(inst: Inst, next: Option<&Inst>) -> u64 {
     }
 }
 
-impl<'s> Slots<'s> {
-    /// `reached` are words that must stay in memory. So do all, if `cautious` and there is any
+impl<'s> PromotedSlots<'s> {
+    /// `aliased` are words that must stay in memory. So do all, if `conservative` and there is any
     /// pointer into the frame.
     pub fn choose(
         arena: &'s Arena<'_>,
         insts: &[Inst],
-        mut reached: u64,
-        cautious: bool,
+        mut aliased: u64,
+        conservative: bool,
     ) -> Fallible<Self> {
         let sizes = arena.slice(WORDS, 0u8)?;
         let (mut accessed, mut address_taken) = (0u64, false);
         for (index, &inst) in insts.iter().enumerate() {
             if takes_address(inst) {
                 address_taken = true;
-                reached |= if cautious { u64::MAX } else { pointed_at(inst, insts.get(index + 1)) };
+                aliased |=
+                    if conservative { u64::MAX } else { pointed_at(inst, insts.get(index + 1)) };
             }
             let (offset, size, atomic) = match inst {
                 Inst::Load { base: Reg::FRAME, offset, size, .. }
@@ -93,16 +94,16 @@ impl<'s> Slots<'s> {
             sizes[start / 8] |= size as u8;
             // Slots that share a word share its owner, so they are variables only while it has
             // none.
-            if atomic || start % size as usize != 0 || (cautious && size != Size::B8) {
-                reached |= words;
+            if atomic || start % size as usize != 0 || (conservative && size != Size::B8) {
+                aliased |= words;
             }
         }
 
         let (mut variables, mut narrow, mut promoted) = (Reg::COUNT, 0, 0);
-        for word in super::ones(accessed & !reached) {
+        for word in ones(accessed & !aliased) {
             let slots = 8 / usize::from(sizes[word]);
             narrow += if slots > 2 { slots } else { 0 };
-            let fits = variables + slots <= Variables::BITS as usize
+            let fits = variables + slots <= VariableSet::BITS as usize
                 && (slots <= 2 || narrow <= NARROW_VARIABLES);
             if sizes[word].is_power_of_two() && fits {
                 sizes[word] = variables as u8;
@@ -111,7 +112,7 @@ impl<'s> Slots<'s> {
             }
         }
         let in_memory = accessed & !promoted;
-        Ok(Slots { first: sizes, variables, promoted, in_memory, address_taken })
+        Ok(PromotedSlots { first: sizes, variables, promoted, in_memory, address_taken })
     }
 
     /// The variable that stands for an access, if there is one.

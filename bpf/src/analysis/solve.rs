@@ -7,13 +7,13 @@
 
 use stillpoint_mem::{Arena, Fallible, Id, IdRange, IdVec, Lists, Memory};
 
-use super::cells::{Cells, Place};
-use super::fact::{Fact, Set};
-use super::graph::{Boundary, Graph, Node, NodeId, Op};
-use super::merge::Merges;
+use super::cells::{Cells, Footprint};
+use super::fact::{Fact, PointsTo};
+use super::graph::{Formals, NodeId, SsaGraph, SsaNode, SsaOp};
 use super::objects::{MAX_ALLOCATION, MAX_LOAN};
-use super::queue::Queue;
 use super::range::Range;
+use super::widen::Widener;
+use super::worklist::Worklist;
 use super::{Settings, may_be_raw};
 use crate::abi::ObjectId;
 use crate::model::{
@@ -25,34 +25,35 @@ use crate::model::{
 #[inline(never)]
 pub fn solve<'a>(
     code: &Code<'_>,
-    graph: &Graph<'_>,
+    graph: &SsaGraph<'_>,
     cells: &mut Cells<'a>,
     settings: Settings,
     memory: Memory<'a>,
 ) -> Fallible<Option<IdVec<'a, NodeId, Fact>>> {
     let (arena, nodes) = (Arena::new(memory), graph.nodes.len());
-    let mut users = Lists::new(&arena, nodes, 2 * nodes + graph.flows.len())?;
-    graph.flows.iter().try_for_each(|&(source, merge)| users.push(source, merge))?;
+    let mut users = Lists::new(&arena, nodes, 2 * nodes + graph.merge_inputs.len())?;
+    graph.merge_inputs.iter().try_for_each(|&(source, merge)| users.push(source, merge))?;
     let mut facts = IdVec::new(memory);
     facts.raw().resize(nodes, Fact::NEVER)?;
-    let (queue, merges) = (Queue::new(&arena, nodes)?, Merges::new(&arena, graph, &cells.objects)?);
+    let (worklist, widener) =
+        (Worklist::new(&arena, nodes)?, Widener::new(&arena, graph, &cells.objects)?);
     let unreached = graph.nodes.ids();
     let mut solver =
-        Solver { code, graph, settings, cells, facts, users, unreached, queue, merges };
+        Solver { code, graph, settings, cells, facts, users, unreached, worklist, widener };
     Ok(solver.run(&arena)?.then_some(solver.facts))
 }
 
 struct Solver<'a, 's> {
     code: &'s Code<'s>,
-    graph: &'s Graph<'s>,
+    graph: &'s SsaGraph<'s>,
     settings: Settings,
     cells: &'s mut Cells<'a>,
     facts: IdVec<'a, NodeId, Fact>,
     users: Lists<'s, NodeId>,
     unreached: IdRange<NodeId>,
     /// The nodes that have been reached, and must be visited again.
-    queue: Queue<'s>,
-    merges: Merges<'s>,
+    worklist: Worklist<'s>,
+    widener: Widener<'s>,
 }
 
 impl Solver<'_, '_> {
@@ -68,7 +69,7 @@ impl Solver<'_, '_> {
                     return Ok(false);
                 }
             }
-            self.cells.spread()?;
+            self.cells.propagate()?;
             if self.cells.sets.is_over_budget() {
                 return Ok(false);
             }
@@ -78,7 +79,7 @@ impl Solver<'_, '_> {
             self.cells.sets.work += self.graph.effects.len();
             for &node in &self.graph.effects {
                 if self.may_see_change(node) {
-                    self.queue.push(node);
+                    self.worklist.push(node);
                 }
             }
             self.cells.changed.fill(false);
@@ -86,7 +87,7 @@ impl Solver<'_, '_> {
     }
 
     fn next(&mut self) -> Fallible<Option<NodeId>> {
-        if let Some(node) = self.queue.pop() {
+        if let Some(node) = self.worklist.pop() {
             return Ok(Some(node));
         }
         let Some(id) = self.unreached.next() else { return Ok(None) };
@@ -96,7 +97,7 @@ impl Solver<'_, '_> {
                 self.follow(input, id)?;
             }
         }
-        if matches!(node.op, Op::Atomic { .. } | Op::Call(_)) {
+        if matches!(node.op, SsaOp::Atomic { .. } | SsaOp::Call(_)) {
             self.graph.further_inputs(id).iter().try_for_each(|&input| self.follow(input, id))?;
         }
         Ok(Some(id))
@@ -111,9 +112,11 @@ impl Solver<'_, '_> {
 
     fn may_see_change(&mut self, reader: NodeId) -> bool {
         let pointer = match self.graph.op(reader) {
-            Op::Call(Callee::Builtin(Builtin::Copy)) => self.graph.input(reader, 1),
-            Op::Call(callee) => return matches!(callee, Callee::Helper(_) | Callee::Register(_)),
-            Op::Store { .. } => return false,
+            SsaOp::Call(Callee::Builtin(Builtin::Copy)) => self.graph.input(reader, 1),
+            SsaOp::Call(callee) => {
+                return matches!(callee, Callee::Helper(_) | Callee::Register(_));
+            }
+            SsaOp::Store { .. } => return false,
             _ => self.graph.input(reader, 0),
         };
         let owners = self.facts[pointer].owners;
@@ -130,7 +133,7 @@ impl Solver<'_, '_> {
             };
             let arguments = [first, Fact::number(second)].into_iter();
             let arguments = arguments.chain(core::iter::repeat(Fact::number(Range::ZERO)));
-            for (parameter, argument) in Boundary::of(entry.function).parameters().zip(arguments) {
+            for (parameter, argument) in Formals::of(entry.function).parameters().zip(arguments) {
                 self.facts[parameter] =
                     self.cells.sets.join_facts(self.facts[parameter], argument)?;
             }
@@ -143,7 +146,7 @@ impl Solver<'_, '_> {
     }
 
     fn loan(&mut self, object: ObjectId) -> Fallible<Fact> {
-        if self.settings.bare_loans {
+        if self.settings.raw_loans {
             Ok(Fact::number(Range::FULL))
         } else {
             self.start_of(object, 0)
@@ -166,10 +169,10 @@ impl Solver<'_, '_> {
             let sets = &mut self.cells.sets;
             sets.work += self.facts[id].owners.len().div_ceil(4);
             let has_news = !self.graph.op(user).is_merge()
-                || (self.merges.take_in(user, id, &mut self.facts, sets)?
+                || (self.widener.join(user, id, &mut self.facts, sets)?
                     && !self.unreached.contains(user));
             if has_news {
-                self.queue.push(user);
+                self.worklist.push(user);
             }
         }
         Ok(())
@@ -179,56 +182,56 @@ impl Solver<'_, '_> {
         self.facts[self.graph.input(node, position)]
     }
 
-    fn evaluate(&mut self, node: NodeId, &Node { op, inputs, .. }: &Node) -> Fallible<Fact> {
+    fn evaluate(&mut self, node: NodeId, &SsaNode { op, inputs, .. }: &SsaNode) -> Fallible<Fact> {
         let (first, second) = (&self.facts[inputs[0]], &self.facts[inputs[1]]);
         Ok(match op {
-            Op::Const(value) => Fact::number(Range::constant(value)),
-            Op::Address(of, offset) => {
+            SsaOp::Const(value) => Fact::number(Range::constant(value)),
+            SsaOp::Address(of, offset) => {
                 self.start_of(self.cells.objects.of_static(of), offset.into())?
             }
-            Op::Frame(function) => {
+            SsaOp::Frame(function) => {
                 self.start_of(self.cells.objects.frame(function), FRAME_SIZE.into())?
             }
-            Op::Length => Fact::number(Range::new(0, MAX_LOAN)),
-            Op::Boundary | Op::Phi { .. } => self.facts[node],
-            Op::Alu(op, width) => self.cells.alu(op, width, first, second)?,
-            Op::Unary(op, width) => Fact::number(first.bits().unary(op, width)),
-            Op::Narrow { size, .. } => Fact::number(first.bits().extend(size, false)),
-            Op::Compared { condition, width, holds } => {
+            SsaOp::Length => Fact::number(Range::new(0, MAX_LOAN)),
+            SsaOp::Formal | SsaOp::Phi { .. } => self.facts[node],
+            SsaOp::Alu(op, width) => self.cells.alu(op, width, first, second)?,
+            SsaOp::Unary(op, width) => Fact::number(first.bits().unary(op, width)),
+            SsaOp::Truncate { size, .. } => Fact::number(first.bits().extend(size, false)),
+            SsaOp::Compared { condition, width, holds } => {
                 let first = *first;
                 let refined =
                     self.cells.compared((condition, holds, width), first, second.bits())?;
                 Fact { owners: self.kept(first.owners, refined.owners), ..refined }
             }
-            Op::Accessed(offset) => {
+            SsaOp::Accessed(offset) => {
                 let Fact { number, owners } = *first;
                 let number = if may_be_raw(self.settings, number) { number } else { Range::EMPTY };
                 let refined = self.cells.accessed(owners, offset)?;
                 Fact { number, owners: self.kept(owners, refined) }
             }
             // Without checks, two numbers may add up to an address.
-            Op::Indexed { .. } if !self.settings.checked && !second.number.is_empty() => *first,
-            Op::Indexed { scale, offset } => {
+            SsaOp::Indexed { .. } if !self.settings.checked && !second.number.is_empty() => *first,
+            SsaOp::Indexed { scale, offset } => {
                 let number = self.cells.indexed(first.number, scale, second.owners, offset);
                 Fact { number, ..*first }
             }
-            Op::Load { size, signed, offset } => self.load(node, offset, size, signed)?,
-            Op::Store { size, offset } => {
-                self.cells.store(self.place(node, offset, size), *second)?;
+            SsaOp::Load { size, signed, offset } => self.load(node, offset, size, signed)?,
+            SsaOp::Store { size, offset } => {
+                self.cells.store(self.footprint(node, offset, size), *second)?;
                 Fact::NEVER
             }
-            Op::Atomic { op, width, offset } => self.atomic(node, op, width, offset)?,
-            Op::Call(Callee::Function(function)) => self.facts[Boundary::of(function).result()],
-            Op::Call(Callee::Helper(helper)) => self.helper(node, &self.code.helpers[helper])?,
-            Op::Call(Callee::Builtin(builtin)) => self.builtin(node, builtin)?,
-            Op::Call(Callee::Register(_)) => self.indirect_call(node)?,
+            SsaOp::Atomic { op, width, offset } => self.atomic(node, op, width, offset)?,
+            SsaOp::Call(Callee::Function(function)) => self.facts[Formals::of(function).result()],
+            SsaOp::Call(Callee::Helper(helper)) => self.helper(node, &self.code.helpers[helper])?,
+            SsaOp::Call(Callee::Builtin(builtin)) => self.builtin(node, builtin)?,
+            SsaOp::Call(Callee::Register(_)) => self.indirect_call(node)?,
         })
     }
 
     /// The owners after a refinement. See [`Settings::masked`]. If none is left, lowering drops the
     /// owner itself. Nor may one of several get a constant offset: lowering cannot put that in its
     /// place, and would mask by an alignment that only the check gave.
-    fn kept(&self, before: Set, after: Set) -> Set {
+    fn kept(&self, before: PointsTo, after: PointsTo) -> PointsTo {
         let constants = |set| {
             self.cells.sets.get(set).iter().filter(|target| target.offset.stride == 0).count()
         };
@@ -239,15 +242,20 @@ impl Solver<'_, '_> {
         if decides_too_much { before } else { after }
     }
 
-    fn place(&self, node: NodeId, offset: i16, size: Size) -> Place {
+    fn footprint(&self, node: NodeId, offset: i16, size: Size) -> Footprint {
         let pointer = self.graph.input(node, 0);
-        let place = Place::new(self.facts[pointer], Range::constant(offset.into()), size.bytes());
-        let plain = matches!(self.graph.op(node), Op::Atomic { .. });
-        Place { plain, local: matches!(self.graph.op(pointer), Op::Frame(_)), ..place }
+        let footprint =
+            Footprint::new(self.facts[pointer], Range::constant(offset.into()), size.bytes());
+        let needs_bits = matches!(self.graph.op(node), SsaOp::Atomic { .. });
+        Footprint {
+            needs_bits,
+            local: matches!(self.graph.op(pointer), SsaOp::Frame(_)),
+            ..footprint
+        }
     }
 
     fn load(&mut self, node: NodeId, offset: i16, size: Size, signed: bool) -> Fallible<Fact> {
-        let mut result = self.cells.load(self.place(node, offset, size), size, signed)?;
+        let mut result = self.cells.load(self.footprint(node, offset, size), size, signed)?;
         if may_be_raw(self.settings, self.input(node, 0).number) {
             result.number = Range::of_size(size, signed);
         }
@@ -263,7 +271,7 @@ impl Solver<'_, '_> {
             }
             AtomicOp::Exchange | AtomicOp::CompareExchange => operand,
         };
-        self.cells.store(self.place(node, offset, width.into()), new)?;
+        self.cells.store(self.footprint(node, offset, width.into()), new)?;
         Ok(old)
     }
 
@@ -287,7 +295,7 @@ impl Solver<'_, '_> {
             Builtin::Compare => {
                 for side in [first, self.input(node, 1)] {
                     self.cells.load(
-                        Place::bytes(side, self.input(node, 2).bits()),
+                        Footprint::bytes(side, self.input(node, 2).bits()),
                         Size::B1,
                         false,
                     )?;
@@ -311,7 +319,7 @@ impl Solver<'_, '_> {
         self.start_of(site, 0)
     }
 
-    fn lengths(&self, owners: Set) -> Range {
+    fn lengths(&self, owners: PointsTo) -> Range {
         self.cells.sets.get(owners).iter().fold(Range::EMPTY, |lengths, target| {
             let object = &self.cells.objects.all[target.object];
             let most = object.element.map(|element| object.max_size / i64::from(element));
@@ -325,7 +333,7 @@ impl Solver<'_, '_> {
             match parameter {
                 Some(Parameter::Object) => self.cells.expose(self.input(node, position).owners)?,
                 Some(kind) if kind == Parameter::Pointer || !self.settings.checked => {
-                    let bytes = Place::onward(self.input(node, position));
+                    let bytes = Footprint::onward(self.input(node, position));
                     // It may also read what it cannot write.
                     self.cells.load(bytes, Size::B1, false)?;
                     self.cells.store(bytes, Fact::number(Range::FULL))?;
@@ -349,8 +357,8 @@ impl Solver<'_, '_> {
 
     #[inline(never)]
     fn indirect_call(&mut self, node: NodeId) -> Fallible<Fact> {
-        let numbers = helper_numbers(self.cells, self.input(node, Boundary::NODES));
-        let mut result = self.facts[Boundary::INDIRECT.result()];
+        let numbers = helper_numbers(self.cells, self.input(node, Formals::NODES));
+        let mut result = self.facts[Formals::INDIRECT.result()];
         self.cells.sets.work += self.code.helpers.len();
         for helper in self.code.helpers.values() {
             if helper.number.is_some_and(|number| numbers.contains(number.into())) {

@@ -3,7 +3,7 @@
 use stillpoint_mem::Fallible;
 
 use super::cells::Cells;
-use super::fact::{Fact, Set};
+use super::fact::{Fact, PointsTo};
 use super::range::Range;
 use crate::model::{AluOp, Condition, NULL_PAGE, Width};
 
@@ -46,9 +46,15 @@ impl Cells<'_> {
     }
 
     /// The owners after an operation with a number.
-    fn moved(&mut self, op: AluOp, width: Width, owners: Set, number: Range) -> Fallible<Set> {
+    fn moved(
+        &mut self,
+        op: AluOp,
+        width: Width,
+        owners: PointsTo,
+        number: Range,
+    ) -> Fallible<PointsTo> {
         if number.is_empty() || owners.is_empty() {
-            return Ok(Set::EMPTY);
+            return Ok(PointsTo::EMPTY);
         }
         let objects = &self.objects.all;
         self.sets.map(owners, |target| {
@@ -108,7 +114,7 @@ impl Cells<'_> {
     }
 
     /// The members of `index` that reach into one of `owners`, scaled and added to it with `offset`.
-    pub fn indexed(&self, index: Range, scale: u16, owners: Set, offset: i32) -> Range {
+    pub fn indexed(&self, index: Range, scale: u16, owners: PointsTo, offset: i32) -> Range {
         let scale = i64::from(scale);
         if index.lo.checked_mul(scale).and(index.hi.checked_mul(scale)).is_none() {
             return index;
@@ -122,7 +128,7 @@ impl Cells<'_> {
     }
 
     /// The targets of a pointer that has been accessed at `offset`.
-    pub fn accessed(&mut self, owners: Set, offset: i16) -> Fallible<Set> {
+    pub fn accessed(&mut self, owners: PointsTo, offset: i16) -> Fallible<PointsTo> {
         let (objects, start) = (&self.objects.all, -i64::from(offset));
         self.sets.map(owners, |to| to.offset.clamp(start, start + objects[to.object].max_size - 1))
     }

@@ -1,4 +1,17 @@
-//! Allocation and `gc_len`.
+//! The mutator's side of the collector: allocation, write barriers and `gc_len`.
+//!
+//! The runtime's emitter gives the bump of the nursery and the barrier. This decides their operands, and
+//! where a barrier is needless.
+//!
+//! ```text
+//! mov r1, 8           v1 = umulhi r2, 8
+//! call gc_calloc      v2 = eq v1, 0
+//!                     guard v2                        ; Guard::Size
+//!                     v3 = mul r2, 8
+//!                     v4: ref = ...                   ; bumps the nursery, or calls the heap
+//! mov r1, r0          v5 = load.32 [v4-8]
+//! call gc_len         r0 = shr v5, 3
+//! ```
 
 use stillpoint_codegen::ir::BinaryOp::{Add, And, Mul, Shl, Shr, UDiv, UMulHi};
 use stillpoint_codegen::ir::Condition::{Eq, Ult};
@@ -7,126 +20,163 @@ use stillpoint_codegen::ir::{Access, UnaryOp, Value};
 use stillpoint_mem::{Fallible, Id};
 use stillpoint_runtime::heap::Header;
 
-use super::Lowerer;
-use super::locate::{Address, Spot};
-use super::value::{HEADERS, Owner, STATE, Val};
-use crate::abi::state::{Guard, GuardSite, Upcall};
-use crate::abi::{ObjectId, state};
-use crate::analysis::NodeId;
+use super::call::call_bridge;
+use super::check::AccessChecks;
+use super::emit::{AddressMode, HEADERS, IrEmitter, MemRef, STATE};
+use super::value::{IrOwner, NodeValues, Val};
+use crate::abi::ObjectId;
+use crate::abi::state::{self, Guard, GuardSite, Upcall};
+use crate::analysis::{NodeId, WordKind};
 use crate::model::NULL_PAGE;
 use crate::model::Parameter::Pointer;
 
 /// An object up to this size starts in the nursery, whatever its layout.
 const BORN_YOUNG: i64 = 2048;
 
-impl Lowerer<'_, '_> {
-    pub fn allocate(&mut self, object: ObjectId, size: Value) -> Fallible<Value> {
-        let heap = self.imports.heap(self.b.module())?;
-        heap.allocate(&mut self.b, size, object.index() as u32, &self.plan.objects[object].layout)
+/// Allocates, and stores references with the barriers that they need.
+pub struct Mutator {
+    /// A small object that was allocated since the last safepoint, and so is still young.
+    fresh: Option<IrOwner>,
+    has_barriers: bool,
+}
+
+impl Mutator {
+    pub fn new(has_barriers: bool) -> Self {
+        Mutator { fresh: None, has_barriers }
     }
 
-    fn try_allocate(&mut self, object: ObjectId, size: Value) -> Fallible<Value> {
-        let (heap, layout) =
-            (self.imports.heap(self.b.module())?, &self.plan.objects[object].layout);
-        heap.try_allocate(&mut self.b, size, object.index() as u32, layout)
+    /// For a safepoint, or a block that another path may have reached through one.
+    pub fn forget_fresh(&mut self) {
+        self.fresh = None;
     }
 
     /// `gc_calloc`, or `gc_try_calloc` if it `may_fail`.
-    pub fn allocate_site(&mut self, node: NodeId, may_fail: bool) -> Fallible<Val> {
-        let (element, count) = (self.input_bits(node, 0)?, self.input_bits(node, 1)?);
-        let is_small = |position| {
-            self.analysis.bits(self.analysis.graph.input(node, position)).within(0, u32::MAX.into())
-        };
-        let fits = is_small(0) && is_small(1);
-        let size = match (self.b.constant_of(element), self.b.constant_of(count)) {
-            (Some(element), Some(count)) if fits => self.b.constant(I64, element * count)?,
+    pub fn allocate(
+        &mut self,
+        e: &mut IrEmitter,
+        values: &NodeValues,
+        node: NodeId,
+        may_fail: bool,
+    ) -> Fallible<Val> {
+        let (analysis, factors) = (e.analysis, e.analysis.graph.nodes[node].inputs);
+        let (element, count) = (e.bits(values[factors[0]])?, e.bits(values[factors[1]])?);
+        // Two factors below 2^32 have a product below 2^64.
+        let fits = factors.iter().all(|&it| analysis.bits(it).within(0, u32::MAX.into()));
+        let size = match (e.b.constant_of(element), e.b.constant_of(count)) {
+            (Some(element), Some(count)) if fits => e.b.constant(I64, element * count)?,
             (Some(1), _) => count,
             (_, Some(1)) => element,
-            _ if fits => self.b.binary(Mul, count, element)?,
-            _ => self.checked_product(count, element, may_fail)?,
+            _ if fits => e.b.binary(Mul, count, element)?,
+            _ => checked_product(e, count, element, may_fail)?,
         };
-        let site = self.analysis.objects().site(node);
-        let object =
-            if may_fail { self.try_allocate(site, size) } else { self.allocate(site, size) }?;
-        let layout = self.plan.objects[site].layout;
-        let is_small = self.analysis.objects().all[site].size.within(0, BORN_YOUNG);
-        self.fresh = is_small.then_some(object);
+        let site = analysis.objects().site(node);
+        let object = new_object(e, site, size, may_fail)?;
+        let (owner, layout) = (IrOwner::Dynamic(object), e.plan.objects[site].layout);
+        self.fresh = analysis.objects().all[site].size.within(0, BORN_YOUNG).then_some(owner);
         if layout.extra {
-            let exists = may_fail.then(|| self.is_some(object)).transpose()?;
-            self.when(exists, &mut |this| {
-                let padded = this.add_imm(size, 7)?;
-                let data = this.b.binary_imm(And, padded, -8)?;
-                let both = this.b.binary_imm(Shl, data, layout.pairs.into())?;
-                let end = this.add(object, both)?;
-                this.b.store(STATE, end, 0, count)
+            // The count goes after the data and the owners. The heap took the size, so that is below
+            // 2^32 and these sums cannot wrap.
+            let exists = may_fail.then(|| e.is_some(object)).transpose()?;
+            e.when(exists, &mut |e| {
+                let data = e.pad(size)?;
+                let both = e.b.binary_imm(Shl, data, layout.pairs.into())?;
+                let end = e.add(object, both)?;
+                e.b.store(STATE, end, 0, count)
             })?;
         }
-        Ok(Val { nullable: may_fail, ..Val::relative(Owner::Dynamic(object), self.b.i64(0)?) })
+        Ok(Val { nullable: may_fail, ..Val::relative(owner, e.b.i64(0)?) })
     }
 
-    /// A product that overflows faults, or if it `saturates` is a size that no heap has room for.
-    fn checked_product(
-        &mut self,
-        count: Value,
-        element: Value,
-        saturates: bool,
-    ) -> Fallible<Value> {
-        let high = self.b.binary(UMulHi, count, element)?;
-        let holds = self.b.compare_imm(Eq, high, 0)?;
-        if !saturates {
-            self.b.guard(holds, Guard::Size as u16, GuardSite::at(0).encode(), &[])?;
-            return self.b.binary(Mul, count, element);
+    /// Stores `owner` in `slot`, which belongs to the word at `to` that `node` writes.
+    pub fn store_reference(
+        &self,
+        e: &mut IrEmitter,
+        node: NodeId,
+        (to, slot): (&MemRef, AddressMode),
+        (owner, may_be_young): (IrOwner, bool),
+    ) -> Fallible {
+        let (access, is_fresh) = (to.access(8).aligned(), self.fresh == Some(to.pointer.owner));
+        // A full heap collects again only if a store may have let an object die. The owner of a pair is
+        // mostly null, so that is looked at first.
+        if e.plan.uses_heap && !is_fresh && !matches!(to.pointer.owner, IrOwner::Stack(_)) {
+            let is_pair = e.analysis.word_kinds[node] == WordKind::Pair;
+            let old = is_pair.then(|| e.b.load(Ref, access, slot.0, slot.1)).transpose()?;
+            e.heap()?.overwrite(&mut e.b, old)?;
         }
-        let (product, too_large) = (self.b.binary(Mul, count, element)?, self.b.i64(-1)?);
-        self.b.select(holds, product, too_large)
+        let value = e.reference(owner)?;
+        e.b.store(access, slot.0, slot.1, value)?;
+        if may_be_young && !is_fresh && to.facts.may_be_remembered && self.has_barriers {
+            let object = e.reference(to.pointer.owner)?;
+            e.heap()?.barrier(&mut e.b, object, slot.0, slot.1, value)?;
+        }
+        Ok(())
+    }
+}
+
+/// A new zeroed `object`. If there is no room it faults, or gives null if it `may_fail`.
+pub fn new_object(e: &mut IrEmitter, id: ObjectId, size: Value, may_fail: bool) -> Fallible<Value> {
+    let (heap, index, layout) = (e.heap()?, id.index() as u32, &e.plan.objects[id].layout);
+    match may_fail {
+        true => heap.try_allocate(&mut e.b, size, index, layout),
+        false => heap.allocate(&mut e.b, size, index, layout),
+    }
+}
+
+/// Checks `a * b < 2^64`, by the high word of the product, which is exact. If that fails it faults, or
+/// if it `saturates` gives a size that no heap has room for.
+fn checked_product(e: &mut IrEmitter, a: Value, b: Value, saturates: bool) -> Fallible<Value> {
+    let high = e.b.binary(UMulHi, a, b)?;
+    let holds = e.b.compare_imm(Eq, high, 0)?;
+    if !saturates {
+        e.b.guard(holds, Guard::Size as u16, GuardSite::at(0).encode(), &[])?;
+        return e.b.binary(Mul, a, b);
+    }
+    let (product, too_large) = (e.b.binary(Mul, a, b)?, e.b.i64(-1)?);
+    e.b.select(holds, product, too_large)
+}
+
+/// `gc_len`.
+pub fn length(
+    e: &mut IrEmitter,
+    values: &NodeValues,
+    checks: &mut AccessChecks,
+    node: NodeId,
+) -> Fallible<Value> {
+    let pointer = e.analysis.graph.input(node, 0);
+    let (val, facts) = (values[pointer], e.facts(pointer, values[pointer]));
+    if let Some(element) = facts.element.filter(|_| facts.is_null_only_without_owner()) {
+        let val = checks.require_owner(e, val, 0)?;
+        let size = e.direct_size(val)?;
+        return match element.is_power_of_two() {
+            true => e.b.binary_imm(Shr, size, element.ilog2().into()),
+            false => e.b.binary_imm(UDiv, size, element.into()),
+        };
     }
 
-    /// Tells the heap that a store to the reference at `slot` may let an object die, so that a full
-    /// heap knows when to collect again. The owner of a pair is mostly null, so that is looked at.
-    pub fn report_overwrite(&mut self, spot: &Spot, slot: Address, is_pair: bool) -> Fallible {
-        let owner = spot.pointer.owner;
-        let is_transient =
-            matches!(owner, Owner::Stack(_)) || self.fresh.map(Owner::Dynamic) == Some(owner);
-        if is_transient || !self.plan.uses_heap {
-            return Ok(());
-        }
-        let old = is_pair.then(|| self.b.load(Ref, spot.access(8).aligned(), slot.0, slot.1));
-        self.imports.heap(self.b.module())?.overwrite(&mut self.b, old.transpose()?)
+    // The header's layout index is an `ObjectId`, and the table has a row for each. That is 0 for all
+    // that the bridge must count or refuse, and so is never divided by.
+    let info = e.header(val, I32, Header::INFO_OFFSET)?;
+    let object = e.b.binary_imm(And, info, Header::MAX_LAYOUTS as i64 - 1)?;
+    let object = e.b.unary(UnaryOp::Zext, object)?;
+    let position = e.b.binary_imm(Shl, object, 2)?;
+    let row = e.b.binary(Add, e.b.context(), position)?;
+    let access = Access::BITS_32.aligned().in_class(HEADERS).immutable();
+    let mut element = e.b.load(I32, access, row, state::ELEMENT_SIZES)?;
+    if !facts.is_null_only_without_owner() {
+        // `bits < NULL_PAGE` is a null pointer, whatever its owner.
+        let (bits, zero) = (e.bits(val)?, e.b.i32(0)?);
+        let is_null = e.b.compare_imm(Ult, bits, NULL_PAGE as i64)?;
+        element = e.b.select(is_null, zero, element)?;
     }
-
-    pub fn length(&mut self, node: NodeId) -> Fallible<Value> {
-        let pointer = self.analysis.graph.input(node, 0);
-        let (val, shape) = (self.val(pointer), self.shape(pointer));
-        if let Some(element) = shape.element.filter(|_| shape.is_null_only_without_owner()) {
-            let val = self.require_owner(val, 0)?;
-            let size = self.own_size(val)?;
-            return match element.is_power_of_two() {
-                true => self.b.binary_imm(Shr, size, element.ilog2().into()),
-                false => self.b.binary_imm(UDiv, size, element.into()),
-            };
+    let is_unlisted = e.b.compare_imm(Eq, element, 0)?;
+    e.choose(is_unlisted, I64, &mut |e, unlisted| {
+        if unlisted {
+            return Ok(
+                call_bridge(e, values, node, Upcall::Length as usize, &[Some(Pointer)])?.word
+            );
         }
-
-        // The table has 0 for all that the bridge must count or refuse.
-        let info = self.header(val, I32, Header::INFO_OFFSET)?;
-        let object = self.b.binary_imm(And, info, Header::MAX_LAYOUTS as i64 - 1)?;
-        let object = self.b.unary(UnaryOp::Zext, object)?;
-        let position = self.b.binary_imm(Shl, object, 2)?;
-        let row = self.b.binary(Add, self.b.context(), position)?;
-        let access = Access::BITS_32.aligned().in_class(HEADERS).immutable();
-        let mut element = self.b.load(I32, access, row, state::ELEMENT_SIZES)?;
-        if !shape.is_null_only_without_owner() {
-            let (bits, zero) = (self.bits(val)?, self.b.i32(0)?);
-            let is_null = self.b.compare_imm(Ult, bits, NULL_PAGE as i64)?;
-            element = self.b.select(is_null, zero, element)?;
-        }
-        let is_unlisted = self.b.compare_imm(Eq, element, 0)?;
-        self.choose(is_unlisted, I64, &mut |this, unlisted| {
-            if unlisted {
-                return Ok(this.request(node, Upcall::Length as usize, &[Some(Pointer)])?.word);
-            }
-            let size = this.header(Val { nullable: false, ..val }, I32, Header::SIZE_OFFSET)?;
-            let count = this.b.binary(UDiv, size, element)?;
-            this.b.unary(UnaryOp::Zext, count)
-        })
-    }
+        let size = e.header(val.non_null(), I32, Header::SIZE_OFFSET)?;
+        let count = e.b.binary(UDiv, size, element)?;
+        e.b.unary(UnaryOp::Zext, count)
+    })
 }

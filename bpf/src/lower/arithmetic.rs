@@ -1,12 +1,25 @@
 //! Arithmetic and comparisons: on the bits, and what they do to owners.
+//!
+//! An operation is done in 32 bits if no more is demanded. Adding a number to a pointer changes its word
+//! and keeps its owner. Two pointers with one owner are subtracted and compared by their offsets.
+//!
+//! ```text
+//! ; r1 is at offset 8 of the object that r2 is at offset `end` of
+//! add32 r3, 1         v1: i32 = trunc r3
+//!                     v2: i32 = add v1, 1
+//!                     v3: i64 = zext v2
+//! add r1, r3          v4: i64 = add v3, 8
+//! jlt r1, r2, more    v5: i32 = ult v4, end
+//! ```
 
-use stillpoint_codegen::ir::Type::{I32, I64};
+use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{self, BinaryOp, Value};
 use stillpoint_mem::Fallible;
 
-use super::Lowerer;
-use super::value::{Owner, Val};
-use crate::analysis::{Demand, Node, NodeId, Range, keeps_owner, stays_below};
+use super::emit::IrEmitter;
+use super::imports::HostFunction;
+use super::value::{IrOwner, NodeValues, Val};
+use crate::analysis::{BranchTest, Demand, NodeId, Range, SsaNode, keeps_owner, stays_below};
 use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
 
 fn binary_op(op: AluOp) -> Option<BinaryOp> {
@@ -43,229 +56,183 @@ fn comparison(condition: Condition) -> ir::Condition {
     }
 }
 
-impl Lowerer<'_, '_> {
-    #[inline(always)]
-    pub fn alu(&mut self, id: NodeId, node: &Node, op: AluOp, width: Width) -> Fallible<Val> {
-        let (left, right) = (self.val(node.inputs[0]), self.val(node.inputs[1]));
-        if left.owner == Owner::None && right.owner == Owner::None {
-            self.alu_on_numbers(id, node, op, [left, right])
-        } else {
-            self.alu_on_pointers(id, op, width)
-        }
+#[inline(always)]
+pub fn alu(
+    e: &mut IrEmitter,
+    id: NodeId,
+    op: AluOp,
+    width: Width,
+    vals: [Val; 2],
+) -> Fallible<Val> {
+    match vals.map(|val| val.owner) {
+        [IrOwner::None, IrOwner::None] => on_numbers(e, id, op, vals),
+        _ => on_pointers(e, id, op, width, vals),
     }
+}
 
-    #[inline(always)]
-    fn alu_on_numbers(
-        &mut self,
-        id: NodeId,
-        node: &Node,
-        op: AluOp,
-        vals: [Val; 2],
-    ) -> Fallible<Val> {
-        let demand = self.analysis.demands[id];
-        let narrow = self.analysis.is_narrow(node, demand);
-        let right = self.number(vals[1], narrow)?;
-        let Some(op) = binary_op(op) else { return self.widen(right, demand).map(Val::number) };
-        let left = self.number(vals[0], narrow)?;
-        let result = match op {
-            BinaryOp::Add if !narrow => self.add(left, right)?,
-            _ if op.is_division() => self.divide(op, left, right, node.inputs[1])?,
-            _ => self.b.binary(op, left, right)?,
+#[inline(always)]
+fn on_numbers(e: &mut IrEmitter, id: NodeId, op: AluOp, [left, right]: [Val; 2]) -> Fallible<Val> {
+    let (node, demand) = (&e.analysis.graph.nodes[id], e.analysis.demands[id]);
+    let narrow = e.analysis.is_narrow(node, demand);
+    let right = e.operand(right, narrow)?;
+    let Some(op) = binary_op(op) else { return e.extend(right, demand).map(Val::number) };
+    let left = e.operand(left, narrow)?;
+    let result = match op {
+        BinaryOp::Add if !narrow => e.add(left, right)?,
+        _ if op.is_division() => divide(e, op, left, right, node)?,
+        _ => e.b.binary(op, left, right)?,
+    };
+    if !narrow || demand == Demand::Half {
+        return Ok(Val::number(result));
+    }
+    Ok(Val { half: result.into(), ..Val::number(e.b.unary(ir::UnaryOp::Zext, result)?) })
+}
+
+#[inline(never)]
+fn on_pointers(
+    e: &mut IrEmitter,
+    id: NodeId,
+    op: AluOp,
+    width: Width,
+    vals: [Val; 2],
+) -> Fallible<Val> {
+    let (analysis, [left, right]) = (e.analysis, vals);
+    let wants_owner = analysis.demands[id] == Demand::Owner && keeps_owner(op);
+    if width == Width::W64 {
+        if op == AluOp::Sub && left.owner == right.owner && left.relative == right.relative {
+            return e.b.binary(BinaryOp::Sub, left.word, right.word).map(Val::number);
+        }
+        let (pointer, number) = if right.owner == IrOwner::None { (0, 1) } else { (1, 0) };
+        let (base, step, nodes) = (vals[pointer], vals[number], analysis.graph.nodes[id].inputs);
+        // Whether the operation does to the pointer's word what it would to its bits.
+        let in_place = || match op {
+            AluOp::Add => true,
+            AluOp::Sub => pointer == 0,
+            _ if !base.relative => true,
+            _ => stays_below(op, analysis.bits(nodes[number]), e.facts(nodes[pointer], base).align),
         };
-        if !narrow || demand == Demand::Half {
-            return Ok(Val::number(result));
-        }
-        Ok(Val { half: result.into(), ..Val::number(self.b.unary(ir::UnaryOp::Zext, result)?) })
-    }
-
-    #[inline(never)]
-    fn alu_on_pointers(&mut self, id: NodeId, op: AluOp, width: Width) -> Fallible<Val> {
-        let node = &self.analysis.graph.nodes[id];
-        let (nodes, [left, right]) = (node.inputs, node.inputs.map(|it| self.val(it)));
-        let wants_owner = self.analysis.demands[id] == Demand::Owner && keeps_owner(op);
-        if width == Width::W64 {
-            if op == AluOp::Sub && left.owner == right.owner && left.relative == right.relative {
-                return self.b.binary(BinaryOp::Sub, left.word, right.word).map(Val::number);
-            }
-            let (pointer, number) = if right.owner == Owner::None { (0, 1) } else { (1, 0) };
-            let (base, step) = ([left, right][pointer], [left, right][number]);
-            let in_place = match op {
-                AluOp::Add => true,
-                AluOp::Sub => pointer == 0,
-                _ => keeps_owner(op) && self.is_low(op, nodes[number], nodes[pointer], base),
-            };
-            if wants_owner && in_place && step.owner == Owner::None {
-                return Ok(Val { word: self.combine(op, base.word, step.word)?, ..base });
-            }
-        }
-        let right_bits = Val::number(self.bits(right)?);
-        let left_bits = if op == AluOp::Mov { right_bits } else { Val::number(self.bits(left)?) };
-        let bits = self.alu_on_numbers(id, node, op, [left_bits, right_bits])?;
-        if !wants_owner {
-            return Ok(bits);
-        }
-        Ok(Val::absolute(self.owner_of(op, left.owner, right.owner, bits.word)?, bits.word))
-    }
-
-    /// An operation that keeps an owner, on two words of one type.
-    pub fn combine(&mut self, op: AluOp, left: Value, right: Value) -> Fallible<Value> {
-        match binary_op(op) {
-            None => Ok(right),
-            Some(BinaryOp::Add) if self.b.ty(left) == I64 => self.add(left, right),
-            Some(op) => self.b.binary(op, left, right),
+        if wants_owner && step.owner == IrOwner::None && in_place() {
+            return Ok(Val { word: combine(e, op, base.word, step.word)?, ..base });
         }
     }
-
-    /// Whether a bitwise operation can be done on the word of `val` as it is.
-    fn is_low(&self, op: AluOp, number: NodeId, pointer: NodeId, val: Val) -> bool {
-        !val.relative || stays_below(op, self.analysis.bits(number), self.shape(pointer).align)
+    let right_bits = Val::number(e.bits(right)?);
+    let left_bits = if op == AluOp::Mov { right_bits } else { Val::number(e.bits(left)?) };
+    let bits = on_numbers(e, id, op, [left_bits, right_bits])?;
+    if !wants_owner {
+        return Ok(bits);
     }
+    Ok(Val::absolute(owner_of(e, op, [left.owner, right.owner], bits.word)?, bits.word))
+}
 
-    /// The owner of a result that has `bits`.
-    pub fn owner_of(
-        &mut self,
-        op: AluOp,
-        left: Owner,
-        right: Owner,
-        bits: Value,
-    ) -> Fallible<Owner> {
-        match (op, left, right) {
-            (_, _, Owner::None) | (AluOp::Sub, Owner::None, _) => return Ok(left),
-            (AluOp::Sub, ..) if left == right => return Ok(Owner::None),
-            (_, Owner::None, _) => return Ok(right),
-            _ if left == right => return Ok(left),
-            _ => {}
-        }
-        let (left, right) = (self.reference(left)?, self.reference(right)?);
-        if op == AluOp::Sub {
-            let (same, null) = (self.b.compare(ir::Condition::Eq, left, right)?, self.b.null()?);
-            return self.b.select(same, null, left).map(Owner::Dynamic);
-        }
-        let (has_left, has_right) = (self.is_some(left)?, self.is_some(right)?);
-        let (both, either) = (
-            self.b.binary(BinaryOp::And, has_left, has_right)?,
-            self.b.select(has_left, left, right)?,
-        );
-        let nearer = self.choose(both, ir::Type::Ref, &mut |this, both| {
-            if !both {
-                return Ok(either);
-            }
-            let nearer = this.imports.nearer(this.b.module())?;
-            let call = this.b.call(nearer, &[left, right, bits])?;
-            Ok(this.b.result(call, 0))
-        });
-        nearer.map(Owner::Dynamic)
+/// An operation that keeps an owner, on two words of one type.
+pub fn combine(e: &mut IrEmitter, op: AluOp, left: Value, right: Value) -> Fallible<Value> {
+    match binary_op(op) {
+        None => Ok(right),
+        Some(BinaryOp::Add) if e.b.ty(left) == I64 => e.add(left, right),
+        Some(op) => e.b.binary(op, left, right),
     }
+}
 
-    #[inline]
-    pub fn low_half(&mut self, value: Value) -> Fallible<Value> {
-        if self.b.ty(value) == I32 {
-            return Ok(value);
-        }
-        match self.b.constant_of(value) {
-            Some(bits) => self.b.i32(bits as i32),
-            None => self.b.unary(ir::UnaryOp::Trunc, value),
-        }
+/// The owner of a result that has `bits`, given those of the operands.
+pub fn owner_of(e: &mut IrEmitter, op: AluOp, of: [IrOwner; 2], bits: Value) -> Fallible<IrOwner> {
+    match (op, of) {
+        (_, [left, IrOwner::None]) | (AluOp::Sub, [left @ IrOwner::None, _]) => return Ok(left),
+        (AluOp::Sub, [left, right]) if left == right => return Ok(IrOwner::None),
+        (_, [left, right]) if left == IrOwner::None || left == right => return Ok(right),
+        _ => {}
     }
-
-    /// Zero-extends an `i32`, if more than the low half is demanded.
-    pub fn widen(&mut self, value: Value, demand: Demand) -> Fallible<Value> {
-        if self.b.ty(value) == I32 && demand != Demand::Half {
-            return self.b.unary(ir::UnaryOp::Zext, value);
-        }
-        Ok(value)
+    let (left, right) = (e.reference(of[0])?, e.reference(of[1])?);
+    if op == AluOp::Sub {
+        let (same, null) = (e.b.compare(ir::Condition::Eq, left, right)?, e.b.null()?);
+        return e.b.select(same, null, left).map(IrOwner::Dynamic);
     }
+    let (has_left, has_right) = (e.is_some(left)?, e.is_some(right)?);
+    let both = e.b.binary(BinaryOp::And, has_left, has_right)?;
+    let either = e.b.select(has_left, left, right)?;
+    let nearer = e.choose(both, Ref, &mut |e, both| match both {
+        false => Ok(either),
+        true => e.call_host(HostFunction::Nearer, &[left, right, bits]).map(|it| e.b.result(it, 0)),
+    });
+    nearer.map(IrOwner::Dynamic)
+}
 
-    /// Keeps the divisors that would trap away from the machine's division.
-    #[inline(never)]
-    fn divide(&mut self, op: BinaryOp, a: Value, b: Value, divisor: NodeId) -> Fallible<Value> {
-        let (ty, divisor) = (self.b.ty(a), self.analysis.bits(divisor));
-        let divisor = if ty == I32 { divisor.extend(Size::B4, true) } else { divisor };
-        let signed = matches!(op, BinaryOp::SDiv | BinaryOp::SRem);
-        if !(divisor.is_empty() || divisor.contains(0) || (signed && divisor.contains(-1))) {
-            return self.b.binary(op, a, b);
-        }
-        let shifted = if signed { self.b.binary_imm(BinaryOp::Add, b, 1)? } else { b };
-        let is_special = self.b.compare_imm(ir::Condition::Ule, shifted, signed.into())?;
-        self.choose(is_special, ty, &mut |this, special| match op {
-            _ if !special => this.b.binary(op, a, b),
-            BinaryOp::UDiv | BinaryOp::SDiv => this.b.binary(BinaryOp::Mul, a, b),
-            _ => {
-                let kept = this.b.unary(ir::UnaryOp::Not, b)?;
-                this.b.binary(BinaryOp::And, a, kept)
-            }
-        })
+/// Keeps the divisors that would trap away from the machine's division: 0, and -1 if it is signed.
+#[inline(never)]
+fn divide(e: &mut IrEmitter, op: BinaryOp, a: Value, b: Value, node: &SsaNode) -> Fallible<Value> {
+    let (ty, divisor) = (e.b.ty(a), e.analysis.bits(node.inputs[1]));
+    let divisor = if ty == I32 { divisor.extend(Size::B4, true) } else { divisor };
+    let signed = matches!(op, BinaryOp::SDiv | BinaryOp::SRem);
+    if !(divisor.is_empty() || divisor.contains(0) || (signed && divisor.contains(-1))) {
+        return e.b.binary(op, a, b);
     }
+    // Unsigned, `b <= 0` finds 0. `b + 1 <= 1` finds -1 too, whose sum is meant to wrap.
+    let shifted = if signed { e.b.binary_imm(BinaryOp::Add, b, 1)? } else { b };
+    let is_special = e.b.compare_imm(ir::Condition::Ule, shifted, signed.into())?;
+    // For those two, the quotient is `a * b` and the remainder `a & !b`.
+    e.choose(is_special, ty, &mut |e, special| match op {
+        _ if !special => e.b.binary(op, a, b),
+        BinaryOp::UDiv | BinaryOp::SDiv => e.b.binary(BinaryOp::Mul, a, b),
+        _ => e.b.unary(ir::UnaryOp::Not, b).and_then(|kept| e.b.binary(BinaryOp::And, a, kept)),
+    })
+}
 
-    pub fn unary(&mut self, id: NodeId, op: UnaryOp, width: Width) -> Fallible<Value> {
-        let (node, demand) = (&self.analysis.graph.nodes[id], self.analysis.demands[id]);
-        let range = self.analysis.bits(node.inputs[0]);
-        let value =
-            self.operand(self.val(node.inputs[0]), self.analysis.is_narrow(node, demand))?;
-        let result = match op {
-            UnaryOp::Neg => self.b.unary(ir::UnaryOp::Neg, value)?,
-            UnaryOp::Swap(size) => self.swap(value, size)?,
-            UnaryOp::ZeroExtend(size) if range.fits(size, false) || size == Size::B4 => value,
-            UnaryOp::ZeroExtend(size) => {
-                self.b.binary_imm(BinaryOp::And, value, Range::of_size(size, false).hi)?
-            }
-            UnaryOp::SignExtend(size) if range.fits(size, true) => value,
-            UnaryOp::SignExtend(Size::B1) => self.b.unary(ir::UnaryOp::Sext8, value)?,
-            UnaryOp::SignExtend(Size::B2) => self.b.unary(ir::UnaryOp::Sext16, value)?,
-            UnaryOp::SignExtend(_) if width == Width::W32 || demand == Demand::Half => value,
-            UnaryOp::SignExtend(_) => self.b.unary(ir::UnaryOp::Sext, value)?,
-        };
-        self.widen(result, demand)
-    }
-
-    /// Reverses the low bytes. The result is an `i32` unless there are 8.
-    pub fn swap(&mut self, value: Value, size: Size) -> Fallible<Value> {
-        let value = if size == Size::B8 { value } else { self.low_half(value)? };
-        let swapped = self.b.unary(ir::UnaryOp::Bswap, value)?;
-        match size {
-            Size::B4 | Size::B8 => Ok(swapped),
-            _ => self.b.binary_imm(BinaryOp::Shr, swapped, (32 - 8 * size.bytes()).into()),
+pub fn unary(e: &mut IrEmitter, id: NodeId, op: UnaryOp, width: Width, val: Val) -> Fallible<Val> {
+    let (node, demand) = (&e.analysis.graph.nodes[id], e.analysis.demands[id]);
+    let range = e.analysis.bits(node.inputs[0]);
+    let value = e.operand(val, e.analysis.is_narrow(node, demand))?;
+    let result = match op {
+        UnaryOp::Neg => e.b.unary(ir::UnaryOp::Neg, value)?,
+        UnaryOp::Swap(size) => swap(e, value, size)?,
+        UnaryOp::ZeroExtend(size) if range.fits(size, false) || size == Size::B4 => value,
+        UnaryOp::ZeroExtend(size) => {
+            e.b.binary_imm(BinaryOp::And, value, Range::of_size(size, false).hi)?
         }
-    }
+        UnaryOp::SignExtend(size) if range.fits(size, true) => value,
+        UnaryOp::SignExtend(Size::B1) => e.b.unary(ir::UnaryOp::Sext8, value)?,
+        UnaryOp::SignExtend(Size::B2) => e.b.unary(ir::UnaryOp::Sext16, value)?,
+        UnaryOp::SignExtend(_) if width == Width::W32 || demand == Demand::Half => value,
+        UnaryOp::SignExtend(_) => e.b.unary(ir::UnaryOp::Sext, value)?,
+    };
+    e.extend(result, demand).map(Val::number)
+}
 
-    pub fn test(
-        &mut self,
-        condition: Condition,
-        width: Width,
-        nodes: [NodeId; 2],
-    ) -> Fallible<Value> {
-        let ([left, right], cond) = (nodes.map(|node| self.val(node)), comparison(condition));
-        if left.owner != Owner::None || right.owner != Owner::None {
-            let has_bits = |val: Val| !val.relative || val.owner == Owner::None;
-            if !(has_bits(left) && has_bits(right))
-                && self.analysis.compares_owners(condition, width, nodes)
-            {
-                let (left, right) = (self.reference(left.owner)?, self.reference(right.owner)?);
-                return self.b.compare(cond, left, right);
-            }
-            let together = left.owner == right.owner && left.relative && right.relative;
-            if together && width == Width::W64 && self.orders_by_offset(condition, nodes) {
-                return self.b.compare(cond, left.word, right.word);
-            }
-        }
-        let narrow = self.analysis.compares_halves(width, nodes);
-        let (left, right) = (self.operand(left, narrow)?, self.operand(right, narrow)?);
-        if condition == Condition::Set {
-            let common = self.b.binary(BinaryOp::And, left, right)?;
-            return self.b.compare_imm(cond, common, 0);
-        }
-        self.b.compare(cond, left, right)
+/// Reverses the low bytes. The result is an `i32` unless there are 8.
+pub fn swap(e: &mut IrEmitter, value: Value, size: Size) -> Fallible<Value> {
+    let value = if size == Size::B8 { value } else { e.low_half(value)? };
+    let swapped = e.b.unary(ir::UnaryOp::Bswap, value)?;
+    match size {
+        Size::B4 | Size::B8 => Ok(swapped),
+        _ => e.b.binary_imm(BinaryOp::Shr, swapped, (32 - 8 * size.bytes()).into()),
     }
+}
 
-    /// Whether two pointers with one owner compare as their offsets do.
-    fn orders_by_offset(&self, condition: Condition, nodes: [NodeId; 2]) -> bool {
-        let cannot_wrap = |&node: &NodeId| self.shape(node).is_null_only_without_owner();
-        match condition {
+/// The condition of a branch.
+pub fn compare(e: &mut IrEmitter, values: &NodeValues, test: BranchTest) -> Fallible<Value> {
+    let BranchTest { condition, width, operands } = test;
+    let ([left, right], cond) = (operands.map(|node| values[node]), comparison(condition));
+    if !(left.word_is_bits() && right.word_is_bits()) {
+        if e.analysis.compares_owners(test) {
+            let (left, right) = (e.reference(left.owner)?, e.reference(right.owner)?);
+            return e.b.compare(cond, left, right);
+        }
+        // `address + a < address + b` just if `a < b`, unless a sum wraps. None does if the offsets
+        // are from 0 to 2^60, since an address is below 2^48.
+        let cannot_wrap = |&node: &NodeId| e.facts(node, values[node]).is_null_only_without_owner();
+        let orders_by_offset = || match condition {
             Condition::Eq | Condition::Ne => true,
-            Condition::Gt | Condition::Ge | Condition::Lt | Condition::Le => {
-                nodes.iter().all(cannot_wrap)
-            }
-            _ => false,
+            Condition::Set => false,
+            _ => cond.is_unsigned() && operands.iter().all(cannot_wrap),
+        };
+        let together = left.owner == right.owner && left.relative && right.relative;
+        if together && width == Width::W64 && orders_by_offset() {
+            return e.b.compare(cond, left.word, right.word);
         }
     }
+    let narrow = e.analysis.compares_halves(test);
+    let (left, right) = (e.operand(left, narrow)?, e.operand(right, narrow)?);
+    if condition == Condition::Set {
+        let common = e.b.binary(BinaryOp::And, left, right)?;
+        return e.b.compare_imm(cond, common, 0);
+    }
+    e.b.compare(cond, left, right)
 }

@@ -1,29 +1,53 @@
-//! Bounds checks and masks: which `bounds` or `mask` instruction stands for an access.
+//! Chooses the operands of the `bounds` or `mask` instruction that stands for an access.
 //!
-//! An access of `width` bytes at `offset` from an owner of `size` bytes must have
-//! `0 <= offset` and `offset + width <= size`. The instruction tests both at once, since it reads a
-//! negative position as a huge one and its sum does not wrap.
+//! An access of `width` bytes at `start` in an owner of `size` bytes is inside it just if
 //!
-//! With masking, the access takes its offset from the instruction's result. Where the facts make
-//! the check needless there is still a mask, because facts come from branches, and a processor may
-//! mispredict those.
+//! ```text
+//! 0 <= start  and  start + width <= size
+//! ```
+//!
+//! `bounds position, width, size` tests both at once, since it reads a negative position as a huge one
+//! and its sum does not wrap. It is cheapest with a width of 1, where it is `position < size`, and on an
+//! index that the program already has in a register:
+//!
+//! ```text
+//! ; r1 is a table of 80 bytes
+//! lsh r2, 3           v1 = bounds r2, 1, 10           ; r2 < 10
+//! add r1, r2          v2 = shl v1, 3
+//! ldxw r0, [r1+4]     v3 = add table, v2
+//!                     r0 = load.32 [v3+4]
+//! ```
+//!
+//! With masking, the access takes its offset from the instruction's result, as here. Where the facts
+//! make the check needless there is still a mask, because facts come from branches, and those can be
+//! mispredicted.
+//!
+//! # Why nothing wraps
+//!
+//! A size is at most 2^56, a bias below 2^19 in magnitude, a scale at most 2^7 and a width below 2^7. So
+//! every constant that is computed here is far inside an `i64`. An index that is scaled is at most 2^55 in
+//! magnitude, so `index * scale + bias` is exact, and dividing an inequality by the scale is sound. An
+//! index that is not scaled may be anything, but then `index + bias` wraps just as the program's own sum
+//! does, and that wrapped sum is the offset.
 
-use stillpoint_codegen::ir::BinaryOp::{Shl, Shr, Sub};
-use stillpoint_codegen::ir::Condition::Ult;
+use stillpoint_codegen::ir::BinaryOp::{Shl, Shr};
 use stillpoint_codegen::ir::Value;
-use stillpoint_mem::{Fallible, Id};
+use stillpoint_mem::Fallible;
 
-use super::Lowerer;
-use super::locate::Spot;
-use super::value::{Owner, Val};
-use crate::abi::state;
-use crate::abi::state::{Guard, GuardSite};
-use crate::analysis::{NodeId, Range, Shape, gcd};
+use super::emit::{IrEmitter, MemRef};
+use super::value::{IrOwner, NodeValues, Val};
+use crate::abi::state::{self, GuardSite};
+use crate::analysis::{NodeId, Range, gcd};
 use crate::model::AluOp;
 
-/// The offset of an access from its owner, as `(value << shift) + bias`.
+/// An index up to this far from zero can be scaled without wrapping.
+const SCALABLE: i64 = 1 << 55;
+/// How many additions of constants an index is looked for under.
+const ADDITIONS: usize = 3;
+
+/// The start of an access in its owner, as `(value << shift) + bias`.
 #[derive(Clone, Copy)]
-pub struct Index {
+pub struct ScaledIndex {
     pub value: Value,
     /// What is known of `value`.
     range: Range,
@@ -31,209 +55,185 @@ pub struct Index {
     pub bias: i64,
 }
 
-/// An index up to this far from zero can be scaled without wrapping.
-const SCALABLE: i64 = 1 << 55;
-
-/// The operands of the instruction. The access is at `(position << shift) + rest`.
-struct Span {
-    position: Value,
-    width: u8,
-    size: Value,
-    shift: u8,
-    rest: i64,
-}
-
-impl Index {
-    fn unscaled(spot: &Spot) -> Index {
-        Index { value: spot.pointer.word, range: spot.shape.offset, shift: 0, bias: spot.offset }
+impl ScaledIndex {
+    fn unscaled(at: &MemRef) -> Self {
+        ScaledIndex { value: at.pointer.word, range: at.facts.offset, shift: 0, bias: at.offset }
     }
 
-    /// Itself, unless its scaling may wrap.
-    fn or_unscaled(self, spot: &Spot) -> Index {
-        let is_exact = self.shift == 0 || self.range.within(-SCALABLE, SCALABLE);
-        if is_exact { self } else { Index::unscaled(spot) }
-    }
-}
-
-impl Lowerer<'_, '_> {
-    /// Takes the constants and the scale out of a spot's offset. A guard on what is left needs no
-    /// register for the offset itself, which the access then folds into its addressing mode.
-    pub fn index_of(&self, mut node: NodeId, spot: &Spot) -> Index {
-        let (analysis, graph) = (self.analysis, &self.analysis.graph);
-        let mut index = Index::unscaled(spot);
-        if self.is_fast || self.b.constant_of(index.value).is_some() {
+    /// Takes the constants and the scale out of the offset of `at`, whose pointer is `node`. A check of
+    /// what is left needs no register for the offset, which the access folds into its addressing mode.
+    pub fn of(e: &IrEmitter, values: &NodeValues, mut node: NodeId, at: &MemRef) -> Self {
+        let mut index = Self::unscaled(at);
+        if e.is_fast || e.b.constant_of(index.value).is_some() || !values[node].relative {
             return index;
         }
-        // Follows an operation with a constant to its other operand, if that has been lowered.
-        let operand = |node: NodeId, op: AluOp| {
-            let [left, right] = graph.operands(node, op)?;
-            let orders = [(left, right), (right, left)].into_iter().take(if op == AluOp::Add {
-                2
-            } else {
-                1
-            });
-            let mut parts =
-                orders.map(|(other, it)| (self.vals[other.index()], other, self.vals[it.index()]));
-            parts.find_map(|(val, other, constant)| {
-                let is_word = |val: &Val| val.relative || !analysis.may_have_owner(other);
-                let constant = constant.filter(|it| it.relative || it.owner == Owner::None)?;
-                let val = val
-                    .filter(is_word)
-                    .filter(|it| it.owner == Owner::None || constant.owner == Owner::None)?;
-                Some((other, val.word, self.b.constant_of(constant.word)? as i64))
-            })
-        };
-        if !self.val(node).relative {
-            return index;
-        }
-        for _ in 0..3 {
-            let Some((other, value, constant)) = operand(node, AluOp::Add) else { break };
+        for _ in 0..ADDITIONS {
+            let Some((other, value, constant)) = with_constant(e, values, node, AluOp::Add) else {
+                break;
+            };
             let bias = index.bias.wrapping_add(constant);
             if bias.unsigned_abs() > GuardSite::MAX_OFFSET as u64 {
                 return index;
             }
-            (node, index) = (
-                other,
-                Index {
-                    value,
-                    range: index.range.add(Range::constant(constant).negate()),
-                    shift: 0,
-                    bias,
-                },
-            );
+            let range = index.range.add(Range::constant(constant).negate());
+            (node, index) = (other, ScaledIndex { value, range, shift: 0, bias });
         }
-        match operand(node, AluOp::Lsh) {
-            Some((other, value, shift @ 1..=GuardSite::MAX_SHIFT))
-                if !analysis.may_have_owner(other) =>
-            {
-                Index { value, range: analysis.bits(other), shift: shift as u8, ..index }
+        match with_constant(e, values, node, AluOp::Lsh)
+            .filter(|it| !e.analysis.may_have_owner(it.0))
+        {
+            Some((other, value, shift @ 1..=GuardSite::MAX_SHIFT)) => {
+                ScaledIndex { value, range: e.analysis.bits(other), shift: shift as u8, ..index }
             }
             _ => index,
         }
     }
 
-    /// Faults at `site` unless the access is inside its owner.
-    pub fn check_bounds(
-        &mut self,
-        spot: Spot,
-        index: Index,
-        site: GuardSite,
-        details: &[Value],
-    ) -> Fallible<Spot> {
-        let span @ Span { position, width, size, .. } =
-            self.span(&spot, index.or_unscaled(&spot), site.width)?;
-        let constants = self.b.constant_of(position).zip(self.b.constant_of(size));
-        if constants.is_some_and(|(position, size)| position.saturating_add(width.into()) <= size) {
-            return Ok(spot);
-        }
-        self.checks += 1;
-        let masked =
-            self.b.bounds((position, width, size), Guard::Bounds as u16, site.encode(), details)?;
-        if self.analysis.settings.masked { self.moved(spot, masked, &span) } else { Ok(spot) }
+    /// Itself, unless its scaling may wrap.
+    fn exact(self, at: &MemRef) -> Self {
+        let is_exact = self.shift == 0 || self.range.within(-SCALABLE, SCALABLE);
+        if is_exact { self } else { Self::unscaled(at) }
     }
+}
 
-    /// Masks an access of `width` bytes through `node` that the facts show to be inside its owner.
-    pub fn mask_inside(&mut self, node: NodeId, spot: Spot, width: u32) -> Fallible<Spot> {
-        if !self.analysis.settings.masked {
-            return Ok(spot);
-        }
-        let known = self.b.constant_of(spot.pointer.word).map(|word| Range::constant(word as i64));
-        let starts = known.unwrap_or(spot.shape.offset).plus(spot.offset);
-        let is_sure = starts.within(0, spot.shape.sure_size - i64::from(width));
-        if is_sure && known.is_some() {
-            return Ok(spot);
-        }
-        let index = self.index_of(node, &spot).or_unscaled(&spot);
-        let span = match is_sure {
-            true => self.window(index, starts)?,
-            false => self.span(&spot, index, width as u8)?,
-        };
-        let masked = self.b.mask((span.position, span.width, span.size))?;
-        self.moved(spot, masked, &span)
-    }
+/// If the offset that is `node` comes from `op` with a constant: the other operand, its word, and the
+/// constant. Both words must be offsets or numbers, and at most one may have an owner.
+fn with_constant(
+    e: &IrEmitter,
+    values: &NodeValues,
+    node: NodeId,
+    op: AluOp,
+) -> Option<(NodeId, Value, i64)> {
+    let [left, right] = e.analysis.graph.operands(node, op)?;
+    let split = |other: NodeId, constant: NodeId| {
+        let is_number = |val: Val| val.owner == IrOwner::None;
+        let val =
+            values.get(other).filter(|it| it.relative || !e.analysis.may_have_owner(other))?;
+        let constant =
+            values.get(constant).filter(|&it| is_number(it) || it.relative && is_number(val))?;
+        Some((other, val.word, e.b.constant_of(constant.word)? as i64))
+    };
+    split(left, right).or_else(|| split(right, left).filter(|_| op == AluOp::Add))
+}
 
-    /// Masks the start of `len` bytes, where `len` is not 0 and `position + len <= size` was tested.
-    pub fn mask_range(&mut self, position: Value, len: Value, size: Value) -> Fallible<Value> {
-        let (is_short, room) = (self.b.compare(Ult, size, len)?, self.b.binary(Sub, size, len)?);
-        let (starts, none) = (self.add_imm(room, 1)?, self.b.i64(0)?);
-        let starts = self.b.select(is_short, none, starts)?;
-        self.b.mask((position, 1, starts))
-    }
+/// The test `position + width <= size`, for an access that starts at `(position << shift) + rest`.
+pub struct BoundsTest {
+    /// The position, the width and the size.
+    pub operands: (Value, u8, Value),
+    shift: u8,
+    rest: i64,
+}
 
-    /// The spot with its offset made from the masked position of `span`.
-    fn moved(&mut self, mut spot: Spot, masked: Value, span: &Span) -> Fallible<Spot> {
-        spot.pointer.word = match span.shift {
-            0 => masked,
-            shift => self.b.binary_imm(Shl, masked, shift.into())?,
-        };
-        spot.shape.offset = spot.shape.offset.plus(spot.offset - span.rest);
-        spot.offset = span.rest;
-        Ok(spot)
-    }
-
-    /// Holds just if the access starts from `starts.lo` to `starts.hi`, which are inside the owner.
-    fn window(&mut self, index: Index, starts: Range) -> Fallible<Span> {
-        let scale = 1 << index.shift;
-        let first = (starts.lo - index.bias + scale - 1) >> index.shift;
-        let last = (starts.hi - index.bias) >> index.shift;
-        let (position, size) =
-            (self.add_imm(index.value, -first)?, self.b.i64((last - first + 1).max(0))?);
-        Ok(Span { position, width: 1, size, shift: index.shift, rest: first * scale + index.bias })
-    }
-
-    /// The cheapest span that is inside its size just if the access is inside its owner. No sum here
-    /// wraps: a size is at most 2^56, and a bias 2^19.
-    fn span(&mut self, spot: &Spot, index: Index, width: u8) -> Fallible<Span> {
-        let (word, last) = (spot.pointer.word, i64::from(width) - 1);
-        let Shape { offset: offsets, size: sizes, .. } = spot.shape;
-        // The offset is `(value + steps) * scale + rest`, and its last byte `reach` into an element.
+impl BoundsTest {
+    /// The cheapest test that holds just if `width` bytes at `at` are inside their owner.
+    pub fn new(e: &mut IrEmitter, at: &MemRef, index: ScaledIndex, width: u8) -> Fallible<Self> {
+        // start = (value + steps) * scale + rest, with 0 <= rest < scale. So 0 <= start just if
+        // 0 <= value + steps. The last byte is `reach` past the start of that element.
+        let (index, sizes, last) = (index.exact(at), at.facts.size, i64::from(width) - 1);
         let (shift, scale, steps) = (index.shift, 1 << index.shift, index.bias >> index.shift);
         let rest = index.bias - steps * scale;
         let reach = rest + last;
 
-        // value + steps < ceil((size - reach) / scale). If both terms are at least 0, the constant
-        // one can move to the right.
         if let Some(size) = sizes.as_constant() {
+            // 1. The size is a constant. `(value + steps) * scale + reach < size` is
+            //        value + steps < ceil((size - reach) / scale).
+            //    If neither term can be negative, `steps` moves to the right and saves an addition. A
+            //    limit below 0 becomes 0, which nothing passes.
             let moved = if steps >= 0 && index.range.lo >= 0 { steps } else { 0 };
             let limit = ((size - reach + scale - 1) >> shift) - moved;
-            let (position, size) =
-                (self.add_imm(index.value, steps - moved)?, self.b.i64(limit.max(0))?);
-            return Ok(Span { position, width: 1, size, shift, rest: rest + moved * scale });
+            let operands = (e.add_imm(index.value, steps - moved)?, 1, e.b.i64(limit.max(0))?);
+            return Ok(BoundsTest { operands, shift, rest: rest + moved * scale });
         }
-        // value + steps < size / scale, which covers all the fields of an element of an array.
-        let size = self.size(spot)?;
+        let size = e.size(at)?;
         if shift != 0 && reach < scale && sizes.is_aligned(scale as u32) {
-            let position = self.add_imm(index.value, steps)?;
-            let size = self.b.binary_imm(Shr, size, shift.into())?;
-            return Ok(Span { position, width: 1, size, shift, rest });
+            // 2. The owner is whole elements, and the access stays in one:
+            //        value + steps < size / scale.
+            //    All the fields of an element have this same test, so the opt tier keeps one.
+            let position = e.add_imm(index.value, steps)?;
+            let operands = (position, 1, e.b.binary_imm(Shr, size, shift.into())?);
+            return Ok(BoundsTest { operands, shift, rest });
         }
+        Self::in_bytes(e, at, width, size)
+    }
 
-        // Where a position and the size are multiples of one unit, `position < size` leaves a whole
-        // unit. Only powers of two stay units when a mispredicted branch lets a product wrap.
-        let masked = self.analysis.settings.masked;
-        let unit = |range: Range| {
-            let unit = [range, sizes]
-                .iter()
-                .fold(0, |unit, it| gcd(gcd(it.lo.unsigned_abs(), it.stride), unit));
+    /// The rest of [`Self::new`], for tests of the pointer's own word: `start = word + at.offset`.
+    fn in_bytes(e: &mut IrEmitter, at: &MemRef, width: u8, size: Value) -> Fallible<Self> {
+        let (word, last, masked) = (at.pointer.word, width - 1, e.analysis.settings.masked);
+        // If a position and the size are multiples of one unit, `position < size` leaves a whole unit.
+        // Only powers of two stay units when a misprediction lets a product wrap.
+        let unit = |positions: Range| {
+            let divisor = |range: Range| gcd(range.lo.unsigned_abs(), range.stride);
+            let unit = gcd(divisor(positions), divisor(at.facts.size));
             if masked { unit & unit.wrapping_neg() } else { unit }
         };
-        let bytes = |position, width, size, rest| Span { position, width, size, shift: 0, rest };
-        if spot.offset >= 0 && ((spot.offset + last) as u64) < unit(offsets) {
-            return Ok(bytes(word, 1, size, spot.offset));
+        if u64::try_from(at.offset).is_ok_and(|it| it + u64::from(last) < unit(at.facts.offset)) {
+            // 3. The access stays in the unit that the pointer is at the start of:
+            //        word < size.
+            return Ok(BoundsTest { operands: (word, 1, size), shift: 0, rest: at.offset });
         }
-        let starts = offsets.plus(spot.offset);
-        let (ahead, width, size) = match spot.pointer.owner {
-            _ if (last as u64) < unit(starts) => (0, 1, size),
-            // offset < size - last, from a table that spares the fast tier the subtraction.
-            Owner::Fixed(object) if self.is_fast && matches!(width, 2 | 4 | 8) => (
-                0,
-                1,
-                self.of_entry_loan(object, state::LOAN_LIMITS + 8 * (width.ilog2() as i32 - 1))?,
-            ),
-            // offset + last < size, if the facts show that the offset is not negative.
-            Owner::Dynamic(_) if !masked && starts.lo >= 0 => (last, 1, size),
+        let starts = at.facts.offset.plus(at.offset);
+        let (ahead, width, size) = match at.pointer.owner {
+            // 4. The access itself starts a unit, and stays in it:
+            //        start < size.
+            _ if u64::from(last) < unit(starts) => (0, 1, size),
+            // 5. A fixed owner with no constant size is an entry loan. The state has its limit for each
+            //    width, which stops at 0 and spares the fast tier the subtraction:
+            //        start < max(size - last, 0).
+            IrOwner::Fixed(loan) if e.is_fast && matches!(width, 2 | 4 | 8) => {
+                (0, 1, e.entry_field(loan, state::LOAN_LIMITS + 8 * (width.ilog2() as i32 - 1))?)
+            }
+            // 6. The facts give 0 <= start < 2^63, so this unsigned sum cannot wrap:
+            //        start + last < size.
+            //    That spares the subtraction from a size that varies. It is not for masks, since a
+            //    misprediction may bring a start from `-last` to -1, which would pass.
+            IrOwner::Dynamic(_) if !masked && starts.lo >= 0 => (i64::from(last), 1, size),
+            // 7. The general test, whose sum the instruction keeps from wrapping:
+            //        start + width <= size.
             _ => (0, width, size),
         };
-        Ok(bytes(self.add_imm(word, spot.offset + ahead)?, width, size, -ahead))
+        let operands = (e.add_imm(word, at.offset + ahead)?, width, size);
+        Ok(BoundsTest { operands, shift: 0, rest: -ahead })
     }
+
+    /// A test that needs no size: `starts.lo <= start <= starts.hi`, where all of those are inside
+    /// every owner. Divided by the scale that is `first <= value <= last`, or in one unsigned
+    /// comparison `value - first < last - first + 1`.
+    fn window(e: &mut IrEmitter, index: ScaledIndex, starts: Range) -> Fallible<Self> {
+        let (shift, scale) = (index.shift, 1 << index.shift);
+        let first = (starts.lo - index.bias + scale - 1) >> shift;
+        let last = (starts.hi - index.bias) >> shift;
+        let operands = (e.add_imm(index.value, -first)?, 1, e.b.i64((last - first + 1).max(0))?);
+        Ok(BoundsTest { operands, shift, rest: first * scale + index.bias })
+    }
+
+    /// Whether `position + width <= size` between constants. The sum saturates, and no size is as large.
+    pub fn always_holds(&self, e: &IrEmitter) -> bool {
+        let (position, width, size) = self.operands;
+        let constants = e.b.constant_of(position).zip(e.b.constant_of(size));
+        constants.is_some_and(|(position, size)| position.saturating_add(width.into()) <= size)
+    }
+
+    /// Makes `at` take its offset from `masked`, which is what the instruction gave for the position.
+    pub fn redirect(&self, e: &mut IrEmitter, at: &mut MemRef, masked: Value) -> Fallible {
+        at.pointer.word = match self.shift {
+            0 => masked,
+            shift => e.b.binary_imm(Shl, masked, shift.into())?,
+        };
+        at.facts.offset = at.facts.offset.plus(at.offset - self.rest);
+        at.offset = self.rest;
+        Ok(())
+    }
+}
+
+/// Masks an access of `width` bytes that the facts show to be inside its owner.
+pub fn mask(e: &mut IrEmitter, at: &mut MemRef, index: ScaledIndex, width: u8) -> Fallible {
+    let constant = e.b.constant_of(at.pointer.word).map(|word| Range::constant(word as i64));
+    let starts = constant.unwrap_or(at.facts.offset).plus(at.offset);
+    // 0 <= start <= static_size - width, for a size that no branch has a say in.
+    let test = match starts.within(0, at.facts.static_size - i64::from(width)) {
+        true if constant.is_some() => return Ok(()),
+        true => BoundsTest::window(e, index.exact(at), starts)?,
+        false => BoundsTest::new(e, at, index, width)?,
+    };
+    let masked = e.b.mask(test.operands)?;
+    test.redirect(e, at, masked)
 }

@@ -1,19 +1,29 @@
-//! The memory functions.
+//! The memory functions: `memcpy`, `memmove`, `memset` and `memcmp`.
 //!
 //! Where no owner is involved, a short constant length is done inline, and a moderate one by a leaf
 //! that takes machine addresses. The bridge does the rest, and finds the faults of the latter.
+//!
+//! ```text
+//! mov r2, 0           v1 = bounds r1, 12, size
+//! mov r3, 12          v2 = add data, v1
+//! call memset         store [v2], 0
+//!                     store [v2+4], 0                 ; the last piece overlaps
+//! ```
 
 use stillpoint_codegen::ir::BinaryOp::{And, Mul, Sub};
-use stillpoint_codegen::ir::Condition::{Eq, Ne, Ugt, Ule, Ult};
+use stillpoint_codegen::ir::Condition::{Ne, Ugt, Ule, Ult};
 use stillpoint_codegen::ir::Type::I64;
 use stillpoint_codegen::ir::{Block, UnaryOp, Value};
 use stillpoint_mem::Fallible;
 
-use super::Lowerer;
-use super::locate::{Address, Spot};
-use super::value::Val;
-use crate::abi::state::{GuardSite, READ_ONLY, Upcall};
-use crate::analysis::{NodeId, Words};
+use super::arithmetic::swap;
+use super::call::call_bridge;
+use super::check::AccessChecks;
+use super::emit::{IrEmitter, MemRef};
+use super::imports::HostFunction;
+use super::value::{NodeValues, Val};
+use crate::abi::state::{GuardSite, Upcall};
+use crate::analysis::{NodeId, WordKind};
 use crate::model::Parameter::{Number, Pointer};
 use crate::model::Size;
 
@@ -24,179 +34,167 @@ const INLINE_BYTES: u32 = 64;
 const _: () = assert!(INLINE_BYTES <= GuardSite::MAX_WIDTH);
 const PIECES: usize = INLINE_BYTES as usize / 8;
 
+/// A call of a memory function.
+pub struct MemoryCall<'v> {
+    pub values: &'v NodeValues<'v>,
+    pub node: NodeId,
+    /// `Copy`, `Fill` or `Compare`.
+    pub request: Upcall,
+}
+
+impl MemoryCall<'_> {
+    pub fn lower(&self, e: &mut IrEmitter, checks: &mut AccessChecks) -> Fallible<Val> {
+        let (&MemoryCall { values, node, request }, analysis) = (self, e.analysis);
+        let len = analysis.bits(analysis.graph.input(node, 2)).as_constant();
+        let len = len.filter(|len| (1..=INLINE_BYTES.into()).contains(len)).map(|len| len as u32);
+        let has_owners =
+            request != Upcall::Compare && analysis.word_kinds[node] != WordKind::Number;
+        if has_owners && request == Upcall::Copy {
+            // The bridge may have to turn references into bits.
+            e.use_address(None);
+        }
+        let mut check = |e: &mut IrEmitter, input, len, writes| {
+            checks.access(e, values, (analysis.graph.input(node, input), 0), len, writes)
+        };
+        let order = match (request, len) {
+            _ if has_owners => self.by_bridge(e).map(Some),
+            (_, None) => self.by_leaf_or_bridge(e).map(Some),
+            (Upcall::Copy, Some(len)) => {
+                let (from, to) = (check(e, 1, len, false)?, check(e, 0, len, true)?);
+                copy(e, &to, &from, len).map(|()| None)
+            }
+            (Upcall::Fill, Some(len)) => {
+                let to = check(e, 0, len, true)?;
+                fill(e, &to, values.input(node, 1), len).map(|()| None)
+            }
+            (_, Some(len)) => {
+                let sides = [check(e, 0, len, false)?, check(e, 1, len, false)?];
+                compare(e, &sides, len).map(Some)
+            }
+        }?;
+        Ok(order.filter(|_| request == Upcall::Compare).map_or(values.input(node, 0), Val::number))
+    }
+
+    fn by_bridge(&self, e: &mut IrEmitter) -> Fallible<Value> {
+        let second = if self.request == Upcall::Fill { Number } else { Pointer };
+        let parameters = [Pointer, second, Number].map(Some);
+        Ok(call_bridge(e, self.values, self.node, self.request as usize, &parameters)?.word)
+    }
+
+    fn by_leaf_or_bridge(&self, e: &mut IrEmitter) -> Fallible<Value> {
+        let (slow, done) = (e.b.cold_block()?, e.b.block()?);
+        // `1 <= len <= LEAF_BYTES`, as `len - 1 < LEAF_BYTES`. A length of 0 is meant to wrap.
+        let len = e.bits(self.values.input(self.node, 2))?;
+        let last = e.add_imm(len, -1)?;
+        let is_moderate = e.b.compare_imm(Ult, last, LEAF_BYTES)?;
+        e.go_on_if(is_moderate, slow)?;
+        let first = self.address(e, 0, len, slow)?;
+        let (leaf, second) = match self.request {
+            Upcall::Fill => (HostFunction::Fill, e.bits(self.values.input(self.node, 1))?),
+            Upcall::Copy => (HostFunction::Copy, self.address(e, 1, len, slow)?),
+            _ => (HostFunction::Compare, self.address(e, 1, len, slow)?),
+        };
+        let call = e.call_host(leaf, &[first, second, len])?;
+        e.b.jump(done, &[e.b.result(call, 0)])?;
+
+        e.b.switch_to(slow);
+        let result = self.by_bridge(e)?;
+        e.b.jump(done, &[result])?;
+        e.b.switch_to(done);
+        e.b.param(done, I64)
+    }
+
+    /// The machine address of `len` bytes at an input, where `len` is not 0. Goes to `slow` if they may
+    /// not be accessed. A null owner counts as having size 0.
+    fn address(&self, e: &mut IrEmitter, input: usize, len: Value, slow: Block) -> Fallible<Value> {
+        let pointer = e.analysis.graph.input(self.node, input);
+        let at = &mut e.mem_ref(pointer, self.values[pointer], 0)?;
+        if e.plan.checked {
+            // `start < size`, and then `len <= size - start`, which cannot wrap after the first.
+            let (start, size) = (at.pointer.word, e.size(at)?);
+            let starts_inside = e.b.compare(Ult, start, size)?;
+            e.go_on_if(starts_inside, slow)?;
+            let room = e.b.binary(Sub, size, start)?;
+            let ends_inside = e.b.compare(Ule, len, room)?;
+            e.go_on_if(ends_inside, slow)?;
+            if input == 0 && self.request != Upcall::Compare && at.facts.may_be_read_only {
+                let is_writable = e.is_writable(at.pointer)?;
+                e.go_on_if(is_writable, slow)?;
+            }
+            if e.analysis.settings.masked {
+                // `start < size - len + 1`. After a misprediction the difference can wrap, so the
+                // limit is 0 if `size < len`.
+                let (is_short, room) = (e.b.compare(Ult, size, len)?, e.b.binary(Sub, size, len)?);
+                let (starts, none) = (e.add_imm(room, 1)?, e.b.i64(0)?);
+                let starts = e.b.select(is_short, none, starts)?;
+                at.pointer.word = e.b.mask((start, 1, starts))?;
+            }
+        }
+        let address = e.whole_address(at)?;
+        if e.b.ty(address) == I64 { Ok(address) } else { e.b.unary(UnaryOp::RefToInt, address) }
+    }
+}
+
 /// Covers `len` bytes with accesses of one size, of which the last may overlap the one before.
-fn pieces(len: u32) -> (Size, impl Iterator<Item = i32> + Clone) {
+fn pieces(len: u32) -> (Size, impl Iterator<Item = i32>) {
     let size = [Size::B1, Size::B2, Size::B4, Size::B8][len.ilog2().min(3) as usize];
     let starts = (0..len).step_by(size as usize);
     (size, starts.map(move |start| start.min(len - size.bytes()) as i32))
 }
 
-impl Lowerer<'_, '_> {
-    /// Serves `Copy`, `Fill` or `Compare`.
-    pub fn memory_function(&mut self, node: NodeId, request: Upcall) -> Fallible<Val> {
-        let len = self.analysis.bits(self.analysis.graph.input(node, 2)).as_constant();
-        let len = len.filter(|len| (1..=INLINE_BYTES.into()).contains(len)).map(|len| len as u32);
-        let has_owners = request != Upcall::Compare && self.analysis.words[node] != Words::Numbers;
-        if has_owners && request == Upcall::Copy {
-            // The bridge may have to turn references into bits.
-            self.observe(None);
+fn store_pieces(e: &mut IrEmitter, to: &MemRef, len: u32, values: [Value; PIECES]) -> Fallible {
+    let ((base, displacement), (size, starts)) = (e.address(to)?, pieces(len));
+    let access = to.access(size.bytes());
+    starts.zip(values).try_for_each(|(at, value)| e.b.store(access, base, displacement + at, value))
+}
+
+fn copy(e: &mut IrEmitter, to: &MemRef, from: &MemRef, len: u32) -> Fallible {
+    let ((base, displacement), (size, starts)) = (e.address(from)?, pieces(len));
+    // All is read before any is written, since the ranges may overlap.
+    let mut values = [base; PIECES];
+    for (start, value) in starts.zip(&mut values) {
+        *value = e.b.load(I64, from.access(size.bytes()), base, displacement + start)?;
+    }
+    store_pieces(e, to, len, values)
+}
+
+fn fill(e: &mut IrEmitter, to: &MemRef, byte: Val, len: u32) -> Fallible {
+    const EVERY_BYTE: u64 = u64::MAX / 0xff;
+    let byte = e.bits(byte)?;
+    let word = match e.b.constant_of(byte) {
+        Some(byte) => e.b.constant(I64, (byte & 0xff) * EVERY_BYTE)?,
+        None => {
+            let byte = e.b.binary_imm(And, byte, 0xff)?;
+            e.b.binary_imm(Mul, byte, EVERY_BYTE as i64)?
         }
-        let order = match (request, len) {
-            _ if has_owners => self.bridge_bytes(node, request).map(|_| None),
-            (_, None) => self.leaf_or_bridge(node, request).map(Some),
-            (Upcall::Copy, Some(len)) => self.copy_inline(node, len).map(|()| None),
-            (Upcall::Fill, Some(len)) => self.fill_inline(node, len).map(|()| None),
-            (_, Some(len)) => self.compare_inline(node, len).map(Some),
-        }?;
-        Ok(order.filter(|_| request == Upcall::Compare).map_or(self.input(node, 0), Val::number))
-    }
+    };
+    store_pieces(e, to, len, [word; PIECES])
+}
 
-    fn bridge_bytes(&mut self, node: NodeId, request: Upcall) -> Fallible<Value> {
-        let second = if request == Upcall::Fill { Number } else { Pointer };
-        Ok(self.request(node, request as usize, &[Some(Pointer), Some(second), Some(Number)])?.word)
-    }
-
-    fn leaf_or_bridge(&mut self, node: NodeId, request: Upcall) -> Fallible<Value> {
-        let (slow, done, len) = (self.b.cold_block()?, self.b.block()?, self.input_bits(node, 2)?);
-        let last = self.add_imm(len, -1)?;
-        let is_moderate = self.b.compare_imm(Ult, last, LEAF_BYTES)?;
-        self.go_on_if(is_moderate, slow)?;
-        let first = self.try_bytes(node, 0, len, request != Upcall::Compare, slow)?;
-        let second = match request {
-            Upcall::Fill => self.input_bits(node, 1)?,
-            _ => self.try_bytes(node, 1, len, false, slow)?,
+fn compare(e: &mut IrEmitter, sides: &[MemRef; 2], len: u32) -> Fallible<Value> {
+    let (addresses, (size, starts)) = ([e.address(&sides[0])?, e.address(&sides[1])?], pieces(len));
+    let (differ, done) = (e.b.block()?, e.b.block()?);
+    for start in starts {
+        let mut load = |side: usize| {
+            let (base, displacement) = addresses[side];
+            e.b.load(I64, sides[side].access(size.bytes()), base, displacement + start)
         };
-        let leaf = self.imports.bytes(self.b.module(), request)?;
-        let call = self.b.call(leaf, &[first, second, len])?;
-        self.b.jump(done, &[self.b.result(call, 0)])?;
-
-        self.b.switch_to(slow);
-        let result = self.bridge_bytes(node, request)?;
-        self.b.jump(done, &[result])?;
-        self.b.switch_to(done);
-        self.b.param(done, I64)
+        let (left, right) = (load(0)?, load(1)?);
+        let (differs, next) = (e.b.compare(Ne, left, right)?, e.b.block()?);
+        e.b.branch(differs, (differ, &[left, right]), (next, &[]))?;
+        e.b.switch_to(next);
     }
+    let equal = e.b.i64(0)?;
+    e.b.jump(done, &[equal])?;
 
-    fn go_on_if(&mut self, holds: Value, otherwise: Block) -> Fallible {
-        let next = self.b.block()?;
-        self.b.branch(holds, (next, &[]), (otherwise, &[]))?;
-        self.b.switch_to(next);
-        Ok(())
-    }
-
-    /// The machine address of `len` bytes at an input, which is not 0. Goes to `slow` if they may
-    /// not be accessed. A null owner counts as having size 0.
-    fn try_bytes(
-        &mut self,
-        node: NodeId,
-        input: usize,
-        len: Value,
-        writes: bool,
-        slow: Block,
-    ) -> Fallible<Value> {
-        let pointer = self.analysis.graph.input(node, input);
-        let spot = &mut self.spot(pointer, self.val(pointer), 0)?;
-        if self.plan.checked {
-            let size = self.size(spot)?;
-            let starts_inside = self.b.compare(Ult, spot.pointer.word, size)?;
-            self.go_on_if(starts_inside, slow)?;
-            let room = self.b.binary(Sub, size, spot.pointer.word)?;
-            let ends_inside = self.b.compare(Ule, len, room)?;
-            self.go_on_if(ends_inside, slow)?;
-            if writes && spot.shape.may_be_read_only {
-                let flag = self.flag(spot.pointer, READ_ONLY)?;
-                let is_writable = self.b.compare_imm(Eq, flag, 0)?;
-                self.go_on_if(is_writable, slow)?;
-            }
-            if self.analysis.settings.masked {
-                spot.pointer.word = self.mask_range(spot.pointer.word, len, size)?;
-            }
-        }
-        let (base, displacement) = self.locate(spot)?;
-        let address = self.add_imm(base, displacement.into())?;
-        if self.b.ty(address) == I64 {
-            Ok(address)
-        } else {
-            self.b.unary(UnaryOp::RefToInt, address)
-        }
-    }
-
-    fn check_bytes(
-        &mut self,
-        node: NodeId,
-        input: usize,
-        len: u32,
-        writes: bool,
-    ) -> Fallible<Spot> {
-        self.check(self.analysis.graph.input(node, input), 0, len, writes)
-    }
-
-    fn load_piece(
-        &mut self,
-        spot: &Spot,
-        from: Address,
-        start: i32,
-        size: Size,
-    ) -> Fallible<Value> {
-        self.b.load(I64, spot.access(size.bytes()), from.0, from.1 + start)
-    }
-
-    fn store_pieces(&mut self, to: &Spot, len: u32, values: [Value; PIECES]) -> Fallible {
-        let ((base, displacement), (size, starts)) = (self.locate(to)?, pieces(len));
-        starts.zip(values).try_for_each(|(start, value)| {
-            self.b.store(to.access(size.bytes()), base, displacement + start, value)
-        })
-    }
-
-    fn copy_inline(&mut self, node: NodeId, len: u32) -> Fallible {
-        let (from, to) =
-            (&self.check_bytes(node, 1, len, false)?, &self.check_bytes(node, 0, len, true)?);
-        let (source, (size, starts)) = (self.locate(from)?, pieces(len));
-        // All is read before any is written, since the ranges may overlap.
-        let mut values = [source.0; PIECES];
-        for (start, value) in starts.zip(&mut values) {
-            *value = self.load_piece(from, source, start, size)?;
-        }
-        self.store_pieces(to, len, values)
-    }
-
-    fn fill_inline(&mut self, node: NodeId, len: u32) -> Fallible {
-        const EVERY_BYTE: u64 = u64::MAX / 0xff;
-        let (to, byte) = (&self.check_bytes(node, 0, len, true)?, self.input_bits(node, 1)?);
-        let word = match self.b.constant_of(byte) {
-            Some(byte) => self.b.constant(I64, (byte & 0xff) * EVERY_BYTE)?,
-            None => {
-                let byte = self.b.binary_imm(And, byte, 0xff)?;
-                self.b.binary_imm(Mul, byte, EVERY_BYTE as i64)?
-            }
-        };
-        self.store_pieces(to, len, [word; PIECES])
-    }
-
-    fn compare_inline(&mut self, node: NodeId, len: u32) -> Fallible<Value> {
-        let spots =
-            [&self.check_bytes(node, 0, len, false)?, &self.check_bytes(node, 1, len, false)?];
-        let (addresses, (size, starts)) =
-            ([self.locate(spots[0])?, self.locate(spots[1])?], pieces(len));
-        let (differ, done) = (self.b.block()?, self.b.block()?);
-        for start in starts {
-            let left = self.load_piece(spots[0], addresses[0], start, size)?;
-            let right = self.load_piece(spots[1], addresses[1], start, size)?;
-            let (differs, next) = (self.b.compare(Ne, left, right)?, self.b.block()?);
-            self.b.branch(differs, (differ, &[left, right]), (next, &[]))?;
-            self.b.switch_to(next);
-        }
-        let equal = self.b.i64(0)?;
-        self.b.jump(done, &[equal])?;
-
-        self.b.switch_to(differ);
-        let (left, right) = (self.b.param(differ, I64)?, self.b.param(differ, I64)?);
-        let (left, right) = (self.swap(left, size)?, self.swap(right, size)?);
-        let (above, below) = (self.b.compare(Ugt, left, right)?, self.b.compare(Ult, left, right)?);
-        let order = self.b.binary(Sub, above, below)?;
-        let order = self.b.unary(UnaryOp::Sext, order)?;
-        self.b.jump(done, &[order])?;
-        self.b.switch_to(done);
-        self.b.param(done, I64)
-    }
+    // With their bytes reversed, two pieces compare as their first differing bytes do.
+    e.b.switch_to(differ);
+    let (left, right) = (e.b.param(differ, I64)?, e.b.param(differ, I64)?);
+    let (left, right) = (swap(e, left, size)?, swap(e, right, size)?);
+    let (above, below) = (e.b.compare(Ugt, left, right)?, e.b.compare(Ult, left, right)?);
+    let order = e.b.binary(Sub, above, below)?;
+    let order = e.b.unary(UnaryOp::Sext, order)?;
+    e.b.jump(done, &[order])?;
+    e.b.switch_to(done);
+    e.b.param(done, I64)
 }

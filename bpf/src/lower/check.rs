@@ -1,135 +1,180 @@
-//! The checks before an access.
+//! The checks before an access: that the pointer has an owner, that the bytes are inside it, and that
+//! it may be written. Each is left out where the facts or an earlier check decide it.
+//!
+//! ```text
+//! stb [r1+8], 0       v1 = ne owner, null
+//!                     guard v1                        ; Guard::Owner
+//!                     v2 = add r1, 8
+//!                     v3 = bounds v2, 1, size         ; Guard::Bounds
+//!                     v4 = eq read_only, 0
+//!                     guard v4                        ; Guard::Writable
+//! ```
+//!
+//! A guard carries the offset and the owner as its details, so a fault is explained at no cost to the
+//! code that does not fault.
 
 use core::ops;
 
-use stillpoint_codegen::ir::Condition::Eq;
-use stillpoint_codegen::ir::{AliasClass, Value};
+use stillpoint_codegen::ir::Value;
 use stillpoint_mem::{Fallible, Id};
 
-use super::Lowerer;
-use super::locate::Spot;
-use super::value::{HEADERS, Owner, Val};
-use crate::abi::state::{Guard, GuardSite, Naming, READ_ONLY};
-use crate::analysis::{NodeId, Range, Shape};
+use super::bounds::{self, BoundsTest, ScaledIndex};
+use super::emit::{IrEmitter, MemRef};
+use super::value::{IrOwner, NodeValues, Val};
+use crate::abi::state::{Guard, GuardSite, Naming};
+use crate::analysis::{NodeId, Range, SsaBlock};
 
-impl Lowerer<'_, '_> {
-    /// Lowering may know the owner where the facts do not. The shape of a fixed owner is always
-    /// that of its object alone, which decides how its size and its bytes are found.
-    pub fn shape(&self, node: NodeId) -> Shape {
-        match self.vals[node.index()].map(|val| val.owner) {
-            Some(Owner::Fixed(object)) if self.analysis.fixed_owner(node) != Some(object) => {
-                self.analysis.shape_of(object)
-            }
-            Some(Owner::Stack(_)) if !self.analysis.is_solved() => {
-                self.analysis.shape_of(self.frame_object())
-            }
-            _ => self.analysis.shape(node),
+/// How many pointers are remembered. Each has one row that it can take.
+const POINTERS: usize = 8;
+
+/// Emits the checks, and remembers those that have passed.
+#[derive(Default)]
+pub struct AccessChecks<'l> {
+    /// How many it has emitted.
+    pub count: usize,
+    block: Option<&'l SsaBlock>,
+    /// Pointers, and the offsets from each that are inside its owner. They last for an extended basic
+    /// block, so those checks dominate the code that is being built.
+    passed: [Option<(NodeId, ops::Range<i32>)>; POINTERS],
+}
+
+impl<'l> AccessChecks<'l> {
+    pub fn enter(&mut self, block: &'l SsaBlock) {
+        self.block = Some(block);
+        if !block.continues {
+            self.passed.fill(None);
         }
     }
 
-    /// The alias class of what `node` points at.
-    pub fn class(&self, node: NodeId) -> AliasClass {
-        let classes = u32::from(u16::MAX - HEADERS.0);
-        AliasClass(HEADERS.0 + 1 + (self.analysis.region(node) % classes) as u16)
-    }
-
-    pub fn guard(
+    /// Faults as a pointer with no owner does, unless `holds`. The access is at `bits + offset`.
+    pub fn require(
         &mut self,
+        e: &mut IrEmitter,
         holds: Value,
-        guard: Guard,
-        site: GuardSite,
-        details: &[Value],
+        bits: Value,
+        offset: i16,
     ) -> Fallible {
-        self.checks += 1;
-        self.b.guard(holds, guard as u16, site.encode(), details)
+        self.count += 1;
+        e.b.guard(holds, Guard::Owner as u16, GuardSite::at(offset).encode(), &[bits])
     }
 
-    /// Faults unless `val` has an owner.
-    pub fn require_owner(&mut self, val: Val, offset: i16) -> Fallible<Val> {
-        if self.plan.checked && val.nullable && matches!(val.owner, Owner::None | Owner::Dynamic(_))
-        {
-            let owner = self.reference(val.owner)?;
-            let (holds, site) = (self.is_some(owner)?, GuardSite::at(offset));
-            self.guard(holds, Guard::Owner, site, &[val.word])?;
+    /// Faults unless `owner != null`.
+    pub fn require_owner(&mut self, e: &mut IrEmitter, val: Val, offset: i16) -> Fallible<Val> {
+        if e.plan.checked && val.may_be_null() {
+            let owner = e.reference(val.owner)?;
+            let holds = e.is_some(owner)?;
+            // Without an owner, the word is the bits.
+            self.require(e, holds, val.word, offset)?;
         }
-        Ok(Val { nullable: false, ..val })
-    }
-
-    /// The bytes at `offset` from `val`, which is the value of `node`, with no check.
-    pub fn spot(&mut self, node: NodeId, val: Val, offset: i16) -> Fallible<Spot> {
-        Ok(Spot {
-            pointer: Val { word: self.offset(val)?, relative: true, ..val },
-            offset: offset.into(),
-            shape: self.shape(node),
-            may_be_raw: self.analysis.may_be_raw(node),
-            class: self.class(node),
-        })
+        Ok(val.non_null())
     }
 
     /// Checks an access of `width` bytes at `offset` from the value of `node`.
-    pub fn check(&mut self, node: NodeId, offset: i16, width: u32, writes: bool) -> Fallible<Spot> {
-        let (val, bytes) = (self.val(node), i32::from(offset)..i32::from(offset) + width as i32);
-        let passed = self.note_check(node, bytes.clone());
+    pub fn access(
+        &mut self,
+        e: &mut IrEmitter,
+        values: &NodeValues,
+        (node, offset): (NodeId, i16),
+        width: u32,
+        writes: bool,
+    ) -> Fallible<MemRef> {
+        let (analysis, val) = (e.analysis, values[node]);
+        if !e.plan.checked {
+            return e.mem_ref(node, Val { nullable: analysis.may_be_raw(node), ..val }, offset);
+        }
+        // An `i16` and a width fit an `i32`.
+        let bytes = i32::from(offset)..i32::from(offset) + width as i32;
+        let passed = self.remember(analysis.graph.root(node), bytes.clone());
         let is_inside =
             passed.as_ref().is_some_and(|it| it.start <= bytes.start && bytes.end <= it.end)
-                || self.analysis.is_inside(node, offset.into(), width, self.length);
-        let null_is_empty = passed.is_none() && !is_inside && self.treats_null_as_empty(node, val);
-        let val =
-            if passed.is_some() || null_is_empty { val } else { self.require_owner(val, offset)? };
-        let nullable = null_is_empty || self.analysis.may_be_raw(node);
-        let mut spot = self.spot(node, Val { nullable, ..val }, offset)?;
-        if val.owner == Owner::None && self.analysis.settings.masked {
-            // Only a processor that speculates gets here, and it must not use the number as an address.
-            (spot.pointer.word, spot.offset) = (self.b.i64(0)?, 0);
+                || self
+                    .block
+                    .is_some_and(|it| analysis.is_inside(node, offset.into(), width, it.length));
+        let null_is_empty =
+            passed.is_none() && !is_inside && self.treats_null_as_empty(e, node, val);
+        if passed.is_none() && !null_is_empty {
+            self.require_owner(e, val, offset)?;
         }
-        if !self.plan.checked || val.owner == Owner::None {
-            return Ok(spot);
+        let mut at = e.mem_ref(node, Val { nullable: null_is_empty, ..val }, offset)?;
+        if val.owner == IrOwner::None {
+            // Only a misprediction gets here, and it must not use the number as an address.
+            if analysis.settings.masked {
+                (at.pointer.word, at.offset) = (e.b.i64(0)?, 0);
+            }
+            return Ok(at);
         }
         if null_is_empty {
-            (spot.shape.size, spot.shape.sure_size) = (spot.shape.size.join(Range::ZERO), 0);
+            (at.facts.size, at.facts.static_size) = (at.facts.size.join(Range::ZERO), 0);
         }
+        let needs_writable = writes && at.facts.may_be_read_only;
+        if !is_inside || needs_writable || analysis.settings.masked {
+            let index = ScaledIndex::of(e, values, node, &at);
+            self.check_in_owner(e, &mut at, index, width as u8, [!is_inside, needs_writable])?;
+        }
+        Ok(at)
+    }
 
-        let needs_writable = writes && spot.shape.may_be_read_only;
-        if is_inside && !needs_writable {
-            return self.mask_inside(node, spot, width);
+    /// Emits the guards that are needed for the bounds and for writing, and the mask.
+    fn check_in_owner(
+        &mut self,
+        e: &mut IrEmitter,
+        at: &mut MemRef,
+        index: ScaledIndex,
+        width: u8,
+        [needs_bounds, needs_writable]: [bool; 2],
+    ) -> Fallible {
+        if !needs_bounds && !needs_writable {
+            return bounds::mask(e, at, index, width);
         }
-        let (naming, name) = match val.owner {
-            Owner::Fixed(object) => (Naming::Id, self.b.i64(object.index() as i64)?),
-            Owner::Stack(slot) => (Naming::Prefix, self.b.slot_address(slot)?),
-            owner => (Naming::Reference, self.reference(owner)?),
+        let (naming, name) = match at.pointer.owner {
+            IrOwner::Fixed(object) => (Naming::Id, e.b.i64(object.index() as i64)?),
+            IrOwner::Stack(slot) => (Naming::Prefix, e.b.slot_address(slot)?),
+            owner => (Naming::Reference, e.reference(owner)?),
         };
-        let index = self.index_of(node, &spot);
         let site =
-            GuardSite { offset: index.bias as i32, shift: index.shift, width: width as u8, naming };
-        let details = [index.value, name];
-        spot = match is_inside {
-            true => self.mask_inside(node, spot, width)?,
-            false => self.check_bounds(spot, index, site, &details)?,
-        };
-        spot.pointer.nullable = false;
-        if needs_writable {
-            let flag = self.flag(spot.pointer, READ_ONLY)?;
-            let holds = self.b.compare_imm(Eq, flag, 0)?;
-            self.guard(holds, Guard::Writable, site, &details)?;
+            GuardSite { offset: index.bias as i32, shift: index.shift, width, naming }.encode();
+        let (details, masked) = ([index.value, name], e.analysis.settings.masked);
+        if needs_bounds {
+            let test = BoundsTest::new(e, at, index, width)?;
+            if !test.always_holds(e) {
+                self.count += 1;
+                let position = e.b.bounds(test.operands, Guard::Bounds as u16, site, &details)?;
+                if masked {
+                    test.redirect(e, at, position)?;
+                }
+            }
+        } else if masked {
+            bounds::mask(e, at, index, width)?;
         }
-        Ok(spot)
+        at.pointer.nullable = false;
+        if needs_writable {
+            self.count += 1;
+            let holds = e.is_writable(at.pointer)?;
+            e.b.guard(holds, Guard::Writable as u16, site, &details)?;
+        }
+        Ok(())
     }
 
     /// Whether a null owner is left to fail the bounds check, as an object of size 0. Nothing then
-    /// guards the load of the size, which can leave a loop that runs over one array.
-    fn treats_null_as_empty(&self, node: NodeId, val: Val) -> bool {
-        let applies = self.plan.checked && !self.is_fast;
-        let Some(header) = self.header.filter(|_| applies && val.nullable) else { return false };
-        let shape = self.shape(node);
-        matches!(val.owner, Owner::Dynamic(_))
-            && !(shape.may_be_lent || self.analysis.traits[node].may_be_frame)
-            && shape.size.stride != 0
-            && shape.offset.stride != 0
-            && self.analysis.stays_in_one_object(node, header)
+    /// guards the load of the size, which can be hoisted out of a loop that runs over one array.
+    fn treats_null_as_empty(&self, e: &IrEmitter, node: NodeId, val: Val) -> bool {
+        let header = self.block.and_then(|block| block.header.get());
+        let Some(header) = header.filter(|_| !e.is_fast && val.nullable) else { return false };
+        let facts = e.facts(node, val);
+        matches!(val.owner, IrOwner::Dynamic(_))
+            && !(facts.may_be_lent || e.analysis.flags[node].may_be_frame)
+            && facts.size.stride != 0
+            && facts.offset.stride != 0
+            && e.analysis.stays_in_one_object(node, header)
     }
 
-    /// The offsets from `node` that earlier checks have passed, which from now on include `bytes`.
-    fn note_check(&mut self, node: NodeId, bytes: ops::Range<i32>) -> Option<ops::Range<i32>> {
-        self.plan.checked.then(|| self.recent.check(self.analysis.graph.root(node), bytes))?
+    /// Notes that `bytes` from `pointer` are about to be checked, and gives those that were before.
+    /// All that lies between two bytes of an object is inside it too, so one range holds them.
+    fn remember(&mut self, pointer: NodeId, bytes: ops::Range<i32>) -> Option<ops::Range<i32>> {
+        let row = &mut self.passed[pointer.index() % POINTERS];
+        let before = row.take().filter(|it| it.0 == pointer).map(|it| it.1);
+        let ops::Range { start, end } = before.clone().unwrap_or(bytes.clone());
+        *row = Some((pointer, start.min(bytes.start)..end.max(bytes.end)));
+        before
     }
 }

@@ -1,20 +1,21 @@
-//! Makes the [`Plan`] from what the analysis decided.
+//! Makes the [`Plan`]: the layout of each abstract object, and the places of those in the state.
+//!
+//! Sections and functions lie behind the context register, so code is shared between instances:
+//!
+//! ```text
+//! lddw r1, counter                                    ; 8 bytes into a section that is placed at `at`
+//! ldxdw r0, [r1]      r0 = load [context+at+8]
+//! ```
 
 use stillpoint_mem::Id;
 use stillpoint_runtime::heap::{Header, Layout};
 
 use crate::abi::state::{FIRST_STATIC_ADDRESS, FUNCTION, LENT, LoanBody, PREFIX_SIZE, READ_ONLY};
-use crate::abi::{GAP, ObjectId, Placement, Plan, SegmentLayout, state};
-use crate::analysis::{Analysis, Object, Segment};
+use crate::abi::{GAP, ObjectId, Placement, Plan, state};
+use crate::analysis::{AbstractObject, Analysis, Segment};
 use crate::model::{ErrorKind, Origin, within};
 
-fn words_of(segment: &Segment) -> SegmentLayout {
-    let &Segment { start, words, head, period, .. } = segment;
-    let (references, pairs) = (segment.references(), segment.pairs());
-    SegmentLayout { start, words, head, period, references, pairs }
-}
-
-fn layout_of(id: ObjectId, object: &Object, segments: &[Segment]) -> Layout {
+fn layout_of(id: ObjectId, object: &AbstractObject, segments: &[Segment]) -> Layout {
     let read_only = if object.may_be_read_only && id != ObjectId::LOAN { READ_ONLY } else { 0 };
     match object.origin {
         Origin::Loan => {
@@ -31,7 +32,7 @@ fn layout_of(id: ObjectId, object: &Object, segments: &[Segment]) -> Layout {
             pairs: object.has_pairs,
             extra: object.is_allocation() && object.element.is_none(),
             flags: read_only,
-            ..segments.first().map_or(Layout::NUMBERS, |it| words_of(it).in_place())
+            ..segments.first().map_or(Layout::NUMBERS, |it| it.layout().in_place())
         },
     }
 }
@@ -43,9 +44,9 @@ impl Plan<'_> {
         let all = &analysis.objects().all;
         let what = "allocation sites, sections and twice the functions";
         within(all.len() as u64, Header::MAX_LAYOUTS, what)?;
-        self.segments.extend(analysis.objects().segments.iter().map(words_of))?;
+        self.segments.extend(analysis.objects().segments.iter().map(Segment::layout))?;
         self.numbering = analysis.objects().numbering;
-        (self.checked, self.bare_loans) = (analysis.settings.checked, analysis.settings.bare_loans);
+        (self.checked, self.raw_loans) = (analysis.settings.checked, analysis.settings.raw_loans);
         self.state_size += 4 * all.len() as u64;
         self.objects.raw().reserve_exact(all.len())?;
         let mut next_address = FIRST_STATIC_ADDRESS;
@@ -86,12 +87,10 @@ impl Plan<'_> {
         Ok(())
     }
 
-    /// Leaves the virtual address out of each site that `is_hidden`.
-    pub fn drop_addresses(&mut self, is_hidden: impl Fn(ObjectId) -> bool) {
-        for id in self.objects.ids() {
-            let object = &mut self.objects[id];
-            object.layout.address =
-                !(matches!(object.origin, Origin::Allocation(_)) && is_hidden(id));
+    /// Leaves the virtual address out of the objects of each site, unless it `is_used`.
+    pub fn keep_addresses(&mut self, is_used: impl Fn(ObjectId) -> bool) {
+        for (id, object) in self.objects.ids().zip(self.objects.values_mut()) {
+            object.layout.address = is_used(id) || !matches!(object.origin, Origin::Allocation(_));
         }
     }
 }

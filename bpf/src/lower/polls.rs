@@ -3,54 +3,49 @@
 //! The back end polls on entries, loops and returns. It cannot do so anywhere else, because it does
 //! not know where an address is held as an integer, or where an object is taken to be young. Between
 //! two instructions of the program neither matters, so the rest of the polls are placed here.
+//!
+//! ```text
+//! call f              call @f()       ; sixteen of these use up the bound
+//!                     poll
+//! call f              call @f()
+//! ```
 
-use stillpoint_mem::{Fallible, Id};
+use stillpoint_mem::{Fallible, Id, Memory, Vec};
 
-use super::Lowerer;
-use crate::analysis::{BlockId, End, Op};
-use crate::model::{Callee, Pc};
+use crate::analysis::{SsaBlockId, SsaEdge, SsaOp};
+use crate::model::Callee;
 
 /// About how many machine instructions a path may take without a poll.
 const BOUND: u32 = 1 << 18;
 
-/// The most that `op` is taken to cost.
-fn work(op: Op) -> u32 {
-    match op {
-        // The callee loses its entry poll if it is inlined, and may be a row of memory functions.
-        Op::Call(Callee::Function(_) | Callee::Register(_)) => 1 << 14,
-        // What is inline or a leaf handles up to 4 KiB. The bridge polls by itself.
-        Op::Call(_) => 1 << 9,
-        _ => 8,
-    }
-}
+/// For each block, the most work that a path has done since its last poll, loops aside.
+pub struct UnpolledWork<'l>(Vec<'l, u32>);
 
-impl Lowerer<'_, '_> {
-    /// Counts `op`, which is about to be lowered in `block`, after a poll if one is due.
+impl<'l> UnpolledWork<'l> {
+    pub fn new(blocks: usize, memory: Memory<'l>) -> Fallible<Self> {
+        Vec::filled(blocks, 0, memory).map(UnpolledWork)
+    }
+
+    /// Counts an operation of `block`, or its terminator, and says whether a poll must come first.
     #[inline]
-    pub fn count_work(&mut self, block: BlockId, op: Op, pc: Pc) -> Fallible {
-        let unpolled = &mut self.unpolled[block.index()];
-        *unpolled += work(op);
-        if *unpolled <= BOUND {
-            return Ok(());
-        }
-        *unpolled = work(op);
-        self.fresh = None;
-        self.recent.forget_values();
-        self.start_at(pc)?;
-        self.b.poll()
+    pub fn count(&mut self, block: SsaBlockId, op: Option<SsaOp>) -> bool {
+        let work = match op {
+            // The callee loses its entry poll if it is inlined, and may be a row of memory functions.
+            Some(SsaOp::Call(Callee::Function(_) | Callee::Register(_))) => 1 << 14,
+            // What is inline or a leaf handles up to 4 KiB. The bridge polls by itself.
+            Some(SsaOp::Call(_)) => 1 << 9,
+            _ => 8,
+        };
+        let unpolled = &mut self.0[block.index()];
+        let is_due = *unpolled + work > BOUND;
+        *unpolled = if is_due { work } else { *unpolled + work };
+        is_due
     }
 
-    /// Lets the blocks that follow `block` go on from its count.
-    pub fn pass_work_on(&mut self, block: BlockId) {
-        let edges = match &self.analysis.graph.blocks[block].end {
-            End::Jump(edge) => core::slice::from_ref(edge),
-            End::Branch { edges, .. } => edges,
-            End::Return(_) => &[],
-        };
-        let work = self.unpolled[block.index()];
+    /// Lets the targets of `edges` go on from the count of `block`.
+    pub fn carry(&mut self, block: SsaBlockId, edges: &[SsaEdge]) {
         for edge in edges {
-            let next = &mut self.unpolled[edge.target.index()];
-            *next = work.max(*next);
+            self.0[edge.target.index()] = self.0[block.index()].max(self.0[edge.target.index()]);
         }
     }
 }

@@ -7,15 +7,15 @@ use core::iter;
 
 use stillpoint_mem::{Fallible, Id};
 
-use super::Builder;
-use crate::analysis::graph::{NodeId, Op};
+use super::SsaBuilder;
+use crate::analysis::graph::{BranchTest, NodeId, SsaOp};
 use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
 
 /// The longest chain of refinements, which bounds the work at a join.
 const REFINEMENTS: usize = 8;
 
 /// The condition that holds of `(b, a)` when this one holds of `(a, b)`.
-fn mirrored(condition: Condition) -> Condition {
+fn swapped(condition: Condition) -> Condition {
     use Condition::*;
     match condition {
         Eq | Ne | Set => condition,
@@ -30,7 +30,7 @@ fn mirrored(condition: Condition) -> Condition {
     }
 }
 
-impl Builder<'_, '_, '_> {
+impl SsaBuilder<'_, '_, '_> {
     /// The nearest node that both are or refine.
     pub fn common(&self, mut a: NodeId, mut b: NodeId) -> Option<NodeId> {
         while a != b {
@@ -41,46 +41,37 @@ impl Builder<'_, '_, '_> {
 
     fn is_refinable(&self, node: NodeId) -> bool {
         let depth = || iter::successors(Some(node), |&node| self.graph.refined(node)).count();
-        let exact = matches!(self.graph.op(node), Op::Const(_) | Op::Address(..) | Op::Frame(_));
+        let exact =
+            matches!(self.graph.op(node), SsaOp::Const(_) | SsaOp::Address(..) | SsaOp::Frame(_));
         !exact && depth() <= REFINEMENTS
     }
 
     #[inline(never)]
-    pub fn refine_branch(
-        &mut self,
-        block: usize,
-        condition: Condition,
-        width: Width,
-        [left, right]: [NodeId; 2],
-    ) -> Fallible {
-        self.refine_edges(block, condition, width, [left, right])?;
-        self.refine_edges(block, mirrored(condition), width, [right, left])
+    pub fn refine_branch(&mut self, block: usize, test: BranchTest) -> Fallible {
+        let (condition, [left, right]) = (swapped(test.condition), test.operands);
+        self.refine_edges(block, test)?;
+        self.refine_edges(block, BranchTest { condition, operands: [right, left], ..test })
     }
 
-    /// Refines `value` on both edges, and with it the value whose low half it is.
-    fn refine_edges(
-        &mut self,
-        block: usize,
-        condition: Condition,
-        width: Width,
-        [value, other]: [NodeId; 2],
-    ) -> Fallible {
+    /// Refines the first operand on both edges, and with it the value whose low half it is.
+    fn refine_edges(&mut self, block: usize, test: BranchTest) -> Fallible {
+        let BranchTest { condition, width, operands: [value, other] } = test;
         let root = self.graph.root(value);
         let halved = matches!(
             self.graph.op(root),
-            Op::Unary(UnaryOp::ZeroExtend(Size::B4), _) | Op::Alu(AluOp::Mov, _)
+            SsaOp::Unary(UnaryOp::ZeroExtend(Size::B4), _) | SsaOp::Alu(AluOp::Mov, _)
         );
         let whole = halved.then(|| (self.graph.input(root, 0), Width::W32));
         for (value, width) in iter::once((value, width)).chain(whole) {
             if !self.is_refinable(value) {
                 continue;
             }
-            for (side, target) in self.flow.blocks[block].successors() {
+            for (side, target) in self.cfg.blocks[block].successors() {
                 let (start, mut refined) = (self.edge_states[2 * block + side] as usize, None);
-                let live = self.flow.blocks[target.index()].live_in;
+                let live = self.cfg.blocks[target.index()].live_in;
                 let state = self.saved[start..][..self.variables.len()].iter_mut().enumerate();
                 for (_, held) in state.filter(|(it, held)| **held == value && live >> it & 1 != 0) {
-                    let op = Op::Compared { condition, width, holds: side == 0 };
+                    let op = SsaOp::Compared { condition, width, holds: side == 0 };
                     let make = || self.graph.push(op, self.pc, [value, other]);
                     *held = *refined.insert(refined.map_or_else(make, Ok)?);
                 }
@@ -92,10 +83,10 @@ impl Builder<'_, '_, '_> {
     /// Refines a pointer that has just been accessed at `offset`, and what it was computed from.
     #[inline(never)]
     pub fn refine_pointer(&mut self, pointer: NodeId, offset: i16) -> Fallible {
-        if matches!(self.graph.op(pointer), Op::Accessed(_)) {
+        if matches!(self.graph.op(pointer), SsaOp::Accessed(_)) {
             return Ok(());
         }
-        self.refine_variables(Op::Accessed(offset), [pointer, NodeId::NONE])?;
+        self.refine_variables(SsaOp::Accessed(offset), [pointer, NodeId::NONE])?;
         if self.refine_indices { self.refine_terms(pointer, offset.into()) } else { Ok(()) }
     }
 
@@ -113,8 +104,8 @@ impl Builder<'_, '_, '_> {
         }
         for (term, other) in [(left, right), (right, left)] {
             let (value, scale) = self.unscaled(term).unwrap_or((term, 1));
-            if matches!(self.graph.op(self.graph.root(value)), Op::Phi { .. }) {
-                self.refine_variables(Op::Indexed { scale, offset }, [value, other])?;
+            if matches!(self.graph.op(self.graph.root(value)), SsaOp::Phi { .. }) {
+                self.refine_variables(SsaOp::Indexed { scale, offset }, [value, other])?;
             }
         }
         Ok(())
@@ -133,7 +124,7 @@ impl Builder<'_, '_, '_> {
     }
 
     /// Gives the refinement to each variable that holds its first input.
-    fn refine_variables(&mut self, op: Op, inputs: [NodeId; 2]) -> Fallible {
+    fn refine_variables(&mut self, op: SsaOp, inputs: [NodeId; 2]) -> Fallible {
         let old = inputs[0];
         if self.is_refinable(old) && self.variables.contains(&old) {
             let new = self.push(op, inputs)?;

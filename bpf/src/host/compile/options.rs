@@ -107,7 +107,7 @@ impl<'c> CompileOptions<'c> {
             false => Effort::Precise,
         };
         let masked = checked && (!self.trusted || self.target.index_masking);
-        let analysis = Settings { effort, checked, masked, bare_loans: false };
+        let analysis = Settings { effort, checked, masked, raw_loans: false };
         let (has_polls, has_barriers) = (!self.without_polls, !self.without_barriers);
         Choices { analysis, is_fast, has_polls, has_barriers }
     }

@@ -251,7 +251,7 @@ impl Guest for View<'_, '_> {
     }
 
     unsafe fn lend(&mut self, memory: NonNull<[u8]>, writable: bool) -> Result<Value, Trap> {
-        if self.plan.bare_loans {
+        if self.plan.raw_loans {
             return Ok(Value::number(memory.as_ptr().expose_provenance() as u64));
         }
         let root = self.loan(memory, writable)?;

@@ -4,15 +4,17 @@
 //! cannot win against another owner, nor replace one that a word already has. Where the facts show
 //! that it never has to, each access goes to the same byte either way.
 
-use super::fact::Set;
-use super::graph::Op;
+use stillpoint_mem::ones;
+
+use super::Analysis;
+use super::fact::PointsTo;
+use super::graph::SsaOp;
 use super::transfer::keeps_owner;
-use super::{Analysis, ones};
 use crate::abi::ObjectId;
 use crate::model::AluOp;
 
 impl Analysis<'_> {
-    pub(super) fn loans_can_be_bare(&self) -> bool {
+    pub(super) fn loans_can_be_raw(&self) -> bool {
         self.is_solved()
             && !self.mixes(&[self.cells.exposed])
             && !self.mixes_in_arithmetic()
@@ -20,21 +22,20 @@ impl Analysis<'_> {
     }
 
     /// Whether the sets have both a loan that could be bare and an object that could not.
-    fn mixes(&self, sets: &[Set]) -> bool {
-        let could_be_bare =
+    fn mixes(&self, sets: &[PointsTo]) -> bool {
+        let could_be_raw =
             |object| matches!(object, ObjectId::MEMORY | ObjectId::LOAN | ObjectId::EXPIRED);
         let targets = || sets.iter().flat_map(|&set| self.cells.sets.get(set));
-        targets().any(|it| could_be_bare(it.object))
-            && !targets().all(|it| could_be_bare(it.object))
+        targets().any(|it| could_be_raw(it.object)) && !targets().all(|it| could_be_raw(it.object))
     }
 
     /// clang computes `end - start - 1` as `(start ^ -1) + end`, so even an index may have an owner.
     fn mixes_in_arithmetic(&self) -> bool {
         self.graph.nodes.iter().any(|(id, node)| {
             let left = match node.op {
-                Op::Alu(AluOp::Mov | AluOp::Sub, _) => return false,
-                Op::Alu(op, _) if keeps_owner(op) => self.graph.input(id, 0),
-                Op::Atomic { .. } => id,
+                SsaOp::Alu(AluOp::Mov | AluOp::Sub, _) => return false,
+                SsaOp::Alu(op, _) if keeps_owner(op) => self.graph.input(id, 0),
+                SsaOp::Atomic { .. } => id,
                 _ => return false,
             };
             let owners = [left, self.graph.input(id, 1)].map(|it| self.facts[it].owners);
@@ -45,7 +46,7 @@ impl Analysis<'_> {
     /// A number that is stored in pieces leaves the word's owner as it was.
     fn mixes_in_a_word(&self) -> bool {
         self.objects().segments.iter().any(|segment| {
-            ones(segment.smeared & segment.holding)
+            ones(segment.partial & segment.pointers)
                 .any(|cell| self.mixes(&[self.cells.contents(segment, cell)]))
         })
     }

@@ -6,16 +6,16 @@ use super::graph::NodeId;
 
 const LEVELS: usize = 3;
 
-pub struct Queue<'s> {
+pub struct Worklist<'s> {
     /// A bit for each node, under levels with a bit for each word that is not zero.
     levels: [&'s mut [u64]; LEVELS],
     is_empty: bool,
 }
 
-impl<'s> Queue<'s> {
+impl<'s> Worklist<'s> {
     pub fn new(arena: &'s Arena<'_>, nodes: usize) -> Fallible<Self> {
         let level = |level: u32| arena.slice(nodes.div_ceil(64usize.pow(level)), 0);
-        Ok(Queue { levels: [level(1)?, level(2)?, level(3)?], is_empty: true })
+        Ok(Worklist { levels: [level(1)?, level(2)?, level(3)?], is_empty: true })
     }
 
     #[inline]

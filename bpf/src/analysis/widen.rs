@@ -2,8 +2,8 @@
 
 use stillpoint_mem::{Arena, Fallible, IdVec, Table};
 
-use super::fact::{Fact, Sets};
-use super::graph::{Graph, NodeId, Op};
+use super::fact::{Fact, PointsToSets};
+use super::graph::{NodeId, SsaGraph, SsaOp};
 use super::objects::Objects;
 use super::range::Range;
 use crate::abi::ObjectId;
@@ -12,44 +12,44 @@ use crate::model::{AluOp, Width};
 /// How often a merge may grow before it widens. A pointer gets longer, because the few fields that
 /// it may point at arrive one by one, and a wide range would make pairs of all that follow them.
 #[derive(Clone, Copy)]
-struct Patience {
+struct WideningDelay {
     number: u8,
     pointer: u8,
 }
 
-const IN_LOOPS: Patience = Patience { number: 1, pointer: 4 };
-const IN_COARSE_LOOPS: Patience = Patience { number: 0, pointer: 2 };
-const IN_CALLS: Patience = Patience { number: 4, pointer: 12 };
+const IN_LOOPS: WideningDelay = WideningDelay { number: 1, pointer: 4 };
+const IN_COARSE_LOOPS: WideningDelay = WideningDelay { number: 0, pointer: 2 };
+const IN_CALLS: WideningDelay = WideningDelay { number: 4, pointer: 12 };
 
 /// A loop changes a phi by multiples of `2^zeros`, in arithmetic of this width.
 #[derive(Clone, Copy)]
-struct Step {
+struct LoopStep {
     zeros: u8,
     width: Width,
 }
 
 #[derive(Clone, Copy)]
-struct Growth {
+struct MergeState {
     /// How often the merge has grown in a way that may go on.
     changes: u8,
     /// With no test to stop it, a phi that steps ends up with no bounds. Starting there saves a
     /// round of the loop.
-    step: Option<Step>,
+    step: Option<LoopStep>,
 }
 
-pub struct Merges<'s> {
-    graph: &'s Graph<'s>,
-    growth: Table<'s, NodeId, Growth>,
+pub struct Widener<'s> {
+    graph: &'s SsaGraph<'s>,
+    state: Table<'s, NodeId, MergeState>,
 }
 
-impl<'s> Merges<'s> {
-    pub fn new(arena: &'s Arena<'s>, graph: &'s Graph<'s>, objects: &Objects) -> Fallible<Self> {
-        let mut growth = arena.table(graph.nodes.len(), Growth { changes: 0, step: None })?;
+impl<'s> Widener<'s> {
+    pub fn new(arena: &'s Arena<'s>, graph: &'s SsaGraph<'s>, objects: &Objects) -> Fallible<Self> {
+        let mut state = arena.table(graph.nodes.len(), MergeState { changes: 0, step: None })?;
         // A stride is worth a round only where it may decide a layout.
         let has_layouts = objects.has_sections_or_sites()
-            || graph.bodies.values().iter().any(|body| body.address_taken);
-        for &(source, phi) in graph.flows.iter().filter(|(source, merge)| source > merge) {
-            let (Op::Phi { refined: false, .. }, Op::Alu(op, width)) =
+            || graph.functions.values().iter().any(|body| body.address_taken);
+        for &(source, phi) in graph.merge_inputs.iter().filter(|(source, merge)| source > merge) {
+            let (SsaOp::Phi { refined: false, .. }, SsaOp::Alu(op, width)) =
                 (graph.op(phi), graph.op(source))
             else {
                 continue;
@@ -59,39 +59,39 @@ impl<'s> Merges<'s> {
                 _ => None,
             };
             let zeros = zeros.map(i64::trailing_zeros).or((!has_layouts).then_some(0));
-            growth[phi].step = zeros.map(|zeros| Step { zeros: zeros as u8, width });
+            state[phi].step = zeros.map(|zeros| LoopStep { zeros: zeros as u8, width });
         }
-        Ok(Merges { graph, growth })
+        Ok(Widener { graph, state })
     }
 
     /// Says whether the merge grew.
     #[inline(never)]
-    pub fn take_in(
+    pub fn join(
         &mut self,
         merge: NodeId,
         source: NodeId,
         facts: &mut IdVec<'_, NodeId, Fact>,
-        sets: &mut Sets<'_>,
+        sets: &mut PointsToSets<'_>,
     ) -> Fallible<bool> {
-        let (old, new, growth) = (facts[merge], facts[source], &mut self.growth[merge]);
+        let (old, new, state) = (facts[merge], facts[source], &mut self.state[merge]);
         if old == new || new == Fact::NEVER {
             return Ok(false);
         }
-        if let Some(Step { zeros, width }) = growth.step.take() {
+        if let Some(LoopStep { zeros, width }) = state.step.take() {
             let owners = sets.map(new.owners, |to| to.offset.stepped(zeros.into(), Width::W64))?;
             facts[merge] = Fact { number: new.number.stepped(zeros.into(), width), owners };
             return Ok(true);
         }
-        let is_coarse = matches!(self.graph.op(merge), Op::Phi { refined: false, .. });
-        let patience = match self.graph.op(merge) {
-            Op::Phi { .. } if source < merge => None,
-            Op::Phi { .. } => Some(if is_coarse { IN_COARSE_LOOPS } else { IN_LOOPS }),
+        let is_coarse = matches!(self.graph.op(merge), SsaOp::Phi { refined: false, .. });
+        let delay = match self.graph.op(merge) {
+            SsaOp::Phi { .. } if source < merge => None,
+            SsaOp::Phi { .. } => Some(if is_coarse { IN_COARSE_LOOPS } else { IN_LOOPS }),
             _ => Some(IN_CALLS),
         };
-        let widens = patience.is_some_and(|patience| {
+        let widens = delay.is_some_and(|delay| {
             let last = sets.get(old.owners).last();
             let has_cells = last.is_some_and(|last| last.object > ObjectId::EXPIRED);
-            growth.changes >= if has_cells { patience.pointer } else { patience.number }
+            state.changes >= if has_cells { delay.pointer } else { delay.number }
         });
         let adjust: fn(Range, Range) -> Range = match (widens, is_coarse) {
             (false, _) => |joined, _| joined,
@@ -102,7 +102,7 @@ impl<'s> Merges<'s> {
         if widens && number != old.number {
             number = match self.graph.op(source) {
                 _ if is_coarse => number.unbound(old.number),
-                Op::Compared { .. } => {
+                SsaOp::Compared { .. } => {
                     number.widen(old.number, facts[self.graph.input(source, 1)].bits())
                 }
                 _ => number.widen(old.number, Range::EMPTY),
@@ -110,7 +110,7 @@ impl<'s> Merges<'s> {
         }
         facts[merge] = Fact { number, owners: sets.join_with(old.owners, new.owners, adjust)? };
         let grew = facts[merge] != old;
-        growth.changes = growth.changes.saturating_add((grew && patience.is_some()).into());
+        state.changes = state.changes.saturating_add((grew && delay.is_some()).into());
         Ok(grew)
     }
 }

@@ -3,35 +3,35 @@
 //!
 //! Loops are found innermost first and collapsed with union-find, as in Tarjan's reducibility test.
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, Packed};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, Packed, find_root};
 
-use super::slots::{LENGTH, Slots, Variables};
+use super::slots::{LENGTH, PromotedSlots, VariableSet};
 use crate::model::{AluOp, AtomicOp, Builtin, Callee, Code, Function, Inst, Operand, Pc, Reg};
 
 const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct BytecodeBlock {
     pub start: Pc,
     pub end: Pc,
     /// The target of its jump or branch, then the block that it falls into.
     successors: [u32; 2],
-    pub live_in: Variables,
-    assigned: Variables,
+    pub live_in: VariableSet,
+    assigned: VariableSet,
     /// What may change on a way round a loop that starts here.
-    pub carried: Variables,
+    pub carried: VariableSet,
     /// The block that starts the innermost loop around it.
     pub header: Packed<u32>,
 }
 
-impl Span {
-    fn at(start: Pc) -> Span {
+impl BytecodeBlock {
+    fn at(start: Pc) -> BytecodeBlock {
         let (successors, header) = ([NONE; 2], Packed::NONE);
-        Span { start, end: start, successors, live_in: 0, assigned: 0, carried: 0, header }
+        BytecodeBlock { start, end: start, successors, live_in: 0, assigned: 0, carried: 0, header }
     }
 
     /// Finds the variables that it reads before it writes them, and those that it writes.
-    fn summarise(&mut self, code: &Code<'_>, slots: &Slots<'_>) {
+    fn summarise(&mut self, code: &Code<'_>, slots: &PromotedSlots<'_>) {
         let (mut live, mut assigned) = (1 << LENGTH, 0);
         for inst in &code.insts.values()[self.start.index()..self.end.index()] {
             let (read, written) = registers(code, inst);
@@ -46,8 +46,8 @@ impl Span {
                 }
             }
         }
-        self.live_in |= Variables::from(live);
-        self.assigned |= Variables::from(assigned);
+        self.live_in |= VariableSet::from(live);
+        self.assigned |= VariableSet::from(assigned);
     }
 
     /// Each successor, with its position.
@@ -56,9 +56,9 @@ impl Span {
     }
 }
 
-pub struct Flow<'s> {
+pub struct BytecodeCfg<'s> {
     /// The reachable blocks. Nothing jumps to the first, which is empty if it has to be.
-    pub blocks: &'s mut [Span],
+    pub blocks: &'s mut [BytecodeBlock],
     /// The edges into each block, as twice the source plus the successor's position.
     pub incoming: Lists<'s, u32>,
 }
@@ -102,13 +102,13 @@ fn registers(code: &Code<'_>, inst: &Inst) -> (u32, u32) {
     }
 }
 
-impl<'s> Flow<'s> {
+impl<'s> BytecodeCfg<'s> {
     #[inline(never)]
     pub fn new(
         arena: &'s Arena<'s>,
         code: &Code<'_>,
         function: &Function,
-        slots: &Slots<'_>,
+        slots: &PromotedSlots<'_>,
     ) -> Fallible<Self> {
         let blocks = order(arena, split(arena, code, function)?)?;
         let mut incoming = Lists::new(arena, blocks.len(), 2 * blocks.len())?;
@@ -118,10 +118,10 @@ impl<'s> Flow<'s> {
                 incoming.push(target, 2 * source + side as u32)?;
             }
         }
-        let mut flow = Flow { blocks, incoming };
-        flow.find_live(arena)?;
-        flow.find_carried(arena)?;
-        Ok(flow)
+        let mut cfg = BytecodeCfg { blocks, incoming };
+        cfg.find_live(arena)?;
+        cfg.find_carried(arena)?;
+        Ok(cfg)
     }
 
     fn find_live(&mut self, arena: &'s Arena<'s>) -> Fallible {
@@ -133,9 +133,9 @@ impl<'s> Flow<'s> {
             queued[block.index()] = false;
             let live = self.blocks[block.index()].live_in;
             for source in predecessors(&self.incoming, block) {
-                let span = &mut self.blocks[source.index()];
-                let added = live & !span.assigned & !span.live_in;
-                span.live_in |= added;
+                let data = &mut self.blocks[source.index()];
+                let added = live & !data.assigned & !data.live_in;
+                data.live_in |= added;
                 if added != 0 && !core::mem::replace(&mut queued[source.index()], true) {
                     work.push(source)?;
                 }
@@ -158,22 +158,22 @@ impl<'s> Flow<'s> {
             let mut carried = self.blocks[header.index()].assigned;
             while let Some(block) = work.pop() {
                 arena.step()?;
-                let block = super::find(leaders, block);
+                let block = find_root(leaders, block);
                 reducible &= block >= header;
                 if block > header {
                     leaders[block.index()] = header;
-                    let span = &mut self.blocks[block.index()];
-                    span.header = span.header.get().unwrap_or(header).into();
-                    carried |= span.assigned | span.carried;
+                    let data = &mut self.blocks[block.index()];
+                    data.header = data.header.get().unwrap_or(header).into();
+                    carried |= data.assigned | data.carried;
                     predecessors(&self.incoming, block).try_for_each(|it| work.push(it))?;
                 }
             }
-            let span = &mut self.blocks[header.index()];
-            (span.carried, span.header) = (carried, header.into());
+            let data = &mut self.blocks[header.index()];
+            (data.carried, data.header) = (carried, header.into());
         }
-        for (block, span) in (0u32..).zip(self.blocks.iter_mut()).filter(|_| !reducible) {
-            if span.header == block.into() {
-                span.carried = Variables::MAX;
+        for (block, data) in (0u32..).zip(self.blocks.iter_mut()).filter(|_| !reducible) {
+            if data.header == block.into() {
+                data.carried = VariableSet::MAX;
             }
         }
         Ok(())
@@ -186,7 +186,11 @@ fn predecessors(incoming: &Lists<'_, u32>, block: u32) -> impl Iterator<Item = u
 
 /// Cuts a function into blocks, in the order of its instructions. An edge to a lone jump leads to
 /// that jump's target, since clang ends many loops with a branch over one.
-fn split<'s>(arena: &'s Arena<'s>, code: &Code<'_>, function: &Function) -> Fallible<&'s [Span]> {
+fn split<'s>(
+    arena: &'s Arena<'s>,
+    code: &Code<'_>,
+    function: &Function,
+) -> Fallible<&'s [BytecodeBlock]> {
     let (first, mut blocks) = (function.start.index(), arena.vec());
     let insts = &code.insts.values()[first..function.end.index()];
     // `NONE` inside a block.
@@ -203,29 +207,29 @@ fn split<'s>(arena: &'s Arena<'s>, code: &Code<'_>, function: &Function) -> Fall
         block_at[position + 1] = 0;
     }
 
-    let mut span = Span::at(function.start);
+    let mut data = BytecodeBlock::at(function.start);
     for (position, block) in block_at.iter_mut().enumerate().filter(|(_, it)| **it != NONE) {
-        span.end = Pc::new(first + position);
-        blocks.push(span)?;
-        (*block, span.start) = (blocks.len() as u32, span.end);
+        data.end = Pc::new(first + position);
+        blocks.push(data)?;
+        (*block, data.start) = (blocks.len() as u32, data.end);
     }
     let leading_to = |pc: Pc| match code.insts[pc] {
         Inst::Jump { target } => block_at[target.index() - first],
         _ => block_at[pc.index() - first],
     };
-    for span in &mut blocks {
-        span.successors = match insts[..span.end.index() - first].last() {
+    for data in &mut blocks {
+        data.successors = match insts[..data.end.index() - first].last() {
             Some(&Inst::Jump { target }) => [leading_to(target), NONE],
-            Some(&Inst::Branch { target, .. }) => [leading_to(target), leading_to(span.end)],
+            Some(&Inst::Branch { target, .. }) => [leading_to(target), leading_to(data.end)],
             Some(Inst::Exit) => [NONE, NONE],
-            _ => [NONE, leading_to(span.end)],
+            _ => [NONE, leading_to(data.end)],
         };
     }
     Ok(blocks.into_slice())
 }
 
 /// The reachable blocks in reverse postorder. A block's fall-through follows it where it can.
-fn order<'s>(arena: &'s Arena<'s>, blocks: &[Span]) -> Fallible<&'s mut [Span]> {
+fn order<'s>(arena: &'s Arena<'s>, blocks: &[BytecodeBlock]) -> Fallible<&'s mut [BytecodeBlock]> {
     let finished = arena.slice(blocks.len(), NONE)?;
     let (mut stack, mut count) = (ArenaVec::with_capacity(blocks.len(), arena)?, 0);
     stack.push(0u32)?;
@@ -242,9 +246,9 @@ fn order<'s>(arena: &'s Arena<'s>, blocks: &[Span]) -> Fallible<&'s mut [Span]> 
     let renumber =
         |block: u32| if block == NONE { NONE } else { count - 1 - finished[block.index()] };
     let ordered = arena.slice(count as usize, blocks[0])?;
-    for (block, span) in (0u32..).zip(blocks).filter(|(block, _)| finished[block.index()] != NONE) {
+    for (block, data) in (0u32..).zip(blocks).filter(|(block, _)| finished[block.index()] != NONE) {
         ordered[renumber(block).index()] =
-            Span { successors: span.successors.map(renumber), ..*span };
+            BytecodeBlock { successors: data.successors.map(renumber), ..*data };
     }
     Ok(ordered)
 }

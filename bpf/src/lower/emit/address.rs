@@ -1,0 +1,149 @@
+//! The size of an owner, and the machine address of its bytes.
+//!
+//! The bytes of a *direct* object start at its reference. The owner of a loan is a descriptor, which has
+//! the address and the length. Where the facts allow both, a `select` chooses.
+//!
+//! ```text
+//! ldxb r0, [r1+2]     v1 = offset owner, r1           ; in a direct object
+//!                     r0 = load.8 [v1+2]
+//!
+//! ldxb r0, [r1+2]     v1 = load [owner]               ; in a loan
+//!                     v2 = add v1, r1
+//!                     r0 = load.8 [v2+2]
+//! ```
+
+use stillpoint_codegen::ir::BinaryOp::And;
+use stillpoint_codegen::ir::Type::{I32, I64};
+use stillpoint_codegen::ir::{Access, AliasClass, UnaryOp, Value};
+use stillpoint_mem::Fallible;
+use stillpoint_runtime::heap::Header;
+
+use super::{HEADERS, IrEmitter};
+use crate::abi::state::{self, LENT, PREFIX_SIZE};
+use crate::analysis::{NodeId, PointerFacts};
+use crate::lower::value::{IrOwner, Val};
+
+/// A memory reference: the bytes at a constant offset from a pointer.
+pub struct MemRef {
+    /// Its word is an offset. It has an owner, unless it may be a raw address.
+    pub pointer: Val,
+    pub offset: i64,
+    pub facts: PointerFacts,
+    pub may_be_raw: bool,
+    class: AliasClass,
+}
+
+/// A machine address, as a base and a displacement.
+pub type AddressMode = (Value, i32);
+
+impl MemRef {
+    pub fn access(&self, bytes: u32) -> Access {
+        Access::sized(bytes).unwrap_or(Access::BITS_64).in_class(self.class)
+    }
+}
+
+impl IrEmitter<'_, '_> {
+    /// The alias class of what `node` points at.
+    pub fn alias_class(&self, node: NodeId) -> AliasClass {
+        let classes = u32::from(u16::MAX - HEADERS.0);
+        AliasClass(HEADERS.0 + 1 + (self.analysis.region(node) % classes) as u16)
+    }
+
+    /// The bytes at `offset` from `val`, which is the value of `node`. It checks nothing.
+    pub fn mem_ref(&mut self, node: NodeId, val: Val, offset: i16) -> Fallible<MemRef> {
+        Ok(MemRef {
+            pointer: Val { word: self.offset(val)?, relative: true, ..val },
+            offset: offset.into(),
+            facts: self.facts(node, val),
+            may_be_raw: self.analysis.may_be_raw(node),
+            class: self.alias_class(node),
+        })
+    }
+
+    /// The size in the header of a direct object.
+    pub fn direct_size(&mut self, val: Val) -> Fallible<Value> {
+        let size = self.header(val, I32, Header::SIZE_OFFSET)?;
+        self.b.unary(UnaryOp::Zext, size)
+    }
+
+    pub fn size(&mut self, at: &MemRef) -> Fallible<Value> {
+        match (at.pointer.owner, at.facts.may_be_lent, at.facts.may_be_direct) {
+            (IrOwner::Fixed(object), true, _) => self.entry_len(object),
+            (_, true, false) => self.header(at.pointer, I64, state::LOAN_LEN),
+            (_, true, true) => {
+                let (is_lent, len) = self.of_possible_loan(at.pointer, state::LOAN_LEN)?;
+                let direct = self.b.binary_imm(And, len, u32::MAX.into())?;
+                self.b.select(is_lent, len, direct)
+            }
+            (_, false, _) => self.direct_size(at.pointer),
+        }
+    }
+
+    /// Whether the owner is lent, and a field of its descriptor if so. If not, the word that is as far
+    /// into its prefix: the virtual address for the data, and the header for the length.
+    fn of_possible_loan(&mut self, val: Val, field: i32) -> Fallible<(Value, Value)> {
+        self.use_address(val.node.get());
+        let (is_lent, owner) = (self.flag(val, LENT)?, self.owner_or_null_object(val)?);
+        let (at_loan, at_prefix) = (self.b.i64(0)?, self.b.i64((-PREFIX_SIZE).into())?);
+        let shift = self.b.select(is_lent, at_loan, at_prefix)?;
+        let start = self.add(owner, shift)?;
+        Ok((is_lent, self.b.load(I64, super::STATE, start, field)?))
+    }
+
+    /// Where the bytes are. It may be an integer that points into the heap, and so must be used
+    /// before the next safepoint.
+    pub fn address(&mut self, at: &MemRef) -> Fallible<AddressMode> {
+        let (pointer, lent) = (at.pointer, at.facts.may_be_lent);
+        let base = match pointer.owner {
+            IrOwner::None => return self.displaced(pointer.word, at.offset),
+            IrOwner::Fixed(object) if lent => self.entry_field(object, state::LOAN_DATA)?,
+            IrOwner::Dynamic(_) if lent && !at.facts.may_be_direct => {
+                self.header(pointer, I64, state::LOAN_DATA)?
+            }
+            IrOwner::Dynamic(owner) if lent => {
+                let (is_lent, data) = self.of_possible_loan(pointer, state::LOAN_DATA)?;
+                let direct = self.b.unary(UnaryOp::RefToInt, owner)?;
+                self.b.select(is_lent, data, direct)?
+            }
+            owner => return self.direct(owner, pointer.word, at.offset),
+        };
+        self.indexed(base, pointer.word, at.offset)
+    }
+
+    /// The same as one value.
+    pub fn whole_address(&mut self, at: &MemRef) -> Fallible<Value> {
+        let (base, displacement) = self.address(at)?;
+        self.add_imm(base, displacement.into())
+    }
+
+    /// The address at `index + offset` in a direct object.
+    pub fn direct(&mut self, owner: IrOwner, index: Value, offset: i64) -> Fallible<AddressMode> {
+        let (base, start) = match owner {
+            IrOwner::Fixed(object) => (self.b.context(), self.plan.objects[object].at as i64),
+            IrOwner::Stack(slot) => (self.b.slot_address(slot)?, PREFIX_SIZE.into()),
+            _ => (self.reference(owner)?, 0),
+        };
+        self.indexed(base, index, start + offset)
+    }
+
+    fn indexed(&mut self, base: Value, index: Value, offset: i64) -> Fallible<AddressMode> {
+        if let Some(index) = self.b.constant_of(index) {
+            return self.displaced(base, offset.wrapping_add(index as i64));
+        }
+        let known = self.available.address.filter(|it| it.0 == [base, index]);
+        let sum = known.map_or_else(|| self.add(base, index), |it| Ok(it.1))?;
+        // The fast tier folds a sum into an access only if nothing else uses it.
+        if !self.is_fast && self.is_unconditional() {
+            self.available.address = Some(([base, index], sum));
+        }
+        self.displaced(sum, offset)
+    }
+
+    /// Keeps `|displacement| < 2^30`, so that the caller can add a little to it without wrapping.
+    fn displaced(&mut self, base: Value, offset: i64) -> Fallible<AddressMode> {
+        if offset.unsigned_abs() < 1 << 30 {
+            return Ok((base, offset as i32));
+        }
+        Ok((self.add_imm(base, offset)?, 0))
+    }
+}

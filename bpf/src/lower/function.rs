@@ -1,0 +1,342 @@
+//! The walk over one function: its parameters, blocks and edges, and who lowers each node.
+//!
+//! The blocks come in reverse postorder, so each value is lowered before its uses. A phi becomes block
+//! parameters, as its [`PassMode`] says.
+//!
+//! ```text
+//!       mov r0, 0             jump b1(0, r2)
+//! loop: add r0, r2        b1(v1: i64, v2: i64):
+//!       sub r2, 1             v3 = add v1, v2
+//!       jne r2, 0, loop       v4 = sub v2, 1
+//!       exit                  v5 = ne v4, 0
+//!                             branch v5, b1(v3, v4), b2
+//!                         b2: return v3
+//! ```
+
+use stillpoint_codegen::ir::{Block, Func, Value};
+use stillpoint_mem::{Fallible, Id, Memory, Vec};
+
+use super::allocate::{self, Mutator};
+use super::bytes::MemoryCall;
+use super::call::{FunctionCalls, call_bridge};
+use super::check::AccessChecks;
+use super::convention::{ARGUMENTS, PassMode};
+use super::emit::IrEmitter;
+use super::memory::CheckedAccess;
+use super::polls::UnpolledWork;
+use super::value::{IrOwner, NodeValues, Val};
+use super::{arithmetic, frame};
+use crate::abi::ObjectId;
+use crate::abi::state::{self, Upcall};
+use crate::analysis::{
+    Demand, Formals, NodeId, SsaBlock, SsaBlockId, SsaEdge, SsaGraph, SsaNode, SsaOp, Terminator,
+};
+use crate::model::{Builtin, Callee, EntryKind, Parameter, Pc, Size, UnaryOp, Width};
+
+/// What an IR function is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FunctionRole {
+    Body,
+    /// A thunk that calls the body with what the host gives an entry.
+    Entry(EntryKind),
+    /// A thunk that calls the body with what `callx` gives any function.
+    Indirect,
+}
+
+/// Lowers the functions of one module, one after another.
+pub struct FunctionLowerer<'l> {
+    graph: &'l SsaGraph<'l>,
+    values: NodeValues<'l>,
+    checks: AccessChecks<'l>,
+    mutator: Mutator,
+    calls: FunctionCalls<'l>,
+    unpolled: UnpolledWork<'l>,
+    /// The IR block of each block of the current function.
+    blocks: Vec<'l, Option<Block>>,
+    /// The arguments of the terminator that is being built.
+    arguments: Vec<'l, Value>,
+}
+
+impl<'l> FunctionLowerer<'l> {
+    pub fn new(
+        graph: &'l SsaGraph<'l>,
+        bodies: &'l [Func],
+        has_barriers: bool,
+        memory: Memory<'l>,
+    ) -> Fallible<Self> {
+        Ok(FunctionLowerer {
+            graph,
+            values: NodeValues::new(graph, memory)?,
+            checks: AccessChecks::default(),
+            mutator: Mutator::new(has_barriers),
+            calls: FunctionCalls::new(bodies, memory),
+            unpolled: UnpolledWork::new(graph.blocks.len(), memory)?,
+            blocks: Vec::filled(graph.blocks.len(), None, memory)?,
+            arguments: Vec::new(memory),
+        })
+    }
+
+    /// How many checks it has emitted.
+    pub fn checks(&self) -> usize {
+        self.checks.count
+    }
+
+    #[inline(never)]
+    pub fn lower(&mut self, e: &mut IrEmitter, role: FunctionRole) -> Fallible {
+        let (arguments, mode) = match role {
+            FunctionRole::Body => return self.body(e),
+            FunctionRole::Entry(kind) => (entry_arguments(e, kind)?, PassMode::bits()),
+            FunctionRole::Indirect => {
+                let mode = PassMode::of(e.analysis, Formals::INDIRECT.result());
+                (parameters(e, Formals::INDIRECT)?, mode)
+            }
+        };
+        let result = self.calls.direct(e, e.function, &|position| arguments[position])?;
+        self.arguments.clear();
+        mode.pass(e, &mut self.arguments, &|| result)?;
+        e.b.ret(&self.arguments)
+    }
+
+    fn body(&mut self, e: &mut IrEmitter) -> Fallible {
+        let (analysis, formals) = (e.analysis, Formals::of(e.function));
+        let (function, body) =
+            (&analysis.code.functions[e.function], self.graph.functions[e.function]);
+        e.b.reserve(2 * function.pcs().len())?;
+        e.start_at(function.start)?;
+        let arguments = match body.sole_entry {
+            Some(kind) => entry_arguments(e, kind)?,
+            None => parameters(e, formals)?,
+        };
+        formals
+            .parameters()
+            .zip(arguments)
+            .try_for_each(|(it, val)| self.values.define(e, it, val))?;
+
+        let first = body.blocks.at(0);
+        self.blocks[first.index()] = Some(e.b.entry());
+        for id in body.blocks.skip(1) {
+            let block = *self.blocks[id.index()].insert(e.b.block()?);
+            for phi in
+                self.graph.blocks[id].phis.filter(|&it| analysis.demands[it] != Demand::Nothing)
+            {
+                let val =
+                    PassMode::of(analysis, phi).receive(e, &mut |e, ty| e.b.param(block, ty))?;
+                self.values.define(e, phi, val)?;
+            }
+        }
+        for id in body.blocks {
+            let block = &self.graph.blocks[id];
+            e.b.switch_to(self.block(id));
+            self.checks.enter(block);
+            self.mutator.forget_fresh();
+            if !block.continues && id != first {
+                e.forget_values();
+            }
+            for node in block.nodes {
+                let data = &self.graph.nodes[node];
+                if self.unpolled.count(id, Some(data.op)) {
+                    self.poll(e, data.pc)?;
+                }
+                self.node(e, node, data)?;
+            }
+            if self.unpolled.count(id, None) {
+                self.poll(e, block.last)?;
+            }
+            self.unpolled.carry(id, block.terminator.edges());
+            self.terminator(e, block, body.sole_entry.is_some())?;
+        }
+        Ok(())
+    }
+
+    fn block(&self, block: SsaBlockId) -> Block {
+        self.blocks[block.index()].expect("a function's blocks are made before any is filled")
+    }
+
+    #[cold]
+    fn poll(&mut self, e: &mut IrEmitter, pc: Pc) -> Fallible {
+        self.mutator.forget_fresh();
+        e.forget_values();
+        e.start_at(pc)?;
+        e.b.poll()
+    }
+
+    fn node(&mut self, e: &mut IrEmitter, id: NodeId, node: &SsaNode) -> Fallible {
+        let &SsaNode { op, pc, inputs: [first, second], .. } = node;
+        let is_needless = e.analysis.demands[id] == Demand::Nothing || e.analysis.is_known(id);
+        if is_needless && !op.has_effect() {
+            return self.values.define_known(e, id);
+        }
+        if !op.is_refinement() {
+            e.start_at(pc)?;
+        }
+        let val = match op {
+            SsaOp::Const(value) => Val::number(e.b.i64(value)?),
+            SsaOp::Address(of, offset) => {
+                let owner = IrOwner::Fixed(e.analysis.objects().of_static(of));
+                Val::relative(owner, e.b.i64(offset.into())?)
+            }
+            SsaOp::Frame(_) => frame::new_frame(e, id)?,
+            SsaOp::Length => Val::number(e.entry_len(ObjectId::MEMORY)?),
+            SsaOp::Formal | SsaOp::Phi { .. } => return Ok(()),
+            SsaOp::Alu(op, width) => {
+                arithmetic::alu(e, id, op, width, [self.values[first], self.values[second]])?
+            }
+            SsaOp::Unary(op, width) => arithmetic::unary(e, id, op, width, self.values[first])?,
+            SsaOp::Truncate { size, .. } => {
+                arithmetic::unary(e, id, UnaryOp::ZeroExtend(size), Width::W64, self.values[first])?
+            }
+            SsaOp::Compared { .. } | SsaOp::Accessed(_) | SsaOp::Indexed { .. } => {
+                self.values[first]
+            }
+            SsaOp::Load { size, signed, offset } => {
+                // It faults even if its value is needless.
+                let access = self.check(e, id, offset, size)?;
+                if is_needless {
+                    return self.values.define_known(e, id);
+                }
+                access.load(e, signed)?
+            }
+            SsaOp::Store { size, offset } => {
+                return self.check(e, id, offset, size)?.store(
+                    e,
+                    &self.mutator,
+                    self.values[second],
+                );
+            }
+            SsaOp::Atomic { op, width, offset } => self
+                .check(e, id, offset, width.into())?
+                .atomic(e, &self.values, &self.mutator, op)?,
+            SsaOp::Call(callee) => self.call(e, id, callee)?,
+        };
+        self.values.define(e, id, val)
+    }
+
+    /// Checks a load, a store or an atomic.
+    #[inline(always)]
+    fn check(
+        &mut self,
+        e: &mut IrEmitter,
+        node: NodeId,
+        offset: i16,
+        size: Size,
+    ) -> Fallible<CheckedAccess> {
+        let SsaNode { op, inputs: [pointer, _], .. } = self.graph.nodes[node];
+        let writes = !matches!(op, SsaOp::Load { .. });
+        let at = self.checks.access(e, &self.values, (pointer, offset), size.bytes(), writes)?;
+        Ok(CheckedAccess { node, at, size })
+    }
+
+    #[inline(never)]
+    fn call(&mut self, e: &mut IrEmitter, node: NodeId, callee: Callee) -> Fallible<Val> {
+        self.mutator.forget_fresh();
+        e.forget_values();
+        let (values, checks) = (&self.values, &mut self.checks);
+        let memory_call = |request| MemoryCall { values, node, request };
+        match callee {
+            Callee::Function(callee) => self.calls.direct(e, callee, &|it| values.input(node, it)),
+            Callee::Register(_) => self.calls.indirect(e, values, checks, node),
+            Callee::Helper(helper) => {
+                let parameters = &e.analysis.code.helpers[helper].parameters;
+                call_bridge(e, values, node, Upcall::Helper as usize + helper.index(), parameters)
+            }
+            Callee::Builtin(Builtin::Room) => {
+                call_bridge(e, values, node, Upcall::Room as usize, &[Some(Parameter::Number)])
+            }
+            Callee::Builtin(Builtin::Allocate) => self.mutator.allocate(e, values, node, false),
+            Callee::Builtin(Builtin::TryAllocate) => self.mutator.allocate(e, values, node, true),
+            Callee::Builtin(Builtin::Length) => {
+                allocate::length(e, values, checks, node).map(Val::number)
+            }
+            Callee::Builtin(Builtin::Copy) => memory_call(Upcall::Copy).lower(e, checks),
+            Callee::Builtin(Builtin::Fill) => memory_call(Upcall::Fill).lower(e, checks),
+            Callee::Builtin(Builtin::Compare) => memory_call(Upcall::Compare).lower(e, checks),
+        }
+    }
+
+    fn terminator(&mut self, e: &mut IrEmitter, block: &SsaBlock, to_host: bool) -> Fallible {
+        e.start_at(block.last)?;
+        self.arguments.clear();
+        match block.terminator {
+            Terminator::Jump(edge) => self.jump(e, edge),
+            Terminator::Return(mut value) => {
+                let result = Formals::of(e.function).result();
+                let mode =
+                    if to_host { PassMode::bits() } else { PassMode::of(e.analysis, result) };
+                // Demand stops at a result that the facts give, so `value` was not lowered.
+                if to_host && e.analysis.is_known(result) {
+                    self.values.define_known(e, result)?;
+                    value = result;
+                }
+                mode.pass(e, &mut self.arguments, &|| self.values[value])?;
+                e.b.ret(&self.arguments)
+            }
+            Terminator::Branch(test, [taken, untaken]) => {
+                let holds = arithmetic::compare(e, &self.values, test)?;
+                let (taken, split) = (self.target(e, taken)?, self.arguments.len());
+                let untaken = self.target(e, untaken)?;
+                let (first, second) = self.arguments.split_at(split);
+                e.b.branch(holds, (taken, first), (untaken, second))
+            }
+        }
+    }
+
+    /// Appends the arguments for the phis at the end of `edge`, and gives its block.
+    fn pass_along(&mut self, e: &mut IrEmitter, edge: SsaEdge) -> Fallible<Block> {
+        for &(source, phi) in self.graph.phi_inputs(edge) {
+            PassMode::of(e.analysis, phi).pass(e, &mut self.arguments, &|| self.values[source])?;
+        }
+        Ok(self.block(edge.target))
+    }
+
+    fn jump(&mut self, e: &mut IrEmitter, edge: SsaEdge) -> Fallible {
+        let (start, target) = (self.arguments.len(), self.pass_along(e, edge)?);
+        e.b.jump(target, &self.arguments[start..])?;
+        self.arguments.truncate(start);
+        Ok(())
+    }
+
+    /// The block that a branch goes to for `edge`, whose arguments this appends. A conversion may
+    /// rely on the branch's outcome, so an edge that needs one is split.
+    fn target(&mut self, e: &mut IrEmitter, edge: SsaEdge) -> Fallible<Block> {
+        let converts = |&(source, phi): &(NodeId, NodeId)| {
+            let pointer = self.values.get(source).filter(|val| val.owner != IrOwner::None);
+            pointer.is_some_and(|pointer| !PassMode::of(e.analysis, phi).fits(pointer))
+        };
+        if !self.graph.phi_inputs(edge).iter().any(converts) {
+            return self.pass_along(e, edge);
+        }
+        let (from, split) = (e.b.current_block(), e.b.block()?);
+        e.b.switch_to(split);
+        self.jump(e, edge)?;
+        e.b.switch_to(from);
+        Ok(split)
+    }
+}
+
+/// What the host calls an entry with.
+fn entry_arguments(e: &mut IrEmitter, kind: EntryKind) -> Fallible<[Val; ARGUMENTS]> {
+    let zero = e.b.i64(0)?;
+    let mut arguments = [Val::number(zero); ARGUMENTS];
+    arguments[0] = match (kind, e.plan.raw_loans) {
+        (EntryKind::Xdp, _) => Val::relative(IrOwner::Fixed(ObjectId::CONTEXT), zero),
+        (EntryKind::Memory, false) => Val::relative(IrOwner::Fixed(ObjectId::MEMORY), zero),
+        (EntryKind::Memory, true) => {
+            Val::number(e.entry_field(ObjectId::MEMORY, state::LOAN_DATA)?)
+        }
+    };
+    let len = Formals::of(e.function).parameters().at(1);
+    if kind == EntryKind::Memory && e.analysis.demands[len] != Demand::Nothing {
+        arguments[1] = Val::number(e.entry_len(ObjectId::MEMORY)?);
+    }
+    Ok(arguments)
+}
+
+fn parameters(e: &mut IrEmitter, formals: Formals) -> Fallible<[Val; ARGUMENTS]> {
+    let (mut vals, mut positions) = ([Val::number(e.b.context()); ARGUMENTS], 0..);
+    let next =
+        &mut |e: &mut IrEmitter, _| Ok(e.b.params(e.b.entry())[positions.next().unwrap_or(0)]);
+    for (val, parameter) in vals.iter_mut().zip(formals.parameters()) {
+        *val = PassMode::of(e.analysis, parameter).receive(e, next)?;
+    }
+    Ok(vals)
+}
