@@ -18,6 +18,7 @@ macro_rules! pages {
 
 pages! {
     readme "README.md",
+    contributing "CONTRIBUTING.md",
     embedding "docs/guides/embedding.md",
     from_rbpf "docs/guides/from-rbpf.md",
     helpers "docs/guides/helpers.md",
