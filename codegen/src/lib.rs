@@ -31,6 +31,7 @@ mod opt;
 mod options;
 #[cfg(feature = "opt")]
 mod regalloc;
+mod register;
 
 #[cfg(feature = "fast")]
 pub use compile::{Compiler, Observer, Snapshot};

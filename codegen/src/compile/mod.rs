@@ -45,7 +45,7 @@ impl<'a> Compiler<'a> {
         Self::in_memory(Memory::new(allocator), target, options)
     }
 
-    #[doc(hidden)]
+    /// As [`Self::new`], for a caller that has wrapped its allocator already.
     pub fn in_memory(memory: Memory<'a>, target: Target, options: Options) -> Self {
         Compiler { memory, target, options }
     }

@@ -14,8 +14,8 @@ use super::declarations::{Address, classify};
 use super::reach::{Anchor, Reach};
 use super::{Home, Meaning, Range, Storage, Variable};
 use crate::ir::{Cfg, DebugKind, DebugRecord, Func, Function, Module, Node, Place, Value};
+use crate::register::Reg;
 use crate::tables::{Location, SourceFrame};
-use crate::x64::Reg;
 
 struct Entry {
     function: Func,

@@ -15,7 +15,7 @@ use super::{
     Allocation, Constraint, Function, Kind, Location, Move, Operand, Origin, Role, Slot, StackMap,
     VReg,
 };
-use crate::x64::RegSet;
+use crate::register::RegSet;
 
 /// Why an allocation is wrong. A number is the instruction at or after which it shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,8 +122,9 @@ impl Checker<'_, '_> {
 
     /// Whether `location` is of the right class or size for `kind`.
     fn fits(&self, location: Location, kind: Kind) -> bool {
+        let usable = self.function.registers.allocatable & self.allocation.used;
         match location {
-            Location::Reg(reg) => (kind.class().allocatable() & self.allocation.used).contains(reg),
+            Location::Reg(reg) => reg.class() == kind.class() && usable.contains(reg),
             Location::Slot(slot) => self.allocation.slots[slot.index()].bytes == kind.bytes(),
             Location::Constant(value) => self.function.is_constant(value),
         }

@@ -8,7 +8,7 @@ use super::flow::Flow;
 use super::liveness::{Liveness, count_by_class};
 use super::state::{State, Status};
 use super::{Constraint, Function, Inst, NEVER, Operand, Role, VReg};
-use crate::x64::{Reg, RegSet};
+use crate::register::{Reg, RegSet};
 
 /// What follows one use: the position of the value's next, and whether this is the last on its
 /// path. Of several uses in one instruction only one is the last, and a late one if there is any.
@@ -355,7 +355,7 @@ impl Scan<'_, '_, '_, '_> {
         if !self.warm || regs.is_empty() {
             return Ok(());
         }
-        if self.function.insts[inst].is_call() {
+        if self.function.registers.is_call(&self.function.insts[inst]) {
             self.demand.calls = self.demand.calls.saturating_add(frequency);
             self.demand.across_calls = self.demand.across_calls.max(self.live[0]);
             self.calls.push(inst as u32)?;

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use stillpoint_mem::{Id, define_id, in_range};
 
-use crate::x64::{Class, Reg, RegSet};
+use crate::register::{Reg, RegClass, RegSet};
 
 define_id! {
     /// A virtual register, which is defined once.
@@ -45,8 +45,31 @@ pub struct Function<'f> {
     pub edges: &'f [Edge],
     /// The parameters of blocks and the arguments of edges.
     pub lists: &'f [VReg],
-    /// The registers in which a reference may stay across a call that is a safepoint.
+    pub registers: RegisterFile,
+}
+
+/// All that the allocator knows of the machine. Each class has at least as many registers as one
+/// instruction needs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RegisterFile {
+    /// Those that may hold values.
+    pub allocatable: RegSet,
+    /// Those of them that a call destroys. Using any other costs a save in the prologue.
+    pub caller_saved: RegSet,
+    /// Those in which a reference may stay across a call that is a safepoint.
     pub call_roots: RegSet,
+}
+
+impl RegisterFile {
+    #[inline]
+    pub fn callee_saved(&self) -> RegSet {
+        self.allocatable - self.caller_saved
+    }
+
+    #[inline]
+    pub(super) fn is_call(&self, inst: &Inst) -> bool {
+        ((self.caller_saved & RegClass::General.registers()) - inst.clobbers).is_empty()
+    }
 }
 
 impl<'f> Function<'f> {
@@ -92,8 +115,8 @@ impl<'f> Function<'f> {
     /// The registers in which references may stay across `safepoint`.
     pub fn root_registers(&self, safepoint: Safepoint) -> RegSet {
         match safepoint {
-            Safepoint::Poll => Class::General.allocatable(),
-            Safepoint::Call => self.call_roots,
+            Safepoint::Poll => RegClass::General.registers() & self.registers.allocatable,
+            Safepoint::Call => self.registers.call_roots,
         }
     }
 }
@@ -136,13 +159,6 @@ pub struct Inst {
     pub safepoint: Option<Safepoint>,
 }
 
-impl Inst {
-    #[inline]
-    pub(super) fn is_call(&self) -> bool {
-        (RegSet::CALLER_SAVED & Class::General.allocatable()).minus(self.clobbers).is_empty()
-    }
-}
-
 /// An instruction during which objects may move. It updates the references that outlive it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Safepoint {
@@ -165,16 +181,16 @@ pub enum Kind {
     F32,
     F64,
     Ref,
-    /// Two references in an SSE register.
+    /// Two references in one register of the float class.
     Ref2,
 }
 
 impl Kind {
     #[inline]
-    pub fn class(self) -> Class {
+    pub fn class(self) -> RegClass {
         match self {
-            Kind::I64 | Kind::Ref => Class::General,
-            Kind::F32 | Kind::F64 | Kind::Ref2 => Class::Sse,
+            Kind::I64 | Kind::Ref => RegClass::General,
+            Kind::F32 | Kind::F64 | Kind::Ref2 => RegClass::Float,
         }
     }
 

@@ -32,7 +32,7 @@ pub struct Life {
     pub last: u32,
     /// The block of the definition.
     pub block: u32,
-    /// Even for the general class and odd for SSE, so that a mask counts a class.
+    /// Even for the general class and odd for floats, so that a mask counts a class.
     lane: u32,
 }
 

@@ -33,8 +33,8 @@ use core::iter;
 
 pub use check::{CheckError, check};
 pub use input::{
-    Block, Constraint, Edge, Function, Inst, Kind, Operand, Origin, Role, Safepoint, Span, VReg,
-    ValueInfo,
+    Block, Constraint, Edge, Function, Inst, Kind, Operand, Origin, RegisterFile, Role, Safepoint,
+    Span, VReg, ValueInfo,
 };
 pub use output::{
     Allocation, Location, Move, Pair, RootSlots, Slot, SlotInfo, StackMap, ValueRange,
@@ -42,7 +42,7 @@ pub use output::{
 
 use stillpoint_mem::{Arena, Fallible, OutOfMemory, Vec};
 
-use crate::x64::{Reg, RegSet};
+use crate::register::{Reg, RegSet};
 use flow::Flow;
 use liveness::Liveness;
 use replay::Replay;
@@ -98,7 +98,7 @@ fn decide<'o>(
     let mut liveness = Liveness::new(function, &flow, arena)?;
     let mut state = State::new(function, arena)?;
     watched.iter().for_each(|&value| state[value].is_followed = true);
-    let locations = out.slice(function.operands.len(), Location::Reg(Reg::RAX))?;
+    let locations = out.slice(function.operands.len(), Location::Reg(Reg::from_index(0)))?;
     state = Walk::run(function, &flow, &liveness, state, !watched.is_empty(), locations, plan)?;
     liveness.imports = Vec::new(out.memory());
 

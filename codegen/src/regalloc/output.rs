@@ -3,8 +3,8 @@
 use stillpoint_mem::define_id;
 
 use super::{Kind, Span, VReg};
+use crate::register::{Reg, RegSet};
 use crate::tables::Interval;
-use crate::x64::{Reg, RegSet};
 
 define_id! {
     /// A spill slot.

@@ -13,8 +13,8 @@ use super::replay::Replay;
 use super::slots::Slots;
 use super::state::{Snapshot, Spill, State};
 use super::{Allocation, Function, Location, Pair, Role, RootSlots, Slot, StackMap, VReg};
+use crate::register::{Reg, RegSet};
 use crate::tables::{LISTED_ROOTS, Timeline};
-use crate::x64::{Reg, RegSet};
 
 /// The most slots for references in a function whose maps list them.
 const LISTED: usize = if cfg!(test) { 6 } else { LISTED_ROOTS };

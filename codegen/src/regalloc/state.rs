@@ -8,7 +8,7 @@ use core::ops::{Index, IndexMut};
 use stillpoint_mem::{Arena, Fallible, Packed, Table, Vec};
 
 use super::{Function, Kind, NEVER, Origin, VReg};
-use crate::x64::{Reg, RegSet};
+use crate::register::{Reg, RegSet};
 
 /// One value. The phases share a record, so that an operand costs one lookup.
 #[derive(Clone, Copy)]

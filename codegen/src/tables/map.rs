@@ -7,7 +7,7 @@ use core::{fmt, iter};
 
 use super::intervals::{Moment, Windows};
 use super::packing::Cursor;
-use crate::x64::{Reg, RegSet};
+use crate::register::{Reg, RegSet};
 
 /// Where a value is at a safepoint. Offsets are from the frame pointer.
 ///
@@ -42,6 +42,13 @@ pub struct RootRange {
     pub offset: i32,
     /// The number of references in it.
     pub words: u32,
+}
+
+impl RootRange {
+    /// The offset of each of its references.
+    pub fn offsets(self) -> impl Iterator<Item = i32> + Clone {
+        (0..self.words).map(move |word| self.offset.wrapping_add_unsigned(word.wrapping_mul(8)))
+    }
 }
 
 /// A value that a runtime needs to go on without the compiled code.
@@ -102,15 +109,19 @@ pub(super) const STACK: u8 = Reg::COUNT as u8;
 pub(super) const ADDRESS: u8 = STACK + 1;
 pub(super) const CONSTANT: u8 = STACK + 2;
 
-/// The callee-saved registers of `set` in 4 bits: rbx, r12, r13, r14.
+/// The registers that the format has a bit for, in a head byte and in an entry of the index.
+pub(crate) const HEAD_REGISTERS: RegSet = unpack_callee_saved(0b1111);
+/// The registers that the format lets a map list.
+pub(crate) const ROOT_REGISTERS: RegSet = RegSet::from_bits(0x7fcf);
+
+/// The registers 3, 12, 13 and 14 of `set`, in 4 bits.
 pub(super) fn pack_callee_saved(set: RegSet) -> u8 {
-    (set.bits() >> Reg::RBX.index() & 1 | set.bits() >> (Reg::R12.index() - 1) & 0b1110) as u8
+    (set.bits() >> 3 & 1 | set.bits() >> 11 & 0b1110) as u8
 }
 
 #[inline]
-pub(super) fn unpack_callee_saved(packed: u8) -> RegSet {
-    let bits = u32::from(packed);
-    RegSet::from_bits((bits & 1) << Reg::RBX.index() | (bits & 0b1110) << (Reg::R12.index() - 1))
+pub(super) const fn unpack_callee_saved(packed: u8) -> RegSet {
+    RegSet::from_bits((packed as u32 & 1) << 3 | (packed as u32 & 0b1110) << 11)
 }
 
 /// The references and the deopt state of a frame at a safepoint.
@@ -214,18 +225,10 @@ impl<'t> StackMap<'t> {
         self.section(Section::Deopt).records(read_deopt_frame)
     }
 
-    /// Whether the map has nothing but callee-saved registers and slots near the frame pointer.
-    #[doc(hidden)]
-    #[inline]
-    pub fn is_plain(&self) -> bool {
-        self.sections.is_empty()
-    }
-
     /// The roots of its moment are left to a check of the windows, which reads each once.
     pub(super) fn is_well_formed(&self) -> bool {
-        let general = crate::x64::Class::General.allocatable();
         let holds_reference = |location| match location {
-            Location::Register(reg) => general.contains(reg),
+            Location::Register(reg) => ROOT_REGISTERS.contains(reg),
             Location::Stack(offset) => offset % 8 == 0,
             Location::Address(_) | Location::Constant(_) => false,
         };
@@ -278,17 +281,6 @@ fn read_deopt_frame<'t>(cursor: &mut Cursor<'t>) -> Option<DeoptFrame<'t>> {
 
 fn read_deopt_value(cursor: &mut Cursor<'_>) -> Option<DeoptValue> {
     Some(DeoptValue { location: read_location(cursor)?, size: cursor.u32()? })
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Register(reg) => reg.fmt(f),
-            Self::Stack(offset) => write!(f, "[rbp{offset:+}]"),
-            Self::Address(offset) => write!(f, "rbp{offset:+}"),
-            Self::Constant(bits) => write!(f, "{bits:#x}"),
-        }
-    }
 }
 
 /// One line, such as `roots: rbx [rbp-16] [rbp-64]x4 r12<-rbx 0x0; deopt 7: r13:4`.

@@ -9,8 +9,8 @@ use stillpoint_mem::{Fallible, HashIndex, Memory, Vec, hash_of, sort};
 use super::map::{self, HAS_SECTIONS, NO_BITMAP, SECTIONS, SKIP_SHIFT, Section};
 use super::packing::Packer;
 use super::safepoints::IndexWriter;
-use super::{DeoptValue, Interval, Location, RootRange, Timeline};
-use crate::x64::{Reg, RegSet};
+use super::{DeoptValue, Location, RootRange, Timeline};
+use crate::register::{Reg, RegSet};
 
 /// A finished map. Two ids are equal exactly when their maps are, with their moments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,8 +23,9 @@ pub struct StackMapWriter<'a> {
     /// The start and end of each map in `maps`.
     extents: Vec<'a, (u32, u32)>,
     known: HashIndex<'a>,
-    index: IndexWriter<'a>,
-    timeline: Timeline<'a, RootRange>,
+    pub(crate) index: IndexWriter<'a>,
+    /// The roots that are given once, for many maps. A range of no words is a plain root.
+    pub(crate) timeline: Timeline<'a, RootRange>,
     /// How many of its intervals belong to finished functions.
     finished: usize,
 }
@@ -207,42 +208,14 @@ impl<'a> StackMapWriter<'a> {
         self.index.push(offset, map.0, saved, landing)
     }
 
-    /// Makes room for this many more safepoints.
-    pub fn reserve(&mut self, safepoints: usize) -> Fallible {
-        self.index.reserve(safepoints)
-    }
-
-    /// The number of safepoints so far.
-    pub fn safepoints(&self) -> usize {
-        self.index.len()
-    }
-
     /// The table.
     pub fn finish(&self) -> Fallible<Vec<'a, u8>> {
         self.index.finish(&self.maps.0, &self.timeline)
     }
 }
 
-/// Roots that are given once, for many maps. A range of no words is a plain root.
+/// The roots of the timeline.
 impl StackMapWriter<'_> {
-    /// Makes `root` one of the present roots, and gives the number by which to close its interval.
-    pub(crate) fn open_interval(&mut self, root: RootRange) -> Fallible<u32> {
-        self.timeline.open(root)
-    }
-
-    pub(crate) fn close_interval(&mut self, interval: u32) {
-        self.timeline.close(interval);
-    }
-
-    /// See [`Timeline::append`].
-    pub(crate) fn append_intervals(
-        &mut self,
-        intervals: impl Iterator<Item = Interval<RootRange>>,
-        moments: u32,
-    ) -> Fallible<u32> {
-        self.timeline.append(intervals, moments)
-    }
-
     /// Gives the open map the roots of `moment`.
     pub(crate) fn set_moment(&mut self, moment: u32) {
         self.open.moment = Some(moment);
@@ -300,7 +273,7 @@ impl OpenMap<'_> {
         let sets = [&self.far_slots, &self.ranges, &self.derived, &self.constants];
         self.deopt_id.is_some()
             || self.moment.is_some()
-            || !(self.registers - RegSet::CALLEE_SAVED).is_empty()
+            || !(self.registers - super::HEAD_REGISTERS).is_empty()
             || sets.iter().any(|set| !set.0.is_empty())
     }
 
@@ -310,7 +283,7 @@ impl OpenMap<'_> {
         self.close_deopt_frame()?;
         let [registers, far_slots, ranges, derived, constants, _, moment] = &mut self.sections;
         self.moment.take().map_or(Ok(()), |number| moment.unsigned(number.into()))?;
-        if !(self.registers - RegSet::CALLEE_SAVED).is_empty() {
+        if !(self.registers - super::HEAD_REGISTERS).is_empty() {
             registers.unsigned(self.registers.bits().into())?;
         }
         let (far, mut last) = (self.far_slots.sorted(), 0);

@@ -16,11 +16,13 @@ use core::fmt;
 
 pub(crate) use intervals::{Interval, LISTED_ROOTS, Timeline};
 pub use lines::{FunctionBounds, Line, LineTable, SourceFrame, SourceFrames};
-#[doc(hidden)]
-pub use lines::{InlinedCall, LineWriter};
+pub(crate) use lines::{InlinedCall, LineWriter};
 pub use map::{DeoptFrame, DeoptValue, Derived, Location, RootRange, StackMap};
-#[doc(hidden)]
+pub(crate) use map::{HEAD_REGISTERS, ROOT_REGISTERS};
+#[cfg(feature = "testing")]
 pub use map_writer::{MapId, StackMapWriter};
+#[cfg(not(feature = "testing"))]
+pub(crate) use map_writer::{MapId, StackMapWriter};
 pub use safepoints::{Safepoint, StackMaps};
 
 /// Why some bytes are not a table.

@@ -11,7 +11,7 @@ use super::intervals::{Timeline, Windows, write_windows};
 use super::map::{pack_callee_saved, unpack_callee_saved};
 use super::packing::{Column, Cursor, Packer};
 use super::{RootRange, StackMap, TableError};
-use crate::x64::RegSet;
+use crate::register::RegSet;
 
 const MAGIC: &[u8; 4] = b"SPSM";
 /// The version of a table that ends with its maps, and of one in which windows follow them.
@@ -171,7 +171,7 @@ impl<'t> StackMaps<'t> {
 
 /// The index of a table that is being written.
 #[derive(Debug)]
-pub(super) struct IndexWriter<'a> {
+pub(crate) struct IndexWriter<'a> {
     rows: Vec<'a, Row>,
     /// The offsets of safepoints and of their landing blocks.
     landings: Vec<'a, (u32, u32)>,
@@ -199,7 +199,7 @@ impl<'a> IndexWriter<'a> {
 
     pub fn push(&mut self, offset: u32, map: u32, saved: RegSet, landing: Option<u32>) -> Fallible {
         debug_assert!(self.rows.last().is_none_or(|last| last.offset < offset));
-        debug_assert!((saved - RegSet::CALLEE_SAVED).is_empty());
+        debug_assert!((saved - super::HEAD_REGISTERS).is_empty());
         self.landings.extend(landing.map(|landing| (offset, landing)))?;
         self.rows.push(Row { offset, map, saved: pack_callee_saved(saved) })
     }

@@ -8,7 +8,7 @@ use stillpoint_mem::Memory;
 
 use super::Location::{Address, Constant, Register, Stack};
 use super::*;
-use crate::x64::{Class, Reg, RegSet};
+use crate::x64::{Reg, RegClass, RegSet};
 
 fn writer() -> StackMapWriter<'static> {
     StackMapWriter::new(Memory::new(&Global))
@@ -71,7 +71,8 @@ fn random_table(rng: &mut Rng) -> (Model, Vec<u8>) {
     let (gap, depth, mut offset) = (1 << rng.u32(1..22), 1 << rng.u32(1..9), 0);
     for _ in 0..rng.usize(..200) {
         offset += rng.u32(1..gap);
-        let registers = RegSet::from_bits(rng.u32(..) & rng.u32(..)) & Class::General.allocatable();
+        let registers = RegSet::from_bits(rng.u32(..) & rng.u32(..))
+            & RegClass::General.registers().minus(RegSet::RESERVED);
         let mut roots: Vec<_> =
             (0..rng.usize(..9)).map(|_| Stack(8 * rng.i32(-depth..4))).collect();
         roots.extend(registers.iter().map(Register).filter(|_| depth > 2));
@@ -155,9 +156,9 @@ fn intervals_agree_with_a_model_and_take_bytes_only_for_what_changes() {
                 let word = rng.i32(1..500);
                 let root = RootRange { offset: -32 * word, words: word as u32 % 4 };
                 match present.remove(&(root.offset, root.words)) {
-                    Some(interval) => writer.close_interval(interval),
+                    Some(interval) => writer.timeline.close(interval),
                     None => {
-                        let interval = writer.open_interval(root).unwrap();
+                        let interval = writer.timeline.open(root).unwrap();
                         present.insert((root.offset, root.words), interval);
                     }
                 }
@@ -226,11 +227,11 @@ fn damaged_tables_are_refused_or_read_without_a_panic() {
     }
     let plain = writer.finish().unwrap().to_vec();
     for word in 1..6 {
-        let interval = writer.open_interval(RootRange { offset: -8 * word, words: 0 }).unwrap();
+        let interval = writer.timeline.open(RootRange { offset: -8 * word, words: 0 }).unwrap();
         writer.add_present_roots();
         let map = writer.finish_map().unwrap();
         writer.safepoint(400 + word as u32, map, RegSet::EMPTY, None).unwrap();
-        writer.close_interval(interval);
+        writer.timeline.close(interval);
     }
     let read = |bytes: &[u8]| {
         if let Ok(maps) = StackMaps::open(bytes) {

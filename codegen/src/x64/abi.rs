@@ -3,7 +3,7 @@
 //! One assigner places the values of prologues, calls and returns, on both tiers. The upper half of
 //! a register that passes an `i32` is undefined.
 
-use super::{Class, Loc, Reg};
+use super::{Loc, Reg, RegClass};
 use crate::ir::{CallData, Func, Module, Param, Signature, Type};
 
 const GENERAL_ARGUMENTS: [Reg; 6] = [Reg::RDI, Reg::RSI, Reg::RDX, Reg::RCX, Reg::R8, Reg::R9];
@@ -29,8 +29,8 @@ pub(crate) fn passes_sse_count(module: &Module<'_>, caller: Func, call: &CallDat
 
 /// The register file that holds values of `ty`.
 #[inline]
-pub(crate) fn class_of(ty: Type) -> Class {
-    if ty.is_vector_class() { Class::Sse } else { Class::General }
+pub(crate) fn class_of(ty: Type) -> RegClass {
+    if ty.is_vector_class() { RegClass::Float } else { RegClass::General }
 }
 
 /// Gives each value of a list its location, as the caller sees it.
@@ -57,16 +57,16 @@ impl Assigner {
     #[inline]
     pub fn next(&mut self, ty: Type) -> Loc {
         match class_of(ty) {
-            Class::General => {
+            RegClass::General => {
                 if let Some(&reg) = self.general.split_off_first() {
                     return Loc::Reg(reg);
                 }
             }
-            Class::Sse if self.next_sse < SSE_ARGUMENTS => {
+            RegClass::Float if self.next_sse < SSE_ARGUMENTS => {
                 self.next_sse += 1;
                 return Loc::Reg(Reg::xmm(self.next_sse - 1));
             }
-            Class::Sse => {}
+            RegClass::Float => {}
         }
         self.by_value(ty.size(), ty.size())
     }

@@ -11,25 +11,20 @@ mod emit;
 #[cfg(feature = "fast")]
 pub(crate) mod fast;
 mod frame;
-mod link;
 mod loc;
 #[cfg(feature = "opt")]
 pub(crate) mod mir;
-mod module;
 mod object;
-mod reg;
+mod registers;
 mod target;
 
-#[doc(hidden)]
-pub use asm::*;
+pub(crate) use asm::*;
 pub(crate) use displacement::{Displacement, frame_offset};
-pub(crate) use emit::FunctionEmitter;
-#[doc(hidden)]
-pub use emit::Note;
+pub(crate) use emit::{FunctionEmitter, ModuleEmitter};
 pub(crate) use frame::Frame;
 pub use frame::FrameLayout;
 pub(crate) use loc::{Loc, Source};
-pub(crate) use module::ModuleEmitter;
-pub use object::{CompiledFunction, Object, Relocation, WriteError};
-pub use reg::{Class, Reg, RegSet, Regs};
+pub use object::{CompiledFunction, Note, Object, Relocation, WriteError};
 pub use target::{Target, Thunks};
+
+pub use crate::register::{Reg, RegClass, RegSet, Regs};

@@ -4,10 +4,10 @@ use core::fmt;
 
 use stillpoint_mem::{Id, Memory, Vec};
 
-use super::{FrameLayout, Note, Target};
+use super::{FrameLayout, Reg, Target};
 #[cfg(feature = "debug")]
 use crate::debug::{Variable, VariableTable};
-use crate::ir::Func;
+use crate::ir::{CallKind, Func, Sig, SlotData, Type};
 
 /// Machine code and its tables, ready to be written into the caller's buffers.
 ///
@@ -56,6 +56,32 @@ pub struct Relocation {
     pub import: Func,
     /// The address that its declaration gave, which is then in the code already.
     pub address: Option<u64>,
+}
+
+/// A fact about the code at some offset that its bytes do not show. Notes give types, and say nothing
+/// of what is live, so a checker that reads them is still independent of the register allocators.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// A call ends here.
+    Call {
+        /// What it passes and gets.
+        signature: Sig,
+        /// What it calls.
+        kind: CallKind,
+        /// Whether its map has to list the live references.
+        statepoint: bool,
+    },
+    /// A return ends here.
+    Return,
+    /// The function that starts here has one of the IR's slots at `offset` from `rbp`.
+    Slot {
+        /// Where the slot is.
+        offset: i32,
+        /// What it holds.
+        data: SlotData,
+    },
+    /// On falling out of the instruction that ends here, the register has a value of this type.
+    Holds(Reg, Type),
 }
 
 /// A displacement that ends at the offset `end`, and leads to one of the host's thunks.
@@ -222,8 +248,8 @@ impl<'a> Object<'a> {
         self.variables.iter()
     }
 
-    /// What a checker needs beside the code, by ascending offset, if the compile was asked for it.
-    #[doc(hidden)]
+    /// What a checker needs beside the code, by ascending offset, if the compile was
+    /// [`checkable`](crate::Options::checkable).
     pub fn notes(&self) -> Option<&[(u32, Note)]> {
         self.notes.as_deref()
     }

@@ -88,9 +88,8 @@ impl Target {
 
     /// Whether a constant of the program may be an immediate or a displacement. One that may not
     /// has to be loaded into a register, which blinds it.
-    #[doc(hidden)]
     #[inline]
-    pub fn allows_immediate(&self, value: i64) -> bool {
+    pub(crate) fn allows_immediate(&self, value: i64) -> bool {
         match self.blinding {
             None => i32::try_from(value).is_ok(),
             Some(_) => (-0x8000..=0xffff).contains(&value),

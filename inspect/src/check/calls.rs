@@ -153,7 +153,7 @@ pub(super) fn deopt(
 /// A collection, which updates what `map` lists. `declared` has the roots of the IR's slots, in order.
 pub(super) fn collect(state: &mut State, map: StackMap<'_>, declared: &[i32]) -> Result<(), Flaw> {
     let mut listed = listed(map);
-    let ranges = map.ranges().flat_map(|it| (0..it.words as i32).map(move |i| it.offset + 8 * i));
+    let ranges = map.ranges().flat_map(|range| range.offsets());
     listed.extend(ranges.map(Location::Stack));
     listed.sort_unstable();
     if let Some(pair) = listed.windows(2).find(|pair| pair[0] == pair[1]) {

@@ -35,8 +35,8 @@ pub fn check(module: &Module<'_>, object: &Object<'_>) -> Result<(), CheckError>
     check_with_maps(module, object, object.stack_maps())
 }
 
-/// As [`check`], with another table of stack maps in place of the object's.
-#[doc(hidden)]
+/// As [`check`], with another table of stack maps in place of the object's: a copy that has been
+/// stored, or rewritten by the host.
 pub fn check_with_maps(
     module: &Module<'_>,
     object: &Object<'_>,

@@ -41,7 +41,7 @@ struct Record {
 fn locations(map: StackMap<'_>) -> Vec<(Location, u32)> {
     let deopt = map.deopt().flat_map(|frame| frame.values()).map(|it| (it.location, it.size));
     let head = [0, 0, deopt.clone().count() as u64].map(|word| (Location::Constant(word), 8));
-    let ranges = map.ranges().flat_map(|it| (0..it.words as i32).map(move |i| it.offset + 8 * i));
+    let ranges = map.ranges().flat_map(|range| range.offsets());
     let bases = map
         .roots()
         .chain(ranges.map(Location::Stack))

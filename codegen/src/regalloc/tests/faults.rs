@@ -44,7 +44,7 @@ fn a_missing_root_is_caught() {
     p.read(&[object]);
     let lost = Err(CheckError::NotThere(2, object));
     assert_eq!(with_map(&p, |map| map.registers = RegSet::EMPTY), lost);
-    p.call_roots = RegSet::EMPTY;
+    p.registers.call_roots = RegSet::EMPTY;
     assert_eq!(with_map(&p, |map| map.slots = RootSlots::Listed(0)), lost);
 }
 

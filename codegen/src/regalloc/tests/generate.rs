@@ -8,7 +8,7 @@ use stillpoint_mem::Id;
 
 use super::program::Program;
 use crate::regalloc::*;
-use crate::x64::{Class, Reg, RegSet};
+use crate::x64::{Reg, RegClass, RegSet};
 
 const KINDS: [Kind; 10] = {
     use Kind::*;
@@ -32,7 +32,7 @@ pub fn generate(seed: u64) -> Program {
     let (reach, call_period) = (rng.usize(1..40), rng.u32(2..40));
     let mut g = Generator { rng, program: Program::new(), scope: Vec::new(), reach, call_period };
     if g.rng.bool() {
-        g.program.call_roots = RegSet::EMPTY;
+        g.program.registers.call_roots = RegSet::EMPTY;
     }
     for (offset, kind) in (16..).step_by(16).zip(KINDS) {
         let origin = if g.rng.u32(0..4) == 0 { Origin::Incoming(offset) } else { Origin::Constant };
@@ -120,7 +120,8 @@ impl Generator {
     /// Takes a register for `kind` out of `pool`, from a few so that they often meet.
     fn fixed(&mut self, kind: Kind, pool: &mut RegSet) -> Option<Constraint> {
         let few = RegSet::of(&[Reg::RAX, Reg::RCX, Reg::RDX, Reg::RSI, Reg::xmm(0), Reg::xmm(1)]);
-        let regs: Vec<_> = (*pool & few & kind.class().allocatable()).iter().collect();
+        let regs: Vec<_> =
+            (*pool & few & kind.class().registers().minus(RegSet::RESERVED)).iter().collect();
         let reg = self.rng.choice(regs)?;
         pool.remove(reg);
         Some(Constraint::Fixed(reg))
@@ -192,7 +193,7 @@ impl Generator {
             _ => Constraint::Reuse(from as u8),
         };
         let general = [Kind::I64, Kind::Ref][self.rng.usize(0..2)];
-        let kind = if class(input) == Class::General { general } else { Kind::F64 };
+        let kind = if class(input) == RegClass::General { general } else { Kind::F64 };
         Some(Operand::write(self.program.fresh(kind), constraint))
     }
 }

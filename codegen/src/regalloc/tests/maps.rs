@@ -13,7 +13,7 @@ use crate::x64::RegSet;
 #[track_caller]
 fn assert_roots(mut program: Program, expected: &[usize]) {
     for call_roots in [RegSet::CALLEE_SAVED, RegSet::EMPTY] {
-        program.call_roots = call_roots;
+        program.registers.call_roots = call_roots;
         let counts: Vec<_> = program.allocated(|allocation, _| {
             let count =
                 |map: &StackMap<'_>| map.registers.len() + allocation.root_slots(map).count();
@@ -72,7 +72,7 @@ fn a_value_is_not_listed_on_a_path_that_never_set_it() {
 #[test]
 fn a_value_with_two_homes_lists_both() {
     let mut p = Program::new();
-    p.call_roots = RegSet::EMPTY;
+    p.registers.call_roots = RegSet::EMPTY;
     let object = p.define(Kind::Ref);
     p.call();
     p.read(&[object]);

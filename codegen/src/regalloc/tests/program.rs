@@ -15,7 +15,7 @@ pub struct Program {
     operands: Vec<Operand>,
     pub edges: Vec<Edge>,
     lists: Vec<VReg>,
-    pub call_roots: RegSet,
+    pub registers: RegisterFile,
     pub watched: Vec<VReg>,
 }
 
@@ -27,7 +27,12 @@ fn append<T: Copy>(pool: &mut Vec<T>, items: &[T]) -> Span {
 impl Program {
     /// A program whose entry block is open, with roots allowed in callee-saved registers.
     pub fn new() -> Program {
-        let mut program = Program { call_roots: RegSet::CALLEE_SAVED, ..Program::default() };
+        let registers = RegisterFile {
+            allocatable: RegSet::ALLOCATABLE,
+            caller_saved: RegSet::CALLER_SAVED,
+            call_roots: RegSet::CALLEE_SAVED,
+        };
+        let mut program = Program { registers, ..Program::default() };
         program.block(ENTRY, &[]);
         program
     }
@@ -117,8 +122,8 @@ impl Program {
     }
 
     pub fn function(&self) -> Function<'_> {
-        let Program { values, blocks, insts, operands, edges, lists, call_roots, .. } = self;
-        Function { values, blocks, insts, operands, edges, lists, call_roots: *call_roots }
+        let Program { values, blocks, insts, operands, edges, lists, registers, .. } = self;
+        Function { values, blocks, insts, operands, edges, lists, registers: *registers }
     }
 
     /// Allocates, checks, and shows the result to `inspect`.

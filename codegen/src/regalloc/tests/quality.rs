@@ -176,3 +176,18 @@ fn watching_values_finds_them_and_changes_nothing() {
         assert_eq!(found, [(1..2, reg), (2..4, slot), (4..5, reg)]);
     });
 }
+
+#[test]
+fn only_the_registers_that_are_given_are_used() {
+    let (few, kept) = (RegSet::from_bits(0x8000_8030), Reg::from_index(15));
+    let mut p = Program::new();
+    let (caller_saved, call_roots) = (few.without(kept), kept.into());
+    p.registers = RegisterFile { allocatable: few, caller_saved, call_roots };
+    let values = [Kind::Ref, Kind::I64, Kind::I64, Kind::I64, Kind::F64].map(|kind| p.define(kind));
+    let call = p.push(&[], caller_saved, Some(Safepoint::Call));
+    p.read(&values);
+    p.allocated(|allocation, _| {
+        assert_eq!(allocation.used, few);
+        assert_eq!(allocation.map_at(call).unwrap().registers, call_roots);
+    });
+}

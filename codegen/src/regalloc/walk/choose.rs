@@ -2,7 +2,7 @@
 
 use super::super::{NEVER, VReg};
 use super::Walk;
-use crate::x64::{Reg, RegSet};
+use crate::register::{Reg, RegSet};
 
 /// The distance of every use that lies beyond the current loop is at least this.
 const FAR: u64 = 1 << 32;
@@ -13,7 +13,7 @@ impl Walk<'_, '_, '_> {
     /// The registers that `value` may be put in.
     #[inline]
     pub(super) fn class_of(&self, value: VReg) -> RegSet {
-        self.state[value].kind.class().allocatable() & self.available
+        self.state[value].kind.class().registers() & self.available
     }
 
     /// The register that would save `value` a move later.
@@ -36,10 +36,8 @@ impl Walk<'_, '_, '_> {
         let liked = |reg: Option<Reg>| reg.filter(|&reg| lasting.contains(reg));
         liked(self.wish(value)).or(liked(near)).or_else(|| {
             let unclaimed = lasting.narrowed_to(lasting - self.reserved);
-            unclaimed
-                .narrowed_to(RegSet::CALLER_SAVED)
-                .narrowed_to(self.plan.used | RegSet::CALLER_SAVED)
-                .first()
+            let unsaved = self.function.registers.caller_saved;
+            unclaimed.narrowed_to(unsaved).narrowed_to(self.plan.used | unsaved).first()
         })
     }
 

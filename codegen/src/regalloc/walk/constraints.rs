@@ -6,7 +6,7 @@ use super::super::{Constraint, Operand, Role, VReg};
 use super::Walk;
 use super::inst::Operands;
 use super::step::Sets;
-use crate::x64::RegSet;
+use crate::register::RegSet;
 
 impl Walk<'_, '_, '_> {
     /// Places the uses and the early definitions, and gets what lives on out of harm's way.
@@ -16,7 +16,8 @@ impl Walk<'_, '_, '_> {
         let mut sets = Sets::default();
         sets.destroyed = inst.clobbers;
         if let Some(safepoint) = inst.safepoint {
-            sets.unrooted = RegSet::ALLOCATABLE - self.function.root_registers(safepoint);
+            sets.unrooted =
+                self.function.registers.allocatable - self.function.root_registers(safepoint);
         }
         let mut early = RegSet::EMPTY;
         for (_, Operand { value, role, constraint }) in operands.iter() {
@@ -38,7 +39,7 @@ impl Walk<'_, '_, '_> {
         let state = &self.state;
         let exposed = sets.destroyed | state.select(sets.unrooted, |value| state[value].is_root());
         self.displace(state.select(exposed, |value| !self.is_dying(value)))?;
-        self.rehouse(inst.is_call())?;
+        self.rehouse(self.function.registers.is_call(inst))?;
 
         for (index, Operand { value, role, constraint }) in operands.iter() {
             let needs_register = match constraint {

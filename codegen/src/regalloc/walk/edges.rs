@@ -5,7 +5,7 @@ use stillpoint_mem::Fallible;
 use super::super::state::Snapshot;
 use super::super::{Location, VReg};
 use super::{Store, Walk};
-use crate::x64::RegSet;
+use crate::register::RegSet;
 
 impl Walk<'_, '_, '_> {
     #[inline(never)]

@@ -11,7 +11,7 @@ use super::super::liveness::{Import, Life, count_by_class};
 use super::super::state::Status;
 use super::super::{Function, VReg};
 use super::Walk;
-use crate::x64::{Class, Reg, RegSet};
+use crate::register::{Reg, RegClass, RegSet};
 
 pub struct Scratch<'s> {
     /// The summed frequency of each candidate's uses, and 0 for every other value.
@@ -167,8 +167,8 @@ impl Walk<'_, '_, '_> {
             params[class] += u32::from(is_param);
             used_invariants[class] += u32::from(!is_param && self.header.weights[value] > 1);
         }
-        [Class::General, Class::Sse].map(|class| {
-            let (regs, class) = (class.allocatable() & self.available, class as usize);
+        [RegClass::General, RegClass::Float].map(|class| {
+            let (regs, class) = (class.registers() & self.available, class as usize);
             let (total, own) =
                 (regs.len() as u32, demand.pressure[class].saturating_sub(through[class]));
             let spare = total.saturating_sub(own);
@@ -176,7 +176,7 @@ impl Walk<'_, '_, '_> {
             let mut invariants = spare.saturating_sub(u32::from(used_invariants[class] > spare));
             let mut saved = u32::MAX;
             if calls {
-                saved = (regs & RegSet::CALLEE_SAVED).len() as u32;
+                saved = (regs - self.function.registers.caller_saved).len() as u32;
                 let own_across = demand.across_calls.saturating_sub(through[class]);
                 invariants = invariants.min(saved.saturating_sub(own_across));
             }
@@ -188,21 +188,22 @@ impl Walk<'_, '_, '_> {
     /// Chooses `value` for a register, if there is room for its sort.
     fn consider(&mut self, value: VReg, id: usize, room: &mut Room, calls: bool) -> Fallible {
         let Status { reg, dirty, born_in, mut avoid, is_constant, .. } = self.state[value];
+        let registers = self.function.registers;
         let mut chosen = Chosen { value, arrives_in: reg, dirty };
         let is_chosen = if self.is_param(value, self.block) {
             (chosen.arrives_in, chosen.dirty) = (born_in, true);
-            let crosses = (self.class_of(value) - RegSet::CALLEE_SAVED - avoid).is_empty();
+            let crosses = ((self.class_of(value) & registers.caller_saved) - avoid).is_empty();
             let is_chosen = spend(&mut room.params);
             if calls && !(is_chosen && crosses && spend(&mut room.saved)) {
-                avoid = RegSet::CALLEE_SAVED;
+                avoid = registers.callee_saved();
             }
             is_chosen
         } else {
             let demand = &self.sight.demands[id];
-            avoid =
-                demand.fixed | if demand.calls > 0 { RegSet::CALLER_SAVED } else { RegSet::EMPTY };
+            avoid = demand.fixed
+                | if demand.calls > 0 { registers.caller_saved } else { RegSet::EMPTY };
             // Beside a call a load costs little, so it is not worth a store to make room.
-            (!calls || reg.is_some_and(|reg| RegSet::CALLEE_SAVED.contains(reg)))
+            (!calls || reg.is_some_and(|reg| !registers.caller_saved.contains(reg)))
                 && (is_constant || self.is_live_in(value))
                 && spend(&mut room.invariants)
                 && spend(&mut room.saved)

@@ -5,7 +5,7 @@ use stillpoint_mem::Fallible;
 use super::super::{Constraint, Location, Operand, Role, VReg};
 use super::Walk;
 use super::step::Sets;
-use crate::x64::{Reg, RegSet};
+use crate::register::{Reg, RegSet};
 
 /// The operands of the instruction in hand.
 #[derive(Clone, Copy)]
@@ -129,7 +129,9 @@ impl Walk<'_, '_, '_> {
             };
             if wanted {
                 // A call can fix every register that a cold block has, and still need one for its target.
-                let unlocked = self.state[value].kind.class().allocatable() - self.step.sets.locked;
+                let class = self.state[value].kind.class().registers()
+                    & self.function.registers.allocatable;
+                let unlocked = class - self.step.sets.locked;
                 self.load(index, value, unlocked.narrowed_to(self.available))?;
             } else {
                 self.locations[index] = Location::Constant(value);

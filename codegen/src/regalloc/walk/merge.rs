@@ -8,7 +8,7 @@ use stillpoint_mem::Fallible;
 use super::super::VReg;
 use super::super::flow::Pred;
 use super::Walk;
-use crate::x64::{Reg, RegSet};
+use crate::register::{Reg, RegSet};
 
 /// A predecessor has no say if another is this many times as frequent.
 const NEGLIGIBLE: u64 = 4;

@@ -23,8 +23,8 @@ use super::flow::Flow;
 use super::foresight::{Event, Foresight};
 use super::liveness::Liveness;
 use super::state::{Snapshot, Spill, State};
-use super::{Function, Location, Move, NEVER, Slot, Span, VReg};
-use crate::x64::{Reg, RegSet};
+use super::{Function, Location, Move, NEVER, RegisterFile, Slot, Span, VReg};
+use crate::register::{Reg, RegSet};
 
 /// A provisional store of `value` to its own slot.
 #[derive(Clone, Copy)]
@@ -133,7 +133,7 @@ impl Walk<'_, '_, '_> {
             position: 0,
             around: Span::default(),
             reserved: RegSet::EMPTY,
-            available: RegSet::ALLOCATABLE,
+            available: RegSet::EMPTY,
         };
         for &value in liveness.incoming {
             walk.memory_of(value)?;
@@ -151,8 +151,8 @@ impl Walk<'_, '_, '_> {
         (self.block, self.position) = (block, data.insts.start);
         let around = self.flow.loop_of(block);
         self.around = around.map_or(Span { start: 0, end: NEVER }, |id| self.flow.loops[id].insts);
-        let unsaved = if data.cold { RegSet::CALLEE_SAVED - self.plan.used } else { RegSet::EMPTY };
-        self.available = RegSet::ALLOCATABLE - unsaved;
+        let RegisterFile { allocatable, caller_saved, .. } = function.registers;
+        self.available = if data.cold { caller_saved | self.plan.used } else { allocatable };
         if block > 0 {
             self.enter()?;
         }

@@ -4,7 +4,7 @@
 
 use super::super::{Constraint, Location, Role, VReg};
 use super::Walk;
-use crate::x64::{Reg, RegSet};
+use crate::register::{Reg, RegSet};
 
 impl Walk<'_, '_, '_> {
     /// Allocates the instruction in hand, if its uses are in registers and it has at most one

@@ -7,7 +7,7 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible};
 
 use super::super::{Location, VReg};
 use super::{Store, Walk};
-use crate::x64::{Reg, RegSet};
+use crate::register::{Reg, RegSet};
 
 /// What the instruction in hand has done to the registers so far.
 pub struct Step<'s> {

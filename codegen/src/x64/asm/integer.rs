@@ -1,12 +1,11 @@
 //! Instructions on general registers. Operands are in Intel's order, destination first.
 
 use super::encode::Opcode;
-use super::{Address, Alu, Assembler, BitScan, Cond, Rm, Shift, Size, Unary};
+use super::{Address, Alu, Assembler, Cond, Rm, Shift, Size, Unary};
 use crate::x64::Reg;
 
 /// Instructions with no operand. The discriminant is the encoding, first byte lowest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names are the architecture's")]
 #[repr(u32)]
 pub enum Nullary {
     Nop = 0x90,
@@ -210,7 +209,7 @@ impl Assembler<'_> {
             Shift::Shl => 1,
             Shift::Sar => 2,
             Shift::Shr => 3,
-            Shift::Rol | Shift::Ror => unreachable!("rotations take their count in cl"),
+            Shift::Rol => unreachable!("rotations take their count in cl"),
         };
         self.encode_vex((2, prefix, 0xf7), size, (to, from.into(), Some(count)));
     }
@@ -221,10 +220,9 @@ impl Assembler<'_> {
         self.immediate(Size::S8, count.into());
     }
 
-    /// `op to, from`, of 32 or 64 bits.
-    pub fn bit_scan(&mut self, op: BitScan, size: Size, to: Reg, from: impl Into<Rm>) {
-        let prefix = if op == BitScan::Popcnt { 0xf3 } else { 0 };
-        self.encode(Opcode::escaped(op as u8).prefixed(prefix).wide(size), to, from);
+    /// `popcnt to, from`, of 32 or 64 bits.
+    pub fn popcnt(&mut self, size: Size, to: Reg, from: impl Into<Rm>) {
+        self.encode(Opcode::escaped(0xb8).prefixed(0xf3).wide(size), to, from);
     }
 
     /// `bswap reg`, of 32 or 64 bits.

@@ -12,9 +12,7 @@ mod sse;
 
 pub use integer::Nullary;
 pub use layout::{Label, Position, Splice};
-pub use operand::{
-    Address, Alu, BitScan, Cond, Precision, Rm, Scale, Shift, Size, Sse, Unary, Vector,
-};
+pub use operand::{Address, Alu, Cond, Precision, Rm, Scale, Shift, Size, Sse, Unary, Vector};
 
 use stillpoint_mem::{Fallible, OutOfMemory, Vec};
 

@@ -2,8 +2,6 @@
 //!
 //! The discriminant of each operation is its field in the instruction.
 
-#![allow(missing_docs, reason = "the names are the architecture's")]
-
 use crate::x64::Reg;
 
 /// The width of an integer operand.
@@ -89,12 +87,6 @@ impl Address {
     pub const fn indexed(self, index: Reg, scale: Scale) -> Address {
         Address { index, scale, ..self }
     }
-
-    /// Whether `reg`, which is not `rsp`, is the base or the index.
-    #[inline]
-    pub fn uses(self, reg: Reg) -> bool {
-        self.base == Some(reg) || self.index == reg
-    }
 }
 
 /// A register or memory.
@@ -154,23 +146,6 @@ impl Cond {
     pub const fn negated(self) -> Cond {
         Cond::ALL[self as usize ^ 1]
     }
-
-    /// The same comparison with its operands exchanged.
-    #[inline]
-    #[must_use]
-    pub const fn swapped(self) -> Cond {
-        match self {
-            Cond::Below => Cond::Above,
-            Cond::Above => Cond::Below,
-            Cond::BelowEqual => Cond::AboveEqual,
-            Cond::AboveEqual => Cond::BelowEqual,
-            Cond::Less => Cond::Greater,
-            Cond::Greater => Cond::Less,
-            Cond::LessEqual => Cond::GreaterEqual,
-            Cond::GreaterEqual => Cond::LessEqual,
-            other => other,
-        }
-    }
 }
 
 /// Arithmetic on two operands.
@@ -187,7 +162,6 @@ pub enum Alu {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shift {
     Rol = 0,
-    Ror = 1,
     Shl = 4,
     Shr = 5,
     Sar = 7,
@@ -202,15 +176,6 @@ pub enum Unary {
     Imul = 5,
     Div = 6,
     Idiv = 7,
-}
-
-/// Operations that count or find set bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum BitScan {
-    /// Needs [`Target::popcnt`](crate::x64::Target::popcnt).
-    Popcnt = 0xb8,
-    Bsf = 0xbc,
-    Bsr = 0xbd,
 }
 
 /// The width of a float.
@@ -240,8 +205,5 @@ pub enum Vector {
     /// `movlhps`: the source's low half into the high half.
     LowToHigh = 0x16,
     Move = 0x28,
-    And = 0x54,
-    AndNot = 0x55,
-    Or = 0x56,
     Xor = 0x57,
 }

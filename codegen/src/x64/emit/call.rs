@@ -7,14 +7,14 @@ use core::mem::offset_of;
 
 use stillpoint_mem::{Fallible, Memory, Packed, Vec};
 
-use super::{FunctionEmitter, Note};
+use super::FunctionEmitter;
+use super::link::{Hook, Transfer};
 use crate::context::Context;
 use crate::ir::{CallData, CallKind, Place, Type};
 use crate::tables::{DeoptValue, Location, MapId, StackMapWriter};
-use crate::x64::link::{Hook, Transfer};
 use crate::x64::{
-    Address, Alu, Assembler, Cond, Label, Loc, Nullary, Position, Reg, RegSet, Rm, Scale, Size,
-    Source, frame_offset,
+    Address, Alu, Assembler, Cond, Label, Loc, Note, Nullary, Position, Reg, RegSet, Rm, Scale,
+    Size, Source, frame_offset,
 };
 
 /// An argument in memory that is larger than this is copied by a loop.
@@ -47,7 +47,7 @@ impl<'a> Safepoints<'a> {
     }
 
     pub fn record(&self, asm: &Assembler, maps: &mut StackMapWriter, saved: RegSet) -> Fallible {
-        maps.reserve(self.emitted.len())?;
+        maps.index.reserve(self.emitted.len())?;
         self.emitted.iter().try_for_each(|safepoint| {
             let landing = safepoint.landing.get().map(|label| asm.label_offset(label));
             maps.safepoint(asm.offset(safepoint.return_address), safepoint.map, saved, landing)
@@ -67,12 +67,6 @@ impl FunctionEmitter<'_, '_> {
     #[inline]
     pub fn root(&mut self, root: impl Into<Source>) {
         self.asm.note(self.out.maps.root(location(root.into())));
-    }
-
-    /// Lists the base references in `registers`.
-    #[inline]
-    pub fn root_registers(&mut self, registers: RegSet) {
-        self.out.maps.root_registers(registers);
     }
 
     /// Lists the references in a value of type `ty`. A `ref2` is in a slot, or constant.

@@ -6,15 +6,15 @@
 use stillpoint_mem::{Fallible, Map, Memory, Packed, Vec};
 
 use super::FunctionEmitter;
+use super::link::{Hook, Linker, Symbol, Transfer};
 use crate::ir::Place;
-use crate::x64::link::{Hook, Linker, Symbol, Transfer};
 use crate::x64::{Assembler, Label, Loc, Reg, Source};
 
 /// An operand of a fault, and its size in bytes.
 type Detail = (Source, u32);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(in crate::x64) struct FaultTail {
+pub(super) struct FaultTail {
     kind: u16,
     details: [Detail; 2],
 }
@@ -38,7 +38,7 @@ impl FaultTail {
 }
 
 /// The tails of a module, each once.
-pub(in crate::x64) struct FaultTails<'a> {
+pub(super) struct FaultTails<'a> {
     pub tails: Vec<'a, FaultTail>,
     indices: Map<'a, FaultTail, u32>,
 }

@@ -11,20 +11,21 @@
 mod call;
 mod fault;
 mod lines;
+mod link;
+mod module;
 mod moves;
 mod notes;
 mod roots;
 mod switch;
 mod variables;
 
-pub(super) use fault::FaultTails;
-pub use notes::Note;
+pub(crate) use module::ModuleEmitter;
 
 use stillpoint_mem::{Fallible, Id, Vec};
 
 use super::{
-    Address, Assembler, CompiledFunction, Cond, Displacement, Frame, FrameLayout, Label,
-    ModuleEmitter, Nullary, Position, Reg, RegSet, Splice, Target, abi, frame_offset,
+    Address, Assembler, CompiledFunction, Cond, Displacement, Frame, FrameLayout, Label, Note,
+    Nullary, Position, Reg, RegSet, Splice, Target, abi, frame_offset,
 };
 use crate::Error;
 use crate::context::STACK_OVERFLOW;

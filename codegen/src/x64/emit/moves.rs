@@ -12,7 +12,7 @@
 use stillpoint_mem::{Fallible, Map, Memory, Packed, Vec};
 
 use super::FunctionEmitter;
-use crate::x64::{Class, Loc, Reg, RegSet, Rm, Size, Source, Vector};
+use crate::x64::{Loc, Reg, RegClass, RegSet, Rm, Size, Source, Vector};
 
 #[derive(Clone, Copy)]
 struct Move {
@@ -194,7 +194,7 @@ impl FunctionEmitter<'_, '_> {
         loop {
             moves.pending[last].readers = DONE;
             all_general &=
-                matches!(moves.pending[last].to, Loc::Reg(reg) if reg.class() == Class::General);
+                matches!(moves.pending[last].to, Loc::Reg(reg) if reg.class() == RegClass::General);
             match moves.next_in_cycle(last) {
                 next if next == first => break,
                 next => last = next,
@@ -219,7 +219,7 @@ impl FunctionEmitter<'_, '_> {
     }
 
     fn cycle_temp(&mut self, bytes: u32, free: RegSet) -> Loc {
-        let class = if bytes == 16 { Class::Sse } else { Class::General };
+        let class = if bytes == 16 { RegClass::Float } else { RegClass::General };
         match (free & RegSet::CALLER_SAVED & class.allocatable()).first() {
             Some(reg) => Loc::Reg(reg),
             None => {
@@ -231,7 +231,7 @@ impl FunctionEmitter<'_, '_> {
     /// Makes one move of 4, 8 or 16 bytes, as [`Self::resolve_moves`] would.
     #[inline]
     pub fn move_one(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
-        let is_general = |reg: Reg| reg.class() == Class::General;
+        let is_general = |reg: Reg| reg.class() == RegClass::General;
         match (to, from, bytes) {
             (Loc::Reg(to), Source::Loc(Loc::Reg(from)), _) if to == from => {}
             (Loc::Reg(to), Source::Loc(Loc::Reg(from)), 8)
@@ -252,12 +252,12 @@ impl FunctionEmitter<'_, '_> {
     #[inline(never)]
     fn move_any(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
         let (asm, size) = (&mut self.asm, Size::of_bytes(bytes));
-        let is_sse = |reg: Reg| reg.class() == Class::Sse;
+        let is_sse = |reg: Reg| reg.class() == RegClass::Float;
         match (Rm::from(to), from) {
             _ if from == Source::Loc(to) => {}
             (Rm::Reg(to), Source::Loc(Loc::Reg(from))) if is_sse(from) => match to.class() {
-                Class::Sse => asm.vector(Vector::Move, to, from),
-                Class::General => asm.mov_from_sse(size, to, from),
+                RegClass::Float => asm.vector(Vector::Move, to, from),
+                RegClass::General => asm.mov_from_sse(size, to, from),
             },
             (Rm::Reg(to), _) if !is_sse(to) => self.out.linker.load(asm, to, from, bytes),
             (Rm::Reg(to), Source::Loc(from)) => match Rm::from(from) {
@@ -266,8 +266,8 @@ impl FunctionEmitter<'_, '_> {
             },
             (Rm::Reg(to), Source::Const(0)) => asm.vector(Vector::Xor, to, to),
             (Rm::Mem(to), Source::Loc(Loc::Reg(from))) => match from.class() {
-                Class::Sse => asm.store_sse(bytes, to, from),
-                Class::General => asm.store(size, to, from),
+                RegClass::Float => asm.store_sse(bytes, to, from),
+                RegClass::General => asm.store(size, to, from),
             },
             (Rm::Mem(_), Source::Const(bits)) => {
                 if !self.store_constant(to, bits, bytes) {
@@ -292,7 +292,7 @@ impl FunctionEmitter<'_, '_> {
 
     /// Makes a move that no one instruction can, a word at a time through a general register.
     fn move_through_register(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
-        let spare = (free & RegSet::CALLER_SAVED & Class::General.allocatable()).first();
+        let spare = (free & RegSet::CALLER_SAVED & RegClass::General.allocatable()).first();
         let temp = spare.unwrap_or(Reg::RAX);
         let saved = spare.is_none().then(|| {
             Loc::Frame(*self.moves.borrow_slot.get_or_insert_with(|| self.frame.allocate(8, 8)))

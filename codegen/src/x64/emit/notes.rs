@@ -3,33 +3,8 @@
 use stillpoint_mem::Fallible;
 
 use super::FunctionEmitter;
-use crate::ir::{CallKind, Sig, SlotData, Type};
-use crate::x64::{Nullary, Reg};
-
-/// A fact about the code at some offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Note {
-    /// A call ends here.
-    Call {
-        /// What it passes and gets.
-        signature: Sig,
-        /// What it calls.
-        kind: CallKind,
-        /// Whether its map has to list the live references.
-        statepoint: bool,
-    },
-    /// A return ends here.
-    Return,
-    /// The function that starts here has one of the IR's slots at `offset` from `rbp`.
-    Slot {
-        /// Where the slot is.
-        offset: i32,
-        /// What it holds.
-        data: SlotData,
-    },
-    /// On falling out of the instruction that ends here, the register has a value of this type.
-    Holds(Reg, Type),
-}
+use crate::ir::Type;
+use crate::x64::{Note, Nullary, Reg};
 
 impl FunctionEmitter<'_, '_> {
     #[inline]

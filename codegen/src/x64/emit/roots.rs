@@ -4,22 +4,18 @@
 use stillpoint_mem::Fallible;
 
 use super::FunctionEmitter;
-use crate::tables::{Interval, LISTED_ROOTS, Location, RootRange};
+use crate::tables::{Interval, LISTED_ROOTS, Location, RootRange, StackMapWriter};
 use crate::x64::Source;
 
-impl FunctionEmitter<'_, '_> {
-    /// Makes the word at `offset` a root of each statepoint from here on, until
-    /// [`Self::close_interval`] is given the result.
-    pub fn open_interval(&mut self, offset: i32) -> Fallible<u32> {
-        self.out.maps.open_interval(RootRange { offset, words: 0 })
-    }
-
-    pub fn close_interval(&mut self, interval: u32) {
-        self.out.maps.close_interval(interval);
+impl<'a> FunctionEmitter<'_, 'a> {
+    /// The writer of the next map, for what needs no translating.
+    #[inline]
+    pub fn maps(&mut self) -> &mut StackMapWriter<'a> {
+        &mut self.out.maps
     }
 
     /// Takes the intervals, by their starts, in which the words at some offsets are roots. Gives the
-    /// number that [`Self::set_moment`] knows the first of their `moments` by.
+    /// number that [`StackMapWriter::set_moment`] knows the first of their `moments` by.
     pub fn add_intervals(
         &mut self,
         intervals: impl Iterator<Item = Interval<i32>>,
@@ -31,12 +27,7 @@ impl FunctionEmitter<'_, '_> {
             start,
             end,
         };
-        self.out.maps.append_intervals(intervals.map(plain), moments)
-    }
-
-    /// Gives the next map the roots of `moment`.
-    pub fn set_moment(&mut self, moment: u32) {
-        self.out.maps.set_moment(moment);
+        self.out.maps.timeline.append(intervals.map(plain), moments)
     }
 
     /// Lists a derived reference whose base the next map has anyway, perhaps through its moment.
@@ -50,7 +41,7 @@ impl FunctionEmitter<'_, '_> {
     /// too many to list.
     pub(super) fn share_root_slots(&mut self, runs: &[(i32, u32)]) {
         for &(offset, words) in runs.iter().filter(|_| runs.len() > LISTED_ROOTS) {
-            self.asm.note(self.out.maps.open_interval(RootRange { offset, words }).map(drop));
+            self.asm.note(self.out.maps.timeline.open(RootRange { offset, words }).map(drop));
         }
     }
 

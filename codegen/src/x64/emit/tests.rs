@@ -9,7 +9,7 @@ use stillpoint_mem::Memory;
 
 use super::FunctionEmitter;
 use crate::text;
-use crate::x64::{Class, Loc, ModuleEmitter, Reg, RegSet, Source, Target};
+use crate::x64::{Loc, ModuleEmitter, Reg, RegClass, RegSet, Source, Target};
 
 const RBP: u64 = 0x10_0000;
 const RSP: u64 = 0x8_0000;
@@ -146,7 +146,7 @@ fn moves_happen_at_once_and_change_nothing_else() {
         let target = Target { blinding: (round % 4 == 0).then_some(round), ..Target::default() };
         let (code, _) = emit(&target, |e| {
             for reg in RegSet::ALLOCATABLE {
-                let is_wide = reg.class() == Class::Sse && rng.bool();
+                let is_wide = reg.class() == RegClass::Float && rng.bool();
                 match rng.u8(..8) {
                     0 | 1 => places.push((Loc::Reg(reg), if is_wide { 16 } else { 8 })),
                     2 if round % 2 == 1 => free.insert(reg),

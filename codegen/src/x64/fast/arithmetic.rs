@@ -9,7 +9,7 @@ use super::lives::Home;
 use super::registers::{Held, Operand};
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
 use crate::x64::{
-    Address, Alu, BitScan, Class, Cond, Precision, Reg, RegSet, Rm, Scale, Shift, Size, Sse, Unary,
+    Address, Alu, Cond, Precision, Reg, RegClass, RegSet, Rm, Scale, Shift, Size, Sse, Unary,
     Vector,
 };
 
@@ -22,7 +22,7 @@ impl Walk<'_, '_> {
             return;
         }
         let size = self.size(inst);
-        if self.class(inst) == Class::Sse || self.class(arg) == Class::Sse {
+        if self.class(inst) == RegClass::Float || self.class(arg) == RegClass::Float {
             return self.unary_sse(inst, op, arg);
         }
         let arg = self.hold(arg);
@@ -34,7 +34,7 @@ impl Walk<'_, '_> {
                     UnaryOp::Sext => self.e.asm.movsx(size, to, Size::S32, from),
                     UnaryOp::Sext8 => self.e.asm.movsx(size, to, Size::S8, from),
                     UnaryOp::Sext16 => self.e.asm.movsx(size, to, Size::S16, from),
-                    _ => self.e.asm.bit_scan(BitScan::Popcnt, size, to, from),
+                    _ => self.e.asm.popcnt(size, to, from),
                 }
             }
             _ => {
@@ -67,14 +67,14 @@ impl Walk<'_, '_> {
             (UnaryOp::ToI32 | UnaryOp::ToI64, _) => {
                 asm.float_to_int(size, to, Precision::of(from_size), from);
             }
-            (UnaryOp::ToF32 | UnaryOp::ToF64, Class::Sse) => {
+            (UnaryOp::ToF32 | UnaryOp::ToF64, RegClass::Float) => {
                 asm.sse(Sse::Convert, Precision::of(from_size), to, from);
             }
-            (UnaryOp::ToF32 | UnaryOp::ToF64, Class::General) => {
+            (UnaryOp::ToF32 | UnaryOp::ToF64, RegClass::General) => {
                 asm.int_to_float(Precision::of(size), to, from_size, from);
             }
-            (_, Class::Sse) => asm.mov_from_sse(size, to, from),
-            (_, Class::General) => asm.mov_to_sse(size, to, from),
+            (_, RegClass::Float) => asm.mov_from_sse(size, to, from),
+            (_, RegClass::General) => asm.mov_to_sse(size, to, from),
         }
     }
 
@@ -243,7 +243,7 @@ impl Walk<'_, '_> {
     }
 
     pub(super) fn compare(&mut self, inst: Value, cond: Condition, args: [Value; 2]) {
-        if self.class(args[0]) == Class::Sse {
+        if self.class(args[0]) == RegClass::Float {
             let (operands, temp) = (args.map(|arg| self.in_register(arg)), self.temp());
             let (to, precision) = (self.take_for(inst), Precision::of(self.size(args[0])));
             self.e.asm.set_float_condition(cond, precision, operands, [to, temp]);
@@ -263,7 +263,7 @@ impl Walk<'_, '_> {
         let (holds, then, otherwise) =
             if to == then { (holds.negated(), otherwise, then) } else { (holds, then, otherwise) };
         self.copy(to, otherwise.into(), inst);
-        if to.class() == Class::General {
+        if to.class() == RegClass::General {
             return self.e.asm.cmov(holds, self.size(inst), to, then);
         }
         let done = self.e.asm.new_label();

@@ -9,7 +9,7 @@ use super::Walk;
 use super::lives::Home;
 use crate::ir::{CallData, DeoptFrame, Function, Param, Type, Value};
 use crate::x64::abi::{self, Assigner};
-use crate::x64::{Class, Label, Loc, Reg, RegSet, Source};
+use crate::x64::{Label, Loc, Reg, RegClass, RegSet, Source};
 
 fn result_register(assigner: &mut Assigner, ty: Type) -> Reg {
     match assigner.next(ty) {
@@ -119,7 +119,7 @@ impl Walk<'_, '_> {
         let dead = self.registers.occupied - live;
         let mut exposed = (live - RegSet::CALLEE_SAVED) | unrooted;
         if !self.f.blocks[self.block].cold {
-            let movable = (exposed - unrooted) & Class::General.allocatable();
+            let movable = (exposed - unrooted) & RegClass::General.allocatable();
             for reg in movable.iter().take((self.free() & RegSet::CALLEE_SAVED).len()) {
                 self.relocate(reg, self.free() & RegSet::CALLEE_SAVED);
                 exposed.remove(reg);
@@ -148,7 +148,8 @@ impl Walk<'_, '_> {
 
     pub(super) fn poll(&mut self, inst: Value) {
         self.e.set_place(self.f.place_of(inst));
-        let vectors = self.holding(self.registers.occupied & Class::Sse.allocatable(), Type::Ref2);
+        let vectors =
+            self.holding(self.registers.occupied & RegClass::Float.allocatable(), Type::Ref2);
         vectors.iter().for_each(|reg| self.evict(reg));
         self.describe_roots();
         self.e.poll();
@@ -157,7 +158,7 @@ impl Walk<'_, '_> {
     fn describe_roots(&mut self) {
         let references = self.outliving(self.holding(self.registers.occupied, Type::Ref));
         let derived = references.filter(|reg| self.f.is_derived(self.registers.holder(reg)));
-        self.e.root_registers(references - derived);
+        self.e.maps().root_registers(references - derived);
         derived.iter().for_each(|reg| self.describe_root(self.registers.holder(reg), reg.into()));
         let described = self.describe_slots();
         self.e.asm.note(described);

@@ -11,6 +11,7 @@ use super::Walk;
 use super::lives::{Lives, Point};
 use crate::analysis::Flow;
 use crate::ir::{Block, Function, Type, Value};
+use crate::tables::RootRange;
 use crate::x64::{Loc, Target};
 
 /// Up to this many blocks, or references that are live into one, suit the opt tier's allocator.
@@ -132,19 +133,20 @@ impl<'w> Walk<'w, '_> {
 
     fn update(&mut self, crowd: &mut Crowd<'_>, value: Value) -> Fallible {
         let (interval, words) = (&mut crowd.intervals[value], self.f.ty(value).size() / 8);
-        match (self.root_slot(value), interval.get()) {
+        let (slot, timeline) = (self.root_slot(value), &mut self.e.maps().timeline);
+        match (slot, interval.get()) {
             (Some(_), None) if self.f.is_derived(value) => {
                 *interval = 0.into();
                 crowd.derived.push(value)?;
             }
             (Some(offset), None) => {
-                *interval = self.e.open_interval(offset)?.into();
+                *interval = timeline.open(RootRange { offset, words: 0 })?.into();
                 if words == 2 {
-                    self.e.open_interval(offset + 8)?;
+                    timeline.open(RootRange { offset: offset + 8, words: 0 })?;
                 }
             }
             (None, Some(first)) if !self.f.is_derived(value) => {
-                (first..first + words).for_each(|word| self.e.close_interval(word));
+                (first..first + words).for_each(|word| timeline.close(word));
                 *interval = Packed::NONE;
             }
             _ => {}

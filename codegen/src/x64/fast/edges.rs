@@ -11,7 +11,7 @@ use super::lives::NO_REGISTER;
 use super::registers::Registers;
 use crate::analysis::Loop;
 use crate::ir::{Block, Edge, Function, Value};
-use crate::x64::{Class, Loc, Reg, RegSet, Source, abi};
+use crate::x64::{Loc, Reg, RegClass, RegSet, Source, abi};
 
 /// How many general registers the values from outside a loop leave to its temporaries.
 const LOOP_TEMPORARIES: usize = 3;
@@ -308,7 +308,8 @@ impl Walk<'_, '_> {
         while let Some(value) = self.lives.take_invariant(this) {
             let state = &self.entries.states[index];
             let free = self.class(value).allocatable() - state.occupied;
-            let is_crowded = self.class(value) == Class::General && free.len() <= LOOP_TEMPORARIES;
+            let is_crowded =
+                self.class(value) == RegClass::General && free.len() <= LOOP_TEMPORARIES;
             if is_crowded || state.occupied.iter().any(|reg| state.holder(reg) == value) {
                 continue;
             }

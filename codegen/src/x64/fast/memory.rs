@@ -2,7 +2,7 @@
 
 use super::Walk;
 use crate::ir::{Access, AtomicOp, Node, Value};
-use crate::x64::{Address, Alu, Class, Cond, Displacement, Nullary, Reg, Scale, Size, Source};
+use crate::x64::{Address, Alu, Cond, Displacement, Nullary, Reg, RegClass, Scale, Size, Source};
 
 impl Walk<'_, '_> {
     /// The address `offset` bytes after `addr`, with the sum that `inst` folds.
@@ -45,11 +45,11 @@ impl Walk<'_, '_> {
         let from = self.address(inst, addr, offset);
         let (to, size) = (self.define(inst), Size::of_bytes(access.size()));
         match to.class() {
-            Class::Sse => self.e.asm.load_sse(access.size(), to, from),
-            Class::General if access.is_signed() => {
+            RegClass::Float => self.e.asm.load_sse(access.size(), to, from),
+            RegClass::General if access.is_signed() => {
                 self.e.asm.movsx(self.size(inst), to, size, from)
             }
-            Class::General => self.e.asm.movzx(size, to, from),
+            RegClass::General => self.e.asm.movzx(size, to, from),
         }
         self.note_loaded(to, inst);
     }
@@ -72,8 +72,8 @@ impl Walk<'_, '_> {
         }
         let from = held.reg.unwrap_or_else(|| self.in_register(value));
         match from.class() {
-            Class::Sse => self.e.asm.store_sse(access.size(), to, from),
-            Class::General => self.e.asm.store(size, to, from),
+            RegClass::Float => self.e.asm.store_sse(access.size(), to, from),
+            RegClass::General => self.e.asm.store(size, to, from),
         }
     }
 

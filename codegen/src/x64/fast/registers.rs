@@ -7,7 +7,7 @@
 use super::Walk;
 use super::lives::Home;
 use crate::ir::{Function, Node, Type, Value};
-use crate::x64::{Class, Loc, Reg, RegSet, Rm, Size, Source, abi};
+use crate::x64::{Loc, Reg, RegClass, RegSet, Rm, Size, Source, abi};
 
 /// The value in each register.
 #[derive(Clone, Copy)]
@@ -78,12 +78,12 @@ impl Walk<'_, '_> {
     /// The bytes that a move of `value` takes. General registers are always moved whole.
     #[inline]
     pub(super) fn bytes(&self, value: Value) -> u32 {
-        if self.class(value) == Class::Sse { self.f.ty(value).size() } else { 8 }
+        if self.class(value) == RegClass::Float { self.f.ty(value).size() } else { 8 }
     }
 
     #[inline]
-    pub(super) fn class(&self, value: Value) -> Class {
-        if self.has_sse { abi::class_of(self.f.ty(value)) } else { Class::General }
+    pub(super) fn class(&self, value: Value) -> RegClass {
+        if self.has_sse { abi::class_of(self.f.ty(value)) } else { RegClass::General }
     }
 
     /// The register that holds `value`, which is no alias.

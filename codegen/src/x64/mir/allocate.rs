@@ -12,7 +12,7 @@ use stillpoint_mem::{Arena, Fallible, Id, OutOfMemory, Packed, Table, Vec};
 use super::inst::{Form, Inst, Op, Placed};
 use super::{Block, BlockId, Code, InstId, variables};
 use crate::ir::Value;
-use crate::regalloc::{self, Allocation, CheckError, Move, Role, Span};
+use crate::regalloc::{self, Allocation, CheckError, Move, RegisterFile, Role, Span};
 use crate::x64::{RegSet, Size};
 
 /// Allocates the registers of `code` and, if `checked`, has the allocator's checker prove the result.
@@ -55,7 +55,11 @@ fn run_allocator(code: &mut Code<'_>, checked: bool) -> Fallible {
         operands: &code.operands,
         edges: &code.edges,
         lists: &code.lists,
-        call_roots: if roots_in_registers { RegSet::CALLEE_SAVED } else { RegSet::EMPTY },
+        registers: RegisterFile {
+            allocatable: RegSet::ALLOCATABLE,
+            caller_saved: RegSet::CALLER_SAVED,
+            call_roots: if roots_in_registers { RegSet::CALLEE_SAVED } else { RegSet::EMPTY },
+        },
     };
     let mut watched = Vec::new(memory);
     watched.extend(code.watched.iter().map(|&(holder, _)| holder))?;

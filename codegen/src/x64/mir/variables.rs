@@ -11,7 +11,7 @@ use super::inst::{Op, Placed};
 use super::{BlockId, Code, InstId};
 use crate::ir::Value;
 use crate::regalloc::{Location, VReg};
-use crate::x64::{Class, Position, Reg, RegSet};
+use crate::x64::{Position, Reg, RegClass, RegSet};
 
 /// A value of the IR in one location, within one block.
 #[derive(Clone, Copy)]
@@ -77,7 +77,7 @@ impl Code<'_> {
 /// Whether one of the moves may have to go through a general register.
 fn needs_temporary(operands: &[Placed]) -> bool {
     operands.as_chunks::<2>().0.iter().any(|[to, from]| {
-        from.reg().is_none() && to.reg().is_none_or(|to| to.class() == Class::Sse)
+        from.reg().is_none() && to.reg().is_none_or(|to| to.class() == RegClass::Float)
     })
 }
 

@@ -136,7 +136,7 @@ fn one_operand() {
 fn shifts() {
     #[rustfmt::skip]
     let ops = [
-        (Shift::Rol, M::Rol), (Shift::Ror, M::Ror),
+        (Shift::Rol, M::Rol), 
         (Shift::Shl, M::Shl), (Shift::Shr, M::Shr), (Shift::Sar, M::Sar),
     ];
     each(&SIZES, |asm, size, _, rm, [_, m]| {
@@ -164,7 +164,6 @@ fn shifts() {
 
 #[test]
 fn products_and_bits() {
-    let scans = [(BitScan::Popcnt, M::Popcnt), (BitScan::Bsf, M::Bsf), (BitScan::Bsr, M::Bsr)];
     each(&WORDS, |asm, size, reg, rm, [r, m]| {
         asm.imul(size, reg, rm);
         expect(asm, M::Imul, &[r, m]);
@@ -172,10 +171,8 @@ fn products_and_bits() {
             asm.imul_imm(size, reg, rm, value);
             expect(asm, M::Imul, &[r, m, Immediate(value.into())]);
         }
-        for (op, mnemonic) in scans {
-            asm.bit_scan(op, size, reg, rm);
-            expect(asm, mnemonic, &[r, m]);
-        }
+        asm.popcnt(size, reg, rm);
+        expect(asm, M::Popcnt, &[r, m]);
         asm.bswap(size, reg);
         expect(asm, M::Bswap, &[r]);
         asm.bit_test_imm(size, rm, 31);
@@ -317,7 +314,7 @@ fn sse_moves() {
     #[rustfmt::skip]
     let ops = [
         (Vector::HighToLow, M::Movhlps), (Vector::LowToHigh, M::Movlhps), (Vector::Move, M::Movaps),
-        (Vector::And, M::Andps), (Vector::AndNot, M::Andnps), (Vector::Or, M::Orps), (Vector::Xor, M::Xorps),
+        (Vector::Xor, M::Xorps),
     ];
     let asm = &mut assembler();
     for (reg, address) in with_memory(xmm()) {

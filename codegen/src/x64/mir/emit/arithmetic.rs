@@ -4,8 +4,8 @@ use super::{Arg, Decoded, Emitter};
 use crate::ir::Condition;
 use crate::x64::mir::inst::{Op, Test};
 use crate::x64::{
-    Address, Alu, Assembler, BitScan, Class, Cond, Nullary, Precision, Reg, Rm, Scale, Shift, Size,
-    Sse, Unary, Vector,
+    Address, Alu, Assembler, Cond, Nullary, Precision, Reg, RegClass, Rm, Scale, Shift, Size, Sse,
+    Unary, Vector,
 };
 
 impl Emitter<'_, '_, '_> {
@@ -38,7 +38,7 @@ impl Emitter<'_, '_, '_> {
                 asm.movzx(size, to, left.rm());
                 asm.shift_imm(Shift::Rol, size, to, 8);
             }
-            Op::Popcnt => asm.bit_scan(BitScan::Popcnt, size, to, left.rm()),
+            Op::Popcnt => asm.popcnt(size, to, left.rm()),
             Op::Set(test) => self.set(test, inst),
             Op::Select(test, moved) => self.select(test, moved, inst),
             Op::Mask(test) => {
@@ -69,7 +69,7 @@ impl Emitter<'_, '_, '_> {
         };
         let other = self.loc(other.at);
         self.ensure_flags(test, inst);
-        if to.class() == Class::General {
+        if to.class() == RegClass::General {
             return self.e.asm.cmov(cond, moved, to, other);
         }
         let kept = self.e.asm.new_label();
@@ -117,7 +117,7 @@ fn store(asm: &mut Assembler<'_>, inst: &Decoded<'_>) {
     let (size, to) = (inst.form.size, inst.left.address());
     match (inst.right, inst.all.last()) {
         (Arg::Immediate(constant), _) => asm.store_imm(size, to, constant),
-        (from, Some(value)) if value.kind.class() == Class::Sse => {
+        (from, Some(value)) if value.kind.class() == RegClass::Float => {
             asm.store_sse(value.kind.bytes().into(), to, from.reg());
         }
         (from, _) => asm.store(size, to, from.reg()),

@@ -137,9 +137,9 @@ impl Emitter<'_, '_, '_> {
 
     fn describe_roots(&mut self, id: InstId) {
         let Some(map) = self.code.map_of(id) else { return };
-        self.e.root_registers(map.registers);
+        self.e.maps().root_registers(map.registers);
         if let RootSlots::AtMoment(moment) = map.slots {
-            self.e.set_moment(self.first_moment + moment);
+            self.e.maps().set_moment(self.first_moment + moment);
         }
         for slot in map.slots.listed() {
             words_of(slot, self.code, &self.spills).for_each(|word| self.e.root(Loc::Frame(word)));

@@ -16,7 +16,7 @@ use crate::Error;
 use crate::ir::{Function, Node, Param, Slot, Type, Value};
 use crate::regalloc::{self, Location, VReg};
 use crate::x64::{
-    Address, Class, FunctionEmitter, Label, Loc, ModuleEmitter, Reg, RegSet, Rm, Source,
+    Address, FunctionEmitter, Label, Loc, ModuleEmitter, Reg, RegClass, RegSet, Rm, Source,
 };
 
 /// Appends `code` to `out`.
@@ -30,7 +30,8 @@ pub(crate) fn emit(code: &Code<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), E
         let bytes = u32::from(slot.bytes);
         *offset = slot.incoming.unwrap_or_else(|| e.frame.allocate(bytes, bytes.min(8)));
     }
-    let classes = if code.target.sse { RegSet::ALLOCATABLE } else { Class::General.allocatable() };
+    let classes =
+        if code.target.sse { RegSet::ALLOCATABLE } else { RegClass::General.allocatable() };
     let free = (RegSet::CALLER_SAVED & classes) - allocation.used;
     let first_label = e.asm.new_labels(code.blocks.len());
     let mut emitter =

@@ -5,11 +5,11 @@
 
 use stillpoint_mem::{Fallible, Id, Map, Memory, Vec};
 
-use super::abi::{self, CALLEE};
-use super::emit::FaultTails;
+use super::fault::FaultTails;
 use super::link::{Link, Linker, Symbol, Transfer};
-use super::object::{HostThunk, Relocation};
-use super::{Address, Assembler, Nullary, Object, Reg, Size, Source, Target, Thunks};
+use crate::x64::abi::{self, CALLEE};
+use crate::x64::object::{HostThunk, Relocation};
+use crate::x64::{Address, Assembler, Nullary, Object, Reg, Size, Source, Target, Thunks};
 use crate::{Error, Options};
 
 use crate::ir::Module;
@@ -107,7 +107,7 @@ impl<'a> ModuleEmitter<'a> {
             self.patch(end, &(offset + addend).wrapping_sub(end).to_le_bytes());
         }
         let object = &mut self.object;
-        (object.stack_maps, object.safepoints) = (self.maps.finish()?, self.maps.safepoints());
+        (object.stack_maps, object.safepoints) = (self.maps.finish()?, self.maps.index.len());
         object.lines = self.lines.finish()?;
         Ok(core::mem::replace(object, Object::empty(memory, self.linker.target)))
     }

@@ -1,71 +1,35 @@
-//! Physical registers, their classes and their roles.
+//! Physical registers as plain numbers, and sets of them.
+//!
+//! The register allocator, the tables and the debug records know no more of a machine than this: two
+//! classes of 16 registers. Which of them may hold values, and what they are called, is for `x64` to say.
 
 use core::fmt;
 use core::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Sub, SubAssign};
 
-/// A general or SSE register.
+/// A physical register.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Reg(u8);
 
 /// The register file that a value lives in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Class {
+pub enum RegClass {
     /// Integers and references.
     General,
     /// Floats and vectors.
-    Sse,
-}
-
-/// Each register's name and DWARF number, by index.
-#[rustfmt::skip]
-const REGISTERS: [(&str, u8); Reg::COUNT] = [
-    ("rax", 0), ("rcx", 2), ("rdx", 1), ("rbx", 3), ("rsp", 7), ("rbp", 6), ("rsi", 4), ("rdi", 5),
-    ("r8", 8), ("r9", 9), ("r10", 10), ("r11", 11), ("r12", 12), ("r13", 13), ("r14", 14), ("r15", 15),
-    ("xmm0", 17), ("xmm1", 18), ("xmm2", 19), ("xmm3", 20), ("xmm4", 21), ("xmm5", 22), ("xmm6", 23), ("xmm7", 24),
-    ("xmm8", 25), ("xmm9", 26), ("xmm10", 27), ("xmm11", 28), ("xmm12", 29), ("xmm13", 30), ("xmm14", 31), ("xmm15", 32),
-];
-
-#[allow(missing_docs, reason = "the names are the architecture's")]
-impl Reg {
-    pub const RAX: Reg = Reg(0);
-    pub const RCX: Reg = Reg(1);
-    pub const RDX: Reg = Reg(2);
-    pub const RBX: Reg = Reg(3);
-    pub const RSP: Reg = Reg(4);
-    pub const RBP: Reg = Reg(5);
-    pub const RSI: Reg = Reg(6);
-    pub const RDI: Reg = Reg(7);
-    pub const R8: Reg = Reg(8);
-    pub const R9: Reg = Reg(9);
-    pub const R10: Reg = Reg(10);
-    pub const R11: Reg = Reg(11);
-    pub const R12: Reg = Reg(12);
-    pub const R13: Reg = Reg(13);
-    pub const R14: Reg = Reg(14);
-    pub const R15: Reg = Reg(15);
+    Float,
 }
 
 impl Reg {
     /// The number of registers, which bounds [`index`](Self::index).
     pub const COUNT: usize = 32;
-    /// Pinned to the [`Context`](crate::context::Context).
-    pub const CONTEXT: Reg = Reg::R15;
 
     /// The register with this [`index`](Self::index), taken modulo [`COUNT`](Self::COUNT).
-    #[doc(hidden)]
     #[inline]
     pub const fn from_index(index: usize) -> Reg {
         Reg((index % Self::COUNT) as u8)
     }
 
-    /// The SSE register with this number, taken modulo 16.
-    #[doc(hidden)]
-    #[inline]
-    pub const fn xmm(number: u8) -> Reg {
-        Reg(16 + number % 16)
-    }
-
-    /// 0 to 15 for the general registers in the hardware's order, then 16 to 31 for SSE.
+    /// 0 to 15 for the general registers in the hardware's order, then 16 to 31 for the floats.
     #[inline]
     pub const fn index(self) -> usize {
         self.0 as usize % Self::COUNT
@@ -79,41 +43,18 @@ impl Reg {
 
     /// The register file that this is in.
     #[inline]
-    pub const fn class(self) -> Class {
-        if self.0 < 16 { Class::General } else { Class::Sse }
-    }
-
-    /// The number by which DWARF and LLVM's stack maps know the register.
-    pub const fn dwarf(self) -> u16 {
-        REGISTERS[self.index()].1 as u16
-    }
-
-    /// The name of the whole register, in lower case.
-    pub const fn name(self) -> &'static str {
-        REGISTERS[self.index()].0
+    pub const fn class(self) -> RegClass {
+        if self.0 < 16 { RegClass::General } else { RegClass::Float }
     }
 }
 
-impl fmt::Display for Reg {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl fmt::Debug for Reg {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl Class {
-    /// The registers of this class that may hold values.
-    #[doc(hidden)]
+impl RegClass {
+    /// All the registers of this class.
     #[inline]
-    pub const fn allocatable(self) -> RegSet {
+    pub(crate) const fn registers(self) -> RegSet {
         match self {
-            Class::General => RegSet(0xffff).minus(RegSet::RESERVED),
-            Class::Sse => RegSet(0xffff_0000),
+            RegClass::General => RegSet(0xffff),
+            RegClass::Float => RegSet(0xffff_0000),
         }
     }
 }
@@ -125,14 +66,6 @@ pub struct RegSet(u32);
 impl RegSet {
     /// No register.
     pub const EMPTY: RegSet = RegSet(0);
-    /// The stack pointer, the frame pointer and the context.
-    pub const RESERVED: RegSet = RegSet::of(&[Reg::RSP, Reg::RBP, Reg::CONTEXT]);
-    /// Every register that may hold a value.
-    pub const ALLOCATABLE: RegSet = RegSet(u32::MAX).minus(RegSet::RESERVED);
-    /// The allocatable registers that a call preserves.
-    pub const CALLEE_SAVED: RegSet = RegSet::of(&[Reg::RBX, Reg::R12, Reg::R13, Reg::R14]);
-    /// The registers that a call destroys, every SSE register among them.
-    pub const CALLER_SAVED: RegSet = RegSet::ALLOCATABLE.minus(RegSet::CALLEE_SAVED);
 
     /// The set of `regs`.
     pub const fn of(regs: &[Reg]) -> RegSet {

@@ -4,10 +4,12 @@ use core::mem::offset_of;
 
 use stillpoint_mem::{Fallible, IdVec, Memory, Vec};
 
-use super::abi::{ARGUMENT_BYTES, CALLEE};
-use super::{Address, Alu, Assembler, Nullary, Position, Reg, Rm, Size, Source, Target, Thunks};
 use crate::context::Context;
 use crate::ir::{CallKind, Func, Module};
+use crate::x64::abi::{ARGUMENT_BYTES, CALLEE};
+use crate::x64::{
+    Address, Alu, Assembler, Nullary, Position, Reg, Rm, Size, Source, Target, Thunks,
+};
 
 /// An entry of the context that code goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
