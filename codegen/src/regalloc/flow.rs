@@ -4,7 +4,7 @@
 //! until all such runs nest. For contiguous natural loops that is the usual notion. For any other
 //! graph, irreducible ones included, it still contains every cycle, which is all that liveness needs.
 
-use stillpoint_mem::{Arena, Fallible, Packed};
+use stillpoint_mem::{Arena, Fallible, Groups, Packed};
 
 use super::{Function, Span};
 
@@ -25,8 +25,7 @@ pub struct Loop {
 
 pub struct Flow<'s> {
     /// Grouped by target, each group in the order of the blocks.
-    preds: &'s [Pred],
-    first_pred: &'s [u32],
+    preds: Groups<'s, u32, Pred>,
     pub loops: &'s [Loop],
     innermost: &'s [Packed<u32>],
 }
@@ -34,21 +33,12 @@ pub struct Flow<'s> {
 impl<'s> Flow<'s> {
     #[inline(never)]
     pub fn new(function: &Function<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let count = function.blocks.len();
-        let first_pred = arena.slice(count + 1, 0u32)?;
-        for edge in (0..count).flat_map(|block| function.edges_of(block)) {
-            first_pred[edge.target as usize] += 1;
-        }
-        let total = super::accumulate(first_pred);
-        let preds = arena.slice(total, Pred { block: 0, edge: 0 })?;
-        for (block, data) in function.blocks.iter().enumerate().rev() {
-            for edge in data.edges.range().rev() {
-                let next = &mut first_pred[function.edges[edge].target as usize];
-                *next -= 1;
-                preds[*next as usize] = Pred { block: block as u32, edge: edge as u32 };
-            }
-        }
-        let mut flow = Flow { preds, first_pred, loops: &[], innermost: &[] };
+        let edges = (0..).zip(function.blocks).flat_map(|(block, data)| {
+            let target = |edge: u32| function.edges[edge as usize].target;
+            (data.edges.start..data.edges.end).map(move |edge| (target(edge), Pred { block, edge }))
+        });
+        let preds = Groups::new(function.blocks.len(), edges, arena)?;
+        let mut flow = Flow { preds, loops: &[], innermost: &[] };
         flow.find_loops(function, arena)?;
         Ok(flow)
     }
@@ -93,7 +83,7 @@ impl<'s> Flow<'s> {
 
     #[inline]
     pub fn preds(&self, block: usize) -> &'s [Pred] {
-        &self.preds[self.first_pred[block] as usize..self.first_pred[block + 1] as usize]
+        self.preds.get(block as u32)
     }
 
     /// The innermost loop around `block`, as an index of `loops`.

@@ -29,8 +29,6 @@ mod slots;
 mod state;
 mod walk;
 
-use core::iter;
-
 pub use check::{CheckError, check};
 pub use input::{
     Block, Constraint, Edge, Function, Inst, Kind, Operand, Origin, RegisterFile, Role, Safepoint,
@@ -40,7 +38,7 @@ pub use output::{
     Allocation, Location, Move, Pair, RootSlots, Slot, SlotInfo, StackMap, ValueRange,
 };
 
-use stillpoint_mem::{Arena, Fallible, OutOfMemory, Vec};
+use stillpoint_mem::{Arena, Fallible, Groups, OutOfMemory, Vec};
 
 use crate::register::{Reg, RegSet};
 use flow::Flow;
@@ -73,13 +71,14 @@ pub fn allocate<'o>(
         moments: 0,
         ranges: &[],
         used: RegSet::EMPTY,
-        moves: &[],
-        groups: &[],
+        moves: Groups::from_pairs(0, &[], out)?,
         edge_count: function.edges.len(),
     };
     let mut plan = Plan::new(out.memory());
     decide(function, watched, &mut plan, &mut allocation, out)?;
-    (allocation.moves, allocation.groups) = moves::group(&plan.moves, points, out)?;
+    // Values that came to share a slot need no move between them.
+    plan.moves.retain(|(_, copy)| copy.from != copy.to);
+    allocation.moves = Groups::from_pairs(points, &plan.moves, out)?;
     Ok(allocation)
 }
 
@@ -118,25 +117,6 @@ fn decide<'o>(
             ranges::value_ranges(replay()?, watched, &plan.trace, &mut state, &slots, arena, out)?;
     }
     moves::complete(function, &liveness, plan, &state, &slots)
-}
-
-/// The positions of the set bits of `words`, in ascending order.
-fn ones(words: &[u32]) -> impl Iterator<Item = usize> {
-    words.iter().enumerate().flat_map(|(i, &word)| {
-        iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)))
-            .take_while(|&word| word != 0)
-            .map(move |word| i * 32 + word.trailing_zeros() as usize)
-    })
-}
-
-/// Turns the sizes of groups into their ends, for a counting sort, and gives the total.
-fn accumulate(counts: &mut [u32]) -> usize {
-    let mut total = 0;
-    for count in counts {
-        total += *count;
-        *count = total;
-    }
-    total as usize
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The final list of moves.
 
-use stillpoint_mem::{Arena, Fallible};
+use stillpoint_mem::Fallible;
 
 use super::liveness::Liveness;
 use super::slots::Slots;
@@ -54,22 +54,4 @@ pub fn complete(
         }
     }
     Ok(())
-}
-
-/// The moves that do something, sorted by point, and where those of each of `points` start.
-pub fn group<'o>(
-    moves: &[(u32, Move)],
-    points: usize,
-    out: &'o Arena<'o>,
-) -> Fallible<(&'o [Move], &'o [u32])> {
-    let groups = out.slice(points + 1, 0u32)?;
-    let Some(&(_, filler)) = moves.first() else { return Ok((&[], groups)) };
-    let needed = || moves.iter().filter(|(_, copy)| copy.from != copy.to);
-    needed().for_each(|&(point, _)| groups[point as usize] += 1);
-    let sorted = out.slice(super::accumulate(groups), filler)?;
-    for &(point, copy) in needed().rev() {
-        groups[point as usize] -= 1;
-        sorted[groups[point as usize] as usize] = copy;
-    }
-    Ok((sorted, groups))
 }

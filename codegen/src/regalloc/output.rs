@@ -1,6 +1,6 @@
 //! What the allocator decides.
 
-use stillpoint_mem::define_id;
+use stillpoint_mem::{Groups, Id, define_id, ones};
 
 use super::{Kind, Span, VReg};
 use crate::register::{Reg, RegSet};
@@ -64,12 +64,7 @@ pub enum RootSlots {
 impl RootSlots {
     /// The slots that are listed, in ascending order.
     pub fn listed(self) -> impl Iterator<Item = Slot> {
-        let mut bits = if let RootSlots::Listed(bits) = self { bits } else { 0 };
-        core::iter::from_fn(move || {
-            let lowest = (bits != 0).then(|| Slot(bits.trailing_zeros()))?;
-            bits &= bits - 1;
-            Some(lowest)
-        })
+        ones(if let RootSlots::Listed(bits) = self { bits } else { 0 }).map(Slot::new)
     }
 }
 
@@ -83,7 +78,7 @@ pub struct ValueRange {
 }
 
 /// The result of allocating one function.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Allocation<'s> {
     /// The location of each entry of [`Function::operands`](super::Function::operands).
     pub locations: &'s [Location],
@@ -99,9 +94,7 @@ pub struct Allocation<'s> {
     /// Every register that is given to a value.
     pub used: RegSet,
     /// The moves of the edges, then those of the instructions.
-    pub(super) moves: &'s [Move],
-    /// Where the group of each edge and instruction starts in `moves`, and where the last ends.
-    pub(super) groups: &'s [u32],
+    pub(super) moves: Groups<'s, u32, Move>,
     pub(super) edge_count: usize,
 }
 
@@ -109,7 +102,7 @@ impl<'s> Allocation<'s> {
     /// The parallel moves to make before `inst`.
     #[inline]
     pub fn moves_before(&self, inst: usize) -> &'s [Move] {
-        self.group(self.edge_count + inst)
+        self.moves.get((self.edge_count + inst) as u32)
     }
 
     /// The parallel moves to make on `edge`, after the terminator.
@@ -119,12 +112,7 @@ impl<'s> Allocation<'s> {
     /// before it writes a register. That is how results arrive after a call with an unwind edge.
     #[inline]
     pub fn moves_on(&self, edge: usize) -> &'s [Move] {
-        self.group(edge)
-    }
-
-    #[inline]
-    fn group(&self, point: usize) -> &'s [Move] {
-        &self.moves[self.groups[point] as usize..self.groups[point + 1] as usize]
+        self.moves.get(edge as u32)
     }
 
     /// All the slots of `map`. This may search every interval, so it is for checks.

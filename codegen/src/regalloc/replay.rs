@@ -1,6 +1,6 @@
 //! Following the live values through a block, once the walk is done.
 
-use stillpoint_mem::{Arena, Fallible};
+use stillpoint_mem::{Arena, Fallible, ones};
 
 use super::foresight::Event;
 use super::liveness::Liveness;
@@ -38,8 +38,8 @@ impl<'a, 's> Replay<'a, 's> {
             self.owners[self.liveness.lane(value)] = value;
             self.upcoming = rest;
         }
-        for lane in super::ones(self.liveness.live_in(block)) {
-            visit(self.owners[lane])?;
+        for (word, &lanes) in self.liveness.live_in(block).iter().enumerate() {
+            ones(lanes.into()).try_for_each(|bit| visit(self.owners[32 * word + bit]))?;
         }
         self.born_at(block, visit)
     }
@@ -75,7 +75,7 @@ impl<'a, 's> Replay<'a, 's> {
         for (word, (old, new)) in
             liveness.live_in(left).iter().zip(liveness.live_in(block)).enumerate()
         {
-            super::ones(&[old ^ new]).try_for_each(|bit| visit(self.owners[32 * word + bit]))?;
+            ones((old ^ new).into()).try_for_each(|bit| visit(self.owners[32 * word + bit]))?;
         }
         Ok(())
     }

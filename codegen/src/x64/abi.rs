@@ -4,7 +4,7 @@
 //! a register that passes an `i32` is undefined.
 
 use super::{Loc, Reg, RegClass};
-use crate::ir::{CallData, Func, Module, Param, Signature, Type};
+use crate::ir::{CallData, Func, Function, Module, Param, Signature, Type, Value};
 
 const GENERAL_ARGUMENTS: [Reg; 6] = [Reg::RDI, Reg::RSI, Reg::RDX, Reg::RCX, Reg::R8, Reg::R9];
 const SSE_ARGUMENTS: u8 = 8;
@@ -45,12 +45,6 @@ impl Assigner {
     #[inline]
     pub fn arguments() -> Self {
         Assigner { general: &GENERAL_ARGUMENTS, next_sse: 0, stack: 0 }
-    }
-
-    /// The verifier sees to it that results fit in registers.
-    #[inline]
-    pub fn results() -> Self {
-        Assigner { general: &GENERAL_RESULTS, ..Self::arguments() }
     }
 
     /// The location of the next value.
@@ -118,4 +112,17 @@ pub(crate) fn parameters(
 ) -> impl Iterator<Item = (Param, Loc)> {
     let (params, mut assigner) = (module.signature_of(function).params(), Assigner::arguments());
     params.iter().map(move |&param| (param, assigner.param(param).incoming()))
+}
+
+/// Each of `values`, which a function returns, with its register.
+#[inline]
+pub(crate) fn results(
+    f: &Function<'_>,
+    values: impl Iterator<Item = Value>,
+) -> impl Iterator<Item = (Value, Reg)> {
+    let mut assigner = Assigner { general: &GENERAL_RESULTS, ..Assigner::arguments() };
+    values.map(move |value| match assigner.next(f.ty(value)) {
+        Loc::Reg(reg) => (value, reg),
+        _ => unreachable!("the verifier sees to it that results fit in registers"),
+    })
 }

@@ -20,7 +20,7 @@ mod target;
 
 pub(crate) use asm::*;
 pub(crate) use displacement::{Displacement, frame_offset};
-pub(crate) use emit::{FunctionEmitter, ModuleEmitter};
+pub(crate) use emit::{FaultReport, FunctionEmitter, ModuleEmitter};
 pub(crate) use frame::Frame;
 pub use frame::FrameLayout;
 pub(crate) use loc::{Loc, Source};

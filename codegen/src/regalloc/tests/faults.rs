@@ -1,7 +1,5 @@
 //! Each test plants one kind of fault in right allocations, and expects the checker to see it.
 
-use std::vec::Vec;
-
 use stillpoint_mem::{Arena, Id};
 
 use super::program::{HOT, Program};
@@ -94,6 +92,20 @@ fn a_broken_constraint_is_caught() {
     });
 }
 
+/// `allocation`, with `plant` applied to each of its moves.
+fn with_moves<'s>(
+    p: &Program,
+    allocation: &Allocation<'s>,
+    plant: &dyn Fn(&Move) -> Move,
+    arena: &'s Arena<'s>,
+) -> Allocation<'s> {
+    let points = p.edges.len() + p.insts.len();
+    let at = |point| allocation.moves[point].iter().map(move |copy| (point, plant(copy)));
+    let moves =
+        stillpoint_mem::Groups::new(points, (0..points as u32).flat_map(at), arena).unwrap();
+    Allocation { moves, ..*allocation }
+}
+
 #[test]
 fn a_shared_slot_and_a_lost_store_are_caught() {
     let mut p = Program::new();
@@ -110,8 +122,7 @@ fn a_shared_slot_and_a_lost_store_are_caught() {
     };
     p.allocated(|allocation, arena| {
         for plant in [&share as &dyn Fn(&Move) -> Move, &skip_store] {
-            let moves: Vec<_> = allocation.moves.iter().map(plant).collect();
-            let planted = Allocation { moves: &moves, ..*allocation };
+            let planted = with_moves(&p, allocation, plant, arena);
             assert_eq!(verdict(&p, planted, arena), Err(CheckError::NotThere(3, values[0])));
         }
     });
@@ -127,9 +138,7 @@ fn a_move_that_is_wrong_only_on_the_back_edge_is_caught() {
     p.read(&[a, b]);
     p.branch(&[(1, &[b, a])]);
     p.allocated(|allocation, arena| {
-        let moves: Vec<_> =
-            allocation.moves.iter().map(|&copy| Move { from: copy.to, ..copy }).collect();
-        let planted = Allocation { moves: &moves, ..*allocation };
+        let planted = with_moves(&p, allocation, &|&copy| Move { from: copy.to, ..copy }, arena);
         assert_eq!(verdict(&p, planted, arena), Err(CheckError::NotThere(3, a)));
     });
 }

@@ -134,6 +134,11 @@ impl Program {
         inspect(&allocation, &arena)
     }
 
+    pub fn all_moves<'s>(&self, allocation: &Allocation<'s>) -> impl Iterator<Item = &'s Move> {
+        (0..(self.edges.len() + self.insts.len()) as u32)
+            .flat_map(|point| allocation.moves.get(point))
+    }
+
     /// The moves in `blocks` and on the edges between them.
     pub fn moves_in(&self, allocation: &Allocation<'_>, blocks: &[usize]) -> Vec<Move> {
         let mut moves = Vec::new();

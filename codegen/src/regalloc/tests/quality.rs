@@ -129,7 +129,7 @@ fn parameters_in_memory_share_slots_with_their_arguments() {
     p.read(&values);
     p.allocated(|allocation, _| {
         let is_slot = |location| matches!(location, Location::Slot(_));
-        assert!(!allocation.moves.iter().any(|copy| is_slot(copy.from) && is_slot(copy.to)));
+        assert!(!p.all_moves(allocation).any(|copy| is_slot(copy.from) && is_slot(copy.to)));
     });
 }
 
@@ -164,7 +164,7 @@ fn watching_values_finds_them_and_changes_nothing() {
     p.read(&[value]);
     p.inst(&[]);
     let code = |allocation: &Allocation<'_>| {
-        std::format!("{:?}", (allocation.locations, allocation.moves))
+        std::format!("{:?}", (allocation.locations, p.all_moves(allocation).collect::<Vec<_>>()))
     };
     let unwatched = p.allocated(|allocation, _| code(allocation));
     p.watched.push(value);

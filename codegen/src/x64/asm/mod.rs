@@ -4,15 +4,16 @@
 //! [`Assembler::lay_out`] reports it.
 
 mod encode;
-mod idioms;
 mod integer;
 mod layout;
 mod operand;
+mod sequences;
 mod sse;
 
 pub use integer::Nullary;
 pub use layout::{Label, Position, Splice};
-pub use operand::{Address, Alu, Cond, Precision, Rm, Scale, Shift, Size, Sse, Unary, Vector};
+pub use operand::{Address, Alu, Cond, Rm, RmImm, Scale, Shift, Size, Sse, Unary, Vector};
+pub use sequences::{BinaryForm, Conversion};
 
 use stillpoint_mem::{Fallible, OutOfMemory, Vec};
 

@@ -4,7 +4,7 @@
 
 use crate::x64::Reg;
 
-/// The width of an integer operand.
+/// The width of an integer or of a float.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Size {
     S8,
@@ -110,6 +110,13 @@ impl From<Address> for Rm {
     }
 }
 
+/// A register, memory or an immediate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RmImm {
+    Rm(Rm),
+    Immediate(i32),
+}
+
 /// A condition on the flags. Below and above are unsigned, less and greater signed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cond {
@@ -176,13 +183,6 @@ pub enum Unary {
     Imul = 5,
     Div = 6,
     Idiv = 7,
-}
-
-/// The width of a float.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Precision {
-    Single,
-    Double,
 }
 
 /// Arithmetic on one float.

@@ -1,20 +1,16 @@
 //! Instructions on SSE registers. None needs more than SSE2, or memory that is aligned.
 
 use super::encode::Opcode;
-use super::{Address, Assembler, Precision, Rm, Size, Sse, Vector};
+use super::{Address, Assembler, Rm, Size, Sse, Vector};
 use crate::x64::Reg;
 
-fn scalar(code: u8, precision: Precision) -> Opcode {
-    Opcode::escaped(code).prefixed(if precision == Precision::Single { 0xf3 } else { 0xf2 })
+fn scalar(code: u8, float: Size) -> Opcode {
+    Opcode::escaped(code).prefixed(if float == Size::S32 { 0xf3 } else { 0xf2 })
 }
 
 /// `movss`, `movsd` or `movups`, by the bytes moved.
 fn transfer(code: u8, bytes: u32) -> Opcode {
-    match bytes {
-        4 => scalar(code, Precision::Single),
-        8 => scalar(code, Precision::Double),
-        _ => Opcode::escaped(code),
-    }
+    if bytes == 16 { Opcode::escaped(code) } else { scalar(code, Size::of_bytes(bytes)) }
 }
 
 impl Assembler<'_> {
@@ -29,8 +25,8 @@ impl Assembler<'_> {
     }
 
     /// `op to, from`, on the lowest float.
-    pub fn sse(&mut self, op: Sse, precision: Precision, to: Reg, from: impl Into<Rm>) {
-        self.encode(scalar(op as u8, precision), to, from);
+    pub fn sse(&mut self, op: Sse, float: Size, to: Reg, from: impl Into<Rm>) {
+        self.encode(scalar(op as u8, float), to, from);
     }
 
     /// `op to, from`, on all 16 bytes.
@@ -40,19 +36,19 @@ impl Assembler<'_> {
 
     /// `ucomiss` or `ucomisd`. It sets the flags as an unsigned comparison does, and for a NaN
     /// sets zero, carry and parity.
-    pub fn compare_floats(&mut self, precision: Precision, left: Reg, right: impl Into<Rm>) {
-        let prefix = if precision == Precision::Single { 0 } else { 0x66 };
+    pub fn compare_floats(&mut self, float: Size, left: Reg, right: impl Into<Rm>) {
+        let prefix = if float == Size::S32 { 0 } else { 0x66 };
         self.encode(Opcode::escaped(0x2e).prefixed(prefix), left, right);
     }
 
     /// `cvtsi2ss` or `cvtsi2sd`, from a signed integer of 32 or 64 bits.
-    pub fn int_to_float(&mut self, precision: Precision, to: Reg, size: Size, from: impl Into<Rm>) {
-        self.encode(scalar(0x2a, precision).wide(size), to, from);
+    pub fn int_to_float(&mut self, float: Size, to: Reg, size: Size, from: impl Into<Rm>) {
+        self.encode(scalar(0x2a, float).wide(size), to, from);
     }
 
     /// `cvttss2si` or `cvttsd2si`. What is out of range gives the lowest integer.
-    pub fn float_to_int(&mut self, size: Size, to: Reg, precision: Precision, from: impl Into<Rm>) {
-        self.encode(scalar(0x2c, precision).wide(size), to, from);
+    pub fn float_to_int(&mut self, size: Size, to: Reg, float: Size, from: impl Into<Rm>) {
+        self.encode(scalar(0x2c, float).wide(size), to, from);
     }
 
     /// `movd` or `movq`, from a general register. It clears the rest of `to`.

@@ -90,8 +90,12 @@ impl FunctionEmitter<'_, '_> {
         self.asm.note(self.out.maps.deopt_frame(id));
     }
 
-    /// Adds a value to the last deopt frame. A reference must be listed as a root or a pair too.
+    /// Adds a value to the last deopt frame. A reference that is no constant must be listed as a root
+    /// or a pair too.
     pub fn deopt_value(&mut self, value: Source, ty: Type) {
+        if let Source::Const(_) = value {
+            self.roots_of(value, ty);
+        }
         let location = match location(value) {
             Location::Constant(bits) => Location::Constant(bits & ty.mask()),
             other => other,

@@ -7,7 +7,7 @@ use stillpoint_mem::{Fallible, Map, Memory, Packed, Vec};
 
 use super::FunctionEmitter;
 use super::link::{Hook, Linker, Symbol, Transfer};
-use crate::ir::Place;
+use crate::ir::{Function, Node, Place, Value};
 use crate::x64::{Assembler, Label, Loc, Reg, Source};
 
 /// An operand of a fault, and its size in bytes.
@@ -34,6 +34,34 @@ impl FaultTail {
         }
         asm.push_imm(self.kind.into());
         linker.hook(asm, Transfer::Jump, Hook::Fault);
+    }
+}
+
+/// What a fault exit reports, and where it finds the details.
+#[derive(Clone, Copy)]
+pub(crate) struct FaultReport {
+    site: u32,
+    tail: FaultTail,
+}
+
+impl FaultReport {
+    /// A report with no details.
+    pub(super) fn new(kind: u16, site: u32) -> Self {
+        FaultReport { site, tail: FaultTail { kind, details: [(Source::Const(0), 8); 2] } }
+    }
+
+    /// That of a fault, a guard or a bounds check. `locate` says where each detail is, in order.
+    pub fn of(f: &Function<'_>, inst: Value, mut locate: impl FnMut(Value) -> Source) -> Self {
+        let (mut report, values) = match f[inst] {
+            Node::Fault { kind, site, args } => (Self::new(kind, site), f.list(args)),
+            Node::Guard { kind, site, args } => (Self::new(kind, site), &f.list(args)[1..]),
+            Node::Bounds { kind, site, args, .. } => (Self::new(kind, site), &f.list(args)[2..]),
+            _ => unreachable!("nothing else faults"),
+        };
+        for (detail, &value) in report.tail.details.iter_mut().zip(values) {
+            *detail = (locate(value), f.ty(value).size());
+        }
+        report
     }
 }
 
@@ -67,10 +95,10 @@ pub(super) struct Exit {
 }
 
 impl FunctionEmitter<'_, '_> {
-    /// The label of an out-of-line exit, for a branch at which `details` are where they are said to
+    /// The label of an out-of-line exit, for a branch at which the details are where they are said to
     /// be. It reports the current place.
-    pub fn fault_exit(&mut self, kind: u16, site: u32, details: &[Detail]) -> Label {
-        let (tail, place) = (self.fault_tail(kind, details), self.lines.place);
+    pub fn fault_exit(&mut self, FaultReport { site, tail }: FaultReport) -> Label {
+        let (tail, place) = (self.fault_tail(tail), self.lines.place);
         match self.exits.last() {
             Some(last) if (last.site, last.tail, last.place) == (site, tail, place) => last.label,
             _ => {
@@ -82,15 +110,14 @@ impl FunctionEmitter<'_, '_> {
     }
 
     /// Faults here.
-    pub fn fault(&mut self, kind: u16, site: u32, details: &[Detail]) {
-        let tail = self.fault_tail(kind, details);
+    pub fn fault(&mut self, FaultReport { site, tail }: FaultReport) {
+        let tail = self.fault_tail(tail);
         self.emit_exit(site, tail);
     }
 
-    fn fault_tail(&mut self, kind: u16, details: &[Detail]) -> u32 {
+    fn fault_tail(&mut self, tail: FaultTail) -> u32 {
         self.frame.require_pointer();
-        let details = [0, 1].map(|i| details.get(i).copied().unwrap_or((Source::Const(0), 8)));
-        let index = self.out.fault_tails.index_of(FaultTail { kind, details });
+        let index = self.out.fault_tails.index_of(tail);
         self.asm.note(index.map(drop));
         index.unwrap_or(0)
     }

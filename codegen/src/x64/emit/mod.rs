@@ -19,18 +19,19 @@ mod roots;
 mod switch;
 mod variables;
 
+pub(crate) use fault::FaultReport;
 pub(crate) use module::ModuleEmitter;
 
 use stillpoint_mem::{Fallible, Id, Vec};
 
 use super::{
     Address, Assembler, CompiledFunction, Cond, Displacement, Frame, FrameLayout, Label, Note,
-    Nullary, Position, Reg, RegSet, Splice, Target, abi, frame_offset,
+    Nullary, Position, Reg, RegSet, Source, Splice, Target, abi, frame_offset,
 };
 use crate::Error;
 use crate::context::STACK_OVERFLOW;
 
-use crate::ir::{Function, Module, Slot, Value};
+use crate::ir::{Function, Module, Node, Slot, Value};
 use crate::tables::Location;
 
 const FUNCTION_ALIGNMENT: usize = 16;
@@ -137,6 +138,18 @@ impl FunctionEmitter<'_, '_> {
         Address::new(Reg::RBP, Displacement::in_frame(self.stack_slot(slot)) + offset)
     }
 
+    /// How to make `value`, which is in no block, wherever it is needed.
+    #[inline]
+    pub fn rematerialise(&mut self, value: Value) -> Source {
+        match self.function[value] {
+            Node::Const(bits) => Source::Const(bits as i64),
+            Node::Context => Reg::CONTEXT.into(),
+            Node::SlotAddr(slot) => Source::FrameAddress(self.stack_slot(slot)),
+            Node::FuncAddr(function) => Source::Function(function),
+            _ => unreachable!("any other live value is in a register or in its slot"),
+        }
+    }
+
     /// Lays out the slots that hold roots, which every map lists.
     fn lay_out_roots(&mut self) {
         if self.roots.is_some() {
@@ -173,7 +186,7 @@ impl FunctionEmitter<'_, '_> {
         if checked {
             self.asm.bind(self.check.overflow);
             self.set_place(None.into());
-            self.fault(STACK_OVERFLOW, 0, &[]);
+            self.fault(FaultReport::new(STACK_OVERFLOW, 0));
         } else {
             self.asm.cancel_branch(self.check.branch);
         }

@@ -12,7 +12,7 @@
 use stillpoint_mem::{Fallible, Map, Memory, Packed, Vec};
 
 use super::FunctionEmitter;
-use crate::x64::{Loc, Reg, RegClass, RegSet, Rm, Size, Source, Vector};
+use crate::x64::{Cond, Loc, Reg, RegClass, RegSet, Rm, Size, Source, Vector};
 
 #[derive(Clone, Copy)]
 struct Move {
@@ -247,6 +247,17 @@ impl FunctionEmitter<'_, '_> {
             }
             _ => self.move_any(to, from, bytes, free),
         }
+    }
+
+    /// Makes a move of 4, 8 or 16 bytes to a register, if the flags show `cond`.
+    pub fn move_if(&mut self, cond: Cond, to: Reg, from: Loc, bytes: u32) {
+        if to.class() == RegClass::General {
+            return self.asm.cmov(cond, Size::of_bytes(bytes), to, from);
+        }
+        let kept = self.asm.new_label();
+        self.asm.branch(cond.negated(), kept);
+        self.move_any(to.into(), from.into(), bytes, RegSet::EMPTY);
+        self.asm.bind(kept);
     }
 
     #[inline(never)]

@@ -6,11 +6,11 @@ use stillpoint_mem::Id;
 
 use super::Walk;
 use super::lives::Home;
-use super::registers::{Held, Operand};
+use super::registers::Held;
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
 use crate::x64::{
-    Address, Alu, Cond, Precision, Reg, RegClass, RegSet, Rm, Scale, Shift, Size, Sse, Unary,
-    Vector,
+    Address, Alu, BinaryForm, Cond, Conversion, Reg, RegClass, RegSet, Rm, RmImm, Scale, Shift,
+    Size, Sse, Unary,
 };
 
 impl Walk<'_, '_> {
@@ -22,92 +22,45 @@ impl Walk<'_, '_> {
             return;
         }
         let size = self.size(inst);
-        if self.class(inst) == RegClass::Float || self.class(arg) == RegClass::Float {
-            return self.unary_sse(inst, op, arg);
+        if let Some((op, read)) = Conversion::of(op, self.f.ty(arg)) {
+            let arg = self.hold(arg);
+            let (from, to) = (self.in_register_or_slot(arg), self.define(inst));
+            return self.e.asm.convert(op, (size, to), (read, from));
+        }
+        if self.class(inst) != self.class(arg) {
+            return self.change_class(inst, op, arg);
         }
         let arg = self.hold(arg);
+        let reg = self.define_from(inst, arg);
         match op {
-            UnaryOp::Zext | UnaryOp::Sext | UnaryOp::Sext8 | UnaryOp::Sext16 | UnaryOp::Popcnt => {
-                let (from, to) = (self.in_register_or_slot(arg), self.define(inst));
-                match op {
-                    UnaryOp::Zext => self.e.asm.mov(Size::S32, to, from),
-                    UnaryOp::Sext => self.e.asm.movsx(size, to, Size::S32, from),
-                    UnaryOp::Sext8 => self.e.asm.movsx(size, to, Size::S8, from),
-                    UnaryOp::Sext16 => self.e.asm.movsx(size, to, Size::S16, from),
-                    _ => self.e.asm.popcnt(size, to, from),
-                }
-            }
-            _ => {
-                let reg = self.define_from(inst, arg);
-                match op {
-                    UnaryOp::Neg => self.e.asm.unary(Unary::Neg, size, reg),
-                    UnaryOp::Not => self.e.asm.unary(Unary::Not, size, reg),
-                    UnaryOp::Bswap => self.e.asm.bswap(size, reg),
-                    UnaryOp::IntToRef | UnaryOp::RefToInt => self.e.holds(reg, self.f.ty(inst)),
-                    _ => debug_assert!(self.f.ty(inst) == Type::Ref),
-                }
-            }
+            UnaryOp::Neg => self.e.asm.unary(Unary::Neg, size, reg),
+            UnaryOp::Not => self.e.asm.unary(Unary::Not, size, reg),
+            UnaryOp::Bswap => self.e.asm.bswap(size, reg),
+            UnaryOp::IntToRef | UnaryOp::RefToInt => self.e.holds(reg, self.f.ty(inst)),
+            _ => debug_assert!(self.f.ty(inst) == Type::Ref),
         }
     }
 
+    /// A bitcast, or the reading of a lane.
     #[inline(never)]
-    fn unary_sse(&mut self, inst: Value, op: UnaryOp, arg: Value) {
-        let (size, from_size) = (self.size(inst), self.size(arg));
+    fn change_class(&mut self, inst: Value, op: UnaryOp, arg: Value) {
         let from = self.in_register(arg);
-        if op == UnaryOp::Lane1 {
-            let high = self.take_for(arg);
-            self.e.asm.vector(Vector::HighToLow, high, from);
-            let to = self.define(inst);
-            return self.e.asm.mov_from_sse(size, to, high);
-        }
-        let to = self.define(inst);
-        let asm = &mut self.e.asm;
-        match (op, from.class()) {
-            (UnaryOp::Sqrt, _) => asm.sse(Sse::Sqrt, Precision::of(size), to, from),
-            (UnaryOp::ToI32 | UnaryOp::ToI64, _) => {
-                asm.float_to_int(size, to, Precision::of(from_size), from);
-            }
-            (UnaryOp::ToF32 | UnaryOp::ToF64, RegClass::Float) => {
-                asm.sse(Sse::Convert, Precision::of(from_size), to, from);
-            }
-            (UnaryOp::ToF32 | UnaryOp::ToF64, RegClass::General) => {
-                asm.int_to_float(Precision::of(size), to, from_size, from);
-            }
-            (_, RegClass::Float) => asm.mov_from_sse(size, to, from),
-            (_, RegClass::General) => asm.mov_to_sse(size, to, from),
+        let (temp, to) = ((op == UnaryOp::Lane1).then(|| self.take_for(arg)), self.define(inst));
+        match temp {
+            Some(temp) => self.e.asm.high_lane(to, from, temp),
+            None => self.e.move_one(to.into(), from.into(), self.size(inst).bytes(), RegSet::EMPTY),
         }
     }
 
     #[inline]
     pub(super) fn binary(&mut self, inst: Value, op: BinaryOp, args: [Value; 2]) {
-        use BinaryOp::*;
-        match op {
-            Add | Offset | Sub | And | Or | Xor => {
-                let alu = match op {
-                    Sub => Alu::Sub,
-                    And => Alu::And,
-                    Or => Alu::Or,
-                    Xor => Alu::Xor,
-                    _ => Alu::Add,
-                };
-                self.alu(inst, alu, args);
-            }
-            Mul => self.multiply(inst, args),
-            Shl => self.shift(inst, Shift::Shl, args),
-            Shr => self.shift(inst, Shift::Shr, args),
-            Sar => self.shift(inst, Shift::Sar, args),
-            Rotl => self.shift(inst, Shift::Rol, args),
-            UMulHi => self.double_width(inst, Unary::Mul, args, Reg::RDX),
-            SMulHi => self.double_width(inst, Unary::Imul, args, Reg::RDX),
-            UDiv => self.double_width(inst, Unary::Div, args, Reg::RAX),
-            SDiv => self.double_width(inst, Unary::Idiv, args, Reg::RAX),
-            URem => self.double_width(inst, Unary::Div, args, Reg::RDX),
-            SRem => self.double_width(inst, Unary::Idiv, args, Reg::RDX),
-            FAdd => self.float(inst, Sse::Add, args),
-            FSub => self.float(inst, Sse::Sub, args),
-            FMul => self.float(inst, Sse::Mul, args),
-            FDiv => self.float(inst, Sse::Div, args),
-            Pack => self.pack(inst, args),
+        match BinaryForm::of(op) {
+            BinaryForm::Alu(op) => self.alu(inst, op, args),
+            BinaryForm::Multiply => self.multiply(inst, args),
+            BinaryForm::Shift(op) => self.shift(inst, op, args),
+            BinaryForm::Wide(op, result) => self.double_width(inst, op, args, result),
+            BinaryForm::Float(op) => self.float(inst, op, args),
+            BinaryForm::Pack => self.pack(inst, args),
         }
     }
 
@@ -127,11 +80,9 @@ impl Walk<'_, '_> {
         let right = self.operand(size, right);
         if let Some(base) = left.reg.filter(|&reg| !self.dying.contains(reg) && op == Alu::Add) {
             let sum = match right {
-                Operand::Immediate(value) => Some(Address::new(base, value)),
-                Operand::Rm(Rm::Reg(index)) => {
-                    Some(Address::new(base, 0).indexed(index, Scale::X1))
-                }
-                Operand::Rm(Rm::Mem(_)) => None,
+                RmImm::Immediate(value) => Some(Address::new(base, value)),
+                RmImm::Rm(Rm::Reg(index)) => Some(Address::new(base, 0).indexed(index, Scale::X1)),
+                RmImm::Rm(Rm::Mem(_)) => None,
             };
             if let Some(sum) = sum {
                 let to = self.define(inst);
@@ -139,20 +90,17 @@ impl Walk<'_, '_> {
             }
         }
         let to = self.define_from(inst, left);
-        match right {
-            Operand::Immediate(value) => self.e.asm.alu_imm(op, size, to, value),
-            Operand::Rm(right) => self.e.asm.alu(op, size, to, right),
-        }
+        self.e.asm.alu_any(op, size, to.into(), right);
     }
 
     fn multiply(&mut self, inst: Value, args: [Value; 2]) {
         let (size, [left, right]) = (self.size(inst), self.hold_both(args, true));
         match self.operand(size, right) {
-            Operand::Immediate(factor) => {
+            RmImm::Immediate(factor) => {
                 let (from, to) = (self.in_register_or_slot(left), self.define(inst));
                 self.e.asm.imul_imm(size, to, from, factor);
             }
-            Operand::Rm(right) => {
+            RmImm::Rm(right) => {
                 let to = self.define_from(inst, left);
                 self.e.asm.imul(size, to, right);
             }
@@ -199,16 +147,14 @@ impl Walk<'_, '_> {
     fn float(&mut self, inst: Value, op: Sse, args: [Value; 2]) {
         let [left, right] = self.hold_both(args, false);
         let (right, to) = (self.in_register_or_slot(right), self.define_from(inst, left));
-        self.e.asm.sse(op, Precision::of(self.size(inst)), to, right);
+        self.e.asm.sse(op, self.size(inst), to, right);
     }
 
     #[inline(never)]
-    fn pack(&mut self, inst: Value, [low, high]: [Value; 2]) {
-        let (low, high) = (self.in_register(low), self.in_register(high));
-        let (to, upper) = (self.take_for(inst), self.take_for(inst));
-        self.e.asm.mov_to_sse(Size::S64, to, low);
-        self.e.asm.mov_to_sse(Size::S64, upper, high);
-        self.e.asm.vector(Vector::LowToHigh, to, upper);
+    fn pack(&mut self, inst: Value, lanes: [Value; 2]) {
+        let lanes = lanes.map(|lane| self.in_register(lane));
+        let (to, temp) = (self.take_for(inst), self.take_for(inst));
+        self.e.asm.pack(to, lanes, temp);
         self.define_in(to, inst);
     }
 }
@@ -234,19 +180,16 @@ impl Walk<'_, '_> {
         let (cond, left, right) =
             if swaps { (cond.swapped(), right, left) } else { (cond, left, right) };
         let right = self.hold(right);
-        match (self.operand(size, right), self.in_register(left)) {
-            (Operand::Immediate(0), left) => self.e.asm.test(size, left, left),
-            (Operand::Immediate(value), left) => self.e.asm.alu_imm(Alu::Cmp, size, left, value),
-            (Operand::Rm(right), left) => self.e.asm.alu(Alu::Cmp, size, left, right),
-        }
+        let (right, left) = (self.operand(size, right), self.in_register(left));
+        self.e.asm.alu_any(Alu::Cmp, size, left.into(), right);
         Cond::of(cond)
     }
 
     pub(super) fn compare(&mut self, inst: Value, cond: Condition, args: [Value; 2]) {
         if self.class(args[0]) == RegClass::Float {
             let (operands, temp) = (args.map(|arg| self.in_register(arg)), self.temp());
-            let (to, precision) = (self.take_for(inst), Precision::of(self.size(args[0])));
-            self.e.asm.set_float_condition(cond, precision, operands, [to, temp]);
+            let to = self.take_for(inst);
+            self.e.asm.set_float(cond, self.size(args[0]), operands, [to, temp]);
             return self.define_in(to, inst);
         }
         // Taking a register may store another, which keeps the flags.
@@ -263,12 +206,6 @@ impl Walk<'_, '_> {
         let (holds, then, otherwise) =
             if to == then { (holds.negated(), otherwise, then) } else { (holds, then, otherwise) };
         self.copy(to, otherwise.into(), inst);
-        if to.class() == RegClass::General {
-            return self.e.asm.cmov(holds, self.size(inst), to, then);
-        }
-        let done = self.e.asm.new_label();
-        self.e.asm.branch(holds.negated(), done);
-        self.e.asm.vector(Vector::Move, to, then);
-        self.e.asm.bind(done);
+        self.e.move_if(holds, to, then.into(), self.f.ty(inst).size());
     }
 }

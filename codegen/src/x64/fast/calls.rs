@@ -11,19 +11,11 @@ use crate::ir::{CallData, DeoptFrame, Function, Param, Type, Value};
 use crate::x64::abi::{self, Assigner};
 use crate::x64::{Label, Loc, Reg, RegClass, RegSet, Source};
 
-fn result_register(assigner: &mut Assigner, ty: Type) -> Reg {
-    match assigner.next(ty) {
-        Loc::Reg(reg) => reg,
-        _ => unreachable!("results fit in registers"),
-    }
-}
-
 impl Walk<'_, '_> {
     pub(super) fn receive_arguments(&mut self) {
-        let mut assigner = Assigner::arguments();
-        let params = self.module.signature_of(self.f.id).params();
-        for (&value, &param) in self.f.params(Function::ENTRY).iter().zip(params) {
-            match (assigner.param(param).incoming(), param) {
+        let params = abi::parameters(self.module, self.f.id);
+        for (&value, (param, loc)) in self.f.params(Function::ENTRY).iter().zip(params) {
+            match (loc, param) {
                 (Loc::Reg(reg), _) => self.define_in(reg, value),
                 (Loc::Frame(offset), Param::Value(_)) => {
                     self.move_in(value, offset, self.lives.values[value].end);
@@ -38,10 +30,9 @@ impl Walk<'_, '_> {
     }
 
     pub(super) fn ret(&mut self, results: &[Value]) {
-        let mut assigner = Assigner::results();
-        for &result in results {
+        for (result, reg) in abi::results(self.f, results.iter().copied()) {
             let from = self.source(result);
-            self.e.add_move(assigner.next(self.f.ty(result)), from, self.bytes(result));
+            self.e.add_move(reg.into(), from, self.bytes(result));
         }
         self.e.resolve_moves(RegSet::CALLER_SAVED);
         self.e.ret();
@@ -49,19 +40,16 @@ impl Walk<'_, '_> {
 
     pub(super) fn call(&mut self, inst: Value) {
         self.make_call(inst, None);
-        let mut assigner = Assigner::results();
-        for result in self.f.results(inst) {
-            self.define_in(result_register(&mut assigner, self.f.ty(result)), result);
-        }
+        abi::results(self.f, self.f.results(inst)).for_each(|(it, reg)| self.define_in(reg, it));
     }
 
     pub(super) fn invoke(&mut self, inst: Value) -> Fallible {
         let f = self.f;
         let [normal, unwind] = [0, 1].map(|i| f.edges[f.out_edges(self.block).at(i)].to);
         self.make_call(inst, Some(self.label(unwind)));
-        let mut assigner = Assigner::results();
-        self.continue_in(normal, &mut |result| result_register(&mut assigner, f.ty(result)))?;
-        self.continue_in(unwind, &mut |_| abi::THROWN)?;
+        let results = abi::results(f, f.params(normal).iter().copied());
+        self.continue_in(normal, &mut results.map(|(_, reg)| reg))?;
+        self.continue_in(unwind, &mut core::iter::repeat(abi::THROWN))?;
         self.entries.landings.insert(unwind);
         self.e.asm.jump(self.label(normal));
         Ok(())
@@ -78,7 +66,7 @@ impl Walk<'_, '_> {
             self.e.add_move(abi::CALLEE.into(), from, 8);
         }
         let stack_bytes = self.add_arguments(call.data, call.arguments);
-        self.release(clobbered);
+        self.registers.clear(clobbered);
         self.sample_registers();
         self.e.resolve_moves(RegSet::CALLER_SAVED);
         if call.data.statepoint {
@@ -218,14 +206,11 @@ impl Walk<'_, '_> {
             self.e.deopt_frame(frame.id);
             for &value in values.by_ref().take(frame.values as usize) {
                 let (mut source, ty) = (self.source(value), self.f.ty(value));
-                match source {
-                    Source::Const(_) => self.e.roots_of(source, ty),
-                    Source::Function(_) => {
-                        let slot = Loc::Frame(self.e.frame.allocate(8, 8));
-                        self.e.move_one(slot, source, 8, Reg::RAX.into());
-                        source = slot.into();
-                    }
-                    _ => {}
+                // No map can name a function.
+                if let Source::Function(_) = source {
+                    let slot = Loc::Frame(self.e.frame.allocate(8, 8));
+                    self.e.move_one(slot, source, 8, Reg::RAX.into());
+                    source = slot.into();
                 }
                 self.e.deopt_value(source, ty);
             }

@@ -2,40 +2,27 @@
 
 use super::Walk;
 use crate::ir::{Condition, Value};
-use crate::x64::{Address, Alu, Cond, Size, Source};
-
-/// The kind, the site and the details of a fault.
-pub(super) type Fault<'f> = (u16, u32, &'f [Value]);
+use crate::x64::{Address, Alu, Cond, FaultReport, Size};
 
 impl Walk<'_, '_> {
-    pub(super) fn guard(&mut self, inst: Value, cond: Value, fault: Fault<'_>) {
+    pub(super) fn guard(&mut self, inst: Value, cond: Value) {
         let holds = self.test(inst, cond);
-        self.fault_unless(holds, inst, fault);
+        self.fault(inst, Some(holds));
     }
 
-    fn fault_unless(&mut self, holds: Cond, inst: Value, (kind, site, details): Fault<'_>) {
-        let details = self.details(details);
+    /// Faults as `inst` says, unless the flags show `holds`.
+    pub(super) fn fault(&mut self, inst: Value, holds: Option<Cond>) {
+        let report = FaultReport::of(self.f, inst, |detail| self.read(detail));
         self.e.set_place(self.f.place_of(inst));
-        let exit = self.e.fault_exit(kind, site, &details);
+        let Some(holds) = holds else { return self.e.fault(report) };
+        let exit = self.e.fault_exit(report);
         self.e.asm.branch(holds.negated(), exit);
     }
 
-    pub(super) fn details(&mut self, details: &[Value]) -> [(Source, u32); 2] {
-        [0, 1].map(|i| match details.get(i) {
-            Some(&detail) => (self.read(detail), self.f.ty(detail).size()),
-            None => (Source::Const(0), 8),
-        })
-    }
-
-    /// A `bounds`, or without a fault a `mask`. The branch and the `cmov` read the same flags.
-    pub(super) fn bounds(
-        &mut self,
-        inst: Value,
-        width: u8,
-        [position, size]: [Value; 2],
-        fault: Option<Fault<'_>>,
-    ) {
-        if fault.is_none() && self.f.is_always_inside(position, width, size) {
+    /// A `bounds`, which `faults`, or a `mask`. The branch and the `cmov` read the same flags.
+    pub(super) fn bounds(&mut self, inst: Value, width: u8, args: &[Value], faults: bool) {
+        let (position, size) = (args[0], args[1]);
+        if !faults && self.f.is_always_inside(position, width, size) {
             let position = self.hold(position);
             self.define_from(inst, position);
             return;
@@ -43,8 +30,8 @@ impl Walk<'_, '_> {
         // Making a constant may change the flags, so the position is in place before the test.
         let from = self.lives.is_used(inst).then(|| self.in_register(position));
         let inside = self.test_span(position, width, size);
-        if let Some(fault) = fault {
-            self.fault_unless(inside, inst, fault);
+        if faults {
+            self.fault(inst, Some(inside));
         }
         if let Some(from) = from {
             let to = self.define(inst);

@@ -132,15 +132,14 @@ impl Walk<'_, '_> {
         Ok(())
     }
 
-    /// Makes the present registers those on entry to `block`, with its parameters in `params`.
+    /// Makes the present registers those on entry to `block`, with its parameters in `regs`.
     pub(super) fn continue_in(
         &mut self,
         block: Block,
-        params: &mut dyn FnMut(Value) -> Reg,
+        regs: &mut dyn Iterator<Item = Reg>,
     ) -> Fallible {
         let index = self.inherit(block)?;
-        for &param in self.f.params(block) {
-            let reg = params(param);
+        for (&param, reg) in self.f.params(block).iter().zip(regs) {
             if self.lives.is_used(param) {
                 self.entries.states[index].put_param(reg, param);
             }

@@ -2,7 +2,7 @@
 
 use super::Walk;
 use crate::ir::{Access, AtomicOp, Node, Value};
-use crate::x64::{Address, Alu, Cond, Displacement, Nullary, Reg, RegClass, Scale, Size, Source};
+use crate::x64::{Address, Alu, Displacement, Reg, RegClass, RmImm, Scale, Size, Source};
 
 impl Walk<'_, '_> {
     /// The address `offset` bytes after `addr`, with the sum that `inst` folds.
@@ -79,35 +79,27 @@ impl Walk<'_, '_> {
 
     pub(super) fn atomic(&mut self, inst: Value, op: AtomicOp, [addr, operand]: [Value; 2]) {
         let size = self.size(inst);
-        let alu = match op {
-            AtomicOp::And => Alu::And,
-            AtomicOp::Or => Alu::Or,
-            AtomicOp::Xor => Alu::Xor,
-            AtomicOp::Add | AtomicOp::Exchange => {
+        match Alu::of_atomic(op) {
+            None | Some(Alu::Add) => {
                 let (to, operand) = (self.based(addr, 0), self.hold(operand));
                 let reg = self.define_from(inst, operand);
                 match op {
                     AtomicOp::Add => self.e.asm.lock_xadd(size, to, reg),
                     _ => self.e.asm.xchg(size, to, reg),
                 }
-                return self.note_loaded(reg, inst);
+                self.note_loaded(reg, inst);
             }
-        };
-        if !self.lives.is_used(inst) {
-            let (to, operand) = (self.based(addr, 0), self.in_register(operand));
-            self.e.asm.nullary(Nullary::Lock);
-            return self.e.asm.alu_to(alu, size, to, operand);
+            Some(op) if self.lives.is_used(inst) => {
+                self.claim(Reg::RAX.into());
+                let (to, regs) = (self.based(addr, 0), [self.in_register(operand), self.temp()]);
+                self.e.asm.fetch_update(op, size, to, regs);
+                self.define_in(Reg::RAX, inst);
+            }
+            Some(op) => {
+                let (to, operand) = (self.based(addr, 0), self.in_register(operand));
+                self.e.asm.locked_update(op, size, to, RmImm::Rm(operand.into()));
+            }
         }
-        self.claim(Reg::RAX.into());
-        let (to, operand, new) = (self.based(addr, 0), self.in_register(operand), self.temp());
-        let asm = &mut self.e.asm;
-        asm.mov(size, Reg::RAX, to);
-        let again = asm.position();
-        asm.mov(size, new, Reg::RAX);
-        asm.alu(alu, size, new, operand);
-        asm.lock_cmpxchg(size, to, new);
-        asm.loop_back(Some(Cond::NotEqual), again);
-        self.define_in(Reg::RAX, inst);
     }
 
     pub(super) fn compare_exchange(&mut self, inst: Value, [addr, expected, new]: [Value; 3]) {

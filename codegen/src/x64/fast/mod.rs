@@ -135,25 +135,15 @@ impl Walk<'_, '_> {
             Node::CompareExchange { args, .. } => self.compare_exchange(inst, args),
             Node::Call { .. } => self.call(inst),
             Node::Poll => self.poll(inst),
-            Node::Guard { kind, site, args } => {
-                let args = self.f.list(args);
-                self.guard(inst, args[0], (kind, site, &args[1..]));
-            }
-            Node::Bounds { width, kind, site, args } => {
-                let args = self.f.list(args);
-                self.bounds(inst, width, [args[0], args[1]], Some((kind, site, &args[2..])));
-            }
-            Node::Mask { width, args } => self.bounds(inst, width, args, None),
+            Node::Guard { args, .. } => self.guard(inst, self.f.list(args)[0]),
+            Node::Bounds { width, args, .. } => self.bounds(inst, width, self.f.list(args), true),
+            Node::Mask { width, args } => self.bounds(inst, width, &args, false),
             Node::Jump => self.jump(self.f.out_edges(self.block).at(0))?,
             Node::Branch { cond } => self.branch(inst, cond)?,
             Node::Switch { index } => self.switch(index)?,
             Node::Invoke { .. } => self.invoke(inst)?,
             Node::Return { args } => self.ret(self.f.list(args)),
-            Node::Fault { kind, site, args } => {
-                let details = self.details(self.f.list(args));
-                self.e.set_place(self.f.place_of(inst));
-                self.e.fault(kind, site, &details);
-            }
+            Node::Fault { .. } => self.fault(inst, None),
             _ => unreachable!("a block holds only instructions"),
         }
         Ok(())

@@ -6,8 +6,8 @@
 
 use super::Walk;
 use super::lives::Home;
-use crate::ir::{Function, Node, Type, Value};
-use crate::x64::{Loc, Reg, RegClass, RegSet, Rm, Size, Source, abi};
+use crate::ir::{Function, Type, Value};
+use crate::x64::{Loc, Reg, RegClass, RegSet, Rm, RmImm, Size, Source, abi};
 
 /// The value in each register.
 #[derive(Clone, Copy)]
@@ -66,13 +66,6 @@ pub(super) struct Held {
     pub reg: Option<Reg>,
 }
 
-/// A right-hand operand.
-#[derive(Clone, Copy)]
-pub(super) enum Operand {
-    Rm(Rm),
-    Immediate(i32),
-}
-
 /// Finding values.
 impl Walk<'_, '_> {
     /// The bytes that a move of `value` takes. General registers are always moved whole.
@@ -115,14 +108,10 @@ impl Walk<'_, '_> {
     #[inline]
     pub(super) fn home(&mut self, value: Value) -> Source {
         let life = &self.lives.values[value];
-        match (self.f[value], life.home) {
-            (Node::Const(bits), _) => Source::Const(bits as i64),
-            (_, Home::Slot) => Loc::Frame(life.link).into(),
-            (_, Home::Address) => Source::FrameAddress(life.link),
-            (Node::Context, _) => Reg::CONTEXT.into(),
-            (Node::SlotAddr(slot), _) => Source::FrameAddress(self.e.stack_slot(slot)),
-            (Node::FuncAddr(function), _) => Source::Function(function),
-            _ => unreachable!("a live value is in a register or in its slot"),
+        match life.home {
+            Home::Slot => Loc::Frame(life.link).into(),
+            Home::Address => Source::FrameAddress(life.link),
+            _ => self.e.rematerialise(value),
         }
     }
 
@@ -193,10 +182,10 @@ impl Walk<'_, '_> {
     }
 
     #[inline]
-    pub(super) fn operand(&mut self, size: Size, operand: Held) -> Operand {
+    pub(super) fn operand(&mut self, size: Size, operand: Held) -> RmImm {
         match self.immediate(size, operand) {
-            Some(value) => Operand::Immediate(value),
-            None => Operand::Rm(self.in_register_or_slot(operand)),
+            Some(value) => RmImm::Immediate(value),
+            None => RmImm::Rm(self.in_register_or_slot(operand)),
         }
     }
 
@@ -260,7 +249,7 @@ impl Walk<'_, '_> {
         if self.lives.values[self.registers.holder(reg)].end >= self.now {
             self.save(reg);
         }
-        self.release(reg.into());
+        self.registers.clear(reg.into());
     }
 
     /// Stores the value in `reg` in its slot, unless it is there.
@@ -287,7 +276,7 @@ impl Walk<'_, '_> {
         let (value, dirty) = (self.registers.holder(reg), self.registers.dirty.contains(reg));
         let Some(other) = self.pick(free, value) else { return self.evict(reg) };
         self.copy(other, reg.into(), value);
-        self.release(reg.into());
+        self.registers.clear(reg.into());
         self.assign(other, value, dirty);
         self.used.insert(other);
     }
@@ -296,11 +285,6 @@ impl Walk<'_, '_> {
     pub(super) fn assign(&mut self, reg: Reg, value: Value, dirty: bool) {
         self.registers.put(reg, value, dirty);
         self.lives.values[value].reg = reg;
-    }
-
-    #[inline]
-    pub(super) fn release(&mut self, regs: RegSet) {
-        self.registers.clear(regs);
     }
 
     /// Unlocks the registers, and empties those whose value is needed no more.

@@ -7,7 +7,7 @@
 
 use core::mem;
 
-use stillpoint_mem::{Arena, Fallible, Id, OutOfMemory, Packed, Table, Vec};
+use stillpoint_mem::{Arena, Fallible, Groups, Id, OutOfMemory, Vec};
 
 use super::inst::{Form, Inst, Op, Placed};
 use super::{Block, BlockId, Code, InstId, variables};
@@ -93,11 +93,8 @@ fn rewrite(code: &mut Code<'_>) -> Fallible {
     code.insts.raw().reserve_exact(groups)?;
     code.sequence.reserve_exact(groups)?;
 
-    let mut ways_in: Table<BlockId, WaysIn> = code.arena.table(code.blocks.len(), WaysIn::NONE)?;
-    for (edge, index) in code.edges.iter().zip(0u32..) {
-        let ways = &mut ways_in[BlockId(edge.target)];
-        *ways = WaysIn { last: index.into(), several: ways.last.is_some() };
-    }
+    let targets = code.edges.iter().zip(0u32..).map(|(edge, index)| (BlockId(edge.target), index));
+    let ways_in = Groups::new(code.blocks.len(), targets, code.arena)?;
     code.sequence.clear();
     for block in code.blocks.ids() {
         rewrite_block(code, block, &ways_in)?;
@@ -105,22 +102,11 @@ fn rewrite(code: &mut Code<'_>) -> Fallible {
     if code.watched.is_empty() { Ok(()) } else { variables::tie_ranges(code, selected, vregs) }
 }
 
-#[derive(Clone, Copy)]
-struct WaysIn {
-    last: Packed<u32>,
-    several: bool,
-}
-
-impl WaysIn {
-    const NONE: WaysIn = WaysIn { last: Packed::NONE, several: false };
-}
-
-fn rewrite_block(code: &mut Code<'_>, id: BlockId, ways_in: &Table<BlockId, WaysIn>) -> Fallible {
+fn rewrite_block(code: &mut Code<'_>, id: BlockId, ways_in: &Groups<BlockId, u32>) -> Fallible {
     let (block, allocation) = (code.blocks[id], *code.allocation());
     let start = code.sequence.len();
     let first = code.insts[InstId(block.insts.start)].origin;
-    let only_way_in = ways_in[id].last.get().filter(|_| !ways_in[id].several);
-    if let Some(edge) = only_way_in {
+    if let [edge] = ways_in[id] {
         append_moves(code, allocation.moves_on(edge as usize), first)?;
     }
     for inst in block.insts.range().map(InstId::new) {
@@ -139,7 +125,7 @@ fn rewrite_block(code: &mut Code<'_>, id: BlockId, ways_in: &Table<BlockId, Ways
     while let Some(edge) = if goes_back_first { edges.next_back() } else { edges.next() } {
         let (target, moves) = (BlockId(code.edges[edge].target), allocation.moves_on(edge));
         code.edges[edge].args = Span::default();
-        if moves.is_empty() || !ways_in[target].several {
+        if moves.is_empty() || ways_in[target].len() == 1 {
             continue;
         }
         append_moves(code, moves, origin)?;

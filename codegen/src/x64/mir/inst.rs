@@ -5,7 +5,9 @@
 
 use crate::ir::{Function, Value};
 use crate::regalloc::{Kind, Location, Role, Safepoint, Span};
-use crate::x64::{Alu, Cond, Displacement, Reg, RegSet, Scale, Shift, Size, Sse, Unary};
+use crate::x64::{
+    Alu, Cond, Conversion, Displacement, Reg, RegSet, Scale, Shift, Size, Sse, Unary,
+};
 
 /// An origin that has no block and no source place.
 pub(super) const NO_ORIGIN: Value = Function::CONTEXT;
@@ -119,8 +121,8 @@ pub(super) enum Op {
 
     /// Reads `size`, from a register or memory.
     ZeroExtend,
-    /// Reads this size, and extends it to `size`.
-    SignExtend(Size),
+    /// Reads this size, and makes a result of `size`.
+    Convert(Conversion, Size),
     /// Loads as many bytes as the result has.
     LoadSse,
     LoadSwapped,
@@ -143,22 +145,19 @@ pub(super) enum Op {
     Swap,
     /// Reads 16 bits, and swaps their bytes.
     SwapHalf,
-    Popcnt,
+
     /// 1 if the test holds, and otherwise 0.
     Set(Test),
-    /// The first of two more operands if the test holds, and otherwise the second. A general
-    /// register gets this much of it.
-    Select(Test, Size),
+    /// The first of two more operands if the test holds, and otherwise the second. They have so many
+    /// bytes.
+    Select(Test, u8),
     /// One more operand if the test holds, and otherwise the context's poison.
     Mask(Test),
 
     Float(Sse),
     /// Whether two floats are equal, or with `false` whether they are not.
     FloatEqual(bool),
-    /// From an integer of this size.
-    IntToFloat(Size),
-    /// To an integer of this size.
-    FloatToInt(Size),
+
     Pack,
     HighLane,
 

@@ -54,6 +54,7 @@ impl Display for Op {
             Op::Call { statepoint } => {
                 out.write_str(if statepoint { "statepoint" } else { "call" })
             }
+            Op::Convert(op, read) => write!(out, "{op:?}({read:?})"),
             Op::Invoke { .. } => out.write_str("invoke"),
             plain => write!(out, "{plain:?}"),
         }

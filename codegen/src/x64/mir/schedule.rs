@@ -10,13 +10,13 @@
 
 use core::mem;
 
-use stillpoint_mem::{Fallible, Vec};
+use stillpoint_mem::{Fallible, Vec, ones};
 
 use super::inst::{Op, Placed, Shape};
 use super::memory::{Effect, MemoryOperand, Region};
 use super::{Block, Code, InstId};
 use crate::regalloc::Location;
-use crate::x64::{Reg, RegSet, Sse, Unary};
+use crate::x64::{Conversion, Reg, RegSet, Sse, Unary};
 
 /// One bit for each instruction of a window.
 type Set = u16;
@@ -55,22 +55,19 @@ pub(crate) fn schedule(code: &mut Code<'_>) -> Fallible {
     Ok(())
 }
 
-/// The members of `set` in ascending order.
-fn members(mut set: Set) -> impl Iterator<Item = usize> {
-    core::iter::from_fn(move || {
-        let lowest = (set != 0).then(|| set.trailing_zeros() as usize % WINDOW)?;
-        set &= set - 1;
-        Some(lowest)
-    })
+/// The members of `set` in ascending order. The remainder spares each table a bounds check.
+fn members(set: Set) -> impl Iterator<Item = usize> {
+    ones(set.into()).map(|index| index % WINDOW)
 }
 
 /// The cycles from an operation's inputs to its result, on a typical core.
 fn latency(op: Op) -> u16 {
     match op {
         Op::Wide(Unary::Div | Unary::Idiv) => 24,
-        Op::Float(Sse::Div | Sse::Sqrt) => 14,
-        Op::Float(_) | Op::IntToFloat(_) | Op::FloatToInt(_) | Op::Wide(_) => 4,
-        Op::Multiply | Op::Popcnt => 3,
+        Op::Float(Sse::Div) | Op::Convert(Conversion::Sqrt, _) => 14,
+        Op::Multiply | Op::Convert(Conversion::Popcnt, _) => 3,
+        Op::Convert(Conversion::SignExtend, _) => 1,
+        Op::Float(_) | Op::Convert(..) | Op::Wide(_) => 4,
         Op::Set(_) | Op::Select(..) | Op::Mask(_) => 2,
         _ => 1,
     }

@@ -11,7 +11,7 @@ use super::inst::{Op, Placed};
 use super::{BlockId, Code, InstId};
 use crate::ir::Value;
 use crate::regalloc::{Location, VReg};
-use crate::x64::{Position, Reg, RegClass, RegSet};
+use crate::x64::{Conversion, Position, Reg, RegClass, RegSet};
 
 /// A value of the IR in one location, within one block.
 #[derive(Clone, Copy)]
@@ -67,8 +67,9 @@ impl Code<'_> {
         match self.insts[inst].form.op {
             Move => operands.len() == 2 && !needs_temporary(operands),
             Add => operands.iter().all(|operand| operand.reg().is_some()),
-            ZeroExtend | SignExtend(_) | LoadSse | LoadSwapped | Lea | Alu(_) | Multiply
-            | Unary(_) | Shift(_) | Swap | Popcnt | Select(..) => true,
+            Convert(Conversion::SignExtend | Conversion::Popcnt, _) => true,
+            ZeroExtend | LoadSse | LoadSwapped | Lea | Alu(_) | Multiply | Unary(_) | Shift(_)
+            | Swap | Select(..) => true,
             _ => false,
         }
     }

@@ -282,9 +282,7 @@ fn floats() {
         (Sse::Mul, [M::Mulss, M::Mulsd]), (Sse::Div, [M::Divss, M::Divsd]),
     ];
     let asm = &mut assembler();
-    for (i, (precision, bytes)) in
-        [(Precision::Single, 4), (Precision::Double, 8)].into_iter().enumerate()
-    {
+    for (i, (precision, bytes)) in [(Size::S32, 4), (Size::S64, 8)].into_iter().enumerate() {
         for (reg, rm) in pairs(xmm(), xmm()) {
             let operands = [operand(reg, 16), operand(rm, bytes)];
             for (op, mnemonics) in ops {

@@ -1,11 +1,10 @@
 //! The instructions that compute, load and store.
 
-use super::{Arg, Decoded, Emitter};
+use super::{Decoded, Emitter, RmImm};
 use crate::ir::Condition;
 use crate::x64::mir::inst::{Op, Test};
 use crate::x64::{
-    Address, Alu, Assembler, Cond, Nullary, Precision, Reg, RegClass, Rm, Scale, Shift, Size, Sse,
-    Unary, Vector,
+    Address, Alu, Assembler, Cond, Reg, RegClass, Rm, Scale, Shift, Size, Unary, Vector,
 };
 
 impl Emitter<'_, '_, '_> {
@@ -15,19 +14,25 @@ impl Emitter<'_, '_, '_> {
         let (asm, size) = (&mut self.e.asm, form.size);
         match form.op {
             Op::ZeroExtend => asm.movzx(size, to, left.rm()),
-            Op::SignExtend(from) => asm.movsx(size, to, from, left.rm()),
+            Op::Convert(op, read) => {
+                // A float is only a part of its register. Clearing the rest saves waiting for it.
+                if to.class() == RegClass::Float && left.rm() != to.into() {
+                    asm.vector(Vector::Xor, to, to);
+                }
+                asm.convert(op, (size, to), (read, left.rm()));
+            }
             Op::LoadSse => asm.load_sse(inst.all[0].kind.bytes().into(), to, left.address()),
             Op::LoadSwapped => asm.load_movbe(size, to, left.address()),
             Op::Store => store(asm, inst),
             Op::StoreSwapped => asm.store_movbe(size, left.address(), right.reg()),
-            Op::Update(op) => alu(asm, op, size, left.rm(), right),
+            Op::Update(op) => asm.alu_any(op, size, left.rm(), right),
 
             Op::Lea => asm.lea(size, to, left.address()),
             Op::Add => add(asm, size, to, left.reg(), right),
-            Op::Alu(op) => alu(asm, op, size, to.into(), other_input(inst)),
+            Op::Alu(op) => asm.alu_any(op, size, to.into(), other_input(inst)),
             Op::Multiply => match right {
-                Arg::Immediate(factor) => asm.imul_imm(size, to, left.rm(), factor),
-                Arg::Rm(_) => asm.imul(size, to, other_input(inst).rm()),
+                RmImm::Immediate(factor) => asm.imul_imm(size, to, left.rm(), factor),
+                RmImm::Rm(_) => asm.imul(size, to, other_input(inst).rm()),
             },
             Op::Unary(op) => asm.unary(op, size, to),
             Op::Wide(op @ (Unary::Div | Unary::Idiv)) => self.divide(op, size, right.rm()),
@@ -38,9 +43,9 @@ impl Emitter<'_, '_, '_> {
                 asm.movzx(size, to, left.rm());
                 asm.shift_imm(Shift::Rol, size, to, 8);
             }
-            Op::Popcnt => asm.popcnt(size, to, left.rm()),
+
             Op::Set(test) => self.set(test, inst),
-            Op::Select(test, moved) => self.select(test, moved, inst),
+            Op::Select(test, bytes) => self.select(test, bytes, inst),
             Op::Mask(test) => {
                 self.ensure_flags(test, inst);
                 self.e.asm.mask(test.cond, to);
@@ -51,7 +56,23 @@ impl Emitter<'_, '_, '_> {
                 let offset = form.mode.displacement.bytes() as u32;
                 self.e.copy_to_outgoing(offset, from, form.immediate as u32, temps);
             }
-            _ => rare(asm, inst),
+
+            Op::Float(op) => asm.sse(op, size, to, right.rm()),
+            Op::FloatEqual(equal) => {
+                let cond = if equal { Condition::Eq } else { Condition::Ne };
+                asm.set_float(cond, size, [left.reg(), right.reg()], [to, inst.extra(0)]);
+            }
+            Op::Pack => asm.pack(to, [left.reg(), right.reg()], inst.extra(0)),
+            Op::HighLane => asm.high_lane(to, left.reg(), inst.extra(0)),
+
+            Op::LockedUpdate(op) => asm.locked_update(op, size, left.address(), right),
+            Op::Exchange => asm.xchg(size, right.address(), to),
+            Op::FetchAdd => asm.lock_xadd(size, right.address(), to),
+            Op::FetchUpdate(op) => {
+                asm.fetch_update(op, size, right.address(), [left.reg(), inst.extra(0)])
+            }
+            Op::CompareExchange => asm.lock_cmpxchg(size, right.address(), left.reg()),
+            _ => unreachable!("the operation is emitted elsewhere"),
         }
     }
 
@@ -61,21 +82,13 @@ impl Emitter<'_, '_, '_> {
         self.e.asm.setcc(test.cond, inst.to);
     }
 
-    fn select(&mut self, test: Test, moved: Size, inst: &Decoded<'_>) {
-        let (to, bytes) = (inst.to, inst.all[0].kind.bytes().into());
-        let (cond, other) = match inst.extra(0) == to {
+    fn select(&mut self, test: Test, bytes: u8, inst: &Decoded<'_>) {
+        let (cond, other) = match inst.extra(0) == inst.to {
             true => (test.cond.negated(), inst.rest[1]),
             false => (test.cond, inst.rest[0]),
         };
-        let other = self.loc(other.at);
         self.ensure_flags(test, inst);
-        if to.class() == RegClass::General {
-            return self.e.asm.cmov(cond, moved, to, other);
-        }
-        let kept = self.e.asm.new_label();
-        self.e.asm.branch(cond.negated(), kept);
-        self.e.move_one(to.into(), other.into(), bytes, self.free);
-        self.e.asm.bind(kept);
+        self.e.move_if(cond, inst.to, self.loc(other.at), bytes.into());
     }
 
     /// Divides `rax`. Many processors take three times as long for 64 bits as for 32, so hot code
@@ -100,23 +113,14 @@ impl Emitter<'_, '_, '_> {
 
 /// The input of a two-address instruction that is not in the result's register.
 #[inline]
-fn other_input(inst: &Decoded<'_>) -> Arg {
+fn other_input(inst: &Decoded<'_>) -> RmImm {
     if inst.left.reg() == inst.to { inst.right } else { inst.left }
-}
-
-#[inline]
-pub(super) fn alu(asm: &mut Assembler<'_>, op: Alu, size: Size, to: Rm, from: Arg) {
-    match (to, from) {
-        (_, Arg::Immediate(constant)) => asm.alu_imm(op, size, to, constant),
-        (Rm::Reg(to), Arg::Rm(from)) => asm.alu(op, size, to, from),
-        (Rm::Mem(to), from) => asm.alu_to(op, size, to, from.reg()),
-    }
 }
 
 fn store(asm: &mut Assembler<'_>, inst: &Decoded<'_>) {
     let (size, to) = (inst.form.size, inst.left.address());
     match (inst.right, inst.all.last()) {
-        (Arg::Immediate(constant), _) => asm.store_imm(size, to, constant),
+        (RmImm::Immediate(constant), _) => asm.store_imm(size, to, constant),
         (from, Some(value)) if value.kind.class() == RegClass::Float => {
             asm.store_sse(value.kind.bytes().into(), to, from.reg());
         }
@@ -124,19 +128,19 @@ fn store(asm: &mut Assembler<'_>, inst: &Decoded<'_>) {
     }
 }
 
-fn add(asm: &mut Assembler<'_>, size: Size, to: Reg, left: Reg, right: Arg) {
+fn add(asm: &mut Assembler<'_>, size: Size, to: Reg, left: Reg, right: RmImm) {
     match right {
-        Arg::Immediate(1) if to == left => asm.inc(size, to),
-        Arg::Immediate(-1) if to == left => asm.dec(size, to),
-        _ if to == left => alu(asm, Alu::Add, size, to.into(), right),
-        Arg::Immediate(constant) => asm.lea(size, to, Address::new(left, constant)),
-        Arg::Rm(Rm::Reg(right)) if to == right => asm.alu(Alu::Add, size, to, left),
-        Arg::Rm(Rm::Reg(right)) => {
+        RmImm::Immediate(1) if to == left => asm.inc(size, to),
+        RmImm::Immediate(-1) if to == left => asm.dec(size, to),
+        _ if to == left => asm.alu_any(Alu::Add, size, to.into(), right),
+        RmImm::Immediate(constant) => asm.lea(size, to, Address::new(left, constant)),
+        RmImm::Rm(Rm::Reg(right)) if to == right => asm.alu(Alu::Add, size, to, left),
+        RmImm::Rm(Rm::Reg(right)) => {
             // As a base, `r13` would need a displacement.
             let (base, index) = if left == Reg::R13 { (right, left) } else { (left, right) };
             asm.lea(size, to, Address::new(base, 0).indexed(index, Scale::X1));
         }
-        Arg::Rm(slot) => {
+        RmImm::Rm(slot) => {
             asm.mov(size, to, slot);
             asm.alu(Alu::Add, size, to, left);
         }
@@ -146,12 +150,14 @@ fn add(asm: &mut Assembler<'_>, size: Size, to: Reg, left: Reg, right: Arg) {
 fn shift(asm: &mut Assembler<'_>, op: Shift, inst: &Decoded<'_>, bmi2: bool) {
     let (size, to, from) = (inst.form.size, inst.to, inst.left);
     match (op, inst.right) {
-        (_, Arg::Immediate(count)) if from.reg() == to => asm.shift_imm(op, size, to, count as u8),
-        (Shift::Rol, Arg::Immediate(count)) => {
+        (_, RmImm::Immediate(count)) if from.reg() == to => {
+            asm.shift_imm(op, size, to, count as u8)
+        }
+        (Shift::Rol, RmImm::Immediate(count)) => {
             asm.rorx(size, to, from.rm(), (count.wrapping_neg() as u32 % size.bits()) as u8);
         }
-        (_, Arg::Immediate(1)) => add(asm, size, to, from.reg(), from),
-        (_, Arg::Immediate(count)) => {
+        (_, RmImm::Immediate(1)) => add(asm, size, to, from.reg(), from),
+        (_, RmImm::Immediate(count)) => {
             let scale = Scale::of_shift(count as u64).expect("a larger shift is made in place");
             asm.lea(size, to, Address::scaled(from.reg(), scale, 0));
         }
@@ -159,68 +165,5 @@ fn shift(asm: &mut Assembler<'_>, op: Shift, inst: &Decoded<'_>, bmi2: bool) {
             asm.shift_bmi2(op, size, to, from.rm(), count.reg());
         }
         _ => asm.shift_cl(op, size, to),
-    }
-}
-
-/// Floats, vectors and atomics.
-#[inline(never)]
-fn rare(asm: &mut Assembler<'_>, inst: &Decoded<'_>) {
-    let Decoded { form, to, left, right, .. } = *inst;
-    let (size, precision) = (form.size, Precision::of(form.size));
-    match form.op {
-        Op::Float(op @ (Sse::Sqrt | Sse::Convert)) => {
-            forget_unless_read(asm, to, left);
-            asm.sse(op, precision, to, left.rm());
-        }
-        Op::Float(op) => asm.sse(op, precision, to, right.rm()),
-        Op::FloatEqual(equal) => {
-            let cond = if equal { Condition::Eq } else { Condition::Ne };
-            asm.set_float_condition(
-                cond,
-                precision,
-                [left.reg(), right.reg()],
-                [to, inst.extra(0)],
-            );
-        }
-        Op::IntToFloat(from) => {
-            forget_unless_read(asm, to, left);
-            asm.int_to_float(precision, to, from, left.rm());
-        }
-        Op::FloatToInt(to_size) => asm.float_to_int(to_size, to, precision, left.rm()),
-        Op::Pack => {
-            asm.mov_to_sse(Size::S64, to, left.reg());
-            asm.mov_to_sse(Size::S64, inst.extra(0), right.reg());
-            asm.vector(Vector::LowToHigh, to, inst.extra(0));
-        }
-        Op::HighLane => {
-            asm.vector(Vector::HighToLow, inst.extra(0), left.reg());
-            asm.mov_from_sse(Size::S64, to, inst.extra(0));
-        }
-
-        Op::LockedUpdate(op) => {
-            asm.nullary(Nullary::Lock);
-            alu(asm, op, size, left.rm(), right);
-        }
-        Op::Exchange => asm.xchg(size, right.address(), to),
-        Op::FetchAdd => asm.lock_xadd(size, right.address(), to),
-        Op::FetchUpdate(op) => {
-            let new = inst.extra(0);
-            asm.mov(size, to, right.address());
-            let again = asm.position();
-            asm.mov(size, new, to);
-            asm.alu(op, size, new, left.reg());
-            asm.lock_cmpxchg(size, right.address(), new);
-            asm.loop_back(Some(Cond::NotEqual), again);
-        }
-        Op::CompareExchange => asm.lock_cmpxchg(size, right.address(), left.reg()),
-        _ => unreachable!("the operation is emitted elsewhere"),
-    }
-}
-
-/// Clears a register of which the next instruction writes only a part, so that it need not wait for
-/// the rest.
-fn forget_unless_read(asm: &mut Assembler<'_>, to: Reg, input: Arg) {
-    if input != Arg::Rm(to.into()) {
-        asm.vector(Vector::Xor, to, to);
     }
 }

@@ -2,13 +2,13 @@
 
 use stillpoint_mem::{Fallible, Id, Table, Vec};
 
-use super::{Decoded, Emitter};
-use crate::ir::{Node, Value};
-use crate::regalloc::{Location, RootSlots, Slot};
+use super::{Decoded, Emitter, take};
+
+use crate::regalloc::{RootSlots, Slot};
 use crate::tables::Interval;
-use crate::x64::mir::inst::{Op, Placed, Shape, Test};
+use crate::x64::mir::inst::{Op, Shape, Test};
 use crate::x64::mir::{BlockId, Code, InstId};
-use crate::x64::{Loc, Source, frame_offset};
+use crate::x64::{FaultReport, Loc, frame_offset};
 
 /// The offsets from `rbp` of the words of a spill slot.
 fn words_of(
@@ -63,31 +63,14 @@ impl Emitter<'_, '_, '_> {
         }
     }
 
-    /// The kind, the site and the details of a guard or a fault.
-    fn describe_fault(&mut self, inst: &Decoded<'_>) -> (u16, u32, [(Source, u32); 2]) {
-        let f = self.code.source;
-        let (Node::Guard { kind, site, args } | Node::Fault { kind, site, args }) = f[inst.origin]
-        else {
-            unreachable!("the instruction was selected for one of these")
-        };
-        let mut details = [(Source::Const(0), 8); 2];
-        let values = &f.list(args)[args.len() - inst.rest.len()..];
-        for ((detail, operand), &value) in details.iter_mut().zip(inst.rest).zip(values) {
-            *detail = (self.source(operand.at), f.ty(value).size());
-        }
-        (kind, site, details)
-    }
-
-    pub(super) fn guard(&mut self, test: Test, inst: &Decoded<'_>) {
-        let (kind, site, details) = self.describe_fault(inst);
-        let exit = self.e.fault_exit(kind, site, &details);
+    /// A fault, or with a `test` a guard.
+    pub(super) fn fault(&mut self, test: Option<Test>, inst: &Decoded<'_>) {
+        let (f, mut details) = (self.code.source, inst.rest);
+        let report = FaultReport::of(f, inst.origin, |_| self.source(take(&mut details).at));
+        let Some(test) = test else { return self.e.fault(report) };
+        let exit = self.e.fault_exit(report);
         self.prepare_branch(test, inst);
         self.e.asm.branch(test.cond.negated(), exit);
-    }
-
-    pub(super) fn fault(&mut self, inst: &Decoded<'_>) {
-        let (kind, site, details) = self.describe_fault(inst);
-        self.e.fault(kind, site, &details);
     }
 
     pub(super) fn poll(&mut self, id: InstId) {
@@ -103,7 +86,8 @@ impl Emitter<'_, '_, '_> {
         for frame in call.frames {
             self.e.deopt_frame(frame.id);
             for (&value, &operand) in deopt.by_ref().take(frame.values as usize) {
-                self.describe_deopt(value, operand);
+                let source = self.source(operand.at);
+                self.e.deopt_value(source, self.code.source.ty(value));
             }
         }
         let target = (inst.form.inputs[0] == Shape::Operand).then(|| inst.left.rm());
@@ -112,15 +96,6 @@ impl Emitter<'_, '_, '_> {
         self.e.call(call.data, target, inst.form.immediate as u32, landing);
         if let Some([normal, _]) = edges {
             self.jump(normal);
-        }
-    }
-
-    fn describe_deopt(&mut self, value: Value, operand: Placed) {
-        let (source, ty) = (self.source(operand.at), self.code.source.ty(value));
-        self.e.deopt_value(source, ty);
-        // The allocator's map has every other reference.
-        if let Location::Constant(_) = operand.at {
-            self.e.roots_of(source, ty);
         }
     }
 

@@ -1,10 +1,9 @@
 //! Setting the flags for a test, unless the code just before has left them that way.
 
-use super::arithmetic::alu;
-use super::{Arg, Decoded, Emitter};
+use super::{Decoded, Emitter, RmImm};
 use crate::x64::mir::InstId;
 use crate::x64::mir::inst::{Comparison, Form, Op, Placed, Shape, Test};
-use crate::x64::{Alu, Cond, Precision, RegSet, Rm};
+use crate::x64::{Alu, Cond, RegSet};
 
 /// How many moves may stand between a test and the instruction whose flags it takes.
 const MOST_MOVES: usize = 2;
@@ -14,15 +13,14 @@ impl Emitter<'_, '_, '_> {
     pub(super) fn compare(&mut self, test: Test, inst: &Decoded<'_>) {
         let (asm, size, left) = (&mut self.e.asm, inst.form.size, inst.left);
         match (test.by, left.rm(), inst.right) {
-            (Comparison::Subtract, Rm::Reg(reg), Arg::Immediate(0)) => asm.test(size, reg, reg),
-            (Comparison::Subtract, left, right) => alu(asm, Alu::Cmp, size, left, right),
-            (Comparison::And, left, Arg::Immediate(mask)) => asm.test_imm(size, left, mask),
+            (Comparison::Subtract, left, right) => asm.alu_any(Alu::Cmp, size, left, right),
+            (Comparison::And, left, RmImm::Immediate(mask)) => asm.test_imm(size, left, mask),
             (Comparison::And, left, right) => asm.test(size, left, right.reg()),
-            (Comparison::Bit, left, Arg::Immediate(bit)) => asm.bit_test_imm(size, left, bit as u8),
-            (Comparison::Bit, _, right) => asm.bit_test(size, left.reg(), right.reg()),
-            (Comparison::Float, _, right) => {
-                asm.compare_floats(Precision::of(size), left.reg(), right.rm());
+            (Comparison::Bit, left, RmImm::Immediate(bit)) => {
+                asm.bit_test_imm(size, left, bit as u8)
             }
+            (Comparison::Bit, _, right) => asm.bit_test(size, left.reg(), right.reg()),
+            (Comparison::Float, _, right) => asm.compare_floats(size, left.reg(), right.rm()),
         }
     }
 
@@ -62,7 +60,7 @@ impl Emitter<'_, '_, '_> {
         let Some(&setter) = recent.find(|inst| !keeps_flags(inst)) else { return false };
         let (form, operands) = (&code.insts[setter].form, code.placed_of(setter));
         let tests_result = || {
-            (test.by, inst.right) == (Comparison::Subtract, Arg::Immediate(0))
+            (test.by, inst.right) == (Comparison::Subtract, RmImm::Immediate(0))
                 && reads_only_zero(test)
                 && form.size <= inst.form.size
                 && operands[0].at == inputs[0].at

@@ -16,7 +16,7 @@ use crate::Error;
 use crate::ir::{Function, Node, Param, Slot, Type, Value};
 use crate::regalloc::{self, Location, VReg};
 use crate::x64::{
-    Address, FunctionEmitter, Label, Loc, ModuleEmitter, Reg, RegClass, RegSet, Rm, Source,
+    Address, FunctionEmitter, Label, Loc, ModuleEmitter, Reg, RegClass, RegSet, Rm, RmImm, Source,
 };
 
 /// Appends `code` to `out`.
@@ -62,29 +62,23 @@ struct Emitter<'c, 'e, 'a> {
     index: usize,
 }
 
-/// An input as the encoder takes it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Arg {
-    Rm(Rm),
-    Immediate(i32),
-}
-
-impl Arg {
+/// An input in the form that selection has asked for.
+impl RmImm {
     #[inline]
     fn rm(self) -> Rm {
-        let Arg::Rm(rm) = self else { unreachable!("selection allows no immediate here") };
+        let RmImm::Rm(rm) = self else { unreachable!("selection allows no immediate here") };
         rm
     }
 
     #[inline]
     fn reg(self) -> Reg {
-        let Arg::Rm(Rm::Reg(reg)) = self else { unreachable!("selection asks for a register") };
+        let RmImm::Rm(Rm::Reg(reg)) = self else { unreachable!("selection asks for a register") };
         reg
     }
 
     #[inline]
     fn address(self) -> Address {
-        let Arg::Rm(Rm::Mem(address)) = self else { unreachable!("selection gives an address") };
+        let RmImm::Rm(Rm::Mem(address)) = self else { unreachable!("selection gives an address") };
         address
     }
 }
@@ -95,8 +89,8 @@ struct Decoded<'c> {
     origin: Value,
     /// The register of the result.
     to: Reg,
-    left: Arg,
-    right: Arg,
+    left: RmImm,
+    right: RmImm,
     /// The operands after those of the inputs.
     rest: &'c [Placed],
     all: &'c [Placed],
@@ -197,11 +191,11 @@ impl<'c> Emitter<'c, '_, '_> {
             Op::Copy => self.copy(&inst),
             Op::Call { .. } | Op::Invoke { .. } => self.call(id, &inst),
             Op::Poll => self.poll(id),
-            Op::Guard(test) => self.guard(test, &inst),
+            Op::Guard(test) => self.fault(Some(test), &inst),
             Op::Branch(test) => self.branch(test, &inst),
             Op::Switch => self.switch(&inst),
             Op::Return => self.e.ret(),
-            Op::Fault => self.fault(&inst),
+            Op::Fault => self.fault(None, &inst),
             _ => self.compute(&inst),
         }
         if self.e.keeps_notes() && form.has_result {
@@ -233,11 +227,11 @@ impl<'c> Emitter<'c, '_, '_> {
     }
 
     #[inline]
-    fn input(&mut self, form: &Form, shape: Shape, operands: &mut &[Placed]) -> Arg {
+    fn input(&mut self, form: &Form, shape: Shape, operands: &mut &[Placed]) -> RmImm {
         match shape {
-            Shape::Operand => Arg::Rm(self.loc(take(operands).at).into()),
-            Shape::Memory => Arg::Rm(self.address(form.mode, operands).into()),
-            Shape::None | Shape::Immediate => Arg::Immediate(form.immediate),
+            Shape::Operand => RmImm::Rm(self.loc(take(operands).at).into()),
+            Shape::Memory => RmImm::Rm(self.address(form.mode, operands).into()),
+            Shape::None | Shape::Immediate => RmImm::Immediate(form.immediate),
         }
     }
 
@@ -268,14 +262,10 @@ impl<'c> Emitter<'c, '_, '_> {
     #[inline]
     fn source(&mut self, at: Location) -> Source {
         let Location::Constant(value) = at else { return self.loc(at).into() };
-        let f: &Function<'_> = self.code.source;
-        match f[Value::new(value.index())] {
-            Node::Const(bits) => Source::Const(bits as i64),
-            Node::Context => Reg::CONTEXT.into(),
-            Node::SlotAddr(slot) => Source::FrameAddress(self.e.stack_slot(slot)),
-            Node::FuncAddr(function) => Source::Function(function),
+        let value = Value::new(value.index());
+        match self.code.source[value] {
             Node::Param { index } => Source::FrameAddress(self.code.incoming[index as usize]),
-            _ => unreachable!("nothing else is rematerialised"),
+            _ => self.e.rematerialise(value),
         }
     }
 
@@ -293,8 +283,8 @@ impl<'c> Emitter<'c, '_, '_> {
 
     fn copy(&mut self, inst: &Decoded<'_>) {
         let from = match inst.left {
-            Arg::Immediate(constant) => Source::Const(constant.into()),
-            Arg::Rm(_) => self.source(inst.all[1].at),
+            RmImm::Immediate(constant) => Source::Const(constant.into()),
+            RmImm::Rm(_) => self.source(inst.all[1].at),
         };
         self.e.move_one(inst.to.into(), from, inst.form.size.bytes(), self.free);
     }

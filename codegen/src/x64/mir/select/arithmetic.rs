@@ -3,20 +3,19 @@
 use stillpoint_mem::{Fallible, Id};
 
 use super::address::Addressing;
-use super::memory::alu_of;
+
 use super::{Input, Selector, size_of, vreg};
 use crate::ir::{BinaryOp, Node, Slot, UnaryOp, Value};
 use crate::regalloc::Constraint::{self, Fixed, Prefer, Reuse, ReuseEither};
 use crate::regalloc::{Kind, Operand};
 use crate::x64::mir::inst::{Base, Op};
 use crate::x64::mir::memory::Effect;
-use crate::x64::{Alu, Displacement, Reg, Scale, Shift, Size, Sse, Unary};
+use crate::x64::{Alu, BinaryForm, Conversion, Displacement, Reg, Scale, Shift, Size, Unary};
 
 impl Selector<'_, '_> {
     pub(super) fn unary(&mut self, op: UnaryOp, arg: Value) -> Fallible {
         use UnaryOp::*;
-        let (from_ty, to_ty) = (self.f.ty(arg), self.f.ty(self.root));
-        let (from, to) = (size_of(from_ty), size_of(to_ty));
+        let to = size_of(self.f.ty(self.root));
         match op {
             Neg => self.in_place(Op::Unary(Unary::Neg), to, arg),
             Not => self.in_place(Op::Unary(Unary::Not), to, arg),
@@ -27,25 +26,20 @@ impl Selector<'_, '_> {
                 }
                 None => self.in_place(Op::Swap, to, arg),
             },
-            Popcnt => self.convert(Op::Popcnt, to, arg, from),
-            Sext8 => self.convert(Op::SignExtend(Size::S8), to, arg, Size::S8),
-            Sext16 => self.convert(Op::SignExtend(Size::S16), to, arg, Size::S16),
-            Sext => match self.foldable(arg).filter(|cell| cell.access.is_signed()) {
-                Some(cell) => self.load_cell(cell),
-                None => self.convert(Op::SignExtend(Size::S32), to, arg, Size::S32),
-            },
+            Sext if let Some(cell) = self.foldable(arg).filter(|cell| cell.access.is_signed()) => {
+                self.load_cell(cell)
+            }
             Zext if self.is_clean(arg) => self.copy(Size::S32, arg),
             Zext | Trunc => self.convert(Op::ZeroExtend, Size::S32, arg, Size::S32),
-            RefToInt | IntToRef | Bitcast | Lane0 => self.copy(to, arg),
-            Sqrt => self.convert(Op::Float(Sse::Sqrt), from, arg, from),
-            ToF32 | ToF64 if from_ty.is_int() => self.convert(Op::IntToFloat(from), to, arg, from),
-            ToF32 | ToF64 => self.convert(Op::Float(Sse::Convert), from, arg, from),
-            ToI32 | ToI64 => self.convert(Op::FloatToInt(to), from, arg, from),
             Lane1 => {
                 let high = self.scratch(Kind::F64, Constraint::Reg)?;
                 let inputs = [self.reg(arg), Input::None];
                 self.emit(Op::HighLane, to, self.result(Constraint::Reg), inputs, &[high])
             }
+            _ => match Conversion::of(op, self.f.ty(arg)) {
+                Some((op, read)) => self.convert(Op::Convert(op, read), to, arg, read),
+                None => self.copy(to, arg),
+            },
         }
     }
 
@@ -71,40 +65,29 @@ impl Selector<'_, '_> {
     }
 
     pub(super) fn binary(&mut self, op: BinaryOp, args: [Value; 2]) -> Fallible {
-        use BinaryOp::*;
         let size = size_of(self.f.ty(self.root));
         let [left, right] = self.memory_last(op, args, size);
-        match op {
-            Add | Offset => self.add(size, left, right),
-            Sub => match self.immediate(right).and_then(|c| self.allowed(-i64::from(c))) {
-                Some(negated) => self.add_immediate(size, left, negated),
-                None => self.alu(op, size, left, right),
-            },
-            And => self.and(size, left, right),
-            Or | Xor => self.alu(op, size, left, right),
-            Mul => self.multiply(size, left, right),
-            UMulHi => self.wide(Unary::Mul, Reg::RDX, left, right),
-            SMulHi => self.wide(Unary::Imul, Reg::RDX, left, right),
-            UDiv => self.wide(Unary::Div, Reg::RAX, left, right),
-            SDiv => self.wide(Unary::Idiv, Reg::RAX, left, right),
-            URem => self.wide(Unary::Div, Reg::RDX, left, right),
-            SRem => self.wide(Unary::Idiv, Reg::RDX, left, right),
-            Shl => self.shift(Shift::Shl, size, left, right),
-            Shr => match self.sole(left) {
+        match BinaryForm::of(op) {
+            BinaryForm::Alu(Alu::Add) => self.add(size, left, right),
+            BinaryForm::Alu(Alu::And) => self.and(size, left, right),
+            BinaryForm::Alu(op) => {
+                match self.immediate(right).and_then(|c| self.allowed(-i64::from(c))) {
+                    Some(negated) if op == Alu::Sub => self.add_immediate(size, left, negated),
+                    _ => self.alu(op, size, left, right),
+                }
+            }
+            BinaryForm::Multiply => self.multiply(size, left, right),
+            BinaryForm::Wide(op, result) => self.wide(op, result, left, right),
+            BinaryForm::Shift(op) => match self.sole(left).filter(|_| op == Shift::Shr) {
                 Some(Node::Unary { op: UnaryOp::Bswap, arg })
                     if self.f.constant_of(right) == Some((size.bits() - 16).into()) =>
                 {
                     self.convert(Op::SwapHalf, Size::S16, arg, Size::S16)
                 }
-                _ => self.shift(Shift::Shr, size, left, right),
+                _ => self.shift(op, size, left, right),
             },
-            Sar => self.shift(Shift::Sar, size, left, right),
-            Rotl => self.shift(Shift::Rol, size, left, right),
-            FAdd => self.two_address(Op::Float(Sse::Add), size, false, left, right),
-            FSub => self.two_address(Op::Float(Sse::Sub), size, false, left, right),
-            FMul => self.two_address(Op::Float(Sse::Mul), size, false, left, right),
-            FDiv => self.two_address(Op::Float(Sse::Div), size, false, left, right),
-            Pack => {
+            BinaryForm::Float(op) => self.two_address(Op::Float(op), size, false, left, right),
+            BinaryForm::Pack => {
                 let high = self.scratch(Kind::F64, Constraint::Reg)?;
                 let inputs = [self.reg(left), self.reg(right)];
                 self.emit(Op::Pack, size, self.result(Constraint::Reg), inputs, &[high])
@@ -127,17 +110,17 @@ impl Selector<'_, '_> {
         self.compute(op, size, if either { ReuseEither(1) } else { Reuse(1) }, [self.reg(a), right])
     }
 
-    fn alu(&mut self, op: BinaryOp, size: Size, left: Value, right: Value) -> Fallible {
-        let alu = Op::Alu(alu_of(op).expect("the operation has a two-address form"));
+    fn alu(&mut self, op: Alu, size: Size, left: Value, right: Value) -> Fallible {
+        let alu = Op::Alu(op);
         match self.immediate(right) {
             Some(c) => self.compute(alu, size, Reuse(1), [self.reg(left), Input::Immediate(c)]),
-            None => self.two_address(alu, size, op.is_commutative(), left, right),
+            None => self.two_address(alu, size, op != Alu::Sub, left, right),
         }
     }
 
     fn and(&mut self, size: Size, left: Value, right: Value) -> Fallible {
         let Some(mask) = self.f.constant_of(right).and_then(|mask| u32::try_from(mask).ok()) else {
-            return self.alu(BinaryOp::And, size, left, right);
+            return self.alu(Alu::And, size, left, right);
         };
         if let Some(kept) = [Size::S8, Size::S16, Size::S32]
             .into_iter()
@@ -151,7 +134,7 @@ impl Selector<'_, '_> {
                 let inputs = [self.reg(left), Input::Immediate(mask)];
                 self.compute(Op::Alu(Alu::And), Size::S32, Reuse(1), inputs)
             }
-            None => self.alu(BinaryOp::And, size, left, right),
+            None => self.alu(Alu::And, size, left, right),
         }
     }
 
@@ -166,7 +149,7 @@ impl Selector<'_, '_> {
                 self.lea(size, base, Some((index, Scale::X1)), Displacement::ZERO)
             }
             None if self.foldable_as(right, size).is_some() => {
-                self.alu(BinaryOp::Add, size, left, right)
+                self.alu(Alu::Add, size, left, right)
             }
             None => self.compute(Op::Add, size, Prefer(1), [self.reg(left), self.any(right)]),
         }

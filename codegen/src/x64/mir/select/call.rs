@@ -22,10 +22,10 @@ fn outgoing(offset: u32, size: u32, effect: Effect) -> MemoryOperand {
 impl Selector<'_, '_> {
     /// Tells the allocator about the parameters that are passed on the stack.
     pub(super) fn place_parameters(&mut self) {
-        let (f, code, mut assigner) = (self.f, &mut *self.code, Assigner::arguments());
-        let params = code.module.signature_of(f.id).params();
-        for (index, (&param, value)) in params.iter().zip(f.params(Function::ENTRY)).enumerate() {
-            if let Loc::Frame(offset) = assigner.param(param).incoming() {
+        let (f, code) = (self.f, &mut *self.code);
+        let params = abi::parameters(code.module, f.id).zip(f.params(Function::ENTRY));
+        for (index, ((param, loc), value)) in params.enumerate() {
+            if let Loc::Frame(offset) = loc {
                 code.incoming[index] = offset;
                 code.values[value.index()].origin = match param {
                     Param::Value(_) => Origin::Incoming(offset),
@@ -45,14 +45,9 @@ impl Selector<'_, '_> {
         let (f, start) = (self.f, self.code.operands.len());
         let params = f.params(block);
         match from {
-            None => {
-                let mut assigner = Assigner::arguments();
-                for (&param, &value) in
-                    self.code.module.signature_of(f.id).params().iter().zip(params)
-                {
-                    self.arrive(value, assigner.param(param))?;
-                }
-            }
+            None => abi::parameters(self.code.module, f.id)
+                .zip(params)
+                .try_for_each(|((_, loc), &value)| self.arrive(value, loc))?,
             Some(from) if !matches!(f[f.terminator(from)], Node::Invoke { .. }) => return Ok(()),
             Some(from) if f.edges[f.out_edges(from).at(0)].to == block => {
                 self.arrive_as_results(params.iter().copied())?;
@@ -75,9 +70,8 @@ impl Selector<'_, '_> {
         }
     }
 
-    fn arrive_as_results(&mut self, mut values: impl Iterator<Item = Value>) -> Fallible {
-        let mut assigner = Assigner::results();
-        values.try_for_each(|value| self.arrive(value, assigner.next(self.f.ty(value))))
+    fn arrive_as_results(&mut self, values: impl Iterator<Item = Value>) -> Fallible {
+        abi::results(self.f, values).try_for_each(|(value, reg)| self.arrive(value, reg.into()))
     }
 
     fn pass(&mut self, value: Value, at: Loc) -> Fallible {
@@ -88,8 +82,9 @@ impl Selector<'_, '_> {
     }
 
     pub(super) fn ret(&mut self, values: &[Value]) -> Fallible {
-        let (start, mut assigner) = (self.code.operands.len(), Assigner::results());
-        values.iter().try_for_each(|&value| self.pass(value, assigner.next(self.f.ty(value))))?;
+        let (start, mut results) =
+            (self.code.operands.len(), abi::results(self.f, values.iter().copied()));
+        results.try_for_each(|(value, reg)| self.pass(value, reg.into()))?;
         self.finish(Form::bare(Op::Return, Size::S64), start)
     }
 }

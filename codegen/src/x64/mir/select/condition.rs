@@ -74,7 +74,13 @@ impl Selector<'_, '_> {
         let second = self.readable(self.through(otherwise));
         let choices = [self.read(then, Constraint::Reg), self.read(otherwise, second)];
         let result = self.result(Constraint::ReuseEither(first));
-        self.emit(Op::Select(test, size_of(self.f.ty(self.root))), size, result, inputs, &choices)
+        self.emit(
+            Op::Select(test, self.f.ty(self.root).size() as u8),
+            size,
+            result,
+            inputs,
+            &choices,
+        )
     }
 
     /// A mask of width 1. It compares as the guard before it does, and so can take over its flags.
@@ -143,11 +149,9 @@ impl Selector<'_, '_> {
         let ty = self.f.ty(a);
         let size = size_of(ty);
         if ty.is_float() {
-            // Only "above" and "above or equal" are false for a NaN.
-            let is_less = matches!(cond, Condition::Lt | Condition::Le);
-            let (cond, a, b) = if is_less { (cond.swapped(), b, a) } else { (cond, a, b) };
+            let (cond, [a, b]) = Cond::of_floats(cond, [a, b]);
             let inputs = [self.reg(a), self.compared(b, size, once)?];
-            return Ok(Fused::new(Comparison::Float, flags_for(cond, true), size, inputs));
+            return Ok(Fused::new(Comparison::Float, cond, size, inputs));
         }
         match self.immediate(b) {
             Some(0) if matches!(cond, Condition::Eq | Condition::Ule) => {

@@ -8,7 +8,7 @@ use crate::ir::{Access, AliasClass, AtomicOp, BinaryOp, Node, Slot, UnaryOp, Val
 use crate::regalloc::{Constraint, Kind, Operand};
 use crate::x64::mir::inst::{Base, Mode, Op};
 use crate::x64::mir::memory::{Effect, MemoryOperand, Region};
-use crate::x64::{Alu, Displacement, Reg, Scale, Size};
+use crate::x64::{Alu, BinaryForm, Conversion, Displacement, Reg, Scale, Size};
 
 /// What a load or a store of the IR touches.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,18 +30,6 @@ impl Cell {
     pub fn size(self) -> Size {
         Size::of_bytes(self.access.size())
     }
-}
-
-/// The operation on memory or on two registers that does `op`.
-pub(super) fn alu_of(op: BinaryOp) -> Option<Alu> {
-    Some(match op {
-        BinaryOp::Add | BinaryOp::Offset => Alu::Add,
-        BinaryOp::Sub => Alu::Sub,
-        BinaryOp::And => Alu::And,
-        BinaryOp::Or => Alu::Or,
-        BinaryOp::Xor => Alu::Xor,
-        _ => return None,
-    })
 }
 
 impl Selector<'_, '_> {
@@ -121,7 +109,7 @@ impl Selector<'_, '_> {
         let (ty, from) = (self.f.ty(self.root), cell.size());
         let (op, size) = match cell.access.is_signed() && from < size_of(ty) {
             _ if ty.is_vector_class() => (Op::LoadSse, from),
-            true => (Op::SignExtend(from), size_of(ty)),
+            true => (Op::Convert(Conversion::SignExtend, from), size_of(ty)),
             false => (Op::ZeroExtend, from),
         };
         let inputs = [self.touch(cell, Effect::Load)?, Input::None];
@@ -157,8 +145,8 @@ impl Selector<'_, '_> {
     /// The operation and its other operand, if storing `value` updates `cell` in place.
     fn as_update(&self, cell: Cell, value: Value) -> Option<(Alu, Value)> {
         let Node::Binary { op, args: [left, right] } = self.f[value] else { return None };
-        let alu = alu_of(op).filter(|_| op != BinaryOp::Offset && !cell.access.is_volatile())?;
-        self.sole(value)?;
+        let BinaryForm::Alu(alu) = BinaryForm::of(op) else { return None };
+        self.sole(value).filter(|_| op != BinaryOp::Offset && !cell.access.is_volatile())?;
         let is_old = |operand| {
             self.foldable_as(operand, cell.size()).is_some_and(|old| {
                 (old.addr, old.offset, old.access.class())
@@ -182,14 +170,8 @@ impl Selector<'_, '_> {
         let ([addr, operand], size) = (args, size_of(self.f.ty(self.root)));
         let memory = self.touch_atomically(access, addr, size)?;
         let inputs = [self.reg(operand), memory];
-        let alu = match op {
-            AtomicOp::Add => Alu::Add,
-            AtomicOp::And => Alu::And,
-            AtomicOp::Or => Alu::Or,
-            AtomicOp::Xor => Alu::Xor,
-            AtomicOp::Exchange => {
-                return self.compute(Op::Exchange, size, Constraint::Reuse(1), inputs);
-            }
+        let Some(alu) = Alu::of_atomic(op) else {
+            return self.compute(Op::Exchange, size, Constraint::Reuse(1), inputs);
         };
         if !self.facts[self.root].demanded {
             let inputs = [memory, self.reg_or_immediate(operand)];
