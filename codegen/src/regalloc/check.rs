@@ -7,8 +7,6 @@
 //!
 //! It reads only the allocator's input and output. It is built to be plain, not fast.
 
-use core::fmt;
-
 use stillpoint_mem::{Arena, ArenaVec, Id, OutOfMemory, Vec};
 
 use super::{
@@ -34,18 +32,6 @@ pub enum CheckError {
 impl From<OutOfMemory> for CheckError {
     fn from(_: OutOfMemory) -> Self {
         CheckError::OutOfMemory
-    }
-}
-
-impl fmt::Display for CheckError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            CheckError::OutOfMemory => OutOfMemory.fmt(f),
-            CheckError::Constraint(inst, value) => write!(f, "{value} is misplaced at {inst}"),
-            CheckError::NotThere(inst, value) => write!(f, "{value} is lost at {inst}"),
-            CheckError::Move(inst) => write!(f, "a move at {inst} is malformed"),
-            CheckError::Map(inst) => write!(f, "the stack map at {inst} is wrong"),
-        }
     }
 }
 

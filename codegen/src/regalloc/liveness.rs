@@ -8,7 +8,7 @@
 //! Past [`TRACKED`] lanes, a value that no stack map can list is taken to be live in its whole
 //! interval. That may cost a needless store, and it bounds the width.
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table, Vec};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Lists, Table, Vec};
 
 use super::flow::Flow;
 use super::{Constraint, Function, Origin, VReg};
@@ -48,8 +48,6 @@ impl Life {
 struct Global {
     value: VReg,
     last_block: u32,
-    /// The next value that is defined in the same block, and later that ends in the same block.
-    next: Packed<u32>,
 }
 
 /// A block's use of a value that it does not define.
@@ -302,7 +300,7 @@ impl Intervals<'_, '_, '_> {
         }
         if life.lane == LOCAL {
             life.lane = self.globals.len() as u32;
-            self.globals.push(Global { value, last_block: 0, next: Packed::NONE })?;
+            self.globals.push(Global { value, last_block: 0 })?;
         }
         let global = &mut self.globals[life.lane as usize];
         if global.last_block < block {
@@ -325,19 +323,14 @@ impl Intervals<'_, '_, '_> {
         scratch: &Arena<'_>,
     ) -> Fallible<(&'s [VReg], usize)> {
         let blocks = self.function.blocks;
-        let starting = scratch.slice(blocks.len(), Packed::<u32>::NONE)?;
-        let ending = scratch.slice(blocks.len(), Packed::<u32>::NONE)?;
-        for (index, global) in self.globals.iter_mut().enumerate() {
-            let head = &mut starting[self.lives[global.value].block as usize];
-            global.next = core::mem::replace(head, (index as u32).into());
-        }
+        let mut starting = Lists::new(scratch, blocks.len(), self.globals.len())?;
+        let mut ending = Lists::new(scratch, blocks.len(), self.globals.len())?;
+        self.globals.iter().try_for_each(|it| starting.push(self.lives[it.value].block, it))?;
         let mut tracked = ArenaVec::with_capacity(self.globals.len(), arena)?;
         let mut free = [scratch.vec::<u32>(), scratch.vec()];
         let mut made = [0, 0];
-        for block in 0..blocks.len() {
-            while let Some(index) = starting[block].get() {
-                let global = &mut self.globals[index as usize];
-                starting[block] = global.next;
+        for block in 0..blocks.len() as u32 {
+            for global in starting.of(block) {
                 let (life, kind) =
                     (&mut self.lives[global.value], self.function.kind(global.value));
                 let class = kind.class() as usize;
@@ -351,16 +344,10 @@ impl Intervals<'_, '_, '_> {
                     made[class] += 1;
                     (made[class] - 1) * 2 + class as u32
                 });
-                global.next =
-                    core::mem::replace(&mut ending[global.last_block as usize], index.into());
+                ending.push(global.last_block, life.lane)?;
                 tracked.push(global.value)?;
             }
-            while let Some(global) = ending[block].get().map(|index| &self.globals[index as usize])
-            {
-                ending[block] = global.next;
-                let lane = self.lives[global.value].lane;
-                free[lane as usize % 2].push(lane)?;
-            }
+            ending.of(block).try_for_each(|lane| free[lane as usize % 2].push(lane))?;
         }
         Ok((tracked.into_slice(), 2 * made[0].max(made[1]) as usize))
     }

@@ -167,13 +167,8 @@ impl Iterator for SourceFrames<'_> {
     }
 }
 
-/// A call that was inlined, as a [`LineWriter`] knows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct InlinedCall(core::num::NonZeroU32);
-
-fn stored_call(call: Option<InlinedCall>) -> u32 {
-    call.map_or(0, |call| call.0.get())
-}
+/// A call that was inlined, as the table numbers it: from 1, so that 0 is none.
+pub type InlinedCall = u32;
 
 /// Collects a line table.
 #[derive(Debug)]
@@ -194,28 +189,21 @@ impl<'a> LineWriter<'a> {
         self.functions.push([start, end, function])
     }
 
-    /// Records that `callee` was inlined at `position`, which may itself be in an inlined call.
-    pub fn inlined_call(
+    /// Records that `callee` was inlined at `position`, which may itself be `within` an inlined call.
+    pub fn call(
         &mut self,
         callee: u32,
-        position: Option<u32>,
-        within: Option<InlinedCall>,
+        position: u32,
+        within: InlinedCall,
     ) -> Fallible<InlinedCall> {
-        let call = InlinedCall(core::num::NonZeroU32::MIN.saturating_add(self.calls.len() as u32));
-        self.calls.push([callee, stored(position), stored_call(within)])?;
-        Ok(call)
+        self.calls.push([callee, stored(Some(position)), within]).map(|()| self.calls.len() as u32)
     }
 
     /// Records the place of the code from `offset` on. Offsets do not descend, and of several
     /// places at one offset the last counts.
     #[inline]
-    pub fn line(
-        &mut self,
-        offset: u32,
-        position: Option<u32>,
-        within: Option<InlinedCall>,
-    ) -> Fallible {
-        let row = [offset, stored(position), stored_call(within)];
+    pub fn line(&mut self, offset: u32, position: Option<u32>, within: InlinedCall) -> Fallible {
+        let row = [offset, stored(position), within];
         debug_assert!(self.lines.last().is_none_or(|last| last[0] <= offset));
         if self.lines.last().is_some_and(|last| last[0] == offset) {
             self.lines.pop();

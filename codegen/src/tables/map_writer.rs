@@ -152,14 +152,8 @@ impl<'a> StackMapWriter<'a> {
         self.open.ranges.0.push(join(offset, words as i32))
     }
 
-    /// Adds a derived reference, and its base as a root. Of a constant, no pair is needed.
-    pub fn derived(&mut self, base: Location, derived: Location) -> Fallible {
-        self.root(base)?;
-        self.pair(base, derived)
-    }
-
-    /// Adds a derived reference whose base is a root already.
-    pub(crate) fn pair(&mut self, base: Location, derived: Location) -> Fallible {
+    /// Adds a derived reference whose base is a root. Of a constant, no pair is needed.
+    pub fn pair(&mut self, base: Location, derived: Location) -> Fallible {
         self.open.derived.0.extend(home(derived).zip(home(base)).map(|(d, b)| join(d, b)))
     }
 

@@ -30,7 +30,8 @@ fn every_part(w: &mut StackMapWriter<'_>) -> stillpoint_mem::Fallible {
     w.root(Constant(0))?;
     w.root(Register(Reg::RSI))?;
     w.root_range(-4096, 300)?;
-    w.derived(Stack(-40), Register(Reg::R14))?;
+    w.root(Stack(-40))?;
+    w.pair(Stack(-40), Register(Reg::R14))?;
     w.deopt_frame(7)?;
     w.deopt_value(DeoptValue { location: Constant(u64::MAX), size: 8 })?;
     w.deopt_value(DeoptValue { location: Address(-24), size: 8 })?;
@@ -55,11 +56,12 @@ fn each_location_is_listed_once() {
                 .try_for_each(|root| w.root(root))?;
             w.root_range(-64, 2)?;
         }
-        w.derived(Register(Reg::RBX), Stack(-16))?;
-        w.derived(Stack(-8), Stack(-16))?;
-        w.derived(Stack(-8), Stack(-8))?;
-        w.derived(Stack(-8), Stack(-8000))?;
-        w.derived(Constant(0), Stack(-24))
+        w.pair(Register(Reg::RBX), Stack(-16))?;
+        w.pair(Stack(-8), Stack(-16))?;
+        w.pair(Stack(-8), Stack(-8))?;
+        w.pair(Stack(-8), Stack(-8000))?;
+        w.root(Constant(0))?;
+        w.pair(Constant(0), Stack(-24))
     });
     assert_eq!(text, "roots: rbx [rbp-8] [rbp-8000] [rbp-64]x2 [rbp-16]<-rbx 0x0");
 }
@@ -189,15 +191,15 @@ fn intervals_agree_with_a_model_and_take_bytes_only_for_what_changes() {
 fn line_table() -> Vec<u8> {
     let mut w = LineWriter::new(Memory::new(&Global));
     w.function(3, 0, 40).unwrap();
-    let outer = w.inlined_call(4, Some(11), None).unwrap();
-    let inner = w.inlined_call(5, Some(0), Some(outer)).unwrap();
-    w.line(4, Some(99), None).unwrap();
-    w.line(4, Some(10), None).unwrap();
-    w.line(9, Some(30), Some(inner)).unwrap();
-    w.line(20, Some(12), None).unwrap();
-    w.line(25, Some(12), None).unwrap();
+    let outer = w.call(4, 11, 0).unwrap();
+    let inner = w.call(5, 0, outer).unwrap();
+    w.line(4, Some(99), 0).unwrap();
+    w.line(4, Some(10), 0).unwrap();
+    w.line(9, Some(30), inner).unwrap();
+    w.line(20, Some(12), 0).unwrap();
+    w.line(25, Some(12), 0).unwrap();
     w.function(1, 48, 60).unwrap();
-    w.line(50, Some(12), None).unwrap();
+    w.line(50, Some(12), 0).unwrap();
     w.finish().unwrap().to_vec()
 }
 

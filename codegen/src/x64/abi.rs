@@ -37,71 +37,50 @@ pub(crate) fn class_of(ty: Type) -> RegClass {
 #[derive(Clone, Debug)]
 pub(crate) struct Assigner {
     general: &'static [Reg],
-    next_sse: u8,
-    stack: u32,
+    /// How many SSE registers the values so far take.
+    pub sse_count: u8,
+    /// The bytes of stack that they take, a multiple of 8.
+    pub stack_bytes: u32,
 }
 
 impl Assigner {
-    #[inline]
-    pub fn arguments() -> Self {
-        Assigner { general: &GENERAL_ARGUMENTS, next_sse: 0, stack: 0 }
-    }
+    pub const ARGUMENTS: Self =
+        Assigner { general: &GENERAL_ARGUMENTS, sse_count: 0, stack_bytes: 0 };
 
-    /// The location of the next value.
-    #[inline]
-    pub fn next(&mut self, ty: Type) -> Loc {
-        match class_of(ty) {
-            RegClass::General => {
-                if let Some(&reg) = self.general.split_off_first() {
-                    return Loc::Reg(reg);
-                }
-            }
-            RegClass::Float if self.next_sse < SSE_ARGUMENTS => {
-                self.next_sse += 1;
-                return Loc::Reg(Reg::xmm(self.next_sse - 1));
-            }
-            RegClass::Float => {}
-        }
-        self.by_value(ty.size(), ty.size())
-    }
-
-    /// The location of the next value, which is passed as a copy on the stack.
-    pub fn by_value(&mut self, size: u32, align: u32) -> Loc {
-        let round_up = |bytes: u32, to| bytes.checked_next_multiple_of(to).unwrap_or(u32::MAX);
-        let offset = round_up(self.stack, align.max(8));
-        self.stack = round_up(offset.saturating_add(size), 8);
-        Loc::Outgoing(offset)
-    }
-
-    /// The location of the next argument, or of its copy.
+    /// The location of the next value, or of its copy if it is passed in memory.
     #[inline]
     pub fn param(&mut self, param: Param) -> Loc {
-        match param {
-            Param::Value(ty) => self.next(ty),
-            Param::InMemory { size, align } => self.by_value(size, align),
-        }
-    }
+        let (size, align) = match param {
+            Param::Value(ty)
+                if class_of(ty) == RegClass::General
+                    && let Some(&reg) = self.general.split_off_first() =>
+            {
+                return Loc::Reg(reg);
+            }
+            Param::Value(ty)
+                if class_of(ty) == RegClass::Float && self.sse_count < SSE_ARGUMENTS =>
+            {
+                self.sse_count += 1;
+                return Loc::Reg(Reg::xmm(self.sse_count - 1));
+            }
+            Param::Value(ty) => (ty.size(), ty.size()),
+            Param::InMemory { size, align } => (size, align),
+        };
 
-    /// How many SSE registers the values so far take.
-    #[inline]
-    pub fn sse_count(&self) -> u8 {
-        self.next_sse
-    }
-
-    /// The bytes of stack that the values so far take, a multiple of 8.
-    #[inline]
-    pub fn stack_bytes(&self) -> u32 {
-        self.stack
+        let round_up = |bytes: u32, to| bytes.checked_next_multiple_of(to).unwrap_or(u32::MAX);
+        let offset = round_up(self.stack_bytes, align.max(8));
+        self.stack_bytes = round_up(offset.saturating_add(size), 8);
+        Loc::Outgoing(offset)
     }
 }
 
 /// The bytes of stack that the arguments of `signature` take.
 pub(crate) fn stack_bytes(signature: &Signature<'_>) -> u32 {
-    let mut assigner = Assigner::arguments();
+    let mut assigner = Assigner::ARGUMENTS;
     for &param in signature.params() {
         assigner.param(param);
     }
-    assigner.stack_bytes()
+    assigner.stack_bytes
 }
 
 /// The parameters of `function`, each with the location where the function finds it.
@@ -110,7 +89,7 @@ pub(crate) fn parameters(
     module: &Module<'_>,
     function: Func,
 ) -> impl Iterator<Item = (Param, Loc)> {
-    let (params, mut assigner) = (module.signature_of(function).params(), Assigner::arguments());
+    let (params, mut assigner) = (module.signature_of(function).params(), Assigner::ARGUMENTS);
     params.iter().map(move |&param| (param, assigner.param(param).incoming()))
 }
 
@@ -120,8 +99,8 @@ pub(crate) fn results(
     f: &Function<'_>,
     values: impl Iterator<Item = Value>,
 ) -> impl Iterator<Item = (Value, Reg)> {
-    let mut assigner = Assigner { general: &GENERAL_RESULTS, ..Assigner::arguments() };
-    values.map(move |value| match assigner.next(f.ty(value)) {
+    let mut assigner = Assigner { general: &GENERAL_RESULTS, ..Assigner::ARGUMENTS };
+    values.map(move |value| match assigner.param(f.ty(value).into()) {
         Loc::Reg(reg) => (value, reg),
         _ => unreachable!("the verifier sees to it that results fit in registers"),
     })

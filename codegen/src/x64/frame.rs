@@ -31,8 +31,9 @@ pub(crate) struct Frame {
     depth: u64,
     outgoing: u32,
     has_slots: bool,
-    has_calls: bool,
-    needs_pointer: bool,
+    pub(super) has_calls: bool,
+    /// `rbp` must be set, for the walker or to reach slots and arguments.
+    pub(super) needs_pointer: bool,
 }
 
 impl Frame {
@@ -51,18 +52,9 @@ impl Frame {
         -(self.depth.min(MAX_FRAME) as i32)
     }
 
-    /// Notes that `rbp` must be set, for the walker or to reach arguments.
-    pub(super) fn require_pointer(&mut self) {
-        self.needs_pointer = true;
-    }
-
     pub(super) fn note_call(&mut self, stack_bytes: u32) {
         self.outgoing = self.outgoing.max(stack_bytes);
         (self.has_calls, self.needs_pointer) = (true, true);
-    }
-
-    pub(super) fn has_calls(&self) -> bool {
-        self.has_calls
     }
 
     /// The final layout, unless the frame is too large for any stack.

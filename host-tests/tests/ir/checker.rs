@@ -38,7 +38,7 @@ fn planted(object: &Object<'_>, offset: u32, fault: Fault) -> Fallible<Vec<u8>> 
             writer.root_range(range.offset, range.words)?;
         }
         for pair in map.derived().filter(|it| stays(it.base) && stays(it.derived)) {
-            writer.derived(pair.base, pair.derived)?;
+            writer.pair(pair.base, pair.derived)?;
         }
         if let Some(Fault::Add(junk)) = fault {
             writer.root(junk)?;

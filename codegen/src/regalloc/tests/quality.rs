@@ -163,13 +163,13 @@ fn watching_values_finds_them_and_changes_nothing() {
     p.inst(&[]);
     p.read(&[value]);
     p.inst(&[]);
-    let code = |allocation: &Allocation<'_>| {
+    let code = |p: &Program, allocation: &Allocation<'_>| {
         std::format!("{:?}", (allocation.locations, p.all_moves(allocation).collect::<Vec<_>>()))
     };
-    let unwatched = p.allocated(|allocation, _| code(allocation));
+    let unwatched = p.allocated(|allocation, _| code(&p, allocation));
     p.watched.push(value);
     p.allocated(|allocation, _| {
-        assert_eq!(code(allocation), unwatched);
+        assert_eq!(code(&p, allocation), unwatched);
         let found: Vec<_> =
             allocation.ranges.iter().map(|range| (range.insts.range(), range.location)).collect();
         let (reg, slot) = (Location::Reg(Reg::xmm(0)), Location::Slot(Slot(0)));

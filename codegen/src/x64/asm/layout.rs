@@ -16,6 +16,7 @@ use super::{Assembler, Cond};
 /// Later rounds shorten almost nothing.
 const ROUNDS: usize = 3;
 const SHORT_BRANCH: u32 = 2;
+const LOOP_ALIGNMENT: u32 = 16;
 /// The aligned bytes that a processor decodes and caches together.
 const WINDOW: u32 = 32;
 
@@ -49,9 +50,8 @@ pub enum Splice {
 #[derive(Clone, Copy)]
 enum Filling {
     Branch(Option<Cond>, Label),
-    Padding {
-        boundary: u8,
-    },
+    /// Padding to a multiple of [`LOOP_ALIGNMENT`].
+    Padding,
     /// Padding that keeps the code up to the end of the next gap within one [`WINDOW`].
     Window,
     Splice(Splice),
@@ -126,12 +126,6 @@ impl Assembler<'_> {
         self.gap(6, Filling::Branch(Some(cond), target));
     }
 
-    /// Pads with no-ops to a multiple of `boundary`, a power of two, unless that takes more than
-    /// `most` bytes.
-    pub fn align(&mut self, boundary: u8, most: u8) {
-        self.gap(most.into(), Filling::Padding { boundary });
-    }
-
     /// Pads with no-ops if the code from here to the end of the next branch would cross or end on a
     /// boundary of [`WINDOW`].
     pub fn keep_in_window(&mut self) {
@@ -140,7 +134,7 @@ impl Assembler<'_> {
 
     /// Aligns the head of a loop.
     pub fn align_loop(&mut self) {
-        self.align(16, 15);
+        self.gap(LOOP_ALIGNMENT - 1, Filling::Padding);
     }
 
     /// Makes the last four bytes the distance from `origin` to `target`.
@@ -276,7 +270,7 @@ impl Assembler<'_> {
             gap.shift = shift;
             let to_next = |boundary: u32| (gap.at + shift).wrapping_neg() % boundary;
             let padding = match gap.filling {
-                Filling::Padding { boundary } => to_next(boundary.into()),
+                Filling::Padding => to_next(LOOP_ALIGNMENT),
                 Filling::Window if to_next(WINDOW) <= next_end - gap.at => to_next(WINDOW),
                 Filling::Window => 0,
                 _ => gap.size,
@@ -301,7 +295,7 @@ impl Assembler<'_> {
                     let bytes = branch_bytes(cond, size, distance);
                     write_low_bytes(&mut self.bytes[start..next as usize], bytes);
                 }
-                Filling::Padding { .. } | Filling::Window => {
+                Filling::Padding | Filling::Window => {
                     for nop in self.bytes[start..next as usize].chunks_mut(NOPS.len()) {
                         write_low_bytes(nop, NOPS[nop.len() - 1]);
                     }

@@ -57,7 +57,7 @@ impl<'a> Safepoints<'a> {
 
 /// A tier keeps values out of the outgoing area, and puts a function's address somewhere first.
 #[inline]
-pub(super) fn location(source: Source) -> Location {
+fn location(source: Source) -> Location {
     source.location().expect("a map can describe the value")
 }
 
@@ -80,9 +80,9 @@ impl FunctionEmitter<'_, '_> {
         }
     }
 
-    /// Lists a derived reference and its base.
-    pub fn derived(&mut self, base: impl Into<Source>, derived: impl Into<Source>) {
-        self.asm.note(self.out.maps.derived(location(base.into()), location(derived.into())));
+    /// Lists a derived reference whose base the map has too, perhaps through its moment.
+    pub fn pair(&mut self, base: Source, derived: Source) {
+        self.asm.note(self.out.maps.pair(location(base), location(derived)));
     }
 
     /// Starts the deopt state of a source frame. The outermost comes first.
@@ -181,8 +181,8 @@ impl FunctionEmitter<'_, '_> {
 
     /// The default poll. It changes only the flags, and the references that its map lists.
     pub fn poll(&mut self) {
-        self.check.fused |= !self.frame.has_calls() && self.asm.is_straight_since(self.check.body);
-        self.frame.require_pointer();
+        self.check.fused |= !self.frame.has_calls && self.asm.is_straight_since(self.check.body);
+        self.frame.needs_pointer = true;
         let limit = Address::new(Reg::CONTEXT, offset_of!(Context, poll_limit) as i32);
         let (entry, back) = (self.asm.new_label(), self.asm.new_label());
         self.asm.alu(Alu::Cmp, Size::S64, Reg::RSP, limit);

@@ -116,7 +116,7 @@ impl FunctionEmitter<'_, '_> {
     }
 
     fn fault_tail(&mut self, tail: FaultTail) -> u32 {
-        self.frame.require_pointer();
+        self.frame.needs_pointer = true;
         let index = self.out.fault_tails.index_of(tail);
         self.asm.note(index.map(drop));
         index.unwrap_or(0)

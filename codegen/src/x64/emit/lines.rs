@@ -29,8 +29,8 @@ impl<'a> Lines<'a> {
             if calls.is_empty() && data.is_some_and(|data| data.caller.is_some()) {
                 record_inlined_calls(function, out, &mut calls)?;
             }
-            let within = place.get().and_then(|place| *calls.get(place.index())?);
-            out.line(asm.offset(position), data.map(|data| data.source), within)?;
+            let within = place.get().and_then(|place| calls.get(place.index()).copied());
+            out.line(asm.offset(position), data.map(|data| data.source), within.unwrap_or(0))?;
         }
         Ok(())
     }
@@ -40,18 +40,18 @@ impl<'a> Lines<'a> {
 fn record_inlined_calls(
     function: &Function<'_>,
     out: &mut LineWriter<'_>,
-    calls: &mut Vec<'_, Option<InlinedCall>>,
+    calls: &mut Vec<'_, InlinedCall>,
 ) -> Fallible {
     let mut known = Map::new(*calls.allocator());
     for data in function.places.values() {
         let Some(caller) = data.caller.get() else {
-            calls.push(None)?;
+            calls.push(0)?;
             continue;
         };
-        let call = known.get_or_insert((caller, data.function), None)?;
-        if call.is_none() {
+        let call = known.get_or_insert((caller, data.function), 0)?;
+        if *call == 0 {
             let (callee, position) = (data.function.index() as u32, function.places[caller].source);
-            *call = Some(out.inlined_call(callee, Some(position), calls[caller.index()])?);
+            *call = out.call(callee, position, calls[caller.index()])?;
         }
         calls.push(*call)?;
     }

@@ -52,7 +52,8 @@ pub(crate) struct FunctionEmitter<'e, 'a> {
     moves: moves::Moves<'a>,
     safepoints: call::Safepoints<'a>,
     exits: Vec<'a, fault::Exit>,
-    tables: switch::Tables<'a>,
+    /// Each entry of each jump table, after the table's own label.
+    jump_tables: Vec<'a, (Label, Label)>,
     lines: lines::Lines<'a>,
     notes: Vec<'a, (Position, Note)>,
     /// For the debug records: where the code of each instruction starts, and where values are.
@@ -91,9 +92,7 @@ impl<'a> ModuleEmitter<'a> {
         asm.branch(Cond::Below, overflow);
         asm.splice(Splice::AfterCheck);
         let mut frame = Frame::new(may_save);
-        if abi::stack_bytes(module.signature_of(function.id)) != 0 {
-            frame.require_pointer();
-        }
+        frame.needs_pointer = abi::stack_bytes(module.signature_of(function.id)) != 0;
         let calls = function.calls.len();
         self.linker.reserve(calls)?;
         Ok(FunctionEmitter {
@@ -110,7 +109,7 @@ impl<'a> ModuleEmitter<'a> {
             moves: moves::Moves::new(memory),
             safepoints: call::Safepoints::new(memory, calls)?,
             exits: Vec::new(memory),
-            tables: switch::Tables::new(memory),
+            jump_tables: Vec::new(memory),
             notes: Vec::new(memory),
             origins: Vec::new(memory),
             locations: Vec::new(memory),
@@ -178,7 +177,7 @@ impl FunctionEmitter<'_, '_> {
         self.lay_out_roots();
         let layout = self.frame.finish(used).ok_or(Error::TooLarge)?;
         // A small leaf fits in the reserve under the limit, above which its caller is known to be.
-        let checked = layout.is_large() || self.frame.has_calls() && !self.check.fused;
+        let checked = layout.is_large() || self.frame.has_calls && !self.check.fused;
         // No block holds the context, so no record reaches the code that follows.
         self.note_origin(Function::CONTEXT);
         self.emit_slow_polls();

@@ -55,11 +55,6 @@ impl<'a> ModuleEmitter<'a> {
         Assembler::new(core::mem::replace(&mut self.object.code, empty))
     }
 
-    #[inline]
-    pub fn target(&self) -> &Target {
-        &self.linker.target
-    }
-
     /// Adds the stubs and links the code. The emitter is spent.
     #[inline(never)]
     pub fn finish(&mut self, module: &Module<'_>) -> Result<Object<'a>, Error> {
@@ -86,7 +81,7 @@ impl<'a> ModuleEmitter<'a> {
                     continue;
                 }
             };
-            let offset = match (symbol, self.target().thunks) {
+            let offset = match (symbol, self.linker.target.thunks) {
                 (Symbol::Function(id), _) if let Some(entry) = self.object.function_offset(id) => {
                     entry
                 }

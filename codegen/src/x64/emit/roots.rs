@@ -4,8 +4,7 @@
 use stillpoint_mem::Fallible;
 
 use super::FunctionEmitter;
-use crate::tables::{Interval, LISTED_ROOTS, Location, RootRange, StackMapWriter};
-use crate::x64::Source;
+use crate::tables::{Interval, LISTED_ROOTS, RootRange, StackMapWriter};
 
 impl<'a> FunctionEmitter<'_, 'a> {
     /// The writer of the next map, for what needs no translating.
@@ -28,13 +27,6 @@ impl<'a> FunctionEmitter<'_, 'a> {
             end,
         };
         self.out.maps.timeline.append(intervals.map(plain), moments)
-    }
-
-    /// Lists a derived reference whose base the next map has anyway, perhaps through its moment.
-    pub fn pair(&mut self, base: impl Into<Source>, derived: impl Into<Source>) {
-        let [base, derived]: [Location; 2] =
-            [base.into(), derived.into()].map(super::call::location);
-        self.asm.note(self.out.maps.pair(base, derived));
     }
 
     /// Makes the `runs` of roots in the IR's slots intervals that last the whole function, if there are

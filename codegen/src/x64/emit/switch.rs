@@ -1,25 +1,12 @@
 //! Multi-way branches: a jump table, or a binary search where the target allows no indirect jump.
 
-use stillpoint_mem::{Memory, Vec};
+use stillpoint_mem::Vec;
 
 use super::FunctionEmitter;
 use crate::x64::{Address, Alu, Cond, Label, Reg, Scale, Size};
 
 /// With fewer cases than this, comparing is faster than a table.
 const SMALLEST_TABLE: usize = 4;
-
-/// The jump tables of one function.
-pub(super) struct Tables<'a> {
-    /// Each table's label, and how many of `entries` are its own.
-    tables: Vec<'a, (Label, usize)>,
-    entries: Vec<'a, Label>,
-}
-
-impl<'a> Tables<'a> {
-    pub fn new(memory: Memory<'a>) -> Self {
-        Tables { tables: Vec::new(memory), entries: Vec::new(memory) }
-    }
-}
 
 impl FunctionEmitter<'_, '_> {
     /// Goes to the one of `cases` that the unsigned `index` counts to, or else to `default`. The
@@ -44,9 +31,8 @@ impl FunctionEmitter<'_, '_> {
     }
 
     fn jump_through_table(&mut self, index: Reg, [entry, base]: [Reg; 2], cases: &[Label]) {
-        let (asm, Tables { tables, entries }) = (&mut self.asm, &mut self.tables);
-        let table = asm.new_label();
-        asm.note(entries.extend_from_slice(cases).and_then(|()| tables.push((table, cases.len()))));
+        let (table, asm) = (self.asm.new_label(), &mut self.asm);
+        asm.note(self.jump_tables.extend(cases.iter().map(|&case| (table, case))));
         asm.mov(Size::S32, entry, index);
         asm.lea_relative(base);
         asm.patch_distance(asm.position(), table);
@@ -58,7 +44,7 @@ impl FunctionEmitter<'_, '_> {
     /// Halves the cases until one is left. Each upper half waits for its turn with its label.
     fn search(&mut self, index: Reg, cases: &[Label]) {
         let asm = &mut self.asm;
-        let mut waiting = Vec::new(*self.tables.entries.allocator());
+        let mut waiting = Vec::new(*self.jump_tables.allocator());
         let (mut low, mut high) = (0, cases.len());
         while low < high {
             if high - low > 1 {
@@ -81,11 +67,10 @@ impl FunctionEmitter<'_, '_> {
     }
 
     pub(super) fn emit_tables(&mut self) {
-        let mut entries = self.tables.entries.iter();
-        for &(label, len) in &self.tables.tables {
+        for entries in self.jump_tables.chunk_by(|a, b| a.0 == b.0) {
             let table = self.asm.position();
-            self.asm.bind(label);
-            entries.by_ref().take(len).for_each(|&entry| self.asm.table_entry(table, entry));
+            self.asm.bind(entries[0].0);
+            entries.iter().for_each(|&(_, case)| self.asm.table_entry(table, case));
         }
     }
 }

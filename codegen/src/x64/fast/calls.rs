@@ -81,7 +81,7 @@ impl Walk<'_, '_> {
         if params.iter().all(|param| matches!(param, Param::Value(_))) {
             return;
         }
-        let mut assigner = Assigner::arguments();
+        let mut assigner = Assigner::ARGUMENTS;
         for (&arg, &param) in arguments.iter().zip(params) {
             if let (Loc::Outgoing(offset), Param::InMemory { size, .. }) =
                 (assigner.param(param), param)
@@ -119,7 +119,7 @@ impl Walk<'_, '_> {
 
     /// Adds the moves of the arguments, and returns the bytes of stack that they take.
     fn add_arguments(&mut self, call: &CallData, arguments: &[Value]) -> u32 {
-        let mut assigner = Assigner::arguments();
+        let mut assigner = Assigner::ARGUMENTS;
         let params = self.module.signature(call.signature).params();
         for (&arg, &param) in arguments.iter().zip(params) {
             let to = assigner.param(param);
@@ -129,9 +129,9 @@ impl Walk<'_, '_> {
             }
         }
         if abi::passes_sse_count(self.module, self.f.id, call) {
-            self.e.add_move(abi::SSE_COUNT.into(), Source::Const(assigner.sse_count().into()), 4);
+            self.e.add_move(abi::SSE_COUNT.into(), Source::Const(assigner.sse_count.into()), 4);
         }
-        assigner.stack_bytes()
+        assigner.stack_bytes
     }
 
     pub(super) fn poll(&mut self, inst: Value) {
@@ -189,11 +189,12 @@ impl Walk<'_, '_> {
 
     pub(super) fn describe_root(&mut self, value: Value, loc: Loc) {
         if let Some(base) = self.f.base_of(value) {
-            match self.source(base) {
-                // The base's slot is described in its own right.
-                slot @ Source::Loc(Loc::Frame(_)) => self.e.pair(slot, loc),
-                base => self.e.derived(base, loc),
+            let base = self.source(base);
+            // The base's slot is described in its own right.
+            if !matches!(base, Source::Loc(Loc::Frame(_))) {
+                self.e.root(base);
             }
+            self.e.pair(base, loc.into());
         } else if !self.f.is_derived(value) {
             self.e.roots_of(loc.into(), self.f.ty(value));
         }

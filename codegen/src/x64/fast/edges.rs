@@ -304,8 +304,9 @@ impl Walk<'_, '_> {
         let cycle_end = self.lives.blocks[self.flow.loops.header(this)].cycle_end;
         let has_call = self.lives.has_call_before(cycle_end);
         let allowed = if has_call { RegSet::CALLEE_SAVED } else { RegSet::ALLOCATABLE };
-        while let Some(value) = self.lives.take_invariant(this) {
-            let state = &self.entries.states[index];
+        let mut cursor = self.lives.invariants.start(this);
+        while let Some(value) = self.lives.invariants.next(&mut cursor) {
+            let (value, state) = (self.lives.original(value), &self.entries.states[index]);
             let free = self.class(value).allocatable() - state.occupied;
             let is_crowded =
                 self.class(value) == RegClass::General && free.len() <= LOOP_TEMPORARIES;

@@ -7,7 +7,7 @@
 //! The pass also finds the instructions that need no code: unused ones, conversions that change no
 //! bit, and comparisons and additions that their users fold.
 
-use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed, Table};
+use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Lists, Table};
 
 use crate::analysis::{Flow, Loop};
 use crate::ir::{BinaryOp, Block, Function, Node, Type, UnaryOp, Value};
@@ -64,21 +64,14 @@ pub(super) struct Span {
     pub cycle_end: Point,
 }
 
-/// An entry in a loop's list of the values that it uses from outside.
-#[derive(Clone, Copy)]
-struct Invariant {
-    value: Value,
-    next: Packed<u32>,
-}
-
 pub(super) struct Lives<'s> {
     pub values: Table<'s, Value, Life>,
     pub blocks: Table<'s, Block, Span>,
     /// The point of the next call that is not cold, and those of the later ones, last first.
     next_call: Point,
     calls: ArenaVec<'s, Point>,
-    first_invariant: Table<'s, Loop, Packed<u32>>,
-    invariants: ArenaVec<'s, Invariant>,
+    /// For each loop, the values from outside it that its own hot blocks use.
+    pub invariants: Lists<'s, Value>,
 }
 
 impl<'s> Lives<'s> {
@@ -91,8 +84,7 @@ impl<'s> Lives<'s> {
             blocks: arena.table(f.blocks.len(), Span::default())?,
             next_call: Point::MAX,
             calls: arena.vec(),
-            first_invariant: arena.table(flow.loops.ids().len(), Packed::NONE)?,
-            invariants: arena.vec(),
+            invariants: Lists::new(arena, flow.loops.ids().len(), 0)?,
         };
         let mut pass = Pass {
             arena,
@@ -138,13 +130,6 @@ impl<'s> Lives<'s> {
         if self.next_call == point {
             self.next_call = self.calls.pop().unwrap_or(Point::MAX);
         }
-    }
-
-    /// The next of the values from outside `this` that its own hot blocks use. Each is given once.
-    pub fn take_invariant(&mut self, this: Loop) -> Option<Value> {
-        let Invariant { value, next } = self.invariants[self.first_invariant[this].get()? as usize];
-        self.first_invariant[this] = next;
-        Some(self.original(value))
     }
 }
 
@@ -350,10 +335,7 @@ impl Pass<'_, '_> {
     #[inline(never)]
     fn note_use_in(&mut self, this: Loop, value: Value) {
         if self.f.block_of(value).is_some_and(|block| !self.flow.loops.contains(this, block)) {
-            let Lives { first_invariant, invariants, .. } = &mut self.lives;
-            let index = invariants.len() as u32;
-            let next = core::mem::replace(&mut first_invariant[this], index.into());
-            self.status = self.status.and(invariants.push(Invariant { value, next }));
+            self.status = self.status.and(self.lives.invariants.push(this, value));
         }
     }
 

@@ -68,8 +68,8 @@ pub(crate) fn compile(
     out: &mut ModuleEmitter<'_>,
     arena: &Arena<'_>,
 ) -> Result<(), Error> {
-    let lives = Lives::new(f, flow, out.target(), arena)?;
     let e = &mut out.begin(module, f, RegSet::CALLEE_SAVED)?;
+    let lives = Lives::new(f, flow, e.target(), arena)?;
     e.asm.reserve(BYTES_PER_VALUE * f.value_count(), f.edges.len() * 3 / 2 + 8);
     let walk = &mut Walk {
         history: variables::History::new(e.has_variables(), arena)?,

@@ -26,7 +26,7 @@ fn check(code: &Code<'_>, function: &regalloc::Function, allocation: &Allocation
     match regalloc::check(function, allocation, &Arena::new(code.arena.memory())) {
         Ok(()) => Ok(()),
         Err(CheckError::OutOfMemory) => Err(OutOfMemory),
-        Err(fault) => panic!("the allocation of {} is wrong: {fault}", code.source.id),
+        Err(fault) => panic!("the allocation of {} is wrong: {fault:?}", code.source.id),
     }
 }
 

@@ -71,14 +71,13 @@ fn a_jump_to_the_next_instruction_vanishes() {
 }
 
 #[test]
-fn padding_is_whole_no_ops_up_to_its_bound() {
+fn padding_is_whole_no_ops() {
     for before in 0..=32usize {
         let asm = &mut assembler();
         fill(asm, before);
-        asm.align(32, 20);
+        asm.align_loop();
         let found = laid_out(asm);
-        let aligned = before.next_multiple_of(32);
-        assert_eq!(asm.len, if aligned - before <= 20 { aligned } else { before });
+        assert_eq!(asm.len, before.next_multiple_of(16));
         assert!(found[before..].iter().all(|nop| nop.mnemonic() == Mnemonic::Nop));
     }
 }

@@ -113,7 +113,7 @@ impl Selector<'_, '_> {
         let params = self.code.module.signature(call.data.signature).params();
         let arguments = || params.iter().copied().zip(call.arguments.iter().copied());
 
-        let mut assigner = Assigner::arguments();
+        let mut assigner = Assigner::ARGUMENTS;
         for (param, value) in arguments() {
             if let Loc::Outgoing(offset) = assigner.param(param) {
                 self.pass_on_stack(param, value, offset)?;
@@ -126,21 +126,21 @@ impl Selector<'_, '_> {
             self.copy_to_temporary(self.reg(value))?;
         }
         let sse_count = abi::passes_sse_count(self.code.module, f.id, call.data)
-            .then(|| self.load_sse_count(assigner.sse_count()))
+            .then(|| self.load_sse_count(assigner.sse_count))
             .transpose()?;
         self.code.memory.push(MemoryOperand::ESCAPED)?;
-        if assigner.stack_bytes() != 0 {
-            self.code.memory.push(outgoing(0, assigner.stack_bytes(), Effect::Update))?;
+        if assigner.stack_bytes != 0 {
+            self.code.memory.push(outgoing(0, assigner.stack_bytes, Effect::Update))?;
         }
 
         let statepoint = call.data.statepoint;
         let is_invoke = f[self.root].is_terminator();
         let op = if is_invoke { Op::Invoke { statepoint } } else { Op::Call { statepoint } };
         let (start, mut form) = (self.code.operands.len(), Form::bare(op, Size::S64));
-        form.immediate = assigner.stack_bytes() as i32;
+        form.immediate = assigner.stack_bytes as i32;
         let target = call.target.map_or(Input::None, |target| self.any(target));
         form.inputs = [self.input(&target, &mut form)?, Shape::None];
-        let mut assigner = Assigner::arguments();
+        let mut assigner = Assigner::ARGUMENTS;
         arguments().try_for_each(|(param, value)| self.pass(value, assigner.param(param)))?;
         if let Some(count) = sse_count {
             self.operand(Operand::read(count, Constraint::Fixed(abi::SSE_COUNT)))?;
