@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
-pub(crate) struct Decoded {
+pub(crate) struct DecodedFunction {
     pub instructions: Vec<Instruction>,
     /// The offset of each jump table, ascending, and where its entries lead.
     pub tables: Vec<(u32, Vec<u32>)>,
@@ -30,7 +30,7 @@ pub(crate) fn branch_target(inst: &Instruction) -> Option<u32> {
 }
 
 /// Decodes the function in `range`, whose jump tables come last and are known by being referred to.
-pub(crate) fn function(code: &[u8], range: Range<u32>) -> Decoded {
+pub(crate) fn function(code: &[u8], range: Range<u32>) -> DecodedFunction {
     let (mut instructions, mut starts, mut end) = (Vec::new(), Vec::new(), range.end);
     for inst in decoder(code, range.clone()) {
         if inst.ip32() >= end {
@@ -49,5 +49,5 @@ pub(crate) fn function(code: &[u8], range: Range<u32>) -> Decoded {
         let (entries, _) = code.get(start as usize..end as usize).unwrap_or_default().as_chunks();
         (start, entries.iter().map(|&it| start.wrapping_add(u32::from_le_bytes(it))).collect())
     });
-    Decoded { instructions, tables: tables.collect() }
+    DecodedFunction { instructions, tables: tables.collect() }
 }

@@ -36,7 +36,7 @@ pub struct Snapshot<'l>(pub(super) Stage<'l>);
 pub(super) enum Stage<'l> {
     Ir(&'l Function<'l>, &'l Module<'l>),
     #[cfg(feature = "opt")]
-    Machine(&'l crate::x64::mir::Code<'l>),
+    Machine(&'l crate::x64::mir::MFunction<'l>),
     Emitted,
 }
 

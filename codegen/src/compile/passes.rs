@@ -63,4 +63,4 @@ pub(super) struct Unit<'u, 'f, 'm, 's, 'a> {
 
 type IrPass = (&'static str, fn(Unit<'_, '_, '_, '_, '_>) -> Result<(), Error>);
 #[cfg(feature = "opt")]
-type MachinePass = (&'static str, fn(&mut mir::Code<'_>, &Options) -> Fallible);
+type MachinePass = (&'static str, fn(&mut mir::MFunction<'_>, &Options) -> Fallible);

@@ -10,14 +10,14 @@ use crate::ir::{Block, Cfg, DebugRecord, Function, Value};
 
 /// A record in reachable code.
 #[derive(Clone, Copy)]
-pub(super) struct Placed<'f> {
+pub(super) struct AnchoredRecord<'f> {
     pub block: Block,
     pub before: Value,
     /// `None` if it only ends the one before.
     pub record: Option<&'f DebugRecord>,
 }
 
-impl<'f> Placed<'f> {
+impl<'f> AnchoredRecord<'f> {
     /// The records of each of `count` variables, block by block and in order within each.
     pub fn by_variable<'s>(
         f: &'f Function<'_>,
@@ -43,9 +43,10 @@ impl<'f> Placed<'f> {
         for &block in cfg.rpo() {
             for before in f.insts(block) {
                 let trusted = by_anchor[before].iter().filter(|it| !untrusted.contains(it.0));
-                sorted.extend(
-                    trusted.map(|&(owner, record)| (owner, Placed { block, before, record })),
-                )?;
+                sorted
+                    .extend(trusted.map(|&(owner, record)| {
+                        (owner, AnchoredRecord { block, before, record })
+                    }))?;
             }
         }
         Groups::from_pairs(count, &sorted, arena)

@@ -2,7 +2,7 @@
 
 use stillpoint_mem::{Arena, Fallible, Groups, Table};
 
-use super::Emitted;
+use super::EmittedFunction;
 use crate::ir::{Block, Function, Value};
 use crate::tables::Location;
 
@@ -22,8 +22,8 @@ pub(super) struct CodeIndex<'s> {
 }
 
 impl<'s> CodeIndex<'s> {
-    pub fn new(emitted: &Emitted<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let Emitted { f, origins, locations, .. } = *emitted;
+    pub fn new(emitted: &EmittedFunction<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let EmittedFunction { f, origins, locations, .. } = *emitted;
         let mut ordinals = arena.table(f.value_count(), 0)?;
         for block in f.blocks.ids() {
             f.insts(block).zip(1..).for_each(|(inst, ordinal)| ordinals[inst] = ordinal);

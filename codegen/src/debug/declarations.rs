@@ -31,7 +31,7 @@ pub(crate) fn fix_declarations(f: &mut Function<'_>, module: &Module<'_>) -> Fal
                 let Some(offset) = sum else { break };
                 (record.value, record.offset) = (from, offset);
             }
-            record.fixed = matches!(classify(f, module, &record), Address::Fixed(_));
+            record.fixed = matches!(classify(f, module, &record), DeclaredAddress::Fixed(_));
         }
         let block = f.debug_anchor(&record).and_then(|inst| f.block_of(inst));
         if record.fixed || block.is_some_and(|block| cfg.is_reachable(block)) {
@@ -59,7 +59,7 @@ fn constant_step(f: &Function<'_>, value: Value) -> Option<(Value, i64)> {
 }
 
 /// What the address of a declaration is.
-pub(super) enum Address {
+pub(super) enum DeclaredAddress {
     Fixed(Home),
     /// One that the code computes.
     Moving,
@@ -67,7 +67,11 @@ pub(super) enum Address {
     Bad,
 }
 
-pub(super) fn classify(f: &Function<'_>, module: &Module<'_>, record: &DebugRecord) -> Address {
+pub(super) fn classify(
+    f: &Function<'_>,
+    module: &Module<'_>,
+    record: &DebugRecord,
+) -> DeclaredAddress {
     let root = f.resolve(record.value);
     let within = |size| u32::try_from(record.offset).ok().filter(|&offset| offset < size);
     let home = match f[root] {
@@ -79,11 +83,11 @@ pub(super) fn classify(f: &Function<'_>, module: &Module<'_>, record: &DebugReco
         Node::Param { index } if f.block_of(root) == Some(Function::ENTRY) => {
             let Param::InMemory { size, .. } = module.signature_of(f.id).params()[index as usize]
             else {
-                return Address::Moving;
+                return DeclaredAddress::Moving;
             };
             within(size).map(|offset| Home::Argument { index, offset })
         }
-        _ => return Address::Moving,
+        _ => return DeclaredAddress::Moving,
     };
-    home.map_or(Address::Bad, Address::Fixed)
+    home.map_or(DeclaredAddress::Bad, DeclaredAddress::Fixed)
 }

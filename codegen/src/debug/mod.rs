@@ -38,7 +38,7 @@ mod reach;
 mod table;
 
 pub(crate) use declarations::fix_declarations;
-pub(crate) use table::{Emitted, VariableTable};
+pub(crate) use table::{EmittedFunction, VariableTable};
 
 use crate::ir::{Func, Slot, Type};
 use crate::tables::{Location, SourceFrame};
@@ -69,7 +69,7 @@ pub enum Storage<'o> {
     },
     /// In places that change. The ranges are disjoint and in no order, and outside them the
     /// variable is nowhere.
-    Ranges(&'o [Range]),
+    Ranges(&'o [LocationRange]),
 }
 
 /// A place in a frame, in the IR's terms.
@@ -95,7 +95,7 @@ pub enum Home {
 /// Where a variable is while a part of the code runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Range {
+pub struct LocationRange {
     /// The offset of the first instruction in the object's code.
     pub start: u32,
     /// The offset after the last.

@@ -19,7 +19,7 @@ struct Marks {
     merged: u32,
 }
 
-pub(super) struct Reach<'s> {
+pub(super) struct ReachingRecords<'s> {
     children: Groups<'s, Block, Block>,
     frontiers: Groups<'s, Block, Block>,
     marks: Table<'s, Block, Marks>,
@@ -27,14 +27,14 @@ pub(super) struct Reach<'s> {
     work: ArenaVec<'s, Block>,
 }
 
-impl<'s> Reach<'s> {
+impl<'s> ReachingRecords<'s> {
     pub fn new(f: &Function<'_>, cfg: &Cfg<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let dominators = Dominators::new(f, cfg, arena, arena)?;
         let mut tree = arena.vec();
         tree.extend(
             cfg.rpo().iter().filter_map(|&block| Some((dominators.parent(block)?, block))),
         )?;
-        Ok(Reach {
+        Ok(ReachingRecords {
             children: Groups::from_pairs(f.blocks.len(), &tree, arena)?,
             frontiers: dominators.frontiers(f, cfg, arena)?,
             marks: arena

@@ -1,6 +1,6 @@
 //! Lowers the debug records of a function, for either tier, and holds the variables of an object.
 //!
-//! Needs [`fix_declarations`](super::fix_declarations) to have run, and the code to be [`Emitted`].
+//! Needs [`fix_declarations`](super::fix_declarations) to have run, and the code to be [`EmittedFunction`].
 //! Guarantees that each variable is listed once: in the side table if it has a fixed declaration, and
 //! otherwise with ranges. One that has nothing but bad addresses is left out.
 
@@ -8,16 +8,16 @@ use core::{iter, ops};
 
 use stillpoint_mem::{Arena, Fallible, Id, Memory, Packed, Vec};
 
-use super::anchors::Placed;
+use super::anchors::AnchoredRecord;
 use super::code::{CodeIndex, Extent};
-use super::declarations::{Address, classify};
-use super::reach::{Anchor, Reach};
-use super::{Home, Meaning, Range, Storage, Variable};
+use super::declarations::{DeclaredAddress, classify};
+use super::reach::{Anchor, ReachingRecords};
+use super::{Home, LocationRange, Meaning, Storage, Variable};
 use crate::ir::{Cfg, DebugKind, DebugRecord, Func, Function, Module, Node, Place, Value};
 use crate::register::Reg;
 use crate::tables::{Location, SourceFrame};
 
-struct Entry {
+struct VariableRow {
     function: Func,
     number: u32,
     frames: ops::Range<usize>,
@@ -27,13 +27,13 @@ struct Entry {
 
 /// The variables of a module.
 pub(crate) struct VariableTable<'a> {
-    entries: Vec<'a, Entry>,
+    entries: Vec<'a, VariableRow>,
     frames: Vec<'a, SourceFrame>,
-    ranges: Vec<'a, Range>,
+    ranges: Vec<'a, LocationRange>,
 }
 
 /// A function that has been emitted and laid out.
-pub(crate) struct Emitted<'e> {
+pub(crate) struct EmittedFunction<'e> {
     pub f: &'e Function<'e>,
     pub module: &'e Module<'e>,
     /// The offset at which the code made from each instruction starts, in the order of the code. The
@@ -72,14 +72,15 @@ impl<'a> VariableTable<'a> {
 
     /// Adds the variables of a function, in the order of their first records.
     #[inline(never)]
-    pub fn lower(&mut self, emitted: &Emitted<'_>) -> Fallible {
+    pub fn lower(&mut self, emitted: &EmittedFunction<'_>) -> Fallible {
         let (f, arena) = (emitted.f, &Arena::new(*self.entries.allocator()));
         let first = self.entries.len();
         let owners = self.declare(emitted, arena)?;
         let cfg = Cfg::new(f, arena)?;
         let code = CodeIndex::new(emitted, arena)?;
-        let mut reach = Reach::new(f, &cfg, arena)?;
-        let records = Placed::by_variable(f, &cfg, owners, self.entries.len() - first, arena)?;
+        let mut reach = ReachingRecords::new(f, &cfg, arena)?;
+        let records =
+            AnchoredRecord::by_variable(f, &cfg, owners, self.entries.len() - first, arena)?;
         let mut anchors = arena.vec::<Anchor>();
         for (owner, entry) in (0..).zip(&mut self.entries[first..]) {
             arena.step()?;
@@ -108,7 +109,7 @@ impl<'a> VariableTable<'a> {
     /// Makes an entry for each variable, and returns which of them each record is about.
     fn declare<'s>(
         &mut self,
-        emitted: &Emitted,
+        emitted: &EmittedFunction,
         arena: &'s Arena<'s>,
     ) -> Fallible<&'s [Packed<u32>]> {
         let (f, first) = (emitted.f, self.entries.len());
@@ -120,12 +121,12 @@ impl<'a> VariableTable<'a> {
         for record in &f.debug_records {
             let home = match (record.kind, classify(f, emitted.module, record)) {
                 // A pass may have deleted the address on one tier only.
-                (DebugKind::Declare, Address::Bad)
+                (DebugKind::Declare, DeclaredAddress::Bad)
                     if f[f.resolve(record.value)] != Node::Removed =>
                 {
                     continue;
                 }
-                (_, Address::Fixed(home)) if record.fixed => Some(home),
+                (_, DeclaredAddress::Fixed(home)) if record.fixed => Some(home),
                 _ => None,
             };
             let next = (self.entries.len() - first) as u32;
@@ -133,7 +134,13 @@ impl<'a> VariableTable<'a> {
             if owner == next {
                 let frames = self.add_frames(f, record.place)?;
                 let (function, number) = (f.id, record.variable);
-                self.entries.push(Entry { function, number, frames, fixed: None, ranges: 0..0 })?;
+                self.entries.push(VariableRow {
+                    function,
+                    number,
+                    frames,
+                    fixed: None,
+                    ranges: 0..0,
+                })?;
             }
             let fixed = &mut self.entries[first + owner as usize].fixed;
             *fixed = fixed.or_else(|| home.map(|home| (home, emitted.frame_offset(home))));
@@ -161,7 +168,7 @@ impl<'a> VariableTable<'a> {
     }
 }
 
-impl Emitted<'_> {
+impl EmittedFunction<'_> {
     fn frame_offset(&self, home: Home) -> Option<i32> {
         let (start, offset) = match home {
             Home::Slot { slot, offset } => (self.slots[slot.index()]?, offset),
@@ -177,12 +184,12 @@ impl Emitted<'_> {
         record: &DebugRecord,
         code: &CodeIndex<'_>,
         extent: Extent,
-        (ranges, first): (&mut Vec<'_, Range>, usize),
+        (ranges, first): (&mut Vec<'_, LocationRange>, usize),
     ) -> Fallible<bool> {
         let (f, value) = (self.f, self.f.resolve(record.value));
         let meaning = match (record.kind, classify(f, self.module, record)) {
             (DebugKind::Value, _) => Meaning::Value(f.ty(value)),
-            (DebugKind::Declare, Address::Bad) => return Ok(false),
+            (DebugKind::Declare, DeclaredAddress::Bad) => return Ok(false),
             (DebugKind::Declare, _) => Meaning::Address(record.offset),
         };
         let everywhere = match f[value] {
@@ -203,7 +210,7 @@ impl Emitted<'_> {
                 {
                     last.end = end;
                 }
-                _ => ranges.push(Range { start, end, location, meaning })?,
+                _ => ranges.push(LocationRange { start, end, location, meaning })?,
             }
         }
         Ok(found)

@@ -10,14 +10,14 @@
 use stillpoint_mem::{Arena, ArenaVec, Id, OutOfMemory, Vec};
 
 use super::{
-    Allocation, Constraint, Function, Kind, Location, Move, Operand, Origin, Role, Slot, StackMap,
-    VReg,
+    Allocation, Assigned, Constraint, LiveRoots, Move, Role, SpillSlot, VFunction, VOperand,
+    VOrigin, VReg, VType,
 };
 use crate::register::RegSet;
 
 /// Why an allocation is wrong. A number is the instruction at or after which it shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CheckError {
+pub enum AllocFlaw {
     OutOfMemory,
     /// An operand's location breaks its constraint or is shared with one that it must avoid.
     Constraint(usize, VReg),
@@ -29,32 +29,32 @@ pub enum CheckError {
     Map(usize),
 }
 
-impl From<OutOfMemory> for CheckError {
+impl From<OutOfMemory> for AllocFlaw {
     fn from(_: OutOfMemory) -> Self {
-        CheckError::OutOfMemory
+        AllocFlaw::OutOfMemory
     }
 }
 
-type Checked = Result<(), CheckError>;
-type Fact = (Location, VReg);
+type Checked = Result<(), AllocFlaw>;
+type Holding = (Assigned, VReg);
 
-fn require(condition: bool, error: CheckError) -> Checked {
+fn require(condition: bool, error: AllocFlaw) -> Checked {
     if condition { Ok(()) } else { Err(error) }
 }
 
 /// Proves that `allocation` computes what `function` does, whatever its safepoints move.
-pub fn check(function: &Function<'_>, allocation: &Allocation<'_>, arena: &Arena<'_>) -> Checked {
+pub fn check(function: &VFunction<'_>, allocation: &Allocation<'_>, arena: &Arena<'_>) -> Checked {
     let arena = &Arena::new(arena.memory());
-    let mut checker = Checker { function, allocation, facts: arena.vec(), fresh: arena.vec() };
+    let mut checker = AllocChecker { function, allocation, facts: arena.vec(), fresh: arena.vec() };
     for (index, info) in function.values.iter().enumerate() {
-        if let Origin::Incoming(offset) = info.origin
+        if let VOrigin::Incoming(offset) = info.origin
             && let Some(slot) =
                 allocation.slots.iter().position(|slot| slot.incoming == Some(offset))
         {
-            checker.facts.push((Location::Slot(Slot::new(slot)), VReg::new(index)))?;
+            checker.facts.push((Assigned::Slot(SpillSlot::new(slot)), VReg::new(index)))?;
         }
     }
-    let mut entries = arena.vec::<Option<ArenaVec<'_, Fact>>>();
+    let mut entries = arena.vec::<Option<ArenaVec<'_, Holding>>>();
     entries.extend(function.blocks.iter().map(|_| None))?;
     entries[0] = Some(ArenaVec::from_slice(&checker.facts, arena)?);
     let pending = arena.slice(function.blocks.len(), true)?;
@@ -90,29 +90,29 @@ pub fn check(function: &Function<'_>, allocation: &Allocation<'_>, arena: &Arena
     Ok(())
 }
 
-struct Checker<'a, 's> {
-    function: &'a Function<'a>,
+struct AllocChecker<'a, 's> {
+    function: &'a VFunction<'a>,
     allocation: &'a Allocation<'a>,
-    facts: ArenaVec<'s, Fact>,
+    facts: ArenaVec<'s, Holding>,
     /// The facts that a parallel step is about to add.
-    fresh: ArenaVec<'s, Fact>,
+    fresh: ArenaVec<'s, Holding>,
 }
 
-impl Checker<'_, '_> {
-    fn holds(&self, location: Location, value: VReg) -> bool {
+impl AllocChecker<'_, '_> {
+    fn holds(&self, location: Assigned, value: VReg) -> bool {
         match location {
-            Location::Constant(constant) => constant == value && self.function.is_constant(value),
+            Assigned::Constant(constant) => constant == value && self.function.is_constant(value),
             _ => self.facts.contains(&(location, value)),
         }
     }
 
     /// Whether `location` is of the right class or size for `kind`.
-    fn fits(&self, location: Location, kind: Kind) -> bool {
+    fn fits(&self, location: Assigned, kind: VType) -> bool {
         let usable = self.function.registers.allocatable & self.allocation.used;
         match location {
-            Location::Reg(reg) => reg.class() == kind.class() && usable.contains(reg),
-            Location::Slot(slot) => self.allocation.slots[slot.index()].bytes == kind.bytes(),
-            Location::Constant(value) => self.function.is_constant(value),
+            Assigned::Reg(reg) => reg.class() == kind.class() && usable.contains(reg),
+            Assigned::Slot(slot) => self.allocation.slots[slot.index()].bytes == kind.bytes(),
+            Assigned::Constant(value) => self.function.is_constant(value),
         }
     }
 
@@ -125,7 +125,7 @@ impl Checker<'_, '_> {
             for range in ranges.iter().filter(|range| range.insts.range().contains(&inst)) {
                 require(
                     self.holds(range.location, range.value),
-                    CheckError::NotThere(inst, range.value),
+                    AllocFlaw::NotThere(inst, range.value),
                 )?;
             }
             self.inst(inst)?;
@@ -155,10 +155,10 @@ impl Checker<'_, '_> {
         for (index, copy) in moves.iter().enumerate() {
             let is_sound = self.fits(copy.from, copy.kind)
                 && self.fits(copy.to, copy.kind)
-                && !matches!(copy.to, Location::Constant(_))
+                && !matches!(copy.to, Assigned::Constant(_))
                 && moves[..index].iter().all(|other| other.to != copy.to);
-            require(is_sound, CheckError::Move(inst))?;
-            if let Location::Constant(value) = copy.from {
+            require(is_sound, AllocFlaw::Move(inst))?;
+            if let Assigned::Constant(value) = copy.from {
                 self.fresh.push((copy.to, value))?;
             }
             let is_whole = |value| self.function.kind(value).bytes() <= copy.kind.bytes();
@@ -180,12 +180,12 @@ impl Checker<'_, '_> {
             let is_met = self.fits(location, self.function.kind(operand.value))
                 && !collides
                 && obeys(operand, location, locations, data.clobbers);
-            require(is_met, CheckError::Constraint(inst, operand.value))?;
+            require(is_met, AllocFlaw::Constraint(inst, operand.value))?;
             let is_there = !operand.role.is_use() || self.holds(location, operand.value);
-            require(is_there, CheckError::NotThere(inst, operand.value))?;
+            require(is_there, AllocFlaw::NotThere(inst, operand.value))?;
         }
         self.facts.retain(|&mut (home, value)| {
-            !matches!(home, Location::Reg(reg) if data.clobbers.contains(reg))
+            !matches!(home, Assigned::Reg(reg) if data.clobbers.contains(reg))
                 && !placed().any(|(operand, place)| {
                     !operand.role.is_use() && (place == home || operand.value == value)
                 })
@@ -193,13 +193,13 @@ impl Checker<'_, '_> {
         match (data.safepoint, self.allocation.map_at(inst)) {
             (Some(kind), Some(map)) => self.safepoint(map, self.function.root_registers(kind))?,
             (None, None) => {}
-            _ => return Err(CheckError::Map(inst)),
+            _ => return Err(AllocFlaw::Map(inst)),
         }
         for (operand, location) in placed() {
             if operand.role == Role::LateUse {
                 require(
                     self.holds(location, operand.value),
-                    CheckError::NotThere(inst, operand.value),
+                    AllocFlaw::NotThere(inst, operand.value),
                 )?;
             } else if !operand.role.is_use() {
                 self.facts.push((location, operand.value))?;
@@ -208,20 +208,20 @@ impl Checker<'_, '_> {
         Ok(())
     }
 
-    fn safepoint(&mut self, map: &StackMap<'_>, root_registers: RegSet) -> Checked {
-        let (function, error) = (self.function, CheckError::Map(map.inst as usize));
+    fn safepoint(&mut self, map: &LiveRoots<'_>, root_registers: RegSet) -> Checked {
+        let (function, error) = (self.function, AllocFlaw::Map(map.inst as usize));
         let mut slots = Vec::new(self.facts.allocator().memory());
-        slots.extend(self.allocation.root_slots(map).map(Location::Slot))?;
-        let bases = || map.registers.iter().map(Location::Reg).chain(slots.iter().copied());
+        slots.extend(self.allocation.root_slots(map).map(Assigned::Slot))?;
+        let bases = || map.registers.iter().map(Assigned::Reg).chain(slots.iter().copied());
         let listed = || bases().chain(map.pairs.iter().map(|pair| pair.derived));
         let values_in =
             |home| self.facts.iter().filter(move |fact| fact.0 == home).map(|fact| fact.1);
         for home in listed() {
-            require(!matches!(home, Location::Reg(reg) if !root_registers.contains(reg)), error)?;
+            require(!matches!(home, Assigned::Reg(reg) if !root_registers.contains(reg)), error)?;
         }
         for home in bases() {
             let is_base = |value| {
-                matches!(function.value(value).origin, Origin::Defined | Origin::Incoming(_))
+                matches!(function.value(value).origin, VOrigin::Defined | VOrigin::Incoming(_))
             };
             require(
                 values_in(home).any(|value| function.kind(value).is_reference() && is_base(value)),
@@ -229,15 +229,15 @@ impl Checker<'_, '_> {
             )?;
         }
         for pair in map.pairs {
-            let has_base = |value| matches!(function.value(value).origin, Origin::Derived(base) if self.holds(pair.base, base));
+            let has_base = |value| matches!(function.value(value).origin, VOrigin::Derived(base) if self.holds(pair.base, base));
             let is_sound = values_in(pair.derived).any(has_base)
                 && bases().any(|home| home == pair.base)
                 && listed().filter(|&home| home == pair.derived).count() == 1;
             require(is_sound, error)?;
         }
         let may_move = |value| match function.value(value).origin {
-            Origin::Constant => false,
-            Origin::Derived(base) => !function.is_constant(base),
+            VOrigin::Constant => false,
+            VOrigin::Derived(base) => !function.is_constant(base),
             _ => function.kind(value).is_reference(),
         };
         self.facts
@@ -251,10 +251,10 @@ fn excludes(role: Role, other: Role) -> bool {
     role == Role::EarlyDef || role == Role::Def && other != Role::Use
 }
 
-fn obeys(operand: &Operand, location: Location, all: &[Location], clobbers: RegSet) -> bool {
-    let Location::Reg(reg) = location else {
+fn obeys(operand: &VOperand, location: Assigned, all: &[Assigned], clobbers: RegSet) -> bool {
+    let Assigned::Reg(reg) = location else {
         return operand.constraint == Constraint::Anywhere
-            || operand.constraint == Constraint::Any && matches!(location, Location::Slot(_));
+            || operand.constraint == Constraint::Any && matches!(location, Assigned::Slot(_));
     };
     let shares_with = |position: u8| all[position as usize] == location;
     match operand.constraint {

@@ -6,7 +6,7 @@
 
 use stillpoint_mem::{Arena, Fallible, Groups, Packed};
 
-use super::{Function, Span};
+use super::{IxRange, VFunction};
 
 /// One way into a block.
 #[derive(Clone, Copy)]
@@ -16,37 +16,37 @@ pub struct Pred {
 }
 
 #[derive(Clone, Copy)]
-pub struct Loop {
+pub struct LoopRun {
     pub header: u32,
     pub last_block: u32,
-    pub insts: Span,
+    pub insts: IxRange,
     pub parent: Packed<u32>,
 }
 
-pub struct Flow<'s> {
+pub struct BlockGraph<'s> {
     /// Grouped by target, each group in the order of the blocks.
     preds: Groups<'s, u32, Pred>,
-    pub loops: &'s [Loop],
+    pub loops: &'s [LoopRun],
     innermost: &'s [Packed<u32>],
 }
 
-impl<'s> Flow<'s> {
+impl<'s> BlockGraph<'s> {
     #[inline(never)]
-    pub fn new(function: &Function<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+    pub fn new(function: &VFunction<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let edges = (0..).zip(function.blocks).flat_map(|(block, data)| {
             let target = |edge: u32| function.edges[edge as usize].target;
             (data.edges.start..data.edges.end).map(move |edge| (target(edge), Pred { block, edge }))
         });
         let preds = Groups::new(function.blocks.len(), edges, arena)?;
-        let mut flow = Flow { preds, loops: &[], innermost: &[] };
+        let mut flow = BlockGraph { preds, loops: &[], innermost: &[] };
         flow.find_loops(function, arena)?;
         Ok(flow)
     }
 
-    fn find_loops(&mut self, function: &Function<'_>, arena: &'s Arena<'s>) -> Fallible {
+    fn find_loops(&mut self, function: &VFunction<'_>, arena: &'s Arena<'s>) -> Fallible {
         let blocks = function.blocks;
         let innermost = arena.slice(blocks.len(), Packed::NONE)?;
-        let mut loops = arena.vec::<Loop>();
+        let mut loops = arena.vec::<LoopRun>();
         let mut outermost = arena.vec::<u32>();
         for header in (0..blocks.len() as u32).rev() {
             let latch = self.preds(header as usize).last().filter(|pred| pred.block >= header);
@@ -60,8 +60,8 @@ impl<'s> Flow<'s> {
                 outermost.pop();
             }
             let (first, last) = (&blocks[header as usize], &blocks[last_block as usize]);
-            let insts = Span { start: first.insts.start, end: last.insts.end };
-            loops.push(Loop { header, last_block, insts, parent: Packed::NONE })?;
+            let insts = IxRange { start: first.insts.start, end: last.insts.end };
+            loops.push(LoopRun { header, last_block, insts, parent: Packed::NONE })?;
             outermost.push(id)?;
             innermost[header as usize] = id.into();
         }

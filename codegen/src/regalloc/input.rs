@@ -13,14 +13,14 @@ define_id! {
 
 /// Consecutive entries of one of the flat arrays.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Span {
+pub struct IxRange {
     pub start: u32,
     pub end: u32,
 }
 
-impl Span {
-    pub fn new(start: usize, end: usize) -> Span {
-        Span { start: start as u32, end: end as u32 }
+impl IxRange {
+    pub fn new(start: usize, end: usize) -> IxRange {
+        IxRange { start: start as u32, end: end as u32 }
     }
 
     #[inline]
@@ -35,14 +35,14 @@ impl Span {
 /// after the blocks that dominate it. The code is best when every loop is contiguous, its cold
 /// blocks included. This need not be the order of emission.
 #[derive(Clone, Copy, Debug)]
-pub struct Function<'f> {
+pub struct VFunction<'f> {
     /// Indexed by [`VReg`]. Entries that nothing mentions are harmless.
     pub values: &'f [ValueInfo],
-    pub blocks: &'f [Block],
+    pub blocks: &'f [VBlock],
     /// The instructions of all blocks, in the order of the blocks and without gaps.
-    pub insts: &'f [Inst],
-    pub operands: &'f [Operand],
-    pub edges: &'f [Edge],
+    pub insts: &'f [VInst],
+    pub operands: &'f [VOperand],
+    pub edges: &'f [VEdge],
     /// The parameters of blocks and the arguments of edges.
     pub lists: &'f [VReg],
     pub registers: RegisterFile,
@@ -67,75 +67,75 @@ impl RegisterFile {
     }
 
     #[inline]
-    pub(super) fn is_call(&self, inst: &Inst) -> bool {
+    pub(super) fn is_call(&self, inst: &VInst) -> bool {
         ((self.caller_saved & RegClass::General.registers()) - inst.clobbers).is_empty()
     }
 }
 
-impl<'f> Function<'f> {
+impl<'f> VFunction<'f> {
     #[inline]
     pub fn value(&self, value: VReg) -> &'f ValueInfo {
         in_range(self.values.get(value.index()))
     }
 
     #[inline]
-    pub fn kind(&self, value: VReg) -> Kind {
+    pub fn kind(&self, value: VReg) -> VType {
         self.value(value).kind
     }
 
     #[inline]
     pub fn is_constant(&self, value: VReg) -> bool {
-        matches!(self.value(value).origin, Origin::Constant)
+        matches!(self.value(value).origin, VOrigin::Constant)
     }
 
     /// The value that every use of `value` keeps alive.
     #[inline]
     pub fn base_of(&self, value: VReg) -> Option<VReg> {
         match self.value(value).origin {
-            Origin::Derived(base) if !self.is_constant(base) => Some(base),
+            VOrigin::Derived(base) if !self.is_constant(base) => Some(base),
             _ => None,
         }
     }
 
     #[inline]
-    pub fn list(&self, span: Span) -> &'f [VReg] {
+    pub fn list(&self, span: IxRange) -> &'f [VReg] {
         in_range(self.lists.get(span.range()))
     }
 
     #[inline]
-    pub fn operands_of(&self, inst: usize) -> &'f [Operand] {
+    pub fn operands_of(&self, inst: usize) -> &'f [VOperand] {
         in_range(self.operands.get(in_range(self.insts.get(inst)).operands.range()))
     }
 
     #[inline]
-    pub fn edges_of(&self, block: usize) -> &'f [Edge] {
+    pub fn edges_of(&self, block: usize) -> &'f [VEdge] {
         in_range(self.edges.get(in_range(self.blocks.get(block)).edges.range()))
     }
 
     /// The registers in which references may stay across `safepoint`.
-    pub fn root_registers(&self, safepoint: Safepoint) -> RegSet {
+    pub fn root_registers(&self, safepoint: SafepointKind) -> RegSet {
         match safepoint {
-            Safepoint::Poll => RegClass::General.registers() & self.registers.allocatable,
-            Safepoint::Call => self.registers.call_roots,
+            SafepointKind::Poll => RegClass::General.registers() & self.registers.allocatable,
+            SafepointKind::Call => self.registers.call_roots,
         }
     }
 }
 
 /// A basic block. The first has no parameters and no predecessors.
 #[derive(Clone, Copy, Debug)]
-pub struct Block {
+pub struct VBlock {
     /// At least one. The last is the terminator, whose definitions nothing may use.
-    pub insts: Span,
-    /// In [`Function::lists`].
-    pub params: Span,
-    pub edges: Span,
+    pub insts: IxRange,
+    /// In [`VFunction::lists`].
+    pub params: IxRange,
+    pub edges: IxRange,
     /// How often the block runs, in any unit. It is at least 1.
     pub frequency: u32,
     /// The block hardly ever runs, so what it needs has no say in other blocks.
     pub cold: bool,
 }
 
-impl Block {
+impl VBlock {
     /// What an instruction here costs.
     #[inline]
     pub(super) fn weight(&self) -> u32 {
@@ -145,37 +145,37 @@ impl Block {
 
 /// A way out of a block. Critical edges and several edges to one block are allowed.
 #[derive(Clone, Copy, Debug)]
-pub struct Edge {
+pub struct VEdge {
     pub target: u32,
-    /// In [`Function::lists`], one for each parameter of the target and of the same width.
-    pub args: Span,
+    /// In [`VFunction::lists`], one for each parameter of the target and of the same width.
+    pub args: IxRange,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Inst {
-    pub operands: Span,
+pub struct VInst {
+    pub operands: IxRange,
     /// Destroyed after the uses are read. A fixed definition may be among them.
     pub clobbers: RegSet,
-    pub safepoint: Option<Safepoint>,
+    pub safepoint: Option<SafepointKind>,
 }
 
 /// An instruction during which objects may move. It updates the references that outlive it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Safepoint {
+pub enum SafepointKind {
     /// Any general register may hold a root.
     Poll,
-    /// Only [`Function::call_roots`] may.
+    /// Only [`VFunction::call_roots`] may.
     Call,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct ValueInfo {
-    pub kind: Kind,
-    pub origin: Origin,
+    pub kind: VType,
+    pub origin: VOrigin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum VType {
     /// An integer of either width. It is moved and spilled whole.
     I64,
     F32,
@@ -185,33 +185,33 @@ pub enum Kind {
     Ref2,
 }
 
-impl Kind {
+impl VType {
     #[inline]
     pub fn class(self) -> RegClass {
         match self {
-            Kind::I64 | Kind::Ref => RegClass::General,
-            Kind::F32 | Kind::F64 | Kind::Ref2 => RegClass::Float,
+            VType::I64 | VType::Ref => RegClass::General,
+            VType::F32 | VType::F64 | VType::Ref2 => RegClass::Float,
         }
     }
 
     /// The size of a move and of a spill slot.
     pub fn bytes(self) -> u8 {
         match self {
-            Kind::F32 => 4,
-            Kind::I64 | Kind::F64 | Kind::Ref => 8,
-            Kind::Ref2 => 16,
+            VType::F32 => 4,
+            VType::I64 | VType::F64 | VType::Ref => 8,
+            VType::Ref2 => 16,
         }
     }
 
     #[inline]
     pub fn is_reference(self) -> bool {
-        matches!(self, Kind::Ref | Kind::Ref2)
+        matches!(self, VType::Ref | VType::Ref2)
     }
 }
 
 /// Where a value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum VOrigin {
     /// One definition or block parameter.
     Defined,
     /// As `Defined`, for a reference derived from this base, which is `Defined`, `Incoming` or
@@ -226,7 +226,7 @@ pub enum Origin {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Operand {
+pub struct VOperand {
     pub value: VReg,
     pub role: Role,
     pub constraint: Constraint,
@@ -263,7 +263,7 @@ pub enum Constraint {
     /// For a use: a register or a slot.
     Any,
     /// For a use that is only described or is read on a cold path, such as deopt state or a fault's
-    /// detail: wherever the value is, [`Location::Constant`](super::Location::Constant) included.
+    /// detail: wherever the value is, [`Assigned::Constant`](super::Assigned::Constant) included.
     /// It never causes a load.
     Anywhere,
     /// For a definition: the register of that use, which is a copy if the value lives on.
@@ -288,24 +288,24 @@ impl Constraint {
     }
 }
 
-impl Operand {
+impl VOperand {
     #[inline]
-    pub fn read(value: VReg, constraint: Constraint) -> Operand {
-        Operand { value, role: Role::Use, constraint }
+    pub fn read(value: VReg, constraint: Constraint) -> VOperand {
+        VOperand { value, role: Role::Use, constraint }
     }
 
     #[inline]
-    pub fn late(value: VReg, constraint: Constraint) -> Operand {
-        Operand { value, role: Role::LateUse, constraint }
+    pub fn late(value: VReg, constraint: Constraint) -> VOperand {
+        VOperand { value, role: Role::LateUse, constraint }
     }
 
     #[inline]
-    pub fn write(value: VReg, constraint: Constraint) -> Operand {
-        Operand { value, role: Role::Def, constraint }
+    pub fn write(value: VReg, constraint: Constraint) -> VOperand {
+        VOperand { value, role: Role::Def, constraint }
     }
 
     #[inline]
-    pub fn early(value: VReg, constraint: Constraint) -> Operand {
-        Operand { value, role: Role::EarlyDef, constraint }
+    pub fn early(value: VReg, constraint: Constraint) -> VOperand {
+        VOperand { value, role: Role::EarlyDef, constraint }
     }
 }

@@ -10,8 +10,8 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Lists, Table, Vec};
 
-use super::flow::Flow;
-use super::{Constraint, Function, Origin, VReg};
+use super::flow::BlockGraph;
+use super::{Constraint, VFunction, VOrigin, VReg};
 
 /// The most lanes of one class that values other than roots may take.
 const TRACKED: u32 = if cfg!(test) { 24 } else { 256 };
@@ -25,7 +25,7 @@ const UNTRACKED: u32 = u32::MAX - 1;
 
 /// The coarse interval of a value. Constants have none.
 #[derive(Clone, Copy)]
-pub struct Life {
+pub struct LiveRange {
     /// The first instruction that starts with the value defined.
     pub first: u32,
     /// No instruction after this starts with the value live.
@@ -36,7 +36,7 @@ pub struct Life {
     lane: u32,
 }
 
-impl Life {
+impl LiveRange {
     #[inline]
     pub fn is_unused(&self) -> bool {
         self.last < self.first
@@ -45,14 +45,14 @@ impl Life {
 
 /// A value that is used outside its block.
 #[derive(Clone, Copy)]
-struct Global {
+struct GlobalValue {
     value: VReg,
     last_block: u32,
 }
 
 /// A block's use of a value that it does not define.
 #[derive(Clone, Copy)]
-pub struct Import {
+pub struct ExposedUse {
     pub value: VReg,
     pub block: u32,
     /// Whether it would gain from finding the value in a register of the allocator's choice.
@@ -75,13 +75,13 @@ pub fn count_by_class(lanes: &Lanes) -> [u32; 2] {
 }
 
 pub struct Liveness<'s> {
-    pub lives: Table<'s, VReg, Life>,
+    pub ranges: Table<'s, VReg, LiveRange>,
     /// The values that have a lane, in the order of their blocks.
     pub tracked: &'s [VReg],
     /// The arguments in the caller's memory that something uses.
     pub incoming: &'s [VReg],
     /// In the order of the blocks. A block may list a value more than once.
-    pub imports: Vec<'s, Import>,
+    pub exposed: Vec<'s, ExposedUse>,
     /// The words in a set of lanes.
     pub width: usize,
     live_in: &'s mut Lanes,
@@ -89,24 +89,28 @@ pub struct Liveness<'s> {
 
 impl<'s> Liveness<'s> {
     #[inline(never)]
-    pub fn new(function: &Function<'_>, flow: &Flow<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let unseen = Life { first: 0, last: 0, block: 0, lane: UNSEEN };
-        let lives = arena.table(function.values.len(), unseen)?;
+    pub fn new(
+        function: &VFunction<'_>,
+        flow: &BlockGraph<'_>,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
+        let unseen = LiveRange { first: 0, last: 0, block: 0, lane: UNSEEN };
+        let ranges = arena.table(function.values.len(), unseen)?;
         let mut liveness = Liveness {
-            lives,
+            ranges,
             tracked: &[],
             incoming: &[],
-            imports: Vec::with_capacity(function.insts.len() / 2, arena.memory())?,
+            exposed: Vec::with_capacity(function.insts.len() / 2, arena.memory())?,
             width: 0,
             live_in: &mut [],
         };
         let scratch = Arena::new(arena.memory());
-        let mut intervals = Intervals {
+        let mut intervals = RangeScan {
             function,
-            lives: &mut liveness.lives,
-            settled_in: scratch.table(function.values.len(), u32::MAX)?,
+            ranges: &mut liveness.ranges,
+            seen_in: scratch.table(function.values.len(), u32::MAX)?,
             globals: scratch.vec(),
-            imports: &mut liveness.imports,
+            exposed: &mut liveness.exposed,
             open_loops: scratch.vec(),
             incoming: arena.vec(),
             has_safepoint: false,
@@ -116,24 +120,29 @@ impl<'s> Liveness<'s> {
         liveness.incoming = intervals.incoming.into_slice();
         (liveness.tracked, liveness.width) = (tracked, lanes.div_ceil(32));
         liveness.live_in = arena.slice(liveness.width * function.blocks.len(), 0)?;
-        liveness.imports.shrink(0)?;
+        liveness.exposed.shrink(0)?;
         liveness.solve(function, flow, &scratch)?;
         Ok(liveness)
     }
 
     /// Propagates the imports backwards, as far as the definitions.
-    fn solve(&mut self, function: &Function<'_>, flow: &Flow<'_>, scratch: &Arena<'_>) -> Fallible {
+    fn solve(
+        &mut self,
+        function: &VFunction<'_>,
+        flow: &BlockGraph<'_>,
+        scratch: &Arena<'_>,
+    ) -> Fallible {
         let (width, count) = (self.width, function.blocks.len());
         let defined = scratch.slice(self.live_in.len(), 0u32)?;
         let insert = |sets: &mut Lanes, block: u32, lane: u32| {
             sets[block as usize * width + lane as usize / 32] |= 1 << (lane % 32);
         };
-        for life in self.tracked.iter().map(|&value| &self.lives[value]) {
-            insert(defined, life.block, life.lane);
+        for range in self.tracked.iter().map(|&value| &self.ranges[value]) {
+            insert(defined, range.block, range.lane);
         }
-        for &Import { value, block, .. } in self.imports.iter() {
-            if self.lives[value].lane < UNSEEN {
-                insert(self.live_in, block, self.lives[value].lane);
+        for &ExposedUse { value, block, .. } in self.exposed.iter() {
+            if self.ranges[value].lane < UNSEEN {
+                insert(self.live_in, block, self.ranges[value].lane);
             }
         }
         // One backward sweep settles acyclic code. The latches that it changed then flood their
@@ -167,47 +176,47 @@ impl<'s> Liveness<'s> {
 
     /// Whether `value`, which is no constant, is live on the way into `block`.
     #[inline]
-    pub fn is_live_in(&self, function: &Function<'_>, value: VReg, block: usize) -> bool {
-        let life = &self.lives[value];
+    pub fn is_live_in(&self, function: &VFunction<'_>, value: VReg, block: usize) -> bool {
+        let range = &self.ranges[value];
         // Outside the interval, the lane is another value's.
-        (life.lane == UNTRACKED || has(self.live_in(block), life.lane))
-            && (life.block as usize) < block
-            && function.blocks[block].insts.start <= life.last
+        (range.lane == UNTRACKED || has(self.live_in(block), range.lane))
+            && (range.block as usize) < block
+            && function.blocks[block].insts.start <= range.last
     }
 
     /// Whether `value`, which a block mentions, is live after it, given the lanes that are.
     #[inline]
     pub fn is_live_out(&self, value: VReg, live_out: &Lanes) -> bool {
-        let lane = self.lives[value].lane;
+        let lane = self.ranges[value].lane;
         (lane == UNTRACKED) | has(live_out, lane)
     }
 
     /// The lane of a value of `tracked`.
     pub fn lane(&self, value: VReg) -> usize {
-        self.lives[value].lane as usize
+        self.ranges[value].lane as usize
     }
 
     pub fn is_exact(&self, value: VReg) -> bool {
-        self.lives[value].lane != UNTRACKED
+        self.ranges[value].lane != UNTRACKED
     }
 }
 
-/// The forward scan that finds the intervals. Meanwhile a [`Life::lane`] indexes `globals`.
-struct Intervals<'a, 's, 't> {
-    function: &'a Function<'a>,
-    lives: &'a mut Table<'s, VReg, Life>,
-    /// For each value, a block in which a further use only moves [`Life::last`].
-    settled_in: Table<'t, VReg, u32>,
-    globals: ArenaVec<'t, Global>,
-    imports: &'a mut Vec<'s, Import>,
+/// The forward scan that finds the intervals. Meanwhile a [`LiveRange::lane`] indexes `globals`.
+struct RangeScan<'a, 's, 't> {
+    function: &'a VFunction<'a>,
+    ranges: &'a mut Table<'s, VReg, LiveRange>,
+    /// For each value, a block in which a further use only moves [`LiveRange::last`].
+    seen_in: Table<'t, VReg, u32>,
+    globals: ArenaVec<'t, GlobalValue>,
+    exposed: &'a mut Vec<'s, ExposedUse>,
     /// The header and last block of the loops around the current block, outermost first.
     open_loops: ArenaVec<'t, (u32, u32)>,
     incoming: ArenaVec<'s, VReg>,
     has_safepoint: bool,
 }
 
-impl Intervals<'_, '_, '_> {
-    fn scan(&mut self, flow: &Flow<'_>) -> Fallible {
+impl RangeScan<'_, '_, '_> {
+    fn scan(&mut self, flow: &BlockGraph<'_>) -> Fallible {
         let function = *self.function;
         for (index, data) in function.blocks.iter().enumerate() {
             let block = index as u32;
@@ -218,16 +227,16 @@ impl Intervals<'_, '_, '_> {
                 self.open_loops.push((block, flow.loops[id].last_block))?;
             }
             for &param in function.list(data.params) {
-                self.note_birth(param, block, data.insts.start);
+                self.note_definition(param, block, data.insts.start);
             }
             for (inst, described) in (data.insts.start..).zip(&function.insts[data.insts.range()]) {
-                self.imports.allocator().pace(inst as usize + 1)?;
+                self.exposed.allocator().pace(inst as usize + 1)?;
                 self.has_safepoint |= described.safepoint.is_some();
                 for operand in &function.operands[described.operands.range()] {
                     if operand.role.is_use() {
                         self.note_use(operand.value, operand.constraint, block, inst)?;
                     } else {
-                        self.note_birth(operand.value, block, inst + 1);
+                        self.note_definition(operand.value, block, inst + 1);
                     }
                 }
             }
@@ -241,18 +250,18 @@ impl Intervals<'_, '_, '_> {
     }
 
     #[inline(always)]
-    fn note_birth(&mut self, value: VReg, block: u32, first: u32) {
-        self.lives[value] = Life { first, last: 0, block, lane: LOCAL };
-        if matches!(self.function.value(value).origin, Origin::Defined) {
-            self.settled_in[value] = block;
+    fn note_definition(&mut self, value: VReg, block: u32, first: u32) {
+        self.ranges[value] = LiveRange { first, last: 0, block, lane: LOCAL };
+        if matches!(self.function.value(value).origin, VOrigin::Defined) {
+            self.seen_in[value] = block;
         }
     }
 
     #[inline(always)]
     fn note_use(&mut self, value: VReg, constraint: Constraint, block: u32, inst: u32) -> Fallible {
-        let life = &mut self.lives[value];
-        life.last = life.last.max(inst);
-        if self.settled_in[value] == block {
+        let range = &mut self.ranges[value];
+        range.last = range.last.max(inst);
+        if self.seen_in[value] == block {
             Ok(())
         } else {
             self.note_first_use(value, constraint, block, inst)
@@ -269,50 +278,50 @@ impl Intervals<'_, '_, '_> {
     ) -> Fallible {
         let origin = self.function.value(value).origin;
         if let Some(base) = self.function.base_of(value) {
-            let life = &mut self.lives[base];
-            life.last = life.last.max(inst);
-            self.import(Import { value: base, block, is_wanted: false })?;
+            let range = &mut self.ranges[base];
+            range.last = range.last.max(inst);
+            self.expose(ExposedUse { value: base, block, is_wanted: false })?;
         }
-        let is_constant = matches!(origin, Origin::Constant);
+        let is_constant = matches!(origin, VOrigin::Constant);
         let is_wanted = match constraint {
             Constraint::Anywhere => false,
             Constraint::Fixed(_) => !is_constant,
             _ => true,
         };
-        if is_wanted && !matches!(origin, Origin::Derived(_)) {
-            self.settled_in[value] = block;
+        if is_wanted && !matches!(origin, VOrigin::Derived(_)) {
+            self.seen_in[value] = block;
         }
-        let import = Import { value, block, is_wanted };
-        if is_constant { self.imports.push(import) } else { self.import(import) }
+        let usage = ExposedUse { value, block, is_wanted };
+        if is_constant { self.exposed.push(usage) } else { self.expose(usage) }
     }
 
     /// Makes the value global, unless the block defines it.
     #[inline(always)]
-    fn import(&mut self, import: Import) -> Fallible {
-        let Import { value, block, .. } = import;
-        let life = &mut self.lives[value];
-        if life.lane == UNSEEN {
-            life.lane = LOCAL;
+    fn expose(&mut self, usage: ExposedUse) -> Fallible {
+        let ExposedUse { value, block, .. } = usage;
+        let range = &mut self.ranges[value];
+        if range.lane == UNSEEN {
+            range.lane = LOCAL;
             self.incoming.push(value)?;
         }
-        if life.block == block {
+        if range.block == block {
             return Ok(());
         }
-        if life.lane == LOCAL {
-            life.lane = self.globals.len() as u32;
-            self.globals.push(Global { value, last_block: 0 })?;
+        if range.lane == LOCAL {
+            range.lane = self.globals.len() as u32;
+            self.globals.push(GlobalValue { value, last_block: 0 })?;
         }
-        let global = &mut self.globals[life.lane as usize];
+        let global = &mut self.globals[range.lane as usize];
         if global.last_block < block {
             global.last_block = block;
             // A value is needed all the way round each loop that it enters from outside.
-            let entered = self.open_loops.partition_point(|&(header, _)| header <= life.block);
+            let entered = self.open_loops.partition_point(|&(header, _)| header <= range.block);
             if let Some(&(_, last)) = self.open_loops.get(entered) {
                 global.last_block = last;
-                life.last = self.function.blocks[last as usize].insts.end - 1;
+                range.last = self.function.blocks[last as usize].insts.end - 1;
             }
         }
-        self.imports.push(import)
+        self.exposed.push(usage)
     }
 
     /// Colours the intervals by linear scan over whole blocks. Gives the values that got a lane,
@@ -325,26 +334,26 @@ impl Intervals<'_, '_, '_> {
         let blocks = self.function.blocks;
         let mut starting = Lists::new(scratch, blocks.len(), self.globals.len())?;
         let mut ending = Lists::new(scratch, blocks.len(), self.globals.len())?;
-        self.globals.iter().try_for_each(|it| starting.push(self.lives[it.value].block, it))?;
+        self.globals.iter().try_for_each(|it| starting.push(self.ranges[it.value].block, it))?;
         let mut tracked = ArenaVec::with_capacity(self.globals.len(), arena)?;
         let mut free = [scratch.vec::<u32>(), scratch.vec()];
         let mut made = [0, 0];
         for block in 0..blocks.len() as u32 {
             for global in starting.of(block) {
-                let (life, kind) =
-                    (&mut self.lives[global.value], self.function.kind(global.value));
+                let (range, kind) =
+                    (&mut self.ranges[global.value], self.function.kind(global.value));
                 let class = kind.class() as usize;
                 let is_root = kind.is_reference() && self.has_safepoint;
                 if !is_root && made[class] - free[class].len() as u32 >= TRACKED {
-                    life.lane = UNTRACKED;
-                    life.last = life.last.max(blocks[global.last_block as usize].insts.end - 1);
+                    range.lane = UNTRACKED;
+                    range.last = range.last.max(blocks[global.last_block as usize].insts.end - 1);
                     continue;
                 }
-                life.lane = free[class].pop().unwrap_or_else(|| {
+                range.lane = free[class].pop().unwrap_or_else(|| {
                     made[class] += 1;
                     (made[class] - 1) * 2 + class as u32
                 });
-                ending.push(global.last_block, life.lane)?;
+                ending.push(global.last_block, range.lane)?;
                 tracked.push(global.value)?;
             }
             ending.of(block).try_for_each(|lane| free[lane as usize % 2].push(lane))?;

@@ -7,7 +7,7 @@
 //! | --- | --- |
 //! | [`flow`] | predecessors and loops |
 //! | [`liveness`] | the values that are live into each block |
-//! | [`foresight`] | last uses, next uses, hints and the pressure in loops |
+//! | [`next_use`] | last uses, next uses, hints and the pressure in loops |
 //! | [`walk`] | the registers, and the moves that they call for |
 //! | [`slots`] | which values share a slot |
 //! | [`moves`] | where each value is stored |
@@ -17,36 +17,36 @@
 
 mod check;
 mod flow;
-mod foresight;
 mod input;
 mod liveness;
 mod moves;
+mod next_use;
 mod output;
-mod ranges;
 mod replay;
 mod roots;
 mod slots;
 mod state;
 mod walk;
+mod watched;
 
-pub use check::{CheckError, check};
+pub use check::{AllocFlaw, check};
 pub use input::{
-    Block, Constraint, Edge, Function, Inst, Kind, Operand, Origin, RegisterFile, Role, Safepoint,
-    Span, VReg, ValueInfo,
+    Constraint, IxRange, RegisterFile, Role, SafepointKind, VBlock, VEdge, VFunction, VInst,
+    VOperand, VOrigin, VReg, VType, ValueInfo,
 };
 pub use output::{
-    Allocation, Location, Move, Pair, RootSlots, Slot, SlotInfo, StackMap, ValueRange,
+    Allocation, Assigned, DerivedPair, LiveRoots, Move, RootSlots, SlotInfo, SpillSlot, ValueRange,
 };
 
 use stillpoint_mem::{Arena, Fallible, Groups, OutOfMemory, Vec};
 
 use crate::register::{Reg, RegSet};
-use flow::Flow;
+use flow::BlockGraph;
 use liveness::Liveness;
 use replay::Replay;
-use slots::Slots;
-use state::State;
-use walk::{Plan, Walk};
+use slots::SlotMap;
+use state::RegState;
+use walk::{Decisions, Walk};
 
 /// The position of a use or a call that never comes.
 const NEVER: u32 = (1 << 30) - 1;
@@ -55,7 +55,7 @@ const NEVER: u32 = (1 << 30) - 1;
 /// Only the result stays in `out`.
 #[inline(never)]
 pub fn allocate<'o>(
-    function: &Function<'_>,
+    function: &VFunction<'_>,
     watched: &[VReg],
     out: &'o Arena<'o>,
 ) -> Fallible<Allocation<'o>> {
@@ -74,7 +74,7 @@ pub fn allocate<'o>(
         moves: Groups::from_pairs(0, &[], out)?,
         edge_count: function.edges.len(),
     };
-    let mut plan = Plan::new(out.memory());
+    let mut plan = Decisions::new(out.memory());
     decide(function, watched, &mut plan, &mut allocation, out)?;
     // Values that came to share a slot need no move between them.
     plan.moves.retain(|(_, copy)| copy.from != copy.to);
@@ -86,24 +86,24 @@ pub fn allocate<'o>(
 /// values are freed before those are sorted, which keeps the peak of memory down.
 #[inline(never)]
 fn decide<'o>(
-    function: &Function<'_>,
+    function: &VFunction<'_>,
     watched: &[VReg],
-    plan: &mut Plan<'_>,
+    plan: &mut Decisions<'_>,
     allocation: &mut Allocation<'o>,
     out: &'o Arena<'o>,
 ) -> Fallible {
     let arena = &Arena::new(out.memory());
-    let flow = Flow::new(function, arena)?;
+    let flow = BlockGraph::new(function, arena)?;
     let mut liveness = Liveness::new(function, &flow, arena)?;
-    let mut state = State::new(function, arena)?;
+    let mut state = RegState::new(function, arena)?;
     watched.iter().for_each(|&value| state[value].is_followed = true);
-    let locations = out.slice(function.operands.len(), Location::Reg(Reg::from_index(0)))?;
+    let locations = out.slice(function.operands.len(), Assigned::Reg(Reg::from_index(0)))?;
     state = Walk::run(function, &flow, &liveness, state, !watched.is_empty(), locations, plan)?;
-    liveness.imports = Vec::new(out.memory());
+    liveness.exposed = Vec::new(out.memory());
 
     moves::choose_stores(function, &liveness, plan, &mut state);
     let slots;
-    (slots, allocation.slots) = Slots::assign(function, &liveness, plan, arena, out)?;
+    (slots, allocation.slots) = SlotMap::assign(function, &liveness, plan, arena, out)?;
     for &operand in plan.in_slots.iter() {
         locations[operand as usize] = slots.resolve(locations[operand as usize]);
     }
@@ -114,7 +114,7 @@ fn decide<'o>(
     }
     if !watched.is_empty() {
         allocation.ranges =
-            ranges::value_ranges(replay()?, watched, &plan.trace, &mut state, &slots, arena, out)?;
+            watched::value_ranges(replay()?, watched, &plan.trace, &mut state, &slots, arena, out)?;
     }
     moves::complete(function, &liveness, plan, &state, &slots)
 }

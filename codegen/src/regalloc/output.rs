@@ -2,19 +2,19 @@
 
 use stillpoint_mem::{Groups, Id, define_id, ones};
 
-use super::{Kind, Span, VReg};
+use super::{IxRange, VReg, VType};
 use crate::register::{Reg, RegSet};
-use crate::tables::Interval;
+use crate::tables::RootInterval;
 
 define_id! {
     /// A spill slot.
-    pub struct Slot = "slot"
+    pub struct SpillSlot = "slot"
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Location {
+pub enum Assigned {
     Reg(Reg),
-    Slot(Slot),
+    Slot(SpillSlot),
     /// Nowhere: this value is a constant, to be recomputed.
     Constant(VReg),
 }
@@ -30,26 +30,26 @@ pub struct SlotInfo {
 /// One of a group of moves that all read before any writes.
 #[derive(Clone, Copy, Debug)]
 pub struct Move {
-    pub from: Location,
-    pub to: Location,
-    pub kind: Kind,
+    pub from: Assigned,
+    pub to: Assigned,
+    pub kind: VType,
 }
 
 /// A derived reference that is live across a safepoint. Its base is also listed as a root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pair {
-    pub base: Location,
-    pub derived: Location,
+pub struct DerivedPair {
+    pub base: Assigned,
+    pub derived: Assigned,
 }
 
 /// The references that are live across one safepoint. No location is listed twice.
 #[derive(Clone, Copy, Debug)]
-pub struct StackMap<'s> {
+pub struct LiveRoots<'s> {
     pub inst: u32,
     /// The registers that hold bases.
     pub registers: RegSet,
     pub slots: RootSlots,
-    pub pairs: &'s [Pair],
+    pub pairs: &'s [DerivedPair],
 }
 
 /// The slots that hold bases at a safepoint. One of 16 bytes holds two.
@@ -63,8 +63,8 @@ pub enum RootSlots {
 
 impl RootSlots {
     /// The slots that are listed, in ascending order.
-    pub fn listed(self) -> impl Iterator<Item = Slot> {
-        ones(if let RootSlots::Listed(bits) = self { bits } else { 0 }).map(Slot::new)
+    pub fn listed(self) -> impl Iterator<Item = SpillSlot> {
+        ones(if let RootSlots::Listed(bits) = self { bits } else { 0 }).map(SpillSlot::new)
     }
 }
 
@@ -73,21 +73,21 @@ impl RootSlots {
 pub struct ValueRange {
     pub value: VReg,
     /// All in one block.
-    pub insts: Span,
-    pub location: Location,
+    pub insts: IxRange,
+    pub location: Assigned,
 }
 
 /// The result of allocating one function.
 #[derive(Clone, Copy)]
 pub struct Allocation<'s> {
-    /// The location of each entry of [`Function::operands`](super::Function::operands).
-    pub locations: &'s [Location],
-    /// Indexed by [`Slot`].
+    /// The location of each entry of [`VFunction::operands`](super::VFunction::operands).
+    pub locations: &'s [Assigned],
+    /// Indexed by [`SpillSlot`].
     pub slots: &'s [SlotInfo],
     /// One for each safepoint, in the order of the instructions.
-    pub maps: &'s [StackMap<'s>],
+    pub maps: &'s [LiveRoots<'s>],
     /// When each slot holds bases, in a function whose maps do not list them. They are by their starts.
-    pub intervals: &'s [Interval<Slot>],
+    pub intervals: &'s [RootInterval<SpillSlot>],
     pub moments: u32,
     /// Where the watched values are, by block.
     pub ranges: &'s [ValueRange],
@@ -116,13 +116,13 @@ impl<'s> Allocation<'s> {
     }
 
     /// All the slots of `map`. This may search every interval, so it is for checks.
-    pub fn root_slots(&self, map: &StackMap<'_>) -> impl Iterator<Item = Slot> {
-        let has = move |it: &&Interval<Slot>| matches!(map.slots, RootSlots::AtMoment(at) if (it.start..it.end).contains(&at));
+    pub fn root_slots(&self, map: &LiveRoots<'_>) -> impl Iterator<Item = SpillSlot> {
+        let has = move |it: &&RootInterval<SpillSlot>| matches!(map.slots, RootSlots::AtMoment(at) if (it.start..it.end).contains(&at));
         map.slots.listed().chain(self.intervals.iter().filter(has).map(|it| it.root))
     }
 
     /// The map of `inst`, if it is a safepoint.
-    pub fn map_at(&self, inst: usize) -> Option<&'s StackMap<'s>> {
+    pub fn map_at(&self, inst: usize) -> Option<&'s LiveRoots<'s>> {
         let index = self.maps.binary_search_by_key(&inst, |map| map.inst as usize).ok()?;
         Some(&self.maps[index])
     }

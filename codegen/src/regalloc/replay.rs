@@ -2,15 +2,15 @@
 
 use stillpoint_mem::{Arena, Fallible, ones};
 
-use super::foresight::Event;
 use super::liveness::Liveness;
-use super::{Function, VReg};
+use super::next_use::LiveEvent;
+use super::{VFunction, VReg};
 
 /// Reads the lives of values back out of the liveness sets and the events.
 pub struct Replay<'a, 's> {
-    pub function: &'a Function<'a>,
+    pub function: &'a VFunction<'a>,
     pub liveness: &'a Liveness<'s>,
-    events: &'a [Event],
+    events: &'a [LiveEvent],
     /// The value that has each lane in the block last entered.
     owners: &'s mut [VReg],
     /// The tracked values that are defined in no earlier block.
@@ -19,9 +19,9 @@ pub struct Replay<'a, 's> {
 
 impl<'a, 's> Replay<'a, 's> {
     pub fn new(
-        function: &'a Function<'a>,
+        function: &'a VFunction<'a>,
         liveness: &'a Liveness<'s>,
-        events: &'a [Event],
+        events: &'a [LiveEvent],
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
         let owners = arena.slice(32 * liveness.width, VReg(0))?;
@@ -31,9 +31,9 @@ impl<'a, 's> Replay<'a, 's> {
     /// Visits the values with exact lives that are live when `block` starts. Blocks must be entered
     /// in ascending order.
     pub fn enter(&mut self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
-        let lives = &self.liveness.lives;
+        let ranges = &self.liveness.ranges;
         while let Some((&value, rest)) = self.upcoming.split_first()
-            && (lives[value].block as usize) < block
+            && (ranges[value].block as usize) < block
         {
             self.owners[self.liveness.lane(value)] = value;
             self.upcoming = rest;
@@ -41,14 +41,14 @@ impl<'a, 's> Replay<'a, 's> {
         for (word, &lanes) in self.liveness.live_in(block).iter().enumerate() {
             ones(lanes.into()).try_for_each(|bit| visit(self.owners[32 * word + bit]))?;
         }
-        self.born_at(block, visit)
+        self.defined_at(block, visit)
     }
 
     /// Visits the values that `block` starts with and that are not live into it.
-    pub fn born_at(&self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
-        let (function, lives) = (self.function, &self.liveness.lives);
+    pub fn defined_at(&self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
+        let (function, ranges) = (self.function, &self.liveness.ranges);
         for &param in function.list(function.blocks[block].params) {
-            if !lives[param].is_unused() {
+            if !ranges[param].is_unused() {
                 visit(param)?;
             }
         }
@@ -66,7 +66,7 @@ impl<'a, 's> Replay<'a, 's> {
     ) -> Fallible {
         let liveness = self.liveness;
         while let Some((&value, rest)) = self.upcoming.split_first()
-            && (liveness.lives[value].block as usize) < block
+            && (liveness.ranges[value].block as usize) < block
         {
             visit(core::mem::replace(&mut self.owners[liveness.lane(value)], value))?;
             visit(value)?;
@@ -82,7 +82,7 @@ impl<'a, 's> Replay<'a, 's> {
 
     /// The events from where the last call stopped, or from `start` if that is later, up to `end`.
     /// They come last first.
-    pub fn events(&mut self, start: u32, end: u32) -> &'a [Event] {
+    pub fn events(&mut self, start: u32, end: u32) -> &'a [LiveEvent] {
         let mut take_before = |bound| {
             let count = self.events.iter().rev().take_while(|event| event.inst < bound).count();
             let taken;

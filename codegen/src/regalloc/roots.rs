@@ -8,11 +8,13 @@
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Table};
 
-use super::foresight::Event;
+use super::next_use::LiveEvent;
 use super::replay::Replay;
-use super::slots::Slots;
-use super::state::{Snapshot, Spill, State};
-use super::{Allocation, Function, Location, Pair, Role, RootSlots, Slot, StackMap, VReg};
+use super::slots::SlotMap;
+use super::state::{RegState, SavedRegs, Spill};
+use super::{
+    Allocation, Assigned, DerivedPair, LiveRoots, Role, RootSlots, SpillSlot, VFunction, VReg,
+};
 use crate::register::{Reg, RegSet};
 use crate::tables::{LISTED_ROOTS, Timeline};
 
@@ -20,9 +22,9 @@ use crate::tables::{LISTED_ROOTS, Timeline};
 const LISTED: usize = if cfg!(test) { 6 } else { LISTED_ROOTS };
 const _: () = assert!(LISTED <= u64::BITS as usize);
 
-struct Builder<'a, 's, 'o> {
-    state: &'a mut State<'s>,
-    slots: &'a Slots<'s>,
+struct MapBuilder<'a, 's, 'o> {
+    state: &'a mut RegState<'s>,
+    slots: &'a SlotMap<'s>,
     live: BitSet<'s, VReg>,
     /// The references that have been born or have died since the block began.
     changed_in_block: ArenaVec<'s, VReg>,
@@ -32,23 +34,23 @@ struct Builder<'a, 's, 'o> {
     mapped: BitSet<'s, VReg>,
     derived: ArenaVec<'s, VReg>,
     roots: SlotSet<'s>,
-    pairs: ArenaVec<'s, Pair>,
-    maps: ArenaVec<'o, StackMap<'o>>,
+    pairs: ArenaVec<'s, DerivedPair>,
+    maps: ArenaVec<'o, LiveRoots<'o>>,
 }
 
 /// Fills in the maps of `allocation`, and their intervals.
 #[inline(never)]
 pub fn stack_maps<'s, 'o>(
     mut replay: Replay<'_, 's>,
-    safepoints: &[(u32, Snapshot)],
-    state: &mut State<'s>,
-    slots: &Slots<'s>,
+    safepoints: &[(u32, SavedRegs)],
+    state: &mut RegState<'s>,
+    slots: &SlotMap<'s>,
     allocation: &mut Allocation<'o>,
     arena: &'s Arena<'s>,
     out: &'o Arena<'o>,
 ) -> Fallible {
     let function = replay.function;
-    let mut builder = Builder {
+    let mut builder = MapBuilder {
         state,
         slots,
         live: arena.bits(function.values.len())?,
@@ -82,7 +84,7 @@ pub fn stack_maps<'s, 'o>(
     Ok(())
 }
 
-impl Builder<'_, '_, '_> {
+impl MapBuilder<'_, '_, '_> {
     /// Goes from wherever it is in the block `left` to the start of `block`.
     fn enter(&mut self, replay: &mut Replay<'_, '_>, left: usize, block: usize) -> Fallible {
         let (function, liveness) = (replay.function, replay.liveness);
@@ -95,10 +97,10 @@ impl Builder<'_, '_, '_> {
         self.changed_in_block.iter().try_for_each(|&value| review(value))?;
         self.changed_in_block.clear();
         replay.cross(left, block, review)?;
-        replay.born_at(block, |value| self.set_live(value, true))
+        replay.defined_at(block, |value| self.set_live(value, true))
     }
 
-    fn follow(&mut self, events: &[Event], counts: fn(Role) -> bool) -> Fallible {
+    fn follow(&mut self, events: &[LiveEvent], counts: fn(Role) -> bool) -> Fallible {
         let mut events = events.iter().rev().filter(|event| counts(event.role));
         events.try_for_each(|event| self.set_live(event.value, !event.role.is_use()))
     }
@@ -114,21 +116,21 @@ impl Builder<'_, '_, '_> {
 
     /// The register and the slot that hold `value`, given the registers' state.
     #[inline]
-    fn homes(&self, value: VReg) -> (Option<Reg>, Option<Slot>) {
+    fn homes(&self, value: VReg) -> (Option<Reg>, Option<SpillSlot>) {
         let status = &self.state[value];
         (
             status.reg,
-            (!status.dirty || status.spill == Spill::AtBirth).then(|| self.slots.of(value)),
+            (!status.dirty || status.spill == Spill::AtDefinition).then(|| self.slots.of(value)),
         )
     }
 
     fn add_pairs(&mut self, base: VReg, derived: VReg) -> Fallible {
         let [mut bases, homes] = [base, derived].map(|value| {
             let (reg, slot) = self.homes(value);
-            reg.map(Location::Reg).into_iter().chain(slot.map(Location::Slot))
+            reg.map(Assigned::Reg).into_iter().chain(slot.map(Assigned::Slot))
         });
         let base = bases.next().expect("a live value is somewhere");
-        self.pairs.extend(homes.map(|derived| Pair { base, derived }))
+        self.pairs.extend(homes.map(|derived| DerivedPair { base, derived }))
     }
 
     /// Brings what the map has of `value` up to date, but for its register.
@@ -148,7 +150,7 @@ impl Builder<'_, '_, '_> {
         Ok(())
     }
 
-    fn add_map(&mut self, function: &Function<'_>, inst: u32, snapshot: Snapshot) -> Fallible {
+    fn add_map(&mut self, function: &VFunction<'_>, inst: u32, snapshot: SavedRegs) -> Fallible {
         self.state.restore(snapshot);
         while let Some(value) = self.pending.pop() {
             self.update(value)?;
@@ -175,7 +177,7 @@ impl Builder<'_, '_, '_> {
             Some(previous) if *previous.pairs == *self.pairs => previous.pairs,
             _ => self.maps.allocator().copy(&self.pairs)?,
         };
-        self.maps.push(StackMap { inst, registers, slots: self.roots.now(), pairs })
+        self.maps.push(LiveRoots { inst, registers, slots: self.roots.now(), pairs })
     }
 }
 
@@ -183,20 +185,20 @@ impl Builder<'_, '_, '_> {
 struct SlotSet<'s> {
     /// For each slot, how many values have it listed, and its latest interval. There are two while the
     /// slot passes from one to the next.
-    tenants: Table<'s, Slot, (u32, u32)>,
+    sharers: Table<'s, SpillSlot, (u32, u32)>,
     /// The set is kept in this if the function has few such slots, and otherwise in `timeline`.
     bits: Option<u64>,
-    timeline: Timeline<'s, Slot>,
+    timeline: Timeline<'s, SpillSlot>,
 }
 
 impl<'s> SlotSet<'s> {
     fn new(slots: usize, arena: &'s Arena<'s>) -> Fallible<Self> {
         let (bits, timeline) = ((slots <= LISTED).then_some(0), Timeline::new(arena.memory()));
-        Ok(SlotSet { tenants: arena.table(slots, (0, 0))?, bits, timeline })
+        Ok(SlotSet { sharers: arena.table(slots, (0, 0))?, bits, timeline })
     }
 
-    fn add(&mut self, slot: Slot) -> Fallible {
-        let (count, interval) = &mut self.tenants[slot];
+    fn add(&mut self, slot: SpillSlot) -> Fallible {
+        let (count, interval) = &mut self.sharers[slot];
         *count += 1;
         match &mut self.bits {
             Some(bits) => *bits |= 1 << slot.index(),
@@ -206,8 +208,8 @@ impl<'s> SlotSet<'s> {
         Ok(())
     }
 
-    fn remove(&mut self, slot: Slot) {
-        let (count, interval) = &mut self.tenants[slot];
+    fn remove(&mut self, slot: SpillSlot) {
+        let (count, interval) = &mut self.sharers[slot];
         *count -= 1;
         match &mut self.bits {
             _ if *count > 0 => {}

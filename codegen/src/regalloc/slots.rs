@@ -8,8 +8,8 @@
 use stillpoint_mem::{Arena, Fallible, Id, Table, sort};
 
 use super::liveness::Liveness;
-use super::walk::Plan;
-use super::{Function, Kind, Location, Origin, Slot, SlotInfo, VReg};
+use super::walk::Decisions;
+use super::{Assigned, SlotInfo, SpillSlot, VFunction, VOrigin, VReg, VType};
 
 /// The most pairs of values that are compared to join two webs.
 const PAIRS: u32 = 64;
@@ -18,7 +18,7 @@ const SEARCH: usize = 64;
 
 /// A value that needs a slot, as a member of a web.
 #[derive(Clone, Copy)]
-struct Member {
+struct WebMember {
     value: VReg,
     /// The member that stands for the web, in whose entry the fields below are kept.
     leader: u32,
@@ -27,23 +27,23 @@ struct Member {
     size: u32,
     first: u32,
     last: u32,
-    slot: Slot,
+    slot: SpillSlot,
 }
 
-pub struct Slots<'s> {
-    members: &'s mut [Member],
+pub struct SlotMap<'s> {
+    members: &'s mut [WebMember],
     member_of: Table<'s, VReg, u32>,
     /// How many slots are for references.
     pub references: usize,
 }
 
-impl<'s> Slots<'s> {
+impl<'s> SlotMap<'s> {
     /// Gives a slot to each value that the plan spills, and describes the slots in `out`.
     #[inline(never)]
     pub fn assign<'o>(
-        function: &Function<'_>,
+        function: &VFunction<'_>,
         liveness: &Liveness<'_>,
-        plan: &Plan<'_>,
+        plan: &Decisions<'_>,
         arena: &'s Arena<'s>,
         out: &'o Arena<'o>,
     ) -> Fallible<(Self, &'o [SlotInfo])> {
@@ -52,22 +52,22 @@ impl<'s> Slots<'s> {
         let values = if plan.spilled.is_empty() { 0 } else { function.values.len() };
         let mut member_of = arena.table(values, 0)?;
         for (index, &value) in (0..).zip(plan.spilled.iter()) {
-            let life = &liveness.lives[value];
-            let (first, last) = (life.first, life.last);
-            members.push(Member {
+            let range = &liveness.ranges[value];
+            let (first, last) = (range.first, range.last);
+            members.push(WebMember {
                 value,
                 leader: index,
                 next: index,
                 size: 1,
                 first,
                 last,
-                slot: Slot(0),
+                slot: SpillSlot(0),
             })?;
             member_of[value] = index;
         }
-        let mut slots = Slots { members: members.into_slice(), member_of, references: 0 };
+        let mut slots = SlotMap { members: members.into_slice(), member_of, references: 0 };
         for (_, copy) in plan.moves.iter() {
-            if let (Location::Slot(from), Location::Slot(to)) = (copy.from, copy.to) {
+            if let (Assigned::Slot(from), Assigned::Slot(to)) = (copy.from, copy.to) {
                 slots.try_join(function, liveness, VReg(from.0), VReg(to.0));
             }
         }
@@ -81,15 +81,15 @@ impl<'s> Slots<'s> {
 
     /// The slot of a value that has one.
     #[inline]
-    pub fn of(&self, value: VReg) -> Slot {
+    pub fn of(&self, value: VReg) -> SpillSlot {
         self.members[self.leader(value) as usize].slot
     }
 
     /// Replaces the slot that a value names for itself by the real one.
     #[inline]
-    pub fn resolve(&self, location: Location) -> Location {
+    pub fn resolve(&self, location: Assigned) -> Assigned {
         match location {
-            Location::Slot(own) => Location::Slot(self.of(VReg(own.0))),
+            Assigned::Slot(own) => Assigned::Slot(self.of(VReg(own.0))),
             other => other,
         }
     }
@@ -103,7 +103,7 @@ impl<'s> Slots<'s> {
 
     fn try_join(
         &mut self,
-        function: &Function<'_>,
+        function: &VFunction<'_>,
         liveness: &Liveness<'_>,
         arg: VReg,
         param: VReg,
@@ -113,7 +113,7 @@ impl<'s> Slots<'s> {
         if kept == joined
             || a.size * b.size > PAIRS
             || function.kind(arg) != function.kind(param)
-            || matches!(function.value(arg).origin, Origin::Incoming(_))
+            || matches!(function.value(arg).origin, VOrigin::Incoming(_))
             || self.web(kept).any(|a| self.web(joined).any(|b| interfere(function, liveness, a, b)))
         {
             return;
@@ -126,12 +126,12 @@ impl<'s> Slots<'s> {
         self.members[joined as usize].next = a.next;
         let (first, last) = (a.first.min(b.first), a.last.max(b.last));
         self.members[kept as usize] =
-            Member { next: b.next, size: a.size + b.size, first, last, ..a };
+            WebMember { next: b.next, size: a.size + b.size, first, last, ..a };
     }
 
     fn pack<'o>(
         &mut self,
-        function: &Function<'_>,
+        function: &VFunction<'_>,
         arena: &Arena<'_>,
         out: &'o Arena<'o>,
     ) -> Fallible<&'o [SlotInfo]> {
@@ -154,13 +154,13 @@ impl<'s> Slots<'s> {
             let web = &mut self.members[event as u32 as usize];
             let info = function.value(web.value);
             let pool = &mut free[match info.kind {
-                Kind::F32 => 0,
-                Kind::I64 | Kind::F64 => 1,
-                Kind::Ref => 2,
-                Kind::Ref2 => 3,
+                VType::F32 => 0,
+                VType::I64 | VType::F64 => 1,
+                VType::Ref => 2,
+                VType::Ref2 => 3,
             }];
             let incoming = match info.origin {
-                Origin::Incoming(offset) => Some(offset),
+                VOrigin::Incoming(offset) => Some(offset),
                 _ => None,
             };
             if event & STARTS == 0 {
@@ -170,7 +170,7 @@ impl<'s> Slots<'s> {
             } else if let Some(slot) = incoming.map_or_else(|| pool.pop(), |_| None) {
                 web.slot = slot;
             } else {
-                web.slot = Slot::new(infos.len());
+                web.slot = SpillSlot::new(infos.len());
                 self.references += usize::from(info.kind.is_reference());
                 infos.push(SlotInfo { bytes: info.kind.bytes(), incoming })?;
             }
@@ -180,10 +180,10 @@ impl<'s> Slots<'s> {
 }
 
 /// Whether one of two values may be live where the other is defined.
-fn interfere(function: &Function<'_>, liveness: &Liveness<'_>, a: VReg, b: VReg) -> bool {
+fn interfere(function: &VFunction<'_>, liveness: &Liveness<'_>, a: VReg, b: VReg) -> bool {
     let (old, new) =
-        if liveness.lives[a].first <= liveness.lives[b].first { (a, b) } else { (b, a) };
-    let (older, newer) = (&liveness.lives[old], &liveness.lives[new]);
+        if liveness.ranges[a].first <= liveness.ranges[b].first { (a, b) } else { (b, a) };
+    let (older, newer) = (&liveness.ranges[old], &liveness.ranges[new]);
     if older.last < newer.first {
         return false;
     }

@@ -7,13 +7,13 @@ use core::ops::{Index, IndexMut};
 
 use stillpoint_mem::{Arena, Fallible, Packed, Table, Vec};
 
-use super::{Function, Kind, NEVER, Origin, VReg};
+use super::{NEVER, VFunction, VOrigin, VReg, VType};
 use crate::register::{Reg, RegSet};
 
 /// One value. The phases share a record, so that an operand costs one lookup.
 #[derive(Clone, Copy)]
-pub struct Status {
-    pub kind: Kind,
+pub struct VRegState {
+    pub kind: VType,
     pub is_constant: bool,
     pub is_derived: bool,
     /// Stack maps or debug ranges need to know where its life starts and ends.
@@ -28,7 +28,7 @@ pub struct Status {
     /// The block parameter that it ends up in, perhaps through two-address instructions.
     pub flows_to: Packed<VReg>,
     /// The register that would save it a move.
-    pub wish: Option<Reg>,
+    pub hint: Option<Reg>,
     /// Scratch for one phase at a time.
     pub stamp: u32,
 
@@ -37,11 +37,11 @@ pub struct Status {
     pub dirty: bool,
 
     /// The register that it is defined in. A parameter may have none.
-    pub born_in: Option<Reg>,
+    pub def_reg: Option<Reg>,
     pub spill: Spill,
 }
 
-const _: () = assert!(size_of::<Status>() == 32);
+const _: () = assert!(size_of::<VRegState>() == 32);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Spill {
@@ -50,10 +50,10 @@ pub enum Spill {
     /// It is stored wherever it leaves its register while dirty.
     OnEviction,
     /// It is stored once, after its definition.
-    AtBirth,
+    AtDefinition,
 }
 
-impl Status {
+impl VRegState {
     /// Whether stack maps must list the value while it is live.
     #[inline]
     pub fn is_root(&self) -> bool {
@@ -63,42 +63,42 @@ impl Status {
 
 /// A saved state of some registers.
 #[derive(Clone, Copy, Default)]
-pub struct Snapshot {
+pub struct SavedRegs {
     pub regs: RegSet,
     pub dirty: RegSet,
     /// Where their values start in the pool.
     start: u32,
 }
 
-pub struct State<'s> {
-    values: Table<'s, VReg, Status>,
+pub struct RegState<'s> {
+    values: Table<'s, VReg, VRegState>,
     /// The registers in which some value resides.
     pub occupied: RegSet,
     holders: &'s mut [VReg; Reg::COUNT],
     pool: Vec<'s, VReg>,
 }
 
-impl Index<VReg> for State<'_> {
-    type Output = Status;
+impl Index<VReg> for RegState<'_> {
+    type Output = VRegState;
 
     #[inline]
-    fn index(&self, value: VReg) -> &Status {
+    fn index(&self, value: VReg) -> &VRegState {
         &self.values[value]
     }
 }
 
-impl IndexMut<VReg> for State<'_> {
+impl IndexMut<VReg> for RegState<'_> {
     #[inline]
-    fn index_mut(&mut self, value: VReg) -> &mut Status {
+    fn index_mut(&mut self, value: VReg) -> &mut VRegState {
         &mut self.values[value]
     }
 }
 
-impl<'s> State<'s> {
+impl<'s> RegState<'s> {
     #[inline(never)]
-    pub fn new(function: &Function<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let blank = Status {
-            kind: Kind::I64,
+    pub fn new(function: &VFunction<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        let blank = VRegState {
+            kind: VType::I64,
             is_constant: false,
             is_derived: false,
             is_followed: false,
@@ -106,21 +106,21 @@ impl<'s> State<'s> {
             busy_until: 0,
             avoid: RegSet::EMPTY,
             flows_to: Packed::NONE,
-            wish: None,
+            hint: None,
             stamp: 0,
             reg: None,
             dirty: false,
-            born_in: None,
+            def_reg: None,
             spill: Spill::Never,
         };
         let values = arena.slice(function.values.len(), blank)?;
         for (status, info) in values.iter_mut().zip(function.values) {
             status.kind = info.kind;
-            status.is_constant = matches!(info.origin, Origin::Constant);
-            status.is_derived = matches!(info.origin, Origin::Derived(_));
+            status.is_constant = matches!(info.origin, VOrigin::Constant);
+            status.is_derived = matches!(info.origin, VOrigin::Derived(_));
             status.is_followed = status.is_root();
         }
-        Ok(State {
+        Ok(RegState {
             values: Table::new(values),
             occupied: RegSet::EMPTY,
             holders: &mut arena.slice(1, [VReg(0); Reg::COUNT])?[0],
@@ -175,8 +175,8 @@ impl<'s> State<'s> {
     }
 
     /// Saves the state of `regs`, which are occupied.
-    pub fn save(&mut self, regs: RegSet) -> Fallible<Snapshot> {
-        let mut snapshot = Snapshot { regs, dirty: RegSet::EMPTY, start: self.pool.len() as u32 };
+    pub fn save(&mut self, regs: RegSet) -> Fallible<SavedRegs> {
+        let mut snapshot = SavedRegs { regs, dirty: RegSet::EMPTY, start: self.pool.len() as u32 };
         for reg in regs {
             let value = self.holder(reg);
             self.pool.push(value)?;
@@ -186,7 +186,7 @@ impl<'s> State<'s> {
     }
 
     /// Makes `snapshot` the whole state.
-    pub fn restore(&mut self, snapshot: Snapshot) {
+    pub fn restore(&mut self, snapshot: SavedRegs) {
         self.release(self.occupied);
         for (reg, &value) in snapshot.regs.iter().zip(&self.pool[snapshot.start as usize..]) {
             self.holders[reg.index()] = value;
@@ -198,11 +198,11 @@ impl<'s> State<'s> {
 
     /// The value in the register at `position` among those of `snapshot`.
     #[inline]
-    pub fn saved(&self, snapshot: Snapshot, position: usize) -> VReg {
+    pub fn saved(&self, snapshot: SavedRegs, position: usize) -> VReg {
         self.pool[snapshot.start as usize + position]
     }
 
-    pub fn contents(&self, snapshot: Snapshot) -> impl Iterator<Item = (Reg, VReg)> {
+    pub fn contents(&self, snapshot: SavedRegs) -> impl Iterator<Item = (Reg, VReg)> {
         snapshot.regs.iter().zip(self.pool[snapshot.start as usize..].iter().copied())
     }
 }

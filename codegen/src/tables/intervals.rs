@@ -20,7 +20,7 @@ use core::iter;
 use stillpoint_mem::{Fallible, Memory, Vec};
 
 use super::RootRange;
-use super::packing::{Column, Cursor, Packer};
+use super::packing::{Column, Packer, Unpacker};
 
 /// The most slots, and the most ranges, that a map lists itself.
 pub(crate) const LISTED_ROOTS: usize = 64;
@@ -30,7 +30,7 @@ const OPEN: u32 = u32::MAX;
 
 /// `root` is a root from the moment `start` up to, but not at, `end`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Interval<T> {
+pub(crate) struct RootInterval<T> {
     pub root: T,
     pub start: u32,
     pub end: u32,
@@ -39,7 +39,7 @@ pub(crate) struct Interval<T> {
 /// Follows a set of roots as it changes, and numbers its states on request.
 pub(crate) struct Timeline<'a, T> {
     /// By their starts.
-    intervals: Vec<'a, Interval<T>>,
+    intervals: Vec<'a, RootInterval<T>>,
     moments: u32,
     /// Whether the last moment still describes the set.
     is_current: bool,
@@ -50,7 +50,7 @@ impl<'a, T: Copy> Timeline<'a, T> {
         Timeline { intervals: Vec::new(memory), moments: 0, is_current: false }
     }
 
-    pub fn intervals(&self) -> &[Interval<T>] {
+    pub fn intervals(&self) -> &[RootInterval<T>] {
         &self.intervals
     }
 
@@ -62,7 +62,7 @@ impl<'a, T: Copy> Timeline<'a, T> {
     pub fn open(&mut self, root: T) -> Fallible<u32> {
         self.is_current = false;
         let index = self.intervals.len() as u32;
-        self.intervals.push(Interval { root, start: self.moments, end: OPEN }).map(|()| index)
+        self.intervals.push(RootInterval { root, start: self.moments, end: OPEN }).map(|()| index)
     }
 
     /// Takes the root of the interval at `index` out of the set, if it is still there.
@@ -82,11 +82,11 @@ impl<'a, T: Copy> Timeline<'a, T> {
     /// moment is here. The roots that are in this set stay there throughout.
     pub fn append(
         &mut self,
-        intervals: impl Iterator<Item = Interval<T>>,
+        intervals: impl Iterator<Item = RootInterval<T>>,
         moments: u32,
     ) -> Fallible<u32> {
         let first = self.moments;
-        self.intervals.extend(intervals.map(|Interval { root, start, end }| Interval {
+        self.intervals.extend(intervals.map(|RootInterval { root, start, end }| RootInterval {
             root,
             start: first + start,
             end: first + end.min(moments),
@@ -122,9 +122,9 @@ pub(super) fn write_windows(timeline: &Timeline<'_, RootRange>, out: &mut Packer
     out.section(&lists.0)
 }
 
-fn write_window(window: &[Interval<RootRange>], first: u32, out: &mut Packer<'_>) -> Fallible {
+fn write_window(window: &[RootInterval<RootRange>], first: u32, out: &mut Packer<'_>) -> Fallible {
     let (mut last_start, mut last_offset) = (first, 0);
-    for &Interval { root, start, end } in window {
+    for &RootInterval { root, start, end } in window {
         let start = start.max(first);
         out.unsigned((start - last_start).into())?;
         out.unsigned((end - start).into())?;
@@ -144,7 +144,7 @@ pub(super) struct Windows<'t> {
 }
 
 impl<'t> Windows<'t> {
-    pub fn read(cursor: &mut Cursor<'t>) -> Option<Self> {
+    pub fn read(cursor: &mut Unpacker<'t>) -> Option<Self> {
         let (firsts, ends) = (cursor.column()?, cursor.column()?);
         Some(Windows { firsts, ends, lists: cursor.section()?.0 })
     }
@@ -155,14 +155,14 @@ impl<'t> Windows<'t> {
         Some(Moment { window: self.list(row)?, age })
     }
 
-    fn list(&self, row: usize) -> Option<Cursor<'t>> {
+    fn list(&self, row: usize) -> Option<Unpacker<'t>> {
         let start = row.checked_sub(1).map_or(0, |before| self.ends.get(before));
-        self.lists.get(start as usize..self.ends.get(row) as usize).map(Cursor)
+        self.lists.get(start as usize..self.ends.get(row) as usize).map(Unpacker)
     }
 
     pub fn are_well_formed(&self) -> bool {
         let read_aligned =
-            |cursor: &mut Cursor<'_>| read_step(cursor).filter(|it| it.offset % 8 == 0);
+            |cursor: &mut Unpacker<'_>| read_step(cursor).filter(|it| it.offset % 8 == 0);
         self.firsts.len() == self.ends.len()
             && self.firsts.ascends_strictly()
             && (0..self.ends.len())
@@ -171,23 +171,23 @@ impl<'t> Windows<'t> {
 }
 
 /// An interval as it is stored: its start and its offset count from those of the one before.
-struct Step {
+struct StoredInterval {
     start: u32,
     length: u32,
     offset: i32,
     words: u32,
 }
 
-fn read_step(cursor: &mut Cursor<'_>) -> Option<Step> {
+fn read_step(cursor: &mut Unpacker<'_>) -> Option<StoredInterval> {
     let (start, length) = (cursor.u32()?, cursor.u32()?);
-    Some(Step { start, length, offset: cursor.i32()?, words: cursor.u32()? })
+    Some(StoredInterval { start, length, offset: cursor.i32()?, words: cursor.u32()? })
 }
 
 /// One moment of a window. The default has no roots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Moment<'t> {
     /// The intervals that are yet to be read.
-    window: Cursor<'t>,
+    window: Unpacker<'t>,
     /// How long after the start of the last one read the moment is.
     age: u32,
 }
@@ -219,7 +219,7 @@ impl<'t> Moment<'t> {
                 return Some(RootRange { offset: *offset, words: step.words });
             }
         }
-        self.window = Cursor::default();
+        self.window = Unpacker::default();
         None
     }
 }

@@ -6,7 +6,7 @@
 use stillpoint_mem::{Fallible, Memory, Vec};
 
 use super::TableError;
-use super::packing::{Column, Cursor, Packer};
+use super::packing::{Column, Packer, Unpacker};
 
 const MAGIC: &[u8; 4] = b"SPLN";
 const VERSION: u8 = 1;
@@ -75,7 +75,7 @@ pub struct LineTable<'t> {
     calls: Rows<'t>,
 }
 
-fn read_rows<'t>(cursor: &mut Cursor<'t>) -> Option<Rows<'t>> {
+fn read_rows<'t>(cursor: &mut Unpacker<'t>) -> Option<Rows<'t>> {
     let rows = [cursor.column()?, cursor.column()?, cursor.column()?];
     rows.iter().all(|column| column.len() == rows[0].len()).then_some(rows)
 }
@@ -104,7 +104,7 @@ impl<'t> LineTable<'t> {
     /// Checks only the header and the lengths, in constant time: for a table that is known to come
     /// from the compiler. A damaged one gives wrong answers.
     pub fn open(bytes: &'t [u8]) -> Result<Self, TableError> {
-        let (mut cursor, _) = Cursor::after_header(bytes, MAGIC, VERSION)?;
+        let (mut cursor, _) = Unpacker::after_header(bytes, MAGIC, VERSION)?;
         let mut next = || read_rows(&mut cursor).ok_or(TableError::Length);
         let table = LineTable { functions: next()?, lines: next()?, calls: next()? };
         if cursor.is_empty() { Ok(table) } else { Err(TableError::Length) }

@@ -6,7 +6,7 @@
 use core::{fmt, iter};
 
 use super::intervals::{Moment, Windows};
-use super::packing::Cursor;
+use super::packing::Unpacker;
 use crate::register::{Reg, RegSet};
 
 /// Where a value is at a safepoint. Offsets are from the frame pointer.
@@ -65,7 +65,7 @@ pub struct DeoptValue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeoptFrame<'t> {
     id: u64,
-    values: Cursor<'t>,
+    values: Unpacker<'t>,
 }
 
 impl<'t> DeoptFrame<'t> {
@@ -82,7 +82,7 @@ impl<'t> DeoptFrame<'t> {
 
 /// The optional parts of a map, in the order in which they are stored.
 #[derive(Clone, Copy)]
-pub(super) enum Section {
+pub(super) enum MapSection {
     /// The set of all root registers, if the head byte cannot hold it.
     Registers,
     /// Root slots outside the bitmap, each as the distance from the last.
@@ -95,7 +95,7 @@ pub(super) enum Section {
     Moment,
 }
 
-pub(super) const SECTIONS: usize = Section::Moment as usize + 1;
+pub(super) const SECTIONS: usize = MapSection::Moment as usize + 1;
 
 /// The head byte holds the callee-saved roots in its low 4 bits, then the words that the bitmap
 /// skips in 3, then this flag.
@@ -134,13 +134,13 @@ pub struct StackMap<'t> {
     /// Bit `i` of this stands for the word `skip + i + 1` words under the frame pointer.
     bitmap: u64,
     /// A byte with a bit for each section that is present, then those sections.
-    sections: Cursor<'t>,
+    sections: Unpacker<'t>,
     moment: Moment<'t>,
 }
 
 impl<'t> StackMap<'t> {
     #[inline]
-    pub(super) fn read(cursor: &mut Cursor<'t>, windows: Cursor<'t>) -> Option<Self> {
+    pub(super) fn read(cursor: &mut Unpacker<'t>, windows: Unpacker<'t>) -> Option<Self> {
         let head = cursor.byte()?;
         let mut map = StackMap { head, ..Self::default() };
         if map.skip() != NO_BITMAP {
@@ -148,7 +148,7 @@ impl<'t> StackMap<'t> {
         }
         if head & HAS_SECTIONS != 0 {
             map.sections = read_sections(cursor)?;
-            if let Some(moment) = map.section(Section::Moment).u32() {
+            if let Some(moment) = map.section(MapSection::Moment).u32() {
                 map.moment = read_moment(windows, moment)?;
             }
         }
@@ -161,21 +161,21 @@ impl<'t> StackMap<'t> {
     }
 
     #[inline]
-    fn section(&self, section: Section) -> Cursor<'t> {
+    fn section(&self, section: MapSection) -> Unpacker<'t> {
         let mut cursor = self.sections;
         match cursor.byte() {
             Some(present) if present >> section as u8 & 1 != 0 => {
                 let earlier = (present & ((1 << section as u8) - 1)).count_ones();
                 iter::from_fn(|| cursor.section()).nth(earlier as usize).unwrap_or_default()
             }
-            _ => Cursor::default(),
+            _ => Unpacker::default(),
         }
     }
 
     /// The registers that hold a base reference.
     #[inline]
     pub fn registers(&self) -> RegSet {
-        let all = self.section(Section::Registers).u32();
+        let all = self.section(MapSection::Registers).u32();
         all.map_or(unpack_callee_saved(self.head), RegSet::from_bits)
     }
 
@@ -184,7 +184,7 @@ impl<'t> StackMap<'t> {
     #[inline]
     pub fn slots(&self) -> impl Iterator<Item = i32> + Clone + use<'t> {
         let (mut bitmap, first) = (self.bitmap, i32::from(self.skip()) + 1);
-        let (mut far, mut last) = (self.section(Section::FarSlots), 0i32);
+        let (mut far, mut last) = (self.section(MapSection::FarSlots), 0i32);
         let mut of_moment = self.moment.slots();
         iter::from_fn(move || {
             if bitmap == 0 {
@@ -206,23 +206,23 @@ impl<'t> StackMap<'t> {
     /// The stack slots that are roots throughout.
     #[inline]
     pub fn ranges(&self) -> impl Iterator<Item = RootRange> + Clone + use<'t> {
-        self.section(Section::Ranges).records(read_range).chain(self.moment.ranges())
+        self.section(MapSection::Ranges).records(read_range).chain(self.moment.ranges())
     }
 
     /// The derived references, each with its base.
     #[inline]
     pub fn derived(&self) -> impl Iterator<Item = Derived> + Clone + use<'t> {
-        self.section(Section::Derived).records(read_derived)
+        self.section(MapSection::Derived).records(read_derived)
     }
 
     /// The live references that are constants, such as null, and so have no location.
     pub fn constants(&self) -> impl Iterator<Item = u64> + Clone + use<'t> {
-        self.section(Section::Constants).records(Cursor::unsigned)
+        self.section(MapSection::Constants).records(Unpacker::unsigned)
     }
 
     /// The deopt state, outermost frame first.
     pub fn deopt(&self) -> impl Iterator<Item = DeoptFrame<'t>> + Clone + use<'t> {
-        self.section(Section::Deopt).records(read_deopt_frame)
+        self.section(MapSection::Deopt).records(read_deopt_frame)
     }
 
     /// The roots of its moment are left to a check of the windows, which reads each once.
@@ -232,32 +232,32 @@ impl<'t> StackMap<'t> {
             Location::Stack(offset) => offset % 8 == 0,
             Location::Address(_) | Location::Constant(_) => false,
         };
-        self.section(Section::Registers).holds_only(Cursor::u32)
-            && self.section(Section::FarSlots).holds_only(Cursor::i32)
-            && self.section(Section::Ranges).holds_only(read_range)
-            && self.section(Section::Derived).holds_only(read_derived)
-            && self.section(Section::Constants).holds_only(Cursor::unsigned)
-            && self.section(Section::Deopt).holds_only(read_deopt_frame)
-            && self.section(Section::Moment).holds_only(Cursor::u32)
+        self.section(MapSection::Registers).holds_only(Unpacker::u32)
+            && self.section(MapSection::FarSlots).holds_only(Unpacker::i32)
+            && self.section(MapSection::Ranges).holds_only(read_range)
+            && self.section(MapSection::Derived).holds_only(read_derived)
+            && self.section(MapSection::Constants).holds_only(Unpacker::unsigned)
+            && self.section(MapSection::Deopt).holds_only(read_deopt_frame)
+            && self.section(MapSection::Moment).holds_only(Unpacker::u32)
             && self.deopt().all(|frame| frame.values.holds_only(read_deopt_value))
             && StackMap { moment: Moment::default(), ..*self }.roots().all(holds_reference)
             && self.derived().all(|pair| holds_reference(pair.base) & holds_reference(pair.derived))
     }
 }
 
-fn read_sections<'t>(cursor: &mut Cursor<'t>) -> Option<Cursor<'t>> {
+fn read_sections<'t>(cursor: &mut Unpacker<'t>) -> Option<Unpacker<'t>> {
     let start = cursor.0;
     let present = cursor.byte().filter(|present| present >> SECTIONS == 0)?;
     (0..present.count_ones()).try_for_each(|_| cursor.section().map(drop))?;
-    start.get(..start.len() - cursor.0.len()).map(Cursor)
+    start.get(..start.len() - cursor.0.len()).map(Unpacker)
 }
 
 #[inline(never)]
-fn read_moment(mut windows: Cursor<'_>, moment: u32) -> Option<Moment<'_>> {
+fn read_moment(mut windows: Unpacker<'_>, moment: u32) -> Option<Moment<'_>> {
     Windows::read(&mut windows)?.at(moment)
 }
 
-fn read_location(cursor: &mut Cursor<'_>) -> Option<Location> {
+fn read_location(cursor: &mut Unpacker<'_>) -> Option<Location> {
     Some(match cursor.byte()? {
         index @ ..STACK => Location::Register(Reg::from_index(index.into())),
         STACK => Location::Stack(cursor.i32()?),
@@ -267,19 +267,19 @@ fn read_location(cursor: &mut Cursor<'_>) -> Option<Location> {
     })
 }
 
-fn read_range(cursor: &mut Cursor<'_>) -> Option<RootRange> {
+fn read_range(cursor: &mut Unpacker<'_>) -> Option<RootRange> {
     Some(RootRange { offset: cursor.i32()?, words: cursor.u32()? })
 }
 
-fn read_derived(cursor: &mut Cursor<'_>) -> Option<Derived> {
+fn read_derived(cursor: &mut Unpacker<'_>) -> Option<Derived> {
     Some(Derived { base: read_location(cursor)?, derived: read_location(cursor)? })
 }
 
-fn read_deopt_frame<'t>(cursor: &mut Cursor<'t>) -> Option<DeoptFrame<'t>> {
+fn read_deopt_frame<'t>(cursor: &mut Unpacker<'t>) -> Option<DeoptFrame<'t>> {
     Some(DeoptFrame { id: cursor.unsigned()?, values: cursor.section()? })
 }
 
-fn read_deopt_value(cursor: &mut Cursor<'_>) -> Option<DeoptValue> {
+fn read_deopt_value(cursor: &mut Unpacker<'_>) -> Option<DeoptValue> {
     Some(DeoptValue { location: read_location(cursor)?, size: cursor.u32()? })
 }
 

@@ -6,7 +6,7 @@
 
 use stillpoint_mem::{Fallible, HashIndex, Memory, Vec, hash_of, sort};
 
-use super::map::{self, HAS_SECTIONS, NO_BITMAP, SECTIONS, SKIP_SHIFT, Section};
+use super::map::{self, HAS_SECTIONS, MapSection, NO_BITMAP, SECTIONS, SKIP_SHIFT};
 use super::packing::Packer;
 use super::safepoints::IndexWriter;
 use super::{DeoptValue, Location, RootRange, Timeline};
@@ -233,7 +233,7 @@ impl StackMapWriter<'_> {
 impl OpenMap<'_> {
     fn close_deopt_frame(&mut self) -> Fallible {
         if let Some(id) = self.deopt_id.take() {
-            let out = &mut self.sections[Section::Deopt as usize];
+            let out = &mut self.sections[MapSection::Deopt as usize];
             out.unsigned(id)?;
             out.section(&self.deopt_values.0)?;
             self.deopt_values.0.clear();

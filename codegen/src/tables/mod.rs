@@ -14,7 +14,7 @@ mod safepoints;
 
 use core::fmt;
 
-pub(crate) use intervals::{Interval, LISTED_ROOTS, Timeline};
+pub(crate) use intervals::{LISTED_ROOTS, RootInterval, Timeline};
 pub use lines::{FunctionBounds, Line, LineTable, SourceFrame, SourceFrames};
 pub(crate) use lines::{InlinedCall, LineWriter};
 pub use map::{DeoptFrame, DeoptValue, Derived, Location, RootRange, StackMap};

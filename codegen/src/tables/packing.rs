@@ -11,16 +11,16 @@ const MAX_WIDTH: u8 = 56;
 
 /// A position in a table. Every read gives `None` past the end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Cursor<'t>(pub &'t [u8]);
+pub(super) struct Unpacker<'t>(pub &'t [u8]);
 
-impl<'t> Cursor<'t> {
+impl<'t> Unpacker<'t> {
     /// The position after a header with this `magic`, and its version, which is from 1 to `newest`.
     pub fn after_header(
         bytes: &'t [u8],
         magic: &[u8; 4],
         newest: u8,
     ) -> Result<(Self, u8), TableError> {
-        let mut cursor = Cursor(bytes.strip_prefix(magic).ok_or(TableError::Magic)?);
+        let mut cursor = Unpacker(bytes.strip_prefix(magic).ok_or(TableError::Magic)?);
         let version = cursor.byte().ok_or(TableError::Length)?;
         if (1..=newest).contains(&version) {
             Ok((cursor, version))
@@ -66,9 +66,9 @@ impl<'t> Cursor<'t> {
     }
 
     /// Bytes that follow their length.
-    pub fn section(&mut self) -> Option<Cursor<'t>> {
+    pub fn section(&mut self) -> Option<Unpacker<'t>> {
         let len = self.u32()? as usize;
-        self.0.split_off(..len).map(Cursor)
+        self.0.split_off(..len).map(Unpacker)
     }
 
     pub fn column(&mut self) -> Option<Column<'t>> {
@@ -156,7 +156,7 @@ fn short_word(bytes: &[u8]) -> u64 {
     bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
-/// Bytes being written, in the forms that a [`Cursor`] reads.
+/// Bytes being written, in the forms that a [`Unpacker`] reads.
 #[derive(Debug)]
 pub(super) struct Packer<'a>(pub Vec<'a, u8>);
 

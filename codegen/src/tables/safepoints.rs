@@ -9,7 +9,7 @@ use stillpoint_mem::{Fallible, Memory, Vec};
 
 use super::intervals::{Timeline, Windows, write_windows};
 use super::map::{pack_callee_saved, unpack_callee_saved};
-use super::packing::{Column, Cursor, Packer};
+use super::packing::{Column, Packer, Unpacker};
 use super::{RootRange, StackMap, TableError};
 use crate::register::RegSet;
 
@@ -59,14 +59,14 @@ pub struct StackMaps<'t> {
     landings: Column<'t>,
     maps: &'t [u8],
     /// Empty if there are none. Few maps need them, so they are taken apart on demand.
-    windows: Cursor<'t>,
+    windows: Unpacker<'t>,
 }
 
 impl<'t> StackMaps<'t> {
     /// Checks a whole table, in linear time.
     pub fn parse(bytes: &'t [u8]) -> Result<Self, TableError> {
         let table = Self::open(bytes)?;
-        let mut maps = Cursor(table.maps);
+        let mut maps = Unpacker(table.maps);
         while !maps.is_empty() {
             let offset = table.maps.len() - maps.0.len();
             let map = StackMap::read(&mut maps, table.windows).filter(StackMap::is_well_formed);
@@ -78,13 +78,13 @@ impl<'t> StackMaps<'t> {
     /// Checks only the header and the lengths, in constant time: for a table that is known to come
     /// from the compiler. A damaged one gives wrong answers.
     pub fn open(bytes: &'t [u8]) -> Result<Self, TableError> {
-        let (mut cursor, version) = Cursor::after_header(bytes, MAGIC, WITH_WINDOWS)?;
+        let (mut cursor, version) = Unpacker::after_header(bytes, MAGIC, WITH_WINDOWS)?;
         let table = Self::read(&mut cursor).ok_or(TableError::Length)?;
         let is_whole = version == PLAIN || Windows::read(&mut cursor).is_some();
         if is_whole && cursor.is_empty() { Ok(table) } else { Err(TableError::Length) }
     }
 
-    fn read(cursor: &mut Cursor<'t>) -> Option<Self> {
+    fn read(cursor: &mut Unpacker<'t>) -> Option<Self> {
         Some(StackMaps {
             shift: cursor.byte().filter(|&shift| shift <= 32)?,
             bucket_ends: cursor.column()?,
@@ -163,7 +163,7 @@ impl<'t> StackMaps<'t> {
     #[inline]
     fn safepoint(&self, row: usize, offset: u32) -> Option<Safepoint<'t>> {
         let entry = self.entries.get(row);
-        let mut cursor = Cursor(self.maps.get((entry >> SAVED_BITS) as usize..)?);
+        let mut cursor = Unpacker(self.maps.get((entry >> SAVED_BITS) as usize..)?);
         let map = StackMap::read(&mut cursor, self.windows)?;
         Some(Safepoint { offset, saved: unpack_callee_saved(entry as u8), map })
     }

@@ -26,7 +26,7 @@ const UNROLLED_ROOTS: u32 = 8;
 
 /// A frame that is being laid out.
 #[derive(Debug)]
-pub(crate) struct Frame {
+pub(crate) struct FrameBuilder {
     /// The bytes in use under `rbp`.
     depth: u64,
     outgoing: u32,
@@ -36,11 +36,17 @@ pub(crate) struct Frame {
     pub(super) needs_pointer: bool,
 }
 
-impl Frame {
+impl FrameBuilder {
     /// An empty frame, with room to save any of `may_save`.
     pub fn new(may_save: RegSet) -> Self {
         let depth = 8 * (may_save & RegSet::CALLEE_SAVED).len() as u64;
-        Frame { depth, outgoing: 0, has_slots: false, has_calls: false, needs_pointer: false }
+        FrameBuilder {
+            depth,
+            outgoing: 0,
+            has_slots: false,
+            has_calls: false,
+            needs_pointer: false,
+        }
     }
 
     /// A new slot, as its offset from `rbp`. The alignment is a power of two, up to 16.

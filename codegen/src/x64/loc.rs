@@ -76,7 +76,7 @@ impl From<Loc> for Rm {
 
 /// A value that can be moved to a [`Loc`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Source {
+pub(crate) enum Rvalue {
     Loc(Loc),
     /// These bits. Of a value of 4 bytes only the low half counts, and one of 16 is zero.
     Const(i64),
@@ -86,30 +86,30 @@ pub(crate) enum Source {
     Function(Func),
 }
 
-impl Source {
+impl Rvalue {
     /// The same in the terms of the tables, if they have any for it.
     #[inline]
     pub fn location(self) -> Option<Location> {
         match self {
-            Source::Loc(Loc::Reg(reg)) => Some(Location::Register(reg)),
-            Source::Loc(Loc::Frame(offset)) => Some(Location::Stack(offset)),
-            Source::Const(bits) => Some(Location::Constant(bits as u64)),
-            Source::FrameAddress(offset) => Some(Location::Address(offset)),
-            Source::Loc(Loc::Outgoing(_)) | Source::Function(_) => None,
+            Rvalue::Loc(Loc::Reg(reg)) => Some(Location::Register(reg)),
+            Rvalue::Loc(Loc::Frame(offset)) => Some(Location::Stack(offset)),
+            Rvalue::Const(bits) => Some(Location::Constant(bits as u64)),
+            Rvalue::FrameAddress(offset) => Some(Location::Address(offset)),
+            Rvalue::Loc(Loc::Outgoing(_)) | Rvalue::Function(_) => None,
         }
     }
 }
 
-impl From<Loc> for Source {
+impl From<Loc> for Rvalue {
     #[inline]
-    fn from(loc: Loc) -> Source {
-        Source::Loc(loc)
+    fn from(loc: Loc) -> Rvalue {
+        Rvalue::Loc(loc)
     }
 }
 
-impl From<Reg> for Source {
+impl From<Reg> for Rvalue {
     #[inline]
-    fn from(reg: Reg) -> Source {
-        Source::Loc(Loc::Reg(reg))
+    fn from(reg: Reg) -> Rvalue {
+        Rvalue::Loc(Loc::Reg(reg))
     }
 }

@@ -21,9 +21,9 @@ mod target;
 pub(crate) use asm::*;
 pub(crate) use displacement::{Displacement, frame_offset};
 pub(crate) use emit::{FaultReport, FunctionEmitter, ModuleEmitter};
-pub(crate) use frame::Frame;
+pub(crate) use frame::FrameBuilder;
 pub use frame::FrameLayout;
-pub(crate) use loc::{Loc, Source};
+pub(crate) use loc::{Loc, Rvalue};
 pub use object::{CompiledFunction, Note, Object, Relocation, WriteError};
 pub use target::{Target, Thunks};
 

@@ -10,7 +10,7 @@ use stillpoint_codegen::tables::{Location, StackMap};
 use stillpoint_codegen::x64::{Reg, RegSet};
 
 use super::Flaw;
-use super::state::{Kinds, State};
+use super::state::{AbstractState, Kinds};
 
 /// The offset from `rbp` of a function's first argument on the stack.
 const INCOMING: i32 = 16;
@@ -54,12 +54,16 @@ fn halves(ty: Type) -> Range<usize> {
 }
 
 /// Records that `location` has been given a `ty`.
-pub(super) fn define(state: &mut State, location: Location, ty: Type, reference: Kinds) {
+pub(super) fn define(state: &mut AbstractState, location: Location, ty: Type, reference: Kinds) {
     let kinds = if ty.has_refs() { reference } else { Kinds::NUMBER };
     halves(ty).for_each(|half| state.set((location, half), kinds));
 }
 
-fn pass(state: &State, (param, location): (Param, Location), allowed: Kinds) -> Result<(), Flaw> {
+fn pass(
+    state: &AbstractState,
+    (param, location): (Param, Location),
+    allowed: Kinds,
+) -> Result<(), Flaw> {
     match (param, location) {
         (Param::Value(ty), _) if ty.has_refs() => {
             halves(ty).try_for_each(|half| state.read_reference((location, half), allowed))
@@ -70,8 +74,8 @@ fn pass(state: &State, (param, location): (Param, Location), allowed: Kinds) -> 
 }
 
 /// The state on entry to a function, and the arguments that it gets in memory.
-pub(super) fn enter(signature: &Signature<'_>) -> (State, Vec<Range<i32>>) {
-    let (mut state, mut copies) = (State::at_entry(), Vec::new());
+pub(super) fn enter(signature: &Signature<'_>) -> (AbstractState, Vec<Range<i32>>) {
+    let (mut state, mut copies) = (AbstractState::at_entry(), Vec::new());
     for argument in arguments(signature, INCOMING) {
         match argument {
             (Param::InMemory { size, .. }, Location::Stack(at)) => {
@@ -83,13 +87,13 @@ pub(super) fn enter(signature: &Signature<'_>) -> (State, Vec<Range<i32>>) {
     (state, copies)
 }
 
-pub(super) fn leave(state: &State, signature: &Signature<'_>) -> Result<(), Flaw> {
+pub(super) fn leave(state: &AbstractState, signature: &Signature<'_>) -> Result<(), Flaw> {
     results(signature).try_for_each(|result| pass(state, result, Kinds::BASE))
 }
 
 /// A call up to the point where the callee may collect. The outgoing arguments start at `outgoing`.
 pub(super) fn call(
-    state: &mut State,
+    state: &mut AbstractState,
     (signature, kind): (&Signature<'_>, CallKind),
     outgoing: i32,
 ) -> Result<(), Flaw> {
@@ -109,7 +113,7 @@ pub(super) fn call(
     Ok(())
 }
 
-pub(super) fn receive(state: &mut State, signature: &Signature<'_>) {
+pub(super) fn receive(state: &mut AbstractState, signature: &Signature<'_>) {
     results(signature).for_each(|(param, at)| define(state, at, param.ty(), Kinds::BASE));
 }
 
@@ -122,7 +126,7 @@ fn listed(map: StackMap<'_>) -> Vec<Location> {
 
 /// Checks deopt state as it is on entry to the callee.
 pub(super) fn deopt(
-    state: &State,
+    state: &AbstractState,
     map: StackMap<'_>,
     is_opaque: impl Fn(i32) -> bool,
 ) -> Result<(), Flaw> {
@@ -151,7 +155,11 @@ pub(super) fn deopt(
 }
 
 /// A collection, which updates what `map` lists. `declared` has the roots of the IR's slots, in order.
-pub(super) fn collect(state: &mut State, map: StackMap<'_>, declared: &[i32]) -> Result<(), Flaw> {
+pub(super) fn collect(
+    state: &mut AbstractState,
+    map: StackMap<'_>,
+    declared: &[i32],
+) -> Result<(), Flaw> {
     let mut listed = listed(map);
     let ranges = map.ranges().flat_map(|range| range.offsets());
     listed.extend(ranges.map(Location::Stack));

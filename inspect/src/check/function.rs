@@ -8,24 +8,24 @@ use stillpoint_codegen::ir::{CallKind, Module, Signature};
 use stillpoint_codegen::tables::{Location, StackMaps};
 use stillpoint_codegen::x64::{CompiledFunction, Note};
 
-use super::state::{Kinds, State};
-use super::transfer::Transfer;
+use super::state::{AbstractState, Kinds};
+use super::transfer::Semantics;
 use super::{Flaw, calls};
-use crate::decode::{self, Decoded};
+use crate::decode::{self, DecodedFunction};
 
-struct Checker<'c, 'a> {
+struct ByteChecker<'c, 'a> {
     module: &'c Module<'a>,
     signature: &'c Signature<'a>,
     code: &'c [u8],
     notes: &'c [(u32, Note)],
     maps: StackMaps<'c>,
-    decoded: &'c Decoded,
-    transfer: Transfer,
+    decoded: &'c DecodedFunction,
+    transfer: Semantics,
     /// The offsets of the roots in the IR's slots, ascending.
     declared: Vec<i32>,
     /// The offsets that control reaches other than by falling through.
     joins: BTreeSet<u32>,
-    states: BTreeMap<u32, State>,
+    states: BTreeMap<u32, AbstractState>,
     pending: BTreeSet<u32>,
 }
 
@@ -56,14 +56,14 @@ pub(super) fn check(
         .instructions
         .iter()
         .filter_map(|inst| decode::branch_target(inst).or_else(|| maps.landing(inst.next_ip32())));
-    let mut checker = Checker {
+    let mut checker = ByteChecker {
         module,
         signature,
         code,
         notes,
         maps,
         decoded,
-        transfer: Transfer::new(compiled.frame.size as i32, opaque),
+        transfer: Semantics::new(compiled.frame.size as i32, opaque),
         declared,
         joins: tables.chain(branches).collect(),
         states: BTreeMap::new(),
@@ -82,7 +82,7 @@ fn notes_at(notes: &[(u32, Note)], offset: u32) -> impl Iterator<Item = &Note> +
     from.iter().take_while(move |&&(at, _)| at == offset).map(|(_, note)| note)
 }
 
-impl Checker<'_, '_> {
+impl ByteChecker<'_, '_> {
     /// Requires that the prologue stores to each declared root. A loop that does so has its count set
     /// by the instruction before it.
     fn roots_are_cleared(&self) -> Result<(), Flaw> {
@@ -106,7 +106,7 @@ impl Checker<'_, '_> {
         uncleared.first().map_or(Ok(()), |&offset| Err(Flaw::Junk(Location::Stack(offset))))
     }
 
-    fn reach(&mut self, offset: u32, state: &State) {
+    fn reach(&mut self, offset: u32, state: &AbstractState) {
         let changed = match self.states.get_mut(&offset) {
             Some(known) => known.join(state),
             None => self.states.insert(offset, state.clone()).is_none(),
@@ -142,7 +142,7 @@ impl Checker<'_, '_> {
     }
 
     /// Applies the instruction at `index`, and says whether control can fall out of it.
-    fn step(&mut self, index: usize, state: &mut State) -> Result<bool, Flaw> {
+    fn step(&mut self, index: usize, state: &mut AbstractState) -> Result<bool, Flaw> {
         let inst = &self.decoded.instructions[index];
         if notes_at(self.notes, inst.next_ip32()).any(|note| matches!(note, Note::Return)) {
             return calls::leave(state, self.signature).map(|()| false);
@@ -159,7 +159,7 @@ impl Checker<'_, '_> {
     }
 
     /// A jump through the table whose address was taken last.
-    fn dispatch(&mut self, index: usize, state: &State) -> Result<(), Flaw> {
+    fn dispatch(&mut self, index: usize, state: &AbstractState) -> Result<(), Flaw> {
         let decoded = self.decoded;
         let taken = decoded.instructions[..index].iter().rev().find_map(decode::address_taken);
         let table = decoded.tables.binary_search_by_key(&taken, |&(offset, _)| Some(offset));
@@ -168,7 +168,7 @@ impl Checker<'_, '_> {
         Ok(())
     }
 
-    fn call(&mut self, inst: &Instruction, state: &mut State) -> Result<bool, Flaw> {
+    fn call(&mut self, inst: &Instruction, state: &mut AbstractState) -> Result<bool, Flaw> {
         let end = inst.next_ip32();
         let map = self.maps.find(end).map(|safepoint| safepoint.map);
         let note = notes_at(self.notes, end).find(|note| matches!(note, Note::Call { .. }));
@@ -192,7 +192,7 @@ impl Checker<'_, '_> {
     }
 
     /// The shared tail of a fault's exit, which pushes the details and then leaves by a jump.
-    fn fault(&mut self, call: &Instruction, state: &mut State) -> Result<(), Flaw> {
+    fn fault(&mut self, call: &Instruction, state: &mut AbstractState) -> Result<(), Flaw> {
         let tail = call.is_call_near().then(|| call.near_branch_target() as u32);
         let tail = decode::decoder(self.code, tail.ok_or(Flaw::NoMap)?..self.code.len() as u32);
         let mut straight = tail.into_iter().take_while(|it| it.flow_control() == FlowControl::Next);

@@ -52,7 +52,7 @@ impl BitOr for Kinds {
 const REGISTER_WORDS: usize = 2 * Reg::COUNT;
 
 #[derive(Clone)]
-pub(super) struct State {
+pub(super) struct AbstractState {
     registers: [Kinds; REGISTER_WORDS],
     /// By the offset of four bytes from `rbp`, since narrow spills share a word. The rest is junk.
     frame: BTreeMap<i32, Kinds>,
@@ -61,9 +61,10 @@ pub(super) struct State {
 /// A word: a location, and for 16 bytes, which half.
 pub(super) type Word = (Location, usize);
 
-impl State {
+impl AbstractState {
     pub fn at_entry() -> Self {
-        let mut state = State { registers: [Kinds::JUNK; REGISTER_WORDS], frame: BTreeMap::new() };
+        let mut state =
+            AbstractState { registers: [Kinds::JUNK; REGISTER_WORDS], frame: BTreeMap::new() };
         for reg in [Reg::RSP, Reg::RBP, Reg::CONTEXT] {
             state.set((Location::Register(reg), 0), Kinds::FIXED);
         }
@@ -112,7 +113,7 @@ impl State {
     }
 
     /// Adds the paths of `other`, and says whether that changed anything.
-    pub fn join(&mut self, other: &State) -> bool {
+    pub fn join(&mut self, other: &AbstractState) -> bool {
         let mut changed = false;
         let mut widen = |kinds: &mut Kinds, more: Kinds| {
             changed |= !more.is_among(*kinds);

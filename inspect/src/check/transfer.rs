@@ -11,9 +11,9 @@ use stillpoint_codegen::tables::Location;
 use stillpoint_codegen::x64::{Reg, RegSet};
 
 use super::Flaw;
-use super::state::{Kinds, State, Word};
+use super::state::{AbstractState, Kinds, Word};
 
-pub(super) struct Transfer {
+pub(super) struct Semantics {
     /// The distance from `rbp` down to `rsp`.
     pub frame_size: i32,
     /// The IR's slots and the arguments passed in memory. Like the heap, they are not followed.
@@ -74,10 +74,10 @@ fn ignores_destination(inst: &Instruction) -> bool {
     }
 }
 
-impl Transfer {
+impl Semantics {
     pub fn new(frame_size: i32, mut opaque: Vec<Range<i32>>) -> Self {
         opaque.sort_unstable_by_key(|range| range.end);
-        Transfer { frame_size, opaque, info: InstructionInfoFactory::new() }
+        Semantics { frame_size, opaque, info: InstructionInfoFactory::new() }
     }
 
     /// The offset from `rbp` of the memory operand, apart from any index.
@@ -109,7 +109,7 @@ impl Transfer {
         }
     }
 
-    pub fn apply(&mut self, inst: &Instruction, state: &mut State) -> Result<(), Flaw> {
+    pub fn apply(&mut self, inst: &Instruction, state: &mut AbstractState) -> Result<(), Flaw> {
         use Mnemonic::*;
         let is_conditional_move = (Cmova..=Cmovs).contains(&inst.mnemonic());
         let is_wide = inst.op0_register().size() == 8 || inst.op1_register().size() == 8;
@@ -150,7 +150,7 @@ impl Transfer {
     }
 
     /// An instruction that uses what it reads.
-    fn compute(&mut self, inst: &Instruction, state: &mut State) -> Result<(), Flaw> {
+    fn compute(&mut self, inst: &Instruction, state: &mut AbstractState) -> Result<(), Flaw> {
         use Mnemonic::*;
         let (slot, size) = (self.spill_slot(inst), inst.memory_size().size() as u32);
         let is_offset = matches!(inst.mnemonic(), Add | Sub | Lea | Inc | Dec)
@@ -202,7 +202,7 @@ impl Transfer {
 }
 
 /// The registers that a frame reserves keep their meaning through its prologue and epilogue.
-fn write(state: &mut State, word: Word, kinds: Kinds) {
+fn write(state: &mut AbstractState, word: Word, kinds: Kinds) {
     if !matches!(word.0, Location::Register(reg) if RegSet::RESERVED.contains(reg)) {
         state.set(word, kinds);
     }

@@ -8,13 +8,13 @@ use gimli::write::{
     LocationList, Range, RangeList, Result, Sections, UnitEntryId,
 };
 use gimli::{DwAt, DwTag, Encoding, Format, LineEncoding, Register, X86_64, constants as dw};
-use stillpoint_codegen::debug::{self, Meaning, Storage, Variable};
+use stillpoint_codegen::debug::{LocationRange, Meaning, Storage, Variable};
 use stillpoint_codegen::ir::{Func, Module, Type};
 use stillpoint_codegen::tables::{LineTable, Location, SourceFrame};
 use stillpoint_codegen::x64::Object;
 use stillpoint_mem::Id;
 
-use super::section::{Section, code_address};
+use super::section::{Relocatable, code_address};
 use super::{Source, default_variable_name, line_of};
 
 const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: 8 };
@@ -39,7 +39,7 @@ pub(super) fn sections(
     module: &Module<'_>,
     object: &Object<'_>,
     source: &dyn Source,
-) -> Result<Vec<(&'static str, Section)>> {
+) -> Result<Vec<(&'static str, Relocatable)>> {
     let mut describer = Describer {
         module,
         source,
@@ -55,7 +55,7 @@ pub(super) fn sections(
     object.variables().for_each(|variable| describer.variable(variable));
     describer.scope_ranges();
 
-    let (mut sections, mut named) = (Sections::new(Section::default()), Vec::new());
+    let (mut sections, mut named) = (Sections::new(Relocatable::default()), Vec::new());
     describer.dwarf.write(&mut sections)?;
     sections.for_each_mut(|id, section| {
         let is_used = gimli::write::Writer::len(section) != 0;
@@ -260,7 +260,7 @@ impl Describer<'_, '_> {
     }
 }
 
-fn entry_of(range: &debug::Range) -> gimli::write::Location {
+fn entry_of(range: &LocationRange) -> gimli::write::Location {
     let further = if let Meaning::Address(offset) = range.meaning { Some(offset) } else { None };
     let data = expression(range.location, further);
     gimli::write::Location::OffsetPair { begin: range.start.into(), end: range.end.into(), data }

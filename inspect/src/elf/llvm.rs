@@ -14,7 +14,7 @@ use gimli::write::{Result, Writer};
 use stillpoint_codegen::tables::{Location, StackMap, StackMaps};
 use stillpoint_codegen::x64::{Object, Reg};
 
-use super::section::{Section, code_address};
+use super::section::{Relocatable, code_address};
 use super::{ElfError, encoding};
 
 const VERSION: u32 = 3;
@@ -28,9 +28,9 @@ const CONSTANT: u8 = 4;
 const CONSTANT_INDEX: u8 = 5;
 
 /// The constants that do not fit in a location, each with its index.
-type Pool = BTreeMap<u64, i32>;
+type ConstantPool = BTreeMap<u64, i32>;
 
-struct Record {
+struct LlvmRecord {
     id: u64,
     /// From the start of the function.
     offset: u32,
@@ -50,7 +50,7 @@ fn locations(map: StackMap<'_>) -> Vec<(Location, u32)> {
     head.into_iter().chain(deopt).chain(pairs.flatten().map(|location| (location, 8))).collect()
 }
 
-pub(super) fn stack_maps(object: &Object<'_>) -> core::result::Result<Section, ElfError> {
+pub(super) fn stack_maps(object: &Object<'_>) -> core::result::Result<Relocatable, ElfError> {
     let maps = StackMaps::open(object.stack_maps()).map_err(encoding)?;
     let (mut safepoints, mut records, mut functions) =
         (maps.iter().peekable(), Vec::new(), Vec::new());
@@ -67,7 +67,7 @@ pub(super) fn stack_maps(object: &Object<'_>) -> core::result::Result<Section, E
                 return Err(ElfError::TooManyLocations(safepoint.offset));
             }
             let id = safepoint.map.deopt().last().map_or(DEFAULT_ID, |frame| frame.id());
-            records.push(Record { id, offset: safepoint.offset - function.start, locations });
+            records.push(LlvmRecord { id, offset: safepoint.offset - function.start, locations });
         }
         // The stack's size counts the saved frame pointer, and not the return address.
         let row = (function.start, u64::from(function.frame.size) + 8, records.len() - first);
@@ -76,8 +76,8 @@ pub(super) fn stack_maps(object: &Object<'_>) -> core::result::Result<Section, E
     write(&functions, &records).map_err(encoding)
 }
 
-fn write(functions: &[(u32, u64, usize)], records: &[Record]) -> Result<Section> {
-    let mut pool: Pool = Pool::new();
+fn write(functions: &[(u32, u64, usize)], records: &[LlvmRecord]) -> Result<Relocatable> {
+    let mut pool: ConstantPool = ConstantPool::new();
     for &(location, _) in records.iter().flat_map(|record| &record.locations) {
         if let Location::Constant(bits) = location
             && i32::try_from(bits as i64).is_err()
@@ -87,7 +87,7 @@ fn write(functions: &[(u32, u64, usize)], records: &[Record]) -> Result<Section>
     }
     pool.values_mut().zip(0..).for_each(|(index, next)| *index = next);
 
-    let mut out = Section::default();
+    let mut out = Relocatable::default();
     for word in [VERSION, functions.len() as u32, pool.len() as u32, records.len() as u32] {
         out.write_u32(word)?;
     }
@@ -101,7 +101,7 @@ fn write(functions: &[(u32, u64, usize)], records: &[Record]) -> Result<Section>
     Ok(out)
 }
 
-fn write_record(out: &mut Section, record: &Record, pool: &Pool) -> Result<()> {
+fn write_record(out: &mut Relocatable, record: &LlvmRecord, pool: &ConstantPool) -> Result<()> {
     out.write_u64(record.id)?;
     out.write_u32(record.offset)?;
     out.write_u16(0)?;

@@ -19,7 +19,7 @@ use stillpoint_codegen::ir::{Module, Type};
 use stillpoint_codegen::tables::SourceFrame;
 use stillpoint_codegen::x64::{Object, Thunks};
 
-use section::Section;
+use section::Relocatable;
 
 /// The alignment at which the code is meant to run.
 const CODE_ALIGNMENT: u64 = 64;
@@ -130,7 +130,11 @@ pub fn elf(
         )?;
     }
     // Without this section the linker would make the stack executable.
-    section::add(&mut file, text, [(".note.GNU-stack", SectionKind::Other, Section::default())])?;
+    section::add(
+        &mut file,
+        text,
+        [(".note.GNU-stack", SectionKind::Other, Relocatable::default())],
+    )?;
     file.write().map_err(encoding)
 }
 

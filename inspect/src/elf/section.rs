@@ -15,18 +15,18 @@ pub(super) fn code_address(offset: u32) -> Address {
 }
 
 #[derive(Clone)]
-pub(super) struct Section {
+pub(super) struct Relocatable {
     bytes: EndianVec<LittleEndian>,
     relocations: Vec<Relocation>,
 }
 
-impl Default for Section {
+impl Default for Relocatable {
     fn default() -> Self {
-        Section { bytes: EndianVec::new(LittleEndian), relocations: Vec::new() }
+        Relocatable { bytes: EndianVec::new(LittleEndian), relocations: Vec::new() }
     }
 }
 
-impl RelocateWriter for Section {
+impl RelocateWriter for Relocatable {
     type Writer = EndianVec<LittleEndian>;
 
     fn writer(&self) -> &Self::Writer {
@@ -46,10 +46,10 @@ impl RelocateWriter for Section {
 pub(super) fn add(
     file: &mut File,
     text: SectionId,
-    sections: impl IntoIterator<Item = (&'static str, SectionKind, Section)>,
+    sections: impl IntoIterator<Item = (&'static str, SectionKind, Relocatable)>,
 ) -> Result<Vec<SectionId>, ElfError> {
     let mut added = Vec::new();
-    for (name, kind, Section { bytes, relocations }) in sections {
+    for (name, kind, Relocatable { bytes, relocations }) in sections {
         let id = file.add_section(Vec::new(), name.into(), kind);
         // Debug sections of several files are read as one, so nothing may come between them.
         file.set_section_data(id, bytes.into_vec(), if kind == SectionKind::Debug { 1 } else { 8 });

@@ -8,10 +8,10 @@ use gimli::{DW_EH_PE_pcrel, DW_EH_PE_sdata4, Encoding, Format, Register, X86_64}
 use iced_x86::{Mnemonic, Register as Operand};
 use stillpoint_codegen::x64::{CompiledFunction, Object};
 
-use super::section::{Section, code_address};
+use super::section::{Relocatable, code_address};
 use crate::decode;
 
-pub(super) fn frames(object: &Object<'_>) -> Result<Section> {
+pub(super) fn frames(object: &Object<'_>) -> Result<Relocatable> {
     let encoding = Encoding { format: Format::Dwarf32, version: 1, address_size: 8 };
     let mut common = CommonInformationEntry::new(encoding, 1, -8, X86_64::RA);
     common.fde_address_encoding = DW_EH_PE_pcrel | DW_EH_PE_sdata4;
@@ -22,7 +22,7 @@ pub(super) fn frames(object: &Object<'_>) -> Result<Section> {
     for function in object.functions() {
         table.add_fde(common, describe(object.code(), function));
     }
-    let mut section = EhFrame(Section::default());
+    let mut section = EhFrame(Relocatable::default());
     table.write_eh_frame(&mut section)?;
     Ok(section.0)
 }

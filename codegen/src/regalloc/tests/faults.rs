@@ -10,12 +10,12 @@ fn verdict(
     program: &Program,
     allocation: Allocation<'_>,
     arena: &Arena<'_>,
-) -> Result<(), CheckError> {
+) -> Result<(), AllocFlaw> {
     check(&program.function(), &allocation, arena)
 }
 
 /// The verdict after `plant` has changed the only map of `program`.
-fn with_map(program: &Program, plant: impl FnOnce(&mut StackMap<'_>)) -> Result<(), CheckError> {
+fn with_map(program: &Program, plant: impl FnOnce(&mut LiveRoots<'_>)) -> Result<(), AllocFlaw> {
     program.allocated(|allocation, arena| {
         let mut map = allocation.maps[0];
         plant(&mut map);
@@ -26,9 +26,9 @@ fn with_map(program: &Program, plant: impl FnOnce(&mut StackMap<'_>)) -> Result<
 /// A number, a base and a reference derived from it, all live across a poll at instruction 3.
 fn polling() -> (Program, [VReg; 3]) {
     let mut p = Program::new();
-    let (number, base) = (p.define(Kind::I64), p.define(Kind::Ref));
-    let derived = p.define(Kind::Ref);
-    p.values[derived.index()].origin = Origin::Derived(base);
+    let (number, base) = (p.define(VType::I64), p.define(VType::Ref));
+    let derived = p.define(VType::Ref);
+    p.values[derived.index()].origin = VOrigin::Derived(base);
     p.poll();
     p.read(&[number, base, derived]);
     (p, [number, base, derived])
@@ -37,10 +37,10 @@ fn polling() -> (Program, [VReg; 3]) {
 #[test]
 fn a_missing_root_is_caught() {
     let mut p = Program::new();
-    let object = p.define(Kind::Ref);
+    let object = p.define(VType::Ref);
     p.call();
     p.read(&[object]);
-    let lost = Err(CheckError::NotThere(2, object));
+    let lost = Err(AllocFlaw::NotThere(2, object));
     assert_eq!(with_map(&p, |map| map.registers = RegSet::EMPTY), lost);
     p.registers.call_roots = RegSet::EMPTY;
     assert_eq!(with_map(&p, |map| map.slots = RootSlots::Listed(0)), lost);
@@ -49,8 +49,8 @@ fn a_missing_root_is_caught() {
 #[test]
 fn a_missing_pair_or_base_is_caught() {
     let (p, [_, _, derived]) = polling();
-    assert_eq!(with_map(&p, |map| map.pairs = &[]), Err(CheckError::NotThere(6, derived)));
-    assert_eq!(with_map(&p, |map| map.registers = RegSet::EMPTY), Err(CheckError::Map(3)));
+    assert_eq!(with_map(&p, |map| map.pairs = &[]), Err(AllocFlaw::NotThere(6, derived)));
+    assert_eq!(with_map(&p, |map| map.registers = RegSet::EMPTY), Err(AllocFlaw::Map(3)));
 }
 
 #[test]
@@ -58,9 +58,9 @@ fn a_root_that_is_a_number_or_derived_or_empty_is_caught() {
     let (p, _) = polling();
     let [number, derived] =
         [0, 2].map(|operand| p.allocated(|allocation, _| allocation.locations[operand]));
-    for junk in [number, derived, Location::Reg(Reg::R14)] {
-        let Location::Reg(reg) = junk else { panic!("{junk:?}") };
-        assert_eq!(with_map(&p, |map| map.registers.insert(reg)), Err(CheckError::Map(3)));
+    for junk in [number, derived, Assigned::Reg(Reg::R14)] {
+        let Assigned::Reg(reg) = junk else { panic!("{junk:?}") };
+        assert_eq!(with_map(&p, |map| map.registers.insert(reg)), Err(AllocFlaw::Map(3)));
     }
 }
 
@@ -69,10 +69,10 @@ fn a_pair_that_is_listed_twice_is_caught() {
     let (p, _) = polling();
     p.allocated(|allocation, arena| {
         let pairs = [allocation.maps[0].pairs[0]; 2];
-        let maps = [StackMap { pairs: &pairs, ..allocation.maps[0] }];
+        let maps = [LiveRoots { pairs: &pairs, ..allocation.maps[0] }];
         assert_eq!(
             verdict(&p, Allocation { maps: &maps, ..*allocation }, arena),
-            Err(CheckError::Map(3))
+            Err(AllocFlaw::Map(3))
         );
     });
 }
@@ -80,15 +80,15 @@ fn a_pair_that_is_listed_twice_is_caught() {
 #[test]
 fn a_broken_constraint_is_caught() {
     let mut p = Program::new();
-    let input = p.define(Kind::I64);
+    let input = p.define(VType::I64);
     let output = p.update(input);
     p.read(&[output]);
     p.allocated(|allocation, arena| {
         let mut locations = allocation.locations.to_vec();
-        locations[2..].fill(Location::Reg(Reg::R9));
+        locations[2..].fill(Assigned::Reg(Reg::R9));
         let planted =
             Allocation { locations: &locations, used: RegSet::ALLOCATABLE, ..*allocation };
-        assert_eq!(verdict(&p, planted, arena), Err(CheckError::Constraint(1, output)));
+        assert_eq!(verdict(&p, planted, arena), Err(AllocFlaw::Constraint(1, output)));
     });
 }
 
@@ -109,21 +109,21 @@ fn with_moves<'s>(
 #[test]
 fn a_shared_slot_and_a_lost_store_are_caught() {
     let mut p = Program::new();
-    let values = [p.define(Kind::F64), p.define(Kind::F64)];
+    let values = [p.define(VType::F64), p.define(VType::F64)];
     p.call();
     p.read(&values);
     let only = |location| {
-        if let Location::Slot(_) = location { Location::Slot(Slot(0)) } else { location }
+        if let Assigned::Slot(_) = location { Assigned::Slot(SpillSlot(0)) } else { location }
     };
     let share = |copy: &Move| Move { from: only(copy.from), to: only(copy.to), ..*copy };
     let skip_store = |copy: &Move| Move {
-        to: if let Location::Reg(_) = copy.from { copy.from } else { copy.to },
+        to: if let Assigned::Reg(_) = copy.from { copy.from } else { copy.to },
         ..*copy
     };
     p.allocated(|allocation, arena| {
         for plant in [&share as &dyn Fn(&Move) -> Move, &skip_store] {
             let planted = with_moves(&p, allocation, plant, arena);
-            assert_eq!(verdict(&p, planted, arena), Err(CheckError::NotThere(3, values[0])));
+            assert_eq!(verdict(&p, planted, arena), Err(AllocFlaw::NotThere(3, values[0])));
         }
     });
 }
@@ -131,14 +131,14 @@ fn a_shared_slot_and_a_lost_store_are_caught() {
 #[test]
 fn a_move_that_is_wrong_only_on_the_back_edge_is_caught() {
     let mut p = Program::new();
-    let start = [p.define(Kind::I64), p.define(Kind::I64)];
-    let [a, b] = [p.fresh(Kind::I64), p.fresh(Kind::I64)];
+    let start = [p.define(VType::I64), p.define(VType::I64)];
+    let [a, b] = [p.fresh(VType::I64), p.fresh(VType::I64)];
     p.branch(&[(1, &start)]);
     p.block(HOT, &[a, b]);
     p.read(&[a, b]);
     p.branch(&[(1, &[b, a])]);
     p.allocated(|allocation, arena| {
         let planted = with_moves(&p, allocation, &|&copy| Move { from: copy.to, ..copy }, arena);
-        assert_eq!(verdict(&p, planted, arena), Err(CheckError::NotThere(3, a)));
+        assert_eq!(verdict(&p, planted, arena), Err(AllocFlaw::NotThere(3, a)));
     });
 }

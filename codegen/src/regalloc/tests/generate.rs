@@ -10,8 +10,8 @@ use super::program::Program;
 use crate::regalloc::*;
 use crate::x64::{Reg, RegClass, RegSet};
 
-const KINDS: [Kind; 10] = {
-    use Kind::*;
+const KINDS: [VType; 10] = {
+    use VType::*;
     [I64, I64, I64, I64, Ref, Ref, Ref, F32, F64, Ref2]
 };
 
@@ -35,7 +35,8 @@ pub fn generate(seed: u64) -> Program {
         g.program.registers.call_roots = RegSet::EMPTY;
     }
     for (offset, kind) in (16..).step_by(16).zip(KINDS) {
-        let origin = if g.rng.u32(0..4) == 0 { Origin::Incoming(offset) } else { Origin::Constant };
+        let origin =
+            if g.rng.u32(0..4) == 0 { VOrigin::Incoming(offset) } else { VOrigin::Constant };
         g.scope.push(g.program.value(kind, origin));
     }
     let mut params = vec![Vec::new(); targets.len()];
@@ -95,30 +96,30 @@ fn dominators(targets: &[Vec<usize>]) -> Vec<usize> {
 }
 
 impl Generator {
-    fn pick(&mut self, kind: Kind) -> VReg {
+    fn pick(&mut self, kind: VType) -> VReg {
         let of_kind = |value: &&VReg| self.program.values[value.index()].kind == kind;
         let reach = if self.rng.u32(0..10) == 0 { usize::MAX } else { self.reach };
         let recent: Vec<_> = self.scope.iter().rev().filter(of_kind).take(reach).collect();
         *recent[self.rng.usize(..recent.len())]
     }
 
-    fn any_kind(&mut self) -> Kind {
+    fn any_kind(&mut self) -> VType {
         KINDS[self.rng.usize(..KINDS.len())]
     }
 
     /// Brings a new value into scope, now and then as a derived reference.
     fn introduce(&mut self, value: VReg) {
-        if self.program.values[value.index()].kind == Kind::Ref && self.rng.u32(0..3) == 0 {
-            let base = self.pick(Kind::Ref);
-            if !matches!(self.program.values[base.index()].origin, Origin::Derived(_)) {
-                self.program.values[value.index()].origin = Origin::Derived(base);
+        if self.program.values[value.index()].kind == VType::Ref && self.rng.u32(0..3) == 0 {
+            let base = self.pick(VType::Ref);
+            if !matches!(self.program.values[base.index()].origin, VOrigin::Derived(_)) {
+                self.program.values[value.index()].origin = VOrigin::Derived(base);
             }
         }
         self.scope.push(value);
     }
 
     /// Takes a register for `kind` out of `pool`, from a few so that they often meet.
-    fn fixed(&mut self, kind: Kind, pool: &mut RegSet) -> Option<Constraint> {
+    fn fixed(&mut self, kind: VType, pool: &mut RegSet) -> Option<Constraint> {
         let few = RegSet::of(&[Reg::RAX, Reg::RCX, Reg::RDX, Reg::RSI, Reg::xmm(0), Reg::xmm(1)]);
         let regs: Vec<_> =
             (*pool & few & kind.class().registers().minus(RegSet::RESERVED)).iter().collect();
@@ -137,21 +138,22 @@ impl Generator {
             let fixed = self.fixed(kind, &mut for_uses).filter(|_| self.rng.bool());
             for_defs = for_uses;
             operands
-                .push(Operand::early(self.program.fresh(kind), fixed.unwrap_or(Constraint::Reg)));
+                .push(VOperand::early(self.program.fresh(kind), fixed.unwrap_or(Constraint::Reg)));
         }
         let first_use = operands.len();
         for _ in 0..self.rng.usize(0..if is_call { 8 } else { 4 }) {
             let kind = self.any_kind();
             let value = self.pick(kind);
             operands.push(match self.rng.u32(0..if is_odd { 12 } else { 7 }) {
-                0 => Operand::read(value, Constraint::Anywhere),
-                1 | 2 => Operand::read(value, Constraint::Any),
-                7 => Operand::late(value, Constraint::Anywhere),
-                8 if !is_call && !kind.is_reference() => Operand::late(value, Constraint::Reg),
-                9.. => {
-                    Operand::read(value, self.fixed(kind, &mut for_uses).unwrap_or(Constraint::Any))
-                }
-                _ => Operand::read(value, Constraint::Reg),
+                0 => VOperand::read(value, Constraint::Anywhere),
+                1 | 2 => VOperand::read(value, Constraint::Any),
+                7 => VOperand::late(value, Constraint::Anywhere),
+                8 if !is_call && !kind.is_reference() => VOperand::late(value, Constraint::Reg),
+                9.. => VOperand::read(
+                    value,
+                    self.fixed(kind, &mut for_uses).unwrap_or(Constraint::Any),
+                ),
+                _ => VOperand::read(value, Constraint::Reg),
             });
         }
         if may_define {
@@ -162,13 +164,13 @@ impl Generator {
                 let is_fixed = is_call || is_odd && self.rng.bool();
                 let constraint =
                     if is_fixed { self.fixed(kind, &mut for_defs) } else { Some(Constraint::Reg) };
-                operands.extend(constraint.map(|it| Operand::write(self.program.fresh(kind), it)));
+                operands.extend(constraint.map(|it| VOperand::write(self.program.fresh(kind), it)));
             }
         }
         let (clobbers, safepoint) = match self.rng.u32(0..8) {
             0 if is_call => (RegSet::CALLER_SAVED, None),
-            _ if is_call => (RegSet::CALLER_SAVED, Some(Safepoint::Call)),
-            1 => (RegSet::EMPTY, Some(Safepoint::Poll)),
+            _ if is_call => (RegSet::CALLER_SAVED, Some(SafepointKind::Call)),
+            1 => (RegSet::EMPTY, Some(SafepointKind::Poll)),
             2 if is_odd => (RegSet::of(&[Reg::R8, Reg::RBX]), None),
             _ => (RegSet::EMPTY, None),
         };
@@ -179,10 +181,11 @@ impl Generator {
     }
 
     /// A definition that is tied to the first use, if that can be.
-    fn tied_definition(&mut self, operands: &[Operand], from: usize) -> Option<Operand> {
-        let class = |operand: &Operand| self.program.values[operand.value.index()].kind.class();
-        let plain =
-            |operand: &&Operand| operand.role == Role::Use && operand.constraint == Constraint::Reg;
+    fn tied_definition(&mut self, operands: &[VOperand], from: usize) -> Option<VOperand> {
+        let class = |operand: &VOperand| self.program.values[operand.value.index()].kind.class();
+        let plain = |operand: &&VOperand| {
+            operand.role == Role::Use && operand.constraint == Constraint::Reg
+        };
         let input = operands.get(from).filter(plain)?;
         let commutes = operands.get(from + 1).is_some_and(|other| {
             (plain(&other) || other.constraint == Constraint::Any) && class(other) == class(input)
@@ -192,8 +195,8 @@ impl Generator {
             1 | 2 if commutes => Constraint::ReuseEither(from as u8),
             _ => Constraint::Reuse(from as u8),
         };
-        let general = [Kind::I64, Kind::Ref][self.rng.usize(0..2)];
-        let kind = if class(input) == RegClass::General { general } else { Kind::F64 };
-        Some(Operand::write(self.program.fresh(kind), constraint))
+        let general = [VType::I64, VType::Ref][self.rng.usize(0..2)];
+        let kind = if class(input) == RegClass::General { general } else { VType::F64 };
+        Some(VOperand::write(self.program.fresh(kind), constraint))
     }
 }

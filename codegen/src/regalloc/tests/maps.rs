@@ -16,7 +16,7 @@ fn assert_roots(mut program: Program, expected: &[usize]) {
         program.registers.call_roots = call_roots;
         let counts: Vec<_> = program.allocated(|allocation, _| {
             let count =
-                |map: &StackMap<'_>| map.registers.len() + allocation.root_slots(map).count();
+                |map: &LiveRoots<'_>| map.registers.len() + allocation.root_slots(map).count();
             allocation.maps.iter().map(count).collect()
         });
         assert_eq!(counts, expected);
@@ -26,11 +26,11 @@ fn assert_roots(mut program: Program, expected: &[usize]) {
 #[test]
 fn liveness_follows_the_back_edge() {
     let mut p = Program::new();
-    let outer = p.define(Kind::Ref);
+    let outer = p.define(VType::Ref);
     p.branch(&[(1, &[])]);
     p.block(HOT, &[]);
     p.read(&[outer]);
-    let inner = p.define(Kind::Ref);
+    let inner = p.define(VType::Ref);
     p.call();
     p.read(&[inner]);
     p.branch(&[(1, &[])]);
@@ -40,7 +40,7 @@ fn liveness_follows_the_back_edge() {
 #[test]
 fn a_loop_parameter_is_a_root_of_its_own() {
     let mut p = Program::new();
-    let (first, old) = (p.define(Kind::Ref), p.fresh(Kind::Ref));
+    let (first, old) = (p.define(VType::Ref), p.fresh(VType::Ref));
     p.branch(&[(1, &[first])]);
     p.block(HOT, &[old]);
     let current = p.allocate();
@@ -73,7 +73,7 @@ fn a_value_is_not_listed_on_a_path_that_never_set_it() {
 fn a_value_with_two_homes_lists_both() {
     let mut p = Program::new();
     p.registers.call_roots = RegSet::EMPTY;
-    let object = p.define(Kind::Ref);
+    let object = p.define(VType::Ref);
     p.call();
     p.read(&[object]);
     let poll = p.poll();
@@ -89,9 +89,9 @@ fn a_value_with_two_homes_lists_both() {
 #[test]
 fn a_derived_reference_keeps_its_base_alive() {
     let mut p = Program::new();
-    let base = p.define(Kind::Ref);
+    let base = p.define(VType::Ref);
     let derived = p.update(base);
-    p.values[derived.index()].origin = Origin::Derived(base);
+    p.values[derived.index()].origin = VOrigin::Derived(base);
     p.call();
     p.read(&[derived]);
     p.call();
@@ -102,21 +102,21 @@ fn a_derived_reference_keeps_its_base_alive() {
 #[test]
 fn null_is_never_spilled_but_a_merge_with_it_is_a_root() {
     let mut p = Program::new();
-    let (null, merged) = (p.value(Kind::Ref, Origin::Constant), p.fresh(Kind::Ref));
+    let (null, merged) = (p.value(VType::Ref, VOrigin::Constant), p.fresh(VType::Ref));
     p.read(&[null]);
     p.push(
-        &[Operand::late(null, Constraint::Anywhere)],
+        &[VOperand::late(null, Constraint::Anywhere)],
         RegSet::CALLER_SAVED,
-        Some(Safepoint::Call),
+        Some(SafepointKind::Call),
     );
     p.read(&[null]);
-    let object = p.define(Kind::Ref);
+    let object = p.define(VType::Ref);
     p.branch(&[(1, &[null]), (1, &[object])]);
     p.block(ENTRY, &[merged]);
     p.call();
     p.read(&[merged]);
     p.allocated(|allocation, _| {
-        assert_eq!(allocation.locations[1], Location::Constant(null));
+        assert_eq!(allocation.locations[1], Assigned::Constant(null));
         assert!(allocation.slots.is_empty());
     });
     assert_roots(p, &[0, 1]);
@@ -125,17 +125,17 @@ fn null_is_never_spilled_but_a_merge_with_it_is_a_root() {
 #[test]
 fn deopt_state_is_a_root_only_if_it_is_live_through() {
     let mut p = Program::new();
-    let (through, into) = (p.define(Kind::Ref), p.define(Kind::Ref));
+    let (through, into) = (p.define(VType::Ref), p.define(VType::Ref));
     let state =
-        [Operand::late(through, Constraint::Anywhere), Operand::read(into, Constraint::Anywhere)];
-    p.push(&state, RegSet::CALLER_SAVED, Some(Safepoint::Call));
+        [VOperand::late(through, Constraint::Anywhere), VOperand::read(into, Constraint::Anywhere)];
+    p.push(&state, RegSet::CALLER_SAVED, Some(SafepointKind::Call));
     assert_roots(p, &[1]);
 }
 
 #[test]
 fn an_argument_in_memory_is_described_by_its_own_slot() {
     let mut p = Program::new();
-    let argument = p.value(Kind::Ref, Origin::Incoming(16));
+    let argument = p.value(VType::Ref, VOrigin::Incoming(16));
     p.call();
     p.read(&[argument]);
     p.allocated(|allocation, _| {
@@ -148,7 +148,7 @@ fn an_argument_in_memory_is_described_by_its_own_slot() {
 #[test]
 fn a_pair_of_references_crosses_a_poll_in_a_wide_slot() {
     let mut p = Program::new();
-    let both = p.define(Kind::Ref2);
+    let both = p.define(VType::Ref2);
     p.poll();
     p.read(&[both]);
     p.allocated(|allocation, _| assert_eq!(allocation.slots[0].bytes, 16));

@@ -10,18 +10,18 @@ use crate::x64::{Reg, RegSet};
 #[derive(Default)]
 pub struct Program {
     pub values: Vec<ValueInfo>,
-    pub blocks: Vec<Block>,
-    pub insts: Vec<Inst>,
-    operands: Vec<Operand>,
-    pub edges: Vec<Edge>,
+    pub blocks: Vec<VBlock>,
+    pub insts: Vec<VInst>,
+    operands: Vec<VOperand>,
+    pub edges: Vec<VEdge>,
     lists: Vec<VReg>,
     pub registers: RegisterFile,
     pub watched: Vec<VReg>,
 }
 
-fn append<T: Copy>(pool: &mut Vec<T>, items: &[T]) -> Span {
+fn append<T: Copy>(pool: &mut Vec<T>, items: &[T]) -> IxRange {
     pool.extend_from_slice(items);
-    Span::new(pool.len() - items.len(), pool.len())
+    IxRange::new(pool.len() - items.len(), pool.len())
 }
 
 impl Program {
@@ -37,21 +37,21 @@ impl Program {
         program
     }
 
-    pub fn value(&mut self, kind: Kind, origin: Origin) -> VReg {
+    pub fn value(&mut self, kind: VType, origin: VOrigin) -> VReg {
         self.values.push(ValueInfo { kind, origin });
         VReg::new(self.values.len() - 1)
     }
 
-    pub fn fresh(&mut self, kind: Kind) -> VReg {
-        self.value(kind, Origin::Defined)
+    pub fn fresh(&mut self, kind: VType) -> VReg {
+        self.value(kind, VOrigin::Defined)
     }
 
     /// Opens the next block. A frequency of 0 makes it cold.
     pub fn block(&mut self, frequency: u32, params: &[VReg]) {
-        self.blocks.push(Block {
-            insts: Span::new(self.insts.len(), self.insts.len()),
+        self.blocks.push(VBlock {
+            insts: IxRange::new(self.insts.len(), self.insts.len()),
             params: append(&mut self.lists, params),
-            edges: Span::new(self.edges.len(), self.edges.len()),
+            edges: IxRange::new(self.edges.len(), self.edges.len()),
             frequency: frequency.max(1),
             cold: frequency == 0,
         });
@@ -59,59 +59,59 @@ impl Program {
 
     pub fn push(
         &mut self,
-        operands: &[Operand],
+        operands: &[VOperand],
         clobbers: RegSet,
-        safepoint: Option<Safepoint>,
+        safepoint: Option<SafepointKind>,
     ) -> usize {
         let operands = append(&mut self.operands, operands);
-        self.insts.push(Inst { operands, clobbers, safepoint });
+        self.insts.push(VInst { operands, clobbers, safepoint });
         self.blocks.last_mut().unwrap().insts.end += 1;
         self.insts.len() - 1
     }
 
-    pub fn inst(&mut self, operands: &[Operand]) -> usize {
+    pub fn inst(&mut self, operands: &[VOperand]) -> usize {
         self.push(operands, RegSet::EMPTY, None)
     }
 
-    pub fn define(&mut self, kind: Kind) -> VReg {
+    pub fn define(&mut self, kind: VType) -> VReg {
         let value = self.fresh(kind);
-        self.inst(&[Operand::write(value, Constraint::Reg)]);
+        self.inst(&[VOperand::write(value, Constraint::Reg)]);
         value
     }
 
     /// Reads each of `values` from a register, one instruction for each.
     pub fn read(&mut self, values: &[VReg]) {
-        values.iter().for_each(|&value| _ = self.inst(&[Operand::read(value, Constraint::Reg)]));
+        values.iter().for_each(|&value| _ = self.inst(&[VOperand::read(value, Constraint::Reg)]));
     }
 
     /// A two-address instruction.
     pub fn update(&mut self, input: VReg) -> VReg {
         let value = self.fresh(self.values[input.index()].kind);
         self.inst(&[
-            Operand::read(input, Constraint::Reg),
-            Operand::write(value, Constraint::Reuse(0)),
+            VOperand::read(input, Constraint::Reg),
+            VOperand::write(value, Constraint::Reuse(0)),
         ]);
         value
     }
 
     pub fn call(&mut self) -> usize {
-        self.push(&[], RegSet::CALLER_SAVED, Some(Safepoint::Call))
+        self.push(&[], RegSet::CALLER_SAVED, Some(SafepointKind::Call))
     }
 
     /// A call that returns a new reference.
     pub fn allocate(&mut self) -> VReg {
-        let object = self.fresh(Kind::Ref);
-        let result = Operand::write(object, Constraint::Fixed(Reg::RAX));
-        self.push(&[result], RegSet::CALLER_SAVED, Some(Safepoint::Call));
+        let object = self.fresh(VType::Ref);
+        let result = VOperand::write(object, Constraint::Fixed(Reg::RAX));
+        self.push(&[result], RegSet::CALLER_SAVED, Some(SafepointKind::Call));
         object
     }
 
     pub fn poll(&mut self) -> usize {
-        self.push(&[], RegSet::EMPTY, Some(Safepoint::Poll))
+        self.push(&[], RegSet::EMPTY, Some(SafepointKind::Poll))
     }
 
     pub fn edge(&mut self, target: usize, args: &[VReg]) {
-        self.edges.push(Edge { target: target as u32, args: append(&mut self.lists, args) });
+        self.edges.push(VEdge { target: target as u32, args: append(&mut self.lists, args) });
         self.blocks.last_mut().unwrap().edges.end += 1;
     }
 
@@ -121,9 +121,9 @@ impl Program {
         edges.iter().for_each(|&(target, args)| self.edge(target, args));
     }
 
-    pub fn function(&self) -> Function<'_> {
+    pub fn function(&self) -> VFunction<'_> {
         let Program { values, blocks, insts, operands, edges, lists, registers, .. } = self;
-        Function { values, blocks, insts, operands, edges, lists, registers: *registers }
+        VFunction { values, blocks, insts, operands, edges, lists, registers: *registers }
     }
 
     /// Allocates, checks, and shows the result to `inspect`.

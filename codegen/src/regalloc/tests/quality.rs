@@ -6,12 +6,12 @@ use super::program::{ENTRY, HOT, Program};
 use crate::regalloc::*;
 use crate::x64::{Reg, RegSet};
 
-fn define_many(p: &mut Program, kind: Kind, count: usize) -> Vec<VReg> {
+fn define_many(p: &mut Program, kind: VType, count: usize) -> Vec<VReg> {
     (0..count).map(|_| p.define(kind)).collect()
 }
 
 fn stores(moves: &[Move]) -> usize {
-    moves.iter().filter(|copy| matches!(copy.to, Location::Slot(_))).count()
+    moves.iter().filter(|copy| matches!(copy.to, Assigned::Slot(_))).count()
 }
 
 #[track_caller]
@@ -23,9 +23,9 @@ fn assert_no_moves(p: &Program, blocks: &[usize]) {
 #[test]
 fn a_polling_loop_keeps_its_references_and_constants_in_registers() {
     let mut p = Program::new();
-    let objects = define_many(&mut p, Kind::Ref, 4);
-    let wide = p.value(Kind::I64, Origin::Constant);
-    let (zero, count) = (p.value(Kind::I64, Origin::Constant), p.fresh(Kind::I64));
+    let objects = define_many(&mut p, VType::Ref, 4);
+    let wide = p.value(VType::I64, VOrigin::Constant);
+    let (zero, count) = (p.value(VType::I64, VOrigin::Constant), p.fresh(VType::I64));
     p.call();
     p.branch(&[(1, &[zero])]);
     p.block(HOT, &[count]);
@@ -40,11 +40,11 @@ fn a_polling_loop_keeps_its_references_and_constants_in_registers() {
 #[test]
 fn what_a_loop_does_not_use_is_spilled_outside_it() {
     let mut p = Program::new();
-    let used = define_many(&mut p, Kind::I64, 6);
-    let idle = define_many(&mut p, Kind::I64, 20);
+    let used = define_many(&mut p, VType::I64, 6);
+    let idle = define_many(&mut p, VType::I64, 20);
     p.branch(&[(1, &[])]);
     p.block(HOT, &[]);
-    let temporaries = define_many(&mut p, Kind::I64, 7);
+    let temporaries = define_many(&mut p, VType::I64, 7);
     p.read(&used);
     p.read(&temporaries);
     p.branch(&[(1, &[]), (2, &[])]);
@@ -56,8 +56,8 @@ fn what_a_loop_does_not_use_is_spilled_outside_it() {
 #[test]
 fn cold_calls_cost_the_hot_path_nothing() {
     let mut p = Program::new();
-    let start = define_many(&mut p, Kind::Ref, 8);
-    let carried: Vec<_> = start.iter().map(|_| p.fresh(Kind::Ref)).collect();
+    let start = define_many(&mut p, VType::Ref, 8);
+    let carried: Vec<_> = start.iter().map(|_| p.fresh(VType::Ref)).collect();
     p.branch(&[(1, &start)]);
     p.block(HOT, &carried);
     for cold in [2, 4] {
@@ -76,14 +76,14 @@ fn cold_calls_cost_the_hot_path_nothing() {
 #[test]
 fn a_variable_stays_in_one_register_through_a_diamond() {
     let mut p = Program::new();
-    let (start, top, bottom) = (p.define(Kind::I64), p.fresh(Kind::I64), p.fresh(Kind::I64));
+    let (start, top, bottom) = (p.define(VType::I64), p.fresh(VType::I64), p.fresh(VType::I64));
     p.branch(&[(1, &[start])]);
     p.block(HOT, &[top]);
     p.branch(&[(2, &[]), (3, &[])]);
     for _ in 0..2 {
         p.block(HOT / 2, &[]);
-        let other = p.define(Kind::I64);
-        let value = p.define(Kind::I64);
+        let other = p.define(VType::I64);
+        let value = p.define(VType::I64);
         p.read(&[other]);
         p.branch(&[(4, &[value])]);
     }
@@ -95,7 +95,7 @@ fn a_variable_stays_in_one_register_through_a_diamond() {
 #[test]
 fn a_value_is_stored_once_for_many_calls() {
     let mut p = Program::new();
-    let values = define_many(&mut p, Kind::Ref, 8);
+    let values = define_many(&mut p, VType::Ref, 8);
     for _ in 0..5 {
         p.call();
         p.read(&values);
@@ -107,9 +107,9 @@ fn a_value_is_stored_once_for_many_calls() {
 fn slots_are_reused_and_read_in_place() {
     let mut p = Program::new();
     for _ in 0..10 {
-        let value = p.define(Kind::F32);
+        let value = p.define(VType::F32);
         p.call();
-        p.inst(&[Operand::read(value, Constraint::Any)]);
+        p.inst(&[VOperand::read(value, Constraint::Any)]);
     }
     p.allocated(|allocation, _| {
         let moves = p.moves_in(allocation, &[0]);
@@ -120,15 +120,15 @@ fn slots_are_reused_and_read_in_place() {
 #[test]
 fn parameters_in_memory_share_slots_with_their_arguments() {
     let mut p = Program::new();
-    let mut values = define_many(&mut p, Kind::I64, 40);
+    let mut values = define_many(&mut p, VType::I64, 40);
     for block in 1..6 {
         p.branch(&[(block, &values), (block, &values)]);
-        values = values.iter().map(|_| p.fresh(Kind::I64)).collect();
+        values = values.iter().map(|_| p.fresh(VType::I64)).collect();
         p.block(ENTRY, &values);
     }
     p.read(&values);
     p.allocated(|allocation, _| {
-        let is_slot = |location| matches!(location, Location::Slot(_));
+        let is_slot = |location| matches!(location, Assigned::Slot(_));
         assert!(!p.all_moves(allocation).any(|copy| is_slot(copy.from) && is_slot(copy.to)));
     });
 }
@@ -136,14 +136,14 @@ fn parameters_in_memory_share_slots_with_their_arguments() {
 #[test]
 fn results_arrive_undisturbed_on_both_edges_of_a_call() {
     let mut p = Program::new();
-    let objects = define_many(&mut p, Kind::Ref, 6);
+    let objects = define_many(&mut p, VType::Ref, 6);
     p.call();
     p.edge(1, &[]);
     p.edge(2, &[]);
     let arrivals = [ENTRY, 0].map(|frequency| {
         p.block(frequency, &[]);
-        let result = p.fresh(Kind::Ref);
-        let arrival = p.inst(&[Operand::write(result, Constraint::Fixed(Reg::RAX))]);
+        let result = p.fresh(VType::Ref);
+        let arrival = p.inst(&[VOperand::write(result, Constraint::Fixed(Reg::RAX))]);
         p.read(&objects);
         p.read(&[result]);
         arrival
@@ -157,7 +157,7 @@ fn results_arrive_undisturbed_on_both_edges_of_a_call() {
 #[test]
 fn watching_values_finds_them_and_changes_nothing() {
     let mut p = Program::new();
-    let value = p.define(Kind::F64);
+    let value = p.define(VType::F64);
     p.read(&[value]);
     p.call();
     p.inst(&[]);
@@ -172,7 +172,7 @@ fn watching_values_finds_them_and_changes_nothing() {
         assert_eq!(code(&p, allocation), unwatched);
         let found: Vec<_> =
             allocation.ranges.iter().map(|range| (range.insts.range(), range.location)).collect();
-        let (reg, slot) = (Location::Reg(Reg::xmm(0)), Location::Slot(Slot(0)));
+        let (reg, slot) = (Assigned::Reg(Reg::xmm(0)), Assigned::Slot(SpillSlot(0)));
         assert_eq!(found, [(1..2, reg), (2..4, slot), (4..5, reg)]);
     });
 }
@@ -183,8 +183,9 @@ fn only_the_registers_that_are_given_are_used() {
     let mut p = Program::new();
     let (caller_saved, call_roots) = (few.without(kept), kept.into());
     p.registers = RegisterFile { allocatable: few, caller_saved, call_roots };
-    let values = [Kind::Ref, Kind::I64, Kind::I64, Kind::I64, Kind::F64].map(|kind| p.define(kind));
-    let call = p.push(&[], caller_saved, Some(Safepoint::Call));
+    let values =
+        [VType::Ref, VType::I64, VType::I64, VType::I64, VType::F64].map(|kind| p.define(kind));
+    let call = p.push(&[], caller_saved, Some(SafepointKind::Call));
     p.read(&values);
     p.allocated(|allocation, _| {
         assert_eq!(allocation.used, few);

@@ -18,36 +18,36 @@ impl Walk<'_, '_, '_> {
 
     /// The register that would save `value` a move later.
     #[inline]
-    pub(super) fn wish(&self, value: VReg) -> Option<Reg> {
+    pub(super) fn hint(&self, value: VReg) -> Option<Reg> {
         let own = &self.state[value];
-        let (mut wish, mut next) = (own.wish, own.flows_to);
+        let (mut hint, mut next) = (own.hint, own.flows_to);
         for _ in 0..LOOKAHEAD {
             let Some(param) = next.get().map(|param| &self.state[param]) else { break };
-            wish = param.wish.or(wish);
+            hint = param.hint.or(hint);
             next = param.flows_to;
         }
-        wish
+        hint
     }
 
     /// The best of `free` for `value`. Being in `near` would save a move now.
     #[inline]
     pub(super) fn choose(&self, value: VReg, free: RegSet, near: Option<Reg>) -> Option<Reg> {
         let lasting = free.narrowed_to(free - self.state[value].avoid);
-        let liked = |reg: Option<Reg>| reg.filter(|&reg| lasting.contains(reg));
-        liked(self.wish(value)).or(liked(near)).or_else(|| {
+        let hinted = |reg: Option<Reg>| reg.filter(|&reg| lasting.contains(reg));
+        hinted(self.hint(value)).or(hinted(near)).or_else(|| {
             let unclaimed = lasting.narrowed_to(lasting - self.reserved);
             let unsaved = self.function.registers.caller_saved;
             unclaimed.narrowed_to(unsaved).narrowed_to(self.plan.used | unsaved).first()
         })
     }
 
-    /// `wish`, if `value` should be copied there now though it could stay where its input is. A
+    /// `hint`, if `value` should be copied there now though it could stay where its input is. A
     /// copy on an edge would be no cheaper, and may need a jump of its own.
     #[inline]
-    pub(super) fn relocation(&self, value: VReg, wish: Option<Reg>) -> Option<Reg> {
+    pub(super) fn relocation(&self, value: VReg, hint: Option<Reg>) -> Option<Reg> {
         let status = &self.state[value];
         let free = self.available - self.state.occupied - status.avoid;
-        wish.filter(|&wish| status.flows_to.is_some() && free.contains(wish))
+        hint.filter(|&hint| status.flows_to.is_some() && free.contains(hint))
     }
 
     /// How many instructions will run before `value` is next wanted.
@@ -64,11 +64,11 @@ impl Walk<'_, '_, '_> {
     }
 
     fn is_invariant(&self, value: VReg) -> bool {
-        self.liveness.lives[value].first < self.around.start
+        self.liveness.ranges[value].first < self.around.start
     }
 
     /// How little it would hurt to take `value` out of its register.
-    pub(super) fn dispensability(&self, value: VReg) -> u64 {
+    pub(super) fn eviction_score(&self, value: VReg) -> u64 {
         // An invariant is stored outside the loop, so only its reload counts.
         let needs_store = self.state[value].dirty && !self.is_invariant(value);
         let cheapness = if self.state[value].is_constant { 4 } else { 2 - u64::from(needs_store) };
@@ -78,13 +78,13 @@ impl Walk<'_, '_, '_> {
     /// The occupied one of `regs` whose value is the most dispensable.
     pub(super) fn victim(&self, regs: RegSet) -> Option<Reg> {
         let state = &self.state;
-        (regs & state.occupied).iter().max_by_key(|&reg| self.dispensability(state.holder(reg)))
+        (regs & state.occupied).iter().max_by_key(|&reg| self.eviction_score(state.holder(reg)))
     }
 
     /// A victim that is clearly more dispensable than `value`.
     pub(super) fn victim_for(&self, value: VReg, regs: RegSet) -> Option<Reg> {
-        let bar = 2 * self.dispensability(value);
-        self.victim(regs).filter(|&reg| self.dispensability(self.state.holder(reg)) > bar)
+        let bar = 2 * self.eviction_score(value);
+        self.victim(regs).filter(|&reg| self.eviction_score(self.state.holder(reg)) > bar)
     }
 
     /// Whether `value` is wanted in this loop before a call could take its register away.

@@ -2,9 +2,9 @@
 
 use stillpoint_mem::Fallible;
 
-use super::super::state::Snapshot;
-use super::super::{Location, VReg};
-use super::{Store, Walk};
+use super::super::state::SavedRegs;
+use super::super::{Assigned, VReg};
+use super::{SpillStore, Walk};
 use crate::register::RegSet;
 
 impl Walk<'_, '_, '_> {
@@ -28,9 +28,9 @@ impl Walk<'_, '_, '_> {
     }
 
     #[inline(always)]
-    fn location_of(&mut self, value: VReg) -> Fallible<Location> {
+    fn location_of(&mut self, value: VReg) -> Fallible<Assigned> {
         match self.state[value].reg {
-            Some(reg) => Ok(Location::Reg(reg)),
+            Some(reg) => Ok(Assigned::Reg(reg)),
             None => self.memory_of(value),
         }
     }
@@ -39,9 +39,9 @@ impl Walk<'_, '_, '_> {
         let (function, data) = (self.function, &self.function.edges[edge]);
         let params = function.list(function.blocks[data.target as usize].params);
         for (&param, &arg) in params.iter().zip(function.list(data.args)) {
-            let to = match self.state[param].born_in {
-                _ if self.liveness.lives[param].is_unused() => continue,
-                Some(reg) => Location::Reg(reg),
+            let to = match self.state[param].def_reg {
+                _ if self.liveness.ranges[param].is_unused() => continue,
+                Some(reg) => Assigned::Reg(reg),
                 None if param == arg => continue,
                 None => self.memory_of(param)?,
             };
@@ -52,7 +52,7 @@ impl Walk<'_, '_, '_> {
     }
 
     /// Moves, loads and stores the values that stay live.
-    fn carry_over(&mut self, block: usize, edge: usize, entry: Snapshot) -> Fallible {
+    fn carry_over(&mut self, block: usize, edge: usize, entry: SavedRegs) -> Fallible {
         let (point, target) = (edge as u32, self.function.edges[edge].target as usize);
         let mut may_stay_dirty = RegSet::EMPTY;
         for (position, reg) in entry.regs.iter().enumerate() {
@@ -61,16 +61,16 @@ impl Walk<'_, '_, '_> {
                 continue;
             }
             let from = self.location_of(value)?;
-            if let (Location::Reg(own), true) = (from, entry.dirty.contains(reg)) {
+            if let (Assigned::Reg(own), true) = (from, entry.dirty.contains(reg)) {
                 may_stay_dirty.insert(own);
             }
-            self.add_move(point, value, from, Location::Reg(reg))?;
+            self.add_move(point, value, from, Assigned::Reg(reg))?;
         }
         for from in self.exits[block].dirty - may_stay_dirty {
             let value = self.state.holder(from);
             if self.liveness.is_live_in(&self.function, value, target) {
                 let weight = self.edge_weight(block, target);
-                self.add_store(Store { point, value, from, weight })?;
+                self.add_store(SpillStore { point, value, from, weight })?;
             }
         }
         Ok(())

@@ -6,14 +6,14 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table, sort};
 
-use super::super::flow::Flow;
-use super::super::liveness::{Import, Life, count_by_class};
-use super::super::state::Status;
-use super::super::{Function, VReg};
+use super::super::flow::BlockGraph;
+use super::super::liveness::{ExposedUse, LiveRange, count_by_class};
+use super::super::state::VRegState;
+use super::super::{VFunction, VReg};
 use super::Walk;
 use crate::register::{Reg, RegClass, RegSet};
 
-pub struct Scratch<'s> {
+pub struct Candidates<'s> {
     /// The summed frequency of each candidate's uses, and 0 for every other value.
     weights: Table<'s, VReg, u32>,
     candidates: ArenaVec<'s, VReg>,
@@ -31,11 +31,15 @@ struct Chosen {
     dirty: bool,
 }
 
-impl<'s> Scratch<'s> {
+impl<'s> Candidates<'s> {
     #[inline(never)]
-    pub fn new(function: &Function<'_>, flow: &Flow<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+    pub fn new(
+        function: &VFunction<'_>,
+        flow: &BlockGraph<'_>,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
         let values = if flow.loops.is_empty() { 0 } else { function.values.len() };
-        Ok(Scratch {
+        Ok(Candidates {
             weights: arena.table(values, 0)?,
             candidates: arena.vec(),
             ranked: arena.vec(),
@@ -53,7 +57,7 @@ impl<'s> Scratch<'s> {
 
 /// How many more registers of one class may be handed out.
 #[derive(Clone, Copy)]
-struct Room {
+struct RegBudget {
     total: u32,
     params: u32,
     invariants: u32,
@@ -72,9 +76,9 @@ impl Walk<'_, '_, '_> {
     #[inline(never)]
     pub(super) fn enter_loop(&mut self, id: usize, params: &[VReg]) -> Fallible {
         let frequency = self.function.blocks[self.block].frequency;
-        let calls = self.sight.demands[id].calls >= frequency.div_ceil(2);
+        let calls = self.ahead.pressures[id].calls >= frequency.div_ceil(2);
         self.weigh_uses(id, params, calls)?;
-        self.inherit_hazards(params);
+        self.inherit_avoided(params);
         let mut rooms = self.rooms(id, calls);
         while let Some(value) = self.header.candidates.pop() {
             let weight = core::mem::take(&mut self.header.weights[value]);
@@ -85,11 +89,11 @@ impl Walk<'_, '_, '_> {
             let value = VReg(rank as u32);
             self.consider(value, id, &mut rooms[self.state[value].kind.class() as usize], calls)?;
         }
-        self.seat_chosen(id);
+        self.assign_chosen(id);
         for &param in params {
             let reg = self.state[param].reg;
-            self.state[param].born_in = reg;
-            self.state[param].wish = reg;
+            self.state[param].def_reg = reg;
+            self.state[param].hint = reg;
             self.state[param].flows_to = Packed::NONE;
             self.carried[id] |= reg.map_or(RegSet::EMPTY, RegSet::from);
         }
@@ -99,7 +103,7 @@ impl Walk<'_, '_, '_> {
     /// Lists the candidates. Inner loops choose for themselves, so each block is read only once.
     fn weigh_uses(&mut self, id: usize, params: &[VReg], calls: bool) -> Fallible {
         let (function, this) = (self.function, self.flow.loops[id]);
-        for &param in params.iter().filter(|&&param| !self.liveness.lives[param].is_unused()) {
+        for &param in params.iter().filter(|&&param| !self.liveness.ranges[param].is_unused()) {
             let header = &function.blocks[self.block];
             // Of two that are used as often, the one that is wanted sooner wins.
             let lead = (header.insts.end - 1).saturating_sub(self.state[param].next_use);
@@ -107,14 +111,14 @@ impl Walk<'_, '_, '_> {
             self.header.add(param, if lead > 0 { weight } else { 1 })?;
         }
         // With calls, only what is in a register already has a chance.
-        let is_eligible = |status: &Status, life: &Life| {
-            let is_param = life.block == this.header;
-            life.first <= this.insts.start && (is_param || !calls || status.reg.is_some())
+        let is_eligible = |status: &VRegState, range: &LiveRange| {
+            let is_param = range.block == this.header;
+            range.first <= this.insts.start && (is_param || !calls || status.reg.is_some())
         };
-        let (mut imports, mut next) = (&self.liveness.imports[..], Some(this.header));
+        let (mut exposed, mut next) = (&self.liveness.exposed[..], Some(this.header));
         while let Some(from) = next.take() {
-            imports = &imports[imports.partition_point(|import| import.block < from)..];
-            for &Import { value, block, is_wanted } in imports {
+            exposed = &exposed[exposed.partition_point(|usage| usage.block < from)..];
+            for &ExposedUse { value, block, is_wanted } in exposed {
                 if block > this.last_block {
                     break;
                 }
@@ -125,7 +129,7 @@ impl Walk<'_, '_, '_> {
                 }
                 let (weight, status) =
                     (function.blocks[block as usize].weight(), &self.state[value]);
-                if is_wanted && weight > 0 && is_eligible(status, &self.liveness.lives[value]) {
+                if is_wanted && weight > 0 && is_eligible(status, &self.liveness.ranges[value]) {
                     self.header.add(value, weight >> u32::from(status.is_constant))?;
                 }
             }
@@ -142,13 +146,13 @@ impl Walk<'_, '_, '_> {
     }
 
     /// A parameter avoids what its next value will have to avoid.
-    fn inherit_hazards(&mut self, params: &[VReg]) {
+    fn inherit_avoided(&mut self, params: &[VReg]) {
         for latch in
             self.flow.preds(self.block).iter().filter(|pred| pred.block as usize >= self.block)
         {
             let args = self.function.list(self.function.edges[latch.edge as usize].args);
             for (&param, &arg) in params.iter().zip(args) {
-                let Status { flows_to, avoid, .. } = self.state[arg];
+                let VRegState { flows_to, avoid, .. } = self.state[arg];
                 if flows_to.get() == Some(param) {
                     self.state[param].avoid |= avoid;
                 }
@@ -157,8 +161,8 @@ impl Walk<'_, '_, '_> {
     }
 
     /// The room in each class.
-    fn rooms(&self, id: usize, calls: bool) -> [Room; 2] {
-        let demand = &self.sight.demands[id];
+    fn rooms(&self, id: usize, calls: bool) -> [RegBudget; 2] {
+        let needs = &self.ahead.pressures[id];
         let through = count_by_class(self.liveness.live_in(self.block));
         let (mut params, mut used_invariants) = ([0u32; 2], [0; 2]);
         for &value in self.header.candidates.iter() {
@@ -170,28 +174,28 @@ impl Walk<'_, '_, '_> {
         [RegClass::General, RegClass::Float].map(|class| {
             let (regs, class) = (class.registers() & self.available, class as usize);
             let (total, own) =
-                (regs.len() as u32, demand.pressure[class].saturating_sub(through[class]));
+                (regs.len() as u32, needs.pressure[class].saturating_sub(through[class]));
             let spare = total.saturating_sub(own);
             // An invariant that is left in memory needs a register now and then.
             let mut invariants = spare.saturating_sub(u32::from(used_invariants[class] > spare));
             let mut saved = u32::MAX;
             if calls {
                 saved = (regs - self.function.registers.caller_saved).len() as u32;
-                let own_across = demand.across_calls.saturating_sub(through[class]);
+                let own_across = needs.across_calls.saturating_sub(through[class]);
                 invariants = invariants.min(saved.saturating_sub(own_across));
             }
             let params = params[class].saturating_sub(own.saturating_sub(total));
-            Room { total, params: params.clamp(total / 2, total - 1), invariants, saved }
+            RegBudget { total, params: params.clamp(total / 2, total - 1), invariants, saved }
         })
     }
 
     /// Chooses `value` for a register, if there is room for its sort.
-    fn consider(&mut self, value: VReg, id: usize, room: &mut Room, calls: bool) -> Fallible {
-        let Status { reg, dirty, born_in, mut avoid, is_constant, .. } = self.state[value];
+    fn consider(&mut self, value: VReg, id: usize, room: &mut RegBudget, calls: bool) -> Fallible {
+        let VRegState { reg, dirty, def_reg, mut avoid, is_constant, .. } = self.state[value];
         let registers = self.function.registers;
         let mut chosen = Chosen { value, arrives_in: reg, dirty };
         let is_chosen = if self.is_param(value, self.block) {
-            (chosen.arrives_in, chosen.dirty) = (born_in, true);
+            (chosen.arrives_in, chosen.dirty) = (def_reg, true);
             let crosses = ((self.class_of(value) & registers.caller_saved) - avoid).is_empty();
             let is_chosen = spend(&mut room.params);
             if calls && !(is_chosen && crosses && spend(&mut room.saved)) {
@@ -199,9 +203,9 @@ impl Walk<'_, '_, '_> {
             }
             is_chosen
         } else {
-            let demand = &self.sight.demands[id];
-            avoid = demand.fixed
-                | if demand.calls > 0 { registers.caller_saved } else { RegSet::EMPTY };
+            let needs = &self.ahead.pressures[id];
+            avoid =
+                needs.fixed | if needs.calls > 0 { registers.caller_saved } else { RegSet::EMPTY };
             // Beside a call a load costs little, so it is not worth a store to make room.
             (!calls || reg.is_some_and(|reg| !registers.caller_saved.contains(reg)))
                 && (is_constant || self.is_live_in(value))
@@ -217,7 +221,7 @@ impl Walk<'_, '_, '_> {
 
     /// Replaces the state by the chosen values, each where it arrives if that will last. An invariant
     /// that is also an argument keeps its register, and the parameter moves.
-    fn seat_chosen(&mut self, id: usize) {
+    fn assign_chosen(&mut self, id: usize) {
         self.state.release(self.state.occupied);
         for params in [false, true] {
             for index in 0..self.header.chosen.len() {
@@ -232,14 +236,14 @@ impl Walk<'_, '_, '_> {
         }
         for index in 0..self.header.chosen.len() {
             let Chosen { value, arrives_in, dirty } = self.header.chosen[index];
-            (self.state[value].wish, self.state[value].flows_to) = (None, Packed::NONE);
+            (self.state[value].hint, self.state[value].flows_to) = (None, Packed::NONE);
             if self.state[value].reg.is_none() {
                 let reg =
                     self.choose(value, self.class_of(value) - self.state.occupied, arrives_in);
                 self.state.assign(value, reg.expect("no more are chosen than there are registers"));
             }
             let status = &mut self.state[value];
-            (status.wish, status.dirty) = (status.reg, dirty);
+            (status.hint, status.dirty) = (status.reg, dirty);
             if status.is_constant {
                 status.busy_until = self.flow.loops[id].insts.end.max(status.busy_until);
             }

@@ -2,27 +2,27 @@
 
 use stillpoint_mem::Fallible;
 
-use super::super::{Constraint, Location, Operand, Role, VReg};
+use super::super::{Assigned, Constraint, Role, VOperand, VReg};
 use super::Walk;
-use super::step::Sets;
+use super::step::InstRegs;
 use crate::register::{Reg, RegSet};
 
 /// The operands of the instruction in hand.
 #[derive(Clone, Copy)]
-pub struct Operands<'a> {
-    list: &'a [Operand],
+pub struct InstOperands<'a> {
+    list: &'a [VOperand],
     /// The index of the first among the function's.
     first: usize,
 }
 
-impl Operands<'_> {
+impl InstOperands<'_> {
     #[inline]
-    pub fn iter(self) -> impl Iterator<Item = (usize, Operand)> {
+    pub fn iter(self) -> impl Iterator<Item = (usize, VOperand)> {
         self.list.iter().enumerate().map(move |(index, &operand)| (self.first + index, operand))
     }
 
     #[inline]
-    pub fn in_role(self, role: Role) -> impl Iterator<Item = (usize, Operand)> {
+    pub fn in_role(self, role: Role) -> impl Iterator<Item = (usize, VOperand)> {
         self.iter().filter(move |(_, operand)| operand.role == role)
     }
 
@@ -50,9 +50,9 @@ impl Walk<'_, '_, '_> {
     pub(super) fn allocate_inst(&mut self) -> Fallible {
         let index = self.position as usize;
         let first = self.function.insts[index].operands.start as usize;
-        let operands = Operands { list: self.function.operands_of(index), first };
-        let constrained = self.sight.constrained[index];
-        self.step.sets = Sets::default();
+        let operands = InstOperands { list: self.function.operands_of(index), first };
+        let constrained = self.ahead.constrained[index];
+        self.step.sets = InstRegs::default();
         let Needs { loads, tying, describing } = self.note_uses(operands);
         if constrained {
             self.meet_constraints(operands)?;
@@ -82,18 +82,18 @@ impl Walk<'_, '_, '_> {
 
     /// Notes next and last uses, and settles the uses whose values are in registers.
     #[inline]
-    fn note_uses(&mut self, operands: Operands<'_>) -> Needs {
+    fn note_uses(&mut self, operands: InstOperands<'_>) -> Needs {
         let mut needs = Needs::default();
-        for (index, Operand { value, role, constraint }) in operands.iter() {
+        for (index, VOperand { value, role, constraint }) in operands.iter() {
             if !role.is_use() {
                 needs.tying |=
                     matches!(constraint, Constraint::Reuse(_) | Constraint::ReuseEither(_));
                 continue;
             }
-            let (sequel, status) = (self.sight.sequels[index], &mut self.state[value]);
-            let dying = role == Role::Use && sequel.ends(status, self.position);
+            let (next, status) = (self.ahead.uses[index], &mut self.state[value]);
+            let dying = role == Role::Use && next.ends(status, self.position);
             status.stamp = if dying { self.position + 1 } else { status.stamp };
-            status.next_use = sequel.next_use().max(status.next_use);
+            status.next_use = next.next_use().max(status.next_use);
             needs.describing |= matches!(constraint, Constraint::Any | Constraint::Anywhere);
             if constraint != Constraint::Anywhere {
                 status.busy_until = status.busy_until.max(self.position);
@@ -105,7 +105,7 @@ impl Walk<'_, '_, '_> {
                 }
                 None => needs.loads = true,
             }
-            if sequel.base_dies()
+            if next.base_dies()
                 && role == Role::Use
                 && let Some(base) = self.function.base_of(value)
             {
@@ -118,8 +118,8 @@ impl Walk<'_, '_, '_> {
 
     /// Brings into registers the early uses that need one. The others are left with a location that
     /// is no register.
-    pub(super) fn load_uses(&mut self, operands: Operands<'_>) -> Fallible {
-        for (index, Operand { value, constraint, .. }) in operands.in_role(Role::Use) {
+    pub(super) fn load_uses(&mut self, operands: InstOperands<'_>) -> Fallible {
+        for (index, VOperand { value, constraint, .. }) in operands.in_role(Role::Use) {
             let wanted = match constraint {
                 Constraint::Fixed(_) => continue,
                 Constraint::Anywhere => false,
@@ -134,7 +134,7 @@ impl Walk<'_, '_, '_> {
                 let unlocked = class - self.step.sets.locked;
                 self.load(index, value, unlocked.narrowed_to(self.available))?;
             } else {
-                self.locations[index] = Location::Constant(value);
+                self.locations[index] = Assigned::Constant(value);
             }
         }
         Ok(())
@@ -144,7 +144,7 @@ impl Walk<'_, '_, '_> {
     #[inline]
     pub(super) fn register_at(&self, index: usize) -> Option<Reg> {
         match self.locations[index] {
-            Location::Reg(reg) => Some(reg),
+            Assigned::Reg(reg) => Some(reg),
             _ => None,
         }
     }
@@ -159,31 +159,31 @@ impl Walk<'_, '_, '_> {
 
     /// Gives each two-address definition the register of its use, copying the value if need be.
     #[inline]
-    fn tie_definitions(&mut self, operands: Operands<'_>) -> Fallible {
-        for (index, Operand { value, constraint, .. }) in operands.iter() {
+    fn tie_definitions(&mut self, operands: InstOperands<'_>) -> Fallible {
+        for (index, VOperand { value, constraint, .. }) in operands.iter() {
             let (Constraint::Reuse(from) | Constraint::ReuseEither(from)) = constraint else {
                 continue;
             };
             let (left, input) =
                 (operands.first + from as usize, operands.list[from as usize].value);
-            let wish = self.wish(value);
+            let hint = self.hint(value);
             let own = self.expendable_at(left);
             let reg = if matches!(constraint, Constraint::ReuseEither(_))
                 && let Some(right) = self.expendable_at(left + 1)
-                && (own.is_none() || wish == Some(right))
-                && !self.shelters(input).is_empty()
+                && (own.is_none() || hint == Some(right))
+                && !self.preserved(input).is_empty()
             {
                 self.step.sets.taken.insert(right);
                 if self.register_at(left).is_none() {
-                    self.load(left, input, self.shelters(input))?;
+                    self.load(left, input, self.preserved(input))?;
                 }
                 right
-            } else if let Some(own) = own.filter(|&own| wish.is_none_or(|wish| wish == own)) {
+            } else if let Some(own) = own.filter(|&own| hint.is_none_or(|hint| hint == own)) {
                 own
             } else {
-                self.tie_elsewhere(value, left, input, wish)?
+                self.tie_elsewhere(value, left, input, hint)?
             };
-            self.locations[index] = Location::Reg(reg);
+            self.locations[index] = Assigned::Reg(reg);
             self.step.sets.taken.insert(reg);
         }
         Ok(())
@@ -196,25 +196,25 @@ impl Walk<'_, '_, '_> {
         value: VReg,
         index: usize,
         input: VReg,
-        wish: Option<Reg>,
+        hint: Option<Reg>,
     ) -> Fallible<Reg> {
         let sets = self.step.sets;
         let allowed = self.class_of(value) - sets.destroyed - sets.locked;
         let flows = self.state[value].flows_to.is_some();
         let reg = if let Some(own) = self.expendable_at(index) {
-            let Some(wish) = self.relocation(value, wish).filter(|&wish| allowed.contains(wish))
+            let Some(hint) = self.relocation(value, hint).filter(|&hint| allowed.contains(hint))
             else {
                 return Ok(own);
             };
-            wish
+            hint
         } else if let Some(own) =
-            wish.filter(|&wish| flows && self.register_at(index) == Some(wish))
+            hint.filter(|&hint| flows && self.register_at(index) == Some(hint))
             && self.state[input].reg == Some(own)
             && !(sets.taken | sets.destroyed).contains(own)
-            && let Some(refuge) = self.choose(input, self.free_among(self.shelters(input)), None)
+            && let Some(other) = self.choose(input, self.free_among(self.preserved(input)), None)
         {
             // The old value steps aside, so that the new one is born where its parameter is.
-            self.move_to(input, refuge);
+            self.move_to(input, other);
             return Ok(own);
         } else {
             self.obtain(value, allowed, None)?
@@ -225,8 +225,8 @@ impl Walk<'_, '_, '_> {
     }
 
     /// Describes the uses that take a value wherever it is, and marks what dies with them.
-    fn locate_lenient_uses(&mut self, operands: Operands<'_>) -> Fallible {
-        for (index, Operand { value, role, constraint }) in operands.iter() {
+    fn locate_lenient_uses(&mut self, operands: InstOperands<'_>) -> Fallible {
+        for (index, VOperand { value, role, constraint }) in operands.iter() {
             if !role.is_use() {
                 continue;
             }
@@ -242,12 +242,12 @@ impl Walk<'_, '_, '_> {
             }
             let described = constraint == Constraint::Anywhere && self.state[value].is_constant;
             self.locations[index] = match self.state[value].reg {
-                _ if described => Location::Constant(value),
+                _ if described => Assigned::Constant(value),
                 Some(reg) => {
                     if role == Role::LateUse {
                         self.step.sets.taken.insert(reg);
                     }
-                    Location::Reg(reg)
+                    Assigned::Reg(reg)
                 }
                 None => {
                     self.store(value)?;
@@ -268,9 +268,9 @@ impl Walk<'_, '_, '_> {
 
     /// Gives every definition its register, and returns those of the unused ones.
     #[inline]
-    fn place_definitions(&mut self, operands: Operands<'_>) -> Fallible<RegSet> {
+    fn place_definitions(&mut self, operands: InstOperands<'_>) -> Fallible<RegSet> {
         let mut unused = RegSet::EMPTY;
-        for (index, Operand { value, role, constraint }) in operands.iter() {
+        for (index, VOperand { value, role, constraint }) in operands.iter() {
             let reg = match (role, constraint) {
                 (Role::Use | Role::LateUse, _) => continue,
                 (_, Constraint::Fixed(reg)) => reg,
@@ -288,11 +288,11 @@ impl Walk<'_, '_, '_> {
                     self.obtain(value, self.class_of(value) - sets.destroyed - sets.taken, near)?
                 }
             };
-            self.locations[index] = Location::Reg(reg);
+            self.locations[index] = Assigned::Reg(reg);
             self.step.sets.taken.insert(reg);
             self.step.sets.defined.insert(reg);
-            self.give_birth(value, reg);
-            unused |= RegSet::from_bits(u32::from(self.sight.sequels[index].dies()) << reg.index());
+            self.define(value, reg);
+            unused |= RegSet::from_bits(u32::from(self.ahead.uses[index].dies()) << reg.index());
         }
         Ok(unused)
     }

@@ -27,7 +27,7 @@ impl Walk<'_, '_, '_> {
         let args = function.list(function.edges[lead.edge as usize].args);
         for (&param, &arg) in params.iter().zip(args) {
             // Until the parameter is placed, this is where it would cost no move.
-            self.state[param].born_in = self.state[arg].reg;
+            self.state[param].def_reg = self.state[arg].reg;
         }
         let state = &self.state;
         let dead = state.select(state.occupied, |value| !self.is_live_in(value));
@@ -98,18 +98,18 @@ impl Walk<'_, '_, '_> {
     /// Places the parameters of a block that starts no loop.
     fn place_params(&mut self, params: &[VReg]) {
         let unplaced = |walk: &Self, param: VReg| {
-            walk.state[param].reg.is_none() && !walk.liveness.lives[param].is_unused()
+            walk.state[param].reg.is_none() && !walk.liveness.ranges[param].is_unused()
         };
-        for by_wish in [true, false] {
+        for by_hint in [true, false] {
             for &param in params {
-                let arrives_in = self.state[param].born_in;
+                let arrives_in = self.state[param].def_reg;
                 if arrives_in.is_none() || !unplaced(self, param) {
                     continue;
                 }
                 let lasts = |&reg: &Reg| !self.state[param].avoid.contains(reg);
-                let liked = if by_wish { self.wish(param).filter(lasts) } else { arrives_in };
-                if let Some(reg) = liked.filter(|&reg| self.is_vacant(reg)) {
-                    self.give_birth(param, reg);
+                let hinted = if by_hint { self.hint(param).filter(lasts) } else { arrives_in };
+                if let Some(reg) = hinted.filter(|&reg| self.is_vacant(reg)) {
+                    self.define(param, reg);
                 }
             }
         }
@@ -118,7 +118,7 @@ impl Walk<'_, '_, '_> {
                 continue;
             }
             let class = self.class_of(param);
-            let arrives_in = self.state[param].born_in.take();
+            let arrives_in = self.state[param].def_reg.take();
             if arrives_in.is_none() && !self.is_wanted_soon(param) {
                 continue;
             }
@@ -126,11 +126,11 @@ impl Walk<'_, '_, '_> {
             let older = || self.state.select(class, |value| !self.is_param(value, self.block));
             if let Some(reg) = free.or_else(|| self.victim_for(param, older())) {
                 self.state.release(reg.into());
-                self.give_birth(param, reg);
+                self.define(param, reg);
             }
         }
         for &param in params {
-            self.state[param].born_in = self.state[param].reg;
+            self.state[param].def_reg = self.state[param].reg;
         }
     }
 
@@ -140,6 +140,6 @@ impl Walk<'_, '_, '_> {
 
     /// Whether `value`, which is there when `block` starts, is a parameter of it.
     pub(super) fn is_param(&self, value: VReg, block: usize) -> bool {
-        self.liveness.lives[value].block as usize == block
+        self.liveness.ranges[value].block as usize == block
     }
 }

@@ -19,16 +19,16 @@ mod step;
 
 use stillpoint_mem::{Arena, Fallible, Memory, Vec};
 
-use super::flow::Flow;
-use super::foresight::{Event, Foresight};
+use super::flow::BlockGraph;
 use super::liveness::Liveness;
-use super::state::{Snapshot, Spill, State};
-use super::{Function, Location, Move, NEVER, RegisterFile, Slot, Span, VReg};
+use super::next_use::{LiveEvent, NextUses};
+use super::state::{RegState, SavedRegs, Spill};
+use super::{Assigned, IxRange, Move, NEVER, RegisterFile, SpillSlot, VFunction, VReg};
 use crate::register::{Reg, RegSet};
 
 /// A provisional store of `value` to its own slot.
 #[derive(Clone, Copy)]
-pub struct Store {
+pub struct SpillStore {
     pub point: u32,
     pub value: VReg,
     pub from: Reg,
@@ -37,25 +37,25 @@ pub struct Store {
 
 /// What the walk leaves for the later phases. A *point* is an edge's index, or an instruction's
 /// after the number of edges.
-pub struct Plan<'s> {
+pub struct Decisions<'s> {
     /// By instruction, last first.
-    pub events: Vec<'s, Event>,
+    pub events: Vec<'s, LiveEvent>,
     pub moves: Vec<'s, (u32, Move)>,
-    pub stores: Vec<'s, Store>,
+    pub stores: Vec<'s, SpillStore>,
     /// The values that need a slot.
     pub spilled: Vec<'s, VReg>,
     /// The operands that are in slots.
     pub in_slots: Vec<'s, u32>,
     /// The registers that hold references across each safepoint.
-    pub safepoints: Vec<'s, (u32, Snapshot)>,
+    pub safepoints: Vec<'s, (u32, SavedRegs)>,
     /// The registers that hold followed values as each instruction starts, if any is watched.
-    pub trace: Vec<'s, Snapshot>,
+    pub trace: Vec<'s, SavedRegs>,
     pub used: RegSet,
 }
 
-impl<'s> Plan<'s> {
+impl<'s> Decisions<'s> {
     pub fn new(memory: Memory<'s>) -> Self {
-        Plan {
+        Decisions {
             events: Vec::new(memory),
             moves: Vec::new(memory),
             stores: Vec::new(memory),
@@ -70,28 +70,28 @@ impl<'s> Plan<'s> {
 
 pub struct Walk<'a, 's, 'o> {
     arena: &'a Arena<'a>,
-    function: Function<'a>,
-    flow: &'a Flow<'a>,
+    function: VFunction<'a>,
+    flow: &'a BlockGraph<'a>,
     liveness: &'a Liveness<'a>,
-    sight: Foresight<'a>,
+    ahead: NextUses<'a>,
     /// A value's stamp is one more than the last instruction at whose start it died.
-    state: State<'s>,
+    state: RegState<'s>,
     is_tracing: bool,
-    locations: &'a mut [Location],
-    plan: &'a mut Plan<'o>,
+    locations: &'a mut [Assigned],
+    plan: &'a mut Decisions<'o>,
     /// The warm calls that are not behind, last first.
     calls: &'a [u32],
     /// The state on entry to each block that has moves on its edges.
-    entries: &'a mut [Option<Snapshot>],
-    exits: &'a mut [Snapshot],
+    entries: &'a mut [Option<SavedRegs>],
+    exits: &'a mut [SavedRegs],
     /// The registers of each loop's parameters.
     carried: &'a mut [RegSet],
-    header: header::Scratch<'a>,
-    step: step::Step<'a>,
+    header: header::Candidates<'a>,
+    step: step::Shuffle<'a>,
     /// The current block, instruction, and the instructions of the loop around them.
     block: usize,
     position: u32,
-    around: Span,
+    around: IxRange,
     /// The registers that parameters ahead are waiting for.
     reserved: RegSet,
     /// The registers that may be taken: a cold block does not make the prologue save one more.
@@ -102,36 +102,36 @@ impl Walk<'_, '_, '_> {
     /// Fills in `locations` and `plan`, and gives back the state.
     #[inline(never)]
     pub fn run<'s>(
-        function: &Function<'_>,
-        flow: &Flow<'_>,
+        function: &VFunction<'_>,
+        flow: &BlockGraph<'_>,
         liveness: &Liveness<'_>,
-        mut state: State<'s>,
+        mut state: RegState<'s>,
         is_tracing: bool,
-        locations: &mut [Location],
-        plan: &mut Plan<'_>,
-    ) -> Fallible<State<'s>> {
+        locations: &mut [Assigned],
+        plan: &mut Decisions<'_>,
+    ) -> Fallible<RegState<'s>> {
         let arena = &Arena::new(*plan.moves.allocator());
-        let sight = Foresight::new(function, flow, liveness, &mut state, &mut plan.events, arena)?;
+        let ahead = NextUses::new(function, flow, liveness, &mut state, &mut plan.events, arena)?;
         plan.moves.reserve_exact(function.insts.len() / 2)?;
         let mut walk = Walk {
             arena,
             function: *function,
             flow,
             liveness,
-            calls: sight.calls,
-            sight,
+            calls: ahead.calls,
+            ahead,
             state,
             is_tracing,
             locations,
             plan,
             entries: arena.slice(function.blocks.len(), None)?,
-            exits: arena.slice(function.blocks.len(), Snapshot::default())?,
+            exits: arena.slice(function.blocks.len(), SavedRegs::default())?,
             carried: arena.slice(flow.loops.len(), RegSet::EMPTY)?,
-            header: header::Scratch::new(function, flow, arena)?,
-            step: step::Step::new(arena)?,
+            header: header::Candidates::new(function, flow, arena)?,
+            step: step::Shuffle::new(arena)?,
             block: 0,
             position: 0,
-            around: Span::default(),
+            around: IxRange::default(),
             reserved: RegSet::EMPTY,
             available: RegSet::EMPTY,
         };
@@ -150,7 +150,8 @@ impl Walk<'_, '_, '_> {
         let (function, data) = (self.function, self.function.blocks[block]);
         (self.block, self.position) = (block, data.insts.start);
         let around = self.flow.loop_of(block);
-        self.around = around.map_or(Span { start: 0, end: NEVER }, |id| self.flow.loops[id].insts);
+        self.around =
+            around.map_or(IxRange { start: 0, end: NEVER }, |id| self.flow.loops[id].insts);
         let RegisterFile { allocatable, caller_saved, .. } = function.registers;
         self.available = if data.cold { caller_saved | self.plan.used } else { allocatable };
         if block > 0 {
@@ -166,7 +167,7 @@ impl Walk<'_, '_, '_> {
         for index in function.edges_of(block).iter().flat_map(|edge| edge.args.range()) {
             if !self.state[function.lists[index]].is_constant {
                 let next_use = &mut self.state[function.lists[index]].next_use;
-                *next_use = self.sight.after_arg[index].max(*next_use);
+                *next_use = self.ahead.after_arg[index].max(*next_use);
             }
         }
         self.exits[block] = self.state.save(self.state.occupied)?;
@@ -174,40 +175,40 @@ impl Walk<'_, '_, '_> {
     }
 
     /// Where `value` is found when it is in no register.
-    fn memory_of(&mut self, value: VReg) -> Fallible<Location> {
+    fn memory_of(&mut self, value: VReg) -> Fallible<Assigned> {
         if self.state[value].is_constant {
-            return Ok(Location::Constant(value));
+            return Ok(Assigned::Constant(value));
         }
         if core::mem::replace(&mut self.state[value].spill, Spill::OnEviction) == Spill::Never {
             self.plan.spilled.push(value)?;
         }
-        Ok(Location::Slot(Slot(value.0)))
+        Ok(Assigned::Slot(SpillSlot(value.0)))
     }
 
     #[inline(always)]
-    fn add_move(&mut self, point: u32, value: VReg, from: Location, to: Location) -> Fallible {
+    fn add_move(&mut self, point: u32, value: VReg, from: Assigned, to: Assigned) -> Fallible {
         if from == to {
             return Ok(());
         }
         self.plan.moves.push((point, Move { from, to, kind: self.state[value].kind }))
     }
 
-    fn add_store(&mut self, store: Store) -> Fallible {
+    fn add_store(&mut self, store: SpillStore) -> Fallible {
         self.memory_of(store.value)?;
         self.plan.stores.push(store)
     }
 
     /// Puts a new value in `reg`, which the parameter that it flows to will then wish for.
     #[inline]
-    fn give_birth(&mut self, value: VReg, reg: Reg) {
+    fn define(&mut self, value: VReg, reg: Reg) {
         self.state.define(value, reg);
-        self.state[value].born_in = Some(reg);
+        self.state[value].def_reg = Some(reg);
         self.plan.used.insert(reg);
         if let Some(param) = self.state[value].flows_to.get()
-            && self.liveness.lives[param].block as usize > self.block
-            && self.state[param].wish.is_none()
+            && self.liveness.ranges[param].block as usize > self.block
+            && self.state[param].hint.is_none()
         {
-            self.state[param].wish = Some(reg);
+            self.state[param].hint = Some(reg);
             self.reserved.insert(reg);
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! It makes the same choices as the general way, and gives up before it changes any register.
 
-use super::super::{Constraint, Location, Role, VReg};
+use super::super::{Assigned, Constraint, Role, VReg};
 use super::Walk;
 use crate::register::{Reg, RegSet};
 
@@ -12,35 +12,35 @@ impl Walk<'_, '_, '_> {
     #[inline]
     pub(super) fn try_plain_inst(&mut self) -> bool {
         let position = self.position;
-        if self.sight.constrained[position as usize] || self.is_tracing {
+        if self.ahead.constrained[position as usize] || self.is_tracing {
             return false;
         }
         let range = self.function.insts[position as usize].operands.range();
         if range.is_empty() {
             return true;
         }
-        let (operands, sequels) =
-            (&self.function.operands[range.clone()], &self.sight.sequels[range.clone()]);
+        let (operands, uses) =
+            (&self.function.operands[range.clone()], &self.ahead.uses[range.clone()]);
         let locations = &mut self.locations[range.clone()];
         let (mut expiring, mut definition) = (RegSet::EMPTY, None);
         for (index, operand) in operands.iter().enumerate() {
-            let sequel = sequels[index];
+            let next = uses[index];
             if operand.role == Role::Def {
-                if definition.replace(index).is_some() || sequel.dies() {
+                if definition.replace(index).is_some() || next.dies() {
                     return false;
                 }
                 continue;
             }
             let status = &mut self.state[operand.value];
-            let Some(reg) = status.reg.filter(|_| !sequel.base_dies()) else { return false };
+            let Some(reg) = status.reg.filter(|_| !next.base_dies()) else { return false };
             if operand.constraint != Constraint::Anywhere {
                 status.busy_until = status.busy_until.max(position);
             } else if status.is_constant {
                 return false;
             }
-            status.next_use = sequel.next_use().max(status.next_use);
-            expiring |= RegSet::from_bits(u32::from(sequel.ends(status, position)) << reg.index());
-            locations[index] = Location::Reg(reg);
+            status.next_use = next.next_use().max(status.next_use);
+            expiring |= RegSet::from_bits(u32::from(next.ends(status, position)) << reg.index());
+            locations[index] = Assigned::Reg(reg);
         }
         let Some(index) = definition else {
             self.state.release(expiring);
@@ -60,8 +60,8 @@ impl Walk<'_, '_, '_> {
         };
         let Some(reg) = reg else { return false };
         self.state.release(expiring);
-        self.locations[range.start + index] = Location::Reg(reg);
-        self.give_birth(value, reg);
+        self.locations[range.start + index] = Assigned::Reg(reg);
+        self.define(value, reg);
         true
     }
 
@@ -74,10 +74,10 @@ impl Walk<'_, '_, '_> {
         expiring: RegSet,
     ) -> Option<Reg> {
         let [left, right] = sources.map(|source| source.filter(|&reg| expiring.contains(reg)));
-        let wish = self.wish(value);
-        if right.is_some() && (left.is_none() || wish == right) {
+        let hint = self.hint(value);
+        if right.is_some() && (left.is_none() || hint == right) {
             return right;
         }
-        left.filter(|_| wish == left || self.relocation(value, wish).is_none())
+        left.filter(|_| hint == left || self.relocation(value, hint).is_none())
     }
 }

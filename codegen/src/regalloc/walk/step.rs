@@ -5,19 +5,19 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible};
 
-use super::super::{Location, VReg};
-use super::{Store, Walk};
+use super::super::{Assigned, VReg};
+use super::{SpillStore, Walk};
 use crate::register::{Reg, RegSet};
 
 /// What the instruction in hand has done to the registers so far.
-pub struct Step<'s> {
-    pub sets: Sets,
-    /// What each register of [`Sets::left`] held when the instruction was reached.
+pub struct Shuffle<'s> {
+    pub sets: InstRegs,
+    /// What each register of [`InstRegs::left`] held when the instruction was reached.
     was: &'s mut [VReg; Reg::COUNT],
-    /// What each register of [`Sets::written`] is to be given.
+    /// What each register of [`InstRegs::written`] is to be given.
     gets: &'s mut [VReg; Reg::COUNT],
     /// Values that were pushed out of their registers and may still be dirty.
-    pub homeless: ArenaVec<'s, VReg>,
+    pub displaced: ArenaVec<'s, VReg>,
     /// Those of them that die here.
     pub dropped: ArenaVec<'s, VReg>,
     /// Those that live on, each in the low half of a number that ranks it.
@@ -25,7 +25,7 @@ pub struct Step<'s> {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Sets {
+pub struct InstRegs {
     left: RegSet,
     written: RegSet,
     /// Read by the instruction, or written early.
@@ -41,14 +41,14 @@ pub struct Sets {
     pub defined: RegSet,
 }
 
-impl<'s> Step<'s> {
+impl<'s> Shuffle<'s> {
     pub fn new(arena: &'s Arena<'s>) -> Fallible<Self> {
         let table = || arena.slice(1, [VReg(0); Reg::COUNT]).map(|one| &mut one[0]);
-        Ok(Step {
-            sets: Sets::default(),
+        Ok(Shuffle {
+            sets: InstRegs::default(),
             was: table()?,
             gets: table()?,
-            homeless: arena.vec(),
+            displaced: arena.vec(),
             dropped: arena.vec(),
             ranked: arena.vec(),
         })
@@ -69,7 +69,7 @@ impl Walk<'_, '_, '_> {
 
     /// The registers in which `value` would outlast the instruction.
     #[inline]
-    pub(super) fn shelters(&self, value: VReg) -> RegSet {
+    pub(super) fn preserved(&self, value: VReg) -> RegSet {
         let sets = &self.step.sets;
         let unrooted = if self.state[value].is_root() { sets.unrooted } else { RegSet::EMPTY };
         self.class_of(value) - sets.destroyed - unrooted
@@ -78,7 +78,7 @@ impl Walk<'_, '_, '_> {
     /// Has the operand at `index` read `reg`.
     #[inline]
     pub(super) fn lock(&mut self, index: usize, reg: Reg) {
-        self.locations[index] = Location::Reg(reg);
+        self.locations[index] = Assigned::Reg(reg);
         self.step.sets.locked.insert(reg);
     }
 
@@ -92,14 +92,14 @@ impl Walk<'_, '_, '_> {
     /// Makes `reg` the residence of `value`.
     pub(super) fn move_to(&mut self, value: VReg, reg: Reg) {
         if let Some(old) = self.state[value].reg {
-            self.dislodge(old);
+            self.vacate(old);
         }
         self.copy_to(value, reg);
         self.state.assign(value, reg);
     }
 
     /// Ends the residence in `reg`. If that is locked, the instruction still finds the value there.
-    pub(super) fn dislodge(&mut self, reg: Reg) -> VReg {
+    pub(super) fn vacate(&mut self, reg: Reg) -> VReg {
         let value = self.state.unassign(reg);
         let sets = &mut self.step.sets;
         sets.expiring.remove(reg);
@@ -130,12 +130,12 @@ impl Walk<'_, '_, '_> {
         }
         let from = self.origin(value).expect("a dirty value comes from a register");
         let weight = self.function.blocks[self.block].weight();
-        self.add_store(Store { point: self.point(), value, from, weight })
+        self.add_store(SpillStore { point: self.point(), value, from, weight })
     }
 
     /// Sends the value in `reg` to memory.
     pub(super) fn evict(&mut self, reg: Reg) -> Fallible {
-        let value = self.dislodge(reg);
+        let value = self.vacate(reg);
         self.store(value)
     }
 
@@ -182,10 +182,10 @@ impl Walk<'_, '_, '_> {
         for reg in self.step.sets.written {
             let value = self.step.gets[reg.index()];
             let from = match self.origin(value) {
-                Some(origin) => Location::Reg(origin),
+                Some(origin) => Assigned::Reg(origin),
                 None => self.memory_of(value)?,
             };
-            self.add_move(self.point(), value, from, Location::Reg(reg))?;
+            self.add_move(self.point(), value, from, Assigned::Reg(reg))?;
         }
         Ok(())
     }

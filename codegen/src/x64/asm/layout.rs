@@ -1,7 +1,7 @@
 //! Labels, and the pieces of code whose size is known only at the end of a function.
 //!
 //! A branch, padding or a splice is a *gap*: it takes no room in the buffer until [`lay_out`] opens
-//! it. A [`Position`] counts the gaps before it, so its final offset is one addition and nothing
+//! it. A [`CodePos`] counts the gaps before it, so its final offset is one addition and nothing
 //! that was recorded has to be moved.
 //!
 //! Branches are relaxed downward. All start long, and each round shortens those that then reach.
@@ -31,7 +31,7 @@ define_id! {
 
 /// A point in a function's code, which keeps its meaning when gaps are opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
+pub struct CodePos {
     at: u32,
     gaps_before: u32,
 }
@@ -70,16 +70,16 @@ pub(super) struct Gap {
 /// The four bytes before `end` are to hold the distance from `origin` to `target`.
 #[derive(Clone, Copy)]
 pub(super) struct Distance {
-    end: Position,
-    origin: Position,
+    end: CodePos,
+    origin: CodePos,
     target: Label,
 }
 
 impl Assembler<'_> {
     /// The end of the code so far.
     #[inline]
-    pub fn position(&self) -> Position {
-        Position { at: self.len as u32, gaps_before: self.gaps.len() as u32 }
+    pub fn position(&self) -> CodePos {
+        CodePos { at: self.len as u32, gaps_before: self.gaps.len() as u32 }
     }
 
     /// A label that is not bound yet.
@@ -90,7 +90,7 @@ impl Assembler<'_> {
     /// The first of `count` labels with consecutive indices.
     pub fn new_labels(&mut self, count: usize) -> Label {
         let first = self.labels.len();
-        self.failed |= self.labels.resize(first + count, Position::default()).is_err();
+        self.failed |= self.labels.resize(first + count, CodePos::default()).is_err();
         Label::new(first)
     }
 
@@ -138,19 +138,19 @@ impl Assembler<'_> {
     }
 
     /// Makes the last four bytes the distance from `origin` to `target`.
-    pub fn patch_distance(&mut self, origin: Position, target: Label) {
+    pub fn patch_distance(&mut self, origin: CodePos, target: Label) {
         let distance = Distance { end: self.position(), origin, target };
         self.failed |= self.distances.push(distance).is_err();
     }
 
     /// A jump table's entry: the 32-bit distance from `table` to `target`.
-    pub fn table_entry(&mut self, table: Position, target: Label) {
+    pub fn table_entry(&mut self, table: CodePos, target: Label) {
         self.put(0, 4);
         self.patch_distance(table, target);
     }
 
     /// A short `jcc`, or `jmp`, back to `target`, with no gap between. It may be in a splice.
-    pub fn loop_back(&mut self, cond: Option<Cond>, target: Position) {
+    pub fn loop_back(&mut self, cond: Option<Cond>, target: CodePos) {
         let distance = target.at.wrapping_sub(self.len as u32 + SHORT_BRANCH);
         self.put(branch_bytes(cond, SHORT_BRANCH, distance), SHORT_BRANCH as usize);
     }
@@ -161,7 +161,7 @@ impl Assembler<'_> {
     }
 
     /// Takes the code since `start`, which has no gap, out of the buffer to fill each `splice`.
-    pub fn define_splice(&mut self, splice: Splice, start: Position) {
+    pub fn define_splice(&mut self, splice: Splice, start: CodePos) {
         let first = self.splice_bytes.len() as u32;
         let code = self.bytes.get(start.at as usize..self.len).unwrap_or_default();
         self.failed |= self.splice_bytes.extend_from_slice(code).is_err();
@@ -170,20 +170,20 @@ impl Assembler<'_> {
     }
 
     /// Removes the branch that was emitted at `position`.
-    pub fn cancel_branch(&mut self, position: Position) {
+    pub fn cancel_branch(&mut self, position: CodePos) {
         if let Some(gap) = self.gaps.get_mut(position.gaps_before as usize) {
             (gap.size, gap.filling) = (0, Filling::Nothing);
         }
     }
 
     /// Whether no gap was placed since `position`, so that code there runs on to here.
-    pub fn is_straight_since(&self, position: Position) -> bool {
+    pub fn is_straight_since(&self, position: CodePos) -> bool {
         self.gaps.len() == position.gaps_before as usize
     }
 
     /// The offset of `position` in the buffer, once the function is laid out.
     #[inline]
-    pub fn offset(&self, position: Position) -> u32 {
+    pub fn offset(&self, position: CodePos) -> u32 {
         position.at + self.gaps[position.gaps_before as usize].shift
     }
 
@@ -222,7 +222,7 @@ impl Assembler<'_> {
     fn start_long(&mut self) {
         let mut shift = 0u32;
         for (i, gap) in self.gaps.iter_mut().enumerate() {
-            let next = Position { at: gap.at, gaps_before: i as u32 + 1 };
+            let next = CodePos { at: gap.at, gaps_before: i as u32 + 1 };
             match gap.filling {
                 Filling::Splice(splice) => gap.size = self.splices[splice as usize].1,
                 Filling::Branch(_, target) if self.labels[target.index()] == next => {

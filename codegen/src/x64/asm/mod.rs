@@ -11,7 +11,7 @@ mod sequences;
 mod sse;
 
 pub use integer::Nullary;
-pub use layout::{Label, Position, Splice};
+pub use layout::{CodePos, Label, Splice};
 pub use operand::{Address, Alu, Cond, Rm, RmImm, Scale, Shift, Size, Sse, Unary, Vector};
 pub use sequences::{BinaryForm, Conversion};
 
@@ -23,7 +23,7 @@ pub struct Assembler<'a> {
     bytes: Vec<'a, u8>,
     len: usize,
     failed: bool,
-    labels: Vec<'a, Position>,
+    labels: Vec<'a, CodePos>,
     /// Where in the buffer a label was last bound.
     last_bound: usize,
     gaps: Vec<'a, layout::Gap>,

@@ -8,20 +8,20 @@ use core::mem::offset_of;
 use stillpoint_mem::{Fallible, Memory, Packed, Vec};
 
 use super::FunctionEmitter;
-use super::link::{Hook, Transfer};
+use super::link::{ContextHook, Transfer};
 use crate::context::Context;
 use crate::ir::{CallData, CallKind, Place, Type};
 use crate::tables::{DeoptValue, Location, MapId, StackMapWriter};
 use crate::x64::{
-    Address, Alu, Assembler, Cond, Label, Loc, Note, Nullary, Position, Reg, RegSet, Rm, Scale,
-    Size, Source, frame_offset,
+    Address, Alu, Assembler, CodePos, Cond, Label, Loc, Note, Nullary, Reg, RegSet, Rm, Rvalue,
+    Scale, Size, frame_offset,
 };
 
 /// An argument in memory that is larger than this is copied by a loop.
 const UNROLLED_COPY: u32 = 64;
 
-struct Safepoint {
-    return_address: Position,
+struct EmittedSafepoint {
+    return_address: CodePos,
     map: MapId,
     landing: Packed<Label>,
 }
@@ -35,7 +35,7 @@ struct SlowPoll {
 
 /// The safepoints of one function.
 pub(super) struct Safepoints<'a> {
-    emitted: Vec<'a, Safepoint>,
+    emitted: Vec<'a, EmittedSafepoint>,
     slow_polls: Vec<'a, SlowPoll>,
 }
 
@@ -57,7 +57,7 @@ impl<'a> Safepoints<'a> {
 
 /// A tier keeps values out of the outgoing area, and puts a function's address somewhere first.
 #[inline]
-fn location(source: Source) -> Location {
+fn location(source: Rvalue) -> Location {
     source.location().expect("a map can describe the value")
 }
 
@@ -65,23 +65,23 @@ fn location(source: Source) -> Location {
 impl FunctionEmitter<'_, '_> {
     /// Lists a base reference.
     #[inline]
-    pub fn root(&mut self, root: impl Into<Source>) {
+    pub fn root(&mut self, root: impl Into<Rvalue>) {
         self.asm.note(self.out.maps.root(location(root.into())));
     }
 
     /// Lists the references in a value of type `ty`. A `ref2` is in a slot, or constant.
     #[inline]
-    pub fn roots_of(&mut self, value: Source, ty: Type) {
+    pub fn roots_of(&mut self, value: Rvalue, ty: Type) {
         if ty.has_refs() {
             self.root(value);
         }
-        if let (Type::Ref2, Source::Loc(Loc::Frame(offset))) = (ty, value) {
+        if let (Type::Ref2, Rvalue::Loc(Loc::Frame(offset))) = (ty, value) {
             self.root(Loc::Frame(offset).word(1));
         }
     }
 
     /// Lists a derived reference whose base the map has too, perhaps through its moment.
-    pub fn pair(&mut self, base: Source, derived: Source) {
+    pub fn pair(&mut self, base: Rvalue, derived: Rvalue) {
         self.asm.note(self.out.maps.pair(location(base), location(derived)));
     }
 
@@ -92,8 +92,8 @@ impl FunctionEmitter<'_, '_> {
 
     /// Adds a value to the last deopt frame. A reference that is no constant must be listed as a root
     /// or a pair too.
-    pub fn deopt_value(&mut self, value: Source, ty: Type) {
-        if let Source::Const(_) = value {
+    pub fn deopt_value(&mut self, value: Rvalue, ty: Type) {
+        if let Rvalue::Const(_) = value {
             self.roots_of(value, ty);
         }
         let location = match location(value) {
@@ -114,7 +114,7 @@ impl FunctionEmitter<'_, '_> {
     }
 
     fn mark_safepoint(&mut self, map: MapId, landing: Packed<Label>) {
-        let safepoint = Safepoint { return_address: self.asm.position(), map, landing };
+        let safepoint = EmittedSafepoint { return_address: self.asm.position(), map, landing };
         self.asm.note(self.safepoints.emitted.push(safepoint));
     }
 }
@@ -200,7 +200,7 @@ impl FunctionEmitter<'_, '_> {
             self.asm.bind(entry);
             self.set_place(place);
             self.mark_place();
-            self.out.linker.hook(&mut self.asm, Transfer::Call, Hook::Poll);
+            self.out.linker.hook(&mut self.asm, Transfer::Call, ContextHook::Poll);
             self.mark_safepoint(map, Packed::NONE);
             self.asm.jump(back);
         }

@@ -6,12 +6,12 @@
 use stillpoint_mem::{Fallible, Map, Memory, Packed, Vec};
 
 use super::FunctionEmitter;
-use super::link::{Hook, Linker, Symbol, Transfer};
+use super::link::{CodeLinker, ContextHook, Symbol, Transfer};
 use crate::ir::{Function, Node, Place, Value};
-use crate::x64::{Assembler, Label, Loc, Reg, Source};
+use crate::x64::{Assembler, Label, Loc, Reg, Rvalue};
 
 /// An operand of a fault, and its size in bytes.
-type Detail = (Source, u32);
+type Detail = (Rvalue, u32);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct FaultTail {
@@ -20,12 +20,12 @@ pub(super) struct FaultTail {
 }
 
 impl FaultTail {
-    pub fn emit(&self, asm: &mut Assembler<'_>, linker: &mut Linker<'_>) {
+    pub fn emit(&self, asm: &mut Assembler<'_>, linker: &mut CodeLinker<'_>) {
         let temp = if self.details[0].0 == Reg::RAX.into() { Reg::RCX } else { Reg::RAX };
         for (detail, bytes) in self.details.into_iter().rev() {
             match detail {
-                Source::Loc(loc @ (Loc::Reg(_) | Loc::Frame(_))) if bytes == 8 => asm.push(loc),
-                Source::Const(small @ 0..=0xffff) => asm.push_imm(small as i32),
+                Rvalue::Loc(loc @ (Loc::Reg(_) | Loc::Frame(_))) if bytes == 8 => asm.push(loc),
+                Rvalue::Const(small @ 0..=0xffff) => asm.push_imm(small as i32),
                 _ => {
                     linker.load(asm, temp, detail, bytes);
                     asm.push(temp);
@@ -33,7 +33,7 @@ impl FaultTail {
             }
         }
         asm.push_imm(self.kind.into());
-        linker.hook(asm, Transfer::Jump, Hook::Fault);
+        linker.hook(asm, Transfer::Jump, ContextHook::Fault);
     }
 }
 
@@ -47,11 +47,11 @@ pub(crate) struct FaultReport {
 impl FaultReport {
     /// A report with no details.
     pub(super) fn new(kind: u16, site: u32) -> Self {
-        FaultReport { site, tail: FaultTail { kind, details: [(Source::Const(0), 8); 2] } }
+        FaultReport { site, tail: FaultTail { kind, details: [(Rvalue::Const(0), 8); 2] } }
     }
 
     /// That of a fault, a guard or a bounds check. `locate` says where each detail is, in order.
-    pub fn of(f: &Function<'_>, inst: Value, mut locate: impl FnMut(Value) -> Source) -> Self {
+    pub fn of(f: &Function<'_>, inst: Value, mut locate: impl FnMut(Value) -> Rvalue) -> Self {
         let (mut report, values) = match f[inst] {
             Node::Fault { kind, site, args } => (Self::new(kind, site), f.list(args)),
             Node::Guard { kind, site, args } => (Self::new(kind, site), &f.list(args)[1..]),
@@ -87,7 +87,7 @@ impl<'a> FaultTails<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Exit {
+pub(super) struct FaultExit {
     label: Label,
     site: u32,
     tail: u32,
@@ -103,7 +103,7 @@ impl FunctionEmitter<'_, '_> {
             Some(last) if (last.site, last.tail, last.place) == (site, tail, place) => last.label,
             _ => {
                 let label = self.asm.new_label();
-                self.asm.note(self.exits.push(Exit { label, site, tail, place }));
+                self.asm.note(self.exits.push(FaultExit { label, site, tail, place }));
                 label
             }
         }
@@ -130,7 +130,7 @@ impl FunctionEmitter<'_, '_> {
 
     pub(super) fn emit_exits(&mut self) {
         for i in 0..self.exits.len() {
-            let Exit { label, site, tail, place } = self.exits[i];
+            let FaultExit { label, site, tail, place } = self.exits[i];
             self.asm.bind(label);
             self.set_place(place);
             self.emit_exit(site, tail);

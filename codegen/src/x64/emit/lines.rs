@@ -8,18 +8,18 @@ use stillpoint_mem::{Fallible, Id, Map, Memory, Packed, Vec};
 use super::FunctionEmitter;
 use crate::ir::{Function, Place};
 use crate::tables::{InlinedCall, LineWriter};
-use crate::x64::{Assembler, Position};
+use crate::x64::{Assembler, CodePos};
 
-pub(super) struct Lines<'a> {
+pub(super) struct LineMarks<'a> {
     /// The place of the code that is being emitted.
     pub place: Packed<Place>,
-    marks: Vec<'a, (Position, Packed<Place>)>,
+    marks: Vec<'a, (CodePos, Packed<Place>)>,
     marks_all: bool,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> LineMarks<'a> {
     pub fn new(memory: Memory<'a>, marks_all: bool) -> Self {
-        Lines { place: Packed::NONE, marks: Vec::new(memory), marks_all }
+        LineMarks { place: Packed::NONE, marks: Vec::new(memory), marks_all }
     }
 
     pub fn record(&self, asm: &Assembler, function: &Function, out: &mut LineWriter) -> Fallible {
@@ -70,7 +70,7 @@ impl FunctionEmitter<'_, '_> {
 
     /// Sees to it that the line table has the current place for the next instruction.
     pub(super) fn mark_place(&mut self) {
-        let Lines { place, ref mut marks, .. } = self.lines;
+        let LineMarks { place, ref mut marks, .. } = self.lines;
         if marks.last().map_or(Packed::NONE, |last| last.1) != place {
             self.asm.note(marks.push((self.asm.position(), place)));
         }

@@ -8,34 +8,34 @@ use crate::context::Context;
 use crate::ir::{CallKind, Func, Module};
 use crate::x64::abi::{ARGUMENT_BYTES, CALLEE};
 use crate::x64::{
-    Address, Alu, Assembler, Nullary, Position, Reg, Rm, Size, Source, Target, Thunks,
+    Address, Alu, Assembler, CodePos, Nullary, Reg, Rm, Rvalue, Size, Target, Thunks,
 };
 
 /// An entry of the context that code goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Hook {
+pub(super) enum ContextHook {
     Poll,
     Fault,
     Exit,
     Transition,
 }
 
-impl Hook {
+impl ContextHook {
     pub fn address(self) -> Address {
         let offset = match self {
-            Hook::Poll => offset_of!(Context, poll_hook),
-            Hook::Fault => offset_of!(Context, fault_hook),
-            Hook::Exit => offset_of!(Context, exit_hook),
-            Hook::Transition => offset_of!(Context, transition_hook),
+            ContextHook::Poll => offset_of!(Context, poll_hook),
+            ContextHook::Fault => offset_of!(Context, fault_hook),
+            ContextHook::Exit => offset_of!(Context, exit_hook),
+            ContextHook::Transition => offset_of!(Context, transition_hook),
         };
         Address::new(Reg::CONTEXT, offset as i32)
     }
 
-    fn of_call(kind: CallKind) -> Option<Hook> {
+    fn of_call(kind: CallKind) -> Option<ContextHook> {
         match kind {
             CallKind::Compiled | CallKind::Leaf => None,
-            CallKind::Host => Some(Hook::Exit),
-            CallKind::Transition => Some(Hook::Transition),
+            CallKind::Host => Some(ContextHook::Exit),
+            CallKind::Transition => Some(ContextHook::Transition),
         }
     }
 }
@@ -48,7 +48,7 @@ pub(super) enum Symbol {
     /// The shared tail of fault exits with this index.
     FaultTail(u32),
     /// Goes to a hook without an indirect jump.
-    Hook(Hook),
+    Hook(ContextHook),
     /// Jumps to `r11`.
     IndirectThunk,
     /// Returns.
@@ -57,7 +57,7 @@ pub(super) enum Symbol {
 
 /// A field of the code that is filled in once the whole object is there.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Link {
+pub(super) enum Fixup {
     /// The four bytes of a distance.
     Relative(Symbol),
     /// The four bytes of the distance to the address that an import's thunk loads.
@@ -68,23 +68,23 @@ pub(super) enum Link {
 
 /// How a call gets to a function of the module.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reach {
+enum CallPath {
     Direct,
     Thunk,
     /// Straight to the address in its thunk, which saves a jump.
     PastThunk,
 }
 
-impl Reach {
-    fn of(function: Func, module: &Module<'_>, target: &Target) -> Reach {
+impl CallPath {
+    fn of(function: Func, module: &Module<'_>, target: &Target) -> CallPath {
         let declaration = module.declaration(function);
-        let needs_hook = Hook::of_call(declaration.kind).is_some();
+        let needs_hook = ContextHook::of_call(declaration.kind).is_some();
         if module.is_defined(function) {
-            Reach::Direct
+            CallPath::Direct
         } else if needs_hook || declaration.address.is_none() || target.thunks != Thunks::None {
-            Reach::Thunk
+            CallPath::Thunk
         } else {
-            Reach::PastThunk
+            CallPath::PastThunk
         }
     }
 }
@@ -97,30 +97,36 @@ pub(super) enum Transfer {
 }
 
 /// Emits the instructions that depend on the rest of the module or on the target's hardening.
-pub(super) struct Linker<'a> {
+pub(super) struct CodeLinker<'a> {
     pub target: Target,
     /// Each link, after the offset at which its field ends.
-    pub links: Vec<'a, (u32, Link)>,
+    pub links: Vec<'a, (u32, Fixup)>,
     /// The links of the code that is not laid out yet.
-    pending: Vec<'a, (Position, Link)>,
-    reach: IdVec<'a, Func, Reach>,
+    pending: Vec<'a, (CodePos, Fixup)>,
+    reach: IdVec<'a, Func, CallPath>,
     /// The state of the generator of blinding keys.
     keys: u64,
 }
 
-impl<'a> Linker<'a> {
+impl<'a> CodeLinker<'a> {
     pub fn new(memory: Memory<'a>, target: &Target, module: &Module<'_>) -> Fallible<Self> {
         let mut reach = IdVec::new(memory);
-        reach.raw().extend(module.functions().map(|id| Reach::of(id, module, target)))?;
+        reach.raw().extend(module.functions().map(|id| CallPath::of(id, module, target)))?;
         let (links, pending) = (Vec::new(memory), Vec::new(memory));
-        Ok(Linker { target: *target, links, pending, reach, keys: target.blinding.unwrap_or(0) })
+        Ok(CodeLinker {
+            target: *target,
+            links,
+            pending,
+            reach,
+            keys: target.blinding.unwrap_or(0),
+        })
     }
 
     pub fn reserve(&mut self, links: usize) -> Fallible {
         self.pending.reserve(links)
     }
 
-    fn link(&mut self, asm: &mut Assembler<'_>, link: Link) {
+    fn link(&mut self, asm: &mut Assembler<'_>, link: Fixup) {
         asm.note(self.pending.push((asm.position(), link)));
     }
 
@@ -136,13 +142,13 @@ impl<'a> Linker<'a> {
             Transfer::Call => asm.call_relative(0),
             Transfer::Jump => asm.jump_relative(),
         }
-        self.link(asm, Link::Relative(to));
+        self.link(asm, Fixup::Relative(to));
     }
 
     pub fn call(&mut self, asm: &mut Assembler<'_>, callee: Func) {
-        if self.reach[callee] == Reach::PastThunk {
+        if self.reach[callee] == CallPath::PastThunk {
             asm.call_through_relative();
-            self.link(asm, Link::ThunkImmediate(callee));
+            self.link(asm, Fixup::ThunkImmediate(callee));
         } else {
             self.transfer(asm, Transfer::Call, Symbol::Function(callee));
         }
@@ -157,7 +163,7 @@ impl<'a> Linker<'a> {
         }
     }
 
-    pub fn hook(&mut self, asm: &mut Assembler<'_>, transfer: Transfer, hook: Hook) {
+    pub fn hook(&mut self, asm: &mut Assembler<'_>, transfer: Transfer, hook: ContextHook) {
         self.indirect(asm, transfer, hook.address().into(), Symbol::Hook(hook));
     }
 
@@ -169,7 +175,7 @@ impl<'a> Linker<'a> {
         (callee, kind): (Rm, CallKind),
         stack_bytes: u32,
     ) {
-        let hook = Hook::of_call(kind);
+        let hook = ContextHook::of_call(kind);
         if (hook.is_some() || self.target.thunks != Thunks::None) && callee != CALLEE.into() {
             asm.mov(Size::S64, CALLEE, callee);
         }
@@ -191,23 +197,23 @@ impl<'a> Linker<'a> {
 
     /// Puts a value of 4 or 8 bytes in the general register `to`. It may change the flags.
     #[inline]
-    pub fn load(&mut self, asm: &mut Assembler<'_>, to: Reg, from: Source, bytes: u32) {
+    pub fn load(&mut self, asm: &mut Assembler<'_>, to: Reg, from: Rvalue, bytes: u32) {
         match from {
-            Source::Loc(from) => asm.mov(Size::of_bytes(bytes), to, from),
-            Source::Const(bits) if bytes == 4 => self.constant(asm, to, (bits as u32).into()),
-            Source::Const(bits) => self.constant(asm, to, bits),
-            Source::FrameAddress(offset) => asm.lea(Size::S64, to, Address::new(Reg::RBP, offset)),
-            Source::Function(function) => self.function_address(asm, to, function),
+            Rvalue::Loc(from) => asm.mov(Size::of_bytes(bytes), to, from),
+            Rvalue::Const(bits) if bytes == 4 => self.constant(asm, to, (bits as u32).into()),
+            Rvalue::Const(bits) => self.constant(asm, to, bits),
+            Rvalue::FrameAddress(offset) => asm.lea(Size::S64, to, Address::new(Reg::RBP, offset)),
+            Rvalue::Function(function) => self.function_address(asm, to, function),
         }
     }
 
     fn function_address(&mut self, asm: &mut Assembler<'_>, to: Reg, function: Func) {
-        if self.reach[function] != Reach::Direct {
+        if self.reach[function] != CallPath::Direct {
             asm.mov_imm64(to, 0);
-            self.link(asm, Link::Absolute(function));
+            self.link(asm, Fixup::Absolute(function));
         } else {
             asm.lea_relative(to);
-            self.link(asm, Link::Relative(Symbol::Function(function)));
+            self.link(asm, Fixup::Relative(Symbol::Function(function)));
         }
     }
 

@@ -25,8 +25,8 @@ pub(crate) use module::ModuleEmitter;
 use stillpoint_mem::{Fallible, Id, Vec};
 
 use super::{
-    Address, Assembler, CompiledFunction, Cond, Displacement, Frame, FrameLayout, Label, Note,
-    Nullary, Position, Reg, RegSet, Source, Splice, Target, abi, frame_offset,
+    Address, Assembler, CodePos, CompiledFunction, Cond, Displacement, FrameBuilder, FrameLayout,
+    Label, Note, Nullary, Reg, RegSet, Rvalue, Splice, Target, abi, frame_offset,
 };
 use crate::Error;
 use crate::context::STACK_OVERFLOW;
@@ -39,11 +39,11 @@ const FUNCTION_ALIGNMENT: usize = 16;
 /// Appends one function to a [`ModuleEmitter`].
 pub(crate) struct FunctionEmitter<'e, 'a> {
     pub asm: Assembler<'a>,
-    pub frame: Frame,
+    pub frame: FrameBuilder,
     out: &'e mut ModuleEmitter<'a>,
     module: &'e Module<'e>,
     function: &'e Function<'e>,
-    start: Position,
+    start: CodePos,
     check: StackCheck,
     /// The offset of each of the IR's slots that has been given one.
     slots: Vec<'a, Option<i32>>,
@@ -51,22 +51,22 @@ pub(crate) struct FunctionEmitter<'e, 'a> {
     roots: Option<Vec<'a, (i32, u32)>>,
     moves: moves::Moves<'a>,
     safepoints: call::Safepoints<'a>,
-    exits: Vec<'a, fault::Exit>,
+    exits: Vec<'a, fault::FaultExit>,
     /// Each entry of each jump table, after the table's own label.
     jump_tables: Vec<'a, (Label, Label)>,
-    lines: lines::Lines<'a>,
-    notes: Vec<'a, (Position, Note)>,
+    lines: lines::LineMarks<'a>,
+    notes: Vec<'a, (CodePos, Note)>,
     /// For the debug records: where the code of each instruction starts, and where values are.
-    origins: Vec<'a, (Position, Value)>,
-    locations: Vec<'a, (Value, Location, [Position; 2])>,
+    origins: Vec<'a, (CodePos, Value)>,
+    locations: Vec<'a, (Value, Location, [CodePos; 2])>,
 }
 
 /// The prologue's branch to a stack overflow, which is cancelled if it turns out not to be needed.
 struct StackCheck {
-    branch: Position,
+    branch: CodePos,
     overflow: Label,
     /// The end of the prologue.
-    body: Position,
+    body: CodePos,
     /// A poll runs before any call, and does the check's work.
     fused: bool,
 }
@@ -91,13 +91,13 @@ impl<'a> ModuleEmitter<'a> {
         let (branch, overflow) = (asm.position(), asm.new_label());
         asm.branch(Cond::Below, overflow);
         asm.splice(Splice::AfterCheck);
-        let mut frame = Frame::new(may_save);
+        let mut frame = FrameBuilder::new(may_save);
         frame.needs_pointer = abi::stack_bytes(module.signature_of(function.id)) != 0;
         let calls = function.calls.len();
         self.linker.reserve(calls)?;
         Ok(FunctionEmitter {
             check: StackCheck { branch, overflow, body: asm.position(), fused: false },
-            lines: lines::Lines::new(memory, self.all_lines),
+            lines: lines::LineMarks::new(memory, self.all_lines),
             asm,
             frame,
             out: self,
@@ -139,12 +139,12 @@ impl FunctionEmitter<'_, '_> {
 
     /// How to make `value`, which is in no block, wherever it is needed.
     #[inline]
-    pub fn rematerialise(&mut self, value: Value) -> Source {
+    pub fn rematerialise(&mut self, value: Value) -> Rvalue {
         match self.function[value] {
-            Node::Const(bits) => Source::Const(bits as i64),
+            Node::Const(bits) => Rvalue::Const(bits as i64),
             Node::Context => Reg::CONTEXT.into(),
-            Node::SlotAddr(slot) => Source::FrameAddress(self.stack_slot(slot)),
-            Node::FuncAddr(function) => Source::Function(function),
+            Node::SlotAddr(slot) => Rvalue::FrameAddress(self.stack_slot(slot)),
+            Node::FuncAddr(function) => Rvalue::Function(function),
             _ => unreachable!("any other live value is in a register or in its slot"),
         }
     }

@@ -6,10 +6,10 @@
 use stillpoint_mem::{Fallible, Id, Map, Memory, Vec};
 
 use super::fault::FaultTails;
-use super::link::{Link, Linker, Symbol, Transfer};
+use super::link::{CodeLinker, Fixup, Symbol, Transfer};
 use crate::x64::abi::{self, CALLEE};
 use crate::x64::object::{HostThunk, Relocation};
-use crate::x64::{Address, Assembler, Nullary, Object, Reg, Size, Source, Target, Thunks};
+use crate::x64::{Address, Assembler, Nullary, Object, Reg, Rvalue, Size, Target, Thunks};
 use crate::{Error, Options};
 
 use crate::ir::Module;
@@ -22,7 +22,7 @@ const THUNK_IMMEDIATE: u32 = 2;
 pub(crate) struct ModuleEmitter<'a> {
     /// The object so far. Its tables are added last.
     pub(super) object: Object<'a>,
-    pub(super) linker: Linker<'a>,
+    pub(super) linker: CodeLinker<'a>,
 
     pub(super) fault_tails: FaultTails<'a>,
     pub(super) maps: StackMapWriter<'a>,
@@ -41,7 +41,7 @@ impl<'a> ModuleEmitter<'a> {
         let notes = options.checkable.then(|| Vec::new(memory));
         Ok(ModuleEmitter {
             object: Object { notes, ..Object::empty(memory, *target) },
-            linker: Linker::new(memory, target, module)?,
+            linker: CodeLinker::new(memory, target, module)?,
             fault_tails: FaultTails::new(memory),
             maps: StackMapWriter::new(memory),
             lines: LineWriter::new(memory),
@@ -68,9 +68,9 @@ impl<'a> ModuleEmitter<'a> {
         while let Some(&(end, link)) = self.linker.links.get(next) {
             next += 1;
             let (symbol, addend) = match link {
-                Link::Relative(symbol) => (symbol, 0),
-                Link::ThunkImmediate(import) => (Symbol::Function(import), THUNK_IMMEDIATE),
-                Link::Absolute(import) => {
+                Fixup::Relative(symbol) => (symbol, 0),
+                Fixup::ThunkImmediate(import) => (Symbol::Function(import), THUNK_IMMEDIATE),
+                Fixup::Absolute(import) => {
                     let address = module.declaration(import).address;
                     self.patch(end, &address.unwrap_or(0).to_le_bytes());
                     self.object.relocations.push(Relocation {
@@ -118,7 +118,7 @@ impl<'a> ModuleEmitter<'a> {
             Symbol::Function(import) => {
                 let kind = module.declaration(import).kind;
                 let stack_bytes = abi::stack_bytes(module.signature_of(import));
-                linker.load(asm, CALLEE, Source::Function(import), 8);
+                linker.load(asm, CALLEE, Rvalue::Function(import), 8);
                 linker.enter(asm, Transfer::Jump, (CALLEE.into(), kind), stack_bytes);
             }
             Symbol::FaultTail(index) => self.fault_tails.tails[index as usize].emit(asm, linker),

@@ -12,12 +12,12 @@
 use stillpoint_mem::{Fallible, Map, Memory, Packed, Vec};
 
 use super::FunctionEmitter;
-use crate::x64::{Cond, Loc, Reg, RegClass, RegSet, Rm, Size, Source, Vector};
+use crate::x64::{Cond, Loc, Reg, RegClass, RegSet, Rm, Rvalue, Size, Vector};
 
 #[derive(Clone, Copy)]
-struct Move {
+struct PendingMove {
     to: Loc,
-    from: Source,
+    from: Rvalue,
     bytes: u32,
     writes: Locs,
     reads: Locs,
@@ -46,7 +46,7 @@ const SEARCHED_MOVES: usize = 12;
 
 /// The moves that are being collected.
 pub(super) struct Moves<'a> {
-    pending: Vec<'a, Move>,
+    pending: Vec<'a, PendingMove>,
     read: Locs,
     /// What they write, or leave as it is.
     written: Locs,
@@ -81,11 +81,11 @@ impl<'a> Moves<'a> {
         }
         for i in 0..self.pending.len() {
             let overwriter = match self.pending[i].from {
-                Source::Loc(Loc::Reg(reg)) => register_writers[reg.index()],
-                Source::Loc(Loc::Frame(slot)) if is_large => {
+                Rvalue::Loc(Loc::Reg(reg)) => register_writers[reg.index()],
+                Rvalue::Loc(Loc::Frame(slot)) if is_large => {
                     slot_writers.get(&slot).copied().into()
                 }
-                Source::Loc(slot) if slots_interfere => {
+                Rvalue::Loc(slot) if slots_interfere => {
                     self.pending.iter().position(|step| step.to == slot).map(|i| i as u32).into()
                 }
                 _ => Packed::NONE,
@@ -107,14 +107,21 @@ impl<'a> Moves<'a> {
 impl FunctionEmitter<'_, '_> {
     /// Adds a move of 4, 8 or 16 bytes to the group that [`Self::resolve_moves`] makes.
     #[inline]
-    pub fn add_move(&mut self, to: Loc, from: Source, bytes: u32) {
+    pub fn add_move(&mut self, to: Loc, from: Rvalue, bytes: u32) {
         let (moves, writes) = (&mut self.moves, bit_of(to));
         moves.written |= writes;
-        if from != Source::Loc(to) {
-            let reads = if let Source::Loc(from) = from { bit_of(from) } else { 0 };
+        if from != Rvalue::Loc(to) {
+            let reads = if let Rvalue::Loc(from) = from { bit_of(from) } else { 0 };
             moves.read |= reads;
-            let step =
-                Move { to, from, bytes, writes, reads, readers: 0, overwriter: Packed::NONE };
+            let step = PendingMove {
+                to,
+                from,
+                bytes,
+                writes,
+                reads,
+                readers: 0,
+                overwriter: Packed::NONE,
+            };
             self.asm.note(moves.pending.push(step));
         }
     }
@@ -171,7 +178,7 @@ impl FunctionEmitter<'_, '_> {
         for first in 0..count {
             let mut next = Some(first);
             while let Some(i) = next.filter(|&i| self.moves.pending[i].readers == 0) {
-                let Move { to, from, bytes, overwriter, .. } = self.moves.pending[i];
+                let PendingMove { to, from, bytes, overwriter, .. } = self.moves.pending[i];
                 self.move_one(to, from, bytes, free);
                 self.moves.pending[i].readers = DONE;
                 left -= 1;
@@ -208,10 +215,10 @@ impl FunctionEmitter<'_, '_> {
         let mut step = first;
         while step != last {
             match self.moves.pending[step] {
-                Move { to: Loc::Reg(to), from: Source::Loc(from), .. } if all_general => {
+                PendingMove { to: Loc::Reg(to), from: Rvalue::Loc(from), .. } if all_general => {
                     self.asm.xchg(Size::S64, from, to);
                 }
-                Move { to, from, bytes, .. } => self.move_one(to, from, bytes, free),
+                PendingMove { to, from, bytes, .. } => self.move_one(to, from, bytes, free),
             }
             step = self.moves.next_in_cycle(step);
         }
@@ -230,19 +237,19 @@ impl FunctionEmitter<'_, '_> {
 
     /// Makes one move of 4, 8 or 16 bytes, as [`Self::resolve_moves`] would.
     #[inline]
-    pub fn move_one(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
+    pub fn move_one(&mut self, to: Loc, from: Rvalue, bytes: u32, free: RegSet) {
         let is_general = |reg: Reg| reg.class() == RegClass::General;
         match (to, from, bytes) {
-            (Loc::Reg(to), Source::Loc(Loc::Reg(from)), _) if to == from => {}
-            (Loc::Reg(to), Source::Loc(Loc::Reg(from)), 8)
+            (Loc::Reg(to), Rvalue::Loc(Loc::Reg(from)), _) if to == from => {}
+            (Loc::Reg(to), Rvalue::Loc(Loc::Reg(from)), 8)
                 if is_general(to) && is_general(from) =>
             {
                 self.asm.mov(Size::S64, to, from);
             }
-            (Loc::Reg(to), Source::Loc(Loc::Frame(from)), 8) if is_general(to) => {
+            (Loc::Reg(to), Rvalue::Loc(Loc::Frame(from)), 8) if is_general(to) => {
                 self.asm.reload(to, from)
             }
-            (Loc::Frame(to), Source::Loc(Loc::Reg(from)), 8) if is_general(from) => {
+            (Loc::Frame(to), Rvalue::Loc(Loc::Reg(from)), 8) if is_general(from) => {
                 self.asm.spill(to, from)
             }
             _ => self.move_any(to, from, bytes, free),
@@ -261,26 +268,26 @@ impl FunctionEmitter<'_, '_> {
     }
 
     #[inline(never)]
-    fn move_any(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
+    fn move_any(&mut self, to: Loc, from: Rvalue, bytes: u32, free: RegSet) {
         let (asm, size) = (&mut self.asm, Size::of_bytes(bytes));
         let is_sse = |reg: Reg| reg.class() == RegClass::Float;
         match (Rm::from(to), from) {
-            _ if from == Source::Loc(to) => {}
-            (Rm::Reg(to), Source::Loc(Loc::Reg(from))) if is_sse(from) => match to.class() {
+            _ if from == Rvalue::Loc(to) => {}
+            (Rm::Reg(to), Rvalue::Loc(Loc::Reg(from))) if is_sse(from) => match to.class() {
                 RegClass::Float => asm.vector(Vector::Move, to, from),
                 RegClass::General => asm.mov_from_sse(size, to, from),
             },
             (Rm::Reg(to), _) if !is_sse(to) => self.out.linker.load(asm, to, from, bytes),
-            (Rm::Reg(to), Source::Loc(from)) => match Rm::from(from) {
+            (Rm::Reg(to), Rvalue::Loc(from)) => match Rm::from(from) {
                 Rm::Reg(from) => asm.mov_to_sse(size, to, from),
                 Rm::Mem(from) => asm.load_sse(bytes, to, from),
             },
-            (Rm::Reg(to), Source::Const(0)) => asm.vector(Vector::Xor, to, to),
-            (Rm::Mem(to), Source::Loc(Loc::Reg(from))) => match from.class() {
+            (Rm::Reg(to), Rvalue::Const(0)) => asm.vector(Vector::Xor, to, to),
+            (Rm::Mem(to), Rvalue::Loc(Loc::Reg(from))) => match from.class() {
                 RegClass::Float => asm.store_sse(bytes, to, from),
                 RegClass::General => asm.store(size, to, from),
             },
-            (Rm::Mem(_), Source::Const(bits)) => {
+            (Rm::Mem(_), Rvalue::Const(bits)) => {
                 if !self.store_constant(to, bits, bytes) {
                     self.move_through_register(to, from, bytes, free);
                 }
@@ -302,7 +309,7 @@ impl FunctionEmitter<'_, '_> {
     }
 
     /// Makes a move that no one instruction can, a word at a time through a general register.
-    fn move_through_register(&mut self, to: Loc, from: Source, bytes: u32, free: RegSet) {
+    fn move_through_register(&mut self, to: Loc, from: Rvalue, bytes: u32, free: RegSet) {
         let spare = (free & RegSet::CALLER_SAVED & RegClass::General.allocatable()).first();
         let temp = spare.unwrap_or(Reg::RAX);
         let saved = spare.is_none().then(|| {
@@ -315,7 +322,7 @@ impl FunctionEmitter<'_, '_> {
             Rm::Reg(to) => self.asm.mov_to_sse(size, to, temp),
             Rm::Mem(low) => {
                 self.asm.store(size, low, temp);
-                if let (Source::Loc(from), Some(high), 16) = (from, to.word(1).address(), bytes) {
+                if let (Rvalue::Loc(from), Some(high), 16) = (from, to.word(1).address(), bytes) {
                     self.asm.mov(size, temp, from.word(1));
                     self.asm.store(size, high, temp);
                 }

@@ -4,7 +4,7 @@
 use stillpoint_mem::Fallible;
 
 use super::FunctionEmitter;
-use crate::tables::{Interval, LISTED_ROOTS, RootRange, StackMapWriter};
+use crate::tables::{LISTED_ROOTS, RootInterval, RootRange, StackMapWriter};
 
 impl<'a> FunctionEmitter<'_, 'a> {
     /// The writer of the next map, for what needs no translating.
@@ -17,11 +17,11 @@ impl<'a> FunctionEmitter<'_, 'a> {
     /// number that [`StackMapWriter::set_moment`] knows the first of their `moments` by.
     pub fn add_intervals(
         &mut self,
-        intervals: impl Iterator<Item = Interval<i32>>,
+        intervals: impl Iterator<Item = RootInterval<i32>>,
         moments: u32,
     ) -> Fallible<u32> {
         self.lay_out_roots();
-        let plain = |Interval { root: offset, start, end }| Interval {
+        let plain = |RootInterval { root: offset, start, end }| RootInterval {
             root: RootRange { offset, words: 0 },
             start,
             end,

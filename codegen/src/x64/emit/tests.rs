@@ -9,7 +9,7 @@ use stillpoint_mem::Memory;
 
 use super::FunctionEmitter;
 use crate::text;
-use crate::x64::{Loc, ModuleEmitter, Reg, RegClass, RegSet, Source, Target};
+use crate::x64::{Loc, ModuleEmitter, Reg, RegClass, RegSet, Rvalue, Target};
 
 const RBP: u64 = 0x10_0000;
 const RSP: u64 = 0x8_0000;
@@ -56,14 +56,14 @@ impl Machine {
         (0..bytes).map(|i| u128::from(self.memory[&(address + i as u64)]) << (8 * i)).sum()
     }
 
-    fn get(&self, source: Source, bytes: u32) -> u128 {
+    fn get(&self, source: Rvalue, bytes: u32) -> u128 {
         let whole = match source {
-            Source::Loc(Loc::Reg(reg)) => self.registers[reg.index()],
-            Source::Loc(Loc::Frame(at)) => self.load(RBP.wrapping_add(at as u64), bytes as usize),
-            Source::Loc(Loc::Outgoing(at)) => self.load(RSP + u64::from(at), bytes as usize),
-            Source::Const(bits) => (bits as u64).into(),
-            Source::FrameAddress(at) => RBP.wrapping_add(at as u64).into(),
-            Source::Function(_) => unreachable!(),
+            Rvalue::Loc(Loc::Reg(reg)) => self.registers[reg.index()],
+            Rvalue::Loc(Loc::Frame(at)) => self.load(RBP.wrapping_add(at as u64), bytes as usize),
+            Rvalue::Loc(Loc::Outgoing(at)) => self.load(RSP + u64::from(at), bytes as usize),
+            Rvalue::Const(bits) => (bits as u64).into(),
+            Rvalue::FrameAddress(at) => RBP.wrapping_add(at as u64).into(),
+            Rvalue::Function(_) => unreachable!(),
         };
         low(whole, bytes as usize)
     }
@@ -112,7 +112,7 @@ impl Machine {
 }
 
 /// Moves among a few locations, so that chains, fans and cycles are common.
-fn random_moves(rng: &mut fastrand::Rng, places: &[(Loc, u32)]) -> Vec<(Loc, Source, u32)> {
+fn random_moves(rng: &mut fastrand::Rng, places: &[(Loc, u32)]) -> Vec<(Loc, Rvalue, u32)> {
     let mut moves = Vec::new();
     for wide in [false, true] {
         let mut group: Vec<_> = places.iter().filter(|place| (place.1 == 16) == wide).collect();
@@ -123,9 +123,9 @@ fn random_moves(rng: &mut fastrand::Rng, places: &[(Loc, u32)]) -> Vec<(Loc, Sou
         for (&&(to, room), &&permuted) in group.iter().zip(&sources) {
             let (from, size) = match rng.u8(..8) {
                 _ if permutes => (permuted.0.into(), permuted.1),
-                0 if wide => (Source::Const(0), 16),
-                0 => (Source::Const(rng.i64(..) >> rng.u8(..64)), 8),
-                1 if room == 8 => (Source::FrameAddress(-rng.i32(0..1000)), 8),
+                0 if wide => (Rvalue::Const(0), 16),
+                0 => (Rvalue::Const(rng.i64(..) >> rng.u8(..64)), 8),
+                1 if room == 8 => (Rvalue::FrameAddress(-rng.i32(0..1000)), 8),
                 _ => rng.choice(&sources).map(|from| (from.0.into(), from.1)).unwrap(),
             };
             moves.push((to, from, room.min(size)));
@@ -182,7 +182,7 @@ fn a_blinded_constant_is_right_and_no_four_bytes_of_it_are_in_the_code() {
         for blinding in [None, Some(rng.u64(..)), Some(0)] {
             let target = Target { blinding, ..Target::default() };
             let (code, bytes) = emit(&target, |e| {
-                e.move_one(Reg::R9.into(), Source::Const(value), 8, RegSet::EMPTY);
+                e.move_one(Reg::R9.into(), Rvalue::Const(value), 8, RegSet::EMPTY);
             });
             let mut machine = Machine::new(rng);
             machine.run(&code);

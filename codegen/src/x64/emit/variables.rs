@@ -2,7 +2,7 @@
 
 use super::FunctionEmitter;
 use crate::ir::Value;
-use crate::x64::{Position, Source};
+use crate::x64::{CodePos, Rvalue};
 
 impl FunctionEmitter<'_, '_> {
     /// Whether the function has debug records. If not, nothing needs to be reported.
@@ -31,7 +31,7 @@ impl FunctionEmitter<'_, '_> {
     }
 
     /// Says where `value` is from `start` up to `end`. That comes after all that was said of it.
-    pub fn value_at(&mut self, value: Value, at: Source, start: Position, end: Position) {
+    pub fn value_at(&mut self, value: Value, at: Rvalue, start: CodePos, end: CodePos) {
         self.asm.note(self.locations.extend(at.location().map(|at| (value, at, [start, end]))));
     }
 
@@ -48,7 +48,7 @@ impl FunctionEmitter<'_, '_> {
         let arena = &stillpoint_mem::Arena::new(*self.origins.allocator());
         let origins = self.origins.iter().map(|&(start, inst)| (offset(start), inst));
         let locations = self.locations.iter().map(|&(value, at, it)| (value, (at, it.map(offset))));
-        self.out.object.variables.lower(&crate::debug::Emitted {
+        self.out.object.variables.lower(&crate::debug::EmittedFunction {
             f,
             module,
             origins: arena.collect(origins)?,

@@ -4,21 +4,21 @@
 
 use stillpoint_mem::Id;
 
-use super::Walk;
-use super::lives::Home;
-use super::registers::Held;
+use super::SinglePass;
+use super::intervals::Backing;
+use super::registers::Locked;
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
 use crate::x64::{
     Address, Alu, BinaryForm, Cond, Conversion, Reg, RegClass, RegSet, Rm, RmImm, Scale, Shift,
     Size, Sse, Unary,
 };
 
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     #[inline]
     pub(super) fn unary(&mut self, inst: Value, op: UnaryOp, arg: Value) {
-        if self.lives.values[inst].home == Home::Alias {
+        if self.live.values[inst].home == Backing::Alias {
             // The argument may be an alias too, and this keeps chains one step long.
-            self.lives.values[inst].link = self.lives.original(arg).index() as i32;
+            self.live.values[inst].link = self.live.original(arg).index() as i32;
             return;
         }
         let size = self.size(inst);
@@ -66,7 +66,7 @@ impl Walk<'_, '_> {
 
     /// Looks up two operands. If they may change places, the one to overwrite comes first.
     #[inline(always)]
-    fn hold_both(&mut self, [left, right]: [Value; 2], commutes: bool) -> [Held; 2] {
+    fn hold_both(&mut self, [left, right]: [Value; 2], commutes: bool) -> [Locked; 2] {
         let (left, right) = (self.hold(left), self.hold(right));
         let swaps = commutes
             && self.dying_register(left).is_none()
@@ -108,7 +108,7 @@ impl Walk<'_, '_> {
     }
 
     fn shift(&mut self, inst: Value, op: Shift, [value, count]: [Value; 2]) {
-        let (size, count) = (self.size(inst), self.lives.original(count));
+        let (size, count) = (self.size(inst), self.live.original(count));
         if let Some(count) = self.f.constant_of(count) {
             let value = self.hold(value);
             let to = self.define_from(inst, value);
@@ -160,12 +160,12 @@ impl Walk<'_, '_> {
 }
 
 /// Conditions.
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     /// Sets the flags by the condition of `inst`, and returns what they show if it holds.
     #[inline]
     pub(super) fn test(&mut self, inst: Value, cond: Value) -> Cond {
         match self.f[cond] {
-            Node::Compare { cond, args } if self.lives.values[inst].folds => self.order(cond, args),
+            Node::Compare { cond, args } if self.live.values[inst].folds => self.order(cond, args),
             _ => {
                 let reg = self.in_register(cond);
                 self.e.asm.test(self.size(cond), reg, reg);

@@ -5,24 +5,24 @@
 
 use stillpoint_mem::Fallible;
 
-use super::Walk;
-use super::lives::Home;
+use super::SinglePass;
+use super::intervals::Backing;
 use crate::ir::{CallData, DeoptFrame, Function, Param, Type, Value};
 use crate::x64::abi::{self, Assigner};
-use crate::x64::{Label, Loc, Reg, RegClass, RegSet, Source};
+use crate::x64::{Label, Loc, Reg, RegClass, RegSet, Rvalue};
 
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     pub(super) fn receive_arguments(&mut self) {
         let params = abi::parameters(self.module, self.f.id);
         for (&value, (param, loc)) in self.f.params(Function::ENTRY).iter().zip(params) {
             match (loc, param) {
                 (Loc::Reg(reg), _) => self.define_in(reg, value),
                 (Loc::Frame(offset), Param::Value(_)) => {
-                    self.move_in(value, offset, self.lives.values[value].end);
+                    self.set_slot(value, offset, self.live.values[value].end);
                 }
                 (Loc::Frame(offset), _) => {
-                    let life = &mut self.lives.values[value];
-                    (life.home, life.link) = (Home::Address, offset);
+                    let info = &mut self.live.values[value];
+                    (info.home, info.link) = (Backing::Address, offset);
                 }
                 (Loc::Outgoing(_), _) => unreachable!("an argument has come in"),
             }
@@ -58,7 +58,7 @@ impl Walk<'_, '_> {
     fn make_call(&mut self, inst: Value, landing: Option<Label>) {
         let call = self.f.call(inst).expect("the instruction is a call");
         self.e.set_place(self.f.place_of(inst));
-        self.lives.pass_call(self.now);
+        self.live.pass_call(self.now);
         self.copy_aggregates(call.data, call.arguments);
         let clobbered = self.save_across(call.data.statepoint);
         if let Some(target) = call.target {
@@ -129,7 +129,7 @@ impl Walk<'_, '_> {
             }
         }
         if abi::passes_sse_count(self.module, self.f.id, call) {
-            self.e.add_move(abi::SSE_COUNT.into(), Source::Const(assigner.sse_count.into()), 4);
+            self.e.add_move(abi::SSE_COUNT.into(), Rvalue::Const(assigner.sse_count.into()), 4);
         }
         assigner.stack_bytes
     }
@@ -154,12 +154,12 @@ impl Walk<'_, '_> {
 
     /// Describes the references that are in slots.
     fn describe_slots(&mut self) -> Fallible {
-        if self.slots.is_crowded(self.now)? {
-            return self.describe_crowd();
+        if self.slots.has_many_roots(self.now)? {
+            return self.describe_many_roots();
         }
         for ty in [Type::Ref, Type::Ref2] {
-            for i in 0..self.slots.tenants(ty).len() {
-                let value = self.slots.tenants(ty)[i].value;
+            for i in 0..self.slots.owners(ty).len() {
+                let value = self.slots.owners(ty)[i].value;
                 if let Some(offset) = self.root_slot(value) {
                     self.describe_root(value, Loc::Frame(offset));
                 }
@@ -171,9 +171,9 @@ impl Walk<'_, '_> {
     /// The offset of the slot of `value`, if the next map must have it.
     #[inline]
     pub(super) fn root_slot(&self, value: Value) -> Option<i32> {
-        let life = &self.lives.values[value];
-        (life.home == Home::Slot && life.end > self.now && self.is_in_slot(value))
-            .then_some(life.link)
+        let info = &self.live.values[value];
+        (info.home == Backing::Slot && info.end > self.now && self.is_in_slot(value))
+            .then_some(info.link)
     }
 
     /// Whether the slot of a value whose interval covers this point holds it, on every path.
@@ -191,7 +191,7 @@ impl Walk<'_, '_> {
         if let Some(base) = self.f.base_of(value) {
             let base = self.source(base);
             // The base's slot is described in its own right.
-            if !matches!(base, Source::Loc(Loc::Frame(_))) {
+            if !matches!(base, Rvalue::Loc(Loc::Frame(_))) {
                 self.e.root(base);
             }
             self.e.pair(base, loc.into());
@@ -208,7 +208,7 @@ impl Walk<'_, '_> {
             for &value in values.by_ref().take(frame.values as usize) {
                 let (mut source, ty) = (self.source(value), self.f.ty(value));
                 // No map can name a function.
-                if let Source::Function(_) = source {
+                if let Rvalue::Function(_) = source {
                     let slot = Loc::Frame(self.e.frame.allocate(8, 8));
                     self.e.move_one(slot, source, 8, Reg::RAX.into());
                     source = slot.into();

@@ -1,10 +1,10 @@
 //! Guards, bounds checks and masks.
 
-use super::Walk;
+use super::SinglePass;
 use crate::ir::{Condition, Value};
 use crate::x64::{Address, Alu, Cond, FaultReport, Size};
 
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     pub(super) fn guard(&mut self, inst: Value, cond: Value) {
         let holds = self.test(inst, cond);
         self.fault(inst, Some(holds));
@@ -28,7 +28,7 @@ impl Walk<'_, '_> {
             return;
         }
         // Making a constant may change the flags, so the position is in place before the test.
-        let from = self.lives.is_used(inst).then(|| self.in_register(position));
+        let from = self.live.is_used(inst).then(|| self.in_register(position));
         let inside = self.test_span(position, width, size);
         if faults {
             self.fault(inst, Some(inside));

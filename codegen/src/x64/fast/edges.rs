@@ -6,18 +6,18 @@
 
 use stillpoint_mem::{Arena, BitSet, Fallible, Packed, Table, Vec};
 
-use super::Walk;
-use super::lives::NO_REGISTER;
+use super::SinglePass;
+use super::intervals::NO_REGISTER;
 use super::registers::Registers;
 use crate::analysis::Loop;
 use crate::ir::{Block, Edge, Function, Value};
-use crate::x64::{Loc, Reg, RegClass, RegSet, Source, abi};
+use crate::x64::{Loc, Reg, RegClass, RegSet, Rvalue, abi};
 
 /// How many general registers the values from outside a loop leave to its temporaries.
 const LOOP_TEMPORARIES: usize = 3;
 
 /// The registers on entry to each block that has been reached and may be reached again.
-pub(super) struct Entries<'s> {
+pub(super) struct EntryStates<'s> {
     index: Table<'s, Block, Packed<u32>>,
     states: Vec<'s, Registers>,
     free: Vec<'s, u32>,
@@ -25,11 +25,11 @@ pub(super) struct Entries<'s> {
     pub landings: BitSet<'s, Block>,
 }
 
-impl<'s> Entries<'s> {
+impl<'s> EntryStates<'s> {
     pub fn new(f: &Function<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let index = arena.table(f.blocks.len(), Packed::NONE)?;
         let (states, free) = (Vec::new(arena.memory()), Vec::new(arena.memory()));
-        Ok(Entries { index, states, free, landings: arena.bits(f.blocks.len())? })
+        Ok(EntryStates { index, states, free, landings: arena.bits(f.blocks.len())? })
     }
 
     /// Makes a copy of `registers` the state of `block`, and returns its index.
@@ -49,16 +49,16 @@ impl<'s> Entries<'s> {
 }
 
 /// Terminators.
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     /// Starts the code of `block`.
     pub(super) fn enter(&mut self, block: Block) {
         self.block = block;
         let Some(index) = self.entries.index[block].get() else { return };
-        let cycle_end = self.lives.blocks[block].cycle_end;
+        let cycle_end = self.live.blocks[block].cycle_end;
         if cycle_end == 0 {
             let retired = self.entries.retire(block);
             self.e.asm.note(retired);
-        } else if !self.lives.has_call_before(cycle_end) {
+        } else if !self.live.has_call_before(cycle_end) {
             self.e.asm.align_loop();
         }
         if self.entries.landings.contains(block) {
@@ -69,7 +69,7 @@ impl Walk<'_, '_> {
         }
         self.registers = self.entries.states[index as usize];
         for reg in self.registers.occupied {
-            self.lives.values[self.registers.holder(reg)].reg = reg;
+            self.live.values[self.registers.holder(reg)].reg = reg;
         }
         self.used |= self.registers.occupied;
     }
@@ -90,7 +90,7 @@ impl Walk<'_, '_> {
         let edges = self.f.out_edges(self.block);
         let (mut first, mut second) = (edges.at(0), edges.at(1));
         let comes_next = |edge: Edge| {
-            let blocks = &self.lives.blocks;
+            let blocks = &self.live.blocks;
             blocks[self.f.edges[edge].to].start == blocks[self.block].end + 2
         };
         if comes_next(first) {
@@ -140,7 +140,7 @@ impl Walk<'_, '_> {
     ) -> Fallible {
         let index = self.inherit(block)?;
         for (&param, reg) in self.f.params(block).iter().zip(regs) {
-            if self.lives.is_used(param) {
+            if self.live.is_used(param) {
                 self.entries.states[index].put_param(reg, param);
             }
         }
@@ -149,7 +149,7 @@ impl Walk<'_, '_> {
 }
 
 /// Entry states.
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     /// Those of `regs` whose value is live on entry to `block`.
     ///
     /// Such a value dominates the present block, as the immediate dominator of `block` does. So it
@@ -157,10 +157,10 @@ impl Walk<'_, '_> {
     #[inline]
     fn live_into(&self, block: Block, regs: RegSet) -> RegSet {
         let dominator = self.flow.dominators.parent(block).expect("no edge leads to the entry");
-        let (latest, start) = (self.lives.blocks[dominator].end, self.lives.blocks[block].start);
+        let (latest, start) = (self.live.blocks[dominator].end, self.live.blocks[block].start);
         regs.filter(|reg| {
-            let life = &self.lives.values[self.registers.holder(reg)];
-            (life.def <= latest) & (life.end >= start)
+            let info = &self.live.values[self.registers.holder(reg)];
+            (info.def <= latest) & (info.end >= start)
         })
     }
 
@@ -181,12 +181,12 @@ impl Walk<'_, '_> {
         let index = match self.entries.index[to].get() {
             Some(index) => {
                 self.pass_params(edge, index as usize);
-                self.conform(to, index as usize)
+                self.reconcile(to, index as usize)
             }
             None => self.fix_entry(edge)?,
         };
         // No later edge leads to a loop that ends with this block, so its state can be reused.
-        let ends_cycle = self.lives.blocks[to].cycle_end == self.lives.blocks[self.block].end;
+        let ends_cycle = self.live.blocks[to].cycle_end == self.live.blocks[self.block].end;
         if ends_cycle && self.flow.cfg.in_edges(to).len() == 2 {
             self.entries.retire(to)?;
         }
@@ -197,11 +197,11 @@ impl Walk<'_, '_> {
     fn pass_params(&mut self, edge: Edge, index: usize) {
         let params = self.f.params(self.f.edges[edge].to);
         for (&arg, &param) in self.f.edge_args(edge).iter().zip(params) {
-            let life = &self.lives.values[param];
-            if self.entries.states[index].holds(life.preferred, param) {
-                self.pass(arg, life.preferred.into());
-            } else if life.end != 0 {
-                self.pass(arg, Loc::Frame(life.link));
+            let info = &self.live.values[param];
+            if self.entries.states[index].holds(info.preferred, param) {
+                self.pass(arg, info.preferred.into());
+            } else if info.end != 0 {
+                self.pass(arg, Loc::Frame(info.link));
             }
         }
     }
@@ -215,7 +215,7 @@ impl Walk<'_, '_> {
     }
 
     /// Adds the moves that put the values which are live into `block` where its state has them.
-    fn conform(&mut self, block: Block, index: usize) -> usize {
+    fn reconcile(&mut self, block: Block, index: usize) -> usize {
         let (state, now) = (&self.entries.states[index], &self.registers);
         let (wanted, stays_dirty) = (state.occupied - state.params, state.dirty);
         let in_place = (wanted & now.occupied).filter(|reg| state.holder(reg) == now.holder(reg));
@@ -226,7 +226,7 @@ impl Walk<'_, '_> {
             if let Some(held) = held.filter(|_| stays_dirty.contains(reg)) {
                 unsaved.remove(held);
             }
-            let from = held.map_or_else(|| self.home(value), Source::from);
+            let from = held.map_or_else(|| self.home(value), Rvalue::from);
             self.e.add_move(reg.into(), from, self.bytes(value));
         }
         for reg in self.live_into(block, unsaved) {
@@ -248,22 +248,22 @@ impl Walk<'_, '_> {
         self.entries.states[index].clear(RegSet::ALLOCATABLE);
         self.place_params(edge, index);
         self.place_invariants(this, index);
-        Ok(self.conform(block, index))
+        Ok(self.reconcile(block, index))
     }
 
     /// Gives each parameter the register of its argument, or another, or else a slot, and adds the
     /// moves of the arguments.
     fn place_params(&mut self, edge: Edge, index: usize) {
         let block = self.f.edges[edge].to;
-        let cycle_end = self.lives.blocks[block].cycle_end;
-        let loops_over_call = self.lives.has_call_before(cycle_end);
+        let cycle_end = self.live.blocks[block].cycle_end;
+        let loops_over_call = self.live.has_call_before(cycle_end);
         let mut unused = RegSet::ALLOCATABLE - self.entries.states[index].occupied;
         for (&arg, &param) in self.f.edge_args(edge).iter().zip(self.f.params(block)) {
-            let end = self.lives.values[param].end;
+            let end = self.live.values[param].end;
             if end == 0 {
                 continue;
             }
-            let held = self.register_of(self.lives.original(arg));
+            let held = self.register_of(self.live.original(arg));
             let reg = held.filter(|&reg| unused.contains(reg) && !loops_over_call).or_else(|| {
                 let free = unused & self.class(param).allocatable();
                 self.pick(free - self.registers.occupied, param).or_else(|| self.pick(free, param))
@@ -276,24 +276,24 @@ impl Walk<'_, '_> {
             };
             unused.remove(reg);
             self.entries.states[index].put_param(reg, param);
-            let life = &mut self.lives.values[param];
-            (life.reg, life.preferred) = (reg, reg);
+            let info = &mut self.live.values[param];
+            (info.reg, info.preferred) = (reg, reg);
             if held != Some(reg) {
                 self.pass(arg, reg.into());
             }
         }
         let others = self.flow.cfg.in_edges(block).iter().filter(|&&other| other != edge);
-        others.for_each(|&other| self.advertise(other));
+        others.for_each(|&other| self.hint_arguments(other));
     }
 
     /// Asks the arguments of `edge` that are yet to be made to go where their parameters are.
-    fn advertise(&mut self, edge: Edge) {
+    fn hint_arguments(&mut self, edge: Edge) {
         let params = self.f.params(self.f.edges[edge].to);
         for (&arg, &param) in self.f.edge_args(edge).iter().zip(params) {
-            let (reg, arg) = (self.lives.values[param].reg, self.lives.original(arg));
-            let life = &mut self.lives.values[arg];
-            if life.reg == NO_REGISTER {
-                life.preferred = reg;
+            let (reg, arg) = (self.live.values[param].reg, self.live.original(arg));
+            let info = &mut self.live.values[arg];
+            if info.reg == NO_REGISTER {
+                info.preferred = reg;
             }
         }
     }
@@ -301,22 +301,21 @@ impl Walk<'_, '_> {
     /// Puts values that a loop only reads in the registers that its parameters leave. They are clean,
     /// so that evicting one in the loop costs no store.
     fn place_invariants(&mut self, this: Loop, index: usize) {
-        let cycle_end = self.lives.blocks[self.flow.loops.header(this)].cycle_end;
-        let has_call = self.lives.has_call_before(cycle_end);
+        let cycle_end = self.live.blocks[self.flow.loops.header(this)].cycle_end;
+        let has_call = self.live.has_call_before(cycle_end);
         let allowed = if has_call { RegSet::CALLEE_SAVED } else { RegSet::ALLOCATABLE };
-        let mut cursor = self.lives.invariants.start(this);
-        while let Some(value) = self.lives.invariants.next(&mut cursor) {
-            let (value, state) = (self.lives.original(value), &self.entries.states[index]);
+        let mut cursor = self.live.invariants.start(this);
+        while let Some(value) = self.live.invariants.next(&mut cursor) {
+            let (value, state) = (self.live.original(value), &self.entries.states[index]);
             let free = self.class(value).allocatable() - state.occupied;
-            let is_crowded =
-                self.class(value) == RegClass::General && free.len() <= LOOP_TEMPORARIES;
-            if is_crowded || state.occupied.iter().any(|reg| state.holder(reg) == value) {
+            let is_full = self.class(value) == RegClass::General && free.len() <= LOOP_TEMPORARIES;
+            if is_full || state.occupied.iter().any(|reg| state.holder(reg) == value) {
                 continue;
             }
             let reg = match self.source(value) {
-                Source::Loc(Loc::Reg(reg)) if (free & allowed).contains(reg) => Some(reg),
-                Source::Loc(Loc::Reg(Reg::CONTEXT)) => None,
-                Source::Loc(_) => self.pick(free & allowed, value),
+                Rvalue::Loc(Loc::Reg(reg)) if (free & allowed).contains(reg) => Some(reg),
+                Rvalue::Loc(Loc::Reg(Reg::CONTEXT)) => None,
+                Rvalue::Loc(_) => self.pick(free & allowed, value),
                 _ => None,
             };
             reg.inspect(|&reg| self.entries.states[index].put(reg, value, false));

@@ -1,14 +1,14 @@
 //! Loads, stores and atomic operations.
 
-use super::Walk;
+use super::SinglePass;
 use crate::ir::{Access, AtomicOp, Node, Value};
-use crate::x64::{Address, Alu, Displacement, Reg, RegClass, RmImm, Scale, Size, Source};
+use crate::x64::{Address, Alu, Displacement, Reg, RegClass, RmImm, Rvalue, Scale, Size};
 
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     /// The address `offset` bytes after `addr`, with the sum that `inst` folds.
     #[inline]
     fn address(&mut self, inst: Value, addr: Value, offset: i32) -> Address {
-        match self.lives.values[inst].folds.then(|| self.f[addr]) {
+        match self.live.values[inst].folds.then(|| self.f[addr]) {
             Some(Node::Binary { args: [base, index], .. }) => {
                 let held = self.hold(index);
                 let sum = self.immediate(Size::S64, held).and_then(|by| by.checked_add(offset));
@@ -20,7 +20,7 @@ impl Walk<'_, '_> {
             _ if self.e.target().allows_immediate(offset.into()) => self.based(addr, offset),
             _ => {
                 let (base, index) = (self.based(addr, 0), self.temp());
-                self.copy(index, Source::Const(offset.into()), addr);
+                self.copy(index, Rvalue::Const(offset.into()), addr);
                 base.indexed(index, Scale::X1)
             }
         }
@@ -89,7 +89,7 @@ impl Walk<'_, '_> {
                 }
                 self.note_loaded(reg, inst);
             }
-            Some(op) if self.lives.is_used(inst) => {
+            Some(op) if self.live.is_used(inst) => {
                 self.claim(Reg::RAX.into());
                 let (to, regs) = (self.based(addr, 0), [self.in_register(operand), self.temp()]);
                 self.e.asm.fetch_update(op, size, to, regs);

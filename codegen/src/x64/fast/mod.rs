@@ -11,9 +11,9 @@
 mod arithmetic;
 mod calls;
 mod checks;
-mod crowd;
 mod edges;
-mod lives;
+mod intervals;
+mod many_roots;
 mod memory;
 mod registers;
 mod slots;
@@ -25,20 +25,20 @@ use crate::Error;
 use crate::analysis::Flow;
 use crate::ir::{Block, Function, Module, Node, Type, Value};
 use crate::x64::{FunctionEmitter, Label, ModuleEmitter, RegSet, Size};
-pub(crate) use crowd::is_needed_for;
-use lives::{Lives, Point};
+use intervals::{LiveIntervals, Point};
+pub(crate) use many_roots::is_needed_for;
 use registers::Registers;
 
 /// The code that a value of the IR usually takes.
 const BYTES_PER_VALUE: usize = 6;
 
 /// The state of the forward walk.
-struct Walk<'w, 'a> {
+struct SinglePass<'w, 'a> {
     f: &'w Function<'w>,
     module: &'w Module<'w>,
     flow: &'w Flow<'w>,
     e: &'w mut FunctionEmitter<'w, 'a>,
-    lives: Lives<'w>,
+    live: LiveIntervals<'w>,
     /// If not, no value's type has to be read to find its class.
     has_sse: bool,
     block: Block,
@@ -51,12 +51,12 @@ struct Walk<'w, 'a> {
     dying: RegSet,
     /// Every callee-saved register that has been written, among others.
     used: RegSet,
-    slots: slots::Slots<'w>,
-    entries: edges::Entries<'w>,
+    slots: slots::SlotPools<'w>,
+    entries: edges::EntryStates<'w>,
     /// The label of the first block. The others follow it.
     labels: Label,
     cases: ArenaVec<'w, Label>,
-    history: Vec<'w, variables::History<'w>>,
+    history: Vec<'w, variables::RegHistory<'w>>,
 }
 
 /// Appends the code of `f` to `out`.
@@ -69,16 +69,16 @@ pub(crate) fn compile(
     arena: &Arena<'_>,
 ) -> Result<(), Error> {
     let e = &mut out.begin(module, f, RegSet::CALLEE_SAVED)?;
-    let lives = Lives::new(f, flow, e.target(), arena)?;
+    let live = LiveIntervals::new(f, flow, e.target(), arena)?;
     e.asm.reserve(BYTES_PER_VALUE * f.value_count(), f.edges.len() * 3 / 2 + 8);
-    let walk = &mut Walk {
-        history: variables::History::new(e.has_variables(), arena)?,
+    let walk = &mut SinglePass {
+        history: variables::RegHistory::new(e.has_variables(), arena)?,
         labels: e.asm.new_labels(f.blocks.len()),
         f,
         module,
         flow,
         e,
-        lives,
+        live,
         has_sse: f.contents.vectors,
         block: Function::ENTRY,
         now: 0,
@@ -86,8 +86,8 @@ pub(crate) fn compile(
         locked: RegSet::EMPTY,
         dying: RegSet::EMPTY,
         used: RegSet::EMPTY,
-        slots: slots::Slots::new(arena),
-        entries: edges::Entries::new(f, arena)?,
+        slots: slots::SlotPools::new(arena),
+        entries: edges::EntryStates::new(f, arena)?,
         cases: arena.vec(),
     };
     walk.run()?;
@@ -97,7 +97,7 @@ pub(crate) fn compile(
     walk.e.finish(walk.used)
 }
 
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     #[inline(never)]
     fn run(&mut self) -> Fallible {
         self.receive_arguments();
@@ -107,7 +107,7 @@ impl Walk<'_, '_> {
             self.enter(block);
             for inst in self.f.insts(block) {
                 self.slots.arena().step()?;
-                if let Some(point) = self.lives.point_of(inst) {
+                if let Some(point) = self.live.point_of(inst) {
                     self.now = point;
                     if is_traced {
                         self.e.set_origin(inst);

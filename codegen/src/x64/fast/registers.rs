@@ -4,10 +4,10 @@
 //! for its temporaries and its result. A value is evicted only when no register is free, and it is
 //! the one whose interval ends last.
 
-use super::Walk;
-use super::lives::Home;
+use super::SinglePass;
+use super::intervals::Backing;
 use crate::ir::{Function, Type, Value};
-use crate::x64::{Loc, Reg, RegClass, RegSet, Rm, RmImm, Size, Source, abi};
+use crate::x64::{Loc, Reg, RegClass, RegSet, Rm, RmImm, Rvalue, Size, abi};
 
 /// The value in each register.
 #[derive(Clone, Copy)]
@@ -61,13 +61,13 @@ impl Registers {
 
 /// An operand that has been looked up. It is no alias, and its register is locked.
 #[derive(Clone, Copy)]
-pub(super) struct Held {
+pub(super) struct Locked {
     pub value: Value,
     pub reg: Option<Reg>,
 }
 
 /// Finding values.
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     /// The bytes that a move of `value` takes. General registers are always moved whole.
     #[inline]
     pub(super) fn bytes(&self, value: Value) -> u32 {
@@ -82,13 +82,13 @@ impl Walk<'_, '_> {
     /// The register that holds `value`, which is no alias.
     #[inline]
     pub(super) fn register_of(&self, value: Value) -> Option<Reg> {
-        Some(self.lives.values[value].reg).filter(|&reg| self.registers.holds(reg, value))
+        Some(self.live.values[value].reg).filter(|&reg| self.registers.holds(reg, value))
     }
 
     /// Those of the occupied `regs` whose value is needed after this instruction.
     #[inline]
     pub(super) fn outliving(&self, regs: RegSet) -> RegSet {
-        regs.filter(|reg| self.lives.values[self.registers.holder(reg)].end > self.now)
+        regs.filter(|reg| self.live.values[self.registers.holder(reg)].end > self.now)
     }
 
     /// Those of the occupied `regs` whose value has type `ty`.
@@ -99,48 +99,48 @@ impl Walk<'_, '_> {
 
     /// The best place to get `value` from.
     #[inline]
-    pub(super) fn source(&mut self, value: Value) -> Source {
-        let value = self.lives.original(value);
-        self.register_of(value).map_or_else(|| self.home(value), Source::from)
+    pub(super) fn source(&mut self, value: Value) -> Rvalue {
+        let value = self.live.original(value);
+        self.register_of(value).map_or_else(|| self.home(value), Rvalue::from)
     }
 
     /// Where `value`, which is no alias, is apart from any register.
     #[inline]
-    pub(super) fn home(&mut self, value: Value) -> Source {
-        let life = &self.lives.values[value];
-        match life.home {
-            Home::Slot => Loc::Frame(life.link).into(),
-            Home::Address => Source::FrameAddress(life.link),
+    pub(super) fn home(&mut self, value: Value) -> Rvalue {
+        let info = &self.live.values[value];
+        match info.home {
+            Backing::Slot => Loc::Frame(info.link).into(),
+            Backing::Address => Rvalue::FrameAddress(info.link),
             _ => self.e.rematerialise(value),
         }
     }
 
     /// Looks up an operand, and keeps its register as it is for the rest of the instruction.
     #[inline(always)]
-    pub(super) fn hold(&mut self, mut value: Value) -> Held {
-        let mut life = &self.lives.values[value];
-        if let Some(original) = life.alias_of() {
-            (value, life) = (original, &self.lives.values[original]);
+    pub(super) fn hold(&mut self, mut value: Value) -> Locked {
+        let mut info = &self.live.values[value];
+        if let Some(original) = info.alias_of() {
+            (value, info) = (original, &self.live.values[original]);
         }
-        if !self.registers.holds(life.reg, value) {
-            return Held { value, reg: None };
+        if !self.registers.holds(info.reg, value) {
+            return Locked { value, reg: None };
         }
-        self.locked.insert(life.reg);
-        self.dying.insert_if(life.end <= self.now, life.reg);
-        Held { value, reg: Some(life.reg) }
+        self.locked.insert(info.reg);
+        self.dying.insert_if(info.end <= self.now, info.reg);
+        Locked { value, reg: Some(info.reg) }
     }
 
     /// As [`Self::source`], for an operand.
     #[inline]
-    pub(super) fn read(&mut self, value: Value) -> Source {
-        let Held { value, reg } = self.hold(value);
-        reg.map_or_else(|| self.home(value), Source::from)
+    pub(super) fn read(&mut self, value: Value) -> Rvalue {
+        let Locked { value, reg } = self.hold(value);
+        reg.map_or_else(|| self.home(value), Rvalue::from)
     }
 
     /// A register that holds `value`, and must not be changed.
     #[inline]
     pub(super) fn in_register(&mut self, value: Value) -> Reg {
-        let Held { value, reg } = self.hold(value);
+        let Locked { value, reg } = self.hold(value);
         reg.unwrap_or_else(|| self.reload(value))
     }
 
@@ -149,11 +149,11 @@ impl Walk<'_, '_> {
         if value == Function::CONTEXT {
             return Reg::CONTEXT;
         }
-        let (reg, life) = (self.take_for(value), self.lives.values[value]);
-        if life.home == Home::Slot {
-            self.copy(reg, Loc::Frame(life.link).into(), value);
+        let (reg, info) = (self.take_for(value), self.live.values[value]);
+        if info.home == Backing::Slot {
+            self.copy(reg, Loc::Frame(info.link).into(), value);
             self.assign(reg, value, false);
-            self.dying.insert_if(life.end <= self.now, reg);
+            self.dying.insert_if(info.end <= self.now, reg);
         } else {
             let from = self.home(value);
             self.copy(reg, from, value);
@@ -163,26 +163,26 @@ impl Walk<'_, '_> {
 
     /// A register or a slot that holds `operand`.
     #[inline]
-    pub(super) fn in_register_or_slot(&mut self, operand: Held) -> Rm {
+    pub(super) fn in_register_or_slot(&mut self, operand: Locked) -> Rm {
         if let Some(reg) = operand.reg {
             return reg.into();
         }
-        match &self.lives.values[operand.value] {
-            life if life.home == Home::Slot => Loc::Frame(life.link).into(),
+        match &self.live.values[operand.value] {
+            info if info.home == Backing::Slot => Loc::Frame(info.link).into(),
             _ => self.reload(operand.value).into(),
         }
     }
 
     /// The immediate for `operand` in an instruction of `size`, if it may be one.
     #[inline]
-    pub(super) fn immediate(&self, size: Size, operand: Held) -> Option<i32> {
+    pub(super) fn immediate(&self, size: Size, operand: Locked) -> Option<i32> {
         let bits = operand.reg.is_none().then(|| self.f.constant_of(operand.value))??;
         let value = if size == Size::S64 { bits as i64 } else { (bits as i32).into() };
         self.e.target().allows_immediate(value).then_some(value as i32)
     }
 
     #[inline]
-    pub(super) fn operand(&mut self, size: Size, operand: Held) -> RmImm {
+    pub(super) fn operand(&mut self, size: Size, operand: Locked) -> RmImm {
         match self.immediate(size, operand) {
             Some(value) => RmImm::Immediate(value),
             None => RmImm::Rm(self.in_register_or_slot(operand)),
@@ -191,19 +191,19 @@ impl Walk<'_, '_> {
 
     /// The register of `operand`, if this instruction is the last to need it.
     #[inline]
-    pub(super) fn dying_register(&self, operand: Held) -> Option<Reg> {
+    pub(super) fn dying_register(&self, operand: Locked) -> Option<Reg> {
         operand.reg.filter(|&reg| self.dying.contains(reg))
     }
 
     /// Puts `from`, which has the type of `like`, in `to`.
     #[inline]
-    pub(super) fn copy(&mut self, to: Reg, from: Source, like: Value) {
+    pub(super) fn copy(&mut self, to: Reg, from: Rvalue, like: Value) {
         self.e.move_one(to.into(), from, self.bytes(like), self.free());
     }
 }
 
 /// Taking registers.
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     #[inline]
     pub(super) fn free(&self) -> RegSet {
         RegSet::ALLOCATABLE - self.registers.occupied - self.locked
@@ -212,10 +212,10 @@ impl Walk<'_, '_> {
     /// The one of `free` that suits `value` best.
     #[inline]
     pub(super) fn pick(&self, free: RegSet, value: Value) -> Option<Reg> {
-        let life = &self.lives.values[value];
-        let crosses_call = self.lives.has_call_before(life.end);
+        let info = &self.live.values[value];
+        let crosses_call = self.live.has_call_before(info.end);
         let suitable = if crosses_call { RegSet::CALLEE_SAVED } else { RegSet::CALLER_SAVED };
-        free.narrowed_to(life.preferred.into()).narrowed_to(suitable).first()
+        free.narrowed_to(info.preferred.into()).narrowed_to(suitable).first()
     }
 
     /// Locks an empty register for `value`.
@@ -237,7 +237,7 @@ impl Walk<'_, '_> {
     fn evict_one(&mut self, class: RegSet) -> Reg {
         // A value that is dead already wraps around to the furthest of all.
         let distance =
-            |&reg: &Reg| self.lives.values[self.registers.holder(reg)].end.wrapping_sub(self.now);
+            |&reg: &Reg| self.live.values[self.registers.holder(reg)].end.wrapping_sub(self.now);
         let candidates = (self.registers.occupied & class) - self.locked;
         let reg = candidates.iter().max_by_key(distance).expect("no instruction locks them all");
         self.evict(reg);
@@ -246,7 +246,7 @@ impl Walk<'_, '_> {
 
     /// Empties `reg`, and leaves its value in its slot if it is still needed.
     pub(super) fn evict(&mut self, reg: Reg) {
-        if self.lives.values[self.registers.holder(reg)].end >= self.now {
+        if self.live.values[self.registers.holder(reg)].end >= self.now {
             self.save(reg);
         }
         self.registers.clear(reg.into());
@@ -284,7 +284,7 @@ impl Walk<'_, '_> {
     #[inline]
     pub(super) fn assign(&mut self, reg: Reg, value: Value, dirty: bool) {
         self.registers.put(reg, value, dirty);
-        self.lives.values[value].reg = reg;
+        self.live.values[value].reg = reg;
     }
 
     /// Unlocks the registers, and empties those whose value is needed no more.
@@ -297,10 +297,10 @@ impl Walk<'_, '_> {
     /// Makes `reg` the register of `value`, in place of any other.
     #[inline]
     pub(super) fn define_in(&mut self, reg: Reg, value: Value) {
-        let life = &mut self.lives.values[value];
-        life.reg = reg;
+        let info = &mut self.live.values[value];
+        info.reg = reg;
         self.registers.put(reg, value, true);
-        self.dying.insert_if(life.end == 0, reg);
+        self.dying.insert_if(info.end == 0, reg);
     }
 
     /// The register for the result of an instruction that reads all its operands before it writes.
@@ -315,7 +315,7 @@ impl Walk<'_, '_> {
     /// The register for the result of an instruction that works in place, with `first` in it. Any
     /// other operand has been read.
     #[inline]
-    pub(super) fn define_from(&mut self, value: Value, first: Held) -> Reg {
+    pub(super) fn define_from(&mut self, value: Value, first: Locked) -> Reg {
         let reg = match self.dying_register(first) {
             Some(reg) => reg,
             None => self.copy_for(value, first),
@@ -326,9 +326,9 @@ impl Walk<'_, '_> {
     }
 
     #[inline(never)]
-    fn copy_for(&mut self, value: Value, first: Held) -> Reg {
+    fn copy_for(&mut self, value: Value, first: Locked) -> Reg {
         let reg = self.take_for(value);
-        let from = first.reg.map_or_else(|| self.home(first.value), Source::from);
+        let from = first.reg.map_or_else(|| self.home(first.value), Rvalue::from);
         self.copy(reg, from, value);
         reg
     }

@@ -5,43 +5,43 @@
 
 use stillpoint_mem::{Arena, Fallible, Groups, Vec};
 
-use super::Walk;
-use super::lives::{Home, Point};
+use super::SinglePass;
+use super::intervals::{Backing, Point};
 use super::registers::Registers;
 use crate::ir::Value;
-use crate::x64::{Position, Reg};
+use crate::x64::{CodePos, Reg};
 
 /// The history of the registers.
-pub(super) struct History<'s> {
+pub(super) struct RegHistory<'s> {
     /// Where the code of each point starts.
-    points: Vec<'s, (Point, Position)>,
+    points: Vec<'s, (Point, CodePos)>,
     sampled: Registers,
     /// Since when each register has held what it held at the last sample.
-    since: [Position; Reg::COUNT],
-    stays: Vec<'s, (Value, (Reg, [Position; 2]))>,
+    since: [CodePos; Reg::COUNT],
+    in_registers: Vec<'s, (Value, (Reg, [CodePos; 2]))>,
 }
 
-impl<'s> History<'s> {
+impl<'s> RegHistory<'s> {
     /// One history if the function has variables, and none if not. It is too large for the stack.
     #[inline(never)]
     pub fn new(is_needed: bool, arena: &'s Arena<'s>) -> Fallible<Vec<'s, Self>> {
         let mut boxed = Vec::with_capacity(is_needed.into(), arena.memory())?;
-        boxed.extend(is_needed.then(|| History {
+        boxed.extend(is_needed.then(|| RegHistory {
             points: Vec::new(arena.memory()),
             sampled: Registers::EMPTY,
-            since: [Position::default(); Reg::COUNT],
-            stays: Vec::new(arena.memory()),
+            since: [CodePos::default(); Reg::COUNT],
+            in_registers: Vec::new(arena.memory()),
         }))?;
         Ok(boxed)
     }
 
     #[inline(never)]
-    fn sample(&mut self, registers: &Registers, now: Point, here: Position) -> Fallible {
+    fn sample(&mut self, registers: &Registers, now: Point, here: CodePos) -> Fallible {
         for reg in self.sampled.occupied | registers.occupied {
             let before = self.sampled.occupied.contains(reg).then(|| self.sampled.holder(reg));
             if before.is_none_or(|value| !registers.holds(reg, value)) {
                 let since = core::mem::replace(&mut self.since[reg.index()], here);
-                self.stays.extend(before.map(|value| (value, (reg, [since, here]))))?;
+                self.in_registers.extend(before.map(|value| (value, (reg, [since, here]))))?;
             }
         }
         self.sampled = *registers;
@@ -49,12 +49,12 @@ impl<'s> History<'s> {
     }
 
     /// Where the code after `point` starts.
-    fn after(&self, point: Point) -> Position {
+    fn after(&self, point: Point) -> CodePos {
         self.points[self.points.partition_point(|sample| sample.0 <= point)].1
     }
 }
 
-impl Walk<'_, '_> {
+impl SinglePass<'_, '_> {
     #[inline]
     pub(super) fn sample_registers(&mut self) {
         if let Some(history) = self.history.first_mut().filter(|_| cfg!(feature = "debug")) {
@@ -67,25 +67,25 @@ impl Walk<'_, '_> {
     pub(super) fn report_variables(&mut self, arena: &Arena<'_>) -> Fallible {
         let Some(mut history) = self.history.pop() else { return Ok(()) };
         history.sample(&Registers::EMPTY, Point::MAX, self.e.asm.position())?;
-        let stays = Groups::from_pairs(self.f.value_count(), &history.stays, arena)?;
+        let in_registers = Groups::from_pairs(self.f.value_count(), &history.in_registers, arena)?;
         let mut reported = arena.bits(self.f.value_count())?;
         for value in self.f.debug_records.iter().map(|record| self.f.resolve(record.value)) {
             if !reported.insert(value) {
                 continue;
             }
-            let original = self.lives.original(value);
-            let life = self.lives.values[original];
-            let has_home = matches!(life.home, Home::Slot | Home::Address);
+            let original = self.live.original(value);
+            let info = self.live.values[original];
+            let has_home = matches!(info.home, Backing::Slot | Backing::Address);
             let home = has_home.then(|| self.home(original));
-            let mut from = history.after(life.def);
-            for &(reg, [start, end]) in &stays[original] {
+            let mut from = history.after(info.def);
+            for &(reg, [start, end]) in &in_registers[original] {
                 home.inspect(|&home| self.e.value_at(value, home, from, start));
                 self.e.value_at(value, reg.into(), start, end);
                 from = end;
             }
             // A value that leaves its register within its last instruction is not stored.
-            if let Some(home) = home.filter(|_| from <= history.after(life.end.saturating_sub(1))) {
-                self.e.value_at(value, home, from, history.after(life.end));
+            if let Some(home) = home.filter(|_| from <= history.after(info.end.saturating_sub(1))) {
+                self.e.value_at(value, home, from, history.after(info.end));
             }
         }
         Ok(())

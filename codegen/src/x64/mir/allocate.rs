@@ -9,38 +9,42 @@ use core::mem;
 
 use stillpoint_mem::{Arena, Fallible, Groups, Id, OutOfMemory, Vec};
 
-use super::inst::{Form, Inst, Op, Placed};
-use super::{Block, BlockId, Code, InstId, variables};
+use super::inst::{InstForm, MInst, Op, Placed};
+use super::{BlockId, InstId, MBlock, MFunction, variables};
 use crate::ir::Value;
-use crate::regalloc::{self, Allocation, CheckError, Move, RegisterFile, Role, Span};
+use crate::regalloc::{self, AllocFlaw, Allocation, IxRange, Move, RegisterFile, Role};
 use crate::x64::{RegSet, Size};
 
 /// Allocates the registers of `code` and, if `checked`, has the allocator's checker prove the result.
-pub(crate) fn allocate(code: &mut Code<'_>, checked: bool) -> Fallible {
+pub(crate) fn allocate(code: &mut MFunction<'_>, checked: bool) -> Fallible {
     run_allocator(code, checked)?;
     rewrite(code)
 }
 
 #[inline(never)]
-fn check(code: &Code<'_>, function: &regalloc::Function, allocation: &Allocation) -> Fallible {
+fn check(
+    code: &MFunction<'_>,
+    function: &regalloc::VFunction,
+    allocation: &Allocation,
+) -> Fallible {
     match regalloc::check(function, allocation, &Arena::new(code.arena.memory())) {
         Ok(()) => Ok(()),
-        Err(CheckError::OutOfMemory) => Err(OutOfMemory),
+        Err(AllocFlaw::OutOfMemory) => Err(OutOfMemory),
         Err(fault) => panic!("the allocation of {} is wrong: {fault:?}", code.source.id),
     }
 }
 
 #[inline(never)]
-fn run_allocator(code: &mut Code<'_>, checked: bool) -> Fallible {
+fn run_allocator(code: &mut MFunction<'_>, checked: bool) -> Fallible {
     let memory = code.arena.memory();
     let mut blocks = Vec::with_capacity(code.blocks.len(), memory)?;
     blocks.extend(code.blocks.values().iter().map(|block| {
-        let Block { insts, params, edges, frequency, cold, .. } = *block;
-        regalloc::Block { insts, params, edges, frequency, cold }
+        let MBlock { insts, params, edges, frequency, cold, .. } = *block;
+        regalloc::VBlock { insts, params, edges, frequency, cold }
     }))?;
     let mut insts = Vec::with_capacity(code.insts.len(), memory)?;
     insts.extend(code.insts.values().iter().map(
-        |&Inst { form: Form { op, .. }, operands, .. }| regalloc::Inst {
+        |&MInst { form: InstForm { op, .. }, operands, .. }| regalloc::VInst {
             operands,
             clobbers: op.clobbers(),
             safepoint: op.safepoint(),
@@ -48,7 +52,7 @@ fn run_allocator(code: &mut Code<'_>, checked: bool) -> Fallible {
     ))?;
     let strategy = code.module.strategy_of(code.source.id);
     let roots_in_registers = strategy.is_none_or(|strategy| strategy.roots_in_registers);
-    let function = regalloc::Function {
+    let function = regalloc::VFunction {
         values: &code.values,
         blocks: &blocks,
         insts: &insts,
@@ -72,7 +76,7 @@ fn run_allocator(code: &mut Code<'_>, checked: bool) -> Fallible {
 }
 
 #[inline(never)]
-fn rewrite(code: &mut Code<'_>) -> Fallible {
+fn rewrite(code: &mut MFunction<'_>) -> Fallible {
     let (memory, allocation) = (code.arena.memory(), *code.allocation());
     let values = mem::replace(&mut code.values, Vec::new(memory));
     let operands = mem::replace(&mut code.operands, Vec::new(memory));
@@ -102,7 +106,11 @@ fn rewrite(code: &mut Code<'_>) -> Fallible {
     if code.watched.is_empty() { Ok(()) } else { variables::tie_ranges(code, selected, vregs) }
 }
 
-fn rewrite_block(code: &mut Code<'_>, id: BlockId, ways_in: &Groups<BlockId, u32>) -> Fallible {
+fn rewrite_block(
+    code: &mut MFunction<'_>,
+    id: BlockId,
+    ways_in: &Groups<BlockId, u32>,
+) -> Fallible {
     let (block, allocation) = (code.blocks[id], *code.allocation());
     let start = code.sequence.len();
     let first = code.insts[InstId(block.insts.start)].origin;
@@ -111,20 +119,20 @@ fn rewrite_block(code: &mut Code<'_>, id: BlockId, ways_in: &Groups<BlockId, u32
     }
     for inst in block.insts.range().map(InstId::new) {
         code.arena.step()?;
-        let Inst { form, origin, .. } = code.insts[inst];
+        let MInst { form, origin, .. } = code.insts[inst];
         append_moves(code, allocation.moves_before(inst.index()), origin)?;
         if form.op != Op::Jump {
             code.sequence.push(inst)?;
         }
     }
-    let Inst { form, origin, .. } = code.insts[InstId(block.insts.end - 1)];
+    let MInst { form, origin, .. } = code.insts[InstId(block.insts.end - 1)];
     let mut end = code.sequence.len();
     // Of two new blocks in one place the later stands first, and that should be one inside the loop.
     let goes_back_first = code.successors(id).next().is_some_and(|to| to <= id);
     let mut edges = block.edges.range();
     while let Some(edge) = if goes_back_first { edges.next_back() } else { edges.next() } {
         let (target, moves) = (BlockId(code.edges[edge].target), allocation.moves_on(edge));
-        code.edges[edge].args = Span::default();
+        code.edges[edge].args = IxRange::default();
         if moves.is_empty() || ways_in[target].len() == 1 {
             continue;
         }
@@ -135,18 +143,18 @@ fn rewrite_block(code: &mut Code<'_>, id: BlockId, ways_in: &Groups<BlockId, u32
         }
     }
     code.blocks[id] =
-        Block { insts: Span::new(start, end), params: Span::default(), ..code.blocks[id] };
+        MBlock { insts: IxRange::new(start, end), params: IxRange::default(), ..code.blocks[id] };
     Ok(())
 }
 
 /// A block between `from` and `to` that has the last instruction of the sequence. It is placed after
 /// its source, or after the source's loop if it leaves that.
-fn split_edge(code: &mut Code<'_>, from: BlockId, to: BlockId) -> Fallible<BlockId> {
+fn split_edge(code: &mut MFunction<'_>, from: BlockId, to: BlockId) -> Fallible<BlockId> {
     let (source, target) = (code.blocks[from], code.blocks[to]);
     let leaves_loop = to > source.loop_end || target.depth < source.depth;
-    let block = Block {
-        insts: Span::new(code.sequence.len() - 1, code.sequence.len()),
-        params: Span::default(),
+    let block = MBlock {
+        insts: IxRange::new(code.sequence.len() - 1, code.sequence.len()),
+        params: IxRange::default(),
         edges: code.new_jump(to)?,
         frequency: source.frequency.min(target.frequency),
         depth: source.depth.min(target.depth),
@@ -159,7 +167,7 @@ fn split_edge(code: &mut Code<'_>, from: BlockId, to: BlockId) -> Fallible<Block
 }
 
 #[inline]
-fn append_moves(code: &mut Code<'_>, moves: &[Move], origin: Value) -> Fallible {
+fn append_moves(code: &mut MFunction<'_>, moves: &[Move], origin: Value) -> Fallible {
     if moves.is_empty() {
         return Ok(());
     }
@@ -168,7 +176,8 @@ fn append_moves(code: &mut Code<'_>, moves: &[Move], origin: Value) -> Fallible 
         let pair = [(to, Role::Def), (from, Role::Use)].map(|(at, role)| Placed { at, kind, role });
         code.placed.extend_from_slice(&pair)?;
     }
-    let (form, operands) = (Form::bare(Op::Move, Size::S64), Span::new(start, code.placed.len()));
-    let inst = code.insts.push(Inst { form, operands, memory: Span::default(), origin })?;
+    let (form, operands) =
+        (InstForm::bare(Op::Move, Size::S64), IxRange::new(start, code.placed.len()));
+    let inst = code.insts.push(MInst { form, operands, memory: IxRange::default(), origin })?;
     code.sequence.push(inst)
 }

@@ -4,7 +4,7 @@
 //! between two of them, so a comparison is a part of the branch, guard or selection that reads it.
 
 use crate::ir::{Function, Value};
-use crate::regalloc::{Kind, Location, Role, Safepoint, Span};
+use crate::regalloc::{Assigned, IxRange, Role, SafepointKind, VType};
 use crate::x64::{
     Alu, Cond, Conversion, Displacement, Reg, RegSet, Scale, Shift, Size, Sse, Unary,
 };
@@ -13,49 +13,49 @@ use crate::x64::{
 pub(super) const NO_ORIGIN: Value = Function::CONTEXT;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Inst {
-    pub form: Form,
+pub(super) struct MInst {
+    pub form: InstForm,
     /// In order: the result if there is one, those of the left input, those of the right, the rest.
-    pub operands: Span,
-    /// What it touches in memory, other than spill slots. See [`Code::memory_of`](super::Code::memory_of).
-    pub memory: Span,
+    pub operands: IxRange,
+    /// What it touches in memory, other than spill slots. See [`MFunction::memory_of`](super::MFunction::memory_of).
+    pub memory: IxRange,
     /// The IR instruction that it stands for, which has its source place, and all that is constant
     /// about a call or a fault.
     pub origin: Value,
 }
 
-const _: () = assert!(size_of::<Inst>() == 44);
+const _: () = assert!(size_of::<MInst>() == 44);
 
 /// All of an instruction's encoding but its registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Form {
+pub(super) struct InstForm {
     pub op: Op,
     /// The width of the operation, of the access, or of the comparison if it has a [`Test`].
     pub size: Size,
     pub has_result: bool,
     /// The left input and the right one.
-    pub inputs: [Shape; 2],
+    pub inputs: [InputKind; 2],
     pub immediate: i32,
     pub mode: Mode,
 }
 
-impl Form {
+impl InstForm {
     /// The form of an instruction with no result or inputs.
-    pub const fn bare(op: Op, size: Size) -> Form {
-        let (inputs, mode) = ([Shape::None; 2], Mode::NONE);
-        Form { op, size, has_result: false, inputs, immediate: 0, mode }
+    pub const fn bare(op: Op, size: Size) -> InstForm {
+        let (inputs, mode) = ([InputKind::None; 2], Mode::NONE);
+        InstForm { op, size, has_result: false, inputs, immediate: 0, mode }
     }
 }
 
 /// How an input is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Shape {
+pub(super) enum InputKind {
     None,
     /// One operand.
     Operand,
-    /// [`Form::immediate`].
+    /// [`InstForm::immediate`].
     Immediate,
-    /// [`Form::mode`], with an operand for each of its registers, base first.
+    /// [`InstForm::mode`], with an operand for each of its registers, base first.
     Memory,
 }
 
@@ -86,8 +86,8 @@ pub(super) enum Base {
 /// An operand that has been given its location.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Placed {
-    pub at: Location,
-    pub kind: Kind,
+    pub at: Assigned,
+    pub kind: VType,
     pub role: Role,
 }
 
@@ -169,7 +169,7 @@ pub(super) enum Op {
     FetchUpdate(Alu),
     CompareExchange,
 
-    /// Copies [`Form::immediate`] bytes from the address on the right to the memory on the left.
+    /// Copies [`InstForm::immediate`] bytes from the address on the right to the memory on the left.
     CopyArgument,
     /// The left input is an indirect call's target. The last operands are the deopt values.
     Call {
@@ -211,11 +211,11 @@ impl Op {
     }
 
     #[inline]
-    pub fn safepoint(self) -> Option<Safepoint> {
+    pub fn safepoint(self) -> Option<SafepointKind> {
         match self {
-            Op::Poll => Some(Safepoint::Poll),
+            Op::Poll => Some(SafepointKind::Poll),
             Op::Call { statepoint: true } | Op::Invoke { statepoint: true } => {
-                Some(Safepoint::Call)
+                Some(SafepointKind::Call)
             }
             _ => None,
         }
@@ -232,7 +232,7 @@ impl Placed {
     #[inline]
     pub fn reg(self) -> Option<Reg> {
         match self.at {
-            Location::Reg(reg) => Some(reg),
+            Assigned::Reg(reg) => Some(reg),
             _ => None,
         }
     }

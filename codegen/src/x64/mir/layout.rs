@@ -9,7 +9,7 @@
 use stillpoint_mem::{Arena, Fallible, Packed, Table};
 
 use super::inst::Op;
-use super::{Block, BlockId, Code, ENTRY};
+use super::{BlockId, ENTRY, MBlock, MFunction};
 
 /// A loop of more blocks than this is left as it is, which keeps the time linear in deep nests.
 const LARGEST_ROTATION: usize = 128;
@@ -25,7 +25,7 @@ const COLD: u32 = u32::MAX;
 
 /// Puts the blocks of `code` in their final order.
 #[inline(never)]
-pub(crate) fn lay_out(code: &mut Code<'_>) -> Fallible {
+pub(crate) fn lay_out(code: &mut MFunction<'_>) -> Fallible {
     if code.blocks.len() == 1 {
         return Ok(());
     }
@@ -58,8 +58,12 @@ pub(crate) fn lay_out(code: &mut Code<'_>) -> Fallible {
 
 /// Replaces the jump that ends a hot `block` by a copy of its target, if that is small, and would at
 /// once return or take the way back to the top of a loop.
-fn copy_small_target(code: &mut Code<'_>, block: BlockId, positions: &Positions<'_>) -> Fallible {
-    let Block { cold, next, depth, .. } = code.blocks[block];
+fn copy_small_target(
+    code: &mut MFunction<'_>,
+    block: BlockId,
+    positions: &Positions<'_>,
+) -> Fallible {
+    let MBlock { cold, next, depth, .. } = code.blocks[block];
     let Some(target) = code.jump_target(block).filter(|&to| !cold && next.get() != Some(to)) else {
         return Ok(());
     };
@@ -72,7 +76,7 @@ fn copy_small_target(code: &mut Code<'_>, block: BlockId, positions: &Positions<
         .any(|to| positions.get(to).is_some_and(|&at| at <= positions[target]));
     let pays = depth != 0 && goes_back || ops().next_back() == Some(Op::Return);
     if pays && !code.blocks[target].cold {
-        let copy = Block { synthetic: true, aligned: false, ..code.blocks[target] };
+        let copy = MBlock { synthetic: true, aligned: false, ..code.blocks[target] };
         let copy = code.insert_block(block, copy)?;
         code.blocks[block].edges = code.new_jump(copy)?;
     }
@@ -80,7 +84,7 @@ fn copy_small_target(code: &mut Code<'_>, block: BlockId, positions: &Positions<
 }
 
 /// Makes each edge go past the empty blocks at its end.
-fn skip_empty_blocks(code: &mut Code<'_>, order: &[BlockId], arena: &Arena<'_>) -> Fallible {
+fn skip_empty_blocks(code: &mut MFunction<'_>, order: &[BlockId], arena: &Arena<'_>) -> Fallible {
     let mut ends: Table<BlockId, BlockId> = arena.table(code.blocks.len(), ENTRY)?;
     code.blocks.ids().for_each(|block| ends[block] = block);
     for &block in order.iter().rev().filter(|&&block| code.insts_of(block).is_empty()) {
@@ -103,7 +107,7 @@ impl HotBlocks<'_, '_> {
     }
 
     /// Takes the loops by where they end, so an inner one comes before the one around it.
-    fn rotate_loops(&mut self, code: &Code<'_>, arena: &Arena<'_>) -> Fallible {
+    fn rotate_loops(&mut self, code: &MFunction<'_>, arena: &Arena<'_>) -> Fallible {
         let mut last_sources: Table<BlockId, BlockId> = arena.table(code.blocks.len(), ENTRY)?;
         for &block in self.order.iter() {
             code.successors(block).for_each(|to| last_sources[to] = block);
@@ -125,7 +129,7 @@ impl HotBlocks<'_, '_> {
     /// The position of the branch that should end the loop from `top` to `bottom`: one that either
     /// leaves it or falls into the next block, and runs in every iteration. Best is one that leaves
     /// for the block after the loop.
-    fn best_exit(&self, code: &Code<'_>, top: usize, bottom: usize) -> Option<usize> {
+    fn best_exit(&self, code: &MFunction<'_>, top: usize, bottom: usize) -> Option<usize> {
         let depth = code.blocks[self.order[bottom]].depth;
         let (mut best, mut farthest) = (None, top);
         for at in top..bottom {
@@ -149,7 +153,7 @@ impl HotBlocks<'_, '_> {
         best.map(|(_, at)| at)
     }
 
-    fn align_loops(&self, code: &mut Code<'_>) {
+    fn align_loops(&self, code: &mut MFunction<'_>) {
         let mut last_top = 0;
         for (at, &block) in self.order.iter().enumerate() {
             let top =

@@ -10,10 +10,10 @@
 
 use stillpoint_mem::{Arena, Fallible, Id, Map, Packed, hash_of};
 
-use super::inst::{Inst, NO_ORIGIN, Op};
-use super::{Block, BlockId, Code, InstId};
+use super::inst::{MInst, NO_ORIGIN, Op};
+use super::{BlockId, InstId, MBlock, MFunction};
 use crate::ir::{Node, PlaceData, Value};
-use crate::regalloc::{Location, Span};
+use crate::regalloc::{Assigned, IxRange};
 
 /// A hot path takes one more jump only to save this many instructions.
 const SHORTEST_DETOUR: usize = 4;
@@ -23,7 +23,7 @@ type Endings<'t> = Map<'t, u64, BlockId>;
 
 /// Merges the equal tails of `code`.
 #[inline(never)]
-pub(crate) fn merge_tails(code: &mut Code<'_>) -> Fallible {
+pub(crate) fn merge_tails(code: &mut MFunction<'_>) -> Fallible {
     if code.blocks.len() == 1 {
         return Ok(());
     }
@@ -36,7 +36,7 @@ pub(crate) fn merge_tails(code: &mut Code<'_>) -> Fallible {
     order.iter().rev().try_for_each(|&block| merge_block(code, block, &mut endings))
 }
 
-fn merge_block(code: &mut Code<'_>, block: BlockId, endings: &mut Endings<'_>) -> Fallible {
+fn merge_block(code: &mut MFunction<'_>, block: BlockId, endings: &mut Endings<'_>) -> Fallible {
     while let Some(key) = ending(code, block) {
         code.arena.step()?;
         let kept = *endings.get_or_insert(key, block)?;
@@ -58,13 +58,13 @@ fn merge_block(code: &mut Code<'_>, block: BlockId, endings: &mut Endings<'_>) -
 
 /// Whether a hot path that shares the tail of `kept` takes a jump more than it did. It does not if
 /// the tail falls into its successor, and outside loops only a return is frequent enough to matter.
-fn is_detour(code: &Code<'_>, kept: BlockId) -> bool {
-    let Block { cold, depth, next, .. } = code.blocks[kept];
+fn is_detour(code: &MFunction<'_>, kept: BlockId) -> bool {
+    let MBlock { cold, depth, next, .. } = code.blocks[kept];
     !cold && code.jump_target(kept).is_none_or(|to| depth != 0 && next.get() != Some(to))
 }
 
 /// The successor of a block that can share its tail, or `NONE` if it leaves the function.
-fn successor(code: &Code<'_>, block: BlockId) -> Option<Packed<BlockId>> {
+fn successor(code: &MFunction<'_>, block: BlockId) -> Option<Packed<BlockId>> {
     match code.successors(block).len() {
         0 => Some(Packed::NONE),
         _ => code.jump_target(block).map(Packed::from),
@@ -72,14 +72,14 @@ fn successor(code: &Code<'_>, block: BlockId) -> Option<Packed<BlockId>> {
 }
 
 /// A hash that is equal for blocks that may share a tail. They are equally cold and deep.
-fn ending(code: &Code<'_>, block: BlockId) -> Option<u64> {
+fn ending(code: &MFunction<'_>, block: BlockId) -> Option<u64> {
     let (successor, &last) = (successor(code, block)?, code.insts_of(block).last()?);
-    let Inst { form, origin, .. } = code.insts[last];
+    let MInst { form, origin, .. } = code.insts[last];
     let locations = code.placed_of(last).iter().fold(0u64, |hash, operand| {
         let number = match operand.at {
-            Location::Reg(reg) => reg.index(),
-            Location::Slot(slot) => slot.index() << 5,
-            Location::Constant(value) => !value.index(),
+            Assigned::Reg(reg) => reg.index(),
+            Assigned::Slot(slot) => slot.index() << 5,
+            Assigned::Constant(value) => !value.index(),
         };
         hash.wrapping_mul(0x9e37_79b9).wrapping_add(number as u64)
     });
@@ -87,12 +87,12 @@ fn ending(code: &Code<'_>, block: BlockId) -> Option<u64> {
         Node::Fault { site, .. } if form.op == Op::Fault => site,
         _ => 0,
     };
-    let Block { cold, depth, .. } = code.blocks[block];
+    let MBlock { cold, depth, .. } = code.blocks[block];
     Some(hash_of(&(successor, cold, depth, form, locations, site)))
 }
 
 /// How many instructions the two blocks can share.
-fn shared_length(code: &Code<'_>, a: BlockId, b: BlockId) -> usize {
+fn shared_length(code: &MFunction<'_>, a: BlockId, b: BlockId) -> usize {
     if successor(code, a) != successor(code, b) {
         return 0;
     }
@@ -101,7 +101,7 @@ fn shared_length(code: &Code<'_>, a: BlockId, b: BlockId) -> usize {
 }
 
 /// Whether one instruction can stand for both. Their memory operands have no say.
-fn is_same(code: &Code<'_>, a: InstId, b: InstId) -> bool {
+fn is_same(code: &MFunction<'_>, a: InstId, b: InstId) -> bool {
     let (first, second) = (&code.insts[a], &code.insts[b]);
     let op = first.form.op;
     first.form == second.form
@@ -116,12 +116,12 @@ fn is_same(code: &Code<'_>, a: InstId, b: InstId) -> bool {
         }
 }
 
-fn place(code: &Code<'_>, inst: Value) -> Option<PlaceData> {
+fn place(code: &MFunction<'_>, inst: Value) -> Option<PlaceData> {
     code.source.place_of(inst).get().map(|place| code.source.places[place])
 }
 
 /// Whether a callee, a walker or a fault handler would be told the same by both instructions.
-fn is_same_event(code: &Code<'_>, a: Value, b: Value) -> bool {
+fn is_same_event(code: &MFunction<'_>, a: Value, b: Value) -> bool {
     let f = code.source;
     let same_types =
         |a: &[Value], b: &[Value]| a.iter().map(|&v| f.ty(v)).eq(b.iter().map(|&v| f.ty(v)));
@@ -140,21 +140,21 @@ fn is_same_event(code: &Code<'_>, a: Value, b: Value) -> bool {
 }
 
 /// The block that has just the last `length` instructions of `block`.
-fn split(code: &mut Code<'_>, block: BlockId, length: usize) -> Fallible<BlockId> {
+fn split(code: &mut MFunction<'_>, block: BlockId, length: usize) -> Fallible<BlockId> {
     let whole = code.blocks[block];
     if length == whole.insts.range().len() {
         return Ok(block);
     }
     let middle = whole.insts.end - length as u32;
-    let insts = Span { start: middle, ..whole.insts };
-    let tail = code.insert_block(block, Block { insts, landing: false, ..whole })?;
+    let insts = IxRange { start: middle, ..whole.insts };
+    let tail = code.insert_block(block, MBlock { insts, landing: false, ..whole })?;
     code.blocks[block].edges = code.new_jump(tail)?;
     code.blocks[block].insts.end = middle;
     Ok(tail)
 }
 
 /// Makes `block` jump to `tail` in place of running its own copy of it.
-fn join(code: &mut Code<'_>, block: BlockId, tail: BlockId) -> Fallible {
+fn join(code: &mut MFunction<'_>, block: BlockId, tail: BlockId) -> Fallible {
     let shared = code.blocks[tail].insts.range();
     let end = code.blocks[block].insts.end as usize - shared.len();
     for (kept, dropped) in shared.zip(end..) {

@@ -32,9 +32,9 @@ pub(crate) use select::select;
 use stillpoint_mem::{Arena, BitSet, Fallible, Id, IdVec, Packed, Vec, define_id};
 
 use crate::ir::{self, Function, Module};
-use crate::regalloc::{Allocation, Edge, Location, Operand, Span, StackMap, VReg, ValueInfo};
+use crate::regalloc::{Allocation, Assigned, IxRange, LiveRoots, VEdge, VOperand, VReg, ValueInfo};
 use crate::x64::{RegSet, Target};
-use inst::{Inst, Placed};
+use inst::{MInst, Placed};
 use memory::MemoryOperand;
 
 define_id! {
@@ -47,21 +47,21 @@ define_id! {
 }
 
 /// One function as machine instructions.
-pub(crate) struct Code<'s> {
+pub(crate) struct MFunction<'s> {
     source: &'s Function<'s>,
     module: &'s Module<'s>,
     target: &'s Target,
     arena: &'s Arena<'s>,
 
-    blocks: IdVec<'s, BlockId, Block>,
-    edges: Vec<'s, Edge>,
+    blocks: IdVec<'s, BlockId, MBlock>,
+    edges: Vec<'s, VEdge>,
     /// The instructions of each block, in the order in which they run.
     sequence: Vec<'s, InstId>,
-    insts: IdVec<'s, InstId, Inst>,
+    insts: IdVec<'s, InstId, MInst>,
 
     memory: Vec<'s, MemoryOperand>,
     /// The part of `memory` that every statepoint has: the IR's slots that hold roots.
-    root_slots: Span,
+    root_slots: IxRange,
     /// The slots whose address is used for more than a load, a store or deopt state.
     escaped: BitSet<'s, ir::Slot>,
     /// The offset from `rbp` of each parameter that is passed on the stack, by its position.
@@ -69,7 +69,7 @@ pub(crate) struct Code<'s> {
 
     // Until allocation.
     values: Vec<'s, ValueInfo>,
-    operands: Vec<'s, Operand>,
+    operands: Vec<'s, VOperand>,
     lists: Vec<'s, VReg>,
 
     // From allocation on.
@@ -78,17 +78,17 @@ pub(crate) struct Code<'s> {
 
     /// The values that debug records name, each with the virtual register that holds it.
     watched: Vec<'s, (VReg, ir::Value)>,
-    stays: Vec<'s, variables::Stay>,
+    variable_ranges: Vec<'s, variables::VariableRange>,
 }
 
 /// After allocation, a block whose last instruction is no terminator jumps along its one edge.
 #[derive(Clone, Copy, Debug)]
-struct Block {
-    /// In [`Code::sequence`].
-    insts: Span,
-    /// In [`Code::lists`].
-    params: Span,
-    edges: Span,
+struct MBlock {
+    /// In [`MFunction::sequence`].
+    insts: IxRange,
+    /// In [`MFunction::lists`].
+    params: IxRange,
+    edges: IxRange,
     /// The block that is placed after this one.
     next: Packed<BlockId>,
     /// The last block that was selected for the innermost loop around this one.
@@ -107,7 +107,7 @@ struct Block {
 
 const ENTRY: BlockId = BlockId(0);
 
-impl<'s> Code<'s> {
+impl<'s> MFunction<'s> {
     /// The blocks in the order of emission.
     fn layout(&self) -> impl Iterator<Item = BlockId> {
         iter::successors(Some(ENTRY), |&block| self.blocks[block].next.get())
@@ -131,16 +131,16 @@ impl<'s> Code<'s> {
     }
 
     /// Adds `block` to the layout, right after `previous`.
-    fn insert_block(&mut self, previous: BlockId, block: Block) -> Fallible<BlockId> {
-        let id = self.blocks.push(Block { next: self.blocks[previous].next, ..block })?;
+    fn insert_block(&mut self, previous: BlockId, block: MBlock) -> Fallible<BlockId> {
+        let id = self.blocks.push(MBlock { next: self.blocks[previous].next, ..block })?;
         self.blocks[previous].next = id.into();
         Ok(id)
     }
 
     /// The edges of a block that only jumps to `target`.
-    fn new_jump(&mut self, target: BlockId) -> Fallible<Span> {
-        self.edges.push(Edge { target: target.0, args: Span::default() })?;
-        Ok(Span::new(self.edges.len() - 1, self.edges.len()))
+    fn new_jump(&mut self, target: BlockId) -> Fallible<IxRange> {
+        self.edges.push(VEdge { target: target.0, args: IxRange::default() })?;
+        Ok(IxRange::new(self.edges.len() - 1, self.edges.len()))
     }
 
     /// The operands of an allocated instruction.
@@ -156,7 +156,7 @@ impl<'s> Code<'s> {
 
     /// The map of `inst`, if it is an allocated statepoint.
     #[inline]
-    fn map_of(&self, inst: InstId) -> Option<&'s StackMap<'s>> {
+    fn map_of(&self, inst: InstId) -> Option<&'s LiveRoots<'s>> {
         let allocation = self.allocation.as_ref()?;
         self.is_statepoint(inst).then(|| allocation.map_at(inst.index()))?
     }
@@ -166,7 +166,7 @@ impl<'s> Code<'s> {
     fn redefined_by(&self, inst: InstId) -> RegSet {
         let Some(map) = self.map_of(inst) else { return RegSet::EMPTY };
         map.pairs.iter().fold(map.registers, |set, pair| match pair.derived {
-            Location::Reg(reg) => set.with(reg),
+            Assigned::Reg(reg) => set.with(reg),
             _ => set,
         })
     }

@@ -8,11 +8,11 @@
 
 use core::fmt::{self, Display, Formatter, Write};
 
-use super::inst::{Base, Comparison, Inst, Op, Shape, Test};
-use super::memory::{Effect, MemoryOperand, Region};
-use super::{BlockId, Code, InstId};
+use super::inst::{Base, Comparison, InputKind, MInst, Op, Test};
+use super::memory::{Effect, MemRegion, MemoryOperand};
+use super::{BlockId, InstId, MFunction};
 use crate::ir::AliasClass;
-use crate::regalloc::{Location, Span};
+use crate::regalloc::{Assigned, IxRange};
 
 /// Writes what `Debug` gives for an operation, in lower case with underscores between its words.
 struct SnakeCase<'w, 'f> {
@@ -63,7 +63,7 @@ impl Display for Op {
 
 impl Display for MemoryOperand {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        if self.region == Region::Unknown {
+        if self.region == MemRegion::Unknown {
             return out.write_str("unknown");
         }
         out.write_str(if self.volatile { "volatile " } else { "" })?;
@@ -73,11 +73,11 @@ impl Display for MemoryOperand {
             Effect::Update => "update ",
         })?;
         match self.region {
-            Region::Unknown | Region::Escaped => return out.write_str("escaped"),
-            Region::Value(value) => value.fmt(out),
-            Region::Slot(slot) => slot.fmt(out),
-            Region::Spill(slot) => slot.fmt(out),
-            Region::Outgoing => out.write_str("outgoing"),
+            MemRegion::Unknown | MemRegion::Escaped => return out.write_str("escaped"),
+            MemRegion::Value(value) => value.fmt(out),
+            MemRegion::Slot(slot) => slot.fmt(out),
+            MemRegion::Spill(slot) => slot.fmt(out),
+            MemRegion::Outgoing => out.write_str("outgoing"),
         }?;
         match self.offset {
             Some(offset) => write!(out, "{offset:+}"),
@@ -105,7 +105,7 @@ impl Commas {
     }
 }
 
-impl Display for Code<'_> {
+impl Display for MFunction<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         writeln!(out, "machine @{} {{", self.module.name(self.source.id))?;
         self.layout().try_for_each(|block| self.print_block(out, block))?;
@@ -113,7 +113,7 @@ impl Display for Code<'_> {
     }
 }
 
-impl Code<'_> {
+impl MFunction<'_> {
     fn print_block(&self, out: &mut Formatter<'_>, id: BlockId) -> fmt::Result {
         let block = &self.blocks[id];
         id.fmt(out)?;
@@ -135,7 +135,7 @@ impl Code<'_> {
         writeln!(out)
     }
 
-    fn print_list(&self, out: &mut Formatter<'_>, list: Span) -> fmt::Result {
+    fn print_list(&self, out: &mut Formatter<'_>, list: IxRange) -> fmt::Result {
         let mut commas = Commas("(");
         self.lists[list.range()].iter().try_for_each(|value| commas.item(out, value))?;
         commas.close(out, ")")
@@ -149,7 +149,7 @@ impl Code<'_> {
     }
 
     fn print_inst(&self, out: &mut Formatter<'_>, id: InstId) -> fmt::Result {
-        let Inst { form, operands, origin, .. } = self.insts[id];
+        let MInst { form, operands, origin, .. } = self.insts[id];
         let operands = operands.range().map(|index| self.operand(index));
         let mut results = Commas("");
         let mut written = operands.clone().filter(|operand| !operand.1);
@@ -159,7 +159,7 @@ impl Code<'_> {
         if form.op.is_call() {
             let callee = self.source.call(origin).and_then(|call| call.data.callee);
             callee.map_or(Ok(()), |callee| write!(out, " @{}", self.module.name(callee)))?;
-        } else if form.inputs[0] != Shape::None {
+        } else if form.inputs[0] != InputKind::None {
             write!(out, ".{}", form.size.bits())?;
         }
 
@@ -167,10 +167,10 @@ impl Code<'_> {
         let mut inputs = Commas(" ");
         for shape in form.inputs {
             match shape {
-                Shape::None => {}
-                Shape::Operand => inputs.item(out, read.next().ok_or(fmt::Error)?)?,
-                Shape::Immediate => inputs.item(out, &form.immediate)?,
-                Shape::Memory => {
+                InputKind::None => {}
+                InputKind::Operand => inputs.item(out, read.next().ok_or(fmt::Error)?)?,
+                InputKind::Immediate => inputs.item(out, &form.immediate)?,
+                InputKind::Memory => {
                     inputs.item(out, &"[")?;
                     match form.mode.base {
                         Base::Operand => read.next().ok_or(fmt::Error)?.fmt(out),
@@ -201,10 +201,10 @@ impl Code<'_> {
     }
 }
 
-fn location(at: &Location) -> &dyn Display {
+fn location(at: &Assigned) -> &dyn Display {
     match at {
-        Location::Reg(reg) => reg,
-        Location::Slot(slot) => slot,
-        Location::Constant(value) => value,
+        Assigned::Reg(reg) => reg,
+        Assigned::Slot(slot) => slot,
+        Assigned::Constant(value) => value,
     }
 }

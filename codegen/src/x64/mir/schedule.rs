@@ -12,10 +12,10 @@ use core::mem;
 
 use stillpoint_mem::{Fallible, Vec, ones};
 
-use super::inst::{Op, Placed, Shape};
-use super::memory::{Effect, MemoryOperand, Region};
-use super::{Block, Code, InstId};
-use crate::regalloc::Location;
+use super::inst::{InputKind, Op, Placed};
+use super::memory::{Effect, MemRegion, MemoryOperand};
+use super::{InstId, MBlock, MFunction};
+use crate::regalloc::Assigned;
 use crate::x64::{Conversion, Reg, RegSet, Sse, Unary};
 
 /// One bit for each instruction of a window.
@@ -30,12 +30,12 @@ const HOT_SHARE: u32 = 4;
 
 /// Reorders the instructions of the hot blocks of `code`.
 #[inline(never)]
-pub(crate) fn schedule(code: &mut Code<'_>) -> Fallible {
+pub(crate) fn schedule(code: &mut MFunction<'_>) -> Fallible {
     let mut accesses = Vec::new(code.arena.memory());
     let hottest = code.blocks.values().iter().map(|block| block.frequency).max().unwrap_or(0);
     for block in code.blocks.ids() {
         code.arena.step()?;
-        let Block { cold, frequency, .. } = code.blocks[block];
+        let MBlock { cold, frequency, .. } = code.blocks[block];
         if cold || frequency < hottest / HOT_SHARE {
             continue;
         }
@@ -47,7 +47,7 @@ pub(crate) fn schedule(code: &mut Code<'_>) -> Fallible {
             code.arena.step()?;
             let window = start..range.end.min(start + WINDOW);
             if code.sequence[window.clone()][1..].iter().any(|&inst| is_slow(code, inst)) {
-                let graph = Graph::new(code, &code.sequence[window.clone()], &mut accesses)?;
+                let graph = Dependences::new(code, &code.sequence[window.clone()], &mut accesses)?;
                 graph.reorder(&mut code.sequence[window]);
             }
         }
@@ -74,15 +74,15 @@ fn latency(op: Op) -> u16 {
 }
 
 /// Whether it can pay to start `inst` early.
-fn is_slow(code: &Code<'_>, inst: InstId) -> bool {
+fn is_slow(code: &MFunction<'_>, inst: InstId) -> bool {
     let form = &code.insts[inst].form;
-    let reloads = || matches!(code.placed_of(inst), [_, Placed { at: Location::Slot(_), .. }]);
-    let loads = form.has_result && form.op != Op::Lea && form.inputs.contains(&Shape::Memory);
+    let reloads = || matches!(code.placed_of(inst), [_, Placed { at: Assigned::Slot(_), .. }]);
+    let loads = form.has_result && form.op != Op::Lea && form.inputs.contains(&InputKind::Memory);
     loads || latency(form.op) > 2 || form.op == Op::Move && reloads()
 }
 
 /// The dependences among the instructions of a window.
-struct Graph {
+struct Dependences {
     /// The instructions that each must follow.
     after: [Set; WINDOW],
     /// Those among them whose result it waits for.
@@ -92,7 +92,7 @@ struct Graph {
 
 /// What the instructions so far have done, as sets of them.
 #[derive(Default)]
-struct History {
+struct LastAccesses {
     /// The last to write each register, and those that have read it since.
     writer: [Set; Reg::COUNT],
     readers: [Set; Reg::COUNT],
@@ -105,14 +105,15 @@ struct History {
     guarded: Set,
 }
 
-impl Graph {
+impl Dependences {
     fn new(
-        code: &Code<'_>,
+        code: &MFunction<'_>,
         window: &[InstId],
         accesses: &mut Vec<'_, (MemoryOperand, Set)>,
-    ) -> Fallible<Graph> {
-        let mut graph = Graph { after: [0; WINDOW], needs: [0; WINDOW], latency: [0; WINDOW] };
-        let mut history = History::default();
+    ) -> Fallible<Dependences> {
+        let mut graph =
+            Dependences { after: [0; WINDOW], needs: [0; WINDOW], latency: [0; WINDOW] };
+        let mut history = LastAccesses::default();
         accesses.clear();
         for (index, &inst) in window.iter().enumerate() {
             let (this, form) = (1 << index, &code.insts[inst].form);
@@ -179,10 +180,10 @@ impl Graph {
 }
 
 /// Whether an access may trap, or be seen by whoever handles a fault.
-fn is_guarded(code: &Code<'_>, operand: &MemoryOperand) -> bool {
+fn is_guarded(code: &MFunction<'_>, operand: &MemoryOperand) -> bool {
     match operand.region {
-        Region::Spill(_) | Region::Outgoing => false,
-        Region::Slot(slot) => {
+        MemRegion::Spill(_) | MemRegion::Outgoing => false,
+        MemRegion::Slot(slot) => {
             let start = operand.offset.and_then(|offset| u32::try_from(offset).ok());
             let end = start.and_then(|start| start.checked_add(operand.size));
             end.is_none_or(|end| end > code.source.slots[slot].size) || code.escaped.contains(slot)
@@ -191,11 +192,11 @@ fn is_guarded(code: &Code<'_>, operand: &MemoryOperand) -> bool {
     }
 }
 
-impl History {
+impl LastAccesses {
     /// Notes the registers of `inst`. Gives the instructions that compute its inputs, and all that it
     /// must follow because of registers.
     #[inline]
-    fn registers(&mut self, code: &Code<'_>, inst: InstId, this: Set) -> (Set, Set) {
+    fn registers(&mut self, code: &MFunction<'_>, inst: InstId, this: Set) -> (Set, Set) {
         let (mut read, mut written) = (RegSet::EMPTY, code.insts[inst].form.op.clobbers());
         for operand in code.placed_of(inst) {
             if let Some(reg) = operand.reg() {
@@ -217,7 +218,7 @@ impl History {
 
     /// Notes what else `inst` does, and gives the instructions that it must follow for that.
     #[inline]
-    fn events(&mut self, code: &Code<'_>, inst: InstId, is_guarded: bool, this: Set) -> Set {
+    fn events(&mut self, code: &MFunction<'_>, inst: InstId, is_guarded: bool, this: Set) -> Set {
         let mut after = 0;
         if code.is_statepoint(inst) {
             after |= mem::take(&mut self.with_references);

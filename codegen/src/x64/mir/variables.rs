@@ -8,16 +8,16 @@
 use stillpoint_mem::{Arena, Fallible, Groups, Id, Packed, Table};
 
 use super::inst::{Op, Placed};
-use super::{BlockId, Code, InstId};
+use super::{BlockId, InstId, MFunction};
 use crate::ir::Value;
-use crate::regalloc::{Location, VReg};
-use crate::x64::{Conversion, Position, Reg, RegClass, RegSet};
+use crate::regalloc::{Assigned, VReg};
+use crate::x64::{CodePos, Conversion, Reg, RegClass, RegSet};
 
 /// A value of the IR in one location, within one block.
 #[derive(Clone, Copy)]
-pub(super) struct Stay {
+pub(super) struct VariableRange {
     value: Value,
-    at: Location,
+    at: Assigned,
     block: BlockId,
     /// The instruction that puts it there, unless that was before the block.
     writer: Packed<InstId>,
@@ -27,21 +27,21 @@ pub(super) struct Stay {
 
 /// Where the code of each block and instruction is. An instruction ends where the next starts.
 pub(super) struct Positions<'t> {
-    /// By the index in [`Code::sequence`].
-    pub starts: &'t mut [Position],
-    pub block_ends: Table<'t, BlockId, Position>,
+    /// By the index in [`MFunction::sequence`].
+    pub starts: &'t mut [CodePos],
+    pub block_ends: Table<'t, BlockId, CodePos>,
 }
 
 /// A dense number for each register and slot.
-fn number(at: Location) -> usize {
+fn number(at: Assigned) -> usize {
     match at {
-        Location::Reg(reg) => reg.index(),
-        Location::Slot(slot) => Reg::COUNT + slot.index(),
-        Location::Constant(_) => unreachable!("a constant is neither written nor watched"),
+        Assigned::Reg(reg) => reg.index(),
+        Assigned::Slot(slot) => Reg::COUNT + slot.index(),
+        Assigned::Constant(_) => unreachable!("a constant is neither written nor watched"),
     }
 }
 
-impl Code<'_> {
+impl MFunction<'_> {
     fn location_count(&self) -> usize {
         Reg::COUNT + self.allocation().slots.len()
     }
@@ -84,7 +84,7 @@ fn needs_temporary(operands: &[Placed]) -> bool {
 
 /// Ties the allocator's ranges to writes. The code is allocated, and still in its first order.
 #[inline(never)]
-pub(super) fn tie_ranges(code: &mut Code<'_>, selected: usize, vregs: usize) -> Fallible {
+pub(super) fn tie_ranges(code: &mut MFunction<'_>, selected: usize, vregs: usize) -> Fallible {
     let (allocation, arena) = (*code.allocation(), &Arena::new(code.arena.memory()));
     let values: Groups<VReg, Value> = Groups::new(vregs, code.watched.iter().copied(), arena)?;
     let starting = allocation.ranges.iter().map(|range| (InstId(range.insts.start), range));
@@ -99,7 +99,7 @@ pub(super) fn tie_ranges(code: &mut Code<'_>, selected: usize, vregs: usize) -> 
                 let later = maps.get(maps.partition_point(|map| map.inst + 1 < range.insts.end));
                 for &value in values.get(range.value) {
                     let ty = code.source.ty(value);
-                    code.stays.push(Stay {
+                    code.variable_ranges.push(VariableRange {
                         value,
                         at: range.location,
                         block,
@@ -116,17 +116,17 @@ pub(super) fn tie_ranges(code: &mut Code<'_>, selected: usize, vregs: usize) -> 
 
 /// Tells `report` of each stay in the emitted code. Those of one value ascend and do not overlap.
 #[inline(never)]
-pub(super) fn report_stays(
-    code: &Code<'_>,
+pub(super) fn report_ranges(
+    code: &MFunction<'_>,
     positions: &Positions<'_>,
-    report: &mut dyn FnMut(Value, Location, [Position; 2]),
+    report: &mut dyn FnMut(Value, Assigned, [CodePos; 2]),
 ) -> Fallible {
     let arena = &Arena::new(code.arena.memory());
     // Blocks are numbered after the instructions.
     let opener = |block: BlockId, writer: Option<InstId>| {
         writer.map_or(code.insts.len() + block.index(), InstId::index) as u32
     };
-    let opened = code.stays.iter().map(|stay| (opener(stay.block, stay.writer.get()), stay));
+    let opened = code.variable_ranges.iter().map(|it| (opener(it.block, it.writer.get()), it));
     let opened = Groups::new(code.insts.len() + code.blocks.len(), opened, arena)?;
     let mut indices = arena.table(code.insts.len(), usize::MAX)?;
     code.sequence.iter().enumerate().for_each(|(index, &inst)| indices[inst] = index);
@@ -138,12 +138,12 @@ pub(super) fn report_stays(
         let range = code.blocks[block].insts.range();
         for start in (range.start..=range.end).rev() {
             let writer = (start > range.start).then(|| code.sequence[start - 1]);
-            for &stay in opened.get(opener(block, writer)) {
-                let (owner, end) = next_ends[number(stay.at)];
+            for &it in opened.get(opener(block, writer)) {
+                let (owner, end) = next_ends[number(it.at)];
                 let end = if owner == Some(block) { end } else { range.end };
                 let expiry =
-                    stay.expiry.get().map(|inst| indices[inst]).filter(|at| range.contains(at));
-                found.push((stay, start, expiry.map_or(end, |expiry| expiry.min(end))))?;
+                    it.expiry.get().map(|inst| indices[inst]).filter(|at| range.contains(at));
+                found.push((it, start, expiry.map_or(end, |expiry| expiry.min(end))))?;
             }
             if let Some(inst) = writer {
                 let end = start - 1 + usize::from(code.writes_at_its_end(inst));
@@ -154,12 +154,12 @@ pub(super) fn report_stays(
             true => positions.starts[index],
             false => positions.block_ends[block],
         };
-        while let Some((stay, start, end)) = found.pop() {
-            let (owner, until) = covered[stay.value];
+        while let Some((it, start, end)) = found.pop() {
+            let (owner, until) = covered[it.value];
             let start = if owner == Some(block) { start.max(until) } else { start };
             if start < end {
-                covered[stay.value] = (Some(block), end);
-                report(stay.value, stay.at, [position(start), position(end)]);
+                covered[it.value] = (Some(block), end);
+                report(it.value, it.at, [position(start), position(end)]);
             }
         }
     }

@@ -1,16 +1,16 @@
 //! The instructions that compute, load and store.
 
-use super::{Decoded, Emitter, RmImm};
+use super::{InstView, MirEmitter, RmImm};
 use crate::ir::Condition;
 use crate::x64::mir::inst::{Op, Test};
 use crate::x64::{
     Address, Alu, Assembler, Cond, Reg, RegClass, Rm, Scale, Shift, Size, Unary, Vector,
 };
 
-impl Emitter<'_, '_, '_> {
+impl MirEmitter<'_, '_, '_> {
     #[inline]
-    pub(super) fn compute(&mut self, inst: &Decoded<'_>) {
-        let Decoded { form, to, left, right, .. } = *inst;
+    pub(super) fn compute(&mut self, inst: &InstView<'_>) {
+        let InstView { form, to, left, right, .. } = *inst;
         let (asm, size) = (&mut self.e.asm, form.size);
         match form.op {
             Op::ZeroExtend => asm.movzx(size, to, left.rm()),
@@ -76,13 +76,13 @@ impl Emitter<'_, '_, '_> {
         }
     }
 
-    fn set(&mut self, test: Test, inst: &Decoded<'_>) {
+    fn set(&mut self, test: Test, inst: &InstView<'_>) {
         self.e.asm.alu(Alu::Xor, Size::S32, inst.to, inst.to);
         self.compare(test, inst);
         self.e.asm.setcc(test.cond, inst.to);
     }
 
-    fn select(&mut self, test: Test, bytes: u8, inst: &Decoded<'_>) {
+    fn select(&mut self, test: Test, bytes: u8, inst: &InstView<'_>) {
         let (cond, other) = match inst.extra(0) == inst.to {
             true => (test.cond.negated(), inst.rest[1]),
             false => (test.cond, inst.rest[0]),
@@ -113,11 +113,11 @@ impl Emitter<'_, '_, '_> {
 
 /// The input of a two-address instruction that is not in the result's register.
 #[inline]
-fn other_input(inst: &Decoded<'_>) -> RmImm {
+fn other_input(inst: &InstView<'_>) -> RmImm {
     if inst.left.reg() == inst.to { inst.right } else { inst.left }
 }
 
-fn store(asm: &mut Assembler<'_>, inst: &Decoded<'_>) {
+fn store(asm: &mut Assembler<'_>, inst: &InstView<'_>) {
     let (size, to) = (inst.form.size, inst.left.address());
     match (inst.right, inst.all.last()) {
         (RmImm::Immediate(constant), _) => asm.store_imm(size, to, constant),
@@ -147,7 +147,7 @@ fn add(asm: &mut Assembler<'_>, size: Size, to: Reg, left: Reg, right: RmImm) {
     }
 }
 
-fn shift(asm: &mut Assembler<'_>, op: Shift, inst: &Decoded<'_>, bmi2: bool) {
+fn shift(asm: &mut Assembler<'_>, op: Shift, inst: &InstView<'_>, bmi2: bool) {
     let (size, to, from) = (inst.form.size, inst.to, inst.left);
     match (op, inst.right) {
         (_, RmImm::Immediate(count)) if from.reg() == to => {

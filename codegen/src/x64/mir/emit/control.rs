@@ -2,25 +2,25 @@
 
 use stillpoint_mem::{Fallible, Id, Table, Vec};
 
-use super::{Decoded, Emitter, take};
+use super::{InstView, MirEmitter, take};
 
-use crate::regalloc::{RootSlots, Slot};
-use crate::tables::Interval;
-use crate::x64::mir::inst::{Op, Shape, Test};
-use crate::x64::mir::{BlockId, Code, InstId};
+use crate::regalloc::{RootSlots, SpillSlot};
+use crate::tables::RootInterval;
+use crate::x64::mir::inst::{InputKind, Op, Test};
+use crate::x64::mir::{BlockId, InstId, MFunction};
 use crate::x64::{FaultReport, Loc, frame_offset};
 
 /// The offsets from `rbp` of the words of a spill slot.
 fn words_of(
-    slot: Slot,
-    code: &Code<'_>,
-    spills: &Table<'_, Slot, i32>,
+    slot: SpillSlot,
+    code: &MFunction<'_>,
+    spills: &Table<'_, SpillSlot, i32>,
 ) -> impl Iterator<Item = i32> + use<> {
     let (first, bytes) = (spills[slot], code.allocation().slots[slot.index()].bytes);
     (0..i32::from(bytes / 8)).map(move |word| frame_offset(first, 8 * word))
 }
 
-impl Emitter<'_, '_, '_> {
+impl MirEmitter<'_, '_, '_> {
     fn is_next(&self, block: BlockId) -> bool {
         self.code.blocks[self.block].next.get() == Some(block)
     }
@@ -38,7 +38,7 @@ impl Emitter<'_, '_, '_> {
         }
     }
 
-    pub(super) fn branch(&mut self, test: Test, inst: &Decoded<'_>) {
+    pub(super) fn branch(&mut self, test: Test, inst: &InstView<'_>) {
         let [then, otherwise] = self.two_successors();
         let frequency = |block| self.code.blocks[block].frequency;
         // If neither is next, the hotter one is reached by one branch and not by two.
@@ -53,7 +53,7 @@ impl Emitter<'_, '_, '_> {
         self.jump(other);
     }
 
-    pub(super) fn switch(&mut self, inst: &Decoded<'_>) {
+    pub(super) fn switch(&mut self, inst: &InstView<'_>) {
         let mut labels = Vec::new(self.code.arena.memory());
         let listed = labels.extend(self.code.successors(self.block).map(|to| self.label(to)));
         self.e.asm.note(listed);
@@ -64,7 +64,7 @@ impl Emitter<'_, '_, '_> {
     }
 
     /// A fault, or with a `test` a guard.
-    pub(super) fn fault(&mut self, test: Option<Test>, inst: &Decoded<'_>) {
+    pub(super) fn fault(&mut self, test: Option<Test>, inst: &InstView<'_>) {
         let (f, mut details) = (self.code.source, inst.rest);
         let report = FaultReport::of(f, inst.origin, |_| self.source(take(&mut details).at));
         let Some(test) = test else { return self.e.fault(report) };
@@ -79,7 +79,7 @@ impl Emitter<'_, '_, '_> {
         self.e.poll();
     }
 
-    pub(super) fn call(&mut self, id: InstId, inst: &Decoded<'_>) {
+    pub(super) fn call(&mut self, id: InstId, inst: &InstView<'_>) {
         let call = self.code.source.call(inst.origin).expect("it was selected for a call");
         self.describe_roots(id);
         let mut deopt = call.deopt.iter().zip(&inst.rest[inst.rest.len() - call.deopt.len()..]);
@@ -90,7 +90,7 @@ impl Emitter<'_, '_, '_> {
                 self.e.deopt_value(source, self.code.source.ty(value));
             }
         }
-        let target = (inst.form.inputs[0] == Shape::Operand).then(|| inst.left.rm());
+        let target = (inst.form.inputs[0] == InputKind::Operand).then(|| inst.left.rm());
         let edges = matches!(inst.form.op, Op::Invoke { .. }).then(|| self.two_successors());
         let landing = edges.map(|[_, landing]| self.label(landing));
         self.e.call(call.data, target, inst.form.immediate as u32, landing);
@@ -103,8 +103,8 @@ impl Emitter<'_, '_, '_> {
     #[inline(never)]
     pub(super) fn describe_intervals(&mut self) -> Fallible {
         let (code, spills, allocation) = (self.code, &self.spills, self.code.allocation());
-        let words = allocation.intervals.iter().flat_map(|&Interval { root, start, end }| {
-            words_of(root, code, spills).map(move |root| Interval { root, start, end })
+        let words = allocation.intervals.iter().flat_map(|&RootInterval { root, start, end }| {
+            words_of(root, code, spills).map(move |root| RootInterval { root, start, end })
         });
         self.first_moment = self.e.add_intervals(words, allocation.moments)?;
         Ok(())

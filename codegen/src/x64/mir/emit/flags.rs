@@ -1,16 +1,16 @@
 //! Setting the flags for a test, unless the code just before has left them that way.
 
-use super::{Decoded, Emitter, RmImm};
+use super::{InstView, MirEmitter, RmImm};
 use crate::x64::mir::InstId;
-use crate::x64::mir::inst::{Comparison, Form, Op, Placed, Shape, Test};
+use crate::x64::mir::inst::{Comparison, InputKind, InstForm, Op, Placed, Test};
 use crate::x64::{Alu, Cond, RegSet};
 
 /// How many moves may stand between a test and the instruction whose flags it takes.
 const MOST_MOVES: usize = 2;
 
-impl Emitter<'_, '_, '_> {
+impl MirEmitter<'_, '_, '_> {
     /// Sets the flags for `test`.
-    pub(super) fn compare(&mut self, test: Test, inst: &Decoded<'_>) {
+    pub(super) fn compare(&mut self, test: Test, inst: &InstView<'_>) {
         let (asm, size, left) = (&mut self.e.asm, inst.form.size, inst.left);
         match (test.by, left.rm(), inst.right) {
             (Comparison::Subtract, left, right) => asm.alu_any(Alu::Cmp, size, left, right),
@@ -24,14 +24,14 @@ impl Emitter<'_, '_, '_> {
         }
     }
 
-    pub(super) fn ensure_flags(&mut self, test: Test, inst: &Decoded<'_>) {
+    pub(super) fn ensure_flags(&mut self, test: Test, inst: &InstView<'_>) {
         if !self.has_flags(test, inst) {
             self.compare(test, inst);
         }
     }
 
     /// As [`Self::ensure_flags`], for a branch that comes next.
-    pub(super) fn prepare_branch(&mut self, test: Test, inst: &Decoded<'_>) {
+    pub(super) fn prepare_branch(&mut self, test: Test, inst: &InstView<'_>) {
         self.keep_in_window();
         self.ensure_flags(test, inst);
     }
@@ -44,7 +44,7 @@ impl Emitter<'_, '_, '_> {
         }
     }
 
-    fn has_flags(&self, test: Test, inst: &Decoded<'_>) -> bool {
+    fn has_flags(&self, test: Test, inst: &InstView<'_>) -> bool {
         let Some(inputs) = compared_registers(inst.form, inst.all) else { return false };
         let read: RegSet = inputs.iter().filter_map(|input| input.reg()).collect();
         let code = self.code;
@@ -86,10 +86,10 @@ fn reads_only_zero(test: Test) -> bool {
 }
 
 /// The operands of a test, if it reads no memory.
-fn compared_registers<'o>(form: &Form, operands: &'o [Placed]) -> Option<&'o [Placed]> {
+fn compared_registers<'o>(form: &InstForm, operands: &'o [Placed]) -> Option<&'o [Placed]> {
     let count = match form.inputs {
-        [Shape::Operand, Shape::Operand] => 2,
-        [Shape::Operand, Shape::Immediate] => 1,
+        [InputKind::Operand, InputKind::Operand] => 2,
+        [InputKind::Operand, InputKind::Immediate] => 1,
         _ => return None,
     };
     let inputs = &operands[form.has_result.into()..][..count];

@@ -9,19 +9,19 @@ mod flags;
 
 use stillpoint_mem::{Fallible, Id, Table};
 
-use super::inst::{Base, Form, Inst, Mode, NO_ORIGIN, Op, Placed, Shape};
+use super::inst::{Base, InputKind, InstForm, MInst, Mode, NO_ORIGIN, Op, Placed};
 use super::variables::{self, Positions};
-use super::{BlockId, Code, ENTRY, InstId};
+use super::{BlockId, ENTRY, InstId, MFunction};
 use crate::Error;
 use crate::ir::{Function, Node, Param, Slot, Type, Value};
-use crate::regalloc::{self, Location, VReg};
+use crate::regalloc::{self, Assigned, VReg};
 use crate::x64::{
-    Address, FunctionEmitter, Label, Loc, ModuleEmitter, Reg, RegClass, RegSet, Rm, RmImm, Source,
+    Address, FunctionEmitter, Label, Loc, ModuleEmitter, Reg, RegClass, RegSet, Rm, RmImm, Rvalue,
 };
 
 /// Appends `code` to `out`.
 #[inline(never)]
-pub(crate) fn emit(code: &Code<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), Error> {
+pub(crate) fn emit(code: &MFunction<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), Error> {
     let allocation = code.allocation();
     let mut spills = code.arena.table(allocation.slots.len(), 0)?;
     let e = &mut out.begin(code.module, code.source, allocation.used & RegSet::CALLEE_SAVED)?;
@@ -35,7 +35,7 @@ pub(crate) fn emit(code: &Code<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), E
     let free = (RegSet::CALLER_SAVED & classes) - allocation.used;
     let first_label = e.asm.new_labels(code.blocks.len());
     let mut emitter =
-        Emitter { code, e, spills, first_label, first_moment: 0, free, block: ENTRY, index: 0 };
+        MirEmitter { code, e, spills, first_label, first_moment: 0, free, block: ENTRY, index: 0 };
     if allocation.moments != 0 {
         emitter.describe_intervals()?;
     }
@@ -47,11 +47,11 @@ pub(crate) fn emit(code: &Code<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), E
     e.finish(allocation.used)
 }
 
-struct Emitter<'c, 'e, 'a> {
-    code: &'c Code<'c>,
+struct MirEmitter<'c, 'e, 'a> {
+    code: &'c MFunction<'c>,
     e: &'c mut FunctionEmitter<'e, 'a>,
     /// The offset of each spill slot from `rbp`.
-    spills: Table<'c, regalloc::Slot, i32>,
+    spills: Table<'c, regalloc::SpillSlot, i32>,
     first_label: Label,
     /// What the stack maps call the allocation's moment 0.
     first_moment: u32,
@@ -84,8 +84,8 @@ impl RmImm {
 }
 
 /// An instruction with its operands told apart. What it lacks has some harmless value.
-struct Decoded<'c> {
-    form: &'c Form,
+struct InstView<'c> {
+    form: &'c InstForm,
     origin: Value,
     /// The register of the result.
     to: Reg,
@@ -96,7 +96,7 @@ struct Decoded<'c> {
     all: &'c [Placed],
 }
 
-impl Decoded<'_> {
+impl InstView<'_> {
     /// The register of an operand among the rest.
     fn extra(&self, index: usize) -> Reg {
         register(self.rest[index])
@@ -113,7 +113,7 @@ fn take(operands: &mut &[Placed]) -> Placed {
     *operands.split_off_first().expect("the form says which operands there are")
 }
 
-impl<'c> Emitter<'c, '_, '_> {
+impl<'c> MirEmitter<'c, '_, '_> {
     fn label(&self, block: BlockId) -> Label {
         Label::new(self.first_label.index() + block.index())
     }
@@ -132,11 +132,11 @@ impl<'c> Emitter<'c, '_, '_> {
             code.module.signature_of(f.id).params().iter().zip(f.params(Function::ENTRY))
         {
             if let Param::InMemory { .. } = param {
-                let address = self.source(Location::Constant(VReg::new(value.index())));
+                let address = self.source(Assigned::Constant(VReg::new(value.index())));
                 self.e.value_at(value, address, start, end);
             }
         }
-        variables::report_stays(code, &positions, &mut |value, at, [start, end]| {
+        variables::report_ranges(code, &positions, &mut |value, at, [start, end]| {
             self.e.value_at(value, self.loc(at).into(), start, end);
         })
     }
@@ -178,13 +178,13 @@ impl<'c> Emitter<'c, '_, '_> {
 
     #[inline]
     fn inst(&mut self, id: InstId) {
-        let Inst { form, origin, .. } = &self.code.insts[id];
+        let MInst { form, origin, .. } = &self.code.insts[id];
         let all = self.code.placed_of(id);
         let mut rest = all;
         let to = if form.has_result { register(take(&mut rest)) } else { Reg::RAX };
         let left = self.input(form, form.inputs[0], &mut rest);
         let right = self.input(form, form.inputs[1], &mut rest);
-        let inst = Decoded { form, origin: *origin, to, left, right, rest, all };
+        let inst = InstView { form, origin: *origin, to, left, right, rest, all };
         match form.op {
             Op::Receive => self.receive(rest),
             Op::Move => self.moves(rest),
@@ -205,7 +205,7 @@ impl<'c> Emitter<'c, '_, '_> {
 
     /// Tells a checker of the bytes where a reference is made, or becomes a number.
     #[inline]
-    fn note_result(&mut self, inst: &Decoded<'_>) {
+    fn note_result(&mut self, inst: &InstView<'_>) {
         let is_reference = |operand: &Placed| operand.kind.is_reference();
         let (result, inputs) = (&inst.all[0], &inst.all[1..]);
         let ty = match inst.form.op {
@@ -227,11 +227,11 @@ impl<'c> Emitter<'c, '_, '_> {
     }
 
     #[inline]
-    fn input(&mut self, form: &Form, shape: Shape, operands: &mut &[Placed]) -> RmImm {
+    fn input(&mut self, form: &InstForm, shape: InputKind, operands: &mut &[Placed]) -> RmImm {
         match shape {
-            Shape::Operand => RmImm::Rm(self.loc(take(operands).at).into()),
-            Shape::Memory => RmImm::Rm(self.address(form.mode, operands).into()),
-            Shape::None | Shape::Immediate => RmImm::Immediate(form.immediate),
+            InputKind::Operand => RmImm::Rm(self.loc(take(operands).at).into()),
+            InputKind::Memory => RmImm::Rm(self.address(form.mode, operands).into()),
+            InputKind::None | InputKind::Immediate => RmImm::Immediate(form.immediate),
         }
     }
 
@@ -251,20 +251,20 @@ impl<'c> Emitter<'c, '_, '_> {
     }
 
     #[inline]
-    fn loc(&self, at: Location) -> Loc {
+    fn loc(&self, at: Assigned) -> Loc {
         match at {
-            Location::Reg(reg) => Loc::Reg(reg),
-            Location::Slot(slot) => Loc::Frame(self.spills[slot]),
-            Location::Constant(_) => unreachable!("selection asks for a register or a slot"),
+            Assigned::Reg(reg) => Loc::Reg(reg),
+            Assigned::Slot(slot) => Loc::Frame(self.spills[slot]),
+            Assigned::Constant(_) => unreachable!("selection asks for a register or a slot"),
         }
     }
 
     #[inline]
-    fn source(&mut self, at: Location) -> Source {
-        let Location::Constant(value) = at else { return self.loc(at).into() };
+    fn source(&mut self, at: Assigned) -> Rvalue {
+        let Assigned::Constant(value) = at else { return self.loc(at).into() };
         let value = Value::new(value.index());
         match self.code.source[value] {
-            Node::Param { index } => Source::FrameAddress(self.code.incoming[index as usize]),
+            Node::Param { index } => Rvalue::FrameAddress(self.code.incoming[index as usize]),
             _ => self.e.rematerialise(value),
         }
     }
@@ -281,9 +281,9 @@ impl<'c> Emitter<'c, '_, '_> {
         self.e.resolve_moves(self.free);
     }
 
-    fn copy(&mut self, inst: &Decoded<'_>) {
+    fn copy(&mut self, inst: &InstView<'_>) {
         let from = match inst.left {
-            RmImm::Immediate(constant) => Source::Const(constant.into()),
+            RmImm::Immediate(constant) => Rvalue::Const(constant.into()),
             RmImm::Rm(_) => self.source(inst.all[1].at),
         };
         self.e.move_one(inst.to.into(), from, inst.form.size.bytes(), self.free);

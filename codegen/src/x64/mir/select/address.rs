@@ -41,7 +41,7 @@ impl Selector<'_, '_> {
     pub(super) fn addressing(&self, addr: Value, mut offset: Displacement) -> Addressing {
         let addr = self.shed_constants(addr, 0, &mut offset);
         match self.terms(addr) {
-            Some(terms) if !self.facts[addr].as_number && self.is_near(addr) => {
+            Some(terms) if !self.info[addr].as_number && self.is_near(addr) => {
                 let terms = terms.map(|term| self.shed_constants(term, 0, &mut offset));
                 let [base, index] = self.base_first(terms);
                 let (index, scale) = self.scaled(index).unwrap_or((index, Scale::X1));
@@ -89,7 +89,7 @@ impl Selector<'_, '_> {
     fn terms(&self, value: Value) -> Option<[Value; 2]> {
         match self.f[value] {
             Node::Binary { op: BinaryOp::Add | BinaryOp::Offset, args }
-                if !self.facts[value].passed && self.f.base_of(value).is_none() =>
+                if !self.info[value].passed && self.f.base_of(value).is_none() =>
             {
                 Some(args)
             }
@@ -129,6 +129,6 @@ impl Selector<'_, '_> {
             return None;
         };
         let scale = Scale::of_shift(self.f.constant_of(count)?)?;
-        (!self.facts[value].as_number && self.is_near(value)).then_some((index, scale))
+        (!self.info[value].as_number && self.is_near(value)).then_some((index, scale))
     }
 }

@@ -4,10 +4,10 @@ use stillpoint_mem::{Fallible, Id};
 
 use super::address::Addressing;
 
-use super::{Input, Selector, size_of, vreg};
+use super::{MInput, Selector, size_of, vreg};
 use crate::ir::{BinaryOp, Node, Slot, UnaryOp, Value};
 use crate::regalloc::Constraint::{self, Fixed, Prefer, Reuse, ReuseEither};
-use crate::regalloc::{Kind, Operand};
+use crate::regalloc::{VOperand, VType};
 use crate::x64::mir::inst::{Base, Op};
 use crate::x64::mir::memory::Effect;
 use crate::x64::{Alu, BinaryForm, Conversion, Displacement, Reg, Scale, Shift, Size, Unary};
@@ -20,20 +20,20 @@ impl Selector<'_, '_> {
             Neg => self.in_place(Op::Unary(Unary::Neg), to, arg),
             Not => self.in_place(Op::Unary(Unary::Not), to, arg),
             Bswap => match self.foldable_as(arg, to).filter(|_| self.code.target.movbe) {
-                Some(cell) => {
-                    let inputs = [self.touch(cell, Effect::Load)?, Input::None];
+                Some(mem) => {
+                    let inputs = [self.touch(mem, Effect::Load)?, MInput::None];
                     self.compute(Op::LoadSwapped, to, Constraint::Reg, inputs)
                 }
                 None => self.in_place(Op::Swap, to, arg),
             },
-            Sext if let Some(cell) = self.foldable(arg).filter(|cell| cell.access.is_signed()) => {
-                self.load_cell(cell)
+            Sext if let Some(mem) = self.foldable(arg).filter(|mem| mem.access.is_signed()) => {
+                self.load_from(mem)
             }
             Zext if self.is_clean(arg) => self.copy(Size::S32, arg),
             Zext | Trunc => self.convert(Op::ZeroExtend, Size::S32, arg, Size::S32),
             Lane1 => {
-                let high = self.scratch(Kind::F64, Constraint::Reg)?;
-                let inputs = [self.reg(arg), Input::None];
+                let high = self.scratch(VType::F64, Constraint::Reg)?;
+                let inputs = [self.reg(arg), MInput::None];
                 self.emit(Op::HighLane, to, self.result(Constraint::Reg), inputs, &[high])
             }
             _ => match Conversion::of(op, self.f.ty(arg)) {
@@ -44,24 +44,24 @@ impl Selector<'_, '_> {
     }
 
     fn in_place(&mut self, op: Op, size: Size, arg: Value) -> Fallible {
-        self.compute(op, size, Reuse(1), [self.reg(arg), Input::None])
+        self.compute(op, size, Reuse(1), [self.reg(arg), MInput::None])
     }
 
     /// The constraint for a result that is best in the register of `input`, which gives `arg`.
-    fn beside(&self, arg: Value, input: &Input) -> Constraint {
+    fn beside(&self, arg: Value, input: &MInput) -> Constraint {
         let same_class = self.f.ty(arg).is_vector_class() == self.f.ty(self.root).is_vector_class();
         if same_class { input.preferred() } else { Constraint::Reg }
     }
 
     fn copy(&mut self, size: Size, arg: Value) -> Fallible {
         let input = self.any(arg);
-        self.compute(Op::Copy, size, self.beside(arg, &input), [input, Input::None])
+        self.compute(Op::Copy, size, self.beside(arg, &input), [input, MInput::None])
     }
 
     /// An operation that reads the low `read` of `arg`, from anywhere.
     fn convert(&mut self, op: Op, size: Size, arg: Value, read: Size) -> Fallible {
         let input = self.reg_or_memory(arg, read)?;
-        self.compute(op, size, self.beside(arg, &input), [input, Input::None])
+        self.compute(op, size, self.beside(arg, &input), [input, MInput::None])
     }
 
     pub(super) fn binary(&mut self, op: BinaryOp, args: [Value; 2]) -> Fallible {
@@ -88,7 +88,7 @@ impl Selector<'_, '_> {
             },
             BinaryForm::Float(op) => self.two_address(Op::Float(op), size, false, left, right),
             BinaryForm::Pack => {
-                let high = self.scratch(Kind::F64, Constraint::Reg)?;
+                let high = self.scratch(VType::F64, Constraint::Reg)?;
                 let inputs = [self.reg(left), self.reg(right)];
                 self.emit(Op::Pack, size, self.result(Constraint::Reg), inputs, &[high])
             }
@@ -106,14 +106,14 @@ impl Selector<'_, '_> {
 
     fn two_address(&mut self, op: Op, size: Size, commutes: bool, a: Value, b: Value) -> Fallible {
         let right = self.reg_or_memory(b, size)?;
-        let either = commutes && matches!(right, Input::Value(..));
+        let either = commutes && matches!(right, MInput::Value(..));
         self.compute(op, size, if either { ReuseEither(1) } else { Reuse(1) }, [self.reg(a), right])
     }
 
     fn alu(&mut self, op: Alu, size: Size, left: Value, right: Value) -> Fallible {
         let alu = Op::Alu(op);
         match self.immediate(right) {
-            Some(c) => self.compute(alu, size, Reuse(1), [self.reg(left), Input::Immediate(c)]),
+            Some(c) => self.compute(alu, size, Reuse(1), [self.reg(left), MInput::Immediate(c)]),
             None => self.two_address(alu, size, op != Alu::Sub, left, right),
         }
     }
@@ -131,7 +131,7 @@ impl Selector<'_, '_> {
         // The 32-bit form clears the upper half, as the mask would.
         match self.allowed((mask as i32).into()) {
             Some(mask) => {
-                let inputs = [self.reg(left), Input::Immediate(mask)];
+                let inputs = [self.reg(left), MInput::Immediate(mask)];
                 self.compute(Op::Alu(Alu::And), Size::S32, Reuse(1), inputs)
             }
             None => self.alu(Alu::And, size, left, right),
@@ -162,10 +162,10 @@ impl Selector<'_, '_> {
         }
         if let Some(((index, scale), at)) = self.scaled(left).zip(displacement) {
             let inputs =
-                [Input::Memory(Addressing::scaled(self.through(index), scale, at)), Input::None];
+                [MInput::Memory(Addressing::scaled(self.through(index), scale, at)), MInput::None];
             return self.compute(Op::Lea, size, Prefer(1), inputs);
         }
-        self.compute(Op::Add, size, Prefer(1), [self.reg(left), Input::Immediate(constant)])
+        self.compute(Op::Add, size, Prefer(1), [self.reg(left), MInput::Immediate(constant)])
     }
 
     fn lea(
@@ -180,7 +180,7 @@ impl Selector<'_, '_> {
             self.code.escaped.insert(Slot::new(slot.into()));
         }
         let to = if addressing.mode.base == Base::Operand { Prefer(1) } else { Constraint::Reg };
-        self.compute(Op::Lea, size, to, [Input::Memory(addressing), Input::None])
+        self.compute(Op::Lea, size, to, [MInput::Memory(addressing), MInput::None])
     }
 
     fn multiply(&mut self, size: Size, left: Value, right: Value) -> Fallible {
@@ -191,7 +191,7 @@ impl Selector<'_, '_> {
             }
             Some(factor) => {
                 let input = self.reg_or_memory(left, size)?;
-                let inputs = [input, Input::Immediate(factor)];
+                let inputs = [input, MInput::Immediate(factor)];
                 self.compute(Op::Multiply, size, input.preferred(), inputs)
             }
             None => self.two_address(Op::Multiply, size, true, left, right),
@@ -204,11 +204,11 @@ impl Selector<'_, '_> {
         let unwanted = self.temporary()?;
         // A division fills `rdx` before it reads the divisor.
         let written = |value, reg| match (op, reg) {
-            (Unary::Div | Unary::Idiv, Reg::RDX) => Operand::early(value, Fixed(reg)),
-            _ => Operand::write(value, Fixed(reg)),
+            (Unary::Div | Unary::Idiv, Reg::RDX) => VOperand::early(value, Fixed(reg)),
+            _ => VOperand::write(value, Fixed(reg)),
         };
         let other = written(unwanted, if wanted == Reg::RAX { Reg::RDX } else { Reg::RAX });
-        let left = Input::Value(self.through(left), Fixed(Reg::RAX));
+        let left = MInput::Value(self.through(left), Fixed(Reg::RAX));
         let inputs = [left, self.any(right)];
         let result = written(vreg(self.root), wanted);
         self.emit(Op::Wide(op), size_of(ty), Some(result), inputs, &[other])
@@ -237,14 +237,14 @@ impl Selector<'_, '_> {
                     _ => bmi2 && op == Shift::Rol,
                 };
                 let to = if has_three_address_form { Prefer(1) } else { Reuse(1) };
-                (to, [self.reg(left), Input::Immediate(count as i32)])
+                (to, [self.reg(left), MInput::Immediate(count as i32)])
             }
             None if bmi2 && op != Shift::Rol => {
                 let input = self.reg_or_memory(left, size)?;
                 (input.preferred(), [input, self.reg(count)])
             }
             None => {
-                (Reuse(1), [self.reg(left), Input::Value(self.through(count), Fixed(Reg::RCX))])
+                (Reuse(1), [self.reg(left), MInput::Value(self.through(count), Fixed(Reg::RCX))])
             }
         };
         self.compute(Op::Shift(op), size, to, inputs)

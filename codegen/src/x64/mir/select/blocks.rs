@@ -8,8 +8,8 @@ use stillpoint_mem::{Arena, Fallible, Id, Packed, Table};
 use super::vreg;
 use crate::analysis::Loops;
 use crate::ir::{self, Node, Value};
-use crate::regalloc::{Edge, Span};
-use crate::x64::mir::{Block, BlockId, Code, ENTRY};
+use crate::regalloc::{IxRange, VEdge};
+use crate::x64::mir::{BlockId, ENTRY, MBlock, MFunction};
 
 /// The share of a block that runs in every iteration of its loop.
 const ALWAYS: u32 = 16;
@@ -20,7 +20,7 @@ const HOTTEST_DEPTH: u16 = 6;
 
 /// Fills in all of `code`'s blocks but their instructions.
 #[inline(never)]
-pub(super) fn describe(code: &mut Code<'_>, loops: &Loops<'_>, arena: &Arena<'_>) -> Fallible {
+pub(super) fn describe(code: &mut MFunction<'_>, loops: &Loops<'_>, arena: &Arena<'_>) -> Fallible {
     let (f, order) = (code.source, loops.order());
     let mut ids: Table<ir::Block, BlockId> = arena.table(f.blocks.len(), ENTRY)?;
     order.iter().enumerate().for_each(|(index, &block)| ids[block] = BlockId::new(index));
@@ -30,14 +30,14 @@ pub(super) fn describe(code: &mut Code<'_>, loops: &Loops<'_>, arena: &Arena<'_>
         let first_edge = code.edges.len();
         for edge in f.out_edges(block) {
             let args = list(code, f.edge_args(edge))?;
-            code.edges.push(Edge { target: ids[f.edges[edge].to].0, args })?;
+            code.edges.push(VEdge { target: ids[f.edges[edge].to].0, args })?;
         }
         let params = list(code, f.params(block))?;
         let loop_end = loops.innermost(block).map_or(order.len(), |this| loops.span(this).end);
-        code.blocks.push(Block {
-            insts: Span::default(),
+        code.blocks.push(MBlock {
+            insts: IxRange::default(),
             params,
-            edges: Span::new(first_edge, code.edges.len()),
+            edges: IxRange::new(first_edge, code.edges.len()),
             next: Packed::from((index + 1 < order.len()).then(|| BlockId::new(index + 1))),
             loop_end: BlockId::new(loop_end - 1),
             frequency: 0,
@@ -55,14 +55,18 @@ pub(super) fn describe(code: &mut Code<'_>, loops: &Loops<'_>, arena: &Arena<'_>
     estimate_frequencies(code, loops, arena)
 }
 
-fn list(code: &mut Code<'_>, values: &[Value]) -> Fallible<Span> {
+fn list(code: &mut MFunction<'_>, values: &[Value]) -> Fallible<IxRange> {
     let start = code.lists.len();
     code.lists.extend(values.iter().map(|&value| vreg(value)))?;
-    Ok(Span::new(start, code.lists.len()))
+    Ok(IxRange::new(start, code.lists.len()))
 }
 
 /// Spreads each block's share of its loop's iterations over its hot successors.
-fn estimate_frequencies(code: &mut Code<'_>, loops: &Loops<'_>, arena: &Arena<'_>) -> Fallible {
+fn estimate_frequencies(
+    code: &mut MFunction<'_>,
+    loops: &Loops<'_>,
+    arena: &Arena<'_>,
+) -> Fallible {
     let mut shares: Table<BlockId, u32> = arena.table(code.blocks.len(), 0)?;
     // The share of the block that enters each loop, which its exits get back.
     let mut entered = arena.table(loops.ids().len(), 0)?;
@@ -73,7 +77,7 @@ fn estimate_frequencies(code: &mut Code<'_>, loops: &Loops<'_>, arena: &Arena<'_
         if let Some(this) = loops.headed_by(block) {
             (entered[this], share) = (share, ALWAYS);
         }
-        let Block { cold, depth, loop_end, .. } = code.blocks[id];
+        let MBlock { cold, depth, loop_end, .. } = code.blocks[id];
         code.blocks[id].frequency =
             if cold { 1 } else { share * TRIPS.pow(depth.min(HOTTEST_DEPTH).into()) };
         if cold {
@@ -81,11 +85,12 @@ fn estimate_frequencies(code: &mut Code<'_>, loops: &Loops<'_>, arena: &Arena<'_
         }
         let this = loops.innermost(block);
         let start = this.map_or(0, |this| loops.span(this).start);
-        let stays = |to: BlockId| (start..=loop_end.index()).contains(&to.index());
-        let ways = code.successors(id).filter(|&to| stays(to) && !code.blocks[to].cold).count();
+        let variable_ranges = |to: BlockId| (start..=loop_end.index()).contains(&to.index());
+        let ways =
+            code.successors(id).filter(|&to| variable_ranges(to) && !code.blocks[to].cold).count();
         for to in code.successors(id).filter(|&to| to > id) {
             let part = match this {
-                Some(this) if !stays(to) => entered[this],
+                Some(this) if !variable_ranges(to) => entered[this],
                 _ => share / ways.max(1) as u32,
             };
             shares[to] = shares[to].saturating_add(part.max(1));

@@ -3,18 +3,18 @@
 use stillpoint_mem::{Fallible, Id};
 
 use super::address::Addressing;
-use super::{Input, Selector, size_of, vreg};
+use super::{MInput, Selector, size_of, vreg};
 use crate::ir::{self, Function, Node, Param, Value};
-use crate::regalloc::{Constraint, Kind, Operand, Origin, Span, VReg};
+use crate::regalloc::{Constraint, IxRange, VOperand, VOrigin, VReg, VType};
 use crate::x64::abi::{self, Assigner};
 use crate::x64::mir::BlockId;
-use crate::x64::mir::inst::{Form, Op, Shape};
-use crate::x64::mir::memory::{Effect, MemoryOperand, Region};
+use crate::x64::mir::inst::{InputKind, InstForm, Op};
+use crate::x64::mir::memory::{Effect, MemRegion, MemoryOperand};
 use crate::x64::{Loc, Size};
 
 /// The operand for `size` bytes at `offset` among the stack arguments.
 fn outgoing(offset: u32, size: u32, effect: Effect) -> MemoryOperand {
-    let whole = MemoryOperand::first(size, 8, Region::Outgoing, effect);
+    let whole = MemoryOperand::first(size, 8, MemRegion::Outgoing, effect);
     MemoryOperand { offset: Some(offset as i32), ..whole }
 }
 
@@ -28,8 +28,8 @@ impl Selector<'_, '_> {
             if let Loc::Frame(offset) = loc {
                 code.incoming[index] = offset;
                 code.values[value.index()].origin = match param {
-                    Param::Value(_) => Origin::Incoming(offset),
-                    Param::InMemory { .. } => Origin::Constant,
+                    Param::Value(_) => VOrigin::Incoming(offset),
+                    Param::InMemory { .. } => VOrigin::Constant,
                 };
             }
         }
@@ -57,14 +57,14 @@ impl Selector<'_, '_> {
                 params.iter().try_for_each(|&thrown| self.arrive(thrown, abi::THROWN.into()))?;
             }
         }
-        self.code.blocks[id].params = Span::default();
-        self.finish(Form::bare(Op::Receive, Size::S64), start)
+        self.code.blocks[id].params = IxRange::default();
+        self.finish(InstForm::bare(Op::Receive, Size::S64), start)
     }
 
     fn arrive(&mut self, value: Value, at: Loc) -> Fallible {
         match at {
-            Loc::Reg(reg) if self.facts[value].demanded => {
-                self.operand(Operand::write(vreg(value), Constraint::Fixed(reg)))
+            Loc::Reg(reg) if self.info[value].demanded => {
+                self.operand(VOperand::write(vreg(value), Constraint::Fixed(reg)))
             }
             _ => Ok(()),
         }
@@ -85,7 +85,7 @@ impl Selector<'_, '_> {
         let (start, mut results) =
             (self.code.operands.len(), abi::results(self.f, values.iter().copied()));
         results.try_for_each(|(value, reg)| self.pass(value, reg.into()))?;
-        self.finish(Form::bare(Op::Return, Size::S64), start)
+        self.finish(InstForm::bare(Op::Return, Size::S64), start)
     }
 }
 
@@ -95,16 +95,16 @@ impl Selector<'_, '_> {
     pub(super) fn describe_root_slots(&mut self) -> Fallible {
         let slots = self.f.slots.iter().filter(|(_, data)| data.roots != 0);
         self.code.memory.extend(slots.map(|(slot, data)| {
-            MemoryOperand::first(data.size, data.align, Region::Slot(slot), Effect::Update)
+            MemoryOperand::first(data.size, data.align, MemRegion::Slot(slot), Effect::Update)
         }))?;
         self.pending_memory = self.code.memory.len();
-        self.code.root_slots = Span::new(0, self.pending_memory);
+        self.code.root_slots = IxRange::new(0, self.pending_memory);
         Ok(())
     }
 
     pub(super) fn poll(&mut self) -> Fallible {
         self.code.memory.push(MemoryOperand::ESCAPED)?;
-        self.finish(Form::bare(Op::Poll, Size::S64), self.code.operands.len())
+        self.finish(InstForm::bare(Op::Poll, Size::S64), self.code.operands.len())
     }
 
     pub(super) fn call(&mut self) -> Fallible {
@@ -136,21 +136,21 @@ impl Selector<'_, '_> {
         let statepoint = call.data.statepoint;
         let is_invoke = f[self.root].is_terminator();
         let op = if is_invoke { Op::Invoke { statepoint } } else { Op::Call { statepoint } };
-        let (start, mut form) = (self.code.operands.len(), Form::bare(op, Size::S64));
+        let (start, mut form) = (self.code.operands.len(), InstForm::bare(op, Size::S64));
         form.immediate = assigner.stack_bytes as i32;
-        let target = call.target.map_or(Input::None, |target| self.any(target));
-        form.inputs = [self.input(&target, &mut form)?, Shape::None];
+        let target = call.target.map_or(MInput::None, |target| self.any(target));
+        form.inputs = [self.input(&target, &mut form)?, InputKind::None];
         let mut assigner = Assigner::ARGUMENTS;
         arguments().try_for_each(|(param, value)| self.pass(value, assigner.param(param)))?;
         if let Some(count) = sse_count {
-            self.operand(Operand::read(count, Constraint::Fixed(abi::SSE_COUNT)))?;
+            self.operand(VOperand::read(count, Constraint::Fixed(abi::SSE_COUNT)))?;
         }
         self.arrive_as_results(f.results(self.root))?;
 
         if call.frames.iter().any(|frame| frame.live_in) {
             // The call sequence overwrites these before the callee is entered.
             for reg in [abi::CALLEE, abi::ARGUMENT_BYTES] {
-                let reserved = self.scratch(Kind::I64, Constraint::Fixed(reg))?;
+                let reserved = self.scratch(VType::I64, Constraint::Fixed(reg))?;
                 self.operand(reserved)?;
             }
         }
@@ -166,26 +166,26 @@ impl Selector<'_, '_> {
     }
 
     fn load_sse_count(&mut self, count: u8) -> Fallible<VReg> {
-        let (loaded, inputs) = (self.temporary()?, [Input::Immediate(count.into()), Input::None]);
-        let result = Operand::write(loaded, Constraint::Fixed(abi::SSE_COUNT));
+        let (loaded, inputs) = (self.temporary()?, [MInput::Immediate(count.into()), MInput::None]);
+        let result = VOperand::write(loaded, Constraint::Fixed(abi::SSE_COUNT));
         // It is the start of the call, so the scheduler leaves it after what the call follows.
         self.code.memory.push(MemoryOperand::ESCAPED)?;
         self.emit(Op::Copy, Size::S64, Some(result), inputs, &[]).map(|()| loaded)
     }
 
     fn pass_on_stack(&mut self, param: Param, value: Value, offset: u32) -> Fallible {
-        let to = Input::Memory(Addressing::outgoing(offset));
+        let to = MInput::Memory(Addressing::outgoing(offset));
         match param {
             Param::Value(ty) => {
                 self.code.memory.push(outgoing(offset, ty.size(), Effect::Store))?;
                 self.emit(Op::Store, size_of(ty), None, [to, self.stored(value, size_of(ty))], &[])
             }
             Param::InMemory { size, align } => {
-                let from = MemoryOperand::first(size, align, Region::Value(value), Effect::Load);
+                let from = MemoryOperand::first(size, align, MemRegion::Value(value), Effect::Load);
                 self.code.memory.extend([from, outgoing(offset, size, Effect::Store)])?;
                 let temps = [
-                    self.scratch(Kind::I64, Constraint::Reg)?,
-                    self.scratch(Kind::I64, Constraint::Reg)?,
+                    self.scratch(VType::I64, Constraint::Reg)?,
+                    self.scratch(VType::I64, Constraint::Reg)?,
                 ];
                 self.emit(Op::CopyArgument, Size::S64, None, [to, self.reg(value)], &temps)?;
                 let copy = self.code.insts.values_mut().last_mut().expect("it was just appended");
@@ -201,12 +201,12 @@ impl Selector<'_, '_> {
             && self.f.slots[slot].roots == 0
         {
             let ir::SlotData { size, align, .. } = self.f.slots[slot];
-            let read = MemoryOperand::first(size, align, Region::Slot(slot), Effect::Load);
+            let read = MemoryOperand::first(size, align, MemRegion::Slot(slot), Effect::Load);
             self.code.memory.push(read)?;
         }
         self.keep(value);
         let late = !live_in || self.f.ty(value).has_refs();
-        let operand = if late { Operand::late } else { Operand::read };
+        let operand = if late { VOperand::late } else { VOperand::read };
         self.code.operands.push(operand(described, Constraint::Anywhere))
     }
 }

@@ -2,10 +2,10 @@
 
 use stillpoint_mem::Fallible;
 
-use super::{Input, Selector, size_of, vreg};
+use super::{MInput, Selector, size_of, vreg};
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
-use crate::regalloc::{Constraint, Kind, Operand};
-use crate::x64::mir::inst::{Comparison, Form, Op, Test};
+use crate::regalloc::{Constraint, VOperand, VType};
+use crate::x64::mir::inst::{Comparison, InstForm, Op, Test};
 use crate::x64::mir::memory::Effect;
 use crate::x64::{Cond, Size};
 
@@ -13,11 +13,11 @@ use crate::x64::{Cond, Size};
 struct Fused {
     test: Test,
     size: Size,
-    inputs: [Input; 2],
+    inputs: [MInput; 2],
 }
 
 impl Fused {
-    fn new(by: Comparison, cond: Cond, size: Size, inputs: [Input; 2]) -> Fused {
+    fn new(by: Comparison, cond: Cond, size: Size, inputs: [MInput; 2]) -> Fused {
         Fused { test: Test { by, cond }, size, inputs }
     }
 }
@@ -58,13 +58,15 @@ impl Selector<'_, '_> {
         for &detail in details {
             self.operand(self.read(detail, Constraint::Anywhere))?;
         }
-        self.finish(Form::bare(Op::Fault, Size::S64), start)
+        self.finish(InstForm::bare(Op::Fault, Size::S64), start)
     }
 
     pub(super) fn switch(&mut self, index: Value) -> Fallible {
-        let temps =
-            [self.scratch(Kind::I64, Constraint::Reg)?, self.scratch(Kind::I64, Constraint::Reg)?];
-        let inputs = [self.reg(index), Input::None];
+        let temps = [
+            self.scratch(VType::I64, Constraint::Reg)?,
+            self.scratch(VType::I64, Constraint::Reg)?,
+        ];
+        let inputs = [self.reg(index), MInput::None];
         self.emit(Op::Switch, size_of(self.f.ty(index)), None, inputs, &temps)
     }
 
@@ -98,9 +100,9 @@ impl Selector<'_, '_> {
     /// A comparison whose answer is wanted as a number. Its register is cleared before the test.
     pub(super) fn set(&mut self, cond: Condition, [left, right]: [Value; 2]) -> Fallible {
         let (ty, result) =
-            (self.f.ty(left), Some(Operand::early(vreg(self.root), Constraint::Reg)));
+            (self.f.ty(left), Some(VOperand::early(vreg(self.root), Constraint::Reg)));
         if is_float_equality(cond, ty) {
-            let ordered = self.scratch(Kind::I64, Constraint::Reg)?;
+            let ordered = self.scratch(VType::I64, Constraint::Reg)?;
             let (op, inputs) =
                 (Op::FloatEqual(cond == Condition::Eq), [self.reg(left), self.reg(right)]);
             return self.emit(op, size_of(ty), result, inputs, &[ordered]);
@@ -170,7 +172,7 @@ impl Selector<'_, '_> {
         }
     }
 
-    fn compared(&mut self, value: Value, size: Size, once: bool) -> Fallible<Input> {
+    fn compared(&mut self, value: Value, size: Size, once: bool) -> Fallible<MInput> {
         if once { self.reg_or_memory(value, size) } else { Ok(self.any(value)) }
     }
 
@@ -183,22 +185,20 @@ impl Selector<'_, '_> {
     ) -> Fallible<Fused> {
         let whole = size_of(self.f.ty(value));
         // A 16-bit immediate stalls the decoder.
-        let narrow = self.foldable(value).filter(|cell| {
-            let limit = match cell.size() {
+        let narrow = self.foldable(value).filter(|mem| {
+            let limit = match mem.size() {
                 Size::S8 => u8::MAX.into(),
                 Size::S16 => i8::MAX.into(),
                 _ => i32::MAX,
             };
-            once && cell.size() < whole
-                && !cell.access.is_signed()
-                && (0..=limit).contains(&constant)
+            once && mem.size() < whole && !mem.access.is_signed() && (0..=limit).contains(&constant)
         });
         let (size, left) = match narrow {
-            Some(cell) => (cell.size(), self.touch(cell, Effect::Load)?),
+            Some(mem) => (mem.size(), self.touch(mem, Effect::Load)?),
             None => (whole, self.compared(value, whole, once)?),
         };
         let (cond, inputs) =
-            (flags_for(cond, narrow.is_some()), [left, Input::Immediate(constant)]);
+            (flags_for(cond, narrow.is_some()), [left, MInput::Immediate(constant)]);
         Ok(Fused::new(Comparison::Subtract, cond, size, inputs))
     }
 
@@ -226,23 +226,23 @@ impl Selector<'_, '_> {
             _ => self.immediate(right).map(|mask| (size, mask)),
         };
         let (size, right) = match immediate {
-            Some((size, mask)) => (size, Input::Immediate(mask)),
+            Some((size, mask)) => (size, MInput::Immediate(mask)),
             None => (size, self.reg(right)),
         };
         Ok(Fused::new(Comparison::And, cond, size, [self.compared(left, size, once)?, right]))
     }
 
     /// The inputs of a `bt` that finds `value & mask`, where that is better than a `test`.
-    fn single_bit(&self, value: Value, mask: Value) -> Option<[Input; 2]> {
+    fn single_bit(&self, value: Value, mask: Value) -> Option<[MInput; 2]> {
         let is_one = |value| self.f.constant_of(value) == Some(1);
         match (self.sole(value), self.f[mask]) {
             (_, Node::Const(mask)) if mask.is_power_of_two() && mask > u32::MAX.into() => {
-                Some([self.reg(value), Input::Immediate(mask.ilog2() as i32)])
+                Some([self.reg(value), MInput::Immediate(mask.ilog2() as i32)])
             }
             (Some(Node::Binary { op: BinaryOp::Shr, args: [bits, count] }), Node::Const(1)) => {
                 let width = u64::from(self.f.ty(bits).bits());
                 let constant = self.f.constant_of(count).map(|count| (count % width) as i32);
-                Some([self.reg(bits), constant.map_or_else(|| self.reg(count), Input::Immediate)])
+                Some([self.reg(bits), constant.map_or_else(|| self.reg(count), MInput::Immediate)])
             }
             (_, Node::Binary { op: BinaryOp::Shl, args: [one, count] })
                 if is_one(one) && self.sole(mask).is_some() =>

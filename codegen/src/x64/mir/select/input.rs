@@ -5,26 +5,26 @@ use stillpoint_mem::{Fallible, Id};
 use super::address::Addressing;
 use super::{Selector, vreg};
 use crate::ir::{BinaryOp, Node, UnaryOp, Value};
-use crate::regalloc::{Constraint, Kind, Operand, Origin, VReg, ValueInfo};
+use crate::regalloc::{Constraint, VOperand, VOrigin, VReg, VType, ValueInfo};
 use crate::x64::Size;
 use crate::x64::mir::inst::{Base, Mode, Op};
 
 /// The left or right input of an instruction.
 #[derive(Clone, Copy)]
-pub(super) enum Input {
+pub(super) enum MInput {
     None,
     Value(Value, Constraint),
     Immediate(i32),
     Memory(Addressing),
 }
 
-impl Input {
+impl MInput {
     /// How many operands the input has.
     pub(super) fn operand_count(&self) -> u8 {
         match *self {
-            Input::None | Input::Immediate(_) => 0,
-            Input::Value(..) => 1,
-            Input::Memory(Addressing { mode: Mode { base, scale, .. }, .. }) => {
+            MInput::None | MInput::Immediate(_) => 0,
+            MInput::Value(..) => 1,
+            MInput::Memory(Addressing { mode: Mode { base, scale, .. }, .. }) => {
                 u8::from(base == Base::Operand) + u8::from(scale.is_some())
             }
         }
@@ -32,7 +32,7 @@ impl Input {
 
     /// The constraint for a result that is best in the register of this, the left input.
     pub(super) fn preferred(&self) -> Constraint {
-        if matches!(self, Input::Value(..)) { Constraint::Prefer(1) } else { Constraint::Reg }
+        if matches!(self, MInput::Value(..)) { Constraint::Prefer(1) } else { Constraint::Reg }
     }
 }
 
@@ -52,9 +52,9 @@ impl Selector<'_, '_> {
 
     fn is_free(&self, value: Value, op: UnaryOp, arg: Value) -> bool {
         match op {
-            UnaryOp::Trunc => !self.facts[value].passed || self.is_narrow(arg),
+            UnaryOp::Trunc => !self.info[value].passed || self.is_narrow(arg),
             UnaryOp::Zext => self.is_clean(arg),
-            UnaryOp::RefToInt => !self.facts[value].passed && self.is_since_last_safepoint(value),
+            UnaryOp::RefToInt => !self.info[value].passed && self.is_since_last_safepoint(value),
             _ => false,
         }
     }
@@ -63,9 +63,9 @@ impl Selector<'_, '_> {
     pub(super) fn is_clean(&self, value: Value) -> bool {
         match self.f[value] {
             Node::Unary { op: UnaryOp::Trunc, arg } => {
-                self.facts[value].passed || self.is_narrow(arg)
+                self.info[value].passed || self.is_narrow(arg)
             }
-            _ => !self.facts[value].dirty,
+            _ => !self.info[value].dirty,
         }
     }
 
@@ -86,7 +86,7 @@ impl Selector<'_, '_> {
 
     /// Whether `inst` is in the root's block, with no safepoint between them.
     pub(super) fn is_since_last_safepoint(&self, inst: Value) -> bool {
-        self.facts[inst].safepoints == self.facts[self.root].safepoints
+        self.info[inst].safepoints == self.info[self.root].safepoints
     }
 
     /// Whether `inst` is in the same loop as the root, so that its work may be done there.
@@ -98,27 +98,27 @@ impl Selector<'_, '_> {
     /// The definition of `value`, if it has one use and the root may take over its work.
     #[inline]
     pub(super) fn sole(&self, value: Value) -> Option<Node> {
-        let facts = self.facts[value];
-        (facts.uses == 1 && !facts.demanded && self.is_near(value)).then(|| self.f[value])
+        let info = self.info[value];
+        (info.uses == 1 && !info.demanded && self.is_near(value)).then(|| self.f[value])
     }
 
     #[inline]
-    pub(super) fn reg(&self, value: Value) -> Input {
-        Input::Value(self.through(value), Constraint::Reg)
+    pub(super) fn reg(&self, value: Value) -> MInput {
+        MInput::Value(self.through(value), Constraint::Reg)
     }
 
     /// A register or a spill slot.
     #[inline]
-    pub(super) fn any(&self, value: Value) -> Input {
+    pub(super) fn any(&self, value: Value) -> MInput {
         let read = self.through(value);
-        Input::Value(read, self.readable(read))
+        MInput::Value(read, self.readable(read))
     }
 
     /// The loosest constraint under which an instruction can read `value`.
     #[inline]
     pub(super) fn readable(&self, value: Value) -> Constraint {
         match self.code.values[value.index()].origin {
-            Origin::Constant => Constraint::Reg,
+            VOrigin::Constant => Constraint::Reg,
             _ => Constraint::Any,
         }
     }
@@ -134,38 +134,38 @@ impl Selector<'_, '_> {
         self.code.target.allows_immediate(constant).then_some(constant as i32)
     }
 
-    pub(super) fn reg_or_immediate(&self, value: Value) -> Input {
-        self.immediate(value).map_or_else(|| self.reg(value), Input::Immediate)
+    pub(super) fn reg_or_immediate(&self, value: Value) -> MInput {
+        self.immediate(value).map_or_else(|| self.reg(value), MInput::Immediate)
     }
 
-    pub(super) fn read(&self, value: Value, constraint: Constraint) -> Operand {
-        Operand::read(vreg(self.through(value)), constraint)
+    pub(super) fn read(&self, value: Value, constraint: Constraint) -> VOperand {
+        VOperand::read(vreg(self.through(value)), constraint)
     }
 
     /// The root's value as a result.
     #[inline]
-    pub(super) fn result(&self, constraint: Constraint) -> Option<Operand> {
-        Some(Operand::write(vreg(self.root), constraint))
+    pub(super) fn result(&self, constraint: Constraint) -> Option<VOperand> {
+        Some(VOperand::write(vreg(self.root), constraint))
     }
 
     pub(super) fn temporary(&mut self) -> Fallible<VReg> {
-        self.temporary_of(Kind::I64)
+        self.temporary_of(VType::I64)
     }
 
-    fn temporary_of(&mut self, kind: Kind) -> Fallible<VReg> {
-        self.code.values.push(ValueInfo { kind, origin: Origin::Defined })?;
+    fn temporary_of(&mut self, kind: VType) -> Fallible<VReg> {
+        self.code.values.push(ValueInfo { kind, origin: VOrigin::Defined })?;
         Ok(VReg::new(self.code.values.len() - 1))
     }
 
     /// Appends an instruction that puts `input` in a new register of 64 bits.
-    pub(super) fn copy_to_temporary(&mut self, input: Input) -> Fallible<VReg> {
+    pub(super) fn copy_to_temporary(&mut self, input: MInput) -> Fallible<VReg> {
         let copy = self.temporary()?;
-        let result = Operand::write(copy, Constraint::Reg);
-        self.emit(Op::Copy, Size::S64, Some(result), [input, Input::None], &[]).map(|()| copy)
+        let result = VOperand::write(copy, Constraint::Reg);
+        self.emit(Op::Copy, Size::S64, Some(result), [input, MInput::None], &[]).map(|()| copy)
     }
 
     /// A register for the instruction's own use.
-    pub(super) fn scratch(&mut self, kind: Kind, constraint: Constraint) -> Fallible<Operand> {
-        Ok(Operand::early(self.temporary_of(kind)?, constraint))
+    pub(super) fn scratch(&mut self, kind: VType, constraint: Constraint) -> Fallible<VOperand> {
+        Ok(VOperand::early(self.temporary_of(kind)?, constraint))
     }
 }

@@ -3,28 +3,28 @@
 use stillpoint_mem::{Fallible, Id};
 
 use super::address::Addressing;
-use super::{Input, Selector, size_of, vreg};
+use super::{MInput, Selector, size_of, vreg};
 use crate::ir::{Access, AliasClass, AtomicOp, BinaryOp, Node, Slot, UnaryOp, Value};
-use crate::regalloc::{Constraint, Kind, Operand};
+use crate::regalloc::{Constraint, VOperand, VType};
 use crate::x64::mir::inst::{Base, Mode, Op};
-use crate::x64::mir::memory::{Effect, MemoryOperand, Region};
+use crate::x64::mir::memory::{Effect, MemRegion, MemoryOperand};
 use crate::x64::{Alu, BinaryForm, Conversion, Displacement, Reg, Scale, Size};
 
 /// What a load or a store of the IR touches.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Cell {
+pub(super) struct MemRef {
     pub access: Access,
     addr: Value,
     offset: i32,
 }
 
-impl Cell {
+impl MemRef {
     /// Its first `size` bytes, if it has as many.
-    pub fn narrowed(self, size: Size) -> Option<Cell> {
-        let Cell { access, .. } = self;
+    pub fn narrowed(self, size: Size) -> Option<MemRef> {
+        let MemRef { access, .. } = self;
         let narrow = access.resized(size.bytes());
         let narrow = if access.is_aligned() { narrow.aligned() } else { narrow };
-        (access.size() >= size.bytes()).then_some(Cell { access: narrow, ..self })
+        (access.size() >= size.bytes()).then_some(MemRef { access: narrow, ..self })
     }
 
     pub fn size(self) -> Size {
@@ -33,13 +33,13 @@ impl Cell {
 }
 
 impl Selector<'_, '_> {
-    /// `cell` as an input of the next instruction, which gets its memory operand here.
-    pub(super) fn touch(&mut self, cell: Cell, effect: Effect) -> Fallible<Input> {
-        let Cell { access, addr, offset } = cell;
+    /// `mem` as an input of the next instruction, which gets its memory operand here.
+    pub(super) fn touch(&mut self, mem: MemRef, effect: Effect) -> Fallible<MInput> {
+        let MemRef { access, addr, offset } = mem;
         let addressing = match self.displacement(offset) {
             Some(offset) => self.addressing(addr, offset),
             None => {
-                let index = self.copy_to_temporary(Input::Immediate(offset))?;
+                let index = self.copy_to_temporary(MInput::Immediate(offset))?;
                 let base = self.addressing_of(addr, None, Displacement::ZERO);
                 let mode = Mode { scale: Some(Scale::X1), ..base.mode };
                 Addressing { mode, index: Value::new(index.index()).into(), ..base }
@@ -47,9 +47,9 @@ impl Selector<'_, '_> {
         };
         let exact = addressing.index.is_none().then_some(addressing.mode.displacement.bytes());
         let (region, offset) = match (addressing.mode.base, addressing.base.get()) {
-            (Base::Slot(slot), _) => (Region::Slot(Slot::new(slot.into())), exact),
-            (_, Some(base)) if exact.is_some() => (Region::Value(base), exact),
-            _ => (Region::Value(addr), Some(offset)),
+            (Base::Slot(slot), _) => (MemRegion::Slot(Slot::new(slot.into())), exact),
+            (_, Some(base)) if exact.is_some() => (MemRegion::Value(base), exact),
+            _ => (MemRegion::Value(addr), Some(offset)),
         };
         self.code.memory.push(MemoryOperand {
             region,
@@ -60,16 +60,16 @@ impl Selector<'_, '_> {
             effect,
             volatile: access.is_volatile(),
         })?;
-        Ok(Input::Memory(addressing))
+        Ok(MInput::Memory(addressing))
     }
 
     /// What `value` loads, if the root may do that itself. The memory is still read only once.
     #[inline]
-    pub(super) fn foldable(&self, value: Value) -> Option<Cell> {
+    pub(super) fn foldable(&self, value: Value) -> Option<MemRef> {
         let Node::Load { access, addr, offset } = self.f[value] else { return None };
-        let (facts, root) = (self.facts[value], self.facts[self.root]);
-        let movable = facts.uses == 1 && !facts.demanded && facts.writes == root.writes;
-        (movable && !access.is_volatile()).then_some(Cell { access, addr, offset })
+        let (info, root) = (self.info[value], self.info[self.root]);
+        let movable = info.uses == 1 && !info.demanded && info.writes == root.writes;
+        (movable && !access.is_volatile()).then_some(MemRef { access, addr, offset })
     }
 
     /// `value` without a change of width that only the root sees, when the root reads at most 32 bits.
@@ -86,41 +86,41 @@ impl Selector<'_, '_> {
 
     /// The memory that the root may read for the low `size` of `value`.
     #[inline]
-    pub(super) fn foldable_as(&self, value: Value, size: Size) -> Option<Cell> {
+    pub(super) fn foldable_as(&self, value: Value, size: Size) -> Option<MemRef> {
         self.foldable(self.without_resizing(value, size))?.narrowed(size)
     }
 
     /// The low `size` of `value`, from a register, a spill slot or the memory that it is loaded from.
     #[inline]
-    pub(super) fn reg_or_memory(&mut self, value: Value, size: Size) -> Fallible<Input> {
+    pub(super) fn reg_or_memory(&mut self, value: Value, size: Size) -> Fallible<MInput> {
         match self.foldable_as(value, size) {
-            Some(cell) => self.touch(cell, Effect::Load),
+            Some(mem) => self.touch(mem, Effect::Load),
             None => Ok(self.any(value)),
         }
     }
 
     pub(super) fn load(&mut self) -> Fallible {
         let Node::Load { access, addr, offset } = self.f[self.root] else { unreachable!() };
-        self.load_cell(Cell { access, addr, offset })
+        self.load_from(MemRef { access, addr, offset })
     }
 
-    /// Loads the root's value from `cell`.
-    pub(super) fn load_cell(&mut self, cell: Cell) -> Fallible {
-        let (ty, from) = (self.f.ty(self.root), cell.size());
-        let (op, size) = match cell.access.is_signed() && from < size_of(ty) {
+    /// Loads the root's value from `mem`.
+    pub(super) fn load_from(&mut self, mem: MemRef) -> Fallible {
+        let (ty, from) = (self.f.ty(self.root), mem.size());
+        let (op, size) = match mem.access.is_signed() && from < size_of(ty) {
             _ if ty.is_vector_class() => (Op::LoadSse, from),
             true => (Op::Convert(Conversion::SignExtend, from), size_of(ty)),
             false => (Op::ZeroExtend, from),
         };
-        let inputs = [self.touch(cell, Effect::Load)?, Input::None];
+        let inputs = [self.touch(mem, Effect::Load)?, MInput::None];
         self.compute(op, size, Constraint::Reg, inputs)
     }
 
     pub(super) fn store(&mut self, access: Access, [addr, value]: [Value; 2], at: i32) -> Fallible {
-        let cell = Cell { access, addr, offset: at };
-        let (size, value) = (cell.size(), self.without_resizing(value, cell.size()));
-        if let Some((op, operand)) = self.as_update(cell, value) {
-            let inputs = [self.touch(cell, Effect::Update)?, self.stored(operand, size)];
+        let mem = MemRef { access, addr, offset: at };
+        let (size, value) = (mem.size(), self.without_resizing(value, mem.size()));
+        if let Some((op, operand)) = self.as_update(mem, value) {
+            let inputs = [self.touch(mem, Effect::Update)?, self.stored(operand, size)];
             return self.emit(Op::Update(op), size, None, inputs, &[]);
         }
         let swaps = self.code.target.movbe && access.size() == self.f.ty(value).size();
@@ -130,27 +130,27 @@ impl Selector<'_, '_> {
             }
             _ => (Op::Store, self.stored(value, size)),
         };
-        let inputs = [self.touch(cell, Effect::Store)?, source];
+        let inputs = [self.touch(mem, Effect::Store)?, source];
         self.emit(op, size, None, inputs, &[])
     }
 
     /// The input for writing the low `size` of `value` to memory.
-    pub(super) fn stored(&self, value: Value, size: Size) -> Input {
+    pub(super) fn stored(&self, value: Value, size: Size) -> MInput {
         let unused = 64 - size.bits();
         let constant = self.f.constant_of(value).filter(|_| self.f.ty(value).size() <= 8);
         let immediate = constant.and_then(|bits| self.allowed((bits << unused) as i64 >> unused));
-        immediate.map_or_else(|| self.reg(value), Input::Immediate)
+        immediate.map_or_else(|| self.reg(value), MInput::Immediate)
     }
 
-    /// The operation and its other operand, if storing `value` updates `cell` in place.
-    fn as_update(&self, cell: Cell, value: Value) -> Option<(Alu, Value)> {
+    /// The operation and its other operand, if storing `value` updates `mem` in place.
+    fn as_update(&self, mem: MemRef, value: Value) -> Option<(Alu, Value)> {
         let Node::Binary { op, args: [left, right] } = self.f[value] else { return None };
         let BinaryForm::Alu(alu) = BinaryForm::of(op) else { return None };
-        self.sole(value).filter(|_| op != BinaryOp::Offset && !cell.access.is_volatile())?;
+        self.sole(value).filter(|_| op != BinaryOp::Offset && !mem.access.is_volatile())?;
         let is_old = |operand| {
-            self.foldable_as(operand, cell.size()).is_some_and(|old| {
+            self.foldable_as(operand, mem.size()).is_some_and(|old| {
                 (old.addr, old.offset, old.access.class())
-                    == (cell.addr, cell.offset, cell.access.class())
+                    == (mem.addr, mem.offset, mem.access.class())
             })
         };
         match is_old(left) {
@@ -160,10 +160,10 @@ impl Selector<'_, '_> {
     }
 
     /// The memory of an atomic operation, which also orders all that other threads can see.
-    fn touch_atomically(&mut self, access: Access, addr: Value, size: Size) -> Fallible<Input> {
+    fn touch_atomically(&mut self, access: Access, addr: Value, size: Size) -> Fallible<MInput> {
         let access = access.resized(size.bytes());
         self.code.memory.push(MemoryOperand::ESCAPED)?;
-        self.touch(Cell { access, addr, offset: 0 }, Effect::Update)
+        self.touch(MemRef { access, addr, offset: 0 }, Effect::Update)
     }
 
     pub(super) fn atomic(&mut self, op: AtomicOp, access: Access, args: [Value; 2]) -> Fallible {
@@ -173,14 +173,14 @@ impl Selector<'_, '_> {
         let Some(alu) = Alu::of_atomic(op) else {
             return self.compute(Op::Exchange, size, Constraint::Reuse(1), inputs);
         };
-        if !self.facts[self.root].demanded {
+        if !self.info[self.root].demanded {
             let inputs = [memory, self.reg_or_immediate(operand)];
             self.emit(Op::LockedUpdate(alu), size, None, inputs, &[])
         } else if alu == Alu::Add {
             self.compute(Op::FetchAdd, size, Constraint::Reuse(1), inputs)
         } else {
-            let old = Operand::early(vreg(self.root), Constraint::Fixed(Reg::RAX));
-            let new = self.scratch(Kind::I64, Constraint::Reg)?;
+            let old = VOperand::early(vreg(self.root), Constraint::Fixed(Reg::RAX));
+            let new = self.scratch(VType::I64, Constraint::Reg)?;
             self.emit(Op::FetchUpdate(alu), size, Some(old), inputs, &[new])
         }
     }

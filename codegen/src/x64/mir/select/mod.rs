@@ -15,19 +15,19 @@ mod call;
 mod condition;
 mod input;
 mod memory;
-mod survey;
+mod uses;
 
 use stillpoint_mem::{Arena, Fallible, Id, IdVec, Table, Vec};
 
-use super::inst::{Form, Inst, Op, Shape};
-use super::{BlockId, Code, InstId};
+use super::inst::{InputKind, InstForm, MInst, Op};
+use super::{BlockId, InstId, MFunction};
 use crate::analysis::{Flow, Loop, Loops};
 use crate::ir::{self, Function, Module, Node, Type, Value};
-use crate::regalloc::{Constraint, Kind, Operand, Origin, Span, VReg, ValueInfo};
+use crate::regalloc::{Constraint, IxRange, VOperand, VOrigin, VReg, VType, ValueInfo};
 use crate::x64::{Size, Target};
 use address::Addressing;
-use input::Input;
-use survey::Facts;
+use input::MInput;
+use uses::UseInfo;
 
 /// Selects the instructions of `function`.
 #[inline(never)]
@@ -37,9 +37,9 @@ pub(crate) fn select<'s>(
     target: &'s Target,
     Flow { cfg, loops, .. }: &Flow<'_>,
     arena: &'s Arena<'s>,
-) -> Fallible<Code<'s>> {
+) -> Fallible<MFunction<'s>> {
     let memory = arena.memory();
-    let mut code = Code {
+    let mut code = MFunction {
         source: function,
         module,
         target,
@@ -49,7 +49,7 @@ pub(crate) fn select<'s>(
         sequence: Vec::new(memory),
         insts: IdVec::new(memory),
         memory: Vec::new(memory),
-        root_slots: Span::default(),
+        root_slots: IxRange::default(),
         escaped: arena.bits(function.slots.len())?,
         incoming: arena.slice(function.params(Function::ENTRY).len(), 0)?,
         values: Vec::new(memory),
@@ -58,16 +58,16 @@ pub(crate) fn select<'s>(
         placed: Vec::new(memory),
         allocation: None,
         watched: Vec::new(memory),
-        stays: Vec::new(memory),
+        variable_ranges: Vec::new(memory),
     };
     let scratch = Arena::new(memory);
     blocks::describe(&mut code, loops, &scratch)?;
-    let (facts, inst_count) = survey::survey(function, loops.order(), &scratch)?;
+    let (info, inst_count) = uses::collect(function, loops.order(), &scratch)?;
     let mut selector = Selector {
         f: function,
         code: &mut code,
         loops,
-        facts,
+        info,
         root: Function::CONTEXT,
         current_loop: None,
         pending_memory: 0,
@@ -84,9 +84,9 @@ pub(crate) fn select<'s>(
 
 struct Selector<'c, 's> {
     f: &'s Function<'s>,
-    code: &'c mut Code<'s>,
+    code: &'c mut MFunction<'s>,
     loops: &'c Loops<'c>,
-    facts: Table<'c, Value, Facts>,
+    info: Table<'c, Value, UseInfo>,
     /// The instruction that is being selected.
     root: Value,
     current_loop: Option<Loop>,
@@ -104,29 +104,29 @@ fn size_of(ty: Type) -> Size {
 
 /// Integers of both widths are moved and spilled whole, so that one register can stand for an `i32`
 /// and for its extension.
-fn kind_of(ty: Type) -> Kind {
+fn kind_of(ty: Type) -> VType {
     match ty {
-        Type::I32 | Type::I64 | Type::Void => Kind::I64,
-        Type::Ref => Kind::Ref,
-        Type::F32 => Kind::F32,
-        Type::F64 => Kind::F64,
-        Type::Ref2 => Kind::Ref2,
+        Type::I32 | Type::I64 | Type::Void => VType::I64,
+        Type::Ref => VType::Ref,
+        Type::F32 => VType::F32,
+        Type::F64 => VType::F64,
+        Type::Ref2 => VType::Ref2,
     }
 }
 
 /// Puts the instructions, which were collected last first, in their order.
-fn turn_around(code: &mut Code<'_>) -> Fallible {
+fn turn_around(code: &mut MFunction<'_>) -> Fallible {
     code.insts.values_mut().reverse();
     code.operands.reverse();
     let mut start = 0;
     for inst in code.insts.values_mut() {
         let end = start + inst.operands.range().len();
-        inst.operands = Span::new(start, end);
+        inst.operands = IxRange::new(start, end);
         start = end;
     }
     let count = code.insts.len() as u32;
     for block in code.blocks.values_mut() {
-        block.insts = Span { start: count - block.insts.end, end: count - block.insts.start };
+        block.insts = IxRange { start: count - block.insts.end, end: count - block.insts.start };
     }
     code.sequence.extend((0..count).map(InstId))
 }
@@ -141,9 +141,9 @@ impl Selector<'_, '_> {
         code.values.reserve_exact(f.value_count() + f.value_count() / 16 + 4)?;
         code.values.extend(f.values().map(|value| {
             let origin = match f.base_of(value) {
-                _ if f[value].floats() => Origin::Constant,
-                Some(base) => Origin::Derived(vreg(base)),
-                None => Origin::Defined,
+                _ if f[value].floats() => VOrigin::Constant,
+                Some(base) => VOrigin::Derived(vreg(base)),
+                None => VOrigin::Defined,
             };
             ValueInfo { kind: kind_of(f.ty(value)), origin }
         }))?;
@@ -162,13 +162,13 @@ impl Selector<'_, '_> {
         })?;
         for inst in f.insts_rev(block).skip(1) {
             self.code.arena.step()?;
-            if self.facts[inst].demanded | f[inst].has_effect() {
+            if self.info[inst].demanded | f[inst].has_effect() {
                 self.backward(inst, Self::select_root)?;
             }
         }
         let first = f.first(block).expect("a block has a terminator");
         self.backward(first, |this| this.receive(id, block, from))?;
-        self.code.blocks[id].insts = Span::new(start, self.code.insts.len());
+        self.code.blocks[id].insts = IxRange::new(start, self.code.insts.len());
         Ok(())
     }
 
@@ -198,7 +198,9 @@ impl Selector<'_, '_> {
             Node::Poll => self.poll(),
             Node::Guard { args, .. } => self.guard(f.list(args)),
             Node::Mask { args, .. } => self.mask(args),
-            Node::Jump => self.finish(Form::bare(Op::Jump, Size::S64), self.code.operands.len()),
+            Node::Jump => {
+                self.finish(InstForm::bare(Op::Jump, Size::S64), self.code.operands.len())
+            }
             Node::Branch { cond } => self.branch(cond),
             Node::Switch { index } => self.switch(index),
             Node::Return { args } => self.ret(f.list(args)),
@@ -213,7 +215,7 @@ impl Selector<'_, '_> {
         let mut seen = arena.bits(if f.debug_records.is_empty() { 0 } else { f.value_count() })?;
         self.root = Function::CONTEXT;
         for value in f.debug_records.iter().map(|record| f.resolve(record.value)) {
-            let holder = if self.facts[value].demanded { value } else { self.through(value) };
+            let holder = if self.info[value].demanded { value } else { self.through(value) };
             if seen.insert(value) && !f[holder].floats() {
                 self.code.watched.push((vreg(holder), value))?;
             }
@@ -229,10 +231,10 @@ impl Selector<'_, '_> {
             let params = f.params(f.edges[edge].to);
             let listed = self.code.edges[index].args.range();
             for ((&arg, &param), at) in f.edge_args(edge).iter().zip(params).zip(listed) {
-                if self.facts[arg].dirty && !self.facts[param].dirty {
+                if self.info[arg].dirty && !self.info[param].dirty {
                     let clean = self.temporary()?;
-                    let result = Operand::write(clean, Constraint::Prefer(1));
-                    let inputs = [self.any(arg), Input::None];
+                    let result = VOperand::write(clean, Constraint::Prefer(1));
+                    let inputs = [self.any(arg), MInput::None];
                     self.emit(Op::ZeroExtend, Size::S32, Some(result), inputs, &[])?;
                     self.code.lists[at] = clean;
                 } else {
@@ -260,39 +262,39 @@ impl Selector<'_, '_> {
     /// As [`Self::demand`], for a use that only describes the value.
     #[inline]
     fn keep(&mut self, value: Value) {
-        self.facts[value].demanded = true;
+        self.info[value].demanded = true;
         if let Some(base) = self.f.base_of(value) {
-            self.facts[base].demanded = true;
+            self.info[base].demanded = true;
         }
     }
 
     /// Adds an operand to the next instruction.
     #[inline]
-    fn operand(&mut self, operand: Operand) -> Fallible {
-        if operand.role.is_use() && operand.value.index() < self.facts.len() {
+    fn operand(&mut self, operand: VOperand) -> Fallible {
+        if operand.role.is_use() && operand.value.index() < self.info.len() {
             self.demand(Value::new(operand.value.index()));
         }
         self.code.operands.push(operand)
     }
 
     #[inline]
-    fn input(&mut self, input: &Input, form: &mut Form) -> Fallible<Shape> {
+    fn input(&mut self, input: &MInput, form: &mut InstForm) -> Fallible<InputKind> {
         Ok(match *input {
-            Input::None => Shape::None,
-            Input::Value(value, constraint) => {
-                self.operand(Operand::read(vreg(value), constraint))?;
-                Shape::Operand
+            MInput::None => InputKind::None,
+            MInput::Value(value, constraint) => {
+                self.operand(VOperand::read(vreg(value), constraint))?;
+                InputKind::Operand
             }
-            Input::Immediate(immediate) => {
+            MInput::Immediate(immediate) => {
                 form.immediate = immediate;
-                Shape::Immediate
+                InputKind::Immediate
             }
-            Input::Memory(Addressing { mode, base, index }) => {
+            MInput::Memory(Addressing { mode, base, index }) => {
                 form.mode = mode;
                 for value in [base.get(), index.get()].into_iter().flatten() {
-                    self.operand(Operand::read(vreg(value), Constraint::Reg))?;
+                    self.operand(VOperand::read(vreg(value), Constraint::Reg))?;
                 }
-                Shape::Memory
+                InputKind::Memory
             }
         })
     }
@@ -302,12 +304,12 @@ impl Selector<'_, '_> {
         &mut self,
         op: Op,
         size: Size,
-        result: Option<Operand>,
-        inputs: [Input; 2],
-        rest: &[Operand],
+        result: Option<VOperand>,
+        inputs: [MInput; 2],
+        rest: &[VOperand],
     ) -> Fallible {
         let start = self.code.operands.len();
-        let mut form = Form { has_result: result.is_some(), ..Form::bare(op, size) };
+        let mut form = InstForm { has_result: result.is_some(), ..InstForm::bare(op, size) };
         if let Some(result) = result {
             self.code.operands.push(result)?;
         }
@@ -318,17 +320,17 @@ impl Selector<'_, '_> {
 
     /// Appends an instruction that computes the root's value from `inputs` alone.
     #[inline]
-    fn compute(&mut self, op: Op, size: Size, to: Constraint, inputs: [Input; 2]) -> Fallible {
+    fn compute(&mut self, op: Op, size: Size, to: Constraint, inputs: [MInput; 2]) -> Fallible {
         self.emit(op, size, self.result(to), inputs, &[])
     }
 
     /// Appends an instruction that has the operands from `start` on.
     #[inline]
-    fn finish(&mut self, form: Form, start: usize) -> Fallible {
+    fn finish(&mut self, form: InstForm, start: usize) -> Fallible {
         let code = &mut *self.code;
-        let memory = Span::new(self.pending_memory, code.memory.len());
+        let memory = IxRange::new(self.pending_memory, code.memory.len());
         self.pending_memory = code.memory.len();
-        let operands = Span::new(start, code.operands.len());
-        code.insts.push(Inst { form, operands, memory, origin: self.root }).map(drop)
+        let operands = IxRange::new(start, code.operands.len());
+        code.insts.push(MInst { form, operands, memory, origin: self.root }).map(drop)
     }
 }

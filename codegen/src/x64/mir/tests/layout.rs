@@ -5,7 +5,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use super::*;
 
 /// The last instruction of each block that goes back, or `None` where that is a plain jump.
-fn ways_back(code: &Code<'_>) -> Vec<Option<Op>> {
+fn ways_back(code: &MFunction<'_>) -> Vec<Option<Op>> {
     let order: Vec<_> = code.layout().collect();
     let hot = order.iter().enumerate().filter(|&(_, &block)| !code.blocks[block].cold);
     hot.filter(|&(at, &block)| code.successors(block).any(|to| order[..=at].contains(&to)))

@@ -1,12 +1,12 @@
 use super::*;
 use crate::ir::{AliasClass, Value};
-use crate::x64::mir::memory::{Effect, Region};
+use crate::x64::mir::memory::{Effect, MemRegion};
 
-const WORD: MemoryOperand = MemoryOperand::first(8, 8, Region::Value(Value(1)), Effect::Store);
+const WORD: MemoryOperand = MemoryOperand::first(8, 8, MemRegion::Value(Value(1)), Effect::Store);
 
 /// `WORD` with each of its fields changed in turn.
 const VARIANTS: [MemoryOperand; 7] = [
-    MemoryOperand { region: Region::Value(Value(2)), ..WORD },
+    MemoryOperand { region: MemRegion::Value(Value(2)), ..WORD },
     MemoryOperand { offset: Some(8), ..WORD },
     MemoryOperand { size: 4, ..WORD },
     MemoryOperand { align: 1, ..WORD },
@@ -17,10 +17,10 @@ const VARIANTS: [MemoryOperand; 7] = [
 
 const EMPTY: &str = "func @f() {\n return\n }";
 
-fn union(code: &mut Code<'_>, a: &[MemoryOperand], b: &[MemoryOperand]) -> Vec<MemoryOperand> {
+fn union(code: &mut MFunction<'_>, a: &[MemoryOperand], b: &[MemoryOperand]) -> Vec<MemoryOperand> {
     let [a, b] = [a, b].map(|list| {
         code.memory.extend_from_slice(list).unwrap();
-        Span::new(code.memory.len() - list.len(), code.memory.len())
+        IxRange::new(code.memory.len() - list.len(), code.memory.len())
     });
     let union = code.memory_union(a, b).unwrap();
     code.memory[union.range()].to_vec()
@@ -53,7 +53,7 @@ fn accesses_conflict_only_if_one_may_write_a_byte_of_the_other() {
     let at = |offset, size| MemoryOperand { offset: Some(offset), size, ..WORD };
     let class = |class| MemoryOperand { class: AliasClass(class), ..WORD };
     let load = MemoryOperand { effect: Effect::Load, ..WORD };
-    let slot = |slot| MemoryOperand { region: Region::Slot(ir::Slot(slot)), ..WORD };
+    let slot = |slot| MemoryOperand { region: MemRegion::Slot(ir::Slot(slot)), ..WORD };
     let cases = [
         (WORD, at(7, 1), true),
         (WORD, at(8, 1), false),
@@ -127,7 +127,7 @@ fn a_statepoint_updates_its_roots_and_only_reads_its_deopt_slots() {
             .into_iter()
             .inspect(|operand| assert!(!operand.volatile))
             .map(|MemoryOperand { region, size, effect, .. }| {
-                (size, matches!(region, Region::Spill(_)), effect)
+                (size, matches!(region, MemRegion::Spill(_)), effect)
             })
             .collect();
         found.sort_by_key(|&(size, _, effect)| (size, effect as u8));

@@ -21,7 +21,7 @@ const ALIASING_IN_ONE_ARM: &str = "func @f(first: i64, p: i64, q: i64, x: i64) -
 
 /// What the first arm loads from a word that held 1, after it has stored 2 there.
 #[allow(unsafe_code)]
-fn store_then_load(after_merging: impl FnOnce(&mut Code<'_>)) -> u64 {
+fn store_then_load(after_merging: impl FnOnce(&mut MFunction<'_>)) -> u64 {
     let object = allocated(ALIASING_IN_ONE_ARM, |code| {
         merge_tails(code).unwrap();
         assert_eq!(find(code, |op| op == Op::Store).len(), 1, "{code}");
@@ -125,7 +125,7 @@ fn equal_code_with_different_maps_is_not_merged() {
     for (second_type, polls) in [("ref", 1), ("i64", 2)] {
         allocated(&source(second_type), |code| {
             // What is left to tell the tails apart is then the maps alone.
-            code.placed.iter_mut().for_each(|operand| operand.kind = crate::regalloc::Kind::I64);
+            code.placed.iter_mut().for_each(|operand| operand.kind = crate::regalloc::VType::I64);
             merge_tails(code).unwrap();
             assert_eq!(find(code, |op| op == Op::Poll).len(), polls, "{code}");
         });

@@ -19,11 +19,11 @@ use crate::text;
 use crate::x64::{ModuleEmitter, Object};
 
 /// Selects and allocates `@f` of `source`, and hands it to `test`.
-fn allocated<T>(source: &str, test: impl FnOnce(&mut Code<'_>) -> T) -> T {
+fn allocated<T>(source: &str, test: impl FnOnce(&mut MFunction<'_>) -> T) -> T {
     allocated_for(Target { sse: true, ..Target::default() }, source, test)
 }
 
-fn allocated_for<T>(target: Target, source: &str, test: impl FnOnce(&mut Code<'_>) -> T) -> T {
+fn allocated_for<T>(target: Target, source: &str, test: impl FnOnce(&mut MFunction<'_>) -> T) -> T {
     let module = text::parse(source, &Global).unwrap();
     let f = module.body(module.find("f").unwrap()).unwrap();
     let arena = Arena::new(module.memory());
@@ -32,7 +32,7 @@ fn allocated_for<T>(target: Target, source: &str, test: impl FnOnce(&mut Code<'_
     test(&mut code)
 }
 
-fn object(code: &mut Code<'_>) -> Object<'static> {
+fn object(code: &mut MFunction<'_>) -> Object<'static> {
     lay_out(code).unwrap();
     let mut out = ModuleEmitter::new(
         Memory::new(&Global),
@@ -46,18 +46,18 @@ fn object(code: &mut Code<'_>) -> Object<'static> {
 }
 
 /// The instructions that `wanted` accepts, in the order of the layout.
-fn find(code: &Code<'_>, wanted: impl Fn(Op) -> bool) -> Vec<InstId> {
+fn find(code: &MFunction<'_>, wanted: impl Fn(Op) -> bool) -> Vec<InstId> {
     let insts = code.layout().flat_map(|block| code.insts_of(block)).copied();
     insts.filter(|&inst| wanted(code.insts[inst].form.op)).collect()
 }
 
-fn operands(code: &Code<'_>, inst: InstId) -> Vec<MemoryOperand> {
+fn operands(code: &MFunction<'_>, inst: InstId) -> Vec<MemoryOperand> {
     let mut operands = Vec::new();
     code.memory_of(inst, |operand| operands.push(operand));
     operands
 }
 
 /// The memory operands of `inst` as text.
-fn described(code: &Code<'_>, inst: InstId) -> Vec<String> {
+fn described(code: &MFunction<'_>, inst: InstId) -> Vec<String> {
     operands(code, inst).iter().map(ToString::to_string).collect()
 }

@@ -1,13 +1,13 @@
 use std::format;
 
 use super::*;
-use crate::x64::mir::memory::{Effect, Region};
+use crate::x64::mir::memory::{Effect, MemRegion};
 
 /// Whether the scheduler puts the one load of `source` before the first instruction that `other`
 /// accepts. It starts out after it.
 fn load_passes(source: &str, other: impl Fn(Op) -> bool) -> bool {
     allocated(source, |code| {
-        let is_first = |code: &Code<'_>| {
+        let is_first = |code: &MFunction<'_>| {
             let both = find(code, |op| op == Op::ZeroExtend || other(op));
             code.insts[both[0]].form.op == Op::ZeroExtend
         };
@@ -66,12 +66,12 @@ fn a_reload_crosses_a_statepoint_unless_its_slot_is_a_root() {
         );
         allocated(&source, |code| {
             // Only the slot's operands are left to hold the reload back.
-            code.placed.iter_mut().for_each(|operand| operand.kind = crate::regalloc::Kind::I64);
+            code.placed.iter_mut().for_each(|operand| operand.kind = crate::regalloc::VType::I64);
             schedule(code).unwrap();
             let order = find(code, |op| matches!(op, Op::Move | Op::Poll));
             let reload = *order.iter().find(|&&inst| !code.is_statepoint(inst)).unwrap();
             let MemoryOperand { region, effect, .. } = operands(code, reload)[0];
-            assert!(matches!((region, effect), (Region::Spill(_), Effect::Load)));
+            assert!(matches!((region, effect), (MemRegion::Spill(_), Effect::Load)));
             assert_eq!(order[0] == reload, crosses, "{code}");
         });
     }

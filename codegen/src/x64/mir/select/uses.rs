@@ -6,7 +6,7 @@ use stillpoint_mem::{Arena, Fallible, Table};
 use crate::ir::{BinaryOp, Block, Function, Node, Type, Value};
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Facts {
+pub(super) struct UseInfo {
     /// Equal for two instructions if they are in one block with no safepoint between them.
     pub safepoints: u32,
     /// Equal for two instructions if they are in one block, and nothing between them may write memory.
@@ -24,23 +24,23 @@ pub(super) struct Facts {
 }
 
 /// The facts about the values of the blocks in `order`, and how many instructions those have.
-pub(super) fn survey<'t>(
+pub(super) fn collect<'t>(
     f: &Function<'_>,
     order: &[Block],
     arena: &'t Arena<'t>,
-) -> Fallible<(Table<'t, Value, Facts>, usize)> {
-    let mut facts = arena.table(f.value_count(), Facts::default())?;
+) -> Fallible<(Table<'t, Value, UseInfo>, usize)> {
+    let mut info = arena.table(f.value_count(), UseInfo::default())?;
     let mut visited = arena.bits(f.blocks.len())?;
     let (mut safepoints, mut writes, mut count) = (0, 0, 0);
-    let arrives = |facts: &mut Facts, value| facts.dirty = f.ty(value) == Type::I32;
-    f.params(Function::ENTRY).iter().for_each(|&param| arrives(&mut facts[param], param));
+    let arrives = |info: &mut UseInfo, value| info.dirty = f.ty(value) == Type::I32;
+    f.params(Function::ENTRY).iter().for_each(|&param| arrives(&mut info[param], param));
     for &block in order {
         visited.insert(block);
         (safepoints, writes) = (safepoints + 1, writes + 1);
         for inst in f.insts(block) {
             arena.step()?;
             count += 1;
-            (facts[inst].safepoints, facts[inst].writes) = (safepoints, writes);
+            (info[inst].safepoints, info[inst].writes) = (safepoints, writes);
             let terms = match f[inst] {
                 Node::Binary { op: BinaryOp::Add | BinaryOp::Offset, .. } => 2,
                 Node::Load { access, .. } => {
@@ -53,39 +53,39 @@ pub(super) fn survey<'t>(
                 }
                 Node::CompareExchange { .. } => {
                     writes += 1;
-                    arrives(&mut facts[inst], inst);
+                    arrives(&mut info[inst], inst);
                     1
                 }
                 Node::Call { .. } | Node::Invoke { .. } | Node::Poll => {
                     writes += 1;
                     safepoints += u32::from(f.is_safepoint(inst));
-                    f.results(inst).for_each(|result| arrives(&mut facts[result], result));
+                    f.results(inst).for_each(|result| arrives(&mut info[result], result));
                     let deopt = f.call(inst).map_or(&[][..], |call| call.deopt);
-                    deopt.iter().for_each(|&value| facts[value].passed = true);
+                    deopt.iter().for_each(|&value| info[value].passed = true);
                     0
                 }
                 _ => 0,
             };
             for (position, &operand) in f.operands(inst).iter().enumerate() {
-                let facts = &mut facts[operand];
-                facts.uses = facts.uses.saturating_add(1);
-                facts.as_number |= position >= terms;
+                let info = &mut info[operand];
+                info.uses = info.uses.saturating_add(1);
+                info.as_number |= position >= terms;
             }
         }
         let invokes = matches!(f[f.terminator(block)], Node::Invoke { .. });
         for edge in f.out_edges(block) {
             let to = f.edges[edge].to;
             if invokes {
-                f.params(to).iter().for_each(|&param| arrives(&mut facts[param], param));
+                f.params(to).iter().for_each(|&param| arrives(&mut info[param], param));
             }
             for (&arg, &param) in f.edge_args(edge).iter().zip(f.params(to)) {
-                let passed = &mut facts[arg];
+                let passed = &mut info[arg];
                 (passed.passed, passed.as_number) = (true, true);
                 passed.uses = passed.uses.saturating_add(1);
                 // It is too late to tell a block that is behind us. Its argument is cleaned instead.
-                facts[param].dirty |= facts[arg].dirty && !visited.contains(to);
+                info[param].dirty |= info[arg].dirty && !visited.contains(to);
             }
         }
     }
-    Ok((facts, count))
+    Ok((info, count))
 }

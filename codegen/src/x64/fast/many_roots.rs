@@ -7,8 +7,8 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Packed, Table, sort};
 
-use super::Walk;
-use super::lives::{Lives, Point};
+use super::SinglePass;
+use super::intervals::{LiveIntervals, Point};
 use crate::analysis::Flow;
 use crate::ir::{Block, Function, Type, Value};
 use crate::tables::RootRange;
@@ -32,28 +32,27 @@ pub(crate) fn is_needed_for(
     {
         return Ok(false);
     }
-    let lives = Lives::new(f, flow, target, arena)?;
-    let starts =
-        arena.collect(flow.loops.order().iter().map(|&block| lives.blocks[block].start))?;
+    let live = LiveIntervals::new(f, flow, target, arena)?;
+    let starts = arena.collect(flow.loops.order().iter().map(|&block| live.blocks[block].start))?;
     // How many more are live into each block than into the one before.
     let changes = arena.slice(starts.len() + 1, 0i32)?;
-    for life in references.filter(|&value| lives.is_used(value)).map(|value| &lives.values[value]) {
+    for info in references.filter(|&value| live.is_used(value)).map(|value| &live.values[value]) {
         arena.step()?;
-        changes[starts.partition_point(|&start| start <= life.def)] += 1;
-        changes[starts.partition_point(|&start| start <= life.end)] -= 1;
+        changes[starts.partition_point(|&start| start <= info.def)] += 1;
+        changes[starts.partition_point(|&start| start <= info.end)] -= 1;
     }
-    let mut live = 0;
+    let mut count = 0;
     Ok(changes.iter().any(|change| {
-        live += change;
-        live > WIDEST_LIVENESS as i32
+        count += change;
+        count > WIDEST_LIVENESS as i32
     }))
 }
 
-pub(super) struct Crowd<'s> {
+pub(super) struct RootTracker<'s> {
     /// The references that may be listed otherwise than in the last map.
     pub pending: ArenaVec<'s, Value>,
     /// Those that were live at the last map or are defined later, by the ends of their lives.
-    mortal: &'s [(Point, Value)],
+    by_end: &'s [(Point, Value)],
     by_definition: Groups<'s, Block, Value>,
     /// The block of the last map.
     block: Block,
@@ -63,47 +62,47 @@ pub(super) struct Crowd<'s> {
     derived: ArenaVec<'s, Value>,
 }
 
-impl<'w> Walk<'w, '_> {
+impl<'w> SinglePass<'w, '_> {
     /// Gives the next map the references that are in slots.
     #[inline(never)]
-    pub(super) fn describe_crowd(&mut self) -> Fallible {
-        let crowd = self.slots.crowd.pop();
-        let mut crowd = crowd.map_or_else(|| self.gather_crowd(self.slots.arena()), Ok)?;
-        self.find_pending(&mut crowd)?;
-        while let Some(value) = crowd.pending.pop() {
+    pub(super) fn describe_many_roots(&mut self) -> Fallible {
+        let tracker = self.slots.tracker.pop();
+        let mut tracker = tracker.map_or_else(|| self.new_tracker(self.slots.arena()), Ok)?;
+        self.find_pending(&mut tracker)?;
+        while let Some(value) = tracker.pending.pop() {
             self.slots.arena().step()?;
-            self.update(&mut crowd, value)?;
+            self.update(&mut tracker, value)?;
         }
         for reg in self.holding(self.registers.occupied, Type::Ref)
             | self.holding(self.registers.occupied, Type::Ref2)
         {
             let value = self.registers.holder(reg);
-            self.update(&mut crowd, value)?;
+            self.update(&mut tracker, value)?;
             // By the next map it may have been stored.
-            crowd.pending.push(value)?;
+            tracker.pending.push(value)?;
         }
-        crowd.derived.retain(|&mut value| {
+        tracker.derived.retain(|&mut value| {
             let Some(offset) = self.root_slot(value) else {
-                crowd.intervals[value] = Packed::NONE;
+                tracker.intervals[value] = Packed::NONE;
                 return false;
             };
             self.describe_root(value, Loc::Frame(offset));
             true
         });
-        self.slots.crowd.push(crowd)
+        self.slots.tracker.push(tracker)
     }
 
-    fn gather_crowd(&mut self, arena: &'w Arena<'w>) -> Fallible<Crowd<'w>> {
-        let (f, lives) = (self.f, &self.lives.values);
-        let is_wanted = |&value: &Value| f.ty(value).has_refs() && lives[value].end > self.now;
+    fn new_tracker(&mut self, arena: &'w Arena<'w>) -> Fallible<RootTracker<'w>> {
+        let (f, live) = (self.f, &self.live.values);
+        let is_wanted = |&value: &Value| f.ty(value).has_refs() && live[value].end > self.now;
         let defined = f.values().filter(is_wanted).filter_map(|it| Some((f.block_of(it)?, it)));
-        let mortal = arena.collect(defined.clone().map(|(_, value)| (lives[value].end, value)))?;
-        sort(mortal);
+        let by_end = arena.collect(defined.clone().map(|(_, value)| (live[value].end, value)))?;
+        sort(by_end);
         let mut pending = arena.vec();
-        pending.extend(mortal.iter().map(|&(_, value)| value))?;
-        Ok(Crowd {
+        pending.extend(by_end.iter().map(|&(_, value)| value))?;
+        Ok(RootTracker {
             pending,
-            mortal,
+            by_end,
             by_definition: Groups::new(f.blocks.len(), defined, arena)?,
             block: self.block,
             intervals: arena.table(f.value_count(), Packed::NONE)?,
@@ -113,31 +112,31 @@ impl<'w> Walk<'w, '_> {
 
     /// Adds the values that have died since the last map, and those whose definitions dominate only
     /// one of that map and this.
-    fn find_pending(&self, crowd: &mut Crowd<'_>) -> Fallible {
-        while let Some((&(end, value), later)) = crowd.mortal.split_first()
+    fn find_pending(&self, tracker: &mut RootTracker<'_>) -> Fallible {
+        while let Some((&(end, value), later)) = tracker.by_end.split_first()
             && end <= self.now
         {
-            crowd.mortal = later;
-            crowd.pending.push(value)?;
+            tracker.by_end = later;
+            tracker.pending.push(value)?;
         }
         let (dominators, last) =
-            (&self.flow.dominators, core::mem::replace(&mut crowd.block, self.block));
+            (&self.flow.dominators, core::mem::replace(&mut tracker.block, self.block));
         for (mut block, other) in [(last, self.block), (self.block, last)] {
             while !dominators.dominates(block, other) {
-                crowd.pending.extend_from_slice(&crowd.by_definition[block])?;
+                tracker.pending.extend_from_slice(&tracker.by_definition[block])?;
                 block = dominators.parent(block).unwrap_or(Function::ENTRY);
             }
         }
         Ok(())
     }
 
-    fn update(&mut self, crowd: &mut Crowd<'_>, value: Value) -> Fallible {
-        let (interval, words) = (&mut crowd.intervals[value], self.f.ty(value).size() / 8);
+    fn update(&mut self, tracker: &mut RootTracker<'_>, value: Value) -> Fallible {
+        let (interval, words) = (&mut tracker.intervals[value], self.f.ty(value).size() / 8);
         let (slot, timeline) = (self.root_slot(value), &mut self.e.maps().timeline);
         match (slot, interval.get()) {
             (Some(_), None) if self.f.is_derived(value) => {
                 *interval = 0.into();
-                crowd.derived.push(value)?;
+                tracker.derived.push(value)?;
             }
             (Some(offset), None) => {
                 *interval = timeline.open(RootRange { offset, words: 0 })?.into();

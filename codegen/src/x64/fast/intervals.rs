@@ -16,9 +16,9 @@ use crate::x64::{Reg, Target};
 /// A position in the order of the code. Instructions are at even points, and none is at 0.
 pub(super) type Point = u32;
 
-/// Where a value is when it is in no register. The details are in [`Life::link`].
+/// Where a value is when it is in no register. The details are in [`LiveInterval::link`].
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Home {
+pub(super) enum Backing {
     /// Nowhere yet.
     None,
     /// In the slot at this offset.
@@ -30,14 +30,14 @@ pub(super) enum Home {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Life {
+pub(super) struct LiveInterval {
     /// 0 for an instruction that is left out.
     pub def: Point,
     /// 0 for a value that is never used.
     pub end: Point,
-    /// See [`Home`]. Until the pass reaches the definition, the last loop that noted a use.
+    /// See [`Backing`]. Until the pass reaches the definition, the last loop that noted a use.
     pub link: i32,
-    pub home: Home,
+    pub home: Backing,
     /// The register that it was last put in, which may since hold another.
     pub reg: Reg,
     /// The register that would save a move on an edge, or for a parameter the one that it arrives in.
@@ -46,10 +46,10 @@ pub(super) struct Life {
     pub folds: bool,
 }
 
-impl Life {
+impl LiveInterval {
     #[inline]
     pub fn alias_of(&self) -> Option<Value> {
-        (self.home == Home::Alias).then(|| Value::new(self.link as usize))
+        (self.home == Backing::Alias).then(|| Value::new(self.link as usize))
     }
 }
 
@@ -57,16 +57,16 @@ impl Life {
 pub(super) const NO_REGISTER: Reg = Reg::RSP;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Span {
+pub(super) struct BlockSpan {
     pub start: Point,
     pub end: Point,
     /// The end of the cycles that start with this block, or 0.
     pub cycle_end: Point,
 }
 
-pub(super) struct Lives<'s> {
-    pub values: Table<'s, Value, Life>,
-    pub blocks: Table<'s, Block, Span>,
+pub(super) struct LiveIntervals<'s> {
+    pub values: Table<'s, Value, LiveInterval>,
+    pub blocks: Table<'s, Block, BlockSpan>,
     /// The point of the next call that is not cold, and those of the later ones, last first.
     next_call: Point,
     calls: ArenaVec<'s, Point>,
@@ -74,24 +74,25 @@ pub(super) struct Lives<'s> {
     pub invariants: Lists<'s, Value>,
 }
 
-impl<'s> Lives<'s> {
+impl<'s> LiveIntervals<'s> {
     #[inline(never)]
     pub fn new(f: &Function, flow: &Flow, target: &Target, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let (reg, home) = (NO_REGISTER, Home::None);
-        let unused = Life { def: 0, end: 0, link: -1, home, reg, preferred: reg, folds: false };
-        let lives = Lives {
+        let (reg, home) = (NO_REGISTER, Backing::None);
+        let unused =
+            LiveInterval { def: 0, end: 0, link: -1, home, reg, preferred: reg, folds: false };
+        let live = LiveIntervals {
             values: arena.table(f.value_count(), unused)?,
-            blocks: arena.table(f.blocks.len(), Span::default())?,
+            blocks: arena.table(f.blocks.len(), BlockSpan::default())?,
             next_call: Point::MAX,
             calls: arena.vec(),
             invariants: Lists::new(arena, flow.loops.ids().len(), 0)?,
         };
-        let mut pass = Pass {
+        let mut pass = BackwardPass {
             arena,
             f,
             flow,
             target,
-            lives,
+            live,
             block: Function::ENTRY,
             hot_loop: None,
             loops_with_calls: arena.bits(flow.loops.ids().len())?,
@@ -100,7 +101,7 @@ impl<'s> Lives<'s> {
             status: Ok(()),
         };
         flow.loops.order().iter().rev().try_for_each(|&block| pass.block(block))?;
-        pass.status.map(|()| pass.lives)
+        pass.status.map(|()| pass.live)
     }
 
     /// The point of an instruction that is not left out.
@@ -133,12 +134,12 @@ impl<'s> Lives<'s> {
     }
 }
 
-struct Pass<'p, 's> {
+struct BackwardPass<'p, 's> {
     arena: &'s Arena<'s>,
     f: &'p Function<'p>,
     flow: &'p Flow<'p>,
     target: &'p Target,
-    lives: Lives<'s>,
+    live: LiveIntervals<'s>,
     block: Block,
     /// The innermost loop around the block, unless the block is cold or the loop makes a call.
     hot_loop: Option<Loop>,
@@ -149,38 +150,38 @@ struct Pass<'p, 's> {
     status: Fallible,
 }
 
-impl Pass<'_, '_> {
+impl BackwardPass<'_, '_> {
     fn block(&mut self, block: Block) -> Fallible {
         let f = self.f;
         self.block = block;
         let is_hot = |&this: &Loop| !f.blocks[block].cold && !self.loops_with_calls.contains(this);
         self.hot_loop = self.flow.loops.innermost(block).filter(is_hot);
         let end = self.now;
-        self.lives.blocks[block].end = end;
+        self.live.blocks[block].end = end;
         self.now -= 2;
         for edge in f.out_edges(block) {
             let to = f.edges[edge].to;
-            let span = &mut self.lives.blocks[to];
+            let span = &mut self.live.blocks[to];
             let goes_back = span.start == 0;
             if goes_back {
                 span.cycle_end = span.cycle_end.max(end);
             }
             for (&arg, &param) in f.edge_args(edge).iter().zip(f.params(to)) {
-                if goes_back || self.lives.is_used(param) {
+                if goes_back || self.live.is_used(param) {
                     self.read(arg);
                 }
             }
         }
         for inst in f.insts_rev(block) {
             self.arena.step()?;
-            if self.lives.is_used(inst) | f[inst].has_effect() {
+            if self.live.is_used(inst) | f[inst].has_effect() {
                 self.define(inst);
                 self.instruction(inst);
                 self.now -= 2;
             }
         }
         f.params(block).iter().for_each(|&param| self.define(param));
-        self.lives.blocks[block].start = self.now;
+        self.live.blocks[block].start = self.now;
         let closed = self.close_cycle(block);
         self.now -= 2;
         closed
@@ -189,7 +190,7 @@ impl Pass<'_, '_> {
     /// Notes the cycles that start with `block`. They swallow each that starts within them, so that
     /// cycles nest even where the flow is irreducible.
     fn close_cycle(&mut self, block: Block) -> Fallible {
-        let span = &mut self.lives.blocks[block];
+        let span = &mut self.live.blocks[block];
         if span.cycle_end == 0 {
             return Ok(());
         }
@@ -203,11 +204,11 @@ impl Pass<'_, '_> {
     /// Completes the interval of `value`, all of whose uses have been seen.
     #[inline]
     fn define(&mut self, value: Value) {
-        let life = &mut self.lives.values[value];
-        life.def = self.now;
-        if self.cycles.last().is_some_and(|nearest| nearest.0 <= life.end) {
-            let around = self.cycles.partition_point(|cycle| cycle.0 > life.end);
-            life.end = life.end.max(self.cycles[around].1);
+        let info = &mut self.live.values[value];
+        info.def = self.now;
+        if self.cycles.last().is_some_and(|nearest| nearest.0 <= info.end) {
+            let around = self.cycles.partition_point(|cycle| cycle.0 > info.end);
+            info.end = info.end.max(self.cycles[around].1);
         }
     }
 
@@ -217,9 +218,9 @@ impl Pass<'_, '_> {
         match f[inst] {
             Node::Binary { args, .. } | Node::Compare { args, .. } => self.read_both(args),
             Node::Unary { op, arg } if self.changes_no_bit(op, arg) => {
-                let life = &mut self.lives.values[inst];
-                let (end, noted) = (life.end, life.link);
-                (life.home, life.link) = (Home::Alias, arg.index() as i32);
+                let info = &mut self.live.values[inst];
+                let (end, noted) = (info.end, info.link);
+                (info.home, info.link) = (Backing::Alias, arg.index() as i32);
                 self.keep(arg, end);
                 if noted >= 0 && self.hot_loop == Some(Loop::new(noted as usize)) {
                     self.read(arg);
@@ -256,8 +257,8 @@ impl Pass<'_, '_> {
         call.deopt.iter().for_each(|&value| self.keep(value, self.now + 1));
         call.arguments.iter().chain(&call.target).for_each(|&value| self.keep(value, self.now));
         if !self.f.blocks[self.block].cold {
-            let later = core::mem::replace(&mut self.lives.next_call, self.now);
-            self.status = self.status.and(self.lives.calls.push(later));
+            let later = core::mem::replace(&mut self.live.next_call, self.now);
+            self.status = self.status.and(self.live.calls.push(later));
             // Few values could stay in registers all through such a loop.
             if let Some(this) = self.hot_loop.take() {
                 self.loops_with_calls.insert(this);
@@ -282,7 +283,7 @@ impl Pass<'_, '_> {
     fn address(&mut self, inst: Value, addr: Value, offset: i32) {
         match self.f[addr] {
             Node::Binary { op: BinaryOp::Add | BinaryOp::Offset, args }
-                if !self.lives.is_used(addr)
+                if !self.live.is_used(addr)
                     && self.f.block_of(addr) == Some(self.block)
                     && self.f.base_of(addr).is_none()
                     && self.target.allows_immediate(offset.into()) =>
@@ -309,7 +310,7 @@ impl Pass<'_, '_> {
     }
 
     fn fold(&mut self, inst: Value, args: [Value; 2]) {
-        self.lives.values[inst].folds = true;
+        self.live.values[inst].folds = true;
         self.read_both(args);
     }
 
@@ -324,7 +325,7 @@ impl Pass<'_, '_> {
     fn read(&mut self, value: Value) {
         self.keep(value, self.now);
         if let Some(this) = self.hot_loop {
-            let noted = core::mem::replace(&mut self.lives.values[value].link, this.index() as i32);
+            let noted = core::mem::replace(&mut self.live.values[value].link, this.index() as i32);
             let block = self.f.block_of(value);
             if (noted != this.index() as i32) & block.is_some() & (block != Some(self.block)) {
                 self.note_use_in(this, value);
@@ -335,7 +336,7 @@ impl Pass<'_, '_> {
     #[inline(never)]
     fn note_use_in(&mut self, this: Loop, value: Value) {
         if self.f.block_of(value).is_some_and(|block| !self.flow.loops.contains(this, block)) {
-            self.status = self.status.and(self.lives.invariants.push(this, value));
+            self.status = self.status.and(self.live.invariants.push(this, value));
         }
     }
 
@@ -343,7 +344,7 @@ impl Pass<'_, '_> {
     #[inline(always)]
     fn keep(&mut self, value: Value, point: Point) {
         let mut extend = |value| {
-            let end = &mut self.lives.values[value].end;
+            let end = &mut self.live.values[value].end;
             *end = point.max(*end);
         };
         extend(value);

@@ -2,15 +2,15 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
-use super::foresight::Event;
+use super::next_use::LiveEvent;
 use super::replay::Replay;
-use super::slots::Slots;
-use super::state::{Snapshot, Spill, State};
-use super::{Location, Role, Span, VReg, ValueRange};
+use super::slots::SlotMap;
+use super::state::{RegState, SavedRegs, Spill};
+use super::{Assigned, IxRange, Role, VReg, ValueRange};
 
-struct Tracker<'a, 's, 'o> {
-    state: &'a mut State<'s>,
-    slots: &'a Slots<'s>,
+struct RangeTracker<'a, 's, 'o> {
+    state: &'a mut RegState<'s>,
+    slots: &'a SlotMap<'s>,
     /// The latest range of each value. It is open while it ends at the end of the current block.
     latest: Table<'s, VReg, Packed<u32>>,
     block_end: u32,
@@ -21,9 +21,9 @@ struct Tracker<'a, 's, 'o> {
 pub fn value_ranges<'s, 'o>(
     mut replay: Replay<'_, 's>,
     watched: &[VReg],
-    trace: &[Snapshot],
-    state: &mut State<'s>,
-    slots: &Slots<'s>,
+    trace: &[SavedRegs],
+    state: &mut RegState<'s>,
+    slots: &SlotMap<'s>,
     arena: &'s Arena<'s>,
     out: &'o Arena<'o>,
 ) -> Fallible<&'o [ValueRange]> {
@@ -36,7 +36,7 @@ pub fn value_ranges<'s, 'o>(
         is_watched.insert(value);
     }
     let latest = arena.table(function.values.len(), Packed::NONE)?;
-    let mut tracker = Tracker { state, slots, latest, block_end: 0, ranges: out.vec() };
+    let mut tracker = RangeTracker { state, slots, latest, block_end: 0, ranges: out.vec() };
     // The values that are new, or were in registers, are all that can have moved.
     let mut changed = arena.vec();
     for (block, data) in function.blocks.iter().enumerate() {
@@ -53,7 +53,7 @@ pub fn value_ranges<'s, 'o>(
                     tracker.locate(value, inst)?;
                 }
             }
-            for &Event { value, role, .. } in replay.events(inst, inst + 1) {
+            for &LiveEvent { value, role, .. } in replay.events(inst, inst + 1) {
                 // A value that lost its register just before its last use may not have been stored.
                 let is_gone = role == Role::Use && tracker.state[value].reg.is_none();
                 if role.is_use() {
@@ -70,7 +70,7 @@ pub fn value_ranges<'s, 'o>(
     Ok(tracker.ranges.into_slice())
 }
 
-impl Tracker<'_, '_, '_> {
+impl RangeTracker<'_, '_, '_> {
     fn open(&self, value: VReg) -> Option<usize> {
         let index = self.latest[value].get()? as usize;
         (self.ranges[index].insts.end == self.block_end).then_some(index)
@@ -86,8 +86,8 @@ impl Tracker<'_, '_, '_> {
     fn locate(&mut self, value: VReg, inst: u32) -> Fallible {
         let status = &self.state[value];
         let location = match self.state[value].reg {
-            Some(reg) => Some(Location::Reg(reg)),
-            None if status.spill != Spill::Never => Some(Location::Slot(self.slots.of(value))),
+            Some(reg) => Some(Assigned::Reg(reg)),
+            None if status.spill != Spill::Never => Some(Assigned::Slot(self.slots.of(value))),
             None => None,
         };
         if self.open(value).map(|index| self.ranges[index].location) == location {
@@ -98,7 +98,7 @@ impl Tracker<'_, '_, '_> {
         self.latest[value] = (self.ranges.len() as u32).into();
         self.ranges.push(ValueRange {
             value,
-            insts: Span { start: inst, end: self.block_end },
+            insts: IxRange { start: inst, end: self.block_end },
             location,
         })
     }
