@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use stillpoint_bpf::Canceller;
 
-const INTERVAL: Duration = Duration::from_millis(200);
+const INTERVAL: Duration = Duration::from_millis(2);
 
 static WATCHED: Mutex<Vec<(ThreadId, Canceller<'static>, Instant)>> = Mutex::new(Vec::new());
 

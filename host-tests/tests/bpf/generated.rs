@@ -2,7 +2,9 @@
 //! and `ebpf-campaign` shrinks one that fails.
 
 use stillpoint_bpf::FaultKind;
-use stillpoint_tests::bpf::differential::{Comparison, compare, compare_planted, shrink};
+use stillpoint_tests::bpf::differential::{
+    Comparison, are_enough, compare, compare_planted, shrink,
+};
 use stillpoint_tests::bpf::{Engine, generate};
 
 pub fn setting(name: &str, default: u64) -> u64 {
@@ -21,7 +23,7 @@ fn the_engines_agree_with_the_interpreter() {
             _ => {}
         }
     }
-    assert!(compared >= count * 3 / 4, "only {compared} of {count} programs could be compared");
+    assert!(are_enough(compared, count), "only {compared} of {count} programs could be compared");
 }
 
 #[test]
@@ -50,4 +52,37 @@ fn planted_miscompiles_are_found_and_shrunk() {
         let small = shrink(&generate::program(seed), |source| differs(source, seed));
         assert!(small.contains(from) && small.lines().count() < 60, "{small}");
     }
+}
+
+fn is_found(source: &str, engine: Engine, from: &str, to: &str) -> bool {
+    let planted = compare_planted(&source.replace("; ", "\n"), 0, &[engine], from, to);
+    matches!(planted, Comparison::Different(..))
+}
+
+#[test]
+fn only_the_part_that_depends_on_addresses_is_excused() {
+    let returns_address = "stb [r1], 7; mov r0, r10; add r0, 1; exit";
+    let stores_address = "stxdw [r1], r10; mov r0, 7; exit";
+    for engine in Engine::ALL {
+        assert!(!is_found(returns_address, engine, "add r0, 1", "add r0, 2"), "{engine:?}");
+        assert!(is_found(returns_address, engine, ", 7", ", 8"), "{engine:?}");
+        assert!(is_found(stores_address, engine, ", 7", ", 8"), "{engine:?}");
+    }
+}
+
+#[test]
+fn the_calls_before_a_limit_are_compared() {
+    let endless_second_call = "lddw r2, calls; ldxdw r0, [r2]; spin: jne r0, 0, spin; \
+        stdw [r2], 1; mov r0, 7; exit; .data; calls: .quad 0";
+    let source = endless_second_call.replace("; ", "\n");
+    assert_eq!(compare(&source, 0, &Engine::ALL), Comparison::HitLimit);
+    for engine in Engine::ALL {
+        assert!(is_found(endless_second_call, engine, ", 7", ", 8"), "{engine:?}");
+    }
+}
+
+#[test]
+fn a_search_that_compares_too_little_fails() {
+    assert!(are_enough(95_000, 100_000) && are_enough(8, 10));
+    assert!(!are_enough(85_000, 100_000) && !are_enough(0, 3));
 }

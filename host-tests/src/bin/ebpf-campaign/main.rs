@@ -7,7 +7,7 @@
 //! ```
 //!
 //! `STILLPOINT_ENGINES` chooses the engines. Programs run in child processes, so a crash or a hang
-//! is a failure like any other.
+//! is a failure like any other. So is a campaign in which too few programs are compared in full.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -17,10 +17,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{fs, panic, ptr};
 
-use stillpoint_tests::bpf::differential::{Comparison, compare, shrink};
+use stillpoint_tests::bpf::differential::{
+    Comparison, PATIENCE, are_enough, compare, link, shrink,
+};
 use stillpoint_tests::bpf::{Engine, generate};
 
-const HANG_SECONDS: libc::time_t = 2;
+/// Longer than a call is given, so that only a compile or a run that ignores its cancel hangs.
+const HANG_SECONDS: libc::time_t = 4 * PATIENCE.as_secs() as libc::time_t;
 
 /// Kills this process once it has used `HANG_SECONDS` more of CPU time.
 fn restart_hang_timer() {
@@ -69,11 +72,15 @@ fn failure(source: &str, seed: u64, engine: Engine) -> Option<String> {
 /// Prints the first engine that fails on `source`, with a shrunk program. Gives whether one does.
 fn report(source: &str, seed: u64, engines: &[Engine]) -> bool {
     let failing = |&engine| Some((engine, failure(source, seed, engine)?));
+    if link(source).is_err() {
+        println!("# it does not assemble or link");
+        return true;
+    }
     let Some((engine, original)) = engines.iter().find_map(failing) else { return false };
     // Keeping to one sort of failure stops a wrong result from turning into a slow hang.
     let sort = |text: &str| text.split(' ').next().map(String::from);
     let is_alike = |shorter: &str| {
-        compare(shorter, seed, &[]) != Comparison::Refused
+        link(shorter).is_ok()
             && failure(shorter, seed, engine).is_some_and(|text| sort(&text) == sort(&original))
     };
     let small = if original == "it hangs" { source.into() } else { shrink(source, is_alike) };
@@ -83,8 +90,8 @@ fn report(source: &str, seed: u64, engines: &[Engine]) -> bool {
     true
 }
 
-/// Gives the number of failures.
-fn campaign(mut seeds: Range<u64>, most_failures: u32, engines: &[Engine]) -> u32 {
+/// Gives whether it passed.
+fn campaign(mut seeds: Range<u64>, most_failures: u32, engines: &[Engine]) -> bool {
     const MARK: &str = "= ";
     let (mut tally, mut failures) = (BTreeMap::<String, u64>::new(), 0);
     while !seeds.is_empty() && failures < most_failures {
@@ -110,7 +117,12 @@ fn campaign(mut seeds: Range<u64>, most_failures: u32, engines: &[Engine]) -> u3
         }
     }
     println!("# {failures} failures before seed {}: {tally:?}", seeds.start);
-    failures
+    let all = tally.values().sum();
+    let same = tally.iter().filter(|(name, _)| name.starts_with("Same")).map(|(_, n)| n).sum();
+    if !are_enough(same, all) {
+        println!("# only {same} of {all} programs were compared in full");
+    }
+    failures == 0 && are_enough(same, all)
 }
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
@@ -120,13 +132,16 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     let most_failures = arguments.opt_value_from_str("--failures")?.unwrap_or(1);
     let mut engines = Engine::selected();
     engines.retain(|&engine| engine != Engine::Interp);
+    if engines.is_empty() || programs == 0 || most_failures == 0 {
+        return Err("nothing to compare: there is no compiled engine, or a count is 0".into());
+    }
     let failed = if arguments.contains("--print") {
         print!("{}", generate::program(seed));
         false
     } else if let Some(path) = arguments.opt_free_from_str::<PathBuf>()? {
         report(&fs::read_to_string(path)?, seed, &engines)
     } else {
-        campaign(seed..seed + programs, most_failures, &engines) != 0
+        !campaign(seed..seed + programs, most_failures, &engines)
     };
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
