@@ -1,5 +1,6 @@
 //! Testing the compiler against the IR's interpreter. `docs/internals/testing.md` has the overview.
 
+mod case;
 mod differential;
 mod engines;
 mod generate;
@@ -9,7 +10,8 @@ mod isolate;
 mod shrink;
 mod world;
 
-pub use differential::{Case, Failure, search};
+pub use case::Case;
+pub use differential::{Failure, search};
 pub use engines::{Setup, interpret, run_compiled};
 pub use generate::{generate, generate_from};
 pub use imports::link;

@@ -4,8 +4,9 @@
 
 use stillpoint_codegen::{Tier, text};
 
-use super::differential::TIERS;
-use super::{Case, Setup, isolate};
+use super::case::{Case, TIERS};
+use super::engines::Setup;
+use super::isolate::isolate;
 
 /// Marks the message of a program that is not well defined.
 const MEANINGLESS: &str = "meaningless";

@@ -24,8 +24,9 @@ use stillpoint_codegen::ir::{
 };
 use stillpoint_mem::Fallible;
 
+use super::case::Case;
+use super::engines::Setup;
 use super::imports::IMPORTS;
-use super::{Case, Setup};
 use crate::choices::Tape;
 use body::{Body, STATEMENTS};
 
