@@ -10,13 +10,14 @@ use std::thread;
 
 use stillpoint_alloc::{MappedCode, System};
 use stillpoint_bpf::{Call, CompileOptions, FaultKind, Helpers, Instance, Program};
-use stillpoint_tests::bpf::generate::work::{self, BUFFER, Meter, ROUND};
+use stillpoint_tests::bpf::generate::work::{self, BUFFER, Meter, ROUND, Step};
 use stillpoint_tests::bpf::{Engine, assemble, call, limits};
 
 use crate::generated::setting;
 
 /// Polls are about 2^20 instructions' worth apart at most.
 const MOST_WORK: u64 = 1 << 21;
+const PROGRAMS: u64 = 48;
 const PAGE: usize = 4096;
 
 #[derive(Clone, Copy)]
@@ -87,7 +88,7 @@ fn new_buffer() -> Vec<AtomicU8> {
 #[test]
 fn a_cancel_at_any_point_is_followed_by_bounded_work() {
     let (meter, buffer) = (Meter::default(), new_buffer());
-    let (first, count) = (setting("STILLPOINT_SEED", 0), setting("STILLPOINT_PROGRAMS", 40));
+    let (first, count) = (setting("STILLPOINT_SEED", 0), setting("STILLPOINT_PROGRAMS", PROGRAMS));
     let mut too_late = Vec::new();
     for seed in first..first + count {
         let (program, mut random) = (link(seed), fastrand::Rng::with_seed(seed));
@@ -113,5 +114,20 @@ fn the_work_of_code_without_polls_is_seen() {
         let lent = Lent { meter: &meter, buffer: &buffer };
         work_after_cancel(&program.unwrap(), lent, 1).1 > MOST_WORK
     };
-    assert!((0..200).any(is_late));
+    assert!((0..200).filter(|&seed| Step::of(seed) == Step::Arithmetic).any(is_late));
+}
+
+#[test]
+fn programs_allocate_and_use_maps_of_every_size() {
+    let steps = [
+        (Step::Allocate(16), "calloc"),
+        (Step::Allocate(1 << 20), "calloc"),
+        (Step::LookUp(512), "call 1\n"),
+        (Step::Update(4096), "call 2\n"),
+        (Step::Update(256 << 10), "call 2\n"),
+    ];
+    for (step, code) in steps {
+        let has_it = |seed| Step::of(seed) == step && work::program(seed).contains(code);
+        assert!((0..PROGRAMS).any(has_it), "{step:?}");
+    }
 }

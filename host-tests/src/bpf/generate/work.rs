@@ -1,6 +1,9 @@
 //! Programs that work for a long time, in the shapes that could hide work from the polls, and keep
 //! count of it in the host's memory.
 //!
+//! A program is a nest of loops, calls and recursions around one kind of [`Step`]: arithmetic,
+//! allocations, or operations on a map.
+//!
 //! The helper `host_meter` lends the words of a [`Meter`], and `host_buffer` lends [`BUFFER`] bytes.
 //! Throughout, `r6` points at the meter and `r8` at the buffer, and `r7` is what the work computes.
 
@@ -18,8 +21,11 @@ const ROOM: u64 = 3000;
 /// The most arithmetic that goes uncounted for a moment.
 const CHUNK: u64 = 32;
 
+/// Gives the map's one key a value from the buffer.
+const UPDATE: &str = "lddw r1, map; lddw r2, key; mov r3, r8; mov r4, 0; call 2";
+
 /// What a program and its host share. A unit of work is an instruction that no optimiser can remove,
-/// or a word that a memory function handles.
+/// or a word that a memory function, an allocation or a map handles.
 #[repr(C)]
 #[derive(Debug, Default)]
 pub struct Meter {
@@ -31,8 +37,48 @@ pub struct Meter {
     pub is_over: AtomicU64,
 }
 
+/// What the innermost code of a program does again and again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Multiplies and adds.
+    Arithmetic,
+    /// Allocates so many bytes.
+    Allocate(u64),
+    /// Looks up a key of so many bytes.
+    LookUp(u64),
+    /// Updates a value of so many bytes.
+    Update(u64),
+}
+
+impl Step {
+    /// The instructions of one that is not arithmetic, with its counting.
+    const INSTRUCTIONS: u64 = 8;
+
+    /// That of program number `seed`.
+    pub fn of(seed: u64) -> Step {
+        let size = |sizes: &[u64]| sizes[(seed / 6) as usize % sizes.len()];
+        match seed % 6 {
+            1 => Step::Allocate(size(&[4096, 16, 1 << 20, 512, 64 << 10])),
+            3 => Step::Update(size(&[4096, 8, 256 << 10, 512, 16 << 10])),
+            5 => Step::LookUp(size(&[512, 8])),
+            _ => Step::Arithmetic,
+        }
+    }
+
+    /// The work that fits in so many instructions with no loop.
+    fn work_in(self, instructions: u64) -> u64 {
+        match self {
+            Step::Arithmetic => instructions,
+            Step::Allocate(bytes) | Step::LookUp(bytes) | Step::Update(bytes) => {
+                instructions / Step::INSTRUCTIONS * (Step::INSTRUCTIONS + bytes / 8)
+            }
+        }
+    }
+}
+
 struct Writer {
     random: Rng,
+    step: Step,
     lines: Vec<String>,
     /// The functions that are finished.
     functions: Vec<String>,
@@ -68,8 +114,13 @@ impl Share {
 /// The assembly of program number `seed`.
 pub fn program(seed: u64) -> String {
     let random = Rng::with_seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let mut w = Writer { random, lines: Vec::new(), functions: Vec::new(), labels: 0 };
-    emit!(w, "entry:; call host_meter; mov r6, r0; call host_buffer; mov r8, r0");
+    let step = Step::of(seed);
+    let mut w = Writer { random, step, lines: Vec::new(), functions: Vec::new(), labels: 0 };
+    w.data();
+    emit!(w, ".text; entry:; call host_meter; mov r6, r0; call host_buffer; mov r8, r0");
+    if let Step::LookUp(_) = step {
+        emit!(w, "{UPDATE}");
+    }
     emit!(w, "ldxb r7, [r8]; round:");
     w.any(Share { work: ROUND, room: ROOM, depth: 0 });
     emit!(w, "mov r0, 0; lock fetch add [r6+{}], r0", offset_of!(Meter, is_over));
@@ -87,8 +138,28 @@ impl Writer {
         choices[self.random.usize(..choices.len())]
     }
 
+    /// A map if the step needs one, its key, and a global that keeps the newest object.
+    fn data(&mut self) {
+        let kinds = ["hash", "lru_hash", "percpu_hash", "array", "percpu_array"];
+        match self.step {
+            Step::LookUp(bytes) => {
+                emit!(self, ".map map, {}, {bytes}, 8, 4", kinds[self.random.usize(..3)]);
+            }
+            Step::Update(bytes) => {
+                emit!(self, ".map map, {}, 4, {bytes}, 4", kinds[self.random.usize(..5)]);
+            }
+            Step::Arithmetic | Step::Allocate(_) => {}
+        }
+        emit!(self, ".section .bss.key; key:; .zero 512; .section .bss.kept; kept:; .zero 8");
+    }
+
+    /// The most work of straight code in the room that `share` has.
+    fn longest(&self, share: Share) -> u64 {
+        self.step.work_in(share.room.max(CHUNK))
+    }
+
     fn any(&mut self, share: Share) {
-        if share.work <= share.room.max(CHUNK) {
+        if share.work <= self.longest(share) {
             return self.straight(share.work);
         }
         match self.random.u32(..if share.depth < 4 { 10 } else { 1 }) {
@@ -112,7 +183,30 @@ impl Writer {
         emit!(self, "mov r0, {work}; lock add [r6+{word}], r0");
     }
 
+    /// Does about `work` with no branch, by arithmetic if that is less than one step.
     fn straight(&mut self, work: u64) {
+        let each = self.step.work_in(Step::INSTRUCTIONS);
+        let code = match self.step {
+            Step::Allocate(bytes) if work >= each => {
+                let name = ["gc_calloc", "gc_try_calloc"][self.random.usize(..2)];
+                format!(
+                    "mov r1, 8; mov r2, {}; call {name}; lddw r1, kept; stxdw [r1], r0",
+                    bytes / 8
+                )
+            }
+            Step::LookUp(_) if work >= each => {
+                "lddw r1, map; lddw r2, key; call 1; ldxb r0, [r0]; add r7, r0".into()
+            }
+            Step::Update(_) if work >= each => UPDATE.into(),
+            _ => return self.arithmetic(work),
+        };
+        for _ in 0..work / each {
+            emit!(self, "{code}");
+            self.count(offset_of!(Meter, done), each);
+        }
+    }
+
+    fn arithmetic(&mut self, work: u64) {
         for done in (0..work.max(1)).step_by(CHUNK as usize) {
             let pairs = (work - done).min(CHUNK) / 2;
             (0..pairs).for_each(|_| emit!(self, "mul r7, r7; add r7, 12345"));
@@ -122,8 +216,9 @@ impl Writer {
 
     /// Its count is a constant, or has a known bound, or is unknown. It may have two ways in.
     fn counted_loop(&mut self, share: Share) {
-        let longest_body = share.work.div_ceil(share.room.max(CHUNK));
-        let trips = self.pick(&[3, 255, 4095, 65_535, longest_body, longest_body]).min(share.work);
+        let longest_body = share.work.div_ceil(self.longest(share));
+        let most = share.work / self.step.work_in(Step::INSTRUCTIONS);
+        let trips = self.pick(&[3, 255, 4095, 65_535, longest_body, longest_body]).min(most);
         let (top, middle, counter) = (self.label(), self.label(), share.word());
         let (width, style) = (["", "32"][self.random.usize(..2)], self.random.u32(..6));
         if style == 0 {
@@ -152,7 +247,7 @@ impl Writer {
         emit!(self, "jeq r7, 77, {light}");
         self.any(share.repeated(1));
         emit!(self, "ja {done}; {light}:");
-        self.straight(4);
+        self.arithmetic(4);
         emit!(self, "{done}:");
     }
 
