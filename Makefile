@@ -27,6 +27,7 @@ lint-workspace:
 	cargo fmt --check --manifest-path host-tests/bench/Cargo.toml
 	cargo fmt --check --manifest-path host-tests/fuzz/Cargo.toml
 	cargo clippy --workspace --all-targets -- --deny warnings
+	cargo clippy --manifest-path host-tests/fuzz/Cargo.toml --target-dir target --no-default-features --all-targets -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' cargo doc --workspace --no-deps
 
 lint-kernel:
