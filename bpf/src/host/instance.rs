@@ -55,9 +55,7 @@ impl<C> Host for HelperHost<'_, C> {
         guest: &mut dyn Guest,
     ) -> Result<Value, Trap> {
         match &self.program.bindings[helper.index()] {
-            HelperBinding::Map(operation) => {
-                self.maps.call(*operation, arguments, guest, &self.canceller.signal)
-            }
+            HelperBinding::Map(operation) => self.maps.call(*operation, arguments, guest),
             HelperBinding::Host(function) => {
                 let scope = Scope::new(guest, &mut self.stamp, Some(&self.canceller.signal));
                 function(&mut Call { context: &mut self.context, scope }, arguments)

@@ -6,7 +6,7 @@ use stillpoint_mem::Fallible;
 
 use super::MapError;
 use super::quota::Quota;
-use super::update::{Failure, Update};
+use super::update::Update;
 use super::values::{ValueLayout, Values};
 use crate::model::MapDefinition;
 
@@ -38,11 +38,12 @@ impl<'a> Array<'a> {
     }
 
     /// Of several errors it gives the one that Linux does.
-    pub fn update(&mut self, key: &[u8], update: &Update) -> Result<(), Failure> {
+    pub fn update(&mut self, key: &[u8], update: &Update) -> Result<(), MapError> {
         let index = index_of(key, self.len).ok_or(MapError::Full)?;
         update.mode.check(true)?;
         update.check_lock(self.values.layout.lock)?;
-        Ok(self.values.write(index, update)?)
+        self.values.write(index, update);
+        Ok(())
     }
 
     pub fn for_each(&self, cpu: u32, mut visit: impl FnMut(&[u8], NonNull<[u8]>)) {

@@ -9,7 +9,7 @@ use stillpoint_mem::{Fallible, Id, Packed, define_id};
 use super::quota::{Quota, Vec};
 use super::update::Update;
 use super::values::{ValueLayout, Values};
-use crate::model::{Cancelled, MapDefinition};
+use crate::model::MapDefinition;
 
 /// The bytes that a chunk aims for.
 const CHUNK_BYTES: usize = 16 << 10;
@@ -111,18 +111,13 @@ impl<'a> Entries<'a> {
     }
 
     /// Changes the value of a live entry in place.
-    pub fn write(&mut self, entry: EntryId, update: &Update) -> Result<(), Cancelled> {
+    pub fn write(&mut self, entry: EntryId, update: &Update) {
         let (chunk, position) = self.place(entry);
         self.chunks[chunk].values.write(position, update)
     }
 
-    /// Gives an entry its key and all its values. It can go live only if this succeeds.
-    pub fn initialise(
-        &mut self,
-        entry: EntryId,
-        (hash, key): (u64, &[u8]),
-        update: &Update,
-    ) -> Result<(), Cancelled> {
+    /// Gives an entry its key and all its values.
+    pub fn initialise(&mut self, entry: EntryId, (hash, key): (u64, &[u8]), update: &Update) {
         let (chunk, position) = self.place(entry);
         let Chunk { nodes, keys, values } = &mut self.chunks[chunk];
         nodes[position].hash = hash;

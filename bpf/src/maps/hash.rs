@@ -13,8 +13,8 @@ use super::MapError;
 use super::entries::{Entries, EntryId, List};
 use super::index::Index;
 use super::quota::Quota;
-use super::update::{Failure, Update};
-use crate::model::{Limits, MapDefinition, MapType, STEP};
+use super::update::Update;
+use crate::model::{Limits, MapDefinition, MapType};
 
 /// A map keeps `max_entries` retired entries, and at least this many, as far as they fit in the
 /// bytes below. It always keeps one.
@@ -113,13 +113,12 @@ impl<'a> Hash<'a> {
 
     /// Linux changes a value in place if it is per-CPU or locked. Otherwise it puts a new entry in
     /// the old one's place, so that a program which has the old value keeps it. Here that is
-    /// spared if nobody could tell: the value is not lent, and no cancel can stop half way.
+    /// spared if the value is not lent, since nobody could tell.
     fn updates_in_place(&self, entry: EntryId, update: &Update) -> bool {
-        let is_unobservable = !self.is_lent(entry) && self.entries.layout.bytes(1) <= STEP;
-        self.kind.is_per_cpu() || update.is_locked || is_unobservable
+        self.kind.is_per_cpu() || update.is_locked || !self.is_lent(entry)
     }
 
-    pub fn update(&mut self, key: &[u8], update: &Update) -> Result<(), Failure> {
+    pub fn update(&mut self, key: &[u8], update: &Update) -> Result<(), MapError> {
         update.check_lock(self.entries.layout.lock)?;
         let hash = self.index.hash(key);
         let (found, _) = self.index.search(&self.entries, hash, key);
@@ -127,19 +126,17 @@ impl<'a> Hash<'a> {
         match found {
             Some(entry) if self.updates_in_place(entry, update) => {
                 self.touch(entry);
-                return Ok(self.entries.write(entry, update)?);
+                self.entries.write(entry, update);
+                return Ok(());
             }
             None if self.live.len() == self.max_entries && !self.kind.is_lru() => {
-                return Err(MapError::Full.into());
+                return Err(MapError::Full);
             }
             _ => {}
         }
 
         let entry = self.unused_entry()?;
-        if let Err(cancelled) = self.entries.initialise(entry, (hash, key), update) {
-            self.free.push(&mut self.entries, entry);
-            return Err(cancelled.into());
-        }
+        self.entries.initialise(entry, (hash, key), update);
         match self.index.insert(&mut self.entries, entry) {
             Some(old) => {
                 self.live.insert_after(&mut self.entries, old, entry);

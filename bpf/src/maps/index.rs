@@ -142,7 +142,7 @@ mod tests {
 
     fn new_entry(entries: &mut Entries, hash: u64, key: &[u8]) -> EntryId {
         let entry = entries.add().unwrap();
-        entries.initialise(entry, (hash, key), &Update::by_host(&[0])).unwrap();
+        entries.initialise(entry, (hash, key), &Update::by_host(&[0]));
         entry
     }
 

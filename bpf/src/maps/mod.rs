@@ -22,10 +22,10 @@ use stillpoint_mem::{Fallible, Memory, Unique, Vec};
 
 use self::quota::Quota;
 use self::slot::{Slot, Store};
-use self::update::{Failure, Update};
+use self::update::Update;
 use crate::model::{
-    Cancelled, Code, ErrorKind, FIRST_MAP_NUMBER, FaultKind, Guest, HelperSignature, Limits,
-    Parameter, Returns, Signal, Trap, Value,
+    Code, ErrorKind, FIRST_MAP_NUMBER, FaultKind, Guest, HelperSignature, Limits, Parameter,
+    Returns, Trap, Value,
 };
 
 /// A map helper, by its number.
@@ -100,7 +100,6 @@ impl<'a> Maps<'a> {
         operation: Operation,
         &[map, key, value, flags, _]: &[Value; 5],
         guest: &mut dyn Guest,
-        signal: &Signal,
     ) -> Result<Value, Trap> {
         let slot = self.slots.get_mut(map.bits.wrapping_sub(FIRST_MAP_NUMBER) as usize);
         let slot = slot.filter(|slot| slot.is_used).ok_or(FaultKind::of_stray_pointer(map.bits))?;
@@ -118,18 +117,13 @@ impl<'a> Maps<'a> {
             _ => None,
         };
         let result = match value {
-            _ if !definition.is_writable() => Err(MapError::ReadOnly.into()),
+            _ if !definition.is_writable() => Err(MapError::ReadOnly),
             // SAFETY: the value was checked, and no object moves before the guest is used again.
-            Some(value) => unsafe { Update::by_program(value, flags.bits, self.cpu, signal) }
-                .map_err(Failure::from)
+            Some(value) => unsafe { Update::by_program(value, flags.bits, self.cpu) }
                 .and_then(|update| slot.update(&self.key, &update)),
-            None => slot.delete(&self.key).map_err(Failure::from),
+            None => slot.delete(&self.key),
         };
-        match result {
-            Ok(()) => Ok(Value::default()),
-            Err(Failure::Refused(error)) => Ok(Value::number(-error.errno() as u64)),
-            Err(Failure::Cancelled) => Err(Cancelled.into()),
-        }
+        Ok(Value::number(result.map_or_else(|error| -error.errno() as u64, |()| 0)))
     }
 }
 

@@ -8,7 +8,7 @@ use super::array::{self, Array};
 use super::hash::Hash;
 use super::interface::HostAccess;
 use super::quota::{Quota, Vec};
-use super::update::{Failure, Update};
+use super::update::Update;
 use super::{Map, MapError};
 use crate::model::{Limits, MapDefinition};
 
@@ -89,17 +89,16 @@ impl<'a> Slot<'a> {
         }
     }
 
-    pub fn update(&mut self, key: &[u8], update: &Update) -> Result<(), Failure> {
+    pub fn update(&mut self, key: &[u8], update: &Update) -> Result<(), MapError> {
         match &mut self.store {
-            Store::Absent => Err(MapError::Invalid.into()),
+            Store::Absent => Err(MapError::Invalid),
             Store::Array(array) => array.update(key, update),
             Store::Hash(hash) => hash.update(key, update),
             Store::Plugged(map) => {
                 update.check_lock(self.definition.spin_lock())?;
                 // The value may be a loan of this map, which is promised a slice of its own.
-                let result = update
-                    .copy_into(&mut self.scratch)
-                    .and_then(|()| Ok(map.update(key, &self.scratch, update.mode, update.cpu)?));
+                update.copy_into(&mut self.scratch)?;
+                let result = map.update(key, &self.scratch, update.mode, update.cpu);
                 self.clear_scratch();
                 result
             }
@@ -149,10 +148,7 @@ impl HostAccess for Slot<'_> {
         if let Store::Plugged(map) = &mut self.store {
             return map.update(key, value, update.mode, update.cpu);
         }
-        match self.update(key, &update) {
-            Err(Failure::Refused(error)) => Err(error),
-            Ok(()) | Err(Failure::Cancelled) => Ok(()),
-        }
+        self.update(key, &update)
     }
 
     fn remove(&mut self, key: &[u8]) -> Result<(), MapError> {

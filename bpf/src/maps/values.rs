@@ -1,13 +1,14 @@
 //! Storage for map values. Programs hold raw pointers into it, so it never moves.
 
 use core::alloc::Layout;
+use core::ops::Range;
 use core::ptr::NonNull;
 
 use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
 
 use super::quota::Quota;
 use super::update::Update;
-use crate::model::{Cancelled, MapDefinition};
+use crate::model::MapDefinition;
 
 /// The widest atomic on a value needs this alignment.
 const ALIGN: usize = 8;
@@ -32,6 +33,11 @@ impl ValueLayout {
         let stride = size.next_multiple_of(size.next_power_of_two().min(ALIGN));
         let fits = |&offset: &u32| offset as usize + LOCK_BYTES <= size;
         ValueLayout { size, stride, copies: map.copies(cpus), lock: map.spin_lock().filter(fits) }
+    }
+
+    /// The CPUs whose values an update sets.
+    fn written_by(self, update: &Update) -> Range<u32> {
+        update.cpu.filter(|_| self.copies > 1).map_or(0..self.copies as u32, |cpu| cpu..cpu + 1)
     }
 
     /// What the values of so many entries take, or the largest number if that is more.
@@ -79,33 +85,27 @@ impl<'a> Values<'a> {
     }
 
     /// Sets the value of the update's CPU, or of all.
-    pub fn write(&mut self, entry: usize, update: &Update) -> Result<(), Cancelled> {
-        for cpu in update.cpu.map_or(0..self.layout.copies as u32, |cpu| cpu..cpu + 1) {
+    pub fn write(&mut self, entry: usize, update: &Update) {
+        for cpu in self.layout.written_by(update) {
             let value = self.get(entry, cpu);
-            // SAFETY: the value is in the block, and the lock in the value. A new value that is in
-            // the block too was checked against the loan of one whole value.
+            // SAFETY: the value is in the block, and the lock in the value.
             unsafe {
-                update.copy_to(value)?;
+                update.copy_to(value);
                 if let Some(lock) = self.layout.lock {
                     value.cast::<u8>().add(lock as usize).write_bytes(0, LOCK_BYTES);
                 }
             }
         }
-        Ok(())
     }
 
     /// As `write`, for a new key, whose values for the other CPUs are zeros.
-    pub fn initialise(&mut self, entry: usize, update: &Update) -> Result<(), Cancelled> {
-        self.write(entry, update)?;
-        let Some(own) = update.cpu.filter(|_| self.layout.copies > 1) else { return Ok(()) };
-        let (first, own) = (self.get(entry, 0).cast::<u8>(), own as usize * self.layout.stride);
-        for others in [0..own, own + self.layout.stride..self.layout.bytes(1)] {
-            update.signal.in_steps(others, |step| {
-                // SAFETY: the step is among the entry's values.
-                unsafe { first.add(step.start).write_bytes(0, step.len()) }
-            })?;
+    pub fn initialise(&mut self, entry: usize, update: &Update) {
+        self.write(entry, update);
+        let written = self.layout.written_by(update);
+        for cpu in (0..written.start).chain(written.end..self.layout.copies as u32) {
+            // SAFETY: the value is in the block.
+            unsafe { self.get(entry, cpu).cast::<u8>().write_bytes(0, self.layout.size) }
         }
-        Ok(())
     }
 }
 

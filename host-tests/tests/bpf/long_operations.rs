@@ -92,24 +92,35 @@ fn a_cancel_stops_the_zeroing_of_an_object() {
 }
 
 #[test]
-fn a_cancel_stops_the_update_of_a_large_value() {
-    let declare = |kind| {
-        format!(
-            r#"struct {{ __uint(type, BPF_MAP_TYPE_{kind}); __uint(key_size, 4); __uint(value_size, SIZE);
+fn an_update_during_which_the_run_is_cancelled_is_whole_and_the_last() {
+    for (kind, exists) in [
+        ("ARRAY", true),
+        ("HASH", true),
+        ("HASH", false),
+        ("PERCPU_HASH", true),
+        ("PERCPU_HASH", false),
+    ] {
+        let image = compile_c(&format!(
+            r#"struct {{ __uint(type, BPF_MAP_TYPE_{kind}); __uint(key_size, 4); __uint(value_size, {SIZE});
                          __uint(max_entries, 2); }} m SEC(".maps");
                #define set(k) bpf_map_update_elem(&m, &(u32){{ k }}, mem, BPF_ANY)
-               #define get(k) ((u8 *)bpf_map_lookup_elem(&m, &(u32){{ k }}))"#
-        )
-    };
-    let operations = ["*mem = 2, set(0)", "set(1)"];
-    cancel_each(&declare("ARRAY"), "", &operations, "return !set(1)");
-    cancel_each(&declare("PERCPU_HASH"), "set(0)", &operations, "return !get(1) && !set(1)");
-    cancel_each(
-        &declare("HASH"),
-        "set(0)",
-        &operations,
-        "return *get(0) == 1 && !get(1) && !set(1)",
-    );
+               u64 entry(u8 *mem) {{ return set(0) + set(1); }}"#
+        ));
+        for engine in Engine::selected() {
+            let wire = Tripwire::take();
+            let program = Program::new(&image, &Helpers::<()>::new(&wire)).unwrap();
+            let mut instance = instantiate(&engine.prepare(&program).unwrap(), &limits().cpus(2));
+            if exists {
+                instance.map("m").unwrap().set(&[0; 4], &vec![1; SIZE]).unwrap();
+            }
+            let (memory, canceller) = (wire.bytes(SIZE, 2), instance.canceller());
+            let (result, _) = wire.trip(&canceller, || instance.run(memory));
+            assert_eq!(result.unwrap_err().kind(), FaultKind::Timeout, "{kind} {engine:?}");
+            let mut map = instance.map("m").unwrap();
+            assert!(map.get(&[0; 4]).unwrap() == memory, "{kind} {engine:?}");
+            assert!(!map.get(&[1, 0, 0, 0]).is_some_and(|it| it.contains(&2)), "{kind} {engine:?}");
+        }
+    }
 }
 
 #[test]
