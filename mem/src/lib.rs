@@ -14,6 +14,7 @@ mod index;
 mod lists;
 mod map;
 mod shared;
+mod shares;
 mod sort;
 mod tree;
 mod union_find;
@@ -30,6 +31,7 @@ pub use index::{HashIndex, Order, hash_of};
 pub use lists::{Cursor, Lists};
 pub use map::Map;
 pub use shared::{Shared, Unique};
+pub use shares::Shares;
 pub use sort::sort;
 pub use union_find::find_root;
 

@@ -257,3 +257,33 @@ fn a_chain_of_frames_that_asks_for_room_leaves_the_reserve_free() {
         assert_eq!(running.call("remember"), Ok(1), "{}", running.context);
     }
 }
+
+#[test]
+fn no_entry_can_use_up_the_reserve_of_another() {
+    let source = "void *volatile chain, *volatile kept;
+        static __attribute__((noinline)) void link(void) { void *volatile own[16] = { chain }; chain = (void *)own; }
+        u64 remember(void) { void *volatile own[16] = { chain }; chain = (void *)own; return 1; }
+        u64 hoard(void) { for (;;) link(); }
+        u64 glance(void) { u64 last = 0; kept = &last; return 1; }
+        u64 drain(void) { u64 last = 0; chain = &last; return 1; }";
+    for mut running in Running::on_each_engine(source, &["remember", "hoard", "glance", "drain"]) {
+        let context = running.context.clone();
+        for first in ["remember", "hoard"] {
+            let mut passed = usize::from(running.call(first).is_ok());
+            while running.call("remember").is_ok() {
+                passed += 1;
+                if passed > 100 {
+                    assert_eq!(running.call("glance"), Ok(1), "{context}");
+                }
+            }
+            assert!(passed > 100 || first == "hoard", "{passed} on {context}");
+            for _ in 0..3 {
+                assert_eq!(running.call("hoard"), Err(FaultKind::OutOfMemory), "{context}");
+                assert_eq!(running.call("glance"), Ok(1), "{context}");
+                running.fill();
+            }
+            assert!(running.instance.stats().reserved_bytes < HEAP + (64 << 10), "{context}");
+            assert_eq!(running.call("drain"), Ok(1), "{context}");
+        }
+    }
+}

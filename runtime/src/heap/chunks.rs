@@ -217,7 +217,7 @@ impl Chunks {
         self.current.map_or(0, |chunk| chunk.end() - chunk.top.get()).saturating_sub(SMALL)
     }
 
-    fn sure_room(&self) -> usize {
+    pub fn sure_room(&self) -> usize {
         self.room_in_current() + self.spare * SURE_ROOM
     }
 

@@ -1,9 +1,6 @@
-//! A full heap: the reserve that lets a client leave it, and the collections that are not worth making.
+//! The collections of a full heap that are not worth making.
 //!
-//! **The reserve** is room in the old space that only objects of *essential* layouts may take. A
-//! client names those that it needs in order to run the code that lets go of memory.
-//!
-//! **A futile collection** is one that cannot free enough. Each full collection first marks from the
+//! A *futile* collection is one that cannot free enough. Each full collection first marks from the
 //! *lasting* roots: the handles and the root ranges, but not the stack or what is called transient.
 //! All that this reaches stays live until a reference is overwritten or a handle is released. So
 //! until then, a request that failed after a full collection would fail after another, unless the
@@ -11,9 +8,6 @@
 
 use super::Heap;
 
-/// The reserve is this share of the old objects, and at least so many bytes.
-const RESERVE_SHARE: usize = 32;
-const MIN_RESERVE: usize = 16 << 10;
 /// A full collection is not repeated for the chance of freeing this many bytes.
 pub(super) const SLACK: usize = 4 << 10;
 
@@ -37,16 +31,9 @@ pub(super) struct Exhaustion {
     refused_essential: bool,
     refused_small: bool,
     refused_large: Option<usize>,
-    pub has_reserve: bool,
 }
 
 impl Heap<'_> {
-    /// The reserve, once the old objects have grown by `growth`.
-    pub(super) fn reserve_bytes(&self, growth: usize) -> usize {
-        let share = self.old_bytes().saturating_add(growth) / RESERVE_SHARE;
-        if self.exhaustion.has_reserve { share.max(MIN_RESERVE) } else { 0 }
-    }
-
     /// Whether a full collection is known to free no more than `slack` bytes of old objects.
     pub(super) fn is_settled(&self, slack: usize) -> bool {
         let Exhaustion { overwritten, lasting, .. } = self.exhaustion;

@@ -41,6 +41,7 @@ mod minor;
 mod nursery;
 mod object;
 mod policy;
+mod reserve;
 mod roots;
 mod source;
 mod stats;
@@ -50,7 +51,7 @@ use core::fmt;
 use core::num::NonZeroU64;
 use core::ptr::NonNull;
 
-use stillpoint_mem::{Allocator, Memory, OutOfMemory, Vec};
+use stillpoint_mem::{Allocator, Memory, OutOfMemory, Shares, Vec};
 
 use self::chunks::{Chunk, Chunks, SMALL};
 pub use self::emit::Emitter;
@@ -113,6 +114,8 @@ pub struct Heap<'a> {
     source: Source<'a>,
     maps: Vec<'a, RefMap>,
     roots: Roots<'a>,
+    /// Of the reserve. There are none if there is no reserve.
+    shares: Shares<'a>,
     config: Config,
     /// The bytes of old objects at which the next collection is a full one.
     full_at: usize,
@@ -156,22 +159,13 @@ impl<'a> Heap<'a> {
             source: Source { memory, limit: config.limit, held: 0 },
             maps,
             roots: Roots::new(memory),
+            shares: Shares::new(0, memory)?,
             config,
             full_at: policy::next_full_at(0),
             events: 0,
             stats: Stats::default(),
             nursery_pauses: Histogram::EMPTY,
         })
-    }
-
-    /// Lets small objects of the layout with this index take a reserve that all others leave free: a
-    /// 32nd of the old objects' size, and at least 16 KiB. It is for what the client needs in order to
-    /// run the code that lets go of a full heap.
-    ///
-    /// # Panics
-    /// If the heap has no such layout.
-    pub fn make_essential(&mut self, layout: u32) {
-        (self.maps[layout as usize].is_essential, self.exhaustion.has_reserve) = (true, true);
     }
 
     /// A new zeroed object of `size` bytes, whose layout has the index `layout`. A call that is

@@ -52,6 +52,11 @@ impl Heap<'_> {
         self.nursery.bump(header)
     }
 
+    /// Whether the old space has, or can get, room for `bytes` more of small objects.
+    pub(super) fn has_room(&mut self, bytes: usize) -> bool {
+        self.chunks.reserve(&mut self.source, bytes)
+    }
+
     fn open_nursery(&mut self) -> bool {
         let has_buffer =
             self.remembered.block.size != 0 || self.remembered.fit(&mut self.source, 0);
@@ -65,15 +70,17 @@ impl Heap<'_> {
             return false;
         }
         let inline = self.config.stress.is_none();
-        let (used, reserve) = (self.nursery.bytes(), self.reserve_bytes(0));
+        let used = self.nursery.bytes();
         let step = self.nursery.room().min(if inline { STEP } else { extent });
-        if self.chunks.reserve(&mut self.source, used + step + reserve) {
+        if self.has_room(used + step + self.reserve_bytes(used + step)) {
             self.nursery.prepare(step, inline);
             self.note_outcome(Demand::Small, true);
+            self.shares.clear();
         } else if demand == Demand::Essential
-            && self.chunks.reserve(&mut self.source, used + extent)
+            && self.has_room(used + extent + self.shares.of_others(self.reserve_bytes(used)))
         {
             self.nursery.prepare(extent, false);
+            self.shares.is_drawn_on = true;
         } else {
             return false;
         }
@@ -110,9 +117,10 @@ impl Heap<'_> {
         if size > self.source.limit - self.source.held {
             return Err(Trap::OutOfMemory);
         }
-        if self.exhaustion.has_reserve {
-            let room = self.nursery.handed_out() + self.reserve_bytes(size);
-            if !(self.open_nursery() && self.chunks.reserve(&mut self.source, room)) {
+        if self.shares.count() != 0 {
+            let young = self.nursery.handed_out();
+            let room = young + self.reserve_bytes(young + size);
+            if !(self.open_nursery() && self.has_room(room)) {
                 return Err(Trap::OutOfMemory);
             }
         }

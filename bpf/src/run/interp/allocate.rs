@@ -1,7 +1,8 @@
 //! When the interpreter collects and grows its heap, and what it does once that is full.
 //!
 //! Frames and loans are *essential*: no code runs without them, not even that which lets go of
-//! memory. All other allocations leave a reserve for them.
+//! memory. All other allocations leave a reserve for them. They too can stay live, so each entry may
+//! take only its [share](stillpoint_mem::Shares) of that.
 //!
 //! What the globals and the handles reach is *lasting*. It stays live until an owner changes among
 //! the words that the last collection left. So until then, a request that failed after a collection
@@ -16,8 +17,9 @@ use crate::model::{Origin, Trap, Value};
 
 /// The least that the heap grows by, in words.
 pub const MIN_GROWTH: usize = 512;
-/// The least words of the reserve.
-pub const MIN_RESERVE: usize = 1024;
+/// The least words of the reserve, and of a share, which holds the 8 frames that Linux allows.
+const MIN_RESERVE: usize = 1024;
+const MIN_SHARE: usize = 576;
 /// A collection is not repeated for the chance of freeing this many words.
 const SLACK: usize = 512;
 
@@ -53,7 +55,8 @@ impl State<'_> {
     /// Drops what a call has allocated in a full heap, if nothing older has come to point at it.
     /// The next call then needs no collection to make its frames. No call may be running.
     pub fn drop_leftovers(&mut self) {
-        if self.exhaustion.refused != [None; 2] && !self.heap.has_changed {
+        let is_full = self.is_reserve_open || self.exhaustion.refused != [None; 2];
+        if is_full && !self.heap.has_changed {
             self.heap.top = self.heap.survivors;
             self.roots.spare_frames.clear();
         }
@@ -64,14 +67,30 @@ impl State<'_> {
         (self.heap.top - self.static_words) / 32
     }
 
-    fn reserve(&self) -> usize {
-        self.margin().max(MIN_RESERVE)
+    pub fn least_reserve(&self) -> usize {
+        MIN_RESERVE.max(MIN_SHARE * self.shares.count())
+    }
+
+    /// Has frames and loans take the share of `entry` from now on. No call may be running.
+    pub fn set_entry(&mut self, entry: usize) {
+        let Some(last) = self.shares.switch_to(entry) else { return };
+        let taken =
+            |it: &Self| (it.heap.top + it.reserve_words(0)).saturating_sub(it.heap.capacity());
+        if taken(self) > self.shares.all_kept() {
+            self.collect();
+        }
+        self.shares.settle(last, taken(self));
+    }
+
+    /// The reserve, once the objects have grown by `growth`.
+    fn reserve_words(&self, growth: usize) -> usize {
+        (self.margin() + growth / 32).max(self.least_reserve())
     }
 
     /// About how many bytes of objects fit. It collects first if that may bring them up to `wanted`.
     pub fn room(&mut self, wanted: u64) -> u64 {
         let room = |state: &Self| {
-            let taken = state.heap.top + state.margin() + state.reserve() + HEADER;
+            let taken = state.heap.top + state.margin() + state.reserve_words(0) + HEADER;
             8 * state.max_words.saturating_sub(taken) as u64
         };
         let is_known = self.is_settled(SLACK) && self.heap.top - self.heap.survivors <= SLACK;
@@ -98,31 +117,49 @@ impl State<'_> {
         grown.or_else(|_| self.heap.grow_to(least.max(self.heap.capacity()), signal))
     }
 
+    /// The free words that it takes to allocate `shape` outside the reserve.
     fn words_needed(&self, shape: Shape) -> usize {
-        shape.words() + if shape.is_essential() { 0 } else { self.reserve() }
+        shape.words() + self.reserve_words(shape.words())
     }
 
-    fn fits(&self, shape: Shape) -> bool {
-        self.words_needed(shape) <= self.heap.capacity() - self.heap.top
+    fn has_free(&self, words: usize) -> bool {
+        words <= self.heap.capacity() - self.heap.top
+    }
+
+    /// Whether `shape` may have, and so takes, a part of the entry's share of the reserve.
+    fn draws_on_reserve(&mut self, shape: Shape) -> bool {
+        let words = shape.words() + self.shares.of_others(self.reserve_words(0));
+        let draws = self.is_reserve_open && shape.is_essential() && self.has_free(words);
+        self.shares.is_drawn_on |= draws;
+        draws
     }
 
     fn make_room(&mut self, shape: Shape) -> Result<(), Trap> {
-        if self.fits(shape) { Ok(()) } else { self.collect_or_grow(shape) }
+        if self.has_free(self.words_needed(shape)) {
+            self.is_reserve_open = false;
+            self.shares.clear();
+        } else if !self.draws_on_reserve(shape) {
+            self.collect_or_grow(shape)?;
+        }
+        Ok(())
     }
 
     #[cold]
     fn collect_or_grow(&mut self, shape: Shape) -> Result<(), Trap> {
         let (kind, slack) = if shape.is_essential() { (1, 0) } else { (0, SLACK) };
         let was_refused = self.exhaustion.refused[kind].is_some_and(|least| least <= shape.words());
-        if was_refused && self.is_settled(slack) {
-            // The allocator may have more to give than it had.
-            return self.grow(self.words_needed(shape));
+        let is_futile = was_refused && self.is_settled(slack);
+        if !is_futile {
+            self.collect();
         }
-        self.collect();
+        // Even if that is futile, the allocator may have more to give than it had.
         let grown = self.grow(self.words_needed(shape));
         self.cancel.signal().check()?;
-        let outcome = if shape.is_essential() && self.fits(shape) { Ok(()) } else { grown };
-        self.exhaustion.refused[kind] = outcome.is_err().then_some(shape.words());
+        self.is_reserve_open |= grown.is_err() && shape.is_essential();
+        let outcome = if grown.is_err() && self.draws_on_reserve(shape) { Ok(()) } else { grown };
+        if !is_futile {
+            self.exhaustion.refused[kind] = outcome.is_err().then_some(shape.words());
+        }
         outcome
     }
 

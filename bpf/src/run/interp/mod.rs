@@ -83,6 +83,7 @@ impl Engine for Interpreter<'_> {
         let function = code.entries[entry].function;
         let pc = code.functions[function].start;
         let (max_depth, fuel) = (limits.stack / STACK_PER_CALL, limits.fuel);
+        state.set_entry(entry);
         state.cancel.is_running = true;
         let mut run = Run { code, signal, state, frame_uses, max_depth, fuel, host, pc };
         let result = run.lend_input(input).and_then(|()| run.start(function));

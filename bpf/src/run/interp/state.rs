@@ -2,10 +2,10 @@
 
 use core::ptr::NonNull;
 
-use stillpoint_mem::{Fallible, Id, Map, Memory, OutOfMemory, Shared, Vec};
+use stillpoint_mem::{Fallible, Id, Map, Memory, OutOfMemory, Shared, Shares, Vec};
 
 use super::access::{Intent, Place};
-use super::allocate::{Exhaustion, MIN_GROWTH, MIN_RESERVE};
+use super::allocate::{Exhaustion, MIN_GROWTH};
 use super::collect::Roots;
 use super::heap::{Addresses, Heap, Shape, WORD_COST, index, owner_at};
 use crate::model::{
@@ -78,6 +78,9 @@ pub struct State<'a> {
     pub stats: HeapStats,
     pub cancel: Cancel<'a>,
     pub exhaustion: Exhaustion,
+    pub shares: Shares<'a>,
+    /// Whether the heap has failed to grow for a frame or a loan. Until then it grows instead.
+    pub is_reserve_open: bool,
     pub addresses: Addresses,
     /// The words of the data sections and the functions, which come first and never move.
     pub static_words: usize,
@@ -116,6 +119,8 @@ impl<'a> State<'a> {
             stats: HeapStats::default(),
             cancel: Cancel { signal, is_running: false },
             exhaustion: Exhaustion::default(),
+            shares: Shares::new(code.entries.len().max(1), memory)?,
+            is_reserve_open: false,
             static_words: 0,
             addresses: Addresses::new(limits.spacing),
             max_words: MAX_WORDS,
@@ -142,7 +147,8 @@ impl<'a> State<'a> {
         });
         let data_words: usize = code.data.values().iter().map(|data| data.size as usize / 8).sum();
         let headers = 4 * (code.data.len() + code.functions.len());
-        self.heap.grow_to(data_words + headers + MIN_GROWTH + MIN_RESERVE, Signal::never())?;
+        self.heap
+            .grow_to(data_words + headers + MIN_GROWTH + self.least_reserve(), Signal::never())?;
         for object in data.chain(functions) {
             let made = object.map(|(shape, align)| {
                 let address = self.addresses.take(shape.size, align.into());

@@ -6,7 +6,7 @@ use core::num::NonZeroU64;
 use core::ptr::{self, NonNull};
 use core::slice;
 
-use stillpoint_mem::{Allocator, Fallible, Id, Memory, OutOfMemory, Shared, Vec};
+use stillpoint_mem::{Allocator, Fallible, Id, OutOfMemory, Shared, Vec};
 use stillpoint_runtime::heap::{self, Config, Header, Heap};
 use stillpoint_runtime::{Arguments, Call, STACK_RESERVE, Thread};
 
@@ -41,7 +41,12 @@ pub struct NativeEngine<'a> {
 // SAFETY: the machine owns its state, and nothing points into that between calls but its own heap.
 unsafe impl Send for NativeEngine<'_> {}
 
-fn new_heap<'a>(plan: &Plan<'_>, limits: &Limits, memory: Memory<'a>) -> Fallible<Heap<'a>> {
+fn new_heap<'a>(
+    code: &Shared<'a, Code<'a>>,
+    plan: &Plan<'_>,
+    limits: &Limits,
+) -> Fallible<Heap<'a>> {
+    let memory = code.memory();
     let mut config = Config::new(limits.heap);
     (config.stress, config.clock) = (NonZeroU64::new(limits.gc_stress.into()), limits.clock);
     config.reports_overwrites = true;
@@ -49,11 +54,10 @@ fn new_heap<'a>(plan: &Plan<'_>, limits: &Limits, memory: Memory<'a>) -> Fallibl
     layouts.extend(plan.objects.values().iter().map(|object| object.layout))?;
     let mut heap = Heap::in_memory(memory, config, &layouts)?;
     // The code that lets go of a full heap cannot run without its frames and its loans.
-    for (id, object) in plan.objects.iter() {
-        if object.in_heap && matches!(object.origin, Origin::Frame | Origin::Loan) {
-            heap.make_essential(id.index() as u32);
-        }
-    }
+    let essential = plan.objects.iter().filter(|(_, object)| {
+        object.in_heap && matches!(object.origin, Origin::Frame | Origin::Loan)
+    });
+    heap.keep_reserve(essential.map(|(id, _)| id.index() as u32), code.entries.len())?;
     Ok(heap)
 }
 
@@ -66,7 +70,7 @@ impl<'a> NativeEngine<'a> {
         signal: Shared<'a, Signal>,
     ) -> Result<Self, Error> {
         let (memory, plan) = (code.memory(), &compiled.plan);
-        let heap = new_heap(plan, limits, memory)?;
+        let heap = new_heap(&code, plan, limits)?;
         let weak_thread = Shared::new(WeakThread::default(), memory)?;
         let layout = Layout::from_size_align(plan.state_size as usize, plan.state_align as usize);
         let layout = layout.map_err(|_| OutOfMemory)?;
@@ -206,6 +210,8 @@ impl Engine for NativeEngine<'_> {
             host: &watcher,
         };
         let thread = run.view.thread();
+        // SAFETY: the thread is in no call.
+        unsafe { run.view.heap().set_tenant(thread, entry) };
         let result = run.view.begin_loans(input).and_then(|()| {
             // SAFETY: the code was compiled for this state, the entry takes no arguments, and the
             // run outlives the call. The host has promised the stack.
