@@ -35,14 +35,15 @@ pub struct Context {
 
 /// A position that makes any address non-canonical, also when it is scaled by up to 128, so that a
 /// speculative access reads nothing. Some processors ignore an address's high bits while they
-/// speculate, and to those it is the start of the object.
+/// speculate. The bits alternate so that to those, at every scale, it is a third of the address space
+/// away: the object's start would not do, since a displacement may pass the end of a short one.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub struct Poison(u64);
 
 impl Poison {
-    /// Its value, which is above every size.
-    pub const BITS: u64 = 0x5555 << 48;
+    /// Its value, which is above every size. Cut to 32 bits it is 0.
+    pub const BITS: u64 = 0x5555_5555 << 32;
 }
 
 impl Default for Poison {
@@ -78,4 +79,17 @@ pub struct FaultRecord {
     pub return_address: usize,
     /// The client's number for the faulting place, in the low 32 bits.
     pub site: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Poison;
+
+    #[test]
+    fn the_poison_is_far_from_its_object_however_many_address_bits_count() {
+        for (bits, shift) in [48, 57, 64].into_iter().flat_map(|it| (0..8).map(move |s| (it, s))) {
+            let distance = ((Poison::BITS << shift << (64 - bits)) as i64).unsigned_abs();
+            assert!(distance > 1 << 62, "{bits} bits, scaled by {}", 1 << shift);
+        }
+    }
 }
