@@ -87,10 +87,12 @@ pub struct MapDefinition {
 
 /// `BPF_F_RDONLY_PROG`.
 const READ_ONLY: u32 = 1 << 7;
-/// The other flags that Linux takes for the built-in types. None changes what a program that Linux
-/// accepts can see: `NO_PREALLOC`, `NO_COMMON_LRU`, `NUMA_NODE`, `RDONLY` and `WRONLY` (which are
-/// about a file descriptor), `ZERO_SEED`, `WRONLY_PROG`, `MMAPABLE` and `INNER_MAP`.
-const WITHOUT_EFFECT: u32 = 0x1f | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 12;
+/// `BPF_F_WRONLY_PROG`. No engine has memory that can be written but not read.
+const WRITE_ONLY: u32 = 1 << 8;
+/// The other flags that Linux takes for the built-in types. None changes what a program can rely on:
+/// `NO_PREALLOC`, `NO_COMMON_LRU` (Linux promises no order of eviction), `NUMA_NODE`, `RDONLY` and
+/// `WRONLY` (which are about a file descriptor), `ZERO_SEED`, `MMAPABLE` and `INNER_MAP`.
+const WITHOUT_EFFECT: u32 = 0x1f | 1 << 6 | 1 << 10 | 1 << 12;
 
 impl MapDefinition {
     /// A definition with no flags.
@@ -115,6 +117,11 @@ impl MapDefinition {
 
     pub(crate) fn check(&self) -> Result<(), ErrorKind> {
         within(self.key_size.into(), MAX_KEY_BYTES, "bytes in a map's key")?;
+        if self.flags & WRITE_ONLY != 0 {
+            return Err(ErrorKind::Unsupported(
+                "`BPF_F_WRONLY_PROG` is not supported: remove it if the program may read this map",
+            ));
+        }
         if !self.kind.is_built_in() {
             return Ok(());
         }

@@ -6,6 +6,7 @@ use stillpoint_tests::bpf::{Clang, Engine, call, compile_c, instantiate, limits,
 use crate::check_image;
 
 const NO_PREALLOC: u32 = 1;
+const WRONLY_PROG: u32 = 1 << 8;
 
 /// A map `m` with two entries of `value`, and `body` as the entry.
 fn source(kind: MapType, flags: u32, value: &str, body: &str) -> String {
@@ -70,12 +71,22 @@ fn the_hosts_look_at_an_entry_does_not_save_it_from_eviction() {
 }
 
 #[test]
-fn an_unknown_flag_of_a_map_is_refused() {
-    let object = Clang::default().source(&source(MapType::HASH, 1 << 20, "u8", "return !get(0);"));
-    let helpers = stillpoint_tests::bpf::helpers();
-    let image = Image::from_elf(&object, &stillpoint_alloc::System);
-    let error = image.and_then(|image| stillpoint_bpf::Program::new(&image, &helpers)).unwrap_err();
-    assert!(matches!(error.kind(), ErrorKind::Unsupported(why) if why.contains("map_flags")));
+fn a_flag_of_a_map_that_would_not_be_obeyed_is_refused() {
+    for (kind, flags, name) in [
+        (MapType::HASH, 1 << 20, "map_flags"),
+        (MapType::HASH, WRONLY_PROG, "BPF_F_WRONLY_PROG"),
+        (MapType::ARRAY, WRONLY_PROG, "BPF_F_WRONLY_PROG"),
+        (MapType(11), WRONLY_PROG, "BPF_F_WRONLY_PROG"),
+    ] {
+        let object = Clang::default().source(&source(kind, flags, "u8", "return !get(0);"));
+        let helpers = stillpoint_tests::bpf::helpers();
+        let image = Image::from_elf(&object, &stillpoint_alloc::System);
+        let error = image.and_then(|it| stillpoint_bpf::Program::new(&it, &helpers)).unwrap_err();
+        assert!(
+            matches!(error.kind(), ErrorKind::Unsupported(why) if why.contains(name)),
+            "{error}"
+        );
+    }
 }
 
 /// A value with a spin lock between two numbers.

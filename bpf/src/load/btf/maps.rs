@@ -107,7 +107,7 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
             "map_flags" => (&mut map.flags, number()?),
             // The values of a map of maps or of programs are their 32-bit numbers.
             "values" if !map.kind.is_built_in() => (&mut map.value_size, 4),
-            // Where Linux keeps a map changes nothing that its program sees.
+            // Nothing is ever pinned, and libbpf too makes a new map when it finds no pin.
             "pinning" | "numa_node" => return Ok(None),
             "map_extra" if number() == Ok(0) => return Ok(None),
             "map_extra" => return Ok(Some("`map_extra` is not supported: remove it")),
