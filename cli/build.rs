@@ -1,4 +1,4 @@
-//! Builds the kernel's image, which the command embeds.
+//! Builds the kernel's image, which the command embeds if it has the feature `kernel`.
 //!
 //! A binary cannot be a dependency on stable Rust, so this runs cargo again, on the source of
 //! `stillpoint-kernel`. `STILLPOINT_KERNEL_TARGET` names the target to build it for, and
@@ -9,8 +9,15 @@ use std::process::Command;
 use std::{env, fs, io};
 
 const BARE_METAL: &str = "x86_64-unknown-none";
-const LIBRARIES: [&str; 4] =
-    ["stillpoint-alloc", "stillpoint-bpf", "stillpoint-codegen", "stillpoint-runtime"];
+/// Our crates that the kernel is built from.
+const LIBRARIES: [&str; 6] = [
+    "stillpoint-alloc",
+    "stillpoint-bpf",
+    "stillpoint-codegen",
+    "stillpoint-mem",
+    "stillpoint-runtime",
+    "stillpoint-supervisor",
+];
 
 /// The variables by which the outer build's flags, or clippy, would reach the inner one.
 const OUTER_SETTINGS: [&str; 4] =
@@ -18,7 +25,7 @@ const OUTER_SETTINGS: [&str; 4] =
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
-    if env::var_os("CARGO_FEATURE_BOOT").is_none() {
+    if env::var_os("CARGO_FEATURE_KERNEL").is_none() {
         return Ok(());
     }
     println!("cargo::rerun-if-env-changed=STILLPOINT_KERNEL");

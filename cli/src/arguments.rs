@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use stillpoint_codegen::Compiler;
-use stillpoint_kernel::protocol::{ByteLimits, Options, Tier, Wanted};
+use stillpoint_supervisor::protocol::{EntrySpec, ExecutionTier, LoadOptions};
 
 /// The kernel uses the RAM below the machine's devices, which start at 3 GiB.
 pub const RAM: RangeInclusive<usize> = 32 << 20..=3 << 30;
@@ -35,10 +35,9 @@ pub enum Command {
         /// The program
         file: PathBuf,
         #[command(flatten)]
-        options: RunOptions,
+        options: RunArgs,
     },
     /// Compile and run a program inside the kernel, or open the kernel's shell
-    #[cfg(feature = "boot")]
     #[command(after_help = FILES)]
     #[command(group = clap::ArgGroup::new("for_file").args(FOR_FILE).multiple(true).requires("file"))]
     Boot {
@@ -48,13 +47,13 @@ pub enum Command {
         #[arg(long, value_name = "FILE", conflicts_with = "file")]
         script: Option<PathBuf>,
         #[command(flatten)]
-        options: RunOptions,
+        options: RunArgs,
         #[command(flatten)]
-        qemu: QemuOptions,
+        qemu: QemuArgs,
     },
     /// Compile a program, and show or save the result
     #[command(after_help = FILES)]
-    Compile(CompileOptions),
+    Compile(CompileArgs),
     /// Print stillpoint.h
     Header,
     /// Write a capture of made-up TCP and UDP traffic, to try packet programs on
@@ -71,7 +70,6 @@ pub enum Command {
 }
 
 /// The options of `boot` that the shell would ignore, since its commands have their own.
-#[cfg(feature = "boot")]
 const FOR_FILE: [&str; 18] = [
     "tier",
     "entry",
@@ -95,7 +93,7 @@ const FOR_FILE: [&str; 18] = [
 
 /// How `run` and `boot` call a program.
 #[derive(Args)]
-pub struct RunOptions {
+pub struct RunArgs {
     /// The function to call [default: `entry`, or the only program]
     #[arg(long, value_name = "NAME")]
     pub entry: Option<String>,
@@ -124,15 +122,15 @@ pub struct RunOptions {
     #[arg(long)]
     pub show_maps: bool,
     #[command(flatten)]
-    pub load: LoadOptions,
+    pub load: LoadArgs,
 }
 
 /// How a program is compiled.
 #[derive(Args)]
-pub struct CodeOptions {
+pub struct CodeArgs {
     /// The optimising compiler, the fast one, or the interpreter
     #[arg(long, default_value = "opt", ignore_case = true, value_parser = tiers())]
-    pub tier: Tier,
+    pub tier: ExecutionTier,
     /// Leave out memory checks
     #[arg(long)]
     pub unchecked: bool,
@@ -149,9 +147,9 @@ pub struct CodeOptions {
 
 /// How a program is compiled, and what its instance may use.
 #[derive(Args)]
-pub struct LoadOptions {
+pub struct LoadArgs {
     #[command(flatten)]
-    pub code: CodeOptions,
+    pub code: CodeArgs,
     /// All the memory that the collector may use, such as 64M
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
     pub heap: usize,
@@ -168,36 +166,22 @@ pub struct LoadOptions {
     #[arg(long, value_name = "N", value_parser = interval)]
     pub gc_stress: Option<NonZeroU32>,
     #[command(flatten)]
-    pub clang: ClangOptions,
+    pub clang: ClangArgs,
 }
 
-impl CodeOptions {
-    /// The options for code that will not run, with these entries.
-    pub fn options(&self, entries: Vec<Wanted>) -> Options {
-        let CodeOptions { tier, unchecked, trusted, harden: hardened, max_compile } = *self;
-        let limits = ByteLimits { compile: max_compile, ..ByteLimits::default() };
-        Options {
-            tier,
-            entries,
-            checked: !unchecked,
-            trusted,
-            hardened,
-            heap: 0,
-            gc_stress: None,
-            limits,
-        }
+impl CodeArgs {
+    /// The options for code that will not run.
+    pub fn options(&self) -> LoadOptions {
+        let CodeArgs { tier, unchecked, trusted, harden: hardened, max_compile } = *self;
+        LoadOptions { tier, unchecked, trusted, hardened, max_compile, ..LoadOptions::default() }
     }
 }
 
-impl LoadOptions {
-    pub fn options(&self, entries: Vec<Wanted>) -> Options {
-        let limits = ByteLimits {
-            compile: self.code.max_compile,
-            globals: self.max_globals,
-            maps: self.max_maps,
-            loans: self.max_loans,
-        };
-        Options { heap: self.heap, gc_stress: self.gc_stress, limits, ..self.code.options(entries) }
+impl LoadArgs {
+    pub fn options(&self, entries: Vec<EntrySpec>) -> LoadOptions {
+        let LoadArgs { heap, gc_stress, max_globals, max_maps, max_loans, .. } = *self;
+        let code = self.code.options();
+        LoadOptions { entries, heap, gc_stress, max_globals, max_maps, max_loans, ..code }
     }
 
     /// The heap and the other limits that the user gave, together.
@@ -209,7 +193,7 @@ impl LoadOptions {
 
 /// How C is compiled.
 #[derive(Args)]
-pub struct ClangOptions {
+pub struct ClangArgs {
     /// Pass this on to clang, such as -DSIZE=8, -Iinclude or -mcpu=v3
     #[arg(long = "cflag", value_name = "FLAG", allow_hyphen_values = true)]
     pub flags: Vec<OsString>,
@@ -217,7 +201,7 @@ pub struct ClangOptions {
 
 /// The machine that the kernel runs on.
 #[derive(Args)]
-pub struct QemuOptions {
+pub struct QemuArgs {
     /// The machine's memory, from 32M to 3G [default: 1G more than the limits and the inputs]
     #[arg(long, value_name = "SIZE", value_parser = ram)]
     pub ram: Option<usize>,
@@ -231,7 +215,7 @@ pub struct QemuOptions {
 
 /// What `compile` makes.
 #[derive(Args)]
-pub struct CompileOptions {
+pub struct CompileArgs {
     /// The program
     pub file: PathBuf,
     /// What to write [default: by OUT's extension; else `asm`, unless a report is asked for]
@@ -256,12 +240,12 @@ pub struct CompileOptions {
     #[arg(long)]
     pub portable: bool,
     #[command(flatten)]
-    pub code: CodeOptions,
+    pub code: CodeArgs,
     #[command(flatten)]
-    pub clang: ClangOptions,
+    pub clang: ClangArgs,
 }
 
-impl CompileOptions {
+impl CompileArgs {
     /// What to write, if anything.
     pub fn emit(&self) -> Option<Emit> {
         let reports = self.stats || self.check || self.print_after.is_some();
@@ -291,8 +275,8 @@ pub enum Emit {
 #[derive(Clone)]
 pub struct MapEntry {
     pub map: String,
-    pub key: Bytes,
-    pub value: Bytes,
+    pub key: HexBytes,
+    pub value: HexBytes,
 }
 
 impl MapEntry {
@@ -304,10 +288,10 @@ impl MapEntry {
 }
 
 /// A key or a value of a map.
-pub type Bytes = Box<[u8]>;
+pub type HexBytes = Box<[u8]>;
 
 /// Hex bytes in memory order, which spaces may separate.
-pub fn bytes(text: &str) -> Result<Bytes> {
+pub fn bytes(text: &str) -> Result<HexBytes> {
     let digits: String = text.split_whitespace().collect();
     let advice = "write two hex digits for each byte, in memory order and without 0x";
     hex::decode(digits).map(Into::into).map_err(|_| anyhow!("`{text}` is not bytes: {advice}"))
@@ -338,9 +322,10 @@ fn passes() -> PossibleValuesParser {
     PossibleValuesParser::new(passes.chain(["all"]))
 }
 
-fn tiers() -> impl TypedValueParser<Value = Tier> {
-    PossibleValuesParser::new(Tier::ALL.map(Tier::name)).try_map(|name| {
-        let tier = Tier::ALL.into_iter().find(|tier| name.eq_ignore_ascii_case(tier.name()));
+fn tiers() -> impl TypedValueParser<Value = ExecutionTier> {
+    PossibleValuesParser::new(ExecutionTier::ALL.map(ExecutionTier::name)).try_map(|name| {
+        let tier =
+            ExecutionTier::ALL.into_iter().find(|tier| name.eq_ignore_ascii_case(tier.name()));
         tier.context("no such tier")
     })
 }

@@ -8,7 +8,7 @@ use std::{env, fs, io};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::TempDir;
 
-use crate::arguments::ClangOptions;
+use crate::arguments::ClangArgs;
 use crate::output::note_text;
 
 const OLDEST: u32 = 14;
@@ -24,7 +24,7 @@ const GLIBC_FOR_BPF: [(&str, &str); 2] = [
 const ADVICE: &str = "install clang 14 or later (`apt install clang`), or name one in $CLANG";
 
 /// The object for the C file at `path`. clang's own messages go to standard error.
-pub fn compile(path: &Path, options: &ClangOptions) -> Result<Vec<u8>> {
+pub fn compile(path: &Path, options: &ClangArgs) -> Result<Vec<u8>> {
     let clang = find()?;
     let headers = headers().context("cannot make a folder for stillpoint.h")?;
     // Keeps the folder's random name out of the object and of backtraces.

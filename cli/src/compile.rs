@@ -7,41 +7,43 @@ use stillpoint_alloc::{Allocator, Budget, System};
 use stillpoint_bpf::limits::DEFAULT_COMPILE_MEMORY;
 use stillpoint_bpf::{self as bpf, ErrorKind};
 use stillpoint_codegen::ir::{Func, Module};
-use stillpoint_codegen::{Compiler, Observer, Snapshot, Target, Verify, text};
+use stillpoint_codegen::{Compiler, Observer, Options, Snapshot, Target, Verify, text};
 use stillpoint_inspect::Listing;
-use stillpoint_kernel::engine::{self, ebpf, ir};
-use stillpoint_kernel::protocol::{Code, Source, Wanted};
+use stillpoint_supervisor::ebpf::{self, EbpfProgram};
+use stillpoint_supervisor::protocol::{CodeStats, EntrySpec, MachineCode, ProgramSource};
+use stillpoint_supervisor::{Environment, ir};
 
-use crate::arguments::{CompileOptions, Emit};
-use crate::host::{self, Process};
-use crate::input::{self, Input};
-use crate::output::{self, Output, note, note_text};
+use crate::arguments::{CompileArgs, Emit};
+use crate::host::Process;
+use crate::input::ProgramFile;
+use crate::output::{self, Destination, note, note_text};
+use crate::report::{code_figures, figure_lines};
 
 const NO_CODE: &str = "the interpreter makes no code: choose --tier opt or fast";
 
-pub fn compile(options: &CompileOptions) -> Result<()> {
-    let input = Input::read(&options.file, &options.clang)?;
+pub fn compile(options: &CompileArgs) -> Result<()> {
+    let input = ProgramFile::read(&options.file, &options.clang)?;
     output::protect(&options.file, options.output.as_deref())?;
 
     // Nothing is written until all has gone well, so that a failure leaves an old output as it was.
-    let emitted = translate(&input, options).with_context(|| input::name(&input.path))?;
+    let emitted = translate(&input, options).with_context(|| output::name(&input.path))?;
     match emitted {
-        Emitted::Text(text) => output::save_text(options.output.as_deref(), &text),
-        Emitted::Object(bytes) => {
-            let mut output = Output::binary(options.output.as_deref(), "an object")?;
+        Artifact::Text(text) => output::save_text(options.output.as_deref(), &text),
+        Artifact::Object(bytes) => {
+            let mut output = Destination::binary(options.output.as_deref(), "an object")?;
             output.write(&bytes)?;
             output.finish()
         }
     }
 }
 
-enum Emitted {
+enum Artifact {
     Text(String),
     Object(Vec<u8>),
 }
 
-fn translate(input: &Input, options: &CompileOptions) -> Result<Emitted> {
-    let Source::Ir(source) = input.source() else { return translate_ebpf(input, options) };
+fn translate(input: &ProgramFile, options: &CompileArgs) -> Result<Artifact> {
+    let ProgramSource::Ir(source) = input.source() else { return translate_ebpf(input, options) };
     let mut module = match options.emit() {
         Some(Emit::Ir) => text::parse(source, &System)?,
         _ => ir::parse(&Process, source)?,
@@ -50,15 +52,15 @@ fn translate(input: &Input, options: &CompileOptions) -> Result<Emitted> {
         module.find(name).with_context(|| format!("there is no function @{name}"))?;
     }
     let instructions = module.instruction_count();
-    let path = input::name(&input.path);
+    let path = output::name(&input.path);
     let (lines, target) = (&path.as_str(), target(options));
     let front = FrontEnd { instructions, time: Duration::ZERO, lines, target };
     generate(&mut module, front, options, &System)
 }
 
-fn translate_ebpf(input: &Input, options: &CompileOptions) -> Result<Emitted> {
-    let link = |wanted: &[Wanted]| ebpf::link(&Process, input.source(), wanted);
-    let (program, link_time) = match link(&[Wanted::Function(options.entry.clone())]) {
+fn translate_ebpf(input: &ProgramFile, options: &CompileArgs) -> Result<Artifact> {
+    let link = |wanted: &[EntrySpec]| ebpf::link(&Process, input.source(), wanted);
+    let (program, link_time) = match link(&[EntrySpec::Function(options.entry.clone())]) {
         Err(_) if options.entry.is_none() => link(&[])?,
         linked => linked?,
     };
@@ -72,22 +74,21 @@ fn translate_ebpf(input: &Input, options: &CompileOptions) -> Result<Emitted> {
 
 /// Takes the steps of `Program::compile` one by one, to look at each.
 fn compile_ebpf(
-    input: &Input,
-    program: &ebpf::Linked<Process>,
+    input: &ProgramFile,
+    program: &EbpfProgram<Process>,
     link_time: Duration,
-    options: &CompileOptions,
+    options: &CompileArgs,
     allocator: &(impl Allocator + Sync),
-) -> Result<Emitted> {
-    let settings =
-        ebpf::compile_options(&Process, &options.code.options(Vec::new()), Some(host::permit()))?;
+) -> Result<Artifact> {
+    let settings = ebpf::compile_options(&Process, &options.code.options())?;
     let settings = settings.context(NO_CODE)?.target(target(options));
-    let (lowering, time) = engine::timed(&Process, || program.lower_in(&settings, allocator));
+    let (lowering, time) = Process::timed(|| program.lower_in(&settings, allocator));
     let mut lowering = lowering?;
 
     // The output does not depend on where this process happens to have the runtime.
     let module = lowering.module_mut();
     module.functions().for_each(|function| module.declaration_mut(function).address = None);
-    let lines = &EbpfLines { path: input::name(&input.path), program };
+    let lines = &EbpfLines { path: output::name(&input.path), program };
     let (instructions, time) = (program.instructions(), link_time + time);
     // The lowering masks with the IR's own instructions, so the passes need take no care.
     let mut target = target(options);
@@ -102,8 +103,8 @@ fn compile_ebpf(
     Ok(output)
 }
 
-fn target(options: &CompileOptions) -> Target {
-    let mut target = engine::target(&Process, &options.code.options(Vec::new()));
+fn target(options: &CompileArgs) -> Target {
+    let mut target = Process.target(&options.code.options());
     if options.portable {
         (target.bmi2, target.movbe, target.popcnt) = (false, false, false);
     }
@@ -122,7 +123,7 @@ struct FrontEnd<'a> {
 /// The C or assembly lines of an eBPF program, for DWARF.
 struct EbpfLines<'a> {
     path: String,
-    program: &'a ebpf::Linked<Process>,
+    program: &'a EbpfProgram<Process>,
 }
 
 impl stillpoint_inspect::Source for EbpfLines<'_> {
@@ -140,21 +141,20 @@ impl stillpoint_inspect::Source for EbpfLines<'_> {
 fn generate(
     module: &mut Module<'_>,
     front: FrontEnd<'_>,
-    options: &CompileOptions,
+    options: &CompileArgs,
     allocator: &(impl Allocator + Sync),
-) -> Result<Emitted> {
+) -> Result<Artifact> {
     let emit = options.emit();
     let ir = (emit == Some(Emit::Ir)).then(|| text::print(module).to_string());
-    let mut settings = ir::compiler_options(options.code.tier).context(NO_CODE)?;
+    let mut settings = Options::new(options.code.tier.compiler().context(NO_CODE)?);
     settings.all_lines = emit == Some(Emit::Obj);
     if options.check {
         (settings.checkable, settings.verify) = (true, Verify::EachPass);
     }
 
-    let mut printer = Printer::new(options, Compiler::passes(settings.tier))?;
+    let mut printer = PassPrinter::new(options, Compiler::passes(settings.tier))?;
     let compiler = Compiler::new(allocator, front.target, settings);
-    let (object, time) =
-        engine::timed(&Process, || compiler.compile_observed(module, &mut printer));
+    let (object, time) = Process::timed(|| compiler.compile_observed(module, &mut printer));
     printer.flush(module)?;
     let object = object.map_err(|error| anyhow!("{}", error.in_module(module)))?;
     let listing = Listing::new(module, &object);
@@ -163,18 +163,18 @@ fn generate(
     }
     if options.check {
         stillpoint_inspect::check(module, &object).context("the checker found a flaw")?;
-        note!("{}: all {} stack maps are exact", input::name(&options.file), object.safepoints());
+        note!("{}: all {} stack maps are exact", output::name(&options.file), object.safepoints());
     }
     if options.stats {
-        let figures = ir::code_figures(front.instructions, Some((&object, front.time + time)));
-        note_text(figures.to_string());
+        let stats = CodeStats::of(front.instructions, &object, front.time + time);
+        note_text(figure_lines(code_figures(&stats)));
     }
     Ok(match emit {
-        None | Some(Emit::Ir) => Emitted::Text(ir.unwrap_or_default()),
-        Some(Emit::Asm) => Emitted::Text(listing.asm().to_string()),
-        Some(Emit::Stackmaps) => Emitted::Text(listing.stack_maps().to_string()),
+        None | Some(Emit::Ir) => Artifact::Text(ir.unwrap_or_default()),
+        Some(Emit::Asm) => Artifact::Text(listing.asm().to_string()),
+        Some(Emit::Stackmaps) => Artifact::Text(listing.stack_maps().to_string()),
         Some(Emit::Obj) => {
-            Emitted::Object(stillpoint_inspect::elf(module, &object, Some(front.lines))?)
+            Artifact::Object(stillpoint_inspect::elf(module, &object, Some(front.lines))?)
         }
     })
 }
@@ -183,24 +183,21 @@ fn generate(
 const LAST_PASS: &str = "emit";
 
 /// Serves `--print-after`.
-struct Printer<'a> {
+struct PassPrinter<'a> {
     pass: Option<&'a str>,
     /// Whether standard output is taken by what is emitted.
     to_stderr: bool,
     printed: Vec<(&'static str, Func, String)>,
 }
 
-impl<'a> Printer<'a> {
-    fn new(
-        options: &'a CompileOptions,
-        passes: impl Iterator<Item = &'static str>,
-    ) -> Result<Self> {
+impl<'a> PassPrinter<'a> {
+    fn new(options: &'a CompileArgs, passes: impl Iterator<Item = &'static str>) -> Result<Self> {
         let (pass, passes) = (options.print_after.as_deref(), passes.collect::<Vec<_>>());
         if let Some(pass) = pass.filter(|pass| *pass != "all" && !passes.contains(pass)) {
             bail!("this tier has no pass `{pass}`, only {}", passes.join(", "));
         }
         let to_stderr = options.emit().is_some() && options.output.is_none();
-        Ok(Printer { pass, to_stderr, printed: Vec::new() })
+        Ok(PassPrinter { pass, to_stderr, printed: Vec::new() })
     }
 
     fn wants(&self, pass: &str) -> bool {
@@ -223,7 +220,7 @@ impl<'a> Printer<'a> {
     }
 }
 
-impl Observer for Printer<'_> {
+impl Observer for PassPrinter<'_> {
     fn after_pass(&mut self, pass: &'static str, function: Func, code: Snapshot<'_>) {
         if pass != LAST_PASS && self.wants(pass) {
             self.printed.push((pass, function, code.to_string()));
@@ -232,7 +229,7 @@ impl Observer for Printer<'_> {
 }
 
 /// The disassembly of `code`, or of one of its functions, with the stack maps beside it.
-pub fn listing(code: &Code, function: Option<&str>) -> Result<String> {
+pub fn listing(code: &MachineCode, function: Option<&str>) -> Result<String> {
     let listing = Listing::from_parts(&code.bytes, &code.stack_maps, &code.lines, &code.names)?;
     let text = function.into_iter().fold(listing, Listing::only).asm().to_string();
     ensure!(!text.is_empty(), "there is no code of that name: the function may have been inlined");

@@ -1,4 +1,4 @@
-//! The engine in this process.
+//! A supervisor in this process.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -6,31 +6,17 @@ use std::{mem, ptr};
 
 use anyhow::Result;
 use stillpoint_alloc::{Allocator, CodeMemory, MappedCode, System};
-use stillpoint_kernel::engine::{Cancel, Engine, Platform, UncheckedPermit};
-use stillpoint_kernel::protocol::{Reply, Request};
+use stillpoint_supervisor::protocol::{Request, Response};
+use stillpoint_supervisor::{CancelFn, Environment, Supervisor};
 
-use crate::machine::Machine;
-use crate::output::note;
+use crate::client::Client;
+use crate::output::{FAULTED, note};
 use crate::watchdog;
 
 /// Runs programs on the calling thread.
-pub struct Host(Engine<Process>);
-
-impl Host {
-    pub fn new() -> Host {
-        Host(Engine::new(&Process, Some(permit())))
-    }
-}
-
-/// Leave for `--unchecked` and for IR.
-pub fn permit() -> UncheckedPermit {
-    // SAFETY: every request is made from the user's own command line.
-    unsafe { UncheckedPermit::new() }
-}
-
-impl Machine for Host {
-    fn request(&mut self, request: Request<'_>) -> Result<Reply> {
-        Ok(self.0.serve(request)?)
+impl Client for Supervisor<Process> {
+    fn request(&mut self, request: Request<'_>) -> Result<Response> {
+        Ok(self.serve(request))
     }
 }
 
@@ -42,7 +28,7 @@ pub fn blame_crashes_on_the_program() {
         // SAFETY: both calls are safe in a signal handler.
         unsafe {
             libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
-            libc::_exit(crate::FAULTED.into());
+            libc::_exit(FAULTED.into());
         }
     }
 
@@ -57,11 +43,14 @@ pub fn blame_crashes_on_the_program() {
     }
 }
 
-/// What a Linux process lends to the engine.
+/// What a Linux process lends to a supervisor.
 pub struct Process;
 
-// SAFETY: the command does all its work on a thread that `main` gives twice that stack.
-unsafe impl Platform for Process {
+// SAFETY: the command does all its work on a thread that `main` gives twice that stack. Every
+// request is made from the user's own command line.
+unsafe impl Environment for Process {
+    const PROGRAM_STACK: usize = 8 << 20;
+
     fn allocator(&self) -> &(impl Allocator + Sync) {
         &System
     }
@@ -82,7 +71,7 @@ unsafe impl Platform for Process {
         RandomState::new().hash_one(())
     }
 
-    fn supervise(&self, budget: Option<Duration>, cancel: Cancel<'_>, call: &mut dyn FnMut()) {
+    fn supervise(&self, budget: Option<Duration>, cancel: CancelFn<'_>, call: &mut dyn FnMut()) {
         match budget {
             Some(budget) => watchdog::with_deadline(budget, cancel, call),
             None => call(),
@@ -95,6 +84,10 @@ unsafe impl Platform for Process {
 
     fn report(&self, program: &str, fault: &str) {
         note!("{program}: {fault}");
+    }
+
+    fn allows_unchecked(&self) -> bool {
+        true
     }
 }
 

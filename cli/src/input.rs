@@ -5,53 +5,53 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use stillpoint_kernel::protocol::Source;
+use stillpoint_supervisor::protocol::ProgramSource;
 
-use crate::arguments::ClangOptions;
+use crate::arguments::ClangArgs;
 use crate::clang;
-use crate::output::note;
+use crate::output::{name, note};
 
 /// The largest program or memory that is read.
 const MAX_FILE: u64 = 1 << 30;
 
-/// A program from a file, in a form that the engine loads.
-pub struct Input {
+/// A program from a file, in a form that a supervisor loads.
+pub struct ProgramFile {
     pub path: PathBuf,
-    contents: Contents,
+    contents: FileContents,
 }
 
-enum Contents {
+enum FileContents {
     Elf(Vec<u8>),
     Assembly(String),
     Bytecode(Vec<u8>),
     Ir(String),
 }
 
-impl Input {
+impl ProgramFile {
     /// Reads a program by its extension, and compiles it if it is C.
-    pub fn read(path: &Path, clang: &ClangOptions) -> Result<Input> {
+    pub fn read(path: &Path, clang: &ClangArgs) -> Result<ProgramFile> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let contents = match extension.to_str() {
             Some("c") => {
                 // A file that cannot be read gets the same message in every language.
                 read(path)?;
-                Contents::Elf(clang::compile(path, clang).with_context(|| name(path))?)
+                FileContents::Elf(clang::compile(path, clang).with_context(|| name(path))?)
             }
-            Some("o") => Contents::Elf(read(path)?),
-            Some("s") => Contents::Assembly(read_text(path)?),
-            Some("bin") => Contents::Bytecode(read(path)?),
-            Some("sir") => Contents::Ir(read_text(path)?),
+            Some("o") => FileContents::Elf(read(path)?),
+            Some("s") => FileContents::Assembly(read_text(path)?),
+            Some("bin") => FileContents::Bytecode(read(path)?),
+            Some("sir") => FileContents::Ir(read_text(path)?),
             _ => bail!("{}: a program's name ends in .c, .o, .s, .bin or .sir", name(path)),
         };
-        Ok(Input { path: path.to_owned(), contents })
+        Ok(ProgramFile { path: path.to_owned(), contents })
     }
 
-    pub fn source(&self) -> Source<'_> {
+    pub fn source(&self) -> ProgramSource<'_> {
         match &self.contents {
-            Contents::Elf(bytes) => Source::Elf(bytes),
-            Contents::Assembly(text) => Source::Assembly(text),
-            Contents::Bytecode(bytes) => Source::Bytecode(bytes),
-            Contents::Ir(text) => Source::Ir(text),
+            FileContents::Elf(bytes) => ProgramSource::Elf(bytes),
+            FileContents::Assembly(text) => ProgramSource::Assembly(text),
+            FileContents::Bytecode(bytes) => ProgramSource::Bytecode(bytes),
+            FileContents::Ir(text) => ProgramSource::Ir(text),
         }
     }
 
@@ -62,15 +62,10 @@ impl Input {
 
     pub fn size(&self) -> usize {
         match &self.contents {
-            Contents::Elf(bytes) | Contents::Bytecode(bytes) => bytes.len(),
-            Contents::Assembly(text) | Contents::Ir(text) => text.len(),
+            FileContents::Elf(bytes) | FileContents::Bytecode(bytes) => bytes.len(),
+            FileContents::Assembly(text) | FileContents::Ir(text) => text.len(),
         }
     }
-}
-
-/// A path as messages show it.
-pub fn name(path: &Path) -> String {
-    path.display().to_string()
 }
 
 /// The bytes of a file.

@@ -1,20 +1,20 @@
 //! The `stillpoint` command. `docs/reference/command.md` is its manual.
-
-// The shell is the only user of some of what `run` shares with it.
-#![cfg_attr(not(feature = "boot"), allow(dead_code))]
+//!
+//! `run`, `boot` and the shell read files, send requests to a supervisor through a [`client`], and
+//! format the replies. For `run` that supervisor is in this process ([`host`]), and otherwise in the
+//! kernel ([`boot`]). [`compile`] needs none: it takes the steps of a load itself.
 
 mod arguments;
-#[cfg(feature = "boot")]
 mod boot;
 mod capture;
 mod clang;
+mod client;
 mod compile;
 mod host;
 mod input;
-mod machine;
 mod output;
+mod report;
 mod run;
-#[cfg(feature = "boot")]
 mod shell;
 mod traffic;
 mod watchdog;
@@ -24,20 +24,19 @@ use std::{panic, thread};
 
 use anyhow::Result;
 use clap::Parser;
-use stillpoint_kernel::engine::CALL_STACK;
-use stillpoint_kernel::protocol::{Failure, Source};
+use stillpoint_supervisor::protocol::ProgramSource;
+use stillpoint_supervisor::{Environment, STACK_RESERVE, Supervisor};
 
 use crate::arguments::Command;
-use crate::input::Input;
-use crate::output::note;
-
-const REFUSED: u8 = 1;
-const FAULTED: u8 = 3;
+use crate::host::Process;
+use crate::input::ProgramFile;
+use crate::output::{FAULTED, REFUSED, note};
 
 fn main() -> ExitCode {
     let command = Command::parse();
     // Programs run on this thread's stack, whose size must not depend on `ulimit`.
-    let worker = thread::Builder::new().stack_size(2 * CALL_STACK).spawn(|| execute(command));
+    let stack = 2 * (Process::PROGRAM_STACK + STACK_RESERVE);
+    let worker = thread::Builder::new().stack_size(stack).spawn(|| execute(command));
     let result = worker
         .map_err(Into::into)
         .and_then(|worker| worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload)));
@@ -46,8 +45,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             note!("stillpoint: {error:#}");
-            let faulted = matches!(error.downcast_ref(), Some(Failure::Fault(_)));
-            ExitCode::from(if faulted { FAULTED } else { REFUSED })
+            ExitCode::from(if client::is_fault(&error) { FAULTED } else { REFUSED })
         }
     }
 }
@@ -55,18 +53,16 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run { file, options } => {
-            let input = Input::read(&file, &options.load.clang)?;
-            if options.load.code.unchecked || matches!(input.source(), Source::Ir(_)) {
+            let input = ProgramFile::read(&file, &options.load.clang)?;
+            if options.load.code.unchecked || matches!(input.source(), ProgramSource::Ir(_)) {
                 host::blame_crashes_on_the_program();
             }
-            run::run(&input, &options, |_| Ok(host::Host::new()))
+            run::run(&input, &options, |_| Ok(Supervisor::new(&Process)))
         }
-        #[cfg(feature = "boot")]
         Command::Boot { file: Some(file), options, qemu, .. } => {
-            let input = Input::read(&file, &options.load.clang)?;
-            run::run(&input, &options, |needed| boot::Kernel::boot(&qemu, needed))
+            let input = ProgramFile::read(&file, &options.load.clang)?;
+            run::run(&input, &options, |needed| boot::KernelClient::boot(&qemu, needed))
         }
-        #[cfg(feature = "boot")]
         Command::Boot { file: None, script, qemu, .. } => shell::start(&qemu, script.as_deref()),
         Command::Compile(options) => compile::compile(&options),
         Command::Header => output::print(stillpoint_bpf::HEADER),

@@ -14,10 +14,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::input::name;
+/// The exit status for input that was refused, or for a failure of the command itself.
+pub const REFUSED: u8 = 1;
+/// The exit status for a program that faulted.
+pub const FAULTED: u8 = 3;
 
 static IS_STDOUT_ABANDONED: AtomicBool = AtomicBool::new(false);
 static HAS_LOST_A_NOTE: AtomicBool = AtomicBool::new(false);
+
+/// A path as messages show it.
+pub fn name(path: &Path) -> String {
+    path.display().to_string()
+}
 
 /// Writes a line to standard error.
 macro_rules! note {
@@ -51,7 +59,7 @@ pub fn is_stdout_abandoned() -> bool {
 
 /// Writes `text` to a new file, or with no path to standard output.
 pub fn save_text(path: Option<&Path>, text: &str) -> Result<()> {
-    let mut output = Output::create(path)?;
+    let mut output = Destination::create(path)?;
     let text = if output.is_terminal { escaped(text) } else { text.into() };
     output.write(text.as_bytes())?;
     output.finish()
@@ -73,23 +81,23 @@ pub fn escaped(text: &str) -> Cow<'_, str> {
 }
 
 /// A file or standard output, whose errors say which it is.
-pub struct Output {
+pub struct Destination {
     name: String,
     writer: BufWriter<Box<dyn Write>>,
     is_stdout: bool,
     is_terminal: bool,
 }
 
-impl Output {
+impl Destination {
     /// A new file, or with no path standard output, for bytes that no terminal should get. `what`
     /// says what they are.
-    pub fn binary(path: Option<&Path>, what: &str) -> Result<Output> {
-        let output = Output::create(path)?;
+    pub fn binary(path: Option<&Path>, what: &str) -> Result<Destination> {
+        let output = Destination::create(path)?;
         ensure!(!output.is_terminal, "{what} is not text, and {} is a terminal", output.name);
         Ok(output)
     }
 
-    fn create(path: Option<&Path>) -> Result<Output> {
+    fn create(path: Option<&Path>) -> Result<Destination> {
         let name = path.map_or("standard output".into(), name);
         let (is_terminal, writer): (_, Box<dyn Write>) = match path {
             Some(path) => {
@@ -98,7 +106,12 @@ impl Output {
             }
             None => (io::stdout().is_terminal(), Box::new(io::stdout())),
         };
-        Ok(Output { name, writer: BufWriter::new(writer), is_stdout: path.is_none(), is_terminal })
+        Ok(Destination {
+            name,
+            writer: BufWriter::new(writer),
+            is_stdout: path.is_none(),
+            is_terminal,
+        })
     }
 
     pub fn name(&self) -> &str {

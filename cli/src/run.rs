@@ -1,17 +1,20 @@
-//! `run` and `boot FILE`: the same requests, to different machines.
+//! `run` and `boot FILE`: the same requests, to different supervisors.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use stillpoint_kernel::protocol::{
-    Action, Call, Failure, Figures, Filtered, Hook, MapContents, Summary, Verdict, Wanted,
+use stillpoint_bpf::Verdict;
+use stillpoint_supervisor::protocol::{
+    Action, EntrySpec, Filtered, Hook, Invocation, MapContents, ProgramSpec, ProgramStats,
+    ProgramSummary, Request, RequestError,
 };
 
-use crate::arguments::RunOptions;
-use crate::capture::{self, Record};
-use crate::input::{self, Input};
-use crate::machine::{Batch, Machine, entry_lines};
+use crate::arguments::RunArgs;
+use crate::capture::{self, CapturedPacket};
+use crate::client::{Batch, Client, is_fault};
+use crate::input::{self, ProgramFile};
 use crate::output::{self, note, note_text};
+use crate::report::{entry_lines, figure_lines, program_figures};
 
 /// How much of a capture's time passes between two calls of `--timer`.
 const TIMER_PERIOD: Duration = Duration::from_secs(1);
@@ -19,74 +22,74 @@ const TIMER_PERIOD: Duration = Duration::from_secs(1);
 /// years of calls.
 const MAX_GAP_DAYS: u64 = 31;
 
-/// Loads and calls a program, on the machine that `start` gives for the bytes that it will need.
-pub fn run<M: Machine>(
-    input: &Input,
-    options: &RunOptions,
-    start: impl FnOnce(usize) -> Result<M>,
+/// Loads and calls a program, through the client that `start` gives for the bytes that it will need.
+pub fn run<C: Client>(
+    input: &ProgramFile,
+    options: &RunArgs,
+    start: impl FnOnce(usize) -> Result<C>,
 ) -> Result<()> {
     for path in options.pcap.as_deref().map(capture::file).into_iter().chain([&*input.path]) {
         output::protect(path, options.transmitted.as_deref())?;
     }
     let memory = options.mem.as_deref().map(input::read).transpose()?;
-    let capture = options.pcap.as_deref().map(capture::Reader::open).transpose()?;
+    let capture = options.pcap.as_deref().map(capture::CaptureReader::open).transpose()?;
     // The kernel holds each input twice: as a message, and in use.
     let inputs = 2 * (input.size() + memory.as_ref().map_or(0, Vec::len));
-    let machine = start(options.load.bytes().saturating_add(inputs))?;
+    let client = start(options.load.bytes().saturating_add(inputs))?;
 
-    let mut session = Session { machine, name: input.stem(), options };
-    let path = || input::name(&input.path);
+    let mut session = Session { client, name: input.stem(), options };
+    let path = || output::name(&input.path);
     session.load(input).with_context(path)?;
     let outcome = match capture {
         Some(capture) => session.filter(capture),
         None => session.call(memory.as_deref()),
     };
     // A fault leaves the instance whole, and its figures may explain it.
-    if outcome.as_ref().err().is_none_or(|it| matches!(it.downcast_ref(), Some(Failure::Fault(_))))
-    {
+    if outcome.as_ref().err().is_none_or(is_fault) {
         session.report()?;
     }
-    outcome.map_err(|error| if error.is::<Failure>() { error.context(path()) } else { error })
+    outcome.map_err(|error| if error.is::<RequestError>() { error.context(path()) } else { error })
 }
 
-struct Session<'a, M> {
-    machine: M,
+struct Session<'a, C> {
+    client: C,
     name: String,
-    options: &'a RunOptions,
+    options: &'a RunArgs,
 }
 
-impl<M: Machine> Session<'_, M> {
-    fn load(&mut self, input: &Input) -> Result<()> {
+impl<C: Client> Session<'_, C> {
+    fn load(&mut self, input: &ProgramFile) -> Result<()> {
         let mut entries = vec![match self.options.pcap {
-            Some(_) => Wanted::Xdp(self.options.entry.clone()),
-            None => Wanted::Function(self.options.entry.clone()),
+            Some(_) => EntrySpec::Xdp(self.options.entry.clone()),
+            None => EntrySpec::Function(self.options.entry.clone()),
         }];
-        entries.extend(self.options.timer.clone().map(|name| Wanted::Function(Some(name))));
-        let load = Action::Load(input.source(), self.options.load.options(entries));
-        self.machine.act::<Summary>(&self.name, load)?;
+        entries.extend(self.options.timer.clone().map(|name| EntrySpec::Function(Some(name))));
+        let options = self.options.load.options(entries);
+        let spec = ProgramSpec { name: &self.name, source: input.source(), options };
+        self.client.ask::<ProgramSummary>(Request::Load(spec))?;
         for entry in &self.options.maps {
             let (map, key, value) = (&*entry.map, &*entry.key, Some(&*entry.value));
-            self.machine.act::<()>(&self.name, Action::Update { map, key, value })?;
+            self.client.act::<()>(&self.name, Action::Update { map, key, value })?;
         }
         Ok(())
     }
 
-    fn call_of(&self, entry: &Option<String>) -> Call {
-        Call { entry: entry.clone(), budget: self.options.timeout }
+    fn call_of(&self, entry: &Option<String>) -> Invocation {
+        Invocation { entry: entry.clone(), budget: self.options.timeout }
     }
 
     fn call(&mut self, memory: Option<&[u8]>) -> Result<()> {
         let call = self.call_of(&self.options.entry);
-        let result: u64 = self.machine.act(&self.name, Action::Run { call, memory })?;
+        let result: u64 = self.client.act(&self.name, Action::Run { call, memory })?;
         output::print(&format!("{result:#x}\n"))
     }
 
     /// Prints a verdict for every packet. One that faults is `aborted`, and the rest go on.
-    fn filter(&mut self, capture: capture::Reader) -> Result<()> {
+    fn filter(&mut self, capture: capture::CaptureReader) -> Result<()> {
         let call = self.call_of(&self.options.entry);
-        self.machine.act::<()>(&self.name, Action::Attach(Hook::Xdp, call))?;
-        let RunOptions { transmitted, timer, stats, show_maps, .. } = self.options;
-        let create = |path| capture::Writer::create(Some(path), capture.precision());
+        self.client.act::<()>(&self.name, Action::Attach(Hook::Xdp, call))?;
+        let RunArgs { transmitted, timer, stats, show_maps, .. } = self.options;
+        let create = |path| capture::CaptureWriter::create(Some(path), capture.precision());
         let mut writer = transmitted.as_deref().map(create).transpose()?;
         let wants_only_verdicts = writer.is_none() && !stats && !show_maps;
 
@@ -94,7 +97,9 @@ impl<M: Machine> Session<'_, M> {
         let name = capture.name().to_owned();
         for (number, record) in (1_u64..).zip(capture) {
             let ticks = match &record {
-                Ok(Record { time: Some(time), .. }) if timer.is_some() => clock.advance(*time),
+                Ok(CapturedPacket { time: Some(time), .. }) if timer.is_some() => {
+                    clock.advance(*time)
+                }
                 _ => 0,
             };
             if pending.batch.is_full() || ticks > 0 || record.is_err() {
@@ -110,40 +115,50 @@ impl<M: Machine> Session<'_, M> {
             );
             for _ in 0..ticks {
                 let call = self.call_of(timer);
-                self.machine.act::<u64>(&self.name, Action::Run { call, memory: Some(&[]) })?;
+                self.client.act::<u64>(&self.name, Action::Run { call, memory: Some(&[]) })?;
             }
-            let Record { time, packet, missing } = record?;
+            let CapturedPacket { time, packet, missing } = record?;
             pending.batch.push(packet);
             pending.details.push((time, missing));
         }
         self.flush(&mut pending, &mut writer)?;
-        writer.map(capture::Writer::finish).transpose()?;
+        writer.map(capture::CaptureWriter::finish).transpose()?;
 
-        match self.machine.act::<Figures>(&self.name, Action::Statistics)?.get("faults") {
+        match self.stats()?.faults {
             0 => Ok(()),
-            faults => Err(Failure::Fault(format!("faulted on {faults} of the packets")).into()),
+            faults => {
+                Err(RequestError::fault(format!("faulted on {faults} of the packets")).into())
+            }
         }
     }
 
-    fn flush(&mut self, pending: &mut Pending, save: &mut Option<capture::Writer>) -> Result<()> {
-        let Filtered { verdicts, transmitted } = self.machine.filter(pending.batch.take())?;
+    fn flush(
+        &mut self,
+        pending: &mut Pending,
+        save: &mut Option<capture::CaptureWriter>,
+    ) -> Result<()> {
+        let Filtered { verdicts, transmitted } = self.client.filter(pending.batch.take())?;
         output::print(&verdicts.iter().flat_map(|it| [it.name(), "\n"]).collect::<String>())?;
-        let sent = pending.details.drain(..).zip(verdicts).filter(|it| it.1 == Verdict::Tx);
+        let sent = pending.details.drain(..).zip(verdicts).filter(|it| it.1 == Verdict::Transmit);
         if let Some(writer) = save {
             for (((time, missing), _), packet) in sent.zip(transmitted) {
-                writer.write(&Record { time, packet, missing })?;
+                writer.write(&CapturedPacket { time, packet, missing })?;
             }
         }
         Ok(())
     }
 
+    fn stats(&mut self) -> Result<ProgramStats> {
+        self.client.act(&self.name, Action::Stats)
+    }
+
     fn report(&mut self) -> Result<()> {
         if self.options.show_maps {
-            let maps: Vec<MapContents> = self.machine.act(&self.name, Action::Maps)?;
+            let maps: Vec<MapContents> = self.client.act(&self.name, Action::Maps)?;
             maps.iter().flat_map(entry_lines).for_each(|line| note!("{line}"));
         }
         if self.options.stats {
-            note_text(self.machine.act::<Figures>(&self.name, Action::Statistics)?.to_string());
+            note_text(figure_lines(program_figures(&self.stats()?)));
         }
         Ok(())
     }

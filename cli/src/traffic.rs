@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use etherparse::PacketBuilder;
-use stillpoint_kernel::protocol::Packet;
+use stillpoint_supervisor::protocol::Packet;
 
-use crate::capture::{Precision, Record, Writer};
+use crate::capture::{CaptureWriter, CapturedPacket, TimeUnit};
 
 /// The conversations that are going on at any time.
 const CONVERSATIONS: usize = 2000;
@@ -19,9 +19,10 @@ const GAP: Duration = Duration::from_micros(100);
 
 /// Writes a capture to `path`, or to standard output.
 pub fn write(packets: usize, seed: u64, path: Option<&Path>) -> Result<()> {
-    let (mut writer, mut time) = (Writer::create(path, Precision::Microseconds)?, Duration::ZERO);
+    let (mut writer, mut time) =
+        (CaptureWriter::create(path, TimeUnit::Microseconds)?, Duration::ZERO);
     for packet in Traffic::new(seed).take(packets) {
-        writer.write(&Record { time: Some(time), packet, missing: 0 })?;
+        writer.write(&CapturedPacket { time: Some(time), packet, missing: 0 })?;
         if writer.is_abandoned() {
             break;
         }
@@ -37,15 +38,15 @@ pub struct Traffic {
 }
 
 #[derive(Clone, Copy)]
-struct End {
+struct Endpoint {
     address: [u8; 4],
     port: u16,
 }
 
 #[derive(Clone, Copy)]
 struct Conversation {
-    inside: End,
-    outside: End,
+    inside: Endpoint,
+    outside: Endpoint,
     tcp: bool,
     /// How many packets it has had, and how many it will have.
     sent: u32,
@@ -53,7 +54,7 @@ struct Conversation {
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum PacketKind {
     Syn,
     SynAck,
     Data,
@@ -78,8 +79,13 @@ impl Iterator for Traffic {
         if random.u8(..10) == 0 {
             let Conversation { mut inside, outside, .. } = Conversation::new(random);
             inside.port = random.choice([22, 23, 80, 443, 445, 3389])?;
-            let kind =
-                random.choice([Kind::Syn, Kind::Syn, Kind::Data, Kind::Datagram, Kind::Ping]);
+            let kind = random.choice([
+                PacketKind::Syn,
+                PacketKind::Syn,
+                PacketKind::Data,
+                PacketKind::Datagram,
+                PacketKind::Ping,
+            ]);
             return Some(packet(outside, inside, kind?));
         }
         let conversation = &mut self.conversations[random.usize(..CONVERSATIONS)];
@@ -93,9 +99,11 @@ impl Iterator for Traffic {
 impl Conversation {
     fn new(random: &mut fastrand::Rng) -> Conversation {
         let tcp = random.u8(..4) > 0;
-        let inside =
-            End { address: [10, 0, random.u8(..4), random.u8(1..255)], port: random.u16(32768..) };
-        let outside = End {
+        let inside = Endpoint {
+            address: [10, 0, random.u8(..4), random.u8(1..255)],
+            port: random.u16(32768..),
+        };
+        let outside = Endpoint {
             address: [198, 18, random.u8(..), random.u8(1..255)],
             port: if tcp { 443 } else { 53 },
         };
@@ -106,11 +114,11 @@ impl Conversation {
     fn next_packet(&mut self, random: &mut fastrand::Rng) -> Packet {
         self.sent += 1;
         let kind = match self.sent {
-            _ if !self.tcp => Kind::Datagram,
-            1 => Kind::Syn,
-            2 => Kind::SynAck,
-            last if last == self.length && random.bool() => Kind::Fin,
-            _ => Kind::Data,
+            _ if !self.tcp => PacketKind::Datagram,
+            1 => PacketKind::Syn,
+            2 => PacketKind::SynAck,
+            last if last == self.length && random.bool() => PacketKind::Fin,
+            _ => PacketKind::Data,
         };
         match self.sent % 2 {
             1 => packet(self.inside, self.outside, kind),
@@ -119,20 +127,20 @@ impl Conversation {
     }
 }
 
-fn packet(from: End, to: End, kind: Kind) -> Packet {
+fn packet(from: Endpoint, to: Endpoint, kind: PacketKind) -> Packet {
     const WINDOW: u16 = 8192;
     const PAYLOAD: &[u8] = b"stillpoint";
-    let mac = |End { address: [a, b, c, d], .. }| [2, 0, a, b, c, d];
+    let mac = |Endpoint { address: [a, b, c, d], .. }| [2, 0, a, b, c, d];
     let ip = || PacketBuilder::ethernet2(mac(from), mac(to)).ipv4(from.address, to.address, 64);
     let tcp = || ip().tcp(from.port, to.port, 1, WINDOW);
     let mut bytes = Vec::with_capacity(64);
     let written = match kind {
-        Kind::Syn => tcp().syn().write(&mut bytes, &[]),
-        Kind::SynAck => tcp().syn().ack(2).write(&mut bytes, &[]),
-        Kind::Data => tcp().ack(2).write(&mut bytes, PAYLOAD),
-        Kind::Fin => tcp().fin().ack(2).write(&mut bytes, &[]),
-        Kind::Datagram => ip().udp(from.port, to.port).write(&mut bytes, PAYLOAD),
-        Kind::Ping => ip().icmpv4_echo_request(from.port, 1).write(&mut bytes, PAYLOAD),
+        PacketKind::Syn => tcp().syn().write(&mut bytes, &[]),
+        PacketKind::SynAck => tcp().syn().ack(2).write(&mut bytes, &[]),
+        PacketKind::Data => tcp().ack(2).write(&mut bytes, PAYLOAD),
+        PacketKind::Fin => tcp().fin().ack(2).write(&mut bytes, &[]),
+        PacketKind::Datagram => ip().udp(from.port, to.port).write(&mut bytes, PAYLOAD),
+        PacketKind::Ping => ip().icmpv4_echo_request(from.port, 1).write(&mut bytes, PAYLOAD),
     };
     written.expect("the payload is short, and a vector takes any write");
     bytes

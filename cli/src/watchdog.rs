@@ -5,9 +5,9 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 use std::{mem, process, thread};
 
-use stillpoint_kernel::engine::Cancel;
+use stillpoint_supervisor::CancelFn;
 
-use crate::output::note;
+use crate::output::{FAULTED, note};
 
 const TICK: Duration = Duration::from_millis(1);
 /// For how many ticks a cancelled call may go on. A collection can delay its next poll.
@@ -15,7 +15,7 @@ const GRACE: u32 = 5000;
 
 struct Watched {
     deadline: Instant,
-    cancel: Cancel<'static>,
+    cancel: CancelFn<'static>,
     overdue_ticks: u32,
 }
 
@@ -25,7 +25,7 @@ fn watched() -> MutexGuard<'static, Option<Watched>> {
 }
 
 /// Makes `call`, and has every tick after `budget` invoke `cancel`.
-pub fn with_deadline(budget: Duration, cancel: Cancel<'_>, call: impl FnOnce()) {
+pub fn with_deadline(budget: Duration, cancel: CancelFn<'_>, call: impl FnOnce()) {
     struct Unwatch;
 
     impl Drop for Unwatch {
@@ -37,7 +37,7 @@ pub fn with_deadline(budget: Duration, cancel: Cancel<'_>, call: impl FnOnce()) 
     static STARTED: Once = Once::new();
     STARTED.call_once(|| drop(thread::spawn(watch)));
     // SAFETY: the reference is used only under the lock, and `Unwatch` takes it back before it ends.
-    let cancel = unsafe { mem::transmute::<Cancel<'_>, Cancel<'static>>(cancel) };
+    let cancel = unsafe { mem::transmute::<CancelFn<'_>, CancelFn<'static>>(cancel) };
     let _unwatch = Unwatch;
     *watched() = Some(Watched { deadline: Instant::now() + budget, cancel, overdue_ticks: 0 });
     call();
@@ -53,7 +53,7 @@ fn watch() {
                 note!(
                     "stillpoint: timeout: the program reaches no poll, as IR without a GC strategy never does"
                 );
-                process::exit(crate::FAULTED.into());
+                process::exit(FAULTED.into());
             }
         }
     }

@@ -1,26 +1,35 @@
-//! The kernel, running in QEMU, as a [`Machine`].
+//! The kernel, running in QEMU, and the [`Client`] of its supervisor.
 
 mod log;
 mod network;
 mod qemu;
+mod wire;
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use stillpoint_kernel::protocol::{
-    self, Filtered, GREETING, Length, MAX_FRAME, PIECE, Packet, Reply, Request, Response, Verdict,
-};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use stillpoint_bpf::Verdict;
+use stillpoint_supervisor::protocol::{self, Filtered, Packet, Request, Response};
 
 pub use self::log::Log;
-use self::network::Wire;
+use self::network::Cable;
 use self::qemu::Qemu;
-use crate::arguments::{QemuOptions, RAM};
-use crate::input;
-use crate::machine::Machine;
+pub use self::wire::KernelStats;
+use self::wire::{GREETING, KernelReply, KernelRequest, KernelResponse, Length, MAX_FRAME, PIECE};
+use crate::arguments::{QemuArgs, RAM};
+use crate::client::Client;
+use crate::{input, output};
 
-static IMAGE: &[u8] = include_bytes!(env!("KERNEL_IMAGE"));
+#[cfg(feature = "kernel")]
+static IMAGE: Option<&[u8]> = Some(include_bytes!(env!("KERNEL_IMAGE")));
+#[cfg(not(feature = "kernel"))]
+static IMAGE: Option<&[u8]> = None;
+
+const NO_IMAGE: &str = "this command was built without its kernel: name an image with \
+                        --kernel FILE, or build the command with its feature `kernel`";
+const MISFIT: &str = "the kernel's reply does not fit the request";
 
 /// The RAM for the kernel itself and its compiler, beyond what a program needs.
 const SPARE_RAM: usize = 1 << 30;
@@ -29,10 +38,10 @@ const HUNG: &str = "the kernel hangs: it has been silent for as long as --boot-t
                     IR without a GC strategy can cause that, since no timeout can stop it";
 
 /// A running kernel. Dropping it ends QEMU.
-pub struct Kernel {
+pub struct KernelClient {
     qemu: Qemu,
     serial: UnixStream,
-    wire: Wire,
+    cable: Cable,
     pub log: Log,
 }
 
@@ -46,23 +55,38 @@ impl std::fmt::Display for Stopped {
     }
 }
 
-impl Kernel {
+impl KernelClient {
     /// Boots a machine on which programs can use `needed` bytes, and waits for its greeting.
-    pub fn boot(options: &QemuOptions, needed: usize) -> Result<Kernel> {
-        // The copy is aligned, as reading ELF requires.
-        let image = options.kernel.as_deref().map_or_else(|| Ok(IMAGE.to_vec()), input::read)?;
+    pub fn boot(options: &QemuArgs, needed: usize) -> Result<KernelClient> {
+        let image = match &options.kernel {
+            Some(path) => input::read(path)?,
+            // The copy is aligned, as reading ELF requires.
+            None => IMAGE.context(NO_IMAGE)?.to_vec(),
+        };
         let ram = options.ram.unwrap_or(needed.saturating_add(SPARE_RAM).min(*RAM.end()));
         let table = log::table(&image).with_context(|| {
-            let name = options.kernel.as_deref().map_or("the built-in image".into(), input::name);
+            let name = options.kernel.as_deref().map_or("the built-in image".into(), output::name);
             format!("{name} is not a Stillpoint kernel")
         })?;
         let (qemu, sockets) = Qemu::start(&image, ram)?;
         let watched = [sockets.serial.try_clone()?, sockets.network.try_clone()?];
-        let (wire, log) = (Wire::new(sockets.network)?, Log::follow(table, sockets.log)?);
-        let mut kernel = Kernel { qemu, serial: sockets.serial, wire, log };
+        let (cable, log) = (Cable::new(sockets.network)?, Log::follow(table, sockets.log)?);
+        let mut kernel = KernelClient { qemu, serial: sockets.serial, cable, log };
         kernel.await_greeting(options.boot_timeout)?;
         kernel.log.watch(options.boot_timeout, watched);
         Ok(kernel)
+    }
+
+    /// The kernel's own statistics.
+    pub fn stats(&mut self) -> Result<KernelStats> {
+        let KernelReply::Stats(stats) = self.call(&KernelRequest::Stats)?? else { bail!(MISFIT) };
+        Ok(stats)
+    }
+
+    /// Makes the kernel panic, and so gives its last words as the error.
+    pub fn panic(&mut self) -> Result<()> {
+        self.call(&KernelRequest::Panic)??;
+        bail!(MISFIT)
     }
 
     fn await_greeting(&mut self, patience: Duration) -> Result<()> {
@@ -81,6 +105,22 @@ impl Kernel {
         ensure!(greeting == GREETING, "the kernel is from another version of Stillpoint");
         self.log.catch_up();
         Ok(self.serial.set_read_timeout(None)?)
+    }
+
+    fn call(&mut self, request: &KernelRequest<'_>) -> Result<KernelResponse> {
+        let response =
+            self.exchange(&protocol::encode(request)?).map_err(|_| self.post_mortem())?;
+        self.log.catch_up();
+        Ok(protocol::decode(&response)?)
+    }
+
+    /// For a request whose response is a supervisor's.
+    fn call_supervisor(&mut self, request: &KernelRequest<'_>) -> Result<Response> {
+        match self.call(request)? {
+            Ok(KernelReply::Supervisor(reply)) => Ok(Ok(reply)),
+            Ok(KernelReply::Stats(_)) => bail!(MISFIT),
+            Err(error) => Ok(Err(error)),
+        }
     }
 
     fn exchange(&mut self, message: &[u8]) -> io::Result<Vec<u8>> {
@@ -108,21 +148,19 @@ impl Kernel {
     }
 
     /// Sends packets to the network card, and takes from it those that the kernel transmits.
-    fn filter_on_the_wire(&mut self, packets: &[Packet]) -> Result<Filtered> {
-        self.wire.send(packets).map_err(|_| self.post_mortem())?;
-        let Filtered { verdicts, .. } = self.ask(Request::Verdicts(packets.len()))?;
-        let count = verdicts.iter().filter(|&&verdict| verdict == Verdict::Tx).count();
-        let transmitted = self.wire.receive(count).ok_or_else(|| self.post_mortem())?;
+    fn filter_through_the_card(&mut self, packets: &[Packet]) -> Result<Filtered> {
+        self.cable.send(packets).map_err(|_| self.post_mortem())?;
+        let reply = self.call_supervisor(&KernelRequest::Verdicts(packets.len()))??;
+        let Filtered { verdicts, .. } = reply.try_into()?;
+        let count = verdicts.iter().filter(|&&verdict| verdict == Verdict::Transmit).count();
+        let transmitted = self.cable.receive(count).ok_or_else(|| self.post_mortem())?;
         Ok(Filtered { verdicts, transmitted })
     }
 }
 
-impl Machine for Kernel {
-    fn request(&mut self, request: Request<'_>) -> Result<Reply> {
-        let message = protocol::encode(&request)?;
-        let response = self.exchange(&message).map_err(|_| self.post_mortem())?;
-        self.log.catch_up();
-        Ok(protocol::decode::<Response>(&response)??)
+impl Client for KernelClient {
+    fn request(&mut self, request: Request<'_>) -> Result<Response> {
+        self.call_supervisor(&KernelRequest::Supervisor(request))
     }
 
     /// A capture can hold packets that no card carries, empty or huge. Those take the serial line.
@@ -131,7 +169,7 @@ impl Machine for Kernel {
         let mut all = Filtered::default();
         for packets in packets.chunk_by(|a, b| fits(a) == fits(b)) {
             let some = match fits(&packets[0]) {
-                true => self.filter_on_the_wire(packets)?,
+                true => self.filter_through_the_card(packets)?,
                 false => self.ask(Request::Filter(packets.to_vec()))?,
             };
             all.verdicts.extend(some.verdicts);

@@ -5,23 +5,23 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
-use stillpoint_kernel::protocol::Packet;
+use stillpoint_supervisor::protocol::Packet;
 
 /// Sends frames to the card, and gathers those that it sends.
-pub struct Wire {
+pub struct Cable {
     outgoing: BufWriter<UnixStream>,
     incoming: Receiver<Packet>,
 }
 
-impl Wire {
-    pub fn new(socket: UnixStream) -> io::Result<Wire> {
+impl Cable {
+    pub fn new(socket: UnixStream) -> io::Result<Cable> {
         let (sender, incoming) = mpsc::channel();
         let mut reader = BufReader::new(socket.try_clone()?);
         // The kernel stops receiving while it waits to transmit, so we must always be reading.
         thread::spawn(move || {
             while read_frame(&mut reader).is_ok_and(|frame| sender.send(frame).is_ok()) {}
         });
-        Ok(Wire { outgoing: BufWriter::with_capacity(64 << 10, socket), incoming })
+        Ok(Cable { outgoing: BufWriter::with_capacity(64 << 10, socket), incoming })
     }
 
     pub fn send(&mut self, frames: &[Packet]) -> io::Result<()> {

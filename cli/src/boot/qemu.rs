@@ -11,7 +11,8 @@ use std::path::PathBuf;
 use std::process::{self, Child, Command, Stdio};
 
 use anyhow::{Result, anyhow};
-use stillpoint_kernel::protocol::ports;
+
+use super::wire::{EXIT_PORT, LOG_PORT};
 
 /// A running QEMU. Dropping it ends the process.
 pub struct Qemu {
@@ -85,13 +86,13 @@ impl Drop for Qemu {
 
 /// QEMU's command line, which holds no text of the user's.
 fn arguments(ram: usize, [kernel, serial, log, network]: [RawFd; 4]) -> String {
-    let (megabytes, log_port, exit_port) = (ram >> 20, ports::LOG, ports::EXIT);
+    let megabytes = ram >> 20;
     format!(
         "-machine microvm,acpi=off,pic=on,pit=on,rtc=off,isa-serial=off -accel tcg -cpu max
          -m {megabytes}M -nodefaults -no-user-config -no-reboot -display none -nic none
          -global virtio-mmio.force-legacy=false -kernel /proc/self/fd/{kernel}
-         -chardev socket,id=log,fd={log} -device isa-debugcon,chardev=log,iobase={log_port}
-         -device isa-debug-exit,iobase={exit_port}
+         -chardev socket,id=log,fd={log} -device isa-debugcon,chardev=log,iobase={LOG_PORT}
+         -device isa-debug-exit,iobase={EXIT_PORT}
          -chardev socket,id=serial,fd={serial}
          -device virtio-serial-device,max_ports=1 -device virtconsole,chardev=serial
          -netdev socket,id=wire,fd={network} -device virtio-net-device,netdev=wire"

@@ -6,30 +6,35 @@ use anyhow::{Context, Result, bail};
 use etherparse::{EtherType, Ethernet2Header};
 use pcap_parser::Linktype;
 
-use super::Record;
+use super::CapturedPacket;
 
 /// What BSD/OS and OpenBSD write for raw IP, in place of the number that was assigned later.
 const OLD_RAW: [Linktype; 2] = [Linktype(12), Linktype(14)];
 
 /// What comes before and after the network layer in a capture's packets.
 #[derive(Clone, Copy)]
-pub struct Link {
+pub struct LinkLayer {
     pub kind: Linktype,
     /// The length of the frame check sequence at the end, which a network card takes off.
     pub fcs_bytes: u32,
 }
 
-impl Link {
+impl LinkLayer {
     /// The frame for `captured`, the start of a packet that had `length` bytes.
-    pub fn record(self, time: Option<Duration>, captured: &[u8], length: u32) -> Result<Record> {
+    pub fn record(
+        self,
+        time: Option<Duration>,
+        captured: &[u8],
+        length: u32,
+    ) -> Result<CapturedPacket> {
         let length = length.max(captured.len() as u32).saturating_sub(self.fcs_bytes);
         let captured = &captured[..captured.len().min(length as usize)];
         let missing = length - captured.len() as u32;
         if self.kind == Linktype::ETHERNET {
-            return Ok(Record { time, packet: captured.to_vec(), missing });
+            return Ok(CapturedPacket { time, packet: captured.to_vec(), missing });
         }
         let (header, payload) = self.ethernet_header(captured, missing)?;
-        Ok(Record { time, packet: [&header.to_bytes(), payload].concat(), missing })
+        Ok(CapturedPacket { time, packet: [&header.to_bytes(), payload].concat(), missing })
     }
 
     /// A header to put in place of the link's own, and what follows that.

@@ -9,18 +9,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use stillpoint_kernel::protocol::Packet;
+use stillpoint_supervisor::protocol::Packet;
 
-pub use self::pcap::{Precision, Writer};
+pub use self::pcap::{CaptureWriter, TimeUnit};
 use self::stream::Stream;
-use crate::input;
-use crate::output::note;
+use crate::output::{self, note};
 
 /// The name that stands for standard input.
 const STANDARD_INPUT: &str = "-";
 
 /// An Ethernet frame, and how it was captured.
-pub struct Record {
+pub struct CapturedPacket {
     /// Since 1970. A simple packet block of pcapng has none.
     pub time: Option<Duration>,
     pub packet: Packet,
@@ -29,7 +28,7 @@ pub struct Record {
 }
 
 /// The packets of a capture. An error says which packet is damaged; stop there.
-pub struct Reader {
+pub struct CaptureReader {
     name: String,
     stream: Stream,
     format: Format,
@@ -38,8 +37,8 @@ pub struct Reader {
 }
 
 enum Format {
-    Pcap(pcap::Header),
-    Pcapng(pcapng::Section),
+    Pcap(pcap::PcapFile),
+    Pcapng(pcapng::PcapngSection),
 }
 
 /// A path by which to tell which file the capture called `path` is.
@@ -47,13 +46,13 @@ pub fn file(path: &Path) -> &Path {
     if path == STANDARD_INPUT { Path::new("/dev/stdin") } else { path }
 }
 
-impl Reader {
-    pub fn open(path: &Path) -> Result<Reader> {
+impl CaptureReader {
+    pub fn open(path: &Path) -> Result<CaptureReader> {
         let path = Some(path).filter(|&path| path != STANDARD_INPUT);
-        let name = path.map_or("standard input".into(), input::name);
+        let name = path.map_or("standard input".into(), output::name);
         let mut stream = Stream::open(path).with_context(|| name.clone())?;
         let format = Format::read(&mut stream).with_context(|| name.clone())?;
-        Ok(Reader { name, stream, format, count: 0, has_warned: false })
+        Ok(CaptureReader { name, stream, format, count: 0, has_warned: false })
     }
 
     /// What messages call the capture.
@@ -63,14 +62,14 @@ impl Reader {
 
     /// What a pcap file needs to hold this capture's times. In pcapng, any later interface may
     /// have a finer clock than those so far.
-    pub fn precision(&self) -> Precision {
+    pub fn precision(&self) -> TimeUnit {
         match &self.format {
             Format::Pcap(header) => header.precision(),
-            Format::Pcapng(_) => Precision::Nanoseconds,
+            Format::Pcapng(_) => TimeUnit::Nanoseconds,
         }
     }
 
-    fn warn_of_a_cut(&mut self, Record { packet, missing, .. }: &Record) {
+    fn warn_of_a_cut(&mut self, CapturedPacket { packet, missing, .. }: &CapturedPacket) {
         if *missing > 0 && !std::mem::replace(&mut self.has_warned, true) {
             let (name, number, kept) = (&self.name, self.count, packet.len());
             note!(
@@ -82,10 +81,10 @@ impl Reader {
     }
 }
 
-impl Iterator for Reader {
-    type Item = Result<Record>;
+impl Iterator for CaptureReader {
+    type Item = Result<CapturedPacket>;
 
-    fn next(&mut self) -> Option<Result<Record>> {
+    fn next(&mut self) -> Option<Result<CapturedPacket>> {
         self.count += 1;
         let record = match &mut self.format {
             Format::Pcap(header) => header.read_packet(&mut self.stream),
@@ -99,9 +98,9 @@ impl Iterator for Reader {
 impl Format {
     fn read(stream: &mut Stream) -> Result<Format> {
         match stream.magic() {
-            pcapng::MAGIC => Ok(Format::Pcapng(pcapng::Section::default())),
+            pcapng::MAGIC => Ok(Format::Pcapng(pcapng::PcapngSection::default())),
             magic if pcap::is_magic(magic) => {
-                pcap::Header::read(stream).map(Format::Pcap).context("the header")
+                pcap::PcapFile::read(stream).map(Format::Pcap).context("the header")
             }
             [] => bail!("it is empty, and so neither a pcap nor a pcapng file"),
             _ => bail!("this is neither a pcap nor a pcapng file, plain or in gzip"),

@@ -9,10 +9,10 @@ use pcap_parser::{
     parse_pcap_frame_modified, parse_pcap_header,
 };
 
-use super::Record;
-use super::link::Link;
+use super::CapturedPacket;
+use super::link::LinkLayer;
 use super::stream::{Stream, lacking, whole};
-use crate::output::Output;
+use crate::output::Destination;
 
 /// Above the link type, this bit says that the top four give the FCS's length in 16-bit words.
 const HAS_FCS_LENGTH: u32 = 1 << 26;
@@ -20,16 +20,16 @@ const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
 
 /// The unit of a file's times.
 #[derive(Clone, Copy)]
-pub enum Precision {
+pub enum TimeUnit {
     Microseconds,
     Nanoseconds,
 }
 
-impl Precision {
+impl TimeUnit {
     fn nanoseconds(self) -> u32 {
         match self {
-            Precision::Microseconds => 1000,
-            Precision::Nanoseconds => 1,
+            TimeUnit::Microseconds => 1000,
+            TimeUnit::Nanoseconds => 1,
         }
     }
 }
@@ -40,22 +40,22 @@ pub fn is_magic(magic: &[u8]) -> bool {
 }
 
 /// The header of a file that is being read.
-pub struct Header(PcapHeader);
+pub struct PcapFile(PcapHeader);
 
-impl Header {
-    pub fn read(stream: &mut Stream) -> Result<Header> {
+impl PcapFile {
+    pub fn read(stream: &mut Stream) -> Result<PcapFile> {
         let bytes = stream.block(|bytes| lacking(parse_pcap_header(bytes)))?;
-        whole(parse_pcap_header(bytes.unwrap_or_default())).map(Header)
+        whole(parse_pcap_header(bytes.unwrap_or_default())).map(PcapFile)
     }
 
-    pub fn precision(&self) -> Precision {
+    pub fn precision(&self) -> TimeUnit {
         match self.0.is_nanosecond_precision() {
-            true => Precision::Nanoseconds,
-            false => Precision::Microseconds,
+            true => TimeUnit::Nanoseconds,
+            false => TimeUnit::Microseconds,
         }
     }
 
-    pub fn read_packet(&self, stream: &mut Stream) -> Result<Option<Record>> {
+    pub fn read_packet(&self, stream: &mut Stream) -> Result<Option<CapturedPacket>> {
         let parse = match &self.0 {
             header if header.is_modified_format() => parse_pcap_frame_modified,
             header if header.is_bigendian() => parse_pcap_frame_be,
@@ -68,32 +68,35 @@ impl Header {
         self.link().record(Some(time), block.data, block.origlen).map(Some)
     }
 
-    fn link(&self) -> Link {
+    fn link(&self) -> LinkLayer {
         let field = self.0.network.0.cast_unsigned();
         let fcs_bytes = if field & HAS_FCS_LENGTH == 0 { 0 } else { 2 * (field >> 28) };
-        Link { kind: Linktype((field as u16).into()), fcs_bytes }
+        LinkLayer { kind: Linktype((field as u16).into()), fcs_bytes }
     }
 }
 
 /// A pcap file of Ethernet frames that is being written.
-pub struct Writer {
-    output: Output,
-    precision: Precision,
+pub struct CaptureWriter {
+    output: Destination,
+    precision: TimeUnit,
 }
 
-impl Writer {
+impl CaptureWriter {
     /// Starts a file at `path`, or on standard output.
-    pub fn create(path: Option<&Path>, precision: Precision) -> Result<Writer> {
+    pub fn create(path: Option<&Path>, precision: TimeUnit) -> Result<CaptureWriter> {
         let mut header = PcapHeader { snaplen: 256 << 10, ..PcapHeader::new() };
-        if let Precision::Nanoseconds = precision {
+        if let TimeUnit::Nanoseconds = precision {
             header.magic_number = NANOSECOND_MAGIC;
         }
-        let mut output = Output::binary(path, "a capture")?;
+        let mut output = Destination::binary(path, "a capture")?;
         output.write(&header.to_vec_raw()?)?;
-        Ok(Writer { output, precision })
+        Ok(CaptureWriter { output, precision })
     }
 
-    pub fn write(&mut self, Record { time, packet, missing }: &Record) -> Result<()> {
+    pub fn write(
+        &mut self,
+        CapturedPacket { time, packet, missing }: &CapturedPacket,
+    ) -> Result<()> {
         let (time, len) = (time.unwrap_or_default(), packet.len() as u32);
         let too_late = || format!("{}: pcap cannot hold a time after 2106", self.output.name());
         let block = LegacyPcapBlock {

@@ -12,8 +12,8 @@ use pcap_parser::{
     parse_sectionheaderblock, parse_unknownblock_be, parse_unknownblock_le,
 };
 
-use super::Record;
-use super::link::Link;
+use super::CapturedPacket;
+use super::link::LinkLayer;
 use super::stream::{MALFORMED, Stream, lacking, whole};
 
 /// The type of a section's header, which reads the same in both byte orders.
@@ -30,13 +30,13 @@ const NANOSECONDS: u128 = 1_000_000_000;
 
 /// What the blocks so far say about the packets that follow.
 #[derive(Default)]
-pub struct Section {
+pub struct PcapngSection {
     is_big_endian: bool,
     interfaces: Vec<Interface>,
 }
 
 struct Interface {
-    link: Link,
+    link: LinkLayer,
     /// The most bytes that are kept of a packet, or 0 for all.
     snap_length: u32,
     units_per_second: u128,
@@ -44,8 +44,8 @@ struct Interface {
     offset_seconds: i64,
 }
 
-impl Section {
-    pub fn read_packet(&mut self, stream: &mut Stream) -> Result<Option<Record>> {
+impl PcapngSection {
+    pub fn read_packet(&mut self, stream: &mut Stream) -> Result<Option<CapturedPacket>> {
         while let Some(bytes) = stream.block(|bytes| self.lacking(bytes))? {
             ensure!(bytes[4..8] == bytes[bytes.len() - 4..], "its block's two lengths differ");
             let kind = self.number(&bytes[..4]) as u32;
@@ -62,7 +62,10 @@ impl Section {
                 Block::SectionHeader(header) => {
                     let version = header.major_version;
                     ensure!(version == 1, "its section is of pcapng {version}, and 1 is read");
-                    *self = Section { is_big_endian: header.big_endian(), interfaces: Vec::new() };
+                    *self = PcapngSection {
+                        is_big_endian: header.big_endian(),
+                        interfaces: Vec::new(),
+                    };
                 }
                 Block::InterfaceDescription(block) => self.interfaces.push(self.describe(&block)?),
                 Block::EnhancedPacket(block) => {
@@ -91,26 +94,29 @@ impl Section {
         // The standard counts this in bits, and its own example in bytes.
         let fcs = option(IF_FCSLEN, 1)?.unwrap_or(0) as u32;
         Ok(Interface {
-            link: Link { kind: block.linktype, fcs_bytes: if fcs < 8 { fcs } else { fcs / 8 } },
+            link: LinkLayer {
+                kind: block.linktype,
+                fcs_bytes: if fcs < 8 { fcs } else { fcs / 8 },
+            },
             snap_length: block.snaplen,
             units_per_second: base.saturating_pow(resolution & 0x7f),
             offset_seconds: option(IF_TSOFFSET, 8)?.unwrap_or(0).cast_signed(),
         })
     }
 
-    fn enhanced(&self, interface: u32, block: &EnhancedPacketBlock<'_>) -> Result<Record> {
+    fn enhanced(&self, interface: u32, block: &EnhancedPacketBlock<'_>) -> Result<CapturedPacket> {
         let interface = self.interface(interface)?;
         let time = interface.time(u64::from(block.ts_high) << 32 | u64::from(block.ts_low))?;
         let flags = self.option(&block.options, EPB_FLAGS, 4)?.unwrap_or(0) as u32;
         let link = match (flags >> 5) & 0xf {
             0 => interface.link,
-            fcs_bytes => Link { fcs_bytes, ..interface.link },
+            fcs_bytes => LinkLayer { fcs_bytes, ..interface.link },
         };
         link.record(Some(time), block.packet_data(), block.origlen)
     }
 
     /// This kind does not say how much was captured, and pads it.
-    fn simple(&self, block: &SimplePacketBlock<'_>) -> Result<Record> {
+    fn simple(&self, block: &SimplePacketBlock<'_>) -> Result<CapturedPacket> {
         let interface = self.interface(0)?;
         let captured = match interface.snap_length {
             0 => block.origlen,

@@ -15,11 +15,11 @@ const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 pub const MALFORMED: &str = "its block is malformed";
 
-type Input = Box<dyn Read>;
+type ByteSource = Box<dyn Read>;
 
 /// The bytes of a capture, decompressed.
 pub struct Stream {
-    input: BufReader<Input>,
+    input: BufReader<ByteSource>,
     magic: Vec<u8>,
     block: Vec<u8>,
 }
@@ -60,7 +60,7 @@ impl Stream {
 }
 
 /// The first four bytes of `input`, and all of it.
-fn peek(mut input: Input) -> io::Result<(Vec<u8>, Input)> {
+fn peek(mut input: ByteSource) -> io::Result<(Vec<u8>, ByteSource)> {
     let mut start = Vec::new();
     input.by_ref().take(4).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(input))))

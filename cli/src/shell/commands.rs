@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser, ValueEnum};
-use stillpoint_kernel::protocol::{
-    Action, Call, Failure, Figures, Hook, MapContents, Options, Packet, Request, Summary, Verdict,
-    Wanted,
+use stillpoint_supervisor::protocol::{
+    Action, EntrySpec, Hook, Invocation, LoadOptions, MapContents, Packet, ProgramSpec,
+    ProgramStats, ProgramSummary, Replacement, Request, VERDICTS,
 };
 
 use super::show;
-use crate::arguments::{Bytes, LoadOptions, bytes, milliseconds};
-use crate::boot::Kernel;
-use crate::input::{self, Input};
-use crate::machine::{Batch, Machine, entry_lines};
+use crate::arguments::{HexBytes, LoadArgs, bytes, milliseconds};
+use crate::boot::KernelClient;
+use crate::client::{Batch, Client, is_fault};
+use crate::input::{self, ProgramFile};
+use crate::report::{entry_lines, program_figures};
 use crate::traffic::Traffic;
 use crate::{capture, compile, output};
 
@@ -24,7 +25,7 @@ use crate::{capture, compile, output};
 #[derive(Parser)]
 #[command(multicall = true, args_override_self = true)]
 #[command(help_template = "{subcommands}\n\n`help COMMAND` gives a command's arguments.")]
-pub enum Command {
+pub enum ShellCommand {
     /// Send a host file to the kernel, which compiles it
     Load {
         /// A .c, .o, .s, .bin or .sir file
@@ -85,7 +86,7 @@ pub enum Command {
         #[command(flatten)]
         place: MapPlace,
         #[arg(value_parser = bytes)]
-        value: Bytes,
+        value: HexBytes,
     },
     /// Remove a map entry
     Unset(MapPlace),
@@ -124,13 +125,14 @@ pub struct Loading {
     #[arg(long = "entry", value_name = "NAME")]
     entries: Vec<String>,
     #[command(flatten)]
-    options: LoadOptions,
+    options: LoadArgs,
 }
 
 impl Loading {
-    fn read(self, file: &Path) -> Result<(Input, Options)> {
-        let entries = self.entries.into_iter().map(|name| Wanted::Function(Some(name))).collect();
-        Ok((Input::read(file, &self.options.clang)?, self.options.options(entries)))
+    fn read(self, file: &Path) -> Result<(ProgramFile, LoadOptions)> {
+        let entries =
+            self.entries.into_iter().map(|name| EntrySpec::Function(Some(name))).collect();
+        Ok((ProgramFile::read(file, &self.options.clang)?, self.options.options(entries)))
     }
 }
 
@@ -139,7 +141,7 @@ pub struct MapPlace {
     program: String,
     map: String,
     #[arg(value_parser = bytes)]
-    key: Bytes,
+    key: HexBytes,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -150,18 +152,18 @@ pub enum HookName {
 
 /// The kernel, and what lasts from one command to the next.
 pub struct Shell {
-    pub kernel: Kernel,
+    pub kernel: KernelClient,
     traffic: Traffic,
 }
 
 impl Shell {
-    pub fn new(kernel: Kernel) -> Shell {
+    pub fn new(kernel: KernelClient) -> Shell {
         Shell { kernel, traffic: Traffic::new(0) }
     }
 
     /// The names of the loaded programs.
     pub fn names(&mut self) -> Result<Vec<String>> {
-        let programs: Vec<Summary> = self.kernel.ask(Request::List)?;
+        let programs: Vec<ProgramSummary> = self.kernel.ask(Request::List)?;
         Ok(programs.into_iter().map(|program| program.name).collect())
     }
 
@@ -170,8 +172,8 @@ impl Shell {
         let mut words = shlex::split(line.trim()).context("a quotation mark is not closed")?;
         let Some(first) = words.first_mut() else { return Ok(ControlFlow::Continue(())) };
         first.make_ascii_lowercase();
-        let answer = match Command::try_parse_from(words) {
-            Ok(Command::Exit) => return Ok(ControlFlow::Break(())),
+        let answer = match ShellCommand::try_parse_from(words) {
+            Ok(ShellCommand::Exit) => return Ok(ControlFlow::Break(())),
             Ok(command) => self.obey(command)?,
             Err(help) if !help.use_stderr() => help.to_string(),
             Err(error) => {
@@ -183,59 +185,62 @@ impl Shell {
     }
 
     /// Gives the text to print.
-    fn obey(&mut self, command: Command) -> Result<String> {
+    fn obey(&mut self, command: ShellCommand) -> Result<String> {
         let kernel = &mut self.kernel;
         let silent = |()| String::new();
         match command {
-            Command::Load { file, name, options } => self.load(&file, name, options),
-            Command::Replace { program, file, discarded, options } => {
+            ShellCommand::Load { file, name, options } => self.load(&file, name, options),
+            ShellCommand::Replace { program, file, discarded, options } => {
                 self.replace(&program, &file, options, discarded)
             }
-            Command::Unload { program } => kernel.act(&program, Action::Unload).map(silent),
-            Command::List => Ok(show::programs(&kernel.ask::<Vec<_>>(Request::List)?)),
-            Command::Run { program, entry, mem, timeout } => {
-                self.run(&program, Call { entry, budget: Some(timeout) }, mem.as_deref())
+            ShellCommand::Unload { program } => kernel.act(&program, Action::Unload).map(silent),
+            ShellCommand::List => Ok(show::programs(&kernel.ask::<Vec<_>>(Request::List)?)),
+            ShellCommand::Run { program, entry, mem, timeout } => {
+                self.run(&program, Invocation { entry, budget: Some(timeout) }, mem.as_deref())
             }
-            Command::Attach { program, hook, entry, every, timeout } => {
+            ShellCommand::Attach { program, hook, entry, every, timeout } => {
                 let hook = match hook {
                     HookName::Xdp => Hook::Xdp,
                     HookName::Timer => Hook::Timer(every),
                 };
-                let call = Call { entry, budget: Some(timeout) };
+                let call = Invocation { entry, budget: Some(timeout) };
                 kernel.act(&program, Action::Attach(hook, call)).map(silent)
             }
-            Command::Detach { program } => kernel.act(&program, Action::Detach).map(silent),
-            Command::Maps { program, map } => self.maps(&program, map.as_deref()),
-            Command::Set { place, value } => self.update(&place, Some(&value)).map(silent),
-            Command::Unset(place) => self.update(&place, None).map(silent),
-            Command::Collect { program } => self.collect(&program),
-            Command::Heap { program } => Ok(show::heap(&kernel.act(&program, Action::Statistics)?)),
-            Command::Stats { program: Some(program) } => {
-                Ok(show::figures(&kernel.act(&program, Action::Statistics)?))
+            ShellCommand::Detach { program } => kernel.act(&program, Action::Detach).map(silent),
+            ShellCommand::Maps { program, map } => self.maps(&program, map.as_deref()),
+            ShellCommand::Set { place, value } => self.update(&place, Some(&value)).map(silent),
+            ShellCommand::Unset(place) => self.update(&place, None).map(silent),
+            ShellCommand::Collect { program } => self.collect(&program),
+            ShellCommand::Heap { program } => Ok(show::heap(&kernel.act(&program, Action::Stats)?)),
+            ShellCommand::Stats { program: Some(program) } => {
+                Ok(show::figures(program_figures(&kernel.act(&program, Action::Stats)?)))
             }
-            Command::Stats { program: None } => Ok(show::figures(&kernel.ask(Request::Status)?)),
-            Command::Disasm { program, function } => {
+            ShellCommand::Stats { program: None } => Ok(show::kernel(&kernel.stats()?)),
+            ShellCommand::Disasm { program, function } => {
                 compile::listing(&kernel.act(&program, Action::Code)?, function.as_deref())
             }
-            Command::Send { file } => {
+            ShellCommand::Send { file } => {
                 ensure!(capture::file(&file) == file, "standard input has the shell's commands");
-                send(kernel, capture::Reader::open(&file)?.map(|record| Ok(record?.packet)))
+                send(kernel, capture::CaptureReader::open(&file)?.map(|record| Ok(record?.packet)))
             }
-            Command::Traffic { packets } => send(kernel, (&mut self.traffic).take(packets).map(Ok)),
-            Command::Sleep { ms } => {
+            ShellCommand::Traffic { packets } => {
+                send(kernel, (&mut self.traffic).take(packets).map(Ok))
+            }
+            ShellCommand::Sleep { ms } => {
                 thread::sleep(ms);
                 Ok(String::new())
             }
-            Command::Panic => kernel.ask(Request::Panic).map(silent),
-            Command::Exit => Ok(String::new()),
+            ShellCommand::Panic => kernel.panic().map(silent),
+            ShellCommand::Exit => Ok(String::new()),
         }
     }
 
     fn load(&mut self, file: &Path, name: Option<String>, loading: Loading) -> Result<String> {
         let (input, options) = loading.read(file)?;
-        let action = Action::Load(input.source(), options);
-        let loaded = self.kernel.act(&name.unwrap_or_else(|| input.stem()), action);
-        Ok(show::loaded(&loaded.with_context(|| input::name(file))?))
+        let name = &name.unwrap_or_else(|| input.stem());
+        let spec = ProgramSpec { name, source: input.source(), options };
+        let loaded = self.kernel.ask(Request::Load(spec));
+        Ok(show::loaded(&loaded.with_context(|| output::name(file))?))
     }
 
     fn replace(
@@ -246,18 +251,17 @@ impl Shell {
         discarded: Vec<String>,
     ) -> Result<String> {
         let (input, options) = loading.read(file)?;
-        let action = Action::Replace { source: input.source(), options, discarded };
-        Ok(show::replaced(&self.kernel.act(program, action).with_context(|| input::name(file))?))
+        let spec = ProgramSpec { name: program, source: input.source(), options: options.clone() };
+        let replaced = self.kernel.ask::<Box<Replacement>>(Request::Replace(spec, discarded));
+        Ok(show::replaced(&*replaced.with_context(|| output::name(file))?, &options))
     }
 
-    fn run(&mut self, program: &str, call: Call, memory: Option<&Path>) -> Result<String> {
+    fn run(&mut self, program: &str, call: Invocation, memory: Option<&Path>) -> Result<String> {
         let memory = memory.map(input::read).transpose()?;
         match self.kernel.act::<u64>(program, Action::Run { call, memory: memory.as_deref() }) {
             Ok(result) => Ok(format!("{result:#x}\n")),
-            Err(error) => match error.downcast_ref() {
-                Some(Failure::Fault(fault)) => Ok(format!("{program}: {fault}\n")),
-                _ => Err(error),
-            },
+            Err(fault) if is_fault(&fault) => Ok(format!("{program}: {fault}\n")),
+            Err(error) => Err(error),
         }
     }
 
@@ -281,15 +285,18 @@ impl Shell {
     }
 
     fn collect(&mut self, program: &str) -> Result<String> {
-        let before: Figures = self.kernel.act(program, Action::Statistics)?;
+        let before: ProgramStats = self.kernel.act(program, Action::Stats)?;
         self.kernel.act::<()>(program, Action::Collect)?;
-        Ok(show::collected(&before, &self.kernel.act(program, Action::Statistics)?))
+        Ok(show::collected(&before, &self.kernel.act(program, Action::Stats)?))
     }
 }
 
-/// Sends `packets` over the wire, up to the first that cannot be read, and counts their verdicts.
-fn send(kernel: &mut Kernel, mut packets: impl Iterator<Item = Result<Packet>>) -> Result<String> {
-    let (mut counts, mut batch) = ([0; Verdict::ALL.len()], Batch::default());
+/// Sends `packets` to the network card, up to the first that cannot be read, and counts their verdicts.
+fn send(
+    kernel: &mut KernelClient,
+    mut packets: impl Iterator<Item = Result<Packet>>,
+) -> Result<String> {
+    let (mut counts, mut batch) = ([0; VERDICTS.len()], Batch::default());
     loop {
         let end = match packets.next().transpose() {
             Ok(Some(packet)) => {

@@ -14,23 +14,23 @@ use clap::builder::styling::Style;
 
 use self::commands::Shell;
 use self::terminal::Terminal;
-use crate::arguments::QemuOptions;
-use crate::boot::{Kernel, Stopped};
+use crate::arguments::QemuArgs;
+use crate::boot::{KernelClient, Stopped};
 use crate::input;
 use crate::output::{self, note};
 
 const PROMPT: &str = "stillpoint> ";
 
 /// Boots the kernel, and takes commands from `script`, or else from standard input.
-pub fn start(qemu: &QemuOptions, script: Option<&Path>) -> Result<()> {
+pub fn start(qemu: &QemuArgs, script: Option<&Path>) -> Result<()> {
     let script = script.map(|path| input::read_text(path).map(|text| (path, text))).transpose()?;
-    let kernel = Kernel::boot(qemu, 0)?;
+    let kernel = KernelClient::boot(qemu, 0)?;
     kernel.log.quieten();
     let mut shell = Shell::new(kernel);
     match script {
         Some((path, text)) => {
             let lines = text.lines().map(|line| echo(line).map(|()| line.to_owned()));
-            follow(&mut shell, &input::name(path), lines)
+            follow(&mut shell, &output::name(path), lines)
         }
         None if io::stdin().is_terminal() => converse(&mut shell),
         None => follow(&mut shell, "standard input", piped_lines()),

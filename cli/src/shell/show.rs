@@ -2,27 +2,61 @@
 
 use std::time::Duration;
 
-use stillpoint_kernel::protocol::{Figures, Hook, Replaced, Summary, Tier, Verdict};
+use stillpoint_supervisor::protocol::{
+    CodeStats, ExecutionTier, Hook, LoadOptions, ProgramStats, ProgramSummary, Replacement,
+    VERDICTS,
+};
 
-pub fn loaded(program: &Summary) -> String {
-    let Summary { name, figures, .. } = program;
-    let instructions = figures.get("instructions");
-    if program.tier == Tier::Interp {
+use crate::boot::KernelStats;
+
+pub fn loaded(ProgramSummary { name, tier, stats, .. }: &ProgramSummary) -> String {
+    let CodeStats { instructions, compile_time, code_bytes, safepoints, .. } = stats.code;
+    if *tier == ExecutionTier::Interp {
         return format!("{name}: {instructions} instructions, to be interpreted\n");
     }
+    let (time, size) = (time(compile_time.as_nanos() as u64), size(code_bytes as u64));
     format!(
-        "{name}: {instructions} instructions, compiled in {} to {} of code with {} safepoints\n",
-        time(figures.get("compile_ns")),
-        size(figures.get("code_bytes")),
-        figures.get("safepoints"),
+        "{name}: {instructions} instructions, compiled in {time} to {size} of code with \
+         {safepoints} safepoints\n"
     )
 }
 
-pub fn replaced(Replaced { summary, changes }: &Replaced) -> String {
-    changes.iter().fold(loaded(summary), |text, change| format!("{text}  {change}\n"))
+/// The new version, which was loaded with `options`, and a line for each thing that might be missed.
+pub fn replaced(replacement: &Replacement, options: &LoadOptions) -> String {
+    let mut text = loaded(&replacement.summary);
+    for (map, count) in &replacement.lost_maps {
+        text +=
+            &format!("  the new version has no map `{map}`, so its entries ({count}) are gone\n");
+    }
+    if replacement.old_calls > 0 {
+        text += "  the globals, the heap and the figures start afresh\n";
+    }
+    let changes = settings(&replacement.old_options).into_iter().zip(settings(options));
+    for ((option, before), (_, after)) in changes.filter(|(before, after)| before != after) {
+        text += &format!("  {option} changes from {before} to {after}\n");
+    }
+    text
 }
 
-pub fn programs(programs: &[Summary]) -> String {
+/// Each of the command's options, with its value.
+fn settings(options: &LoadOptions) -> [(&'static str, String); 10] {
+    let switch = |is_on| String::from(if is_on { "on" } else { "off" });
+    let limit = |bytes: Option<usize>| bytes.map_or("the default".into(), |it| it.to_string());
+    [
+        ("--tier", options.tier.name().into()),
+        ("--unchecked", switch(options.unchecked)),
+        ("--trusted", switch(options.trusted)),
+        ("--harden", switch(options.hardened)),
+        ("--heap", options.heap.to_string()),
+        ("--gc-stress", options.gc_stress.map_or(switch(false), |it| it.to_string())),
+        ("--max-compile", limit(options.max_compile)),
+        ("--max-globals", limit(options.max_globals)),
+        ("--max-maps", limit(options.max_maps)),
+        ("--max-loans", limit(options.max_loans)),
+    ]
+}
+
+pub fn programs(programs: &[ProgramSummary]) -> String {
     if programs.is_empty() {
         return "no program is loaded\n".into();
     }
@@ -35,9 +69,9 @@ pub fn programs(programs: &[Summary]) -> String {
         [
             program.name.clone(),
             program.tier.name().into(),
-            program.figures.get("calls").to_string(),
-            program.figures.get("faults").to_string(),
-            size(program.figures.get("heap_used_bytes")),
+            program.stats.calls.to_string(),
+            program.stats.faults.to_string(),
+            size(program.stats.collector.used_bytes.unwrap_or(0)),
             program.entries.join(", "),
             program.hooks.iter().map(hook).collect::<Vec<_>>().join(", "),
         ]
@@ -46,39 +80,56 @@ pub fn programs(programs: &[Summary]) -> String {
 }
 
 /// Figures under the keys that `--stats` uses, with times and sizes also in handy units.
-pub fn figures(figures: &Figures) -> String {
-    let row = |(key, value): &(String, u64)| {
+pub fn figures(figures: impl IntoIterator<Item = (impl Into<String>, u64)>) -> String {
+    let row = |key: String, value| {
         let handy = match key.rsplit('_').next() {
-            Some("ns") if *value >= 1000 => time(*value),
-            Some("bytes") if *value >= 1024 => size(*value),
+            Some("ns") if value >= 1000 => time(value),
+            Some("bytes") if value >= 1024 => size(value),
             _ => String::new(),
         };
-        [key.clone(), value.to_string(), handy]
+        [key, value.to_string(), handy]
     };
-    table(figures.0.iter().map(row).collect())
+    table(figures.into_iter().map(|(key, value)| row(key.into(), value)).collect())
 }
 
-pub fn heap(figures: &Figures) -> String {
+pub fn kernel(stats: &KernelStats) -> String {
+    let machine = [
+        ("uptime_ns", stats.uptime.as_nanos() as usize),
+        ("heap_used_bytes", stats.heap_used),
+        ("heap_free_bytes", stats.heap_free),
+        ("frames_used", stats.frames_used),
+        ("frames_free", stats.frames_free),
+        ("stack_bytes", stats.stack_size),
+        ("stack_peak_bytes", stats.stack_peak),
+        ("executable_pages", stats.executable_pages),
+        ("writable_executable_pages", stats.writable_executable_pages),
+    ];
+    let machine = machine.into_iter().map(|(key, value)| (key.to_owned(), value as u64));
+    let verdicts = VERDICTS.into_iter().map(|verdict| format!("packets_{verdict}"));
+    figures(machine.chain(verdicts.zip(stats.packets)))
+}
+
+pub fn heap(ProgramStats { collector, .. }: &ProgramStats) -> String {
     format!(
         "{} collections moved {} objects; longest pause {}; {} in use, of {} held\n",
-        figures.get("collections"),
-        figures.get("moved_objects"),
-        time(figures.get("max_pause_ns")),
-        size(figures.get("heap_used_bytes")),
-        size(figures.get("heap_held_bytes")),
+        collector.collections,
+        collector.moved_objects,
+        time(collector.max_pause_ns),
+        size(collector.used_bytes.unwrap_or(0)),
+        size(collector.held_bytes.unwrap_or(0)),
     )
 }
 
-pub fn collected(before: &Figures, after: &Figures) -> String {
+pub fn collected(before: &ProgramStats, after: &ProgramStats) -> String {
     format!(
         "{} objects moved, and {} are live\n",
-        after.get("moved_objects") - before.get("moved_objects"),
-        size(after.get("heap_used_bytes")),
+        after.collector.moved_objects - before.collector.moved_objects,
+        size(after.collector.used_bytes.unwrap_or(0)),
     )
 }
 
-pub fn verdicts(counts: [u64; Verdict::ALL.len()]) -> String {
-    let seen = Verdict::ALL.into_iter().zip(counts).filter(|&(_, count)| count > 0);
+pub fn verdicts(counts: [u64; VERDICTS.len()]) -> String {
+    let seen = VERDICTS.into_iter().zip(counts).filter(|&(_, count)| count > 0);
     let seen: String =
         seen.map(|(verdict, count)| format!(", {count} {}", verdict.name())).collect();
     format!("{} packets{}\n", counts.iter().sum::<u64>(), seen.replacen(',', ":", 1))

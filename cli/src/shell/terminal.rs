@@ -10,12 +10,12 @@ use rustyline::error::ReadlineError;
 use rustyline::history::DefaultHistory;
 use rustyline::{CompletionType, Config, Context, Editor, ExternalPrinter};
 
-use super::commands::Command;
+use super::commands::ShellCommand;
 use crate::boot::Log;
 use crate::output;
 
 /// The user's terminal, which is in raw mode only while a line is being read.
-pub struct Terminal(Editor<Words, DefaultHistory>);
+pub struct Terminal(Editor<Completions, DefaultHistory>);
 
 impl Terminal {
     /// Takes over the terminal, and has `log` appear above the line being edited.
@@ -32,7 +32,7 @@ impl Terminal {
 
     /// The next line, or none at the end of input. Tab completes the names of `programs`.
     pub fn read_line(&mut self, prompt: &str, programs: Vec<String>) -> Result<Option<String>> {
-        self.0.set_helper(Some(Words { programs, files: FilenameCompleter::new() }));
+        self.0.set_helper(Some(Completions { programs, files: FilenameCompleter::new() }));
         match self.0.readline(prompt) {
             Ok(line) => Ok(Some(line)),
             Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
@@ -43,12 +43,12 @@ impl Terminal {
 }
 
 /// What Tab completes: first a command, then a program or a file.
-struct Words {
+struct Completions {
     programs: Vec<String>,
     files: FilenameCompleter,
 }
 
-impl Completer for Words {
+impl Completer for Completions {
     type Candidate = Pair;
 
     fn complete(
@@ -60,7 +60,7 @@ impl Completer for Words {
         let start = line[..cursor].rfind(' ').map_or(0, |space| space + 1);
         let words = match line[..start].split_whitespace().collect::<Vec<_>>()[..] {
             [] | ["help"] => {
-                let mut commands = Command::command();
+                let mut commands = ShellCommand::command();
                 commands.build();
                 commands.get_subcommands().map(|command| command.get_name().to_owned()).collect()
             }
@@ -73,10 +73,10 @@ impl Completer for Words {
     }
 }
 
-impl rustyline::Helper for Words {}
-impl rustyline::highlight::Highlighter for Words {}
-impl rustyline::validate::Validator for Words {}
-impl rustyline::hint::Hinter for Words {
+impl rustyline::Helper for Completions {}
+impl rustyline::highlight::Highlighter for Completions {}
+impl rustyline::validate::Validator for Completions {}
+impl rustyline::hint::Hinter for Completions {
     type Hint = String;
 }
 

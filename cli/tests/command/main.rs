@@ -1,6 +1,6 @@
 //! The command as its users call it, with the real clang, QEMU and kernel.
 
-#![cfg(feature = "boot")]
+#![cfg(feature = "kernel")]
 
 mod captures;
 mod compile;

@@ -104,6 +104,32 @@ fn a_replacement_takes_over_the_hooks_and_the_maps() {
 }
 
 #[test]
+fn a_replacement_says_what_does_not_carry_over_and_how_to_let_entries_go() {
+    let program = r#"#include <stillpoint.h>
+        struct {
+            __uint(type, BPF_MAP_TYPE_HASH);
+            __uint(max_entries, 8);
+            __type(key, u8);
+            __type(value, VALUE);
+        } m SEC(".maps");
+        u64 entry(void) { return 0; }"#;
+    let folder = Folder::new().with("p.c", program).with("q.s", "exit");
+    let load = "load p.c --cflag=-DVALUE=u8\nset p m 01 02\n";
+    let output = folder.shell(&format!("{load}run p\nreplace p q.s --harden --max-maps 4K"));
+    let changes = [
+        "the new version has no map `m`, so its entries (1) are gone",
+        "the globals, the heap and the figures start afresh",
+        "--harden changes from off to on",
+        "--max-maps changes from the default to 4096",
+    ];
+    let changes = changes.map(|change| format!("  {change}\n")).concat();
+    assert!(output.success().ends_with(&changes), "{}", output.stdout);
+
+    let refused = folder.shell(&format!("{load}replace p p.c --cflag=-DVALUE=u16"));
+    refused.exits(1, &["`m` (1) would be lost", "values of 2. `--discard m` lets them go\n"]);
+}
+
+#[test]
 fn the_disassembly_has_the_stack_maps_beside_the_code() {
     let big = "host-tests/workloads/managed/avl_tree.c";
     let script = format!(

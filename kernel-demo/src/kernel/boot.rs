@@ -44,12 +44,12 @@ pub struct StartInfo {
     magic: u32,
     version: u32,
     _modules_command_line_and_acpi: [u64; 4],
-    memory_map: *const Region,
+    memory_map: *const MemoryMapEntry,
     regions: u32,
 }
 
 #[repr(C)]
-struct Region {
+struct MemoryMapEntry {
     start: u64,
     size: u64,
     kind: u32,

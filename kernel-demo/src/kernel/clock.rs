@@ -6,7 +6,7 @@ use core::time::Duration;
 use core::{array, mem};
 
 use spin::mutex::SpinMutex;
-use stillpoint_kernel::engine::Cancel;
+use stillpoint_supervisor::CancelFn;
 use x86_64::instructions::interrupts::without_interrupts;
 use x86_64::instructions::port::Port;
 
@@ -23,7 +23,7 @@ static ORIGIN: AtomicU64 = AtomicU64::new(0);
 static SCALE: AtomicU64 = AtomicU64::new(0);
 
 /// When the running program is to be cancelled, and how.
-static DEADLINE: SpinMutex<Option<(Duration, Cancel<'static>)>> = SpinMutex::new(None);
+static DEADLINE: SpinMutex<Option<(Duration, CancelFn<'static>)>> = SpinMutex::new(None);
 
 /// Measures the time-stamp counter against the PIT, and starts the tick.
 pub fn init() {
@@ -43,9 +43,9 @@ pub fn now() -> Duration {
 }
 
 /// Makes `call`, and has the first tick after `budget` invoke `cancel`.
-pub fn with_deadline(budget: Duration, cancel: Cancel<'_>, call: impl FnOnce()) {
+pub fn with_deadline(budget: Duration, cancel: CancelFn<'_>, call: impl FnOnce()) {
     // SAFETY: the reference is taken back below, before it ends, and panics do not unwind.
-    let cancel = unsafe { mem::transmute::<Cancel<'_>, Cancel<'static>>(cancel) };
+    let cancel = unsafe { mem::transmute::<CancelFn<'_>, CancelFn<'static>>(cancel) };
     let set = |deadline| without_interrupts(|| *DEADLINE.lock() = deadline);
     set(Some((now().saturating_add(budget), cancel)));
     call();

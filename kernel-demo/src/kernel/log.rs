@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use spin::mutex::SpinMutex;
-use stillpoint_kernel::protocol::ports;
+use stillpoint_kernel::wire::LOG_PORT;
 use x86_64::instructions::port::Port;
 
 static ENCODER: SpinMutex<defmt::Encoder> = SpinMutex::new(defmt::Encoder::new());
@@ -44,7 +44,7 @@ pub fn heartbeat() {
 fn emit(bytes: &[u8]) {
     for &byte in bytes {
         // SAFETY: a write to this port does nothing but reach the host.
-        unsafe { Port::new(ports::LOG).write(byte) };
+        unsafe { Port::new(LOG_PORT).write(byte) };
     }
 }
 

@@ -11,10 +11,10 @@ mod boot;
 mod builtins;
 mod clock;
 mod cpu;
+mod environment;
 mod log;
 mod memory;
 mod network;
-mod platform;
 mod serial;
 mod stack;
 mod virtio;
@@ -22,16 +22,18 @@ mod virtio;
 use alloc::vec::Vec;
 use core::mem;
 
-use stillpoint_kernel::engine::{Engine, UncheckedPermit};
-use stillpoint_kernel::protocol::{
-    self, Failure, Figures, Filtered, Replaced, Reply, Request, Response, Verdict, ports,
+use stillpoint_bpf::Verdict;
+use stillpoint_kernel::wire::{EXIT_PORT, KernelReply, KernelRequest, KernelResponse, KernelStats};
+use stillpoint_supervisor::Supervisor;
+use stillpoint_supervisor::protocol::{
+    self, Filtered, ProgramSummary, Reply, RequestError, VERDICTS,
 };
 use x86_64::instructions::port::Port;
 use x86_64::structures::paging::PageTableFlags;
 
-use crate::memory::{Frames, HEAP};
+use crate::environment::BareMetal;
+use crate::memory::{FramePool, HEAP};
 use crate::network::Network;
-use crate::platform::Machine;
 use crate::serial::Serial;
 
 extern "C" fn main(start: &boot::StartInfo) -> ! {
@@ -49,7 +51,7 @@ extern "C" fn main(start: &boot::StartInfo) -> ! {
     let (mut kernel, mut serial) = Kernel::new();
     loop {
         if serial.has_input() {
-            let message = serial.receive().map_err(Failure::from);
+            let message = serial.receive().map_err(RequestError::from);
             let response = message.and_then(|message| kernel.serve(&message));
             serial.send(&response);
         }
@@ -58,12 +60,12 @@ extern "C" fn main(start: &boot::StartInfo) -> ! {
 }
 
 struct Kernel {
-    engine: Engine<Machine>,
+    supervisor: Supervisor<BareMetal>,
     network: Option<Network>,
     /// Of the packets that the host has not asked about yet.
     verdicts: Vec<Verdict>,
     /// All packets from the card, by verdict.
-    packets: [u64; Verdict::ALL.len()],
+    packets: [u64; VERDICTS.len()],
 }
 
 impl Kernel {
@@ -72,10 +74,8 @@ impl Kernel {
         // SAFETY: `main` comes here once.
         let devices = unsafe { virtio::probe() };
         let console = devices.console.expect("no virtio console: start with `stillpoint boot`");
-        // SAFETY: requests come only from the host, which owns the whole machine.
-        let permit = unsafe { UncheckedPermit::new() };
         let kernel = Kernel {
-            engine: Engine::new(&Machine, Some(permit)),
+            supervisor: Supervisor::new(&BareMetal),
             network: devices.network.map(Network::new),
             verdicts: Vec::new(),
             packets: Default::default(),
@@ -85,11 +85,12 @@ impl Kernel {
 
     /// Runs the timers that are due and filters one packet. Then sleeps, unless another packet or
     /// `other_work` is waiting.
+    #[inline(never)]
     fn run_hooks(&mut self, mut other_work: impl FnMut() -> bool) {
-        self.engine.run_timers();
+        self.supervisor.run_timers();
         let hook = |frame: &mut [u8]| {
             let mut verdict = [Verdict::Pass];
-            self.engine.filter(&mut [frame], &mut verdict);
+            self.supervisor.filter(&mut [frame], &mut verdict);
             verdict[0]
         };
         match self.network.as_mut().and_then(|network| network.receive(hook)) {
@@ -103,12 +104,16 @@ impl Kernel {
         }
     }
 
-    fn serve(&mut self, message: &[u8]) -> Response {
+    fn serve(&mut self, message: &[u8]) -> KernelResponse {
         match protocol::decode(message)? {
-            Request::Verdicts(count) => Ok(self.take_verdicts(count)),
-            Request::Status => Ok(self.status()),
-            Request::Panic => panic!("the host asked for it"),
-            request => self.engine.serve(request).inspect(log_reply),
+            KernelRequest::Supervisor(request) => {
+                self.supervisor.serve(request).inspect(log_reply).map(KernelReply::Supervisor)
+            }
+            KernelRequest::Verdicts(count) => {
+                Ok(KernelReply::Supervisor(self.take_verdicts(count)))
+            }
+            KernelRequest::Stats => Ok(KernelReply::Stats(self.stats())),
+            KernelRequest::Panic => panic!("the host asked for it"),
         }
     }
 
@@ -120,41 +125,37 @@ impl Kernel {
     }
 
     #[inline(never)]
-    fn status(&self) -> Reply {
-        let (heap, frames) = ((HEAP.used(), HEAP.free()), Frames::used_and_free());
-        let mut figures = Figures::default();
-        figures.add([
-            ("uptime_ns", clock::now().as_nanos() as u64),
-            ("heap_used_bytes", heap.0 as u64),
-            ("heap_free_bytes", heap.1 as u64),
-            ("frames_used", frames.0 as u64),
-            ("frames_free", frames.1 as u64),
-            ("stack_bytes", stack::KERNEL_SIZE as u64),
-            ("stack_peak_bytes", stack::KERNEL.high_water_mark() as u64),
-            ("executable_pages", memory::executable_pages(PageTableFlags::empty()) as u64),
-            (
-                "writable_executable_pages",
-                memory::executable_pages(PageTableFlags::WRITABLE) as u64,
-            ),
-        ]);
-        for (verdict, count) in Verdict::ALL.into_iter().zip(self.packets) {
-            figures.add([(&alloc::format!("packets_{}", verdict.name()), count)]);
+    fn stats(&self) -> KernelStats {
+        let (frames_used, frames_free) = FramePool::used_and_free();
+        KernelStats {
+            uptime: clock::now(),
+            heap_used: HEAP.used(),
+            heap_free: HEAP.free(),
+            frames_used,
+            frames_free,
+            stack_size: stack::KERNEL_SIZE,
+            stack_peak: stack::KERNEL.high_water_mark(),
+            executable_pages: memory::executable_pages(PageTableFlags::empty()),
+            writable_executable_pages: memory::executable_pages(PageTableFlags::WRITABLE),
+            packets: self.packets,
         }
-        Reply::Figures(figures)
     }
 }
 
 fn log_reply(reply: &Reply) {
-    if let Reply::Loaded(program) | Reply::Replaced(Replaced { summary: program, .. }) = reply {
-        defmt::info!(
-            "loaded {=str} on tier {=str}: {=u64} instructions became {=u64} bytes in {=u64} us",
-            program.name,
-            program.tier.name(),
-            program.figures.get("instructions"),
-            program.figures.get("code_bytes"),
-            program.figures.get("compile_ns") / 1000,
-        );
-    }
+    let ProgramSummary { name, tier, stats, .. } = match reply {
+        Reply::Loaded(summary) => summary,
+        Reply::Replaced(replacement) => &replacement.summary,
+        _ => return,
+    };
+    defmt::info!(
+        "loaded {=str} on tier {=str}: {=usize} instructions became {=usize} bytes in {=u64} us",
+        name,
+        tier.name(),
+        stats.code.instructions,
+        stats.code.code_bytes,
+        stats.code.compile_time.as_micros() as u64,
+    );
 }
 
 #[panic_handler]
@@ -164,7 +165,7 @@ fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     unsafe { log::abandon_frame() };
     defmt::error!("{}", defmt::Display2Format(info));
     // SAFETY: a write to this port turns the machine off, or does nothing.
-    unsafe { Port::new(ports::EXIT).write(1u8) };
+    unsafe { Port::new(EXIT_PORT).write(1u8) };
     loop {
         x86_64::instructions::hlt();
     }

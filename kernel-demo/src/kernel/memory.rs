@@ -66,7 +66,7 @@ pub fn init(start: &StartInfo) {
 
     // SAFETY: nothing uses the RAM after the image, and the boot tables cover this part of it.
     unsafe { FRAMES.init(frames as *mut u8, (heap - frames) as usize) };
-    let root = Frames.allocate_frame().expect("there are free frames at boot");
+    let root = FramePool.allocate_frame().expect("there are free frames at boot");
     let level4 = root.start_address().as_u64() as *mut PageTable;
     // SAFETY: the frame is ours and zeroed, and physical addresses are also virtual ones.
     let mut tables = unsafe { OffsetPageTable::new(&mut *level4, VirtAddr::zero()) };
@@ -92,7 +92,7 @@ fn map<S: PageSize>(tables: &mut impl Mapper<S>, addresses: Range<u64>, flags: F
     for address in addresses.step_by(S::SIZE as usize) {
         let frame = PhysFrame::containing_address(PhysAddr::new(address));
         // SAFETY: the tables are not in use yet, and a one-to-one mapping aliases nothing.
-        let mapped = unsafe { tables.identity_map(frame, flags, &mut Frames) };
+        let mapped = unsafe { tables.identity_map(frame, flags, &mut FramePool) };
         mapped.ok().expect("each page is mapped once").ignore();
     }
 }
@@ -149,9 +149,9 @@ unsafe impl Allocator for SharedHeap {
 }
 
 /// The pool of page frames.
-pub struct Frames;
+pub struct FramePool;
 
-impl Frames {
+impl FramePool {
     /// `count` zeroed frames in a row.
     pub fn take(count: usize) -> Result<NonNull<u8>, AllocError> {
         Ok(FRAMES.allocate_zeroed(Self::layout(count)?)?.cast())
@@ -176,18 +176,18 @@ impl Frames {
 }
 
 // SAFETY: the pool hands out each frame once.
-unsafe impl FrameAllocator<Size4KiB> for Frames {
+unsafe impl FrameAllocator<Size4KiB> for FramePool {
     fn allocate_frame(&mut self) -> Option<PhysFrame> {
-        let frame = Frames::take(1).ok()?;
+        let frame = FramePool::take(1).ok()?;
         Some(PhysFrame::containing_address(PhysAddr::new(frame.as_ptr() as u64)))
     }
 }
 
 // SAFETY: a region is zeroed frames of its own, which are data until sealed and code from then on.
-unsafe impl CodeMemory for Frames {
+unsafe impl CodeMemory for FramePool {
     fn reserve(&self, size: usize) -> Result<CodeRegion, AllocError> {
         let count = size.div_ceil(PAGE);
-        let first = Frames::take(count)?;
+        let first = FramePool::take(count)?;
         Ok(CodeRegion::new(first, first, count * PAGE))
     }
 
@@ -201,7 +201,7 @@ unsafe impl CodeMemory for Frames {
         // SAFETY: the caller gives up the region, which `reserve` took from the pool.
         unsafe {
             protect(region, DATA);
-            Frames::give_back(region.writable, region.size / PAGE);
+            FramePool::give_back(region.writable, region.size / PAGE);
         }
     }
 }

@@ -4,10 +4,11 @@ use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
 
-use stillpoint_kernel::protocol::{MAX_FRAME, Verdict};
+use stillpoint_bpf::Verdict;
+use stillpoint_kernel::wire::MAX_FRAME;
 use virtio_drivers::device::net::VirtIONetRaw;
 
-use crate::virtio::{Dma, Slot};
+use crate::virtio::{DeviceSlot, Dma};
 
 const QUEUE_SIZE: usize = 16;
 /// Room for the device's own header before a frame.
@@ -16,7 +17,7 @@ const BROKEN: &str = "the network card works";
 
 /// The card, with a buffer for each place in its receive queue.
 pub struct Network {
-    card: Box<VirtIONetRaw<Dma, Slot, QUEUE_SIZE>>,
+    card: Box<VirtIONetRaw<Dma, DeviceSlot, QUEUE_SIZE>>,
     /// By the token under which the card holds the buffer.
     buffers: Vec<Vec<u8>>,
 }
@@ -24,7 +25,7 @@ pub struct Network {
 impl Network {
     /// Starts the card, and lends it all the buffers.
     #[inline(never)]
-    pub fn new(slot: Slot) -> Self {
+    pub fn new(slot: DeviceSlot) -> Self {
         let card = Box::new(VirtIONetRaw::new(slot).expect(BROKEN));
         let mut network = Network { card, buffers: vec![Vec::new(); QUEUE_SIZE] };
         for _ in 0..QUEUE_SIZE {
@@ -49,7 +50,7 @@ impl Network {
             unsafe { self.card.receive_complete(token, &mut buffer) }.expect(BROKEN);
         let frame = &mut buffer[start..start + length];
         let verdict = hook(frame);
-        if verdict == Verdict::Tx {
+        if verdict == Verdict::Transmit {
             self.card.send(frame).expect(BROKEN);
         }
         self.lend(buffer);

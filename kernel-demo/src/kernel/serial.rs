@@ -1,26 +1,27 @@
-//! The serial line to the host, a virtio console, which carries the protocol's messages.
+//! The serial line to the host, a virtio console, which carries the messages of `wire`.
 
 use alloc::collections::TryReserveError;
 use alloc::vec::Vec;
 use core::{array, iter};
 
-use stillpoint_kernel::protocol::{self, Length, Response};
+use stillpoint_kernel::wire::{GREETING, KernelResponse, Length, PIECE};
+use stillpoint_supervisor::protocol;
 use virtio_drivers::device::console::VirtIOConsole;
 
 use crate::cpu;
-use crate::virtio::{Dma, Slot};
+use crate::virtio::{DeviceSlot, Dma};
 
 const BROKEN: &str = "the serial line works";
 
 /// The kernel's end of the line.
-pub struct Serial(VirtIOConsole<Dma, Slot>);
+pub struct Serial(VirtIOConsole<Dma, DeviceSlot>);
 
 impl Serial {
     /// Starts the device, and greets the host.
     #[inline(never)]
-    pub fn new(slot: Slot) -> Self {
+    pub fn new(slot: DeviceSlot) -> Self {
         let mut console = VirtIOConsole::new(slot).expect(BROKEN);
-        console.send_bytes(&protocol::GREETING).expect(BROKEN);
+        console.send_bytes(&GREETING).expect(BROKEN);
         Serial(console)
     }
 
@@ -46,12 +47,13 @@ impl Serial {
     }
 
     /// Sends `response`, at the pace at which the host takes it.
-    pub fn send(&mut self, response: &Response) {
+    #[inline(never)]
+    pub fn send(&mut self, response: &KernelResponse) {
         let message = protocol::encode(response)
-            .or_else(|failure| protocol::encode(&Response::Err(failure)))
+            .or_else(|error| protocol::encode(&KernelResponse::Err(error)))
             .expect("the kernel's reserve holds a refusal");
         self.0.send_bytes(&(message.len() as Length).to_le_bytes()).expect(BROKEN);
-        for (index, piece) in message.chunks(protocol::PIECE).enumerate() {
+        for (index, piece) in message.chunks(PIECE).enumerate() {
             if index > 0 {
                 self.read_byte();
             }

@@ -3,7 +3,7 @@
 use core::arch::{asm, naked_asm};
 use core::cell::UnsafeCell;
 
-use stillpoint_kernel::engine::CALL_STACK;
+use stillpoint_supervisor::STACK_RESERVE;
 use x86_64::VirtAddr;
 
 use crate::memory::PAGE;
@@ -11,30 +11,32 @@ use crate::memory::PAGE;
 /// The size of the stack on which the kernel runs, and on which it loads and compiles programs.
 /// Unoptimised code needs a far larger one.
 pub const KERNEL_SIZE: usize = if cfg!(debug_assertions) { 256 << 10 } else { 16 << 10 };
+/// The stack that a program's own frames may fill.
+pub const PROGRAM_SIZE: usize = 8 << 20;
 
 /// The kernel's own stack.
-pub static KERNEL: Stack<KERNEL_SIZE> = Stack::new();
+pub static KERNEL: GuardedStack<KERNEL_SIZE> = GuardedStack::new();
 /// For interrupts. Built for the host's target, the kernel keeps data below its stack pointer,
 /// which an interrupt on the same stack would overwrite.
-pub static INTERRUPT: Stack<KERNEL_SIZE> = Stack::new();
+pub static INTERRUPT: GuardedStack<KERNEL_SIZE> = GuardedStack::new();
 /// For exceptions, so that the overflow of any other stack can be reported.
-pub static EXCEPTION: Stack<KERNEL_SIZE> = Stack::new();
+pub static EXCEPTION: GuardedStack<KERNEL_SIZE> = GuardedStack::new();
 /// For calls of programs, which are free to recurse.
-static PROGRAM: Stack<CALL_STACK> = Stack::new();
+static PROGRAM: GuardedStack<{ PROGRAM_SIZE + STACK_RESERVE }> = GuardedStack::new();
 
 /// A guard page and `SIZE` bytes above it.
 #[repr(C, align(4096))]
-pub struct Stack<const SIZE: usize> {
+pub struct GuardedStack<const SIZE: usize> {
     guard: UnsafeCell<[u8; PAGE]>,
     bytes: UnsafeCell<[u8; SIZE]>,
 }
 
 // SAFETY: there is one CPU, and Rust code never holds a reference to a stack's bytes.
-unsafe impl<const SIZE: usize> Sync for Stack<SIZE> {}
+unsafe impl<const SIZE: usize> Sync for GuardedStack<SIZE> {}
 
-impl<const SIZE: usize> Stack<SIZE> {
+impl<const SIZE: usize> GuardedStack<SIZE> {
     const fn new() -> Self {
-        Stack { guard: UnsafeCell::new([0; PAGE]), bytes: UnsafeCell::new([0; SIZE]) }
+        GuardedStack { guard: UnsafeCell::new([0; PAGE]), bytes: UnsafeCell::new([0; SIZE]) }
     }
 
     fn guard(&self) -> VirtAddr {

@@ -7,20 +7,20 @@ use virtio_drivers::transport::mmio::MmioTransport;
 use virtio_drivers::transport::{DeviceType, Transport};
 use virtio_drivers::{BufferDirection, Hal, PhysAddr};
 
-use crate::memory::Frames;
+use crate::memory::FramePool;
 
 /// The registers of the machine's eight slots for devices.
 pub const REGISTERS: Range<u64> = 0xfeb0_0000..0xfeb0_1000;
 const SLOT_SIZE: usize = 512;
 
 /// The way to one device.
-pub type Slot = MmioTransport<'static>;
+pub type DeviceSlot = MmioTransport<'static>;
 
 /// The devices that the kernel drives.
 #[derive(Default)]
 pub struct Devices {
-    pub console: Option<Slot>,
-    pub network: Option<Slot>,
+    pub console: Option<DeviceSlot>,
+    pub network: Option<DeviceSlot>,
 }
 
 /// Looks in every slot.
@@ -47,13 +47,13 @@ pub struct Dma;
 // SAFETY: frames are zeroed, aligned and exclusive, and all memory is mapped one to one.
 unsafe impl Hal for Dma {
     fn dma_alloc(pages: usize, _: BufferDirection) -> (PhysAddr, NonNull<u8>) {
-        let first = Frames::take(pages).expect("there are free frames at boot");
+        let first = FramePool::take(pages).expect("there are free frames at boot");
         (first.as_ptr() as PhysAddr, first)
     }
 
     unsafe fn dma_dealloc(_: PhysAddr, first: NonNull<u8>, pages: usize) -> i32 {
         // SAFETY: the driver gives back what `dma_alloc` gave it.
-        unsafe { Frames::give_back(first, pages) };
+        unsafe { FramePool::give_back(first, pages) };
         0
     }
 

@@ -1,8 +1,6 @@
 //! The IR on its interpreter, which checks every access. Objects last until their call ends.
 
 use alloc::boxed::Box;
-use alloc::format;
-use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use core::time::Duration;
@@ -10,66 +8,63 @@ use core::time::Duration;
 use stillpoint_codegen::interp::{self, Bits, Machine, Stack, Stop};
 use stillpoint_codegen::ir::{Func, Type};
 
-use super::{Import, Linked, WORD};
-use crate::engine::program::{Outcome, Program};
-use crate::engine::{Platform, supervised};
-use crate::protocol::{Failure, Figures, Options};
+use super::interface::{IrImport, LinkedModule, WORD, object_size, print_number};
+use crate::environment::{Environment, supervised};
+use crate::program::{CallResult, Executable};
+use crate::protocol::{CodeStats, LoadOptions, RequestError};
 
 /// Where the program sees the memory that it is lent, and its objects.
 const MEMORY: u64 = 1 << 32;
 const OBJECTS: u64 = 1 << 44;
 
-pub(super) fn load(
-    platform: &'static impl Platform,
-    linked: Linked,
-    options: &Options,
-) -> (Box<dyn Program>, Figures) {
-    let figures = super::code_figures(linked.module.instruction_count(), None);
-    (Box::new(Interpreted { platform, linked, heap_limit: options.heap }), figures)
+pub fn load(
+    environment: &'static impl Environment,
+    linked: LinkedModule,
+    options: &LoadOptions,
+) -> (Box<dyn Executable>, CodeStats) {
+    let code = CodeStats { instructions: linked.module.instruction_count(), ..Default::default() };
+    (Box::new(InterpretedIr { environment, linked, heap_limit: options.heap }), code)
 }
 
-struct Interpreted<P: 'static> {
-    platform: &'static P,
-    linked: Linked,
+struct InterpretedIr<E: 'static> {
+    environment: &'static E,
+    linked: LinkedModule,
     heap_limit: usize,
 }
 
-impl<P: Platform> Program for Interpreted<P> {
-    fn call(&mut self, entry: usize, memory: &mut [u8], budget: Option<Duration>) -> Outcome {
+impl<E: Environment> Executable for InterpretedIr<E> {
+    fn call(&mut self, entry: usize, memory: &mut [u8], budget: Option<Duration>) -> CallResult {
         let (arguments, mut results) = ([MEMORY.into(), memory.len() as Bits], [0]);
-        let (Linked { module, entries, .. }, cancelled) = (&self.linked, &AtomicBool::new(false));
-        let mut world =
-            World { program: self, cancelled, memory, objects: Vec::new(), ends: Vec::new() };
-        let run = || interp::run(module, entries[entry], &arguments, &mut results, &mut world);
-        match supervised(self.platform, budget, &|| cancelled.store(true, Relaxed), run) {
+        let LinkedModule { module, entries, .. } = &self.linked;
+        let cancelled = &AtomicBool::new(false);
+        let mut sandbox =
+            Sandbox { program: self, cancelled, memory, objects: Vec::new(), ends: Vec::new() };
+        let run = || interp::run(module, entries[entry], &arguments, &mut results, &mut sandbox);
+        match supervised(self.environment, budget, &|| cancelled.store(true, Relaxed), run) {
             Ok(()) => Ok(results[0] as u64),
-            Err(Stop::Cancelled) => Err(Failure::Fault("timeout".into())),
+            Err(Stop::Cancelled) => Err(RequestError::fault("timeout")),
             Err(Stop::BadAccess(address)) => {
                 let kind = if address < 4096 { "null pointer" } else { "out of bounds" };
-                Err(Failure::Fault(format!("{kind}: an access at {address:#x}")))
+                Err(RequestError::fault(format_args!("{kind}: an access at {address:#x}")))
             }
-            Err(stop) => Err(Failure::Fault(stop.to_string())),
+            Err(stop) => Err(RequestError::fault(stop)),
         }
-    }
-
-    fn add_heap_figures(&self, figures: &mut Figures) {
-        figures.add([("collections", 0), ("moved_objects", 0), ("max_pause_ns", 0)]);
     }
 }
 
 /// What one call can reach.
-struct World<'a, P: 'static> {
-    program: &'a Interpreted<P>,
+struct Sandbox<'a, E: 'static> {
+    program: &'a InterpretedIr<E>,
     cancelled: &'a AtomicBool,
     memory: &'a mut [u8],
     /// One after the other, each behind a word that belongs to none.
     objects: Vec<u8>,
+    /// Where in `objects` each one ends.
     ends: Vec<usize>,
 }
 
-impl<P> World<'_, P> {
-    fn allocate(&mut self, references: u64, words: u64) -> Option<u64> {
-        let size = references.checked_add(words)?.checked_mul(WORD)?;
+impl<E> Sandbox<'_, E> {
+    fn allocate(&mut self, size: u64) -> Option<u64> {
         let start = self.objects.len() + WORD as usize;
         let end = start.checked_add(size as usize).filter(|&end| end <= self.program.heap_limit)?;
         self.objects.try_reserve(end - self.objects.len()).and(self.ends.try_reserve(1)).ok()?;
@@ -79,7 +74,7 @@ impl<P> World<'_, P> {
     }
 }
 
-impl<P: Platform> Machine for World<'_, P> {
+impl<E: Environment> Machine for Sandbox<'_, E> {
     fn memory(&mut self, address: u64, size: usize, _: Type) -> Option<&mut [u8]> {
         let Some(at) = address.checked_sub(OBJECTS).map(|at| at as usize) else {
             return self.memory.get_mut(address.checked_sub(MEMORY)? as usize..)?.get_mut(..size);
@@ -99,14 +94,14 @@ impl<P: Platform> Machine for World<'_, P> {
     ) -> Result<(), Stop> {
         let import = self.program.linked.imports.iter().find(|import| import.0 == function);
         let argument = |index: usize| arguments[index] as u64;
-        match import.expect("loading resolves every import").1 {
-            Import::New => {
-                results[0] =
-                    self.allocate(argument(0), argument(1)).ok_or(Stop::OutOfMemory)?.into();
+        match import.expect("linking resolves every import").1 {
+            IrImport::New => {
+                let object = self.allocate(object_size(argument(0), argument(1)));
+                results[0] = object.ok_or(Stop::OutOfMemory)?.into();
             }
-            Import::Collect => {}
-            Import::Throw => return Err(Stop::Thrown(argument(0))),
-            Import::Print => self.program.platform.print(&format!("{:#x}", argument(0))),
+            IrImport::Collect => {}
+            IrImport::Throw => return Err(Stop::Thrown(argument(0))),
+            IrImport::Print => print_number(self.program.environment, argument(0)),
         }
         Ok(())
     }

@@ -1,28 +1,31 @@
-//! What this kernel lends to the engine.
+//! What this kernel lends to its supervisor.
 
 use core::time::Duration;
 
 use stillpoint_alloc::{Allocator, CodeMemory};
-use stillpoint_kernel::engine::{Cancel, Platform};
+use stillpoint_supervisor::{CancelFn, Environment};
 use x86_64::instructions::random::RdRand;
 
-use crate::memory::{Frames, SharedHeap};
+use crate::memory::{FramePool, SharedHeap};
 use crate::{clock, stack};
 
 /// RDRAND may run dry for a moment. This many failures in a row mean that it is broken.
 const RDRAND_TRIES: u32 = 10;
 
 /// The machine that the kernel runs on.
-pub struct Machine;
+pub struct BareMetal;
 
-// SAFETY: `supervise` switches to a stack of that size, which nothing else uses.
-unsafe impl Platform for Machine {
+// SAFETY: `supervise` switches to a stack of that size, which nothing else uses. Requests come only
+// from the host, which owns the whole machine.
+unsafe impl Environment for BareMetal {
+    const PROGRAM_STACK: usize = stack::PROGRAM_SIZE;
+
     fn allocator(&self) -> &(impl Allocator + Sync) {
         &SharedHeap
     }
 
     fn code_memory(&self) -> &dyn CodeMemory {
-        &Frames
+        &FramePool
     }
 
     fn now(&self) -> Duration {
@@ -39,7 +42,7 @@ unsafe impl Platform for Machine {
         (0..RDRAND_TRIES).find_map(|_| source.get_u64()).expect("RDRAND works")
     }
 
-    fn supervise(&self, budget: Option<Duration>, cancel: Cancel<'_>, call: &mut dyn FnMut()) {
+    fn supervise(&self, budget: Option<Duration>, cancel: CancelFn<'_>, call: &mut dyn FnMut()) {
         let budget = budget.unwrap_or(Duration::MAX);
         clock::with_deadline(budget, cancel, || stack::on_program_stack(call));
     }
@@ -50,5 +53,9 @@ unsafe impl Platform for Machine {
 
     fn report(&self, program: &str, fault: &str) {
         defmt::warn!("{=str}: {=str}", program, fault);
+    }
+
+    fn allows_unchecked(&self) -> bool {
+        true
     }
 }

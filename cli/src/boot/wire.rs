@@ -1,0 +1,1 @@
+../../../kernel-demo/src/wire.rs

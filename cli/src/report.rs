@@ -1,0 +1,51 @@
+//! Statistics and maps in the forms that scripts read, which `run`, `compile` and the shell share.
+
+use stillpoint_supervisor::protocol::{CodeStats, MapContents, ProgramStats};
+
+/// Numbers under their keys, in the order in which to show them. The key of a time ends in `_ns`,
+/// and that of a size in `_bytes`.
+pub type Figures = Vec<(&'static str, u64)>;
+
+/// The figures that need no run.
+pub fn code_figures(code: &CodeStats) -> Figures {
+    let mut figures = vec![
+        ("instructions", code.instructions as u64),
+        ("compile_ns", code.compile_time.as_nanos() as u64),
+        ("code_bytes", code.code_bytes as u64),
+        ("stackmap_bytes", code.stackmap_bytes as u64),
+        ("safepoints", code.safepoints as u64),
+    ];
+    figures.extend(code.checks.map(|checks| ("checks", checks as u64)));
+    figures
+}
+
+/// All the figures that a program has.
+pub fn program_figures(stats @ ProgramStats { collector, .. }: &ProgramStats) -> Figures {
+    let counted = [
+        ("collections", Some(collector.collections)),
+        ("moved_objects", Some(collector.moved_objects)),
+        ("max_pause_ns", Some(collector.max_pause_ns)),
+        ("total_pause_ns", collector.total_pause_ns),
+        ("nursery_pause_p99_ns", collector.nursery_pause_p99_ns),
+        ("heap_used_bytes", collector.used_bytes),
+        ("heap_held_bytes", collector.held_bytes),
+        ("run_ns", Some(stats.run_time.as_nanos() as u64)),
+        ("calls", Some(stats.calls)),
+        ("faults", Some(stats.faults)),
+    ];
+    let counted = counted.into_iter().filter_map(|(key, value)| Some((key, value?)));
+    code_figures(&stats.code).into_iter().chain(counted).collect()
+}
+
+/// A line `KEY=VALUE` for each figure, as `--stats` prints them.
+pub fn figure_lines(figures: Figures) -> String {
+    figures.iter().map(|(key, value)| format!("{key}={value}\n")).collect()
+}
+
+/// The entries of `map`, each as `NAME:KEY=VALUE`, in the order of their keys.
+pub fn entry_lines(map: &MapContents) -> Vec<String> {
+    let line = |(key, value)| format!("{}:{}={}", map.name, hex::encode(key), hex::encode(value));
+    let mut lines: Vec<String> = map.entries().map(line).collect();
+    lines.sort();
+    lines
+}

@@ -1,0 +1,19 @@
+#![doc = include_str!("../README.md")]
+#![no_std]
+
+extern crate alloc;
+
+// Each module uses only those in the groups above it.
+pub mod protocol;
+
+mod environment;
+
+mod program;
+
+pub mod ebpf;
+pub mod ir;
+
+mod table;
+
+pub use environment::{CancelFn, Environment, STACK_RESERVE};
+pub use table::Supervisor;

@@ -1,0 +1,149 @@
+//! A loaded program of either language: its entries, its calls and its statistics.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use stillpoint_bpf::MapView;
+
+use crate::environment::Environment;
+use crate::protocol::{
+    CodeStats, CollectorStats, DEFAULT_MEMORY, Invocation, LoadOptions, MachineCode, MapContents,
+    ProgramSpec, ProgramStats, RequestError, RequestErrorKind, copy_of, refusal, zeros,
+};
+
+/// What a call returned, or its fault.
+pub type CallResult = Result<u64, RequestError>;
+
+/// A function that can be called.
+pub struct Callable {
+    pub name: String,
+    /// Whether it is an XDP program. The others are called with plain memory.
+    pub takes_packets: bool,
+}
+
+/// Code with its instance: what differs between eBPF, compiled IR and interpreted IR.
+pub trait Executable {
+    /// Calls the function at this index of [`LoadedProgram::entries`].
+    fn call(&mut self, entry: usize, bytes: &mut [u8], budget: Option<Duration>) -> CallResult;
+
+    fn collect(&mut self) {}
+
+    fn collector_stats(&self) -> CollectorStats {
+        CollectorStats::default()
+    }
+
+    /// Its machine code, stack maps and line table, and the names of its functions.
+    fn code(&self) -> Option<([&[u8]; 3], Vec<String>)> {
+        None
+    }
+
+    fn maps(&mut self) -> Result<Vec<MapContents>, RequestError> {
+        Ok(Vec::new())
+    }
+
+    fn map(&mut self, _name: &str) -> Result<MapView<'_>, RequestError> {
+        Err(refusal!("only eBPF programs have maps"))
+    }
+}
+
+/// A program under its name.
+pub struct LoadedProgram {
+    pub name: String,
+    pub options: LoadOptions,
+    pub executable: Box<dyn Executable>,
+    pub entries: Vec<Callable>,
+    /// All but those of the collector, which keeps its own.
+    stats: ProgramStats,
+}
+
+impl LoadedProgram {
+    pub fn new(
+        spec: &ProgramSpec<'_>,
+        executable: Box<dyn Executable>,
+        entries: Vec<Callable>,
+        code: CodeStats,
+    ) -> Box<Self> {
+        let (name, options) = (spec.name.into(), spec.options.clone());
+        let stats = ProgramStats { code, ..ProgramStats::default() };
+        Box::new(LoadedProgram { name, options, executable, entries, stats })
+    }
+
+    /// The entry called `name`, if it suits a call with or without `packets`. By default that is
+    /// the only one that suits, or else `entry`.
+    pub fn entry(&self, name: Option<&str>, packets: bool) -> Result<usize, RequestError> {
+        let entries = &self.entries;
+        let suitable: Vec<usize> =
+            (0..entries.len()).filter(|&at| entries[at].takes_packets == packets).collect();
+        let named = |name| entries.iter().position(|entry| entry.name == name);
+        let found = match (name, &suitable[..]) {
+            (Some(name), _) => named(name),
+            (None, &[only]) => Some(only),
+            // It does not suit, and the refusal below says why.
+            (None, []) if entries.len() == 1 => Some(0),
+            (None, _) => named("entry"),
+        };
+        let names = || entries.iter().map(|entry| &*entry.name).collect::<Vec<_>>().join(", ");
+        Err(match (found.map(|at| (at, &entries[at].name)), name) {
+            (Some((at, _)), _) if suitable.contains(&at) => return Ok(at),
+            (Some((_, name)), _) if packets => {
+                refusal!("`{name}` takes no packets: an XDP program is declared with SEC(\"xdp\")")
+            }
+            (Some((_, name)), _) => RequestError::new(
+                RequestErrorKind::NeedsPackets,
+                format_args!("`{name}` is an XDP program"),
+            ),
+            (None, Some(name)) => refusal!("there is no entry `{name}`: choose from {}", names()),
+            (None, None) => refusal!("there is no default entry: name one of {}", names()),
+        })
+    }
+
+    pub fn call(&mut self, entry: usize, bytes: &mut [u8], budget: Option<Duration>) -> CallResult {
+        let result = self.executable.call(entry, bytes, budget);
+        self.stats.calls += 1;
+        self.stats.faults += u64::from(result.is_err());
+        result
+    }
+
+    /// Counts the time that `calls` takes as this program's. A clock can cost more than a packet,
+    /// so a batch reads it only twice.
+    pub fn timed<E: Environment, T>(&mut self, calls: impl FnOnce(&mut Self) -> T) -> T {
+        let (result, time) = E::timed(|| calls(self));
+        self.stats.run_time += time;
+        result
+    }
+
+    /// Makes one call, on a copy of `memory`.
+    pub fn run<E: Environment>(&mut self, call: &Invocation, memory: Option<&[u8]>) -> CallResult {
+        let entry = self.entry(call.entry.as_deref(), false)?;
+        let mut memory = memory.map_or_else(|| zeros(DEFAULT_MEMORY), copy_of)?;
+        self.timed::<E, _>(|program| program.call(entry, &mut memory, call.budget))
+    }
+
+    /// Sets an entry of a map, or with no value removes it.
+    pub fn update(
+        &mut self,
+        name: &str,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<(), RequestError> {
+        let mut map = self.executable.map(name)?;
+        let result = if let Some(value) = value { map.set(key, value) } else { map.remove(key) };
+        result.map_err(|error| refusal!("map `{name}`: {error}"))
+    }
+
+    pub fn code(&self) -> Result<MachineCode, RequestError> {
+        let missing = || refusal!("an interpreted program has no machine code");
+        let (parts, names) = self.executable.code().ok_or_else(missing)?;
+        let [bytes, stack_maps, lines] = parts.map(copy_of);
+        Ok(MachineCode { bytes: bytes?, stack_maps: stack_maps?, lines: lines?, names })
+    }
+
+    pub fn stats(&self) -> ProgramStats {
+        ProgramStats { collector: self.executable.collector_stats(), ..self.stats }
+    }
+}
+
+/// A program that is ready, or why it is refused. The box keeps a compile's callers' frames small.
+pub type LoadResult = Result<Box<LoadedProgram>, RequestError>;

@@ -1,0 +1,178 @@
+//! What a client sends.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::num::NonZeroU32;
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stillpoint_codegen::Tier;
+
+/// The size of the memory that an entry gets unless the client sends some.
+pub const DEFAULT_MEMORY: usize = 1 << 20;
+
+/// Something for a supervisor to do. Each variant names the [`Reply`](super::Reply) that it gets.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request<'a> {
+    /// Compiles a program, under a name that is still free: `Loaded`.
+    Load(#[serde(borrow)] ProgramSpec<'a>),
+    /// Compiles a new version of a loaded program, which takes over its hooks and the entries of
+    /// its maps, except for the maps that are listed: `Replaced`.
+    Replace(#[serde(borrow)] ProgramSpec<'a>, Vec<String>),
+    /// Does something with the program of this name.
+    Program(&'a str, #[serde(borrow)] Action<'a>),
+    /// Describes all programs: `Programs`.
+    List,
+    /// Shows packets to the XDP hook: `Filtered`.
+    Filter(Vec<Packet>),
+}
+
+/// Something to do with a loaded program. The reply is `Done` unless the variant names another.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Action<'a> {
+    /// Detaches it, and frees its code, its heap and its maps.
+    Unload,
+    /// Calls an entry once: `Returned`.
+    Run {
+        /// The entry and its budget.
+        call: Invocation,
+        /// The contents of the memory that it gets. By default that is [`DEFAULT_MEMORY`] zeros.
+        memory: Option<&'a [u8]>,
+    },
+    /// Puts an entry on a hook. For one that is there already, changes its period and its budget.
+    Attach(Hook, Invocation),
+    /// Takes it off all hooks.
+    Detach,
+    /// Gives its maps with their entries: `Maps`.
+    Maps,
+    /// Sets or removes an entry of a map.
+    Update {
+        /// The map's name.
+        map: &'a str,
+        /// The key, in memory order.
+        key: &'a [u8],
+        /// The value, or none to remove the entry.
+        value: Option<&'a [u8]>,
+    },
+    /// Collects its whole heap.
+    Collect,
+    /// Gives its statistics: `Stats`.
+    Stats,
+    /// Gives its machine code: `Code`.
+    Code,
+}
+
+/// A program to load.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProgramSpec<'a> {
+    /// What later requests call it.
+    pub name: &'a str,
+    /// Its code.
+    #[serde(borrow)]
+    pub source: ProgramSource<'a>,
+    /// How to compile and run it.
+    pub options: LoadOptions,
+}
+
+/// A program before it is compiled.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum ProgramSource<'a> {
+    /// An eBPF ELF object.
+    Elf(&'a [u8]),
+    /// eBPF assembly.
+    Assembly(&'a str),
+    /// Raw eBPF instructions.
+    Bytecode(&'a [u8]),
+    /// The [IR](crate::ir) as text.
+    Ir(&'a str),
+}
+
+/// How a program is compiled, and what its instance may use. Sizes are in bytes, and a limit of
+/// `None` is the default of `stillpoint-bpf`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LoadOptions {
+    /// What runs it.
+    pub tier: ExecutionTier,
+    /// The functions that may be called. If there are none, all global functions may be.
+    pub entries: Vec<EntrySpec>,
+    /// Whether eBPF goes without memory checks, which the environment must allow.
+    pub unchecked: bool,
+    /// Whether eBPF goes without the masks against speculation.
+    pub trusted: bool,
+    /// Whether the code gets all the defences for kernels.
+    pub hardened: bool,
+    /// Verifies the heap and moves every object at every Nth allocation or poll.
+    pub gc_stress: Option<NonZeroU32>,
+    /// All the memory that the collector may use. The default is 0, which suits only code that
+    /// will not run.
+    pub heap: usize,
+    /// The memory that a compile of eBPF may work with.
+    pub max_compile: Option<usize>,
+    /// The size of an eBPF program's data sections.
+    pub max_globals: Option<usize>,
+    /// All the memory that its maps may take.
+    pub max_maps: Option<usize>,
+    /// The records of the map values that it looks up in one call.
+    pub max_loans: Option<usize>,
+}
+
+/// A function that is to be an entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum EntrySpec {
+    /// The function of this name, or else `entry`, or else the only program.
+    Function(Option<String>),
+    /// As `Function`, to be called with packets. Sections marked for XDP are preferred.
+    Xdp(Option<String>),
+}
+
+/// One of the two compilers, or the interpreter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExecutionTier {
+    /// The optimising compiler.
+    #[default]
+    Opt,
+    /// The fast compiler.
+    Fast,
+    /// The interpreter.
+    Interp,
+}
+
+impl ExecutionTier {
+    /// Every tier, from the one whose code runs fastest.
+    pub const ALL: [Self; 3] = [Self::Opt, Self::Fast, Self::Interp];
+
+    /// `opt`, `fast` or `interp`.
+    pub fn name(self) -> &'static str {
+        ["opt", "fast", "interp"][self as usize]
+    }
+
+    /// Its compiler, unless it is the interpreter.
+    pub fn compiler(self) -> Option<Tier> {
+        match self {
+            Self::Opt => Some(Tier::Opt),
+            Self::Fast => Some(Tier::Fast),
+            Self::Interp => None,
+        }
+    }
+}
+
+/// Which entry to call, and for how long.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Invocation {
+    /// By default `entry`, or the only program that suits the call.
+    pub entry: Option<String>,
+    /// The time after which the call is cancelled.
+    pub budget: Option<Duration>,
+}
+
+/// What calls an attached program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hook {
+    /// Every packet. Programs see it in the order attached, for as long as they pass it.
+    Xdp,
+    /// The passing of this much time.
+    Timer(Duration),
+}
+
+/// An Ethernet frame.
+pub type Packet = Vec<u8>;
