@@ -10,7 +10,7 @@ use stillpoint_supervisor::protocol::{
 };
 
 use crate::arguments::RunArgs;
-use crate::capture::{self, CapturedPacket};
+use crate::capture::{self, CaptureReader, CaptureWriter, CapturedPacket};
 use crate::client::{Batch, Client, is_fault};
 use crate::input::{self, ProgramFile};
 use crate::output::{self, note, note_text};
@@ -32,7 +32,7 @@ pub fn run<C: Client>(
         output::protect(path, options.transmitted.as_deref())?;
     }
     let memory = options.mem.as_deref().map(input::read).transpose()?;
-    let capture = options.pcap.as_deref().map(capture::CaptureReader::open).transpose()?;
+    let capture = options.pcap.as_deref().map(CaptureReader::open).transpose()?;
     // The kernel holds each input twice: as a message, and in use.
     let inputs = 2 * (input.size() + memory.as_ref().map_or(0, Vec::len));
     let client = start(options.load.bytes().saturating_add(inputs))?;
@@ -85,11 +85,11 @@ impl<C: Client> Session<'_, C> {
     }
 
     /// Prints a verdict for every packet. One that faults is `aborted`, and the rest go on.
-    fn filter(&mut self, capture: capture::CaptureReader) -> Result<()> {
+    fn filter(&mut self, capture: CaptureReader) -> Result<()> {
         let call = self.call_of(&self.options.entry);
         self.client.act::<()>(&self.name, Action::Attach(Hook::Xdp, call))?;
         let RunArgs { transmitted, timer, stats, show_maps, .. } = self.options;
-        let create = |path| capture::CaptureWriter::create(Some(path), capture.precision());
+        let create = |path| CaptureWriter::create(Some(path), capture.precision());
         let mut writer = transmitted.as_deref().map(create).transpose()?;
         let wants_only_verdicts = writer.is_none() && !stats && !show_maps;
 
@@ -122,7 +122,7 @@ impl<C: Client> Session<'_, C> {
             pending.details.push((time, missing));
         }
         self.flush(&mut pending, &mut writer)?;
-        writer.map(capture::CaptureWriter::finish).transpose()?;
+        writer.map(CaptureWriter::finish).transpose()?;
 
         match self.stats()?.faults {
             0 => Ok(()),
@@ -132,11 +132,7 @@ impl<C: Client> Session<'_, C> {
         }
     }
 
-    fn flush(
-        &mut self,
-        pending: &mut Pending,
-        save: &mut Option<capture::CaptureWriter>,
-    ) -> Result<()> {
+    fn flush(&mut self, pending: &mut Pending, save: &mut Option<CaptureWriter>) -> Result<()> {
         let Filtered { verdicts, transmitted } = self.client.filter(pending.batch.take())?;
         output::print(&verdicts.iter().flat_map(|it| [it.name(), "\n"]).collect::<String>())?;
         let sent = pending.details.drain(..).zip(verdicts).filter(|it| it.1 == Verdict::Transmit);

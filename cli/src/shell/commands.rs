@@ -15,11 +15,12 @@ use stillpoint_supervisor::protocol::{
 use super::show;
 use crate::arguments::{HexBytes, LoadArgs, bytes, milliseconds};
 use crate::boot::KernelClient;
+use crate::capture::{self, CaptureReader};
 use crate::client::{Batch, Client, is_fault};
 use crate::input::{self, ProgramFile};
 use crate::report::{entry_lines, program_figures};
 use crate::traffic::Traffic;
-use crate::{capture, compile, output};
+use crate::{compile, output};
 
 /// A line of the shell.
 #[derive(Parser)]
@@ -221,7 +222,7 @@ impl Shell {
             }
             ShellCommand::Send { file } => {
                 ensure!(capture::file(&file) == file, "standard input has the shell's commands");
-                send(kernel, capture::CaptureReader::open(&file)?.map(|record| Ok(record?.packet)))
+                send(kernel, CaptureReader::open(&file)?.map(|record| Ok(record?.packet)))
             }
             ShellCommand::Traffic { packets } => {
                 send(kernel, (&mut self.traffic).take(packets).map(Ok))
@@ -291,7 +292,7 @@ impl Shell {
     }
 }
 
-/// Sends `packets` to the network card, up to the first that cannot be read, and counts their verdicts.
+/// Sends `packets` to the card, up to the first that cannot be read, and counts their verdicts.
 fn send(
     kernel: &mut KernelClient,
     mut packets: impl Iterator<Item = Result<Packet>>,

@@ -1,5 +1,6 @@
 //! A supervisor in a process, where its requests can be tried without booting.
 
+mod hooks;
 mod replace;
 mod unchecked;
 
