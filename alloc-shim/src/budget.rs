@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::{AllocError, Allocator, Block};
+use crate::{AllocError, Allocator, Granted};
 
 /// Refuses any request that would take the bytes in use past a limit, and counts them.
 #[derive(Debug)]
@@ -55,7 +55,7 @@ impl<A> Budget<A> {
     }
 
     /// Makes a `request` that replaces `old` bytes with `new`, if the limit allows it.
-    fn exchange(&self, old: usize, new: usize, request: impl FnOnce() -> Block) -> Block {
+    fn exchange(&self, old: usize, new: usize, request: impl FnOnce() -> Granted) -> Granted {
         let extra = new.saturating_sub(old);
         let charge = |live: usize| live.checked_add(extra).filter(|&sum| sum <= self.limit);
         let before = self.live.fetch_update(Relaxed, Relaxed, charge).map_err(|_| {
@@ -79,11 +79,11 @@ impl<A> Budget<A> {
 
 // SAFETY: every block comes from `inner` and goes back to it.
 unsafe impl<A: Allocator> Allocator for Budget<A> {
-    fn allocate(&self, layout: Layout) -> Block {
+    fn allocate(&self, layout: Layout) -> Granted {
         self.exchange(0, layout.size(), || self.inner.allocate(layout))
     }
 
-    fn allocate_zeroed(&self, layout: Layout) -> Block {
+    fn allocate_zeroed(&self, layout: Layout) -> Granted {
         self.exchange(0, layout.size(), || self.inner.allocate_zeroed(layout))
     }
 
@@ -93,12 +93,12 @@ unsafe impl<A: Allocator> Allocator for Budget<A> {
         self.live.fetch_sub(layout.size(), Relaxed);
     }
 
-    unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
+    unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Granted {
         // SAFETY: the caller's promises are passed on.
         self.exchange(old.size(), new.size(), || unsafe { self.inner.grow(block, old, new) })
     }
 
-    unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
+    unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Granted {
         // SAFETY: the caller's promises are passed on.
         self.exchange(old.size(), new.size(), || unsafe { self.inner.shrink(block, old, new) })
     }

@@ -9,7 +9,7 @@ use core::ptr::{self, NonNull};
 use spin::mutex::SpinMutex;
 
 use crate::tlsf::Tlsf;
-use crate::{AllocError, Allocator, Block};
+use crate::{AllocError, Allocator, Granted};
 
 /// A heap behind a spin lock, for a `static`. It can also serve as the global allocator.
 ///
@@ -55,7 +55,7 @@ impl fmt::Debug for LockedHeap {
 
 // SAFETY: `Tlsf` hands out disjoint blocks of memory that the heap alone uses.
 unsafe impl Allocator for LockedHeap {
-    fn allocate(&self, layout: Layout) -> Block {
+    fn allocate(&self, layout: Layout) -> Granted {
         let start = self.0.lock().allocate(layout).ok_or(AllocError)?;
         Ok(NonNull::slice_from_raw_parts(start, layout.size()))
     }
@@ -135,7 +135,7 @@ impl<'a> SliceHeap<'a> {
 
 // SAFETY: every call is forwarded to one heap, whose blocks lie in the slice and so do not move.
 unsafe impl Allocator for SliceHeap<'_> {
-    fn allocate(&self, layout: Layout) -> Block {
+    fn allocate(&self, layout: Layout) -> Granted {
         self.heap.allocate(layout)
     }
 

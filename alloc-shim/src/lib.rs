@@ -5,9 +5,8 @@
 extern crate std;
 
 mod budget;
-mod cancellable;
 mod code;
-mod failing;
+mod gate;
 mod heap;
 mod slice_code;
 #[cfg(feature = "std")]
@@ -16,15 +15,15 @@ mod tlsf;
 
 pub use allocator_api2::alloc::{AllocError, Allocator, Global};
 pub use budget::Budget;
-pub use cancellable::Cancellable;
 pub use code::{CodeMemory, CodeRegion, ExecutableCode, NoCodeMemory, WritableCode};
-pub use failing::FailNth;
+pub use gate::{Cancellable, FailNth};
 pub use heap::{LockedHeap, SliceHeap};
 pub use slice_code::SliceCode;
 #[cfg(feature = "std")]
 pub use system::{MappedCode, System};
 
-type Block = Result<core::ptr::NonNull<[u8]>, AllocError>;
+/// The answer to a request for memory.
+type Granted = Result<core::ptr::NonNull<[u8]>, AllocError>;
 
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
 use std::alloc::System as Malloc;
 
-use crate::{AllocError, Allocator, Block, CodeMemory, CodeRegion};
+use crate::{AllocError, Allocator, CodeMemory, CodeRegion, Granted};
 
 /// The C library's allocator, reached directly and not through the global allocator.
 ///
@@ -31,7 +31,7 @@ fn request(layout: Layout) -> Result<Layout, AllocError> {
     Some(padded(layout)).filter(|padded| padded.size() > 0).ok_or(AllocError)
 }
 
-fn block(start: *mut u8, layout: Layout) -> Block {
+fn block(start: *mut u8, layout: Layout) -> Granted {
     #[cfg(target_os = "linux")]
     if wants_huge_pages(layout) && !start.is_null() {
         // SAFETY: the advice changes no contents, and nothing is lost if it is refused.
@@ -43,7 +43,7 @@ fn block(start: *mut u8, layout: Layout) -> Block {
 impl System {
     /// # Safety
     /// `start` came from this allocator with the layout `old`.
-    unsafe fn resize(self, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
+    unsafe fn resize(self, start: NonNull<u8>, old: Layout, new: Layout) -> Granted {
         if padded(old).align() == padded(new).align() {
             // SAFETY: the block was allocated with the padded layout, and the new size is not 0.
             let moved = unsafe { Malloc.realloc(start.as_ptr(), padded(old), padded(new).size()) };
@@ -61,12 +61,12 @@ impl System {
 
 // SAFETY: every block comes from `malloc` and goes back to it with the same padded layout.
 unsafe impl Allocator for System {
-    fn allocate(&self, layout: Layout) -> Block {
+    fn allocate(&self, layout: Layout) -> Granted {
         // SAFETY: the request is not empty.
         block(unsafe { Malloc.alloc(request(layout)?) }, layout)
     }
 
-    fn allocate_zeroed(&self, layout: Layout) -> Block {
+    fn allocate_zeroed(&self, layout: Layout) -> Granted {
         // SAFETY: the request is not empty.
         block(unsafe { Malloc.alloc_zeroed(request(layout)?) }, layout)
     }
@@ -76,12 +76,12 @@ unsafe impl Allocator for System {
         unsafe { Malloc.dealloc(start.as_ptr(), padded(layout)) }
     }
 
-    unsafe fn grow(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
+    unsafe fn grow(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Granted {
         // SAFETY: the caller's promises are passed on.
         unsafe { self.resize(start, old, new) }
     }
 
-    unsafe fn shrink(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
+    unsafe fn shrink(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Granted {
         // SAFETY: the caller's promises are passed on.
         unsafe { self.resize(start, old, new) }
     }

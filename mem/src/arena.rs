@@ -84,21 +84,21 @@ const LARGE: usize = CHUNK / 4;
 
 /// The head of a block taken from the caller. Its alignment is the most that the arena offers.
 #[repr(C, align(16))]
-struct Chunk {
-    next: Option<NonNull<Chunk>>,
+struct ArenaChunk {
+    next: Option<NonNull<ArenaChunk>>,
     size: usize,
 }
 
-impl Chunk {
+impl ArenaChunk {
     fn layout(size: usize) -> Result<Layout, AllocError> {
-        Layout::from_size_align(size, align_of::<Chunk>()).map_err(|_| AllocError)
+        Layout::from_size_align(size, align_of::<ArenaChunk>()).map_err(|_| AllocError)
     }
 }
 
 /// A bump allocator for data that dies together. It runs no destructors.
 pub struct Arena<'a> {
     memory: Memory<'a>,
-    chunks: Cell<Option<NonNull<Chunk>>>,
+    chunks: Cell<Option<NonNull<ArenaChunk>>>,
     /// The free part of the current shared chunk.
     free: Cell<*mut u8>,
     end: Cell<usize>,
@@ -197,11 +197,11 @@ impl<'a> Arena<'a> {
 
     #[cold]
     fn allocate_in_new_chunk(&self, size: usize) -> Result<NonNull<u8>, AllocError> {
-        let total = if size > LARGE { size + size_of::<Chunk>() } else { CHUNK };
-        let chunk = self.memory.allocate(Chunk::layout(total)?)?.cast::<Chunk>();
+        let total = if size > LARGE { size + size_of::<ArenaChunk>() } else { CHUNK };
+        let chunk = self.memory.allocate(ArenaChunk::layout(total)?)?.cast::<ArenaChunk>();
         // SAFETY: the block is fresh, and has room for a head and `size` bytes after it.
         unsafe {
-            chunk.write(Chunk { next: self.chunks.replace(Some(chunk)), size: total });
+            chunk.write(ArenaChunk { next: self.chunks.replace(Some(chunk)), size: total });
             let start = chunk.add(1).cast::<u8>();
             if size <= LARGE {
                 self.free.set(start.add(size).as_ptr());
@@ -212,7 +212,7 @@ impl<'a> Arena<'a> {
     }
 
     /// Gives back every chunk but the one, if any, that `keep` accepts.
-    fn release(&mut self, keep: impl Fn(NonNull<Chunk>) -> bool) {
+    fn release(&mut self, keep: impl Fn(NonNull<ArenaChunk>) -> bool) {
         let mut next = self.chunks.take();
         while let Some(mut chunk) = next {
             // SAFETY: the list holds live chunks with the size that they were allocated with, and
@@ -221,7 +221,7 @@ impl<'a> Arena<'a> {
                 next = chunk.as_mut().next.take();
                 if keep(chunk) {
                     self.chunks.set(Some(chunk));
-                } else if let Ok(layout) = Chunk::layout(chunk.as_ref().size) {
+                } else if let Ok(layout) = ArenaChunk::layout(chunk.as_ref().size) {
                     self.memory.deallocate(chunk.cast(), layout);
                 }
             }
@@ -239,7 +239,7 @@ impl Drop for Arena<'_> {
 unsafe impl Allocator for Arena<'_> {
     #[inline]
     fn allocate(&self, layout: Layout) -> Allocated {
-        if layout.align() > align_of::<Chunk>() {
+        if layout.align() > align_of::<ArenaChunk>() {
             return Err(AllocError);
         }
         // Chunks end on the largest alignment, so rounding up never passes the end.

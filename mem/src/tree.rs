@@ -8,7 +8,7 @@ use super::{Fallible, Memory, Vec};
 const NIL: u32 = 0;
 
 #[derive(Clone, Copy)]
-struct TreeNode<T> {
+struct AaNode<T> {
     item: T,
     left: u32,
     right: u32,
@@ -19,7 +19,7 @@ struct TreeNode<T> {
 }
 
 /// A set that only grows. The caller knows the order of the items, and gives it to each operation.
-pub(super) struct Tree<'a, T>(Vec<'a, TreeNode<T>>);
+pub(super) struct Tree<'a, T>(Vec<'a, AaNode<T>>);
 
 impl<'a, T: Copy> Tree<'a, T> {
     pub const fn new(memory: Memory<'a>) -> Self {
@@ -55,9 +55,9 @@ impl<'a, T: Copy> Tree<'a, T> {
 
     /// Adds `item`, which is not there yet. `order` is as for [`Self::find`].
     pub fn insert(&mut self, item: T, order: impl Fn(T) -> Ordering) -> Fallible {
-        let leaf = TreeNode { item, left: NIL, right: NIL, level: 1, above: NIL };
+        let leaf = AaNode { item, left: NIL, right: NIL, level: 1, above: NIL };
         if self.0.is_empty() {
-            self.0.push(TreeNode { level: 0, ..leaf })?;
+            self.0.push(AaNode { level: 0, ..leaf })?;
         }
         let new = self.0.len() as u32;
         self.0.push(leaf)?;
@@ -100,11 +100,11 @@ impl<'a, T: Copy> Tree<'a, T> {
         right
     }
 
-    fn node(&self, index: u32) -> &TreeNode<T> {
+    fn node(&self, index: u32) -> &AaNode<T> {
         &self.0[index as usize]
     }
 
-    fn node_mut(&mut self, index: u32) -> &mut TreeNode<T> {
+    fn node_mut(&mut self, index: u32) -> &mut AaNode<T> {
         &mut self.0[index as usize]
     }
 
