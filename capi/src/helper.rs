@@ -45,12 +45,12 @@ pub struct Platform {
 }
 
 /// What the helpers of one instance get.
-pub(crate) struct Context {
+pub(crate) struct HelperContext {
     pub host: *mut c_void,
     pub platform: Platform,
 }
 
-impl Context {
+impl HelperContext {
     fn ask<T: Default>(&self, function: Option<unsafe extern "C" fn(*mut c_void) -> T>) -> T {
         // SAFETY: the host gave the function, and the context for it.
         function.map(|function| unsafe { function(self.host) }).unwrap_or_default()
@@ -58,7 +58,7 @@ impl Context {
 }
 
 #[cfg(feature = "linux")]
-impl stillpoint_bpf::Platform for Context {
+impl stillpoint_bpf::Platform for HelperContext {
     fn now_ns(&mut self) -> u64 {
         self.ask(self.platform.now_ns)
     }
@@ -81,7 +81,7 @@ impl stillpoint_bpf::Platform for Context {
 
 /// What a host function has of the program's registers.
 #[derive(Clone, Copy)]
-pub(crate) enum Arguments {
+pub(crate) enum Passed {
     Numbers,
     Pointers([Ptr; 5]),
     Objects([Object; 5]),
@@ -93,25 +93,25 @@ pub(crate) enum Arguments {
 /// zeros, and the first such is the fault with which the run or the visit ends.
 pub struct Call {
     scope: *mut Scope<'static>,
-    pub(crate) arguments: Arguments,
+    pub(crate) arguments: Passed,
     pub(crate) returned: Option<Object>,
     pub(crate) trap: Option<Trap>,
 }
 
-type Function = unsafe extern "C" fn(*mut c_void, *mut Call, *const u64) -> u64;
+type HelperFn = unsafe extern "C" fn(*mut c_void, *mut Call, *const u64) -> u64;
 /// cbindgen:ignore
-type Site<'c> = stillpoint_bpf::Call<'c, Context>;
+type RustCall<'c> = stillpoint_bpf::Call<'c, HelperContext>;
 
 /// What `function` returns, and what it gave `sp_call_return`.
 fn invoke(
-    function: Function,
-    site: &mut Site<'_>,
+    function: HelperFn,
+    outer: &mut RustCall<'_>,
     bits: [u64; 5],
-    arguments: Arguments,
+    arguments: Passed,
 ) -> Result<(u64, Option<Object>), Trap> {
-    Call::within(&mut site.scope, arguments, |call| {
+    Call::within(&mut outer.scope, arguments, |call| {
         // SAFETY: the host gave the function and the context, and the rest outlives the call.
-        (unsafe { function(site.context.host, call, bits.as_ptr()) }, call.returned)
+        (unsafe { function(outer.context.host, call, bits.as_ptr()) }, call.returned)
     })
 }
 
@@ -120,23 +120,23 @@ impl Helper {
     /// The name is null or a string.
     pub(crate) unsafe fn add_to(
         &self,
-        helpers: &mut Helpers<'static, Context>,
+        helpers: &mut Helpers<'static, HelperContext>,
     ) -> Result<(), Failure> {
         let function = self.function.ok_or(Failure::Invalid("a helper has no function"))?;
         // SAFETY: the caller's promise.
         let name = (!self.name.is_null()).then(|| unsafe { text(self.name) }).transpose()?;
-        let numbers = move |site: &mut Site<'_>, a: u64, b: u64, c: u64, d: u64, e: u64| {
-            invoke(function, site, [a, b, c, d, e], Arguments::Numbers).map(|(bits, _)| bits)
+        let numbers = move |outer: &mut RustCall<'_>, a: u64, b: u64, c: u64, d: u64, e: u64| {
+            invoke(function, outer, [a, b, c, d, e], Passed::Numbers).map(|(bits, _)| bits)
         };
-        let pointers = move |site: &mut Site<'_>, a: Ptr, b: Ptr, c: Ptr, d: Ptr, e: Ptr| {
+        let pointers = move |outer: &mut RustCall<'_>, a: Ptr, b: Ptr, c: Ptr, d: Ptr, e: Ptr| {
             let all = [a, b, c, d, e];
-            invoke(function, site, all.map(Ptr::bits), Arguments::Pointers(all)).map(|it| it.0)
+            invoke(function, outer, all.map(Ptr::bits), Passed::Pointers(all)).map(|it| it.0)
         };
         type O = Object;
-        let objects = move |site: &mut Site<'_>, a: O, b: O, c: O, d: O, e: O| {
+        let objects = move |outer: &mut RustCall<'_>, a: O, b: O, c: O, d: O, e: O| {
             let all = [a, b, c, d, e];
-            let outcome = invoke(function, site, all.map(O::bits), Arguments::Objects(all));
-            outcome.map(|(bits, object)| object.unwrap_or(site.scope.number(bits)))
+            let outcome = invoke(function, outer, all.map(O::bits), Passed::Objects(all));
+            outcome.map(|(bits, object)| object.unwrap_or(outer.scope.number(bits)))
         };
         match (self.takes_objects, self.takes_pointers) {
             (true, _) => self.add_as(helpers, name, objects),
@@ -147,9 +147,9 @@ impl Helper {
 
     fn add_as<A>(
         &self,
-        helpers: &mut Helpers<'static, Context>,
+        helpers: &mut Helpers<'static, HelperContext>,
         name: Option<&str>,
-        function: impl HelperFunction<Context, A> + 'static,
+        function: impl HelperFunction<HelperContext, A> + 'static,
     ) -> Result<(), Failure> {
         Ok(match name {
             Some(name) => helpers.add_named(name, function),
@@ -162,7 +162,7 @@ impl Call {
     /// What `body` gives, unless it made an access that was refused.
     pub(crate) fn within<T>(
         scope: &mut Scope<'_>,
-        arguments: Arguments,
+        arguments: Passed,
         body: impl FnOnce(&mut Call) -> T,
     ) -> Result<T, Trap> {
         let scope = ptr::from_mut(scope).cast();
@@ -191,9 +191,9 @@ impl Call {
 
     fn pointer(&self, argument: usize) -> Result<Ptr, Trap> {
         let pointer = match &self.arguments {
-            Arguments::Numbers => None,
-            Arguments::Pointers(all) => all.get(argument).copied(),
-            Arguments::Objects(all) => all.get(argument).copied().map(Ptr::from),
+            Passed::Numbers => None,
+            Passed::Pointers(all) => all.get(argument).copied(),
+            Passed::Objects(all) => all.get(argument).copied().map(Ptr::from),
         };
         pointer.ok_or(FaultKind::BadPointer.into())
     }

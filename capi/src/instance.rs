@@ -7,7 +7,7 @@ use core::{ptr, slice};
 use allocator_api2::boxed::Box;
 use stillpoint_bpf::{Canceller, MapError, MapView};
 
-use crate::helper::{Arguments, Call, Context};
+use crate::helper::{Call, HelperContext, Passed};
 use crate::program::{Program, sp_program_free};
 use crate::status::{Error, Failure, Status, report};
 use crate::{array, text};
@@ -55,7 +55,7 @@ pub struct HeapStats {
 }
 
 /// cbindgen:ignore
-type Running = stillpoint_bpf::Instance<'static, Context>;
+type Running = stillpoint_bpf::Instance<'static, HelperContext>;
 
 /// A program with its globals, heap and maps, which last from one run to the next.
 pub struct Instance {
@@ -126,7 +126,7 @@ pub unsafe extern "C" fn sp_instance_new(
     let create = || unsafe {
         instance.write(ptr::null_mut());
         let (shared, limits) = (&*program, limits.unwrap_or(&Limits::default()).translate());
-        let context = Context { host: context, platform: shared.platform };
+        let context = HelperContext { host: context, platform: shared.platform };
         let running = Running::new(shared.linked(), context, &limits)?;
         let new = Instance { canceller: running.canceller(), running: running.into(), program };
         instance.write(Box::into_raw(Box::try_new_in(new, shared.allocator)?));
@@ -193,9 +193,9 @@ pub unsafe extern "C" fn sp_visit(
 ) -> Status {
     // SAFETY: the pointers are as the header says.
     unsafe {
-        let outcome = instance.running().scope(|scope, _| {
-            Call::within(scope, Arguments::Numbers, |call| visitor(context, call))
-        });
+        let outcome = instance
+            .running()
+            .scope(|scope, _| Call::within(scope, Passed::Numbers, |call| visitor(context, call)));
         outcome.map_or_else(|trap| Status::from(trap.kind()).tell(error, 0, &trap), |()| Status::Ok)
     }
 }

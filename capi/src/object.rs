@@ -5,7 +5,7 @@ use core::mem::{self, MaybeUninit};
 
 use stillpoint_bpf::{FaultKind, Scope, Trap};
 
-use crate::helper::{Arguments, Call};
+use crate::helper::{Call, Passed};
 
 /// A pointer or a number of the program's. It follows its object if that moves, and is good until
 /// its `SpCall` ends. After that, or if it is all zeros, using it is a bad pointer.
@@ -59,7 +59,7 @@ impl Handle {
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_call_object(call: &mut Call, argument: usize) -> Object {
     let object = match &call.arguments {
-        Arguments::Objects(all) => all.get(argument).copied(),
+        Passed::Objects(all) => all.get(argument).copied(),
         _ => None,
     };
     Object::made_by(call, |_| object.ok_or(FaultKind::BadPointer.into()))
@@ -69,7 +69,7 @@ pub extern "C" fn sp_call_object(call: &mut Call, argument: usize) -> Object {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_call_return(call: &mut Call, object: Object) {
     // SAFETY: the object is as the header says.
-    let object = matches!(call.arguments, Arguments::Objects(_)).then(|| unsafe { object.at(0) });
+    let object = matches!(call.arguments, Passed::Objects(_)).then(|| unsafe { object.at(0) });
     call.returned = call.attempt(|_| object.ok_or(FaultKind::BadPointer.into()));
 }
 

@@ -10,7 +10,7 @@ use stillpoint_alloc::SliceCode;
 use stillpoint_bpf::{Helpers, Image};
 use stillpoint_mem::{Memory, Vec};
 
-use crate::helper::{Context, Helper, Platform};
+use crate::helper::{Helper, HelperContext, Platform};
 use crate::memory::{Allocator, CodeBuffer};
 use crate::status::{Error, Failure, Status, report};
 use crate::{array, text};
@@ -72,7 +72,7 @@ pub struct CompileOptions {
 }
 
 /// cbindgen:ignore
-pub(crate) type Linked = stillpoint_bpf::Program<'static, Context>;
+pub(crate) type Linked = stillpoint_bpf::Program<'static, HelperContext>;
 
 /// Validated code with its helpers. It is interpreted until it is compiled.
 pub struct Program {

@@ -7,7 +7,7 @@ use stillpoint_codegen::context::{FaultRecord, UNCHECKED_FRAME};
 use stillpoint_codegen::tables::{LineTable, StackMaps};
 use stillpoint_codegen::x64::{Reg, RegSet};
 
-use crate::stubs::{self, Exit};
+use crate::stubs::{self, ExitFrame};
 use crate::thread::{CANCEL, INTERRUPT, POLLING, STOP};
 use crate::walk::{FrameLink, Frames};
 use crate::{Backtrace, Thread, Trap};
@@ -111,7 +111,7 @@ pub struct Results {
 }
 
 /// A call in progress. The entry stub reads the plain fields and fills in the cells.
-pub(crate) struct Entry<'c> {
+pub(crate) struct EntryFrame<'c> {
     pub function: usize,
     pub general: [u64; 6],
     pub sse: [[u64; 2]; 8],
@@ -124,10 +124,10 @@ pub(crate) struct Entry<'c> {
     trap: Cell<Option<Trap>>,
     call: &'c Call<'c>,
     /// The call that this is nested in, and where that called out.
-    pub outer: (*const Entry<'c>, *mut Exit),
+    pub outer: (*const EntryFrame<'c>, *mut ExitFrame),
 }
 
-impl<'c> Entry<'c> {
+impl<'c> EntryFrame<'c> {
     /// Whether `link` leads to the entry stub, and so past the last compiled frame.
     #[inline]
     pub fn ends_at(&self, link: FrameLink) -> bool {
@@ -166,7 +166,7 @@ impl Thread {
     /// As for `call`, and the thread counts as running.
     unsafe fn enter(&self, call: &Call<'_>, arguments: Arguments<'_>) -> Result<Results, Trap> {
         let (outer_entry, outer_exit) = (self.entry.get(), self.exit.replace(ptr::null_mut()));
-        let entry = Entry {
+        let entry = EntryFrame {
             function: call.function,
             general: padded(arguments.general),
             sse: padded(arguments.sse),
@@ -234,14 +234,14 @@ impl Thread {
 /// What a hook's handler has to work with.
 struct Hooked<'h> {
     thread: &'h Thread,
-    entry: &'h Entry<'h>,
-    exit: *mut Exit,
+    entry: &'h EntryFrame<'h>,
+    exit: *mut ExitFrame,
 }
 
 impl<'h> Hooked<'h> {
     /// # Safety
     /// A hook has just saved `exit` on `thread`.
-    unsafe fn new(thread: &'h Thread, exit: *mut Exit) -> Self {
+    unsafe fn new(thread: &'h Thread, exit: *mut ExitFrame) -> Self {
         // SAFETY: compiled code runs only inside a call, whose entry lasts as long.
         Hooked { thread, entry: unsafe { &*thread.entry.get().cast() }, exit }
     }
@@ -289,7 +289,7 @@ impl<'h> Hooked<'h> {
     }
 }
 
-pub(crate) unsafe extern "sysv64" fn on_poll(thread: &Thread, exit: *mut Exit) {
+pub(crate) unsafe extern "sysv64" fn on_poll(thread: &Thread, exit: *mut ExitFrame) {
     // SAFETY: only the poll hook calls this, with the record that it saved.
     let (hooked, slot) = unsafe { (Hooked::new(thread, exit), (*exit).stack_pointer()) };
     thread.exit.set(exit);
@@ -300,7 +300,7 @@ pub(crate) unsafe extern "sysv64" fn on_poll(thread: &Thread, exit: *mut Exit) {
     });
 }
 
-pub(crate) unsafe extern "sysv64" fn on_fault(thread: &Thread, exit: *mut Exit) {
+pub(crate) unsafe extern "sysv64" fn on_fault(thread: &Thread, exit: *mut ExitFrame) {
     // SAFETY: only the fault hook calls this, and it was entered with `rsp` at a fault record.
     unsafe {
         let record = &*(*exit).stack_pointer().cast::<FaultRecord>();
@@ -308,12 +308,12 @@ pub(crate) unsafe extern "sysv64" fn on_fault(thread: &Thread, exit: *mut Exit) 
     }
 }
 
-pub(crate) unsafe extern "sysv64" fn on_host_return(thread: &Thread, exit: *mut Exit) {
+pub(crate) unsafe extern "sysv64" fn on_host_return(thread: &Thread, exit: *mut ExitFrame) {
     // SAFETY: only the exit hook calls this, with the record that it saved.
     unsafe { Hooked::new(thread, exit) }.resume(thread.take_pending());
 }
 
-pub(crate) unsafe extern "sysv64" fn on_transition_return(thread: &Thread, exit: *mut Exit) {
+pub(crate) unsafe extern "sysv64" fn on_transition_return(thread: &Thread, exit: *mut ExitFrame) {
     // SAFETY: only the transition hook calls this, with the record that it saved.
     let hooked = unsafe { Hooked::new(thread, exit) };
     thread.start_running(hooked.entry.call.host);

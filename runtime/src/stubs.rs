@@ -1,15 +1,15 @@
 //! The assembly between the host and compiled code: the entry stub and the context's four hooks.
 //!
-//! Every hook saves the registers in an [`Exit`] and may resume from it, so Rust unwinds by editing
+//! Every hook saves the registers in an [`ExitFrame`] and may resume from it, so Rust unwinds by editing
 //! that record. No table says where a host frame keeps a register, and none needs to.
 //!
 //! ```text
-//! | the host's frames        |  an Entry is here
-//! | entry stub               |  <- Entry::frame
+//! | the host's frames        |  an EntryFrame is here
+//! | entry stub               |  <- EntryFrame::frame
 //! | compiled frames          |  each with its caller's rbp at [rbp]
-//! | return address           |  <- Exit::general[RSP]
-//! | Exit                     |  <- Thread::exit
-//! | a host function          |  may call again, with a new Entry
+//! | return address           |  <- ExitFrame::general[RSP]
+//! | ExitFrame                     |  <- Thread::exit
+//! | a host function          |  may call again, with a new EntryFrame
 //! ```
 //!
 //! Each stub has a second form, `THUNKS`, whose returns and indirect calls go through retpolines.
@@ -21,13 +21,13 @@ use stillpoint_codegen::context::Context;
 use stillpoint_codegen::x64::Reg;
 
 use crate::Thread;
-use crate::call::{Entry, Results, on_fault, on_host_return, on_poll, on_transition_return};
+use crate::call::{EntryFrame, Results, on_fault, on_host_return, on_poll, on_transition_return};
 use crate::walk::FrameLink;
 use crate::world::STOPPED;
 
 /// The registers of compiled code where it called out.
 #[repr(C)]
-pub(crate) struct Exit {
+pub(crate) struct ExitFrame {
     /// By [`Reg::index`]. The stack pointer points at the return address.
     pub general: [usize; 16],
     /// A host without SSE leaves those registers alone, so they need no saving.
@@ -35,14 +35,14 @@ pub(crate) struct Exit {
     pub sse: [[u64; 2]; 16],
 }
 
-impl Exit {
+impl ExitFrame {
     /// Where the record at `exit` keeps `reg`.
     #[inline]
-    pub fn home(exit: *mut Exit, reg: Reg) -> Option<*mut usize> {
+    pub fn home(exit: *mut ExitFrame, reg: Reg) -> Option<*mut usize> {
         let offset = match reg.index() {
-            index @ ..16 => offset_of!(Exit, general) + 8 * index,
+            index @ ..16 => offset_of!(ExitFrame, general) + 8 * index,
             #[cfg(target_feature = "sse2")]
-            index => offset_of!(Exit, sse) + 16 * (index - 16),
+            index => offset_of!(ExitFrame, sse) + 16 * (index - 16),
             #[cfg(not(target_feature = "sse2"))]
             _ => return None,
         };
@@ -80,7 +80,7 @@ macro_rules! for_sse {
     };
 }
 
-/// Repeats an instruction for each general register `\r`, with its offset in an [`Exit`] as `.Lat`.
+/// Repeats an instruction for each general register `\r`, with its offset in an [`ExitFrame`] as `.Lat`.
 macro_rules! for_general {
     ($registers:literal, $instruction:literal) => {
         concat!(
@@ -121,7 +121,7 @@ macro_rules! retpoline {
 retpoline!(return_thunk, "lea rsp, [rsp + 8]");
 retpoline!(indirect_thunk, "mov [rsp], r11");
 
-/// Pushes an [`Exit`], leaves `rbx` pointing at it, and aligns the stack.
+/// Pushes an [`ExitFrame`], leaves `rbx` pointing at it, and aligns the stack.
 macro_rules! save {
     () => {
         concat!(
@@ -140,7 +140,7 @@ macro_rules! save {
     };
 }
 
-/// Calls `{handler}` with the thread and the [`Exit`] at `rbx`, and resumes from that.
+/// Calls `{handler}` with the thread and the [`ExitFrame`] at `rbx`, and resumes from that.
 macro_rules! handle_and_resume {
     () => {
         concat!(
@@ -174,7 +174,7 @@ macro_rules! push_stack_arguments {
     };
 }
 
-/// Publishes the [`Exit`] at `rbx`, and passes on the stack arguments above it.
+/// Publishes the [`ExitFrame`] at `rbx`, and passes on the stack arguments above it.
 macro_rules! prepare_host_call {
     () => {
         concat!(
@@ -185,7 +185,7 @@ macro_rules! prepare_host_call {
     };
 }
 
-/// Puts a host function's results in the [`Exit`] at `rbx`.
+/// Puts a host function's results in the [`ExitFrame`] at `rbx`.
 macro_rules! save_results {
     () => {
         concat!(
@@ -204,8 +204,8 @@ macro_rules! hook {
                 save!(),
                 $($before,)*
                 handle_and_resume!(),
-                exit_size = const size_of::<Exit>(),
-                sse = const offset_of!(Exit, general) + size_of::<[usize; 16]>(),
+                exit_size = const size_of::<ExitFrame>(),
+                sse = const offset_of!(ExitFrame, general) + size_of::<[usize; 16]>(),
                 handler = sym $handler,
                 thunks = const THUNKS as u8,
                 return_thunk = sym return_thunk,
@@ -215,7 +215,7 @@ macro_rules! hook {
     };
 }
 
-const _: () = assert!(offset_of!(Exit, general) == 0);
+const _: () = assert!(offset_of!(ExitFrame, general) == 0);
 
 hook!(poll_hook => on_poll, [],);
 hook!(fault_hook => on_fault, [],);
@@ -258,7 +258,7 @@ hook! {
 #[unsafe(naked)]
 pub(crate) unsafe extern "sysv64" fn enter<const THUNKS: bool>(
     thread: *const Thread,
-    entry: *const Entry<'_>,
+    entry: *const EntryFrame<'_>,
 ) {
     naked_asm!(
         "endbr64",
@@ -298,15 +298,15 @@ pub(crate) unsafe extern "sysv64" fn enter<const THUNKS: bool>(
         thunks = const THUNKS as u8,
         return_thunk = sym return_thunk,
         indirect_thunk = sym indirect_thunk,
-        function = const offset_of!(Entry<'_>, function),
-        general = const offset_of!(Entry<'_>, general),
-        sse = const offset_of!(Entry<'_>, sse),
-        stack = const offset_of!(Entry<'_>, stack),
-        stack_bytes = const offset_of!(Entry<'_>, stack_bytes),
-        frame = const offset_of!(Entry<'_>, frame),
-        return_slot = const offset_of!(Entry<'_>, return_slot),
-        general_results = const offset_of!(Entry<'_>, results) + offset_of!(Results, general),
-        sse_results = const offset_of!(Entry<'_>, results) + offset_of!(Results, sse),
+        function = const offset_of!(EntryFrame<'_>, function),
+        general = const offset_of!(EntryFrame<'_>, general),
+        sse = const offset_of!(EntryFrame<'_>, sse),
+        stack = const offset_of!(EntryFrame<'_>, stack),
+        stack_bytes = const offset_of!(EntryFrame<'_>, stack_bytes),
+        frame = const offset_of!(EntryFrame<'_>, frame),
+        return_slot = const offset_of!(EntryFrame<'_>, return_slot),
+        general_results = const offset_of!(EntryFrame<'_>, results) + offset_of!(Results, general),
+        sse_results = const offset_of!(EntryFrame<'_>, results) + offset_of!(Results, sse),
     )
 }
 

@@ -8,8 +8,8 @@ use core::{fmt, ptr};
 use stillpoint_codegen::context::Context;
 use stillpoint_codegen::x64::{Target, Thunks};
 
-use crate::call::Entry;
-use crate::stubs::{self, Exit};
+use crate::call::EntryFrame;
+use crate::stubs::{self, ExitFrame};
 use crate::{Stack, Trap, world};
 
 /// The requests, each a bit. While any is set, every poll takes its slow path.
@@ -40,9 +40,9 @@ pub(crate) const STOP: u8 = 8;
 pub struct Thread {
     context: UnsafeCell<Context>,
     /// The innermost call, if there is one.
-    pub(crate) entry: Cell<*const Entry<'static>>,
+    pub(crate) entry: Cell<*const EntryFrame<'static>>,
     /// Where that call's code called out, while it is at a safepoint.
-    pub(crate) exit: Cell<*mut Exit>,
+    pub(crate) exit: Cell<*mut ExitFrame>,
     /// What happens when the running host function returns. The exit hook tests the flag.
     pending: Cell<Option<Trap>>,
     pub(crate) has_pending: Cell<bool>,

@@ -6,7 +6,7 @@ use stillpoint_codegen::context::{FaultRecord, STACK_OVERFLOW};
 use stillpoint_codegen::tables::{SourceFrame, SourceFrames};
 use stillpoint_mem::OutOfMemory;
 
-use crate::call::Entry;
+use crate::call::EntryFrame;
 use crate::walk::FrameLink;
 
 /// Why a call did not return.
@@ -99,7 +99,7 @@ impl core::error::Error for Corruption {}
 /// The source frames of a call that is about to unwind, innermost first, inlined ones included.
 #[derive(Clone)]
 pub struct Backtrace<'s> {
-    entry: &'s Entry<'s>,
+    entry: &'s EntryFrame<'s>,
     next: FrameLink,
     inlined: Option<SourceFrames<'s>>,
 }
@@ -107,7 +107,7 @@ pub struct Backtrace<'s> {
 impl<'s> Backtrace<'s> {
     /// # Safety
     /// `innermost` leads to a frame under `entry`, and the frames last for `'s`.
-    pub(crate) unsafe fn new(entry: &'s Entry<'s>, innermost: FrameLink) -> Self {
+    pub(crate) unsafe fn new(entry: &'s EntryFrame<'s>, innermost: FrameLink) -> Self {
         Backtrace { entry, next: innermost, inlined: None }
     }
 }

@@ -3,7 +3,7 @@
 //! Needs a thread at a safepoint, and the stack maps of all its code. Guarantees that each base
 //! reference is reported once, and that derived references follow their bases.
 //!
-//! It follows frame pointers outward from the [`Exit`], and tracks where each callee-saved
+//! It follows frame pointers outward from the [`ExitFrame`], and tracks where each callee-saved
 //! register's value is kept: at first in the exit, and past a frame that pushed the register, in
 //! that frame. At an entry it steps over the host's frames to the exit before.
 
@@ -16,8 +16,8 @@ use stillpoint_codegen::tables::{
 use stillpoint_codegen::x64::{Reg, RegSet};
 
 use crate::Code;
-use crate::call::Entry;
-use crate::stubs::Exit;
+use crate::call::EntryFrame;
+use crate::stubs::ExitFrame;
 
 const CALLEE_SAVED: usize = RegSet::CALLEE_SAVED.len();
 
@@ -51,15 +51,15 @@ impl FrameLink {
 
 /// The compiled frames of a thread that is at a safepoint, across all its nested calls.
 pub struct Stack<'s> {
-    entry: *const Entry<'s>,
-    exit: *mut Exit,
+    entry: *const EntryFrame<'s>,
+    exit: *mut ExitFrame,
     frames: PhantomData<&'s mut [usize]>,
 }
 
 impl<'s> Stack<'s> {
     /// # Safety
     /// `entry` is null, or is a call that stays at the safepoint `exit` for `'s`.
-    pub(crate) unsafe fn new(entry: *const Entry<'s>, exit: *mut Exit) -> Self {
+    pub(crate) unsafe fn new(entry: *const EntryFrame<'s>, exit: *mut ExitFrame) -> Self {
         Stack { entry, exit, frames: PhantomData }
     }
 
@@ -74,7 +74,7 @@ impl<'s> Stack<'s> {
     /// The iterator panics at a frame whose module is missing from [`Call::code`](crate::Call).
     pub fn frames(&self) -> Frames<'_> {
         // SAFETY: `new` was promised that the call is at this safepoint.
-        let next = unsafe { Position::at_exit(self.entry, self.exit) };
+        let next = unsafe { NextFrame::at_exit(self.entry, self.exit) };
         Frames { next, whole: true, last: None }
     }
 
@@ -93,18 +93,18 @@ impl fmt::Debug for Stack<'_> {
 
 /// A frame that has not been looked up yet.
 #[derive(Clone, Copy)]
-struct Position<'s> {
-    entry: &'s Entry<'s>,
+struct NextFrame<'s> {
+    entry: &'s EntryFrame<'s>,
     link: FrameLink,
     return_slot: *mut usize,
     callee_saved: [*mut usize; CALLEE_SAVED],
-    exit: Option<*mut Exit>,
+    exit: Option<*mut ExitFrame>,
 }
 
-impl<'s> Position<'s> {
+impl<'s> NextFrame<'s> {
     /// # Safety
     /// `entry` is null, or is a call that stays at the safepoint `exit` for `'s`.
-    unsafe fn at_exit(entry: *const Entry<'s>, exit: *mut Exit) -> Option<Self> {
+    unsafe fn at_exit(entry: *const EntryFrame<'s>, exit: *mut ExitFrame) -> Option<Self> {
         // SAFETY: both records last, and the exit's stack pointer is at a return address.
         unsafe {
             let entry = entry.as_ref()?;
@@ -113,9 +113,9 @@ impl<'s> Position<'s> {
             let link = saved.link(*return_slot);
             let mut callee_saved = [ptr::null_mut(); CALLEE_SAVED];
             for reg in RegSet::CALLEE_SAVED {
-                callee_saved[rank(reg)] = Exit::home(exit, reg)?;
+                callee_saved[rank(reg)] = ExitFrame::home(exit, reg)?;
             }
-            Some(Position { entry, link, return_slot, callee_saved, exit: Some(exit) })
+            Some(NextFrame { entry, link, return_slot, callee_saved, exit: Some(exit) })
         }
     }
 }
@@ -123,7 +123,7 @@ impl<'s> Position<'s> {
 /// An iterator over the frames of a [`Stack`].
 #[derive(Clone)]
 pub struct Frames<'s> {
-    next: Option<Position<'s>>,
+    next: Option<NextFrame<'s>>,
     /// Whether to go on into the calls that this one is nested in.
     whole: bool,
     /// The last lookup, which recursion repeats.
@@ -133,13 +133,13 @@ pub struct Frames<'s> {
 impl<'s> Frames<'s> {
     /// # Safety
     /// `entry` is a call that stays at the safepoint `exit` for `'s`.
-    pub(crate) unsafe fn of_one_call(entry: &'s Entry<'s>, exit: *mut Exit) -> Self {
+    pub(crate) unsafe fn of_one_call(entry: &'s EntryFrame<'s>, exit: *mut ExitFrame) -> Self {
         // SAFETY: the caller's promise is passed on.
-        Frames { next: unsafe { Position::at_exit(entry, exit) }, whole: false, last: None }
+        Frames { next: unsafe { NextFrame::at_exit(entry, exit) }, whole: false, last: None }
     }
 
     #[inline]
-    fn look_up(&mut self, entry: &Entry<'s>, address: usize) -> (&'s Code<'s>, Safepoint<'s>) {
+    fn look_up(&mut self, entry: &EntryFrame<'s>, address: usize) -> (&'s Code<'s>, Safepoint<'s>) {
         if let Some((_, code, safepoint)) = self.last.filter(|last| last.0 == address) {
             return (code, safepoint);
         }
@@ -159,9 +159,9 @@ impl<'s> Iterator for Frames<'s> {
         while at.entry.ends_at(at.link) {
             let (entry, exit) = self.whole.then_some(at.entry.outer)?;
             // SAFETY: the outer call is at the safepoint from which the host called again.
-            at = unsafe { Position::at_exit(entry, exit) }?;
+            at = unsafe { NextFrame::at_exit(entry, exit) }?;
         }
-        let Position { entry, link, return_slot, callee_saved, exit } = at;
+        let NextFrame { entry, link, return_slot, callee_saved, exit } = at;
         let (code, safepoint) = self.look_up(entry, link.return_address);
 
         for (pushed_before, reg) in safepoint.saved.iter().enumerate() {
@@ -169,7 +169,7 @@ impl<'s> Iterator for Frames<'s> {
         }
         // SAFETY: the link does not lead to the entry stub, so it leads to a compiled frame.
         at.link = unsafe { link.caller() };
-        self.next = Some(Position { return_slot: link.word(8), exit: None, ..at });
+        self.next = Some(NextFrame { return_slot: link.word(8), exit: None, ..at });
         Some(Frame { code, safepoint, link, return_slot, callee_saved, exit })
     }
 }
@@ -190,7 +190,7 @@ pub struct Frame<'s> {
     /// Where this frame's values of the callee-saved registers are kept.
     pub(crate) callee_saved: [*mut usize; CALLEE_SAVED],
     /// All the registers, if this is the frame that called out.
-    exit: Option<*mut Exit>,
+    exit: Option<*mut ExitFrame>,
 }
 
 impl<'s> Frame<'s> {
@@ -232,7 +232,7 @@ impl<'s> Frame<'s> {
             Location::Register(reg) if RegSet::CALLEE_SAVED.contains(reg) => {
                 Some(self.callee_saved[rank(reg)])
             }
-            Location::Register(reg) => Exit::home(self.exit?, reg),
+            Location::Register(reg) => ExitFrame::home(self.exit?, reg),
             Location::Stack(offset) => Some(self.link.word(offset as isize)),
             Location::Address(_) | Location::Constant(_) => None,
         }

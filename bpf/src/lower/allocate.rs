@@ -115,11 +115,12 @@ impl Mutator {
 
 /// A new zeroed `object`. If there is no room it faults, or gives null if it `may_fail`.
 pub fn new_object(e: &mut IrEmitter, id: ObjectId, size: Value, may_fail: bool) -> Fallible<Value> {
-    let (heap, index, layout) = (e.heap()?, id.index() as u32, &e.plan.objects[id].layout);
-    match may_fail {
-        true => heap.try_allocate(&mut e.b, size, index, layout),
-        false => heap.allocate(&mut e.b, size, index, layout),
-    }
+    e.heap()?.fallible(may_fail).allocate(
+        &mut e.b,
+        size,
+        id.index() as u32,
+        &e.plan.objects[id].layout,
+    )
 }
 
 /// Checks `a * b < 2^64`, by the high word of the product, which is exact. If that fails it faults, or

@@ -16,7 +16,7 @@ pub(super) const SMALL: usize = 8 * 1024;
 /// The bytes that copying an object may read and write past its end.
 pub(super) const OVERRUN: usize = 32;
 /// The bytes of objects that a chunk is sure to take, whatever their sizes.
-const SURE_ROOM: usize = CHUNK - size_of::<Head>() - OVERRUN - SMALL;
+const SURE_ROOM: usize = CHUNK - size_of::<ChunkHead>() - OVERRUN - SMALL;
 /// Once there are `FEW` chunks, they are asked of the allocator `MANY` at a time. That makes 2 MiB,
 /// which it can back with one huge page.
 const FEW: usize = 8;
@@ -25,7 +25,7 @@ const MANY: usize = 32;
 pub(super) const MARK_WORDS: usize = CHUNK / WORD / 64;
 
 /// The start of a chunk. All but the first three fields have meaning only in a full collection.
-pub(super) struct Head {
+pub(super) struct ChunkHead {
     pub next: Cell<Option<Chunk>>,
     /// The end of the objects.
     pub top: Cell<usize>,
@@ -49,13 +49,13 @@ pub(super) struct Head {
 /// A chunk that is in the list.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
-pub(super) struct Chunk(ptr::NonNull<Head>);
+pub(super) struct Chunk(ptr::NonNull<ChunkHead>);
 
 impl Deref for Chunk {
-    type Target = Head;
+    type Target = ChunkHead;
 
     #[inline]
-    fn deref(&self) -> &Head {
+    fn deref(&self) -> &ChunkHead {
         // SAFETY: a chunk leaves the list only between collections, when none is borrowed.
         unsafe { self.0.as_ref() }
     }
@@ -84,7 +84,7 @@ impl Chunk {
     /// Where the first object goes.
     #[inline]
     pub fn start(self) -> usize {
-        self.base() + size_of::<Head>()
+        self.base() + size_of::<ChunkHead>()
     }
 
     /// Where the last object must end.
@@ -238,9 +238,9 @@ impl Chunks {
         for base in (block.start..block.end()).step_by(CHUNK) {
             // SAFETY: the block is fresh and aligned, and zeros are a valid head.
             let chunk = unsafe {
-                at::<Head>(base).write_bytes(0, 1);
+                at::<ChunkHead>(base).write_bytes(0, 1);
                 if base == block.start {
-                    (*at::<Head>(base)).block = block;
+                    (*at::<ChunkHead>(base)).block = block;
                 }
                 Chunk::containing(base)
             };

@@ -43,6 +43,7 @@ const INLINE_SIZE: u64 = (SMALL / 2 - 2 * WORD) as u64;
 pub struct Emitter {
     heap: i32,
     slow_path: Func,
+    is_fallible: bool,
 }
 
 unsafe extern "sysv64" fn allocate(thread: &Thread, heap: i32, size: u64, layout: u32) -> usize {
@@ -65,7 +66,14 @@ impl Emitter {
     pub fn new(module: &mut Module<'_>, heap_offset: i32) -> Built<Self> {
         let signature = module.add_signature(&[I64, I32, I64, I32].map(Into::into), &[Ref])?;
         let import = Declaration::import(signature, CallKind::Host, allocate as *const () as u64);
-        Ok(Emitter { heap: heap_offset, slow_path: module.declare("stillpoint_allocate", import)? })
+        let slow_path = module.declare("stillpoint_allocate", import)?;
+        Ok(Emitter { heap: heap_offset, slow_path, is_fallible: false })
+    }
+
+    /// Chooses whether an allocation gives null where it runs out of memory. By default it traps.
+    #[must_use]
+    pub fn fallible(self, is_fallible: bool) -> Self {
+        Emitter { is_fallible, ..self }
     }
 
     fn load(&self, b: &mut Builder<'_, '_>, field: usize) -> Built {
@@ -85,27 +93,7 @@ impl Emitter {
         index: u32,
         layout: &Layout,
     ) -> Built {
-        self.bump_or_call(b, size, (index, layout), index)
-    }
-
-    /// As [`allocate`](Self::allocate), but it gives null where that runs out of memory.
-    pub fn try_allocate(
-        &self,
-        b: &mut Builder<'_, '_>,
-        size: Value,
-        index: u32,
-        layout: &Layout,
-    ) -> Built {
-        self.bump_or_call(b, size, (index, layout), index | MAY_FAIL)
-    }
-
-    fn bump_or_call(
-        &self,
-        b: &mut Builder<'_, '_>,
-        size: Value,
-        (index, layout): (u32, &Layout),
-        request: u32,
-    ) -> Built {
+        let request = if self.is_fallible { index | MAY_FAIL } else { index };
         let known_size = b.constant_of(size);
         if known_size.is_some_and(|size| size > INLINE_SIZE) {
             return self.call_slow_path(b, size, request);

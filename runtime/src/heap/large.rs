@@ -10,7 +10,7 @@ use super::source::{Block, Source};
 use crate::Trap;
 
 /// The start of a large object's block.
-pub(super) struct Head {
+pub(super) struct LargeHead {
     next: Cell<Option<Large>>,
     block: Block,
     pub is_marked: Cell<bool>,
@@ -24,7 +24,7 @@ pub(super) struct Head {
 
 const ALIGN: usize = 16;
 /// The distance from a block to its object's reference.
-const PREFIX: usize = (size_of::<Head>() + 2 * WORD).next_multiple_of(ALIGN);
+const PREFIX: usize = (size_of::<LargeHead>() + 2 * WORD).next_multiple_of(ALIGN);
 
 /// The allocator zeroes a block of up to this size. A larger one is zeroed here, in steps as large.
 const ZEROING_STEP: usize = 128 << 10;
@@ -59,12 +59,12 @@ fn take_zeroed(
 
 /// A large object that is in the list.
 #[derive(Clone, Copy)]
-pub(super) struct Large(NonNull<Head>);
+pub(super) struct Large(NonNull<LargeHead>);
 
 impl Deref for Large {
-    type Target = Head;
+    type Target = LargeHead;
 
-    fn deref(&self) -> &Head {
+    fn deref(&self) -> &LargeHead {
         // SAFETY: no `Large` is kept across a sweep or a move.
         unsafe { self.0.as_ref() }
     }
@@ -72,27 +72,14 @@ impl Deref for Large {
 
 impl Large {
     /// # Safety
-    /// The object's header says that it is large.
-    unsafe fn of(object: Object) -> Large {
-        // SAFETY: such an object is at a fixed distance from its block.
-        Large(unsafe { NonNull::new_unchecked(at(object.reference() - PREFIX)) })
-    }
-
-    /// # Safety
     /// The block is fresh, and holds a large object after room for a head.
     unsafe fn create(block: Block, next: Option<Large>) -> Large {
         let (is_marked, next_grey, target, children) = Default::default();
-        // SAFETY: the caller's promise.
+        let head = LargeHead { next: next.into(), block, is_marked, next_grey, target, children };
+        // SAFETY: a block is not at 0, and this one starts with room for a head that nothing uses.
         unsafe {
-            at::<Head>(block.start).write(Head {
-                next: next.into(),
-                block,
-                is_marked,
-                next_grey,
-                target,
-                children,
-            });
-            Large::of(Object::new(block.start + PREFIX))
+            at::<LargeHead>(block.start).write(head);
+            Large(NonNull::new_unchecked(at(block.start)))
         }
     }
 

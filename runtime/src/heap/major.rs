@@ -22,7 +22,7 @@ use crate::Stack;
 const WAITING: usize = 16;
 
 /// The objects that are marked and not yet scanned.
-struct Marker<'b> {
+struct Tracer<'b> {
     directory: Directory<'b>,
     /// A stack in the remembered slots' buffer.
     stack: Range<usize>,
@@ -32,7 +32,7 @@ struct Marker<'b> {
     grey_large: Option<Large>,
 }
 
-impl Marker<'_> {
+impl Tracer<'_> {
     /// Marks what `word` refers to, if that is in the heap.
     #[inline(always)]
     fn mark(&mut self, word: usize) {
@@ -238,16 +238,16 @@ impl Heap<'_> {
 
     fn mark(&mut self, stack: &mut Stack<'_>, directory: Directory<'_>, room: Range<usize>) {
         self.chunks.in_use().for_each(Chunk::clear_marks);
-        let mut marker =
-            Marker { directory, top: room.start, stack: room, grey_chunks: None, grey_large: None };
-        self.roots.visit_lasting(true, &mut |root| marker.mark(*root));
+        let mut tracer =
+            Tracer { directory, top: room.start, stack: room, grey_chunks: None, grey_large: None };
+        self.roots.visit_lasting(true, &mut |root| tracer.mark(*root));
         if self.config.reports_overwrites {
-            marker.finish(&self.maps);
+            tracer.finish(&self.maps);
             let in_chunks: usize = self.chunks.in_use().map(count_marks).sum();
             self.note_lasting(in_chunks + self.large.marked_bytes());
         }
-        self.roots.visit_transient(stack, &mut |root| marker.mark(*root));
-        marker.finish(&self.maps);
+        self.roots.visit_transient(stack, &mut |root| tracer.mark(*root));
+        tracer.finish(&self.maps);
     }
 
     /// Decides where the live objects of each chunk go. They fit in what is left of one chunk and

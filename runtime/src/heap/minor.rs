@@ -44,7 +44,7 @@ impl Evacuator<'_> {
         let mut done = 0;
         loop {
             // SAFETY: both spaces have `OVERRUN` spare bytes after their last object.
-            unsafe { at::<Step>(to + done).write(at::<Step>(from + done).read()) };
+            unsafe { at::<CopyUnit>(to + done).write(at::<CopyUnit>(from + done).read()) };
             done += OVERRUN;
             if done >= extent {
                 break;
@@ -92,7 +92,7 @@ impl Evacuator<'_> {
     }
 }
 
-type Step = core::mem::MaybeUninit<[u64; OVERRUN / 8]>;
+type CopyUnit = core::mem::MaybeUninit<[u64; OVERRUN / 8]>;
 
 fn close_chunk(chunks: &mut Chunks, top: usize) {
     chunks.bytes += chunks.current().map_or(0, |chunk| top - chunk.top.replace(top));

@@ -139,7 +139,7 @@ impl<'a> Heap<'a> {
         Self::in_memory(Memory::new(allocator), config, layouts)
     }
 
-    #[doc(hidden)]
+    /// As [`new`](Self::new), for an allocator whose type has been erased.
     pub fn in_memory(
         memory: Memory<'a>,
         config: Config,

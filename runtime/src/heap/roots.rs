@@ -14,7 +14,7 @@ pub struct Handle {
     generation: u64,
 }
 
-struct Entry {
+struct HandleSlot {
     /// Null while the entry is free.
     object: usize,
     generation: u64,
@@ -44,7 +44,7 @@ impl RootRange {
 const FEW_HANDLES: usize = 256;
 
 pub(super) struct Roots<'a> {
-    handles: Vec<'a, Entry>,
+    handles: Vec<'a, HandleSlot>,
     first_free: Option<u32>,
     /// Counts the handles ever made, so that a released one matches no later entry.
     generation: u64,
@@ -65,7 +65,7 @@ impl<'a> Roots<'a> {
         self.generation += 1;
         let (index, generation) =
             (self.first_free.unwrap_or(self.handles.len() as u32), self.generation);
-        let entry = Entry { object, generation, next_free: Packed::NONE, is_transient };
+        let entry = HandleSlot { object, generation, next_free: Packed::NONE, is_transient };
         match self.handles.get_mut(index as usize) {
             Some(free) => self.first_free = core::mem::replace(free, entry).next_free.get(),
             None => self.handles.push(entry)?,
