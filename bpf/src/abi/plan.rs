@@ -92,18 +92,7 @@ impl<'a> Plan<'a> {
         let mut objects = IdVec::new(memory);
         objects.raw().reserve_exact(self.objects.len())?;
         objects.raw().extend(self.objects.values().iter().cloned())?;
-        let Plan { numbering, state_size, state_align, checked, raw_loans, uses_heap, .. } = *self;
-        let segments = Vec::from_slice(&self.segments, memory)?;
-        Ok(Plan {
-            objects,
-            segments,
-            numbering,
-            state_size,
-            state_align,
-            checked,
-            raw_loans,
-            uses_heap,
-        })
+        Ok(Plan { objects, segments: Vec::from_slice(&self.segments, memory)?, ..*self })
     }
 
     pub fn of_static(&self, of: Static) -> &Placement {

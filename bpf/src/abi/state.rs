@@ -1,7 +1,7 @@
 //! What compiled code expects to find behind the context register, and how it reports a fault.
 //!
 //! ```text
-//! r15 -> | State | element size of each object | functions and sections, each under a header |
+//! r15 -> | InstanceState | element size of each object | functions and sections, each under a header |
 //! ```
 
 use core::mem::offset_of;

@@ -1,5 +1,8 @@
 //! What memory may hold: the effect of each kind of access on the cells that it can reach.
 //!
+//! It needs the solver to replay a load whenever `changed` names one of its objects. It then guarantees
+//! that a load covers every store that can reach its cells, the host's and the initial contents included.
+//!
 //! The contents are the same at every place and in every call of an instance. They only grow.
 
 use stillpoint_mem::{Fallible, Id, Memory, Vec, ones};
@@ -103,7 +106,7 @@ impl<'a> Cells<'a> {
     }
 
     pub fn contents(&self, segment: &Segment, cell: usize) -> PointsTo {
-        segment.contents.get().map_or(PointsTo::EMPTY, |start| self.contents[start.index() + cell])
+        segment.contents.map_or(PointsTo::EMPTY, |start| self.contents[start.index() + cell])
     }
 
     /// The offsets in a target at which an access can succeed, and whether it is of whole words.
@@ -215,10 +218,10 @@ impl<'a> Cells<'a> {
             return Ok(false);
         }
         let segment = &mut self.objects.segments[segment];
-        let start = segment.contents.get().map_or(self.contents.len(), Id::index);
+        let start = segment.contents.map_or(self.contents.len(), Id::index);
         if segment.contents.is_none() {
             self.contents.resize(start + segment.cells() as usize, PointsTo::EMPTY)?;
-            segment.contents = (start as u32).into();
+            segment.contents = Some(start as u32);
         }
         segment.pointers |= cells;
         let (mut grew, mut last) = (false, (PointsTo::EMPTY, owners));

@@ -1,14 +1,21 @@
 //! The control flow of one function: blocks in reverse postorder, the variables live into each, and
 //! those that each loop assigns.
 //!
+//! It needs validated code and the function's promoted slots. It guarantees that `live_in` and `carried`
+//! are supersets, so that no phi is missing. If a loop is irreducible, every loop carries everything.
+//!
+//! The back end's loops and liveness cannot serve: they need SSA form, and these are how it is built.
+//!
 //! Loops are found innermost first and collapsed with union-find, as in Tarjan's reducibility test.
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, Packed, find_root};
 
 use super::slots::{LENGTH, PromotedSlots, VariableSet};
-use crate::model::{AluOp, AtomicOp, Builtin, Callee, Code, Function, Inst, Operand, Pc, Reg};
+use crate::model::{Code, Function, Inst, Pc, Reg};
 
 const NONE: u32 = u32::MAX;
+/// The registers that a call sets or clears: `r0` to `r5`.
+const CLOBBERED: u32 = 0b11_1111;
 
 #[derive(Clone, Copy)]
 pub struct BytecodeBlock {
@@ -34,8 +41,11 @@ impl BytecodeBlock {
     fn summarise(&mut self, code: &Code<'_>, slots: &PromotedSlots<'_>) {
         let (mut live, mut assigned) = (1 << LENGTH, 0);
         for inst in &code.insts.values()[self.start.index()..self.end.index()] {
-            let (read, written) = registers(code, inst);
-            (live, assigned) = (live | read & !assigned, assigned | written);
+            live |= inst.read(code) & !assigned;
+            assigned |= match inst {
+                Inst::Call(_) => CLOBBERED,
+                _ => inst.written().map_or(0, Reg::bit),
+            };
             if let Inst::Load { base: Reg::FRAME, offset, size, .. }
             | Inst::Store { base: Reg::FRAME, offset, size, .. } = *inst
                 && let Some(slot) = slots.variable(Reg::FRAME, offset, size)
@@ -61,45 +71,6 @@ pub struct BytecodeCfg<'s> {
     pub blocks: &'s mut [BytecodeBlock],
     /// The edges into each block, as twice the source plus the successor's position.
     pub incoming: Lists<'s, u32>,
-}
-
-/// How many of the argument registers a call reads.
-pub fn arity(code: &Code<'_>, callee: Callee) -> usize {
-    match callee {
-        Callee::Builtin(Builtin::Length | Builtin::Room) => 1,
-        Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate) => 2,
-        Callee::Builtin(_) => 3,
-        Callee::Helper(helper) => {
-            code.helpers[helper].parameters.iter().rposition(Option::is_some).map_or(0, |i| i + 1)
-        }
-        Callee::Function(_) | Callee::Register(_) => Reg::ARGUMENTS.len(),
-    }
-}
-
-/// The registers that an instruction reads, and those that it writes.
-fn registers(code: &Code<'_>, inst: &Inst) -> (u32, u32) {
-    let bit = |reg: Reg| 1 << reg.index();
-    let operand = |operand| if let Operand::Reg(reg) = operand { bit(reg) } else { 0 };
-    match *inst {
-        Inst::Alu { op: AluOp::Mov, dst, src, .. } => (operand(src), bit(dst)),
-        Inst::Alu { dst, src, .. } => (bit(dst) | operand(src), bit(dst)),
-        Inst::Unary { dst, src, .. } => (bit(src), bit(dst)),
-        Inst::Const { dst, .. } | Inst::Address { dst, .. } => (0, bit(dst)),
-        Inst::Load { dst, base, .. } => (bit(base), bit(dst)),
-        Inst::Store { base, src, .. } => (bit(base) | operand(src), 0),
-        Inst::Atomic { op: AtomicOp::CompareExchange, base, src, .. } => {
-            (bit(base) | bit(src) | bit(Reg::RESULT), bit(Reg::RESULT))
-        }
-        Inst::Atomic { op: AtomicOp::Update(_), base, src, .. } => (bit(base) | bit(src), 0),
-        Inst::Atomic { base, src, .. } => (bit(base) | bit(src), bit(src)),
-        Inst::Branch { left, right, .. } => (bit(left) | operand(right), 0),
-        Inst::Call(callee) => {
-            let target = if let Callee::Register(reg) = callee { bit(reg) } else { 0 };
-            (((1 << arity(code, callee)) - 1) << 1 | target, 0b11_1111)
-        }
-        Inst::Exit => (bit(Reg::RESULT), 0),
-        Inst::Continuation | Inst::Jump { .. } => (0, 0),
-    }
 }
 
 impl<'s> BytecodeCfg<'s> {

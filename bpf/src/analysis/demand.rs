@@ -1,5 +1,11 @@
 //! Finds how much of each value is needed: nothing, its low half, its bits, or its owner too.
 //!
+//! It needs the layouts and each node's flags. It guarantees that lowering finds at least as much of each
+//! input as it uses, for any node that is demanded or has an effect.
+//!
+//! The back end narrows too, but only on the opt tier, and knows nothing of owners. Here the low half is
+//! one more level of the same sweep, which gives the fast tier 32-bit code at no cost.
+//!
 //! Demand flows backward from what has an effect, in one sweep over the nodes and a worklist for the
 //! edges that lead the other way. It stops at a value that the facts give in full.
 

@@ -1,5 +1,8 @@
 //! Finds the frames and loans that a pointer may outlive. Those go in the heap.
 //!
+//! It needs the facts, the demands and the frames' final sizes. It guarantees that no pointer outlives an
+//! owner which is left outside the heap.
+//!
 //! A frame stays on the stack if it is never returned by its own function, and is stored only in
 //! frames that stay on the stack and are no older than it.
 //!

@@ -1,4 +1,7 @@
 //! What is known of a value: the numbers that it may be, and where it may point.
+//!
+//! Facts form a lattice, from [`Fact::NEVER`] up, in which a join covers both of its operands. The sets
+//! also count the work of the whole analysis, against its budget.
 
 use stillpoint_mem::{Fallible, Memory, Vec};
 

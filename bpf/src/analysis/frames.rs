@@ -1,5 +1,8 @@
 //! Cuts each frame down to the part that the program uses.
 //!
+//! It needs the layouts, and must come before all that is drawn from offsets. It guarantees that every
+//! access which can succeed lies in what is kept.
+//!
 //! A frame is an object of 512 bytes, and a function uses its top. The bytes under the lowest word
 //! that any access can reach need not exist, so the object is made to start there, and every offset
 //! from it becomes less by as much:
@@ -54,7 +57,6 @@ impl Objects<'_> {
 }
 
 impl Analysis<'_> {
-    /// Needs the layouts, and comes before all that is drawn from offsets.
     #[inline(never)]
     pub(super) fn cut_frames(&mut self, arena: &Arena<'_>) -> Fallible {
         // A word that is kept as a reference has no room for an offset, so its object keeps its start.

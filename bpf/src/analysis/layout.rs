@@ -1,5 +1,8 @@
 //! Chooses how each word is kept, once the facts are known.
 //!
+//! It needs solved facts. It guarantees that all the words which one load, store or atomic can reach suit
+//! its [`WordKind`], and that an object with a pair has a second array.
+//!
 //! The solver has marked the cells that must hold their bits. Since one instruction treats all that
 //! it reaches alike, that mark spreads along the accesses until nothing changes. A cell that may
 //! have an owner is then a pair if it is marked, and a reference if not. Any other is a number; it

@@ -5,13 +5,12 @@
 //! of memory is kept, and what must live in the heap. It only ever removes work. If its budget runs
 //! out there are no facts, and lowering emits the general form.
 //!
-//! ```text
-//! slots, flow, build             SSA form                   graph
-//! solve, merge, transfer, cells  facts, to a fixed point    range, fact, objects, segment
-//! layout, frames, demand         decisions
-//! escape, bare
-//! query                          answers for lowering
-//! ```
+//! | step | in | on |
+//! | --- | --- | --- |
+//! | SSA form | `slots`, `cfg`, `build` | `graph` |
+//! | facts, to a fixed point | `solve`, `worklist`, `widen`, `transfer`, `cells` | `range`, `fact`, `objects`, `segment` |
+//! | decisions, in this order | `layout`, `frames`, `demand`, `escape`, `raw_loans` | |
+//! | answers for lowering | `query` | |
 
 mod build;
 mod cells;
@@ -132,30 +131,27 @@ impl<'a> Analysis<'a> {
         memory: Memory<'a>,
     ) -> Fallible<Unique<'a, Self>> {
         let mut aliased = Vec::filled(code.functions.len(), 0, memory)?;
-        // Whether each attempt is cautious. One that is promotes nothing that a pointer could
+        // Whether each attempt is conservative. One that is promotes nothing that a pointer could
         // reach, and so needs no other.
-        let mut attempts: &[bool] = match settings.effort {
+        let attempts: &[bool] = match settings.effort {
             Effort::None => &[],
             Effort::Coarse => &[false, true],
             Effort::Precise => &[false, false, true],
         };
-        loop {
-            let (conservative, effort) = match attempts.split_off_first() {
-                Some(&conservative) => (conservative, settings.effort),
-                None => (true, Effort::None),
-            };
-            let assumptions = Assumptions { aliased: &aliased, conservative, effort };
+        for &conservative in attempts {
+            let assumptions =
+                Assumptions { aliased: &aliased, conservative, effort: settings.effort };
             let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
-            let outcome = match effort {
-                Effort::None => analysis.assume_the_worst(memory).map(|()| AttemptResult::Done),
-                _ => analysis.solve(&mut aliased, memory),
-            };
-            match outcome? {
+            match analysis.solve(&mut aliased, memory)? {
                 AttemptResult::Done => return Ok(analysis),
                 AttemptResult::Retry => {}
-                AttemptResult::Abandoned => attempts = &[],
+                AttemptResult::Abandoned => break,
             }
         }
+        let assumptions =
+            Assumptions { aliased: &aliased, conservative: true, effort: Effort::None };
+        let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
+        analysis.assume_the_worst(memory).map(|()| analysis)
     }
 
     #[inline(never)]

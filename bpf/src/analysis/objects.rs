@@ -1,5 +1,9 @@
 //! Abstract objects: one for each allocation site, function's frame, section, function, and kind
 //! of loan.
+//!
+//! It needs the graph. It guarantees that each object of a run belongs to one of them, and that the
+//! segments of one tile its words. Their ids are in a fixed order: the named ones of [`ObjectId`], then
+//! sections, functions, frames and sites.
 
 use core::ops;
 

@@ -1,4 +1,7 @@
 //! The questions that lowering asks. With no facts, each gets the answer that is always safe.
+//!
+//! An answer that lets lowering leave something out holds in every run. `stays_in_one_object` alone is
+//! a guess, and only chooses between two correct forms.
 
 use core::iter;
 

@@ -1,5 +1,8 @@
 //! Strided intervals over wrapping 64-bit arithmetic.
 //!
+//! The back end's intervals stay apart from these: they are unsigned and have no stride, while an offset
+//! here may be negative, and its stride decides which fields it reaches.
+//!
 //! Each operation returns a superset of what the machine can compute from members of its operands.
 
 use crate::model::{AluOp, Condition, Size, UnaryOp, Width};

@@ -1,5 +1,7 @@
 //! Decides whether unchecked code can do without the owners of lent memory.
 //!
+//! It guarantees that its "yes" changes no result of a program that would pass its checks.
+//!
 //! It needs facts in which loans have owners. A loan that is a bare address costs nothing, but it
 //! cannot win against another owner, nor replace one that a word already has. Where the facts show
 //! that it never has to, each access goes to the same byte either way.

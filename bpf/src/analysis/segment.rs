@@ -3,14 +3,12 @@
 //! A segment is a run of words with at most 64 cells, so that a set of them is one `u64`. Its first
 //! `head` words have a cell each, and the others share `period` cells in turn.
 
-use stillpoint_mem::Packed;
-
 use super::range::{Range, gcd};
 use crate::abi::SegmentLayout;
 
 pub const CELLS: u32 = u64::BITS;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Segment {
     /// Its first word, counted from the start of the object.
     pub start: u32,
@@ -19,7 +17,7 @@ pub struct Segment {
     /// Zero if every word is in the head.
     pub period: u8,
     /// Where the owners of its cells start in the solver's table, once there are any.
-    pub contents: Packed<u32>,
+    pub contents: Option<u32>,
     /// The cells that are accessed at all.
     pub accessed: u64,
     /// The cells that may hold a number other than zero.
@@ -47,22 +45,7 @@ impl Segment {
             1..=CELLS => (0, period),
             _ => (CELLS - 1, 1),
         };
-        Segment {
-            start,
-            words,
-            head: head as u8,
-            period: period as u8,
-            contents: Packed::NONE,
-            accessed: 0,
-            nonzero: 0,
-            pointers: 0,
-            partial: 0,
-            needs_bits: 0,
-            nonlocal: 0,
-            any_byte: 0,
-            max_byte: 0,
-            raises: 0,
-        }
+        Segment { start, words, head: head as u8, period: period as u8, ..Segment::default() }
     }
 
     pub fn cells(&self) -> u32 {
@@ -81,7 +64,7 @@ impl Segment {
         for cells in [accessed, nonzero, pointers, partial, needs_bits, nonlocal, any_byte] {
             *cells >>= words;
         }
-        self.contents = self.contents.get().map(|first| first + words).into();
+        self.contents = self.contents.map(|first| first + words);
         (self.words, self.head) = (self.words - words, self.head - words as u8);
     }
 
@@ -112,14 +95,8 @@ impl Segment {
 
     pub fn layout(&self) -> SegmentLayout {
         let &Segment { start, words, head, period, .. } = self;
-        SegmentLayout {
-            start,
-            words,
-            head,
-            period,
-            references: self.references(),
-            pairs: self.pairs(),
-        }
+        let (references, pairs) = (self.references(), self.pairs());
+        SegmentLayout { start, words, head, period, references, pairs }
     }
 
     /// The cell of a word, which is counted from the start of the segment.

@@ -1,5 +1,8 @@
 //! Chooses the frame words of a function that become variables.
 //!
+//! It needs one function's instructions. It guarantees that every access through `r10` to a promoted word
+//! is of exactly one variable.
+//!
 //! A word qualifies if it is accessed through `r10` only, aligned and at one size. That no pointer
 //! reaches it is a guess, which the solver checks.
 

@@ -1,5 +1,8 @@
 //! Finds a fact for every node: sparse abstract interpretation, to a fixed point.
 //!
+//! It needs the graph and the abstract objects. It guarantees that each fact covers every value that its
+//! node has in any call of an instance, and that the cells cover all that memory ever holds.
+//!
 //! Nodes are reached in order, and each then signs up with its inputs to hear of their changes. A
 //! merge takes in what each source pushes at it, and widens once it has changed a few times. A change
 //! to memory sends the loads from that object round again. If the budget runs out there is no result

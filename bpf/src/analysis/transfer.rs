@@ -1,4 +1,7 @@
 //! The rules by which owners travel through arithmetic, applied to facts.
+//!
+//! These are the transfer functions. Each needs facts that cover its operands, and guarantees one that
+//! covers the result which `model::value` prescribes. A refinement covers only the runs that pass it.
 
 use stillpoint_mem::Fallible;
 

@@ -1,4 +1,7 @@
 //! How a merge takes in the facts of its sources, and widens so that the solver ends.
+//!
+//! It needs to be given every change of a source. It guarantees that the merge covers each of them, and
+//! that after a few changes a bound only moves out to a stop.
 
 use stillpoint_mem::{Arena, Fallible, IdVec, Table};
 

@@ -48,66 +48,57 @@ impl fmt::Display for Location<'_> {
     }
 }
 
-pub(crate) struct Explanation<'e, 'a> {
-    pub code: &'e Code<'a>,
-    pub fault: &'e Fault,
-}
-
-impl fmt::Display for Explanation<'_, '_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.fault)?;
-        self.backtrace(f)?;
-        match (self.fault.trap.access, self.fault.kind()) {
-            (Some(access), _) => self.object(access, f),
-            (_, FaultKind::BadPointer) => f.write_str(
-                "\n  note: only a pointer that came from an object can access it, and only one to \
+/// Writes the fault, its backtrace, and what is known of the object.
+pub(crate) fn explain(code: &Code, fault: &Fault, f: &mut Formatter<'_>) -> fmt::Result {
+    write!(f, "{fault}")?;
+    backtrace(code, fault, f)?;
+    match (fault.trap.access, fault.kind()) {
+        (Some(access), _) => object(code, access, f),
+        (_, FaultKind::BadPointer) => f.write_str(
+            "\n  note: only a pointer that came from an object can access it, and only one to \
                  a function can be called",
-            ),
-            _ => Ok(()),
-        }
+        ),
+        _ => Ok(()),
     }
 }
 
-impl Explanation<'_, '_> {
-    /// Recursion is printed as one line and a count.
-    fn backtrace(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let frames = self.fault.frames();
-        let mut verb = "at";
-        for run in frames.chunk_by(|a, b| a == b) {
-            let Some(location) = locate(self.code, run[0]) else { continue };
-            write!(f, "\n  {verb} {location}")?;
-            if run.len() > 1 {
-                write!(f, " ({} times)", run.len())?;
-            }
-            verb = "called from";
+/// Recursion is printed as one line and a count.
+fn backtrace(code: &Code, fault: &Fault, f: &mut Formatter<'_>) -> fmt::Result {
+    let frames = fault.frames();
+    let mut verb = "at";
+    for run in frames.chunk_by(|a, b| a == b) {
+        let Some(location) = locate(code, run[0]) else { continue };
+        write!(f, "\n  {verb} {location}")?;
+        if run.len() > 1 {
+            write!(f, " ({} times)", run.len())?;
         }
-        match self.fault.depth() as usize - frames.len() {
-            0 => Ok(()),
-            more => write!(f, "\n  and {more} more calls"),
-        }
+        verb = "called from";
     }
+    match fault.depth() as usize - frames.len() {
+        0 => Ok(()),
+        more => write!(f, "\n  and {more} more calls"),
+    }
+}
 
-    fn object(&self, access: RefusedAccess, f: &mut Formatter<'_>) -> fmt::Result {
-        let code = self.code;
-        let name = |text: Option<_>| Printable(text.map_or("", |text| code.text(text)));
-        f.write_str("\n  the object ")?;
-        match access.origin {
-            Origin::Allocation(pc) => match locate(code, pc) {
-                Some(location) => write!(f, "was allocated at {location}"),
-                None => f.write_str("is on the heap"),
-            },
-            Origin::HostAllocation => f.write_str("was allocated by the host"),
-            Origin::Frame => f.write_str("is a function's frame"),
-            Origin::Data(id) => {
-                write!(f, "is the section {}", name(code.data.get(id).map(|d| d.name)))
-            }
-            Origin::Function(id) => {
-                write!(f, "is the function {}", name(code.functions.get(id).map(|f| f.name)))
-            }
-            Origin::Loan if access.object_size == 0 => {
-                f.write_str("was lent by the host: it is empty, or its call has ended")
-            }
-            Origin::Loan => f.write_str("was lent by the host"),
+fn object(code: &Code, access: RefusedAccess, f: &mut Formatter<'_>) -> fmt::Result {
+    let name = |text: Option<_>| Printable(text.map_or("", |text| code.text(text)));
+    f.write_str("\n  the object ")?;
+    match access.origin {
+        Origin::Allocation(pc) => match locate(code, pc) {
+            Some(location) => write!(f, "was allocated at {location}"),
+            None => f.write_str("is on the heap"),
+        },
+        Origin::HostAllocation => f.write_str("was allocated by the host"),
+        Origin::Frame => f.write_str("is a function's frame"),
+        Origin::Data(id) => {
+            write!(f, "is the section {}", name(code.data.get(id).map(|d| d.name)))
         }
+        Origin::Function(id) => {
+            write!(f, "is the function {}", name(code.functions.get(id).map(|f| f.name)))
+        }
+        Origin::Loan if access.object_size == 0 => {
+            f.write_str("was lent by the host: it is empty, or its call has ended")
+        }
+        Origin::Loan => f.write_str("was lent by the host"),
     }
 }

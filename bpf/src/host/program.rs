@@ -4,7 +4,6 @@ use core::fmt;
 
 use stillpoint_mem::{Shared, Vec};
 
-use super::explain::Explanation;
 use super::helpers::Implementation;
 use super::{Helpers, Location, explain};
 use crate::load::image::Image;
@@ -106,7 +105,7 @@ impl<'a, C: 'a> Program<'a, C> {
     /// A fault of this program for a person to read: its kind, the object and where that came
     /// from, and the backtrace with source lines.
     pub fn explain<'e>(&'e self, fault: &'e Fault) -> impl fmt::Display + use<'e, 'a, C> {
-        Explanation { code: &self.code, fault }
+        fmt::from_fn(|f| explain::explain(&self.code, fault, f))
     }
 }
 

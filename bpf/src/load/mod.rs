@@ -12,4 +12,4 @@ mod btf;
 mod elf;
 pub mod image;
 pub mod link;
-mod propagate;
+mod reach;

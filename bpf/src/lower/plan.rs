@@ -38,7 +38,7 @@ fn layout_of(id: ObjectId, object: &AbstractObject, segments: &[Segment]) -> Lay
 }
 
 impl Plan<'_> {
-    /// Fills in an empty self.
+    /// Fills in an empty plan.
     #[inline(never)]
     pub fn place(&mut self, analysis: &Analysis<'_>) -> Result<(), ErrorKind> {
         let all = &analysis.objects().all;

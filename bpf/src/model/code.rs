@@ -48,7 +48,7 @@ impl Function {
 
 /// A data section, which is one object.
 #[derive(Debug)]
-pub struct Data<'a> {
+pub struct Data<'a, Pointer = DataPointer> {
     pub name: Text,
     pub size: u32,
     /// What its virtual address is a multiple of: a power of two from 8 to 4096.
@@ -56,7 +56,7 @@ pub struct Data<'a> {
     pub writable: bool,
     pub contents: InitialBytes<'a>,
     /// Stored over the contents in this order, each as an 8-byte store would.
-    pub pointers: Vec<'a, DataPointer>,
+    pub pointers: Vec<'a, Pointer>,
 }
 
 /// An initialised pointer.

@@ -2,6 +2,8 @@
 
 use stillpoint_mem::define_id;
 
+use super::Code;
+
 define_id! {
     /// An instruction of the linked program.
     pub struct Pc = "pc"
@@ -37,6 +39,12 @@ impl Reg {
     #[inline]
     pub const fn index(self) -> usize {
         self.0 as usize
+    }
+
+    /// Its member of a set of registers.
+    #[inline]
+    pub const fn bit(self) -> u32 {
+        1 << self.0
     }
 }
 
@@ -174,6 +182,23 @@ pub enum Callee {
     Register(Reg),
 }
 
+impl Callee {
+    /// How many of the argument registers a call reads.
+    pub fn arity(self, code: &Code<'_>) -> usize {
+        match self {
+            Callee::Builtin(Builtin::Length | Builtin::Room) => 1,
+            Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate) => 2,
+            Callee::Builtin(_) => 3,
+            Callee::Helper(helper) => code.helpers[helper]
+                .parameters
+                .iter()
+                .rposition(Option::is_some)
+                .map_or(0, |i| i + 1),
+            Callee::Function(_) | Callee::Register(_) => Reg::ARGUMENTS.len(),
+        }
+    }
+}
+
 /// One slot of bytecode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inst {
@@ -240,7 +265,31 @@ pub enum Inst {
 }
 
 impl Inst {
+    /// The set of the registers that it reads.
+    #[inline]
+    pub fn read(self, code: &Code<'_>) -> u32 {
+        let operand = |operand| if let Operand::Reg(reg) = operand { reg.bit() } else { 0 };
+        match self {
+            Inst::Alu { op: AluOp::Mov, src, .. } => operand(src),
+            Inst::Alu { dst: left, src: right, .. }
+            | Inst::Store { base: left, src: right, .. }
+            | Inst::Branch { left, right, .. } => left.bit() | operand(right),
+            Inst::Unary { src, .. } | Inst::Load { base: src, .. } => src.bit(),
+            Inst::Atomic { op: AtomicOp::CompareExchange, base, src, .. } => {
+                base.bit() | src.bit() | Reg::RESULT.bit()
+            }
+            Inst::Atomic { base, src, .. } => base.bit() | src.bit(),
+            Inst::Call(callee) => {
+                let target = if let Callee::Register(reg) = callee { reg.bit() } else { 0 };
+                ((1 << callee.arity(code)) - 1) << 1 | target
+            }
+            Inst::Exit => Reg::RESULT.bit(),
+            Inst::Const { .. } | Inst::Address { .. } | Inst::Continuation | Inst::Jump { .. } => 0,
+        }
+    }
+
     /// The register that it sets. A call also clears `r1` to `r5`.
+    #[inline]
     pub fn written(self) -> Option<Reg> {
         match self {
             Inst::Alu { dst, .. }

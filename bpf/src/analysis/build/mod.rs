@@ -1,15 +1,25 @@
 //! Builds the [`SsaGraph`]: pruned SSA, in one walk over each function in reverse postorder.
 //!
+//! It needs validated code. It guarantees that a node's inputs come before it, so that only merges close
+//! cycles, and that the graph means what the code does if no pointer reaches a promoted frame word.
+//!
+//! ```text
+//!       mov r0, 0             b0: n1 = const 0
+//! loop: add r0, r2            b1: n2 = phi(n1, n4)
+//!       sub r2, 1                 n3 = phi(r2, n6)
+//!       jne r2, 0, loop           n4 = add n2, n3
+//!       exit                      n5 = sub n3, 1
+//!                                 n6 = n5, where n5 != 0      ; see `refine`
+//! ```
+//!
 //! A join gets a phi for each live variable that its loop assigns or on which its edges disagree.
 
 mod refine;
 
-use core::iter;
-
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdRange, Memory};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdRange, Memory, ones};
 
 use super::Effort;
-use super::cfg::{BytecodeCfg, arity};
+use super::cfg::BytecodeCfg;
 use super::graph::{
     BranchTest, Formals, NodeId, SsaBlock, SsaBlockId, SsaEdge, SsaFunction, SsaGraph, SsaOp,
     Terminator,
@@ -96,12 +106,8 @@ fn sole_entries<'s>(arena: &'s Arena<'_>, code: &Code<'_>) -> Fallible<&'s [Opti
     Ok(kinds)
 }
 
-fn members(mut set: VariableSet) -> impl Iterator<Item = usize> {
-    iter::from_fn(move || {
-        let variable = (set != 0).then(|| set.trailing_zeros() as usize)?;
-        set &= set - 1;
-        Some(variable)
-    })
+fn members(set: VariableSet) -> impl Iterator<Item = usize> {
+    ones(set as u64).chain(ones((set >> 64) as u64).map(|variable| 64 + variable))
 }
 
 struct SsaBuilder<'a, 's, 'g> {
@@ -364,7 +370,7 @@ impl SsaBuilder<'_, '_, '_> {
 
     fn call(&mut self, callee: Callee) -> Fallible<NodeId> {
         let mut inputs = [self.zero; Formals::NODES + 1];
-        let mut count = arity(self.code, callee);
+        let mut count = callee.arity(self.code);
         inputs[..count].copy_from_slice(&self.variables[1..=count]);
         let formals = match callee {
             Callee::Function(function) => Some(Formals::of(function)),

@@ -1,5 +1,8 @@
 //! Refinements: what branches and accesses show of a value, as the sigma nodes of e-SSA.
 //!
+//! They need a walk in reverse postorder. Each is used only where its branch or access dominates, and has
+//! the value of the node that it refines, so lowering emits nothing for it.
+//!
 //! They never cause a phi. Where they meet, the variable goes back to the nearest node that they all
 //! refine.
 

@@ -1,6 +1,6 @@
 //! The directive `.map name, type, key size, value size, entries`, with Linux's flags if any follow.
 
-use super::{Assembler, Scanner};
+use super::{Scanner, TextAssembler};
 use crate::load::image::Referent;
 use crate::model::ErrorKind::Syntax;
 use crate::model::limits::MAX_MAPS;
@@ -15,7 +15,7 @@ const TYPES: &[(&str, MapType)] = &[
     ("lru_percpu_hash", MapType::LRU_PERCPU_HASH),
 ];
 
-impl<'s> Assembler<'s, '_, '_> {
+impl<'s> TextAssembler<'s, '_, '_> {
     #[inline(never)]
     pub(super) fn map(&mut self, scanner: &mut Scanner<'s>) -> Result<(), Error> {
         let name = scanner.name()?;

@@ -7,9 +7,6 @@ mod map;
 mod print;
 mod scanner;
 
-use core::fmt;
-
-use print::Disassembly;
 use scanner::Scanner;
 
 use stillpoint_mem::{Allocator, Map, Memory, Vec};
@@ -35,7 +32,7 @@ struct Use<'s> {
     line: u32,
 }
 
-struct Assembler<'s, 'i, 'a> {
+struct TextAssembler<'s, 'i, 'a> {
     image: &'i mut Image<'a>,
     labels: Map<'a, &'s str, Referent>,
     uses: Vec<'a, Use<'s>>,
@@ -55,17 +52,12 @@ impl<'a> Image<'a> {
     ) -> Result<Self, Error> {
         Self::read(source.len(), Memory::new(allocator), &|image| assemble(source, image))
     }
-
-    /// The instructions as assembly.
-    pub fn disassembly(&self) -> impl fmt::Display {
-        Disassembly(self)
-    }
 }
 
 fn assemble(source: &str, image: &mut Image) -> Result<(), Error> {
     image.add_code(Text::default(), &[])?;
     let memory = image.memory();
-    let mut assembler = Assembler {
+    let mut assembler = TextAssembler {
         image,
         labels: Map::new(memory),
         uses: Vec::new(memory),
@@ -85,7 +77,7 @@ fn assemble(source: &str, image: &mut Image) -> Result<(), Error> {
     Ok(())
 }
 
-impl<'s> Assembler<'s, '_, '_> {
+impl<'s> TextAssembler<'s, '_, '_> {
     fn read_line(&mut self, line: &'s str) -> Result<(), Error> {
         let mut scanner = Scanner::new(line);
         while let Some(label) = scanner.attempt(|c| c.name().ok().filter(|_| c.eat(':'))) {

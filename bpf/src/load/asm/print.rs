@@ -6,38 +6,38 @@ use crate::load::image::{Image, Referent};
 use crate::model::isa::{DecodedSlot, Semantics};
 use crate::model::{Operand, Printable, Width, isa};
 
-pub struct Disassembly<'i, 'a>(pub &'i Image<'a>);
+impl Image<'_> {
+    /// The instructions as assembly.
+    pub fn disassembly(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| self.print(f))
+    }
 
-impl fmt::Display for Disassembly<'_, '_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let image = self.0;
-        for function in &image.functions {
-            match image.strings.get(function.name) {
+    fn print(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for function in &self.functions {
+            match self.strings.get(function.name) {
                 "" => {}
                 name => writeln!(f, "{}:", Printable(name))?,
             }
             let mut at = function.start as usize;
             while at < function.end as usize {
                 f.write_str("    ")?;
-                at += self.slot(at, f)?;
+                at += self.print_slot(at, f)?;
                 f.write_str("\n")?;
             }
         }
         Ok(())
     }
-}
 
-impl Disassembly<'_, '_> {
     /// Prints the instruction at `at`, and gives its number of slots.
-    fn slot(&self, at: usize, f: &mut Formatter<'_>) -> Result<usize, fmt::Error> {
-        let slot = self.0.slots[at];
-        let next = self.0.slots.get(at + 1).filter(|next| next.is_continuation());
-        let target = self.0.relocations.get(&(at as u32));
+    fn print_slot(&self, at: usize, f: &mut Formatter<'_>) -> Result<usize, fmt::Error> {
+        let slot = self.slots[at];
+        let next = self.slots.get(at + 1).filter(|next| next.is_continuation());
+        let target = self.relocations.get(&(at as u32));
         match (isa::decode(slot).map(|decoded| (decoded.form.meaning, decoded)), next, target) {
             (Ok((Semantics::LoadWide, _)), Some(&next), _) => {
                 write!(f, "lddw %r{}, ", slot.dst)?;
                 match target {
-                    Some(&target) => self.target(target, f)?,
+                    Some(&target) => self.print_target(target, f)?,
                     None => write!(f, "{:#x}", slot.wide_value(next))?,
                 }
                 return Ok(2);
@@ -46,27 +46,26 @@ impl Disassembly<'_, '_> {
                 write!(f, "invalid {:#018x}", u64::from_le_bytes(slot.to_bytes()))?;
             }
             (Ok((Semantics::CallLocal, _)), _, Some(&target)) => {
-                f.write_str("call ").and_then(|()| self.target(target, f))?
+                f.write_str("call ").and_then(|()| self.print_target(target, f))?
             }
             (Ok((_, decoded)), ..) => instruction(&decoded, f)?,
         }
         Ok(1)
     }
 
-    fn target(&self, target: Referent, f: &mut Formatter<'_>) -> fmt::Result {
-        let image = self.0;
+    fn print_target(&self, target: Referent, f: &mut Formatter<'_>) -> fmt::Result {
         let (name, offset) = match target {
             Referent::Code { slot, offset } => {
-                let function = image.functions[image.function_at(slot)];
+                let function = self.functions[self.function_at(slot)];
                 (function.name, offset.saturating_add(function.offset_of(slot)))
             }
-            Referent::Data { section, offset } => (image.data[section as usize].name, offset),
-            Referent::Map(map) => (image.maps[map as usize].0, 0),
+            Referent::Data { section, offset } => (self.data[section as usize].name, offset),
+            Referent::Map(map) => (self.maps[map as usize].0, 0),
             Referent::Extern { name, offset, .. } => (name, offset),
             Referent::Number(number) => return write!(f, "{number:#x}"),
             Referent::Refused { subject, .. } => (subject, 0),
         };
-        write!(f, "{}", Printable(image.strings.get(name)))?;
+        write!(f, "{}", Printable(self.strings.get(name)))?;
         if offset == 0 { Ok(()) } else { write!(f, "{offset:+}") }
     }
 }

@@ -5,23 +5,24 @@ use crate::model::ErrorKind::{self, Unsupported};
 
 /// Records, grouped by section. Each starts with its instruction's offset in bytes.
 #[derive(Clone, Copy)]
-pub struct Records<'f>(&'f [u8]);
+pub struct ExtensionTable<'f>(&'f [u8]);
 
 pub struct Extension<'f> {
     /// The offset and the type of each function.
-    pub functions: Records<'f>,
+    pub functions: ExtensionTable<'f>,
     /// An offset, a file's name, a line's text, and its number above 10 bits of column.
-    pub lines: Records<'f>,
+    pub lines: ExtensionTable<'f>,
     /// The offset of each CO-RE relocation, and the type that it is about.
-    pub relocations: Records<'f>,
+    pub relocations: ExtensionTable<'f>,
 }
 
 impl<'f> Extension<'f> {
     pub fn parse(section: &'f [u8]) -> Result<Self, ErrorKind> {
         let mut areas = Areas::new(section)?;
-        let (functions, lines) = (Records(areas.take()?), Records(areas.take()?));
+        let (functions, lines) = (ExtensionTable(areas.take()?), ExtensionTable(areas.take()?));
         // The header from before CO-RE ends here.
-        let relocations = Records(if areas.header.is_empty() { &[] } else { areas.take()? });
+        let relocations =
+            ExtensionTable(if areas.header.is_empty() { &[] } else { areas.take()? });
         if !areas.is_used_up() {
             return Err(Unsupported("it holds more than functions, lines and CO-RE relocations"));
         }
@@ -29,7 +30,7 @@ impl<'f> Extension<'f> {
     }
 }
 
-impl Records<'_> {
+impl ExtensionTable<'_> {
     /// Calls `visit` with the first `N` words of each record, after what `find` makes of where its
     /// section's name is among the strings.
     pub fn each<S: Copy, const N: usize>(
@@ -37,7 +38,7 @@ impl Records<'_> {
         find: impl Fn(u32) -> S,
         mut visit: impl FnMut(S, [u32; N]) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind> {
-        let Records(mut area) = self;
+        let ExtensionTable(mut area) = self;
         if area.is_empty() {
             return Ok(());
         }

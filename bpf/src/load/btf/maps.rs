@@ -3,10 +3,10 @@
 //! A map is a variable of `.maps` whose type is a struct. libbpf's `__type` makes a member a pointer
 //! to that type, and its `__uint` a pointer to an array of that length.
 
-use stillpoint_mem::{Fallible, Map, Vec};
+use stillpoint_mem::{Arena, Fallible, Map, Vec};
 
 use super::{ARRAY, Btf, BtfType, POINTER, STRUCT, TYPE_TAG, UNION, words};
-use crate::load::propagate::Propagation;
+use crate::load::reach::Reachability;
 use crate::model::ErrorKind::{self, Malformed, Unsupported};
 use crate::model::{MapDefinition, MapType, string_at, within};
 
@@ -154,13 +154,16 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
 }
 
 fn special_types<'a>(btf: &Btf<'_, 'a>) -> Fallible<Vec<'a, bool>> {
-    let mut special = Propagation::new(btf.types.len() + 1, *btf.types.allocator())?;
+    let arena = Arena::new(*btf.types.allocator());
+    let mut special = Reachability::new(btf.types.len() + 1, &arena)?;
     for (id, found) in (1..).zip(&btf.types) {
         let is_tag = |tag: BtfType| tag.kind == TYPE_TAG && SPECIAL_TAGS.contains(&btf.name(&tag));
         let mut contains = |part| btf.get(part).map_or(Ok(()), |_| special.add_edge(part, id));
         match found.kind {
-            STRUCT if SPECIAL_STRUCTS.contains(&btf.name(found)) => special.raise(id, true)?,
-            POINTER => special.raise(id, btf.get(found.operand).is_some_and(is_tag))?,
+            STRUCT if SPECIAL_STRUCTS.contains(&btf.name(found)) => {
+                special.add_source_if(id, true)?
+            }
+            POINTER => special.add_source_if(id, btf.get(found.operand).is_some_and(is_tag))?,
             STRUCT | UNION => found.triples().try_for_each(|[_, member, _]| contains(member))?,
             ARRAY => found.triples().try_for_each(|[element, ..]| contains(element))?,
             _ if found.is_alias() => contains(found.operand)?,

@@ -19,7 +19,7 @@ use crate::model::isa::InstSlot;
 use crate::model::limits::MAX_NAME_BYTES;
 use crate::model::{Error, Text, string_at};
 
-type Header = FileHeader64<LE>;
+type ElfHeader = FileHeader64<LE>;
 
 const SLOT: u64 = InstSlot::BYTES as u64;
 
@@ -69,8 +69,8 @@ struct MapSymbol {
 struct ElfReader<'f, 'i, 'a> {
     file: &'f [u8],
     image: &'i mut Image<'a>,
-    headers: SectionTable<'f, Header>,
-    symbols: SymbolTable<'f, Header>,
+    headers: SectionTable<'f, ElfHeader>,
+    symbols: SymbolTable<'f, ElfHeader>,
     section_names: Names<'f>,
     symbol_names: Names<'f>,
     sections: Vec<'a, LoadedAs>,
@@ -84,7 +84,7 @@ struct ElfReader<'f, 'i, 'a> {
     unread: usize,
 }
 
-fn header(file: &[u8]) -> Result<&Header, ErrorKind> {
+fn header(file: &[u8]) -> Result<&ElfHeader, ErrorKind> {
     let Some(&[0x7f, b'E', b'L', b'F', _, order, .., low, high]) = file.first_chunk::<20>() else {
         return Err(ErrorKind::NotElf);
     };
@@ -94,7 +94,7 @@ fn header(file: &[u8]) -> Result<&Header, ErrorKind> {
         elf::EM_BPF => {}
         machine => return Err(ErrorKind::NotBpf(machine)),
     }
-    let header = Header::parse(file).map_err(|_| Malformed("the ELF header is invalid"))?;
+    let header = ElfHeader::parse(file).map_err(|_| Malformed("the ELF header is invalid"))?;
     if header.e_type(LE) != elf::ET_REL {
         return Err(Unsupported("not a relocatable object: build it with `clang -c`"));
     }

@@ -5,14 +5,13 @@ mod program_type;
 
 use core::fmt;
 
-use program_type::ProgramType;
-
 use stillpoint_mem::{Allocator, Map, Memory, Vec};
 
 use crate::model::isa::InstSlot;
 use crate::model::limits::{MAX_DATA_BYTES, MAX_INPUT_BYTES, MAX_INSTRUCTIONS};
 use crate::model::{
-    EntryKind, Error, ErrorKind, InitialBytes, MapDefinition, SourceLine, Strings, Text, within,
+    Data, EntryKind, Error, ErrorKind, InitialBytes, MapDefinition, SourceLine, Strings, Text,
+    within,
 };
 
 /// What a relocation refers to.
@@ -104,17 +103,6 @@ pub(crate) struct Prototype {
     pub takes_sk_buff: bool,
 }
 
-#[derive(Debug)]
-pub(crate) struct DataSection<'a> {
-    pub name: Text,
-    pub size: u32,
-    pub align: u32,
-    pub writable: bool,
-    pub contents: InitialBytes<'a>,
-    /// Where it holds pointers.
-    pub pointers: Vec<'a, (u32, Referent)>,
-}
-
 /// An eBPF object file, bytecode or assembly that has been read. It borrows nothing from its input.
 ///
 /// [`Program::new`](crate::Program::new) links one with the host's helpers.
@@ -135,7 +123,8 @@ pub struct Image<'a> {
     pub(crate) symbols: Vec<'a, CodeSymbol>,
     /// They tile the slots.
     pub(crate) functions: Vec<'a, ImageFunction>,
-    pub(crate) data: Vec<'a, DataSection<'a>>,
+    /// Their pointers are a place and what it refers to.
+    pub(crate) data: Vec<'a, Data<'a, (u32, Referent)>>,
     pub(crate) maps: Vec<'a, (Text, MapDefinition)>,
     /// The source line that starts at a slot.
     pub(crate) lines: Map<'a, u32, SourceLine>,
@@ -251,11 +240,8 @@ impl<'a> Image<'a> {
 
     /// What the function at `slot` is called with as an entry, unless we cannot give that.
     pub(crate) fn entry_kind(&self, slot: u32) -> Option<EntryKind> {
-        match ProgramType::of_section(self.section_name(slot)) {
-            ProgramType::Other => None,
-            ProgramType::Plain if !self.is_all_xdp => Some(EntryKind::Memory),
-            ProgramType::Plain | ProgramType::Xdp => Some(EntryKind::Xdp),
-        }
+        let kind = program_type::of_section(self.section_name(slot))?;
+        Some(if self.is_all_xdp { EntryKind::Xdp } else { kind })
     }
 
     /// Starts a code section with `bytes`.
@@ -271,7 +257,7 @@ impl<'a> Image<'a> {
     /// Adds an empty data section, and gives its index.
     pub(crate) fn add_data(&mut self, name: Text, writable: bool) -> Result<u32, ErrorKind> {
         let (contents, pointers) = (InitialBytes::new(self.memory()), Vec::new(self.memory()));
-        self.data.push(DataSection { name, size: 0, align: 8, writable, contents, pointers })?;
+        self.data.push(Data { name, size: 0, align: 8, writable, contents, pointers })?;
         Ok(self.data.len() as u32 - 1)
     }
 

@@ -1,14 +1,6 @@
 //! What the name of a section says about the programs in it, by libbpf's conventions.
 
-/// The context that a section's programs expect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProgramType {
-    /// The name says nothing, or is `syscall`, whose context is the caller's memory.
-    Plain,
-    Xdp,
-    /// One of Linux's other types, whose contexts we cannot give.
-    Other,
-}
+use crate::model::EntryKind;
 
 /// Linux's other types, each up to its first `/` or `.`.
 const OTHERS: &str = "\
@@ -19,23 +11,17 @@ const OTHERS: &str = "\
 /// Those that older loaders know by a prefix, as in `tc_ingress` and `socket1`.
 const OTHER_PREFIXES: [&str; 4] = ["action", "classifier", "socket", "tc"];
 
-impl ProgramType {
-    pub fn of_section(name: &str) -> ProgramType {
-        // A `?` only tells libbpf not to load the program unasked.
-        let name = name.strip_prefix('?').unwrap_or(name);
-        let stem = name.split(['/', '.']).next().unwrap_or_default();
-        let first_word = name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
-        // A program in a device map is told its egress interface, and we have none.
-        let is_in_device_map = matches!(name, "xdp/devmap" | "xdp.frags/devmap");
-        if OTHERS.split(' ').any(|other| other == stem)
-            || OTHER_PREFIXES.contains(&first_word)
-            || is_in_device_map
-        {
-            ProgramType::Other
-        } else if name.starts_with("xdp") {
-            ProgramType::Xdp
-        } else {
-            ProgramType::Plain
-        }
-    }
+/// What the programs of the section `name` are called with, unless that is a context of Linux's that
+/// we cannot give. A name may say nothing, or be `syscall`, whose context is the caller's memory.
+pub fn of_section(name: &str) -> Option<EntryKind> {
+    // A `?` only tells libbpf not to load the program unasked.
+    let name = name.strip_prefix('?').unwrap_or(name);
+    let stem = name.split(['/', '.']).next().unwrap_or_default();
+    let first_word = name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+    // A program in a device map is told its egress interface, and we have none.
+    let is_in_device_map = matches!(name, "xdp/devmap" | "xdp.frags/devmap");
+    let is_other =
+        OTHERS.split(' ').any(|other| other == stem) || OTHER_PREFIXES.contains(&first_word);
+    let kind = if name.starts_with("xdp") { EntryKind::Xdp } else { EntryKind::Memory };
+    (!is_other && !is_in_device_map).then_some(kind)
 }

@@ -11,7 +11,7 @@ use entries::{EntryFinder, Start};
 
 use stillpoint_mem::{Id, Map, Packed, Vec};
 
-use crate::load::image::{self, Image, ImageFunction, Referent};
+use crate::load::image::{Image, ImageFunction, Referent};
 use crate::model::ErrorKind::{self, Instruction, Unsupported};
 use crate::model::isa::{DecodedSlot, Semantics};
 use crate::model::*;
@@ -47,7 +47,7 @@ enum Definition {
     Stub(Inst),
 }
 
-struct Linker<'l, 'i, 'a> {
+struct ImageLinker<'l, 'i, 'a> {
     image: &'l Image<'i>,
     imports: &'l dyn Externs,
     code: &'l mut Code<'a>,
@@ -71,7 +71,7 @@ pub fn link(
     code.strings = image.strings.try_clone(memory)?;
     code.maps.extend_from_slice(&image.maps)?;
     code.used_maps.resize(image.maps.len(), false)?;
-    let mut linker = Linker {
+    let mut linker = ImageLinker {
         image,
         imports,
         code,
@@ -104,7 +104,7 @@ enum Resolved {
     Number(u64),
 }
 
-impl Linker<'_, '_, '_> {
+impl ImageLinker<'_, '_, '_> {
     #[inline(never)]
     fn add_entries(&mut self, names: &[&str]) -> Result<(), Error> {
         let entries = EntryFinder::new(self.image, *self.bodies.allocator())?;
@@ -177,7 +177,7 @@ impl Linker<'_, '_, '_> {
             return Ok(id);
         }
         let source = &self.image.data[section as usize];
-        let &image::DataSection { name, size, align, writable, .. } = source;
+        let &Data { name, size, align, writable, .. } = source;
         let memory = *self.bodies.allocator();
         let (contents, pointers) = (source.contents.try_clone(memory)?, Vec::new(memory));
         let id = self.code.data.push(Data { name, size, align, writable, contents, pointers })?;

@@ -12,10 +12,10 @@
 //! only one argument. So two dataflow problems find every call that could be one: the caller may use
 //! `r2` after it, and the callee may leave a value there. Only the callee's declaration clears it.
 
-use stillpoint_mem::{Fallible, Id, Memory, Vec};
+use stillpoint_mem::{Arena, Fallible, Id, Memory, Vec};
 
-use crate::load::propagate::Propagation;
-use crate::model::{AluOp, Builtin, Callee, Code, FunctionId, Inst, Operand, Pc, Reg};
+use crate::load::reach::Reachability;
+use crate::model::{Callee, Code, FunctionId, Inst, Pc, Reg};
 
 const R2: Reg = Reg::ARGUMENTS[1];
 
@@ -36,12 +36,12 @@ pub fn find(
     if suspects.is_empty() {
         return Ok(None);
     }
-    let used = uses(code, memory)?;
+    let used = uses(code, &Arena::new(memory))?;
     suspects.retain(|call| used[call.index() + 1]);
     if suspects.is_empty() {
         return Ok(None);
     }
-    let returned = results(code, is_narrow, memory)?;
+    let returned = results(code, is_narrow, &Arena::new(memory))?;
     Ok(suspects.iter().copied().find(|call| returned[call.index()]))
 }
 
@@ -61,31 +61,17 @@ fn replaces_r2(inst: Inst) -> bool {
     inst.written() == Some(R2) || matches!(inst, Inst::Call(_))
 }
 
-/// Whether `inst` itself may read `r2`.
-fn reads_r2(inst: Inst, code: &Code) -> bool {
-    let r2 = Operand::Reg(R2);
-    match inst {
-        Inst::Alu { op: AluOp::Mov, src, .. } => src == r2,
-        Inst::Alu { dst: left, src: right, .. }
-        | Inst::Store { base: left, src: right, .. }
-        | Inst::Branch { left, right, .. } => left == R2 || right == r2,
-        Inst::Unary { src, .. } | Inst::Load { base: src, .. } => src == R2,
-        Inst::Atomic { base, src, .. } => base == R2 || src == R2,
-        Inst::Call(Callee::Builtin(builtin)) => !matches!(builtin, Builtin::Length | Builtin::Room),
-        Inst::Call(Callee::Helper(helper)) => code.helpers[helper].parameters[1].is_some(),
-        Inst::Call(Callee::Register(_)) => true,
-        _ => false,
-    }
-}
-
-/// For each instruction, whether the value that `r2` has before it may be used. This is liveness.
-fn uses<'a>(code: &Code, memory: Memory<'a>) -> Fallible<Vec<'a, bool>> {
-    let mut used = Propagation::new(code.insts.len(), memory)?;
+/// For each instruction, whether the value that `r2` has before it may be used. This is liveness,
+/// but across calls, which is why it is not the analysis' own.
+fn uses<'a>(code: &Code, arena: &Arena<'a>) -> Fallible<Vec<'a, bool>> {
+    let mut used = Reachability::new(code.insts.len(), arena)?;
     for (pc, &inst) in code.insts.iter() {
-        used.raise(pc.0, reads_r2(inst, code))?;
         if let Inst::Call(Callee::Function(callee)) = inst {
             used.add_edge(code.functions[callee].start.0, pc.0)?;
-        } else if !replaces_r2(inst) {
+            continue;
+        }
+        used.add_source_if(pc.0, inst.read(code) & R2.bit() != 0)?;
+        if !replaces_r2(inst) {
             successors(pc, inst).try_for_each(|next| used.add_edge(next.0, pc.0))?;
         }
     }
@@ -97,18 +83,18 @@ fn uses<'a>(code: &Code, memory: Memory<'a>) -> Fallible<Vec<'a, bool>> {
 fn results<'a>(
     code: &Code,
     is_narrow: &dyn Fn(FunctionId) -> bool,
-    memory: Memory<'a>,
+    arena: &Arena<'a>,
 ) -> Fallible<Vec<'a, bool>> {
     let result_of = |function: FunctionId| (code.insts.len() + function.index()) as u32;
     let any_result = (code.insts.len() + code.functions.len()) as u32;
-    let mut returned = Propagation::new(any_result as usize + 1, memory)?;
+    let mut returned = Reachability::new(any_result as usize + 1, arena)?;
     for (id, function) in code.functions.iter() {
         let may_be_wide = !is_narrow(id);
         if function.address_taken {
             returned.add_edge(result_of(id), any_result)?;
         }
         // The second argument may be returned where it is.
-        returned.raise(function.start.0, !replaces_r2(code.insts[function.start]))?;
+        returned.add_source_if(function.start.0, !replaces_r2(code.insts[function.start]))?;
         for pc in function.pcs() {
             let inst = code.insts[pc];
             match inst {
@@ -117,7 +103,7 @@ fn results<'a>(
                     returned.add_edge(result_of(callee), pc.0)?
                 }
                 Inst::Call(Callee::Register(_)) => returned.add_edge(any_result, pc.0)?,
-                _ => returned.raise(pc.0, inst.written() == Some(R2))?,
+                _ => returned.add_source_if(pc.0, inst.written() == Some(R2))?,
             }
             for next in successors(pc, inst).filter(|&next| !replaces_r2(code.insts[next])) {
                 returned.add_edge(pc.0, next.0)?;
