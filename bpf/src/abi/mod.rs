@@ -6,4 +6,4 @@ pub mod state;
 
 pub use objects::*;
 pub use plan::*;
-pub use state::Services;
+pub use state::{HostAddresses, HostFunction};

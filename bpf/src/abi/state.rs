@@ -4,6 +4,7 @@
 //! r15 -> | InstanceState | element size of each object | functions and sections, each under a header |
 //! ```
 
+use core::cell::{Cell, UnsafeCell};
 use core::mem::offset_of;
 
 use stillpoint_runtime::Thread;
@@ -67,31 +68,31 @@ pub struct EntryLoan {
 }
 
 /// The references that an instance keeps for compiled code. They are roots.
-#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Owners {
     /// Those of the arguments of a request. Compiled code stores the ones that are not null.
-    pub arguments: [usize; 5],
+    pub arguments: [Cell<usize>; 5],
     /// Those of the entry loans.
-    pub entry: [usize; 3],
+    pub entry: [Cell<usize>; 3],
 }
 
+/// The host only ever shares it, so all that changes is in cells.
 #[repr(C)]
 pub struct InstanceState<'a> {
     pub thread: Thread,
     /// The memory, the packet and the context, by their [`ObjectId`].
-    pub entry: [EntryLoan; 3],
+    pub entry: [Cell<EntryLoan>; 3],
     /// The next free position in the ring of addresses.
-    pub ring: u64,
+    pub ring: Cell<u64>,
     /// Stands in for a null owner, with address 0 and size 0.
     pub nobody: Descriptor,
     pub owners: Owners,
     /// The [`Upcall`] that a call of the bridge makes, and the bits that a `callx` called.
-    pub request: u64,
-    pub target: u64,
-    /// The address of what the bridge needs from the running call.
-    pub run: usize,
-    pub heap: Heap<'a>,
+    pub request: Cell<u64>,
+    pub target: Cell<u64>,
+    /// The address of what the bridge needs from the running call, or 0 between calls.
+    pub run: Cell<usize>,
+    pub heap: UnsafeCell<Heap<'a>>,
 }
 
 pub const RING: i32 = offset_of!(InstanceState<'_>, ring) as i32;
@@ -121,18 +122,21 @@ pub fn is_entry_loan(object: ObjectId) -> bool {
     object <= ObjectId::CONTEXT
 }
 
-/// The addresses of what runs compiled programs offers them.
-#[derive(Clone, Copy)]
-pub struct Services {
+/// What compiled code calls directly.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HostFunction {
     /// Takes the state and five bits, serves its request, and returns bits and an owner.
-    pub bridge: usize,
+    Bridge,
     /// Takes two owners and bits, and returns the owner that is nearer to those.
-    pub nearer: usize,
+    Nearer,
     /// `memmove`, `memset` and `memcmp` on machine addresses. The last returns -1, 0 or 1.
-    pub copy: usize,
-    pub fill: usize,
-    pub compare: usize,
+    Copy,
+    Fill,
+    Compare,
 }
+
+/// Gives the address of each. The engine is above lowering, and so has to pass it down.
+pub type HostAddresses = fn(HostFunction) -> *const ();
 
 /// What compiled code asks of the bridge. The numbers from `Helper` on are the helpers'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -93,13 +93,10 @@ impl<'a, C: 'a> Instance<'a, C> {
         let (engine, interrupt) = match &program.compiled {
             #[cfg(feature = "fast")]
             Some(compiled) => {
-                let engine = crate::run::native::NativeEngine::new(
-                    code,
-                    compiled.clone(),
-                    limits,
-                    signal.clone(),
-                )?;
-                let interrupt = engine.interrupt();
+                use crate::run::native::{NativeEngine, NativeInstance};
+                let instance = NativeInstance::new(&code, compiled, limits)?;
+                let interrupt = instance.interrupt();
+                let engine = NativeEngine::new(instance, code, limits, signal.clone());
                 (erase(engine, memory)?, Some(interrupt))
             }
             _ => (erase(Interpreter::new(code, limits, signal.clone())?, memory)?, None),

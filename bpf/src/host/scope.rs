@@ -8,7 +8,7 @@ use core::fmt;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use crate::model::{FaultKind, Guest, STEP, Signal, Trap, Value};
+use crate::model::{FaultKind, Guest, LentMemory, STEP, Signal, Trap, Value};
 
 /// Names one scope of one instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,7 +143,7 @@ impl<'s> Scope<'s> {
     /// The fault `timeout` if the run has been cancelled. A helper whose work the program chooses
     /// calls this as it goes, and returns the error.
     pub fn poll(&self) -> Result<(), Trap> {
-        Ok(self.signal.map_or(Ok(()), Signal::check)?)
+        self.signal.map_or(Ok(()), Signal::check)
     }
 
     /// A value that is no pointer, such as null.
@@ -223,8 +223,8 @@ impl<'s> Scope<'s> {
         if self.signal.is_none() {
             return Err(FaultKind::BadPointer.into());
         }
-        // SAFETY: the caller's promises are passed on.
-        let value = unsafe { self.guest.lend(memory, writable) }?;
+        // SAFETY: a helper lends it in the running call, for which the caller promises it valid.
+        let value = self.guest.lend(unsafe { LentMemory::new(memory, writable) })?;
         Ok(Loan(self.pointer(value)))
     }
 }

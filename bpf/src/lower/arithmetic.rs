@@ -17,8 +17,8 @@ use stillpoint_codegen::ir::{self, BinaryOp, Value};
 use stillpoint_mem::Fallible;
 
 use super::emit::IrEmitter;
-use super::imports::HostFunction;
 use super::value::{IrOwner, NodeValues, Val};
+use crate::abi::HostFunction;
 use crate::analysis::{BranchTest, Demand, NodeId, Range, SsaNode, keeps_owner, stays_below};
 use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
 

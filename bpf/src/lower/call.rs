@@ -18,9 +18,8 @@ use stillpoint_mem::{Fallible, Id, Memory, Vec};
 use super::check::AccessChecks;
 use super::convention::{ARGUMENTS, PassMode, signature};
 use super::emit::{IrEmitter, STATE};
-use super::imports::HostFunction;
 use super::value::{IrOwner, NodeValues, Val};
-use crate::abi::state::{self, FUNCTION, Upcall};
+use crate::abi::state::{self, FUNCTION, HostFunction, Upcall};
 use crate::analysis::{Demand, Formals, NodeId};
 use crate::model::{FunctionId, Parameter};
 

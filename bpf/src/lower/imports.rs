@@ -10,27 +10,17 @@ use stillpoint_mem::Fallible;
 use stillpoint_runtime::heap::Emitter;
 
 use super::convention::ARGUMENTS;
-use crate::abi::{Services, state};
-
-/// One of the [`Services`].
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum HostFunction {
-    Bridge,
-    Nearer,
-    Copy,
-    Fill,
-    Compare,
-}
+use crate::abi::{HostAddresses, HostFunction, state};
 
 pub struct HostImports {
-    services: Services,
+    host: HostAddresses,
     heap: Option<Emitter>,
     functions: [Option<Func>; HostFunction::Compare as usize + 1],
 }
 
 impl HostImports {
-    pub fn new(services: Services) -> Self {
-        HostImports { services, heap: None, functions: Default::default() }
+    pub fn new(host: HostAddresses) -> Self {
+        HostImports { host, heap: None, functions: Default::default() }
     }
 
     pub fn heap(&mut self, module: &mut Module<'_>) -> Fallible<Emitter> {
@@ -42,12 +32,12 @@ impl HostImports {
         if let Some(func) = self.functions[function as usize] {
             return Ok(func);
         }
-        let (name, address) = match function {
-            Bridge => ("stillpoint_bridge", self.services.bridge),
-            Nearer => ("stillpoint_nearer", self.services.nearer),
-            Copy => ("stillpoint_copy", self.services.copy),
-            Fill => ("stillpoint_fill", self.services.fill),
-            Compare => ("stillpoint_compare", self.services.compare),
+        let name = match function {
+            Bridge => "stillpoint_bridge",
+            Nearer => "stillpoint_nearer",
+            Copy => "stillpoint_copy",
+            Fill => "stillpoint_fill",
+            Compare => "stillpoint_compare",
         };
         let signature = match function {
             Bridge => module.add_signature(&[I64.into(); 1 + ARGUMENTS], &[I64, Ref]),
@@ -55,6 +45,7 @@ impl HostImports {
             Copy | Fill | Compare => module.add_signature(&[I64.into(); 3], &[I64]),
         }?;
         let kind = if function == Bridge { CallKind::Host } else { CallKind::Leaf };
+        let address = (self.host)(function).addr();
         let func = module.declare(name, Declaration::import(signature, kind, address as u64))?;
         Ok(*self.functions[function as usize].insert(func))
     }

@@ -51,7 +51,7 @@ use stillpoint_mem::{Fallible, Id, Memory, Unique, Vec};
 use self::emit::{AddressUses, IrEmitter, ModuleNeeds};
 use self::function::{FunctionLowerer, FunctionRole};
 use self::imports::HostImports;
-use crate::abi::{ObjectId, Plan, Services};
+use crate::abi::{HostAddresses, ObjectId, Plan};
 use crate::analysis::{Analysis, Formals, Settings};
 use crate::model::{Code, ErrorKind, FunctionId, Static};
 
@@ -82,7 +82,7 @@ pub struct Lowered<'a> {
 pub fn lower<'a>(
     code: &Code<'_>,
     choices: &Choices,
-    services: Services,
+    host: HostAddresses,
     memory: Memory<'a>,
 ) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
     let analysis = Analysis::new(code, choices.analysis, memory)?;
@@ -94,7 +94,7 @@ pub fn lower<'a>(
         lowered.plan.keep_addresses(|_| false);
     }
     loop {
-        let uses = lowered.build(&analysis, choices, services, memory)?;
+        let uses = lowered.build(&analysis, choices, host, memory)?;
         if lowered.plan.objects.iter().all(|(id, it)| it.layout.address || !uses.contains(id)) {
             return Ok(lowered);
         }
@@ -119,7 +119,7 @@ impl<'a> Lowered<'a> {
         &mut self,
         analysis: &Analysis<'_>,
         choices: &Choices,
-        services: Services,
+        host: HostAddresses,
         memory: Memory<'a>,
     ) -> Fallible<AddressUses<'a>> {
         let mut strategy = Strategy::default();
@@ -139,7 +139,7 @@ impl<'a> Lowered<'a> {
         }
 
         let addresses = AddressUses::new(analysis, memory)?;
-        let mut needs = ModuleNeeds { imports: HostImports::new(services), addresses };
+        let mut needs = ModuleNeeds { imports: HostImports::new(host), addresses };
         let mut lowerer = FunctionLowerer::new(graph, &bodies, choices.has_barriers, memory)?;
         let define: &mut dyn FnMut(_, _) -> _ = &mut |function: FunctionId, role| {
             let func = match role {

@@ -1,13 +1,10 @@
 //! Arrays, in which every index has a value from the start.
 
-use core::ptr::NonNull;
-
 use stillpoint_mem::Fallible;
 
-use super::MapError;
-use super::quota::Quota;
 use super::update::Update;
-use super::values::{ValueLayout, Values};
+use super::values::{ValueLayout, ValueRef, Values};
+use super::{MapError, Quota};
 use crate::model::MapDefinition;
 
 pub struct Array<'a> {
@@ -29,11 +26,11 @@ impl<'a> Array<'a> {
 
     pub fn new(definition: &MapDefinition, cpus: u32, quota: &Quota<'a>) -> Fallible<Self> {
         let (layout, len) = (ValueLayout::of(definition, cpus), definition.max_entries);
-        Ok(Array { values: Values::zeroed(layout, len as usize, quota)?, len })
+        Ok(Array { values: Values::new(layout, len as usize, true, quota)?, len })
     }
 
     #[inline]
-    pub fn get(&self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>> {
+    pub fn get(&self, key: &[u8], cpu: u32) -> Option<ValueRef<'_>> {
         Some(self.values.get(index_of(key, self.len)?, cpu))
     }
 
@@ -46,9 +43,9 @@ impl<'a> Array<'a> {
         Ok(())
     }
 
-    pub fn for_each(&self, cpu: u32, mut visit: impl FnMut(&[u8], NonNull<[u8]>)) {
+    pub fn for_each(&self, cpu: u32, mut visit: impl FnMut(&[u8], &[u8])) {
         for index in 0..self.len {
-            visit(&index.to_le_bytes(), self.values.get(index as usize, cpu));
+            visit(&index.to_le_bytes(), self.values.get(index as usize, cpu).bytes());
         }
     }
 }

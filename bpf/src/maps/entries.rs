@@ -2,13 +2,11 @@
 //!
 //! Entries lie in chunks that are allocated as the map fills and freed only with it, so none moves.
 
-use core::ptr::NonNull;
-
 use stillpoint_mem::{Fallible, Id, Packed, define_id};
 
-use super::quota::{Quota, Vec};
 use super::update::Update;
-use super::values::{ValueLayout, Values};
+use super::values::{ValueLayout, ValueRef, Values};
+use super::{Quota, QuotaVec};
 use crate::model::MapDefinition;
 
 /// The bytes that a chunk aims for.
@@ -32,14 +30,14 @@ pub struct Node {
 }
 
 struct Chunk<'a> {
-    nodes: Vec<'a, Node>,
+    nodes: QuotaVec<'a, Node>,
     /// End to end.
-    keys: Vec<'a, u8>,
+    keys: QuotaVec<'a, u8>,
     values: Values<'a>,
 }
 
 pub struct Entries<'a> {
-    chunks: Vec<'a, Chunk<'a>>,
+    chunks: QuotaVec<'a, Chunk<'a>>,
     /// A chunk holds 2 to this power of entries.
     shift: u32,
     len: usize,
@@ -51,7 +49,7 @@ impl<'a> Entries<'a> {
     pub fn new(definition: &MapDefinition, cpus: u32, quota: &Quota<'a>) -> Self {
         let (key_size, layout) = (definition.key_size as usize, ValueLayout::of(definition, cpus));
         let mut entries =
-            Entries { chunks: Vec::new(quota.clone()), shift: 0, len: 0, key_size, layout };
+            Entries { chunks: QuotaVec::new(quota.clone()), shift: 0, len: 0, key_size, layout };
         let most = (definition.max_entries as usize + 1).next_power_of_two();
         entries.shift = (CHUNK_BYTES / entries.bytes_each()).clamp(1, most).ilog2();
         entries
@@ -76,9 +74,9 @@ impl<'a> Entries<'a> {
             let children = [Packed::NONE; 2];
             let node = Node { hash: 0, children, lent_in: 0, previous: entry, next: entry };
             let chunk = Chunk {
-                nodes: Vec::filled(len, node, quota.clone())?,
-                keys: Vec::filled(len * self.key_size, 0, quota.clone())?,
-                values: Values::uninitialised(self.layout, len, quota)?,
+                nodes: QuotaVec::filled(len, node, quota.clone())?,
+                keys: QuotaVec::filled(len * self.key_size, 0, quota.clone())?,
+                values: Values::new(self.layout, len, false, quota)?,
             };
             self.chunks.push(chunk)?;
         }
@@ -105,7 +103,7 @@ impl<'a> Entries<'a> {
     }
 
     #[inline]
-    pub fn value(&self, entry: EntryId, cpu: u32) -> NonNull<[u8]> {
+    pub fn value(&self, entry: EntryId, cpu: u32) -> ValueRef<'_> {
         let (chunk, position) = self.place(entry);
         self.chunks[chunk].values.get(position, cpu)
     }

@@ -5,15 +5,13 @@
 //! that a loop of lookups and deletes cannot take all memory, the oldest is reused once there are too
 //! many. Linux may reuse one at once.
 
-use core::ptr::NonNull;
-
 use stillpoint_mem::Fallible;
 
-use super::MapError;
 use super::entries::{Entries, EntryId, List};
 use super::index::Index;
-use super::quota::Quota;
 use super::update::Update;
+use super::values::ValueRef;
+use super::{MapError, Quota};
 use crate::model::{Limits, MapDefinition, MapType};
 
 /// A map keeps `max_entries` retired entries, and at least this many, as far as they fit in the
@@ -98,13 +96,13 @@ impl<'a> Hash<'a> {
     }
 
     /// The value of `key` for the host, whose look is no use of the entry.
-    pub fn get(&self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>> {
+    pub fn get(&self, key: &[u8], cpu: u32) -> Option<ValueRef<'_>> {
         Some(self.entries.value(self.find(key)?, cpu))
     }
 
     /// The value of `key` for a program, which may keep it until `end_loans`.
     #[inline]
-    pub fn lend(&mut self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>> {
+    pub fn lend(&mut self, key: &[u8], cpu: u32) -> Option<ValueRef<'_>> {
         let entry = self.find(key)?;
         self.touch(entry);
         self.entries.node_mut(entry).lent_in = self.call;
@@ -155,9 +153,9 @@ impl<'a> Hash<'a> {
         self.find(key).map(|entry| self.remove(entry)).ok_or(MapError::NotFound)
     }
 
-    pub fn for_each(&self, cpu: u32, mut visit: impl FnMut(&[u8], NonNull<[u8]>)) {
+    pub fn for_each(&self, cpu: u32, mut visit: impl FnMut(&[u8], &[u8])) {
         for entry in self.live.iter(&self.entries) {
-            visit(self.entries.key(entry), self.entries.value(entry, cpu));
+            visit(self.entries.key(entry), self.entries.value(entry, cpu).bytes());
         }
     }
 

@@ -20,7 +20,7 @@ use siphasher::sip::SipHasher13;
 use stillpoint_mem::{Fallible, Packed};
 
 use super::entries::{Entries, EntryId};
-use super::quota::{Quota, Vec};
+use super::{Quota, QuotaVec};
 
 /// A larger table has deeper trees instead, and so takes memory only as it fills.
 const MAX_BUCKETS: u32 = 1 << 20;
@@ -33,7 +33,7 @@ pub enum Link {
 }
 
 pub struct Index<'a> {
-    buckets: Vec<'a, Packed<EntryId>>,
+    buckets: QuotaVec<'a, Packed<EntryId>>,
     secret: u64,
 }
 
@@ -57,7 +57,7 @@ impl<'a> Index<'a> {
     }
 
     pub fn new(max_entries: u32, secret: u64, quota: &Quota<'a>) -> Fallible<Self> {
-        let buckets = Vec::filled(buckets_for(max_entries), Packed::NONE, quota.clone())?;
+        let buckets = QuotaVec::filled(buckets_for(max_entries), Packed::NONE, quota.clone())?;
         Ok(Index { buckets, secret })
     }
 
@@ -125,7 +125,7 @@ mod tests {
     use std::collections::BTreeMap;
     use std::vec::Vec;
 
-    use stillpoint_alloc::System;
+    use stillpoint_alloc::{Budget, System};
     use stillpoint_mem::Memory;
 
     use super::super::update::Update;
@@ -135,7 +135,8 @@ mod tests {
     const ENTRIES: u32 = 512;
 
     fn empty() -> (Index<'static>, Entries<'static>) {
-        let quota = Quota::new(usize::MAX, Memory::new(&System)).unwrap();
+        let memory = Memory::new(&System);
+        let quota = Quota::new(Budget::unlimited(memory), memory).unwrap();
         let entries = Entries::new(&MapDefinition::new(MapType::HASH, 4, 1, ENTRIES), 1, &quota);
         (Index::new(ENTRIES, Limits::new().secret, &quota).unwrap(), entries)
     }

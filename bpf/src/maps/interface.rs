@@ -105,6 +105,7 @@ impl UpdateMode {
 /// `end_loans` or until the map is dropped, even if its entry is deleted. The map holds no
 /// reference to it meanwhile, and no other thread writes it while the host has it from
 /// [`MapView::get`].
+#[allow(unsafe_code)]
 pub unsafe trait Map: Send {
     /// The value of `key`.
     fn lookup(&mut self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>>;

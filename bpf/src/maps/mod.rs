@@ -2,31 +2,30 @@
 //!
 //! To a program a map is a number and a value is a loan, so the engines know nothing of maps.
 
-#![allow(unsafe_code)]
-
 mod array;
 mod entries;
 mod hash;
 mod index;
 mod interface;
-mod quota;
 mod slot;
 mod update;
 mod values;
 
-use core::ptr::NonNull;
-
 pub use interface::{Map, MapError, MapView, UpdateMode};
 
-use stillpoint_mem::{Fallible, Memory, Unique, Vec};
+use stillpoint_alloc::Budget;
+use stillpoint_mem::{Fallible, Growable, Memory, Shared, Unique, Vec};
 
-use self::quota::Quota;
 use self::slot::{Slot, Store};
 use self::update::Update;
 use crate::model::{
-    Code, ErrorKind, FIRST_MAP_NUMBER, FaultKind, Guest, HelperSignature, Limits, Parameter,
-    Returns, Trap, Value,
+    Code, ErrorKind, FIRST_MAP_NUMBER, FaultKind, Guest, HelperSignature, LentMemory, Limits,
+    Parameter, Returns, Trap, Value,
 };
+
+/// The allocator of an instance's maps, which holds them all to one limit.
+type Quota<'a> = Shared<'a, Budget<Memory<'a>>>;
+type QuotaVec<'a, T> = Growable<T, Quota<'a>>;
 
 /// A map helper, by its number.
 #[derive(Clone, Copy)]
@@ -62,7 +61,7 @@ pub(crate) struct Maps<'a> {
 impl<'a> Maps<'a> {
     /// Makes the maps that the code uses. The others take no memory until the host writes them.
     pub fn new(code: &Code, limits: &Limits, memory: Memory<'a>) -> Result<Self, ErrorKind> {
-        let quota = Quota::new(limits.maps, memory)?;
+        let quota = Shared::new(Budget::new(memory, limits.maps), memory)?;
         let mut slots = Vec::with_capacity(code.maps.len(), memory)?;
         for (&(_, definition), &is_used) in code.maps.iter().zip(&code.used_maps) {
             slots.push(Slot::new(definition, is_used, *limits, quota.clone()))?;
@@ -106,20 +105,21 @@ impl<'a> Maps<'a> {
         let (definition, key) = (slot.definition, read(guest, key, slot.definition.key_size)?);
         if let Operation::Lookup = operation {
             let Some(found) = slot.lend(key, self.cpu) else { return Ok(Value::default()) };
-            // SAFETY: a map keeps a value valid until `end_loans`, which follows the run.
-            return unsafe { guest.lend(found, definition.is_writable()) };
+            #[allow(unsafe_code)]
+            // SAFETY: a map keeps a value in place until `end_loans`, which follows the run.
+            return guest
+                .lend(unsafe { LentMemory::new(found.as_ptr(), definition.is_writable()) });
         }
 
         self.key.clear();
         self.key.extend_from_slice(key)?;
         let value = match operation {
-            Operation::Update => Some(NonNull::from(read(guest, value, definition.value_size)?)),
+            Operation::Update => Some(read(guest, value, definition.value_size)?),
             _ => None,
         };
         let result = match value {
             _ if !definition.is_writable() => Err(MapError::ReadOnly),
-            // SAFETY: the value was checked, and no object moves before the guest is used again.
-            Some(value) => unsafe { Update::by_program(value, flags.bits, self.cpu) }
+            Some(value) => Update::by_program(value, flags.bits, self.cpu)
                 .and_then(|update| slot.update(&self.key, &update)),
             None => slot.delete(&self.key),
         };

@@ -1,15 +1,13 @@
 //! One map of an instance, whatever keeps its entries.
 
-use core::ptr::NonNull;
-
 use stillpoint_mem::{Fallible, Unique};
 
 use super::array::{self, Array};
 use super::hash::Hash;
 use super::interface::HostAccess;
-use super::quota::{Quota, Vec};
 use super::update::Update;
-use super::{Map, MapError};
+use super::values::ValueRef;
+use super::{Map, MapError, Quota, QuotaVec};
 use crate::model::{Limits, MapDefinition};
 
 pub enum Store<'a> {
@@ -29,7 +27,7 @@ pub struct Slot<'a> {
     has_lent: bool,
     /// A value's bytes, for as long as one operation needs them: a copy of a program's value for a
     /// plugged map, or the zeros of an absent array.
-    scratch: Vec<'a, u8>,
+    scratch: QuotaVec<'a, u8>,
     limits: Limits,
 }
 
@@ -38,7 +36,7 @@ const KEPT_SCRATCH: usize = 4096;
 
 impl<'a> Slot<'a> {
     pub fn new(definition: MapDefinition, is_used: bool, limits: Limits, quota: Quota<'a>) -> Self {
-        let (store, scratch) = (Store::Absent, Vec::new(quota));
+        let (store, scratch) = (Store::Absent, QuotaVec::new(quota));
         Slot { definition, store, is_used, has_lent: false, scratch, limits }
     }
 
@@ -68,12 +66,12 @@ impl<'a> Slot<'a> {
 
     /// The value of `key`, which is initialised and stays valid until [`end_loans`](Self::end_loans).
     #[inline]
-    pub fn lend(&mut self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>> {
+    pub fn lend(&mut self, key: &[u8], cpu: u32) -> Option<ValueRef<'_>> {
         let value = match &mut self.store {
             Store::Absent => None,
             Store::Array(array) => return array.get(key, cpu),
             Store::Hash(hash) => hash.lend(key, cpu),
-            Store::Plugged(map) => map.lookup(key, cpu),
+            Store::Plugged(map) => ValueRef::look_up(&mut **map, key, cpu),
         };
         self.has_lent |= value.is_some();
         value
@@ -97,7 +95,8 @@ impl<'a> Slot<'a> {
             Store::Plugged(map) => {
                 update.check_lock(self.definition.spin_lock())?;
                 // The value may be a loan of this map, which is promised a slice of its own.
-                update.copy_into(&mut self.scratch)?;
+                self.scratch.reserve_exact(update.value.bytes().len())?;
+                self.scratch.extend_from_slice(update.value.bytes())?;
                 let result = map.update(key, &self.scratch, update.mode, update.cpu);
                 self.clear_scratch();
                 result
@@ -117,7 +116,7 @@ impl<'a> Slot<'a> {
     fn clear_scratch(&mut self) {
         self.scratch.clear();
         if self.scratch.capacity() > KEPT_SCRATCH {
-            self.scratch = Vec::new(self.scratch.allocator().clone());
+            self.scratch = QuotaVec::new(self.scratch.allocator().clone());
         }
     }
 
@@ -131,15 +130,11 @@ impl<'a> Slot<'a> {
 
 impl HostAccess for Slot<'_> {
     fn get(&mut self, key: &[u8], cpu: u32) -> Option<&[u8]> {
-        let value = match &self.store {
-            Store::Absent => {
-                return array::index_of(key, self.definition.max_entries).and(self.zeros());
-            }
-            Store::Hash(hash) => hash.get(key, cpu),
-            Store::Array(_) | Store::Plugged(_) => self.lend(key, cpu),
-        };
-        // SAFETY: the value of a live entry is initialised, and this borrow keeps all writers out.
-        value.map(|value| unsafe { value.as_ref() })
+        match self.store {
+            Store::Absent => array::index_of(key, self.definition.max_entries).and(self.zeros()),
+            Store::Hash(ref hash) => hash.get(key, cpu).map(ValueRef::bytes),
+            Store::Array(_) | Store::Plugged(_) => self.lend(key, cpu).map(ValueRef::bytes),
+        }
     }
 
     fn set(&mut self, key: &[u8], value: &[u8]) -> Result<(), MapError> {
@@ -156,16 +151,14 @@ impl HostAccess for Slot<'_> {
     }
 
     fn for_each(&mut self, cpu: u32, visit: &mut dyn FnMut(&[u8], &[u8])) {
-        // SAFETY: the value of a live entry is initialised, and this borrow keeps all writers out.
-        let read = |key: &[u8], value: NonNull<[u8]>| visit(key, unsafe { value.as_ref() });
         match &mut self.store {
             Store::Absent => {
                 let indices = 0..self.definition.max_entries;
                 let Some(zeros) = self.zeros() else { return };
                 indices.for_each(|index| visit(&index.to_le_bytes(), zeros));
             }
-            Store::Array(array) => array.for_each(cpu, read),
-            Store::Hash(hash) => hash.for_each(cpu, read),
+            Store::Array(array) => array.for_each(cpu, visit),
+            Store::Hash(hash) => hash.for_each(cpu, visit),
             Store::Plugged(map) => map.for_each(cpu, visit),
         }
     }

@@ -1,13 +1,23 @@
 //! Storage for map values. Programs hold raw pointers into it, so it never moves.
+//!
+//! The maps' `unsafe` is here, but for lending a value. It relies on two invariants:
+//!
+//! 1. **Block.** [`Values`] owns its block, in which the first `initialised` entries have all their
+//!    bytes set. It gives out no other.
+//! 2. **Value.** A [`ValueRef`] is initialised and can be read while it is borrowed. No program runs
+//!    meanwhile, since a run borrows the maps too.
+
+#![allow(unsafe_code)]
 
 use core::alloc::Layout;
+use core::marker::PhantomData;
 use core::ops::Range;
 use core::ptr::NonNull;
 
 use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
 
-use super::quota::Quota;
 use super::update::Update;
+use super::{Map, Quota};
 use crate::model::MapDefinition;
 
 /// The widest atomic on a value needs this alignment.
@@ -46,51 +56,74 @@ impl ValueLayout {
     }
 }
 
+/// The bytes of a value. Unlike a slice, it may overlap what an update writes, and it can be lent.
+#[derive(Clone, Copy)]
+pub struct ValueRef<'v>(NonNull<[u8]>, PhantomData<&'v [u8]>);
+
+impl<'v> From<&'v [u8]> for ValueRef<'v> {
+    fn from(bytes: &'v [u8]) -> Self {
+        ValueRef(bytes.into(), PhantomData)
+    }
+}
+
+impl<'v> ValueRef<'v> {
+    /// A value of a map of the host's, whose contract keeps it valid.
+    pub fn look_up(map: &'v mut dyn Map, key: &[u8], cpu: u32) -> Option<Self> {
+        Some(ValueRef(map.lookup(key, cpu)?, PhantomData))
+    }
+
+    pub fn as_ptr(self) -> NonNull<[u8]> {
+        self.0
+    }
+
+    pub fn bytes(self) -> &'v [u8] {
+        // SAFETY: Value.
+        unsafe { self.0.as_ref() }
+    }
+}
+
 /// The values of a fixed number of entries.
 pub struct Values<'a> {
     start: NonNull<u8>,
     block: Layout,
+    initialised: usize,
     pub layout: ValueLayout,
     quota: Quota<'a>,
 }
 
-// SAFETY: it owns its block.
+// SAFETY: Block.
 unsafe impl Send for Values<'_> {}
 
 impl<'a> Values<'a> {
-    pub fn zeroed(layout: ValueLayout, entries: usize, quota: &Quota<'a>) -> Fallible<Self> {
-        let block = Self::block(layout, entries)?;
-        let start = quota.allocate_zeroed(block).map_err(|_| OutOfMemory)?.cast();
-        Ok(Values { start, block, layout, quota: quota.clone() })
-    }
-
-    /// Values of which none may be read before [`initialise`](Self::initialise) has finished it.
-    pub fn uninitialised(layout: ValueLayout, entries: usize, quota: &Quota<'a>) -> Fallible<Self> {
-        let block = Self::block(layout, entries)?;
-        let start = quota.allocate(block).map_err(|_| OutOfMemory)?.cast();
-        Ok(Values { start, block, layout, quota: quota.clone() })
-    }
-
-    fn block(layout: ValueLayout, entries: usize) -> Fallible<Layout> {
-        Layout::from_size_align(layout.bytes(entries), ALIGN).map_err(|_| OutOfMemory)
+    /// Unless they are `zeroed`, they are to be [initialised](Self::initialise) in order.
+    pub fn new(layout: ValueLayout, len: usize, zeroed: bool, quota: &Quota<'a>) -> Fallible<Self> {
+        let block = Layout::from_size_align(layout.bytes(len), ALIGN).map_err(|_| OutOfMemory)?;
+        let start = if zeroed { quota.allocate_zeroed(block) } else { quota.allocate(block) };
+        let (start, initialised) =
+            (start.map_err(|_| OutOfMemory)?.cast(), len * usize::from(zeroed));
+        Ok(Values { start, block, initialised, layout, quota: quota.clone() })
     }
 
     #[inline]
-    pub fn get(&self, entry: usize, cpu: u32) -> NonNull<[u8]> {
+    pub fn get(&self, entry: usize, cpu: u32) -> ValueRef<'_> {
         let ValueLayout { size, stride, copies, .. } = self.layout;
         let offset = (entry * copies + (cpu as usize).min(copies - 1)) * stride;
-        assert!(offset < self.block.size());
-        // SAFETY: the offset is inside the block.
-        NonNull::slice_from_raw_parts(unsafe { self.start.add(offset) }, size)
+        assert!(entry < self.initialised && offset < self.block.size());
+        // SAFETY: Block, which the offset is inside.
+        ValueRef(
+            NonNull::slice_from_raw_parts(unsafe { self.start.add(offset) }, size),
+            PhantomData,
+        )
     }
 
     /// Sets the value of the update's CPU, or of all.
     pub fn write(&mut self, entry: usize, update: &Update) {
         for cpu in self.layout.written_by(update) {
-            let value = self.get(entry, cpu);
-            // SAFETY: the value is in the block, and the lock in the value.
+            let (value, size) = (self.get(entry, cpu).0, self.layout.size);
+            assert_eq!(update.value.0.len(), size);
+            // SAFETY: Block and Value. The two may overlap, and the lock is inside the value.
             unsafe {
-                update.copy_to(value);
+                update.value.0.cast::<u8>().copy_to(value.cast(), size);
                 if let Some(lock) = self.layout.lock {
                     value.cast::<u8>().add(lock as usize).write_bytes(0, LOCK_BYTES);
                 }
@@ -100,18 +133,20 @@ impl<'a> Values<'a> {
 
     /// As `write`, for a new key, whose values for the other CPUs are zeros.
     pub fn initialise(&mut self, entry: usize, update: &Update) {
+        assert!(entry <= self.initialised);
+        self.initialised = self.initialised.max(entry + 1);
         self.write(entry, update);
         let written = self.layout.written_by(update);
         for cpu in (0..written.start).chain(written.end..self.layout.copies as u32) {
-            // SAFETY: the value is in the block.
-            unsafe { self.get(entry, cpu).cast::<u8>().write_bytes(0, self.layout.size) }
+            // SAFETY: Block.
+            unsafe { self.get(entry, cpu).0.cast::<u8>().write_bytes(0, self.layout.size) }
         }
     }
 }
 
 impl Drop for Values<'_> {
     fn drop(&mut self) {
-        // SAFETY: the block came from this allocator with this layout.
+        // SAFETY: Block, which came from this allocator with this layout.
         unsafe { self.quota.deallocate(self.start, self.block) }
     }
 }

@@ -11,16 +11,6 @@ use super::{FaultKind, Trap};
 /// cancel. It is a multiple of a word.
 pub(crate) const STEP: usize = 16 << 10;
 
-/// Work was left unfinished, because the run is to stop.
-#[derive(Debug)]
-pub(crate) struct Cancelled;
-
-impl From<Cancelled> for Trap {
-    fn from(_: Cancelled) -> Trap {
-        FaultKind::Timeout.into()
-    }
-}
-
 /// Cuts `bytes` at the multiples of [`STEP`]. If they are offsets in an object, no word is split.
 #[inline]
 fn steps(bytes: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> {
@@ -43,8 +33,8 @@ impl Signal {
     }
 
     #[inline]
-    pub fn check(&self) -> Result<(), Cancelled> {
-        if self.is_raised() { Err(Cancelled) } else { Ok(()) }
+    pub fn check(&self) -> Result<(), Trap> {
+        if self.is_raised() { Err(FaultKind::Timeout.into()) } else { Ok(()) }
     }
 
     /// Does `work` on the [`steps`] of `bytes` in order, until the signal is raised.
@@ -53,7 +43,7 @@ impl Signal {
         &self,
         bytes: Range<usize>,
         work: impl FnMut(Range<usize>),
-    ) -> Result<(), Cancelled> {
+    ) -> Result<(), Trap> {
         self.in_directed_steps(bytes, false, work)
     }
 
@@ -64,7 +54,7 @@ impl Signal {
         bytes: Range<usize>,
         backwards: bool,
         mut work: impl FnMut(Range<usize>),
-    ) -> Result<(), Cancelled> {
+    ) -> Result<(), Trap> {
         let mut steps = steps(bytes);
         while let Some(step) = if backwards { steps.next_back() } else { steps.next() } {
             self.check()?;
@@ -74,7 +64,7 @@ impl Signal {
     }
 
     /// `memcmp` of two slices of one length.
-    pub fn compare(&self, left: &[u8], right: &[u8]) -> Result<Ordering, Cancelled> {
+    pub fn compare(&self, left: &[u8], right: &[u8]) -> Result<Ordering, Trap> {
         for (left, right) in left.chunks(STEP).zip(right.chunks(STEP)) {
             self.check()?;
             if let order @ (Ordering::Less | Ordering::Greater) = left.cmp(right) {

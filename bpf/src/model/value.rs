@@ -64,6 +64,27 @@ impl Value {
     }
 }
 
+/// Memory of the host's that a program may use until its entry returns. The promise is made once,
+/// here, so that the engines can pass it on without `unsafe`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LentMemory(usize, u64, bool);
+
+impl LentMemory {
+    /// # Safety
+    /// It is lent in the running call or not at all. Until that returns, the memory stays valid for
+    /// reading, and for writing if it is `writable`, and no reference to it is in use while the
+    /// program or a guest accesses it.
+    #[allow(unsafe_code)]
+    pub unsafe fn new(memory: NonNull<[u8]>, writable: bool) -> Self {
+        LentMemory(memory.as_ptr().expose_provenance(), memory.len() as u64, writable)
+    }
+
+    /// Its exposed address, its length, and whether it is writable.
+    pub fn parts(self) -> (usize, u64, bool) {
+        (self.0, self.1, self.2)
+    }
+}
+
 /// The instance as the host sees it, inside a helper or between calls.
 ///
 /// The caller passes only values that this guest gave it, with any bits. It passes an argument of
@@ -89,10 +110,5 @@ pub trait Guest {
     fn release(&mut self, handle: u32);
     /// Lends memory until the entry returns. An equal loan in the same call is the same object.
     /// Only a helper lends.
-    ///
-    /// # Safety
-    /// The memory stays valid for that long, and no Rust reference to it is in use while the
-    /// program runs.
-    #[allow(unsafe_code)]
-    unsafe fn lend(&mut self, memory: NonNull<[u8]>, writable: bool) -> Result<Value, Trap>;
+    fn lend(&mut self, memory: LentMemory) -> Result<Value, Trap>;
 }

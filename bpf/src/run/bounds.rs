@@ -3,6 +3,12 @@
 
 use core::hint::black_box;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    Read,
+    Write,
+}
+
 /// `offset` and `len`, if `offset + len <= size`. Behind a mispredicted check both are 0.
 #[inline(always)]
 pub fn inside(offset: u64, len: u64, size: u64) -> Option<(usize, usize)> {

@@ -77,7 +77,7 @@ impl<'a> Lowering<'a> {
         memory: Memory<'a>,
     ) -> Result<Self, Error> {
         Ok(Lowering {
-            lowered: lower::lower(&code, &options.lowering(), native::services(), memory)?,
+            lowered: lower::lower(&code, &options.lowering(), native::host_address, memory)?,
             code,
         })
     }

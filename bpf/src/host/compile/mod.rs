@@ -58,7 +58,7 @@ fn compile<'a>(
     let budget =
         Budget::new(Cancellable::new(code.memory(), options.cancel.unwrap_or(&NEVER)), limit);
     let working = Memory::new(&budget);
-    let compiled = lower::lower(code, &options.lowering(), native::services(), working).and_then(
+    let compiled = lower::lower(code, &options.lowering(), native::host_address, working).and_then(
         |mut lowered| generate(&mut lowered, options, working, code_memory, code.memory()),
     );
     compiled.map_err(|error| match error {

@@ -22,8 +22,8 @@ use stillpoint_codegen::ir::{BinaryOp, Block, Builder, Type, UnaryOp, Value};
 use stillpoint_mem::{Fallible, Id};
 use stillpoint_runtime::heap::Emitter;
 
-use super::imports::{HostFunction, HostImports};
-use crate::abi::{ObjectId, Plan};
+use super::imports::HostImports;
+use crate::abi::{HostFunction, ObjectId, Plan};
 use crate::analysis::{Analysis, Demand};
 use crate::model::{FunctionId, Pc};
 

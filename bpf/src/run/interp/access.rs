@@ -1,4 +1,12 @@
 //! The rules for owners and accesses, each written as `model/value.rs` states it.
+//!
+//! All the interpreter's `unsafe` is here. Its own objects are in a vector, so only lent memory needs
+//! any, under one invariant:
+//!
+//! **Place.** A [`Place::Lent`] comes only from `check`, and is used at once, for the length and the
+//! intent that were checked. So it is inside a loan that has not ended, since one that has ended has
+//! the size 0. That does not prove the loan's memory valid: it is the entry's borrowed input, or a
+//! [`LentMemory`](crate::model::LentMemory).
 
 #![allow(unsafe_code)]
 
@@ -13,18 +21,12 @@ use super::heap::{Heap, index};
 use crate::model::{
     AluOp, FaultKind, NULL_PAGE, Origin, Owner, RefusedAccess, Signal, Size, Trap, Value, Width,
 };
-use crate::run::bounds;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Intent {
-    Read,
-    Write,
-}
+use crate::run::bounds::{self, Intent};
 
 /// Where some bytes are. One that `check` gave is good for its length and intent until the next
 /// allocation.
 #[derive(Clone, Copy)]
-pub enum Place {
+enum Place {
     /// A byte offset into the heap's words.
     Heap(usize),
     Lent(*mut u8),
@@ -84,7 +86,7 @@ impl Heap<'_> {
     }
 
     #[inline(always)]
-    pub fn check(&self, at: Value, len: u64, intent: Intent) -> Result<Place, Trap> {
+    fn check(&self, at: Value, len: u64, intent: Intent) -> Result<Place, Trap> {
         let owner = Self::owner_of(at)?;
         let offset = at.bits.wrapping_sub(self.address(owner));
         let Some((start, _)) = bounds::inside(offset, len, self.size(owner)) else {
@@ -112,7 +114,7 @@ impl Heap<'_> {
     fn read(&self, place: Place, len: usize) -> &[u8] {
         match place {
             Place::Heap(at) => &self.words.as_flattened()[at..][..len],
-            // SAFETY: the range was checked against a loan that has not ended.
+            // SAFETY: Place.
             Place::Lent(data) => unsafe { slice::from_raw_parts(data, len) },
         }
     }
@@ -121,7 +123,7 @@ impl Heap<'_> {
     fn write(&mut self, place: Place, len: usize) -> &mut [u8] {
         match place {
             Place::Heap(at) => &mut self.words.as_flattened_mut()[at..][..len],
-            // SAFETY: the range was checked against a writable loan that has not ended.
+            // SAFETY: Place, for writing.
             Place::Lent(data) => unsafe { slice::from_raw_parts_mut(data, len) },
         }
     }
@@ -161,7 +163,7 @@ impl Heap<'_> {
     }
 
     #[inline(always)]
-    pub fn store_to(&mut self, place: Place, size: Size, value: Value) {
+    fn store_to(&mut self, place: Place, size: Size, value: Value) {
         let bytes = value.bits.to_le_bytes();
         match size {
             Size::B1 => self.write(place, 1).copy_from_slice(&bytes[..1]),
@@ -184,6 +186,11 @@ impl Heap<'_> {
         self.check(at, size as u64, Intent::Write).map(|place| self.store_to(place, size, value))
     }
 
+    /// Stores 8 bytes at the heap's byte `at`, even in a constant.
+    pub fn initialise(&mut self, at: usize, value: Value) {
+        self.store_to(Place::Heap(at), Size::B8, value);
+    }
+
     /// Stores what `change` makes of the value at `at`, if anything, and gives the old value. Other
     /// CPUs may share lent memory, so there it is one atomic step if it is aligned.
     pub fn update(
@@ -198,7 +205,7 @@ impl Heap<'_> {
             && data.addr().is_multiple_of(size as usize)
         {
             let change = |bits| change(self, Value::number(bits)).map(|new| new.bits);
-            // SAFETY: the bytes are aligned, and were checked against a writable loan.
+            // SAFETY: Place, for writing, and the bytes are aligned.
             let (Ok(old) | Err(old)) = unsafe {
                 match width {
                     Width::W64 => {
@@ -221,6 +228,12 @@ impl Heap<'_> {
         Ok(old)
     }
 
+    /// The bytes from `at` to the end of its owner.
+    pub fn remaining(&self, at: Value) -> Result<usize, Trap> {
+        let owner = self.check(at, 0, Intent::Read).and(Ok(Self::owner_of(at)?))?;
+        Ok((self.address(owner) + self.size(owner) - at.bits) as usize)
+    }
+
     pub fn bytes(&self, at: Value, len: u64) -> Result<&[u8], Trap> {
         Ok(self.read(self.check(at, len, Intent::Read)?, len as usize))
     }
@@ -241,9 +254,9 @@ impl Heap<'_> {
     pub fn fill(&mut self, at: Value, byte: u8, len: u64, signal: &Signal) -> Result<(), Trap> {
         let place = self.check(at, len, Intent::Write)?;
         let all = place.range(len as usize);
-        Ok(signal.in_steps(all.clone(), |step| {
+        signal.in_steps(all.clone(), |step| {
             self.overwrite(place.skip(step.start - all.start), step.len()).fill(byte);
-        })?)
+        })
     }
 
     fn pointer(&mut self, place: Place) -> *mut u8 {
@@ -259,7 +272,7 @@ impl Heap<'_> {
         // As in `memmove`, this order reads each word before it is overwritten.
         let backwards = self.pointer(source) < self.pointer(target);
         let all = target.range(len as usize);
-        Ok(signal.in_directed_steps(all.clone(), backwards, |step| {
+        signal.in_directed_steps(all.clone(), backwards, |step| {
             if let Place::Heap(_) = target {
                 let words = step.start / 8..step.end.div_ceil(8);
                 let copy_owner = |word| self.copy_owner(word, &all, source);
@@ -275,9 +288,9 @@ impl Heap<'_> {
                     Place::Heap(at) => heap.wrapping_add(at),
                     Place::Lent(data) => data,
                 });
-            // SAFETY: the step is in both ranges, which were checked, and `copy` lets them overlap.
+            // SAFETY: Place, for both ranges. The step is in them, and `copy` lets them overlap.
             unsafe { ptr::copy(from, to, step.len()) };
-        })?)
+        })
     }
 
     /// Sets the owner of one word of a copy from `source` to the heap's bytes `to`.
@@ -294,7 +307,7 @@ impl Heap<'_> {
         len: u64,
         signal: &Signal,
     ) -> Result<Ordering, Trap> {
-        Ok(signal.compare(self.bytes(left, len)?, self.bytes(right, len)?)?)
+        signal.compare(self.bytes(left, len)?, self.bytes(right, len)?)
     }
 
     pub fn element_count(&self, pointer: Value) -> Result<u64, FaultKind> {

@@ -37,14 +37,14 @@ impl State<'_> {
         let may_free_much = !self.is_settled(SLACK);
         let now = || self.clock.map_or(0, |clock| clock());
         let start = now();
-        let outcome = collect::collect(&mut self.heap, &mut self.roots);
+        let (moved, lasting) = collect::collect(&mut self.heap, &mut self.roots);
         let pause = now().saturating_sub(start);
-        self.stats.moved_objects += outcome.moved_objects;
+        self.stats.moved_objects += moved;
         self.stats.collections += 1;
         self.stats.total_pause_ns += pause;
         self.stats.max_pause_ns = self.stats.max_pause_ns.max(pause);
         let ordinary = self.exhaustion.refused[0].filter(|_| !may_free_much);
-        self.exhaustion = Exhaustion { lasting: outcome.lasting_words, refused: [ordinary, None] };
+        self.exhaustion = Exhaustion { lasting, refused: [ordinary, None] };
     }
 
     /// Whether no more than `slack` of the words that the last collection left can have died.

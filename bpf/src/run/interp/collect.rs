@@ -6,21 +6,53 @@
 use stillpoint_mem::{Fallible, Vec};
 
 use super::heap::{HEADER, Heap, index, owner_at};
-use crate::model::Owner;
+use crate::model::{Owner, Pc, Value};
 
-pub trait Roots {
-    fn visit(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>));
+/// What a call keeps of its caller.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub call: Pc,
+    /// `r6` to `r10`.
+    pub saved: [Value; 5],
+    /// Whether the callee's frame can be used again once it returns.
+    pub has_private_frame: bool,
+}
+
+/// All that refers to objects from outside the heap.
+pub struct RootSet<'a> {
+    /// More than there are, so that indexing needs no check.
+    pub registers: [Value; 16],
+    pub callers: Vec<'a, Caller>,
+    pub spare_frames: Vec<'a, Option<Owner>>,
+    /// The data sections and then the functions.
+    pub statics: Vec<'a, Option<Owner>>,
+    /// The loans of this call.
+    pub loans: Vec<'a, Option<Owner>>,
+    /// What the host's `Owner`s stand for, from 1 on.
+    pub scope: Vec<'a, Option<Owner>>,
+    /// A free handle holds the number of the next free one.
+    pub handles: Vec<'a, Value>,
+}
+
+impl RootSet<'_> {
+    fn visit(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>)) {
+        self.spare_frames.clear();
+        let saved = self.callers.iter_mut().flat_map(|caller| &mut caller.saved);
+        for value in self.registers.iter_mut().chain(saved).chain(&mut self.handles) {
+            visit(&mut value.owner);
+        }
+        self.statics.iter_mut().chain(&mut self.loans).chain(&mut self.scope).for_each(visit);
+    }
+
     /// Visits only those that outlast a call.
-    fn visit_lasting(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>));
+    fn visit_lasting(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>)) {
+        let handles = self.handles.iter_mut().map(|value| &mut value.owner);
+        self.statics.iter_mut().chain(handles).for_each(visit);
+    }
 }
 
-pub struct Outcome {
-    pub moved_objects: u64,
-    /// The words of the objects that the lasting roots reach.
-    pub lasting_words: usize,
-}
-
-pub fn collect(heap: &mut Heap, roots: &mut dyn Roots) -> Outcome {
+/// Gives how many objects moved, and the words of those that the lasting roots reach.
+pub fn collect(heap: &mut Heap, roots: &mut RootSet) -> (u64, usize) {
     let lasting_words = mark(heap, |visit| roots.visit_lasting(visit));
     mark(heap, |visit| roots.visit(visit));
 
@@ -47,7 +79,7 @@ pub fn collect(heap: &mut Heap, roots: &mut dyn Roots) -> Outcome {
         }
     });
     (heap.top, heap.survivors, heap.has_changed) = (free, free, false);
-    Outcome { moved_objects: moved, lasting_words }
+    (moved, lasting_words)
 }
 
 /// Gives each reachable object a link. The last of the chain links to itself. It returns the words
@@ -84,7 +116,7 @@ fn each_marked(heap: &mut Heap, mut visit: impl FnMut(&mut Heap, Owner, usize)) 
 }
 
 /// Whether the objects tile the heap, none is marked, and every owner is one of them.
-pub fn verify(heap: &mut Heap, roots: &mut dyn Roots) -> Fallible<bool> {
+pub fn verify(heap: &mut Heap, roots: &mut RootSet) -> Fallible<bool> {
     let mut objects = Vec::new(*heap.words.allocator());
     let (mut word, mut is_sound) = (0, true);
     while let Some(object) = heap.object_at(word) {

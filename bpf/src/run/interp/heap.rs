@@ -14,7 +14,7 @@ use core::ops::Range;
 use stillpoint_mem::{Memory, Vec};
 
 use crate::model::{
-    ADDRESS_SKEW, Cancelled, DataId, FunctionId, Origin, Owner, PACKET_ADDRESS, Pc, Signal, Trap,
+    ADDRESS_SKEW, DataId, FunctionId, Origin, Owner, PACKET_ADDRESS, Pc, Signal, Trap,
 };
 
 pub const HEADER: usize = 3;
@@ -47,6 +47,11 @@ pub struct Shape {
 impl Shape {
     pub fn new(origin: Origin, size: u64, writable: bool) -> Shape {
         Shape { origin, size, writable, count: 0, lent: None }
+    }
+
+    /// A loan of the host's memory, from its exposed address, its length and its writability.
+    pub fn of_loan((address, len, writable): (usize, u64, bool)) -> Shape {
+        Shape { lent: Some(address), ..Shape::new(Origin::Loan, len, writable) }
     }
 
     /// Whether code may be unable to run without it.
@@ -175,7 +180,7 @@ impl<'a> Heap<'a> {
         shape: Shape,
         address: u64,
         signal: &Signal,
-    ) -> Result<Option<Owner>, Cancelled> {
+    ) -> Result<Option<Owner>, Trap> {
         let (start, end) = (self.top, self.top + shape.words());
         signal.in_steps(8 * (start + HEADER)..8 * end, |step| {
             self.zero_words(step.start / 8..step.end / 8)

@@ -11,10 +11,9 @@ mod collect;
 mod heap;
 mod state;
 
-use core::ptr::NonNull;
-
+use collect::Caller;
 use heap::{Heap, Shape, WORD_COST, index};
-use state::{Caller, State, loan_of};
+use state::State;
 
 use stillpoint_mem::{Fallible, Id, IdVec, Shared};
 
@@ -171,10 +170,12 @@ impl Run<'_, '_> {
 
     fn lend_input(&mut self, input: Input<'_>) -> Result<(), Trap> {
         let [first, second, ..] = Reg::ARGUMENTS;
+        let loan_of =
+            |it: *mut [u8]| Shape::of_loan((it.expose_provenance(), it.len() as u64, true));
         match input {
             Input::Memory(memory) => {
                 self.set(second, Value::number(memory.len() as u64));
-                let loan = self.state.add_loan(loan_of(NonNull::from(memory), true), 4096)?;
+                let loan = self.state.add_loan(loan_of(memory), 4096)?;
                 self.set(first, loan);
             }
             Input::Xdp { packet, interface, queue } => {
@@ -183,7 +184,7 @@ impl Run<'_, '_> {
                 let context =
                     self.state.add_loan(Shape { count: words.len() as u64, ..shape }, 8)?;
                 self.set(first, context);
-                let packet = loan_of(NonNull::from(packet), true);
+                let packet = loan_of(packet);
                 let packet = self.state.add_loan_at(packet, PACKET_ADDRESS)?;
                 let at = index(Heap::owner_of(self.get(first))?);
                 self.state.heap.words[at..][..words.len()].copy_from_slice(&words);

@@ -1,62 +1,17 @@
 //! An interpreted instance's objects and roots: allocation, loans and the host's view.
 
-use core::ptr::NonNull;
-
 use stillpoint_mem::{Fallible, Id, Map, Memory, OutOfMemory, Shared, Shares, Vec};
 
-use super::access::{Intent, Place};
 use super::allocate::{Exhaustion, MIN_GROWTH};
-use super::collect::Roots;
+use super::collect::RootSet;
 use super::heap::{Addresses, Heap, Shape, WORD_COST, index, owner_at};
 use crate::model::{
-    Code, Guest, HeapStats, Limits, Origin, Owner, Pc, Signal, Size, Static, Trap, Value,
+    Code, Guest, HeapStats, LentMemory, Limits, Origin, Signal, Size, Static, Trap, Value,
 };
 use crate::run::engine::{FREE_NAMES, KEPT_RECORDS, reset};
 
 /// Owners are 32-bit indices.
 const MAX_WORDS: usize = u32::MAX as usize - 1;
-
-/// What a call keeps of its caller.
-#[derive(Clone, Copy)]
-pub struct Caller {
-    pub call: Pc,
-    /// `r6` to `r10`.
-    pub saved: [Value; 5],
-    /// Whether the callee's frame can be used again once it returns.
-    pub has_private_frame: bool,
-}
-
-/// All that refers to objects from outside the heap.
-pub struct RootSet<'a> {
-    /// More than there are, so that indexing needs no check.
-    pub registers: [Value; 16],
-    pub callers: Vec<'a, Caller>,
-    pub spare_frames: Vec<'a, Option<Owner>>,
-    /// The data sections and then the functions.
-    statics: Vec<'a, Option<Owner>>,
-    /// The loans of this call.
-    loans: Vec<'a, Option<Owner>>,
-    /// What the host's `Owner`s stand for, from 1 on.
-    scope: Vec<'a, Option<Owner>>,
-    /// A free handle holds the number of the next free one.
-    handles: Vec<'a, Value>,
-}
-
-impl Roots for RootSet<'_> {
-    fn visit(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>)) {
-        self.spare_frames.clear();
-        let saved = self.callers.iter_mut().flat_map(|caller| &mut caller.saved);
-        for value in self.registers.iter_mut().chain(saved).chain(&mut self.handles) {
-            visit(&mut value.owner);
-        }
-        self.statics.iter_mut().chain(&mut self.loans).chain(&mut self.scope).for_each(visit);
-    }
-
-    fn visit_lasting(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>)) {
-        let handles = self.handles.iter_mut().map(|value| &mut value.owner);
-        self.statics.iter_mut().chain(handles).for_each(visit);
-    }
-}
 
 /// What long work looks at as it goes.
 pub struct Cancel<'a> {
@@ -88,8 +43,8 @@ pub struct State<'a> {
     pub max_words: usize,
     pub clock: Option<fn() -> u64>,
     data_sections: usize,
-    /// The index in `roots.loans` of each address, length and permission.
-    lent: Map<'a, (usize, usize, bool), u32>,
+    /// The index in `roots.loans` of each that a helper has lent.
+    lent: Map<'a, LentMemory, u32>,
     max_loans: usize,
     free_handle: u32,
     /// The handles that are not free.
@@ -164,7 +119,7 @@ impl<'a> State<'a> {
             }
             for pointer in &data.pointers {
                 let value = self.address_of(pointer.to, pointer.offset);
-                self.heap.store_to(Place::Heap(start + pointer.at as usize), Size::B8, value);
+                self.heap.initialise(start + pointer.at as usize, value);
             }
         }
         Ok(())
@@ -237,18 +192,9 @@ impl<'a> State<'a> {
     }
 }
 
-/// The shape of a loan of the host's `memory`.
-pub fn loan_of(memory: NonNull<[u8]>, writable: bool) -> Shape {
-    let lent = Some(memory.as_ptr().expose_provenance());
-    Shape { lent, ..Shape::new(Origin::Loan, memory.len() as u64, writable) }
-}
-
 impl Guest for State<'_> {
     fn remaining(&mut self, at: Value) -> Result<usize, Trap> {
-        let at = self.import(at);
-        self.heap.check(at, 0, Intent::Read)?;
-        let owner = Heap::owner_of(at)?;
-        Ok((self.heap.address(owner) + self.heap.size(owner) - at.bits) as usize)
+        self.heap.remaining(self.import(at))
     }
 
     fn bytes(&mut self, at: Value, len: u64) -> Result<&[u8], Trap> {
@@ -301,15 +247,14 @@ impl Guest for State<'_> {
         }
     }
 
-    #[allow(unsafe_code)]
-    unsafe fn lend(&mut self, memory: NonNull<[u8]>, writable: bool) -> Result<Value, Trap> {
-        let key = (memory.addr().get(), memory.len(), writable);
-        let loan = match self.lent.get(&key).and_then(|&known| self.roots.loans[known as usize]) {
+    fn lend(&mut self, memory: LentMemory) -> Result<Value, Trap> {
+        let loan = match self.lent.get(&memory).and_then(|&known| self.roots.loans[known as usize])
+        {
             Some(owner) => Value { bits: self.heap.address(owner), owner: Some(owner) },
             None if self.lent.len() == self.max_loans => return Err(OutOfMemory.into()),
             None => {
-                let loan = self.add_loan(loan_of(memory, writable), 8)?;
-                self.lent.insert(key, self.roots.loans.len() as u32 - 1)?;
+                let loan = self.add_loan(Shape::of_loan(memory.parts()), 8)?;
+                self.lent.insert(memory, self.roots.loans.len() as u32 - 1)?;
                 loan
             }
         };

@@ -1,99 +1,66 @@
-//! The one way out of compiled code, for helpers and for what is too long to do inline.
-
-use core::cell::Cell;
-use core::ptr;
+//! Serves what compiled code asks of the bridge: helpers, and the built-in functions' long cases.
 
 use stillpoint_mem::Id;
-use stillpoint_runtime as runtime;
 
-use super::guest::View;
-use super::object::Pointer;
-use crate::abi::state::{InstanceState, Upcall};
-use crate::model::{Code, FaultKind, HelperId, Signal, Trap, Value};
+use super::guest::{HostNames, NativeGuest};
+use super::raw::{Bridge, NativeInstance, Pointer, Request};
+use crate::abi::state::Upcall;
+use crate::model::{Code, FaultKind, HelperId, Signal, Trap};
 use crate::run::engine::Host;
 
-/// What the bridge needs of the running call.
-pub struct Run<'r, 'a> {
-    pub view: View<'r, 'a>,
-    pub code: &'r Code<'a>,
-    pub host: &'r mut dyn Host,
-    pub signal: &'r Signal,
-    /// Why a request failed.
-    pub trap: &'r Cell<Option<Trap>>,
+/// What the requests of one call need.
+pub struct Upcalls<'u, 'a> {
+    pub names: &'u mut HostNames<'a>,
+    pub code: &'u Code<'a>,
+    pub host: &'u mut dyn Host,
+    pub signal: &'u Signal,
 }
 
-/// # Safety
-/// Compiled code calls this through the exit hook, and `state.run` points at the call's [`Run`].
-pub unsafe extern "sysv64" fn bridge(
-    state: *mut InstanceState<'_>,
-    r1: u64,
-    r2: u64,
-    r3: u64,
-    r4: u64,
-    r5: u64,
-) -> Pointer {
-    // SAFETY: the caller's promise. Nothing else uses the run until this returns.
-    let (run, request, target) = unsafe {
-        let run = ptr::with_exposed_provenance_mut::<Run<'_, '_>>((*state).run);
-        (&mut *run, (*state).request, (*state).target)
-    };
-    let bits = [r1, r2, r3, r4, r5];
-    let arguments = core::array::from_fn(|position| run.view.argument(position, bits[position]));
-    // A request may take long, so a row of them with no poll between must still stop. One does not
-    // start once the run is cancelled, and the code does not go on after one.
-    let result = run
-        .signal
-        .check()
-        .map_err(Trap::from)
-        .and_then(|()| run.serve(request, target, &arguments));
-    let result = result.map(|value| run.view.import(value));
-    run.view.end_scope();
-    let cancelled = run.signal.is_raised();
-    if result.is_err() || cancelled {
-        run.trap.set(result.err());
-        // SAFETY: this is a host function on that thread. The run's own trap takes precedence.
-        unsafe { run.view.thread().raise(runtime::Trap::Cancelled) };
-    }
-    result.unwrap_or_default()
-}
-
-impl Run<'_, '_> {
-    fn serve(&mut self, request: u64, target: u64, arguments: &[Value; 5]) -> Result<Value, Trap> {
-        let ([first, second, Value { bits: len, .. }, ..], view) = (*arguments, &mut self.view);
-        let helper = match Upcall::decode(request) {
-            Upcall::Length => return self.length(first).map(Value::number),
-            Upcall::Room => return Ok(Value::number(view.room(first.bits))),
-            Upcall::Copy | Upcall::Fill | Upcall::Compare if len == 0 => {
-                return Ok(Value::default());
-            }
-            Upcall::Copy => {
-                let (from, to) = (view.span(second, len, false)?, view.span(first, len, true)?);
-                from.copy_to(to, view.heap(), self.signal)?;
-                return Ok(Value::default());
-            }
-            Upcall::Fill => {
-                view.span(first, len, true)?.fill(second.bits as u8, view.heap(), self.signal)?;
-                return Ok(Value::default());
-            }
-            Upcall::Compare => {
-                let (left, right) = (view.span(first, len, false)?, view.span(second, len, false)?);
-                let order = left.compare(right, self.signal)?;
-                return Ok(Value::number(order as i64 as u64));
-            }
+impl<'a> Bridge<'a> for Upcalls<'_, 'a> {
+    fn serve<'i>(
+        &mut self,
+        instance: &'i mut NativeInstance<'a>,
+        request: &Request,
+    ) -> Result<Pointer<'i>, Trap> {
+        let &Request { number, target, bits } = request;
+        let pointer = |at: usize| Pointer { bits: bits[at], owner: instance.argument_owner(at) };
+        let (both, len, signal) = (|| [0, 1].map(pointer), bits[2], self.signal);
+        let bits = match Upcall::decode(number) {
+            Upcall::Length => pointer(0).element_count()?,
+            Upcall::Room => instance.room(bits[0]),
+            Upcall::Copy | Upcall::Fill | Upcall::Compare if len == 0 => 0,
+            Upcall::Copy => instance.copy(both(), len, signal).map(|()| 0)?,
+            Upcall::Fill => instance.fill(pointer(0), bits[1] as u8, len, signal).map(|()| 0)?,
+            Upcall::Compare => instance.compare(both(), len, signal)? as u64,
             Upcall::Numbered => {
-                self.code.helper_numbered(target).ok_or(FaultKind::of_stray_pointer(target))?
+                let helper = self.code.helper_numbered(target);
+                return self.call(
+                    instance,
+                    helper.ok_or(FaultKind::of_stray_pointer(target))?,
+                    bits,
+                );
             }
-            Upcall::Helper => HelperId::new(request as usize - Upcall::Helper as usize),
+            Upcall::Helper => {
+                let helper = HelperId::new(number as usize - Upcall::Helper as usize);
+                return self.call(instance, helper, bits);
+            }
         };
-        self.host.call(helper, arguments, view)
+        Ok(Pointer { bits, owner: None })
     }
+}
 
-    fn length(&mut self, pointer: Value) -> Result<u64, Trap> {
-        let plan = self.view.plan;
-        let (owner, _) = self.view.import(pointer).resolve(plan)?;
-        // SAFETY: the word is the object's.
-        let kept = owner.count_word().map(|word| unsafe { word.read() });
-        let derived = owner.size().checked_div(plan.objects[owner.id()].element.into());
-        kept.or(derived).ok_or(FaultKind::BadPointer.into())
+impl<'a> Upcalls<'_, 'a> {
+    fn call<'i>(
+        &mut self,
+        instance: &'i mut NativeInstance<'a>,
+        helper: HelperId,
+        bits: [u64; 5],
+    ) -> Result<Pointer<'i>, Trap> {
+        let arguments = core::array::from_fn(|at| HostNames::argument(instance, at, bits[at]));
+        let result =
+            self.host.call(helper, &arguments, &mut NativeGuest { instance, names: self.names });
+        let result = result.map(|value| self.names.import(instance, value));
+        self.names.end_scope(instance);
+        result
     }
 }

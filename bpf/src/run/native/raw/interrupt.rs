@@ -35,7 +35,7 @@ impl WeakThread {
 impl Interrupt for WeakThread {
     fn interrupt(&self) {
         self.users.fetch_add(1, SeqCst);
-        // SAFETY: `detach` waits until no user can have seen the thread.
+        // SAFETY: State: the thread lasts until `detach`, which waits for each user that saw it.
         if let Some(thread) = unsafe { self.thread.load(SeqCst).as_ref() } {
             thread.interrupt();
         }

@@ -1,0 +1,248 @@
+//! The block that compiled code runs on: its state, its heap, and its sections and functions.
+
+use core::alloc::Layout;
+use core::num::NonZeroU64;
+use core::ptr::{self, NonNull};
+
+use stillpoint_mem::{Allocator, Fallible, Id, OutOfMemory, Shared, Vec};
+use stillpoint_runtime::heap::{self, Config, Header, Heap};
+use stillpoint_runtime::{self as runtime, STACK_RESERVE, Thread};
+
+use super::interrupt::WeakThread;
+use super::loans::Loans;
+use super::owner::RawOwner;
+use super::{Compiled, OwnerRef, Pointer};
+use crate::abi::state::{ELEMENT_SIZES, InstanceState, Owners, Prefix};
+use crate::abi::{ObjectId, Placement, Plan};
+use crate::model::{ADDRESS_SKEW, Code, Data, FaultKind, Limits, Origin, Trap};
+use crate::run::bounds::Intent;
+use crate::run::engine::Interrupt;
+
+/// Words that are all references.
+const REFERENCES: heap::Layout = heap::Layout { refs: 1, period: 1, ..heap::Layout::NUMBERS };
+
+/// An instance of a compiled program. See [the invariants](super).
+pub struct NativeInstance<'a> {
+    block: NonNull<u8>,
+    layout: Layout,
+    weak_thread: Shared<'a, WeakThread>,
+    pub(super) compiled: Shared<'a, Compiled<'a>>,
+    pub(super) loans: Loans<'a>,
+    pub(super) stack_bytes: usize,
+}
+
+// SAFETY: State. It owns the block, into which only its own heap points between calls.
+unsafe impl Send for NativeInstance<'_> {}
+
+/// The fault for a trap that has no details.
+pub(super) fn of_runtime(trap: runtime::Trap) -> Trap {
+    Trap::from(match trap {
+        runtime::Trap::StackOverflow => FaultKind::StackOverflow,
+        runtime::Trap::Cancelled => FaultKind::Timeout,
+        runtime::Trap::OutOfMemory => FaultKind::OutOfMemory,
+        _ => FaultKind::CorruptHeap,
+    })
+}
+
+fn new_heap<'a>(
+    code: &Shared<'a, Code<'a>>,
+    plan: &Plan<'_>,
+    limits: &Limits,
+) -> Fallible<Heap<'a>> {
+    let memory = code.memory();
+    let mut config = Config::new(limits.heap);
+    (config.stress, config.clock) = (NonZeroU64::new(limits.gc_stress.into()), limits.clock);
+    config.reports_overwrites = true;
+    let mut layouts = Vec::new(memory);
+    layouts.extend(plan.objects.values().iter().map(|object| object.layout))?;
+    let mut heap = Heap::in_memory(memory, config, &layouts)?;
+    // The code that lets go of a full heap cannot run without its frames and its loans.
+    let essential = plan.objects.iter().filter(|(_, object)| {
+        object.in_heap && matches!(object.origin, Origin::Frame | Origin::Loan)
+    });
+    heap.keep_reserve(essential.map(|(id, _)| id.index() as u32), code.entries.len())?;
+    Ok(heap)
+}
+
+impl<'a> NativeInstance<'a> {
+    /// An instance of what `code` was `compiled` to. It allocates from `code.memory()`.
+    pub fn new(
+        code: &Shared<'a, Code<'a>>,
+        compiled: &Shared<'a, Compiled<'a>>,
+        limits: &Limits,
+    ) -> Fallible<Self> {
+        let (memory, plan) = (code.memory(), &compiled.plan);
+        let heap = new_heap(code, plan, limits)?;
+        let weak_thread = Shared::new(WeakThread::default(), memory)?;
+        let layout = Layout::from_size_align(plan.state_size as usize, plan.state_align as usize);
+        let layout = layout.map_err(|_| OutOfMemory)?;
+        let block = memory.allocate_zeroed(layout).map_err(|_| OutOfMemory)?.cast::<u8>();
+        let header = Header::outside(0, ObjectId::EXPIRED.index() as u32, &heap::Layout::NUMBERS);
+        // SAFETY: this sets up State. The block starts with room for one, whose other fields may be
+        // zero, and lasts until `drop` has detached the thread.
+        unsafe {
+            let state = block.cast::<InstanceState<'a>>().as_ptr();
+            state.expose_provenance();
+            (&raw mut (*state).thread).write(Thread::for_target(&compiled.target));
+            (&raw mut (*state).heap).write(heap.into());
+            (*state).ring.set(ADDRESS_SKEW);
+            (*state).nobody.head.header = header.bits();
+            (*state).thread.set_polling(limits.gc_stress != 0 && plan.uses_heap);
+            weak_thread.attach(&(*state).thread);
+        }
+        let (compiled, loans) = (compiled.clone(), Loans::new(limits.max_loans(), memory));
+        let stack_bytes = limits.stack.saturating_sub(STACK_RESERVE);
+        let instance = NativeInstance { block, layout, weak_thread, compiled, loans, stack_bytes };
+        instance.place_statics(code).map(|()| instance)
+    }
+
+    pub(super) fn state(&self) -> &InstanceState<'a> {
+        // SAFETY: State. All that compiled code or the runtime changes in it is in a cell.
+        unsafe { self.block.cast().as_ref() }
+    }
+
+    /// Only a method that borrows the instance mutably may collect through this.
+    pub(super) fn heap(&self) -> *mut Heap<'a> {
+        self.state().heap.get()
+    }
+
+    pub(super) fn plan(&self) -> &Plan<'a> {
+        &self.compiled.plan
+    }
+
+    pub(super) fn at<T>(&self, offset: u64) -> *mut T {
+        self.block.as_ptr().wrapping_add(offset as usize).cast()
+    }
+
+    pub fn interrupt(&self) -> Shared<'a, dyn Interrupt + 'a> {
+        self.weak_thread.clone().map(|thread| thread as &dyn Interrupt)
+    }
+
+    pub(super) fn allocate_object(
+        &mut self,
+        size: u64,
+        id: ObjectId,
+    ) -> Result<OwnerRef<'_>, Trap> {
+        // SAFETY: Safepoint, and no `OwnerRef` outlasts this borrow.
+        let start =
+            unsafe { (*self.heap()).allocate(&self.state().thread, size, id.index() as u32) };
+        Ok(OwnerRef { raw: RawOwner(start.map_err(of_runtime)?), instance: self })
+    }
+
+    /// `gc_calloc`, for the host.
+    pub fn allocate(&mut self, size: u64, count: u64) -> Result<Pointer<'_>, Trap> {
+        let object =
+            self.allocate_object(size.checked_mul(count).ok_or(OutOfMemory)?, ObjectId::HOST)?;
+        // SAFETY: Owner, whose header says that the word is there.
+        object.count_word().inspect(|word| unsafe { word.write(count) });
+        Ok(object.pointer())
+    }
+
+    /// `gc_room`.
+    pub fn room(&mut self, wanted: u64) -> u64 {
+        // SAFETY: Safepoint, and no `OwnerRef` outlasts this borrow.
+        unsafe { (*self.heap()).room(&self.state().thread, wanted as usize) as u64 }
+    }
+
+    /// Collects the whole heap.
+    pub fn collect(&mut self) {
+        // SAFETY: Safepoint, and no `OwnerRef` outlasts this borrow.
+        unsafe { (*self.heap()).collect(&self.state().thread) };
+        self.loans.shrink_pool();
+    }
+
+    /// Whether the heap and the collector's records are consistent.
+    pub fn verify(&mut self) -> bool {
+        // SAFETY: Safepoint.
+        unsafe { (*self.heap()).verify(&self.state().thread) }.is_ok()
+    }
+
+    pub fn stats(&self) -> heap::Stats {
+        // SAFETY: Safepoint.
+        unsafe { (*self.heap()).stats() }
+    }
+
+    fn place_statics(&self, code: &Code<'_>) -> Fallible {
+        let (plan, owners) = (self.plan(), ptr::from_ref(&self.state().owners).cast_mut());
+        // SAFETY: State: the plan gives each of these its own place in the block.
+        unsafe {
+            (*self.heap()).add_transient_roots(
+                owners.cast(),
+                size_of::<Owners>() / 8,
+                &REFERENCES,
+            )?;
+            for (id, object) in plan.objects.iter() {
+                self.at::<u32>(ELEMENT_SIZES as u64).add(id.index()).write(object.element);
+                if matches!(object.origin, Origin::Data(_) | Origin::Function(_)) {
+                    let start = self.at::<Prefix>(object.at);
+                    let address = if plan.checked { object.address } else { start.addr() as u64 };
+                    start.sub(1).write(Prefix { address, header: object.header.bits() });
+                }
+            }
+            for &(function, address) in &self.compiled.indirect {
+                self.at::<usize>(plan.objects[function].at).write(address);
+            }
+        }
+        for (id, object) in plan.objects.iter() {
+            if let Origin::Data(data) = object.origin {
+                self.fill_section(object, &code.data[data]);
+                self.root_section(id)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A pointer into a function or a section.
+    fn pointer_into(&self, object: &Placement, offset: i64) -> Pointer<'_> {
+        // SAFETY: State: it has its header, and never moves.
+        let owner = unsafe { self.owner_at(self.at::<u8>(object.at).addr()) };
+        let start = owner.map(OwnerRef::pointer).unwrap_or_default();
+        Pointer { bits: start.bits.wrapping_add_signed(offset), ..start }
+    }
+
+    fn fill_section(&self, section: &Placement, data: &Data<'_>) {
+        for (at, run) in data.contents.runs() {
+            let to = self.at(section.at + at as u64);
+            // SAFETY: State: a section has room for its size, within which every run lies.
+            unsafe { ptr::copy_nonoverlapping(run.as_ptr(), to, run.len()) };
+        }
+        for pointer in &data.pointers {
+            let value = self.pointer_into(self.plan().of_static(pointer.to), pointer.offset);
+            // Even a read-only section is written here, so the span is checked for reading.
+            if let Ok(span) =
+                self.span(self.pointer_into(section, pointer.at.into()), 8, Intent::Read)
+            {
+                span.store(0, value);
+            }
+        }
+    }
+
+    fn root_section(&self, id: ObjectId) -> Fallible {
+        let section = &self.plan().objects[id];
+        let owners = section.header.owners_offset().unwrap_or(0) as u64;
+        for segment in self.plan().segments(id) {
+            let (start, words) =
+                (section.at + 8 * u64::from(segment.start), segment.words as usize);
+            let in_place = segment.in_place();
+            for (start, refs) in [(start, in_place.refs), (start + owners, segment.pairs)] {
+                if refs != 0 {
+                    let (start, layout) = (self.at(start), heap::Layout { refs, ..in_place });
+                    // SAFETY: State, and Code: its stores have barriers if the section is remembered.
+                    unsafe { (*self.heap()).add_roots(start, words, &layout, section.remembered) }?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for NativeInstance<'_> {
+    fn drop(&mut self) {
+        self.weak_thread.detach();
+        // SAFETY: State, which ends here. The block is from the memory that the weak pointer is.
+        unsafe {
+            self.block.cast::<InstanceState<'_>>().drop_in_place();
+            self.weak_thread.memory().deallocate(self.block, self.layout);
+        }
+    }
+}
