@@ -31,7 +31,7 @@ pub const CONTEXT_POINTERS: i64 = 16;
 pub const FRAME_ALIGN: u32 = 64;
 
 /// The objects of sections and functions, which follow the named ones.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct StaticIds {
     pub first_function: usize,
 }

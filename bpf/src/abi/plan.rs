@@ -5,7 +5,7 @@ use core::ops::Range;
 use stillpoint_mem::{Fallible, IdVec, Memory, Vec};
 use stillpoint_runtime::heap::{Header, Layout};
 
-use super::{ObjectId, StaticIds, state};
+use super::{ObjectId, StaticIds};
 use crate::model::{Origin, Static};
 
 /// The least distance between two virtual addresses of objects.
@@ -75,19 +75,6 @@ impl SegmentLayout {
 }
 
 impl<'a> Plan<'a> {
-    pub fn empty(memory: Memory<'a>) -> Self {
-        Plan {
-            objects: IdVec::new(memory),
-            segments: Vec::new(memory),
-            numbering: StaticIds::default(),
-            state_size: state::ELEMENT_SIZES as u64,
-            state_align: 64,
-            checked: true,
-            raw_loans: false,
-            uses_heap: false,
-        }
-    }
-
     pub fn copy_to<'m>(&self, memory: Memory<'m>) -> Fallible<Plan<'m>> {
         let mut objects = IdVec::new(memory);
         objects.raw().reserve_exact(self.objects.len())?;

@@ -125,11 +125,6 @@ impl PointerFacts {
 }
 
 impl Analysis<'_> {
-    #[inline]
-    fn fact(&self, node: NodeId) -> Option<&Fact> {
-        self.facts.get(node)
-    }
-
     fn targets(&self, fact: &Fact) -> impl Iterator<Item = (&Pointee, &AbstractObject)> {
         let targets = self.cells.sets.get(fact.owners).iter();
         targets.map(|target| (target, &self.cells.objects.all[target.object]))
@@ -177,12 +172,12 @@ impl Analysis<'_> {
 
     /// The bits of the value when it has no owner.
     pub fn number(&self, node: NodeId) -> Range {
-        self.fact(node).map_or(Range::FULL, |fact| fact.number)
+        self.facts.get(node).map_or(Range::FULL, |fact| fact.number)
     }
 
     #[inline]
     pub fn bits(&self, node: NodeId) -> Range {
-        match self.fact(node) {
+        match self.facts.get(node) {
             Some(fact) => fact.bits(),
             None => self.graph.constant(node).map_or(Range::FULL, Range::constant),
         }
@@ -214,12 +209,12 @@ impl Analysis<'_> {
 
     /// The objects that may own the value, if they are known.
     pub fn owners(&self, node: NodeId) -> Option<impl Iterator<Item = ObjectId>> {
-        self.fact(node).map(|fact| self.targets(fact).map(|(target, _)| target.object))
+        self.facts.get(node).map(|fact| self.targets(fact).map(|(target, _)| target.object))
     }
 
     pub fn pointer_facts(&self, node: NodeId) -> PointerFacts {
         let of_fact = |fact: &Fact| self.summarise(fact.number, self.cells.sets.get(fact.owners));
-        self.fact(node).map_or(PointerFacts::UNKNOWN, of_fact)
+        self.facts.get(node).map_or(PointerFacts::UNKNOWN, of_fact)
     }
 
     /// The shape of a pointer to anywhere in `object`.
@@ -251,7 +246,7 @@ impl Analysis<'_> {
     /// Whether `width` bytes at `offset` from a pointer are inside whichever owner it has. `length`
     /// is at most the length of the entry's memory.
     pub fn is_inside(&self, pointer: NodeId, offset: i64, width: u32, length: NodeId) -> bool {
-        self.fact(pointer).is_some_and(|fact| {
+        self.facts.get(pointer).is_some_and(|fact| {
             self.targets(fact).all(|(target, object)| {
                 let is_memory = target.object == ObjectId::MEMORY;
                 let size = if is_memory { self.bits(length).lo.max(0) } else { object.size.lo };
@@ -280,7 +275,7 @@ impl Analysis<'_> {
 
     /// Whether an owner of the value may be in the heap.
     pub fn may_be_in_heap(&self, node: NodeId) -> bool {
-        self.fact(node).is_none_or(|fact| self.targets(fact).any(|(_, object)| object.in_heap))
+        self.facts.get(node).is_none_or(|fact| self.targets(fact).any(|(_, object)| object.in_heap))
     }
 
     /// Whether an access through the value may be to a bare address.
@@ -290,7 +285,7 @@ impl Analysis<'_> {
 
     /// A number that accesses which may overlap have in common.
     pub fn region(&self, pointer: NodeId) -> u32 {
-        let fact = self.fact(pointer).filter(|_| self.settings.checked);
+        let fact = self.facts.get(pointer).filter(|_| self.settings.checked);
         let first = fact.and_then(|fact| self.targets(fact).next());
         first.map_or(0, |(target, _)| self.regions[target.object.index()])
     }
@@ -314,7 +309,7 @@ impl Analysis<'_> {
 
     /// Whether a `callx` may reach a helper.
     pub fn may_call_helper(&self, call: NodeId) -> bool {
-        let target = self.fact(self.graph.input(call, Formals::NODES));
+        let target = self.facts.get(self.graph.input(call, Formals::NODES));
         let numbers = target.map_or(Range::FULL, |&target| helper_numbers(&self.cells, target));
         let mut offered = self.code.helpers.values().iter().filter_map(|helper| helper.number);
         offered.any(|number| numbers.contains(number.into()))

@@ -62,6 +62,7 @@ pub struct Choices {
     pub is_fast: bool,
     pub has_polls: bool,
     pub has_barriers: bool,
+    pub host: HostAddresses,
 }
 
 /// A program as IR, and what running it takes.
@@ -82,19 +83,17 @@ pub struct Lowered<'a> {
 pub fn lower<'a>(
     code: &Code<'_>,
     choices: &Choices,
-    host: HostAddresses,
     memory: Memory<'a>,
 ) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
     let analysis = Analysis::new(code, choices.analysis, memory)?;
-    let mut lowered = Lowered::empty(analysis.is_solved(), memory)?;
-    lowered.plan.place(&analysis)?;
+    let mut lowered = Lowered::empty(&analysis, memory)?;
     // Most sites need no virtual address, which is a word of each object. The opt tier assumes that
     // none does, and builds once more if that was wrong.
     if !choices.is_fast && analysis.is_solved() {
         lowered.plan.keep_addresses(|_| false);
     }
     loop {
-        let uses = lowered.build(&analysis, choices, host, memory)?;
+        let uses = lowered.build(&analysis, choices, memory)?;
         if lowered.plan.objects.iter().all(|(id, it)| it.layout.address || !uses.contains(id)) {
             return Ok(lowered);
         }
@@ -106,11 +105,12 @@ pub fn lower<'a>(
 impl<'a> Lowered<'a> {
     /// It is boxed, to spare the stack.
     #[inline(never)]
-    fn empty(analysed: bool, memory: Memory<'a>) -> Fallible<Unique<'a, Self>> {
-        let (module, plan) = (Module::in_memory(memory), Plan::empty(memory));
-        let (entries, indirect) = (Vec::new(memory), Vec::new(memory));
+    fn empty(analysis: &Analysis, memory: Memory<'a>) -> Result<Unique<'a, Self>, ErrorKind> {
+        let (module, plan) = (Module::in_memory(memory), Plan::new(analysis, memory)?);
+        let (entries, indirect, analysed) =
+            (Vec::new(memory), Vec::new(memory), analysis.is_solved());
         let lowered = Lowered { module, plan, entries, indirect, checks: 0, analysed };
-        Unique::new(lowered, |it| it, memory)
+        Ok(Unique::new(lowered, |it| it, memory)?)
     }
 
     /// Fills the empty module.
@@ -119,7 +119,6 @@ impl<'a> Lowered<'a> {
         &mut self,
         analysis: &Analysis<'_>,
         choices: &Choices,
-        host: HostAddresses,
         memory: Memory<'a>,
     ) -> Fallible<AddressUses<'a>> {
         let mut strategy = Strategy::default();
@@ -139,7 +138,7 @@ impl<'a> Lowered<'a> {
         }
 
         let addresses = AddressUses::new(analysis, memory)?;
-        let mut needs = ModuleNeeds { imports: HostImports::new(host), addresses };
+        let mut needs = ModuleNeeds { imports: HostImports::new(choices.host), addresses };
         let mut lowerer = FunctionLowerer::new(graph, &bodies, choices.has_barriers, memory)?;
         let define: &mut dyn FnMut(_, _) -> _ = &mut |function: FunctionId, role| {
             let func = match role {

@@ -7,7 +7,7 @@
 //! ldxdw r0, [r1]      r0 = load [context+at+8]
 //! ```
 
-use stillpoint_mem::Id;
+use stillpoint_mem::{Id, IdVec, Memory, Vec};
 use stillpoint_runtime::heap::{Header, Layout};
 
 use crate::abi::state::{FIRST_STATIC_ADDRESS, FUNCTION, LENT, LoanBody, PREFIX_SIZE, READ_ONLY};
@@ -37,18 +37,24 @@ fn layout_of(id: ObjectId, object: &AbstractObject, segments: &[Segment]) -> Lay
     }
 }
 
-impl Plan<'_> {
-    /// Fills in an empty plan.
+impl<'a> Plan<'a> {
     #[inline(never)]
-    pub fn place(&mut self, analysis: &Analysis<'_>) -> Result<(), ErrorKind> {
+    pub fn new(analysis: &Analysis<'_>, memory: Memory<'a>) -> Result<Self, ErrorKind> {
         let all = &analysis.objects().all;
         let what = "allocation sites, sections and twice the functions";
         within(all.len() as u64, Header::MAX_LAYOUTS, what)?;
-        self.segments.extend(analysis.objects().segments.iter().map(Segment::layout))?;
-        self.numbering = analysis.objects().numbering;
-        (self.checked, self.raw_loans) = (analysis.settings.checked, analysis.settings.raw_loans);
-        self.state_size += 4 * all.len() as u64;
-        self.objects.raw().reserve_exact(all.len())?;
+        let mut plan = Plan {
+            objects: IdVec::new(memory),
+            segments: Vec::new(memory),
+            numbering: analysis.objects().numbering,
+            state_size: state::ELEMENT_SIZES as u64 + 4 * all.len() as u64,
+            state_align: 64,
+            checked: analysis.settings.checked,
+            raw_loans: analysis.settings.raw_loans,
+            uses_heap: false,
+        };
+        plan.segments.extend(analysis.objects().segments.iter().map(Segment::layout))?;
+        plan.objects.raw().reserve_exact(all.len())?;
         let mut next_address = FIRST_STATIC_ADDRESS;
         for (id, object) in all.iter() {
             let segments = analysis.objects().segments_of(id);
@@ -62,15 +68,15 @@ impl Plan<'_> {
                 at = state::entry_loan(id.index());
             } else if analysis.objects().is_singleton(id) {
                 let align = u64::from(object.align);
-                at = (self.state_size + PREFIX_SIZE as u64).next_multiple_of(align);
+                at = (plan.state_size + PREFIX_SIZE as u64).next_multiple_of(align);
                 address = next_address.next_multiple_of(align);
                 // A function has no bytes, and keeps the address of its code in their place.
-                self.state_size = at + header.bytes_after().max(8) as u64;
-                self.state_align = self.state_align.max(object.align);
+                plan.state_size = at + header.bytes_after().max(8) as u64;
+                plan.state_align = plan.state_align.max(object.align);
                 next_address = address + size as u64 + GAP;
             }
-            self.uses_heap |= object.in_heap && (id != ObjectId::HOST || object.exposed);
-            self.objects.push(Placement {
+            plan.uses_heap |= object.in_heap && (id != ObjectId::HOST || object.exposed);
+            plan.objects.push(Placement {
                 origin: object.origin,
                 layout,
                 element: object.element.unwrap_or(0),
@@ -84,7 +90,7 @@ impl Plan<'_> {
                 segments: object.segments.clone(),
             })?;
         }
-        Ok(())
+        Ok(plan)
     }
 
     /// Leaves the virtual address out of the objects of each site, unless it `is_used`.

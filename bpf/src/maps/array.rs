@@ -19,11 +19,6 @@ pub fn index_of(key: &[u8], len: u32) -> Option<usize> {
 }
 
 impl<'a> Array<'a> {
-    /// What [`new`](Self::new) takes.
-    pub fn initial_bytes(definition: &MapDefinition, cpus: u32) -> usize {
-        ValueLayout::of(definition, cpus).bytes(definition.max_entries as usize)
-    }
-
     pub fn new(definition: &MapDefinition, cpus: u32, quota: &Quota<'a>) -> Fallible<Self> {
         let (layout, len) = (ValueLayout::of(definition, cpus), definition.max_entries);
         Ok(Array { values: Values::new(layout, len as usize, true, quota)?, len })

@@ -33,11 +33,6 @@ pub struct Hash<'a> {
 }
 
 impl<'a> Hash<'a> {
-    /// What [`new`](Self::new) takes.
-    pub fn initial_bytes(definition: &MapDefinition) -> usize {
-        Index::bytes(definition.max_entries)
-    }
-
     pub fn new(definition: &MapDefinition, limits: &Limits, quota: &Quota<'a>) -> Fallible<Self> {
         let &MapDefinition { kind, max_entries, .. } = definition;
         let entries = Entries::new(definition, limits.cpus, quota);

@@ -4,9 +4,10 @@ use stillpoint_mem::{Fallible, Unique};
 
 use super::array::{self, Array};
 use super::hash::Hash;
+use super::index::Index;
 use super::interface::HostAccess;
 use super::update::Update;
-use super::values::ValueRef;
+use super::values::{ValueLayout, ValueRef};
 use super::{Map, MapError, Quota, QuotaVec};
 use crate::model::{Limits, MapDefinition};
 
@@ -42,9 +43,10 @@ impl<'a> Slot<'a> {
 
     /// What [`make`](Self::make) takes.
     pub fn initial_bytes(&self) -> usize {
-        match self.definition.kind {
-            kind if kind.is_array() => Array::initial_bytes(&self.definition, self.limits.cpus),
-            kind if kind.is_hash() => Hash::initial_bytes(&self.definition),
+        let (map, len) = (&self.definition, self.definition.max_entries);
+        match map.kind {
+            kind if kind.is_array() => ValueLayout::of(map, self.limits.cpus).bytes(len as usize),
+            kind if kind.is_hash() => Index::bytes(len),
             _ => 0,
         }
     }

@@ -154,8 +154,9 @@ impl fmt::Display for Trap {
         let Some(RefusedAccess { offset, len, object_size, .. }) = self.access else {
             return Ok(());
         };
-        let (len, object_size) = (Bytes(len), Bytes(object_size));
-        write!(f, ": access of {len} at offset {offset} of an object of {object_size}")
+        let [len, size] = [len, object_size]
+            .map(|n| fmt::from_fn(move |f| write!(f, "{n} byte{}", if n == 1 { "" } else { "s" })));
+        write!(f, ": access of {len} at offset {offset} of an object of {size}")
     }
 }
 
@@ -180,13 +181,5 @@ impl defmt::Format for Trap {
 impl defmt::Format for Fault {
     fn format(&self, f: defmt::Formatter) {
         self.trap.format(f);
-    }
-}
-
-struct Bytes(u64);
-
-impl fmt::Display for Bytes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} byte{}", self.0, if self.0 == 1 { "" } else { "s" })
     }
 }

@@ -7,8 +7,6 @@ use crate::model::{Fault, Guest, HeapStats, HelperId, Trap, Value};
 /// Between calls, an engine's table of loans, handles or callers keeps room for about this many. So
 /// a call that needed more leaves no memory behind, and makes no later one slower.
 pub const KEPT_RECORDS: usize = 256;
-/// What a scope may name beyond the limit on handles: a helper's arguments and its result.
-pub const FREE_NAMES: usize = 6;
 
 /// Empties a table, and gives back its memory if that is more than is kept.
 #[inline]

@@ -3,6 +3,7 @@
 mod bounds;
 pub mod engine;
 pub mod interp;
+mod names;
 #[cfg(feature = "fast")]
 pub mod native;
 

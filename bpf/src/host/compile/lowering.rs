@@ -8,9 +8,8 @@ use stillpoint_mem::{Allocator, Id, Memory, Shared, Unique};
 use super::CompileOptions;
 use crate::abi::SegmentLayout;
 use crate::host::{Location, Program, explain};
-use crate::lower::{self, Lowered};
+use crate::lower::Lowered;
 use crate::model::{Code, Error, FunctionId, Origin, Pc};
-use crate::run::native;
 
 /// A program after analysis, as IR, with what the analysis decided. [`Program::lower`] makes one.
 ///
@@ -41,7 +40,8 @@ pub struct SiteLayout<'l> {
 impl<'a, C> Program<'a, C> {
     /// Analyses the program and turns it into IR, as the first half of a compile does.
     pub fn lower(&self, options: &CompileOptions) -> Result<Lowering<'a>, Error> {
-        Lowering::new(self.code.clone(), options, self.code.memory())
+        let lowered = options.lower(&self.code, self.code.memory())?;
+        Ok(Lowering { code: self.code.clone(), lowered })
     }
 
     /// As [`lower`](Self::lower), with memory from `allocator`, by which a host can limit it.
@@ -50,7 +50,8 @@ impl<'a, C> Program<'a, C> {
         options: &CompileOptions,
         allocator: &'w (impl Allocator + Sync),
     ) -> Result<Lowering<'w>, Error> {
-        Lowering::new(self.code.clone(), options, Memory::new(allocator))
+        let lowered = options.lower(&self.code, Memory::new(allocator))?;
+        Ok(Lowering { code: self.code.clone(), lowered })
     }
 
     /// Where in the program a source place of the IR or of the line table is.
@@ -71,17 +72,6 @@ impl<'a, C> Program<'a, C> {
 }
 
 impl<'a> Lowering<'a> {
-    fn new(
-        code: Shared<'a, Code<'a>>,
-        options: &CompileOptions,
-        memory: Memory<'a>,
-    ) -> Result<Self, Error> {
-        Ok(Lowering {
-            lowered: lower::lower(&code, &options.lowering(), native::host_address, memory)?,
-            code,
-        })
-    }
-
     /// The IR, for a host that prints it or runs the code generator itself. The source place of an
     /// instruction is its position in the linked program, which [`Program::locate`] explains.
     pub fn module_mut(&mut self) -> &mut Module<'a> {

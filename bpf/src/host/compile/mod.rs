@@ -14,7 +14,7 @@ use stillpoint_codegen::{self as codegen, Compiler};
 use stillpoint_mem::{Memory, Shared};
 
 use super::Program;
-use crate::lower::{self, Lowered};
+use crate::lower::Lowered;
 use crate::model::limits::DEFAULT_COMPILE_MEMORY;
 use crate::model::{Code, Error, ErrorKind};
 pub use crate::run::native::CompileStats;
@@ -58,9 +58,9 @@ fn compile<'a>(
     let budget =
         Budget::new(Cancellable::new(code.memory(), options.cancel.unwrap_or(&NEVER)), limit);
     let working = Memory::new(&budget);
-    let compiled = lower::lower(code, &options.lowering(), native::host_address, working).and_then(
-        |mut lowered| generate(&mut lowered, options, working, code_memory, code.memory()),
-    );
+    let compiled = options.lower(code, working).and_then(|mut lowered| {
+        generate(&mut lowered, options, working, code_memory, code.memory())
+    });
     compiled.map_err(|error| match error {
         ErrorKind::OutOfMemory if budget.inner().is_cancelled() => ErrorKind::Cancelled,
         ErrorKind::OutOfMemory if budget.has_refused() => ErrorKind::CompileMemory { limit },

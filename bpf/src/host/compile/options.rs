@@ -4,10 +4,12 @@ use core::sync::atomic::AtomicBool;
 
 use stillpoint_codegen::x64::{Target, Thunks};
 use stillpoint_codegen::{self as codegen, Tier, Verify};
+use stillpoint_mem::{Memory, Unique};
 
 use crate::analysis::{Effort, Settings};
-use crate::lower::Choices;
-use crate::model::ErrorKind;
+use crate::lower::{Choices, Lowered, lower};
+use crate::model::{Code, ErrorKind};
+use crate::run::native::host_address;
 
 /// How to compile. The default is the best tier that was built in, with every check, each masked
 /// against speculation.
@@ -99,7 +101,11 @@ impl<'c> CompileOptions<'c> {
         CompileOptions { memory: Some(bytes), ..self }
     }
 
-    pub(super) fn lowering(&self) -> Choices {
+    pub(super) fn lower<'a>(
+        &self,
+        code: &Code,
+        memory: Memory<'a>,
+    ) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
         let (is_fast, checked) = (self.tier == Tier::Fast, !self.unchecked);
         let effort = match is_fast {
             _ if self.without_analysis => Effort::None,
@@ -109,7 +115,11 @@ impl<'c> CompileOptions<'c> {
         let masked = checked && (!self.trusted || self.target.index_masking);
         let analysis = Settings { effort, checked, masked, raw_loans: false };
         let (has_polls, has_barriers) = (!self.without_polls, !self.without_barriers);
-        Choices { analysis, is_fast, has_polls, has_barriers }
+        lower(
+            code,
+            &Choices { analysis, is_fast, has_polls, has_barriers, host: host_address },
+            memory,
+        )
     }
 
     /// The target of the back end. The IR's own instructions do the masking.

@@ -230,7 +230,8 @@ impl Heap<'_> {
 
     /// The bytes from `at` to the end of its owner.
     pub fn remaining(&self, at: Value) -> Result<usize, Trap> {
-        let owner = self.check(at, 0, Intent::Read).and(Ok(Self::owner_of(at)?))?;
+        self.check(at, 0, Intent::Read)?;
+        let owner = Self::owner_of(at)?;
         Ok((self.address(owner) + self.size(owner) - at.bits) as usize)
     }
 

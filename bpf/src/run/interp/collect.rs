@@ -7,6 +7,7 @@ use stillpoint_mem::{Fallible, Vec};
 
 use super::heap::{HEADER, Heap, index, owner_at};
 use crate::model::{Owner, Pc, Value};
+use crate::run::names::HostNames;
 
 /// What a call keeps of its caller.
 #[derive(Clone, Copy)]
@@ -28,26 +29,22 @@ pub struct RootSet<'a> {
     pub statics: Vec<'a, Option<Owner>>,
     /// The loans of this call.
     pub loans: Vec<'a, Option<Owner>>,
-    /// What the host's `Owner`s stand for, from 1 on.
-    pub scope: Vec<'a, Option<Owner>>,
-    /// A free handle holds the number of the next free one.
-    pub handles: Vec<'a, Value>,
+    pub names: HostNames<'a, Owner>,
 }
 
 impl RootSet<'_> {
     fn visit(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>)) {
         self.spare_frames.clear();
         let saved = self.callers.iter_mut().flat_map(|caller| &mut caller.saved);
-        for value in self.registers.iter_mut().chain(saved).chain(&mut self.handles) {
-            visit(&mut value.owner);
-        }
-        self.statics.iter_mut().chain(&mut self.loans).chain(&mut self.scope).for_each(visit);
+        self.registers.iter_mut().chain(saved).for_each(|value| visit(&mut value.owner));
+        self.loans.iter_mut().chain(&mut self.names.scope).for_each(&mut *visit);
+        self.visit_lasting(visit);
     }
 
     /// Visits only those that outlast a call.
     fn visit_lasting(&mut self, visit: &mut dyn FnMut(&mut Option<Owner>)) {
-        let handles = self.handles.iter_mut().map(|value| &mut value.owner);
-        self.statics.iter_mut().chain(handles).for_each(visit);
+        let held = self.names.held.iter_mut().map(|held| &mut held.root);
+        self.statics.iter_mut().chain(held).for_each(visit);
     }
 }
 

@@ -1,8 +1,8 @@
 //! The reference interpreter, which is the compiler's oracle.
 //!
 //! It applies the rules to every instruction as they are written, with no analysis: each register
-//! and each word of memory has an owner, and each frame is an object. It shares only the decoder
-//! with the compiler, and has a collector of its own.
+//! and each word of memory has an owner, and each frame is an object. It shares the loader with
+//! the compiler, and the host's table of names with the native engine. Its collector is its own.
 
 mod access;
 mod allocate;

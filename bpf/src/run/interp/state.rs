@@ -8,7 +8,8 @@ use super::heap::{Addresses, Heap, Shape, WORD_COST, index, owner_at};
 use crate::model::{
     Code, Guest, HeapStats, LentMemory, Limits, Origin, Signal, Size, Static, Trap, Value,
 };
-use crate::run::engine::{FREE_NAMES, KEPT_RECORDS, reset};
+use crate::run::engine::{KEPT_RECORDS, reset};
+use crate::run::names::{HeldValue, HostNames};
 
 /// Owners are 32-bit indices.
 const MAX_WORDS: usize = u32::MAX as usize - 1;
@@ -46,10 +47,6 @@ pub struct State<'a> {
     /// The index in `roots.loans` of each that a helper has lent.
     lent: Map<'a, LentMemory, u32>,
     max_loans: usize,
-    free_handle: u32,
-    /// The handles that are not free.
-    held: usize,
-    max_handles: usize,
 }
 
 impl<'a> State<'a> {
@@ -65,8 +62,7 @@ impl<'a> State<'a> {
             spare_frames: Vec::new(memory),
             statics: Vec::new(memory),
             loans: Vec::new(memory),
-            scope: Vec::new(memory),
-            handles: Vec::new(memory),
+            names: HostNames::new(limits, memory),
         };
         let mut state = State {
             heap: Heap::new(memory),
@@ -83,9 +79,6 @@ impl<'a> State<'a> {
             data_sections: code.data.len(),
             lent: Map::new(memory),
             max_loans: limits.max_loans(),
-            free_handle: 0,
-            held: 0,
-            max_handles: limits.max_handles(),
         };
         state.add_statics(code).map_err(|_| OutOfMemory)?;
         // Compiled code needs no heap for its globals, its entry's frame and its memory, either.
@@ -167,28 +160,21 @@ impl<'a> State<'a> {
         self.cancel.is_running = false;
     }
 
-    fn has_too_many_names(&self) -> bool {
-        self.held + self.roots.scope.len() >= self.max_handles + FREE_NAMES
-    }
-
     /// Gives a value to the host, under an owner that stays right when objects move.
     pub fn export(&mut self, value: Value) -> Fallible<Value> {
-        if value.owner.is_none() {
-            return Ok(value);
-        }
-        if self.has_too_many_names() {
-            return Err(OutOfMemory);
-        }
-        self.roots.scope.push(value.owner)?;
-        Ok(Value { owner: owner_at(self.roots.scope.len()), ..value })
+        let Some(owner) = value.owner else { return Ok(value) };
+        Ok(Value { owner: owner_at(self.roots.names.name(|| Ok(owner))?), ..value })
     }
 
     pub fn import(&self, value: Value) -> Value {
-        Value { owner: value.owner.and_then(|name| self.roots.scope[index(name) - 1]), ..value }
+        Value {
+            owner: value.owner.and_then(|name| self.roots.names.scope[index(name) - 1]),
+            ..value
+        }
     }
 
     pub fn end_scope(&mut self) {
-        reset(&mut self.roots.scope);
+        reset(&mut self.roots.names.scope);
     }
 }
 
@@ -219,32 +205,18 @@ impl Guest for State<'_> {
     }
 
     fn hold(&mut self, value: Value) -> Result<u32, Trap> {
-        if self.held == self.max_handles || self.has_too_many_names() {
-            return Err(OutOfMemory.into());
-        }
-        let (handle, value) = (self.free_handle, self.import(value));
-        if handle as usize == self.roots.handles.len() {
-            self.roots.handles.push(Value::number(u64::from(handle) + 1))?;
-        }
-        self.free_handle =
-            core::mem::replace(&mut self.roots.handles[handle as usize], value).bits as u32;
-        self.held += 1;
-        self.heap.has_changed = true;
-        Ok(handle)
+        let Value { bits, owner } = self.import(value);
+        Ok(self.roots.names.hold(bits, || Ok(owner)).inspect(|_| self.heap.has_changed = true)?)
     }
 
     fn held(&mut self, handle: u32) -> Result<Value, Trap> {
-        Ok(self.export(self.roots.handles[handle as usize])?)
+        let HeldValue { bits, root, .. } = self.roots.names.get(handle)?;
+        Ok(self.export(Value { bits, owner: root })?)
     }
 
     fn release(&mut self, handle: u32) {
-        self.roots.handles[handle as usize] = Value::number(self.free_handle.into());
-        (self.free_handle, self.held) = (handle, self.held - 1);
+        self.roots.names.release(handle);
         self.heap.has_changed = true;
-        if self.held == 0 {
-            reset(&mut self.roots.handles);
-            self.free_handle = 0;
-        }
     }
 
     fn lend(&mut self, memory: LentMemory) -> Result<Value, Trap> {

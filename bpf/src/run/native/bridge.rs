@@ -2,15 +2,16 @@
 
 use stillpoint_mem::Id;
 
-use super::guest::{HostNames, NativeGuest};
-use super::raw::{Bridge, NativeInstance, Pointer, Request};
+use super::guest::NativeGuest;
+use super::raw::{Bridge, NativeInstance, Pointer, Request, Root};
 use crate::abi::state::Upcall;
 use crate::model::{Code, FaultKind, HelperId, Signal, Trap};
 use crate::run::engine::Host;
+use crate::run::names::HostNames;
 
 /// What the requests of one call need.
 pub struct Upcalls<'u, 'a> {
-    pub names: &'u mut HostNames<'a>,
+    pub names: &'u mut HostNames<'a, Root>,
     pub code: &'u Code<'a>,
     pub host: &'u mut dyn Host,
     pub signal: &'u Signal,

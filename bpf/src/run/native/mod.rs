@@ -5,16 +5,18 @@ mod guest;
 mod raw;
 
 use bridge::Upcalls;
-use guest::{HostNames, NativeGuest};
+use guest::NativeGuest;
+use raw::Root;
 pub use raw::{CompileStats, Compiled, NativeInstance, host_address, install};
 use stillpoint_mem::Shared;
 
 use crate::model::{Code, Fault, Guest, HeapStats, Limits, Signal};
 use crate::run::engine::{Engine, Host, Input};
+use crate::run::names::HostNames;
 
 pub struct NativeEngine<'a> {
     instance: NativeInstance<'a>,
-    names: HostNames<'a>,
+    names: HostNames<'a, Root>,
     code: Shared<'a, Code<'a>>,
     signal: Shared<'a, Signal>,
 }
