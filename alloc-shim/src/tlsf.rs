@@ -44,7 +44,7 @@ fn granules(layout: Layout) -> Option<u32> {
 
 /// A word of the allocator's own state.
 #[derive(Clone, Copy)]
-enum Field {
+enum Meta {
     /// The length of the gap that starts at this granule.
     Len(u32),
     /// That gap's successor in its list.
@@ -94,8 +94,8 @@ impl Tlsf {
             return Self::EMPTY;
         };
         let mut tlsf = Tlsf { base, len, used: 0, classes: 0 };
-        (0..len).step_by(u32::BITS as usize).for_each(|at| tlsf.set(Field::Marks(at), 0));
-        (0..=class_of(len)).for_each(|class| tlsf.set(Field::Head(class), NONE));
+        (0..len).step_by(u32::BITS as usize).for_each(|at| tlsf.set(Meta::Marks(at), 0));
+        (0..=class_of(len)).for_each(|class| tlsf.set(Meta::Head(class), NONE));
         tlsf.add_gap(0, len);
         tlsf
     }
@@ -135,7 +135,7 @@ impl Tlsf {
         let mut start = ((block.addr().get() - self.base.addr().get()) / GRANULE) as u32;
         let mut end = start + len;
         if start > 0 && self.is_marked(start - 1) {
-            start -= self.get(Field::Footer(start - 1));
+            start -= self.get(Meta::Footer(start - 1));
             self.remove_gap(start);
         }
         if end < self.len && self.is_marked(end) {
@@ -161,7 +161,7 @@ impl Tlsf {
 
     /// The first aligned granule of `gap`, if `len` granules of the gap start there.
     fn fit(&self, gap: u32, len: u32, align: usize) -> Option<u32> {
-        let spare = self.get(Field::Len(gap)).checked_sub(len)?;
+        let spare = self.get(Meta::Len(gap)).checked_sub(len)?;
         let address = self.base.addr().get() + gap as usize * GRANULE;
         let padding = (address.wrapping_neg() & (align - 1)) / GRANULE;
         (padding <= spare as usize).then(|| gap + padding as u32)
@@ -169,7 +169,7 @@ impl Tlsf {
 
     fn gaps(&self, class: u32) -> impl Iterator<Item = u32> {
         let link = |word| Some(self.get(word)).filter(|&gap| gap != NONE);
-        iter::successors(link(Field::Head(class)), move |&gap| link(Field::Next(gap)))
+        iter::successors(link(Meta::Head(class)), move |&gap| link(Meta::Next(gap)))
     }
 
     /// Makes a gap of the granules `start..end`, if there are any.
@@ -179,15 +179,15 @@ impl Tlsf {
         }
         let len = end - start;
         let class = class_of(len);
-        let next = self.get(Field::Head(class));
-        self.set(Field::Len(start), len);
-        self.set(Field::Next(start), next);
-        self.set(Field::Previous(start), NONE);
-        self.set(Field::Footer(end - 1), len);
+        let next = self.get(Meta::Head(class));
+        self.set(Meta::Len(start), len);
+        self.set(Meta::Next(start), next);
+        self.set(Meta::Previous(start), NONE);
+        self.set(Meta::Footer(end - 1), len);
         if next != NONE {
-            self.set(Field::Previous(next), start);
+            self.set(Meta::Previous(next), start);
         }
-        self.set(Field::Head(class), start);
+        self.set(Meta::Head(class), start);
         self.classes |= 1 << class;
         self.mark(start, true);
         self.mark(end - 1, true);
@@ -195,12 +195,12 @@ impl Tlsf {
 
     /// Undoes `add_gap`, and gives the gap's length.
     fn remove_gap(&mut self, gap: u32) -> u32 {
-        let len = self.get(Field::Len(gap));
+        let len = self.get(Meta::Len(gap));
         let class = class_of(len);
-        let (previous, next) = (self.get(Field::Previous(gap)), self.get(Field::Next(gap)));
-        self.set(if previous == NONE { Field::Head(class) } else { Field::Next(previous) }, next);
+        let (previous, next) = (self.get(Meta::Previous(gap)), self.get(Meta::Next(gap)));
+        self.set(if previous == NONE { Meta::Head(class) } else { Meta::Next(previous) }, next);
         if next != NONE {
-            self.set(Field::Previous(next), previous);
+            self.set(Meta::Previous(next), previous);
         } else if previous == NONE {
             self.classes &= !(1 << class);
         }
@@ -210,16 +210,16 @@ impl Tlsf {
     }
 
     fn is_marked(&self, granule: u32) -> bool {
-        self.get(Field::Marks(granule)) & (1 << (granule % u32::BITS)) != 0
+        self.get(Meta::Marks(granule)) & (1 << (granule % u32::BITS)) != 0
     }
 
     fn mark(&mut self, granule: u32, is_marked: bool) {
         let bit = granule % u32::BITS;
-        let others = self.get(Field::Marks(granule)) & !(1 << bit);
-        self.set(Field::Marks(granule), others | u32::from(is_marked) << bit);
+        let others = self.get(Meta::Marks(granule)) & !(1 << bit);
+        self.set(Meta::Marks(granule), others | u32::from(is_marked) << bit);
     }
 
-    fn get(&self, word: Field) -> u32 {
+    fn get(&self, word: Meta) -> u32 {
         #[cfg(test)]
         tests::READS.set(tests::READS.get() + 1);
         // SAFETY: `new` wrote the tables. Other words are read only in granules that a list or a
@@ -227,20 +227,20 @@ impl Tlsf {
         unsafe { self.base.add(self.index(word)).read() }
     }
 
-    fn set(&mut self, word: Field, value: u32) {
+    fn set(&mut self, word: Meta, value: u32) {
         // SAFETY: `new` left room for the tables. Other words are written only in gaps, which are
         // in the span and in no block.
         unsafe { self.base.add(self.index(word)).write(value) }
     }
 
-    fn index(&self, word: Field) -> usize {
+    fn index(&self, word: Meta) -> usize {
         let (granule, offset) = match word {
-            Field::Len(gap) => (gap, 0),
-            Field::Next(gap) => (gap, 1),
-            Field::Previous(gap) => (gap, 2),
-            Field::Footer(last) => (last, 3),
-            Field::Marks(granule) => (self.len, granule / u32::BITS),
-            Field::Head(class) => (self.len, self.len.div_ceil(u32::BITS) + class),
+            Meta::Len(gap) => (gap, 0),
+            Meta::Next(gap) => (gap, 1),
+            Meta::Previous(gap) => (gap, 2),
+            Meta::Footer(last) => (last, 3),
+            Meta::Marks(granule) => (self.len, granule / u32::BITS),
+            Meta::Head(class) => (self.len, self.len.div_ceil(u32::BITS) + class),
         };
         granule as usize * WORDS_PER_GRANULE + offset as usize
     }

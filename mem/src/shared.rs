@@ -12,23 +12,23 @@ use core::sync::atomic::{AtomicU64, Ordering, fence};
 use crate::arena::Allocated;
 use crate::{Allocator, Fallible, Memory, OutOfMemory};
 
-struct Counter<'a> {
+struct RefCount<'a> {
     /// Too wide to overflow, even if every clone is leaked.
     owners: AtomicU64,
     memory: Memory<'a>,
-    /// It takes the block's address. Naming `Counter` here would keep `'a` from shortening.
+    /// It takes the block's address. Naming `RefCount` here would keep `'a` from shortening.
     destroy: unsafe fn(NonNull<u8>),
 }
 
 #[repr(C)]
 struct Counted<'a, T> {
-    head: Counter<'a>,
+    head: RefCount<'a>,
     value: T,
 }
 
 /// A counted reference to a value that is `Send` and `Sync`.
 pub struct Shared<'a, T: ?Sized> {
-    head: NonNull<Counter<'a>>,
+    head: NonNull<RefCount<'a>>,
     value: NonNull<T>,
     owns: PhantomData<T>,
 }
@@ -43,7 +43,7 @@ unsafe impl<T: ?Sized + Sync> Sync for Shared<'_, T> {}
 unsafe fn destroy<T>(block: NonNull<u8>) {
     // SAFETY: the block came from this memory with this layout.
     unsafe {
-        let memory = block.cast::<Counter>().as_ref().memory;
+        let memory = block.cast::<RefCount>().as_ref().memory;
         block.cast::<Counted<T>>().drop_in_place();
         memory.deallocate(block, Layout::new::<Counted<T>>());
     }
@@ -52,7 +52,7 @@ unsafe fn destroy<T>(block: NonNull<u8>) {
 fn allocate<'a, T>(value: T, memory: Memory<'a>) -> Fallible<Shared<'a, T>> {
     let block = memory.allocate(Layout::new::<Counted<T>>()).map_err(|_| OutOfMemory)?;
     let block = block.cast::<Counted<T>>();
-    let head = Counter { owners: AtomicU64::new(1), memory, destroy: destroy::<T> };
+    let head = RefCount { owners: AtomicU64::new(1), memory, destroy: destroy::<T> };
     // SAFETY: the block is fresh, and has this type's layout.
     let value = unsafe {
         block.write(Counted { head, value });
@@ -78,7 +78,7 @@ impl<'a, T: Send + Sync> Shared<'a, T> {
 }
 
 impl<'a, T: ?Sized> Shared<'a, T> {
-    fn head(&self) -> &Counter<'a> {
+    fn head(&self) -> &RefCount<'a> {
         // SAFETY: the block lives while it has an owner.
         unsafe { self.head.as_ref() }
     }

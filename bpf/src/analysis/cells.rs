@@ -12,7 +12,7 @@ use super::objects::{MAX_ALLOCATION, MAX_LOAN, Objects};
 use super::range::Range;
 use super::segment::{CELLS, Segment};
 use crate::abi::{CONTEXT_POINTERS, ObjectId};
-use crate::model::{Code, Size, Static};
+use crate::model::{Bytecode, Size, Static};
 
 /// Where an access goes: `width` bytes at a pointer plus any of `offset`.
 #[derive(Clone, Copy)]
@@ -74,7 +74,7 @@ impl<'a> Cells<'a> {
 
     /// Records the initial contents of the sections, as far as the budget goes.
     #[inline(never)]
-    pub fn initialise(&mut self, code: &Code<'_>) -> Fallible {
+    pub fn initialise(&mut self, code: &Bytecode<'_>) -> Fallible {
         for (id, data) in code.data.iter() {
             let object = self.objects.of_static(Static::Data(id));
             for index in self.objects.segment_ids(object) {

@@ -11,7 +11,7 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, Packed, find_root};
 
 use super::slots::{LENGTH, PromotedSlots, VariableSet};
-use crate::model::{Code, Function, Inst, Pc, Reg};
+use crate::model::{Bytecode, Function, Inst, Pc, Reg};
 
 const NONE: u32 = u32::MAX;
 /// The registers that a call sets or clears: `r0` to `r5`.
@@ -38,7 +38,7 @@ impl BytecodeBlock {
     }
 
     /// Finds the variables that it reads before it writes them, and those that it writes.
-    fn summarise(&mut self, code: &Code<'_>, slots: &PromotedSlots<'_>) {
+    fn summarise(&mut self, code: &Bytecode<'_>, slots: &PromotedSlots<'_>) {
         let (mut live, mut assigned) = (1 << LENGTH, 0);
         for inst in &code.insts.values()[self.start.index()..self.end.index()] {
             live |= inst.read(code) & !assigned;
@@ -77,7 +77,7 @@ impl<'s> BytecodeCfg<'s> {
     #[inline(never)]
     pub fn new(
         arena: &'s Arena<'s>,
-        code: &Code<'_>,
+        code: &Bytecode<'_>,
         function: &Function,
         slots: &PromotedSlots<'_>,
     ) -> Fallible<Self> {
@@ -159,7 +159,7 @@ fn predecessors(incoming: &Lists<'_, u32>, block: u32) -> impl Iterator<Item = u
 /// that jump's target, since clang ends many loops with a branch over one.
 fn split<'s>(
     arena: &'s Arena<'s>,
-    code: &Code<'_>,
+    code: &Bytecode<'_>,
     function: &Function,
 ) -> Fallible<&'s [BytecodeBlock]> {
     let (first, mut blocks) = (function.start.index(), arena.vec());

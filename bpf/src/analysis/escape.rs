@@ -16,7 +16,7 @@ use super::Analysis;
 use super::demand::Demand;
 use super::graph::Formals;
 use crate::abi::ObjectId;
-use crate::model::{Callee, Code, FRAME_SIZE, FunctionId, Inst};
+use crate::model::{Bytecode, Callee, FRAME_SIZE, FunctionId, Inst};
 
 /// The rank of a function that a cycle of calls can reach.
 const RECURSIVE: u32 = u32::MAX;
@@ -37,7 +37,7 @@ struct CallOrder<'s> {
 
 impl<'s> CallOrder<'s> {
     /// Sorts by Kahn's algorithm.
-    fn new(arena: &'s Arena<'s>, code: &Code<'_>) -> Fallible<Self> {
+    fn new(arena: &'s Arena<'s>, code: &Bytecode<'_>) -> Fallible<Self> {
         let indirect = FunctionId::new(code.functions.len());
         let count = indirect.index() + 1;
         let (mut callees, callers) = (Lists::new(arena, count, count)?, arena.slice(count, 0u32)?);

@@ -1,6 +1,6 @@
 //! The whole-program analysis of managed eBPF. `docs/internals/analysis.md` describes it.
 //!
-//! It needs a validated [`Code`]. It gives the program in SSA form, and facts that hold in every
+//! It needs a validated [`Bytecode`]. It gives the program in SSA form, and facts that hold in every
 //! run of every call of an instance: the owners and offsets that each value may have, how each word
 //! of memory is kept, and what must live in the heap. It only ever removes work. If its budget runs
 //! out there are no facts, and lowering emits the general form.
@@ -51,7 +51,7 @@ use self::cells::Cells;
 use self::fact::{Fact, PointsToSets};
 use self::query::ValueFlags;
 use crate::abi::ObjectId;
-use crate::model::{Code, FunctionId, NULL_PAGE};
+use crate::model::{Bytecode, FunctionId, NULL_PAGE};
 
 /// How hard to try.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,14 +81,14 @@ const BASE_BUDGET: usize = 200_000;
 const COARSE_BUDGET: usize = 32;
 const PRECISE_BUDGET: usize = 128;
 
-fn budget(code: &Code<'_>, effort: Effort) -> usize {
+fn budget(code: &Bytecode<'_>, effort: Effort) -> usize {
     let pointers: usize = code.data.values().iter().map(|data| data.pointers.len()).sum();
     let rate = if effort == Effort::Coarse { COARSE_BUDGET } else { PRECISE_BUDGET };
     BASE_BUDGET + rate * (code.insts.len() + pointers)
 }
 
 pub struct Analysis<'a> {
-    pub code: &'a Code<'a>,
+    pub code: &'a Bytecode<'a>,
     pub settings: Settings,
     pub graph: SsaGraph<'a>,
     /// For each node that accesses memory.
@@ -112,7 +112,7 @@ enum AttemptResult {
 impl<'a> Analysis<'a> {
     /// The result is boxed, to spare the stack.
     pub fn new(
-        code: &'a Code<'a>,
+        code: &'a Bytecode<'a>,
         settings: Settings,
         memory: Memory<'a>,
     ) -> Fallible<Unique<'a, Self>> {
@@ -126,7 +126,7 @@ impl<'a> Analysis<'a> {
 
     #[inline(never)]
     fn with_settings(
-        code: &'a Code<'a>,
+        code: &'a Bytecode<'a>,
         settings: Settings,
         memory: Memory<'a>,
     ) -> Fallible<Unique<'a, Self>> {
@@ -156,7 +156,7 @@ impl<'a> Analysis<'a> {
 
     #[inline(never)]
     fn unsolved(
-        code: &'a Code<'a>,
+        code: &'a Bytecode<'a>,
         settings: Settings,
         assumptions: Assumptions<'_>,
         memory: Memory<'a>,

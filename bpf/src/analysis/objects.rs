@@ -13,7 +13,7 @@ use super::graph::{NodeId, SsaGraph, SsaOp};
 use super::range::Range;
 use super::segment::{CELLS, Segment};
 use crate::abi::{CONTEXT_SIZE, FRAME_ALIGN, ObjectId, StaticIds};
-use crate::model::{Builtin, Callee, Code, FRAME_SIZE, FunctionId, Inst, Origin, Pc, Static};
+use crate::model::{Builtin, Bytecode, Callee, FRAME_SIZE, FunctionId, Inst, Origin, Pc, Static};
 
 /// More than any slice holds.
 pub const MAX_LOAN: i64 = 1 << 56;
@@ -81,7 +81,7 @@ pub struct Objects<'a> {
 impl<'a> Objects<'a> {
     #[inline(never)]
     pub fn new(
-        code: &Code<'_>,
+        code: &Bytecode<'_>,
         graph: &SsaGraph<'_>,
         checked: bool,
         memory: Memory<'a>,
@@ -170,7 +170,7 @@ impl<'a> Objects<'a> {
     }
 
     /// Cuts each section where the program takes an address, which is where its globals start.
-    fn add_sections(&mut self, code: &Code<'_>, memory: Memory<'_>) -> Fallible {
+    fn add_sections(&mut self, code: &Bytecode<'_>, memory: Memory<'_>) -> Fallible {
         if code.data.is_empty() {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use std::format;
 use std::vec::Vec;
 
 use super::range::Range;
-use crate::model::isa::{ENCODINGS, Semantics};
+use crate::model::isa::{ENCODINGS, Meaning};
 use crate::model::{AluOp, Size, UnaryOp, Width};
 use crate::run::interp::alu;
 
@@ -88,7 +88,7 @@ fn machine(op: AluOp, width: Width) -> impl Fn(i64, i64) -> Option<i64> {
     move |x, y| Some(alu::binary(op, width, x as u64, y as u64) as i64)
 }
 
-fn meanings() -> impl Iterator<Item = (Semantics, Width)> {
+fn meanings() -> impl Iterator<Item = (Meaning, Width)> {
     ENCODINGS.iter().flat_map(|form| WIDTHS.map(|width| (form.meaning, width)))
 }
 
@@ -99,11 +99,9 @@ fn each_operation_holds_every_result() {
     };
     for (meaning, width) in meanings() {
         match meaning {
-            Semantics::Alu(op) => {
-                check((op, width), |a, b| a.alu(op, width, b), machine(op, width))
-            }
-            Semantics::InPlace(op) => unary(op, width),
-            Semantics::Extend(size, _) => unary(UnaryOp::SignExtend(size), width),
+            Meaning::Alu(op) => check((op, width), |a, b| a.alu(op, width, b), machine(op, width)),
+            Meaning::InPlace(op) => unary(op, width),
+            Meaning::Extend(size, _) => unary(UnaryOp::SignExtend(size), width),
             _ => {}
         }
     }
@@ -112,7 +110,7 @@ fn each_operation_holds_every_result() {
 #[test]
 fn each_side_of_each_branch_keeps_every_member_that_takes_it() {
     for (meaning, width) in meanings() {
-        let Semantics::Branch(condition) = meaning else { continue };
+        let Meaning::Branch(condition) = meaning else { continue };
         for holds in [false, true] {
             check(
                 (condition, holds, width),

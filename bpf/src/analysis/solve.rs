@@ -20,14 +20,14 @@ use super::worklist::Worklist;
 use super::{Settings, may_be_raw};
 use crate::abi::ObjectId;
 use crate::model::{
-    AluOp, AtomicOp, Builtin, Callee, Code, EntryKind, FRAME_SIZE, HelperSignature, Origin,
+    AluOp, AtomicOp, Builtin, Bytecode, Callee, EntryKind, FRAME_SIZE, HelperSignature, Origin,
     Parameter, Returns, Size, Width,
 };
 
 /// Gives the facts, or `None` if they cost more than the budget.
 #[inline(never)]
 pub fn solve<'a>(
-    code: &Code<'_>,
+    code: &Bytecode<'_>,
     graph: &SsaGraph<'_>,
     cells: &mut Cells<'a>,
     settings: Settings,
@@ -47,7 +47,7 @@ pub fn solve<'a>(
 }
 
 struct Solver<'a, 's> {
-    code: &'s Code<'s>,
+    code: &'s Bytecode<'s>,
     graph: &'s SsaGraph<'s>,
     settings: Settings,
     cells: &'s mut Cells<'a>,

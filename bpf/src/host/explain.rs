@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Formatter};
 
-use crate::model::{Code, Fault, FaultKind, Origin, Pc, Printable, RefusedAccess};
+use crate::model::{Bytecode, Fault, FaultKind, Origin, Pc, Printable, RefusedAccess};
 
 /// An instruction's place in the input. What the input does not say is empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Location<'p> {
 }
 
 /// `None` if `pc` is from another program's fault.
-pub(crate) fn locate<'p>(code: &'p Code, pc: Pc) -> Option<Location<'p>> {
+pub(crate) fn locate<'p>(code: &'p Bytecode, pc: Pc) -> Option<Location<'p>> {
     let function = code.functions.get(code.function_at(pc))?;
     let line = code.line_at(pc);
     Some(Location {
@@ -49,7 +49,7 @@ impl fmt::Display for Location<'_> {
 }
 
 /// Writes the fault, its backtrace, and what is known of the object.
-pub(crate) fn explain(code: &Code, fault: &Fault, f: &mut Formatter<'_>) -> fmt::Result {
+pub(crate) fn explain(code: &Bytecode, fault: &Fault, f: &mut Formatter<'_>) -> fmt::Result {
     write!(f, "{fault}")?;
     backtrace(code, fault, f)?;
     match (fault.trap.access, fault.kind()) {
@@ -63,7 +63,7 @@ pub(crate) fn explain(code: &Code, fault: &Fault, f: &mut Formatter<'_>) -> fmt:
 }
 
 /// Recursion is printed as one line and a count.
-fn backtrace(code: &Code, fault: &Fault, f: &mut Formatter<'_>) -> fmt::Result {
+fn backtrace(code: &Bytecode, fault: &Fault, f: &mut Formatter<'_>) -> fmt::Result {
     let frames = fault.frames();
     let mut verb = "at";
     for run in frames.chunk_by(|a, b| a == b) {
@@ -80,7 +80,7 @@ fn backtrace(code: &Code, fault: &Fault, f: &mut Formatter<'_>) -> fmt::Result {
     }
 }
 
-fn object(code: &Code, access: RefusedAccess, f: &mut Formatter<'_>) -> fmt::Result {
+fn object(code: &Bytecode, access: RefusedAccess, f: &mut Formatter<'_>) -> fmt::Result {
     let name = |text: Option<_>| Printable(text.map_or("", |text| code.text(text)));
     f.write_str("\n  the object ")?;
     match access.origin {

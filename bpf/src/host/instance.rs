@@ -10,11 +10,11 @@ use super::{Call, Canceller, Entry, Program, Scope};
 use crate::maps::{Map, MapView, Maps};
 use crate::model::limits::MAX_PACKET_BYTES;
 use crate::model::{
-    Code, EntryKind, Error, ErrorKind, Fault, FaultKind, Guest, HeapStats, HelperId, Limits,
+    Bytecode, EntryKind, Error, ErrorKind, Fault, FaultKind, Guest, HeapStats, HelperId, Limits,
     Signal, Trap, Value,
 };
-use crate::run::engine::{Engine, Host, Input};
-use crate::run::interp::Interpreter;
+use crate::run::engine::{Engine, HostCalls, Input};
+use crate::run::interp::InterpEngine;
 
 /// A program with its globals, heap and maps, which last from one call to the next.
 ///
@@ -47,7 +47,7 @@ struct HelperHost<'a, C> {
     canceller: Canceller<'a>,
 }
 
-impl<C> Host for HelperHost<'_, C> {
+impl<C> HostCalls for HelperHost<'_, C> {
     fn call(
         &mut self,
         helper: HelperId,
@@ -72,7 +72,7 @@ fn erase<'a>(
 }
 
 /// Counts the sections as the program declares them, so that all engines refuse the same programs.
-fn check_globals(code: &Code, limits: &Limits) -> Result<(), ErrorKind> {
+fn check_globals(code: &Bytecode, limits: &Limits) -> Result<(), ErrorKind> {
     let sections = code.data.values().iter();
     let sizes =
         sections.map(|data| (data.size.max(1) as usize).next_multiple_of(data.align as usize));
@@ -99,7 +99,7 @@ impl<'a, C: 'a> Instance<'a, C> {
                 let engine = NativeEngine::new(instance, code, limits, signal.clone());
                 (erase(engine, memory)?, Some(interrupt))
             }
-            _ => (erase(Interpreter::new(code, limits, signal.clone())?, memory)?, None),
+            _ => (erase(InterpEngine::new(code, limits, signal.clone())?, memory)?, None),
         };
         let canceller = Canceller { signal, interrupt };
         let stamp = Stamp::for_new_instance();

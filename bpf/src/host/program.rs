@@ -9,7 +9,7 @@ use super::{Helpers, Location, explain};
 use crate::load::image::Image;
 use crate::load::link;
 use crate::maps::Operation;
-use crate::model::{Code, EntryKind, Error, Fault, Inst, MapDefinition};
+use crate::model::{Bytecode, EntryKind, Error, Fault, Inst, MapDefinition};
 use crate::run::native::Compiled;
 
 /// What runs when a program calls a helper.
@@ -37,7 +37,7 @@ pub struct Entry(pub(crate) usize);
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Program<'a, C = ()> {
-    pub(crate) code: Shared<'a, Code<'a>>,
+    pub(crate) code: Shared<'a, Bytecode<'a>>,
     /// By `HelperId`.
     pub(crate) bindings: Shared<'a, Vec<'a, HelperBinding<'a, C>>>,
     pub(crate) compiled: Option<Shared<'a, Compiled<'a>>>,
@@ -57,7 +57,7 @@ impl<'a, C: 'a> Program<'a, C> {
         entries: &[&str],
     ) -> Result<Self, Error> {
         let memory = helpers.memory();
-        let (mut code, mut bindings) = (Code::new(memory), Vec::new(memory));
+        let (mut code, mut bindings) = (Bytecode::new(memory), Vec::new(memory));
         for helper in &helpers.registered {
             code.helpers.push(helper.signature)?;
             bindings.push(HelperBinding::Host(helper.implementation.clone()))?;

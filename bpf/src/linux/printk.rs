@@ -1,7 +1,7 @@
 //! The formats of `bpf_trace_printk`, with the output, results and errors of Linux 6.12.
 //!
 //! A conversion is `%`, any of the flags `0`, `+`, `-` and space, a width, and one of the
-//! [`Conversion`]s. Linux first copies the arguments into a buffer of 512 bytes, and then formats them.
+//! [`Specifier`]s. Linux first copies the arguments into a buffer of 512 bytes, and then formats them.
 //! Here it is one pass, which counts what that buffer would hold, since it cuts strings short.
 
 use core::fmt::{self, Write};
@@ -36,7 +36,7 @@ pub struct Message {
 }
 
 #[derive(Clone, Copy)]
-enum Conversion {
+enum Specifier {
     /// `d`, `i`, `u`, `x` or `X`, which is long after `l` or `ll`.
     Integer { letter: u8, is_long: bool },
     /// `c`.
@@ -107,36 +107,36 @@ impl Field {
 }
 
 /// Takes what follows a `%` from the front.
-fn parse(text: &mut &[u8]) -> Option<(Field, Conversion)> {
+fn parse(text: &mut &[u8]) -> Option<(Field, Specifier)> {
     let field = Field::parse(text);
     let is_pointer = text.starts_with(b"p");
     let (field, form, rest) = match *text {
-        [b'c', rest @ ..] => (field, Conversion::Character, rest),
-        [b's', rest @ ..] if ends_word(rest) => (field, Conversion::String, rest),
+        [b'c', rest @ ..] => (field, Specifier::Character, rest),
+        [b's', rest @ ..] if ends_word(rest) => (field, Specifier::String, rest),
         [b'p', rest @ ..] if ends_word(rest) => {
-            (field, Conversion::Pointer { is_hashed: true }, rest)
+            (field, Specifier::Pointer { is_hashed: true }, rest)
         }
         [b'p', letter @ (b'K' | b'x'), rest @ ..] => {
-            (field, Conversion::Pointer { is_hashed: *letter == b'K' }, rest)
+            (field, Specifier::Pointer { is_hashed: *letter == b'K' }, rest)
         }
-        [b'p', b's' | b'S', rest @ ..] => (field, Conversion::Symbol, rest),
+        [b'p', b's' | b'S', rest @ ..] => (field, Specifier::Symbol, rest),
         // Linux makes text of these when it copies the arguments, and gives them no field.
         [b'p', b'k' | b'u', b's', rest @ ..] if ends_word(rest) => {
-            (Field::default(), Conversion::String, rest)
+            (Field::default(), Specifier::String, rest)
         }
-        [b'p', b'B', rest @ ..] => (Field::default(), Conversion::ReturnAddress, rest),
+        [b'p', b'B', rest @ ..] => (Field::default(), Specifier::ReturnAddress, rest),
         [b'p', case @ (b'I' | b'i'), b'4', rest @ ..] => {
-            (Field::default(), Conversion::Ipv4 { is_fixed: *case == b'i' }, rest)
+            (Field::default(), Specifier::Ipv4 { is_fixed: *case == b'i' }, rest)
         }
         [b'p', case @ (b'I' | b'i'), b'6', rest @ ..] => {
-            (Field::default(), Conversion::Ipv6 { has_colons: *case == b'I' }, rest)
+            (Field::default(), Specifier::Ipv6 { has_colons: *case == b'I' }, rest)
         }
         mut rest => {
             let longs = take_while(&mut rest, |byte| byte == b'l').len();
             let letter = *rest.split_off_first().filter(|letter| b"diuxX".contains(letter))?;
             (
                 field,
-                (longs <= 2).then_some(Conversion::Integer { letter, is_long: longs > 0 })?,
+                (longs <= 2).then_some(Specifier::Integer { letter, is_long: longs > 0 })?,
                 rest,
             )
         }
@@ -223,23 +223,23 @@ impl Message {
         &mut self,
         scope: &mut Scope,
         field: Field,
-        form: Conversion,
+        form: Specifier,
         argument: Ptr,
     ) -> Result<(), Errno> {
         let bits = argument.bits();
         // Only numbers are padded with zeros.
         let spaced = Field { has_zeros: false, ..field };
         match form {
-            Conversion::Integer { letter, is_long } => {
+            Specifier::Integer { letter, is_long } => {
                 self.take_number(if is_long { 8 } else { 4 })?;
                 self.integer(field, letter, is_long, bits);
             }
-            Conversion::Character => {
+            Specifier::Character => {
                 self.room_of_at_least(1)?;
                 self.argument_bytes += 1;
                 self.pad(spaced, "", &[bits as u8]);
             }
-            Conversion::String => {
+            Specifier::String => {
                 // It ends where it cannot be read any further, so a null one is empty.
                 let room = self.room_of_at_least(1)? as u64;
                 let is_part =
@@ -248,23 +248,23 @@ impl Message {
                 self.argument_bytes += len + 1;
                 self.pad(spaced, "", scope.bytes(argument, len as u64).unwrap_or_default());
             }
-            Conversion::Pointer { is_hashed } => {
+            Specifier::Pointer { is_hashed } => {
                 self.take_number(8)?;
                 let bits = if is_hashed { hashed(bits) } else { bits };
                 let full = Field { width: Some(16), has_zeros: true, ..field };
                 self.integer(if field.width.is_some() { field } else { full }, b'x', true, bits);
             }
-            Conversion::Symbol => {
+            Specifier::Symbol => {
                 self.take_number(8)?;
                 self.pad(spaced, "", digits(format_args!("{bits:#x}")).as_bytes());
             }
-            Conversion::ReturnAddress => self.address(1, &digits(format_args!("{bits:#x}")))?,
-            Conversion::Ipv4 { is_fixed } => {
+            Specifier::ReturnAddress => self.address(1, &digits(format_args!("{bits:#x}")))?,
+            Specifier::Ipv4 { is_fixed } => {
                 let ([a, b, c, d], n) =
                     (bytes_or_zeros(scope, argument), 3 * usize::from(is_fixed));
                 self.address(4, &digits(format_args!("{a:0n$}.{b:0n$}.{c:0n$}.{d:0n$}")))?;
             }
-            Conversion::Ipv6 { has_colons } => {
+            Specifier::Ipv6 { has_colons } => {
                 self.address(16, &ipv6(bytes_or_zeros(scope, argument), has_colons))?;
             }
         }

@@ -22,7 +22,7 @@ use stillpoint_runtime::heap::Header;
 
 use super::call::call_bridge;
 use super::check::AccessChecks;
-use super::emit::{AddressMode, HEADERS, IrEmitter, MemRef, STATE};
+use super::emit::{AddressMode, HEADERS, IrEmitter, Lvalue, STATE};
 use super::value::{IrOwner, NodeValues, Val};
 use crate::abi::ObjectId;
 use crate::abi::state::{self, Guard, GuardSite, Upcall};
@@ -92,7 +92,7 @@ impl Mutator {
         &self,
         e: &mut IrEmitter,
         node: NodeId,
-        (to, slot): (&MemRef, AddressMode),
+        (to, slot): (&Lvalue, AddressMode),
         (owner, may_be_young): (IrOwner, bool),
     ) -> Fallible {
         let (access, is_fresh) = (to.access(8).aligned(), self.fresh == Some(to.pointer.owner));

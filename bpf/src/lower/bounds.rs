@@ -34,7 +34,7 @@ use stillpoint_codegen::ir::BinaryOp::{Shl, Shr};
 use stillpoint_codegen::ir::Value;
 use stillpoint_mem::Fallible;
 
-use super::emit::{IrEmitter, MemRef};
+use super::emit::{IrEmitter, Lvalue};
 use super::value::{IrOwner, NodeValues, Val};
 use crate::abi::state::{self, GuardSite};
 use crate::analysis::{NodeId, Range, gcd};
@@ -56,13 +56,13 @@ pub struct ScaledIndex {
 }
 
 impl ScaledIndex {
-    fn unscaled(at: &MemRef) -> Self {
+    fn unscaled(at: &Lvalue) -> Self {
         ScaledIndex { value: at.pointer.word, range: at.facts.offset, shift: 0, bias: at.offset }
     }
 
     /// Takes the constants and the scale out of the offset of `at`, whose pointer is `node`. A check of
     /// what is left needs no register for the offset, which the access folds into its addressing mode.
-    pub fn of(e: &IrEmitter, values: &NodeValues, mut node: NodeId, at: &MemRef) -> Self {
+    pub fn of(e: &IrEmitter, values: &NodeValues, mut node: NodeId, at: &Lvalue) -> Self {
         let mut index = Self::unscaled(at);
         if e.is_fast || e.b.constant_of(index.value).is_some() || !values[node].relative {
             return index;
@@ -89,7 +89,7 @@ impl ScaledIndex {
     }
 
     /// Itself, unless its scaling may wrap.
-    fn exact(self, at: &MemRef) -> Self {
+    fn exact(self, at: &Lvalue) -> Self {
         let is_exact = self.shift == 0 || self.range.within(-SCALABLE, SCALABLE);
         if is_exact { self } else { Self::unscaled(at) }
     }
@@ -125,7 +125,7 @@ pub struct BoundsTest {
 
 impl BoundsTest {
     /// The cheapest test that holds just if `width` bytes at `at` are inside their owner.
-    pub fn new(e: &mut IrEmitter, at: &MemRef, index: ScaledIndex, width: u8) -> Fallible<Self> {
+    pub fn new(e: &mut IrEmitter, at: &Lvalue, index: ScaledIndex, width: u8) -> Fallible<Self> {
         // start = (value + steps) * scale + rest, with 0 <= rest < scale. So 0 <= start just if
         // 0 <= value + steps. The last byte is `reach` past the start of that element.
         let (index, sizes, last) = (index.exact(at), at.facts.size, i64::from(width) - 1);
@@ -156,7 +156,7 @@ impl BoundsTest {
     }
 
     /// The rest of [`Self::new`], for tests of the pointer's own word: `start = word + at.offset`.
-    fn in_bytes(e: &mut IrEmitter, at: &MemRef, width: u8, size: Value) -> Fallible<Self> {
+    fn in_bytes(e: &mut IrEmitter, at: &Lvalue, width: u8, size: Value) -> Fallible<Self> {
         let (word, last, masked) = (at.pointer.word, width - 1, e.analysis.settings.masked);
         // If a position and the size are multiples of one unit, `position < size` leaves a whole unit.
         // Only powers of two stay units when a misprediction lets a product wrap.
@@ -213,7 +213,7 @@ impl BoundsTest {
     }
 
     /// Makes `at` take its offset from `masked`, which is what the instruction gave for the position.
-    pub fn redirect(&self, e: &mut IrEmitter, at: &mut MemRef, masked: Value) -> Fallible {
+    pub fn redirect(&self, e: &mut IrEmitter, at: &mut Lvalue, masked: Value) -> Fallible {
         at.pointer.word = match self.shift {
             0 => masked,
             shift => e.b.binary_imm(Shl, masked, shift.into())?,
@@ -225,7 +225,7 @@ impl BoundsTest {
 }
 
 /// Masks an access of `width` bytes that the facts show to be inside its owner.
-pub fn mask(e: &mut IrEmitter, at: &mut MemRef, index: ScaledIndex, width: u8) -> Fallible {
+pub fn mask(e: &mut IrEmitter, at: &mut Lvalue, index: ScaledIndex, width: u8) -> Fallible {
     let constant = e.b.constant_of(at.pointer.word).map(|word| Range::constant(word as i64));
     let starts = constant.unwrap_or(at.facts.offset).plus(at.offset);
     // 0 <= start <= static_size - width, for a size that no branch has a say in.

@@ -19,7 +19,7 @@ use stillpoint_mem::Fallible;
 use super::arithmetic::swap;
 use super::call::call_bridge;
 use super::check::AccessChecks;
-use super::emit::{IrEmitter, MemRef};
+use super::emit::{IrEmitter, Lvalue};
 use super::value::{NodeValues, Val};
 use crate::abi::state::{GuardSite, HostFunction, Upcall};
 use crate::analysis::{NodeId, WordKind};
@@ -107,7 +107,7 @@ impl MemoryCall<'_> {
     /// not be accessed. A null owner counts as having size 0.
     fn address(&self, e: &mut IrEmitter, input: usize, len: Value, slow: Block) -> Fallible<Value> {
         let pointer = e.analysis.graph.input(self.node, input);
-        let at = &mut e.mem_ref(pointer, self.values[pointer], 0)?;
+        let at = &mut e.lvalue(pointer, self.values[pointer], 0)?;
         if e.plan.checked {
             // `start < size`, and then `len <= size - start`, which cannot wrap after the first.
             let (start, size) = (at.pointer.word, e.size(at)?);
@@ -141,13 +141,13 @@ fn pieces(len: u32) -> (Size, impl Iterator<Item = i32>) {
     (size, starts.map(move |start| start.min(len - size.bytes()) as i32))
 }
 
-fn store_pieces(e: &mut IrEmitter, to: &MemRef, len: u32, values: [Value; PIECES]) -> Fallible {
+fn store_pieces(e: &mut IrEmitter, to: &Lvalue, len: u32, values: [Value; PIECES]) -> Fallible {
     let ((base, displacement), (size, starts)) = (e.address(to)?, pieces(len));
     let access = to.access(size.bytes());
     starts.zip(values).try_for_each(|(at, value)| e.b.store(access, base, displacement + at, value))
 }
 
-fn copy(e: &mut IrEmitter, to: &MemRef, from: &MemRef, len: u32) -> Fallible {
+fn copy(e: &mut IrEmitter, to: &Lvalue, from: &Lvalue, len: u32) -> Fallible {
     let ((base, displacement), (size, starts)) = (e.address(from)?, pieces(len));
     // All is read before any is written, since the ranges may overlap.
     let mut values = [base; PIECES];
@@ -157,7 +157,7 @@ fn copy(e: &mut IrEmitter, to: &MemRef, from: &MemRef, len: u32) -> Fallible {
     store_pieces(e, to, len, values)
 }
 
-fn fill(e: &mut IrEmitter, to: &MemRef, byte: Val, len: u32) -> Fallible {
+fn fill(e: &mut IrEmitter, to: &Lvalue, byte: Val, len: u32) -> Fallible {
     const EVERY_BYTE: u64 = u64::MAX / 0xff;
     let byte = e.bits(byte)?;
     let word = match e.b.constant_of(byte) {
@@ -170,7 +170,7 @@ fn fill(e: &mut IrEmitter, to: &MemRef, byte: Val, len: u32) -> Fallible {
     store_pieces(e, to, len, [word; PIECES])
 }
 
-fn compare(e: &mut IrEmitter, sides: &[MemRef; 2], len: u32) -> Fallible<Value> {
+fn compare(e: &mut IrEmitter, sides: &[Lvalue; 2], len: u32) -> Fallible<Value> {
     let (addresses, (size, starts)) = ([e.address(&sides[0])?, e.address(&sides[1])?], pieces(len));
     let (differ, done) = (e.b.block()?, e.b.block()?);
     for start in starts {

@@ -19,7 +19,7 @@ use stillpoint_codegen::ir::Value;
 use stillpoint_mem::{Fallible, Id};
 
 use super::bounds::{self, BoundsTest, ScaledIndex};
-use super::emit::{IrEmitter, MemRef};
+use super::emit::{IrEmitter, Lvalue};
 use super::value::{IrOwner, NodeValues, Val};
 use crate::abi::state::{Guard, GuardSite, Naming};
 use crate::analysis::{NodeId, Range, SsaBlock};
@@ -77,10 +77,10 @@ impl<'l> AccessChecks<'l> {
         (node, offset): (NodeId, i16),
         width: u32,
         writes: bool,
-    ) -> Fallible<MemRef> {
+    ) -> Fallible<Lvalue> {
         let (analysis, val) = (e.analysis, values[node]);
         if !e.plan.checked {
-            return e.mem_ref(node, Val { nullable: analysis.may_be_raw(node), ..val }, offset);
+            return e.lvalue(node, Val { nullable: analysis.may_be_raw(node), ..val }, offset);
         }
         // An `i16` and a width fit an `i32`.
         let bytes = i32::from(offset)..i32::from(offset) + width as i32;
@@ -95,7 +95,7 @@ impl<'l> AccessChecks<'l> {
         if passed.is_none() && !null_is_empty {
             self.require_owner(e, val, offset)?;
         }
-        let mut at = e.mem_ref(node, Val { nullable: null_is_empty, ..val }, offset)?;
+        let mut at = e.lvalue(node, Val { nullable: null_is_empty, ..val }, offset)?;
         if val.owner == IrOwner::None {
             // Only a misprediction gets here, and it must not use the number as an address.
             if analysis.settings.masked {
@@ -118,7 +118,7 @@ impl<'l> AccessChecks<'l> {
     fn check_in_owner(
         &mut self,
         e: &mut IrEmitter,
-        at: &mut MemRef,
+        at: &mut Lvalue,
         index: ScaledIndex,
         width: u8,
         [needs_bounds, needs_writable]: [bool; 2],

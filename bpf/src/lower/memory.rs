@@ -18,7 +18,7 @@ use stillpoint_mem::Fallible;
 
 use super::allocate::Mutator;
 use super::arithmetic::{combine, owner_of};
-use super::emit::{AddressMode, IrEmitter, MemRef};
+use super::emit::{AddressMode, IrEmitter, Lvalue};
 use super::value::{IrOwner, NodeValues, Val};
 use crate::abi::state::{self, LENT};
 use crate::abi::{CONTEXT_POINTERS, ObjectId};
@@ -28,7 +28,7 @@ use crate::model::{AluOp, AtomicOp, Size};
 /// An instruction that accesses memory, after its checks.
 pub struct CheckedAccess {
     pub node: NodeId,
-    pub at: MemRef,
+    pub at: Lvalue,
     pub size: Size,
 }
 
@@ -137,7 +137,7 @@ impl CheckedAccess {
     /// Where a direct object has the owner of the word: at `(start & -8) + pad(size)`. That needs no
     /// check, since `start < size < 2^32` and the second array is as long as the padded data.
     fn owner_slot(&self, e: &mut IrEmitter) -> Fallible<AddressMode> {
-        let MemRef { pointer, ref facts, offset, .. } = self.at;
+        let Lvalue { pointer, ref facts, offset, .. } = self.at;
         let (mut word, mut offset) = (pointer.word, offset & -8);
         if !facts.offset.is_aligned(8) {
             let start = self.start(e)?;

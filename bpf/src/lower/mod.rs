@@ -53,7 +53,7 @@ use self::function::{FunctionLowerer, FunctionRole};
 use self::imports::HostImports;
 use crate::abi::{HostAddresses, ObjectId, Plan};
 use crate::analysis::{Analysis, Formals, Settings};
-use crate::model::{Code, ErrorKind, FunctionId, Static};
+use crate::model::{Bytecode, ErrorKind, FunctionId, Static};
 
 /// What the host's options come to.
 pub struct Choices {
@@ -81,7 +81,7 @@ pub struct Lowered<'a> {
 
 #[inline(never)]
 pub fn lower<'a>(
-    code: &Code<'_>,
+    code: &Bytecode<'_>,
     choices: &Choices,
     memory: Memory<'a>,
 ) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {

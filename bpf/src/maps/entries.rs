@@ -1,6 +1,6 @@
 //! The entries of a hash table, and the lists that they are on.
 //!
-//! Entries lie in chunks that are allocated as the map fills and freed only with it, so none moves.
+//! Entries lie in slabs that are allocated as the map fills and freed only with it, so none moves.
 
 use stillpoint_mem::{Fallible, Id, Packed, define_id};
 
@@ -9,8 +9,8 @@ use super::values::{ValueLayout, ValueRef, Values};
 use super::{Quota, QuotaVec};
 use crate::model::MapDefinition;
 
-/// The bytes that a chunk aims for.
-const CHUNK_BYTES: usize = 16 << 10;
+/// The bytes that a slab aims for.
+const SLAB_BYTES: usize = 16 << 10;
 
 define_id! {
     /// An entry of a hash table, live or not.
@@ -19,7 +19,7 @@ define_id! {
 
 /// What an entry has besides its key and its values.
 #[derive(Clone, Copy)]
-pub struct Node {
+pub struct EntryNode {
     pub hash: u64,
     /// Its subtrees in the [`Index`](super::index::Index).
     pub children: [Packed<EntryId>; 2],
@@ -29,16 +29,16 @@ pub struct Node {
     next: EntryId,
 }
 
-struct Chunk<'a> {
-    nodes: QuotaVec<'a, Node>,
+struct Slab<'a> {
+    nodes: QuotaVec<'a, EntryNode>,
     /// End to end.
     keys: QuotaVec<'a, u8>,
     values: Values<'a>,
 }
 
 pub struct Entries<'a> {
-    chunks: QuotaVec<'a, Chunk<'a>>,
-    /// A chunk holds 2 to this power of entries.
+    slabs: QuotaVec<'a, Slab<'a>>,
+    /// A slab holds 2 to this power of entries.
     shift: u32,
     len: usize,
     key_size: usize,
@@ -49,18 +49,18 @@ impl<'a> Entries<'a> {
     pub fn new(definition: &MapDefinition, cpus: u32, quota: &Quota<'a>) -> Self {
         let (key_size, layout) = (definition.key_size as usize, ValueLayout::of(definition, cpus));
         let mut entries =
-            Entries { chunks: QuotaVec::new(quota.clone()), shift: 0, len: 0, key_size, layout };
+            Entries { slabs: QuotaVec::new(quota.clone()), shift: 0, len: 0, key_size, layout };
         let most = (definition.max_entries as usize + 1).next_power_of_two();
-        entries.shift = (CHUNK_BYTES / entries.bytes_each()).clamp(1, most).ilog2();
+        entries.shift = (SLAB_BYTES / entries.bytes_each()).clamp(1, most).ilog2();
         entries
     }
 
     /// What one entry takes.
     pub fn bytes_each(&self) -> usize {
-        self.layout.bytes(1).saturating_add(size_of::<Node>() + self.key_size)
+        self.layout.bytes(1).saturating_add(size_of::<EntryNode>() + self.key_size)
     }
 
-    /// The chunk of an entry, and its position there.
+    /// The slab of an entry, and its position there.
     #[inline]
     fn place(&self, entry: EntryId) -> (usize, usize) {
         (entry.index() >> self.shift, entry.index() & !(!0 << self.shift))
@@ -69,55 +69,55 @@ impl<'a> Entries<'a> {
     /// A new entry, which is on no list and whose values are not initialised.
     pub fn add(&mut self) -> Fallible<EntryId> {
         let entry = EntryId::new(self.len);
-        if self.place(entry).0 == self.chunks.len() {
-            let (len, quota) = (1 << self.shift, self.chunks.allocator());
+        if self.place(entry).0 == self.slabs.len() {
+            let (len, quota) = (1 << self.shift, self.slabs.allocator());
             let children = [Packed::NONE; 2];
-            let node = Node { hash: 0, children, lent_in: 0, previous: entry, next: entry };
-            let chunk = Chunk {
+            let node = EntryNode { hash: 0, children, lent_in: 0, previous: entry, next: entry };
+            let slab = Slab {
                 nodes: QuotaVec::filled(len, node, quota.clone())?,
                 keys: QuotaVec::filled(len * self.key_size, 0, quota.clone())?,
                 values: Values::new(self.layout, len, false, quota)?,
             };
-            self.chunks.push(chunk)?;
+            self.slabs.push(slab)?;
         }
         self.len += 1;
         Ok(entry)
     }
 
     #[inline]
-    pub fn node(&self, entry: EntryId) -> &Node {
-        let (chunk, position) = self.place(entry);
-        &self.chunks[chunk].nodes[position]
+    pub fn node(&self, entry: EntryId) -> &EntryNode {
+        let (slab, position) = self.place(entry);
+        &self.slabs[slab].nodes[position]
     }
 
     #[inline]
-    pub fn node_mut(&mut self, entry: EntryId) -> &mut Node {
-        let (chunk, position) = self.place(entry);
-        &mut self.chunks[chunk].nodes[position]
+    pub fn node_mut(&mut self, entry: EntryId) -> &mut EntryNode {
+        let (slab, position) = self.place(entry);
+        &mut self.slabs[slab].nodes[position]
     }
 
     #[inline]
     pub fn key(&self, entry: EntryId) -> &[u8] {
-        let (chunk, position) = self.place(entry);
-        &self.chunks[chunk].keys[position * self.key_size..][..self.key_size]
+        let (slab, position) = self.place(entry);
+        &self.slabs[slab].keys[position * self.key_size..][..self.key_size]
     }
 
     #[inline]
     pub fn value(&self, entry: EntryId, cpu: u32) -> ValueRef<'_> {
-        let (chunk, position) = self.place(entry);
-        self.chunks[chunk].values.get(position, cpu)
+        let (slab, position) = self.place(entry);
+        self.slabs[slab].values.get(position, cpu)
     }
 
     /// Changes the value of a live entry in place.
     pub fn write(&mut self, entry: EntryId, update: &Update) {
-        let (chunk, position) = self.place(entry);
-        self.chunks[chunk].values.write(position, update)
+        let (slab, position) = self.place(entry);
+        self.slabs[slab].values.write(position, update)
     }
 
     /// Gives an entry its key and all its values.
     pub fn initialise(&mut self, entry: EntryId, (hash, key): (u64, &[u8]), update: &Update) {
-        let (chunk, position) = self.place(entry);
-        let Chunk { nodes, keys, values } = &mut self.chunks[chunk];
+        let (slab, position) = self.place(entry);
+        let Slab { nodes, keys, values } = &mut self.slabs[slab];
         nodes[position].hash = hash;
         keys[position * key.len()..][..key.len()].copy_from_slice(key);
         values.initialise(position, update)
@@ -131,12 +131,12 @@ impl<'a> Entries<'a> {
 
 /// A circular list of entries, oldest first.
 #[derive(Default)]
-pub struct List {
+pub struct EntryList {
     first: Option<EntryId>,
     len: u32,
 }
 
-impl List {
+impl EntryList {
     pub fn first(&self) -> Option<EntryId> {
         self.first
     }
@@ -151,18 +151,18 @@ impl List {
     }
 
     /// Moves all of `other` to the end.
-    pub fn append(&mut self, entries: &mut Entries, other: List) {
+    pub fn append(&mut self, entries: &mut Entries, other: EntryList) {
         if let (Some(first), Some(joined)) = (self.first, other.first) {
             let [last, new_last] = [first, joined].map(|entry| entries.node(entry).previous);
             entries.link(last, joined);
             entries.link(new_last, first);
         }
-        *self = List { first: self.first.or(other.first), len: self.len + other.len };
+        *self = EntryList { first: self.first.or(other.first), len: self.len + other.len };
     }
 
     pub fn push(&mut self, entries: &mut Entries, entry: EntryId) {
         entries.link(entry, entry);
-        self.append(entries, List { first: Some(entry), len: 1 });
+        self.append(entries, EntryList { first: Some(entry), len: 1 });
     }
 
     pub fn insert_after(&mut self, entries: &mut Entries, member: EntryId, entry: EntryId) {
@@ -172,7 +172,7 @@ impl List {
     }
 
     pub fn remove(&mut self, entries: &mut Entries, entry: EntryId) {
-        let Node { previous, next, .. } = *entries.node(entry);
+        let EntryNode { previous, next, .. } = *entries.node(entry);
         entries.link(previous, next);
         self.len -= 1;
         if self.first == Some(entry) {

@@ -7,7 +7,7 @@
 
 use stillpoint_mem::Fallible;
 
-use super::entries::{Entries, EntryId, List};
+use super::entries::{Entries, EntryId, EntryList};
 use super::index::Index;
 use super::update::Update;
 use super::values::ValueRef;
@@ -25,9 +25,9 @@ pub struct Hash<'a> {
     max_retired: u32,
     index: Index<'a>,
     entries: Entries<'a>,
-    live: List,
-    retired: List,
-    free: List,
+    live: EntryList,
+    retired: EntryList,
+    free: EntryList,
     /// Counts the calls in which something was lent.
     call: u64,
 }
@@ -43,9 +43,9 @@ impl<'a> Hash<'a> {
             max_retired: max_entries.max(MIN_RETIRED).min(fitting),
             index: Index::new(max_entries, limits.secret, quota)?,
             entries,
-            live: List::default(),
-            retired: List::default(),
-            free: List::default(),
+            live: EntryList::default(),
+            retired: EntryList::default(),
+            free: EntryList::default(),
             call: 1,
         })
     }

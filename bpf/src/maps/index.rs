@@ -27,7 +27,7 @@ const MAX_BUCKETS: u32 = 1 << 20;
 
 /// Where a tree holds an entry, or would.
 #[derive(Clone, Copy)]
-pub enum Link {
+pub enum TreeLink {
     Bucket(usize),
     Child(EntryId, bool),
 }
@@ -66,18 +66,20 @@ impl<'a> Index<'a> {
         SipHasher13::new_with_keys(self.secret, !self.secret).hash(key)
     }
 
-    fn set(&mut self, entries: &mut Entries, link: Link, entry: Packed<EntryId>) {
+    fn set(&mut self, entries: &mut Entries, link: TreeLink, entry: Packed<EntryId>) {
         match link {
-            Link::Bucket(bucket) => self.buckets[bucket] = entry,
-            Link::Child(parent, side) => entries.node_mut(parent).children[side as usize] = entry,
+            TreeLink::Bucket(bucket) => self.buckets[bucket] = entry,
+            TreeLink::Child(parent, side) => {
+                entries.node_mut(parent).children[side as usize] = entry
+            }
         }
     }
 
     /// The entry of `key`, if it has one, and the link that holds that or is free for it.
     #[inline]
-    pub fn search(&self, entries: &Entries, hash: u64, key: &[u8]) -> (Option<EntryId>, Link) {
+    pub fn search(&self, entries: &Entries, hash: u64, key: &[u8]) -> (Option<EntryId>, TreeLink) {
         let bucket = hash as usize & (self.buckets.len() - 1);
-        let (mut next, mut link, mut depth) = (self.buckets[bucket], Link::Bucket(bucket), 0);
+        let (mut next, mut link, mut depth) = (self.buckets[bucket], TreeLink::Bucket(bucket), 0);
         while let Some(entry) = next.get() {
             let node = entries.node(entry);
             if node.hash == hash && entries.key(entry) == key {
@@ -85,12 +87,12 @@ impl<'a> Index<'a> {
             }
             let side = digit(hash, key, depth);
             (next, link, depth) =
-                (node.children[side as usize], Link::Child(entry, side), depth + 1);
+                (node.children[side as usize], TreeLink::Child(entry, side), depth + 1);
         }
         (next.get(), link)
     }
 
-    fn search_for(&self, entries: &Entries, entry: EntryId) -> (Option<EntryId>, Link) {
+    fn search_for(&self, entries: &Entries, entry: EntryId) -> (Option<EntryId>, TreeLink) {
         self.search(entries, entries.node(entry).hash, entries.key(entry))
     }
 
@@ -110,7 +112,7 @@ impl<'a> Index<'a> {
         loop {
             let [left, right] = entries.node(leaf).children.map(Packed::get);
             let Some(child) = left.or(right) else { break };
-            (leaf, leaf_link) = (child, Link::Child(leaf, left.is_none()));
+            (leaf, leaf_link) = (child, TreeLink::Child(leaf, left.is_none()));
         }
         self.set(entries, leaf_link, Packed::NONE);
         if leaf != entry {

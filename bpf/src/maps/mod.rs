@@ -19,7 +19,7 @@ use stillpoint_mem::{Fallible, Growable, Memory, Shared, Unique, Vec};
 use self::slot::{Slot, Store};
 use self::update::Update;
 use crate::model::{
-    Code, ErrorKind, FIRST_MAP_NUMBER, FaultKind, Guest, HelperSignature, LentMemory, Limits,
+    Bytecode, ErrorKind, FIRST_MAP_NUMBER, FaultKind, Guest, HelperSignature, LentMemory, Limits,
     Parameter, Returns, Trap, Value,
 };
 
@@ -60,7 +60,7 @@ pub(crate) struct Maps<'a> {
 
 impl<'a> Maps<'a> {
     /// Makes the maps that the code uses. The others take no memory until the host writes them.
-    pub fn new(code: &Code, limits: &Limits, memory: Memory<'a>) -> Result<Self, ErrorKind> {
+    pub fn new(code: &Bytecode, limits: &Limits, memory: Memory<'a>) -> Result<Self, ErrorKind> {
         let quota = Shared::new(Budget::new(memory, limits.maps), memory)?;
         let mut slots = Vec::with_capacity(code.maps.len(), memory)?;
         for (&(_, definition), &is_used) in code.maps.iter().zip(&code.used_maps) {

@@ -1,6 +1,6 @@
 //! A linked and validated program: what both engines start from.
 //!
-//! A [`Code`] proves that:
+//! A [`Bytecode`] proves that:
 //! - its functions tile its instructions, none is empty, and each ends in `Exit` or `Jump`;
 //! - jumps stay inside their function, and no instruction writes `r10`;
 //! - every id is in range, and every pointer of a data section lies inside that section.
@@ -128,7 +128,7 @@ impl HelperSignature {
 }
 
 #[derive(Debug)]
-pub struct Code<'a> {
+pub struct Bytecode<'a> {
     pub insts: IdVec<'a, Pc, Inst>,
     /// In the order of their instructions.
     pub functions: IdVec<'a, FunctionId, Function>,
@@ -145,9 +145,9 @@ pub struct Code<'a> {
     pub strings: Strings<'a>,
 }
 
-impl<'a> Code<'a> {
+impl<'a> Bytecode<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
-        Code {
+        Bytecode {
             insts: IdVec::new(memory),
             functions: IdVec::new(memory),
             data: IdVec::new(memory),

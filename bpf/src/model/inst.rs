@@ -2,7 +2,7 @@
 
 use stillpoint_mem::define_id;
 
-use super::Code;
+use super::Bytecode;
 
 define_id! {
     /// An instruction of the linked program.
@@ -17,7 +17,7 @@ define_id! {
     pub struct DataId = "data"
 }
 define_id! {
-    /// An index into [`Code::helpers`](super::Code::helpers), which is not the helper's number.
+    /// An index into [`Bytecode::helpers`](super::Bytecode::helpers), which is not the helper's number.
     pub struct HelperId = "helper"
 }
 
@@ -184,7 +184,7 @@ pub enum Callee {
 
 impl Callee {
     /// How many of the argument registers a call reads.
-    pub fn arity(self, code: &Code<'_>) -> usize {
+    pub fn arity(self, code: &Bytecode<'_>) -> usize {
         match self {
             Callee::Builtin(Builtin::Length | Builtin::Room) => 1,
             Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate) => 2,
@@ -267,7 +267,7 @@ pub enum Inst {
 impl Inst {
     /// The set of the registers that it reads.
     #[inline]
-    pub fn read(self, code: &Code<'_>) -> u32 {
+    pub fn read(self, code: &Bytecode<'_>) -> u32 {
         let operand = |operand| if let Operand::Reg(reg) = operand { reg.bit() } else { 0 };
         match self {
             Inst::Alu { op: AluOp::Mov, src, .. } => operand(src),

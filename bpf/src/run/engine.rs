@@ -18,7 +18,7 @@ pub fn reset<T>(table: &mut Vec<'_, T>) {
 }
 
 /// The helpers of an instance, with their context and the maps.
-pub trait Host {
+pub trait HostCalls {
     /// Arguments that the helper takes as numbers, or ignores, need no owner.
     fn call(
         &mut self,
@@ -42,7 +42,12 @@ pub enum Input<'m> {
 /// The state of an instance: its globals and its heap.
 pub trait Engine: Send {
     /// Calls `code.entries[entry]`, and gives the bits of `r0`.
-    fn run(&mut self, entry: usize, input: Input<'_>, host: &mut dyn Host) -> Result<u64, Fault>;
+    fn run(
+        &mut self,
+        entry: usize,
+        input: Input<'_>,
+        host: &mut dyn HostCalls,
+    ) -> Result<u64, Fault>;
     /// Calls `body` once, between runs.
     fn with_guest(&mut self, body: &mut dyn FnMut(&mut dyn Guest));
     /// Collects the whole heap.

@@ -7,8 +7,8 @@ use core::cell::Cell;
 use core::ops::Deref;
 use core::{iter, ptr};
 
-use super::object::{Object, WORD, at, objects};
-use super::source::{Block, Source};
+use super::object::{ObjectRef, WORD, at, objects};
+use super::source::{Block, Supplier};
 
 pub(super) const CHUNK: usize = 64 * 1024;
 /// The largest extent of an object in the nursery or in a chunk.
@@ -99,7 +99,7 @@ impl Chunk {
         address % CHUNK / WORD
     }
 
-    pub fn objects(self) -> impl Iterator<Item = Object> {
+    pub fn objects(self) -> impl Iterator<Item = ObjectRef> {
         // SAFETY: a chunk is packed with objects up to its top.
         unsafe { objects(self.start(), self.top.get()) }
     }
@@ -152,11 +152,11 @@ impl Chunk {
 
     /// The marked objects, in order. It never looks back, so those that it has given may move.
     #[inline]
-    pub fn marked_objects(self) -> impl Iterator<Item = Object> {
+    pub fn marked_objects(self) -> impl Iterator<Item = ObjectRef> {
         let mut address = self.start();
         iter::from_fn(move || {
             // SAFETY: objects are marked whole, so the next marked word starts one.
-            let object = unsafe { Object::starting_at(self.next_marked(address)?) };
+            let object = unsafe { ObjectRef::starting_at(self.next_marked(address)?) };
             address = object.end();
             Some(object)
         })
@@ -222,7 +222,7 @@ impl Chunks {
     }
 
     /// Makes sure that `bytes` of small objects can be added without allocating.
-    pub fn reserve(&mut self, source: &mut Source<'_>, bytes: usize) -> bool {
+    pub fn reserve(&mut self, source: &mut Supplier<'_>, bytes: usize) -> bool {
         while self.sure_room() < bytes {
             let is_roomy = MANY * CHUNK <= source.limit / 16;
             let many = !self.singly && self.count >= FEW && is_roomy;
@@ -233,7 +233,7 @@ impl Chunks {
         true
     }
 
-    fn add(&mut self, source: &mut Source<'_>, chunks: usize) -> bool {
+    fn add(&mut self, source: &mut Supplier<'_>, chunks: usize) -> bool {
         let Some(block) = source.take(chunks * CHUNK, CHUNK, false) else { return false };
         for base in (block.start..block.end()).step_by(CHUNK) {
             // SAFETY: the block is fresh and aligned, and zeros are a valid head.
@@ -267,7 +267,7 @@ impl Chunks {
     }
 
     /// Gives back the spare chunks beyond those that `bytes` more of objects would fill.
-    pub fn trim(&mut self, source: &mut Source<'_>, bytes: usize) {
+    pub fn trim(&mut self, source: &mut Supplier<'_>, bytes: usize) {
         let mut kept = Chunk::onward(self.current).enumerate().skip(bytes.div_ceil(SURE_ROOM));
         let ends_block = |chunk: &Chunk| chunk.next.get().is_some_and(|next| next.block.size != 0);
         if let Some((spare, last)) = kept.find(|(_, chunk)| ends_block(chunk)) {
@@ -279,7 +279,7 @@ impl Chunks {
     }
 
     /// Gives back everything.
-    pub fn clear(&mut self, source: &mut Source<'_>) {
+    pub fn clear(&mut self, source: &mut Supplier<'_>) {
         // SAFETY: the list is forgotten.
         unsafe { free(source, core::mem::take(self).first) }
     }
@@ -287,7 +287,7 @@ impl Chunks {
 
 /// # Safety
 /// The chunks from `next` on are whole blocks, and are not used again.
-unsafe fn free(source: &mut Source<'_>, mut next: Option<Chunk>) {
+unsafe fn free(source: &mut Supplier<'_>, mut next: Option<Chunk>) {
     while let Some(chunk) = next {
         let block = chunk.block;
         next = Chunk::onward(next).nth(block.size / CHUNK);

@@ -9,10 +9,10 @@ use core::slice;
 
 use super::chunks::{CHUNK, Chunk, Chunks};
 use super::large::{Large, LargeIndex, LargeObjects};
-use super::object::{Object, WORD, at};
+use super::object::{ObjectRef, WORD, at};
 
 pub(super) enum Found {
-    Small(Object, Chunk),
+    Small(ObjectRef, Chunk),
     Large(Large),
     Nothing,
 }
@@ -76,7 +76,7 @@ impl Directory<'_> {
         while let Some(chunk) = next {
             if chunk.base() == base {
                 // SAFETY: a reference into a chunk points at an object.
-                return Found::Small(unsafe { Object::new(word) }, chunk);
+                return Found::Small(unsafe { ObjectRef::new(word) }, chunk);
             }
             next = chunk.same_bucket.get();
         }

@@ -13,7 +13,7 @@ pub(super) const SLACK: usize = 4 << 10;
 
 /// What an allocation asks of the heap.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Demand {
+pub(super) enum Need {
     /// A small object that may take the reserve.
     Essential,
     Small,
@@ -27,7 +27,7 @@ pub(super) struct Exhaustion {
     pub overwritten: usize,
     /// The bytes of the old objects that were lasting then.
     lasting: usize,
-    /// The demands that failed right after a full collection: of the large ones, the least.
+    /// The needs that failed right after a full collection: of the large ones, the least.
     refused_essential: bool,
     refused_small: bool,
     refused_large: Option<usize>,
@@ -40,13 +40,13 @@ impl Heap<'_> {
         self.config.reports_overwrites && overwritten == 0 && self.old_bytes() - lasting <= slack
     }
 
-    /// Whether a full collection is known not to help with `demand`.
-    pub(super) fn is_futile(&self, demand: Demand) -> bool {
+    /// Whether a full collection is known not to help with `need`.
+    pub(super) fn is_futile(&self, need: Need) -> bool {
         let known = &self.exhaustion;
-        match demand {
-            Demand::Essential => known.refused_essential && self.is_settled(0),
-            Demand::Small => known.refused_small && self.is_settled(SLACK),
-            Demand::Large(bytes) => {
+        match need {
+            Need::Essential => known.refused_essential && self.is_settled(0),
+            Need::Small => known.refused_small && self.is_settled(SLACK),
+            Need::Large(bytes) => {
                 let was_refused = known.refused_large.is_some_and(|least| least <= bytes);
                 let lasting = if self.is_settled(usize::MAX) { known.lasting } else { 0 };
                 bytes > self.source.limit - lasting || was_refused && self.is_settled(SLACK)
@@ -54,13 +54,13 @@ impl Heap<'_> {
         }
     }
 
-    /// Records whether `demand` was met right after a full collection.
-    pub(super) fn note_outcome(&mut self, demand: Demand, is_met: bool) {
+    /// Records whether `need` was met right after a full collection.
+    pub(super) fn note_outcome(&mut self, need: Need, is_met: bool) {
         let known = &mut self.exhaustion;
-        match demand {
-            Demand::Essential => known.refused_essential = !is_met,
-            Demand::Small => known.refused_small = !is_met,
-            Demand::Large(bytes) => known.refused_large = (!is_met).then_some(bytes),
+        match need {
+            Need::Essential => known.refused_essential = !is_met,
+            Need::Small => known.refused_small = !is_met,
+            Need::Large(bytes) => known.refused_large = (!is_met).then_some(bytes),
         }
     }
 

@@ -5,8 +5,8 @@ use core::iter;
 use core::ops::Deref;
 use core::ptr::NonNull;
 
-use super::object::{Header, Object, POISON, WORD, at, fill};
-use super::source::{Block, Source};
+use super::object::{Header, ObjectRef, POISON, WORD, at, fill};
+use super::source::{Block, Supplier};
 use crate::Trap;
 
 /// The start of a large object's block.
@@ -36,7 +36,7 @@ pub(super) fn block_size(header: Header) -> usize {
 
 /// A zeroed block, unless `should_stop` says so first.
 fn take_zeroed(
-    source: &mut Source<'_>,
+    source: &mut Supplier<'_>,
     size: usize,
     should_stop: &dyn Fn() -> bool,
 ) -> Result<Block, Trap> {
@@ -83,9 +83,9 @@ impl Large {
         }
     }
 
-    pub fn object(self) -> Object {
+    pub fn object(self) -> ObjectRef {
         // SAFETY: the block holds an object.
-        unsafe { Object::new(self.block.start + PREFIX) }
+        unsafe { ObjectRef::new(self.block.start + PREFIX) }
     }
 
     pub fn end(self) -> usize {
@@ -154,21 +154,25 @@ impl LargeObjects {
 
     pub fn add(
         &mut self,
-        source: &mut Source<'_>,
+        source: &mut Supplier<'_>,
         (header, address): (Header, u64),
         should_stop: &dyn Fn() -> bool,
-    ) -> Result<Object, Trap> {
+    ) -> Result<ObjectRef, Trap> {
         let block = take_zeroed(source, block_size(header), should_stop)?;
         self.bytes += block.size;
         // SAFETY: the block is fresh and zeroed, with room for a head and the object.
         unsafe {
-            Object::create(block.start + PREFIX - header.bytes_before(), header.large(), address);
+            ObjectRef::create(
+                block.start + PREFIX - header.bytes_before(),
+                header.large(),
+                address,
+            );
             Ok(self.first.insert(Large::create(block, self.first)).object())
         }
     }
 
     /// Frees the objects that are not marked, and unmarks the rest.
-    pub fn sweep(&mut self, source: &mut Source<'_>) {
+    pub fn sweep(&mut self, source: &mut Supplier<'_>) {
         let mut next = self.first.take();
         while let Some(large) = next {
             next = large.next.get();
@@ -183,12 +187,12 @@ impl LargeObjects {
     }
 
     /// Finds a new place for each object, as far as memory allows.
-    pub fn plan_moves(&self, source: &mut Source<'_>) {
+    pub fn plan_moves(&self, source: &mut Supplier<'_>) {
         self.iter().for_each(|it| it.target.set(source.take(it.block.size, ALIGN, false)));
     }
 
     /// Makes the planned moves, poisons the old places, and returns how many there were.
-    pub fn make_moves(&mut self, source: &mut Source<'_>) -> u64 {
+    pub fn make_moves(&mut self, source: &mut Supplier<'_>) -> u64 {
         let (mut next, mut moved) = (self.first.take(), 0);
         while let Some(mut large) = next {
             next = large.next.get();

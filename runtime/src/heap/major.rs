@@ -15,7 +15,7 @@ use super::Heap;
 use super::chunks::Chunk;
 use super::directory::{Directory, Found};
 use super::large::Large;
-use super::object::{Object, POISON, RefMap, WORD, at, fill, prefetch};
+use super::object::{ObjectRef, POISON, RefMap, WORD, at, fill, prefetch};
 use crate::Stack;
 
 /// How many references wait for their objects to reach the cache.
@@ -52,10 +52,10 @@ impl Tracer<'_> {
     }
 
     #[inline(always)]
-    fn push(&mut self, object: Object, chunk: Chunk) {
+    fn push(&mut self, object: ObjectRef, chunk: Chunk) {
         if self.top < self.stack.end {
             // SAFETY: the entry is in the buffer, which has no other use now.
-            unsafe { at::<Object>(self.top).write(object) };
+            unsafe { at::<ObjectRef>(self.top).write(object) };
             self.top += WORD;
         } else if !chunk.is_grey.replace(true) {
             chunk.next_grey.set(self.grey_chunks.replace(chunk));
@@ -63,17 +63,17 @@ impl Tracer<'_> {
     }
 
     #[inline(always)]
-    fn pop(&mut self) -> Option<Object> {
+    fn pop(&mut self) -> Option<ObjectRef> {
         (self.top > self.stack.start).then(|| {
             self.top -= WORD;
             // SAFETY: `push` wrote the entry.
-            unsafe { at::<Object>(self.top).read() }
+            unsafe { at::<ObjectRef>(self.top).read() }
         })
     }
 
     /// Scans `first`, if any, and then until the stack is empty.
     #[inline(never)]
-    fn drain(&mut self, maps: &[RefMap], mut first: Option<Object>) {
+    fn drain(&mut self, maps: &[RefMap], mut first: Option<ObjectRef>) {
         // A reference waits in a ring until it is pushed out, so that cache misses overlap.
         let (mut ring, mut oldest, mut newest) = ([0; WAITING], 0, 0);
         loop {
@@ -147,7 +147,7 @@ fn relocated(word: usize, directory: &Directory<'_>) -> usize {
 }
 
 #[inline(always)]
-fn update_references(object: Object, maps: &[RefMap], directory: &Directory<'_>) {
+fn update_references(object: ObjectRef, maps: &[RefMap], directory: &Directory<'_>) {
     object.scan(
         maps,
         #[inline(always)]

@@ -5,7 +5,7 @@
 
 use super::Heap;
 use super::chunks::{Chunk, Chunks, OVERRUN};
-use super::object::{Header, Object, RefMap, WORD, at, prefetch};
+use super::object::{Header, ObjectRef, RefMap, WORD, at, prefetch};
 use crate::Stack;
 
 /// How far ahead the remembered slots are fetched.
@@ -27,13 +27,13 @@ impl Evacuator<'_> {
     fn visit(&mut self, slot: &mut usize) {
         if slot.wrapping_sub(self.young_start) < self.young_size && slot.is_multiple_of(WORD) {
             // SAFETY: a reference into the nursery points at an object or at where one was.
-            let object = unsafe { Object::new(*slot) };
+            let object = unsafe { ObjectRef::new(*slot) };
             *slot = object.header().forwarded().unwrap_or_else(|| self.copy(object));
         }
     }
 
     #[inline(always)]
-    fn copy(&mut self, object: Object) -> usize {
+    fn copy(&mut self, object: ObjectRef) -> usize {
         let (header, from) = (object.header(), object.start());
         let extent = header.extent();
         if extent > self.end - self.top {
@@ -53,7 +53,7 @@ impl Evacuator<'_> {
         self.top += extent;
         self.objects += 1;
         // SAFETY: the object has just been copied there.
-        let copy = unsafe { Object::new(to + header.bytes_before()) };
+        let copy = unsafe { ObjectRef::new(to + header.bytes_before()) };
         copy.set_header(header.in_chunk());
         object.set_header(Header::forwarding_to(copy.reference()));
         copy.reference()
@@ -79,7 +79,7 @@ impl Evacuator<'_> {
                 scan = chunk.start();
             }
             // SAFETY: the copies are packed, and this one is before the top.
-            let object = unsafe { Object::starting_at(scan) };
+            let object = unsafe { ObjectRef::starting_at(scan) };
             scan = object.end();
             object.scan(
                 maps,

@@ -55,15 +55,15 @@ use stillpoint_mem::{Allocator, Memory, OutOfMemory, Shares, Vec};
 
 use self::chunks::{Chunk, Chunks, SMALL};
 pub use self::emit::Emitter;
-use self::exhaustion::{Demand, Exhaustion};
+use self::exhaustion::{Exhaustion, Need};
 use self::large::{Large, LargeObjects};
 use self::nursery::{Nursery, Remembered};
 pub use self::object::{Header, Layout};
-use self::object::{Object, RefMap, at};
-use self::policy::Scope;
+use self::object::{ObjectRef, RefMap, at};
+use self::policy::Collection;
 pub use self::roots::Handle;
-use self::roots::{RootRange, Roots};
-use self::source::Source;
+use self::roots::{RootArea, Roots};
+use self::source::Supplier;
 use self::stats::Histogram;
 pub use self::stats::Stats;
 use crate::{Thread, Trap};
@@ -111,7 +111,7 @@ pub struct Heap<'a> {
     exhaustion: Exhaustion,
     chunks: Chunks,
     large: LargeObjects,
-    source: Source<'a>,
+    source: Supplier<'a>,
     maps: Vec<'a, RefMap>,
     roots: Roots<'a>,
     /// Of the reserve. There are none if there is no reserve.
@@ -156,7 +156,7 @@ impl<'a> Heap<'a> {
             exhaustion: Exhaustion::default(),
             chunks: Chunks::new(config.stress.is_some()),
             large: LargeObjects::default(),
-            source: Source { memory, limit: config.limit, held: 0 },
+            source: Supplier { memory, limit: config.limit, held: 0 },
             maps,
             roots: Roots::new(memory),
             shares: Shares::new(0, memory)?,
@@ -190,12 +190,12 @@ impl<'a> Heap<'a> {
         }
         let map = &self.maps[layout as usize];
         let header = map.header(size.try_into().map_err(|_| OutOfMemory)?);
-        let demand = if map.is_essential { Demand::Essential } else { Demand::Small };
+        let need = if map.is_essential { Need::Essential } else { Need::Small };
         // SAFETY: the caller's promise is passed on.
         let mut stack = unsafe { thread.stack() };
         self.count_event(&mut stack)?;
         let object = match header.extent() {
-            ..=SMALL => self.allocate_small(&mut stack, header, demand).ok_or(Trap::OutOfMemory),
+            ..=SMALL => self.allocate_small(&mut stack, header, need).ok_or(Trap::OutOfMemory),
             _ => self.allocate_large(&mut stack, header, &should_stop),
         };
         NonNull::new(at(object?.reference())).ok_or(Trap::OutOfMemory)
@@ -244,7 +244,7 @@ impl<'a> Heap<'a> {
         remembered: bool,
     ) -> Result<(), OutOfMemory> {
         let (start, map) = (start.expose_provenance(), RefMap::new(0, layout));
-        self.roots.ranges.push(RootRange { start, words, map, remembered, is_transient: false })
+        self.roots.ranges.push(RootArea { start, words, map, remembered, is_transient: false })
     }
 
     /// As [`add_roots`](Self::add_roots), for words that change as freely as the stack: with no write
@@ -259,7 +259,7 @@ impl<'a> Heap<'a> {
         layout: &Layout,
     ) -> Result<(), OutOfMemory> {
         let (start, map) = (start.expose_provenance(), RefMap::new(0, layout));
-        self.roots.ranges.push(RootRange {
+        self.roots.ranges.push(RootArea {
             start,
             words,
             map,
@@ -303,7 +303,7 @@ impl<'a> Heap<'a> {
     /// See [`Heap`].
     pub unsafe fn collect(&mut self, thread: &Thread) {
         // SAFETY: the caller's promise is passed on.
-        self.pause(&mut unsafe { thread.stack() }, Scope::Full);
+        self.pause(&mut unsafe { thread.stack() }, Collection::Full);
         self.trim_to_reserve();
     }
 
@@ -355,7 +355,7 @@ impl<'a> Heap<'a> {
         self.chunks.bytes + self.large.bytes
     }
 
-    fn old_objects(&self) -> impl Iterator<Item = Object> + use<> {
+    fn old_objects(&self) -> impl Iterator<Item = ObjectRef> + use<> {
         self.chunks.in_use().flat_map(Chunk::objects).chain(self.large.iter().map(Large::object))
     }
 }

@@ -4,8 +4,8 @@ use core::slice;
 
 use super::FIRST_ADDRESS;
 use super::chunks::{OVERRUN, SMALL};
-use super::object::{Header, Object, POISON, WORD, at, fill, objects};
-use super::source::{Block, Source};
+use super::object::{Header, ObjectRef, POISON, WORD, at, fill, objects};
+use super::source::{Block, Supplier};
 
 /// The nursery starts at `INITIAL` and adapts up to `LARGEST`. It is smaller only for lack of memory.
 const SMALLEST: usize = 2 * SMALL;
@@ -55,7 +55,7 @@ impl Nursery {
         self.ready - self.first
     }
 
-    pub fn objects(&self) -> impl Iterator<Item = Object> + use<> {
+    pub fn objects(&self) -> impl Iterator<Item = ObjectRef> + use<> {
         // SAFETY: objects are initialised before any safepoint, and packed.
         unsafe { objects(self.first, self.cursor) }
     }
@@ -74,10 +74,10 @@ impl Nursery {
         self.address_bias = self.address_bias.wrapping_add(bytes);
     }
 
-    pub fn bump(&mut self, header: Header) -> Option<Object> {
+    pub fn bump(&mut self, header: Header) -> Option<ObjectRef> {
         (header.extent() <= self.ready - self.cursor).then(|| {
             // SAFETY: the bytes up to `ready` are zeroed and unused.
-            let object = unsafe { Object::create(self.cursor, header, self.next_address()) };
+            let object = unsafe { ObjectRef::create(self.cursor, header, self.next_address()) };
             self.cursor += header.extent();
             object
         })
@@ -124,7 +124,7 @@ impl Nursery {
     /// smaller nursery has as many `root_bytes` to scan, so it stays larger than those.
     pub fn adapt(
         &mut self,
-        source: &mut Source<'_>,
+        source: &mut Supplier<'_>,
         allocated: usize,
         work: usize,
         root_bytes: usize,
@@ -140,11 +140,11 @@ impl Nursery {
     }
 
     /// Gives the nursery a block, unless it has one.
-    pub fn open(&mut self, source: &mut Source<'_>) -> bool {
+    pub fn open(&mut self, source: &mut Supplier<'_>) -> bool {
         self.block.size != 0 || self.resize(source, INITIAL) || self.resize(source, SMALLEST)
     }
 
-    fn resize(&mut self, source: &mut Source<'_>, size: usize) -> bool {
+    fn resize(&mut self, source: &mut Supplier<'_>, size: usize) -> bool {
         let size = size.min(source.limit / SHARE).max(SMALLEST);
         let fits = size <= self.block.size || self.move_to(source, size.next_power_of_two());
         self.end =
@@ -153,14 +153,14 @@ impl Nursery {
     }
 
     /// Gives back an empty nursery's block.
-    pub fn close(&mut self, source: &mut Source<'_>) {
+    pub fn close(&mut self, source: &mut Supplier<'_>) {
         // SAFETY: the nursery is empty.
         unsafe { source.give_back(core::mem::take(&mut self.block)) };
         self.empty();
         self.end = 0;
     }
 
-    fn move_to(&mut self, source: &mut Source<'_>, size: usize) -> bool {
+    fn move_to(&mut self, source: &mut Supplier<'_>, size: usize) -> bool {
         debug_assert_eq!(self.bytes(), 0);
         // SAFETY: the nursery is empty.
         let moved = unsafe { source.replace(&mut self.block, size) };
@@ -194,7 +194,7 @@ impl Remembered {
     }
 
     /// Sizes an empty buffer for `old_bytes` of old objects. It fails only if it then has no room.
-    pub fn fit(&mut self, source: &mut Source<'_>, old_bytes: usize) -> bool {
+    pub fn fit(&mut self, source: &mut Supplier<'_>, old_bytes: usize) -> bool {
         let wanted = Self::size_for(old_bytes, source.limit);
         // SAFETY: the buffer is empty.
         let mut replace = |size| unsafe { source.replace(&mut self.block, size) };

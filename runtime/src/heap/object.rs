@@ -239,33 +239,33 @@ pub(super) unsafe fn fill(start: usize, end: usize, byte: u8) {
 
 /// A reference, known to point after a header.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Object(usize);
+pub(super) struct ObjectRef(usize);
 
-impl Object {
+impl ObjectRef {
     /// # Safety
     /// An object is at `reference`, and stays there for as long as the result is used.
     #[inline]
-    pub unsafe fn new(reference: usize) -> Object {
-        Object(reference)
+    pub unsafe fn new(reference: usize) -> ObjectRef {
+        ObjectRef(reference)
     }
 
     /// # Safety
     /// As for `new`, but `start` is the object's first byte.
     #[inline]
-    pub unsafe fn starting_at(start: usize) -> Object {
+    pub unsafe fn starting_at(start: usize) -> ObjectRef {
         // SAFETY: the first word is a header or an address.
         let is_header = unsafe { at::<Header>(start).read() }.has(Header::VALID);
-        Object(start + if is_header { WORD } else { 2 * WORD })
+        ObjectRef(start + if is_header { WORD } else { 2 * WORD })
     }
 
     /// Makes an object of the zeroed bytes at `start`.
     ///
     /// # Safety
     /// Those are the header's whole extent, and are not in use.
-    pub unsafe fn create(start: usize, header: Header, address: u64) -> Object {
+    pub unsafe fn create(start: usize, header: Header, address: u64) -> ObjectRef {
         // SAFETY: the caller's promise. If the object has no address, the header overwrites it.
         unsafe { at::<u64>(start).write(address) };
-        let object = Object(start + header.bytes_before());
+        let object = ObjectRef(start + header.bytes_before());
         object.set_header(header);
         object
     }
@@ -317,10 +317,10 @@ impl Object {
 ///
 /// # Safety
 /// They are, and stay so for as long as the result is used.
-pub(super) unsafe fn objects(mut start: usize, end: usize) -> impl Iterator<Item = Object> {
+pub(super) unsafe fn objects(mut start: usize, end: usize) -> impl Iterator<Item = ObjectRef> {
     core::iter::from_fn(move || {
         // SAFETY: each object starts where the last ended.
-        let object = (start < end).then(|| unsafe { Object::starting_at(start) })?;
+        let object = (start < end).then(|| unsafe { ObjectRef::starting_at(start) })?;
         start = object.end();
         Some(object)
     })

@@ -1,8 +1,8 @@
 //! When to collect, and how much: the slow paths of allocation.
 
-use super::exhaustion::{Demand, SLACK};
+use super::exhaustion::{Need, SLACK};
 use super::nursery::{Nursery, Remembered};
-use super::object::{Header, Object};
+use super::object::{Header, ObjectRef};
 use super::{Heap, large};
 use crate::{Stack, Trap};
 
@@ -14,7 +14,7 @@ const SLOT_WORK: usize = 320;
 const HEADROOM: usize = 8 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scope {
+pub(super) enum Collection {
     Nursery,
     Full,
 }
@@ -29,24 +29,24 @@ impl Heap<'_> {
         &mut self,
         stack: &mut Stack<'_>,
         header: Header,
-        demand: Demand,
-    ) -> Option<Object> {
+        need: Need,
+    ) -> Option<ObjectRef> {
         if let Some(object) = self.nursery.bump(header) {
             return Some(object);
         }
         let extent = header.extent();
-        if self.remembered.is_filling() || !self.extend_nursery(extent, demand) {
+        if self.remembered.is_filling() || !self.extend_nursery(extent, need) {
             // An empty nursery did not help a request that was refused, so it would not help this.
             let is_hopeless =
-                demand == Demand::Small && self.is_futile(demand) && extent <= self.nursery.room();
+                need == Need::Small && self.is_futile(need) && extent <= self.nursery.room();
             if self.nursery.bytes() != 0 && !is_hopeless {
                 let is_due = self.old_bytes() >= self.full_at;
-                self.pause(stack, if is_due { Scope::Full } else { Scope::Nursery });
+                self.pause(stack, if is_due { Collection::Full } else { Collection::Nursery });
             }
-            if !self.extend_nursery(extent, demand) && !self.is_futile(demand) {
+            if !self.extend_nursery(extent, need) && !self.is_futile(need) {
                 self.free_all_that_can_be(stack);
-                let is_met = self.extend_nursery(extent, demand);
-                self.note_outcome(demand, is_met);
+                let is_met = self.extend_nursery(extent, need);
+                self.note_outcome(need, is_met);
             }
         }
         self.nursery.bump(header)
@@ -65,7 +65,7 @@ impl Heap<'_> {
 
     /// Hands out at least `extent` more of the nursery, once there is room to promote it. What an
     /// essential object takes of the reserve is not opened to compiled code, which is not as choosy.
-    fn extend_nursery(&mut self, extent: usize, demand: Demand) -> bool {
+    fn extend_nursery(&mut self, extent: usize, need: Need) -> bool {
         if !self.open_nursery() || self.nursery.room() < extent {
             return false;
         }
@@ -74,9 +74,9 @@ impl Heap<'_> {
         let step = self.nursery.room().min(if inline { STEP } else { extent });
         if self.has_room(used + step + self.reserve_bytes(used + step)) {
             self.nursery.prepare(step, inline);
-            self.note_outcome(Demand::Small, true);
+            self.note_outcome(Need::Small, true);
             self.shares.clear();
-        } else if demand == Demand::Essential
+        } else if need == Need::Essential
             && self.has_room(used + extent + self.shares.of_others(self.reserve_bytes(used)))
         {
             self.nursery.prepare(extent, false);
@@ -92,16 +92,16 @@ impl Heap<'_> {
         stack: &mut Stack<'_>,
         header: Header,
         should_stop: &dyn Fn() -> bool,
-    ) -> Result<Object, Trap> {
+    ) -> Result<ObjectRef, Trap> {
         if self.old_bytes() >= self.full_at {
-            self.pause(stack, Scope::Full);
+            self.pause(stack, Collection::Full);
         }
-        let demand = Demand::Large(large::block_size(header));
+        let need = Need::Large(large::block_size(header));
         let mut object = self.add_large(header, should_stop);
-        if object == Err(Trap::OutOfMemory) && !self.is_futile(demand) {
+        if object == Err(Trap::OutOfMemory) && !self.is_futile(need) {
             self.free_all_that_can_be(stack);
             object = self.add_large(header, should_stop);
-            self.note_outcome(demand, object != Err(Trap::OutOfMemory));
+            self.note_outcome(need, object != Err(Trap::OutOfMemory));
         }
         object
     }
@@ -112,7 +112,7 @@ impl Heap<'_> {
         &mut self,
         header: Header,
         should_stop: &dyn Fn() -> bool,
-    ) -> Result<Object, Trap> {
+    ) -> Result<ObjectRef, Trap> {
         let size = large::block_size(header);
         if size > self.source.limit - self.source.held {
             return Err(Trap::OutOfMemory);
@@ -131,7 +131,7 @@ impl Heap<'_> {
     }
 
     fn free_all_that_can_be(&mut self, stack: &mut Stack<'_>) {
-        self.pause(stack, Scope::Full);
+        self.pause(stack, Collection::Full);
         self.trim_to_reserve();
         self.nursery.close(&mut self.source);
     }
@@ -153,10 +153,10 @@ impl Heap<'_> {
 
     pub(super) fn find_room(&mut self, stack: &mut Stack<'_>, wanted: usize) -> usize {
         if self.sure_room() < wanted && self.is_settled(SLACK) && self.nursery.bytes() > SLACK {
-            self.pause(stack, Scope::Nursery);
+            self.pause(stack, Collection::Nursery);
         }
         if self.sure_room() < wanted && !self.is_settled(SLACK) {
-            self.pause(stack, Scope::Full);
+            self.pause(stack, Collection::Full);
         }
         self.sure_room()
     }
@@ -168,13 +168,13 @@ impl Heap<'_> {
         if self.events >= period.get() {
             self.events = 0;
             self.check(stack)?;
-            self.pause(stack, Scope::Full);
+            self.pause(stack, Collection::Full);
         }
         Ok(())
     }
 
     #[inline(never)]
-    pub(super) fn pause(&mut self, stack: &mut Stack<'_>, scope: Scope) {
+    pub(super) fn pause(&mut self, stack: &mut Stack<'_>, scope: Collection) {
         let now = self.config.clock.unwrap_or(|| 0);
         let (started, stressed) = (now(), self.config.stress.is_some());
         let (allocated, old_before) = (self.nursery.bytes(), self.chunks.bytes);
@@ -185,14 +185,14 @@ impl Heap<'_> {
             self.nursery.poison();
         } else {
             self.nursery.empty();
-            if scope == Scope::Nursery && allocated != 0 {
+            if scope == Collection::Nursery && allocated != 0 {
                 let work = self.chunks.bytes - old_before + SLOT_WORK * slots;
                 let unrecorded = if self.config.barriers { 0 } else { self.old_bytes() };
                 let root_bytes = stack.bytes() + self.roots.bytes() + unrecorded;
                 self.nursery.adapt(&mut self.source, allocated, work, root_bytes);
             }
         }
-        if scope == Scope::Full {
+        if scope == Collection::Full {
             self.collect_old(stack, stressed);
             self.full_at = next_full_at(self.old_bytes());
             let growth = self.full_at - self.old_bytes();
@@ -205,14 +205,14 @@ impl Heap<'_> {
         self.record_pause(scope, now().saturating_sub(started));
     }
 
-    fn record_pause(&mut self, scope: Scope, nanoseconds: u64) {
+    fn record_pause(&mut self, scope: Collection, nanoseconds: u64) {
         let stats = &mut self.stats;
         stats.collections += 1;
         stats.total_pause_ns += nanoseconds;
         stats.max_pause_ns = stats.max_pause_ns.max(nanoseconds);
         match scope {
-            Scope::Nursery => self.nursery_pauses.record(nanoseconds),
-            Scope::Full => {
+            Collection::Nursery => self.nursery_pauses.record(nanoseconds),
+            Collection::Full => {
                 stats.full_collections += 1;
                 stats.last_full_pause_ns = nanoseconds;
             }

@@ -8,7 +8,7 @@
 use stillpoint_mem::{Fallible, Shares};
 
 use super::Heap;
-use super::policy::Scope;
+use super::policy::Collection;
 use crate::Thread;
 
 /// The reserve is this fraction of the old objects, and at least so many bytes in all and in a share.
@@ -53,7 +53,7 @@ impl Heap<'_> {
         let Some(last) = self.shares.switch_to(tenant) else { return };
         // SAFETY: the caller meets the conditions of `Thread::stack`.
         let stack = &mut unsafe { thread.stack() };
-        for scope in [Scope::Nursery, Scope::Full] {
+        for scope in [Collection::Nursery, Collection::Full] {
             if self.reserve_taken() > self.shares.all_kept() {
                 self.pause(stack, scope);
             }

@@ -23,7 +23,7 @@ struct HandleSlot {
 }
 
 /// Words that stay in place for as long as the heap is used.
-pub(super) struct RootRange {
+pub(super) struct RootArea {
     pub start: usize,
     pub words: usize,
     pub map: RefMap,
@@ -33,7 +33,7 @@ pub(super) struct RootRange {
     pub is_transient: bool,
 }
 
-impl RootRange {
+impl RootArea {
     pub fn scan(&self, mut visit: impl FnMut(&mut usize)) {
         // SAFETY: `add_roots` was promised that the words are there, and free in a collection.
         unsafe { self.map.scan(self.start, self.words, &mut visit) }
@@ -48,7 +48,7 @@ pub(super) struct Roots<'a> {
     first_free: Option<u32>,
     /// Counts the handles ever made, so that a released one matches no later entry.
     generation: u64,
-    pub ranges: Vec<'a, RootRange>,
+    pub ranges: Vec<'a, RootArea>,
 }
 
 impl<'a> Roots<'a> {

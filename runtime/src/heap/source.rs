@@ -10,13 +10,13 @@ use super::object::at;
 const PAGE: usize = 4096;
 
 /// Where all the spaces get their memory.
-pub(super) struct Source<'a> {
+pub(super) struct Supplier<'a> {
     pub memory: Memory<'a>,
     pub limit: usize,
     pub held: usize,
 }
 
-/// Memory from a [`Source`], which has to be given back to it.
+/// Memory from a [`Supplier`], which has to be given back to it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Block {
     pub start: usize,
@@ -30,7 +30,7 @@ impl Block {
     }
 }
 
-impl Source<'_> {
+impl Supplier<'_> {
     pub fn take(&mut self, size: usize, align: usize, zeroed: bool) -> Option<Block> {
         let held = self.held.checked_add(size).filter(|&held| held <= self.limit)?;
         let layout = Layout::from_size_align(size, align).ok()?;

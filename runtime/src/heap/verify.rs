@@ -4,7 +4,7 @@ use stillpoint_mem::{Map, Vec};
 
 use super::Heap;
 use super::chunks::Chunk;
-use super::object::{Header, Object, WORD};
+use super::object::{Header, ObjectRef, WORD};
 use crate::{Corruption, Stack, Trap};
 
 /// Where the headers are. Those in a chunk are marked in its own bitmap.
@@ -79,7 +79,7 @@ impl<'a> Heap<'a> {
         while start < end {
             // SAFETY: the first two words are in the space, whatever they hold, and nothing more is
             // read until they have been checked.
-            let object = unsafe { Object::starting_at(start) };
+            let object = unsafe { ObjectRef::starting_at(start) };
             self.check_header(object, end, space)?;
             if object.start() != start {
                 return Err(Corruption::Header);
@@ -92,7 +92,7 @@ impl<'a> Heap<'a> {
 
     fn check_header(
         &self,
-        object: Object,
+        object: ObjectRef,
         end: usize,
         space: fn(Header) -> Header,
     ) -> Result<(), Corruption> {

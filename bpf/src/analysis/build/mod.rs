@@ -26,8 +26,8 @@ use super::graph::{
 };
 use super::slots::{self, LENGTH, PromotedSlots, VariableSet};
 use crate::model::{
-    AluOp, AtomicOp, Callee, Code, Condition, EntryKind, FunctionId, Inst, Operand, Pc, Reg, Size,
-    UnaryOp, Width,
+    AluOp, AtomicOp, Bytecode, Callee, Condition, EntryKind, FunctionId, Inst, Operand, Pc, Reg,
+    Size, UnaryOp, Width,
 };
 
 /// How many constants a function remembers, so that equal ones share a node.
@@ -47,7 +47,7 @@ pub struct Assumptions<'s> {
 
 #[inline(never)]
 pub fn build<'a>(
-    code: &Code<'_>,
+    code: &Bytecode<'_>,
     assumptions: Assumptions<'_>,
     memory: Memory<'a>,
 ) -> Fallible<SsaGraph<'a>> {
@@ -90,7 +90,10 @@ pub fn build<'a>(
 }
 
 /// For each function that only the host calls, what it is called with.
-fn sole_entries<'s>(arena: &'s Arena<'_>, code: &Code<'_>) -> Fallible<&'s [Option<EntryKind>]> {
+fn sole_entries<'s>(
+    arena: &'s Arena<'_>,
+    code: &Bytecode<'_>,
+) -> Fallible<&'s [Option<EntryKind>]> {
     let kinds = arena.slice(code.functions.len(), None)?;
     for entry in code.entries.iter().filter(|it| !code.functions[it.function].address_taken) {
         kinds[entry.function.index()] = Some(entry.kind);
@@ -111,7 +114,7 @@ fn members(set: VariableSet) -> impl Iterator<Item = usize> {
 }
 
 struct SsaBuilder<'a, 's, 'g> {
-    code: &'g Code<'g>,
+    code: &'g Bytecode<'g>,
     graph: &'g mut SsaGraph<'a>,
     function: FunctionId,
     slots: &'g PromotedSlots<'s>,

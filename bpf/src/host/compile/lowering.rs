@@ -9,7 +9,7 @@ use super::CompileOptions;
 use crate::abi::SegmentLayout;
 use crate::host::{Location, Program, explain};
 use crate::lower::Lowered;
-use crate::model::{Code, Error, FunctionId, Origin, Pc};
+use crate::model::{Bytecode, Error, FunctionId, Origin, Pc};
 
 /// A program after analysis, as IR, with what the analysis decided. [`Program::lower`] makes one.
 ///
@@ -23,7 +23,7 @@ use crate::model::{Code, Error, FunctionId, Origin, Pc};
 /// # Ok::<(), stillpoint_bpf::Error>(())
 /// ```
 pub struct Lowering<'a> {
-    code: Shared<'a, Code<'a>>,
+    code: Shared<'a, Bytecode<'a>>,
     lowered: Unique<'a, Lowered<'a>>,
 }
 

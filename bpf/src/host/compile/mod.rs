@@ -16,7 +16,7 @@ use stillpoint_mem::{Memory, Shared};
 use super::Program;
 use crate::lower::Lowered;
 use crate::model::limits::DEFAULT_COMPILE_MEMORY;
-use crate::model::{Code, Error, ErrorKind};
+use crate::model::{Bytecode, Error, ErrorKind};
 pub use crate::run::native::CompileStats;
 use crate::run::native::{self, Compiled};
 
@@ -49,7 +49,7 @@ impl<'a, C: 'a> Program<'a, C> {
 /// The passes know nothing of the limit on memory or of a cancel. Their allocator refuses them for
 /// either, and is asked afterwards why it did.
 fn compile<'a>(
-    code: &Shared<'a, Code<'a>>,
+    code: &Shared<'a, Bytecode<'a>>,
     options: &CompileOptions,
     code_memory: &'a dyn CodeMemory,
 ) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {

@@ -8,7 +8,7 @@ use stillpoint_mem::{Memory, Unique};
 
 use crate::analysis::{Effort, Settings};
 use crate::lower::{Choices, Lowered, lower};
-use crate::model::{Code, ErrorKind};
+use crate::model::{Bytecode, ErrorKind};
 use crate::run::native::host_address;
 
 /// How to compile. The default is the best tier that was built in, with every check, each masked
@@ -103,7 +103,7 @@ impl<'c> CompileOptions<'c> {
 
     pub(super) fn lower<'a>(
         &self,
-        code: &Code,
+        code: &Bytecode,
         memory: Memory<'a>,
     ) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
         let (is_fast, checked) = (self.tier == Tier::Fast, !self.unchecked);

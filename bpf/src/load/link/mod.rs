@@ -1,4 +1,4 @@
-//! Links an image with the host's helpers into validated [`Code`].
+//! Links an image with the host's helpers into validated [`Bytecode`].
 //!
 //! A worklist takes in what the entries reach, so a function that none of them uses may call
 //! helpers that this host lacks. Ids are given out in the order of discovery, which is also the
@@ -13,7 +13,7 @@ use stillpoint_mem::{Id, Map, Packed, Vec};
 
 use crate::load::image::{Image, ImageFunction, Referent};
 use crate::model::ErrorKind::{self, Instruction, Unsupported};
-use crate::model::isa::{DecodedSlot, Semantics};
+use crate::model::isa::{DecodedSlot, Meaning};
 use crate::model::*;
 
 /// The externs that `stillpoint.h` declares.
@@ -50,7 +50,7 @@ enum Definition {
 struct ImageLinker<'l, 'i, 'a> {
     image: &'l Image<'i>,
     imports: &'l dyn Externs,
-    code: &'l mut Code<'a>,
+    code: &'l mut Bytecode<'a>,
     /// By the image's indices.
     function_ids: Vec<'a, Packed<FunctionId>>,
     data_ids: Vec<'a, Packed<DataId>>,
@@ -65,7 +65,7 @@ pub fn link(
     image: &Image,
     imports: &dyn Externs,
     entries: &[&str],
-    code: &mut Code,
+    code: &mut Bytecode,
 ) -> Result<(), Error> {
     let memory = *code.entries.allocator();
     code.strings = image.strings.try_clone(memory)?;
@@ -314,7 +314,7 @@ impl ImageLinker<'_, '_, '_> {
         }
         self.code.insts.push(inst)?;
         let mut len = 1;
-        if decoded.form.meaning == Semantics::LoadWide {
+        if decoded.form.meaning == Meaning::LoadWide {
             self.code.insts.push(Inst::Continuation)?;
             len += 1;
         }
@@ -349,32 +349,32 @@ impl ImageLinker<'_, '_, '_> {
     ) -> Result<Inst, Error> {
         let &DecodedSlot { width, dst, src, slot: isa::InstSlot { offset, imm, .. }, .. } = decoded;
         Ok(match decoded.form.meaning {
-            Semantics::Alu(op) => Inst::Alu { op, width, dst, src: decoded.operand() },
-            Semantics::InPlace(op) => Inst::Unary { op, width, dst, src: dst },
-            Semantics::Extend(size, width) => {
+            Meaning::Alu(op) => Inst::Alu { op, width, dst, src: decoded.operand() },
+            Meaning::InPlace(op) => Inst::Unary { op, width, dst, src: dst },
+            Meaning::Extend(size, width) => {
                 Inst::Unary { op: UnaryOp::SignExtend(size), width, dst, src }
             }
-            Semantics::LoadWide => self.load_wide(decoded, at, within)?,
-            Semantics::Load { size, signed } => Inst::Load { size, signed, dst, base: src, offset },
-            Semantics::StoreImmediate(size) => {
+            Meaning::LoadWide => self.load_wide(decoded, at, within)?,
+            Meaning::Load { size, signed } => Inst::Load { size, signed, dst, base: src, offset },
+            Meaning::StoreImmediate(size) => {
                 Inst::Store { size, base: dst, offset, src: Operand::Imm(imm) }
             }
-            Semantics::StoreRegister(size) => {
+            Meaning::StoreRegister(size) => {
                 Inst::Store { size, base: dst, offset, src: Operand::Reg(src) }
             }
-            Semantics::Atomic(op) => Inst::Atomic { op, width, base: dst, offset, src },
-            Semantics::Jump | Semantics::LongJump => {
+            Meaning::Atomic(op) => Inst::Atomic { op, width, base: dst, offset, src },
+            Meaning::Jump | Meaning::LongJump => {
                 Inst::Jump { target: self.jump(decoded, at, within)? }
             }
-            Semantics::Branch(condition) => {
+            Meaning::Branch(condition) => {
                 let (right, target) = (decoded.operand(), self.jump(decoded, at, within)?);
                 Inst::Branch { condition, width, left: dst, right, target }
             }
-            Semantics::CallHelper => {
+            Meaning::CallHelper => {
                 let helper = self.code.helper_numbered((imm as u32).into());
                 Inst::Call(Callee::Helper(helper.ok_or(ErrorKind::UnknownHelper(imm as u32))?))
             }
-            Semantics::CallLocal => {
+            Meaning::CallLocal => {
                 let nearby = || self.image.in_reach(at, decoded.target(at as usize)?);
                 let nearby = || nearby().map(|slot| Referent::Code { slot, offset: 0 });
                 let target = self.image.relocations.get(&at).copied().or_else(nearby);
@@ -384,8 +384,8 @@ impl ImageLinker<'_, '_, '_> {
                 };
                 Inst::Call(self.callee(target.ok_or(Instruction(outside))?)?)
             }
-            Semantics::CallRegister => Inst::Call(Callee::Register(dst)),
-            Semantics::Exit => Inst::Exit,
+            Meaning::CallRegister => Inst::Call(Callee::Register(dst)),
+            Meaning::Exit => Inst::Exit,
         })
     }
 

@@ -15,14 +15,14 @@
 use stillpoint_mem::{Arena, Fallible, Id, Memory, Vec};
 
 use crate::load::reach::Reachability;
-use crate::model::{Callee, Code, FunctionId, Inst, Pc, Reg};
+use crate::model::{Bytecode, Callee, FunctionId, Inst, Pc, Reg};
 
 const R2: Reg = Reg::ARGUMENTS[1];
 
 /// The first call that may take a result from `r2`. `is_narrow` tells whether a function is
 /// declared to return none there.
 pub fn find(
-    code: &Code,
+    code: &Bytecode,
     is_narrow: &dyn Fn(FunctionId) -> bool,
     memory: Memory,
 ) -> Fallible<Option<Pc>> {
@@ -63,7 +63,7 @@ fn replaces_r2(inst: Inst) -> bool {
 
 /// For each instruction, whether the value that `r2` has before it may be used. This is liveness,
 /// but across calls, which is why it is not the analysis' own.
-fn uses<'a>(code: &Code, arena: &Arena<'a>) -> Fallible<Vec<'a, bool>> {
+fn uses<'a>(code: &Bytecode, arena: &Arena<'a>) -> Fallible<Vec<'a, bool>> {
     let mut used = Reachability::new(code.insts.len(), arena)?;
     for (pc, &inst) in code.insts.iter() {
         if let Inst::Call(Callee::Function(callee)) = inst {
@@ -81,7 +81,7 @@ fn uses<'a>(code: &Code, arena: &Arena<'a>) -> Fallible<Vec<'a, bool>> {
 /// For each instruction, whether `r2` may have a value after it. After those come a node for each
 /// function's result, and one for that of `callx`.
 fn results<'a>(
-    code: &Code,
+    code: &Bytecode,
     is_narrow: &dyn Fn(FunctionId) -> bool,
     arena: &Arena<'a>,
 ) -> Fallible<Vec<'a, bool>> {

@@ -23,8 +23,8 @@ use crate::abi::state::{self, LENT, PREFIX_SIZE};
 use crate::analysis::{NodeId, PointerFacts};
 use crate::lower::value::{IrOwner, Val};
 
-/// A memory reference: the bytes at a constant offset from a pointer.
-pub struct MemRef {
+/// The bytes at a constant offset from a pointer.
+pub struct Lvalue {
     /// Its word is an offset. It has an owner, unless it may be a raw address.
     pub pointer: Val,
     pub offset: i64,
@@ -36,7 +36,7 @@ pub struct MemRef {
 /// A machine address, as a base and a displacement.
 pub type AddressMode = (Value, i32);
 
-impl MemRef {
+impl Lvalue {
     pub fn access(&self, bytes: u32) -> Access {
         Access::sized(bytes).unwrap_or(Access::BITS_64).in_class(self.class)
     }
@@ -50,8 +50,8 @@ impl IrEmitter<'_, '_> {
     }
 
     /// The bytes at `offset` from `val`, which is the value of `node`. It checks nothing.
-    pub fn mem_ref(&mut self, node: NodeId, val: Val, offset: i16) -> Fallible<MemRef> {
-        Ok(MemRef {
+    pub fn lvalue(&mut self, node: NodeId, val: Val, offset: i16) -> Fallible<Lvalue> {
+        Ok(Lvalue {
             pointer: Val { word: self.offset(val)?, relative: true, ..val },
             offset: offset.into(),
             facts: self.facts(node, val),
@@ -66,7 +66,7 @@ impl IrEmitter<'_, '_> {
         self.b.unary(UnaryOp::Zext, size)
     }
 
-    pub fn size(&mut self, at: &MemRef) -> Fallible<Value> {
+    pub fn size(&mut self, at: &Lvalue) -> Fallible<Value> {
         match (at.pointer.owner, at.facts.may_be_lent, at.facts.may_be_direct) {
             (IrOwner::Fixed(object), true, _) => self.entry_len(object),
             (_, true, false) => self.header(at.pointer, I64, state::LOAN_LEN),
@@ -92,7 +92,7 @@ impl IrEmitter<'_, '_> {
 
     /// Where the bytes are. It may be an integer that points into the heap, and so must be used
     /// before the next safepoint.
-    pub fn address(&mut self, at: &MemRef) -> Fallible<AddressMode> {
+    pub fn address(&mut self, at: &Lvalue) -> Fallible<AddressMode> {
         let (pointer, lent) = (at.pointer, at.facts.may_be_lent);
         let base = match pointer.owner {
             IrOwner::None => return self.displaced(pointer.word, at.offset),
@@ -111,7 +111,7 @@ impl IrEmitter<'_, '_> {
     }
 
     /// The same as one value.
-    pub fn whole_address(&mut self, at: &MemRef) -> Fallible<Value> {
+    pub fn whole_address(&mut self, at: &Lvalue) -> Fallible<Value> {
         let (base, displacement) = self.address(at)?;
         self.add_imm(base, displacement.into())
     }

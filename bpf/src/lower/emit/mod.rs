@@ -15,7 +15,7 @@
 mod address;
 mod owner;
 
-pub use address::{AddressMode, MemRef};
+pub use address::{AddressMode, Lvalue};
 pub use owner::{AddressUses, HEADERS, STATE};
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{BinaryOp, Block, Builder, Type, UnaryOp, Value};

@@ -17,7 +17,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 use core::{ptr, slice};
 
 use super::alu;
-use super::heap::{Heap, index};
+use super::heap::{WordHeap, index};
 use crate::model::{
     AluOp, FaultKind, NULL_PAGE, Origin, Owner, RefusedAccess, Signal, Size, Trap, Value, Width,
 };
@@ -49,7 +49,7 @@ impl Place {
     }
 }
 
-impl Heap<'_> {
+impl WordHeap<'_> {
     #[inline(always)]
     pub fn arithmetic(&self, op: AluOp, width: Width, left: Value, right: Value) -> Value {
         let bits = alu::binary(op, width, left.bits, right.bits);

@@ -12,7 +12,7 @@ use stillpoint_mem::OutOfMemory;
 
 use super::collect;
 use super::heap::{HEADER, Shape};
-use super::state::State;
+use super::state::InterpState;
 use crate::model::{Origin, Trap, Value};
 
 /// The least that the heap grows by, in words.
@@ -25,14 +25,14 @@ const SLACK: usize = 512;
 
 /// What is known of collections that cannot help.
 #[derive(Default)]
-pub struct Exhaustion {
+pub struct Refusals {
     /// The words that were lasting at the last collection.
     lasting: usize,
     /// The fewest words that an ordinary and an essential allocation were refused after one.
     refused: [Option<usize>; 2],
 }
 
-impl State<'_> {
+impl InterpState<'_> {
     pub fn collect(&mut self) {
         let may_free_much = !self.is_settled(SLACK);
         let now = || self.clock.map_or(0, |clock| clock());
@@ -44,7 +44,7 @@ impl State<'_> {
         self.stats.total_pause_ns += pause;
         self.stats.max_pause_ns = self.stats.max_pause_ns.max(pause);
         let ordinary = self.exhaustion.refused[0].filter(|_| !may_free_much);
-        self.exhaustion = Exhaustion { lasting, refused: [ordinary, None] };
+        self.exhaustion = Refusals { lasting, refused: [ordinary, None] };
     }
 
     /// Whether no more than `slack` of the words that the last collection left can have died.

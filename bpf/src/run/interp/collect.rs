@@ -5,7 +5,7 @@
 
 use stillpoint_mem::{Fallible, Vec};
 
-use super::heap::{HEADER, Heap, index, owner_at};
+use super::heap::{HEADER, WordHeap, index, owner_at};
 use crate::model::{Owner, Pc, Value};
 use crate::run::names::HostNames;
 
@@ -49,7 +49,7 @@ impl RootSet<'_> {
 }
 
 /// Gives how many objects moved, and the words of those that the lasting roots reach.
-pub fn collect(heap: &mut Heap, roots: &mut RootSet) -> (u64, usize) {
+pub fn collect(heap: &mut WordHeap, roots: &mut RootSet) -> (u64, usize) {
     let lasting_words = mark(heap, |visit| roots.visit_lasting(visit));
     mark(heap, |visit| roots.visit(visit));
 
@@ -81,8 +81,8 @@ pub fn collect(heap: &mut Heap, roots: &mut RootSet) -> (u64, usize) {
 
 /// Gives each reachable object a link. The last of the chain links to itself. It returns the words
 /// of those that had none.
-fn mark(heap: &mut Heap, each_root: impl FnOnce(&mut dyn FnMut(&mut Option<Owner>))) -> usize {
-    fn push(heap: &mut Heap, waiting: &mut Option<Owner>, object: Option<Owner>) {
+fn mark(heap: &mut WordHeap, each_root: impl FnOnce(&mut dyn FnMut(&mut Option<Owner>))) -> usize {
+    fn push(heap: &mut WordHeap, waiting: &mut Option<Owner>, object: Option<Owner>) {
         if let Some(object) = object.filter(|&object| heap.link(object).is_none()) {
             *heap.link(object) = waiting.replace(object).or(Some(object));
         }
@@ -101,7 +101,7 @@ fn mark(heap: &mut Heap, each_root: impl FnOnce(&mut dyn FnMut(&mut Option<Owner
 }
 
 /// Visits the marked objects in order, with their words of data.
-fn each_marked(heap: &mut Heap, mut visit: impl FnMut(&mut Heap, Owner, usize)) {
+fn each_marked(heap: &mut WordHeap, mut visit: impl FnMut(&mut WordHeap, Owner, usize)) {
     let mut word = 0;
     while let Some(object) = heap.object_at(word) {
         let words = heap.data_words(object);
@@ -113,7 +113,7 @@ fn each_marked(heap: &mut Heap, mut visit: impl FnMut(&mut Heap, Owner, usize)) 
 }
 
 /// Whether the objects tile the heap, none is marked, and every owner is one of them.
-pub fn verify(heap: &mut Heap, roots: &mut RootSet) -> Fallible<bool> {
+pub fn verify(heap: &mut WordHeap, roots: &mut RootSet) -> Fallible<bool> {
     let mut objects = Vec::new(*heap.words.allocator());
     let (mut word, mut is_sound) = (0, true);
     while let Some(object) = heap.object_at(word) {

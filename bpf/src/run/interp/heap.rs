@@ -119,7 +119,7 @@ impl Addresses {
     }
 }
 
-pub struct Heap<'a> {
+pub struct WordHeap<'a> {
     pub words: Vec<'a, [u8; 8]>,
     pub owners: Vec<'a, Option<Owner>>,
     /// The words below this hold objects.
@@ -140,9 +140,9 @@ pub fn owner_at(index: usize) -> Option<Owner> {
     NonZeroU32::new(index as u32).map(Owner)
 }
 
-impl<'a> Heap<'a> {
+impl<'a> WordHeap<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
-        Heap {
+        WordHeap {
             words: Vec::new(memory),
             owners: Vec::new(memory),
             top: 0,

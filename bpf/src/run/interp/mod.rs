@@ -12,13 +12,13 @@ mod heap;
 mod state;
 
 use collect::Caller;
-use heap::{Heap, Shape, WORD_COST, index};
-use state::State;
+use heap::{Shape, WORD_COST, WordHeap, index};
+use state::InterpState;
 
 use stillpoint_mem::{Fallible, Id, IdVec, Shared};
 
 use crate::model::*;
-use crate::run::engine::{Engine, Host, Input};
+use crate::run::engine::{Engine, HostCalls, Input};
 
 /// What a call counts for against the stack limit. It is about the least that a compiled one takes.
 const STACK_PER_CALL: usize = 32;
@@ -52,17 +52,17 @@ impl FrameUse {
     }
 }
 
-pub struct Interpreter<'a> {
-    code: Shared<'a, Code<'a>>,
+pub struct InterpEngine<'a> {
+    code: Shared<'a, Bytecode<'a>>,
     signal: Shared<'a, Signal>,
-    state: State<'a>,
+    state: InterpState<'a>,
     frame_uses: IdVec<'a, FunctionId, FrameUse>,
     limits: Limits,
 }
 
-impl<'a> Interpreter<'a> {
+impl<'a> InterpEngine<'a> {
     pub fn new(
-        code: Shared<'a, Code<'a>>,
+        code: Shared<'a, Bytecode<'a>>,
         limits: &Limits,
         signal: Shared<'a, Signal>,
     ) -> Fallible<Self> {
@@ -71,14 +71,19 @@ impl<'a> Interpreter<'a> {
             let uses = function.pcs().map(|pc| FrameUse::of(&code.insts[pc]));
             frame_uses.push(uses.max().unwrap_or(FrameUse::None))?;
         }
-        let state = State::new(&code, limits, signal.clone(), code.memory())?;
-        Ok(Interpreter { code, signal, state, frame_uses, limits: *limits })
+        let state = InterpState::new(&code, limits, signal.clone(), code.memory())?;
+        Ok(InterpEngine { code, signal, state, frame_uses, limits: *limits })
     }
 }
 
-impl Engine for Interpreter<'_> {
-    fn run(&mut self, entry: usize, input: Input<'_>, host: &mut dyn Host) -> Result<u64, Fault> {
-        let Interpreter { code, signal, state, frame_uses, limits } = self;
+impl Engine for InterpEngine<'_> {
+    fn run(
+        &mut self,
+        entry: usize,
+        input: Input<'_>,
+        host: &mut dyn HostCalls,
+    ) -> Result<u64, Fault> {
+        let InterpEngine { code, signal, state, frame_uses, limits } = self;
         let function = code.entries[entry].function;
         let pc = code.functions[function].start;
         let (max_depth, fuel) = (limits.stack / STACK_PER_CALL, limits.fuel);
@@ -116,14 +121,14 @@ impl Engine for Interpreter<'_> {
 
 /// One call of an entry.
 struct Run<'r, 'a> {
-    code: &'r Code<'a>,
+    code: &'r Bytecode<'a>,
     signal: &'r Signal,
-    state: &'r mut State<'a>,
+    state: &'r mut InterpState<'a>,
     frame_uses: &'r IdVec<'a, FunctionId, FrameUse>,
     max_depth: usize,
     /// The polls that are left.
     fuel: u64,
-    host: &'r mut dyn Host,
+    host: &'r mut dyn HostCalls,
     /// The instruction in progress.
     pc: Pc,
 }
@@ -186,7 +191,7 @@ impl Run<'_, '_> {
                 self.set(first, context);
                 let packet = loan_of(packet);
                 let packet = self.state.add_loan_at(packet, PACKET_ADDRESS)?;
-                let at = index(Heap::owner_of(self.get(first))?);
+                let at = index(WordHeap::owner_of(self.get(first))?);
                 self.state.heap.words[at..][..words.len()].copy_from_slice(&words);
                 (at..at + 2).for_each(|word| self.state.heap.replace_owner(word, packet.owner));
             }

@@ -2,11 +2,11 @@
 
 use stillpoint_mem::{Fallible, Id, Map, Memory, OutOfMemory, Shared, Shares, Vec};
 
-use super::allocate::{Exhaustion, MIN_GROWTH};
+use super::allocate::{MIN_GROWTH, Refusals};
 use super::collect::RootSet;
-use super::heap::{Addresses, Heap, Shape, WORD_COST, index, owner_at};
+use super::heap::{Addresses, Shape, WORD_COST, WordHeap, index, owner_at};
 use crate::model::{
-    Code, Guest, HeapStats, LentMemory, Limits, Origin, Signal, Size, Static, Trap, Value,
+    Bytecode, Guest, HeapStats, LentMemory, Limits, Origin, Signal, Size, Static, Trap, Value,
 };
 use crate::run::engine::{KEPT_RECORDS, reset};
 use crate::run::names::{HeldValue, HostNames};
@@ -28,12 +28,12 @@ impl Cancel<'_> {
     }
 }
 
-pub struct State<'a> {
-    pub heap: Heap<'a>,
+pub struct InterpState<'a> {
+    pub heap: WordHeap<'a>,
     pub roots: RootSet<'a>,
     pub stats: HeapStats,
     pub cancel: Cancel<'a>,
-    pub exhaustion: Exhaustion,
+    pub exhaustion: Refusals,
     pub shares: Shares<'a>,
     /// Whether the heap has failed to grow for a frame or a loan. Until then it grows instead.
     pub is_reserve_open: bool,
@@ -49,9 +49,9 @@ pub struct State<'a> {
     max_loans: usize,
 }
 
-impl<'a> State<'a> {
+impl<'a> InterpState<'a> {
     pub fn new(
-        code: &Code,
+        code: &Bytecode,
         limits: &Limits,
         signal: Shared<'a, Signal>,
         memory: Memory<'a>,
@@ -64,12 +64,12 @@ impl<'a> State<'a> {
             loans: Vec::new(memory),
             names: HostNames::new(limits, memory),
         };
-        let mut state = State {
-            heap: Heap::new(memory),
+        let mut state = InterpState {
+            heap: WordHeap::new(memory),
             roots,
             stats: HeapStats::default(),
             cancel: Cancel { signal, is_running: false },
-            exhaustion: Exhaustion::default(),
+            exhaustion: Refusals::default(),
             shares: Shares::new(code.entries.len().max(1), memory)?,
             is_reserve_open: false,
             static_words: 0,
@@ -86,7 +86,7 @@ impl<'a> State<'a> {
         Ok(state)
     }
 
-    fn add_statics(&mut self, code: &Code) -> Result<(), Trap> {
+    fn add_statics(&mut self, code: &Bytecode) -> Result<(), Trap> {
         let data = code.data.iter().map(|(id, data)| {
             Some((Shape::new(Origin::Data(id), data.size.into(), data.writable), data.align))
         });
@@ -178,7 +178,7 @@ impl<'a> State<'a> {
     }
 }
 
-impl Guest for State<'_> {
+impl Guest for InterpState<'_> {
     fn remaining(&mut self, at: Value) -> Result<usize, Trap> {
         self.heap.remaining(self.import(at))
     }

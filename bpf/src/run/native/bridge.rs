@@ -5,15 +5,15 @@ use stillpoint_mem::Id;
 use super::guest::NativeGuest;
 use super::raw::{Bridge, NativeInstance, Pointer, Request, Root};
 use crate::abi::state::Upcall;
-use crate::model::{Code, FaultKind, HelperId, Signal, Trap};
-use crate::run::engine::Host;
+use crate::model::{Bytecode, FaultKind, HelperId, Signal, Trap};
+use crate::run::engine::HostCalls;
 use crate::run::names::HostNames;
 
 /// What the requests of one call need.
 pub struct Upcalls<'u, 'a> {
     pub names: &'u mut HostNames<'a, Root>,
-    pub code: &'u Code<'a>,
-    pub host: &'u mut dyn Host,
+    pub code: &'u Bytecode<'a>,
+    pub host: &'u mut dyn HostCalls,
     pub signal: &'u Signal,
 }
 

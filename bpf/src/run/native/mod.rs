@@ -10,21 +10,21 @@ use raw::Root;
 pub use raw::{CompileStats, Compiled, NativeInstance, host_address, install};
 use stillpoint_mem::Shared;
 
-use crate::model::{Code, Fault, Guest, HeapStats, Limits, Signal};
-use crate::run::engine::{Engine, Host, Input};
+use crate::model::{Bytecode, Fault, Guest, HeapStats, Limits, Signal};
+use crate::run::engine::{Engine, HostCalls, Input};
 use crate::run::names::HostNames;
 
 pub struct NativeEngine<'a> {
     instance: NativeInstance<'a>,
     names: HostNames<'a, Root>,
-    code: Shared<'a, Code<'a>>,
+    code: Shared<'a, Bytecode<'a>>,
     signal: Shared<'a, Signal>,
 }
 
 impl<'a> NativeEngine<'a> {
     pub fn new(
         instance: NativeInstance<'a>,
-        code: Shared<'a, Code<'a>>,
+        code: Shared<'a, Bytecode<'a>>,
         limits: &Limits,
         signal: Shared<'a, Signal>,
     ) -> Self {
@@ -33,7 +33,12 @@ impl<'a> NativeEngine<'a> {
 }
 
 impl Engine for NativeEngine<'_> {
-    fn run(&mut self, entry: usize, input: Input<'_>, host: &mut dyn Host) -> Result<u64, Fault> {
+    fn run(
+        &mut self,
+        entry: usize,
+        input: Input<'_>,
+        host: &mut dyn HostCalls,
+    ) -> Result<u64, Fault> {
         let NativeEngine { instance, names, code, signal } = self;
         let mut upcalls = Upcalls { names, code, host, signal };
         instance.call(entry, input, &mut upcalls, signal).map_err(|mut fault| {

@@ -14,7 +14,7 @@ use super::owner::RawOwner;
 use super::{Compiled, OwnerRef, Pointer};
 use crate::abi::state::{ELEMENT_SIZES, InstanceState, Owners, Prefix};
 use crate::abi::{ObjectId, Placement, Plan};
-use crate::model::{ADDRESS_SKEW, Code, Data, FaultKind, Limits, Origin, Trap};
+use crate::model::{ADDRESS_SKEW, Bytecode, Data, FaultKind, Limits, Origin, Trap};
 use crate::run::bounds::Intent;
 use crate::run::engine::Interrupt;
 
@@ -45,7 +45,7 @@ pub(super) fn of_runtime(trap: runtime::Trap) -> Trap {
 }
 
 fn new_heap<'a>(
-    code: &Shared<'a, Code<'a>>,
+    code: &Shared<'a, Bytecode<'a>>,
     plan: &Plan<'_>,
     limits: &Limits,
 ) -> Fallible<Heap<'a>> {
@@ -67,7 +67,7 @@ fn new_heap<'a>(
 impl<'a> NativeInstance<'a> {
     /// An instance of what `code` was `compiled` to. It allocates from `code.memory()`.
     pub fn new(
-        code: &Shared<'a, Code<'a>>,
+        code: &Shared<'a, Bytecode<'a>>,
         compiled: &Shared<'a, Compiled<'a>>,
         limits: &Limits,
     ) -> Fallible<Self> {
@@ -162,7 +162,7 @@ impl<'a> NativeInstance<'a> {
         unsafe { (*self.heap()).stats() }
     }
 
-    fn place_statics(&self, code: &Code<'_>) -> Fallible {
+    fn place_statics(&self, code: &Bytecode<'_>) -> Fallible {
         let (plan, owners) = (self.plan(), ptr::from_ref(&self.state().owners).cast_mut());
         // SAFETY: State: the plan gives each of these its own place in the block.
         unsafe {
