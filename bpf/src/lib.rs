@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
+// `docs/internals/engines.md` lists the three modules that allow it, and their types.
 #![deny(unsafe_code)]
 // Features leave out whole modules. What only those use stays, and the linker drops it.
 #![cfg_attr(not(all(feature = "fast", feature = "asm")), allow(dead_code))]
