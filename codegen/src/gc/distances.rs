@@ -38,20 +38,10 @@ pub(super) fn replace_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena
         pairs: arena.vec(),
     };
     for &block in flow.cfg.rpo() {
-        let mut cursor = f.first(block);
-        while let Some(inst) = cursor {
+        f.rewrite_uses(block, |f, value, user| {
             arena.step()?;
-            for i in (0..f.operands(inst).len()).filter(|_| originals.contains(inst)) {
-                f.operands_mut(inst)[i] = rewriter.at_use(f, f.operands(inst)[i], inst)?;
-            }
-            cursor = f.next(inst);
-        }
-        for edge in f.out_edges(block) {
-            let args = f.edges[edge].args;
-            for i in 0..args.len() {
-                f.list_mut(args)[i] = rewriter.at_use(f, f.list(args)[i], f.terminator(block))?;
-            }
-        }
+            if originals.contains(user) { rewriter.at_use(f, value, user) } else { Ok(value) }
+        })?;
     }
     let count = f.value_count();
     f.bases.raw().clear();
@@ -80,11 +70,7 @@ impl Rewriter<'_> {
         if let Some(known) = self.distances[derived].get() {
             return Ok(known);
         }
-        let next = match f[derived] {
-            Node::Param { .. } => f.block_of(derived).and_then(|block| f.first(block)),
-            _ => f.next(derived),
-        };
-        let next = next.expect("a terminator follows the definition");
+        let next = f.after_definition(derived).expect("a terminator follows the definition");
         let mut address =
             |arg| f.insert(Node::Unary { op: UnaryOp::RefToInt, arg }, Type::I64, next);
         let args = [address(derived)?, address(base)?];

@@ -83,7 +83,14 @@ fn rematerialise(
     let mut copies: Table<Value, (Packed<Value>, Value)> =
         arena.table(f.value_count(), (Packed::NONE, Function::CONTEXT))?;
     let (mut survey, originals) = (Survey::default(), f.values());
-    let mut fresh = |f: &mut Function<'_>, survey: &mut Survey, value, user| -> Fallible<Value> {
+    let mut escape = None;
+    let mut fresh = |f: &mut Function<'_>, value, user| {
+        arena.step()?;
+        if !derived.contains(value) {
+            return Ok(value);
+        }
+        escape = escape.or(escaping(f, user).contains(&value).then_some(user));
+        survey.needs_pairs |= f.is_safepoint(user);
         if !epochs.separate(f, value, user) {
             return Ok(value);
         }
@@ -108,33 +115,10 @@ fn rematerialise(
         Ok(copy)
     };
 
-    for &block in flow.cfg.rpo() {
-        let mut cursor = f.first(block);
-        while let Some(inst) = cursor {
-            arena.step()?;
-            for i in 0..f.operands(inst).len() {
-                let value = f.operands(inst)[i];
-                if !derived.contains(value) {
-                    continue;
-                }
-                if escaping(f, inst).contains(&value) {
-                    let source = f.places_of(inst).next().map(|place| place.source);
-                    return Err(Error::DerivedEscapes { function: f.id, source });
-                }
-                survey.needs_pairs |= f.is_safepoint(inst);
-                f.operands_mut(inst)[i] = fresh(f, &mut survey, value, inst)?;
-            }
-            cursor = f.next(inst);
-        }
-        for edge in f.out_edges(block) {
-            let args = f.edges[edge].args;
-            for i in 0..args.len() {
-                let value = f.list(args)[i];
-                if derived.contains(value) {
-                    f.list_mut(args)[i] = fresh(f, &mut survey, value, f.terminator(block))?;
-                }
-            }
-        }
+    flow.cfg.rpo().iter().try_for_each(|&block| f.rewrite_uses(block, &mut fresh))?;
+    if let Some(inst) = escape {
+        let source = f.places_of(inst).next().map(|place| place.source);
+        return Err(Error::DerivedEscapes { function: f.id, source });
     }
     f.derived.raw().extend(originals.map(|value| derived.contains(value)))?;
     // All that has been added since is a copy. That of a cast is derived only if its operand is.

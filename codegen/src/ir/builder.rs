@@ -236,8 +236,7 @@ impl Builder<'_, '_> {
 
     /// An operation whose right operand is a constant.
     pub fn binary_imm(&mut self, op: BinaryOp, left: Value, right: i64) -> Fallible<Value> {
-        let ty = if op == BinaryOp::Offset { Type::I64 } else { self.ty(left) };
-        let right = self.constant(ty, right as u64)?;
+        let right = self.constant(op.right_type(self.ty(left)), right as u64)?;
         self.binary(op, left, right)
     }
 

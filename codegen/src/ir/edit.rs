@@ -8,7 +8,7 @@ use core::cmp::Ordering;
 use stillpoint_mem::{Fallible, IdRange, IdVec, Packed, hash_of};
 
 use super::function::BlockData;
-use super::node::{Operands, Position};
+use super::node::{Placement, Storage};
 use super::{BinaryOp, Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
 
 /// What tells one floating node from all others.
@@ -30,22 +30,39 @@ impl Function<'_> {
     #[inline]
     pub fn create(&mut self, node: Node, ty: Type) -> Fallible<Value> {
         self.note(node, ty);
-        self.create_noted(node, ty)
+        self.push(node, ty, Placement::NOWHERE)
     }
 
-    fn create_noted(&mut self, node: Node, ty: Type) -> Fallible<Value> {
-        self.push(node, ty, Position::NOWHERE)
-    }
-
-    #[inline(always)]
-    fn push(&mut self, node: Node, ty: Type, position: Position) -> Fallible<Value> {
+    /// Adds a node that has been noted, and links it in if it has a block.
+    fn push(&mut self, node: Node, ty: Type, placement: Placement) -> Fallible<Value> {
         self.nodes.pace()?;
-        if self.positions.raw().is_full() {
+        if self.placements.raw().is_full() {
             self.reserve(self.value_count() / 3 + 32)?;
         }
         let value = self.nodes.push(node)?;
         self.types.push(ty)?;
-        self.positions.push(position).map(|_| value)
+        self.placements.push(placement)?;
+        if let Some(block) = placement.block.get() {
+            self.set_next(block, placement.prev, value.into());
+            self.set_prev(block, placement.next, value.into());
+        }
+        Ok(value)
+    }
+
+    /// Makes `next` follow `of`, or start `block` if `of` is none.
+    fn set_next(&mut self, block: Block, of: Packed<Value>, next: Packed<Value>) {
+        match of.get() {
+            Some(inst) => self.placements[inst].next = next,
+            None => self.blocks[block].first = next,
+        }
+    }
+
+    /// Makes `prev` come before `of`, or end `block` if `of` is none.
+    fn set_prev(&mut self, block: Block, of: Packed<Value>, prev: Packed<Value>) {
+        match of.get() {
+            Some(inst) => self.placements[inst].prev = prev,
+            None => self.blocks[block].last = prev,
+        }
     }
 
     /// Makes room for about what a body of `values` values has.
@@ -58,12 +75,12 @@ impl Function<'_> {
         self.floating.reserve(values / 8, &floating_order(&self.nodes, &self.types))
     }
 
-    /// Makes room for `nodes` more. `positions` grows last, so it never has room that the others lack.
+    /// Makes room for `nodes` more. `placements` grows last, so it never has room that the others lack.
     #[inline(never)]
     pub fn reserve(&mut self, nodes: usize) -> Fallible {
         self.nodes.raw().reserve_exact(nodes)?;
         self.types.raw().reserve_exact(nodes)?;
-        self.positions.raw().reserve_exact(nodes)
+        self.placements.raw().reserve_exact(nodes)
     }
 
     /// Is inlined where the kind of node is known, which leaves little of it.
@@ -128,40 +145,61 @@ impl Function<'_> {
         self.floating(Node::Const(bits & ty.mask()), ty)
     }
 
-    /// A new list of all the `parts` in a row.
-    pub fn new_list(&mut self, parts: &[&[Value]]) -> Fallible<List> {
-        self.pool.concat(parts)
-    }
-
-    pub fn copy_list(&mut self, list: List) -> Fallible<List> {
-        self.pool.copy(list)
-    }
-
-    #[inline]
-    pub fn list_mut(&mut self, list: List) -> &mut [Value] {
-        self.pool.get_mut(list)
-    }
-
     #[inline]
     pub fn operands_mut(&mut self, inst: Value) -> &mut [Value] {
         match self.nodes[inst].operands_mut() {
-            Operands::Inline(values) => values,
-            Operands::Pooled(list) => self.pool.get_mut(list),
+            Storage::Inline(values) => values,
+            Storage::Pooled(list) => &mut self.pool[list.range()],
         }
     }
 
     /// A node like `node`, which may be another function's, with `operands` in place of its own.
     pub fn with_operands(&mut self, mut node: Node, operands: &[Value]) -> Fallible<Node> {
-        if let Some(list) = node.list_mut() {
-            *list = self.new_list(&[operands])?;
-        } else if let Operands::Inline(inline) = node.operands_mut() {
-            inline.copy_from_slice(operands);
+        match node.operands_mut() {
+            Storage::Inline(values) => values.copy_from_slice(operands),
+            Storage::Pooled(list) => *list = self.new_list(&[operands])?,
         }
         Ok(node)
     }
 
+    /// A copy of `node`, with what `map` gives for each operand.
+    pub fn map_operands(&mut self, mut node: Node, map: impl Fn(Value) -> Value) -> Fallible<Node> {
+        let operands = match node.operands_mut() {
+            Storage::Inline(values) => values,
+            Storage::Pooled(list) => {
+                *list = self.copy_list(*list)?;
+                self.list_mut(*list)
+            }
+        };
+        operands.iter_mut().for_each(|operand| *operand = map(*operand));
+        Ok(node)
+    }
+
+    /// Replaces each value that `block` [uses](Self::uses) by what `rewrite` gives for it and its user.
+    /// That may insert instructions before the user.
+    pub fn rewrite_uses(
+        &mut self,
+        block: Block,
+        mut rewrite: impl FnMut(&mut Self, Value, Value) -> Fallible<Value>,
+    ) -> Fallible {
+        let mut cursor = self.first(block);
+        while let Some(inst) = cursor {
+            for i in 0..self.operands(inst).len() {
+                self.operands_mut(inst)[i] = rewrite(self, self.operands(inst)[i], inst)?;
+            }
+            cursor = self.next(inst);
+        }
+        for edge in self.out_edges(block) {
+            let args = self.edges[edge].args;
+            for i in 0..args.len() {
+                self.list_mut(args)[i] = rewrite(self, self.list(args)[i], self.terminator(block))?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn set_place(&mut self, inst: Value, place: Packed<Place>) {
-        self.positions[inst].place = place;
+        self.placements[inst].place = place;
     }
 
     pub fn add_block(&mut self) -> Fallible<Block> {
@@ -192,9 +230,9 @@ impl Function<'_> {
     /// Turns `value`, which is in no block, into the last parameter of `block`.
     pub fn attach_param(&mut self, block: Block, value: Value) -> Fallible {
         let params = self.blocks[block].params;
-        self.blocks[block].params = self.pool.push(params, value)?;
+        self.blocks[block].params = self.pushed(params, value)?;
         self.nodes[value] = Node::Param { index: params.len() as u32 };
-        self.positions[value].block = block.into();
+        self.placements[value].block = block.into();
         Ok(())
     }
 
@@ -212,7 +250,7 @@ impl Function<'_> {
                 *index = kept as u32;
                 self.list_mut(params)[kept] = param;
                 for &edge in in_edges {
-                    let args = self.pool.get_mut(self.edges[edge].args);
+                    let args = self.list_mut(self.edges[edge].args);
                     args[kept] = args[i];
                 }
                 kept += 1;
@@ -252,22 +290,15 @@ impl Function<'_> {
     }
 
     pub fn push_edge_arg(&mut self, edge: Edge, arg: Value) -> Fallible {
-        self.edges.0[edge].args = self.pool.push(self.edges[edge].args, arg)?;
+        self.edges.0[edge].args = self.pushed(self.edges[edge].args, arg)?;
         Ok(())
     }
 
     /// A new instruction right before `before`, with the same source place.
     pub fn insert(&mut self, node: Node, ty: Type, before: Value) -> Fallible<Value> {
-        let position = Position { next: before.into(), ..self.positions[before] };
-        let block = position.block.get().expect("`before` is in a block");
+        assert!(self.is_placed(before), "`before` is in a block");
         self.note(node, ty);
-        let inst = self.push(node, ty, position)?;
-        match position.prev.get() {
-            Some(prev) => self.positions[prev].next = inst.into(),
-            None => self.blocks[block].first = inst.into(),
-        }
-        self.positions[before].prev = inst.into();
-        Ok(inst)
+        self.push(node, ty, Placement { next: before.into(), ..self.placements[before] })
     }
 
     /// A new instruction at the end of `block`.
@@ -280,25 +311,8 @@ impl Function<'_> {
         place: Packed<Place>,
     ) -> Fallible<Value> {
         self.note(node, ty);
-        self.append_noted(block, node, ty, place)
-    }
-
-    fn append_noted(
-        &mut self,
-        block: Block,
-        node: Node,
-        ty: Type,
-        place: Packed<Place>,
-    ) -> Fallible<Value> {
         let prev = self.blocks[block].last;
-        let position = Position { prev, next: Packed::NONE, block: block.into(), place };
-        let inst = self.push(node, ty, position)?;
-        match prev.get() {
-            Some(prev) => self.positions[prev].next = inst.into(),
-            None => self.blocks[block].first = inst.into(),
-        }
-        self.blocks[block].last = inst.into();
-        Ok(inst)
+        self.push(node, ty, Placement { prev, next: Packed::NONE, block: block.into(), place })
     }
 
     /// Ends `from` with a jump.
@@ -331,18 +345,11 @@ impl Function<'_> {
         if let Some(site) = node.call_site() {
             self.calls[site].callee = None;
         }
-        let Position { prev, next, block, .. } = self.positions[value];
-        self.positions[value].block = Packed::NONE;
-        let Some(block) = block.get().filter(|_| !matches!(node, Node::Param { .. })) else {
-            return;
-        };
-        match prev.get() {
-            Some(prev) => self.positions[prev].next = next,
-            None => self.blocks[block].first = next,
-        }
-        match next.get() {
-            Some(next) => self.positions[next].prev = prev,
-            None => self.blocks[block].last = prev,
+        let Placement { prev, next, block, .. } = self.placements[value];
+        self.placements[value].block = Packed::NONE;
+        if let Some(block) = block.get().filter(|_| !matches!(node, Node::Param { .. })) {
+            self.set_next(block, prev, next);
+            self.set_prev(block, next, prev);
         }
     }
 
@@ -373,20 +380,14 @@ impl Function<'_> {
     /// Moves the instructions from `first` on, and the edges, from their block to the end of `to`.
     pub fn move_tail(&mut self, first: Value, to: Block) {
         let from = self.block_of(first).expect("`first` is in a block");
-        let (cut, joint) = (self.positions[first].prev, self.blocks[to].last);
-        match cut.get() {
-            Some(prev) => self.positions[prev].next = Packed::NONE,
-            None => self.blocks[from].first = Packed::NONE,
-        }
-        match joint.get() {
-            Some(prev) => self.positions[prev].next = first.into(),
-            None => self.blocks[to].first = first.into(),
-        }
-        self.positions[first].prev = joint;
+        let (cut, joint) = (self.placements[first].prev, self.blocks[to].last);
+        self.set_next(from, cut, Packed::NONE);
+        self.set_next(to, joint, first.into());
+        self.placements[first].prev = joint;
         self.blocks[to].last = core::mem::replace(&mut self.blocks[from].last, cut);
         let mut cursor = Some(first);
         while let Some(inst) = cursor {
-            self.positions[inst].block = to.into();
+            self.placements[inst].block = to.into();
             cursor = self.next(inst);
         }
         self.set_edges(to, self.out_edges(from));
@@ -425,10 +426,8 @@ impl Function<'_> {
     pub fn rewrite_operands(&mut self, inst: Value) {
         let mut node = self[inst];
         match node.operands_mut() {
-            Operands::Inline(values) => {
-                values.iter_mut().for_each(|it| *it = self.resolve_mut(*it))
-            }
-            Operands::Pooled(list) => self.resolve_list(list),
+            Storage::Inline(values) => values.iter_mut().for_each(|it| *it = self.resolve_mut(*it)),
+            Storage::Pooled(list) => self.resolve_list(*list),
         }
         self.nodes[inst] = node;
     }
@@ -462,10 +461,10 @@ impl Function<'_> {
         let slack = self.value_count() / 32 + 8;
         self.nodes.raw().shrink(slack)?;
         self.types.raw().shrink(slack)?;
-        self.positions.raw().shrink(slack)?;
+        self.placements.raw().shrink(slack)?;
         self.blocks.raw().shrink(slack / 8)?;
         self.edges.0.raw().shrink(slack / 8)?;
         self.calls.raw().shrink(0)?;
-        self.pool.shrink()
+        self.pool.shrink(self.pool.len() / 16)
     }
 }

@@ -6,8 +6,8 @@ use core::ops::{Deref, Index, Range};
 use stillpoint_mem::{Fallible, HashIndex, Id, IdRange, IdVec, Memory, Packed, Vec};
 
 use super::call::CallView;
-use super::list::Pool;
-use super::node::{Operands, Position};
+
+use super::node::{Placement, Storage};
 use super::{
     Block, CallData, CallKind, CallSite, DebugRecord, DeoptFrame, Edge, Func, List, Node, Place,
     PlaceData, Slot, Type, Value,
@@ -86,9 +86,9 @@ pub(crate) struct EdgeData {
 
 /// The edges of a function, which only its own methods can change. Those that a terminator no longer
 /// has stay here, unused.
-pub(crate) struct Edges<'a>(pub(super) IdVec<'a, Edge, EdgeData>);
+pub(crate) struct EdgeTable<'a>(pub(super) IdVec<'a, Edge, EdgeData>);
 
-impl<'a> Deref for Edges<'a> {
+impl<'a> Deref for EdgeTable<'a> {
     type Target = IdVec<'a, Edge, EdgeData>;
 
     #[inline]
@@ -122,11 +122,12 @@ pub(crate) struct Function<'a> {
     pub id: Func,
     pub(super) nodes: IdVec<'a, Value, Node>,
     pub(super) types: IdVec<'a, Value, Type>,
-    pub(super) positions: IdVec<'a, Value, Position>,
+    pub(super) placements: IdVec<'a, Value, Placement>,
     pub(super) floating: HashIndex<'a>,
-    pub(super) pool: Pool<'a>,
+    /// The values of every [`List`].
+    pub(super) pool: Vec<'a, Value>,
     pub blocks: IdVec<'a, Block, BlockData>,
-    pub edges: Edges<'a>,
+    pub edges: EdgeTable<'a>,
     /// Counts the changes to the graph of blocks, so that an analysis knows when it is out of date.
     pub(super) revision: u64,
     pub slots: IdVec<'a, Slot, SlotData>,
@@ -157,11 +158,11 @@ impl<'a> Function<'a> {
             id,
             nodes: IdVec::new(memory),
             types: IdVec::new(memory),
-            positions: IdVec::new(memory),
+            placements: IdVec::new(memory),
             floating: HashIndex::new(memory),
-            pool: Pool::new(memory),
+            pool: Vec::new(memory),
             blocks: IdVec::new(memory),
-            edges: Edges(IdVec::new(memory)),
+            edges: EdgeTable(IdVec::new(memory)),
             revision: 0,
             slots: IdVec::new(memory),
             calls: IdVec::new(memory),
@@ -184,11 +185,11 @@ impl<'a> Function<'a> {
         Ok(Function {
             nodes: self.nodes.try_clone()?,
             types: self.types.try_clone()?,
-            positions: self.positions.try_clone()?,
+            placements: self.placements.try_clone()?,
             floating: self.floating.try_clone()?,
-            pool: self.pool.try_clone()?,
+            pool: Vec::from_slice(&self.pool, memory)?,
             blocks: self.blocks.try_clone()?,
-            edges: Edges(self.edges.try_clone()?),
+            edges: EdgeTable(self.edges.try_clone()?),
             slots: self.slots.try_clone()?,
             calls: self.calls.try_clone()?,
             deopt_frames: Vec::from_slice(&self.deopt_frames, memory)?,
@@ -262,17 +263,12 @@ impl<'a> Function<'a> {
         value
     }
 
-    #[inline]
-    pub fn list(&self, list: List) -> &[Value] {
-        self.pool.get(list)
-    }
-
     /// The operands of `inst`. A terminator also uses the arguments of its block's edges.
     #[inline]
     pub fn operands(&self, inst: Value) -> &[Value] {
         match self[inst].operands() {
-            Operands::Inline(values) => values,
-            Operands::Pooled(list) => self.list(list),
+            Storage::Inline(values) => values,
+            Storage::Pooled(&list) => self.list(list),
         }
     }
 
@@ -280,20 +276,20 @@ impl<'a> Function<'a> {
     #[inline]
     pub fn block_of(&self, value: Value) -> Option<Block> {
         match self[value] {
-            Node::Result { call, .. } => self.positions[call].block.get(),
-            _ => self.positions[value].block.get(),
+            Node::Result { call, .. } => self.placements[call].block.get(),
+            _ => self.placements[value].block.get(),
         }
     }
 
     /// Whether `value` is an instruction or a parameter of some block.
     #[inline]
     pub fn is_placed(&self, value: Value) -> bool {
-        self.positions[value].block.is_some()
+        self.placements[value].block.is_some()
     }
 
     #[inline]
     pub fn place_of(&self, inst: Value) -> Packed<Place> {
-        self.positions[inst].place
+        self.placements[inst].place
     }
 
     /// The place of `inst`, and then those of the calls that it was inlined at.
@@ -325,12 +321,21 @@ impl<'a> Function<'a> {
 
     #[inline]
     pub fn next(&self, inst: Value) -> Option<Value> {
-        self.positions[inst].next.get()
+        self.placements[inst].next.get()
     }
 
     #[inline]
     pub fn prev(&self, inst: Value) -> Option<Value> {
-        self.positions[inst].prev.get()
+        self.placements[inst].prev.get()
+    }
+
+    /// The first instruction that runs once `value` is defined. One that floats has none.
+    pub fn after_definition(&self, value: Value) -> Option<Value> {
+        match self[value] {
+            Node::Param { .. } => self.first(self.block_of(value)?),
+            Node::Result { call, .. } => self.next(call),
+            _ => self.next(value),
+        }
     }
 
     /// The instructions of `block` in order, the terminator too.
@@ -354,6 +359,11 @@ impl<'a> Function<'a> {
     #[inline]
     pub fn edge_args(&self, edge: Edge) -> &[Value] {
         self.list(self.edges[edge].args)
+    }
+
+    /// The block that the edge at `index` out of `block` leads to.
+    pub fn successor(&self, block: Block, index: usize) -> Block {
+        self.edges[self.out_edges(block).at(index)].to
     }
 
     /// Each instruction of `block` with its operands, and then the terminator again with the
@@ -456,11 +466,5 @@ impl Index<Value> for Function<'_> {
     #[inline]
     fn index(&self, value: Value) -> &Node {
         &self.nodes[value]
-    }
-}
-
-impl core::fmt::Debug for Function<'_> {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        write!(f, "the body of {}", self.id)
     }
 }

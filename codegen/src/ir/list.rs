@@ -2,9 +2,9 @@
 
 use core::ops::Range;
 
-use stillpoint_mem::{Fallible, Memory, Vec};
+use stillpoint_mem::Fallible;
 
-use super::Value;
+use super::{Function, Value};
 
 /// A run of the pool. Its room is its length rounded up to a power of two, so it needs no capacity
 /// field and still grows in amortised constant time. No two nodes share a list.
@@ -23,7 +23,7 @@ impl List {
     }
 
     #[inline]
-    fn range(self) -> Range<usize> {
+    pub(super) fn range(self) -> Range<usize> {
         self.start as usize..self.start as usize + self.len()
     }
 
@@ -33,77 +33,48 @@ impl List {
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct Pool<'a>(Vec<'a, Value>);
-
-impl<'a> Pool<'a> {
-    pub fn new(memory: Memory<'a>) -> Self {
-        Pool(Vec::new(memory))
-    }
-
-    pub fn try_clone(&self) -> Fallible<Self> {
-        Vec::from_slice(&self.0, *self.0.allocator()).map(Pool)
-    }
-
-    pub fn reserve(&mut self, values: usize) -> Fallible {
-        self.0.reserve(values)
-    }
-
-    pub fn shrink(&mut self) -> Fallible {
-        self.0.shrink(self.0.len() / 16)
+impl Function<'_> {
+    #[inline]
+    pub fn list(&self, list: List) -> &[Value] {
+        &self.pool[list.range()]
     }
 
     #[inline]
-    pub fn get(&self, list: List) -> &[Value] {
-        &self.0[list.range()]
+    pub fn list_mut(&mut self, list: List) -> &mut [Value] {
+        &mut self.pool[list.range()]
     }
 
-    #[inline]
-    pub fn get_mut(&mut self, list: List) -> &mut [Value] {
-        &mut self.0[list.range()]
-    }
-
-    /// A new list of `len` copies of some valid value.
-    fn allocate(&mut self, len: usize) -> Fallible<List> {
+    /// A new list that has the values of `list`, and then `extra` copies of some valid value.
+    fn extended(&mut self, list: List, extra: usize) -> Fallible<List> {
+        let (start, len) = (self.pool.len(), list.len() + extra);
         if len == 0 {
             return Ok(List::EMPTY);
         }
-        let start = self.0.len();
-        self.0.resize(start + len.next_power_of_two(), Value(0))?;
+        self.pool.resize(start + len.next_power_of_two(), Value(0))?;
+        self.pool.copy_within(list.range(), start);
         Ok(List { start: start as u32, len: len as u32 })
     }
 
     /// A new list of all the `parts` in a row.
-    pub fn concat(&mut self, parts: &[&[Value]]) -> Fallible<List> {
-        let list = self.allocate(parts.iter().map(|part| part.len()).sum())?;
-        let mut free = self.get_mut(list).iter_mut();
+    pub fn new_list(&mut self, parts: &[&[Value]]) -> Fallible<List> {
+        let list = self.extended(List::EMPTY, parts.iter().map(|part| part.len()).sum())?;
+        let mut free = self.list_mut(list).iter_mut();
         for part in parts {
             part.iter().zip(&mut free).for_each(|(from, to)| *to = *from);
         }
         Ok(list)
     }
 
-    /// A new list with the values of `list`, and room for `extra` more at its end.
-    fn copy_with_room(&mut self, list: List, extra: usize) -> Fallible<List> {
-        let copy = self.allocate(list.len() + extra)?;
-        let start = list.start as usize;
-        self.0.copy_within(start..start + list.len(), copy.start as usize);
-        Ok(copy)
-    }
-
-    pub fn copy(&mut self, list: List) -> Fallible<List> {
-        self.copy_with_room(list, 0)
+    pub fn copy_list(&mut self, list: List) -> Fallible<List> {
+        self.extended(list, 0)
     }
 
     /// `list` with `value` at its end.
-    pub fn push(&mut self, list: List, value: Value) -> Fallible<List> {
+    pub(super) fn pushed(&mut self, list: List, value: Value) -> Fallible<List> {
         let is_full = list.len == 0 || list.len.is_power_of_two();
-        let longer = if is_full {
-            self.copy_with_room(list, 1)?
-        } else {
-            List { len: list.len + 1, ..list }
-        };
-        self.get_mut(longer)[list.len()] = value;
+        let longer =
+            if is_full { self.extended(list, 1)? } else { List { len: list.len + 1, ..list } };
+        self.list_mut(longer)[list.len()] = value;
         Ok(longer)
     }
 }

@@ -61,6 +61,7 @@ pub(crate) use dominators::Dominators;
 pub(crate) use function::{EdgeData, Function};
 pub(crate) use list::List;
 pub(crate) use node::Node;
+pub(crate) use ops::property;
 pub(crate) use semi_nca::semi_nca;
 pub(crate) use source::{DebugKind, DebugRecord, PlaceData};
 

@@ -173,8 +173,7 @@ impl Declaration {
     }
 }
 
-#[derive(Debug)]
-struct Entry<'a> {
+struct DeclaredFunction<'a> {
     name: Vec<'a, u8>,
     declaration: Declaration,
     /// How many strategies have it as their poll, without [`Module::lent_strategy`].
@@ -191,7 +190,7 @@ pub struct Module<'a> {
     strategies: IdVec<'a, Gc, Strategy>,
     /// The last to be given out for changing. Its poll may be any function by now.
     lent_strategy: Option<Gc>,
-    functions: IdVec<'a, Func, Entry<'a>>,
+    functions: IdVec<'a, Func, DeclaredFunction<'a>>,
 }
 
 impl<'a> Module<'a> {
@@ -244,7 +243,12 @@ impl<'a> Module<'a> {
     /// Adds a function. The name is for people and linkers.
     pub fn declare(&mut self, name: &str, declaration: Declaration) -> Fallible<Func> {
         let name = Vec::from_slice(name.as_bytes(), self.memory)?;
-        self.functions.push(Entry { name, declaration, poll_of: 0, body: Vec::new(self.memory) })
+        self.functions.push(DeclaredFunction {
+            name,
+            declaration,
+            poll_of: 0,
+            body: Vec::new(self.memory),
+        })
     }
 
     /// Every function, in the order declared.

@@ -1,4 +1,4 @@
-//! The nodes that a function is made of.
+//! The nodes that a function is made of, as a table with one row for each kind.
 
 use core::slice;
 
@@ -8,211 +8,153 @@ use super::{
     Access, AtomicOp, BinaryOp, Block, CallSite, Condition, Func, List, Place, Slot, UnaryOp, Value,
 };
 
-/// What defines a value, or an instruction that has none.
-///
-/// A condition is an `i32` or an `i64`, and holds if it is not zero. An address is a reference or an
-/// `i64`. The edges of a terminator belong to its block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Node {
-    // These float outside all blocks, exist once for each function, and are made anew at each use.
+/// What a kind of node is to the passes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum NodeClass {
+    /// It is outside all blocks, exists once for each function, and is made anew at each use.
+    Floating,
+    /// It is in no block's list of instructions: something else defines it, or it is gone.
+    Unlisted,
+    /// An instruction that need not run if nothing uses its value.
+    Computation,
+    /// An instruction that must run.
+    Effect,
+    /// The last instruction of a block.
+    Terminator,
+}
+
+/// Defines [`Node`] from rows of `Kind { fields }: class, operands;`. The operands are a field that is
+/// one `operand`, an array of `operands`, or a `list` in the function's pool.
+macro_rules! nodes {
+    ($(
+        $(#[$doc:meta])* $kind:ident $(($only:ty))? $({ $($field:ident: $ty:ty),* })?: $class:ident
+        $(, operand $one:ident)? $(, operands $array:ident)? $(, list $list:ident)?;
+    )*) => {
+        /// What defines a value, or an instruction that has none.
+        ///
+        /// A condition is an `i32` or an `i64`, and holds if it is not zero. An address is a reference
+        /// or an `i64`. The edges of a terminator belong to its block.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum Node {
+            $($(#[$doc])* $kind $(($only))? $({ $($field: $ty),* })?,)*
+        }
+
+        impl Node {
+            #[inline]
+            fn class(&self) -> NodeClass {
+                match self {
+                    $(Node::$kind { .. } => NodeClass::$class,)*
+                }
+            }
+
+            #[inline]
+            pub(super) fn operands(&self) -> Storage<&[Value], &List> {
+                match self {
+                    $($(Node::$kind { $one, .. } => Storage::Inline(slice::from_ref($one)),)?)*
+                    $($(Node::$kind { $array, .. } => Storage::Inline($array),)?)*
+                    $($(Node::$kind { $list, .. } => Storage::Pooled($list),)?)*
+                    _ => Storage::Inline(&[]),
+                }
+            }
+
+            #[inline]
+            pub(super) fn operands_mut(&mut self) -> Storage<&mut [Value], &mut List> {
+                match self {
+                    $($(Node::$kind { $one, .. } => Storage::Inline(slice::from_mut($one)),)?)*
+                    $($(Node::$kind { $array, .. } => Storage::Inline($array),)?)*
+                    $($(Node::$kind { $list, .. } => Storage::Pooled($list),)?)*
+                    _ => Storage::Inline(&mut []),
+                }
+            }
+        }
+    };
+}
+
+nodes! {
     /// The bits of a number, zero-extended. A constant reference is null or outside the heap, and
     /// the only constant `ref2` is two nulls.
-    Const(u64),
+    Const(u64): Floating;
     /// The address of the [`Context`](crate::context::Context), as an `i64`.
-    Context,
+    Context: Floating;
     /// The address of a slot, as an `i64` or as a reference that is outside the heap and no root.
-    SlotAddr(Slot),
+    SlotAddr(Slot): Floating;
     /// The address of a function's code, as an `i64`.
-    FuncAddr(Func),
+    FuncAddr(Func): Floating;
 
-    // These are defined by something else, and are in no block's list of instructions.
     /// A parameter of its block. Those of the entry block are the function's.
-    Param {
-        index: u32,
-    },
+    Param { index: u32 }: Unlisted;
     /// A result of a `Call`. A call's results are the nodes right after it.
-    Result {
-        call: Value,
-        index: u32,
-    },
+    Result { call: Value, index: u32 }: Unlisted;
     /// Replaced by another value. Between passes only debug records still name it.
-    Alias(Value),
+    Alias(Value): Unlisted;
     /// Deleted. Between passes only debug records still name it.
-    Removed,
+    Removed: Unlisted;
 
-    Unary {
-        op: UnaryOp,
-        arg: Value,
-    },
-    Binary {
-        op: BinaryOp,
-        args: [Value; 2],
-    },
-    Compare {
-        cond: Condition,
-        args: [Value; 2],
-    },
+    Unary { op: UnaryOp, arg: Value }: Computation, operand arg;
+    Binary { op: BinaryOp, args: [Value; 2] }: Computation, operands args;
+    Compare { cond: Condition, args: [Value; 2] }: Computation, operands args;
     /// The condition, the value if it holds, and the value if not.
-    Select {
-        args: [Value; 3],
-    },
-    Load {
-        access: Access,
-        addr: Value,
-        offset: i32,
-    },
+    Select { args: [Value; 3] }: Computation, operands args;
+    Load { access: Access, addr: Value, offset: i32 }: Computation, operand addr;
     /// The address and the value.
-    Store {
-        access: Access,
-        args: [Value; 2],
-        offset: i32,
-    },
+    Store { access: Access, args: [Value; 2], offset: i32 }: Effect, operands args;
     /// The address and the operand, whose whole width is accessed. Gives the old value.
-    Atomic {
-        op: AtomicOp,
-        access: Access,
-        args: [Value; 2],
-    },
+    Atomic { op: AtomicOp, access: Access, args: [Value; 2] }: Effect, operands args;
     /// The address, the expected value and the new one. Gives the old value.
-    CompareExchange {
-        access: Access,
-        args: [Value; 3],
-    },
+    CompareExchange { access: Access, args: [Value; 3] }: Effect, operands args;
     /// See [`CallData`](super::CallData) for the order of `args`.
-    Call {
-        site: CallSite,
-        args: List,
-    },
+    Call { site: CallSite, args: List }: Effect, list args;
     /// The default poll. As a function's first instruction it is also the stack check.
-    Poll,
+    Poll: Effect;
     /// Faults unless the condition, which is first in `args`, holds. Up to two details follow it.
-    Guard {
-        kind: u16,
-        site: u32,
-        args: List,
-    },
+    Guard { kind: u16, site: u32, args: List }: Effect, list args;
     /// Faults unless `position + width <= size`, and gives the position as a `Mask` does. `args` has
     /// the position, the size and up to two details.
-    Bounds {
-        width: u8,
-        kind: u16,
-        site: u32,
-        args: List,
-    },
+    Bounds { width: u8, kind: u16, site: u32, args: List }: Effect, list args;
     /// The position, where `position + width <= size` is known to hold. A processor that gets here
     /// by speculation with another position gets a harmless one.
-    Mask {
-        width: u8,
-        args: [Value; 2],
-    },
+    Mask { width: u8, args: [Value; 2] }: Computation, operands args;
 
     /// One edge.
-    Jump,
+    Jump: Terminator;
     /// Two edges: the first if `cond` holds.
-    Branch {
-        cond: Value,
-    },
+    Branch { cond: Value }: Terminator, operand cond;
     /// The edge that the unsigned `index` counts to, or the last edge if there are too few.
-    Switch {
-        index: Value,
-    },
+    Switch { index: Value }: Terminator, operand index;
     /// A call with two edges, neither with arguments, each to a block that has no other way in. The
     /// first block's parameters are the results. The second's one parameter is the thrown value.
-    Invoke {
-        site: CallSite,
-        args: List,
-    },
-    Return {
-        args: List,
-    },
+    Invoke { site: CallSite, args: List }: Terminator, list args;
+    Return { args: List }: Terminator, list args;
     /// Up to two details.
-    Fault {
-        kind: u16,
-        site: u32,
-        args: List,
-    },
+    Fault { kind: u16, site: u32, args: List }: Terminator, list args;
 }
 
 const _: () = assert!(size_of::<Node>() == 16);
 
 /// Where a node keeps its operands.
-pub(super) enum Operands<S> {
-    Inline(S),
-    Pooled(List),
-}
-
-macro_rules! operands {
-    ($node:expr, $one:path, $none:expr) => {
-        match $node {
-            Node::Unary { arg, .. }
-            | Node::Load { addr: arg, .. }
-            | Node::Branch { cond: arg }
-            | Node::Switch { index: arg } => Operands::Inline($one(arg)),
-            Node::Binary { args, .. }
-            | Node::Compare { args, .. }
-            | Node::Store { args, .. }
-            | Node::Mask { args, .. }
-            | Node::Atomic { args, .. } => Operands::Inline(args),
-            Node::Select { args } | Node::CompareExchange { args, .. } => Operands::Inline(args),
-            Node::Call { args, .. }
-            | Node::Invoke { args, .. }
-            | Node::Guard { args, .. }
-            | Node::Bounds { args, .. }
-            | Node::Return { args }
-            | Node::Fault { args, .. } => Operands::Pooled(*args),
-            _ => Operands::Inline($none),
-        }
-    };
+pub(super) enum Storage<I, P> {
+    Inline(I),
+    Pooled(P),
 }
 
 impl Node {
-    #[inline]
-    pub(super) fn operands(&self) -> Operands<&[Value]> {
-        operands!(self, slice::from_ref, &[])
-    }
-
-    #[inline]
-    pub(super) fn operands_mut(&mut self) -> Operands<&mut [Value]> {
-        operands!(self, slice::from_mut, &mut [])
-    }
-
-    /// The list that holds the operands, if they are not in the node itself.
-    pub fn list_mut(&mut self) -> Option<&mut List> {
-        match self {
-            Node::Call { args, .. }
-            | Node::Invoke { args, .. }
-            | Node::Guard { args, .. }
-            | Node::Bounds { args, .. }
-            | Node::Return { args }
-            | Node::Fault { args, .. } => Some(args),
-            _ => None,
-        }
-    }
-
     /// Whether the node belongs to no block, and is available everywhere.
     #[inline]
     pub fn floats(&self) -> bool {
-        matches!(self, Node::Const(_) | Node::Context | Node::SlotAddr(_) | Node::FuncAddr(_))
+        self.class() == NodeClass::Floating
     }
 
     #[inline]
     pub fn is_terminator(&self) -> bool {
-        use Node::*;
-        matches!(
-            self,
-            Jump | Branch { .. } | Switch { .. } | Invoke { .. } | Return { .. } | Fault { .. }
-        )
+        self.class() == NodeClass::Terminator
     }
 
     /// Whether the instruction must run even if nothing uses its value.
     #[inline]
     pub fn has_effect(&self) -> bool {
-        use Node::*;
         match self {
-            Load { access, .. } => access.is_volatile(),
-            Store { .. } | Atomic { .. } | CompareExchange { .. } => true,
-            Call { .. } | Poll | Guard { .. } | Bounds { .. } => true,
-            _ => self.is_terminator(),
+            Node::Load { access, .. } => access.is_volatile(),
+            _ => matches!(self.class(), NodeClass::Effect | NodeClass::Terminator),
         }
     }
 
@@ -249,15 +191,15 @@ impl Node {
 /// Where a node stands. A node that is taken out keeps `next`, which is how a debug record finds the
 /// instruction that now follows its place.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Position {
+pub(super) struct Placement {
     pub prev: Packed<Value>,
     pub next: Packed<Value>,
     pub block: Packed<Block>,
     pub place: Packed<Place>,
 }
 
-impl Position {
-    pub const NOWHERE: Position = Position {
+impl Placement {
+    pub const NOWHERE: Placement = Placement {
         prev: Packed::NONE,
         next: Packed::NONE,
         block: Packed::NONE,

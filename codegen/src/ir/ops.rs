@@ -1,14 +1,29 @@
-//! Types and operations, each with its name in the text form and its typing rule.
+//! The types and the operations, as tables with one row for each.
+//!
+//! A row has all that the builder, the text form, the verifier and the passes need to know of an
+//! operation without knowing which it is. What it computes is not here: the interpreter and the
+//! constant folder each say that for themselves, so that the tests can compare them.
 
 use core::fmt;
 
-macro_rules! named {
-    ($(#[$meta:meta])* enum $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)* }) => {
+use Condition::*;
+use Type::*;
+use property::*;
+
+/// Defines an enum from rows of `Variant = "name", columns;`.
+macro_rules! table {
+    (
+        $(#[$meta:meta])* enum $name:ident: $columns:ty {
+            $($(#[$doc:meta])* $variant:ident = $text:literal, $row:expr;)*
+        }
+    ) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
         #[non_exhaustive]
-        pub enum $name { $($(#[$doc])* $variant,)* }
+        pub enum $name {
+            $($(#[$doc])* $variant,)*
+        }
 
         impl $name {
             /// Every variant.
@@ -17,6 +32,11 @@ macro_rules! named {
             /// The name in the text form.
             pub const fn name(self) -> &'static str {
                 [$($text,)*][self as usize]
+            }
+
+            const fn row(self) -> &'static $columns {
+                const ROWS: &[$columns] = &[$($row,)*];
+                &ROWS[self as usize]
             }
         }
 
@@ -28,37 +48,65 @@ macro_rules! named {
     };
 }
 
-named! {
-    /// The type of a value. Narrower integers exist only in memory.
-    enum Type {
-        /// A 32-bit integer.
-        I32 = "i32",
-        /// A 64-bit integer, or an address that the collector does not know about.
-        I64 = "i64",
-        /// A reference, base or derived.
-        Ref = "ref",
-        /// An IEEE single. Needs SSE.
-        F32 = "f32",
-        /// An IEEE double. Needs SSE.
-        F64 = "f64",
-        /// Two base references in 16 bytes. Needs SSE.
-        Ref2 = "ref2",
-        /// The type of an instruction that has no value.
-        Void = "void",
-    }
+/// The properties that an operation's row can list.
+pub(crate) mod property {
+    /// The operands can change places.
+    pub const COMMUTATIVE: u8 = 1;
+    /// It is undefined for some operands, so it may not run where the program would not run it.
+    pub const DIVISION: u8 = 1 << 1;
+    /// The low half of the result depends only on the low halves of the operands.
+    pub const NARROWS: u8 = 1 << 2;
+    /// Doing it twice gives the operand back.
+    pub const INVOLUTION: u8 = 1 << 3;
+    /// The result depends on where an object is, which a safepoint may change.
+    pub const SEES_MOVES: u8 = 1 << 4;
+    /// The right operand has a type of its own, or the result has: a literal takes none from them.
+    pub const MIXED: u8 = 1 << 5;
 }
 
-use Type::{F32, F64, I32, I64, Ref, Ref2, Void};
+/// The columns of a unary or a binary operation.
+struct Operation {
+    /// By the type of the first operand.
+    results: [Option<Type>; Type::ALL.len()],
+    properties: u8,
+}
+
+/// `typing` has each type that the first operand may have, with that of the result.
+const fn op(mut typing: &[(Type, Type)], properties: u8) -> Operation {
+    let mut results = [None; Type::ALL.len()];
+    while let [(operand, result), rest @ ..] = typing {
+        (results[*operand as usize], typing) = (Some(*result), rest);
+    }
+    Operation { results, properties }
+}
+
+const INTS: &[(Type, Type)] = &[(I32, I32), (I64, I64)];
+const FLOATS: &[(Type, Type)] = &[(F32, F32), (F64, F64)];
+
+table! {
+    /// The type of a value. Narrower integers exist only in memory.
+    enum Type: u32 {
+        /// A 32-bit integer.
+        I32 = "i32", 4;
+        /// A 64-bit integer, or an address that the collector does not know about.
+        I64 = "i64", 8;
+        /// A reference, base or derived.
+        Ref = "ref", 8;
+        /// An IEEE single. Needs SSE.
+        F32 = "f32", 4;
+        /// An IEEE double. Needs SSE.
+        F64 = "f64", 8;
+        /// Two base references in 16 bytes. Needs SSE.
+        Ref2 = "ref2", 16;
+        /// The type of an instruction that has no value.
+        Void = "void", 0;
+    }
+}
 
 impl Type {
     /// The size in bytes.
     pub const fn size(self) -> u32 {
-        match self {
-            Void => 0,
-            I32 | F32 => 4,
-            I64 | Ref | F64 => 8,
-            Ref2 => 16,
-        }
+        *self.row()
     }
 
     /// The size in bits.
@@ -97,177 +145,181 @@ impl Type {
     }
 }
 
-named! {
+table! {
     /// An operation on one value.
-    enum UnaryOp {
+    enum UnaryOp: Operation {
         /// Two's complement negation.
-        Neg = "neg",
+        Neg = "neg", op(INTS, NARROWS | INVOLUTION);
         /// Bitwise complement.
-        Not = "not",
+        Not = "not", op(INTS, NARROWS | INVOLUTION);
         /// Reverses the bytes.
-        Bswap = "bswap",
+        Bswap = "bswap", op(INTS, INVOLUTION);
         /// Counts the set bits. Needs a target with POPCNT.
-        Popcnt = "popcnt",
+        Popcnt = "popcnt", op(INTS, 0);
         /// Sign-extends the low 8 bits within the type.
-        Sext8 = "sext8",
+        Sext8 = "sext8", op(INTS, NARROWS);
         /// Sign-extends the low 16 bits within the type.
-        Sext16 = "sext16",
+        Sext16 = "sext16", op(INTS, NARROWS);
         /// Sign-extends an `i32` to `i64`.
-        Sext = "sext",
+        Sext = "sext", op(&[(I32, I64)], 0);
         /// Zero-extends an `i32` to `i64`.
-        Zext = "zext",
+        Zext = "zext", op(&[(I32, I64)], 0);
         /// The low half of an `i64`.
-        Trunc = "trunc",
+        Trunc = "trunc", op(&[(I64, I32)], 0);
         /// A reference's present address. It is never merged or moved across a safepoint.
-        RefToInt = "ref_to_int",
+        RefToInt = "ref_to_int", op(&[(Ref, I64)], SEES_MOVES);
         /// The base at an address. It is never merged or moved across a safepoint.
-        IntToRef = "int_to_ref",
+        IntToRef = "int_to_ref", op(&[(I64, Ref)], SEES_MOVES);
         /// The same bits as `f32` from `i32`, `f64` from `i64`, and back. On a reference it is a
         /// cast that changes nothing.
-        Bitcast = "bitcast",
+        Bitcast = "bitcast", op(&[(I32, F32), (F32, I32), (I64, F64), (F64, I64), (Ref, Ref)], INVOLUTION);
         /// The square root.
-        Sqrt = "sqrt",
+        Sqrt = "sqrt", op(FLOATS, 0);
         /// A signed integer as the nearest `f32`, or an `f64` rounded.
-        ToF32 = "to_f32",
+        ToF32 = "to_f32", op(&[(I32, F32), (I64, F32), (F64, F32)], 0);
         /// A signed integer as the nearest `f64`, or an `f32` widened.
-        ToF64 = "to_f64",
+        ToF64 = "to_f64", op(&[(I32, F64), (I64, F64), (F32, F64)], 0);
         /// A float rounded toward zero. NaN and what does not fit give `i32::MIN`.
-        ToI32 = "to_i32",
+        ToI32 = "to_i32", op(&[(F32, I32), (F64, I32)], 0);
         /// A float rounded toward zero. NaN and what does not fit give `i64::MIN`.
-        ToI64 = "to_i64",
+        ToI64 = "to_i64", op(&[(F32, I64), (F64, I64)], 0);
         /// The reference at the lower address of a `ref2`.
-        Lane0 = "lane0",
+        Lane0 = "lane0", op(&[(Ref2, Ref)], 0);
         /// The reference at the higher address of a `ref2`.
-        Lane1 = "lane1",
+        Lane1 = "lane1", op(&[(Ref2, Ref)], 0);
     }
 }
 
 impl UnaryOp {
     /// The type of the result, if the operation takes an `operand`.
     pub const fn result(self, operand: Type) -> Option<Type> {
-        use UnaryOp::*;
-        Some(match (self, operand) {
-            (Neg | Not | Bswap | Popcnt | Sext8 | Sext16, I32 | I64) => operand,
-            (Sqrt, F32 | F64) => operand,
-            (Trunc, I64) | (Bitcast, F32) | (ToI32, F32 | F64) => I32,
-            (Sext | Zext, I32) | (RefToInt, Ref) | (Bitcast, F64) | (ToI64, F32 | F64) => I64,
-            (IntToRef, I64) | (Bitcast, Ref) | (Lane0 | Lane1, Ref2) => Ref,
-            (Bitcast, I32) | (ToF32, I32 | I64 | F64) => F32,
-            (Bitcast, I64) | (ToF64, I32 | I64 | F32) => F64,
-            _ => return None,
-        })
+        self.row().results[operand as usize]
+    }
+
+    /// Whether its row lists the [`property`].
+    pub(crate) const fn has(self, property: u8) -> bool {
+        self.row().properties & property != 0
     }
 }
 
-named! {
+table! {
     /// An operation on two values, of one type but for `Offset`.
     ///
     /// Integers wrap, and shift counts are taken modulo the width. A division by zero, or a signed
     /// one that overflows, is undefined: the front end keeps it from running.
-    enum BinaryOp {
+    enum BinaryOp: Operation {
         /// Addition.
-        Add = "add",
+        Add = "add", op(INTS, COMMUTATIVE | NARROWS);
         /// Subtraction.
-        Sub = "sub",
+        Sub = "sub", op(INTS, NARROWS);
         /// The low half of the product.
-        Mul = "mul",
+        Mul = "mul", op(INTS, COMMUTATIVE | NARROWS);
         /// The high half of the unsigned product.
-        UMulHi = "umulhi",
+        UMulHi = "umulhi", op(INTS, COMMUTATIVE);
         /// The high half of the signed product.
-        SMulHi = "smulhi",
+        SMulHi = "smulhi", op(INTS, COMMUTATIVE);
         /// Unsigned division.
-        UDiv = "udiv",
+        UDiv = "udiv", op(INTS, DIVISION);
         /// Signed division, toward zero.
-        SDiv = "sdiv",
+        SDiv = "sdiv", op(INTS, DIVISION);
         /// The unsigned remainder.
-        URem = "urem",
+        URem = "urem", op(INTS, DIVISION);
         /// The remainder with the sign of the dividend.
-        SRem = "srem",
+        SRem = "srem", op(INTS, DIVISION);
         /// Bitwise and.
-        And = "and",
+        And = "and", op(INTS, COMMUTATIVE | NARROWS);
         /// Bitwise or.
-        Or = "or",
+        Or = "or", op(INTS, COMMUTATIVE | NARROWS);
         /// Bitwise exclusive or.
-        Xor = "xor",
+        Xor = "xor", op(INTS, COMMUTATIVE | NARROWS);
         /// Shift left.
-        Shl = "shl",
+        Shl = "shl", op(INTS, 0);
         /// Shift right, filling with zeros.
-        Shr = "shr",
+        Shr = "shr", op(INTS, 0);
         /// Shift right, filling with the sign.
-        Sar = "sar",
+        Sar = "sar", op(INTS, 0);
         /// Rotate left.
-        Rotl = "rotl",
+        Rotl = "rotl", op(INTS, 0);
         /// A reference plus an `i64`: a derived reference.
-        Offset = "offset",
+        Offset = "offset", op(&[(Ref, Ref)], MIXED);
         /// Two references as a `ref2`.
-        Pack = "pack",
+        Pack = "pack", op(&[(Ref, Ref2)], MIXED);
         /// Float addition.
-        FAdd = "fadd",
+        FAdd = "fadd", op(FLOATS, 0);
         /// Float subtraction.
-        FSub = "fsub",
+        FSub = "fsub", op(FLOATS, 0);
         /// Float multiplication.
-        FMul = "fmul",
+        FMul = "fmul", op(FLOATS, 0);
         /// Float division.
-        FDiv = "fdiv",
+        FDiv = "fdiv", op(FLOATS, 0);
     }
 }
 
 impl BinaryOp {
     /// The type of the result, if the operation takes these operands.
     pub const fn result(self, left: Type, right: Type) -> Option<Type> {
-        use BinaryOp::*;
-        match (self, left, right) {
-            (Offset, Ref, I64) => Some(Ref),
-            (Pack, Ref, Ref) => Some(Ref2),
-            (FAdd | FSub | FMul | FDiv, F32, F32) | (FAdd | FSub | FMul | FDiv, F64, F64) => {
-                Some(left)
-            }
-            (Offset | Pack | FAdd | FSub | FMul | FDiv, ..) => None,
-            (_, I32, I32) | (_, I64, I64) => Some(left),
-            _ => None,
+        if right as u8 == self.right_type(left) as u8 {
+            self.row().results[left as usize]
+        } else {
+            None
         }
+    }
+
+    /// The type of the right operand that goes with `left`.
+    pub(crate) const fn right_type(self, left: Type) -> Type {
+        if matches!(self, Self::Offset) { I64 } else { left }
+    }
+
+    /// Whether its row lists the [`property`].
+    pub(crate) const fn has(self, property: u8) -> bool {
+        self.row().properties & property != 0
     }
 
     /// Whether the operands can change places. Floats cannot: a NaN's payload would show it.
     pub const fn is_commutative(self) -> bool {
-        use BinaryOp::*;
-        matches!(self, Add | Mul | UMulHi | SMulHi | And | Or | Xor)
+        self.has(COMMUTATIVE)
     }
 
     /// Whether this is a division or a remainder.
     pub const fn is_division(self) -> bool {
-        use BinaryOp::*;
-        matches!(self, UDiv | SDiv | URem | SRem)
+        self.has(DIVISION)
     }
 }
 
-named! {
+table! {
     /// A comparison, which gives an `i32` that is 0 or 1.
     ///
     /// References take `Eq` and `Ne`. Floats take those and the signed orders, and of these only `Ne`
     /// holds for a NaN.
-    enum Condition {
+    enum Condition: Relatives {
         /// Equal.
-        Eq = "eq",
+        Eq = "eq", Relatives { unsigned: Eq, swapped: Eq, negated: Ne };
         /// Not equal.
-        Ne = "ne",
+        Ne = "ne", Relatives { unsigned: Ne, swapped: Ne, negated: Eq };
         /// Signed less.
-        Lt = "lt",
+        Lt = "lt", Relatives { unsigned: Ult, swapped: Gt, negated: Ge };
         /// Signed less or equal.
-        Le = "le",
+        Le = "le", Relatives { unsigned: Ule, swapped: Ge, negated: Gt };
         /// Signed greater.
-        Gt = "gt",
+        Gt = "gt", Relatives { unsigned: Ugt, swapped: Lt, negated: Le };
         /// Signed greater or equal.
-        Ge = "ge",
+        Ge = "ge", Relatives { unsigned: Uge, swapped: Le, negated: Lt };
         /// Unsigned less.
-        Ult = "ult",
+        Ult = "ult", Relatives { unsigned: Ult, swapped: Ugt, negated: Uge };
         /// Unsigned less or equal.
-        Ule = "ule",
+        Ule = "ule", Relatives { unsigned: Ule, swapped: Uge, negated: Ugt };
         /// Unsigned greater.
-        Ugt = "ugt",
+        Ugt = "ugt", Relatives { unsigned: Ugt, swapped: Ult, negated: Ule };
         /// Unsigned greater or equal.
-        Uge = "uge",
+        Uge = "uge", Relatives { unsigned: Uge, swapped: Ule, negated: Ult };
     }
+}
+
+/// The columns of a condition.
+struct Relatives {
+    unsigned: Condition,
+    swapped: Condition,
+    negated: Condition,
 }
 
 impl Condition {
@@ -288,35 +340,39 @@ impl Condition {
 
     /// The same order, or equality, on unsigned values.
     pub const fn unsigned(self) -> Self {
-        use Condition::*;
-        [Eq, Ne, Ult, Ule, Ugt, Uge, Ult, Ule, Ugt, Uge][self as usize]
+        self.row().unsigned
     }
 
     /// The condition that gives the same answer with the operands exchanged.
     pub const fn swapped(self) -> Self {
-        use Condition::*;
-        [Eq, Ne, Gt, Ge, Lt, Le, Ugt, Uge, Ult, Ule][self as usize]
+        self.row().swapped
     }
 
     /// The condition that gives the opposite answer. It does not for an order on floats.
     pub const fn negated(self) -> Self {
-        use Condition::*;
-        [Ne, Eq, Ge, Gt, Le, Lt, Uge, Ugt, Ule, Ult][self as usize]
+        self.row().negated
     }
 }
 
-named! {
+table! {
     /// An atomic read-modify-write of an integer. It is sequentially consistent.
-    enum AtomicOp {
+    enum AtomicOp: &'static [Type] {
         /// Adds the operand.
-        Add = "add",
+        Add = "add", &[I32, I64];
         /// Ands the operand.
-        And = "and",
+        And = "and", &[I32, I64];
         /// Ors the operand.
-        Or = "or",
+        Or = "or", &[I32, I64];
         /// Exclusive-ors the operand.
-        Xor = "xor",
+        Xor = "xor", &[I32, I64];
         /// Stores the operand, which may also be a reference.
-        Exchange = "xchg",
+        Exchange = "xchg", &[I32, I64, Ref];
+    }
+}
+
+impl AtomicOp {
+    /// Whether the operation takes an `operand`.
+    pub(crate) fn accepts(self, operand: Type) -> bool {
+        self.row().contains(&operand)
     }
 }

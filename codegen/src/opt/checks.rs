@@ -211,14 +211,8 @@ impl Merger<'_> {
     }
 
     fn copy_inst(&mut self, f: &mut Function<'_>, inst: Value, slow: Block) -> Fallible<Value> {
-        let mut node = f[inst];
-        if let Some(list) = node.list_mut() {
-            *list = f.copy_list(*list)?;
-        }
+        let node = f.map_operands(f[inst], |it| self.copies.get(&it).copied().unwrap_or(it))?;
         let copy = f.append(slow, node, f.ty(inst), f.place_of(inst))?;
-        for operand in f.operands_mut(copy) {
-            *operand = self.copies.get(operand).copied().unwrap_or(*operand);
-        }
         self.copies.insert(inst, copy).map(|_| copy)
     }
 }

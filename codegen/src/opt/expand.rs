@@ -178,11 +178,7 @@ impl<'s> Expander<'s> {
         if let Some(&limit) = self.limits.get(&(size, lead)) {
             return Ok(limit);
         }
-        let after_size = match f[size] {
-            Node::Param { .. } => f.block_of(size).and_then(|block| f.first(block)),
-            Node::Result { call, .. } => f.next(call),
-            _ => f.next(size),
-        };
+        let after_size = f.after_definition(size);
         let before = after_size.unwrap_or(user);
         let difference = with_constant(f, Add, size, u64::from(lead).wrapping_neg())?;
         let mut limit = f.insert(difference, Type::I64, before)?;

@@ -8,7 +8,8 @@
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible};
 
 use crate::analysis::SharedFlow;
-use crate::ir::BinaryOp::{Add, And, Mul, Or, Rotl, Sar, Shl, Shr, Sub, Xor};
+use crate::ir::BinaryOp::{And, Rotl, Sar, Shl, Shr};
+use crate::ir::property::NARROWS;
 use crate::ir::{Cfg, Function, Node, Type, UnaryOp, Value};
 
 /// How an instruction reads its operands. The sets are of their positions.
@@ -29,15 +30,16 @@ fn reads(f: &Function<'_>, inst: Value) -> Reads {
         Node::Binary { op: And, args: [a, b] } => {
             (u8::from(is_low(b)) | u8::from(is_low(a)) << 1, 0b11, true)
         }
-        Node::Binary { op: Add | Sub | Mul | Or | Xor, .. } => (0, 0b11, true),
+        Node::Binary { op, .. } if op.has(NARROWS) => (0, 0b11, true),
         Node::Binary { op: Shl, args: [_, count] } => match f.constant_of(count) {
             Some(..32) => (0b10, 0b11, true),
             Some(32..64) => (0b11, 0, false),
             _ => (0b10, 0, false),
         },
         Node::Binary { op: Shr | Sar | Rotl, .. } => (0b10, 0, false),
-        Node::Unary { op: UnaryOp::Neg | UnaryOp::Not, .. } => (0, 1, true),
+
         Node::Unary { op: UnaryOp::Sext8 | UnaryOp::Sext16, .. } => (1, 1, true),
+        Node::Unary { op, .. } if op.has(NARROWS) => (0, 1, true),
         Node::Unary { op: UnaryOp::Trunc, .. } => (1, 0, false),
         Node::Select { .. } => (0, 0b110, true),
         Node::Load { access, .. } => (0, 0, access.size() + u32::from(access.is_signed()) <= 4),

@@ -16,7 +16,8 @@ use super::fold::{self, Folded};
 use super::memory::{Classes, History, Span, Version};
 use super::ranges::Ranges;
 use crate::analysis::Flow;
-use crate::ir::{Block, Edge, Function, Node, Type, UnaryOp, Value};
+use crate::ir::property::SEES_MOVES;
+use crate::ir::{Block, Edge, Function, Node, Type, Value};
 
 /// How many rewrites there may be for each node of the input. The rules need far fewer; this makes
 /// termination plain.
@@ -158,9 +159,7 @@ impl Numbering<'_> {
 
     fn look_up(&mut self, f: &mut Function<'_>, block: Block, inst: Value) -> Fallible<Folded> {
         let version: Version = match f[inst] {
-            Node::Unary { op: UnaryOp::RefToInt | UnaryOp::IntToRef, arg }
-                if !is_unmoving(f, arg) =>
-            {
+            Node::Unary { op, arg } if op.has(SEES_MOVES) && !is_unmoving(f, arg) => {
                 self.history.newest(Classes::POLL, |_| true).0
             }
             Node::Unary { .. }

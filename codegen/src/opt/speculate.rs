@@ -3,14 +3,13 @@
 use stillpoint_mem::Fallible;
 
 use super::number::is_unmoving;
-use crate::ir::{Function, Node, UnaryOp, Value};
+use crate::ir::property::SEES_MOVES;
+use crate::ir::{Function, Node, Value};
 
 /// Whether `inst` gives the same value, and does no harm, wherever its operands are available.
 pub(super) fn is_pure(f: &Function<'_>, inst: Value) -> bool {
     match f[inst] {
-        Node::Unary { op: UnaryOp::RefToInt | UnaryOp::IntToRef, arg } => {
-            is_unmoving(f, f.resolve(arg))
-        }
+        Node::Unary { op, arg } if op.has(SEES_MOVES) => is_unmoving(f, f.resolve(arg)),
         Node::Binary { op, args: [_, divisor] } if op.is_division() => {
             f.signed_constant_of(divisor).is_some_and(|divisor| divisor != 0 && divisor != -1)
         }

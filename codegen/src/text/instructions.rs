@@ -6,6 +6,7 @@ use super::Cause;
 use super::body::{Body, Operand, has_results};
 use super::lexer::{Line, Parsed};
 use super::words::{ACCESS_FLAGS, CALL_KINDS, DEBUG_KINDS, meaning_of, named};
+use crate::ir::property::MIXED;
 use crate::ir::{
     Access, AliasClass, AtomicOp, BinaryOp, CallData, CallSite, Condition, DebugKind, DebugRecord,
     DeoptFrame, List, Node, Type, UnaryOp, Value,
@@ -110,7 +111,7 @@ impl<'p, 't> Body<'p, 't, '_> {
             return Ok((Node::Unary { op, arg }, op.result(ty).unwrap_or(ty)));
         }
         if let Some(op) = named(BinaryOp::ALL, BinaryOp::name, word) {
-            let args = self.pair(stated, op != BinaryOp::Offset && op != BinaryOp::Pack)?;
+            let args = self.pair(stated, !op.has(MIXED))?;
             let ty = if op == BinaryOp::Pack { Type::Ref2 } else { self.f.ty(args[0]) };
             return Ok((Node::Binary { op, args }, ty));
         }

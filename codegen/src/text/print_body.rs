@@ -11,8 +11,9 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Id, Packed, Table};
 use super::literal;
 use super::print::{ItemPrinter, comma, keyword};
 use super::words::{ACCESS_FLAGS, CALL_KINDS, DEBUG_KINDS, word_for};
+use crate::ir::property::MIXED;
 use crate::ir::{
-    Access, AliasClass, BinaryOp, Block, Cfg, DebugRecord, Edge, Function, Node, Place, Type, Value,
+    Access, AliasClass, Block, Cfg, DebugRecord, Edge, Function, Node, Place, Type, Value,
 };
 
 /// The hint of a place that suggests no type.
@@ -177,7 +178,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
         let plain = |value| self.value(value, ANY);
         match f[inst] {
             Node::Unary { op, arg } => write!(out, "{op} {}", plain(arg)),
-            Node::Binary { op: op @ (BinaryOp::Offset | BinaryOp::Pack), args: [left, right] } => {
+            Node::Binary { op, args: [left, right] } if op.has(MIXED) => {
                 write!(out, "{op} {}, {}", plain(left), plain(right))
             }
             Node::Binary { op, args } => write!(out, "{op} {}", self.pair(args, ty)),

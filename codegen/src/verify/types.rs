@@ -2,7 +2,7 @@
 
 use super::declarations::{has_values, signature};
 use super::{Invalid, Problem, Verdict, limits, require};
-use crate::ir::{Access, AtomicOp, BinaryOp, Block, CallKind, Function, Module, Node, Type, Value};
+use crate::ir::{Access, Block, CallKind, Function, Module, Node, Type, Value};
 
 pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid> {
     let is_leaf = module.declaration(f.id).kind == CallKind::Leaf;
@@ -34,7 +34,7 @@ impl Typing<'_, '_, '_> {
                 op.result(f.ty(arg)).ok_or(Problem::Unsupported(f.ty(arg)))?
             }
             Node::Binary { op, args: [left, right] } => {
-                self.is(right, if op == BinaryOp::Offset { Type::I64 } else { f.ty(left) })?;
+                self.is(right, op.right_type(f.ty(left)))?;
                 op.result(f.ty(left), f.ty(right)).ok_or(Problem::Unsupported(f.ty(left)))?
             }
             Node::Compare { cond, args: [left, right] } => {
@@ -52,8 +52,7 @@ impl Typing<'_, '_, '_> {
                 return self.access(access, addr, f.ty(inst), true);
             }
             Node::Atomic { op, access, args: [addr, operand] } => {
-                let takes_refs = op == AtomicOp::Exchange;
-                self.satisfies(operand, |ty| ty.is_int() || takes_refs && ty == Type::Ref)?;
+                self.satisfies(operand, |ty| op.accepts(ty))?;
                 self.access(access, addr, f.ty(operand), false)?;
                 f.ty(operand)
             }

@@ -2,6 +2,7 @@
 
 use super::{Outcome, Rewriter, UNCHANGED, evaluate};
 use crate::ir::UnaryOp::{self, *};
+use crate::ir::property::INVOLUTION;
 use crate::ir::{BinaryOp, Node, Type, Value};
 
 impl Rewriter<'_, '_> {
@@ -15,7 +16,7 @@ impl Rewriter<'_, '_> {
                 let address = self.f.floating(node, self.ty)?;
                 self.equals(address)
             }
-            (Neg | Not | Bswap | Bitcast, Node::Unary { op: inner, arg }) if inner == op => {
+            (_, Node::Unary { op: inner, arg }) if inner == op && op.has(INVOLUTION) => {
                 self.equals(arg)
             }
             (Bitcast, _) if self.ty == Type::Ref => self.equals(a),

@@ -151,7 +151,7 @@ impl<'f, 'a> Rewriter<'f, 'a> {
 
     #[cfg_attr(test, track_caller)]
     pub fn becomes_imm(&mut self, op: BinaryOp, a: Value, b: u64) -> Outcome {
-        let b = self.f.constant(if op == BinaryOp::Offset { Type::I64 } else { self.ty }, b)?;
+        let b = self.f.constant(op.right_type(self.ty), b)?;
         self.becomes_binary(op, a, b)
     }
 

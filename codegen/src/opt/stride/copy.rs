@@ -20,15 +20,14 @@ struct Copier<'c, 'a> {
     blocks: Map<'c, Block, Block>,
     /// The loop's parameters at the start of that iteration.
     state: ArenaVec<'c, Value>,
-    operands: ArenaVec<'c, Value>,
 }
 
 /// Gives the first block of the copy.
 #[inline(never)]
 pub(super) fn build(f: &mut Function<'_>, plan: &Plan<'_>, arena: &Arena<'_>) -> Fallible<Block> {
     let (block, place) = (plan.blocks[0], f.place_of(plan.exit.inst));
-    let (values, blocks, state, operands) = (arena.map(), arena.map(), arena.vec(), arena.vec());
-    let mut copier = Copier { f, plan, block, place, values, blocks, state, operands };
+    let (values, blocks, state) = (arena.map(), arena.map(), arena.vec());
+    let mut copier = Copier { f, plan, block, place, values, blocks, state };
     let head = copier.block_with_state()?;
     copier.start_iteration(head)?;
     let rounds = copier.count_rounds()?;
@@ -128,17 +127,9 @@ impl Copier<'_, '_> {
         }
     }
 
-    fn copy_inst(&mut self, inst: Value) -> Fallible<Value> {
-        self.copy_as(inst, self.f[inst], self.f.operands(inst).len())
-    }
-
-    /// Appends `node` in place of `inst`, with the first `operands` of that.
-    fn copy_as(&mut self, inst: Value, node: Node, operands: usize) -> Fallible<Value> {
-        self.operands.clear();
-        for i in 0..operands {
-            self.operands.push(self.mapped(self.f.operands(inst)[i]))?;
-        }
-        let node = self.f.with_operands(node, &self.operands)?;
+    /// Appends `node`, which has operands of the loop's, as the copy of `inst`.
+    fn copy_as(&mut self, inst: Value, node: Node) -> Fallible<Value> {
+        let node = self.f.map_operands(node, |it| self.values.get(&it).copied().unwrap_or(it))?;
         let copy = self.append(node, self.f.ty(inst), self.f.place_of(inst))?;
         self.values.insert(inst, copy).map(|_| copy)
     }
@@ -153,7 +144,7 @@ impl Copier<'_, '_> {
         for i in 0..self.f.operands(value).len() {
             self.first_value(self.f.operands(value)[i])?;
         }
-        self.copy_inst(value)
+        self.copy_as(value, self.f[value])
     }
 
     /// Ends the block: to `target`, or else a new block, if `a cond b`, and otherwise to the body.
@@ -253,10 +244,10 @@ impl Copier<'_, '_> {
             let mut inst = self.f.first(block).expect("a reachable block has a terminator");
             while let Some(next) = self.f.next(inst) {
                 if !plan.checks.iter().any(|check| check.inst == inst) {
-                    self.copy_inst(inst)?;
+                    self.copy_as(inst, self.f[inst])?;
                 } else if let Some(span) = Span::of(self.f, inst) {
                     // The head has made the check, but a processor may mispredict the copy's count.
-                    self.copy_as(inst, span.mask(), 2)?;
+                    self.copy_as(inst, span.mask())?;
                 }
                 inst = next;
             }
