@@ -1,4 +1,5 @@
-//! Loop counters, and how often a loop can go round.
+//! What the passes ask of one loop: what is invariant in it, its counters (basic induction variables),
+//! its exit tests, and how often it can go round.
 
 use super::{Flow, Interval, Loop};
 use crate::ir::{BinaryOp, Block, Condition, Function, Node, Type, UnaryOp, Value};
@@ -15,6 +16,9 @@ pub(crate) struct Counter {
     pub step: i64,
 }
 
+/// A condition, and the two integers between which it holds.
+pub(crate) type Relation = (Condition, Value, Value);
+
 impl Function<'_> {
     /// `value` as another value plus a constant.
     pub(crate) fn split_constant(&self, value: Value) -> (Value, i64) {
@@ -29,21 +33,56 @@ impl Function<'_> {
         }
         (value, 0)
     }
+
+    /// `test` as a comparison of integers that holds if it is not zero or, unless `holds`, if it is.
+    pub(crate) fn relation(&self, test: Value, holds: bool) -> Option<Relation> {
+        let Node::Compare { cond, args: [a, b] } = self[test] else { return None };
+        let cond = if holds { cond } else { cond.negated() };
+        self.ty(a).is_int().then(|| (cond, self.resolve(a), self.resolve(b)))
+    }
 }
 
-impl Flow<'_> {
-    /// The counter that `param` is, if it is one of `this`.
-    pub fn counter(&self, f: &Function<'_>, this: Loop, param: Value) -> Option<Counter> {
+/// A loop, with the function and the flow that it is part of.
+#[derive(Clone, Copy)]
+pub(crate) struct LoopView<'v> {
+    pub f: &'v Function<'v>,
+    pub flow: &'v Flow<'v>,
+    pub id: Loop,
+}
+
+impl<'v> LoopView<'v> {
+    /// The loop that `head` is the header of, if every back edge to `head` comes from inside it.
+    pub fn closed_at(f: &'v Function<'v>, flow: &'v Flow<'v>, head: Block) -> Option<Self> {
+        let this = LoopView { f, flow, id: flow.loops.headed_by(head)? };
+        let (_, back_edges) = flow.cfg.split_in_edges(f, head);
+        back_edges.iter().all(|&edge| this.contains(f.edges[edge].from)).then_some(this)
+    }
+
+    pub fn header(self) -> Block {
+        self.flow.loops.header(self.id)
+    }
+
+    pub fn contains(self, block: Block) -> bool {
+        self.flow.loops.contains(self.id, block)
+    }
+
+    /// Whether `value` is the same in all iterations.
+    pub fn is_invariant(self, value: Value) -> bool {
+        self.f.block_of(value).is_none_or(|block| !self.contains(block))
+    }
+
+    /// The counter that `param` is, if it is one of this loop.
+    pub fn counter(self, param: Value) -> Option<Counter> {
+        let (f, cfg) = (self.f, &self.flow.cfg);
         let Node::Param { index } = f[param] else { return None };
-        let header = self.loops.header(this);
-        let edges = self.cfg.in_edges(header);
+        let (header, edges) = (self.header(), cfg.in_edges(self.header()));
         if f.block_of(param) != Some(header) || !f.ty(param).is_int() || edges.len() > MAX_EDGES {
             return None;
         }
         let (mut start, mut step) = (None, None);
         for &edge in edges {
             let arg = f.resolve(f.edge_args(edge)[index as usize]);
-            let agrees = if self.cfg.is_back_edge(f, edge) {
+            let agrees = if cfg.is_back_edge(f, edge) {
                 let (base, amount) = f.split_constant(arg);
                 base == param && *step.get_or_insert(amount) == amount
             } else {
@@ -56,59 +95,42 @@ impl Flow<'_> {
         Some(Counter { start: start?, step: step? })
     }
 
-    /// Whether `value` is the same in all iterations of `this`.
-    pub fn is_invariant(&self, f: &Function<'_>, this: Loop, value: Value) -> bool {
-        f.block_of(value).is_none_or(|block| !self.loops.contains(this, block))
+    /// The blocks that every iteration passes on its way to a back edge, last first.
+    pub fn spine(self) -> impl Iterator<Item = Block> {
+        let (Flow { cfg, dominators, .. }, header) = (self.flow, self.header());
+        let up = move |&block: &Block| dominators.parent(block).filter(|_| block != header);
+        let above = move |block| core::iter::successors(block, up).take(EXIT_SEARCH);
+        let (_, back_edges) = cfg.split_in_edges(self.f, header);
+        let mut latches = back_edges.iter().map(|&edge| self.f.edges[edge].from);
+        let first = latches.next();
+        above(latches.fold(first, |common, latch| {
+            above(common).find(|&block| dominators.dominates(block, latch))
+        }))
     }
 
-    /// The blocks that every iteration of `this` passes on its way to a back edge, last first.
-    pub fn spine(&self, f: &Function<'_>, this: Loop) -> impl Iterator<Item = Block> + use<'_> {
-        let header = self.loops.header(this);
-        let back_edges = self.cfg.in_edges(header).iter().filter(|&&e| self.cfg.is_back_edge(f, e));
-        let up = move |&block: &Block| self.dominators.parent(block).filter(|_| block != header);
-        let last = back_edges.map(|&edge| Some(f.edges[edge].from)).reduce(|common, latch| {
-            let mut above = core::iter::successors(common, up).take(EXIT_SEARCH);
-            above.find(|&block| latch.is_some_and(|latch| self.dominators.dominates(block, latch)))
-        });
-        core::iter::successors(last.flatten(), up).take(EXIT_SEARCH)
+    /// As [`Function::relation`], turned so that the right side is invariant.
+    pub fn against_invariant(self, test: Value, holds: bool) -> Option<Relation> {
+        let (cond, a, b) = self.f.relation(test, holds)?;
+        [(cond, a, b), (cond.swapped(), b, a)].into_iter().find(|it| self.is_invariant(it.2))
     }
 
-    /// The most back edges that one entry into `this` can take. `range` gives the intervals of values
-    /// from outside the loop.
-    pub fn max_back_edges(
-        &self,
-        f: &Function<'_>,
-        this: Loop,
-        range: &dyn Fn(Value) -> Interval,
-    ) -> Option<u64> {
-        let bound_from = |block: Block| {
-            let Node::Branch { cond } = f[f.terminator(block)] else { return None };
-            let Node::Compare { cond, args } = f[f.resolve(cond)] else { return None };
-            let [a, b] = args.map(|arg| f.resolve(arg));
-            let stays = |i| self.loops.contains(this, f.edges[f.out_edges(block).at(i)].to);
-            let cond = match (stays(0), stays(1)) {
-                (true, false) => cond,
-                (false, true) => cond.negated(),
-                _ => return None,
-            };
-            [(a, cond, b), (b, cond.swapped(), a)].into_iter().find_map(|(tested, cond, limit)| {
-                (f.ty(limit).is_int() && self.is_invariant(f, this, limit)).then_some(())?;
-                self.tests_passed(f, this, tested, cond, range(limit), range)
-            })
-        };
-        self.spine(f, this).filter_map(bound_from).min()
+    /// What must hold against an invariant to stay in the loop, if `block` ends with a branch out.
+    pub fn exit_test(self, block: Block) -> Option<Relation> {
+        let Node::Branch { cond } = self.f[self.f.terminator(block)] else { return None };
+        let stays = [0, 1].map(|i| self.contains(self.f.successor(block, i)));
+        self.against_invariant(self.f.resolve(cond), stays[0]).filter(|_| stays[0] != stays[1])
     }
 
-    /// In how many iterations in a row `tested cond limit` can hold.
-    fn tests_passed(
-        &self,
-        f: &Function<'_>,
-        this: Loop,
-        tested: Value,
-        cond: Condition,
-        limit: Interval,
-        range: &dyn Fn(Value) -> Interval,
-    ) -> Option<u64> {
+    /// The most back edges that one entry into the loop can take. `range` gives the intervals of
+    /// values from outside it.
+    pub fn max_back_edges(self, range: &dyn Fn(Value) -> Interval) -> Option<u64> {
+        self.spine().filter_map(|block| self.tests_passed(self.exit_test(block)?, range)).min()
+    }
+
+    /// In how many iterations in a row `test` can hold.
+    fn tests_passed(self, test: Relation, range: &dyn Fn(Value) -> Interval) -> Option<u64> {
+        let (f, (cond, tested, limit)) = (self.f, test);
+        let limit = range(limit);
         let (tested, cond, ty) = match f[tested] {
             Node::Unary { op: UnaryOp::Trunc, arg } => (f.resolve(arg), cond, Type::I32),
             Node::Unary { op: UnaryOp::Zext, arg } if limit.hi <= Type::I32.mask() => {
@@ -117,7 +139,7 @@ impl Flow<'_> {
             _ => (tested, cond, f.ty(tested)),
         };
         let (param, ahead) = f.split_constant(tested);
-        let Counter { start, step } = self.counter(f, this, param)?;
+        let Counter { start, step } = self.counter(param)?;
         let first = range(start).plus(ahead.into(), ty);
         count_steps(first, ty.signed(step as u64), cond, limit, ty)
     }

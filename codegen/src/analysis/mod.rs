@@ -8,7 +8,7 @@ mod loops;
 mod origins;
 
 pub(crate) use derived::{escaping, is_offset, reference_flows, step_back};
-pub(crate) use induction::Counter;
+pub(crate) use induction::{Counter, LoopView, Relation};
 pub(crate) use interval::Interval;
 pub(crate) use loops::{Loop, Loops};
 pub(crate) use origins::Origins;

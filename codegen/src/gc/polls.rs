@@ -8,7 +8,8 @@ use stillpoint_mem::{Arena, Fallible};
 use super::schedule::{Site, poll_sites};
 use crate::analysis::SharedFlow;
 use crate::ir::{
-    Block, CallData, CallKind, Edge, Function, List, Module, Node, Strategy, Type, Value,
+    Block, CallData, CallKind, Declaration, Edge, Function, List, Module, Node, Strategy, Type,
+    Value,
 };
 
 #[inline(never)]
@@ -21,10 +22,7 @@ pub(crate) fn place_polls(
     let Some(strategy) = module.strategy_of(f.id).filter(|_| !f.polled) else { return Ok(()) };
     f.polled = true;
     if strategy.call_safepoints {
-        f.calls
-            .values_mut()
-            .iter_mut()
-            .for_each(|call| call.statepoint |= call.kind != CallKind::Leaf);
+        mark_statepoints(f);
     }
     if !module.gets_polls(f.id) {
         return Ok(());
@@ -44,6 +42,13 @@ pub(crate) fn place_polls(
         insert_poll(f, module, strategy, start_of(f, Function::ENTRY))?;
     }
     Ok(())
+}
+
+/// Makes every call but a leaf's a statepoint.
+pub(super) fn mark_statepoints(f: &mut Function<'_>) {
+    for call in f.calls.values_mut() {
+        call.statepoint |= call.kind != CallKind::Leaf;
+    }
 }
 
 fn is_compiled(call: &CallData) -> bool {
@@ -70,17 +75,9 @@ fn insert_poll(
     let node = match strategy.poll {
         None => Node::Poll,
         Some(poll) => {
-            let declaration = module.declaration(poll);
-            let site = f.calls.push(CallData {
-                callee: Some(poll),
-                signature: declaration.signature,
-                kind: declaration.kind,
-                statepoint: declaration.kind != CallKind::Leaf,
-                ends_immutable: false,
-                results: 0,
-                arguments: 0,
-                frames: (0, 0),
-            })?;
+            let Declaration { signature, kind, .. } = *module.declaration(poll);
+            let call = CallData::new(Some(poll), signature, kind);
+            let site = f.calls.push(CallData { statepoint: kind != CallKind::Leaf, ..call })?;
             Node::Call { site, args: List::EMPTY }
         }
     };

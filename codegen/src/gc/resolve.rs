@@ -10,7 +10,7 @@ use super::bases::{Bases, Derived};
 use super::distances::{MOST_PAIRS, replace_pairs};
 use super::epochs::Epochs;
 use crate::analysis::{Flow, SharedFlow, escaping, is_offset, step_back};
-use crate::ir::{CallKind, Function, Module, Type, Value};
+use crate::ir::{Function, Module, Type, Value};
 use crate::{Error, cleanup};
 
 /// The most offsets and casts in a cheap chain. At most one of its offsets is not a constant, since
@@ -26,9 +26,7 @@ pub(crate) fn resolve_statepoints(
 ) -> Result<(), Error> {
     // Only a strategy can promise that nothing moves during a call.
     if module.strategy_of(f.id).is_none() {
-        for call in f.calls.values_mut() {
-            call.statepoint |= call.kind != CallKind::Leaf;
-        }
+        super::polls::mark_statepoints(f);
     }
     f.bases.raw().clear();
     f.derived.raw().clear();

@@ -22,7 +22,7 @@
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Table};
 
 use super::work::{self, LoopCost};
-use crate::analysis::{Flow, Loop};
+use crate::analysis::{Flow, Loop, LoopView};
 use crate::ir::{Block, Edge, Function, Module, Node, Strategy, Value};
 
 /// The work in short loops that may follow a call, where nothing polls before the return.
@@ -65,7 +65,8 @@ struct Scheduler<'s, 'f> {
     costs: Table<'s, Loop, LoopCost>,
     /// The loops whose work was counted on the way into them, or into one around them.
     prepaid: BitSet<'s, Loop>,
-    /// See [`polled_since`].
+    /// For each block in a loop, a number such that every forward path to the block's end has polled in
+    /// some block whose position in reverse postorder, plus one, is at least that.
     polled_since: Table<'s, Block, u32>,
     /// At the end of each block.
     debts: Table<'s, Block, Debt>,
@@ -87,10 +88,18 @@ pub(super) fn poll_sites<'s>(
         strategy,
         costs: work::of_loops(f, flow, arena)?,
         prepaid: arena.bits(flow.loops.ids().len())?,
-        polled_since: polled_since(f, module, flow, arena)?,
+        polled_since: arena.table(f.blocks.len(), 0)?,
         debts: arena.table(f.blocks.len(), Debt::default())?,
         sites: arena.vec(),
     };
+    for &block in flow.cfg.rpo().iter().filter(|&&block| flow.loops.depth(block) > 0) {
+        let (since, (forward, _)) =
+            (&mut scheduler.polled_since, flow.cfg.split_in_edges(f, block));
+        since[block] = match f.insts(block).any(|inst| polls(f, module, inst)) {
+            true => flow.cfg.rpo_index(block) + 1,
+            false => forward.iter().map(|&edge| since[f.edges[edge].from]).min().unwrap_or(0),
+        };
+    }
     for &block in flow.cfg.rpo() {
         arena.step()?;
         scheduler.visit(block)?;
@@ -120,13 +129,11 @@ impl Scheduler<'_, '_> {
 
     fn visit(&mut self, block: Block) -> Fallible {
         let (f, flow) = (self.f, self.flow);
-        let edges = flow.cfg.in_edges(block);
-        let (entries, back_edges) =
-            edges.split_at(edges.partition_point(|&edge| !flow.cfg.is_back_edge(f, edge)));
+        let (entries, back_edges) = flow.cfg.split_in_edges(f, block);
         let arriving = entries.iter().map(|&edge| self.debts[f.edges[edge].from]);
         let mut debt = arriving.fold(Debt::default(), Debt::join);
         if !back_edges.is_empty() {
-            debt = self.enter_cycle(block, entries, back_edges, debt)?;
+            debt = self.enter_cycle(block, debt)?;
         }
         match flow.loops.innermost(block).filter(|&this| self.prepaid.contains(this)) {
             Some(this) => debt.is_unwinding |= self.costs[this].calls_compiled_code,
@@ -152,20 +159,14 @@ impl Scheduler<'_, '_> {
     }
 
     /// Places the polls of the cycles that start with `head`, and gives the debt from there on.
-    fn enter_cycle(
-        &mut self,
-        head: Block,
-        entries: &[Edge],
-        back_edges: &[Edge],
-        debt: Debt,
-    ) -> Fallible<Debt> {
+    fn enter_cycle(&mut self, head: Block, debt: Debt) -> Fallible<Debt> {
         let (f, loops) = (self.f, &self.flow.loops);
+        let (entries, back_edges) = self.flow.cfg.split_in_edges(f, head);
         let closes = |this, edge: Edge| loops.contains(this, f.edges[edge].from);
         let this = loops.headed_by(head);
         let is_prepaid =
             |this| loops.parent(this).is_some_and(|around| self.prepaid.contains(around));
-        let is_natural = |&this: &Loop| back_edges.iter().all(|&edge| closes(this, edge));
-        let natural = this.filter(is_natural);
+        let natural = LoopView::closed_at(f, self.flow, head).map(|this| this.id);
         if let Some(this) = natural.filter(|&this| is_prepaid(this)) {
             self.prepaid.insert(this);
             return Ok(debt);
@@ -223,23 +224,4 @@ fn polls(f: &Function<'_>, module: &Module<'_>, inst: Value) -> bool {
         Some(site) => f.calls[site].callee.is_some_and(has_entry_poll),
         None => matches!(f[inst], Node::Poll),
     }
-}
-
-/// For each block in a loop, a number such that every forward path to the block's end has polled in
-/// some block whose position in reverse postorder, plus one, is at least that.
-fn polled_since<'s>(
-    f: &Function<'_>,
-    module: &Module<'_>,
-    flow: &Flow<'_>,
-    arena: &'s Arena<'s>,
-) -> Fallible<Table<'s, Block, u32>> {
-    let mut since = arena.table(f.blocks.len(), 0)?;
-    for &block in flow.cfg.rpo().iter().filter(|&&block| flow.loops.depth(block) > 0) {
-        let forward = flow.cfg.in_edges(block).iter().filter(|&&e| !flow.cfg.is_back_edge(f, e));
-        since[block] = match f.insts(block).any(|inst| polls(f, module, inst)) {
-            true => flow.cfg.rpo_index(block) + 1,
-            false => forward.map(|&edge| since[f.edges[edge].from]).min().unwrap_or(0),
-        };
-    }
-    Ok(since)
 }

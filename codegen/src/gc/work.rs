@@ -2,7 +2,7 @@
 
 use stillpoint_mem::{Arena, Fallible, Table};
 
-use crate::analysis::{Flow, Interval, Loop};
+use crate::analysis::{Flow, Interval, Loop, LoopView};
 use crate::ir::{Block, CallKind, Function, Value};
 
 /// What a call is taken to cost. A leaf or a host function that may do more has to look for a
@@ -48,8 +48,8 @@ pub(super) fn of_loops<'s>(
     }
     // Inner loops come first, so each entry has become that of one whole trip when its turn comes.
     for this in flow.loops.ids() {
-        let back_edges =
-            flow.max_back_edges(f, this, &|value| Interval::of(f, value, INTERVAL_DEPTH));
+        let back_edges = LoopView { f, flow, id: this }
+            .max_back_edges(&|value| Interval::of(f, value, INTERVAL_DEPTH));
         let trips = back_edges.map_or(u64::MAX, |count| count.saturating_add(1));
         let cost = &mut costs[this];
         (cost.trips, cost.work) =

@@ -2,7 +2,6 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
-use super::memory;
 use super::slots::{self, SharedSlots};
 use crate::ir::{
     Block, CallData, CallKind, Cfg, DebugRecord, Function, List, Module, Node, Param, Place,
@@ -19,11 +18,14 @@ pub(super) enum Records {
     },
 }
 
-struct Splice<'s, 'a> {
-    callee: &'s Function<'a>,
+pub(super) struct Splice<'s, 'a> {
+    pub f: &'s mut Function<'a>,
+    /// The block of `f` that is being filled.
+    pub block: Block,
+    callee: &'s Function<'s>,
     /// The call that is replaced, its place, and its deopt values.
     outer: CallData,
-    place: Packed<Place>,
+    pub place: Packed<Place>,
     deopt: &'s [Value],
     /// Where the callee's returns go, with the results as arguments.
     after: Block,
@@ -57,6 +59,7 @@ pub(super) fn splice(
     let (block, place) = (f.block_of(call).expect("a call is in a block"), f.place_of(call));
     let (after, unwind) = cut_after(f, block, call)?;
     let mut splice = Splice {
+        block,
         callee,
         outer,
         place,
@@ -69,11 +72,12 @@ pub(super) fn splice(
         keeps_immutable: module.declaration(callee.id).keeps_immutable && !outer.ends_immutable,
         first_place: f.places.len(),
         operands: arena.vec(),
+        f,
     };
-    splice.copy_tables(f, records)?;
-
+    splice.copy_tables(records)?;
     let cfg = Cfg::new(callee, arena)?;
     for &from in cfg.rpo() {
+        let f = &mut *splice.f;
         let to = f.add_block()?;
         f.blocks[to].cold = f.blocks[block].cold || callee.blocks[from].cold;
         f.blocks[to].no_polls =
@@ -83,12 +87,12 @@ pub(super) fn splice(
             splice.values[param] = f.add_param(to, callee.ty(param))?.into();
         }
     }
-    let entered = splice.enter(f, block, params, arguments)?;
-    f.append_jump(entered, splice.blocks[Function::ENTRY], List::EMPTY, place)?;
-    f.remove(call);
-    cfg.rpo().iter().try_for_each(|&from| splice.copy_block(f, from))?;
+    splice.enter(params, arguments)?;
+    splice.f.append_jump(splice.block, splice.blocks[Function::ENTRY], List::EMPTY, place)?;
+    splice.f.remove(call);
+    cfg.rpo().iter().try_for_each(|&from| splice.copy_block(from))?;
     match records {
-        Records::Kept => splice.copy_debug_records(f),
+        Records::Kept => splice.copy_debug_records(),
         Records::Dropped { .. } => Ok(()),
     }
 }
@@ -97,7 +101,7 @@ pub(super) fn splice(
 /// parameters, and its landing block.
 fn cut_after(f: &mut Function<'_>, block: Block, call: Value) -> Fallible<(Block, Option<Block>)> {
     let Some(rest) = f.next(call) else {
-        let [normal, unwind] = [0, 1].map(|i| f.edges[f.out_edges(block).at(i)].to);
+        let [normal, unwind] = [0, 1].map(|i| f.successor(block, i));
         f.clear_edges(block);
         return Ok((normal, Some(unwind)));
     };
@@ -108,42 +112,36 @@ fn cut_after(f: &mut Function<'_>, block: Block, call: Value) -> Fallible<(Block
 }
 
 impl Splice<'_, '_> {
-    fn copy_tables(&self, f: &mut Function<'_>, records: Records) -> Fallible {
-        f.contents.shared_slots |= self.callee.contents.shared_slots;
-        let places = match records {
-            Records::Kept => self.callee.places.values().iter(),
-            Records::Dropped { places } => self.callee.places.values()[..places].iter(),
+    fn copy_tables(&mut self, records: Records) -> Fallible {
+        self.f.contents.shared_slots |= self.callee.contents.shared_slots;
+        let count = match records {
+            Records::Kept => self.callee.places.len(),
+            Records::Dropped { places } => places,
         };
-        f.places
-            .raw()
-            .extend(places.map(|place| PlaceData { caller: self.place(place.caller), ..*place }))
+        self.f.places.raw().reserve(count)?;
+        self.callee.places.values()[..count].iter().try_for_each(|place| {
+            self.f.places.push(PlaceData { caller: self.place(place.caller), ..*place }).map(drop)
+        })
     }
 
-    /// Does what the call and the callee's prologue did, from the end of `block`, and gives the block
-    /// that this ends in.
-    fn enter(
-        &mut self,
-        f: &mut Function<'_>,
-        mut block: Block,
-        params: &[Param],
-        arguments: &[Value],
-    ) -> Fallible<Block> {
+    /// Does what the call and the callee's prologue did.
+    fn enter(&mut self, params: &[Param], arguments: &[Value]) -> Fallible {
         let values = self.callee.params(Function::ENTRY);
         let mut copies = self.slots[self.callee.slots.len()..].iter();
         for ((&value, &param), &argument) in values.iter().zip(params).zip(arguments) {
             self.values[value] = argument.into();
             if let Param::InMemory { size, .. } = param {
                 let &slot = copies.next().expect("each argument in memory was given a slot");
-                let copy = f.floating(Node::SlotAddr(slot), Type::I64)?;
-                block = memory::copy(f, block, copy, argument, size, self.place)?;
+                let copy = self.f.floating(Node::SlotAddr(slot), Type::I64)?;
+                self.copy_bytes(copy, argument, size)?;
                 self.values[value] = copy.into();
             }
         }
         for (slot, data) in self.callee.slots.iter().filter(|(_, data)| data.roots > 0) {
-            let address = f.floating(Node::SlotAddr(self.slot(slot)), Type::I64)?;
-            block = memory::clear_roots(f, block, address, data, self.place)?;
+            let address = self.f.floating(Node::SlotAddr(self.slot(slot)), Type::I64)?;
+            self.words(address, None, data.roots_at, data.roots)?;
         }
-        Ok(block)
+        Ok(())
     }
 
     fn slot(&self, slot: Slot) -> Slot {
@@ -156,65 +154,59 @@ impl Splice<'_, '_> {
     }
 
     /// The copy of `value`, if it floats or has been copied.
-    fn value(&self, f: &mut Function<'_>, value: Value) -> Fallible<Option<Value>> {
+    fn value(&mut self, value: Value) -> Fallible<Option<Value>> {
         let node = match self.callee[value] {
             Node::SlotAddr(slot) => Node::SlotAddr(self.slot(slot)),
             node if node.floats() => node,
             _ => return Ok(self.values[value].get()),
         };
-        f.floating(node, self.callee.ty(value)).map(Some)
+        self.f.floating(node, self.callee.ty(value)).map(Some)
     }
 
     /// Leaves the copies of `values` in `self.operands`.
-    fn map(&mut self, f: &mut Function<'_>, values: &[Value]) -> Fallible {
+    fn map(&mut self, values: &[Value]) -> Fallible {
         self.operands.clear();
         for &value in values {
-            let copy = self.value(f, value)?.expect("a definition comes before its uses");
+            let copy = self.value(value)?.expect("a definition comes before its uses");
             self.operands.push(copy)?;
         }
         Ok(())
     }
 
-    fn copy_block(&mut self, f: &mut Function<'_>, from: Block) -> Fallible {
-        let (callee, mut block) = (self.callee, self.blocks[from]);
+    fn copy_block(&mut self, from: Block) -> Fallible {
+        let callee = self.callee;
+        self.block = self.blocks[from];
         for inst in callee.insts(from) {
-            self.map(f, callee.operands(inst))?;
+            self.map(callee.operands(inst))?;
             let (node, place) = (callee[inst], self.place(callee.place_of(inst)));
             if node.call_site().is_some() {
-                block = self.copy_call(f, block, inst, place)?;
+                self.copy_call(inst, place)?;
                 continue;
             }
-            let mut node = f.with_operands(node, &self.operands)?;
+            let mut node = self.f.with_operands(node, &self.operands)?;
             // The promise ended with the callee's return.
             if let (Node::Load { access, .. }, false) = (&mut node, self.keeps_immutable) {
                 *access = access.mutable();
             }
             if let Node::Return { args } = node {
-                f.append_jump(block, self.after, args, place)?;
-                self.values[inst] = f.last(block).into();
+                self.f.append_jump(self.block, self.after, args, place)?;
+                self.values[inst] = self.f.last(self.block).into();
                 return Ok(());
             }
-            let copy = f.append(block, node, callee.ty(inst), place)?;
+            let copy = self.f.append(self.block, node, callee.ty(inst), place)?;
             self.values[inst] = copy.into();
         }
         for edge in callee.out_edges(from) {
-            self.map(f, callee.edge_args(edge))?;
-            let args = f.new_list(&[&self.operands])?;
-            f.add_edge(block, self.blocks[callee.edges[edge].to], args)?;
+            self.map(callee.edge_args(edge))?;
+            let args = self.f.new_list(&[&self.operands])?;
+            self.f.add_edge(self.block, self.blocks[callee.edges[edge].to], args)?;
         }
         Ok(())
     }
 
-    /// Appends the copy of a call, whose operands are in `self.operands`, and gives the block in
-    /// which the copy goes on.
-    fn copy_call(
-        &mut self,
-        f: &mut Function<'_>,
-        block: Block,
-        inst: Value,
-        place: Packed<Place>,
-    ) -> Fallible<Block> {
-        let callee = self.callee;
+    /// Appends the copy of a call, whose operands are in `self.operands`.
+    fn copy_call(&mut self, inst: Value, place: Packed<Place>) -> Fallible {
+        let (callee, block) = (self.callee, self.block);
         let view = callee.call(inst).expect("this is a call");
         let mut data = *view.data;
         let is_leaf = data.kind == CallKind::Leaf;
@@ -222,50 +214,50 @@ impl Splice<'_, '_> {
             if is_leaf { ((0, 0), &[][..]) } else { (self.outer.frames, self.deopt) };
         data.statepoint |= self.outer.statepoint && !is_leaf;
         data.ends_immutable |= !self.keeps_immutable;
-        data.frames.0 = f.deopt_frames.len() as u32;
-        for frame in outer_frames.0..outer_frames.1 {
-            f.deopt_frames.push(f.deopt_frames[frame as usize])?;
-        }
-        f.deopt_frames.extend_from_slice(view.frames)?;
-        data.frames.1 = f.deopt_frames.len() as u32;
+        let frames = &mut self.f.deopt_frames;
+        data.frames.0 = frames.len() as u32;
+        (outer_frames.0..outer_frames.1).try_for_each(|at| frames.push(frames[at as usize]))?;
+        frames.extend_from_slice(view.frames)?;
+        data.frames.1 = frames.len() as u32;
         let (arguments, deopt) = self.operands.split_at(self.operands.len() - view.deopt.len());
-        let args = f.new_list(&[arguments, outer_deopt, deopt])?;
+        let args = self.f.new_list(&[arguments, outer_deopt, deopt])?;
 
         let was_invoke = callee[inst].is_terminator();
         let unwind = self.unwind.filter(|_| !is_leaf && !was_invoke);
         let is_invoke = was_invoke || unwind.is_some();
-        let site =
-            f.calls.push(CallData { results: if is_invoke { 0 } else { data.results }, ..data })?;
+        data.results = if is_invoke { 0 } else { data.results };
+        let site = self.f.calls.push(data)?;
         let node = if is_invoke { Node::Invoke { site, args } } else { Node::Call { site, args } };
-        let call = f.append(block, node, Type::Void, place)?;
+        let call = self.f.append(block, node, Type::Void, place)?;
         self.values[inst] = call.into();
         for (index, result) in (0..).zip(callee.results(inst)) {
-            self.values[result] = f.create(Node::Result { call, index }, callee.ty(result))?.into();
+            self.values[result] =
+                self.f.create(Node::Result { call, index }, callee.ty(result))?.into();
         }
-        let Some(unwind) = unwind else { return Ok(block) };
+        let Some(unwind) = unwind else { return Ok(()) };
 
         // A landing block has one way in, so each call gets its own in front of the shared one.
-        let (normal, landing) = (f.add_block_like(block)?, f.add_block_like(unwind)?);
-        f.add_edge(block, normal, List::EMPTY)?;
-        f.add_edge(block, landing, List::EMPTY)?;
+        let (normal, landing) = (self.f.add_block_like(block)?, self.f.add_block_like(unwind)?);
+        self.f.add_edge(block, normal, List::EMPTY)?;
+        self.f.add_edge(block, landing, List::EMPTY)?;
         for result in callee.results(inst).filter_map(|result| self.values[result].get()) {
-            f.attach_param(normal, result)?;
+            self.f.attach_param(normal, result)?;
         }
-        let thrown = f.add_param(landing, f.ty(f.params(unwind)[0]))?;
-        let thrown = f.new_list(&[&[thrown]])?;
-        f.append_jump(landing, unwind, thrown, place).map(|_| normal)
+        let thrown = self.f.add_param(landing, self.f.ty(self.f.params(unwind)[0]))?;
+        let thrown = self.f.new_list(&[&[thrown]])?;
+        self.f.append_jump(landing, unwind, thrown, place).map(|_| self.block = normal)
     }
 
-    fn copy_debug_records(&self, f: &mut Function<'_>) -> Fallible {
+    fn copy_debug_records(&mut self) -> Fallible {
         for record in &self.callee.debug_records {
             let before = self.callee.debug_anchor(record).and_then(|inst| self.values[inst].get());
             // A record that has lost its value or its code still ends what an earlier one said.
-            let value = match self.value(f, self.callee.resolve(record.value))? {
+            let value = match self.value(self.callee.resolve(record.value))? {
                 Some(value) => value,
-                None => f.create(Node::Removed, Type::Void)?,
+                None => self.f.create(Node::Removed, Type::Void)?,
             };
             let (before, place) = (before.into(), self.place(record.place));
-            f.debug_records.push(DebugRecord { value, before, place, ..*record })?;
+            self.f.debug_records.push(DebugRecord { value, before, place, ..*record })?;
         }
         Ok(())
     }

@@ -1,52 +1,21 @@
 //! The copying and clearing that a call and a prologue do, spelled out as IR.
 
-use stillpoint_mem::{Fallible, Packed};
+use stillpoint_mem::Fallible;
 
-use crate::ir::{
-    Access, BinaryOp, Block, Condition, Function, List, Node, Place, SlotData, Type, Value,
-};
+use super::copy::Splice;
+use crate::ir::{Access, BinaryOp, Condition, List, Node, Type, Value};
 
 /// More words than this are written by a loop.
 const UNROLLED_WORDS: u32 = 16;
 
-/// Appends to `block` a copy of `size` bytes, and gives the block that this ends in.
-pub(super) fn copy(
-    f: &mut Function<'_>,
-    block: Block,
-    to: Value,
-    from: Value,
-    size: u32,
-    place: Packed<Place>,
-) -> Fallible<Block> {
-    let mut writer = Writer { f, block, place };
-    writer.words(to, Some(from), 0, size / 8)?;
-    for bytes in [4, 2, 1].into_iter().filter(|bytes| size & bytes != 0) {
-        writer.transfer(to, Some(from), size & !(2 * bytes - 1), bytes)?;
+/// In these methods a source of `None` reads as nulls.
+impl Splice<'_, '_> {
+    pub fn copy_bytes(&mut self, to: Value, from: Value, size: u32) -> Fallible {
+        self.words(to, Some(from), 0, size / 8)?;
+        let mut rest = [4, 2, 1].into_iter().filter(|bytes| size & bytes != 0);
+        rest.try_for_each(|bytes| self.transfer(to, Some(from), size & !(2 * bytes - 1), bytes))
     }
-    Ok(writer.block)
-}
 
-/// Appends to `block` the clearing of a slot's roots, and gives the block that this ends in.
-pub(super) fn clear_roots(
-    f: &mut Function<'_>,
-    block: Block,
-    address: Value,
-    slot: &SlotData,
-    place: Packed<Place>,
-) -> Fallible<Block> {
-    let mut writer = Writer { f, block, place };
-    writer.words(address, None, slot.roots_at, slot.roots)?;
-    Ok(writer.block)
-}
-
-/// In its methods a source of `None` reads as nulls.
-struct Writer<'f, 'a> {
-    f: &'f mut Function<'a>,
-    block: Block,
-    place: Packed<Place>,
-}
-
-impl Writer<'_, '_> {
     fn append(&mut self, node: Node, ty: Type) -> Fallible<Value> {
         self.f.append(self.block, node, ty, self.place)
     }
@@ -64,7 +33,7 @@ impl Writer<'_, '_> {
         self.append(Node::Store { access, args: [to, value], offset }, Type::Void).map(drop)
     }
 
-    fn words(&mut self, to: Value, from: Option<Value>, offset: u32, count: u32) -> Fallible {
+    pub fn words(&mut self, to: Value, from: Option<Value>, offset: u32, count: u32) -> Fallible {
         if count <= UNROLLED_WORDS {
             return (0..count).try_for_each(|word| self.transfer(to, from, offset + 8 * word, 8));
         }

@@ -222,12 +222,8 @@ impl<'s> Inliner<'s> {
     #[inline(never)]
     pub fn run(&mut self, f: &mut Function<'_>, module: &Module<'_>) -> Fallible {
         let allowance = self.chains.allowance(f, module);
-        if !f
-            .calls
-            .values()
-            .iter()
-            .any(|call| call.callee.is_some_and(|to| self.offers[to].is_some()))
-        {
+        let mut callees = f.calls.values().iter().filter_map(|call| call.callee);
+        if !callees.any(|callee| self.offers[callee].is_some()) {
             return Ok(());
         }
         self.budget += GROWTH * f.instruction_count();

@@ -365,16 +365,9 @@ impl Builder<'_, '_> {
             let values = values.len() as u32;
             function.deopt_frames.push(DeoptFrame { id, values, live_in: options.live_in })?;
         }
-        let data = CallData {
-            callee,
-            signature,
-            kind,
-            statepoint: options.statepoint,
-            ends_immutable: false,
-            results: 0,
-            arguments: args.len() as u32,
-            frames: (first_frame, function.deopt_frames.len() as u32),
-        };
+        let mut data = CallData::new(callee, signature, kind);
+        (data.statepoint, data.arguments) = (options.statepoint, args.len() as u32);
+        data.frames = (first_frame, function.deopt_frames.len() as u32);
         let deopt = options.deopt.map_or(&[][..], |(_, values)| values);
         Ok((data, function.new_list(&[target.as_slice(), args, deopt])?))
     }

@@ -86,6 +86,14 @@ pub(crate) struct CallData {
     pub frames: (u32, u32),
 }
 
+impl CallData {
+    /// A call with no operands or results yet.
+    pub fn new(callee: Option<Func>, signature: Sig, kind: CallKind) -> Self {
+        let (statepoint, ends_immutable, results, arguments, frames) = Default::default();
+        CallData { callee, signature, kind, statepoint, ends_immutable, results, arguments, frames }
+    }
+}
+
 /// The deopt state of one source-level frame. A call has several once it has been inlined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct DeoptFrame {

@@ -75,6 +75,12 @@ impl<'s> Cfg<'s> {
         self.in_edges.get(block)
     }
 
+    /// [`Self::in_edges`] in two parts: the forward edges, and the back edges.
+    pub fn split_in_edges(&self, f: &Function<'_>, block: Block) -> (&'s [Edge], &'s [Edge]) {
+        let edges = self.in_edges(block);
+        edges.split_at(edges.partition_point(|&edge| !self.is_back_edge(f, edge)))
+    }
+
     /// Whether the parameters of `block` come from a call, and so are not the function's to change.
     pub fn has_fixed_params(&self, f: &Function<'_>, block: Block) -> bool {
         let is_invoke =

@@ -65,6 +65,11 @@ impl<'s> Dominators<'s> {
         self.tree[block].parent.get()
     }
 
+    /// `block`, and then its dominators from the nearest to the entry.
+    pub fn ancestors(&self, block: Block) -> impl Iterator<Item = Block> {
+        core::iter::successors(Some(block), |&block| self.parent(block))
+    }
+
     /// Whether both blocks are reachable and every path to `b` passes `a`, which may be `b`.
     #[inline]
     pub fn dominates(&self, a: Block, b: Block) -> bool {

@@ -109,10 +109,11 @@ impl<'a> Variables<'a> {
             needed: arena.vec(),
             variables: self,
             cfg: &cfg,
+            f,
         };
-        ssa.rename(f, &dominators, &arena)?;
-        ssa.connect(f)?;
-        ssa.fill_unreachable(f)?;
+        ssa.rename(&dominators, &arena)?;
+        ssa.connect()?;
+        ssa.fill_unreachable()?;
         f.resolve_aliases();
         Ok(())
     }
@@ -164,7 +165,8 @@ enum Reaching {
 }
 
 struct Construction<'s, 'a> {
-    variables: &'s Variables<'a>,
+    f: &'s mut Function<'a>,
+    variables: &'s Variables<'s>,
     cfg: &'s Cfg<'s>,
     merges: &'s mut [Merge],
     inputs: ArenaVec<'s, Reaching>,
@@ -174,17 +176,12 @@ struct Construction<'s, 'a> {
 
 impl Construction<'_, '_> {
     /// Walks the dominator tree with what each variable holds.
-    fn rename(
-        &mut self,
-        f: &mut Function<'_>,
-        dominators: &Dominators<'_>,
-        arena: &Arena<'_>,
-    ) -> Fallible {
-        let (blocks, log) = (f.blocks.len(), &self.variables.log);
+    fn rename(&mut self, dominators: &Dominators<'_>, arena: &Arena<'_>) -> Fallible {
+        let (blocks, log) = (self.f.blocks.len(), &self.variables.log);
         let events = Groups::new(blocks, log.iter().zip(0u32..).map(|(e, i)| (e.block, i)), arena)?;
         let merges = self.merges.iter().zip(0u32..).map(|(merge, i)| (merge.block, i));
         let merges = Groups::new(blocks, merges, arena)?;
-        let mut position: Table<Edge, u32> = arena.table(f.edges.len(), 0)?;
+        let mut position: Table<Edge, u32> = arena.table(self.f.edges.len(), 0)?;
         for &block in self.cfg.rpo() {
             let in_edges = self.cfg.in_edges(block);
             in_edges.iter().zip(0..).for_each(|(&edge, i)| position[edge] = i);
@@ -214,16 +211,16 @@ impl Construction<'_, '_> {
                     undo.push((block, variable, holds[variable]))?;
                     holds[variable] = Reaching::Value(value);
                 } else {
-                    let reaching = self.value_of(f, variable, holds[variable])?;
+                    let reaching = self.value_of(variable, holds[variable])?;
                     // Only a write of a value that does not dominate it can close a cycle. The
                     // placeholder then stays undefined, which the verifier reports.
-                    if f.resolve_mut(reaching) != value {
-                        f.replace(value, reaching);
+                    if self.f.resolve_mut(reaching) != value {
+                        self.f.replace(value, reaching);
                     }
                 }
             }
-            for edge in f.out_edges(block) {
-                for &merge in &merges[f.edges[edge].to] {
+            for edge in self.f.out_edges(block) {
+                for &merge in &merges[self.f.edges[edge].to] {
                     let Merge { variable, inputs, .. } = self.merges[merge as usize];
                     self.inputs[(inputs + position[edge]) as usize] = holds[variable];
                 }
@@ -232,22 +229,17 @@ impl Construction<'_, '_> {
         Ok(())
     }
 
-    fn value_of(
-        &mut self,
-        f: &mut Function<'_>,
-        variable: Variable,
-        reaching: Reaching,
-    ) -> Fallible<Value> {
+    fn value_of(&mut self, variable: Variable, reaching: Reaching) -> Fallible<Value> {
         let ty = self.variables.states[variable].ty;
         match reaching {
-            Reaching::Zero => f.constant(ty, 0),
+            Reaching::Zero => self.f.constant(ty, 0),
             Reaching::Value(value) => Ok(value),
             Reaching::Merge(index) => {
                 let merge = &mut self.merges[index as usize];
                 if let Some(param) = merge.param.get() {
                     return Ok(param);
                 }
-                let param = f.add_param(merge.block, ty)?;
+                let param = self.f.add_param(merge.block, ty)?;
                 merge.param = param.into();
                 self.needed.push(index).map(|()| param)
             }
@@ -255,13 +247,13 @@ impl Construction<'_, '_> {
     }
 
     /// Gives each new parameter its arguments, which may call for more parameters.
-    fn connect(&mut self, f: &mut Function<'_>) -> Fallible {
+    fn connect(&mut self) -> Fallible {
         let mut done = 0;
         while let Some(&index) = self.needed.get(done) {
             let Merge { block, variable, inputs, .. } = self.merges[index as usize];
             for (&edge, input) in self.cfg.in_edges(block).iter().zip(inputs as usize..) {
-                let arg = self.value_of(f, variable, self.inputs[input])?;
-                f.push_edge_arg(edge, arg)?;
+                let arg = self.value_of(variable, self.inputs[input])?;
+                self.f.push_edge_arg(edge, arg)?;
             }
             done += 1;
         }
@@ -269,7 +261,8 @@ impl Construction<'_, '_> {
     }
 
     /// Code that cannot run reads zero and passes zero, so that it is still well formed.
-    fn fill_unreachable(&self, f: &mut Function<'_>) -> Fallible {
+    fn fill_unreachable(&mut self) -> Fallible {
+        let f = &mut *self.f;
         for event in &self.variables.log {
             if !event.is_write && !self.cfg.is_reachable(event.block) {
                 let zero = f.constant(f.ty(event.value), 0)?;

@@ -11,7 +11,7 @@
 //! instructions themselves compute, and a pass that trusts a branch could take those away. Guarantees
 //! that no `bounds` is left, and that every `mask` is used and has width 1.
 
-use stillpoint_mem::{Arena, BitSet, Fallible, Map};
+use stillpoint_mem::{Arena, Fallible, Map};
 
 use crate::analysis::Interval;
 use crate::ir::BinaryOp::{self, Add, And};
@@ -74,12 +74,11 @@ pub(crate) fn expand_checks(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible
     let (mut expander, mut used, mut checks) =
         (Expander::new(arena), arena.bits(f.value_count())?, arena.vec());
     for block in f.blocks.ids() {
-        for inst in f.insts(block) {
+        for (_, values) in f.uses(block) {
             arena.step()?;
-            note_uses(&mut used, f.operands(inst));
-            checks.extend(Span::of(f, inst).map(|_| inst))?;
+            values.iter().for_each(|&value| _ = used.insert(value));
         }
-        f.out_edges(block).for_each(|edge| note_uses(&mut used, f.edge_args(edge)));
+        checks.extend(f.insts(block).filter(|&inst| Span::of(f, inst).is_some()))?;
     }
     let mut has_aliases = false;
     for &inst in checks.iter() {
@@ -91,12 +90,6 @@ pub(crate) fn expand_checks(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible
         f.resolve_aliases();
     }
     Ok(())
-}
-
-fn note_uses(used: &mut BitSet<'_, Value>, values: &[Value]) {
-    for &value in values {
-        used.insert(value);
-    }
 }
 
 fn with_constant(f: &mut Function<'_>, op: BinaryOp, value: Value, bits: u64) -> Fallible<Node> {

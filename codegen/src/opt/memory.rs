@@ -126,7 +126,7 @@ impl<'s> History<'s> {
                 written.add(closed.map_or(Classes::ALL, |this| self.loops[this]));
                 continue;
             }
-            let path = core::iter::successors(Some(from), |&on| flow.dominators.parent(on));
+            let path = flow.dominators.ancestors(from);
             for (depth, on) in path.take_while(|&on| on != dominator).enumerate() {
                 written.add(if depth < JOIN_DEPTH {
                     self.blocks[on].written

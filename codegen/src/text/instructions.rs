@@ -251,20 +251,14 @@ impl<'p, 't> Body<'p, 't, '_> {
             let param = self.items.module.signature(signature).params().get(i);
             values.push(self.settle(argument, param.map_or(ANY, |param| param.ty()))?)?;
         }
-        let ends_immutable = self.line.eat("ends_immutable");
-        let is_marked = self.line.eat("statepoint");
-        let frames = self.deopt_frames(&mut values)?;
+        let mut data = CallData::new(callee, signature, kind);
+        data.arguments = arguments.len() as u32;
+        data.ends_immutable = self.line.eat("ends_immutable");
+        data.statepoint = self.line.eat("statepoint") || self.line.is_at("deopt");
+        data.frames = self.deopt_frames(&mut values)?;
         let results = self.items.module.signature(signature).results().len() as u32;
-        let site = self.f.calls.push(CallData {
-            callee,
-            signature,
-            kind,
-            statepoint: is_marked || frames.0 != frames.1,
-            ends_immutable,
-            results: if is_invoke { 0 } else { results },
-            arguments: arguments.len() as u32,
-            frames,
-        })?;
+        let site =
+            self.f.calls.push(CallData { results: if is_invoke { 0 } else { results }, ..data })?;
         Ok((site, self.f.new_list(&[&values])?))
     }
 

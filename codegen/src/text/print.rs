@@ -96,9 +96,18 @@ pub(super) fn keyword(out: &mut Formatter<'_>, word: Option<&str>) -> fmt::Resul
     word.map_or(Ok(()), |word| write!(out, " {word}"))
 }
 
-/// What goes before the item at `index` of a list.
-pub(super) fn comma(index: usize) -> &'static str {
-    if index == 0 { "" } else { ", " }
+/// Writes `items` with commas between them and the two `brackets` around, or nothing if there are none.
+pub(super) fn list(
+    out: &mut Formatter<'_>,
+    brackets: [&str; 2],
+    items: impl Iterator<Item: Display>,
+) -> fmt::Result {
+    let (mut before, mut after) = (brackets[0], "");
+    for item in items {
+        write!(out, "{before}{item}")?;
+        (before, after) = (", ", brackets[1]);
+    }
+    out.write_str(after)
 }
 
 impl ItemPrinter<'_, '_> {
@@ -148,18 +157,20 @@ impl ItemPrinter<'_, '_> {
         values: &mut dyn Iterator<Item = Value>,
     ) -> fmt::Result {
         let signature = self.module.signature(id);
+        let params = signature.params().iter().map(|param| {
+            let name = values.next();
+            fmt::from_fn(move |out| {
+                name.map_or(Ok(()), |name| write!(out, "{name}: "))?;
+                match param {
+                    Param::Value(ty) => ty.fmt(out),
+                    Param::InMemory { size, align } => write!(out, "memory {size} align {align}"),
+                }
+            })
+        });
         out.write_char('(')?;
-        for (i, param) in signature.params().iter().enumerate() {
-            out.write_str(comma(i))?;
-            values.next().map_or(Ok(()), |value| write!(out, "{value}: "))?;
-            match param {
-                Param::Value(ty) => ty.fmt(out),
-                Param::InMemory { size, align } => write!(out, "memory {size} align {align}"),
-            }?;
-        }
+        list(out, ["", ""], params)?;
         out.write_char(')')?;
-        let mut results = signature.results().iter().enumerate();
-        results.try_for_each(|(i, ty)| write!(out, "{}{ty}", if i == 0 { " -> " } else { ", " }))
+        list(out, [" -> ", ""], signature.results().iter())
     }
 
     fn function<'s>(

@@ -9,7 +9,7 @@ use core::iter;
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Id, Packed, Table};
 
 use super::literal;
-use super::print::{ItemPrinter, comma, keyword};
+use super::print::{ItemPrinter, keyword, list};
 use super::words::{ACCESS_FLAGS, CALL_KINDS, DEBUG_KINDS, word_for};
 use crate::ir::property::MIXED;
 use crate::ir::{
@@ -81,36 +81,29 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
         })
     }
 
+    /// Each of `values` with the type in `hints`, as far as those go.
     fn values(
         &self,
-        out: &mut Formatter<'_>,
         values: &[Value],
-        hints: &mut dyn Iterator<Item = Type>,
-    ) -> fmt::Result {
-        values.iter().enumerate().try_for_each(|(i, &value)| {
-            write!(out, "{}{}", comma(i), self.value(value, hints.next().unwrap_or(ANY)))
-        })
+        hints: impl IntoIterator<Item = Type>,
+    ) -> impl Iterator<Item: Display> {
+        let hints = hints.into_iter().chain(iter::repeat(ANY));
+        values.iter().zip(hints).map(|(&value, hint)| self.value(value, hint))
     }
 
-    /// ` (a, b)`, or nothing for no values.
-    fn extras(&self, out: &mut Formatter<'_>, values: &[Value]) -> fmt::Result {
-        if values.is_empty() {
-            return Ok(());
-        }
-        out.write_str(" (")?;
-        self.values(out, values, &mut iter::empty())?;
-        out.write_char(')')
+    fn definition(&self, value: Value) -> impl Display {
+        let name = self.value_names[value].get().unwrap_or(value);
+        fmt::from_fn(move |out| write!(out, "{name}: {}", self.f.ty(value)))
     }
 
-    fn definitions(
-        &self,
-        out: &mut Formatter<'_>,
-        values: &mut dyn Iterator<Item = Value>,
-    ) -> fmt::Result {
-        values.enumerate().try_for_each(|(i, value)| {
-            let name = self.value_names[value].get().unwrap_or(value);
-            write!(out, "{}{name}: {}", comma(i), self.f.ty(value))
-        })
+    /// Ends a line. Bases are a comment, because every compile finds them anew.
+    fn bases(&self, out: &mut Formatter<'_>, values: &[Value]) -> fmt::Result {
+        let pairs = values.iter().filter_map(|&value| {
+            let [derived, base] = [value, self.f.base_of(value)?].map(|it| self.value(it, ANY));
+            Some(fmt::from_fn(move |out| write!(out, "{derived} has base {base}")))
+        });
+        list(out, ["  ; ", ""], pairs)?;
+        writeln!(out)
     }
 
     fn label(&self, out: &mut Formatter<'_>, block: Block) -> fmt::Result {
@@ -120,29 +113,12 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
             return Ok(());
         }
         self.block_names[block].fmt(out)?;
-        if !is_entry && !self.f.params(block).is_empty() {
-            out.write_char('(')?;
-            self.definitions(out, &mut self.f.params(block).iter().copied())?;
-            out.write_char(')')?;
-        }
+        let params = self.f.params(block).iter().filter(|_| !is_entry);
+        list(out, ["(", ")"], params.map(|&param| self.definition(param)))?;
         keyword(out, data.cold.then_some("cold"))?;
         keyword(out, data.no_polls.then_some("no_polls"))?;
         out.write_char(':')?;
-        self.bases(out, &mut self.f.params(block).iter().copied())
-    }
-
-    /// Ends a line. Bases are a comment, because every compile finds them anew.
-    fn bases(
-        &self,
-        out: &mut Formatter<'_>,
-        values: &mut dyn Iterator<Item = Value>,
-    ) -> fmt::Result {
-        let pairs = values.filter_map(|value| Some((value, self.f.base_of(value)?)));
-        for (i, (derived, base)) in pairs.enumerate() {
-            let (derived, base) = (self.value(derived, ANY), self.value(base, ANY));
-            write!(out, "{}{derived} has base {base}", if i == 0 { "  ; " } else { ", " })?;
-        }
-        writeln!(out)
+        self.bases(out, self.f.params(block))
     }
 
     fn place(&self, out: &mut Formatter<'_>, mut place: Packed<Place>) -> fmt::Result {
@@ -164,13 +140,10 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
             writeln!(out)?;
         }
         out.write_str("    ")?;
-        if defined_by(self.f, inst).next().is_some() {
-            self.definitions(out, &mut defined_by(self.f, inst))?;
-            out.write_str(" = ")?;
-        }
+        list(out, ["", " = "], defined_by(self.f, inst).map(|value| self.definition(value)))?;
         self.instruction(out, block, inst)?;
         self.place(out, self.f.place_of(inst))?;
-        self.bases(out, &mut iter::once(inst))
+        self.bases(out, &[inst])
     }
 
     fn instruction(&self, out: &mut Formatter<'_>, block: Block, inst: Value) -> fmt::Result {
@@ -234,9 +207,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
             }
             Node::Switch { index } => {
                 write!(out, "switch {}, [", self.value(index, ANY))?;
-                for (i, edge) in edges.enumerate() {
-                    write!(out, "{}{}", comma(i), self.edge(Some(edge)))?;
-                }
+                list(out, ["", ""], edges.map(|edge| self.edge(Some(edge))))?;
                 write!(out, "], {last}")
             }
             Node::Invoke { .. } => {
@@ -244,9 +215,9 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
                 write!(out, " to {} unwind {last}", self.edge(edges.next()))
             }
             Node::Return { args } => {
-                out.write_str(if args.len() == 0 { "return" } else { "return " })?;
+                out.write_str("return")?;
                 let results = self.items.module.signature_of(f.id).results();
-                self.values(out, f.list(args), &mut results.iter().copied())
+                list(out, [" ", ""], self.values(f.list(args), results.iter().copied()))
             }
             Node::Fault { kind, site, args } => self.fault(out, kind, site, f.list(args)),
             _ => out.write_str("undef"),
@@ -274,12 +245,8 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
             let Some(edge) = edge else { return out.write_str("undef") };
             let (to, args) = (self.f.edges[edge].to, self.f.edge_args(edge));
             self.block_names[to].fmt(out)?;
-            if args.is_empty() {
-                return Ok(());
-            }
-            out.write_char('(')?;
-            self.values(out, args, &mut self.f.params(to).iter().map(|&param| self.f.ty(param)))?;
-            out.write_char(')')
+            let hints = self.f.params(to).iter().map(|&param| self.f.ty(param));
+            list(out, ["(", ")"], self.values(args, hints))
         })
     }
 
@@ -294,7 +261,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
         if site != 0 {
             write!(out, " site {site}")?;
         }
-        self.extras(out, details)
+        list(out, [" (", ")"], self.values(details, []))
     }
 
     fn call(&self, out: &mut Formatter<'_>, mnemonic: &str, inst: Value) -> fmt::Result {
@@ -304,7 +271,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
         call.target.map_or(Ok(()), |target| self.value(target, ANY).fmt(out))?;
         let params = self.items.module.signature(call.data.signature).params();
         out.write_char('(')?;
-        self.values(out, call.arguments, &mut params.iter().map(|param| param.ty()))?;
+        list(out, ["", ""], self.values(call.arguments, params.iter().map(|param| param.ty())))?;
         out.write_char(')')?;
         if call.target.is_some() {
             out.write_str(" as ")?;
@@ -322,7 +289,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
         for frame in call.frames {
             let values = rest.split_off(..frame.values as usize).ok_or(fmt::Error)?;
             write!(out, " deopt {}", frame.id)?;
-            self.extras(out, values)?;
+            list(out, [" (", ")"], self.values(values, []))?;
             keyword(out, frame.live_in.then_some("live_in"))?;
         }
         Ok(())

@@ -8,23 +8,19 @@ use crate::ir::{Block, Function, Module, Node, Type, Value};
 
 pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid> {
     side_tables(module, f).map_err(|problem| Invalid::new(f.id, problem))?;
-    for block in f.blocks.ids() {
-        let Some(last) = f.last(block) else {
-            if block == Function::ENTRY {
-                return Err(Invalid::at(f, block, None, Problem::NoTerminator));
-            }
-            continue;
-        };
-        params(f, block).map_err(|problem| Invalid::at(f, block, None, problem))?;
+    for block in f.blocks.ids().filter(|&it| it == Function::ENTRY || f.last(it).is_some()) {
+        let at = |inst| move |problem| Invalid::at(f, block, inst, problem);
+        let last = f.last(block).ok_or(Problem::NoTerminator).map_err(at(None))?;
+        params(f, block).map_err(at(None))?;
         let mut previous = None;
         for inst in f.insts(block) {
-            instruction(module, f, block, previous, inst)
-                .map_err(|problem| Invalid::at(f, block, Some(inst), problem))?;
+            let is_linked = f.prev(inst) == previous && f.block_of(inst) == Some(block);
+            require(is_linked, Problem::Corrupt).map_err(at(Some(inst)))?;
+            instruction(module, f, inst).map_err(at(Some(inst)))?;
             previous = Some(inst);
         }
-        require(previous == Some(last), Problem::Corrupt)
-            .and_then(|()| edges(module, f, block, last))
-            .map_err(|problem| Invalid::at(f, block, Some(last), problem))?;
+        require(previous == Some(last), Problem::Corrupt).map_err(at(Some(last)))?;
+        edges(module, f, block, last).map_err(at(Some(last)))?;
     }
     Ok(())
 }
@@ -56,15 +52,8 @@ fn params(f: &Function<'_>, block: Block) -> Verdict {
     })
 }
 
-fn instruction(
-    module: &Module<'_>,
-    f: &Function<'_>,
-    block: Block,
-    previous: Option<Value>,
-    inst: Value,
-) -> Verdict {
-    require(f.prev(inst) == previous && f.block_of(inst) == Some(block), Problem::Corrupt)?;
-    require(previous.is_none_or(|before| !f[before].is_terminator()), Problem::AfterTerminator)?;
+fn instruction(module: &Module<'_>, f: &Function<'_>, inst: Value) -> Verdict {
+    require(f.prev(inst).is_none_or(|it| !f[it].is_terminator()), Problem::AfterTerminator)?;
     f.operands(inst).iter().try_for_each(|&value| operand(module, f, value))
 }
 

@@ -8,15 +8,11 @@ pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid
     let is_leaf = module.declaration(f.id).kind == CallKind::Leaf;
     let typing = Typing { module, f, is_leaf };
     let params = module.signature_of(f.id).params().iter().map(|param| param.ty());
-    typing
-        .all(f.params(Function::ENTRY), params)
-        .map_err(|problem| Invalid::at(f, Function::ENTRY, None, problem))?;
+    let at = |block, inst| move |problem| Invalid::at(f, block, inst, problem);
+    typing.all(f.params(Function::ENTRY), params).map_err(at(Function::ENTRY, None))?;
     f.blocks.ids().try_for_each(|block| {
-        f.insts(block).try_for_each(|inst| {
-            typing
-                .instruction(block, inst)
-                .map_err(|problem| Invalid::at(f, block, Some(inst), problem))
-        })
+        let check = |inst| typing.instruction(block, inst).map_err(at(block, Some(inst)));
+        f.insts(block).try_for_each(check)
     })
 }
 

@@ -28,9 +28,9 @@ pub(super) enum Folded {
     Nothing,
 }
 
-type Outcome = Fallible<Folded>;
+pub(super) type Outcome = Fallible<Folded>;
 
-const UNCHANGED: Outcome = Ok(Folded::Unchanged);
+pub(super) const UNCHANGED: Outcome = Ok(Folded::Unchanged);
 
 /// An instruction that is being rewritten.
 pub(super) struct Rewriter<'f, 'a> {

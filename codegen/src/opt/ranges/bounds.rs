@@ -3,7 +3,7 @@
 //! A check that tests imply becomes a mask. The mask is there for a processor that mispredicts those
 //! very tests, so nothing may be concluded about its result, and its size has to be the real one.
 
-use stillpoint_mem::{Arena, BitSet, Fallible, Id};
+use stillpoint_mem::{Arena, BitSet, Fallible};
 
 use super::{REFRESH_DEPTH, Ranges};
 use crate::analysis::Interval;
@@ -33,10 +33,6 @@ pub(super) fn size_computations<'s>(
 }
 
 impl Ranges<'_> {
-    pub(super) fn is_pinned(&self, inst: Value) -> bool {
-        inst.index() < self.old_values && self.pinned.contains(inst)
-    }
-
     pub(super) fn is_inside(&self, f: &Function<'_>, Span { position, width, size }: Span) -> bool {
         let [starts, sizes] = [position, size].map(|value| self.refreshed(f, value, REFRESH_DEPTH));
         starts.hi.checked_add(width.into()).is_some_and(|end| end <= sizes.lo)

@@ -13,8 +13,8 @@ use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed};
 
 use super::division;
 use super::expand::Span;
-use super::fold::{Folded, Rewriter};
-use crate::analysis::{Flow, Interval};
+use super::fold::{Folded, Outcome, Rewriter, UNCHANGED};
+use crate::analysis::{Flow, Interval, Relation};
 use crate::ir::BinaryOp::{And, SDiv, SRem, Sar, Shr, UDiv, URem};
 use crate::ir::UnaryOp::{Sext, Sext8, Sext16, Trunc, Zext};
 use crate::ir::{BinaryOp, Block, Condition, Edge, Function, Node, Type, Value};
@@ -40,6 +40,9 @@ struct Bound {
     older: Packed<u32>,
 }
 
+/// `(less, greater, gap)` states that `less + gap <= greater`, unsigned and with no wrapping.
+type Inequality = (Value, Value, i32);
+
 pub(super) struct Ranges<'s> {
     flow: &'s Flow<'s>,
     known: ArenaVec<'s, Known>,
@@ -52,8 +55,6 @@ pub(super) struct Ranges<'s> {
     trust_tests: bool,
     /// What the sizes of masks are computed from, which for that reason stays as it is.
     pinned: BitSet<'s, Value>,
-    /// How many values there were when that was found.
-    old_values: usize,
 }
 
 /// The test that holds on `edge`, and whether it is not zero.
@@ -61,20 +62,6 @@ fn test_on(f: &Function<'_>, edge: Edge) -> Option<(Value, bool)> {
     let from = f.edges[edge].from;
     let Node::Branch { cond } = f[f.last(from)?] else { return None };
     Some((f.resolve(cond), f.out_edges(from).at(0) == edge))
-}
-
-/// `test` as a comparison of integers that holds if it is not zero or, unless `holds`, if it is.
-pub(super) fn relation(
-    f: &Function<'_>,
-    test: Value,
-    holds: bool,
-) -> Option<(Condition, Value, Value)> {
-    match f[test] {
-        Node::Compare { cond, args: [a, b] } if f.ty(a).is_int() => {
-            Some((if holds { cond } else { cond.negated() }, f.resolve(a), f.resolve(b)))
-        }
-        _ => None,
-    }
 }
 
 impl<'s> Ranges<'s> {
@@ -95,7 +82,6 @@ impl<'s> Ranges<'s> {
             block: Function::ENTRY,
             trust_tests,
             pinned: bounds::size_computations(f, arena)?,
-            old_values: f.value_count(),
         })
     }
 
@@ -151,7 +137,7 @@ impl<'s> Ranges<'s> {
     /// Ends the block: its arguments join what is known of its successors' parameters.
     pub fn leave(&mut self, f: &Function<'_>) -> Fallible {
         for edge in f.out_edges(self.block).filter(|&edge| !self.flow.cfg.is_back_edge(f, edge)) {
-            let tested = test_on(f, edge).and_then(|(test, holds)| relation(f, test, holds));
+            let tested = test_on(f, edge).and_then(|(test, holds)| f.relation(test, holds));
             for (&param, &arg) in f.params(f.edges[edge].to).iter().zip(f.edge_args(edge)) {
                 let mut interval = self.of(f, arg);
                 if let Some((cond, a, b)) =
@@ -176,8 +162,8 @@ impl<'s> Ranges<'s> {
     }
 
     /// Rewrites `inst` by what is known, or else notes its interval.
-    pub fn fold(&mut self, f: &mut Function<'_>, inst: Value) -> Fallible<Folded> {
-        let is_pinned = f.contents.bounds && self.is_pinned(inst);
+    pub fn fold(&mut self, f: &mut Function<'_>, inst: Value) -> Outcome {
+        let is_pinned = self.pinned.contains(inst);
         match f[inst] {
             Node::Bounds { .. } => {
                 if let Some(span) = Span::of(f, inst).filter(|&span| self.is_inside(f, span)) {
@@ -200,7 +186,7 @@ impl<'s> Ranges<'s> {
             _ => {}
         }
         if !f.ty(inst).is_int() {
-            return Ok(Folded::Unchanged);
+            return UNCHANGED;
         }
         let interval = Interval::of_node(f, inst, |operand| self.of(f, operand));
         // A rewrite may know less than the operation that it came from.
@@ -208,7 +194,7 @@ impl<'s> Ranges<'s> {
         self.entry(inst)?.interval = interval;
         let mut r = Rewriter::new(f, inst);
         match (r.f[inst], interval.constant()) {
-            _ if is_pinned => Ok(Folded::Unchanged),
+            _ if is_pinned => UNCHANGED,
             (node, Some(bits)) if !node.has_effect() => r.is_constant(bits),
             (Node::Binary { op, args: [a, b] }, _) => self.fold_binary(&mut r, op, a, b),
             (Node::Unary { op, arg }, _) => match (op, r.f[arg], self.of(r.f, arg).hi) {
@@ -217,28 +203,22 @@ impl<'s> Ranges<'s> {
                 (Zext, Node::Unary { op: Trunc, arg }, _) if self.of(r.f, arg).hi >> 32 == 0 => {
                     r.equals(arg)
                 }
-                _ => Ok(Folded::Unchanged),
+                _ => UNCHANGED,
             },
-            _ => Ok(Folded::Unchanged),
+            _ => UNCHANGED,
         }
     }
 
-    fn fold_binary(
-        &self,
-        r: &mut Rewriter<'_, '_>,
-        op: BinaryOp,
-        a: Value,
-        b: Value,
-    ) -> Fallible<Folded> {
+    fn fold_binary(&self, r: &mut Rewriter<'_, '_>, op: BinaryOp, a: Value, b: Value) -> Outcome {
         if !op.is_division() && op != And && op != Sar {
-            return Ok(Folded::Unchanged);
+            return UNCHANGED;
         }
         let (x, y) = (self.of(r.f, a), self.of(r.f, b));
         let non_negative = x.is_non_negative(r.ty) && y.is_non_negative(r.ty);
         match (op, y.constant()) {
             (And, Some(mask)) if x.possible_bits() & !mask == 0 => r.equals(a),
             (Sar, _) if x.is_non_negative(r.ty) => r.becomes_binary(Shr, a, b),
-            (And | Sar, _) | (_, Some(0)) => Ok(Folded::Unchanged),
+            (And | Sar, _) | (_, Some(0)) => UNCHANGED,
             (SDiv, _) if non_negative => r.becomes_binary(UDiv, a, b),
             (SRem, _) if non_negative => r.becomes_binary(URem, a, b),
             (URem, _) if x.hi < y.lo => r.equals(a),
@@ -249,7 +229,7 @@ impl<'s> Ranges<'s> {
                 let narrow = r.binary(op, a, b)?;
                 r.becomes_unary(Zext, narrow)
             }
-            _ => Ok(Folded::Unchanged),
+            _ => UNCHANGED,
         }
     }
 
@@ -257,24 +237,18 @@ impl<'s> Ranges<'s> {
     fn decide(&self, f: &Function<'_>, test: Value) -> Option<bool> {
         let by_itself = self.of(f, test).decide(Condition::Ne, Interval::exactly(0), f.ty(test));
         by_itself.or_else(|| {
-            let (cond, a, b) = relation(f, test, true)?;
+            let (cond, a, b) = f.relation(test, true)?;
             let (x, y) = (self.refreshed(f, a, REFRESH_DEPTH), self.refreshed(f, b, REFRESH_DEPTH));
             x.decide(cond, y, f.ty(a)).or_else(|| {
-                let (less, greater, gap) = self.as_order(f, cond, a, b)?;
+                let (less, greater, gap) = self.as_order(f, (cond, a, b))?;
                 let disproved = || self.proves(f, greater, less, 1 - gap).then_some(false);
                 self.proves(f, less, greater, gap).then_some(true).or_else(disproved)
             })
         })
     }
 
-    /// A comparison as "the first value plus a gap is at most the second", unsigned.
-    fn as_order(
-        &self,
-        f: &Function<'_>,
-        cond: Condition,
-        a: Value,
-        b: Value,
-    ) -> Option<(Value, Value, i32)> {
+    /// A comparison as an inequality, if it is one.
+    fn as_order(&self, f: &Function<'_>, (cond, a, b): Relation) -> Option<Inequality> {
         let is_non_negative = |value| self.of(f, value).is_non_negative(f.ty(a));
         match cond.unsigned() {
             _ if !(cond.is_unsigned() || [a, b].into_iter().all(is_non_negative)) => None,
@@ -292,19 +266,15 @@ impl<'s> Ranges<'s> {
         }
         let cond = if holds { Condition::Ne } else { Condition::Eq };
         self.restrict(f, test, self.of(f, test).assuming(cond, Interval::exactly(0), f.ty(test)))?;
-        let Some((cond, a, b)) = relation(f, test, holds) else { return Ok(()) };
+        let Some((cond, a, b)) = f.relation(test, holds) else { return Ok(()) };
         let (x, y, ty) = (self.of(f, a), self.of(f, b), f.ty(a));
         self.restrict(f, a, x.assuming(cond, y, ty))?;
         self.restrict(f, b, y.assuming(cond.swapped(), x, ty))?;
-        self.as_order(f, cond, a, b).map_or(Ok(()), |order| self.assume_order(f, order))
+        self.as_order(f, (cond, a, b)).map_or(Ok(()), |order| self.assume_order(f, order))
     }
 
     /// Learns that `less + gap <= greater`, as a bound of the root of `less`.
-    fn assume_order(
-        &mut self,
-        f: &Function<'_>,
-        (less, greater, gap): (Value, Value, i32),
-    ) -> Fallible {
+    fn assume_order(&mut self, f: &Function<'_>, (less, greater, gap): Inequality) -> Fallible {
         if f[less].floats() || f[greater].floats() {
             return Ok(());
         }

@@ -1,9 +1,9 @@
 //! Values that change by a constant in each iteration of a loop.
 
-use crate::analysis::{Flow, Loop};
+use crate::analysis::LoopView;
 use crate::ir::BinaryOp::{Add, Mul, Shl, Sub};
 use crate::ir::UnaryOp::{Trunc, Zext};
-use crate::ir::{Function, Node, Value};
+use crate::ir::{Node, Value};
 
 /// How many operations an affine value may be away from the counters.
 const DEPTH: u32 = 5;
@@ -11,57 +11,46 @@ const DEPTH: u32 = 5;
 const MAX_SLOPE: u64 = 1 << 15;
 const MAX_EXTENSIONS: usize = 4;
 
-pub(super) struct Affine<'s> {
-    flow: &'s Flow<'s>,
-    pub this: Loop,
-    /// The `i32` values, with their slopes, whose extensions are affine only while they do not wrap.
-    pub extended: heapless::Vec<(Value, i64), MAX_EXTENSIONS>,
+/// The `i32` values, with their slopes, whose extensions are affine only while they do not wrap.
+pub(super) type Extended = heapless::Vec<(Value, i64), MAX_EXTENSIONS>;
+
+pub(super) struct Affine<'v> {
+    pub this: LoopView<'v>,
+    pub extended: Extended,
 }
 
-impl<'s> Affine<'s> {
-    pub fn new(flow: &'s Flow<'s>, this: Loop) -> Self {
-        Affine { flow, this, extended: heapless::Vec::new() }
-    }
-
-    pub fn is_invariant(&self, f: &Function<'_>, value: Value) -> bool {
-        self.flow.is_invariant(f, self.this, value)
-    }
-
+impl Affine<'_> {
     /// What `accept` makes of the slope of `value`. Only if that is something is the value relied on.
-    pub fn admit<T>(
-        &mut self,
-        f: &Function<'_>,
-        value: Value,
-        accept: impl FnOnce(i64) -> Option<T>,
-    ) -> Option<T> {
+    pub fn admit<T>(&mut self, value: Value, accept: impl FnOnce(i64) -> Option<T>) -> Option<T> {
         let relied_on = self.extended.len();
-        let accepted = self.slope(f, value, DEPTH).and_then(accept);
+        let accepted = self.slope(value, DEPTH).and_then(accept);
         if accepted.is_none() {
             self.extended.truncate(relied_on);
         }
         accepted
     }
 
-    fn slope(&mut self, f: &Function<'_>, value: Value, depth: u32) -> Option<i64> {
-        if self.is_invariant(f, value) {
+    fn slope(&mut self, value: Value, depth: u32) -> Option<i64> {
+        let f = self.this.f;
+        if self.this.is_invariant(value) {
             return Some(0);
         }
         let depth = depth.checked_sub(1)?;
         let slope = match f[value] {
-            Node::Param { .. } => self.flow.counter(f, self.this, value)?.step,
-            Node::Unary { op: Trunc, arg } => self.slope(f, arg, depth)?,
+            Node::Param { .. } => self.this.counter(value)?.step,
+            Node::Unary { op: Trunc, arg } => self.slope(arg, depth)?,
             Node::Unary { op: Zext, arg } => {
-                let slope = self.slope(f, arg, depth)?;
+                let slope = self.slope(arg, depth)?;
                 if !self.extended.contains(&(arg, slope)) {
                     self.extended.push((arg, slope)).ok()?;
                 }
                 slope
             }
             Node::Binary { op, args: [a, b] } => match (op, f.signed_constant_of(b)) {
-                (Add, _) => self.slope(f, a, depth)? + self.slope(f, b, depth)?,
-                (Sub, _) => self.slope(f, a, depth)? - self.slope(f, b, depth)?,
-                (Mul, Some(factor)) => self.slope(f, a, depth)?.checked_mul(factor)?,
-                (Shl, Some(count @ 0..16)) => self.slope(f, a, depth)? << count,
+                (Add, _) => self.slope(a, depth)? + self.slope(b, depth)?,
+                (Sub, _) => self.slope(a, depth)? - self.slope(b, depth)?,
+                (Mul, Some(factor)) => self.slope(a, depth)?.checked_mul(factor)?,
+                (Shl, Some(count @ 0..16)) => self.slope(a, depth)? << count,
                 _ => return None,
             },
             _ => return None,

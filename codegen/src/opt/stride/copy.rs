@@ -28,7 +28,7 @@ pub(super) fn build(f: &mut Function<'_>, plan: &Plan<'_>, arena: &Arena<'_>) ->
     let (block, place) = (plan.blocks[0], f.place_of(plan.exit.inst));
     let (values, blocks, state) = (arena.map(), arena.map(), arena.vec());
     let mut copier = Copier { f, plan, block, place, values, blocks, state };
-    let head = copier.block_with_state()?;
+    let head = copier.block_like(block)?;
     copier.start_iteration(head)?;
     let rounds = copier.count_rounds()?;
     copier.test_checks(rounds)?;
@@ -36,7 +36,7 @@ pub(super) fn build(f: &mut Function<'_>, plan: &Plan<'_>, arena: &Arena<'_>) ->
     let from = copier.block;
     copier.state.push(rounds)?;
     let args = copier.f.new_list(&[&copier.state])?;
-    let copy = copier.block_with_state()?;
+    let copy = copier.block_like(block)?;
     let left = copier.f.add_param(copy, Type::I64)?;
     copier.f.append_jump(from, copy, args, place)?;
     copier.start_iteration(copy)?;
@@ -66,10 +66,6 @@ impl Copier<'_, '_> {
             self.f.add_param(block, self.f.ty(self.f.params(model)[i]))?;
         }
         Ok(block)
-    }
-
-    fn block_with_state(&mut self) -> Fallible<Block> {
-        self.block_like(self.body())
     }
 
     /// Goes on in `block`, whose first parameters are the state.
@@ -199,7 +195,7 @@ impl Copier<'_, '_> {
     fn test_checks(&mut self, rounds: Value) -> Fallible {
         let iterations = self.binary_imm(Mul, rounds, self.plan.factor as u64)?;
         let steps = self.binary_imm(Add, iterations, u64::MAX)?;
-        for &(value, slope) in &self.plan.affine.extended {
+        for &(value, slope) in &self.plan.extended {
             self.ends(value, slope, steps)?;
         }
         for &Test { varying, slope, cond, limit, lead, .. } in &self.plan.checks {

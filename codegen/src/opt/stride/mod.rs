@@ -16,13 +16,13 @@
 mod affine;
 mod copy;
 
-use affine::Affine;
+use affine::{Affine, Extended};
 
 use stillpoint_mem::{Arena, Fallible, Packed, Table};
 
 use super::expand::Span;
-use super::ranges::relation;
-use crate::analysis::{Flow, Interval, Loop, SharedFlow};
+
+use crate::analysis::{Flow, Interval, Loop, LoopView, Relation, SharedFlow};
 use crate::ir::{
     Block, Condition, DebugRecord, Edge, Function, Module, Node, Strategy, Type, Value,
 };
@@ -50,7 +50,6 @@ struct Test {
 
 /// A loop that is fit to be copied.
 struct Plan<'s> {
-    this: Loop,
     blocks: &'s [Block],
     entry: Edge,
     back: Edge,
@@ -58,7 +57,7 @@ struct Plan<'s> {
     /// The most iterations between two visits to the head.
     strip: u64,
     checks: heapless::Vec<Test, MAX_CHECKS>,
-    affine: Affine<'s>,
+    extended: Extended,
     /// How many iterations one round of the copy does.
     factor: usize,
 }
@@ -88,10 +87,10 @@ fn copy_loops(
         arena.table(flow.loops.ids().len(), Packed::NONE)?;
     let mut plans = arena.vec();
     for this in flow.loops.ids() {
-        plans.extend(Plan::new(f, flow, this, strategy))?;
+        plans.extend(Plan::new(f, flow, this, strategy).map(|plan| (this, plan)))?;
     }
-    for plan in &plans {
-        copies[plan.this] = copy::build(f, plan, arena)?.into();
+    for (this, plan) in &plans {
+        copies[*this] = copy::build(f, plan, arena)?.into();
     }
 
     // The copy has no debug records, so what those of the loop say ends there.
@@ -108,15 +107,12 @@ fn copy_loops(
 
 impl<'s> Plan<'s> {
     #[inline(never)]
-    fn new(f: &Function<'_>, flow: &'s Flow<'s>, this: Loop, strategy: &Strategy) -> Option<Self> {
-        let (header, blocks) =
-            (flow.loops.header(this), &flow.loops.order()[flow.loops.span(this)]);
-        let &[entry, back] = flow.cfg.in_edges(header) else { return None };
+    fn new(f: &Function<'_>, flow: &'s Flow<'s>, id: Loop, strategy: &Strategy) -> Option<Self> {
+        let (this, blocks) = (LoopView { f, flow, id }, &flow.loops.order()[flow.loops.span(id)]);
+        let &[entry, back] = flow.cfg.in_edges(this.header()) else { return None };
         let is_plain = |&block: &Block| {
             let goes_forward = |edge| {
-                edge == back
-                    || !flow.cfg.is_back_edge(f, edge)
-                    || !flow.loops.contains(this, f.edges[edge].to)
+                edge == back || !flow.cfg.is_back_edge(f, edge) || !this.contains(f.edges[edge].to)
             };
             !f.blocks[block].cold
                 && !f.blocks[block].no_polls
@@ -130,7 +126,7 @@ impl<'s> Plan<'s> {
         if size > MAX_SIZE || !insts().all(can_copy) || !blocks.iter().all(is_plain) {
             return None;
         }
-        let most_trips = flow.max_back_edges(f, this, &|value| Interval::of(f, value, 3));
+        let most_trips = this.max_back_edges(&|value| Interval::of(f, value, 3));
         // Half of the bound on work leaves room for the head, and for the copy's own count.
         let strip = (u64::from(strategy.unpolled_work) / 2 / size as u64)
             .min(strategy.unpolled_trips.saturating_sub(2).into());
@@ -138,8 +134,8 @@ impl<'s> Plan<'s> {
             return None;
         }
 
-        let mut affine = Affine::new(flow, this);
-        let exit = flow.spine(f, this).find_map(|block| exit_test(f, flow, &mut affine, block))?;
+        let mut affine = Affine { this, extended: Extended::new() };
+        let exit = this.spine().find_map(|block| affine.exit_test(block))?;
         let mut written = false;
         for &block in blocks {
             written |= f.insts(block).any(|inst| {
@@ -147,83 +143,53 @@ impl<'s> Plan<'s> {
                     && !f[inst].is_terminator()
                     && !matches!(f[inst], Node::Guard { .. } | Node::Bounds { .. })
             });
-            let leaves =
-                f.out_edges(block).any(|edge| !flow.loops.contains(this, f.edges[edge].to));
+            let leaves = f.out_edges(block).any(|edge| !this.contains(f.edges[edge].to));
             if written && leaves && f.terminator(block) != exit.inst {
                 return None;
             }
         }
-        let every_time = flow.spine(f, this).flat_map(|block| f.insts(block));
-        let checks =
-            every_time.filter_map(|inst| bounds_check(f, &mut affine, inst)).take(MAX_CHECKS);
+        let every_time = this.spine().flat_map(|block| f.insts(block));
+        let checks = every_time.filter_map(|inst| affine.bounds_check(inst)).take(MAX_CHECKS);
         let checks: heapless::Vec<_, MAX_CHECKS> = checks.collect();
         // Each guard goes with its comparison, and the copy has a count of its own.
         let guards = checks.iter().filter(|check| Span::of(f, check.inst).is_none()).count();
         let left = size.saturating_sub(checks.len() + guards + 2).max(1);
-        let factor = if blocks.len() == 1 {
-            1 << (MAX_UNROLLED / left).clamp(1, MAX_FACTOR).ilog2()
-        } else {
-            1
-        };
-        (factor > 1 || !checks.is_empty()).then_some(Plan {
-            this,
-            blocks,
-            entry,
-            back,
-            exit,
-            strip,
-            checks,
-            affine,
-            factor,
+        let most = if blocks.len() == 1 { MAX_FACTOR } else { 1 };
+        let (factor, extended) =
+            (1 << (MAX_UNROLLED / left).clamp(1, most).ilog2(), affine.extended);
+        let plan = Plan { blocks, entry, back, exit, strip, checks, extended, factor };
+        (factor > 1 || !plan.checks.is_empty()).then_some(plan)
+    }
+}
+
+impl Affine<'_> {
+    /// The test that `inst` makes, if what varies in it is affine and it is one that `accepts` does.
+    fn test(&mut self, inst: Value, test: Relation, accepts: fn(&Test) -> bool) -> Option<Test> {
+        let (cond, varying, limit) = test;
+        let with_slope = |slope| Test { inst, varying, slope, cond, limit, lead: 0 };
+        self.admit(varying, |slope| Some(with_slope(slope)).filter(accepts))
+    }
+
+    /// The branch of `block`, if it stays in the loop until an affine value reaches a limit.
+    fn exit_test(&mut self, block: Block) -> Option<Test> {
+        let (branch, stays) = (self.this.f.terminator(block), self.this.exit_test(block)?);
+        self.test(branch, stays, |test| match test.cond.unsigned() {
+            Condition::Ult | Condition::Ule => test.slope > 0,
+            Condition::Ugt | Condition::Uge => test.slope < 0,
+            cond => cond == Condition::Ne && test.slope != 0,
         })
     }
-}
 
-/// `test` as a comparison of an affine value with an invariant one, that holds if it is not zero or,
-/// unless `holds`, if it is.
-fn affine_test(
-    f: &Function<'_>,
-    affine: &mut Affine<'_>,
-    inst: Value,
-    holds: bool,
-    accepts: fn(&Test) -> bool,
-) -> Option<Test> {
-    let (cond, a, b) = relation(f, f.operands(inst)[0], holds)?;
-    let (varying, cond, limit) =
-        if affine.is_invariant(f, b) { (a, cond, b) } else { (b, cond.swapped(), a) };
-    affine.is_invariant(f, limit).then_some(())?;
-    affine.admit(f, varying, |slope| {
-        Some(Test { inst, varying, slope, cond, limit, lead: 0 }).filter(accepts)
-    })
-}
-
-/// The branch of `block`, if it stays in the loop until an affine value reaches a limit.
-fn exit_test(
-    f: &Function<'_>,
-    flow: &Flow<'_>,
-    affine: &mut Affine<'_>,
-    block: Block,
-) -> Option<Test> {
-    let branch = f.last(block).filter(|&last| matches!(f[last], Node::Branch { .. }))?;
-    let stays =
-        [0, 1].map(|i| flow.loops.contains(affine.this, f.edges[f.out_edges(block).at(i)].to));
-    (stays[0] != stays[1]).then_some(())?;
-    affine_test(f, affine, branch, stays[0], |test| match test.cond.unsigned() {
-        Condition::Ult | Condition::Ule => test.slope > 0,
-        Condition::Ugt | Condition::Uge => test.slope < 0,
-        cond => cond == Condition::Ne && test.slope != 0,
-    })
-}
-
-/// `inst`, if it is a check that holds throughout once it does in the first and the last iteration.
-fn bounds_check(f: &Function<'_>, affine: &mut Affine<'_>, inst: Value) -> Option<Test> {
-    if let Node::Guard { .. } = f[inst] {
-        return affine_test(f, affine, inst, true, |test| {
-            test.slope == 0 || test.cond.is_unsigned()
-        });
+    /// `inst`, if it is a check that holds throughout once it does in the first and the last iteration.
+    fn bounds_check(&mut self, inst: Value) -> Option<Test> {
+        let (this, f) = (self.this, self.this.f);
+        if let Node::Guard { .. } = f[inst] {
+            let passes = this.against_invariant(f.operands(inst)[0], true)?;
+            return self.test(inst, passes, |test| test.slope == 0 || test.cond.is_unsigned());
+        }
+        let applies = |span: &Span| f[inst].has_effect() && this.is_invariant(span.size);
+        let Span { position, width, size } = Span::of(f, inst).filter(applies)?;
+        let first_byte = self.test(inst, (Condition::Ult, position, size), |_| true)?;
+        Some(Test { lead: width - 1, ..first_byte })
     }
-    let applies = |span: &Span| f[inst].has_effect() && affine.is_invariant(f, span.size);
-    let Span { position: varying, width, size: limit } = Span::of(f, inst).filter(applies)?;
-    let (cond, lead) = (Condition::Ult, width - 1);
-    affine.admit(f, varying, |slope| Some(Test { inst, varying, slope, cond, limit, lead }))
 }
