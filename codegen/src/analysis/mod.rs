@@ -17,7 +17,7 @@ use core::cell::OnceCell;
 
 use stillpoint_mem::{Arena, Fallible};
 
-use crate::ir::{Cfg, Dominators, Function};
+use crate::ir::{Cfg, Dominators, Function, Module};
 
 /// The three analyses of control flow, for a pass that needs them all.
 pub(crate) struct Flow<'s> {
@@ -62,6 +62,15 @@ impl<'s> SharedFlow<'s> {
             None => Flow::new(f, self.arena).map(|flow| self.flow.get_or_init(|| flow)),
         }
     }
+}
+
+/// What a pass over the IR works with.
+pub(crate) struct Unit<'u, 'f, 's, 'a> {
+    pub f: &'u mut Function<'f>,
+    pub module: &'u Module<'u>,
+    pub flow: &'u SharedFlow<'s>,
+    /// The pass's to use, and to reset.
+    pub arena: &'u mut Arena<'a>,
 }
 
 #[cfg(test)]

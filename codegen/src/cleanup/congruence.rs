@@ -31,7 +31,7 @@ pub(crate) fn merge_equal_params(
     if blocks.is_empty() {
         return Ok(false);
     }
-    let mut classes = Classes {
+    let mut classes = Partition {
         leaders: arena.table(f.value_count(), Packed::NONE)?,
         by_hash: arena.vec(),
         refined: arena.vec(),
@@ -63,7 +63,7 @@ pub(crate) fn merge_equal_params(
     Ok(merged)
 }
 
-struct Classes<'s> {
+struct Partition<'s> {
     /// The first parameter that a parameter is still taken to equal.
     leaders: Table<'s, Value, Packed<Value>>,
     /// For one block, the index of the first parameter with each key. Open addressing, half full.
@@ -71,7 +71,7 @@ struct Classes<'s> {
     refined: ArenaVec<'s, Value>,
 }
 
-impl Classes<'_> {
+impl Partition<'_> {
     fn leader(&self, value: Value) -> Value {
         self.leaders[value].get().unwrap_or(value)
     }

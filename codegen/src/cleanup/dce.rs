@@ -9,14 +9,14 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible, Table};
 
 use crate::ir::{Cfg, Function, Node, Value};
 
-struct Marker<'s> {
+struct LiveMarker<'s> {
     live: Table<'s, Value, bool>,
     /// Marking has passed the values from this one on.
     passed: Value,
     work: ArenaVec<'s, Value>,
 }
 
-impl Marker<'_> {
+impl LiveMarker<'_> {
     #[inline(always)]
     fn mark(&mut self, value: Value) -> Fallible {
         let was_live = core::mem::replace(&mut self.live[value], true);
@@ -58,7 +58,7 @@ impl Marker<'_> {
 #[inline(never)]
 pub(crate) fn remove_dead_code(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>) -> Fallible {
     let live = arena.table(f.value_count(), false)?;
-    let mut marker = Marker { live, passed: Function::CONTEXT, work: arena.vec() };
+    let mut marker = LiveMarker { live, passed: Function::CONTEXT, work: arena.vec() };
     let mut skipped = arena.vec();
     for value in f.values().rev() {
         if marker.live[value] | f[value].has_effect() {

@@ -2,7 +2,7 @@
 
 use stillpoint_mem::{Arena, Id};
 
-use crate::analysis::SharedFlow;
+use crate::analysis::{SharedFlow, Unit};
 use crate::ir::{Func, InlineError, Module, PollInlining, Value};
 use crate::{Error, gc, inline, verify};
 
@@ -14,7 +14,8 @@ impl Module<'_> {
         self.verify(function, &arena)?;
         self.poll_of(function).map_or(Ok(()), |poll| self.verify(poll, &arena))?;
         let placed = self.edit(function, |f, module| {
-            gc::place_polls(f, module, &SharedFlow::new(f, &arena), &arena)?;
+            let (flow, arena) = (&SharedFlow::new(f, &arena), &mut Arena::new(f.memory()));
+            gc::place_polls(Unit { f, module, flow, arena })?;
             if inlining == PollInlining::Now { inline::inline_polls(f, module) } else { Ok(()) }
         });
         Ok(placed.unwrap_or(Ok(()))?)

@@ -11,9 +11,9 @@ use stillpoint_mem::{Allocator, Arena, Fallible, Memory, Vec};
 use observer::Stage;
 pub use observer::{Observer, Snapshot};
 
-use passes::{Unit, ir_passes};
+use passes::ir_passes;
 
-use crate::analysis::{Flow, SharedFlow};
+use crate::analysis::{Flow, SharedFlow, Unit};
 use crate::inline::{self, CallGraph, Inliner, Round};
 use crate::ir::{Func, Function, Module};
 
@@ -45,7 +45,7 @@ impl<'a> Compiler<'a> {
         Self::in_memory(Memory::new(allocator), target, options)
     }
 
-    /// As [`Self::new`], for a caller that has wrapped its allocator already.
+    /// As [`Self::new`], for an allocator whose type is already erased.
     pub fn in_memory(memory: Memory<'a>, target: Target, options: Options) -> Self {
         Compiler { memory, target, options }
     }
@@ -213,7 +213,7 @@ impl<'a> Driver<'_, 'a> {
                     return Ok(());
                 };
                 start(self.observer, name)?;
-                run(Unit { f, module, target, flow, arena: &mut self.arena })?;
+                run(Unit { f, module, flow, arena: &mut self.arena }, target)?;
                 self.finish(name, f, module)?;
             }
         }

@@ -10,25 +10,25 @@ use crate::analysis::{Origins, is_offset, reference_flows};
 use crate::ir::{Cfg, Function, Node, Type, Value};
 
 /// The derived references of a function.
-pub(super) struct Derived<'s> {
+pub(super) struct DerivedSet<'s> {
+    cfg: &'s Cfg<'s>,
     set: BitSet<'s, Value>,
     /// For each of them, the references that it is made from.
     flows: ArenaVec<'s, (Value, Value)>,
 }
 
-impl<'s> Derived<'s> {
-    pub fn new(f: &Function<'_>, cfg: &Cfg<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+impl<'s> DerivedSet<'s> {
+    pub fn new(f: &Function<'_>, cfg: &'s Cfg<'s>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let (mut set, mut work) = (arena.bits(f.value_count())?, arena.vec());
         let mut flows = reference_flows(f, cfg, arena)?;
-        work.extend(
-            flows.iter().map(|flow| flow.1).filter(|&it| is_offset(f, it) && set.insert(it)),
-        )?;
+        let offsets = flows.iter().map(|flow| flow.1).filter(|&it| is_offset(f, it));
+        work.extend(offsets.filter(|&it| set.insert(it)))?;
         let users = Groups::from_pairs(f.value_count(), &flows, arena)?;
         while let Some(value) = work.pop() {
             work.extend(users[value].iter().copied().filter(|&user| set.insert(user)))?;
         }
         flows.retain(|flow| set.contains(flow.1));
-        Ok(Derived { set, flows })
+        Ok(DerivedSet { cfg, set, flows })
     }
 
     #[inline]
@@ -39,8 +39,7 @@ impl<'s> Derived<'s> {
 
 /// Gives derived references their bases on demand.
 pub(super) struct Bases<'s> {
-    cfg: &'s Cfg<'s>,
-    derived: &'s Derived<'s>,
+    derived: &'s DerivedSet<'s>,
     origins: Origins<'s>,
     /// The base that has been added beside a merge.
     added: Table<'s, Value, Packed<Value>>,
@@ -51,14 +50,13 @@ pub(super) struct Bases<'s> {
 impl<'s> Bases<'s> {
     pub fn new(
         f: &Function<'_>,
-        cfg: &'s Cfg<'s>,
-        derived: &'s Derived<'s>,
+        derived: &'s DerivedSet<'s>,
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
         // An offset has one input, so to `Origins` it is a needless merge of that input's base.
         let origins = Origins::new(f, &derived.flows, arena)?;
         let added = arena.table(f.value_count(), Packed::NONE)?;
-        Ok(Bases { cfg, derived, origins, added, merges: arena.vec() })
+        Ok(Bases { derived, origins, added, merges: arena.vec() })
     }
 
     /// The base of `value`. If that is new, it has no inputs until [`Self::finish`].
@@ -90,7 +88,7 @@ impl<'s> Bases<'s> {
                 }
                 Node::Param { index } => {
                     let block = f.block_of(merge).expect("a parameter has a block");
-                    for &edge in self.cfg.in_edges(block) {
+                    for &edge in self.derived.cfg.in_edges(block) {
                         let input = self.of(f, f.edge_args(edge)[index as usize])?;
                         f.push_edge_arg(edge, input)?;
                     }

@@ -22,7 +22,7 @@ use crate::ir::{BinaryOp, Function, Node, Type, UnaryOp, Value};
 /// A function with more pairs than this gets distances.
 pub(super) const MOST_PAIRS: usize = 256;
 
-struct Rewriter<'s> {
+struct Rebaser<'s> {
     epochs: Epochs<'s>,
     distances: Table<'s, Value, Packed<Value>>,
     /// The derived references that a safepoint reads, with their bases.
@@ -32,7 +32,7 @@ struct Rewriter<'s> {
 #[inline(never)]
 pub(super) fn replace_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena<'_>) -> Fallible {
     let originals = f.values();
-    let mut rewriter = Rewriter {
+    let mut rewriter = Rebaser {
         epochs: Epochs::new(f, flow, arena)?,
         distances: arena.table(f.value_count(), Packed::NONE)?,
         pairs: arena.vec(),
@@ -50,7 +50,7 @@ pub(super) fn replace_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena
     Ok(())
 }
 
-impl Rewriter<'_> {
+impl Rebaser<'_> {
     /// What `user` should read in place of `value`.
     fn at_use(&mut self, f: &mut Function<'_>, mut value: Value, user: Value) -> Fallible<Value> {
         let Some(base) = f.base_of(value) else { return Ok(value) };

@@ -3,22 +3,16 @@
 //! Afterwards the work between two polls is bounded: the entry has one, and [`super::schedule`]
 //! says where the others go.
 
-use stillpoint_mem::{Arena, Fallible};
+use stillpoint_mem::Fallible;
 
-use super::schedule::{Site, poll_sites};
-use crate::analysis::SharedFlow;
+use super::schedule::{PollSite, poll_sites};
+use crate::analysis::Unit;
 use crate::ir::{
-    Block, CallData, CallKind, Declaration, Edge, Function, List, Module, Node, Strategy, Type,
-    Value,
+    Block, CallData, CallKind, Declaration, Edge, Function, List, Module, Node, Type, Value,
 };
 
 #[inline(never)]
-pub(crate) fn place_polls(
-    f: &mut Function<'_>,
-    module: &Module<'_>,
-    flow: &SharedFlow<'_>,
-    arena: &Arena<'_>,
-) -> Fallible {
+pub(crate) fn place_polls(Unit { f, module, flow, arena }: Unit) -> Fallible {
     let Some(strategy) = module.strategy_of(f.id).filter(|_| !f.polled) else { return Ok(()) };
     f.polled = true;
     if strategy.call_safepoints {
@@ -31,15 +25,15 @@ pub(crate) fn place_polls(
     if may_unwind || strategy.back_edge_polls && f.may_have_cycles() {
         for &site in poll_sites(f, module, flow.get(f)?, strategy, arena)? {
             let before = match site {
-                Site::Head(block) => start_of(f, block),
-                Site::Edge(edge) => end_of(f, edge)?,
-                Site::Return(block) => f.terminator(block),
+                PollSite::Head(block) => start_of(f, block),
+                PollSite::Edge(edge) => end_of(f, edge)?,
+                PollSite::Return(block) => f.terminator(block),
             };
-            insert_poll(f, module, strategy, before)?;
+            insert_poll(f, module, before)?;
         }
     }
     if strategy.entry_polls {
-        insert_poll(f, module, strategy, start_of(f, Function::ENTRY))?;
+        insert_poll(f, module, start_of(f, Function::ENTRY))?;
     }
     Ok(())
 }
@@ -66,13 +60,8 @@ fn end_of(f: &mut Function<'_>, edge: Edge) -> Fallible<Value> {
     Ok(f.terminator(block))
 }
 
-fn insert_poll(
-    f: &mut Function<'_>,
-    module: &Module<'_>,
-    strategy: &Strategy,
-    before: Value,
-) -> Fallible {
-    let node = match strategy.poll {
+fn insert_poll(f: &mut Function<'_>, module: &Module<'_>, before: Value) -> Fallible {
+    let node = match module.poll_of(f.id) {
         None => Node::Poll,
         Some(poll) => {
             let Declaration { signature, kind, .. } = *module.declaration(poll);

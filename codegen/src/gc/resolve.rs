@@ -6,10 +6,10 @@
 
 use stillpoint_mem::{Arena, Fallible, Packed, Table};
 
-use super::bases::{Bases, Derived};
+use super::bases::{Bases, DerivedSet};
 use super::distances::{MOST_PAIRS, replace_pairs};
 use super::epochs::Epochs;
-use crate::analysis::{Flow, SharedFlow, escaping, is_offset, step_back};
+use crate::analysis::{Flow, Unit, escaping, is_offset, step_back};
 use crate::ir::{Function, Module, Type, Value};
 use crate::{Error, cleanup};
 
@@ -18,12 +18,7 @@ use crate::{Error, cleanup};
 const CHEAP_CHAIN: usize = 4;
 
 #[inline(never)]
-pub(crate) fn resolve_statepoints(
-    f: &mut Function<'_>,
-    module: &Module<'_>,
-    flow: &SharedFlow<'_>,
-    scratch: &mut Arena<'_>,
-) -> Result<(), Error> {
+pub(crate) fn resolve_statepoints(Unit { f, module, flow, arena }: Unit) -> Result<(), Error> {
     // Only a strategy can promise that nothing moves during a call.
     if module.strategy_of(f.id).is_none() {
         super::polls::mark_statepoints(f);
@@ -35,17 +30,17 @@ pub(crate) fn resolve_statepoints(
     }
     let flow = flow.get(f)?;
     cleanup::clear_unreachable(f, &flow.cfg);
-    let survey = rematerialise(f, flow, scratch)?;
+    let survey = rematerialise(f, flow, arena)?;
     if survey.copied {
-        scratch.reset();
-        cleanup::remove_dead_code(f, &flow.cfg, scratch)?;
+        arena.reset();
+        cleanup::remove_dead_code(f, &flow.cfg, arena)?;
     }
     if survey.needs_pairs {
-        scratch.reset();
-        record_pairs(f, flow, scratch)?;
+        arena.reset();
+        record_pairs(f, flow, arena)?;
         if f.bases.values().iter().filter(|base| base.is_some()).count() > MOST_PAIRS {
-            scratch.reset();
-            replace_pairs(f, flow, scratch)?;
+            arena.reset();
+            replace_pairs(f, flow, arena)?;
         }
     }
     Ok(())
@@ -75,7 +70,7 @@ fn rematerialise(
     flow: &Flow<'_>,
     arena: &Arena<'_>,
 ) -> Result<Survey, Error> {
-    let derived = Derived::new(f, &flow.cfg, arena)?;
+    let derived = DerivedSet::new(f, &flow.cfg, arena)?;
     let epochs = Epochs::new(f, flow, arena)?;
     // The latest copy of each value, with the instruction that it was made for.
     let mut copies: Table<Value, (Packed<Value>, Value)> =
@@ -129,7 +124,7 @@ fn rematerialise(
 
 /// Records the base of each derived reference that is still live across a safepoint.
 fn record_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena<'_>) -> Fallible {
-    let derived = Derived::new(f, &flow.cfg, arena)?;
+    let derived = DerivedSet::new(f, &flow.cfg, arena)?;
     let epochs = Epochs::new(f, flow, arena)?;
     let mut paired = arena.bits(f.value_count())?;
     for &block in flow.cfg.rpo() {
@@ -143,7 +138,7 @@ fn record_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena<'_>) -> Fal
         }
     }
 
-    let mut bases = Bases::new(f, &flow.cfg, &derived, arena)?;
+    let mut bases = Bases::new(f, &derived, arena)?;
     let count = f.value_count();
     f.bases.raw().resize(count, Packed::NONE)?;
     for value in paired.iter() {

@@ -30,7 +30,7 @@ const UNWINDING_WORK: u64 = 256;
 
 /// Where a poll goes.
 #[derive(Clone, Copy)]
-pub(super) enum Site {
+pub(super) enum PollSite {
     /// At the head of a cycle, so that all its back edges share one poll and the exit test stays
     /// next to its branch.
     Head(Block),
@@ -70,7 +70,7 @@ struct Scheduler<'s, 'f> {
     polled_since: Table<'s, Block, u32>,
     /// At the end of each block.
     debts: Table<'s, Block, Debt>,
-    sites: ArenaVec<'s, Site>,
+    sites: ArenaVec<'s, PollSite>,
 }
 
 #[inline(never)]
@@ -80,7 +80,7 @@ pub(super) fn poll_sites<'s>(
     flow: &Flow<'_>,
     strategy: &Strategy,
     arena: &'s Arena<'s>,
-) -> Fallible<&'s [Site]> {
+) -> Fallible<&'s [PollSite]> {
     let mut scheduler = Scheduler {
         f,
         module,
@@ -141,7 +141,7 @@ impl Scheduler<'_, '_> {
         }
         let returns = matches!(f[f.terminator(block)], Node::Return { .. });
         if returns && debt.is_unwinding && self.strategy.return_polls {
-            self.sites.push(Site::Return(block))?;
+            self.sites.push(PollSite::Return(block))?;
         }
         self.debts[block] = debt;
         Ok(())
@@ -181,7 +181,7 @@ impl Scheduler<'_, '_> {
             return self.prepay(this, entries);
         }
         if needs_poll {
-            self.sites.push(Site::Head(head))?;
+            self.sites.push(PollSite::Head(head))?;
             return Ok(Debt::default());
         }
         // What comes round the back edges is not known yet, but it is no worse than a call's.
@@ -202,7 +202,7 @@ impl Scheduler<'_, '_> {
         for &edge in entries {
             let arriving = self.debts[self.f.edges[edge].from];
             if arriving.work + work > self.bound() && !self.is_exempt(edge) {
-                self.sites.push(Site::Edge(edge))?;
+                self.sites.push(PollSite::Edge(edge))?;
             } else {
                 debt = debt.join(arriving);
             }

@@ -10,7 +10,7 @@ use crate::ir::{
 
 /// Whether a copy brings the callee's debug records.
 #[derive(Clone, Copy)]
-pub(super) enum Records {
+pub(super) enum DebugCopy {
     Kept,
     /// It brings only this many of the callee's first places, which are all that the code has.
     Dropped {
@@ -18,7 +18,7 @@ pub(super) enum Records {
     },
 }
 
-pub(super) struct Splice<'s, 'a> {
+pub(super) struct BodyCopy<'s, 'a> {
     pub f: &'s mut Function<'a>,
     /// The block of `f` that is being filled.
     pub block: Block,
@@ -48,7 +48,7 @@ pub(super) fn splice(
     callee: &Function<'_>,
     module: &Module<'_>,
     shared: &mut SharedSlots<'_>,
-    records: Records,
+    records: DebugCopy,
     arena: &Arena<'_>,
 ) -> Fallible {
     let params = module.signature_of(callee.id).params();
@@ -58,7 +58,7 @@ pub(super) fn splice(
         (*view.data, arena.copy(view.arguments)?, arena.copy(view.deopt)?);
     let (block, place) = (f.block_of(call).expect("a call is in a block"), f.place_of(call));
     let (after, unwind) = cut_after(f, block, call)?;
-    let mut splice = Splice {
+    let mut splice = BodyCopy {
         block,
         callee,
         outer,
@@ -92,8 +92,8 @@ pub(super) fn splice(
     splice.f.remove(call);
     cfg.rpo().iter().try_for_each(|&from| splice.copy_block(from))?;
     match records {
-        Records::Kept => splice.copy_debug_records(),
-        Records::Dropped { .. } => Ok(()),
+        DebugCopy::Kept => splice.copy_debug_records(),
+        DebugCopy::Dropped { .. } => Ok(()),
     }
 }
 
@@ -111,12 +111,12 @@ fn cut_after(f: &mut Function<'_>, block: Block, call: Value) -> Fallible<(Block
     Ok((after, None))
 }
 
-impl Splice<'_, '_> {
-    fn copy_tables(&mut self, records: Records) -> Fallible {
+impl BodyCopy<'_, '_> {
+    fn copy_tables(&mut self, records: DebugCopy) -> Fallible {
         self.f.contents.shared_slots |= self.callee.contents.shared_slots;
         let count = match records {
-            Records::Kept => self.callee.places.len(),
-            Records::Dropped { places } => places,
+            DebugCopy::Kept => self.callee.places.len(),
+            DebugCopy::Dropped { places } => places,
         };
         self.f.places.raw().reserve(count)?;
         self.callee.places.values()[..count].iter().try_for_each(|place| {

@@ -2,14 +2,14 @@
 
 use stillpoint_mem::Fallible;
 
-use super::copy::Splice;
+use super::copy::BodyCopy;
 use crate::ir::{Access, BinaryOp, Condition, List, Node, Type, Value};
 
 /// More words than this are written by a loop.
 const UNROLLED_WORDS: u32 = 16;
 
 /// In these methods a source of `None` reads as nulls.
-impl Splice<'_, '_> {
+impl BodyCopy<'_, '_> {
     pub fn copy_bytes(&mut self, to: Value, from: Value, size: u32) -> Fallible {
         self.words(to, Some(from), 0, size / 8)?;
         let mut rest = [4, 2, 1].into_iter().filter(|bytes| size & bytes != 0);

@@ -94,5 +94,5 @@ pub(crate) fn inline_call(
     let Ok(callee) = callee_to_inline(f, module, call) else { return Ok(()) };
     // The call may itself have been inlined, so any slot that is there may be in use.
     let shared = &mut SharedSlots::new(arena);
-    copy::splice(f, call, callee, module, shared, copy::Records::Kept, arena)
+    copy::splice(f, call, callee, module, shared, copy::DebugCopy::Kept, arena)
 }

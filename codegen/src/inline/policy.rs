@@ -4,7 +4,7 @@
 use stillpoint_mem::{Arena, BitSet, Fallible, Groups, Table};
 
 use super::callee_to_inline;
-use super::copy::{self, Records};
+use super::copy::{self, DebugCopy};
 use super::slots::{self, Chains, SharedSlots};
 use crate::ir::{Func, Function, Inline, Module, Value, limits};
 
@@ -209,14 +209,14 @@ impl<'s> Inliner<'s> {
     }
 
     /// Pays for the debug records of one more copy of `callee`, and their places, if it can.
-    fn pay_for_records(&mut self, callee: &Function<'_>) -> Records {
+    fn pay_for_records(&mut self, callee: &Function<'_>) -> DebugCopy {
         let places = self.offers[callee.id].map_or(callee.places.len(), |offer| offer.places);
         let total = self.added_records + callee.debug_records.len() + callee.places.len() - places;
         if total > RECORDS * (self.own_records + self.budget) {
-            return Records::Dropped { places };
+            return DebugCopy::Dropped { places };
         }
         self.added_records = total;
-        Records::Kept
+        DebugCopy::Kept
     }
 
     #[inline(never)]

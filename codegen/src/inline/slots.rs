@@ -111,7 +111,7 @@ impl<'s> SharedSlots<'s> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Link {
+struct ChainLink {
     /// The function's position in the order of inlining, which has callees first.
     position: u32,
     /// The latest position of all that it calls, however deep.
@@ -122,7 +122,7 @@ struct Link {
 
 /// Where each function can be in a chain of calls.
 pub(super) struct Chains<'s> {
-    links: Table<'s, Func, Link>,
+    links: Table<'s, Func, ChainLink>,
 }
 
 /// The callee of each call in `f` that may put frames of the module on the stack, or `None` if the
@@ -139,7 +139,7 @@ fn callees<'f>(f: &'f Function<'_>, module: &'f Module<'_>) -> impl Iterator<Ite
 
 impl<'s> Chains<'s> {
     pub fn new(module: &Module<'_>, order: &[Func], arena: &'s Arena<'s>) -> Fallible<Self> {
-        let mut links = arena.table(module.functions().len(), Link::default())?;
+        let mut links = arena.table(module.functions().len(), ChainLink::default())?;
         (1..).zip(order).for_each(|(position, &function)| links[function].position = position);
         Ok(Chains { links })
     }

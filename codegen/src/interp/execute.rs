@@ -6,7 +6,7 @@ use super::arithmetic::{atomic, binary, compare, signed, unary};
 use super::{Bits, Machine, Stack, Stop};
 use crate::ir::{Access, Edge, Func, Function, MAX_BOUNDED_SIZE, Module, Node, Param, Type, Value};
 
-struct Interpreter<'m, 'a> {
+struct Evaluator<'m, 'a> {
     module: &'m Module<'a>,
     machine: &'m mut dyn Machine,
     stack: Stack<'m, 'a>,
@@ -26,7 +26,7 @@ pub(super) fn run<'a>(
     let mut passing = Vec::from_slice(arguments, module.memory())?;
     passing.resize(module.signature_of(function).params().len(), 0)?;
     let stack = Stack::new(module, machine.layout());
-    let mut interpreter = Interpreter { module, machine, stack, passing };
+    let mut interpreter = Evaluator { module, machine, stack, passing };
     interpreter.enter(function)?;
     while !interpreter.stack.frames.is_empty() {
         interpreter.step()?;
@@ -34,7 +34,7 @@ pub(super) fn run<'a>(
     Ok(interpreter.passing)
 }
 
-impl Interpreter<'_, '_> {
+impl Evaluator<'_, '_> {
     fn step(&mut self) -> Result<(), Stop> {
         let (f, inst) = (self.stack.top().f, self.stack.top().at);
         let (ty, get) = (f.ty(inst), |value| self.stack.get(value));

@@ -9,7 +9,7 @@ use super::{Bits, Layout, Stop};
 use crate::ir::{Function, Module, Node, Value};
 
 #[derive(Clone, Copy)]
-pub(super) struct Frame<'m, 'a> {
+pub(super) struct Activation<'m, 'a> {
     pub f: &'m Function<'a>,
     /// The instruction that is running. In an outer frame it is a call.
     pub at: Value,
@@ -22,7 +22,7 @@ pub(super) struct Frame<'m, 'a> {
 /// The frames of an interpreted program, as an import sees them.
 pub struct Stack<'m, 'a> {
     layout: Layout,
-    pub(super) frames: Vec<'a, Frame<'m, 'a>>,
+    pub(super) frames: Vec<'a, Activation<'m, 'a>>,
     values: Vec<'a, Bits>,
     bytes: Vec<'a, u8>,
 }
@@ -64,7 +64,7 @@ impl<'m, 'a> Stack<'m, 'a> {
         self.bytes.get_mut(range)
     }
 
-    pub(super) fn top(&self) -> Frame<'m, 'a> {
+    pub(super) fn top(&self) -> Activation<'m, 'a> {
         self.frames[self.frames.len() - 1]
     }
 
@@ -77,7 +77,7 @@ impl<'m, 'a> Stack<'m, 'a> {
         self.get_in(&self.top(), value)
     }
 
-    fn get_in(&self, frame: &Frame<'_, '_>, value: Value) -> Bits {
+    fn get_in(&self, frame: &Activation<'_, '_>, value: Value) -> Bits {
         match frame.f[value] {
             Node::Const(bits) => bits.into(),
             Node::Context => self.layout.context.into(),
@@ -133,7 +133,7 @@ impl<'m, 'a> Stack<'m, 'a> {
                 self.bytes[start + (slot.roots_at + 8 * word) as usize..][..8].fill(0);
             }
         }
-        self.frames.push(Frame { f, at: Function::CONTEXT, values, bytes: mark })?;
+        self.frames.push(Activation { f, at: Function::CONTEXT, values, bytes: mark })?;
         self.go_to(f.first(Function::ENTRY));
         Ok(())
     }

@@ -5,12 +5,12 @@ use stillpoint_mem::{Fallible, Packed, Vec};
 use super::variables::Variables;
 use super::{
     Access, AtomicOp, BinaryOp, Block, CallData, CallOptions, Callee, Condition, DebugKind,
-    DebugRecord, DeoptFrame, Func, Function, Module, Node, Place, PlaceData, Slot, SlotData, Type,
+    DebugRecord, FrameState, Func, Function, Module, Node, Place, PlaceData, Slot, SlotData, Type,
     UnaryOp, Value, Variable,
 };
 
 /// A block, and the arguments for its parameters.
-type Target<'v> = (Block, &'v [Value]);
+type BlockCall<'v> = (Block, &'v [Value]);
 
 /// Appends instructions to the blocks of one function.
 ///
@@ -363,7 +363,7 @@ impl Builder<'_, '_> {
         let first_frame = function.deopt_frames.len() as u32;
         if let Some((id, values)) = options.deopt {
             let values = values.len() as u32;
-            function.deopt_frames.push(DeoptFrame { id, values, live_in: options.live_in })?;
+            function.deopt_frames.push(FrameState { id, values, live_in: options.live_in })?;
         }
         let mut data = CallData::new(callee, signature, kind);
         (data.statepoint, data.arguments) = (options.statepoint, args.len() as u32);
@@ -412,14 +412,14 @@ impl Builder<'_, '_> {
 
 /// The ends of blocks.
 impl Builder<'_, '_> {
-    fn terminate(&mut self, node: Node, targets: &[Target<'_>]) -> Fallible {
+    fn terminate(&mut self, node: Node, targets: &[BlockCall<'_>]) -> Fallible {
         let from = self.block;
         self.function().clear_edges(from);
         targets.iter().try_for_each(|&target| self.edge(target))?;
         self.effect(node)
     }
 
-    fn edge(&mut self, (to, args): Target<'_>) -> Fallible {
+    fn edge(&mut self, (to, args): BlockCall<'_>) -> Fallible {
         let function = &mut self.body[0];
         let args = function.new_list(&[args])?;
         function.add_edge(self.block, to, args).map(drop)
@@ -432,12 +432,22 @@ impl Builder<'_, '_> {
 
     /// Goes to `then` if the integer `cond` is not zero, and to `otherwise` if it is. Each is a block
     /// with its arguments.
-    pub fn branch(&mut self, cond: Value, then: Target<'_>, otherwise: Target<'_>) -> Fallible {
+    pub fn branch(
+        &mut self,
+        cond: Value,
+        then: BlockCall<'_>,
+        otherwise: BlockCall<'_>,
+    ) -> Fallible {
         self.terminate(Node::Branch { cond }, &[then, otherwise])
     }
 
     /// Goes to the case that the unsigned `index` counts to, or to `default` if there are too few.
-    pub fn switch(&mut self, index: Value, cases: &[Target<'_>], default: Target<'_>) -> Fallible {
+    pub fn switch(
+        &mut self,
+        index: Value,
+        cases: &[BlockCall<'_>],
+        default: BlockCall<'_>,
+    ) -> Fallible {
         self.terminate(Node::Switch { index }, cases)?;
         self.edge(default)
     }

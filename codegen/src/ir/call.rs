@@ -96,7 +96,7 @@ impl CallData {
 
 /// The deopt state of one source-level frame. A call has several once it has been inlined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct DeoptFrame {
+pub(crate) struct FrameState {
     pub id: u64,
     /// How many values the frame has.
     pub values: u32,
@@ -111,7 +111,7 @@ pub(crate) struct CallView<'f> {
     /// The address that an indirect call goes to.
     pub target: Option<Value>,
     pub arguments: &'f [Value],
-    pub frames: &'f [DeoptFrame],
+    pub frames: &'f [FrameState],
     /// The values of all the frames in a row.
     pub deopt: &'f [Value],
 }

@@ -5,7 +5,7 @@ use stillpoint_mem::{Arena, Fallible, Groups, Packed, Table};
 use super::{Block, Cfg, Function, semi_nca};
 
 #[derive(Clone, Copy)]
-struct TreeNode {
+struct DomNode {
     parent: Packed<Block>,
     /// The position in the preorder. The block dominates the `size` blocks from there on.
     position: u32,
@@ -13,7 +13,7 @@ struct TreeNode {
 }
 
 pub(crate) struct Dominators<'s> {
-    tree: Table<'s, Block, TreeNode>,
+    tree: Table<'s, Block, DomNode>,
     preorder: &'s [Block],
 }
 
@@ -26,10 +26,10 @@ impl<'s> Dominators<'s> {
         scratch: &Arena<'_>,
     ) -> Fallible<Self> {
         let spanning = cfg.spanning_tree;
-        let leaf = TreeNode { parent: Packed::NONE, position: u32::MAX, size: 0 };
+        let leaf = DomNode { parent: Packed::NONE, position: u32::MAX, size: 0 };
         let mut tree: Table<Block, _> = arena.table(f.blocks.len(), leaf)?;
         for (&(block, _), position) in spanning.iter().zip(0..) {
-            tree[block] = TreeNode { position, size: 1, ..leaf };
+            tree[block] = DomNode { position, size: 1, ..leaf };
         }
         let sources = |i: usize| {
             cfg.in_edges(spanning[i].0).iter().map(|&edge| tree[f.edges[edge].from].position)

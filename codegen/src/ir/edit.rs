@@ -8,7 +8,7 @@ use core::cmp::Ordering;
 use stillpoint_mem::{Fallible, IdRange, IdVec, Packed, hash_of};
 
 use super::function::BlockData;
-use super::node::{Placement, Storage};
+use super::node::{NodeLinks, Operands};
 use super::{BinaryOp, Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
 
 /// What tells one floating node from all others.
@@ -30,21 +30,21 @@ impl Function<'_> {
     #[inline]
     pub fn create(&mut self, node: Node, ty: Type) -> Fallible<Value> {
         self.note(node, ty);
-        self.push(node, ty, Placement::NOWHERE)
+        self.push(node, ty, NodeLinks::NOWHERE)
     }
 
     /// Adds a node that has been noted, and links it in if it has a block.
-    fn push(&mut self, node: Node, ty: Type, placement: Placement) -> Fallible<Value> {
+    fn push(&mut self, node: Node, ty: Type, links: NodeLinks) -> Fallible<Value> {
         self.nodes.pace()?;
-        if self.placements.raw().is_full() {
+        if self.links.raw().is_full() {
             self.reserve(self.value_count() / 3 + 32)?;
         }
         let value = self.nodes.push(node)?;
         self.types.push(ty)?;
-        self.placements.push(placement)?;
-        if let Some(block) = placement.block.get() {
-            self.set_next(block, placement.prev, value.into());
-            self.set_prev(block, placement.next, value.into());
+        self.links.push(links)?;
+        if let Some(block) = links.block.get() {
+            self.set_next(block, links.prev, value.into());
+            self.set_prev(block, links.next, value.into());
         }
         Ok(value)
     }
@@ -52,7 +52,7 @@ impl Function<'_> {
     /// Makes `next` follow `of`, or start `block` if `of` is none.
     fn set_next(&mut self, block: Block, of: Packed<Value>, next: Packed<Value>) {
         match of.get() {
-            Some(inst) => self.placements[inst].next = next,
+            Some(inst) => self.links[inst].next = next,
             None => self.blocks[block].first = next,
         }
     }
@@ -60,7 +60,7 @@ impl Function<'_> {
     /// Makes `prev` come before `of`, or end `block` if `of` is none.
     fn set_prev(&mut self, block: Block, of: Packed<Value>, prev: Packed<Value>) {
         match of.get() {
-            Some(inst) => self.placements[inst].prev = prev,
+            Some(inst) => self.links[inst].prev = prev,
             None => self.blocks[block].last = prev,
         }
     }
@@ -75,12 +75,12 @@ impl Function<'_> {
         self.floating.reserve(values / 8, &floating_order(&self.nodes, &self.types))
     }
 
-    /// Makes room for `nodes` more. `placements` grows last, so it never has room that the others lack.
+    /// Makes room for `nodes` more. `links` grows last, so it never has room that the others lack.
     #[inline(never)]
     pub fn reserve(&mut self, nodes: usize) -> Fallible {
         self.nodes.raw().reserve_exact(nodes)?;
         self.types.raw().reserve_exact(nodes)?;
-        self.placements.raw().reserve_exact(nodes)
+        self.links.raw().reserve_exact(nodes)
     }
 
     /// Is inlined where the kind of node is known, which leaves little of it.
@@ -148,16 +148,16 @@ impl Function<'_> {
     #[inline]
     pub fn operands_mut(&mut self, inst: Value) -> &mut [Value] {
         match self.nodes[inst].operands_mut() {
-            Storage::Inline(values) => values,
-            Storage::Pooled(list) => &mut self.pool[list.range()],
+            Operands::Inline(values) => values,
+            Operands::Pooled(list) => &mut self.pool[list.range()],
         }
     }
 
     /// A node like `node`, which may be another function's, with `operands` in place of its own.
     pub fn with_operands(&mut self, mut node: Node, operands: &[Value]) -> Fallible<Node> {
         match node.operands_mut() {
-            Storage::Inline(values) => values.copy_from_slice(operands),
-            Storage::Pooled(list) => *list = self.new_list(&[operands])?,
+            Operands::Inline(values) => values.copy_from_slice(operands),
+            Operands::Pooled(list) => *list = self.new_list(&[operands])?,
         }
         Ok(node)
     }
@@ -165,8 +165,8 @@ impl Function<'_> {
     /// A copy of `node`, with what `map` gives for each operand.
     pub fn map_operands(&mut self, mut node: Node, map: impl Fn(Value) -> Value) -> Fallible<Node> {
         let operands = match node.operands_mut() {
-            Storage::Inline(values) => values,
-            Storage::Pooled(list) => {
+            Operands::Inline(values) => values,
+            Operands::Pooled(list) => {
                 *list = self.copy_list(*list)?;
                 self.list_mut(*list)
             }
@@ -199,7 +199,7 @@ impl Function<'_> {
     }
 
     pub fn set_place(&mut self, inst: Value, place: Packed<Place>) {
-        self.placements[inst].place = place;
+        self.links[inst].place = place;
     }
 
     pub fn add_block(&mut self) -> Fallible<Block> {
@@ -232,7 +232,7 @@ impl Function<'_> {
         let params = self.blocks[block].params;
         self.blocks[block].params = self.pushed(params, value)?;
         self.nodes[value] = Node::Param { index: params.len() as u32 };
-        self.placements[value].block = block.into();
+        self.links[value].block = block.into();
         Ok(())
     }
 
@@ -298,7 +298,7 @@ impl Function<'_> {
     pub fn insert(&mut self, node: Node, ty: Type, before: Value) -> Fallible<Value> {
         assert!(self.is_placed(before), "`before` is in a block");
         self.note(node, ty);
-        self.push(node, ty, Placement { next: before.into(), ..self.placements[before] })
+        self.push(node, ty, NodeLinks { next: before.into(), ..self.links[before] })
     }
 
     /// A new instruction at the end of `block`.
@@ -312,7 +312,7 @@ impl Function<'_> {
     ) -> Fallible<Value> {
         self.note(node, ty);
         let prev = self.blocks[block].last;
-        self.push(node, ty, Placement { prev, next: Packed::NONE, block: block.into(), place })
+        self.push(node, ty, NodeLinks { prev, next: Packed::NONE, block: block.into(), place })
     }
 
     /// Ends `from` with a jump.
@@ -345,8 +345,8 @@ impl Function<'_> {
         if let Some(site) = node.call_site() {
             self.calls[site].callee = None;
         }
-        let Placement { prev, next, block, .. } = self.placements[value];
-        self.placements[value].block = Packed::NONE;
+        let NodeLinks { prev, next, block, .. } = self.links[value];
+        self.links[value].block = Packed::NONE;
         if let Some(block) = block.get().filter(|_| !matches!(node, Node::Param { .. })) {
             self.set_next(block, prev, next);
             self.set_prev(block, next, prev);
@@ -380,14 +380,14 @@ impl Function<'_> {
     /// Moves the instructions from `first` on, and the edges, from their block to the end of `to`.
     pub fn move_tail(&mut self, first: Value, to: Block) {
         let from = self.block_of(first).expect("`first` is in a block");
-        let (cut, joint) = (self.placements[first].prev, self.blocks[to].last);
+        let (cut, joint) = (self.links[first].prev, self.blocks[to].last);
         self.set_next(from, cut, Packed::NONE);
         self.set_next(to, joint, first.into());
-        self.placements[first].prev = joint;
+        self.links[first].prev = joint;
         self.blocks[to].last = core::mem::replace(&mut self.blocks[from].last, cut);
         let mut cursor = Some(first);
         while let Some(inst) = cursor {
-            self.placements[inst].block = to.into();
+            self.links[inst].block = to.into();
             cursor = self.next(inst);
         }
         self.set_edges(to, self.out_edges(from));
@@ -426,8 +426,10 @@ impl Function<'_> {
     pub fn rewrite_operands(&mut self, inst: Value) {
         let mut node = self[inst];
         match node.operands_mut() {
-            Storage::Inline(values) => values.iter_mut().for_each(|it| *it = self.resolve_mut(*it)),
-            Storage::Pooled(list) => self.resolve_list(*list),
+            Operands::Inline(values) => {
+                values.iter_mut().for_each(|it| *it = self.resolve_mut(*it))
+            }
+            Operands::Pooled(list) => self.resolve_list(*list),
         }
         self.nodes[inst] = node;
     }
@@ -461,7 +463,7 @@ impl Function<'_> {
         let slack = self.value_count() / 32 + 8;
         self.nodes.raw().shrink(slack)?;
         self.types.raw().shrink(slack)?;
-        self.placements.raw().shrink(slack)?;
+        self.links.raw().shrink(slack)?;
         self.blocks.raw().shrink(slack / 8)?;
         self.edges.0.raw().shrink(slack / 8)?;
         self.calls.raw().shrink(0)?;

@@ -7,9 +7,9 @@ use stillpoint_mem::{Fallible, HashIndex, Id, IdRange, IdVec, Memory, Packed, Ve
 
 use super::call::CallView;
 
-use super::node::{Placement, Storage};
+use super::node::{NodeLinks, Operands};
 use super::{
-    Block, CallData, CallKind, CallSite, DebugRecord, DeoptFrame, Edge, Func, List, Node, Place,
+    Block, CallData, CallKind, CallSite, DebugRecord, Edge, FrameState, Func, List, Node, Place,
     PlaceData, Slot, Type, Value,
 };
 
@@ -122,7 +122,7 @@ pub(crate) struct Function<'a> {
     pub id: Func,
     pub(super) nodes: IdVec<'a, Value, Node>,
     pub(super) types: IdVec<'a, Value, Type>,
-    pub(super) placements: IdVec<'a, Value, Placement>,
+    pub(super) links: IdVec<'a, Value, NodeLinks>,
     pub(super) floating: HashIndex<'a>,
     /// The values of every [`List`].
     pub(super) pool: Vec<'a, Value>,
@@ -132,7 +132,7 @@ pub(crate) struct Function<'a> {
     pub(super) revision: u64,
     pub slots: IdVec<'a, Slot, SlotData>,
     pub calls: IdVec<'a, CallSite, CallData>,
-    pub deopt_frames: Vec<'a, DeoptFrame>,
+    pub deopt_frames: Vec<'a, FrameState>,
     pub places: IdVec<'a, Place, PlaceData>,
     /// Within a block, in the order in which they hold.
     pub debug_records: Vec<'a, DebugRecord>,
@@ -158,7 +158,7 @@ impl<'a> Function<'a> {
             id,
             nodes: IdVec::new(memory),
             types: IdVec::new(memory),
-            placements: IdVec::new(memory),
+            links: IdVec::new(memory),
             floating: HashIndex::new(memory),
             pool: Vec::new(memory),
             blocks: IdVec::new(memory),
@@ -185,7 +185,7 @@ impl<'a> Function<'a> {
         Ok(Function {
             nodes: self.nodes.try_clone()?,
             types: self.types.try_clone()?,
-            placements: self.placements.try_clone()?,
+            links: self.links.try_clone()?,
             floating: self.floating.try_clone()?,
             pool: Vec::from_slice(&self.pool, memory)?,
             blocks: self.blocks.try_clone()?,
@@ -267,8 +267,8 @@ impl<'a> Function<'a> {
     #[inline]
     pub fn operands(&self, inst: Value) -> &[Value] {
         match self[inst].operands() {
-            Storage::Inline(values) => values,
-            Storage::Pooled(&list) => self.list(list),
+            Operands::Inline(values) => values,
+            Operands::Pooled(&list) => self.list(list),
         }
     }
 
@@ -276,20 +276,20 @@ impl<'a> Function<'a> {
     #[inline]
     pub fn block_of(&self, value: Value) -> Option<Block> {
         match self[value] {
-            Node::Result { call, .. } => self.placements[call].block.get(),
-            _ => self.placements[value].block.get(),
+            Node::Result { call, .. } => self.links[call].block.get(),
+            _ => self.links[value].block.get(),
         }
     }
 
     /// Whether `value` is an instruction or a parameter of some block.
     #[inline]
     pub fn is_placed(&self, value: Value) -> bool {
-        self.placements[value].block.is_some()
+        self.links[value].block.is_some()
     }
 
     #[inline]
     pub fn place_of(&self, inst: Value) -> Packed<Place> {
-        self.placements[inst].place
+        self.links[inst].place
     }
 
     /// The place of `inst`, and then those of the calls that it was inlined at.
@@ -321,12 +321,12 @@ impl<'a> Function<'a> {
 
     #[inline]
     pub fn next(&self, inst: Value) -> Option<Value> {
-        self.placements[inst].next.get()
+        self.links[inst].next.get()
     }
 
     #[inline]
     pub fn prev(&self, inst: Value) -> Option<Value> {
-        self.placements[inst].prev.get()
+        self.links[inst].prev.get()
     }
 
     /// The first instruction that runs once `value` is defined. One that floats has none.

@@ -55,7 +55,7 @@ pub use module::{Declaration, Inline, Module, Param, PollInlining, Signature, St
 pub use ops::{AtomicOp, BinaryOp, Condition, Type, UnaryOp};
 pub use variables::Variable;
 
-pub(crate) use call::{CallData, DeoptFrame};
+pub(crate) use call::{CallData, FrameState};
 pub(crate) use cfg::Cfg;
 pub(crate) use dominators::Dominators;
 pub(crate) use function::{EdgeData, Function};

@@ -48,22 +48,22 @@ macro_rules! nodes {
             }
 
             #[inline]
-            pub(super) fn operands(&self) -> Storage<&[Value], &List> {
+            pub(super) fn operands(&self) -> Operands<&[Value], &List> {
                 match self {
-                    $($(Node::$kind { $one, .. } => Storage::Inline(slice::from_ref($one)),)?)*
-                    $($(Node::$kind { $array, .. } => Storage::Inline($array),)?)*
-                    $($(Node::$kind { $list, .. } => Storage::Pooled($list),)?)*
-                    _ => Storage::Inline(&[]),
+                    $($(Node::$kind { $one, .. } => Operands::Inline(slice::from_ref($one)),)?)*
+                    $($(Node::$kind { $array, .. } => Operands::Inline($array),)?)*
+                    $($(Node::$kind { $list, .. } => Operands::Pooled($list),)?)*
+                    _ => Operands::Inline(&[]),
                 }
             }
 
             #[inline]
-            pub(super) fn operands_mut(&mut self) -> Storage<&mut [Value], &mut List> {
+            pub(super) fn operands_mut(&mut self) -> Operands<&mut [Value], &mut List> {
                 match self {
-                    $($(Node::$kind { $one, .. } => Storage::Inline(slice::from_mut($one)),)?)*
-                    $($(Node::$kind { $array, .. } => Storage::Inline($array),)?)*
-                    $($(Node::$kind { $list, .. } => Storage::Pooled($list),)?)*
-                    _ => Storage::Inline(&mut []),
+                    $($(Node::$kind { $one, .. } => Operands::Inline(slice::from_mut($one)),)?)*
+                    $($(Node::$kind { $array, .. } => Operands::Inline($array),)?)*
+                    $($(Node::$kind { $list, .. } => Operands::Pooled($list),)?)*
+                    _ => Operands::Inline(&mut []),
                 }
             }
         }
@@ -132,7 +132,7 @@ nodes! {
 const _: () = assert!(size_of::<Node>() == 16);
 
 /// Where a node keeps its operands.
-pub(super) enum Storage<I, P> {
+pub(super) enum Operands<I, P> {
     Inline(I),
     Pooled(P),
 }
@@ -191,15 +191,15 @@ impl Node {
 /// Where a node stands. A node that is taken out keeps `next`, which is how a debug record finds the
 /// instruction that now follows its place.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Placement {
+pub(super) struct NodeLinks {
     pub prev: Packed<Value>,
     pub next: Packed<Value>,
     pub block: Packed<Block>,
     pub place: Packed<Place>,
 }
 
-impl Placement {
-    pub const NOWHERE: Placement = Placement {
+impl NodeLinks {
+    pub const NOWHERE: NodeLinks = NodeLinks {
         prev: Packed::NONE,
         next: Packed::NONE,
         block: Packed::NONE,

@@ -65,19 +65,19 @@ pub(crate) mod property {
 }
 
 /// The columns of a unary or a binary operation.
-struct Operation {
+struct OpRow {
     /// By the type of the first operand.
     results: [Option<Type>; Type::ALL.len()],
     properties: u8,
 }
 
 /// `typing` has each type that the first operand may have, with that of the result.
-const fn op(mut typing: &[(Type, Type)], properties: u8) -> Operation {
+const fn op(mut typing: &[(Type, Type)], properties: u8) -> OpRow {
     let mut results = [None; Type::ALL.len()];
     while let [(operand, result), rest @ ..] = typing {
         (results[*operand as usize], typing) = (Some(*result), rest);
     }
-    Operation { results, properties }
+    OpRow { results, properties }
 }
 
 const INTS: &[(Type, Type)] = &[(I32, I32), (I64, I64)];
@@ -147,7 +147,7 @@ impl Type {
 
 table! {
     /// An operation on one value.
-    enum UnaryOp: Operation {
+    enum UnaryOp: OpRow {
         /// Two's complement negation.
         Neg = "neg", op(INTS, NARROWS | INVOLUTION);
         /// Bitwise complement.
@@ -207,7 +207,7 @@ table! {
     ///
     /// Integers wrap, and shift counts are taken modulo the width. A division by zero, or a signed
     /// one that overflows, is undefined: the front end keeps it from running.
-    enum BinaryOp: Operation {
+    enum BinaryOp: OpRow {
         /// Addition.
         Add = "add", op(INTS, COMMUTATIVE | NARROWS);
         /// Subtraction.

@@ -30,7 +30,7 @@ impl Function<'_> {
             }
             Ok(kept.len())
         };
-        let placed = self.placements.values().iter().filter(|it| it.block.is_some());
+        let placed = self.links.values().iter().filter(|it| it.block.is_some());
         let of_code = keep(&mut placed.map(|it| it.place))?;
         keep(&mut self.debug_records.iter().map(|record| record.place))?;
 
@@ -39,7 +39,7 @@ impl Function<'_> {
         for (place, &data) in self.places.values_mut().iter_mut().zip(&kept) {
             *place = PlaceData { caller: renumber(data.caller), ..data };
         }
-        self.placements.values_mut().iter_mut().for_each(|it| it.place = renumber(it.place));
+        self.links.values_mut().iter_mut().for_each(|it| it.place = renumber(it.place));
         self.debug_records.iter_mut().for_each(|it| it.place = renumber(it.place));
         Ok(of_code)
     }

@@ -4,7 +4,7 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible};
 
 /// A vertex. All are named by the order in which a depth-first search met them.
 #[derive(Clone, Copy)]
-pub(crate) struct Vertex {
+pub(crate) struct NcaVertex {
     /// An ancestor in the search's tree, which path compression moves up.
     ancestor: u32,
     /// The least semidominator on the path from here to just below `ancestor`.
@@ -18,8 +18,8 @@ pub(crate) fn semi_nca<'s, T, I: Iterator<Item = u32>>(
     spanning: &[(T, u32)],
     sources: impl Fn(usize) -> I,
     arena: &'s Arena<'s>,
-) -> Fallible<&'s [Vertex]> {
-    let root = Vertex { ancestor: 0, least: 0, semi: 0, idom: 0 };
+) -> Fallible<&'s [NcaVertex]> {
+    let root = NcaVertex { ancestor: 0, least: 0, semi: 0, idom: 0 };
     let vertices = arena.slice(spanning.len(), root)?;
     let mut path = arena.vec();
     for (i, &(_, parent)) in spanning.iter().enumerate().skip(1).rev() {
@@ -27,7 +27,7 @@ pub(crate) fn semi_nca<'s, T, I: Iterator<Item = u32>>(
         for source in sources(i) {
             semi = semi.min(least_after(vertices, source, i as u32, &mut path)?);
         }
-        vertices[i] = Vertex { ancestor: parent, least: semi, semi, idom: parent };
+        vertices[i] = NcaVertex { ancestor: parent, least: semi, semi, idom: parent };
     }
     for i in 1..vertices.len() {
         while vertices[i].idom > vertices[i].semi {
@@ -39,7 +39,7 @@ pub(crate) fn semi_nca<'s, T, I: Iterator<Item = u32>>(
 
 /// The least semidominator among `start` and its ancestors that come after `limit`.
 fn least_after(
-    vertices: &mut [Vertex],
+    vertices: &mut [NcaVertex],
     start: u32,
     limit: u32,
     path: &mut ArenaVec<'_, u32>,
@@ -52,7 +52,7 @@ fn least_after(
         path.push(top)?;
         top = vertices[top as usize].ancestor;
     }
-    let Vertex { ancestor, mut least, .. } = vertices[top as usize];
+    let NcaVertex { ancestor, mut least, .. } = vertices[top as usize];
     while let Some(below) = path.pop() {
         let vertex = &mut vertices[below as usize];
         least = least.min(vertex.least);

@@ -18,7 +18,7 @@ define_id! {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct State {
+struct VariableData {
     ty: Type,
     /// Whether some read needs a value from another block.
     crosses_blocks: bool,
@@ -27,7 +27,7 @@ struct State {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Event {
+struct DefOrUse {
     block: Block,
     variable: Variable,
     /// What was written, or the placeholder that was read.
@@ -36,8 +36,8 @@ struct Event {
 }
 
 pub(super) struct Variables<'a> {
-    states: IdVec<'a, Variable, State>,
-    log: Vec<'a, Event>,
+    states: IdVec<'a, Variable, VariableData>,
+    log: Vec<'a, DefOrUse>,
     /// The first event since the builder last changed blocks.
     visit_start: u32,
 }
@@ -48,7 +48,7 @@ impl<'a> Variables<'a> {
     }
 
     pub fn declare(&mut self, ty: Type) -> Fallible<Variable> {
-        self.states.push(State { ty, crosses_blocks: false, latest: Packed::NONE })
+        self.states.push(VariableData { ty, crosses_blocks: false, latest: Packed::NONE })
     }
 
     pub fn leave_block(&mut self) {
@@ -56,13 +56,13 @@ impl<'a> Variables<'a> {
     }
 
     #[inline]
-    fn latest(&mut self, variable: Variable) -> Option<&mut Event> {
+    fn latest(&mut self, variable: Variable) -> Option<&mut DefOrUse> {
         let index =
             self.states[variable].latest.get().filter(|&index| index >= self.visit_start)?;
         Some(&mut self.log[index as usize])
     }
 
-    fn record(&mut self, event: Event) -> Fallible {
+    fn record(&mut self, event: DefOrUse) -> Fallible {
         self.log.push(event)?;
         self.states[event.variable].latest = (self.log.len() as u32 - 1).into();
         Ok(())
@@ -80,7 +80,7 @@ impl<'a> Variables<'a> {
         }
         let value = f.create(Node::Removed, self.states[variable].ty)?;
         self.states[variable].crosses_blocks = true;
-        self.record(Event { block, variable, value, is_write: false }).map(|()| value)
+        self.record(DefOrUse { block, variable, value, is_write: false }).map(|()| value)
     }
 
     #[inline]
@@ -88,7 +88,7 @@ impl<'a> Variables<'a> {
         match self.latest(variable) {
             Some(event) if event.value == value => {}
             Some(event) if event.is_write => event.value = value,
-            _ => self.record(Event { block, variable, value, is_write: true })?,
+            _ => self.record(DefOrUse { block, variable, value, is_write: true })?,
         }
         Ok(())
     }
@@ -114,7 +114,7 @@ impl<'a> Variables<'a> {
         ssa.rename(&dominators, &arena)?;
         ssa.connect()?;
         ssa.fill_unreachable()?;
-        f.resolve_aliases();
+        ssa.f.resolve_aliases();
         Ok(())
     }
 
@@ -206,7 +206,7 @@ impl Construction<'_, '_> {
                 holds[variable] = Reaching::Merge(merge);
             }
             for &event in &events[block] {
-                let Event { variable, value, is_write, .. } = log[event as usize];
+                let DefOrUse { variable, value, is_write, .. } = log[event as usize];
                 if is_write {
                     undo.push((block, variable, holds[variable]))?;
                     holds[variable] = Reaching::Value(value);

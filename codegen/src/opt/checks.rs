@@ -16,7 +16,8 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Map};
 
-use super::expand::{Expander, Span};
+use super::expand::{Bounded, Expander};
+use crate::analysis::Unit;
 use crate::ir::{BinaryOp, Block, Function, List, Node, Type, Value};
 
 /// The most instructions between one member of a group and the next, and in a whole group.
@@ -40,7 +41,7 @@ struct Check {
 
 impl Check {
     fn of(f: &Function<'_>, inst: Value) -> Option<Check> {
-        let Span { position, width, size } = Span::of(f, inst)?;
+        let Bounded { position, width, size } = Bounded::of(f, inst)?;
         let (index, start) = match (f.signed_constant_of(position), f.split_constant(position)) {
             (Some(start), _) => (None, start),
             (None, (index, start)) => (Some(index), start),
@@ -67,7 +68,7 @@ impl Check {
     }
 
     /// Inserts what the check needs in front of `before`.
-    fn span(self, f: &mut Function<'_>, before: Value) -> Fallible<Span> {
+    fn span(self, f: &mut Function<'_>, before: Value) -> Fallible<Bounded> {
         let mut position = f.constant(Type::I64, self.start as u64)?;
         if let Some(index) = self.index {
             let sum = Node::Binary { op: BinaryOp::Add, args: [index, position] };
@@ -75,8 +76,8 @@ impl Check {
         }
         let length = self.end - self.start;
         Ok(match self.size {
-            Some(size) => Span { position, width: length as u8, size },
-            None => Span {
+            Some(size) => Bounded { position, width: length as u8, size },
+            None => Bounded {
                 position,
                 width: 1,
                 size: f.constant(Type::I64, (1 - length).max(0) as u64)?,
@@ -94,7 +95,7 @@ struct Merger<'s> {
 }
 
 #[inline(never)]
-pub(crate) fn merge_checks(f: &mut Function<'_>, arena: &mut Arena<'_>) -> Fallible {
+pub(crate) fn merge_checks(Unit { f, arena, .. }: Unit) -> Fallible {
     if f.contents.bounds && merge_in_blocks(f, arena)? { super::clean_up(f, arena) } else { Ok(()) }
 }
 
@@ -190,7 +191,7 @@ impl Merger<'_> {
         let mut inst = first;
         loop {
             // With a sum of its own here, the hot path need not compute it.
-            if let Some(Span { position, .. }) = Span::of(f, inst)
+            if let Some(Bounded { position, .. }) = Bounded::of(f, inst)
                 && f.split_constant(position).0 != position
                 && self.copies.get(&position).is_none()
             {

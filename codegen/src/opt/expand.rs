@@ -13,7 +13,7 @@
 
 use stillpoint_mem::{Arena, Fallible, Map};
 
-use crate::analysis::Interval;
+use crate::analysis::{Interval, Unit};
 use crate::ir::BinaryOp::{self, Add, And};
 use crate::ir::{Condition, Function, MAX_BOUNDED_SIZE, Node, Type, Value};
 
@@ -22,18 +22,18 @@ const INTERVAL_DEPTH: u32 = 3;
 
 /// The operands of a `bounds` or a `mask`.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
+pub(super) struct Bounded {
     pub position: Value,
     pub width: u8,
     pub size: Value,
 }
 
-impl Span {
+impl Bounded {
     #[inline]
-    pub fn of(f: &Function<'_>, inst: Value) -> Option<Span> {
+    pub fn of(f: &Function<'_>, inst: Value) -> Option<Bounded> {
         let (Node::Bounds { width, .. } | Node::Mask { width, .. }) = f[inst] else { return None };
         let [position, size] = [0, 1].map(|i| f.operands(inst)[i]);
-        Some(Span { position, width, size })
+        Some(Bounded { position, width, size })
     }
 
     pub fn mask(self) -> Node {
@@ -67,7 +67,7 @@ pub(super) struct Expander<'s> {
 }
 
 #[inline(never)]
-pub(crate) fn expand_checks(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible {
+pub(crate) fn expand_checks(Unit { f, arena, .. }: Unit) -> Fallible {
     if !f.contents.bounds {
         return Ok(());
     }
@@ -78,7 +78,7 @@ pub(crate) fn expand_checks(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible
             arena.step()?;
             values.iter().for_each(|&value| _ = used.insert(value));
         }
-        checks.extend(f.insts(block).filter(|&inst| Span::of(f, inst).is_some()))?;
+        checks.extend(f.insts(block).filter(|&inst| Bounded::of(f, inst).is_some()))?;
     }
     let mut has_aliases = false;
     for &inst in checks.iter() {
@@ -103,7 +103,7 @@ impl<'s> Expander<'s> {
 
     /// Says whether `inst` is now an alias.
     fn expand(&mut self, f: &mut Function<'_>, inst: Value, is_used: bool) -> Fallible<bool> {
-        let span = Span::of(f, inst).expect("it was listed as a check");
+        let span = Bounded::of(f, inst).expect("it was listed as a check");
         let is_always_inside = f.is_always_inside(span.position, span.width, span.size);
         if is_always_inside || !is_used && !f[inst].has_effect() {
             f.replace(inst, span.position);
@@ -139,10 +139,10 @@ impl<'s> Expander<'s> {
     pub fn limited(
         &mut self,
         f: &mut Function<'_>,
-        span: Span,
+        span: Bounded,
         before: Value,
     ) -> Fallible<Limited> {
-        let (Span { position, size, .. }, lead) = (span, span.width - 1);
+        let (Bounded { position, size, .. }, lead) = (span, span.width - 1);
         let on_first = |limit| Limited { tested: position, lead: 0, limit };
         let on_last = |tested| Limited { tested, lead, limit: size };
         Ok(match (f.constant_of(position), f.constant_of(size)) {
@@ -156,18 +156,13 @@ impl<'s> Expander<'s> {
                 let last = with_constant(f, Add, position, lead.into())?;
                 on_last(f.insert(last, Type::I64, before)?)
             }
-            _ => on_first(self.limit(f, size, lead, before)?),
+            _ => on_first(self.limit(f, span, before)?),
         })
     }
 
-    /// `size - lead`, or zero. It is made right where the size is, which is often outside a loop.
-    fn limit(
-        &mut self,
-        f: &mut Function<'_>,
-        size: Value,
-        lead: u8,
-        user: Value,
-    ) -> Fallible<Value> {
+    /// `size - (width - 1)`, or zero. It is made right where the size is, which is often outside a loop.
+    fn limit(&mut self, f: &mut Function<'_>, span: Bounded, user: Value) -> Fallible<Value> {
+        let (size, lead) = (span.size, span.width - 1);
         if let Some(&limit) = self.limits.get(&(size, lead)) {
             return Ok(limit);
         }

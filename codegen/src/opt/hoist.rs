@@ -9,9 +9,9 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
-use super::memory::Classes;
+use super::memory::AliasSet;
 use super::speculate::{is_pure, move_up};
-use crate::analysis::{Flow, Loop, SharedFlow};
+use crate::analysis::{Flow, Loop, Unit};
 use crate::ir::{BinaryOp, Block, Function, List, Node, Value};
 
 /// The most loops that one instruction leaves, which keeps the pass linear in deep nests.
@@ -20,7 +20,7 @@ const LEVELS: usize = 6;
 struct Hoister<'s> {
     arena: &'s Arena<'s>,
     flow: &'s Flow<'s>,
-    written: Table<'s, Loop, Classes>,
+    written: Table<'s, Loop, AliasSet>,
     preheaders: Table<'s, Loop, Packed<Block>>,
     /// For each block that has been added, the loop that it stands in front of.
     added: ArenaVec<'s, Loop>,
@@ -28,11 +28,7 @@ struct Hoister<'s> {
 }
 
 #[inline(never)]
-pub(crate) fn hoist_invariants(
-    f: &mut Function<'_>,
-    flow: &SharedFlow<'_>,
-    arena: &Arena<'_>,
-) -> Fallible {
+pub(crate) fn hoist_invariants(Unit { f, flow, arena, .. }: Unit) -> Fallible {
     if !f.may_have_cycles() {
         return Ok(());
     }
@@ -40,7 +36,7 @@ pub(crate) fn hoist_invariants(
     let mut hoister = Hoister {
         arena,
         flow,
-        written: Classes::of_loops(f, flow, arena)?,
+        written: AliasSet::of_loops(f, flow, arena)?,
         preheaders: arena.table(flow.loops.ids().len(), Packed::NONE)?,
         added: arena.vec(),
         first_added: f.blocks.len(),
@@ -72,7 +68,7 @@ impl Hoister<'_> {
 
     fn is_invariant(&self, f: &Function<'_>, this: Loop, inst: Value) -> bool {
         let is_rewritten = matches!(f[inst], Node::Load { access, .. }
-            if !access.is_immutable() && self.written[this].overlaps(Classes::read_by(f, access, f.ty(inst))));
+            if !access.is_immutable() && self.written[this].overlaps(AliasSet::read_by(f, access, f.ty(inst))));
         f.operands(inst).iter().all(|&operand| self.is_outside(f, this, operand)) && !is_rewritten
     }
 

@@ -16,22 +16,22 @@ const JOIN_DEPTH: usize = 24;
 
 /// A set of alias classes. Classes share its bits, which is only ever too cautious.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Classes(u64);
+pub(super) struct AliasSet(u64);
 
-impl Classes {
-    pub const ALL: Self = Classes(u64::MAX);
+impl AliasSet {
+    pub const ALL: Self = AliasSet(u64::MAX);
     /// What a poll may write, wherever it ends up.
     pub const POLL: Self = Self::of(AliasClass::COLLECTOR);
 
     pub const fn of(class: AliasClass) -> Self {
-        if class.0 == AliasClass::ANY.0 { Self::ALL } else { Classes(1 << (class.0 % 64)) }
+        if class.0 == AliasClass::ANY.0 { Self::ALL } else { AliasSet(1 << (class.0 % 64)) }
     }
 
     /// What a load of `ty` may read. A number may be a reference in disguise, which a poll updates.
     #[inline]
     pub fn read_by(f: &Function<'_>, access: Access, ty: Type) -> Self {
         let is_updated = f.polls_change_numbers && !ty.has_refs();
-        Classes(Self::of(access.class()).0 | if is_updated { Self::POLL.0 } else { 0 })
+        AliasSet(Self::of(access.class()).0 | if is_updated { Self::POLL.0 } else { 0 })
     }
 
     pub fn overlaps(self, other: Self) -> bool {
@@ -50,7 +50,7 @@ impl Classes {
             Node::Poll => Self::POLL,
             Node::Atomic { .. } | Node::CompareExchange { .. } => Self::ALL,
             Node::Call { .. } | Node::Invoke { .. } => Self::ALL,
-            _ => Classes(0),
+            _ => AliasSet(0),
         }
     }
 
@@ -80,7 +80,7 @@ pub(super) type Version = u32;
 
 #[derive(Clone, Copy)]
 struct Write {
-    classes: Classes,
+    classes: AliasSet,
     /// The store, if the entry is just that.
     store: Packed<Value>,
     before: Version,
@@ -90,25 +90,25 @@ struct Write {
 struct BlockState {
     at_end: Version,
     /// What may be written from the end of the block's dominator to its own.
-    written: Classes,
+    written: AliasSet,
 }
 
-pub(super) struct History<'s> {
+pub(super) struct MemorySsa<'s> {
     writes: ArenaVec<'s, Write>,
     blocks: Table<'s, Block, BlockState>,
-    loops: Table<'s, Loop, Classes>,
+    loops: Table<'s, Loop, AliasSet>,
     block: Block,
 }
 
-impl<'s> History<'s> {
+impl<'s> MemorySsa<'s> {
     pub fn new(f: &Function<'_>, flow: &Flow<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let mut writes = arena.vec();
-        writes.push(Write { classes: Classes::ALL, store: Packed::NONE, before: 0 })?;
+        writes.push(Write { classes: AliasSet::ALL, store: Packed::NONE, before: 0 })?;
         let blocks = arena.table(f.blocks.len(), BlockState::default())?;
-        Ok(History {
+        Ok(MemorySsa {
             writes,
             blocks,
-            loops: Classes::of_loops(f, flow, arena)?,
+            loops: AliasSet::of_loops(f, flow, arena)?,
             block: Function::ENTRY,
         })
     }
@@ -117,13 +117,13 @@ impl<'s> History<'s> {
     pub fn enter(&mut self, f: &Function<'_>, flow: &Flow<'_>, block: Block) -> Fallible {
         self.block = block;
         let Some(dominator) = flow.dominators.parent(block) else { return Ok(()) };
-        let mut written = Classes::default();
+        let mut written = AliasSet::default();
         for &edge in flow.cfg.in_edges(block) {
             let from = f.edges[edge].from;
             if flow.cfg.is_back_edge(f, edge) {
                 let closed =
                     flow.loops.headed_by(block).filter(|&this| flow.loops.contains(this, from));
-                written.add(closed.map_or(Classes::ALL, |this| self.loops[this]));
+                written.add(closed.map_or(AliasSet::ALL, |this| self.loops[this]));
                 continue;
             }
             let path = flow.dominators.ancestors(from);
@@ -131,9 +131,9 @@ impl<'s> History<'s> {
                 written.add(if depth < JOIN_DEPTH {
                     self.blocks[on].written
                 } else {
-                    Classes::ALL
+                    AliasSet::ALL
                 });
-                if written == Classes::ALL {
+                if written == AliasSet::ALL {
                     break;
                 }
             }
@@ -146,12 +146,12 @@ impl<'s> History<'s> {
     #[inline]
     pub fn pass(&mut self, node: &Node, inst: Value) -> Fallible {
         let store = matches!(node, Node::Store { .. }).then_some(inst);
-        self.push(Classes::written_by(node), store.into())
+        self.push(AliasSet::written_by(node), store.into())
     }
 
     #[inline]
-    fn push(&mut self, classes: Classes, store: Packed<Value>) -> Fallible {
-        if classes != Classes::default() {
+    fn push(&mut self, classes: AliasSet, store: Packed<Value>) -> Fallible {
+        if classes != AliasSet::default() {
             let state = &mut self.blocks[self.block];
             self.writes.push(Write { classes, store, before: state.at_end })?;
             state.at_end = self.writes.len() as Version - 1;
@@ -165,7 +165,7 @@ impl<'s> History<'s> {
     #[inline]
     pub fn newest(
         &self,
-        classes: Classes,
+        classes: AliasSet,
         misses: impl Fn(Value) -> bool,
     ) -> (Version, Option<Value>) {
         let mut version = self.blocks[self.block].at_end;
@@ -182,28 +182,29 @@ impl<'s> History<'s> {
 
 /// The bytes that a load or a store touches.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
+pub(super) struct Footprint {
     pub access: Access,
     pub addr: Value,
     pub offset: i32,
 }
 
-impl Span {
-    pub fn of(node: &Node) -> Option<Span> {
+impl Footprint {
+    pub fn of(node: &Node) -> Option<Footprint> {
         match *node {
             Node::Load { access, addr, offset }
             | Node::Store { access, args: [addr, _], offset } => {
-                Some(Span { access, addr, offset })
+                Some(Footprint { access, addr, offset })
             }
             _ => None,
         }
     }
 
     /// Whether no byte can be in both.
-    pub fn is_disjoint(self, other: Span, f: &Function<'_>) -> bool {
-        let ends_before =
-            |a: Span, b: Span| i64::from(a.offset) + i64::from(a.access.size()) <= b.offset.into();
-        let slot = |span: Span| match f[span.addr] {
+    pub fn is_disjoint(self, other: Footprint, f: &Function<'_>) -> bool {
+        let ends_before = |a: Footprint, b: Footprint| {
+            i64::from(a.offset) + i64::from(a.access.size()) <= b.offset.into()
+        };
+        let slot = |span: Footprint| match f[span.addr] {
             Node::Binary { op: BinaryOp::Offset, args: [base, _] } => f[base],
             node => node,
         };

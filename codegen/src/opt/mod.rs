@@ -28,7 +28,7 @@ pub(crate) use stride::stride_loops;
 
 use stillpoint_mem::{Arena, Fallible};
 
-use crate::analysis::{Flow, SharedFlow};
+use crate::analysis::{Flow, SharedFlow, Unit};
 use crate::cleanup::{clear_unreachable, merge_equal_params, remove_dead_code};
 use crate::ir::{Cfg, Function};
 
@@ -84,12 +84,7 @@ fn simplify_once(
 }
 
 /// Simplifies again, knowing the ranges of values, if there is something that they can remove.
-pub(crate) fn apply_ranges(
-    f: &mut Function<'_>,
-    trust_tests: bool,
-    flow: &SharedFlow<'_>,
-    arena: &mut Arena<'_>,
-) -> Fallible {
+pub(crate) fn apply_ranges(Unit { f, flow, arena, .. }: Unit, trust_tests: bool) -> Fallible {
     if !(f.contents.guards || f.contents.bounds || f.contents.divisions || f.contents.truncations) {
         return Ok(());
     }
@@ -98,11 +93,7 @@ pub(crate) fn apply_ranges(
 
 /// Turns branches into the switches and selects that they spell out.
 #[inline(never)]
-pub(crate) fn convert_branches(
-    f: &mut Function<'_>,
-    flow: &SharedFlow<'_>,
-    arena: &mut Arena<'_>,
-) -> Fallible {
+pub(crate) fn convert_branches(Unit { f, flow, arena, .. }: Unit) -> Fallible {
     let cfg = &flow.get(f)?.cfg;
     if switches::recover_switches(f, cfg, arena)? {
         selects::make_selects(f, &Cfg::new(f, arena)?, arena)?;

@@ -7,7 +7,7 @@
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible};
 
-use crate::analysis::SharedFlow;
+use crate::analysis::Unit;
 use crate::ir::BinaryOp::{And, Rotl, Sar, Shl, Shr};
 use crate::ir::property::NARROWS;
 use crate::ir::{Cfg, Function, Node, Type, UnaryOp, Value};
@@ -54,7 +54,7 @@ fn has(set: u8, position: usize) -> bool {
 }
 
 #[inline(never)]
-pub(crate) fn narrow(f: &mut Function<'_>, flow: &SharedFlow<'_>, arena: &Arena<'_>) -> Fallible {
+pub(crate) fn narrow(Unit { f, flow, arena, .. }: Unit) -> Fallible {
     if !f.contents.truncations {
         return Ok(());
     }

@@ -13,7 +13,7 @@ use stillpoint_mem::{Arena, BitSet, Fallible, Packed, hash_of};
 use super::Knowledge;
 use super::blocks::keep_only;
 use super::fold::{self, Folded};
-use super::memory::{Classes, History, Span, Version};
+use super::memory::{AliasSet, Footprint, MemorySsa, Version};
 use super::ranges::Ranges;
 use crate::analysis::Flow;
 use crate::ir::property::SEES_MOVES;
@@ -28,15 +28,15 @@ const FUEL: usize = 16;
 const PROBES: usize = 24;
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct Bucket {
     inst: Packed<Value>,
     /// The hash of the key plus the version, so that with equal keys it is equal only if that is.
     tag: u32,
 }
 
-const VACANT: Entry = Entry { inst: Packed::NONE, tag: 0 };
+const VACANT: Bucket = Bucket { inst: Packed::NONE, tag: 0 };
 
-impl Entry {
+impl Bucket {
     /// The places that it may have in a table of `len` entries, by quadratic probing.
     fn places(self, len: usize) -> impl Iterator<Item = usize> {
         let home = self.tag.wrapping_mul(0x9e37_79b9).rotate_left(15) as usize;
@@ -47,10 +47,10 @@ impl Entry {
 struct Numbering<'s> {
     flow: &'s Flow<'s>,
     /// Open addressing, at most three quarters full.
-    table: &'s mut [Entry],
+    table: &'s mut [Bucket],
     entries: usize,
     arena: &'s Arena<'s>,
-    history: History<'s>,
+    history: MemorySsa<'s>,
     ranges: Option<Ranges<'s>>,
     reached: BitSet<'s, Block>,
     fuel: usize,
@@ -70,7 +70,7 @@ pub(super) fn number_values(
         table: arena.slice(f.value_count().max(4).next_power_of_two(), VACANT)?,
         entries: 0,
         arena,
-        history: History::new(f, flow, arena)?,
+        history: MemorySsa::new(f, flow, arena)?,
         ranges: match knowledge {
             Knowledge::Local => None,
             Knowledge::Ranges { trust_tests } => Some(Ranges::new(f, flow, trust_tests, arena)?),
@@ -160,7 +160,7 @@ impl Numbering<'_> {
     fn look_up(&mut self, f: &mut Function<'_>, block: Block, inst: Value) -> Fallible<Folded> {
         let version: Version = match f[inst] {
             Node::Unary { op, arg } if op.has(SEES_MOVES) && !is_unmoving(f, arg) => {
-                self.history.newest(Classes::POLL, |_| true).0
+                self.history.newest(AliasSet::POLL, |_| true).0
             }
             Node::Unary { .. }
             | Node::Binary { .. }
@@ -170,11 +170,12 @@ impl Numbering<'_> {
             Node::Load { access, .. } if access.is_volatile() => return Ok(Folded::Unchanged),
             Node::Load { access, .. } if access.is_immutable() => 0,
             Node::Load { access, addr, offset } => {
-                let span = Span { access, addr, offset };
-                let misses =
-                    |store| Span::of(&f[store]).is_some_and(|other| span.is_disjoint(other, f));
+                let span = Footprint { access, addr, offset };
+                let misses = |store| {
+                    Footprint::of(&f[store]).is_some_and(|other| span.is_disjoint(other, f))
+                };
                 let (version, store) =
-                    self.history.newest(Classes::read_by(f, access, f.ty(inst)), misses);
+                    self.history.newest(AliasSet::read_by(f, access, f.ty(inst)), misses);
                 match store.map_or(Ok(Folded::Unchanged), |store| fold::forward(f, store, inst))? {
                     Folded::Unchanged => version,
                     forwarded => return Ok(forwarded),
@@ -184,7 +185,7 @@ impl Numbering<'_> {
         };
 
         let key = key_of(f, inst);
-        let entry = Entry {
+        let entry = Bucket {
             inst: inst.into(),
             tag: (hash_of(&key.summary()) as u32).wrapping_add(version),
         };

@@ -3,7 +3,7 @@
 //! A front end for a machine without indirect jumps writes a switch as a binary search. The tree is
 //! run on each constant in its range to fill the table, and on the extremes to find the default.
 
-use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible};
+use stillpoint_mem::{Arena, BitSet, Fallible};
 
 use super::evaluate;
 use super::speculate::move_up;
@@ -18,8 +18,8 @@ const MAX_ENTRIES: u64 = 512;
 /// The value that `block` ends by comparing, how, and with which constant.
 fn test_of(f: &Function<'_>, block: Block) -> Option<(Value, Condition, u64)> {
     let Node::Branch { cond } = f[f.terminator(block)] else { return None };
-    let Node::Compare { cond, args: [x, constant] } = f[f.resolve(cond)] else { return None };
-    f.constant_of(constant).filter(|_| f.ty(x).is_int()).map(|constant| (x, cond, constant))
+    let (cond, x, constant) = f.relation(f.resolve(cond), true)?;
+    Some((x, cond, f.constant_of(constant)?))
 }
 
 /// Says whether it made a switch, which leaves `cfg` out of date and some operands aliases.
@@ -32,44 +32,26 @@ pub(super) fn recover_switches(
     let (mut tree, mut changed) = (arena.vec(), false);
     for &root in cfg.rpo() {
         arena.step()?;
-        if let Some((x, ..)) = test_of(f, root).filter(|_| !inner.contains(root)) {
-            grow(f, cfg, root, x, &mut tree, &mut inner)?;
-            changed |= tree.len() >= MIN_TESTS && replace(f, &tree, x, &inner, arena)?;
-        }
-    }
-    Ok(changed)
-}
-
-/// Fills `tree` with `root`, and the blocks below it that do nothing but compare `x`.
-fn grow(
-    f: &Function<'_>,
-    cfg: &Cfg<'_>,
-    root: Block,
-    x: Value,
-    tree: &mut ArenaVec<'_, Block>,
-    inner: &mut BitSet<'_, Block>,
-) -> Fallible {
-    tree.clear();
-    tree.push(root)?;
-    let mut done = 0;
-    while let Some(&block) = tree.get(done) {
-        for child in f.out_edges(block).map(|edge| f.edges[edge].to) {
-            let is_bare = || {
-                f.insts(child)
-                    .all(|inst| matches!(f[inst], Node::Compare { .. } | Node::Branch { .. }))
-            };
-            if cfg.in_edges(child).len() == 1
+        let Some((x, ..)) = test_of(f, root).filter(|_| !inner.contains(root)) else { continue };
+        // The tree has the root, and the blocks below it that do nothing but compare `x`.
+        let is_test = |inst| matches!(f[inst], Node::Compare { .. } | Node::Branch { .. });
+        let belongs = |&child: &Block| {
+            cfg.in_edges(child).len() == 1
                 && f.params(child).is_empty()
                 && test_of(f, child).is_some_and(|test| test.0 == x)
-                && is_bare()
-            {
-                inner.insert(child);
-                tree.push(child)?;
-            }
+                && f.insts(child).all(is_test)
+        };
+        tree.clear();
+        tree.push(root)?;
+        let mut done = 0;
+        while let Some(&block) = tree.get(done) {
+            let children = [0, 1].map(|i| f.successor(block, i)).into_iter().filter(belongs);
+            tree.extend(children.inspect(|&child| _ = inner.insert(child)))?;
+            done += 1;
         }
-        done += 1;
+        changed |= tree.len() >= MIN_TESTS && replace(f, &tree, x, &inner, arena)?;
     }
-    Ok(())
+    Ok(changed)
 }
 
 fn replace(
@@ -112,9 +94,8 @@ fn replace(
     let outside = extremes.map(|value| value & ty.mask()).into_iter();
     let mut outside = outside.filter(|value| !(least..=most).contains(value)).map(exit);
     let default = outside.next().expect("a table is smaller than its type");
-    if !outside.all(|edge| {
-        f.edges[edge].to == f.edges[default].to && f.edge_args(edge) == f.edge_args(default)
-    }) {
+    let target = |edge| (f.edges[edge].to, f.edge_args(edge));
+    if !outside.all(|edge| target(edge) == target(default)) {
         return Ok(false);
     }
     let exits = arena.collect((least..=most).map(exit).chain([default]))?;

@@ -5,8 +5,8 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Id, Map, Packed};
 
-use super::items::{Head, Items, parameter};
-use super::lexer::{Line, Lines, Parsed, is_number};
+use super::items::{FuncHead, Items, parameter};
+use super::lexer::{Lexer, Parsed, Statements, is_number};
 use super::literal::Literal;
 use super::{Cause, ParseError};
 use crate::ir::{Block, Func, Function, Node, Place, PlaceData, Slot, SlotData, Type, Value};
@@ -24,7 +24,7 @@ enum Binding {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Operand<'t> {
+pub(super) enum Term<'t> {
     Value(Value),
     Literal(Literal<'t>),
 }
@@ -34,15 +34,15 @@ pub(super) struct Body<'p, 't, 'a> {
     pub f: Function<'a>,
     pub arena: &'p Arena<'p>,
     /// What is left of the statement.
-    pub line: Line<'t>,
+    pub line: Lexer<'t>,
     pub block: Block,
     values: Map<'p, &'t str, Binding>,
     blocks: Map<'p, &'t str, Block>,
     slots: Map<'p, &'t str, Slot>,
     places: Map<'p, (u32, Func, Packed<Place>), Place>,
     /// The label of each block and the start of each instruction, for the verifier's errors.
-    labels: ArenaVec<'p, Line<'t>>,
-    starts: ArenaVec<'p, (Value, Line<'t>)>,
+    labels: ArenaVec<'p, Lexer<'t>>,
+    starts: ArenaVec<'p, (Value, Lexer<'t>)>,
     /// The debug records from here on wait for the instruction that they stand before.
     anchored: usize,
     number_lines: bool,
@@ -52,7 +52,7 @@ pub(super) struct Body<'p, 't, 'a> {
 pub(super) fn parse<'p, 't>(
     items: &'p mut Items<'t, '_>,
     id: Func,
-    head: Head<'t>,
+    head: FuncHead<'t>,
     number_lines: bool,
     arena: &'p Arena<'p>,
 ) -> Parsed {
@@ -81,12 +81,12 @@ pub(super) fn parse<'p, 't>(
     Ok(body.items.module.define(id, body.f)?)
 }
 
-fn is_slot(mut line: Line<'_>) -> bool {
+fn is_slot(mut line: Lexer<'_>) -> bool {
     line.eat("slot") && line.peek().starts_with('$')
 }
 
 /// Whether the line starts with the names of results.
-pub(super) fn has_results(mut line: Line<'_>) -> bool {
+pub(super) fn has_results(mut line: Lexer<'_>) -> bool {
     line.take();
     matches!(line.peek(), ":" | "," | "=")
 }
@@ -106,7 +106,7 @@ impl<'t> Body<'_, 't, '_> {
     }
 
     #[inline(never)]
-    fn survey(&mut self, lines: Lines<'t>) -> Parsed {
+    fn survey(&mut self, lines: Statements<'t>) -> Parsed {
         let mut is_first = true;
         for line in lines.take_while(|line| !line.is_at("}")) {
             self.line = line;
@@ -183,14 +183,14 @@ impl<'t> Body<'_, 't, '_> {
         self.line.end()
     }
 
-    fn introduce(&mut self, name: Line<'t>, binding: Binding) -> Parsed {
+    fn introduce(&mut self, name: Lexer<'t>, binding: Binding) -> Parsed {
         let is_reserved = ["null", "context", "undef"].iter().any(|word| name.is_at(word));
         let is_new = !is_reserved && self.values.insert(name.peek(), binding)?.is_none();
         if is_new { Ok(()) } else { Err(name.error(Cause::Redefined)) }
     }
 
     #[inline(never)]
-    fn fill(&mut self, lines: Lines<'t>) -> Parsed {
+    fn fill(&mut self, lines: Statements<'t>) -> Parsed {
         for line in lines.take_while(|line| !line.is_at("}")).filter(|&line| !is_slot(line)) {
             self.line = line;
             if line.ends_with(":") {
@@ -220,7 +220,7 @@ impl<'t> Body<'_, 't, '_> {
     }
 
     /// Gives the name at `name` its value.
-    pub fn define(&mut self, name: Line<'t>, value: Value) -> Parsed {
+    pub fn define(&mut self, name: Lexer<'t>, value: Value) -> Parsed {
         match self.values.insert(name.peek(), Binding::Defined(value))? {
             Some(Binding::Placeholder(early)) if self.f.resolve_mut(value) == early => {
                 return Err(name.error(Cause::Invalid(Problem::NotDominated)));
@@ -232,7 +232,7 @@ impl<'t> Body<'_, 't, '_> {
     }
 
     /// Appends the instruction of the statement at `start`, whose place is next on the line.
-    pub fn append(&mut self, start: Line<'t>, node: Node, ty: Type) -> Parsed<Value> {
+    pub fn append(&mut self, start: Lexer<'t>, node: Node, ty: Type) -> Parsed<Value> {
         let place = self.place()?;
         let inst = self.f.append(self.block, node, ty, place)?;
         for record in &mut self.f.debug_records[self.anchored..] {
@@ -274,11 +274,11 @@ impl<'t> Body<'_, 't, '_> {
         block.copied().ok_or_else(|| at.error(Cause::Unknown("block")))
     }
 
-    pub fn operand(&mut self) -> Parsed<Operand<'t>> {
+    pub fn operand(&mut self) -> Parsed<Term<'t>> {
         let (at, token) = (self.line, self.line.peek());
         if is_number(token) || at.is_at("null") {
             self.line.take();
-            return Ok(Operand::Literal(Literal { at, ty: self.line.annotation()? }));
+            return Ok(Term::Literal(Literal { at, ty: self.line.annotation()? }));
         }
         let mut ty = Type::I64;
         let node = if token.starts_with('@') {
@@ -290,9 +290,9 @@ impl<'t> Body<'_, 't, '_> {
         } else if self.line.eat("context") {
             Node::Context
         } else {
-            return self.named_value().map(Operand::Value);
+            return self.named_value().map(Term::Value);
         };
-        Ok(Operand::Value(self.f.floating(node, ty)?))
+        Ok(Term::Value(self.f.floating(node, ty)?))
     }
 
     fn named_value(&mut self) -> Parsed<Value> {
@@ -311,18 +311,18 @@ impl<'t> Body<'_, 't, '_> {
     }
 
     /// The type that `operand` has wherever it stands.
-    pub fn type_of(&self, operand: Operand<'t>) -> Option<Type> {
+    pub fn type_of(&self, operand: Term<'t>) -> Option<Type> {
         match operand {
-            Operand::Value(value) => Some(self.f.ty(value)),
-            Operand::Literal(literal) => literal.ty,
+            Term::Value(value) => Some(self.f.ty(value)),
+            Term::Literal(literal) => literal.ty,
         }
     }
 
     /// The value of `operand` in a place that suggests the type `hint`.
-    pub fn settle(&mut self, operand: Operand<'t>, hint: Type) -> Parsed<Value> {
+    pub fn settle(&mut self, operand: Term<'t>, hint: Type) -> Parsed<Value> {
         match operand {
-            Operand::Value(value) => Ok(value),
-            Operand::Literal(literal) => {
+            Term::Value(value) => Ok(value),
+            Term::Literal(literal) => {
                 let (ty, bits) = literal.read(hint)?;
                 self.f.constant(ty, bits).map_err(ParseError::from)
             }

@@ -3,13 +3,13 @@
 use stillpoint_mem::ArenaVec;
 
 use super::Cause;
-use super::body::{Body, Operand, has_results};
-use super::lexer::{Line, Parsed};
+use super::body::{Body, Term, has_results};
+use super::lexer::{Lexer, Parsed};
 use super::words::{ACCESS_FLAGS, CALL_KINDS, DEBUG_KINDS, meaning_of, named};
 use crate::ir::property::MIXED;
 use crate::ir::{
     Access, AliasClass, AtomicOp, BinaryOp, CallData, CallSite, Condition, DebugKind, DebugRecord,
-    DeoptFrame, List, Node, Type, UnaryOp, Value,
+    FrameState, List, Node, Type, UnaryOp, Value,
 };
 use crate::verify::Problem;
 
@@ -47,7 +47,7 @@ fn effect(node: Node) -> (Node, Type) {
 
 struct Statement<'t> {
     /// At the mnemonic.
-    at: Line<'t>,
+    at: Lexer<'t>,
     /// The stated type of the first result, or else [`ANY`].
     stated: Type,
     /// The access that the width after the mnemonic's dot gives.
@@ -86,7 +86,7 @@ impl<'p, 't> Body<'p, 't, '_> {
         self.bind(&names, &results)
     }
 
-    fn bind(&mut self, names: &[(Line<'t>, Option<Type>)], results: &[Value]) -> Parsed {
+    fn bind(&mut self, names: &[(Lexer<'t>, Option<Type>)], results: &[Value]) -> Parsed {
         if let Some((first, _)) = names.first().filter(|_| names.len() != results.len()) {
             let (expected, found) = (results.len() as u16, names.len() as u16);
             return Err(first.error(Cause::Invalid(Problem::WrongCount { expected, found })));
@@ -208,7 +208,7 @@ impl<'p, 't> Body<'p, 't, '_> {
     }
 
     /// `(a, b, c)`
-    fn operands(&mut self) -> Parsed<ArenaVec<'p, Operand<'t>>> {
+    fn operands(&mut self) -> Parsed<ArenaVec<'p, Term<'t>>> {
         let (mut operands, mut is_first) = (self.arena.vec(), true);
         self.line.expect("`(`")?;
         while self.line.has_item("`)`", &mut is_first)? {
@@ -269,7 +269,7 @@ impl<'p, 't> Body<'p, 't, '_> {
             let (id, before) = (self.line.integer()?, values.len());
             self.optional_values(values, &|_, _| None)?;
             let (values, live_in) = ((values.len() - before) as u32, self.line.eat("live_in"));
-            self.f.deopt_frames.push(DeoptFrame { id, values, live_in })?;
+            self.f.deopt_frames.push(FrameState { id, values, live_in })?;
         }
         Ok((first, self.f.deopt_frames.len() as u32))
     }

@@ -4,7 +4,7 @@
 
 use stillpoint_mem::{Arena, IdVec, Map, Memory, Vec};
 
-use super::lexer::{Line, Lines, Parsed};
+use super::lexer::{Lexer, Parsed, Statements};
 use super::words::{CALL_KINDS, INLINING, STRATEGY_SWITCHES};
 use super::{Cause, VERSION, body};
 use crate::ir::{Declaration, Func, Gc, Module, Param, Sig, Strategy};
@@ -17,17 +17,17 @@ pub(super) struct Items<'t, 'a> {
     functions: Map<'a, &'t str, Func>,
     strategies: Map<'a, &'t str, Gc>,
     /// Each strategy that has a poll of its own, with the place that names it.
-    polls: Vec<'a, (Gc, Line<'t>)>,
-    heads: IdVec<'a, Func, Head<'t>>,
+    polls: Vec<'a, (Gc, Lexer<'t>)>,
+    heads: IdVec<'a, Func, FuncHead<'t>>,
 }
 
 /// What the head of a function says about its body.
 #[derive(Clone)]
-pub(super) struct Head<'t> {
+pub(super) struct FuncHead<'t> {
     /// At the function's name.
-    pub line: Line<'t>,
+    pub line: Lexer<'t>,
     /// The lines after the head, unless the function is an import.
-    pub body: Option<Lines<'t>>,
+    pub body: Option<Statements<'t>>,
     pub polled: bool,
 }
 
@@ -39,7 +39,7 @@ pub(super) fn parse<'a>(text: &str, memory: Memory<'a>, number_lines: bool) -> P
         polls: Vec::new(memory),
         heads: IdVec::new(memory),
     };
-    items.read_heads(Lines::new(text))?;
+    items.read_heads(Statements::new(text))?;
     let mut arena = Arena::new(memory);
     // The verifier wants to know which functions have a body before it looks at any.
     for function in items.module.functions().filter(|&id| items.heads[id].body.is_some()) {
@@ -58,7 +58,7 @@ pub(super) fn parse<'a>(text: &str, memory: Memory<'a>, number_lines: bool) -> P
 
 impl<'t> Items<'t, '_> {
     #[inline(never)]
-    fn read_heads(&mut self, mut lines: Lines<'t>) -> Parsed {
+    fn read_heads(&mut self, mut lines: Statements<'t>) -> Parsed {
         while let Some(mut line) = lines.next() {
             if line.eat("sir") {
                 let at = line;
@@ -88,7 +88,7 @@ impl<'t> Items<'t, '_> {
         Ok(())
     }
 
-    fn strategy(&mut self, line: &mut Line<'t>) -> Parsed {
+    fn strategy(&mut self, line: &mut Lexer<'t>) -> Parsed {
         let (at, id) = (*line, self.module.add_strategy(Strategy::default())?);
         if self.strategies.insert(line.name("the strategy's name")?, id)?.is_some() {
             return Err(at.error(Cause::Redefined));
@@ -113,8 +113,8 @@ impl<'t> Items<'t, '_> {
         Ok(())
     }
 
-    fn head(&mut self, line: &mut Line<'t>, body: Option<Lines<'t>>) -> Parsed {
-        let mut head = Head { line: *line, body, polled: false };
+    fn head(&mut self, line: &mut Lexer<'t>, body: Option<Statements<'t>>) -> Parsed {
+        let mut head = FuncHead { line: *line, body, polled: false };
         let token = line.take();
         let name = unquoted(token, self.module.memory())?;
         let name = name.as_deref().and_then(|name| core::str::from_utf8(name).ok());
@@ -135,7 +135,7 @@ impl<'t> Items<'t, '_> {
         Ok(())
     }
 
-    fn attribute(&self, line: &mut Line<'t>, declaration: &mut Declaration) -> Parsed {
+    fn attribute(&self, line: &mut Lexer<'t>, declaration: &mut Declaration) -> Parsed {
         if let Some(kind) = line.eat_from(&CALL_KINDS) {
             declaration.kind = kind;
         } else if let Some(inline) = line.eat_from(&INLINING) {
@@ -160,7 +160,7 @@ impl<'t> Items<'t, '_> {
     }
 
     /// `(i64, name: ref, memory 24 align 8) -> i64, ref`
-    pub fn signature(&mut self, line: &mut Line<'t>) -> Parsed<Sig> {
+    pub fn signature(&mut self, line: &mut Lexer<'t>) -> Parsed<Sig> {
         let memory = self.module.memory();
         let (mut params, mut results) = (Vec::new(memory), Vec::new(memory));
         let mut is_first = true;
@@ -176,7 +176,7 @@ impl<'t> Items<'t, '_> {
         Ok(self.module.add_signature(&params, &results)?)
     }
 
-    pub fn function(&self, line: &mut Line<'t>) -> Parsed<Func> {
+    pub fn function(&self, line: &mut Lexer<'t>) -> Parsed<Func> {
         let known = self.functions.get(&line.peek());
         let function = *known.ok_or_else(|| line.error(Cause::Unknown("function")))?;
         line.take();
@@ -185,7 +185,7 @@ impl<'t> Items<'t, '_> {
 }
 
 /// A parameter of a signature, and the place of its name if it has one.
-pub(super) fn parameter<'t>(line: &mut Line<'t>) -> Parsed<(Option<Line<'t>>, Param)> {
+pub(super) fn parameter<'t>(line: &mut Lexer<'t>) -> Parsed<(Option<Lexer<'t>>, Param)> {
     let mut ahead = *line;
     let is_named = ahead.name("").is_ok() && ahead.eat(":");
     let name = is_named.then(|| core::mem::replace(line, ahead));

@@ -1,4 +1,4 @@
-//! Lines and the tokens in them. A statement is one line, so a copy of a [`Line`] is a bookmark.
+//! Statements and the tokens in them. A statement is one line, so a copy of a [`Lexer`] is a bookmark.
 
 use core::num::IntErrorKind;
 
@@ -10,27 +10,27 @@ pub(super) type Parsed<T = ()> = Result<T, ParseError>;
 
 /// The lines of a text that hold a token.
 #[derive(Clone)]
-pub(super) struct Lines<'t> {
+pub(super) struct Statements<'t> {
     rest: &'t str,
     number: u32,
 }
 
-impl<'t> Lines<'t> {
+impl<'t> Statements<'t> {
     pub fn new(text: &'t str) -> Self {
-        Lines { rest: text.trim_start_matches('\u{feff}'), number: 0 }
+        Statements { rest: text.trim_start_matches('\u{feff}'), number: 0 }
     }
 }
 
-impl<'t> Iterator for Lines<'t> {
-    type Item = Line<'t>;
+impl<'t> Iterator for Statements<'t> {
+    type Item = Lexer<'t>;
 
-    fn next(&mut self) -> Option<Line<'t>> {
+    fn next(&mut self) -> Option<Lexer<'t>> {
         while !self.rest.is_empty() {
             let length = self.rest.find(['\n', '\r']).unwrap_or(self.rest.len());
             let (text, after) = self.rest.split_at(length);
             self.rest = after.strip_prefix("\r\n").or(after.get(1..)).unwrap_or_default();
             self.number = self.number.saturating_add(1);
-            let line = Line { text, rest: text.trim_start(), number: self.number };
+            let line = Lexer { text, rest: text.trim_start(), number: self.number };
             if !line.is_over() {
                 return Some(line);
             }
@@ -41,7 +41,7 @@ impl<'t> Iterator for Lines<'t> {
 
 /// A position in a line, always at the start of a token.
 #[derive(Clone, Copy)]
-pub(super) struct Line<'t> {
+pub(super) struct Lexer<'t> {
     text: &'t str,
     rest: &'t str,
     pub number: u32,
@@ -79,7 +79,7 @@ fn function_length(text: &str) -> usize {
     name + text[name..].strip_prefix('#').map_or(0, |tag| 1 + word_length(tag))
 }
 
-impl<'t> Line<'t> {
+impl<'t> Lexer<'t> {
     /// The next token, which is empty at the end of the line and at a comment.
     pub fn peek(&self) -> &'t str {
         let rest = self.rest;
@@ -162,10 +162,9 @@ impl<'t> Line<'t> {
     }
 
     pub fn ty(&mut self) -> Parsed<Type> {
-        let ty = named(Type::ALL, Type::name, self.peek()).filter(|&ty| ty != Type::Void);
-        let ty = ty.ok_or_else(|| self.expected("a type"))?;
-        self.take();
-        Ok(ty)
+        let at = *self;
+        let ty = named(Type::ALL, Type::name, self.take()).filter(|&ty| ty != Type::Void);
+        ty.ok_or_else(|| at.expected("a type"))
     }
 
     /// The type after a colon, if there is a colon.

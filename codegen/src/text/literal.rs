@@ -6,13 +6,13 @@
 use core::fmt;
 
 use super::Cause;
-use super::lexer::{Line, Parsed};
+use super::lexer::{Lexer, Parsed};
 use crate::ir::Type;
 
 /// A literal that has been passed over, to be read once its place suggests a type.
 #[derive(Clone, Copy)]
 pub(super) struct Literal<'t> {
-    pub at: Line<'t>,
+    pub at: Lexer<'t>,
     pub ty: Option<Type>,
 }
 

@@ -30,7 +30,7 @@ mod words;
 use stillpoint_mem::{Allocator, Memory};
 
 pub use error::{Cause, ParseError};
-pub use print::Printer;
+pub use print::{Printer, print};
 
 use crate::ir::Module;
 
@@ -53,11 +53,6 @@ pub fn parse_with_lines<'a>(
     allocator: &'a (impl Allocator + Sync),
 ) -> Result<Module<'a>, ParseError> {
     items::parse(text, Memory::new(allocator), true)
-}
-
-/// The text of `module`, for `Display`. Formatting fails if the module's allocator does.
-pub fn print<'m, 'a>(module: &'m Module<'a>) -> Printer<'m, 'a> {
-    Printer::new(module)
 }
 
 #[cfg(test)]

@@ -21,11 +21,12 @@ pub struct Printer<'m, 'a> {
     builder_ids: bool,
 }
 
-impl<'m, 'a> Printer<'m, 'a> {
-    pub(super) fn new(module: &'m Module<'a>) -> Self {
-        Printer { module, only: None, builder_ids: false }
-    }
+/// The text of `module`, for `Display`. Formatting fails if the module's allocator does.
+pub fn print<'m, 'a>(module: &'m Module<'a>) -> Printer<'m, 'a> {
+    Printer { module, only: None, builder_ids: false }
+}
 
+impl<'m, 'a> Printer<'m, 'a> {
     /// Prints `function` alone.
     #[must_use]
     pub fn function(self, function: Func) -> Self {

@@ -2,7 +2,7 @@
 
 use stillpoint_mem::Id;
 
-use super::{Invalid, Problem, Verdict, limits, require};
+use super::{Invalid, Problem, Validity, limits, require};
 use crate::ir::{CallKind, Func, Gc, Module, Param, Sig, Signature, Type};
 
 /// Checks everything in `module` but the bodies.
@@ -12,7 +12,7 @@ pub(crate) fn check(module: &Module<'_>) -> Result<(), Invalid> {
     })
 }
 
-fn declaration(module: &Module<'_>, function: Func) -> Verdict {
+fn declaration(module: &Module<'_>, function: Func) -> Validity {
     let declaration = module.declaration(function);
     signature(module, declaration.signature)?;
     let may_have_body = matches!(declaration.kind, CallKind::Compiled | CallKind::Leaf);
@@ -20,7 +20,7 @@ fn declaration(module: &Module<'_>, function: Func) -> Verdict {
     declaration.strategy.map_or(Ok(()), |id| strategy(module, id))
 }
 
-fn strategy(module: &Module<'_>, id: Gc) -> Verdict {
+fn strategy(module: &Module<'_>, id: Gc) -> Validity {
     require(id.index() < module.strategies().len(), Problem::ForeignId)?;
     let Some(poll) = module.strategy(id).poll else { return Ok(()) };
     // An id that the strategy had before the module did is another module's too.
@@ -31,7 +31,7 @@ fn strategy(module: &Module<'_>, id: Gc) -> Verdict {
     require(is_bare && module.is_defined(poll), Problem::BadPoll)
 }
 
-pub(super) fn signature(module: &Module<'_>, id: Sig) -> Verdict {
+pub(super) fn signature(module: &Module<'_>, id: Sig) -> Validity {
     require(id.index() < module.signatures().len(), Problem::ForeignId)?;
     let (params, results) = (module.signature(id).params(), module.signature(id).results());
     require(params.len() <= limits::PARAMS, Problem::TooManyParams)?;
@@ -50,10 +50,10 @@ pub(super) fn signature(module: &Module<'_>, id: Sig) -> Verdict {
     require(most <= Signature::MAX_RESULTS_PER_CLASS, Problem::TooManyResults)
 }
 
-pub(super) fn has_values(ty: Type) -> Verdict {
+pub(super) fn has_values(ty: Type) -> Validity {
     require(ty != Type::Void, Problem::Unsupported(ty))
 }
 
-pub(super) fn alignment(align: u32) -> Verdict {
+pub(super) fn alignment(align: u32) -> Validity {
     require(align.is_power_of_two() && align <= 16, Problem::BadAlignment)
 }

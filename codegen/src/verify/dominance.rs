@@ -2,7 +2,7 @@
 
 use stillpoint_mem::{Arena, BitSet};
 
-use super::{Invalid, Problem};
+use super::{Invalid, Problem, require};
 use crate::Error;
 use crate::ir::{Cfg, Dominators, Function, Node, Value};
 
@@ -12,28 +12,20 @@ pub(super) fn check<'s>(f: &Function<'_>, arena: &'s Arena<'s>) -> Result<(), Er
     // A dominator comes earlier in the order, so this also settles the order within a block.
     let mut defined: BitSet<Value> = arena.bits(f.value_count())?;
     for &block in cfg.rpo() {
-        for &param in f.params(block) {
-            defined.insert(param);
-        }
-        for inst in f.insts(block) {
+        f.params(block).iter().for_each(|&param| _ = defined.insert(param));
+        for (inst, values) in f.uses(block) {
             arena.step()?;
             let reaches = |&value: &Value| match f.block_of(value) {
                 Some(home) => defined.contains(value) && dominators.dominates(home, block),
                 None => true,
             };
-            let mut edges = f.out_edges(block);
-            let edges_reached = !f[inst].is_terminator()
-                || edges.clone().all(|edge| f.edge_args(edge).iter().all(reaches));
-            if !edges_reached || !f.operands(inst).iter().all(reaches) {
-                return Err(Invalid::at(f, block, Some(inst), Problem::NotDominated).into());
+            let at = |problem| Invalid::at(f, block, Some(inst), problem);
+            require(values.iter().all(reaches), Problem::NotDominated).map_err(at)?;
+            if let Node::Invoke { .. } = f[inst] {
+                let is_own = |i| cfg.in_edges(f.successor(block, i)).len() == 1;
+                require(is_own(0) && is_own(1), Problem::SharedInvokeTarget).map_err(at)?;
             }
-            let is_invoke = matches!(f[inst], Node::Invoke { .. });
-            if is_invoke && edges.any(|edge| cfg.in_edges(f.edges[edge].to).len() != 1) {
-                return Err(Invalid::at(f, block, Some(inst), Problem::SharedInvokeTarget).into());
-            }
-            for value in f.results(inst).chain([inst]) {
-                defined.insert(value);
-            }
+            f.results(inst).chain([inst]).for_each(|value| _ = defined.insert(value));
         }
     }
     Ok(())

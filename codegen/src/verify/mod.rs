@@ -79,9 +79,9 @@ pub(crate) fn function<'s>(
 }
 
 /// The outcome of a check that does not know where it is.
-type Verdict = Result<(), Problem>;
+type Validity = Result<(), Problem>;
 
-fn require(holds: bool, otherwise: Problem) -> Verdict {
+fn require(holds: bool, otherwise: Problem) -> Validity {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 

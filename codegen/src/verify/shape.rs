@@ -3,7 +3,7 @@
 use stillpoint_mem::Id;
 
 use super::declarations::{alignment, has_values};
-use super::{Invalid, Problem, Verdict, limits, require};
+use super::{Invalid, Problem, Validity, limits, require};
 use crate::ir::{Block, Function, Module, Node, Type, Value};
 
 pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid> {
@@ -25,7 +25,7 @@ pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid
     Ok(())
 }
 
-fn side_tables(module: &Module<'_>, f: &Function<'_>) -> Verdict {
+fn side_tables(module: &Module<'_>, f: &Function<'_>) -> Validity {
     require(f.value_count() <= limits::VALUES, Problem::TooManyValues)?;
     let mut bytes = 0;
     for slot in f.slots.values() {
@@ -44,7 +44,7 @@ fn side_tables(module: &Module<'_>, f: &Function<'_>) -> Verdict {
     require(in_range, Problem::ForeignId)
 }
 
-fn params(f: &Function<'_>, block: Block) -> Verdict {
+fn params(f: &Function<'_>, block: Block) -> Validity {
     f.params(block).iter().zip(0..).try_for_each(|(&param, index)| {
         let is_here = f[param] == Node::Param { index } && f.block_of(param) == Some(block);
         require(is_here, Problem::Corrupt)?;
@@ -52,12 +52,12 @@ fn params(f: &Function<'_>, block: Block) -> Verdict {
     })
 }
 
-fn instruction(module: &Module<'_>, f: &Function<'_>, inst: Value) -> Verdict {
+fn instruction(module: &Module<'_>, f: &Function<'_>, inst: Value) -> Validity {
     require(f.prev(inst).is_none_or(|it| !f[it].is_terminator()), Problem::AfterTerminator)?;
     f.operands(inst).iter().try_for_each(|&value| operand(module, f, value))
 }
 
-fn operand(module: &Module<'_>, f: &Function<'_>, value: Value) -> Verdict {
+fn operand(module: &Module<'_>, f: &Function<'_>, value: Value) -> Validity {
     require(value.index() < f.value_count(), Problem::ForeignId)?;
     let ty = f.ty(value);
     has_values(ty)?;
@@ -76,7 +76,7 @@ fn operand(module: &Module<'_>, f: &Function<'_>, value: Value) -> Verdict {
     }
 }
 
-fn edges(module: &Module<'_>, f: &Function<'_>, block: Block, last: Value) -> Verdict {
+fn edges(module: &Module<'_>, f: &Function<'_>, block: Block, last: Value) -> Validity {
     let count = f.out_edges(block).len();
     let is_right = match f[last] {
         Node::Return { .. } | Node::Fault { .. } => count == 0,

@@ -1,7 +1,7 @@
 //! The typing rule of each instruction.
 
 use super::declarations::{has_values, signature};
-use super::{Invalid, Problem, Verdict, limits, require};
+use super::{Invalid, Problem, Validity, limits, require};
 use crate::ir::{Access, Block, CallKind, Function, Module, Node, Type, Value};
 
 pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid> {
@@ -23,7 +23,7 @@ struct Typing<'t, 'm, 'f> {
 }
 
 impl Typing<'_, '_, '_> {
-    fn instruction(&self, block: Block, inst: Value) -> Verdict {
+    fn instruction(&self, block: Block, inst: Value) -> Validity {
         let f = self.f;
         let result = match f[inst] {
             Node::Unary { op, arg } => {
@@ -71,7 +71,7 @@ impl Typing<'_, '_, '_> {
         self.is(inst, result)
     }
 
-    fn effect(&self, block: Block, inst: Value) -> Verdict {
+    fn effect(&self, block: Block, inst: Value) -> Validity {
         let f = self.f;
         require(!self.is_leaf || !f.may_collect(inst), Problem::SafepointInLeaf)?;
         match f[inst] {
@@ -99,18 +99,18 @@ impl Typing<'_, '_, '_> {
         }
     }
 
-    fn access(&self, access: Access, addr: Value, ty: Type, may_narrow: bool) -> Verdict {
+    fn access(&self, access: Access, addr: Value, ty: Type, may_narrow: bool) -> Validity {
         self.satisfies(addr, |ty| matches!(ty, Type::Ref | Type::I64))?;
         let is_narrowed = may_narrow && ty.is_int() && access.size() < ty.size();
         require(access.size() == ty.size() || is_narrowed, Problem::BadWidth)
     }
 
-    fn details(&self, details: &[Value]) -> Verdict {
+    fn details(&self, details: &[Value]) -> Validity {
         require(details.len() <= 2, Problem::TooManyDetails)?;
         details.iter().try_for_each(|&detail| self.satisfies(detail, fits_general_register))
     }
 
-    fn edges(&self, block: Block) -> Verdict {
+    fn edges(&self, block: Block) -> Validity {
         let f = self.f;
         f.out_edges(block).try_for_each(|edge| {
             let params = f.params(f.edges[edge].to).iter().map(|&param| f.ty(param));
@@ -143,7 +143,7 @@ impl Typing<'_, '_, '_> {
         Ok(signature.results())
     }
 
-    fn call_results(&self, call: Value, types: &[Type]) -> Verdict {
+    fn call_results(&self, call: Value, types: &[Type]) -> Validity {
         let results = self.f.results(call);
         count(types.len(), results.len())?;
         results.zip(types).zip(0..).try_for_each(|((result, &ty), index)| match self.f[result] {
@@ -153,28 +153,27 @@ impl Typing<'_, '_, '_> {
         })
     }
 
-    fn invoke_edges(&self, block: Block, invoke: Value, results: &[Type]) -> Verdict {
+    fn invoke_edges(&self, block: Block, invoke: Value, results: &[Type]) -> Validity {
         let f = self.f;
         require(f.may_collect(invoke), Problem::LeafStatepoint)?;
-        let edges = f.out_edges(block);
-        edges.into_iter().try_for_each(|edge| count(0, f.edge_args(edge).len()))?;
-        let [normal, unwind] = [0, 1].map(|i| f.params(f.edges[edges.at(i)].to));
+        f.out_edges(block).try_for_each(|edge| count(0, f.edge_args(edge).len()))?;
+        let [normal, unwind] = [0, 1].map(|i| f.params(f.successor(block, i)));
         self.all(normal, results.iter().copied())?;
         count(1, unwind.len())?;
         self.satisfies(unwind[0], |ty| matches!(ty, Type::I64 | Type::Ref))
     }
 
-    fn all(&self, values: &[Value], types: impl ExactSizeIterator<Item = Type>) -> Verdict {
+    fn all(&self, values: &[Value], types: impl ExactSizeIterator<Item = Type>) -> Validity {
         count(types.len(), values.len())?;
         values.iter().zip(types).try_for_each(|(&value, ty)| self.is(value, ty))
     }
 
-    fn is(&self, value: Value, expected: Type) -> Verdict {
+    fn is(&self, value: Value, expected: Type) -> Validity {
         let found = self.f.ty(value);
         require(found == expected, Problem::WrongType { expected, found })
     }
 
-    fn satisfies(&self, value: Value, accepts: impl FnOnce(Type) -> bool) -> Verdict {
+    fn satisfies(&self, value: Value, accepts: impl FnOnce(Type) -> bool) -> Validity {
         let ty = self.f.ty(value);
         require(accepts(ty), Problem::Unsupported(ty))
     }
@@ -184,7 +183,7 @@ fn fits_general_register(ty: Type) -> bool {
     ty.is_int() || ty == Type::Ref
 }
 
-fn count(expected: usize, found: usize) -> Verdict {
+fn count(expected: usize, found: usize) -> Validity {
     let short = |count: usize| count.try_into().unwrap_or(u16::MAX);
     require(
         expected == found,

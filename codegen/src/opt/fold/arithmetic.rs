@@ -1,11 +1,11 @@
 //! Rules for sums, products and offsets.
 
-use super::{Outcome, Rewriter, UNCHANGED};
+use super::{Folding, Rewriter, UNCHANGED};
 use crate::ir::BinaryOp::{self, *};
 use crate::ir::{UnaryOp, Value};
 
 impl Rewriter<'_, '_> {
-    pub(super) fn fold_arithmetic_with(&mut self, op: BinaryOp, a: Value, c: u64) -> Outcome {
+    pub(super) fn fold_arithmetic_with(&mut self, op: BinaryOp, a: Value, c: u64) -> Folding {
         match (op, self.with_constant(a)) {
             (Add | Offset, _) if c == 0 => self.equals(a),
             (Mul | UDiv | SDiv, _) if c == 1 => self.equals(a),
@@ -23,7 +23,7 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    pub(super) fn fold_arithmetic(&mut self, op: BinaryOp, a: Value, b: Value) -> Outcome {
+    pub(super) fn fold_arithmetic(&mut self, op: BinaryOp, a: Value, b: Value) -> Folding {
         match op {
             Add => {
                 for (x, y) in [(a, b), (b, a)] {

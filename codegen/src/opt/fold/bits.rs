@@ -1,6 +1,6 @@
 //! Rules for masks, shifts and rotates.
 
-use super::{Folded, Outcome, Rewriter, UNCHANGED, evaluate};
+use super::{Folded, Folding, Rewriter, UNCHANGED, evaluate};
 use crate::analysis::Interval;
 use crate::ir::BinaryOp::{self, *};
 use crate::ir::UnaryOp::{Not, Sext, Sext8, Sext16, Trunc, Zext};
@@ -9,7 +9,7 @@ use crate::ir::{Node, Type, Value};
 const LOW_HALF: u64 = u32::MAX as u64;
 
 impl Rewriter<'_, '_> {
-    pub(super) fn fold_logic_with(&mut self, op: BinaryOp, a: Value, c: u64) -> Outcome {
+    pub(super) fn fold_logic_with(&mut self, op: BinaryOp, a: Value, c: u64) -> Folding {
         let all = self.ty.mask();
         match (op, self.with_constant(a)) {
             (Or | Xor, _) if c == 0 => self.equals(a),
@@ -47,7 +47,7 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    pub(super) fn fold_logic(&mut self, op: BinaryOp, a: Value, b: Value) -> Outcome {
+    pub(super) fn fold_logic(&mut self, op: BinaryOp, a: Value, b: Value) -> Folding {
         if a == b {
             return if op == Xor { self.is_constant(0) } else { self.equals(a) };
         }
@@ -62,7 +62,7 @@ impl Rewriter<'_, '_> {
     }
 
     /// `a` and `b` are joined by an operation that adds disjoint bits.
-    pub(super) fn fold_rotate(&mut self, a: Value, b: Value) -> Outcome {
+    pub(super) fn fold_rotate(&mut self, a: Value, b: Value) -> Folding {
         let width = u64::from(self.ty.bits());
         for (left, right) in [(a, b), (b, a)] {
             if let Some((Shl, x, up)) = self.with_constant(left)
@@ -77,14 +77,14 @@ impl Rewriter<'_, '_> {
         UNCHANGED
     }
 
-    pub(super) fn fold_shift(&mut self, op: BinaryOp, a: Value, count: Value) -> Outcome {
+    pub(super) fn fold_shift(&mut self, op: BinaryOp, a: Value, count: Value) -> Folding {
         match self.same_in_low_bits(count, self.ty.bits().ilog2()) {
             Some(count) if self.f.ty(count) == self.ty => self.becomes_binary(op, a, count),
             _ => UNCHANGED,
         }
     }
 
-    pub(super) fn fold_shift_by(&mut self, op: BinaryOp, a: Value, count: u64) -> Outcome {
+    pub(super) fn fold_shift_by(&mut self, op: BinaryOp, a: Value, count: u64) -> Folding {
         let (width, all) = (u64::from(self.ty.bits()), self.ty.mask());
         if count >= width {
             return self.becomes_imm(op, a, count % width);

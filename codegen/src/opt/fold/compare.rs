@@ -1,11 +1,11 @@
 //! Rules for comparisons, and for the selects, branches and guards that use them.
 
-use super::{Folded, Outcome, Rewriter, UNCHANGED, evaluate};
+use super::{Folded, Folding, Rewriter, UNCHANGED, evaluate};
 use crate::analysis::Interval;
 use crate::ir::Condition::{self, Eq, Ne};
 use crate::ir::UnaryOp::{Sext, Zext};
 use crate::ir::{BinaryOp, Node, Type, Value};
-use crate::opt::expand::Span;
+use crate::opt::expand::Bounded;
 
 impl Rewriter<'_, '_> {
     /// The comparison that holds when `value`, if it is one, does not.
@@ -18,7 +18,7 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    pub(super) fn fold_compare(&mut self, cond: Condition, a: Value, b: Value) -> Outcome {
+    pub(super) fn fold_compare(&mut self, cond: Condition, a: Value, b: Value) -> Folding {
         let ty = self.f.ty(a);
         match (self.f.constant_of(a), self.f.constant_of(b)) {
             _ if ty.is_float() => UNCHANGED,
@@ -41,7 +41,7 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    fn fold_compare_with(&mut self, cond: Condition, a: Value, c: u64) -> Outcome {
+    fn fold_compare_with(&mut self, cond: Condition, a: Value, c: u64) -> Folding {
         let ty = self.f.ty(a);
         if let Some(known) = Interval::of(self.f, a, 0).decide(cond, Interval::exactly(c), ty) {
             return self.is_constant(known.into());
@@ -83,7 +83,7 @@ impl Rewriter<'_, '_> {
     }
 
     /// Makes this `i32` the flag `then` if `test` is not zero, and `otherwise` if it is.
-    fn choose(&mut self, test: Value, then: bool, otherwise: bool) -> Outcome {
+    fn choose(&mut self, test: Value, then: bool, otherwise: bool) -> Folding {
         match self.f[test] {
             _ if then == otherwise => self.is_constant(then.into()),
             Node::Compare { .. } if then => self.equals(test),
@@ -97,7 +97,7 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    pub(super) fn fold_select(&mut self, test: Value, a: Value, b: Value) -> Outcome {
+    pub(super) fn fold_select(&mut self, test: Value, a: Value, b: Value) -> Folding {
         let arm = |value: Value, index: usize| match self.f[value] {
             Node::Select { args } if args[0] == test => args[index],
             _ => value,
@@ -129,17 +129,17 @@ impl Rewriter<'_, '_> {
 
     /// Only constants decide a bounds check here. What else bounds a position may yet be removed on
     /// the strength of a branch, and the mask must then still be there.
-    pub(super) fn fold_bounds(&mut self) -> Outcome {
-        let is_decided = |span: &Span| {
+    pub(super) fn fold_bounds(&mut self) -> Folding {
+        let is_decided = |span: &Bounded| {
             self.f.constant_of(span.position).is_some()
                 && self.f.is_always_inside(span.position, span.width, span.size)
         };
-        let decided = Span::of(self.f, self.inst).filter(is_decided);
+        let decided = Bounded::of(self.f, self.inst).filter(is_decided);
         decided.map_or(UNCHANGED, |span| self.equals(span.position))
     }
 
     /// `node` is a guard or a branch.
-    pub(super) fn fold_test(&mut self, node: Node) -> Outcome {
+    pub(super) fn fold_test(&mut self, node: Node) -> Folding {
         let test = self.f.operands(self.inst)[0];
         let plain = self.plain_test(test);
         if plain != test {

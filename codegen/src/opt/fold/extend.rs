@@ -1,12 +1,12 @@
 //! Rules for operations on one value, most of them about widths.
 
-use super::{Outcome, Rewriter, UNCHANGED, evaluate};
+use super::{Folding, Rewriter, UNCHANGED, evaluate};
 use crate::ir::UnaryOp::{self, *};
 use crate::ir::property::INVOLUTION;
 use crate::ir::{BinaryOp, Node, Type, Value};
 
 impl Rewriter<'_, '_> {
-    pub(super) fn fold_unary(&mut self, op: UnaryOp, a: Value) -> Outcome {
+    pub(super) fn fold_unary(&mut self, op: UnaryOp, a: Value) -> Folding {
         match (op, self.f[a]) {
             (_, Node::Const(x)) if let Some(bits) = evaluate::unary(op, self.ty, x) => {
                 self.is_constant(bits)

@@ -14,7 +14,7 @@ mod wide_load;
 use stillpoint_mem::Fallible;
 
 use super::evaluate;
-use super::memory::Span;
+use super::memory::Footprint;
 use crate::ir::{BinaryOp, Condition, Function, Node, Type, UnaryOp, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,9 +28,9 @@ pub(super) enum Folded {
     Nothing,
 }
 
-pub(super) type Outcome = Fallible<Folded>;
+pub(super) type Folding = Fallible<Folded>;
 
-pub(super) const UNCHANGED: Outcome = Ok(Folded::Unchanged);
+pub(super) const UNCHANGED: Folding = Ok(Folded::Unchanged);
 
 /// An instruction that is being rewritten.
 pub(super) struct Rewriter<'f, 'a> {
@@ -41,7 +41,7 @@ pub(super) struct Rewriter<'f, 'a> {
 
 /// Needs the operands of `inst` folded, and none an alias.
 #[inline]
-pub(super) fn fold(f: &mut Function<'_>, inst: Value) -> Outcome {
+pub(super) fn fold(f: &mut Function<'_>, inst: Value) -> Folding {
     let node = f[inst];
     let mut r = Rewriter::new(f, inst);
     match node {
@@ -57,8 +57,8 @@ pub(super) fn fold(f: &mut Function<'_>, inst: Value) -> Outcome {
 }
 
 /// Rewrites `load` to the value that `store`, the newest write that may overlap it, put there.
-pub(super) fn forward(f: &mut Function<'_>, store: Value, load: Value) -> Outcome {
-    let (Some(written), Some(read)) = (Span::of(&f[store]), Span::of(&f[load])) else {
+pub(super) fn forward(f: &mut Function<'_>, store: Value, load: Value) -> Folding {
+    let (Some(written), Some(read)) = (Footprint::of(&f[store]), Footprint::of(&f[load])) else {
         return UNCHANGED;
     };
     let (mut value, size) = (f.operands(store)[1], read.access.size());
@@ -134,54 +134,54 @@ impl<'f, 'a> Rewriter<'f, 'a> {
     }
 
     #[cfg_attr(test, track_caller)]
-    pub fn becomes(&mut self, node: Node) -> Outcome {
+    pub fn becomes(&mut self, node: Node) -> Folding {
         self.f.set(self.inst, node);
         self.concludes(Folded::Changed)
     }
 
     #[cfg_attr(test, track_caller)]
-    pub fn becomes_unary(&mut self, op: UnaryOp, arg: Value) -> Outcome {
+    pub fn becomes_unary(&mut self, op: UnaryOp, arg: Value) -> Folding {
         self.becomes(Node::Unary { op, arg })
     }
 
     #[cfg_attr(test, track_caller)]
-    pub fn becomes_binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Outcome {
+    pub fn becomes_binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Folding {
         self.becomes(Node::Binary { op, args: [a, b] })
     }
 
     #[cfg_attr(test, track_caller)]
-    pub fn becomes_imm(&mut self, op: BinaryOp, a: Value, b: u64) -> Outcome {
+    pub fn becomes_imm(&mut self, op: BinaryOp, a: Value, b: u64) -> Folding {
         let b = self.f.constant(op.right_type(self.ty), b)?;
         self.becomes_binary(op, a, b)
     }
 
     #[cfg_attr(test, track_caller)]
-    pub fn becomes_compare(&mut self, cond: Condition, a: Value, b: Value) -> Outcome {
+    pub fn becomes_compare(&mut self, cond: Condition, a: Value, b: Value) -> Folding {
         self.becomes(Node::Compare { cond, args: [a, b] })
     }
 
     #[cfg_attr(test, track_caller)]
-    pub fn is_constant(&mut self, bits: u64) -> Outcome {
+    pub fn is_constant(&mut self, bits: u64) -> Folding {
         let constant = self.f.constant(self.ty, bits)?;
         self.equals(constant)
     }
 
     #[cfg_attr(test, track_caller)]
-    pub fn equals(&self, value: Value) -> Outcome {
+    pub fn equals(&self, value: Value) -> Folding {
         self.concludes(Folded::Value(value))
     }
 
     /// Every rule ends here, where the tests note that it has fired.
     #[cfg_attr(test, track_caller)]
     #[inline]
-    pub fn concludes(&self, folded: Folded) -> Outcome {
+    pub fn concludes(&self, folded: Folded) -> Folding {
         #[cfg(test)]
         super::tests::rules::note();
         Ok(folded)
     }
 
     #[inline]
-    fn fold_binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Outcome {
+    fn fold_binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Folding {
         use BinaryOp::*;
         let constants = (self.f.constant_of(a), self.f.constant_of(b));
         match constants {
@@ -202,7 +202,7 @@ impl<'f, 'a> Rewriter<'f, 'a> {
     }
 
     /// Moves a constant from the address to the offset, and drops what a store cuts off anyway.
-    fn fold_access(&mut self, mut node: Node) -> Outcome {
+    fn fold_access(&mut self, mut node: Node) -> Folding {
         let (Node::Load { addr, offset, .. } | Node::Store { args: [addr, _], offset, .. }) =
             &mut node
         else {

@@ -1,11 +1,11 @@
 //! Rebuilds one wide load, with a byte swap if need be, from narrow ones that are shifted together.
 //! That is how a front end reads a packed field, or one in network order.
 
-use super::{Outcome, Rewriter, UNCHANGED};
+use super::{Folding, Rewriter, UNCHANGED};
 use crate::ir::BinaryOp::{Or, Shl, Shr};
 use crate::ir::UnaryOp::{Bswap, Trunc, Zext};
 use crate::ir::{Access, Function, Node, Type, Value};
-use crate::opt::memory::Classes;
+use crate::opt::memory::AliasSet;
 
 /// How deep the operations between the loads and their sum may be.
 const DEPTH: u32 = 10;
@@ -32,10 +32,8 @@ impl Gather<'_, '_> {
             Node::Load { access, addr, offset } if !access.is_signed() && !access.is_volatile() => {
                 let first = *self.first.get_or_insert((access, addr, offset));
                 let start = ORIGIN + i64::from(offset) - i64::from(first.2);
-                (addr == first.1
-                    && access.resized(1) == first.0.resized(1)
-                    && (1..2 * ORIGIN).contains(&start))
-                .then_some(())?;
+                let is_alike = addr == first.1 && access.resized(1) == first.0.resized(1);
+                (is_alike && (1..2 * ORIGIN).contains(&start)).then_some(())?;
                 self.loads.push(value).ok()?;
                 (0..access.size()).map(|i| (start as u64 + u64::from(i)) << (8 * i)).sum()
             }
@@ -44,22 +42,15 @@ impl Gather<'_, '_> {
                 self.bytes(arg, depth)?.swap_bytes() >> (64 - ty.bits())
             }
             Node::Binary { op: op @ (Shl | Shr), args: [x, count] } => {
-                let count = f
-                    .constant_of(count)
-                    .filter(|&count| count % 8 == 0 && count < ty.bits().into())?;
-                if op == Shl {
-                    self.bytes(x, depth)? << count
-                } else {
-                    self.bytes(x, depth)? >> count
-                }
+                let count =
+                    f.constant_of(count).filter(|&it| it % 8 == 0 && it < ty.bits().into())?;
+                let map = self.bytes(x, depth)?;
+                if op == Shl { map << count } else { map >> count }
             }
             Node::Binary { op: Or, args: [a, b] } => {
                 let (a, b) = (self.bytes(a, depth)?, self.bytes(b, depth)?);
-                a.to_le_bytes()
-                    .iter()
-                    .zip(b.to_le_bytes())
-                    .all(|(&a, b)| a == 0 || b == 0)
-                    .then_some(a | b)?
+                let mut pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
+                pairs.all(|(a, b)| a == 0 || b == 0).then_some(a | b)?
             }
             _ => return None,
         };
@@ -69,7 +60,7 @@ impl Gather<'_, '_> {
 
 impl Rewriter<'_, '_> {
     /// The instruction is an `Or`.
-    pub(super) fn fold_wide_load(&mut self) -> Outcome {
+    pub(super) fn fold_wide_load(&mut self) -> Folding {
         let mut gather = Gather { f: self.f, first: None, loads: heapless::Vec::new() };
         let (Some(map @ 1..), Some((access, addr, origin))) =
             (gather.bytes(self.inst, DEPTH), gather.first)
@@ -90,11 +81,11 @@ impl Rewriter<'_, '_> {
         // The new load stands here, so nothing may have been written since the old ones.
         let above = core::iter::successors(Some(self.inst), |&inst| self.f.prev(inst)).take(WINDOW);
         let read = match self.f.contents.shared_slots {
-            true => Classes::ALL,
-            false => Classes::read_by(self.f, access, self.ty),
+            true => AliasSet::ALL,
+            false => AliasSet::read_by(self.f, access, self.ty),
         };
         let unwritten =
-            above.take_while(|&inst| !Classes::written_by(&self.f[inst]).overlaps(read));
+            above.take_while(|&inst| !AliasSet::written_by(&self.f[inst]).overlaps(read));
         if !(rises || falls)
             || unwritten.filter(|inst| gather.loads.contains(inst)).count() < gather.loads.len()
         {
@@ -102,11 +93,8 @@ impl Rewriter<'_, '_> {
         }
 
         let ty = if size == 8 { Type::I64 } else { Type::I32 };
-        let mut value = self.f.insert(
-            Node::Load { access: access.resized(size), addr, offset },
-            ty,
-            self.inst,
-        )?;
+        let load = Node::Load { access: access.resized(size), addr, offset };
+        let mut value = self.f.insert(load, ty, self.inst)?;
         if falls {
             value = self.unary(Bswap, value)?;
             value = self.binary_imm(Shr, value, (ty.bits() - 8 * size).into())?;

@@ -8,7 +8,7 @@ use stillpoint_mem::{Arena, BitSet, Fallible};
 use super::{REFRESH_DEPTH, Ranges};
 use crate::analysis::Interval;
 use crate::ir::{Function, MAX_BOUNDED_SIZE, Node, Value};
-use crate::opt::expand::Span;
+use crate::opt::expand::Bounded;
 
 /// The arithmetic that the sizes of checks are computed by.
 pub(super) fn size_computations<'s>(
@@ -19,7 +19,7 @@ pub(super) fn size_computations<'s>(
         return arena.bits(0);
     }
     let (mut found, mut work) = (arena.bits(f.value_count())?, arena.vec());
-    work.extend(f.values().filter_map(|inst| Span::of(f, inst)).map(|span| span.size))?;
+    work.extend(f.values().filter_map(|inst| Bounded::of(f, inst)).map(|span| span.size))?;
     while let Some(value) = work.pop().map(|value| f.resolve(value)) {
         let is_arithmetic = match f[value] {
             Node::Binary { op, .. } => !op.is_division(),
@@ -33,14 +33,18 @@ pub(super) fn size_computations<'s>(
 }
 
 impl Ranges<'_> {
-    pub(super) fn is_inside(&self, f: &Function<'_>, Span { position, width, size }: Span) -> bool {
+    pub(super) fn is_inside(
+        &self,
+        f: &Function<'_>,
+        Bounded { position, width, size }: Bounded,
+    ) -> bool {
         let [starts, sizes] = [position, size].map(|value| self.refreshed(f, value, REFRESH_DEPTH));
         starts.hi.checked_add(width.into()).is_some_and(|end| end <= sizes.lo)
             || self.proves(f, position, size, width.into())
     }
 
-    pub(super) fn assume_inside(&mut self, f: &Function<'_>, span: Span) -> Fallible {
-        let Span { position, width, size } = span;
+    pub(super) fn assume_inside(&mut self, f: &Function<'_>, span: Bounded) -> Fallible {
+        let Bounded { position, width, size } = span;
         let (starts, sizes) = (self.of(f, position), self.of(f, size));
         let end = starts.lo.saturating_add(width.into());
         if !self.trust_tests || end > sizes.hi.min(MAX_BOUNDED_SIZE) {

@@ -12,8 +12,8 @@ mod prove;
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed};
 
 use super::division;
-use super::expand::Span;
-use super::fold::{Folded, Outcome, Rewriter, UNCHANGED};
+use super::expand::Bounded;
+use super::fold::{Folded, Folding, Rewriter, UNCHANGED};
 use crate::analysis::{Flow, Interval, Relation};
 use crate::ir::BinaryOp::{And, SDiv, SRem, Sar, Shr, UDiv, URem};
 use crate::ir::UnaryOp::{Sext, Sext8, Sext16, Trunc, Zext};
@@ -157,16 +157,16 @@ impl<'s> Ranges<'s> {
     pub fn pass(&mut self, f: &Function<'_>, inst: Value) -> Fallible {
         match f[inst] {
             Node::Guard { args, .. } => self.assume(f, f.list(args)[0], true),
-            _ => Span::of(f, inst).map_or(Ok(()), |span| self.assume_inside(f, span)),
+            _ => Bounded::of(f, inst).map_or(Ok(()), |span| self.assume_inside(f, span)),
         }
     }
 
     /// Rewrites `inst` by what is known, or else notes its interval.
-    pub fn fold(&mut self, f: &mut Function<'_>, inst: Value) -> Outcome {
+    pub fn fold(&mut self, f: &mut Function<'_>, inst: Value) -> Folding {
         let is_pinned = self.pinned.contains(inst);
         match f[inst] {
             Node::Bounds { .. } => {
-                if let Some(span) = Span::of(f, inst).filter(|&span| self.is_inside(f, span)) {
+                if let Some(span) = Bounded::of(f, inst).filter(|&span| self.is_inside(f, span)) {
                     f.set(inst, span.mask());
                     return Rewriter::new(f, inst).concludes(Folded::Changed);
                 }
@@ -209,7 +209,7 @@ impl<'s> Ranges<'s> {
         }
     }
 
-    fn fold_binary(&self, r: &mut Rewriter<'_, '_>, op: BinaryOp, a: Value, b: Value) -> Outcome {
+    fn fold_binary(&self, r: &mut Rewriter<'_, '_>, op: BinaryOp, a: Value, b: Value) -> Folding {
         if !op.is_division() && op != And && op != Sar {
             return UNCHANGED;
         }

@@ -6,7 +6,7 @@ use crate::ir::UnaryOp::{Trunc, Zext};
 use crate::ir::{Node, Value};
 
 /// How many operations an affine value may be away from the counters.
-const DEPTH: u32 = 5;
+pub(super) const DEPTH: u32 = 5;
 /// Slopes are below this, so that one times a strip's iterations fits 31 bits.
 const MAX_SLOPE: u64 = 1 << 15;
 const MAX_EXTENSIONS: usize = 4;
@@ -20,17 +20,8 @@ pub(super) struct Affine<'v> {
 }
 
 impl Affine<'_> {
-    /// What `accept` makes of the slope of `value`. Only if that is something is the value relied on.
-    pub fn admit<T>(&mut self, value: Value, accept: impl FnOnce(i64) -> Option<T>) -> Option<T> {
-        let relied_on = self.extended.len();
-        let accepted = self.slope(value, DEPTH).and_then(accept);
-        if accepted.is_none() {
-            self.extended.truncate(relied_on);
-        }
-        accepted
-    }
-
-    fn slope(&mut self, value: Value, depth: u32) -> Option<i64> {
+    /// By how much `value` changes in each iteration. The extensions that this relies on are noted.
+    pub fn slope(&mut self, value: Value, depth: u32) -> Option<i64> {
         let f = self.this.f;
         if self.this.is_invariant(value) {
             return Some(0);

@@ -2,16 +2,17 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Map, Packed};
 
-use super::{Plan, Test};
+use super::{IvTest, StripPlan};
+use crate::analysis::Relation;
 use crate::ir::BinaryOp::{self, Add, Mul, Shr, Sub};
-use crate::ir::Condition::{self, Ne, Uge, Ule, Ult};
+use crate::ir::Condition::{Ne, Uge, Ule, Ult};
 use crate::ir::{Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
-use crate::opt::expand::Span;
+use crate::opt::expand::Bounded;
 use crate::opt::fold::{Folded, fold};
 
 struct Copier<'c, 'a> {
     f: &'c mut Function<'a>,
-    plan: &'c Plan<'c>,
+    plan: &'c StripPlan<'c>,
     /// The block that is being filled, and the place of what is not a copy.
     block: Block,
     place: Packed<Place>,
@@ -24,7 +25,11 @@ struct Copier<'c, 'a> {
 
 /// Gives the first block of the copy.
 #[inline(never)]
-pub(super) fn build(f: &mut Function<'_>, plan: &Plan<'_>, arena: &Arena<'_>) -> Fallible<Block> {
+pub(super) fn build(
+    f: &mut Function<'_>,
+    plan: &StripPlan<'_>,
+    arena: &Arena<'_>,
+) -> Fallible<Block> {
     let (block, place) = (plan.blocks[0], f.place_of(plan.exit.inst));
     let (values, blocks, state) = (arena.map(), arena.map(), arena.vec());
     let mut copier = Copier { f, plan, block, place, values, blocks, state };
@@ -46,7 +51,7 @@ pub(super) fn build(f: &mut Function<'_>, plan: &Plan<'_>, arena: &Arena<'_>) ->
     let left = copier.binary_imm(Add, left, u64::MAX)?;
     let zero = copier.f.constant(Type::I64, 0)?;
     let again = copier.f.new_list(&[&copier.state, &[left]])?;
-    copier.go_on_if(Ne, left, zero, Some((copy, again)))?;
+    copier.go_on_if((Ne, left, zero), Some((copy, again)))?;
 
     for edge in [plan.entry, plan.back] {
         copier.f.redirect(edge, head, copier.f.edges[edge].args);
@@ -70,18 +75,17 @@ impl Copier<'_, '_> {
 
     /// Goes on in `block`, whose first parameters are the state.
     fn start_iteration(&mut self, block: Block) -> Fallible {
-        self.block = block;
         self.state.clear();
         self.state.extend_from_slice(&self.f.params(block)[..self.f.params(self.body()).len()])?;
-        self.bind_state()
+        self.go_on_in(block)
     }
 
-    fn bind_state(&mut self) -> Fallible {
+    /// Starts an iteration in `block`, with the state as the loop's parameters.
+    fn go_on_in(&mut self, block: Block) -> Fallible {
+        self.block = block;
         self.values.clear();
-        let params = self.f.params(self.plan.blocks[0]).iter();
-        params
-            .zip(&self.state)
-            .try_for_each(|(&param, &value)| self.values.insert(param, value).map(drop))
+        let mut bound = self.f.params(self.body()).iter().zip(&self.state);
+        bound.try_for_each(|(&param, &value)| self.values.insert(param, value).map(drop))
     }
 
     fn mapped(&self, value: Value) -> Value {
@@ -110,7 +114,7 @@ impl Copier<'_, '_> {
         self.binary(op, a, b)
     }
 
-    fn compare(&mut self, cond: Condition, a: Value, b: Value) -> Fallible<Value> {
+    fn compare(&mut self, (cond, a, b): Relation) -> Fallible<Value> {
         self.append(Node::Compare { cond, args: [a, b] }, Type::I32, self.place)
     }
 
@@ -143,15 +147,9 @@ impl Copier<'_, '_> {
         self.copy_as(value, self.f[value])
     }
 
-    /// Ends the block: to `target`, or else a new block, if `a cond b`, and otherwise to the body.
-    fn go_on_if(
-        &mut self,
-        cond: Condition,
-        a: Value,
-        b: Value,
-        target: Option<(Block, List)>,
-    ) -> Fallible {
-        let cond = self.compare(cond, a, b)?;
+    /// Ends the block: to `target`, or else a new block, if `test` holds, and otherwise to the body.
+    fn go_on_if(&mut self, test: Relation, target: Option<(Block, List)>) -> Fallible {
+        let cond = self.compare(test)?;
         let (next, args) = match target {
             Some(target) => target,
             None => (self.f.add_block()?, List::EMPTY),
@@ -170,23 +168,23 @@ impl Copier<'_, '_> {
 
     /// How many rounds the copy can do before the exit test may fail: at least one.
     fn count_rounds(&mut self) -> Fallible<Value> {
-        let Test { varying, slope, cond, limit, .. } = self.plan.exit;
+        let IvTest { varying, slope, cond, limit, .. } = self.plan.exit;
         let first = self.first_value(varying)?;
         if cond != Ne {
-            self.go_on_if(cond, first, limit, None)?;
+            self.go_on_if((cond, first, limit), None)?;
         }
         let (from, to) = if slope > 0 { (first, limit) } else { (limit, first) };
         let distance = self.binary(Sub, to, from)?;
         // Rounding up saves a division, and only leaves more for the next visit to the head.
         let stride = (slope.unsigned_abs() * self.plan.factor as u64).next_power_of_two();
         let least = self.f.constant(self.f.ty(distance), stride)?;
-        self.go_on_if(Uge, distance, least, None)?;
+        self.go_on_if((Uge, distance, least), None)?;
         // As one plus the rest, which lets the placing of polls see that the count does not wrap.
         let beyond = self.binary(Sub, distance, least)?;
         let more = self.binary_imm(Shr, beyond, stride.ilog2().into())?;
         let more = self.convert(more, Type::I64)?;
         let most = self.f.constant(Type::I64, self.plan.strip / self.plan.factor as u64 - 1)?;
-        let args = [self.compare(Ult, more, most)?, more, most];
+        let args = [self.compare((Ult, more, most))?, more, most];
         let more = self.append(Node::Select { args }, Type::I64, self.place)?;
         self.binary_imm(Add, more, 1)
     }
@@ -198,13 +196,13 @@ impl Copier<'_, '_> {
         for &(value, slope) in &self.plan.extended {
             self.ends(value, slope, steps)?;
         }
-        for &Test { varying, slope, cond, limit, lead, .. } in &self.plan.checks {
+        for &IvTest { varying, slope, cond, limit, lead, .. } in &self.plan.checks {
             let [least, most] = self.ends(varying, slope, steps)?;
-            self.go_on_if(cond, if let Ult | Ule = cond { most } else { least }, limit, None)?;
+            self.go_on_if((cond, if let Ult | Ule = cond { most } else { least }, limit), None)?;
             if lead != 0 {
                 // `most` is below a size, so this does not wrap.
                 let last = self.binary_imm(Add, most, lead.into())?;
-                self.go_on_if(cond, last, limit, None)?;
+                self.go_on_if((cond, last, limit), None)?;
             }
         }
         Ok(())
@@ -220,7 +218,7 @@ impl Copier<'_, '_> {
         let travel = self.binary_imm(Mul, steps, slope as u64)?;
         let last = self.binary(Add, first, travel)?;
         let [least, most] = if slope > 0 { [first, last] } else { [last, first] };
-        self.go_on_if(Ule, least, most, None).map(|()| [least, most])
+        self.go_on_if((Ule, least, most), None).map(|()| [least, most])
     }
 
     /// Copies the loop's blocks once, and leaves the state at the next iteration's.
@@ -241,7 +239,7 @@ impl Copier<'_, '_> {
             while let Some(next) = self.f.next(inst) {
                 if !plan.checks.iter().any(|check| check.inst == inst) {
                     self.copy_as(inst, self.f[inst])?;
-                } else if let Some(span) = Span::of(self.f, inst) {
+                } else if let Some(span) = Bounded::of(self.f, inst) {
                     // The head has made the check, but a processor may mispredict the copy's count.
                     self.copy_as(inst, span.mask())?;
                 }
@@ -252,20 +250,14 @@ impl Copier<'_, '_> {
         for i in 0..self.state.len() {
             self.state[i] = self.mapped(self.f.edge_args(plan.back)[i]);
         }
-        self.block = end;
-        self.bind_state()
+        self.go_on_in(end)
     }
 
     /// Gives the block that stands for the back edge, if `block` has it.
     fn copy_terminator(&mut self, block: Block, inst: Value) -> Fallible<Option<Block>> {
-        let is_inside =
-            |copier: &Self, edge: Edge| copier.plan.blocks.contains(&copier.f.edges[edge].to);
-        let mut edges = heapless::Vec::<Edge, 2>::new();
-        edges.extend(
-            self.f
-                .out_edges(block)
-                .filter(|&edge| inst != self.plan.exit.inst || is_inside(self, edge)),
-        );
+        let stays = |edge: Edge| self.plan.blocks.contains(&self.f.edges[edge].to);
+        let kept = self.f.out_edges(block).filter(|&it| inst != self.plan.exit.inst || stays(it));
+        let edges: heapless::Vec<Edge, 2> = kept.collect();
         if edges == [self.plan.back] {
             return Ok(Some(self.block));
         }

@@ -20,9 +20,9 @@ use affine::{Affine, Extended};
 
 use stillpoint_mem::{Arena, Fallible, Packed, Table};
 
-use super::expand::Span;
+use super::expand::Bounded;
 
-use crate::analysis::{Flow, Interval, Loop, LoopView, Relation, SharedFlow};
+use crate::analysis::{Flow, Interval, Loop, LoopView, Relation, Unit};
 use crate::ir::{
     Block, Condition, DebugRecord, Edge, Function, Module, Node, Strategy, Type, Value,
 };
@@ -38,7 +38,7 @@ const MAX_CHECKS: usize = 8;
 
 /// A test that holds while `varying cond limit` does, and the same of `varying + lead`.
 #[derive(Clone, Copy)]
-struct Test {
+struct IvTest {
     /// The branch, the guard or the bounds check.
     inst: Value,
     varying: Value,
@@ -49,26 +49,21 @@ struct Test {
 }
 
 /// A loop that is fit to be copied.
-struct Plan<'s> {
+struct StripPlan<'s> {
     blocks: &'s [Block],
     entry: Edge,
     back: Edge,
-    exit: Test,
+    exit: IvTest,
     /// The most iterations between two visits to the head.
     strip: u64,
-    checks: heapless::Vec<Test, MAX_CHECKS>,
+    checks: heapless::Vec<IvTest, MAX_CHECKS>,
     extended: Extended,
     /// How many iterations one round of the copy does.
     factor: usize,
 }
 
 #[inline(never)]
-pub(crate) fn stride_loops(
-    f: &mut Function<'_>,
-    module: &Module<'_>,
-    flow: &SharedFlow<'_>,
-    arena: &mut Arena<'_>,
-) -> Fallible {
+pub(crate) fn stride_loops(Unit { f, module, flow, arena }: Unit) -> Fallible {
     if !f.may_have_cycles() {
         return Ok(());
     }
@@ -87,7 +82,7 @@ fn copy_loops(
         arena.table(flow.loops.ids().len(), Packed::NONE)?;
     let mut plans = arena.vec();
     for this in flow.loops.ids() {
-        plans.extend(Plan::new(f, flow, this, strategy).map(|plan| (this, plan)))?;
+        plans.extend(StripPlan::new(f, flow, this, strategy).map(|plan| (this, plan)))?;
     }
     for (this, plan) in &plans {
         copies[*this] = copy::build(f, plan, arena)?.into();
@@ -105,7 +100,7 @@ fn copy_loops(
     Ok(!plans.is_empty())
 }
 
-impl<'s> Plan<'s> {
+impl<'s> StripPlan<'s> {
     #[inline(never)]
     fn new(f: &Function<'_>, flow: &'s Flow<'s>, id: Loop, strategy: &Strategy) -> Option<Self> {
         let (this, blocks) = (LoopView { f, flow, id }, &flow.loops.order()[flow.loops.span(id)]);
@@ -152,26 +147,36 @@ impl<'s> Plan<'s> {
         let checks = every_time.filter_map(|inst| affine.bounds_check(inst)).take(MAX_CHECKS);
         let checks: heapless::Vec<_, MAX_CHECKS> = checks.collect();
         // Each guard goes with its comparison, and the copy has a count of its own.
-        let guards = checks.iter().filter(|check| Span::of(f, check.inst).is_none()).count();
+        let guards = checks.iter().filter(|check| Bounded::of(f, check.inst).is_none()).count();
         let left = size.saturating_sub(checks.len() + guards + 2).max(1);
         let most = if blocks.len() == 1 { MAX_FACTOR } else { 1 };
         let (factor, extended) =
             (1 << (MAX_UNROLLED / left).clamp(1, most).ilog2(), affine.extended);
-        let plan = Plan { blocks, entry, back, exit, strip, checks, extended, factor };
+        let plan = StripPlan { blocks, entry, back, exit, strip, checks, extended, factor };
         (factor > 1 || !plan.checks.is_empty()).then_some(plan)
     }
 }
 
 impl Affine<'_> {
     /// The test that `inst` makes, if what varies in it is affine and it is one that `accepts` does.
-    fn test(&mut self, inst: Value, test: Relation, accepts: fn(&Test) -> bool) -> Option<Test> {
+    fn test(
+        &mut self,
+        inst: Value,
+        test: Relation,
+        accepts: fn(&IvTest) -> bool,
+    ) -> Option<IvTest> {
         let (cond, varying, limit) = test;
-        let with_slope = |slope| Test { inst, varying, slope, cond, limit, lead: 0 };
-        self.admit(varying, |slope| Some(with_slope(slope)).filter(accepts))
+        let relied_on = self.extended.len();
+        let slope = self.slope(varying, affine::DEPTH);
+        let test = slope
+            .map(|slope| IvTest { inst, varying, slope, cond, limit, lead: 0 })
+            .filter(accepts);
+        self.extended.truncate(if test.is_some() { self.extended.len() } else { relied_on });
+        test
     }
 
     /// The branch of `block`, if it stays in the loop until an affine value reaches a limit.
-    fn exit_test(&mut self, block: Block) -> Option<Test> {
+    fn exit_test(&mut self, block: Block) -> Option<IvTest> {
         let (branch, stays) = (self.this.f.terminator(block), self.this.exit_test(block)?);
         self.test(branch, stays, |test| match test.cond.unsigned() {
             Condition::Ult | Condition::Ule => test.slope > 0,
@@ -181,15 +186,15 @@ impl Affine<'_> {
     }
 
     /// `inst`, if it is a check that holds throughout once it does in the first and the last iteration.
-    fn bounds_check(&mut self, inst: Value) -> Option<Test> {
+    fn bounds_check(&mut self, inst: Value) -> Option<IvTest> {
         let (this, f) = (self.this, self.this.f);
         if let Node::Guard { .. } = f[inst] {
             let passes = this.against_invariant(f.operands(inst)[0], true)?;
             return self.test(inst, passes, |test| test.slope == 0 || test.cond.is_unsigned());
         }
-        let applies = |span: &Span| f[inst].has_effect() && this.is_invariant(span.size);
-        let Span { position, width, size } = Span::of(f, inst).filter(applies)?;
+        let applies = |span: &Bounded| f[inst].has_effect() && this.is_invariant(span.size);
+        let Bounded { position, width, size } = Bounded::of(f, inst).filter(applies)?;
         let first_byte = self.test(inst, (Condition::Ult, position, size), |_| true)?;
-        Some(Test { lead: width - 1, ..first_byte })
+        Some(IvTest { lead: width - 1, ..first_byte })
     }
 }

@@ -7,7 +7,7 @@ use stillpoint_mem::Fallible;
 
 use super::SinglePass;
 use super::intervals::Backing;
-use crate::ir::{CallData, DeoptFrame, Function, Param, Type, Value};
+use crate::ir::{CallData, FrameState, Function, Param, Type, Value};
 use crate::x64::abi::{self, Assigner};
 use crate::x64::{Label, Loc, Reg, RegClass, RegSet, Rvalue};
 
@@ -201,7 +201,7 @@ impl SinglePass<'_, '_> {
     }
 
     /// Every deopt value lives through the call, so a reference among them is listed already.
-    fn describe_deopt(&mut self, frames: &[DeoptFrame], values: &[Value]) {
+    fn describe_deopt(&mut self, frames: &[FrameState], values: &[Value]) {
         let mut values = values.iter();
         for frame in frames {
             self.e.deopt_frame(frame.id);
