@@ -2,6 +2,8 @@
 //!
 //! A cycle with two ways in has no header and is no loop here. What must see every cycle uses
 //! [`Cfg::is_back_edge`].
+//!
+//! This is the one loop analysis of the IR. A front end's works on its own code, before there is any IR.
 
 use stillpoint_mem::{Arena, Fallible, Id, IdRange, Packed, Table, define_id, find_root};
 

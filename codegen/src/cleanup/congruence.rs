@@ -1,5 +1,16 @@
-//! Removes block parameters that say nothing new: those that only ever hold one value, and those
-//! that equal another of their block. Both leave aliases behind.
+//! Merges the parameters of a block that are congruent, by the optimistic partition refinement of
+//! Alpern, Wegman and Zadeck.
+//!
+//! ```text
+//! before                                  after
+//!     jump head(0, 0)                         jump head(0)
+//! head(i: i64, j: i64):                   head(i: i64):
+//!     next = add i, 1                         next = add i, 1
+//!     c = ult j, n                            c = ult i, n
+//!     branch c, head(next, next), out         branch c, head(next), out
+//! ```
+//!
+//! Needs the unreachable blocks cleared. Leaves the graph as it is, and each merged parameter an alias.
 
 use core::hash::Hasher;
 

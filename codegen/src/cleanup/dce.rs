@@ -1,6 +1,15 @@
-//! Dead-code removal by mark and sweep, so that dead cycles through block parameters go too.
+//! Dead-code elimination by mark and sweep, so that dead cycles through block parameters go too.
 //!
-//! Needs the unreachable blocks cleared. Leaves no operand that is an alias.
+//! ```text
+//! before                                     after
+//! head(i: i64, unused: i64):                 head(i: i64):
+//!     more = add unused, i
+//!     next = add i, -1                           next = add i, -1
+//!     branch next, head(next, more), out         branch next, head(next), out
+//! ```
+//!
+//! Needs the unreachable blocks cleared. Guarantees that no operand is an alias, and that some effect
+//! depends on every instruction that is left.
 //!
 //! Most values are made after their operands, so marking goes down the numbers. Only an operand that
 //! it has passed already needs the work list.

@@ -1,5 +1,13 @@
 //! Finds which references are derived, and their bases.
 //!
+//! ```text
+//! before                     after
+//!     d = offset a, 8            d = offset a, 8
+//!     e = offset b, 16           e = offset b, 16
+//!     p = select c, d, e         base = select c, a, b
+//!                                p = select c, d, e        ; p has base `base`
+//! ```
+//!
 //! An offset or a cast has the base of its operand. A block parameter or a select that may hold a
 //! derived reference is a merge of its inputs' bases. Where [`Origins`] shows that those are all one
 //! value, that is the base; only otherwise is a parameter or select added beside the derived one.

@@ -3,6 +3,8 @@
 //! Each point of the function is in an epoch. A new one starts after each safepoint, and where paths
 //! from different epochs meet. If a use is in the epoch of its definition then the start of that epoch
 //! dominates the definition, so no path from the one to the other passes a safepoint.
+//!
+//! Liveness would answer this too, but it is the back ends' to compute, and differs with what they select.
 
 use stillpoint_mem::{Arena, Fallible, Table};
 

@@ -1,7 +1,19 @@
-//! Places the polls that a function's strategy asks for, and marks its calls as statepoints.
+//! Safepoint placement: inserts the polls that a function's strategy asks for, and marks its calls as
+//! statepoints.
 //!
-//! Afterwards the work between two polls is bounded: the entry has one, and [`super::schedule`]
-//! says where the others go.
+//! ```text
+//! before                               after
+//!     jump head(n)                         poll
+//! head(i: i64):                            jump head(n)
+//!     next = add i, -1                 head(i: i64):
+//!     branch next, head(next), out         poll
+//!                                          next = add i, -1
+//!                                          branch next, head(next), out
+//! ```
+//!
+//! Needs only valid IR, and does nothing the second time. Guarantees that the work between two polls is
+//! bounded, if the strategy asks for them all: the entry has one, and [`super::schedule`] says where
+//! the others go.
 
 use stillpoint_mem::Fallible;
 

@@ -1,8 +1,18 @@
-//! Resolves statepoints: no derived reference is left live across a safepoint without a base.
+//! Resolves statepoints, by rematerialising derived references or pairing them with their bases.
 //!
-//! Needs the safepoints in place, and is the last pass over the IR. A derived reference that is cheap
-//! to make is made again where it is used, so that only its base lives across. Any other gets an entry
-//! in [`Function::base_of`], and the collector moves the two as a pair.
+//! ```text
+//! before                       after
+//!     d = offset object, x         call @g() statepoint
+//!     call @g() statepoint         d = offset object, x
+//!     store [d], x                 store [d], x
+//! ```
+//!
+//! A derived reference that is cheap to make is made again where it is used, so that only its base
+//! lives across. Any other gets an entry in [`Function::base_of`], and the collector moves the two as a
+//! pair.
+//!
+//! Needs the safepoints in place, and is the last pass over the IR. Guarantees that no derived
+//! reference is live across a safepoint without a base.
 
 use stillpoint_mem::{Arena, Fallible, Packed, Table};
 
@@ -10,7 +20,7 @@ use super::bases::{Bases, DerivedSet};
 use super::distances::{MOST_PAIRS, replace_pairs};
 use super::epochs::Epochs;
 use crate::analysis::{Flow, Unit, escaping, is_offset, step_back};
-use crate::ir::{Function, Module, Type, Value};
+use crate::ir::{Function, Type, Value};
 use crate::{Error, cleanup};
 
 /// The most offsets and casts in a cheap chain. At most one of its offsets is not a constant, since

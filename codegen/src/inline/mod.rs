@@ -1,4 +1,16 @@
-//! Inlining: one routine that inlines any call, and the pass that picks the calls.
+//! Inlining: one routine that inlines any call, and the bottom-up pass that picks the calls.
+//!
+//! ```text
+//! before                           after
+//! func @twice(x: i64) -> i64 {         jump copy
+//!     y = add x, x                 copy no_polls:            ; as `@twice` has no strategy
+//!     return y                         y = add a, a
+//! }                                    jump after(y)
+//!     r = call @twice(a)           after(r: i64):
+//! ```
+//!
+//! Needs the caller and the callee verified. Guarantees that the copy faults, unwinds and deoptimises as
+//! the call did, and that a budget bounds the growth of the module.
 //!
 //! Live sets are not part of the IR, so a statepoint is inlined as any other call is. What the caller
 //! holds across it is simply live at the callee's safepoints afterwards.

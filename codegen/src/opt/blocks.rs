@@ -1,4 +1,20 @@
-//! Removes the blocks that do nothing: unreachable ones, empty ones, and cuts in straight code.
+//! Simplifies the control-flow graph: edges skip empty blocks, and straight code becomes one block.
+//!
+//! ```text
+//! before                         after
+//!     branch c, empty, other         branch c, join, other
+//! empty:
+//!     jump join
+//! other:                         other:
+//!     store [p], x                   store [p], x
+//!     jump rest
+//! rest:
+//!     store [q], x                   store [q], x
+//!     jump join                      jump join
+//! ```
+//!
+//! Needs the unreachable blocks cleared, and no operand that is an alias. Guarantees that a cold path
+//! stays cold, and that a cycle which is to get a poll still does.
 
 use stillpoint_mem::{Arena, Fallible, IdRange, Table};
 
@@ -12,7 +28,7 @@ pub(super) fn keep_only(f: &mut Function<'_>, block: Block, edge: Edge) {
 
 /// Lets edges pass by empty blocks, and joins each block to a successor that only it leads to.
 ///
-/// Needs the unreachable blocks cleared, and no operand that is an alias. Leaves `cfg` out of date.
+/// Leaves `cfg` out of date.
 #[inline(never)]
 pub(super) fn straighten(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>) -> Fallible {
     let mut in_degree: Table<Block, u32> = arena.table(f.blocks.len(), 0)?;

@@ -13,6 +13,9 @@
 //! If the test of the whole span fails, one of the checks would have. To fault at the right one, after
 //! the right stores, the cold block `slow` runs a copy of the code with its checks as they were. It
 //! never comes back, so no value has to be merged. Masks cannot fail, so theirs needs no test.
+//!
+//! This is check coalescing. It needs the constants in positions folded, as `simplify` leaves them, and
+//! guarantees the same fault after the same stores.
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Map};
 

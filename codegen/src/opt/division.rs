@@ -1,6 +1,14 @@
 //! Division by a constant as multiplication by its reciprocal, after Granlund and Montgomery.
 //!
-//! The interval of the dividend picks the cheapest form that is exact for all of it.
+//! ```text
+//! before                      after
+//!     q: i32 = udiv x, 10         wide = zext x
+//!                                 product = mul wide, 0xcccccccd
+//!                                 high = shr product, 35
+//!                                 q = trunc high
+//! ```
+//!
+//! Needs the interval of the dividend, and picks the cheapest form that is exact for all of it.
 
 use stillpoint_mem::Fallible;
 

@@ -1,11 +1,20 @@
-//! Loop-invariant code motion.
+//! Loop-invariant code motion (LICM).
+//!
+//! ```text
+//! before                  after
+//!     jump head(0)            m = mul a, b
+//! head(i: i64):               jump head(0)
+//!     m = mul a, b        head(i: i64):
+//!     next = add i, m         next = add i, m
+//! ```
 //!
 //! What is pure leaves as many loops as its operands allow. So does a speculatable load, of memory
 //! that the loop does not write. Any other load, a division or a check leaves only from the top of a
-//! loop, where nothing that could fault or be seen comes before it. A loop gets a block in front of it
-//! when the first instruction moves there. A sum of three is regrouped if two of its terms can leave.
+//! loop, where nothing that could fault or be seen comes before it. A loop gets a preheader when the
+//! first instruction moves there. A sum of three is reassociated if two of its terms can leave.
 //!
-//! That may leave dead code, for the passes that follow or for selection to skip.
+//! Needs to run before `ranges`, which may remove the test that made a load speculatable. Guarantees
+//! that the same fault comes first. It may leave dead code, for later passes or for selection to skip.
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 

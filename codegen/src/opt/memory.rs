@@ -1,4 +1,4 @@
-//! What has been written to memory on the way to each point of a walk of the dominator tree.
+//! A light memory SSA: what has been written on the way to each point of a walk of the dominator tree.
 //!
 //! The history is a list of writes, newest first, whose tails are shared between blocks. Where paths
 //! join, one entry stands for all that they may have written. Two loads of one address agree if the

@@ -1,7 +1,11 @@
-//! The opt tier's passes over the IR.
+//! The opt tier's passes over the IR. `compile::passes` has their order.
 //!
-//! None of them changes the order of stores, calls and faults, and none moves a conversion between a
-//! reference and an integer across a safepoint, or across a place where a poll may yet be put.
+//! Each takes valid IR and leaves valid IR. None changes the order of stores, calls and faults, and
+//! none moves a conversion between a reference and an integer across a safepoint, or across a place
+//! where a poll may yet be put.
+//!
+//! `simplify` is made of smaller steps: `params` and congruence, then `number` with the rules of `fold`,
+//! then dead-code elimination and `blocks`. `branches` is `switches` and then `selects`.
 
 mod blocks;
 mod checks;

@@ -1,9 +1,24 @@
-//! Does in 32 bits the 64-bit work whose upper half nobody looks at.
+//! Does in 32 bits the 64-bit work whose upper half is never read. This is demanded-bits analysis, with
+//! one bit for the whole upper half.
+//!
+//! ```text
+//! before                  after
+//!     s = add a, b            a32 = trunc a
+//!     store.32 [p], s         b32 = trunc b
+//!                             s32 = add a32, b32
+//!                             s = zext s32
+//!                             store.32 [p], s
+//! ```
 //!
 //! A front end for a machine with only wide registers computes wide and cuts off afterwards. Demand
 //! for the upper half is traced back from the operands that need it, through the operations whose low
 //! half depends only on low halves. Those that it never reaches become `i32`, block parameters too.
-//! The conversions that this leaves at the border are for simplification to cancel.
+//!
+//! Needs only valid IR. Guarantees that every operand still has the bits that its user reads. The
+//! conversions that this leaves at the border are for `simplify` to cancel.
+//!
+//! A front end may narrow by itself too, as the fast tier has no such pass. This one sees across the
+//! calls that have been inlined since.
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible};
 

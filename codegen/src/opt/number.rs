@@ -1,4 +1,15 @@
-//! Folding and global value numbering, in one walk of the dominator tree.
+//! Folding and global value numbering (GVN), in one walk of the dominator tree. This is the core of
+//! `simplify` and of `ranges`.
+//!
+//! ```text
+//! before                    after
+//!     a = mul x, 8              a = shl x, 3
+//!     b = shl x, 3
+//!     store [p], a              store [p], a
+//!     c: i64 = load [p]
+//!     d = sub c, b
+//!     return d                  return 0
+//! ```
 //!
 //! An instruction is folded until it stays as it is, then looked up in a hash table of those seen so
 //! far. One that dominates it takes its place. The table needs no scopes: once the walk has left an
@@ -6,7 +17,8 @@
 //! together with its [`Version`] of it. Branches on constants become jumps, and what they cut off is
 //! not walked.
 //!
-//! Arguments on back edges may still be aliases afterwards.
+//! Needs the unreachable blocks cleared. Guarantees that stores, calls and faults keep their order. It
+//! leaves dead code, and arguments on back edges that are aliases, for dead-code removal.
 
 use stillpoint_mem::{Arena, BitSet, Fallible, Packed, hash_of};
 
@@ -23,7 +35,7 @@ use crate::ir::{Block, Edge, Function, Node, Type, Value};
 /// termination plain.
 const FUEL: usize = 16;
 
-/// How many entries a look-up may try. An enemy can make all keys collide, and one that finds no room
+/// How many entries a look-up may try. An attacker can make all keys collide. One that finds no room
 /// is forgotten, which only leaves an instruction in place.
 const PROBES: usize = 24;
 

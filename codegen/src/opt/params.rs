@@ -1,4 +1,16 @@
-//! Removes the block parameters that only ever hold one value.
+//! Redundant phi elimination: removes the block parameters that only ever hold one value, as
+//! [`Origins`] finds them.
+//!
+//! ```text
+//! before                               after
+//!     jump head(0, n)                      jump head(0)
+//! head(i: i64, m: i64):                head(i: i64):
+//!     next = add i, 1                      next = add i, 1
+//!     c = ult next, m                      c = ult next, n
+//!     branch c, head(next, m), out         branch c, head(next), out
+//! ```
+//!
+//! Needs the unreachable blocks cleared. Leaves the graph as it is, and each such parameter an alias.
 
 use stillpoint_mem::{Arena, Fallible};
 

@@ -1,7 +1,18 @@
 //! If-conversion: a branch whose two sides only pick values becomes selects.
 //!
+//! ```text
+//! before                          after
+//!     branch c, less, join(b)         d = add a, 1
+//! less:                               r = select c, d, b
+//!     d = add a, 1                    jump join(r)
+//!     jump join(d)
+//! ```
+//!
 //! A front end for a machine without conditional moves writes each as a branch, which the processor
-//! must then predict. Both sides run afterwards, so they have to be pure and short.
+//! must then predict.
+//!
+//! Needs the unreachable blocks cleared. Both sides run afterwards, so it takes only those that are
+//! pure and short, and guarantees that nothing new can fault.
 
 use stillpoint_mem::{Arena, Fallible};
 

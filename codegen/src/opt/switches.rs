@@ -1,7 +1,20 @@
-//! Turns a tree of comparisons of one value with dense constants back into a switch.
+//! Switch recovery: turns a tree of comparisons of one value with dense constants into a switch.
+//!
+//! ```text
+//! before                                 after
+//!     c0 = eq x, 0                           index = sub x, 0
+//!     branch c0, zero, test1                 switch index, [zero, one, ...], other
+//! test1:
+//!     c1 = eq x, 1
+//!     branch c1, one, test2
+//!     ...                ; four more
+//! ```
 //!
 //! A front end for a machine without indirect jumps writes a switch as a binary search. The tree is
 //! run on each constant in its range to fill the table, and on the extremes to find the default.
+//!
+//! Needs constants on the right, as `simplify` leaves them. Guarantees that every value goes where it
+//! went, with the same arguments. The tree's own blocks are left unreachable.
 
 use stillpoint_mem::{Arena, BitSet, Fallible};
 

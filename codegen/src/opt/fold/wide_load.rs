@@ -1,5 +1,15 @@
-//! Rebuilds one wide load, with a byte swap if need be, from narrow ones that are shifted together.
-//! That is how a front end reads a packed field, or one in network order.
+//! Load combining: rebuilds one wide load, with a byte swap if need be, from narrow ones that are
+//! shifted together. That is how a front end reads a packed field, or one in network order.
+//!
+//! ```text
+//! before                        after
+//!     a: i32 = load.8 [p]           both: i32 = load.16 [p]
+//!     b: i32 = load.8 [p+1]         swapped = bswap both
+//!     high = shl a, 8               r = shr swapped, 16
+//!     r = or high, b
+//! ```
+//!
+//! The new load reads no byte that the old ones did not, and nothing has been written in between.
 
 use super::{Folding, Rewriter, UNCHANGED};
 use crate::ir::BinaryOp::{Or, Shl, Shr};

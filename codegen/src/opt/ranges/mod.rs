@@ -1,9 +1,23 @@
-//! What is known about integers at each point of a walk of the dominator tree, and the rewrites that
-//! this allows: tests with a known outcome go, and so do masks, extensions and wide divisions.
+//! Value range propagation: what is known about integers at each point of a walk of the dominator tree,
+//! and the rewrites that this allows. Tests with a known outcome go, and so do needless `and`s,
+//! extensions and wide divisions.
+//!
+//! ```text
+//! before                   after
+//!     c = ult x, 100           c = ult x, 100
+//!     guard c, fault 1         guard c, fault 1
+//!     y = and x, 255
+//!     d = ult y, 200
+//!     guard d, fault 2
+//!     return y                 return x
+//! ```
 //!
 //! Each value has an interval, found where it is defined, and perhaps bounds in terms of other values.
 //! A branch or a guard adds to both for the code that it dominates. There is no iteration: what holds
 //! for a loop's parameters is read off the loop's shape when it is entered.
+//!
+//! Needs to be driven by [value numbering](super::number), which folds each instruction first.
+//! Guarantees that a bounds check which it proves stays as a mask, and that no load is speculatable.
 
 mod bounds;
 mod loops;

@@ -12,6 +12,9 @@
 //! copy would leave early it goes to the body instead, which does that iteration again; so nothing may
 //! be stored before such an exit. The cycle through the head gets the poll, and the copy's limit is
 //! under the strategy's bounds for a loop without one.
+//!
+//! Needs a loop with one way in and one back edge, whose invariants have been hoisted. Guarantees the
+//! same stores and the same fault, and a mask in the copy for each bounds check that it drops.
 
 mod affine;
 mod copy;
@@ -23,9 +26,7 @@ use stillpoint_mem::{Arena, Fallible, Packed, Table};
 use super::expand::Bounded;
 
 use crate::analysis::{Flow, Interval, Loop, LoopView, Relation, Unit};
-use crate::ir::{
-    Block, Condition, DebugRecord, Edge, Function, Module, Node, Strategy, Type, Value,
-};
+use crate::ir::{Block, Condition, DebugRecord, Edge, Function, Node, Strategy, Type, Value};
 
 /// The most instructions in a loop that is copied, and in all of its copy.
 const MAX_SIZE: usize = 40;
