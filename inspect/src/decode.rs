@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+use stillpoint_codegen::tables::StackMaps;
 
 pub(crate) struct DecodedFunction {
     pub instructions: Vec<Instruction>,
@@ -27,6 +28,11 @@ pub(crate) fn branch_target(inst: &Instruction) -> Option<u32> {
     use FlowControl::{ConditionalBranch, UnconditionalBranch};
     matches!(inst.flow_control(), ConditionalBranch | UnconditionalBranch)
         .then(|| inst.near_branch_target() as u32)
+}
+
+/// Where `inst` may go other than to the next: the target of a branch, or a call's landing block.
+pub(crate) fn side_exit(inst: &Instruction, maps: &StackMaps<'_>) -> Option<u32> {
+    branch_target(inst).or_else(|| maps.landing(inst.next_ip32()))
 }
 
 /// Decodes the function in `range`, whose jump tables come last and are known by being referred to.

@@ -136,7 +136,7 @@ impl<'c> Listing<'c> {
             let mut targets: Vec<u32> =
                 tables.flat_map(|(at, to)| to.into_iter().chain([at])).collect();
             for inst in &decoded.instructions {
-                targets.extend(decode::branch_target(inst).or(self.maps.landing(inst.next_ip32())));
+                targets.extend(decode::side_exit(inst, &self.maps));
                 targets.extend(inst.is_call_near().then(|| inst.near_branch_target() as u32));
                 let reads_callee = inst.is_call_near_indirect() && inst.is_ip_rel_memory_operand();
                 targets.extend(reads_callee.then(|| inst.ip_rel_memory_address() as u32));
@@ -167,10 +167,9 @@ impl<'c> Listing<'c> {
         for inst in &decoded.instructions {
             let (offset, end) = (inst.ip32(), inst.next_ip32());
             let is_entry = offset == range.start && self.lines.function_at(offset).is_some();
-            labels
-                .get(&offset)
-                .filter(|_| !is_entry)
-                .map_or(Ok(()), |it| writeln!(out, "{it}:"))?;
+            if let Some(label) = labels.get(&offset).filter(|_| !is_entry) {
+                writeln!(out, "{label}:")?;
+            }
             let place = self.place(offset);
             if place != shown && !place.is_empty() {
                 writeln!(out, "        ;{place}")?;

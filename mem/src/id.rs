@@ -64,6 +64,12 @@ impl Id for u32 {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Packed<K>(u32, PhantomData<K>);
 
+impl<K: Id> Default for Packed<K> {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
 impl<K: Id> Packed<K> {
     /// No id.
     pub const NONE: Self = Packed(u32::MAX, PhantomData);

@@ -42,11 +42,11 @@ impl<'f> AnchoredRecord<'f> {
         let mut sorted = arena.vec();
         for &block in cfg.rpo() {
             for before in f.insts(block) {
-                let trusted = by_anchor[before].iter().filter(|it| !untrusted.contains(it.0));
-                sorted
-                    .extend(trusted.map(|&(owner, record)| {
-                        (owner, AnchoredRecord { block, before, record })
-                    }))?;
+                for &(owner, record) in
+                    by_anchor[before].iter().filter(|it| !untrusted.contains(it.0))
+                {
+                    sorted.push((owner, Self { block, before, record }))?;
+                }
             }
         }
         Groups::from_pairs(count, &sorted, arena)

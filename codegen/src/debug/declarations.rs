@@ -2,6 +2,11 @@
 //!
 //! Runs once on each function as the front end made it, before the tiers part ways and before any
 //! pass can delete an address that only a record names. So both tiers get the same table.
+//!
+//! ```text
+//! p = add $s0, 8
+//! declare variable 1 at p       =>    declare variable 1 at $s0 + 8, fixed
+//! ```
 
 use stillpoint_mem::{Arena, Fallible};
 

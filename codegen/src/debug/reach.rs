@@ -12,7 +12,7 @@ use crate::ir::{Block, Cfg, Dominators, Function};
 pub(super) type Anchor = (Block, u32);
 
 /// What the variable in hand does in a block. A stamp from an earlier variable means nothing.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Marks {
     recorded: u32,
     first_record: u32,
@@ -30,15 +30,11 @@ pub(super) struct ReachingRecords<'s> {
 impl<'s> ReachingRecords<'s> {
     pub fn new(f: &Function<'_>, cfg: &Cfg<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let dominators = Dominators::new(f, cfg, arena, arena)?;
-        let mut tree = arena.vec();
-        tree.extend(
-            cfg.rpo().iter().filter_map(|&block| Some((dominators.parent(block)?, block))),
-        )?;
+        let tree = cfg.rpo().iter().filter_map(|&block| Some((dominators.parent(block)?, block)));
         Ok(ReachingRecords {
-            children: Groups::from_pairs(f.blocks.len(), &tree, arena)?,
+            children: Groups::new(f.blocks.len(), tree, arena)?,
             frontiers: dominators.frontiers(f, cfg, arena)?,
-            marks: arena
-                .table(f.blocks.len(), Marks { recorded: 0, first_record: 0, merged: 0 })?,
+            marks: arena.table(f.blocks.len(), Marks::default())?,
             stamp: 0,
             work: arena.vec(),
         })

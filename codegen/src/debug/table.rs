@@ -3,6 +3,12 @@
 //! Needs [`fix_declarations`](super::fix_declarations) to have run, and the code to be [`EmittedFunction`].
 //! Guarantees that each variable is listed once: in the side table if it has a fixed declaration, and
 //! otherwise with ranges. One that has nothing but bad addresses is left out.
+//!
+//! ```text
+//! variable 1 is x      x is in rax from 0x10 to 0x18,      =>    variable 1: 0x10..0x18 rax
+//! ...                  then at [rbp-8] up to 0x30                            0x18..0x24 [rbp-8]
+//! variable 1 is 0      the code from here starts at 0x24                     0x24..     0
+//! ```
 
 use core::{iter, ops};
 
@@ -145,10 +151,7 @@ impl<'a> VariableTable<'a> {
             let fixed = &mut self.entries[first + owner as usize].fixed;
             *fixed = fixed.or_else(|| home.map(|home| (home, emitted.frame_offset(home))));
         }
-        let mut owners = arena.vec();
-        owners
-            .extend(f.debug_records.iter().map(|record| known.get(&key(record)).copied().into()))?;
-        Ok(owners.into_slice())
+        Ok(arena.collect(f.debug_records.iter().map(|it| known.get(&key(it)).copied().into()))?)
     }
 
     fn add_frames(

@@ -43,6 +43,7 @@ fn require(condition: bool, error: AllocFlaw) -> Checked {
 }
 
 /// Proves that `allocation` computes what `function` does, whatever its safepoints move.
+#[inline(never)]
 pub fn check(function: &VFunction<'_>, allocation: &Allocation<'_>, arena: &Arena<'_>) -> Checked {
     let arena = &Arena::new(arena.memory());
     let mut checker = AllocChecker { function, allocation, facts: arena.vec(), fresh: arena.vec() };
@@ -106,6 +107,10 @@ impl AllocChecker<'_, '_> {
         }
     }
 
+    fn require_in(&self, location: Assigned, value: VReg, inst: usize) -> Checked {
+        require(self.holds(location, value), AllocFlaw::NotThere(inst, value))
+    }
+
     /// Whether `location` is of the right class or size for `kind`.
     fn fits(&self, location: Assigned, kind: VType) -> bool {
         let usable = self.function.registers.allocatable & self.allocation.used;
@@ -123,10 +128,7 @@ impl AllocChecker<'_, '_> {
         for inst in insts.range() {
             self.moves(self.allocation.moves_before(inst), inst)?;
             for range in ranges.iter().filter(|range| range.insts.range().contains(&inst)) {
-                require(
-                    self.holds(range.location, range.value),
-                    AllocFlaw::NotThere(inst, range.value),
-                )?;
+                self.require_in(range.location, range.value, inst)?;
             }
             self.inst(inst)?;
         }
@@ -197,10 +199,7 @@ impl AllocChecker<'_, '_> {
         }
         for (operand, location) in placed() {
             if operand.role == Role::LateUse {
-                require(
-                    self.holds(location, operand.value),
-                    AllocFlaw::NotThere(inst, operand.value),
-                )?;
+                self.require_in(location, operand.value, inst)?;
             } else if !operand.role.is_use() {
                 self.facts.push((location, operand.value))?;
             }

@@ -3,6 +3,8 @@
 //! A loop here is the run of blocks from the target of a retreating edge to its source, widened
 //! until all such runs nest. For contiguous natural loops that is the usual notion. For any other
 //! graph, irreducible ones included, it still contains every cycle, which is all that liveness needs.
+//!
+//! The IR's loop analysis cannot serve here: it finds only natural loops, and only those of the IR.
 
 use stillpoint_mem::{Arena, Fallible, Groups, Packed};
 

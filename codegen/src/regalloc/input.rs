@@ -160,11 +160,11 @@ pub struct VInst {
 }
 
 /// An instruction during which objects may move. It updates the references that outlive it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SafepointKind {
     /// Any general register may hold a root.
     Poll,
-    /// Only [`VFunction::call_roots`] may.
+    /// Only [`RegisterFile::call_roots`] may.
     Call,
 }
 
@@ -174,9 +174,10 @@ pub struct ValueInfo {
     pub origin: VOrigin,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum VType {
     /// An integer of either width. It is moved and spilled whole.
+    #[default]
     I64,
     F32,
     F64,
@@ -277,6 +278,12 @@ pub enum Constraint {
 }
 
 impl Constraint {
+    /// The use that a two-address definition overwrites, or the first of two that it may.
+    #[inline]
+    pub(super) fn reused(self) -> Option<u8> {
+        if let Self::Reuse(from) | Self::ReuseEither(from) = self { Some(from) } else { None }
+    }
+
     /// The uses whose register a definition would take. They are the same unless two commute.
     #[inline]
     pub(super) fn sources(self) -> Option<[u8; 2]> {

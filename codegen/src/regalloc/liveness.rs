@@ -7,11 +7,21 @@
 //!
 //! Past [`TRACKED`] lanes, a value that no stack map can list is taken to be live in its whole
 //! interval. That may cost a needless store, and it bounds the width.
+//!
+//! ```text
+//! b0: a = ...      a        lane 0: a
+//! b1: b = f(a)     | b      lane 2: b, then c
+//! b2: use b          |
+//! b3: c = ...      c        live in: b1 {0}, b2 {2}, b4 {2}
+//! b4: use c        |
+//! ```
+//!
+//! The fast tier's intervals cannot serve here: they are of the IR's values, and are not exact.
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Lists, Table, Vec};
 
 use super::flow::BlockGraph;
-use super::{Constraint, VFunction, VOrigin, VReg};
+use super::{Constraint, VFunction, VOperand, VOrigin, VReg};
 
 /// The most lanes of one class that values other than roots may take.
 const TRACKED: u32 = if cfg!(test) { 24 } else { 256 };
@@ -74,7 +84,10 @@ pub fn count_by_class(lanes: &Lanes) -> [u32; 2] {
     [0, 1].map(|class| lanes.iter().map(|word| (word >> class & 0x5555_5555).count_ones()).sum())
 }
 
+/// A function with its graph and its liveness: what every later phase reads.
 pub struct Liveness<'s> {
+    pub function: VFunction<'s>,
+    pub flow: BlockGraph<'s>,
     pub ranges: Table<'s, VReg, LiveRange>,
     /// The values that have a lane, in the order of their blocks.
     pub tracked: &'s [VReg],
@@ -89,50 +102,32 @@ pub struct Liveness<'s> {
 
 impl<'s> Liveness<'s> {
     #[inline(never)]
-    pub fn new(
-        function: &VFunction<'_>,
-        flow: &BlockGraph<'_>,
-        arena: &'s Arena<'s>,
-    ) -> Fallible<Self> {
+    pub fn new(function: &VFunction<'s>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let unseen = LiveRange { first: 0, last: 0, block: 0, lane: UNSEEN };
-        let ranges = arena.table(function.values.len(), unseen)?;
-        let mut liveness = Liveness {
-            ranges,
-            tracked: &[],
-            incoming: &[],
-            exposed: Vec::with_capacity(function.insts.len() / 2, arena.memory())?,
-            width: 0,
-            live_in: &mut [],
-        };
-        let scratch = Arena::new(arena.memory());
-        let mut intervals = RangeScan {
+        let (flow, scratch) = (BlockGraph::new(function, arena)?, Arena::new(arena.memory()));
+        let mut scan = RangeScan {
             function,
-            ranges: &mut liveness.ranges,
+            ranges: arena.table(function.values.len(), unseen)?,
             seen_in: scratch.table(function.values.len(), u32::MAX)?,
             globals: scratch.vec(),
-            exposed: &mut liveness.exposed,
+            exposed: Vec::with_capacity(function.insts.len() / 2, arena.memory())?,
             open_loops: scratch.vec(),
             incoming: arena.vec(),
             has_safepoint: false,
         };
-        intervals.scan(flow)?;
-        let (tracked, lanes) = intervals.assign_lanes(arena, &scratch)?;
-        liveness.incoming = intervals.incoming.into_slice();
-        (liveness.tracked, liveness.width) = (tracked, lanes.div_ceil(32));
-        liveness.live_in = arena.slice(liveness.width * function.blocks.len(), 0)?;
-        liveness.exposed.shrink(0)?;
-        liveness.solve(function, flow, &scratch)?;
-        Ok(liveness)
+        scan.scan(&flow)?;
+        let (tracked, lanes) = scan.assign_lanes(arena, &scratch)?;
+        let RangeScan { ranges, exposed, incoming, .. } = scan;
+        let (function, incoming, width) = (*function, incoming.into_slice(), lanes.div_ceil(32));
+        let live_in = arena.slice(width * function.blocks.len(), 0)?;
+        let mut this = Self { function, flow, ranges, tracked, incoming, exposed, width, live_in };
+        this.exposed.shrink(0)?;
+        this.solve(&scratch).map(|()| this)
     }
 
-    /// Propagates the imports backwards, as far as the definitions.
-    fn solve(
-        &mut self,
-        function: &VFunction<'_>,
-        flow: &BlockGraph<'_>,
-        scratch: &Arena<'_>,
-    ) -> Fallible {
-        let (width, count) = (self.width, function.blocks.len());
+    /// Propagates the upward-exposed uses backwards, as far as the definitions.
+    fn solve(&mut self, scratch: &Arena<'_>) -> Fallible {
+        let (width, count) = (self.width, self.function.blocks.len());
         let defined = scratch.slice(self.live_in.len(), 0u32)?;
         let insert = |sets: &mut Lanes, block: u32, lane: u32| {
             sets[block as usize * width + lane as usize / 32] |= 1 << (lane % 32);
@@ -153,7 +148,7 @@ impl<'s> Liveness<'s> {
         while let Some(block) = sweep.next().or_else(|| work.pop()) {
             scratch.step()?;
             queued[block as usize] = false;
-            for pred in flow.preds(block as usize) {
+            for pred in self.flow.preds(block as usize) {
                 let (from, to) = (block as usize * width, pred.block as usize * width);
                 let mut grew = false;
                 for word in 0..width {
@@ -176,12 +171,12 @@ impl<'s> Liveness<'s> {
 
     /// Whether `value`, which is no constant, is live on the way into `block`.
     #[inline]
-    pub fn is_live_in(&self, function: &VFunction<'_>, value: VReg, block: usize) -> bool {
+    pub fn is_live_in(&self, value: VReg, block: usize) -> bool {
         let range = &self.ranges[value];
         // Outside the interval, the lane is another value's.
         (range.lane == UNTRACKED || has(self.live_in(block), range.lane))
             && (range.block as usize) < block
-            && function.blocks[block].insts.start <= range.last
+            && self.function.blocks[block].insts.start <= range.last
     }
 
     /// Whether `value`, which a block mentions, is live after it, given the lanes that are.
@@ -189,6 +184,12 @@ impl<'s> Liveness<'s> {
     pub fn is_live_out(&self, value: VReg, live_out: &Lanes) -> bool {
         let lane = self.ranges[value].lane;
         (lane == UNTRACKED) | has(live_out, lane)
+    }
+
+    /// What an instruction costs in the block that defines `value`.
+    #[inline]
+    pub fn weight_at_definition(&self, value: VReg) -> u32 {
+        self.function.blocks[self.ranges[value].block as usize].weight()
     }
 
     /// The lane of a value of `tracked`.
@@ -204,11 +205,11 @@ impl<'s> Liveness<'s> {
 /// The forward scan that finds the intervals. Meanwhile a [`LiveRange::lane`] indexes `globals`.
 struct RangeScan<'a, 's, 't> {
     function: &'a VFunction<'a>,
-    ranges: &'a mut Table<'s, VReg, LiveRange>,
+    ranges: Table<'s, VReg, LiveRange>,
     /// For each value, a block in which a further use only moves [`LiveRange::last`].
     seen_in: Table<'t, VReg, u32>,
     globals: ArenaVec<'t, GlobalValue>,
-    exposed: &'a mut Vec<'s, ExposedUse>,
+    exposed: Vec<'s, ExposedUse>,
     /// The header and last block of the loops around the current block, outermost first.
     open_loops: ArenaVec<'t, (u32, u32)>,
     incoming: ArenaVec<'s, VReg>,
@@ -234,7 +235,7 @@ impl RangeScan<'_, '_, '_> {
                 self.has_safepoint |= described.safepoint.is_some();
                 for operand in &function.operands[described.operands.range()] {
                     if operand.role.is_use() {
-                        self.note_use(operand.value, operand.constraint, block, inst)?;
+                        self.note_use(*operand, block, inst)?;
                     } else {
                         self.note_definition(operand.value, block, inst + 1);
                     }
@@ -242,7 +243,8 @@ impl RangeScan<'_, '_, '_> {
             }
             for edge in function.edges_of(index) {
                 for &arg in function.list(edge.args) {
-                    self.note_use(arg, Constraint::Anywhere, block, data.insts.end - 1)?;
+                    let operand = VOperand::read(arg, Constraint::Anywhere);
+                    self.note_use(operand, block, data.insts.end - 1)?;
                 }
             }
         }
@@ -258,24 +260,16 @@ impl RangeScan<'_, '_, '_> {
     }
 
     #[inline(always)]
-    fn note_use(&mut self, value: VReg, constraint: Constraint, block: u32, inst: u32) -> Fallible {
-        let range = &mut self.ranges[value];
+    fn note_use(&mut self, operand: VOperand, block: u32, inst: u32) -> Fallible {
+        let range = &mut self.ranges[operand.value];
         range.last = range.last.max(inst);
-        if self.seen_in[value] == block {
-            Ok(())
-        } else {
-            self.note_first_use(value, constraint, block, inst)
-        }
+        let is_seen = self.seen_in[operand.value] == block;
+        if is_seen { Ok(()) } else { self.note_first_use(operand, block, inst) }
     }
 
     #[inline(never)]
-    fn note_first_use(
-        &mut self,
-        value: VReg,
-        constraint: Constraint,
-        block: u32,
-        inst: u32,
-    ) -> Fallible {
+    fn note_first_use(&mut self, operand: VOperand, block: u32, inst: u32) -> Fallible {
+        let VOperand { value, constraint, .. } = operand;
         let origin = self.function.value(value).origin;
         if let Some(base) = self.function.base_of(value) {
             let range = &mut self.ranges[base];

@@ -1,7 +1,17 @@
 //! Register allocation.
 //!
-//! The input is SSA with operand constraints, and the output is a location for each operand, the
-//! moves between them, the spill slots and the stack maps. Each phase is one pass:
+//! Needs SSA with operand constraints, and the machine's registers as a [`RegisterFile`]. Guarantees a
+//! location for each operand that meets its constraint, the moves between them, the spill slots, and
+//! stack maps that list exactly the live references.
+//!
+//! ```text
+//! a: ref = ...          rbx = ...
+//! x: f64 = ...          xmm0 = ...; slot0 = move xmm0
+//! call            =>    call                             roots: rbx
+//! use a, x              xmm0 = move slot0; use rbx, xmm0
+//! ```
+//!
+//! Each phase is one pass:
 //!
 //! | phase | finds |
 //! | --- | --- |
@@ -11,7 +21,7 @@
 //! | [`walk`] | the registers, and the moves that they call for |
 //! | [`slots`] | which values share a slot |
 //! | [`moves`] | where each value is stored |
-//! | [`roots`], [`ranges`] | stack maps and debug locations |
+//! | [`roots`], [`watched`] | stack maps and debug locations |
 //!
 //! [`check`] proves a result right, and shares nothing with these.
 
@@ -41,7 +51,7 @@ pub use output::{
 use stillpoint_mem::{Arena, Fallible, Groups, OutOfMemory, Vec};
 
 use crate::register::{Reg, RegSet};
-use flow::BlockGraph;
+
 use liveness::Liveness;
 use replay::Replay;
 use slots::SlotMap;
@@ -93,22 +103,21 @@ fn decide<'o>(
     out: &'o Arena<'o>,
 ) -> Fallible {
     let arena = &Arena::new(out.memory());
-    let flow = BlockGraph::new(function, arena)?;
-    let mut liveness = Liveness::new(function, &flow, arena)?;
+    let mut liveness = Liveness::new(function, arena)?;
     let mut state = RegState::new(function, arena)?;
     watched.iter().for_each(|&value| state[value].is_followed = true);
     let locations = out.slice(function.operands.len(), Assigned::Reg(Reg::from_index(0)))?;
-    state = Walk::run(function, &flow, &liveness, state, !watched.is_empty(), locations, plan)?;
+    state = Walk::run(&liveness, state, !watched.is_empty(), locations, plan)?;
     liveness.exposed = Vec::new(out.memory());
 
-    moves::choose_stores(function, &liveness, plan, &mut state);
+    moves::choose_stores(&liveness, plan, &mut state);
     let slots;
-    (slots, allocation.slots) = SlotMap::assign(function, &liveness, plan, arena, out)?;
+    (slots, allocation.slots) = SlotMap::assign(&liveness, plan, arena, out)?;
     for &operand in plan.in_slots.iter() {
         locations[operand as usize] = slots.resolve(locations[operand as usize]);
     }
     (allocation.locations, allocation.used) = (locations, plan.used);
-    let replay = || Replay::new(function, &liveness, &plan.events, arena);
+    let replay = || Replay::new(&liveness, &plan.events, arena);
     if !plan.safepoints.is_empty() {
         roots::stack_maps(replay()?, &plan.safepoints, &mut state, &slots, allocation, arena, out)?;
     }
@@ -116,7 +125,7 @@ fn decide<'o>(
         allocation.ranges =
             watched::value_ranges(replay()?, watched, &plan.trace, &mut state, &slots, arena, out)?;
     }
-    moves::complete(function, &liveness, plan, &state, &slots)
+    moves::complete(&liveness, plan, &state, &slots)
 }
 
 #[cfg(test)]

@@ -6,21 +6,16 @@ use super::liveness::Liveness;
 use super::slots::SlotMap;
 use super::state::{RegState, Spill};
 use super::walk::Decisions;
-use super::{Assigned, Move, VFunction, VReg};
+use super::{Assigned, Move, VReg};
 
 /// Decides for each spilled value between one store after its definition and its provisional ones,
 /// by which run less often.
-pub fn choose_stores(
-    function: &VFunction<'_>,
-    liveness: &Liveness<'_>,
-    plan: &Decisions<'_>,
-    state: &mut RegState<'_>,
-) {
+pub fn choose_stores(liveness: &Liveness<'_>, plan: &Decisions<'_>, state: &mut RegState<'_>) {
     plan.stores.iter().for_each(|store| state[store.value].stamp = 0);
     for store in plan.stores.iter() {
         let status = &mut state[store.value];
         status.stamp = status.stamp.saturating_add(store.weight);
-        if status.stamp >= function.blocks[liveness.ranges[store.value].block as usize].weight() {
+        if status.stamp >= liveness.weight_at_definition(store.value) {
             status.spill = Spill::AtDefinition;
         }
     }
@@ -29,7 +24,6 @@ pub fn choose_stores(
 /// Adds the chosen stores to the plan's moves, and gives all their real slots.
 #[inline(never)]
 pub fn complete(
-    function: &VFunction<'_>,
     liveness: &Liveness<'_>,
     Decisions { moves, stores, spilled, .. }: &mut Decisions<'_>,
     state: &RegState<'_>,
@@ -38,7 +32,7 @@ pub fn complete(
     let store = |value: VReg, from| Move {
         from: Assigned::Reg(from),
         to: Assigned::Slot(slots.of(value)),
-        kind: function.kind(value),
+        kind: state[value].kind,
     };
     for (_, copy) in moves.iter_mut() {
         (copy.from, copy.to) = (slots.resolve(copy.from), slots.resolve(copy.to));
@@ -49,7 +43,7 @@ pub fn complete(
     }
     for &value in spilled.iter() {
         if let (Spill::AtDefinition, Some(from)) = (state[value].spill, state[value].def_reg) {
-            let point = function.edges.len() as u32 + liveness.ranges[value].first;
+            let point = liveness.function.edges.len() as u32 + liveness.ranges[value].first;
             moves.push((point, store(value, from)))?;
         }
     }

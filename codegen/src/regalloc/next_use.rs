@@ -1,6 +1,13 @@
 //! What the forward walk needs to know about the code ahead of it, from one backward scan.
 //!
 //! Only the last uses bear on correctness. Next uses, hints and pressure steer the choices.
+//!
+//! ```text
+//! 0: a = ...
+//! 1: b = f(a)      this use of `a`: next at 3
+//! 2: call          `a` and `b` avoid the registers that it destroys
+//! 3: g(a, b)       the last use of both
+//! ```
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Vec};
 
@@ -89,13 +96,12 @@ pub struct NextUses<'s> {
 impl<'s> NextUses<'s> {
     #[inline(never)]
     pub fn new(
-        function: &VFunction<'_>,
-        flow: &BlockGraph<'_>,
         liveness: &Liveness<'_>,
         state: &mut RegState<'_>,
         events: &mut Vec<'_, LiveEvent>,
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
+        let Liveness { function, flow, .. } = liveness;
         let mut scan = BackwardScan {
             arena,
             function: *function,
@@ -113,7 +119,7 @@ impl<'s> NextUses<'s> {
             live_out: arena.slice(liveness.width, 0)?,
             clobbers: ArenaVec::with_capacity(Reg::COUNT + 1, arena)?,
             stamp: 0,
-            warm: true,
+            weight: 0,
             live: [0, 0],
             needs: LoopPressure::default(),
         };
@@ -148,7 +154,8 @@ struct BackwardScan<'a, 's, 'v, 'e> {
     clobbers: ArenaVec<'s, (u32, RegSet)>,
     /// The complement of the current block, which no position equals.
     stamp: u32,
-    warm: bool,
+    /// What an instruction costs in the current block, which is 0 if that is cold.
+    weight: u32,
     /// The number of live values of each class. It is only right inside loops.
     live: [u32; 2],
     /// Of the current block.
@@ -158,7 +165,7 @@ struct BackwardScan<'a, 's, 'v, 'e> {
 impl BackwardScan<'_, '_, '_, '_> {
     fn block(&mut self, block: usize, flow: &BlockGraph<'_>) -> Fallible {
         let (function, data) = (self.function, &self.function.blocks[block]);
-        (self.stamp, self.warm) = (!(block as u32), !data.cold);
+        (self.stamp, self.weight) = (!(block as u32), data.weight());
         for (word, out) in self.live_out.iter_mut().enumerate() {
             let targets = function.edges_of(block).iter().map(|edge| edge.target as usize);
             *out = targets.fold(0, |out, target| out | self.liveness.live_in(target)[word]);
@@ -173,7 +180,7 @@ impl BackwardScan<'_, '_, '_, '_> {
             if is_plain(inst, operands) {
                 self.plain_inst(index as u32, inst, operands)?;
             } else {
-                self.constrained_inst(index as u32, inst, operands, data.frequency)?;
+                self.constrained_inst(index as u32, inst, operands)?;
             }
             let pressure = &mut self.needs.pressure;
             *pressure = [pressure[0].max(self.live[0]), pressure[1].max(self.live[1])];
@@ -182,7 +189,7 @@ impl BackwardScan<'_, '_, '_, '_> {
             self.note_avoided(param, self.liveness.ranges[param].last);
         }
         let Some(id) = around else { return Ok(()) };
-        if self.warm {
+        if self.weight != 0 {
             self.out.pressures[id].absorb(&self.needs);
         }
         if let Some(parent) = flow.loop_at(block).and_then(|id| flow.loops[id].parent.get()) {
@@ -209,14 +216,13 @@ impl BackwardScan<'_, '_, '_, '_> {
                     self.mark_live(base);
                 }
                 self.out.after_arg[index] = self.state[arg].next_use;
-                if !self.warm {
+                if self.weight == 0 {
                     continue;
                 }
                 self.state[arg].next_use = terminator;
-                let weight_of =
-                    |value| function.blocks[self.liveness.ranges[value].block as usize].weight();
+                let weight_of = |value| self.liveness.weight_at_definition(value);
                 let rival = self.state[arg].flows_to.get();
-                if !self.liveness.is_live_in(&function, arg, edge.target as usize)
+                if !self.liveness.is_live_in(arg, edge.target as usize)
                     && rival.is_none_or(|rival| weight_of(rival) <= target.weight())
                 {
                     let avoid = self.state[param].avoid;
@@ -257,13 +263,7 @@ impl BackwardScan<'_, '_, '_, '_> {
     }
 
     #[inline(never)]
-    fn constrained_inst(
-        &mut self,
-        index: u32,
-        inst: &VInst,
-        operands: &[VOperand],
-        frequency: u32,
-    ) -> Fallible {
+    fn constrained_inst(&mut self, index: u32, inst: &VInst, operands: &[VOperand]) -> Fallible {
         let first = inst.operands.start as usize;
         let mut fixed = inst.clobbers;
         self.out.constrained[index as usize] = true;
@@ -277,7 +277,7 @@ impl BackwardScan<'_, '_, '_, '_> {
                 Role::Def | Role::EarlyDef => self.definition(index, operand)?,
             };
         }
-        self.note_clobber(index as usize, fixed, frequency)?;
+        self.note_clobber(index as usize, fixed)?;
         for (position, &operand) in operands.iter().enumerate() {
             if operand.role == Role::Use {
                 self.out.uses[first + position] = self.usage(index, operand)?;
@@ -303,11 +303,8 @@ impl BackwardScan<'_, '_, '_, '_> {
     }
 
     #[inline(always)]
-    fn definition(
-        &mut self,
-        inst: u32,
-        VOperand { value, role, .. }: VOperand,
-    ) -> Fallible<NextUse> {
+    fn definition(&mut self, inst: u32, operand: VOperand) -> Fallible<NextUse> {
+        let VOperand { value, role, .. } = operand;
         let range = &self.liveness.ranges[value];
         if range.is_unused() {
             return Ok(NextUse(NextUse::DIES));
@@ -325,7 +322,7 @@ impl BackwardScan<'_, '_, '_, '_> {
         let dies = self.mark_live(value);
         let status = &mut self.state[value];
         let next = NextUse(status.next_use | if dies { NextUse::DIES } else { 0 });
-        if self.warm && !matches!(constraint, Constraint::Anywhere) {
+        if self.weight != 0 && !matches!(constraint, Constraint::Anywhere) {
             status.next_use = inst;
             if let Constraint::Fixed(reg) = constraint {
                 status.hint = Some(reg);
@@ -357,12 +354,12 @@ impl BackwardScan<'_, '_, '_, '_> {
     }
 
     /// Records that `inst` destroys or needs `regs`.
-    fn note_clobber(&mut self, inst: usize, regs: RegSet, frequency: u32) -> Fallible {
-        if !self.warm || regs.is_empty() {
+    fn note_clobber(&mut self, inst: usize, regs: RegSet) -> Fallible {
+        if self.weight == 0 || regs.is_empty() {
             return Ok(());
         }
         if self.function.registers.is_call(&self.function.insts[inst]) {
-            self.needs.calls = self.needs.calls.saturating_add(frequency);
+            self.needs.calls = self.needs.calls.saturating_add(self.weight);
             self.needs.across_calls = self.needs.across_calls.max(self.live[0]);
             self.calls.push(inst as u32)?;
         } else {

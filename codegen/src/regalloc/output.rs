@@ -19,6 +19,13 @@ pub enum Assigned {
     Constant(VReg),
 }
 
+impl Assigned {
+    #[inline]
+    pub fn reg(self) -> Option<Reg> {
+        if let Assigned::Reg(reg) = self { Some(reg) } else { None }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct SlotInfo {
     /// 4, 8 or 16.

@@ -2,13 +2,12 @@
 
 use stillpoint_mem::{Arena, Fallible, ones};
 
+use super::VReg;
 use super::liveness::Liveness;
 use super::next_use::LiveEvent;
-use super::{VFunction, VReg};
 
 /// Reads the lives of values back out of the liveness sets and the events.
 pub struct Replay<'a, 's> {
-    pub function: &'a VFunction<'a>,
     pub liveness: &'a Liveness<'s>,
     events: &'a [LiveEvent],
     /// The value that has each lane in the block last entered.
@@ -19,25 +18,18 @@ pub struct Replay<'a, 's> {
 
 impl<'a, 's> Replay<'a, 's> {
     pub fn new(
-        function: &'a VFunction<'a>,
         liveness: &'a Liveness<'s>,
         events: &'a [LiveEvent],
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
         let owners = arena.slice(32 * liveness.width, VReg(0))?;
-        Ok(Replay { function, liveness, events, owners, upcoming: liveness.tracked })
+        Ok(Replay { liveness, events, owners, upcoming: liveness.tracked })
     }
 
     /// Visits the values with exact lives that are live when `block` starts. Blocks must be entered
     /// in ascending order.
     pub fn enter(&mut self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
-        let ranges = &self.liveness.ranges;
-        while let Some((&value, rest)) = self.upcoming.split_first()
-            && (ranges[value].block as usize) < block
-        {
-            self.owners[self.liveness.lane(value)] = value;
-            self.upcoming = rest;
-        }
+        self.pass_lanes(block, |_| Ok(()))?;
         for (word, &lanes) in self.liveness.live_in(block).iter().enumerate() {
             ones(lanes.into()).try_for_each(|bit| visit(self.owners[32 * word + bit]))?;
         }
@@ -46,14 +38,10 @@ impl<'a, 's> Replay<'a, 's> {
 
     /// Visits the values that `block` starts with and that are not live into it.
     pub fn defined_at(&self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
-        let (function, ranges) = (self.function, &self.liveness.ranges);
-        for &param in function.list(function.blocks[block].params) {
-            if !ranges[param].is_unused() {
-                visit(param)?;
-            }
-        }
-        let incoming = if block == 0 { self.liveness.incoming } else { &[] };
-        incoming.iter().try_for_each(|&value| visit(value))
+        let Liveness { function, ranges, incoming, .. } = self.liveness;
+        let params = function.list(function.blocks[block].params).iter();
+        let used = params.filter(|&&param| !ranges[param].is_unused());
+        used.chain(incoming.iter().filter(|_| block == 0)).try_for_each(|&value| visit(value))
     }
 
     /// As [`Self::enter`], in time for the differences. It visits at least each value that is live into
@@ -64,18 +52,22 @@ impl<'a, 's> Replay<'a, 's> {
         block: usize,
         mut visit: impl FnMut(VReg) -> Fallible,
     ) -> Fallible {
-        let liveness = self.liveness;
+        self.pass_lanes(block, &mut visit)?;
+        let (old, new) = (self.liveness.live_in(left), self.liveness.live_in(block));
+        for (word, (old, new)) in old.iter().zip(new).enumerate() {
+            ones((old ^ new).into()).try_for_each(|bit| visit(self.owners[32 * word + bit]))?;
+        }
+        Ok(())
+    }
+
+    /// Gives their lanes to the values defined before `block`, and visits each old and new owner.
+    fn pass_lanes(&mut self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
         while let Some((&value, rest)) = self.upcoming.split_first()
-            && (liveness.ranges[value].block as usize) < block
+            && (self.liveness.ranges[value].block as usize) < block
         {
-            visit(core::mem::replace(&mut self.owners[liveness.lane(value)], value))?;
+            visit(core::mem::replace(&mut self.owners[self.liveness.lane(value)], value))?;
             visit(value)?;
             self.upcoming = rest;
-        }
-        for (word, (old, new)) in
-            liveness.live_in(left).iter().zip(liveness.live_in(block)).enumerate()
-        {
-            ones((old ^ new).into()).try_for_each(|bit| visit(self.owners[32 * word + bit]))?;
         }
         Ok(())
     }

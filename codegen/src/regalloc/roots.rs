@@ -5,6 +5,15 @@
 //!
 //! Thousands of references may wait in slots across thousands of safepoints. So each map starts from
 //! the last, and only the values that were born, died or had a register in between are looked at.
+//!
+//! ```text
+//! a: ref = ...
+//! call             a is in rbx                roots: rbx
+//! d = offset a, 8
+//! call             d is in r12                roots: rbx, r12 derived from rbx
+//! use d
+//! call             both are dead              roots: none
+//! ```
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Table};
 
@@ -49,7 +58,7 @@ pub fn stack_maps<'s, 'o>(
     arena: &'s Arena<'s>,
     out: &'o Arena<'o>,
 ) -> Fallible {
-    let function = replay.function;
+    let function = &replay.liveness.function;
     let mut builder = MapBuilder {
         state,
         slots,
@@ -87,10 +96,9 @@ pub fn stack_maps<'s, 'o>(
 impl MapBuilder<'_, '_, '_> {
     /// Goes from wherever it is in the block `left` to the start of `block`.
     fn enter(&mut self, replay: &mut Replay<'_, '_>, left: usize, block: usize) -> Fallible {
-        let (function, liveness) = (replay.function, replay.liveness);
+        let liveness = replay.liveness;
         let mut review = |value: VReg| {
-            let is_live =
-                self.state[value].is_root() && liveness.is_live_in(function, value, block);
+            let is_live = self.state[value].is_root() && liveness.is_live_in(value, block);
             let changed = if is_live { self.live.insert(value) } else { self.live.remove(value) };
             if changed { self.pending.push(value) } else { Ok(()) }
         };
@@ -118,10 +126,8 @@ impl MapBuilder<'_, '_, '_> {
     #[inline]
     fn homes(&self, value: VReg) -> (Option<Reg>, Option<SpillSlot>) {
         let status = &self.state[value];
-        (
-            status.reg,
-            (!status.dirty || status.spill == Spill::AtDefinition).then(|| self.slots.of(value)),
-        )
+        let is_stored = !status.dirty || status.spill == Spill::AtDefinition;
+        (status.reg, is_stored.then(|| self.slots.of(value)))
     }
 
     fn add_pairs(&mut self, base: VReg, derived: VReg) -> Fallible {

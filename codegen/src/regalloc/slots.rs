@@ -4,10 +4,15 @@
 //! which removes the copies between them. Each such web is then one interval, and a linear scan
 //! gives webs whose intervals are disjoint the same slot. References get the lowest numbers, so the
 //! sets in stack maps stay narrow.
+//!
+//! ```text
+//!     jump next(a)       slot(a) -> slot(p) is no move:
+//! next(p):               `a` dies where `p` starts, so they form one web
+//! ```
 
 use stillpoint_mem::{Arena, Fallible, Id, Table, sort};
 
-use super::liveness::Liveness;
+use super::liveness::{LiveRange, Liveness};
 use super::walk::Decisions;
 use super::{Assigned, SlotInfo, SpillSlot, VFunction, VOrigin, VReg, VType};
 
@@ -41,34 +46,25 @@ impl<'s> SlotMap<'s> {
     /// Gives a slot to each value that the plan spills, and describes the slots in `out`.
     #[inline(never)]
     pub fn assign<'o>(
-        function: &VFunction<'_>,
         liveness: &Liveness<'_>,
         plan: &Decisions<'_>,
         arena: &'s Arena<'s>,
         out: &'o Arena<'o>,
     ) -> Fallible<(Self, &'o [SlotInfo])> {
-        let mut members = arena.vec();
+        let (function, mut members) = (&liveness.function, arena.vec());
         members.reserve_exact(plan.spilled.len())?;
         let values = if plan.spilled.is_empty() { 0 } else { function.values.len() };
         let mut member_of = arena.table(values, 0)?;
         for (index, &value) in (0..).zip(plan.spilled.iter()) {
-            let range = &liveness.ranges[value];
-            let (first, last) = (range.first, range.last);
-            members.push(WebMember {
-                value,
-                leader: index,
-                next: index,
-                size: 1,
-                first,
-                last,
-                slot: SpillSlot(0),
-            })?;
+            let LiveRange { first, last, .. } = liveness.ranges[value];
+            let (leader, next, slot) = (index, index, SpillSlot(0));
+            members.push(WebMember { value, leader, next, size: 1, first, last, slot })?;
             member_of[value] = index;
         }
         let mut slots = SlotMap { members: members.into_slice(), member_of, references: 0 };
         for (_, copy) in plan.moves.iter() {
             if let (Assigned::Slot(from), Assigned::Slot(to)) = (copy.from, copy.to) {
-                slots.try_join(function, liveness, VReg(from.0), VReg(to.0));
+                slots.try_join(liveness, VReg(from.0), VReg(to.0));
             }
         }
         let infos = slots.pack(function, arena, out)?;
@@ -101,20 +97,15 @@ impl<'s> SlotMap<'s> {
         core::iter::successors(Some(leader), next).map(|index| self.members[index as usize].value)
     }
 
-    fn try_join(
-        &mut self,
-        function: &VFunction<'_>,
-        liveness: &Liveness<'_>,
-        arg: VReg,
-        param: VReg,
-    ) {
+    fn try_join(&mut self, liveness: &Liveness<'_>, arg: VReg, param: VReg) {
+        let function = &liveness.function;
         let (kept, joined) = (self.leader(arg), self.leader(param));
         let (a, b) = (self.members[kept as usize], self.members[joined as usize]);
         if kept == joined
             || a.size * b.size > PAIRS
             || function.kind(arg) != function.kind(param)
             || matches!(function.value(arg).origin, VOrigin::Incoming(_))
-            || self.web(kept).any(|a| self.web(joined).any(|b| interfere(function, liveness, a, b)))
+            || self.web(kept).any(|a| self.web(joined).any(|b| interfere(liveness, a, b)))
         {
             return;
         }
@@ -149,24 +140,16 @@ impl<'s> SlotMap<'s> {
         sort(&mut events);
 
         let mut infos = out.vec();
-        let mut free = [(); 4].map(|()| arena.vec());
+        // The free slots of each type. Integers and doubles share theirs.
+        let mut free = [(); VType::Ref2 as usize + 1].map(|()| arena.vec());
         for &event in events.iter() {
             let web = &mut self.members[event as u32 as usize];
             let info = function.value(web.value);
-            let pool = &mut free[match info.kind {
-                VType::F32 => 0,
-                VType::I64 | VType::F64 => 1,
-                VType::Ref => 2,
-                VType::Ref2 => 3,
-            }];
-            let incoming = match info.origin {
-                VOrigin::Incoming(offset) => Some(offset),
-                _ => None,
-            };
+            let kind = if info.kind == VType::F64 { VType::I64 } else { info.kind };
+            let pool = &mut free[kind as usize];
+            let incoming = if let VOrigin::Incoming(at) = info.origin { Some(at) } else { None };
             if event & STARTS == 0 {
-                if incoming.is_none() {
-                    pool.push(web.slot)?;
-                }
+                pool.extend(incoming.is_none().then_some(web.slot))?;
             } else if let Some(slot) = incoming.map_or_else(|| pool.pop(), |_| None) {
                 web.slot = slot;
             } else {
@@ -180,15 +163,15 @@ impl<'s> SlotMap<'s> {
 }
 
 /// Whether one of two values may be live where the other is defined.
-fn interfere(function: &VFunction<'_>, liveness: &Liveness<'_>, a: VReg, b: VReg) -> bool {
-    let (old, new) =
-        if liveness.ranges[a].first <= liveness.ranges[b].first { (a, b) } else { (b, a) };
-    let (older, newer) = (&liveness.ranges[old], &liveness.ranges[new]);
+fn interfere(liveness: &Liveness<'_>, a: VReg, b: VReg) -> bool {
+    let Liveness { function, ranges, .. } = liveness;
+    let (old, new) = if ranges[a].first <= ranges[b].first { (a, b) } else { (b, a) };
+    let (older, newer) = (&ranges[old], &ranges[new]);
     if older.last < newer.first {
         return false;
     }
     let block = newer.block as usize;
-    if older.block != newer.block && !liveness.is_live_in(function, old, block) {
+    if older.block != newer.block && !liveness.is_live_in(old, block) {
         return false;
     }
     let rest = newer.first as usize..function.blocks[block].insts.end as usize;
@@ -199,7 +182,7 @@ fn interfere(function: &VFunction<'_>, liveness: &Liveness<'_>, a: VReg, b: VReg
         || !liveness.is_exact(old)
         || rest.flat_map(|inst| function.operands_of(inst)).any(|operand| needs(operand.value))
         || edges.iter().any(|edge| {
-            liveness.is_live_in(function, old, edge.target as usize)
+            liveness.is_live_in(old, edge.target as usize)
                 || function.list(edge.args).iter().any(|&arg| needs(arg))
         })
 }

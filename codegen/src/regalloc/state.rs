@@ -11,7 +11,7 @@ use super::{NEVER, VFunction, VOrigin, VReg, VType};
 use crate::register::{Reg, RegSet};
 
 /// One value. The phases share a record, so that an operand costs one lookup.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct VRegState {
     pub kind: VType,
     pub is_constant: bool,
@@ -43,9 +43,10 @@ pub struct VRegState {
 
 const _: () = assert!(size_of::<VRegState>() == 32);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Spill {
     /// It has no slot.
+    #[default]
     Never,
     /// It is stored wherever it leaves its register while dirty.
     OnEviction,
@@ -97,25 +98,9 @@ impl IndexMut<VReg> for RegState<'_> {
 impl<'s> RegState<'s> {
     #[inline(never)]
     pub fn new(function: &VFunction<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let blank = VRegState {
-            kind: VType::I64,
-            is_constant: false,
-            is_derived: false,
-            is_followed: false,
-            next_use: NEVER,
-            busy_until: 0,
-            avoid: RegSet::EMPTY,
-            flows_to: Packed::NONE,
-            hint: None,
-            stamp: 0,
-            reg: None,
-            dirty: false,
-            def_reg: None,
-            spill: Spill::Never,
-        };
-        let values = arena.slice(function.values.len(), blank)?;
+        let values = arena.slice(function.values.len(), VRegState::default())?;
         for (status, info) in values.iter_mut().zip(function.values) {
-            status.kind = info.kind;
+            (status.kind, status.next_use) = (info.kind, NEVER);
             status.is_constant = matches!(info.origin, VOrigin::Constant);
             status.is_derived = matches!(info.origin, VOrigin::Derived(_));
             status.is_followed = status.is_root();
@@ -180,7 +165,7 @@ impl<'s> RegState<'s> {
         for reg in regs {
             let value = self.holder(reg);
             self.pool.push(value)?;
-            snapshot.dirty |= RegSet::from_bits(u32::from(self[value].dirty) << reg.index());
+            snapshot.dirty.insert_if(self[value].dirty, reg);
         }
         Ok(snapshot)
     }

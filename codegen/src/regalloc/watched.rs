@@ -27,14 +27,10 @@ pub fn value_ranges<'s, 'o>(
     arena: &'s Arena<'s>,
     out: &'o Arena<'o>,
 ) -> Fallible<&'o [ValueRange]> {
-    let function = replay.function;
+    let (liveness, function) = (replay.liveness, &replay.liveness.function);
     let mut is_watched = arena.bits(function.values.len())?;
-    for &value in watched
-        .iter()
-        .filter(|&&value| !function.is_constant(value) && replay.liveness.is_exact(value))
-    {
-        is_watched.insert(value);
-    }
+    let can_follow = |&&value: &&VReg| !function.is_constant(value) && liveness.is_exact(value);
+    watched.iter().filter(can_follow).for_each(|&value| _ = is_watched.insert(value));
     let latest = arena.table(function.values.len(), Packed::NONE)?;
     let mut tracker = RangeTracker { state, slots, latest, block_end: 0, ranges: out.vec() };
     // The values that are new, or were in registers, are all that can have moved.
@@ -85,21 +81,15 @@ impl RangeTracker<'_, '_, '_> {
     /// Notes where `value` is as `inst` starts.
     fn locate(&mut self, value: VReg, inst: u32) -> Fallible {
         let status = &self.state[value];
-        let location = match self.state[value].reg {
-            Some(reg) => Some(Assigned::Reg(reg)),
-            None if status.spill != Spill::Never => Some(Assigned::Slot(self.slots.of(value))),
-            None => None,
-        };
+        let slot = || (status.spill != Spill::Never).then(|| Assigned::Slot(self.slots.of(value)));
+        let location = status.reg.map(Assigned::Reg).or_else(slot);
         if self.open(value).map(|index| self.ranges[index].location) == location {
             return Ok(());
         }
         self.close(value, inst);
         let Some(location) = location else { return Ok(()) };
         self.latest[value] = (self.ranges.len() as u32).into();
-        self.ranges.push(ValueRange {
-            value,
-            insts: IxRange { start: inst, end: self.block_end },
-            location,
-        })
+        let insts = IxRange { start: inst, end: self.block_end };
+        self.ranges.push(ValueRange { value, insts, location })
     }
 }

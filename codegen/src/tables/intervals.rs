@@ -20,6 +20,7 @@ use core::iter;
 use stillpoint_mem::{Fallible, Memory, Vec};
 
 use super::RootRange;
+use super::map::read_range;
 use super::packing::{Column, Packer, Unpacker};
 
 /// The most slots, and the most ranges, that a map lists itself.
@@ -34,6 +35,13 @@ pub(crate) struct RootInterval<T> {
     pub root: T,
     pub start: u32,
     pub end: u32,
+}
+
+impl<T> RootInterval<T> {
+    /// The same moments, for another root.
+    pub fn of<U>(&self, root: U) -> RootInterval<U> {
+        RootInterval { root, start: self.start, end: self.end }
+    }
 }
 
 /// Follows a set of roots as it changes, and numbers its states on request.
@@ -162,7 +170,7 @@ impl<'t> Windows<'t> {
 
     pub fn are_well_formed(&self) -> bool {
         let read_aligned =
-            |cursor: &mut Unpacker<'_>| read_step(cursor).filter(|it| it.offset % 8 == 0);
+            |cursor: &mut Unpacker<'_>| read_step(cursor).filter(|it| it.2.offset % 8 == 0);
         self.firsts.len() == self.ends.len()
             && self.firsts.ascends_strictly()
             && (0..self.ends.len())
@@ -170,17 +178,9 @@ impl<'t> Windows<'t> {
     }
 }
 
-/// An interval as it is stored: its start and its offset count from those of the one before.
-struct StoredInterval {
-    start: u32,
-    length: u32,
-    offset: i32,
-    words: u32,
-}
-
-fn read_step(cursor: &mut Unpacker<'_>) -> Option<StoredInterval> {
-    let (start, length) = (cursor.u32()?, cursor.u32()?);
-    Some(StoredInterval { start, length, offset: cursor.i32()?, words: cursor.u32()? })
+/// An interval's start, length and root. The start and the offset count from those of the one before.
+fn read_step(cursor: &mut Unpacker<'_>) -> Option<(u32, u32, RootRange)> {
+    Some((cursor.u32()?, cursor.u32()?, read_range(cursor)?))
 }
 
 /// One moment of a window. The default has no roots.
@@ -193,30 +193,22 @@ pub(super) struct Moment<'t> {
 }
 
 impl<'t> Moment<'t> {
-    /// The offsets of its plain roots.
+    /// Its ranges, or else its plain roots.
     #[inline]
-    pub fn slots(self) -> impl Iterator<Item = i32> + Clone + use<'t> {
-        self.roots(false).map(|root| root.offset)
-    }
-
-    #[inline]
-    pub fn ranges(self) -> impl Iterator<Item = RootRange> + Clone + use<'t> {
-        self.roots(true)
-    }
-
-    #[inline]
-    fn roots(mut self, ranges: bool) -> impl Iterator<Item = RootRange> + Clone + use<'t> {
+    pub fn roots(mut self, ranges: bool) -> impl Iterator<Item = RootRange> + Clone + use<'t> {
         let mut offset = 0;
         iter::from_fn(move || (!self.window.is_empty()).then(|| self.next(&mut offset, ranges))?)
     }
 
     #[inline(never)]
     fn next(&mut self, offset: &mut i32, ranges: bool) -> Option<RootRange> {
-        while let Some(step) = read_step(&mut self.window).filter(|step| step.start <= self.age) {
-            self.age -= step.start;
-            *offset = offset.wrapping_add(step.offset);
-            if self.age < step.length && (step.words != 0) == ranges {
-                return Some(RootRange { offset: *offset, words: step.words });
+        while let Some((start, length, root)) = read_step(&mut self.window)
+            && start <= self.age
+        {
+            self.age -= start;
+            *offset = offset.wrapping_add(root.offset);
+            if self.age < length && (root.words != 0) == ranges {
+                return Some(RootRange { offset: *offset, ..root });
             }
         }
         self.window = Unpacker::default();

@@ -185,7 +185,7 @@ impl<'t> StackMap<'t> {
     pub fn slots(&self) -> impl Iterator<Item = i32> + Clone + use<'t> {
         let (mut bitmap, first) = (self.bitmap, i32::from(self.skip()) + 1);
         let (mut far, mut last) = (self.section(MapSection::FarSlots), 0i32);
-        let mut of_moment = self.moment.slots();
+        let mut of_moment = self.moment.roots(false).map(|root| root.offset);
         iter::from_fn(move || {
             if bitmap == 0 {
                 let Some(distance) = far.i32() else { return of_moment.next() };
@@ -206,7 +206,7 @@ impl<'t> StackMap<'t> {
     /// The stack slots that are roots throughout.
     #[inline]
     pub fn ranges(&self) -> impl Iterator<Item = RootRange> + Clone + use<'t> {
-        self.section(MapSection::Ranges).records(read_range).chain(self.moment.ranges())
+        self.section(MapSection::Ranges).records(read_range).chain(self.moment.roots(true))
     }
 
     /// The derived references, each with its base.
@@ -267,7 +267,7 @@ fn read_location(cursor: &mut Unpacker<'_>) -> Option<Location> {
     })
 }
 
-fn read_range(cursor: &mut Unpacker<'_>) -> Option<RootRange> {
+pub(super) fn read_range(cursor: &mut Unpacker<'_>) -> Option<RootRange> {
     Some(RootRange { offset: cursor.i32()?, words: cursor.u32()? })
 }
 

@@ -8,22 +8,24 @@ use stillpoint_mem::{Fallible, HashIndex, Memory, Vec, hash_of, sort};
 
 use super::map::{self, HAS_SECTIONS, MapSection, NO_BITMAP, SECTIONS, SKIP_SHIFT};
 use super::packing::Packer;
-use super::safepoints::IndexWriter;
+use super::safepoints::IndexRow;
 use super::{DeoptValue, Location, RootRange, Timeline};
 use crate::register::{Reg, RegSet};
 
 /// A finished map. Two ids are equal exactly when their maps are, with their moments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct MapId(u32);
+pub struct MapId(pub(super) u32);
 
 /// Collects one map at a time, and the safepoints that use them.
 pub struct StackMapWriter<'a> {
     open: OpenMap<'a>,
-    maps: Packer<'a>,
+    pub(super) maps: Packer<'a>,
     /// The start and end of each map in `maps`.
     extents: Vec<'a, (u32, u32)>,
     known: HashIndex<'a>,
-    pub(crate) index: IndexWriter<'a>,
+    pub(crate) safepoints: Vec<'a, IndexRow>,
+    /// The offsets of safepoints and of their landing blocks.
+    pub(super) landings: Vec<'a, (u32, u32)>,
     /// The roots that are given once, for many maps. A range of no words is a plain root.
     pub(crate) timeline: Timeline<'a, RootRange>,
     /// How many of its intervals belong to finished functions.
@@ -119,8 +121,9 @@ impl<'a> StackMapWriter<'a> {
         };
         let (maps, extents, known) =
             (Packer::new(memory), Vec::new(memory), HashIndex::new(memory));
-        let (index, timeline) = (IndexWriter::new(memory), Timeline::new(memory));
-        StackMapWriter { open, maps, extents, known, index, timeline, finished: 0 }
+        let (safepoints, landings) = (Vec::new(memory), Vec::new(memory));
+        let timeline = Timeline::new(memory);
+        StackMapWriter { open, maps, extents, known, safepoints, landings, timeline, finished: 0 }
     }
 
     /// Adds a base reference to the open map. The address of a slot is no root, and is left out.
@@ -188,23 +191,6 @@ impl<'a> StackMapWriter<'a> {
         let stored = |index: u32| bytes(self.extents[index as usize]);
         self.known.insert(hash, index, &|a, b| stored(a).cmp(stored(b)))?;
         Ok(MapId(new.0))
-    }
-
-    /// Records a safepoint with its return address at `offset`, which is past the last one's.
-    /// `saved` is what its function's prologue pushes, and `landing` where its unwind edge leads.
-    pub fn safepoint(
-        &mut self,
-        offset: u32,
-        map: MapId,
-        saved: RegSet,
-        landing: Option<u32>,
-    ) -> Fallible {
-        self.index.push(offset, map.0, saved, landing)
-    }
-
-    /// The table.
-    pub fn finish(&self) -> Fallible<Vec<'a, u8>> {
-        self.index.finish(&self.maps.0, &self.timeline)
     }
 }
 

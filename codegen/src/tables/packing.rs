@@ -22,11 +22,10 @@ impl<'t> Unpacker<'t> {
     ) -> Result<(Self, u8), TableError> {
         let mut cursor = Unpacker(bytes.strip_prefix(magic).ok_or(TableError::Magic)?);
         let version = cursor.byte().ok_or(TableError::Length)?;
-        if (1..=newest).contains(&version) {
-            Ok((cursor, version))
-        } else {
-            Err(TableError::Version(version))
-        }
+        (1..=newest)
+            .contains(&version)
+            .then_some((cursor, version))
+            .ok_or(TableError::Version(version))
     }
 
     #[inline]
@@ -90,12 +89,7 @@ impl<'t> Unpacker<'t> {
 
     /// Whether `read` accepts every record up to the end.
     pub fn holds_only<T>(mut self, read: fn(&mut Self) -> Option<T>) -> bool {
-        while !self.is_empty() {
-            if read(&mut self).is_none() {
-                return false;
-            }
-        }
-        true
+        core::iter::from_fn(|| (!self.is_empty()).then(|| read(&mut self))).all(|it| it.is_some())
     }
 }
 
@@ -156,7 +150,7 @@ fn short_word(bytes: &[u8]) -> u64 {
     bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
-/// Bytes being written, in the forms that a [`Unpacker`] reads.
+/// Bytes being written, in the forms that an [`Unpacker`] reads.
 #[derive(Debug)]
 pub(super) struct Packer<'a>(pub Vec<'a, u8>);
 

@@ -5,12 +5,12 @@
 
 use core::ops::Range;
 
-use stillpoint_mem::{Fallible, Memory, Vec};
+use stillpoint_mem::{Fallible, Vec};
 
-use super::intervals::{Timeline, Windows, write_windows};
+use super::intervals::{Windows, write_windows};
 use super::map::{pack_callee_saved, unpack_callee_saved};
 use super::packing::{Column, Packer, Unpacker};
-use super::{RootRange, StackMap, TableError};
+use super::{MapId, StackMap, StackMapWriter, TableError};
 use crate::register::RegSet;
 
 const MAGIC: &[u8; 4] = b"SPSM";
@@ -169,49 +169,40 @@ impl<'t> StackMaps<'t> {
     }
 }
 
-/// The index of a table that is being written.
-#[derive(Debug)]
-pub(crate) struct IndexWriter<'a> {
-    rows: Vec<'a, Row>,
-    /// The offsets of safepoints and of their landing blocks.
-    landings: Vec<'a, (u32, u32)>,
-}
-
+/// A safepoint of a table that is being written.
 #[derive(Clone, Copy, Debug)]
-struct Row {
+pub(crate) struct IndexRow {
     offset: u32,
     map: u32,
     saved: u8,
 }
 
-impl<'a> IndexWriter<'a> {
-    pub fn new(memory: Memory<'a>) -> Self {
-        IndexWriter { rows: Vec::new(memory), landings: Vec::new(memory) }
-    }
-
-    pub fn len(&self) -> usize {
-        self.rows.len()
-    }
-
-    pub fn reserve(&mut self, rows: usize) -> Fallible {
-        self.rows.reserve(rows)
-    }
-
-    pub fn push(&mut self, offset: u32, map: u32, saved: RegSet, landing: Option<u32>) -> Fallible {
-        debug_assert!(self.rows.last().is_none_or(|last| last.offset < offset));
+/// Writing the index.
+impl<'a> StackMapWriter<'a> {
+    /// Records a safepoint with its return address at `offset`, which is past the last one's.
+    /// `saved` is what its function's prologue pushes, and `landing` where its unwind edge leads.
+    pub fn safepoint(
+        &mut self,
+        offset: u32,
+        map: MapId,
+        saved: RegSet,
+        landing: Option<u32>,
+    ) -> Fallible {
+        debug_assert!(self.safepoints.last().is_none_or(|last| last.offset < offset));
         debug_assert!((saved - super::HEAD_REGISTERS).is_empty());
         self.landings.extend(landing.map(|landing| (offset, landing)))?;
-        self.rows.push(Row { offset, map, saved: pack_callee_saved(saved) })
+        self.safepoints.push(IndexRow { offset, map: map.0, saved: pack_callee_saved(saved) })
     }
 
-    /// The whole table, with these `maps` and the roots of their moments.
-    pub fn finish(&self, maps: &[u8], timeline: &Timeline<'_, RootRange>) -> Fallible<Vec<'a, u8>> {
-        let memory = *self.rows.allocator();
-        let span = self.rows.last().map_or(1, |last| u64::from(last.offset) + 1);
-        let most_buckets = (self.len() / BUCKET_LOAD).max(1) as u64;
+    /// The whole table.
+    pub fn finish(&self) -> Fallible<Vec<'a, u8>> {
+        let Self { safepoints: rows, landings, maps: Packer(maps), timeline, .. } = self;
+        let memory = *rows.allocator();
+        let span = rows.last().map_or(1, |last| u64::from(last.offset) + 1);
+        let most_buckets = (rows.len() / BUCKET_LOAD).max(1) as u64;
         let shift = span.div_ceil(most_buckets).next_power_of_two().ilog2();
         let mut bucket_ends = Vec::with_capacity(most_buckets as usize + 1, memory)?;
-        for (before, row) in self.rows.iter().enumerate() {
+        for (before, row) in rows.iter().enumerate() {
             let bucket = (u64::from(row.offset) >> shift) as usize;
             bucket_ends.resize(bucket + 1, before as u32)?;
             bucket_ends[bucket] += 1;
@@ -219,10 +210,10 @@ impl<'a> IndexWriter<'a> {
 
         let version = if timeline.moments() == 0 { PLAIN } else { WITH_WINDOWS };
         let mut out = Packer::with_header(MAGIC, version, memory)?;
-        out.0.reserve(maps.len() + 4 * self.len() + 64)?;
+        out.0.reserve(maps.len() + 4 * rows.len() + 64)?;
         out.0.push(shift as u8)?;
-        let (rows, landings) = (&self.rows[..], &self.landings[..]);
-        let entry = |row: &Row| u64::from(row.map) << SAVED_BITS | u64::from(row.saved);
+
+        let entry = |row: &IndexRow| u64::from(row.map) << SAVED_BITS | u64::from(row.saved);
         out.column(bucket_ends.len(), &|i| bucket_ends[i].into())?;
         out.column(rows.len(), &|i| u64::from(rows[i].offset) & ((1 << shift) - 1))?;
         out.column(rows.len(), &|i| entry(&rows[i]))?;

@@ -15,7 +15,7 @@
 use core::mem::offset_of;
 
 use super::{
-    Address, Alu, Assembler, Cond, Displacement, Nullary, Reg, RegSet, Scale, Size, frame_offset,
+    Address, Alu, Cond, Displacement, Encoder, Nullary, Reg, RegSet, Scale, Size, frame_offset,
 };
 use crate::context::{Context, UNCHECKED_FRAME};
 
@@ -25,7 +25,7 @@ const MAX_FRAME: u64 = Displacement::LIMIT as u64;
 const UNROLLED_ROOTS: u32 = 8;
 
 /// A frame that is being laid out.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct FrameBuilder {
     /// The bytes in use under `rbp`.
     depth: u64,
@@ -40,13 +40,7 @@ impl FrameBuilder {
     /// An empty frame, with room to save any of `may_save`.
     pub fn new(may_save: RegSet) -> Self {
         let depth = 8 * (may_save & RegSet::CALLEE_SAVED).len() as u64;
-        FrameBuilder {
-            depth,
-            outgoing: 0,
-            has_slots: false,
-            has_calls: false,
-            needs_pointer: false,
-        }
+        FrameBuilder { depth, ..Self::default() }
     }
 
     /// A new slot, as its offset from `rbp`. The alignment is a power of two, up to 16.
@@ -99,14 +93,14 @@ impl FrameLayout {
         (self.size - 8 * self.saved.len() as u32) as i32
     }
 
-    fn move_rsp(&self, asm: &mut Assembler<'_>, op: Alu) {
+    fn move_rsp(&self, asm: &mut Encoder<'_>, op: Alu) {
         if self.under_saved() != 0 {
             asm.alu_imm(op, Size::S64, Reg::RSP, self.under_saved());
         }
     }
 
     /// The prologue up to its check, which if `checked` leaves "below" for an overflow.
-    pub(super) fn before_check(&self, asm: &mut Assembler<'_>, checked: bool) {
+    pub(super) fn before_check(&self, asm: &mut Encoder<'_>, checked: bool) {
         if self.has_pointer {
             asm.push(Reg::RBP);
             asm.mov(Size::S64, Reg::RBP, Reg::RSP);
@@ -127,7 +121,7 @@ impl FrameLayout {
     }
 
     /// The rest of the prologue. It clears each run of `roots`, an offset and a count of words.
-    pub(super) fn after_check(&self, asm: &mut Assembler<'_>, roots: &[(i32, u32)]) {
+    pub(super) fn after_check(&self, asm: &mut Encoder<'_>, roots: &[(i32, u32)]) {
         if self.is_large() {
             self.move_rsp(asm, Alu::Sub);
         }
@@ -149,7 +143,7 @@ impl FrameLayout {
     }
 
     /// The epilogue, but for the return itself.
-    pub(super) fn epilogue(&self, asm: &mut Assembler<'_>) {
+    pub(super) fn epilogue(&self, asm: &mut Encoder<'_>) {
         if self.saved.is_empty() && self.size != 0 {
             asm.nullary(Nullary::Leave);
         } else if self.has_pointer {

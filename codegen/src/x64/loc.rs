@@ -39,21 +39,6 @@ impl Loc {
             }
         }
     }
-
-    /// The offset from `rbp` of a location in the frame.
-    #[inline]
-    pub fn frame_offset(self) -> Option<i32> {
-        if let Loc::Frame(offset) = self { Some(offset) } else { None }
-    }
-
-    /// The address of a location in memory.
-    #[inline]
-    pub fn address(self) -> Option<Address> {
-        match self.into() {
-            Rm::Reg(_) => None,
-            Rm::Mem(address) => Some(address),
-        }
-    }
 }
 
 impl From<Reg> for Loc {

@@ -2,6 +2,7 @@
 //!
 //! The calling convention is stated again here, so that the compiler's is checked against it.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -132,17 +133,14 @@ pub(super) fn deopt(
 ) -> Result<(), Flaw> {
     let listed = listed(map);
     for value in map.deopt().flat_map(|frame| frame.values()) {
-        let words = match value.location {
-            Location::Stack(offset) if is_opaque(offset) => continue,
-            Location::Stack(offset) => (0..value.size as i32)
-                .step_by(8)
-                .map(|at| {
+        for at in (0..value.size.max(1) as i32).step_by(8) {
+            let (location, kinds) = match value.location {
+                Location::Stack(offset) if is_opaque(offset) => break,
+                Location::Stack(offset) => {
                     (Location::Stack(offset + at), state.get_bytes(offset + at, value.size.min(8)))
-                })
-                .collect(),
-            location => Vec::from([(location, state.get((location, 0)))]),
-        };
-        for (location, kinds) in words {
+                }
+                location => (location, state.get((location, 0))),
+            };
             if kinds.may_be(Kinds::STALE) {
                 return Err(Flaw::Stale(location));
             }
@@ -172,12 +170,10 @@ pub(super) fn collect(
         return Err(Flaw::Unlisted(root));
     }
     listed.retain(|it| !matches!(it, Location::Stack(at) if declared.binary_search(at).is_ok()));
-    let mut derived: Vec<Location> = map.derived().map(|pair| pair.derived).collect();
-    derived.sort_unstable();
+    let derived: BTreeSet<Location> = map.derived().map(|pair| pair.derived).collect();
     for &location in &listed {
-        let is_derived = derived.binary_search(&location).is_ok();
-        state
-            .read_reference((location, 0), if is_derived { ANY_REFERENCE } else { Kinds::BASE })?;
+        let allowed = if derived.contains(&location) { ANY_REFERENCE } else { Kinds::BASE };
+        state.read_reference((location, 0), allowed)?;
     }
     state.collect(&listed);
     Ok(())

@@ -9,7 +9,7 @@ use stillpoint_codegen::tables::{Location, StackMaps};
 use stillpoint_codegen::x64::{CompiledFunction, Note};
 
 use super::state::{AbstractState, Kinds};
-use super::transfer::Semantics;
+use super::transfer::TransferFunction;
 use super::{Flaw, calls};
 use crate::decode::{self, DecodedFunction};
 
@@ -20,7 +20,7 @@ struct ByteChecker<'c, 'a> {
     notes: &'c [(u32, Note)],
     maps: StackMaps<'c>,
     decoded: &'c DecodedFunction,
-    transfer: Semantics,
+    transfer: TransferFunction,
     /// The offsets of the roots in the IR's slots, ascending.
     declared: Vec<i32>,
     /// The offsets that control reaches other than by falling through.
@@ -52,10 +52,7 @@ pub(super) fn check(
 
     let decoded = &decode::function(code, compiled.start..compiled.end);
     let tables = decoded.tables.iter().flat_map(|(_, targets)| targets).copied();
-    let branches = decoded
-        .instructions
-        .iter()
-        .filter_map(|inst| decode::branch_target(inst).or_else(|| maps.landing(inst.next_ip32())));
+    let branches = decoded.instructions.iter().filter_map(|inst| decode::side_exit(inst, &maps));
     let mut checker = ByteChecker {
         module,
         signature,
@@ -63,7 +60,7 @@ pub(super) fn check(
         notes,
         maps,
         decoded,
-        transfer: Semantics::new(compiled.frame.size as i32, opaque),
+        transfer: TransferFunction::new(compiled.frame.size as i32, opaque),
         declared,
         joins: tables.chain(branches).collect(),
         states: BTreeMap::new(),

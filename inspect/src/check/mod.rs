@@ -9,6 +9,12 @@
 //! that a derived reference is paired with its own base.
 //!
 //! The algorithm is a forward data-flow analysis of the decoded instructions, to a fixed point.
+//!
+//! ```text
+//! mov rbx, rdi         rbx: base
+//! call f               the map lists nothing, so rbx: stale
+//! mov rax, [rbx]       Flaw::Stale(rbx)
+//! ```
 
 mod calls;
 mod function;

@@ -2,7 +2,6 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::ops::BitOr;
 
 use stillpoint_codegen::tables::Location;
 use stillpoint_codegen::x64::Reg;
@@ -40,14 +39,6 @@ impl Kinds {
     }
 }
 
-impl BitOr for Kinds {
-    type Output = Kinds;
-
-    fn bitor(self, other: Kinds) -> Kinds {
-        self.or(other)
-    }
-}
-
 /// Each register has two words, of which a general one uses the first.
 const REGISTER_WORDS: usize = 2 * Reg::COUNT;
 
@@ -59,7 +50,7 @@ pub(super) struct AbstractState {
 }
 
 /// A word: a location, and for 16 bytes, which half.
-pub(super) type Word = (Location, usize);
+pub(super) type WordAt = (Location, usize);
 
 impl AbstractState {
     pub fn at_entry() -> Self {
@@ -71,7 +62,7 @@ impl AbstractState {
         state
     }
 
-    pub fn get(&self, (location, half): Word) -> Kinds {
+    pub fn get(&self, (location, half): WordAt) -> Kinds {
         match location {
             Location::Register(reg) => self.registers[2 * reg.index() + half],
             Location::Stack(offset) => self.get_bytes(offset + 8 * half as i32, 8),
@@ -79,7 +70,7 @@ impl AbstractState {
         }
     }
 
-    pub fn set(&mut self, (location, half): Word, kinds: Kinds) {
+    pub fn set(&mut self, (location, half): WordAt, kinds: Kinds) {
         match location {
             Location::Register(reg) => self.registers[2 * reg.index() + half] = kinds,
             Location::Stack(offset) => self.set_bytes(offset + 8 * half as i32, 8, kinds),
@@ -94,7 +85,7 @@ impl AbstractState {
     pub fn get_bytes(&self, offset: i32, size: u32) -> Kinds {
         let kinds =
             Self::cells(offset, size).map(|at| *self.frame.get(&at).unwrap_or(&Kinds::JUNK));
-        kinds.fold(Kinds(0), BitOr::bitor)
+        kinds.fold(Kinds(0), Kinds::or)
     }
 
     pub fn set_bytes(&mut self, offset: i32, size: u32, kinds: Kinds) {
@@ -117,7 +108,7 @@ impl AbstractState {
         let mut changed = false;
         let mut widen = |kinds: &mut Kinds, more: Kinds| {
             changed |= !more.is_among(*kinds);
-            *kinds = *kinds | more;
+            *kinds = kinds.or(more);
         };
         self.registers.iter_mut().zip(other.registers).for_each(|(kinds, more)| widen(kinds, more));
         for (at, kinds) in &mut self.frame {
@@ -130,17 +121,13 @@ impl AbstractState {
     }
 
     /// Requires that `word` can be used as whatever it is.
-    pub fn read(&self, word: Word) -> Result<Kinds, Flaw> {
+    pub fn read(&self, word: WordAt) -> Result<Kinds, Flaw> {
         let kinds = self.get(word);
         if kinds.may_be(Kinds::STALE) { Err(Flaw::Stale(word.0)) } else { Ok(kinds) }
     }
 
     /// Requires that `word` holds a current reference of one of `allowed`, or a fixed one.
-    pub fn read_reference(&self, word: Word, allowed: Kinds) -> Result<(), Flaw> {
-        if self.read(word)?.is_among(allowed | Kinds::FIXED) {
-            Ok(())
-        } else {
-            Err(Flaw::Junk(word.0))
-        }
+    pub fn read_reference(&self, word: WordAt, allowed: Kinds) -> Result<(), Flaw> {
+        self.read(word)?.is_among(allowed.or(Kinds::FIXED)).then_some(()).ok_or(Flaw::Junk(word.0))
     }
 }

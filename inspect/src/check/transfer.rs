@@ -11,9 +11,9 @@ use stillpoint_codegen::tables::Location;
 use stillpoint_codegen::x64::{Reg, RegSet};
 
 use super::Flaw;
-use super::state::{AbstractState, Kinds, Word};
+use super::state::{AbstractState, Kinds, WordAt};
 
-pub(super) struct Semantics {
+pub(super) struct TransferFunction {
     /// The distance from `rbp` down to `rsp`.
     pub frame_size: i32,
     /// The IR's slots and the arguments passed in memory. Like the heap, they are not followed.
@@ -48,36 +48,27 @@ fn moved_halves(inst: &Instruction) -> Option<&'static [usize]> {
         OpKind::Register => inst.op_register(operand).size() >= 8,
         kind => kind == OpKind::Memory,
     };
-    let is_from_memory = inst.op1_kind() == OpKind::Memory;
-    Some(match (inst.mnemonic(), inst.immediate8()) {
-        (Mov | Movq | Movsd, _) if is_wide(0) && is_wide(1) => &[2],
-        (Movaps | Movups | Movapd | Movupd | Movdqa | Movdqu, _) => &[2, 3],
-        (Punpcklqdq | Unpcklpd | Movlhps, _) => &[0, 2],
-        (Punpckhqdq | Unpckhpd, _) => &[1, 3],
-        (Movhlps, _) => &[3, 1],
-        (Movhps | Movhpd, _) if is_from_memory => &[0, 2],
-        (Movhps | Movhpd, _) => &[3],
-        (Pshufd, 0xee) => &[3, 3],
-        (Pshufd, 0x4e) => &[3, 2],
-        _ => return None,
-    })
+
+    match inst.mnemonic() {
+        Mov | Movq | Movsd if is_wide(0) && is_wide(1) => Some(&[2]),
+        Movaps | Movups => Some(&[2, 3]),
+        Movlhps => Some(&[0, 2]),
+        Movhlps => Some(&[3, 1]),
+        _ => None,
+    }
 }
 
 /// Whether the old value of the first operand does not reach the result, though the processor reads it.
 fn ignores_destination(inst: &Instruction) -> bool {
     use Mnemonic::*;
-    match inst.mnemonic() {
-        Cvtsi2ss | Cvtsi2sd | Cvtss2sd | Cvtsd2ss | Sqrtss | Sqrtsd | Movss => {
-            inst.op0_register() != inst.op1_register()
-        }
-        _ => false,
-    }
+    matches!(inst.mnemonic(), Cvtsi2ss | Cvtsi2sd | Cvtss2sd | Cvtsd2ss | Sqrtss | Sqrtsd | Movss)
+        && inst.op0_register() != inst.op1_register()
 }
 
-impl Semantics {
+impl TransferFunction {
     pub fn new(frame_size: i32, mut opaque: Vec<Range<i32>>) -> Self {
         opaque.sort_unstable_by_key(|range| range.end);
-        Semantics { frame_size, opaque, info: InstructionInfoFactory::new() }
+        TransferFunction { frame_size, opaque, info: InstructionInfoFactory::new() }
     }
 
     /// The offset from `rbp` of the memory operand, apart from any index.
@@ -113,8 +104,7 @@ impl Semantics {
         use Mnemonic::*;
         let is_conditional_move = (Cmova..=Cmovs).contains(&inst.mnemonic());
         let is_wide = inst.op0_register().size() == 8 || inst.op1_register().size() == 8;
-        let is_same =
-            inst.op1_kind() == OpKind::Register && inst.op0_register() == inst.op1_register();
+
         let [to, from] = [0, 1].map(|operand| self.location(inst, operand));
         if inst.mnemonic() != Nop {
             for part in [inst.memory_base(), inst.memory_index()].into_iter().filter_map(register) {
@@ -130,9 +120,9 @@ impl Semantics {
             }
             (_, Some(to), _) if is_conditional_move && is_wide => {
                 let new = from.map_or(Kinds::NUMBER, |from| state.get((from, 0)));
-                state.set((to, 0), state.get((to, 0)) | new);
+                state.set((to, 0), state.get((to, 0)).or(new));
             }
-            (Sbb | Pcmpeqd, Some(to), _) if is_same => state.set((to, 0), Kinds::NUMBER),
+
             (_, Some(to), _) if let Some(halves) = moved_halves(inst) => {
                 let source = |half: usize| match (half, from) {
                     (0 | 1, _) => state.get((to, half)),
@@ -172,17 +162,17 @@ impl Semantics {
             if size == 16 && used.register().is_vector_register() {
                 state.read((location, 1))?;
             }
-            inputs = if is_address { inputs } else { inputs | kinds };
+            inputs = if is_address { inputs } else { inputs.or(kinds) };
         }
         if memory.is_some_and(reads) {
             let kinds = slot.map_or(Kinds::NUMBER, |offset| state.get_bytes(offset, size));
             if let Some(offset) = slot.filter(|_| kinds.may_be(Kinds::STALE)) {
                 return Err(Flaw::Stale(Location::Stack(offset)));
             }
-            inputs = inputs | kinds;
+            inputs = inputs.or(kinds);
         }
 
-        let is_copy = matches!(inst.mnemonic(), Mov | Xor | Xorps | Xorpd | Pxor | Bswap | Movd);
+        let is_copy = matches!(inst.mnemonic(), Mov | Xor | Xorps | Bswap | Movd);
         let result = match inputs {
             Kinds::FIXED if is_copy || is_offset || inst.mnemonic() == Lea => Kinds::FIXED,
             _ if is_offset && inputs.may_be(Kinds::MOVABLE) => Kinds::DERIVED,
@@ -202,7 +192,7 @@ impl Semantics {
 }
 
 /// The registers that a frame reserves keep their meaning through its prologue and epilogue.
-fn write(state: &mut AbstractState, word: Word, kinds: Kinds) {
+fn write(state: &mut AbstractState, word: WordAt, kinds: Kinds) {
     if !matches!(word.0, Location::Register(reg) if RegSet::RESERVED.contains(reg)) {
         state.set(word, kinds);
     }

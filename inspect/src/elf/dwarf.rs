@@ -8,14 +8,15 @@ use gimli::write::{
     LocationList, Range, RangeList, Result, Sections, UnitEntryId,
 };
 use gimli::{DwAt, DwTag, Encoding, Format, LineEncoding, Register, X86_64, constants as dw};
+use object::SectionKind;
 use stillpoint_codegen::debug::{LocationRange, Meaning, Storage, Variable};
 use stillpoint_codegen::ir::{Func, Module, Type};
 use stillpoint_codegen::tables::{LineTable, Location, SourceFrame};
 use stillpoint_codegen::x64::Object;
 use stillpoint_mem::Id;
 
-use super::section::{Relocatable, code_address};
-use super::{Source, default_variable_name, line_of};
+use super::Source;
+use super::section::{NamedSection, Relocatable, code_address};
 
 const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: 8 };
 
@@ -39,7 +40,7 @@ pub(super) fn sections(
     module: &Module<'_>,
     object: &Object<'_>,
     source: &dyn Source,
-) -> Result<Vec<(&'static str, Relocatable)>> {
+) -> Result<Vec<NamedSection>> {
     let mut describer = Describer {
         module,
         source,
@@ -59,7 +60,7 @@ pub(super) fn sections(
     describer.dwarf.write(&mut sections)?;
     sections.for_each_mut(|id, section| {
         let is_used = gimli::write::Writer::len(section) != 0;
-        named.extend(is_used.then(|| (id.name(), core::mem::take(section))));
+        named.extend(is_used.then(|| (id.name(), SectionKind::Debug, core::mem::take(section))));
         Ok(())
     })?;
     Ok(named)
@@ -70,28 +71,28 @@ fn bytes(text: &str) -> Vec<u8> {
     if text.is_empty() { b"?".into() } else { text.replace('\0', "?").into() }
 }
 
-fn extent(start: u32, end: u32) -> [(DwAt, Attribute); 2] {
-    [
-        (dw::DW_AT_low_pc, Attribute::Address(code_address(start))),
-        (dw::DW_AT_high_pc, Attribute::Udata((end - start).into())),
-    ]
-}
-
 impl Describer<'_, '_> {
-    fn set(&mut self, entry: UnitEntryId, attributes: impl IntoIterator<Item = (DwAt, Attribute)>) {
-        let entry = self.dwarf.unit.get_mut(entry);
-        attributes.into_iter().for_each(|(name, value)| entry.set(name, value));
+    fn set(&mut self, entry: UnitEntryId, name: DwAt, value: Attribute) {
+        self.dwarf.unit.get_mut(entry).set(name, value);
+    }
+
+    fn set_extent(&mut self, entry: UnitEntryId, start: u32, end: u32) {
+        self.set(entry, dw::DW_AT_low_pc, Attribute::Address(code_address(start)));
+        self.set(entry, dw::DW_AT_high_pc, Attribute::Udata((end - start).into()));
     }
 
     fn add(&mut self, parent: UnitEntryId, tag: DwTag, name: &str) -> UnitEntryId {
         let entry = self.dwarf.unit.add(parent, tag);
-        self.set(entry, [(dw::DW_AT_name, Attribute::String(bytes(name)))]);
+        self.set(entry, dw::DW_AT_name, Attribute::String(bytes(name)));
         entry
     }
 
-    fn file(&mut self, path: &str) -> FileId {
-        let program = &mut self.dwarf.unit.line_program;
-        program.add_file(LineString::String(bytes(path)), program.default_directory(), None)
+    /// The file and the line of `frame`, if they are known.
+    fn line_of(&mut self, frame: &SourceFrame) -> Option<(FileId, u64)> {
+        let known = self.source.line(frame.function, frame.position?);
+        let (path, line) = known.filter(|(path, _)| !path.is_empty())?;
+        let (program, path) = (&mut self.dwarf.unit.line_program, LineString::String(bytes(path)));
+        Some((program.add_file(path, program.default_directory(), None), line.into()))
     }
 
     fn unit(&mut self, object: &Object<'_>) {
@@ -99,20 +100,15 @@ impl Describer<'_, '_> {
         let (here, main) = (LineString::String(b".".into()), LineString::String(path.clone()));
         self.dwarf.unit.line_program =
             LineProgram::new(ENCODING, LineEncoding::default(), here, None, main, None);
-        self.set(root, extent(0, object.code_size() as u32));
-        self.set(
-            root,
-            [
-                (dw::DW_AT_name, Attribute::String(path)),
-                (dw::DW_AT_producer, Attribute::String(b"stillpoint".into())),
-                (dw::DW_AT_language, Attribute::Language(dw::DW_LANG_C11)),
-            ],
-        );
+        self.set_extent(root, 0, object.code_size() as u32);
+        self.set(root, dw::DW_AT_name, Attribute::String(path));
+        self.set(root, dw::DW_AT_producer, Attribute::String(b"stillpoint".into()));
+        self.set(root, dw::DW_AT_language, Attribute::Language(dw::DW_LANG_C11));
         for function in object.functions() {
             let entry = self.add(root, dw::DW_TAG_subprogram, self.module.name(function.id));
             let is_external = !self.module.declaration(function.id).internal;
-            self.set(entry, extent(function.start, function.instructions_end));
-            self.set(entry, [(dw::DW_AT_external, Attribute::Flag(is_external))]);
+            self.set_extent(entry, function.start, function.instructions_end);
+            self.set(entry, dw::DW_AT_external, Attribute::Flag(is_external));
             self.functions.insert(function.id.index() as u32, entry);
         }
     }
@@ -140,12 +136,9 @@ impl Describer<'_, '_> {
 
     /// Adds a row at `offset` in the function, and says whether `frame` had a line for it.
     fn row(&mut self, offset: u32, frame: Option<&SourceFrame>) -> bool {
-        let Some((path, line)) = frame.and_then(|it| line_of(self.source, it)) else {
-            return false;
-        };
-        let file = self.file(path);
+        let Some((file, line)) = frame.and_then(|it| self.line_of(it)) else { return false };
         let row = self.dwarf.unit.line_program.row();
-        (row.address_offset, row.file, row.line) = (offset.into(), file, line.into());
+        (row.address_offset, row.file, row.line) = (offset.into(), file, line);
         self.dwarf.unit.line_program.generate_row();
         true
     }
@@ -184,18 +177,15 @@ impl Describer<'_, '_> {
         let origin = self.origins.get(&callee).copied().unwrap_or_else(|| {
             let name = self.module.name(Func::new(callee as usize));
             let origin = self.add(self.dwarf.unit.root(), dw::DW_TAG_subprogram, name);
-            self.set(origin, [(dw::DW_AT_inline, Attribute::Inline(dw::DW_INL_inlined))]);
+            self.set(origin, dw::DW_AT_inline, Attribute::Inline(dw::DW_INL_inlined));
             self.origins.insert(callee, origin);
             origin
         });
         let entry = self.dwarf.unit.add(parent, dw::DW_TAG_inlined_subroutine);
-        self.set(entry, [(dw::DW_AT_abstract_origin, Attribute::UnitRef(origin))]);
-        if let Some((path, line)) = line_of(self.source, call) {
-            let file = Attribute::FileIndex(Some(self.file(path)));
-            self.set(
-                entry,
-                [(dw::DW_AT_call_file, file), (dw::DW_AT_call_line, Attribute::Udata(line.into()))],
-            );
+        self.set(entry, dw::DW_AT_abstract_origin, Attribute::UnitRef(origin));
+        if let Some((file, line)) = self.line_of(call) {
+            self.set(entry, dw::DW_AT_call_file, Attribute::FileIndex(Some(file)));
+            self.set(entry, dw::DW_AT_call_line, Attribute::Udata(line));
         }
         entry
     }
@@ -208,7 +198,7 @@ impl Describer<'_, '_> {
                 .iter()
                 .map(|it| Range::OffsetPair { begin: it.start.into(), end: it.end.into() });
             let list = self.dwarf.unit.ranges.add(RangeList(ranges.collect()));
-            self.set(entry, [(dw::DW_AT_ranges, Attribute::RangeListRef(list))]);
+            self.set(entry, dw::DW_AT_ranges, Attribute::RangeListRef(list));
         }
     }
 
@@ -220,11 +210,8 @@ impl Describer<'_, '_> {
                 _ if ty.is_float() => dw::DW_ATE_float,
                 _ => dw::DW_ATE_unsigned,
             };
-            let size = Attribute::Udata(ty.size().into());
-            self.set(
-                entry,
-                [(dw::DW_AT_byte_size, size), (dw::DW_AT_encoding, Attribute::Encoding(encoding))],
-            );
+            self.set(entry, dw::DW_AT_byte_size, Attribute::Udata(ty.size().into()));
+            self.set(entry, dw::DW_AT_encoding, Attribute::Encoding(encoding));
             self.types.insert(ty.name(), entry);
             entry
         })
@@ -238,25 +225,21 @@ impl Describer<'_, '_> {
             }
             Storage::Ranges([]) => (None, Type::I64),
             Storage::Ranges(ranges) => {
-                let list = self
-                    .dwarf
-                    .unit
-                    .locations
-                    .add(LocationList(ranges.iter().map(entry_of).collect()));
+                let list = LocationList(ranges.iter().map(entry_of).collect());
                 let held = if let Meaning::Value(ty) = ranges[0].meaning { ty } else { Type::I64 };
-                (Some(Attribute::LocationListRef(list)), held)
+                (Some(Attribute::LocationListRef(self.dwarf.unit.locations.add(list))), held)
             }
         };
         let written_in =
             variable.frames.first().map_or(variable.function.index() as u32, |it| it.function);
-        let mut name = default_variable_name(variable.number);
+        let mut name = std::format!("var{}", variable.number);
         if let Some((stated, ty)) = self.source.variable(written_in, variable.number) {
             (name, held) = (stated.into(), ty);
         }
         let (scope, ty) = (self.scope(variable.function, variable.frames, None), self.ty(held));
         let entry = self.add(scope, dw::DW_TAG_variable, &name);
-        self.set(entry, [(dw::DW_AT_type, Attribute::UnitRef(ty))]);
-        self.set(entry, location.map(|location| (dw::DW_AT_location, location)));
+        self.set(entry, dw::DW_AT_type, Attribute::UnitRef(ty));
+        location.into_iter().for_each(|location| self.set(entry, dw::DW_AT_location, location));
     }
 }
 

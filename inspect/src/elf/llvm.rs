@@ -58,12 +58,7 @@ pub(super) fn stack_maps(object: &Object<'_>) -> core::result::Result<Relocatabl
         let first = records.len();
         while let Some(safepoint) = safepoints.next_if(|it| it.offset <= function.end) {
             let locations = locations(safepoint.map);
-            if locations
-                .iter()
-                .map(|it| it.1 as usize)
-                .chain([locations.len()])
-                .any(|it| it > 0xffff)
-            {
+            if locations.len() > 0xffff || locations.iter().any(|&(_, size)| size > 0xffff) {
                 return Err(ElfError::TooManyLocations(safepoint.offset));
             }
             let id = safepoint.map.deopt().last().map_or(DEFAULT_ID, |frame| frame.id());
@@ -77,7 +72,7 @@ pub(super) fn stack_maps(object: &Object<'_>) -> core::result::Result<Relocatabl
 }
 
 fn write(functions: &[(u32, u64, usize)], records: &[LlvmRecord]) -> Result<Relocatable> {
-    let mut pool: ConstantPool = ConstantPool::new();
+    let mut pool = ConstantPool::new();
     for &(location, _) in records.iter().flat_map(|record| &record.locations) {
         if let Location::Constant(bits) = location
             && i32::try_from(bits as i64).is_err()
@@ -116,9 +111,9 @@ fn write_record(out: &mut Relocatable, record: &LlvmRecord, pool: &ConstantPool)
             }
             Location::Constant(bits) => (CONSTANT, 0, bits as i32),
         };
-        [kind.into(), size as u16, register, 0]
-            .into_iter()
-            .try_for_each(|half| out.write_u16(half))?;
+        for half in [kind.into(), size as u16, register, 0] {
+            out.write_u16(half)?;
+        }
         out.write_u32(offset as u32)?;
     }
     // Padding to 8 bytes, and then a count of no live-out registers with its own padding.

@@ -6,9 +6,9 @@ mod section;
 mod unwind;
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::string::{String, ToString};
 use std::vec::Vec;
-use std::{fmt, format};
 
 use object::write::{Relocation, SectionId, StandardSection, Symbol, SymbolSection};
 use object::{
@@ -16,7 +16,7 @@ use object::{
     SymbolScope, elf,
 };
 use stillpoint_codegen::ir::{Module, Type};
-use stillpoint_codegen::tables::SourceFrame;
+
 use stillpoint_codegen::x64::{Object, Thunks};
 
 use section::Relocatable;
@@ -111,30 +111,19 @@ pub fn elf(
     }
     let mut file = File::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
     let text = add_code(&mut file, module, object)?;
-    // The maps hold addresses, which a loader may have to write.
-    let maps = section::add(
-        &mut file,
-        text,
-        [(".llvm_stackmaps", SectionKind::Data, llvm::stack_maps(object)?)],
-    )?;
-    let start = symbol("__LLVM_StackMaps", SymbolKind::Data, SymbolSection::Section(maps[0]))?;
-    file.add_symbol(Symbol { weak: true, ..start });
-    let frames = unwind::frames(object).map_err(encoding)?;
-    section::add(&mut file, text, [(".eh_frame", SectionKind::ReadOnlyData, frames)])?;
+    let mut sections = Vec::from([
+        // The maps hold addresses, which a loader may have to write.
+        (".llvm_stackmaps", SectionKind::Data, llvm::stack_maps(object)?),
+        (".eh_frame", SectionKind::ReadOnlyData, unwind::frames(object).map_err(encoding)?),
+    ]);
     if let Some(source) = source {
-        let sections = dwarf::sections(module, object, source).map_err(encoding)?;
-        section::add(
-            &mut file,
-            text,
-            sections.into_iter().map(|(name, it)| (name, SectionKind::Debug, it)),
-        )?;
+        sections.extend(dwarf::sections(module, object, source).map_err(encoding)?);
     }
     // Without this section the linker would make the stack executable.
-    section::add(
-        &mut file,
-        text,
-        [(".note.GNU-stack", SectionKind::Other, Relocatable::default())],
-    )?;
+    sections.push((".note.GNU-stack", SectionKind::Other, Relocatable::default()));
+    let maps = section::add(&mut file, text, sections)?[0];
+    let start = symbol("__LLVM_StackMaps", SymbolKind::Data, SymbolSection::Section(maps))?;
+    file.add_symbol(Symbol { weak: true, ..start });
     file.write().map_err(encoding)
 }
 
@@ -188,13 +177,4 @@ fn add_code(
 fn load_from_table(rex: u8, opcode: u8) -> [u8; 10] {
     let (high, low) = (rex & 1, opcode & 7);
     [0x48 | high << 2, 0x8b, low << 3 | 0b101, 0, 0, 0, 0, 0x0f, 0x1f, 0x00]
-}
-
-/// The file and the line of `frame`, if they are known.
-fn line_of<'s>(source: &'s dyn Source, frame: &SourceFrame) -> Option<(&'s str, u32)> {
-    source.line(frame.function, frame.position?).filter(|(file, _)| !file.is_empty())
-}
-
-fn default_variable_name(number: u32) -> String {
-    format!("var{number}")
 }

@@ -42,11 +42,13 @@ impl RelocateWriter for Relocatable {
     }
 }
 
+pub(super) type NamedSection = (&'static str, SectionKind, Relocatable);
+
 /// Adds `sections`, which refer to `text` and to each other, and gives their ids.
 pub(super) fn add(
     file: &mut File,
     text: SectionId,
-    sections: impl IntoIterator<Item = (&'static str, SectionKind, Relocatable)>,
+    sections: Vec<NamedSection>,
 ) -> Result<Vec<SectionId>, ElfError> {
     let mut added = Vec::new();
     for (name, kind, Relocatable { bytes, relocations }) in sections {

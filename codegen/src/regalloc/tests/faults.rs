@@ -6,20 +6,12 @@ use super::program::{HOT, Program};
 use crate::regalloc::*;
 use crate::x64::{Reg, RegSet};
 
-fn verdict(
-    program: &Program,
-    allocation: Allocation<'_>,
-    arena: &Arena<'_>,
-) -> Result<(), AllocFlaw> {
-    check(&program.function(), &allocation, arena)
-}
-
 /// The verdict after `plant` has changed the only map of `program`.
 fn with_map(program: &Program, plant: impl FnOnce(&mut LiveRoots<'_>)) -> Result<(), AllocFlaw> {
-    program.allocated(|allocation, arena| {
+    program.allocated(|allocation, _| {
         let mut map = allocation.maps[0];
         plant(&mut map);
-        verdict(program, Allocation { maps: &[map], ..*allocation }, arena)
+        program.check(&Allocation { maps: &[map], ..*allocation })
     })
 }
 
@@ -67,13 +59,10 @@ fn a_root_that_is_a_number_or_derived_or_empty_is_caught() {
 #[test]
 fn a_pair_that_is_listed_twice_is_caught() {
     let (p, _) = polling();
-    p.allocated(|allocation, arena| {
+    p.allocated(|allocation, _| {
         let pairs = [allocation.maps[0].pairs[0]; 2];
         let maps = [LiveRoots { pairs: &pairs, ..allocation.maps[0] }];
-        assert_eq!(
-            verdict(&p, Allocation { maps: &maps, ..*allocation }, arena),
-            Err(AllocFlaw::Map(3))
-        );
+        assert_eq!(p.check(&Allocation { maps: &maps, ..*allocation }), Err(AllocFlaw::Map(3)));
     });
 }
 
@@ -83,12 +72,12 @@ fn a_broken_constraint_is_caught() {
     let input = p.define(VType::I64);
     let output = p.update(input);
     p.read(&[output]);
-    p.allocated(|allocation, arena| {
+    p.allocated(|allocation, _| {
         let mut locations = allocation.locations.to_vec();
         locations[2..].fill(Assigned::Reg(Reg::R9));
         let planted =
             Allocation { locations: &locations, used: RegSet::ALLOCATABLE, ..*allocation };
-        assert_eq!(verdict(&p, planted, arena), Err(AllocFlaw::Constraint(1, output)));
+        assert_eq!(p.check(&planted), Err(AllocFlaw::Constraint(1, output)));
     });
 }
 
@@ -123,7 +112,7 @@ fn a_shared_slot_and_a_lost_store_are_caught() {
     p.allocated(|allocation, arena| {
         for plant in [&share as &dyn Fn(&Move) -> Move, &skip_store] {
             let planted = with_moves(&p, allocation, plant, arena);
-            assert_eq!(verdict(&p, planted, arena), Err(AllocFlaw::NotThere(3, values[0])));
+            assert_eq!(p.check(&planted), Err(AllocFlaw::NotThere(3, values[0])));
         }
     });
 }
@@ -139,6 +128,6 @@ fn a_move_that_is_wrong_only_on_the_back_edge_is_caught() {
     p.branch(&[(1, &[b, a])]);
     p.allocated(|allocation, arena| {
         let planted = with_moves(&p, allocation, &|&copy| Move { from: copy.to, ..copy }, arena);
-        assert_eq!(verdict(&p, planted, arena), Err(AllocFlaw::NotThere(3, a)));
+        assert_eq!(p.check(&planted), Err(AllocFlaw::NotThere(3, a)));
     });
 }

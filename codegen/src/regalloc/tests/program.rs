@@ -2,6 +2,7 @@
 
 use std::vec::Vec;
 
+use allocator_api2::alloc::Global;
 use stillpoint_mem::{Arena, Id, Memory};
 
 use crate::regalloc::*;
@@ -126,11 +127,15 @@ impl Program {
         VFunction { values, blocks, insts, operands, edges, lists, registers: *registers }
     }
 
+    pub fn check(&self, allocation: &Allocation<'_>) -> Result<(), AllocFlaw> {
+        check(&self.function(), allocation, &Arena::new(Memory::new(&Global)))
+    }
+
     /// Allocates, checks, and shows the result to `inspect`.
     pub fn allocated<T>(&self, inspect: impl FnOnce(&Allocation<'_>, &Arena<'_>) -> T) -> T {
-        let arena = Arena::new(Memory::new(&allocator_api2::alloc::Global));
+        let arena = Arena::new(Memory::new(&Global));
         let allocation = allocate(&self.function(), &self.watched, &arena).unwrap();
-        assert_eq!(check(&self.function(), &allocation, &arena), Ok(()));
+        assert_eq!(self.check(&allocation), Ok(()));
         inspect(&allocation, &arena)
     }
 

@@ -2,8 +2,8 @@
 
 use stillpoint_mem::Fallible;
 
+use super::super::Assigned;
 use super::super::state::SavedRegs;
-use super::super::{Assigned, VReg};
 use super::{SpillStore, Walk};
 use crate::register::RegSet;
 
@@ -27,25 +27,15 @@ impl Walk<'_, '_, '_> {
         Ok(())
     }
 
-    #[inline(always)]
-    fn location_of(&mut self, value: VReg) -> Fallible<Assigned> {
-        match self.state[value].reg {
-            Some(reg) => Ok(Assigned::Reg(reg)),
-            None => self.memory_of(value),
-        }
-    }
-
     fn pass_args(&mut self, edge: usize) -> Fallible {
         let (function, data) = (self.function, &self.function.edges[edge]);
         let params = function.list(function.blocks[data.target as usize].params);
         for (&param, &arg) in params.iter().zip(function.list(data.args)) {
-            let to = match self.state[param].def_reg {
-                _ if self.liveness.ranges[param].is_unused() => continue,
-                Some(reg) => Assigned::Reg(reg),
-                None if param == arg => continue,
-                None => self.memory_of(param)?,
-            };
-            let from = self.location_of(arg)?;
+            let reg = self.state[param].def_reg;
+            if self.liveness.ranges[param].is_unused() || reg.is_none() && param == arg {
+                continue;
+            }
+            let (to, from) = (self.location(param, reg)?, self.location(arg, self.state[arg].reg)?);
             self.add_move(edge as u32, param, from, to)?;
         }
         Ok(())
@@ -60,7 +50,7 @@ impl Walk<'_, '_, '_> {
             if self.is_param(value, target) {
                 continue;
             }
-            let from = self.location_of(value)?;
+            let from = self.location(value, self.state[value].reg)?;
             if let (Assigned::Reg(own), true) = (from, entry.dirty.contains(reg)) {
                 may_stay_dirty.insert(own);
             }
@@ -68,7 +58,7 @@ impl Walk<'_, '_, '_> {
         }
         for from in self.exits[block].dirty - may_stay_dirty {
             let value = self.state.holder(from);
-            if self.liveness.is_live_in(&self.function, value, target) {
+            if self.liveness.is_live_in(value, target) {
                 let weight = self.edge_weight(block, target);
                 self.add_store(SpillStore { point, value, from, weight })?;
             }

@@ -6,10 +6,9 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table, sort};
 
-use super::super::flow::BlockGraph;
-use super::super::liveness::{ExposedUse, LiveRange, count_by_class};
+use super::super::VReg;
+use super::super::liveness::{ExposedUse, LiveRange, Liveness, count_by_class};
 use super::super::state::VRegState;
-use super::super::{VFunction, VReg};
 use super::Walk;
 use crate::register::{Reg, RegClass, RegSet};
 
@@ -33,11 +32,7 @@ struct Chosen {
 
 impl<'s> Candidates<'s> {
     #[inline(never)]
-    pub fn new(
-        function: &VFunction<'_>,
-        flow: &BlockGraph<'_>,
-        arena: &'s Arena<'s>,
-    ) -> Fallible<Self> {
+    pub fn new(Liveness { function, flow, .. }: &Liveness, arena: &'s Arena<'s>) -> Fallible<Self> {
         let values = if flow.loops.is_empty() { 0 } else { function.values.len() };
         Ok(Candidates {
             weights: arena.table(values, 0)?,

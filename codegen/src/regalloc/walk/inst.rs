@@ -28,12 +28,8 @@ impl InstOperands<'_> {
 
     /// Whether a definition overwrites the use at `index`.
     fn is_reused(self, index: usize) -> bool {
-        self.list.iter().any(|operand| match operand.constraint {
-            Constraint::Reuse(from) | Constraint::ReuseEither(from) => {
-                self.first + from as usize == index
-            }
-            _ => false,
-        })
+        let position = |from: u8| self.first + from as usize;
+        self.list.iter().any(|operand| operand.constraint.reused().map(position) == Some(index))
     }
 }
 
@@ -86,8 +82,7 @@ impl Walk<'_, '_, '_> {
         let mut needs = Needs::default();
         for (index, VOperand { value, role, constraint }) in operands.iter() {
             if !role.is_use() {
-                needs.tying |=
-                    matches!(constraint, Constraint::Reuse(_) | Constraint::ReuseEither(_));
+                needs.tying |= constraint.reused().is_some();
                 continue;
             }
             let (next, status) = (self.ahead.uses[index], &mut self.state[value]);
@@ -101,7 +96,7 @@ impl Walk<'_, '_, '_> {
             match status.reg.filter(|_| constraint != Constraint::Anywhere) {
                 Some(reg) => {
                     self.lock(index, reg);
-                    self.step.sets.expiring |= RegSet::from_bits(u32::from(dying) << reg.index());
+                    self.step.sets.expiring.insert_if(dying, reg);
                 }
                 None => needs.loads = true,
             }
@@ -140,30 +135,19 @@ impl Walk<'_, '_, '_> {
         Ok(())
     }
 
-    /// The register of the operand at `index`, if it has been given one.
-    #[inline]
-    pub(super) fn register_at(&self, index: usize) -> Option<Reg> {
-        match self.locations[index] {
-            Assigned::Reg(reg) => Some(reg),
-            _ => None,
-        }
-    }
-
     /// The register of the use at `index`, if a definition may overwrite it.
     #[inline]
     fn expendable_at(&self, index: usize) -> Option<Reg> {
         let sets = &self.step.sets;
         let needed = (self.state.occupied - sets.expiring) | sets.destroyed | sets.taken;
-        self.register_at(index).filter(|&reg| !needed.contains(reg))
+        self.locations[index].reg().filter(|&reg| !needed.contains(reg))
     }
 
     /// Gives each two-address definition the register of its use, copying the value if need be.
     #[inline]
     fn tie_definitions(&mut self, operands: InstOperands<'_>) -> Fallible {
         for (index, VOperand { value, constraint, .. }) in operands.iter() {
-            let (Constraint::Reuse(from) | Constraint::ReuseEither(from)) = constraint else {
-                continue;
-            };
+            let Some(from) = constraint.reused() else { continue };
             let (left, input) =
                 (operands.first + from as usize, operands.list[from as usize].value);
             let hint = self.hint(value);
@@ -174,7 +158,7 @@ impl Walk<'_, '_, '_> {
                 && !self.preserved(input).is_empty()
             {
                 self.step.sets.taken.insert(right);
-                if self.register_at(left).is_none() {
+                if self.locations[left].reg().is_none() {
                     self.load(left, input, self.preserved(input))?;
                 }
                 right
@@ -190,7 +174,7 @@ impl Walk<'_, '_, '_> {
     }
 
     /// The register for `value`, which overwrites the use of `input` at `index`, when the use's own
-    /// is still needed or is not the one that `value` wishes for.
+    /// is still needed or is not the one that `value` prefers.
     fn tie_elsewhere(
         &mut self,
         value: VReg,
@@ -208,7 +192,7 @@ impl Walk<'_, '_, '_> {
             };
             hint
         } else if let Some(own) =
-            hint.filter(|&hint| flows && self.register_at(index) == Some(hint))
+            hint.filter(|&hint| flows && self.locations[index].reg() == Some(hint))
             && self.state[input].reg == Some(own)
             && !(sets.taken | sets.destroyed).contains(own)
             && let Some(other) = self.choose(input, self.free_among(self.preserved(input)), None)
@@ -237,16 +221,14 @@ impl Walk<'_, '_, '_> {
                 self.expire_if_dying(base);
             }
             let lenient = matches!(constraint, Constraint::Any | Constraint::Anywhere);
-            if !lenient || role == Role::Use && self.register_at(index).is_some() {
+            if !lenient || role == Role::Use && self.locations[index].reg().is_some() {
                 continue;
             }
             let described = constraint == Constraint::Anywhere && self.state[value].is_constant;
             self.locations[index] = match self.state[value].reg {
                 _ if described => Assigned::Constant(value),
                 Some(reg) => {
-                    if role == Role::LateUse {
-                        self.step.sets.taken.insert(reg);
-                    }
+                    self.step.sets.taken.insert_if(role == Role::LateUse, reg);
                     Assigned::Reg(reg)
                 }
                 None => {
@@ -274,16 +256,13 @@ impl Walk<'_, '_, '_> {
             let reg = match (role, constraint) {
                 (Role::Use | Role::LateUse, _) => continue,
                 (_, Constraint::Fixed(reg)) => reg,
-                (Role::EarlyDef, _) | (_, Constraint::Reuse(_) | Constraint::ReuseEither(_)) => {
-                    self.register_at(index).expect("it was placed with the uses")
+                _ if role == Role::EarlyDef || constraint.reused().is_some() => {
+                    self.locations[index].reg().expect("it was placed with the uses")
                 }
                 _ => {
-                    let near = match constraint {
-                        Constraint::Prefer(from) => {
-                            self.register_at(operands.first + from as usize)
-                        }
-                        _ => None,
-                    };
+                    let source =
+                        constraint.sources().map(|[from, _]| operands.first + from as usize);
+                    let near = source.and_then(|source| self.locations[source].reg());
                     let sets = &self.step.sets;
                     self.obtain(value, self.class_of(value) - sets.destroyed - sets.taken, near)?
                 }
@@ -292,7 +271,7 @@ impl Walk<'_, '_, '_> {
             self.step.sets.taken.insert(reg);
             self.step.sets.defined.insert(reg);
             self.define(value, reg);
-            unused |= RegSet::from_bits(u32::from(self.ahead.uses[index].dies()) << reg.index());
+            unused.insert_if(self.ahead.uses[index].dies(), reg);
         }
         Ok(unused)
     }

@@ -58,7 +58,7 @@ impl Walk<'_, '_, '_> {
         if self.state[value].is_constant {
             self.state[value].busy_until > self.position
         } else {
-            self.liveness.is_live_in(&self.function, value, self.block)
+            self.liveness.is_live_in(value, self.block)
         }
     }
 
@@ -74,9 +74,7 @@ impl Walk<'_, '_, '_> {
             for (theirs, value) in state.contents(exit) {
                 let Some(ours) = state[value].reg else { continue };
                 present.insert(ours);
-                if exit.dirty.contains(theirs) {
-                    dirty.insert(ours);
-                }
+                dirty.insert_if(exit.dirty.contains(theirs), ours);
             }
             if NEGLIGIBLE * u64::from(self.edge_weight(pred.block as usize, self.block))
                 > lead_weight
@@ -106,9 +104,10 @@ impl Walk<'_, '_, '_> {
                 if arrives_in.is_none() || !unplaced(self, param) {
                     continue;
                 }
+                let vacant = self.available - self.state.occupied;
                 let lasts = |&reg: &Reg| !self.state[param].avoid.contains(reg);
                 let hinted = if by_hint { self.hint(param).filter(lasts) } else { arrives_in };
-                if let Some(reg) = hinted.filter(|&reg| self.is_vacant(reg)) {
+                if let Some(reg) = hinted.filter(|&reg| vacant.contains(reg)) {
                     self.define(param, reg);
                 }
             }
@@ -132,10 +131,6 @@ impl Walk<'_, '_, '_> {
         for &param in params {
             self.state[param].def_reg = self.state[param].reg;
         }
-    }
-
-    fn is_vacant(&self, reg: Reg) -> bool {
-        (self.available - self.state.occupied).contains(reg)
     }
 
     /// Whether `value`, which is there when `block` starts, is a parameter of it.

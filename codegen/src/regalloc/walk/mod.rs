@@ -7,6 +7,15 @@
 //!
 //! Slots are not known yet, so each value names one of its own. Every store is provisional: once
 //! all are known, one after the definition replaces them if that is cheaper.
+//!
+//! ```text
+//! with two registers     r0  r1
+//! a = ...                a
+//! b = ...                a   b
+//! c = ...                c   b      `a` is wanted last, so it is stored
+//! use b, c
+//! use a                  a          reloaded
+//! ```
 
 mod choose;
 mod constraints;
@@ -72,6 +81,7 @@ pub struct Walk<'a, 's, 'o> {
     arena: &'a Arena<'a>,
     function: VFunction<'a>,
     flow: &'a BlockGraph<'a>,
+
     liveness: &'a Liveness<'a>,
     ahead: NextUses<'a>,
     /// A value's stamp is one more than the last instruction at whose start it died.
@@ -102,16 +112,15 @@ impl Walk<'_, '_, '_> {
     /// Fills in `locations` and `plan`, and gives back the state.
     #[inline(never)]
     pub fn run<'s>(
-        function: &VFunction<'_>,
-        flow: &BlockGraph<'_>,
         liveness: &Liveness<'_>,
         mut state: RegState<'s>,
         is_tracing: bool,
         locations: &mut [Assigned],
         plan: &mut Decisions<'_>,
     ) -> Fallible<RegState<'s>> {
+        let Liveness { function, flow, .. } = liveness;
         let arena = &Arena::new(*plan.moves.allocator());
-        let ahead = NextUses::new(function, flow, liveness, &mut state, &mut plan.events, arena)?;
+        let ahead = NextUses::new(liveness, &mut state, &mut plan.events, arena)?;
         plan.moves.reserve_exact(function.insts.len() / 2)?;
         let mut walk = Walk {
             arena,
@@ -127,7 +136,7 @@ impl Walk<'_, '_, '_> {
             entries: arena.slice(function.blocks.len(), None)?,
             exits: arena.slice(function.blocks.len(), SavedRegs::default())?,
             carried: arena.slice(flow.loops.len(), RegSet::EMPTY)?,
-            header: header::Candidates::new(function, flow, arena)?,
+            header: header::Candidates::new(liveness, arena)?,
             step: step::Shuffle::new(arena)?,
             block: 0,
             position: 0,
@@ -165,13 +174,19 @@ impl Walk<'_, '_, '_> {
             }
         }
         for index in function.edges_of(block).iter().flat_map(|edge| edge.args.range()) {
-            if !self.state[function.lists[index]].is_constant {
-                let next_use = &mut self.state[function.lists[index]].next_use;
-                *next_use = self.ahead.after_arg[index].max(*next_use);
+            let arg = &mut self.state[function.lists[index]];
+            if !arg.is_constant {
+                arg.next_use = self.ahead.after_arg[index].max(arg.next_use);
             }
         }
         self.exits[block] = self.state.save(self.state.occupied)?;
         Ok(())
+    }
+
+    /// `reg`, or without one the memory of `value`.
+    #[inline(always)]
+    fn location(&mut self, value: VReg, reg: Option<Reg>) -> Fallible<Assigned> {
+        reg.map_or_else(|| self.memory_of(value), |reg| Ok(Assigned::Reg(reg)))
     }
 
     /// Where `value` is found when it is in no register.
@@ -198,7 +213,7 @@ impl Walk<'_, '_, '_> {
         self.plan.stores.push(store)
     }
 
-    /// Puts a new value in `reg`, which the parameter that it flows to will then wish for.
+    /// Puts a new value in `reg`, which the parameter that it flows to will then prefer.
     #[inline]
     fn define(&mut self, value: VReg, reg: Reg) {
         self.state.define(value, reg);

@@ -39,7 +39,7 @@ impl Walk<'_, '_, '_> {
                 return false;
             }
             status.next_use = next.next_use().max(status.next_use);
-            expiring |= RegSet::from_bits(u32::from(next.ends(status, position)) << reg.index());
+            expiring.insert_if(next.ends(status, position), reg);
             locations[index] = Assigned::Reg(reg);
         }
         let Some(index) = definition else {
@@ -47,11 +47,11 @@ impl Walk<'_, '_, '_> {
             return true;
         };
         let (value, constraint) = (operands[index].value, operands[index].constraint);
-        let source = |from: u8| self.register_at(range.start + from as usize);
+        let source = |from: u8| self.locations[range.start + from as usize].reg();
         let reg = match constraint {
-            Constraint::Reuse(from) => self.overwritable(value, [source(from), None], expiring),
+            Constraint::Reuse(from) => self.reusable(value, [source(from), None], expiring),
             Constraint::ReuseEither(from) => {
-                self.overwritable(value, [source(from), source(from + 1)], expiring)
+                self.reusable(value, [from, from + 1].map(source), expiring)
             }
             _ => {
                 let free = self.class_of(value) - (self.state.occupied - expiring);
@@ -65,14 +65,9 @@ impl Walk<'_, '_, '_> {
         true
     }
 
-    /// The one of `sources` that `value` takes, if it is expiring and no other is wished for.
+    /// The one of `sources` that `value` takes, if it is expiring and no other is preferred.
     #[inline]
-    fn overwritable(
-        &self,
-        value: VReg,
-        sources: [Option<Reg>; 2],
-        expiring: RegSet,
-    ) -> Option<Reg> {
+    fn reusable(&self, value: VReg, sources: [Option<Reg>; 2], expiring: RegSet) -> Option<Reg> {
         let [left, right] = sources.map(|source| source.filter(|&reg| expiring.contains(reg)));
         let hint = self.hint(value);
         if right.is_some() && (left.is_none() || hint == right) {

@@ -147,10 +147,8 @@ impl Walk<'_, '_, '_> {
         allowed: RegSet,
         near: Option<Reg>,
     ) -> Fallible<Reg> {
-        match self.choose(value, allowed - self.state.occupied, near) {
-            Some(reg) => Ok(reg),
-            None => self.make_room(allowed),
-        }
+        self.choose(value, allowed - self.state.occupied, near)
+            .map_or_else(|| self.make_room(allowed), Ok)
     }
 
     fn make_room(&mut self, allowed: RegSet) -> Fallible<Reg> {
@@ -161,18 +159,14 @@ impl Walk<'_, '_, '_> {
     /// Has the operand at `index` read `value` from its register, which is one of `allowed` if it
     /// has to be loaded.
     pub(super) fn load(&mut self, index: usize, value: VReg, allowed: RegSet) -> Fallible<Reg> {
-        let reg = match self.state[value].reg {
-            Some(reg) => reg,
-            None => {
-                let reg = self.obtain(value, allowed - self.step.sets.locked, None)?;
-                self.move_to(value, reg);
-                reg
-            }
-        };
-        self.lock(index, reg);
-        if self.is_dying(value) {
-            self.step.sets.expiring.insert(reg);
+        let own = self.state[value].reg;
+        let reg =
+            own.map_or_else(|| self.obtain(value, allowed - self.step.sets.locked, None), Ok)?;
+        if own.is_none() {
+            self.move_to(value, reg);
         }
+        self.lock(index, reg);
+        self.expire_if_dying(value);
         Ok(reg)
     }
 
@@ -181,10 +175,7 @@ impl Walk<'_, '_, '_> {
     pub(super) fn commit_moves(&mut self) -> Fallible {
         for reg in self.step.sets.written {
             let value = self.step.gets[reg.index()];
-            let from = match self.origin(value) {
-                Some(origin) => Assigned::Reg(origin),
-                None => self.memory_of(value)?,
-            };
+            let from = self.location(value, self.origin(value))?;
             self.add_move(self.point(), value, from, Assigned::Reg(reg))?;
         }
         Ok(())

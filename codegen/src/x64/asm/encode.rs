@@ -3,7 +3,7 @@
 //! Each part is put together in a `u64` and stored whole, so an instruction costs one check for
 //! room and no loop over its bytes.
 
-use super::{Address, Assembler, Rm, Size};
+use super::{Address, Encoder, Rm, Size};
 use crate::x64::Reg;
 
 const REX: u8 = 0x40;
@@ -156,7 +156,7 @@ impl Tail {
     }
 }
 
-impl Assembler<'_> {
+impl Encoder<'_> {
     /// Appends the low bytes of two words, of which the first has at most 7.
     #[inline(always)]
     fn put_two(&mut self, head: (u64, usize), tail: (u64, usize)) {

@@ -1,7 +1,7 @@
 //! Instructions on general registers. Operands are in Intel's order, destination first.
 
 use super::encode::Opcode;
-use super::{Address, Alu, Assembler, Cond, Rm, Shift, Size, Unary};
+use super::{Address, Alu, Cond, Encoder, Rm, Shift, Size, Unary};
 use crate::x64::Reg;
 
 /// Instructions with no operand. The discriminant is the encoding, first byte lowest.
@@ -28,7 +28,7 @@ fn fits_byte(value: i32) -> bool {
     i8::try_from(value).is_ok()
 }
 
-impl Assembler<'_> {
+impl Encoder<'_> {
     /// An instruction with no operand.
     pub fn nullary(&mut self, op: Nullary) {
         self.put(op as u64, (op as u32).ilog2() as usize / 8 + 1);

@@ -7,11 +7,11 @@
 //! Branches are relaxed downward. All start long, and each round shortens those that then reach.
 //! Distances only ever shrink, so stopping after any round is correct, and the time is linear.
 //!
-//! [`lay_out`]: Assembler::lay_out
+//! [`lay_out`]: Encoder::lay_out
 
 use stillpoint_mem::{Fallible, Id, OutOfMemory, define_id};
 
-use super::{Assembler, Cond};
+use super::{Cond, Encoder};
 
 /// Later rounds shorten almost nothing.
 const ROUNDS: usize = 3;
@@ -38,7 +38,7 @@ pub struct CodePos {
 
 /// Code that is placed before it can be written, because it depends on the finished frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Splice {
+pub enum FrameCode {
     /// The prologue, up to the branch of its stack check.
     BeforeCheck,
     /// The rest of the prologue.
@@ -54,7 +54,7 @@ enum Filling {
     Padding,
     /// Padding that keeps the code up to the end of the next gap within one [`WINDOW`].
     Window,
-    Splice(Splice),
+    FrameCode(FrameCode),
     Nothing,
 }
 
@@ -75,7 +75,7 @@ pub(super) struct Distance {
     target: Label,
 }
 
-impl Assembler<'_> {
+impl Encoder<'_> {
     /// The end of the code so far.
     #[inline]
     pub fn position(&self) -> CodePos {
@@ -156,12 +156,12 @@ impl Assembler<'_> {
     }
 
     /// Places `splice` here.
-    pub fn splice(&mut self, splice: Splice) {
-        self.gap(0, Filling::Splice(splice));
+    pub fn splice(&mut self, splice: FrameCode) {
+        self.gap(0, Filling::FrameCode(splice));
     }
 
     /// Takes the code since `start`, which has no gap, out of the buffer to fill each `splice`.
-    pub fn define_splice(&mut self, splice: Splice, start: CodePos) {
+    pub fn define_splice(&mut self, splice: FrameCode, start: CodePos) {
         let first = self.splice_bytes.len() as u32;
         let code = self.bytes.get(start.at as usize..self.len).unwrap_or_default();
         self.failed |= self.splice_bytes.extend_from_slice(code).is_err();
@@ -224,7 +224,7 @@ impl Assembler<'_> {
         for (i, gap) in self.gaps.iter_mut().enumerate() {
             let next = CodePos { at: gap.at, gaps_before: i as u32 + 1 };
             match gap.filling {
-                Filling::Splice(splice) => gap.size = self.splices[splice as usize].1,
+                Filling::FrameCode(splice) => gap.size = self.splices[splice as usize].1,
                 Filling::Branch(_, target) if self.labels[target.index()] == next => {
                     (gap.size, gap.filling) = (0, Filling::Nothing);
                 }
@@ -300,7 +300,7 @@ impl Assembler<'_> {
                         write_low_bytes(nop, NOPS[nop.len() - 1]);
                     }
                 }
-                Filling::Splice(splice) => {
+                Filling::FrameCode(splice) => {
                     let code = &self.splice_bytes[self.splices[splice as usize].0 as usize..];
                     self.bytes[start..next as usize].copy_from_slice(&code[..size as usize]);
                 }
@@ -320,9 +320,6 @@ fn branch_bytes(cond: Option<Cond>, size: u32, distance: u32) -> u64 {
     }
 }
 
-fn write_low_bytes(to: &mut [u8], mut bytes: u64) {
-    for byte in to {
-        *byte = bytes as u8;
-        bytes >>= 8;
-    }
+fn write_low_bytes(to: &mut [u8], bytes: u64) {
+    to.iter_mut().zip(bytes.to_le_bytes()).for_each(|(to, byte)| *to = byte);
 }

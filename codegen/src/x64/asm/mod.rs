@@ -1,7 +1,7 @@
 //! The encoder: one method for each form of instruction, appending to one buffer.
 //!
 //! No method that emits returns an error. A failure to grow is sticky, and
-//! [`Assembler::lay_out`] reports it.
+//! [`Encoder::lay_out`] reports it.
 
 mod encode;
 mod integer;
@@ -11,14 +11,14 @@ mod sequences;
 mod sse;
 
 pub use integer::Nullary;
-pub use layout::{CodePos, Label, Splice};
+pub use layout::{CodePos, FrameCode, Label};
 pub use operand::{Address, Alu, Cond, Rm, RmImm, Scale, Shift, Size, Sse, Unary, Vector};
-pub use sequences::{BinaryForm, Conversion};
+pub use sequences::{BinaryForm, ConvertOp};
 
 use stillpoint_mem::{Fallible, OutOfMemory, Vec};
 
 /// Appends one function to the code of an object.
-pub struct Assembler<'a> {
+pub struct Encoder<'a> {
     /// The code, then room for more.
     bytes: Vec<'a, u8>,
     len: usize,
@@ -29,15 +29,15 @@ pub struct Assembler<'a> {
     gaps: Vec<'a, layout::Gap>,
     distances: Vec<'a, layout::Distance>,
     splice_bytes: Vec<'a, u8>,
-    /// The start and length of each [`Splice`] in `splice_bytes`.
+    /// The start and length of each [`FrameCode`] in `splice_bytes`.
     splices: [(u32, u32); 3],
 }
 
-impl<'a> Assembler<'a> {
-    /// An assembler that goes on after `code`.
+impl<'a> Encoder<'a> {
+    /// An encoder that goes on after `code`.
     pub fn new(code: Vec<'a, u8>) -> Self {
         let memory = *code.allocator();
-        Assembler {
+        Encoder {
             len: code.len(),
             bytes: code,
             failed: false,

@@ -48,14 +48,8 @@ pub enum Scale {
 impl Scale {
     /// The scale that shifts left by `count`, if there is one.
     #[inline]
-    pub const fn of_shift(count: u64) -> Option<Scale> {
-        match count {
-            0 => Some(Scale::X1),
-            1 => Some(Scale::X2),
-            2 => Some(Scale::X4),
-            3 => Some(Scale::X8),
-            _ => None,
-        }
+    pub fn of_shift(count: u64) -> Option<Scale> {
+        [Scale::X1, Scale::X2, Scale::X4, Scale::X8].get(usize::try_from(count).ok()?).copied()
     }
 }
 

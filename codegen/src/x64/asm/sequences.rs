@@ -5,10 +5,10 @@
 
 use core::mem::offset_of;
 
-use super::{Address, Alu, Assembler, Cond, Nullary, Rm, RmImm, Shift, Size, Sse, Unary, Vector};
+use super::{Address, Alu, Cond, Encoder, Nullary, Rm, RmImm, Shift, Size, Sse, Unary, Vector};
 use crate::context::Context;
 use crate::ir::{AtomicOp, BinaryOp, Condition, Type, UnaryOp};
-use crate::x64::Reg;
+use crate::x64::{Reg, RegClass};
 
 /// The instruction for a [`BinaryOp`].
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ pub enum BinaryForm {
     Alu(Alu),
     Multiply,
     Shift(Shift),
-    /// A [double-width](Assembler::double_width) operation, whose result is in this register.
+    /// A [double-width](Encoder::double_width) operation, whose result is in this register.
     Wide(Unary, Reg),
     Float(Sse),
     Pack,
@@ -53,7 +53,7 @@ impl BinaryForm {
 
 /// An instruction that makes a register from one operand, which may be in memory and of another width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Conversion {
+pub enum ConvertOp {
     ZeroExtend,
     SignExtend,
     Popcnt,
@@ -63,7 +63,7 @@ pub enum Conversion {
     FloatToInt,
 }
 
-impl Conversion {
+impl ConvertOp {
     /// The one that does `op` to a value of type `from`, if any does, and how much of that it reads.
     #[inline]
     pub fn of(op: UnaryOp, from: Type) -> Option<(Self, Size)> {
@@ -127,7 +127,7 @@ impl Cond {
     }
 }
 
-impl Assembler<'_> {
+impl Encoder<'_> {
     /// `op to, from`, in whichever form has such operands. They are not both in memory.
     #[inline]
     pub fn alu_any(&mut self, op: Alu, size: Size, to: Rm, from: RmImm) {
@@ -140,16 +140,25 @@ impl Assembler<'_> {
         }
     }
 
+    /// Stores the low `bytes` of a register of either class.
+    #[inline]
+    pub fn store_any(&mut self, bytes: u32, to: Address, from: Reg) {
+        match from.class() {
+            RegClass::General => self.store(Size::of_bytes(bytes), to, from),
+            RegClass::Float => self.store_sse(bytes, to, from),
+        }
+    }
+
     /// Makes `size` of `to` from `read` of `from`.
-    pub fn convert(&mut self, op: Conversion, (size, to): (Size, Reg), (read, from): (Size, Rm)) {
+    pub fn convert(&mut self, op: ConvertOp, (size, to): (Size, Reg), (read, from): (Size, Rm)) {
         match op {
-            Conversion::ZeroExtend => self.movzx(read, to, from),
-            Conversion::SignExtend => self.movsx(size, to, read, from),
-            Conversion::Popcnt => self.popcnt(size, to, from),
-            Conversion::Sqrt => self.sse(Sse::Sqrt, read, to, from),
-            Conversion::FloatToFloat => self.sse(Sse::Convert, read, to, from),
-            Conversion::IntToFloat => self.int_to_float(size, to, read, from),
-            Conversion::FloatToInt => self.float_to_int(size, to, read, from),
+            ConvertOp::ZeroExtend => self.movzx(read, to, from),
+            ConvertOp::SignExtend => self.movsx(size, to, read, from),
+            ConvertOp::Popcnt => self.popcnt(size, to, from),
+            ConvertOp::Sqrt => self.sse(Sse::Sqrt, read, to, from),
+            ConvertOp::FloatToFloat => self.sse(Sse::Convert, read, to, from),
+            ConvertOp::IntToFloat => self.int_to_float(size, to, read, from),
+            ConvertOp::FloatToInt => self.float_to_int(size, to, read, from),
         }
     }
 

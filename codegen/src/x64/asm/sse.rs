@@ -1,7 +1,7 @@
 //! Instructions on SSE registers. None needs more than SSE2, or memory that is aligned.
 
 use super::encode::Opcode;
-use super::{Address, Assembler, Rm, Size, Sse, Vector};
+use super::{Address, Encoder, Rm, Size, Sse, Vector};
 use crate::x64::Reg;
 
 fn scalar(code: u8, float: Size) -> Opcode {
@@ -13,7 +13,7 @@ fn transfer(code: u8, bytes: u32) -> Opcode {
     if bytes == 16 { Opcode::escaped(code) } else { scalar(code, Size::of_bytes(bytes)) }
 }
 
-impl Assembler<'_> {
+impl Encoder<'_> {
     /// Loads 4, 8 or 16 bytes.
     pub fn load_sse(&mut self, bytes: u32, to: Reg, from: Address) {
         self.encode(transfer(0x10, bytes), to, from);

@@ -5,54 +5,32 @@
 
 use core::mem::offset_of;
 
-use stillpoint_mem::{Fallible, Memory, Packed, Vec};
+use stillpoint_mem::{Fallible, Packed};
 
 use super::FunctionEmitter;
 use super::link::{ContextHook, Transfer};
 use crate::context::Context;
 use crate::ir::{CallData, CallKind, Place, Type};
-use crate::tables::{DeoptValue, Location, MapId, StackMapWriter};
+use crate::tables::{DeoptValue, Location, MapId};
 use crate::x64::{
-    Address, Alu, Assembler, CodePos, Cond, Label, Loc, Note, Nullary, Reg, RegSet, Rm, Rvalue,
-    Scale, Size, frame_offset,
+    Address, Alu, CodePos, Cond, Label, Loc, Note, Nullary, Reg, RegSet, Rm, Rvalue, Scale, Size,
+    frame_offset,
 };
 
 /// An argument in memory that is larger than this is copied by a loop.
 const UNROLLED_COPY: u32 = 64;
 
-struct EmittedSafepoint {
+pub(super) struct EmittedSafepoint {
     return_address: CodePos,
     map: MapId,
     landing: Packed<Label>,
 }
 
-struct SlowPoll {
+pub(super) struct SlowPoll {
     entry: Label,
     back: Label,
     map: MapId,
     place: Packed<Place>,
-}
-
-/// The safepoints of one function.
-pub(super) struct Safepoints<'a> {
-    emitted: Vec<'a, EmittedSafepoint>,
-    slow_polls: Vec<'a, SlowPoll>,
-}
-
-impl<'a> Safepoints<'a> {
-    pub fn new(memory: Memory<'a>, calls: usize) -> Fallible<Self> {
-        // The entry's poll is the one that most functions have.
-        let emitted = Vec::with_capacity(calls + usize::from(calls != 0), memory)?;
-        Ok(Safepoints { emitted, slow_polls: Vec::new(memory) })
-    }
-
-    pub fn record(&self, asm: &Assembler, maps: &mut StackMapWriter, saved: RegSet) -> Fallible {
-        maps.index.reserve(self.emitted.len())?;
-        self.emitted.iter().try_for_each(|safepoint| {
-            let landing = safepoint.landing.get().map(|label| asm.label_offset(label));
-            maps.safepoint(asm.offset(safepoint.return_address), safepoint.map, saved, landing)
-        })
-    }
 }
 
 /// A tier keeps values out of the outgoing area, and puts a function's address somewhere first.
@@ -115,7 +93,7 @@ impl FunctionEmitter<'_, '_> {
 
     fn mark_safepoint(&mut self, map: MapId, landing: Packed<Label>) {
         let safepoint = EmittedSafepoint { return_address: self.asm.position(), map, landing };
-        self.asm.note(self.safepoints.emitted.push(safepoint));
+        self.asm.note(self.safepoints.push(safepoint));
     }
 }
 
@@ -190,13 +168,23 @@ impl FunctionEmitter<'_, '_> {
         self.asm.bind(back);
         if let Some(map) = self.close_map(true) {
             let poll = SlowPoll { entry, back, map, place: self.lines.place };
-            self.asm.note(self.safepoints.slow_polls.push(poll));
+            self.asm.note(self.slow_polls.push(poll));
         }
     }
 
+    /// Adds the safepoints to the table, once the code is laid out. The prologue pushes `saved`.
+    pub(super) fn record_safepoints(&mut self, saved: RegSet) -> Fallible {
+        let (asm, maps) = (&self.asm, &mut self.out.maps);
+        maps.safepoints.reserve(self.safepoints.len())?;
+        self.safepoints.iter().try_for_each(|safepoint| {
+            let landing = safepoint.landing.get().map(|label| asm.label_offset(label));
+            maps.safepoint(asm.offset(safepoint.return_address), safepoint.map, saved, landing)
+        })
+    }
+
     pub(super) fn emit_slow_polls(&mut self) {
-        for i in 0..self.safepoints.slow_polls.len() {
-            let SlowPoll { entry, back, map, place } = self.safepoints.slow_polls[i];
+        for i in 0..self.slow_polls.len() {
+            let SlowPoll { entry, back, map, place } = self.slow_polls[i];
             self.asm.bind(entry);
             self.set_place(place);
             self.mark_place();

@@ -3,12 +3,12 @@
 //! An exit pushes what is its own, the site and a return address. The rest is a tail that the whole
 //! module shares among the exits with the same kind and their details in the same locations.
 
-use stillpoint_mem::{Fallible, Map, Memory, Packed, Vec};
+use stillpoint_mem::Packed;
 
 use super::FunctionEmitter;
 use super::link::{CodeLinker, ContextHook, Symbol, Transfer};
 use crate::ir::{Function, Node, Place, Value};
-use crate::x64::{Assembler, Label, Loc, Reg, Rvalue};
+use crate::x64::{Encoder, Label, Loc, Reg, Rvalue};
 
 /// An operand of a fault, and its size in bytes.
 type Detail = (Rvalue, u32);
@@ -20,7 +20,7 @@ pub(super) struct FaultTail {
 }
 
 impl FaultTail {
-    pub fn emit(&self, asm: &mut Assembler<'_>, linker: &mut CodeLinker<'_>) {
+    pub fn emit(&self, asm: &mut Encoder<'_>, linker: &mut CodeLinker<'_>) {
         let temp = if self.details[0].0 == Reg::RAX.into() { Reg::RCX } else { Reg::RAX };
         for (detail, bytes) in self.details.into_iter().rev() {
             match detail {
@@ -65,27 +65,6 @@ impl FaultReport {
     }
 }
 
-/// The tails of a module, each once.
-pub(super) struct FaultTails<'a> {
-    pub tails: Vec<'a, FaultTail>,
-    indices: Map<'a, FaultTail, u32>,
-}
-
-impl<'a> FaultTails<'a> {
-    pub fn new(memory: Memory<'a>) -> Self {
-        FaultTails { tails: Vec::new(memory), indices: Map::new(memory) }
-    }
-
-    fn index_of(&mut self, tail: FaultTail) -> Fallible<u32> {
-        let next = self.tails.len() as u32;
-        let index = *self.indices.get_or_insert(tail, next)?;
-        if index == next {
-            self.tails.push(tail)?;
-        }
-        Ok(index)
-    }
-}
-
 #[derive(Clone, Copy)]
 pub(super) struct FaultExit {
     label: Label,
@@ -115,11 +94,13 @@ impl FunctionEmitter<'_, '_> {
         self.emit_exit(site, tail);
     }
 
+    /// The index of `tail` among those of the module.
     fn fault_tail(&mut self, tail: FaultTail) -> u32 {
         self.frame.needs_pointer = true;
-        let index = self.out.fault_tails.index_of(tail);
-        self.asm.note(index.map(drop));
-        index.unwrap_or(0)
+        let (next, out) = (self.out.fault_tails.len() as u32, &mut *self.out);
+        let known = out.fault_tail_indices.get_or_insert(tail, next).map(|index| *index);
+        self.asm.note(if known == Ok(next) { out.fault_tails.push(tail) } else { known.map(drop) });
+        known.unwrap_or(0)
     }
 
     fn emit_exit(&mut self, site: u32, tail: u32) {

@@ -8,7 +8,7 @@ use stillpoint_mem::{Fallible, Id, Map, Memory, Packed, Vec};
 use super::FunctionEmitter;
 use crate::ir::{Function, Place};
 use crate::tables::{InlinedCall, LineWriter};
-use crate::x64::{Assembler, CodePos};
+use crate::x64::{CodePos, Encoder};
 
 pub(super) struct LineMarks<'a> {
     /// The place of the code that is being emitted.
@@ -22,7 +22,7 @@ impl<'a> LineMarks<'a> {
         LineMarks { place: Packed::NONE, marks: Vec::new(memory), marks_all }
     }
 
-    pub fn record(&self, asm: &Assembler, function: &Function, out: &mut LineWriter) -> Fallible {
+    pub fn record(&self, asm: &Encoder, function: &Function, out: &mut LineWriter) -> Fallible {
         let mut calls = Vec::new(*self.marks.allocator());
         for &(position, place) in &self.marks {
             let data = place.get().map(|place| &function.places[place]);

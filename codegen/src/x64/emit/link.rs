@@ -7,9 +7,7 @@ use stillpoint_mem::{Fallible, IdVec, Memory, Vec};
 use crate::context::Context;
 use crate::ir::{CallKind, Func, Module};
 use crate::x64::abi::{ARGUMENT_BYTES, CALLEE};
-use crate::x64::{
-    Address, Alu, Assembler, CodePos, Nullary, Reg, Rm, Rvalue, Size, Target, Thunks,
-};
+use crate::x64::{Address, Alu, CodePos, Encoder, Nullary, Reg, Rm, Rvalue, Size, Target, Thunks};
 
 /// An entry of the context that code goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -102,7 +100,7 @@ pub(super) struct CodeLinker<'a> {
     /// Each link, after the offset at which its field ends.
     pub links: Vec<'a, (u32, Fixup)>,
     /// The links of the code that is not laid out yet.
-    pending: Vec<'a, (CodePos, Fixup)>,
+    pub pending: Vec<'a, (CodePos, Fixup)>,
     reach: IdVec<'a, Func, CallPath>,
     /// The state of the generator of blinding keys.
     keys: u64,
@@ -113,31 +111,22 @@ impl<'a> CodeLinker<'a> {
         let mut reach = IdVec::new(memory);
         reach.raw().extend(module.functions().map(|id| CallPath::of(id, module, target)))?;
         let (links, pending) = (Vec::new(memory), Vec::new(memory));
-        Ok(CodeLinker {
-            target: *target,
-            links,
-            pending,
-            reach,
-            keys: target.blinding.unwrap_or(0),
-        })
+        let keys = target.blinding.unwrap_or(0);
+        Ok(CodeLinker { target: *target, links, pending, reach, keys })
     }
 
-    pub fn reserve(&mut self, links: usize) -> Fallible {
-        self.pending.reserve(links)
-    }
-
-    fn link(&mut self, asm: &mut Assembler<'_>, link: Fixup) {
+    fn link(&mut self, asm: &mut Encoder<'_>, link: Fixup) {
         asm.note(self.pending.push((asm.position(), link)));
     }
 
     /// Gives the pending links their offsets, once `asm` is laid out.
-    pub fn settle(&mut self, asm: &Assembler<'_>) -> Fallible {
+    pub fn settle(&mut self, asm: &Encoder<'_>) -> Fallible {
         self.links.extend(self.pending.iter().map(|&(end, link)| (asm.offset(end), link)))?;
         self.pending.clear();
         Ok(())
     }
 
-    pub fn transfer(&mut self, asm: &mut Assembler<'_>, transfer: Transfer, to: Symbol) {
+    pub fn transfer(&mut self, asm: &mut Encoder<'_>, transfer: Transfer, to: Symbol) {
         match transfer {
             Transfer::Call => asm.call_relative(0),
             Transfer::Jump => asm.jump_relative(),
@@ -145,7 +134,7 @@ impl<'a> CodeLinker<'a> {
         self.link(asm, Fixup::Relative(to));
     }
 
-    pub fn call(&mut self, asm: &mut Assembler<'_>, callee: Func) {
+    pub fn call(&mut self, asm: &mut Encoder<'_>, callee: Func) {
         if self.reach[callee] == CallPath::PastThunk {
             asm.call_through_relative();
             self.link(asm, Fixup::ThunkImmediate(callee));
@@ -155,7 +144,7 @@ impl<'a> CodeLinker<'a> {
     }
 
     /// Goes to the address in `to`, or else to `thunk`, which does the same.
-    fn indirect(&mut self, asm: &mut Assembler<'_>, transfer: Transfer, to: Rm, thunk: Symbol) {
+    fn indirect(&mut self, asm: &mut Encoder<'_>, transfer: Transfer, to: Rm, thunk: Symbol) {
         match (self.target.thunks, transfer) {
             (Thunks::None, Transfer::Call) => asm.call_indirect(to),
             (Thunks::None, Transfer::Jump) => asm.jump_indirect(to),
@@ -163,14 +152,14 @@ impl<'a> CodeLinker<'a> {
         }
     }
 
-    pub fn hook(&mut self, asm: &mut Assembler<'_>, transfer: Transfer, hook: ContextHook) {
+    pub fn hook(&mut self, asm: &mut Encoder<'_>, transfer: Transfer, hook: ContextHook) {
         self.indirect(asm, transfer, hook.address().into(), Symbol::Hook(hook));
     }
 
     /// Goes to the function of `kind` whose address is in `callee`.
     pub fn enter(
         &mut self,
-        asm: &mut Assembler<'_>,
+        asm: &mut Encoder<'_>,
         transfer: Transfer,
         (callee, kind): (Rm, CallKind),
         stack_bytes: u32,
@@ -188,7 +177,7 @@ impl<'a> CodeLinker<'a> {
         }
     }
 
-    pub fn ret(&mut self, asm: &mut Assembler<'_>) {
+    pub fn ret(&mut self, asm: &mut Encoder<'_>) {
         match self.target.thunks {
             Thunks::None => asm.nullary(Nullary::Ret),
             _ => self.transfer(asm, Transfer::Jump, Symbol::ReturnThunk),
@@ -197,27 +186,24 @@ impl<'a> CodeLinker<'a> {
 
     /// Puts a value of 4 or 8 bytes in the general register `to`. It may change the flags.
     #[inline]
-    pub fn load(&mut self, asm: &mut Assembler<'_>, to: Reg, from: Rvalue, bytes: u32) {
+    pub fn load(&mut self, asm: &mut Encoder<'_>, to: Reg, from: Rvalue, bytes: u32) {
         match from {
             Rvalue::Loc(from) => asm.mov(Size::of_bytes(bytes), to, from),
             Rvalue::Const(bits) if bytes == 4 => self.constant(asm, to, (bits as u32).into()),
             Rvalue::Const(bits) => self.constant(asm, to, bits),
             Rvalue::FrameAddress(offset) => asm.lea(Size::S64, to, Address::new(Reg::RBP, offset)),
-            Rvalue::Function(function) => self.function_address(asm, to, function),
+            Rvalue::Function(function) if self.reach[function] == CallPath::Direct => {
+                asm.lea_relative(to);
+                self.link(asm, Fixup::Relative(Symbol::Function(function)));
+            }
+            Rvalue::Function(import) => {
+                asm.mov_imm64(to, 0);
+                self.link(asm, Fixup::Absolute(import));
+            }
         }
     }
 
-    fn function_address(&mut self, asm: &mut Assembler<'_>, to: Reg, function: Func) {
-        if self.reach[function] != CallPath::Direct {
-            asm.mov_imm64(to, 0);
-            self.link(asm, Fixup::Absolute(function));
-        } else {
-            asm.lea_relative(to);
-            self.link(asm, Fixup::Relative(Symbol::Function(function)));
-        }
-    }
-
-    fn constant(&mut self, asm: &mut Assembler<'_>, to: Reg, value: i64) {
+    fn constant(&mut self, asm: &mut Encoder<'_>, to: Reg, value: i64) {
         if value == 0 {
             asm.alu(Alu::Xor, Size::S32, to, to);
         } else if self.target.blinding.is_none() || self.target.allows_immediate(value) {
@@ -230,7 +216,7 @@ impl<'a> CodeLinker<'a> {
     /// Makes `value` from random parts, in one register. A key covers 32 bits, so a wider value is
     /// turned around between two.
     #[cold]
-    fn blinded(&mut self, asm: &mut Assembler<'_>, to: Reg, value: i64) {
+    fn blinded(&mut self, asm: &mut Encoder<'_>, to: Reg, value: i64) {
         let keys = self.next_keys();
         let (inner, outer) = (keys as i32, (keys >> 32) as i32);
         if let Ok(value) = u32::try_from(value) {

@@ -1,6 +1,6 @@
 //! The function emitter: all that the two tiers emit alike.
 //!
-//! A tier emits a function's body, through the [`Assembler`] for plain instructions and through the
+//! A tier emits a function's body, through the [`Encoder`] for plain instructions and through the
 //! emitter for moves, calls, polls, faults and returns. [`FunctionEmitter::finish`] then adds the
 //! out-of-line paths, the prologue and the epilogues, and records the function in the tables.
 //!
@@ -25,8 +25,8 @@ pub(crate) use module::ModuleEmitter;
 use stillpoint_mem::{Fallible, Id, Vec};
 
 use super::{
-    Address, Assembler, CodePos, CompiledFunction, Cond, Displacement, FrameBuilder, FrameLayout,
-    Label, Note, Nullary, Reg, RegSet, Rvalue, Splice, Target, abi, frame_offset,
+    Address, CodePos, CompiledFunction, Cond, Displacement, Encoder, FrameBuilder, FrameCode,
+    FrameLayout, Label, Note, Nullary, Reg, RegSet, Rvalue, Target, abi, frame_offset,
 };
 use crate::Error;
 use crate::context::STACK_OVERFLOW;
@@ -38,7 +38,7 @@ const FUNCTION_ALIGNMENT: usize = 16;
 
 /// Appends one function to a [`ModuleEmitter`].
 pub(crate) struct FunctionEmitter<'e, 'a> {
-    pub asm: Assembler<'a>,
+    pub asm: Encoder<'a>,
     pub frame: FrameBuilder,
     out: &'e mut ModuleEmitter<'a>,
     module: &'e Module<'e>,
@@ -50,7 +50,8 @@ pub(crate) struct FunctionEmitter<'e, 'a> {
     /// The offset and the count of each run of roots in those slots, once they are laid out.
     roots: Option<Vec<'a, (i32, u32)>>,
     moves: moves::Moves<'a>,
-    safepoints: call::Safepoints<'a>,
+    safepoints: Vec<'a, call::EmittedSafepoint>,
+    slow_polls: Vec<'a, call::SlowPoll>,
     exits: Vec<'a, fault::FaultExit>,
     /// Each entry of each jump table, after the table's own label.
     jump_tables: Vec<'a, (Label, Label)>,
@@ -81,20 +82,20 @@ impl<'a> ModuleEmitter<'a> {
     ) -> Fallible<FunctionEmitter<'e, 'a>> {
         let memory = *self.object.code.allocator();
         let slots = Vec::filled(function.slots.len(), None, memory)?;
-        let mut asm = self.assembler();
+        let mut asm = self.encoder();
         asm.pad(FUNCTION_ALIGNMENT);
         let start = asm.position();
         if self.linker.target.endbr {
             asm.nullary(Nullary::Endbr64);
         }
-        asm.splice(Splice::BeforeCheck);
+        asm.splice(FrameCode::BeforeCheck);
         let (branch, overflow) = (asm.position(), asm.new_label());
         asm.branch(Cond::Below, overflow);
-        asm.splice(Splice::AfterCheck);
+        asm.splice(FrameCode::AfterCheck);
         let mut frame = FrameBuilder::new(may_save);
         frame.needs_pointer = abi::stack_bytes(module.signature_of(function.id)) != 0;
         let calls = function.calls.len();
-        self.linker.reserve(calls)?;
+        self.linker.pending.reserve(calls)?;
         Ok(FunctionEmitter {
             check: StackCheck { branch, overflow, body: asm.position(), fused: false },
             lines: lines::LineMarks::new(memory, self.all_lines),
@@ -107,7 +108,9 @@ impl<'a> ModuleEmitter<'a> {
             slots,
             roots: None,
             moves: moves::Moves::new(memory),
-            safepoints: call::Safepoints::new(memory, calls)?,
+            // The entry's poll is the one that most functions have.
+            safepoints: Vec::with_capacity(calls + usize::from(calls != 0), memory)?,
+            slow_polls: Vec::new(memory),
             exits: Vec::new(memory),
             jump_tables: Vec::new(memory),
             notes: Vec::new(memory),
@@ -166,7 +169,7 @@ impl FunctionEmitter<'_, '_> {
 
     /// Returns. The results are in their registers.
     pub fn ret(&mut self) {
-        self.asm.splice(Splice::Epilogue);
+        self.asm.splice(FrameCode::Epilogue);
         self.out.linker.ret(&mut self.asm);
         self.add_note(Note::Return);
     }
@@ -207,7 +210,7 @@ impl FunctionEmitter<'_, '_> {
         })?;
         self.out.linker.settle(&self.asm)?;
         self.out.maps.close_intervals();
-        self.safepoints.record(&self.asm, &mut self.out.maps, layout.saved)?;
+        self.record_safepoints(layout.saved)?;
         self.out.lines.function(id.index() as u32, start, end)?;
         self.lines.record(&self.asm, self.function, &mut self.out.lines)?;
         self.record_notes(start)?;
@@ -220,11 +223,11 @@ impl FunctionEmitter<'_, '_> {
     fn define_splices(&mut self, layout: &FrameLayout, checked: bool) {
         let (end, asm) = (self.asm.position(), &mut self.asm);
         layout.before_check(asm, checked);
-        asm.define_splice(Splice::BeforeCheck, end);
+        asm.define_splice(FrameCode::BeforeCheck, end);
         layout.after_check(asm, self.roots.as_deref().unwrap_or_default());
-        asm.define_splice(Splice::AfterCheck, end);
+        asm.define_splice(FrameCode::AfterCheck, end);
         layout.epilogue(asm);
-        asm.define_splice(Splice::Epilogue, end);
+        asm.define_splice(FrameCode::Epilogue, end);
     }
 }
 

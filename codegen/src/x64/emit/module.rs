@@ -5,11 +5,11 @@
 
 use stillpoint_mem::{Fallible, Id, Map, Memory, Vec};
 
-use super::fault::FaultTails;
+use super::fault::FaultTail;
 use super::link::{CodeLinker, Fixup, Symbol, Transfer};
 use crate::x64::abi::{self, CALLEE};
 use crate::x64::object::{HostThunk, Relocation};
-use crate::x64::{Address, Assembler, Nullary, Object, Reg, Rvalue, Size, Target, Thunks};
+use crate::x64::{Address, Encoder, Nullary, Object, Reg, Rvalue, Size, Target, Thunks};
 use crate::{Error, Options};
 
 use crate::ir::Module;
@@ -24,7 +24,9 @@ pub(crate) struct ModuleEmitter<'a> {
     pub(super) object: Object<'a>,
     pub(super) linker: CodeLinker<'a>,
 
-    pub(super) fault_tails: FaultTails<'a>,
+    /// The tails of the module's fault exits, each once.
+    pub(super) fault_tails: Vec<'a, FaultTail>,
+    pub(super) fault_tail_indices: Map<'a, FaultTail, u32>,
     pub(super) maps: StackMapWriter<'a>,
     pub(super) lines: LineWriter<'a>,
     pub(super) all_lines: bool,
@@ -42,17 +44,18 @@ impl<'a> ModuleEmitter<'a> {
         Ok(ModuleEmitter {
             object: Object { notes, ..Object::empty(memory, *target) },
             linker: CodeLinker::new(memory, target, module)?,
-            fault_tails: FaultTails::new(memory),
+            fault_tails: Vec::new(memory),
+            fault_tail_indices: Map::new(memory),
             maps: StackMapWriter::new(memory),
             lines: LineWriter::new(memory),
             all_lines: options.all_lines,
         })
     }
 
-    /// An assembler that has the code so far, until [`Assembler::take_code`] gives it back.
-    pub(super) fn assembler(&mut self) -> Assembler<'a> {
+    /// An encoder that has the code so far, until [`Encoder::take_code`] gives it back.
+    pub(super) fn encoder(&mut self) -> Encoder<'a> {
         let empty = Vec::new(*self.object.code.allocator());
-        Assembler::new(core::mem::replace(&mut self.object.code, empty))
+        Encoder::new(core::mem::replace(&mut self.object.code, empty))
     }
 
     /// Adds the stubs and links the code. The emitter is spent.
@@ -73,11 +76,8 @@ impl<'a> ModuleEmitter<'a> {
                 Fixup::Absolute(import) => {
                     let address = module.declaration(import).address;
                     self.patch(end, &address.unwrap_or(0).to_le_bytes());
-                    self.object.relocations.push(Relocation {
-                        offset: end - 8,
-                        import,
-                        address,
-                    })?;
+                    let offset = end - 8;
+                    self.object.relocations.push(Relocation { offset, import, address })?;
                     continue;
                 }
             };
@@ -102,7 +102,7 @@ impl<'a> ModuleEmitter<'a> {
             self.patch(end, &(offset + addend).wrapping_sub(end).to_le_bytes());
         }
         let object = &mut self.object;
-        (object.stack_maps, object.safepoints) = (self.maps.finish()?, self.maps.index.len());
+        (object.stack_maps, object.safepoints) = (self.maps.finish()?, self.maps.safepoints.len());
         object.lines = self.lines.finish()?;
         Ok(core::mem::replace(object, Object::empty(memory, self.linker.target)))
     }
@@ -112,7 +112,7 @@ impl<'a> ModuleEmitter<'a> {
     }
 
     fn emit_stub(&mut self, symbol: Symbol, module: &Module<'_>) -> Fallible {
-        let asm = &mut self.assembler();
+        let asm = &mut self.encoder();
         let linker = &mut self.linker;
         match symbol {
             Symbol::Function(import) => {
@@ -121,7 +121,7 @@ impl<'a> ModuleEmitter<'a> {
                 linker.load(asm, CALLEE, Rvalue::Function(import), 8);
                 linker.enter(asm, Transfer::Jump, (CALLEE.into(), kind), stack_bytes);
             }
-            Symbol::FaultTail(index) => self.fault_tails.tails[index as usize].emit(asm, linker),
+            Symbol::FaultTail(index) => self.fault_tails[index as usize].emit(asm, linker),
             // A hook needs every register as it is, so its address goes by way of the stack.
             Symbol::Hook(hook) => {
                 asm.push(hook.address());
@@ -143,7 +143,7 @@ impl<'a> ModuleEmitter<'a> {
 
 /// A return to the address that `redirect` leaves on the stack. The processor predicts a return to
 /// the call here instead, and so speculates in a loop that does nothing.
-fn retpoline(asm: &mut Assembler<'_>, redirect: fn(&mut Assembler<'_>)) {
+fn retpoline(asm: &mut Encoder<'_>, redirect: fn(&mut Encoder<'_>)) {
     let (trap, past_trap) = (asm.new_label(), asm.new_label());
     asm.call_relative(0);
     asm.patch_distance(asm.position(), past_trap);

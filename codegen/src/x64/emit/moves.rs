@@ -8,6 +8,11 @@
 //! A move is made once nothing waits to read its destination. A few sweeps that compare sets of
 //! locations settle most groups, and the exact dependences settle the rest. What is then left are plain
 //! cycles, each broken by exchanges or through one temporary.
+//!
+//! ```text
+//! rax <- rcx, rcx <- rdx                mov rax, rcx; mov rcx, rdx
+//! rsi <- rdi, rdi <- rsi          =>    xchg rsi, rdi
+//! ```
 
 use stillpoint_mem::{Fallible, Map, Memory, Packed, Vec};
 
@@ -41,7 +46,7 @@ fn bit_of(loc: Loc) -> Locs {
 
 const DONE: u32 = u32::MAX;
 const SWEEPS: usize = 4;
-/// Among up to this many moves, a search finds the writer of a slot sooner than a hash map does.
+/// Among up to this many moves, a search finds the writer of a location sooner than a hash map does.
 const SEARCHED_MOVES: usize = 12;
 
 /// The moves that are being collected.
@@ -68,30 +73,18 @@ impl<'a> Moves<'a> {
 
     /// Fills in `readers` and `overwriter`.
     fn find_dependences(&mut self) -> Fallible {
-        let slots_interfere = (self.read & self.written) >> Reg::COUNT != 0;
-        let is_large = slots_interfere && self.pending.len() > SEARCHED_MOVES;
-        let mut register_writers = [Packed::NONE; Reg::COUNT];
-        let mut slot_writers = Map::new(*self.pending.allocator());
-        for (i, step) in (0u32..).zip(&self.pending) {
-            match step.to {
-                Loc::Reg(reg) => register_writers[reg.index()] = i.into(),
-                Loc::Frame(slot) if is_large => drop(slot_writers.insert(slot, i)?),
-                _ => {}
-            }
+        let is_large = self.pending.len() > SEARCHED_MOVES;
+        let mut writers = Map::new(*self.pending.allocator());
+        for (i, step) in self.pending.iter().enumerate().filter(|_| is_large) {
+            writers.insert(step.to, i as u32)?;
         }
         for i in 0..self.pending.len() {
             let overwriter = match self.pending[i].from {
-                Rvalue::Loc(Loc::Reg(reg)) => register_writers[reg.index()],
-                Rvalue::Loc(Loc::Frame(slot)) if is_large => {
-                    slot_writers.get(&slot).copied().into()
-                }
-                Rvalue::Loc(slot) if slots_interfere => {
-                    self.pending.iter().position(|step| step.to == slot).map(|i| i as u32).into()
-                }
-                _ => Packed::NONE,
+                Rvalue::Loc(from) if is_large => writers.get(&from).copied(),
+                from => self.pending.iter().position(|it| from == it.to.into()).map(|i| i as u32),
             };
-            self.pending[i].overwriter = overwriter;
-            if let Some(overwriter) = overwriter.get() {
+            self.pending[i].overwriter = overwriter.into();
+            if let Some(overwriter) = overwriter {
                 self.pending[overwriter as usize].readers += 1;
             }
         }
@@ -271,6 +264,7 @@ impl FunctionEmitter<'_, '_> {
     fn move_any(&mut self, to: Loc, from: Rvalue, bytes: u32, free: RegSet) {
         let (asm, size) = (&mut self.asm, Size::of_bytes(bytes));
         let is_sse = |reg: Reg| reg.class() == RegClass::Float;
+        let signed = |bits: i64| if bytes == 4 { (bits as i32).into() } else { bits };
         match (Rm::from(to), from) {
             _ if from == Rvalue::Loc(to) => {}
             (Rm::Reg(to), Rvalue::Loc(Loc::Reg(from))) if is_sse(from) => match to.class() {
@@ -283,29 +277,15 @@ impl FunctionEmitter<'_, '_> {
                 Rm::Mem(from) => asm.load_sse(bytes, to, from),
             },
             (Rm::Reg(to), Rvalue::Const(0)) => asm.vector(Vector::Xor, to, to),
-            (Rm::Mem(to), Rvalue::Loc(Loc::Reg(from))) => match from.class() {
-                RegClass::Float => asm.store_sse(bytes, to, from),
-                RegClass::General => asm.store(size, to, from),
-            },
-            (Rm::Mem(_), Rvalue::Const(bits)) => {
-                if !self.store_constant(to, bits, bytes) {
-                    self.move_through_register(to, from, bytes, free);
-                }
+            (Rm::Mem(to), Rvalue::Loc(Loc::Reg(from))) => asm.store_any(bytes, to, from),
+            (Rm::Mem(_), Rvalue::Const(bits))
+                if self.out.linker.target.allows_immediate(signed(bits)) =>
+            {
+                let words = (0..bytes.div_ceil(8)).map(|index| to.word(index));
+                words.for_each(|word| asm.store_imm(size, word, bits as i32));
             }
             _ => self.move_through_register(to, from, bytes, free),
         }
-    }
-
-    /// Stores a constant as an immediate, if it may be one.
-    fn store_constant(&mut self, to: Loc, bits: i64, bytes: u32) -> bool {
-        let value = if bytes == 4 { (bits as i32).into() } else { bits };
-        let allowed = self.target().allows_immediate(value);
-        if allowed {
-            for word in (0..bytes.div_ceil(8)).filter_map(|index| to.word(index).address()) {
-                self.asm.store_imm(Size::of_bytes(bytes), word, value as i32);
-            }
-        }
-        allowed
     }
 
     /// Makes a move that no one instruction can, a word at a time through a general register.
@@ -322,9 +302,9 @@ impl FunctionEmitter<'_, '_> {
             Rm::Reg(to) => self.asm.mov_to_sse(size, to, temp),
             Rm::Mem(low) => {
                 self.asm.store(size, low, temp);
-                if let (Rvalue::Loc(from), Some(high), 16) = (from, to.word(1).address(), bytes) {
+                if let (Rvalue::Loc(from), 16) = (from, bytes) {
                     self.asm.mov(size, temp, from.word(1));
-                    self.asm.store(size, high, temp);
+                    self.asm.store(size, to.word(1), temp);
                 }
             }
         }

@@ -21,12 +21,8 @@ impl<'a> FunctionEmitter<'_, 'a> {
         moments: u32,
     ) -> Fallible<u32> {
         self.lay_out_roots();
-        let plain = |RootInterval { root: offset, start, end }| RootInterval {
-            root: RootRange { offset, words: 0 },
-            start,
-            end,
-        };
-        self.out.maps.timeline.append(intervals.map(plain), moments)
+        let plain = intervals.map(|it| it.of(RootRange { offset: it.root, words: 0 }));
+        self.out.maps.timeline.append(plain, moments)
     }
 
     /// Makes the `runs` of roots in the IR's slots intervals that last the whole function, if there are

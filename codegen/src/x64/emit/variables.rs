@@ -39,7 +39,7 @@ impl FunctionEmitter<'_, '_> {
     #[cfg(feature = "debug")]
     #[inline(never)]
     pub(super) fn record_variables(&mut self) -> stillpoint_mem::Fallible {
-        use crate::x64::{Reg, abi};
+        use crate::x64::{Loc, Reg, abi};
 
         if !self.has_variables() {
             return Ok(());
@@ -48,14 +48,14 @@ impl FunctionEmitter<'_, '_> {
         let arena = &stillpoint_mem::Arena::new(*self.origins.allocator());
         let origins = self.origins.iter().map(|&(start, inst)| (offset(start), inst));
         let locations = self.locations.iter().map(|&(value, at, it)| (value, (at, it.map(offset))));
+        let in_frame = |(_, loc)| if let Loc::Frame(offset) = loc { Some(offset) } else { None };
         self.out.object.variables.lower(&crate::debug::EmittedFunction {
             f,
             module,
             origins: arena.collect(origins)?,
             locations: arena.collect(locations)?,
             slots: &self.slots,
-            arguments: arena
-                .collect(abi::parameters(module, f.id).map(|it| it.1.frame_offset()))?,
+            arguments: arena.collect(abi::parameters(module, f.id).map(in_frame))?,
             context: Reg::CONTEXT,
         })
     }

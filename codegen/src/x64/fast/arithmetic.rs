@@ -9,7 +9,7 @@ use super::intervals::Backing;
 use super::registers::Locked;
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
 use crate::x64::{
-    Address, Alu, BinaryForm, Cond, Conversion, Reg, RegClass, RegSet, Rm, RmImm, Scale, Shift,
+    Address, Alu, BinaryForm, Cond, ConvertOp, Reg, RegClass, RegSet, Rm, RmImm, Scale, Shift,
     Size, Sse, Unary,
 };
 
@@ -22,7 +22,7 @@ impl SinglePass<'_, '_> {
             return;
         }
         let size = self.size(inst);
-        if let Some((op, read)) = Conversion::of(op, self.f.ty(arg)) {
+        if let Some((op, read)) = ConvertOp::of(op, self.f.ty(arg)) {
             let arg = self.hold(arg);
             let (from, to) = (self.in_register_or_slot(arg), self.define(inst));
             return self.e.asm.convert(op, (size, to), (read, from));

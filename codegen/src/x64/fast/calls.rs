@@ -178,12 +178,10 @@ impl SinglePass<'_, '_> {
 
     /// Whether the slot of a value whose interval covers this point holds it, on every path.
     fn is_in_slot(&self, value: Value) -> bool {
+        let dominates = |defined_in| self.flow.dominators.dominates(defined_in, self.block);
         match self.register_of(value) {
             Some(reg) => !self.registers.dirty.contains(reg),
-            None => self
-                .f
-                .block_of(value)
-                .is_some_and(|defined_in| self.flow.dominators.dominates(defined_in, self.block)),
+            None => self.f.block_of(value).is_some_and(dominates),
         }
     }
 

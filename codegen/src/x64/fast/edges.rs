@@ -75,9 +75,7 @@ impl SinglePass<'_, '_> {
     }
 
     pub(super) fn jump(&mut self, edge: Edge) -> Fallible {
-        let free = self.collect_moves(edge)?;
-        self.go(edge, free);
-        Ok(())
+        self.collect_moves(edge).map(|free| self.go(edge, free))
     }
 
     fn go(&mut self, edge: Edge, free: RegSet) {
@@ -89,11 +87,9 @@ impl SinglePass<'_, '_> {
         let mut taken = self.test(inst, cond);
         let edges = self.f.out_edges(self.block);
         let (mut first, mut second) = (edges.at(0), edges.at(1));
-        let comes_next = |edge: Edge| {
-            let blocks = &self.live.blocks;
-            blocks[self.f.edges[edge].to].start == blocks[self.block].end + 2
-        };
-        if comes_next(first) {
+        // The edge to the next block goes last, so that it can fall through.
+        let blocks = &self.live.blocks;
+        if blocks[self.f.edges[first].to].start == blocks[self.block].end + 2 {
             (first, second, taken) = (second, first, taken.negated());
         }
         let free = self.collect_moves(first)?;

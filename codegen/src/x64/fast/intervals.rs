@@ -6,6 +6,16 @@
 //!
 //! The pass also finds the instructions that need no code: unused ones, conversions that change no
 //! bit, and comparisons and additions that their users fold.
+//!
+//! ```text
+//!       a = ...           a
+//! top:  b = add a, 1      | b      `a` is used in the cycle, so it lives to the cycle's end
+//!       store [p], b      | |
+//!       branch c, top     |
+//! ```
+//!
+//! This is not the allocator's liveness, whose exact sets take a second pass and memory for each block.
+//! Its cycles are not [`Loop`]s, which leave out the irreducible ones.
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Lists, Table};
 

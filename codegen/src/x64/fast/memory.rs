@@ -71,10 +71,7 @@ impl SinglePass<'_, '_> {
             return self.e.asm.store_imm(size, to, bits);
         }
         let from = held.reg.unwrap_or_else(|| self.in_register(value));
-        match from.class() {
-            RegClass::Float => self.e.asm.store_sse(access.size(), to, from),
-            RegClass::General => self.e.asm.store(size, to, from),
-        }
+        self.e.asm.store_any(access.size(), to, from);
     }
 
     pub(super) fn atomic(&mut self, inst: Value, op: AtomicOp, [addr, operand]: [Value; 2]) {

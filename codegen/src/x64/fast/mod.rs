@@ -7,6 +7,14 @@
 //! The walk keeps this invariant: a live value is in one register, or in its slot, or in both. A
 //! register is *dirty* if the slot does not hold its value. The first edge into a block decides what
 //! the registers hold there, and every other edge moves values to agree.
+//!
+//! ```text
+//! s = shl i, 3               shl rsi, 3                 `i` dies here, so `s` takes its register
+//! a = add p, s
+//! x = load [a+16]      =>    mov rax, [rdi+rsi+16]      the sum is folded
+//! y = add n, x               add rdx, rax
+//! return y                   mov rax, rdx; ret
+//! ```
 
 mod arithmetic;
 mod calls;

@@ -149,14 +149,11 @@ impl SinglePass<'_, '_> {
         if value == Function::CONTEXT {
             return Reg::CONTEXT;
         }
-        let (reg, info) = (self.take_for(value), self.live.values[value]);
+        let (reg, from, info) = (self.take_for(value), self.home(value), self.live.values[value]);
+        self.copy(reg, from, value);
         if info.home == Backing::Slot {
-            self.copy(reg, Loc::Frame(info.link).into(), value);
             self.assign(reg, value, false);
             self.dying.insert_if(info.end <= self.now, reg);
-        } else {
-            let from = self.home(value);
-            self.copy(reg, from, value);
         }
         reg
     }
@@ -164,11 +161,9 @@ impl SinglePass<'_, '_> {
     /// A register or a slot that holds `operand`.
     #[inline]
     pub(super) fn in_register_or_slot(&mut self, operand: Locked) -> Rm {
-        if let Some(reg) = operand.reg {
-            return reg.into();
-        }
-        match &self.live.values[operand.value] {
-            info if info.home == Backing::Slot => Loc::Frame(info.link).into(),
+        match (operand.reg, &self.live.values[operand.value]) {
+            (Some(reg), _) => reg.into(),
+            (_, info) if info.home == Backing::Slot => Loc::Frame(info.link).into(),
             _ => self.reload(operand.value).into(),
         }
     }
@@ -316,10 +311,7 @@ impl SinglePass<'_, '_> {
     /// other operand has been read.
     #[inline]
     pub(super) fn define_from(&mut self, value: Value, first: Locked) -> Reg {
-        let reg = match self.dying_register(first) {
-            Some(reg) => reg,
-            None => self.copy_for(value, first),
-        };
+        let reg = self.dying_register(first).unwrap_or_else(|| self.copy_for(value, first));
         self.dying.remove(reg);
         self.define_in(reg, value);
         reg

@@ -3,7 +3,7 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible};
 
 use super::SinglePass;
-use super::intervals::{Backing, Point};
+use super::intervals::{Backing, LiveInterval, Point};
 use super::many_roots::RootTracker;
 use crate::ir::{Type, Value};
 use crate::tables::LISTED_ROOTS;
@@ -22,14 +22,14 @@ pub(super) struct SlotOwner {
 struct SlotPool<'s> {
     owners: ArenaVec<'s, SlotOwner>,
     free: ArenaVec<'s, i32>,
-    /// How many slots may be given out before the next look for tenants that are gone, so that
+    /// How many slots may be given out before the next look for owners that are gone, so that
     /// looking takes constant time for each.
     credit: usize,
 }
 
 impl SlotPool<'_> {
     fn sweep(&mut self, now: Point) -> Fallible {
-        // Which tenants are gone is hard to predict, so each is written to both lists.
+        // Which owners are gone is hard to predict, so each is written to both lists.
         let (mut kept, mut freed) = (0, self.free.len());
         self.free.resize(freed + self.owners.len(), 0)?;
         let (owners, free) = (&mut self.owners[..], &mut self.free[..]);
@@ -95,12 +95,8 @@ impl SinglePass<'_, '_> {
     /// The slot of `value`, which gets one if it has none.
     #[inline]
     pub(super) fn slot(&mut self, value: Value) -> Loc {
-        let info = &self.live.values[value];
-        if info.home == Backing::Slot {
-            Loc::Frame(info.link)
-        } else {
-            self.new_slot(value, info.end)
-        }
+        let LiveInterval { home, link, end, .. } = self.live.values[value];
+        if home == Backing::Slot { Loc::Frame(link) } else { self.new_slot(value, end) }
     }
 
     /// Gives `value` a slot that is its own up to `until`.

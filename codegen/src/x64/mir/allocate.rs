@@ -4,34 +4,28 @@
 //! instruction, and that no block has parameters. The moves of an edge go to the end of its source if
 //! that has no other edge, and otherwise to a block of their own, or to the start of a target that has
 //! no other way in.
+//!
+//! ```text
+//! v1, v2, v3 = receive                      rdi, rsi, rdx = receive
+//! v8 = alu.add.64 v3, [v1+v2*8+16]    =>    rdx = alu.add.64 rdx, [rdi+rsi*8+16]
+//! return v8                                 rax = move rdx
+//!                                           return rax
+//! ```
 
 use core::mem;
 
-use stillpoint_mem::{Arena, Fallible, Groups, Id, OutOfMemory, Vec};
+use stillpoint_mem::{Fallible, Groups, Id, OutOfMemory, Vec};
 
 use super::inst::{InstForm, MInst, Op, Placed};
 use super::{BlockId, InstId, MBlock, MFunction, variables};
 use crate::ir::Value;
-use crate::regalloc::{self, AllocFlaw, Allocation, IxRange, Move, RegisterFile, Role};
+use crate::regalloc::{self, AllocFlaw, IxRange, Move, RegisterFile, Role};
 use crate::x64::{RegSet, Size};
 
 /// Allocates the registers of `code` and, if `checked`, has the allocator's checker prove the result.
 pub(crate) fn allocate(code: &mut MFunction<'_>, checked: bool) -> Fallible {
     run_allocator(code, checked)?;
     rewrite(code)
-}
-
-#[inline(never)]
-fn check(
-    code: &MFunction<'_>,
-    function: &regalloc::VFunction,
-    allocation: &Allocation,
-) -> Fallible {
-    match regalloc::check(function, allocation, &Arena::new(code.arena.memory())) {
-        Ok(()) => Ok(()),
-        Err(AllocFlaw::OutOfMemory) => Err(OutOfMemory),
-        Err(fault) => panic!("the allocation of {} is wrong: {fault:?}", code.source.id),
-    }
 }
 
 #[inline(never)]
@@ -68,10 +62,11 @@ fn run_allocator(code: &mut MFunction<'_>, checked: bool) -> Fallible {
     let mut watched = Vec::new(memory);
     watched.extend(code.watched.iter().map(|&(holder, _)| holder))?;
     let allocation = regalloc::allocate(&function, &watched, code.arena)?;
-    if checked {
-        check(code, &function, &allocation)?;
+    match checked.then(|| regalloc::check(&function, &allocation, code.arena)) {
+        Some(Err(AllocFlaw::OutOfMemory)) => return Err(OutOfMemory),
+        Some(Err(flaw)) => panic!("the allocation of {} is wrong: {flaw:?}", code.source.id),
+        _ => code.allocation = Some(allocation),
     }
-    code.allocation = Some(allocation);
     Ok(())
 }
 

@@ -5,9 +5,7 @@
 
 use crate::ir::{Function, Value};
 use crate::regalloc::{Assigned, IxRange, Role, SafepointKind, VType};
-use crate::x64::{
-    Alu, Cond, Conversion, Displacement, Reg, RegSet, Scale, Shift, Size, Sse, Unary,
-};
+use crate::x64::{Alu, Cond, ConvertOp, Displacement, RegSet, Scale, Shift, Size, Sse, Unary};
 
 /// An origin that has no block and no source place.
 pub(super) const NO_ORIGIN: Value = Function::CONTEXT;
@@ -30,7 +28,7 @@ const _: () = assert!(size_of::<MInst>() == 44);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct InstForm {
     pub op: Op,
-    /// The width of the operation, of the access, or of the comparison if it has a [`Test`].
+    /// The width of the operation, of the access, or of the comparison if it has a [`FlagTest`].
     pub size: Size,
     pub has_result: bool,
     /// The left input and the right one.
@@ -93,7 +91,7 @@ pub(super) struct Placed {
 
 /// A way to set the flags from the two inputs, and the condition to read from them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Test {
+pub(super) struct FlagTest {
     pub by: Comparison,
     pub cond: Cond,
 }
@@ -122,7 +120,7 @@ pub(super) enum Op {
     /// Reads `size`, from a register or memory.
     ZeroExtend,
     /// Reads this size, and makes a result of `size`.
-    Convert(Conversion, Size),
+    Convert(ConvertOp, Size),
     /// Loads as many bytes as the result has.
     LoadSse,
     LoadSwapped,
@@ -147,12 +145,12 @@ pub(super) enum Op {
     SwapHalf,
 
     /// 1 if the test holds, and otherwise 0.
-    Set(Test),
+    Set(FlagTest),
     /// The first of two more operands if the test holds, and otherwise the second. They have so many
     /// bytes.
-    Select(Test, u8),
+    Select(FlagTest, u8),
     /// One more operand if the test holds, and otherwise the context's poison.
-    Mask(Test),
+    Mask(FlagTest),
 
     Float(Sse),
     /// Whether two floats are equal, or with `false` whether they are not.
@@ -171,23 +169,20 @@ pub(super) enum Op {
 
     /// Copies [`InstForm::immediate`] bytes from the address on the right to the memory on the left.
     CopyArgument,
-    /// The left input is an indirect call's target. The last operands are the deopt values.
-    Call {
-        statepoint: bool,
-    },
+    /// The left input is an indirect call's target. The last operands are the deopt values. It is a
+    /// safepoint of this kind, if any.
+    Call(Option<SafepointKind>),
     Poll,
     /// Faults unless the test holds. The other operands are the details.
-    Guard(Test),
+    Guard(FlagTest),
 
     /// It exists only until allocation.
     Jump,
     /// Takes the first edge if the test holds.
-    Branch(Test),
+    Branch(FlagTest),
     Switch,
     /// A [`Op::Call`] with no results, whose second edge is for a throw.
-    Invoke {
-        statepoint: bool,
-    },
+    Invoke(Option<SafepointKind>),
     Return,
     Fault,
 }
@@ -196,12 +191,12 @@ impl Op {
     #[inline]
     pub fn ends_block(self) -> bool {
         use Op::*;
-        matches!(self, Jump | Branch(_) | Switch | Invoke { .. } | Return | Fault)
+        matches!(self, Jump | Branch(_) | Switch | Invoke(_) | Return | Fault)
     }
 
     #[inline]
     pub fn is_call(self) -> bool {
-        matches!(self, Op::Call { .. } | Op::Invoke { .. })
+        matches!(self, Op::Call(_) | Op::Invoke(_))
     }
 
     /// Whether a backtrace can show the instruction.
@@ -214,9 +209,7 @@ impl Op {
     pub fn safepoint(self) -> Option<SafepointKind> {
         match self {
             Op::Poll => Some(SafepointKind::Poll),
-            Op::Call { statepoint: true } | Op::Invoke { statepoint: true } => {
-                Some(SafepointKind::Call)
-            }
+            Op::Call(kind) | Op::Invoke(kind) => kind,
             _ => None,
         }
     }
@@ -225,15 +218,5 @@ impl Op {
     #[inline]
     pub fn clobbers(self) -> RegSet {
         if self.is_call() { RegSet::CALLER_SAVED } else { RegSet::EMPTY }
-    }
-}
-
-impl Placed {
-    #[inline]
-    pub fn reg(self) -> Option<Reg> {
-        match self.at {
-            Assigned::Reg(reg) => Some(reg),
-            _ => None,
-        }
     }
 }

@@ -1,10 +1,17 @@
 //! Block layout.
 //!
 //! Needs allocated code, whose blocks are in an order that keeps each loop together. Guarantees that
-//! every path runs the same instructions as before. Edges skip empty blocks, and cold blocks go to the end. A loop that ends in a
-//! jump to its top is rotated until it ends in one of its exits, so that an iteration takes one
-//! branch, and its other ways round get their own copy of a small latch.
-//! The tops of the innermost hot loops are aligned.
+//! every path runs the same instructions as before. Edges skip empty blocks, and cold blocks go to the
+//! end. A loop that ends in a jump to its top is rotated until it ends in one of its exits, so that an
+//! iteration takes one branch, and its other ways round get their own copy of a small latch. The tops
+//! of the innermost hot loops are aligned.
+//!
+//! ```text
+//! test: branch -> body, done                jump -> test
+//! body: ...                     =>    body: ...
+//!       jump -> test                  test: branch -> body, done
+//! done:                               done:
+//! ```
 
 use stillpoint_mem::{Arena, Fallible, Packed, Table};
 

@@ -7,6 +7,15 @@
 //! Blocks meet through a hash of their successor and their last instruction. A merge makes the shared
 //! tail the successor of both, and they are looked up again, so the tails grow into a trie in time
 //! linear in their length.
+//!
+//! ```text
+//! m1: store [rdi+0], 1              m1: store [rdi+0], 1
+//!     store [rdi+8], 9                  jump -> m4
+//!     jump -> m3              =>    m2: store [rdi+0], 2
+//! m2: store [rdi+0], 2              m4: store [rdi+8], 9
+//!     store [rdi+8], 9                  jump -> m3
+//!     jump -> m3
+//! ```
 
 use stillpoint_mem::{Arena, Fallible, Id, Map, Packed, hash_of};
 

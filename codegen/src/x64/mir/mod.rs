@@ -32,7 +32,7 @@ pub(crate) use select::select;
 use stillpoint_mem::{Arena, BitSet, Fallible, Id, IdVec, Packed, Vec, define_id};
 
 use crate::ir::{self, Function, Module};
-use crate::regalloc::{Allocation, Assigned, IxRange, LiveRoots, VEdge, VOperand, VReg, ValueInfo};
+use crate::regalloc::{Allocation, IxRange, LiveRoots, VEdge, VOperand, VReg, ValueInfo};
 use crate::x64::{RegSet, Target};
 use inst::{MInst, Placed};
 use memory::MemoryOperand;
@@ -165,10 +165,7 @@ impl<'s> MFunction<'s> {
     #[inline]
     fn redefined_by(&self, inst: InstId) -> RegSet {
         let Some(map) = self.map_of(inst) else { return RegSet::EMPTY };
-        map.pairs.iter().fold(map.registers, |set, pair| match pair.derived {
-            Assigned::Reg(reg) => set.with(reg),
-            _ => set,
-        })
+        map.pairs.iter().filter_map(|pair| pair.derived.reg()).fold(map.registers, RegSet::with)
     }
 
     #[inline]

@@ -8,7 +8,7 @@
 
 use core::fmt::{self, Display, Formatter, Write};
 
-use super::inst::{Base, Comparison, InputKind, MInst, Op, Test};
+use super::inst::{Base, Comparison, FlagTest, InputKind, MInst, Op};
 use super::memory::{Effect, MemRegion, MemoryOperand};
 use super::{BlockId, InstId, MFunction};
 use crate::ir::AliasClass;
@@ -36,7 +36,7 @@ impl Write for SnakeCase<'_, '_> {
 impl Display for Op {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let out = &mut SnakeCase { out, in_word: false };
-        let mut with_test = |name, Test { by, cond }| {
+        let mut with_test = |name, FlagTest { by, cond }| {
             let by = match by {
                 Comparison::Subtract => "cmp",
                 Comparison::And => "test",
@@ -51,11 +51,9 @@ impl Display for Op {
             Op::Mask(test) => with_test("mask", test),
             Op::Guard(test) => with_test("guard", test),
             Op::Branch(test) => with_test("branch", test),
-            Op::Call { statepoint } => {
-                out.write_str(if statepoint { "statepoint" } else { "call" })
-            }
+            Op::Call(kind) => out.write_str(if kind.is_some() { "statepoint" } else { "call" }),
             Op::Convert(op, read) => write!(out, "{op:?}({read:?})"),
-            Op::Invoke { .. } => out.write_str("invoke"),
+            Op::Invoke(_) => out.write_str("invoke"),
             plain => write!(out, "{plain:?}"),
         }
     }

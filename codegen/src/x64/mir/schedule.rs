@@ -7,6 +7,11 @@
 //!
 //! A block is taken in windows, so the time is linear and a set of instructions is one word. Of those
 //! whose inputs are ready, the one with the longest path of latencies after it goes first.
+//!
+//! ```text
+//! store [rdi+0], rsi                 rax = zero_extend [rdi+8]    other bytes, and slow
+//! rax = zero_extend [rdi+8]    =>    store [rdi+0], rsi
+//! ```
 
 use core::mem;
 
@@ -16,7 +21,7 @@ use super::inst::{InputKind, Op, Placed};
 use super::memory::{Effect, MemRegion, MemoryOperand};
 use super::{InstId, MBlock, MFunction};
 use crate::regalloc::Assigned;
-use crate::x64::{Conversion, Reg, RegSet, Sse, Unary};
+use crate::x64::{ConvertOp, Reg, RegSet, Sse, Unary};
 
 /// One bit for each instruction of a window.
 type Set = u16;
@@ -64,9 +69,9 @@ fn members(set: Set) -> impl Iterator<Item = usize> {
 fn latency(op: Op) -> u16 {
     match op {
         Op::Wide(Unary::Div | Unary::Idiv) => 24,
-        Op::Float(Sse::Div) | Op::Convert(Conversion::Sqrt, _) => 14,
-        Op::Multiply | Op::Convert(Conversion::Popcnt, _) => 3,
-        Op::Convert(Conversion::SignExtend, _) => 1,
+        Op::Float(Sse::Div) | Op::Convert(ConvertOp::Sqrt, _) => 14,
+        Op::Multiply | Op::Convert(ConvertOp::Popcnt, _) => 3,
+        Op::Convert(ConvertOp::SignExtend, _) => 1,
         Op::Float(_) | Op::Convert(..) | Op::Wide(_) => 4,
         Op::Set(_) | Op::Select(..) | Op::Mask(_) => 2,
         _ => 1,
@@ -199,7 +204,7 @@ impl LastAccesses {
     fn registers(&mut self, code: &MFunction<'_>, inst: InstId, this: Set) -> (Set, Set) {
         let (mut read, mut written) = (RegSet::EMPTY, code.insts[inst].form.op.clobbers());
         for operand in code.placed_of(inst) {
-            if let Some(reg) = operand.reg() {
+            if let Some(reg) = operand.at.reg() {
                 if operand.role.is_use() { read.insert(reg) } else { written.insert(reg) }
             }
         }

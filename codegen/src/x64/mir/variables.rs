@@ -11,7 +11,7 @@ use super::inst::{Op, Placed};
 use super::{BlockId, InstId, MFunction};
 use crate::ir::Value;
 use crate::regalloc::{Assigned, VReg};
-use crate::x64::{CodePos, Conversion, Reg, RegClass, RegSet};
+use crate::x64::{CodePos, ConvertOp, Reg, RegClass};
 
 /// A value of the IR in one location, within one block.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ pub(super) struct VariableRange {
 }
 
 /// Where the code of each block and instruction is. An instruction ends where the next starts.
-pub(super) struct Positions<'t> {
+pub(super) struct CodeMap<'t> {
     /// By the index in [`MFunction::sequence`].
     pub starts: &'t mut [CodePos],
     pub block_ends: Table<'t, BlockId, CodePos>,
@@ -49,15 +49,10 @@ impl MFunction<'_> {
     /// The numbers of the locations that `inst` may overwrite, if only for a moment.
     fn overwritten(&self, inst: InstId) -> impl Iterator<Item = usize> {
         let (op, operands) = (self.insts[inst].form.op, self.placed_of(inst));
-        let borrowed = if op == Op::Move && needs_temporary(operands) {
-            Reg::RAX.into()
-        } else {
-            RegSet::EMPTY
-        };
+        let borrows = op == Op::Move && needs_temporary(operands);
+        let clobbered = if borrows { op.clobbers().with(Reg::RAX) } else { op.clobbers() };
         let written = operands.iter().filter(|operand| !operand.role.is_use());
-        written
-            .map(|operand| number(operand.at))
-            .chain((op.clobbers() | borrowed).iter().map(Reg::index))
+        written.map(|operand| number(operand.at)).chain(clobbered.iter().map(Reg::index))
     }
 
     /// Whether `inst` writes nothing before its last machine instruction.
@@ -66,8 +61,8 @@ impl MFunction<'_> {
         let operands = self.placed_of(inst);
         match self.insts[inst].form.op {
             Move => operands.len() == 2 && !needs_temporary(operands),
-            Add => operands.iter().all(|operand| operand.reg().is_some()),
-            Convert(Conversion::SignExtend | Conversion::Popcnt, _) => true,
+            Add => operands.iter().all(|operand| operand.at.reg().is_some()),
+            Convert(ConvertOp::SignExtend | ConvertOp::Popcnt, _) => true,
             ZeroExtend | LoadSse | LoadSwapped | Lea | Alu(_) | Multiply | Unary(_) | Shift(_)
             | Swap | Select(..) => true,
             _ => false,
@@ -78,7 +73,7 @@ impl MFunction<'_> {
 /// Whether one of the moves may have to go through a general register.
 fn needs_temporary(operands: &[Placed]) -> bool {
     operands.as_chunks::<2>().0.iter().any(|[to, from]| {
-        from.reg().is_none() && to.reg().is_none_or(|to| to.class() == RegClass::Float)
+        from.at.reg().is_none() && to.at.reg().is_none_or(|to| to.class() == RegClass::Float)
     })
 }
 
@@ -114,11 +109,11 @@ pub(super) fn tie_ranges(code: &mut MFunction<'_>, selected: usize, vregs: usize
     Ok(())
 }
 
-/// Tells `report` of each stay in the emitted code. Those of one value ascend and do not overlap.
+/// Tells `report` of each range in the emitted code. Those of one value ascend and do not overlap.
 #[inline(never)]
 pub(super) fn report_ranges(
     code: &MFunction<'_>,
-    positions: &Positions<'_>,
+    positions: &CodeMap<'_>,
     report: &mut dyn FnMut(Value, Assigned, [CodePos; 2]),
 ) -> Fallible {
     let arena = &Arena::new(code.arena.memory());

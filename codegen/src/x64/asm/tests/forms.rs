@@ -15,8 +15,8 @@ fn immediates(size: Size) -> &'static [i32] {
 }
 
 /// Runs `check` on each size, with each register beside each register and address.
-fn each(sizes: &[Size], mut check: impl FnMut(&mut Assembler, Size, Reg, Rm, [Operand; 2])) {
-    let mut asm = assembler();
+fn each(sizes: &[Size], mut check: impl FnMut(&mut Encoder, Size, Reg, Rm, [Operand; 2])) {
+    let mut asm = encoder();
     for (reg, rm) in pairs(general(), general()) {
         for &size in sizes {
             check(&mut asm, size, reg, rm, [operand(reg, size.bytes()), operand(rm, size.bytes())]);
@@ -42,7 +42,7 @@ fn moves() {
 
 #[test]
 fn spills() {
-    let asm = &mut assembler();
+    let asm = &mut encoder();
     for reg in general() {
         for offset in [0, 127, 128, -128, -129, i32::MIN] {
             let (r, m) = (operand(reg, 8), operand(Address::new(Reg::RBP, offset), 8));
@@ -56,7 +56,7 @@ fn spills() {
 
 #[test]
 fn constants_take_the_shortest_move() {
-    let asm = &mut assembler();
+    let asm = &mut encoder();
     for reg in general() {
         asm.mov_imm(reg, 0xffff_ffff);
         expect(asm, M::Mov, &[operand(reg, 4), Immediate(-1)]);
@@ -240,7 +240,7 @@ fn stack_and_control() {
         assert_eq!((found.mnemonic(), found.memory_base()), (M::Lea, Register::RIP));
         assert_eq!((decoded_operand(&found, 0), found.memory_displacement64()), (r, 7));
     });
-    let asm = &mut assembler();
+    let asm = &mut encoder();
     for &value in immediates(Size::S64) {
         asm.push_imm(value);
         expect(asm, M::Push, &[Immediate(value.into())]);
@@ -266,7 +266,7 @@ fn no_operand() {
         (Nullary::Lfence, M::Lfence), (Nullary::Endbr64, M::Endbr64),
         (Nullary::Nop, M::Nop),
     ];
-    let asm = &mut assembler();
+    let asm = &mut encoder();
     for (op, mnemonic) in ops {
         asm.nullary(op);
         expect(asm, mnemonic, &[]);
@@ -281,7 +281,7 @@ fn floats() {
         (Sse::Add, [M::Addss, M::Addsd]), (Sse::Sub, [M::Subss, M::Subsd]),
         (Sse::Mul, [M::Mulss, M::Mulsd]), (Sse::Div, [M::Divss, M::Divsd]),
     ];
-    let asm = &mut assembler();
+    let asm = &mut encoder();
     for (i, (precision, bytes)) in [(Size::S32, 4), (Size::S64, 8)].into_iter().enumerate() {
         for (reg, rm) in pairs(xmm(), xmm()) {
             let operands = [operand(reg, 16), operand(rm, bytes)];
@@ -314,7 +314,7 @@ fn sse_moves() {
         (Vector::HighToLow, M::Movhlps), (Vector::LowToHigh, M::Movlhps), (Vector::Move, M::Movaps),
         (Vector::Xor, M::Xorps),
     ];
-    let asm = &mut assembler();
+    let asm = &mut encoder();
     for (reg, address) in with_memory(xmm()) {
         for (bytes, mnemonic) in [(4, M::Movss), (8, M::Movsd), (16, M::Movups)] {
             let (r, m) = (operand(reg, 16), operand(address, bytes));

@@ -4,18 +4,18 @@ use iced_x86::ConditionCode as C;
 
 use super::*;
 
-fn fill(asm: &mut Assembler, bytes: usize) {
+fn fill(asm: &mut Encoder, bytes: usize) {
     (0..bytes).for_each(|_| asm.nullary(Nullary::Int3));
 }
 
-fn jump_or_branch(asm: &mut Assembler, cond: Option<Cond>, target: Label) {
+fn jump_or_branch(asm: &mut Encoder, cond: Option<Cond>, target: Label) {
     match cond {
         Some(cond) => asm.branch(cond, target),
         None => asm.jump(target),
     }
 }
 
-fn laid_out(asm: &mut Assembler) -> Vec<Instruction> {
+fn laid_out(asm: &mut Encoder) -> Vec<Instruction> {
     asm.lay_out().unwrap();
     decode(&asm.bytes[..asm.len])
 }
@@ -29,7 +29,7 @@ fn branches_are_short_exactly_when_they_reach() {
     ];
     for (cond, code) in Cond::ALL.map(Some).into_iter().zip(codes).chain([(None, C::None)]) {
         for between in 120..135 {
-            let asm = &mut assembler();
+            let asm = &mut encoder();
             let (back, ahead) = (asm.new_label(), asm.new_label());
             jump_or_branch(asm, cond, ahead);
             fill(asm, between);
@@ -50,7 +50,7 @@ fn branches_are_short_exactly_when_they_reach() {
 
 #[test]
 fn a_branch_reaches_once_those_that_it_spans_are_short() {
-    let asm = &mut assembler();
+    let asm = &mut encoder();
     let end = asm.new_label();
     for _ in 0..30 {
         asm.branch(Cond::Equal, end);
@@ -63,7 +63,7 @@ fn a_branch_reaches_once_those_that_it_spans_are_short() {
 
 #[test]
 fn a_jump_to_the_next_instruction_vanishes() {
-    let asm = &mut assembler();
+    let asm = &mut encoder();
     let next = asm.new_label();
     asm.jump(next);
     asm.bind(next);
@@ -73,7 +73,7 @@ fn a_jump_to_the_next_instruction_vanishes() {
 #[test]
 fn padding_is_whole_no_ops() {
     for before in 0..=32usize {
-        let asm = &mut assembler();
+        let asm = &mut encoder();
         fill(asm, before);
         asm.align_loop();
         let found = laid_out(asm);
@@ -86,13 +86,13 @@ fn padding_is_whole_no_ops() {
 fn every_branch_and_table_entry_of_random_code_finds_its_label() {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..300 {
-        let asm = &mut assembler();
+        let asm = &mut encoder();
         let labels: Vec<Label> = (0..rng.usize(1..60)).map(|_| asm.new_label()).collect();
         let mut branches = Vec::new();
         for (i, &label) in labels.iter().enumerate() {
             match rng.u8(..8) {
                 0 => asm.align_loop(),
-                1 => asm.splice(Splice::Epilogue),
+                1 => asm.splice(FrameCode::Epilogue),
                 _ => fill(asm, rng.usize(1..30)),
             }
             asm.bind(label);
@@ -106,7 +106,7 @@ fn every_branch_and_table_entry_of_random_code_finds_its_label() {
         labels.iter().for_each(|&label| asm.table_entry(table, label));
         let epilogue = asm.position();
         asm.nullary(Nullary::Lfence);
-        asm.define_splice(Splice::Epilogue, epilogue);
+        asm.define_splice(FrameCode::Epilogue, epilogue);
         asm.lay_out().unwrap();
 
         let table = asm.offset(table) as usize;

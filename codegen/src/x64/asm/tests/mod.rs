@@ -12,8 +12,8 @@ use stillpoint_mem::{self as mem, Memory};
 use super::*;
 use crate::x64::Reg;
 
-fn assembler() -> Assembler<'static> {
-    Assembler::new(mem::Vec::new(Memory::new(&Global)))
+fn encoder() -> Encoder<'static> {
+    Encoder::new(mem::Vec::new(Memory::new(&Global)))
 }
 
 fn decode(code: &[u8]) -> Vec<Instruction> {
@@ -75,7 +75,7 @@ fn decoded_operand(found: &Instruction, i: u32) -> Operand {
 
 /// Decodes what was emitted as exactly one instruction, and empties the buffer.
 #[track_caller]
-fn take_one(asm: &mut Assembler) -> Instruction {
+fn take_one(asm: &mut Encoder) -> Instruction {
     let len = std::mem::take(&mut asm.len);
     let found = Decoder::new(64, &asm.bytes[..len], DecoderOptions::NONE).decode();
     assert_eq!(found.len(), len, "{:02x?}", &asm.bytes[..len]);
@@ -83,7 +83,7 @@ fn take_one(asm: &mut Assembler) -> Instruction {
 }
 
 #[track_caller]
-fn expect(asm: &mut Assembler, mnemonic: Mnemonic, operands: &[Operand]) {
+fn expect(asm: &mut Encoder, mnemonic: Mnemonic, operands: &[Operand]) {
     let found = take_one(asm);
     assert_eq!((found.mnemonic(), found.op_count() as usize), (mnemonic, operands.len()));
     assert_eq!(found.has_lock_prefix(), matches!(mnemonic, Mnemonic::Xadd | Mnemonic::Cmpxchg));

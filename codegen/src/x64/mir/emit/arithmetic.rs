@@ -2,9 +2,9 @@
 
 use super::{InstView, MirEmitter, RmImm};
 use crate::ir::Condition;
-use crate::x64::mir::inst::{Op, Test};
+use crate::x64::mir::inst::{FlagTest, Op};
 use crate::x64::{
-    Address, Alu, Assembler, Cond, Reg, RegClass, Rm, Scale, Shift, Size, Unary, Vector,
+    Address, Alu, Cond, Encoder, Reg, RegClass, Rm, Scale, Shift, Size, Unary, Vector,
 };
 
 impl MirEmitter<'_, '_, '_> {
@@ -76,13 +76,13 @@ impl MirEmitter<'_, '_, '_> {
         }
     }
 
-    fn set(&mut self, test: Test, inst: &InstView<'_>) {
+    fn set(&mut self, test: FlagTest, inst: &InstView<'_>) {
         self.e.asm.alu(Alu::Xor, Size::S32, inst.to, inst.to);
         self.compare(test, inst);
         self.e.asm.setcc(test.cond, inst.to);
     }
 
-    fn select(&mut self, test: Test, bytes: u8, inst: &InstView<'_>) {
+    fn select(&mut self, test: FlagTest, bytes: u8, inst: &InstView<'_>) {
         let (cond, other) = match inst.extra(0) == inst.to {
             true => (test.cond.negated(), inst.rest[1]),
             false => (test.cond, inst.rest[0]),
@@ -117,7 +117,7 @@ fn other_input(inst: &InstView<'_>) -> RmImm {
     if inst.left.reg() == inst.to { inst.right } else { inst.left }
 }
 
-fn store(asm: &mut Assembler<'_>, inst: &InstView<'_>) {
+fn store(asm: &mut Encoder<'_>, inst: &InstView<'_>) {
     let (size, to) = (inst.form.size, inst.left.address());
     match (inst.right, inst.all.last()) {
         (RmImm::Immediate(constant), _) => asm.store_imm(size, to, constant),
@@ -128,7 +128,7 @@ fn store(asm: &mut Assembler<'_>, inst: &InstView<'_>) {
     }
 }
 
-fn add(asm: &mut Assembler<'_>, size: Size, to: Reg, left: Reg, right: RmImm) {
+fn add(asm: &mut Encoder<'_>, size: Size, to: Reg, left: Reg, right: RmImm) {
     match right {
         RmImm::Immediate(1) if to == left => asm.inc(size, to),
         RmImm::Immediate(-1) if to == left => asm.dec(size, to),
@@ -147,7 +147,7 @@ fn add(asm: &mut Assembler<'_>, size: Size, to: Reg, left: Reg, right: RmImm) {
     }
 }
 
-fn shift(asm: &mut Assembler<'_>, op: Shift, inst: &InstView<'_>, bmi2: bool) {
+fn shift(asm: &mut Encoder<'_>, op: Shift, inst: &InstView<'_>, bmi2: bool) {
     let (size, to, from) = (inst.form.size, inst.to, inst.left);
     match (op, inst.right) {
         (_, RmImm::Immediate(count)) if from.reg() == to => {

@@ -5,8 +5,8 @@ use stillpoint_mem::{Fallible, Id, Table, Vec};
 use super::{InstView, MirEmitter, take};
 
 use crate::regalloc::{RootSlots, SpillSlot};
-use crate::tables::RootInterval;
-use crate::x64::mir::inst::{InputKind, Op, Test};
+
+use crate::x64::mir::inst::{FlagTest, InputKind, Op};
 use crate::x64::mir::{BlockId, InstId, MFunction};
 use crate::x64::{FaultReport, Loc, frame_offset};
 
@@ -38,7 +38,7 @@ impl MirEmitter<'_, '_, '_> {
         }
     }
 
-    pub(super) fn branch(&mut self, test: Test, inst: &InstView<'_>) {
+    pub(super) fn branch(&mut self, test: FlagTest, inst: &InstView<'_>) {
         let [then, otherwise] = self.two_successors();
         let frequency = |block| self.code.blocks[block].frequency;
         // If neither is next, the hotter one is reached by one branch and not by two.
@@ -64,7 +64,7 @@ impl MirEmitter<'_, '_, '_> {
     }
 
     /// A fault, or with a `test` a guard.
-    pub(super) fn fault(&mut self, test: Option<Test>, inst: &InstView<'_>) {
+    pub(super) fn fault(&mut self, test: Option<FlagTest>, inst: &InstView<'_>) {
         let (f, mut details) = (self.code.source, inst.rest);
         let report = FaultReport::of(f, inst.origin, |_| self.source(take(&mut details).at));
         let Some(test) = test else { return self.e.fault(report) };
@@ -91,7 +91,7 @@ impl MirEmitter<'_, '_, '_> {
             }
         }
         let target = (inst.form.inputs[0] == InputKind::Operand).then(|| inst.left.rm());
-        let edges = matches!(inst.form.op, Op::Invoke { .. }).then(|| self.two_successors());
+        let edges = matches!(inst.form.op, Op::Invoke(_)).then(|| self.two_successors());
         let landing = edges.map(|[_, landing]| self.label(landing));
         self.e.call(call.data, target, inst.form.immediate as u32, landing);
         if let Some([normal, _]) = edges {
@@ -103,9 +103,10 @@ impl MirEmitter<'_, '_, '_> {
     #[inline(never)]
     pub(super) fn describe_intervals(&mut self) -> Fallible {
         let (code, spills, allocation) = (self.code, &self.spills, self.code.allocation());
-        let words = allocation.intervals.iter().flat_map(|&RootInterval { root, start, end }| {
-            words_of(root, code, spills).map(move |root| RootInterval { root, start, end })
-        });
+        let words = allocation
+            .intervals
+            .iter()
+            .flat_map(|it| words_of(it.root, code, spills).map(move |word| it.of(word)));
         self.first_moment = self.e.add_intervals(words, allocation.moments)?;
         Ok(())
     }

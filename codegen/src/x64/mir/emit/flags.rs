@@ -2,7 +2,7 @@
 
 use super::{InstView, MirEmitter, RmImm};
 use crate::x64::mir::InstId;
-use crate::x64::mir::inst::{Comparison, InputKind, InstForm, Op, Placed, Test};
+use crate::x64::mir::inst::{Comparison, FlagTest, InputKind, InstForm, Op, Placed};
 use crate::x64::{Alu, Cond, RegSet};
 
 /// How many moves may stand between a test and the instruction whose flags it takes.
@@ -10,7 +10,7 @@ const MOST_MOVES: usize = 2;
 
 impl MirEmitter<'_, '_, '_> {
     /// Sets the flags for `test`.
-    pub(super) fn compare(&mut self, test: Test, inst: &InstView<'_>) {
+    pub(super) fn compare(&mut self, test: FlagTest, inst: &InstView<'_>) {
         let (asm, size, left) = (&mut self.e.asm, inst.form.size, inst.left);
         match (test.by, left.rm(), inst.right) {
             (Comparison::Subtract, left, right) => asm.alu_any(Alu::Cmp, size, left, right),
@@ -24,14 +24,14 @@ impl MirEmitter<'_, '_, '_> {
         }
     }
 
-    pub(super) fn ensure_flags(&mut self, test: Test, inst: &InstView<'_>) {
+    pub(super) fn ensure_flags(&mut self, test: FlagTest, inst: &InstView<'_>) {
         if !self.has_flags(test, inst) {
             self.compare(test, inst);
         }
     }
 
     /// As [`Self::ensure_flags`], for a branch that comes next.
-    pub(super) fn prepare_branch(&mut self, test: Test, inst: &InstView<'_>) {
+    pub(super) fn prepare_branch(&mut self, test: FlagTest, inst: &InstView<'_>) {
         self.keep_in_window();
         self.ensure_flags(test, inst);
     }
@@ -44,15 +44,15 @@ impl MirEmitter<'_, '_, '_> {
         }
     }
 
-    fn has_flags(&self, test: Test, inst: &InstView<'_>) -> bool {
+    fn has_flags(&self, test: FlagTest, inst: &InstView<'_>) -> bool {
         let Some(inputs) = compared_registers(inst.form, inst.all) else { return false };
-        let read: RegSet = inputs.iter().filter_map(|input| input.reg()).collect();
+        let read: RegSet = inputs.iter().filter_map(|input| input.at.reg()).collect();
         let code = self.code;
         let earlier = &code.sequence[code.blocks[self.block].insts.start as usize..self.index];
         let keeps_flags = |&&inst: &&InstId| match (code.insts[inst].form.op, code.placed_of(inst))
         {
             (Op::Move, [to, from]) => {
-                from.reg().is_some() && to.reg().is_none_or(|to| !read.contains(to))
+                from.at.reg().is_some() && to.at.reg().is_none_or(|to| !read.contains(to))
             }
             _ => false,
         };
@@ -74,14 +74,14 @@ impl MirEmitter<'_, '_, '_> {
                     && compared_registers(form, operands) == Some(inputs)
                     // The earlier test may itself have made do with the zero flag of some result.
                     && (reads_only_zero(test) || !reads_only_zero(earlier))
-                    && !(form.has_result && operands[0].reg().is_some_and(|to| read.contains(to)))
+                    && !(form.has_result && operands[0].at.reg().is_some_and(|to| read.contains(to)))
             }
             _ => false,
         }
     }
 }
 
-fn reads_only_zero(test: Test) -> bool {
+fn reads_only_zero(test: FlagTest) -> bool {
     matches!(test.cond, Cond::Equal | Cond::NotEqual)
 }
 
@@ -93,5 +93,5 @@ fn compared_registers<'o>(form: &InstForm, operands: &'o [Placed]) -> Option<&'o
         _ => return None,
     };
     let inputs = &operands[form.has_result.into()..][..count];
-    inputs.iter().all(|input| input.reg().is_some()).then_some(inputs)
+    inputs.iter().all(|input| input.at.reg().is_some()).then_some(inputs)
 }

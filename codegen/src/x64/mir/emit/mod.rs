@@ -2,6 +2,15 @@
 //!
 //! Selection has chosen the operations. What is left to choose here depends on where the operands
 //! ended up, such as `add` or `lea` for a sum.
+//!
+//! Needs code that is laid out. Guarantees no jump to the next block, and no comparison whose flags the
+//! instruction before has already set.
+//!
+//! ```text
+//! rax = add.64 rdi, rsi                       lea rax, [rdi+rsi]
+//! rcx = alu.and.64 rcx, rdx             =>    and rcx, rdx
+//! branch.cmp.equal.64 rcx, 0 -> m2, m1        je  m2
+//! ```
 
 mod arithmetic;
 mod control;
@@ -10,7 +19,7 @@ mod flags;
 use stillpoint_mem::{Fallible, Id, Table};
 
 use super::inst::{Base, InputKind, InstForm, MInst, Mode, NO_ORIGIN, Op, Placed};
-use super::variables::{self, Positions};
+use super::variables::{self, CodeMap};
 use super::{BlockId, ENTRY, InstId, MFunction};
 use crate::Error;
 use crate::ir::{Function, Node, Param, Slot, Type, Value};
@@ -105,7 +114,7 @@ impl InstView<'_> {
 
 #[inline]
 fn register(operand: Placed) -> Reg {
-    operand.reg().expect("selection asks for a register")
+    operand.at.reg().expect("selection asks for a register")
 }
 
 #[inline]
@@ -122,7 +131,7 @@ impl<'c> MirEmitter<'c, '_, '_> {
     #[inline(never)]
     fn blocks_with_variables(&mut self) -> Fallible {
         let (code, start) = (self.code, self.e.asm.position());
-        let mut positions = Positions {
+        let mut positions = CodeMap {
             starts: code.arena.slice(code.sequence.len(), start)?,
             block_ends: code.arena.table(code.blocks.len(), start)?,
         };
@@ -141,7 +150,7 @@ impl<'c> MirEmitter<'c, '_, '_> {
         })
     }
 
-    fn block(&mut self, id: BlockId, mut positions: Option<&mut Positions<'_>>) -> Fallible {
+    fn block(&mut self, id: BlockId, mut positions: Option<&mut CodeMap<'_>>) -> Fallible {
         let (code, label) = (self.code, self.label(id));
         self.block = id;
         if code.blocks[id].aligned {
@@ -189,7 +198,7 @@ impl<'c> MirEmitter<'c, '_, '_> {
             Op::Receive => self.receive(rest),
             Op::Move => self.moves(rest),
             Op::Copy => self.copy(&inst),
-            Op::Call { .. } | Op::Invoke { .. } => self.call(id, &inst),
+            Op::Call(_) | Op::Invoke(_) => self.call(id, &inst),
             Op::Poll => self.poll(id),
             Op::Guard(test) => self.fault(Some(test), &inst),
             Op::Branch(test) => self.branch(test, &inst),

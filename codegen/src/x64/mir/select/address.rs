@@ -27,11 +27,8 @@ impl Addressing {
 
     /// `offset` bytes into the stack arguments of a call.
     pub fn outgoing(offset: u32) -> Self {
-        let mode = Mode {
-            base: Base::Outgoing,
-            scale: None,
-            displacement: Displacement::in_frame(offset),
-        };
+        let displacement = Displacement::in_frame(offset);
+        let mode = Mode { base: Base::Outgoing, displacement, ..Mode::NONE };
         Addressing { mode, base: Packed::NONE, index: Packed::NONE }
     }
 }

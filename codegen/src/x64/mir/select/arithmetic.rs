@@ -9,8 +9,8 @@ use crate::ir::{BinaryOp, Node, Slot, UnaryOp, Value};
 use crate::regalloc::Constraint::{self, Fixed, Prefer, Reuse, ReuseEither};
 use crate::regalloc::{VOperand, VType};
 use crate::x64::mir::inst::{Base, Op};
-use crate::x64::mir::memory::Effect;
-use crate::x64::{Alu, BinaryForm, Conversion, Displacement, Reg, Scale, Shift, Size, Unary};
+
+use crate::x64::{Alu, BinaryForm, ConvertOp, Displacement, Reg, Scale, Shift, Size, Unary};
 
 impl Selector<'_, '_> {
     pub(super) fn unary(&mut self, op: UnaryOp, arg: Value) -> Fallible {
@@ -19,24 +19,23 @@ impl Selector<'_, '_> {
         match op {
             Neg => self.in_place(Op::Unary(Unary::Neg), to, arg),
             Not => self.in_place(Op::Unary(Unary::Not), to, arg),
-            Bswap => match self.foldable_as(arg, to).filter(|_| self.code.target.movbe) {
-                Some(mem) => {
-                    let inputs = [self.touch(mem, Effect::Load)?, MInput::None];
-                    self.compute(Op::LoadSwapped, to, Constraint::Reg, inputs)
-                }
-                None => self.in_place(Op::Swap, to, arg),
-            },
+            Bswap
+                if let Some(mem) = self.foldable_as(arg, to).filter(|_| self.code.target.movbe) =>
+            {
+                self.read_memory(Op::LoadSwapped, to, mem)
+            }
+            Bswap => self.in_place(Op::Swap, to, arg),
             Sext if let Some(mem) = self.foldable(arg).filter(|mem| mem.access.is_signed()) => {
-                self.load_from(mem)
+                self.load(mem)
             }
             Zext if self.is_clean(arg) => self.copy(Size::S32, arg),
             Zext | Trunc => self.convert(Op::ZeroExtend, Size::S32, arg, Size::S32),
             Lane1 => {
-                let high = self.scratch(VType::F64, Constraint::Reg)?;
+                let high = self.scratch(VType::F64)?;
                 let inputs = [self.reg(arg), MInput::None];
                 self.emit(Op::HighLane, to, self.result(Constraint::Reg), inputs, &[high])
             }
-            _ => match Conversion::of(op, self.f.ty(arg)) {
+            _ => match ConvertOp::of(op, self.f.ty(arg)) {
                 Some((op, read)) => self.convert(Op::Convert(op, read), to, arg, read),
                 None => self.copy(to, arg),
             },
@@ -67,15 +66,12 @@ impl Selector<'_, '_> {
     pub(super) fn binary(&mut self, op: BinaryOp, args: [Value; 2]) -> Fallible {
         let size = size_of(self.f.ty(self.root));
         let [left, right] = self.memory_last(op, args, size);
+        let negated = self.immediate(right).and_then(|c| self.allowed(-i64::from(c)));
         match BinaryForm::of(op) {
             BinaryForm::Alu(Alu::Add) => self.add(size, left, right),
             BinaryForm::Alu(Alu::And) => self.and(size, left, right),
-            BinaryForm::Alu(op) => {
-                match self.immediate(right).and_then(|c| self.allowed(-i64::from(c))) {
-                    Some(negated) if op == Alu::Sub => self.add_immediate(size, left, negated),
-                    _ => self.alu(op, size, left, right),
-                }
-            }
+            BinaryForm::Alu(Alu::Sub) if let Some(c) = negated => self.add_immediate(size, left, c),
+            BinaryForm::Alu(op) => self.alu(op, size, left, right),
             BinaryForm::Multiply => self.multiply(size, left, right),
             BinaryForm::Wide(op, result) => self.wide(op, result, left, right),
             BinaryForm::Shift(op) => match self.sole(left).filter(|_| op == Shift::Shr) {
@@ -88,7 +84,7 @@ impl Selector<'_, '_> {
             },
             BinaryForm::Float(op) => self.two_address(Op::Float(op), size, false, left, right),
             BinaryForm::Pack => {
-                let high = self.scratch(VType::F64, Constraint::Reg)?;
+                let high = self.scratch(VType::F64)?;
                 let inputs = [self.reg(left), self.reg(right)];
                 self.emit(Op::Pack, size, self.result(Constraint::Reg), inputs, &[high])
             }
@@ -111,29 +107,27 @@ impl Selector<'_, '_> {
     }
 
     fn alu(&mut self, op: Alu, size: Size, left: Value, right: Value) -> Fallible {
-        let alu = Op::Alu(op);
         match self.immediate(right) {
-            Some(c) => self.compute(alu, size, Reuse(1), [self.reg(left), MInput::Immediate(c)]),
-            None => self.two_address(alu, size, op != Alu::Sub, left, right),
+            Some(constant) => self.alu_immediate(op, size, left, constant),
+            None => self.two_address(Op::Alu(op), size, op != Alu::Sub, left, right),
         }
+    }
+
+    fn alu_immediate(&mut self, op: Alu, size: Size, left: Value, constant: i32) -> Fallible {
+        self.compute(Op::Alu(op), size, Reuse(1), [self.reg(left), MInput::Immediate(constant)])
     }
 
     fn and(&mut self, size: Size, left: Value, right: Value) -> Fallible {
         let Some(mask) = self.f.constant_of(right).and_then(|mask| u32::try_from(mask).ok()) else {
             return self.alu(Alu::And, size, left, right);
         };
-        if let Some(kept) = [Size::S8, Size::S16, Size::S32]
-            .into_iter()
-            .find(|size| mask == u32::MAX >> (32 - size.bits()))
-        {
+        let mut sizes = [Size::S8, Size::S16, Size::S32].into_iter();
+        if let Some(kept) = sizes.find(|size| mask == u32::MAX >> (32 - size.bits())) {
             return self.convert(Op::ZeroExtend, kept, left, kept);
         }
         // The 32-bit form clears the upper half, as the mask would.
         match self.allowed((mask as i32).into()) {
-            Some(mask) => {
-                let inputs = [self.reg(left), MInput::Immediate(mask)];
-                self.compute(Op::Alu(Alu::And), Size::S32, Reuse(1), inputs)
-            }
+            Some(mask) => self.alu_immediate(Alu::And, Size::S32, left, mask),
             None => self.alu(Alu::And, size, left, right),
         }
     }
@@ -143,11 +137,9 @@ impl Selector<'_, '_> {
             return self.add_immediate(size, left, constant);
         }
         let [base, index] = self.base_first([left, right]);
-        match self.scaled(index) {
-            Some(scaled) => self.lea(size, base, Some(scaled), Displacement::ZERO),
-            None if self.fixed_base(base).is_some() => {
-                self.lea(size, base, Some((index, Scale::X1)), Displacement::ZERO)
-            }
+        let scaled = self.scaled(index).or(self.fixed_base(base).map(|_| (index, Scale::X1)));
+        match scaled {
+            Some(_) => self.lea(size, self.addressing_of(base, scaled, Displacement::ZERO)),
             None if self.foldable_as(right, size).is_some() => {
                 self.alu(Alu::Add, size, left, right)
             }
@@ -158,36 +150,28 @@ impl Selector<'_, '_> {
     fn add_immediate(&mut self, size: Size, left: Value, constant: i32) -> Fallible {
         let displacement = self.displacement(constant);
         if let Some(at) = displacement.filter(|_| self.fixed_base(left).is_some()) {
-            return self.lea(size, left, None, at);
+            return self.lea(size, self.addressing_of(left, None, at));
         }
         if let Some(((index, scale), at)) = self.scaled(left).zip(displacement) {
-            let inputs =
-                [MInput::Memory(Addressing::scaled(self.through(index), scale, at)), MInput::None];
-            return self.compute(Op::Lea, size, Prefer(1), inputs);
+            return self.lea(size, Addressing::scaled(self.through(index), scale, at));
         }
         self.compute(Op::Add, size, Prefer(1), [self.reg(left), MInput::Immediate(constant)])
     }
 
-    fn lea(
-        &mut self,
-        size: Size,
-        base: Value,
-        index: Option<(Value, Scale)>,
-        at: Displacement,
-    ) -> Fallible {
-        let addressing = self.addressing_of(base, index, at);
+    fn lea(&mut self, size: Size, addressing: Addressing) -> Fallible {
         if let Base::Slot(slot) = addressing.mode.base {
             self.code.escaped.insert(Slot::new(slot.into()));
         }
-        let to = if addressing.mode.base == Base::Operand { Prefer(1) } else { Constraint::Reg };
+        let is_fixed = !matches!(addressing.mode.base, Base::Operand | Base::None);
+        let to = if is_fixed { Constraint::Reg } else { Prefer(1) };
         self.compute(Op::Lea, size, to, [MInput::Memory(addressing), MInput::None])
     }
 
     fn multiply(&mut self, size: Size, left: Value, right: Value) -> Fallible {
         match self.immediate(right) {
             Some(factor @ (3 | 5 | 9)) => {
-                let scale = Scale::of_shift(factor.ilog2().into());
-                self.lea(size, left, scale.map(|scale| (left, scale)), Displacement::ZERO)
+                let index = Scale::of_shift(factor.ilog2().into()).map(|scale| (left, scale));
+                self.lea(size, self.addressing_of(left, index, Displacement::ZERO))
             }
             Some(factor) => {
                 let input = self.reg_or_memory(left, size)?;
@@ -201,7 +185,7 @@ impl Selector<'_, '_> {
     /// An operation that writes `rdx:rax`, of which the root's value is in `wanted`.
     fn wide(&mut self, op: Unary, wanted: Reg, left: Value, right: Value) -> Fallible {
         let ty = self.f.ty(self.root);
-        let unwanted = self.temporary()?;
+        let unwanted = self.temporary(VType::I64)?;
         // A division fills `rdx` before it reads the divisor.
         let written = |value, reg| match (op, reg) {
             (Unary::Div | Unary::Idiv, Reg::RDX) => VOperand::early(value, Fixed(reg)),

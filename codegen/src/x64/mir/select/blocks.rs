@@ -85,12 +85,11 @@ fn estimate_frequencies(
         }
         let this = loops.innermost(block);
         let start = this.map_or(0, |this| loops.span(this).start);
-        let variable_ranges = |to: BlockId| (start..=loop_end.index()).contains(&to.index());
-        let ways =
-            code.successors(id).filter(|&to| variable_ranges(to) && !code.blocks[to].cold).count();
+        let in_loop = |to: BlockId| (start..=loop_end.index()).contains(&to.index());
+        let ways = code.successors(id).filter(|&to| in_loop(to) && !code.blocks[to].cold).count();
         for to in code.successors(id).filter(|&to| to > id) {
             let part = match this {
-                Some(this) if !variable_ranges(to) => entered[this],
+                Some(this) if !in_loop(to) => entered[this],
                 _ => share / ways.max(1) as u32,
             };
             shares[to] = shares[to].saturating_add(part.max(1));

@@ -5,7 +5,7 @@ use stillpoint_mem::{Fallible, Id};
 use super::address::Addressing;
 use super::{MInput, Selector, size_of, vreg};
 use crate::ir::{self, Function, Node, Param, Value};
-use crate::regalloc::{Constraint, IxRange, VOperand, VOrigin, VReg, VType};
+use crate::regalloc::{Constraint, IxRange, SafepointKind, VOperand, VOrigin, VReg, VType};
 use crate::x64::abi::{self, Assigner};
 use crate::x64::mir::BlockId;
 use crate::x64::mir::inst::{InputKind, InstForm, Op};
@@ -58,16 +58,12 @@ impl Selector<'_, '_> {
             }
         }
         self.code.blocks[id].params = IxRange::default();
-        self.finish(InstForm::bare(Op::Receive, Size::S64), start)
+        self.bare(Op::Receive, start)
     }
 
     fn arrive(&mut self, value: Value, at: Loc) -> Fallible {
-        match at {
-            Loc::Reg(reg) if self.info[value].demanded => {
-                self.operand(VOperand::write(vreg(value), Constraint::Fixed(reg)))
-            }
-            _ => Ok(()),
-        }
+        let (Loc::Reg(reg), true) = (at, self.info[value].demanded) else { return Ok(()) };
+        self.operand(VOperand::write(vreg(value), Constraint::Fixed(reg)))
     }
 
     fn arrive_as_results(&mut self, values: impl Iterator<Item = Value>) -> Fallible {
@@ -75,17 +71,15 @@ impl Selector<'_, '_> {
     }
 
     fn pass(&mut self, value: Value, at: Loc) -> Fallible {
-        match at {
-            Loc::Reg(reg) => self.operand(self.read(value, Constraint::Fixed(reg))),
-            _ => Ok(()),
-        }
+        let Loc::Reg(reg) = at else { return Ok(()) };
+        self.operand(self.read(value, Constraint::Fixed(reg)))
     }
 
     pub(super) fn ret(&mut self, values: &[Value]) -> Fallible {
-        let (start, mut results) =
-            (self.code.operands.len(), abi::results(self.f, values.iter().copied()));
-        results.try_for_each(|(value, reg)| self.pass(value, reg.into()))?;
-        self.finish(InstForm::bare(Op::Return, Size::S64), start)
+        let start = self.code.operands.len();
+        abi::results(self.f, values.iter().copied())
+            .try_for_each(|(value, reg)| self.pass(value, reg.into()))?;
+        self.bare(Op::Return, start)
     }
 }
 
@@ -104,7 +98,7 @@ impl Selector<'_, '_> {
 
     pub(super) fn poll(&mut self) -> Fallible {
         self.code.memory.push(MemoryOperand::ESCAPED)?;
-        self.finish(InstForm::bare(Op::Poll, Size::S64), self.code.operands.len())
+        self.bare(Op::Poll, self.code.operands.len())
     }
 
     pub(super) fn call(&mut self) -> Fallible {
@@ -133,9 +127,8 @@ impl Selector<'_, '_> {
             self.code.memory.push(outgoing(0, assigner.stack_bytes, Effect::Update))?;
         }
 
-        let statepoint = call.data.statepoint;
-        let is_invoke = f[self.root].is_terminator();
-        let op = if is_invoke { Op::Invoke { statepoint } } else { Op::Call { statepoint } };
+        let kind = call.data.statepoint.then_some(SafepointKind::Call);
+        let op = if f[self.root].is_terminator() { Op::Invoke(kind) } else { Op::Call(kind) };
         let (start, mut form) = (self.code.operands.len(), InstForm::bare(op, Size::S64));
         form.immediate = assigner.stack_bytes as i32;
         let target = call.target.map_or(MInput::None, |target| self.any(target));
@@ -150,7 +143,7 @@ impl Selector<'_, '_> {
         if call.frames.iter().any(|frame| frame.live_in) {
             // The call sequence overwrites these before the callee is entered.
             for reg in [abi::CALLEE, abi::ARGUMENT_BYTES] {
-                let reserved = self.scratch(VType::I64, Constraint::Fixed(reg))?;
+                let reserved = VOperand::early(self.temporary(VType::I64)?, Constraint::Fixed(reg));
                 self.operand(reserved)?;
             }
         }
@@ -166,7 +159,8 @@ impl Selector<'_, '_> {
     }
 
     fn load_sse_count(&mut self, count: u8) -> Fallible<VReg> {
-        let (loaded, inputs) = (self.temporary()?, [MInput::Immediate(count.into()), MInput::None]);
+        let (loaded, inputs) =
+            (self.temporary(VType::I64)?, [MInput::Immediate(count.into()), MInput::None]);
         let result = VOperand::write(loaded, Constraint::Fixed(abi::SSE_COUNT));
         // It is the start of the call, so the scheduler leaves it after what the call follows.
         self.code.memory.push(MemoryOperand::ESCAPED)?;
@@ -183,10 +177,7 @@ impl Selector<'_, '_> {
             Param::InMemory { size, align } => {
                 let from = MemoryOperand::first(size, align, MemRegion::Value(value), Effect::Load);
                 self.code.memory.extend([from, outgoing(offset, size, Effect::Store)])?;
-                let temps = [
-                    self.scratch(VType::I64, Constraint::Reg)?,
-                    self.scratch(VType::I64, Constraint::Reg)?,
-                ];
+                let temps = [self.scratch(VType::I64)?, self.scratch(VType::I64)?];
                 self.emit(Op::CopyArgument, Size::S64, None, [to, self.reg(value)], &temps)?;
                 let copy = self.code.insts.values_mut().last_mut().expect("it was just appended");
                 copy.form.immediate = size as i32;

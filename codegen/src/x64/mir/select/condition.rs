@@ -3,28 +3,18 @@
 use stillpoint_mem::Fallible;
 
 use super::{MInput, Selector, size_of, vreg};
+use crate::ir::Condition::{Eq, Ge, Gt, Le, Lt, Ne, Uge, Ugt, Ule, Ult};
 use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
 use crate::regalloc::{Constraint, VOperand, VType};
-use crate::x64::mir::inst::{Comparison, InstForm, Op, Test};
+use crate::x64::mir::inst::{Comparison, FlagTest, Op};
 use crate::x64::mir::memory::Effect;
 use crate::x64::{Cond, Size};
 
-/// A test, and what it is applied to.
-struct Fused {
-    test: Test,
-    size: Size,
-    inputs: [MInput; 2],
-}
-
-impl Fused {
-    fn new(by: Comparison, cond: Cond, size: Size, inputs: [MInput; 2]) -> Fused {
-        Fused { test: Test { by, cond }, size, inputs }
-    }
-}
+/// A test, its width, and what it is applied to.
+type Fused = (FlagTest, Size, [MInput; 2]);
 
 /// The condition on the flags after `cmp`, or with `unsigned` after one of numbers without a sign.
 fn flags_for(cond: Condition, unsigned: bool) -> Cond {
-    use Condition::*;
     Cond::of(match (cond, unsigned) {
         (Lt, true) => Ult,
         (Le, true) => Ule,
@@ -36,18 +26,18 @@ fn flags_for(cond: Condition, unsigned: bool) -> Cond {
 
 /// Whether the answer needs the parity flag too, which one test cannot give.
 fn is_float_equality(cond: Condition, operands: Type) -> bool {
-    operands.is_float() && matches!(cond, Condition::Eq | Condition::Ne)
+    operands.is_float() && matches!(cond, Eq | Ne)
 }
 
 /// The readers of conditions.
 impl Selector<'_, '_> {
     pub(super) fn branch(&mut self, cond: Value) -> Fallible {
-        let Fused { test, size, inputs } = self.condition(cond)?;
+        let (test, size, inputs) = self.condition(cond)?;
         self.emit(Op::Branch(test), size, None, inputs, &[])
     }
 
     pub(super) fn guard(&mut self, args: &[Value]) -> Fallible {
-        let Fused { test, size, inputs } = self.condition(args[0])?;
+        let (test, size, inputs) = self.condition(args[0])?;
         let details =
             [1, 2].map(|i| self.read(*args.get(i).unwrap_or(&args[0]), Constraint::Anywhere));
         self.emit(Op::Guard(test), size, None, inputs, &details[..args.len() - 1])
@@ -58,38 +48,29 @@ impl Selector<'_, '_> {
         for &detail in details {
             self.operand(self.read(detail, Constraint::Anywhere))?;
         }
-        self.finish(InstForm::bare(Op::Fault, Size::S64), start)
+        self.bare(Op::Fault, start)
     }
 
     pub(super) fn switch(&mut self, index: Value) -> Fallible {
-        let temps = [
-            self.scratch(VType::I64, Constraint::Reg)?,
-            self.scratch(VType::I64, Constraint::Reg)?,
-        ];
+        let temps = [self.scratch(VType::I64)?, self.scratch(VType::I64)?];
         let inputs = [self.reg(index), MInput::None];
         self.emit(Op::Switch, size_of(self.f.ty(index)), None, inputs, &temps)
     }
 
     pub(super) fn choose(&mut self, [cond, then, otherwise]: [Value; 3]) -> Fallible {
-        let Fused { test, size, inputs } = self.condition(cond)?;
+        let (test, size, inputs) = self.condition(cond)?;
         let first = 1 + inputs[0].operand_count() + inputs[1].operand_count();
         let second = self.readable(self.through(otherwise));
         let choices = [self.read(then, Constraint::Reg), self.read(otherwise, second)];
-        let result = self.result(Constraint::ReuseEither(first));
-        self.emit(
-            Op::Select(test, self.f.ty(self.root).size() as u8),
-            size,
-            result,
-            inputs,
-            &choices,
-        )
+        let op = Op::Select(test, self.f.ty(self.root).size() as u8);
+        self.emit(op, size, self.result(Constraint::ReuseEither(first)), inputs, &choices)
     }
 
     /// A mask of width 1. It compares as the guard before it does, and so can take over its flags.
     pub(super) fn mask(&mut self, [position, limit]: [Value; 2]) -> Fallible {
-        let Fused { test, size, inputs } = match self.f.constant_of(position) {
-            Some(_) => self.comparison(Condition::Ugt, limit, position, false)?,
-            None => self.comparison(Condition::Ult, position, limit, false)?,
+        let (test, size, inputs) = match self.f.constant_of(position) {
+            Some(_) => self.comparison(Ugt, limit, position, false)?,
+            None => self.comparison(Ult, position, limit, false)?,
         };
         let kept = 1 + inputs[0].operand_count() + inputs[1].operand_count();
         let (result, position) =
@@ -102,12 +83,11 @@ impl Selector<'_, '_> {
         let (ty, result) =
             (self.f.ty(left), Some(VOperand::early(vreg(self.root), Constraint::Reg)));
         if is_float_equality(cond, ty) {
-            let ordered = self.scratch(VType::I64, Constraint::Reg)?;
-            let (op, inputs) =
-                (Op::FloatEqual(cond == Condition::Eq), [self.reg(left), self.reg(right)]);
+            let ordered = self.scratch(VType::I64)?;
+            let (op, inputs) = (Op::FloatEqual(cond == Eq), [self.reg(left), self.reg(right)]);
             return self.emit(op, size_of(ty), result, inputs, &[ordered]);
         }
-        let Fused { test, size, inputs } = self.comparison(cond, left, right, true)?;
+        let (test, size, inputs) = self.comparison(cond, left, right, true)?;
         self.emit(Op::Set(test), size, result, inputs, &[])
     }
 }
@@ -129,7 +109,7 @@ impl Selector<'_, '_> {
             {
                 self.comparison(cond, left, right, once && self.sole(value).is_some())
             }
-            _ => self.against_zero(value, Cond::NotEqual, once),
+            _ => self.against_zero(value, Ne, once),
         }
     }
 
@@ -153,21 +133,17 @@ impl Selector<'_, '_> {
         if ty.is_float() {
             let (cond, [a, b]) = Cond::of_floats(cond, [a, b]);
             let inputs = [self.reg(a), self.compared(b, size, once)?];
-            return Ok(Fused::new(Comparison::Float, cond, size, inputs));
+            return Ok((FlagTest { by: Comparison::Float, cond }, size, inputs));
         }
         match self.immediate(b) {
-            Some(0) if matches!(cond, Condition::Eq | Condition::Ule) => {
-                self.against_zero(a, Cond::Equal, once)
-            }
-            Some(0) if matches!(cond, Condition::Ne | Condition::Ugt) => {
-                self.against_zero(a, Cond::NotEqual, once)
-            }
+            Some(0) if matches!(cond, Eq | Ule) => self.against_zero(a, Eq, once),
+            Some(0) if matches!(cond, Ne | Ugt) => self.against_zero(a, Ne, once),
             Some(constant) => self.against_constant(a, cond, constant, once),
             None => {
                 let exchange = once && self.foldable_as(a, size).is_some();
                 let (cond, a, b) = if exchange { (cond.swapped(), b, a) } else { (cond, a, b) };
                 let inputs = [self.reg(a), self.compared(b, size, once)?];
-                Ok(Fused::new(Comparison::Subtract, flags_for(cond, false), size, inputs))
+                Ok((FlagTest { by: Comparison::Subtract, cond: Cond::of(cond) }, size, inputs))
             }
         }
     }
@@ -199,15 +175,15 @@ impl Selector<'_, '_> {
         };
         let (cond, inputs) =
             (flags_for(cond, narrow.is_some()), [left, MInput::Immediate(constant)]);
-        Ok(Fused::new(Comparison::Subtract, cond, size, inputs))
+        Ok((FlagTest { by: Comparison::Subtract, cond }, size, inputs))
     }
 
     /// The test of whether `value` is zero, or is not.
-    fn against_zero(&mut self, value: Value, cond: Cond, once: bool) -> Fallible<Fused> {
+    fn against_zero(&mut self, value: Value, cond: Condition, once: bool) -> Fallible<Fused> {
         if let Some(Node::Binary { op: BinaryOp::And, args }) = self.sole(value) {
-            return self.masked(args, cond, once);
+            return self.masked(args, Cond::of(cond), once);
         }
-        let cond = if cond == Cond::Equal { Condition::Eq } else { Condition::Ne };
+
         self.against_constant(value, cond, 0, once)
     }
 
@@ -217,7 +193,7 @@ impl Selector<'_, '_> {
         if let Some(inputs) = self.single_bit(left, right).or_else(|| self.single_bit(right, left))
         {
             let cond = if cond == Cond::Equal { Cond::AboveEqual } else { Cond::Below };
-            return Ok(Fused::new(Comparison::Bit, cond, size, inputs));
+            return Ok((FlagTest { by: Comparison::Bit, cond }, size, inputs));
         }
         let narrow = |mask| Some((Size::S32, self.allowed(i64::from(mask as i32))?));
         let immediate = match self.f.constant_of(right) {
@@ -229,7 +205,11 @@ impl Selector<'_, '_> {
             Some((size, mask)) => (size, MInput::Immediate(mask)),
             None => (size, self.reg(right)),
         };
-        Ok(Fused::new(Comparison::And, cond, size, [self.compared(left, size, once)?, right]))
+        Ok((
+            FlagTest { by: Comparison::And, cond },
+            size,
+            [self.compared(left, size, once)?, right],
+        ))
     }
 
     /// The inputs of a `bt` that finds `value & mask`, where that is better than a `test`.

@@ -71,14 +71,10 @@ impl Selector<'_, '_> {
 
     /// Whether the definition of an `i64` shows that its upper half is clear.
     fn is_narrow(&self, value: Value) -> bool {
-        let constant = |value| self.f.constant_of(value);
         match self.f[value] {
             Node::Load { access, .. } => access.size() <= 4 && !access.is_signed(),
-            Node::Binary { op: BinaryOp::Shr, args } => {
-                constant(args[1]).is_some_and(|c| c % 64 >= 32)
-            }
-            Node::Binary { op: BinaryOp::And, args } => {
-                constant(args[1]).is_some_and(|c| c >> 32 == 0)
+            Node::Binary { op, args } if let Some(c) = self.f.constant_of(args[1]) => {
+                op == BinaryOp::Shr && c % 64 >= 32 || op == BinaryOp::And && c >> 32 == 0
             }
             _ => false,
         }
@@ -148,24 +144,20 @@ impl Selector<'_, '_> {
         Some(VOperand::write(vreg(self.root), constraint))
     }
 
-    pub(super) fn temporary(&mut self) -> Fallible<VReg> {
-        self.temporary_of(VType::I64)
-    }
-
-    fn temporary_of(&mut self, kind: VType) -> Fallible<VReg> {
+    pub(super) fn temporary(&mut self, kind: VType) -> Fallible<VReg> {
         self.code.values.push(ValueInfo { kind, origin: VOrigin::Defined })?;
         Ok(VReg::new(self.code.values.len() - 1))
     }
 
     /// Appends an instruction that puts `input` in a new register of 64 bits.
     pub(super) fn copy_to_temporary(&mut self, input: MInput) -> Fallible<VReg> {
-        let copy = self.temporary()?;
+        let copy = self.temporary(VType::I64)?;
         let result = VOperand::write(copy, Constraint::Reg);
         self.emit(Op::Copy, Size::S64, Some(result), [input, MInput::None], &[]).map(|()| copy)
     }
 
     /// A register for the instruction's own use.
-    pub(super) fn scratch(&mut self, kind: VType, constraint: Constraint) -> Fallible<VOperand> {
-        Ok(VOperand::early(self.temporary_of(kind)?, constraint))
+    pub(super) fn scratch(&mut self, kind: VType) -> Fallible<VOperand> {
+        Ok(VOperand::early(self.temporary(kind)?, Constraint::Reg))
     }
 }

@@ -8,23 +8,23 @@ use crate::ir::{Access, AliasClass, AtomicOp, BinaryOp, Node, Slot, UnaryOp, Val
 use crate::regalloc::{Constraint, VOperand, VType};
 use crate::x64::mir::inst::{Base, Mode, Op};
 use crate::x64::mir::memory::{Effect, MemRegion, MemoryOperand};
-use crate::x64::{Alu, BinaryForm, Conversion, Displacement, Reg, Scale, Size};
+use crate::x64::{Alu, BinaryForm, ConvertOp, Displacement, Reg, Scale, Size};
 
 /// What a load or a store of the IR touches.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct MemRef {
+pub(super) struct IrAccess {
     pub access: Access,
-    addr: Value,
-    offset: i32,
+    pub addr: Value,
+    pub offset: i32,
 }
 
-impl MemRef {
+impl IrAccess {
     /// Its first `size` bytes, if it has as many.
-    pub fn narrowed(self, size: Size) -> Option<MemRef> {
-        let MemRef { access, .. } = self;
+    pub fn narrowed(self, size: Size) -> Option<IrAccess> {
+        let IrAccess { access, .. } = self;
         let narrow = access.resized(size.bytes());
         let narrow = if access.is_aligned() { narrow.aligned() } else { narrow };
-        (access.size() >= size.bytes()).then_some(MemRef { access: narrow, ..self })
+        (access.size() >= size.bytes()).then_some(IrAccess { access: narrow, ..self })
     }
 
     pub fn size(self) -> Size {
@@ -34,8 +34,8 @@ impl MemRef {
 
 impl Selector<'_, '_> {
     /// `mem` as an input of the next instruction, which gets its memory operand here.
-    pub(super) fn touch(&mut self, mem: MemRef, effect: Effect) -> Fallible<MInput> {
-        let MemRef { access, addr, offset } = mem;
+    pub(super) fn touch(&mut self, mem: IrAccess, effect: Effect) -> Fallible<MInput> {
+        let IrAccess { access, addr, offset } = mem;
         let addressing = match self.displacement(offset) {
             Some(offset) => self.addressing(addr, offset),
             None => {
@@ -65,11 +65,11 @@ impl Selector<'_, '_> {
 
     /// What `value` loads, if the root may do that itself. The memory is still read only once.
     #[inline]
-    pub(super) fn foldable(&self, value: Value) -> Option<MemRef> {
+    pub(super) fn foldable(&self, value: Value) -> Option<IrAccess> {
         let Node::Load { access, addr, offset } = self.f[value] else { return None };
         let (info, root) = (self.info[value], self.info[self.root]);
         let movable = info.uses == 1 && !info.demanded && info.writes == root.writes;
-        (movable && !access.is_volatile()).then_some(MemRef { access, addr, offset })
+        (movable && !access.is_volatile()).then_some(IrAccess { access, addr, offset })
     }
 
     /// `value` without a change of width that only the root sees, when the root reads at most 32 bits.
@@ -86,7 +86,7 @@ impl Selector<'_, '_> {
 
     /// The memory that the root may read for the low `size` of `value`.
     #[inline]
-    pub(super) fn foldable_as(&self, value: Value, size: Size) -> Option<MemRef> {
+    pub(super) fn foldable_as(&self, value: Value, size: Size) -> Option<IrAccess> {
         self.foldable(self.without_resizing(value, size))?.narrowed(size)
     }
 
@@ -99,31 +99,29 @@ impl Selector<'_, '_> {
         }
     }
 
-    pub(super) fn load(&mut self) -> Fallible {
-        let Node::Load { access, addr, offset } = self.f[self.root] else { unreachable!() };
-        self.load_from(MemRef { access, addr, offset })
-    }
-
     /// Loads the root's value from `mem`.
-    pub(super) fn load_from(&mut self, mem: MemRef) -> Fallible {
+    pub(super) fn load(&mut self, mem: IrAccess) -> Fallible {
         let (ty, from) = (self.f.ty(self.root), mem.size());
         let (op, size) = match mem.access.is_signed() && from < size_of(ty) {
             _ if ty.is_vector_class() => (Op::LoadSse, from),
-            true => (Op::Convert(Conversion::SignExtend, from), size_of(ty)),
+            true => (Op::Convert(ConvertOp::SignExtend, from), size_of(ty)),
             false => (Op::ZeroExtend, from),
         };
+        self.read_memory(op, size, mem)
+    }
+
+    pub(super) fn read_memory(&mut self, op: Op, size: Size, mem: IrAccess) -> Fallible {
         let inputs = [self.touch(mem, Effect::Load)?, MInput::None];
         self.compute(op, size, Constraint::Reg, inputs)
     }
 
-    pub(super) fn store(&mut self, access: Access, [addr, value]: [Value; 2], at: i32) -> Fallible {
-        let mem = MemRef { access, addr, offset: at };
+    pub(super) fn store(&mut self, mem: IrAccess, value: Value) -> Fallible {
         let (size, value) = (mem.size(), self.without_resizing(value, mem.size()));
         if let Some((op, operand)) = self.as_update(mem, value) {
             let inputs = [self.touch(mem, Effect::Update)?, self.stored(operand, size)];
             return self.emit(Op::Update(op), size, None, inputs, &[]);
         }
-        let swaps = self.code.target.movbe && access.size() == self.f.ty(value).size();
+        let swaps = self.code.target.movbe && mem.access.size() == self.f.ty(value).size();
         let (op, source) = match self.sole(value) {
             Some(Node::Unary { op: UnaryOp::Bswap, arg }) if swaps => {
                 (Op::StoreSwapped, self.reg(arg))
@@ -143,7 +141,7 @@ impl Selector<'_, '_> {
     }
 
     /// The operation and its other operand, if storing `value` updates `mem` in place.
-    fn as_update(&self, mem: MemRef, value: Value) -> Option<(Alu, Value)> {
+    fn as_update(&self, mem: IrAccess, value: Value) -> Option<(Alu, Value)> {
         let Node::Binary { op, args: [left, right] } = self.f[value] else { return None };
         let BinaryForm::Alu(alu) = BinaryForm::of(op) else { return None };
         self.sole(value).filter(|_| op != BinaryOp::Offset && !mem.access.is_volatile())?;
@@ -163,7 +161,7 @@ impl Selector<'_, '_> {
     fn touch_atomically(&mut self, access: Access, addr: Value, size: Size) -> Fallible<MInput> {
         let access = access.resized(size.bytes());
         self.code.memory.push(MemoryOperand::ESCAPED)?;
-        self.touch(MemRef { access, addr, offset: 0 }, Effect::Update)
+        self.touch(IrAccess { access, addr, offset: 0 }, Effect::Update)
     }
 
     pub(super) fn atomic(&mut self, op: AtomicOp, access: Access, args: [Value; 2]) -> Fallible {
@@ -180,7 +178,7 @@ impl Selector<'_, '_> {
             self.compute(Op::FetchAdd, size, Constraint::Reuse(1), inputs)
         } else {
             let old = VOperand::early(vreg(self.root), Constraint::Fixed(Reg::RAX));
-            let new = self.scratch(VType::I64, Constraint::Reg)?;
+            let new = self.scratch(VType::I64)?;
             self.emit(Op::FetchUpdate(alu), size, Some(old), inputs, &[new])
         }
     }

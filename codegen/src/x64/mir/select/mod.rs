@@ -7,6 +7,13 @@
 //! The algorithm is maximal munch on demand. The walk goes backward, so it meets every use of a value
 //! before its definition. An instruction takes into itself what it can of its operands' definitions
 //! and demands the others, and a pure instruction that nobody has demanded gets no code.
+//!
+//! ```text
+//! s = shl i, 3
+//! a = add p, s
+//! x = load [a+16]      =>    y = alu.add.64 n, [p+i*8+16]
+//! y = add n, x
+//! ```
 
 mod address;
 mod arithmetic;
@@ -27,6 +34,7 @@ use crate::regalloc::{Constraint, IxRange, VOperand, VOrigin, VReg, VType, Value
 use crate::x64::{Size, Target};
 use address::Addressing;
 use input::MInput;
+use memory::IrAccess;
 use uses::UseInfo;
 
 /// Selects the instructions of `function`.
@@ -190,17 +198,17 @@ impl Selector<'_, '_> {
             Node::Binary { op, args } => self.binary(op, args),
             Node::Compare { cond, args } => self.set(cond, args),
             Node::Select { args } => self.choose(args),
-            Node::Load { .. } => self.load(),
-            Node::Store { access, args, offset } => self.store(access, args, offset),
+            Node::Load { access, addr, offset } => self.load(IrAccess { access, addr, offset }),
+            Node::Store { access, args: [addr, value], offset } => {
+                self.store(IrAccess { access, addr, offset }, value)
+            }
             Node::Atomic { op, access, args } => self.atomic(op, access, args),
             Node::CompareExchange { access, args } => self.compare_exchange(access, args),
             Node::Call { .. } | Node::Invoke { .. } => self.call(),
             Node::Poll => self.poll(),
             Node::Guard { args, .. } => self.guard(f.list(args)),
             Node::Mask { args, .. } => self.mask(args),
-            Node::Jump => {
-                self.finish(InstForm::bare(Op::Jump, Size::S64), self.code.operands.len())
-            }
+            Node::Jump => self.bare(Op::Jump, self.code.operands.len()),
             Node::Branch { cond } => self.branch(cond),
             Node::Switch { index } => self.switch(index),
             Node::Return { args } => self.ret(f.list(args)),
@@ -232,7 +240,7 @@ impl Selector<'_, '_> {
             let listed = self.code.edges[index].args.range();
             for ((&arg, &param), at) in f.edge_args(edge).iter().zip(params).zip(listed) {
                 if self.info[arg].dirty && !self.info[param].dirty {
-                    let clean = self.temporary()?;
+                    let clean = self.temporary(VType::I64)?;
                     let result = VOperand::write(clean, Constraint::Prefer(1));
                     let inputs = [self.any(arg), MInput::None];
                     self.emit(Op::ZeroExtend, Size::S32, Some(result), inputs, &[])?;
@@ -322,6 +330,11 @@ impl Selector<'_, '_> {
     #[inline]
     fn compute(&mut self, op: Op, size: Size, to: Constraint, inputs: [MInput; 2]) -> Fallible {
         self.emit(op, size, self.result(to), inputs, &[])
+    }
+
+    /// As [`Self::finish`], for an instruction with no result or inputs.
+    fn bare(&mut self, op: Op, start: usize) -> Fallible {
+        self.finish(InstForm::bare(op, Size::S64), start)
     }
 
     /// Appends an instruction that has the operands from `start` on.

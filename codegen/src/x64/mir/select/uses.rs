@@ -1,5 +1,7 @@
 //! The forward walk that tells selection how each value is used, and what lies between two
 //! instructions.
+//!
+//! This is no liveness: it counts uses, and selection itself decides which values get code.
 
 use stillpoint_mem::{Arena, Fallible, Table};
 
@@ -41,19 +43,17 @@ pub(super) fn collect<'t>(
             arena.step()?;
             count += 1;
             (info[inst].safepoints, info[inst].writes) = (safepoints, writes);
+            if let Node::CompareExchange { .. } = f[inst] {
+                arrives(&mut info[inst], inst);
+            }
             let terms = match f[inst] {
                 Node::Binary { op: BinaryOp::Add | BinaryOp::Offset, .. } => 2,
                 Node::Load { access, .. } => {
                     writes += u32::from(access.is_volatile());
                     1
                 }
-                Node::Store { .. } | Node::Atomic { .. } => {
+                Node::Store { .. } | Node::Atomic { .. } | Node::CompareExchange { .. } => {
                     writes += 1;
-                    1
-                }
-                Node::CompareExchange { .. } => {
-                    writes += 1;
-                    arrives(&mut info[inst], inst);
                     1
                 }
                 Node::Call { .. } | Node::Invoke { .. } | Node::Poll => {

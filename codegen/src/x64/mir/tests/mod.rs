@@ -34,13 +34,8 @@ fn allocated_for<T>(target: Target, source: &str, test: impl FnOnce(&mut MFuncti
 
 fn object(code: &mut MFunction<'_>) -> Object<'static> {
     lay_out(code).unwrap();
-    let mut out = ModuleEmitter::new(
-        Memory::new(&Global),
-        code.target,
-        code.module,
-        &crate::Options::default(),
-    )
-    .unwrap();
+    let (memory, options) = (Memory::new(&Global), crate::Options::default());
+    let mut out = ModuleEmitter::new(memory, code.target, code.module, &options).unwrap();
     emit(code, &mut out).unwrap();
     out.finish(code.module).unwrap()
 }
