@@ -45,9 +45,10 @@ pub struct Options {
     pub checkable: bool,
     /// On the opt tier, inline small functions, and not only those declared `Always`.
     pub inline: bool,
-    /// On the opt tier, merge the equal tails of blocks.
+    /// On the opt tier, merge the equal tails of blocks, which makes some code a little smaller.
     pub merge_tails: bool,
-    /// On the opt tier, schedule instructions.
+    /// On the opt tier, schedule instructions. It is off by default, since it shows no gain on a
+    /// processor that reorders them itself.
     pub schedule: bool,
 }
 
@@ -61,7 +62,7 @@ impl Options {
             checkable: false,
             inline: true,
             merge_tails: true,
-            schedule: true,
+            schedule: false,
         }
     }
 }

@@ -60,7 +60,10 @@ impl Engine {
             Engine::Interp => None,
             Engine::Opt => Some(CompileOptions::new()),
             Engine::Fast => Some(CompileOptions::new().tier(Tier::Fast)),
-            Engine::OptWithoutAnalysis => Some(CompileOptions::new().without_analysis()),
+            // It is also the one that runs the scheduler, which is off by default.
+            Engine::OptWithoutAnalysis => {
+                Some(CompileOptions::new().without_analysis().with_scheduling())
+            }
         }
     }
 

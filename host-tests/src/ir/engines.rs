@@ -48,6 +48,7 @@ impl Default for Setup {
         setup.target.sse = true;
         setup.options.verify = Verify::EachPass;
         setup.options.checkable = true;
+        setup.options.schedule = true;
         setup
     }
 }

@@ -36,7 +36,7 @@ pub struct CompileOptions<'c> {
     without_barriers: bool,
     without_polls: bool,
     without_tail_merging: bool,
-    without_scheduling: bool,
+    with_scheduling: bool,
     pub(super) cancel: Option<&'c AtomicBool>,
     pub(super) memory: Option<usize>,
 }
@@ -132,7 +132,7 @@ impl<'c> CompileOptions<'c> {
     pub(super) fn codegen(&self) -> codegen::Options {
         let mut options = codegen::Options::new(self.tier);
         options.merge_tails = !self.without_tail_merging;
-        options.schedule = !self.without_scheduling;
+        options.schedule = self.with_scheduling;
         // The IR is our own, so only a debug build verifies it.
         if !cfg!(debug_assertions) {
             options.verify = Verify::Never;
@@ -177,8 +177,8 @@ impl CompileOptions<'_> {
         CompileOptions { without_tail_merging: true, ..self }
     }
 
-    /// Turns scheduling off, to measure its gain.
-    pub fn without_scheduling(self) -> Self {
-        CompileOptions { without_scheduling: true, ..self }
+    /// Turns scheduling on, to test it and to measure its gain.
+    pub fn with_scheduling(self) -> Self {
+        CompileOptions { with_scheduling: true, ..self }
     }
 }

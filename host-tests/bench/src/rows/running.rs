@@ -143,7 +143,7 @@ pub fn options(settings: &Settings, report: &mut Report) -> Result<()> {
         ("default", checked()),
         ("hardened", checked().target(Target::native().hardened(fastrand::u64(..)))),
         ("no tail merging", checked().without_tail_merging()),
-        ("no scheduling", checked().without_scheduling()),
+        ("scheduling", checked().with_scheduling()),
         ("no polls", checked().without_polls()),
     ];
     let heading: Vec<_> =

@@ -199,7 +199,7 @@ impl Plan {
             ("endbr", 12),
             ("hardened", 12),
         ];
-        let passes = [("no_inline", 5), ("no_merge_tails", 12), ("no_schedule", 12)];
+        let passes = [("no_inline", 5), ("no_merge_tails", 12), ("no_schedule", 2)];
         for (word, _) in odds.into_iter().chain(passes).filter(|&(_, odds)| rng.u8(..odds) == 0) {
             setup.apply(word);
         }
