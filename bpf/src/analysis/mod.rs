@@ -261,3 +261,5 @@ fn may_be_raw(settings: Settings, number: Range) -> bool {
 mod range_tests;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod transfer_tests;

@@ -132,6 +132,22 @@ impl<'a> Objects<'a> {
         Ok(objects)
     }
 
+    /// Loans of at most these sizes, and nothing else.
+    #[cfg(test)]
+    pub fn of_sizes(sizes: &[i64], memory: Memory<'a>) -> Fallible<Self> {
+        let mut objects = Objects {
+            all: IdVec::new(memory),
+            segments: Vec::new(memory),
+            sites: Vec::new(memory),
+            numbering: StaticIds { first_function: sizes.len() },
+            first_frame: sizes.len(),
+        };
+        for &size in sizes {
+            objects.add(Origin::Loan, Range::new(0, size), None)?;
+        }
+        Ok(objects)
+    }
+
     /// Adds an object, with one segment if there is a `period` for that.
     fn add(
         &mut self,

@@ -7,33 +7,33 @@ use std::vec::Vec;
 
 use super::range::Range;
 use crate::model::isa::{ENCODINGS, Meaning};
-use crate::model::{AluOp, Size, UnaryOp, Width};
+use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
 use crate::run::interp::alu;
 
 const WIDTHS: [Width; 2] = [Width::W32, Width::W64];
 const SIZES: [Size; 4] = [Size::B1, Size::B2, Size::B4, Size::B8];
 
 #[rustfmt::skip]
-const EDGES: [i64; 14] = [
+pub const EDGES: [i64; 14] = [
     i64::MIN, -1 << 32, -1 << 31, -2, -1, 0, 1, 255, (1 << 31) - 1, 1 << 31, (1 << 32) - 1, 1 << 32,
     1 << 62, i64::MAX,
 ];
 /// Constants that matter as counts, masks and factors.
 const SMALL: [i64; 13] = [i64::MIN + 1, -8, 2, 3, 7, 8, 24, 31, 32, 33, 63, 64, 128];
 
-fn has(range: Range, number: i64) -> bool {
+pub fn has(range: Range, number: i64) -> bool {
     let on_stride =
         |it: i64| range.stride == 1 || it.abs_diff(range.lo).is_multiple_of(range.stride);
     (range.lo..=range.hi).contains(&number) && on_stride(number)
 }
 
-fn is_well_formed(range: Range) -> bool {
+pub fn is_well_formed(range: Range) -> bool {
     range.is_empty() || has(range, range.hi) && (range.stride == 0) == (range.lo == range.hi)
 }
 
 /// Ranges from each edge to each other in several strides. Each comes with its ends, and with those of
 /// its members that are next to an end or are edges of a sign or of a half.
-fn ranges() -> Vec<(Range, Vec<i64>)> {
+pub fn ranges() -> Vec<(Range, Vec<i64>)> {
     let mut ranges: Vec<_> = SMALL.map(Range::constant).into();
     for (lo, hi) in EDGES.into_iter().flat_map(|lo| EDGES.map(|hi| (lo, hi))) {
         for stride in [1, 24, hi.abs_diff(lo)].into_iter().filter(|_| lo <= hi) {
@@ -92,6 +92,15 @@ fn meanings() -> impl Iterator<Item = (Meaning, Width)> {
     ENCODINGS.iter().flat_map(|form| WIDTHS.map(|width| (form.meaning, width)))
 }
 
+/// Each side of each branch: its condition, whether that holds, and its width.
+pub fn branches() -> impl Iterator<Item = (Condition, bool, Width)> {
+    let sides = |(meaning, width)| match meaning {
+        Meaning::Branch(condition) => Some([false, true].map(|holds| (condition, holds, width))),
+        _ => None,
+    };
+    meanings().filter_map(sides).flatten()
+}
+
 #[test]
 fn each_operation_holds_every_result() {
     let unary = |op: UnaryOp, width| {
@@ -109,15 +118,12 @@ fn each_operation_holds_every_result() {
 
 #[test]
 fn each_side_of_each_branch_keeps_every_member_that_takes_it() {
-    for (meaning, width) in meanings() {
-        let Meaning::Branch(condition) = meaning else { continue };
-        for holds in [false, true] {
-            check(
-                (condition, holds, width),
-                |a, b| a.assume(condition, holds, width, b),
-                |x, y| (alu::holds(condition, width, x as u64, y as u64) == holds).then_some(x),
-            );
-        }
+    for (condition, holds, width) in branches() {
+        check(
+            (condition, holds, width),
+            |a, b| a.assume(condition, holds, width, b),
+            |x, y| (alu::holds(condition, width, x as u64, y as u64) == holds).then_some(x),
+        );
     }
 }
 

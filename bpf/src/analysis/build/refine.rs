@@ -136,3 +136,24 @@ impl SsaBuilder<'_, '_, '_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::swapped;
+    use crate::analysis::range_tests::{EDGES, branches};
+    use crate::run::interp::alu;
+
+    #[test]
+    fn a_swapped_condition_holds_of_the_swapped_operands() {
+        let edges = EDGES.map(|edge| edge as u64);
+        for (condition, _, width) in branches() {
+            for (a, b) in edges.into_iter().flat_map(|a| edges.map(|b| (a, b))) {
+                assert_eq!(
+                    alu::holds(swapped(condition), width, b, a),
+                    alu::holds(condition, width, a, b),
+                    "{condition:?} {width:?} of {a:#x} and {b:#x}"
+                );
+            }
+        }
+    }
+}

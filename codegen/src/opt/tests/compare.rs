@@ -8,6 +8,7 @@ use std::{format, vec};
 use allocator_api2::alloc::Global;
 
 use super::expression::{Expr, Premise, RESULT_BYTES, function};
+use super::rules::{FIRED, Fired};
 use crate::interp::{self, Layout, Machine, Stop};
 use crate::ir::{Func, Module, Type};
 use crate::{Compiler, Error, Observer, Options, Snapshot, Target, Tier, text, verify};
@@ -57,11 +58,19 @@ impl Machine for Everywhere {
 }
 
 /// How a run ended, its results, and what else it wrote.
-type Outcome = (Result<(), Stop>, Vec<u8>, BTreeMap<u64, u8>);
+pub type Outcome = (Result<(), Stop>, Vec<u8>, BTreeMap<u64, u8>);
 
-fn run(module: &Module<'_>, function: Func, results: usize, [x, y, z]: Input) -> Outcome {
+/// `last` is the function's fourth argument.
+pub fn run(
+    module: &Module<'_>,
+    function: Func,
+    results: usize,
+    [x, y, z]: Input,
+    last: u64,
+) -> Outcome {
     let mut memory = Everywhere { results: vec![0; results * RESULT_BYTES], ..Default::default() };
-    let ended = interp::run_verified(module, function, &[x, y, z, 1].map(Into::into), &mut memory);
+    let ended =
+        interp::run_verified(module, function, &[x, y, z, last].map(Into::into), &mut memory);
     memory.close();
     (ended, memory.results, memory.written)
 }
@@ -97,11 +106,17 @@ pub struct Comparer {
     pub transform: fn(&mut Module<'static>),
     /// How many expressions have been compared on how many inputs in all.
     pub evaluations: usize,
+    /// The rules that rewrote an expression whose outcome was then compared.
+    pub fired: Fired,
     /// The first expression that came out wrong.
     pub mistake: Option<String>,
 }
 
 impl Comparer {
+    pub fn new(ty: Type, transform: fn(&mut Module<'static>)) -> Comparer {
+        Comparer { ty, transform, evaluations: 0, fired: Fired::new(), mistake: None }
+    }
+
     pub fn all(&mut self, inputs: &[Input], results: impl IntoIterator<Item = Expr>) {
         self.given(&Premise::None, inputs, results);
     }
@@ -126,22 +141,34 @@ impl Comparer {
         let (before, f) = function(self.ty, premise, results).unwrap();
         let mut after = before.try_clone().unwrap();
         (self.transform)(&mut after);
+        let (fired, mut is_exercised) = (FIRED.take(), false);
         let (mut lost, mut mistake) = (0, verify::module(&after).err().map(|it| format!("{it}")));
         for &input in inputs {
             if mistake.is_some() {
                 break;
             }
-            let expected = run(&before, f, results.len(), input);
+            let expected = run(&before, f, results.len(), input, 1);
             lost += usize::from(matches!(
                 expected.0,
                 Err(Stop::Undefined(_) | Stop::Fault { kind: 2, .. })
             ));
             if !matches!(expected.0, Err(Stop::Undefined(_))) {
                 self.evaluations += results.len();
-                let found = run(&after, f, results.len(), input);
+                is_exercised = is_exercised
+                    || match expected.0 {
+                        // Unless a premise returned early, the last guard can be made to fail.
+                        Ok(()) => run(&before, f, results.len(), input, 0).0.is_err(),
+                        // A fault is the outcome of its own expression, and hides those after it.
+                        Err(Stop::Fault { kind: 2, .. }) => results.len() == 1,
+                        Err(_) => false,
+                    };
+                let found = run(&after, f, results.len(), input, 1);
                 mistake = (found != expected)
                     .then(|| format!("{input:x?} should give {expected:x?}, and gives {found:x?}"));
             }
+        }
+        if is_exercised {
+            self.fired.extend(fired);
         }
         if results.len() > 1 && (mistake.is_some() || lost > inputs.len() / 3) {
             results.chunks(1).for_each(|one| self.batch(premise, inputs, one));
