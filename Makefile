@@ -1,7 +1,8 @@
 STILLPOINT = target/release/stillpoint
 IMAGE = -p stillpoint-kernel --features image,stillpoint-bpf/defmt --profile kernel
 
-.PHONY: run shell test test-release lint lint-workspace lint-kernel bench bench-docs library command tools test-tools clean
+.PHONY: run shell test test-stress test-release lint lint-workspace lint-kernel lint-bench
+.PHONY: bench bench-docs library command tools test-tools portable-tools clean
 
 # Boot the kernel and take a short tour.
 run: command
@@ -14,17 +15,20 @@ shell: command
 test: test-tools
 	cargo test --workspace
 
+# Every workload that allocates, on the compiling engines, while the collector keeps moving all objects.
+test-stress: test-tools
+	STILLPOINT_FULL=1 STILLPOINT_ENGINES=opt,fast,plain cargo test --workspace --test programs workloads_give_their_results_under_stress
+
 # What CI leaves out for time. Each step builds the compiler again.
 test-release: test-tools
 	cargo run --release -p stillpoint-tests --bin stack-use
 	cargo package --workspace --exclude stillpoint-tests
 	STILLPOINT_FULL=1 scripts/check-packages
 
-lint: lint-workspace lint-kernel
+lint: lint-workspace lint-kernel lint-bench
 
 lint-workspace:
 	cargo fmt --all --check
-	cargo fmt --check --manifest-path host-tests/bench/Cargo.toml
 	cargo fmt --check --manifest-path host-tests/fuzz/Cargo.toml
 	cargo clippy --workspace --all-targets -- --deny warnings
 	cargo clippy --manifest-path host-tests/fuzz/Cargo.toml --target-dir target --no-default-features --all-targets -- --deny warnings
@@ -32,6 +36,10 @@ lint-workspace:
 
 lint-kernel:
 	cargo clippy $(IMAGE) -- --deny warnings
+
+lint-bench:
+	cargo fmt --check --manifest-path host-tests/bench/Cargo.toml
+	cargo clippy --manifest-path host-tests/bench/Cargo.toml --all-targets -- --deny warnings
 
 # Measure the compilers and their code beside the peers.
 bench: tools
@@ -42,9 +50,12 @@ bench: tools
 bench-docs:
 	$(MAKE) bench ROWS=--write-docs
 
-# The freestanding C library, as target/kernel/libstillpoint_capi.a.
+# The freestanding C library, as target/kernel/libstillpoint_capi.a. `FEATURES=` leaves only the loader
+# and the interpreter. `PROFILE=small` builds for size, into target/small.
+FEATURES = opt fast asm linux
+PROFILE = kernel
 library:
-	cargo build -p stillpoint-capi --profile kernel
+	cargo build -p stillpoint-capi --profile $(PROFILE) --no-default-features --features '$(FEATURES)'
 
 command: tools
 	cargo build --release -p stillpoint
@@ -55,6 +66,10 @@ tools:
 test-tools: tools
 	@scripts/install gdb=gdb objdump=binutils tcpdump=tcpdump 'llvm-readobj?(-+([0-9]))=llvm'
 	@scripts/install --optional clang-14=clang-14 clang-19=clang-19
+
+portable-tools:
+	@scripts/install qemu-aarch64=qemu-user aarch64-linux-gnu-gcc=gcc-aarch64-linux-gnu \
+	    /usr/aarch64-linux-gnu/lib/libc.a=libc6-dev-arm64-cross
 
 clean:
 	cargo clean

@@ -91,6 +91,14 @@ fn a_host_in_c_can_use_every_function() {
     assert_eq!(output_of(hosted("host", &out).arg(out.join("program.o"))), "passed\n");
 }
 
+#[test]
+fn the_last_releases_host_still_works() {
+    let (mut make, out) = make("released-host");
+    let object = out.join("program.o");
+    output_of(make.arg("PROGRAM=../host-tests/released/examples/list.c").arg(&object));
+    assert_eq!(output_of(hosted("released", &out).arg(object)), "0xf423f\n");
+}
+
 /// Fails unless each step that `stack.c` makes in this `mode` takes at most `budget` bytes.
 fn fits_the_stack(mode: &str, budget: usize, inputs: impl IntoIterator<Item = (String, Vec<u8>)>) {
     let out = Path::new(SCRATCH).join(format!("stack-{mode}"));

@@ -10,6 +10,8 @@ pub mod painted;
 pub mod shapes;
 pub mod tripwire;
 
+use std::env;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 /// The root of the repository.
@@ -17,14 +19,26 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("host-tests is inside the repository")
 }
 
-/// The third-party data set `name` in the folder `shared` beside the repository. If it is absent,
-/// says past the test runner's capture that the test is skipped.
-pub fn shared_data(name: &str) -> Option<PathBuf> {
-    use std::io::Write;
+/// Reports that a test leaves something out, past the test runner's capture.
+///
+/// # Panics
+///
+/// If `STILLPOINT_REQUIRE_ALL` is set, as it is in CI.
+#[track_caller]
+pub fn skip(reason: &str) {
+    let is_required = env::var_os("STILLPOINT_REQUIRE_ALL").is_some();
+    assert!(!is_required, "{reason}, and STILLPOINT_REQUIRE_ALL is set");
+    let test = std::thread::current();
+    let _ = writeln!(io::stderr(), "skipped in {}: {reason}", test.name().unwrap_or("a test"));
+}
 
+/// The third-party data set `name` in the folder `shared` beside the repository. Its absence is a
+/// [`skip`].
+pub fn shared_data(name: &str) -> Option<PathBuf> {
     let path = repository().join("../shared").join(name);
     if !path.exists() {
-        let _ = writeln!(std::io::stderr(), "skipped: {} is absent", path.display());
+        skip(&format!("{} is absent", path.display()));
+        return None;
     }
-    path.exists().then_some(path)
+    Some(path)
 }

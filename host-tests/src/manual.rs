@@ -26,4 +26,5 @@ pages! {
     own_collector "docs/guides/own-collector.md",
     runtime "docs/reference/runtime.md",
     stack_maps "docs/reference/stack-maps.md",
+    released "host-tests/released/README.md",
 }

@@ -11,6 +11,7 @@ mod limits;
 mod output;
 mod packets;
 mod program_types;
+mod released;
 mod run;
 mod shell;
 mod support;

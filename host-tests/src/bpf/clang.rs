@@ -17,7 +17,7 @@ pub struct Clang {
 impl Default for Clang {
     /// `$CLANG`, or else the newest that is installed.
     fn default() -> Clang {
-        let newest = || (14..=30).rev().find_map(Clang::version).map(|clang| clang.program);
+        let newest = || (14..=30).rev().find_map(Clang::installed).map(|clang| clang.program);
         Clang::named(env::var("CLANG").ok().or_else(newest).unwrap_or("clang".into()))
     }
 }
@@ -27,8 +27,16 @@ impl Clang {
         Clang { program, flags: DEFAULT_FLAGS.map(String::from).into() }
     }
 
-    /// `clang-N`, if it is installed.
+    /// `clang-N`. Its absence is a [`skip`](crate::skip).
     pub fn version(major: u32) -> Option<Clang> {
+        let clang = Clang::installed(major);
+        if clang.is_none() {
+            crate::skip(&format!("clang-{major} is not installed"));
+        }
+        clang
+    }
+
+    fn installed(major: u32) -> Option<Clang> {
         let name = format!("clang-{major}");
         let is_installed =
             env::split_paths(&env::var_os("PATH")?).any(|dir| dir.join(&name).exists());

@@ -1,23 +1,22 @@
 //! The objects of Debian's xdp-filter, with rules and packets for them and what must come out.
 
-use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, io};
 
 use stillpoint_bpf::Verdict;
 
 /// The folder of the ten `xdpfilt_*.o`, which the first call fetches into `target` with
-/// `apt-get download`. Where that fails, it says past the test runner's capture that the test is
-/// skipped.
+/// `apt-get download`. A failure of that is a [`skip`](crate::skip).
 pub fn objects() -> Option<PathBuf> {
     let unpacked = crate::repository().join("target/libxdp1");
     if !unpacked.exists()
         && let Err(error) = fetch(&unpacked)
     {
-        let _ = writeln!(io::stderr(), "skipped: cannot get Debian's libxdp1: {error}");
+        crate::skip(&format!("cannot get Debian's libxdp1: {error}"));
+        return None;
     }
-    Some(unpacked.join("usr/lib/x86_64-linux-gnu/bpf")).filter(|folder| folder.exists())
+    Some(unpacked.join("usr/lib/x86_64-linux-gnu/bpf"))
 }
 
 /// Several tests may do this at once, so the folder appears whole or not at all.

@@ -266,7 +266,8 @@ fn a_fault_describes_the_whole_frame() {
 
 #[test]
 fn an_object_with_a_larger_frame_is_refused() {
-    let clang = Clang::version(19).expect("clang 19").with(&["-mllvm", "-bpf-stack-size=4096"]);
+    let Some(clang) = Clang::version(19) else { return };
+    let clang = clang.with(&["-mllvm", "-bpf-stack-size=4096"]);
     let by_address = "
         static __attribute__((noinline)) void fill(u64 *to, u64 n) {
             for (u64 i = 0; i < n; i++) to[i] = i * i;

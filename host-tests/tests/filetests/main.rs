@@ -43,6 +43,14 @@ fn every_file_passes() {
 }
 
 #[test]
+fn the_last_releases_ir_gives_its_results() {
+    for path in files_under(&stillpoint_tests::repository().join("host-tests/released/ir")) {
+        let text = fs::read_to_string(&path).unwrap();
+        assert_eq!(isolate(20, || runner::run(&text).map(drop)), Ok(()), "{}", path.display());
+    }
+}
+
+#[test]
 fn each_kind_of_expectation_can_fail() {
     let function = "func @f() -> i64 {\n return 1\n}\n";
     let wrong = [

@@ -80,6 +80,8 @@ fn compilers() -> Vec<Clang> {
     }
     let mut all = Vec::new();
     for clang in installed {
+        // The matrix passes over what does not build, so a clang that builds nothing must fail here.
+        clang.source("int entry(void) { return 0; }");
         for level in ["-O0", "-O1", "-O2", "-O3", "-Os"] {
             let cpus = ["-mcpu=v1", "-mcpu=v2", "-mcpu=v3", "-mcpu=v4"];
             all.extend(cpus.map(|cpu| clang.clone().with(&[level, cpu])));

@@ -1,5 +1,7 @@
 //! The benchmarks' programs give their results.
 
+use std::fs;
+
 use stillpoint_alloc::MappedCode;
 use stillpoint_bpf::{CompileOptions, Target, Tier};
 use stillpoint_tests::bpf::{Engine, call, instantiate, limits, load};
@@ -41,9 +43,11 @@ fn extra_workloads_give_their_results() {
     check_each("extra");
 }
 
-#[test]
-fn managed_workloads_give_their_results_under_stress() {
-    let (workloads, engines) = (Known::all("workloads", "managed"), Engine::selected());
+/// The last workload of a kind that allocates runs on both tiers, or in a full run each on every engine.
+fn check_under_stress(kind: &str) {
+    let (mut workloads, engines) = (Known::all("workloads", kind), Engine::selected());
+    workloads.retain(|known| fs::read_to_string(&known.path).unwrap().contains("gc_"));
+    assert!(!workloads.is_empty());
     for engine in
         engines.into_iter().filter(|&it| is_full() || matches!(it, Engine::Opt | Engine::Fast))
     {
@@ -51,6 +55,16 @@ fn managed_workloads_give_their_results_under_stress() {
             assert!(known.check(&image_of(&known.path), engine, STRESS, "") > 1);
         }
     }
+}
+
+#[test]
+fn managed_workloads_give_their_results_under_stress() {
+    check_under_stress("managed");
+}
+
+#[test]
+fn extra_workloads_give_their_results_under_stress() {
+    check_under_stress("extra");
 }
 
 #[test]
