@@ -16,7 +16,7 @@ use crate::model::{Bytecode, Size, Static};
 
 /// Where an access goes: `width` bytes at a pointer plus any of `offset`.
 #[derive(Clone, Copy)]
-pub struct Footprint {
+pub struct CellSpan {
     pub owners: PointsTo,
     pub offset: Range,
     pub width: u32,
@@ -26,20 +26,20 @@ pub struct Footprint {
     pub local: bool,
 }
 
-impl Footprint {
-    pub fn new(pointer: Fact, offset: Range, width: u32) -> Footprint {
-        Footprint { owners: pointer.owners, offset, width, needs_bits: false, local: false }
+impl CellSpan {
+    pub fn new(pointer: Fact, offset: Range, width: u32) -> CellSpan {
+        CellSpan { owners: pointer.owners, offset, width, needs_bits: false, local: false }
     }
 
     /// Every byte at or above a pointer, which may itself be far below its owner.
-    pub fn onward(pointer: Fact) -> Footprint {
-        Footprint::new(pointer, Range::new(0, MAX_LOAN), 1)
+    pub fn onward(pointer: Fact) -> CellSpan {
+        CellSpan::new(pointer, Range::new(0, MAX_LOAN), 1)
     }
 
     /// Every byte from a pointer up to `len` further.
-    pub fn bytes(pointer: Fact, len: Range) -> Footprint {
+    pub fn bytes(pointer: Fact, len: Range) -> CellSpan {
         let most = if len.lo < 0 { MAX_ALLOCATION } else { len.hi.min(MAX_ALLOCATION) };
-        Footprint::new(pointer, if most > 0 { Range::new(0, most - 1) } else { Range::EMPTY }, 1)
+        CellSpan::new(pointer, if most > 0 { Range::new(0, most - 1) } else { Range::EMPTY }, 1)
     }
 }
 
@@ -96,7 +96,7 @@ impl<'a> Cells<'a> {
                 let value = Fact::pointer(self.sets.single(to, Range::constant(pointer.offset))?);
                 let start = Fact::pointer(self.sets.single(object, Range::ZERO)?);
                 self.write(
-                    Footprint::new(start, Range::constant(pointer.at.into()), 8),
+                    CellSpan::new(start, Range::constant(pointer.at.into()), 8),
                     value,
                     true,
                 )?;
@@ -110,13 +110,13 @@ impl<'a> Cells<'a> {
     }
 
     /// The offsets in a target at which an access can succeed, and whether it is of whole words.
-    fn locate(&self, footprint: Footprint, target: Pointee) -> (Range, bool) {
+    fn locate(&self, footprint: CellSpan, target: Pointee) -> (Range, bool) {
         let at = self.objects.all[target.object]
             .inside(target.offset.add(footprint.offset), footprint.width);
         (at, footprint.width == 8 && at.is_aligned(8))
     }
 
-    pub fn load(&mut self, footprint: Footprint, size: Size, signed: bool) -> Fallible<Fact> {
+    pub fn load(&mut self, footprint: CellSpan, size: Size, signed: bool) -> Fallible<Fact> {
         let (mut result, any) = (Fact::NEVER, Range::of_size(size, signed));
         for position in 0..footprint.owners.len() {
             let target = self.sets.at(footprint.owners, position);
@@ -169,11 +169,11 @@ impl<'a> Cells<'a> {
         Ok(Fact { number: if at.hi < CONTEXT_POINTERS { Range::EMPTY } else { number }, owners })
     }
 
-    pub fn store(&mut self, footprint: Footprint, value: Fact) -> Fallible {
+    pub fn store(&mut self, footprint: CellSpan, value: Fact) -> Fallible {
         self.write(footprint, value, false)
     }
 
-    fn write(&mut self, footprint: Footprint, value: Fact, initial: bool) -> Fallible {
+    fn write(&mut self, footprint: CellSpan, value: Fact, initial: bool) -> Fallible {
         let nonzero = !value.number.within(0, 0);
         let stored =
             if footprint.width == 1 { value.bits().extend(Size::B1, false) } else { value.bits() };
@@ -242,26 +242,26 @@ impl<'a> Cells<'a> {
         let or_raw =
             |value: Fact| if from_raw { Fact { number: Range::FULL, ..value } } else { value };
         if !(len.is_aligned(8) && self.is_aligned(to) && self.is_aligned(from)) {
-            let value = self.load(Footprint::bytes(from, len), Size::B1, false)?;
-            return self.store(Footprint::bytes(to, len), or_raw(value));
+            let value = self.load(CellSpan::bytes(from, len), Size::B1, false)?;
+            return self.store(CellSpan::bytes(to, len), or_raw(value));
         }
         // Any period is sound. That of the target keeps the fields of its elements apart.
-        let bytes = Footprint::bytes(to, len).offset;
+        let bytes = CellSpan::bytes(to, len).offset;
         let first = self.sets.get(to.owners).first();
         let segment = first.and_then(|first| self.objects.segments_of(first.object).first());
         let period = segment.filter(|segment| segment.period != 0).map_or(CELLS, Segment::cells);
         let period = if bytes.hi < 8 * i64::from(CELLS) { CELLS } else { period };
         for start in (0..=bytes.hi).step_by(8).take(period as usize) {
             let offset = Range::stepping(start, bytes.hi, 8 * u64::from(period));
-            let value = self.load(Footprint::new(from, offset, 8), Size::B8, false)?;
-            self.store(Footprint::new(to, offset, 8), or_raw(value))?;
+            let value = self.load(CellSpan::new(from, offset, 8), Size::B8, false)?;
+            self.store(CellSpan::new(to, offset, 8), or_raw(value))?;
         }
         Ok(())
     }
 
     /// `memset`.
     pub fn fill(&mut self, to: Fact, byte: Range, len: Range) -> Fallible {
-        let mut footprint = Footprint::bytes(to, len);
+        let mut footprint = CellSpan::bytes(to, len);
         if byte == Range::ZERO
             && len.is_aligned(8)
             && self.is_aligned(to)

@@ -10,7 +10,7 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, find_root};
 
-use super::cells::Footprint;
+use super::cells::CellSpan;
 use super::graph::{NodeId, SsaOp};
 use super::range::Range;
 use super::{Analysis, may_be_raw};
@@ -118,9 +118,9 @@ impl Analysis<'_> {
             let pointer = self.facts[self.graph.input(node, position)];
             let footprint = match op.access() {
                 Some((offset, size)) => {
-                    Footprint::new(pointer, Range::constant(offset.into()), size.bytes())
+                    CellSpan::new(pointer, Range::constant(offset.into()), size.bytes())
                 }
-                None => Footprint::bytes(pointer, self.facts[self.graph.input(node, 2)].bits()),
+                None => CellSpan::bytes(pointer, self.facts[self.graph.input(node, 2)].bits()),
             };
             outside |= may_be_raw(self.settings, pointer.number);
             let objects = &self.cells.objects;

@@ -6,7 +6,7 @@ use std::format;
 use std::vec::Vec;
 
 use super::range::Range;
-use crate::model::isa::{ENCODINGS, Meaning};
+use crate::model::isa::{ENCODINGS, Semantics};
 use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
 use crate::run::interp::alu;
 
@@ -88,14 +88,14 @@ fn machine(op: AluOp, width: Width) -> impl Fn(i64, i64) -> Option<i64> {
     move |x, y| Some(alu::binary(op, width, x as u64, y as u64) as i64)
 }
 
-fn meanings() -> impl Iterator<Item = (Meaning, Width)> {
+fn meanings() -> impl Iterator<Item = (Semantics, Width)> {
     ENCODINGS.iter().flat_map(|form| WIDTHS.map(|width| (form.meaning, width)))
 }
 
 /// Each side of each branch: its condition, whether that holds, and its width.
 pub fn branches() -> impl Iterator<Item = (Condition, bool, Width)> {
     let sides = |(meaning, width)| match meaning {
-        Meaning::Branch(condition) => Some([false, true].map(|holds| (condition, holds, width))),
+        Semantics::Branch(condition) => Some([false, true].map(|holds| (condition, holds, width))),
         _ => None,
     };
     meanings().filter_map(sides).flatten()
@@ -108,9 +108,11 @@ fn each_operation_holds_every_result() {
     };
     for (meaning, width) in meanings() {
         match meaning {
-            Meaning::Alu(op) => check((op, width), |a, b| a.alu(op, width, b), machine(op, width)),
-            Meaning::InPlace(op) => unary(op, width),
-            Meaning::Extend(size, _) => unary(UnaryOp::SignExtend(size), width),
+            Semantics::Alu(op) => {
+                check((op, width), |a, b| a.alu(op, width, b), machine(op, width))
+            }
+            Semantics::InPlace(op) => unary(op, width),
+            Semantics::Extend(size, _) => unary(UnaryOp::SignExtend(size), width),
             _ => {}
         }
     }

@@ -10,7 +10,7 @@
 
 use stillpoint_mem::{Arena, Fallible, Id, IdRange, IdVec, Lists, Memory};
 
-use super::cells::{Cells, Footprint};
+use super::cells::{CellSpan, Cells};
 use super::fact::{Fact, PointsTo};
 use super::graph::{Formals, NodeId, SsaGraph, SsaNode, SsaOp};
 use super::objects::{MAX_ALLOCATION, MAX_LOAN};
@@ -245,12 +245,12 @@ impl Solver<'_, '_> {
         if decides_too_much { before } else { after }
     }
 
-    fn footprint(&self, node: NodeId, offset: i16, size: Size) -> Footprint {
+    fn footprint(&self, node: NodeId, offset: i16, size: Size) -> CellSpan {
         let pointer = self.graph.input(node, 0);
         let footprint =
-            Footprint::new(self.facts[pointer], Range::constant(offset.into()), size.bytes());
+            CellSpan::new(self.facts[pointer], Range::constant(offset.into()), size.bytes());
         let needs_bits = matches!(self.graph.op(node), SsaOp::Atomic { .. });
-        Footprint {
+        CellSpan {
             needs_bits,
             local: matches!(self.graph.op(pointer), SsaOp::Frame(_)),
             ..footprint
@@ -298,7 +298,7 @@ impl Solver<'_, '_> {
             Builtin::Compare => {
                 for side in [first, self.input(node, 1)] {
                     self.cells.load(
-                        Footprint::bytes(side, self.input(node, 2).bits()),
+                        CellSpan::bytes(side, self.input(node, 2).bits()),
                         Size::B1,
                         false,
                     )?;
@@ -336,7 +336,7 @@ impl Solver<'_, '_> {
             match parameter {
                 Some(Parameter::Object) => self.cells.expose(self.input(node, position).owners)?,
                 Some(kind) if kind == Parameter::Pointer || !self.settings.checked => {
-                    let bytes = Footprint::onward(self.input(node, position));
+                    let bytes = CellSpan::onward(self.input(node, position));
                     // It may also read what it cannot write.
                     self.cells.load(bytes, Size::B1, false)?;
                     self.cells.store(bytes, Fact::number(Range::FULL))?;

@@ -22,8 +22,8 @@ use stillpoint_runtime::heap::Header;
 
 use super::call::call_bridge;
 use super::check::AccessChecks;
-use super::emit::{AddressMode, HEADERS, IrEmitter, Lvalue, STATE};
-use super::value::{IrOwner, NodeValues, Val};
+use super::emit::{AddressMode, HEADERS, IrEmitter, IrOwner, Lvalue, STATE, Val};
+use super::value::NodeValues;
 use crate::abi::ObjectId;
 use crate::abi::state::{self, Guard, GuardSite, Upcall};
 use crate::analysis::{NodeId, WordKind};

@@ -16,8 +16,8 @@ use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{self, BinaryOp, Value};
 use stillpoint_mem::Fallible;
 
-use super::emit::IrEmitter;
-use super::value::{IrOwner, NodeValues, Val};
+use super::emit::{IrEmitter, IrOwner, Val};
+use super::value::NodeValues;
 use crate::abi::HostFunction;
 use crate::analysis::{BranchTest, Demand, NodeId, Range, SsaNode, keeps_owner, stays_below};
 use crate::model::{AluOp, Condition, Size, UnaryOp, Width};

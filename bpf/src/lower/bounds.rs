@@ -34,8 +34,8 @@ use stillpoint_codegen::ir::BinaryOp::{Shl, Shr};
 use stillpoint_codegen::ir::Value;
 use stillpoint_mem::Fallible;
 
-use super::emit::{IrEmitter, Lvalue};
-use super::value::{IrOwner, NodeValues, Val};
+use super::emit::{IrEmitter, IrOwner, Lvalue, Val};
+use super::value::NodeValues;
 use crate::abi::state::{self, GuardSite};
 use crate::analysis::{NodeId, Range, gcd};
 use crate::model::AluOp;

@@ -17,8 +17,8 @@ use stillpoint_mem::{Fallible, Id, Memory, Vec};
 
 use super::check::AccessChecks;
 use super::convention::{ARGUMENTS, PassMode, signature};
-use super::emit::{IrEmitter, STATE};
-use super::value::{IrOwner, NodeValues, Val};
+use super::emit::{IrEmitter, IrOwner, STATE, Val};
+use super::value::NodeValues;
 use crate::abi::state::{self, FUNCTION, HostFunction, Upcall};
 use crate::analysis::{Demand, Formals, NodeId};
 use crate::model::{FunctionId, Parameter};

@@ -19,8 +19,8 @@ use stillpoint_codegen::ir::Value;
 use stillpoint_mem::{Fallible, Id};
 
 use super::bounds::{self, BoundsTest, ScaledIndex};
-use super::emit::{IrEmitter, Lvalue};
-use super::value::{IrOwner, NodeValues, Val};
+use super::emit::{IrEmitter, IrOwner, Lvalue, Val};
+use super::value::NodeValues;
 use crate::abi::state::{Guard, GuardSite, Naming};
 use crate::analysis::{NodeId, Range, SsaBlock};
 

@@ -13,8 +13,7 @@ use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{Module, Sig, Type, Value};
 use stillpoint_mem::{Fallible, Vec};
 
-use super::emit::IrEmitter;
-use super::value::{IrOwner, Val};
+use super::emit::{IrEmitter, IrOwner, Val};
 use crate::abi::ObjectId;
 use crate::analysis::{Analysis, Demand, Formals, NodeId};
 use crate::model::{NULL_PAGE, Reg};

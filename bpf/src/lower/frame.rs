@@ -16,8 +16,7 @@ use stillpoint_mem::{Fallible, ones};
 use stillpoint_runtime::heap::Header;
 
 use super::allocate::new_object;
-use super::emit::{IrEmitter, STATE};
-use super::value::{IrOwner, Val};
+use super::emit::{IrEmitter, IrOwner, STATE, Val};
 use crate::abi::state::{self, ADDRESS_RING, PREFIX_SIZE};
 use crate::abi::{FRAME_ALIGN, GAP};
 use crate::analysis::NodeId;

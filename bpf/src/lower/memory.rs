@@ -18,8 +18,8 @@ use stillpoint_mem::Fallible;
 
 use super::allocate::Mutator;
 use super::arithmetic::{combine, owner_of};
-use super::emit::{AddressMode, IrEmitter, Lvalue};
-use super::value::{IrOwner, NodeValues, Val};
+use super::emit::{AddressMode, IrEmitter, IrOwner, Lvalue, Val};
+use super::value::NodeValues;
 use crate::abi::state::{self, LENT};
 use crate::abi::{CONTEXT_POINTERS, ObjectId};
 use crate::analysis::{Demand, NodeId, Range, WordKind};

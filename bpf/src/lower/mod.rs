@@ -37,7 +37,6 @@ mod convention;
 mod emit;
 mod frame;
 mod function;
-mod imports;
 mod memory;
 mod plan;
 mod polls;
@@ -48,9 +47,8 @@ use core::fmt::Write;
 use stillpoint_codegen::ir::{Builder, Declaration, Func, Gc, Module, Strategy, Type};
 use stillpoint_mem::{Fallible, Id, Memory, Unique, Vec};
 
-use self::emit::{AddressUses, IrEmitter, ModuleNeeds};
+use self::emit::{AddressUses, HostImports, IrEmitter, ModuleNeeds};
 use self::function::{FunctionLowerer, FunctionRole};
-use self::imports::HostImports;
 use crate::abi::{HostAddresses, ObjectId, Plan};
 use crate::analysis::{Analysis, Formals, Settings};
 use crate::model::{Bytecode, ErrorKind, FunctionId, Static};

@@ -105,7 +105,8 @@ fn a_replacement_takes_over_the_hooks_and_the_maps() {
 
 #[test]
 fn a_replacement_says_what_does_not_carry_over_and_how_to_let_entries_go() {
-    let program = r#"#include <stillpoint.h>
+    let program = r#"#define STILLPOINT_XDP
+        #include <stillpoint.h>
         struct {
             __uint(type, BPF_MAP_TYPE_HASH);
             __uint(max_entries, 8);

@@ -100,7 +100,9 @@ fn each_pass_looks_for_a_cancel_as_it_goes() {
         assert!(sweeps >= 5, "{tier:?}: analysis and lowering looked in {sweeps} sweeps");
 
         let mut looks = Looks(&memory, BTreeMap::new());
-        let compiler = Compiler::new(&memory, Target::default(), Options::new(tier));
+        let mut options = Options::new(tier);
+        options.schedule = true;
+        let compiler = Compiler::new(&memory, Target::default(), options);
         compiler.compile_observed(lowering.module_mut(), &mut looks).unwrap();
         // No function is a poll here, and the fast tier inlines only what it is told to.
         let has_work =

@@ -2,12 +2,12 @@
 
 use super::scanner::Scanner;
 use crate::model::isa::{
-    CALL_LOCAL, CALL_REGISTER, ENCODINGS, Encoding, FROM_REGISTER, InstSlot, Meaning,
+    CALL_LOCAL, CALL_REGISTER, ENCODINGS, Encoding, FROM_REGISTER, InstSlot, Semantics,
 };
 use crate::model::{Error, ErrorKind};
 
 pub struct Instruction<'s> {
-    pub meaning: Meaning,
+    pub meaning: Semantics,
     pub slot: InstSlot,
     /// The second slot of `lddw`.
     pub next: Option<InstSlot>,
@@ -33,7 +33,7 @@ fn mnemonic(scanner: &mut Scanner) -> Result<Encoding, Error> {
         _ => None,
     };
     match ENCODINGS.iter().find_map(matching) {
-        Some(form) if form.meaning == Meaning::CallHelper => Ok(call_form(form, scanner)),
+        Some(form) if form.meaning == Semantics::CallHelper => Ok(call_form(form, scanner)),
         Some(form) => Ok(form),
         None if name.is_empty() => Err(unknown),
         None => Err(ErrorKind::Syntax("no such instruction").about(name.trim_end())),
@@ -71,37 +71,37 @@ pub fn parse<'s>(scanner: &mut Scanner<'s>) -> Result<Instruction<'s>, Error> {
     let Encoding { meaning, fixed: mut slot, .. } = mnemonic(scanner)?;
     let (mut next, mut reference) = (None, None);
     match meaning {
-        Meaning::Alu(_) => two_operands(&mut slot, scanner)?,
-        Meaning::InPlace(_) | Meaning::CallRegister => slot.dst = scanner.register()?,
-        Meaning::Extend(..) | Meaning::LoadWide | Meaning::Load { .. } => {
+        Semantics::Alu(_) => two_operands(&mut slot, scanner)?,
+        Semantics::InPlace(_) | Semantics::CallRegister => slot.dst = scanner.register()?,
+        Semantics::Extend(..) | Semantics::LoadWide | Semantics::Load { .. } => {
             slot.dst = scanner.register()?;
             scanner.comma()?;
         }
-        Meaning::StoreImmediate(_) | Meaning::StoreRegister(_) | Meaning::Atomic(_) => {
+        Semantics::StoreImmediate(_) | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
             (slot.dst, slot.offset) = scanner.address()?;
             scanner.comma()?;
         }
-        Meaning::Branch(_) => two_operands(&mut slot, scanner).and_then(|()| scanner.comma())?,
+        Semantics::Branch(_) => two_operands(&mut slot, scanner).and_then(|()| scanner.comma())?,
         _ => {}
     }
     match meaning {
-        Meaning::Alu(_) | Meaning::InPlace(_) | Meaning::CallRegister | Meaning::Exit => {}
-        Meaning::Extend(..) | Meaning::StoreRegister(_) | Meaning::Atomic(_) => {
+        Semantics::Alu(_) | Semantics::InPlace(_) | Semantics::CallRegister | Semantics::Exit => {}
+        Semantics::Extend(..) | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
             slot.src = scanner.register()?;
         }
-        Meaning::Load { .. } => (slot.src, slot.offset) = scanner.address()?,
-        Meaning::StoreImmediate(_) | Meaning::CallHelper => slot.imm = scanner.immediate()?,
-        Meaning::LoadWide if scanner.at_number() => {
+        Semantics::Load { .. } => (slot.src, slot.offset) = scanner.address()?,
+        Semantics::StoreImmediate(_) | Semantics::CallHelper => slot.imm = scanner.immediate()?,
+        Semantics::LoadWide if scanner.at_number() => {
             let value = scanner.number(64)?;
             slot.imm = value as i32;
             next = Some(InstSlot { imm: (value >> 32) as i32, ..InstSlot::default() });
         }
-        Meaning::LoadWide => {
+        Semantics::LoadWide => {
             (next, reference) = (Some(InstSlot::default()), Some(scanner.reference()?))
         }
         _ if !scanner.at_number() => reference = Some((scanner.name()?, 0)),
-        Meaning::Jump | Meaning::Branch(_) => slot.offset = scanner.offset()?,
-        Meaning::LongJump | Meaning::CallLocal => slot.imm = scanner.immediate()?,
+        Semantics::Jump | Semantics::Branch(_) => slot.offset = scanner.offset()?,
+        Semantics::LongJump | Semantics::CallLocal => slot.imm = scanner.immediate()?,
     }
     Ok(Instruction { meaning, slot, next, reference })
 }

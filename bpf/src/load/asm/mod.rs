@@ -13,14 +13,14 @@ use stillpoint_mem::{Allocator, Map, Memory, Vec};
 
 use crate::load::image::{CodeSymbol, Image, Linkage, Referent};
 use crate::model::ErrorKind::{self, Syntax};
-use crate::model::isa::Meaning;
+use crate::model::isa::Semantics;
 use crate::model::limits::MAX_INSTRUCTIONS;
 use crate::model::{Error, SourceLine, Text, within};
 
 /// Where a name is used.
 #[derive(Clone, Copy)]
 enum UseSite {
-    Instruction { slot: u32, meaning: Meaning },
+    Instruction { slot: u32, meaning: Semantics },
     Data { section: u32, at: u32 },
 }
 
@@ -133,7 +133,7 @@ impl<'s> TextAssembler<'s, '_, '_> {
         self.image
             .lines
             .insert(slot, SourceLine { file: Text::default(), number: self.line, source })?;
-        if parsed.meaning == Meaning::Exit {
+        if parsed.meaning == Semantics::Exit {
             self.first_exit.get_or_insert(slot);
         }
         let site = UseSite::Instruction { slot, meaning: parsed.meaning };
@@ -238,10 +238,10 @@ impl<'s> TextAssembler<'s, '_, '_> {
         let encoded = &mut self.image.slots[slot as usize];
         let distance = |to: u32| to as i32 - slot as i32 - 1;
         match (meaning, target) {
-            (Meaning::LoadWide, _) | (Meaning::CallLocal, Referent::Extern { .. }) => {
+            (Semantics::LoadWide, _) | (Semantics::CallLocal, Referent::Extern { .. }) => {
                 self.image.relocations.insert(slot, target)?;
             }
-            (Meaning::CallLocal | Meaning::LongJump, Referent::Code { slot: to, .. }) => {
+            (Semantics::CallLocal | Semantics::LongJump, Referent::Code { slot: to, .. }) => {
                 encoded.imm = distance(to)
             }
             (_, Referent::Code { slot: to, .. }) => {

@@ -3,7 +3,7 @@
 use core::fmt::{self, Formatter};
 
 use crate::load::image::{Image, Referent};
-use crate::model::isa::{DecodedSlot, Meaning};
+use crate::model::isa::{DecodedSlot, Semantics};
 use crate::model::{Operand, Printable, Width, isa};
 
 impl Image<'_> {
@@ -34,7 +34,7 @@ impl Image<'_> {
         let next = self.slots.get(at + 1).filter(|next| next.is_continuation());
         let target = self.relocations.get(&(at as u32));
         match (isa::decode(slot).map(|decoded| (decoded.form.meaning, decoded)), next, target) {
-            (Ok((Meaning::LoadWide, _)), Some(&next), _) => {
+            (Ok((Semantics::LoadWide, _)), Some(&next), _) => {
                 write!(f, "lddw %r{}, ", slot.dst)?;
                 match target {
                     Some(&target) => self.print_target(target, f)?,
@@ -42,10 +42,10 @@ impl Image<'_> {
                 }
                 return Ok(2);
             }
-            (Ok((Meaning::LoadWide, _)) | Err(_), ..) => {
+            (Ok((Semantics::LoadWide, _)) | Err(_), ..) => {
                 write!(f, "invalid {:#018x}", u64::from_le_bytes(slot.to_bytes()))?;
             }
-            (Ok((Meaning::CallLocal, _)), _, Some(&target)) => {
+            (Ok((Semantics::CallLocal, _)), _, Some(&target)) => {
                 f.write_str("call ").and_then(|()| self.print_target(target, f))?
             }
             (Ok((_, decoded)), ..) => instruction(&decoded, f)?,
@@ -78,18 +78,18 @@ fn instruction(decoded: &DecodedSlot, f: &mut Formatter<'_>) -> fmt::Result {
     });
     write!(f, "{}{}", decoded.form.name, if decoded.width == Width::W32 { "32" } else { "" })?;
     match decoded.form.meaning {
-        Meaning::Alu(_) => write!(f, " %r{dst}, {operand}"),
-        Meaning::InPlace(_) | Meaning::CallRegister => write!(f, " %r{dst}"),
-        Meaning::Extend(..) => write!(f, " %r{dst}, %r{src}"),
-        Meaning::Load { .. } => write!(f, " %r{dst}, [%r{src}{offset:+}]"),
-        Meaning::StoreImmediate(_) => write!(f, " [%r{dst}{offset:+}], {imm}"),
-        Meaning::StoreRegister(_) | Meaning::Atomic(_) => {
+        Semantics::Alu(_) => write!(f, " %r{dst}, {operand}"),
+        Semantics::InPlace(_) | Semantics::CallRegister => write!(f, " %r{dst}"),
+        Semantics::Extend(..) => write!(f, " %r{dst}, %r{src}"),
+        Semantics::Load { .. } => write!(f, " %r{dst}, [%r{src}{offset:+}]"),
+        Semantics::StoreImmediate(_) => write!(f, " [%r{dst}{offset:+}], {imm}"),
+        Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
             write!(f, " [%r{dst}{offset:+}], %r{src}")
         }
-        Meaning::Jump => write!(f, " {offset:+}"),
-        Meaning::LongJump | Meaning::CallLocal => write!(f, " {imm:+}"),
-        Meaning::Branch(_) => write!(f, " %r{dst}, {operand}, {offset:+}"),
-        Meaning::CallHelper => write!(f, " {imm}"),
-        Meaning::Exit | Meaning::LoadWide => Ok(()),
+        Semantics::Jump => write!(f, " {offset:+}"),
+        Semantics::LongJump | Semantics::CallLocal => write!(f, " {imm:+}"),
+        Semantics::Branch(_) => write!(f, " %r{dst}, {operand}, {offset:+}"),
+        Semantics::CallHelper => write!(f, " {imm}"),
+        Semantics::Exit | Semantics::LoadWide => Ok(()),
     }
 }

@@ -9,7 +9,7 @@ use stillpoint_mem::{Vec, sort};
 use super::{ElfReader, LoadedAs, SLOT, slot_at};
 use crate::load::image::Referent;
 use crate::model::ErrorKind::{self, Malformed, Unsupported};
-use crate::model::isa::Meaning;
+use crate::model::isa::Semantics;
 use crate::model::{Text, isa};
 
 /// A pointer in data. `object` has no name for it.
@@ -92,10 +92,10 @@ impl<'f> ElfReader<'f, '_, '_> {
         let meaning = isa::decode(slot).ok().filter(|_| offset.is_multiple_of(SLOT));
         let target = match (relocation.r_type(LE), meaning.map(|decoded| decoded.form.meaning)) {
             // The addend has 32 bits, so the upper half of the constant has no meaning.
-            (elf::R_BPF_64_64, Some(Meaning::LoadWide)) if next.is_some_and(|it| it.imm == 0) => {
+            (elf::R_BPF_64_64, Some(Semantics::LoadWide)) if next.is_some_and(|it| it.imm == 0) => {
                 self.target(relocation, slot.imm.into())?
             }
-            (elf::R_BPF_64_32, Some(Meaning::CallLocal)) => {
+            (elf::R_BPF_64_32, Some(Semantics::CallLocal)) => {
                 self.target(relocation, (i64::from(slot.imm) + 1) * SLOT as i64)?
             }
             _ => self.refusal(relocation, "only `lddw` and `call` can refer to a symbol")?,

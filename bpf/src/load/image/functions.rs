@@ -11,7 +11,7 @@
 use stillpoint_mem::{Fallible, Vec};
 
 use super::{Image, ImageFunction, Linkage, Referent};
-use crate::model::isa::{InstSlot, Meaning};
+use crate::model::isa::{InstSlot, Semantics};
 use crate::model::{Text, isa};
 
 #[derive(Clone, Copy, Default)]
@@ -84,7 +84,7 @@ fn reaches_its_end(function: &[InstSlot]) -> bool {
     let leads_there = |(at, &slot): (usize, &InstSlot)| {
         let decoded = isa::decode(slot).ok();
         let falls = at + 1 == function.len() && !decoded.is_some_and(|last| last.ends_flow());
-        let jump = decoded.filter(|decoded| decoded.form.meaning != Meaning::CallLocal);
+        let jump = decoded.filter(|decoded| decoded.form.meaning != Semantics::CallLocal);
         falls || jump.and_then(|jump| jump.target(at)) == Some(function.len() as i64)
     };
     function.iter().enumerate().any(leads_there)
@@ -103,7 +103,7 @@ fn mark_references(image: &Image, marks: &mut [Mark]) {
         let Some(target) = decoded.target(at) else { continue };
         let Some(target) = image.in_reach(at as u32, target) else { continue };
         let target = target as usize;
-        if decoded.form.meaning != Meaning::CallLocal {
+        if decoded.form.meaning != Semantics::CallLocal {
             marks[at.min(target) + 1].crossings += 1;
             marks[at.max(target) + 1].crossings -= 1;
         } else if image.relocations.get(&(at as u32)).is_none() {

@@ -13,7 +13,7 @@ use stillpoint_mem::{Id, Map, Packed, Vec};
 
 use crate::load::image::{Image, ImageFunction, Referent};
 use crate::model::ErrorKind::{self, Instruction, Unsupported};
-use crate::model::isa::{DecodedSlot, Meaning};
+use crate::model::isa::{DecodedSlot, Semantics};
 use crate::model::*;
 
 /// The externs that `stillpoint.h` declares.
@@ -314,7 +314,7 @@ impl ImageLinker<'_, '_, '_> {
         }
         self.code.insts.push(inst)?;
         let mut len = 1;
-        if decoded.form.meaning == Meaning::LoadWide {
+        if decoded.form.meaning == Semantics::LoadWide {
             self.code.insts.push(Inst::Continuation)?;
             len += 1;
         }
@@ -349,32 +349,32 @@ impl ImageLinker<'_, '_, '_> {
     ) -> Result<Inst, Error> {
         let &DecodedSlot { width, dst, src, slot: isa::InstSlot { offset, imm, .. }, .. } = decoded;
         Ok(match decoded.form.meaning {
-            Meaning::Alu(op) => Inst::Alu { op, width, dst, src: decoded.operand() },
-            Meaning::InPlace(op) => Inst::Unary { op, width, dst, src: dst },
-            Meaning::Extend(size, width) => {
+            Semantics::Alu(op) => Inst::Alu { op, width, dst, src: decoded.operand() },
+            Semantics::InPlace(op) => Inst::Unary { op, width, dst, src: dst },
+            Semantics::Extend(size, width) => {
                 Inst::Unary { op: UnaryOp::SignExtend(size), width, dst, src }
             }
-            Meaning::LoadWide => self.load_wide(decoded, at, within)?,
-            Meaning::Load { size, signed } => Inst::Load { size, signed, dst, base: src, offset },
-            Meaning::StoreImmediate(size) => {
+            Semantics::LoadWide => self.load_wide(decoded, at, within)?,
+            Semantics::Load { size, signed } => Inst::Load { size, signed, dst, base: src, offset },
+            Semantics::StoreImmediate(size) => {
                 Inst::Store { size, base: dst, offset, src: Operand::Imm(imm) }
             }
-            Meaning::StoreRegister(size) => {
+            Semantics::StoreRegister(size) => {
                 Inst::Store { size, base: dst, offset, src: Operand::Reg(src) }
             }
-            Meaning::Atomic(op) => Inst::Atomic { op, width, base: dst, offset, src },
-            Meaning::Jump | Meaning::LongJump => {
+            Semantics::Atomic(op) => Inst::Atomic { op, width, base: dst, offset, src },
+            Semantics::Jump | Semantics::LongJump => {
                 Inst::Jump { target: self.jump(decoded, at, within)? }
             }
-            Meaning::Branch(condition) => {
+            Semantics::Branch(condition) => {
                 let (right, target) = (decoded.operand(), self.jump(decoded, at, within)?);
                 Inst::Branch { condition, width, left: dst, right, target }
             }
-            Meaning::CallHelper => {
+            Semantics::CallHelper => {
                 let helper = self.code.helper_numbered((imm as u32).into());
                 Inst::Call(Callee::Helper(helper.ok_or(ErrorKind::UnknownHelper(imm as u32))?))
             }
-            Meaning::CallLocal => {
+            Semantics::CallLocal => {
                 let nearby = || self.image.in_reach(at, decoded.target(at as usize)?);
                 let nearby = || nearby().map(|slot| Referent::Code { slot, offset: 0 });
                 let target = self.image.relocations.get(&at).copied().or_else(nearby);
@@ -384,8 +384,8 @@ impl ImageLinker<'_, '_, '_> {
                 };
                 Inst::Call(self.callee(target.ok_or(Instruction(outside))?)?)
             }
-            Meaning::CallRegister => Inst::Call(Callee::Register(dst)),
-            Meaning::Exit => Inst::Exit,
+            Semantics::CallRegister => Inst::Call(Callee::Register(dst)),
+            Semantics::Exit => Inst::Exit,
         })
     }
 

@@ -18,10 +18,9 @@ use stillpoint_codegen::ir::{Access, AliasClass, UnaryOp, Value};
 use stillpoint_mem::Fallible;
 use stillpoint_runtime::heap::Header;
 
-use super::{HEADERS, IrEmitter};
+use super::{HEADERS, IrEmitter, IrOwner, Val};
 use crate::abi::state::{self, LENT, PREFIX_SIZE};
 use crate::analysis::{NodeId, PointerFacts};
-use crate::lower::value::{IrOwner, Val};
 
 /// The bytes at a constant offset from a pointer.
 pub struct Lvalue {

@@ -1,6 +1,6 @@
 //! The emitter: the IR builder of one function, with the idioms that all of lowering shares.
 //!
-//! It works on [`Val`](super::value::Val)s, and does not know which instruction it is lowering.
+//! It works on [`Val`]s, and does not know which instruction it is lowering.
 //! `owner` reads what a pointer's owner says of itself, and `address` finds its bytes. This file has
 //! the folds that the fast tier would not make, and the small branches inside one instruction:
 //!
@@ -13,16 +13,19 @@
 //! ```
 
 mod address;
+mod imports;
 mod owner;
+mod val;
 
 pub use address::{AddressMode, Lvalue};
+pub use imports::HostImports;
 pub use owner::{AddressUses, HEADERS, STATE};
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{BinaryOp, Block, Builder, Type, UnaryOp, Value};
 use stillpoint_mem::{Fallible, Id};
 use stillpoint_runtime::heap::Emitter;
+pub use val::{IrOwner, Val};
 
-use super::imports::HostImports;
 use crate::abi::{HostFunction, ObjectId, Plan};
 use crate::analysis::{Analysis, Demand};
 use crate::model::{FunctionId, Pc};

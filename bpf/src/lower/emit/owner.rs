@@ -17,11 +17,10 @@ use stillpoint_codegen::ir::{Access, AliasClass, Type, UnaryOp, Value};
 use stillpoint_mem::{Fallible, Id, Memory, Vec};
 use stillpoint_runtime::heap::Header;
 
-use super::IrEmitter;
+use super::{IrEmitter, IrOwner, Val};
 use crate::abi::ObjectId;
 use crate::abi::state::{self, PREFIX_SIZE, READ_ONLY};
 use crate::analysis::{Analysis, MAX_LOAN, NodeId, PointerFacts};
-use crate::lower::value::{IrOwner, Val};
 
 /// The alias class of headers, descriptors and the rest of the state.
 pub const HEADERS: AliasClass = AliasClass::FIRST_FREE;

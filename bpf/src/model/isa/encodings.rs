@@ -8,7 +8,7 @@ pub const FROM_REGISTER: u8 = 0x08;
 
 /// What an instruction does, which also says what operands it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
+pub enum Semantics {
     Alu(AluOp),
     /// `dst = op dst`.
     InPlace(UnaryOp),
@@ -36,7 +36,7 @@ pub enum Meaning {
 #[derive(Clone, Copy, Debug)]
 pub struct Encoding {
     pub name: &'static str,
-    pub meaning: Meaning,
+    pub meaning: Semantics,
     /// The opcode, and what the fields that are not operands must hold.
     pub fixed: InstSlot,
     /// The opcode of the 32-bit form, whose name has `32` appended.
@@ -44,7 +44,7 @@ pub struct Encoding {
 }
 
 impl Encoding {
-    const fn new(name: &'static str, opcode: u8, meaning: Meaning) -> Encoding {
+    const fn new(name: &'static str, opcode: u8, meaning: Semantics) -> Encoding {
         let fixed = InstSlot { opcode, dst: 0, src: 0, offset: 0, imm: 0 };
         Encoding { name, meaning, fixed, narrow: None }
     }
@@ -72,7 +72,7 @@ impl Encoding {
     /// The width at which `opcode` is this form, if it is.
     pub const fn width_of(&self, opcode: u8) -> Option<Width> {
         let opcode = match self.meaning {
-            Meaning::Alu(_) | Meaning::Branch(_) => opcode & !FROM_REGISTER,
+            Semantics::Alu(_) | Semantics::Branch(_) => opcode & !FROM_REGISTER,
             _ => opcode,
         };
         match self.narrow {
@@ -84,32 +84,33 @@ impl Encoding {
 }
 
 const fn alu(name: &'static str, code: u8, op: AluOp) -> Encoding {
-    Encoding::new(name, code | 0x07, Meaning::Alu(op)).narrow(code | 0x04)
+    Encoding::new(name, code | 0x07, Semantics::Alu(op)).narrow(code | 0x04)
 }
 
 const fn extend(name: &'static str, opcode: u8, size: Size, width: Width) -> Encoding {
-    Encoding::new(name, opcode, Meaning::Extend(size, width)).offset(8 * size.bytes() as i16)
+    Encoding::new(name, opcode, Semantics::Extend(size, width)).offset(8 * size.bytes() as i16)
 }
 
 const fn little(name: &'static str, size: Size) -> Encoding {
-    Encoding::new(name, 0xd4, Meaning::InPlace(UnaryOp::ZeroExtend(size)))
+    Encoding::new(name, 0xd4, Semantics::InPlace(UnaryOp::ZeroExtend(size)))
         .imm(8 * size.bytes() as i32)
 }
 
 const fn swap(name: &'static str, opcode: u8, size: Size) -> Encoding {
-    Encoding::new(name, opcode, Meaning::InPlace(UnaryOp::Swap(size))).imm(8 * size.bytes() as i32)
+    Encoding::new(name, opcode, Semantics::InPlace(UnaryOp::Swap(size)))
+        .imm(8 * size.bytes() as i32)
 }
 
 const fn load(name: &'static str, opcode: u8, size: Size, signed: bool) -> Encoding {
-    Encoding::new(name, opcode, Meaning::Load { size, signed })
+    Encoding::new(name, opcode, Semantics::Load { size, signed })
 }
 
 const fn atomic(name: &'static str, code: i32, op: AtomicOp) -> Encoding {
-    Encoding::new(name, 0xdb, Meaning::Atomic(op)).narrow(0xc3).imm(code)
+    Encoding::new(name, 0xdb, Semantics::Atomic(op)).narrow(0xc3).imm(code)
 }
 
 const fn branch(name: &'static str, code: u8, condition: Condition) -> Encoding {
-    Encoding::new(name, code | 0x05, Meaning::Branch(condition)).narrow(code | 0x06)
+    Encoding::new(name, code | 0x05, Semantics::Branch(condition)).narrow(code | 0x06)
 }
 
 /// Of two rows that encode alike, the first is the one that is printed.
@@ -133,7 +134,7 @@ pub const ENCODINGS: &[Encoding] = &[
     extend("movsx864", 0xbf, Size::B1, Width::W64),
     extend("movsx1664", 0xbf, Size::B2, Width::W64),
     extend("movsx3264", 0xbf, Size::B4, Width::W64),
-    Encoding::new("neg", 0x87, Meaning::InPlace(UnaryOp::Neg)).narrow(0x84),
+    Encoding::new("neg", 0x87, Semantics::InPlace(UnaryOp::Neg)).narrow(0x84),
     little("le16", Size::B2),
     little("le32", Size::B4),
     little("le64", Size::B8),
@@ -146,7 +147,7 @@ pub const ENCODINGS: &[Encoding] = &[
     swap("swap16", 0xd7, Size::B2),
     swap("swap32", 0xd7, Size::B4),
     swap("swap64", 0xd7, Size::B8),
-    Encoding::new("lddw", 0x18, Meaning::LoadWide),
+    Encoding::new("lddw", 0x18, Semantics::LoadWide),
     load("ldxb", 0x71, Size::B1, false),
     load("ldxh", 0x69, Size::B2, false),
     load("ldxw", 0x61, Size::B4, false),
@@ -154,14 +155,14 @@ pub const ENCODINGS: &[Encoding] = &[
     load("ldxsb", 0x91, Size::B1, true),
     load("ldxsh", 0x89, Size::B2, true),
     load("ldxsw", 0x81, Size::B4, true),
-    Encoding::new("stb", 0x72, Meaning::StoreImmediate(Size::B1)),
-    Encoding::new("sth", 0x6a, Meaning::StoreImmediate(Size::B2)),
-    Encoding::new("stw", 0x62, Meaning::StoreImmediate(Size::B4)),
-    Encoding::new("stdw", 0x7a, Meaning::StoreImmediate(Size::B8)),
-    Encoding::new("stxb", 0x73, Meaning::StoreRegister(Size::B1)),
-    Encoding::new("stxh", 0x6b, Meaning::StoreRegister(Size::B2)),
-    Encoding::new("stxw", 0x63, Meaning::StoreRegister(Size::B4)),
-    Encoding::new("stxdw", 0x7b, Meaning::StoreRegister(Size::B8)),
+    Encoding::new("stb", 0x72, Semantics::StoreImmediate(Size::B1)),
+    Encoding::new("sth", 0x6a, Semantics::StoreImmediate(Size::B2)),
+    Encoding::new("stw", 0x62, Semantics::StoreImmediate(Size::B4)),
+    Encoding::new("stdw", 0x7a, Semantics::StoreImmediate(Size::B8)),
+    Encoding::new("stxb", 0x73, Semantics::StoreRegister(Size::B1)),
+    Encoding::new("stxh", 0x6b, Semantics::StoreRegister(Size::B2)),
+    Encoding::new("stxw", 0x63, Semantics::StoreRegister(Size::B4)),
+    Encoding::new("stxdw", 0x7b, Semantics::StoreRegister(Size::B8)),
     atomic("lock add", 0x00, AtomicOp::Update(AluOp::Add)),
     atomic("lock or", 0x40, AtomicOp::Update(AluOp::Or)),
     atomic("lock and", 0x50, AtomicOp::Update(AluOp::And)),
@@ -172,8 +173,8 @@ pub const ENCODINGS: &[Encoding] = &[
     atomic("lock fetch xor", 0xa1, AtomicOp::Fetch(AluOp::Xor)),
     atomic("lock xchg", 0xe1, AtomicOp::Exchange),
     atomic("lock cmpxchg", 0xf1, AtomicOp::CompareExchange),
-    Encoding::new("ja", 0x05, Meaning::Jump),
-    Encoding::new("ja32", 0x06, Meaning::LongJump),
+    Encoding::new("ja", 0x05, Semantics::Jump),
+    Encoding::new("ja32", 0x06, Semantics::LongJump),
     branch("jeq", 0x10, Condition::Eq),
     branch("jgt", 0x20, Condition::Gt),
     branch("jge", 0x30, Condition::Ge),
@@ -188,12 +189,12 @@ pub const ENCODINGS: &[Encoding] = &[
     CALL_HELPER,
     CALL_LOCAL,
     CALL_REGISTER,
-    Encoding::new("exit", 0x95, Meaning::Exit),
+    Encoding::new("exit", 0x95, Semantics::Exit),
 ];
 
-pub const CALL_HELPER: Encoding = Encoding::new("call", 0x85, Meaning::CallHelper);
-pub const CALL_LOCAL: Encoding = Encoding::new("call local", 0x85, Meaning::CallLocal).src(1);
-pub const CALL_REGISTER: Encoding = Encoding::new("callx", 0x8d, Meaning::CallRegister);
+pub const CALL_HELPER: Encoding = Encoding::new("call", 0x85, Semantics::CallHelper);
+pub const CALL_LOCAL: Encoding = Encoding::new("call local", 0x85, Semantics::CallLocal).src(1);
+pub const CALL_REGISTER: Encoding = Encoding::new("callx", 0x8d, Semantics::CallRegister);
 
 /// The table from the first row that has `opcode` on.
 pub fn encodings_from(opcode: u8) -> &'static [Encoding] {

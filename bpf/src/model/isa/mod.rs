@@ -62,8 +62,8 @@ impl DecodedSlot {
     /// The slot that a jump or a local call at `at` goes to.
     pub fn target(&self, at: usize) -> Option<i64> {
         let distance = match self.form.meaning {
-            Meaning::Jump | Meaning::Branch(_) => self.slot.offset.into(),
-            Meaning::LongJump | Meaning::CallLocal => i64::from(self.slot.imm),
+            Semantics::Jump | Semantics::Branch(_) => self.slot.offset.into(),
+            Semantics::LongJump | Semantics::CallLocal => i64::from(self.slot.imm),
             _ => return None,
         };
         Some(at as i64 + 1 + distance)
@@ -71,7 +71,7 @@ impl DecodedSlot {
 
     /// Whether the next instruction never runs after this one.
     pub fn ends_flow(&self) -> bool {
-        matches!(self.form.meaning, Meaning::Exit | Meaning::Jump | Meaning::LongJump)
+        matches!(self.form.meaning, Semantics::Exit | Semantics::Jump | Semantics::LongJump)
     }
 }
 
@@ -84,18 +84,20 @@ fn as_form(slot: InstSlot, form: &Encoding) -> InstSlot {
         _ => InstSlot { dst, src, ..fixed },
     };
     match form.meaning {
-        Meaning::Alu(_) => with_operand,
-        Meaning::Branch(_) => InstSlot { offset, ..with_operand },
-        Meaning::InPlace(_) | Meaning::CallRegister => InstSlot { dst, ..fixed },
-        Meaning::Extend(..) => InstSlot { dst, src, ..fixed },
-        Meaning::LoadWide => InstSlot { dst, imm, ..fixed },
-        Meaning::Load { .. } | Meaning::StoreRegister(_) | Meaning::Atomic(_) => {
+        Semantics::Alu(_) => with_operand,
+        Semantics::Branch(_) => InstSlot { offset, ..with_operand },
+        Semantics::InPlace(_) | Semantics::CallRegister => InstSlot { dst, ..fixed },
+        Semantics::Extend(..) => InstSlot { dst, src, ..fixed },
+        Semantics::LoadWide => InstSlot { dst, imm, ..fixed },
+        Semantics::Load { .. } | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
             InstSlot { dst, src, offset, ..fixed }
         }
-        Meaning::StoreImmediate(_) => InstSlot { dst, offset, imm, ..fixed },
-        Meaning::Jump => InstSlot { offset, ..fixed },
-        Meaning::LongJump | Meaning::CallHelper | Meaning::CallLocal => InstSlot { imm, ..fixed },
-        Meaning::Exit => fixed,
+        Semantics::StoreImmediate(_) => InstSlot { dst, offset, imm, ..fixed },
+        Semantics::Jump => InstSlot { offset, ..fixed },
+        Semantics::LongJump | Semantics::CallHelper | Semantics::CallLocal => {
+            InstSlot { imm, ..fixed }
+        }
+        Semantics::Exit => fixed,
     }
 }
 
@@ -122,8 +124,8 @@ pub fn decode(mut slot: InstSlot) -> Result<DecodedSlot, ErrorKind> {
 fn is_stack_argument(slot: InstSlot, form: &Encoding) -> bool {
     const BASE: u8 = 11;
     match form.meaning {
-        Meaning::Load { .. } => slot.src == BASE,
-        Meaning::StoreImmediate(_) | Meaning::StoreRegister(_) => slot.dst == BASE,
+        Semantics::Load { .. } => slot.src == BASE,
+        Semantics::StoreImmediate(_) | Semantics::StoreRegister(_) => slot.dst == BASE,
         _ => false,
     }
 }
@@ -157,7 +159,7 @@ fn why_not(slot: InstSlot) -> ErrorKind {
     };
     let expected = as_form(slot, form);
     match (form.meaning, slot.src) {
-        (Meaning::LoadWide, 1..=6) | (Meaning::CallHelper, 2) => ErrorKind::Unsupported(
+        (Semantics::LoadWide, 1..=6) | (Semantics::CallHelper, 2) => ErrorKind::Unsupported(
             "it holds a loader's own number for a map, a variable or a function: load the ELF \
              object instead",
         ),

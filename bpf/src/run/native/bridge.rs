@@ -3,7 +3,7 @@
 use stillpoint_mem::Id;
 
 use super::guest::NativeGuest;
-use super::raw::{Bridge, NativeInstance, Pointer, Request, Root};
+use super::raw::{Bridge, NativeInstance, Pointer, Root, UpcallArguments};
 use crate::abi::state::Upcall;
 use crate::model::{Bytecode, FaultKind, HelperId, Signal, Trap};
 use crate::run::engine::HostCalls;
@@ -21,9 +21,9 @@ impl<'a> Bridge<'a> for Upcalls<'_, 'a> {
     fn serve<'i>(
         &mut self,
         instance: &'i mut NativeInstance<'a>,
-        request: &Request,
+        request: &UpcallArguments,
     ) -> Result<Pointer<'i>, Trap> {
-        let &Request { number, target, bits } = request;
+        let &UpcallArguments { number, target, bits } = request;
         let pointer = |at: usize| Pointer { bits: bits[at], owner: instance.argument_owner(at) };
         let (both, len, signal) = (|| [0, 1].map(pointer), bits[2], self.signal);
         let bits = match Upcall::decode(number) {

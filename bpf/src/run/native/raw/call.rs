@@ -15,7 +15,7 @@ use crate::model::{Fault, FaultKind, Pc, Signal, Trap};
 use crate::run::engine::Input;
 
 /// What compiled code asks of the bridge. The owners are [`NativeInstance::argument_owner`]'s.
-pub struct Request {
+pub struct UpcallArguments {
     /// That of an [`Upcall`](crate::abi::state::Upcall).
     pub number: u64,
     /// The bits that a `callx` called.
@@ -28,7 +28,7 @@ pub trait Bridge<'a> {
     fn serve<'i>(
         &mut self,
         instance: &'i mut NativeInstance<'a>,
-        request: &Request,
+        request: &UpcallArguments,
     ) -> Result<Pointer<'i>, Trap>;
 }
 
@@ -168,7 +168,7 @@ unsafe extern "sysv64" fn bridge(
         (active, &mut *active.bridge, &mut *active.instance)
     };
     let (number, target) = (state.request.get(), state.target.get());
-    let request = Request { number, target, bits: [r1, r2, r3, r4, r5] };
+    let request = UpcallArguments { number, target, bits: [r1, r2, r3, r4, r5] };
     // A request may take long, so a row of them with no poll between must still stop. One does not
     // start once the run is cancelled, and the code does not go on after one.
     let result = active.signal.check().and_then(|()| bridge.serve(instance, &request));

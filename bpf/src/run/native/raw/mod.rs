@@ -37,7 +37,7 @@ mod loans;
 mod owner;
 mod span;
 
-pub use call::{Bridge, Request, host_address};
+pub use call::{Bridge, UpcallArguments, host_address};
 pub use code::{CompileStats, Compiled, install};
 pub use instance::NativeInstance;
 pub use owner::{OwnerRef, Pointer, Root};

@@ -9,8 +9,8 @@ use stillpoint_codegen::ir::{CallKind, Declaration, Func, Module};
 use stillpoint_mem::Fallible;
 use stillpoint_runtime::heap::Emitter;
 
-use super::convention::ARGUMENTS;
 use crate::abi::{HostAddresses, HostFunction, state};
+use crate::model::Reg;
 
 pub struct HostImports {
     host: HostAddresses,
@@ -40,7 +40,7 @@ impl HostImports {
             Compare => "stillpoint_compare",
         };
         let signature = match function {
-            Bridge => module.add_signature(&[I64.into(); 1 + ARGUMENTS], &[I64, Ref]),
+            Bridge => module.add_signature(&[I64.into(); 1 + Reg::ARGUMENTS.len()], &[I64, Ref]),
             Nearer => module.add_signature(&[Ref, Ref, I64].map(Into::into), &[Ref]),
             Copy | Fill | Compare => module.add_signature(&[I64.into(); 3], &[I64]),
         }?;
