@@ -44,6 +44,7 @@ mod ops;
 mod places;
 mod semi_nca;
 mod source;
+mod tags;
 mod variables;
 
 pub use access::{Access, AliasClass};
@@ -53,6 +54,7 @@ pub use error::InlineError;
 pub use function::SlotData;
 pub use module::{Declaration, Inline, Module, Param, PollInlining, Signature, Strategy};
 pub use ops::{AtomicOp, BinaryOp, Condition, Type, UnaryOp};
+pub use tags::Tags;
 pub use variables::Variable;
 
 pub(crate) use call::{CallData, FrameState};
