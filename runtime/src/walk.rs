@@ -80,6 +80,9 @@ impl<'s> Stack<'s> {
 
     /// Calls `visit` once for each location that holds a base reference other than null. It may
     /// store the object's new address there. Derived references move along, unseen.
+    ///
+    /// If the code has [tags](stillpoint_codegen::ir::Tags), immediates are left out, and `visit`
+    /// sees a pointer's address without its tag.
     pub fn visit_roots(&mut self, mut visit: impl FnMut(&mut usize)) {
         self.frames().for_each(|frame| frame.visit_roots(&mut visit));
     }
@@ -245,14 +248,16 @@ impl<'s> Frame<'s> {
 
     #[inline]
     fn visit_roots(&self, visit: &mut impl FnMut(&mut usize)) {
-        let map = self.map();
+        let (map, tags) = (self.map(), self.code.maps.tags());
         // While the bases move, each derived reference holds its distance from its base.
         map.derived().for_each(|pair| self.combine(pair, usize::wrapping_sub));
         let mut report = |location| {
             // SAFETY: the map lists the location once, and the stack is borrowed mutably.
             let root = unsafe { &mut *self.root(location) };
-            if *root != 0 {
-                visit(root);
+            if let Some(address) = tags.address(*root as u64) {
+                let mut address = address as usize;
+                visit(&mut address);
+                *root = tags.moved(*root as u64, address as u64) as usize;
             }
         };
         map.roots().for_each(&mut report);

@@ -79,7 +79,7 @@ pub(super) fn unary(op: UnaryOp, ty: Type, x: Bits) -> Bits {
         Sext8 => signed(x, 8) as Bits,
         Sext16 => signed(x, 16) as Bits,
         Sext => signed(x, 32) as Bits,
-        Zext | Trunc | RefToInt | IntToRef | Bitcast | Lane0 => x,
+        Zext | Trunc | RefToInt | IntToRef | RefBits | Immediate | Bitcast | Lane0 => x,
         Lane1 => x >> 64,
         Sqrt => from_float(square_root(to_float(x, ty)), ty, &[x], ty),
         ToF32 if ty.is_int() => (signed(x, width) as i64 as f32).to_bits().into(),

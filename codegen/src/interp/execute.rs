@@ -4,7 +4,9 @@ use stillpoint_mem::{Id, Vec};
 
 use super::arithmetic::{atomic, binary, compare, signed, unary};
 use super::{Bits, Machine, Stack, Stop};
-use crate::ir::{Access, Edge, Func, Function, MAX_BOUNDED_SIZE, Module, Node, Param, Type, Value};
+use crate::ir::{
+    Access, Edge, Func, Function, MAX_BOUNDED_SIZE, Module, Node, Param, Type, UnaryOp, Value,
+};
 
 struct Evaluator<'m, 'a> {
     module: &'m Module<'a>,
@@ -39,6 +41,11 @@ impl Evaluator<'_, '_> {
         let (f, inst) = (self.stack.top().f, self.stack.top().at);
         let (ty, get) = (f.ty(inst), |value| self.stack.get(value));
         let result = match f[inst] {
+            Node::Unary { op: UnaryOp::Immediate, arg }
+                if self.module.tags().address(get(arg) as u64).is_some() =>
+            {
+                return Err(Stop::Undefined("an immediate that has the tag of a pointer"));
+            }
             Node::Unary { op, arg } => unary(op, f.ty(arg), get(arg)),
             Node::Binary { op, args: [a, b] } => binary(op, f.ty(a), get(a), get(b))?,
             Node::Compare { cond, args: [a, b] } => compare(cond, f.ty(a), get(a), get(b)).into(),

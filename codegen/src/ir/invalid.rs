@@ -152,6 +152,8 @@ problems! {
     BadAlignment = "an alignment must be 1, 2, 4, 8 or 16";
     BadRoots = "the roots of a slot must be whole words, aligned and inside it";
     BadPoll = "the strategy's poll must have a body, and no parameters or results";
+    BadTags = "a tag's pattern must be under its mask, and bits 3 to 46 are the address's";
+    MixedTags = "the strategies of a module must have the same tags";
     HostWithBody = "a host function or a transition cannot have a body";
     SafepointInLeaf = "a leaf cannot poll, or call anything but a leaf";
     LeafStatepoint = "a call to a leaf cannot be a statepoint or have an unwind edge";

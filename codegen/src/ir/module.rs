@@ -2,7 +2,7 @@
 
 use stillpoint_mem::{Allocator, Fallible, HashIndex, Id, IdRange, IdVec, Memory, Vec, hash_of};
 
-use super::{CallKind, Func, Function, Gc, Sig, Type, Value};
+use super::{CallKind, Func, Function, Gc, Sig, Tags, Type, Value};
 
 /// How an argument is passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -91,6 +91,9 @@ pub struct Strategy {
     /// A word that the collector updates may be loaded as a number, as a compressed or NaN-boxed
     /// reference is. Without this, loads of numbers are merged and hoisted across polls.
     pub encoded_references: bool,
+    /// Which references are pointers. The strategies of one module must agree in this, and it also
+    /// holds in the functions that have no strategy.
+    pub tags: Tags,
 }
 
 impl Default for Strategy {
@@ -105,6 +108,7 @@ impl Default for Strategy {
             poll: None,
             roots_in_registers: true,
             encoded_references: true,
+            tags: Tags::NONE,
         }
     }
 }
@@ -316,6 +320,11 @@ impl<'a> Module<'a> {
         }
         self.count_poll(strategy, -1);
         &mut self.strategies[strategy]
+    }
+
+    /// The tags of its strategies.
+    pub fn tags(&self) -> Tags {
+        self.strategies.values().first().map_or(Tags::NONE, |strategy| strategy.tags)
     }
 
     /// A copy of the module, for compiling it twice: the passes rewrite the bodies.

@@ -62,6 +62,8 @@ pub(crate) mod property {
     pub const SEES_MOVES: u8 = 1 << 4;
     /// The right operand has a type of its own, or the result has: a literal takes none from them.
     pub const MIXED: u8 = 1 << 5;
+    /// As [`DIVISION`], for an operation on one value.
+    pub const PARTIAL: u8 = 1 << 6;
 }
 
 /// The columns of a unary or a binary operation.
@@ -187,6 +189,11 @@ table! {
         Lane0 = "lane0", op(&[(Ref2, Ref)], 0);
         /// The reference at the higher address of a `ref2`.
         Lane1 = "lane1", op(&[(Ref2, Ref)], 0);
+        /// The bits of a [tagged](super::Tags) word that no collection changes: all those of an
+        /// immediate, and the tag of a pointer. The bits of a pointer's address are arbitrary.
+        RefBits = "ref_bits", op(&[(Ref, I64)], 0);
+        /// The [immediate](super::Tags) with these bits. It is undefined if they make a pointer.
+        Immediate = "immediate", op(&[(I64, Ref)], PARTIAL);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Tags: how a word that names an object is told from one that holds a number.
 
+use core::fmt;
+
 /// How a language tells a *pointer*, which names an object, from an *immediate*, such as a small
 /// integer or a float. Values of both kinds have the type [`Ref`](super::Type::Ref).
 ///
@@ -87,5 +89,16 @@ impl Tags {
     #[inline]
     pub const fn moved(self, pointer: u64, address: u64) -> u64 {
         pointer & self.kept | address
+    }
+}
+
+/// As the text form has them.
+impl fmt::Display for Tags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "tags {:#x} = {:#x}", self.mask, self.pattern)?;
+        match self.spare_bits() {
+            0 => Ok(()),
+            spare => write!(f, " spare {spare:#x}"),
+        }
     }
 }

@@ -12,7 +12,7 @@ pub(crate) fn unary(op: UnaryOp, ty: Type, x: u64) -> Option<u64> {
         UnaryOp::Sext8 => x as i8 as u64,
         UnaryOp::Sext16 => x as i16 as u64,
         UnaryOp::Sext => x as i32 as u64,
-        UnaryOp::Zext | UnaryOp::Trunc => x,
+        UnaryOp::Zext | UnaryOp::Trunc | UnaryOp::RefBits | UnaryOp::Immediate => x,
         _ => return None,
     };
     Some(bits & ty.mask())

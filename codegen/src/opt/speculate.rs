@@ -3,13 +3,15 @@
 use stillpoint_mem::Fallible;
 
 use super::number::is_unmoving;
-use crate::ir::property::SEES_MOVES;
+use crate::ir::property::{PARTIAL, SEES_MOVES};
 use crate::ir::{Function, Node, Value};
 
 /// Whether `inst` gives the same value, and does no harm, wherever its operands are available.
 pub(super) fn is_pure(f: &Function<'_>, inst: Value) -> bool {
     match f[inst] {
         Node::Unary { op, arg } if op.has(SEES_MOVES) => is_unmoving(f, f.resolve(arg)),
+        // Ahead of its test, an `immediate` could hand the collector a pointer to nothing.
+        Node::Unary { op, .. } if op.has(PARTIAL) => false,
         Node::Binary { op, args: [_, divisor] } if op.is_division() => {
             f.signed_constant_of(divisor).is_some_and(|divisor| divisor != 0 && divisor != -1)
         }

@@ -10,6 +10,7 @@ use super::map::{self, HAS_SECTIONS, MapSection, NO_BITMAP, SECTIONS, SKIP_SHIFT
 use super::packing::Packer;
 use super::safepoints::IndexRow;
 use super::{DeoptValue, Location, RootRange, Timeline};
+use crate::ir::Tags;
 use crate::register::{Reg, RegSet};
 
 /// A finished map. Two ids are equal exactly when their maps are, with their moments.
@@ -18,6 +19,8 @@ pub struct MapId(pub(super) u32);
 
 /// Collects one map at a time, and the safepoints that use them.
 pub struct StackMapWriter<'a> {
+    /// What the table says of the words that it lists.
+    pub tags: Tags,
     open: OpenMap<'a>,
     pub(super) maps: Packer<'a>,
     /// The start and end of each map in `maps`.
@@ -123,7 +126,17 @@ impl<'a> StackMapWriter<'a> {
             (Packer::new(memory), Vec::new(memory), HashIndex::new(memory));
         let (safepoints, landings) = (Vec::new(memory), Vec::new(memory));
         let timeline = Timeline::new(memory);
-        StackMapWriter { open, maps, extents, known, safepoints, landings, timeline, finished: 0 }
+        StackMapWriter {
+            open,
+            maps,
+            extents,
+            known,
+            safepoints,
+            landings,
+            timeline,
+            finished: 0,
+            tags: Tags::NONE,
+        }
     }
 
     /// Adds a base reference to the open map. The address of a slot is no root, and is left out.

@@ -11,12 +11,15 @@ use super::intervals::{Windows, write_windows};
 use super::map::{pack_callee_saved, unpack_callee_saved};
 use super::packing::{Column, Packer, Unpacker};
 use super::{MapId, StackMap, StackMapWriter, TableError};
+use crate::ir::Tags;
 use crate::register::RegSet;
 
 const MAGIC: &[u8; 4] = b"SPSM";
 /// The version of a table that ends with its maps, and of one in which windows follow them.
 const PLAIN: u8 = 1;
 const WITH_WINDOWS: u8 = 2;
+/// The version of a table that starts with its tags. It may have windows or not.
+const WITH_TAGS: u8 = 3;
 /// The low bits of an entry hold the frame's saved registers, and the rest where its map is.
 const SAVED_BITS: u32 = 4;
 /// The fewest safepoints to a bucket, on average.
@@ -49,6 +52,7 @@ pub struct Safepoint<'t> {
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct StackMaps<'t> {
+    tags: Tags,
     shift: u8,
     /// For each bucket, the number of safepoints up to its end.
     bucket_ends: Column<'t>,
@@ -78,14 +82,21 @@ impl<'t> StackMaps<'t> {
     /// Checks only the header and the lengths, in constant time: for a table that is known to come
     /// from the compiler. A damaged one gives wrong answers.
     pub fn open(bytes: &'t [u8]) -> Result<Self, TableError> {
-        let (mut cursor, version) = Unpacker::after_header(bytes, MAGIC, WITH_WINDOWS)?;
-        let table = Self::read(&mut cursor).ok_or(TableError::Length)?;
-        let is_whole = version == PLAIN || Windows::read(&mut cursor).is_some();
+        let (mut cursor, version) = Unpacker::after_header(bytes, MAGIC, WITH_TAGS)?;
+        let table = Self::read(&mut cursor, version).ok_or(TableError::Length)?;
+        let ends_here = version == PLAIN || version == WITH_TAGS && cursor.is_empty();
+        let is_whole = ends_here || Windows::read(&mut cursor).is_some();
         if is_whole && cursor.is_empty() { Ok(table) } else { Err(TableError::Length) }
     }
 
-    fn read(cursor: &mut Unpacker<'t>) -> Option<Self> {
+    fn read(cursor: &mut Unpacker<'t>, version: u8) -> Option<Self> {
+        let mut tags = Tags::NONE;
+        if version == WITH_TAGS {
+            tags = Tags::new(cursor.unsigned()?, cursor.unsigned()?);
+            tags = tags.with_spare_bits(cursor.unsigned()?);
+        }
         Some(StackMaps {
+            tags,
             shift: cursor.byte().filter(|&shift| shift <= 32)?,
             bucket_ends: cursor.column()?,
             offsets_in_bucket: cursor.column()?,
@@ -102,6 +113,7 @@ impl<'t> StackMaps<'t> {
         let mut previous = None;
         let in_order = self.iter().take_while(|it| previous.replace(it.offset) < Some(it.offset));
         (1..buckets).all(|i| self.bucket_ends.get(i - 1) <= self.bucket_ends.get(i))
+            && self.tags.is_valid()
             && self.bucket_ends.is_below(self.len() as u64 + 1)
             && (buckets as u64) << self.shift <= 1 << 32
             && self.offsets_in_bucket.len() == self.len()
@@ -111,6 +123,12 @@ impl<'t> StackMaps<'t> {
             && self.unwinding.ascends_strictly()
             && self.landings.is_below(1 << 32)
             && Windows::read(&mut { self.windows }).is_none_or(|it| it.are_well_formed())
+    }
+
+    /// Which of the words that the maps list are pointers.
+    #[inline]
+    pub fn tags(&self) -> Tags {
+        self.tags
     }
 
     /// The number of safepoints.
@@ -196,7 +214,7 @@ impl<'a> StackMapWriter<'a> {
 
     /// The whole table.
     pub fn finish(&self) -> Fallible<Vec<'a, u8>> {
-        let Self { safepoints: rows, landings, maps: Packer(maps), timeline, .. } = self;
+        let Self { safepoints: rows, landings, maps: Packer(maps), timeline, tags, .. } = self;
         let memory = *rows.allocator();
         let span = rows.last().map_or(1, |last| u64::from(last.offset) + 1);
         let most_buckets = (rows.len() / BUCKET_LOAD).max(1) as u64;
@@ -208,9 +226,17 @@ impl<'a> StackMapWriter<'a> {
             bucket_ends[bucket] += 1;
         }
 
-        let version = if timeline.moments() == 0 { PLAIN } else { WITH_WINDOWS };
+        let version = match timeline.moments() {
+            _ if *tags != Tags::NONE => WITH_TAGS,
+            0 => PLAIN,
+            _ => WITH_WINDOWS,
+        };
         let mut out = Packer::with_header(MAGIC, version, memory)?;
         out.0.reserve(maps.len() + 4 * rows.len() + 64)?;
+        if version == WITH_TAGS {
+            let words = [tags.mask(), tags.pattern(), tags.spare_bits()];
+            words.into_iter().try_for_each(|word| out.unsigned(word))?;
+        }
         out.0.push(shift as u8)?;
 
         let entry = |row: &IndexRow| u64::from(row.map) << SAVED_BITS | u64::from(row.saved);
@@ -220,7 +246,7 @@ impl<'a> StackMapWriter<'a> {
         out.column(landings.len(), &|i| landings[i].0.into())?;
         out.column(landings.len(), &|i| landings[i].1.into())?;
         out.section(maps)?;
-        if version == WITH_WINDOWS {
+        if timeline.moments() != 0 {
             write_windows(timeline, &mut out)?;
         }
         Ok(out.0)

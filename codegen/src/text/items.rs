@@ -7,7 +7,7 @@ use stillpoint_mem::{Arena, IdVec, Map, Memory, Vec};
 use super::lexer::{Lexer, Parsed, Statements};
 use super::words::{CALL_KINDS, INLINING, STRATEGY_SWITCHES};
 use super::{Cause, VERSION, body};
-use crate::ir::{Declaration, Func, Gc, Module, Param, Sig, Strategy};
+use crate::ir::{Declaration, Func, Gc, Module, Param, Sig, Strategy, Tags};
 use crate::verify;
 
 /// The module so far, and the names of its items.
@@ -103,6 +103,12 @@ impl<'t> Items<'t, '_> {
                 strategy.unpolled_work = line.integer()?;
             } else if line.eat("return_polls") {
                 strategy.return_polls = true;
+            } else if line.eat("tags") {
+                let mask = line.integer()?;
+                line.expect("`=`")?;
+                let tags = Tags::new(mask, line.integer()?);
+                strategy.tags =
+                    if line.eat("spare") { tags.with_spare_bits(line.integer()?) } else { tags };
             } else if line.eat("poll") {
                 self.polls.push((id, *line))?;
                 line.take();

@@ -8,7 +8,7 @@ use super::VERSION;
 use super::lexer::is_word_char;
 use super::print_body::BodyPrinter;
 use super::words::{CALL_KINDS, INLINING, STRATEGY_SWITCHES, word_for};
-use crate::ir::{Func, Function, Gc, Module, Param, Sig, Strategy, Value};
+use crate::ir::{Func, Function, Gc, Module, Param, Sig, Strategy, Tags, Value};
 
 /// A module as text, from [`print`](super::print()).
 ///
@@ -146,6 +146,9 @@ impl ItemPrinter<'_, '_> {
             write!(out, " unpolled_work {}", strategy.unpolled_work)?;
         }
         keyword(out, strategy.return_polls.then_some("return_polls"))?;
+        if strategy.tags != Tags::NONE {
+            write!(out, " {}", strategy.tags)?;
+        }
         strategy.poll.map_or(Ok(()), |poll| write!(out, " poll {}", self.name(poll)))?;
         writeln!(out)
     }

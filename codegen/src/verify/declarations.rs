@@ -15,6 +15,7 @@ pub(crate) fn check(module: &Module<'_>) -> Result<(), Invalid> {
 fn declaration(module: &Module<'_>, function: Func) -> Validity {
     let declaration = module.declaration(function);
     signature(module, declaration.signature)?;
+    require(module.tags().is_valid(), Problem::BadTags)?;
     let may_have_body = matches!(declaration.kind, CallKind::Compiled | CallKind::Leaf);
     require(may_have_body || !module.is_defined(function), Problem::HostWithBody)?;
     declaration.strategy.map_or(Ok(()), |id| strategy(module, id))
@@ -22,6 +23,7 @@ fn declaration(module: &Module<'_>, function: Func) -> Validity {
 
 fn strategy(module: &Module<'_>, id: Gc) -> Validity {
     require(id.index() < module.strategies().len(), Problem::ForeignId)?;
+    require(module.strategy(id).tags == module.tags(), Problem::MixedTags)?;
     let Some(poll) = module.strategy(id).poll else { return Ok(()) };
     // An id that the strategy had before the module did is another module's too.
     require(module.has_function(poll) && module.is_poll(poll), Problem::ForeignId)?;

@@ -26,6 +26,7 @@ fn entries(map: StackMap<'_>) -> impl Iterator<Item = Location> {
 fn planted(object: &Object<'_>, offset: u32, fault: Fault) -> Fallible<Vec<u8>> {
     let maps = StackMaps::parse(object.stack_maps()).unwrap();
     let mut writer = StackMapWriter::new(Memory::new(&System));
+    writer.tags = maps.tags();
     for safepoint in maps.iter() {
         let (map, fault) = (safepoint.map, (safepoint.offset == offset).then_some(fault));
         let stays = |location| !matches!(fault, Some(Fault::Remove(gone)) if gone == location);
@@ -131,4 +132,18 @@ fn an_object_without_notes_is_not_passed() {
     setup.options.checkable = false;
     let object = setup.compile(&mut module, Tier::Opt, None).unwrap();
     assert_eq!(check(&module, &object).unwrap_err().flaw, Flaw::NotCheckable);
+}
+
+#[test]
+fn a_table_without_the_modules_tags_is_refused() {
+    let compile = |strategy| {
+        let mut module =
+            text::parse(&format!("{strategy}\nfunc @f() {{\nreturn\n}}"), &System).unwrap();
+        let object = Setup::default().compile(&mut module, Tier::Fast, None).unwrap();
+        (module, object)
+    };
+    let ((module, tagged), (_, plain)) = (compile("strategy s tags 1 = 1"), compile(""));
+    assert_eq!(check(&module, &tagged), Ok(()));
+    let verdict = check_with_maps(&module, &tagged, plain.stack_maps());
+    assert_eq!(verdict.unwrap_err().flaw, Flaw::WrongTags);
 }

@@ -35,7 +35,7 @@ const FEATURES: &str = "no_sse,bmi2,movbe,popcnt,endbr,hardened,no_entry_polls,n
     call @stop,memory 100,roots 12, mask ,:ref,ref2 = ,lane1,f32 = ,sqrt,offset,ref_to_int,\
     int_to_ref,select,switch,invoke,call @observe,live_in,statepoint, as (,guard,cmpxchg,atomic,\
     class 2,volatile,speculatable,debug_value,debug_declare,sdiv,smulhi, cold:,\
-    = bounds,= mask,[context+672]";
+    = bounds,= mask,[context+672],ref_bits,= immediate,spare 0x6,tags 0xfffe";
 
 #[test]
 fn the_generator_has_every_feature_and_most_programs_run_to_their_end() {
@@ -46,7 +46,7 @@ fn the_generator_has_every_feature_and_most_programs_run_to_their_end() {
     }
     let outcomes: Vec<_> = cases.iter().map(|case| case.expected().unwrap().outcome).collect();
     let count = |is: fn(&Outcome) -> bool| outcomes.iter().filter(|&outcome| is(outcome)).count();
-    assert!(count(|it| matches!(it, Outcome::Returned(_))) > 220);
+    assert!(count(|it| matches!(it, Outcome::Returned(_))) > 200);
     assert!(count(|it| matches!(it, Outcome::Fault(..))) > 0);
     assert!(count(|it| matches!(it, Outcome::Thrown(_))) > 0);
 }

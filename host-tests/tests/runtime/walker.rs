@@ -2,9 +2,11 @@
 
 use std::cell::RefCell;
 
+use stillpoint_alloc::System;
+use stillpoint_codegen::text;
 use stillpoint_runtime::{Arguments, Value};
 
-use crate::{Loaded, Machine, cell, gc, imports};
+use crate::{Loaded, Machine, TIERS, cell, gc, imports};
 
 #[test]
 fn roots_move_in_every_frame_of_nested_calls() {
@@ -144,5 +146,40 @@ fn deopt_state_is_read_back_from_every_kind_of_place() {
             (100, vec![11, 22, 11, 33]),
         ];
         assert_eq!(STATES.take(), expected);
+    }
+}
+
+#[test]
+fn the_collector_sees_no_tag_and_no_immediate() {
+    // Each scheme with the tag of a pointer, and an immediate that would be a wild address.
+    let schemes = [
+        ("tags 1 = 1 spare 6", 5u64, 0x1000u64),
+        ("tags 0xfffc000000000000 = 0xfffc000000000000", 0xfffc << 48, 1.5f64.to_bits()),
+    ];
+    for (tags, tag, number) in schemes {
+        let source = format!(
+            "strategy tagged {tags}
+            import @gc(i64) -> i64 host
+            func @f(pointer: ref, number: ref) -> i64, i64, i64, ref gc tagged {{
+                slot $s roots 1
+                store [$s], number
+                address = offset pointer, {}
+                moved = call @gc(context)
+                x: i64 = load [address]
+                bits = ref_bits pointer
+                tag = and bits, {:#x}
+                return moved, x, tag, number
+            }}",
+            tag.wrapping_neg() as i64,
+            0xffffu64 << 48 | 7,
+        );
+        for tier in TIERS {
+            let mut module = text::parse(&source, &System).unwrap();
+            module.declaration_mut(module.find("gc").unwrap()).address =
+                Some(gc as *const () as u64);
+            let (loaded, arguments) = (Loaded::new(module, tier), [cell(42) as u64 | tag, number]);
+            let results = Machine::new(&loaded).call_with("f", Arguments::integers(&arguments));
+            assert_eq!(results.unwrap().general, [1, 42, tag, number]);
+        }
     }
 }

@@ -51,6 +51,9 @@ pub fn check_with_maps(
     let whole = |flaw| CheckError { function: String::new(), offset: 0, flaw };
     let notes = object.notes().ok_or_else(|| whole(Flaw::NotCheckable))?;
     let maps = StackMaps::parse(maps).map_err(|_| whole(Flaw::BadTable))?;
+    if maps.tags() != module.tags() {
+        return Err(whole(Flaw::WrongTags));
+    }
     object.functions().iter().try_for_each(|compiled| {
         function::check(module, object.code(), compiled, notes, maps).map_err(|(offset, flaw)| {
             CheckError { function: module.name(compiled.id).into(), offset, flaw }
@@ -90,6 +93,8 @@ pub enum Flaw {
     BadCode,
     /// The table of stack maps is damaged.
     BadTable,
+    /// The table of stack maps does not have the module's tags.
+    WrongTags,
     /// The object was not compiled as checkable.
     NotCheckable,
 }
@@ -108,6 +113,9 @@ impl fmt::Display for CheckError {
             Flaw::NoSseCount => f.write_str("a call to the host does not set al"),
             Flaw::BadCode => f.write_str("control leaves the function's instructions"),
             Flaw::BadTable => f.write_str("the table of stack maps is damaged"),
+            Flaw::WrongTags => {
+                f.write_str("the table of stack maps has other tags than the module")
+            }
             Flaw::NotCheckable => f.write_str("compile the module as checkable to check it"),
         }
     }

@@ -20,6 +20,8 @@ impl Rewriter<'_, '_> {
                 self.equals(arg)
             }
             (Bitcast, _) if self.ty == Type::Ref => self.equals(a),
+            (RefBits, Node::Unary { op: Immediate, arg })
+            | (Immediate, Node::Unary { op: RefBits, arg }) => self.equals(arg),
             (Trunc, Node::Unary { op: Zext | Sext, arg }) => self.equals(arg),
             (Lane0 | Lane1, Node::Binary { op: BinaryOp::Pack, args }) => {
                 self.equals(args[usize::from(op == Lane1)])

@@ -49,6 +49,7 @@ impl Expr {
         let any = |operands: &[Expr]| operands.iter().any(|it| it.is_partial);
         let is_partial = match &node {
             Node::Param(_) | Node::Const(_) | Node::Slot => false,
+            Node::Unary(UnaryOp::Immediate, _) => true,
             Node::Unary(_, operand) | Node::Load(_, operand, _) => operand.is_partial,
             Node::Binary(op, operands) if op.is_division() => {
                 !matches!(*operands[1].node, Node::Const(by) if by != 0 && by != ty.mask())

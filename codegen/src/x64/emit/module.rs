@@ -41,12 +41,14 @@ impl<'a> ModuleEmitter<'a> {
         options: &Options,
     ) -> Fallible<Self> {
         let notes = options.checkable.then(|| Vec::new(memory));
+        let mut maps = StackMapWriter::new(memory);
+        maps.tags = module.tags();
         Ok(ModuleEmitter {
             object: Object { notes, ..Object::empty(memory, *target) },
             linker: CodeLinker::new(memory, target, module)?,
             fault_tails: Vec::new(memory),
             fault_tail_indices: Map::new(memory),
-            maps: StackMapWriter::new(memory),
+            maps,
             lines: LineWriter::new(memory),
             all_lines: options.all_lines,
         })

@@ -36,7 +36,9 @@ impl SinglePass<'_, '_> {
             UnaryOp::Neg => self.e.asm.unary(Unary::Neg, size, reg),
             UnaryOp::Not => self.e.asm.unary(Unary::Not, size, reg),
             UnaryOp::Bswap => self.e.asm.bswap(size, reg),
-            UnaryOp::IntToRef | UnaryOp::RefToInt => self.e.holds(reg, self.f.ty(inst)),
+            UnaryOp::IntToRef | UnaryOp::RefToInt | UnaryOp::Immediate | UnaryOp::RefBits => {
+                self.e.holds(reg, self.f.ty(inst))
+            }
             _ => debug_assert!(self.f.ty(inst) == Type::Ref),
         }
     }

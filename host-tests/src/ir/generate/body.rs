@@ -225,6 +225,7 @@ impl<'g, 'a> Body<'g, 'a> {
             Kind::Number(ty) => self.load_global(ty),
             Kind::Nullable | Kind::Pair | Kind::MaybeCursor => self.b.constant(kind.ty(), 0),
             Kind::Object => self.allocate(),
+            Kind::Tagged => self.tagged_number(),
             Kind::Cursor(bias) => self.cursor(bias),
             Kind::Word | Kind::Root | Kind::Copy(_) => self.address(kind),
         }
@@ -241,6 +242,7 @@ impl<'g, 'a> Body<'g, 'a> {
             Kind::Number(ty) if ty.is_int() => self.integer(ty),
             Kind::Number(ty) => self.float(ty),
             Kind::Word | Kind::Root | Kind::Copy(_) => self.address(kind),
+            Kind::Tagged => self.tagged(),
             _ => self.reference(kind),
         }
     }
@@ -289,6 +291,7 @@ impl<'g, 'a> Body<'g, 'a> {
                 self.fingerprint(if ty == Type::F32 { I32 } else { I64 }, bits)
             }
             Kind::Object => self.serial(value),
+            Kind::Tagged => self.tagged_fingerprint(value),
             Kind::Nullable => {
                 let object = self.or_else(value, Kind::Object)?;
                 self.serial(object)

@@ -14,13 +14,14 @@ mod loops;
 mod memory;
 mod numbers;
 mod support;
+mod tagged;
 
 use std::cell::RefCell;
 
 use fastrand::Rng;
 use stillpoint_alloc::System;
 use stillpoint_codegen::ir::{
-    CallKind, Declaration, Func, Gc, Inline, Module, Param, Strategy, Type,
+    CallKind, Declaration, Func, Gc, Inline, Module, Param, Strategy, Tags, Type,
 };
 use stillpoint_mem::Fallible;
 
@@ -38,7 +39,9 @@ enum Kind {
     Object,
     /// An object or null.
     Nullable,
-    /// Two of those in a `ref2`.
+    /// An object, with any spare bits set, or an immediate. It is never stored.
+    Tagged,
+    /// Two nullable references in a `ref2`.
     Pair,
     /// A reference that is this many bytes past a plain word.
     Cursor(i32),
@@ -64,7 +67,8 @@ impl Kind {
     fn ty(self) -> Type {
         match self {
             Kind::Number(ty) => ty,
-            Kind::Object | Kind::Nullable | Kind::Cursor(_) | Kind::MaybeCursor => Type::Ref,
+            Kind::Object | Kind::Nullable | Kind::Tagged => Type::Ref,
+            Kind::Cursor(_) | Kind::MaybeCursor => Type::Ref,
             Kind::Pair => Type::Ref2,
             Kind::Word | Kind::Root | Kind::Copy(_) => Type::I64,
         }
@@ -105,6 +109,7 @@ struct Plan {
     functions: Vec<Callable>,
     allocator: Option<Func>,
     thrown: Kind,
+    tags: Tags,
     has_classes: bool,
     has_encoded_references: bool,
     has_variables: bool,
@@ -150,6 +155,7 @@ fn build(rng: &mut Rng, debug_records: bool, tape: Option<Tape>) -> Fallible<Cas
     for _ in 0..one_of(rng, &[1, 1, 1, 2]) {
         let mut strategy = strategy(rng, &mut module)?;
         strategy.encoded_references = plan.has_encoded_references;
+        strategy.tags = plan.tags;
         plan.strategies.push(module.add_strategy(strategy)?);
     }
     if rng.bool() {
@@ -222,6 +228,8 @@ impl Plan {
             .into_iter()
             .filter(|(kind, _)| setup.target.sse || !kind.ty().is_vector_class());
         let mut kinds = swarm(rng, usable);
+        let tags = if rng.u8(..3) == 0 { one_of(rng, &tagged::SCHEMES) } else { Tags::NONE };
+        kinds.extend([Kind::Tagged; 4].iter().filter(|_| tags != Tags::NONE));
         kinds.extend([I32, I64]);
         let mut statements = swarm(rng, STATEMENTS.iter().map(|&(weight, _)| weight).enumerate());
         statements.push(0);
@@ -233,6 +241,7 @@ impl Plan {
             functions: Vec::new(),
             allocator: None,
             thrown: one_of(rng, &[I64, Kind::Object]),
+            tags,
             has_classes: rng.bool(),
             has_encoded_references: rng.u8(..3) == 0,
             has_variables: rng.bool(),

@@ -108,6 +108,10 @@ impl Body<'_, '_> {
     fn comparison(&mut self) -> Fallible<Value> {
         let (left, right) = match self.kind() {
             Kind::Number(ty) => (self.pick(Kind::Number(ty))?, self.operand(ty)?),
+            Kind::Tagged => {
+                let word = self.pick(Kind::Tagged)?;
+                return self.is_immediate(word);
+            }
             Kind::Object | Kind::Nullable => {
                 (self.pick(Kind::Nullable)?, self.pick(Kind::Nullable)?)
             }

@@ -55,6 +55,11 @@ impl Selector<'_, '_> {
             UnaryOp::Trunc => !self.info[value].passed || self.is_narrow(arg),
             UnaryOp::Zext => self.is_clean(arg),
             UnaryOp::RefToInt => !self.info[value].passed && self.is_since_last_safepoint(value),
+            // A collection leaves the tag as it is, so a base may be read wherever it has moved to.
+            UnaryOp::RefBits => {
+                !self.info[value].passed
+                    && (self.is_since_last_safepoint(value) || !self.f.is_derived(arg))
+            }
             _ => false,
         }
     }
