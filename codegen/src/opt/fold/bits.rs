@@ -3,7 +3,7 @@
 use super::{Folded, Folding, Rewriter, UNCHANGED, evaluate};
 use crate::analysis::Interval;
 use crate::ir::BinaryOp::{self, *};
-use crate::ir::UnaryOp::{Not, Sext, Sext8, Sext16, Trunc, Zext};
+use crate::ir::UnaryOp::{Bswap, Not, Sext, Sext8, Sext16, Trunc, Zext};
 use crate::ir::{Node, Type, Value};
 
 const LOW_HALF: u64 = u32::MAX as u64;
@@ -113,6 +113,13 @@ impl Rewriter<'_, '_> {
                 }
                 let extended = self.unary(extend, low)?;
                 self.becomes_imm(Shl, extended, 32 - count)
+            }
+            // The top byte of a swapped value is the low byte of the value.
+            (Shr, _)
+                if count == width - 8
+                    && let Some(x) = self.operand_of(Bswap, a) =>
+            {
+                self.becomes_imm(And, x, 0xff)
             }
             (Shr, Some((And, x, mask))) if mask >> count == all >> count => {
                 self.becomes_imm(Shr, x, count)
