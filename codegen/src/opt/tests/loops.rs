@@ -11,6 +11,7 @@ use std::{format, vec};
 use allocator_api2::alloc::Global;
 use fastrand::Rng;
 
+use self::Latch::{Bypassed, Direct, Indirect, Overruled};
 use super::compare::{Input, optimise, run};
 use crate::ir::Condition::{self, Ne, Ule, Ult};
 use crate::ir::{Module, Type};
@@ -34,13 +35,15 @@ struct Operand {
 }
 
 /// How the test leads back to the header.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Latch {
     Direct,
     /// Through another block.
     Indirect,
     /// Also by a second back edge, which every other trip takes untested.
     Bypassed,
+    /// The same, with the untested edge second.
+    Overruled,
 }
 
 /// `i` goes from `start` by `step` while `cond` holds against `limit`, and `j` follows it.
@@ -92,7 +95,7 @@ impl Loop {
             limit,
             tests_next: random.u32(..4) != 0,
             entry: pick(random, &[None, Some(Ult), Some(Ult), Some(Ule), Some(cond)]),
-            latch: pick(random, &[Latch::Direct, Latch::Direct, Latch::Indirect, Latch::Bypassed]),
+            latch: pick(random, &[Direct, Direct, Direct, Indirect, Bypassed, Overruled]),
             follower_start: near(random, edge),
             follower_step: step.wrapping_mul(pick(random, &[1, 2, 8, all])).wrapping_add(
                 // Now and then it is no multiple.
@@ -113,7 +116,7 @@ impl Loop {
         while goes_on && trips.len() < MOST_TRIPS as usize {
             trips.push([i, j, limit]);
             goes_on = holds(self.cond, if self.tests_next { add(i, self.step) } else { i })
-                || (self.latch == Latch::Bypassed && trips.len() % 2 == 1);
+                || (matches!(self.latch, Bypassed | Overruled) && trips.len() % 2 == 1);
             (i, j) = (add(i, self.step), add(j, self.follower_step));
         }
         trips
@@ -162,12 +165,15 @@ impl Loop {
             stays = {cond} {tested}, limit"
         ));
         lines.push(match self.latch {
-            Latch::Direct => format!("branch stays, {again}, done"),
-            Latch::Indirect => {
+            Direct => format!("branch stays, {again}, done"),
+            Indirect => {
                 format!("branch stays, latch, done\nlatch:\nstore [context+16], i\njump {again}")
             }
-            Latch::Bypassed => {
+            Bypassed => {
                 format!("branch flipped, {again}, latch\nlatch:\nbranch stays, {again}, done")
+            }
+            Overruled => {
+                format!("branch stays, {again}, latch\nlatch:\nbranch flipped, {again}, done")
             }
         });
         lines.join("\n") + "\ndone:\nreturn\n}\n"
