@@ -91,12 +91,13 @@ fn entry_names<'a>(image: &'a Image<'_>, wanted: &'a [EntrySpec]) -> Vec<&'a str
 }
 
 /// How to compile for `options`, unless they ask for the interpreter.
-pub fn compile_options(
-    environment: &impl Environment,
+pub fn compile_options<E: Environment>(
+    environment: &E,
     options: &LoadOptions,
 ) -> Result<Option<CompileOptions<'static>>, RequestError> {
     let Some(tier) = options.tier.compiler() else { return Ok(None) };
     let checked = CompileOptions::new().tier(tier).target(environment.target(options));
+    let checked = checked.stack(E::PROGRAM_STACK);
     let checked = options.max_compile.into_iter().fold(checked, CompileOptions::memory);
     let checked = if options.trusted { checked.trusted() } else { checked };
     if !options.unchecked {

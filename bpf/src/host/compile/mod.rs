@@ -2,6 +2,7 @@
 
 mod lowering;
 mod options;
+mod stack;
 
 use core::sync::atomic::AtomicBool;
 
@@ -16,7 +17,7 @@ use stillpoint_mem::{Memory, Shared};
 use super::Program;
 use crate::lower::Lowered;
 use crate::model::limits::DEFAULT_COMPILE_MEMORY;
-use crate::model::{Bytecode, Error, ErrorKind};
+use crate::model::{Bytecode, Error, ErrorKind, Limits};
 pub use crate::run::native::CompileStats;
 use crate::run::native::{self, Compiled};
 
@@ -58,29 +59,53 @@ fn compile<'a>(
     let budget =
         Budget::new(Cancellable::new(code.memory(), options.cancel.unwrap_or(&NEVER)), limit);
     let working = Memory::new(&budget);
-    let compiled = options.lower(code, working).and_then(|mut lowered| {
-        generate(&mut lowered, options, working, code_memory, code.memory())
-    });
-    compiled.map_err(|error| match error {
+    compile_to_fit(code, options, working, code_memory).map_err(|error| match error {
         ErrorKind::OutOfMemory if budget.inner().is_cancelled() => ErrorKind::Cancelled,
         ErrorKind::OutOfMemory if budget.has_refused() => ErrorKind::CompileMemory { limit },
         other => other,
     })
 }
 
-/// Only the result is in `memory`.
+/// Uses the fast tier in place of the opt tier if only its frames fit the [`stack`].
+fn compile_to_fit<'a>(
+    code: &Shared<'a, Bytecode<'a>>,
+    options: &CompileOptions,
+    working: Memory<'_>,
+    code_memory: &'a dyn CodeMemory,
+) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
+    let limit = options.stack.unwrap_or(Limits::new().stack);
+    let attempts = [(Tier::Opt, Some(limit)), (Tier::Fast, Some(limit))];
+    let mut attempts = attempts.iter().filter(|_| options.tier == Tier::Opt);
+    loop {
+        let (tier, stack_limit) = attempts.next().copied().unwrap_or((options.tier, None));
+        let options = &options.tier(tier);
+        let mut lowered = options.lower(code, working)?;
+        let memory = code.memory();
+        if let Some(compiled) =
+            generate(&mut lowered, options, stack_limit, working, code_memory, memory)?
+        {
+            return Ok(compiled);
+        }
+    }
+}
+
+/// Gives `None` if the code would pass `stack_limit`. Only the result is in `memory`.
 #[inline(never)]
 fn generate<'a>(
     lowered: &mut Lowered<'_>,
     options: &CompileOptions,
+    stack_limit: Option<usize>,
     working: Memory<'_>,
     code_memory: &'a dyn CodeMemory,
     memory: Memory<'a>,
-) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
+) -> Result<Option<Shared<'a, Compiled<'a>>>, ErrorKind> {
     let compiler = Compiler::in_memory(working, options.codegen_target(), options.codegen());
     // Matching by reference keeps one copy of the object on the stack.
     match &compiler.compile(&mut lowered.module) {
-        Ok(object) => native::install(lowered, object, code_memory, memory),
+        Ok(object) => match stack_limit.filter(|_| cfg!(feature = "opt")) {
+            Some(limit) if stack::overflows(&lowered.module, object, limit, working)? => Ok(None),
+            _ => native::install(lowered, object, code_memory, memory).map(Some),
+        },
         Err(codegen::Error::OutOfMemory) => Err(ErrorKind::OutOfMemory),
         Err(codegen::Error::TooLarge) => {
             Err(ErrorKind::Codegen("the code or a frame is too large: split the function"))

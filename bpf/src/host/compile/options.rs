@@ -26,7 +26,7 @@ use crate::run::native::host_address;
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct CompileOptions<'c> {
-    tier: Tier,
+    pub(super) tier: Tier,
     unchecked: bool,
     trusted: bool,
     target: Target,
@@ -39,6 +39,7 @@ pub struct CompileOptions<'c> {
     with_scheduling: bool,
     pub(super) cancel: Option<&'c AtomicBool>,
     pub(super) memory: Option<usize>,
+    pub(super) stack: Option<usize>,
 }
 
 impl<'c> CompileOptions<'c> {
@@ -99,6 +100,12 @@ impl<'c> CompileOptions<'c> {
     /// [`ErrorKind::CompileMemory`](crate::ErrorKind).
     pub fn memory(self, bytes: usize) -> Self {
         CompileOptions { memory: Some(bytes), ..self }
+    }
+
+    /// The [`Limits::stack`](crate::Limits::stack) that instances will have, if it is not the default.
+    /// A program whose optimised frames do not fit in that, and whose fast ones do, gets the fast tier.
+    pub fn stack(self, bytes: usize) -> Self {
+        CompileOptions { stack: Some(bytes), ..self }
     }
 
     pub(super) fn lower<'a>(
