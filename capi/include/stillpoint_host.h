@@ -52,6 +52,8 @@ typedef enum SpStatus {
     SP_STATUS_STACK_OVERFLOW,
     // The verifier of `gc_stress` found a bug in Stillpoint.
     SP_STATUS_CORRUPT_HEAP,
+    // The program called `abort`, failed an `assert`, or reached `__builtin_trap`.
+    SP_STATUS_TRAP,
 } SpStatus;
 
 // One call of a helper, or of the function that `sp_visit` is given.

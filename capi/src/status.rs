@@ -38,6 +38,8 @@ pub enum Status {
     StackOverflow,
     /// The verifier of `gc_stress` found a bug in Stillpoint.
     CorruptHeap,
+    /// The program called `abort`, failed an `assert`, or reached `__builtin_trap`.
+    Trap,
 }
 
 /// What a call that failed has to say. Each function that takes one also takes NULL.
@@ -80,6 +82,7 @@ impl From<FaultKind> for Status {
             FaultKind::OutOfMemory => Status::OutOfMemory,
             FaultKind::Timeout => Status::Cancelled,
             FaultKind::BadPointer => Status::BadPointer,
+            FaultKind::Trap => Status::Trap,
             _ => Status::CorruptHeap,
         }
     }

@@ -2,7 +2,7 @@
 
 use stillpoint_mem::{Id, define_id};
 
-use crate::model::Static;
+use crate::model::{FRAME_STEP, Static};
 
 define_id! {
     /// An abstract object. At run time it is the layout index in a header.
@@ -28,7 +28,7 @@ impl ObjectId {
 pub const CONTEXT_SIZE: i64 = 24;
 pub const CONTEXT_POINTERS: i64 = 16;
 /// What the virtual address of a frame is a multiple of.
-pub const FRAME_ALIGN: u32 = 64;
+pub const FRAME_ALIGN: u32 = FRAME_STEP;
 
 /// The objects of sections and functions, which follow the named ones.
 #[derive(Clone, Copy)]

@@ -142,6 +142,9 @@ pub type HostAddresses = fn(HostFunction) -> *const ();
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Upcall {
     Length,
+    Size,
+    Trap,
+    Exit,
     Room,
     Copy,
     Fill,
@@ -154,7 +157,8 @@ pub enum Upcall {
 impl Upcall {
     pub fn decode(number: u64) -> Upcall {
         use Upcall::*;
-        *[Length, Room, Copy, Fill, Compare, Numbered].get(number as usize).unwrap_or(&Helper)
+        let named = [Length, Size, Trap, Exit, Room, Copy, Fill, Compare, Numbered];
+        *named.get(number as usize).unwrap_or(&Helper)
     }
 }
 

@@ -14,8 +14,8 @@ use super::slots::{LENGTH, PromotedSlots, VariableSet};
 use crate::model::{Bytecode, Function, Inst, Pc, Reg};
 
 const NONE: u32 = u32::MAX;
-/// The registers that a call sets or clears: `r0` to `r5`.
-const CLOBBERED: u32 = 0b11_1111;
+/// The registers that a call sets or clears: `r0` and the parameters.
+const CLOBBERED: u32 = 0b11_1111 | Reg::CALL_AREA.bit();
 
 #[derive(Clone, Copy)]
 pub struct BytecodeBlock {

@@ -174,13 +174,16 @@ impl DemandSolver<'_, '_> {
             |bits| if analysis.word_kinds[node] == WordKind::Number { bits } else { Owner };
         let of_helper;
         let demands: &[Demand] = match analysis.graph.op(node) {
-            SsaOp::Load { .. } | SsaOp::Call(Callee::Builtin(Builtin::Length)) => &[Owner],
+            SsaOp::Load { .. } | SsaOp::Call(Callee::Builtin(Builtin::Length | Builtin::Size)) => {
+                &[Owner]
+            }
             SsaOp::Store { size, .. } => {
                 &[Owner, stored(if size == Size::B8 { Bits } else { Half })]
             }
             SsaOp::Atomic { .. } => &[Owner, stored(Bits), Bits],
             SsaOp::Call(Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate)) => &[Bits, Bits],
-            SsaOp::Call(Callee::Builtin(Builtin::Room)) => &[Bits],
+            SsaOp::Call(Callee::Builtin(Builtin::Room | Builtin::Exit)) => &[Bits],
+            SsaOp::Call(Callee::Builtin(Builtin::Trap)) => &[],
             SsaOp::Call(Callee::Builtin(Builtin::Fill)) => &[Owner, Bits, Bits],
             SsaOp::Call(Callee::Builtin(_)) => &[Owner, Owner, Bits],
             SsaOp::Call(Callee::Helper(helper)) => {
@@ -194,7 +197,7 @@ impl DemandSolver<'_, '_> {
             }
             SsaOp::Call(Callee::Register(_)) => {
                 let argument = if analysis.may_call_helper(node) { Owner } else { Nothing };
-                &[argument, argument, argument, argument, argument, Nothing, Owner]
+                &[argument, argument, argument, argument, argument, Nothing, Nothing, Owner]
             }
             _ => return Ok(()),
         };

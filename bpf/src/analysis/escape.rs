@@ -3,7 +3,7 @@
 //! It needs the facts, the demands and the frames' final sizes. It guarantees that no pointer outlives an
 //! owner which is left outside the heap.
 //!
-//! A frame stays on the stack if it is never returned by its own function, and is stored only in
+//! A frame stays on the stack if it is not large, is never returned by its own function, and is stored only in
 //! frames that stay on the stack and are no older than it.
 //!
 //! An index with no known bound may reach all of its frame, so a few small arrays can look like more
@@ -76,9 +76,8 @@ impl Analysis<'_> {
         let mut escaping = arena.vec();
         let mut stored_in_frames = arena.vec();
         for (holder, object) in objects.all.iter() {
-            if object.persistent
-                && (object.is_lent() || objects.function_of_frame(holder).is_some())
-            {
+            let may_move = object.is_lent() || objects.function_of_frame(holder).is_some();
+            if object.persistent && may_move || objects.is_large_frame(holder) {
                 escaping.push(holder)?;
             }
             for segment in objects.segments_of(holder) {

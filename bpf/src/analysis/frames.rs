@@ -3,7 +3,7 @@
 //! It needs the layouts, and must come before all that is drawn from offsets. It guarantees that every
 //! access which can succeed lies in what is kept.
 //!
-//! A frame is an object of 512 bytes, and a function uses its top. The bytes under the lowest word
+//! A usual frame is an object of 512 bytes, and a function uses its top. The bytes under the lowest word
 //! that any access can reach need not exist, so the object is made to start there, and every offset
 //! from it becomes less by as much:
 //!
@@ -39,11 +39,21 @@ impl Objects<'_> {
 
     /// The bytes that `object` lacks at its start. Only a frame lacks any.
     pub fn cut_bytes(&self, object: ObjectId) -> u32 {
-        self.function_of_frame(object).map_or(0, |function| FRAME_SIZE - self.frame_size(function))
+        self.function_of_frame(object)
+            .map_or(0, |function| FRAME_SIZE.saturating_sub(self.frame_size(function)))
+    }
+
+    /// Whether `object` is a frame of more than the usual size. Its words share cells, so it is never
+    /// cut, and it is in the heap, since a kernel's whole stack may be smaller.
+    pub fn is_large_frame(&self, object: ObjectId) -> bool {
+        self.function_of_frame(object).is_some_and(|it| self.frame_size(it) > FRAME_SIZE)
     }
 
     /// Drops the words of a whole frame that are under all those that are touched.
     pub(super) fn cut_frame(&mut self, frame: ObjectId) {
+        if self.is_large_frame(frame) {
+            return;
+        }
         let object = &mut self.all[frame];
         let segment = &mut self.segments[object.segments.start as usize];
         let cut = (8 * segment.accessed.trailing_zeros()).min(FRAME_SIZE - STEP) / STEP * STEP;

@@ -213,7 +213,7 @@ pub struct SsaGraph<'a> {
 pub struct Formals(usize);
 
 impl Formals {
-    pub const NODES: usize = Reg::ARGUMENTS.len() + 1;
+    pub const NODES: usize = Reg::PARAMETERS.len() + 1;
     pub const INDIRECT: Formals = Formals(0);
 
     pub fn of(function: FunctionId) -> Formals {
@@ -221,11 +221,11 @@ impl Formals {
     }
 
     pub fn parameters(self) -> IdRange<NodeId> {
-        IdRange::new(self.0, Reg::ARGUMENTS.len())
+        IdRange::new(self.0, Reg::PARAMETERS.len())
     }
 
     pub fn result(self) -> NodeId {
-        NodeId::new(self.0 + Reg::ARGUMENTS.len())
+        NodeId::new(self.0 + Reg::PARAMETERS.len())
     }
 }
 

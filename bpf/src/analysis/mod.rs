@@ -226,8 +226,10 @@ impl<'a> Analysis<'a> {
             let objects = &mut self.cells.objects;
             let frame =
                 objects.function_of_frame(id).map(|function| self.graph.functions[function]);
+            let is_large = objects.is_large_frame(id);
             let object = &mut objects.all[id];
-            object.in_heap |= object.is_lent() || frame.is_some_and(|body| body.address_taken);
+            object.in_heap |=
+                object.is_lent() || is_large || frame.is_some_and(|body| body.address_taken);
             if let Some(body) = frame {
                 objects.segments[object.segments.start as usize].accessed = body.in_memory;
                 if !body.address_taken {

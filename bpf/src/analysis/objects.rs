@@ -13,7 +13,7 @@ use super::graph::{NodeId, SsaGraph, SsaOp};
 use super::range::Range;
 use super::segment::{CELLS, Segment};
 use crate::abi::{CONTEXT_SIZE, FRAME_ALIGN, ObjectId, StaticIds};
-use crate::model::{Builtin, Bytecode, Callee, FRAME_SIZE, FunctionId, Inst, Origin, Pc, Static};
+use crate::model::{Builtin, Bytecode, Callee, FunctionId, Inst, Origin, Pc, Static};
 
 /// More than any slice holds.
 pub const MAX_LOAN: i64 = 1 << 56;
@@ -114,9 +114,9 @@ impl<'a> Objects<'a> {
         for function in code.functions.ids() {
             objects.add(Origin::Function(function), Range::ZERO, None)?;
         }
-        for _ in code.functions.ids() {
-            objects.add(Origin::Frame, Range::constant(FRAME_SIZE.into()), Some(0))?.align =
-                frame_align;
+        for function in code.functions.values() {
+            let size = Range::constant(function.frame_size.into());
+            objects.add(Origin::Frame, size, Some(0))?.align = frame_align;
         }
         for &id in &graph.effects {
             let node = &graph.nodes[id];

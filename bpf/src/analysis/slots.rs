@@ -10,7 +10,7 @@ use stillpoint_mem::{Arena, Fallible, ones};
 
 use crate::model::{AluOp, Callee, FRAME_SIZE, Inst, Operand, Reg, Size, Width};
 
-/// A set of variables: `r0` to `r9`, [`LENGTH`], and then the slots.
+/// A set of variables: `r0` to `r9`, [`LENGTH`], [`Reg::CALL_AREA`], and then the slots.
 pub type VariableSet = u128;
 /// The variable that follows what is known of the length of the entry's memory.
 pub const LENGTH: usize = Reg::FRAME.index();
@@ -21,6 +21,7 @@ const WORDS: usize = FRAME_SIZE as usize / 8;
 const NARROW_VARIABLES: usize = 16;
 
 pub struct PromotedSlots<'s> {
+    pub frame: FrameWords,
     /// For each promoted word, the variable of its lowest slot.
     first: &'s [u8],
     /// How many variables the function has.
@@ -33,10 +34,27 @@ pub struct PromotedSlots<'s> {
     pub address_taken: bool,
 }
 
-/// The position in the frame of an access at `r10 + offset`, if all of it is inside.
-pub fn position(offset: i16, size: Size) -> Option<usize> {
-    let start = usize::try_from(FRAME_SIZE as i32 + i32::from(offset)).ok()?;
-    (start + size as usize <= FRAME_SIZE as usize).then_some(start)
+/// A frame of this many bytes, as its words are told apart: each of the first 63 has a bit, and all
+/// the others share the last. The lowest words are where clang spills.
+#[derive(Clone, Copy)]
+pub struct FrameWords(pub u32);
+
+impl FrameWords {
+    /// The position in the frame of an access at `r10 + offset`, if all of it is inside.
+    pub fn position(self, offset: i16, size: Size) -> Option<usize> {
+        let start = usize::try_from(self.0 as i32 + i32::from(offset)).ok()?;
+        (start + size as usize <= self.0 as usize).then_some(start)
+    }
+
+    /// The last bit, if it stands for more than one word.
+    fn shared(self) -> u64 {
+        u64::from(self.0 > FRAME_SIZE) << (WORDS - 1)
+    }
+}
+
+/// The bit for the word that holds the byte at `position`.
+fn word_at(position: usize) -> usize {
+    (position / 8).min(WORDS - 1)
 }
 
 fn takes_address(inst: Inst) -> bool {
@@ -52,15 +70,16 @@ fn takes_address(inst: Inst) -> bool {
 
 /// The words from the one that `r = r10; r += offset` points at upward. clang puts the locals whose
 /// address is taken above its spill slots, so this guess at what pointers reach is seldom short.
-fn pointed_at(inst: Inst, next: Option<&Inst>) -> u64 {
+fn pointed_at(frame: FrameWords, inst: Inst, next: Option<&Inst>) -> u64 {
     use AluOp::{Add, Mov};
     match (inst, next) {
         (
             Inst::Alu { op: Mov, dst: copy, .. },
             Some(&Inst::Alu { op: Add, width: Width::W64, dst, src: Operand::Imm(offset) }),
         ) if dst == copy => {
-            let start = i16::try_from(offset).ok().and_then(|offset| position(offset, Size::B1));
-            start.map_or(0, |start| u64::MAX << (start / 8))
+            let start =
+                i16::try_from(offset).ok().and_then(|offset| frame.position(offset, Size::B1));
+            start.map_or(0, |start| u64::MAX << word_at(start))
         }
         _ => 0,
     }
@@ -72,16 +91,21 @@ impl<'s> PromotedSlots<'s> {
     pub fn choose(
         arena: &'s Arena<'_>,
         insts: &[Inst],
-        mut aliased: u64,
+        frame: FrameWords,
+        aliased: u64,
         conservative: bool,
     ) -> Fallible<Self> {
         let sizes = arena.slice(WORDS, 0u8)?;
-        let (mut accessed, mut address_taken) = (0u64, false);
+        let (mut aliased, mut accessed, mut address_taken) =
+            (aliased | frame.shared(), 0u64, false);
         for (index, &inst) in insts.iter().enumerate() {
             if takes_address(inst) {
                 address_taken = true;
-                aliased |=
-                    if conservative { u64::MAX } else { pointed_at(inst, insts.get(index + 1)) };
+                aliased |= if conservative {
+                    u64::MAX
+                } else {
+                    pointed_at(frame, inst, insts.get(index + 1))
+                };
             }
             let (offset, size, atomic) = match inst {
                 Inst::Load { base: Reg::FRAME, offset, size, .. }
@@ -91,10 +115,10 @@ impl<'s> PromotedSlots<'s> {
                 }
                 _ => continue,
             };
-            let Some(start) = position(offset, size) else { continue };
-            let words = 1 << (start / 8) | 1 << ((start + size as usize - 1) / 8);
+            let Some(start) = frame.position(offset, size) else { continue };
+            let words = 1 << word_at(start) | 1 << word_at(start + size as usize - 1);
             accessed |= words;
-            sizes[start / 8] |= size as u8;
+            sizes[word_at(start)] |= size as u8;
             // Slots that share a word share its owner, so they are variables only while it has
             // none.
             if atomic || start % size as usize != 0 || (conservative && size != Size::B8) {
@@ -115,14 +139,15 @@ impl<'s> PromotedSlots<'s> {
             }
         }
         let in_memory = accessed & !promoted;
-        Ok(PromotedSlots { first: sizes, variables, promoted, in_memory, address_taken })
+        Ok(PromotedSlots { frame, first: sizes, variables, promoted, in_memory, address_taken })
     }
 
     /// The variable that stands for an access, if there is one.
     #[inline]
     pub fn variable(&self, base: Reg, offset: i16, size: Size) -> Option<usize> {
-        let start = (base == Reg::FRAME).then(|| position(offset, size))??;
+        let start = (base == Reg::FRAME).then(|| self.frame.position(offset, size))??;
         let slot = (start % 8) >> (size as u8).trailing_zeros();
-        (self.promoted >> (start / 8) & 1 != 0).then(|| usize::from(self.first[start / 8]) + slot)
+        let word = word_at(start);
+        (self.promoted >> word & 1 != 0).then(|| usize::from(self.first[word]) + slot)
     }
 }

@@ -20,8 +20,8 @@ use super::worklist::Worklist;
 use super::{Settings, may_be_raw};
 use crate::abi::ObjectId;
 use crate::model::{
-    AluOp, AtomicOp, Builtin, Bytecode, Callee, EntryKind, FRAME_SIZE, HelperSignature, Origin,
-    Parameter, Returns, Size, Width,
+    AluOp, AtomicOp, Builtin, Bytecode, Callee, EntryKind, HelperSignature, Origin, Parameter,
+    Returns, Size, Width,
 };
 
 /// Gives the facts, or `None` if they cost more than the budget.
@@ -193,7 +193,8 @@ impl Solver<'_, '_> {
                 self.start_of(self.cells.objects.of_static(of), offset.into())?
             }
             SsaOp::Frame(function) => {
-                self.start_of(self.cells.objects.frame(function), FRAME_SIZE.into())?
+                let end = self.code.functions[function].frame_size;
+                self.start_of(self.cells.objects.frame(function), end.into())?
             }
             SsaOp::Length => Fact::number(Range::new(0, MAX_LOAN)),
             SsaOp::Formal | SsaOp::Phi { .. } => self.facts[node],
@@ -282,6 +283,8 @@ impl Solver<'_, '_> {
     fn builtin(&mut self, node: NodeId, builtin: Builtin) -> Fallible<Fact> {
         let first = self.input(node, 0);
         match builtin {
+            Builtin::Trap | Builtin::Exit => return Ok(Fact::number(Range::ZERO)),
+            Builtin::Size => return Ok(Fact::number(Range::new(0, MAX_ALLOCATION))),
             Builtin::Allocate => return self.allocate(node),
             Builtin::TryAllocate => {
                 return Ok(Fact { number: Range::ZERO, ..self.allocate(node)? });

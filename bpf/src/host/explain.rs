@@ -21,13 +21,13 @@ pub struct Location<'p> {
     pub source: &'p str,
 }
 
-/// `None` if `pc` is from another program's fault.
+/// `None` if `pc` is in the code that calls `main`, or from another program's fault.
 pub(crate) fn locate<'p>(code: &'p Bytecode, pc: Pc) -> Option<Location<'p>> {
-    let function = code.functions.get(code.function_at(pc))?;
+    let function = code.functions.get(code.function_at(pc)).filter(|it| !it.is_startup)?;
     let line = code.line_at(pc);
     Some(Location {
         function: code.text(function.name),
-        instruction: function.origin + (pc.0 - function.start.0),
+        instruction: code.origin_of(function, pc),
         file: line.map_or("", |line| code.text(line.file)),
         line: line.map(|line| line.number),
         source: line.map_or("", |line| code.text(line.source).trim()),

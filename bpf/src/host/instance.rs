@@ -112,7 +112,7 @@ impl<'a, C: 'a> Instance<'a, C> {
         self.call(Entry(0), memory)
     }
 
-    /// Calls one of the program's entries and gives `r0`.
+    /// Calls one of the program's entries and gives `r0`, or the status that it passes to `exit`.
     ///
     /// `memory` is lent until it returns: as `r1` with its length in `r2`, or to an XDP program as
     /// the packet of its `struct xdp_md`.
@@ -134,7 +134,7 @@ impl<'a, C: 'a> Instance<'a, C> {
         if matches!(&result, Err(fault) if fault.kind() == FaultKind::Timeout) {
             self.host.canceller.clear();
         }
-        result
+        result.or_else(|fault| fault.trap.exit_status.map(|status| status as u64).ok_or(fault))
     }
 
     /// The program that this is an instance of.

@@ -16,12 +16,15 @@ use stillpoint_codegen::ir::{CallKind, Callee, Func, Value};
 use stillpoint_mem::{Fallible, Id, Memory, Vec};
 
 use super::check::AccessChecks;
-use super::convention::{ARGUMENTS, PassMode, signature};
+use super::convention::{PassMode, signature};
 use super::emit::{IrEmitter, IrOwner, STATE, Val};
 use super::value::NodeValues;
 use crate::abi::state::{self, FUNCTION, HostFunction, Upcall};
 use crate::analysis::{Demand, Formals, NodeId};
-use crate::model::{FunctionId, Parameter};
+use crate::model::{FunctionId, Parameter, Reg};
+
+/// How many registers the bridge gets.
+const ARGUMENTS: usize = Reg::ARGUMENTS.len();
 
 /// Calls the program's own functions.
 pub struct FunctionCalls<'l> {

@@ -18,8 +18,8 @@ use crate::abi::ObjectId;
 use crate::analysis::{Analysis, Demand, Formals, NodeId};
 use crate::model::{NULL_PAGE, Reg};
 
-/// How many registers a call passes.
-pub const ARGUMENTS: usize = Reg::ARGUMENTS.len();
+/// How many registers a call of a function passes.
+pub const PARAMETERS: usize = Reg::PARAMETERS.len();
 
 /// The default passes nothing, and stands for the number 0.
 #[derive(Clone, Copy, Default)]
@@ -106,7 +106,7 @@ impl PassMode {
 
 pub fn signature(module: &mut Module<'_>, analysis: &Analysis, formals: Formals) -> Fallible<Sig> {
     let types = |node| PassMode::of(analysis, node).types();
-    let params: heapless::Vec<_, { 2 * ARGUMENTS }> =
+    let params: heapless::Vec<_, { 2 * PARAMETERS }> =
         formals.parameters().flat_map(types).map(Into::into).collect();
     let results: heapless::Vec<_, 2> = types(formals.result()).collect();
     module.add_signature(&params, &results)

@@ -1,5 +1,5 @@
 //! The part of a frame that is in memory: a slot of the machine's frame, or an object in the heap.
-//! It has only the top of the 512 bytes, down to the lowest word that the program can reach.
+//! It has only the top of the frame, down to the lowest word that the program can reach.
 //!
 //! ```text
 //! mov r1, r10         slot $s0 size 32 align 16
@@ -20,11 +20,8 @@ use super::emit::{IrEmitter, IrOwner, STATE, Val};
 use crate::abi::state::{self, ADDRESS_RING, PREFIX_SIZE};
 use crate::abi::{FRAME_ALIGN, GAP};
 use crate::analysis::NodeId;
-use crate::model::FRAME_SIZE;
 
-/// What a frame takes of the ring of addresses, however much of it is cut.
-const STRIDE: i64 = FRAME_SIZE as i64 + GAP as i64;
-const _: () = assert!(STRIDE % FRAME_ALIGN as i64 == 0);
+const _: () = assert!(GAP.is_multiple_of(FRAME_ALIGN as u64));
 
 /// Makes the frame, and gives the value of `node`, which is `r10`.
 #[inline(never)]
@@ -64,7 +61,9 @@ pub fn new_frame(e: &mut IrEmitter, node: NodeId) -> Fallible<Val> {
 /// The virtual address of the part of the next frame that exists.
 fn next_address(e: &mut IrEmitter) -> Fallible<Value> {
     let position = e.b.load(I64, STATE, e.b.context(), state::RING)?;
-    let next = e.add_imm(position, STRIDE)?;
+    // A frame takes its whole size of the ring, however much of it is cut.
+    let stride = u64::from(e.analysis.code.functions[e.function].frame_size) + GAP;
+    let next = e.add_imm(position, stride as i64)?;
     e.b.store(STATE, e.b.context(), state::RING, next)?;
     let position = e.add_imm(position, e.plan.objects[e.frame()].cut.into())?;
     let position = e.b.binary_imm(And, position, ADDRESS_RING as i64 - 1)?;

@@ -20,7 +20,7 @@ use super::allocate::{self, Mutator};
 use super::bytes::MemoryCall;
 use super::call::{FunctionCalls, call_bridge};
 use super::check::AccessChecks;
-use super::convention::{ARGUMENTS, PassMode};
+use super::convention::{PARAMETERS, PassMode};
 use super::emit::{IrEmitter, IrOwner, Val};
 use super::memory::CheckedAccess;
 use super::polls::UnpolledWork;
@@ -242,6 +242,15 @@ impl<'l> FunctionLowerer<'l> {
             Callee::Builtin(Builtin::Room) => {
                 call_bridge(e, values, node, Upcall::Room as usize, &[Some(Parameter::Number)])
             }
+            Callee::Builtin(Builtin::Size) => {
+                call_bridge(e, values, node, Upcall::Size as usize, &[Some(Parameter::Pointer)])
+            }
+            Callee::Builtin(Builtin::Trap) => {
+                call_bridge(e, values, node, Upcall::Trap as usize, &[])
+            }
+            Callee::Builtin(Builtin::Exit) => {
+                call_bridge(e, values, node, Upcall::Exit as usize, &[Some(Parameter::Number)])
+            }
             Callee::Builtin(Builtin::Allocate) => self.mutator.allocate(e, values, node, false),
             Callee::Builtin(Builtin::TryAllocate) => self.mutator.allocate(e, values, node, true),
             Callee::Builtin(Builtin::Length) => {
@@ -314,9 +323,9 @@ impl<'l> FunctionLowerer<'l> {
 }
 
 /// What the host calls an entry with.
-fn entry_arguments(e: &mut IrEmitter, kind: EntryKind) -> Fallible<[Val; ARGUMENTS]> {
+fn entry_arguments(e: &mut IrEmitter, kind: EntryKind) -> Fallible<[Val; PARAMETERS]> {
     let zero = e.b.i64(0)?;
-    let mut arguments = [Val::number(zero); ARGUMENTS];
+    let mut arguments = [Val::number(zero); PARAMETERS];
     arguments[0] = match (kind, e.plan.raw_loans) {
         (EntryKind::Xdp, _) => Val::relative(IrOwner::Fixed(ObjectId::CONTEXT), zero),
         (EntryKind::Memory, false) => Val::relative(IrOwner::Fixed(ObjectId::MEMORY), zero),
@@ -331,8 +340,8 @@ fn entry_arguments(e: &mut IrEmitter, kind: EntryKind) -> Fallible<[Val; ARGUMEN
     Ok(arguments)
 }
 
-fn parameters(e: &mut IrEmitter, formals: Formals) -> Fallible<[Val; ARGUMENTS]> {
-    let (mut vals, mut positions) = ([Val::number(e.b.context()); ARGUMENTS], 0..);
+fn parameters(e: &mut IrEmitter, formals: Formals) -> Fallible<[Val; PARAMETERS]> {
+    let (mut vals, mut positions) = ([Val::number(e.b.context()); PARAMETERS], 0..);
     let next =
         &mut |e: &mut IrEmitter, _| Ok(e.b.params(e.b.entry())[positions.next().unwrap_or(0)]);
     for (val, parameter) in vals.iter_mut().zip(formals.parameters()) {

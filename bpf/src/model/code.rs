@@ -14,8 +14,10 @@ use super::{
     DataId, FunctionId, HelperId, InitialBytes, Inst, MapDefinition, Pc, Static, Strings, Text,
 };
 
-/// The bytes of a frame, which ends at `r10`.
+/// The bytes of a frame, unless its function needs more. A frame ends at `r10`.
 pub const FRAME_SIZE: u32 = 512;
+/// What the size and the virtual address of a frame are multiples of.
+pub const FRAME_STEP: u32 = 64;
 /// Addresses below this are null pointers.
 pub const NULL_PAGE: u64 = 4096;
 
@@ -38,6 +40,10 @@ pub struct Function {
     pub origin: u32,
     /// Whether an `Inst::Address` or a data section points at it, so that `callx` may reach it.
     pub address_taken: bool,
+    /// From [`FRAME_SIZE`] to [`MAX_FRAME_BYTES`](super::limits::MAX_FRAME_BYTES).
+    pub frame_size: u32,
+    /// Whether it is the linker's code that calls `main`, which backtraces leave out.
+    pub is_startup: bool,
 }
 
 impl Function {
@@ -142,6 +148,11 @@ pub struct Bytecode<'a> {
     pub used_maps: Vec<'a, bool>,
     /// Where each line starts, in order.
     pub lines: Vec<'a, (Pc, SourceLine)>,
+    /// The instructions that the linker added to those of the input, in order. Each belongs to the
+    /// input's next instruction.
+    pub inserted: Vec<'a, Pc>,
+    /// Whether any call passes [`Reg::CALL_AREA`](super::Reg::CALL_AREA).
+    pub has_call_areas: bool,
     pub strings: Strings<'a>,
 }
 
@@ -156,6 +167,8 @@ impl<'a> Bytecode<'a> {
             maps: Vec::new(memory),
             used_maps: Vec::new(memory),
             lines: Vec::new(memory),
+            inserted: Vec::new(memory),
+            has_call_areas: false,
             strings: Strings::new(memory),
         }
     }
@@ -169,6 +182,12 @@ impl<'a> Bytecode<'a> {
         let &(start, line) =
             self.lines[..self.lines.partition_point(|(at, _)| *at <= pc)].last()?;
         (start >= self.functions[self.function_at(pc)].start).then_some(line)
+    }
+
+    /// The number that the instruction at `pc` of `function` has in the input's section.
+    pub fn origin_of(&self, function: &Function, pc: Pc) -> u32 {
+        let in_input = |pc: Pc| pc.0 - self.inserted.partition_point(|&added| added < pc) as u32;
+        function.origin + (in_input(pc) - in_input(function.start))
     }
 
     /// The function that holds `pc`.

@@ -237,7 +237,7 @@ impl fmt::Display for ErrorKind {
             }
             UnknownExtern => f.write_str(
                 "unknown extern: define it in the program, or have the host register a helper of \
-                 that name",
+                 that name (`stillpoint build` adds those of the C library)",
             ),
             UnknownMap => f.write_str("no such map: declare it in `.maps` and compile with -g"),
             UnsupportedMap(kind) => write!(
@@ -246,24 +246,15 @@ impl fmt::Display for ErrorKind {
                  of these"
             ),
             NoSuchEntry => f.write_str("no such function to use as the entry"),
-            NoDefaultEntry(0) => f.write_str("no entry: define a global function named `entry`"),
+            NoDefaultEntry(0) => {
+                f.write_str("no entry: define a global function named `main` or `entry`")
+            }
             NoDefaultEntry(count) => write!(
                 f,
                 "no entry: there are {count} programs, so name one as the entry, or call it `entry`"
             ),
         }
     }
-}
-
-/// What to do without a function of the C library.
-fn substitute_for(name: &str) -> Option<&'static str> {
-    Some(match name {
-        "malloc" | "calloc" => "use `gc_new`, `gc_alloc` or `gc_calloc`",
-        "realloc" => "use `gc_alloc` and `memcpy`",
-        "free" => "remove the call: the collector frees what nothing points at",
-        "printf" | "puts" | "putchar" => "use `bpf_printk`",
-        _ => return None,
-    })
 }
 
 impl fmt::Display for Error {
@@ -279,14 +270,11 @@ impl fmt::Display for Error {
             (None, _) => {}
         }
         let Some(subject) = self.subject() else { return self.kind.fmt(f) };
-        match (&self.kind, substitute_for(subject), Printable(subject)) {
-            (ErrorKind::UnknownExtern, Some(advice), name) => {
-                write!(f, "`{name}`: unknown extern: there is no C library, so {advice}")
-            }
-            (kind @ ErrorKind::NoDefaultEntry(_), _, name) => {
+        match (&self.kind, Printable(subject)) {
+            (kind @ ErrorKind::NoDefaultEntry(_), name) => {
                 write!(f, "{kind} (the first is `{name}`)")
             }
-            (kind, _, name) => write!(f, "`{name}`: {kind}"),
+            (kind, name) => write!(f, "`{name}`: {kind}"),
         }
     }
 }

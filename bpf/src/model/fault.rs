@@ -27,6 +27,8 @@ pub enum FaultKind {
     Timeout,
     /// The verifier of [`Limits::gc_stress`](crate::Limits::gc_stress) found a bug in Stillpoint.
     CorruptHeap,
+    /// The program stopped itself: with `abort`, a failed `assert` or `__builtin_trap`.
+    Trap,
 }
 
 impl FaultKind {
@@ -47,6 +49,7 @@ impl FaultKind {
             FaultKind::OutOfMemory => "out of memory",
             FaultKind::Timeout => "timeout",
             FaultKind::CorruptHeap => "corrupt heap",
+            FaultKind::Trap => "trap",
         }
     }
 }
@@ -87,9 +90,15 @@ pub struct Trap {
     pub(crate) kind: FaultKind,
     /// Present for `OutOfBounds` and `ReadOnly`.
     pub(crate) access: Option<RefusedAccess>,
+    /// `exit` leaves the engine as a fault does. The instance then makes this the call's result.
+    pub(crate) exit_status: Option<i32>,
 }
 
 impl Trap {
+    pub(crate) fn exit(status: u64) -> Trap {
+        Trap { exit_status: Some(status as i32), ..FaultKind::Trap.into() }
+    }
+
     /// Why the program would stop.
     pub fn kind(&self) -> FaultKind {
         self.kind
@@ -98,7 +107,7 @@ impl Trap {
 
 impl From<FaultKind> for Trap {
     fn from(kind: FaultKind) -> Trap {
-        Trap { kind, access: None }
+        Trap { kind, access: None, exit_status: None }
     }
 }
 

@@ -21,16 +21,22 @@ define_id! {
     pub struct HelperId = "helper"
 }
 
-/// `r0` to `r10`.
+/// `r0` to `r10`, and [`Reg::CALL_AREA`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Reg(u8);
 
 impl Reg {
-    pub const COUNT: usize = 11;
+    pub const COUNT: usize = 12;
     pub const RESULT: Reg = Reg(0);
     pub const ARGUMENTS: [Reg; 5] = [Reg(1), Reg(2), Reg(3), Reg(4), Reg(5)];
     /// The end of the frame. No instruction writes it.
     pub const FRAME: Reg = Reg(10);
+
+    /// A sixth argument of the program's own functions, which only the linker's code reads or
+    /// writes. It points at the words that a call passes in memory: see `load::link::expand`.
+    pub const CALL_AREA: Reg = Reg(11);
+    /// What a function gets from its caller. All are zero after a call.
+    pub const PARAMETERS: [Reg; 6] = [Reg(1), Reg(2), Reg(3), Reg(4), Reg(5), Reg::CALL_AREA];
 
     pub const fn new(number: u8) -> Option<Reg> {
         if (number as usize) < Self::COUNT { Some(Reg(number)) } else { None }
@@ -165,6 +171,12 @@ pub enum Builtin {
     Room,
     /// `gc_len(pointer)`.
     Length,
+    /// `gc_size(pointer)`.
+    Size,
+    /// `abort()`, and what clang calls for `__builtin_trap()`.
+    Trap,
+    /// `exit(status)`, which ends the host's call with that `int` as its result.
+    Exit,
     /// `memcpy` and `memmove` `(to, from, bytes)`, which both allow overlap and return `to`.
     Copy,
     /// `memset(to, byte, bytes)`, which returns `to`.
@@ -183,10 +195,11 @@ pub enum Callee {
 }
 
 impl Callee {
-    /// How many of the argument registers a call reads.
+    /// How many of [`Reg::PARAMETERS`] a call reads.
     pub fn arity(self, code: &Bytecode<'_>) -> usize {
         match self {
-            Callee::Builtin(Builtin::Length | Builtin::Room) => 1,
+            Callee::Builtin(Builtin::Trap) => 0,
+            Callee::Builtin(Builtin::Length | Builtin::Size | Builtin::Room | Builtin::Exit) => 1,
             Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate) => 2,
             Callee::Builtin(_) => 3,
             Callee::Helper(helper) => code.helpers[helper]
@@ -194,7 +207,9 @@ impl Callee {
                 .iter()
                 .rposition(Option::is_some)
                 .map_or(0, |i| i + 1),
-            Callee::Function(_) | Callee::Register(_) => Reg::ARGUMENTS.len(),
+            Callee::Function(_) | Callee::Register(_) => {
+                Reg::ARGUMENTS.len() + usize::from(code.has_call_areas)
+            }
         }
     }
 }
@@ -259,12 +274,22 @@ pub enum Inst {
         right: Operand,
         target: Pc,
     },
-    /// Passes `r1` to `r5`, which are zero afterwards. Sets `r0`, and keeps `r6` to `r10`.
+    /// Passes [`Reg::PARAMETERS`], which are zero afterwards. Sets `r0`, and keeps `r6` to `r10`.
     Call(Callee),
     Exit,
 }
 
 impl Inst {
+    /// `dst = dst op src`, in 64 bits.
+    pub const fn alu(op: AluOp, dst: Reg, src: Operand) -> Inst {
+        Inst::Alu { op, width: Width::W64, dst, src }
+    }
+
+    /// Goes to `target` if `left` compares so with `right`, in 64 bits.
+    pub const fn branch(left: Reg, condition: Condition, right: i32, target: Pc) -> Inst {
+        Inst::Branch { condition, width: Width::W64, left, right: Operand::Imm(right), target }
+    }
+
     /// The set of the registers that it reads.
     #[inline]
     pub fn read(self, code: &Bytecode<'_>) -> u32 {
@@ -281,14 +306,14 @@ impl Inst {
             Inst::Atomic { base, src, .. } => base.bit() | src.bit(),
             Inst::Call(callee) => {
                 let target = if let Callee::Register(reg) = callee { reg.bit() } else { 0 };
-                ((1 << callee.arity(code)) - 1) << 1 | target
+                Reg::PARAMETERS[..callee.arity(code)].iter().fold(target, |set, it| set | it.bit())
             }
             Inst::Exit => Reg::RESULT.bit(),
             Inst::Const { .. } | Inst::Address { .. } | Inst::Continuation | Inst::Jump { .. } => 0,
         }
     }
 
-    /// The register that it sets. A call also clears `r1` to `r5`.
+    /// The register that it sets. A call also clears [`Reg::PARAMETERS`].
     #[inline]
     pub fn written(self) -> Option<Reg> {
         match self {
@@ -303,27 +328,6 @@ impl Inst {
             Inst::Atomic { op: AtomicOp::CompareExchange, .. } | Inst::Call(_) => Some(Reg::RESULT),
             _ => None,
         }
-    }
-
-    /// Whether it names a local under the frame in either way that clang does: as an access through
-    /// `r10`, or as an addition to the copy of `r10` that `previous` makes.
-    pub fn is_below_frame(self, previous: Option<&Inst>) -> bool {
-        let offset = match (previous, self) {
-            (
-                _,
-                Inst::Load { base: Reg::FRAME, offset, .. }
-                | Inst::Store { base: Reg::FRAME, offset, .. }
-                | Inst::Atomic { base: Reg::FRAME, offset, .. },
-            ) => offset.into(),
-            (
-                Some(&Inst::Alu {
-                    op: AluOp::Mov, dst: copy, src: Operand::Reg(Reg::FRAME), ..
-                }),
-                Inst::Alu { op: AluOp::Add, dst, src: Operand::Imm(offset), .. },
-            ) if dst == copy => offset,
-            _ => 0,
-        };
-        offset < -(super::FRAME_SIZE as i32)
     }
 }
 

@@ -6,6 +6,8 @@ pub const MAX_INPUT_BYTES: usize = 256 << 20;
 pub const MAX_INSTRUCTIONS: usize = 2_000_000;
 /// The bytes of all data sections together.
 pub const MAX_DATA_BYTES: usize = 1 << 30;
+/// The bytes of a function's frame, which is as far as an instruction's offset reaches.
+pub const MAX_FRAME_BYTES: usize = 32 << 10;
 /// The bytes of a name. Of a longer one in an object file, only so many are read.
 pub const MAX_NAME_BYTES: usize = 512;
 /// The maps of an input.

@@ -3,11 +3,11 @@
 
 use std::fmt::Write;
 
-use stillpoint_alloc::{MappedCode, System};
+use stillpoint_alloc::MappedCode;
 use stillpoint_bpf::{CompileOptions, FaultKind, Image, Limits, Program, Tier};
 use stillpoint_tests::bpf::*;
 
-use crate::{check, lines, refusal};
+use crate::{check, lines};
 
 /// The most frames in a chain of calls, and the most bytes in all of them, that Linux takes.
 const LINUX_DEPTH: usize = 8;
@@ -304,21 +304,4 @@ fn a_fault_describes_the_whole_frame() {
             assert!(text.contains(&format!("at offset {position} {wanted}")), "{engine}: {text}");
         }
     }
-}
-
-#[test]
-fn an_object_with_a_larger_frame_is_refused() {
-    let Some(clang) = Clang::version(19) else { return };
-    let clang = clang.with(&["-mllvm", "-bpf-stack-size=4096"]);
-    let by_address = "
-        static __attribute__((noinline)) void fill(u64 *to, u64 n) {
-            for (u64 i = 0; i < n; i++) to[i] = i * i;
-        }
-        u64 entry(u8 *mem) { u64 squares[100]; fill(squares, 100); return squares[mem[0] + 9]; }";
-    let by_access = "u64 entry(u8 *mem) { volatile u64 all[100]; all[0] = 1; return all[mem[0]]; }";
-    for source in [by_address, by_access] {
-        let message = refusal(Image::from_elf(&clang.source(source), &System));
-        assert!(message.contains("a frame of over 512 bytes"), "{message}");
-    }
-    check_defaults(&read_elf(&clang.source(&by_address.replace("100", "60"))), 81);
 }

@@ -189,7 +189,7 @@ fn refusals_say_what_to_change() {
         ),
         (&["-target", "x86_64"], entry, "not an eBPF object (its machine is 62)"),
         (&["-E"], entry, "not an ELF object"),
-        (&[], "u64 unused = 1;", "no entry: define a global function named `entry`"),
+        (&[], "u64 unused = 1;", "no entry: define a global function named `main` or `entry`"),
         (&[], "extern u64 far; u64 entry(void) { return far; }", "`far`: unknown extern"),
         (
             &[],
@@ -240,7 +240,7 @@ fn damaged_objects_give_errors() {
 
 #[test]
 fn a_call_of_the_c_library_is_told_what_to_use() {
-    for (name, advice) in [("malloc", "gc_new"), ("printf", "bpf_printk"), ("other", "define it")] {
+    for (name, advice) in [("malloc", "stillpoint build"), ("other", "define it")] {
         let message = refusal(Image::from_assembly(&format!("call {name}\nexit"), &System));
         assert!(message.contains(&format!("`{name}`: unknown extern")) && message.contains(advice));
     }

@@ -132,7 +132,7 @@ fn a_trap_faults_only_if_it_is_reached() {
         read_elf(&assembled(&format!(".weak __bpf_trap; {entry}")))
     };
     check_image(&object(8), Ok(42));
-    check_image(&object(100), Err(FaultKind::NullPointer));
+    check_image(&object(100), Err(FaultKind::Trap));
 }
 
 #[test]

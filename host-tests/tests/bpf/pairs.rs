@@ -1,13 +1,9 @@
 //! Results of 16 bytes, which clang 23 returns in `r0` and `r2`. The assembly is what it writes.
 
-use stillpoint_alloc::System;
-use stillpoint_bpf::Image;
 use stillpoint_tests::bpf::{Clang, read_elf};
 
 use crate::objects::{assembled, function, patched};
-use crate::{check_image, refusal};
-
-const PAIR: &str = "a result of 16 bytes, in r0 and r2, is not supported";
+use crate::{check, check_image};
 
 /// An object without BTF, whose entry has `body` and may call these functions.
 fn caller(body: &str) -> Vec<u8> {
@@ -25,25 +21,36 @@ fn caller(body: &str) -> Vec<u8> {
     assembled(&functions.map(|(name, body)| function(name, body)).concat())
 }
 
+/// The entry starts with 64 in `r2`.
 #[test]
-fn a_pair_is_refused_without_btf() {
-    for (body, callee) in [
-        ("call skip; r0 = r2; exit", "`skip`: "),
-        ("call same; r0 = r2; exit", "`same`: "),
-        ("call scratch; r0 = r2; exit", "`scratch`: "),
-        ("call forward; if r0 == 0 goto +1; r0 = r2; exit", "`forward`: "),
-        ("call same; r1 = r0; call second; exit", "`same`: "),
-        ("call same; r1 = r0; r3 = 1; call memcmp; exit", "`same`: "),
-        ("call same; r3 = second ll; .quad 0x038d; exit", "`same`: "),
-        ("r6 = second ll; call forward; .quad 0x068d; exit", "`forward`: "),
-        ("r6 = second ll; call same; r1 = r0; .quad 0x068d; exit", "`same`: "),
-        ("r6 = second ll; call scratch; r1 = 4; .quad 0x068d; exit", "`scratch`: "),
-        ("call half; r0 = r2; exit", "`half`: "),
-        ("r3 = skip ll; .quad 0x038d; r0 = r2; exit", "in entry: "),
+fn a_pair_comes_back_without_btf() {
+    for (body, expected) in [
+        ("call skip; r0 = r2; exit", 50),
+        ("call same; r0 = r2; exit", 64),
+        ("call scratch; r0 = r2; exit", 7),
+        ("call forward; if r0 == 0 goto +1; r0 = r2; exit", 50),
+        ("call same; r1 = r0; call second; exit", 64),
+        ("call same; r3 = second ll; .quad 0x038d; exit", 64),
+        ("r6 = second ll; call forward; .quad 0x068d; exit", 50),
+        ("r6 = second ll; call scratch; r1 = 4; .quad 0x068d; exit", 7),
+        ("call half; r0 = r2; exit", 64),
+        ("r3 = skip ll; .quad 0x038d; r0 = r2; exit", 50),
+        ("call skip; call skip; r6 = r2; call scratch; r0 += r6; exit", 43),
+        ("*(u8 *)(r1 + 3) = r2; r2 = r1; call half; r0 = *(u8 *)(r2 + 3); exit", 64),
     ] {
-        let message = refusal(Image::from_elf(&caller(body), &System));
-        assert!(message.contains(&format!("{callee}{PAIR}")), "{body}: {message}");
+        check_image(&read_elf(&caller(body)), Ok(expected));
     }
+}
+
+#[test]
+fn assembly_returns_a_pair_only_if_it_says_so() {
+    for (attributes, expected) in [("", 0), (", pair", 9)] {
+        let callee = format!(".function nine{attributes}; mov r2, 9; exit; .end");
+        check(&format!("call nine; mov r0, r2; exit; {callee}"), Ok(expected));
+    }
+    // The host passes no area for the upper half.
+    let countdown = ".function entry, pair; jeq r2, 60, +4; sub r2, 1; call entry; add r2, 2";
+    check(&format!("{countdown}; mov r0, r2; exit; .end"), Ok(68));
 }
 
 #[test]
@@ -75,11 +82,7 @@ fn btf_settles_what_the_code_leaves_open() {
 
     let signed_integer = |bytes: u32| [1 << 24, bytes, 1 << 24 | 64].map(u32::to_le_bytes).concat();
     let wide = patched(&object, &signed_integer(8), &signed_integer(16));
-    let message = refusal(Image::from_elf(&wide, &System));
-    assert!(
-        message.starts_with(&format!("line 4, instruction 2 in entry: `same`: {PAIR}")),
-        "{message}"
-    );
+    check_image(&read_elf(&wide), Ok(65));
 }
 
 /// `entry` reads `r2` after a call of `leave`, as for a variable that is not yet set.
@@ -102,7 +105,6 @@ fn void_is_believed_unless_it_may_stand_for_a_type_that_btf_lacks() {
     let stripped = patched(&after_call_of(leave, &[]), b".debug_str\0", b".debug_xxx\0");
     let with_complex = after_call_of(&format!("_Complex long number; {leave}"), &[]);
     for object in [stripped, with_complex, after_call_of(leave, &["-gline-tables-only"])] {
-        let message = refusal(Image::from_elf(&object, &System));
-        assert!(message.contains(&format!("`leave`: {PAIR}")), "{message}");
+        check_image(&read_elf(&object), Ok(8));
     }
 }

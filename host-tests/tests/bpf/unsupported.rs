@@ -142,27 +142,15 @@ fn assert_assembly_refused(body: &str, data: &str, cause: &str) {
     assert_entry_refused(&assembled(&(functions + data)), cause);
 }
 
-/// The numbers are instructions that clang 19, 22 and 23 write, and clang 14 cannot assemble.
 #[test]
-fn instructions_of_newer_compilers() {
-    for (instruction, cause) in [
-        (".quad 0x020d", "`gotox` is not supported"),
-        (".quad 0xe5", "`may_goto` is not supported"),
-        (".quad 0x100000010c3", "acquire loads and release stores"),
-        (".quad 0x110000021db", "acquire loads and release stores"),
-        (".quad 0x1000110bf", "arenas are not supported"),
-        (".quad 0x0008b179", "arguments on the stack, through r11"),
-        (".quad 0xfff82b7b", "arguments on the stack, through r11"),
-        ("call __multi3", "`__multi3`: 128-bit arithmetic"),
-    ] {
-        assert_assembly_refused(instruction, "", &format!("instruction 0 in entry: {cause}"));
-    }
+fn the_cast_of_an_address_space() {
+    let cause = "instruction 0 in entry: arenas are not supported";
+    assert_assembly_refused(".quad 0x1000110bf", "", cause);
 }
 
 #[test]
 fn references_to_what_is_not_plain_data() {
     for (data, cause) in [
-        (r#".section .jumptables, ""; it: .quad 0"#, "`.jumptables`: jump tables are not"),
         (r#".section notes, ""; it: .quad 0"#, "`notes`: this section is not loaded"),
         (r#".section .tdata, "awT"; it: .quad 0"#, "thread-local variables are not supported"),
         (".data; it: .long entry", "`entry`: data can hold its address only as a 64-bit"),

@@ -24,7 +24,7 @@ use super::graph::{
     BranchTest, Formals, NodeId, SsaBlock, SsaBlockId, SsaEdge, SsaFunction, SsaGraph, SsaOp,
     Terminator,
 };
-use super::slots::{self, LENGTH, PromotedSlots, VariableSet};
+use super::slots::{FrameWords, LENGTH, PromotedSlots, VariableSet};
 use crate::model::{
     AluOp, AtomicOp, Bytecode, Callee, Condition, EntryKind, FunctionId, Inst, Operand, Pc, Reg,
     Size, UnaryOp, Width,
@@ -58,7 +58,8 @@ pub fn build<'a>(
         scratch.reset();
         let insts = &code.insts.values()[function.start.index()..function.end.index()];
         let aliased = assumptions.aliased[id.index()];
-        let slots = PromotedSlots::choose(&scratch, insts, aliased, assumptions.conservative)?;
+        let (frame, conservative) = (FrameWords(function.frame_size), assumptions.conservative);
+        let slots = PromotedSlots::choose(&scratch, insts, frame, aliased, conservative)?;
         let cfg = BytecodeCfg::new(&scratch, code, function, &slots)?;
         let zero = graph.push(SsaOp::Const(0), function.start, NO_INPUTS)?;
         let refine = match assumptions.effort {
@@ -137,7 +138,7 @@ struct SsaBuilder<'a, 's, 'g> {
 impl SsaBuilder<'_, '_, '_> {
     fn function(&mut self, sole_entry: Option<EntryKind>) -> Fallible {
         let formals = Formals::of(self.function);
-        for (reg, parameter) in Reg::ARGUMENTS.iter().zip(formals.parameters()) {
+        for (reg, parameter) in Reg::PARAMETERS.iter().zip(formals.parameters()) {
             self.variables[reg.index()] = parameter;
         }
         if sole_entry == Some(EntryKind::Memory) {
@@ -355,7 +356,7 @@ impl SsaBuilder<'_, '_, '_> {
             let inputs = [self.read(base), value];
             return self.access(SsaOp::Store { size, offset }, offset, &inputs).map(drop);
         };
-        if let Some(start) = slots::position(offset, size).filter(|_| size != Size::B8) {
+        if let Some(start) = self.slots.frame.position(offset, size).filter(|_| size != Size::B8) {
             value = self.push_unary(SsaOp::Truncate { size, word: (start / 8) as u8 }, value)?;
             self.graph.truncations.push(value)?;
         }
@@ -374,7 +375,9 @@ impl SsaBuilder<'_, '_, '_> {
     fn call(&mut self, callee: Callee) -> Fallible<NodeId> {
         let mut inputs = [self.zero; Formals::NODES + 1];
         let mut count = callee.arity(self.code);
-        inputs[..count].copy_from_slice(&self.variables[1..=count]);
+        for (input, &reg) in inputs.iter_mut().zip(&Reg::PARAMETERS[..count]) {
+            *input = self.read(reg);
+        }
         let formals = match callee {
             Callee::Function(function) => Some(Formals::of(function)),
             Callee::Register(_) => Some(Formals::INDIRECT),
@@ -382,14 +385,14 @@ impl SsaBuilder<'_, '_, '_> {
         };
         if let Some(formals) = formals {
             self.graph.merge_inputs.extend(inputs.into_iter().zip(formals.parameters()))?;
-            inputs[count] = formals.result();
-            count += 1;
+            inputs[Formals::NODES - 1] = formals.result();
+            count = Formals::NODES;
         }
         if let Callee::Register(reg) = callee {
             inputs[count] = self.read(reg);
             count += 1;
         }
-        self.variables[1..=Reg::ARGUMENTS.len()].fill(self.zero);
+        Reg::PARAMETERS.iter().for_each(|reg| self.variables[reg.index()] = self.zero);
         self.graph.push_effect(SsaOp::Call(callee), self.pc, &inputs[..count])
     }
 }

@@ -72,7 +72,9 @@ pub fn parse<'s>(scanner: &mut Scanner<'s>) -> Result<Instruction<'s>, Error> {
     let (mut next, mut reference) = (None, None);
     match meaning {
         Semantics::Alu(_) => two_operands(&mut slot, scanner)?,
-        Semantics::InPlace(_) | Semantics::CallRegister => slot.dst = scanner.register()?,
+        Semantics::InPlace(_) | Semantics::CallRegister | Semantics::IndirectJump => {
+            slot.dst = scanner.register()?
+        }
         Semantics::Extend(..) | Semantics::LoadWide | Semantics::Load { .. } => {
             slot.dst = scanner.register()?;
             scanner.comma()?;
@@ -85,7 +87,11 @@ pub fn parse<'s>(scanner: &mut Scanner<'s>) -> Result<Instruction<'s>, Error> {
         _ => {}
     }
     match meaning {
-        Semantics::Alu(_) | Semantics::InPlace(_) | Semantics::CallRegister | Semantics::Exit => {}
+        Semantics::Alu(_)
+        | Semantics::InPlace(_)
+        | Semantics::CallRegister
+        | Semantics::IndirectJump
+        | Semantics::Exit => {}
         Semantics::Extend(..) | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
             slot.src = scanner.register()?;
         }
@@ -100,7 +106,9 @@ pub fn parse<'s>(scanner: &mut Scanner<'s>) -> Result<Instruction<'s>, Error> {
             (next, reference) = (Some(InstSlot::default()), Some(scanner.reference()?))
         }
         _ if !scanner.at_number() => reference = Some((scanner.name()?, 0)),
-        Semantics::Jump | Semantics::Branch(_) => slot.offset = scanner.offset()?,
+        Semantics::Jump | Semantics::BudgetJump | Semantics::Branch(_) => {
+            slot.offset = scanner.offset()?
+        }
         Semantics::LongJump | Semantics::CallLocal => slot.imm = scanner.immediate()?,
     }
     Ok(Instruction { meaning, slot, next, reference })

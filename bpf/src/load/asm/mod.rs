@@ -2,6 +2,7 @@
 //!
 //! One pass reads the lines and notes each use of a name. A second resolves those uses.
 
+mod function;
 mod instruction;
 mod map;
 mod print;
@@ -41,6 +42,8 @@ struct TextAssembler<'s, 'i, 'a> {
     data: Option<u32>,
     /// The conformance suite lets `exit` name the first such instruction.
     first_exit: Option<u32>,
+    /// The index among the symbols of the `.function` that has had no `.end` yet.
+    open_function: Option<usize>,
     line: u32,
 }
 
@@ -64,11 +67,16 @@ fn assemble(source: &str, image: &mut Image) -> Result<(), Error> {
         data_sections: Map::new(memory),
         data: None,
         first_exit: None,
+        open_function: None,
         line: 0,
     };
     for line in source.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')) {
         assembler.line += 1;
         assembler.read_line(line).map_err(|error| error.at_line(Some(assembler.line)))?;
+    }
+    if assembler.open_function.is_some() {
+        let error = Error::from(Syntax("the last `.function` has no `.end`"));
+        return Err(error.at_line(Some(assembler.line)));
     }
     for index in 0..assembler.uses.len() {
         let used = assembler.uses[index];
@@ -151,6 +159,12 @@ impl<'s> TextAssembler<'s, '_, '_> {
         }
         if is(&".map") {
             return self.map(scanner);
+        }
+        if is(&".function") {
+            return self.start_function(scanner);
+        }
+        if is(&".end") {
+            return self.end_function();
         }
         let Some(&(_, item)) = DATA_DIRECTIVES.iter().find(|(name, _)| is(name)) else {
             return Err(Syntax("no such directive").about(directive));

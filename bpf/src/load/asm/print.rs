@@ -79,14 +79,16 @@ fn instruction(decoded: &DecodedSlot, f: &mut Formatter<'_>) -> fmt::Result {
     write!(f, "{}{}", decoded.form.name, if decoded.width == Width::W32 { "32" } else { "" })?;
     match decoded.form.meaning {
         Semantics::Alu(_) => write!(f, " %r{dst}, {operand}"),
-        Semantics::InPlace(_) | Semantics::CallRegister => write!(f, " %r{dst}"),
+        Semantics::InPlace(_) | Semantics::CallRegister | Semantics::IndirectJump => {
+            write!(f, " %r{dst}")
+        }
         Semantics::Extend(..) => write!(f, " %r{dst}, %r{src}"),
         Semantics::Load { .. } => write!(f, " %r{dst}, [%r{src}{offset:+}]"),
         Semantics::StoreImmediate(_) => write!(f, " [%r{dst}{offset:+}], {imm}"),
         Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
             write!(f, " [%r{dst}{offset:+}], %r{src}")
         }
-        Semantics::Jump => write!(f, " {offset:+}"),
+        Semantics::Jump | Semantics::BudgetJump => write!(f, " {offset:+}"),
         Semantics::LongJump | Semantics::CallLocal => write!(f, " {imm:+}"),
         Semantics::Branch(_) => write!(f, " %r{dst}, {operand}, {offset:+}"),
         Semantics::CallHelper => write!(f, " {imm}"),

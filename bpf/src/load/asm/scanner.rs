@@ -83,7 +83,9 @@ impl<'s> Scanner<'s> {
     }
 
     pub fn register(&mut self) -> Result<u8, Error> {
-        self.try_register().ok_or_else(|| self.error("expected a register from %r0 to %r10"))
+        let usual = |&number: &u8| usize::from(number) <= Reg::FRAME.index();
+        self.attempt(|scanner| scanner.try_register().filter(usual))
+            .ok_or_else(|| self.error("expected a register from %r0 to %r10"))
     }
 
     /// A number, and whether it was in hex.
@@ -127,7 +129,8 @@ impl<'s> Scanner<'s> {
     pub fn address(&mut self) -> Result<(u8, i16), Error> {
         const MISTAKE: &str = "expected an address such as [%r1+8]";
         self.expect('[', MISTAKE)?;
-        let base = self.register()?;
+        // Only an address can have `%r11`.
+        let base = self.try_register().map_or_else(|| self.register(), Ok)?;
         let offset = if self.0.starts_with(['+', '-']) { self.offset()? } else { 0 };
         self.expect(']', MISTAKE).map(|()| (base, offset))
     }

@@ -4,8 +4,12 @@
 //! every entry, such as a constructor. Anything else that is not supported becomes a
 //! [`Referent::Refused`] wherever it is used, so that only the entries that reach it are refused.
 
+mod archive;
+mod code_tables;
 mod metadata;
 mod relocations;
+
+use archive::Definitions;
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
@@ -32,6 +36,8 @@ enum LoadedAs {
     },
     Data(u32),
     Maps,
+    /// Each of its tables becomes data when an instruction refers to it.
+    JumpTables,
     /// It is no part of a program's memory. One that refers to it is refused for this reason.
     Unloaded(&'static str),
 }
@@ -78,8 +84,10 @@ struct ElfReader<'f, 'i, 'a> {
     maps: Vec<'a, MapSymbol>,
     /// The externs that are declared `__kconfig`.
     settings: Map<'a, &'f str, ()>,
-    /// The section made for each common symbol.
-    commons: Map<'a, u32, u32>,
+    /// The section made for each common symbol and each jump table.
+    made_sections: Map<'a, u32, u32>,
+    /// Whether it is one of an archive, so that another may override its weak symbols.
+    is_member: bool,
     /// Sections may overlap, so reading is bounded by the file's length instead of their number.
     unread: usize,
 }
@@ -104,12 +112,26 @@ fn header(file: &[u8]) -> Result<&ElfHeader, ErrorKind> {
 impl<'a> Image<'a> {
     /// Reads a relocatable ELF object, as `clang -target bpf -c` writes it. Source lines and maps
     /// need `-g`.
+    ///
+    /// It also reads an archive of such objects, as `stillpoint build` or `ar` writes one, and links
+    /// all of them with each other.
     pub fn from_elf(object: &[u8], allocator: &'a (impl Allocator + Sync)) -> Result<Self, Error> {
-        Self::read(object.len(), Memory::new(allocator), &|image| read(object, image))
+        Self::read(object.len(), Memory::new(allocator), &|image| {
+            if object.starts_with(&object::archive::MAGIC) {
+                archive::read(object, image)
+            } else {
+                read(object, image, None)
+            }
+        })
     }
 }
 
-fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
+/// Adds an object to `image`. One of an archive also adds to the archive's `definitions`.
+fn read<'f>(
+    file: &'f [u8],
+    image: &mut Image,
+    definitions: Option<&mut Definitions<'f, '_>>,
+) -> Result<(), Error> {
     let header = header(file)?;
     let cut = |_| Malformed("the section table is invalid or cut off");
     let headers = header.sections(LE, file).map_err(cut)?;
@@ -137,7 +159,8 @@ fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
         sections: Vec::with_capacity(headers.len(), memory)?,
         maps: Vec::new(memory),
         settings: Map::new(memory),
-        commons: Map::new(memory),
+        made_sections: Map::new(memory),
+        is_member: definitions.is_some(),
         unread: file.len(),
     };
     reader.each_section(ElfReader::add_section)?;
@@ -145,7 +168,9 @@ fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
     reader.add_metadata()?;
     // The maps come first, since an initialiser changes what a reference to its map comes to.
     reader.each_section(ElfReader::refuse_initialised_maps)?;
-    reader.each_section(ElfReader::add_relocations)
+    reader.each_section(ElfReader::add_relocations)?;
+    reader.each_section(ElfReader::add_frame_sizes)?;
+    definitions.map_or(Ok(()), |definitions| reader.add_definitions(definitions))
 }
 
 /// Whether `name` is `stem`, alone or before a `.` or a `/`.
@@ -170,7 +195,6 @@ fn why_unloaded(header: &SectionHeader64<LE>, name: &str) -> Option<&'static str
         _ if has_flag(header, elf::SHF_TLS) => {
             "thread-local variables are not supported: use a global, of which each instance has its own"
         }
-        ".jumptables" => "jump tables are not supported: compile with -fno-jump-tables",
         name if has_stem(name, "maps") => {
             "a map in the old section `maps`: declare it in `.maps`, with BTF"
         }
@@ -223,7 +247,9 @@ impl<'f> ElfReader<'f, '_, '_> {
                 "constructors and destructors are not supported: call them from the entry",
             ));
         }
-        let section = if let Some(reason) = why_unloaded(header, name) {
+        let section = if name == ".jumptables" {
+            LoadedAs::JumpTables
+        } else if let Some(reason) = why_unloaded(header, name) {
             LoadedAs::Unloaded(reason)
         } else if has_flag(header, elf::SHF_EXECINSTR) {
             let (start, bytes) = (self.image.slots.len() as u32, self.contents(header)?);
@@ -266,7 +292,10 @@ impl<'f> ElfReader<'f, '_, '_> {
             let [slot, end] = [offset, end].map(|offset| start + offset.div_ceil(SLOT) as u32);
             // An empty function at the end of a section is not the first of the next.
             let slots = if slot == start + len { [CodeSymbol::NOWHERE; 2] } else { [slot, end] };
-            let role = if symbol.is_local() { Linkage::Static } else { Linkage::Global };
+            // A library marks its functions weak and hidden, and they are nobody's entry.
+            let is_of_library = symbol.is_weak() && symbol.st_visibility() == elf::STV_HIDDEN;
+            let role =
+                if symbol.is_local() || is_of_library { Linkage::Static } else { Linkage::Global };
             self.image.symbols.push(CodeSymbol { name, slot: slots[0], end: slots[1], role })?;
         }
         Ok(())

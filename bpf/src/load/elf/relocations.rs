@@ -16,7 +16,7 @@ use crate::model::{Text, isa};
 const R_BPF_64_ABS64: u32 = 2;
 const MISPLACED: ErrorKind = Malformed("a relocation lies outside its section");
 const OVERLAP: ErrorKind = Malformed("two relocations patch the same bytes");
-const STRAY: ErrorKind = Malformed("a relocation points at nothing");
+pub(super) const STRAY: ErrorKind = Malformed("a relocation points at nothing");
 
 impl<'f> ElfReader<'f, '_, '_> {
     /// The loaded section that `header` patches, if it does.
@@ -30,7 +30,7 @@ impl<'f> ElfReader<'f, '_, '_> {
     }
 
     /// The relocations in a section that patches another, without those that do nothing.
-    fn relocations(
+    pub(super) fn relocations(
         &mut self,
         header: &SectionHeader64<LE>,
     ) -> Result<impl Iterator<Item = &'f Rel64<LE>> + use<'f>, ErrorKind> {
@@ -69,6 +69,7 @@ impl<'f> ElfReader<'f, '_, '_> {
     ) -> Result<(), ErrorKind> {
         match self.patched_by(header) {
             Some(LoadedAs::Data(section)) => self.relocate_data(section, header),
+            Some(LoadedAs::JumpTables) => Err(Unsupported("a jump table has relocations")),
             Some(code @ LoadedAs::Code { .. }) => {
                 self.relocations(header)?.try_for_each(|it| self.relocate_code(code, it))
             }
@@ -93,7 +94,10 @@ impl<'f> ElfReader<'f, '_, '_> {
         let target = match (relocation.r_type(LE), meaning.map(|decoded| decoded.form.meaning)) {
             // The addend has 32 bits, so the upper half of the constant has no meaning.
             (elf::R_BPF_64_64, Some(Semantics::LoadWide)) if next.is_some_and(|it| it.imm == 0) => {
-                self.target(relocation, slot.imm.into())?
+                match self.jump_table(section, relocation)? {
+                    Some(table) => Referent::Data { section: table, offset: slot.imm.into() },
+                    None => self.target(relocation, slot.imm.into())?,
+                }
             }
             (elf::R_BPF_64_32, Some(Semantics::CallLocal)) => {
                 self.target(relocation, (i64::from(slot.imm) + 1) * SLOT as i64)?
@@ -137,7 +141,10 @@ impl<'f> ElfReader<'f, '_, '_> {
         if places.windows(2).any(|pair| pair[1] - pair[0] < 8) { Err(OVERLAP) } else { Ok(()) }
     }
 
-    fn symbol(&self, relocation: &Rel64<LE>) -> Result<(SymbolIndex, &'f Sym64<LE>), ErrorKind> {
+    pub(super) fn symbol(
+        &self,
+        relocation: &Rel64<LE>,
+    ) -> Result<(SymbolIndex, &'f Sym64<LE>), ErrorKind> {
         let index = SymbolIndex(relocation.r_sym(LE) as usize);
         Ok((index, self.symbols.symbol(index).map_err(|_| STRAY)?))
     }
@@ -157,6 +164,21 @@ impl<'f> ElfReader<'f, '_, '_> {
 
     fn target(&mut self, relocation: &Rel64<LE>, addend: i64) -> Result<Referent, ErrorKind> {
         let (index, symbol) = self.symbol(relocation)?;
+        let is_tentative = symbol.is_weak() || symbol.is_common(LE);
+        if self.is_member && is_tentative && !symbol.is_undefined(LE) {
+            let name = self.name_of(index, symbol)?;
+            return Ok(Referent::Extern { name, offset: addend, is_weak: false });
+        }
+        self.referent((index, symbol), addend, relocation.r_type(LE) != elf::R_BPF_64_32)
+    }
+
+    /// What lies `addend` bytes from a symbol, for a pointer or else for a call.
+    pub(super) fn referent(
+        &mut self,
+        (index, symbol): (SymbolIndex, &Sym64<LE>),
+        addend: i64,
+        is_pointer: bool,
+    ) -> Result<Referent, ErrorKind> {
         let (name, value) = (self.name_of(index, symbol)?, symbol.st_value(LE));
         let refused = |why| Ok(Referent::refused(name, why));
         let section = match symbol.st_shndx(LE) {
@@ -186,7 +208,6 @@ impl<'f> ElfReader<'f, '_, '_> {
             }
             LoadedAs::Code { .. } => {
                 // A pointer keeps to its function however far off it is, as one to data does.
-                let is_pointer = relocation.r_type(LE) != elf::R_BPF_64_32;
                 let is_from_function = is_pointer && symbol.st_type() == elf::STT_FUNC;
                 let rest = if is_from_function { addend } else { offset.rem_euclid(SLOT as i64) };
                 match u64::try_from(offset - rest).ok().and_then(|base| slot_at(section, base)) {
@@ -201,6 +222,7 @@ impl<'f> ElfReader<'f, '_, '_> {
                     _ => refused("a map has no members to read: pass its address to a helper"),
                 }
             }
+            LoadedAs::JumpTables => refused("only `lddw` can refer to a jump table"),
             LoadedAs::Unloaded(why) => refused(why),
         }
     }
@@ -212,13 +234,13 @@ impl<'f> ElfReader<'f, '_, '_> {
         symbol: &Sym64<LE>,
         name: Text,
     ) -> Result<u32, ErrorKind> {
-        if let Some(&section) = self.commons.get(&(index.0 as u32)) {
+        if let Some(&section) = self.made_sections.get(&(index.0 as u32)) {
             return Ok(section);
         }
         let section = self.image.add_data(name, true)?;
         self.image.align_data(section, symbol.st_value(LE))?;
         self.image.grow_data(section, symbol.st_size(LE))?;
-        self.commons.insert(index.0 as u32, section)?;
+        self.made_sections.insert(index.0 as u32, section)?;
         Ok(section)
     }
 }

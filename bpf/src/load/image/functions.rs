@@ -6,7 +6,7 @@
 //! for its entries.
 //!
 //! Within the size that an object gives a function, another starts only where it stands apart. So
-//! the address of a C label cuts nothing in two.
+//! the address of a C label cuts nothing in two. A `gotox` crosses all the rest of such a function.
 
 use stillpoint_mem::{Fallible, Vec};
 
@@ -18,6 +18,7 @@ use crate::model::{Text, isa};
 struct Mark {
     name: Text,
     starts_function: bool,
+    is_indirect_jump: bool,
     /// Where the longest function that a symbol starts here ends.
     declared_end: u32,
     /// The jumps that cross the boundary before this slot, less those that cross the one before.
@@ -26,7 +27,7 @@ struct Mark {
 
 pub fn find(image: &mut Image) -> Fallible {
     let mut marks = Vec::filled(image.slots.len() + 1, Mark::default(), image.memory())?;
-    mark_references(image, &mut marks);
+    mark_references(image, &mut marks)?;
     for symbol in image.symbols.iter().rev() {
         let Some(mark) = marks.get_mut(symbol.slot as usize) else { continue };
         mark.name = symbol.name;
@@ -35,6 +36,8 @@ pub fn find(image: &mut Image) -> Fallible {
     }
 
     let (mut crossings, mut section, mut declared_end) = (0, 0, 0);
+    // The declared end of the last function with a `gotox`.
+    let mut crossed_until = 0;
     for (at, mark) in (0..image.slots.len() as u32).zip(marks.iter()) {
         crossings += mark.crossings;
         while image.sections.get(section + 1).is_some_and(|next| next.start <= at) {
@@ -43,13 +46,16 @@ pub fn find(image: &mut Image) -> Fallible {
         let section = image.sections[section];
         let is_apart = || {
             let before = isa::decode(image.slots[at as usize - 1]);
-            crossings == 0 && before.is_ok_and(|before| before.ends_flow())
+            crossings == 0 && at >= crossed_until && before.is_ok_and(|before| before.ends_flow())
         };
         let is_marked = mark.starts_function || mark.name != Text::default() || at == declared_end;
         let starts = at == section.start
             || mark.starts_function && at >= declared_end
             || is_marked && is_apart();
         declared_end = declared_end.max(mark.declared_end);
+        if mark.is_indirect_jump {
+            crossed_until = declared_end;
+        }
         if starts {
             // Only one of a known size may lack its `exit`. Another may be meant to run on.
             let (name, needs_exit) = (mark.name, at < declared_end);
@@ -91,15 +97,18 @@ fn reaches_its_end(function: &[InstSlot]) -> bool {
 }
 
 /// Linking reports what is invalid, and only if it is reachable, so here it is passed over.
-fn mark_references(image: &Image, marks: &mut [Mark]) {
+fn mark_references(image: &mut Image, marks: &mut [Mark]) -> Fallible {
     let in_data = image.data.iter().flat_map(|data| data.pointers.iter().map(|(_, to)| to));
     for target in image.relocations.iter().map(|(_, to)| to).chain(in_data) {
         if let Referent::Code { slot, .. } = *target {
             marks[slot as usize].starts_function = true;
         }
     }
+    let pointed_at = (0..).zip(marks.iter()).filter(|(_, mark)| mark.starts_function);
+    image.labels.extend(pointed_at.map(|(slot, _)| slot))?;
     for (at, &slot) in image.slots.iter().enumerate() {
         let Ok(decoded) = isa::decode(slot) else { continue };
+        marks[at].is_indirect_jump = decoded.form.meaning == Semantics::IndirectJump;
         let Some(target) = decoded.target(at) else { continue };
         let Some(target) = image.in_reach(at as u32, target) else { continue };
         let target = target as usize;
@@ -110,4 +119,5 @@ fn mark_references(image: &Image, marks: &mut [Mark]) {
             marks[target].starts_function = true;
         }
     }
+    Ok(())
 }

@@ -94,7 +94,7 @@ impl ImageFunction {
     }
 }
 
-/// What BTF declares about a function.
+/// What BTF, or the assembly, declares about a function.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Prototype {
     /// Whether it is sure to return nothing outside `r0`.
@@ -130,6 +130,10 @@ pub struct Image<'a> {
     pub(crate) lines: Map<'a, u32, SourceLine>,
     /// That of the function that starts at a slot.
     pub(crate) signatures: Map<'a, u32, Prototype>,
+    /// The bytes under `r10` that the function which starts at a slot is declared to use.
+    pub(crate) frames: Map<'a, u32, u32>,
+    /// The slots that a pointer refers to, in order. Only these can be the target of a `gotox`.
+    pub(crate) labels: Vec<'a, u32>,
     pub(crate) strings: Strings<'a>,
     /// Whether it was ELF. Other inputs start at their first instruction unless they name an `entry`.
     pub(crate) is_object: bool,
@@ -164,6 +168,8 @@ impl<'a> Image<'a> {
             maps: Vec::new(memory),
             lines: Map::new(memory),
             signatures: Map::new(memory),
+            frames: Map::new(memory),
+            labels: Vec::new(memory),
             strings: Strings::new(memory),
             is_object: false,
             is_all_xdp: false,
@@ -221,7 +227,9 @@ impl<'a> Image<'a> {
     }
 
     pub(crate) fn signature(&self, slot: u32) -> Prototype {
-        self.signatures.get(&slot).copied().unwrap_or_default()
+        // A compiler may return a pair without saying so. Assembly has to say it.
+        let undeclared = Prototype { has_narrow_result: !self.is_object, ..Prototype::default() };
+        self.signatures.get(&slot).copied().unwrap_or(undeclared)
     }
 
     fn section_name(&self, slot: u32) -> &str {

@@ -4,7 +4,9 @@ use stillpoint_mem::{Fallible, Map, Memory};
 
 use crate::load::image::{CodeSymbol, Image};
 use crate::model::ErrorKind::{self, Unsupported};
-use crate::model::{EntryKind, Error, Text};
+use crate::model::{
+    AluOp, Callee, EntryKind, Error, FunctionId, Inst, Operand, Reg, Size, Text, UnaryOp, Width,
+};
 
 /// Where an entry starts.
 #[derive(Clone, Copy)]
@@ -12,6 +14,26 @@ pub struct Start {
     pub name: Text,
     pub slot: u32,
     pub kind: EntryKind,
+}
+
+/// Calls `main` with no arguments, and extends the `int` that it returns. `argv` and `envp` are a word
+/// of the new frame, which is null.
+pub fn startup(main: FunctionId) -> [Inst; 7] {
+    let ([argc, argv, envp, ..], result) = (Reg::ARGUMENTS, Reg::RESULT);
+    [
+        Inst::alu(AluOp::Mov, argc, Operand::Imm(0)),
+        Inst::alu(AluOp::Mov, argv, Operand::Reg(Reg::FRAME)),
+        Inst::alu(AluOp::Add, argv, Operand::Imm(-8)),
+        Inst::alu(AluOp::Mov, envp, Operand::Reg(argv)),
+        Inst::Call(Callee::Function(main)),
+        Inst::Unary {
+            op: UnaryOp::SignExtend(Size::B4),
+            width: Width::W64,
+            dst: result,
+            src: result,
+        },
+        Inst::Exit,
+    ]
 }
 
 /// A global function hides a static one of its name.
@@ -58,7 +80,7 @@ impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
         }
     }
 
-    /// `entry`, or the only program. Functions of `.text` count only if no other section has any.
+    /// `entry`, `main`, or the only program. Functions of `.text` count only if no other section has any.
     pub fn default(&self) -> Result<Start, Error> {
         let image = self.image;
         if !image.is_object && image.slots.is_empty() {
@@ -68,6 +90,9 @@ impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
             return self.named("entry");
         }
         let has_programs = image.globals().any(|symbol| image.is_program(symbol));
+        if !has_programs && self.by_name.get(&"main").is_some() {
+            return self.named("main");
+        }
         let mut programs = image.globals().filter(|it| image.is_program(it) == has_programs);
         let first = programs.next().ok_or(ErrorKind::NoDefaultEntry(0))?;
         match programs.count() as u32 {

@@ -3,8 +3,14 @@
 //! A worklist takes in what the entries reach, so a function that none of them uses may call
 //! helpers that this host lacks. Ids are given out in the order of discovery, which is also the
 //! order of translation.
+//!
+//! What newer compilers emit beyond RFC 9669 is rewritten here in the instructions that the engines
+//! have: `gotox` by `dispatch`, and `may_goto`, stack arguments and pairs by `expand`.
 
+mod dispatch;
 mod entries;
+mod expand;
+mod frame;
 mod pairs;
 
 use entries::{EntryFinder, Start};
@@ -16,8 +22,13 @@ use crate::model::ErrorKind::{self, Instruction, Unsupported};
 use crate::model::isa::{DecodedSlot, Semantics};
 use crate::model::*;
 
-/// The externs that `stillpoint.h` declares.
-const BUILTINS: [(&str, Builtin); 8] = [
+/// The externs that the engines implement.
+const BUILTINS: [(&str, Builtin); 13] = [
+    ("__bpf_trap", Builtin::Trap),
+    ("abort", Builtin::Trap),
+    ("exit", Builtin::Exit),
+    ("_Exit", Builtin::Exit),
+    ("gc_size", Builtin::Size),
     ("gc_calloc", Builtin::Allocate),
     ("gc_try_calloc", Builtin::TryAllocate),
     ("gc_room", Builtin::Room),
@@ -33,6 +44,10 @@ const BUILTINS: [(&str, Builtin); 8] = [
 const NULL_ACCESS: Inst =
     Inst::Load { size: Size::B1, signed: false, dst: Reg::RESULT, base: Reg::RESULT, offset: 0 };
 
+/// A call of this gives the caller's own [`Reg::CALL_AREA`]. clang cannot compile `va_start`, so that
+/// is how `printf` finds its stack arguments.
+const OWN_CALL_AREA: &str = "__stillpoint_call_area";
+
 /// What the host offers, beyond the signatures that are in the code already.
 pub trait Externs {
     fn helper_named(&self, name: &str) -> Option<HelperId>;
@@ -45,6 +60,8 @@ enum Definition {
     Image(ImageFunction),
     /// One instruction and an `exit`, which stand for an extern.
     Stub(Inst),
+    /// What calls this `main` for the host.
+    Startup(FunctionId),
 }
 
 struct ImageLinker<'l, 'i, 'a> {
@@ -58,6 +75,10 @@ struct ImageLinker<'l, 'i, 'a> {
     /// By the code's ids.
     bodies: Vec<'a, Definition>,
     sections: Vec<'a, u32>,
+    /// The `may_goto`s, in order. Each is a branch for now.
+    budget_jumps: Vec<'a, Pc>,
+    /// The `gotox`s of the function that is being translated, with their registers.
+    indirect_jumps: Vec<'a, (Pc, Reg)>,
 }
 
 /// Fills in `code`, which has only its helpers. With no `entries` it picks the default one.
@@ -80,18 +101,20 @@ pub fn link(
         stubs: Map::new(memory),
         bodies: Vec::new(memory),
         sections: Vec::new(memory),
+        budget_jumps: Vec::new(memory),
+        indirect_jumps: Vec::new(memory),
     };
     linker.add_entries(entries)?;
     let (mut functions, mut data) = (0, 0);
     loop {
         if let Some(&body) = linker.bodies.get(functions) {
-            linker.translate(body)?;
+            linker.define(FunctionId::new(functions), body)?;
             functions += 1;
         } else if let Some(&section) = linker.sections.get(data) {
             linker.fill_pointers(DataId::new(data), section)?;
             data += 1;
         } else {
-            return linker.refuse_pairs();
+            return linker.expand();
         }
     }
 }
@@ -115,49 +138,31 @@ impl ImageLinker<'_, '_, '_> {
     }
 
     fn add_entry(&mut self, Start { name, slot, kind }: Start) -> Result<(), Error> {
-        let function = self.function(slot)?;
+        let mut function = self.function(slot)?;
+        if self.image.is_object
+            && kind == EntryKind::Memory
+            && self.image.strings.get(name) == "main"
+        {
+            function = self.add_function(Text::default(), Definition::Startup(function))?;
+        }
         Ok(self.code.entries.push(EntryPoint { name, function, kind })?)
     }
 
-    /// Only a compiler's objects return pairs. Assembly and bytecode follow our own rules.
-    #[inline(never)]
-    fn refuse_pairs(&self) -> Result<(), Error> {
-        if !self.image.is_object {
-            return Ok(());
-        }
-        let code = &*self.code;
-        let is_narrow = |function: FunctionId| match self.bodies[function.index()] {
-            Definition::Image(source) => self.image.signature(source.start).has_narrow_result,
-            Definition::Stub(_) => true,
-        };
-        let Some(call) = pairs::find(code, &is_narrow, *self.bodies.allocator())? else {
-            return Ok(());
-        };
-        let callee = match code.insts[call] {
-            Inst::Call(Callee::Function(callee)) => code.text(code.functions[callee].name),
-            _ => "",
-        };
-        let why = "a result of 16 bytes, in r0 and r2, is not supported: return it through a \
-                   pointer (if the function has no such result, show that: compile with -g, and \
-                   do not strip the object)";
-        let caller = code.functions[code.function_at(call)];
-        let error = Unsupported(why).about(callee).at_line(code.line_at(call).map(|it| it.number));
-        Err(error.at_instruction(code.text(caller.name), caller.origin + (call.0 - caller.start.0)))
-    }
-
+    /// The function gets its instructions later, from [`define`](Self::define).
     fn add_function(&mut self, name: Text, body: Definition) -> Result<FunctionId, ErrorKind> {
-        let (len, origin) = match body {
-            Definition::Image(source) => {
-                let len = source.end - source.start + u32::from(source.needs_exit);
-                (len, source.start - source.section.start)
-            }
-            Definition::Stub(_) => (2, 0),
-        };
-        let start = self.code.functions.values().last().map_or(Pc(0), |last| last.end);
         self.bodies.push(body)?;
-        let function =
-            Function { name, start, end: Pc(start.0 + len), origin, address_taken: false };
-        Ok(self.code.functions.push(function)?)
+        Ok(self.code.functions.push(Function {
+            name,
+            start: Pc(0),
+            end: Pc(0),
+            origin: match body {
+                Definition::Image(source) => source.start - source.section.start,
+                _ => 0,
+            },
+            address_taken: false,
+            frame_size: FRAME_SIZE,
+            is_startup: matches!(body, Definition::Startup(_)),
+        })?)
     }
 
     /// The function that holds `slot`.
@@ -189,14 +194,12 @@ impl ImageLinker<'_, '_, '_> {
     /// What an extern is, or `None` if it is weak and the host lacks it.
     fn import(&self, name: Text, is_weak: bool) -> Result<Option<Callee>, Error> {
         let name = self.image.strings.get(name);
-        // A compiler calls `__multi3` and its kin, and no helper could give their results.
-        if name.starts_with("__") && name.ends_with("ti3") {
-            let why = "128-bit arithmetic that needs a call is not supported: use 64-bit halves";
-            return Err(Unsupported(why).about(name));
-        }
         let builtin = BUILTINS.iter().find(|(known, _)| *known == name);
         let builtin = builtin.map(|&(_, builtin)| Callee::Builtin(builtin));
-        match builtin.or_else(|| self.imports.helper_named(name).map(Callee::Helper)) {
+        let helper = self.imports.helper_named(name).map(Callee::Helper);
+        // A host may have an `exit` or an `abort` of its own.
+        let is_ending = matches!(builtin, Some(Callee::Builtin(Builtin::Exit | Builtin::Trap)));
+        match if is_ending { helper.or(builtin) } else { builtin.or(helper) } {
             None if !is_weak => Err(ErrorKind::UnknownExtern.about(name)),
             callee => Ok(callee),
         }
@@ -274,18 +277,31 @@ impl ImageLinker<'_, '_, '_> {
         Ok(())
     }
 
-    fn translate(&mut self, body: Definition) -> Result<(), Error> {
-        let source = match body {
-            Definition::Image(source) => source,
-            Definition::Stub(inst) => {
-                return Ok(self.code.insts.raw().extend([inst, Inst::Exit])?);
+    /// Appends the instructions of a function.
+    fn define(&mut self, id: FunctionId, body: Definition) -> Result<(), Error> {
+        self.code.functions[id].start = self.next_pc();
+        match body {
+            Definition::Image(source) => {
+                self.translate(source)?;
+                self.add_dispatch(id, &source)?;
             }
-        };
+            Definition::Stub(inst) => self.code.insts.raw().extend([inst, Inst::Exit])?,
+            Definition::Startup(main) => self.code.insts.raw().extend(entries::startup(main))?,
+        }
+        self.code.functions[id].end = self.next_pc();
+        Ok(())
+    }
+
+    fn next_pc(&self) -> Pc {
+        Pc::new(self.code.insts.len())
+    }
+
+    fn translate(&mut self, source: ImageFunction) -> Result<(), Error> {
         self.code.insts.raw().reserve((source.end - source.start) as usize)?;
         let (mut at, mut line_number) = (source.start, None);
         while at < source.end {
             if let Some(&line) = self.image.lines.get(&at) {
-                self.code.lines.push((Pc::new(self.code.insts.len()), line))?;
+                self.code.lines.push((self.next_pc(), line))?;
                 line_number = Some(line.number);
             }
             at += self.instruction(at, &source).map_err(|error| {
@@ -305,12 +321,6 @@ impl ImageLinker<'_, '_, '_> {
         let inst = self.meaning(&decoded, at, function)?;
         if inst.written() == Some(Reg::FRAME) {
             return Err(Instruction("it writes r10, which is read-only").into());
-        }
-        if self.image.is_object && inst.is_below_frame(self.code.insts.values().last()) {
-            return Err(ErrorKind::Unsupported(
-                "a frame of over 512 bytes: allocate large locals with `gc_new`, or make them static",
-            )
-            .into());
         }
         self.code.insts.push(inst)?;
         let mut len = 1;
@@ -366,6 +376,15 @@ impl ImageLinker<'_, '_, '_> {
             Semantics::Jump | Semantics::LongJump => {
                 Inst::Jump { target: self.jump(decoded, at, within)? }
             }
+            Semantics::IndirectJump => {
+                self.indirect_jumps.push((self.next_pc(), dst))?;
+                // `add_dispatch` puts a jump in its place.
+                Inst::Exit
+            }
+            Semantics::BudgetJump => {
+                self.budget_jumps.push(self.next_pc())?;
+                expand::budget_test(self.jump(decoded, at, within)?)
+            }
             Semantics::Branch(condition) => {
                 let (right, target) = (decoded.operand(), self.jump(decoded, at, within)?);
                 Inst::Branch { condition, width, left: dst, right, target }
@@ -382,7 +401,14 @@ impl ImageLinker<'_, '_, '_> {
                     true => "it calls outside its section",
                     false => "it calls outside the program",
                 };
-                Inst::Call(self.callee(target.ok_or(Instruction(outside))?)?)
+                match target.ok_or(Instruction(outside))? {
+                    Referent::Extern { name, offset: 0, .. }
+                        if self.image.strings.get(name) == OWN_CALL_AREA =>
+                    {
+                        expand::READ_CALL_AREA
+                    }
+                    target => Inst::Call(self.callee(target)?),
+                }
             }
             Semantics::CallRegister => Inst::Call(Callee::Register(dst)),
             Semantics::Exit => Inst::Exit,

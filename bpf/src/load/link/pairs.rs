@@ -1,4 +1,4 @@
-//! Finds a result of 16 bytes, which clang 23 returns in `r0` and `r2`.
+//! Finds the *pairs*: results of 16 bytes, which clang 23 returns in `r0` and `r2`.
 //!
 //! ```text
 //! entry: call skip        skip: r0 = r1
@@ -6,11 +6,12 @@
 //!        exit                   exit
 //! ```
 //!
-//! Here `r2` is zero after a call, so such a program would go wrong, and is refused. The code alone
-//! does not tell which calls these are. A callee may have used `r2` as a scratch register, and its
+//! The engines clear `r2` after a call, so these calls need `expand` to carry it back. The code alone
+//! does not tell which they are. A callee may have used `r2` as a scratch register, and its
 //! caller may read `r2` for a variable that is not yet set, or leave it for a function that takes
 //! only one argument. So two dataflow problems find every call that could be one: the caller may use
 //! `r2` after it, and the callee may leave a value there. Only the callee's declaration clears it.
+//! To take a call for one wrongly costs a store and a load.
 
 use stillpoint_mem::{Arena, Fallible, Id, Memory, Vec};
 
@@ -19,30 +20,56 @@ use crate::model::{Bytecode, Callee, FunctionId, Inst, Pc, Reg};
 
 const R2: Reg = Reg::ARGUMENTS[1];
 
-/// The first call that may take a result from `r2`. `is_narrow` tells whether a function is
-/// declared to return none there.
-pub fn find(
-    code: &Bytecode,
-    is_narrow: &dyn Fn(FunctionId) -> bool,
-    memory: Memory,
-) -> Fallible<Option<Pc>> {
-    let calls = code.insts.iter().filter_map(|(pc, inst)| match *inst {
-        Inst::Call(Callee::Function(callee)) => (!is_narrow(callee)).then_some(pc),
-        Inst::Call(Callee::Register(_)) => Some(pc),
-        _ => None,
-    });
-    let mut suspects = Vec::new(memory);
-    suspects.extend(calls)?;
-    if suspects.is_empty() {
-        return Ok(None);
+/// Both tables are empty if no call takes a pair. Otherwise they have a node for each instruction,
+/// then one for each function's result, and then one for that of `callx`.
+pub struct Pairs<'a> {
+    /// Whether the value that `r2` has before an instruction, or in a result, may be used.
+    used: Vec<'a, bool>,
+    /// Whether `r2` may have a value after an instruction, or in a result.
+    returned: Vec<'a, bool>,
+    first_result: usize,
+}
+
+impl<'a> Pairs<'a> {
+    /// `is_narrow` tells whether a function is declared to return nothing in `r2`.
+    pub fn find(
+        code: &Bytecode,
+        is_narrow: &dyn Fn(FunctionId) -> bool,
+        memory: Memory<'a>,
+    ) -> Fallible<Self> {
+        let (used, returned) = (Vec::new(memory), Vec::new(memory));
+        let mut pairs = Pairs { used, returned, first_result: code.insts.len() };
+        let may_be_wide = |inst: &Inst| match *inst {
+            Inst::Call(Callee::Function(callee)) => !is_narrow(callee),
+            _ => false,
+        };
+        if code.insts.values().iter().any(may_be_wide)
+            || code.functions.iter().any(|(id, it)| it.address_taken && !is_narrow(id))
+        {
+            pairs.used = uses(code, is_narrow, &Arena::new(memory))?;
+            pairs.returned = results(code, is_narrow, &Arena::new(memory))?;
+        }
+        Ok(pairs)
     }
-    let used = uses(code, &Arena::new(memory))?;
-    suspects.retain(|call| used[call.index() + 1]);
-    if suspects.is_empty() {
-        return Ok(None);
+
+    /// Whether the call at `call` may give a pair, of which the upper half is used.
+    pub fn is_taken_at(&self, call: Pc) -> bool {
+        self.used.get(call.index() + 1) == Some(&true) && self.returned[call.index()]
     }
-    let returned = results(code, is_narrow, &Arena::new(memory))?;
-    Ok(suspects.iter().copied().find(|call| returned[call.index()]))
+
+    /// Whether `function` may be the callee of such a call.
+    pub fn is_returned_by(&self, function: FunctionId) -> bool {
+        let result = self.first_result + function.index();
+        self.used.get(result) == Some(&true) && self.returned[result]
+    }
+}
+
+fn result_node(code: &Bytecode, function: FunctionId) -> u32 {
+    (code.insts.len() + function.index()) as u32
+}
+
+fn any_result_node(code: &Bytecode) -> u32 {
+    (code.insts.len() + code.functions.len()) as u32
 }
 
 /// The instructions that can run next in the same function.
@@ -61,32 +88,46 @@ fn replaces_r2(inst: Inst) -> bool {
     inst.written() == Some(R2) || matches!(inst, Inst::Call(_))
 }
 
-/// For each instruction, whether the value that `r2` has before it may be used. This is liveness,
-/// but across calls, which is why it is not the analysis' own.
-fn uses<'a>(code: &Bytecode, arena: &Arena<'a>) -> Fallible<Vec<'a, bool>> {
-    let mut used = Reachability::new(code.insts.len(), arena)?;
-    for (pc, &inst) in code.insts.iter() {
-        if let Inst::Call(Callee::Function(callee)) = inst {
-            used.add_edge(code.functions[callee].start.0, pc.0)?;
-            continue;
+/// Finds [`Pairs::used`]. This is liveness, but across calls, which is why it is not the analysis' own.
+fn uses<'a>(
+    code: &Bytecode,
+    is_narrow: &dyn Fn(FunctionId) -> bool,
+    arena: &Arena<'a>,
+) -> Fallible<Vec<'a, bool>> {
+    let any_result = any_result_node(code);
+    let mut used = Reachability::new(any_result as usize + 1, arena)?;
+    for (id, function) in code.functions.iter() {
+        if function.address_taken {
+            used.add_edge(any_result, result_node(code, id))?;
         }
-        used.add_source_if(pc.0, inst.read(code) & R2.bit() != 0)?;
-        if !replaces_r2(inst) {
-            successors(pc, inst).try_for_each(|next| used.add_edge(next.0, pc.0))?;
+        for pc in function.pcs() {
+            let inst = code.insts[pc];
+            match inst {
+                Inst::Call(Callee::Function(callee)) => {
+                    used.add_edge(code.functions[callee].start.0, pc.0)?;
+                    used.add_edge(pc.0 + 1, result_node(code, callee))?;
+                    continue;
+                }
+                Inst::Call(Callee::Register(_)) => used.add_edge(pc.0 + 1, any_result)?,
+                Inst::Exit if !is_narrow(id) => used.add_edge(result_node(code, id), pc.0)?,
+                _ => {}
+            }
+            used.add_source_if(pc.0, inst.read(code) & R2.bit() != 0)?;
+            if !replaces_r2(inst) {
+                successors(pc, inst).try_for_each(|next| used.add_edge(next.0, pc.0))?;
+            }
         }
     }
     used.solve()
 }
 
-/// For each instruction, whether `r2` may have a value after it. After those come a node for each
-/// function's result, and one for that of `callx`.
+/// Finds [`Pairs::returned`].
 fn results<'a>(
     code: &Bytecode,
     is_narrow: &dyn Fn(FunctionId) -> bool,
     arena: &Arena<'a>,
 ) -> Fallible<Vec<'a, bool>> {
-    let result_of = |function: FunctionId| (code.insts.len() + function.index()) as u32;
-    let any_result = (code.insts.len() + code.functions.len()) as u32;
+    let (result_of, any_result) = (|function| result_node(code, function), any_result_node(code));
     let mut returned = Reachability::new(any_result as usize + 1, arena)?;
     for (id, function) in code.functions.iter() {
         let may_be_wide = !is_narrow(id);

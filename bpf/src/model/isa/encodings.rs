@@ -26,6 +26,10 @@ pub enum Semantics {
     Jump,
     /// The distance is in `imm`.
     LongJump,
+    /// `gotox`: to the label whose address is in `dst`.
+    IndirectJump,
+    /// `may_goto`: a jump that is taken once the call has passed too many of these.
+    BudgetJump,
     Branch(Condition),
     CallHelper,
     CallLocal,
@@ -113,6 +117,11 @@ const fn branch(name: &'static str, code: u8, condition: Condition) -> Encoding 
     Encoding::new(name, code | 0x05, Semantics::Branch(condition)).narrow(code | 0x06)
 }
 
+/// An acquire load and a release store are atomics with these in `imm`. They mean what plain accesses
+/// do, which x86-64 orders as strongly.
+const ACQUIRE: i32 = 0x100;
+const RELEASE: i32 = 0x110;
+
 /// Of two rows that encode alike, the first is the one that is printed.
 pub const ENCODINGS: &[Encoding] = &[
     alu("add", 0x00, AluOp::Add),
@@ -163,6 +172,14 @@ pub const ENCODINGS: &[Encoding] = &[
     Encoding::new("stxh", 0x6b, Semantics::StoreRegister(Size::B2)),
     Encoding::new("stxw", 0x63, Semantics::StoreRegister(Size::B4)),
     Encoding::new("stxdw", 0x7b, Semantics::StoreRegister(Size::B8)),
+    load("ldaxb", 0xd3, Size::B1, false).imm(ACQUIRE),
+    load("ldaxh", 0xcb, Size::B2, false).imm(ACQUIRE),
+    load("ldaxw", 0xc3, Size::B4, false).imm(ACQUIRE),
+    load("ldaxdw", 0xdb, Size::B8, false).imm(ACQUIRE),
+    Encoding::new("stlxb", 0xd3, Semantics::StoreRegister(Size::B1)).imm(RELEASE),
+    Encoding::new("stlxh", 0xcb, Semantics::StoreRegister(Size::B2)).imm(RELEASE),
+    Encoding::new("stlxw", 0xc3, Semantics::StoreRegister(Size::B4)).imm(RELEASE),
+    Encoding::new("stlxdw", 0xdb, Semantics::StoreRegister(Size::B8)).imm(RELEASE),
     atomic("lock add", 0x00, AtomicOp::Update(AluOp::Add)),
     atomic("lock or", 0x40, AtomicOp::Update(AluOp::Or)),
     atomic("lock and", 0x50, AtomicOp::Update(AluOp::And)),
@@ -175,6 +192,8 @@ pub const ENCODINGS: &[Encoding] = &[
     atomic("lock cmpxchg", 0xf1, AtomicOp::CompareExchange),
     Encoding::new("ja", 0x05, Semantics::Jump),
     Encoding::new("ja32", 0x06, Semantics::LongJump),
+    Encoding::new("gotox", 0x0d, Semantics::IndirectJump),
+    Encoding::new("may_goto", 0xe5, Semantics::BudgetJump),
     branch("jeq", 0x10, Condition::Eq),
     branch("jgt", 0x20, Condition::Gt),
     branch("jge", 0x30, Condition::Ge),

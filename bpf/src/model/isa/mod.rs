@@ -1,4 +1,5 @@
-//! The encoding of RFC 9669, little-endian, with `callx` and without the legacy packet loads.
+//! The encoding of RFC 9669, little-endian, without the legacy packet loads, and with what clang has
+//! added since: `callx`, `gotox`, `may_goto`, acquire loads, release stores and stack arguments.
 
 mod encodings;
 
@@ -62,7 +63,9 @@ impl DecodedSlot {
     /// The slot that a jump or a local call at `at` goes to.
     pub fn target(&self, at: usize) -> Option<i64> {
         let distance = match self.form.meaning {
-            Semantics::Jump | Semantics::Branch(_) => self.slot.offset.into(),
+            Semantics::Jump | Semantics::BudgetJump | Semantics::Branch(_) => {
+                self.slot.offset.into()
+            }
             Semantics::LongJump | Semantics::CallLocal => i64::from(self.slot.imm),
             _ => return None,
         };
@@ -71,7 +74,10 @@ impl DecodedSlot {
 
     /// Whether the next instruction never runs after this one.
     pub fn ends_flow(&self) -> bool {
-        matches!(self.form.meaning, Semantics::Exit | Semantics::Jump | Semantics::LongJump)
+        matches!(
+            self.form.meaning,
+            Semantics::Exit | Semantics::Jump | Semantics::LongJump | Semantics::IndirectJump
+        )
     }
 }
 
@@ -86,14 +92,16 @@ fn as_form(slot: InstSlot, form: &Encoding) -> InstSlot {
     match form.meaning {
         Semantics::Alu(_) => with_operand,
         Semantics::Branch(_) => InstSlot { offset, ..with_operand },
-        Semantics::InPlace(_) | Semantics::CallRegister => InstSlot { dst, ..fixed },
+        Semantics::InPlace(_) | Semantics::CallRegister | Semantics::IndirectJump => {
+            InstSlot { dst, ..fixed }
+        }
         Semantics::Extend(..) => InstSlot { dst, src, ..fixed },
         Semantics::LoadWide => InstSlot { dst, imm, ..fixed },
         Semantics::Load { .. } | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
             InstSlot { dst, src, offset, ..fixed }
         }
         Semantics::StoreImmediate(_) => InstSlot { dst, offset, imm, ..fixed },
-        Semantics::Jump => InstSlot { offset, ..fixed },
+        Semantics::Jump | Semantics::BudgetJump => InstSlot { offset, ..fixed },
         Semantics::LongJump | Semantics::CallHelper | Semantics::CallLocal => {
             InstSlot { imm, ..fixed }
         }
@@ -111,23 +119,29 @@ pub fn decode(mut slot: InstSlot) -> Result<DecodedSlot, ErrorKind> {
         .filter_map(|form| Some((form, form.width_of(slot.opcode)?)))
         .find(|(form, _)| as_form(slot, form) == slot)
         .ok_or_else(|| why_not(slot))?;
-    match (Reg::new(slot.dst), Reg::new(slot.src)) {
-        (Some(dst), Some(src)) => Ok(DecodedSlot { form, width, dst, src, slot }),
-        _ if is_stack_argument(slot, form) => Err(ErrorKind::Unsupported(
-            "arguments on the stack, through r11, are not supported: pass at most five",
-        )),
-        _ => Err(ErrorKind::Instruction("no such register: there are r0 to r10")),
+    let (Some(dst), Some(src)) = (Reg::new(slot.dst), Reg::new(slot.src)) else {
+        return Err(ErrorKind::Instruction("no such register: there are r0 to r10"));
+    };
+    let decoded = DecodedSlot { form, width, dst, src, slot };
+    if [dst, src].contains(&Reg::CALL_AREA) && !is_stack_argument(&decoded) {
+        return Err(ErrorKind::Instruction(
+            "no such register: there are r0 to r10, and r11 is only for stack arguments: load from \
+             r11+8, r11+16 and on, or store to r11-8, r11-16 and on",
+        ));
     }
+    Ok(decoded)
 }
 
-/// clang 23 passes a sixth argument in memory that `r11` points at.
-fn is_stack_argument(slot: InstSlot, form: &Encoding) -> bool {
-    const BASE: u8 = 11;
-    match form.meaning {
-        Semantics::Load { .. } => slot.src == BASE,
-        Semantics::StoreImmediate(_) | Semantics::StoreRegister(_) => slot.dst == BASE,
-        _ => false,
-    }
+/// clang 23 passes a sixth argument by a store to `r11-8`, which the callee loads from `r11+8`.
+fn is_stack_argument(&DecodedSlot { form, dst, src, slot, .. }: &DecodedSlot) -> bool {
+    slot.offset % 8 == 0
+        && match form.meaning {
+            Semantics::Load { .. } => dst != Reg::CALL_AREA && slot.offset > 0,
+            Semantics::StoreImmediate(_) | Semantics::StoreRegister(_) => {
+                src != Reg::CALL_AREA && slot.offset < 0
+            }
+            _ => false,
+        }
 }
 
 /// What to do without an instruction that Linux has and we lack.
@@ -135,13 +149,6 @@ fn unsupported(slot: InstSlot) -> Option<&'static str> {
     Some(match (slot.opcode, slot.offset, slot.imm) {
         (0x20 | 0x28 | 0x30 | 0x40 | 0x48 | 0x50, ..) => {
             "a legacy packet load: read the packet through a pointer"
-        }
-        (0x0d, 0, 0) => {
-            "`gotox` is not supported: write a `switch`, and compile with -fno-jump-tables"
-        }
-        (0xe5, _, 0) => "`may_goto` is not supported: remove it, since loops need no bound",
-        (0xc3 | 0xcb | 0xd3 | 0xdb, _, 0x100 | 0x110) => {
-            "acquire loads and release stores are not supported: use `volatile` or `__sync_*`"
         }
         (0xbf, 1, 1 | 0x1_0000) => "arenas are not supported: remove the address space",
         _ => return None,

@@ -105,6 +105,7 @@ impl WordHeap<'_> {
     fn refuse(&self, kind: FaultKind, owner: Owner, offset: u64, len: u64) -> Trap {
         let (object_size, origin) = (self.size(owner), self.origin(owner));
         Trap {
+            exit_status: None,
             kind,
             access: Some(RefusedAccess { offset: offset as i64, len, object_size, origin }),
         }
@@ -317,5 +318,11 @@ impl WordHeap<'_> {
             Origin::Allocation(_) | Origin::HostAllocation => Ok(self.count(owner)),
             _ => Err(FaultKind::BadPointer),
         }
+    }
+
+    pub fn allocation_size(&self, pointer: Value) -> Result<u64, FaultKind> {
+        self.element_count(pointer)?;
+        let owner = Self::owner_of(pointer)?;
+        Ok(self.size(owner).saturating_sub(pointer.bits.wrapping_sub(self.address(owner))))
     }
 }

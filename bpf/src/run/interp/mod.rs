@@ -302,7 +302,7 @@ impl Run<'_, '_> {
     }
 
     fn clear_arguments(&mut self) {
-        self.state.roots.registers[1..6].fill(Value::default());
+        Reg::PARAMETERS.into_iter().for_each(|register| self.set(register, Value::default()));
     }
 
     fn call_helper(&mut self, helper: HelperId) -> Result<Value, Trap> {
@@ -329,6 +329,9 @@ impl Run<'_, '_> {
             }
             Builtin::Room => Value::number(self.state.room(first.bits)),
             Builtin::Length => Value::number(heap.element_count(first)?),
+            Builtin::Size => Value::number(heap.allocation_size(first)?),
+            Builtin::Trap => return Err(FaultKind::Trap.into()),
+            Builtin::Exit => return Err(Trap::exit(first.bits)),
             Builtin::Copy | Builtin::Fill if len == 0 => first,
             Builtin::Compare if len == 0 => Value::default(),
             Builtin::Copy => heap.copy(first, second, len, self.signal).map(|()| first)?,
@@ -343,17 +346,19 @@ impl Run<'_, '_> {
 
     /// The `r10` of a new call of `function`.
     fn new_frame(&mut self, function: FunctionId) -> Result<Value, FaultKind> {
-        let shape = Shape::new(Origin::Frame, FRAME_SIZE.into(), true);
+        let size = self.code.functions[function].frame_size;
+        let shape = Shape::new(Origin::Frame, size.into(), true);
         let state = &mut *self.state;
         if self.frame_uses[function] == FrameUse::None {
             return Ok(Value::default());
         }
-        let start = match state.roots.spare_frames.pop().flatten() {
+        let spare = if size == FRAME_SIZE { state.roots.spare_frames.pop() } else { None };
+        let start = match spare.flatten() {
             Some(spare) => {
                 state.heap.zero(spare);
                 Value { bits: state.heap.address(spare), owner: Some(spare) }
             }
-            None => state.allocate_aligned(shape, 64).map_err(|trap| {
+            None => state.allocate_aligned(shape, FRAME_STEP.into()).map_err(|trap| {
                 let is_mostly_frames =
                     2 * state.roots.callers.len() * shape.words() > state.heap.top;
                 match trap.kind {
@@ -362,7 +367,7 @@ impl Run<'_, '_> {
                 }
             })?,
         };
-        Ok(Value { bits: start.bits + u64::from(FRAME_SIZE), ..start })
+        Ok(Value { bits: start.bits + u64::from(size), ..start })
     }
 
     fn enter(&mut self, function: FunctionId) -> Result<Pc, Trap> {
@@ -373,7 +378,8 @@ impl Run<'_, '_> {
         let frame = self.new_frame(function)?;
         let roots = &mut self.state.roots;
         let saved = core::array::from_fn(|i| core::mem::take(&mut roots.registers[6 + i]));
-        let has_private_frame = self.frame_uses[function] == FrameUse::Private;
+        let has_private_frame = self.frame_uses[function] == FrameUse::Private
+            && self.code.functions[function].frame_size == FRAME_SIZE;
         roots.callers.push(Caller { call: self.pc, saved, has_private_frame })?;
         self.set(Reg::RESULT, Value::default());
         self.set(Reg::FRAME, frame);

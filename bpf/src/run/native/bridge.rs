@@ -28,6 +28,9 @@ impl<'a> Bridge<'a> for Upcalls<'_, 'a> {
         let (both, len, signal) = (|| [0, 1].map(pointer), bits[2], self.signal);
         let bits = match Upcall::decode(number) {
             Upcall::Length => pointer(0).element_count()?,
+            Upcall::Size => pointer(0).allocation_size()?,
+            Upcall::Trap => return Err(FaultKind::Trap.into()),
+            Upcall::Exit => return Err(Trap::exit(bits[0])),
             Upcall::Room => instance.room(bits[0]),
             Upcall::Copy | Upcall::Fill | Upcall::Compare if len == 0 => 0,
             Upcall::Copy => instance.copy(both(), len, signal).map(|()| 0)?,

@@ -93,7 +93,7 @@ impl<'i> OwnerRef<'i> {
         // To the program a frame is whole.
         let (origin, cut) = (self.placement().origin, u64::from(self.placement().cut));
         let (offset, object_size) = (offset.wrapping_add(cut) as i64, self.raw.size() + cut);
-        Trap { kind, access: Some(RefusedAccess { offset, len, object_size, origin }) }
+        Trap { access: Some(RefusedAccess { offset, len, object_size, origin }), ..kind.into() }
     }
 
     /// Stores a reference in it, with the write barrier.
@@ -140,6 +140,13 @@ impl<'i> Pointer<'i> {
         let kept = owner.count_word().map(|word| unsafe { word.read() });
         let derived = owner.raw.size().checked_div(owner.placement().element.into());
         kept.or(derived).ok_or(FaultKind::BadPointer)
+    }
+
+    /// `gc_size`.
+    pub fn allocation_size(self) -> Result<u64, FaultKind> {
+        self.element_count()?;
+        let (owner, offset) = self.resolve()?;
+        Ok(owner.raw.size().saturating_sub(offset))
     }
 }
 

@@ -1,0 +1,101 @@
+//! Reads an archive of objects into one image, and joins their externs to each other's symbols.
+//!
+//! Unlike a system's linker it reads every member, since linking takes only what the entries reach
+//! anyway. What no member defines stays an extern, for the host.
+
+use object::LittleEndian as LE;
+use object::read::archive::ArchiveFile;
+use object::read::elf::Sym;
+use stillpoint_mem::{Map, Vec};
+
+use super::{ElfReader, LoadedAs};
+use crate::load::image::{Image, Referent};
+use crate::model::ErrorKind::{Malformed, Unsupported};
+use crate::model::{Error, Strings};
+
+/// Of several definitions of a name, the first of the strongest counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    Weak,
+    /// A variable that `-fcommon` left tentative, with its size.
+    Common(u64),
+    Strong,
+}
+
+pub type Definitions<'f, 'a> = Map<'a, &'f str, (Strength, Referent)>;
+
+pub fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
+    let damaged = |_| Malformed("the archive is invalid or cut off");
+    let mut definitions = Definitions::new(image.memory());
+    image.is_object = true;
+    for member in ArchiveFile::parse(file).map_err(damaged)?.members() {
+        let object = member.and_then(|member| member.data(file)).map_err(damaged)?;
+        super::read(object, image, Some(&mut definitions))?;
+    }
+
+    let mut in_code = Vec::new(image.memory());
+    in_code.extend(image.relocations.iter().map(|(&slot, &target)| (slot, target)))?;
+    for &(slot, target) in &in_code {
+        image.relocations.insert(slot, resolve(target, &definitions, &image.strings))?;
+    }
+    for (_, target) in image.data.iter_mut().flat_map(|data| data.pointers.iter_mut()) {
+        *target = resolve(*target, &definitions, &image.strings);
+    }
+    Ok(())
+}
+
+/// `target`, or its definition if it is an extern that has one.
+fn resolve(
+    target: Referent,
+    definitions: &Map<&str, (Strength, Referent)>,
+    strings: &Strings,
+) -> Referent {
+    let Referent::Extern { name, offset: addend, .. } = target else { return target };
+    match definitions.get(&strings.get(name)).map(|&(_, definition)| definition) {
+        None => target,
+        Some(Referent::Code { slot, offset }) => {
+            Referent::Code { slot, offset: offset.wrapping_add(addend) }
+        }
+        Some(Referent::Data { section, offset }) => {
+            Referent::Data { section, offset: offset.wrapping_add(addend) }
+        }
+        Some(Referent::Number(number)) => Referent::Number(number.wrapping_add_signed(addend)),
+        Some(Referent::Map(_)) if addend != 0 => {
+            Referent::refused(name, "a map has no members to read: pass its address to a helper")
+        }
+        Some(definition) => definition,
+    }
+}
+
+impl<'f> ElfReader<'f, '_, '_> {
+    /// Adds the symbols that this member defines for the others.
+    #[inline(never)]
+    pub(super) fn add_definitions(&mut self, all: &mut Definitions<'f, '_>) -> Result<(), Error> {
+        for (index, symbol) in self.symbols.enumerate() {
+            // clang makes the symbols of jump tables global, with the same names in every object.
+            let is_table =
+                matches!(self.section_of(index, symbol), Some((LoadedAs::JumpTables, _)));
+            if symbol.is_local() || symbol.is_undefined(LE) || is_table {
+                continue;
+            }
+            let strength = match () {
+                _ if symbol.is_weak() => Strength::Weak,
+                _ if symbol.is_common(LE) => Strength::Common(symbol.st_size(LE)),
+                _ => Strength::Strong,
+            };
+            let (name, _) = self.symbol_names.get(symbol.st_name(LE))?;
+            match all.get(&name).map(|&(known, _)| known) {
+                Some(Strength::Strong) if strength == Strength::Strong => {
+                    let why = "two files define this name: rename one, or make them `static`";
+                    return Err(Unsupported(why).about(name));
+                }
+                Some(known) if known >= strength => {}
+                _ => {
+                    let target = self.referent((index, symbol), 0, true);
+                    all.insert(name, (strength, target.map_err(|kind| kind.about(name))?))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

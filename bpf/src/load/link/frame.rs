@@ -1,0 +1,69 @@
+//! Lays out a function's frame: what its own code uses, and under that the linker's words.
+//!
+//! ```text
+//!              | call area                        |
+//! ...unused... | result | 6th | 7th argument, ... | budget | caller's area | spills, locals | r10
+//! ```
+//!
+//! A function has only those of the linker's words that it needs. See [`super::expand`] for their use.
+
+use crate::model::limits::MAX_FRAME_BYTES;
+use crate::model::{AluOp, ErrorKind, FRAME_SIZE, FRAME_STEP, Inst, Operand, Reg, within};
+
+/// The words that the linker's code needs in a frame.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Needs {
+    /// Whether it uses the call area of its caller.
+    pub callers_area: bool,
+    pub budget: bool,
+    /// The bytes of its own call area.
+    pub area: u32,
+}
+
+/// The size of a frame, and the offsets from `r10` of the words that it needs.
+#[derive(Clone, Copy)]
+pub struct FrameLayout {
+    pub size: u32,
+    pub callers_area: i16,
+    pub budget: i16,
+    pub area: i16,
+}
+
+impl FrameLayout {
+    /// For a function whose own code uses `depth` bytes.
+    pub fn new(depth: u32, needs: Needs) -> Result<FrameLayout, ErrorKind> {
+        let callers_area = u64::from(depth).next_multiple_of(8) + 8 * u64::from(needs.callers_area);
+        let budget = callers_area + 8 * u64::from(needs.budget);
+        let area = budget + u64::from(needs.area);
+        within(area, MAX_FRAME_BYTES, "bytes in a frame")?;
+        let size = (area as u32).next_multiple_of(FRAME_STEP).max(FRAME_SIZE);
+        let [callers_area, budget, area] =
+            [callers_area, budget, area].map(|it| -(it as i32) as i16);
+        Ok(FrameLayout { size, callers_area, budget, area })
+    }
+}
+
+/// How much of its frame compiled code seems to use, for an object that does not say.
+///
+/// clang names a local by an access through `r10`, or by an addition to a copy of `r10`. Neither has
+/// to name the local's lowest byte, so a frame counts as having at least the usual size.
+pub fn apparent_depth(insts: &[Inst]) -> u32 {
+    let offset = |(at, inst): (usize, &Inst)| match (*inst, insts.get(at + 1)) {
+        (
+            Inst::Load { base: Reg::FRAME, offset, .. }
+            | Inst::Store { base: Reg::FRAME, offset, .. }
+            | Inst::Atomic { base: Reg::FRAME, offset, .. },
+            _,
+        ) => offset,
+        (
+            Inst::Alu { op: AluOp::Mov, dst: copy, src: Operand::Reg(Reg::FRAME), .. },
+            Some(&Inst::Alu { op: AluOp::Add, dst, src: Operand::Imm(offset), .. }),
+        ) if dst == copy => {
+            // One that no frame could hold is a pointer outside its object, as for `a[i - 100000]`.
+            offset.try_into().unwrap_or(0)
+        }
+        _ => 0,
+    };
+    let lowest = insts.iter().enumerate().map(offset).fold(0, i16::min);
+    u32::from(lowest.unsigned_abs()).max(FRAME_SIZE)
+}
