@@ -108,6 +108,27 @@ fn a_full_heap_does_not_collect_for_each_packet_that_fails() {
 }
 
 #[test]
+fn frames_that_die_in_a_full_heap_do_not_cost_a_collection_each() {
+    const CALLS: u64 = 200;
+    let source = "struct node { struct node *next; u64 payload[2]; } *list;
+         void *volatile kept;
+         u64 entry(void) {
+             if (!list)
+                 for (struct node *node; (node = gc_try_new(struct node)); list = node)
+                     node->next = list;
+             u64 local = 0;
+             kept = &local, kept = NULL;
+             return 1;
+         }";
+    for mut running in Running::on_each_engine(source, &["entry"]) {
+        assert_eq!(running.call("entry"), Ok(1), "{}", running.context);
+        let collections = running
+            .collections_in(|it| (0..CALLS).for_each(|_| assert_eq!(it.call("entry"), Ok(1))));
+        assert!(collections <= CALLS / 10, "{collections} collections on {}", running.context);
+    }
+}
+
+#[test]
 fn memory_is_found_however_the_program_lets_it_go() {
     for drain in [
         "list = NULL",

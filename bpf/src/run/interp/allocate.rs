@@ -136,7 +136,6 @@ impl InterpState<'_> {
 
     fn make_room(&mut self, shape: Shape) -> Result<(), Trap> {
         if self.has_free(self.words_needed(shape)) {
-            self.is_reserve_open = false;
             self.shares.clear();
         } else if !self.draws_on_reserve(shape) {
             self.collect_or_grow(shape)?;
@@ -155,7 +154,8 @@ impl InterpState<'_> {
         // Even if that is futile, the allocator may have more to give than it had.
         let grown = self.grow(self.words_needed(shape));
         self.cancel.signal().check()?;
-        self.is_reserve_open |= grown.is_err() && shape.is_essential();
+        // Only growth closes the reserve. A few free words would be gone again at the next frame.
+        self.is_reserve_open = grown.is_err() && (self.is_reserve_open || shape.is_essential());
         let outcome = if grown.is_err() && self.draws_on_reserve(shape) { Ok(()) } else { grown };
         if !is_futile {
             self.exhaustion.refused[kind] = outcome.is_err().then_some(shape.words());
