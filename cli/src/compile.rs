@@ -106,7 +106,7 @@ fn compile_ebpf(
 fn target(options: &CompileArgs) -> Target {
     let mut target = Process.target(&options.code.options());
     if options.portable {
-        (target.bmi2, target.movbe, target.popcnt) = (false, false, false);
+        (target.bmi2, target.movbe, target.popcnt, target.sse41) = Default::default();
     }
     target
 }

@@ -45,11 +45,12 @@ pub struct Listing<'c> {
 }
 
 impl<'c> Listing<'c> {
-    /// The listing of `object`, which was compiled from `module`.
+    /// The listing of `object`, which was compiled from `module`. It leaves out the data objects.
     pub fn new(module: &Module<'_>, object: &'c Object<'_>) -> Self {
         let names = module.functions().map(|id| module.name(id));
+        let data = object.data_ranges().first().map_or(object.code_size(), |it| it.start as usize);
         let mut listing =
-            Self::from_parts(object.code(), object.stack_maps(), object.lines(), names)
+            Self::from_parts(&object.code()[..data], object.stack_maps(), object.lines(), names)
                 .expect("the compiler's tables are well formed");
         let imports = object.relocations().iter();
         // A call leads to an import's thunk, or reads the address in it.

@@ -57,8 +57,7 @@ pub unsafe trait Environment: Sync + 'static {
     /// The processor to compile for. By default it is this one, with SSE only if the host is itself
     /// built with SSE, and so keeps that state.
     fn target(&self, options: &LoadOptions) -> Target {
-        let mut target = Target::native();
-        target.sse = cfg!(target_feature = "sse2");
+        let target = Target::native();
         if options.hardened { target.hardened(self.secret()) } else { target }
     }
 

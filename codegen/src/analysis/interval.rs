@@ -1,6 +1,6 @@
 //! Unsigned intervals, and what each operation does to them.
 
-use crate::ir::{BinaryOp, Condition, Function, Node, Type, UnaryOp, Value};
+use crate::ir::{BinaryOp, Condition, Function, Node, OverflowOp, Type, UnaryOp, Value};
 
 /// The values from `lo` to `hi`, both included, read as unsigned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +135,9 @@ impl Interval {
             Node::Unary { op, arg } if f.ty(arg).is_int() => operand(arg).unary(op, ty),
             Node::Binary { op, args: [a, b] } => operand(a).binary(op, operand(b), ty),
             Node::Compare { .. } => Self::up_to(1),
+            Node::Overflows { op, args: [a, b] } => {
+                Self::up_to(operand(a).may_overflow(op, operand(b), f.ty(a)).into())
+            }
             Node::Select { args: [cond, a, b] } => {
                 let (mut then, mut otherwise) = (operand(a), operand(b));
                 // A minimum or a maximum: each arm is chosen by a test of itself.
@@ -176,6 +179,22 @@ impl Interval {
         }
     }
 
+    /// Whether `op` overflows for some pair of values, read as signed. Its extremes are at the corners.
+    fn may_overflow(self, op: OverflowOp, other: Self, ty: Type) -> bool {
+        let half = 1i128 << (ty.bits() - 1);
+        let ends =
+            |it: Self| [it.biased(ty).lo, it.biased(ty).hi].map(|end| i128::from(end) - half);
+        let mut corners = ends(self).into_iter().flat_map(|a| ends(other).map(|b| (a, b)));
+        corners.any(|(a, b)| {
+            let exact = match op {
+                OverflowOp::Add => a + b,
+                OverflowOp::Sub => a - b,
+                OverflowOp::Mul => a * b,
+            };
+            !(-half..half).contains(&exact)
+        })
+    }
+
     /// `ty` is that of the result.
     pub fn unary(self, op: UnaryOp, ty: Type) -> Self {
         match op {
@@ -183,7 +202,7 @@ impl Interval {
             UnaryOp::Trunc => self.plus(0, ty),
             UnaryOp::Not => self.complemented(ty),
             UnaryOp::Neg => Self::exactly(0).binary(BinaryOp::Sub, self, ty),
-            UnaryOp::Popcnt => Self::up_to(ty.bits().into()),
+            UnaryOp::Popcnt | UnaryOp::Clz | UnaryOp::Ctz => Self::up_to(ty.bits().into()),
             UnaryOp::Sext8 if self.hi <= i8::MAX as u64 => self,
             UnaryOp::Sext16 if self.hi <= i16::MAX as u64 => self,
             UnaryOp::Sext if self.is_non_negative(Type::I32) => self,

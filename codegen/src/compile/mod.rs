@@ -136,6 +136,9 @@ impl<'a> Driver<'_, 'a> {
         if options.verify != Verify::Never {
             verify::declarations(module)?;
         }
+        if target.blinding.is_some() && module.data_objects().len() != 0 {
+            return Err(Error::DataWithBlinding);
+        }
         for f in module.functions().filter_map(|function| module.body(function)) {
             start(self.observer, VERIFY)?;
             if options.verify != Verify::Never {
@@ -143,6 +146,7 @@ impl<'a> Driver<'_, 'a> {
             }
             let needs = [
                 (f.contents.vectors && !target.sse, "SSE"),
+                (f.contents.rounding && !target.sse41, "SSE4.1"),
                 (f.contents.popcnt && !target.popcnt, "POPCNT"),
             ];
             if let Some((_, feature)) = needs.into_iter().find(|&(is_missing, _)| is_missing) {

@@ -81,7 +81,7 @@ pub(super) fn classify(
     let within = |size| u32::try_from(record.offset).ok().filter(|&offset| offset < size);
     let home = match f[root] {
         _ if !matches!(f.ty(root), Type::I64 | Type::Ref) => None,
-        Node::Const(0) | Node::FuncAddr(_) | Node::Removed => None,
+        Node::Const(0) | Node::FuncAddr(_) | Node::DataAddr(_) | Node::Removed => None,
         Node::SlotAddr(slot) => {
             within(f.slots[slot].size).map(|offset| Home::Slot { slot, offset })
         }

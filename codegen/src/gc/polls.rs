@@ -39,7 +39,7 @@ pub(crate) fn place_polls(Unit { f, module, flow, arena }: Unit) -> Fallible {
             let before = match site {
                 PollSite::Head(block) => start_of(f, block),
                 PollSite::Edge(edge) => end_of(f, edge)?,
-                PollSite::Return(block) => f.terminator(block),
+                PollSite::Return(block) => f.tail_call(block).unwrap_or(f.terminator(block)),
             };
             insert_poll(f, module, before)?;
         }

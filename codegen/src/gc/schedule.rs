@@ -36,7 +36,7 @@ pub(super) enum PollSite {
     Head(Block),
     /// On a way into a short loop.
     Edge(Edge),
-    /// In front of the return that ends the block.
+    /// In front of the return or the tail call that ends the block.
     Return(Block),
 }
 

@@ -213,6 +213,8 @@ impl BodyCopy<'_, '_> {
         let (outer_frames, outer_deopt) =
             if is_leaf { ((0, 0), &[][..]) } else { (self.outer.frames, self.deopt) };
         data.statepoint |= self.outer.statepoint && !is_leaf;
+        // The callee's frame is gone already, and the caller's has to stay.
+        data.is_tail = false;
         data.ends_immutable |= !self.keeps_immutable;
         let frames = &mut self.f.deopt_frames;
         data.frames.0 = frames.len() as u32;

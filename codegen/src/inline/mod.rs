@@ -84,6 +84,7 @@ pub(crate) fn callee_to_inline<'m, 'a>(
     let data = f.call(call).ok_or(InlineError::NotACall)?.data;
     let callee = match data.callee {
         _ if data.kind == CallKind::Transition => return Err(InlineError::Transition),
+        _ if data.is_tail => return Err(InlineError::TailCall),
         Some(callee) if callee == f.id => return Err(InlineError::Recursive),
         callee => callee.ok_or(InlineError::Indirect)?,
     };

@@ -6,7 +6,7 @@
 use core::cmp::Ordering;
 
 use super::{Bits, Stop};
-use crate::ir::{AtomicOp, BinaryOp, Condition, Type, UnaryOp};
+use crate::ir::{AtomicOp, BinaryOp, Condition, OverflowOp, Type, UnaryOp};
 
 /// The low `width` bits of `bits`.
 pub(super) fn cut(bits: Bits, width: u32) -> Bits {
@@ -62,6 +62,22 @@ fn square_root(x: f64) -> f64 {
     sticky as f64 * f64::from_bits((((exponent - shift) / 2 + 1023) as u64) << 52)
 }
 
+/// `x` as a whole number. `goes_out` says whether it goes away from zero, given how far it is past
+/// the whole number toward zero, and whether that one is odd.
+fn rounded(x: f64, goes_out: impl Fn(f64, bool) -> bool) -> f64 {
+    if !x.is_finite() || x.abs() >= (1u64 << 52) as f64 {
+        return x;
+    }
+    let whole = x.abs() as u64;
+    let step = goes_out(x.abs() - whole as f64, whole % 2 == 1);
+    ((whole + u64::from(step)) as f64).copysign(x)
+}
+
+/// The one of two floats that is on the side `wanted` of the other, where -0 is less than 0.
+fn extreme(a: f64, b: f64, wanted: Ordering) -> f64 {
+    if a.total_cmp(&b) == wanted { a } else { b }
+}
+
 fn to_integer(x: f64, width: u32) -> Bits {
     let limit = 1 << (width - 1);
     let fits = !x.is_nan() && (-limit..limit).contains(&(x as i128));
@@ -71,17 +87,29 @@ fn to_integer(x: f64, width: u32) -> Bits {
 pub(super) fn unary(op: UnaryOp, ty: Type, x: Bits) -> Bits {
     use UnaryOp::*;
     let width = ty.bits();
+    let round = |goes_out: &dyn Fn(f64, bool) -> bool| {
+        from_float(rounded(to_float(x, ty), goes_out), ty, &[x], ty)
+    };
+    let is_negative = || x >> (width - 1) != 0;
     match op {
         Neg => x.wrapping_neg(),
         Not => !x,
         Bswap => x.swap_bytes() >> (Bits::BITS - width),
         Popcnt => x.count_ones().into(),
+        Clz => (x.leading_zeros() - (Bits::BITS - width)).into(),
+        Ctz => x.trailing_zeros().min(width).into(),
         Sext8 => signed(x, 8) as Bits,
         Sext16 => signed(x, 16) as Bits,
         Sext => signed(x, 32) as Bits,
         Zext | Trunc | RefToInt | IntToRef | RefBits | Immediate | Bitcast | Lane0 => x,
         Lane1 => x >> 64,
         Sqrt => from_float(square_root(to_float(x, ty)), ty, &[x], ty),
+        FNeg => x ^ 1 << (width - 1),
+        FAbs => cut(x, width - 1),
+        Floor => round(&|rest, _| rest > 0.0 && is_negative()),
+        Ceil => round(&|rest, _| rest > 0.0 && !is_negative()),
+        FTrunc => round(&|_, _| false),
+        Nearest => round(&|rest, is_odd| rest > 0.5 || rest == 0.5 && is_odd),
         ToF32 if ty.is_int() => (signed(x, width) as i64 as f32).to_bits().into(),
         ToF64 if ty.is_int() => (signed(x, width) as i64 as f64).to_bits().into(),
         ToF32 => from_float(to_float(x, ty), Type::F32, &[x], ty),
@@ -124,7 +152,19 @@ pub(super) fn binary(op: BinaryOp, ty: Type, a: Bits, b: Bits) -> Result<Bits, S
         FSub => float(|a, b| a - b),
         FMul => float(|a, b| a * b),
         FDiv => float(|a, b| a / b),
+        FMin => float(|a, b| extreme(a, b, Ordering::Less)),
+        FMax => float(|a, b| extreme(a, b, Ordering::Greater)),
     })
+}
+
+pub(super) fn overflows(op: OverflowOp, ty: Type, a: Bits, b: Bits) -> bool {
+    let (a, b) = (signed(a, ty.bits()), signed(b, ty.bits()));
+    let exact = match op {
+        OverflowOp::Add => a + b,
+        OverflowOp::Sub => a - b,
+        OverflowOp::Mul => a * b,
+    };
+    exact != signed(exact as Bits, ty.bits())
 }
 
 pub(super) fn compare(cond: Condition, ty: Type, a: Bits, b: Bits) -> bool {

@@ -2,7 +2,7 @@
 
 use stillpoint_mem::{Id, Vec};
 
-use super::arithmetic::{atomic, binary, compare, signed, unary};
+use super::arithmetic::{atomic, binary, compare, overflows, signed, unary};
 use super::{Bits, Machine, Stack, Stop};
 use crate::ir::{
     Access, Edge, Func, Function, MAX_BOUNDED_SIZE, Module, Node, Param, Type, UnaryOp, Value,
@@ -36,6 +36,10 @@ pub(super) fn run<'a>(
     Ok(interpreter.passing)
 }
 
+fn little_endian(bytes: &[u8]) -> Bits {
+    bytes.iter().rfold(0, |bits, &byte| bits << 8 | Bits::from(byte))
+}
+
 impl Evaluator<'_, '_> {
     fn step(&mut self) -> Result<(), Stop> {
         let (f, inst) = (self.stack.top().f, self.stack.top().at);
@@ -49,6 +53,7 @@ impl Evaluator<'_, '_> {
             Node::Unary { op, arg } => unary(op, f.ty(arg), get(arg)),
             Node::Binary { op, args: [a, b] } => binary(op, f.ty(a), get(a), get(b))?,
             Node::Compare { cond, args: [a, b] } => compare(cond, f.ty(a), get(a), get(b)).into(),
+            Node::Overflows { op, args: [a, b] } => overflows(op, f.ty(a), get(a), get(b)).into(),
             Node::Select { args: [cond, a, b] } => get(if get(cond) != 0 { a } else { b }),
             Node::Load { access, addr, offset } => {
                 let bits = self.update(access, (addr, offset), ty, &|_| None)?;
@@ -69,7 +74,7 @@ impl Evaluator<'_, '_> {
             Node::Guard { kind, site, args } if get(f.list(args)[0]) == 0 => {
                 return Err(self.fault(kind, site, &f.list(args)[1..]));
             }
-            Node::Guard { .. } | Node::Poll => 0,
+            Node::Guard { .. } | Node::Poll | Node::Fence => 0,
             Node::Bounds { width, .. } | Node::Mask { width, .. } => self.bounds(f, inst, width)?,
             _ => return self.transfer(f, inst),
         };
@@ -96,6 +101,7 @@ impl Evaluator<'_, '_> {
             Node::Branch { cond } => self.follow((self.stack.get(cond) == 0).into()),
             Node::Switch { index } => self.follow(self.stack.get(index)),
             Node::Fault { kind, site, args } => Err(self.fault(kind, site, f.list(args))),
+            Node::Unreachable => Err(Stop::Undefined("an `unreachable` that is reached")),
             Node::Return { args } => {
                 self.pass(f.list(args))?;
                 self.stack.pop();
@@ -114,6 +120,12 @@ impl Evaluator<'_, '_> {
         bytes.filter(|bytes| bytes.len() == size).ok_or(Stop::BadAccess(address))
     }
 
+    /// The `size` bytes at `address`, if they are in a data object.
+    fn data(&self, address: u64, size: usize) -> Option<&[u8]> {
+        let (data, offset) = self.stack.data_at(address)?;
+        self.module.has_data(data).then(|| self.module.data(data))?.get(offset..)?.get(..size)
+    }
+
     /// Gives what is at an address, and leaves there what `change` makes of it.
     fn update(
         &mut self,
@@ -126,8 +138,12 @@ impl Evaluator<'_, '_> {
         if access.is_aligned() && !address.is_multiple_of(access.size().into()) {
             return Err(Stop::Undefined("an access that is not as aligned as it says"));
         }
+        if let Some(bytes) = self.data(address, access.size() as usize) {
+            let old = little_endian(bytes);
+            return change(old).map_or(Ok(old), |_| Err(Stop::BadAccess(address)));
+        }
         let bytes = self.memory(address, access.size() as usize, ty)?;
-        let old = bytes.iter().rfold(0, |bits, &byte| bits << 8 | Bits::from(byte));
+        let old = little_endian(bytes);
         if let Some(new) = change(old) {
             bytes.copy_from_slice(&new.to_le_bytes()[..bytes.len()]);
         }
@@ -178,6 +194,9 @@ impl Evaluator<'_, '_> {
                 && self.module.declaration(callee).signature == call.data.signature
         });
         self.pass(call.arguments)?;
+        if call.data.is_tail {
+            self.stack.pop();
+        }
         self.enter(callee.ok_or(Stop::Undefined("a call to no function of that signature"))?)
     }
 
@@ -211,7 +230,10 @@ impl Evaluator<'_, '_> {
     fn copy(&mut self, from: u64, size: u32) -> Result<u64, Stop> {
         let to = self.stack.allocate(size)?;
         for i in 0..size.into() {
-            let byte = self.memory(from.wrapping_add(i), 1, Type::I32)?[0];
+            let byte = match self.data(from.wrapping_add(i), 1) {
+                Some(data) => data[0],
+                None => self.memory(from.wrapping_add(i), 1, Type::I32)?[0],
+            };
             self.memory(to.wrapping_add(i), 1, Type::I32)?[0] = byte;
         }
         Ok(to)

@@ -66,7 +66,8 @@ impl Machine for () {}
 pub struct Layout {
     /// The value of `context`.
     pub context: u64,
-    /// The address of the module's first function. The others follow a byte apart.
+    /// The address of the module's first function. The others follow a byte apart, and then the data
+    /// objects, 4 GiB apart.
     pub code: u64,
     /// The lowest address of the interpreter's stack, a multiple of 16.
     pub stack: u64,

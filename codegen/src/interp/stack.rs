@@ -6,7 +6,7 @@ use stillpoint_mem::{Id, Vec};
 
 use super::arithmetic::cut;
 use super::{Bits, Layout, Stop};
-use crate::ir::{Function, Module, Node, Value};
+use crate::ir::{Data, Function, Module, Node, Value};
 
 #[derive(Clone, Copy)]
 pub(super) struct Activation<'m, 'a> {
@@ -82,6 +82,9 @@ impl<'m, 'a> Stack<'m, 'a> {
             Node::Const(bits) => bits.into(),
             Node::Context => self.layout.context.into(),
             Node::FuncAddr(id) => self.layout.code.wrapping_add(id.index() as u64).into(),
+            Node::DataAddr(data) => {
+                self.first_data().wrapping_add((data.index() as u64) << 32).into()
+            }
             Node::SlotAddr(slot) => {
                 self.values[frame.values + frame.f.value_count() + slot.index()]
             }
@@ -97,6 +100,16 @@ impl<'m, 'a> Stack<'m, 'a> {
     /// The index in the module of the function at `address`.
     pub(super) fn function_at(&self, address: u64) -> Option<u32> {
         address.wrapping_sub(self.layout.code).try_into().ok()
+    }
+
+    fn first_data(&self) -> u64 {
+        (self.layout.code & !15).wrapping_add(1 << 32)
+    }
+
+    /// The data object that would be at `address`, and the offset in it.
+    pub(super) fn data_at(&self, address: u64) -> Option<(Data, usize)> {
+        let distance = address.checked_sub(self.first_data()).filter(|it| it >> 56 == 0)?;
+        Some((Data::new((distance >> 32) as usize), distance as u32 as usize))
     }
 
     fn make_room(&self, extra: usize) -> Result<(), Stop> {

@@ -4,9 +4,9 @@ use stillpoint_mem::{Fallible, Packed, Vec};
 
 use super::variables::Variables;
 use super::{
-    Access, AtomicOp, BinaryOp, Block, CallData, CallOptions, Callee, Condition, DebugKind,
-    DebugRecord, FrameState, Func, Function, Module, Node, Place, PlaceData, Slot, SlotData, Type,
-    UnaryOp, Value, Variable,
+    Access, AtomicOp, BinaryOp, Block, CallData, CallOptions, Callee, Condition, Data, DebugKind,
+    DebugRecord, FrameState, Func, Function, Module, Node, OverflowOp, Place, PlaceData, Slot,
+    SlotData, Type, UnaryOp, Value, Variable,
 };
 
 /// A block, and the arguments for its parameters.
@@ -222,6 +222,11 @@ impl Builder<'_, '_> {
         self.function().floating(Node::FuncAddr(function), Type::I64)
     }
 
+    /// The address of `data`, as an `i64`.
+    pub fn data_address(&mut self, data: Data) -> Fallible<Value> {
+        self.function().floating(Node::DataAddr(data), Type::I64)
+    }
+
     /// An operation on one value.
     pub fn unary(&mut self, op: UnaryOp, arg: Value) -> Fallible<Value> {
         let ty = self.ty(arg);
@@ -238,6 +243,37 @@ impl Builder<'_, '_> {
     pub fn binary_imm(&mut self, op: BinaryOp, left: Value, right: i64) -> Fallible<Value> {
         let right = self.constant(op.right_type(self.ty(left)), right as u64)?;
         self.binary(op, left, right)
+    }
+
+    /// The wrapped result of `op` on two signed integers, and an `i32` that is 1 if it overflowed. If
+    /// a branch or a guard tests that next, the opt tier reads it from the flags.
+    pub fn signed_overflowing(
+        &mut self,
+        op: OverflowOp,
+        left: Value,
+        right: Value,
+    ) -> Fallible<(Value, Value)> {
+        let result = self.binary(op.wrapping(), left, right)?;
+        Ok((result, self.append(Node::Overflows { op, args: [left, right] }, Type::I32)?))
+    }
+
+    /// As [`Self::signed_overflowing`], for unsigned integers.
+    pub fn unsigned_overflowing(
+        &mut self,
+        op: OverflowOp,
+        left: Value,
+        right: Value,
+    ) -> Fallible<(Value, Value)> {
+        let result = self.binary(op.wrapping(), left, right)?;
+        let overflowed = match op {
+            OverflowOp::Add => self.compare(Condition::Ult, result, left),
+            OverflowOp::Sub => self.compare(Condition::Ult, left, right),
+            OverflowOp::Mul => {
+                let high = self.binary(BinaryOp::UMulHi, left, right)?;
+                self.compare_imm(Condition::Ne, high, 0)
+            }
+        }?;
+        Ok((result, overflowed))
     }
 
     /// An `i32` that is 1 if `cond` holds between the operands, and otherwise 0.
@@ -278,6 +314,11 @@ impl Builder<'_, '_> {
         operand: Value,
     ) -> Fallible<Value> {
         self.append(Node::Atomic { op, access, args: [addr, operand] }, self.ty(operand))
+    }
+
+    /// A sequentially consistent fence.
+    pub fn fence(&mut self) -> Fallible {
+        self.effect(Node::Fence)
     }
 
     /// Atomically stores `new` at `addr` if `expected` is there, and gives the old value.
@@ -456,6 +497,23 @@ impl Builder<'_, '_> {
     pub fn ret(&mut self, values: &[Value]) -> Fallible {
         let args = self.function().new_list(&[values])?;
         self.terminate(Node::Return { args }, &[])
+    }
+
+    /// Returns what `callee` does, which takes the place of this function's frame. It is compiled code
+    /// or a leaf, all its arguments fit in registers, and none points into that frame.
+    pub fn tail_call(&mut self, callee: impl Into<Callee>, args: &[Value]) -> Fallible {
+        let call = self.call(callee, args)?;
+        let function = self.function();
+        let site = function[call].call_site().expect("it was built as a call");
+        function.calls[site].is_tail = true;
+        let mut results = Vec::new(function.memory());
+        results.extend(function.results(call))?;
+        self.ret(&results)
+    }
+
+    /// Ends a block whose end is never reached, such as one that calls a function which always throws.
+    pub fn unreachable(&mut self) -> Fallible {
+        self.terminate(Node::Unreachable, &[])
     }
 
     /// Leaves through the fault hook, which gets `kind`, `site` and up to two integers or references.

@@ -79,6 +79,8 @@ pub(crate) struct CallData {
     /// The call was copied out of an inlined function at whose return the callee's `immutable` loads
     /// stop holding, so they lose that flag if the callee is inlined too.
     pub ends_immutable: bool,
+    /// The callee takes the place of the caller's frame. The return of its results comes next.
+    pub is_tail: bool,
     /// How many `Result` nodes follow the call's. An invoke has none.
     pub results: u32,
     pub arguments: u32,
@@ -89,8 +91,18 @@ pub(crate) struct CallData {
 impl CallData {
     /// A call with no operands or results yet.
     pub fn new(callee: Option<Func>, signature: Sig, kind: CallKind) -> Self {
-        let (statepoint, ends_immutable, results, arguments, frames) = Default::default();
-        CallData { callee, signature, kind, statepoint, ends_immutable, results, arguments, frames }
+        let (statepoint, ends_immutable, is_tail, results, arguments, frames) = Default::default();
+        CallData {
+            callee,
+            signature,
+            kind,
+            statepoint,
+            ends_immutable,
+            is_tail,
+            results,
+            arguments,
+            frames,
+        }
     }
 }
 

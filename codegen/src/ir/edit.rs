@@ -9,6 +9,7 @@ use stillpoint_mem::{Fallible, IdRange, IdVec, Packed, hash_of};
 
 use super::function::BlockData;
 use super::node::{NodeLinks, Operands};
+use super::property::ROUNDING;
 use super::{BinaryOp, Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
 
 /// What tells one floating node from all others.
@@ -98,6 +99,8 @@ impl Function<'_> {
             Node::Binary { op, .. } => contents.divisions |= op.is_division(),
             Node::Unary { op: UnaryOp::Trunc, .. } => contents.truncations = true,
             Node::Unary { op: UnaryOp::Popcnt, .. } => contents.popcnt = true,
+            Node::Unary { op, .. } => contents.rounding |= op.has(ROUNDING),
+            Node::Overflows { .. } => contents.overflows = true,
             Node::Store { access, args: [_, value], .. } if access.size() == 4 => {
                 contents.truncations |= self.types.get(value) == Some(&Type::I64);
             }

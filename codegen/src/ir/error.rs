@@ -30,11 +30,14 @@ pub enum Error {
     MissingFeature {
         /// The function.
         function: Func,
-        /// `SSE` for floats and vectors, or `POPCNT`.
+        /// `SSE` for floats and vectors, `SSE4.1` or `POPCNT`.
         feature: &'static str,
     },
     /// [`Tier::Opt`](crate::Tier::Opt) was asked of a build without the feature `opt`.
     TierNotBuilt,
+    /// The module has a data object, and the target blinds constants. The object's bytes would be
+    /// executable as they are.
+    DataWithBlinding,
     /// The code, a frame or a table would pass what its format can describe.
     TooLarge,
     /// The IR breaks a rule.
@@ -82,6 +85,9 @@ impl Error {
                 write!(f, "{} needs {feature}, which the target does not enable", name(function))
             }
             Error::TierNotBuilt => f.write_str("the opt tier is not built in: use the fast tier"),
+            Error::DataWithBlinding => {
+                f.write_str("a data object cannot be blinded: keep it in memory of the host's")
+            }
             Error::TooLarge => f.write_str("the code or a frame is too large: split the function"),
         }
     }
@@ -106,6 +112,8 @@ pub enum InlineError {
     Indirect,
     /// The call is a GC transition, which must stay a call for the thread to count as stopped.
     Transition,
+    /// The call is a tail call.
+    TailCall,
     /// The callee is the caller.
     Recursive,
     /// The callee is an import.
@@ -134,6 +142,7 @@ impl fmt::Display for InlineError {
             InlineError::NotACall => "the value is not a call in this function",
             InlineError::Indirect => "the call is indirect",
             InlineError::Transition => "the call is a GC transition",
+            InlineError::TailCall => "the call is a tail call",
             InlineError::Recursive => "the function calls itself",
             InlineError::NoBody => "the callee has no body",
             InlineError::DifferentStrategy => "the callee has a different GC strategy",

@@ -9,8 +9,8 @@ use super::call::CallView;
 
 use super::node::{NodeLinks, Operands};
 use super::{
-    Block, CallData, CallKind, CallSite, DebugRecord, Edge, FrameState, Func, List, Node, Place,
-    PlaceData, Slot, Type, Value,
+    Block, CallData, CallKind, CallSite, Condition, DebugRecord, Edge, FrameState, Func, List,
+    Node, Place, PlaceData, Slot, Type, Value,
 };
 
 /// A piece of the frame whose address the function can take.
@@ -103,6 +103,8 @@ pub(crate) struct Contents {
     /// A float or a `ref2`.
     pub vectors: bool,
     pub popcnt: bool,
+    pub rounding: bool,
+    pub overflows: bool,
     pub offsets: bool,
     pub addresses: bool,
     pub guards: bool,
@@ -397,6 +399,32 @@ impl<'a> Function<'a> {
         let frames = Range { start: data.frames.0 as usize, end: data.frames.1 as usize };
         let target = target.first().copied();
         Some(CallView { data, target, arguments, frames: &self.deopt_frames[frames], deopt })
+    }
+
+    /// The tail call that ends `block`, but for the return of its results.
+    #[inline]
+    pub fn tail_call(&self, block: Block) -> Option<Value> {
+        let is_tail = |&inst: &Value| matches!(self[inst], Node::Call { site, .. } if self.calls[site].is_tail);
+        self.prev(self.last(block)?).filter(is_tail)
+    }
+
+    /// Whether `flag` says if `operation` overflows.
+    pub fn is_overflow_of(&self, flag: Value, operation: Value) -> bool {
+        matches!(self[flag], Node::Overflows { op, args } if self[operation] == Node::Binary { op: op.wrapping(), args })
+    }
+
+    /// The `Overflows` that `cond` tests, and whether `cond` holds if it does.
+    #[inline]
+    pub fn overflow_test(&self, cond: Value) -> Option<(Value, bool)> {
+        let (flag, holds) = match self[cond] {
+            Node::Compare { cond: cond @ (Condition::Eq | Condition::Ne), args: [flag, zero] }
+                if self.constant_of(zero) == Some(0) =>
+            {
+                (flag, cond == Condition::Ne)
+            }
+            _ => (cond, true),
+        };
+        matches!(self[flag], Node::Overflows { .. }).then_some((flag, holds))
     }
 
     /// The results of a `Call`. No other node has any.

@@ -157,8 +157,10 @@ problems! {
     HostWithBody = "a host function or a transition cannot have a body";
     SafepointInLeaf = "a leaf cannot poll, or call anything but a leaf";
     LeafStatepoint = "a call to a leaf cannot be a statepoint or have an unwind edge";
+    BadTailCall = "a tail call must be of compiled code or a leaf, with no deopt state, and be followed by the return of its results";
+    TailArguments = "all arguments of a tail call must fit in registers: 6 integers or references, and 8 floats";
     StaleCall = "the callee's signature or kind has changed since the call was built";
-    NoTerminator = "the block must end in a jump, branch, switch, invoke, return or fault";
+    NoTerminator = "the block must end in a jump, branch, switch, invoke, return, fault or unreachable";
     AfterTerminator = "an instruction follows the end of its block";
     EmptyTarget = "an edge leads to a block that has no instructions";
     EdgeToEntry = "an edge leads to the entry block";

@@ -10,3 +10,5 @@ pub const BYTES_IN_MEMORY: u64 = 1 << 16;
 pub const SLOT_BYTES: u64 = 1 << 26;
 /// Deopt values of one call, over all its frames.
 pub const DEOPT_VALUES: usize = 1 << 16;
+/// The most arguments of a tail call that go in general registers, and the most in SSE registers.
+pub const TAIL_ARGUMENTS: [usize; 2] = [6, 8];

@@ -31,6 +31,7 @@ mod access;
 mod builder;
 mod call;
 mod cfg;
+mod data;
 mod dominators;
 mod edit;
 pub(crate) mod error;
@@ -53,7 +54,7 @@ pub use call::{CallKind, CallOptions, Callee};
 pub use error::InlineError;
 pub use function::SlotData;
 pub use module::{Declaration, Inline, Module, Param, PollInlining, Signature, Strategy};
-pub use ops::{AtomicOp, BinaryOp, Condition, Type, UnaryOp};
+pub use ops::{AtomicOp, BinaryOp, Condition, OverflowOp, Type, UnaryOp};
 pub use tags::Tags;
 pub use variables::Variable;
 
@@ -96,6 +97,11 @@ impl Func {
     pub const fn number(self) -> u32 {
         self.0
     }
+}
+
+define_id! {
+    /// A data object of a module: bytes that go with the code, and that it can read.
+    pub struct Data = "d"
 }
 
 define_id! {

@@ -2,7 +2,8 @@
 
 use stillpoint_mem::{Allocator, Fallible, HashIndex, Id, IdRange, IdVec, Memory, Vec, hash_of};
 
-use super::{CallKind, Func, Function, Gc, Sig, Tags, Type, Value};
+use super::data::DataObject;
+use super::{CallKind, Data, Func, Function, Gc, Sig, Tags, Type, Value};
 
 /// How an argument is passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -195,6 +196,7 @@ pub struct Module<'a> {
     /// The last to be given out for changing. Its poll may be any function by now.
     lent_strategy: Option<Gc>,
     functions: IdVec<'a, Func, DeclaredFunction<'a>>,
+    pub(super) data: IdVec<'a, Data, DataObject<'a>>,
 }
 
 impl<'a> Module<'a> {
@@ -212,6 +214,7 @@ impl<'a> Module<'a> {
             strategies: IdVec::new(memory),
             lent_strategy: None,
             functions: IdVec::new(memory),
+            data: IdVec::new(memory),
         }
     }
 
@@ -341,6 +344,9 @@ impl<'a> Module<'a> {
         }
         for &strategy in self.strategies.values() {
             copy.add_strategy(strategy)?;
+        }
+        for data in self.data_objects() {
+            copy.add_data(self.data(data), self.data_alignment(data))?;
         }
         Ok(copy)
     }

@@ -5,7 +5,8 @@ use core::slice;
 use stillpoint_mem::Packed;
 
 use super::{
-    Access, AtomicOp, BinaryOp, Block, CallSite, Condition, Func, List, Place, Slot, UnaryOp, Value,
+    Access, AtomicOp, BinaryOp, Block, CallSite, Condition, Data, Func, List, OverflowOp, Place,
+    Slot, UnaryOp, Value,
 };
 
 /// What a kind of node is to the passes.
@@ -80,6 +81,8 @@ nodes! {
     SlotAddr(Slot): Floating;
     /// The address of a function's code, as an `i64`.
     FuncAddr(Func): Floating;
+    /// The address of a data object, as an `i64`.
+    DataAddr(Data): Floating;
 
     /// A parameter of its block. Those of the entry block are the function's.
     Param { index: u32 }: Unlisted;
@@ -93,6 +96,8 @@ nodes! {
     Unary { op: UnaryOp, arg: Value }: Computation, operand arg;
     Binary { op: BinaryOp, args: [Value; 2] }: Computation, operands args;
     Compare { cond: Condition, args: [Value; 2] }: Computation, operands args;
+    /// Whether the exact result, of the operands read as signed, does not fit their type.
+    Overflows { op: OverflowOp, args: [Value; 2] }: Computation, operands args;
     /// The condition, the value if it holds, and the value if not.
     Select { args: [Value; 3] }: Computation, operands args;
     Load { access: Access, addr: Value, offset: i32 }: Computation, operand addr;
@@ -102,6 +107,8 @@ nodes! {
     Atomic { op: AtomicOp, access: Access, args: [Value; 2] }: Effect, operands args;
     /// The address, the expected value and the new one. Gives the old value.
     CompareExchange { access: Access, args: [Value; 3] }: Effect, operands args;
+    /// No access to memory moves across it, as any thread sees them.
+    Fence: Effect;
     /// See [`CallData`](super::CallData) for the order of `args`.
     Call { site: CallSite, args: List }: Effect, list args;
     /// The default poll. As a function's first instruction it is also the stack check.
@@ -127,6 +134,8 @@ nodes! {
     Return { args: List }: Terminator, list args;
     /// Up to two details.
     Fault { kind: u16, site: u32, args: List }: Terminator, list args;
+    /// Reaching it is undefined.
+    Unreachable: Terminator;
 }
 
 const _: () = assert!(size_of::<Node>() == 16);
@@ -167,6 +176,9 @@ impl Node {
         match *self {
             Node::Const(bits) => bits,
             Node::SlotAddr(Slot(index)) | Node::FuncAddr(Func(index)) => index.into(),
+            // Above the ids of functions, since only this tells the two apart.
+            Node::DataAddr(Data(index)) => 1 << 32 | u64::from(index),
+            Node::Overflows { op, args: [a, b] } => mix(0x90 + op as u8, a, b.0),
             Node::Unary { op, arg } => mix(op as u8, arg, 0),
             Node::Binary { op, args: [a, b] } => mix(op as u8, a, b.0),
             Node::Compare { cond, args: [a, b] } => mix(!(cond as u8), a, b.0),

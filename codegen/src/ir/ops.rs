@@ -64,6 +64,8 @@ pub(crate) mod property {
     pub const MIXED: u8 = 1 << 5;
     /// As [`DIVISION`], for an operation on one value.
     pub const PARTIAL: u8 = 1 << 6;
+    /// It rounds a float to a whole one, which not every target can.
+    pub const ROUNDING: u8 = 1 << 7;
 }
 
 /// The columns of a unary or a binary operation.
@@ -158,6 +160,10 @@ table! {
         Bswap = "bswap", op(INTS, INVOLUTION);
         /// Counts the set bits. Needs a target with POPCNT.
         Popcnt = "popcnt", op(INTS, 0);
+        /// Counts the zeros above the highest set bit. Zero gives the width.
+        Clz = "clz", op(INTS, 0);
+        /// Counts the zeros below the lowest set bit. Zero gives the width.
+        Ctz = "ctz", op(INTS, 0);
         /// Sign-extends the low 8 bits within the type.
         Sext8 = "sext8", op(INTS, NARROWS);
         /// Sign-extends the low 16 bits within the type.
@@ -177,6 +183,18 @@ table! {
         Bitcast = "bitcast", op(&[(I32, F32), (F32, I32), (I64, F64), (F64, I64), (Ref, Ref)], INVOLUTION);
         /// The square root.
         Sqrt = "sqrt", op(FLOATS, 0);
+        /// Flips the sign of a float, and of a NaN too.
+        FNeg = "fneg", op(FLOATS, INVOLUTION);
+        /// Clears the sign of a float, and of a NaN too.
+        FAbs = "fabs", op(FLOATS, 0);
+        /// Rounds a float down to a whole one. Needs a target with SSE4.1, as the next three do.
+        Floor = "floor", op(FLOATS, ROUNDING);
+        /// Rounds a float up to a whole one.
+        Ceil = "ceil", op(FLOATS, ROUNDING);
+        /// Rounds a float toward zero.
+        FTrunc = "ftrunc", op(FLOATS, ROUNDING);
+        /// Rounds a float to the nearest whole one, and a tie to the even one.
+        Nearest = "nearest", op(FLOATS, ROUNDING);
         /// A signed integer as the nearest `f32`, or an `f64` rounded.
         ToF32 = "to_f32", op(&[(I32, F32), (I64, F32), (F64, F32)], 0);
         /// A signed integer as the nearest `f64`, or an `f32` widened.
@@ -259,6 +277,10 @@ table! {
         FMul = "fmul", op(FLOATS, 0);
         /// Float division.
         FDiv = "fdiv", op(FLOATS, 0);
+        /// IEEE 754's `minimum`: -0 is less than 0, and a NaN gives a NaN.
+        FMin = "fmin", op(FLOATS, 0);
+        /// IEEE 754's `maximum`, likewise.
+        FMax = "fmax", op(FLOATS, 0);
     }
 }
 
@@ -290,6 +312,25 @@ impl BinaryOp {
     /// Whether this is a division or a remainder.
     pub const fn is_division(self) -> bool {
         self.has(DIVISION)
+    }
+}
+
+table! {
+    /// An operation on two integers whose exact result may not fit their type.
+    enum OverflowOp: BinaryOp {
+        /// Addition.
+        Add = "add_overflows", BinaryOp::Add;
+        /// Subtraction.
+        Sub = "sub_overflows", BinaryOp::Sub;
+        /// Multiplication.
+        Mul = "mul_overflows", BinaryOp::Mul;
+    }
+}
+
+impl OverflowOp {
+    /// The operation that gives the result, wrapped.
+    pub const fn wrapping(self) -> BinaryOp {
+        *self.row()
     }
 }
 

@@ -9,10 +9,13 @@ pub(crate) fn unary(op: UnaryOp, ty: Type, x: u64) -> Option<u64> {
         UnaryOp::Not => !x,
         UnaryOp::Bswap => x.swap_bytes() >> (64 - ty.bits()),
         UnaryOp::Popcnt => x.count_ones().into(),
+        UnaryOp::Clz => (x.leading_zeros() - (64 - ty.bits())).into(),
+        UnaryOp::Ctz => x.trailing_zeros().min(ty.bits()).into(),
         UnaryOp::Sext8 => x as i8 as u64,
         UnaryOp::Sext16 => x as i16 as u64,
         UnaryOp::Sext => x as i32 as u64,
-        UnaryOp::Zext | UnaryOp::Trunc | UnaryOp::RefBits | UnaryOp::Immediate => x,
+        UnaryOp::Zext | UnaryOp::Trunc => x,
+        UnaryOp::Bitcast | UnaryOp::RefBits | UnaryOp::Immediate => x,
         _ => return None,
     };
     Some(bits & ty.mask())

@@ -48,7 +48,7 @@ impl AliasSet {
         match *node {
             Node::Store { access, .. } => Self::of(access.class()),
             Node::Poll => Self::POLL,
-            Node::Atomic { .. } | Node::CompareExchange { .. } => Self::ALL,
+            Node::Atomic { .. } | Node::CompareExchange { .. } | Node::Fence => Self::ALL,
             Node::Call { .. } | Node::Invoke { .. } => Self::ALL,
             _ => AliasSet(0),
         }

@@ -89,7 +89,8 @@ fn simplify_once(
 
 /// Simplifies again, knowing the ranges of values, if there is something that they can remove.
 pub(crate) fn apply_ranges(Unit { f, flow, arena, .. }: Unit, trust_tests: bool) -> Fallible {
-    if !(f.contents.guards || f.contents.bounds || f.contents.divisions || f.contents.truncations) {
+    let has = f.contents;
+    if !(has.guards || has.bounds || has.divisions || has.truncations || has.overflows) {
         return Ok(());
     }
     simplify(f, Knowledge::Ranges { trust_tests }, flow, arena)

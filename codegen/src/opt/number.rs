@@ -177,6 +177,7 @@ impl Numbering<'_> {
             Node::Unary { .. }
             | Node::Binary { .. }
             | Node::Compare { .. }
+            | Node::Overflows { .. }
             | Node::Select { .. } => 0,
             Node::Guard { .. } | Node::Bounds { .. } | Node::Mask { .. } => 0,
             Node::Load { access, .. } if access.is_volatile() => return Ok(Folded::Unchanged),

@@ -18,6 +18,7 @@ pub(super) fn is_pure(f: &Function<'_>, inst: Value) -> bool {
         Node::Unary { .. } | Node::Binary { .. } | Node::Compare { .. } | Node::Select { .. } => {
             true
         }
+        Node::Overflows { .. } => true,
         Node::Load { access, .. } => {
             access.is_speculatable() && access.is_immutable() && !access.is_volatile()
         }

@@ -283,6 +283,9 @@ impl<'t> Body<'_, 't, '_> {
         let mut ty = Type::I64;
         let node = if token.starts_with('@') {
             Node::FuncAddr(self.items.function(&mut self.line)?)
+        } else if let (None, Some(&data)) = (self.slots.get(&token), self.items.data.get(&token)) {
+            self.line.take();
+            Node::DataAddr(data)
         } else if token.starts_with('$') {
             let slot = self.slots.get(&self.line.take());
             ty = self.line.annotation()?.unwrap_or(ty);

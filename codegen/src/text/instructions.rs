@@ -9,7 +9,7 @@ use super::words::{ACCESS_FLAGS, CALL_KINDS, DEBUG_KINDS, meaning_of, named};
 use crate::ir::property::MIXED;
 use crate::ir::{
     Access, AliasClass, AtomicOp, BinaryOp, CallData, CallSite, Condition, DebugKind, DebugRecord,
-    FrameState, List, Node, Type, UnaryOp, Value,
+    FrameState, List, Node, OverflowOp, Type, UnaryOp, Value,
 };
 use crate::verify::Problem;
 
@@ -20,7 +20,7 @@ const ANY: Type = Type::Void;
 type Reader = for<'p, 't, 'a> fn(&mut Body<'p, 't, 'a>, &Statement<'t>) -> Parsed<(Node, Type)>;
 
 /// The instructions that the IR's tables of operations do not name.
-const READERS: [(&str, Reader); 16] = [
+const READERS: [(&str, Reader); 18] = [
     ("select", |body, statement| body.select(statement.stated)),
     ("load", |body, statement| body.load(statement)),
     ("store", |body, statement| body.store(statement)),
@@ -29,6 +29,8 @@ const READERS: [(&str, Reader); 16] = [
     ("call", |body, _| body.call(false).map(|(site, args)| effect(Node::Call { site, args }))),
     ("invoke", |body, _| body.invoke().map(effect)),
     ("poll", |_, _| Ok(effect(Node::Poll))),
+    ("fence", |_, _| Ok(effect(Node::Fence))),
+    ("unreachable", |_, _| Ok(effect(Node::Unreachable))),
     ("guard", |body, _| body.guard().map(effect)),
     ("bounds", |body, _| Ok((body.bounds()?, Type::I64))),
     ("mask", |body, _| body.span().map(|(width, args)| (Node::Mask { width, args }, Type::I64))),
@@ -117,6 +119,9 @@ impl<'p, 't> Body<'p, 't, '_> {
         }
         if let Some(cond) = named(Condition::ALL, Condition::name, word) {
             return Ok((Node::Compare { cond, args: self.pair(ANY, true)? }, Type::I32));
+        }
+        if let Some(op) = named(OverflowOp::ALL, OverflowOp::name, word) {
+            return Ok((Node::Overflows { op, args: self.pair(ANY, true)? }, Type::I32));
         }
         let unknown = || at.error(Cause::Unknown("instruction"));
         let (mnemonic, width) = match word.split_once('.') {
@@ -253,6 +258,7 @@ impl<'p, 't> Body<'p, 't, '_> {
         }
         let mut data = CallData::new(callee, signature, kind);
         data.arguments = arguments.len() as u32;
+        data.is_tail = self.line.eat("tail");
         data.ends_immutable = self.line.eat("ends_immutable");
         data.statepoint = self.line.eat("statepoint") || self.line.is_at("deopt");
         data.frames = self.deopt_frames(&mut values)?;

@@ -7,7 +7,7 @@ use stillpoint_mem::{Arena, IdVec, Map, Memory, Vec};
 use super::lexer::{Lexer, Parsed, Statements};
 use super::words::{CALL_KINDS, INLINING, STRATEGY_SWITCHES};
 use super::{Cause, VERSION, body};
-use crate::ir::{Declaration, Func, Gc, Module, Param, Sig, Strategy, Tags};
+use crate::ir::{Data, Declaration, Func, Gc, Module, Param, Sig, Strategy, Tags};
 use crate::verify;
 
 /// The module so far, and the names of its items.
@@ -16,6 +16,7 @@ pub(super) struct Items<'t, 'a> {
     /// By the whole token, so that a tag after `#` tells equal names apart.
     functions: Map<'a, &'t str, Func>,
     strategies: Map<'a, &'t str, Gc>,
+    pub data: Map<'a, &'t str, Data>,
     /// Each strategy that has a poll of its own, with the place that names it.
     polls: Vec<'a, (Gc, Lexer<'t>)>,
     heads: IdVec<'a, Func, FuncHead<'t>>,
@@ -36,6 +37,7 @@ pub(super) fn parse<'a>(text: &str, memory: Memory<'a>, number_lines: bool) -> P
         module: Module::in_memory(memory),
         functions: Map::new(memory),
         strategies: Map::new(memory),
+        data: Map::new(memory),
         polls: Vec::new(memory),
         heads: IdVec::new(memory),
     };
@@ -67,6 +69,8 @@ impl<'t> Items<'t, '_> {
                 }
             } else if line.eat("strategy") {
                 self.strategy(&mut line)?;
+            } else if line.eat("data") {
+                self.data(&mut line)?;
             } else if line.eat("import") {
                 self.head(&mut line, None)?;
             } else if line.eat("func") {
@@ -78,7 +82,7 @@ impl<'t> Items<'t, '_> {
                 line = close.ok_or_else(|| open.expected("a `}` that closes this"))?;
                 line.take();
             } else {
-                return Err(line.expected("`func`, `import` or `strategy`"));
+                return Err(line.expected("`func`, `import`, `data` or `strategy`"));
             }
             line.end()?;
         }
@@ -117,6 +121,22 @@ impl<'t> Items<'t, '_> {
             }
         }
         Ok(())
+    }
+
+    /// `$name align 8 [1, 2, 0xff]`
+    fn data(&mut self, line: &mut Lexer<'t>) -> Parsed {
+        let name = *line;
+        if !line.take().starts_with('$') {
+            return Err(name.expected("a data object's name, such as `$table`"));
+        }
+        let align = if line.eat("align") { line.integer()? } else { 8 };
+        let (mut bytes, mut is_first) = (Vec::new(self.module.memory()), true);
+        line.expect("`[`")?;
+        while line.has_item("`]`", &mut is_first)? {
+            bytes.push(line.integer()?)?;
+        }
+        let is_new = self.data.insert(name.peek(), self.module.add_data(&bytes, align)?)?.is_none();
+        if is_new { Ok(()) } else { Err(name.error(Cause::Redefined)) }
     }
 
     fn head(&mut self, line: &mut Lexer<'t>, body: Option<Statements<'t>>) -> Parsed {

@@ -64,6 +64,12 @@ impl Display for Printer<'_, '_> {
             out.write_str(if core::mem::take(&mut is_apart) { "\n" } else { "" })?;
             items.strategy(out, strategy)?;
         }
+        for data in module.data_objects() {
+            out.write_str(if core::mem::take(&mut is_apart) { "\n" } else { "" })?;
+            write!(out, "data ${data} align {} [", module.data_alignment(data))?;
+            list(out, ["", ""], module.data(data).iter())?;
+            out.write_str("]\n")?;
+        }
         for function in module.functions() {
             let body = module.body(function);
             let was_apart = core::mem::replace(&mut is_apart, body.is_some());

@@ -75,6 +75,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
                 }
                 (Node::SlotAddr(slot), _) => write!(out, "${slot}"),
                 (Node::FuncAddr(function), _) => self.items.name(function).fmt(out),
+                (Node::DataAddr(data), _) => write!(out, "${data}"),
                 (_, Some(name)) => name.fmt(out),
                 (_, None) => out.write_str("undef"),
             }
@@ -156,6 +157,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
             }
             Node::Binary { op, args } => write!(out, "{op} {}", self.pair(args, ty)),
             Node::Compare { cond, args } => write!(out, "{cond} {}", self.pair(args, ANY)),
+            Node::Overflows { op, args } => write!(out, "{op} {}", self.pair(args, ANY)),
             Node::Select { args: [cond, then, otherwise] } => {
                 write!(out, "select {}, {}", plain(cond), self.pair([then, otherwise], ty))
             }
@@ -177,6 +179,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
                 flags(out, access)
             }
             Node::Call { .. } => self.call(out, "call", inst),
+            Node::Fence => out.write_str("fence"),
             Node::Poll => out.write_str("poll"),
             Node::Guard { kind, site, args } => {
                 let (&cond, details) = f.list(args).split_first().ok_or(fmt::Error)?;
@@ -201,6 +204,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
         let mut edges = f.out_edges(block);
         let last = self.edge(edges.next_back());
         match f[inst] {
+            Node::Unreachable => out.write_str("unreachable"),
             Node::Jump => write!(out, "jump {last}"),
             Node::Branch { cond } => {
                 write!(out, "branch {}, {}, {last}", self.value(cond, ANY), self.edge(edges.next()))
@@ -278,6 +282,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
             self.items.signature(out, call.data.signature, &mut iter::empty())?;
             keyword(out, word_for(&CALL_KINDS, call.data.kind))?;
         }
+        keyword(out, call.data.is_tail.then_some("tail"))?;
         // Inlined code has this mark on most calls, and it says nothing about any other callee.
         let module = self.items.module;
         let keeps =

@@ -15,10 +15,18 @@ pub(crate) fn check(module: &Module<'_>) -> Result<(), Invalid> {
 fn declaration(module: &Module<'_>, function: Func) -> Validity {
     let declaration = module.declaration(function);
     signature(module, declaration.signature)?;
-    require(module.tags().is_valid(), Problem::BadTags)?;
+    if function.index() == 0 {
+        shared(module)?;
+    }
     let may_have_body = matches!(declaration.kind, CallKind::Compiled | CallKind::Leaf);
     require(may_have_body || !module.is_defined(function), Problem::HostWithBody)?;
     declaration.strategy.map_or(Ok(()), |id| strategy(module, id))
+}
+
+/// What belongs to no function. The first is blamed for it.
+fn shared(module: &Module<'_>) -> Validity {
+    require(module.tags().is_valid(), Problem::BadTags)?;
+    module.data_objects().try_for_each(|data| alignment(module.data_alignment(data)))
 }
 
 fn strategy(module: &Module<'_>, id: Gc) -> Validity {

@@ -72,6 +72,7 @@ fn operand(module: &Module<'_>, f: &Function<'_>, value: Value) -> Validity {
             require(slot.index() < f.slots.len(), Problem::ForeignId)
         }
         Node::FuncAddr(function) => require(module.has_function(function), Problem::ForeignId),
+        Node::DataAddr(data) => require(module.has_data(data), Problem::ForeignId),
         _ => require(f.block_of(value).is_some(), Problem::NotDominated),
     }
 }
@@ -79,7 +80,7 @@ fn operand(module: &Module<'_>, f: &Function<'_>, value: Value) -> Validity {
 fn edges(module: &Module<'_>, f: &Function<'_>, block: Block, last: Value) -> Validity {
     let count = f.out_edges(block).len();
     let is_right = match f[last] {
-        Node::Return { .. } | Node::Fault { .. } => count == 0,
+        Node::Return { .. } | Node::Fault { .. } | Node::Unreachable => count == 0,
         Node::Jump => count == 1,
         Node::Branch { .. } | Node::Invoke { .. } => count == 2,
         Node::Switch { .. } => count >= 1,

@@ -2,7 +2,7 @@
 
 use super::declarations::{has_values, signature};
 use super::{Invalid, Problem, Validity, limits, require};
-use crate::ir::{Access, Block, CallKind, Function, Module, Node, Type, Value};
+use crate::ir::{Access, Block, CallKind, Function, Module, Node, Param, Type, Value};
 
 pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid> {
     let is_leaf = module.declaration(f.id).kind == CallKind::Leaf;
@@ -36,6 +36,11 @@ impl Typing<'_, '_, '_> {
             Node::Compare { cond, args: [left, right] } => {
                 self.is(right, f.ty(left))?;
                 self.satisfies(left, |ty| cond.accepts(ty))?;
+                Type::I32
+            }
+            Node::Overflows { args: [left, right], .. } => {
+                self.is(right, f.ty(left))?;
+                self.satisfies(left, Type::is_int)?;
                 Type::I32
             }
             Node::Select { args: [cond, then, otherwise] } => {
@@ -80,7 +85,7 @@ impl Typing<'_, '_, '_> {
             }
             Node::Call { .. } => self.call_results(inst, self.call(inst)?),
             Node::Invoke { .. } => self.invoke_edges(block, inst, self.call(inst)?),
-            Node::Poll => Ok(()),
+            Node::Poll | Node::Fence | Node::Unreachable => Ok(()),
             Node::Guard { args, .. } => {
                 let (&cond, details) = f.list(args).split_first().ok_or(Problem::Corrupt)?;
                 self.satisfies(cond, Type::is_int)?;
@@ -140,7 +145,25 @@ impl Typing<'_, '_, '_> {
         let in_frames: usize = call.frames.iter().map(|frame| frame.values as usize).sum();
         let is_mapped = call.data.statepoint || call.frames.is_empty();
         require(in_frames == call.deopt.len() && is_mapped, Problem::Corrupt)?;
+        if call.data.is_tail {
+            self.tail_call(inst, signature.params())?;
+            let is_plain = is_leaf || call.data.kind == CallKind::Compiled;
+            require(is_plain && call.frames.is_empty(), Problem::BadTailCall)?;
+        }
         Ok(signature.results())
+    }
+
+    #[cold]
+    fn tail_call(&self, inst: Value, params: &[Param]) -> Validity {
+        let f = self.f;
+        let next = f.next(inst).filter(|&next| matches!(f[next], Node::Return { .. }));
+        let returns = next.is_some_and(|next| f.operands(next).iter().copied().eq(f.results(inst)));
+        require(returns, Problem::BadTailCall)?;
+        let sse = params.iter().filter(|param| param.ty().is_vector_class()).count();
+        let [most_general, most_sse] = limits::TAIL_ARGUMENTS;
+        let are_values = params.iter().all(|param| matches!(param, Param::Value(_)));
+        let fit = are_values && sse <= most_sse && params.len() - sse <= most_general;
+        require(fit, Problem::TailArguments)
     }
 
     fn call_results(&self, call: Value, types: &[Type]) -> Validity {

@@ -1,7 +1,7 @@
 //! Where a value is, and what a value can be made from.
 
 use super::{Address, Reg, Rm, frame_offset};
-use crate::ir::Func;
+use crate::ir::{Data, Func};
 use crate::tables::Location;
 
 /// Where a function's stack arguments start, past the saved frame pointer and the return address.
@@ -69,6 +69,8 @@ pub(crate) enum Rvalue {
     FrameAddress(i32),
     /// The address of this function.
     Function(Func),
+    /// The address of this data object.
+    Data(Data),
 }
 
 impl Rvalue {
@@ -80,7 +82,7 @@ impl Rvalue {
             Rvalue::Loc(Loc::Frame(offset)) => Some(Location::Stack(offset)),
             Rvalue::Const(bits) => Some(Location::Constant(bits as u64)),
             Rvalue::FrameAddress(offset) => Some(Location::Address(offset)),
-            Rvalue::Loc(Loc::Outgoing(_)) | Rvalue::Function(_) => None,
+            Rvalue::Loc(Loc::Outgoing(_)) | Rvalue::Function(_) | Rvalue::Data(_) => None,
         }
     }
 }

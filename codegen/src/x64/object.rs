@@ -1,18 +1,19 @@
 //! The result of a compile.
 
 use core::fmt;
+use core::ops::Range;
 
 use stillpoint_mem::{Id, Memory, Vec};
 
 use super::{FrameLayout, Reg, Target};
 #[cfg(feature = "debug")]
 use crate::debug::{Variable, VariableTable};
-use crate::ir::{CallKind, Func, Sig, SlotData, Type};
+use crate::ir::{CallKind, Data, Func, Sig, SlotData, Type};
 
 /// Machine code and its tables, ready to be written into the caller's buffers.
 ///
 /// The code is position-independent, and the tables hold only offsets into it. The functions come
-/// first, and after them the stubs that they share. For speed, run the code from an address that is a
+/// first, and after them the stubs that they share and the data objects. For speed, run the code from an address that is a
 /// multiple of 64.
 pub struct Object<'a> {
     pub(super) target: Target,
@@ -23,6 +24,8 @@ pub struct Object<'a> {
     pub(super) functions: Vec<'a, CompiledFunction>,
     /// The offset of each function of the module that has code.
     pub(super) entries: Vec<'a, Option<u32>>,
+    /// Where each data object is.
+    pub(super) data: Vec<'a, Range<u32>>,
     pub(super) relocations: Vec<'a, Relocation>,
     pub(super) host_thunks: Vec<'a, HostThunk>,
     #[cfg(feature = "debug")]
@@ -70,6 +73,13 @@ pub enum Note {
         kind: CallKind,
         /// Whether its map has to list the live references.
         statepoint: bool,
+    },
+    /// The jump of a tail call ends here.
+    TailCall {
+        /// What it passes.
+        signature: Sig,
+        /// What it calls.
+        kind: CallKind,
     },
     /// A return ends here.
     Return,
@@ -153,6 +163,7 @@ impl<'a> Object<'a> {
             safepoints: 0,
             functions: Vec::new(memory),
             entries: Vec::new(memory),
+            data: Vec::new(memory),
             relocations: Vec::new(memory),
             host_thunks: Vec::new(memory),
             #[cfg(feature = "debug")]
@@ -230,6 +241,16 @@ impl<'a> Object<'a> {
     /// The offset of the entry of `function`, unless it is an import or was left out.
     pub fn function_offset(&self, function: Func) -> Option<u32> {
         *self.entries.get(function.index())?
+    }
+
+    /// Where `data` is in the code, if it is the module's.
+    pub fn data_range(&self, data: Data) -> Option<Range<u32>> {
+        self.data.get(data.index()).cloned()
+    }
+
+    /// Where each data object is in the code, in the order of their ids.
+    pub fn data_ranges(&self) -> &[Range<u32>] {
+        &self.data
     }
 
     /// The functions that have code, by ascending offset.

@@ -18,6 +18,8 @@
 pub struct Target {
     /// SSE registers may be used. Without them, floats and vectors are refused.
     pub sse: bool,
+    /// The processor has SSE4.1, without which the rounding of floats is refused.
+    pub sse41: bool,
     /// The processor has BMI2.
     pub bmi2: bool,
     /// The processor has MOVBE.
@@ -61,7 +63,8 @@ pub enum Thunks {
 }
 
 impl Target {
-    /// The default target with the optional integer instructions that this processor has.
+    /// The default target with the optional instructions that this processor has. It has SSE if this
+    /// library was built with it, as in a process and not in a kernel.
     #[cfg(target_arch = "x86_64")]
     pub fn native() -> Target {
         use core::arch::x86_64::{__cpuid, __cpuid_count};
@@ -72,6 +75,8 @@ impl Target {
         let (family, model) = (version >> 8 & 0xf, version >> 4 & 0xf | version >> 12 & 0xf0);
         Target {
             bmi2: __cpuid(0).eax >= 7 && has(__cpuid_count(7, 0).ebx, 8),
+            sse: cfg!(target_feature = "sse2"),
+            sse41: has(features, 19),
             movbe: has(features, 22),
             popcnt: has(features, 23),
             jcc_erratum: family == 6 && SKYLAKE_MODELS.contains(&model),

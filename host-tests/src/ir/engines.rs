@@ -30,8 +30,9 @@ pub struct Setup {
 type Change = fn(&mut Setup);
 
 /// Each word of a file test's `target` line, and what it changes.
-const SETUP_WORDS: [(&str, Change); 9] = [
+const SETUP_WORDS: [(&str, Change); 10] = [
     ("no_sse", |setup| setup.target.sse = false),
+    ("sse41", |setup| setup.target.sse41 = true),
     ("bmi2", |setup| setup.target.bmi2 = true),
     ("movbe", |setup| setup.target.movbe = true),
     ("popcnt", |setup| setup.target.popcnt = true),
@@ -74,7 +75,10 @@ impl Setup {
     /// Whether this processor can run code for the target.
     pub fn runs_here(&self) -> bool {
         let (wanted, here) = (self.target, Target::native());
-        wanted.bmi2 <= here.bmi2 && wanted.movbe <= here.movbe && wanted.popcnt <= here.popcnt
+        wanted.bmi2 <= here.bmi2
+            && wanted.movbe <= here.movbe
+            && wanted.popcnt <= here.popcnt
+            && wanted.sse41 <= here.sse41
     }
 
     /// Compiles `module` in place, with the global allocator forbidden unless `observer` is given.

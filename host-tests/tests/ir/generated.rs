@@ -35,7 +35,8 @@ const FEATURES: &str = "no_sse,bmi2,movbe,popcnt,endbr,hardened,no_entry_polls,n
     call @stop,memory 100,roots 12, mask ,:ref,ref2 = ,lane1,f32 = ,sqrt,offset,ref_to_int,\
     int_to_ref,select,switch,invoke,call @observe,live_in,statepoint, as (,guard,cmpxchg,atomic,\
     class 2,volatile,speculatable,debug_value,debug_declare,sdiv,smulhi, cold:,\
-    = bounds,= mask,[context+672],ref_bits,= immediate,spare 0x6,tags 0xfffe";
+    = bounds,= mask,[context+672],ref_bits,= immediate,spare 0x6,tags 0xfffe,\
+    clz,ctz,fneg,fabs,fmin,nearest,mul_overflows,fence,unreachable, tail,data $d0";
 
 #[test]
 fn the_generator_has_every_feature_and_most_programs_run_to_their_end() {

@@ -141,14 +141,22 @@ impl ByteChecker<'_, '_> {
     /// Applies the instruction at `index`, and says whether control can fall out of it.
     fn step(&mut self, index: usize, state: &mut AbstractState) -> Result<bool, Flaw> {
         let inst = &self.decoded.instructions[index];
-        if notes_at(self.notes, inst.next_ip32()).any(|note| matches!(note, Note::Return)) {
-            return calls::leave(state, self.signature).map(|()| false);
+        for note in notes_at(self.notes, inst.next_ip32()) {
+            match *note {
+                Note::Return => return calls::leave(state, self.signature).map(|()| false),
+                Note::TailCall { signature, kind } => {
+                    let callee = (self.module.signature(signature), kind);
+                    return calls::call(state, callee, 0).map(|()| false);
+                }
+                _ => {}
+            }
         }
         self.transfer.apply(inst, state)?;
         decode::branch_target(inst).into_iter().for_each(|target| self.reach(target, state));
         match inst.flow_control() {
             FlowControl::Next | FlowControl::ConditionalBranch => Ok(true),
             FlowControl::UnconditionalBranch => Ok(false),
+            FlowControl::Exception if inst.mnemonic() == Mnemonic::Ud2 => Ok(false),
             FlowControl::Call | FlowControl::IndirectCall => self.call(inst, state),
             FlowControl::IndirectBranch => self.dispatch(index, state).map(|()| false),
             _ => Err(Flaw::BadCode),

@@ -61,8 +61,20 @@ fn moved_halves(inst: &Instruction) -> Option<&'static [usize]> {
 /// Whether the old value of the first operand does not reach the result, though the processor reads it.
 fn ignores_destination(inst: &Instruction) -> bool {
     use Mnemonic::*;
-    matches!(inst.mnemonic(), Cvtsi2ss | Cvtsi2sd | Cvtss2sd | Cvtsd2ss | Sqrtss | Sqrtsd | Movss)
-        && inst.op0_register() != inst.op1_register()
+    let is_one_register = inst.op0_register() == inst.op1_register();
+    match inst.mnemonic() {
+        Cvtsi2ss | Cvtsi2sd | Cvtss2sd | Cvtsd2ss | Sqrtss | Sqrtsd | Movss => !is_one_register,
+        Roundss | Roundsd | Bsf | Bsr => !is_one_register,
+        Pcmpeqd => is_one_register,
+        _ => false,
+    }
+}
+
+/// Whether the instruction works on the bits of a float, so that it matters not what else is in the
+/// register.
+fn is_on_low_lane(inst: &Instruction) -> bool {
+    use Mnemonic::*;
+    matches!(inst.mnemonic(), Xorps | Andps | Orps | Pslld | Psllq | Psrld | Psrlq)
 }
 
 impl TransferFunction {
@@ -159,7 +171,7 @@ impl TransferFunction {
                 continue;
             };
             let kinds = state.read((location, 0))?;
-            if size == 16 && used.register().is_vector_register() {
+            if size == 16 && used.register().is_vector_register() && !is_on_low_lane(inst) {
                 state.read((location, 1))?;
             }
             inputs = if is_address { inputs } else { inputs.or(kinds) };

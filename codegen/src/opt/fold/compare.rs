@@ -4,7 +4,7 @@ use super::{Folded, Folding, Rewriter, UNCHANGED, evaluate};
 use crate::analysis::Interval;
 use crate::ir::Condition::{self, Eq, Ne};
 use crate::ir::UnaryOp::{Sext, Zext};
-use crate::ir::{BinaryOp, Node, Type, Value};
+use crate::ir::{BinaryOp, Node, OverflowOp, Type, Value};
 use crate::opt::expand::Bounded;
 
 impl Rewriter<'_, '_> {
@@ -77,6 +77,23 @@ impl Rewriter<'_, '_> {
                 if c == 0 && matches!(cond, Eq | Ne) =>
             {
                 self.becomes_compare(cond, x, y)
+            }
+            _ => UNCHANGED,
+        }
+    }
+
+    /// Gives the test the form that its operation gets, so that the two can share an instruction.
+    /// `ranges` decides those that can be.
+    pub(super) fn fold_overflows(&mut self, op: OverflowOp, a: Value, b: Value) -> Folding {
+        let ty = self.f.ty(a);
+        match (op, self.f.constant_of(a), self.f.constant_of(b)) {
+            (OverflowOp::Add | OverflowOp::Mul, Some(_), None) => {
+                self.becomes(Node::Overflows { op, args: [b, a] })
+            }
+            // The least integer is its own negation.
+            (OverflowOp::Sub, _, Some(c)) if c != 1 << (ty.bits() - 1) => {
+                let args = [a, self.f.constant(ty, c.wrapping_neg())?];
+                self.becomes(Node::Overflows { op: OverflowOp::Add, args })
             }
             _ => UNCHANGED,
         }

@@ -48,6 +48,7 @@ pub(super) fn fold(f: &mut Function<'_>, inst: Value) -> Folding {
         Node::Unary { op, arg } => r.fold_unary(op, arg),
         Node::Binary { op, args: [a, b] } => r.fold_binary(op, a, b),
         Node::Compare { cond, args: [a, b] } => r.fold_compare(cond, a, b),
+        Node::Overflows { op, args: [a, b] } => r.fold_overflows(op, a, b),
         Node::Select { args: [cond, a, b] } => r.fold_select(cond, a, b),
         Node::Load { .. } | Node::Store { .. } => r.fold_access(node),
         Node::Guard { .. } | Node::Branch { .. } => r.fold_test(node),

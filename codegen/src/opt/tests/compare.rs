@@ -93,7 +93,7 @@ impl Observer for UntilPolls {
 
 pub fn optimise(module: &mut Module<'static>) {
     let last = Compiler::passes(Tier::Opt).take_while(|&pass| pass != "place-polls").last();
-    let target = Target { sse: true, popcnt: true, ..Target::default() };
+    let target = Target { sse: true, sse41: true, popcnt: true, ..Target::default() };
     let compiler = Compiler::new(&Global, target, Options::new(Tier::Opt));
     let mut observer = UntilPolls { last: last.unwrap(), is_done: false };
     assert_eq!(compiler.compile_observed(module, &mut observer).err(), Some(Error::Cancelled));

@@ -8,8 +8,8 @@ use stillpoint_mem::Fallible;
 
 use crate::ir::Type::{I32, I64};
 use crate::ir::{
-    Access, BinaryOp, Builder, Condition, Declaration, Func, Inline, Module, Param, SlotData, Type,
-    UnaryOp, Value,
+    Access, BinaryOp, Builder, Condition, Declaration, Func, Inline, Module, OverflowOp, Param,
+    SlotData, Type, UnaryOp, Value,
 };
 
 /// The bytes that each result has after `context`.
@@ -22,6 +22,7 @@ pub enum Node {
     Unary(UnaryOp, Expr),
     Binary(BinaryOp, [Expr; 2]),
     Compare(Condition, [Expr; 2]),
+    Overflows(OverflowOp, [Expr; 2]),
     Select([Expr; 3]),
     /// The same as a branch, each side of which computes its own operand.
     Diamond([Expr; 3]),
@@ -56,6 +57,7 @@ impl Expr {
                     || any(operands)
             }
             Node::Binary(_, operands) | Node::Compare(_, operands) => any(operands),
+            Node::Overflows(_, operands) => any(operands),
             Node::Select(operands) | Node::Diamond(operands) | Node::AfterStore(.., operands) => {
                 any(operands)
             }
@@ -82,6 +84,10 @@ impl Expr {
     pub fn try_compare(&self, cond: Condition, other: &Expr) -> Option<Expr> {
         (self.ty == other.ty && cond.accepts(self.ty))
             .then(|| Expr::new(I32, Node::Compare(cond, [self.clone(), other.clone()])))
+    }
+
+    pub fn overflows(&self, op: OverflowOp, other: &Expr) -> Expr {
+        Expr::new(I32, Node::Overflows(op, [self.clone(), other.clone()]))
     }
 
     pub fn unary(&self, op: UnaryOp) -> Expr {
@@ -210,6 +216,10 @@ impl Writer<'_> {
             Node::Binary(op, [a, b]) => self.pair(a, b).and_then(|(a, b)| self.b.binary(*op, a, b)),
             Node::Compare(cond, [a, b]) => {
                 self.pair(a, b).and_then(|(a, b)| self.b.compare(*cond, a, b))
+            }
+            Node::Overflows(op, [a, b]) => {
+                let (a, b) = self.pair(a, b)?;
+                self.b.signed_overflowing(*op, a, b).map(|(_, flag)| flag)
             }
             Node::Select([test, a, b]) => {
                 let (test, (a, b)) = (self.value(test)?, self.pair(a, b)?);

@@ -8,13 +8,14 @@ use super::compare::{Comparer, Input};
 use super::expression::{Expr, Node, Premise};
 use crate::ir::BinaryOp::{self, *};
 use crate::ir::Condition::{self, Ge, Lt, Ne, Uge, Ule, Ult};
+use crate::ir::OverflowOp;
 use crate::ir::Type::{self, I32, I64, Ref};
 use crate::ir::UnaryOp::{self, IntToRef, Trunc};
 use crate::ir::{Access, MAX_BOUNDED_SIZE};
 
 pub type Family = fn(&mut Comparer);
 
-pub const FAMILIES: [Family; 12] = [
+pub const FAMILIES: [Family; 13] = [
     two_steps,
     constants,
     two_variables,
@@ -27,6 +28,7 @@ pub const FAMILIES: [Family; 12] = [
     known_orders,
     accesses,
     checks,
+    overflows,
 ];
 
 const LOW_HALF: u64 = u32::MAX as u64;
@@ -391,5 +393,17 @@ fn checks(c: &mut Comparer) {
                 );
             }
         }
+    }
+}
+
+/// Tests for overflow, of constants and of values whose range is known.
+fn overflows(c: &mut Comparer) {
+    let [x, ..] = params(c.ty);
+    let halves = [x.imm(Shr, 1), x.imm(Shr, 2), x.imm(Shr, (c.ty.bits() / 2 + 1).into())];
+    let negative = halves.each_ref().map(|it| it.unary(UnaryOp::Not));
+    let constants = of_type(VALUES, c.ty).into_iter().map(|bits| x.constant(bits));
+    let all: Vec<Expr> = constants.chain(halves).chain(negative).chain([x.clone()]).collect();
+    for &op in OverflowOp::ALL {
+        c.all(&singles(c.ty), all.iter().flat_map(|a| all.iter().map(|b| a.overflows(op, b))));
     }
 }

@@ -51,6 +51,12 @@ impl Opcode {
         Opcode { bytes: 0x380f | (code as u32) << 16, len: 3, ..Opcode::plain(0) }
     }
 
+    /// `0F 3A code`.
+    #[inline]
+    pub const fn escaped_3a(code: u8) -> Opcode {
+        Opcode { bytes: 0x3a0f | (code as u32) << 16, len: 3, ..Opcode::plain(0) }
+    }
+
     #[inline]
     pub const fn prefixed(self, prefix: u8) -> Opcode {
         Opcode { prefix, ..self }

@@ -18,6 +18,8 @@ pub enum Nullary {
     Lock = 0xf0,
     Pause = 0x90f3,
     Lfence = 0xe8ae0f,
+    Mfence = 0xf0ae0f,
+    Ud2 = 0x0b0f,
     Endbr64 = 0xfa1e0ff3,
 }
 
@@ -223,6 +225,11 @@ impl Encoder<'_> {
     /// `popcnt to, from`, of 32 or 64 bits.
     pub fn popcnt(&mut self, size: Size, to: Reg, from: impl Into<Rm>) {
         self.encode(Opcode::escaped(0xb8).prefixed(0xf3).wide(size), to, from);
+    }
+
+    /// `bsr to, from` if `reverse`, or else `bsf`. If `from` is zero it only sets the zero flag.
+    pub fn bit_scan(&mut self, reverse: bool, size: Size, to: Reg, from: impl Into<Rm>) {
+        self.encode(Opcode::escaped(0xbc + u8::from(reverse)).wide(size), to, from);
     }
 
     /// `bswap reg`, of 32 or 64 bits.

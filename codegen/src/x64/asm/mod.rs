@@ -12,7 +12,9 @@ mod sse;
 
 pub use integer::Nullary;
 pub use layout::{CodePos, FrameCode, Label};
-pub use operand::{Address, Alu, Cond, Rm, RmImm, Scale, Shift, Size, Sse, Unary, Vector};
+pub use operand::{
+    Address, Alu, Cond, Rm, RmImm, Rounding, Scale, Shift, Size, Sse, Unary, Vector,
+};
 pub use sequences::{BinaryForm, ConvertOp};
 
 use stillpoint_mem::{Fallible, OutOfMemory, Vec};

@@ -188,7 +188,18 @@ pub enum Sse {
     /// To the other precision.
     Convert = 0x5a,
     Sub = 0x5c,
+    Min = 0x5d,
     Div = 0x5e,
+    Max = 0x5f,
+}
+
+/// How `roundss` and `roundsd` round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rounding {
+    Nearest,
+    Down,
+    Up,
+    TowardZero,
 }
 
 /// Operations on whole SSE registers.
@@ -199,5 +210,7 @@ pub enum Vector {
     /// `movlhps`: the source's low half into the high half.
     LowToHigh = 0x16,
     Move = 0x28,
+    And = 0x54,
+    Or = 0x56,
     Xor = 0x57,
 }

@@ -5,9 +5,11 @@
 
 use core::mem::offset_of;
 
-use super::{Address, Alu, Cond, Encoder, Nullary, Rm, RmImm, Shift, Size, Sse, Unary, Vector};
+use super::{
+    Address, Alu, Cond, Encoder, Nullary, Rm, RmImm, Rounding, Shift, Size, Sse, Unary, Vector,
+};
 use crate::context::Context;
-use crate::ir::{AtomicOp, BinaryOp, Condition, Type, UnaryOp};
+use crate::ir::{AtomicOp, BinaryOp, Condition, OverflowOp, Type, UnaryOp};
 use crate::x64::{Reg, RegClass};
 
 /// The instruction for a [`BinaryOp`].
@@ -19,6 +21,8 @@ pub enum BinaryForm {
     /// A [double-width](Encoder::double_width) operation, whose result is in this register.
     Wide(Unary, Reg),
     Float(Sse),
+    /// A [minimum or a maximum](Encoder::extreme).
+    Extreme(Sse),
     Pack,
 }
 
@@ -46,6 +50,8 @@ impl BinaryForm {
             BinaryOp::FSub => Self::Float(Sse::Sub),
             BinaryOp::FMul => Self::Float(Sse::Mul),
             BinaryOp::FDiv => Self::Float(Sse::Div),
+            BinaryOp::FMin => Self::Extreme(Sse::Min),
+            BinaryOp::FMax => Self::Extreme(Sse::Max),
             BinaryOp::Pack => Self::Pack,
         }
     }
@@ -57,7 +63,10 @@ pub enum ConvertOp {
     ZeroExtend,
     SignExtend,
     Popcnt,
+    Clz,
+    Ctz,
     Sqrt,
+    Round(Rounding),
     FloatToFloat,
     IntToFloat,
     FloatToInt,
@@ -74,6 +83,12 @@ impl ConvertOp {
             UnaryOp::Sext8 => (Self::SignExtend, Size::S8),
             UnaryOp::Sext16 => (Self::SignExtend, Size::S16),
             UnaryOp::Popcnt => (Self::Popcnt, whole),
+            UnaryOp::Clz => (Self::Clz, whole),
+            UnaryOp::Ctz => (Self::Ctz, whole),
+            UnaryOp::Floor => (Self::Round(Rounding::Down), whole),
+            UnaryOp::Ceil => (Self::Round(Rounding::Up), whole),
+            UnaryOp::FTrunc => (Self::Round(Rounding::TowardZero), whole),
+            UnaryOp::Nearest => (Self::Round(Rounding::Nearest), whole),
             UnaryOp::Sqrt => (Self::Sqrt, whole),
             UnaryOp::ToF32 | UnaryOp::ToF64 if from.is_int() => (Self::IntToFloat, whole),
             UnaryOp::ToF32 | UnaryOp::ToF64 => (Self::FloatToFloat, whole),
@@ -155,11 +170,67 @@ impl Encoder<'_> {
             ConvertOp::ZeroExtend => self.movzx(read, to, from),
             ConvertOp::SignExtend => self.movsx(size, to, read, from),
             ConvertOp::Popcnt => self.popcnt(size, to, from),
+            ConvertOp::Clz | ConvertOp::Ctz => {
+                self.count_zeros(op == ConvertOp::Clz, size, to, from)
+            }
+            ConvertOp::Round(mode) => self.round(mode, read, to, from),
             ConvertOp::Sqrt => self.sse(Sse::Sqrt, read, to, from),
             ConvertOp::FloatToFloat => self.sse(Sse::Convert, read, to, from),
             ConvertOp::IntToFloat => self.int_to_float(size, to, read, from),
             ConvertOp::FloatToInt => self.float_to_int(size, to, read, from),
         }
+    }
+
+    fn count_zeros(&mut self, leading: bool, size: Size, to: Reg, from: Rm) {
+        let (found, top) = (self.new_label(), size.bits() as i32 - 1);
+        self.bit_scan(leading, size, to, from);
+        self.branch(Cond::NotEqual, found);
+        // `index ^ top` is `top - index`, and makes the width of `2 * top + 1`.
+        self.mov_imm(to, if leading { 2 * top + 1 } else { top + 1 }.into());
+        self.bind(found);
+        if leading {
+            self.alu_imm(Alu::Xor, Size::S32, to, top);
+        }
+    }
+
+    /// Applies `op` to `to` and `right`, and sets the overflow flag.
+    pub fn overflowing(&mut self, op: OverflowOp, size: Size, to: Reg, right: RmImm) {
+        match (op, right) {
+            (OverflowOp::Add, _) => self.alu_any(Alu::Add, size, to.into(), right),
+            (OverflowOp::Sub, _) => self.alu_any(Alu::Sub, size, to.into(), right),
+            (OverflowOp::Mul, RmImm::Immediate(factor)) => self.imul_imm(size, to, to, factor),
+            (OverflowOp::Mul, RmImm::Rm(factor)) => self.imul(size, to, factor),
+        }
+    }
+
+    /// Flips the sign of the float in `reg`, by way of the SSE register `temp`.
+    pub fn negate_float(&mut self, float: Size, reg: Reg, temp: Reg) {
+        self.all_ones(temp);
+        self.shift_lanes(Shift::Shl, float, temp, float.bits() as u8 - 1);
+        self.vector(Vector::Xor, reg, temp);
+    }
+
+    /// Clears the sign of the float in `reg`.
+    pub fn absolute_float(&mut self, float: Size, reg: Reg) {
+        self.shift_lanes(Shift::Shl, float, reg, 1);
+        self.shift_lanes(Shift::Shr, float, reg, 1);
+    }
+
+    /// IEEE 754's minimum or maximum. `minsd` and `maxsd` give their right operand for a NaN and for
+    /// two zeros, so a sum passes the NaN on, and the signs of equal operands are combined.
+    pub fn extreme(&mut self, op: Sse, float: Size, to: Reg, right: Reg) {
+        let [differ, unordered, done] = [(); 3].map(|()| self.new_label());
+        self.compare_floats(float, to, right);
+        self.branch(Cond::NotEqual, differ);
+        self.branch(Cond::Parity, unordered);
+        self.vector(if op == Sse::Min { Vector::Or } else { Vector::And }, to, right);
+        self.jump(done);
+        self.bind(unordered);
+        self.sse(Sse::Add, float, to, right);
+        self.jump(done);
+        self.bind(differ);
+        self.sse(op, float, to, right);
+        self.bind(done);
     }
 
     /// Puts two general registers in the lanes of `to`, by way of the SSE register `temp`.

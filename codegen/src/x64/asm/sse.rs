@@ -1,7 +1,7 @@
-//! Instructions on SSE registers. None needs more than SSE2, or memory that is aligned.
+//! Instructions on SSE registers. Only rounding needs more than SSE2, and none memory that is aligned.
 
 use super::encode::Opcode;
-use super::{Address, Encoder, Rm, Size, Sse, Vector};
+use super::{Address, Encoder, Rm, Rounding, Shift, Size, Sse, Vector};
 use crate::x64::Reg;
 
 fn scalar(code: u8, float: Size) -> Opcode {
@@ -32,6 +32,25 @@ impl Encoder<'_> {
     /// `op to, from`, on all 16 bytes.
     pub fn vector(&mut self, op: Vector, to: Reg, from: Reg) {
         self.encode(Opcode::escaped(op as u8), to, from);
+    }
+
+    /// SSE4.1's `roundss` or `roundsd`, which does not signal an inexact result.
+    pub fn round(&mut self, mode: Rounding, float: Size, to: Reg, from: impl Into<Rm>) {
+        let code = if float == Size::S32 { 0x0a } else { 0x0b };
+        self.encode(Opcode::escaped_3a(code).prefixed(0x66), to, from);
+        self.immediate(Size::S8, 8 | mode as i32);
+    }
+
+    /// `pslld` or `psllq` for [`Shift::Shl`], and otherwise `psrld` or `psrlq`.
+    pub fn shift_lanes(&mut self, op: Shift, lane: Size, reg: Reg, count: u8) {
+        let opcode = Opcode::escaped(if lane == Size::S32 { 0x72 } else { 0x73 }).prefixed(0x66);
+        self.encode_digit(opcode, if op == Shift::Shl { 6 } else { 2 }, reg);
+        self.immediate(Size::S8, count.into());
+    }
+
+    /// `pcmpeqd reg, reg`, which sets every bit.
+    pub fn all_ones(&mut self, reg: Reg) {
+        self.encode(Opcode::escaped(0x76).prefixed(0x66), reg, reg);
     }
 
     /// `ucomiss` or `ucomisd`. It sets the flags as an unsigned comparison does, and for a NaN

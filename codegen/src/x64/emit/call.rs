@@ -8,13 +8,14 @@ use core::mem::offset_of;
 use stillpoint_mem::{Fallible, Packed};
 
 use super::FunctionEmitter;
-use super::link::{ContextHook, Transfer};
+use super::link::{ContextHook, Symbol, Transfer};
 use crate::context::Context;
 use crate::ir::{CallData, CallKind, Place, Type};
 use crate::tables::{DeoptValue, Location, MapId};
+use crate::x64::abi::CALLEE;
 use crate::x64::{
-    Address, Alu, CodePos, Cond, Label, Loc, Note, Nullary, Reg, RegSet, Rm, Rvalue, Scale, Size,
-    frame_offset,
+    Address, Alu, CodePos, Cond, FrameCode, Label, Loc, Note, Nullary, Reg, RegSet, Rm, Rvalue,
+    Scale, Size, frame_offset,
 };
 
 /// An argument in memory that is larger than this is copied by a loop.
@@ -123,6 +124,18 @@ impl FunctionEmitter<'_, '_> {
         {
             self.mark_safepoint(map, landing.into());
         }
+    }
+
+    /// Unmakes the frame and jumps to the callee of `call`, whose arguments are in their registers. If
+    /// the call is indirect, the callee's address is in [`CALLEE`].
+    pub fn tail_call(&mut self, &CallData { callee, signature, kind, .. }: &CallData) {
+        let (asm, linker) = (&mut self.asm, &mut self.out.linker);
+        asm.splice(FrameCode::Epilogue);
+        match callee {
+            Some(callee) => linker.transfer(asm, Transfer::Jump, Symbol::Function(callee)),
+            None => linker.enter(asm, Transfer::Jump, (CALLEE.into(), kind), 0),
+        }
+        self.add_note(Note::TailCall { signature, kind });
     }
 
     /// Binds the label that a throw goes to.

@@ -5,7 +5,7 @@ use core::mem::offset_of;
 use stillpoint_mem::{Fallible, IdVec, Memory, Vec};
 
 use crate::context::Context;
-use crate::ir::{CallKind, Func, Module};
+use crate::ir::{CallKind, Data, Func, Module};
 use crate::x64::abi::{ARGUMENT_BYTES, CALLEE};
 use crate::x64::{Address, Alu, CodePos, Encoder, Nullary, Reg, Rm, Rvalue, Size, Target, Thunks};
 
@@ -62,6 +62,8 @@ pub(super) enum Fixup {
     ThunkImmediate(Func),
     /// The eight bytes of an import's address.
     Absolute(Func),
+    /// The four bytes of the distance to a data object.
+    Data(Data),
 }
 
 /// How a call gets to a function of the module.
@@ -195,6 +197,10 @@ impl<'a> CodeLinker<'a> {
             Rvalue::Function(function) if self.reach[function] == CallPath::Direct => {
                 asm.lea_relative(to);
                 self.link(asm, Fixup::Relative(Symbol::Function(function)));
+            }
+            Rvalue::Data(data) => {
+                asm.lea_relative(to);
+                self.link(asm, Fixup::Data(data));
             }
             Rvalue::Function(import) => {
                 asm.mov_imm64(to, 0);

@@ -148,6 +148,7 @@ impl FunctionEmitter<'_, '_> {
             Node::Context => Reg::CONTEXT.into(),
             Node::SlotAddr(slot) => Rvalue::FrameAddress(self.stack_slot(slot)),
             Node::FuncAddr(function) => Rvalue::Function(function),
+            Node::DataAddr(data) => Rvalue::Data(data),
             _ => unreachable!("any other live value is in a register or in its slot"),
         }
     }

@@ -1,7 +1,7 @@
 //! The module emitter, which both tiers append functions to.
 //!
 //! After the functions come the *stubs* that they refer to, each once: thunks of imports, tails of
-//! fault exits, and the retpolines of a hardened target.
+//! fault exits, and the retpolines of a hardened target. The data objects come last.
 
 use stillpoint_mem::{Fallible, Id, Map, Memory, Vec};
 
@@ -9,7 +9,9 @@ use super::fault::FaultTail;
 use super::link::{CodeLinker, Fixup, Symbol, Transfer};
 use crate::x64::abi::{self, CALLEE};
 use crate::x64::object::{HostThunk, Relocation};
-use crate::x64::{Address, Encoder, Nullary, Object, Reg, Rvalue, Size, Target, Thunks};
+use crate::x64::{
+    Address, Displacement, Encoder, Nullary, Object, Reg, Rvalue, Size, Target, Thunks,
+};
 use crate::{Error, Options};
 
 use crate::ir::Module;
@@ -75,6 +77,7 @@ impl<'a> ModuleEmitter<'a> {
             let (symbol, addend) = match link {
                 Fixup::Relative(symbol) => (symbol, 0),
                 Fixup::ThunkImmediate(import) => (Symbol::Function(import), THUNK_IMMEDIATE),
+                Fixup::Data(_) => continue,
                 Fixup::Absolute(import) => {
                     let address = module.declaration(import).address;
                     self.patch(end, &address.unwrap_or(0).to_le_bytes());
@@ -103,10 +106,33 @@ impl<'a> ModuleEmitter<'a> {
             };
             self.patch(end, &(offset + addend).wrapping_sub(end).to_le_bytes());
         }
+        if module.data_objects().len() != 0 {
+            self.append_data(module)?;
+        }
         let object = &mut self.object;
         (object.stack_maps, object.safepoints) = (self.maps.finish()?, self.maps.safepoints.len());
         object.lines = self.lines.finish()?;
         Ok(core::mem::replace(object, Object::empty(memory, self.linker.target)))
+    }
+
+    fn append_data(&mut self, module: &Module<'_>) -> Result<(), Error> {
+        let Object { code, data: ranges, .. } = &mut self.object;
+        for data in module.data_objects() {
+            let start = code.len().next_multiple_of(module.data_alignment(data).max(1) as usize);
+            let end = start + module.data(data).len();
+            if end > Displacement::LIMIT as usize {
+                return Err(Error::TooLarge);
+            }
+            code.resize(start, Nullary::Int3 as u8)?;
+            code.extend_from_slice(module.data(data))?;
+            ranges.push(start as u32..end as u32)?;
+        }
+        for i in 0..self.linker.links.len() {
+            if let (end, Fixup::Data(data)) = self.linker.links[i] {
+                self.patch(end, &(self.object.data[data.index()].start - end).to_le_bytes());
+            }
+        }
+        Ok(())
     }
 
     fn patch(&mut self, end: u32, field: &[u8]) {

@@ -63,7 +63,7 @@ impl Machine {
             Rvalue::Loc(Loc::Outgoing(at)) => self.load(RSP + u64::from(at), bytes as usize),
             Rvalue::Const(bits) => (bits as u64).into(),
             Rvalue::FrameAddress(at) => RBP.wrapping_add(at as u64).into(),
-            Rvalue::Function(_) => unreachable!(),
+            Rvalue::Function(_) | Rvalue::Data(_) => unreachable!(),
         };
         low(whole, bytes as usize)
     }

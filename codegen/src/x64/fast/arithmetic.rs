@@ -7,7 +7,7 @@ use stillpoint_mem::Id;
 use super::SinglePass;
 use super::intervals::Backing;
 use super::registers::Locked;
-use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
+use crate::ir::{BinaryOp, Condition, Node, OverflowOp, Type, UnaryOp, Value};
 use crate::x64::{
     Address, Alu, BinaryForm, Cond, ConvertOp, Reg, RegClass, RegSet, Rm, RmImm, Scale, Shift,
     Size, Sse, Unary,
@@ -35,6 +35,11 @@ impl SinglePass<'_, '_> {
         match op {
             UnaryOp::Neg => self.e.asm.unary(Unary::Neg, size, reg),
             UnaryOp::Not => self.e.asm.unary(Unary::Not, size, reg),
+            UnaryOp::FAbs => self.e.asm.absolute_float(size, reg),
+            UnaryOp::FNeg => {
+                let temp = self.take_for(inst);
+                self.e.asm.negate_float(size, reg, temp);
+            }
             UnaryOp::Bswap => self.e.asm.bswap(size, reg),
             UnaryOp::IntToRef | UnaryOp::RefToInt | UnaryOp::Immediate | UnaryOp::RefBits => {
                 self.e.holds(reg, self.f.ty(inst))
@@ -62,6 +67,7 @@ impl SinglePass<'_, '_> {
             BinaryForm::Shift(op) => self.shift(inst, op, args),
             BinaryForm::Wide(op, result) => self.double_width(inst, op, args, result),
             BinaryForm::Float(op) => self.float(inst, op, args),
+            BinaryForm::Extreme(op) => self.extreme(inst, op, args),
             BinaryForm::Pack => self.pack(inst, args),
         }
     }
@@ -153,6 +159,13 @@ impl SinglePass<'_, '_> {
     }
 
     #[inline(never)]
+    fn extreme(&mut self, inst: Value, op: Sse, [left, right]: [Value; 2]) {
+        let (right, left) = (self.in_register(right), self.hold(left));
+        let to = self.define_from(inst, left);
+        self.e.asm.extreme(op, self.size(inst), to, right);
+    }
+
+    #[inline(never)]
     fn pack(&mut self, inst: Value, lanes: [Value; 2]) {
         let lanes = lanes.map(|lane| self.in_register(lane));
         let (to, temp) = (self.take_for(inst), self.take_for(inst));
@@ -197,6 +210,16 @@ impl SinglePass<'_, '_> {
         // Taking a register may store another, which keeps the flags.
         let (holds, to) = (self.order(cond, args), self.define(inst));
         self.e.asm.setcc(holds, to);
+        self.e.asm.movzx(Size::S8, to, to);
+    }
+
+    #[inline(never)]
+    pub(super) fn overflows(&mut self, inst: Value, op: OverflowOp, args: [Value; 2]) {
+        let (size, [left, right]) =
+            (self.size(args[0]), self.hold_both(args, op != OverflowOp::Sub));
+        let (right, to) = (self.operand(size, right), self.define_from(inst, left));
+        self.e.asm.overflowing(op, size, to, right);
+        self.e.asm.setcc(Cond::Overflow, to);
         self.e.asm.movzx(Size::S8, to, to);
     }
 

@@ -43,6 +43,21 @@ impl SinglePass<'_, '_> {
         abi::results(self.f, self.f.results(inst)).for_each(|(it, reg)| self.define_in(reg, it));
     }
 
+    #[inline(never)]
+    pub(super) fn tail_call(&mut self, inst: Value) {
+        let call = self.f.call(inst).expect("the instruction is a call");
+        self.live.pass_call(self.now);
+        if let Some(target) = call.target {
+            let from = self.source(target);
+            self.e.add_move(abi::CALLEE.into(), from, 8);
+        }
+        self.add_arguments(call.data, call.arguments);
+        self.registers.clear(RegSet::ALLOCATABLE);
+        self.sample_registers();
+        self.e.resolve_moves(RegSet::CALLER_SAVED);
+        self.e.tail_call(call.data);
+    }
+
     pub(super) fn invoke(&mut self, inst: Value) -> Fallible {
         let f = self.f;
         let [normal, unwind] = [0, 1].map(|i| f.edges[f.out_edges(self.block).at(i)].to);
@@ -205,8 +220,8 @@ impl SinglePass<'_, '_> {
             self.e.deopt_frame(frame.id);
             for &value in values.by_ref().take(frame.values as usize) {
                 let (mut source, ty) = (self.source(value), self.f.ty(value));
-                // No map can name a function.
-                if let Rvalue::Function(_) = source {
+                // No map can name a function or a data object.
+                if let Rvalue::Function(_) | Rvalue::Data(_) = source {
                     let slot = Loc::Frame(self.e.frame.allocate(8, 8));
                     self.e.move_one(slot, source, 8, Reg::RAX.into());
                     source = slot.into();

@@ -32,7 +32,7 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Vec};
 use crate::Error;
 use crate::analysis::Flow;
 use crate::ir::{Block, Function, Module, Node, Type, Value};
-use crate::x64::{FunctionEmitter, Label, ModuleEmitter, RegSet, Size};
+use crate::x64::{FunctionEmitter, Label, ModuleEmitter, Nullary, RegSet, Size};
 use intervals::{LiveIntervals, Point};
 pub(crate) use many_roots::is_needed_for;
 use registers::Registers;
@@ -136,11 +136,14 @@ impl SinglePass<'_, '_> {
             Node::Unary { op, arg } => self.unary(inst, op, arg),
             Node::Binary { op, args } => self.binary(inst, op, args),
             Node::Compare { cond, args } => self.compare(inst, cond, args),
+            Node::Overflows { op, args } => self.overflows(inst, op, args),
             Node::Select { args } => self.choose(inst, args),
             Node::Load { access, addr, offset } => self.load(inst, access, addr, offset),
             Node::Store { access, args, offset } => self.store(inst, access, args, offset),
             Node::Atomic { op, args, .. } => self.atomic(inst, op, args),
             Node::CompareExchange { args, .. } => self.compare_exchange(inst, args),
+            Node::Fence => self.e.asm.nullary(Nullary::Mfence),
+            Node::Call { site, .. } if self.f.calls[site].is_tail => self.tail_call(inst),
             Node::Call { .. } => self.call(inst),
             Node::Poll => self.poll(inst),
             Node::Guard { args, .. } => self.guard(inst, self.f.list(args)[0]),
@@ -150,6 +153,8 @@ impl SinglePass<'_, '_> {
             Node::Branch { cond } => self.branch(inst, cond)?,
             Node::Switch { index } => self.switch(index)?,
             Node::Invoke { .. } => self.invoke(inst)?,
+            Node::Return { .. } if self.f.tail_call(self.block).is_some() => {}
+            Node::Unreachable => self.e.asm.nullary(Nullary::Ud2),
             Node::Return { args } => self.ret(self.f.list(args)),
             Node::Fault { .. } => self.fault(inst, None),
             _ => unreachable!("a block holds only instructions"),

@@ -3,7 +3,7 @@
 //! An instruction is one x86-64 instruction, or a few that must stay together. No flags are live
 //! between two of them, so a comparison is a part of the branch, guard or selection that reads it.
 
-use crate::ir::{Function, Value};
+use crate::ir::{Function, OverflowOp, Value};
 use crate::regalloc::{Assigned, IxRange, Role, SafepointKind, VType};
 use crate::x64::{Alu, Cond, ConvertOp, Displacement, RegSet, Scale, Shift, Size, Sse, Unary};
 
@@ -106,6 +106,9 @@ pub(super) enum Comparison {
     Bit,
     /// `ucomiss` or `ucomisd`.
     Float,
+    /// The operation itself, on a copy of the left input. The copy is in the result's register, or
+    /// else in the last operand.
+    Overflow(OverflowOp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -153,6 +156,9 @@ pub(super) enum Op {
     Mask(FlagTest),
 
     Float(Sse),
+    Extreme(Sse),
+    NegateFloat,
+    AbsoluteFloat,
     /// Whether two floats are equal, or with `false` whether they are not.
     FloatEqual(bool),
 
@@ -166,6 +172,7 @@ pub(super) enum Op {
     /// An atomic update that gives the old value, by a loop.
     FetchUpdate(Alu),
     CompareExchange,
+    Fence,
 
     /// Copies [`InstForm::immediate`] bytes from the address on the right to the memory on the left.
     CopyArgument,
@@ -183,15 +190,21 @@ pub(super) enum Op {
     Switch,
     /// A [`Op::Call`] with no results, whose second edge is for a throw.
     Invoke(Option<SafepointKind>),
+    /// Its operands are in the registers where the callee, or an indirect jump, needs them.
+    TailCall,
     Return,
     Fault,
+    Unreachable,
 }
 
 impl Op {
     #[inline]
     pub fn ends_block(self) -> bool {
         use Op::*;
-        matches!(self, Jump | Branch(_) | Switch | Invoke(_) | Return | Fault)
+        matches!(
+            self,
+            Jump | Branch(_) | Switch | Invoke(_) | TailCall | Return | Fault | Unreachable
+        )
     }
 
     #[inline]
@@ -199,10 +212,10 @@ impl Op {
         matches!(self, Op::Call(_) | Op::Invoke(_))
     }
 
-    /// Whether a backtrace can show the instruction.
+    /// Whether a backtrace can show the instruction, or its origin says where it leads.
     #[inline]
     pub fn is_observable(self) -> bool {
-        self.is_call() || matches!(self, Op::Poll | Op::Guard(_) | Op::Fault)
+        self.is_call() || matches!(self, Op::Poll | Op::Guard(_) | Op::Fault | Op::TailCall)
     }
 
     #[inline]

@@ -42,6 +42,7 @@ impl Display for Op {
                 Comparison::And => "test",
                 Comparison::Bit => "bt",
                 Comparison::Float => "ucomis",
+                Comparison::Overflow(op) => op.wrapping().name(),
             };
             write!(out, "{name}({by}({cond:?}))")
         };

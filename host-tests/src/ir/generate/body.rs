@@ -337,6 +337,9 @@ impl<'g, 'a> Body<'g, 'a> {
             Some(&I64) => results[0] = sum,
             _ => self.store_global(sum)?,
         }
+        if self.one_in(3) && self.tail_call(sum)? {
+            return Ok(());
+        }
         self.b.ret(&results)
     }
 

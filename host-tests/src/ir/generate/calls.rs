@@ -1,7 +1,8 @@
 //! Generating calls, with their deopt state and unwind edges.
 
 use stillpoint_codegen::ir::{
-    BinaryOp, CallKind, CallOptions, Callee, Condition, Func, Param, Type, UnaryOp, Value,
+    BinaryOp, CallKind, CallOptions, Callee, Condition, Declaration, Func, Param, Type, UnaryOp,
+    Value,
 };
 use stillpoint_mem::Fallible;
 
@@ -56,14 +57,7 @@ impl Body<'_, '_> {
         deopt: Option<Deopt>,
     ) -> Fallible {
         let declaration = *self.b.module().declaration(function);
-        let callee = match self.one_in(6) {
-            true => Callee::Indirect(
-                self.b.function_address(function)?,
-                declaration.signature,
-                declaration.kind,
-            ),
-            false => Callee::Direct(function),
-        };
+        let callee = self.callee(function)?;
         let is_leaf = declaration.kind == CallKind::Leaf;
         let deopt = if deopt.is_none() && !is_leaf && self.one_in(5) {
             Some(self.deopt(false)?)
@@ -152,6 +146,40 @@ impl Body<'_, '_> {
         self.consume_some(kept, 2)
     }
 
+    /// Leaves by a tail call, if some function is fit for one.
+    pub fn tail_call(&mut self, sum: Value) -> Fallible<bool> {
+        let candidates = self.plan.functions.iter().filter(|it| {
+            let sse = it.params.iter().filter(|kind| kind.ty().is_vector_class()).count();
+            // The frame is gone by the time that the callee would look into it.
+            let may_pass = |kind: &Kind| match kind {
+                Kind::Number(_) => true,
+                Kind::Object | Kind::Nullable | Kind::Pair | Kind::Tagged => self.me.has_refs,
+                _ => false,
+            };
+            it.results == self.me.results
+                && (it.is_leaf || !self.me.is_leaf)
+                && (sse <= 8 && it.params.len() - sse <= 6 && it.params.iter().all(may_pass))
+                && !it.recurses
+                && self.cost + it.cost <= MAX_COST
+        });
+        let Some(callee) = self.rng.choice(candidates.collect::<Vec<_>>()) else {
+            return Ok(false);
+        };
+        self.cost += callee.cost;
+        self.store_global(sum)?;
+        let (arguments, callee) = (self.pick_all(&callee.params)?, self.callee(callee.id)?);
+        self.b.tail_call(callee, &arguments).map(|()| true)
+    }
+
+    /// `function` by its name, or now and then by its address.
+    fn callee(&mut self, function: Func) -> Fallible<Callee> {
+        let Declaration { signature, kind, .. } = *self.b.module().declaration(function);
+        Ok(match self.one_in(6) {
+            true => Callee::Indirect(self.b.function_address(function)?, signature, kind),
+            false => Callee::Direct(function),
+        })
+    }
+
     fn recurse(&mut self) -> Fallible {
         self.may_recurse = false;
         let (me, depth) = (self.me, self.b.params(self.b.entry())[self.me.params.len() - 1]);
@@ -211,6 +239,13 @@ impl Body<'_, '_> {
         let cond = self.b.unary(UnaryOp::Zext, cond)?;
         let function =
             self.import(if self.plan.thrown == I64 { "throw_if" } else { "throw_ref_if" });
-        self.call(function, &[cond, thrown], &[], None)
+        if !self.one_in(3) {
+            return self.call(function, &[cond, thrown], &[], None);
+        }
+        let (throws, rest) = (self.b.block()?, self.b.block()?);
+        self.b.branch(cond, (throws, &[]), (rest, &[]))?;
+        self.b.switch_to(throws);
+        self.b.call_with(function.into(), &[cond, thrown], CallOptions::default().statepoint())?;
+        self.b.unreachable().map(|()| self.b.switch_to(rest))
     }
 }

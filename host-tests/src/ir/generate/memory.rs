@@ -278,6 +278,9 @@ impl Body<'_, '_> {
     }
 
     pub fn atomic(&mut self) -> Fallible {
+        if self.one_in(6) {
+            return self.b.fence();
+        }
         let kind =
             if self.me.has_refs && self.one_in(4) { Kind::Nullable } else { self.int_kind() };
         let is_reference = kind == Kind::Nullable;

@@ -199,6 +199,7 @@ impl Plan {
         let mut setup = Setup::default();
         let odds = [
             ("no_sse", 3),
+            ("sse41", 2),
             ("bmi2", 2),
             ("movbe", 2),
             ("popcnt", 2),

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use stillpoint_codegen::ir::BinaryOp::{self, *};
 use stillpoint_codegen::ir::UnaryOp::{self, *};
-use stillpoint_codegen::ir::{Condition, Type, Value};
+use stillpoint_codegen::ir::{Access, Condition, OverflowOp, Type, Value};
 use stillpoint_mem::Fallible;
 
 use super::body::Body;
@@ -12,8 +12,21 @@ use crate::choices::far;
 
 /// The bits of a constant, most often at the edge of something.
 pub(super) fn bits(rng: &mut Rng, ty: Type) -> u64 {
-    const FLOATS: [f64; 10] =
-        [0.0, -0.0, 1.0, -1.5, 0.1, 2147483648.0, -9.3e18, 1e-310, f64::INFINITY, f64::NAN];
+    const FLOATS: [f64; 13] = [
+        0.0,
+        -0.0,
+        1.0,
+        -1.5,
+        2.5,
+        -0.5,
+        7.75,
+        0.1,
+        2147483648.0,
+        -9.3e18,
+        1e-310,
+        f64::INFINITY,
+        f64::NAN,
+    ];
     let edge = 1u64 << one_of(rng, &[7, 8, 15, 16, 31, 31, 32, 32, 63]);
     let bits = match rng.u8(..11) {
         0..8 if ty == Type::F32 => (one_of(rng, &FLOATS) as f32).to_bits().into(),
@@ -42,12 +55,46 @@ impl Body<'_, '_> {
         match self.rng.u8(..12) {
             0 | 1 => self.unary_into(ty),
             2 => self.divide(x, false),
+            4 if self.one_in(4) => self.load_data(ty, x),
             3 => {
                 let flag = self.comparison()?;
                 if ty == Type::I32 { Ok(flag) } else { self.b.unary(Zext, flag) }
             }
             _ => self.step(x),
         }
+    }
+
+    /// A piece of a new data object, which `x` chooses.
+    fn load_data(&mut self, ty: Type, x: Value) -> Fallible<Value> {
+        if self.plan.setup.target.blinding.is_some() {
+            return Ok(x);
+        }
+        let align = self.one_of(&[1, 8, 16]);
+        let bytes: Vec<u8> = (0..self.rng.u8(16..20)).map(|_| self.rng.u8(..)).collect();
+        let data = self.b.module().add_data(&bytes, align)?;
+        let start = self.b.data_address(data)?;
+        let (x, misplaced) = (self.widened(x)?, self.b.binary_imm(And, start, (align - 1).into())?);
+        let index = self.b.binary_imm(And, x, 7)?;
+        let index = self.b.binary(Add, index, misplaced)?;
+        let address = if self.one_in(2) { start } else { self.b.binary(Add, start, index)? };
+        self.b.load(ty, Access::of(ty), address, 1)
+    }
+
+    fn widened(&mut self, x: Value) -> Fallible<Value> {
+        if self.b.ty(x) == Type::I64 { Ok(x) } else { self.b.unary(Zext, x) }
+    }
+
+    /// Whether an operation overflows, whose result is often used too.
+    fn overflow(&mut self) -> Fallible<Value> {
+        let (kind, op) = (self.int_kind(), self.one_of(OverflowOp::ALL));
+        let mut operands = [self.pick(kind)?, self.operand(kind.ty())?];
+        operands.rotate_left(self.one_in(5).into());
+        let (result, flag) = match self.one_in(5) {
+            true => self.b.unsigned_overflowing(op, operands[0], operands[1]),
+            false => self.b.signed_overflowing(op, operands[0], operands[1]),
+        }?;
+        self.scope.push((kind, result));
+        if self.one_in(2) { Ok(flag) } else { self.b.compare_imm(Condition::Eq, flag, 0) }
     }
 
     /// Some operation on `x` that is defined for all operands.
@@ -68,8 +115,12 @@ impl Body<'_, '_> {
             .iter()
             .filter(|from| from.is_int() || self.plan.kinds.contains(&Kind::Number(**from)));
         let ways = operands.flat_map(|&from| UnaryOp::ALL.iter().map(move |&op| (op, from)));
-        let ways = ways
-            .filter(|&(op, from)| op.result(from) == Some(ty) && (op != Popcnt || target.popcnt));
+        let is_there = |op| match op {
+            Popcnt => target.popcnt,
+            Floor | Ceil | FTrunc | Nearest => target.sse41,
+            _ => true,
+        };
+        let ways = ways.filter(|&(op, from)| op.result(from) == Some(ty) && is_there(op));
         let (op, from) = self.one_of(&ways.collect::<Vec<_>>());
         let x = self.pick(Kind::Number(from))?;
         self.b.unary(op, x)
@@ -102,10 +153,13 @@ impl Body<'_, '_> {
             return self.unary_into(ty);
         }
         let (x, y) = (self.pick(Kind::Number(ty))?, self.operand(ty)?);
-        self.b.binary(one_of(self.rng, &[FAdd, FSub, FMul, FDiv]), x, y)
+        self.b.binary(one_of(self.rng, &[FAdd, FSub, FMul, FDiv, FMin, FMax]), x, y)
     }
 
     fn comparison(&mut self) -> Fallible<Value> {
+        if self.one_in(8) {
+            return self.overflow();
+        }
         let (left, right) = match self.kind() {
             Kind::Number(ty) => (self.pick(Kind::Number(ty))?, self.operand(ty)?),
             Kind::Tagged => {

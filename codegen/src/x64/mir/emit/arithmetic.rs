@@ -2,9 +2,9 @@
 
 use super::{InstView, MirEmitter, RmImm};
 use crate::ir::Condition;
-use crate::x64::mir::inst::{FlagTest, Op};
+use crate::x64::mir::inst::{Comparison, FlagTest, Op};
 use crate::x64::{
-    Address, Alu, Cond, Encoder, Reg, RegClass, Rm, Scale, Shift, Size, Unary, Vector,
+    Address, Alu, Cond, Encoder, Nullary, Reg, RegClass, Rm, Scale, Shift, Size, Unary, Vector,
 };
 
 impl MirEmitter<'_, '_, '_> {
@@ -58,6 +58,11 @@ impl MirEmitter<'_, '_, '_> {
             }
 
             Op::Float(op) => asm.sse(op, size, to, right.rm()),
+            Op::Extreme(op) => asm.extreme(op, size, to, right.reg()),
+            Op::NegateFloat => asm.negate_float(size, to, inst.extra(0)),
+            Op::AbsoluteFloat => asm.absolute_float(size, to),
+            Op::Fence => asm.nullary(Nullary::Mfence),
+            Op::Unreachable => asm.nullary(Nullary::Ud2),
             Op::FloatEqual(equal) => {
                 let cond = if equal { Condition::Eq } else { Condition::Ne };
                 asm.set_float(cond, size, [left.reg(), right.reg()], [to, inst.extra(0)]);
@@ -77,6 +82,11 @@ impl MirEmitter<'_, '_, '_> {
     }
 
     fn set(&mut self, test: FlagTest, inst: &InstView<'_>) {
+        if let Comparison::Overflow(_) = test.by {
+            self.compare(test, inst);
+            self.e.asm.setcc(test.cond, inst.to);
+            return self.e.asm.movzx(Size::S8, inst.to, inst.to);
+        }
         self.e.asm.alu(Alu::Xor, Size::S32, inst.to, inst.to);
         self.compare(test, inst);
         self.e.asm.setcc(test.cond, inst.to);

@@ -20,6 +20,12 @@ impl MirEmitter<'_, '_, '_> {
                 asm.bit_test_imm(size, left, bit as u8)
             }
             (Comparison::Bit, _, right) => asm.bit_test(size, left.reg(), right.reg()),
+            (Comparison::Overflow(op), left, right) => {
+                let copy =
+                    if inst.form.has_result { inst.to } else { inst.extra(inst.rest.len() - 1) };
+                asm.mov(size, copy, left);
+                asm.overflowing(op, size, copy, right);
+            }
             (Comparison::Float, _, right) => asm.compare_floats(size, left.reg(), right.rm()),
         }
     }
@@ -66,6 +72,13 @@ impl MirEmitter<'_, '_, '_> {
                 && operands[0].at == inputs[0].at
         };
         match form.op {
+            // In merged code an origin stands for only one of the paths.
+            Op::Alu(_) | Op::Multiply if matches!(test.by, Comparison::Overflow(_)) => {
+                let f = code.source;
+                !code.blocks[self.block].synthetic
+                    && f.overflow_test(f.operands(inst.origin)[0])
+                        .is_some_and(|(flag, _)| f.is_overflow_of(flag, code.insts[setter].origin))
+            }
             Op::Alu(_) => tests_result(),
             Op::Add => operands[0].at == operands[1].at && tests_result(),
             Op::Select(earlier, _) | Op::Mask(earlier) | Op::Guard(earlier) => {

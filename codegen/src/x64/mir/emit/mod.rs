@@ -203,6 +203,9 @@ impl<'c> MirEmitter<'c, '_, '_> {
             Op::Guard(test) => self.fault(Some(test), &inst),
             Op::Branch(test) => self.branch(test, &inst),
             Op::Switch => self.switch(&inst),
+            Op::TailCall => {
+                self.e.tail_call(self.code.source.call(*origin).expect("it is a call's").data);
+            }
             Op::Return => self.e.ret(),
             Op::Fault => self.fault(None, &inst),
             _ => self.compute(&inst),

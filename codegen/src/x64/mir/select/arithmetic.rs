@@ -30,6 +30,11 @@ impl Selector<'_, '_> {
             }
             Zext if self.is_clean(arg) => self.copy(Size::S32, arg),
             Zext | Trunc => self.convert(Op::ZeroExtend, Size::S32, arg, Size::S32),
+            FAbs => self.in_place(Op::AbsoluteFloat, to, arg),
+            FNeg => {
+                let (mask, inputs) = (self.scratch(VType::F64)?, [self.reg(arg), MInput::None]);
+                self.emit(Op::NegateFloat, to, self.result(Reuse(1)), inputs, &[mask])
+            }
             Lane1 => {
                 let high = self.scratch(VType::F64)?;
                 let inputs = [self.reg(arg), MInput::None];
@@ -68,6 +73,10 @@ impl Selector<'_, '_> {
         let [left, right] = self.memory_last(op, args, size);
         let negated = self.immediate(right).and_then(|c| self.allowed(-i64::from(c)));
         match BinaryForm::of(op) {
+            // `lea` and `inc` would not leave the flags that the test can take over.
+            BinaryForm::Alu(alu) if self.is_tested_for_overflow() => {
+                self.alu(alu, size, left, right)
+            }
             BinaryForm::Alu(Alu::Add) => self.add(size, left, right),
             BinaryForm::Alu(Alu::And) => self.and(size, left, right),
             BinaryForm::Alu(Alu::Sub) if let Some(c) = negated => self.add_immediate(size, left, c),
@@ -83,12 +92,22 @@ impl Selector<'_, '_> {
                 _ => self.shift(op, size, left, right),
             },
             BinaryForm::Float(op) => self.two_address(Op::Float(op), size, false, left, right),
+            BinaryForm::Extreme(op) => {
+                self.compute(Op::Extreme(op), size, Reuse(1), [self.reg(left), self.reg(right)])
+            }
             BinaryForm::Pack => {
                 let high = self.scratch(VType::F64)?;
                 let inputs = [self.reg(left), self.reg(right)];
                 self.emit(Op::Pack, size, self.result(Constraint::Reg), inputs, &[high])
             }
         }
+    }
+
+    /// Whether the next instruction asks if the root overflows.
+    #[inline]
+    fn is_tested_for_overflow(&self) -> bool {
+        self.f.contents.overflows
+            && self.f.next(self.root).is_some_and(|next| self.f.is_overflow_of(next, self.root))
     }
 
     /// Exchanges the operands if they commute and only the left one could be read from memory.
@@ -169,7 +188,7 @@ impl Selector<'_, '_> {
 
     fn multiply(&mut self, size: Size, left: Value, right: Value) -> Fallible {
         match self.immediate(right) {
-            Some(factor @ (3 | 5 | 9)) => {
+            Some(factor @ (3 | 5 | 9)) if !self.is_tested_for_overflow() => {
                 let index = Scale::of_shift(factor.ilog2().into()).map(|scale| (left, scale));
                 self.lea(size, self.addressing_of(left, index, Displacement::ZERO))
             }

@@ -42,7 +42,8 @@ pub(super) fn describe(code: &mut MFunction<'_>, loops: &Loops<'_>, arena: &Aren
             loop_end: BlockId::new(loop_end - 1),
             frequency: 0,
             depth: loops.depth(block).try_into().unwrap_or(u16::MAX),
-            cold: f.blocks[block].cold || matches!(f[f.terminator(block)], Node::Fault { .. }),
+            cold: f.blocks[block].cold
+                || matches!(f[f.terminator(block)], Node::Fault { .. } | Node::Unreachable),
             landing: false,
             aligned: false,
             synthetic: false,

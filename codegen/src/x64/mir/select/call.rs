@@ -101,6 +101,28 @@ impl Selector<'_, '_> {
         self.bare(Op::Poll, self.code.operands.len())
     }
 
+    pub(super) fn fence(&mut self) -> Fallible {
+        self.code.memory.push(MemoryOperand::ESCAPED)?;
+        self.bare(Op::Fence, self.code.operands.len())
+    }
+
+    pub(super) fn tail_call(&mut self) -> Fallible {
+        let call = self.f.call(self.root).expect("the root is a call");
+        let sse = call.arguments.iter().filter(|&&it| self.f.ty(it).is_vector_class()).count();
+        let sse_count = abi::passes_sse_count(self.code.module, self.f.id, call.data)
+            .then(|| self.load_sse_count(sse as u8))
+            .transpose()?;
+        let (start, mut assigner) = (self.code.operands.len(), Assigner::ARGUMENTS);
+        call.target.map_or(Ok(()), |target| self.pass(target, abi::CALLEE.into()))?;
+        for &value in call.arguments {
+            self.pass(value, assigner.param(self.f.ty(value).into()))?;
+        }
+        if let Some(count) = sse_count {
+            self.operand(VOperand::read(count, Constraint::Fixed(abi::SSE_COUNT)))?;
+        }
+        self.bare(Op::TailCall, start)
+    }
+
     pub(super) fn call(&mut self) -> Fallible {
         let f = self.f;
         let call = f.call(self.root).expect("the root is a call");
@@ -113,10 +135,10 @@ impl Selector<'_, '_> {
                 self.pass_on_stack(param, value, offset)?;
             }
         }
-        // No map can name a function, so each such deopt value is copied to the next temporary.
-        let is_function = |value| matches!(f[value], Node::FuncAddr(_));
+        // No map can name a function or a data object, so each such deopt value is copied to the next temporary.
+        let is_symbol = |value| matches!(f[value], Node::FuncAddr(_) | Node::DataAddr(_));
         let mut copies = (self.code.values.len()..).map(VReg::new);
-        for &value in call.deopt.iter().filter(|&&value| is_function(value)) {
+        for &value in call.deopt.iter().filter(|&&value| is_symbol(value)) {
             self.copy_to_temporary(self.reg(value))?;
         }
         let sse_count = abi::passes_sse_count(self.code.module, f.id, call.data)
@@ -150,7 +172,7 @@ impl Selector<'_, '_> {
         let mut values = call.deopt.iter();
         for frame in call.frames {
             for &value in values.by_ref().take(frame.values as usize) {
-                let copy = if is_function(value) { copies.next() } else { None };
+                let copy = if is_symbol(value) { copies.next() } else { None };
                 let value = self.through(value);
                 self.describe_deopt(value, copy.unwrap_or(vreg(value)), frame.live_in)?;
             }

@@ -32,15 +32,24 @@ fn is_float_equality(cond: Condition, operands: Type) -> bool {
 /// The readers of conditions.
 impl Selector<'_, '_> {
     pub(super) fn branch(&mut self, cond: Value) -> Fallible {
+        if let Some((test, size, inputs)) = self.near_overflow(cond) {
+            let copy = self.scratch(VType::I64)?;
+            return self.emit(Op::Branch(test), size, None, inputs, &[copy]);
+        }
         let (test, size, inputs) = self.condition(cond)?;
         self.emit(Op::Branch(test), size, None, inputs, &[])
     }
 
     pub(super) fn guard(&mut self, args: &[Value]) -> Fallible {
+        let mut rest =
+            [1, 2, 2].map(|i| self.read(*args.get(i).unwrap_or(&args[0]), Constraint::Anywhere));
+        let details = args.len() - 1;
+        if let Some((test, size, inputs)) = self.near_overflow(args[0]) {
+            rest[details] = self.scratch(VType::I64)?;
+            return self.emit(Op::Guard(test), size, None, inputs, &rest[..=details]);
+        }
         let (test, size, inputs) = self.condition(args[0])?;
-        let details =
-            [1, 2].map(|i| self.read(*args.get(i).unwrap_or(&args[0]), Constraint::Anywhere));
-        self.emit(Op::Guard(test), size, None, inputs, &details[..args.len() - 1])
+        self.emit(Op::Guard(test), size, None, inputs, &rest[..details])
     }
 
     pub(super) fn fault(&mut self, details: &[Value]) -> Fallible {
@@ -78,6 +87,13 @@ impl Selector<'_, '_> {
         self.emit(Op::Mask(test), size, result, inputs, &[position])
     }
 
+    /// A test for overflow whose answer is wanted as a number.
+    pub(super) fn set_overflow(&mut self) -> Fallible {
+        let (test, size, inputs) = self.overflow(self.root, true);
+        let result = VOperand::early(vreg(self.root), Constraint::Reg);
+        self.emit(Op::Set(test), size, Some(result), inputs, &[])
+    }
+
     /// A comparison whose answer is wanted as a number. Its register is cleared before the test.
     pub(super) fn set(&mut self, cond: Condition, [left, right]: [Value; 2]) -> Fallible {
         let (ty, result) =
@@ -95,6 +111,23 @@ impl Selector<'_, '_> {
 /// Finding the test. Where a function takes `once`, it says that this is the only code for the
 /// values above, so that it may take over theirs, and their loads.
 impl Selector<'_, '_> {
+    /// The test that holds if the `Overflows` instruction `flag` gives `wanted`.
+    fn overflow(&self, flag: Value, wanted: bool) -> Fused {
+        let Node::Overflows { op, args: [left, right] } = self.f[flag] else {
+            unreachable!("the caller has looked");
+        };
+        let cond = if wanted { Cond::Overflow } else { Cond::NoOverflow };
+        let inputs = [self.reg(left), self.reg_or_immediate(right)];
+        (FlagTest { by: Comparison::Overflow(op), cond }, size_of(self.f.ty(left)), inputs)
+    }
+
+    /// `cond` as a test for overflow, if it is one that the root may make.
+    #[inline]
+    fn near_overflow(&self, cond: Value) -> Option<Fused> {
+        let (flag, wanted) = self.f.contents.overflows.then(|| self.f.overflow_test(cond))??;
+        self.is_near(flag).then(|| self.overflow(flag, wanted))
+    }
+
     /// The test of whether `value` is not zero.
     fn condition(&mut self, mut value: Value) -> Fallible<Fused> {
         let mut once = true;

@@ -164,11 +164,13 @@ impl Selector<'_, '_> {
         let (f, start) = (self.f, self.code.insts.len());
         self.code.arena.step()?;
         self.current_loop = self.loops.innermost(block);
-        self.backward(f.terminator(block), |this| {
+        // A tail call stands for the return after it too.
+        let tail_call = f.tail_call(block);
+        self.backward(tail_call.unwrap_or(f.terminator(block)), |this| {
             this.pass_arguments(id, block)?;
             this.select_root()
         })?;
-        for inst in f.insts_rev(block).skip(1) {
+        for inst in f.insts_rev(block).skip(1 + usize::from(tail_call.is_some())) {
             self.code.arena.step()?;
             if self.info[inst].demanded | f[inst].has_effect() {
                 self.backward(inst, Self::select_root)?;
@@ -197,6 +199,7 @@ impl Selector<'_, '_> {
             Node::Unary { op, arg } => self.unary(op, arg),
             Node::Binary { op, args } => self.binary(op, args),
             Node::Compare { cond, args } => self.set(cond, args),
+            Node::Overflows { .. } => self.set_overflow(),
             Node::Select { args } => self.choose(args),
             Node::Load { access, addr, offset } => self.load(IrAccess { access, addr, offset }),
             Node::Store { access, args: [addr, value], offset } => {
@@ -204,6 +207,8 @@ impl Selector<'_, '_> {
             }
             Node::Atomic { op, access, args } => self.atomic(op, access, args),
             Node::CompareExchange { access, args } => self.compare_exchange(access, args),
+            Node::Fence => self.fence(),
+            Node::Call { site, .. } if f.calls[site].is_tail => self.tail_call(),
             Node::Call { .. } | Node::Invoke { .. } => self.call(),
             Node::Poll => self.poll(),
             Node::Guard { args, .. } => self.guard(f.list(args)),
@@ -211,6 +216,7 @@ impl Selector<'_, '_> {
             Node::Jump => self.bare(Op::Jump, self.code.operands.len()),
             Node::Branch { cond } => self.branch(cond),
             Node::Switch { index } => self.switch(index),
+            Node::Unreachable => self.bare(Op::Unreachable, self.code.operands.len()),
             Node::Return { args } => self.ret(f.list(args)),
             Node::Fault { args, .. } => self.fault(f.list(args)),
             _ => unreachable!("only instructions are in blocks"),

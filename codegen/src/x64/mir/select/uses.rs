@@ -52,7 +52,10 @@ pub(super) fn collect<'t>(
                     writes += u32::from(access.is_volatile());
                     1
                 }
-                Node::Store { .. } | Node::Atomic { .. } | Node::CompareExchange { .. } => {
+                Node::Store { .. }
+                | Node::Atomic { .. }
+                | Node::CompareExchange { .. }
+                | Node::Fence => {
                     writes += 1;
                     1
                 }
