@@ -1,7 +1,7 @@
 STILLPOINT = target/release/stillpoint
 IMAGE = -p stillpoint-kernel --features image,stillpoint-bpf/defmt --profile kernel
 
-.PHONY: run shell test test-stress test-release lint lint-workspace lint-kernel lint-bench
+.PHONY: run shell test test-stress test-torture test-release lint lint-workspace lint-kernel lint-bench
 .PHONY: bench bench-docs library command tools test-tools portable-tools clean
 
 # Boot the kernel and take a short tour.
@@ -18,6 +18,10 @@ test: test-tools
 # Every workload that allocates, on the compiling engines, while the collector keeps moving all objects.
 test-stress: test-tools
 	STILLPOINT_FULL=1 STILLPOINT_ENGINES=opt,fast,plain cargo test --workspace --test programs workloads_give_their_results_under_stress
+
+# All of GCC's torture tests that run, on every engine. `make test` takes a sample of them.
+test-torture: test-tools
+	STILLPOINT_FULL=1 cargo test --workspace --test command torture -- --nocapture
 
 # What CI leaves out for time. Each step builds the compiler again.
 test-release: test-tools
@@ -65,7 +69,11 @@ tools:
 
 test-tools: tools
 	@scripts/install gdb=gdb objdump=binutils tcpdump=tcpdump 'llvm-readobj?(-+([0-9]))=llvm'
-	@scripts/install --optional clang-14=clang-14 clang-19=clang-19
+	@scripts/install --optional clang-14=clang-14 clang-19=clang-19 clang-22=clang-22
+	@scripts/install --optional /usr/src/gcc-12=gcc-12-source xz=xz-utils /usr/include/uthash.h=uthash-dev \
+	    /usr/include/bsd/sys/tree.h=libbsd-dev /usr/include/xxhash.h=libxxhash-dev \
+	    /usr/include/stb/stb_image.h=libstb-dev /usr/share/matplotlib/mpl-data=python-matplotlib-data
+	@scripts/install-clang-23
 
 portable-tools:
 	@scripts/install qemu-aarch64=qemu-user aarch64-linux-gnu-gcc=gcc-aarch64-linux-gnu \

@@ -28,6 +28,9 @@ void *gc_calloc(u64 size, u64 count) __attribute__((nomerge));
 /* The element count of the heap object that `pointer` points into. */
 u64 gc_len(const void *pointer) __attribute__((pure));
 
+/* The bytes from `pointer` to the end of its heap object. */
+u64 gc_size(const void *pointer) __attribute__((pure));
+
 #define gc_new(T) ((__typeof__(T) *)gc_calloc(sizeof(T), 1))
 #define gc_new_array(T, n) ((__typeof__(T) *)gc_calloc(sizeof(T), (n)))
 #define gc_alloc(n) gc_calloc(1, (n))

@@ -19,9 +19,11 @@ const FILES: &str = "\
 A FILE is read by its extension:
   .c    C, through clang ($CLANG, or the newest on PATH)
   .o    an eBPF ELF object
+  .a    an archive of those, as `build` writes
   .s    eBPF assembly
   .bin  raw eBPF instructions
   .sir  the IR as text
+Several .c, .o and .a files are linked, with what they use of the C library.
 
 Exit status: 0 it ran, 1 the input was refused, 2 wrong usage, 3 the program faulted";
 
@@ -33,18 +35,20 @@ pub enum Command {
     #[command(after_help = FILES)]
     Run {
         /// The program
-        file: PathBuf,
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
         #[command(flatten)]
         options: RunArgs,
     },
     /// Compile and run a program inside the kernel, or open the kernel's shell
     #[command(after_help = FILES)]
-    #[command(group = clap::ArgGroup::new("for_file").args(FOR_FILE).multiple(true).requires("file"))]
+    #[command(group = clap::ArgGroup::new("for_file").args(FOR_FILE).multiple(true).requires("files"))]
     Boot {
         /// The program; without one, the shell starts
-        file: Option<PathBuf>,
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
         /// Show and carry out the shell's commands in this file, up to the first that fails
-        #[arg(long, value_name = "FILE", conflicts_with = "file")]
+        #[arg(long, value_name = "FILE", conflicts_with = "files")]
         script: Option<PathBuf>,
         #[command(flatten)]
         options: RunArgs,
@@ -54,8 +58,22 @@ pub enum Command {
     /// Compile a program, and show or save the result
     #[command(after_help = FILES)]
     Compile(CompileArgs),
-    /// Print stillpoint.h
-    Header,
+    /// Compile and link C, into a file that any host can load without clang
+    Build {
+        /// The program's .c, .o and .a files
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Write to this file, whose name should end in .a
+        #[arg(short, long, value_name = "OUT")]
+        output: PathBuf,
+        #[command(flatten)]
+        clang: ClangArgs,
+    },
+    /// Print stillpoint.h, or write all the headers to a folder
+    Header {
+        /// The folder, for clang's -isystem
+        folder: Option<PathBuf>,
+    },
     /// Write a capture of made-up TCP and UDP traffic, to try packet programs on
     Traffic {
         /// How many packets
@@ -94,7 +112,7 @@ const FOR_FILE: [&str; 18] = [
 /// How `run` and `boot` call a program.
 #[derive(Args)]
 pub struct RunArgs {
-    /// The function to call [default: `entry`, or the only program]
+    /// The function to call [default: `entry`, `main`, or the only program]
     #[arg(long, value_name = "NAME")]
     pub entry: Option<String>,
     /// The contents of the memory that the entry gets [default: 1 MiB of zeros]
@@ -217,7 +235,8 @@ pub struct QemuArgs {
 #[derive(Args)]
 pub struct CompileArgs {
     /// The program
-    pub file: PathBuf,
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
     /// What to write [default: by OUT's extension; else `asm`, unless a report is asked for]
     #[arg(long, ignore_case = true)]
     emit: Option<Emit>,
@@ -227,7 +246,7 @@ pub struct CompileArgs {
     /// Write to this file, not to standard output
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
-    /// The function to compile for [default: `entry`, or all programs]
+    /// The function to compile for [default: `entry`, `main`, or all programs]
     #[arg(long, value_name = "NAME")]
     pub entry: Option<String>,
     /// Decode the emitted bytes, and prove that their stack maps are exact

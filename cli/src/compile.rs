@@ -22,8 +22,8 @@ use crate::report::{code_figures, figure_lines};
 const NO_CODE: &str = "the interpreter makes no code: choose --tier opt or fast";
 
 pub fn compile(options: &CompileArgs) -> Result<()> {
-    let input = ProgramFile::read(&options.file, &options.clang)?;
-    output::protect(&options.file, options.output.as_deref())?;
+    let input = ProgramFile::read(&options.files, &options.clang)?;
+    input.protect_from(options.output.as_deref())?;
 
     // Nothing is written until all has gone well, so that a failure leaves an old output as it was.
     let emitted = translate(&input, options).with_context(|| output::name(&input.path))?;
@@ -163,7 +163,11 @@ fn generate(
     }
     if options.check {
         stillpoint_inspect::check(module, &object).context("the checker found a flaw")?;
-        note!("{}: all {} stack maps are exact", output::name(&options.file), object.safepoints());
+        note!(
+            "{}: all {} stack maps are exact",
+            output::name(&options.files[0]),
+            object.safepoints()
+        );
     }
     if options.stats {
         let stats = CodeStats::of(front.instructions, &object, front.time + time);

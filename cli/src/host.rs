@@ -10,7 +10,7 @@ use stillpoint_supervisor::protocol::{Request, Response};
 use stillpoint_supervisor::{CancelFn, Environment, Supervisor};
 
 use crate::client::Client;
-use crate::output::{FAULTED, note};
+use crate::output::{self, FAULTED, note};
 use crate::watchdog;
 
 /// Runs programs on the calling thread.
@@ -80,6 +80,10 @@ unsafe impl Environment for Process {
 
     fn print(&self, line: &str) {
         note!("{line}");
+    }
+
+    fn write(&self, bytes: &[u8]) {
+        output::note_bytes(bytes);
     }
 
     fn report(&self, program: &str, fault: &str) {

@@ -8,15 +8,17 @@ use anyhow::{Context, Result, bail, ensure};
 use stillpoint_supervisor::protocol::ProgramSource;
 
 use crate::arguments::ClangArgs;
-use crate::clang;
-use crate::output::{name, note};
+use crate::output::{self, name, note};
+use crate::toolchain::{self, Unit};
 
 /// The largest program or memory that is read.
 const MAX_FILE: u64 = 1 << 30;
 
-/// A program from a file, in a form that a supervisor loads.
+/// A program from one or more files, in a form that a supervisor loads.
 pub struct ProgramFile {
+    /// The first file, which gives the program its name.
     pub path: PathBuf,
+    others: Vec<PathBuf>,
     contents: FileContents,
 }
 
@@ -28,22 +30,21 @@ enum FileContents {
 }
 
 impl ProgramFile {
-    /// Reads a program by its extension, and compiles it if it is C.
-    pub fn read(path: &Path, clang: &ClangArgs) -> Result<ProgramFile> {
-        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        let contents = match extension.to_str() {
-            Some("c") => {
-                // A file that cannot be read gets the same message in every language.
-                read(path)?;
-                FileContents::Elf(clang::compile(path, clang).with_context(|| name(path))?)
-            }
-            Some("o") => FileContents::Elf(read(path)?),
-            Some("s") => FileContents::Assembly(read_text(path)?),
-            Some("bin") => FileContents::Bytecode(read(path)?),
-            Some("sir") => FileContents::Ir(read_text(path)?),
-            _ => bail!("{}: a program's name ends in .c, .o, .s, .bin or .sir", name(path)),
+    /// Reads a program by its files' extensions. C is compiled, and linked with any objects.
+    pub fn read(paths: &[PathBuf], clang: &ClangArgs) -> Result<ProgramFile> {
+        let (path, others) = paths.split_first().context("name a program")?;
+        let contents = match extension(path).as_str() {
+            "s" if others.is_empty() => FileContents::Assembly(read_text(path)?),
+            "bin" if others.is_empty() => FileContents::Bytecode(read(path)?),
+            "sir" if others.is_empty() => FileContents::Ir(read_text(path)?),
+            _ => FileContents::Elf(link(paths, clang)?),
         };
-        Ok(ProgramFile { path: path.to_owned(), contents })
+        Ok(ProgramFile { path: path.clone(), others: others.to_vec(), contents })
+    }
+
+    /// Refuses an `output` that would overwrite one of the files.
+    pub fn protect_from(&self, output: Option<&Path>) -> Result<()> {
+        self.others.iter().chain([&self.path]).try_for_each(|input| output::protect(input, output))
     }
 
     pub fn source(&self) -> ProgramSource<'_> {
@@ -66,6 +67,22 @@ impl ProgramFile {
             FileContents::Assembly(text) | FileContents::Ir(text) => text.len(),
         }
     }
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
+/// The object or the archive for these C files, objects and archives.
+pub fn link(paths: &[PathBuf], clang: &ClangArgs) -> Result<Vec<u8>> {
+    let units = paths.iter().map(|path| match extension(path).as_str() {
+        // A file that cannot be read gets the same message in every language.
+        "c" => read(path).map(|_| Unit::Source(path)),
+        "o" | "a" => read(path).map(Unit::Compiled),
+        "s" | "bin" | "sir" => bail!("{}: only .c, .o and .a files can be linked", name(path)),
+        _ => bail!("{}: a program's name ends in .c, .o, .a, .s, .bin or .sir", name(path)),
+    });
+    toolchain::link(units.collect::<Result<_>>()?, clang)
 }
 
 /// The bytes of a file.

@@ -7,7 +7,6 @@
 mod arguments;
 mod boot;
 mod capture;
-mod clang;
 mod client;
 mod compile;
 mod host;
@@ -16,13 +15,14 @@ mod output;
 mod report;
 mod run;
 mod shell;
+mod toolchain;
 mod traffic;
 mod watchdog;
 
 use std::process::ExitCode;
 use std::{panic, thread};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 use stillpoint_supervisor::protocol::ProgramSource;
 use stillpoint_supervisor::{Environment, STACK_RESERVE, Supervisor};
@@ -30,7 +30,7 @@ use stillpoint_supervisor::{Environment, STACK_RESERVE, Supervisor};
 use crate::arguments::Command;
 use crate::host::Process;
 use crate::input::ProgramFile;
-use crate::output::{FAULTED, REFUSED, note};
+use crate::output::{Destination, FAULTED, REFUSED, note};
 
 fn main() -> ExitCode {
     let command = Command::parse();
@@ -52,20 +52,34 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<()> {
     match command {
-        Command::Run { file, options } => {
-            let input = ProgramFile::read(&file, &options.load.clang)?;
+        Command::Run { files, options } => {
+            let input = ProgramFile::read(&files, &options.load.clang)?;
             if options.load.code.unchecked || matches!(input.source(), ProgramSource::Ir(_)) {
                 host::blame_crashes_on_the_program();
             }
             run::run(&input, &options, |_| Ok(Supervisor::new(&Process)))
         }
-        Command::Boot { file: Some(file), options, qemu, .. } => {
-            let input = ProgramFile::read(&file, &options.load.clang)?;
+        Command::Boot { files, script, qemu, .. } if files.is_empty() => {
+            shell::start(&qemu, script.as_deref())
+        }
+        Command::Boot { files, options, qemu, .. } => {
+            let input = ProgramFile::read(&files, &options.load.clang)?;
             run::run(&input, &options, |needed| boot::KernelClient::boot(&qemu, needed))
         }
-        Command::Boot { file: None, script, qemu, .. } => shell::start(&qemu, script.as_deref()),
         Command::Compile(options) => compile::compile(&options),
-        Command::Header => output::print(stillpoint_bpf::HEADER),
+        Command::Build { files, output, clang } => {
+            files.iter().try_for_each(|input| output::protect(input, Some(&output)))?;
+            let bytes = input::link(&files, &clang)?;
+            stillpoint_bpf::Image::from_elf(&bytes, Process.allocator())
+                .with_context(|| output::name(&files[0]))?;
+            let mut output = Destination::binary(Some(&output), "an object")?;
+            output.write(&bytes)?;
+            output.finish()
+        }
+        Command::Header { folder: None } => output::print(stillpoint_bpf::HEADER),
+        Command::Header { folder: Some(folder) } => {
+            toolchain::write_headers(&folder).with_context(|| output::name(&folder))
+        }
         Command::Traffic { packets, seed, output } => {
             traffic::write(packets, seed, output.as_deref())
         }

@@ -11,8 +11,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs::{Decoder, UTF_8};
 
 /// The exit status for input that was refused, or for a failure of the command itself.
 pub const REFUSED: u8 = 1;
@@ -35,9 +37,29 @@ pub(crate) use note;
 
 /// Writes `text` to standard error. Only the exit status can tell of a failure.
 pub fn note_text(text: String) {
-    let mut stderr = io::stderr();
-    let text = if stderr.is_terminal() { escaped(&text) } else { Cow::from(&text) };
-    if stderr.write_all(text.as_bytes()).is_err_and(|it| it.kind() != ErrorKind::BrokenPipe) {
+    let text = if io::stderr().is_terminal() { escaped(&text) } else { Cow::from(&text) };
+    write_to_stderr(text.as_bytes());
+}
+
+/// Writes a program's output to standard error: byte for byte, unless that is a terminal.
+pub fn note_bytes(bytes: &[u8]) {
+    if io::stderr().is_terminal() { note_text(program_text(bytes)) } else { write_to_stderr(bytes) }
+}
+
+/// The next `bytes` of the programs' output as text. A character may span two writes.
+pub fn program_text(bytes: &[u8]) -> String {
+    static DECODER: LazyLock<Mutex<Decoder>> =
+        LazyLock::new(|| Mutex::new(UTF_8.new_decoder_without_bom_handling()));
+    let mut decoder = DECODER.lock().unwrap_or_else(PoisonError::into_inner);
+    let room = decoder.max_utf8_buffer_length(bytes.len()).expect("a write is short");
+    let mut text = String::with_capacity(room);
+    // With that much room it takes all the bytes.
+    let _ = decoder.decode_to_string(bytes, &mut text, false);
+    text
+}
+
+fn write_to_stderr(bytes: &[u8]) {
+    if io::stderr().write_all(bytes).is_err_and(|it| it.kind() != ErrorKind::BrokenPipe) {
         HAS_LOST_A_NOTE.store(true, Relaxed);
     }
 }

@@ -28,7 +28,8 @@ pub fn run<C: Client>(
     options: &RunArgs,
     start: impl FnOnce(usize) -> Result<C>,
 ) -> Result<()> {
-    for path in options.pcap.as_deref().map(capture::file).into_iter().chain([&*input.path]) {
+    input.protect_from(options.transmitted.as_deref())?;
+    if let Some(path) = options.pcap.as_deref().map(capture::file) {
         output::protect(path, options.transmitted.as_deref())?;
     }
     let memory = options.mem.as_deref().map(input::read).transpose()?;

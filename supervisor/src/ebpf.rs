@@ -9,7 +9,8 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use stillpoint_bpf::{
-    self as bpf, CompileOptions, CompileStats, EntryKind, Helpers, Image, Instance, Limits, MapView,
+    self as bpf, Call, CompileOptions, CompileStats, EntryKind, Helpers, Image, Instance, Limits,
+    MapView, Ptr, Trap,
 };
 
 use crate::environment::{Environment, require_unchecked, supervised};
@@ -45,6 +46,22 @@ impl<E: Environment> bpf::Platform for HelperContext<E> {
     }
 }
 
+/// What the C library calls for all its output.
+fn write<E: Environment>(
+    call: &mut Call<HelperContext<E>>,
+    bytes: Ptr,
+    len: u64,
+) -> Result<(), Trap> {
+    /// The bytes that are written between two looks for a cancel.
+    const STEP: u64 = 1024;
+    call.scope.bytes(bytes, len)?;
+    for start in (0..len).step_by(STEP as usize) {
+        call.scope.poll()?;
+        call.context.environment.write(call.scope.bytes(bytes.skip(start), STEP.min(len - start))?);
+    }
+    Ok(())
+}
+
 /// A program whose helpers run in `E`.
 pub type EbpfProgram<E> = bpf::Program<'static, HelperContext<E>>;
 
@@ -67,6 +84,7 @@ pub fn link<E: Environment>(
     }
     let mut helpers = Helpers::new(environment.allocator());
     helpers.add_standard()?;
+    helpers.add_named("__stillpoint_write", write::<E>)?;
     let (program, time) =
         E::timed(|| bpf::Program::with_entries(&image, &helpers, &entry_names(&image, wanted)));
     Ok((program?, time))

@@ -46,6 +46,9 @@ pub unsafe trait Environment: Sync + 'static {
     /// Shows a line that a program printed.
     fn print(&self, line: &str);
 
+    /// Shows some bytes that a program wrote through the C library. They may be anything.
+    fn write(&self, bytes: &[u8]);
+
     /// Logs a fault that no request is waiting to hear of.
     fn report(&self, program: &str, fault: &str);
 

@@ -71,7 +71,7 @@ impl LoadedProgram {
     }
 
     /// The entry called `name`, if it suits a call with or without `packets`. By default that is
-    /// the only one that suits, or else `entry`.
+    /// the only one that suits, or else `entry` or `main`.
     pub fn entry(&self, name: Option<&str>, packets: bool) -> Result<usize, RequestError> {
         let entries = &self.entries;
         let suitable: Vec<usize> =
@@ -82,7 +82,7 @@ impl LoadedProgram {
             (None, &[only]) => Some(only),
             // It does not suit, and the refusal below says why.
             (None, []) if entries.len() == 1 => Some(0),
-            (None, _) => named("entry"),
+            (None, _) => named("entry").or(named("main")),
         };
         let names = || entries.iter().map(|entry| &*entry.name).collect::<Vec<_>>().join(", ");
         Err(match (found.map(|at| (at, &entries[at].name)), name) {

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use defmt_decoder::{DecodeError, StreamDecoder, Table};
+use defmt_decoder::{DecodeError, Frame, StreamDecoder, Table};
 
 use crate::output;
 
@@ -30,6 +30,7 @@ struct Follower {
     socket: UnixStream,
     decoder: Box<dyn StreamDecoder + Send + Sync>,
     show: Box<dyn FnMut(String) + Send>,
+    is_redirected: bool,
     shows_information: bool,
     panic: Option<String>,
     silence: Duration,
@@ -53,6 +54,7 @@ impl Log {
             socket,
             decoder: table.new_stream_decoder(),
             show: Box::new(output::note_text),
+            is_redirected: false,
             shows_information: true,
             panic: None,
             silence: Duration::ZERO,
@@ -94,7 +96,8 @@ impl Log {
 
     /// From now on hands the text to `show`.
     pub fn redirect(&self, show: impl FnMut(String) + Send + 'static) {
-        self.lock().show = Box::new(show);
+        let mut follower = self.lock();
+        (follower.show, follower.is_redirected) = (Box::new(show), true);
     }
 
     /// The kernel's last words, if it has panicked.
@@ -142,6 +145,13 @@ impl Follower {
                 // A panic cuts a frame short. The decoder has moved on to the next.
                 Err(DecodeError::Malformed) => continue,
             };
+            if let Some(bytes) = written(&frame) {
+                match self.is_redirected {
+                    true => (self.show)(output::program_text(&bytes)),
+                    false => output::note_bytes(&bytes),
+                }
+                continue;
+            }
             let message = frame.display_message().to_string();
             match frame.level().map(|level| level.as_str()) {
                 None => (self.show)(message + "\n"),
@@ -154,4 +164,11 @@ impl Follower {
             }
         }
     }
+}
+
+/// The bytes that a program wrote, if `frame` has those. defmt gives them only as text: `[68, 69]`.
+fn written(frame: &Frame<'_>) -> Option<Vec<u8>> {
+    let [label, list] = &frame.display_fragments().collect::<Vec<_>>()[..] else { return None };
+    let digits: String = list.chars().filter(char::is_ascii_hexdigit).collect();
+    hex::decode(digits).ok().filter(|_| label == "wrote ")
 }

@@ -29,7 +29,7 @@ use crate::{compile, output};
 pub enum ShellCommand {
     /// Send a host file to the kernel, which compiles it
     Load {
-        /// A .c, .o, .s, .bin or .sir file
+        /// A .c, .o, .a, .s, .bin or .sir file
         file: PathBuf,
         /// What to call the program [default: the file's name without its extension]
         #[arg(long)]
@@ -133,7 +133,10 @@ impl Loading {
     fn read(self, file: &Path) -> Result<(ProgramFile, LoadOptions)> {
         let entries =
             self.entries.into_iter().map(|name| EntrySpec::Function(Some(name))).collect();
-        Ok((ProgramFile::read(file, &self.options.clang)?, self.options.options(entries)))
+        Ok((
+            ProgramFile::read(&[file.to_owned()], &self.options.clang)?,
+            self.options.options(entries),
+        ))
     }
 }
 

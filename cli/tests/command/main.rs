@@ -2,12 +2,14 @@
 
 #![cfg(feature = "kernel")]
 
+mod c_library;
 mod captures;
 mod compile;
 mod failures;
 mod firewall;
 mod kernel;
 mod limits;
+mod linking;
 mod output;
 mod packets;
 mod program_types;
@@ -16,5 +18,7 @@ mod run;
 mod shell;
 mod support;
 mod terminal;
+mod third_party;
+mod torture;
 mod trusted;
 mod xdp_filter;

@@ -7,6 +7,7 @@ use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use stillpoint_tests::bpf::Clang;
 use tempfile::TempDir;
 
 pub const TIERS: [&str; 3] = ["opt", "fast", "interp"];
@@ -26,13 +27,13 @@ pub fn expected(folder: &str) -> Vec<(String, String)> {
     fs::read_to_string(table).unwrap().lines().map(row).collect()
 }
 
-/// A folder to run the command in, from which `examples` and `host-tests` can be reached.
+/// A folder to run the command in, from which `cli`, `examples` and `host-tests` can be reached.
 pub struct Folder(TempDir);
 
 impl Folder {
     pub fn new() -> Folder {
         let folder = Folder(TempDir::new().unwrap());
-        for name in ["examples", "host-tests"] {
+        for name in ["cli", "examples", "host-tests"] {
             std::os::unix::fs::symlink(repository().join(name), folder.path(name)).unwrap();
         }
         folder
@@ -74,6 +75,11 @@ impl Folder {
 
     pub fn run(&self, arguments: &str) -> Outcome {
         Outcome::of(&mut self.command(arguments), "")
+    }
+
+    /// Runs it with `clang` as its compiler.
+    pub fn run_with(&self, clang: &Clang, arguments: &str) -> Outcome {
+        Outcome::of(self.command(arguments).env("CLANG", clang.program()), "")
     }
 
     /// Boots the kernel, and gives its shell `commands`.
@@ -137,6 +143,23 @@ impl Outcome {
         let pairs = self.stderr.lines().filter_map(|line| line.split_once('='));
         pairs.filter_map(|(key, value)| Some((key, value.parse().ok()?))).collect()
     }
+}
+
+/// Whether a file from one of Debian's packages is installed. Its absence is a skip.
+pub fn is_installed(path: &str) -> bool {
+    let exists = Path::new(path).exists();
+    if !exists {
+        stillpoint_tests::skip(&format!("{path} is not installed"));
+    }
+    exists
+}
+
+/// What a program printed: standard error, after the kernel's own lines on booting and loading.
+pub fn printed(stderr: &[u8]) -> &[u8] {
+    let logged = stderr
+        .split_inclusive(|&byte| byte == b'\n')
+        .take_while(|line| line.starts_with(b"[kernel "));
+    &stderr[logged.map(<[u8]>::len).sum()..]
 }
 
 /// Checks that `text` has all of `words`, in this order.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-/// What `stillpoint run` passes besides the target.
+/// The flags that every host's objects are built with. `stillpoint run` adds more, by version.
 const DEFAULT_FLAGS: [&str; 3] = ["-O2", "-g", "-fno-builtin"];
 
 /// A clang and its flags.
@@ -27,9 +27,14 @@ impl Clang {
         Clang { program, flags: DEFAULT_FLAGS.map(String::from).into() }
     }
 
-    /// `clang-N`. Its absence is a [`skip`](crate::skip).
+    /// The versions that the tests cover.
+    pub const VERSIONS: [u32; 4] = [14, 19, 22, 23];
+
+    /// `clang-N`, from `PATH` or from where `scripts/install-clang-23` puts it. Its absence is a [`skip`](crate::skip).
     pub fn version(major: u32) -> Option<Clang> {
-        let clang = Clang::installed(major);
+        let own = crate::repository().join(format!("target/clang-{major}/bin/clang-{major}"));
+        let own = own.exists().then(|| Clang::named(own.display().to_string()));
+        let clang = Clang::installed(major).or(own);
         if clang.is_none() {
             crate::skip(&format!("clang-{major} is not installed"));
         }
@@ -41,6 +46,11 @@ impl Clang {
         let is_installed =
             env::split_paths(&env::var_os("PATH")?).any(|dir| dir.join(&name).exists());
         is_installed.then(|| Clang::named(name))
+    }
+
+    /// What to run, as for `$CLANG`.
+    pub fn program(&self) -> &str {
+        &self.program
     }
 
     /// Adds flags, which override earlier ones.

@@ -37,7 +37,7 @@ fn legal_cases_give_their_results_while_every_object_moves() {
 
 #[test]
 fn legal_cases_give_their_results_from_every_clang() {
-    check_matrix(&Known::all("cases", "legal"), 53, 1);
+    check_matrix(&Known::all("cases", "legal"), 107, 1);
 }
 
 /// The cases whose faulting offset depends on virtual addresses.

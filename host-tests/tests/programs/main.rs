@@ -72,9 +72,9 @@ fn sample<T>(items: impl IntoIterator<Item = T>, step: usize) -> impl Iterator<I
     items.into_iter().step_by(if is_full() { 1 } else { step })
 }
 
-/// Each installed clang of 14 and 19, at each level of optimisation, for each processor.
+/// Each installed clang, at each level of optimisation, for each processor.
 fn compilers() -> Vec<Clang> {
-    let mut installed: Vec<_> = [14, 19].into_iter().filter_map(Clang::version).collect();
+    let mut installed: Vec<_> = Clang::VERSIONS.into_iter().filter_map(Clang::version).collect();
     if installed.is_empty() {
         installed.push(Clang::default());
     }

@@ -69,7 +69,7 @@ fn extra_workloads_give_their_results_under_stress() {
 
 #[test]
 fn managed_workloads_give_their_results_from_every_clang() {
-    check_matrix(&Known::all("workloads", "managed"), 83, 0);
+    check_matrix(&Known::all("workloads", "managed"), 163, 0);
 }
 
 #[test]

@@ -51,6 +51,11 @@ unsafe impl Environment for BareMetal {
         defmt::println!("{=str}", line);
     }
 
+    fn write(&self, bytes: &[u8]) {
+        // The command knows these frames by their first word.
+        defmt::println!("wrote {=[u8]:02x}", bytes);
+    }
+
     fn report(&self, program: &str, fault: &str) {
         defmt::warn!("{=str}: {=str}", program, fault);
     }

@@ -52,6 +52,8 @@ unsafe impl Environment for Process {
 
     fn print(&self, _: &str) {}
 
+    fn write(&self, _: &[u8]) {}
+
     fn report(&self, _: &str, _: &str) {}
 
     fn allows_unchecked(&self) -> bool {

@@ -1,0 +1,62 @@
+/* `malloc` and its kin, for <stdlib.h>. They take from the collector's heap, and give NULL if it is full.
+ *
+ * They are inlined without lines of their own. So each call is an allocation site with its own layout,
+ * and a fault names the caller's line. The library compiles this file too, for a program that takes the
+ * address of one, or that declares it by hand. */
+#ifndef __STILLPOINT_ALLOCATORS_H
+#define __STILLPOINT_ALLOCATORS_H
+
+#pragma push_macro("__EXPORT")
+#undef __EXPORT
+#if defined __STILLPOINT_LIBRARY && __INCLUDE_LEVEL__ == 0
+#define __EXPORT __attribute__((__weak__, __visibility__("hidden")))
+#else
+#define __EXPORT extern __inline__ __attribute__((__gnu_inline__, __always_inline__, __nodebug__))
+#endif
+
+void *gc_try_calloc(unsigned long long, unsigned long long) __attribute__((__nomerge__));
+unsigned long long gc_size(const void *) __attribute__((__pure__));
+void *memcpy(void *, const void *, __SIZE_TYPE__);
+
+__EXPORT void *malloc(__SIZE_TYPE__ __size)
+{
+    return gc_try_calloc(1, __size);
+}
+
+__EXPORT void *calloc(__SIZE_TYPE__ __count, __SIZE_TYPE__ __size)
+{
+    return gc_try_calloc(__size, __count);
+}
+
+/* It always makes a new object, so that the bounds are exact. The old one stays as it was. */
+__EXPORT void *realloc(void *__old, __SIZE_TYPE__ __size)
+{
+    void *__new = gc_try_calloc(1, __size);
+
+    if (__new && __old) {
+        __SIZE_TYPE__ __had = gc_size(__old);
+        memcpy(__new, __old, __had < __size ? __had : __size);
+    }
+    return __new;
+}
+
+/* The object has some padding, which an access can overrun into. */
+__EXPORT void *aligned_alloc(__SIZE_TYPE__ __align, __SIZE_TYPE__ __size)
+{
+    char *__start;
+
+    if (__align == 0 || (__align & (__align - 1)) || __size + __align < __size)
+        return (void *)0;
+    __start = (char *)gc_try_calloc(1, __size + __align - 1);
+    return __start ? __start + (-(__UINTPTR_TYPE__)__start & (__align - 1)) : __start;
+}
+
+/* The collector frees an object once nothing points at it. */
+__EXPORT void free(void *__object)
+{
+    (void)__object;
+}
+
+#pragma pop_macro("__EXPORT")
+
+#endif

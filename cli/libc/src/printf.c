@@ -1,0 +1,274 @@
+/* The `printf` family.
+ *
+ * clang can call a variadic function for eBPF, but cannot define one. So these are defined with a
+ * parameter for each register, and find the rest of their arguments in their caller's call area. */
+#define __STILLPOINT_EXPORT_PRINTF
+#include <errno.h>
+#include <stdio.h>
+
+#include "format.h"
+
+void __stillpoint_write(const void *bytes, u64 len);
+
+/* The linker's: word 1 is the sixth argument of the function that calls this. */
+const u64 *__stillpoint_call_area(void);
+
+/* The arguments that came in registers, and then those in memory. */
+struct arguments {
+    const u64 *registers;
+    size_t in_registers;
+    const u64 *memory;
+    size_t taken;
+};
+
+static u64 take(struct arguments *all)
+{
+    size_t at = all->taken++;
+
+    return at < all->in_registers ? all->registers[at] : all->memory[at - all->in_registers];
+}
+
+__EXPORT void __format_repeat(struct sink *sink, char c, size_t times)
+{
+    for (; times && sink->count < sink->room; times--)
+        put(sink, c);
+    sink->count += times;
+}
+
+__EXPORT size_t __format_open(struct sink *sink, const struct conversion *how, const char *prefix,
+                              size_t len)
+{
+    size_t padding;
+
+    for (const char *c = prefix; *c; c++)
+        len++;
+    padding = how->width > len ? how->width - len : 0;
+    if (!how->is_left && !how->pads_with_zeros)
+        __format_repeat(sink, ' ', padding);
+    while (*prefix)
+        put(sink, *prefix++);
+    if (!how->is_left && how->pads_with_zeros)
+        __format_repeat(sink, '0', padding);
+    return how->is_left ? padding : 0;
+}
+
+static void put_text(struct sink *sink, struct conversion *how, const char *text, size_t len)
+{
+    size_t padding;
+
+    how->pads_with_zeros = false;
+    padding = __format_open(sink, how, "", len);
+    for (size_t i = 0; i < len; i++)
+        put(sink, text[i]);
+    format_close(sink, padding);
+}
+
+static void put_string(struct sink *sink, struct conversion *how, const char *s)
+{
+    size_t len = 0;
+
+    if (!s)
+        s = how->has_precision && how->precision < 6 ? "" : "(null)";
+    while ((!how->has_precision || len < how->precision) && s[len])
+        len++;
+    put_text(sink, how, s, len);
+}
+
+/* `value` has `bits` bits, and those above them are junk. */
+static void put_integer(struct sink *sink, struct conversion *how, u64 value, u32 bits)
+{
+    char letter = how->letter, prefix[3] = "", digits[64];
+    u32 base = letter == 'o' ? 8 : letter == 'b' ? 2 : (letter | 0x20) == 'x' ? 16 : 10;
+    size_t len = 0, zeros, least = how->has_precision ? how->precision : 1, padding;
+
+    value <<= 64 - bits;
+    if (letter == 'd' || letter == 'i') {
+        prefix[0] = (s64)value < 0 ? '-' : how->sign;
+        value = (s64)value < 0 ? -value : value;
+    } else if (how->is_alternative && value && (base == 16 || base == 2)) {
+        prefix[0] = '0', prefix[1] = letter;
+    }
+    for (value >>= 64 - bits; value; value /= base) {
+        u32 digit = value % base;
+
+        digits[len++ % 64] = digit < 10 ? '0' + digit : (letter == 'X' ? 'A' : 'a') + digit - 10;
+    }
+    zeros = least > len ? least - len : how->is_alternative && base == 8;
+
+    how->pads_with_zeros &= !how->has_precision;
+    padding = __format_open(sink, how, prefix, zeros + len);
+    __format_repeat(sink, '0', zeros);
+    while (len)
+        put(sink, digits[--len % 64]);
+    format_close(sink, padding);
+}
+
+/* Reads digits, or takes an argument for a `*`. Too many digits stop short of overflowing. */
+static s64 read_number(const char **at, struct arguments *arguments)
+{
+    s64 number = 0;
+
+    if (**at == '*')
+        return ++*at, (int)take(arguments);
+    for (; **at >= '0' && **at <= '9'; ++*at)
+        number = number > __INT_MAX__ ? number : 10 * number + (**at - '0');
+    return number;
+}
+
+/* Reads from after a `%` up to the letter, and gives the bits of an integer of that length. */
+static u32 read_conversion(const char **at, struct conversion *how, struct arguments *arguments)
+{
+    u32 bits = 32;
+    s64 number;
+
+    for (;; ++*at) {
+        char flag = **at;
+
+        if (flag == '-')
+            how->is_left = true;
+        else if (flag == '0')
+            how->pads_with_zeros = true;
+        else if (flag == '#')
+            how->is_alternative = true;
+        else if (flag == '+' || flag == ' ')
+            how->sign = how->sign == '+' ? '+' : flag;
+        else if (flag != '\'')
+            break;
+    }
+    number = read_number(at, arguments);
+    how->is_left |= number < 0;
+    how->width = number < 0 ? -number : number;
+    if (**at == '.') {
+        ++*at;
+        number = read_number(at, arguments);
+        how->has_precision = number >= 0;
+        how->precision = number;
+    }
+    for (;; ++*at) {
+        char length = **at;
+
+        if (length == 'h')
+            bits = bits == 32 ? 16 : 8;
+        else if (length == 'l' || length == 'L' || length == 'j' || length == 'z' || length == 't')
+            bits = 64;
+        else
+            return how->letter = length, bits;
+    }
+}
+
+/* Says whether there is such a conversion. */
+static bool convert(struct sink *sink, struct conversion *how, u32 bits, struct arguments *arguments)
+{
+    u64 value = how->letter == '%' || !how->letter ? 0 : take(arguments);
+    char byte = value;
+
+    switch (how->letter) {
+    case '%':
+        put(sink, '%');
+        return true;
+    case 'c':
+        put_text(sink, how, &byte, 1);
+        return bits == 32;
+    case 's':
+        if (bits == 32)
+            put_string(sink, how, (const char *)value);
+        return bits == 32;
+    case 'p':
+        how->letter = 'x', how->is_alternative = true;
+        value ? put_integer(sink, how, value, 64) : put_text(sink, how, "(nil)", 5);
+        return true;
+    case 'n':
+        memcpy((void *)value, &sink->count, bits / 8);
+        return true;
+    case 'd': case 'i': case 'u': case 'o': case 'x': case 'X': case 'b':
+        put_integer(sink, how, value, bits);
+        return true;
+    case 'f': case 'F': case 'e': case 'E': case 'g': case 'G': case 'a': case 'A':
+        __format_float(sink, how, value);
+        return true;
+    default:
+        return false;
+    }
+}
+
+static int to_buffer(char *buffer, size_t size, const char *format, struct arguments *arguments)
+{
+    struct sink sink = { buffer, size ? size - 1 : 0, 0 };
+    int error = 0;
+
+    arguments->taken = 0;
+    for (const char *at = format; !error && *at; at++) {
+        struct conversion how = { 0 };
+
+        if (*at != '%')
+            put(&sink, *at);
+        else if (at++, !convert(&sink, &how, read_conversion(&at, &how, arguments), arguments))
+            error = EINVAL;
+    }
+    if (size)
+        buffer[sink.count < size ? sink.count : size - 1] = 0;
+    if (!error && sink.count <= __INT_MAX__)
+        return sink.count;
+    errno = error ? error : EOVERFLOW;
+    return -1;
+}
+
+/* One call makes one write. A long text is formatted again, once its length is known. */
+static int to_stream(const char *format, struct arguments *arguments)
+{
+    char line[128], *text = line;
+    int len = to_buffer(line, sizeof line, format, arguments);
+
+    if (len >= (int)sizeof line) {
+        text = gc_alloc(len + 1ULL);
+        to_buffer(text, len + 1ULL, format, arguments);
+    }
+    if (len > 0)
+        __stillpoint_write(text, len);
+    return len;
+}
+
+#define VARIADIC(...) \
+    &(struct arguments){ (u64[]){ __VA_ARGS__ }, sizeof((u64[]){ __VA_ARGS__ }) / 8, \
+                         __stillpoint_call_area() + 1, 0 }
+#define LISTED(list) &(struct arguments){ NULL, 0, list, 0 }
+
+__EXPORT int printf(const char *format, u64 a, u64 b, u64 c, u64 d)
+{
+    return to_stream(format, VARIADIC(a, b, c, d));
+}
+
+__EXPORT int fprintf(FILE *file, const char *format, u64 a, u64 b, u64 c)
+{
+    return (void)file, to_stream(format, VARIADIC(a, b, c));
+}
+
+__EXPORT int sprintf(char *buffer, const char *format, u64 a, u64 b, u64 c)
+{
+    return to_buffer(buffer, -1, format, VARIADIC(a, b, c));
+}
+
+__EXPORT int snprintf(char *buffer, size_t size, const char *format, u64 a, u64 b)
+{
+    return to_buffer(buffer, size, format, VARIADIC(a, b));
+}
+
+__EXPORT int vprintf(const char *format, __builtin_va_list list)
+{
+    return to_stream(format, LISTED(list));
+}
+
+__EXPORT int vfprintf(FILE *file, const char *format, __builtin_va_list list)
+{
+    return (void)file, to_stream(format, LISTED(list));
+}
+
+__EXPORT int vsprintf(char *buffer, const char *format, __builtin_va_list list)
+{
+    return to_buffer(buffer, -1, format, LISTED(list));
+}
+
+__EXPORT int vsnprintf(char *buffer, size_t size, const char *format, __builtin_va_list list)
+{
+    return to_buffer(buffer, size, format, LISTED(list));
+}

@@ -1,0 +1,124 @@
+//! From C files and objects to something that the loader reads: one object, or an archive of them.
+//!
+//! ```text
+//! a.c --clang--> a.o --+
+//! b.o -----------------+--> undefined names --> the library's files that define them --clang--+
+//!                      ^                                                                      |
+//!                      +----------------------------------------------------------------------+
+//! ```
+//!
+//! The C library is kept as source, and compiled by the user's clang when a program needs it. The loader
+//! then links the members of the archive, and drops each function that no entry reaches.
+
+mod advice;
+mod clang;
+mod library;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::{io, panic, thread};
+
+use anyhow::{Context, Result};
+use object::read::archive::ArchiveFile;
+use object::{Object, ObjectSymbol};
+
+use self::clang::Clang;
+pub use self::library::write_headers;
+use crate::arguments::ClangArgs;
+use crate::output::name;
+
+/// An input of the link.
+pub enum Unit<'a> {
+    Source(&'a Path),
+    /// An object or an archive.
+    Compiled(Vec<u8>),
+}
+
+/// Compiles `units`, and adds what they need of the C library.
+pub fn link(units: Vec<Unit<'_>>, options: &ClangArgs) -> Result<Vec<u8>> {
+    // It is looked for only once there is something to compile.
+    let mut clang = None;
+    let mut objects = Vec::new();
+    for unit in units {
+        match unit {
+            Unit::Source(path) => {
+                let object = found(&mut clang).and_then(|clang| clang.compile(path, options));
+                objects.push(object.with_context(|| name(path))?);
+            }
+            Unit::Compiled(bytes) => objects.extend(members(&bytes).unwrap_or(vec![bytes])),
+        }
+    }
+
+    let (mut symbols, mut linked) = (Symbols::default(), BTreeSet::new());
+    objects.iter().for_each(|object| symbols.add(object));
+    loop {
+        let missing = symbols.used.difference(&symbols.defined);
+        let mut wanted: Vec<_> = missing.filter_map(|name| library::file_defining(name)).collect();
+        wanted.retain(|file| linked.insert(file.path));
+        if wanted.is_empty() {
+            break;
+        }
+        let clang = found(&mut clang).context("the program uses the C library")?;
+        for object in side_by_side(&wanted, |file| clang.compile_library(file)) {
+            symbols.add(objects.push_mut(object?));
+        }
+    }
+    Ok(if objects.len() == 1 { objects.remove(0) } else { archive(&objects)? })
+}
+
+fn found(clang: &mut Option<Clang>) -> Result<&Clang> {
+    Ok(match clang {
+        Some(clang) => clang,
+        None => clang.insert(Clang::find()?),
+    })
+}
+
+/// The results of `work` on each of a few items, each from a thread of its own.
+fn side_by_side<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
+        let results = threads.into_iter().map(|thread| thread.join());
+        results
+            .map(|result| result.unwrap_or_else(|payload| panic::resume_unwind(payload)))
+            .collect()
+    })
+}
+
+/// The global names of the objects so far.
+#[derive(Default)]
+struct Symbols {
+    defined: BTreeSet<String>,
+    used: BTreeSet<String>,
+}
+
+impl Symbols {
+    /// An object that cannot be read adds none. The loader will say what is wrong with it.
+    fn add(&mut self, object: &[u8]) {
+        let Ok(object) = object::File::parse(object) else { return };
+        for symbol in object.symbols().filter(|symbol| symbol.is_global()) {
+            let name = symbol.name().map(str::to_owned);
+            match symbol.is_undefined() {
+                // As with any linker, a weak reference brings nothing in.
+                true if symbol.is_weak() => {}
+                true => self.used.extend(name),
+                false => self.defined.extend(name),
+            }
+        }
+    }
+}
+
+/// The members of `file`, if it is a whole archive.
+fn members(file: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let members = ArchiveFile::parse(file).ok()?.members();
+    members.map(|member| Some(member.ok()?.data(file).ok()?.to_vec())).collect()
+}
+
+fn archive(objects: &[Vec<u8>]) -> io::Result<Vec<u8>> {
+    let mut archive = ar::Builder::new(Vec::new());
+    for (number, object) in objects.iter().enumerate() {
+        let mut header = ar::Header::new(format!("{number}.o").into(), object.len() as u64);
+        header.set_mode(0o644);
+        archive.append(&header, &object[..])?;
+    }
+    archive.into_inner()
+}
