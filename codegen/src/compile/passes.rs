@@ -19,8 +19,11 @@ use crate::{opt, opt::Knowledge, x64::mir};
 const OPTIMISATIONS: &[IrPass] = &[
     ("narrow",         |u, _| Ok(opt::narrow(u)?)),
     ("simplify",       |u, _| Ok(opt::simplify(u.f, Knowledge::Local, u.flow, u.arena)?)),
+    ("thread",         |u, _| Ok(opt::thread_jumps(u)?)),
     ("branches",       |u, _| Ok(opt::convert_branches(u)?)),
     ("hoist",          |u, _| Ok(opt::hoist_invariants(u)?)),
+    ("unswitch",       |u, _| Ok(opt::unswitch_loops(u)?)),
+    ("peel",           |u, _| Ok(opt::peel_loops(u)?)),
     ("ranges",         |u, target| Ok(opt::apply_ranges(u, !target.index_masking)?)),
     ("stride",         |u, _| Ok(opt::stride_loops(u)?)),
     ("checks",         |u, _| Ok(opt::merge_checks(u)?)),

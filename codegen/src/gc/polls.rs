@@ -44,8 +44,9 @@ pub(crate) fn place_polls(Unit { f, module, flow, arena }: Unit) -> Fallible {
             insert_poll(f, module, before)?;
         }
     }
-    if strategy.entry_polls {
-        insert_poll(f, module, start_of(f, Function::ENTRY))?;
+    let start = start_of(f, Function::ENTRY);
+    if strategy.entry_polls && !matches!(f[start], Node::Poll { frames: 1.., .. }) {
+        insert_poll(f, module, start)?;
     }
     Ok(())
 }
@@ -74,7 +75,7 @@ fn end_of(f: &mut Function<'_>, edge: Edge) -> Fallible<Value> {
 
 fn insert_poll(f: &mut Function<'_>, module: &Module<'_>, before: Value) -> Fallible {
     let node = match module.poll_of(f.id) {
-        None => Node::Poll,
+        None => Node::POLL,
         Some(poll) => {
             let Declaration { signature, kind, .. } = *module.declaration(poll);
             let call = CallData::new(Some(poll), signature, kind);

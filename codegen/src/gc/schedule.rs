@@ -222,6 +222,6 @@ fn polls(f: &Function<'_>, module: &Module<'_>, inst: Value) -> bool {
     };
     match f[inst].call_site() {
         Some(site) => f.calls[site].callee.is_some_and(has_entry_poll),
-        None => matches!(f[inst], Node::Poll),
+        None => matches!(f[inst], Node::Poll { .. }),
     }
 }

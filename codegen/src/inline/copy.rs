@@ -1,11 +1,11 @@
 //! Copies a callee's body into the place of a call.
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, OutOfMemory, Packed, Table};
 
 use super::slots::{self, SharedSlots};
 use crate::ir::{
-    Block, CallData, CallKind, Cfg, DebugRecord, Function, List, Module, Node, Param, Place,
-    PlaceData, Slot, Type, Value,
+    Block, CallData, CallKind, Cfg, DebugRecord, FrameState, Function, List, Module, Node, Param,
+    Place, PlaceData, Slot, Type, Value,
 };
 
 /// Whether a copy brings the callee's debug records.
@@ -183,7 +183,10 @@ impl BodyCopy<'_, '_> {
                 self.copy_call(inst, place)?;
                 continue;
             }
-            let mut node = self.f.with_operands(node, &self.operands)?;
+            let mut node = match node {
+                Node::Poll { frames: 1.., .. } => self.copy_poll(inst)?,
+                _ => self.f.with_operands(node, &self.operands)?,
+            };
             // The promise ended with the callee's return.
             if let (Node::Load { access, .. }, false) = (&mut node, self.keeps_immutable) {
                 *access = access.mutable();
@@ -204,6 +207,26 @@ impl BodyCopy<'_, '_> {
         Ok(())
     }
 
+    /// The copy of a poll that has deopt state, whose values are in `self.operands`.
+    fn copy_poll(&mut self, inst: Value) -> Fallible<Node> {
+        let (first_frame, end) = self.copy_frames(self.outer.frames, self.callee.deopt(inst).0)?;
+        // Nothing could hold the frames of so deep a nest of calls.
+        let frames = (end - first_frame).try_into().map_err(|_| OutOfMemory)?;
+        Ok(Node::Poll {
+            frames,
+            first_frame,
+            args: self.f.new_list(&[self.deopt, &self.operands])?,
+        })
+    }
+
+    /// A new range of deopt frames: those in the caller's range `outer`, and then `inner`.
+    fn copy_frames(&mut self, outer: (u32, u32), inner: &[FrameState]) -> Fallible<(u32, u32)> {
+        let frames = &mut self.f.deopt_frames;
+        let first = frames.len() as u32;
+        (outer.0..outer.1).try_for_each(|at| frames.push(frames[at as usize]))?;
+        frames.extend_from_slice(inner).map(|()| (first, frames.len() as u32))
+    }
+
     /// Appends the copy of a call, whose operands are in `self.operands`.
     fn copy_call(&mut self, inst: Value, place: Packed<Place>) -> Fallible {
         let (callee, block) = (self.callee, self.block);
@@ -216,11 +239,7 @@ impl BodyCopy<'_, '_> {
         // The callee's frame is gone already, and the caller's has to stay.
         data.is_tail = false;
         data.ends_immutable |= !self.keeps_immutable;
-        let frames = &mut self.f.deopt_frames;
-        data.frames.0 = frames.len() as u32;
-        (outer_frames.0..outer_frames.1).try_for_each(|at| frames.push(frames[at as usize]))?;
-        frames.extend_from_slice(view.frames)?;
-        data.frames.1 = frames.len() as u32;
+        data.frames = self.copy_frames(outer_frames, view.frames)?;
         let (arguments, deopt) = self.operands.split_at(self.operands.len() - view.deopt.len());
         let args = self.f.new_list(&[arguments, outer_deopt, deopt])?;
 

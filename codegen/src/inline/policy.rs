@@ -191,8 +191,9 @@ impl<'s> Inliner<'s> {
         let callee = call.data.callee?;
         let Offer { size, entries, .. } = self.offers[callee]?;
         let body = inlinable(f, module, inst)?;
-        // Each of the callee's calls gets the deopt state of this one.
-        let inherited = body.calls.len() * (call.deopt.len() + call.frames.len());
+        // Each of the callee's calls gets the deopt state of this one, as does each poll that has any.
+        let polls = if body.contents.polls { body.deopt_frames.len() } else { 0 };
+        let inherited = (body.calls.len() + polls) * (call.deopt.len() + call.frames.len());
         let (budget, limit) = match self.round {
             Round::Forced => (FORCED * self.budget, u32::MAX),
             // The call came with a copy that gets no polls, and the callee would lose its own there.

@@ -74,7 +74,8 @@ impl Evaluator<'_, '_> {
             Node::Guard { kind, site, args } if get(f.list(args)[0]) == 0 => {
                 return Err(self.fault(kind, site, &f.list(args)[1..]));
             }
-            Node::Guard { .. } | Node::Poll | Node::Fence => 0,
+            Node::Poll { frames: 1.., .. } => self.machine.poll(&self.stack).map(|()| 0)?,
+            Node::Guard { .. } | Node::Poll { .. } | Node::Fence => 0,
             Node::Bounds { width, .. } | Node::Mask { width, .. } => self.bounds(f, inst, width)?,
             _ => return self.transfer(f, inst),
         };

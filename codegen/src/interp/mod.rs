@@ -47,6 +47,11 @@ pub trait Machine {
         Err(Stop::Undefined("a call to an import that the machine does not have"))
     }
 
+    /// Called at each poll that has deopt state. An error ends the run.
+    fn poll(&mut self, _stack: &Stack<'_, '_>) -> Result<(), Stop> {
+        Ok(())
+    }
+
     /// Called at each edge and call. An error ends the run.
     fn tick(&mut self) -> Result<(), Stop> {
         Ok(())

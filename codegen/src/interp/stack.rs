@@ -43,11 +43,11 @@ impl<'m, 'a> Stack<'m, 'a> {
         self.bytes.get(self.range(address, size)?)
     }
 
-    /// The id and the values of the deopt state of every call in progress, outermost first.
+    /// The id and the values of the deopt state of every call or poll in progress, outermost first.
     pub fn deopt(&self) -> impl Iterator<Item = (u64, impl Iterator<Item = Bits>)> {
-        let calls = self.frames.iter().filter_map(|frame| Some((frame, frame.f.call(frame.at)?)));
-        calls.flat_map(move |(frame, call)| {
-            call.frames.iter().scan(call.deopt, move |rest, state| {
+        self.frames.iter().flat_map(move |frame| {
+            let (states, values) = frame.f.deopt(frame.at);
+            states.iter().scan(values, move |rest, state| {
                 let values = rest.split_off(..state.values as usize)?;
                 Some((state.id, values.iter().map(move |&value| self.get_in(frame, value))))
             })

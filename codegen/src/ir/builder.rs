@@ -415,7 +415,21 @@ impl Builder<'_, '_> {
 
     /// The default poll, here. The strategy's polls are placed without this.
     pub fn poll(&mut self) -> Fallible {
-        self.effect(Node::Poll)
+        self.effect(Node::POLL)
+    }
+
+    /// The default poll, with a map that has `id` and says where each of `values` is. A loop that
+    /// passes it every time gets no other poll, and neither does an entry that starts with it.
+    pub fn poll_with_deopt(&mut self, id: u64, values: &[Value]) -> Fallible {
+        let function = self.function();
+        let first_frame = function.deopt_frames.len() as u32;
+        function.deopt_frames.push(FrameState {
+            id,
+            values: values.len() as u32,
+            live_in: false,
+        })?;
+        let args = function.new_list(&[values])?;
+        self.effect(Node::Poll { frames: 1, first_frame, args })
     }
 
     /// Faults as [`Self::fault`] does if the integer `cond` is zero, and otherwise goes on.
@@ -506,6 +520,11 @@ impl Builder<'_, '_> {
         let function = self.function();
         let site = function[call].call_site().expect("it was built as a call");
         function.calls[site].is_tail = true;
+        self.return_results(call)
+    }
+
+    pub(super) fn return_results(&mut self, call: Value) -> Fallible {
+        let function = self.function();
         let mut results = Vec::new(function.memory());
         results.extend(function.results(call))?;
         self.ret(&results)

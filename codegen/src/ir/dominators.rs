@@ -1,6 +1,6 @@
 //! The dominator tree of the blocks, and dominance frontiers.
 
-use stillpoint_mem::{Arena, Fallible, Groups, Packed, Table};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Packed, Table};
 
 use super::{Block, Cfg, Function, semi_nca};
 
@@ -90,10 +90,24 @@ impl<'s> Dominators<'s> {
         cfg: &Cfg<'_>,
         arena: &'t Arena<'t>,
     ) -> Fallible<Groups<'t, Block, Block>> {
+        Groups::from_pairs(f.blocks.len(), &self.frontier_pairs(f, cfg, usize::MAX, arena)?, arena)
+    }
+
+    /// Each block with each join of its frontier. It stops once there are more than `limit`.
+    pub fn frontier_pairs<'t>(
+        &self,
+        f: &Function<'_>,
+        cfg: &Cfg<'_>,
+        limit: usize,
+        arena: &'t Arena<'t>,
+    ) -> Fallible<ArenaVec<'t, (Block, Block)>> {
         let mut latest: Table<Block, Packed<Block>> = arena.table(f.blocks.len(), Packed::NONE)?;
         let mut pairs = arena.vec();
         for &join in cfg.rpo() {
             arena.step()?;
+            if pairs.len() > limit {
+                break;
+            }
             for &edge in cfg.in_edges(join) {
                 let mut runner = Some(f.edges[edge].from);
                 while runner != self.parent(join)
@@ -105,6 +119,6 @@ impl<'s> Dominators<'s> {
                 }
             }
         }
-        Groups::from_pairs(f.blocks.len(), &pairs, arena)
+        Ok(pairs)
     }
 }

@@ -99,13 +99,16 @@ impl Function<'_> {
             Node::Binary { op, .. } => contents.divisions |= op.is_division(),
             Node::Unary { op: UnaryOp::Trunc, .. } => contents.truncations = true,
             Node::Unary { op: UnaryOp::Popcnt, .. } => contents.popcnt = true,
+            Node::Unary { op: UnaryOp::RefBits, .. } | Node::Invoke { .. } | Node::Unreachable => {
+                contents.side_exits = true
+            }
             Node::Unary { op, .. } => contents.rounding |= op.has(ROUNDING),
             Node::Overflows { .. } => contents.overflows = true,
             Node::Store { access, args: [_, value], .. } if access.size() == 4 => {
                 contents.truncations |= self.types.get(value) == Some(&Type::I64);
             }
             Node::FuncAddr(_) => contents.addresses = true,
-            Node::Poll => contents.polls = true,
+            Node::Poll { .. } => contents.polls = true,
             Node::Guard { .. } => contents.guards = true,
             Node::Bounds { .. } | Node::Mask { .. } => contents.bounds = true,
             _ => {}

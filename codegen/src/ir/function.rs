@@ -105,6 +105,8 @@ pub(crate) struct Contents {
     pub popcnt: bool,
     pub rounding: bool,
     pub overflows: bool,
+    /// A test of a tag, an unwind edge or an `unreachable`. See [`Function::speculates`].
+    pub side_exits: bool,
     pub offsets: bool,
     pub addresses: bool,
     pub guards: bool,
@@ -385,6 +387,12 @@ impl<'a> Function<'a> {
         })
     }
 
+    /// Whether this looks like the code of a dynamic language, whose checks are branches. Only such code
+    /// pays for the passes that copy blocks.
+    pub fn speculates(&self) -> bool {
+        self.contents.side_exits || self.contents.overflows || !self.deopt_frames.is_empty()
+    }
+
     /// A quick test: every cycle has an edge that does not lead to a later block.
     pub fn may_have_cycles(&self) -> bool {
         self.edges.values().iter().any(|edge| edge.to <= edge.from)
@@ -399,6 +407,17 @@ impl<'a> Function<'a> {
         let frames = Range { start: data.frames.0 as usize, end: data.frames.1 as usize };
         let target = target.first().copied();
         Some(CallView { data, target, arguments, frames: &self.deopt_frames[frames], deopt })
+    }
+
+    /// The deopt frames of a call or a poll, outermost first, and the values of all of them in a row.
+    #[inline]
+    pub fn deopt(&self, inst: Value) -> (&[FrameState], &[Value]) {
+        match self[inst] {
+            Node::Poll { first_frame, frames, args } => {
+                (&self.deopt_frames[first_frame as usize..][..frames.into()], self.list(args))
+            }
+            _ => self.call(inst).map_or((&[], &[]), |call| (call.frames, call.deopt)),
+        }
     }
 
     /// The tail call that ends `block`, but for the return of its results.
@@ -441,7 +460,8 @@ impl<'a> Function<'a> {
     #[inline]
     pub fn is_safepoint(&self, inst: Value) -> bool {
         let node = self[inst];
-        node == Node::Poll || node.call_site().is_some_and(|site| self.calls[site].statepoint)
+        matches!(node, Node::Poll { .. })
+            || node.call_site().is_some_and(|site| self.calls[site].statepoint)
     }
 
     /// Whether `inst` is a safepoint, or may be made one.
@@ -449,7 +469,7 @@ impl<'a> Function<'a> {
     pub fn may_collect(&self, inst: Value) -> bool {
         let node = self[inst];
         let is_leaf = |site: CallSite| self.calls[site].kind == CallKind::Leaf;
-        node == Node::Poll || node.call_site().is_some_and(|site| !is_leaf(site))
+        matches!(node, Node::Poll { .. }) || node.call_site().is_some_and(|site| !is_leaf(site))
     }
 
     /// The base of a derived reference that is live across a safepoint, or is among a safepoint's

@@ -147,7 +147,7 @@ problems! {
         Signature::MAX_RESULTS_PER_CLASS;
     TooMuchInMemory = "a signature may pass {} bytes in memory", limits::BYTES_IN_MEMORY;
     TooManySlotBytes = "the slots of a function may have {} bytes", limits::SLOT_BYTES;
-    TooManyDeoptValues = "a call may have {} deopt values", limits::DEOPT_VALUES;
+    TooManyDeoptValues = "a call or a poll may have {} deopt values", limits::DEOPT_VALUES;
     TooManyDetails = "a fault may have two details";
     BadAlignment = "an alignment must be 1, 2, 4, 8 or 16";
     BadRoots = "the roots of a slot must be whole words, aligned and inside it";

@@ -44,6 +44,7 @@ mod node;
 mod ops;
 mod places;
 mod semi_nca;
+mod side_exits;
 mod source;
 mod tags;
 mod variables;
@@ -67,6 +68,7 @@ pub(crate) use node::Node;
 pub(crate) use ops::property;
 pub(crate) use semi_nca::semi_nca;
 pub(crate) use source::{DebugKind, DebugRecord, PlaceData};
+pub(crate) use variables::Variables;
 
 use stillpoint_mem::define_id;
 

@@ -95,6 +95,10 @@ pub struct Strategy {
     /// Which references are pointers. The strategies of one module must agree in this, and it also
     /// holds in the functions that have no strategy.
     pub tags: Tags,
+    /// A runtime may invalidate the frames that are stopped at deopt state, so that they deoptimise
+    /// when they are returned to. That takes a word in the frame of each function that has any. If one
+    /// strategy asks for this, it holds for the whole module.
+    pub invalidation: bool,
 }
 
 impl Default for Strategy {
@@ -110,6 +114,7 @@ impl Default for Strategy {
             roots_in_registers: true,
             encoded_references: true,
             tags: Tags::NONE,
+            invalidation: false,
         }
     }
 }
@@ -328,6 +333,11 @@ impl<'a> Module<'a> {
     /// The tags of its strategies.
     pub fn tags(&self) -> Tags {
         self.strategies.values().first().map_or(Tags::NONE, |strategy| strategy.tags)
+    }
+
+    /// Whether some strategy asks for [`Strategy::invalidation`].
+    pub fn allows_invalidation(&self) -> bool {
+        self.strategies.values().iter().any(|strategy| strategy.invalidation)
     }
 
     /// A copy of the module, for compiling it twice: the passes rewrite the bodies.

@@ -112,7 +112,8 @@ nodes! {
     /// See [`CallData`](super::CallData) for the order of `args`.
     Call { site: CallSite, args: List }: Effect, list args;
     /// The default poll. As a function's first instruction it is also the stack check.
-    Poll: Effect;
+    /// It may have a run of the function's deopt frames, whose values are `args`.
+    Poll { frames: u16, first_frame: u32, args: List }: Effect, list args;
     /// Faults unless the condition, which is first in `args`, holds. Up to two details follow it.
     Guard { kind: u16, site: u32, args: List }: Effect, list args;
     /// Faults unless `position + width <= size`, and gives the position as a `Mask` does. `args` has
@@ -147,6 +148,9 @@ pub(super) enum Operands<I, P> {
 }
 
 impl Node {
+    /// A poll with no deopt state.
+    pub const POLL: Node = Node::Poll { frames: 0, first_frame: 0, args: List::EMPTY };
+
     /// Whether the node belongs to no block, and is available everywhere.
     #[inline]
     pub fn floats(&self) -> bool {

@@ -35,7 +35,7 @@ struct DefOrUse {
     is_write: bool,
 }
 
-pub(super) struct Variables<'a> {
+pub(crate) struct Variables<'a> {
     states: IdVec<'a, Variable, VariableData>,
     log: Vec<'a, DefOrUse>,
     /// The first event since the builder last changed blocks.

@@ -168,7 +168,7 @@ impl Merger<'_> {
         let following = core::iter::successors(Some(first), |&inst| f.next(inst));
         for (at, inst) in following.take(LENGTH.min(self.budget)).enumerate() {
             let ends = match f[inst] {
-                Node::Call { .. } | Node::Poll => true,
+                Node::Call { .. } | Node::Poll { .. } => true,
                 // A mask's position is only known to be inside once the faults before it have passed.
                 Node::Guard { .. } | Node::Bounds { .. } => !whole.can_fault,
                 _ => at > length + GAP,

@@ -47,7 +47,7 @@ impl AliasSet {
     pub fn written_by(node: &Node) -> Self {
         match *node {
             Node::Store { access, .. } => Self::of(access.class()),
-            Node::Poll => Self::POLL,
+            Node::Poll { .. } => Self::POLL,
             Node::Atomic { .. } | Node::CompareExchange { .. } | Node::Fence => Self::ALL,
             Node::Call { .. } | Node::Invoke { .. } => Self::ALL,
             _ => AliasSet(0),

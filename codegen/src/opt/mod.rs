@@ -10,10 +10,12 @@
 mod blocks;
 mod checks;
 mod division;
+mod duplicate;
 pub(crate) mod evaluate;
 mod expand;
 mod fold;
 mod hoist;
+mod invariant_tests;
 mod memory;
 mod narrow;
 mod number;
@@ -23,12 +25,15 @@ mod selects;
 mod speculate;
 mod stride;
 mod switches;
+mod thread;
 
 pub(crate) use checks::merge_checks;
 pub(crate) use expand::expand_checks;
 pub(crate) use hoist::hoist_invariants;
+pub(crate) use invariant_tests::{peel_loops, unswitch_loops};
 pub(crate) use narrow::narrow;
 pub(crate) use stride::stride_loops;
+pub(crate) use thread::thread_jumps;
 
 use stillpoint_mem::{Arena, Fallible};
 
@@ -90,7 +95,8 @@ fn simplify_once(
 /// Simplifies again, knowing the ranges of values, if there is something that they can remove.
 pub(crate) fn apply_ranges(Unit { f, flow, arena, .. }: Unit, trust_tests: bool) -> Fallible {
     let has = f.contents;
-    if !(has.guards || has.bounds || has.divisions || has.truncations || has.overflows) {
+    let has_work = has.guards || has.bounds || has.divisions || has.truncations || f.speculates();
+    if !(has_work || trust_tests && ranges::repeats_a_test(f, arena)?) {
         return Ok(());
     }
     simplify(f, Knowledge::Ranges { trust_tests }, flow, arena)

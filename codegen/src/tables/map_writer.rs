@@ -21,6 +21,8 @@ pub struct MapId(pub(super) u32);
 pub struct StackMapWriter<'a> {
     /// What the table says of the words that it lists.
     pub tags: Tags,
+    /// What it says of the frames that have deopt state.
+    pub allows_invalidation: bool,
     open: OpenMap<'a>,
     pub(super) maps: Packer<'a>,
     /// The start and end of each map in `maps`.
@@ -136,6 +138,7 @@ impl<'a> StackMapWriter<'a> {
             timeline,
             finished: 0,
             tags: Tags::NONE,
+            allows_invalidation: false,
         }
     }
 

@@ -18,7 +18,7 @@ const MAGIC: &[u8; 4] = b"SPSM";
 /// The version of a table that ends with its maps, and of one in which windows follow them.
 const PLAIN: u8 = 1;
 const WITH_WINDOWS: u8 = 2;
-/// The version of a table that starts with its tags. It may have windows or not.
+/// The version of a table that starts with its tags and flags. It may have windows or not.
 const WITH_TAGS: u8 = 3;
 /// The low bits of an entry hold the frame's saved registers, and the rest where its map is.
 const SAVED_BITS: u32 = 4;
@@ -53,6 +53,7 @@ pub struct Safepoint<'t> {
 #[derive(Clone, Copy, Debug)]
 pub struct StackMaps<'t> {
     tags: Tags,
+    allows_invalidation: bool,
     shift: u8,
     /// For each bucket, the number of safepoints up to its end.
     bucket_ends: Column<'t>,
@@ -90,13 +91,15 @@ impl<'t> StackMaps<'t> {
     }
 
     fn read(cursor: &mut Unpacker<'t>, version: u8) -> Option<Self> {
-        let mut tags = Tags::NONE;
+        let (mut tags, mut flags) = (Tags::NONE, 0);
         if version == WITH_TAGS {
             tags = Tags::new(cursor.unsigned()?, cursor.unsigned()?);
             tags = tags.with_spare_bits(cursor.unsigned()?);
+            flags = cursor.unsigned().filter(|&flags| flags <= 1)?;
         }
         Some(StackMaps {
             tags,
+            allows_invalidation: flags != 0,
             shift: cursor.byte().filter(|&shift| shift <= 32)?,
             bucket_ends: cursor.column()?,
             offsets_in_bucket: cursor.column()?,
@@ -129,6 +132,12 @@ impl<'t> StackMaps<'t> {
     #[inline]
     pub fn tags(&self) -> Tags {
         self.tags
+    }
+
+    /// Whether each frame that has deopt state has the word at
+    /// [`DISPLACED_RETURN`](crate::context::DISPLACED_RETURN) free.
+    pub fn allows_invalidation(&self) -> bool {
+        self.allows_invalidation
     }
 
     /// The number of safepoints.
@@ -227,14 +236,15 @@ impl<'a> StackMapWriter<'a> {
         }
 
         let version = match timeline.moments() {
-            _ if *tags != Tags::NONE => WITH_TAGS,
+            _ if *tags != Tags::NONE || self.allows_invalidation => WITH_TAGS,
             0 => PLAIN,
             _ => WITH_WINDOWS,
         };
         let mut out = Packer::with_header(MAGIC, version, memory)?;
         out.0.reserve(maps.len() + 4 * rows.len() + 64)?;
         if version == WITH_TAGS {
-            let words = [tags.mask(), tags.pattern(), tags.spare_bits()];
+            let words =
+                [tags.mask(), tags.pattern(), tags.spare_bits(), self.allows_invalidation.into()];
             words.into_iter().try_for_each(|word| out.unsigned(word))?;
         }
         out.0.push(shift as u8)?;

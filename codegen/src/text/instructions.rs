@@ -28,7 +28,7 @@ const READERS: [(&str, Reader); 18] = [
     ("cmpxchg", |body, statement| body.compare_exchange(statement)),
     ("call", |body, _| body.call(false).map(|(site, args)| effect(Node::Call { site, args }))),
     ("invoke", |body, _| body.invoke().map(effect)),
-    ("poll", |_, _| Ok(effect(Node::Poll))),
+    ("poll", |body, _| body.poll().map(effect)),
     ("fence", |_, _| Ok(effect(Node::Fence))),
     ("unreachable", |_, _| Ok(effect(Node::Unreachable))),
     ("guard", |body, _| body.guard().map(effect)),
@@ -278,6 +278,13 @@ impl<'p, 't> Body<'p, 't, '_> {
             self.f.deopt_frames.push(FrameState { id, values, live_in })?;
         }
         Ok((first, self.f.deopt_frames.len() as u32))
+    }
+
+    fn poll(&mut self) -> Parsed<Node> {
+        let (at, mut values) = (self.line, self.arena.vec());
+        let (first_frame, end) = self.deopt_frames(&mut values)?;
+        let frames = (end - first_frame).try_into().map_err(|_| at.error(Cause::OutOfRange))?;
+        Ok(Node::Poll { frames, first_frame, args: self.f.new_list(&[&values])? })
     }
 
     fn invoke(&mut self) -> Parsed<Node> {

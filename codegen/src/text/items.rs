@@ -107,6 +107,8 @@ impl<'t> Items<'t, '_> {
                 strategy.unpolled_work = line.integer()?;
             } else if line.eat("return_polls") {
                 strategy.return_polls = true;
+            } else if line.eat("invalidation") {
+                strategy.invalidation = true;
             } else if line.eat("tags") {
                 let mask = line.integer()?;
                 line.expect("`=`")?;

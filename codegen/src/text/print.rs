@@ -152,6 +152,7 @@ impl ItemPrinter<'_, '_> {
             write!(out, " unpolled_work {}", strategy.unpolled_work)?;
         }
         keyword(out, strategy.return_polls.then_some("return_polls"))?;
+        keyword(out, strategy.invalidation.then_some("invalidation"))?;
         if strategy.tags != Tags::NONE {
             write!(out, " {}", strategy.tags)?;
         }

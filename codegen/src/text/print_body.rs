@@ -180,7 +180,7 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
             }
             Node::Call { .. } => self.call(out, "call", inst),
             Node::Fence => out.write_str("fence"),
-            Node::Poll => out.write_str("poll"),
+            Node::Poll { .. } => out.write_str("poll").and_then(|()| self.deopt(out, inst)),
             Node::Guard { kind, site, args } => {
                 let (&cond, details) = f.list(args).split_first().ok_or(fmt::Error)?;
                 write!(out, "guard {}, ", plain(cond))?;
@@ -290,8 +290,12 @@ impl<'p, 'm, 'a, 'f> BodyPrinter<'p, 'm, 'a, 'f> {
         let ends_immutable = call.data.ends_immutable && call.data.callee.is_some_and(keeps);
         keyword(out, ends_immutable.then_some("ends_immutable"))?;
         keyword(out, (call.data.statepoint && call.frames.is_empty()).then_some("statepoint"))?;
-        let mut rest = call.deopt;
-        for frame in call.frames {
+        self.deopt(out, inst)
+    }
+
+    fn deopt(&self, out: &mut Formatter<'_>, inst: Value) -> fmt::Result {
+        let (frames, mut rest) = self.f.deopt(inst);
+        for frame in frames {
             let values = rest.split_off(..frame.values as usize).ok_or(fmt::Error)?;
             write!(out, " deopt {}", frame.id)?;
             list(out, [" (", ")"], self.values(values, []))?;

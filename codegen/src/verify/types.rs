@@ -85,7 +85,10 @@ impl Typing<'_, '_, '_> {
             }
             Node::Call { .. } => self.call_results(inst, self.call(inst)?),
             Node::Invoke { .. } => self.invoke_edges(block, inst, self.call(inst)?),
-            Node::Poll | Node::Fence | Node::Unreachable => Ok(()),
+            Node::Poll { args, .. } => {
+                require(args.len() <= limits::DEOPT_VALUES, Problem::TooManyDeoptValues)
+            }
+            Node::Fence | Node::Unreachable => Ok(()),
             Node::Guard { args, .. } => {
                 let (&cond, details) = f.list(args).split_first().ok_or(Problem::Corrupt)?;
                 self.satisfies(cond, Type::is_int)?;

@@ -61,6 +61,14 @@ pub const UNCHECKED_FRAME: u32 = 1024;
 /// The kind of the fault that a failed stack check raises. Clients number their own kinds from 1.
 pub const STACK_OVERFLOW: u16 = 0;
 
+/// Set in [`FaultRecord::kind`] by the stack check of a function that is no leaf. The function has not
+/// begun, so its caller's registers are as they were, and a runtime may throw from there.
+pub const BEFORE_ENTRY: u64 = 1 << 16;
+
+/// The offset from `rbp` of the word in which a runtime keeps the return address into a frame that it
+/// has [invalidated](crate::ir::Strategy::invalidation). It is under the saved registers.
+pub const DISPLACED_RETURN: i32 = -40;
+
 /// What a fault exit leaves on the stack, lowest address first.
 ///
 /// ```text

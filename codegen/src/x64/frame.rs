@@ -17,7 +17,7 @@ use core::mem::offset_of;
 use super::{
     Address, Alu, Cond, Displacement, Encoder, Nullary, Reg, RegSet, Scale, Size, frame_offset,
 };
-use crate::context::{Context, UNCHECKED_FRAME};
+use crate::context::{Context, DISPLACED_RETURN, UNCHECKED_FRAME};
 
 /// Keeps every offset within a displacement.
 const MAX_FRAME: u64 = Displacement::LIMIT as u64;
@@ -41,6 +41,13 @@ impl FrameBuilder {
     pub fn new(may_save: RegSet) -> Self {
         let depth = 8 * (may_save & RegSet::CALLEE_SAVED).len() as u64;
         FrameBuilder { depth, ..Self::default() }
+    }
+
+    /// Keeps the word at [`DISPLACED_RETURN`] free. No slot has been made yet.
+    pub(super) fn reserve_displaced_return(&mut self) {
+        const _: () = assert!(DISPLACED_RETURN < -8 * RegSet::CALLEE_SAVED.len() as i32);
+        (self.depth, self.has_slots) = (DISPLACED_RETURN.unsigned_abs().into(), true);
+        self.needs_pointer = true;
     }
 
     /// A new slot, as its offset from `rbp`. The alignment is a power of two, up to 16.

@@ -178,6 +178,10 @@ impl Machine for Interpreted<'_> {
         Ok(())
     }
 
+    fn poll(&mut self, stack: &interp::Stack<'_, '_>) -> Result<(), Stop> {
+        self.read_deopt(stack, 0)
+    }
+
     fn tick(&mut self) -> Result<(), Stop> {
         self.fuel = self.fuel.checked_sub(1).ok_or(Stop::Cancelled)?;
         Ok(())
@@ -225,6 +229,9 @@ impl Host for CollectAtPolls {
         // SAFETY: compiled code runs only while its state is set, and is at a poll.
         let (world, mut stack) = unsafe { (&mut *(*RUNNING.get()).world.get(), thread.stack()) };
         imports::collect(world, &mut stack, &mut []);
+        if stack.frames().next().is_some_and(|frame| frame.deopt().next().is_some()) {
+            imports::read_deopt(world, &stack, 0);
+        }
         if world.complaint.is_some() { Err(Trap::Cancelled) } else { Ok(()) }
     }
 }

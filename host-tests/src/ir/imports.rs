@@ -143,7 +143,7 @@ pub(super) fn collect(world: &mut World, stack: &mut Stack<'_>, held: &mut [&mut
     }
 }
 
-fn read_deopt(world: &mut World, stack: &Stack<'_>, own_id: u64) {
+pub(super) fn read_deopt(world: &mut World, stack: &Stack<'_>, own_id: u64) {
     let little_endian =
         |bytes: &[u8]| bytes.iter().rfold(0, |bits, &it| bits << 8 | Bits::from(it));
     let frames: Vec<_> = stack.frames().collect();

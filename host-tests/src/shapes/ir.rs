@@ -18,6 +18,8 @@ pub(super) const SHAPES: &[Shape] = &[
     shape("inherited_deopt_state.sir", 4000, inherited_deopt_state),
     shape("invokes.sir", 10_000, invokes),
     shape("guards.sir", 10_000, guards),
+    shape("side_exits.sir", 4000, side_exits),
+    shape("nested_side_exits.sir", 4000, nested_side_exits),
     shape("debug_values.sir", 10_000, debug_values),
     shape("inlined_debug_values.sir", 4000, inlined_debug_values),
     shape("many_declarations.sir", 10_000, many_declarations),
@@ -102,6 +104,30 @@ fn nested_loops(n: usize) -> String {
     let latch =
         |i| format!("store [p], i{i};n{i} = sub i{i}, 1;branch n{i}, h{i}(n{i}), e{i};e{i}:");
     function(&(headers + &repeat(n, |i| latch(n - 1 - i))))
+}
+
+/// A loop to thread into, unswitch and peel, whose result lives on, and whose exit all others share.
+fn checked_loop(i: usize) -> String {
+    format!(
+        "a{i}: i64 = load [p] volatile;branch a{i}, k{i}(1), k{i}(y);k{i}(t{i}: i64):;\
+         branch t{i}, w{i}(x), out;w{i}(c{i}: i64):;store [p], c{i};branch y, u{i}, out;u{i}:;\
+         branch x, s{i}, l{i};s{i}:;store [p], x;jump l{i};l{i}:;m{i} = sub c{i}, 1;\
+         branch m{i}, w{i}(m{i}), d{i};d{i}:;store [p+8], c{i};store [p+16], t{i}"
+    )
+}
+
+const SHARED_EXIT: &str = "jump end\nout cold:\ncall @new(0, 1) deopt 1 (x)\nreturn 1\nend:\n";
+
+fn side_exits(n: usize) -> String {
+    function(&(repeat(n, checked_loop) + SHARED_EXIT))
+}
+
+/// The dominance frontiers of nested loops are quadratic.
+fn nested_side_exits(n: usize) -> String {
+    let headers = repeat(n, |i| format!("jump h{i};h{i}:;store [p], {i}"));
+    let latch = |i| format!("v{i}: i64 = load [p] volatile;branch v{i}, h{i}, e{i};e{i}:");
+    let latches = repeat(n, |i| latch(n - 1 - i));
+    function(&(headers + &repeat(1, checked_loop) + &latches + SHARED_EXIT))
 }
 
 /// The back edge rotates them all.

@@ -26,7 +26,7 @@ fn entries(map: StackMap<'_>) -> impl Iterator<Item = Location> {
 fn planted(object: &Object<'_>, offset: u32, fault: Fault) -> Fallible<Vec<u8>> {
     let maps = StackMaps::parse(object.stack_maps()).unwrap();
     let mut writer = StackMapWriter::new(Memory::new(&System));
-    writer.tags = maps.tags();
+    (writer.tags, writer.allows_invalidation) = (maps.tags(), maps.allows_invalidation());
     for safepoint in maps.iter() {
         let (map, fault) = (safepoint.map, (safepoint.offset == offset).then_some(fault));
         let stays = |location| !matches!(fault, Some(Fault::Remove(gone)) if gone == location);
@@ -146,4 +146,23 @@ fn a_table_without_the_modules_tags_is_refused() {
     assert_eq!(check(&module, &tagged), Ok(()));
     let verdict = check_with_maps(&module, &tagged, plain.stack_maps());
     assert_eq!(verdict.unwrap_err().flaw, Flaw::WrongTags);
+}
+
+#[test]
+fn a_frame_that_claims_a_free_word_for_invalidation_must_have_one() {
+    let source =
+        |slot| format!("import @gc() host\nfunc @f() {{\n{slot}\ncall @gc() deopt 1\nreturn\n}}");
+    // The first frame is too small, and the second has a slot there.
+    for slot in ["", "slot $s size 48\nstore [$s+8], 1"] {
+        let mut module = text::parse(&source(slot), &System).unwrap();
+        let object = Setup::default().compile(&mut module, Tier::Opt, None).unwrap();
+        let only = StackMaps::parse(object.stack_maps()).unwrap().iter().next().unwrap();
+        let mut writer = StackMapWriter::new(Memory::new(&System));
+        writer.allows_invalidation = true;
+        writer.deopt_frame(1).unwrap();
+        let map = writer.finish_map().unwrap();
+        writer.safepoint(only.offset, map, only.saved, None).unwrap();
+        let verdict = check_with_maps(&module, &object, &writer.finish().unwrap());
+        assert_eq!(verdict.unwrap_err().flaw, Flaw::Reserved(Location::Stack(-40)));
+    }
 }

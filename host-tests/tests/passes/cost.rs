@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use stillpoint_alloc::{AllocError, Allocator, Budget, MappedCode, SliceHeap, System};
 use stillpoint_bpf::{CompileOptions, ErrorKind, Helpers, Image, Program};
 use stillpoint_codegen::ir::Func;
-use stillpoint_codegen::{Compiler, Observer, Options, Snapshot, Target, Tier};
+use stillpoint_codegen::{Compiler, Observer, Options, Snapshot, Target, Tier, text};
 use stillpoint_mem::STEPS_PER_LOOK;
 use stillpoint_tests::shapes::{self, MOST_GROWTH};
 
@@ -77,6 +77,20 @@ impl Observer for Looks<'_> {
     }
 }
 
+/// Managed eBPF has no side exits, and so no work for these.
+const SPECULATIVE_PASSES: [&str; 3] = ["thread", "unswitch", "peel"];
+
+#[test]
+fn the_passes_for_side_exits_look_for_a_cancel() {
+    let memory = Watched::default();
+    let source = (shapes::named("side_exits.sir").source)(STEPS_PER_LOOK);
+    let mut module = text::parse(&source, &memory).unwrap();
+    let mut looks = Looks(&memory, BTreeMap::new());
+    let compiler = Compiler::new(&memory, Target::default(), Options::new(Tier::Opt));
+    compiler.compile_observed(&mut module, &mut looks).unwrap();
+    assert!(SPECULATIVE_PASSES.iter().all(|pass| looks.1[pass] > 0), "{:?}", looks.1);
+}
+
 #[test]
 fn each_pass_looks_for_a_cancel_as_it_goes() {
     // One function with work for every pass, in each of its pieces.
@@ -105,8 +119,11 @@ fn each_pass_looks_for_a_cancel_as_it_goes() {
         let compiler = Compiler::new(&memory, Target::default(), options);
         compiler.compile_observed(lowering.module_mut(), &mut looks).unwrap();
         // No function is a poll here, and the fast tier inlines only what it is told to.
-        let has_work =
-            |&pass: &&str| pass != "inline-polls" && (pass, tier) != ("inline", Tier::Fast);
+        let has_work = |&pass: &&str| {
+            pass != "inline-polls"
+                && (pass, tier) != ("inline", Tier::Fast)
+                && !SPECULATIVE_PASSES.contains(&pass)
+        };
         let is_blind = |pass: &&str| looks.1[pass] < PIECES / STEPS_PER_LOOK;
         let blind: Vec<_> = Compiler::passes(tier).filter(has_work).filter(is_blind).collect();
         assert!(blind.is_empty(), "{tier:?}: {blind:?} in {:?}", looks.1);

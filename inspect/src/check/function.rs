@@ -4,6 +4,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use stillpoint_codegen::context::DISPLACED_RETURN;
 use stillpoint_codegen::ir::{CallKind, Module, Signature};
 use stillpoint_codegen::tables::{Location, StackMaps};
 use stillpoint_codegen::x64::{CompiledFunction, Note};
@@ -23,6 +24,8 @@ struct ByteChecker<'c, 'a> {
     transfer: TransferFunction,
     /// The offsets of the roots in the IR's slots, ascending.
     declared: Vec<i32>,
+    /// A runtime may then use a word of the frame.
+    may_be_invalidated: bool,
     /// The offsets that control reaches other than by falling through.
     joins: BTreeSet<u32>,
     states: BTreeMap<u32, AbstractState>,
@@ -53,6 +56,14 @@ pub(super) fn check(
     let decoded = &decode::function(code, compiled.start..compiled.end);
     let tables = decoded.tables.iter().flat_map(|(_, targets)| targets).copied();
     let branches = decoded.instructions.iter().filter_map(|inst| decode::side_exit(inst, &maps));
+    let has_state = |inst: &Instruction| {
+        maps.find(inst.next_ip32()).is_some_and(|it| it.map.deopt().next().is_some())
+    };
+    let may_be_invalidated =
+        maps.allows_invalidation() && decoded.instructions.iter().any(has_state);
+    if may_be_invalidated && compiled.frame.size < DISPLACED_RETURN.unsigned_abs() {
+        return Err((compiled.start, Flaw::Reserved(Location::Stack(DISPLACED_RETURN))));
+    }
     let mut checker = ByteChecker {
         module,
         signature,
@@ -62,6 +73,7 @@ pub(super) fn check(
         decoded,
         transfer: TransferFunction::new(compiled.frame.size as i32, opaque),
         declared,
+        may_be_invalidated,
         joins: tables.chain(branches).collect(),
         states: BTreeMap::new(),
         pending: BTreeSet::new(),
@@ -152,6 +164,9 @@ impl ByteChecker<'_, '_> {
             }
         }
         self.transfer.apply(inst, state)?;
+        if self.may_be_invalidated && self.transfer.touches_word(inst, DISPLACED_RETURN) {
+            return Err(Flaw::Reserved(Location::Stack(DISPLACED_RETURN)));
+        }
         decode::branch_target(inst).into_iter().for_each(|target| self.reach(target, state));
         match inst.flow_control() {
             FlowControl::Next | FlowControl::ConditionalBranch => Ok(true),
@@ -180,7 +195,10 @@ impl ByteChecker<'_, '_> {
         let Some(&Note::Call { signature, kind, statepoint }) = note else {
             // What is no call of the IR is a poll, which has a map, or a fault's exit.
             return match map {
-                Some(map) => calls::collect(state, map, &self.declared).map(|()| true),
+                Some(map) => {
+                    calls::deopt(state, map, |offset| self.transfer.is_opaque(offset))?;
+                    calls::collect(state, map, &self.declared).map(|()| true)
+                }
                 None => self.fault(inst, state).map(|()| false),
             };
         };

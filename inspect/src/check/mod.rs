@@ -85,6 +85,8 @@ pub enum Flaw {
     Unlisted(Location),
     /// The location is listed twice.
     Repeated(Location),
+    /// The frame lacks the word that invalidation needs, or the code uses it.
+    Reserved(Location),
     /// A call that may collect has no map.
     NoMap,
     /// A call to the host does not put the number of its SSE arguments in `al`.
@@ -109,6 +111,7 @@ impl fmt::Display for CheckError {
             Flaw::Junk(at) => write!(f, "{at} is taken for a reference, and may not hold one"),
             Flaw::Unlisted(at) => write!(f, "the map does not list the reference in {at}"),
             Flaw::Repeated(at) => write!(f, "the map lists {at} twice"),
+            Flaw::Reserved(at) => write!(f, "{at} is not left free for invalidation"),
             Flaw::NoMap => f.write_str("a call that may collect has no stack map"),
             Flaw::NoSseCount => f.write_str("a call to the host does not set al"),
             Flaw::BadCode => f.write_str("control leaves the function's instructions"),

@@ -93,6 +93,13 @@ impl TransferFunction {
         }
     }
 
+    /// Whether the memory operand, if it has no index, overlaps the word at `offset` from `rbp`.
+    pub fn touches_word(&self, inst: &Instruction, offset: i32) -> bool {
+        let start = self.frame_offset(inst).filter(|_| inst.memory_index() == Register::None);
+        let size = inst.memory_size().size() as i32;
+        start.is_some_and(|start| size != 0 && start < offset + 8 && offset < start + size)
+    }
+
     fn spill_slot(&self, inst: &Instruction) -> Option<i32> {
         let offset = self.frame_offset(inst).filter(|_| inst.memory_index() == Register::None)?;
         (!self.is_opaque(offset)).then_some(offset)

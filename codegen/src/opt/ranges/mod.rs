@@ -20,10 +20,14 @@
 //! Guarantees that a bounds check which it proves stays as a mask, and that no load is speculatable.
 
 mod bounds;
+mod decided;
 mod loops;
 mod prove;
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed};
+
+use decided::Decided;
+pub(super) use decided::repeats_a_test;
 
 use super::division;
 use super::expand::Bounded;
@@ -63,6 +67,7 @@ pub(super) struct Ranges<'s> {
     bounds: ArenaVec<'s, Bound>,
     /// What was known before a block learnt more.
     undo: ArenaVec<'s, (Block, Value, Known)>,
+    decided: Decided<'s>,
     block: Block,
     /// Whether a test may be taken to hold in the code behind it. A processor that speculates runs that
     /// code all the same, so the masks that a front end spells out must not be removed on such grounds.
@@ -93,6 +98,7 @@ impl<'s> Ranges<'s> {
             known,
             bounds: arena.vec(),
             undo: arena.vec(),
+            decided: Decided::new(arena),
             block: Function::ENTRY,
             trust_tests,
             pinned: bounds::size_computations(f, arena)?,
@@ -140,6 +146,7 @@ impl<'s> Ranges<'s> {
             self.known[value.index()] = before;
             self.undo.pop();
         }
+        self.decided.enter(&self.flow.dominators, block);
         self.block = block;
         match *self.flow.cfg.in_edges(block) {
             [edge] => test_on(f, edge).map_or(Ok(()), |(test, holds)| self.assume(f, test, holds)),
@@ -250,7 +257,7 @@ impl<'s> Ranges<'s> {
     /// Whether `test` is known not to be zero, or to be zero.
     fn decide(&self, f: &Function<'_>, test: Value) -> Option<bool> {
         let by_itself = self.of(f, test).decide(Condition::Ne, Interval::exactly(0), f.ty(test));
-        by_itself.or_else(|| {
+        by_itself.or_else(|| self.decided.decide(f, test)).or_else(|| {
             let (cond, a, b) = f.relation(test, true)?;
             let (x, y) = (self.refreshed(f, a, REFRESH_DEPTH), self.refreshed(f, b, REFRESH_DEPTH));
             x.decide(cond, y, f.ty(a)).or_else(|| {
@@ -278,6 +285,7 @@ impl<'s> Ranges<'s> {
         if !self.trust_tests {
             return Ok(());
         }
+        self.decided.assume(f, self.block, test, holds)?;
         let cond = if holds { Condition::Ne } else { Condition::Eq };
         self.restrict(f, test, self.of(f, test).assuming(cond, Interval::exactly(0), f.ty(test)))?;
         let Some((cond, a, b)) = f.relation(test, holds) else { return Ok(()) };

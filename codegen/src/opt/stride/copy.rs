@@ -256,7 +256,9 @@ impl Copier<'_, '_> {
     /// Gives the block that stands for the back edge, if `block` has it.
     fn copy_terminator(&mut self, block: Block, inst: Value) -> Fallible<Option<Block>> {
         let stays = |edge: Edge| self.plan.blocks.contains(&self.f.edges[edge].to);
-        let kept = self.f.out_edges(block).filter(|&it| inst != self.plan.exit.inst || stays(it));
+        let is_tested =
+            inst == self.plan.exit.inst || self.plan.checks.iter().any(|it| it.inst == inst);
+        let kept = self.f.out_edges(block).filter(|&it| !is_tested || stays(it));
         let edges: heapless::Vec<Edge, 2> = kept.collect();
         if edges == [self.plan.back] {
             return Ok(Some(self.block));

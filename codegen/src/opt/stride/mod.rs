@@ -117,7 +117,8 @@ impl<'s> StripPlan<'s> {
         let insts = || blocks.iter().flat_map(|&block| f.insts(block));
         let size = insts().take(MAX_SIZE + 1).count();
         let can_copy = |inst| {
-            f[inst].call_site().is_none() && !matches!(f[inst], Node::Poll | Node::Switch { .. })
+            f[inst].call_site().is_none()
+                && !matches!(f[inst], Node::Poll { .. } | Node::Switch { .. })
         };
         if size > MAX_SIZE || !insts().all(can_copy) || !blocks.iter().all(is_plain) {
             return None;
@@ -132,6 +133,12 @@ impl<'s> StripPlan<'s> {
 
         let mut affine = Affine { this, extended: Extended::new() };
         let exit = this.spine().find_map(|block| affine.exit_test(block))?;
+        let every_time = this.spine().flat_map(|block| f.insts(block));
+        let checks = every_time.filter(|&inst| inst != exit.inst);
+        let checks = checks.filter_map(|inst| affine.bounds_check(inst)).take(MAX_CHECKS);
+        let checks: heapless::Vec<_, MAX_CHECKS> = checks.collect();
+        let is_taken_over =
+            |inst| inst == exit.inst || checks.iter().any(|check| check.inst == inst);
         let mut written = false;
         for &block in blocks {
             written |= f.insts(block).any(|inst| {
@@ -140,13 +147,10 @@ impl<'s> StripPlan<'s> {
                     && !matches!(f[inst], Node::Guard { .. } | Node::Bounds { .. })
             });
             let leaves = f.out_edges(block).any(|edge| !this.contains(f.edges[edge].to));
-            if written && leaves && f.terminator(block) != exit.inst {
+            if written && leaves && !is_taken_over(f.terminator(block)) {
                 return None;
             }
         }
-        let every_time = this.spine().flat_map(|block| f.insts(block));
-        let checks = every_time.filter_map(|inst| affine.bounds_check(inst)).take(MAX_CHECKS);
-        let checks: heapless::Vec<_, MAX_CHECKS> = checks.collect();
         // Each guard goes with its comparison, and the copy has a count of its own.
         let guards = checks.iter().filter(|check| Bounded::of(f, check.inst).is_none()).count();
         let left = size.saturating_sub(checks.len() + guards + 2).max(1);
@@ -187,10 +191,14 @@ impl Affine<'_> {
     }
 
     /// `inst`, if it is a check that holds throughout once it does in the first and the last iteration.
+    /// A side exit is such a check too.
     fn bounds_check(&mut self, inst: Value) -> Option<IvTest> {
         let (this, f) = (self.this, self.this.f);
-        if let Node::Guard { .. } = f[inst] {
-            let passes = this.against_invariant(f.operands(inst)[0], true)?;
+        if let Node::Guard { .. } | Node::Branch { .. } = f[inst] {
+            let passes = match f[inst] {
+                Node::Guard { args, .. } => this.against_invariant(f.list(args)[0], true)?,
+                _ => this.exit_test(f.block_of(inst).filter(|_| f.speculates())?)?,
+            };
             return self.test(inst, passes, |test| test.slope == 0 || test.cond.is_unsigned());
         }
         let applies = |span: &Bounded| f[inst].has_effect() && this.is_invariant(span.size);

@@ -7,7 +7,8 @@ use stillpoint_mem::Packed;
 
 use super::FunctionEmitter;
 use super::link::{CodeLinker, ContextHook, Symbol, Transfer};
-use crate::ir::{Function, Node, Place, Value};
+use crate::context::{BEFORE_ENTRY, STACK_OVERFLOW};
+use crate::ir::{CallKind, Function, Node, Place, Value};
 use crate::x64::{Encoder, Label, Loc, Reg, Rvalue};
 
 /// An operand of a fault, and its size in bytes.
@@ -15,7 +16,7 @@ type Detail = (Rvalue, u32);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct FaultTail {
-    kind: u16,
+    kind: i32,
     details: [Detail; 2],
 }
 
@@ -32,7 +33,7 @@ impl FaultTail {
                 }
             }
         }
-        asm.push_imm(self.kind.into());
+        asm.push_imm(self.kind);
         linker.hook(asm, Transfer::Jump, ContextHook::Fault);
     }
 }
@@ -47,7 +48,19 @@ pub(crate) struct FaultReport {
 impl FaultReport {
     /// A report with no details.
     pub(super) fn new(kind: u16, site: u32) -> Self {
-        FaultReport { site, tail: FaultTail { kind, details: [(Rvalue::Const(0), 8); 2] } }
+        FaultReport {
+            site,
+            tail: FaultTail { kind: kind.into(), details: [(Rvalue::Const(0), 8); 2] },
+        }
+    }
+
+    /// That of the prologue of a function of `kind`. The call of a leaf has no map to unwind by.
+    pub(super) fn stack_overflow(kind: CallKind) -> Self {
+        let mut report = Self::new(STACK_OVERFLOW, 0);
+        if kind != CallKind::Leaf {
+            report.tail.kind |= BEFORE_ENTRY as i32;
+        }
+        report
     }
 
     /// That of a fault, a guard or a bounds check. `locate` says where each detail is, in order.

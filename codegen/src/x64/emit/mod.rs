@@ -29,7 +29,6 @@ use super::{
     FrameLayout, Label, Note, Nullary, Reg, RegSet, Rvalue, Target, abi, frame_offset,
 };
 use crate::Error;
-use crate::context::STACK_OVERFLOW;
 
 use crate::ir::{Function, Module, Node, Slot, Value};
 use crate::tables::Location;
@@ -94,6 +93,9 @@ impl<'a> ModuleEmitter<'a> {
         asm.splice(FrameCode::AfterCheck);
         let mut frame = FrameBuilder::new(may_save);
         frame.needs_pointer = abi::stack_bytes(module.signature_of(function.id)) != 0;
+        if self.maps.allows_invalidation && !function.deopt_frames.is_empty() {
+            frame.reserve_displaced_return();
+        }
         let calls = function.calls.len();
         self.linker.pending.reserve(calls)?;
         Ok(FunctionEmitter {
@@ -189,7 +191,7 @@ impl FunctionEmitter<'_, '_> {
         if checked {
             self.asm.bind(self.check.overflow);
             self.set_place(None.into());
-            self.fault(FaultReport::new(STACK_OVERFLOW, 0));
+            self.fault(FaultReport::stack_overflow(self.module.declaration(self.function.id).kind));
         } else {
             self.asm.cancel_branch(self.check.branch);
         }

@@ -44,7 +44,7 @@ impl<'a> ModuleEmitter<'a> {
     ) -> Fallible<Self> {
         let notes = options.checkable.then(|| Vec::new(memory));
         let mut maps = StackMapWriter::new(memory);
-        maps.tags = module.tags();
+        (maps.tags, maps.allows_invalidation) = (module.tags(), module.allows_invalidation());
         Ok(ModuleEmitter {
             object: Object { notes, ..Object::empty(memory, *target) },
             linker: CodeLinker::new(memory, target, module)?,

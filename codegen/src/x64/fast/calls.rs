@@ -8,6 +8,7 @@ use stillpoint_mem::Fallible;
 use super::SinglePass;
 use super::intervals::Backing;
 use crate::ir::{CallData, FrameState, Function, Param, Type, Value};
+use crate::tables::Location;
 use crate::x64::abi::{self, Assigner};
 use crate::x64::{Label, Loc, Reg, RegClass, RegSet, Rvalue};
 
@@ -87,7 +88,7 @@ impl SinglePass<'_, '_> {
         if call.data.statepoint {
             self.describe_roots();
         }
-        self.describe_deopt(call.frames, call.deopt);
+        self.describe_deopt(call.frames, call.deopt, abi::ARGUMENT_BYTES);
         self.e.call(call.data, call.target.map(|_| abi::CALLEE.into()), stack_bytes, landing);
     }
 
@@ -154,7 +155,11 @@ impl SinglePass<'_, '_> {
         let vectors =
             self.holding(self.registers.occupied & RegClass::Float.allocatable(), Type::Ref2);
         vectors.iter().for_each(|reg| self.evict(reg));
+        let (frames, values) = self.f.deopt(inst);
+        // Taking a register may move a root, so it comes first.
+        let temp = (!frames.is_empty()).then(|| self.temp());
         self.describe_roots();
+        temp.inspect(|&temp| self.describe_deopt(frames, values, temp));
         self.e.poll();
     }
 
@@ -213,17 +218,17 @@ impl SinglePass<'_, '_> {
         }
     }
 
-    /// Every deopt value lives through the call, so a reference among them is listed already.
-    fn describe_deopt(&mut self, frames: &[FrameState], values: &[Value]) {
+    /// Every deopt value lives through the safepoint, so a reference among them is listed already.
+    fn describe_deopt(&mut self, frames: &[FrameState], values: &[Value], temp: Reg) {
         let mut values = values.iter();
         for frame in frames {
             self.e.deopt_frame(frame.id);
             for &value in values.by_ref().take(frame.values as usize) {
                 let (mut source, ty) = (self.source(value), self.f.ty(value));
-                // No map can name a function or a data object.
-                if let Rvalue::Function(_) | Rvalue::Data(_) = source {
+                // No map can name a function, a data object or the context.
+                if source.location().is_none_or(|at| at == Location::Register(Reg::CONTEXT)) {
                     let slot = Loc::Frame(self.e.frame.allocate(8, 8));
-                    self.e.move_one(slot, source, 8, Reg::RAX.into());
+                    self.e.move_one(slot, source, 8, temp.into());
                     source = slot.into();
                 }
                 self.e.deopt_value(source, ty);

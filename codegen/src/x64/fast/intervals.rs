@@ -257,6 +257,9 @@ impl BackwardPass<'_, '_> {
                 args[2..].iter().for_each(|&detail| self.keep(detail, self.now));
             }
             Node::Call { .. } | Node::Invoke { .. } => self.call(inst),
+            Node::Poll { args, .. } => {
+                f.list(args).iter().for_each(|&value| self.keep(value, self.now + 1));
+            }
             _ => f.operands(inst).iter().for_each(|&operand| self.read(operand)),
         }
     }

@@ -145,7 +145,7 @@ impl SinglePass<'_, '_> {
             Node::Fence => self.e.asm.nullary(Nullary::Mfence),
             Node::Call { site, .. } if self.f.calls[site].is_tail => self.tail_call(inst),
             Node::Call { .. } => self.call(inst),
-            Node::Poll => self.poll(inst),
+            Node::Poll { .. } => self.poll(inst),
             Node::Guard { args, .. } => self.guard(inst, self.f.list(args)[0]),
             Node::Bounds { width, args, .. } => self.bounds(inst, width, self.f.list(args), true),
             Node::Mask { width, args } => self.bounds(inst, width, &args, false),

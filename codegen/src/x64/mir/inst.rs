@@ -179,6 +179,7 @@ pub(super) enum Op {
     /// The left input is an indirect call's target. The last operands are the deopt values. It is a
     /// safepoint of this kind, if any.
     Call(Option<SafepointKind>),
+    /// Its operands are the deopt values.
     Poll,
     /// Faults unless the test holds. The other operands are the details.
     Guard(FlagTest),

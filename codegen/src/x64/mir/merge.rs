@@ -138,13 +138,12 @@ fn is_same_event(code: &MFunction<'_>, a: Value, b: Value) -> bool {
         Node::Guard { kind, site, .. } | Node::Fault { kind, site, .. } => Some((kind, site)),
         _ => None,
     };
-    let call = |inst| {
-        f.call(inst)
-            .map(|call| (call.data.callee, call.data.signature, call.data.kind, call.frames))
-    };
+    let call =
+        |inst| f.call(inst).map(|call| (call.data.callee, call.data.signature, call.data.kind));
     place(code, a) == place(code, b)
         && fault(a) == fault(b)
         && call(a) == call(b)
+        && f.deopt(a).0 == f.deopt(b).0
         && same_types(f.operands(a), f.operands(b))
 }
 

@@ -12,7 +12,7 @@ use crate::choices::far;
 type Statement = fn(&mut Body<'_, '_>) -> Fallible;
 
 /// Each kind of statement with its weight. Every program has the first.
-pub(super) const STATEMENTS: [(usize, Statement); 25] = [
+pub(super) const STATEMENTS: [(usize, Statement); 28] = [
     (8, |body| body.define()),
     (4, |body| body.idiom()),
     (3, |body| body.assign()),
@@ -23,6 +23,9 @@ pub(super) const STATEMENTS: [(usize, Statement); 25] = [
     (1, |body| body.atomic()),
     (1, |body| body.through_integer()),
     (1, |body| body.guard()),
+    (2, |body| body.side_exit()),
+    (2, |body| body.tested_join()),
+    (1, |body| body.poll_with_state()),
     (3, |body| body.diamond()),
     (1, |body| body.twin_tails()),
     (1, |body| body.switch()),
@@ -282,7 +285,7 @@ impl<'g, 'a> Body<'g, 'a> {
     }
 
     /// An `i64` that depends on `value`, or on what it points at, and on no address.
-    fn fingerprint(&mut self, kind: Kind, value: Value) -> Fallible<Value> {
+    pub fn fingerprint(&mut self, kind: Kind, value: Value) -> Fallible<Value> {
         match kind {
             I64 => Ok(value),
             I32 => self.b.unary(one_of(self.rng, &[UnaryOp::Zext, UnaryOp::Sext]), value),

@@ -27,7 +27,7 @@ impl Body<'_, '_> {
         self.me.strategy.is_some_and(|id| !self.b.module().strategy(id).call_safepoints)
     }
 
-    fn deopt(&mut self, is_read: bool) -> Fallible<Deopt> {
+    pub fn deopt(&mut self, is_read: bool) -> Fallible<Deopt> {
         let flags = self.one_of(&[0, 0, LIVE_IN, FIRST_IS_ADDRESS]);
         let mut values =
             Vec::from_iter((flags == FIRST_IS_ADDRESS).then(|| self.pick(Kind::Word)).transpose()?);

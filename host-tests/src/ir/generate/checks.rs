@@ -93,7 +93,7 @@ impl Body<'_, '_> {
                 let cond = self.one_of(&orders);
                 let cond = self.b.compare(cond, at, limit)?;
                 self.scope.push((Kind::Number(self.b.ty(at)), at));
-                self.guard_that(cond)?;
+                if self.one_in(2) { self.guard_that(cond) } else { self.exit_unless(cond) }?;
             }
             if self.one_in(2) {
                 self.store_global(at)

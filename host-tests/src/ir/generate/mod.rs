@@ -13,6 +13,7 @@ mod far;
 mod loops;
 mod memory;
 mod numbers;
+mod speculation;
 mod support;
 mod tagged;
 
@@ -187,6 +188,7 @@ fn strategy(rng: &mut Rng, module: &mut Module<'_>) -> Fallible<Strategy> {
     for switch in [entry_polls, back_edge_polls, call_safepoints, roots_in_registers] {
         *switch = rng.u8(..5) != 0;
     }
+    strategy.invalidation = rng.u8(..4) == 0;
     strategy.unpolled_trips = one_of(rng, &[0, 0, 4, 1 << 16]);
     if rng.u8(..5) == 0 {
         strategy.poll = Some(support::poll(module)?);

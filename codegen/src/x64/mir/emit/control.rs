@@ -73,8 +73,9 @@ impl MirEmitter<'_, '_, '_> {
         self.e.asm.branch(test.cond.negated(), exit);
     }
 
-    pub(super) fn poll(&mut self, id: InstId) {
+    pub(super) fn poll(&mut self, id: InstId, inst: &InstView<'_>) {
         self.describe_roots(id);
+        self.describe_deopt(inst);
         self.keep_in_window();
         self.e.poll();
     }
@@ -82,14 +83,7 @@ impl MirEmitter<'_, '_, '_> {
     pub(super) fn call(&mut self, id: InstId, inst: &InstView<'_>) {
         let call = self.code.source.call(inst.origin).expect("it was selected for a call");
         self.describe_roots(id);
-        let mut deopt = call.deopt.iter().zip(&inst.rest[inst.rest.len() - call.deopt.len()..]);
-        for frame in call.frames {
-            self.e.deopt_frame(frame.id);
-            for (&value, &operand) in deopt.by_ref().take(frame.values as usize) {
-                let source = self.source(operand.at);
-                self.e.deopt_value(source, self.code.source.ty(value));
-            }
-        }
+        self.describe_deopt(inst);
         let target = (inst.form.inputs[0] == InputKind::Operand).then(|| inst.left.rm());
         let edges = matches!(inst.form.op, Op::Invoke(_)).then(|| self.two_successors());
         let landing = edges.map(|[_, landing]| self.label(landing));
@@ -109,6 +103,20 @@ impl MirEmitter<'_, '_, '_> {
             .flat_map(|it| words_of(it.root, code, spills).map(move |word| it.of(word)));
         self.first_moment = self.e.add_intervals(words, allocation.moments)?;
         Ok(())
+    }
+
+    /// The values are the last operands.
+    #[inline]
+    fn describe_deopt(&mut self, inst: &InstView<'_>) {
+        let (frames, values) = self.code.source.deopt(inst.origin);
+        let mut deopt = values.iter().zip(&inst.rest[inst.rest.len() - values.len()..]);
+        for frame in frames {
+            self.e.deopt_frame(frame.id);
+            for (&value, &operand) in deopt.by_ref().take(frame.values as usize) {
+                let source = self.source(operand.at);
+                self.e.deopt_value(source, self.code.source.ty(value));
+            }
+        }
     }
 
     fn describe_roots(&mut self, id: InstId) {

@@ -199,7 +199,7 @@ impl<'c> MirEmitter<'c, '_, '_> {
             Op::Move => self.moves(rest),
             Op::Copy => self.copy(&inst),
             Op::Call(_) | Op::Invoke(_) => self.call(id, &inst),
-            Op::Poll => self.poll(id),
+            Op::Poll => self.poll(id, &inst),
             Op::Guard(test) => self.fault(Some(test), &inst),
             Op::Branch(test) => self.branch(test, &inst),
             Op::Switch => self.switch(&inst),

@@ -4,7 +4,7 @@ use stillpoint_mem::{Fallible, Id};
 
 use super::address::Addressing;
 use super::{MInput, Selector, size_of, vreg};
-use crate::ir::{self, Function, Node, Param, Value};
+use crate::ir::{self, FrameState, Function, Node, Param, Value};
 use crate::regalloc::{Constraint, IxRange, SafepointKind, VOperand, VOrigin, VReg, VType};
 use crate::x64::abi::{self, Assigner};
 use crate::x64::mir::BlockId;
@@ -16,6 +16,10 @@ use crate::x64::{Loc, Size};
 fn outgoing(offset: u32, size: u32, effect: Effect) -> MemoryOperand {
     let whole = MemoryOperand::first(size, 8, MemRegion::Outgoing, effect);
     MemoryOperand { offset: Some(offset as i32), ..whole }
+}
+
+fn is_symbol(f: &Function<'_>, value: Value) -> bool {
+    matches!(f[value], Node::FuncAddr(_) | Node::DataAddr(_) | Node::Context)
 }
 
 /// Arriving and leaving.
@@ -97,8 +101,12 @@ impl Selector<'_, '_> {
     }
 
     pub(super) fn poll(&mut self) -> Fallible {
+        let deopt = self.f.deopt(self.root);
+        let copies = self.copy_symbols(deopt.1)?;
         self.code.memory.push(MemoryOperand::ESCAPED)?;
-        self.bare(Op::Poll, self.code.operands.len())
+        let start = self.code.operands.len();
+        self.describe_frames(deopt, copies, false)?;
+        self.bare(Op::Poll, start)
     }
 
     pub(super) fn fence(&mut self) -> Fallible {
@@ -135,12 +143,7 @@ impl Selector<'_, '_> {
                 self.pass_on_stack(param, value, offset)?;
             }
         }
-        // No map can name a function or a data object, so each such deopt value is copied to the next temporary.
-        let is_symbol = |value| matches!(f[value], Node::FuncAddr(_) | Node::DataAddr(_));
-        let mut copies = (self.code.values.len()..).map(VReg::new);
-        for &value in call.deopt.iter().filter(|&&value| is_symbol(value)) {
-            self.copy_to_temporary(self.reg(value))?;
-        }
+        let copies = self.copy_symbols(call.deopt)?;
         let sse_count = abi::passes_sse_count(self.code.module, f.id, call.data)
             .then(|| self.load_sse_count(assigner.sse_count))
             .transpose()?;
@@ -169,15 +172,35 @@ impl Selector<'_, '_> {
                 self.operand(reserved)?;
             }
         }
-        let mut values = call.deopt.iter();
-        for frame in call.frames {
+        self.describe_frames((call.frames, call.deopt), copies, true)?;
+        self.finish(form, start)
+    }
+
+    /// No map can name a function, a data object or the context. So each such deopt value is copied to
+    /// the next temporary, and this gives the index of the first.
+    fn copy_symbols(&mut self, values: &[Value]) -> Fallible<usize> {
+        let (f, first) = (self.f, self.code.values.len());
+        for &value in values.iter().filter(|&&value| is_symbol(f, value)) {
+            self.copy_to_temporary(self.reg(value))?;
+        }
+        Ok(first)
+    }
+
+    fn describe_frames(
+        &mut self,
+        (frames, values): (&[FrameState], &[Value]),
+        first_copy: usize,
+        is_call: bool,
+    ) -> Fallible {
+        let (mut values, mut copies) = (values.iter(), (first_copy..).map(VReg::new));
+        for frame in frames {
             for &value in values.by_ref().take(frame.values as usize) {
-                let copy = if is_symbol(value) { copies.next() } else { None };
+                let copy = if is_symbol(self.f, value) { copies.next() } else { None };
                 let value = self.through(value);
-                self.describe_deopt(value, copy.unwrap_or(vreg(value)), frame.live_in)?;
+                self.describe_deopt(value, copy.unwrap_or(vreg(value)), frame.live_in && is_call)?;
             }
         }
-        self.finish(form, start)
+        Ok(())
     }
 
     fn load_sse_count(&mut self, count: u8) -> Fallible<VReg> {

@@ -210,7 +210,7 @@ impl Selector<'_, '_> {
             Node::Fence => self.fence(),
             Node::Call { site, .. } if f.calls[site].is_tail => self.tail_call(),
             Node::Call { .. } | Node::Invoke { .. } => self.call(),
-            Node::Poll => self.poll(),
+            Node::Poll { .. } => self.poll(),
             Node::Guard { args, .. } => self.guard(f.list(args)),
             Node::Mask { args, .. } => self.mask(args),
             Node::Jump => self.bare(Op::Jump, self.code.operands.len()),

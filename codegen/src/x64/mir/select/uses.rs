@@ -59,12 +59,11 @@ pub(super) fn collect<'t>(
                     writes += 1;
                     1
                 }
-                Node::Call { .. } | Node::Invoke { .. } | Node::Poll => {
+                Node::Call { .. } | Node::Invoke { .. } | Node::Poll { .. } => {
                     writes += 1;
                     safepoints += u32::from(f.is_safepoint(inst));
                     f.results(inst).for_each(|result| arrives(&mut info[result], result));
-                    let deopt = f.call(inst).map_or(&[][..], |call| call.deopt);
-                    deopt.iter().for_each(|&value| info[value].passed = true);
+                    f.deopt(inst).1.iter().for_each(|&value| info[value].passed = true);
                     0
                 }
                 _ => 0,
