@@ -47,7 +47,7 @@ lint-bench:
 
 # Measure the compilers and their code beside the peers.
 bench: tools
-	@scripts/install clang-19=clang-19 llc-19=llvm-19 /usr/include/gc.h=libgc-dev
+	@scripts/install clang-19=clang-19 llc-19=llvm-19 /usr/include/gc.h=libgc-dev valgrind=valgrind
 	cargo run --release --manifest-path host-tests/bench/Cargo.toml -- $(ROWS)
 
 # Rewrite docs/reference/performance.md with fresh figures.

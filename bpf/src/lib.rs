@@ -1,6 +1,6 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
-// `docs/internals/engines.md` lists the three modules that allow it, and their types.
+// `docs/internals/engines.md` lists the modules that allow it, and their types.
 #![deny(unsafe_code)]
 // Features leave out whole modules. What only those use stays, and the linker drops it.
 #![cfg_attr(not(all(feature = "fast", feature = "asm")), allow(dead_code))]
@@ -35,11 +35,12 @@ mod model;
 pub use host::*;
 #[cfg(feature = "linux")]
 pub use linux::*;
+pub use load::bytecode::MapReference;
 pub use load::image::Image;
-pub use maps::{Map, MapError, MapView, UpdateMode};
+pub use maps::{Map, MapError, MapView, SharedMap, UpdateMode};
 pub use model::{
-    EntryKind, Error, ErrorKind, Fault, FaultKind, HeapStats, Limits, MapDefinition, MapType, Trap,
-    limits,
+    ContextLayout, EntryKind, Error, ErrorKind, Fault, FaultKind, HeapStats, Limits, MapDefinition,
+    MapType, PacketPointer, Trap, limits,
 };
 
 /// The text of `stillpoint.h`, which programs in C include.

@@ -81,6 +81,7 @@ impl From<FaultKind> for Status {
             FaultKind::StackOverflow => Status::StackOverflow,
             FaultKind::OutOfMemory => Status::OutOfMemory,
             FaultKind::Timeout => Status::Cancelled,
+            FaultKind::BadInput => Status::Invalid,
             FaultKind::BadPointer => Status::BadPointer,
             FaultKind::Trap => Status::Trap,
             _ => Status::CorruptHeap,

@@ -19,6 +19,7 @@ macro_rules! pages {
 pages! {
     readme "README.md",
     contributing "CONTRIBUTING.md",
+    bpf_syscall "docs/guides/bpf-syscall.md",
     embedding "docs/guides/embedding.md",
     from_rbpf "docs/guides/from-rbpf.md",
     helpers "docs/guides/helpers.md",

@@ -110,24 +110,63 @@ pub struct Results {
     pub sse: [[u64; 2]; 4],
 }
 
-/// A call in progress. The entry stub reads the plain fields and fills in the cells.
-pub(crate) struct EntryFrame<'c> {
-    pub function: usize,
+/// The arguments and the results of a call, where the entry stub reads and writes them.
+pub(crate) struct Registers {
     pub general: [u64; 6],
     pub sse: [[u64; 2]; 8],
     pub stack: *const u64,
     pub stack_bytes: usize,
-    /// The stub's frame pointer, and where the address of the return into it is.
+    pub results: Results,
+}
+
+/// A call in progress.
+pub(crate) struct EntryFrame<'c> {
+    pub call: Call<'c>,
+    /// The entry stub's frame pointer, and where the address of the return into it is.
     pub frame: Cell<usize>,
     pub return_slot: Cell<usize>,
-    pub results: Cell<Results>,
     trap: Cell<Option<Trap>>,
-    call: &'c Call<'c>,
     /// The call that this is nested in, and where that called out.
     pub outer: (*const EntryFrame<'c>, *mut ExitFrame),
 }
 
+/// A call that is set up once and made many times, with [`Thread::call_prepared`].
+pub struct PreparedCall<'c>(EntryFrame<'c>);
+
+impl<'c> PreparedCall<'c> {
+    /// It is nested in no other call.
+    pub fn new(call: Call<'c>) -> Self {
+        PreparedCall(EntryFrame::new(call, (ptr::null(), ptr::null_mut())))
+    }
+
+    /// Changes [`Call::function`].
+    pub fn set_function(&mut self, address: usize) {
+        self.0.call.function = address;
+    }
+
+    /// Changes [`Call::stack_bytes`].
+    pub fn set_stack_bytes(&mut self, bytes: usize) {
+        self.0.call.stack_bytes = bytes;
+    }
+}
+
+impl fmt::Debug for PreparedCall<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.call.fmt(f)
+    }
+}
+
 impl<'c> EntryFrame<'c> {
+    fn new(call: Call<'c>, outer: (*const EntryFrame<'c>, *mut ExitFrame)) -> Self {
+        EntryFrame {
+            call,
+            frame: Cell::default(),
+            return_slot: Cell::default(),
+            trap: Cell::default(),
+            outer,
+        }
+    }
+
     /// Whether `link` leads to the entry stub, and so past the last compiled frame.
     #[inline]
     pub fn ends_at(&self, link: FrameLink) -> bool {
@@ -162,22 +201,53 @@ impl Thread {
         unsafe { self.running(call.host, || self.enter(call, arguments)) }
     }
 
+    /// As [`call`](Self::call), in far fewer instructions, for a function that takes no arguments. It
+    /// gives the first result.
+    ///
+    /// # Safety
+    /// As for `call`. Also, the thread is in no call, and no [`StoppedWorld`](crate::StoppedWorld) has it
+    /// until this returns. The code makes no transition.
+    #[inline]
+    pub unsafe fn call_prepared(
+        &self,
+        PreparedCall(entry): &PreparedCall<'_>,
+    ) -> Result<u64, Trap> {
+        let limit = stubs::stack_pointer().saturating_sub(entry.call.stack_bytes);
+        if limit != self.stack_limit() {
+            self.set_stack_limit(limit);
+        }
+        self.entry.set(ptr::from_ref(entry).cast());
+        // SAFETY: the caller vouches for the code, and the entry outlives the call.
+        let result = unsafe {
+            match self.has_thunks {
+                true => stubs::enter_bare::<true>(self, entry),
+                false => stubs::enter_bare::<false>(self, entry),
+            }
+        };
+        self.entry.set(ptr::null());
+        if entry.trap.get().is_none() { Ok(result) } else { Err(self.take_trap(entry)) }
+    }
+
+    #[cold]
+    fn take_trap(&self, entry: &EntryFrame<'_>) -> Trap {
+        let trap = entry.trap.take().expect("the call has trapped");
+        if trap == Trap::Cancelled && entry.outer.0.is_null() {
+            self.withdraw(CANCEL);
+        }
+        trap
+    }
+
     /// # Safety
     /// As for `call`, and the thread counts as running.
     unsafe fn enter(&self, call: &Call<'_>, arguments: Arguments<'_>) -> Result<Results, Trap> {
         let (outer_entry, outer_exit) = (self.entry.get(), self.exit.replace(ptr::null_mut()));
-        let entry = EntryFrame {
-            function: call.function,
+        let entry = EntryFrame::new(*call, (outer_entry.cast(), outer_exit));
+        let mut registers = Registers {
             general: padded(arguments.general),
             sse: padded(arguments.sse),
             stack: arguments.stack.as_ptr(),
             stack_bytes: size_of_val(arguments.stack),
-            frame: Cell::default(),
-            return_slot: Cell::default(),
-            results: Cell::default(),
-            trap: Cell::default(),
-            call,
-            outer: (outer_entry.cast(), outer_exit),
+            results: Results::default(),
         };
         if outer_entry.is_null() {
             self.set_stack_limit((&raw const entry).addr().saturating_sub(call.stack_bytes));
@@ -187,9 +257,9 @@ impl Thread {
         // SAFETY: the caller vouches for the code, and the entry outlives the call.
         unsafe {
             if self.has_thunks {
-                stubs::enter::<true>(self, &entry);
+                stubs::enter::<true>(self, &entry, &mut registers);
             } else {
-                stubs::enter::<false>(self, &entry);
+                stubs::enter::<false>(self, &entry, &mut registers);
             }
         }
         self.entry.set(outer_entry);
@@ -198,10 +268,7 @@ impl Thread {
             // SAFETY: the host function that made this call had raised it before.
             unsafe { self.raise(trap) };
         }
-        if outer_entry.is_null() && entry.trap.get() == Some(Trap::Cancelled) {
-            self.withdraw(CANCEL);
-        }
-        entry.trap.get().map_or(Ok(entry.results.get()), Err)
+        if entry.trap.get().is_none() { Ok(registers.results) } else { Err(self.take_trap(&entry)) }
     }
 
     /// Whether the thread is in a call that is to end.

@@ -13,7 +13,7 @@ mod trap;
 mod walk;
 mod world;
 
-pub use call::{Arguments, Call, Code, Host, Results, STACK_RESERVE};
+pub use call::{Arguments, Call, Code, Host, PreparedCall, Results, STACK_RESERVE};
 pub use thread::Thread;
 pub use trap::{Backtrace, Corruption, Trap};
 pub use walk::{DeoptState, Frame, Frames, Stack, Value};

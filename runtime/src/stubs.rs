@@ -4,7 +4,7 @@
 //! that record. No table says where a host frame keeps a register, and none needs to.
 //!
 //! ```text
-//! | the host's frames        |  an EntryFrame is here
+//! | the host's frames        |
 //! | entry stub               |  <- EntryFrame::frame
 //! | compiled frames          |  each with its caller's rbp at [rbp]
 //! | return address           |  <- ExitFrame::general[RSP]
@@ -14,14 +14,16 @@
 //!
 //! Each stub has a second form, `THUNKS`, whose returns and indirect calls go through retpolines.
 
-use core::arch::naked_asm;
+use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 
 use stillpoint_codegen::context::Context;
 use stillpoint_codegen::x64::Reg;
 
 use crate::Thread;
-use crate::call::{EntryFrame, Results, on_fault, on_host_return, on_poll, on_transition_return};
+use crate::call::{
+    EntryFrame, Registers, Results, on_fault, on_host_return, on_poll, on_transition_return,
+};
 use crate::walk::FrameLink;
 use crate::world::STOPPED;
 
@@ -259,29 +261,30 @@ hook! {
 pub(crate) unsafe extern "sysv64" fn enter<const THUNKS: bool>(
     thread: *const Thread,
     entry: *const EntryFrame<'_>,
+    registers: *mut Registers,
 ) {
     naked_asm!(
         "endbr64",
         "push rbp",
         "mov rbp, rsp",
-        ".irp r,rbx,r12,r13,r14,r15,rsi",
+        ".irp r,rbx,r12,r13,r14,r15,rdx",
         "push \\r",
         ".endr",
         "mov r15, rdi",
-        "mov rbx, rsi",
+        "mov rbx, rdx",
         "mov r12, [rbx + {stack}]",
         "mov r10, [rbx + {stack_bytes}]",
         push_stack_arguments!(),
-        "mov [rbx + {frame}], rbp",
+        "mov [rsi + {frame}], rbp",
         "lea rax, [rsp - 8]",
-        "mov [rbx + {return_slot}], rax",
+        "mov [rsi + {return_slot}], rax",
+        "mov r11, [rsi + {function}]",
         ".set .Lat, {general}",
         ".irp r,rdi,rsi,rdx,rcx,r8,r9",
         "mov \\r, [rbx + .Lat]",
         ".set .Lat, .Lat + 8",
         ".endr",
         for_sse!("0,1,2,3,4,5,6,7", "movups xmm\\n, [rbx + {sse} + 16 * \\n]"),
-        "mov r11, [rbx + {function}]",
         call_r11!(),
         "lea rsp, [rbp - 48]",
         "pop rbx",
@@ -298,16 +301,58 @@ pub(crate) unsafe extern "sysv64" fn enter<const THUNKS: bool>(
         thunks = const THUNKS as u8,
         return_thunk = sym return_thunk,
         indirect_thunk = sym indirect_thunk,
-        function = const offset_of!(EntryFrame<'_>, function),
-        general = const offset_of!(EntryFrame<'_>, general),
-        sse = const offset_of!(EntryFrame<'_>, sse),
-        stack = const offset_of!(EntryFrame<'_>, stack),
-        stack_bytes = const offset_of!(EntryFrame<'_>, stack_bytes),
+        function = const offset_of!(EntryFrame<'_>, call.function),
+        general = const offset_of!(Registers, general),
+        sse = const offset_of!(Registers, sse),
+        stack = const offset_of!(Registers, stack),
+        stack_bytes = const offset_of!(Registers, stack_bytes),
         frame = const offset_of!(EntryFrame<'_>, frame),
         return_slot = const offset_of!(EntryFrame<'_>, return_slot),
-        general_results = const offset_of!(EntryFrame<'_>, results) + offset_of!(Results, general),
-        sse_results = const offset_of!(EntryFrame<'_>, results) + offset_of!(Results, sse),
+        general_results = const offset_of!(Registers, results) + offset_of!(Results, general),
+        sse_results = const offset_of!(Registers, results) + offset_of!(Results, sse),
     )
+}
+
+/// The same for a function with no arguments. It gives the first result.
+#[unsafe(naked)]
+pub(crate) unsafe extern "sysv64" fn enter_bare<const THUNKS: bool>(
+    thread: *const Thread,
+    entry: *const EntryFrame<'_>,
+) -> u64 {
+    naked_asm!(
+        "endbr64",
+        "push rbp",
+        "mov rbp, rsp",
+        // The last one aligns the stack.
+        ".irp r,rbx,r12,r13,r14,r15,rax",
+        "push \\r",
+        ".endr",
+        "mov r15, rdi",
+        "mov [rsi + {frame}], rbp",
+        "lea rax, [rsp - 8]",
+        "mov [rsi + {return_slot}], rax",
+        "mov r11, [rsi + {function}]",
+        call_r11!(),
+        "lea rsp, [rbp - 40]",
+        ".irp r,r15,r14,r13,r12,rbx,rbp",
+        "pop \\r",
+        ".endr",
+        ret!(),
+        thunks = const THUNKS as u8,
+        return_thunk = sym return_thunk,
+        indirect_thunk = sym indirect_thunk,
+        function = const offset_of!(EntryFrame<'_>, call.function),
+        frame = const offset_of!(EntryFrame<'_>, frame),
+        return_slot = const offset_of!(EntryFrame<'_>, return_slot),
+    )
+}
+
+#[inline(always)]
+pub(crate) fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
 }
 
 /// A context whose hooks are these stubs.
@@ -329,11 +374,18 @@ mod tests {
     use super::*;
 
     /// How many transfers with a predicted target each stub makes, up to its last return.
-    fn predicted<const THUNKS: bool>() -> [usize; 5] {
+    fn predicted<const THUNKS: bool>() -> [usize; 6] {
         let Context { poll_hook, fault_hook, exit_hook, transition_hook, .. } = context::<THUNKS>();
         let enter = enter::<THUNKS> as *const () as usize;
-        let stubs =
-            [(poll_hook, 1), (fault_hook, 1), (exit_hook, 2), (transition_hook, 1), (enter, 1)];
+        let bare = enter_bare::<THUNKS> as *const () as usize;
+        let stubs = [
+            (poll_hook, 1),
+            (fault_hook, 1),
+            (exit_hook, 2),
+            (transition_hook, 1),
+            (enter, 1),
+            (bare, 1),
+        ];
         stubs.map(|(mut address, mut returns)| {
             let mut count = 0;
             while returns > 0 {
@@ -351,7 +403,7 @@ mod tests {
 
     #[test]
     fn with_thunks_no_stub_returns_or_calls_indirectly() {
-        assert_eq!(predicted::<false>(), [1, 1, 3, 2, 2]);
-        assert_eq!(predicted::<true>(), [0; 5]);
+        assert_eq!(predicted::<false>(), [1, 1, 3, 2, 2, 2]);
+        assert_eq!(predicted::<true>(), [0; 6]);
     }
 }

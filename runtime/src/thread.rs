@@ -169,6 +169,7 @@ impl Thread {
         unsafe { &(*self.context.get()).poll_limit }
     }
 
+    #[inline]
     pub(crate) fn stack_limit(&self) -> usize {
         // SAFETY: only the CPU that runs the thread touches this field.
         unsafe { (*self.context.get()).stack_limit }

@@ -65,7 +65,9 @@ impl<'s> Stack<'s> {
 
     /// The size of the innermost call's frames.
     pub(crate) fn bytes(&self) -> usize {
-        self.entry.addr().saturating_sub(self.exit.addr())
+        // SAFETY: the entry is null, or is that of a call which lasts as long as this.
+        unsafe { self.entry.as_ref() }
+            .map_or(0, |it| it.frame.get().saturating_sub(self.exit.addr()))
     }
 
     /// The frames, innermost first.

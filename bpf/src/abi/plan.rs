@@ -18,6 +18,8 @@ pub struct Placement {
     /// The element size of a site, or 0 if its objects keep their count.
     pub element: u32,
     pub in_heap: bool,
+    /// What its virtual address is a multiple of.
+    pub align: u32,
     /// The bytes at the start of a frame that no access reaches, and that its objects lack.
     pub cut: u16,
     /// The offset in the state of the owner of a function, a section or an entry loan.
@@ -42,6 +44,10 @@ pub struct Plan<'a> {
     pub raw_loans: bool,
     /// Whether compiled code can come to hold an object of the heap.
     pub uses_heap: bool,
+    /// Whether the code reads the `limits` of the entry loans.
+    pub reads_limits: bool,
+    /// Whether it spends fuel.
+    pub is_metered: bool,
 }
 
 /// How a run of an object's words is kept. Each of the first `head` words has a *cell*, which is a

@@ -11,7 +11,8 @@ use stillpoint_runtime::Thread;
 use stillpoint_runtime::heap::{Header, Heap};
 
 use super::ObjectId;
-use crate::model::ADDRESS_SKEW;
+use crate::maps::{ArrayView, MapSlot};
+use crate::model::{ADDRESS_SKEW, DirectFrame, Units};
 
 /// The flags of a header.
 pub const READ_ONLY: u8 = 1;
@@ -20,6 +21,8 @@ pub const FUNCTION: u8 = 4;
 
 /// The virtual addresses of functions and sections start here.
 pub const FIRST_STATIC_ADDRESS: u64 = 1 << 40 | ADDRESS_SKEW;
+/// That of the entry's memory or context, where no pointer to it outlasts its call.
+pub const ENTRY_ADDRESS: u64 = 1 << 41 | ADDRESS_SKEW;
 /// Frames and loans take their addresses in turn from a ring that starts here, and is as long. It
 /// ends below the heap's addresses, so all of them fit in 48 bits as C programs may assume.
 pub const ADDRESS_RING: u64 = 1 << 42;
@@ -42,7 +45,7 @@ const _: () = assert!(offset_of!(Prefix, header) as i32 - PREFIX_SIZE == Header:
 pub struct LoanBody {
     pub data: usize,
     pub len: u64,
-    /// The owner of the words of an XDP context that point into the packet. Else null.
+    /// The owner of a context's pointer fields. Else null.
     pub packet: usize,
 }
 
@@ -57,7 +60,7 @@ pub struct Descriptor {
     pub loan: LoanBody,
 }
 
-/// The memory, the packet or the XDP context of the running call.
+/// The memory, the packet or the context of the running call.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct EntryLoan {
@@ -87,11 +90,19 @@ pub struct InstanceState<'a> {
     /// Stands in for a null owner, with address 0 and size 0.
     pub nobody: Descriptor,
     pub owners: Owners,
-    /// The [`Upcall`] that a call of the bridge makes, and the bits that a `callx` called.
+    /// Those of the running entry's context.
+    pub units: Cell<Units>,
+    /// The exposed address of the first [`MapSlot`].
+    pub map_slots: usize,
+    /// What metered code may still spend before it asks for more.
+    pub fuel: Cell<i64>,
+    pub direct: DirectFrame,
+    /// The [`Upcall`] that a call of the bridge makes. The target is the bits that a `callx` called, or
+    /// the length that a guard with no width is about to check.
     pub request: Cell<u64>,
     pub target: Cell<u64>,
-    /// The address of what the bridge needs from the running call, or 0 between calls.
-    pub run: Cell<usize>,
+    /// The exposed address of what the bridge needs from the running call.
+    pub run: usize,
     pub heap: UnsafeCell<Heap<'a>>,
 }
 
@@ -101,6 +112,12 @@ pub const ARGUMENT_OWNERS: i32 = offset_of!(InstanceState<'_>, owners.arguments)
 pub const ENTRY_OWNERS: i32 = offset_of!(InstanceState<'_>, owners.entry) as i32;
 pub const REQUEST: i32 = offset_of!(InstanceState<'_>, request) as i32;
 pub const TARGET: i32 = offset_of!(InstanceState<'_>, target) as i32;
+pub const POINTER_UNITS: i32 = offset_of!(InstanceState<'_>, units) as i32;
+const _: () = assert!(offset_of!(Units, pointers) == 0);
+pub const MAP_SLOTS: i32 = offset_of!(InstanceState<'_>, map_slots) as i32;
+pub const FUEL: i32 = offset_of!(InstanceState<'_>, fuel) as i32;
+pub const DIRECT_FRAME: i32 = offset_of!(InstanceState<'_>, direct) as i32;
+pub const DIRECT_HELPER: i32 = offset_of!(InstanceState<'_>, direct.helper) as i32;
 pub const HEAP: i32 = offset_of!(InstanceState<'_>, heap) as i32;
 /// A `u32` for each object, which is 0 unless it is a site with a constant element size.
 pub const ELEMENT_SIZES: i32 = size_of::<InstanceState<'_>>() as i32;
@@ -111,6 +128,15 @@ pub const LOAN_PACKET: i32 = offset_of!(LoanBody, packet) as i32;
 /// From the owner of an entry loan.
 pub const LOAN_LIMITS: i32 =
     (offset_of!(EntryLoan, limits) - offset_of!(EntryLoan, descriptor.loan)) as i32;
+
+/// From a map's slot.
+pub const ARRAY_VALUES: i32 = offset_of!(ArrayView, values) as i32;
+pub const ARRAY_BYTES: i32 = offset_of!(ArrayView, bytes) as i32;
+
+/// The offset of a map's slot from the first.
+pub const fn map_slot(index: usize) -> i64 {
+    (index * size_of::<MapSlot>()) as i64
+}
 
 /// The offset of the owner of the entry loan with this index.
 pub const fn entry_loan(index: usize) -> u64 {
@@ -133,6 +159,17 @@ pub enum HostFunction {
     Copy,
     Fill,
     Compare,
+    /// Takes the state, an owner that is read-only, an offset and a length. Says whether those are
+    /// writable fields of the context.
+    IsField,
+    /// Takes a map's slot, and returns the address of its value for the index 0, or 0.
+    FirstValue,
+    /// Takes a map's slot and the address of a key, and returns that of its value, or 0. There is one
+    /// for any key, and one for each of the sizes that are common.
+    Lookup,
+    Lookup4,
+    Lookup8,
+    Lookup16,
 }
 
 /// Gives the address of each. The engine is above lowering, and so has to pass it down.
@@ -149,6 +186,10 @@ pub enum Upcall {
     Copy,
     Fill,
     Compare,
+    /// Takes a map's index and the address of one of its values, and makes a descriptor for that.
+    Describe,
+    /// Asks for more fuel.
+    Refuel,
     /// The helper whose number is `InstanceState::target`.
     Numbered,
     Helper,
@@ -157,7 +198,8 @@ pub enum Upcall {
 impl Upcall {
     pub fn decode(number: u64) -> Upcall {
         use Upcall::*;
-        let named = [Length, Size, Trap, Exit, Room, Copy, Fill, Compare, Numbered];
+        let named =
+            [Length, Size, Trap, Exit, Room, Copy, Fill, Compare, Describe, Refuel, Numbered];
         *named.get(number as usize).unwrap_or(&Helper)
     }
 }
@@ -173,12 +215,14 @@ pub enum Guard {
     Writable,
     /// The size of an allocation overflows.
     Size,
+    /// A direct helper has failed, and left its trap in the state.
+    Helper,
 }
 
 impl Guard {
     pub fn decode(kind: u16) -> Option<Guard> {
         use Guard::*;
-        [Owner, Bounds, Writable, Size].into_iter().find(|&guard| guard as u16 == kind)
+        [Owner, Bounds, Writable, Size, Helper].into_iter().find(|&guard| guard as u16 == kind)
     }
 }
 
@@ -190,6 +234,8 @@ pub enum Naming {
     Prefix,
     /// The [`ObjectId`] of one that is in the state.
     Id,
+    /// Only its size, for a map's value that has no descriptor.
+    Size,
 }
 
 /// The site of a guard: the access that it protects. That is at `(first detail << shift) + offset`.
@@ -197,6 +243,7 @@ pub enum Naming {
 pub struct GuardSite {
     pub offset: i32,
     pub shift: u8,
+    /// 0 stands for the length that is in `InstanceState::target`.
     pub width: u8,
     pub naming: Naming,
 }
@@ -222,7 +269,8 @@ impl GuardSite {
             offset: site as i32 >> 12,
             shift: (site >> 9) as u8 & Self::MAX_SHIFT as u8,
             width: (site >> 2 & Self::MAX_WIDTH) as u8,
-            naming: [Naming::Reference, Naming::Prefix, Naming::Id, Naming::Id][site as usize & 3],
+            naming: [Naming::Reference, Naming::Prefix, Naming::Id, Naming::Size]
+                [site as usize & 3],
         }
     }
 }

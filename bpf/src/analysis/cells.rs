@@ -11,8 +11,8 @@ use super::fact::{Fact, Pointee, PointsTo, PointsToSets};
 use super::objects::{MAX_ALLOCATION, MAX_LOAN, Objects};
 use super::range::Range;
 use super::segment::{CELLS, Segment};
-use crate::abi::{CONTEXT_POINTERS, ObjectId};
-use crate::model::{Bytecode, Size, Static};
+use crate::abi::ObjectId;
+use crate::model::{Bytecode, ContextLayout, DESCRIBED_BYTES, PacketPointer, Size, Static};
 
 /// Where an access goes: `width` bytes at a pointer plus any of `offset`.
 #[derive(Clone, Copy)]
@@ -45,6 +45,7 @@ impl CellSpan {
 
 pub struct Cells<'a> {
     pub objects: Objects<'a>,
+    contexts: &'a [ContextLayout],
     pub sets: PointsToSets<'a>,
     contents: Vec<'a, PointsTo>,
     /// All that the host may hold.
@@ -61,10 +62,16 @@ fn widen_when_long(joined: Range, old: Range) -> Range {
 }
 
 impl<'a> Cells<'a> {
-    pub fn new(objects: Objects<'a>, sets: PointsToSets<'a>, memory: Memory<'a>) -> Fallible<Self> {
+    pub fn new(
+        objects: Objects<'a>,
+        contexts: &'a [ContextLayout],
+        sets: PointsToSets<'a>,
+        memory: Memory<'a>,
+    ) -> Fallible<Self> {
         Ok(Cells {
             changed: Vec::filled(objects.all.len(), false, memory)?,
             objects,
+            contexts,
             sets,
             contents: Vec::new(memory),
             exposed: PointsTo::EMPTY,
@@ -155,18 +162,33 @@ impl<'a> Cells<'a> {
         Ok(result)
     }
 
+    /// What a load from a context gives, at any of the offsets `at`.
     fn context_field(&mut self, at: Range, size: Size, signed: bool) -> Fallible<Fact> {
-        let offset = match (at.as_constant(), size, signed) {
-            (Some(0 | 8), Size::B4, false) => Range::ZERO,
-            (Some(4), Size::B4, false) => self.objects.all[ObjectId::PACKET].size,
-            _ => Range::FULL,
-        };
-        let number = Range::of_size(size, signed);
-        if at.lo >= CONTEXT_POINTERS {
+        let (mut offset, mut is_number) = (Range::EMPTY, false);
+        for context in
+            self.contexts.iter().filter(|it| ObjectId::of_context(it) == ObjectId::CONTEXT)
+        {
+            let Some(start) = at.as_constant() else {
+                let described = at.lo..=at.hi.min(DESCRIBED_BYTES as i64);
+                let reaches_pointer =
+                    described.into_iter().any(|it| context.units.is_pointer(it as u64));
+                (offset, is_number) = (if reaches_pointer { Range::FULL } else { offset }, true);
+                continue;
+            };
+            offset = offset.join(match context.pointer_at(start, size, signed) {
+                Some(PacketPointer::End) => self.objects.all[ObjectId::PACKET].size,
+                Some(PacketPointer::Data) if context.has_metadata() => Range::FULL,
+                Some(_) => Range::ZERO,
+                None if context.units.is_pointer(start as u64) => Range::FULL,
+                None => Range::EMPTY,
+            });
+            is_number |= !context.units.is_pointer(start as u64);
+        }
+        let number = if is_number { Range::of_size(size, signed) } else { Range::EMPTY };
+        if offset.is_empty() {
             return Ok(Fact::number(number));
         }
-        let owners = self.sets.single(ObjectId::PACKET, offset)?;
-        Ok(Fact { number: if at.hi < CONTEXT_POINTERS { Range::EMPTY } else { number }, owners })
+        Ok(Fact { number, owners: self.sets.single(ObjectId::PACKET, offset)? })
     }
 
     pub fn store(&mut self, footprint: CellSpan, value: Fact) -> Fallible {
@@ -299,7 +321,8 @@ impl<'a> Cells<'a> {
 
     /// What the loans among `owners` are in a later call.
     fn expire(&mut self, owners: PointsTo) -> Fallible<PointsTo> {
-        let loans = self.sets.get(owners).iter().take_while(|to| to.object < ObjectId::EXPIRED);
+        let ends = |object| object != ObjectId::EXPIRED && self.objects.all[object].is_lent();
+        let loans = self.sets.get(owners).iter().filter(|to| ends(to.object));
         let offset = loans.fold(Range::EMPTY, |offset, to| offset.join(to.offset));
         if offset.is_empty() {
             Ok(PointsTo::EMPTY)

@@ -15,7 +15,7 @@ use super::Analysis;
 use super::graph::{BranchTest, Formals, NodeId, SsaNode, SsaOp, Terminator};
 use super::layout::WordKind;
 use super::transfer::keeps_owner;
-use crate::model::{AluOp, Builtin, Callee, Parameter, Size, UnaryOp, Width};
+use crate::model::{AluOp, Builtin, Callee, Size, UnaryOp, Width};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Demand {
@@ -190,8 +190,8 @@ impl DemandSolver<'_, '_> {
                 let parameters = analysis.code.helpers[helper].parameters;
                 of_helper = parameters.map(|parameter| match parameter {
                     None => Nothing,
-                    Some(Parameter::Number) => Bits,
-                    Some(_) => Owner,
+                    Some(parameter) if parameter.has_owner() => Owner,
+                    Some(_) => Bits,
                 });
                 &of_helper
             }

@@ -119,6 +119,11 @@ impl Analysis<'_> {
 
         let mut held = Lists::new(arena, objects.all.len(), stored_in_frames.len())?;
         stored_in_frames.iter().try_for_each(|&(holder, frame, _)| held.push(holder, frame))?;
+        // A value's descriptor is made as that of any loan is, so they are all in one place.
+        let loans = objects.map_values().chain([ObjectId::LOAN]);
+        if loans.clone().any(|it| objects.all[it].persistent) {
+            escaping.extend(loans)?;
+        }
         self.move_to_heap(&mut escaping, &held)?;
         self.list_excess_frames(arena, &mut escaping)?;
         self.move_to_heap(&mut escaping, &held)

@@ -6,8 +6,7 @@
 use stillpoint_mem::{Fallible, Id, IdRange, IdVec, Memory, Packed, Vec, define_id};
 
 use crate::model::{
-    AluOp, AtomicOp, Builtin, Callee, Condition, EntryKind, FunctionId, Pc, Reg, Size, Static,
-    UnaryOp, Width,
+    AluOp, AtomicOp, Builtin, Callee, Condition, FunctionId, Pc, Reg, Size, Static, UnaryOp, Width,
 };
 
 define_id! {
@@ -25,6 +24,8 @@ define_id! {
 pub enum SsaOp {
     Const(i64),
     Address(Static, i32),
+    /// So many bytes into the first value of the map with this index.
+    MapValue(u32, i32),
     /// `r10`.
     Frame(FunctionId),
     /// The length of the entry's memory, in a function that only the host calls.
@@ -172,6 +173,8 @@ pub struct SsaBlock {
     pub phis: IdRange<NodeId>,
     pub nodes: IdRange<NodeId>,
     pub terminator: Terminator,
+    /// How many instructions it has.
+    pub size: u32,
     /// The place of the terminator.
     pub last: Pc,
     /// A number that is at most the length of the entry's memory.
@@ -192,8 +195,8 @@ pub struct SsaFunction {
     pub in_memory: u64,
     /// Whether `r10` is used as a value.
     pub address_taken: bool,
-    /// What it is called with, if only the host calls it.
-    pub sole_entry: Option<EntryKind>,
+    /// The index of the context that it is called with, if only the host calls it.
+    pub sole_entry: Option<usize>,
 }
 
 pub struct SsaGraph<'a> {

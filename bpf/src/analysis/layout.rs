@@ -15,7 +15,6 @@ use super::graph::{NodeId, SsaOp};
 use super::range::Range;
 use super::{Analysis, may_be_raw};
 use crate::abi::ObjectId;
-use crate::model::EntryKind;
 
 /// How the words that an instruction reaches are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +41,7 @@ impl Analysis<'_> {
                 self.make_general(id);
             }
         }
-        let has_context = self.code.entries.iter().any(|entry| entry.kind == EntryKind::Xdp);
+        let has_context = self.code.contexts.iter().any(|context| context.has_packet());
         if !has_context && self.cells.objects.segments.iter().all(|segment| segment.pointers == 0) {
             return Ok(true);
         }
@@ -153,7 +152,8 @@ impl Analysis<'_> {
     pub(super) fn group_regions(&mut self) {
         let regions = &mut self.regions[..];
         (0..).zip(regions.iter_mut()).for_each(|(object, region)| *region = object);
-        regions[..=ObjectId::EXPIRED.index()].fill(0);
+        let loans = self.cells.objects.all.iter().filter(|(_, object)| object.is_lent());
+        loans.for_each(|(id, _)| regions[id.index()] = 0);
         let graph = &self.graph;
         let pointers = |&node: &NodeId| &graph.nodes[node].inputs[..graph.op(node).pointers()];
         for pointer in graph.effects.iter().flat_map(pointers) {

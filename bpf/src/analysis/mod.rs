@@ -9,9 +9,10 @@
 //! | --- | --- | --- |
 //! | SSA form | `slots`, `cfg`, `build` | `graph` |
 //! | facts, to a fixed point | `solve`, `worklist`, `widen`, `transfer`, `cells` | `range`, `fact`, `objects`, `segment` |
-//! | decisions, in this order | `layout`, `frames`, `demand`, `escape`, `raw_loans` | |
+//! | decisions, in this order | `layout`, `frames`, `demand`, `escape`, `bare_values`, `raw_loans` | |
 //! | answers for lowering | `query` | |
 
+mod bare_values;
 mod build;
 mod cells;
 mod cfg;
@@ -20,6 +21,7 @@ mod escape;
 mod fact;
 mod frames;
 mod graph;
+mod helpers;
 mod layout;
 mod objects;
 mod query;
@@ -51,7 +53,7 @@ use self::cells::Cells;
 use self::fact::{Fact, PointsToSets};
 use self::query::ValueFlags;
 use crate::abi::ObjectId;
-use crate::model::{Bytecode, FunctionId, NULL_PAGE};
+use crate::model::{Bytecode, FunctionId, NULL_PAGE, Parameter};
 
 /// How hard to try.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +93,9 @@ pub struct Analysis<'a> {
     pub code: &'a Bytecode<'a>,
     pub settings: Settings,
     pub graph: SsaGraph<'a>,
+    /// Whether a call may resize the packet, and whether one may end a loan.
+    pub resizes_packet: bool,
+    pub ends_loans: bool,
     /// For each node that accesses memory.
     pub word_kinds: IdVec<'a, NodeId, WordKind>,
     pub demands: IdVec<'a, NodeId, Demand>,
@@ -168,9 +173,23 @@ impl<'a> Analysis<'a> {
         word_kinds.raw().resize(graph.nodes.len(), WordKind::Number)?;
         let regions = Vec::filled(objects.all.len(), 0, memory)?;
         let sets = PointsToSets::new(budget(code, settings.effort), code.insts.len() / 4, memory)?;
-        let (facts, cells) = (IdVec::new(memory), Cells::new(objects, sets, memory)?);
-        let analysis =
-            Analysis { code, settings, graph, word_kinds, demands, flags, facts, cells, regions };
+        let (facts, cells) =
+            (IdVec::new(memory), Cells::new(objects, &code.contexts, sets, memory)?);
+        let [resizes_packet, ends_loans] =
+            [Parameter::Packet, Parameter::EndedLoan].map(|it| code.may_pass(it));
+        let analysis = Analysis {
+            code,
+            settings,
+            graph,
+            resizes_packet,
+            ends_loans,
+            word_kinds,
+            demands,
+            flags,
+            facts,
+            cells,
+            regions,
+        };
         Unique::new(analysis, |it| it, memory)
     }
 
@@ -198,6 +217,7 @@ impl<'a> Analysis<'a> {
         }
         self.find_demands(&arena)?;
         self.find_escapes(&arena)?;
+        self.find_bare_values(&arena)?;
         Ok(AttemptResult::Done)
     }
 

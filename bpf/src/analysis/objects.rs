@@ -1,18 +1,18 @@
-//! Abstract objects: one for each allocation site, function's frame, section, function, and kind
-//! of loan.
+//! Abstract objects: one for each allocation site, function's frame, section, function, map's values,
+//! and other kind of loan.
 //!
 //! It needs the graph. It guarantees that each object of a run belongs to one of them, and that the
 //! segments of one tile its words. Their ids are in a fixed order: the named ones of [`ObjectId`], then
-//! sections, functions, frames and sites.
+//! maps, sections, functions, frames and sites.
 
 use core::ops;
 
-use stillpoint_mem::{Fallible, Id, IdVec, Memory, Vec, sort};
+use stillpoint_mem::{Fallible, Id, IdRange, IdVec, Memory, Vec, sort};
 
 use super::graph::{NodeId, SsaGraph, SsaOp};
 use super::range::Range;
 use super::segment::{CELLS, Segment};
-use crate::abi::{CONTEXT_SIZE, FRAME_ALIGN, ObjectId, StaticIds};
+use crate::abi::{FRAME_ALIGN, ObjectId, StaticIds};
 use crate::model::{Builtin, Bytecode, Callee, FunctionId, Inst, Origin, Pc, Static};
 
 /// More than any slice holds.
@@ -44,6 +44,8 @@ pub struct AbstractObject {
     pub in_heap: bool,
     /// Whether it has a second array, of owners.
     pub has_pairs: bool,
+    /// For a map's values, the class that it is bare with. See `bare_values`.
+    pub bare_class: Option<ObjectId>,
 }
 
 impl AbstractObject {
@@ -86,12 +88,13 @@ impl<'a> Objects<'a> {
         checked: bool,
         memory: Memory<'a>,
     ) -> Fallible<Self> {
-        let first_function = ObjectId::HOST.index() + 1 + code.data.len();
+        let first_section = ObjectId::of_map(code.maps.len()).index();
+        let first_function = first_section + code.data.len();
         let mut objects = Objects {
             all: IdVec::new(memory),
             segments: Vec::new(memory),
             sites: Vec::new(memory),
-            numbering: StaticIds { first_function },
+            numbering: StaticIds { first_section, first_function },
             first_frame: first_function + code.functions.len(),
         };
         objects.all.raw().reserve(objects.first_frame + code.functions.len())?;
@@ -99,10 +102,14 @@ impl<'a> Objects<'a> {
         // Without checks the host's memory and the frames have their real addresses.
         let (memory_align, loan_align, frame_align) =
             if checked { (4096, 8, FRAME_ALIGN) } else { (1, 1, 16) };
+        let described =
+            || code.contexts.iter().filter(|it| ObjectId::of_context(it) == ObjectId::CONTEXT);
+        let sizes =
+            described().map(|it| it.size.map_or(any_loan, |size| Range::constant(size.into())));
         for (size, align, may_be_read_only) in [
             (any_loan, memory_align, false),
-            (Range::new(0, i32::MAX.into()), 4096, false),
-            (Range::constant(CONTEXT_SIZE), 8, true),
+            (Range::new(0, i32::MAX.into()), 4096, described().any(|it| !it.is_packet_writable)),
+            (sizes.reduce(Range::join).unwrap_or(Range::ZERO), loan_align, true),
             (any_loan, loan_align, true),
             (Range::ZERO, loan_align, false),
         ] {
@@ -110,6 +117,10 @@ impl<'a> Objects<'a> {
             (object.align, object.may_be_read_only) = (align, may_be_read_only);
         }
         objects.add(Origin::HostAllocation, Range::new(0, MAX_ALLOCATION), Some(1))?.in_heap = true;
+        for (_, map) in &code.maps {
+            let values = objects.add(Origin::Loan, Range::constant(map.value_size.into()), None)?;
+            (values.align, values.may_be_read_only) = (loan_align, !map.is_writable());
+        }
         objects.add_sections(code, memory)?;
         for function in code.functions.ids() {
             objects.add(Origin::Function(function), Range::ZERO, None)?;
@@ -139,7 +150,7 @@ impl<'a> Objects<'a> {
             all: IdVec::new(memory),
             segments: Vec::new(memory),
             sites: Vec::new(memory),
-            numbering: StaticIds { first_function: sizes.len() },
+            numbering: StaticIds { first_section: sizes.len(), first_function: sizes.len() },
             first_frame: sizes.len(),
         };
         for &size in sizes {
@@ -171,6 +182,7 @@ impl<'a> Objects<'a> {
             exposed: false,
             in_heap: false,
             has_pairs: false,
+            bare_class: None,
         })?;
         Ok(&mut self.all[id])
     }
@@ -227,7 +239,7 @@ impl<'a> Objects<'a> {
     }
 
     pub fn has_sections_or_sites(&self) -> bool {
-        self.numbering.first_function > ObjectId::HOST.index() + 1 || !self.sites.is_empty()
+        self.numbering.first_function > self.numbering.first_section || !self.sites.is_empty()
     }
 
     pub fn of_static(&self, of: Static) -> ObjectId {
@@ -252,7 +264,13 @@ impl<'a> Objects<'a> {
     /// Whether it stands for one object during a call.
     pub fn is_singleton(&self, object: ObjectId) -> bool {
         object <= ObjectId::CONTEXT
-            || (ObjectId::HOST < object && object.index() < self.first_frame)
+            || (self.numbering.first_section..self.first_frame).contains(&object.index())
+    }
+
+    /// The objects of the maps' values.
+    pub fn map_values(&self) -> IdRange<ObjectId> {
+        let first = ObjectId::of_map(0).index();
+        IdRange::new(first, self.numbering.first_section.saturating_sub(first))
     }
 
     pub fn segments_of(&self, object: ObjectId) -> &[Segment] {

@@ -75,13 +75,18 @@ pub struct PointerFacts {
     pub align: u32,
     /// The element size, if all are allocations that agree in it.
     pub element: Option<u32>,
+    /// Whether one may be a descriptor.
     pub may_be_lent: bool,
-    /// Whether one may be an object that is not lent.
+    /// Whether one may be an object whose bytes start at its reference.
     pub may_be_direct: bool,
     pub may_be_read_only: bool,
     pub may_be_written: bool,
     pub may_be_remembered: bool,
     pub may_be_context: bool,
+    /// Whether another CPU may write one.
+    pub may_be_shared: bool,
+    /// Whether they are values of maps, whose references are their addresses and have no header.
+    pub is_bare: bool,
     pub only_functions: bool,
 }
 
@@ -99,6 +104,8 @@ impl PointerFacts {
         may_be_written: true,
         may_be_remembered: true,
         may_be_context: true,
+        may_be_shared: true,
+        is_bare: false,
         only_functions: false,
     };
 
@@ -115,6 +122,8 @@ impl PointerFacts {
         may_be_written: false,
         may_be_remembered: false,
         may_be_context: false,
+        may_be_shared: false,
+        is_bare: false,
         only_functions: true,
     };
 
@@ -226,14 +235,17 @@ impl Analysis<'_> {
         let mut shape = PointerFacts { number, ..PointerFacts::OF_NO_OWNER };
         for (position, target) in targets.iter().enumerate() {
             let object = &self.cells.objects.all[target.object];
-            let is_lent = object.is_lent();
+            let (is_lent, is_bare) = (object.is_lent(), object.bare_class.is_some());
             shape.offset = shape.offset.join(target.offset);
             shape.size = shape.size.join(object.size);
             shape.static_size = shape.static_size.min(object.size.as_constant().unwrap_or(0));
             shape.align = shape.align.min(object.align);
             shape.element = object.element.filter(|&it| position == 0 || shape.element == Some(it));
-            shape.may_be_lent |= is_lent;
-            shape.may_be_direct |= !is_lent;
+            shape.may_be_lent |= is_lent && !is_bare;
+            shape.may_be_direct |= !is_lent || is_bare;
+            shape.is_bare |= is_bare;
+            shape.may_be_shared |=
+                is_lent && !matches!(target.object, ObjectId::PACKET | ObjectId::CONTEXT);
             shape.may_be_read_only |= object.may_be_read_only;
             shape.may_be_written |= !object.may_be_read_only || is_lent;
             shape.may_be_remembered |= object.is_remembered();

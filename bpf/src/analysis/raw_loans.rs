@@ -18,6 +18,7 @@ use crate::model::AluOp;
 impl Analysis<'_> {
     pub(super) fn loans_can_be_raw(&self) -> bool {
         self.is_solved()
+            && !self.ends_loans
             && !self.mixes(&[self.cells.exposed])
             && !self.mixes_in_arithmetic()
             && !self.mixes_in_a_word()
@@ -25,8 +26,10 @@ impl Analysis<'_> {
 
     /// Whether the sets have both a loan that could be bare and an object that could not.
     fn mixes(&self, sets: &[PointsTo]) -> bool {
-        let could_be_raw =
-            |object| matches!(object, ObjectId::MEMORY | ObjectId::LOAN | ObjectId::EXPIRED);
+        let could_be_raw = |object| {
+            self.objects().all[object].is_lent()
+                && !matches!(object, ObjectId::PACKET | ObjectId::CONTEXT)
+        };
         let targets = || sets.iter().flat_map(|&set| self.cells.sets.get(set));
         targets().any(|it| could_be_raw(it.object)) && !targets().all(|it| could_be_raw(it.object))
     }

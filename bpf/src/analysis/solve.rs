@@ -13,6 +13,7 @@ use stillpoint_mem::{Arena, Fallible, Id, IdRange, IdVec, Lists, Memory};
 use super::cells::{CellSpan, Cells};
 use super::fact::{Fact, PointsTo};
 use super::graph::{Formals, NodeId, SsaGraph, SsaNode, SsaOp};
+use super::helpers::HelperCall;
 use super::objects::{MAX_ALLOCATION, MAX_LOAN};
 use super::range::Range;
 use super::widen::Widener;
@@ -20,8 +21,8 @@ use super::worklist::Worklist;
 use super::{Settings, may_be_raw};
 use crate::abi::ObjectId;
 use crate::model::{
-    AluOp, AtomicOp, Builtin, Bytecode, Callee, EntryKind, HelperSignature, Origin, Parameter,
-    Returns, Size, Width,
+    AluOp, AtomicOp, Builtin, Bytecode, Callee, HelperSignature, Origin, Parameter, Returns, Route,
+    Size, Width,
 };
 
 /// Gives the facts, or `None` if they cost more than the budget.
@@ -130,10 +131,12 @@ impl Solver<'_, '_> {
     /// Gives the entries what the host calls them with.
     fn enter(&mut self) -> Fallible {
         for entry in &self.code.entries {
-            let (first, second) = match entry.kind {
-                EntryKind::Memory => (self.loan(ObjectId::MEMORY)?, Range::new(0, MAX_LOAN)),
-                EntryKind::Xdp => (self.start_of(ObjectId::CONTEXT, 0)?, Range::ZERO),
+            let context = &self.code.contexts[entry.context];
+            let first = match ObjectId::of_context(context) {
+                ObjectId::MEMORY => self.loan(ObjectId::MEMORY)?,
+                object => self.start_of(object, 0)?,
             };
+            let second = if context.size.is_some() { Range::ZERO } else { Range::new(0, MAX_LOAN) };
             let arguments = [first, Fact::number(second)].into_iter();
             let arguments = arguments.chain(core::iter::repeat(Fact::number(Range::ZERO)));
             for (parameter, argument) in Formals::of(entry.function).parameters().zip(arguments) {
@@ -154,6 +157,11 @@ impl Solver<'_, '_> {
         } else {
             self.start_of(object, 0)
         }
+    }
+
+    fn loan_or_null(&mut self, object: ObjectId) -> Fallible<Fact> {
+        let loan = self.loan(object)?;
+        Ok(Fact { number: loan.number.join(Range::ZERO), ..loan })
     }
 
     fn visit(&mut self, id: NodeId) -> Fallible {
@@ -191,6 +199,16 @@ impl Solver<'_, '_> {
             SsaOp::Const(value) => Fact::number(Range::constant(value)),
             SsaOp::Address(of, offset) => {
                 self.start_of(self.cells.objects.of_static(of), offset.into())?
+            }
+            SsaOp::MapValue(map, offset) => {
+                let (value, offset) =
+                    (self.loan_or_null(ObjectId::of_map(map as usize))?, offset.into());
+                self.cells.alu(
+                    AluOp::Add,
+                    Width::W64,
+                    &value,
+                    &Fact::number(Range::constant(offset)),
+                )?
             }
             SsaOp::Frame(function) => {
                 let end = self.code.functions[function].frame_size;
@@ -335,23 +353,45 @@ impl Solver<'_, '_> {
 
     #[inline(never)]
     fn helper(&mut self, node: NodeId, helper: &HelperSignature) -> Fallible<Fact> {
+        let (graph, facts) = (self.graph, &self.facts);
+        let call =
+            HelperCall { code: self.code, helper, bits: &|at| facts[graph.input(node, at)].bits() };
         for (position, parameter) in helper.parameters.into_iter().enumerate() {
-            match parameter {
-                Some(Parameter::Object) => self.cells.expose(self.input(node, position).owners)?,
-                Some(kind) if kind == Parameter::Pointer || !self.settings.checked => {
-                    let bytes = CellSpan::onward(self.input(node, position));
-                    // It may also read what it cannot write.
-                    self.cells.load(bytes, Size::B1, false)?;
-                    self.cells.store(bytes, Fact::number(Range::FULL))?;
+            let argument = || facts[graph.input(node, position)];
+            let (bytes, is_written) = match parameter {
+                Some(Parameter::Object) => {
+                    self.cells.expose(argument().owners)?;
+                    continue;
                 }
-                _ => {}
+                Some(Parameter::In(len)) => {
+                    (CellSpan::bytes(argument(), call.length(position, len)), false)
+                }
+                Some(Parameter::Out(len)) => {
+                    (CellSpan::bytes(argument(), call.length(position, len)), true)
+                }
+                Some(Parameter::Pointer) => (CellSpan::onward(argument()), true),
+                Some(Parameter::Number) if !self.settings.checked => {
+                    (CellSpan::onward(argument()), true)
+                }
+                _ => continue,
+            };
+            // It may also read what it cannot write.
+            self.cells.load(bytes, Size::B1, false)?;
+            if is_written {
+                self.cells.store(bytes, Fact::number(Range::FULL))?;
             }
         }
+        // A `callx` goes over the bridge, whose results have descriptors.
+        let is_inline = matches!(
+            (helper.route, graph.op(node)),
+            (Route::Lookup, SsaOp::Call(Callee::Helper(_)))
+        );
         Ok(match helper.returns {
             Returns::Number => Fact::number(Range::FULL),
+            Returns::Loan if is_inline && (call.bits)(0).is_empty() => Fact::NEVER,
             Returns::Loan => {
-                let loan = self.loan(ObjectId::LOAN)?;
-                Fact { number: loan.number.join(Range::ZERO), ..loan }
+                let map = call.map().filter(|_| is_inline);
+                self.loan_or_null(map.map_or(ObjectId::LOAN, ObjectId::of_map))?
             }
             Returns::Object => {
                 let allocated = self.start_of(ObjectId::HOST, 0)?;

@@ -22,7 +22,7 @@ const ADDRESSES: [i64; 3] = [NULL_PAGE as i64, 1 << 32, 1 << 62];
 fn cells() -> Cells<'static> {
     let memory = Memory::new(&System);
     let sets = PointsToSets::new(usize::MAX, 0, memory).unwrap();
-    Cells::new(Objects::of_sizes(&SIZES, memory).unwrap(), sets, memory).unwrap()
+    Cells::new(Objects::of_sizes(&SIZES, memory).unwrap(), &[], sets, memory).unwrap()
 }
 
 fn pointing(cells: &mut Cells<'_>, object: usize, offsets: Range) -> PointsTo {

@@ -2,19 +2,22 @@
 
 use core::fmt;
 
-use stillpoint_mem::{Fallible, Id, Memory, Shared, Unique};
+use stillpoint_mem::{Shared, Unique, Vec};
 
-use super::program::HelperBinding;
+use super::call::Shortcut;
+use super::dispatch::HelperHost;
+use super::input::RunningInput;
+use super::meter::Meter;
 use super::scope::Stamp;
-use super::{Call, Canceller, Entry, Program, Scope};
-use crate::maps::{Map, MapView, Maps};
-use crate::model::limits::MAX_PACKET_BYTES;
+use super::{Canceller, Entry, MapBinder, Program, Scope};
+use crate::maps::{Map, MapSlot, MapView, Maps, SharedMap};
 use crate::model::{
-    Bytecode, EntryKind, Error, ErrorKind, Fault, FaultKind, Guest, HeapStats, HelperId, Limits,
-    Signal, Trap, Value,
+    Bytecode, ContextLayout, Error, ErrorKind, HeapStats, Limits, Parameter, Signal,
 };
-use crate::run::engine::{Engine, HostCalls, Input};
+use crate::run::engine::Engine;
 use crate::run::interp::InterpEngine;
+#[cfg(feature = "fast")]
+use crate::run::native::{NativeEngine, NativeInstance};
 
 /// A program with its globals, heap and maps, which last from one call to the next.
 ///
@@ -32,43 +35,38 @@ use crate::run::interp::InterpEngine;
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Instance<'a, C = ()> {
-    engine: Unique<'a, dyn Engine + 'a>,
-    host: HelperHost<'a, C>,
-    interface: u32,
-    queue: u32,
+    pub(super) engine: AnyEngine<'a>,
+    pub(super) host: HelperHost<'a, C>,
+    /// One for each of the code's contexts. It is empty unless that points into a packet.
+    pub(super) own_contexts: Vec<'a, Vec<'a, u8>>,
+    pub(super) shortcut: Shortcut,
+    /// Whether a helper looks at the input, or a map of the host's has to hear that a call has ended.
+    pub(super) needs_general_call: bool,
 }
 
-/// What an engine's helper calls reach.
-struct HelperHost<'a, C> {
-    program: Program<'a, C>,
-    context: C,
-    maps: Maps<'a>,
-    stamp: Stamp,
-    canceller: Canceller<'a>,
+/// It is no trait object, so that a call can be inlined into the host.
+pub(super) enum AnyEngine<'a> {
+    Interp(Unique<'a, InterpEngine<'a>>),
+    #[cfg(feature = "fast")]
+    Native(Unique<'a, NativeEngine<'a>>),
 }
 
-impl<C> HostCalls for HelperHost<'_, C> {
-    fn call(
-        &mut self,
-        helper: HelperId,
-        arguments: &[Value; 5],
-        guest: &mut dyn Guest,
-    ) -> Result<Value, Trap> {
-        match &self.program.bindings[helper.index()] {
-            HelperBinding::Map(operation) => self.maps.call(*operation, arguments, guest),
-            HelperBinding::Host(function) => {
-                let scope = Scope::new(guest, &mut self.stamp, Some(&self.canceller.signal));
-                function(&mut Call { context: &mut self.context, scope }, arguments)
-            }
+impl AnyEngine<'_> {
+    fn get(&self) -> &dyn Engine {
+        match self {
+            AnyEngine::Interp(engine) => &**engine,
+            #[cfg(feature = "fast")]
+            AnyEngine::Native(engine) => &**engine,
         }
     }
-}
 
-fn erase<'a>(
-    engine: impl Engine + 'a,
-    memory: Memory<'a>,
-) -> Fallible<Unique<'a, dyn Engine + 'a>> {
-    Unique::new(engine, |engine| engine as &mut (dyn Engine + 'a), memory)
+    fn get_mut(&mut self) -> &mut dyn Engine {
+        match self {
+            AnyEngine::Interp(engine) => &mut **engine,
+            #[cfg(feature = "fast")]
+            AnyEngine::Native(engine) => &mut **engine,
+        }
+    }
 }
 
 /// Counts the sections as the program declares them, so that all engines refuse the same programs.
@@ -86,55 +84,99 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// A new instance of `program`, whose helpers get `context`. It is refused if its globals, or
     /// the maps that its code uses, need more than the `limits` allow.
     pub fn new(program: &Program<'a, C>, context: C, limits: &Limits) -> Result<Self, Error> {
-        let (code, memory) = (program.code.clone(), program.code.memory());
-        check_globals(&code, limits)?;
+        Self::with_maps(program, context, limits, |_| Ok(()))
+    }
+
+    /// The same, where `bind` is shown each of the program's maps in order, and may supply it.
+    pub fn with_maps(
+        program: &Program<'a, C>,
+        context: C,
+        limits: &Limits,
+        mut bind: impl FnMut(&mut MapBinder<'_, 'a>) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        Self::make(program, context, limits, &mut |name, slot| bind(&mut MapBinder { name, slot }))
+    }
+
+    fn make(
+        program: &Program<'a, C>,
+        context: C,
+        limits: &Limits,
+        bind: &mut dyn FnMut(&str, &mut MapSlot<'a>) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        let (code, memory) = (&program.code, program.code.memory());
+        check_globals(code, limits)?;
         let signal = Shared::new(Signal::default(), memory)?;
-        let maps = Maps::new(&code, limits, memory)?;
+        #[cfg_attr(not(feature = "fast"), allow(unused_mut))]
+        let mut maps = Maps::new(code, limits, memory, bind)?;
         let (engine, interrupt) = match &program.compiled {
             #[cfg(feature = "fast")]
             Some(compiled) => {
-                use crate::run::native::{NativeEngine, NativeInstance};
-                let instance = NativeInstance::new(&code, compiled, limits)?;
+                let slots = maps.slots.as_mut_ptr();
+                #[allow(unsafe_code)]
+                // SAFETY: the instance keeps the slots where they are, and a call has it borrowed.
+                let instance =
+                    unsafe { NativeInstance::new(code, compiled, limits, signal.clone(), slots) }?;
                 let interrupt = instance.interrupt();
-                let engine = NativeEngine::new(instance, code, limits, signal.clone());
-                (erase(engine, memory)?, Some(interrupt))
+                let engine = NativeEngine::new(instance, code.clone(), limits, signal.clone())?;
+                (AnyEngine::Native(Unique::new(engine, |it| it, memory)?), Some(interrupt))
             }
-            _ => (erase(InterpEngine::new(code, limits, signal.clone())?, memory)?, None),
-        };
-        let canceller = Canceller { signal, interrupt };
-        let stamp = Stamp::for_new_instance();
-        let host = HelperHost { program: program.clone(), context, maps, stamp, canceller };
-        Ok(Instance { engine, host, interface: 1, queue: 0 })
-    }
-
-    /// Calls the program's first entry. See [`call`](Self::call).
-    pub fn run(&mut self, memory: &mut [u8]) -> Result<u64, Fault> {
-        self.call(Entry(0), memory)
-    }
-
-    /// Calls one of the program's entries and gives `r0`, or the status that it passes to `exit`.
-    ///
-    /// `memory` is lent until it returns: as `r1` with its length in `r2`, or to an XDP program as
-    /// the packet of its `struct xdp_md`.
-    pub fn call(&mut self, entry: Entry, memory: &mut [u8]) -> Result<u64, Fault> {
-        let input = match self.host.program.code.entries.get(entry.0).map(|entry| entry.kind) {
-            Some(EntryKind::Memory) => Input::Memory(memory),
-            Some(EntryKind::Xdp) => {
-                let len = memory.len().min(MAX_PACKET_BYTES);
-                Input::Xdp {
-                    packet: &mut memory[..len],
-                    interface: self.interface,
-                    queue: self.queue,
-                }
+            _ => {
+                let engine = InterpEngine::new(code.clone(), limits, signal.clone())?;
+                (AnyEngine::Interp(Unique::new(engine, |it| it, memory)?), None)
             }
-            None => return Err(Fault::new(FaultKind::BadPointer.into())),
         };
-        let result = self.engine.run(entry.0, input, &mut self.host);
-        self.host.maps.end_loans();
-        if matches!(&result, Err(fault) if fault.kind() == FaultKind::Timeout) {
-            self.host.canceller.clear();
+        let mut own_contexts = Vec::new(memory);
+        for layout in &code.contexts {
+            let size = layout.size.filter(|_| layout.has_packet()).unwrap_or(0);
+            own_contexts.push(Vec::filled(size as usize, 0, memory)?)?;
         }
-        result.or_else(|fault| fault.trap.exit_status.map(|status| status as u64).ok_or(fault))
+        let needs_general_call = maps.slots.iter().any(MapSlot::is_plugged)
+            || [Parameter::Context, Parameter::Packet].into_iter().any(|it| code.may_pass(it));
+        let host = HelperHost {
+            program: program.clone(),
+            context,
+            maps,
+            stamp: Stamp::for_new_instance(),
+            canceller: Canceller { signal, interrupt },
+            meter: Meter::new(None, program.on_poll.as_ref().map(|poll| poll.interval)),
+            input: RunningInput::NONE,
+            round_loans: [None; 5],
+        };
+        let mut instance =
+            Instance { engine, host, own_contexts, shortcut: Shortcut::NONE, needs_general_call };
+        instance.set_ingress(1, 0);
+        instance.set_fuel(limits.fuel).map(|()| instance)
+    }
+
+    /// Changes [`Limits::fuel`] for later runs. `None` is no limit.
+    pub fn set_fuel(&mut self, instructions: Option<u64>) -> Result<(), Error> {
+        #[cfg(feature = "fast")]
+        if instructions.is_some()
+            && self.host.program.compiled.as_ref().is_some_and(|it| !it.is_metered())
+        {
+            return Err(ErrorKind::Unsupported(
+                "this code cannot run on fuel: compile it with `CompileOptions::metered`",
+            )
+            .into());
+        }
+        self.host.meter.per_run = instructions;
+        Ok(())
+    }
+
+    /// Changes [`Limits::stack`] for later runs. It costs a store, so a host whose hooks are at different
+    /// depths can call it before each.
+    ///
+    /// # Safety
+    /// Wherever the instance is run until this is called again, that much stack is free, and more for the
+    /// host's helpers.
+    #[allow(unsafe_code)]
+    #[inline]
+    pub unsafe fn set_stack(&mut self, bytes: usize) {
+        match &mut self.engine {
+            AnyEngine::Interp(engine) => engine.set_stack(bytes),
+            #[cfg(feature = "fast")]
+            AnyEngine::Native(engine) => engine.instance.set_stack(bytes),
+        }
     }
 
     /// The program that this is an instance of.
@@ -159,7 +201,19 @@ impl<'a, C: 'a> Instance<'a, C> {
 
     /// Sets `ingress_ifindex` and `rx_queue_index` for later packets. They start as 1 and 0.
     pub fn set_ingress(&mut self, interface: u32, queue: u32) {
-        (self.interface, self.queue) = (interface, queue);
+        let contexts = &self.host.program.code.contexts;
+        if let Some(index) = contexts.iter().position(|it| *it == ContextLayout::XDP) {
+            self.own_contexts[index][12..16].copy_from_slice(&interface.to_le_bytes());
+            self.own_contexts[index][16..20].copy_from_slice(&queue.to_le_bytes());
+        }
+    }
+
+    /// The context that an entry gets when it is given only a packet, if it takes one. It starts as zeros,
+    /// and keeps what the host and the program write. Entries with equal layouts have the same one.
+    pub fn own_context(&mut self, entry: Entry) -> Option<&mut [u8]> {
+        self.shortcut = Shortcut::NONE;
+        let context = &mut self.own_contexts[self.host.program.code.entries.get(entry.0)?.context];
+        Some(&mut **context).filter(|context| !context.is_empty())
     }
 
     /// Chooses which value of a per-CPU map the program and the host see from now on. It wraps
@@ -180,14 +234,25 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// Replaces the map `name` with one of the host's own.
     pub fn plug_map(&mut self, name: &str, map: impl Map + 'a) -> Result<(), Error> {
         let index = self.map_index(name).ok_or_else(|| ErrorKind::UnknownMap.about(name))?;
-        Ok(self.host.maps.plug(index, map)?)
+        (self.needs_general_call, self.shortcut) = (true, Shortcut::NONE);
+        Ok(self.slots()[index].plug(map)?)
+    }
+
+    /// The built-in map `name`, for other instances and threads to use as well.
+    pub fn share_map(&mut self, name: &str) -> Result<SharedMap<'a>, Error> {
+        let index = self.map_index(name).ok_or_else(|| ErrorKind::UnknownMap.about(name))?;
+        self.slots()[index].share().map_err(|error| error.about(name))
+    }
+
+    pub(super) fn slots(&mut self) -> &mut [MapSlot<'a>] {
+        &mut self.host.maps.slots
     }
 
     /// Lets the host allocate, and reach the objects that it holds, between calls.
     pub fn scope<T>(&mut self, body: impl FnOnce(&mut Scope, &mut C) -> T) -> T {
         let (mut body, mut result) = (Some(body), None);
         let HelperHost { context, stamp, .. } = &mut self.host;
-        self.engine.with_guest(&mut |guest| {
+        self.engine.get_mut().with_guest(&mut |guest| {
             result = body.take().map(|body| body(&mut Scope::new(guest, stamp, None), context));
         });
         result.expect("an engine calls the body once")
@@ -195,23 +260,23 @@ impl<'a, C: 'a> Instance<'a, C> {
 
     /// Collects the whole heap now.
     pub fn collect(&mut self) {
-        self.engine.collect();
+        self.engine.get_mut().collect();
     }
 
     /// Checks the heap and the collector's records. It is false after a bug in Stillpoint or a
     /// broken promise to an `unsafe` function, and if the allocator refuses its working memory.
     pub fn verify_heap(&mut self) -> bool {
-        self.engine.verify()
+        self.engine.get_mut().verify()
     }
 
     /// What the collector has done so far.
     pub fn stats(&self) -> HeapStats {
-        self.engine.stats()
+        self.engine.get().stats()
     }
 }
 
 impl<C> fmt::Debug for Instance<'_, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Instance").field("heap", &self.engine.stats()).finish_non_exhaustive()
+        f.debug_struct("Instance").field("heap", &self.engine.get().stats()).finish_non_exhaustive()
     }
 }

@@ -1,19 +1,31 @@
 //! What a host sees: programs, their instances, and its helpers.
 
+mod binder;
+mod call;
 mod cancel;
 #[cfg(feature = "fast")]
 mod compile;
+mod dispatch;
 mod explain;
 mod helpers;
+mod input;
 mod instance;
+mod meter;
+mod pool;
 mod program;
 mod scope;
 
+pub use binder::MapBinder;
 pub use cancel::Canceller;
 #[cfg(feature = "fast")]
 pub use compile::*;
 pub use explain::Location;
-pub use helpers::{Call, HelperFunction, Helpers};
+pub use helpers::{
+    Bytes, BytesMut, Call, Callback, ContextRef, Counted, DirectCall, DirectFunction, EndedLoan,
+    Fixed, HelperFunction, Helpers, MapId, MapKey, MapValue, Passed, Step,
+};
+pub use input::{Input, Packet, PacketBounds};
 pub use instance::Instance;
+pub use pool::{Pool, PoolError, PoolGuard};
 pub use program::{Entry, Program};
-pub use scope::{Handle, Loan, Object, Ptr, Scope};
+pub use scope::{Handle, Loan, Object, PacketRef, Ptr, Scope};

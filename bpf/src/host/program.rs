@@ -4,19 +4,12 @@ use core::fmt;
 
 use stillpoint_mem::{Shared, Vec};
 
-use super::helpers::Implementation;
+use super::helpers::{Binding, Poll};
 use super::{Helpers, Location, explain};
 use crate::load::image::Image;
 use crate::load::link;
-use crate::maps::Operation;
-use crate::model::{Bytecode, EntryKind, Error, Fault, Inst, MapDefinition};
+use crate::model::{Bytecode, ContextLayout, EntryKind, Error, Fault, Inst, MapDefinition};
 use crate::run::native::Compiled;
-
-/// What runs when a program calls a helper.
-pub(crate) enum HelperBinding<'a, C> {
-    Host(Implementation<'a, C>),
-    Map(Operation),
-}
 
 /// One of a program's entries. It is good for that program, its clones and its compiled forms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +32,8 @@ pub struct Entry(pub(crate) usize);
 pub struct Program<'a, C = ()> {
     pub(crate) code: Shared<'a, Bytecode<'a>>,
     /// By `HelperId`.
-    pub(crate) bindings: Shared<'a, Vec<'a, HelperBinding<'a, C>>>,
+    pub(crate) bindings: Shared<'a, Vec<'a, Binding<'a, C>>>,
+    pub(crate) on_poll: Option<Poll<'a, C>>,
     pub(crate) compiled: Option<Shared<'a, Compiled<'a>>>,
 }
 
@@ -56,21 +50,29 @@ impl<'a, C: 'a> Program<'a, C> {
         helpers: &Helpers<'a, C>,
         entries: &[&str],
     ) -> Result<Self, Error> {
-        let memory = helpers.memory();
-        let (mut code, mut bindings) = (Bytecode::new(memory), Vec::new(memory));
-        for helper in &helpers.registered {
-            code.helpers.push(helper.signature)?;
-            bindings.push(HelperBinding::Host(helper.implementation.clone()))?;
-        }
-        for operation in Operation::ALL {
-            if !image.maps.is_empty() && code.helper_numbered(operation as u64).is_none() {
-                code.helpers.push(operation.signature())?;
-                bindings.push(HelperBinding::Map(operation))?;
-            }
-        }
+        Self::link(image, helpers, &mut entries.iter().map(|&name| (name, None)))
+    }
+
+    /// The same, where the host says what each entry is called with, whatever its section. The first
+    /// function of bytecode or assembly is named `entry`.
+    pub fn with_contexts(
+        image: &Image,
+        helpers: &Helpers<'a, C>,
+        entries: &[(&str, ContextLayout)],
+    ) -> Result<Self, Error> {
+        Self::link(
+            image,
+            helpers,
+            &mut entries.iter().map(|&(name, context)| (name, Some(context))),
+        )
+    }
+
+    fn link(image: &Image, helpers: &Helpers<'a, C>, entries: link::Wanted) -> Result<Self, Error> {
+        let (memory, mut code) = (helpers.memory(), Bytecode::new(helpers.memory()));
+        let bindings = helpers.bind(&mut code, !image.maps.is_empty())?;
         link::link(image, helpers, entries, &mut code)?;
         let (code, bindings) = (Shared::new(code, memory)?, Shared::new(bindings, memory)?);
-        Ok(Program { code, bindings, compiled: None })
+        Ok(Program { code, bindings, on_poll: helpers.on_poll.clone(), compiled: None })
     }
 
     /// The entries in the order in which they were named, with their names and kinds.
@@ -81,12 +83,17 @@ impl<'a, C: 'a> Program<'a, C> {
         })
     }
 
+    /// What an entry is called with.
+    pub fn context(&self, entry: Entry) -> Option<ContextLayout> {
+        self.code.entries.get(entry.0).map(|entry| self.code.contexts[entry.context])
+    }
+
     /// The entry `name`.
     pub fn entry(&self, name: &str) -> Option<Entry> {
         self.entries().find(|(_, known, _)| *known == name).map(|(entry, ..)| entry)
     }
 
-    /// The maps that the image declares.
+    /// The maps that the image declares, and then its [shared globals](Image::share_globals).
     pub fn maps(&self) -> impl Iterator<Item = (&str, MapDefinition)> {
         self.code.maps.iter().map(|&(name, definition)| (self.code.text(name), definition))
     }
@@ -111,8 +118,13 @@ impl<'a, C: 'a> Program<'a, C> {
 
 impl<C> Clone for Program<'_, C> {
     fn clone(&self) -> Self {
-        let Program { code, bindings, compiled } = self;
-        Program { code: code.clone(), bindings: bindings.clone(), compiled: compiled.clone() }
+        let Program { code, bindings, on_poll, compiled } = self;
+        Program {
+            code: code.clone(),
+            bindings: bindings.clone(),
+            on_poll: on_poll.clone(),
+            compiled: compiled.clone(),
+        }
     }
 }
 

@@ -8,7 +8,8 @@ use core::fmt;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use crate::model::{FaultKind, Guest, LentMemory, STEP, Signal, Trap, Value};
+use super::input::{PacketBounds, RawPacket, RunningInput};
+use crate::model::{Bytecode, FaultKind, Guest, LentMemory, STEP, Signal, Trap, Value};
 
 /// Names one scope of one instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +74,25 @@ impl From<Object> for Ptr {
 
 /// Memory of the host's that a helper can return. See [`Scope::lend`].
 #[derive(Clone, Copy, Debug)]
-pub struct Loan(pub(crate) Ptr);
+pub struct Loan {
+    pub(crate) pointer: Ptr,
+    pub(crate) memory: LentMemory,
+}
+
+/// The entry's context as the argument of a helper that may [resize its packet](Scope::resize_packet).
+/// Anything else there, or a context that has no packet, is a `bad pointer`.
+#[derive(Clone, Copy, Debug)]
+pub struct PacketRef(Stamp);
+
+/// What a scope has only inside a helper.
+pub(super) struct Running<'s> {
+    pub code: &'s Bytecode<'s>,
+    pub signal: &'s Signal,
+    pub input: &'s mut RunningInput,
+    pub round_loans: &'s mut [Option<LentMemory>; 5],
+    /// The words that the helper shares with its loop, if it has a callback.
+    pub round: Option<Ptr>,
+}
 
 /// Keeps an [`Object`] alive across calls, until it is released or its instance is dropped.
 #[derive(Debug)]
@@ -106,20 +125,27 @@ pub struct Handle {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Scope<'s> {
-    guest: &'s mut dyn Guest,
+    pub(super) guest: &'s mut dyn Guest,
     stamp: Stamp,
-    /// That of the run, inside a helper.
-    signal: Option<&'s Signal>,
+    running: Option<Running<'s>>,
 }
 
 impl<'s> Scope<'s> {
-    pub(crate) fn new(
+    pub(super) fn new(
         guest: &'s mut dyn Guest,
         last: &mut Stamp,
-        signal: Option<&'s Signal>,
+        running: Option<Running<'s>>,
     ) -> Self {
         last.scope += 1;
-        Scope { guest, stamp: *last, signal }
+        Scope { guest, stamp: *last, running }
+    }
+
+    pub(super) fn running(&mut self) -> Result<&mut Running<'s>, Trap> {
+        Ok(self.running.as_mut().ok_or(FaultKind::BadPointer)?)
+    }
+
+    fn signal(&self) -> &'s Signal {
+        self.running.as_ref().map_or(Signal::never(), |running| running.signal)
     }
 
     pub(crate) fn pointer(&self, value: Value) -> Ptr {
@@ -143,7 +169,7 @@ impl<'s> Scope<'s> {
     /// The fault `timeout` if the run has been cancelled. A helper whose work the program chooses
     /// calls this as it goes, and returns the error.
     pub fn poll(&self) -> Result<(), Trap> {
-        self.signal.map_or(Ok(()), Signal::check)
+        self.signal().check()
     }
 
     /// A value that is no pointer, such as null.
@@ -168,7 +194,7 @@ impl<'s> Scope<'s> {
     pub fn c_string(&mut self, at: impl Into<Ptr>) -> Result<&[u8], Trap> {
         let at = at.into();
         let len = self.guest.remaining(self.value(at)?)?;
-        let signal = self.signal.unwrap_or(Signal::never());
+        let signal = self.signal();
         let bytes = self.bytes(at, len as u64)?;
         for (start, step) in (0..).step_by(STEP).zip(bytes.chunks(STEP)) {
             signal.check()?;
@@ -220,12 +246,59 @@ impl<'s> Scope<'s> {
     /// `writable`. No reference to it is in use while the program or a scope accesses it.
     #[allow(unsafe_code)]
     pub unsafe fn lend(&mut self, memory: NonNull<[u8]>, writable: bool) -> Result<Loan, Trap> {
-        if self.signal.is_none() {
-            return Err(FaultKind::BadPointer.into());
-        }
+        self.running()?;
         // SAFETY: a helper lends it in the running call, for which the caller promises it valid.
-        let value = self.guest.lend(unsafe { LentMemory::new(memory, writable) })?;
-        Ok(Loan(self.pointer(value)))
+        let memory = unsafe { LentMemory::new(memory, writable) };
+        let value = self.guest.lend(memory)?;
+        Ok(Loan { pointer: self.pointer(value), memory })
+    }
+
+    pub(super) fn packet_of(&mut self, context: Value) -> Result<PacketRef, Trap> {
+        match self.guest.is_context(context) && self.running()?.input.layout.has_packet() {
+            true => Ok(PacketRef(self.stamp)),
+            false => Err(FaultKind::of_stray_pointer(context.bits).into()),
+        }
+    }
+
+    fn input(&mut self, packet: PacketRef) -> Result<&mut RunningInput, Trap> {
+        if packet.0 == self.stamp {
+            Ok(self.running()?.input)
+        } else {
+            Err(FaultKind::BadPointer.into())
+        }
+    }
+
+    /// Where the packet is, and the size of its buffer.
+    pub fn packet_bounds(&mut self, packet: PacketRef) -> Result<(PacketBounds, usize), Trap> {
+        self.input(packet).map(|input| (input.packet.bounds, input.packet.buffer.len()))
+    }
+
+    /// All of the packet's buffer, unless the packet is `read-only`.
+    pub fn packet_buffer(&mut self, packet: PacketRef) -> Result<&mut [u8], Trap> {
+        let input = self.input(packet)?;
+        input.layout.is_packet_writable.then_some(()).ok_or(FaultKind::ReadOnly)?;
+        #[allow(unsafe_code)]
+        // SAFETY: the call has the buffer borrowed mutably, and nothing else reaches it but through this scope.
+        Ok(unsafe { input.packet.buffer.as_mut() })
+    }
+
+    /// Moves the ends of the packet in its buffer, and the context's pointers with them. No byte moves, so
+    /// the program sees what the buffer holds. A pointer that it had before now has the same offset from
+    /// the new start, and is checked against the new size.
+    ///
+    /// It is `out of bounds` if the packet would not lie in its buffer, or would have metadata that its
+    /// context has no field for.
+    pub fn resize_packet(&mut self, packet: PacketRef, bounds: PacketBounds) -> Result<(), Trap> {
+        let input = self.input(packet)?;
+        let resized =
+            Some(RawPacket { bounds, ..input.packet }).filter(|it| it.suits(&input.layout));
+        input.packet = resized.ok_or(FaultKind::OutOfBounds)?;
+        input.fill_pointers();
+        #[allow(unsafe_code)]
+        // SAFETY: these bytes are in the buffer, which the call has borrowed. The layout says what is written.
+        let bytes = unsafe { LentMemory::new(input.packet.bytes_from(bounds.metadata), true) };
+        self.guest.move_packet(bytes);
+        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The helpers that keep Linux's numbers.
 
 use super::printk::Message;
-use crate::host::{Call, Helpers, Ptr};
+use crate::host::{Call, DirectCall, Helpers, Ptr};
 use crate::model::{Error, Trap};
 
 /// What the standard helpers need of a host. [`Helpers::add_standard`] registers them.
@@ -22,10 +22,10 @@ pub trait Platform {
 impl<'a, C: Platform + 'a> Helpers<'a, C> {
     /// Registers helpers 5 to 8, which `stillpoint.h` declares.
     pub fn add_standard(&mut self) -> Result<(), Error> {
-        self.add(5, |call: &mut Call<C>| call.context.now_ns())?;
+        self.add_direct(5, |call: &mut DirectCall<C>| call.context.now_ns())?;
         self.add(6, print::<C>)?;
-        self.add(7, |call: &mut Call<C>| call.context.random())?;
-        self.add(8, |call: &mut Call<C>| call.context.cpu())
+        self.add_direct(7, |call: &mut DirectCall<C>| call.context.random())?;
+        self.add_direct(8, |call: &mut DirectCall<C>| call.context.cpu())
     }
 }
 

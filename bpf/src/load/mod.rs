@@ -9,6 +9,7 @@
 #[cfg(feature = "asm")]
 mod asm;
 mod btf;
+pub mod bytecode;
 mod elf;
 pub mod image;
 pub mod link;

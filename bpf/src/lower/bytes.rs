@@ -121,16 +121,12 @@ impl MemoryCall<'_> {
                 e.go_on_if(is_writable, slow)?;
             }
             if e.analysis.settings.masked {
-                // `start < size - len + 1`. After a misprediction the difference can wrap, so the
-                // limit is 0 if `size < len`.
-                let (is_short, room) = (e.b.compare(Ult, size, len)?, e.b.binary(Sub, size, len)?);
-                let (starts, none) = (e.add_imm(room, 1)?, e.b.i64(0)?);
-                let starts = e.b.select(is_short, none, starts)?;
+                // After a misprediction `size - len` can wrap, which this allows for.
+                let starts = e.starts_for(size, len)?;
                 at.pointer.word = e.b.mask((start, 1, starts))?;
             }
         }
-        let address = e.whole_address(at)?;
-        if e.b.ty(address) == I64 { Ok(address) } else { e.b.unary(UnaryOp::RefToInt, address) }
+        e.real_address(at)
     }
 }
 

@@ -124,22 +124,30 @@ pub fn call_bridge(
     request: usize,
     parameters: &[Option<Parameter>],
 ) -> Fallible<Val> {
-    let (mut arguments, context) = ([e.b.i64(0)?; 1 + ARGUMENTS], e.b.context());
-    arguments[0] = context;
+    let (mut arguments, context) = ([e.b.i64(0)?; ARGUMENTS], e.b.context());
     for (position, parameter) in parameters.iter().enumerate().filter(|(_, it)| it.is_some()) {
         let val = values.input(node, position);
-        arguments[1 + position] = e.bits(val)?;
-        if *parameter != Some(Parameter::Number) && val.owner != IrOwner::None {
+        arguments[position] = e.bits(val)?;
+        if parameter.is_some_and(Parameter::has_owner) && val.owner != IrOwner::None {
+            e.use_header(val);
             let owner = e.reference(val.owner)?;
             e.b.store(STATE, context, state::ARGUMENT_OWNERS + 8 * position as i32, owner)?;
         }
     }
-    let request = e.b.i64(request as i64)?;
-    e.b.store(STATE, context, state::REQUEST, request)?;
-    let call = e.call_host(HostFunction::Bridge, &arguments)?;
+    let call = upcall(e, request, &arguments)?;
     let owner = match e.analysis.demands[node] {
         Demand::Owner => IrOwner::Dynamic(e.b.result(call, 1)),
         _ => IrOwner::None,
     };
     Ok(Val::absolute(owner, e.b.result(call, 0)))
+}
+
+/// Calls the bridge with the bits of its first arguments. The call's results are bits and an owner.
+pub fn upcall(e: &mut IrEmitter, request: usize, bits: &[Value]) -> Fallible<Value> {
+    let (mut arguments, context) = ([e.b.i64(0)?; 1 + ARGUMENTS], e.b.context());
+    arguments[0] = context;
+    arguments[1..][..bits.len()].copy_from_slice(bits);
+    let request = e.b.i64(request as i64)?;
+    e.b.store(STATE, context, state::REQUEST, request)?;
+    e.call_host(HostFunction::Bridge, &arguments)
 }

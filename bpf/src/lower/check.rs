@@ -15,13 +15,17 @@
 
 use core::ops;
 
+use stillpoint_codegen::context::Poison;
+use stillpoint_codegen::ir::Condition::{Eq, Ne};
+use stillpoint_codegen::ir::Type::{I32, I64};
 use stillpoint_codegen::ir::Value;
 use stillpoint_mem::{Fallible, Id};
 
 use super::bounds::{self, BoundsTest, ScaledIndex};
-use super::emit::{IrEmitter, IrOwner, Lvalue, Val};
+use super::emit::{IrEmitter, IrOwner, Lvalue, STATE, Val};
 use super::value::NodeValues;
-use crate::abi::state::{Guard, GuardSite, Naming};
+use crate::abi::ObjectId;
+use crate::abi::state::{self, Guard, GuardSite, HostFunction, Naming};
 use crate::analysis::{NodeId, Range, SsaBlock};
 
 /// How many pointers are remembered. Each has one row that it can take.
@@ -42,8 +46,13 @@ impl<'l> AccessChecks<'l> {
     pub fn enter(&mut self, block: &'l SsaBlock) {
         self.block = Some(block);
         if !block.continues {
-            self.passed.fill(None);
+            self.forget();
         }
+    }
+
+    /// For a join, and for a call that may shrink a loan.
+    pub fn forget(&mut self) {
+        self.passed.fill(None);
     }
 
     /// Faults as a pointer with no owner does, unless `holds`. The access is at `bits + offset`.
@@ -126,11 +135,7 @@ impl<'l> AccessChecks<'l> {
         if !needs_bounds && !needs_writable {
             return bounds::mask(e, at, index, width);
         }
-        let (naming, name) = match at.pointer.owner {
-            IrOwner::Fixed(object) => (Naming::Id, e.b.i64(object.index() as i64)?),
-            IrOwner::Stack(slot) => (Naming::Prefix, e.b.slot_address(slot)?),
-            owner => (Naming::Reference, e.reference(owner)?),
-        };
+        let (naming, name) = name_of(e, at)?;
         let site =
             GuardSite { offset: index.bias as i32, shift: index.shift, width, naming }.encode();
         let (details, masked) = ([index.value, name], e.analysis.settings.masked);
@@ -149,8 +154,66 @@ impl<'l> AccessChecks<'l> {
         at.pointer.nullable = false;
         if needs_writable {
             self.count += 1;
-            let holds = e.is_writable(at.pointer)?;
+            let holds = may_write(e, at, width)?;
             e.b.guard(holds, Guard::Writable as u16, site, &details)?;
+        }
+        Ok(())
+    }
+
+    /// Checks an access of `len` bytes at the value of `node`, which is no context if it `writes`, and gives
+    /// their real address. No bytes need no check, and their address is not null.
+    pub fn range(
+        &mut self,
+        e: &mut IrEmitter,
+        values: &NodeValues,
+        node: NodeId,
+        len: Value,
+        writes: bool,
+    ) -> Fallible<Value> {
+        if let Some(width @ 1..) =
+            e.b.constant_of(len).filter(|&it| it <= GuardSite::MAX_WIDTH.into())
+        {
+            let at = self.access(e, values, (node, 0), width as u32, writes)?;
+            return e.real_address(&at);
+        }
+        let is_empty = e.b.compare_imm(Eq, len, 0)?;
+        e.choose(is_empty, I64, &mut |e, is_empty| {
+            if is_empty {
+                return e.b.i64(1);
+            }
+            let val = self.require_owner(e, values[node], 0)?;
+            let at = &mut e.lvalue(node, val, 0)?;
+            if e.plan.checked && val.owner == IrOwner::None {
+                // Only a misprediction gets here.
+                return e.b.constant(I64, Poison::BITS);
+            } else if e.plan.checked {
+                self.check_length(e, at, len, writes)?;
+            }
+            e.real_address(at)
+        })
+    }
+
+    /// Checks `start + len <= size` as `start < size - len + 1`, where that limit stops at 0.
+    fn check_length(
+        &mut self,
+        e: &mut IrEmitter,
+        at: &mut Lvalue,
+        len: Value,
+        writes: bool,
+    ) -> Fallible {
+        let ((naming, name), start, size) = (name_of(e, at)?, at.pointer.word, e.size(at)?);
+        let (site, starts) =
+            (GuardSite { naming, ..GuardSite::at(0) }.encode(), e.starts_for(size, len)?);
+        e.b.store(STATE, e.b.context(), state::TARGET, len)?;
+        self.count += 1;
+        let masked = e.b.bounds((start, 1, starts), Guard::Bounds as u16, site, &[start, name])?;
+        if e.analysis.settings.masked {
+            at.pointer.word = masked;
+        }
+        if writes && at.facts.may_be_read_only {
+            self.count += 1;
+            let holds = e.is_writable(at.pointer)?;
+            e.b.guard(holds, Guard::Writable as u16, site, &[start, name])?;
         }
         Ok(())
     }
@@ -177,4 +240,42 @@ impl<'l> AccessChecks<'l> {
         *row = Some((pointer, start.min(bytes.start)..end.max(bytes.end)));
         before
     }
+}
+
+/// How a guard's details name the owner of `at`.
+fn name_of(e: &mut IrEmitter, at: &Lvalue) -> Fallible<(Naming, Value)> {
+    Ok(match at.pointer.owner {
+        IrOwner::Fixed(object) => (Naming::Id, e.b.i64(object.index() as i64)?),
+        IrOwner::Stack(slot) => (Naming::Prefix, e.b.slot_address(slot)?),
+        _ if at.facts.is_bare => (Naming::Size, e.size(at)?),
+        owner => (Naming::Reference, e.reference(owner)?),
+    })
+}
+
+/// Whether `width` bytes at `at`, which are inside their owner, may be written. A context counts as
+/// read-only, and its writable fields are the exception.
+fn may_write(e: &mut IrEmitter, at: &Lvalue, width: u8) -> Fallible<Value> {
+    let contexts = e.analysis.code.contexts.iter();
+    let mut units =
+        contexts.filter(|it| ObjectId::of_context(it) == ObjectId::CONTEXT).map(|it| it.units);
+    if !at.facts.may_be_context || units.clone().all(|it| it.writable == 0) {
+        return e.is_writable(at.pointer);
+    }
+    let start = e.add_imm(at.pointer.word, at.offset)?;
+    let known =
+        e.b.constant_of(start).filter(|_| at.pointer.owner == IrOwner::Fixed(ObjectId::CONTEXT));
+    if known.is_some_and(|start| units.all(|it| it.is_writable(start, width.into()))) {
+        return e.b.i32(1);
+    }
+    let is_writable = e.is_writable(at.pointer)?;
+    let is_read_only = e.b.compare_imm(Eq, is_writable, 0)?;
+    e.choose(is_read_only, I32, &mut |e, is_read_only| {
+        if !is_read_only {
+            return Ok(is_writable);
+        }
+        let arguments =
+            [e.b.context(), e.reference(at.pointer.owner)?, start, e.b.i64(width.into())?];
+        let call = e.call_host(HostFunction::IsField, &arguments)?;
+        e.b.compare_imm(Ne, e.b.result(call, 0), 0)
+    })
 }

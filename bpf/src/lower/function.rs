@@ -14,7 +14,7 @@
 //! ```
 
 use stillpoint_codegen::ir::{Block, Func, Value};
-use stillpoint_mem::{Fallible, Id, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, IdRange, Memory, Vec};
 
 use super::allocate::{self, Mutator};
 use super::bytes::MemoryCall;
@@ -22,23 +22,24 @@ use super::call::{FunctionCalls, call_bridge};
 use super::check::AccessChecks;
 use super::convention::{PARAMETERS, PassMode};
 use super::emit::{IrEmitter, IrOwner, Val};
+use super::helper::{self, HelperCall};
 use super::memory::CheckedAccess;
 use super::polls::UnpolledWork;
 use super::value::NodeValues;
-use super::{arithmetic, frame};
+use super::{arithmetic, frame, fuel};
 use crate::abi::ObjectId;
 use crate::abi::state::{self, Upcall};
 use crate::analysis::{
     Demand, Formals, NodeId, SsaBlock, SsaBlockId, SsaEdge, SsaGraph, SsaNode, SsaOp, Terminator,
 };
-use crate::model::{Builtin, Callee, EntryKind, Parameter, Pc, Size, UnaryOp, Width};
+use crate::model::{Builtin, Callee, Parameter, Pc, Size, UnaryOp, Width};
 
 /// What an IR function is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FunctionRole {
     Body,
-    /// A thunk that calls the body with what the host gives an entry.
-    Entry(EntryKind),
+    /// A thunk that calls the body with what the host gives an entry, whose context has this index.
+    Entry(usize),
     /// A thunk that calls the body with what `callx` gives any function.
     Indirect,
 }
@@ -85,7 +86,7 @@ impl<'l> FunctionLowerer<'l> {
     pub fn lower(&mut self, e: &mut IrEmitter, role: FunctionRole) -> Fallible {
         let (arguments, mode) = match role {
             FunctionRole::Body => return self.body(e),
-            FunctionRole::Entry(kind) => (entry_arguments(e, kind)?, PassMode::bits()),
+            FunctionRole::Entry(context) => (entry_arguments(e, context)?, PassMode::bits()),
             FunctionRole::Indirect => {
                 let mode = PassMode::of(e.analysis, Formals::INDIRECT.result());
                 (parameters(e, Formals::INDIRECT)?, mode)
@@ -104,7 +105,7 @@ impl<'l> FunctionLowerer<'l> {
         e.b.reserve(2 * function.pcs().len())?;
         e.start_at(function.start)?;
         let arguments = match body.sole_entry {
-            Some(kind) => entry_arguments(e, kind)?,
+            Some(context) => entry_arguments(e, context)?,
             None => parameters(e, formals)?,
         };
         formals
@@ -132,6 +133,9 @@ impl<'l> FunctionLowerer<'l> {
             if !block.continues && id != first {
                 e.forget_values();
             }
+            if e.plan.is_metered {
+                self.pay_for(e, id, body.blocks)?;
+            }
             for node in block.nodes {
                 let data = &self.graph.nodes[node];
                 if self.unpolled.count(id, Some(data.op)) {
@@ -150,6 +154,24 @@ impl<'l> FunctionLowerer<'l> {
 
     fn block(&self, block: SsaBlockId) -> Block {
         self.blocks[block.index()].expect("a function's blocks are made before any is filled")
+    }
+
+    /// Spends the fuel of a block, among those of a function.
+    #[inline(never)]
+    fn pay_for(
+        &mut self,
+        e: &mut IrEmitter,
+        id: SsaBlockId,
+        blocks: IdRange<SsaBlockId>,
+    ) -> Fallible {
+        let block = &self.graph.blocks[id];
+        e.start_at(block.last)?;
+        let amount = e.b.i64(block.size.into())?;
+        if id == blocks.at(0) || block.terminator.edges().iter().any(|edge| edge.target <= id) {
+            e.forget_values();
+            return fuel::spend_and_look(e, amount);
+        }
+        fuel::spend(e, amount).map(drop)
     }
 
     #[cold]
@@ -174,6 +196,11 @@ impl<'l> FunctionLowerer<'l> {
             SsaOp::Address(of, offset) => {
                 let owner = IrOwner::Fixed(e.analysis.objects().of_static(of));
                 Val::relative(owner, e.b.i64(offset.into())?)
+            }
+            SsaOp::MapValue(map, offset) => {
+                self.mutator.forget_fresh();
+                e.forget_values();
+                helper::first_value(e, map as usize, offset)?
             }
             SsaOp::Frame(_) => frame::new_frame(e, id)?,
             SsaOp::Length => Val::number(e.entry_len(ObjectId::MEMORY)?),
@@ -230,15 +257,30 @@ impl<'l> FunctionLowerer<'l> {
     fn call(&mut self, e: &mut IrEmitter, node: NodeId, callee: Callee) -> Fallible<Val> {
         self.mutator.forget_fresh();
         e.forget_values();
+        let result = self.dispatch(e, node, callee)?;
+        if (e.analysis.resizes_packet || e.analysis.ends_loans)
+            && !matches!(callee, Callee::Builtin(_))
+        {
+            self.checks.forget();
+            e.forget_values();
+        }
+        if e.plan.is_metered
+            && let Some(amount) = fuel::of_call(e, &self.values, node, callee, result)?
+        {
+            self.mutator.forget_fresh();
+            e.forget_values();
+            fuel::spend_and_look(e, amount)?;
+        }
+        Ok(result)
+    }
+
+    fn dispatch(&mut self, e: &mut IrEmitter, node: NodeId, callee: Callee) -> Fallible<Val> {
         let (values, checks) = (&self.values, &mut self.checks);
         let memory_call = |request| MemoryCall { values, node, request };
         match callee {
             Callee::Function(callee) => self.calls.direct(e, callee, &|it| values.input(node, it)),
             Callee::Register(_) => self.calls.indirect(e, values, checks, node),
-            Callee::Helper(helper) => {
-                let parameters = &e.analysis.code.helpers[helper].parameters;
-                call_bridge(e, values, node, Upcall::Helper as usize + helper.index(), parameters)
-            }
+            Callee::Helper(helper) => HelperCall { values, node, helper }.lower(e, checks),
             Callee::Builtin(Builtin::Room) => {
                 call_bridge(e, values, node, Upcall::Room as usize, &[Some(Parameter::Number)])
             }
@@ -323,19 +365,18 @@ impl<'l> FunctionLowerer<'l> {
 }
 
 /// What the host calls an entry with.
-fn entry_arguments(e: &mut IrEmitter, kind: EntryKind) -> Fallible<[Val; PARAMETERS]> {
-    let zero = e.b.i64(0)?;
-    let mut arguments = [Val::number(zero); PARAMETERS];
-    arguments[0] = match (kind, e.plan.raw_loans) {
-        (EntryKind::Xdp, _) => Val::relative(IrOwner::Fixed(ObjectId::CONTEXT), zero),
-        (EntryKind::Memory, false) => Val::relative(IrOwner::Fixed(ObjectId::MEMORY), zero),
-        (EntryKind::Memory, true) => {
-            Val::number(e.entry_field(ObjectId::MEMORY, state::LOAN_DATA)?)
+fn entry_arguments(e: &mut IrEmitter, context: usize) -> Fallible<[Val; PARAMETERS]> {
+    let (zero, context) = (e.b.i64(0)?, &e.analysis.code.contexts[context]);
+    let (mut arguments, object) = ([Val::number(zero); PARAMETERS], ObjectId::of_context(context));
+    arguments[0] = match object {
+        ObjectId::MEMORY if e.plan.raw_loans => {
+            Val::number(e.entry_field(object, state::LOAN_DATA)?)
         }
+        _ => Val::relative(IrOwner::Fixed(object), zero),
     };
     let len = Formals::of(e.function).parameters().at(1);
-    if kind == EntryKind::Memory && e.analysis.demands[len] != Demand::Nothing {
-        arguments[1] = Val::number(e.entry_len(ObjectId::MEMORY)?);
+    if context.size.is_none() && e.analysis.demands[len] != Demand::Nothing {
+        arguments[1] = Val::number(e.entry_len(object)?);
     }
     Ok(arguments)
 }

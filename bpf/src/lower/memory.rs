@@ -10,7 +10,7 @@
 //!                     store [object+24], owner        ; in the second array, and then its barrier
 //! ```
 
-use stillpoint_codegen::ir::BinaryOp::{And, Or};
+use stillpoint_codegen::ir::BinaryOp::{And, Or, Shr};
 use stillpoint_codegen::ir::Condition::{Eq, Ult};
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{self, Value};
@@ -18,12 +18,12 @@ use stillpoint_mem::Fallible;
 
 use super::allocate::Mutator;
 use super::arithmetic::{combine, owner_of};
-use super::emit::{AddressMode, IrEmitter, IrOwner, Lvalue, Val};
+use super::emit::{AddressMode, INVARIANT, IrEmitter, IrOwner, Lvalue, Val};
 use super::value::NodeValues;
+use crate::abi::ObjectId;
 use crate::abi::state::{self, LENT};
-use crate::abi::{CONTEXT_POINTERS, ObjectId};
 use crate::analysis::{Demand, NodeId, Range, WordKind};
-use crate::model::{AluOp, AtomicOp, Size};
+use crate::model::{AluOp, AtomicOp, DESCRIBED_BYTES, PacketPointer, Size, UNIT};
 
 /// An instruction that accesses memory, after its checks.
 pub struct CheckedAccess {
@@ -36,9 +36,7 @@ impl CheckedAccess {
     pub fn load(&self, e: &mut IrEmitter, signed: bool) -> Fallible<Val> {
         let &CheckedAccess { node, ref at, size } = self;
         let (kind, demand) = (e.analysis.word_kinds[node], e.analysis.demands[node]);
-        let is_packet_end = at.pointer.owner == IrOwner::Fixed(ObjectId::CONTEXT)
-            && (size, signed, self.starts()) == (Size::B4, false, Range::constant(4));
-        if is_packet_end {
+        if at.pointer.owner == IrOwner::Fixed(ObjectId::CONTEXT) && self.is_packet_end(e, signed) {
             let len = e.entry_len(ObjectId::PACKET)?;
             return Ok(Val::relative(IrOwner::Fixed(ObjectId::PACKET), len));
         }
@@ -109,6 +107,19 @@ impl CheckedAccess {
         Ok(Val::absolute(old_owner, old))
     }
 
+    /// Whether a load from the context is of the packet's end, whichever context that is.
+    fn is_packet_end(&self, e: &IrEmitter, signed: bool) -> bool {
+        let mut contexts = e
+            .analysis
+            .code
+            .contexts
+            .iter()
+            .filter(|it| ObjectId::of_context(it) == ObjectId::CONTEXT);
+        self.starts().as_constant().is_some_and(|start| {
+            contexts.all(|it| it.pointer_at(start, self.size, signed) == Some(PacketPointer::End))
+        })
+    }
+
     /// The offsets in the owner that it may start at.
     fn starts(&self) -> Range {
         self.at.facts.offset.plus(self.at.offset)
@@ -163,9 +174,15 @@ impl CheckedAccess {
             if !self.at.facts.may_be_context {
                 return Ok(null);
             }
-            // `start < CONTEXT_POINTERS` is in the packet's fields. Any other loan has a null packet.
+            // The state has a bit for each unit, which is set in a pointer field. The shift's count wraps,
+            // so `start < DESCRIBED_BYTES` is tested too. Any other loan has a null packet.
             let start = self.start(e)?;
-            let is_pointer = e.b.compare_imm(Ult, start, CONTEXT_POINTERS)?;
+            let units = e.b.load(I64, INVARIANT, e.b.context(), state::POINTER_UNITS)?;
+            let unit = e.b.binary_imm(Shr, start, UNIT.ilog2().into())?;
+            let (bit, none) = (e.b.binary(Shr, units, unit)?, e.b.i64(0)?);
+            let has_bit = e.b.compare_imm(Ult, start, DESCRIBED_BYTES as i64)?;
+            let bit = e.b.select(has_bit, bit, none)?;
+            let is_pointer = e.b.binary_imm(And, bit, 1)?;
             let packet = e.header(self.at.pointer, Ref, state::LOAN_PACKET)?;
             e.b.select(is_pointer, packet, null)
         };

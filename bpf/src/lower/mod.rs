@@ -36,7 +36,9 @@ mod check;
 mod convention;
 mod emit;
 mod frame;
+mod fuel;
 mod function;
+mod helper;
 mod memory;
 mod plan;
 mod polls;
@@ -60,6 +62,7 @@ pub struct Choices {
     pub is_fast: bool,
     pub has_polls: bool,
     pub has_barriers: bool,
+    pub is_metered: bool,
     pub host: HostAddresses,
 }
 
@@ -83,8 +86,9 @@ pub fn lower<'a>(
     choices: &Choices,
     memory: Memory<'a>,
 ) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
-    let analysis = Analysis::new(code, choices.analysis, memory)?;
+    let mut analysis = Analysis::new(code, choices.analysis, memory)?;
     let mut lowered = Lowered::empty(&analysis, memory)?;
+    (lowered.plan.reads_limits, lowered.plan.is_metered) = (choices.is_fast, choices.is_metered);
     // Most sites need no virtual address, which is a word of each object. The opt tier assumes that
     // none does, and builds once more if that was wrong.
     if !choices.is_fast && analysis.is_solved() {
@@ -92,10 +96,14 @@ pub fn lower<'a>(
     }
     loop {
         let uses = lowered.build(&analysis, choices, memory)?;
-        if lowered.plan.objects.iter().all(|(id, it)| it.layout.address || !uses.contains(id)) {
+        let lacks_address =
+            lowered.plan.objects.iter().any(|(id, it)| !it.layout.address && uses.contains(id));
+        if !analysis.describe(|class| uses.has_header(class)) && !lacks_address {
             return Ok(lowered);
         }
-        lowered.plan.keep_addresses(|id| uses.contains(id));
+        if lacks_address {
+            lowered.plan.keep_addresses(|id| uses.contains(id));
+        }
         lowered.module = Module::in_memory(memory);
     }
 }
@@ -136,7 +144,10 @@ impl<'a> Lowered<'a> {
         }
 
         let addresses = AddressUses::new(analysis, memory)?;
-        let mut needs = ModuleNeeds { imports: HostImports::new(choices.host), addresses };
+        let mut needs = ModuleNeeds {
+            imports: HostImports::new(choices.host, code.helpers.len(), memory)?,
+            addresses,
+        };
         let mut lowerer = FunctionLowerer::new(graph, &bodies, choices.has_barriers, memory)?;
         let define: &mut dyn FnMut(_, _) -> _ = &mut |function: FunctionId, role| {
             let func = match role {
@@ -161,7 +172,7 @@ impl<'a> Lowered<'a> {
         for entry in &code.entries {
             self.entries.push(match graph.functions[entry.function].sole_entry {
                 Some(_) => bodies[entry.function.index()],
-                None => define(entry.function, FunctionRole::Entry(entry.kind))?,
+                None => define(entry.function, FunctionRole::Entry(entry.context))?,
             })?;
         }
         self.checks = lowerer.checks();

@@ -16,7 +16,9 @@ use crate::analysis::{AbstractObject, Analysis, Segment};
 use crate::model::{ErrorKind, Origin, within};
 
 fn layout_of(id: ObjectId, object: &AbstractObject, segments: &[Segment]) -> Layout {
-    let read_only = if object.may_be_read_only && id != ObjectId::LOAN { READ_ONLY } else { 0 };
+    // Whether a packet or another loan is read-only is not the same in each call.
+    let is_fixed = !object.is_lent() || id == ObjectId::CONTEXT;
+    let read_only = if object.may_be_read_only && is_fixed { READ_ONLY } else { 0 };
     match object.origin {
         Origin::Loan => {
             let packet = state::LOAN_PACKET as u8 / 8;
@@ -52,6 +54,8 @@ impl<'a> Plan<'a> {
             checked: analysis.settings.checked,
             raw_loans: analysis.settings.raw_loans,
             uses_heap: false,
+            reads_limits: false,
+            is_metered: false,
         };
         plan.segments.extend(analysis.objects().segments.iter().map(Segment::layout))?;
         plan.objects.raw().reserve_exact(all.len())?;
@@ -81,6 +85,7 @@ impl<'a> Plan<'a> {
                 layout,
                 element: object.element.unwrap_or(0),
                 in_heap: object.in_heap,
+                align: object.align,
                 cut: analysis.objects().cut_bytes(id) as u16,
                 at,
                 address,

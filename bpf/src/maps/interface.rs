@@ -22,6 +22,8 @@ pub enum MapError {
     OutOfMemory,
     /// An entry has this key already.
     Exists,
+    /// Others kept the value locked, or kept replacing it. Try again.
+    Busy,
     /// The map cannot do this, as an array cannot delete.
     Invalid,
     /// The map's keys have this many bytes, and the given one does not.
@@ -31,12 +33,27 @@ pub enum MapError {
 }
 
 impl MapError {
+    pub(crate) fn check_sizes(
+        map: &MapDefinition,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<(), Self> {
+        match value {
+            _ if key.len() != map.key_size as usize => Err(MapError::KeySize(map.key_size)),
+            Some(it) if it.len() != map.value_size as usize => {
+                Err(MapError::ValueSize(map.value_size))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn errno(self) -> i64 {
         match self {
             MapError::ReadOnly => 1,
             MapError::NotFound => 2,
             MapError::Full => 7,
             MapError::OutOfMemory => 12,
+            MapError::Busy => 16,
             MapError::Exists => 17,
             MapError::Invalid | MapError::KeySize(_) | MapError::ValueSize(_) => 22,
         }
@@ -57,6 +74,7 @@ impl fmt::Display for MapError {
             MapError::Full => f.write_str("the map is full, or the index is past its end"),
             MapError::OutOfMemory => f.write_str("out of memory for maps"),
             MapError::Exists => f.write_str("an entry has this key already"),
+            MapError::Busy => f.write_str("the value is busy"),
             MapError::Invalid => f.write_str("this type of map cannot do that"),
             MapError::KeySize(size) => write!(f, "a key of this map has {size} bytes"),
             MapError::ValueSize(size) => write!(f, "a value of this map has {size} bytes"),
@@ -107,7 +125,8 @@ impl UpdateMode {
 /// [`MapView::get`].
 #[allow(unsafe_code)]
 pub unsafe trait Map: Send {
-    /// The value of `key`.
+    /// The value of `key`. Bytes past the declared size are out of bounds, and a value that is shorter
+    /// counts as none.
     fn lookup(&mut self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>>;
     /// Sets the value of `key`. In a per-CPU map a `cpu` of `None` means every CPU.
     fn update(
@@ -127,10 +146,10 @@ pub unsafe trait Map: Send {
 
 /// What a [`MapView`] does, with keys and values of the right sizes.
 pub(super) trait HostAccess: Send {
-    fn get(&mut self, key: &[u8], cpu: u32) -> Option<&[u8]>;
+    fn get(&mut self, key: &[u8]) -> Option<&[u8]>;
     fn set(&mut self, key: &[u8], value: &[u8]) -> Result<(), MapError>;
     fn remove(&mut self, key: &[u8]) -> Result<(), MapError>;
-    fn for_each(&mut self, cpu: u32, visit: &mut dyn FnMut(&[u8], &[u8]));
+    fn for_each(&mut self, visit: &mut dyn FnMut(&[u8], &[u8]));
     /// Says that the view is gone.
     fn close(&mut self);
 }
@@ -139,7 +158,6 @@ pub(super) trait HostAccess: Send {
 pub struct MapView<'m> {
     pub(super) definition: MapDefinition,
     pub(super) map: &'m mut dyn HostAccess,
-    pub(super) cpu: u32,
 }
 
 impl MapView<'_> {
@@ -148,35 +166,27 @@ impl MapView<'_> {
         self.definition
     }
 
-    fn check_key(&self, key: &[u8]) -> Result<(), MapError> {
-        let size = self.definition.key_size;
-        if key.len() == size as usize { Ok(()) } else { Err(MapError::KeySize(size)) }
-    }
-
     /// The value of `key`, for the instance's current CPU. As in Linux, this is no use of an LRU entry.
     pub fn get(&mut self, key: &[u8]) -> Option<&[u8]> {
-        self.check_key(key).ok()?;
-        self.map.get(key, self.cpu)
+        MapError::check_sizes(&self.definition, key, None).ok()?;
+        self.map.get(key)
     }
 
     /// Sets the value of `key`, for every CPU.
     pub fn set(&mut self, key: &[u8], value: &[u8]) -> Result<(), MapError> {
-        self.check_key(key)?;
-        if value.len() != self.definition.value_size as usize {
-            return Err(MapError::ValueSize(self.definition.value_size));
-        }
+        MapError::check_sizes(&self.definition, key, Some(value))?;
         self.map.set(key, value)
     }
 
     /// Removes the entry of `key`.
     pub fn remove(&mut self, key: &[u8]) -> Result<(), MapError> {
-        self.check_key(key)?;
+        MapError::check_sizes(&self.definition, key, None)?;
         self.map.remove(key)
     }
 
     /// Calls `visit` with each key and its value for the instance's current CPU.
     pub fn for_each(&mut self, mut visit: impl FnMut(&[u8], &[u8])) {
-        self.map.for_each(self.cpu, &mut visit);
+        self.map.for_each(&mut visit);
     }
 }
 

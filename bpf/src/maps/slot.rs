@@ -1,172 +1,291 @@
 //! One map of an instance, whatever keeps its entries.
 
-use stillpoint_mem::{Fallible, Unique};
+use core::ptr::NonNull;
 
-use super::array::{self, Array};
-use super::hash::Hash;
-use super::index::Index;
+use stillpoint_mem::{Fallible, Unique, Vec};
+
+use super::array;
 use super::interface::HostAccess;
+use super::shared::Table;
 use super::update::Update;
-use super::values::{ValueLayout, ValueRef};
-use super::{Map, MapError, Quota, QuotaVec};
-use crate::model::{Limits, MapDefinition};
+use super::values::ValueRef;
+use super::{KeyBuffer, Map, MapError, Quota, QuotaVec, SharedMap};
+use crate::model::{Bytecode, ErrorKind, InitialBytes, Limits, MapDefinition, Signal};
 
-pub enum Store<'a> {
+enum Store<'a> {
     /// A built-in map that no code uses and the host has not written, or one of another type that
     /// the host has not plugged in. It takes no memory.
     Absent,
-    Array(Array<'a>),
-    Hash(Hash<'a>),
+    BuiltIn(SharedMap<'a>),
     Plugged(Unique<'a, dyn Map + 'a>),
 }
 
-pub struct Slot<'a> {
-    pub definition: MapDefinition,
-    pub store: Store<'a>,
-    /// Whether linked code refers to it. If not, its number is no map to the program.
-    pub is_used: bool,
-    has_lent: bool,
-    /// A value's bytes, for as long as one operation needs them: a copy of a program's value for a
-    /// plugged map, or the zeros of an absent array.
-    scratch: QuotaVec<'a, u8>,
-    limits: Limits,
+/// Where compiled code finds the values of a built-in array. For any other map it is empty.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct ArrayView {
+    /// The exposed address of the first value for the instance's CPU.
+    pub values: usize,
+    /// The number of values, times their stride.
+    pub bytes: u64,
 }
 
-/// A slot keeps a scratch value of up to this size for the next operation.
-const KEPT_SCRATCH: usize = 4096;
+#[repr(C)]
+pub struct MapSlot<'a> {
+    /// It comes first.
+    array: ArrayView,
+    store: Store<'a>,
+    cpu: u32,
+    pub index: usize,
+    pub definition: MapDefinition,
+    /// Whether linked code refers to it. If not, its number is no map to the program.
+    pub is_used: bool,
+    /// Whether a plugged map has to be told that its loans have ended.
+    has_lent: bool,
+    /// Room for a value that cannot be passed where it is: a program's for a plugged map, and a shared
+    /// map's for the host. It is allocated when the map becomes either, so neither can fail.
+    scratch: QuotaVec<'a, u8>,
+    limits: Limits,
+    quota: Quota<'a>,
+}
 
-impl<'a> Slot<'a> {
-    pub fn new(definition: MapDefinition, is_used: bool, limits: Limits, quota: Quota<'a>) -> Self {
-        let (store, scratch) = (Store::Absent, QuotaVec::new(quota));
-        Slot { definition, store, is_used, has_lent: false, scratch, limits }
+impl<'a> MapSlot<'a> {
+    pub fn new(code: &Bytecode, index: usize, limits: Limits, quota: Quota<'a>) -> Self {
+        let (definition, is_used) = (code.maps[index].1, code.used_maps[index]);
+        let (array, store, scratch) =
+            (ArrayView::default(), Store::Absent, QuotaVec::new(quota.clone()));
+        MapSlot {
+            array,
+            store,
+            cpu: 0,
+            index,
+            definition,
+            is_used,
+            has_lent: false,
+            scratch,
+            limits,
+            quota,
+        }
     }
 
-    /// What [`make`](Self::make) takes.
-    pub fn initial_bytes(&self) -> usize {
-        let (map, len) = (&self.definition, self.definition.max_entries);
-        match map.kind {
-            kind if kind.is_array() => ValueLayout::of(map, self.limits.cpus).bytes(len as usize),
-            kind if kind.is_hash() => Index::bytes(len),
-            _ => 0,
-        }
+    /// Whether it is of a built-in type, and has yet to be [made](Self::make).
+    pub fn is_unmade(&self) -> bool {
+        matches!(self.store, Store::Absent) && self.definition.kind.is_built_in()
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        matches!(self.store, Store::BuiltIn(_))
+    }
+
+    pub fn is_plugged(&self) -> bool {
+        matches!(self.store, Store::Plugged(_))
     }
 
     /// Gives an absent map of a built-in type its memory.
     pub fn make(&mut self) -> Fallible {
-        let (definition, quota) = (&self.definition, self.scratch.allocator());
-        self.store = match self.store {
-            Store::Absent if definition.kind.is_array() => {
-                Store::Array(Array::new(definition, self.limits.cpus, quota)?)
-            }
-            Store::Absent if definition.kind.is_hash() => {
-                Store::Hash(Hash::new(definition, &self.limits, quota)?)
-            }
-            _ => return Ok(()),
-        };
+        if self.is_unmade() {
+            self.put(Store::BuiltIn(SharedMap::private(
+                self.definition,
+                &self.limits,
+                &self.quota,
+            )?));
+        }
         Ok(())
     }
 
-    /// The value of `key`, which is initialised and stays valid until [`end_loans`](Self::end_loans).
-    #[inline]
-    pub fn lend(&mut self, key: &[u8], cpu: u32) -> Option<ValueRef<'_>> {
-        let value = match &mut self.store {
-            Store::Absent => None,
-            Store::Array(array) => return array.get(key, cpu),
-            Store::Hash(hash) => hash.lend(key, cpu),
-            Store::Plugged(map) => ValueRef::look_up(&mut **map, key, cpu),
-        };
-        self.has_lent |= value.is_some();
-        value
+    /// Gives the first value of an array its contents.
+    pub fn initialise(&mut self, contents: &InitialBytes) -> Result<(), MapError> {
+        let mut value = Vec::filled(self.definition.value_size as usize, 0, self.quota.memory())?;
+        contents.runs().for_each(|(at, run)| value[at..][..run.len()].copy_from_slice(run));
+        self.set(&[0; 4], &value)
     }
 
-    #[inline]
-    pub fn end_loans(&mut self) {
-        match &mut self.store {
-            _ if !core::mem::take(&mut self.has_lent) => {}
-            Store::Absent | Store::Array(_) => {}
-            Store::Hash(hash) => hash.end_loans(),
-            Store::Plugged(map) => map.end_loans(),
+    fn put(&mut self, store: Store<'a>) {
+        self.store = store;
+        self.set_cpu(self.cpu);
+    }
+
+    pub fn set_cpu(&mut self, cpu: u32) {
+        (self.cpu, self.array) = (cpu, ArrayView::default());
+        if let Store::BuiltIn(map) = &self.store
+            && let Table::Array(array) = map.table()
+            && let Some(first) = array.values.get(0, cpu)
+        {
+            let values = first.as_ptr().as_ptr().expose_provenance();
+            let bytes = u64::from(self.definition.max_entries) * self.definition.stride();
+            self.array = ArrayView { values, bytes };
         }
     }
 
-    pub fn update(&mut self, key: &[u8], update: &Update) -> Result<(), MapError> {
+    /// Makes room for one value. An absent array reads as what this leaves, which is zeros.
+    fn make_scratch(&mut self) -> Fallible {
+        let size = self.definition.value_size as usize;
+        if self.scratch.len() != size {
+            self.scratch = QuotaVec::filled(size, 0, self.quota.clone())?;
+        }
+        Ok(())
+    }
+
+    pub fn plug(&mut self, map: impl Map + 'a) -> Fallible {
+        let map = Unique::new(map, |map| map as &mut (dyn Map + 'a), self.quota.memory())?;
+        self.make_scratch().map(|()| self.put(Store::Plugged(map)))
+    }
+
+    pub fn bind(&mut self, map: &SharedMap<'a>) -> Result<(), ErrorKind> {
+        self.definition.accepts(&map.definition())?;
+        if (map.copies() as usize) < self.definition.copies(self.limits.cpus) {
+            return Err(ErrorKind::MapMismatch("it has values for fewer CPUs than the instance"));
+        }
+        Ok(self.make_scratch().map(|()| self.put(Store::BuiltIn(map.clone())))?)
+    }
+
+    /// The built-in map, for others to use too.
+    pub fn share(&mut self) -> Result<SharedMap<'a>, ErrorKind> {
+        self.make()?;
+        self.make_scratch()?;
+        match &self.store {
+            Store::BuiltIn(map) => Ok(map.share()),
+            _ => Err(ErrorKind::MapMismatch("only a built-in map can be shared in this way")),
+        }
+    }
+
+    /// A program's lookup. The value stays valid until [`end_loans`](Self::end_loans). It is inlined so
+    /// that a constant size of key specialises it.
+    #[inline(always)]
+    pub fn lookup(&mut self, key: &[u8]) -> Option<NonNull<[u8]>> {
+        if let Store::BuiltIn(map) = &self.store
+            && let Table::Hash(hash) = map.table()
+        {
+            return hash.lookup(key, self.cpu, map.is_shared()).map(ValueRef::as_ptr);
+        }
+        self.peek(key).map(ValueRef::as_ptr)
+    }
+
+    #[inline(never)]
+    pub fn lookup_any(&mut self, key: &[u8]) -> Option<NonNull<[u8]>> {
+        self.lookup(key)
+    }
+
+    #[inline(never)]
+    fn peek(&mut self, key: &[u8]) -> Option<ValueRef<'_>> {
         match &mut self.store {
-            Store::Absent => Err(MapError::Invalid),
-            Store::Array(array) => array.update(key, update),
-            Store::Hash(hash) => hash.update(key, update),
+            Store::Absent => None,
+            Store::BuiltIn(map) => map.peek(key, self.cpu),
             Store::Plugged(map) => {
-                update.check_lock(self.definition.spin_lock())?;
-                // The value may be a loan of this map, which is promised a slice of its own.
-                self.scratch.reserve_exact(update.value.bytes().len())?;
-                self.scratch.extend_from_slice(update.value.bytes())?;
-                let result = map.update(key, &self.scratch, update.mode, update.cpu);
-                self.clear_scratch();
-                result
+                self.has_lent = true;
+                ValueRef::look_up(&mut **map, key, self.cpu, self.definition.value_size)
             }
         }
     }
 
-    pub fn delete(&mut self, key: &[u8]) -> Result<(), MapError> {
-        match &mut self.store {
-            Store::Absent if self.definition.kind.is_hash() => Err(MapError::NotFound),
-            Store::Absent | Store::Array(_) => Err(MapError::Invalid),
-            Store::Hash(hash) => hash.delete(key),
-            Store::Plugged(map) => map.delete(key),
+    pub fn end_loans(&mut self) {
+        if let Store::Plugged(map) = &mut self.store
+            && core::mem::take(&mut self.has_lent)
+        {
+            map.end_loans();
         }
     }
 
-    fn clear_scratch(&mut self) {
-        self.scratch.clear();
-        if self.scratch.capacity() > KEPT_SCRATCH {
-            self.scratch = QuotaVec::new(self.scratch.allocator().clone());
+    /// A program's update, or its delete if there is no value. Gives Linux's result.
+    ///
+    /// The key is copied first, since it may be in a value of the very map that is about to change.
+    pub fn change(
+        &mut self,
+        key: ValueRef,
+        value: Option<ValueRef>,
+        flags: u64,
+        signal: &Signal,
+    ) -> u64 {
+        let mut copy = KeyBuffer::new();
+        copy.resize_default(self.definition.key_size as usize).expect("no key is longer");
+        key.copy_to(&mut copy);
+        let result = match value {
+            _ if !self.definition.is_writable() => Err(MapError::ReadOnly),
+            Some(value) => Update::by_program(value, flags, self.cpu, signal)
+                .and_then(|it| self.update(&copy, &it)),
+            None => self.remove(&copy),
+        };
+        result.map_or_else(|error| -error.errno() as u64, |()| 0)
+    }
+
+    fn update(&mut self, key: &[u8], update: &Update) -> Result<(), MapError> {
+        match &mut self.store {
+            Store::Absent => Err(MapError::Invalid),
+            Store::BuiltIn(map) => map.apply(key, update),
+            Store::Plugged(map) => {
+                update.check_lock(self.definition.spin_lock().is_some())?;
+                // The value may be a loan of this map, which is promised a slice of its own.
+                update.value.copy_to(&mut self.scratch);
+                map.update(key, &self.scratch, update.mode, update.cpu)
+            }
         }
     }
 
     /// What every index of an absent array reads as.
     fn zeros(&mut self) -> Option<&[u8]> {
         self.definition.kind.is_array().then_some(())?;
-        self.scratch.resize(self.definition.value_size as usize, 0).ok()?;
-        Some(&self.scratch)
+        self.make_scratch().ok().map(|()| &*self.scratch)
     }
 }
 
-impl HostAccess for Slot<'_> {
-    fn get(&mut self, key: &[u8], cpu: u32) -> Option<&[u8]> {
+/// The value of `key` in a built-in map, for the host: where it is, or if the map is shared a copy.
+fn for_host<'v>(map: &'v SharedMap, key: &[u8], cpu: u32, copy: &'v mut [u8]) -> Option<&'v [u8]> {
+    if !map.is_shared() {
+        #[allow(unsafe_code)]
+        // SAFETY: only the slot reaches the map, and the caller has that borrowed.
+        return map.peek(key, cpu).map(|value| unsafe { value.bytes() });
+    }
+    loop {
+        match map.get(key, cpu, copy) {
+            Err(MapError::Busy) => {}
+            read => return read.ok().map(|()| &*copy),
+        }
+    }
+}
+
+impl HostAccess for MapSlot<'_> {
+    fn get(&mut self, key: &[u8]) -> Option<&[u8]> {
         match self.store {
             Store::Absent => array::index_of(key, self.definition.max_entries).and(self.zeros()),
-            Store::Hash(ref hash) => hash.get(key, cpu).map(ValueRef::bytes),
-            Store::Array(_) | Store::Plugged(_) => self.lend(key, cpu).map(ValueRef::bytes),
+            Store::BuiltIn(ref map) => for_host(map, key, self.cpu, &mut self.scratch),
+            #[allow(unsafe_code)]
+            // SAFETY: the contract of `Map` has nothing write a value while the host has it.
+            Store::Plugged(_) => self.peek(key).map(|value| unsafe { value.bytes() }),
         }
     }
 
     fn set(&mut self, key: &[u8], value: &[u8]) -> Result<(), MapError> {
         self.make()?;
-        let update = Update::by_host(value);
-        if let Store::Plugged(map) = &mut self.store {
-            return map.update(key, value, update.mode, update.cpu);
-        }
-        self.update(key, &update)
+        self.update(key, &Update::by_host(value))
     }
 
     fn remove(&mut self, key: &[u8]) -> Result<(), MapError> {
-        self.delete(key)
+        match &mut self.store {
+            Store::Absent if self.definition.kind.is_hash() => Err(MapError::NotFound),
+            Store::Absent => Err(MapError::Invalid),
+            Store::BuiltIn(map) => map.remove(key),
+            Store::Plugged(map) => map.delete(key),
+        }
     }
 
-    fn for_each(&mut self, cpu: u32, visit: &mut dyn FnMut(&[u8], &[u8])) {
+    fn for_each(&mut self, visit: &mut dyn FnMut(&[u8], &[u8])) {
         match &mut self.store {
             Store::Absent => {
                 let indices = 0..self.definition.max_entries;
                 let Some(zeros) = self.zeros() else { return };
                 indices.for_each(|index| visit(&index.to_le_bytes(), zeros));
             }
-            Store::Array(array) => array.for_each(cpu, visit),
-            Store::Hash(hash) => hash.for_each(cpu, visit),
-            Store::Plugged(map) => map.for_each(cpu, visit),
+            Store::BuiltIn(map) => map.for_each_key(|key| {
+                for_host(map, key, self.cpu, &mut self.scratch).inspect(|value| visit(key, value));
+            }),
+            Store::Plugged(map) => map.for_each(self.cpu, visit),
         }
     }
 
     fn close(&mut self) {
-        self.clear_scratch();
+        if matches!(self.store, Store::Absent) {
+            self.scratch = QuotaVec::new(self.quota.clone());
+        }
         self.end_loans();
     }
 }

@@ -1,10 +1,8 @@
 //! A request to set a value.
-//!
-//! An update happens whole or not at all. The engines look for a cancel before they call a helper,
-//! and the work after that is bounded by the size of the map's values.
 
 use super::values::ValueRef;
 use super::{MapError, UpdateMode};
+use crate::model::Signal;
 
 /// `BPF_F_LOCK`, which goes with any [`UpdateMode`].
 const LOCK: u64 = 4;
@@ -17,22 +15,35 @@ pub struct Update<'u> {
     pub is_locked: bool,
     /// Whose value it sets in a per-CPU map. `None` is every CPU's.
     pub cpu: Option<u32>,
+    /// What stops it, if it is very long.
+    pub signal: &'u Signal,
 }
 
 impl<'u> Update<'u> {
     /// The host's update, of every CPU's value.
     pub fn by_host(value: &'u [u8]) -> Self {
-        Update { value: value.into(), mode: UpdateMode::Any, is_locked: false, cpu: None }
+        Update {
+            value: value.into(),
+            mode: UpdateMode::Any,
+            is_locked: false,
+            cpu: None,
+            signal: Signal::never(),
+        }
     }
 
     /// A program's update, with Linux's `flags`.
-    pub fn by_program(value: &'u [u8], flags: u64, cpu: u32) -> Result<Self, MapError> {
+    pub fn by_program(
+        value: ValueRef<'u>,
+        flags: u64,
+        cpu: u32,
+        signal: &'u Signal,
+    ) -> Result<Self, MapError> {
         let (mode, is_locked) = (UpdateMode::from_flags(flags & !LOCK)?, flags & LOCK != 0);
-        Ok(Update { value: value.into(), mode, is_locked, cpu: Some(cpu) })
+        Ok(Update { value, mode, is_locked, cpu: Some(cpu), signal })
     }
 
     /// Refuses a locked update of a value that has no lock.
-    pub fn check_lock(&self, lock: Option<u32>) -> Result<(), MapError> {
-        if self.is_locked && lock.is_none() { Err(MapError::Invalid) } else { Ok(()) }
+    pub fn check_lock(&self, has_lock: bool) -> Result<(), MapError> {
+        if self.is_locked && !has_lock { Err(MapError::Invalid) } else { Ok(()) }
     }
 }

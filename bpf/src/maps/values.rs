@@ -1,48 +1,60 @@
 //! Storage for map values. Programs hold raw pointers into it, so it never moves.
 //!
-//! The maps' `unsafe` is here, but for lending a value. It relies on two invariants:
+//! A program on another CPU may be writing a value at any time. So Rust copies values with relaxed
+//! atomics, and takes a slice of one only where the map is not shared. The `unsafe` here relies on two
+//! invariants:
 //!
-//! 1. **Block.** [`Values`] owns its block, in which the first `initialised` entries have all their
-//!    bytes set. It gives out no other.
-//! 2. **Value.** A [`ValueRef`] is initialised and can be read while it is borrowed. No program runs
-//!    meanwhile, since a run borrows the maps too.
+//! 1. **Block.** [`Values`] owns its block, which is initialised.
+//! 2. **Value.** A [`ValueRef`] is initialised, and can be read while it is borrowed.
 
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
+use core::hint;
 use core::marker::PhantomData;
 use core::ops::Range;
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
 
 use super::update::Update;
-use super::{Map, Quota};
-use crate::model::MapDefinition;
+use super::{Map, MapError, Quota};
+use crate::model::{MapDefinition, Signal};
 
-/// The widest atomic on a value needs this alignment.
-const ALIGN: usize = 8;
+/// The values of two CPUs share no line of the cache.
+const CACHE_LINE: usize = 64;
 /// The bytes of a `struct bpf_spin_lock`.
 const LOCK_BYTES: usize = 4;
+/// How often an update looks at a lock that is held. The holder may be the very code that the update
+/// has interrupted, so it cannot wait for good.
+const LOCK_TRIES: u32 = 1 << 18;
 
-/// How the values of one map are laid out.
+/// An update looks for a cancel each time that it has written this much. So one of a value that Linux
+/// allows in a hash table is never stopped halfway.
+const STEP: usize = 4 << 20;
+
+/// How the values of one map are laid out: all of one CPU's, and then all of the next one's.
 #[derive(Clone, Copy)]
 pub struct ValueLayout {
     size: usize,
-    /// The distance between values, which aligns each for the widest atomic that fits in it.
     stride: usize,
-    /// How many values an entry has: one, or one for each CPU.
+    /// How many values a key has: one, or one for each CPU.
     copies: usize,
-    /// The offset of the spin lock, which an update leaves unlocked whatever its bytes say.
-    pub lock: Option<u32>,
+    /// The offset of the spin lock, which no update overwrites.
+    lock: Option<u32>,
 }
 
 impl ValueLayout {
     pub fn of(map: &MapDefinition, cpus: u32) -> Self {
-        let size = map.value_size as usize;
-        let stride = size.next_multiple_of(size.next_power_of_two().min(ALIGN));
-        let fits = |&offset: &u32| offset as usize + LOCK_BYTES <= size;
+        let (size, stride) = (map.value_size as usize, map.stride() as usize);
+        let fits = |&at: &u32| at as usize + LOCK_BYTES <= size && at.is_multiple_of(4);
         ValueLayout { size, stride, copies: map.copies(cpus), lock: map.spin_lock().filter(fits) }
+    }
+
+    pub fn has_lock(self) -> bool {
+        self.lock.is_some()
     }
 
     /// The CPUs whose values an update sets.
@@ -50,13 +62,17 @@ impl ValueLayout {
         update.cpu.filter(|_| self.copies > 1).map_or(0..self.copies as u32, |cpu| cpu..cpu + 1)
     }
 
-    /// What the values of so many entries take, or the largest number if that is more.
-    pub fn bytes(self, entries: usize) -> usize {
-        self.stride.saturating_mul(self.copies).saturating_mul(entries)
+    fn bytes_of_one_cpu(self, keys: usize) -> usize {
+        (self.stride * keys).next_multiple_of(if self.copies > 1 { CACHE_LINE } else { 1 })
+    }
+
+    /// What the values of so many keys take, or the largest number if that is more.
+    pub fn bytes(self, keys: usize) -> usize {
+        self.bytes_of_one_cpu(keys).saturating_mul(self.copies)
     }
 }
 
-/// The bytes of a value. Unlike a slice, it may overlap what an update writes, and it can be lent.
+/// The bytes of a value. Unlike a slice they may change meanwhile, and they can be lent.
 #[derive(Clone, Copy)]
 pub struct ValueRef<'v>(NonNull<[u8]>, PhantomData<&'v [u8]>);
 
@@ -66,81 +82,172 @@ impl<'v> From<&'v [u8]> for ValueRef<'v> {
     }
 }
 
+/// Copies from the lowest byte up, in the widest pieces that both sides are aligned for.
+///
+/// # Safety
+/// `len` bytes can be read at `from` and written at `to`.
+pub unsafe fn copy(from: *mut u8, to: *mut u8, len: usize) {
+    let (mut done, misalignment) = (0, from.addr() | to.addr());
+    macro_rules! pieces {
+        ($($atomic:ident)*) => {$(
+            let step = size_of::<$atomic>();
+            while misalignment.is_multiple_of(step) && step <= len - done {
+                // SAFETY: both pieces are aligned, and in the caller's ranges.
+                let [from, to] = [from, to].map(|it| unsafe { $atomic::from_ptr(it.add(done).cast()) });
+                to.store(from.load(Relaxed), Relaxed);
+                done += step;
+            }
+        )*};
+    }
+    pieces!(AtomicU64 AtomicU32 AtomicU8);
+}
+
 impl<'v> ValueRef<'v> {
-    /// A value of a map of the host's, whose contract keeps it valid.
-    pub fn look_up(map: &'v mut dyn Map, key: &[u8], cpu: u32) -> Option<Self> {
-        Some(ValueRef(map.lookup(key, cpu)?, PhantomData))
+    /// The first `size` bytes of a value of the host's map, whose contract keeps it valid. One that is
+    /// shorter than that is no value.
+    pub fn look_up(map: &'v mut dyn Map, key: &[u8], cpu: u32, size: u32) -> Option<Self> {
+        let value = map.lookup(key, cpu).filter(|value| value.len() >= size as usize)?;
+        Some(ValueRef(NonNull::slice_from_raw_parts(value.cast(), size as usize), PhantomData))
     }
 
+    /// # Safety
+    /// The bytes can be read for as long as `'v`.
+    pub unsafe fn new(bytes: NonNull<[u8]>) -> Self {
+        ValueRef(bytes, PhantomData)
+    }
+
+    #[inline]
     pub fn as_ptr(self) -> NonNull<[u8]> {
         self.0
     }
 
-    pub fn bytes(self) -> &'v [u8] {
+    /// # Safety
+    /// Nothing writes it while the result is in use.
+    pub unsafe fn bytes(self) -> &'v [u8] {
         // SAFETY: Value.
         unsafe { self.0.as_ref() }
     }
+
+    pub fn copy_to(self, to: &mut [u8]) {
+        assert_eq!(to.len(), self.0.len());
+        // SAFETY: Value.
+        unsafe { copy(self.0.as_ptr().cast(), to.as_mut_ptr(), to.len()) }
+    }
 }
 
-/// The values of a fixed number of entries.
+/// The values of a fixed number of keys. They start as zeros.
 pub struct Values<'a> {
     start: NonNull<u8>,
     block: Layout,
-    initialised: usize,
-    pub layout: ValueLayout,
+    len: usize,
+    /// The distance from one CPU's value of a key to the next one's.
+    cpu_stride: usize,
+    layout: ValueLayout,
     quota: Quota<'a>,
 }
 
 // SAFETY: Block.
 unsafe impl Send for Values<'_> {}
+// SAFETY: through a shared reference the block is only touched atomically.
+unsafe impl Sync for Values<'_> {}
 
 impl<'a> Values<'a> {
-    /// Unless they are `zeroed`, they are to be [initialised](Self::initialise) in order.
-    pub fn new(layout: ValueLayout, len: usize, zeroed: bool, quota: &Quota<'a>) -> Fallible<Self> {
-        let block = Layout::from_size_align(layout.bytes(len), ALIGN).map_err(|_| OutOfMemory)?;
-        let start = if zeroed { quota.allocate_zeroed(block) } else { quota.allocate(block) };
-        let (start, initialised) =
-            (start.map_err(|_| OutOfMemory)?.cast(), len * usize::from(zeroed));
-        Ok(Values { start, block, initialised, layout, quota: quota.clone() })
+    pub fn new(layout: ValueLayout, len: usize, quota: &Quota<'a>) -> Fallible<Self> {
+        let align = if layout.copies > 1 { CACHE_LINE } else { align_of::<AtomicU64>() };
+        let block = Layout::from_size_align(layout.bytes(len), align).map_err(|_| OutOfMemory)?;
+        let start = quota.allocate_zeroed(block).map_err(|_| OutOfMemory)?.cast();
+        let cpu_stride = layout.bytes_of_one_cpu(len);
+        Ok(Values { start, block, len, cpu_stride, layout, quota: quota.clone() })
     }
 
     #[inline]
-    pub fn get(&self, entry: usize, cpu: u32) -> ValueRef<'_> {
+    pub fn get(&self, index: usize, cpu: u32) -> Option<ValueRef<'_>> {
         let ValueLayout { size, stride, copies, .. } = self.layout;
-        let offset = (entry * copies + (cpu as usize).min(copies - 1)) * stride;
-        assert!(entry < self.initialised && offset < self.block.size());
-        // SAFETY: Block, which the offset is inside.
-        ValueRef(
-            NonNull::slice_from_raw_parts(unsafe { self.start.add(offset) }, size),
-            PhantomData,
-        )
+        let offset = (cpu as usize).min(copies - 1) * self.cpu_stride + index * stride;
+        // SAFETY: Block, which has each CPU's value for an index below `len`.
+        let start = (index < self.len).then(|| unsafe { self.start.add(offset) })?;
+        Some(ValueRef(NonNull::slice_from_raw_parts(start, size), PhantomData))
+    }
+
+    pub fn has_lock(&self) -> bool {
+        self.layout.has_lock()
+    }
+
+    fn start_of(&self, index: usize, cpu: u32) -> *mut u8 {
+        self.get(index, cpu).expect("the index is in the block").0.as_ptr().cast()
     }
 
     /// Sets the value of the update's CPU, or of all.
-    pub fn write(&mut self, entry: usize, update: &Update) {
-        for cpu in self.layout.written_by(update) {
-            let (value, size) = (self.get(entry, cpu).0, self.layout.size);
-            assert_eq!(update.value.0.len(), size);
-            // SAFETY: Block and Value. The two may overlap, and the lock is inside the value.
-            unsafe {
-                update.value.0.cast::<u8>().copy_to(value.cast(), size);
-                if let Some(lock) = self.layout.lock {
-                    value.cast::<u8>().add(lock as usize).write_bytes(0, LOCK_BYTES);
-                }
-            }
+    pub fn write(&self, index: usize, update: &Update) -> Result<(), MapError> {
+        let Some(at) = self.layout.lock.filter(|_| update.is_locked) else {
+            return self.write_unlocked(index, update);
+        };
+        // SAFETY: Block. The lock is inside the value, and both are aligned for it.
+        let lock = unsafe { AtomicU32::from_ptr(self.start_of(index, 0).add(at as usize).cast()) };
+        let mut tries = (0..LOCK_TRIES).inspect(|_| hint::spin_loop());
+        if !tries.any(|_| lock.load(Relaxed) == 0 && lock.swap(1, Acquire) == 0) {
+            return Err(MapError::Busy);
         }
+        let written = self.write_unlocked(index, update);
+        lock.store(0, Release);
+        written
     }
 
-    /// As `write`, for a new key, whose values for the other CPUs are zeros.
-    pub fn initialise(&mut self, entry: usize, update: &Update) {
-        assert!(entry <= self.initialised);
-        self.initialised = self.initialised.max(entry + 1);
-        self.write(entry, update);
-        let written = self.layout.written_by(update);
-        for cpu in (0..written.start).chain(written.end..self.layout.copies as u32) {
-            // SAFETY: Block.
-            unsafe { self.get(entry, cpu).0.cast::<u8>().write_bytes(0, self.layout.size) }
+    fn write_unlocked(&self, index: usize, update: &Update) -> Result<(), MapError> {
+        assert_eq!(update.value.0.len(), self.layout.size);
+        let (from, size) = (update.value.0.as_ptr().cast::<u8>(), self.layout.size);
+        let lock = self.layout.lock.map_or(size..size, |at| at as usize..at as usize + LOCK_BYTES);
+        let mut pacer = Pacer { signal: update.signal, written: 0 };
+        for to in self.layout.written_by(update).map(|cpu| self.start_of(index, cpu)) {
+            for bytes in [0..lock.start, lock.end..size] {
+                // SAFETY: Block and Value, and the lock is inside the value.
+                pacer.in_steps(bytes, STEP, &|at, len| unsafe {
+                    copy(from.add(at), to.add(at), len)
+                })?;
+            }
         }
+        Ok(())
+    }
+
+    /// As `write`, for a value that no key has yet. Its lock and the other CPUs' values become zeros.
+    pub fn initialise(&self, index: usize, update: &Update) -> Result<(), MapError> {
+        static ZEROS: [u64; 32] = [0; 32];
+        self.write_unlocked(index, update)?;
+        let (written, size) = (self.layout.written_by(update), self.layout.size);
+        let others = (0..written.start).chain(written.end..self.layout.copies as u32);
+        let lock = self.layout.lock.map(|at| (0, at as usize..at as usize + LOCK_BYTES));
+        let mut pacer = Pacer { signal: update.signal, written: 0 };
+        others.map(|cpu| (cpu, 0..size)).chain(lock).try_for_each(|(cpu, bytes)| {
+            let (from, to) = (ZEROS.as_ptr().cast_mut().cast(), self.start_of(index, cpu));
+            // SAFETY: Block. The range is inside its value, and no step is longer than the zeros.
+            pacer.in_steps(bytes, size_of_val(&ZEROS), &|at, len| unsafe {
+                copy(from, to.add(at), len)
+            })
+        })
+    }
+}
+
+struct Pacer<'s> {
+    signal: &'s Signal,
+    written: usize,
+}
+
+impl Pacer<'_> {
+    /// Has `write` do `bytes`, at most `most` at a time. A cancel leaves the rest.
+    fn in_steps(
+        &mut self,
+        mut bytes: Range<usize>,
+        most: usize,
+        write: &dyn Fn(usize, usize),
+    ) -> Result<(), MapError> {
+        while let len @ 1.. = bytes.len().min(most) {
+            if self.written >= STEP {
+                self.written = self.signal.check().map(|()| 0).map_err(|_| MapError::Busy)?;
+            }
+            write(bytes.start, len);
+            (bytes.start, self.written) = (bytes.start + len, self.written + len);
+        }
+        Ok(())
     }
 }
 

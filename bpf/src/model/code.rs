@@ -11,7 +11,8 @@
 use stillpoint_mem::{Id, IdRange, IdVec, Memory, Vec};
 
 use super::{
-    DataId, FunctionId, HelperId, InitialBytes, Inst, MapDefinition, Pc, Static, Strings, Text,
+    Callee, ContextLayout, DataId, FIRST_MAP_NUMBER, FunctionId, HelperId, HelperSignature,
+    InitialBytes, Inst, MapDefinition, Parameter, Pc, Route, Static, Strings, Text,
 };
 
 /// The bytes of a frame, unless its function needs more. A frame ends at `r10`.
@@ -83,6 +84,8 @@ pub enum EntryKind {
     Memory,
     /// `r1` points at a `struct xdp_md`.
     Xdp,
+    /// `r1` points at a context that the host has described.
+    Described,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,47 +93,8 @@ pub struct EntryPoint {
     pub name: Text,
     pub function: FunctionId,
     pub kind: EntryKind,
-}
-
-/// What a helper may do with an argument.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Parameter {
-    /// Look at its bits.
-    Number,
-    /// Also read and write the bytes of its owner, until the helper returns.
-    Pointer,
-    /// Also keep it, and load and store pointers in all that it reaches.
-    Object,
-}
-
-/// What a helper's result may be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Returns {
-    Number,
-    /// Zero, or the start of a loan.
-    Loan,
-    /// A number, or any pointer into what the host allocated or ever got as an `Object`.
-    Object,
-}
-
-/// A helper's signature. Any helper may allocate, use its handles, and fault.
-#[derive(Clone, Copy, Debug)]
-pub struct HelperSignature {
-    /// `None` if it is called by name alone.
-    pub number: Option<u32>,
-    /// `None` for the registers that it ignores.
-    pub parameters: [Option<Parameter>; 5],
-    pub returns: Returns,
-}
-
-impl HelperSignature {
-    pub fn new(number: Option<u32>, parameters: &[Parameter], returns: Returns) -> HelperSignature {
-        HelperSignature {
-            number,
-            parameters: core::array::from_fn(|i| parameters.get(i).copied()),
-            returns,
-        }
-    }
+    /// An index into [`Bytecode::contexts`].
+    pub context: usize,
 }
 
 #[derive(Debug)]
@@ -143,7 +107,11 @@ pub struct Bytecode<'a> {
     pub helpers: IdVec<'a, HelperId, HelperSignature>,
     /// At least one. They share the globals and the heap.
     pub entries: Vec<'a, EntryPoint>,
+    /// Those of the entries, each once.
+    pub contexts: Vec<'a, ContextLayout>,
     pub maps: Vec<'a, (Text, MapDefinition)>,
+    /// The maps that stand for shared globals, each with what its one value starts as.
+    pub initial_values: Vec<'a, (usize, InitialBytes<'a>)>,
     /// For each map, whether an instruction or a section refers to it.
     pub used_maps: Vec<'a, bool>,
     /// Where each line starts, in order.
@@ -164,7 +132,9 @@ impl<'a> Bytecode<'a> {
             data: IdVec::new(memory),
             helpers: IdVec::new(memory),
             entries: Vec::new(memory),
+            contexts: Vec::new(memory),
             maps: Vec::new(memory),
+            initial_values: Vec::new(memory),
             used_maps: Vec::new(memory),
             lines: Vec::new(memory),
             inserted: Vec::new(memory),
@@ -195,9 +165,39 @@ impl<'a> Bytecode<'a> {
         FunctionId::new(self.functions.values().partition_point(|function| function.end <= pc))
     }
 
-    /// The helper that `callx` reaches with `bits`.
+    /// The helper that has this number.
     pub fn helper_numbered(&self, bits: u64) -> Option<HelperId> {
         let number = Some(u32::try_from(bits).ok()?);
         self.helpers.iter().find(|(_, helper)| helper.number == number).map(|(id, _)| id)
+    }
+
+    /// The helper that `callx` reaches with `bits`. One with a callback needs its loop, and is not among them.
+    pub fn helper_for_callx(&self, bits: u64) -> Option<HelperId> {
+        self.helper_numbered(bits)
+            .filter(|&it| !matches!(self.helpers[it].route, Route::Rounds { .. }))
+    }
+
+    /// The index of the map that `bits` are the number of. One that the code does not use has none.
+    pub fn map_numbered(&self, bits: u64) -> Option<usize> {
+        let index = bits.wrapping_sub(FIRST_MAP_NUMBER) as usize;
+        // Behind a mispredicted check it is 0, and so leads to nothing outside the maps.
+        let mask = core::hint::black_box(usize::from(index < self.used_maps.len()).wrapping_neg());
+        (*self.used_maps.get(index)?).then_some(index & mask)
+    }
+
+    /// Whether some helper that the code may call takes such a parameter.
+    pub fn may_pass(&self, parameter: Parameter) -> bool {
+        let takes = |helper: &HelperSignature| helper.takes(parameter);
+        let by_number = self.helpers.values().iter().any(|it| it.number.is_some() && takes(it));
+        self.helpers.values().iter().any(takes)
+            && self.insts.values().iter().any(|inst| match *inst {
+                Inst::Call(Callee::Helper(helper)) => takes(&self.helpers[helper]),
+                Inst::Call(Callee::Register(_)) => by_number,
+                _ => false,
+            })
+    }
+
+    pub fn context_of(&self, entry: usize) -> &ContextLayout {
+        &self.contexts[self.entries[entry].context]
     }
 }

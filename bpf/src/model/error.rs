@@ -69,6 +69,8 @@ pub enum ErrorKind {
     UnknownExtern,
     /// There is no map of a name.
     UnknownMap,
+    /// A map that the host gave does not suit the program, in this way.
+    MapMismatch(&'static str),
     /// A map has a type that is not built in, and that the host does not accept.
     UnsupportedMap(MapType),
     /// There is no function of the name that was asked for.
@@ -239,6 +241,7 @@ impl fmt::Display for ErrorKind {
                 "unknown extern: define it in the program, or have the host register a helper of \
                  that name (`stillpoint build` adds those of the C library)",
             ),
+            MapMismatch(how) => write!(f, "this map cannot be used: {how}"),
             UnknownMap => f.write_str("no such map: declare it in `.maps` and compile with -g"),
             UnsupportedMap(kind) => write!(
                 f,

@@ -23,8 +23,11 @@ pub enum FaultKind {
     StackOverflow,
     /// The heap is at its limit, or the host's allocator refused.
     OutOfMemory,
-    /// The host cancelled the run.
+    /// The host cancelled the run, or its fuel is spent.
     Timeout,
+    /// The host's call does not suit the entry: there is no such entry, or its context or its packet is
+    /// missing, too short, or read-only where it must be writable.
+    BadInput,
     /// The verifier of [`Limits::gc_stress`](crate::Limits::gc_stress) found a bug in Stillpoint.
     CorruptHeap,
     /// The program stopped itself: with `abort`, a failed `assert` or `__builtin_trap`.
@@ -48,6 +51,7 @@ impl FaultKind {
             FaultKind::StackOverflow => "stack overflow",
             FaultKind::OutOfMemory => "out of memory",
             FaultKind::Timeout => "timeout",
+            FaultKind::BadInput => "bad input",
             FaultKind::CorruptHeap => "corrupt heap",
             FaultKind::Trap => "trap",
         }
@@ -70,7 +74,7 @@ pub enum Origin {
     Frame,
     Data(DataId),
     Function(FunctionId),
-    /// The entry's memory, a packet, an XDP context, or [`Guest::lend`].
+    /// The entry's memory, a packet, a context, a map's value, or [`Guest::lend`].
     Loan,
 }
 

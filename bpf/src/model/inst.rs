@@ -242,7 +242,14 @@ pub enum Inst {
         of: Static,
         offset: i32,
     },
-    /// The second slot of a `Const` or an `Address`. It does nothing, and nothing jumps to it.
+    /// A pointer into the first value of an array, as a lookup would give it. The map is one that the
+    /// code uses.
+    MapValue {
+        dst: Reg,
+        map: u32,
+        offset: i32,
+    },
+    /// The second slot of any of those three. It does nothing, and nothing jumps to it.
     Continuation,
     Load {
         size: Size,
@@ -309,7 +316,11 @@ impl Inst {
                 Reg::PARAMETERS[..callee.arity(code)].iter().fold(target, |set, it| set | it.bit())
             }
             Inst::Exit => Reg::RESULT.bit(),
-            Inst::Const { .. } | Inst::Address { .. } | Inst::Continuation | Inst::Jump { .. } => 0,
+            Inst::Const { .. }
+            | Inst::Address { .. }
+            | Inst::MapValue { .. }
+            | Inst::Continuation
+            | Inst::Jump { .. } => 0,
         }
     }
 
@@ -321,6 +332,7 @@ impl Inst {
             | Inst::Unary { dst, .. }
             | Inst::Const { dst, .. }
             | Inst::Address { dst, .. }
+            | Inst::MapValue { dst, .. }
             | Inst::Load { dst, .. }
             | Inst::Atomic { op: AtomicOp::Fetch(_) | AtomicOp::Exchange, src: dst, .. } => {
                 Some(dst)

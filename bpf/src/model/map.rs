@@ -105,6 +105,25 @@ impl MapDefinition {
         self.flags & READ_ONLY == 0
     }
 
+    /// The distance between two values, which aligns each for the widest atomic that fits in it.
+    pub(crate) fn stride(&self) -> u64 {
+        let size = u64::from(self.value_size);
+        size.next_multiple_of(size.next_power_of_two().min(8))
+    }
+
+    /// Checks that a program which declares this can use a map that was made as `other`.
+    pub(crate) fn accepts(&self, other: &MapDefinition) -> Result<(), ErrorKind> {
+        let shape =
+            |it: &Self| (it.kind, it.key_size, it.value_size, it.max_entries, it.spin_lock());
+        Err(ErrorKind::MapMismatch(match () {
+            _ if shape(self) != shape(other) => {
+                "its type, sizes or spin lock are not the program's"
+            }
+            _ if self.is_writable() && !other.is_writable() => "programs may only read it",
+            _ => return Ok(()),
+        }))
+    }
+
     /// The offset of a value's spin lock. Linux gives none to a per-CPU or an LRU map.
     pub(crate) fn spin_lock(&self) -> Option<u32> {
         self.lock.filter(|_| !self.kind.is_per_cpu() && !self.kind.is_lru())

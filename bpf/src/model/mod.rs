@@ -4,6 +4,7 @@
 mod cancel;
 mod code;
 mod contents;
+mod context;
 mod error;
 mod fault;
 mod helper_names;
@@ -12,16 +13,19 @@ pub mod isa;
 pub mod limits;
 mod map;
 mod resources;
+mod signature;
 mod strings;
 mod value;
 
 pub(crate) use cancel::*;
 pub use code::*;
 pub use contents::*;
+pub use context::*;
 pub use error::*;
 pub use fault::*;
 pub use inst::*;
 pub use map::*;
 pub use resources::*;
+pub use signature::*;
 pub use strings::*;
 pub use value::*;

@@ -1,5 +1,8 @@
 //! What an instance may use, and what its collector has done with that.
 
+/// A unit of fuel is an instruction, or the work on this many bytes.
+pub const BYTES_PER_FUEL: u64 = 8;
+
 /// What an instance may use.
 ///
 /// ```
@@ -25,7 +28,8 @@ pub struct Limits {
     pub(crate) gc_stress: u32,
     pub(crate) clock: Option<fn() -> u64>,
     pub(crate) spacing: u32,
-    pub(crate) fuel: u64,
+    pub(crate) fuel: Option<u64>,
+    pub(crate) is_reserved: bool,
 }
 
 impl Default for Limits {
@@ -42,7 +46,8 @@ impl Default for Limits {
             gc_stress: 0,
             clock: None,
             spacing: 0,
-            fuel: u64::MAX,
+            fuel: None,
+            is_reserved: false,
         }
     }
 }
@@ -101,6 +106,18 @@ impl Limits {
         Limits { stack: bytes, ..self }
     }
 
+    /// Stops each run with the fault `timeout` after about this many instructions, at the same place each
+    /// time. It needs no timer. A compiled program must be [metered](crate::CompileOptions::metered).
+    pub fn fuel(self, instructions: u64) -> Self {
+        Limits { fuel: Some(instructions), ..self }
+    }
+
+    /// Takes all the memory that hash tables can need when they are made, so that no update calls the
+    /// allocator.
+    pub fn reserved(self) -> Self {
+        Limits { is_reserved: true, ..self }
+    }
+
     /// How many values a per-CPU map has for each key.
     pub fn cpus(self, count: u32) -> Self {
         Limits { cpus: count.max(1), ..self }
@@ -141,11 +158,6 @@ impl Limits {
     /// tests can tell whether a result depends on them.
     pub fn spacing(self, variant: u32) -> Self {
         Limits { spacing: variant, ..self }
-    }
-
-    /// Makes the interpreter time out after so many jumps and calls, which tests can repeat exactly.
-    pub fn fuel(self, polls: u64) -> Self {
-        Limits { fuel: polls, ..self }
     }
 }
 

@@ -24,9 +24,10 @@
 //!   helper whose number the bits are. Failing both it is `NullPointer` or `BadPointer`, by the bits.
 //! - **Addresses** are multiples of 8, those of frames of 64 and that of the entry's memory of 4096.
 //!   All but the packet's are above 2^40: see [`ADDRESS_SKEW`].
-//! - **An XDP context** is an ordinary read-only object that holds [`xdp_context`]. Its first two
-//!   words have the packet as their owner, whose address is [`PACKET_ADDRESS`] so that it fits in
-//!   the 32-bit fields. Both end with the call, as loans do.
+//! - **A context** is a loan, and so is its packet, whose address is [`PACKET_ADDRESS`] so that it fits
+//!   in a 32-bit field. A load from a context has the packet as its owner just if its first byte is in a
+//!   pointer field. A write is `ReadOnly` unless all its bytes are in writable fields.
+//! - **A resized packet** is the same object at the same address, with other bytes and another size.
 
 use core::num::NonZeroU32;
 use core::ptr::NonNull;
@@ -40,12 +41,6 @@ pub const PACKET_ADDRESS: u64 = 0x8000_0000;
 /// So no displacement of up to 2^40 takes a pointer into the null page on one engine and not on
 /// another, and neither does a larger power of two, or cutting an early address to 16 or 32 bits.
 pub const ADDRESS_SKEW: u64 = 0x5a3c_7000;
-
-/// The words of the `struct xdp_md` of a packet of `len` bytes.
-pub fn xdp_context(len: usize, interface: u32, queue: u32) -> [u64; 3] {
-    let end = PACKET_ADDRESS + len as u64;
-    [PACKET_ADDRESS | end << 32, PACKET_ADDRESS | u64::from(interface) << 32, u64::from(queue)]
-}
 
 /// An engine's name for an object, good until the [`Guest`] that gave it is given back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +62,13 @@ impl Value {
 /// Memory of the host's that a program may use until its entry returns. The promise is made once,
 /// here, so that the engines can pass it on without `unsafe`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LentMemory(usize, u64, bool);
+pub struct LentMemory {
+    address: usize,
+    len: u64,
+    is_writable: bool,
+    /// Code relies on the size of a map's value, so no helper may end such a loan.
+    is_value: bool,
+}
 
 impl LentMemory {
     /// # Safety
@@ -75,21 +76,50 @@ impl LentMemory {
     /// reading, and for writing if it is `writable`, and no reference to it is in use while the
     /// program or a guest accesses it.
     #[allow(unsafe_code)]
+    #[inline]
     pub unsafe fn new(memory: NonNull<[u8]>, writable: bool) -> Self {
-        LentMemory(memory.as_ptr().expose_provenance(), memory.len() as u64, writable)
+        let (address, len) = (memory.as_ptr().expose_provenance(), memory.len() as u64);
+        LentMemory { address, len, is_writable: writable, is_value: false }
+    }
+
+    /// The same, as a map's value.
+    pub fn into_value(self) -> Self {
+        LentMemory { is_value: true, ..self }
+    }
+
+    /// What a helper lent, if an engine has a loan with these [parts](Self::parts). It is only good for
+    /// finding that loan, and promises nothing.
+    pub fn key_of((address, len, is_writable): (usize, u64, bool)) -> LoanKey {
+        LoanKey(LentMemory { address, len, is_writable, is_value: false })
+    }
+
+    pub fn key(self) -> LoanKey {
+        LoanKey(self)
     }
 
     /// Its exposed address, its length, and whether it is writable.
+    #[inline]
     pub fn parts(self) -> (usize, u64, bool) {
-        (self.0, self.1, self.2)
+        (self.address, self.len, self.is_writable)
     }
 }
+
+/// It does not show the address.
+impl core::fmt::Debug for LentMemory {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("LentMemory").field("len", &self.len).finish_non_exhaustive()
+    }
+}
+
+/// What tells two loans of one call apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LoanKey(LentMemory);
 
 /// The instance as the host sees it, inside a helper or between calls.
 ///
 /// The caller passes only values that this guest gave it, with any bits. It passes an argument of
 /// kind `Parameter::Pointer` only to `remaining`, `bytes` and `bytes_mut`, at or above its own
-/// bits, and the result of `lend` nowhere.
+/// bits; one of kind `In` or `Out` only with its length; and the result of `lend` nowhere.
 pub trait Guest {
     /// The bytes from `at` to the end of its owner. It faults as an empty read at `at` would.
     fn remaining(&mut self, at: Value) -> Result<usize, Trap>;
@@ -111,4 +141,11 @@ pub trait Guest {
     /// Lends memory until the entry returns. An equal loan in the same call is the same object.
     /// Only a helper lends.
     fn lend(&mut self, memory: LentMemory) -> Result<Value, Trap>;
+    /// Ends the loan that `start` is the start of, and gives its exposed address and its length. It is a
+    /// `BadPointer` unless a helper made that loan, and it has not ended.
+    fn end_loan(&mut self, start: Value) -> Result<(usize, u64), Trap>;
+    /// Whether this is what the running entry got in `r1`.
+    fn is_context(&mut self, value: Value) -> bool;
+    /// Gives the packet of the running call other bytes.
+    fn move_packet(&mut self, to: LentMemory);
 }

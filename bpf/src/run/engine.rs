@@ -2,53 +2,45 @@
 
 use stillpoint_mem::Vec;
 
-use crate::model::{Fault, Guest, HeapStats, HelperId, Trap, Value};
+use crate::model::{Guest, HeapStats, LentMemory, Limits};
 
-/// Between calls, an engine's table of loans, handles or callers keeps room for about this many. So
-/// a call that needed more leaves no memory behind, and makes no later one slower.
-pub const KEPT_RECORDS: usize = 256;
+/// How many loans, handles or callers a table of an engine keeps room for between calls. So a call that
+/// needed more leaves no memory behind, and makes no later one slower. Reserved memory is all kept.
+#[derive(Clone, Copy)]
+pub struct KeptRecords(pub usize);
 
-/// Empties a table, and gives back its memory if that is more than is kept.
-#[inline]
-pub fn reset<T>(table: &mut Vec<'_, T>) {
-    table.clear();
-    if table.capacity() > KEPT_RECORDS {
-        *table = Vec::new(*table.allocator());
+impl KeptRecords {
+    pub fn of(limits: &Limits) -> Self {
+        KeptRecords(if limits.is_reserved { usize::MAX } else { 256 })
+    }
+
+    /// How many to make room for at the start, in a table that never has more than `most`.
+    pub fn reserved(self, most: usize) -> usize {
+        if self.0 == usize::MAX { most } else { 0 }
+    }
+
+    /// Empties a table, and gives back its memory if that is more than is kept.
+    #[inline]
+    pub fn reset<T>(self, table: &mut Vec<'_, T>) {
+        table.clear();
+        if table.capacity() > self.0 {
+            *table = Vec::new(*table.allocator());
+        }
     }
 }
 
-/// The helpers of an instance, with their context and the maps.
-pub trait HostCalls {
-    /// Arguments that the helper takes as numbers, or ignores, need no owner.
-    fn call(
-        &mut self,
-        helper: HelperId,
-        arguments: &[Value; 5],
-        guest: &mut dyn Guest,
-    ) -> Result<Value, Trap>;
+/// What an entry is called with. It suits the entry's context, which says what may be written.
+#[derive(Clone, Copy)]
+pub struct EntryLoans {
+    /// It has the context's size, if that is fixed, and its pointer fields are filled in.
+    pub context: LentMemory,
+    /// It is shorter than 2^31 bytes, and empty if the context points at none.
+    pub packet: LentMemory,
 }
 
-/// What an entry is called with. It matches the entry's kind.
-pub enum Input<'m> {
-    Memory(&'m mut [u8]),
-    /// The packet is shorter than 2^31 bytes.
-    Xdp {
-        packet: &'m mut [u8],
-        interface: u32,
-        queue: u32,
-    },
-}
-
-/// The state of an instance: its globals and its heap.
+/// The state of an instance between its calls: its globals and its heap. Each engine also has a `run`.
 pub trait Engine: Send {
-    /// Calls `code.entries[entry]`, and gives the bits of `r0`.
-    fn run(
-        &mut self,
-        entry: usize,
-        input: Input<'_>,
-        host: &mut dyn HostCalls,
-    ) -> Result<u64, Fault>;
-    /// Calls `body` once, between runs.
+    /// Calls `body` once.
     fn with_guest(&mut self, body: &mut dyn FnMut(&mut dyn Guest));
     /// Collects the whole heap.
     fn collect(&mut self);

@@ -1,6 +1,6 @@
 //! The engines: the interpreter, and the native engine for compiled code.
 
-mod bounds;
+pub mod bounds;
 pub mod engine;
 pub mod interp;
 mod names;

@@ -5,7 +5,7 @@
 
 use stillpoint_mem::{Fallible, Id, Memory, OutOfMemory, Vec};
 
-use super::engine::reset;
+use super::engine::KeptRecords;
 use crate::model::{FaultKind, Limits};
 
 /// What a scope may name beyond the limit on handles: a helper's arguments and its result.
@@ -26,12 +26,15 @@ pub struct HostNames<'a, R> {
     /// The entries of `held` that are not free.
     handles: usize,
     max_handles: usize,
+    pub kept: KeptRecords,
 }
 
 impl<'a, R: Copy> HostNames<'a, R> {
-    pub fn new(limits: &Limits, memory: Memory<'a>) -> Self {
-        let (scope, held) = (Vec::new(memory), Vec::new(memory));
-        HostNames { scope, held, next_free: 0, handles: 0, max_handles: limits.max_handles() }
+    pub fn new(limits: &Limits, memory: Memory<'a>) -> Fallible<Self> {
+        let (kept, max_handles) = (KeptRecords::of(limits), limits.max_handles());
+        let scope = Vec::with_capacity(kept.reserved(max_handles + FREE_NAMES), memory)?;
+        let held = Vec::with_capacity(kept.reserved(max_handles), memory)?;
+        Ok(HostNames { scope, held, next_free: 0, handles: 0, max_handles, kept })
     }
 
     fn is_full(&self) -> bool {
@@ -74,7 +77,7 @@ impl<'a, R: Copy> HostNames<'a, R> {
         self.held[handle.index()] = HeldValue { bits: next.into(), root: None, is_free: true };
         self.handles -= 1;
         if self.handles == 0 {
-            reset(&mut self.held);
+            self.kept.reset(&mut self.held);
             self.next_free = 0;
         }
         root

@@ -23,7 +23,7 @@ fn link_and_run(image: &Image, memory: &Budget<System>) -> Result<(), Error> {
     let mut helpers = Helpers::new(memory);
     helpers.add(5, |_: &mut Call| 0u64)?;
     let program = Program::new(image, &helpers)?;
-    let mut instance = Instance::new(&program, (), &Limits::new().heap(1 << 16).fuel(200))?;
+    let mut instance = Instance::new(&program, (), &Limits::new().heap(1 << 16).fuel(2000))?;
     if let Err(fault) = instance.run(&mut [0; 64]) {
         assert!(program.explain(&fault).to_string().starts_with(fault.kind().name()));
     }

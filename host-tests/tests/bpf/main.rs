@@ -2,13 +2,18 @@
 
 mod assembly;
 mod assembly_maps;
+mod bytecode_maps;
+mod callbacks;
 mod conformance;
+mod contexts;
+mod direct_helpers;
 mod embedding;
 mod exhaustion;
 mod extensions;
 mod far_pointers;
 mod faults;
 mod frames;
+mod fuel;
 mod full_heap;
 mod generated;
 mod globals;
@@ -16,6 +21,7 @@ mod helpers;
 mod instructions;
 mod large_frames;
 mod loading;
+mod loans;
 mod long_operations;
 mod map_updates;
 mod maps;
@@ -26,13 +32,14 @@ mod polls;
 mod printk;
 mod program_types;
 mod rules;
+mod shared_maps;
 mod speculation;
 mod unsupported;
 mod work_after_cancel;
 mod xdp;
 
-use stillpoint_bpf::{Error, FaultKind, Image, Program};
-use stillpoint_tests::bpf::{Engine, assemble, run};
+use stillpoint_bpf::{ContextLayout, Error, FaultKind, Helpers, Image, Instance, Program};
+use stillpoint_tests::bpf::{Engine, assemble, compile_c, instantiate, limits, run};
 
 /// Assembly in which `;` separates lines.
 fn lines(source: &str) -> String {
@@ -56,6 +63,23 @@ fn check_image(image: &Image, expected: Result<u64, FaultKind>) {
 #[track_caller]
 fn check(source: &str, expected: Result<u64, FaultKind>) {
     check_image(&assemble(&lines(source)), expected);
+}
+
+/// An instance of the C `source` on each engine. Its entry has this context.
+fn instances<C: Default + 'static>(
+    source: &str,
+    helpers: &Helpers<'static, C>,
+    context: ContextLayout,
+) -> impl Iterator<Item = (Engine, Instance<'static, C>)> + use<C> {
+    let program =
+        Program::with_contexts(&compile_c(source), helpers, &[("entry", context)]).unwrap();
+    let instance = move |engine: Engine| instantiate(&engine.prepare(&program).unwrap(), &limits());
+    Engine::selected().into_iter().map(move |engine| (engine, instance(engine)))
+}
+
+/// What a call gave, with only the kind of a fault.
+fn outcome(result: Result<u64, stillpoint_bpf::Fault>) -> Result<u64, FaultKind> {
+    result.map_err(|fault| fault.kind())
 }
 
 /// The message with which an input is refused, when it is read or when it is linked.

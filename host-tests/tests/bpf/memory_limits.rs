@@ -148,6 +148,7 @@ fn large_values_that_are_evicted_while_lent_do_not_pile_up() {
 fn loans_are_bounded_and_leave_nothing_behind() {
     const LOANS: u64 = 10_000;
     // The loans' records are outside the heap, then pointed at by garbage, then in the heap.
+    // A look at a value's address is what makes compiled code keep a record of it.
     for keep in ["", "*(u8 *volatile *)gc_new(u8 *) = value;", "kept = value;"] {
         let image = compile_c(&format!(
             "{} u8 *volatile kept;
@@ -155,7 +156,7 @@ fn loans_are_bounded_and_leave_nothing_behind() {
                  u64 sum = 0;
                  for (u32 k = 0; k < *count; k++) {{
                      u8 *value = bpf_map_lookup_elem(&m, &k);
-                     sum += *value + 1;
+                     sum += *value + ((u64)value >> 12 != 0);
                      {keep}
                  }}
                  return sum;
@@ -187,13 +188,21 @@ fn loans_are_bounded_and_leave_nothing_behind() {
 }
 
 #[test]
-fn the_default_limit_stops_millions_of_loans() {
-    let image = compile_c(&format!(
-        "{} u64 entry(void) {{ for (u32 k = 0; k < 4000000; k++) bpf_map_lookup_elem(&m, &k); return 0; }}",
-        map("m", "ARRAY", "u8", 4_000_000)
-    ));
-    let mut instance = instantiate(&load(&image, Engine::Opt), &Limits::new());
-    assert_eq!(call(&mut instance, &mut []).unwrap_err().kind(), FaultKind::OutOfMemory);
+fn the_default_limit_stops_millions_of_loans_unless_they_need_no_records() {
+    for (sum, expected) in
+        [("(u64)value >> 60", Err(FaultKind::OutOfMemory)), ("++*value", Ok(4_000_000))]
+    {
+        let image = compile_c(&format!(
+            "{} u64 entry(void) {{
+                u64 sum = 0;
+                for (u32 k = 0; k < 4000000; k++) {{ u8 *value = bpf_map_lookup_elem(&m, &k); sum += {sum}; }}
+                return sum;
+            }}",
+            map("m", "ARRAY", "u8", 4_000_000)
+        ));
+        let mut instance = instantiate(&load(&image, Engine::Opt), &Limits::new());
+        assert_eq!(crate::outcome(call(&mut instance, &mut [])), expected);
+    }
 }
 
 #[test]

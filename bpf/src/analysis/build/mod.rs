@@ -26,8 +26,8 @@ use super::graph::{
 };
 use super::slots::{FrameWords, LENGTH, PromotedSlots, VariableSet};
 use crate::model::{
-    AluOp, AtomicOp, Bytecode, Callee, Condition, EntryKind, FunctionId, Inst, Operand, Pc, Reg,
-    Size, UnaryOp, Width,
+    AluOp, AtomicOp, Bytecode, Callee, Condition, FunctionId, Inst, Operand, Pc, Reg, Size,
+    UnaryOp, Width,
 };
 
 /// How many constants a function remembers, so that equal ones share a node.
@@ -90,17 +90,14 @@ pub fn build<'a>(
     Ok(graph)
 }
 
-/// For each function that only the host calls, what it is called with.
-fn sole_entries<'s>(
-    arena: &'s Arena<'_>,
-    code: &Bytecode<'_>,
-) -> Fallible<&'s [Option<EntryKind>]> {
+/// For each function that only the host calls, the index of its context.
+fn sole_entries<'s>(arena: &'s Arena<'_>, code: &Bytecode<'_>) -> Fallible<&'s [Option<usize>]> {
     let kinds = arena.slice(code.functions.len(), None)?;
     for entry in code.entries.iter().filter(|it| !code.functions[it.function].address_taken) {
-        kinds[entry.function.index()] = Some(entry.kind);
+        kinds[entry.function.index()] = Some(entry.context);
     }
     for entry in &code.entries {
-        kinds[entry.function.index()].take_if(|kind| *kind != entry.kind);
+        kinds[entry.function.index()].take_if(|kind| *kind != entry.context);
     }
     for inst in code.insts.values() {
         if let Inst::Call(Callee::Function(callee)) = inst {
@@ -136,12 +133,12 @@ struct SsaBuilder<'a, 's, 'g> {
 }
 
 impl SsaBuilder<'_, '_, '_> {
-    fn function(&mut self, sole_entry: Option<EntryKind>) -> Fallible {
+    fn function(&mut self, sole_entry: Option<usize>) -> Fallible {
         let formals = Formals::of(self.function);
         for (reg, parameter) in Reg::PARAMETERS.iter().zip(formals.parameters()) {
             self.variables[reg.index()] = parameter;
         }
-        if sole_entry == Some(EntryKind::Memory) {
+        if sole_entry.is_some_and(|context| self.code.contexts[context].is_all_writable) {
             self.variables[LENGTH] = self.push(SsaOp::Length, NO_INPUTS)?;
             self.variables[Reg::ARGUMENTS[1].index()] = self.variables[LENGTH];
         }
@@ -211,8 +208,17 @@ impl SsaBuilder<'_, '_, '_> {
         let header =
             data.header.get().map(|it| SsaBlockId::new(self.first_block + it.index())).into();
         let start = NodeId::new(start);
-        let block =
-            SsaBlock { start, phis, nodes, terminator, last: self.pc, length, continues, header };
+        let block = SsaBlock {
+            start,
+            phis,
+            nodes,
+            terminator,
+            size: insts.len() as u32,
+            last: self.pc,
+            length,
+            continues,
+            header,
+        };
         self.graph.blocks.push(block).map(drop)
     }
 
@@ -298,6 +304,9 @@ impl SsaBuilder<'_, '_, '_> {
             Inst::Const { dst, value } => (dst, self.constant(value as i64)?),
             Inst::Address { dst, of, offset } => {
                 (dst, self.push(SsaOp::Address(of, offset), NO_INPUTS)?)
+            }
+            Inst::MapValue { dst, map, offset } => {
+                (dst, self.push(SsaOp::MapValue(map, offset), NO_INPUTS)?)
             }
             Inst::Load { size, signed, dst, base, offset } => {
                 (dst, self.load(size, signed, base, offset)?)

@@ -30,6 +30,7 @@ impl<'a, C: 'a> Program<'a, C> {
         code_memory: &'a dyn CodeMemory,
     ) -> Result<Self, Error> {
         options.check_thunks()?;
+        let options = &if self.on_poll.is_some() { options.metered() } else { *options };
         let compiled = compile(&self.code, options, code_memory)?;
         Ok(Program { compiled: Some(compiled), ..self.clone() })
     }

@@ -29,6 +29,7 @@ pub struct CompileOptions<'c> {
     pub(super) tier: Tier,
     unchecked: bool,
     trusted: bool,
+    is_metered: bool,
     target: Target,
     /// Those that the host has vouched for.
     host_thunks: Option<Thunks>,
@@ -80,6 +81,12 @@ impl<'c> CompileOptions<'c> {
         CompileOptions { trusted: true, ..self }
     }
 
+    /// Has the code count its instructions, so that it can run on [fuel](crate::Limits::fuel). Code that
+    /// is not metered pays nothing for that.
+    pub fn metered(self) -> Self {
+        CompileOptions { is_metered: true, ..self }
+    }
+
     /// Leaves out the memory checks, for a host that has a verifier of its own.
     ///
     /// # Safety
@@ -124,7 +131,14 @@ impl<'c> CompileOptions<'c> {
         let (has_polls, has_barriers) = (!self.without_polls, !self.without_barriers);
         lower(
             code,
-            &Choices { analysis, is_fast, has_polls, has_barriers, host: host_address },
+            &Choices {
+                analysis,
+                is_fast,
+                has_polls,
+                has_barriers,
+                is_metered: self.is_metered,
+                host: host_address,
+            },
             memory,
         )
     }

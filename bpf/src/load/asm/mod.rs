@@ -53,7 +53,7 @@ impl<'a> Image<'a> {
         source: &str,
         allocator: &'a (impl Allocator + Sync),
     ) -> Result<Self, Error> {
-        Self::read(source.len(), Memory::new(allocator), &|image| assemble(source, image))
+        Self::read(source.len(), Memory::new(allocator), &mut |image| assemble(source, image))
     }
 }
 

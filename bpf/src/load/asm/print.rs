@@ -60,6 +60,7 @@ impl Image<'_> {
                 (function.name, offset.saturating_add(function.offset_of(slot)))
             }
             Referent::Data { section, offset } => (self.data[section as usize].name, offset),
+            Referent::MapValue { map, offset } => (self.maps[map as usize].0, offset.into()),
             Referent::Map(map) => (self.maps[map as usize].0, 0),
             Referent::Extern { name, offset, .. } => (name, offset),
             Referent::Number(number) => return write!(f, "{number:#x}"),

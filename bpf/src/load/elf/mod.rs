@@ -116,7 +116,7 @@ impl<'a> Image<'a> {
     /// It also reads an archive of such objects, as `stillpoint build` or `ar` writes one, and links
     /// all of them with each other.
     pub fn from_elf(object: &[u8], allocator: &'a (impl Allocator + Sync)) -> Result<Self, Error> {
-        Self::read(object.len(), Memory::new(allocator), &|image| {
+        Self::read(object.len(), Memory::new(allocator), &mut |image| {
             if object.starts_with(&object::archive::MAGIC) {
                 archive::read(object, image)
             } else {

@@ -27,6 +27,11 @@ pub(crate) enum Referent {
         offset: i64,
     },
     Map(u32),
+    /// So many bytes into the first value of a map.
+    MapValue {
+        map: u32,
+        offset: i32,
+    },
     /// A weak one is at address 0 if the host lacks it.
     Extern {
         name: Text,
@@ -137,6 +142,7 @@ pub struct Image<'a> {
     pub(crate) strings: Strings<'a>,
     /// Whether it was ELF. Other inputs start at their first instruction unless they name an `entry`.
     pub(crate) is_object: bool,
+    pub(crate) shares_globals: bool,
     is_all_xdp: bool,
     data_bytes: u64,
 }
@@ -147,7 +153,7 @@ impl<'a> Image<'a> {
         bytecode: &[u8],
         allocator: &'a (impl Allocator + Sync),
     ) -> Result<Self, Error> {
-        Self::read(bytecode.len(), Memory::new(allocator), &|image| {
+        Self::read(bytecode.len(), Memory::new(allocator), &mut |image| {
             Ok(image.add_code(Text::default(), bytecode)?)
         })
     }
@@ -155,7 +161,7 @@ impl<'a> Image<'a> {
     pub(crate) fn read(
         len: usize,
         memory: Memory<'a>,
-        fill: &dyn Fn(&mut Self) -> Result<(), Error>,
+        fill: &mut dyn FnMut(&mut Self) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         within(len as u64, MAX_INPUT_BYTES, "bytes of input")?;
         let mut image = Image {
@@ -172,6 +178,7 @@ impl<'a> Image<'a> {
             labels: Vec::new(memory),
             strings: Strings::new(memory),
             is_object: false,
+            shares_globals: false,
             is_all_xdp: false,
             data_bytes: 0,
         };
@@ -197,6 +204,13 @@ impl<'a> Image<'a> {
     /// section or parameter shows it to be of another type is refused when it is linked.
     pub fn treat_as_xdp(&mut self) {
         self.is_all_xdp = true;
+    }
+
+    /// Has the instances of its programs share their globals, as in Linux. Each writable section becomes
+    /// an array of one value, under the section's name, which a [`Pool`](crate::Pool) shares as it does any
+    /// map. Like any map's value it keeps no pointers, so a program whose globals start with one is refused.
+    pub fn share_globals(&mut self) {
+        self.shares_globals = true;
     }
 
     /// The instructions of all sections, with no relocation applied. Those of assembly that has

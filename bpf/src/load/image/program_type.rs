@@ -1,6 +1,14 @@
 //! What the name of a section says about the programs in it, by libbpf's conventions.
 
-use crate::model::EntryKind;
+use crate::model::{ContextLayout, EntryKind, PacketPointer};
+
+impl ContextLayout {
+    /// Linux's `struct xdp_md`, for a packet that has no metadata.
+    pub const XDP: ContextLayout = ContextLayout::of_size(24)
+        .pointer(0..4, PacketPointer::Data)
+        .pointer(4..8, PacketPointer::End)
+        .pointer(8..12, PacketPointer::Data);
+}
 
 /// Linux's other types, each up to its first `/` or `.`.
 const OTHERS: &str = "\

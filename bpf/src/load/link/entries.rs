@@ -5,7 +5,8 @@ use stillpoint_mem::{Fallible, Map, Memory};
 use crate::load::image::{CodeSymbol, Image};
 use crate::model::ErrorKind::{self, Unsupported};
 use crate::model::{
-    AluOp, Callee, EntryKind, Error, FunctionId, Inst, Operand, Reg, Size, Text, UnaryOp, Width,
+    AluOp, Callee, ContextLayout, EntryKind, Error, FunctionId, Inst, Operand, Reg, Size, Text,
+    UnaryOp, Width,
 };
 
 /// Where an entry starts.
@@ -14,6 +15,7 @@ pub struct Start {
     pub name: Text,
     pub slot: u32,
     pub kind: EntryKind,
+    pub context: ContextLayout,
 }
 
 /// Calls `main` with no arguments, and extends the `int` that it returns. `argv` and `envp` are a word
@@ -63,7 +65,7 @@ impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
         Ok(EntryFinder { image, by_name })
     }
 
-    pub fn named(&self, name: &str) -> Result<Start, Error> {
+    pub fn named(&self, name: &str, context: Option<ContextLayout>) -> Result<Start, Error> {
         let image = self.image;
         match self.by_name.get(&name) {
             Some(Named { is_ambiguous: true, .. }) => {
@@ -72,9 +74,9 @@ impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
             Some(Named { symbol, .. }) if !image.starts_function(symbol.slot) => {
                 Err(Unsupported("this entry is empty, or inside another function").about(name))
             }
-            Some(Named { symbol, .. }) => self.start(symbol.name, symbol.slot),
+            Some(Named { symbol, .. }) => self.start(symbol.name, symbol.slot, context),
             None if !image.is_object && name == "entry" && !image.slots.is_empty() => {
-                self.start(image.functions[0].name, 0)
+                self.start(image.functions[0].name, 0, context)
             }
             None => Err(ErrorKind::NoSuchEntry.about(name)),
         }
@@ -87,22 +89,31 @@ impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
             return Err(ErrorKind::Malformed("there are no instructions").into());
         }
         if !image.is_object || self.by_name.get(&"entry").is_some() {
-            return self.named("entry");
+            return self.named("entry", None);
         }
         let has_programs = image.globals().any(|symbol| image.is_program(symbol));
         if !has_programs && self.by_name.get(&"main").is_some() {
-            return self.named("main");
+            return self.named("main", None);
         }
         let mut programs = image.globals().filter(|it| image.is_program(it) == has_programs);
         let first = programs.next().ok_or(ErrorKind::NoDefaultEntry(0))?;
         match programs.count() as u32 {
-            0 => self.start(first.name, first.slot),
+            0 => self.start(first.name, first.slot, None),
             more => Err(ErrorKind::NoDefaultEntry(1 + more).about(image.strings.get(first.name))),
         }
     }
 
-    fn start(&self, name: Text, slot: u32) -> Result<Start, Error> {
+    fn start(&self, name: Text, slot: u32, context: Option<ContextLayout>) -> Result<Start, Error> {
         let image = self.image;
+        if let Some(context) = context {
+            context.check().map_err(|error| error.about(image.strings.get(name)))?;
+            let kind = match context {
+                ContextLayout::MEMORY => EntryKind::Memory,
+                ContextLayout::XDP => EntryKind::Xdp,
+                _ => EntryKind::Described,
+            };
+            return Ok(Start { name, slot, kind, context });
+        }
         let why = match image.entry_kind(slot) {
             None => {
                 "programs of this section's type are not supported: only XDP programs and \
@@ -111,7 +122,8 @@ impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
             Some(EntryKind::Xdp) if image.signature(slot).takes_sk_buff => {
                 "a program that takes a `struct __sk_buff` cannot run as XDP"
             }
-            Some(kind) => return Ok(Start { name, slot, kind }),
+            Some(EntryKind::Xdp) => return self.start(name, slot, Some(ContextLayout::XDP)),
+            Some(_) => return self.start(name, slot, Some(ContextLayout::MEMORY)),
         };
         let section = image.functions[image.function_at(slot)].section;
         let error = Unsupported(why).about(image.strings.get(section.name));

@@ -54,7 +54,7 @@ impl ImageLinker<'_, '_, '_> {
         let memory = *self.bodies.allocator();
         let is_narrow = |function: FunctionId| match self.bodies[function.index()] {
             Definition::Image(source) => self.image.signature(source.start).has_narrow_result,
-            Definition::Stub(_) | Definition::Startup(_) => true,
+            _ => true,
         };
         let pairs = Pairs::find(self.code, &is_narrow, memory)?;
         let mut frames = IdVec::new(memory);

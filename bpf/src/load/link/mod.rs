@@ -12,6 +12,7 @@ mod entries;
 mod expand;
 mod frame;
 mod pairs;
+mod rounds;
 
 use entries::{EntryFinder, Start};
 
@@ -62,7 +63,12 @@ enum Definition {
     Stub(Inst),
     /// What calls this `main` for the host.
     Startup(FunctionId),
+    /// The loop around a helper that calls back.
+    Loop(HelperId),
 }
+
+/// The names of the entries, each with its context if the host describes that.
+pub type Wanted<'w, 'n> = &'w mut dyn ExactSizeIterator<Item = (&'n str, Option<ContextLayout>)>;
 
 struct ImageLinker<'l, 'i, 'a> {
     image: &'l Image<'i>,
@@ -71,6 +77,9 @@ struct ImageLinker<'l, 'i, 'a> {
     /// By the image's indices.
     function_ids: Vec<'a, Packed<FunctionId>>,
     data_ids: Vec<'a, Packed<DataId>>,
+    /// The map that stands for each section, if the globals are shared.
+    section_maps: Vec<'a, Option<u32>>,
+    loops: Map<'a, HelperId, FunctionId>,
     stubs: Map<'a, &'l str, FunctionId>,
     /// By the code's ids.
     bodies: Vec<'a, Definition>,
@@ -85,7 +94,7 @@ struct ImageLinker<'l, 'i, 'a> {
 pub fn link(
     image: &Image,
     imports: &dyn Externs,
-    entries: &[&str],
+    entries: Wanted,
     code: &mut Bytecode,
 ) -> Result<(), Error> {
     let memory = *code.entries.allocator();
@@ -98,6 +107,8 @@ pub fn link(
         code,
         function_ids: Vec::filled(image.functions.len(), Packed::NONE, memory)?,
         data_ids: Vec::filled(image.data.len(), Packed::NONE, memory)?,
+        section_maps: Vec::filled(image.data.len(), None, memory)?,
+        loops: Map::new(memory),
         stubs: Map::new(memory),
         bodies: Vec::new(memory),
         sections: Vec::new(memory),
@@ -124,20 +135,25 @@ const TOO_FAR: ErrorKind = Instruction("it points over 2 GiB from its section");
 /// What a relocation comes to.
 enum Resolved {
     Pointer(Static, i64),
+    /// So many bytes into the first value of a map.
+    MapValue(u32, i64),
     Number(u64),
 }
 
 impl ImageLinker<'_, '_, '_> {
     #[inline(never)]
-    fn add_entries(&mut self, names: &[&str]) -> Result<(), Error> {
+    fn add_entries(&mut self, names: Wanted) -> Result<(), Error> {
         let entries = EntryFinder::new(self.image, *self.bodies.allocator())?;
-        if names.is_empty() {
+        if names.len() == 0 {
             return self.add_entry(entries.default()?);
         }
-        names.iter().try_for_each(|name| self.add_entry(entries.named(name)?))
+        for (name, context) in names {
+            self.add_entry(entries.named(name, context)?)?;
+        }
+        Ok(())
     }
 
-    fn add_entry(&mut self, Start { name, slot, kind }: Start) -> Result<(), Error> {
+    fn add_entry(&mut self, Start { name, slot, kind, context }: Start) -> Result<(), Error> {
         let mut function = self.function(slot)?;
         if self.image.is_object
             && kind == EntryKind::Memory
@@ -145,7 +161,10 @@ impl ImageLinker<'_, '_, '_> {
         {
             function = self.add_function(Text::default(), Definition::Startup(function))?;
         }
-        Ok(self.code.entries.push(EntryPoint { name, function, kind })?)
+        let known = self.code.contexts.iter().position(|known| *known == context);
+        self.code.contexts.extend(known.is_none().then_some(context))?;
+        let context = known.unwrap_or(self.code.contexts.len() - 1);
+        Ok(self.code.entries.push(EntryPoint { name, function, kind, context })?)
     }
 
     /// The function gets its instructions later, from [`define`](Self::define).
@@ -192,17 +211,59 @@ impl ImageLinker<'_, '_, '_> {
     }
 
     /// What an extern is, or `None` if it is weak and the host lacks it.
-    fn import(&self, name: Text, is_weak: bool) -> Result<Option<Callee>, Error> {
+    fn import(&mut self, name: Text, is_weak: bool) -> Result<Option<Callee>, Error> {
         let name = self.image.strings.get(name);
         let builtin = BUILTINS.iter().find(|(known, _)| *known == name);
         let builtin = builtin.map(|&(_, builtin)| Callee::Builtin(builtin));
-        let helper = self.imports.helper_named(name).map(Callee::Helper);
+        let helper = self.imports.helper_named(name).map(|it| self.helper(it)).transpose()?;
         // A host may have an `exit` or an `abort` of its own.
         let is_ending = matches!(builtin, Some(Callee::Builtin(Builtin::Exit | Builtin::Trap)));
         match if is_ending { helper.or(builtin) } else { builtin.or(helper) } {
             None if !is_weak => Err(ErrorKind::UnknownExtern.about(name)),
             callee => Ok(callee),
         }
+    }
+
+    /// What a call of `helper` calls.
+    fn helper(&mut self, helper: HelperId) -> Result<Callee, ErrorKind> {
+        if !matches!(self.code.helpers[helper].route, Route::Rounds { .. }) {
+            return Ok(Callee::Helper(helper));
+        }
+        if self.loops.get(&helper).is_none() {
+            let name = self.code.strings.add(b"a helper's loop")?;
+            let function = self.add_function(name, Definition::Loop(helper))?;
+            self.loops.insert(helper, function)?;
+        }
+        Ok(Callee::Function(*self.loops.get(&helper).expect("it has been added")))
+    }
+
+    /// The number of a map that the code uses.
+    fn use_map(&mut self, index: u32) -> Result<u64, Error> {
+        let (name, MapDefinition { kind, .. }) = self.image.maps[index as usize];
+        if !kind.is_built_in() && !self.imports.accepts_map(kind) {
+            return Err(ErrorKind::UnsupportedMap(kind).about(self.image.strings.get(name)));
+        }
+        self.code.used_maps[index as usize] = true;
+        Ok(FIRST_MAP_NUMBER + u64::from(index))
+    }
+
+    /// The map that stands for a section of shared globals.
+    fn section_map(&mut self, section: u32) -> Result<u32, Error> {
+        let (source, index) = (&self.image.data[section as usize], self.code.maps.len());
+        if !source.pointers.is_empty() || source.align > 8 {
+            let why = "shared globals cannot start with pointers, or be aligned to over 8 bytes: set the \
+                       pointers in code, or make them `const`";
+            return Err(self.refusal(source.name, why));
+        }
+        if self.section_maps[section as usize].is_none() {
+            let definition = MapDefinition::new(MapType::ARRAY, 4, source.size.max(1), 1);
+            self.code.maps.push((source.name, definition))?;
+            self.code.used_maps.push(true)?;
+            self.code
+                .initial_values
+                .push((index, source.contents.try_clone(*self.bodies.allocator())?))?;
+        }
+        Ok(*self.section_maps[section as usize].get_or_insert(index as u32))
     }
 
     fn stub(&mut self, name: Text, body: Inst) -> Result<FunctionId, ErrorKind> {
@@ -246,16 +307,17 @@ impl ImageLinker<'_, '_, '_> {
             },
             Referent::Number(number) => return Ok(Resolved::Number(number)),
             Referent::Refused { subject, why } => return Err(self.refusal(subject, why)),
+            Referent::Data { section, offset }
+                if self.image.shares_globals && self.image.data[section as usize].writable =>
+            {
+                return Ok(Resolved::MapValue(self.section_map(section)?, offset));
+            }
             Referent::Data { section, offset } => {
                 return Ok(Resolved::Pointer(Static::Data(self.data(section)?), offset));
             }
-            Referent::Map(index) => {
-                let (name, MapDefinition { kind, .. }) = self.image.maps[index as usize];
-                if !kind.is_built_in() && !self.imports.accepts_map(kind) {
-                    return Err(ErrorKind::UnsupportedMap(kind).about(self.image.strings.get(name)));
-                }
-                self.code.used_maps[index as usize] = true;
-                return Ok(Resolved::Number(FIRST_MAP_NUMBER + u64::from(index)));
+            Referent::Map(index) => return self.use_map(index).map(Resolved::Number),
+            Referent::MapValue { map, offset } => {
+                return self.use_map(map).map(|_| Resolved::MapValue(map, offset.into()));
             }
         };
         self.code.functions[function].address_taken = true;
@@ -267,6 +329,11 @@ impl ImageLinker<'_, '_, '_> {
             match self.resolve(target)? {
                 Resolved::Pointer(to, offset) => {
                     self.code.data[id].pointers.push(DataPointer { at, to, offset })?;
+                }
+                Resolved::MapValue(..) => {
+                    let why =
+                        "a constant cannot point at a shared global: take that address in code";
+                    return Err(self.refusal(self.code.data[id].name, why));
                 }
                 Resolved::Number(number) => {
                     let word = self.code.data[id].contents.word_mut(at);
@@ -287,6 +354,7 @@ impl ImageLinker<'_, '_, '_> {
             }
             Definition::Stub(inst) => self.code.insts.raw().extend([inst, Inst::Exit])?,
             Definition::Startup(main) => self.code.insts.raw().extend(entries::startup(main))?,
+            Definition::Loop(helper) => rounds::append(self.code, helper)?,
         }
         self.code.functions[id].end = self.next_pc();
         Ok(())
@@ -391,7 +459,7 @@ impl ImageLinker<'_, '_, '_> {
             }
             Semantics::CallHelper => {
                 let helper = self.code.helper_numbered((imm as u32).into());
-                Inst::Call(Callee::Helper(helper.ok_or(ErrorKind::UnknownHelper(imm as u32))?))
+                Inst::Call(self.helper(helper.ok_or(ErrorKind::UnknownHelper(imm as u32))?)?)
             }
             Semantics::CallLocal => {
                 let nearby = || self.image.in_reach(at, decoded.target(at as usize)?);
@@ -430,6 +498,11 @@ impl ImageLinker<'_, '_, '_> {
         };
         Ok(match resolved {
             Resolved::Number(value) => Inst::Const { dst: decoded.dst, value },
+            Resolved::MapValue(map, offset) => Inst::MapValue {
+                dst: decoded.dst,
+                map,
+                offset: offset.try_into().map_err(|_| TOO_FAR)?,
+            },
             Resolved::Pointer(of, offset) => {
                 let offset = offset.try_into().map_err(|_| TOO_FAR)?;
                 Inst::Address { dst: decoded.dst, of, offset }

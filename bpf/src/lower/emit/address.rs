@@ -12,7 +12,8 @@
 //!                     r0 = load.8 [v2+2]
 //! ```
 
-use stillpoint_codegen::ir::BinaryOp::And;
+use stillpoint_codegen::ir::BinaryOp::{And, Sub};
+use stillpoint_codegen::ir::Condition::Ult;
 use stillpoint_codegen::ir::Type::{I32, I64};
 use stillpoint_codegen::ir::{Access, AliasClass, UnaryOp, Value};
 use stillpoint_mem::Fallible;
@@ -36,8 +37,10 @@ pub struct Lvalue {
 pub type AddressMode = (Value, i32);
 
 impl Lvalue {
+    /// Memory that another CPU may write is read and written exactly where the program does.
     pub fn access(&self, bytes: u32) -> Access {
-        Access::sized(bytes).unwrap_or(Access::BITS_64).in_class(self.class)
+        let access = Access::sized(bytes).unwrap_or(Access::BITS_64).in_class(self.class);
+        if self.facts.may_be_shared || self.may_be_raw { access.volatile() } else { access }
     }
 }
 
@@ -66,6 +69,9 @@ impl IrEmitter<'_, '_> {
     }
 
     pub fn size(&mut self, at: &Lvalue) -> Fallible<Value> {
+        if at.facts.is_bare {
+            return self.b.i64(at.facts.static_size);
+        }
         match (at.pointer.owner, at.facts.may_be_lent, at.facts.may_be_direct) {
             (IrOwner::Fixed(object), true, _) => self.entry_len(object),
             (_, true, false) => self.header(at.pointer, I64, state::LOAN_LEN),
@@ -113,6 +119,23 @@ impl IrEmitter<'_, '_> {
     pub fn whole_address(&mut self, at: &Lvalue) -> Fallible<Value> {
         let (base, displacement) = self.address(at)?;
         self.add_imm(base, displacement.into())
+    }
+
+    /// The same as an integer, for a leaf.
+    pub fn real_address(&mut self, at: &Lvalue) -> Fallible<Value> {
+        let address = self.whole_address(at)?;
+        if self.b.ty(address) == I64 {
+            Ok(address)
+        } else {
+            self.b.unary(UnaryOp::RefToInt, address)
+        }
+    }
+
+    /// How many offsets an access of `len` bytes may have: `size - len + 1`, or 0 if `size < len`.
+    pub fn starts_for(&mut self, size: Value, len: Value) -> Fallible<Value> {
+        let (is_short, room) = (self.b.compare(Ult, size, len)?, self.b.binary(Sub, size, len)?);
+        let (starts, none) = (self.add_imm(room, 1)?, self.b.i64(0)?);
+        self.b.select(is_short, none, starts)
     }
 
     /// The address at `index + offset` in a direct object.

@@ -4,23 +4,46 @@
 //! call gc_room        import @stillpoint_bridge(i64, i64, i64, i64, i64, i64) -> i64, ref host
 //! ```
 
+use core::fmt::Write;
+
 use stillpoint_codegen::ir::Type::{I64, Ref};
 use stillpoint_codegen::ir::{CallKind, Declaration, Func, Module};
-use stillpoint_mem::Fallible;
+use stillpoint_mem::{Fallible, Id, Memory, Vec};
 use stillpoint_runtime::heap::Emitter;
 
 use crate::abi::{HostAddresses, HostFunction, state};
-use crate::model::Reg;
+use crate::model::{HelperId, Reg, Thunk};
 
-pub struct HostImports {
+pub struct HostImports<'a> {
     host: HostAddresses,
     heap: Option<Emitter>,
-    functions: [Option<Func>; HostFunction::Compare as usize + 1],
+    functions: [Option<Func>; HostFunction::Lookup16 as usize + 1],
+    /// By `HelperId`.
+    helpers: Vec<'a, Option<Func>>,
 }
 
-impl HostImports {
-    pub fn new(host: HostAddresses) -> Self {
-        HostImports { host, heap: None, functions: Default::default() }
+impl<'a> HostImports<'a> {
+    pub fn new(host: HostAddresses, helpers: usize, memory: Memory<'a>) -> Fallible<Self> {
+        let helpers = Vec::filled(helpers, None, memory)?;
+        Ok(HostImports { host, heap: None, functions: Default::default(), helpers })
+    }
+
+    /// What is called for a direct helper.
+    pub fn helper(
+        &mut self,
+        module: &mut Module<'_>,
+        helper: HelperId,
+        function: Thunk,
+    ) -> Fallible<Func> {
+        if let Some(func) = self.helpers[helper.index()] {
+            return Ok(func);
+        }
+        // The prefix and the largest index fit.
+        let mut name = heapless::String::<32>::new();
+        let _ = write!(name, "stillpoint_helper_{}", helper.index());
+        let signature = module.add_signature(&[I64.into(); 1 + Reg::ARGUMENTS.len()], &[I64; 2])?;
+        let import = Declaration::import(signature, CallKind::Leaf, function as usize as u64);
+        Ok(*self.helpers[helper.index()].insert(module.declare(&name, import)?))
     }
 
     pub fn heap(&mut self, module: &mut Module<'_>) -> Fallible<Emitter> {
@@ -38,11 +61,20 @@ impl HostImports {
             Copy => "stillpoint_copy",
             Fill => "stillpoint_fill",
             Compare => "stillpoint_compare",
+            IsField => "stillpoint_is_field",
+            FirstValue => "stillpoint_first_value",
+            Lookup => "stillpoint_lookup",
+            Lookup4 => "stillpoint_lookup_4",
+            Lookup8 => "stillpoint_lookup_8",
+            Lookup16 => "stillpoint_lookup_16",
         };
         let signature = match function {
             Bridge => module.add_signature(&[I64.into(); 1 + Reg::ARGUMENTS.len()], &[I64, Ref]),
             Nearer => module.add_signature(&[Ref, Ref, I64].map(Into::into), &[Ref]),
             Copy | Fill | Compare => module.add_signature(&[I64.into(); 3], &[I64]),
+            IsField => module.add_signature(&[I64, Ref, I64, I64].map(Into::into), &[I64]),
+            FirstValue => module.add_signature(&[I64.into()], &[I64]),
+            Lookup | Lookup4 | Lookup8 | Lookup16 => module.add_signature(&[I64.into(); 2], &[I64]),
         }?;
         let kind = if function == Bridge { CallKind::Host } else { CallKind::Leaf };
         let address = (self.host)(function).addr();

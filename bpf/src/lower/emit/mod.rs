@@ -19,7 +19,7 @@ mod val;
 
 pub use address::{AddressMode, Lvalue};
 pub use imports::HostImports;
-pub use owner::{AddressUses, HEADERS, STATE};
+pub use owner::{AddressUses, HEADERS, INVARIANT, STATE};
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{BinaryOp, Block, Builder, Type, UnaryOp, Value};
 use stillpoint_mem::{Fallible, Id};
@@ -28,11 +28,11 @@ pub use val::{IrOwner, Val};
 
 use crate::abi::{HostFunction, ObjectId, Plan};
 use crate::analysis::{Analysis, Demand};
-use crate::model::{FunctionId, Pc};
+use crate::model::{FunctionId, HelperId, Pc, Thunk};
 
 /// What the functions of a module have asked for so far.
 pub struct ModuleNeeds<'a> {
-    pub imports: HostImports,
+    pub imports: HostImports<'a>,
     pub addresses: AddressUses<'a>,
 }
 
@@ -96,6 +96,16 @@ impl<'l, 'a> IrEmitter<'l, 'a> {
 
     pub fn call_host(&mut self, function: HostFunction, arguments: &[Value]) -> Fallible<Value> {
         let callee = self.needs.imports.function(self.b.module(), function)?;
+        self.b.call(callee, arguments)
+    }
+
+    pub fn call_helper(
+        &mut self,
+        helper: HelperId,
+        function: Thunk,
+        arguments: &[Value],
+    ) -> Fallible<Value> {
+        let callee = self.needs.imports.helper(self.b.module(), helper, function)?;
         self.b.call(callee, arguments)
     }
 

@@ -26,11 +26,13 @@ use crate::analysis::{Analysis, MAX_LOAN, NodeId, PointerFacts};
 pub const HEADERS: AliasClass = AliasClass::FIRST_FREE;
 pub const STATE: Access = Access::BITS_64.aligned().in_class(HEADERS);
 /// A word of the state that stays the same during a call.
-const INVARIANT: Access = STATE.immutable().speculatable();
+pub const INVARIANT: Access = STATE.immutable().speculatable();
 
-/// The objects whose virtual address the code or the host may read.
+/// The objects whose virtual address the code or the host may read, and the classes of bare values of
+/// which they may read anything but the bytes.
 pub struct AddressUses<'a> {
     all: bool,
+    all_headers: bool,
     objects: Vec<'a, bool>,
 }
 
@@ -38,11 +40,15 @@ impl<'a> AddressUses<'a> {
     pub fn new(analysis: &Analysis<'_>, memory: Memory<'a>) -> Fallible<Self> {
         let mut objects = Vec::new(memory);
         objects.extend(analysis.objects().all.values().iter().map(|object| object.exposed))?;
-        Ok(AddressUses { all: false, objects })
+        Ok(AddressUses { all: false, all_headers: false, objects })
     }
 
     pub fn contains(&self, object: ObjectId) -> bool {
         self.all || self.objects[object.index()]
+    }
+
+    pub fn has_header(&self, class: ObjectId) -> bool {
+        self.all_headers || self.objects[class.index()]
     }
 }
 
@@ -120,10 +126,32 @@ impl IrEmitter<'_, '_> {
         }
     }
 
+    /// Notes that the owner of `val` must have a header.
+    pub fn use_header(&mut self, val: Val) {
+        if !matches!(val.owner, IrOwner::Dynamic(_)) {
+            return;
+        }
+        let (uses, objects) = (&mut self.needs.addresses, self.analysis.objects());
+        match val.node.get().and_then(|node| self.analysis.owners(node)) {
+            // If one owner is bare then all are, in one class.
+            Some(mut owners) => {
+                let class = owners.next().and_then(|first| objects.all[first].bare_class);
+                class.inspect(|class| uses.objects[class.index()] = true);
+            }
+            None => uses.all_headers = true,
+        }
+    }
+
     /// A field under or at the owner of an entry loan.
     pub fn entry_field(&mut self, loan: ObjectId, field: i32) -> Fallible<Value> {
+        let may_change = loan == ObjectId::PACKET && self.analysis.resizes_packet;
         self.reuse((loan, Some(field)), |e| {
-            e.b.load(I64, INVARIANT, e.b.context(), e.plan.objects[loan].at as i32 + field)
+            e.b.load(
+                I64,
+                if may_change { STATE } else { INVARIANT },
+                e.b.context(),
+                e.plan.objects[loan].at as i32 + field,
+            )
         })
     }
 
@@ -157,10 +185,15 @@ impl IrEmitter<'_, '_> {
 
     /// A field under or at the owner, or that of the null object if there is none.
     pub fn header(&mut self, val: Val, ty: Type, field: i32) -> Fallible<Value> {
-        let owner = self.owner_or_null_object(val)?;
+        let (owner, analysis) = (self.owner_or_null_object(val)?, self.analysis);
         let access = Access::of(ty).aligned().in_class(HEADERS);
-        let access = match val.node.get().filter(|&it| !self.analysis.flags[it].may_be_frame) {
-            // Compiled code writes the header of a frame.
+        let may_change = |node: NodeId| {
+            analysis.flags[node].may_be_frame
+                || (analysis.resizes_packet || analysis.ends_loans)
+                    && analysis.pointer_facts(node).may_be_lent
+        };
+        let access = match val.node.get().filter(|&it| !may_change(it)) {
+            // Compiled code writes the header of a frame, and some helpers the descriptor of a loan.
             None => access,
             // Any other owner may be null above the test that shows that it is not.
             Some(node) => match val.nullable || self.analysis.graph.allocates(node) {
@@ -173,6 +206,7 @@ impl IrEmitter<'_, '_> {
 
     /// The owner. In place of null it gives the null object, whose address and size are 0.
     pub(super) fn owner_or_null_object(&mut self, val: Val) -> Fallible<Value> {
+        self.use_header(val);
         let owner = self.reference(val.owner)?;
         if !val.may_be_null() {
             return Ok(owner);
@@ -215,7 +249,7 @@ impl IrEmitter<'_, '_> {
         self.b.compare_imm(Ne, reference, 0)
     }
 
-    fn in_state(&mut self, offset: i64) -> Fallible<Value> {
+    pub fn in_state(&mut self, offset: i64) -> Fallible<Value> {
         self.add_imm(self.b.context(), offset)
     }
 }

@@ -12,8 +12,8 @@
 
 use core::cmp::Ordering;
 use core::ops::Range;
-use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use core::{ptr, slice};
 
 use super::alu;
@@ -29,7 +29,14 @@ use crate::run::bounds::{self, Intent};
 enum Place {
     /// A byte offset into the heap's words.
     Heap(usize),
-    Lent(*mut u8),
+    Lent(*mut u8, Field),
+}
+
+/// The packet of a context, and an offset in that context. Any other loan has no packet.
+#[derive(Clone, Copy)]
+struct Field {
+    packet: Option<Owner>,
+    offset: usize,
 }
 
 impl Place {
@@ -37,14 +44,17 @@ impl Place {
     fn range(self, len: usize) -> Range<usize> {
         match self {
             Place::Heap(at) => at..at + len,
-            Place::Lent(_) => 0..len,
+            Place::Lent(..) => 0..len,
         }
     }
 
     fn skip(self, bytes: usize) -> Place {
         match self {
             Place::Heap(at) => Place::Heap(at + bytes),
-            Place::Lent(data) => Place::Lent(data.wrapping_add(bytes)),
+            Place::Lent(data, field) => Place::Lent(
+                data.wrapping_add(bytes),
+                Field { offset: field.offset + bytes, ..field },
+            ),
         }
     }
 }
@@ -92,11 +102,18 @@ impl WordHeap<'_> {
         let Some((start, _)) = bounds::inside(offset, len, self.size(owner)) else {
             return Err(self.refuse(FaultKind::OutOfBounds, owner, offset, len));
         };
-        if intent == Intent::Write && !self.is_writable(owner) {
+        let is_field = || self.is_context(owner) && self.units.is_writable(offset, len);
+        if intent == Intent::Write && !self.is_writable(owner) && !is_field() {
             return Err(self.refuse(FaultKind::ReadOnly, owner, offset, len));
         }
         Ok(match self.lent(owner) {
-            Some(data) => Place::Lent(ptr::with_exposed_provenance_mut(data + start)),
+            Some(data) => {
+                let packet = if self.is_context(owner) { self.owners[index(owner)] } else { None };
+                Place::Lent(
+                    ptr::with_exposed_provenance_mut(data + start),
+                    Field { packet, offset: start },
+                )
+            }
             None => Place::Heap(8 * index(owner) + start),
         })
     }
@@ -116,7 +133,7 @@ impl WordHeap<'_> {
         match place {
             Place::Heap(at) => &self.words.as_flattened()[at..][..len],
             // SAFETY: Place.
-            Place::Lent(data) => unsafe { slice::from_raw_parts(data, len) },
+            Place::Lent(data, _) => unsafe { slice::from_raw_parts(data, len) },
         }
     }
 
@@ -125,7 +142,7 @@ impl WordHeap<'_> {
         match place {
             Place::Heap(at) => &mut self.words.as_flattened_mut()[at..][..len],
             // SAFETY: Place, for writing.
-            Place::Lent(data) => unsafe { slice::from_raw_parts_mut(data, len) },
+            Place::Lent(data, _) => unsafe { slice::from_raw_parts_mut(data, len) },
         }
     }
 
@@ -134,7 +151,9 @@ impl WordHeap<'_> {
     fn owner_in(&self, place: Place, offset: usize) -> Option<Owner> {
         match place {
             Place::Heap(at) => self.owners[(at + offset) / 8],
-            Place::Lent(_) => None,
+            Place::Lent(_, field) => {
+                field.packet.filter(|_| self.units.is_pointer((field.offset + offset) as u64))
+            }
         }
     }
 
@@ -154,6 +173,20 @@ impl WordHeap<'_> {
             u64::from_le_bytes(word)
         }
 
+        if let Place::Lent(data, _) = place
+            && data.addr().is_multiple_of(size as usize)
+        {
+            // SAFETY: Place, and the bytes are aligned. Another CPU may be writing them.
+            let bits = unsafe {
+                match size {
+                    Size::B1 => AtomicU8::from_ptr(data).load(Relaxed).into(),
+                    Size::B2 => AtomicU16::from_ptr(data.cast()).load(Relaxed).into(),
+                    Size::B4 => AtomicU32::from_ptr(data.cast()).load(Relaxed).into(),
+                    Size::B8 => AtomicU64::from_ptr(data.cast()).load(Relaxed),
+                }
+            };
+            return Value { bits, owner: self.owner_in(place, 0) };
+        }
         let bits = match size {
             Size::B1 => widen::<1>(self.read(place, 1)),
             Size::B2 => widen::<2>(self.read(place, 2)),
@@ -165,6 +198,19 @@ impl WordHeap<'_> {
 
     #[inline(always)]
     fn store_to(&mut self, place: Place, size: Size, value: Value) {
+        if let Place::Lent(data, _) = place
+            && data.addr().is_multiple_of(size as usize)
+        {
+            // SAFETY: Place, for writing, and the bytes are aligned. Another CPU may be reading them.
+            return unsafe {
+                match size {
+                    Size::B1 => AtomicU8::from_ptr(data).store(value.bits as u8, Relaxed),
+                    Size::B2 => AtomicU16::from_ptr(data.cast()).store(value.bits as u16, Relaxed),
+                    Size::B4 => AtomicU32::from_ptr(data.cast()).store(value.bits as u32, Relaxed),
+                    Size::B8 => AtomicU64::from_ptr(data.cast()).store(value.bits, Relaxed),
+                }
+            };
+        }
         let bytes = value.bits.to_le_bytes();
         match size {
             Size::B1 => self.write(place, 1).copy_from_slice(&bytes[..1]),
@@ -202,7 +248,7 @@ impl WordHeap<'_> {
     ) -> Result<Value, Trap> {
         let size = Size::from(width);
         let place = self.check(at, size as u64, Intent::Write)?;
-        if let Place::Lent(data) = place
+        if let Place::Lent(data, _) = place
             && data.addr().is_multiple_of(size as usize)
         {
             let change = |bits| change(self, Value::number(bits)).map(|new| new.bits);
@@ -264,7 +310,7 @@ impl WordHeap<'_> {
     fn pointer(&mut self, place: Place) -> *mut u8 {
         match place {
             Place::Heap(at) => self.words.as_flattened_mut().as_mut_ptr().wrapping_add(at),
-            Place::Lent(data) => data,
+            Place::Lent(data, _) => data,
         }
     }
 
@@ -288,7 +334,7 @@ impl WordHeap<'_> {
             let [from, to] =
                 [source, target].map(|place| match place.skip(step.start - all.start) {
                     Place::Heap(at) => heap.wrapping_add(at),
-                    Place::Lent(data) => data,
+                    Place::Lent(data, _) => data,
                 });
             // SAFETY: Place, for both ranges. The step is in them, and `copy` lets them overlap.
             unsafe { ptr::copy(from, to, step.len()) };

@@ -6,7 +6,8 @@
 //! owners: | link    | kind   | origin's id      | ...   word of data
 //! ```
 //!
-//! A loan has no data here: its third word says where the host's memory is.
+//! A loan has no data here: its third word says where the host's memory is. A context has one word, whose
+//! owner is its packet.
 
 use core::num::NonZeroU32;
 use core::ops::Range;
@@ -14,7 +15,7 @@ use core::ops::Range;
 use stillpoint_mem::{Memory, Vec};
 
 use crate::model::{
-    ADDRESS_SKEW, DataId, FunctionId, Origin, Owner, PACKET_ADDRESS, Pc, Signal, Trap,
+    ADDRESS_SKEW, DataId, FunctionId, Origin, Owner, PACKET_ADDRESS, Pc, Signal, Trap, Units,
 };
 
 pub const HEADER: usize = 3;
@@ -31,6 +32,7 @@ const ORIGIN_BITS: u32 = 7;
 const WRITABLE: u32 = 8;
 /// The data is the host's.
 const LENT: u32 = 16;
+const CONTEXT: u32 = 32;
 
 /// What to allocate.
 #[derive(Clone, Copy)]
@@ -42,11 +44,13 @@ pub struct Shape {
     pub count: u64,
     /// The exposed address of the host's memory, for a loan.
     pub lent: Option<usize>,
+    /// Whether it is a loan that has fields.
+    pub is_context: bool,
 }
 
 impl Shape {
     pub fn new(origin: Origin, size: u64, writable: bool) -> Shape {
-        Shape { origin, size, writable, count: 0, lent: None }
+        Shape { origin, size, writable, count: 0, lent: None, is_context: false }
     }
 
     /// A loan of the host's memory, from its exposed address, its length and its writability.
@@ -61,7 +65,12 @@ impl Shape {
 
     /// The words that it takes, with its header.
     pub fn words(&self) -> usize {
-        HEADER + if self.lent.is_some() { 0 } else { self.size.div_ceil(8) as usize }
+        HEADER
+            + if self.lent.is_some() {
+                self.is_context.into()
+            } else {
+                self.size.div_ceil(8) as usize
+            }
     }
 }
 
@@ -128,6 +137,8 @@ pub struct WordHeap<'a> {
     pub survivors: usize,
     /// Whether an owner among those, or a handle, has changed since.
     pub has_changed: bool,
+    /// Those of the running entry's context.
+    pub units: Units,
 }
 
 #[inline]
@@ -148,6 +159,7 @@ impl<'a> WordHeap<'a> {
             top: 0,
             survivors: 0,
             has_changed: true,
+            units: Units::default(),
         }
     }
 
@@ -193,8 +205,9 @@ impl<'a> WordHeap<'a> {
             Origin::Function(id) => (FUNCTION, id.0),
             Origin::Loan => (LOAN, 0),
         };
-        let flags =
-            (u32::from(shape.writable) * WRITABLE) | (u32::from(shape.lent.is_some()) * LENT);
+        let flags = (u32::from(shape.writable) * WRITABLE)
+            | (u32::from(shape.lent.is_some()) * LENT)
+            | (u32::from(shape.is_context) * CONTEXT);
         let third = shape.lent.map_or(shape.count, |data| data as u64);
         let tags = [None, owner_at((kind | flags) as usize), owner_at(id as usize)];
         self.owners[start..][..HEADER].copy_from_slice(&tags);
@@ -248,6 +261,11 @@ impl<'a> WordHeap<'a> {
         self.tag(owner, 1) & WRITABLE != 0
     }
 
+    #[inline]
+    pub fn is_context(&self, owner: Owner) -> bool {
+        self.tag(owner, 1) & CONTEXT != 0
+    }
+
     pub fn origin(&self, owner: Owner) -> Origin {
         let id = self.tag(owner, 2);
         match self.tag(owner, 1) & ORIGIN_BITS {
@@ -260,18 +278,22 @@ impl<'a> WordHeap<'a> {
         }
     }
 
-    /// A loan that has ended keeps the words that it took, so its third word says how many.
     #[inline]
     pub fn data_words(&self, owner: Owner) -> usize {
-        match self.tag(owner, 1) & (LENT | ORIGIN_BITS) {
-            LOAN => self.count(owner) as usize,
-            kind if kind & LENT != 0 => 0,
-            _ => self.size(owner).div_ceil(8) as usize,
+        match self.lent(owner) {
+            Some(_) => self.is_context(owner).into(),
+            None => self.size(owner).div_ceil(8) as usize,
         }
     }
 
+    /// Gives a loan other memory.
+    pub fn move_loan(&mut self, owner: Owner, (address, len): (usize, u64)) {
+        self.words[index(owner) - HEADER + 1..][..2]
+            .copy_from_slice(&[len, address as u64].map(u64::to_le_bytes));
+    }
+
     pub fn end_loan(&mut self, owner: Owner) {
-        self.words[index(owner) - HEADER + 1] = [0; 8];
+        self.move_loan(owner, (1, 0));
     }
 
     /// The collector's word, which is `None` between collections.

@@ -18,7 +18,7 @@ use state::InterpState;
 use stillpoint_mem::{Fallible, Id, IdVec, Shared};
 
 use crate::model::*;
-use crate::run::engine::{Engine, HostCalls, Input};
+use crate::run::engine::{Engine, EntryLoans};
 
 /// What a call counts for against the stack limit. It is about the least that a compiled one takes.
 const STACK_PER_CALL: usize = 32;
@@ -57,7 +57,7 @@ pub struct InterpEngine<'a> {
     signal: Shared<'a, Signal>,
     state: InterpState<'a>,
     frame_uses: IdVec<'a, FunctionId, FrameUse>,
-    limits: Limits,
+    max_depth: usize,
 }
 
 impl<'a> InterpEngine<'a> {
@@ -72,25 +72,36 @@ impl<'a> InterpEngine<'a> {
             frame_uses.push(uses.max().unwrap_or(FrameUse::None))?;
         }
         let state = InterpState::new(&code, limits, signal.clone(), code.memory())?;
-        Ok(InterpEngine { code, signal, state, frame_uses, limits: *limits })
+        Ok(InterpEngine {
+            code,
+            signal,
+            state,
+            frame_uses,
+            max_depth: limits.stack / STACK_PER_CALL,
+        })
     }
-}
 
-impl Engine for InterpEngine<'_> {
-    fn run(
+    pub fn set_stack(&mut self, bytes: usize) {
+        self.max_depth = bytes / STACK_PER_CALL;
+    }
+
+    /// Calls `code.entries[entry]`, and gives the bits of `r0`.
+    #[inline(never)]
+    pub fn run(
         &mut self,
         entry: usize,
-        input: Input<'_>,
+        loans: EntryLoans,
         host: &mut dyn HostCalls,
     ) -> Result<u64, Fault> {
-        let InterpEngine { code, signal, state, frame_uses, limits } = self;
+        let InterpEngine { code, signal, state, frame_uses, max_depth } = self;
         let function = code.entries[entry].function;
         let pc = code.functions[function].start;
-        let (max_depth, fuel) = (limits.stack / STACK_PER_CALL, limits.fuel);
+        let (max_depth, fuel) = (*max_depth, 0);
         state.set_entry(entry);
         state.cancel.is_running = true;
         let mut run = Run { code, signal, state, frame_uses, max_depth, fuel, host, pc };
-        let result = run.lend_input(input).and_then(|()| run.start(function));
+        let result =
+            run.lend_input(code.context_of(entry), loans).and_then(|()| run.start(function));
         result.map_err(|trap| {
             let mut fault = Fault::new(trap);
             fault.push_frame(run.pc);
@@ -98,7 +109,9 @@ impl Engine for InterpEngine<'_> {
             fault
         })
     }
+}
 
+impl Engine for InterpEngine<'_> {
     fn with_guest(&mut self, body: &mut dyn FnMut(&mut dyn Guest)) {
         body(&mut self.state);
         self.state.end_scope();
@@ -126,8 +139,8 @@ struct Run<'r, 'a> {
     state: &'r mut InterpState<'a>,
     frame_uses: &'r IdVec<'a, FunctionId, FrameUse>,
     max_depth: usize,
-    /// The polls that are left.
-    fuel: u64,
+    /// What may be spent before the host is asked for more.
+    fuel: i64,
     host: &'r mut dyn HostCalls,
     /// The instruction in progress.
     pc: Pc,
@@ -166,41 +179,40 @@ impl Run<'_, '_> {
         Value { bits: base.bits.wrapping_add_signed(offset.into()), ..base }
     }
 
-    /// Uses up the fuel of a jump or a call.
     #[inline(always)]
-    fn poll(&mut self) -> Result<(), FaultKind> {
-        self.fuel = self.fuel.saturating_sub(1);
-        if self.fuel == 0 { Err(FaultKind::Timeout) } else { Ok(()) }
+    fn spend(&mut self, fuel: u64) -> Result<(), Trap> {
+        self.fuel = self.fuel.saturating_sub_unsigned(fuel);
+        if self.fuel < 0 {
+            self.fuel = self.host.refuel(self.fuel.unsigned_abs())?;
+        }
+        Ok(())
     }
 
-    fn lend_input(&mut self, input: Input<'_>) -> Result<(), Trap> {
+    /// The context is the first of the call's loans, and its packet the second.
+    fn lend_input(&mut self, layout: &ContextLayout, loans: EntryLoans) -> Result<(), Trap> {
         let [first, second, ..] = Reg::ARGUMENTS;
-        let loan_of =
-            |it: *mut [u8]| Shape::of_loan((it.expose_provenance(), it.len() as u64, true));
-        match input {
-            Input::Memory(memory) => {
-                self.set(second, Value::number(memory.len() as u64));
-                let loan = self.state.add_loan(loan_of(memory), 4096)?;
-                self.set(first, loan);
-            }
-            Input::Xdp { packet, interface, queue } => {
-                let words = xdp_context(packet.len(), interface, queue).map(u64::to_le_bytes);
-                let shape = Shape::new(Origin::Loan, size_of_val(&words) as u64, false);
-                let context =
-                    self.state.add_loan(Shape { count: words.len() as u64, ..shape }, 8)?;
-                self.set(first, context);
-                let packet = loan_of(packet);
-                let packet = self.state.add_loan_at(packet, PACKET_ADDRESS)?;
-                let at = index(WordHeap::owner_of(self.get(first))?);
-                self.state.heap.words[at..][..words.len()].copy_from_slice(&words);
-                (at..at + 2).for_each(|word| self.state.heap.replace_owner(word, packet.owner));
-            }
+        let loan =
+            |memory: LentMemory, writable| Shape { writable, ..Shape::of_loan(memory.parts()) };
+        let context = Shape {
+            is_context: !layout.is_all_writable,
+            ..loan(loans.context, layout.is_all_writable)
+        };
+        self.fuel = self.host.refuel(0)?;
+        self.state.heap.units = layout.units;
+        self.set(second, Value::number(if layout.size.is_none() { context.size } else { 0 }));
+        let context = self.state.add_loan(context, if context.is_context { 8 } else { 4096 })?;
+        self.set(first, context);
+        if layout.has_packet() {
+            let packet = loan(loans.packet, layout.is_packet_writable);
+            let packet = self.state.add_loan_at(packet, PACKET_ADDRESS)?;
+            self.state
+                .heap
+                .replace_owner(index(WordHeap::owner_of(self.get(first))?), packet.owner);
         }
         Ok(())
     }
 
     fn start(&mut self, function: FunctionId) -> Result<u64, Trap> {
-        self.poll()?;
         let frame = self.new_frame(function)?;
         self.set(Reg::FRAME, frame);
         self.execute()
@@ -213,6 +225,7 @@ impl Run<'_, '_> {
             let pc = next;
             (self.pc, next) = (pc, Pc(pc.0.wrapping_add(1)));
             self.signal.check()?;
+            self.spend(1)?;
             match insts[pc.index()] {
                 Inst::Alu { op, width, dst, src } => {
                     let value =
@@ -225,6 +238,12 @@ impl Run<'_, '_> {
                 Inst::Const { dst, value } => self.set(dst, Value::number(value)),
                 Inst::Address { dst, of, offset } => {
                     self.set(dst, self.state.address_of(of, offset.into()));
+                }
+                Inst::MapValue { dst, map, offset } => {
+                    let value = self.host.first_value(map as usize, self.state)?;
+                    let bits = value.bits.wrapping_add_signed(offset.into());
+                    self.set(dst, Value { bits, ..self.state.import(value) });
+                    self.state.end_scope();
                 }
                 Inst::Continuation => {}
                 Inst::Load { size, signed, dst, base, offset } => {
@@ -240,10 +259,10 @@ impl Run<'_, '_> {
                 Inst::Atomic { op, width, base, offset, src } => {
                     self.atomic(op, width, self.address(base, offset), src)?;
                 }
-                Inst::Jump { target } => next = self.poll().map(|()| target)?,
+                Inst::Jump { target } => next = target,
                 Inst::Branch { condition, width, left, right, target } => {
                     if alu::holds(condition, width, self.get(left).bits, self.operand(right).bits) {
-                        next = self.poll().map(|()| target)?;
+                        next = target;
                     }
                 }
                 Inst::Call(callee) => next = self.call(callee)?.unwrap_or(next),
@@ -281,7 +300,22 @@ impl Run<'_, '_> {
         let result = match callee {
             Callee::Function(function) => return self.enter(function).map(Some),
             Callee::Helper(helper) => self.call_helper(helper)?,
-            Callee::Builtin(builtin) => self.call_builtin(builtin)?,
+            Callee::Builtin(builtin) => {
+                let collections = self.state.stats.collections;
+                let result = self.call_builtin(builtin)?;
+                let [size, count, len, ..] = Reg::ARGUMENTS.map(|it| self.get(it).bits);
+                let bytes = match builtin {
+                    Builtin::Allocate | Builtin::TryAllocate if result.owner.is_some() => {
+                        size * count
+                    }
+                    Builtin::Copy | Builtin::Fill | Builtin::Compare => len,
+                    Builtin::Room if collections != self.state.stats.collections => {
+                        8 * self.state.heap.top as u64
+                    }
+                    _ => 0,
+                };
+                self.spend(bytes / BYTES_PER_FUEL).map(|()| result)?
+            }
             Callee::Register(register) => {
                 let Value { bits, owner } = self.get(register);
                 let heap = &self.state.heap;
@@ -290,7 +324,7 @@ impl Run<'_, '_> {
                         return self.enter(function).map(Some);
                     }
                     _ => {
-                        let helper = self.code.helper_numbered(bits);
+                        let helper = self.code.helper_for_callx(bits);
                         self.call_helper(helper.ok_or(FaultKind::of_stray_pointer(bits))?)?
                     }
                 }
@@ -313,7 +347,10 @@ impl Run<'_, '_> {
         let result = self.host.call(helper, &arguments, self.state)?;
         let result = self.state.import(result);
         self.state.end_scope();
-        Ok(result)
+        let bytes = self.code.helpers[helper]
+            .lengths()
+            .fold(0, |sum: u64, at| sum.wrapping_add(arguments[at].bits));
+        self.spend(bytes / BYTES_PER_FUEL).map(|()| result)
     }
 
     fn call_builtin(&mut self, builtin: Builtin) -> Result<Value, Trap> {
@@ -371,7 +408,6 @@ impl Run<'_, '_> {
     }
 
     fn enter(&mut self, function: FunctionId) -> Result<Pc, Trap> {
-        self.poll()?;
         if self.state.roots.callers.len() >= self.max_depth {
             return Err(FaultKind::StackOverflow.into());
         }

@@ -2,13 +2,15 @@
 
 use stillpoint_mem::{Fallible, Id, Map, Memory, OutOfMemory, Shared, Shares, Vec};
 
+use super::STACK_PER_CALL;
 use super::allocate::{MIN_GROWTH, Refusals};
 use super::collect::RootSet;
 use super::heap::{Addresses, Shape, WORD_COST, WordHeap, index, owner_at};
 use crate::model::{
-    Bytecode, Guest, HeapStats, LentMemory, Limits, Origin, Signal, Size, Static, Trap, Value,
+    Bytecode, FaultKind, Guest, HeapStats, LentMemory, Limits, LoanKey, Origin, Owner, Signal,
+    Size, Static, Trap, Value,
 };
-use crate::run::engine::{KEPT_RECORDS, reset};
+use crate::run::engine::KeptRecords;
 use crate::run::names::{HeldValue, HostNames};
 
 /// Owners are 32-bit indices.
@@ -44,8 +46,10 @@ pub struct InterpState<'a> {
     pub max_words: usize,
     pub clock: Option<fn() -> u64>,
     data_sections: usize,
-    /// The index in `roots.loans` of each that a helper has lent.
-    lent: Map<'a, LentMemory, u32>,
+    /// The index in `roots.loans` of each that a helper has lent, and not ended.
+    lent: Map<'a, LoanKey, Option<u32>>,
+    /// How many that has been in this call.
+    lent_count: usize,
     max_loans: usize,
 }
 
@@ -56,13 +60,19 @@ impl<'a> InterpState<'a> {
         signal: Shared<'a, Signal>,
         memory: Memory<'a>,
     ) -> Fallible<Self> {
+        let (kept, mut lent) = (KeptRecords::of(limits), Map::new(memory));
+        let (loans, depth) = (
+            kept.reserved(limits.max_loans() + 2),
+            kept.reserved(limits.stack / STACK_PER_CALL + 1),
+        );
+        lent.reserve(loans)?;
         let roots = RootSet {
             registers: [Value::default(); 16],
-            callers: Vec::new(memory),
-            spare_frames: Vec::new(memory),
+            callers: Vec::with_capacity(depth, memory)?,
+            spare_frames: Vec::with_capacity(depth, memory)?,
             statics: Vec::new(memory),
-            loans: Vec::new(memory),
-            names: HostNames::new(limits, memory),
+            loans: Vec::with_capacity(loans, memory)?,
+            names: HostNames::new(limits, memory)?,
         };
         let mut state = InterpState {
             heap: WordHeap::new(memory),
@@ -77,12 +87,16 @@ impl<'a> InterpState<'a> {
             max_words: MAX_WORDS,
             clock: limits.clock,
             data_sections: code.data.len(),
-            lent: Map::new(memory),
+            lent,
+            lent_count: 0,
             max_loans: limits.max_loans(),
         };
         state.add_statics(code).map_err(|_| OutOfMemory)?;
         // Compiled code needs no heap for its globals, its entry's frame and its memory, either.
         state.max_words = MAX_WORDS.min(state.heap.capacity() + limits.heap / WORD_COST);
+        if limits.is_reserved {
+            state.heap.grow_to(state.max_words, Signal::never()).map_err(|_| OutOfMemory)?;
+        }
         Ok(state)
     }
 
@@ -141,20 +155,26 @@ impl<'a> InterpState<'a> {
         Ok(loan)
     }
 
+    fn live_loan(&self, key: LoanKey) -> Option<Owner> {
+        self.roots.loans[(*self.lent.get(&key)?)? as usize]
+    }
+
     pub fn end_call(&mut self) {
         while let Some(Some(loan)) = self.roots.loans.pop() {
             self.heap.end_loan(loan);
         }
-        reset(&mut self.roots.loans);
-        if self.lent.len() <= KEPT_RECORDS {
+        let kept = self.roots.names.kept;
+        kept.reset(&mut self.roots.loans);
+        self.lent_count = 0;
+        if self.lent.len() <= kept.0 {
             self.lent.clear();
         } else {
             self.lent = Map::new(*self.roots.loans.allocator());
         }
         self.roots.registers.fill(Value::default());
-        reset(&mut self.roots.callers);
-        if self.roots.spare_frames.capacity() > KEPT_RECORDS {
-            reset(&mut self.roots.spare_frames);
+        kept.reset(&mut self.roots.callers);
+        if self.roots.spare_frames.capacity() > kept.0 {
+            kept.reset(&mut self.roots.spare_frames);
         }
         self.drop_leftovers();
         self.cancel.is_running = false;
@@ -174,7 +194,7 @@ impl<'a> InterpState<'a> {
     }
 
     pub fn end_scope(&mut self) {
-        reset(&mut self.roots.names.scope);
+        self.roots.names.kept.reset(&mut self.roots.names.scope);
     }
 }
 
@@ -220,16 +240,40 @@ impl Guest for InterpState<'_> {
     }
 
     fn lend(&mut self, memory: LentMemory) -> Result<Value, Trap> {
-        let loan = match self.lent.get(&memory).and_then(|&known| self.roots.loans[known as usize])
-        {
+        let loan = match self.live_loan(memory.key()) {
             Some(owner) => Value { bits: self.heap.address(owner), owner: Some(owner) },
-            None if self.lent.len() == self.max_loans => return Err(OutOfMemory.into()),
+            None if self.lent_count == self.max_loans => return Err(OutOfMemory.into()),
             None => {
                 let loan = self.add_loan(Shape::of_loan(memory.parts()), 8)?;
-                self.lent.insert(memory, self.roots.loans.len() as u32 - 1)?;
+                self.lent.insert(memory.key(), Some(self.roots.loans.len() as u32 - 1))?;
+                self.lent_count += 1;
                 loan
             }
         };
         Ok(self.export(loan)?)
+    }
+
+    fn end_loan(&mut self, start: Value) -> Result<(usize, u64), Trap> {
+        let (heap, owner) = (&self.heap, WordHeap::owner_of(self.import(start))?);
+        let (address, len) = (heap.lent(owner).ok_or(FaultKind::BadPointer)?, heap.size(owner));
+        let key = LentMemory::key_of((address, len, heap.is_writable(owner)));
+        if self.live_loan(key) != Some(owner) || start.bits != heap.address(owner) {
+            return Err(FaultKind::BadPointer.into());
+        }
+        self.heap.end_loan(owner);
+        self.lent.insert(key, None)?;
+        Ok((address, len))
+    }
+
+    fn is_context(&mut self, value: Value) -> bool {
+        let context = self.roots.loans.first().copied().flatten();
+        context.is_some_and(|it| {
+            self.import(value) == Value { bits: self.heap.address(it), owner: context }
+        })
+    }
+
+    fn move_packet(&mut self, to: LentMemory) {
+        let (address, len, _) = to.parts();
+        self.roots.loans[1].inspect(|&packet| self.heap.move_loan(packet, (address, len)));
     }
 }

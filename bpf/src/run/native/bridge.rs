@@ -1,70 +1,88 @@
 //! Serves what compiled code asks of the bridge: helpers, and the built-in functions' long cases.
 
-use stillpoint_mem::Id;
+use stillpoint_mem::{Id, Shared};
 
 use super::guest::NativeGuest;
 use super::raw::{Bridge, NativeInstance, Pointer, Root, UpcallArguments};
 use crate::abi::state::Upcall;
-use crate::model::{Bytecode, FaultKind, HelperId, Signal, Trap};
-use crate::run::engine::HostCalls;
+use crate::model::{BYTES_PER_FUEL, Bytecode, FaultKind, HelperId, HostCalls, Signal, Trap};
 use crate::run::names::HostNames;
 
-/// What the requests of one call need.
-pub struct Upcalls<'u, 'a> {
-    pub names: &'u mut HostNames<'a, Root>,
-    pub code: &'u Bytecode<'a>,
-    pub host: &'u mut dyn HostCalls,
-    pub signal: &'u Signal,
+/// What the requests need besides the instance and its host.
+pub struct Upcalls<'a> {
+    pub names: HostNames<'a, Root>,
+    pub code: Shared<'a, Bytecode<'a>>,
+    pub signal: Shared<'a, Signal>,
 }
 
-impl<'a> Bridge<'a> for Upcalls<'_, 'a> {
+impl<'a> Bridge<'a> for Upcalls<'a> {
     fn serve<'i>(
         &mut self,
         instance: &'i mut NativeInstance<'a>,
+        host: &mut dyn HostCalls,
         request: &UpcallArguments,
     ) -> Result<Pointer<'i>, Trap> {
         let &UpcallArguments { number, target, bits } = request;
         let pointer = |at: usize| Pointer { bits: bits[at], owner: instance.argument_owner(at) };
-        let (both, len, signal) = (|| [0, 1].map(pointer), bits[2], self.signal);
+        let (both, len, signal) = (|| [0, 1].map(pointer), bits[2], &*self.signal);
         let bits = match Upcall::decode(number) {
             Upcall::Length => pointer(0).element_count()?,
             Upcall::Size => pointer(0).allocation_size()?,
             Upcall::Trap => return Err(FaultKind::Trap.into()),
             Upcall::Exit => return Err(Trap::exit(bits[0])),
-            Upcall::Room => instance.room(bits[0]),
+            Upcall::Room => room(instance, bits[0]),
+            Upcall::Describe => return instance.describe(request),
+            Upcall::Refuel => host
+                .refuel(instance.fuel().unsigned_abs())
+                .map(|it| instance.set_fuel(it))
+                .map(|()| 0)?,
             Upcall::Copy | Upcall::Fill | Upcall::Compare if len == 0 => 0,
             Upcall::Copy => instance.copy(both(), len, signal).map(|()| 0)?,
             Upcall::Fill => instance.fill(pointer(0), bits[1] as u8, len, signal).map(|()| 0)?,
             Upcall::Compare => instance.compare(both(), len, signal)? as u64,
             Upcall::Numbered => {
-                let helper = self.code.helper_numbered(target);
+                let helper = self.code.helper_for_callx(target);
                 return self.call(
                     instance,
+                    host,
                     helper.ok_or(FaultKind::of_stray_pointer(target))?,
                     bits,
                 );
             }
             Upcall::Helper => {
                 let helper = HelperId::new(number as usize - Upcall::Helper as usize);
-                return self.call(instance, helper, bits);
+                return self.call(instance, host, helper, bits);
             }
         };
         Ok(Pointer { bits, owner: None })
     }
 }
 
-impl<'a> Upcalls<'_, 'a> {
+impl<'a> Upcalls<'a> {
     fn call<'i>(
         &mut self,
         instance: &'i mut NativeInstance<'a>,
+        host: &mut dyn HostCalls,
         helper: HelperId,
         bits: [u64; 5],
     ) -> Result<Pointer<'i>, Trap> {
         let arguments = core::array::from_fn(|at| HostNames::argument(instance, at, bits[at]));
         let result =
-            self.host.call(helper, &arguments, &mut NativeGuest { instance, names: self.names });
+            host.call(helper, &arguments, &mut NativeGuest { instance, names: &mut self.names });
         let result = result.map(|value| self.names.import(instance, value));
         self.names.end_scope(instance);
         result
     }
+}
+
+/// `gc_room`. A collection that it asks for takes fuel as a copy of the heap would.
+fn room(instance: &mut NativeInstance<'_>, wanted: u64) -> u64 {
+    let (before, room, after) =
+        (instance.stats().collections, instance.room(wanted), instance.stats().collections);
+    if before != after {
+        instance.set_fuel(
+            instance.fuel().saturating_sub_unsigned(instance.stats().object_bytes / BYTES_PER_FUEL),
+        );
+    }
+    room
 }

@@ -4,7 +4,6 @@ use core::num::NonZeroU32;
 
 use super::raw::{NativeInstance, Pointer, Root};
 use crate::model::{Guest, LentMemory, Owner, Reg, Trap, Value};
-use crate::run::engine::reset;
 use crate::run::names::{HeldValue, HostNames};
 
 /// The first owners that the host is given are those of the arguments, which the state keeps.
@@ -39,7 +38,7 @@ impl HostNames<'_, Root> {
         while let Some(Some(root)) = self.scope.pop() {
             instance.unroot(root);
         }
-        reset(&mut self.scope);
+        self.kept.reset(&mut self.scope);
     }
 }
 
@@ -90,5 +89,17 @@ impl Guest for NativeGuest<'_, '_> {
 
     fn lend(&mut self, memory: LentMemory) -> Result<Value, Trap> {
         self.names.export(self.instance.lend(memory)?)
+    }
+
+    fn end_loan(&mut self, start: Value) -> Result<(usize, u64), Trap> {
+        self.instance.end_loan(|instance| self.names.import(instance, start))
+    }
+
+    fn is_context(&mut self, value: Value) -> bool {
+        self.instance.is_context(self.names.import(self.instance, value))
+    }
+
+    fn move_packet(&mut self, to: LentMemory) {
+        self.instance.move_packet(to);
     }
 }

@@ -6,19 +6,16 @@ mod raw;
 
 use bridge::Upcalls;
 use guest::NativeGuest;
-use raw::Root;
 pub use raw::{CompileStats, Compiled, NativeInstance, host_address, install};
-use stillpoint_mem::Shared;
+use stillpoint_mem::{Fallible, Shared};
 
-use crate::model::{Bytecode, Fault, Guest, HeapStats, Limits, Signal};
-use crate::run::engine::{Engine, HostCalls, Input};
+use crate::model::{Bytecode, Fault, Guest, HeapStats, HostCalls, Limits, Signal};
+use crate::run::engine::{Engine, EntryLoans};
 use crate::run::names::HostNames;
 
 pub struct NativeEngine<'a> {
-    instance: NativeInstance<'a>,
-    names: HostNames<'a, Root>,
-    code: Shared<'a, Bytecode<'a>>,
-    signal: Shared<'a, Signal>,
+    pub instance: NativeInstance<'a>,
+    upcalls: Upcalls<'a>,
 }
 
 impl<'a> NativeEngine<'a> {
@@ -27,31 +24,35 @@ impl<'a> NativeEngine<'a> {
         code: Shared<'a, Bytecode<'a>>,
         limits: &Limits,
         signal: Shared<'a, Signal>,
-    ) -> Self {
-        NativeEngine { instance, names: HostNames::new(limits, code.memory()), code, signal }
+    ) -> Fallible<Self> {
+        let names = HostNames::new(limits, code.memory())?;
+        Ok(NativeEngine { instance, upcalls: Upcalls { names, code, signal } })
+    }
+
+    /// Calls `code.entries[entry]`, and gives the bits of `r0`, unless there is a [fault](Self::fault).
+    #[inline]
+    pub fn run(
+        &mut self,
+        entry: usize,
+        loans: EntryLoans,
+        host: &mut dyn HostCalls,
+    ) -> Option<u64> {
+        self.instance.call(entry, loans, &mut self.upcalls, host)
+    }
+
+    pub fn fault(&mut self, entry: usize) -> Fault {
+        let (mut fault, code) = (self.instance.take_fault(), &self.upcalls.code);
+        if fault.depth() == 0 {
+            fault.push_frame(code.functions[code.entries[entry].function].start);
+        }
+        fault
     }
 }
 
 impl Engine for NativeEngine<'_> {
-    fn run(
-        &mut self,
-        entry: usize,
-        input: Input<'_>,
-        host: &mut dyn HostCalls,
-    ) -> Result<u64, Fault> {
-        let NativeEngine { instance, names, code, signal } = self;
-        let mut upcalls = Upcalls { names, code, host, signal };
-        instance.call(entry, input, &mut upcalls, signal).map_err(|mut fault| {
-            if fault.depth() == 0 {
-                fault.push_frame(code.functions[code.entries[entry].function].start);
-            }
-            fault
-        })
-    }
-
     fn with_guest(&mut self, body: &mut dyn FnMut(&mut dyn Guest)) {
-        body(&mut NativeGuest { instance: &mut self.instance, names: &mut self.names });
-        self.names.end_scope(&self.instance);
+        body(&mut NativeGuest { instance: &mut self.instance, names: &mut self.upcalls.names });
+        self.upcalls.names.end_scope(&self.instance);
     }
 
     fn collect(&mut self) {

@@ -3,6 +3,7 @@
 mod compiling;
 mod footprint;
 mod generated;
+mod packets;
 mod running;
 
 use anyhow::Result;
@@ -18,6 +19,7 @@ pub struct Row {
 
 #[rustfmt::skip]
 pub const ROWS: &[Row] = &[
+    Row { name: "packets", about: "the instructions of a packet and of a lookup", measure: packets::instructions },
     Row { name: "compile", about: "compiling generated SSA, beside Cranelift", measure: compiling::generated },
     Row { name: "scaling", about: "the cost of an instruction in a large function", measure: compiling::scaling },
     Row { name: "load", about: "eBPF to runnable code, beside rbpf", measure: compiling::ebpf },

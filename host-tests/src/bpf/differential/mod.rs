@@ -21,8 +21,8 @@ use transcript::{CPUS, Transcript};
 use super::Engine;
 use crate::guard::forbid_global;
 
-/// A run that makes more jumps and calls than this counts as endless.
-const FUEL: u64 = 20_000;
+/// A run that takes more fuel than this counts as endless.
+const FUEL: u64 = 1_000_000;
 /// How many spacings of addresses must give the same, before a difference is believed.
 const SPACINGS: u32 = 64;
 const FUZZED_SPACINGS: u32 = 1024;
@@ -192,12 +192,9 @@ fn compare_with(
     alter: impl Fn(&Program<'static, Host>) -> Program<'static, Host>,
 ) -> Comparison {
     let Ok(program) = link(source) else { return Comparison::Refused };
-    let limits = super::limits()
-        .heap(1 << 20)
-        .cpus(CPUS)
-        .fuel(FUEL)
-        .gc_stress([0, 1, 0, 7][seed as usize % 4]);
-    let mut oracle = Oracle::new(&program, limits, seed);
+    let limits =
+        super::limits().heap(1 << 20).cpus(CPUS).gc_stress([0, 1, 0, 7][seed as usize % 4]);
+    let mut oracle = Oracle::new(&program, limits.fuel(FUEL), seed);
     if oracle.expected.has_corrupt_heap {
         return Comparison::Different(Engine::Interp, "it leaves a corrupt heap".into());
     }

@@ -1,18 +1,18 @@
-//! The ways into and out of compiled code: a call, the bridge, the leaves and the runtime's callbacks.
+//! The ways into and out of compiled code: a call, the bridge and the runtime's callbacks.
 
 use core::cell::Cell;
-use core::{ptr, slice};
+use core::mem::transmute;
+use core::ptr::{self, NonNull};
 
-use stillpoint_mem::Id;
-use stillpoint_runtime::{self as runtime, Arguments, Backtrace, Call, Thread};
+use stillpoint_mem::{Id, Shared};
+use stillpoint_runtime::{self as runtime, Backtrace, Thread};
 
 use super::instance::of_runtime;
-use super::owner::RawOwner;
 use super::{NativeInstance, OwnerRef, Pointer};
 use crate::abi::ObjectId;
-use crate::abi::state::{Guard, GuardSite, HostFunction, InstanceState, Naming, PREFIX_SIZE};
-use crate::model::{Fault, FaultKind, Pc, Signal, Trap};
-use crate::run::engine::Input;
+use crate::abi::state::{Guard, GuardSite, InstanceState, Naming, PREFIX_SIZE};
+use crate::model::{Fault, FaultKind, HostCalls, Origin, Pc, RefusedAccess, Signal, Trap};
+use crate::run::engine::EntryLoans;
 
 /// What compiled code asks of the bridge. The owners are [`NativeInstance::argument_owner`]'s.
 pub struct UpcallArguments {
@@ -28,57 +28,99 @@ pub trait Bridge<'a> {
     fn serve<'i>(
         &mut self,
         instance: &'i mut NativeInstance<'a>,
+        host: &mut dyn HostCalls,
         request: &UpcallArguments,
     ) -> Result<Pointer<'i>, Trap>;
 }
 
-/// A call in progress. While its code runs, nothing else uses what the pointers lead to.
-struct ActiveCall<'c, 'a> {
-    instance: *mut NativeInstance<'a>,
-    bridge: *mut (dyn Bridge<'a> + 'c),
-    signal: &'c Signal,
-    /// Why a request failed.
-    trap: Cell<Option<Trap>>,
+/// What the bridge and the callbacks need of a call. An instance has one for good, and each call only
+/// sets the two pointers. While its code runs, nothing else uses what those lead to.
+///
+/// Its lifetimes are not really static. Naming the instance's here would keep that from shortening.
+pub(super) struct ActiveCall {
+    instance: Cell<*mut NativeInstance<'static>>,
+    bridge: Cell<Option<NonNull<dyn Bridge<'static>>>>,
+    signal: Shared<'static, Signal>,
     fault: Cell<Option<Fault>>,
 }
 
+// SAFETY: the pointers are used only during a call.
+unsafe impl Send for ActiveCall {}
+
+impl ActiveCall {
+    /// # Safety
+    /// It is dropped while the allocator of `signal` is still there.
+    pub unsafe fn new(signal: Shared<'_, Signal>) -> Self {
+        // SAFETY: only the lifetime changes.
+        let signal = unsafe { transmute::<Shared<'_, Signal>, Shared<'static, Signal>>(signal) };
+        let (instance, bridge) = (Cell::new(ptr::null_mut()), Cell::new(None));
+        ActiveCall { instance, bridge, signal, fault: Cell::new(None) }
+    }
+}
+
 impl<'a> NativeInstance<'a> {
-    /// Calls the entry with this index, and gives the bits of `r0`. A fault may have no place yet.
-    ///
-    /// # Panics
-    /// If the instance is in a call already.
+    /// Calls the entry with this index, and gives the bits of `r0`. If it faults there are none, and
+    /// [`take_fault`](Self::take_fault) says why.
+    #[inline]
     pub fn call(
         &mut self,
         entry: usize,
-        input: Input<'_>,
-        bridge: &mut dyn Bridge<'a>,
-        signal: &Signal,
-    ) -> Result<u64, Fault> {
-        assert_eq!(self.state().run.get(), 0);
-        // SAFETY: Safepoint: the thread is in no call.
-        unsafe { (*self.heap()).set_tenant(&self.state().thread, entry) };
-        let (state, compiled) = (ptr::from_ref(self.state()), ptr::from_ref(&*self.compiled));
-        let (stack_bytes, trap, fault) = (self.stack_bytes, Cell::new(None), Cell::new(None));
-        let active = ActiveCall { instance: self, bridge, signal, trap, fault };
-        // SAFETY: State and Code. The entry takes no arguments, its input and `active` outlast it, and
-        // the host has promised the stack. The code does not start before `begin_loans` has returned.
-        let result = unsafe {
-            let (state, compiled) = (&*state, &*compiled);
-            let (function, code) = (compiled.entries[entry], slice::from_ref(&compiled.opened));
-            let call = Call { function, code, stack_bytes, host: &active };
-            state.run.set((&raw const active).expose_provenance());
-            (*active.instance)
-                .begin_loans(input)
-                .and_then(|()| state.thread.call(&call, Arguments::default()).map_err(of_runtime))
-        };
-        self.state().run.set(0);
-        self.end_loans();
-        if !signal.is_raised() {
-            self.trim_loans();
+        loans: EntryLoans,
+        bridge: &mut (dyn Bridge<'a> + 'a),
+        host: &mut dyn HostCalls,
+    ) -> Option<u64> {
+        if entry != self.selected.entry {
+            self.select(entry);
         }
-        result
-            .map(|it| it.general[0])
-            .map_err(|trap| active.fault.take().unwrap_or(Fault::new(trap)))
+        let (state, this) = (ptr::from_ref(self.state()), ptr::from_mut(self));
+        // SAFETY: State and Code. The entry takes no arguments, its input outlasts it, and the host has
+        // promised the stack. Nothing else stops or runs the thread. The pointers are not used once this
+        // has returned, so their lifetimes do not matter.
+        unsafe {
+            let (state, active) = (&*state, (*this).active());
+            active.instance.set(this.cast());
+            active.bridge.set(Some(transmute::<
+                NonNull<dyn Bridge<'a> + 'a>,
+                NonNull<dyn Bridge<'static>>,
+            >(bridge.into())));
+            state.direct.set_host(host);
+            if (*this).selected.is_lean {
+                (*this).point_at(loans);
+            } else if let Err(trap) = (*this).begin(loans) {
+                state.direct.trap.set(Some(trap));
+                (*this).end_loans();
+                return None;
+            }
+            let result = state.thread.call_prepared(&(*this).prepared);
+            if (*this).loans.are_open {
+                (*this).end_loans();
+            }
+            result.ok()
+        }
+    }
+
+    /// What a call does first, unless it is lean.
+    ///
+    /// # Safety
+    /// `direct.host` is that of the call.
+    #[inline(never)]
+    unsafe fn begin(&mut self, loans: EntryLoans) -> Result<(), Trap> {
+        if self.plan().is_metered {
+            // SAFETY: nothing else has the host borrowed.
+            self.set_fuel(unsafe { host_of(self.state()) }.refuel(0)?);
+        }
+        self.begin_loans(loans)
+    }
+
+    /// Why the last call gave no result. The fault may have no place yet.
+    #[cold]
+    pub fn take_fault(&mut self) -> Fault {
+        let unplaced = || Fault::new(self.state().direct.trap.take().expect("the call has failed"));
+        self.active().fault.take().unwrap_or_else(unplaced)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.active().signal.is_raised()
     }
 
     /// The trap of a guard that has failed.
@@ -90,10 +132,21 @@ impl<'a> NativeInstance<'a> {
         let kind = match guard {
             Guard::Owner => return FaultKind::of_stray_pointer(position).into(),
             Guard::Size => return FaultKind::OutOfMemory.into(),
+            Guard::Helper => {
+                return self.state().direct.trap.take().expect("the helper has left its trap");
+            }
             Guard::Bounds => FaultKind::OutOfBounds,
             Guard::Writable => FaultKind::ReadOnly,
         };
+        let len = if site.width == 0 { self.state().target.get() } else { site.width.into() };
         let reference = match site.naming {
+            Naming::Size => {
+                let (offset, origin) = (position as i64, Origin::Loan);
+                return Trap {
+                    access: Some(RefusedAccess { offset, len, object_size: name, origin }),
+                    ..kind.into()
+                };
+            }
             Naming::Reference => name as usize,
             Naming::Prefix => name as usize + PREFIX_SIZE as usize,
             Naming::Id => {
@@ -102,19 +155,19 @@ impl<'a> NativeInstance<'a> {
         };
         // SAFETY: Code: a guard names an owner or null.
         match unsafe { self.owner_at(reference) } {
-            Some(owner) => owner.refuse(kind, position, site.width.into()),
+            Some(owner) => owner.refuse(kind, position, len),
             None => FaultKind::of_stray_pointer(position).into(),
         }
     }
 }
 
-impl runtime::Host for ActiveCall<'_, '_> {
+impl runtime::Host for ActiveCall {
     fn poll(&self, thread: &Thread) -> Result<(), runtime::Trap> {
         if self.signal.is_raised() {
             return Err(runtime::Trap::Cancelled);
         }
         // SAFETY: Safepoint: the code is at a poll, so nothing has the instance borrowed.
-        unsafe { (*(*self.instance).heap()).poll(thread) }
+        unsafe { (*(*self.instance.get()).heap()).poll(thread) }
     }
 
     fn is_cancelled(&self) -> bool {
@@ -122,12 +175,14 @@ impl runtime::Host for ActiveCall<'_, '_> {
     }
 
     fn trap(&self, trap: &runtime::Trap, backtrace: Backtrace<'_>) {
+        // SAFETY: Safepoint: the runtime calls this before it unwinds.
+        let instance = unsafe { &*self.instance.get() };
         let of_guard = match *trap {
             runtime::Trap::Fault { kind, site, details } => Guard::decode(kind).map(|guard| {
-                // SAFETY: Safepoint: the runtime calls this before it unwinds.
-                unsafe { (*self.instance).explain(guard, GuardSite::decode(site), details) }
+                // SAFETY: the frames are still there.
+                unsafe { instance.explain(guard, GuardSite::decode(site), details) }
             }),
-            _ => self.trap.take(),
+            _ => instance.state().direct.trap.take(),
         };
         let mut fault = Fault::new(of_guard.unwrap_or_else(|| of_runtime(*trap)));
         // A thunk has no place.
@@ -138,23 +193,19 @@ impl runtime::Host for ActiveCall<'_, '_> {
     }
 }
 
-/// Where compiled code finds a function of the host's.
-pub fn host_address(function: HostFunction) -> *const () {
-    match function {
-        HostFunction::Bridge => bridge as _,
-        HostFunction::Nearer => nearer as _,
-        HostFunction::Copy => copy as _,
-        HostFunction::Fill => fill as _,
-        HostFunction::Compare => compare as _,
-    }
-}
-
 /// The bits and the owner of a result, in two registers.
 #[derive(Default)]
 #[repr(C)]
-struct Reply(u64, usize);
+pub(super) struct Reply(u64, usize);
 
-unsafe extern "sysv64" fn bridge(
+/// # Safety
+/// A call is running, and nothing else has its host borrowed.
+unsafe fn host_of<'h>(state: &InstanceState<'_>) -> &'h mut dyn HostCalls {
+    // SAFETY: the call has stored a pointer that is good until it returns.
+    unsafe { state.direct.host.get().expect("a call is running").as_mut() }
+}
+
+pub(super) unsafe extern "sysv64" fn bridge(
     state: &InstanceState<'_>,
     r1: u64,
     r2: u64,
@@ -163,49 +214,22 @@ unsafe extern "sysv64" fn bridge(
     r5: u64,
 ) -> Reply {
     // SAFETY: Code: it calls this only inside `call`, and waits at a safepoint until this returns.
-    let (active, bridge, instance) = unsafe {
-        let active = &*ptr::with_exposed_provenance::<ActiveCall<'_, '_>>(state.run.get());
-        (active, &mut *active.bridge, &mut *active.instance)
+    let (active, bridge, instance, host) = unsafe {
+        let active = &*ptr::with_exposed_provenance::<ActiveCall>(state.run);
+        let bridge = active.bridge.get().expect("a call is running").as_mut();
+        (active, bridge, &mut *active.instance.get(), host_of(state))
     };
     let (number, target) = (state.request.get(), state.target.get());
     let request = UpcallArguments { number, target, bits: [r1, r2, r3, r4, r5] };
     // A request may take long, so a row of them with no poll between must still stop. One does not
     // start once the run is cancelled, and the code does not go on after one.
-    let result = active.signal.check().and_then(|()| bridge.serve(instance, &request));
+    let result = active.signal.check().and_then(|()| bridge.serve(instance, host, &request));
     // An argument's owner may be a frame that is about to end.
     state.owners.arguments.iter().for_each(|owner| owner.set(0));
     if result.is_err() || active.signal.is_raised() {
-        active.trap.set(result.err());
+        state.direct.trap.set(result.err());
         // SAFETY: Code: the bridge is a host function on that thread. The request's own trap wins.
         unsafe { state.thread.raise(runtime::Trap::Cancelled) };
     }
     result.map(|it| Reply(it.bits, it.owner.map_or(0, OwnerRef::reference))).unwrap_or_default()
-}
-
-// The leaves, which compiled code calls directly because they neither collect nor fault.
-
-/// Of two owners, the one that is nearer to `bits`.
-unsafe extern "sysv64" fn nearer(left: RawOwner, right: RawOwner, bits: u64) -> RawOwner {
-    // SAFETY: Code: it passes current owners, and has computed with their addresses, so they have one.
-    let distance =
-        |owner: RawOwner| match bits.wrapping_sub(unsafe { (*owner.prefix()).address }) as i64 {
-            before @ ..0 => before.unsigned_abs(),
-            offset => (offset as u64).saturating_sub(owner.size()),
-        };
-    if distance(right) < distance(left) { right } else { left }
-}
-
-unsafe extern "sysv64" fn copy(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: Code: it has checked both ranges, and neither holds an owner.
-    unsafe { ptr::copy(from, to, len) }
-}
-
-unsafe extern "sysv64" fn fill(to: *mut u8, byte: u64, len: usize) {
-    // SAFETY: Code: it has checked the range, which holds no owner.
-    unsafe { to.write_bytes(byte as u8, len) }
-}
-
-unsafe extern "sysv64" fn compare(left: *const u8, right: *const u8, len: usize) -> i64 {
-    // SAFETY: Code: it has checked both ranges.
-    unsafe { slice::from_raw_parts(left, len).cmp(slice::from_raw_parts(right, len)) as i64 }
 }

@@ -82,6 +82,10 @@ fn open<'t>(code: &ExecutableCode<'_>, maps: &'t [u8], lines: &'t [u8]) -> runti
 }
 
 impl Compiled<'_> {
+    pub fn is_metered(&self) -> bool {
+        self.plan.is_metered
+    }
+
     pub fn code(&self) -> &[u8] {
         self.code.bytes()
     }

@@ -4,17 +4,19 @@ use core::alloc::Layout;
 use core::num::NonZeroU64;
 use core::ptr::{self, NonNull};
 
-use stillpoint_mem::{Allocator, Fallible, Id, OutOfMemory, Shared, Vec};
+use stillpoint_mem::{Allocator, Fallible, Id, OutOfMemory, Shared, Unique, Vec};
 use stillpoint_runtime::heap::{self, Config, Header, Heap};
-use stillpoint_runtime::{self as runtime, STACK_RESERVE, Thread};
+use stillpoint_runtime::{self as runtime, Call, PreparedCall, STACK_RESERVE, Thread};
 
+use super::call::ActiveCall;
 use super::interrupt::WeakThread;
-use super::loans::Loans;
+use super::loans::{Loans, SelectedEntry};
 use super::owner::RawOwner;
 use super::{Compiled, OwnerRef, Pointer};
 use crate::abi::state::{ELEMENT_SIZES, InstanceState, Owners, Prefix};
 use crate::abi::{ObjectId, Placement, Plan};
-use crate::model::{ADDRESS_SKEW, Bytecode, Data, FaultKind, Limits, Origin, Trap};
+use crate::maps::MapSlot;
+use crate::model::{ADDRESS_SKEW, Bytecode, Data, FaultKind, Limits, Origin, Signal, Trap};
 use crate::run::bounds::Intent;
 use crate::run::engine::Interrupt;
 
@@ -28,7 +30,11 @@ pub struct NativeInstance<'a> {
     weak_thread: Shared<'a, WeakThread>,
     pub(super) compiled: Shared<'a, Compiled<'a>>,
     pub(super) loans: Loans<'a>,
-    pub(super) stack_bytes: usize,
+    /// It borrows from `compiled` and `active`, and so is never handed out.
+    pub(super) prepared: PreparedCall<'a>,
+    active: Unique<'a, ActiveCall>,
+    pub(super) selected: SelectedEntry,
+    pub(super) code: Shared<'a, Bytecode<'a>>,
 }
 
 // SAFETY: State. It owns the block, into which only its own heap points between calls.
@@ -66,14 +72,27 @@ fn new_heap<'a>(
 
 impl<'a> NativeInstance<'a> {
     /// An instance of what `code` was `compiled` to. It allocates from `code.memory()`.
-    pub fn new(
+    ///
+    /// # Safety
+    /// It was compiled from that very code. `map_slots` has a slot for each of the code's maps, for as long as the instance is called. Nothing
+    /// has them borrowed while its code runs.
+    pub unsafe fn new(
         code: &Shared<'a, Bytecode<'a>>,
         compiled: &Shared<'a, Compiled<'a>>,
         limits: &Limits,
+        signal: Shared<'a, Signal>,
+        map_slots: *mut MapSlot<'a>,
     ) -> Fallible<Self> {
         let (memory, plan) = (code.memory(), &compiled.plan);
         let heap = new_heap(code, plan, limits)?;
+        let loans = Loans::new(limits, plan.reads_limits, memory)?;
         let weak_thread = Shared::new(WeakThread::default(), memory)?;
+        // SAFETY: the instance drops it.
+        let active = Unique::new(unsafe { ActiveCall::new(signal) }, |it| it, memory)?;
+        // SAFETY: the instance keeps both, and neither moves.
+        let (opened, host) =
+            unsafe { (&*ptr::from_ref(&compiled.opened), &*ptr::from_ref(&*active)) };
+        let call = Call { function: 0, code: core::slice::from_ref(opened), stack_bytes: 0, host };
         let layout = Layout::from_size_align(plan.state_size as usize, plan.state_align as usize);
         let layout = layout.map_err(|_| OutOfMemory)?;
         let block = memory.allocate_zeroed(layout).map_err(|_| OutOfMemory)?.cast::<u8>();
@@ -85,17 +104,51 @@ impl<'a> NativeInstance<'a> {
             state.expose_provenance();
             (&raw mut (*state).thread).write(Thread::for_target(&compiled.target));
             (&raw mut (*state).heap).write(heap.into());
+            (&raw mut (*state).direct).write(Default::default());
+            (*state).run = ptr::from_ref(host).expose_provenance();
+            (*state).map_slots = map_slots.expose_provenance();
             (*state).ring.set(ADDRESS_SKEW);
             (*state).nobody.head.header = header.bits();
             (*state).thread.set_polling(limits.gc_stress != 0 && plan.uses_heap);
             weak_thread.attach(&(*state).thread);
         }
-        let (compiled, loans) = (compiled.clone(), Loans::new(limits.max_loans(), memory));
-        let stack_bytes = limits.stack.saturating_sub(STACK_RESERVE);
-        let instance = NativeInstance { block, layout, weak_thread, compiled, loans, stack_bytes };
-        instance.place_statics(code).map(|()| instance)
+        let compiled = compiled.clone();
+        let (prepared, selected, code) =
+            (PreparedCall::new(call), SelectedEntry::NONE, code.clone());
+        let mut instance = NativeInstance {
+            block,
+            layout,
+            weak_thread,
+            compiled,
+            loans,
+            prepared,
+            active,
+            selected,
+            code,
+        };
+        instance.set_stack(limits.stack);
+        instance.place_statics(&instance.code).map(|()| instance)
     }
 
+    pub fn set_stack(&mut self, bytes: usize) {
+        self.prepared.set_stack_bytes(bytes.saturating_sub(STACK_RESERVE));
+    }
+
+    /// What metered code may still spend.
+    pub fn fuel(&self) -> i64 {
+        self.state().fuel.get()
+    }
+
+    pub fn set_fuel(&self, fuel: i64) {
+        self.state().fuel.set(fuel);
+    }
+
+    #[inline]
+    pub(super) fn active(&self) -> &ActiveCall {
+        &self.active
+    }
+
+    #[inline]
     pub(super) fn state(&self) -> &InstanceState<'a> {
         // SAFETY: State. All that compiled code or the runtime changes in it is in a cell.
         unsafe { self.block.cast().as_ref() }

@@ -6,11 +6,13 @@ use core::ptr::NonNull;
 use stillpoint_mem::{Fallible, Id, Map, Memory, Vec};
 
 use super::owner::RawOwner;
-use super::{NativeInstance, OwnerRef, Pointer, Root};
-use crate::abi::state::{ADDRESS_RING, Descriptor, EntryLoan, LoanBody, Prefix, READ_ONLY};
-use crate::abi::{CONTEXT_SIZE, FRAME_ALIGN, GAP, ObjectId};
-use crate::model::{FaultKind, LentMemory, PACKET_ADDRESS, Trap, xdp_context};
-use crate::run::engine::{Input, KEPT_RECORDS};
+use super::{NativeInstance, OwnerRef, Pointer, Root, UpcallArguments};
+use crate::abi::state::{
+    ADDRESS_RING, Descriptor, ENTRY_ADDRESS, EntryLoan, LENT, LoanBody, Prefix, READ_ONLY,
+};
+use crate::abi::{FRAME_ALIGN, GAP, ObjectId, Placement};
+use crate::model::{FaultKind, LentMemory, Limits, LoanKey, PACKET_ADDRESS, Trap};
+use crate::run::engine::{EntryLoans, KeptRecords};
 
 /// The descriptors in one block of the pool.
 const BLOCK: usize = 32;
@@ -18,37 +20,71 @@ const BLOCK: usize = 32;
 const COLLECTION_RATIO: usize = 4;
 
 pub(super) struct Loans<'a> {
-    /// What helpers have lent in this call.
-    lent: Map<'a, LentMemory, Root>,
+    /// Whether the running call has any that must be ended.
+    pub are_open: bool,
+    /// What helpers have lent in this call. One that a helper has ended has no root.
+    lent: Map<'a, LoanKey, Option<Root>>,
+    /// How many descriptors that has taken.
+    count: usize,
     /// Blocks never move. A dead object may still point into one, until the next full collection.
     pool: Vec<'a, Vec<'a, Descriptor>>,
     max: usize,
-    context: [u64; CONTEXT_SIZE as usize / 8],
+    kept: KeptRecords,
+    /// Whether the code reads the `limits` of the entry loans.
+    has_limits: bool,
+}
+
+/// The entry that the state is set up for.
+#[derive(Clone, Copy)]
+pub(super) struct SelectedEntry {
+    pub entry: usize,
+    /// What it gets in `r1`.
+    context: ObjectId,
+    /// Whether all that a call has to store is where its context and its packet are.
+    pub is_lean: bool,
+}
+
+impl SelectedEntry {
+    pub const NONE: Self =
+        SelectedEntry { entry: usize::MAX, context: ObjectId::MEMORY, is_lean: false };
 }
 
 impl<'a> Loans<'a> {
-    pub fn new(max: usize, memory: Memory<'a>) -> Self {
-        Loans { lent: Map::new(memory), pool: Vec::new(memory), max, context: Default::default() }
+    pub fn new(limits: &Limits, has_limits: bool, memory: Memory<'a>) -> Fallible<Self> {
+        let (max, kept, mut lent, pool) =
+            (limits.max_loans(), KeptRecords::of(limits), Map::new(memory), Vec::new(memory));
+        lent.reserve(kept.reserved(max))?;
+        let mut loans = Loans { are_open: false, lent, count: 0, pool, max, kept, has_limits };
+        (0..kept.reserved(max).div_ceil(BLOCK)).try_for_each(|_| loans.add_block()).map(|()| loans)
+    }
+
+    fn add_block(&mut self) -> Fallible {
+        self.pool.push(Vec::filled(BLOCK, Descriptor::default(), *self.pool.allocator())?)
     }
 
     /// Keeps the descriptors that are in use. No dead object may point at the others.
     pub fn shrink_pool(&mut self) {
-        self.pool.truncate(KEPT_RECORDS.max(self.lent.len()).div_ceil(BLOCK));
-        // If the allocator refuses, the room merely stays.
-        let _ = self.pool.shrink(0);
+        let blocks = self.kept.0.max(self.count).div_ceil(BLOCK);
+        if blocks < self.pool.len() {
+            self.pool.truncate(blocks);
+            // If the allocator refuses, the room merely stays.
+            let _ = self.pool.shrink(0);
+        }
     }
 
     fn next_in_pool(&mut self) -> Fallible<*mut Descriptor> {
-        let (block, memory) = (self.lent.len() / BLOCK, *self.pool.allocator());
+        let block = self.count / BLOCK;
         if block == self.pool.len() {
-            self.pool.push(Vec::filled(BLOCK, Descriptor::default(), memory)?)?;
+            self.add_block()?;
         }
-        Ok(&raw mut self.pool[block][self.lent.len() % BLOCK])
+        Ok(&raw mut self.pool[block][self.count % BLOCK])
     }
 }
 
-fn loan_of(memory: *mut [u8]) -> LoanBody {
-    LoanBody { data: memory.expose_provenance(), len: memory.len() as u64, packet: 0 }
+#[inline]
+fn loan_of(memory: LentMemory) -> LoanBody {
+    let (data, len, _) = memory.parts();
+    LoanBody { data, len, packet: 0 }
 }
 
 impl NativeInstance<'_> {
@@ -90,43 +126,106 @@ impl NativeInstance<'_> {
         }
     }
 
-    fn lend_to_entry(&mut self, id: ObjectId, loan: LoanBody, address: u64) -> Result<(), Trap> {
-        let head = Prefix { address, header: self.plan().objects[id].header.bits() };
-        let limits = [2, 4, 8].map(|width| loan.len.saturating_sub(width - 1));
-        let entry = &self.state().entry[id.index()];
-        entry.set(EntryLoan { descriptor: Descriptor { head, loan }, limits });
-        let entry = entry.as_ptr();
-        // SAFETY: State, in which the descriptor has just been filled in.
-        let owner = unsafe { self.owner_for(id, &raw mut (*entry).descriptor) }?.reference();
-        self.state().owners.entry[id.index()].set(owner);
-        Ok(())
+    fn entry_descriptor(&self, id: ObjectId) -> *mut Descriptor {
+        const _: () = assert!(core::mem::offset_of!(EntryLoan, descriptor) == 0);
+        self.state().entry[id.index()].as_ptr().cast()
     }
 
-    fn entry_owner(&self, index: usize) -> Option<OwnerRef<'_>> {
+    fn entry_owner(&self, id: ObjectId) -> Option<OwnerRef<'_>> {
         // SAFETY: Owner.
-        unsafe { self.owner_at(self.state().owners.entry[index].get()) }
+        unsafe { self.owner_at(self.state().owners.entry[id.index()].get()) }
     }
 
-    /// Lends what an entry is called with, which must last until [`end_loans`](Self::end_loans).
-    pub(super) fn begin_loans(&mut self, input: Input<'_>) -> Result<(), Trap> {
-        let (packet, interface, queue) = match input {
-            Input::Memory(memory) => {
-                let loan = loan_of(memory);
-                return self.lend_to_entry(ObjectId::MEMORY, loan, self.address_for(loan, 4096));
+    /// Sets up all that is the same in each call of an entry.
+    #[inline(never)]
+    pub(super) fn select(&mut self, entry: usize) {
+        // SAFETY: Safepoint: the thread is in no call.
+        unsafe { (*self.heap()).set_tenant(&self.state().thread, entry) };
+        let (plan, state, layout) = (self.plan(), self.state(), self.code.context_of(entry));
+        let context = ObjectId::of_context(layout);
+        state.units.set(layout.units);
+        state.owners.entry.iter().for_each(|owner| owner.set(0));
+        let packet_flags = if layout.is_packet_writable { 0 } else { READ_ONLY };
+        let loans = [(ObjectId::PACKET, PACKET_ADDRESS, packet_flags), (context, ENTRY_ADDRESS, 0)];
+        let (mut is_lean, mut packet) = (plan.checked && !plan.is_metered, 0);
+        for (id, address, flags) in loans.into_iter().skip(usize::from(!layout.has_packet())) {
+            let Placement { header, in_heap, at, .. } = plan.objects[id];
+            let head = Prefix { address, header: header.with_flags(header.flags() | flags).bits() };
+            let descriptor = Descriptor { head, loan: LoanBody { data: 0, len: 0, packet } };
+            state.entry[id.index()].set(EntryLoan { descriptor, limits: [0; 3] });
+            packet = self.at::<u8>(at).expose_provenance();
+            state.owners.entry[id.index()].set(packet);
+            is_lean &= !in_heap;
+        }
+        self.prepared.set_function(self.compiled.entries[entry]);
+        self.selected = SelectedEntry { entry, context, is_lean };
+    }
+
+    #[inline]
+    fn set_extent(&self, id: ObjectId, memory: LentMemory) {
+        let (entry, LoanBody { data, len, .. }) =
+            (self.state().entry[id.index()].as_ptr(), loan_of(memory));
+        // SAFETY: State, and Loan: `LentMemory` lasts as long as the call.
+        unsafe {
+            ((*entry).descriptor.loan.data, (*entry).descriptor.loan.len) = (data, len);
+            if self.loans.has_limits {
+                (*entry).limits = [2, 4, 8].map(|width| len.saturating_sub(width - 1));
             }
-            Input::Xdp { packet, interface, queue } => (packet, interface, queue),
-        };
-        self.loans.context = xdp_context(packet.len(), interface, queue);
-        let data = (&raw const self.loans.context).expose_provenance();
-        let context = LoanBody { data, len: CONTEXT_SIZE as u64, packet: 0 };
-        self.lend_to_entry(ObjectId::CONTEXT, context, self.next_address(context.len, 8))?;
-        self.lend_to_entry(ObjectId::PACKET, loan_of(packet), PACKET_ADDRESS)?;
-        if let Some(context) = self.entry_owner(ObjectId::CONTEXT.index()) {
-            let (body, packet) = (context.raw.0.cast::<LoanBody>(), ObjectId::PACKET.index());
+        }
+    }
+
+    /// Says where the loans of the selected entry are.
+    #[inline]
+    pub(super) fn point_at(&self, loans: EntryLoans) {
+        if self.selected.context == ObjectId::MEMORY {
+            return self.set_extent(ObjectId::MEMORY, loans.context);
+        }
+        self.set_extent(ObjectId::CONTEXT, loans.context);
+        self.set_extent(ObjectId::PACKET, loans.packet);
+    }
+
+    /// The same for a call that is not lean, whose loans last until [`end_loans`](Self::end_loans). One
+    /// that a pointer may outlive is a new object, at a new address.
+    pub(super) fn begin_loans(&mut self, loans: EntryLoans) -> Result<(), Trap> {
+        let SelectedEntry { entry, context, .. } = self.selected;
+        self.point_at(loans);
+        self.loans.are_open = true;
+        let has_packet = self.code.context_of(entry).has_packet();
+        for id in [ObjectId::PACKET, context].into_iter().skip(usize::from(!has_packet)) {
+            let descriptor = self.entry_descriptor(id);
+            // SAFETY: State, in which the descriptor is filled in. Its `packet` is a reference, and so must
+            // be null while the heap may move that.
+            let owner = unsafe {
+                (*descriptor).loan.packet = 0;
+                if id != ObjectId::PACKET {
+                    let align = self.plan().objects[id].align.into();
+                    (*descriptor).head.address = self.address_for((*descriptor).loan, align);
+                }
+                self.owner_for(id, descriptor)?.reference()
+            };
+            self.state().owners.entry[id.index()].set(owner);
+        }
+        if let Some(context) = self.entry_owner(context).filter(|_| has_packet) {
+            let body = context.raw.0.cast::<LoanBody>().as_ptr();
             // SAFETY: Loan, whose `packet` is kept as a reference.
-            unsafe { context.set_slot(&raw mut (*body.as_ptr()).packet, self.entry_owner(packet)) };
+            unsafe {
+                context.set_slot(&raw mut (*body).packet, self.entry_owner(ObjectId::PACKET))
+            };
         }
         Ok(())
+    }
+
+    pub fn is_context(&self, value: Pointer<'_>) -> bool {
+        let context = self.entry_owner(self.selected.context).map(OwnerRef::pointer);
+        let key = |it: Pointer| (it.bits, it.owner.map(OwnerRef::reference));
+        !self.plan().checked || context.map(key) == Some(key(value))
+    }
+
+    pub fn move_packet(&mut self, to: LentMemory) {
+        self.set_extent(ObjectId::PACKET, to);
+        // SAFETY: Loan: the owner is that descriptor, or a copy of it.
+        self.entry_owner(ObjectId::PACKET)
+            .inspect(|it| unsafe { it.raw.0.cast().write(loan_of(to)) });
     }
 
     /// A pointer to memory that a helper lends. Equal loans in one call are one object.
@@ -134,20 +233,29 @@ impl NativeInstance<'_> {
         if self.plan().raw_loans {
             return Ok(Pointer { bits: memory.parts().0 as u64, owner: None });
         }
-        let root =
-            self.loans.lent.get(&memory).copied().map_or_else(|| self.add_loan(memory), Ok)?;
+        let known = self.loans.lent.get(&memory.key()).copied().flatten();
+        let root = known.map_or_else(|| self.add_loan(memory), Ok)?;
         Ok(self.rooted(root).map(OwnerRef::pointer).unwrap_or_default())
     }
 
+    /// The same for the value of a map that compiled code has looked up, and passed in this request.
+    pub fn describe(&mut self, request: &UpcallArguments) -> Result<Pointer<'_>, Trap> {
+        let [map, address, ..] = request.bits.map(|bits| bits as usize);
+        let map = &self.code.maps[map].1;
+        let start = NonNull::new(core::ptr::with_exposed_provenance_mut(address))
+            .ok_or(FaultKind::NullPointer)?;
+        let value = NonNull::slice_from_raw_parts(start, map.value_size as usize);
+        // SAFETY: Code: the map gave this address, and keeps its value there until the call has ended.
+        self.lend(unsafe { LentMemory::new(value, map.is_writable()) }.into_value())
+    }
+
     fn add_loan(&mut self, memory: LentMemory) -> Result<Root, Trap> {
-        if self.loans.lent.len() == self.loans.max {
+        if self.loans.count == self.loans.max {
             return Err(FaultKind::OutOfMemory.into());
         }
         self.loans.lent.reserve(1)?;
-        let ((data, len, writable), header) =
-            (memory.parts(), self.plan().objects[ObjectId::LOAN].header);
-        let flags = header.flags() | if writable { 0 } else { READ_ONLY };
-        let loan = LoanBody { data, len, packet: 0 };
+        let (loan, header) = (loan_of(memory), self.plan().objects[ObjectId::LOAN].header);
+        let flags = header.flags() | if memory.parts().2 { 0 } else { READ_ONLY };
         let (outside, header) = (self.loans.next_in_pool()?, header.with_flags(flags).bits());
         let head = Prefix { address: self.address_for(loan, 8), header };
         // SAFETY: Loan: the descriptor is not in use, and `LentMemory` lasts until the call ends it.
@@ -155,36 +263,62 @@ impl NativeInstance<'_> {
             outside.write(Descriptor { head, loan });
             self.owner_for(ObjectId::LOAN, outside)?.root(true)?
         };
-        self.loans.lent.insert(memory, root).inspect_err(|_| self.unroot(root))?;
+        self.loans.lent.insert(memory.key(), Some(root)).inspect_err(|_| self.unroot(root))?;
+        (self.loans.count, self.loans.are_open) = (self.loans.count + 1, true);
         Ok(root)
     }
 
+    /// Gives a loan the size 0, and forgets it.
+    fn end(&self, root: Root) {
+        // SAFETY: Loan: the owner is lent.
+        self.rooted(root).inspect(|owner| unsafe { owner.raw.0.cast().write(LoanBody::default()) });
+        self.unroot(root);
+    }
+
+    /// Ends the loan that `start` gives the start of, if a helper made it.
+    pub fn end_loan(
+        &mut self,
+        start: impl FnOnce(&Self) -> Pointer<'_>,
+    ) -> Result<(usize, u64), Trap> {
+        let (owner, offset) = start(self).resolve()?;
+        let (flags, loan) = (owner.raw.header().flags(), owner.raw.loan().unwrap_or_default());
+        let key = LentMemory::key_of((loan.data, loan.len, flags & READ_ONLY == 0));
+        let is_it =
+            |&root: &Root| self.rooted(root).map(OwnerRef::reference) == Some(owner.reference());
+        let root = self.loans.lent.get(&key).copied().flatten().filter(is_it);
+        self.end(root.filter(|_| offset == 0 && flags & LENT != 0).ok_or(FaultKind::BadPointer)?);
+        self.loans.lent.insert(key, None)?;
+        Ok((loan.data, loan.len))
+    }
+
     /// Gives every loan of the call the size 0.
+    #[inline(never)]
     pub(super) fn end_loans(&mut self) {
-        // SAFETY: Loan: these owners are all lent.
-        let end = |owner: OwnerRef| unsafe { owner.raw.0.cast().write(LoanBody::default()) };
-        let owners = &self.state().owners;
-        (0..owners.entry.len()).filter_map(|index| self.entry_owner(index)).for_each(end);
-        owners.entry.iter().chain(&owners.arguments).for_each(|owner| owner.set(0));
-        if self.loans.lent.is_empty() {
-            return;
+        if !self.selected.is_lean {
+            for id in [ObjectId::PACKET, self.selected.context] {
+                // SAFETY: Loan: these owners are lent.
+                self.entry_owner(id)
+                    .inspect(|it| unsafe { it.raw.0.cast().write(LoanBody::default()) });
+                self.state().owners.entry[id.index()].set(0);
+            }
         }
-        for (_, &root) in self.loans.lent.iter() {
-            self.rooted(root).into_iter().for_each(end);
-            self.unroot(root);
-        }
+        self.loans.lent.iter().filter_map(|(_, root)| *root).for_each(|root| self.end(root));
         match self.loans.lent.len() {
-            ..=KEPT_RECORDS => self.loans.lent.clear(),
+            0 => {}
+            len if len <= self.loans.kept.0 => self.loans.lent.clear(),
             _ => self.loans.lent = Map::new(*self.loans.pool.allocator()),
+        }
+        (self.loans.count, self.loans.are_open) = (0, false);
+        if !self.is_cancelled() {
+            self.trim_loans();
         }
     }
 
     /// Gives back the descriptors of a call that had many loans. That takes a collection, so it
     /// waits while they are small beside the heap.
-    #[inline]
-    pub(super) fn trim_loans(&mut self) {
+    fn trim_loans(&mut self) {
         let descriptors = self.loans.pool.len() * BLOCK;
-        if descriptors <= KEPT_RECORDS {
+        if descriptors <= self.loans.kept.0 {
             return;
         }
         // SAFETY: Safepoint.

@@ -16,7 +16,8 @@
 //!    plan's. So is each word that the plan or the state keeps as a reference, unless it is null.
 //! 4. **Span.** The bytes of a `Span` are inside their owner, or inside a loan that has not ended.
 //! 5. **Loan.** An owner with the flag `LENT` points at a `LoanBody`. Its memory is valid, or else its
-//!    length is 0: a call ends all its loans before it returns.
+//!    length is 0: a call ends its loans before it returns, but for an entry loan that nothing can reach
+//!    until the next call has set it.
 //! 6. **Code.** The code was compiled for this plan, and keeps 1 to 5 too. Without checks that is
 //!    the host's promise, and so is every bare address that the program passes on.
 //!
@@ -25,7 +26,8 @@
 //! The analysis lays memory out for the accesses that it has seen. So a caller must keep to the
 //! contract of [`Guest`](crate::model::Guest), or it may overwrite a reference with bytes, or root a
 //! frame that is on the stack. It must give an owner or a root only to the instance that it came from,
-//! and must not replace the instance that the bridge lends it.
+//! must not use a root once it is unrooted or its frame or loan has ended,
+//! and must not replace the instance or call the one that the bridge lends it.
 
 #![allow(unsafe_code)]
 
@@ -33,11 +35,13 @@ mod call;
 mod code;
 mod instance;
 mod interrupt;
+mod leaves;
 mod loans;
 mod owner;
 mod span;
 
-pub use call::{Bridge, UpcallArguments, host_address};
+pub use call::{Bridge, UpcallArguments};
 pub use code::{CompileStats, Compiled, install};
 pub use instance::NativeInstance;
+pub use leaves::host_address;
 pub use owner::{OwnerRef, Pointer, Root};

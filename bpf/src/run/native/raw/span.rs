@@ -9,8 +9,8 @@ use core::ptr;
 use stillpoint_mem::Id;
 
 use super::{NativeInstance, OwnerRef, Pointer};
+use crate::abi::ObjectId;
 use crate::abi::state::{LENT, READ_ONLY};
-use crate::abi::{CONTEXT_POINTERS, ObjectId};
 use crate::model::{FaultKind, NULL_PAGE, Signal, Trap};
 use crate::run::bounds::{self, Intent};
 
@@ -41,7 +41,9 @@ impl NativeInstance<'_> {
         let Some(inside) = bounds::inside(offset, len, owner.raw.size()) else {
             return Err(owner.refuse(FaultKind::OutOfBounds, offset, len));
         };
-        if intent == Intent::Write && owner.raw.header().flags() & READ_ONLY != 0 {
+        let is_field =
+            || owner.id() == ObjectId::CONTEXT && self.state().units.get().is_writable(offset, len);
+        if intent == Intent::Write && owner.raw.header().flags() & READ_ONLY != 0 && !is_field() {
             return Err(owner.refuse(FaultKind::ReadOnly, offset, len));
         }
         let lent = owner.raw.loan().map(|loan| ptr::with_exposed_provenance_mut(loan.data));
@@ -155,7 +157,9 @@ impl<'i> Span<'i> {
     /// The owner of the word that holds `byte`, which is not a reference.
     fn owner_of_word(self, byte: usize) -> Option<OwnerRef<'i>> {
         let holder = self.owner?;
-        let loan = holder.raw.loan().filter(|_| self.offset + byte < CONTEXT_POINTERS as usize);
+        let loan = holder.raw.loan().filter(|_| {
+            holder.instance.state().units.get().is_pointer((self.offset + byte) as u64)
+        });
         // SAFETY: Owner: both words are kept as references. By Span, the slot is in the second array.
         unsafe {
             let in_slot = self.owner_slot(byte).map(|slot| slot.read());

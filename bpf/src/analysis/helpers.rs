@@ -1,0 +1,91 @@
+//! What the facts say of a helper's arguments, and whether compiled code can call it directly.
+//!
+//! A call is direct if nothing about it needs the bridge, which looks everything up as it goes: its map is
+//! a constant, its context is the entry's own, and it overwrites no pointer.
+
+use super::Analysis;
+use super::cells::CellSpan;
+use super::graph::NodeId;
+use super::range::Range;
+use crate::abi::ObjectId;
+use crate::model::limits::MAX_KEY_BYTES;
+use crate::model::{Bytecode, HelperSignature, Length, Parameter};
+
+pub struct HelperCall<'c> {
+    pub code: &'c Bytecode<'c>,
+    pub helper: &'c HelperSignature,
+    /// The bits of the argument at a position.
+    pub bits: &'c dyn Fn(usize) -> Range,
+}
+
+impl HelperCall<'_> {
+    /// The index of its map, if that is always the same.
+    pub fn map(&self) -> Option<usize> {
+        self.code.map_numbered((self.bits)(self.helper.map_position()?).as_constant()? as u64)
+    }
+
+    /// The lengths that the bytes at `position` may have.
+    pub fn length(&self, position: usize, length: Length) -> Range {
+        let is_unreached =
+            || self.helper.map_position().is_some_and(|at| (self.bits)(at).is_empty());
+        match (length, self.map().map(|map| self.code.maps[map].1)) {
+            (Length::Fixed(len), _) => Range::constant(len.into()),
+            (Length::InNext, _) => (self.bits)(position + 1),
+            (Length::Key, Some(map)) => Range::constant(map.key_size.into()),
+            (Length::Value, Some(map)) => Range::constant(map.value_size.into()),
+            _ if is_unreached() => Range::ZERO,
+            (Length::Key, None) => Range::new(0, MAX_KEY_BYTES as i64),
+            (Length::Value, None) => Range::FULL,
+        }
+    }
+}
+
+impl Analysis<'_> {
+    /// Has `look` at the call that is `node`.
+    pub fn helper_call<T>(
+        &self,
+        node: NodeId,
+        helper: &HelperSignature,
+        look: impl Fn(&HelperCall) -> T,
+    ) -> T {
+        look(&HelperCall {
+            code: self.code,
+            helper,
+            bits: &|at| self.bits(self.graph.input(node, at)),
+        })
+    }
+
+    pub fn can_call_directly(&self, node: NodeId, helper: &HelperSignature) -> bool {
+        let suits = |call: &HelperCall, position: usize| {
+            let argument = || self.graph.input(node, position);
+            match helper.parameters[position] {
+                Some(Parameter::Map) => call.map().is_some(),
+                Some(Parameter::Context) => {
+                    matches!(
+                        self.fixed_owner(argument()),
+                        Some(ObjectId::MEMORY | ObjectId::CONTEXT)
+                    ) && self.constant_word(argument()) == Some(0)
+                }
+                Some(Parameter::Out(len)) => {
+                    self.is_plain_data(argument(), call.length(position, len))
+                }
+                _ => true,
+            }
+        };
+        self.helper_call(node, helper, |call| {
+            (0..helper.parameters.len()).all(|at| suits(call, at))
+        })
+    }
+
+    /// Whether none of `len` bytes at `pointer` can have an owner, or be a field of a context.
+    fn is_plain_data(&self, pointer: NodeId, len: Range) -> bool {
+        let Some(&fact) = self.facts.get(pointer) else { return false };
+        let (bytes, objects) = (CellSpan::bytes(fact, len).offset, self.objects());
+        self.cells.sets.get(fact.owners).iter().all(|target| {
+            let at = objects.all[target.object].inside(target.offset.add(bytes), 1);
+            let segments = &objects.segments[objects.segments_at(target.object, at, 1)];
+            target.object != ObjectId::CONTEXT
+                && segments.iter().all(|it| it.reach(at, 1) & it.pointers == 0)
+        })
+    }
+}

@@ -1,0 +1,309 @@
+//! Helpers that compiled code calls directly. A function's argument types are its signature.
+//!
+//! Each gets a *thunk* of its own, which turns registers into those types. The `unsafe` here relies on
+//! one invariant. **Signature:** whoever calls a thunk has checked the arguments as the helper's
+//! signature says, and the frame's host is the [`HelperHost`] that has this helper under the frame's id.
+
+#![allow(unsafe_code)]
+
+use core::fmt;
+use core::ptr::{self, NonNull};
+
+use super::bytes::sealed::Extent;
+use super::{Binding, Bytes, BytesMut, MapId, MapKey, MapValue};
+use crate::host::dispatch::HelperHost;
+use crate::host::input::RunningInput;
+use crate::maps::{MapSlot, ValueRef};
+use crate::model::{
+    DirectFrame, DirectReply, HelperSignature, Length, Parameter, Returns, Route, Signal, Trap,
+    direct_abi,
+};
+
+/// What a direct helper gets before its arguments.
+#[non_exhaustive]
+pub struct DirectCall<'c, C = ()> {
+    /// The instance's context.
+    pub context: &'c mut C,
+    signal: &'c Signal,
+}
+
+impl<C> DirectCall<'_, C> {
+    /// The fault `timeout` if the run has been cancelled. A helper whose work the program chooses
+    /// calls this as it goes, and returns the error.
+    pub fn poll(&self) -> Result<(), Trap> {
+        self.signal.check()
+    }
+}
+
+impl<C> fmt::Debug for DirectCall<'_, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DirectCall").finish_non_exhaustive()
+    }
+}
+
+/// The entry's context as the argument of a direct helper. Anything else there is a `bad pointer`.
+#[derive(Clone, Copy)]
+pub struct ContextRef<'c>(&'c RunningInput);
+
+impl<'c> ContextRef<'c> {
+    /// Its bytes.
+    pub fn bytes(self) -> Bytes<'c> {
+        // SAFETY: the input is valid until its call returns.
+        unsafe { Bytes::new(self.0.context) }
+    }
+
+    /// Its bytes to write, if it has any field that is written. The pointers are Stillpoint's to set.
+    pub fn bytes_mut(self) -> Option<BytesMut<'c>> {
+        // SAFETY: the input suits its layout, so such a context is writable.
+        self.0.layout.is_written().then(|| unsafe { BytesMut::new(self.0.context) })
+    }
+
+    fn data(self) -> NonNull<[u8]> {
+        self.0.packet.bytes_from(self.0.packet.bounds.data)
+    }
+
+    /// The data of its packet, which is empty if it has none.
+    pub fn packet(self) -> Bytes<'c> {
+        // SAFETY: the input is valid until its call returns.
+        unsafe { Bytes::new(self.data()) }
+    }
+
+    /// The same to write, if the program may.
+    pub fn packet_mut(self) -> Option<BytesMut<'c>> {
+        let is_writable = self.0.layout.has_packet() && self.0.layout.is_packet_writable;
+        // SAFETY: the input suits its layout, so such a packet is writable.
+        is_writable.then(|| unsafe { BytesMut::new(self.data()) })
+    }
+}
+
+impl fmt::Debug for ContextRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ContextRef").field(&self.0.layout).finish()
+    }
+}
+
+/// The arguments of a call, as they have been checked.
+pub struct Registers<'c> {
+    bits: [u64; 5],
+    /// The position of the map, if there is one.
+    map: usize,
+    input: &'c RunningInput,
+}
+
+impl Registers<'_> {
+    fn slot<'a>(&self) -> *mut MapSlot<'a> {
+        ptr::with_exposed_provenance_mut(self.bits[self.map] as usize)
+    }
+
+    /// # Safety
+    /// Signature, by which the argument at `position` is such bytes.
+    #[inline(always)]
+    unsafe fn bytes(&self, position: usize, length: Length) -> NonNull<[u8]> {
+        // SAFETY: Signature: there is a map if there is a key or a value, and no bytes are at null.
+        unsafe {
+            let len = match length {
+                Length::Fixed(len) => len as usize,
+                Length::InNext => self.bits[position + 1] as usize,
+                Length::Key => (*self.slot()).definition.key_size as usize,
+                Length::Value => (*self.slot()).definition.value_size as usize,
+            };
+            let start = ptr::with_exposed_provenance_mut(self.bits[position] as usize);
+            NonNull::slice_from_raw_parts(NonNull::new_unchecked(start), len)
+        }
+    }
+}
+
+pub(super) mod sealed {
+    use super::{HelperSignature, Parameter, Registers, Trap};
+
+    pub trait Argument {
+        /// The same type, borrowed for one call.
+        type For<'c>;
+        const KIND: Parameter;
+        /// # Safety
+        /// Signature, which has `KIND` at `position`.
+        unsafe fn get<'c>(registers: &Registers<'c>, position: usize) -> Self::For<'c>;
+    }
+
+    pub trait Return {
+        fn into_bits(self) -> Result<u64, Trap>;
+    }
+
+    pub trait Callable<C, Arguments> {
+        /// Its thunk expects to find the function itself in its binding.
+        fn signature() -> HelperSignature;
+    }
+}
+
+/// A function or closure that can be a [direct helper](crate::Helpers::add_direct). It takes
+/// `&mut DirectCall<C>` and up to five arguments.
+///
+/// | | types |
+/// | --- | --- |
+/// | an argument | `u64`, `i64`, `u32`, `i32`, `usize`, [`Bytes`], [`BytesMut`], [`MapId`], [`ContextRef`] |
+/// | the result | those numbers, `()`, or one of these in a `Result<_, `[`Trap`]`>` |
+pub trait DirectFunction<C, Arguments>: sealed::Callable<C, Arguments> + Send + Sync {}
+
+impl<C, A, F: sealed::Callable<C, A> + Send + Sync> DirectFunction<C, A> for F {}
+
+macro_rules! arguments {
+    ($([$($generics:tt)*] $type:ty => $borrowed:ty, $kind:expr, |$registers:ident, $position:pat_param| $get:expr;)*) => {$(
+        impl<$($generics)*> sealed::Argument for $type {
+            type For<'c> = $borrowed;
+            const KIND: Parameter = $kind;
+            #[inline(always)]
+            unsafe fn get<'c>($registers: &Registers<'c>, $position: usize) -> $borrowed {
+                $get
+            }
+        }
+    )*};
+}
+
+arguments! {
+    // SAFETY: Signature.
+    [L: Extent] Bytes<'_, L> => Bytes<'c, L>, Parameter::In(L::LENGTH), |it, at| unsafe { Bytes::new(it.bytes(at, L::LENGTH)) };
+    // SAFETY: Signature.
+    [L: Extent] BytesMut<'_, L> => BytesMut<'c, L>, Parameter::Out(L::LENGTH), |it, at| unsafe { BytesMut::new(it.bytes(at, L::LENGTH)) };
+    // SAFETY: Signature.
+    [] MapId => MapId, Parameter::Map, |it, _| unsafe { MapId { index: (*it.slot()).index, definition: (*it.slot()).definition } };
+    [] ContextRef<'_> => ContextRef<'c>, Parameter::Context, |it, _| ContextRef(it.input);
+    [] SlotRef => SlotRef, Parameter::Map, |it, _| SlotRef(it.slot());
+}
+
+macro_rules! numbers {
+    ($($number:ty),*) => {$(
+        arguments! { [] $number => $number, Parameter::Number, |it, at| it.bits[at] as $number; }
+
+        impl sealed::Return for $number {
+            fn into_bits(self) -> Result<u64, Trap> {
+                Ok(self as u64)
+            }
+        }
+    )*};
+}
+
+numbers!(u64, i64, u32, i32, usize);
+
+impl sealed::Return for () {
+    fn into_bits(self) -> Result<u64, Trap> {
+        Ok(0)
+    }
+}
+
+impl<T: sealed::Return> sealed::Return for Result<T, Trap> {
+    fn into_bits(self) -> Result<u64, Trap> {
+        self?.into_bits()
+    }
+}
+
+/// The body of each thunk. A helper does not start once the run is cancelled, so that a row of long ones
+/// with no poll between them still stops.
+///
+/// # Safety
+/// Signature, for a helper whose function is an `F`.
+#[inline(always)]
+unsafe fn enter<C, F>(
+    frame: &DirectFrame,
+    (bits, parameters): ([u64; 5], &[Parameter]),
+    invoke: impl for<'c> FnOnce(&F, &mut DirectCall<'c, C>, &Registers<'c>) -> Result<u64, Trap>,
+) -> DirectReply {
+    // SAFETY: Signature. A function that has no size is the same at any address.
+    let (host, function) = unsafe {
+        let host = frame.host.get().unwrap_unchecked().cast::<HelperHost<'_, C>>().as_mut();
+        let function = match host.program.bindings.get_unchecked(frame.helper.get() as usize) {
+            Binding::Direct(function) if size_of::<F>() != 0 => ptr::from_ref(&**function).cast(),
+            _ => ptr::dangling::<F>(),
+        };
+        (host, &*function)
+    };
+    let map = parameters.iter().position(|&it| it == Parameter::Map).unwrap_or(0);
+    let call = &mut DirectCall { context: &mut host.context, signal: &host.canceller.signal };
+    match call
+        .poll()
+        .and_then(|()| invoke(function, call, &Registers { bits, map, input: &host.input }))
+    {
+        Ok(bits) => DirectReply { bits, has_failed: 0 },
+        Err(trap) => {
+            frame.trap.set(Some(trap));
+            DirectReply { bits: 0, has_failed: 1 }
+        }
+    }
+}
+
+macro_rules! functions {
+    ($(($($type:ident $position:literal),*))*) => {$(
+        // The first bound finds the types, and the second keeps the function from holding on to its arguments.
+        impl<C, F, R, $($type),*> sealed::Callable<C, ($($type,)*)> for F
+        where
+            F: Fn(&mut DirectCall<C>, $($type),*) -> R + for<'c> Fn(&mut DirectCall<'c, C>, $($type::For<'c>),*) -> R,
+            R: sealed::Return,
+            $($type: sealed::Argument,)*
+        {
+            fn signature() -> HelperSignature {
+                direct_abi! {
+                    [unsafe] fn thunk<C, F, R, $($type),*>(frame: &DirectFrame, a: u64, b: u64, c: u64, d: u64, e: u64) -> DirectReply
+                    where
+                        F: for<'c> Fn(&mut DirectCall<'c, C>, $($type::For<'c>),*) -> R,
+                        R: sealed::Return,
+                        $($type: sealed::Argument,)*
+                    {
+                        // SAFETY: Signature, which was made from these types.
+                        unsafe {
+                            enter::<C, F>(frame, ([a, b, c, d, e], &[$($type::KIND),*]), |function, call, _registers| {
+                                function(call, $($type::get(_registers, $position)),*).into_bits()
+                            })
+                        }
+                    }
+                }
+                HelperSignature::new(&[$($type::KIND),*], Returns::Number, Route::Direct(thunk::<C, F, R, $($type),*>))
+            }
+        }
+    )*};
+}
+
+functions! {
+    ()
+    (A1 0)
+    (A1 0, A2 1)
+    (A1 0, A2 1, A3 2)
+    (A1 0, A2 1, A3 2, A4 3)
+    (A1 0, A2 1, A3 2, A4 3, A5 4)
+}
+
+/// A map, for the helpers that change one. They use it before they return.
+pub(super) struct SlotRef(*mut MapSlot<'static>);
+
+fn change<C>(
+    call: &DirectCall<C>,
+    map: SlotRef,
+    key: Bytes<MapKey>,
+    value: Option<Bytes<MapValue>>,
+    flags: u64,
+) -> Result<u64, Trap> {
+    // SAFETY: Signature. Nothing else has the slot borrowed during a call.
+    let result = unsafe {
+        let value = value.map(|value| ValueRef::new(value.as_ptr()));
+        (*map.0).change(ValueRef::new(key.as_ptr()), value, flags, call.signal)
+    };
+    call.poll().map(|()| result)
+}
+
+/// `bpf_map_update_elem`.
+pub(super) fn update<C>(
+    call: &mut DirectCall<C>,
+    map: SlotRef,
+    key: Bytes<MapKey>,
+    value: Bytes<MapValue>,
+    flags: u64,
+) -> Result<u64, Trap> {
+    change(call, map, key, Some(value), flags)
+}
+
+/// `bpf_map_delete_elem`.
+pub(super) fn delete<C>(
+    call: &mut DirectCall<C>,
+    map: SlotRef,
+    key: Bytes<MapKey>,
+) -> Result<u64, Trap> {
+    change(call, map, key, None, 0)
+}

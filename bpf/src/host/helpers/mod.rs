@@ -1,0 +1,266 @@
+//! The functions that a host offers to its programs.
+
+mod bridged;
+mod bytes;
+mod callback;
+mod direct;
+
+use core::fmt;
+
+pub use bridged::{Call, EndedLoan, HelperFunction};
+pub use bytes::{Bytes, BytesMut, Counted, Fixed, MapKey, MapValue};
+pub use callback::{Callback, Passed, Step};
+pub use direct::{ContextRef, DirectCall, DirectFunction};
+use stillpoint_mem::{Allocator, Id, Memory, Shared, Vec};
+
+use crate::load::link::Externs;
+use crate::model::{
+    Bytecode, Error, ErrorKind, HelperId, HelperSignature, Length, MapDefinition, MapType,
+    Parameter, Returns, Route, Trap, Value,
+};
+
+/// A map as the argument of a helper. Anything but one that the program uses is a `bad pointer` there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct MapId {
+    /// Its position among [`Program::maps`](crate::Program::maps).
+    pub index: usize,
+    /// What the program declares.
+    pub definition: MapDefinition,
+}
+
+type Erased<'a, C> = dyn Fn(&mut Call<C>, &[Value; 5]) -> Result<Value, Trap> + Send + Sync + 'a;
+type ErasedPoll<'a, C> = dyn Fn(&mut C) -> Result<(), Trap> + Send + Sync + 'a;
+
+/// What runs when a program calls a helper.
+pub(crate) enum Binding<'a, C> {
+    Bridged(Shared<'a, Erased<'a, C>>),
+    /// Only the thunk in the helper's route knows its type.
+    Direct(Shared<'a, dyn Send + Sync + 'a>),
+    /// The helper's route says all.
+    BuiltIn,
+}
+
+impl<C> Clone for Binding<'_, C> {
+    fn clone(&self) -> Self {
+        match self {
+            Binding::Bridged(function) => Binding::Bridged(function.clone()),
+            Binding::Direct(function) => Binding::Direct(function.clone()),
+            Binding::BuiltIn => Binding::BuiltIn,
+        }
+    }
+}
+
+/// See [`Helpers::on_poll`].
+pub(crate) struct Poll<'a, C> {
+    pub interval: u64,
+    pub callback: Shared<'a, ErasedPoll<'a, C>>,
+}
+
+impl<C> Clone for Poll<'_, C> {
+    fn clone(&self) -> Self {
+        Poll { interval: self.interval, callback: self.callback.clone() }
+    }
+}
+
+struct Registered<'a, C> {
+    signature: HelperSignature,
+    name: Vec<'a, u8>,
+    binding: Binding<'a, C>,
+}
+
+/// The functions that programs may call. `C` is the context that each instance has for them.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::System;
+/// let mut helpers = Helpers::<u64>::new(&System);
+/// helpers.add_named("sum", |call: &mut Call<u64>, bytes: Ptr, len: u64| -> Result<u64, Trap> {
+///     *call.context += 1;
+///     Ok(call.scope.bytes(bytes, len)?.iter().map(|&byte| u64::from(byte)).sum())
+/// })?;
+/// let program = Program::new(&Image::from_assembly("call sum\nexit", &System)?, &helpers)?;
+/// let mut instance = Instance::new(&program, 0, &Limits::new())?;
+/// assert_eq!(instance.run(&mut [1, 2, 3]), Ok(6));
+/// assert_eq!(*instance.context(), 1);
+/// # Ok::<(), Error>(())
+/// ```
+pub struct Helpers<'a, C = ()> {
+    pub(crate) on_poll: Option<Poll<'a, C>>,
+    registered: Vec<'a, Registered<'a, C>>,
+    map_types: Vec<'a, MapType>,
+}
+
+impl<'a, C: 'a> Helpers<'a, C> {
+    /// No helpers, except that a program with maps gets 1 to 3 unless the host has its own.
+    /// Programs that are linked with these, and their instances, take memory from `allocator`.
+    pub fn new(allocator: &'a (impl Allocator + Sync)) -> Self {
+        let memory = Memory::new(allocator);
+        Helpers { on_poll: None, registered: Vec::new(memory), map_types: Vec::new(memory) }
+    }
+
+    /// Makes `function` what `call number` runs, in place of any that had this number.
+    pub fn add<A>(
+        &mut self,
+        number: u32,
+        function: impl HelperFunction<C, A> + 'a,
+    ) -> Result<(), Error> {
+        self.register(Some(number), "", bridged(function, self.memory())?)
+    }
+
+    /// Makes `function` the extern `name`, in place of any that had this name.
+    pub fn add_named<A>(
+        &mut self,
+        name: &str,
+        function: impl HelperFunction<C, A> + 'a,
+    ) -> Result<(), Error> {
+        self.register(None, name, bridged(function, self.memory())?)
+    }
+
+    /// As [`add`](Self::add), for a helper that needs only numbers, bytes, maps and the context. Compiled
+    /// code checks those arguments itself, if it has to, and then calls the function as it would its own.
+    ///
+    /// ```
+    /// # use stillpoint_bpf::*;
+    /// # use stillpoint_alloc::System;
+    /// let mut helpers = Helpers::new(&System);
+    /// helpers.add_direct(16, |_: &mut DirectCall, name: BytesMut, _len: u32| name.write(b"init"))?;
+    /// let program = Program::new(&Image::from_assembly("call 16\nexit", &System)?, &helpers)?;
+    /// let mut memory = [0; 6];
+    /// assert_eq!(Instance::new(&program, (), &Limits::new())?.run(&mut memory), Ok(4));
+    /// assert_eq!(&memory, b"init\0\0");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn add_direct<A>(
+        &mut self,
+        number: u32,
+        function: impl DirectFunction<C, A> + 'a,
+    ) -> Result<(), Error> {
+        self.register(Some(number), "", direct(function, self.memory())?)
+    }
+
+    /// The same for the extern `name`.
+    pub fn add_direct_named<A>(
+        &mut self,
+        name: &str,
+        function: impl DirectFunction<C, A> + 'a,
+    ) -> Result<(), Error> {
+        self.register(None, name, direct(function, self.memory())?)
+    }
+
+    /// Has each run call `callback` about every `interval` instructions, as [fuel](crate::Limits::fuel)
+    /// counts them. It may yield the CPU, and it ends the run by returning a trap. A program that is
+    /// linked with this is always [metered](crate::CompileOptions::metered).
+    pub fn on_poll(
+        &mut self,
+        interval: u64,
+        callback: impl Fn(&mut C) -> Result<(), Trap> + Send + Sync + 'a,
+    ) -> Result<(), Error> {
+        let callback = Shared::new(callback, self.memory())?.map(|it| it as &ErasedPoll<'a, C>);
+        self.on_poll = Some(Poll { interval, callback });
+        Ok(())
+    }
+
+    /// Lets programs use maps of a type that is not built in. Each such map is empty and refuses
+    /// updates until [`Instance::plug_map`](crate::Instance::plug_map) supplies it.
+    pub fn accept_map_type(&mut self, kind: MapType) -> Result<(), Error> {
+        Ok(self.map_types.push(kind)?)
+    }
+
+    fn register(
+        &mut self,
+        number: Option<u32>,
+        name: &str,
+        (signature, binding): (HelperSignature, Binding<'a, C>),
+    ) -> Result<(), Error> {
+        if let Some(mistake) = signature.mistake() {
+            return Err(ErrorKind::Unsupported(mistake).about(name));
+        }
+        let (signature, name) = (
+            HelperSignature { number, ..signature },
+            Vec::from_slice(name.as_bytes(), self.memory())?,
+        );
+        self.registered.reserve(1)?;
+        self.registered.retain(|old| old.signature.number != number || *old.name != *name);
+        Ok(self.registered.push(Registered { signature, name, binding })?)
+    }
+
+    /// Gives `code` its helpers: these, and those that are built in. Gives their bindings.
+    pub(crate) fn bind(
+        &self,
+        code: &mut Bytecode,
+        has_maps: bool,
+    ) -> Result<Vec<'a, Binding<'a, C>>, Error> {
+        let (memory, mut bindings) = (self.memory(), Vec::new(self.memory()));
+        let mut add =
+            |number: Option<u32>, (signature, binding): (HelperSignature, Binding<'a, C>)| {
+                if number.is_none_or(|number| code.helper_numbered(number.into()).is_none()) {
+                    code.helpers.push(HelperSignature { number, ..signature })?;
+                    bindings.push(binding)?;
+                }
+                Ok::<_, Error>(())
+            };
+        self.registered
+            .iter()
+            .try_for_each(|it| add(it.signature.number, (it.signature, it.binding.clone())))?;
+        let built_in = |parameters, route| {
+            (HelperSignature::new(parameters, Returns::Loan, route), Binding::BuiltIn)
+        };
+        if has_maps {
+            add(Some(1), built_in(&[Parameter::Map, Parameter::In(Length::Key)], Route::Lookup))?;
+            add(Some(2), direct(direct::update, memory)?)?;
+            add(Some(3), direct(direct::delete, memory)?)?;
+        }
+        if self.registered.iter().any(|it| matches!(it.signature.route, Route::Rounds { .. })) {
+            add(None, built_in(&[Parameter::Number], Route::RoundLoan))?;
+        }
+        Ok(bindings)
+    }
+
+    pub(crate) fn memory(&self) -> Memory<'a> {
+        *self.registered.allocator()
+    }
+}
+
+fn bridged<'a, C: 'a, A, F: HelperFunction<C, A> + 'a>(
+    function: F,
+    memory: Memory<'a>,
+) -> Result<(HelperSignature, Binding<'a, C>), Error> {
+    fn erase<'a, C>(
+        function: impl Fn(&mut Call<C>, &[Value; 5]) -> Result<Value, Trap> + Send + Sync + 'a,
+        memory: Memory<'a>,
+    ) -> Result<Binding<'a, C>, Error> {
+        Ok(Binding::Bridged(Shared::new(function, memory)?.map(|it| it as &Erased<'a, C>)))
+    }
+
+    let signature = F::signature().map_err(ErrorKind::Unsupported)?;
+    Ok((signature, erase(move |call, arguments| function.invoke(call, arguments), memory)?))
+}
+
+fn direct<'a, C, A, F: DirectFunction<C, A> + 'a>(
+    function: F,
+    memory: Memory<'a>,
+) -> Result<(HelperSignature, Binding<'a, C>), Error> {
+    let function = Shared::new(function, memory)?.map(|it| it as &(dyn Send + Sync + 'a));
+    Ok((F::signature(), Binding::Direct(function)))
+}
+
+impl<C> Externs for Helpers<'_, C> {
+    fn helper_named(&self, name: &str) -> Option<HelperId> {
+        let is_it = |helper: &Registered<C>| {
+            helper.signature.number.is_none() && *helper.name == *name.as_bytes()
+        };
+        self.registered.iter().position(is_it).map(HelperId::new)
+    }
+
+    fn accepts_map(&self, kind: MapType) -> bool {
+        self.map_types.contains(&kind)
+    }
+}
+
+impl<C> fmt::Debug for Helpers<'_, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Helpers").field("len", &self.registered.len()).finish_non_exhaustive()
+    }
+}

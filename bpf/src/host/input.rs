@@ -1,0 +1,171 @@
+//! What a host gives one call: a context, and the packet that its fields point into.
+
+use core::marker::PhantomData;
+use core::ops::Range;
+use core::ptr::NonNull;
+
+use crate::model::ContextLayout;
+use crate::model::limits::MAX_PACKET_BYTES;
+
+/// Where a packet is in its buffer: `metadata <= data <= end`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct PacketBounds {
+    /// The start of the metadata, which is that of the data if there is none.
+    pub metadata: usize,
+    /// The start of the data.
+    pub data: usize,
+    /// Just past its last byte.
+    pub end: usize,
+}
+
+/// A packet in a buffer that may have room at both ends, for helpers that resize it.
+///
+/// ```
+/// # use stillpoint_bpf::Packet;
+/// let mut buffer = [0, 0, 7, 8, 9, 0];
+/// assert_eq!(Packet::new(&mut buffer, 2..5).data(), Some(&[7, 8, 9][..]));
+/// ```
+#[derive(Debug)]
+pub struct Packet<'p> {
+    raw: RawPacket,
+    buffer: PhantomData<&'p mut [u8]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RawPacket {
+    pub buffer: NonNull<[u8]>,
+    pub bounds: PacketBounds,
+    pub is_writable: bool,
+}
+
+impl RawPacket {
+    pub const EMPTY: RawPacket = RawPacket {
+        buffer: NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
+        bounds: PacketBounds { metadata: 0, data: 0, end: 0 },
+        is_writable: false,
+    };
+
+    /// Whether an entry with this context can have it.
+    pub fn suits(&self, layout: &ContextLayout) -> bool {
+        let PacketBounds { metadata, data, end } = self.bounds;
+        (metadata <= data && data <= end && end <= self.buffer.len())
+            && end - metadata <= MAX_PACKET_BYTES
+            && (metadata == data || layout.has_metadata())
+            && (self.is_writable || !layout.is_packet_writable)
+    }
+
+    /// The bytes from `start` to the end of a packet that [suits](Self::suits) its context.
+    pub fn bytes_from(&self, start: usize) -> NonNull<[u8]> {
+        let first = self.buffer.cast().map_addr(|it| it.saturating_add(start));
+        NonNull::slice_from_raw_parts(first, self.bounds.end - start)
+    }
+}
+
+impl<'p> Packet<'p> {
+    /// The packet that is the bytes `data` of `buffer`.
+    pub fn new(buffer: &'p mut [u8], data: Range<usize>) -> Self {
+        let bounds = PacketBounds { metadata: data.start, data: data.start, end: data.end };
+        let raw = RawPacket { buffer: buffer.into(), bounds, is_writable: true };
+        Packet { raw, buffer: PhantomData }
+    }
+
+    /// All of `data`, for a context whose [packet is read-only](ContextLayout::read_only_packet).
+    pub fn read_only(data: &'p [u8]) -> Self {
+        let bounds = PacketBounds { end: data.len(), ..PacketBounds::default() };
+        Packet {
+            raw: RawPacket { buffer: data.into(), bounds, is_writable: false },
+            buffer: PhantomData,
+        }
+    }
+
+    /// Makes the `len` bytes before the data its metadata, for a context that has a field for that.
+    #[must_use]
+    pub fn with_metadata(mut self, len: usize) -> Self {
+        self.raw.bounds.metadata = self.raw.bounds.data.wrapping_sub(len);
+        self
+    }
+
+    /// Where it is now.
+    pub fn bounds(&self) -> PacketBounds {
+        self.raw.bounds
+    }
+
+    /// Its data as it is now, unless it was made with a range that is not in its buffer.
+    pub fn data(&self) -> Option<&[u8]> {
+        #[allow(unsafe_code)]
+        // SAFETY: the packet has the buffer borrowed, and a call has the packet borrowed mutably.
+        unsafe { self.raw.buffer.as_ref() }.get(self.raw.bounds.data..self.raw.bounds.end)
+    }
+}
+
+/// What [`Instance::call_with`](crate::Instance::call_with) lends to an entry.
+///
+/// A context must have at least the size in its [layout](ContextLayout). It must be writable if it has
+/// writable fields or pointers, and it must come with a packet just if it has pointers.
+#[derive(Debug)]
+#[must_use]
+pub struct Input<'i> {
+    /// With whether it is writable. `None` stands for the instance's own.
+    pub(super) context: Option<(NonNull<[u8]>, bool)>,
+    pub(super) packet: Option<&'i mut RawPacket>,
+    bytes: PhantomData<&'i mut [u8]>,
+}
+
+impl<'i> Input<'i> {
+    /// A context that nothing writes.
+    pub fn read_only(context: &'i [u8]) -> Self {
+        Input { context: Some((context.into(), false)), packet: None, bytes: PhantomData }
+    }
+
+    /// Any context. Stillpoint fills in its pointers.
+    pub fn writable(context: &'i mut [u8]) -> Self {
+        Input { context: Some((context.into(), true)), packet: None, bytes: PhantomData }
+    }
+
+    /// A packet, with the [context that the instance keeps](crate::Instance::own_context).
+    pub fn packet(packet: &'i mut Packet<'_>) -> Self {
+        Input { context: None, packet: Some(&mut packet.raw), bytes: PhantomData }
+    }
+
+    /// Adds the packet that the context points into.
+    pub fn with_packet(self, packet: &'i mut Packet<'_>) -> Self {
+        Input { packet: Some(&mut packet.raw), ..self }
+    }
+}
+
+/// The input of the running call, as helpers see it. It suits its layout, and is valid until the call
+/// returns. It is only kept up for a program that has a helper which looks at it.
+#[derive(Clone, Copy)]
+pub(super) struct RunningInput {
+    pub layout: ContextLayout,
+    pub context: NonNull<[u8]>,
+    pub packet: RawPacket,
+}
+
+#[allow(unsafe_code)]
+// SAFETY: the pointers are used only during the call that set them.
+unsafe impl Send for RunningInput {}
+
+impl RunningInput {
+    pub const NONE: RunningInput = RunningInput {
+        layout: ContextLayout::RECORD,
+        context: RawPacket::EMPTY.buffer,
+        packet: RawPacket::EMPTY,
+    };
+
+    /// Makes the context's fields point at the packet as it is now.
+    pub fn fill_pointers(&self) {
+        let PacketBounds { metadata, data, end } = self.packet.bounds;
+        self.layout.fill(data - metadata, end - metadata, |offset, bytes| {
+            #[allow(unsafe_code)]
+            // SAFETY: a context with pointers is writable, and has all its fields.
+            unsafe {
+                self.context
+                    .cast::<u8>()
+                    .add(offset)
+                    .copy_from(NonNull::from(bytes).cast(), bytes.len());
+            }
+        });
+    }
+}

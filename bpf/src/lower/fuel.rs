@@ -1,0 +1,86 @@
+//! Fuel, in code that is metered. Each block pays for its instructions, and a call that works on many
+//! bytes pays for those as well.
+//!
+//! Only some places look at what is left: the start of a function, the start of a block that jumps back,
+//! and the end of a call of a function or of such a long one. Between two of those, no instruction runs twice.
+//!
+//! ```text
+//! loop: sub r1, 1         v1 = load [context+FUEL]
+//!       jne r1, 0, loop   v2 = sub v1, 2
+//!                         store [context+FUEL], v2
+//!                         branch v2 < 0, b1, b2
+//!                     b1 cold:  call @stillpoint_bridge(...)      ; Upcall::Refuel, which may end the run
+//!                     b2:       ...
+//! ```
+
+use stillpoint_codegen::ir::BinaryOp::{Mul, Shr, Sub};
+use stillpoint_codegen::ir::Condition::Lt;
+use stillpoint_codegen::ir::Type::I64;
+use stillpoint_codegen::ir::{Access, AliasClass, Value};
+use stillpoint_mem::Fallible;
+
+use super::call::upcall;
+use super::emit::{IrEmitter, Val};
+use super::value::NodeValues;
+use crate::abi::state::{self, Upcall};
+use crate::analysis::NodeId;
+use crate::model::{BYTES_PER_FUEL, Builtin, Callee};
+
+/// No header is in this class, so spending fuel makes the opt tier forget nothing else.
+const COUNTER: Access = Access::BITS_64.aligned().in_class(AliasClass::COLLECTOR);
+
+/// Spends `amount`, and gives what is left.
+pub fn spend(e: &mut IrEmitter, amount: Value) -> Fallible<Value> {
+    let before = e.b.load(I64, COUNTER, e.b.context(), state::FUEL)?;
+    let left = e.b.binary(Sub, before, amount)?;
+    e.b.store(COUNTER, e.b.context(), state::FUEL, left).map(|()| left)
+}
+
+/// The same, and asks for more if nothing is left. That is a safepoint.
+pub fn spend_and_look(e: &mut IrEmitter, amount: Value) -> Fallible {
+    let (left, empty, done) = (spend(e, amount)?, e.b.cold_block()?, e.b.block()?);
+    let is_spent = e.b.compare_imm(Lt, left, 0)?;
+    e.b.branch(is_spent, (empty, &[]), (done, &[]))?;
+    e.b.switch_to(empty);
+    upcall(e, Upcall::Refuel as usize, &[])?;
+    e.b.jump(done, &[])?;
+    e.b.switch_to(done);
+    Ok(())
+}
+
+/// What the call at `node` costs for the bytes that it has worked on, if it is one after which to look.
+/// It has succeeded with `result`, so they are at most as many as an object has.
+pub fn of_call(
+    e: &mut IrEmitter,
+    values: &NodeValues,
+    node: NodeId,
+    callee: Callee,
+    result: Val,
+) -> Fallible<Option<Value>> {
+    let mut bytes = e.b.i64(0)?;
+    match callee {
+        Callee::Builtin(Builtin::Allocate | Builtin::TryAllocate) => {
+            let (size, count) = (e.bits(values.input(node, 0))?, e.bits(values.input(node, 1))?);
+            let (product, object) = (e.b.binary(Mul, size, count)?, e.reference(result.owner)?);
+            let exists = e.is_some(object)?;
+            bytes = e.b.select(exists, product, bytes)?;
+        }
+        Callee::Builtin(Builtin::Copy | Builtin::Fill | Builtin::Compare) => {
+            bytes = e.bits(values.input(node, 2))?
+        }
+        Callee::Helper(helper) => {
+            let mut lengths = e.analysis.code.helpers[helper].lengths();
+            lengths.try_for_each(|at| -> Fallible {
+                let len = e.bits(values.input(node, at))?;
+                e.add(bytes, len).map(|sum| bytes = sum)
+            })?;
+            if e.b.constant_of(bytes) == Some(0) {
+                return Ok(None);
+            }
+        }
+        // These have paid as they went, but may have left nothing.
+        Callee::Function(_) | Callee::Register(_) => return Ok(Some(bytes)),
+        Callee::Builtin(_) => return Ok(None),
+    }
+    e.b.binary_imm(Shr, bytes, BYTES_PER_FUEL.ilog2().into()).map(Some)
+}

@@ -1,0 +1,183 @@
+//! Calls of helpers that do not go over the bridge: direct helpers, and lookups in maps.
+//!
+//! The arguments are checked here, as any access is, and the helper gets real addresses:
+//!
+//! ```text
+//! ; helper 0 reads 8 bytes
+//! call 0              v1 = bounds r1, 8, size
+//!                     v2 = add data, v1
+//!                     store [context+DIRECT_HELPER], 0
+//!                     r0, v3 = call @stillpoint_helper_0(context+DIRECT_FRAME, v2, 0, 0, 0, 0)
+//!                     guard v3 == 0                   ; Guard::Helper
+//! ```
+//!
+//! A lookup in an array is inline. The slot of a map that the host has replaced has no bytes, so such a
+//! map takes the cold path, as an index past the end does:
+//!
+//! ```text
+//! call 1              v1 = mul key, stride
+//!                     branch v1 < [slot+ARRAY_BYTES], b1, b2
+//!                 b1:       jump b3(add [slot+ARRAY_VALUES], mask v1)
+//!                 b2 cold:  jump b3(call @stillpoint_lookup(slot, address of key))
+//! ```
+
+use stillpoint_codegen::ir::BinaryOp::Mul;
+use stillpoint_codegen::ir::Condition::{Eq, Uge};
+use stillpoint_codegen::ir::Type::{I64, Ref};
+use stillpoint_codegen::ir::{UnaryOp, Value};
+use stillpoint_mem::{Fallible, Id};
+
+use super::call::{call_bridge, upcall};
+use super::check::AccessChecks;
+use super::emit::{INVARIANT, IrEmitter, IrOwner, STATE, Val};
+use super::value::NodeValues;
+use crate::abi::state::{self, Guard, GuardSite, HostFunction, Upcall};
+use crate::analysis::NodeId;
+use crate::model::{HelperId, Length, Parameter, Reg, Route, Thunk};
+
+/// A call of a helper that the instruction names.
+pub struct HelperCall<'v> {
+    pub values: &'v NodeValues<'v>,
+    pub node: NodeId,
+    pub helper: HelperId,
+}
+
+impl HelperCall<'_> {
+    pub fn lower(&self, e: &mut IrEmitter, checks: &mut AccessChecks) -> Fallible<Val> {
+        let (&HelperCall { values, node, helper }, analysis) = (self, e.analysis);
+        let signature = &analysis.code.helpers[helper];
+        match (signature.route, analysis.helper_call(node, signature, |call| call.map())) {
+            (Route::Lookup, Some(map)) => self.lookup(e, checks, map),
+            (Route::Direct(function), map) if analysis.can_call_directly(node, signature) => {
+                self.direct(e, checks, function, map.unwrap_or(0))
+            }
+            _ => call_bridge(
+                e,
+                values,
+                node,
+                Upcall::Helper as usize + helper.index(),
+                &signature.parameters,
+            ),
+        }
+    }
+
+    fn direct(
+        &self,
+        e: &mut IrEmitter,
+        checks: &mut AccessChecks,
+        function: Thunk,
+        map: usize,
+    ) -> Fallible<Val> {
+        let (&HelperCall { values, node, helper }, code) = (self, e.analysis.code);
+        let mut arguments = [e.b.i64(0)?; 1 + Reg::ARGUMENTS.len()];
+        for (position, parameter) in code.helpers[helper].parameters.into_iter().enumerate() {
+            arguments[1 + position] = match parameter {
+                Some(Parameter::Number) => e.bits(values.input(node, position))?,
+                Some(Parameter::Map) => slot_of(e, map)?,
+                Some(kind @ (Parameter::In(length) | Parameter::Out(length))) => {
+                    let len = match length {
+                        Length::Fixed(len) => e.b.i64(len.into()),
+                        Length::InNext => e.bits(values.input(node, position + 1)),
+                        Length::Key => e.b.i64(code.maps[map].1.key_size.into()),
+                        Length::Value => e.b.i64(code.maps[map].1.value_size.into()),
+                    }?;
+                    let pointer = e.analysis.graph.input(node, position);
+                    checks.range(e, values, pointer, len, kind == Parameter::Out(length))?
+                }
+                _ => continue,
+            };
+        }
+        arguments[0] = e.in_state(state::DIRECT_FRAME.into())?;
+        let id = e.b.i64(helper.index() as i64)?;
+        e.b.store(STATE, e.b.context(), state::DIRECT_HELPER, id)?;
+        let call = e.call_helper(helper, function, &arguments)?;
+        let has_succeeded = e.b.compare_imm(Eq, e.b.result(call, 1), 0)?;
+        e.b.guard(has_succeeded, Guard::Helper as u16, GuardSite::at(0).encode(), &[])?;
+        Ok(Val::number(e.b.result(call, 0)))
+    }
+
+    fn lookup(&self, e: &mut IrEmitter, checks: &mut AccessChecks, map: usize) -> Fallible<Val> {
+        let (definition, key) = (e.analysis.code.maps[map].1, e.analysis.graph.input(self.node, 1));
+        let call = |e: &mut IrEmitter, function, key: Value| {
+            let slot = slot_of(e, map)?;
+            e.call_host(function, &[slot, key]).map(|call| e.b.result(call, 0))
+        };
+        let address = if definition.kind.is_array() {
+            let at = checks.access(e, self.values, (key, 0), definition.key_size, false)?;
+            let (base, displacement) = e.address(&at)?;
+            let index = e.b.load(I64, at.access(definition.key_size), base, displacement)?;
+            in_array(e, map, index, &|e| {
+                e.real_address(&at).and_then(|it| call(e, HostFunction::Lookup, it))
+            })?
+        } else {
+            let len = e.b.i64(definition.key_size.into())?;
+            let key = checks.range(e, self.values, key, len, false)?;
+            let function = match definition.key_size {
+                4 => HostFunction::Lookup4,
+                8 => HostFunction::Lookup8,
+                16 => HostFunction::Lookup16,
+                _ => HostFunction::Lookup,
+            };
+            call(e, function, key)?
+        };
+        pointer_to(e, map, address, 0)
+    }
+}
+
+/// A pointer `offset` bytes into the first value of an array.
+pub fn first_value(e: &mut IrEmitter, map: usize, offset: i32) -> Fallible<Val> {
+    let index = e.b.i64(0)?;
+    let address = in_array(e, map, index, &|e| {
+        let slot = slot_of(e, map)?;
+        e.call_host(HostFunction::FirstValue, &[slot]).map(|call| e.b.result(call, 0))
+    })?;
+    pointer_to(e, map, address, offset)
+}
+
+fn slot_of(e: &mut IrEmitter, map: usize) -> Fallible<Value> {
+    let slots = e.b.load(I64, INVARIANT, e.b.context(), state::MAP_SLOTS)?;
+    e.add_imm(slots, state::map_slot(map))
+}
+
+/// The address of the value at `index` of a built-in array, or else what `otherwise` gives.
+fn in_array(
+    e: &mut IrEmitter,
+    map: usize,
+    index: Value,
+    otherwise: &dyn Fn(&mut IrEmitter) -> Fallible<Value>,
+) -> Fallible<Value> {
+    // `index * stride < bytes`. An index is below 2^32 and a stride at most 2^30, so nothing wraps.
+    let (slot, stride) = (slot_of(e, map)?, e.analysis.code.maps[map].1.stride());
+    let offset = e.b.binary_imm(Mul, index, stride as i64)?;
+    let bytes = e.b.load(I64, INVARIANT, slot, state::ARRAY_BYTES)?;
+    let is_outside = e.b.compare(Uge, offset, bytes)?;
+    e.choose(is_outside, I64, &mut |e, is_outside| {
+        if is_outside {
+            return otherwise(e);
+        }
+        let offset =
+            if e.analysis.settings.masked { e.b.mask((offset, 1, bytes))? } else { offset };
+        let values = e.b.load(I64, INVARIANT, slot, state::ARRAY_VALUES)?;
+        e.add(values, offset)
+    })
+}
+
+/// The program's pointer to `offset` bytes into the value at `address`, which may be 0.
+fn pointer_to(e: &mut IrEmitter, map: usize, address: Value, offset: i32) -> Fallible<Val> {
+    if e.plan.raw_loans {
+        return e.add_imm(address, offset.into()).map(Val::number);
+    }
+    let owner = if e.analysis.is_bare(map) {
+        e.b.unary(UnaryOp::IntToRef, address)?
+    } else {
+        let is_missing = e.b.compare_imm(Eq, address, 0)?;
+        e.choose(is_missing, Ref, &mut |e, is_missing| {
+            if is_missing {
+                return e.b.null();
+            }
+            let map = e.b.i64(map as i64)?;
+            upcall(e, Upcall::Describe as usize, &[map, address]).map(|call| e.b.result(call, 1))
+        })?
+    };
+    Ok(Val::relative(IrOwner::Dynamic(owner), e.b.i64(offset.into())?))
+}

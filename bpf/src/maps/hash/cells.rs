@@ -1,0 +1,47 @@
+//! The places for a hash table's values, and the wait before one is used again.
+//!
+//! A lookup leaves no trace, so any value that is replaced or removed may still be in a program's
+//! hands. It goes into a ring, and is reused only when so many others have followed that it drops out.
+//! Linux may reuse one at once, and so does this if it can get no more memory.
+
+use stillpoint_mem::Fallible;
+
+use super::pool::{Pool, PoolShape};
+use super::word::Word;
+use crate::maps::values::Values;
+use crate::maps::{Quota, QuotaVec};
+
+pub struct ValueCells<'a> {
+    pub pool: Pool<'a>,
+    /// Each is 0, or one more than a retired cell.
+    ring: QuotaVec<'a, Word>,
+    /// The next place in the ring, before it is wrapped around.
+    cursor: Word,
+}
+
+impl<'a> ValueCells<'a> {
+    pub fn new(shape: PoolShape, retired: u32, quota: &Quota<'a>) -> Fallible<Self> {
+        let ring = Word::zeros(retired as usize, quota)?;
+        Ok(ValueCells { pool: Pool::new(shape, quota)?, ring, cursor: Word::new(0) })
+    }
+
+    /// The block that has a cell which the caller has taken or found, and its index there.
+    pub fn values(&self, cell: u32) -> (&Values<'a>, usize) {
+        self.pool.values(cell).expect("the cell came from this pool")
+    }
+
+    fn exchange(&self, place: u64, with: u64) -> Option<u32> {
+        (self.ring[place as usize % self.ring.len()].swap(with) as u32).checked_sub(1)
+    }
+
+    pub fn take(&self) -> Fallible<u32> {
+        let newest = || self.exchange(self.cursor.add(-1).wrapping_sub(1), 0);
+        self.pool.take().or_else(|refusal| newest().ok_or(refusal))
+    }
+
+    pub fn retire(&self, cell: u32) {
+        if let Some(oldest) = self.exchange(self.cursor.add(1), u64::from(cell) + 1) {
+            self.pool.give_back(oldest);
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! Hash tables, with and without eviction, that any number of CPUs and interrupts can use at once.
+//!
+//! Nothing here takes a lock. Each operation takes effect in one compare-and-swap: on a bucket of the
+//! [trie](trie) to add or remove a key, or on the key's entry to give it another value.
+//!
+//! ```text
+//! bucket --> entry: | hash | tag, cell | key | recency |
+//!                              `--> the value, which programs point into
+//! ```
+
+mod cells;
+mod key;
+mod pool;
+mod recency;
+#[cfg(test)]
+mod tests;
+mod trie;
+mod word;
+
+use stillpoint_mem::{Fallible, OutOfMemory};
+
+use self::cells::ValueCells;
+use self::key::Key;
+use self::pool::{Pool, PoolShape};
+use self::recency::Recency;
+use self::trie::{Found, KEY, NODE_WORDS, Search, Trie, VALUE};
+use self::word::{Tagged, Word};
+use super::update::Update;
+use super::values::{ValueLayout, ValueRef};
+use super::{KeyBuffer, MapError, Quota};
+use crate::model::{Limits, MapDefinition};
+
+/// A larger table has deeper trees instead, and so takes memory only as it fills.
+const MAX_BUCKETS: u32 = 1 << 19;
+/// A map keeps `max_entries` retired values, and at least this many, as far as they fit in the bytes
+/// below. It always keeps one.
+const MIN_RETIRED: u32 = 1024;
+const MAX_RETIRED_BYTES: usize = 4 << 20;
+/// How many updates may be under way at once: for each CPU a task and its three kinds of interrupt,
+/// and some threads of the host's.
+const WRITERS_PER_CPU: u32 = 4;
+const OTHER_WRITERS: u32 = 12;
+/// The nodes that are kept ready for each of those, for the copy of a path. So a removal needs no memory.
+const NODES_PER_WRITER: u32 = 16;
+/// How often the host copies a value that is replaced each time, before it gives up.
+const READS: u32 = 64;
+
+/// How much there is of each part of a table.
+#[derive(Clone, Copy)]
+pub struct TableShape {
+    buckets: u32,
+    retired: u32,
+    spare_nodes: u32,
+    nodes: PoolShape,
+    entries: PoolShape,
+    cells: PoolShape,
+}
+
+impl TableShape {
+    pub fn of(map: &MapDefinition, cpus: u32) -> Self {
+        let bytes = ValueLayout::of(map, cpus).bytes(1).saturating_add(32 + map.key_size as usize);
+        let fitting = (MAX_RETIRED_BYTES / bytes).max(1) as u32;
+        let writers = cpus.min(1 << 16) * WRITERS_PER_CPU + OTHER_WRITERS;
+        Self::with(map, cpus, map.max_entries.max(MIN_RETIRED).min(fitting), writers)
+    }
+
+    fn with(map: &MapDefinition, cpus: u32, retired: u32, writers: u32) -> Self {
+        let (len, spare_nodes) = (map.max_entries, writers * NODES_PER_WRITER);
+        let words = KEY + map.key_size.div_ceil(8) as usize + usize::from(map.kind.is_lru());
+        let values = Some(ValueLayout::of(map, cpus));
+        TableShape {
+            buckets: len.min(MAX_BUCKETS).next_power_of_two(),
+            retired,
+            spare_nodes,
+            nodes: PoolShape { capacity: len + spare_nodes, words: NODE_WORDS, values: None },
+            entries: PoolShape { capacity: len + writers, words, values: None },
+            cells: PoolShape { capacity: len + writers + retired, words: 1, values },
+        }
+    }
+
+    /// What a table takes when it is made.
+    pub fn initial_bytes(&self, is_preallocated: bool) -> usize {
+        let pools = [self.nodes, self.entries, self.cells].map(|it| it.pool_bytes(is_preallocated));
+        pools.into_iter().fold(8 * (self.buckets + self.retired) as usize, usize::saturating_add)
+    }
+}
+
+pub struct Hash<'a> {
+    definition: MapDefinition,
+    layout: ValueLayout,
+    secret: u64,
+    spare_nodes: u32,
+    /// Not 0 once it has had an entry. Until then a lookup need not even hash.
+    is_used: Word,
+    trie: Trie<'a>,
+    cells: ValueCells<'a>,
+    recency: Option<Recency>,
+    /// The entries, with those that are being added.
+    len: Word,
+}
+
+impl<'a> Hash<'a> {
+    pub fn new(definition: &MapDefinition, limits: &Limits, quota: &Quota<'a>) -> Fallible<Self> {
+        Self::of_shape(TableShape::of(definition, limits.cpus), definition, limits, quota)
+    }
+
+    fn of_shape(
+        shape: TableShape,
+        &definition: &MapDefinition,
+        limits: &Limits,
+        quota: &Quota<'a>,
+    ) -> Fallible<Self> {
+        let buckets = Word::zeros(shape.buckets as usize, quota)?;
+        let (nodes, entries) = (Pool::new(shape.nodes, quota)?, Pool::new(shape.entries, quota)?);
+        let cells = ValueCells::new(shape.cells, shape.retired, quota)?;
+        if limits.is_reserved {
+            [&nodes, &entries, &cells.pool].iter().try_for_each(|pool| pool.reserve(u32::MAX))?;
+        }
+        Ok(Hash {
+            definition,
+            layout: ValueLayout::of(&definition, limits.cpus),
+            secret: limits.secret,
+            spare_nodes: shape.spare_nodes,
+            is_used: Word::new(0),
+            trie: Trie { buckets, nodes, entries },
+            cells,
+            recency: definition.kind.is_lru().then(Recency::new),
+            len: Word::new(0),
+        })
+    }
+
+    #[inline(never)]
+    fn search<'k>(&self, key: &'k [u8]) -> (Key<'k>, Search<'_>) {
+        let key = Key::new(key, self.secret);
+        (key, self.trie.search(key))
+    }
+
+    #[inline(always)]
+    fn value(&self, found: Found, cpu: u32) -> Option<ValueRef<'_>> {
+        let (values, index) = self.cells.pool.values(found.value.payload())?;
+        values.get(index, cpu)
+    }
+
+    #[inline(always)]
+    fn touch(&self, entry: u32, is_shared: bool) {
+        if let Some(recency) = &self.recency {
+            recency.touch(&self.trie.entries, entry, is_shared);
+        }
+    }
+
+    /// A program's lookup. It is inlined so that a constant size of key specialises it.
+    #[inline(always)]
+    pub fn lookup(&self, key: &[u8], cpu: u32, is_shared: bool) -> Option<ValueRef<'_>> {
+        if self.is_used.get() == 0 {
+            return None;
+        }
+        let found = self.trie.search(Key::new(key, self.secret)).found?;
+        self.touch(found.id, is_shared);
+        self.value(found, cpu)
+    }
+
+    /// The host's lookup, which is no use of the entry.
+    pub fn peek(&self, key: &[u8], cpu: u32) -> Option<ValueRef<'_>> {
+        self.value(self.search(key).1.found?, cpu)
+    }
+
+    /// Copies the value of `key`, and never that of a key which has taken its place meanwhile.
+    pub fn read(&self, key: &[u8], cpu: u32, to: &mut [u8]) -> Result<(), MapError> {
+        for _ in 0..READS {
+            let found = self.search(key).1.found.ok_or(MapError::NotFound)?;
+            self.value(found, cpu).ok_or(MapError::NotFound)?.copy_to(to);
+            // The copy's loads are relaxed, and must come before this one.
+            core::sync::atomic::fence(core::sync::atomic::Ordering::Acquire);
+            if found.words[VALUE].get() == found.value.0 {
+                return Ok(());
+            }
+        }
+        Err(MapError::Busy)
+    }
+
+    /// How many places there are for [`key_at`](Self::key_at).
+    pub fn places(&self) -> u32 {
+        self.trie.entries.issued()
+    }
+
+    /// The key that is in a place, if one is. A key stays in its place until it is removed.
+    pub fn key_at(&self, place: u32) -> Option<KeyBuffer> {
+        let words = self.trie.entries.get(place)?[KEY..].iter();
+        let bytes = words.flat_map(|word| word.get().to_le_bytes());
+        let key: KeyBuffer = bytes.take(self.definition.key_size as usize).collect();
+        self.search(&key).1.found.is_some_and(|found| found.id == place).then_some(key)
+    }
+
+    pub fn update(&self, key: &[u8], update: &Update, is_shared: bool) -> Result<(), MapError> {
+        update.check_lock(self.layout.has_lock())?;
+        let mut may_evict = true;
+        loop {
+            let (key, search) = self.search(key);
+            update.mode.check(search.found.is_some())?;
+            let is_done = match search.found {
+                Some(found) => self.replace(found, update, is_shared),
+                None => self.insert(search, key, update, is_shared),
+            };
+            match is_done {
+                Ok(false) => {}
+                // An LRU table that can get no more memory is full.
+                Err(MapError::OutOfMemory)
+                    if core::mem::take(&mut may_evict)
+                        && self.evict(search.found.map(|found| found.id), is_shared) => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
+    fn new_cell(&self, update: &Update) -> Result<u32, MapError> {
+        let cell = self.cells.take()?;
+        let (values, index) = self.cells.values(cell);
+        values
+            .initialise(index, update)
+            .map(|()| cell)
+            .inspect_err(|_| self.cells.pool.give_back(cell))
+    }
+
+    /// Says whether the entry was still the same. As in Linux, a value that is per-CPU or locked changes
+    /// in place. Any other is swapped for a new one, so that a program which has the old value keeps it.
+    fn replace(&self, found: Found, update: &Update, is_shared: bool) -> Result<bool, MapError> {
+        if self.definition.kind.is_per_cpu() || update.is_locked {
+            let (values, index) = self.cells.values(found.value.payload());
+            values.write(index, update)?;
+        } else {
+            let cell = self.new_cell(update)?;
+            if !found.words[VALUE].advance(found.value, cell) {
+                self.cells.pool.give_back(cell);
+                return Ok(false);
+            }
+            self.cells.retire(found.value.payload());
+        }
+        self.touch(found.id, is_shared);
+        Ok(true)
+    }
+
+    /// Says whether the bucket was still the same.
+    fn insert(
+        &self,
+        search: Search,
+        key: Key,
+        update: &Update,
+        is_shared: bool,
+    ) -> Result<bool, MapError> {
+        let is_full = self.len.add(1) >= self.definition.max_entries.into();
+        let added = match is_full && self.recency.is_none() {
+            true => Err(MapError::Full),
+            false => self.add_entry(search, key, update),
+        };
+        let Ok(Some(entry)) = added else {
+            self.len.add(-1);
+            return added.map(|_| false);
+        };
+        if let Some(recency) = &self.recency {
+            recency.add(&self.trie.entries, entry, is_shared);
+            if is_full {
+                self.evict(Some(entry), is_shared);
+            }
+        }
+        Ok(true)
+    }
+
+    fn add_entry(
+        &self,
+        search: Search,
+        key: Key,
+        update: &Update,
+    ) -> Result<Option<u32>, MapError> {
+        let (Trie { nodes, entries, .. }, cells) = (&self.trie, &self.cells);
+        if self.is_used.get() == 0 {
+            self.is_used.set(1);
+        }
+        let entry = entries.take()?;
+        let cell = nodes
+            .reserve(entry + 1 + self.spare_nodes)
+            .map_err(MapError::from)
+            .and_then(|()| self.new_cell(update));
+        let is_in = cell.and_then(|cell| {
+            let value = &entries.owned(entry)[VALUE];
+            value.set(Tagged(value.get()).then(cell));
+            self.trie.set_key(entry, key);
+            Ok(self.trie.insert(search, key, entry)?)
+        });
+        if is_in != Ok(true) {
+            cell.into_iter().for_each(|cell| cells.pool.give_back(cell));
+            entries.give_back(entry);
+        }
+        is_in.map(|is_in| is_in.then_some(entry))
+    }
+
+    /// Says whether it removed an entry.
+    fn evict(&self, spared: Option<u32>, is_shared: bool) -> bool {
+        let remove =
+            |entry| self.key_at(entry).is_some_and(|it| self.delete(&it, is_shared).is_ok());
+        self.recency
+            .as_ref()
+            .is_some_and(|it| it.evict(&self.trie.entries, spared, is_shared, remove))
+    }
+
+    pub fn delete(&self, key: &[u8], is_shared: bool) -> Result<(), MapError> {
+        let Found { id, words, .. } = loop {
+            let (key, search) = self.search(key);
+            let found = search.found.ok_or(MapError::NotFound)?;
+            match self.trie.remove(search, key) {
+                Ok(true) => break found,
+                Ok(false) => {}
+                Err(OutOfMemory) => return Err(MapError::OutOfMemory),
+            }
+        };
+        self.len.add(-1);
+        // An update that found the entry before it left may still give it a value. A new tag stops that.
+        let cell = loop {
+            let value = Tagged(words[VALUE].get());
+            if words[VALUE].advance(value, value.payload()) {
+                break value.payload();
+            }
+        };
+        self.cells.retire(cell);
+        if let Some(recency) = &self.recency {
+            recency.remove(&self.trie.entries, id, is_shared);
+        }
+        self.trie.entries.give_back(id);
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! The tables under loom, which runs each test in every order that its threads' steps can take.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::vec::Vec;
+
+use loom::model::Builder;
+use stillpoint_alloc::{Budget, System};
+use stillpoint_mem::Memory;
+
+use super::*;
+use crate::maps::UpdateMode;
+use crate::model::MapType;
+
+/// A table with one bucket, in which a value is reused as early as it can be.
+fn table(kind: MapType, max_entries: u32, keys: &[u8]) -> Arc<Hash<'static>> {
+    let memory = Memory::new(&System);
+    let quota = Quota::new(Budget::unlimited(memory), memory).unwrap();
+    let definition = MapDefinition::new(kind, 1, 1, max_entries);
+    let shape = TableShape { buckets: 1, ..TableShape::with(&definition, 1, 1, 2) };
+    let table = Hash::of_shape(shape, &definition, &Limits::new(), &quota).unwrap();
+    keys.iter().for_each(|&key| set(&table, key, 10 * key, UpdateMode::Any).unwrap());
+    Arc::new(table)
+}
+
+fn set(table: &Hash, key: u8, value: u8, mode: UpdateMode) -> Result<(), MapError> {
+    table.update(&[key], &Update { mode, ..Update::by_host(&[value]) }, true)
+}
+
+fn get(table: &Hash, key: u8) -> Option<u8> {
+    let mut value = [0];
+    table.read(&[key], 0, &mut value).ok().map(|()| value[0])
+}
+
+/// Its entries. Every record must be either in use or free, and none may be both.
+fn contents(table: &Hash) -> BTreeMap<u8, u8> {
+    let keys = (0..table.places()).filter_map(|place| table.key_at(place));
+    let entries: BTreeMap<_, _> = keys.map(|key| (key[0], get(table, key[0]).unwrap())).collect();
+    assert_eq!(table.len.get(), entries.len() as u64);
+    let in_use = |pool: &Pool| {
+        let issued = pool.issued();
+        let free: Vec<_> =
+            (0..=issued).map_while(|_| pool.take().ok().filter(|&it| it < issued)).collect();
+        assert!(free.iter().enumerate().all(|(at, id)| !free[..at].contains(id)));
+        issued as usize - free.len()
+    };
+    assert_eq!(in_use(&table.trie.entries), entries.len());
+    assert_eq!(in_use(&table.trie.nodes), entries.len().saturating_sub(1));
+    assert!((entries.len()..=entries.len() + 1).contains(&in_use(&table.cells.pool)));
+    entries
+}
+
+/// Runs `first` and `second` side by side on a new table, and has `check` look at the outcome.
+fn race<A: Send + 'static, B>(
+    new: impl Fn() -> Arc<Hash<'static>> + Send + Sync + 'static,
+    first: fn(&Hash) -> A,
+    second: fn(&Hash) -> B,
+    check: fn(A, B, BTreeMap<u8, u8>),
+) where
+    B: 'static,
+{
+    let mut model = Builder::new();
+    (model.preemption_bound, model.max_branches) = (Some(2), 100_000);
+    model.check(move || {
+        let table = new();
+        let other = table.clone();
+        let thread = loom::thread::spawn(move || first(&other));
+        let second = second(&table);
+        check(thread.join().unwrap(), second, contents(&table));
+    });
+}
+
+#[test]
+fn a_key_that_stays_is_found_while_its_neighbours_come_and_go() {
+    race(
+        || table(MapType::HASH, 4, &[1, 2, 3]),
+        |table| (table.delete(&[2], true), set(table, 4, 40, UpdateMode::Any)),
+        |table| [get(table, 1), get(table, 3), get(table, 2)],
+        |writes, [one, three, two], entries| {
+            assert_eq!((writes, one, three), ((Ok(()), Ok(())), Some(10), Some(30)));
+            assert!(matches!(two, None | Some(20)));
+            assert_eq!(entries, [(1, 10), (3, 30), (4, 40)].into());
+        },
+    );
+}
+
+#[test]
+fn of_two_that_create_a_key_one_succeeds() {
+    race(
+        || table(MapType::HASH, 4, &[1]),
+        |table| set(table, 2, 21, UpdateMode::Create),
+        |table| set(table, 2, 22, UpdateMode::Create),
+        |first, second, entries| {
+            let (loser, value) = if first.is_ok() { (second, 21) } else { (first, 22) };
+            assert_eq!((loser, entries), (Err(MapError::Exists), [(1, 10), (2, value)].into()));
+        },
+    );
+}
+
+#[test]
+fn two_changes_to_one_bucket_both_hold() {
+    race(
+        || table(MapType::HASH, 4, &[1, 2, 3]),
+        |table| table.delete(&[1], true),
+        |table| set(table, 4, 40, UpdateMode::Any),
+        |first, second, entries| {
+            assert_eq!((first, second), (Ok(()), Ok(())));
+            assert_eq!(entries, [(2, 20), (3, 30), (4, 40)].into());
+        },
+    );
+}
+
+#[test]
+fn a_late_update_does_not_reach_the_key_that_took_the_entry() {
+    race(
+        || table(MapType::HASH, 2, &[1]),
+        |table| (table.delete(&[1], true), set(table, 2, 20, UpdateMode::Any)),
+        |table| set(table, 1, 11, UpdateMode::Replace),
+        |writes, replaced, entries| {
+            assert_eq!((writes, entries), ((Ok(()), Ok(())), [(2, 20)].into()));
+            assert!(matches!(replaced, Ok(()) | Err(MapError::NotFound)));
+        },
+    );
+}
+
+#[test]
+fn a_listing_has_a_key_once_however_often_it_is_replaced() {
+    race(
+        || table(MapType::HASH, 2, &[1]),
+        |table| [11, 12].map(|value| set(table, 1, value, UpdateMode::Any)),
+        |table| (0..table.places()).filter_map(|it| table.key_at(it)).count(),
+        |_, listed, entries| assert_eq!((listed, entries), (1, [(1, 12)].into())),
+    );
+}
+
+#[test]
+fn a_table_never_ends_with_more_than_its_entries() {
+    race(
+        || table(MapType::HASH, 2, &[1]),
+        |table| set(table, 2, 20, UpdateMode::Any),
+        |table| set(table, 3, 30, UpdateMode::Any),
+        |first, second, entries| {
+            assert_eq!((first.and(second), entries.len()), (Err(MapError::Full), 2));
+        },
+    );
+    race(
+        || table(MapType::LRU_HASH, 2, &[1, 4]),
+        |table| set(table, 2, 20, UpdateMode::Any),
+        |table| set(table, 3, 30, UpdateMode::Any),
+        |first, second, entries| assert_eq!((first.and(second), entries.len()), (Ok(()), 2)),
+    );
+}
+
+#[test]
+fn keys_chosen_to_collide_under_the_default_secret_cost_a_logarithm() {
+    const ENTRIES: u32 = 256;
+    let mut model = Builder::new();
+    model.max_branches = 1 << 20;
+    model.check(|| {
+        let memory = Memory::new(&System);
+        let quota = Quota::new(Budget::unlimited(memory), memory).unwrap();
+        for size in [4, 8] {
+            let definition = MapDefinition::new(MapType::HASH, size as u32, 1, ENTRIES);
+            let table = Hash::new(&definition, &Limits::new(), &quota).unwrap();
+            let hashed = |key: &[u8; 8]| Key::new(&key[..size], table.secret).hash;
+            let keys =
+                (0u64..).map(u64::to_le_bytes).filter(|key| hashed(key) as u32 % ENTRIES == 0);
+            let keys: Vec<_> = keys.take(ENTRIES as usize).collect();
+            keys.iter()
+                .for_each(|it| table.update(&it[..size], &Update::by_host(&[0]), false).unwrap());
+            let depths = keys.iter().map(|it| table.trie.depth_of(table.search(&it[..size]).0));
+            assert!(
+                (ENTRIES.ilog2()..=2 * ENTRIES.ilog2()).contains(&(depths.max().unwrap() as u32))
+            );
+        }
+    });
+}
+
+#[test]
+fn even_equal_hashes_are_told_apart() {
+    let mut model = Builder::new();
+    model.max_branches = 1 << 20;
+    model.check(|| {
+        let (table, mut present) = (table(MapType::HASH, 64, &[]), BTreeMap::new());
+        for step in 0..500u32 {
+            let bytes = [(step.wrapping_mul(step).wrapping_mul(0x9e37_79b9) >> 26) as u8];
+            let key = Key { bytes: &bytes, hash: u64::from(bytes[0] % 3) << 62 };
+            let search = table.trie.search(key);
+            assert_eq!(search.found.map(|found| found.id), present.get(&bytes).copied());
+            if let Some(entry) = present.remove(&bytes) {
+                assert_eq!(table.trie.remove(search, key), Ok(true));
+                table.trie.entries.give_back(entry);
+            } else {
+                let entry = table.add_entry(search, key, &Update::by_host(&[0]));
+                present.insert(bytes, entry.unwrap().unwrap());
+                table.cells.retire(table.trie.search(key).found.unwrap().value.payload());
+            }
+        }
+    });
+}

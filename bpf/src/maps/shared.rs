@@ -1,0 +1,218 @@
+//! A built-in map as an object of its own, which instances, CPUs and the host's threads can share.
+
+use core::fmt;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use stillpoint_alloc::Budget;
+use stillpoint_mem::{Allocator, Fallible, Memory, Shared, Vec};
+
+use super::array::Array;
+use super::hash::{Hash, TableShape};
+use super::update::Update;
+use super::values::{ValueLayout, ValueRef};
+use super::{KeyBuffer, MapError, Quota, UpdateMode};
+use crate::model::{Error, ErrorKind, Limits, MapDefinition};
+
+#[allow(
+    clippy::large_enum_variant,
+    reason = "it is behind a pointer, and one more would slow lookups"
+)]
+pub(super) enum Table<'a> {
+    Array(Array<'a>),
+    Hash(Hash<'a>),
+}
+
+struct MapObject<'a> {
+    definition: MapDefinition,
+    copies: usize,
+    /// Whether anything but the instance that made it can reach it. That instance sets it, between calls.
+    is_shared: AtomicBool,
+    table: Table<'a>,
+}
+
+/// A built-in map that any number of instances, CPUs, interrupt handlers and threads use at once. A
+/// clone is the same map, which lives until the last clone and the last instance that has it are dropped.
+///
+/// No operation takes a lock or waits. Keys and values are bytes in memory order.
+///
+/// ```
+/// # use stillpoint_bpf::*;
+/// # use stillpoint_alloc::System;
+/// let counts = SharedMap::new(MapDefinition::new(MapType::HASH, 1, 8, 100), &Limits::new(), &System)?;
+/// std::thread::scope(|threads| threads.spawn(|| counts.set(&[7], &42u64.to_le_bytes())).join()).unwrap()?;
+/// let mut value = [0; 8];
+/// counts.get(&[7], 0, &mut value)?;
+/// assert_eq!(u64::from_le_bytes(value), 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct SharedMap<'a>(Shared<'a, MapObject<'a>>);
+
+/// What a map takes of its limit when it is made. One that is not built in takes nothing.
+pub(super) fn initial_bytes(map: &MapDefinition, limits: &Limits) -> usize {
+    match map.kind {
+        kind if kind.is_array() => {
+            ValueLayout::of(map, limits.cpus).bytes(map.max_entries as usize)
+        }
+        kind if kind.is_hash() => {
+            TableShape::of(map, limits.cpus).initial_bytes(limits.is_reserved)
+        }
+        _ => 0,
+    }
+}
+
+impl<'a> SharedMap<'a> {
+    /// An empty map. Of the `limits`, those on [`maps`](Limits::maps) and [`cpus`](Limits::cpus) apply,
+    /// and the [`secret`](Limits::secret), and whether memory is [`reserved`](Limits::reserved).
+    pub fn new(
+        definition: MapDefinition,
+        limits: &Limits,
+        allocator: &'a (impl Allocator + Sync),
+    ) -> Result<Self, Error> {
+        if !definition.kind.is_built_in() {
+            return Err(ErrorKind::UnsupportedMap(definition.kind).into());
+        }
+        definition.check()?;
+        let (needed, memory) = (initial_bytes(&definition, limits), Memory::new(allocator));
+        if needed > limits.maps {
+            return Err(ErrorKind::MapsTooLarge { needed, limit: limits.maps }.into());
+        }
+        let quota = Shared::new(Budget::new(memory, limits.maps), memory)?;
+        Ok(Self::private(definition, limits, &quota)?.share())
+    }
+
+    /// A map of a built-in type, for one instance.
+    pub(super) fn private(
+        definition: MapDefinition,
+        limits: &Limits,
+        quota: &Quota<'a>,
+    ) -> Fallible<Self> {
+        let table = match definition.kind.is_array() {
+            true => Table::Array(Array::new(&definition, limits.cpus, quota)?),
+            false => Table::Hash(Hash::new(&definition, limits, quota)?),
+        };
+        let (copies, is_shared) = (definition.copies(limits.cpus), AtomicBool::new(false));
+        Shared::new(MapObject { definition, copies, is_shared, table }, quota.memory())
+            .map(SharedMap)
+    }
+
+    pub(super) fn share(&self) -> Self {
+        self.0.is_shared.store(true, Relaxed);
+        self.clone()
+    }
+
+    #[inline]
+    pub(super) fn is_shared(&self) -> bool {
+        self.0.is_shared.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn table(&self) -> &Table<'a> {
+        &self.0.table
+    }
+
+    /// Its type and sizes.
+    pub fn definition(&self) -> MapDefinition {
+        self.0.definition
+    }
+
+    /// How many values each key has: one for each CPU, or just one.
+    pub fn copies(&self) -> u32 {
+        self.0.copies as u32
+    }
+
+    /// The value of `key` where it is. This is no use of an LRU entry.
+    pub(super) fn peek(&self, key: &[u8], cpu: u32) -> Option<ValueRef<'_>> {
+        match self.table() {
+            Table::Array(array) => array.get(key, cpu),
+            Table::Hash(hash) => hash.peek(key, cpu),
+        }
+    }
+
+    /// Copies the value of `key` into `value`. In a per-CPU map it is that of `cpu`, and any other map
+    /// ignores that. As in Linux, this is no use of an LRU entry.
+    ///
+    /// A value that a program changes in place meanwhile is read a word at a time, so that a counter
+    /// is never torn. One that is replaced is read whole, as the old value or the new.
+    pub fn get(&self, key: &[u8], cpu: u32, value: &mut [u8]) -> Result<(), MapError> {
+        MapError::check_sizes(&self.0.definition, key, Some(value))?;
+        self.check_cpu(Some(cpu))?;
+        match self.table() {
+            Table::Array(array) => array.get(key, cpu).ok_or(MapError::NotFound)?.copy_to(value),
+            Table::Hash(hash) => hash.read(key, cpu, value)?,
+        }
+        Ok(())
+    }
+
+    fn check_cpu(&self, cpu: Option<u32>) -> Result<(), MapError> {
+        let is_per_cpu = self.0.definition.kind.is_per_cpu();
+        if is_per_cpu && cpu >= Some(self.copies()) { Err(MapError::Invalid) } else { Ok(()) }
+    }
+
+    /// Sets the value of `key`, for every CPU.
+    pub fn set(&self, key: &[u8], value: &[u8]) -> Result<(), MapError> {
+        self.update(key, value, UpdateMode::Any, None)
+    }
+
+    /// Sets the value of `key`, if `mode` allows. In a per-CPU map a `cpu` of `None` means every CPU.
+    pub fn update(
+        &self,
+        key: &[u8],
+        value: &[u8],
+        mode: UpdateMode,
+        cpu: Option<u32>,
+    ) -> Result<(), MapError> {
+        MapError::check_sizes(&self.0.definition, key, Some(value))?;
+        self.check_cpu(cpu)?;
+        self.apply(key, &Update { mode, cpu, ..Update::by_host(value) })
+    }
+
+    pub(super) fn apply(&self, key: &[u8], update: &Update) -> Result<(), MapError> {
+        match self.table() {
+            Table::Array(array) => array.update(key, update),
+            Table::Hash(hash) => hash.update(key, update, self.is_shared()),
+        }
+    }
+
+    /// Removes the entry of `key`.
+    pub fn remove(&self, key: &[u8]) -> Result<(), MapError> {
+        MapError::check_sizes(&self.0.definition, key, None)?;
+        match self.table() {
+            Table::Array(_) => Err(MapError::Invalid),
+            Table::Hash(hash) => hash.delete(key, self.is_shared()),
+        }
+    }
+
+    /// Calls `visit` with each key. One that is there throughout comes exactly once, and one that is
+    /// added or removed meanwhile may come or not.
+    pub fn for_each_key(&self, mut visit: impl FnMut(&[u8])) {
+        self.keys().for_each(|key| visit(&key));
+    }
+
+    fn keys(&self) -> impl Iterator<Item = KeyBuffer> {
+        let (places, hash) = match self.table() {
+            Table::Array(_) => (self.0.definition.max_entries, None),
+            Table::Hash(hash) => (hash.places(), Some(hash)),
+        };
+        let index = |place: u32| Some(place.to_le_bytes().into_iter().collect());
+        (0..places)
+            .filter_map(move |place| hash.map_or_else(|| index(place), |it| it.key_at(place)))
+    }
+
+    /// Calls `visit` with each key, as [`for_each_key`](Self::for_each_key) does, and with a copy of its
+    /// value for `cpu`. The room for that copy comes from the allocator.
+    pub fn for_each(&self, cpu: u32, mut visit: impl FnMut(&[u8], &[u8])) -> Result<(), MapError> {
+        let mut value = Vec::filled(self.0.definition.value_size as usize, 0, self.0.memory())?;
+        self.keys().try_for_each(|key| match self.get(&key, cpu, &mut value) {
+            Err(MapError::NotFound) => Ok(()),
+            read => read.map(|()| visit(&key, &value)),
+        })
+    }
+}
+
+impl fmt::Debug for SharedMap<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.definition.fmt(f)
+    }
+}

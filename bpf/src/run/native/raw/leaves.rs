@@ -1,0 +1,90 @@
+//! The functions that compiled code calls directly, because they neither collect nor fault.
+
+use core::{ptr, slice};
+
+use stillpoint_mem::Id;
+
+use super::call::bridge;
+use super::owner::RawOwner;
+use crate::abi::ObjectId;
+use crate::abi::state::{HostFunction, InstanceState};
+use crate::maps::MapSlot;
+
+/// Where compiled code finds a function of the host's.
+pub fn host_address(function: HostFunction) -> *const () {
+    // A host that has left the opt tier out wants less code more than it wants speed.
+    let is_small = !cfg!(feature = "opt");
+    match function {
+        HostFunction::Bridge => bridge as _,
+        HostFunction::Nearer => nearer as _,
+        HostFunction::Copy => copy as _,
+        HostFunction::Fill => fill as _,
+        HostFunction::Compare => compare as _,
+        HostFunction::IsField => is_field as _,
+        HostFunction::FirstValue => first_value as _,
+        HostFunction::Lookup4 if !is_small => lookup_sized::<4> as _,
+        HostFunction::Lookup8 if !is_small => lookup_sized::<8> as _,
+        HostFunction::Lookup16 if !is_small => lookup_sized::<16> as _,
+        _ => lookup as _,
+    }
+}
+
+/// Of two owners, the one that is nearer to `bits`.
+unsafe extern "sysv64" fn nearer(left: RawOwner, right: RawOwner, bits: u64) -> RawOwner {
+    // SAFETY: Code: it passes current owners, and has computed with their addresses, so they have one.
+    let distance =
+        |owner: RawOwner| match bits.wrapping_sub(unsafe { (*owner.prefix()).address }) as i64 {
+            before @ ..0 => before.unsigned_abs(),
+            offset => (offset as u64).saturating_sub(owner.size()),
+        };
+    if distance(right) < distance(left) { right } else { left }
+}
+
+unsafe extern "sysv64" fn copy(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: Code: it has checked both ranges, and neither holds an owner.
+    unsafe { ptr::copy(from, to, len) }
+}
+
+unsafe extern "sysv64" fn fill(to: *mut u8, byte: u64, len: usize) {
+    // SAFETY: Code: it has checked the range, which holds no owner.
+    unsafe { to.write_bytes(byte as u8, len) }
+}
+
+unsafe extern "sysv64" fn compare(left: *const u8, right: *const u8, len: usize) -> i64 {
+    // SAFETY: Code: it has checked both ranges.
+    unsafe { slice::from_raw_parts(left, len).cmp(slice::from_raw_parts(right, len)) as i64 }
+}
+
+unsafe extern "sysv64" fn is_field(
+    state: &InstanceState<'_>,
+    owner: usize,
+    offset: u64,
+    len: u64,
+) -> u64 {
+    let is_context = owner == state.owners.entry[ObjectId::CONTEXT.index()].get();
+    (is_context && state.units.get().is_writable(offset, len)).into()
+}
+
+// Each of the next three is given a slot of the running instance, which nothing else has borrowed.
+
+fn address_of(value: Option<ptr::NonNull<[u8]>>) -> usize {
+    value.map_or(0, |value| value.as_ptr().expose_provenance())
+}
+
+unsafe extern "sysv64" fn first_value(slot: &mut MapSlot<'_>) -> usize {
+    address_of(slot.lookup_any(&[0; 4]))
+}
+
+unsafe extern "sysv64" fn lookup(slot: &mut MapSlot<'_>, key: *const u8) -> usize {
+    // SAFETY: Code: it has checked the key for the map's size.
+    address_of(
+        slot.lookup_any(unsafe { slice::from_raw_parts(key, slot.definition.key_size as usize) }),
+    )
+}
+
+unsafe extern "sysv64" fn lookup_sized<const N: usize>(
+    slot: &mut MapSlot<'_>,
+    key: &[u8; N],
+) -> usize {
+    address_of(slot.lookup(key))
+}
