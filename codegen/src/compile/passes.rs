@@ -20,6 +20,7 @@ const OPTIMISATIONS: &[IrPass] = &[
     ("narrow",         |u, _| Ok(opt::narrow(u)?)),
     ("simplify",       |u, _| Ok(opt::simplify(u.f, Knowledge::Local, u.flow, u.arena)?)),
     ("thread",         |u, _| Ok(opt::thread_jumps(u)?)),
+    ("escape",         |u, _| Ok(opt::replace_objects(u)?)),
     ("branches",       |u, _| Ok(opt::convert_branches(u)?)),
     ("hoist",          |u, _| Ok(opt::hoist_invariants(u)?)),
     ("unswitch",       |u, _| Ok(opt::unswitch_loops(u)?)),

@@ -75,6 +75,34 @@ pub(crate) fn inline_polls(f: &mut Function<'_>, module: &Module<'_>) -> Fallibl
     Ok(())
 }
 
+/// Inlines the hot calls of small constructors that have no polls.
+#[inline(never)]
+pub(crate) fn inline_constructors(f: &mut Function<'_>, module: &Module<'_>) -> Fallible {
+    let mut arena = Arena::new(f.memory());
+    for inst in f.values().rev() {
+        let Ok(callee) = callee_to_inline(f, module, inst) else { continue };
+        let declaration = module.declaration(callee.id);
+        let is_small = || {
+            callee.blocks.len() <= policy::SMALL as usize
+                && callee.entry_count() <= 4 * policy::SMALL as usize
+                && callee.slots.is_empty()
+        };
+        if declaration.constructor.is_some()
+            && declaration.inline != Inline::Never
+            && !module.gets_polls(callee.id)
+            && f.block_of(inst).is_some_and(|block| !f.blocks[block].cold)
+            && f.deopt(inst).0.is_empty()
+            && is_small()
+        {
+            // Its debug records stay behind, so that they cannot multiply.
+            let records = copy::DebugCopy::Dropped { places: callee.places.len() };
+            copy::splice(f, inst, callee, module, &mut SharedSlots::new(&arena), records, &arena)?;
+            arena.reset();
+        }
+    }
+    Ok(())
+}
+
 /// The body that `call` may be replaced by.
 pub(crate) fn callee_to_inline<'m, 'a>(
     f: &Function<'_>,

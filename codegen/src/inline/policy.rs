@@ -11,7 +11,7 @@ use crate::ir::{Func, Function, Inline, Module, Value, limits};
 /// A callee of at most this size is about as long as its call, and is inlined in cold code too.
 const TINY: u32 = 8;
 /// A callee of at most this size is inlined.
-const SMALL: u32 = 96;
+pub(super) const SMALL: u32 = 96;
 /// So is an internal one of at most this size that is called from one place only.
 const SOLE: u32 = 1024;
 /// A slot counts as one instruction for this many bytes, since recursion multiplies frames.
@@ -102,7 +102,9 @@ fn inlinable<'m, 'a>(
     let body = callee_to_inline(f, module, call).ok()?;
     let would_lose_polls = f.polled && !body.polled && module.gets_polls(body.id);
     // Polls are inlined by a pass of their own, so that it makes no difference who placed them.
-    (!would_lose_polls && !module.is_poll(body.id)).then_some(body)
+    // So are constructors, once escape analysis has seen their calls.
+    let is_put_off = module.is_poll(body.id) || module.declaration(body.id).constructor.is_some();
+    (!would_lose_polls && !is_put_off).then_some(body)
 }
 
 /// A function that is ready to be inlined.

@@ -154,6 +154,7 @@ problems! {
     BadPoll = "the strategy's poll must have a body, and no parameters or results";
     BadTags = "a tag's pattern must be under its mask, and bits 3 to 46 are the address's";
     MixedTags = "the strategies of a module must have the same tags";
+    BadConstructor = "a constructor must return one reference, and take only values of up to 8 bytes";
     HostWithBody = "a host function or a transition cannot have a body";
     SafepointInLeaf = "a leaf cannot poll, or call anything but a leaf";
     LeafStatepoint = "a call to a leaf cannot be a statepoint or have an unwind edge";

@@ -154,6 +154,11 @@ pub struct Declaration {
     /// Its immutable loads would give the same values after it returns, for as long as any caller
     /// runs. Only then do they stay immutable when it is inlined.
     pub keeps_immutable: bool,
+    /// It is a *constructor*: it returns a new object that has each argument in a word of its own, in
+    /// order, from this offset on, and does nothing else that the program relies on. The opt tier may then
+    /// leave a call of it out, or put it off until the start of a cold block that ends the function. So no
+    /// address may be held as an integer on the way into such a block.
+    pub constructor: Option<i64>,
 }
 
 impl Declaration {
@@ -168,6 +173,7 @@ impl Declaration {
             no_polls: false,
             internal: false,
             keeps_immutable: false,
+            constructor: None,
         }
     }
 

@@ -20,13 +20,23 @@ use crate::ir::{
     Block, DebugRecord, Edge, EdgeData, Function, List, Node, Type, Value, Variable, Variables,
 };
 
-/// The most values, in all the regions of one pass, that may be used outside theirs.
-const MAX_LIVE_OUT: usize = 256;
+/// The most variables that one pass may put into SSA form.
+const MAX_VARIABLES: usize = 256;
 /// The most entries in the dominance frontiers, for each edge.
 const MAX_FRONTIERS: usize = 16;
 
-/// Keeps the time linear that it takes to restore SSA form. That is at worst the size of the
-/// frontiers, and that of the graph again for each value that is used outside its region.
+/// How many variables can be put into SSA form in linear time, if any can. That takes at worst the size
+/// of the frontiers, and that of the graph again for each variable.
+pub(super) fn most_variables(
+    f: &Function<'_>,
+    Flow { cfg, dominators, .. }: &Flow<'_>,
+    arena: &Arena<'_>,
+) -> Fallible<Option<usize>> {
+    let limit = MAX_FRONTIERS * f.edges.len();
+    Ok((dominators.frontier_pairs(f, cfg, limit, arena)?.len() <= limit).then_some(MAX_VARIABLES))
+}
+
+/// Counts the values that are used outside their regions, each of which takes a variable.
 pub(super) struct CopyBudget<'s> {
     live_out: BitSet<'s, Value>,
     left: Option<usize>,
@@ -36,12 +46,12 @@ impl<'s> CopyBudget<'s> {
     /// For regions whose blocks have the same `key`, and no other block has.
     pub fn new<K: PartialEq>(
         f: &Function<'_>,
-        Flow { cfg, dominators, .. }: &Flow<'_>,
+        flow: &Flow<'_>,
         key: impl Fn(Block) -> K,
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
         let mut live_out = arena.bits(f.value_count())?;
-        for &block in cfg.rpo() {
+        for &block in flow.cfg.rpo() {
             for &value in f.uses(block).flat_map(|(_, values)| values) {
                 arena.step()?;
                 if f.block_of(value).is_some_and(|home| key(home) != key(block)) {
@@ -49,9 +59,7 @@ impl<'s> CopyBudget<'s> {
                 }
             }
         }
-        let limit = MAX_FRONTIERS * f.edges.len();
-        let is_tame = dominators.frontier_pairs(f, cfg, limit, arena)?.len() <= limit;
-        Ok(CopyBudget { live_out, left: is_tame.then_some(MAX_LIVE_OUT) })
+        Ok(CopyBudget { live_out, left: most_variables(f, flow, arena)? })
     }
 
     /// Pays for copies of `region`, if it can.

@@ -11,6 +11,7 @@ mod blocks;
 mod checks;
 mod division;
 mod duplicate;
+mod escape;
 pub(crate) mod evaluate;
 mod expand;
 mod fold;
@@ -28,6 +29,7 @@ mod switches;
 mod thread;
 
 pub(crate) use checks::merge_checks;
+pub(crate) use escape::replace_objects;
 pub(crate) use expand::expand_checks;
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use invariant_tests::{peel_loops, unswitch_loops};
@@ -39,7 +41,7 @@ use stillpoint_mem::{Arena, Fallible};
 
 use crate::analysis::{Flow, SharedFlow, Unit};
 use crate::cleanup::{clear_unreachable, merge_equal_params, remove_dead_code};
-use crate::ir::{Cfg, Function};
+use crate::ir::{Cfg, Function, Node};
 
 /// How often the function is simplified again because a branch went away.
 const ROUNDS: usize = 3;
@@ -112,6 +114,15 @@ pub(crate) fn convert_branches(Unit { f, flow, arena, .. }: Unit) -> Fallible {
         return Ok(());
     }
     clean_up(f, arena)
+}
+
+/// Leaves no load speculatable.
+fn pin_loads(f: &mut Function<'_>) {
+    for inst in f.values() {
+        if let Node::Load { access, addr, offset } = f[inst] {
+            f.set(inst, Node::Load { access: access.pinned(), addr, offset });
+        }
+    }
 }
 
 /// Removes dead code and needless blocks after a pass that may have left some.

@@ -23,7 +23,7 @@ use stillpoint_mem::{Arena, Fallible};
 use super::blocks::keep_only;
 use super::duplicate::{CopyBudget, Duplicator};
 use super::speculate::is_pure;
-use super::{Knowledge, evaluate, simplify};
+use super::{Knowledge, evaluate, pin_loads, simplify};
 use crate::analysis::{Flow, SharedFlow, Unit};
 use crate::ir::{BinaryOp, Block, Cfg, Condition, Edge, Function, Node, UnaryOp, Value};
 
@@ -42,11 +42,7 @@ pub(crate) fn thread_jumps(Unit { f, arena, .. }: Unit) -> Fallible {
         if !thread_once(f, arena)? {
             break;
         }
-        for inst in f.values() {
-            if let Node::Load { access, addr, offset } = f[inst] {
-                f.set(inst, Node::Load { access: access.pinned(), addr, offset });
-            }
-        }
+        pin_loads(f);
         let analyses = Arena::new(f.memory());
         simplify(f, Knowledge::Local, &SharedFlow::new(f, &analyses), arena)?;
     }

@@ -174,6 +174,8 @@ impl<'t> Items<'t, '_> {
             declaration.internal = true;
         } else if line.eat("keeps_immutable") {
             declaration.keeps_immutable = true;
+        } else if line.eat("constructor") {
+            declaration.constructor = Some(line.integer()?);
         } else if line.eat("at") {
             declaration.address = Some(line.integer()?);
         } else if line.eat("gc") {

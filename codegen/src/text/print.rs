@@ -203,6 +203,7 @@ impl ItemPrinter<'_, '_> {
         keyword(out, declaration.no_polls.then_some("no_polls"))?;
         keyword(out, declaration.internal.then_some("internal"))?;
         keyword(out, declaration.keeps_immutable.then_some("keeps_immutable"))?;
+        declaration.constructor.map_or(Ok(()), |offset| write!(out, " constructor {offset}"))?;
         keyword(out, body.is_some_and(|body| body.polled).then_some("polled"))?;
         declaration.address.map_or(Ok(()), |address| write!(out, " at {address:#x}"))?;
         printer.as_ref().map_or(Ok(()), |printer| write!(out, " {{\n{printer}}}"))?;

@@ -18,6 +18,12 @@ fn declaration(module: &Module<'_>, function: Func) -> Validity {
     if function.index() == 0 {
         shared(module)?;
     }
+    if declaration.constructor.is_some() {
+        let signature = module.signature(declaration.signature);
+        let is_word = |param: &Param| matches!(param, Param::Value(ty) if ty.size() <= 8);
+        let fits = signature.results() == [Type::Ref] && signature.params().iter().all(is_word);
+        require(fits, Problem::BadConstructor)?;
+    }
     let may_have_body = matches!(declaration.kind, CallKind::Compiled | CallKind::Leaf);
     require(may_have_body || !module.is_defined(function), Problem::HostWithBody)?;
     declaration.strategy.map_or(Ok(()), |id| strategy(module, id))

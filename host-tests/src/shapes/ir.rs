@@ -26,7 +26,8 @@ pub(super) const SHAPES: &[Shape] = &[
     shape("refused_slots.sir", 10_000, refused_slots),
 ];
 
-const HEAD: &str = "import @new(i64, i64) -> ref host\nstrategy m\n";
+const HEAD: &str =
+    "import @new(i64, i64) -> ref host\nimport @pair(i64, i64) -> ref constructor 0\nstrategy m\n";
 
 fn function(body: &str) -> String {
     format!("{HEAD}func @entry(p: i64, x: i64, y: i64) -> i64 gc m {{\n{body}return 0\n}}\n")
@@ -112,7 +113,8 @@ fn checked_loop(i: usize) -> String {
         "a{i}: i64 = load [p] volatile;branch a{i}, k{i}(1), k{i}(y);k{i}(t{i}: i64):;\
          branch t{i}, w{i}(x), out;w{i}(c{i}: i64):;store [p], c{i};branch y, u{i}, out;u{i}:;\
          branch x, s{i}, l{i};s{i}:;store [p], x;jump l{i};l{i}:;m{i} = sub c{i}, 1;\
-         branch m{i}, w{i}(m{i}), d{i};d{i}:;store [p+8], c{i};store [p+16], t{i}"
+         branch m{i}, w{i}(m{i}), d{i};d{i}:;store [p+8], c{i};store [p+16], t{i};\
+         o{i} = call @pair(t{i}, x);store [o{i}], c{i};f{i}: i64 = load [o{i}+8];store [p], f{i}"
     )
 }
 

@@ -37,7 +37,7 @@ const FEATURES: &str = "no_sse,bmi2,movbe,popcnt,endbr,hardened,no_entry_polls,n
     class 2,volatile,speculatable,debug_value,debug_declare,sdiv,smulhi, cold:,\
     = bounds,= mask,[context+672],ref_bits,= immediate,spare 0x6,tags 0xfffe,\
     clz,ctz,fneg,fabs,fmin,nearest,mul_overflows,fence,unreachable, tail,data $d0,poll deopt,\
-    invalidation";
+    invalidation,call @make";
 
 #[test]
 fn the_generator_has_every_feature_and_most_programs_run_to_their_end() {

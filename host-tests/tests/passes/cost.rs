@@ -77,8 +77,8 @@ impl Observer for Looks<'_> {
     }
 }
 
-/// Managed eBPF has no side exits, and so no work for these.
-const SPECULATIVE_PASSES: [&str; 3] = ["thread", "unswitch", "peel"];
+/// Managed eBPF has no side exits or constructors, and so no work for these.
+const SPECULATIVE_PASSES: [&str; 4] = ["thread", "escape", "unswitch", "peel"];
 
 #[test]
 fn the_passes_for_side_exits_look_for_a_cancel() {

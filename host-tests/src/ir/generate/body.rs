@@ -12,7 +12,7 @@ use crate::choices::far;
 type Statement = fn(&mut Body<'_, '_>) -> Fallible;
 
 /// Each kind of statement with its weight. Every program has the first.
-pub(super) const STATEMENTS: [(usize, Statement); 28] = [
+pub(super) const STATEMENTS: [(usize, Statement); 29] = [
     (8, |body| body.define()),
     (4, |body| body.idiom()),
     (3, |body| body.assign()),
@@ -25,6 +25,7 @@ pub(super) const STATEMENTS: [(usize, Statement); 28] = [
     (1, |body| body.guard()),
     (2, |body| body.side_exit()),
     (2, |body| body.tested_join()),
+    (2, |body| body.local_object()),
     (1, |body| body.poll_with_state()),
     (3, |body| body.diamond()),
     (1, |body| body.twin_tails()),

@@ -109,6 +109,7 @@ struct Plan {
     strategies: Vec<Gc>,
     functions: Vec<Callable>,
     allocator: Option<Func>,
+    constructor: Option<Func>,
     thrown: Kind,
     tags: Tags,
     has_classes: bool,
@@ -162,6 +163,9 @@ fn build(rng: &mut Rng, debug_records: bool, tape: Option<Tape>) -> Fallible<Cas
     if rng.bool() {
         plan.allocator =
             Some(support::allocator(&mut module, rng.bool().then_some(plan.strategies[0]))?);
+    }
+    if rng.bool() {
+        plan.constructor = Some(support::constructor(&mut module)?);
     }
     let (count, mut size) = (rng.usize(1..5), one_of(rng, &[4, 8, 12, 20, 40]));
     if let Some(tape) = tape {
@@ -243,6 +247,7 @@ impl Plan {
             strategies: Vec::new(),
             functions: Vec::new(),
             allocator: None,
+            constructor: None,
             thrown: one_of(rng, &[I64, Kind::Object]),
             tags,
             has_classes: rng.bool(),

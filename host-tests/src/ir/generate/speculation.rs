@@ -1,13 +1,16 @@
-//! Generating what a speculating front end emits: side exits, joins that are tested at once, and polls
-//! with deopt state.
+//! Generating what a speculating front end emits: side exits, joins that are tested at once, objects
+//! that need not exist, and polls with deopt state.
 
-use stillpoint_codegen::ir::BinaryOp::{And, Or, Shl, Shr};
-use stillpoint_codegen::ir::{Condition, Value};
+use stillpoint_codegen::ir::BinaryOp::{And, Offset, Or, Shl, Shr};
+use stillpoint_codegen::ir::{Access, CallOptions, Condition, Value};
 use stillpoint_mem::Fallible;
 
 use super::body::Body;
+use super::control::MAX_DEPTH;
+use super::support::FIELDS;
 use super::{I64, Kind};
 use crate::ir::imports::LIVE_IN;
+use crate::ir::world::offsets;
 
 impl Body<'_, '_> {
     /// A check that usually passes. It is often of an old value, and so invariant in a loop.
@@ -76,6 +79,57 @@ impl Body<'_, '_> {
     fn some_bits_of(&mut self, x: Value) -> Fallible<Value> {
         let (op, by) = (self.one_of(&[And, And, Or, Shl, Shr]), self.one_of(&[1, 2, 3, 31, 63]));
         self.b.binary_imm(op, x, by)
+    }
+
+    /// An object that seldom escapes, but by a side exit.
+    pub fn local_object(&mut self) -> Fallible {
+        let may_allocate = self.me.has_refs && !self.me.is_leaf;
+        let Some(constructor) = self.plan.constructor.filter(|_| may_allocate) else {
+            return Ok(());
+        };
+        let mut fields = self.pick_all(&FIELDS)?;
+        let mut objects = Vec::new();
+        for _ in 0..self.one_of(&[1, 1, 2]) {
+            let call = self.b.call_with(
+                constructor.into(),
+                &fields,
+                CallOptions::default().statepoint(),
+            )?;
+            fields[1] = self.b.result(call, 0);
+            objects.push(fields[1]);
+        }
+        for _ in 0..self.rng.u8(1..7) {
+            let (object, field) = (self.one_of(&objects), self.rng.usize(..FIELDS.len()));
+            let (kind, at) = (FIELDS[field], 8 * field as i32);
+            match self.rng.u8(..12) {
+                0 => self.scope.push((Kind::Object, object)),
+                1..3 if self.depth < MAX_DEPTH => self.statements(2)?,
+                3..6 => {
+                    let (cond, value) = (self.condition()?, self.pick(kind)?);
+                    self.only_if(cond, cond, |body| {
+                        body.b.store(Access::BITS_64, object, at, value).map(|()| cond)
+                    })?;
+                }
+                6..8 => {
+                    let cond = self.condition()?;
+                    let exit = self.b.side_exit(cond)?;
+                    let (rest, kept) = (self.b.current_block(), self.scope.len());
+                    self.b.switch_to(exit);
+                    self.b.store(Access::BITS_64, self.b.context(), offsets::ROOTS, object)?;
+                    self.absorb(Kind::Object, objects[0])?;
+                    self.leave()?;
+                    self.b.switch_to(rest);
+                    self.scope.truncate(kept);
+                }
+                _ => {
+                    let bias = self.one_of(&[0, 0, 100]);
+                    let address = self.b.binary_imm(Offset, object, bias.into())?;
+                    let value = self.b.load(kind.ty(), Access::BITS_64, address, at - bias)?;
+                    self.absorb(kind, value)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn poll_with_state(&mut self) -> Fallible {

@@ -7,9 +7,12 @@ use stillpoint_codegen::ir::{
 };
 use stillpoint_mem::Fallible;
 
-use super::{Callable, Kind, WORDS, WORDS_AT};
+use super::{Callable, I64, Kind, WORDS, WORDS_AT};
 use crate::ir::heap::HEADER;
 use crate::ir::world::offsets;
+
+/// What each word of an object holds.
+pub(super) const FIELDS: [Kind; 6] = [Kind::Nullable, Kind::Nullable, I64, I64, I64, I64];
 
 const COLLECTOR: Access = Access::BITS_64.in_class(AliasClass::COLLECTOR);
 
@@ -56,6 +59,27 @@ pub(super) fn allocator(module: &mut Module<'_>, strategy: Option<Gc>) -> Fallib
     b.switch_to(done);
     b.store(COLLECTOR, context, offsets::BUMP, end)?;
     let object = b.unary(UnaryOp::IntToRef, object)?;
+    b.ret(&[object])?;
+    b.finish().map(|()| function)
+}
+
+/// A constructor of an object's fields. It leaves the serial numbers as they were, and gives its own
+/// objects all the same one, so that nothing shows when or whether it is called.
+pub(super) fn constructor(module: &mut Module<'_>) -> Fallible<Func> {
+    let mut declaration = Declaration::new(signature(module, &FIELDS, &[Kind::Object])?);
+    (declaration.constructor, declaration.internal) = (Some(0), true);
+    let (function, new) = (module.declare("make", declaration)?, module.find("new"));
+    let mut b = Builder::new(module, function)?;
+    let serial = b.load(Type::I64, COLLECTOR, b.context(), offsets::SERIAL)?;
+    let shape = [b.i64((WORDS_AT / 8).into())?, b.i64(WORDS.into())?];
+    let options = CallOptions::default().statepoint();
+    let call = b.call_with(new.expect("it is an import").into(), &shape, options)?;
+    let (object, own_serial) = (b.result(call, 0), b.i64(0xffff)?);
+    b.store(COLLECTOR, b.context(), offsets::SERIAL, serial)?;
+    b.store(Access::BITS_64, object, -(HEADER as i32), own_serial)?;
+    for (value, offset) in b.params(b.entry()).to_vec().into_iter().zip((0..).step_by(8)) {
+        b.store(Access::BITS_64, object, offset, value)?;
+    }
     b.ret(&[object])?;
     b.finish().map(|()| function)
 }
