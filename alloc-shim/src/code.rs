@@ -1,6 +1,7 @@
-//! Memory for code, which is first written and then executed, and never both at once.
+//! Memory for code, which is first written and then executed, and never both at one address.
 
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicU64;
 use core::{fmt, slice};
 
 use crate::AllocError;
@@ -34,11 +35,16 @@ pub unsafe trait CodeMemory: Sync {
     /// Maps a writable region of at least `size` bytes, which is not 0.
     fn reserve(&self, size: usize) -> Result<CodeRegion, AllocError>;
 
-    /// Makes a region executable and no longer writable.
+    /// Makes a region executable, and no longer writable where it runs.
     ///
     /// # Safety
     /// The region came from `reserve`, and is neither sealed nor released.
     unsafe fn seal(&self, region: CodeRegion) -> Result<(), AllocError>;
+
+    /// Whether a sealed region can still be written, at its writable address.
+    fn stays_writable(&self) -> bool {
+        false
+    }
 
     /// Takes back a region, sealed or not.
     ///
@@ -137,9 +143,23 @@ impl<'a> ExecutableCode<'a> {
         self.0.region.executable.as_ptr().expose_provenance()
     }
 
+    /// The word at `offset`, by which running code can be given a new constant or callee. There is none
+    /// if it is not aligned, or if the memory does not [stay writable](CodeMemory::stays_writable).
+    ///
+    /// # Safety
+    /// No result of [`bytes`](Self::bytes) is in use while the word is written.
+    pub unsafe fn word(&self, offset: usize) -> Option<&AtomicU64> {
+        let Lease { memory, region, len } = self.0;
+        let is_inside = offset.checked_add(8).is_some_and(|end| end <= len);
+        let word = region.writable.as_ptr().wrapping_add(offset).cast::<u64>();
+        // SAFETY: the word is aligned and in the region, which stays writable while `self` lives.
+        (memory.stays_writable() && is_inside && word.is_aligned())
+            .then(|| unsafe { AtomicU64::from_ptr(word) })
+    }
+
     /// The code, where it runs.
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: a sealed region is readable, holds `len` bytes, and no longer changes.
+        // SAFETY: a sealed region is readable, holds `len` bytes, and changes only by `word`.
         unsafe { slice::from_raw_parts(self.0.region.executable.as_ptr(), self.0.len) }
     }
 }

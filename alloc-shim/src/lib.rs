@@ -6,6 +6,7 @@ extern crate std;
 
 mod budget;
 mod code;
+mod code_heap;
 mod gate;
 mod heap;
 mod slice_code;
@@ -16,6 +17,7 @@ mod tlsf;
 pub use allocator_api2::alloc::{AllocError, Allocator, Global};
 pub use budget::Budget;
 pub use code::{CodeMemory, CodeRegion, ExecutableCode, NoCodeMemory, WritableCode};
+pub use code_heap::CodeHeap;
 pub use gate::{Cancellable, FailNth};
 pub use heap::{LockedHeap, SliceHeap};
 pub use slice_code::SliceCode;

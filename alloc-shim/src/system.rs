@@ -126,3 +126,39 @@ unsafe impl CodeMemory for MappedCode {
         unsafe { libc::munmap(region.executable.as_ptr().cast(), region.size) };
     }
 }
+
+/// Maps `size` new bytes once to be written, and once to be run.
+#[cfg(target_os = "linux")]
+pub(crate) fn map_twice(size: usize) -> Result<CodeRegion, AllocError> {
+    use std::os::fd::{AsRawFd, FromRawFd};
+
+    // SAFETY: the name ends in a zero, and a descriptor that the call gives is ours alone.
+    let file = match unsafe { libc::memfd_create(c"stillpoint".as_ptr(), libc::MFD_CLOEXEC) } {
+        ..0 => return Err(AllocError),
+        // SAFETY: as above.
+        descriptor => unsafe { std::fs::File::from_raw_fd(descriptor) },
+    };
+    file.set_len(size as u64).map_err(|_| AllocError)?;
+    let map = |access| {
+        let (protection, descriptor) = (libc::PROT_READ | access, file.as_raw_fd());
+        // SAFETY: a mapping at an address of the system's choice replaces nothing.
+        let start = unsafe {
+            libc::mmap(ptr::null_mut(), size, protection, libc::MAP_SHARED, descriptor, 0)
+        };
+        NonNull::new(start.cast::<u8>()).filter(|_| start != libc::MAP_FAILED).ok_or(AllocError)
+    };
+    let writable = map(libc::PROT_WRITE)?;
+    // SAFETY: the mapping was just made, and nothing has seen it.
+    let undo = |_: &AllocError| _ = unsafe { libc::munmap(writable.as_ptr().cast(), size) };
+    Ok(CodeRegion::new(writable, map(libc::PROT_EXEC).inspect_err(undo)?, size))
+}
+
+/// # Safety
+/// The region came from [`map_twice`], and is not used again.
+#[cfg(target_os = "linux")]
+pub(crate) unsafe fn unmap_twice(region: CodeRegion) {
+    for start in [region.writable, region.executable] {
+        // SAFETY: the caller promises that the mapping is ours, and unused.
+        unsafe { libc::munmap(start.as_ptr().cast(), region.size) };
+    }
+}
