@@ -20,6 +20,7 @@ pages! {
     readme "README.md",
     contributing "CONTRIBUTING.md",
     bpf_syscall "docs/guides/bpf-syscall.md",
+    dynamic_language "docs/guides/dynamic-language.md",
     embedding "docs/guides/embedding.md",
     from_rbpf "docs/guides/from-rbpf.md",
     helpers "docs/guides/helpers.md",

@@ -3,14 +3,14 @@
 use core::cell::Cell;
 use core::{fmt, ptr};
 
-use stillpoint_codegen::context::{FaultRecord, UNCHECKED_FRAME};
+use stillpoint_codegen::context::{BEFORE_ENTRY, FaultRecord, UNCHECKED_FRAME};
 use stillpoint_codegen::tables::{LineTable, StackMaps};
 use stillpoint_codegen::x64::{Reg, RegSet};
 
 use crate::stubs::{self, ExitFrame};
 use crate::thread::{CANCEL, INTERRUPT, POLLING, STOP};
 use crate::walk::{FrameLink, Frames};
-use crate::{Backtrace, Thread, Trap};
+use crate::{Backtrace, Resumption, Thread, Trap};
 
 /// The stack that a call needs under [`Call::stack_bytes`], for a frame that has not been checked
 /// yet, the hooks and the collector. A host adds what its own functions and its allocator use.
@@ -21,6 +21,7 @@ pub const STACK_RESERVE: usize = UNCHECKED_FRAME as usize + 3072;
 pub struct Code<'t> {
     address: usize,
     len: usize,
+    pub(crate) id: u64,
     pub(crate) maps: StackMaps<'t>,
     pub(crate) lines: LineTable<'t>,
 }
@@ -28,7 +29,20 @@ pub struct Code<'t> {
 impl<'t> Code<'t> {
     /// The `len` bytes of code at `address`.
     pub fn new(address: usize, len: usize, maps: StackMaps<'t>, lines: LineTable<'t>) -> Self {
-        Code { address, len, maps, lines }
+        Code { address, len, id: 0, maps, lines }
+    }
+
+    /// The same code with a number of the host's, by which its frames tell whose they are.
+    #[must_use]
+    pub fn with_id(self, id: u64) -> Self {
+        Code { id, ..self }
+    }
+
+    /// `return_address` as an offset in the code, if the call before it is there.
+    #[inline]
+    pub(crate) fn offset_of(&self, return_address: usize) -> Option<u32> {
+        let offset = return_address.wrapping_sub(self.address);
+        (1..=self.len).contains(&offset).then_some(offset as u32)
     }
 }
 
@@ -49,6 +63,26 @@ pub trait Host {
     /// Called before a trap unwinds, while its frames still exist. It must not collect.
     fn trap(&self, _trap: &Trap, _backtrace: Backtrace<'_>) {}
 
+    /// Called when the stack is full. If it gives a value, that is thrown in place of ending the call
+    /// with [`Trap::StackOverflow`], as [`Thread::throw`] would. It must not collect, so make the value
+    /// beforehand. An overflow in a leaf cannot be thrown.
+    fn stack_overflow(&self) -> Option<u64> {
+        None
+    }
+
+    /// Called when control comes back to a frame that was [invalidated](crate::Stack::invalidate), which
+    /// is then the innermost. This finishes the frame's work from its deopt state, as a host function
+    /// would, and gives the results of its function. An error is raised or thrown in its caller.
+    fn deoptimize(&self, _thread: &Thread, _resumption: Resumption) -> Result<Results, Trap> {
+        Err(Trap::Invalidated)
+    }
+
+    /// Where the code is that [`Call::code`] does not list.
+    #[cfg(feature = "registry")]
+    fn registry(&self) -> Option<&crate::Registry<'_>> {
+        None
+    }
+
     /// Called over and over while the thread waits for another. A host with a scheduler yields.
     fn wait(&self) {
         core::hint::spin_loop();
@@ -62,7 +96,7 @@ impl Host for () {}
 pub struct Call<'c> {
     /// The address of the function.
     pub function: usize,
-    /// Every module that the call may run.
+    /// Every module that the call may run, but for those in the host's registry.
     pub code: &'c [Code<'c>],
     /// How much of the current stack compiled frames may take. [`STACK_RESERVE`] comes on top.
     /// A nested call ignores this, and shares the limit of the outermost.
@@ -176,10 +210,11 @@ impl<'c> EntryFrame<'c> {
     /// The module that has the call before `return_address`, and that address as an offset in it.
     #[inline]
     pub fn locate(&self, return_address: usize) -> Option<(&'c Code<'c>, u32)> {
-        self.call.code.iter().find_map(|code| {
-            let offset = return_address.wrapping_sub(code.address);
-            (1..=code.len).contains(&offset).then_some((code, offset as u32))
-        })
+        let listed = self.call.code.iter().find_map(|it| Some((it, it.offset_of(return_address)?)));
+        // SAFETY: a frame of this call is in the code, which the caller keeps installed meanwhile.
+        #[cfg(feature = "registry")]
+        let listed = listed.or_else(|| unsafe { self.call.host.registry()?.find(return_address) });
+        listed
     }
 }
 
@@ -299,22 +334,22 @@ impl Thread {
 }
 
 /// What a hook's handler has to work with.
-struct Hooked<'h> {
+pub(crate) struct Hooked<'h> {
     thread: &'h Thread,
-    entry: &'h EntryFrame<'h>,
+    pub entry: &'h EntryFrame<'h>,
     exit: *mut ExitFrame,
 }
 
 impl<'h> Hooked<'h> {
     /// # Safety
     /// A hook has just saved `exit` on `thread`.
-    unsafe fn new(thread: &'h Thread, exit: *mut ExitFrame) -> Self {
+    pub unsafe fn new(thread: &'h Thread, exit: *mut ExitFrame) -> Self {
         // SAFETY: compiled code runs only inside a call, whose entry lasts as long.
         Hooked { thread, entry: unsafe { &*thread.entry.get().cast() }, exit }
     }
 
     /// Goes back to the code that called out, unless `trap` sends it elsewhere.
-    fn resume(&self, trap: Option<Trap>) {
+    pub fn resume(&self, trap: Option<Trap>) {
         self.thread.exit.set(ptr::null_mut());
         match trap {
             None => {}
@@ -335,7 +370,8 @@ impl<'h> Hooked<'h> {
         self.entry.trap.set(Some(trap));
     }
 
-    /// Makes the hook resume at the nearest unwind edge of this call, if there is one.
+    /// Makes the hook resume at the nearest unwind edge of this call, if there is one. If its frame has
+    /// been invalidated, the throw is left pending for [`Host::deoptimize`].
     fn land(&self, value: u64) -> bool {
         // SAFETY: a call to a host function is a safepoint.
         let mut frames = unsafe { Frames::of_one_call(self.entry, self.exit) };
@@ -349,7 +385,11 @@ impl<'h> Hooked<'h> {
                 (*self.exit).general[reg.index()] = home.read();
             }
             (*self.exit).general[Reg::RAX.index()] = value as usize;
-            frame.return_slot.write(landing);
+            if frame.is_invalidated() {
+                self.thread.throw(value);
+            } else {
+                frame.return_slot.write(landing);
+            }
             (*self.exit).resume_at(frame.return_slot.addr(), frame.frame_pointer());
         }
         true
@@ -361,7 +401,7 @@ pub(crate) unsafe extern "sysv64" fn on_poll(thread: &Thread, exit: *mut ExitFra
     let (hooked, slot) = unsafe { (Hooked::new(thread, exit), (*exit).stack_pointer()) };
     thread.exit.set(exit);
     hooked.resume(if slot.wrapping_add(1).addr() < thread.stack_limit() {
-        Some(Trap::StackOverflow)
+        Some(hooked.entry.call.host.stack_overflow().map_or(Trap::StackOverflow, Trap::Thrown))
     } else {
         thread.serve_requests(hooked.entry.call.host).err()
     });
@@ -371,7 +411,16 @@ pub(crate) unsafe extern "sysv64" fn on_fault(thread: &Thread, exit: *mut ExitFr
     // SAFETY: only the fault hook calls this, and it was entered with `rsp` at a fault record.
     unsafe {
         let record = &*(*exit).stack_pointer().cast::<FaultRecord>();
-        Hooked::new(thread, exit).unwind(record.into(), record.return_address);
+        let hooked = Hooked::new(thread, exit);
+        if record.kind & BEFORE_ENTRY != 0
+            && let Some(thrown) = hooked.entry.call.host.stack_overflow()
+        {
+            // The function has only set its frame pointer, so this undoes the call of it.
+            let frame = (*exit).link(record.return_address);
+            (*exit).resume_at(frame.frame_pointer + 8, frame.caller().frame_pointer);
+            return hooked.resume(Some(Trap::Thrown(thrown)));
+        }
+        hooked.unwind(record.into(), record.return_address);
     }
 }
 

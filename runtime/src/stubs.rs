@@ -24,6 +24,7 @@ use crate::Thread;
 use crate::call::{
     EntryFrame, Registers, Results, on_fault, on_host_return, on_poll, on_transition_return,
 };
+use crate::invalidation::on_invalidated;
 use crate::walk::FrameLink;
 use crate::world::STOPPED;
 
@@ -221,6 +222,14 @@ const _: () = assert!(offset_of!(ExitFrame, general) == 0);
 
 hook!(poll_hook => on_poll, [],);
 hook!(fault_hook => on_fault, [],);
+hook!(invalidated_hook => on_invalidated, [],);
+
+/// What a return into an invalidated frame reaches instead. The word that it pushes takes the place of the
+/// return address, so that the hook finds the stack as the others do. It is rare, and always uses thunks.
+#[unsafe(naked)]
+pub(crate) unsafe extern "sysv64" fn invalidated_return() {
+    naked_asm!("push rax", "jmp {hook}", "int3", hook = sym invalidated_hook::<true>)
+}
 
 hook! {
     /// Unless the host function raised or threw, this returns without running any Rust.

@@ -31,6 +31,9 @@ pub enum Trap {
     OutOfMemory,
     /// This value was thrown, and no call had an unwind edge.
     Thrown(u64),
+    /// Control came back to an invalidated frame, and the host has no
+    /// [`deoptimize`](crate::Host::deoptimize).
+    Invalidated,
     /// Verifying the heap found it damaged, which is a bug in the client or in Stillpoint.
     CorruptHeap(Corruption),
 }
@@ -77,6 +80,9 @@ impl fmt::Display for Trap {
             Self::Cancelled => f.write_str("cancelled"),
             Self::OutOfMemory => f.write_str("out of memory"),
             Self::Thrown(value) => write!(f, "{value:#x} was thrown and not caught"),
+            Self::Invalidated => {
+                f.write_str("a frame was invalidated, and the host cannot deoptimize")
+            }
             Self::CorruptHeap(corruption) => corruption.fmt(f),
         }
     }
@@ -102,13 +108,19 @@ pub struct Backtrace<'s> {
     entry: &'s EntryFrame<'s>,
     next: FrameLink,
     inlined: Option<SourceFrames<'s>>,
+    code_id: u64,
 }
 
 impl<'s> Backtrace<'s> {
     /// # Safety
     /// `innermost` leads to a frame under `entry`, and the frames last for `'s`.
     pub(crate) unsafe fn new(entry: &'s EntryFrame<'s>, innermost: FrameLink) -> Self {
-        Backtrace { entry, next: innermost, inlined: None }
+        Backtrace { entry, next: innermost, inlined: None, code_id: 0 }
+    }
+
+    /// The [id](crate::Code::with_id) of the code that has the frame which was given last.
+    pub fn code_id(&self) -> u64 {
+        self.code_id
     }
 }
 
@@ -123,9 +135,11 @@ impl Iterator for Backtrace<'_> {
             if self.entry.ends_at(self.next) {
                 return None;
             }
-            let place = self.entry.locate(self.next.return_address);
-            self.inlined = place.map(|(code, offset)| code.lines.frames(offset - 1));
             // SAFETY: the link leads to a compiled frame, since the entry has not been reached.
+            let place = self.entry.locate(unsafe { self.next.original() }.return_address);
+            self.code_id = place.map_or(0, |(code, _)| code.id);
+            self.inlined = place.map(|(code, offset)| code.lines.frames(offset - 1));
+            // SAFETY: as above.
             self.next = unsafe { self.next.caller() };
         }
     }

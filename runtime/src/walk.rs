@@ -36,7 +36,7 @@ pub(crate) struct FrameLink {
 
 impl FrameLink {
     #[inline]
-    fn word(self, offset: isize) -> *mut usize {
+    pub fn word(self, offset: isize) -> *mut usize {
         ptr::with_exposed_provenance_mut(self.frame_pointer.wrapping_add_signed(offset))
     }
 
@@ -73,7 +73,8 @@ impl<'s> Stack<'s> {
     /// The frames, innermost first.
     ///
     /// # Panics
-    /// The iterator panics at a frame whose module is missing from [`Call::code`](crate::Call).
+    /// The iterator panics at a frame whose module is neither in [`Call::code`](crate::Call) nor in
+    /// the host's registry.
     pub fn frames(&self) -> Frames<'_> {
         // SAFETY: `new` was promised that the call is at this safepoint.
         let next = unsafe { NextFrame::at_exit(self.entry, self.exit) };
@@ -143,6 +144,21 @@ impl<'s> Frames<'s> {
         Frames { next: unsafe { NextFrame::at_exit(entry, exit) }, whole: false, last: None }
     }
 
+    /// Makes the hook that saved `exit` resume as if the innermost frame had returned.
+    ///
+    /// # Safety
+    /// The walk has just begun at `exit`, and has a frame.
+    pub(crate) unsafe fn pop_into(mut self, exit: *mut ExitFrame) {
+        let caller = self.next().and(self.next).expect("there is a frame to leave");
+        // SAFETY: the homes are in the record, or in the frame that is being left.
+        unsafe {
+            for reg in RegSet::CALLEE_SAVED {
+                (*exit).general[reg.index()] = caller.callee_saved[rank(reg)].read();
+            }
+            (*exit).resume_at(caller.return_slot.addr(), caller.link.frame_pointer);
+        }
+    }
+
     #[inline]
     fn look_up(&mut self, entry: &EntryFrame<'s>, address: usize) -> (&'s Code<'s>, Safepoint<'s>) {
         if let Some((_, code, safepoint)) = self.last.filter(|last| last.0 == address) {
@@ -167,12 +183,14 @@ impl<'s> Iterator for Frames<'s> {
             at = unsafe { NextFrame::at_exit(entry, exit) }?;
         }
         let NextFrame { entry, link, return_slot, callee_saved, exit } = at;
+        // SAFETY: the link does not lead to the entry stub, so it leads to a compiled frame.
+        let link = unsafe { link.original() };
         let (code, safepoint) = self.look_up(entry, link.return_address);
 
         for (pushed_before, reg) in safepoint.saved.iter().enumerate() {
             at.callee_saved[rank(reg)] = link.word(-8 * (pushed_before as isize + 1));
         }
-        // SAFETY: the link does not lead to the entry stub, so it leads to a compiled frame.
+        // SAFETY: as above.
         at.link = unsafe { link.caller() };
         self.next = Some(NextFrame { return_slot: link.word(8), exit: None, ..at });
         Some(Frame { code, safepoint, link, return_slot, callee_saved, exit })
@@ -188,9 +206,9 @@ impl fmt::Debug for Frames<'_> {
 /// One compiled frame, at its safepoint.
 #[derive(Clone, Copy)]
 pub struct Frame<'s> {
-    code: &'s Code<'s>,
+    pub(crate) code: &'s Code<'s>,
     safepoint: Safepoint<'s>,
-    link: FrameLink,
+    pub(crate) link: FrameLink,
     pub(crate) return_slot: *mut usize,
     /// Where this frame's values of the callee-saved registers are kept.
     pub(crate) callee_saved: [*mut usize; CALLEE_SAVED],
@@ -207,6 +225,11 @@ impl<'s> Frame<'s> {
     /// The address that the offsets in its map are from.
     pub fn frame_pointer(&self) -> usize {
         self.link.frame_pointer
+    }
+
+    /// The [id](Code::with_id) of its code.
+    pub fn code_id(&self) -> u64 {
+        self.code.id
     }
 
     /// Its stack map.

@@ -3,6 +3,8 @@
 mod calls;
 mod collector;
 mod constants;
+mod invalidation;
+mod registry;
 mod variadic;
 mod walker;
 mod world;
