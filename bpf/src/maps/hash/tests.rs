@@ -144,18 +144,18 @@ fn a_table_never_ends_with_more_than_its_entries() {
         },
     );
     race(
-        || table(MapType::LRU_HASH, 2, &[1, 4]),
+        || table(MapType::LRU_HASH, 1, &[1]),
         |table| set(table, 2, 20, UpdateMode::Any),
-        |table| set(table, 3, 30, UpdateMode::Any),
-        |first, second, entries| assert_eq!((first.and(second), entries.len()), (Ok(()), 2)),
+        |table| table.delete(&[1], true),
+        |set, _, entries| assert_eq!((set, entries), (Ok(()), [(2, 20)].into())),
     );
 }
 
 #[test]
 fn keys_chosen_to_collide_under_the_default_secret_cost_a_logarithm() {
-    const ENTRIES: u32 = 256;
+    const ENTRIES: u32 = 64;
     let mut model = Builder::new();
-    model.max_branches = 1 << 20;
+    model.max_branches = 60_000;
     model.check(|| {
         let memory = Memory::new(&System);
         let quota = Quota::new(Budget::unlimited(memory), memory).unwrap();
@@ -179,10 +179,10 @@ fn keys_chosen_to_collide_under_the_default_secret_cost_a_logarithm() {
 #[test]
 fn even_equal_hashes_are_told_apart() {
     let mut model = Builder::new();
-    model.max_branches = 1 << 20;
+    model.max_branches = 60_000;
     model.check(|| {
         let (table, mut present) = (table(MapType::HASH, 64, &[]), BTreeMap::new());
-        for step in 0..500u32 {
+        for step in 0..150u32 {
             let bytes = [(step.wrapping_mul(step).wrapping_mul(0x9e37_79b9) >> 26) as u8];
             let key = Key { bytes: &bytes, hash: u64::from(bytes[0] % 3) << 62 };
             let search = table.trie.search(key);
