@@ -219,7 +219,9 @@ static void keeps_to_its_limits(const SpCompileOptions *options)
     assert(start(options) == SP_STATUS_REFUSED && strstr(error.message, "limit on maps"));
     limits = (SpLimits){ .loans_bytes = 1, .handles_bytes = 1 };
     assert(!start(options) && !sp_map_set(instance, "table", &key, 4, &value, 8, NULL));
-    assert(run(COUNT, 0) == SP_STATUS_OUT_OF_MEMORY && run(DIGITS, 1) == SP_STATUS_OUT_OF_MEMORY);
+    /* Compiled code keeps no record of a value that it only reads and writes. */
+    assert(run(COUNT, 0) == (options ? SP_STATUS_OK : SP_STATUS_OUT_OF_MEMORY));
+    assert(run(DIGITS, 1) == SP_STATUS_OUT_OF_MEMORY);
     sp_instance_free(instance);
     limits = usual;
 }

@@ -19,8 +19,10 @@ pub(super) struct Shortcut {
     entry: usize,
     /// The instance's own context, whose pointers are filled in, and the low half of the one to the
     /// packet's end. `None` if the bytes are plain memory.
-    own: Option<(NonNull<[u8]>, NonNull<[u8; 4]>)>,
+    own: Option<OwnContext>,
 }
+
+type OwnContext = (NonNull<[u8]>, NonNull<[u8; 4]>);
 
 // SAFETY: it points into the instance that has it.
 unsafe impl Send for Shortcut {}
@@ -119,14 +121,14 @@ impl<'a, C: 'a> Instance<'a, C> {
             NonNull::slice_from_raw_parts(context.cast(), size),
             packet.unwrap_or(RawPacket::EMPTY),
         );
-        self.host.input = RunningInput { layout, context, packet };
-        self.host.input.fill_pointers();
+        self.host.state.input = RunningInput { layout, context, packet };
+        self.host.state.input.fill_pointers();
         // SAFETY: the input has both borrowed until the call returns, and suits the layout.
         let [context, bytes] = [context, packet.bytes_from(packet.bounds.metadata)]
             .map(|it| unsafe { LentMemory::new(it, true) });
         let result = self.enter(entry.0, EntryLoans { context, packet: bytes });
         if let Some(packet) = input.packet {
-            packet.bounds = self.host.input.packet.bounds;
+            packet.bounds = self.host.state.input.packet.bounds;
         }
         if self.needs_general_call {
             self.host.maps.end_loans();
@@ -161,7 +163,7 @@ impl<'a, C: 'a> Instance<'a, C> {
     #[cold]
     fn stopped(&self, fault: Fault) -> Result<u64, Fault> {
         if fault.kind() == FaultKind::Timeout {
-            self.host.canceller.clear();
+            self.host.state.canceller.clear();
         }
         fault.trap.exit_status.map(|status| status as u64).ok_or(fault)
     }

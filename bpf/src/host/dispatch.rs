@@ -4,25 +4,24 @@ use core::ptr::{self, NonNull};
 
 use stillpoint_mem::Id;
 
-use super::helpers::Binding;
-use super::input::RunningInput;
+use super::helpers::{Binding, HelperState};
 use super::meter::Meter;
 use super::scope::{Running, Stamp};
-use super::{Call, Canceller, Program, Scope};
+use super::{Call, Program, Scope};
 use crate::maps::Maps;
 use crate::model::{
     DirectFrame, FaultKind, Guest, HelperId, HostCalls, Length, LentMemory, Parameter, Route,
     Thunk, Trap, Value,
 };
 
+#[repr(C)]
 pub(super) struct HelperHost<'a, C> {
+    /// It comes first, where the thunks of direct helpers look for it.
+    pub state: HelperState<'a, C>,
     pub program: Program<'a, C>,
-    pub context: C,
     pub maps: Maps<'a>,
     pub stamp: Stamp,
-    pub canceller: Canceller<'a>,
     pub meter: Meter,
-    pub input: RunningInput,
     /// The loans among the arguments that a helper has chosen for its callback.
     pub round_loans: [Option<LentMemory>; 5],
 }
@@ -113,13 +112,13 @@ impl<C> HostCalls for HelperHost<'_, C> {
         guest: &mut dyn Guest,
     ) -> Result<Value, Trap> {
         let (code, [first, second, ..]) = (&*self.program.code, *arguments);
-        match (code.helpers[helper].route, &self.program.bindings[helper.index()]) {
+        match (code.helpers[helper].route, &self.state.bindings[helper.index()]) {
             (_, Binding::Bridged(function)) => {
                 let (signal, input, round_loans) =
-                    (&*self.canceller.signal, &mut self.input, &mut self.round_loans);
+                    (&*self.state.canceller.signal, &mut self.state.input, &mut self.round_loans);
                 let running = Running { code, signal, input, round_loans, round: None };
                 let scope = Scope::new(guest, &mut self.stamp, Some(running));
-                function(&mut Call { context: &mut self.context, scope }, arguments)
+                function(&mut Call { context: &mut self.state.context, scope }, arguments)
             }
             (Route::Direct(function), _) => self.call_checked((helper, function), arguments, guest),
             (Route::RoundLoan, _) => {
@@ -138,7 +137,7 @@ impl<C> HostCalls for HelperHost<'_, C> {
     fn refuel(&mut self, overdraft: u64) -> Result<i64, Trap> {
         let fuel = self.meter.refuel(overdraft)?;
         match &self.program.on_poll {
-            Some(poll) if overdraft != 0 => (poll.callback)(&mut self.context).map(|()| fuel),
+            Some(poll) if overdraft != 0 => (poll.callback)(&mut self.state.context).map(|()| fuel),
             _ => Ok(fuel),
         }
     }

@@ -6,11 +6,12 @@ use stillpoint_mem::{Shared, Unique, Vec};
 
 use super::call::Shortcut;
 use super::dispatch::HelperHost;
+use super::helpers::HelperState;
 use super::input::RunningInput;
 use super::meter::Meter;
 use super::scope::Stamp;
 use super::{Canceller, Entry, MapBinder, Program, Scope};
-use crate::maps::{Map, MapSlot, MapView, Maps, SharedMap};
+use crate::maps::{Bind, Map, MapSlot, MapView, Maps, SharedMap};
 use crate::model::{
     Bytecode, ContextLayout, Error, ErrorKind, HeapStats, Limits, Parameter, Signal,
 };
@@ -101,7 +102,7 @@ impl<'a, C: 'a> Instance<'a, C> {
         program: &Program<'a, C>,
         context: C,
         limits: &Limits,
-        bind: &mut dyn FnMut(&str, &mut MapSlot<'a>) -> Result<(), Error>,
+        bind: Bind<'_, 'a>,
     ) -> Result<Self, Error> {
         let (code, memory) = (&program.code, program.code.memory());
         check_globals(code, limits)?;
@@ -134,12 +135,15 @@ impl<'a, C: 'a> Instance<'a, C> {
             || [Parameter::Context, Parameter::Packet].into_iter().any(|it| code.may_pass(it));
         let host = HelperHost {
             program: program.clone(),
-            context,
+            state: HelperState {
+                context,
+                canceller: Canceller { signal, interrupt },
+                input: RunningInput::NONE,
+                bindings: program.bindings.clone(),
+            },
             maps,
             stamp: Stamp::for_new_instance(),
-            canceller: Canceller { signal, interrupt },
             meter: Meter::new(None, program.on_poll.as_ref().map(|poll| poll.interval)),
-            input: RunningInput::NONE,
             round_loans: [None; 5],
         };
         let mut instance =
@@ -186,17 +190,17 @@ impl<'a, C: 'a> Instance<'a, C> {
 
     /// The helpers' context.
     pub fn context(&self) -> &C {
-        &self.host.context
+        &self.host.state.context
     }
 
     /// The helpers' context, to change.
     pub fn context_mut(&mut self) -> &mut C {
-        &mut self.host.context
+        &mut self.host.state.context
     }
 
     /// A way to stop this instance's runs from another thread or an interrupt handler.
     pub fn canceller(&self) -> Canceller<'a> {
-        self.host.canceller.clone()
+        self.host.state.canceller.clone()
     }
 
     /// Sets `ingress_ifindex` and `rx_queue_index` for later packets. They start as 1 and 0.
@@ -251,7 +255,7 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// Lets the host allocate, and reach the objects that it holds, between calls.
     pub fn scope<T>(&mut self, body: impl FnOnce(&mut Scope, &mut C) -> T) -> T {
         let (mut body, mut result) = (Some(body), None);
-        let HelperHost { context, stamp, .. } = &mut self.host;
+        let HelperHost { state: HelperState { context, .. }, stamp, .. } = &mut self.host;
         self.engine.get_mut().with_guest(&mut |guest| {
             result = body.take().map(|body| body(&mut Scope::new(guest, stamp, None), context));
         });

@@ -28,6 +28,9 @@ type Quota<'a> = Shared<'a, Budget<Memory<'a>>>;
 type QuotaVec<'a, T> = Growable<T, Quota<'a>>;
 type KeyBuffer = heapless::Vec<u8, { MAX_KEY_BYTES as usize }>;
 
+/// Is shown each map of a new instance, with its name, and may supply it.
+pub(crate) type Bind<'b, 'a> = &'b mut dyn FnMut(&str, &mut MapSlot<'a>) -> Result<(), Error>;
+
 /// The maps of an instance.
 pub(crate) struct Maps<'a> {
     /// By the map's index. They never move.
@@ -42,7 +45,7 @@ impl<'a> Maps<'a> {
         code: &Bytecode,
         limits: &Limits,
         memory: Memory<'a>,
-        bind: &mut dyn FnMut(&str, &mut MapSlot<'a>) -> Result<(), Error>,
+        bind: Bind<'_, 'a>,
     ) -> Result<Self, Error> {
         let quota = Shared::new(Budget::new(memory, limits.maps), memory)?;
         let mut slots = Vec::with_capacity(code.maps.len(), memory)?;

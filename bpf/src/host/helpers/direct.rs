@@ -2,22 +2,33 @@
 //!
 //! Each gets a *thunk* of its own, which turns registers into those types. The `unsafe` here relies on
 //! one invariant. **Signature:** whoever calls a thunk has checked the arguments as the helper's
-//! signature says, and the frame's host is the [`HelperHost`] that has this helper under the frame's id.
+//! signature says, and the frame's host starts with the [`HelperState`] that has this helper under the frame's id.
 
 #![allow(unsafe_code)]
 
 use core::fmt;
 use core::ptr::{self, NonNull};
 
+use stillpoint_mem::{Shared, Vec};
+
 use super::bytes::sealed::Extent;
 use super::{Binding, Bytes, BytesMut, MapId, MapKey, MapValue};
-use crate::host::dispatch::HelperHost;
+use crate::host::Canceller;
 use crate::host::input::RunningInput;
 use crate::maps::{MapSlot, ValueRef};
 use crate::model::{
     DirectFrame, DirectReply, HelperSignature, Length, Parameter, Returns, Route, Signal, Trap,
     direct_abi,
 };
+
+/// What an instance has for its helpers of either kind.
+pub(crate) struct HelperState<'a, C> {
+    pub context: C,
+    pub canceller: Canceller<'a>,
+    pub(in crate::host) input: RunningInput,
+    /// By `HelperId`.
+    pub bindings: Shared<'a, Vec<'a, Binding<'a, C>>>,
+}
 
 /// What a direct helper gets before its arguments.
 #[non_exhaustive]
@@ -209,8 +220,8 @@ unsafe fn enter<C, F>(
 ) -> DirectReply {
     // SAFETY: Signature. A function that has no size is the same at any address.
     let (host, function) = unsafe {
-        let host = frame.host.get().unwrap_unchecked().cast::<HelperHost<'_, C>>().as_mut();
-        let function = match host.program.bindings.get_unchecked(frame.helper.get() as usize) {
+        let host = frame.host.get().unwrap_unchecked().cast::<HelperState<'_, C>>().as_mut();
+        let function = match host.bindings.get_unchecked(frame.helper.get() as usize) {
             Binding::Direct(function) if size_of::<F>() != 0 => ptr::from_ref(&**function).cast(),
             _ => ptr::dangling::<F>(),
         };

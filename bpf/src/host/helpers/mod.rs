@@ -10,6 +10,7 @@ use core::fmt;
 pub use bridged::{Call, EndedLoan, HelperFunction};
 pub use bytes::{Bytes, BytesMut, Counted, Fixed, MapKey, MapValue};
 pub use callback::{Callback, Passed, Step};
+pub(crate) use direct::HelperState;
 pub use direct::{ContextRef, DirectCall, DirectFunction};
 use stillpoint_mem::{Allocator, Id, Memory, Shared, Vec};
 
