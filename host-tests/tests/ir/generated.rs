@@ -1,8 +1,11 @@
 //! Generated programs on both tiers, against the interpreter and the checkers.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::thread;
 
+use stillpoint_codegen::ir::Func;
+use stillpoint_codegen::{Observer, Snapshot, Tier};
 use stillpoint_tests::ir::{Failure, Outcome, generate, search};
 
 use crate::setting;
@@ -51,4 +54,30 @@ fn the_generator_has_every_feature_and_most_programs_run_to_their_end() {
     assert!(count(|it| matches!(it, Outcome::Returned(_))) > 200);
     assert!(count(|it| matches!(it, Outcome::Fault(..))) > 0);
     assert!(count(|it| matches!(it, Outcome::Thrown(_))) > 0);
+}
+
+/// How many functions each of the passes for side exits has changed.
+#[derive(Default)]
+struct Changes {
+    text: String,
+    counts: BTreeMap<&'static str, usize>,
+}
+
+impl Observer for Changes {
+    fn after_pass(&mut self, pass: &'static str, _: Func, code: Snapshot<'_>) {
+        if ["simplify", "thread", "escape", "hoist", "unswitch", "peel"].contains(&pass) {
+            let before = std::mem::replace(&mut self.text, code.to_string());
+            *self.counts.entry(pass).or_default() += usize::from(before != self.text);
+        }
+    }
+}
+
+#[test]
+fn generated_programs_give_the_passes_for_side_exits_work() {
+    let mut changes = Changes::default();
+    for mut case in (0..150).map(|seed| generate(seed, false)) {
+        case.setup.compile(&mut case.module, Tier::Opt, Some(&mut changes)).unwrap();
+    }
+    println!("{:?}", changes.counts);
+    assert!(changes.counts.values().all(|&count| count >= 3));
 }
