@@ -48,8 +48,9 @@ impl<'t> Code<'t> {
 
 /// What the runtime asks of the host during a call. `()` takes every default.
 pub trait Host {
-    /// Called at a poll, after [`Thread::interrupt`] or [`Thread::set_polling`]. It may collect.
-    /// An error ends the call.
+    /// Called at a poll, after [`Thread::interrupt`] or [`Thread::set_polling`], when the write barrier
+    /// of a [`Heap`](crate::heap::Heap) wants a pause, and now and then for no reason. It may collect. An
+    /// error ends the call.
     fn poll(&self, _thread: &Thread) -> Result<(), Trap> {
         Ok(())
     }
@@ -317,6 +318,8 @@ impl Thread {
     }
 
     fn serve_requests(&self, host: &dyn Host) -> Result<(), Trap> {
+        // Compiled code cannot set a request, so the write barrier only raises the poll limit.
+        let is_from_code = !self.is_requested(u8::MAX);
         if self.is_requested(STOP) {
             // SAFETY: the thread is at a poll, with its exit published.
             unsafe { self.stopped(host, || ()) };
@@ -324,7 +327,7 @@ impl Thread {
         if self.is_requested(CANCEL) {
             return Err(Trap::Cancelled);
         }
-        if self.is_requested(INTERRUPT | POLLING) {
+        if is_from_code || self.is_requested(INTERRUPT | POLLING) {
             self.withdraw(INTERRUPT);
             host.poll(self)?;
         }

@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 
 use stillpoint_alloc::{Allocator, Budget, FailNth, System};
 use stillpoint_codegen::OutOfMemory;
-use stillpoint_codegen::ir::BinaryOp::{Add, And, Offset, Sub};
+use stillpoint_codegen::ir::BinaryOp::{Add, And, Offset, Shl, Sub};
 use stillpoint_codegen::ir::Type::{I64, Ref};
 use stillpoint_codegen::ir::{Access, Builder, Condition, Declaration, Module, Strategy};
 use stillpoint_runtime::heap::{Config, Emitter, Heap, Layout, Stats};
@@ -18,7 +18,9 @@ use crate::{Loaded, TIERS};
 
 /// A link and then numbers. The second also has an address, owners and an extra word.
 const NODE: Layout = Layout { refs: 1, head: 1, address: false, ..Layout::NUMBERS };
-const LAYOUTS: [Layout; 2] = [NODE, Layout { pairs: true, extra: true, address: true, ..NODE }];
+const ARRAY: Layout = Layout { head: 0, period: 1, ..NODE };
+const LAYOUTS: [Layout; 3] =
+    [NODE, Layout { pairs: true, extra: true, address: true, ..NODE }, ARRAY];
 const WORD: Access = Access::BITS_64;
 
 #[repr(C)]
@@ -103,17 +105,53 @@ fn dive(b: &mut Builder<'_, '_>, heap: Emitter) -> Built {
     b.ret(&[number])
 }
 
+/// `spread(n)` fills an array of `n` links with one young node, backward and with no allocation.
+/// `pass(n)` gives each link a node of its own instead, and then passes them around through the first link.
+fn spread(b: &mut Builder<'_, '_>, heap: Emitter, passes: bool, barrier: bool) -> Built {
+    let (count, small) = (b.params(b.entry())[0], b.i64(16)?);
+    let size = b.binary_imm(Shl, count, 3)?;
+    let (array, node) = (heap.allocate(b, size, 2, &ARRAY)?, heap.allocate(b, small, 0, &NODE)?);
+    for round in 0..if passes { 8 } else { 1 } {
+        let (next, done) = (b.block()?, b.block()?);
+        b.jump(next, &[size])?;
+        b.switch_to(next);
+        let end = b.param(next, I64)?;
+        let at = b.binary_imm(Sub, end, 8)?;
+        let slot = b.binary(Offset, array, at)?;
+        let value = match round {
+            0 if passes => heap.allocate(b, small, 0, &NODE)?,
+            0 => node,
+            _ => b.load(Ref, WORD, array, 0)?,
+        };
+        if round > 0 {
+            let taken = b.load(Ref, WORD, slot, 0)?;
+            b.store(WORD, array, 0, taken)?;
+            if barrier {
+                heap.barrier(b, array, array, 0, taken)?;
+            }
+        }
+        b.store(WORD, slot, 0, value)?;
+        heap.barrier(b, array, slot, 0, value)?;
+        b.branch(at, (next, &[at]), (done, &[]))?;
+        b.switch_to(done);
+    }
+    b.ret(&[count])
+}
+
 fn each_tier() -> [Loaded; 2] {
     let build = || -> Built<Module<'static>> {
         let mut module = Module::new(&System);
         let heap = Emitter::new(&mut module, offset_of!(Instance<'_>, heap) as i32)?;
         let strategy = module.add_strategy(Strategy::default())?;
         let declaration = Declaration::new(module.add_signature(&[I64.into()], &[I64])?);
-        for name in ["list", "varied", "unrecorded", "dive"] {
+        for name in ["list", "varied", "unrecorded", "dive", "spread", "pass", "pass_unrecorded"] {
             let function = module.declare(name, declaration.with_strategy(strategy))?;
             let mut b = Builder::new(&mut module, function)?;
             match name {
                 "dive" => dive(&mut b, heap)?,
+                "spread" | "pass" | "pass_unrecorded" => {
+                    spread(&mut b, heap, name != "spread", name == "pass")?
+                }
                 _ => list(&mut b, heap, name == "varied", name != "unrecorded")?,
             }
             b.finish()?;
@@ -135,7 +173,7 @@ fn a_list_of_five_million_nodes_is_collected_on_a_stack_of_16_kib() {
     let used = stack_used_by(|| sum = instance.call(&call, 5_000_000));
     assert_eq!(sum, Ok(triangle(5_000_000)));
     assert!(used < 16 << 10, "{used} bytes");
-    assert!(instance.stats().full_collections >= 3);
+    assert!(instance.stats().cycles >= 3 && instance.stats().full_collections == 0);
 }
 
 #[test]
@@ -180,6 +218,27 @@ fn stress_catches_a_removed_write_barrier() {
         let run = |name| Instance::new(&System, 1 << 20, 1)?.run(&loaded, name, 10);
         assert_eq!(run("list"), Ok(55));
         assert_eq!(run("unrecorded"), Err(Corruption::MissedBarrier.into()));
+    }
+}
+
+#[test]
+fn stress_catches_a_barrier_that_only_marking_needs() {
+    // The array is a large object, which the marker can leave half scanned.
+    for loaded in each_tier() {
+        let run = |name| Instance::new(&System, 1 << 20, 40)?.run(&loaded, name, 1100);
+        assert_eq!(run("pass"), Ok(1100));
+        assert_eq!(run("pass_unrecorded"), Err(Corruption::MissedBarrier.into()));
+    }
+}
+
+#[test]
+fn the_barrier_has_a_poll_empty_its_buffer_in_time() {
+    for loaded in each_tier() {
+        let mut instance = Instance::new(&System, 64 << 20, 0).unwrap();
+        assert_eq!(instance.run(&loaded, "spread", 1_000_000), Ok(1_000_000));
+        assert_eq!(instance.run(&loaded, "pass", 300_000), Ok(300_000));
+        let stats = instance.stats();
+        assert!(stats.max_pause_work < 2 << 20 && stats.cycles > 0, "{stats:?}");
     }
 }
 

@@ -5,6 +5,7 @@ mod collector;
 mod constants;
 mod invalidation;
 mod registry;
+mod shared_heap;
 mod variadic;
 mod walker;
 mod world;

@@ -1,52 +1,84 @@
-//! The old space: a list of aligned chunks, packed with small objects.
+//! A chunk: 64 KiB of the old space, aligned, with its own mark bits.
 //!
-//! The chunks up to the current one are in use and the rest are spare. Collections fill them in
-//! order and compact toward the front, so memory goes back to the allocator from the end.
+//! ```text
+//! [ head | marks | cards ] [ object ] [ gap ] [ object ] [ object ] [      gap      ] [ pad ]
+//!                          ^ start                                                    ^ end
+//! ```
+//!
+//! Between pauses a chunk that is in use is tiled with objects and gaps, so it can be walked. Outside
+//! a collection of the old space its marks and cards are all 0.
 
 use core::cell::Cell;
-use core::ops::Deref;
+use core::mem::offset_of;
+use core::ops::{Deref, Range};
 use core::{iter, ptr};
 
-use super::object::{ObjectRef, WORD, at, objects};
-use super::source::{Block, Supplier};
+use super::object::{ObjectRef, WORD, at};
 
 pub(super) const CHUNK: usize = 64 * 1024;
 /// The largest extent of an object in the nursery or in a chunk.
 pub(super) const SMALL: usize = 8 * 1024;
-/// The bytes that copying an object may read and write past its end.
-pub(super) const OVERRUN: usize = 32;
+/// The bytes from a chunk's start to its end. The pad keeps the reference of an empty object inside.
+pub(super) const CAPACITY: usize = CHUNK - size_of::<ChunkHead>() - WORD;
 /// The bytes of objects that a chunk is sure to take, whatever their sizes.
-const SURE_ROOM: usize = CHUNK - size_of::<ChunkHead>() - OVERRUN - SMALL;
-/// Once there are `FEW` chunks, they are asked of the allocator `MANY` at a time. That makes 2 MiB,
-/// which it can back with one huge page.
-const FEW: usize = 8;
-const MANY: usize = 32;
+pub(super) const SURE_ROOM: usize = CAPACITY - SMALL;
+/// A card is the 64 words whose marks make one `u64`.
+pub(super) const CARDS: usize = CHUNK / WORD / 64;
 
-pub(super) const MARK_WORDS: usize = CHUNK / WORD / 64;
-
-/// The start of a chunk. All but the first three fields have meaning only in a full collection.
-pub(super) struct ChunkHead {
-    pub next: Cell<Option<Chunk>>,
-    /// The end of the objects.
-    pub top: Cell<usize>,
-    /// The memory of this chunk and the next few, if it is the first of them.
-    block: Block,
-    /// The next chunk in its bucket of the [`Directory`](super::directory::Directory).
-    pub same_bucket: Cell<Option<Chunk>>,
-    /// Whether the chunk has marked objects that did not fit on the mark stack, and the next such.
-    pub is_grey: Cell<bool>,
-    pub next_grey: Cell<Option<Chunk>>,
-    /// The chunk's live words go to `to[0]` up to the word numbered `split`, and from there on to
-    /// the next chunk. Both addresses are where live word 0 would go.
-    pub to: Cell<[usize; 2]>,
-    pub split: Cell<usize>,
-    pub compacted_top: Cell<usize>,
-    /// A bit for each word of the chunk, and the number that are set before each 64.
-    pub marks: [Cell<u64>; MARK_WORDS],
-    pub marked_before: [Cell<u16>; MARK_WORDS],
+/// What a chunk is for at present.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Role {
+    /// It holds no objects.
+    Spare = 0,
+    InUse,
+    /// This cycle is to move its objects out, and records what refers to them.
+    Candidate,
+    /// It was a candidate, but not all that refers to it could be recorded.
+    Pinned,
 }
 
-/// A chunk that is in the list.
+/// The start of a chunk. Zeros are a valid head.
+pub(super) struct ChunkHead {
+    /// The next in its [`ChunkList`].
+    next: Cell<Option<Chunk>>,
+    pub role: Cell<Role>,
+    /// The bytes that are not known to be free: objects, live or not, and regions being filled.
+    used: Cell<u16>,
+
+    // For the `pool`. The first chunk of a block speaks for all of it.
+    pub position_in_block: Cell<u8>,
+    pub chunks_in_block: Cell<u8>,
+    /// A bit for each spare chunk of the block.
+    pub spare: Cell<u32>,
+    pub is_draining: Cell<bool>,
+    pub previous_block: Cell<Option<Chunk>>,
+    pub next_block: Cell<Option<Chunk>>,
+
+    /// The next chunk in its bucket of the `directory`.
+    pub same_bucket: Cell<Option<Chunk>>,
+
+    /// Whether the chunk has `grey` objects that did not fit on the mark stack, and the next such.
+    pub is_grey: Cell<bool>,
+    pub next_grey: Cell<Option<Chunk>>,
+
+    /// Where the next of a candidate's `referrers` goes, and how many it has.
+    pub next_referrer: Cell<usize>,
+    pub referrers: Cell<u32>,
+
+    /// To `compact`, the live words go to `to[0]` up to the one numbered `split`, and from there on to
+    /// the next chunk. Both addresses are where live word 0 would go.
+    pub to: Cell<[usize; 2]>,
+    pub split: Cell<u16>,
+
+    /// A bit for each word of the chunk. All the words of an object are marked.
+    pub marks: [Cell<u64>; CARDS],
+    /// In marking, the index of the word at which the card's first grey object starts, or 0. In
+    /// compacting, the number of marks before the card.
+    pub cards: [Cell<u16>; CARDS],
+}
+
+/// A chunk that the heap holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub(super) struct Chunk(ptr::NonNull<ChunkHead>);
@@ -56,7 +88,7 @@ impl Deref for Chunk {
 
     #[inline]
     fn deref(&self) -> &ChunkHead {
-        // SAFETY: a chunk leaves the list only between collections, when none is borrowed.
+        // SAFETY: only a block of spare chunks is given back, and only the pool knows of those.
         unsafe { self.0.as_ref() }
     }
 }
@@ -90,7 +122,18 @@ impl Chunk {
     /// Where the last object must end.
     #[inline]
     pub fn end(self) -> usize {
-        self.base() + CHUNK - OVERRUN
+        self.start() + CAPACITY
+    }
+
+    #[inline]
+    pub fn used(self) -> usize {
+        self.used.get().into()
+    }
+
+    #[inline]
+    pub fn set_used(self, bytes: usize) {
+        debug_assert!(bytes <= CAPACITY);
+        self.used.set(bytes as u16);
     }
 
     /// The number within the chunk of the word at `address`.
@@ -99,18 +142,24 @@ impl Chunk {
         address % CHUNK / WORD
     }
 
-    pub fn objects(self) -> impl Iterator<Item = ObjectRef> {
-        // SAFETY: a chunk is packed with objects up to its top.
-        unsafe { objects(self.start(), self.top.get()) }
+    /// Where the mark of the word at `address` would be, if that were in a chunk.
+    #[inline]
+    pub fn address_of_mark(address: usize) -> usize {
+        Self::base_of(address) + offset_of!(ChunkHead, marks) + Self::word_index(address) / 8
     }
 
+    /// Makes the marks and the cards 0.
     pub fn clear_marks(self) {
-        self.marks.iter().for_each(|word| word.set(0));
+        // SAFETY: both are arrays of numbers in cells.
+        unsafe {
+            ptr::from_ref(&self.marks).cast_mut().write_bytes(0, 1);
+            ptr::from_ref(&self.cards).cast_mut().write_bytes(0, 1);
+        }
     }
 
     #[inline]
-    pub fn is_marked(self, address: usize) -> bool {
-        let index = Self::word_index(address);
+    pub fn is_marked(self, object: ObjectRef) -> bool {
+        let index = Self::word_index(object.reference() - WORD);
         self.marks[index / 64].get() >> (index % 64) & 1 != 0
     }
 
@@ -136,162 +185,97 @@ impl Chunk {
         self.marks[last / 64].update(|word| word | bits & u64::MAX >> (63 - last % 64));
     }
 
-    /// The first marked word from `address` on.
+    /// The first word from `address` on whose mark is `wanted`.
     #[inline]
-    fn next_marked(self, address: usize) -> Option<usize> {
-        let index = Self::word_index(address);
-        let (mut word, mut bits) = (index / 64, u64::MAX << (index % 64));
+    fn next_word(self, address: usize, wanted: bool) -> Option<usize> {
+        let (index, flip) = (Self::word_index(address), if wanted { 0 } else { u64::MAX });
+        let (mut card, mut bits) = (index / 64, u64::MAX << (index % 64));
         loop {
-            bits &= self.marks.get(word)?.get();
+            bits &= self.marks.get(card)?.get() ^ flip;
             if bits != 0 {
-                return Some(self.base() + WORD * (64 * word + bits.trailing_zeros() as usize));
+                return Some(self.base() + WORD * (64 * card + bits.trailing_zeros() as usize));
             }
-            (word, bits) = (word + 1, u64::MAX);
+            (card, bits) = (card + 1, u64::MAX);
         }
     }
 
-    /// The marked objects, in order. It never looks back, so those that it has given may move.
+    /// The marked objects from `address` on, which is inside none. It never looks back, so those that
+    /// it has given may move.
     #[inline]
-    pub fn marked_objects(self) -> impl Iterator<Item = ObjectRef> {
-        let mut address = self.start();
+    pub fn marked_objects(self, mut address: usize) -> impl Iterator<Item = ObjectRef> {
         iter::from_fn(move || {
             // SAFETY: objects are marked whole, so the next marked word starts one.
-            let object = unsafe { ObjectRef::starting_at(self.next_marked(address)?) };
+            let object = unsafe { ObjectRef::starting_at(self.next_word(address, true)?) };
             address = object.end();
             Some(object)
         })
     }
 
-    /// This chunk and all after it.
-    pub fn onward(first: Option<Chunk>) -> impl Iterator<Item = Chunk> {
-        iter::successors(first, |chunk| chunk.next.get())
+    /// The longest runs of words before `end` that are not marked. It reads no object.
+    pub fn unmarked_runs(self, end: usize) -> impl Iterator<Item = Range<usize>> {
+        let mut address = self.start();
+        iter::from_fn(move || {
+            let start = self.next_word(address, false).filter(|&start| start < end)?;
+            address = self.next_word(start, true).unwrap_or(end);
+            Some(start..address)
+        })
     }
 }
 
+/// A queue of chunks. A chunk is in at most one.
 #[derive(Default)]
-pub(super) struct Chunks {
-    pub first: Option<Chunk>,
-    current: Option<Chunk>,
+pub(super) struct ChunkList {
+    first: Option<Chunk>,
     last: Option<Chunk>,
-    count: usize,
-    spare: usize,
-    /// The bytes of all the objects.
-    pub bytes: usize,
-    /// Whether chunks are taken one at a time, so that they can be reordered.
-    singly: bool,
+    len: usize,
 }
 
-impl Chunks {
-    pub fn new(singly: bool) -> Self {
-        Chunks { singly, ..Self::default() }
+impl ChunkList {
+    pub fn len(&self) -> usize {
+        self.len
     }
 
-    pub fn current(&self) -> Option<Chunk> {
-        self.current
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
-    /// The chunks that may hold objects.
-    pub fn in_use(&self) -> impl Iterator<Item = Chunk> + use<> {
-        Chunk::onward(self.first).take(self.count - self.spare)
+    /// The chunks that it has now. More may be pushed meanwhile.
+    pub fn iter(&self) -> impl Iterator<Item = Chunk> + use<> {
+        iter::successors(self.first, |chunk| chunk.next.get()).take(self.len)
     }
 
-    /// Makes the first spare chunk the current one.
-    pub fn advance(&mut self) -> Chunk {
-        self.current = self.current.and_then(|chunk| chunk.next.get());
-        self.spare -= 1;
-        self.current.expect("room for the whole nursery is reserved before it is handed out")
+    pub fn push(&mut self, chunk: Chunk) {
+        chunk.next.set(None);
+        self.append(&mut ChunkList { first: Some(chunk), last: Some(chunk), len: 1 });
     }
 
-    /// Makes the chunk that is number `index` in the list the current one.
-    pub fn rewind(&mut self, chunk: Chunk, index: usize) {
-        (self.current, self.spare) = (Some(chunk), self.count - 1 - index);
+    pub fn pop(&mut self) -> Option<Chunk> {
+        let chunk = self.first?;
+        (self.first, self.len) = (chunk.next.get(), self.len - 1);
+        self.last = self.first.and(self.last);
+        Some(chunk)
     }
 
-    /// The bytes of small objects that are sure to fit, if the chunks may take `memory` in all.
-    pub fn room_within(&self, memory: usize) -> usize {
-        let spare = (memory / CHUNK).saturating_sub(self.count - self.spare);
-        self.room_in_current() + spare * SURE_ROOM
+    /// Moves all of `other` to its end.
+    pub fn append(&mut self, other: &mut ChunkList) {
+        let ChunkList { first, last, len } = core::mem::take(other);
+        match self.last {
+            Some(before) => before.next.set(first),
+            None => self.first = first,
+        }
+        (self.last, self.len) = (last.or(self.last), self.len + len);
     }
 
-    pub fn room_in_current(&self) -> usize {
-        self.current.map_or(0, |chunk| chunk.end() - chunk.top.get()).saturating_sub(SMALL)
-    }
-
-    pub fn sure_room(&self) -> usize {
-        self.room_in_current() + self.spare * SURE_ROOM
-    }
-
-    /// Makes sure that `bytes` of small objects can be added without allocating.
-    pub fn reserve(&mut self, source: &mut Supplier<'_>, bytes: usize) -> bool {
-        while self.sure_room() < bytes {
-            let is_roomy = MANY * CHUNK <= source.limit / 16;
-            let many = !self.singly && self.count >= FEW && is_roomy;
-            if !(many && self.add(source, MANY) || self.add(source, 1)) {
-                return false;
+    /// Orders the chunks by address: a radix sort, on the bits in which they differ.
+    pub fn sort(&mut self) {
+        let first = self.first.map_or(0, Chunk::base);
+        let differing = self.iter().fold(0, |bits, chunk| bits | chunk.base() ^ first);
+        for bit in stillpoint_mem::ones(differing as u64) {
+            let mut halves = [ChunkList::default(), ChunkList::default()];
+            while let Some(chunk) = self.pop() {
+                halves[chunk.base() >> bit & 1].push(chunk);
             }
+            halves.iter_mut().for_each(|half| self.append(half));
         }
-        true
-    }
-
-    fn add(&mut self, source: &mut Supplier<'_>, chunks: usize) -> bool {
-        let Some(block) = source.take(chunks * CHUNK, CHUNK, false) else { return false };
-        for base in (block.start..block.end()).step_by(CHUNK) {
-            // SAFETY: the block is fresh and aligned, and zeros are a valid head.
-            let chunk = unsafe {
-                at::<ChunkHead>(base).write_bytes(0, 1);
-                if base == block.start {
-                    (*at::<ChunkHead>(base)).block = block;
-                }
-                Chunk::containing(base)
-            };
-            chunk.top.set(chunk.start());
-            match self.last.replace(chunk) {
-                Some(last) => {
-                    last.next.set(Some(chunk));
-                    self.spare += 1;
-                }
-                None => (self.first, self.current) = (Some(chunk), Some(chunk)),
-            }
-            self.count += 1;
-        }
-        true
-    }
-
-    /// Puts the spare chunks first and counts them as in use, so that compacting moves everything.
-    pub fn put_spares_first(&mut self) {
-        let (Some(current), Some(last)) = (self.current, self.last) else { return };
-        if let Some(spare) = current.next.take() {
-            last.next.set(self.first.replace(spare));
-            (self.last, self.spare) = (Some(current), 0);
-        }
-    }
-
-    /// Gives back the spare chunks beyond those that `bytes` more of objects would fill.
-    pub fn trim(&mut self, source: &mut Supplier<'_>, bytes: usize) {
-        let mut kept = Chunk::onward(self.current).enumerate().skip(bytes.div_ceil(SURE_ROOM));
-        let ends_block = |chunk: &Chunk| chunk.next.get().is_some_and(|next| next.block.size != 0);
-        if let Some((spare, last)) = kept.find(|(_, chunk)| ends_block(chunk)) {
-            self.count -= self.spare - spare;
-            (self.last, self.spare) = (Some(last), spare);
-            // SAFETY: these chunks are spare, and no longer in the list.
-            unsafe { free(source, last.next.take()) };
-        }
-    }
-
-    /// Gives back everything.
-    pub fn clear(&mut self, source: &mut Supplier<'_>) {
-        // SAFETY: the list is forgotten.
-        unsafe { free(source, core::mem::take(self).first) }
-    }
-}
-
-/// # Safety
-/// The chunks from `next` on are whole blocks, and are not used again.
-unsafe fn free(source: &mut Supplier<'_>, mut next: Option<Chunk>) {
-    while let Some(chunk) = next {
-        let block = chunk.block;
-        next = Chunk::onward(next).nth(block.size / CHUNK);
-        // SAFETY: the caller's promise is passed on.
-        unsafe { source.give_back(block) };
     }
 }

@@ -5,11 +5,12 @@
 
 use core::mem::offset_of;
 
+use stillpoint_codegen::context::Context;
 use stillpoint_codegen::ir::BinaryOp::{Add, And, Or, Shl, Sub};
-use stillpoint_codegen::ir::Condition::{Ne, Ule, Ult};
+use stillpoint_codegen::ir::Condition::{Eq, Ne, Ugt, Ule, Ult};
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
 use stillpoint_codegen::ir::{
-    Access, AliasClass, Builder, CallKind, Declaration, Func, Module, UnaryOp, Value,
+    Access, AliasClass, Block, Builder, CallKind, Declaration, Func, Module, Tags, UnaryOp, Value,
 };
 use stillpoint_mem::OutOfMemory;
 
@@ -26,11 +27,13 @@ const INFO: Access = Access::BITS_32.aligned().in_class(AliasClass::COLLECTOR);
 const CURSOR: usize = offset_of!(Heap<'_>, nursery.cursor);
 const LIMIT: usize = offset_of!(Heap<'_>, nursery.limit);
 const ADDRESS_BIAS: usize = offset_of!(Heap<'_>, nursery.address_bias);
-const YOUNG_START: usize = offset_of!(Heap<'_>, nursery.block.start);
-const YOUNG_SIZE: usize = offset_of!(Heap<'_>, nursery.block.size);
+const WATCHED_START: usize = offset_of!(Heap<'_>, remembered.watched_start);
+const WATCHED_SIZE: usize = offset_of!(Heap<'_>, remembered.watched_size);
+const THRESHOLD: usize = offset_of!(Heap<'_>, remembered.threshold);
 const NEXT_SLOT: usize = offset_of!(Heap<'_>, remembered.cursor);
 const LAST_SLOT: usize = offset_of!(Heap<'_>, remembered.last);
 const OVERWRITTEN: usize = offset_of!(Heap<'_>, exhaustion.overwritten);
+const POLL_LIMIT: i32 = offset_of!(Context, poll_limit) as i32;
 
 /// Beside a layout's index, it has the slow path give null if there is no room.
 const MAY_FAIL: u32 = Header::MAX_LAYOUTS as u32;
@@ -38,21 +41,45 @@ const MAY_FAIL: u32 = Header::MAX_LAYOUTS as u32;
 /// The largest size that is allocated inline. It is small under any layout.
 const INLINE_SIZE: u64 = (SMALL / 2 - 2 * WORD) as u64;
 
-/// Emits code for a [`Heap`] that lies at a fixed offset from the context.
+/// Emits code for a [`Heap`] that is found from the context.
 #[derive(Clone, Copy, Debug)]
 pub struct Emitter {
-    heap: i32,
+    /// The offset from the context of the heap, or of its address if it `is_indirect`.
+    offset: i32,
+    is_indirect: bool,
     slow_path: Func,
     is_fallible: bool,
+    tags: Tags,
 }
 
-unsafe extern "sysv64" fn allocate(thread: &Thread, heap: i32, size: u64, layout: u32) -> usize {
+/// What lies `offset` bytes after `thread`.
+fn after<T>(thread: &Thread, offset: i32) -> *mut T {
+    super::object::at(core::ptr::from_ref(thread).addr().wrapping_add_signed(offset as isize))
+}
+
+unsafe extern "sysv64" fn allocate(thread: &Thread, offset: i32, size: u64, layout: u32) -> u64 {
     // SAFETY: the code was emitted for a heap at this offset, and calls here as to a host function.
+    unsafe { allocate_in(&mut *after(thread, offset), thread, size, layout) }
+}
+
+unsafe extern "sysv64" fn allocate_via(
+    thread: &Thread,
+    offset: i32,
+    size: u64,
+    layout: u32,
+) -> u64 {
+    // SAFETY: as in `allocate`, for the address of a heap.
+    unsafe { allocate_in(&mut **after::<*mut Heap<'_>>(thread, offset), thread, size, layout) }
+}
+
+/// # Safety
+/// The caller is a host function on `thread`, whose heap this is.
+#[inline(always)]
+unsafe fn allocate_in(heap: &mut Heap<'_>, thread: &Thread, size: u64, layout: u32) -> u64 {
+    // SAFETY: the caller's promise is passed on.
     unsafe {
-        let address = core::ptr::from_ref(thread).addr().wrapping_add_signed(heap as isize);
-        let heap = &mut *super::object::at::<Heap<'_>>(address);
         match heap.allocate(thread, size, layout & !MAY_FAIL) {
-            Ok(object) => return object.addr().get(),
+            Ok(object) => return heap.config.tags.pointer(object.addr().get() as u64),
             Err(Trap::OutOfMemory) if layout & MAY_FAIL != 0 => {}
             Err(trap) => thread.raise(trap),
         }
@@ -64,10 +91,28 @@ impl Emitter {
     /// Imports the slow path into `module`, for a heap that is `heap_offset` bytes after the
     /// [`Thread`].
     pub fn new(module: &mut Module<'_>, heap_offset: i32) -> Built<Self> {
+        Self::importing(module, heap_offset, allocate as _)
+    }
+
+    /// The same for a heap that several threads [share](Heap::park). Each has its address
+    /// `pointer_offset` bytes after it, and does not change that during a call.
+    pub fn indirect(module: &mut Module<'_>, pointer_offset: i32) -> Built<Self> {
+        let emitter = Self::importing(module, pointer_offset, allocate_via as _)?;
+        Ok(Emitter { is_indirect: true, ..emitter })
+    }
+
+    fn importing(module: &mut Module<'_>, offset: i32, slow_path: *const ()) -> Built<Self> {
         let signature = module.add_signature(&[I64, I32, I64, I32].map(Into::into), &[Ref])?;
-        let import = Declaration::import(signature, CallKind::Host, allocate as *const () as u64);
+        let import = Declaration::import(signature, CallKind::Host, slow_path as u64);
         let slow_path = module.declare("stillpoint_allocate", import)?;
-        Ok(Emitter { heap: heap_offset, slow_path, is_fallible: false })
+        Ok(Emitter { offset, is_indirect: false, slow_path, is_fallible: false, tags: Tags::NONE })
+    }
+
+    /// Emits for a heap with these [`tags`](super::Config::tags). An allocation then gives a tagged
+    /// pointer, and a barrier takes a tagged value.
+    #[must_use]
+    pub fn with_tags(self, tags: Tags) -> Self {
+        Emitter { tags, ..self }
     }
 
     /// Chooses whether an allocation gives null where it runs out of memory. By default it traps.
@@ -76,12 +121,22 @@ impl Emitter {
         Emitter { is_fallible, ..self }
     }
 
+    /// The base and the displacement of a field of the heap.
+    fn place(&self, b: &mut Builder<'_, '_>, field: usize) -> Built<(Value, i32)> {
+        if !self.is_indirect {
+            return Ok((b.context(), self.offset + field as i32));
+        }
+        Ok((b.load(I64, STATE.immutable(), b.context(), self.offset)?, field as i32))
+    }
+
     fn load(&self, b: &mut Builder<'_, '_>, field: usize) -> Built {
-        b.load(I64, STATE, b.context(), self.heap + field as i32)
+        let (base, displacement) = self.place(b, field)?;
+        b.load(I64, STATE, base, displacement)
     }
 
     fn store(&self, b: &mut Builder<'_, '_>, field: usize, value: Value) -> Built<()> {
-        b.store(STATE, b.context(), self.heap + field as i32, value)
+        let (base, displacement) = self.place(b, field)?;
+        b.store(STATE, base, displacement, value)
     }
 
     /// A new zeroed object of `size` bytes, an `i64`, with the heap's layout number `index`, which
@@ -128,7 +183,8 @@ impl Emitter {
         }
         let before = header.bytes_before() as i32;
         b.store(STATE, start, before + Header::SIZE_OFFSET, bits)?;
-        let data = b.binary_imm(Add, start, before.into())?;
+        let data =
+            b.binary_imm(Add, start, (self.tags.pattern() as i64).wrapping_add(before.into()))?;
         let bumped = b.unary(UnaryOp::IntToRef, data)?;
         b.jump(done, &[bumped])?;
 
@@ -140,7 +196,7 @@ impl Emitter {
     }
 
     fn call_slow_path(&self, b: &mut Builder<'_, '_>, size: Value, request: u32) -> Built {
-        let arguments = [b.context(), b.i32(self.heap)?, size, b.i32(request as i32)?];
+        let arguments = [b.context(), b.i32(self.offset)?, size, b.i32(request as i32)?];
         let call = b.call(self.slow_path, &arguments)?;
         Ok(b.result(call, 0))
     }
@@ -162,7 +218,8 @@ impl Emitter {
 
     /// The write barrier for a store of the reference `value` at `offset` after `slot`, in `object`.
     /// It goes before or after the store, with no safepoint between them. The object may be outside
-    /// the heap, and the value may be that or null.
+    /// the heap, and the value may be that or null. With tags, only the value has one: `object` and
+    /// `slot` are derived references, such as the store itself uses.
     pub fn barrier(
         &self,
         b: &mut Builder<'_, '_>,
@@ -171,26 +228,68 @@ impl Emitter {
         offset: i32,
         value: Value,
     ) -> Built<()> {
-        let (old, record, done) = (b.block()?, b.cold_block()?, b.block()?);
+        let (old, done) = (b.block()?, b.block()?);
         let info = b.load(I32, INFO, object, Header::INFO_OFFSET)?;
         let flag = b.binary_imm(And, info, (Header::REMEMBERED >> 32) as i64)?;
         let is_old = b.compare_imm(Ne, flag, 0)?;
         b.branch(is_old, (old, &[]), (done, &[]))?;
-
         b.switch_to(old);
-        let (address, start) = (b.unary(UnaryOp::RefToInt, value)?, self.load(b, YOUNG_START)?);
-        let (distance, size) = (b.binary(Sub, address, start)?, self.load(b, YOUNG_SIZE)?);
-        let is_young = b.compare(Ult, distance, size)?;
-        b.branch(is_young, (record, &[]), (done, &[]))?;
+        self.record_if_watched(b, (slot, offset), value, done)
+    }
+
+    /// The same for a word of a remembered [range](Heap::add_roots), which needs no header.
+    pub fn root_barrier(
+        &self,
+        b: &mut Builder<'_, '_>,
+        slot: Value,
+        offset: i32,
+        value: Value,
+    ) -> Built<()> {
+        let done = b.block()?;
+        self.record_if_watched(b, (slot, offset), value, done)
+    }
+
+    /// Goes on at `done`.
+    fn record_if_watched(
+        &self,
+        b: &mut Builder<'_, '_>,
+        (slot, offset): (Value, i32),
+        value: Value,
+        done: Block,
+    ) -> Built<()> {
+        let (record, filling) = (b.cold_block()?, b.cold_block()?);
+        let mut word = b.unary(UnaryOp::RefToInt, value)?;
+        if self.tags.mask() != 0 {
+            let (tag, pointer) = (b.binary_imm(And, word, self.tags.mask() as i64)?, b.block()?);
+            let is_pointer = b.compare_imm(Eq, tag, self.tags.pattern() as i64)?;
+            b.branch(is_pointer, (pointer, &[]), (done, &[]))?;
+            b.switch_to(pointer);
+        }
+        // Spare bits below the address cannot take a word out of the range.
+        if self.tags.spare_bits() >= WORD as u64 {
+            word = b.binary_imm(And, word, !self.tags.spare_bits() as i64)?;
+        }
+        let start = self.load(b, WATCHED_START)?;
+        let (distance, size) = (b.binary(Sub, word, start)?, self.load(b, WATCHED_SIZE)?);
+        let is_watched = b.compare(Ult, distance, size)?;
+        b.branch(is_watched, (record, &[]), (done, &[]))?;
 
         b.switch_to(record);
         let slot = if b.ty(slot) == Ref { b.unary(UnaryOp::RefToInt, slot)? } else { slot };
-        let slot = b.binary_imm(Add, slot, offset.into())?;
-        let (entry, last) = (self.load(b, NEXT_SLOT)?, self.load(b, LAST_SLOT)?);
+        let (slot, entry) = (b.binary_imm(Add, slot, offset.into())?, self.load(b, NEXT_SLOT)?);
         b.store(STATE, entry, 0, slot)?;
-        let (next, has_room) =
-            (b.binary_imm(Add, entry, WORD as i64)?, b.compare(Ult, entry, last)?);
-        let next = b.select(has_room, next, entry)?;
+        let next = b.binary_imm(Add, entry, WORD as i64)?;
+        self.store(b, NEXT_SLOT, next)?;
+        let threshold = self.load(b, THRESHOLD)?;
+        let is_filling = b.compare(Ugt, next, threshold)?;
+        b.branch(is_filling, (filling, &[]), (done, &[]))?;
+
+        // The next poll takes its slow path, and until then the cursor stops at the last entry.
+        b.switch_to(filling);
+        let (always, last) = (b.i64(-1)?, self.load(b, LAST_SLOT)?);
+        b.store(STATE, b.context(), POLL_LIMIT, always)?;
+        let has_room = b.compare(Ule, next, last)?;
+        let next = b.select(has_room, next, last)?;
         self.store(b, NEXT_SLOT, next)?;
         b.jump(done, &[])?;
         b.switch_to(done);

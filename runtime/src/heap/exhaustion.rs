@@ -21,23 +21,36 @@ pub(super) enum Need {
     Large(usize),
 }
 
-#[derive(Default)]
 pub(super) struct Exhaustion {
-    /// Not 0 if a lasting object may have died since the last full collection. Compiled code sets it.
+    /// Not 0 if a lasting object may have died since the old space was last collected. Compiled code
+    /// sets it.
     pub overwritten: usize,
-    /// The bytes of the old objects that were lasting then.
-    lasting: usize,
+    /// The bytes of the old objects that were lasting, if that was a full collection.
+    lasting: Option<usize>,
     /// The needs that failed right after a full collection: of the large ones, the least.
     refused_essential: bool,
     refused_small: bool,
     refused_large: Option<usize>,
 }
 
+impl Exhaustion {
+    /// That of an empty heap, in which there is nothing to free.
+    pub const EMPTY: Self = Exhaustion {
+        overwritten: 0,
+        lasting: Some(0),
+        refused_essential: false,
+        refused_small: false,
+        refused_large: None,
+    };
+}
+
 impl Heap<'_> {
     /// Whether a full collection is known to free no more than `slack` bytes of old objects.
     pub(super) fn is_settled(&self, slack: usize) -> bool {
         let Exhaustion { overwritten, lasting, .. } = self.exhaustion;
-        self.config.reports_overwrites && overwritten == 0 && self.old_bytes() - lasting <= slack
+        self.config.reports_overwrites
+            && overwritten == 0
+            && lasting.is_some_and(|lasting| self.old.all_bytes() - lasting <= slack)
     }
 
     /// Whether a full collection is known not to help with `need`.
@@ -48,8 +61,9 @@ impl Heap<'_> {
             Need::Small => known.refused_small && self.is_settled(SLACK),
             Need::Large(bytes) => {
                 let was_refused = known.refused_large.is_some_and(|least| least <= bytes);
-                let lasting = if self.is_settled(usize::MAX) { known.lasting } else { 0 };
-                bytes > self.source.limit - lasting || was_refused && self.is_settled(SLACK)
+                let lasting = known.lasting.filter(|_| self.is_settled(usize::MAX)).unwrap_or(0);
+                let most = (self.source.limit - lasting).min(self.source.largest_request);
+                bytes > most || was_refused && self.is_settled(SLACK)
             }
         }
     }
@@ -71,6 +85,11 @@ impl Heap<'_> {
         if may_free_much {
             (known.refused_small, known.refused_large) = (false, None);
         }
-        (known.overwritten, known.lasting, known.refused_essential) = (0, lasting, false);
+        (known.overwritten, known.lasting, known.refused_essential) = (0, Some(lasting), false);
+    }
+
+    /// Forgets all that, as a cycle begins. What a cycle frees may be of use only after compacting.
+    pub(super) fn unsettle(&mut self) {
+        (self.exhaustion.overwritten, self.exhaustion.lasting) = (0, None);
     }
 }

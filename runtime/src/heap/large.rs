@@ -88,6 +88,16 @@ impl Large {
         unsafe { ObjectRef::new(self.block.start + PREFIX) }
     }
 
+    /// The next in its list.
+    pub fn next(self) -> Option<Large> {
+        self.next.get()
+    }
+
+    /// The size of its block.
+    pub fn size(self) -> usize {
+        self.block.size
+    }
+
     pub fn end(self) -> usize {
         self.block.end()
     }
@@ -102,7 +112,7 @@ impl Large {
 ///
 /// It is a digital search tree, which needs no balancing and no memory outside the heads: each level
 /// branches on the next bit of a hash.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct LargeIndex(Option<Large>);
 
 impl LargeIndex {
@@ -117,6 +127,14 @@ impl LargeIndex {
         Ok(node)
     }
 
+    pub fn insert(&mut self, large: Large) {
+        large.children.iter().for_each(|child| child.set(None));
+        let root = *self.0.get_or_insert(large);
+        if let Err((parent, side)) = Self::descend(root, large.object().reference()) {
+            parent.children[side].set(Some(large));
+        }
+    }
+
     /// Most references lead into chunks, and the loops over them are short of registers.
     #[cold]
     #[inline(never)]
@@ -128,28 +146,18 @@ impl LargeIndex {
 #[derive(Default)]
 pub(super) struct LargeObjects {
     first: Option<Large>,
+    /// Those that a sweep has yet to look at. They are not among the first.
+    unswept: Option<Large>,
     pub bytes: usize,
 }
 
 impl LargeObjects {
     pub fn iter(&self) -> impl Iterator<Item = Large> + use<> {
-        iter::successors(self.first, |large| large.next.get())
+        iter::successors(self.first, |large| large.next()).chain(self.unswept())
     }
 
-    pub fn index(&self) -> LargeIndex {
-        let Some(root) = self.first else { return LargeIndex(None) };
-        for large in self.iter() {
-            large.children.iter().for_each(|child| child.set(None));
-            if let Err((parent, side)) = LargeIndex::descend(root, large.object().reference()) {
-                parent.children[side].set(Some(large));
-            }
-        }
-        LargeIndex(Some(root))
-    }
-
-    /// The bytes of those that are marked.
-    pub fn marked_bytes(&self) -> usize {
-        self.iter().filter(|large| large.is_marked.get()).map(|large| large.block.size).sum()
+    pub fn unswept(&self) -> impl Iterator<Item = Large> + use<> {
+        iter::successors(self.unswept, |large| large.next())
     }
 
     pub fn add(
@@ -157,7 +165,7 @@ impl LargeObjects {
         source: &mut Supplier<'_>,
         (header, address): (Header, u64),
         should_stop: &dyn Fn() -> bool,
-    ) -> Result<ObjectRef, Trap> {
+    ) -> Result<Large, Trap> {
         let block = take_zeroed(source, block_size(header), should_stop)?;
         self.bytes += block.size;
         // SAFETY: the block is fresh and zeroed, with room for a head and the object.
@@ -167,28 +175,46 @@ impl LargeObjects {
                 header.large(),
                 address,
             );
-            Ok(self.first.insert(Large::create(block, self.first)).object())
+            Ok(*self.first.insert(Large::create(block, self.first)))
         }
     }
 
-    /// Frees the objects that are not marked, and unmarks the rest.
+    pub fn begin_sweep(&mut self) {
+        self.unswept = self.first.take();
+    }
+
+    /// Frees the next unswept object if it is not marked, and else unmarks it. Returns the bytes that it
+    /// has freed, unless the sweep has ended.
+    pub fn sweep_next(&mut self, source: &mut Supplier<'_>) -> Option<usize> {
+        let large = self.unswept?;
+        self.unswept = large.next();
+        if large.is_marked.take() {
+            large.next.set(self.first.replace(large));
+            return Some(0);
+        }
+        let block = large.block;
+        self.bytes -= block.size;
+        // SAFETY: nothing refers to the object, and it has left the list.
+        unsafe { source.give_back(block) };
+        Some(block.size)
+    }
+
+    /// Sweeps all of them.
     pub fn sweep(&mut self, source: &mut Supplier<'_>) {
-        let mut next = self.first.take();
-        while let Some(large) = next {
-            next = large.next.get();
-            if large.is_marked.take() {
-                large.next.set(self.first.replace(large));
-            } else {
-                self.bytes -= large.block.size;
-                // SAFETY: nothing refers to the object, and it has left the list.
-                unsafe { source.give_back(large.block) };
-            }
-        }
+        while self.sweep_next(source).is_some() {}
+        self.begin_sweep();
+        while self.sweep_next(source).is_some() {}
     }
 
-    /// Finds a new place for each object, as far as memory allows.
+    pub fn free(&mut self, source: &mut Supplier<'_>) {
+        self.iter().for_each(|large| large.is_marked.set(false));
+        self.sweep(source);
+    }
+
+    /// Finds a new place for each marked object, as far as memory allows.
     pub fn plan_moves(&self, source: &mut Supplier<'_>) {
-        self.iter().for_each(|it| it.target.set(source.take(it.block.size, ALIGN, false)));
+        let marked = self.iter().filter(|large| large.is_marked.get());
+        marked.for_each(|it| it.target.set(source.take(it.block.size, ALIGN, false)));
     }
 
     /// Makes the planned moves, poisons the old places, and returns how many there were.

@@ -1,10 +1,10 @@
-//! A precise, moving, generational collector.
+//! A precise, moving, generational collector whose pauses do not grow with the heap.
 //!
-//! Small objects are born in a nursery, by a bump that compiled code does inline. Those that
-//! survive it are copied to the old space, which a full collection marks and compacts. Large
-//! objects each have a block of their own. A write barrier records the old slots that get a young
-//! reference. A collection uses no recursion and never runs out of memory: the room that it needs
-//! is reserved before the nursery is handed out.
+//! Small objects are born in a nursery, by a bump that compiled code does inline. Those that survive it
+//! are copied to the old space, which is marked, defragmented and swept in slices between allocations.
+//! Large objects each have a block of their own. One write barrier serves both generations. A
+//! collection uses no recursion and never runs out of memory: the room that it needs is reserved before
+//! the nursery is handed out.
 //!
 //! A reference is null, or points at an 8-aligned object with a [`Header`]. The object may be
 //! outside the heap, and is then neither moved nor scanned: see [`Heap::add_roots`]. Such an object
@@ -32,73 +32,76 @@
 //! ```
 
 mod chunks;
+mod compact;
+mod config;
+mod copy;
+mod cycle;
 mod directory;
 mod emit;
 mod exhaustion;
+mod grey;
+mod handles;
+mod holes;
 mod large;
-mod major;
-mod minor;
+mod mark;
 mod nursery;
 mod object;
+mod pacer;
+mod pause;
 mod policy;
+mod pool;
+mod referrers;
+mod remembered;
+#[cfg(feature = "reserved")]
+mod reservation;
 mod reserve;
 mod roots;
 mod source;
+mod space;
+mod stacks;
 mod stats;
+mod stress;
+mod sweep;
+mod table;
 mod verify;
+mod work;
 
 use core::fmt;
-use core::num::NonZeroU64;
 use core::ptr::NonNull;
 
 use stillpoint_mem::{Allocator, Memory, OutOfMemory, Shares, Vec};
 
-use self::chunks::{Chunk, Chunks, SMALL};
+use self::chunks::SMALL;
+pub use self::config::Config;
+use self::cycle::{Cycle, Phase};
 pub use self::emit::Emitter;
 use self::exhaustion::{Exhaustion, Need};
-use self::large::{Large, LargeObjects};
-use self::nursery::{Nursery, Remembered};
+pub use self::handles::Handle;
+use self::mark::Marker;
+use self::nursery::Nursery;
 pub use self::object::{Header, Layout};
-use self::object::{ObjectRef, RefMap, at};
-use self::policy::Collection;
-pub use self::roots::Handle;
-use self::roots::{RootArea, Roots};
+use self::object::{RefMap, address_in, at};
+use self::pacer::Pacer;
+use self::pause::Task;
+use self::pool::Pool;
+use self::remembered::{Remembered, Slot};
+#[cfg(feature = "reserved")]
+use self::reservation::Reservation;
+use self::roots::Roots;
+pub use self::roots::{RootBounds, RootRange};
 use self::source::Supplier;
+use self::space::Space;
+pub use self::stacks::Parked;
 use self::stats::Histogram;
 pub use self::stats::Stats;
+use self::stress::Stress;
 use crate::{Thread, Trap};
 
 /// The virtual address of a heap's first object. Later ones count up, and none is used twice. It is
 /// no round number, so that a pointer which is truncated or moved by one is not taken for null.
 pub const FIRST_ADDRESS: u64 = 1 << 44 | 0x5a3c_7000;
 
-/// How a heap behaves.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Config {
-    /// The most bytes that it takes from its allocator for its spaces.
-    pub limit: usize,
-    /// At every so many allocations and [polls](Heap::poll): verify the heap and the barrier's
-    /// records, collect the nursery, then move every live object and poison where it was.
-    pub stress: Option<NonZeroU64>,
-    /// Whether the code has write barriers. Without them, every collection scans all old objects.
-    pub barriers: bool,
-    /// Whether the client reports each reference that it overwrites in an object or a root range,
-    /// through [`Emitter::overwrite`] or [`Heap::note_overwrite`]. A full heap then refuses a request
-    /// with no collection, for as long as it knows that one would be futile.
-    pub reports_overwrites: bool,
-    /// Reads a time in nanoseconds, to measure pauses.
-    pub clock: Option<fn() -> u64>,
-}
-
-impl Config {
-    /// A heap of at most `limit` bytes, for code with write barriers, without stress or a clock.
-    pub const fn new(limit: usize) -> Self {
-        Config { limit, stress: None, barriers: true, reports_overwrites: false, clock: None }
-    }
-}
-
-/// The objects of one [`Thread`].
+/// The objects of one [`Thread`], or of several that [take turns](Self::park).
 ///
 /// # Safety
 /// A method that takes the thread may move every object. Its caller meets the conditions of
@@ -109,28 +112,41 @@ pub struct Heap<'a> {
     nursery: Nursery,
     remembered: Remembered,
     exhaustion: Exhaustion,
-    chunks: Chunks,
-    large: LargeObjects,
+    old: Space,
+    marker: Marker,
+    cycle: Cycle,
+    pacer: Pacer,
     source: Supplier<'a>,
     maps: Vec<'a, RefMap>,
     roots: Roots<'a>,
     /// Of the reserve. There are none if there is no reserve.
     shares: Shares<'a>,
     config: Config,
-    /// The bytes of old objects at which the next collection is a full one.
-    full_at: usize,
-    /// The allocations and polls since the last stress collection.
-    events: u64,
+    stress: Option<Stress>,
     stats: Stats,
     nursery_pauses: Histogram,
+    /// The caller's allocator, for verifying.
+    scratch: Memory<'a>,
+    /// What the other fields have their memory from, if not from that. So it is dropped last.
+    #[cfg(feature = "reserved")]
+    _reservation: Option<stillpoint_mem::Shared<'a, Reservation<'a>>>,
 }
 
 // SAFETY: the heap owns its spaces, and its roots outside them were promised to go where it goes.
 unsafe impl Send for Heap<'_> {}
 
+fn push_layout(maps: &mut Vec<'_, RefMap>, layout: &Layout) -> Result<u32, OutOfMemory> {
+    let index =
+        Some(maps.len()).filter(|&len| len < Header::MAX_LAYOUTS).ok_or(OutOfMemory)? as u32;
+    maps.push(RefMap::new(index, layout)).map(|()| index)
+}
+
 impl<'a> Heap<'a> {
     /// An empty heap for objects of these `layouts`, of which there are at most
-    /// [`Header::MAX_LAYOUTS`]. It takes no space until the first is allocated.
+    /// [`Header::MAX_LAYOUTS`]. Unless it is reserved, it takes no space until the first is allocated.
+    ///
+    /// # Panics
+    /// If the config's tags are not valid.
     pub fn new(
         allocator: &'a (impl Allocator + Sync),
         config: Config,
@@ -145,27 +161,48 @@ impl<'a> Heap<'a> {
         config: Config,
         layouts: &[Layout],
     ) -> Result<Self, OutOfMemory> {
-        if layouts.len() > Header::MAX_LAYOUTS {
-            return Err(OutOfMemory);
-        }
-        let mut maps = Vec::with_capacity(layouts.len(), memory)?;
-        maps.extend((0..).zip(layouts).map(|(index, layout)| RefMap::new(index, layout)))?;
+        assert!(config.tags.is_valid(), "the tags take bits of the address");
+        let config = config.clamped();
+        let Config { limit, largest_request, tags, stress, .. } = config;
+        let (scratch, singly) = (memory, stress.is_some());
+        #[cfg(feature = "reserved")]
+        let reservation =
+            config.is_reserved.then(|| Reservation::new(memory, &config)).transpose()?;
+        #[cfg(feature = "reserved")]
+        let (memory, singly) = match &reservation {
+            // SAFETY: only the heap has this memory, and it drops the reservation last.
+            Some(it) => (unsafe { Reservation::memory(it) }, true),
+            None => (memory, singly),
+        };
+        let mut maps = Vec::with_capacity(layouts.len().min(Header::MAX_LAYOUTS), memory)?;
+        layouts.iter().try_for_each(|layout| push_layout(&mut maps, layout).map(drop))?;
+        let shares = Shares::new(0, memory)?;
         Ok(Heap {
             nursery: Nursery::new(),
             remembered: Remembered::default(),
-            exhaustion: Exhaustion::default(),
-            chunks: Chunks::new(config.stress.is_some()),
-            large: LargeObjects::default(),
-            source: Supplier { memory, limit: config.limit, held: 0 },
+            exhaustion: Exhaustion::EMPTY,
+            old: Space::new(Pool::new(singly)),
+            marker: Marker::new(tags),
+            cycle: Cycle::default(),
+            pacer: Pacer::new(),
+            source: Supplier { memory, limit, largest_request, held: 0 },
             maps,
-            roots: Roots::new(memory),
-            shares: Shares::new(0, memory)?,
+            roots: Roots::new(tags, memory),
+            shares,
             config,
-            full_at: policy::next_full_at(0),
-            events: 0,
+            stress: stress.map(Stress::new),
             stats: Stats::default(),
             nursery_pauses: Histogram::EMPTY,
+            scratch,
+            #[cfg(feature = "reserved")]
+            _reservation: reservation,
         })
+    }
+
+    /// Adds a layout, at any time, and gives its index. It fails if the heap already has
+    /// [`Header::MAX_LAYOUTS`].
+    pub fn add_layout(&mut self, layout: &Layout) -> Result<u32, OutOfMemory> {
+        push_layout(&mut self.maps, layout)
     }
 
     /// A new zeroed object of `size` bytes, whose layout has the index `layout`. A call that is
@@ -224,100 +261,105 @@ impl<'a> Heap<'a> {
     #[inline]
     pub unsafe fn remember(&mut self, object: NonNull<u8>, slot: *const usize) {
         // SAFETY: the caller's promise.
-        if unsafe { Header::of(object).is_remembered() && self.nursery.contains(*slot) } {
-            self.remembered.push(slot.expose_provenance());
+        unsafe {
+            if Header::of(object).is_remembered() {
+                self.remember_root(slot);
+            }
         }
     }
 
-    /// Makes roots, for the rest of the heap's life, of the references that `layout` finds among the
-    /// `words` at `start`. If they are `remembered`, every store to them has a write barrier, on an
-    /// object with a [remembered](Header::remembered) header, and only full collections scan them.
+    /// The same for a `slot` of a remembered [range](Self::add_roots), which needs no header.
     ///
     /// # Safety
-    /// The words are outside the heap and in no other such range. They stay where they are for as
-    /// long as the heap is used, from whichever CPU, and are not borrowed while it collects.
-    pub unsafe fn add_roots(
-        &mut self,
-        start: *mut usize,
-        words: usize,
-        layout: &Layout,
-        remembered: bool,
-    ) -> Result<(), OutOfMemory> {
-        let (start, map) = (start.expose_provenance(), RefMap::new(0, layout));
-        self.roots.ranges.push(RootArea { start, words, map, remembered, is_transient: false })
+    /// `slot` is one of the words of such a range that hold references.
+    #[inline]
+    pub unsafe fn remember_root(&mut self, slot: *const usize) {
+        // SAFETY: the caller's promise.
+        self.report(unsafe { slot.read() }, Slot::word(slot));
     }
 
-    /// As [`add_roots`](Self::add_roots), for words that change as freely as the stack: with no write
-    /// barrier and no [report](Config::reports_overwrites).
-    ///
-    /// # Safety
-    /// As for `add_roots`.
-    pub unsafe fn add_transient_roots(
-        &mut self,
-        start: *mut usize,
-        words: usize,
-        layout: &Layout,
-    ) -> Result<(), OutOfMemory> {
-        let (start, map) = (start.expose_provenance(), RefMap::new(0, layout));
-        self.roots.ranges.push(RootArea {
-            start,
-            words,
-            map,
-            remembered: false,
-            is_transient: true,
-        })
-    }
-
-    /// Keeps `object` alive until the handle is released.
-    ///
-    /// # Safety
-    /// `object` is a current reference. If it is outside the heap, it outlasts the handle.
-    pub unsafe fn handle(&mut self, object: NonNull<u8>) -> Result<Handle, OutOfMemory> {
-        self.roots.hold(object.as_ptr().expose_provenance(), false)
-    }
-
-    /// As [`handle`](Self::handle), for a hold that ends soon. Its release is no reason for a full
-    /// heap to collect again, unless it held much.
-    ///
-    /// # Safety
-    /// As for `handle`.
-    pub unsafe fn transient_handle(&mut self, object: NonNull<u8>) -> Result<Handle, OutOfMemory> {
-        self.roots.hold(object.as_ptr().expose_provenance(), true)
-    }
-
-    /// Where the object of `handle` is until the next collection, unless the handle was released.
-    pub fn get(&self, handle: Handle) -> Option<NonNull<u8>> {
-        self.roots.get(handle)
-    }
-
-    /// Lets go of an object. Releasing a handle again does nothing.
-    pub fn release(&mut self, handle: Handle) {
-        if self.roots.release(handle) {
-            self.note_overwrite();
+    /// Notes that `word` is now in `slot`. An old object is shaded at once, which leaves the buffer to
+    /// the young ones.
+    #[inline]
+    fn report(&mut self, word: usize, slot: Slot) {
+        if address_in(self.config.tags, word).is_some_and(|it| self.nursery.contains(it)) {
+            self.remembered.push(slot);
+        } else if self.cycle.is_tracing() {
+            self.marker.shade_slot(self.old.directory.view(), word, slot);
         }
     }
 
-    /// Collects the whole heap, and gives back the memory that this frees.
+    /// Makes a pause if so many stores have been recorded that one is due. That is one comparison.
+    ///
+    /// Allocations and [polls](Self::poll) do this too. A host calls it wherever else stores could pile
+    /// up: between calls of code that may not reach a poll, and between its own stores. If it does not,
+    /// the barrier's buffer may overflow, and the next pause then looks at the whole heap.
+    ///
+    /// # Safety
+    /// See [`Heap`].
+    #[inline]
+    pub unsafe fn keep_up(&mut self, thread: &Thread) {
+        if self.remembered.is_filling() {
+            // SAFETY: the caller's promise is passed on.
+            self.pause(&mut unsafe { thread.stack() }, self.routine_task());
+        }
+    }
+
+    /// Gives the collector a moment in which the host has nothing else to do. It makes at most one
+    /// pause, which the program is then spared, and tells whether it has use for another moment now.
+    ///
+    /// Idle moments also start cycles: earlier than allocation would, and after a while even if the
+    /// program has stopped allocating. So memory that it has let go of finds its way back.
+    ///
+    /// # Safety
+    /// See [`Heap`].
+    pub unsafe fn work(&mut self, thread: &Thread) -> bool {
+        self.note_idle();
+        if self.is_cycle_due(true) {
+            self.start_cycle();
+        }
+        if self.cycle.phase != Phase::Idle {
+            // SAFETY: the caller's promise is passed on.
+            self.pause(&mut unsafe { thread.stack() }, Task::Slice(self.config.slice_work()));
+            return self.cycle.phase != Phase::Idle || self.is_cycle_due(true);
+        }
+        false
+    }
+
+    /// Starts to collect the old space in slices, unless that is under way. Allocation and
+    /// [`work`](Self::work) carry it on. A heap without barriers does nothing.
+    pub fn start_cycle(&mut self) {
+        if self.cycle.phase == Phase::Idle {
+            self.begin_cycle(self.choice());
+        }
+    }
+
+    /// Collects and compacts the whole heap in one pause, and gives back the memory that this frees.
     ///
     /// # Safety
     /// See [`Heap`].
     pub unsafe fn collect(&mut self, thread: &Thread) {
         // SAFETY: the caller's promise is passed on.
-        self.pause(&mut unsafe { thread.stack() }, Collection::Full);
+        self.pause(&mut unsafe { thread.stack() }, Task::Full);
         self.trim_to_reserve();
     }
 
-    /// Counts a poll toward [`Config::stress`]. Call it from [`Host::poll`](crate::Host::poll).
+    /// Makes the pause that the write barrier has asked for, if it has, and counts a poll toward
+    /// [`Config::stress`]. Call it from [`Host::poll`](crate::Host::poll).
     ///
     /// # Safety
     /// See [`Heap`].
     #[inline]
     pub unsafe fn poll(&mut self, thread: &Thread) -> Result<(), Trap> {
         // SAFETY: the caller's promise is passed on.
-        self.count_event(&mut unsafe { thread.stack() })
+        unsafe {
+            self.count_event(&mut thread.stack())?;
+            self.keep_up(thread);
+        }
+        Ok(())
     }
 
-    /// Checks every header, every reference and the write barrier's records. Its working memory
+    /// Checks every header, every reference, the marks and the barrier's records. Its working memory
     /// comes from the allocator, beyond the heap's limit.
     ///
     /// # Safety
@@ -332,7 +374,7 @@ impl<'a> Heap<'a> {
         let percentile = |n| self.nursery_pauses.percentile(n).min(self.stats.max_pause_ns);
         Stats {
             allocated_bytes: self.nursery.next_address() - FIRST_ADDRESS,
-            object_bytes: (self.old_bytes() + self.nursery.bytes()) as u64,
+            object_bytes: (self.old.all_bytes() + self.nursery.bytes()) as u64,
             held_bytes: self.source.held as u64,
             nursery_pause_p50_ns: percentile(50),
             nursery_pause_p99_ns: percentile(99),
@@ -343,32 +385,20 @@ impl<'a> Heap<'a> {
     /// The most bytes of objects and root ranges that [`collect`](Self::collect) would look at. It
     /// is 0 if there are no objects.
     pub fn bytes_to_collect(&self) -> usize {
-        match self.old_bytes() + self.nursery.bytes() {
+        match self.old.all_bytes() + self.nursery.bytes() {
             0 => 0,
-            objects => {
-                objects + self.roots.ranges.iter().map(|range| 8 * range.words).sum::<usize>()
-            }
+            objects => objects + self.roots.range_bytes(),
         }
-    }
-
-    fn old_bytes(&self) -> usize {
-        self.chunks.bytes + self.large.bytes
-    }
-
-    fn old_objects(&self) -> impl Iterator<Item = ObjectRef> + use<> {
-        self.chunks.in_use().flat_map(Chunk::objects).chain(self.large.iter().map(Large::object))
     }
 }
 
 impl Drop for Heap<'_> {
     fn drop(&mut self) {
-        self.large.sweep(&mut self.source);
-        self.chunks.clear(&mut self.source);
-        // SAFETY: both blocks came from the source, and the heap is not used again.
-        unsafe {
-            self.source.give_back(self.nursery.block);
-            self.source.give_back(self.remembered.block);
-        }
+        while self.marker.referrers.give_back_chunk(&mut self.old.pool) {}
+        self.old.free(&mut self.source);
+        self.marker.grey.close(&mut self.source);
+        self.remembered.close(&mut self.source);
+        self.nursery.close(&mut self.source);
     }
 }
 

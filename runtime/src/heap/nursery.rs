@@ -1,18 +1,17 @@
-//! The nursery and the remembered slots: the state that compiled code reads and writes.
-
-use core::slice;
+//! The nursery, in which compiled code allocates by bumping a cursor.
 
 use super::FIRST_ADDRESS;
-use super::chunks::{OVERRUN, SMALL};
-use super::object::{Header, ObjectRef, POISON, WORD, at, fill, objects};
+use super::chunks::SMALL;
+use super::object::{Header, ObjectRef, POISON, WORD, fill, objects};
 use super::source::{Block, Supplier};
 
-/// The nursery starts at `INITIAL` and adapts up to `LARGEST`. It is smaller only for lack of memory.
+/// The nursery starts at `INITIAL`. It is smaller only for lack of memory.
 const SMALLEST: usize = 2 * SMALL;
-const LARGEST: usize = 4 << 20;
 const INITIAL: usize = 48 << 10;
-/// The nursery is sized so that collecting it takes about as long as copying this many bytes.
-const PAUSE: usize = 384 << 10;
+/// The most that it grows to for the sake of the roots.
+const LARGEST: usize = 4 << 20;
+/// The work of a collection that finds nothing to do.
+const OVERHEAD: usize = 4 << 10;
 /// The nursery takes at most this fraction of the heap's limit.
 const SHARE: usize = 8;
 
@@ -58,6 +57,11 @@ impl Nursery {
     pub fn objects(&self) -> impl Iterator<Item = ObjectRef> + use<> {
         // SAFETY: objects are initialised before any safepoint, and packed.
         unsafe { objects(self.first, self.cursor) }
+    }
+
+    /// The start and the size of its block.
+    pub fn span(&self) -> (usize, usize) {
+        (self.block.start, self.block.size)
     }
 
     pub fn range(&self) -> (usize, usize) {
@@ -115,23 +119,33 @@ impl Nursery {
         self.restart_at(if self.room() < SMALL { self.block.start } else { self.cursor });
     }
 
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.end - self.block.start
     }
 
-    /// Gives an empty nursery the size at which the last pause would have been just short enough.
-    /// That pause had `work` to do, counted in bytes to copy, for `allocated` bytes of objects. A
-    /// smaller nursery has as many `root_bytes` to scan, so it stays larger than those.
+    /// Sizes an empty nursery after a collection that did so much work of `copying` for the bytes `allocated`.
+    ///
+    /// It grows while collecting costs more than a 64th of allocating, and shrinks when that is next to
+    /// nothing. At the same rate of survival, the next pause is to take 3/8 of the `bound`. If all survives
+    /// it takes no more than the bound. But a smaller nursery has as many bytes of `roots` to scan, so it
+    /// stays larger than those.
     pub fn adapt(
         &mut self,
         source: &mut Supplier<'_>,
         allocated: usize,
-        work: usize,
-        root_bytes: usize,
+        copying: usize,
+        roots: usize,
+        bound: usize,
     ) {
-        let ideal = (allocated * PAUSE / work.max(1)).max(4 * root_bytes);
-        let size = ideal.clamp(INITIAL, LARGEST).min(2 * self.size());
-        self.resize(source, size);
+        let (size, cost) = (self.size() + WORD, copying + roots + OVERHEAD);
+        let thrifty = match allocated / cost {
+            ..64 if allocated >= size / 2 => 2 * size,
+            ..160 => size,
+            _ => size / 2,
+        };
+        let prompt = allocated * (3 * bound / 8) / copying.max(1);
+        let ideal = thrifty.min(prompt).min(bound).max((4 * roots).min(LARGEST));
+        self.resize(source, ideal.max(INITIAL).min(2 * size));
     }
 
     /// The size of the block that `open` asks for under `limit`.
@@ -145,11 +159,14 @@ impl Nursery {
     }
 
     fn resize(&mut self, source: &mut Supplier<'_>, size: usize) -> bool {
-        let size = size.min(source.limit / SHARE).max(SMALLEST);
-        let fits = size <= self.block.size || self.move_to(source, size.next_power_of_two());
-        self.end =
-            self.block.start + size.min(self.block.size).saturating_sub(OVERRUN) / WORD * WORD;
-        fits
+        let most = (source.limit / SHARE).min(1 << source.largest_request.ilog2());
+        let size = size.min(most).max(SMALLEST);
+        if !(size..8 * size).contains(&self.block.size) {
+            self.move_to(source, size.next_power_of_two());
+        }
+        // The last word stays free, so that the reference of an empty object is inside.
+        self.end = self.block.start + size.min(self.block.size).saturating_sub(WORD) / WORD * WORD;
+        size <= self.block.size
     }
 
     /// Gives back an empty nursery's block.
@@ -160,79 +177,10 @@ impl Nursery {
         self.end = 0;
     }
 
-    fn move_to(&mut self, source: &mut Supplier<'_>, size: usize) -> bool {
+    fn move_to(&mut self, source: &mut Supplier<'_>, size: usize) {
         debug_assert_eq!(self.bytes(), 0);
         // SAFETY: the nursery is empty.
-        let moved = unsafe { source.replace(&mut self.block, size) };
+        unsafe { source.replace(&mut self.block, size) };
         self.empty();
-        moved
-    }
-}
-
-/// The addresses of the slots of old objects into which a young reference was stored.
-///
-/// The write barrier makes no call, so it cannot grow the buffer. Its cursor stops at the last
-/// entry instead, and a nursery collection that finds it there scans all old objects. The buffer
-/// grows with them, so that costs a constant for each store.
-#[derive(Default)]
-pub(super) struct Remembered {
-    pub cursor: usize,
-    pub last: usize,
-    pub block: Block,
-}
-
-impl Remembered {
-    const USUAL: usize = 128 << 10;
-    const SMALLEST: usize = 1 << 10;
-    /// The buffer takes about this fraction of the old objects' size, or less of the heap's limit.
-    const SHARE: usize = 32;
-
-    /// The size of the buffer for `old_bytes` of old objects under `limit`.
-    pub fn size_for(old_bytes: usize, limit: usize) -> usize {
-        let wanted = (old_bytes / Self::SHARE).max(Self::USUAL).min(limit / Self::SHARE);
-        1 << wanted.max(Self::SMALLEST).ilog2()
-    }
-
-    /// Sizes an empty buffer for `old_bytes` of old objects. It fails only if it then has no room.
-    pub fn fit(&mut self, source: &mut Supplier<'_>, old_bytes: usize) -> bool {
-        let wanted = Self::size_for(old_bytes, source.limit);
-        // SAFETY: the buffer is empty.
-        let mut replace = |size| unsafe { source.replace(&mut self.block, size) };
-        if self.last == 0 {
-            let _ = replace(wanted.min(Self::USUAL)) || replace(Self::SMALLEST);
-        } else if wanted > self.last + WORD - self.cursor {
-            replace(wanted);
-        }
-        (self.cursor, self.last) = (self.block.start, self.block.end().saturating_sub(WORD));
-        self.block.size != 0
-    }
-
-    pub fn push(&mut self, slot: usize) {
-        // SAFETY: there are young objects only once there is a buffer, and the cursor stays in it.
-        unsafe { at::<usize>(self.cursor).write(slot) };
-        self.cursor = self.last.min(self.cursor + WORD);
-    }
-
-    pub fn len(&self) -> usize {
-        (self.cursor - self.block.start) / WORD
-    }
-
-    /// Whether it is time to collect, to keep the pause short and the buffer from overflowing.
-    pub fn is_filling(&self) -> bool {
-        WORD * self.len() > self.block.size.min(Self::USUAL) / 2
-    }
-
-    /// The slots, unless some were lost.
-    pub fn slots(&self) -> Option<&[usize]> {
-        match self.len() {
-            0 => Some(&[]),
-            _ if self.cursor == self.last => None,
-            // SAFETY: the entries before the cursor were written.
-            len => Some(unsafe { slice::from_raw_parts(at(self.block.start), len) }),
-        }
-    }
-
-    pub fn clear(&mut self) {
-        self.cursor = self.block.start;
     }
 }

@@ -9,9 +9,11 @@
 //!
 //! The top bit of a header is set, and that of an address is not, so a space can be walked from its
 //! start. A copied object's header gives way to its new place, shifted so that the bit is clear.
+//! A gap between old objects has a header of its own.
 
 use core::ptr::{self, NonNull};
-use core::slice;
+
+use stillpoint_codegen::ir::Tags;
 
 pub(super) const WORD: usize = 8;
 
@@ -88,6 +90,8 @@ impl Header {
     pub(super) const REMEMBERED: u64 = 1 << 62;
     const IN_CHUNK: u64 = 1 << 61;
     const LARGE: u64 = 1 << 60;
+    /// On an object in a chunk, the same bit says that it is grey and did not fit on the mark stack.
+    const SPILLED: u64 = Self::LARGE;
     const ADDRESS: u64 = 1 << 59;
     const PAIRS: u64 = 1 << 58;
     const EXTRA: u64 = 1 << 57;
@@ -200,6 +204,26 @@ impl Header {
         Header(self.0 | Self::LARGE | Self::REMEMBERED)
     }
 
+    #[inline]
+    pub(super) const fn is_spilled(self) -> bool {
+        self.has(Self::SPILLED)
+    }
+
+    #[inline]
+    pub(super) const fn with_spilled(self, is_spilled: bool) -> Header {
+        Header(self.0 & !Self::SPILLED | (is_spilled as u64 * Self::SPILLED))
+    }
+
+    /// The header of a gap of `bytes` in a chunk. No object there is without [`Self::REMEMBERED`].
+    #[inline]
+    pub(super) const fn gap(bytes: usize) -> Header {
+        Header(Self::VALID | Self::IN_CHUNK | (bytes - WORD) as u64)
+    }
+
+    pub(super) const fn is_gap(self) -> bool {
+        self.0 >> 32 == Self::gap(WORD).0 >> 32
+    }
+
     /// The stand-in for the header of an object that is now at `reference`.
     #[inline]
     pub(super) const fn forwarding_to(reference: usize) -> Header {
@@ -217,6 +241,12 @@ impl Header {
 #[inline]
 pub(super) fn at<T>(address: usize) -> *mut T {
     ptr::with_exposed_provenance_mut(address)
+}
+
+/// The address that a word of an object or a root range holds, unless it is null or a number.
+#[inline(always)]
+pub(super) fn address_in(tags: Tags, word: usize) -> Option<usize> {
+    tags.address(word as u64).map(|address| address as usize)
 }
 
 /// Starts fetching the cache line of `address`, which need not be valid.
@@ -301,14 +331,64 @@ impl ObjectRef {
     #[inline(always)]
     pub fn scan(self, maps: &[RefMap], mut visit: impl FnMut(&mut usize)) {
         let header = self.header();
-        // SAFETY: both arrays are in the object, and nothing else borrows it in a collection.
-        unsafe {
-            maps[header.layout() as usize].scan(self.0, header.size() as usize / WORD, &mut visit);
-            if let Some(bytes) = header.owners_offset() {
-                slice::from_raw_parts_mut(at(self.0 + bytes), bytes / WORD)
-                    .iter_mut()
-                    .for_each(visit);
+        let (map, words) = (&maps[header.layout() as usize], header.size() as usize / WORD);
+        // Most objects have just the one stride.
+        let mut stride = Stride { start: self.0, bits: map.first & low_bits(words) };
+        let covered = usize::from(map.first_words);
+        let mut next = if words > covered { covered } else { header.data_bytes() / WORD };
+        let is_all = words <= covered && !header.has(Header::PAIRS);
+        loop {
+            stride.scan(
+                #[inline(always)]
+                |word| visit(word),
+            );
+            if is_all {
+                return;
             }
+            let Some(more) = self.stride(maps, next) else { return };
+            (stride, next) = more;
+        }
+    }
+
+    /// What `scan` visits, some at a time: those from the word numbered `from` on, and the number of
+    /// the word at which the next ones start. The first are at 0.
+    #[inline(never)]
+    pub fn stride(self, maps: &[RefMap], from: usize) -> Option<(Stride, usize)> {
+        let header = self.header();
+        let (map, words) = (&maps[header.layout() as usize], header.size() as usize / WORD);
+        let padded = header.data_bytes() / WORD;
+        // SAFETY: the words are in the object, and nothing else borrows it in a collection.
+        if let Some((stride, next)) = unsafe { map.stride(self.0, words, from) } {
+            return Some((stride, if next < words { next } else { padded }));
+        }
+        let from = from.max(padded);
+        let owners = (2 * padded).saturating_sub(from).min(64);
+        (header.has(Header::PAIRS) && owners != 0).then(|| {
+            (Stride { start: self.0 + WORD * from, bits: low_bits(owners) }, from + owners)
+        })
+    }
+}
+
+/// The first `count` bits, or all.
+#[inline(always)]
+fn low_bits(count: usize) -> u64 {
+    if count < 64 { (1 << count) - 1 } else { u64::MAX }
+}
+
+/// The references among up to 64 words, which are not borrowed.
+#[derive(Clone, Copy)]
+pub(super) struct Stride {
+    start: usize,
+    bits: u64,
+}
+
+impl Stride {
+    #[inline(always)]
+    pub fn scan(mut self, mut visit: impl FnMut(&mut usize)) {
+        while self.bits != 0 {
+            // SAFETY: whoever made the stride promised it.
+            visit(unsafe { &mut *at(self.start + WORD * self.bits.trailing_zeros() as usize) });
+            self.bits &= self.bits - 1;
         }
     }
 }
@@ -358,33 +438,24 @@ impl RefMap {
         }
     }
 
-    /// Calls `visit` on each reference among the `words` at `start`.
+    /// The references among the `words` at `start`, some at a time: those from the word numbered `from`
+    /// on, and the number of the word at which the next ones start. The first are at 0.
     ///
     /// # Safety
-    /// Those words are not borrowed.
-    #[inline(always)]
-    pub unsafe fn scan(
+    /// Those words are not borrowed for as long as the result is used.
+    pub unsafe fn stride(
         &self,
-        mut start: usize,
-        mut words: usize,
-        visit: &mut impl FnMut(&mut usize),
-    ) {
-        let (mut bits, mut covered) = (self.first, usize::from(self.first_words));
-        loop {
-            if words < 64 {
-                bits &= (1 << words) - 1;
-            }
-            while bits != 0 {
-                // SAFETY: the word is among them.
-                visit(unsafe { &mut *at(start + WORD * bits.trailing_zeros() as usize) });
-                bits &= bits - 1;
-            }
-            if words <= covered || self.repeat == 0 {
-                return;
-            }
-            (start, words) = (start + WORD * covered, words - covered);
-            (bits, covered) = (self.repeat, self.repeat_words.into());
-        }
+        start: usize,
+        words: usize,
+        from: usize,
+    ) -> Option<(Stride, usize)> {
+        let (bits, covered) = match from {
+            0 => (self.first, self.first_words),
+            _ if self.repeat == 0 => return None,
+            _ => (self.repeat, self.repeat_words),
+        };
+        let bits = bits & low_bits(words.checked_sub(from).filter(|&left| left != 0)?);
+        Some((Stride { start: start + WORD * from, bits }, from + usize::from(covered)))
     }
 
     pub fn header(&self, size: u32) -> Header {

@@ -1,28 +1,15 @@
-//! When to collect, and how much: the slow paths of allocation.
+//! The slow paths of allocation: which pause to make, and what to do when memory runs short.
 
+use super::cycle::Phase;
 use super::exhaustion::{Need, SLACK};
-use super::nursery::{Nursery, Remembered};
+use super::nursery::Nursery;
 use super::object::{Header, ObjectRef};
+use super::pause::Task;
 use super::{Heap, large};
 use crate::{Stack, Trap};
 
-/// The bytes of the nursery that are handed out at a time.
+/// The most bytes of the nursery that are handed out at a time.
 const STEP: usize = 32 << 10;
-/// A remembered slot is likely a cache miss, and takes as long as copying this many bytes.
-const SLOT_WORK: usize = 320;
-/// What the old objects may grow by between full collections, beyond doubling.
-const HEADROOM: usize = 8 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Collection {
-    Nursery,
-    Full,
-}
-
-/// Doubling keeps the cost of full collections constant for each byte that is promoted.
-pub(super) fn next_full_at(live: usize) -> usize {
-    2 * live + HEADROOM
-}
 
 impl Heap<'_> {
     pub(super) fn allocate_small(
@@ -31,17 +18,20 @@ impl Heap<'_> {
         header: Header,
         need: Need,
     ) -> Option<ObjectRef> {
-        if let Some(object) = self.nursery.bump(header) {
-            return Some(object);
-        }
         let extent = header.extent();
-        if self.remembered.is_filling() || !self.extend_nursery(extent, need) {
+        if self.remembered.is_filling() {
+            self.pause(stack, self.routine_task());
+        } else if let Some(object) = self.nursery.bump(header) {
+            return Some(object);
+        } else if let Some(budget) = self.owed(extent).filter(|_| extent <= self.nursery.room()) {
+            self.pause(stack, Task::Slice(budget));
+        }
+        if !self.extend_nursery(extent, need) {
             // An empty nursery did not help a request that was refused, so it would not help this.
             let is_hopeless =
                 need == Need::Small && self.is_futile(need) && extent <= self.nursery.room();
             if self.nursery.bytes() != 0 && !is_hopeless {
-                let is_due = self.old_bytes() >= self.full_at;
-                self.pause(stack, if is_due { Collection::Full } else { Collection::Nursery });
+                self.pause(stack, self.routine_task());
             }
             if !self.extend_nursery(extent, need) && !self.is_futile(need) {
                 self.free_all_that_can_be(stack);
@@ -52,15 +42,25 @@ impl Heap<'_> {
         self.nursery.bump(header)
     }
 
+    /// The pause that empties the nursery. Without barriers there are no cycles.
+    pub(super) fn routine_task(&self) -> Task {
+        if !self.config.barriers && self.is_cycle_due(false) { Task::Full } else { Task::Nursery }
+    }
+
     /// Whether the old space has, or can get, room for `bytes` more of small objects.
     pub(super) fn has_room(&mut self, bytes: usize) -> bool {
-        self.chunks.reserve(&mut self.source, bytes)
+        self.old.reserve(&mut self.source, bytes)
+    }
+
+    /// The room that must stay reserved: to promote all that has been handed out, and for the reserve.
+    pub(super) fn promised_room(&self) -> usize {
+        self.nursery.handed_out() + self.reserve_bytes(self.nursery.handed_out())
     }
 
     fn open_nursery(&mut self) -> bool {
-        let has_buffer =
-            self.remembered.block.size != 0 || self.remembered.fit(&mut self.source, 0);
-        has_buffer && self.nursery.open(&mut self.source)
+        let is_open = self.open_buffers() && self.nursery.open(&mut self.source);
+        self.watch();
+        is_open
     }
 
     /// Hands out at least `extent` more of the nursery, once there is room to promote it. What an
@@ -69,9 +69,9 @@ impl Heap<'_> {
         if !self.open_nursery() || self.nursery.room() < extent {
             return false;
         }
-        let inline = self.config.stress.is_none();
+        let inline = self.stress.is_none();
         let used = self.nursery.bytes();
-        let step = self.nursery.room().min(if inline { STEP } else { extent });
+        let step = if inline { self.step(STEP).clamp(extent, self.nursery.room()) } else { extent };
         if self.has_room(used + step + self.reserve_bytes(used + step)) {
             self.nursery.prepare(step, inline);
             self.note_outcome(Need::Small, true);
@@ -93,10 +93,14 @@ impl Heap<'_> {
         header: Header,
         should_stop: &dyn Fn() -> bool,
     ) -> Result<ObjectRef, Trap> {
-        if self.old_bytes() >= self.full_at {
-            self.pause(stack, Collection::Full);
+        let size = large::block_size(header);
+        let need = Need::Large(size);
+        if self.is_cycle_due(false) {
+            let slice = Task::Slice(self.config.slice_work());
+            self.pause(stack, if self.config.barriers { slice } else { Task::Full });
+        } else if let Some(budget) = self.owed(size) {
+            self.pause(stack, Task::Slice(budget));
         }
-        let need = Need::Large(large::block_size(header));
         let mut object = self.add_large(header, should_stop);
         if object == Err(Trap::OutOfMemory) && !self.is_futile(need) {
             self.free_all_that_can_be(stack);
@@ -125,97 +129,57 @@ impl Heap<'_> {
             }
         }
         let address = self.nursery.next_address();
-        let object = self.large.add(&mut self.source, (header, address), should_stop)?;
+        let large = self.old.large.add(&mut self.source, (header, address), should_stop)?;
+        large.is_marked.set(self.cycle.is_tracing());
+        self.old.directory.add_large(large);
         self.nursery.skip_addresses(header.extent());
-        Ok(object)
+        self.pacer.note_growth(size, size);
+        // It has used up headroom that spare chunks were kept for.
+        let mut freed = 0;
+        while freed < size
+            && let Some(block) = self.release_block()
+        {
+            freed += block;
+        }
+        Ok(large.object())
     }
 
     fn free_all_that_can_be(&mut self, stack: &mut Stack<'_>) {
-        self.pause(stack, Collection::Full);
+        self.pause(stack, Task::Full);
+        debug_assert_eq!(self.cycle.phase, Phase::Idle);
         self.trim_to_reserve();
         self.nursery.close(&mut self.source);
+        if self.old.pool.count() == 0 {
+            self.remembered.close(&mut self.source);
+            self.marker.grey.close(&mut self.source);
+            self.old.directory.free(&mut self.source);
+        }
+        self.watch();
     }
 
     /// Gives back the spare chunks that the reserve does not need. The nursery is empty.
     pub(super) fn trim_to_reserve(&mut self) {
-        let kept = self.reserve_bytes(0).saturating_sub(self.chunks.room_in_current());
-        self.chunks.trim(&mut self.source, kept);
+        let kept = self.reserve_bytes(0);
+        while self.old.shrink(&mut self.source, kept).is_some() {}
     }
 
     /// The bytes of small objects that are sure to fit under the limit, if none dies.
     fn sure_room(&self) -> usize {
         let limit = self.source.limit;
-        let others =
-            Nursery::first_block(limit) + Remembered::size_for(limit, limit) + self.large.bytes;
-        let room = self.chunks.room_within(limit.saturating_sub(others));
+        // The barrier's buffer, the mark stack and the directory take no more than this together.
+        let tables = 1 << (limit / 32).max(2 << 10).ilog2();
+        let others = Nursery::first_block(limit) + tables + self.old.large.bytes;
+        let room = self.old.room_within(limit.saturating_sub(others));
         room.saturating_sub(self.nursery.bytes() + STEP + self.reserve_bytes(room))
     }
 
     pub(super) fn find_room(&mut self, stack: &mut Stack<'_>, wanted: usize) -> usize {
         if self.sure_room() < wanted && self.is_settled(SLACK) && self.nursery.bytes() > SLACK {
-            self.pause(stack, Collection::Nursery);
+            self.pause(stack, Task::Nursery);
         }
         if self.sure_room() < wanted && !self.is_settled(SLACK) {
-            self.pause(stack, Collection::Full);
+            self.pause(stack, Task::Full);
         }
         self.sure_room()
-    }
-
-    #[inline]
-    pub(super) fn count_event(&mut self, stack: &mut Stack<'_>) -> Result<(), Trap> {
-        let Some(period) = self.config.stress else { return Ok(()) };
-        self.events += 1;
-        if self.events >= period.get() {
-            self.events = 0;
-            self.check(stack)?;
-            self.pause(stack, Collection::Full);
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    pub(super) fn pause(&mut self, stack: &mut Stack<'_>, scope: Collection) {
-        let now = self.config.clock.unwrap_or(|| 0);
-        let (started, stressed) = (now(), self.config.stress.is_some());
-        let (allocated, old_before) = (self.nursery.bytes(), self.chunks.bytes);
-        let slots = self.remembered.len();
-        self.roots.trim();
-        self.evacuate_nursery(stack);
-        if stressed {
-            self.nursery.poison();
-        } else {
-            self.nursery.empty();
-            if scope == Collection::Nursery && allocated != 0 {
-                let work = self.chunks.bytes - old_before + SLOT_WORK * slots;
-                let unrecorded = if self.config.barriers { 0 } else { self.old_bytes() };
-                let root_bytes = stack.bytes() + self.roots.bytes() + unrecorded;
-                self.nursery.adapt(&mut self.source, allocated, work, root_bytes);
-            }
-        }
-        if scope == Collection::Full {
-            self.collect_old(stack, stressed);
-            self.full_at = next_full_at(self.old_bytes());
-            let growth = self.full_at - self.old_bytes();
-            self.chunks.trim(&mut self.source, growth);
-        }
-        if allocated != 0 {
-            let old_bytes = self.old_bytes();
-            self.remembered.fit(&mut self.source, old_bytes);
-        }
-        self.record_pause(scope, now().saturating_sub(started));
-    }
-
-    fn record_pause(&mut self, scope: Collection, nanoseconds: u64) {
-        let stats = &mut self.stats;
-        stats.collections += 1;
-        stats.total_pause_ns += nanoseconds;
-        stats.max_pause_ns = stats.max_pause_ns.max(nanoseconds);
-        match scope {
-            Collection::Nursery => self.nursery_pauses.record(nanoseconds),
-            Collection::Full => {
-                stats.full_collections += 1;
-                stats.last_full_pause_ns = nanoseconds;
-            }
-        }
     }
 }

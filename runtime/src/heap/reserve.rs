@@ -8,7 +8,7 @@
 use stillpoint_mem::{Fallible, Shares};
 
 use super::Heap;
-use super::policy::Collection;
+use super::pause::Task;
 use crate::Thread;
 
 /// The reserve is this fraction of the old objects, and at least so many bytes in all and in a share.
@@ -53,9 +53,9 @@ impl Heap<'_> {
         let Some(last) = self.shares.switch_to(tenant) else { return };
         // SAFETY: the caller meets the conditions of `Thread::stack`.
         let stack = &mut unsafe { thread.stack() };
-        for scope in [Collection::Nursery, Collection::Full] {
+        for task in [Task::Nursery, Task::Full] {
             if self.reserve_taken() > self.shares.all_kept() {
-                self.pause(stack, scope);
+                self.pause(stack, task);
             }
         }
         let taken = self.reserve_taken();
@@ -64,7 +64,7 @@ impl Heap<'_> {
 
     /// The reserve, once the old objects have grown by `growth`.
     pub(super) fn reserve_bytes(&self, growth: usize) -> usize {
-        let fraction = self.old_bytes().saturating_add(growth) / FRACTION;
+        let fraction = self.old.all_bytes().saturating_add(growth) / FRACTION;
         match self.shares.count() {
             0 => 0,
             shares => fraction.max(MIN_BYTES).max(MIN_SHARE * shares),
@@ -74,6 +74,6 @@ impl Heap<'_> {
     /// The bytes of the reserve that objects take, live or not.
     fn reserve_taken(&mut self) -> usize {
         let wanted = self.nursery.bytes() + self.reserve_bytes(self.nursery.bytes());
-        if self.has_room(wanted) { 0 } else { wanted - self.chunks.sure_room() }
+        if self.has_room(wanted) { 0 } else { wanted - self.old.sure_room() }
     }
 }

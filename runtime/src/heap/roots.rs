@@ -1,155 +1,256 @@
-//! The roots that are not on the stack: handles, and ranges of words outside the heap.
+//! The roots, and among them the ranges of words outside the heap.
+//!
+//! | roots | changes are | scanned |
+//! | --- | --- | --- |
+//! | *unwatched*: the running stack, and ranges with no barrier | not reported | by each nursery collection, and as marking ends |
+//! | *watched*: remembered ranges, handles, parked stacks | reported | once in a cycle, in slices |
+//!
+//! For [`exhaustion`](super::exhaustion) they are also divided into the lasting and the transient.
 
-use core::ptr::NonNull;
+use core::ops::Range;
 
-use stillpoint_mem::{Memory, OutOfMemory, Packed, Vec};
+use stillpoint_codegen::ir::Tags;
+use stillpoint_mem::{Fallible, Memory};
 
-use super::object::{RefMap, WORD, at};
+use super::Heap;
+use super::handles::Handles;
+use super::object::{Layout, RefMap, Stride, WORD};
+use super::stacks::{Stacks, visit_stack};
+use super::table::{Key, Table};
 use crate::Stack;
 
-/// The host's hold on an object, which stays valid when the object moves.
+/// Names a range of roots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Handle {
-    index: u32,
-    generation: u64,
+pub struct RootRange {
+    key: Key,
+    is_remembered: bool,
 }
 
-struct HandleSlot {
-    /// Null while the entry is free.
-    object: usize,
-    generation: u64,
-    next_free: Packed<u32>,
+/// The ends of a stack of values, which its owner changes with no word to the heap.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct RootBounds {
+    /// The first word.
+    pub start: *mut usize,
+    /// Where the words end.
+    pub end: *mut usize,
+}
+
+enum Extent {
+    Fixed(Range<usize>),
+    Varying(*const RootBounds),
+}
+
+pub(super) struct RootArea {
+    extent: Extent,
+    map: RefMap,
+    /// Whether overwrites in it go unreported, as those in the stack do.
     is_transient: bool,
 }
 
-/// Words that stay in place for as long as the heap is used.
-pub(super) struct RootArea {
-    pub start: usize,
-    pub words: usize,
-    pub map: RefMap,
-    /// Whether the write barrier records the stores into it.
-    pub remembered: bool,
-    /// Whether stores into it go unreported, as those into the stack do. It is then not remembered.
-    pub is_transient: bool,
-}
-
 impl RootArea {
-    pub fn scan(&self, mut visit: impl FnMut(&mut usize)) {
-        // SAFETY: `add_roots` was promised that the words are there, and free in a collection.
-        unsafe { self.map.scan(self.start, self.words, &mut visit) }
+    pub fn bytes(&self) -> Range<usize> {
+        match self.extent {
+            Extent::Fixed(ref bytes) => bytes.clone(),
+            Extent::Varying(bounds) => {
+                // SAFETY: `add_stack_roots` was promised that the bounds last.
+                let RootBounds { start, end } = unsafe { bounds.read() };
+                start.expose_provenance()..end.addr()
+            }
+        }
+    }
+
+    pub fn scan(&self, visit: &mut dyn FnMut(&mut usize)) {
+        let mut from = 0;
+        while let Some((stride, next)) = self.stride(from) {
+            stride.scan(|word| {
+                if *word != 0 {
+                    visit(word);
+                }
+            });
+            from = next;
+        }
+    }
+
+    /// The references from the word numbered `from` on, some at a time, and where the next ones start.
+    pub fn stride(&self, from: usize) -> Option<(Stride, usize)> {
+        let bytes = self.bytes();
+        // SAFETY: the heap was promised that the words are there, and are not borrowed.
+        unsafe { self.map.stride(bytes.start, bytes.len() / WORD, from) }
     }
 }
 
-/// A table of up to this many handles is not worth shrinking.
-const FEW_HANDLES: usize = 256;
+fn bytes_of(start: *mut usize, words: usize) -> Range<usize> {
+    start.expose_provenance()..start.addr() + WORD * words
+}
 
 pub(super) struct Roots<'a> {
-    handles: Vec<'a, HandleSlot>,
-    first_free: Option<u32>,
-    /// Counts the handles ever made, so that a released one matches no later entry.
-    generation: u64,
-    pub ranges: Vec<'a, RootArea>,
+    pub handles: Handles<'a>,
+    pub stacks: Stacks<'a>,
+    pub remembered: Table<'a, RootArea>,
+    unwatched: Table<'a, RootArea>,
+    /// The size of the remembered ranges.
+    remembered_bytes: usize,
+    tags: Tags,
 }
 
 impl<'a> Roots<'a> {
-    pub fn new(memory: Memory<'a>) -> Self {
+    pub fn new(tags: Tags, memory: Memory<'a>) -> Self {
         Roots {
-            handles: Vec::new(memory),
-            first_free: None,
-            generation: 0,
-            ranges: Vec::new(memory),
+            handles: Handles::new(memory),
+            stacks: Stacks::new(tags, memory),
+            remembered: Table::new(memory),
+            unwatched: Table::new(memory),
+            remembered_bytes: 0,
+            tags,
         }
     }
 
-    pub fn hold(&mut self, object: usize, is_transient: bool) -> Result<Handle, OutOfMemory> {
-        self.generation += 1;
-        let (index, generation) =
-            (self.first_free.unwrap_or(self.handles.len() as u32), self.generation);
-        let entry = HandleSlot { object, generation, next_free: Packed::NONE, is_transient };
-        match self.handles.get_mut(index as usize) {
-            Some(free) => self.first_free = core::mem::replace(free, entry).next_free.get(),
-            None => self.handles.push(entry)?,
-        }
-        Ok(Handle { index, generation })
+    fn ranges(&mut self, is_remembered: bool) -> &mut Table<'a, RootArea> {
+        if is_remembered { &mut self.remembered } else { &mut self.unwatched }
     }
 
-    pub fn get(&self, handle: Handle) -> Option<NonNull<u8>> {
-        let entry = self.handles.get(handle.index as usize)?;
-        NonNull::new(at(entry.object)).filter(|_| entry.generation == handle.generation)
+    /// The size of all ranges.
+    pub fn range_bytes(&self) -> usize {
+        self.remembered_bytes + self.unwatched.values().map(|it| it.bytes().len()).sum::<usize>()
     }
 
-    /// Tells whether the handle was a lasting root.
-    pub fn release(&mut self, handle: Handle) -> bool {
-        if self.get(handle).is_none() {
-            return false;
-        }
-        let entry = &mut self.handles[handle.index as usize];
-        (entry.object, entry.next_free) = (0, self.first_free.replace(handle.index).into());
-        !entry.is_transient
+    /// The work of scanning the unwatched roots.
+    pub fn unwatched_bytes(&self, stack: &Stack<'_>) -> usize {
+        stack.bytes() + self.range_bytes() - self.remembered_bytes
     }
 
-    /// Drops the free entries at the end of the table, so that collections do not go on scanning
-    /// the room that many handles once took.
-    pub fn trim(&mut self) {
-        let len =
-            self.handles.iter().rposition(|entry| entry.object != 0).map_or(0, |last| last + 1);
-        if self.handles.len() <= FEW_HANDLES.max(2 * len) {
-            return;
-        }
-        self.handles.truncate(len);
-        // If the allocator refuses, the room merely stays.
-        let _ = self.handles.shrink(0);
-        self.first_free = None;
-        let free = self.handles.iter_mut().enumerate().rev().filter(|(_, entry)| entry.object == 0);
-        free.for_each(|(index, entry)| {
-            entry.next_free = self.first_free.replace(index as u32).into()
-        });
+    /// The work of scanning the others.
+    pub fn watched_bytes(&self) -> usize {
+        self.remembered_bytes + self.stacks.bytes + super::work::HANDLE * self.handles.end()
     }
 
-    /// The size of the roots that every collection scans.
-    pub fn bytes(&self) -> usize {
-        let ranges = self.ranges.iter().filter(|range| !range.remembered);
-        size_of_val(&*self.handles) + WORD * ranges.map(|range| range.words).sum::<usize>()
+    pub fn visit_unwatched(&self, stack: &mut Stack<'_>, visit: &mut dyn FnMut(&mut usize)) {
+        visit_stack(stack, self.tags, visit);
+        self.unwatched.values().for_each(|range| range.scan(visit));
     }
 
-    /// Visits each root that is not null once. Ranges whose stores are recorded are left out
-    /// unless `remembered_too`.
-    pub fn visit(
-        &mut self,
-        stack: &mut Stack<'_>,
-        remembered_too: bool,
-        visit: &mut dyn FnMut(&mut usize),
-    ) {
+    /// Visits once each root that keeps its object alive.
+    pub fn visit_strong(&mut self, stack: &mut Stack<'_>, visit: &mut dyn FnMut(&mut usize)) {
         self.visit_transient(stack, visit);
-        self.visit_lasting(remembered_too, visit);
+        self.visit_lasting(visit);
     }
 
-    /// The part of [`visit`](Self::visit) whose roots may go with no word to the heap.
+    /// The part of those that may go with no word to the heap.
     pub fn visit_transient(&mut self, stack: &mut Stack<'_>, visit: &mut dyn FnMut(&mut usize)) {
-        stack.visit_roots(&mut *visit);
-        self.visit_tables(true, false, visit);
+        visit_stack(stack, self.tags, visit);
+        for index in 0..self.stacks.end() {
+            self.stacks.visit(index, visit);
+        }
+        self.handles.visit(true, visit);
+        self.unwatched.values().filter(|it| it.is_transient).for_each(|range| range.scan(visit));
     }
 
     /// The rest.
-    pub fn visit_lasting(&mut self, remembered_too: bool, visit: &mut dyn FnMut(&mut usize)) {
-        self.visit_tables(false, remembered_too, visit);
+    pub fn visit_lasting(&mut self, visit: &mut dyn FnMut(&mut usize)) {
+        self.handles.visit(false, visit);
+        let ranges = self.unwatched.values().chain(self.remembered.values());
+        ranges.filter(|it| !it.is_transient).for_each(|range| range.scan(visit));
+    }
+}
+
+impl Heap<'_> {
+    /// Makes roots of the references that `layout` finds among the `words` at `start`.
+    ///
+    /// If they are `remembered`, every later store to them has a write barrier, and they are scanned in
+    /// slices. Otherwise each nursery collection scans them all, so there had better be few.
+    ///
+    /// # Safety
+    /// The words are outside the heap and in no other range. They stay where they are until the range
+    /// is moved or removed, from whichever CPU the heap is used, and are not borrowed while it is.
+    pub unsafe fn add_roots(
+        &mut self,
+        start: *mut usize,
+        words: usize,
+        layout: &Layout,
+        remembered: bool,
+    ) -> Fallible<RootRange> {
+        let area = || RootArea {
+            extent: Extent::Fixed(bytes_of(start, words)),
+            map: RefMap::new(0, layout),
+            is_transient: false,
+        };
+        let key = self.roots.ranges(remembered).insert(area())?;
+        if remembered {
+            self.roots.remembered_bytes += WORD * words;
+            if self.nursery.bytes() != 0 || self.cycle.is_tracing() {
+                // SAFETY: the word has just become a remembered root.
+                area().scan(&mut |word| unsafe { self.remember_root(word) });
+            }
+        }
+        Ok(RootRange { key, is_remembered: remembered })
     }
 
-    fn visit_tables(
+    /// As [`add_roots`](Self::add_roots), for words that change as freely as the stack: with no write
+    /// barrier and no [report](super::Config::reports_overwrites).
+    ///
+    /// # Safety
+    /// As for `add_roots`.
+    pub unsafe fn add_transient_roots(
         &mut self,
-        transient: bool,
-        remembered_too: bool,
-        visit: &mut dyn FnMut(&mut usize),
-    ) {
-        let mut visit = |root: &mut usize| {
-            if *root != 0 {
-                visit(root);
-            }
+        start: *mut usize,
+        words: usize,
+        layout: &Layout,
+    ) -> Fallible<RootRange> {
+        self.add_transient(Extent::Fixed(bytes_of(start, words)), layout)
+    }
+
+    /// As [`add_transient_roots`](Self::add_transient_roots), for an interpreter's stack of values. The
+    /// heap reads the `bounds` each time, so the words may come, go and move freely.
+    ///
+    /// # Safety
+    /// The bounds stay where they are until the range is removed. Whenever the heap is used, they and
+    /// the words between them are as `add_roots` requires.
+    pub unsafe fn add_stack_roots(
+        &mut self,
+        bounds: *const RootBounds,
+        layout: &Layout,
+    ) -> Fallible<RootRange> {
+        self.add_transient(Extent::Varying(bounds), layout)
+    }
+
+    fn add_transient(&mut self, extent: Extent, layout: &Layout) -> Fallible<RootRange> {
+        let area = RootArea { extent, map: RefMap::new(0, layout), is_transient: true };
+        Ok(RootRange { key: self.roots.unwatched.insert(area)?, is_remembered: false })
+    }
+
+    /// Tells the heap that a range has grown, shrunk or moved, and is now the `words` at `start`. It
+    /// does nothing if the range was removed.
+    ///
+    /// # Safety
+    /// As for [`add_roots`](Self::add_roots). Each word that the range had before has kept its index and
+    /// its value. In a remembered range, the new ones refer to nothing until a barrier says so.
+    pub unsafe fn move_roots(&mut self, range: RootRange, start: *mut usize, words: usize) {
+        self.set_extent(range, bytes_of(start, words));
+    }
+
+    /// Ends a range, whose memory the heap then never touches again. Doing so twice does nothing.
+    pub fn remove_roots(&mut self, range: RootRange) {
+        self.set_extent(range, 0..0);
+        self.roots.ranges(range.is_remembered).remove(range.key);
+    }
+
+    fn set_extent(&mut self, range: RootRange, to: Range<usize>) {
+        let Some(area) = self.roots.ranges(range.is_remembered).get_mut(range.key) else { return };
+        let from = match core::mem::replace(&mut area.extent, Extent::Fixed(to.clone())) {
+            Extent::Fixed(from) => from,
+            Extent::Varying(_) => return,
         };
-        let handles = self.handles.iter_mut().filter(|entry| entry.is_transient == transient);
-        handles.for_each(|entry| visit(&mut entry.object));
-        let ranges = self.ranges.iter().filter(|range| range.is_transient == transient);
-        let ranges = ranges.filter(|range| remembered_too || !range.remembered);
-        ranges.for_each(|range| range.scan(&mut visit));
+        if to.len() < from.len() && !area.is_transient {
+            self.note_overwrite();
+        }
+        if range.is_remembered {
+            self.roots.remembered_bytes = self.roots.remembered_bytes - from.len() + to.len();
+            if to.start != from.start || to.end < from.end {
+                // The addresses of its words may have been recorded.
+                self.remembered.relocate(from, to);
+                self.marker.referrers.give_up();
+            }
+        }
     }
 }

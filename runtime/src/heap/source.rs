@@ -13,6 +13,7 @@ const PAGE: usize = 4096;
 pub(super) struct Supplier<'a> {
     pub memory: Memory<'a>,
     pub limit: usize,
+    pub largest_request: usize,
     pub held: usize,
 }
 
@@ -21,7 +22,7 @@ pub(super) struct Supplier<'a> {
 pub(super) struct Block {
     pub start: usize,
     pub size: usize,
-    align: usize,
+    pub align: usize,
 }
 
 impl Block {
@@ -33,7 +34,8 @@ impl Block {
 impl Supplier<'_> {
     pub fn take(&mut self, size: usize, align: usize, zeroed: bool) -> Option<Block> {
         let held = self.held.checked_add(size).filter(|&held| held <= self.limit)?;
-        let layout = Layout::from_size_align(size, align).ok()?;
+        let layout = Layout::from_size_align(size, align).ok();
+        let layout = layout.filter(|_| size <= self.largest_request)?;
         let memory = self.memory;
         let block = if zeroed { memory.allocate_zeroed(layout) } else { memory.allocate(layout) };
         let start = block.ok()?.as_ptr().expose_provenance();

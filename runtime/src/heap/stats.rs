@@ -5,20 +5,27 @@
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Stats {
-    /// The pauses, for the nursery or for the whole heap.
+    /// The pauses of any kind.
+    pub pauses: u64,
+    /// Those that collected the nursery. The rest only took a slice of a cycle.
     pub collections: u64,
-    /// Those that were for the whole heap.
+    /// Those that collected the whole heap at once, and so had no bound.
     pub full_collections: u64,
+    /// The collections of the old space that were done in slices.
+    pub cycles: u64,
     /// How often an object has moved.
     pub moved_objects: u64,
     /// The bytes of all objects ever allocated, with their headers.
     pub allocated_bytes: u64,
     /// The bytes of the objects that are in the heap now. After a full collection all are live.
     pub object_bytes: u64,
-    /// The bytes that the heap holds of its allocator, which its limit bounds.
+    /// The bytes that the heap holds of its allocator, which its limit bounds. For a reserved heap, the
+    /// part of the reservation that its spaces take.
     pub held_bytes: u64,
     /// The longest pause.
     pub max_pause_ns: u64,
+    /// The most work that a pause has done, in the unit of [`pause_work`](super::Config::pause_work).
+    pub max_pause_work: u64,
     /// The sum of all pauses.
     pub total_pause_ns: u64,
     /// The median pause for the nursery, rounded up by at most a quarter.

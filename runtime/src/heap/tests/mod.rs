@@ -1,10 +1,16 @@
 //! The collector against a model, driven from Rust. `host-tests` drives it from compiled code.
 
+mod cycles;
+mod open;
+mod pauses;
+
 use std::collections::{HashMap as Model, HashSet};
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::vec::Vec;
 
 use fastrand::Rng;
-use stillpoint_alloc::{Budget, FailNth, SliceHeap, System};
+use stillpoint_alloc::{AllocError, Budget, FailNth, SliceHeap, System};
 
 use super::*;
 use crate::Corruption;
@@ -74,6 +80,43 @@ impl<'a> Fixture<'a> {
         unsafe { self.heap.verify(&self.thread) }
     }
 
+    /// Takes a slice with the least budget.
+    fn step(&mut self) {
+        // SAFETY: the thread is in no call.
+        self.heap.perform(&mut unsafe { self.thread.stack() }, Task::Slice(1));
+    }
+
+    /// Starts a cycle that moves all small objects, and takes it to the start of `phase`.
+    fn cycle_until(&mut self, phase: Phase) {
+        self.collect();
+        self.heap.old.retire_current();
+        let all = pacer::Choice { least_free: 0, empties_blocks: false, quota: usize::MAX };
+        assert!(self.heap.begin_cycle(Some(all)));
+        self.step_until(|heap| heap.cycle.phase == phase);
+    }
+
+    fn step_until(&mut self, is_there: impl Fn(&Heap<'_>) -> bool) {
+        while !is_there(&self.heap) {
+            assert_ne!(self.heap.cycle.phase, Phase::Idle);
+            self.step();
+        }
+    }
+
+    fn end_cycle(&mut self) {
+        self.step_until(|heap| heap.cycle.phase == Phase::Idle);
+    }
+
+    /// Gives the heap idle time for as long as it has use for it.
+    fn idle(&mut self) {
+        // SAFETY: the thread is in no call.
+        while unsafe { self.heap.work(&self.thread) } {}
+    }
+
+    fn keep_up(&mut self) {
+        // SAFETY: the thread is in no call.
+        unsafe { self.heap.keep_up(&self.thread) }
+    }
+
     /// Puts a node with `number` at the front of the list that `head` holds in its word 1.
     fn push(&mut self, head: Handle, number: usize) -> Result<(), Trap> {
         let node = self.allocate(16, 2)?;
@@ -87,6 +130,10 @@ impl<'a> Fixture<'a> {
         let next = |&node: &NonNull<u8>| NonNull::new(at(*word(node, 1)));
         core::iter::successors(Some(self.object(head)), next).skip(1).map(|node| *word(node, 0))
     }
+}
+
+fn follow(object: NonNull<u8>, index: usize) -> NonNull<u8> {
+    NonNull::new(at(*word(object, index as isize))).unwrap()
 }
 
 fn word<'w>(object: NonNull<u8>, index: isize) -> &'w mut usize {
@@ -264,7 +311,6 @@ fn more_stores_and_more_grey_objects_than_the_buffer_holds_lose_nothing() {
     }
     fixture.collect();
     fixture.verify().unwrap();
-    let follow = |object, index| NonNull::new(at(*word(object, index))).unwrap();
     let leaf = |index| *word(follow(follow(follow(fixture.object(array), index), 1), 1), 0);
     assert!((1..100_000).all(|index| leaf(index) == 7));
 }
@@ -354,5 +400,72 @@ fn constants_and_tagged_integers_are_left_alone() {
             let found = (1..=words.len()).map(|i| *word(fixture.object(holder), i as isize));
             assert_eq!(found.collect::<Vec<_>>(), words);
         }
+    }
+}
+
+/// Counts the requests that reach it, and keeps the largest.
+#[derive(Default)]
+struct Watched {
+    requests: AtomicUsize,
+    largest: AtomicUsize,
+}
+
+// SAFETY: every call is passed on.
+unsafe impl Allocator for Watched {
+    fn allocate(&self, layout: core::alloc::Layout) -> Result<NonNull<[u8]>, AllocError> {
+        self.requests.fetch_add(1, Relaxed);
+        self.largest.fetch_max(layout.size(), Relaxed);
+        System.allocate(layout)
+    }
+
+    unsafe fn deallocate(&self, block: NonNull<u8>, layout: core::alloc::Layout) {
+        self.requests.fetch_add(1, Relaxed);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { System.deallocate(block, layout) }
+    }
+}
+
+#[test]
+fn no_request_is_larger_than_the_host_allows() {
+    let (memory, largest_request) = (Watched::default(), 100 << 10);
+    let mut fixture =
+        Fixture::new(&memory, Config { largest_request, ..Config::new(64 << 20) }).unwrap();
+    let head = fixture.hold(16, 0).unwrap();
+    (0..100_000).for_each(|number| fixture.push(head, number).unwrap());
+    assert!(fixture.allocate(99 << 10, 1).is_ok());
+    assert_eq!(fixture.allocate(100 << 10, 1), Err(Trap::OutOfMemory));
+    assert!(memory.largest.load(Relaxed) <= largest_request);
+    assert_eq!(fixture.heap.stats().full_collections, 0);
+}
+
+#[cfg(feature = "reserved")]
+#[test]
+fn a_reserved_heap_never_calls_the_allocator() {
+    let (limit, largest_request) = (4 << 20, 1 << 20);
+    let config = Config { is_reserved: true, largest_request, ..Config::new(limit) };
+    let memory = Budget::unlimited(Watched::default());
+    let mut fixture = Fixture::new(&memory, config).unwrap();
+    let requests = memory.inner().requests.load(Relaxed);
+    for _ in 0..3 {
+        let handles = Vec::from_iter((0..300).map(|size| fixture.hold(40 * size, 0).unwrap()));
+        let nodes = (0..).take_while(|&number| fixture.push(handles[1], number).is_ok()).count();
+        assert!(24 * nodes > 1 << 20, "{nodes} nodes");
+        assert!(fixture.numbers(handles[1]).eq((0..nodes).rev()));
+        handles.into_iter().for_each(|handle| fixture.heap.release(handle));
+        fixture.hold(900 << 10, 1).map(|handle| fixture.heap.release(handle)).unwrap();
+    }
+    assert_eq!(memory.inner().requests.load(Relaxed), requests);
+    assert!(
+        memory.inner().largest.load(Relaxed) <= largest_request && memory.peak() < limit * 9 / 8
+    );
+    drop(fixture);
+    assert_eq!(memory.live(), 0);
+
+    let mut small = Fixture::new(&System, Config { limit: 84 << 10, ..config }).unwrap();
+    assert!(small.allocate(16, 0).is_ok(), "as in the smallest heap that is not reserved");
+    assert!(Fixture::new(&System, Config { largest_request: 100 << 10, ..config }).is_err());
+    for nth in 0..6 {
+        let memory = FailNth::new(Budget::unlimited(System), nth);
+        assert!(Fixture::new(&memory, config).is_err() && memory.inner().live() == 0);
     }
 }

@@ -1,0 +1,125 @@
+//! A pause: all that the collector does between two moments at which the program runs.
+//!
+//! It has only [`STACK_RESERVE`](crate::STACK_RESERVE) to run in. So its stages are kept out of line, where
+//! their frames do not add up.
+
+use super::Heap;
+use super::cycle::Phase;
+use super::work::{self, Budget};
+use crate::Stack;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Task {
+    /// A slice of the cycle with this budget. The nursery is collected first if the cycle needs that.
+    Slice(usize),
+    /// A nursery collection, and a slice in the time that is left.
+    Nursery,
+    /// A whole collection, which leaves only live objects and no holes. It takes as long as it takes.
+    Full,
+}
+
+impl Heap<'_> {
+    #[inline(never)]
+    pub(super) fn pause(&mut self, stack: &mut Stack<'_>, mut task: Task) {
+        // A cycle cannot go on once the barrier has lost slots.
+        if self.cycle.phase != Phase::Idle && self.remembered.slots().is_none() {
+            task = Task::Full;
+        }
+        let now = self.config.clock.unwrap_or(|| 0);
+        let (started, collects) = (now(), self.collects_nursery(task));
+        let work = self.perform(stack, task);
+        let nanoseconds = now().saturating_sub(started);
+
+        let stats = &mut self.stats;
+        stats.pauses += 1;
+        stats.collections += u64::from(collects);
+        stats.total_pause_ns += nanoseconds;
+        stats.max_pause_ns = stats.max_pause_ns.max(nanoseconds);
+        stats.max_pause_work = stats.max_pause_work.max(work as u64);
+        if task == Task::Full {
+            stats.full_collections += 1;
+            stats.last_full_pause_ns = nanoseconds;
+        } else if collects {
+            self.nursery_pauses.record(nanoseconds);
+        }
+    }
+
+    fn collects_nursery(&self, task: Task) -> bool {
+        let is_needed = self.cycle.is_waiting && !self.is_quiet() || self.remembered.is_filling();
+        is_needed || !matches!(task, Task::Slice(_))
+    }
+
+    /// Does the work of a pause, and returns how much that was.
+    pub(super) fn perform(&mut self, stack: &mut Stack<'_>, task: Task) -> usize {
+        if task == Task::Full {
+            self.abandon_cycle(stack);
+        }
+        let mut work = if self.collects_nursery(task) { self.collect_nursery(stack) } else { 0 };
+        if task == Task::Full {
+            work += self.old.all_bytes() + self.roots.watched_bytes();
+            self.collect_old(stack);
+        } else {
+            if self.is_cycle_due(false) {
+                self.begin_cycle(self.choice());
+            }
+            let allowed =
+                if let Task::Slice(budget) = task { budget } else { self.config.slice_work() };
+            let mut budget = Budget::new(allowed.saturating_sub(work).max(allowed.div_ceil(4)));
+            self.advance(stack, &mut budget);
+            self.pacer.debt = self.pacer.debt.saturating_sub(budget.spent());
+            work += budget.spent();
+        }
+        if self.cycle.phase == Phase::Idle {
+            self.pacer.rest();
+        }
+        self.watch();
+        work
+    }
+
+    /// Makes the heap quiet, and returns the work that this took.
+    fn collect_nursery(&mut self, stack: &mut Stack<'_>) -> usize {
+        let (allocated, old_before) = (self.nursery.bytes(), self.old.bytes);
+        let everything = self.old.all_bytes() + self.roots.watched_bytes();
+        let unrecorded = if self.config.barriers { 0 } else { everything };
+        let roots = self.roots.unwatched_bytes(stack) + unrecorded;
+        let recorded = self.remembered.slots().map_or(everything, |slots| work::SLOT * slots.len())
+            + self.roots.stacks.dirty_bytes;
+        let on_holes = self.promote(stack);
+        let survived = self.old.bytes - old_before;
+        self.pacer.note_growth(allocated, survived);
+        self.roots.handles.table().trim_if_empty();
+        if self.remembered.is_open() {
+            self.reset_remembered();
+        }
+        if self.stress.is_some() {
+            self.nursery.poison();
+        } else {
+            self.nursery.empty();
+            if allocated != 0 {
+                let bound = self.config.pause_work;
+                self.nursery.adapt(&mut self.source, allocated, survived + on_holes, roots, bound);
+            }
+        }
+        survived + on_holes + roots + recorded
+    }
+
+    fn reset_remembered(&mut self) -> bool {
+        let everything = self.old.all_bytes() + self.roots.watched_bytes();
+        self.remembered.reset(&mut self.source, everything, self.config.most_stores())
+    }
+
+    /// Gets the barrier's buffer and the mark stack, unless it has them.
+    pub(super) fn open_buffers(&mut self) -> bool {
+        (self.remembered.is_open() || self.reset_remembered())
+            && self.marker.grey.open(&mut self.source)
+    }
+
+    /// Tells the barrier which values to record.
+    pub(super) fn watch(&mut self) {
+        const ALL_BUT_NULL: (usize, usize) = (8, usize::MAX - 7);
+        let (start, size) =
+            if self.cycle.is_tracing() { ALL_BUT_NULL } else { self.nursery.span() };
+        self.remembered.watched_start = self.config.tags.pointer(start as u64) as usize;
+        self.remembered.watched_size = size;
+    }
+}

@@ -1,0 +1,93 @@
+//! Stress: the collections that give a missing root or barrier the best chance to show.
+//!
+//! At each event the heap is verified and every object is moved. Then, half of the time, a cycle is
+//! taken in its smallest slices to a random point, so that the program runs against every state of one.
+//! The random numbers are the same in each run.
+
+use super::Heap;
+use super::cycle::Phase;
+use super::pacer::Choice;
+use super::pause::Task;
+use crate::{Stack, Trap};
+
+const SMALLEST_SLICE: Task = Task::Slice(1);
+
+pub(super) struct Stress {
+    period: u64,
+    /// The allocations and polls since the last event.
+    count: u64,
+    random: u64,
+}
+
+impl Stress {
+    pub fn new(period: core::num::NonZeroU64) -> Self {
+        Stress { period: period.get(), count: 0, random: period.get() }
+    }
+}
+
+impl Heap<'_> {
+    /// Counts an allocation or a poll.
+    #[inline]
+    pub(super) fn count_event(&mut self, stack: &mut Stack<'_>) -> Result<(), Trap> {
+        if self.stress.is_some() { self.stress_heap(stack) } else { Ok(()) }
+    }
+
+    /// A number below `bound`, from a linear congruential generator.
+    fn random(&mut self, bound: usize) -> usize {
+        let Some(Stress { random, .. }) = &mut self.stress else { return 0 };
+        *random = random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+        (*random >> 32) as usize % bound
+    }
+
+    #[inline(never)]
+    fn stress_heap(&mut self, stack: &mut Stack<'_>) -> Result<(), Trap> {
+        let Some(stress) = &mut self.stress else { return Ok(()) };
+        stress.count = (stress.count + 1) % stress.period;
+        let (is_event, is_in_cycle) = (stress.count == 0, self.cycle.phase != Phase::Idle);
+        if !is_event {
+            if is_in_cycle && self.random(16) == 0 {
+                self.pause(stack, SMALLEST_SLICE);
+            }
+            return Ok(());
+        }
+        self.check(stack)?;
+        if is_in_cycle && self.remembered.slots().is_some() && self.random(2) == 0 {
+            self.wander(stack);
+            self.check(stack)?;
+        }
+        self.pause(stack, Task::Full);
+        if self.random(2) == 0 {
+            let moves_all = self.random(2) == 0;
+            if moves_all {
+                self.old.retire_current();
+            }
+            let all = Choice { least_free: 0, empties_blocks: false, quota: usize::MAX };
+            if self.begin_cycle(moves_all.then_some(all)) {
+                self.wander(stack);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the cycle some way into a random phase, or into the next if it is past that.
+    fn wander(&mut self, stack: &mut Stack<'_>) {
+        use Phase::*;
+        let phases = [Prepare, Mark, Mark, Mark, Mark, ClearWeak, Evacuate, Sweep];
+        let mut target = phases[self.random(phases.len())];
+        if target < self.cycle.phase {
+            target = Release;
+        }
+        while (Prepare..target).contains(&self.cycle.phase) {
+            self.perform(stack, SMALLEST_SLICE);
+        }
+        let most = match target {
+            Mark => self.old.bytes / 32 + self.roots.handles.end() + 8,
+            _ => self.old.chunk_count() + 1,
+        };
+        for _ in 0..self.random(most) {
+            if self.cycle.phase == target {
+                self.perform(stack, SMALLEST_SLICE);
+            }
+        }
+    }
+}

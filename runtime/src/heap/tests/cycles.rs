@@ -1,0 +1,152 @@
+//! A cycle, stopped at chosen points while the program does its worst.
+
+use super::*;
+
+/// An old `holder` with two links and a handle, of which the first leads to an object with a 7.
+fn with_hidden_object(holder_size: u64) -> (Fixture<'static>, Handle, Handle) {
+    let mut fixture = Fixture::new(&System, Config::new(8 << 20)).unwrap();
+    // The handles are shaded in this order, and each is scanned before the next.
+    let (black, white) = (fixture.hold(holder_size, 0).unwrap(), fixture.hold(16, 0).unwrap());
+    let hidden = fixture.allocate(16, 0).unwrap();
+    *word(hidden, 0) = 7;
+    fixture.link(fixture.object(white), 1, hidden.addr().get());
+    fixture.cycle_until(Phase::Mark);
+    fixture.step_until(|heap| heap.cycle.cursor.handle == 2);
+    (fixture, black, white)
+}
+
+#[test]
+fn an_object_that_is_moved_behind_the_marker_survives() {
+    for size in [16, 20_000] {
+        let (mut fixture, black, white) = with_hidden_object(size);
+        let hidden = core::mem::take(word(fixture.object(white), 1));
+        fixture.link(fixture.object(black), 1, hidden);
+        fixture.verify().unwrap();
+        fixture.end_cycle();
+        fixture.verify().unwrap();
+        let moved = follow(fixture.object(black), 1);
+        assert!(*word(moved, 0) == 7 && moved.addr().get() != hidden);
+    }
+}
+
+#[test]
+fn verifying_finds_a_store_behind_the_marker_that_had_no_barrier() {
+    for size in [16, 20_000] {
+        let (mut fixture, black, white) = with_hidden_object(size);
+        *word(fixture.object(black), 1) = *word(fixture.object(white), 1);
+        assert_eq!(fixture.verify(), Err(Corruption::MissedBarrier.into()));
+    }
+}
+
+#[test]
+fn verifying_finds_a_referrer_of_a_candidate_that_had_no_barrier() {
+    let (mut fixture, black, white) = with_hidden_object(20_000);
+    fixture.step_until(|heap| heap.cycle.phase == Phase::Evacuate);
+    *word(fixture.object(black), 1) = *word(fixture.object(white), 1);
+    assert_eq!(fixture.verify(), Err(Corruption::MissedBarrier.into()));
+}
+
+#[test]
+fn verifying_finds_a_reference_to_an_object_that_is_about_to_be_swept() {
+    let (mut fixture, black, white) = with_hidden_object(16);
+    let hidden = core::mem::take(word(fixture.object(white), 1));
+    fixture.step_until(|heap| heap.cycle.phase == Phase::ClearWeak);
+    *word(fixture.object(black), 1) = hidden;
+    assert_eq!(fixture.verify(), Err(Corruption::Reference.into()));
+}
+
+#[test]
+fn an_object_that_is_moved_to_a_root_or_a_young_object_survives() {
+    for place in 0..3 {
+        let (mut fixture, _, white) = with_hidden_object(16);
+        let root = std::vec![0, 0].leak().as_mut_ptr();
+        // SAFETY: the words are leaked.
+        unsafe { fixture.heap.add_transient_roots(root, 2, &LINKS) }.unwrap();
+        let young = fixture.hold(16, 0).unwrap();
+        let hidden = follow(fixture.object(white), 1);
+        *word(fixture.object(white), 1) = 0;
+        let root = NonNull::new(root.cast()).unwrap();
+        let mut handle = None;
+        match place {
+            0 => *word(root, 1) = hidden.addr().get(),
+            1 => *word(fixture.object(young), 1) = hidden.addr().get(),
+            // SAFETY: the object is current.
+            _ => handle = unsafe { fixture.heap.handle(hidden) }.ok(),
+        }
+        fixture.end_cycle();
+        fixture.verify().unwrap();
+        let holder = if place == 0 { root } else { fixture.object(young) };
+        let found = handle.map_or_else(|| follow(holder, 1), |it| fixture.object(it));
+        assert!(*word(found, 0) == 7 && found != hidden);
+    }
+}
+
+#[test]
+fn a_full_collection_or_a_lost_store_may_come_in_any_phase() {
+    use Phase::*;
+    for phase in [Prepare, Mark, ClearWeak, Evacuate, Sweep, Release] {
+        for overflows in [false, true] {
+            let memory = Budget::unlimited(System);
+            let mut fixture = Fixture::new(&memory, Config::new(1 << 20)).unwrap();
+            let (head, array) = (fixture.hold(16, 0).unwrap(), fixture.hold(40_000, 0).unwrap());
+            (0..5000).for_each(|number| fixture.push(head, number).unwrap());
+            fixture.cycle_until(phase);
+            fixture.step();
+            let young = fixture.allocate(16, 0).unwrap().addr().get();
+            let stores = if overflows { 5000 } else { 10 };
+            (1..stores).for_each(|index| fixture.link(fixture.object(array), index, young));
+            assert_eq!(fixture.heap.remembered.slots().is_none(), overflows);
+            if overflows {
+                fixture.keep_up()
+            } else {
+                fixture.collect()
+            }
+            fixture.verify().unwrap();
+            assert!(fixture.numbers(head).eq((0..5000).rev()));
+            let array = fixture.object(array);
+            assert!((1..stores).all(|index| follow(array, index) == follow(array, 1)));
+            fixture.cycle_until(phase);
+            drop(fixture);
+            assert_eq!(memory.live(), 0);
+        }
+    }
+}
+
+#[test]
+fn an_object_with_too_many_referrers_stays_where_it_is() {
+    for (referrers, stays) in [(100, false), (5000, true)] {
+        let mut fixture = Fixture::new(&System, Config::new(8 << 20)).unwrap();
+        let (popular, array) = (fixture.hold(8, 1).unwrap(), fixture.hold(40_008, 0).unwrap());
+        fixture.collect();
+        let before = fixture.object(popular);
+        (1..=referrers).for_each(|at| fixture.link(fixture.object(array), at, before.addr().get()));
+        fixture.cycle_until(Phase::Release);
+        fixture.verify().unwrap();
+        assert_eq!(fixture.object(popular) == before, stays);
+        assert!(
+            (1..=referrers).all(|at| follow(fixture.object(array), at) == fixture.object(popular))
+        );
+    }
+}
+
+#[test]
+fn grey_objects_that_do_not_fit_on_the_stack_are_scanned_once() {
+    // Under this limit the stack takes 512 objects, and each of these has 1,000 children.
+    let mut fixture = Fixture::new(&System, Config::new(1 << 20)).unwrap();
+    let parents = [(); 4].map(|()| fixture.hold(8008, 0).unwrap());
+    for (parent, index) in parents.iter().flat_map(|&it| (1..=1000).map(move |at| (it, at))) {
+        let child = fixture.allocate(16, 0).unwrap();
+        fixture.link(fixture.object(parent), index, child.addr().get());
+        let leaf = fixture.allocate(8, 1).unwrap();
+        *word(leaf, 0) = index;
+        fixture.link(follow(fixture.object(parent), index), 1, leaf.addr().get());
+    }
+    fixture.cycle_until(Phase::Mark);
+    fixture.step_until(|heap| heap.old.objects().any(|it| it.header().is_spilled()));
+    fixture.verify().unwrap();
+    fixture.end_cycle();
+    fixture.verify().unwrap();
+    assert_eq!(fixture.heap.marker.bytes, fixture.heap.old.bytes);
+    let leaf = |parent, index| *word(follow(follow(fixture.object(parent), index), 1), 0);
+    assert!(parents.iter().all(|&it| (1..=1000).all(|index| leaf(it, index) == index)));
+}
