@@ -189,6 +189,10 @@ impl<E: Environment> Executable for EbpfInstance<E> {
         self.instance.collect();
     }
 
+    fn idle(&mut self) -> bool {
+        self.instance.idle()
+    }
+
     fn collector_stats(&self) -> CollectorStats {
         let heap = self.instance.stats();
         CollectorStats {

@@ -30,6 +30,11 @@ pub trait Executable {
 
     fn collect(&mut self) {}
 
+    /// Gives its collector an idle moment, and tells whether that has use for another.
+    fn idle(&mut self) -> bool {
+        false
+    }
+
     fn collector_stats(&self) -> CollectorStats {
         CollectorStats::default()
     }

@@ -262,7 +262,14 @@ impl<'a, C: 'a> Instance<'a, C> {
         result.expect("an engine calls the body once")
     }
 
-    /// Collects the whole heap now.
+    /// Gives the collector a moment in which the host has nothing else to do. It makes at most one short
+    /// pause, which a run is then spared, and tells whether it has use for another moment now. Such
+    /// moments also find the memory that a program has let go of. The interpreter has no use for them.
+    pub fn idle(&mut self) -> bool {
+        self.engine.get_mut().idle()
+    }
+
+    /// Collects the whole heap now, in one pause that has no bound.
     pub fn collect(&mut self) {
         self.engine.get_mut().collect();
     }

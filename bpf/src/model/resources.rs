@@ -30,6 +30,8 @@ pub struct Limits {
     pub(crate) spacing: u32,
     pub(crate) fuel: Option<u64>,
     pub(crate) is_reserved: bool,
+    pub(crate) largest_request: usize,
+    pub(crate) pause_work: Option<usize>,
 }
 
 impl Default for Limits {
@@ -48,6 +50,8 @@ impl Default for Limits {
             spacing: 0,
             fuel: None,
             is_reserved: false,
+            largest_request: usize::MAX,
+            pause_work: None,
         }
     }
 }
@@ -113,9 +117,22 @@ impl Limits {
     }
 
     /// Takes all the memory that hash tables can need when they are made, so that no update calls the
-    /// allocator.
+    /// allocator. Likewise an instance takes all of its [`heap`](Self::heap), if its program can use one.
     pub fn reserved(self) -> Self {
         Limits { is_reserved: true, ..self }
+    }
+
+    /// The most that the collector asks of the allocator at once, and so about the size of the largest
+    /// object. It is at least 64 KiB, and must be 132 KiB if the heap is [`reserved`](Self::reserved). The
+    /// interpreter ignores it.
+    pub fn largest_request(self, bytes: usize) -> Self {
+        Limits { largest_request: bytes, ..self }
+    }
+
+    /// Bounds the collector's pauses, in bytes of objects to copy or mark. The default of 1 MiB makes them
+    /// a few hundred microseconds long. The least is 128 KiB. The interpreter ignores it.
+    pub fn pause_work(self, bytes: usize) -> Self {
+        Limits { pause_work: Some(bytes), ..self }
     }
 
     /// How many values a per-CPU map has for each key.
@@ -168,11 +185,16 @@ impl Limits {
 pub struct HeapStats {
     /// The collections of any kind.
     pub collections: u64,
+    /// The collections of the old objects that compiled code has had done in slices.
+    pub cycles: u64,
+    /// Those that it has had done at once, with no bound on the pause: because the host or the program
+    /// asked, or because memory ran short.
+    pub full_collections: u64,
     /// How often an object was moved.
     pub moved_objects: u64,
-    /// The longest collection, or 0 without a [`Limits::clock`].
+    /// The longest pause, or 0 without a [`Limits::clock`].
     pub max_pause_ns: u64,
-    /// All collections together, or 0 without a clock.
+    /// All pauses together, or 0 without a clock.
     pub total_pause_ns: u64,
     /// The 99th percentile of the collections of the nursery alone, or 0 without a clock.
     pub nursery_pause_p99_ns: u64,

@@ -44,6 +44,10 @@ pub trait Engine: Send {
     fn with_guest(&mut self, body: &mut dyn FnMut(&mut dyn Guest));
     /// Collects the whole heap.
     fn collect(&mut self);
+    /// Gives the collector an idle moment, and tells whether it has use for another.
+    fn idle(&mut self) -> bool {
+        false
+    }
     /// Whether the heap and the collector's records are consistent.
     fn verify(&mut self) -> bool;
     fn stats(&self) -> HeapStats;

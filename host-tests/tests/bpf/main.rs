@@ -28,6 +28,7 @@ mod maps;
 mod memory_limits;
 mod objects;
 mod pairs;
+mod pauses;
 mod polls;
 mod printk;
 mod program_types;

@@ -83,8 +83,8 @@ impl Kernel {
         (kernel, Serial::new(console))
     }
 
-    /// Runs the timers that are due and filters one packet. Then sleeps, unless another packet or
-    /// `other_work` is waiting.
+    /// Runs the timers that are due and filters one packet. If there is none, the collectors get a moment.
+    /// Once they need no more it sleeps, unless a packet or `other_work` is waiting.
     #[inline(never)]
     fn run_hooks(&mut self, mut other_work: impl FnMut() -> bool) {
         self.supervisor.run_timers();
@@ -98,6 +98,7 @@ impl Kernel {
                 self.packets[verdict as usize] += 1;
                 self.verdicts.push(verdict);
             }
+            None if self.supervisor.idle() => {}
             None => cpu::sleep_unless(|| {
                 other_work() || self.network.as_mut().is_some_and(Network::has_input)
             }),

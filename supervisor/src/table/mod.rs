@@ -46,6 +46,12 @@ impl<E: Environment> Supervisor<E> {
         }
     }
 
+    /// Gives the programs' collectors a moment in which there is nothing else to do. Tells whether one has
+    /// use for another now.
+    pub fn idle(&mut self) -> bool {
+        self.programs.iter_mut().any(|program| program.executable.idle())
+    }
+
     fn find(&self, name: &str) -> Result<usize, RequestError> {
         let found = self.programs.iter().position(|program| program.name == name);
         found.ok_or_else(|| refusal!("no program is loaded as `{name}`"))

@@ -65,6 +65,7 @@ impl Guest for NativeGuest<'_, '_> {
     }
 
     fn store(&mut self, at: Value, value: Value) -> Result<(), Trap> {
+        self.instance.keep_up();
         let [at, value] = [at, value].map(|it| self.names.import(self.instance, it));
         self.instance.store(at, value)
     }

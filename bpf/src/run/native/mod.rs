@@ -59,6 +59,10 @@ impl Engine for NativeEngine<'_> {
         self.instance.collect();
     }
 
+    fn idle(&mut self) -> bool {
+        self.instance.idle()
+    }
+
     fn verify(&mut self) -> bool {
         self.instance.verify()
     }
@@ -67,6 +71,8 @@ impl Engine for NativeEngine<'_> {
         let stats = self.instance.stats();
         HeapStats {
             collections: stats.collections,
+            cycles: stats.cycles,
+            full_collections: stats.full_collections,
             moved_objects: stats.moved_objects,
             max_pause_ns: stats.max_pause_ns,
             total_pause_ns: stats.total_pause_ns,

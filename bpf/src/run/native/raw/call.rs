@@ -10,13 +10,13 @@ use stillpoint_runtime::{self as runtime, Backtrace, Thread};
 use super::instance::of_runtime;
 use super::{NativeInstance, OwnerRef, Pointer};
 use crate::abi::ObjectId;
-use crate::abi::state::{Guard, GuardSite, InstanceState, Naming, PREFIX_SIZE};
+use crate::abi::state::{Guard, GuardSite, InstanceState, Naming, PREFIX_SIZE, Upcall};
 use crate::model::{Fault, FaultKind, HostCalls, Origin, Pc, RefusedAccess, Signal, Trap};
 use crate::run::engine::EntryLoans;
 
 /// What compiled code asks of the bridge. The owners are [`NativeInstance::argument_owner`]'s.
 pub struct UpcallArguments {
-    /// That of an [`Upcall`](crate::abi::state::Upcall).
+    /// That of an [`Upcall`].
     pub number: u64,
     /// The bits that a `callx` called.
     pub target: u64,
@@ -69,8 +69,8 @@ impl<'a> NativeInstance<'a> {
         bridge: &mut (dyn Bridge<'a> + 'a),
         host: &mut dyn HostCalls,
     ) -> Option<u64> {
-        if entry != self.selected.entry {
-            self.select(entry);
+        if entry != self.selected.ready {
+            self.prepare(entry);
         }
         let (state, this) = (ptr::from_ref(self.state()), ptr::from_mut(self));
         // SAFETY: State and Code. The entry takes no arguments, its input outlasts it, and the host has
@@ -97,6 +97,15 @@ impl<'a> NativeInstance<'a> {
             }
             result.ok()
         }
+    }
+
+    /// A short call may store references and end with no poll, so the collector catches up here.
+    #[inline(never)]
+    fn prepare(&mut self, entry: usize) {
+        if entry != self.selected.entry {
+            self.select(entry);
+        }
+        self.keep_up();
     }
 
     /// What a call does first, unless it is lean.
@@ -221,6 +230,10 @@ pub(super) unsafe extern "sysv64" fn bridge(
     };
     let (number, target) = (state.request.get(), state.target.get());
     let request = UpcallArguments { number, target, bits: [r1, r2, r3, r4, r5] };
+    // A copy may store many references, and no barrier in the code asks for a poll on its behalf.
+    if number == Upcall::Copy as u64 {
+        instance.keep_up();
+    }
     // A request may take long, so a row of them with no poll between must still stop. One does not
     // start once the run is cancelled, and the code does not go on after one.
     let result = active.signal.check().and_then(|()| bridge.serve(instance, host, &request));

@@ -58,16 +58,12 @@ fn new_heap<'a>(
     let memory = code.memory();
     let mut config = Config::new(limits.heap);
     (config.stress, config.clock) = (NonZeroU64::new(limits.gc_stress.into()), limits.clock);
-    config.reports_overwrites = true;
+    (config.reports_overwrites, config.largest_request) = (true, limits.largest_request);
+    config.pause_work = limits.pause_work.unwrap_or(config.pause_work);
+    config.is_reserved = limits.is_reserved && plan.uses_heap;
     let mut layouts = Vec::new(memory);
     layouts.extend(plan.objects.values().iter().map(|object| object.layout))?;
-    let mut heap = Heap::in_memory(memory, config, &layouts)?;
-    // The code that lets go of a full heap cannot run without its frames and its loans.
-    let essential = plan.objects.iter().filter(|(_, object)| {
-        object.in_heap && matches!(object.origin, Origin::Frame | Origin::Loan)
-    });
-    heap.keep_reserve(essential.map(|(id, _)| id.index() as u32), code.entries.len())?;
-    Ok(heap)
+    Heap::in_memory(memory, config, &layouts)
 }
 
 impl<'a> NativeInstance<'a> {
@@ -204,6 +200,19 @@ impl<'a> NativeInstance<'a> {
         self.loans.shrink_pool();
     }
 
+    /// Makes a pause if so many references have been stored that one is due.
+    #[inline]
+    pub fn keep_up(&mut self) {
+        // SAFETY: Safepoint, and no `OwnerRef` outlasts this borrow.
+        unsafe { (*self.heap()).keep_up(&self.state().thread) };
+    }
+
+    /// Gives the collector an idle moment, and tells whether it has use for another.
+    pub fn idle(&mut self) -> bool {
+        // SAFETY: Safepoint, and no `OwnerRef` outlasts this borrow.
+        unsafe { (*self.heap()).work(&self.state().thread) }
+    }
+
     /// Whether the heap and the collector's records are consistent.
     pub fn verify(&mut self) -> bool {
         // SAFETY: Safepoint.
@@ -219,6 +228,12 @@ impl<'a> NativeInstance<'a> {
         let (plan, owners) = (self.plan(), ptr::from_ref(&self.state().owners).cast_mut());
         // SAFETY: State: the plan gives each of these its own place in the block.
         unsafe {
+            // The code that lets go of a full heap cannot run without its frames and its loans.
+            let essential = plan.objects.iter().filter(|(_, object)| {
+                object.in_heap && matches!(object.origin, Origin::Frame | Origin::Loan)
+            });
+            let essential = essential.map(|(id, _)| id.index() as u32);
+            (*self.heap()).keep_reserve(essential, code.entries.len())?;
             (*self.heap()).add_transient_roots(
                 owners.cast(),
                 size_of::<Owners>() / 8,

@@ -38,6 +38,8 @@ pub(super) struct Loans<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct SelectedEntry {
     pub entry: usize,
+    /// The same if a call of it has nothing to prepare, which is so without a heap. Otherwise no entry.
+    pub ready: usize,
     /// What it gets in `r1`.
     context: ObjectId,
     /// Whether all that a call has to store is where its context and its packet are.
@@ -45,8 +47,12 @@ pub(super) struct SelectedEntry {
 }
 
 impl SelectedEntry {
-    pub const NONE: Self =
-        SelectedEntry { entry: usize::MAX, context: ObjectId::MEMORY, is_lean: false };
+    pub const NONE: Self = SelectedEntry {
+        entry: usize::MAX,
+        ready: usize::MAX,
+        context: ObjectId::MEMORY,
+        is_lean: false,
+    };
 }
 
 impl<'a> Loans<'a> {
@@ -158,7 +164,8 @@ impl NativeInstance<'_> {
             is_lean &= !in_heap;
         }
         self.prepared.set_function(self.compiled.entries[entry]);
-        self.selected = SelectedEntry { entry, context, is_lean };
+        let ready = if self.plan().uses_heap { usize::MAX } else { entry };
+        self.selected = SelectedEntry { entry, ready, context, is_lean };
     }
 
     #[inline]
