@@ -31,7 +31,7 @@ pub struct Settings {
     /// How often each contestant runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Rewrite the results in docs/reference/performance.md, and its chart
+    /// Rewrite the results in docs/reference/performance.md, and its charts
     #[arg(long, conflicts_with_all = ["rows", "only"])]
     write_docs: bool,
 }
@@ -59,5 +59,9 @@ fn run(settings: &Settings) -> Result<()> {
     if settings.write_docs {
         report.write_docs(settings.rounds)?;
     }
-    Ok(())
+    report.write_timelines(if settings.write_docs {
+        "docs/reference/pauses.svg"
+    } else {
+        "target/pauses.svg"
+    })
 }

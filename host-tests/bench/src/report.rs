@@ -4,7 +4,7 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 
-use crate::chart::{self, Panel};
+use crate::chart::{self, Panel, Timeline};
 use crate::tools::in_repository;
 
 /// The figure that is required, and the one that is aimed for, which shows the better direction.
@@ -76,6 +76,7 @@ pub struct Report {
     goals: Vec<Vec<String>>,
     pub tables: Vec<Table>,
     pub panels: Vec<Panel>,
+    pub timelines: Vec<Timeline>,
 }
 
 const START: &str = "<!-- `make bench-docs` rewrites what follows. -->\n";
@@ -96,6 +97,17 @@ impl Report {
             goal.verdict(value),
         ];
         self.goals.push(cells.map(String::from).into());
+    }
+
+    /// Draws the pauses over time in this file of the repository, if any were measured.
+    pub fn write_timelines(&self, name: &str) -> Result<()> {
+        if !self.timelines.is_empty() {
+            let path = in_repository(name);
+            path.parent().map(fs::create_dir_all).transpose()?;
+            fs::write(path, chart::draw_timelines(&self.timelines)?)?;
+            eprintln!("The pauses are plotted in {name}");
+        }
+        Ok(())
     }
 
     pub fn write_docs(&self, rounds: u16) -> Result<()> {

@@ -35,13 +35,7 @@ pub fn workloads(kind: &str, only: &str) -> Result<Vec<Workload>> {
     });
     wanted
         .map(|(path, name, expected)| {
-            let (source, folder) = (root.join(path), tempfile::tempdir()?);
-            fs::write(folder.path().join("stillpoint.h"), stillpoint_bpf::HEADER)?;
-            let flags =
-                ["-target", "bpf", "-mcpu=v3", "-O2", "-fno-builtin", "-c", "-o", "-", "-I"];
-            let elf = run(Command::new(CLANG).args(flags).arg(folder.path()).arg(&source))?.stdout;
-            let (expected, is_managed) = (hexadecimal(expected)?, kind != "plain");
-            Ok(Workload { name: name.into(), source, is_managed, expected, elf, folder })
+            Workload::new(name, root.join(path), hexadecimal(expected)?, kind != "plain")
         })
         .collect()
 }
@@ -59,6 +53,14 @@ fn with_memory<T>(entry: impl FnOnce(&mut [u8]) -> T) -> (T, f64) {
 }
 
 impl Workload {
+    pub fn new(name: &str, source: PathBuf, expected: u64, is_managed: bool) -> Result<Workload> {
+        let folder = tempfile::tempdir()?;
+        fs::write(folder.path().join("stillpoint.h"), stillpoint_bpf::HEADER)?;
+        let flags = ["-target", "bpf", "-mcpu=v3", "-O2", "-fno-builtin", "-c", "-o", "-", "-I"];
+        let elf = run(Command::new(CLANG).args(flags).arg(folder.path()).arg(&source))?.stdout;
+        Ok(Workload { name: name.into(), source, is_managed, expected, elf, folder })
+    }
+
     fn check(&self, engine: &str, result: u64) -> Result<()> {
         ensure!(
             result == self.expected,
@@ -99,10 +101,23 @@ impl Workload {
 
     /// Runs `program` in a new instance, and gives that with the time.
     pub fn run(&self, program: &Program<'static>) -> Result<(Instance<'static>, f64)> {
+        self.run_with(program, 0, cpu_ns)
+    }
+
+    /// The same with `input` as the first byte of the memory, and a `clock` for the collector.
+    pub fn run_with(
+        &self,
+        program: &Program<'static>,
+        input: u8,
+        clock: fn() -> u64,
+    ) -> Result<(Instance<'static>, f64)> {
         // SAFETY: the benchmarks' thread has several times this much stack.
-        let limits = unsafe { Limits::new().clock(cpu_ns).stack(8 << 20) };
+        let limits = unsafe { Limits::new().clock(clock).stack(8 << 20) };
         let mut instance = Instance::new(program, (), &limits)?;
-        let (result, time) = with_memory(|memory| instance.run(memory));
+        let (result, time) = with_memory(|memory| {
+            memory[0] = input;
+            instance.run(memory)
+        });
         let result =
             result.map_err(|fault| anyhow!("{}: {}", self.name, program.explain(&fault)))?;
         self.check("Stillpoint", result)?;

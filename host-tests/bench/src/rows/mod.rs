@@ -4,6 +4,7 @@ mod compiling;
 mod footprint;
 mod generated;
 mod packets;
+mod pauses;
 mod running;
 
 use anyhow::Result;
@@ -28,7 +29,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "extra", about: "further workloads of the same kinds, beside clang on Boehm GC", measure: running::extra },
     Row { name: "ssa", about: "the speed and size of generated SSA, beside Cranelift and LLVM", measure: generated::code },
     Row { name: "options", about: "what polls, hardening, tail merging and scheduling change", measure: running::options },
-    Row { name: "pauses", about: "nursery pauses, beside a full collection", measure: running::pauses },
+    Row { name: "pauses", about: "the collector's pauses, beside a full collection and as the heap grows", measure: pauses::pauses },
     Row { name: "memory", about: "the heap and stack that a compile takes", measure: footprint::memory },
     Row { name: "text", about: "the size of the compiler itself", measure: footprint::text },
     Row { name: "shapes", about: "inputs on which compilers stop being linear", measure: compiling::shapes },

@@ -6,7 +6,7 @@ use stillpoint_codegen::x64::Target;
 
 use crate::Settings;
 use crate::chart::Panel;
-use crate::measure::{Contestant, geometric_mean, median, race};
+use crate::measure::{Contestant, geometric_mean, race};
 use crate::report::{Goal, Report, Table};
 use crate::workload::{Workload, workloads};
 
@@ -176,36 +176,5 @@ pub fn options(settings: &Settings, report: &mut Report) -> Result<()> {
         sizes.add(kind, variants.iter().map(total).collect::<Result<Vec<_>>>()?);
     }
     report.tables.push(sizes);
-    Ok(())
-}
-
-pub fn pauses(settings: &Settings, report: &mut Report) -> Result<()> {
-    let heading =
-        ["workload", "collections", "nursery, 99th percentile", "longest", "full, at the end"];
-    let mut table = Table::new("Pauses, in microseconds", &heading);
-    for workload in workloads("managed", &settings.only)? {
-        let program = workload.compile(&checked())?;
-        let mut samples = [const { Vec::new() }; 4];
-        for _ in 0..settings.rounds {
-            let (mut instance, _) = workload.run(&program)?;
-            let stats = instance.stats();
-            instance.collect();
-            let pauses = [
-                stats.nursery_pause_p99_ns,
-                stats.max_pause_ns,
-                instance.stats().last_full_pause_ns,
-            ];
-            let figures =
-                [stats.collections as f64].into_iter().chain(pauses.map(|ns| ns as f64 / 1e3));
-            samples.iter_mut().zip(figures).for_each(|(samples, figure)| samples.push(figure));
-        }
-        let figures = samples.map(median);
-        if workload.name == "conntrack" {
-            let measure = "nursery pause, 99th percentile, over a full collection of conntrack";
-            report.goal(measure, figures[1] / figures[3], Goal(0.1, 0.01));
-        }
-        table.add(&workload.name, figures);
-    }
-    report.tables.push(table);
     Ok(())
 }
