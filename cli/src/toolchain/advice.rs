@@ -20,7 +20,7 @@ const fn never(what: &'static str, signs: &'static [&'static str]) -> Feature {
 /// The first that matches counts, so the more specific signs come first.
 const FEATURES: &[Feature] = &[
     never("a function that takes `...`", &["variadic functions are not", " = vaarg "]),
-    never("an array of variable length, or `alloca`: use `malloc`", &["dynamic stack allocation"]),
+    never("an array of variable length: use `malloc`", &["dynamic stack allocation"]),
     never("a struct of over 16 bytes as an argument: pass its address", &["pass by value not"]),
     since(
         23,

@@ -23,6 +23,7 @@ macro_rules! files {
 
 const HEADERS: &str = "include";
 const FILES: &[LibraryFile] = files![
+    "include/alloca.h",
     "include/assert.h",
     "include/bits/allocators.h",
     "include/bits/many_arguments.h",
@@ -40,6 +41,7 @@ const FILES: &[LibraryFile] = files![
     "src/format.h",
     "src/int128.c" from 23,
     "src/library.h",
+    "src/math.c" from 23,
     "src/printf.c",
     "src/printf_float.c",
     "src/sort.c",

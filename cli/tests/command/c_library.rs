@@ -10,7 +10,7 @@ use crate::support::*;
 /// Each run is a version of clang and the command's arguments.
 fn check_against_native(program: &str, runs: &[(u32, &str)]) {
     let (folder, path) = (Folder::new(), format!("cli/tests/programs/{program}.c"));
-    folder.tool("cc", &["-w", "-fno-builtin", &path, "-o", "native"]);
+    folder.tool("cc", &["-w", "-fno-builtin", &path, "-lm", "-o", "native"]);
     let mut native = Command::new("sh");
     let native = native.args(["-c", "stdbuf -o0 ./native 2>&1"]).current_dir(folder.path(""));
     let native = native.output().unwrap();
@@ -119,7 +119,7 @@ fn a_failed_assertion_is_a_trap_at_its_line() {
 fn the_hosts_other_headers_agree_with_the_librarys() {
     let ours = ["assert", "ctype", "errno", "stdio", "stdlib", "string", "stillpoint"];
     let theirs = [
-        "arpa/inet",
+        "alloca", "arpa/inet",
         "endian",
         "fcntl",
         "inttypes",

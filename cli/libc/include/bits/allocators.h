@@ -14,6 +14,7 @@
 #define __EXPORT extern __inline__ __attribute__((__gnu_inline__, __always_inline__, __nodebug__))
 #endif
 
+void *gc_calloc(unsigned long long, unsigned long long) __attribute__((__nomerge__));
 void *gc_try_calloc(unsigned long long, unsigned long long) __attribute__((__nomerge__));
 unsigned long long gc_size(const void *) __attribute__((__pure__));
 void *memcpy(void *, const void *, __SIZE_TYPE__);
@@ -49,6 +50,12 @@ __EXPORT void *aligned_alloc(__SIZE_TYPE__ __align, __SIZE_TYPE__ __size)
         return (void *)0;
     __start = (char *)gc_try_calloc(1, __size + __align - 1);
     return __start ? __start + (-(__UINTPTR_TYPE__)__start & (__align - 1)) : __start;
+}
+
+/* A frame cannot grow, so this takes from the heap too. It faults if that is full. */
+__EXPORT void *alloca(__SIZE_TYPE__ __size)
+{
+    return gc_calloc(1, __size);
 }
 
 /* The collector frees an object once nothing points at it. */

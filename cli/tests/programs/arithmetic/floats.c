@@ -1,4 +1,5 @@
 /* Every operation on floats, on seeded operands that crowd around the edges of each format. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -8,7 +9,7 @@
 
 typedef unsigned long long u64;
 
-static u64 state = 1, sums[16];
+static u64 state = 1, sums[20];
 
 static u64 next(void)
 {
@@ -43,6 +44,7 @@ static void note_float(unsigned kind, double value)
     u64 x = operand(fraction_bits, exponent_bits), y = operand(fraction_bits, exponent_bits), n = next(); \
     __int128 wide = (unsigned __int128)next() << 64; \
     T a, b; \
+    int exponent; \
     memcpy(&a, &x, sizeof a), memcpy(&b, &y, sizeof b); \
     n >>= next() % 64, n <<= next() % 64, wide = (wide | n) >> next() % 128; \
     note_float(0, a + b), note_float(1, a - b), note_float(2, a * b), note_float(3, a / b); \
@@ -50,6 +52,10 @@ static void note_float(unsigned kind, double value)
     note_float(5, (float)a), note_float(6, (T)n), note_float(6, (T)(long)n); \
     note_float(7, (T)(int)n), note_float(7, (T)(unsigned)n); \
     note_float(8, (T)wide), note_float(8, (T)(unsigned __int128)wide); \
+    note_float(14, floor(a)), note_float(14, ceil(a)), note_float(15, round(a)), note_float(15, trunc(a)); \
+    note_float(16, sqrt(a)), note_float(16, sqrtf(a)), note_float(17, fmod(a, b)); \
+    note_float(18, ldexp(a, (int)(next() % 2200) - 1100)), note_float(18, frexp(a, &exponent)); \
+    note(18, exponent), note_float(19, fmin(a * 1.5, 1) + fmax(1, b * 1.5)); \
     if (a > -0x1p31 && a < 0x1p31) note(9, (int)a); \
     if (a > -0x1p63 && a < 0x1p63) note(10, (long)a); \
     if (a > -1 && a < 0x1p64) note(11, (u64)a); \
@@ -62,13 +68,13 @@ int main(void)
     _Complex double z = __builtin_complex(3 * one, 4 * one), far = __builtin_complex(infinite, infinite);
     _Complex double results[] = { z * z, z * z / z, z / (z - z), z / far, far * z };
 
-    for (unsigned round = 0; round < ROUNDS; round++) {
+    for (unsigned turn = 0; turn < ROUNDS; turn++) {
         TRY(double, 52, 11);
         TRY(float, 23, 8);
     }
     for (unsigned i = 0; i < 5; i++)
         note_float(13, __real__ results[i]), note_float(13, __imag__ results[i]);
-    for (unsigned kind = 0; kind < 14; kind++)
+    for (unsigned kind = 0; kind < 20; kind++)
         printf("%u %llx\n", kind, sums[kind]);
     return 0;
 }

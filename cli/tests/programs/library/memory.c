@@ -16,7 +16,7 @@ static void sort(unsigned count)
     struct wide *wide = calloc(1, sizeof *wide);
     struct odd *odd = malloc(count * sizeof *odd);
     unsigned *keys = aligned_alloc(64, 64 + count * 64);
-    char **names = NULL;
+    char **names = NULL, **missing = alloca(sizeof *missing);
 
     assert((uintptr_t)keys % 64 == 0);
     for (unsigned i = 0; i < count; i++) {
@@ -39,7 +39,8 @@ static void sort(unsigned count)
 
         printf("%u %s %s %d, ", keys[i], wide[i].name, odd[i].name, (int)(found - names));
     }
-    printf("%d\n", bsearch(&(char *){ "n1000" }, names, count, sizeof *names, by_text) == NULL);
+    *missing = "n1000";
+    printf("%d\n", bsearch(missing, names, count, sizeof *names, by_text) == NULL);
     free(wide);
 }
 
