@@ -119,7 +119,8 @@ fn a_failed_assertion_is_a_trap_at_its_line() {
 fn the_hosts_other_headers_agree_with_the_librarys() {
     let ours = ["assert", "ctype", "errno", "stdio", "stdlib", "string", "stillpoint"];
     let theirs = [
-        "alloca", "arpa/inet",
+        "alloca",
+        "arpa/inet",
         "endian",
         "fcntl",
         "inttypes",

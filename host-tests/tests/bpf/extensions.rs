@@ -54,6 +54,23 @@ fn a_jump_table_holds_offsets_into_the_section_that_uses_it() {
 }
 
 #[test]
+fn a_label_may_be_known_only_by_its_distance_from_another() {
+    for clang in [22, 23].into_iter().filter_map(Clang::version) {
+        let object = clang.with(&["-mcpu=v4"]).source(
+            "volatile int sum;
+             int entry(u8 *mem) {
+                 static const int distances[] = { &&one - &&none, &&both - &&none };
+                 goto *(&&none + distances[mem[0] + 1]);
+             both: sum += 2;
+             one: sum += 1;
+             none: return sum;
+             }",
+        );
+        check_image(&read_elf(&object), Ok(3));
+    }
+}
+
+#[test]
 fn may_goto_jumps_once_a_call_has_spent_its_budget() {
     check("again: may_goto out; add r0, 1; jlt r0, 10, again; out: exit", Ok(10));
     let spend = "spend: may_goto out; add r0, 1; ja spend; out: may_goto +1; mov r0, 0; exit";

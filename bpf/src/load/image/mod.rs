@@ -137,7 +137,7 @@ pub struct Image<'a> {
     pub(crate) signatures: Map<'a, u32, Prototype>,
     /// The bytes under `r10` that the function which starts at a slot is declared to use.
     pub(crate) frames: Map<'a, u32, u32>,
-    /// The slots that a pointer refers to, in order. Only these can be the target of a `gotox`.
+    /// The slots that a pointer refers to, in order.
     pub(crate) labels: Vec<'a, u32>,
     pub(crate) strings: Strings<'a>,
     /// Whether it was ELF. Other inputs start at their first instruction unless they name an `entry`.

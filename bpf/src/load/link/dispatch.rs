@@ -18,12 +18,12 @@
 //!                         ja search
 //! ```
 //!
-//! No jump is indirect, so no value and no misprediction can take one to anything but a label.
+//! No jump is indirect, so no value and no misprediction can take one to anything but the start of an instruction of the same function.
 
-use stillpoint_mem::{Id, Vec};
+use stillpoint_mem::{Fallible, Id, Vec};
 
 use super::ImageLinker;
-use crate::load::image::ImageFunction;
+use crate::load::image::{ImageFunction, Referent};
 use crate::model::*;
 
 /// The register for the function's address less the target's. It is free between calls.
@@ -36,7 +36,7 @@ const STRAY: [Inst; 3] = [
     Inst::Exit,
 ];
 
-impl ImageLinker<'_, '_, '_> {
+impl<'a> ImageLinker<'_, '_, 'a> {
     /// Ends the function that has just been translated with the search, if it has a `gotox`.
     #[inline(never)]
     pub(super) fn add_dispatch(
@@ -55,10 +55,7 @@ impl ImageLinker<'_, '_, '_> {
         let stray = self.next_pc();
         self.code.insts.raw().extend(STRAY)?;
         let search = self.next_pc();
-        let labels = &self.image.labels;
-        let [low, high] =
-            [source.start, source.end].map(|it| labels.partition_point(|&slot| slot < it));
-        self.add_search(&labels[low..high], source, start, stray)?;
+        self.add_search(&self.labels(source)?, source, start, stray)?;
 
         let mut by_register = [None; Reg::COUNT];
         while let Some((pc, reg)) = self.indirect_jumps.pop() {
@@ -74,6 +71,32 @@ impl ImageLinker<'_, '_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// The slots that a `gotox` of this function may go to, in order.
+    ///
+    /// Those are the ones whose address the program holds. But code that takes the address of a label may
+    /// add the difference of two others to it, and clang leaves no trace of those two. Any instruction
+    /// may then be one.
+    fn labels(&self, source: &ImageFunction) -> Fallible<Vec<'a, u32>> {
+        let image = self.image;
+        // For `&&label` in code, clang loads from a jump table with that one entry.
+        let takes_a_label = |slot: u32| match image.relocations.get(&slot) {
+            Some(&Referent::Data { section, .. }) => {
+                let table = &image.data[section as usize];
+                table.pointers.len() == 1 && image.strings.get(table.name) == ".jumptables"
+            }
+            _ => false,
+        };
+        let (slots, mut labels) = (source.start..source.end, Vec::new(*self.bodies.allocator()));
+        if slots.clone().any(takes_a_label) {
+            labels.extend(slots.filter(|&slot| !image.slots[slot as usize].is_continuation()))?;
+        } else {
+            let [low, high] =
+                [slots.start, slots.end].map(|it| image.labels.partition_point(|&slot| slot < it));
+            labels.extend_from_slice(&image.labels[low..high])?;
+        }
+        Ok(labels)
     }
 
     fn add_search(
