@@ -26,6 +26,7 @@ char *strpbrk(const char *, const char *) __attribute__((__pure__));
 size_t strspn(const char *, const char *) __attribute__((__pure__));
 size_t strcspn(const char *, const char *) __attribute__((__pure__));
 
+void *mempcpy(void *, const void *, size_t);
 char *strcpy(char *, const char *);
 char *stpcpy(char *, const char *);
 char *strncpy(char *, const char *, size_t);

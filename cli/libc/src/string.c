@@ -108,6 +108,11 @@ __EXPORT char *strpbrk(const char *s, const char *set)
     return *s ? (char *)s : NULL;
 }
 
+__EXPORT void *mempcpy(void *to, const void *from, size_t n)
+{
+    return (char *)memcpy(to, from, n) + n;
+}
+
 __EXPORT char *stpcpy(char *to, const char *from)
 {
     while ((*to = *from++))

@@ -15,7 +15,7 @@ use crate::output::note_text;
 
 const OLDEST: u32 = 14;
 /// Each row is for a version and all later ones, and overrides those above it.
-const FLAGS: [(u32, &[&str]); 7] = [
+const FLAGS: [(u32, &[&str]); 8] = [
     // Without `-fno-builtin`, clang makes a `memset` of a loop, and before version 23 then refuses it.
     (0, &["-target", "bpf", "-O2", "-g", "-fno-builtin", "-mcpu=v3"]),
     // The loader could only guess the size of a frame from the code.
@@ -27,6 +27,9 @@ const FLAGS: [(u32, &[&str]); 7] = [
     // The linker would make a search of the table's jump, and clang's own needs no load.
     (22, &["-fno-jump-tables"]),
     (23, &["-mllvm", "-bpf-allows-libcalls"]),
+    // Old C calls `malloc` or `memset` undeclared, and only a built-in then gets the right type. Our
+    // `memcpy` allows overlap, and clang's does not.
+    (23, &["-fbuiltin", "-fno-builtin-memcpy"]),
 ];
 /// Where Debian keeps the `asm/` headers that `<linux/bpf.h>` needs. For eBPF, clang does not look.
 const SYSTEM_HEADERS: &str = "/usr/include/x86_64-linux-gnu";
@@ -92,7 +95,9 @@ impl Clang {
         let program =
             if is_searched_for { self.program.clone() } else { path::absolute(&self.program)? };
         let mut command = self.command(&program);
-        command.current_dir(&self.folder).args(["-nostdlibinc", "-D__STILLPOINT_LIBRARY", "-I"]);
+        command.current_dir(&self.folder);
+        // clang would make of the library's `strlen` a call of `strlen`.
+        command.args(["-fno-builtin", "-nostdlibinc", "-D__STILLPOINT_LIBRARY", "-I"]);
         let output = self.run(command.arg(library::headers_in(LIBRARY.as_ref())), &path)?;
         let messages = String::from_utf8_lossy(&output.stderr);
         ensure!(

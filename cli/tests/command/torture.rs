@@ -27,9 +27,6 @@ const FLAGS: [&str; 5] = [
     "-Wno-return-mismatch",
 ];
 
-/// Tests that pass natively, and that the rules of managed eBPF stop: each with its fault and its cause.
-const STOPPED: &[(&str, &str, &str)] = &[];
-
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Verdict {
     Passed,
@@ -39,7 +36,6 @@ enum Verdict {
     Refused,
     /// It relies on GCC, and fails when this clang compiles it for the host too.
     FailsNatively,
-    Stopped,
     Wrong,
 }
 
@@ -70,14 +66,14 @@ fn passes_natively(test: &Path, clang: &Clang, folder: &Folder) -> bool {
     let succeeds = |command: &mut Command| {
         Outcome::of(command.current_dir(folder.path("")), "").status == Some(0)
     };
-    let flags = ["-O2", "-fno-builtin", "-fPIE", "-c", "-o", "native.o"];
+    let flags = ["-O2", "-fPIE", "-c", "-o", "native.o"];
     succeeds(Command::new(clang.program()).args(flags).args(flags_of(test)).arg(test))
         && succeeds(Command::new("cc").args(["native.o", "-lm", "-o", "native"]))
         && succeeds(Command::new("timeout").args(["60", "./native"]))
 }
 
 /// The verdict, and what the command said if that is not `Passed`.
-fn judge(test: &Path, name: &str, clang: &Clang) -> (Verdict, String) {
+fn judge(test: &Path, clang: &Clang) -> (Verdict, String) {
     let folder = Folder::new();
     let mut build = folder.command("build -o p.a");
     build.arg(test).args(flags_of(test).iter().map(|flag| format!("--cflag={flag}")));
@@ -97,10 +93,8 @@ fn judge(test: &Path, name: &str, clang: &Clang) -> (Verdict, String) {
     let all_say = |status, words: &str| {
         outcomes.iter().all(|it| it.status == Some(status) && it.stderr.contains(words))
     };
-    let is_stopped = |&(listed, fault, _): &(&str, &str, &str)| listed == name && all_say(3, fault);
     let verdict = match () {
         _ if all_say(1, "unknown extern") || all_say(1, "not supported") => Verdict::Refused,
-        _ if STOPPED.iter().any(is_stopped) => Verdict::Stopped,
         // Only a result or a fault can be excused, and never a crash of the command.
         _ if matches!(failure.status, Some(0 | 3)) && !passes_natively(test, clang, &folder) => {
             Verdict::FailsNatively
@@ -124,7 +118,7 @@ fn none_goes_wrong() {
     let work = || {
         while let Some(test) = next() {
             let name = test.file_stem().unwrap().to_str().unwrap();
-            let (verdict, said) = judge(test, name, &clang);
+            let (verdict, said) = judge(test, &clang);
             if !said.is_empty() {
                 println!("{name}: {verdict:?}: {}", said.trim_end());
             }
