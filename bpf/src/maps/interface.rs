@@ -184,7 +184,8 @@ impl MapView<'_> {
         self.map.remove(key)
     }
 
-    /// Calls `visit` with each key and its value for the instance's current CPU.
+    /// Calls `visit` with each key and its value for the instance's current CPU. An LRU table that is
+    /// not shared starts with its least recently used entry.
     pub fn for_each(&mut self, mut visit: impl FnMut(&[u8], &[u8])) {
         self.map.for_each(&mut visit);
     }

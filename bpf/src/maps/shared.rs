@@ -11,7 +11,7 @@ use super::array::Array;
 use super::hash::{Hash, TableShape};
 use super::update::Update;
 use super::values::{ValueLayout, ValueRef};
-use super::{KeyBuffer, MapError, Quota, UpdateMode};
+use super::{MapError, Quota, UpdateMode};
 use crate::model::{Error, ErrorKind, Limits, MapDefinition};
 
 #[allow(
@@ -187,27 +187,26 @@ impl<'a> SharedMap<'a> {
     /// Calls `visit` with each key. One that is there throughout comes exactly once, and one that is
     /// added or removed meanwhile may come or not.
     pub fn for_each_key(&self, mut visit: impl FnMut(&[u8])) {
-        self.keys().for_each(|key| visit(&key));
-    }
-
-    fn keys(&self) -> impl Iterator<Item = KeyBuffer> {
-        let (places, hash) = match self.table() {
-            Table::Array(_) => (self.0.definition.max_entries, None),
-            Table::Hash(hash) => (hash.places(), Some(hash)),
-        };
-        let index = |place: u32| Some(place.to_le_bytes().into_iter().collect());
-        (0..places)
-            .filter_map(move |place| hash.map_or_else(|| index(place), |it| it.key_at(place)))
+        match self.table() {
+            Table::Array(_) => {
+                (0..self.0.definition.max_entries).for_each(|index| visit(&index.to_le_bytes()));
+            }
+            Table::Hash(hash) => hash.keys(self.is_shared()).for_each(|key| visit(&key)),
+        }
     }
 
     /// Calls `visit` with each key, as [`for_each_key`](Self::for_each_key) does, and with a copy of its
     /// value for `cpu`. The room for that copy comes from the allocator.
     pub fn for_each(&self, cpu: u32, mut visit: impl FnMut(&[u8], &[u8])) -> Result<(), MapError> {
         let mut value = Vec::filled(self.0.definition.value_size as usize, 0, self.0.memory())?;
-        self.keys().try_for_each(|key| match self.get(&key, cpu, &mut value) {
-            Err(MapError::NotFound) => Ok(()),
-            read => read.map(|()| visit(&key, &value)),
-        })
+        let mut outcome = Ok(());
+        self.for_each_key(|key| {
+            outcome = outcome.and_then(|()| match self.get(key, cpu, &mut value) {
+                Err(MapError::NotFound) => Ok(()),
+                read => read.map(|()| visit(key, &value)),
+            });
+        });
+        outcome
     }
 }
 

@@ -74,6 +74,21 @@ fn entries_move_to_any_map_that_holds_them() {
 }
 
 #[test]
+fn an_lru_table_keeps_the_order_in_which_it_evicts() {
+    let object = object("LRU_HASH", 3, "u8");
+    with_supervisor(CHECKED, |supervisor| {
+        supervisor.fill(&object, ExecutionTier::Fast);
+        assert_eq!(supervisor.run(), 10);
+        supervisor.replace(ProgramSource::Elf(&object), options(ExecutionTier::Fast), &[]).unwrap();
+        for key in [4, 5] {
+            let (key, value) = (&[key, 0, 0, 0], Some(&[10 * key][..]));
+            supervisor.act::<()>(Action::Update { map: "m", key, value }).unwrap();
+        }
+        assert_eq!(supervisor.values(), [10, 40, 50]);
+    });
+}
+
+#[test]
 fn a_map_that_cannot_hold_them_is_refused_unless_they_are_discarded() {
     for (old, new, max_entries, value, cause) in [
         ("HASH", "HASH", 2, "u8", "holds only 2"),

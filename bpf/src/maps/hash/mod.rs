@@ -178,13 +178,17 @@ impl<'a> Hash<'a> {
         Err(MapError::Busy)
     }
 
-    /// How many places there are for [`key_at`](Self::key_at).
-    pub fn places(&self) -> u32 {
-        self.trie.entries.issued()
+    /// The keys, by place. An LRU table that is not shared gives them from the least recently used, so
+    /// that a copy of it evicts in the same order.
+    pub fn keys(&self, is_shared: bool) -> impl Iterator<Item = KeyBuffer> {
+        let (entries, recency) = (&self.trie.entries, self.recency.as_ref().filter(|_| !is_shared));
+        let by_place = 0..if recency.is_none() { entries.issued() } else { 0 };
+        let by_use = recency.into_iter().flat_map(|recency| recency.in_order(entries));
+        by_place.chain(by_use).filter_map(|place| self.key_at(place))
     }
 
     /// The key that is in a place, if one is. A key stays in its place until it is removed.
-    pub fn key_at(&self, place: u32) -> Option<KeyBuffer> {
+    fn key_at(&self, place: u32) -> Option<KeyBuffer> {
         let words = self.trie.entries.get(place)?[KEY..].iter();
         let bytes = words.flat_map(|word| word.get().to_le_bytes());
         let key: KeyBuffer = bytes.take(self.definition.key_size as usize).collect();

@@ -79,6 +79,14 @@ impl Recency {
         }
     }
 
+    /// The entries of a table that is not shared, from the least recently used.
+    pub fn in_order(&self, entries: &Pool) -> impl Iterator<Item = u32> {
+        let oldest = self.oldest();
+        core::iter::successors(oldest, move |&entry| {
+            Some(neighbours(entries, entry).1).filter(|&next| Some(next) != oldest)
+        })
+    }
+
     /// Offers entries to `evict`, other than `spared`, until it accepts one. They need not be live.
     pub fn evict(
         &self,

@@ -34,7 +34,7 @@ fn get(table: &Hash, key: u8) -> Option<u8> {
 
 /// Its entries. Every record must be either in use or free, and none may be both.
 fn contents(table: &Hash) -> BTreeMap<u8, u8> {
-    let keys = (0..table.places()).filter_map(|place| table.key_at(place));
+    let keys = table.keys(true);
     let entries: BTreeMap<_, _> = keys.map(|key| (key[0], get(table, key[0]).unwrap())).collect();
     assert_eq!(table.len.get(), entries.len() as u64);
     let in_use = |pool: &Pool| {
@@ -128,7 +128,7 @@ fn a_listing_has_a_key_once_however_often_it_is_replaced() {
     race(
         || table(MapType::HASH, 2, &[1]),
         |table| [11, 12].map(|value| set(table, 1, value, UpdateMode::Any)),
-        |table| (0..table.places()).filter_map(|it| table.key_at(it)).count(),
+        |table| table.keys(true).count(),
         |_, listed, entries| assert_eq!((listed, entries), (1, [(1, 12)].into())),
     );
 }
