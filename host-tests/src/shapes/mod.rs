@@ -71,7 +71,9 @@ fn compile_ebpf(
     let program =
         Program::new(&Image::from_assembly(source, memory)?, &Helpers::<()>::new(memory))?;
     on_start();
-    let program = program.compile(&CompileOptions::new().tier(tier), &MappedCode)?;
+    // With less stack the fast tier would take over some large shapes, and the two sizes would not compare.
+    let options = CompileOptions::new().tier(tier).stack(usize::MAX);
+    let program = program.compile(&options, &MappedCode)?;
     let ((maps, lines), code) = program.tables().zip(program.machine_code()).ok_or("no code")?;
     Ok((maps.len() + lines.len(), code.len()))
 }
