@@ -2,10 +2,10 @@
 
 use std::ptr::NonNull;
 
-use stillpoint_bpf::{Call, Error, Handle, Helpers, Image, Loan, Object, Program, Ptr, Trap};
+use stillpoint_bpf::{Trap, *};
 
 use crate::bpf::canary::{Fenced, FencedBytes};
-use crate::bpf::generate::MIN_MEMORY;
+use crate::bpf::generate::{MIN_MEMORY, boundary};
 use crate::guard::forbid_global;
 
 /// The entry that reads a program's globals for the comparison.
@@ -14,12 +14,12 @@ pub const AUDIT: &str = "audit";
 /// The context of the helpers that generated programs call.
 pub struct Host {
     kept: Option<Handle>,
-    pub(super) lendable: [FencedBytes; 2],
+    pub(super) lendable: [FencedBytes; 3],
 }
 
 impl Default for Host {
     fn default() -> Host {
-        Host { kept: None, lendable: [1, 2].map(|byte| FencedBytes::new(&[byte; MIN_MEMORY])) }
+        Host { kept: None, lendable: [1, 2, 3].map(|byte| FencedBytes::new(&[byte; MIN_MEMORY])) }
     }
 }
 
@@ -47,22 +47,88 @@ fn helpers() -> Result<Helpers<'static, Host>, Error> {
     helpers.add_named("host_fill", |call: &mut Call<Host>, at: Ptr, len: u64| {
         call.scope.bytes_mut(at, len).map(|bytes| bytes.fill(len as u8))
     })?;
-    helpers.add_named(
-        "host_lend",
-        |call: &mut Call<Host>, which: usize| -> Result<Option<Loan>, Trap> {
-            let Some(buffer) = call.context.lendable.get_mut(which) else { return Ok(None) };
-            // SAFETY: the context outlives the call, and uses its buffers only after it.
-            unsafe { call.scope.lend(NonNull::from(buffer.bytes()), true) }.map(Some)
-        },
-    )?;
-    Ok(helpers)
+    helpers.add_named("host_lend", lend)?;
+    helpers.add_named("host_return", |_: &mut Call<Host>, EndedLoan(bytes): EndedLoan| bytes.len())?;
+    helpers.add_named("host_resize", resize)?;
+    helpers.add_named("host_repeat", repeat)?;
+    add_direct_helpers(&mut helpers).map(|()| helpers)
+}
+
+fn lend(call: &mut Call<Host>, which: usize) -> Result<Option<Loan>, Trap> {
+    let Some(buffer) = call.context.lendable.get_mut(which) else { return Ok(None) };
+    // SAFETY: the context outlives the call, and uses its buffers only after it.
+    unsafe { call.scope.lend(NonNull::from(buffer.bytes()), true) }.map(Some)
+}
+
+/// Moves the start and the end of the packet by so many bytes. Gives 0 if they fit.
+fn resize(call: &mut Call<Host>, packet: PacketRef, head: u64, tail: u64) -> Result<u64, Trap> {
+    let (PacketBounds { data, end, .. }, _) = call.scope.packet_bounds(packet)?;
+    let (data, end) = (data.wrapping_add(head as usize), end.wrapping_add(tail as usize));
+    Ok(call.scope.resize_packet(packet, PacketBounds { metadata: data, data, end }).is_err().into())
+}
+
+/// Calls back up to three times, and gives what the last round returned.
+fn repeat(
+    call: &mut Call<Host>,
+    _: Passed<0>,
+    _: Passed<1>,
+    _: Passed<2>,
+    round: Callback,
+    count: u64,
+) -> Result<Step<(u64, Loan)>, Trap> {
+    if round.cursor == count % 4 {
+        return Ok(Step::Return(round.result.unwrap_or(0)));
+    }
+    let loan = lend(call, round.cursor as usize % 2)?.expect("there are two such buffers");
+    Ok(Step::Call { cursor: round.cursor + 1, arguments: (round.cursor, loan) })
+}
+
+fn add_direct_helpers(helpers: &mut Helpers<'static, Host>) -> Result<(), Error> {
+    type Direct<'c> = DirectCall<'c, Host>;
+    let sum = |_: &mut Direct, bytes: Bytes, _: u64| bytes.iter().map(u64::from).sum::<u64>();
+    helpers.add_direct(10, sum)?;
+    helpers.add_direct_named("direct_sum", sum)?;
+    helpers.add_direct_named("direct_word", |_: &mut Direct, bytes: Bytes<Fixed<8>>| {
+        u64::from_le_bytes(bytes.to_array())
+    })?;
+    helpers.add_direct_named("direct_fill", |_: &mut Direct, to: BytesMut, len: u64| {
+        to.fill(len as u8)
+    })?;
+    helpers.add_direct_named("direct_clear", |_: &mut Direct, to: BytesMut, _: u64| to.fill(0))?;
+    let copy = |_: &mut Direct, to: BytesMut, _: u64, from: Bytes, _: u64| to.copy_from(from);
+    helpers.add_direct_named("direct_move", copy)?;
+    let entry = |_: &mut Direct, map: MapId, key: Bytes<MapKey>, value: Bytes<MapValue>| {
+        map.index + key.iter().chain(value.iter()).map(usize::from).sum::<usize>()
+    };
+    helpers.add_direct_named("direct_entry", entry)?;
+    helpers.add_direct_named("direct_context", |_: &mut Direct, it: ContextRef| it.bytes().len())
+}
+
+/// The context of the entry, which the name of its section stands for.
+fn context_of(source: &str) -> ContextLayout {
+    let hook = ContextLayout::of_size(boundary::HOOK_DATA.end)
+        .pointer(0..4, PacketPointer::Data)
+        .pointer(4..8, PacketPointer::End)
+        .pointer(8..12, PacketPointer::Metadata)
+        .writable(boundary::HOOK_WRITABLE)
+        .pointer(boundary::HOOK_DATA, PacketPointer::Data);
+    let size = MIN_MEMORY as u32;
+    let layout = |line: &str| match line.strip_prefix(".section ")? {
+        "xdp" => Some(ContextLayout::XDP),
+        boundary::HOOK => Some(hook),
+        boundary::TAP => Some(hook.read_only_packet()),
+        boundary::REGISTERS => Some(ContextLayout::of_size(size).writable(0..48).writable(52..size)),
+        _ => None,
+    };
+    source.lines().find_map(layout).unwrap_or(ContextLayout::MEMORY)
 }
 
 /// A generated program with its helpers.
 pub fn link(source: &str) -> Result<Program<'static, Host>, Error> {
     let has_audit = source.lines().any(|line| line.strip_suffix(':') == Some(AUDIT));
-    let entries: &[_] = if has_audit { &["entry", AUDIT] } else { &[] };
+    let entries = [("entry", context_of(source)), (AUDIT, ContextLayout::MEMORY)];
+    let entries = &entries[..1 + usize::from(has_audit)];
     forbid_global(|| {
-        Program::with_entries(&Image::from_assembly(source, &Fenced)?, &helpers()?, entries)
+        Program::with_contexts(&Image::from_assembly(source, &Fenced)?, &helpers()?, entries)
     })
 }

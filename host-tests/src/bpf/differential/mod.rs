@@ -32,6 +32,8 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 const GLIMPSE: Duration = Duration::from_millis(2);
 /// One in so many programs goes through the checkers even though all that it does is compared.
 const CHECK_EVERY: u64 = 7;
+/// One in so many is compiled to count its fuel.
+const METER_EVERY: u64 = 5;
 
 /// How a program compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,6 +125,7 @@ impl Variant {
 
     fn apply(self, options: CompileOptions, seed: u64) -> CompileOptions {
         let options = options.target(self.target(seed));
+        let options = if seed.is_multiple_of(METER_EVERY) { options.metered() } else { options };
         match self {
             Variant::Baseline | Variant::Native | Variant::Hardened => options,
             Variant::Trusted | Variant::TrustedNative => options.trusted(),
@@ -198,7 +201,10 @@ fn compare_with(
     if oracle.expected.has_corrupt_heap {
         return Comparison::Different(Engine::Interp, "it leaves a corrupt heap".into());
     }
-    let variant = Variant::of(seed, || author == Author::Generator && oracle.allows_unchecked());
+    // Unchecked code has plain addresses, which do not move with the start of a packet.
+    let variant = Variant::of(seed, || {
+        author == Author::Generator && !source.contains("host_resize") && oracle.allows_unchecked()
+    });
     let mut hit_limit = oracle.expected.limit.is_some();
     for &engine in engines {
         let mut program = alter(&program);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stillpoint_bpf::{FaultKind, Instance, Limits, Program};
+use stillpoint_bpf::{Fault, FaultKind, Input, Instance, Limits, Packet, Program};
 
 use super::host::{AUDIT, Host};
 use crate::bpf::canary::FencedBytes;
@@ -61,6 +61,25 @@ fn entries(instance: &mut Instance<'static, Host>, map: &str) -> String {
     entries.join(" ")
 }
 
+/// Calls the first entry. With `wants_room` a packet gets some at both ends, and so takes the longer way in.
+fn call_entry(
+    instance: &mut Instance<'static, Host>,
+    memory: &mut [u8],
+    wants_room: bool,
+) -> Result<u64, Fault> {
+    const ROOM: usize = 8;
+    let (entry, ..) = instance.program().entries().next().expect("a program has an entry");
+    if !wants_room || !instance.program().context(entry).is_some_and(|it| it.has_packet()) {
+        return call(instance, memory);
+    }
+    let mut buffer = FencedBytes::new(&[&[1; ROOM][..], memory, &[2; ROOM]].concat());
+    let data = ROOM..ROOM + memory.len();
+    let mut packet = Packet::new(buffer.bytes(), data.clone());
+    let result = forbid_global(|| instance.call_with(entry, Input::packet(&mut packet)));
+    memory.copy_from_slice(&buffer.bytes()[data]);
+    result
+}
+
 fn is_limit(kind: &FaultKind) -> bool {
     matches!(kind, FaultKind::Timeout | FaultKind::StackOverflow | FaultKind::OutOfMemory)
 }
@@ -77,6 +96,9 @@ impl Transcript {
         let Ok(mut instance) = forbid_global(|| Instance::new(program, host, limits)) else {
             return Transcript { limit: Some(FaultKind::OutOfMemory), ..Transcript::default() };
         };
+        if random.u32(..4) == 0 {
+            program.maps().for_each(|(name, _)| drop(instance.share_map(name)));
+        }
         let mut transcript = Transcript::default();
         for number in 0..CALLS {
             instance.set_cpu(number);
@@ -101,7 +123,7 @@ impl Transcript {
     ) {
         let (program, mut memory) = (instance.program().clone(), FencedBytes::new(input));
         let watch = patience.map(|patience| watchdog::watch(instance.canceller(), patience));
-        let result = call(instance, memory.bytes());
+        let result = call_entry(instance, memory.bytes(), number == 1);
         let audit = program.entry(AUDIT).map(|audit| {
             forbid_global(|| instance.call(audit, &mut [])).map_err(|fault| fault.kind())
         });

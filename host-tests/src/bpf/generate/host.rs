@@ -37,7 +37,7 @@ pub fn sum_of_pointers(w: &mut Writer) {
         emit!(w, "add r1, {skip}");
     };
     locate(w);
-    emit!(w, "mov r2, 8; call host_sum");
+    emit!(w, "mov r2, 8; call {}", w.pick(&["host_sum", "direct_sum"]));
     locate(w);
     emit!(w, "ldxdw r1, [r1]");
     (0..8).for_each(|_| emit!(w, "mov r2, r1; and r2, 255; sub r0, r2; rsh r1, 8"));

@@ -31,7 +31,7 @@ pub fn declare(w: &mut Writer) {
 }
 
 /// Writes a key in the frame or in a global, and gives the code that points `r2` at it.
-fn key(w: &mut Writer) -> String {
+pub fn key(w: &mut Writer) -> String {
     let locate = match w.one_in(4).then(|| w.reserve(16, 400)).flatten() {
         Some(below) => format!("mov r2, r10; add r2, -{below}"),
         None => "lddw r2, key".into(),

@@ -19,6 +19,7 @@ macro_rules! emit {
     }};
 }
 
+pub(super) mod boundary;
 mod control;
 mod far;
 mod host;
@@ -109,8 +110,10 @@ struct Body {
     frame_used: usize,
     /// The entry's memory and its length.
     memory: Option<(Variable, Variable)>,
-    /// The entry's XDP context.
+    /// The entry's context, if that has a packet.
     context: Option<Variable>,
+    /// Whether it has the further fields of [`boundary::HOOK`].
+    is_hook: bool,
     /// The label of its `exit` code.
     end: String,
     nesting: u32,
@@ -422,10 +425,17 @@ impl Writer {
     }
 
     fn entry(&mut self) {
-        let is_xdp = self.one_in(4);
-        emit!(self, ".section {}", if is_xdp { "xdp" } else { ".text" });
+        let section = match self.random.u32(..32) {
+            0..6 => "xdp",
+            6..11 => boundary::HOOK,
+            11 => boundary::TAP,
+            12..14 => boundary::REGISTERS,
+            _ => ".text",
+        };
+        emit!(self, ".section {section}");
         self.begin("entry");
-        if is_xdp {
+        self.body.is_hook = [boundary::HOOK, boundary::TAP].contains(&section);
+        if self.body.is_hook || section == "xdp" {
             self.body.context = Some(self.declare_hidden(1));
             emit!(self, "ldxw r2, [r1+4]; ldxw r1, [r1+{}]; sub r2, r1", self.pick(&[0, 8]));
         }

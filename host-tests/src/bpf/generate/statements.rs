@@ -3,7 +3,7 @@
 use super::numbers::{LOADS, SIZES};
 use super::pointers::Field;
 use super::{
-    BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, control, far, host, maps,
+    BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, boundary, control, far, host, maps,
 };
 
 pub type Statement = fn(&mut Writer);
@@ -38,6 +38,12 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (1, host::sum_of_pointers),
     (3, host::reread_context),
     (4, host::packet_header),
+    (3, boundary::context_field),
+    (2, boundary::direct_helper),
+    (1, boundary::clear_fields),
+    (2, boundary::callback),
+    (1, boundary::ended_loan),
+    (3, boundary::resized_packet),
     (6, far::boundaries),
     (2, far::hidden_number),
     (2, maps::change),
