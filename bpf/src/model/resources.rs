@@ -116,8 +116,9 @@ impl Limits {
         Limits { fuel: Some(instructions), ..self }
     }
 
-    /// Takes all the memory that hash tables can need when they are made, so that no update calls the
-    /// allocator. Likewise an instance takes all of its [`heap`](Self::heap), if its program can use one.
+    /// Takes beforehand all the memory that runs can need, so that none calls the allocator: a hash table
+    /// for all its entries, and an instance for all its [`loans`](Self::loans) and
+    /// [`handles`](Self::handles), and its [`heap`](Self::heap) if the program can use one. So lower those.
     pub fn reserved(self) -> Self {
         Limits { is_reserved: true, ..self }
     }

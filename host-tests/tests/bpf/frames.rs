@@ -140,13 +140,12 @@ fn a_chain_of_calls_at_linuxs_limits_runs() {
     }
 }
 
-/// Code with no frame that reads `count` different values twice, and leaves `r0` as it was. The opt
+/// Code with no frame that computes `count` different values twice, and leaves `r0` as it was. The opt
 /// tier keeps them all in between.
-fn reading_twice(count: usize) -> String {
-    let read =
-        |i| format!("ldxb r2, [r6+{}]; mul r2, {}; xor r0, r2; mul r0, 3;", i % 64, 77 + 2 * i);
-    let pass: String = (0..count).map(read).collect();
-    format!("mov r7, r0; mov r0, 0; {pass} {pass} add r0, r7;")
+fn computing_twice(count: usize) -> String {
+    let step = |i| format!("mov r2, r8; mul r2, {}; xor r0, r2; mul r0, 3;", 77 + 2 * i);
+    let pass: String = (0..count).map(step).collect();
+    format!("ldxb r8, [r6]; mov r7, r0; mov r0, 0; {pass} {pass} add r0, r7;")
 }
 
 #[test]
@@ -156,7 +155,7 @@ fn values_that_only_the_optimiser_keeps_do_not_overflow_the_stack() {
     for (depth, count) in alone.chain([(LINUX_DEPTH, 50), (LINUX_DEPTH, 100)]) {
         let function = |level| {
             let call = if level + 1 < depth { format!("call f{};", level + 1) } else { "".into() };
-            format!("f{level}: mov r6, r1; {call} add r0, 1; {} exit;", reading_twice(count))
+            format!("f{level}: mov r6, r1; {call} add r0, 1; {} exit;", computing_twice(count))
         };
         let source: String = (0..depth).map(function).collect();
         check_defaults(&assemble(&lines(&source)), depth as u64);
@@ -173,12 +172,12 @@ fn the_opt_tier_gives_way_only_where_that_helps() {
         };
         size(Tier::Opt) != size(Tier::Fast)
     };
-    let wide = format!("mov r6, r1; {} exit;", reading_twice(600));
+    let wide = format!("mov r6, r1; {} exit;", computing_twice(600));
     assert!(!is_optimised(&wide, CompileOptions::new()));
     assert!(is_optimised(&wide, CompileOptions::new().stack(16 << 10)));
     // Neither tier's frame fits.
     assert!(is_optimised(&wide, CompileOptions::new().stack(4 << 10)));
-    let recursive = format!("f: mov r6, r1; {} call f; exit;", reading_twice(100));
+    let recursive = format!("f: mov r6, r1; {} call f; exit;", computing_twice(100));
     assert!(is_optimised(&recursive, CompileOptions::new()));
 }
 

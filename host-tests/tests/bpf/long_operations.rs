@@ -6,7 +6,7 @@ use stillpoint_bpf::*;
 use stillpoint_tests::bpf::{Engine, assemble, call, compile_c, instantiate, limits, load};
 use stillpoint_tests::tripwire::Tripwire;
 
-use crate::check_image;
+use crate::{check_image, lines};
 
 const SIZE: usize = 1 << 20;
 /// The longest step is that of zeroing, 128 KiB.
@@ -120,6 +120,25 @@ fn an_update_during_which_the_run_is_cancelled_is_whole_and_the_last() {
             assert!(map.get(&[0; 4]).unwrap() == memory, "{kind} {engine:?}");
             assert!(!map.get(&[1, 0, 0, 0]).is_some_and(|it| it.contains(&2)), "{kind} {engine:?}");
         }
+    }
+}
+
+#[test]
+fn a_cancel_stops_an_update_of_a_value_larger_than_linux_allows() {
+    const HUGE: usize = 16 << 20;
+    let source = format!(
+        ".map m, array, 4, {HUGE}, 1, 0; mov r3, r1; lddw r1, m; mov r2, r10; add r2, -4; stw [r2], 0; \
+         mov r4, 0; call 2; exit"
+    );
+    for engine in Engine::selected() {
+        let wire = Tripwire::take();
+        let program = Program::new(&assemble(&lines(&source)), &Helpers::<()>::new(&wire)).unwrap();
+        let mut instance = instantiate(&engine.prepare(&program).unwrap(), &limits());
+        let (memory, canceller) = (wire.bytes(HUGE, 2), instance.canceller());
+        let (result, after) = wire.trip(&canceller, || instance.run(memory));
+        assert_eq!(result.unwrap_err().kind(), FaultKind::Timeout, "{engine:?}");
+        // One step reads 4 MiB and writes as many.
+        assert!(after <= 8 << 20, "{engine:?}: {after} bytes after the cancel");
     }
 }
 

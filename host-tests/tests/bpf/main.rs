@@ -32,6 +32,7 @@ mod pauses;
 mod polls;
 mod printk;
 mod program_types;
+mod reserved;
 mod rules;
 mod shared_maps;
 mod speculation;

@@ -48,7 +48,8 @@ fn helpers() -> Result<Helpers<'static, Host>, Error> {
         call.scope.bytes_mut(at, len).map(|bytes| bytes.fill(len as u8))
     })?;
     helpers.add_named("host_lend", lend)?;
-    helpers.add_named("host_return", |_: &mut Call<Host>, EndedLoan(bytes): EndedLoan| bytes.len())?;
+    helpers
+        .add_named("host_return", |_: &mut Call<Host>, EndedLoan(bytes): EndedLoan| bytes.len())?;
     helpers.add_named("host_resize", resize)?;
     helpers.add_named("host_repeat", repeat)?;
     add_direct_helpers(&mut helpers).map(|()| helpers)
@@ -117,7 +118,9 @@ fn context_of(source: &str) -> ContextLayout {
         "xdp" => Some(ContextLayout::XDP),
         boundary::HOOK => Some(hook),
         boundary::TAP => Some(hook.read_only_packet()),
-        boundary::REGISTERS => Some(ContextLayout::of_size(size).writable(0..48).writable(52..size)),
+        boundary::REGISTERS => {
+            Some(ContextLayout::of_size(size).writable(0..48).writable(52..size))
+        }
         _ => None,
     };
     source.lines().find_map(layout).unwrap_or(ContextLayout::MEMORY)

@@ -3,7 +3,8 @@
 use super::numbers::{LOADS, SIZES};
 use super::pointers::Field;
 use super::{
-    BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, boundary, control, far, host, maps,
+    BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, boundary, control, far, host,
+    maps,
 };
 
 pub type Statement = fn(&mut Writer);
