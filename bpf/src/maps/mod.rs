@@ -26,7 +26,7 @@ use crate::model::{Bytecode, Error, ErrorKind, Limits};
 /// The allocator of an instance's maps, which holds them all to one limit.
 type Quota<'a> = Shared<'a, Budget<Memory<'a>>>;
 type QuotaVec<'a, T> = Growable<T, Quota<'a>>;
-type KeyBuffer = heapless::Vec<u8, { MAX_KEY_BYTES as usize }>;
+type KeyBuffer = heapless::Vec<u8, MAX_KEY_BYTES>;
 
 /// Is shown each map of a new instance, with its name, and may supply it.
 pub(crate) type Bind<'b, 'a> = &'b mut dyn FnMut(&str, &mut MapSlot<'a>) -> Result<(), Error>;

@@ -163,8 +163,9 @@ fn keys_chosen_to_collide_under_the_default_secret_cost_a_logarithm() {
             let definition = MapDefinition::new(MapType::HASH, size as u32, 1, ENTRIES);
             let table = Hash::new(&definition, &Limits::new(), &quota).unwrap();
             let hashed = |key: &[u8; 8]| Key::new(&key[..size], table.secret).hash;
-            let keys =
-                (0u64..).map(u64::to_le_bytes).filter(|key| hashed(key) as u32 % ENTRIES == 0);
+            let keys = (0u64..)
+                .map(u64::to_le_bytes)
+                .filter(|key| (hashed(key) as u32).is_multiple_of(ENTRIES));
             let keys: Vec<_> = keys.take(ENTRIES as usize).collect();
             keys.iter()
                 .for_each(|it| table.update(&it[..size], &Update::by_host(&[0]), false).unwrap());
