@@ -18,7 +18,7 @@ use crate::model::{
 use crate::run::engine::Engine;
 use crate::run::interp::InterpEngine;
 #[cfg(feature = "fast")]
-use crate::run::native::{NativeEngine, NativeInstance};
+use crate::run::native::{Compiled, NativeEngine, NativeInstance};
 
 /// A program with its globals, heap and maps, which last from one call to the next.
 ///
@@ -109,22 +109,15 @@ impl<'a, C: 'a> Instance<'a, C> {
         let signal = Shared::new(Signal::default(), memory)?;
         #[cfg_attr(not(feature = "fast"), allow(unused_mut))]
         let mut maps = Maps::new(code, limits, memory, bind)?;
-        let (engine, interrupt) = match &program.compiled {
+        let engine = match &program.compiled {
             #[cfg(feature = "fast")]
-            Some(compiled) => {
-                let slots = maps.slots.as_mut_ptr();
-                #[allow(unsafe_code)]
-                // SAFETY: the instance keeps the slots where they are, and a call has it borrowed.
-                let instance =
-                    unsafe { NativeInstance::new(code, compiled, limits, signal.clone(), slots) }?;
-                let interrupt = instance.interrupt();
-                let engine = NativeEngine::new(instance, code.clone(), limits, signal.clone())?;
-                (AnyEngine::Native(Unique::new(engine, |it| it, memory)?), Some(interrupt))
-            }
-            _ => {
-                let engine = InterpEngine::new(code.clone(), limits, signal.clone())?;
-                (AnyEngine::Interp(Unique::new(engine, |it| it, memory)?), None)
-            }
+            Some(compiled) => Self::native_engine(code, compiled, limits, &signal, &mut maps)?,
+            _ => AnyEngine::Interp(InterpEngine::new(code, limits, &signal)?),
+        };
+        let interrupt = match &engine {
+            AnyEngine::Interp(_) => None,
+            #[cfg(feature = "fast")]
+            AnyEngine::Native(engine) => Some(engine.instance.interrupt()),
         };
         let mut own_contexts = Vec::new(memory);
         for layout in &code.contexts {
@@ -150,6 +143,26 @@ impl<'a, C: 'a> Instance<'a, C> {
             Instance { engine, host, own_contexts, shortcut: Shortcut::NONE, needs_general_call };
         instance.set_ingress(1, 0);
         instance.set_fuel(limits.fuel).map(|()| instance)
+    }
+
+    /// Not inlined, so that the caller's frame has no copy of the engine.
+    #[cfg(feature = "fast")]
+    #[inline(never)]
+    fn native_engine(
+        code: &Shared<'a, Bytecode<'a>>,
+        compiled: &Shared<'a, Compiled<'a>>,
+        limits: &Limits,
+        signal: &Shared<'a, Signal>,
+        maps: &mut Maps<'a>,
+    ) -> Result<AnyEngine<'a>, Error> {
+        let slots = maps.slots.as_mut_ptr();
+        #[allow(unsafe_code)]
+        // SAFETY: `make` passes one program's code and maps. The instance keeps the slots where they
+        // are, and a call has it borrowed.
+        let instance =
+            unsafe { NativeInstance::new(code, compiled, limits, signal.clone(), slots) }?;
+        let engine = NativeEngine::new(instance, code.clone(), limits, signal.clone())?;
+        Ok(AnyEngine::Native(Unique::new(engine, |it| it, code.memory())?))
     }
 
     /// Changes [`Limits::fuel`] for later runs. `None` is no limit.

@@ -15,7 +15,7 @@ use collect::Caller;
 use heap::{Shape, WORD_COST, WordHeap, index};
 use state::InterpState;
 
-use stillpoint_mem::{Fallible, Id, IdVec, Shared};
+use stillpoint_mem::{Fallible, Id, IdVec, Shared, Unique};
 
 use crate::model::*;
 use crate::run::engine::{Engine, EntryLoans};
@@ -61,24 +61,26 @@ pub struct InterpEngine<'a> {
 }
 
 impl<'a> InterpEngine<'a> {
+    /// Not inlined, so that the callers' frames have no copy of the engine.
+    #[inline(never)]
     pub fn new(
-        code: Shared<'a, Bytecode<'a>>,
+        code: &Shared<'a, Bytecode<'a>>,
         limits: &Limits,
-        signal: Shared<'a, Signal>,
-    ) -> Fallible<Self> {
+        signal: &Shared<'a, Signal>,
+    ) -> Fallible<Unique<'a, Self>> {
         let mut frame_uses = IdVec::new(code.memory());
         for function in code.functions.values() {
             let uses = function.pcs().map(|pc| FrameUse::of(&code.insts[pc]));
             frame_uses.push(uses.max().unwrap_or(FrameUse::None))?;
         }
-        let state = InterpState::new(&code, limits, signal.clone(), code.memory())?;
-        Ok(InterpEngine {
-            code,
-            signal,
-            state,
+        let engine = InterpEngine {
+            state: InterpState::new(code, limits, signal.clone(), code.memory())?,
+            code: code.clone(),
+            signal: signal.clone(),
             frame_uses,
             max_depth: limits.stack / STACK_PER_CALL,
-        })
+        };
+        Unique::new(engine, |it| it, code.memory())
     }
 
     pub fn set_stack(&mut self, bytes: usize) {

@@ -1,6 +1,7 @@
 //! The block that compiled code runs on: its state, its heap, and its sections and functions.
 
 use core::alloc::Layout;
+use core::mem::MaybeUninit;
 use core::num::NonZeroU64;
 use core::ptr::{self, NonNull};
 
@@ -50,11 +51,14 @@ pub(super) fn of_runtime(trap: runtime::Trap) -> Trap {
     })
 }
 
-fn new_heap<'a>(
+/// Not inlined, because a heap is large, and each move of one would cost its size in the caller's frame.
+#[inline(never)]
+fn make_heap<'a>(
+    place: &mut MaybeUninit<Heap<'a>>,
     code: &Shared<'a, Bytecode<'a>>,
     plan: &Plan<'_>,
     limits: &Limits,
-) -> Fallible<Heap<'a>> {
+) -> Fallible {
     let memory = code.memory();
     let mut config = Config::new(limits.heap);
     (config.stress, config.clock) = (NonZeroU64::new(limits.gc_stress.into()), limits.clock);
@@ -63,7 +67,7 @@ fn new_heap<'a>(
     config.is_reserved = limits.is_reserved && plan.uses_heap;
     let mut layouts = Vec::new(memory);
     layouts.extend(plan.objects.values().iter().map(|object| object.layout))?;
-    Heap::in_memory(memory, config, &layouts)
+    Heap::in_memory(memory, config, &layouts).map(|heap| _ = place.write(heap))
 }
 
 impl<'a> NativeInstance<'a> {
@@ -80,7 +84,6 @@ impl<'a> NativeInstance<'a> {
         map_slots: *mut MapSlot<'a>,
     ) -> Fallible<Self> {
         let (memory, plan) = (code.memory(), &compiled.plan);
-        let heap = new_heap(code, plan, limits)?;
         let loans = Loans::new(limits, plan.reads_limits, memory)?;
         let weak_thread = Shared::new(WeakThread::default(), memory)?;
         // SAFETY: the instance drops it.
@@ -97,9 +100,12 @@ impl<'a> NativeInstance<'a> {
         // zero, and lasts until `drop` has detached the thread.
         unsafe {
             let state = block.cast::<InstanceState<'a>>().as_ptr();
+            if make_heap(&mut *(&raw mut (*state).heap).cast(), code, plan, limits).is_err() {
+                memory.deallocate(block, layout);
+                return Err(OutOfMemory);
+            }
             state.expose_provenance();
             (&raw mut (*state).thread).write(Thread::for_target(&compiled.target));
-            (&raw mut (*state).heap).write(heap.into());
             (&raw mut (*state).direct).write(Default::default());
             (*state).run = ptr::from_ref(host).expose_provenance();
             (*state).map_slots = map_slots.expose_provenance();
