@@ -127,9 +127,17 @@ pub unsafe extern "C" fn sp_instance_new(
         instance.write(ptr::null_mut());
         let (shared, limits) = (&*program, limits.unwrap_or(&Limits::default()).translate());
         let context = HelperContext { host: context, platform: shared.platform };
-        let running = Running::new(shared.linked(), context, &limits)?;
-        let new = Instance { canceller: running.canceller(), running: running.into(), program };
-        instance.write(Box::into_raw(Box::try_new_in(new, shared.allocator)?));
+        // Filling the block field by field keeps copies of the instance off the stack.
+        let mut block = Box::<Instance, _>::try_new_uninit_in(shared.allocator)?;
+        let new = block.as_mut_ptr();
+        (&raw mut (*new).running).cast::<Running>().write(Running::new(
+            shared.linked(),
+            context,
+            &limits,
+        )?);
+        (&raw mut (*new).canceller).write((*(*new).running.get()).canceller());
+        (&raw mut (*new).program).write(program);
+        instance.write(Box::into_raw(block).cast());
         shared.hold();
         Ok(())
     };

@@ -53,10 +53,13 @@ fn allocate<'a, T>(value: T, memory: Memory<'a>) -> Fallible<Shared<'a, T>> {
     let block = memory.allocate(Layout::new::<Counted<T>>()).map_err(|_| OutOfMemory)?;
     let block = block.cast::<Counted<T>>();
     let head = RefCount { owners: AtomicU64::new(1), memory, destroy: destroy::<T> };
-    // SAFETY: the block is fresh, and has this type's layout.
+    // SAFETY: the block is fresh, and has this type's layout. Writing it whole would first copy the value
+    // to the stack.
     let value = unsafe {
-        block.write(Counted { head, value });
-        block.byte_add(offset_of!(Counted<T>, value)).cast()
+        let place = block.byte_add(offset_of!(Counted<T>, value)).cast();
+        block.cast().write(head);
+        place.write(value);
+        place
     };
     Ok(Shared { head: block.cast(), value, owns: PhantomData })
 }

@@ -80,7 +80,8 @@ impl<'a> InterpEngine<'a> {
             frame_uses,
             max_depth: limits.stack / STACK_PER_CALL,
         };
-        Unique::new(engine, |it| it, code.memory())
+        let mut engine = Unique::new(engine, |it| it, code.memory())?;
+        engine.state.set_up(code, limits).map(|()| engine)
     }
 
     pub fn set_stack(&mut self, bytes: usize) {

@@ -74,7 +74,7 @@ impl<'a> InterpState<'a> {
             loans: Vec::with_capacity(loans, memory)?,
             names: HostNames::new(limits, memory)?,
         };
-        let mut state = InterpState {
+        Ok(InterpState {
             heap: WordHeap::new(memory),
             roots,
             stats: HeapStats::default(),
@@ -90,14 +90,18 @@ impl<'a> InterpState<'a> {
             lent,
             lent_count: 0,
             max_loans: limits.max_loans(),
-        };
-        state.add_statics(code).map_err(|_| OutOfMemory)?;
+        })
+    }
+
+    /// Completes [`new`](Self::new) once the state is in its place, which spares the stack a copy of it.
+    pub fn set_up(&mut self, code: &Bytecode, limits: &Limits) -> Fallible {
+        self.add_statics(code).map_err(|_| OutOfMemory)?;
         // Compiled code needs no heap for its globals, its entry's frame and its memory, either.
-        state.max_words = MAX_WORDS.min(state.heap.capacity() + limits.heap / WORD_COST);
+        self.max_words = MAX_WORDS.min(self.heap.capacity() + limits.heap / WORD_COST);
         if limits.is_reserved {
-            state.heap.grow_to(state.max_words, Signal::never()).map_err(|_| OutOfMemory)?;
+            self.heap.grow_to(self.max_words, Signal::never()).map_err(|_| OutOfMemory)?;
         }
-        Ok(state)
+        Ok(())
     }
 
     fn add_statics(&mut self, code: &Bytecode) -> Result<(), Trap> {

@@ -67,7 +67,11 @@ fn make_heap<'a>(
     config.is_reserved = limits.is_reserved && plan.uses_heap;
     let mut layouts = Vec::new(memory);
     layouts.extend(plan.objects.values().iter().map(|object| object.layout))?;
-    Heap::in_memory(memory, config, &layouts).map(|heap| _ = place.write(heap))
+    match Heap::in_memory(memory, config, &layouts) {
+        Ok(heap) => _ = place.write(heap),
+        Err(error) => return Err(error),
+    }
+    Ok(())
 }
 
 impl<'a> NativeInstance<'a> {
