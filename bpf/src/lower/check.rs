@@ -182,7 +182,9 @@ impl<'l> AccessChecks<'l> {
                 return e.b.i64(1);
             }
             let val = self.require_owner(e, values[node], 0)?;
-            let at = &mut e.lvalue(node, val, 0)?;
+            // Unchecked code may have a real address here, which has no owner.
+            let nullable = e.analysis.may_be_raw(node);
+            let at = &mut e.lvalue(node, Val { nullable, ..val }, 0)?;
             if e.plan.checked && val.owner == IrOwner::None {
                 // Only a misprediction gets here.
                 return e.b.constant(I64, Poison::BITS);

@@ -1,9 +1,9 @@
 //! Helpers whose arguments compiled code checks itself.
 
-use stillpoint_alloc::System;
+use stillpoint_alloc::{MappedCode, System};
 use stillpoint_bpf::FaultKind::*;
 use stillpoint_bpf::{Trap, *};
-use stillpoint_tests::bpf::compile_c;
+use stillpoint_tests::bpf::{Engine, compile_c, instantiate, limits};
 
 use crate::{instances, outcome};
 
@@ -82,6 +82,19 @@ fn a_maps_value_is_checked_like_any_object() {
     check(&format!("{value} return sum(value + 2, mem[6]);"), Err(OutOfBounds));
     check(&format!("{value} return value[mem[7]];"), Err(OutOfBounds));
     check("return sum(bpf_map_lookup_elem(&first, &(u32){ 2 }), mem[0]);", Err(NullPointer));
+}
+
+#[test]
+fn unchecked_code_passes_a_real_address_where_it_might_have_an_object() {
+    let body = "u8 *to = *mem ? mem : gc_alloc(len); put(to, len, 7); return sum(to, len);";
+    let image = compile_c(&format!("{DECLARATIONS} u64 entry(u8 *mem, u64 len) {{ {body} }}"));
+    let program = Program::new(&image, &helpers()).unwrap();
+    for options in Engine::selected().into_iter().filter_map(Engine::options) {
+        // SAFETY: the program keeps within its objects.
+        let compiled = program.compile(&unsafe { options.unchecked() }, &MappedCode).unwrap();
+        let mut instance = instantiate(&compiled, &limits());
+        assert_eq!([0, 1].map(|first| instance.run(&mut [first; 3])), [Ok(21), Ok(21)]);
+    }
 }
 
 #[test]
