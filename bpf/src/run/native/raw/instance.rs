@@ -1,7 +1,7 @@
 //! The block that compiled code runs on: its state, its heap, and its sections and functions.
 
 use core::alloc::Layout;
-use core::mem::MaybeUninit;
+use core::mem::{ManuallyDrop, MaybeUninit};
 use core::num::NonZeroU64;
 use core::ptr::{self, NonNull};
 
@@ -67,10 +67,10 @@ fn make_heap<'a>(
     config.is_reserved = limits.is_reserved && plan.uses_heap;
     let mut layouts = Vec::new(memory);
     layouts.extend(plan.objects.values().iter().map(|object| object.layout))?;
-    match Heap::in_memory(memory, config, &layouts) {
-        Ok(heap) => _ = place.write(heap),
-        Err(error) => return Err(error),
-    }
+    let made = ManuallyDrop::new(Heap::in_memory(memory, config, &layouts));
+    let heap = made.as_ref().map_err(|_| OutOfMemory)?;
+    // SAFETY: this moves the heap, since `made` is never used or dropped. A plain move makes two copies.
+    unsafe { ptr::copy_nonoverlapping(heap, place.as_mut_ptr(), 1) };
     Ok(())
 }
 
