@@ -18,7 +18,7 @@ use crate::model::{
 use crate::run::engine::Engine;
 use crate::run::interp::InterpEngine;
 #[cfg(feature = "fast")]
-use crate::run::native::{Compiled, NativeEngine, NativeInstance};
+use crate::run::native::{Compiled, NativeEngine, NativeInstance, StateBlock};
 
 /// A program with its globals, heap and maps, which last from one call to the next.
 ///
@@ -155,12 +155,13 @@ impl<'a, C: 'a> Instance<'a, C> {
         signal: &Shared<'a, Signal>,
         maps: &mut Maps<'a>,
     ) -> Result<AnyEngine<'a>, Error> {
+        let block = StateBlock::new(compiled, limits, code.memory())?;
         let slots = maps.slots.as_mut_ptr();
         #[allow(unsafe_code)]
         // SAFETY: `make` passes one program's code and maps. The instance keeps the slots where they
         // are, and a call has it borrowed.
         let instance =
-            unsafe { NativeInstance::new(code, compiled, limits, signal.clone(), slots) }?;
+            unsafe { NativeInstance::new(block, code, compiled, limits, signal.clone(), slots) }?;
         let engine = NativeEngine::new(instance, code.clone(), limits, signal.clone())?;
         Ok(AnyEngine::Native(Unique::new(engine, |it| it, code.memory())?))
     }

@@ -6,7 +6,7 @@ mod raw;
 
 use bridge::Upcalls;
 use guest::NativeGuest;
-pub use raw::{CompileStats, Compiled, NativeInstance, host_address, install};
+pub use raw::{CompileStats, Compiled, NativeInstance, StateBlock, host_address, install};
 use stillpoint_mem::{Fallible, Shared};
 
 use crate::model::{Bytecode, Fault, Guest, HeapStats, HostCalls, Limits, Signal};

@@ -1,11 +1,11 @@
 //! The block that compiled code runs on: its state, its heap, and its sections and functions.
 
 use core::alloc::Layout;
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::cell::UnsafeCell;
 use core::num::NonZeroU64;
 use core::ptr::{self, NonNull};
 
-use stillpoint_mem::{Allocator, Fallible, Id, OutOfMemory, Shared, Unique, Vec};
+use stillpoint_mem::{Allocator, Fallible, Id, Memory, OutOfMemory, Shared, Unique, Vec};
 use stillpoint_runtime::heap::{self, Config, Header, Heap};
 use stillpoint_runtime::{self as runtime, Call, PreparedCall, STACK_RESERVE, Thread};
 
@@ -26,8 +26,7 @@ const REFERENCES: heap::Layout = heap::Layout { refs: 1, period: 1, ..heap::Layo
 
 /// An instance of a compiled program. See [the invariants](super).
 pub struct NativeInstance<'a> {
-    block: NonNull<u8>,
-    layout: Layout,
+    block: StateBlock<'a>,
     weak_thread: Shared<'a, WeakThread>,
     pub(super) compiled: Shared<'a, Compiled<'a>>,
     pub(super) loans: Loans<'a>,
@@ -51,36 +50,63 @@ pub(super) fn of_runtime(trap: runtime::Trap) -> Trap {
     })
 }
 
-/// Not inlined, because a heap is large, and each move of one would cost its size in the caller's frame.
-#[inline(never)]
-fn make_heap<'a>(
-    place: &mut MaybeUninit<Heap<'a>>,
-    code: &Shared<'a, Bytecode<'a>>,
-    plan: &Plan<'_>,
-    limits: &Limits,
-) -> Fallible {
-    let memory = code.memory();
-    let mut config = Config::new(limits.heap);
-    (config.stress, config.clock) = (NonZeroU64::new(limits.gc_stress.into()), limits.clock);
-    (config.reports_overwrites, config.largest_request) = (true, limits.largest_request);
-    config.pause_work = limits.pause_work.unwrap_or(config.pause_work);
-    config.is_reserved = limits.is_reserved && plan.uses_heap;
-    let mut layouts = Vec::new(memory);
-    layouts.extend(plan.objects.values().iter().map(|object| object.layout))?;
-    let made = ManuallyDrop::new(Heap::in_memory(memory, config, &layouts));
-    let heap = made.as_ref().map_err(|_| OutOfMemory)?;
-    // SAFETY: this moves the heap, since `made` is never used or dropped. A plain move makes two copies.
-    unsafe { ptr::copy_nonoverlapping(heap, place.as_mut_ptr(), 1) };
-    Ok(())
+/// The block of an instance, with the parts of its state that own something. The rest is still zero.
+pub struct StateBlock<'a> {
+    start: NonNull<u8>,
+    layout: Layout,
+    memory: Memory<'a>,
+}
+
+impl<'a> StateBlock<'a> {
+    /// A step of its own and not inlined, because the heap passes through its frame, and is large.
+    #[inline(never)]
+    pub fn new(compiled: &Compiled<'a>, limits: &Limits, memory: Memory<'a>) -> Fallible<Self> {
+        let (plan, mut config) = (&compiled.plan, Config::new(limits.heap));
+        (config.stress, config.clock) = (NonZeroU64::new(limits.gc_stress.into()), limits.clock);
+        (config.reports_overwrites, config.largest_request) = (true, limits.largest_request);
+        config.pause_work = limits.pause_work.unwrap_or(config.pause_work);
+        config.is_reserved = limits.is_reserved && plan.uses_heap;
+        let mut layouts = Vec::new(memory);
+        layouts.extend(plan.objects.values().iter().map(|object| object.layout))?;
+
+        let layout = Layout::from_size_align(plan.state_size as usize, plan.state_align as usize);
+        let layout = layout.map_err(|_| OutOfMemory)?;
+        let start = memory.allocate_zeroed(layout).map_err(|_| OutOfMemory)?.cast::<u8>();
+        let state = start.cast::<InstanceState<'a>>().as_ptr();
+        // SAFETY: this sets up State. The block starts with room for one, whose other fields may be zero.
+        unsafe {
+            match Heap::in_memory(memory, config, &layouts) {
+                Ok(heap) => UnsafeCell::raw_get(&raw const (*state).heap).write(heap),
+                Err(error) => {
+                    memory.deallocate(start, layout);
+                    return Err(error);
+                }
+            }
+            (&raw mut (*state).thread).write(Thread::for_target(&compiled.target));
+            (&raw mut (*state).direct).write(Default::default());
+        }
+        Ok(StateBlock { start, layout, memory })
+    }
+}
+
+impl Drop for StateBlock<'_> {
+    fn drop(&mut self) {
+        // SAFETY: State, which ends here. The block is from this memory, with this layout.
+        unsafe {
+            self.start.cast::<InstanceState<'_>>().drop_in_place();
+            self.memory.deallocate(self.start, self.layout);
+        }
+    }
 }
 
 impl<'a> NativeInstance<'a> {
     /// An instance of what `code` was `compiled` to. It allocates from `code.memory()`.
     ///
     /// # Safety
-    /// It was compiled from that very code. `map_slots` has a slot for each of the code's maps, for as long as the instance is called. Nothing
-    /// has them borrowed while its code runs.
+    /// It was compiled from that very code, and the `block` was made for it. `map_slots` has a slot for each
+    /// of the code's maps, for as long as the instance is called. Nothing has them borrowed while its code runs.
     pub unsafe fn new(
+        block: StateBlock<'a>,
         code: &Shared<'a, Bytecode<'a>>,
         compiled: &Shared<'a, Compiled<'a>>,
         limits: &Limits,
@@ -96,21 +122,11 @@ impl<'a> NativeInstance<'a> {
         let (opened, host) =
             unsafe { (&*ptr::from_ref(&compiled.opened), &*ptr::from_ref(&*active)) };
         let call = Call { function: 0, code: core::slice::from_ref(opened), stack_bytes: 0, host };
-        let layout = Layout::from_size_align(plan.state_size as usize, plan.state_align as usize);
-        let layout = layout.map_err(|_| OutOfMemory)?;
-        let block = memory.allocate_zeroed(layout).map_err(|_| OutOfMemory)?.cast::<u8>();
         let header = Header::outside(0, ObjectId::EXPIRED.index() as u32, &heap::Layout::NUMBERS);
-        // SAFETY: this sets up State. The block starts with room for one, whose other fields may be
-        // zero, and lasts until `drop` has detached the thread.
+        // SAFETY: State, which nothing else refers to yet. It lasts until `drop` has detached the thread.
         unsafe {
-            let state = block.cast::<InstanceState<'a>>().as_ptr();
-            if make_heap(&mut *(&raw mut (*state).heap).cast(), code, plan, limits).is_err() {
-                memory.deallocate(block, layout);
-                return Err(OutOfMemory);
-            }
+            let state = block.start.cast::<InstanceState<'a>>().as_ptr();
             state.expose_provenance();
-            (&raw mut (*state).thread).write(Thread::for_target(&compiled.target));
-            (&raw mut (*state).direct).write(Default::default());
             (*state).run = ptr::from_ref(host).expose_provenance();
             (*state).map_slots = map_slots.expose_provenance();
             (*state).ring.set(ADDRESS_SKEW);
@@ -123,7 +139,6 @@ impl<'a> NativeInstance<'a> {
             (PreparedCall::new(call), SelectedEntry::NONE, code.clone());
         let mut instance = NativeInstance {
             block,
-            layout,
             weak_thread,
             compiled,
             loans,
@@ -157,7 +172,7 @@ impl<'a> NativeInstance<'a> {
     #[inline]
     pub(super) fn state(&self) -> &InstanceState<'a> {
         // SAFETY: State. All that compiled code or the runtime changes in it is in a cell.
-        unsafe { self.block.cast().as_ref() }
+        unsafe { self.block.start.cast().as_ref() }
     }
 
     /// Only a method that borrows the instance mutably may collect through this.
@@ -170,7 +185,7 @@ impl<'a> NativeInstance<'a> {
     }
 
     pub(super) fn at<T>(&self, offset: u64) -> *mut T {
-        self.block.as_ptr().wrapping_add(offset as usize).cast()
+        self.block.start.as_ptr().wrapping_add(offset as usize).cast()
     }
 
     pub fn interrupt(&self) -> Shared<'a, dyn Interrupt + 'a> {
@@ -317,10 +332,5 @@ impl<'a> NativeInstance<'a> {
 impl Drop for NativeInstance<'_> {
     fn drop(&mut self) {
         self.weak_thread.detach();
-        // SAFETY: State, which ends here. The block is from the memory that the weak pointer is.
-        unsafe {
-            self.block.cast::<InstanceState<'_>>().drop_in_place();
-            self.weak_thread.memory().deallocate(self.block, self.layout);
-        }
     }
 }

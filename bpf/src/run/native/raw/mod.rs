@@ -42,6 +42,6 @@ mod span;
 
 pub use call::{Bridge, UpcallArguments};
 pub use code::{CompileStats, Compiled, install};
-pub use instance::NativeInstance;
+pub use instance::{NativeInstance, StateBlock};
 pub use leaves::host_address;
 pub use owner::{OwnerRef, Pointer, Root};
