@@ -5,8 +5,9 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicBool;
 
 use stillpoint_alloc::{CodeRegion, SliceCode};
-use stillpoint_bpf::{Target, Tier};
+use stillpoint_bpf::{Error, Target, Tier};
 
+use crate::helper::HelperContext;
 use crate::memory::CodeBuffer;
 use crate::program::{CompileOptions, Program};
 use crate::status::Failure;
@@ -18,24 +19,52 @@ pub(crate) unsafe fn compile(
     options: Option<&CompileOptions>,
     code: &CodeBuffer,
 ) -> Result<(), Failure> {
+    // The steps before and after the compile are not inlined, which keeps their values off its stack.
     // SAFETY: nothing else uses the program, which stays in its box and drops its code before its buffer.
+    unsafe {
+        match prepare(program, options, code) {
+            Ok((ref options, buffer)) => {
+                keep(program, (*program).linked().compile(options, buffer))
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`compile`].
+#[inline(never)]
+unsafe fn prepare(
+    program: *mut Program,
+    options: Option<&CompileOptions>,
+    code: &CodeBuffer,
+) -> Result<(stillpoint_bpf::CompileOptions<'static>, &'static SliceCode<'static>), Failure> {
+    // SAFETY: the caller's promise.
     unsafe {
         if (*program).linked().stats().is_some() {
             return Err(Failure::Invalid("the program is compiled already"));
         }
-        let (buffer, defaults) =
-            ((*program).code.insert(code.memory()?), CompileOptions::default());
-        let options = options.unwrap_or(&defaults).translate()?;
-        let compiled = (*program).linked.as_ref().map(|linked| linked.compile(&options, buffer));
-        (*program).linked = compiled.transpose()?;
-        Ok(())
+        let buffer = (*program).code.insert(code.memory()?);
+        Ok((options.unwrap_or(&CompileOptions::default()).translate()?, buffer))
     }
+}
+
+/// # Safety
+/// Nothing else uses the program.
+#[inline(never)]
+unsafe fn keep(
+    program: *mut Program,
+    compiled: Result<stillpoint_bpf::Program<'static, HelperContext>, Error>,
+) -> Result<(), Failure> {
+    // SAFETY: the caller's promise.
+    unsafe { (*program).linked = Some(compiled?) };
+    Ok(())
 }
 
 impl CompileOptions {
     /// # Safety
-    /// The fields are as the header says.
-    unsafe fn translate(&self) -> Result<stillpoint_bpf::CompileOptions<'_>, Failure> {
+    /// The fields are as the header says, and the result is used only during `sp_compile`.
+    unsafe fn translate(&self) -> Result<stillpoint_bpf::CompileOptions<'static>, Failure> {
         if !self.fast && !cfg!(feature = "opt") {
             return Err(Failure::Invalid(
                 "the library lacks the feature `opt`: set the option `fast`",
