@@ -82,6 +82,17 @@ fn the_calls_before_a_limit_are_compared() {
 }
 
 #[test]
+fn an_allocation_that_only_some_engines_have_room_for_is_a_limit() {
+    let source = |count| {
+        format!("mov r1, 16; mov r2, {count}; call gc_try_calloc; jeq r0, 0, +1; mov r0, 7; exit")
+    };
+    // Without the analysis a word takes twice the room.
+    let large = source(32792).replace("; ", "\n");
+    assert_eq!(compare(&large, 0, &[Engine::OptWithoutAnalysis]), Comparison::HitLimit);
+    assert!(is_found(&source(10), Engine::Opt, "r0, 7", "r0, 8"));
+}
+
+#[test]
 fn a_search_that_compares_too_little_fails() {
     assert!(are_enough(95_000, 100_000) && are_enough(8, 10));
     assert!(!are_enough(85_000, 100_000) && !are_enough(0, 3));

@@ -23,6 +23,7 @@ use crate::guard::forbid_global;
 
 /// A run that takes more fuel than this counts as endless.
 const FUEL: u64 = 1_000_000;
+const HEAP: usize = 1 << 20;
 /// How many spacings of addresses must give the same, before a difference is believed.
 const SPACINGS: u32 = 64;
 const FUZZED_SPACINGS: u32 = 1024;
@@ -195,8 +196,7 @@ fn compare_with(
     alter: impl Fn(&Program<'static, Host>) -> Program<'static, Host>,
 ) -> Comparison {
     let Ok(program) = link(source) else { return Comparison::Refused };
-    let limits =
-        super::limits().heap(1 << 20).cpus(CPUS).gc_stress([0, 1, 0, 7][seed as usize % 4]);
+    let limits = super::limits().heap(HEAP).cpus(CPUS).gc_stress([0, 1, 0, 7][seed as usize % 4]);
     let mut oracle = Oracle::new(&program, limits.fuel(FUEL), seed);
     if oracle.expected.has_corrupt_heap {
         return Comparison::Different(Engine::Interp, "it leaves a corrupt heap".into());
@@ -222,6 +222,9 @@ fn compare_with(
         let patience = |call| Some(if call < oracle.calls_that_end { PATIENCE } else { GLIMPSE });
         let found = Transcript::record(&program, &limits, seed, patience);
         if let Some(text) = difference(&mut oracle, &found, author) {
+            if !found.has_corrupt_heap && oracle.is_refused_memory_in(HEAP / 4) {
+                return Comparison::HitLimit;
+            }
             return Comparison::Different(engine, text);
         }
         hit_limit |= found.limit.is_some();
