@@ -7,9 +7,8 @@ use core::sync::atomic::AtomicBool;
 use stillpoint_alloc::{CodeRegion, SliceCode};
 use stillpoint_bpf::{Error, Target, Tier};
 
-use crate::helper::HelperContext;
 use crate::memory::CodeBuffer;
-use crate::program::{CompileOptions, Program};
+use crate::program::{CompileOptions, Linked, Program};
 use crate::status::Failure;
 
 /// # Safety
@@ -52,10 +51,7 @@ unsafe fn prepare(
 /// # Safety
 /// Nothing else uses the program.
 #[inline(never)]
-unsafe fn keep(
-    program: *mut Program,
-    compiled: Result<stillpoint_bpf::Program<'static, HelperContext>, Error>,
-) -> Result<(), Failure> {
+unsafe fn keep(program: *mut Program, compiled: Result<Linked, Error>) -> Result<(), Failure> {
     // SAFETY: the caller's promise.
     unsafe { (*program).linked = Some(compiled?) };
     Ok(())
