@@ -201,7 +201,7 @@ fn refusals_say_what_to_change() {
         (&[], &map("int type;"), "`m`: declare a map as a struct of `__uint` and `__type` fields"),
         (&[], &map(huge), "`m`: too many bytes in a map"),
         (&["-g0"], &map("__uint(type, 1);"), "maps need their types: compile with -g"),
-        (&[], &map("int type;").replace(".maps", "maps"), "declare it in `.maps`"),
+        (&[], &map("int type;").replace(".maps", "maps"), "has under four fields"),
         (
             &[],
             "u8 big[1 << 30], more; u8 *entry(void) { return big; }",

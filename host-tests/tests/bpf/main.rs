@@ -20,6 +20,7 @@ mod globals;
 mod helpers;
 mod instructions;
 mod large_frames;
+mod legacy_objects;
 mod loading;
 mod loans;
 mod long_operations;

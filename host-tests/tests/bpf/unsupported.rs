@@ -68,8 +68,6 @@ fn externs_and_sections_that_only_linux_can_fill() {
         (r#"extern int it __attribute__((section(".ksyms")))"#, "`it`: unknown extern"),
         (r#"int it SEC(".struct_ops.link")"#, "`it`: `struct_ops` maps are not supported"),
         (r#"int it SEC(".addr_space.1")"#, "`it`: arenas are not supported"),
-        (r#"int it SEC("maps")"#, "`it`: a map in the old section `maps`"),
-        (r#"int it SEC("maps/it")"#, "`it`: a map in the old section `maps`"),
     ] {
         assert_c_refused(&reading(declaration), cause);
     }

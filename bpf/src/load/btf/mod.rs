@@ -7,7 +7,7 @@ mod extension;
 mod maps;
 
 pub use extension::Extension;
-pub use maps::MapTypes;
+pub use maps::{Declared, MapTypes};
 
 use stillpoint_mem::{Memory, Vec};
 

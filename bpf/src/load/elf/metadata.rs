@@ -1,16 +1,15 @@
 //! What an object's BTF adds to its image: maps, source lines, signatures and CO-RE's refusals.
 
 use object::LittleEndian as LE;
-use object::elf::{self, SectionHeader64};
-use object::read::elf::{SectionHeader, Sym};
-use stillpoint_mem::{Map, Vec, sort};
+use object::elf::SectionHeader64;
+use object::read::elf::SectionHeader;
+use stillpoint_mem::Map;
 
-use super::{ElfReader, LoadedAs, MapSymbol, slot_at};
-use crate::load::btf::{Btf, Extension, MapTypes};
+use super::{ElfReader, LoadedAs, slot_at};
+use crate::load::btf::{Btf, Extension};
 use crate::load::image::Referent;
-use crate::model::ErrorKind::{self, Malformed, Unsupported};
-use crate::model::limits::MAX_MAPS;
-use crate::model::{Error, SourceLine, string_at, within};
+use crate::model::ErrorKind::{self, Unsupported};
+use crate::model::{Error, SourceLine, string_at};
 
 impl<'f> ElfReader<'f, '_, '_> {
     fn section_named(&self, name: &str) -> Result<Option<&'f SectionHeader64<LE>>, Error> {
@@ -36,45 +35,12 @@ impl<'f> ElfReader<'f, '_, '_> {
             }
             None => Btf::empty(memory),
         };
-        if has_maps {
-            self.add_maps(&btf)?;
-        }
+        self.add_maps(&btf)?;
         for (name, _) in btf.variables(".kconfig") {
             self.settings.insert(name, ())?;
         }
         let Some(extension) = self.contents_named(".BTF.ext")? else { return Ok(()) };
         self.add_extension(&btf, extension).map_err(|kind| kind.about(".BTF.ext"))
-    }
-
-    /// BTF leaves its variables' offsets at zero, so a map's place comes from its symbol.
-    #[inline(never)]
-    fn add_maps(&mut self, btf: &Btf<'f, '_>) -> Result<(), Error> {
-        let memory = self.image.memory();
-        let (mut types, mut maps) = (MapTypes::new(btf)?, Vec::new(memory));
-        let mut order = Vec::new(memory);
-        for (index, symbol) in self.symbols.enumerate() {
-            let in_maps = matches!(self.section_of(index, symbol), Some((LoadedAs::Maps, _)));
-            if !in_maps || symbol.st_type() != elf::STT_OBJECT {
-                continue;
-            }
-            let (spelling, name) = self.symbol_names.get(symbol.st_name(LE))?;
-            let number = self.image.maps.len() as u32;
-            within(u64::from(number) + 1, MAX_MAPS, "maps")?;
-            let map = types.take(spelling).map_err(|kind| kind.about(spelling))?;
-            self.image.maps.push((name, map.definition))?;
-            let target =
-                map.refusal.map_or(Referent::Map(number), |why| Referent::refused(name, why));
-            let (start, size) = (symbol.st_value(LE), symbol.st_size(LE));
-            order.push((start, maps.len()))?;
-            maps.push(MapSymbol { name, start, size, target })?;
-        }
-        sort(&mut order);
-        self.maps.extend(order.iter().map(|&(_, index)| maps[index]))?;
-        let overlap = |pair: &[MapSymbol]| pair[1].start - pair[0].start < pair[0].size.max(1);
-        if self.maps.windows(2).any(overlap) {
-            return Err(Malformed("two maps overlap").about(".maps"));
-        }
-        Ok(())
     }
 
     /// Whether BTF can describe every type of the source. It lacks C's complex numbers, which DWARF

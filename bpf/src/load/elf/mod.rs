@@ -6,10 +6,12 @@
 
 mod archive;
 mod code_tables;
+mod maps;
 mod metadata;
 mod relocations;
 
 use archive::Definitions;
+use maps::MapSymbol;
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
@@ -35,7 +37,8 @@ enum LoadedAs {
         len: u32,
     },
     Data(u32),
-    Maps,
+    /// Definitions of maps, in the section with this index.
+    Maps(u32),
     /// Each of its tables becomes data when an instruction refers to it.
     JumpTables,
     /// It is no part of a program's memory. One that refers to it is refused for this reason.
@@ -62,16 +65,6 @@ impl<'f> Names<'f> {
     }
 }
 
-/// A variable of `.maps`.
-#[derive(Clone, Copy)]
-struct MapSymbol {
-    name: Text,
-    /// Its offset in the section.
-    start: u64,
-    size: u64,
-    target: Referent,
-}
-
 struct ElfReader<'f, 'i, 'a> {
     file: &'f [u8],
     image: &'i mut Image<'a>,
@@ -80,7 +73,7 @@ struct ElfReader<'f, 'i, 'a> {
     section_names: Names<'f>,
     symbol_names: Names<'f>,
     sections: Vec<'a, LoadedAs>,
-    /// In the order of their offsets.
+    /// In the order of their places.
     maps: Vec<'a, MapSymbol>,
     /// The externs that are declared `__kconfig`.
     settings: Map<'a, &'f str, ()>,
@@ -98,8 +91,9 @@ fn header(file: &[u8]) -> Result<&ElfHeader, ErrorKind> {
     };
     let is_big = order == elf::ELFDATA2MSB;
     match if is_big { u16::from_be_bytes([low, high]) } else { u16::from_le_bytes([low, high]) } {
-        elf::EM_BPF if is_big => return Err(ErrorKind::BigEndian),
-        elf::EM_BPF => {}
+        elf::EM_BPF | elf::EM_NONE if is_big => return Err(ErrorKind::BigEndian),
+        // LLVM wrote no machine before version 3.9.
+        elf::EM_BPF | elf::EM_NONE => {}
         machine => return Err(ErrorKind::NotBpf(machine)),
     }
     let header = ElfHeader::parse(file).map_err(|_| Malformed("the ELF header is invalid"))?;
@@ -195,8 +189,8 @@ fn why_unloaded(header: &SectionHeader64<LE>, name: &str) -> Option<&'static str
         _ if has_flag(header, elf::SHF_TLS) => {
             "thread-local variables are not supported: use a global, of which each instance has its own"
         }
-        name if has_stem(name, "maps") => {
-            "a map in the old section `maps`: declare it in `.maps`, with BTF"
+        name if has_stem(name, "maps") && !cfg!(feature = "linux") => {
+            "the section `maps` needs the feature `linux`: declare the map in `.maps`"
         }
         name if has_stem(name, ".struct_ops") => "`struct_ops` maps are not supported",
         name if has_stem(name, ".addr_space") || has_stem(name, ".arena") => {
@@ -258,8 +252,8 @@ impl<'f> ElfReader<'f, '_, '_> {
             }
             self.image.add_code(text, bytes)?;
             LoadedAs::Code { start, len: self.image.slots.len() as u32 - start }
-        } else if name == ".maps" {
-            LoadedAs::Maps
+        } else if name == ".maps" || has_stem(name, "maps") {
+            LoadedAs::Maps(self.sections.len() as u32)
         } else {
             // Constants that hold pointers are writable only for a dynamic linker's sake.
             let writable = has_flag(header, elf::SHF_WRITE) && !has_stem(name, ".data.rel.ro");

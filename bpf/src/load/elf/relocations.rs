@@ -14,13 +14,13 @@ use crate::model::{Text, isa};
 
 /// A pointer in data. `object` has no name for it.
 const R_BPF_64_ABS64: u32 = 2;
-const MISPLACED: ErrorKind = Malformed("a relocation lies outside its section");
+pub(super) const MISPLACED: ErrorKind = Malformed("a relocation lies outside its section");
 const OVERLAP: ErrorKind = Malformed("two relocations patch the same bytes");
 pub(super) const STRAY: ErrorKind = Malformed("a relocation points at nothing");
 
 impl<'f> ElfReader<'f, '_, '_> {
     /// The loaded section that `header` patches, if it does.
-    fn patched_by(&self, header: &SectionHeader64<LE>) -> Option<LoadedAs> {
+    pub(super) fn patched_by(&self, header: &SectionHeader64<LE>) -> Option<LoadedAs> {
         // These two kinds keep a symbol's number where the others keep a section's.
         if matches!(header.sh_type(LE), elf::SHT_SYMTAB | elf::SHT_GROUP) {
             return None;
@@ -43,24 +43,6 @@ impl<'f> ElfReader<'f, '_, '_> {
         let all = object::pod::slice_from_all_bytes::<Rel64<LE>>(self.contents(header)?);
         let all = all.map_err(|()| Malformed("the last relocation is cut off"))?;
         Ok(all.iter().filter(|relocation| relocation.r_type(LE) != elf::R_BPF_NONE))
-    }
-
-    pub(super) fn refuse_initialised_maps(
-        &mut self,
-        header: &SectionHeader64<LE>,
-    ) -> Result<(), ErrorKind> {
-        let Some(LoadedAs::Maps) = self.patched_by(header) else { return Ok(()) };
-        for relocation in self.relocations(header)? {
-            let index = self.map_before(relocation.r_offset.get(LE)).ok_or(MISPLACED)?;
-            let why = "a map's `values` cannot be initialised here: have the host fill the map";
-            self.maps[index].target = Referent::refused(self.maps[index].name, why);
-        }
-        Ok(())
-    }
-
-    /// The last map that starts at or before `offset`.
-    fn map_before(&self, offset: u64) -> Option<usize> {
-        self.maps.partition_point(|map| map.start <= offset).checked_sub(1)
     }
 
     pub(super) fn add_relocations(
@@ -215,10 +197,10 @@ impl<'f> ElfReader<'f, '_, '_> {
                     None => refused("there is no instruction at this place"),
                 }
             }
-            LoadedAs::Maps => {
-                let map = u64::try_from(offset).ok().and_then(|offset| self.map_before(offset));
-                match map.map(|index| self.maps[index]) {
-                    Some(map) if map.start == offset as u64 => Ok(map.target),
+            LoadedAs::Maps(section) => {
+                let place = (section, offset as u64);
+                match self.map_before(place).map(|index| self.maps[index]) {
+                    Some(map) if map.place == place => Ok(map.target),
                     _ => refused("a map has no members to read: pass its address to a helper"),
                 }
             }
