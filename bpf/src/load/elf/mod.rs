@@ -2,7 +2,8 @@
 //!
 //! Nothing that could change a result is skipped. Damage refuses the file, and so does what concerns
 //! every entry, such as a constructor. Anything else that is not supported becomes a
-//! [`Referent::Refused`] wherever it is used, so that only the entries that reach it are refused.
+//! [refusal](super::image::Referent::Refused) wherever it is used, so that only the entries that reach it
+//! are refused.
 
 mod archive;
 mod code_tables;
@@ -19,7 +20,7 @@ use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTabl
 use object::{SectionIndex, SymbolIndex};
 use stillpoint_mem::{Allocator, Map, Memory, Vec};
 
-use crate::load::image::{CodeSymbol, Image, Linkage, Referent};
+use crate::load::image::{CodeSymbol, Image, Linkage};
 use crate::model::ErrorKind::{self, Malformed, Unsupported};
 use crate::model::isa::InstSlot;
 use crate::model::limits::MAX_NAME_BYTES;
