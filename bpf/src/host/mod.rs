@@ -22,7 +22,7 @@ pub use compile::*;
 pub use explain::Location;
 pub use helpers::{
     Bytes, BytesMut, Call, Callback, ContextRef, Counted, DirectCall, DirectFunction, EndedLoan,
-    Fixed, HelperFunction, Helpers, MapId, MapKey, MapValue, Passed, Step,
+    Fixed, HelperFunction, Helpers, MapId, MapKey, MapValue, Passed, Step, described,
 };
 pub use input::{Input, Packet, PacketBounds};
 pub use instance::Instance;

@@ -16,6 +16,14 @@ use crate::run::native::Compiled;
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Entry(pub(crate) usize);
 
+impl Entry {
+    /// The entry at this position among [`Program::entries`]. Calling one that is not there is the fault
+    /// `bad input`.
+    pub const fn at(position: usize) -> Entry {
+        Entry(position)
+    }
+}
+
 /// Validated code with its helpers, from which any number of [`Instance`](crate::Instance)s are
 /// made. It is interpreted unless it came from [`compile`](Self::compile). A clone shares it.
 ///

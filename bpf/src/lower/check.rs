@@ -89,7 +89,7 @@ impl<'l> AccessChecks<'l> {
     ) -> Fallible<Lvalue> {
         let (analysis, val) = (e.analysis, values[node]);
         if !e.plan.checked {
-            return e.lvalue(node, Val { nullable: analysis.may_be_raw(node), ..val }, offset);
+            return e.lvalue(node, val, offset);
         }
         // An `i16` and a width fit an `i32`.
         let bytes = i32::from(offset)..i32::from(offset) + width as i32;
@@ -182,9 +182,7 @@ impl<'l> AccessChecks<'l> {
                 return e.b.i64(1);
             }
             let val = self.require_owner(e, values[node], 0)?;
-            // Unchecked code may have a real address here, which has no owner.
-            let nullable = e.analysis.may_be_raw(node);
-            let at = &mut e.lvalue(node, Val { nullable, ..val }, 0)?;
+            let at = &mut e.lvalue(node, val, 0)?;
             if e.plan.checked && val.owner == IrOwner::None {
                 // Only a misprediction gets here.
                 return e.b.constant(I64, Poison::BITS);

@@ -47,7 +47,15 @@ impl MapError {
         }
     }
 
-    pub(crate) fn errno(self) -> i64 {
+    /// The error that has Linux's number `errno`, or else `Invalid`.
+    pub fn from_errno(errno: i64) -> MapError {
+        use MapError::*;
+        let known = [ReadOnly, NotFound, Full, OutOfMemory, Busy, Exists];
+        known.into_iter().find(|it| it.errno() == errno).unwrap_or(Invalid)
+    }
+
+    /// Linux's number for it.
+    pub fn errno(self) -> i64 {
         match self {
             MapError::ReadOnly => 1,
             MapError::NotFound => 2,
@@ -98,7 +106,8 @@ pub enum UpdateMode {
 }
 
 impl UpdateMode {
-    pub(crate) fn from_flags(flags: u64) -> Result<UpdateMode, MapError> {
+    /// The mode that has Linux's number `flags`. Each variant's own number is that too.
+    pub fn from_flags(flags: u64) -> Result<UpdateMode, MapError> {
         let modes = [UpdateMode::Any, UpdateMode::Create, UpdateMode::Replace];
         modes.get(flags as usize).copied().ok_or(MapError::Invalid)
     }

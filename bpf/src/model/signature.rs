@@ -7,17 +7,21 @@ use super::{Guest, HelperId, Trap, Value};
 
 /// How many bytes a pointer argument stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Length {
+    /// This many.
     Fixed(u32),
     /// As many as the next argument says.
     InNext,
-    /// Those of a key or a value of the map that is an earlier argument.
+    /// Those of a key of the map that is an earlier argument.
     Key,
+    /// Those of a value of that map.
     Value,
 }
 
 /// What a helper may do with an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Parameter {
     /// Look at its bits.
     Number,
@@ -41,14 +45,16 @@ pub enum Parameter {
 
 impl Parameter {
     /// Whether the helper needs the argument's owner.
-    pub fn has_owner(self) -> bool {
+    pub(crate) fn has_owner(self) -> bool {
         !matches!(self, Parameter::Number | Parameter::Map)
     }
 }
 
 /// What a helper's result may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Returns {
+    /// Bits that are no pointer.
     Number,
     /// Zero, or the start of a loan.
     Loan,
@@ -58,9 +64,11 @@ pub enum Returns {
 
 /// Where an argument of a callback comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CallbackArgument {
-    /// The helper gives it in each round.
+    /// The helper gives a number in each round.
     Number,
+    /// The helper lends memory in each round.
     Loan,
     /// It is the helper's own argument at this position.
     Passed(u8),
@@ -116,6 +124,14 @@ impl HelperSignature {
     /// The position of its map, if it takes one.
     pub fn map_position(&self) -> Option<usize> {
         self.parameters.iter().position(|&it| it == Some(Parameter::Map))
+    }
+
+    /// The position of its callback, if it takes one.
+    pub fn callback_position(&self) -> Option<usize> {
+        match self.route {
+            Route::Rounds { position, .. } => Some(position.into()),
+            _ => None,
+        }
     }
 
     /// The positions of the arguments that are lengths of bytes.

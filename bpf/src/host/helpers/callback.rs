@@ -66,6 +66,17 @@ fn set_word(scope: &mut Scope, offset: i16, bits: u64) -> Result<(), Trap> {
     Ok(())
 }
 
+/// Ends a round after which the loop calls the callback.
+pub(super) fn go_on(scope: &mut Scope, cursor: u64) -> Result<Value, Trap> {
+    set_word(scope, Round::CALLS, 1)?;
+    set_word(scope, Round::CURSOR, cursor).map(|()| Value::default())
+}
+
+/// Ends the last round.
+pub(super) fn finish(scope: &mut Scope, result: u64) -> Result<Value, Trap> {
+    set_word(scope, Round::CALLS, 0).map(|()| Value::number(result))
+}
+
 impl Argument for Callback {
     const KIND: Parameter = Parameter::Pointer;
     const IS_CALLBACK: bool = true;
@@ -98,6 +109,7 @@ pub trait Given {
 impl Given for u64 {
     const KIND: CallbackArgument = CallbackArgument::Number;
     fn give(self, scope: &mut Scope, index: usize) -> Result<(), Trap> {
+        let index = Some(index).filter(|&it| it < 5).ok_or(FaultKind::BadPointer)?;
         set_word(scope, Round::NUMBERS + 8 * index as i16, self)
     }
 }
@@ -106,7 +118,8 @@ impl Given for Loan {
     const KIND: CallbackArgument = CallbackArgument::Loan;
     fn give(self, scope: &mut Scope, index: usize) -> Result<(), Trap> {
         scope.value(self.pointer)?;
-        scope.running()?.round_loans[index] = Some(self.memory);
+        *scope.running()?.round_loans.get_mut(index).ok_or(FaultKind::BadPointer)? =
+            Some(self.memory);
         Ok(())
     }
 }
@@ -117,12 +130,11 @@ macro_rules! steps {
             const KIND: Returns = Returns::Number;
             const GIVES: Option<&'static [CallbackArgument]> = Some(&[$($type::KIND),*]);
             fn into_value(self, scope: &mut Scope) -> Result<Value, Trap> {
-                set_word(scope, Round::CALLS, matches!(self, Step::Call { .. }).into())?;
                 match self {
-                    Step::Return(bits) => Ok(Value::number(bits)),
+                    Step::Return(bits) => finish(scope, bits),
                     Step::Call { cursor, arguments: _arguments } => {
                         $(_arguments.$index.give(scope, $index)?;)*
-                        set_word(scope, Round::CURSOR, cursor).map(|()| Value::default())
+                        go_on(scope, cursor)
                     }
                 }
             }

@@ -281,6 +281,59 @@ functions! {
     (A1 0, A2 1, A3 2, A4 3, A5 4)
 }
 
+/// A direct helper whose parameters are [data](super::described).
+pub(super) struct DescribedFunction<F> {
+    function: F,
+    /// A mask for each register, which is 0 unless the helper gets that as it is.
+    kept: [u64; 5],
+    /// The positions of the map and of the context, a bit each.
+    maps: u8,
+    contexts: u8,
+}
+
+impl<F> DescribedFunction<F> {
+    /// Gives its signature too, whose thunk expects to find it in its binding.
+    pub fn new<C>(parameters: &[Parameter], function: F) -> (HelperSignature, Self)
+    where
+        F: Fn(&mut DirectCall<C>, [u64; 5], Option<ContextRef>) -> Result<u64, Trap>,
+    {
+        direct_abi! {
+            [unsafe] fn thunk<C, F>(frame: &DirectFrame, a: u64, b: u64, c: u64, d: u64, e: u64) -> DirectReply
+            where
+                F: Fn(&mut DirectCall<C>, [u64; 5], Option<ContextRef>) -> Result<u64, Trap>,
+            {
+                // SAFETY: Signature, which was made from the same parameters as the function.
+                unsafe {
+                    enter::<C, DescribedFunction<F>>(frame, ([a, b, c, d, e], &[]), |it, call, registers| {
+                        let context = (it.contexts != 0).then_some(ContextRef(registers.input));
+                        (it.function)(call, it.arguments(registers), context)
+                    })
+                }
+            }
+        }
+        let signature =
+            HelperSignature::new(parameters, Returns::Number, Route::Direct(thunk::<C, F>));
+        let positions = |kind| {
+            signature.parameters.iter().rfold(0, |bits, &it| bits << 1 | u8::from(it == Some(kind)))
+        };
+        let (maps, contexts) = (positions(Parameter::Map), positions(Parameter::Context));
+        let kept = signature.parameters.map(|it| if it.is_some() { u64::MAX } else { 0 });
+        (signature, DescribedFunction { function, kept, maps, contexts })
+    }
+
+    /// # Safety
+    /// Signature, for this helper.
+    #[inline(always)]
+    unsafe fn arguments(&self, registers: &Registers) -> [u64; 5] {
+        core::array::from_fn(|at| match (self.maps >> at & 1, self.contexts >> at & 1) {
+            (0, 0) => registers.bits[at] & self.kept[at],
+            (0, _) => registers.input.context.as_ptr().expose_provenance() as u64,
+            // SAFETY: Signature, by which this register has a slot.
+            _ => unsafe { (*Registers { map: at, ..*registers }.slot()).index as u64 },
+        })
+    }
+}
+
 /// A map, for the helpers that change one. They use it before they return.
 pub(super) struct SlotRef(*mut MapSlot<'static>);
 

@@ -3,6 +3,7 @@
 mod bridged;
 mod bytes;
 mod callback;
+pub mod described;
 mod direct;
 
 use core::fmt;
@@ -228,13 +229,6 @@ fn bridged<'a, C: 'a, A, F: HelperFunction<C, A> + 'a>(
     function: F,
     memory: Memory<'a>,
 ) -> Result<(HelperSignature, Binding<'a, C>), Error> {
-    fn erase<'a, C>(
-        function: impl Fn(&mut Call<C>, &[Value; 5]) -> Result<Value, Trap> + Send + Sync + 'a,
-        memory: Memory<'a>,
-    ) -> Result<Binding<'a, C>, Error> {
-        Ok(Binding::Bridged(Shared::new(function, memory)?.map(|it| it as &Erased<'a, C>)))
-    }
-
     let signature = F::signature().map_err(ErrorKind::Unsupported)?;
     Ok((signature, erase(move |call, arguments| function.invoke(call, arguments), memory)?))
 }
@@ -243,8 +237,23 @@ fn direct<'a, C, A, F: DirectFunction<C, A> + 'a>(
     function: F,
     memory: Memory<'a>,
 ) -> Result<(HelperSignature, Binding<'a, C>), Error> {
-    let function = Shared::new(function, memory)?.map(|it| it as &(dyn Send + Sync + 'a));
-    Ok((F::signature(), Binding::Direct(function)))
+    Ok((F::signature(), keep(function, memory)?))
+}
+
+/// The binding of a bridged helper.
+fn erase<'a, C>(
+    function: impl Fn(&mut Call<C>, &[Value; 5]) -> Result<Value, Trap> + Send + Sync + 'a,
+    memory: Memory<'a>,
+) -> Result<Binding<'a, C>, Error> {
+    Ok(Binding::Bridged(Shared::new(function, memory)?.map(|it| it as &Erased<'a, C>)))
+}
+
+/// The binding of a direct helper.
+fn keep<'a, C>(
+    function: impl Send + Sync + 'a,
+    memory: Memory<'a>,
+) -> Result<Binding<'a, C>, Error> {
+    Ok(Binding::Direct(Shared::new(function, memory)?.map(|it| it as &(dyn Send + Sync + 'a))))
 }
 
 impl<C> Externs for Helpers<'_, C> {

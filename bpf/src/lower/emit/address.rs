@@ -52,12 +52,17 @@ impl IrEmitter<'_, '_> {
     }
 
     /// The bytes at `offset` from `val`, which is the value of `node`. It checks nothing.
-    pub fn lvalue(&mut self, node: NodeId, val: Val, offset: i16) -> Fallible<Lvalue> {
+    pub fn lvalue(&mut self, node: NodeId, mut val: Val, offset: i16) -> Fallible<Lvalue> {
+        let may_be_raw = self.analysis.may_be_raw(node);
+        if !self.plan.checked {
+            // Unchecked code never uses a stray number, but it may have a real address, which has no owner.
+            val.nullable = may_be_raw;
+        }
         Ok(Lvalue {
             pointer: Val { word: self.offset(val)?, relative: true, ..val },
             offset: offset.into(),
             facts: self.facts(node, val),
-            may_be_raw: self.analysis.may_be_raw(node),
+            may_be_raw,
             class: self.alias_class(node),
         })
     }
