@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicBool;
 
 use stillpoint_alloc::{CodeRegion, SliceCode};
-use stillpoint_bpf::{Error, Target, Tier};
+use stillpoint_bpf::{Error, Target, Thunks, Tier};
 
 use crate::memory::CodeBuffer;
 use crate::program::{CompileOptions, Linked, Program};
@@ -66,7 +66,10 @@ impl CompileOptions {
                 "the library lacks the feature `opt`: set the option `fast`",
             ));
         }
-        let target = Target::native();
+        let mut target = if self.baseline { Target::default() } else { Target::native() };
+        target.endbr = self.endbr;
+        target.thunks = if self.retpoline { Thunks::Retpoline } else { Thunks::None };
+        target.blinding = self.blinding.then_some(self.secret);
         let mut options = stillpoint_bpf::CompileOptions::new()
             .tier(if self.fast { Tier::Fast } else { Tier::Opt })
             .target(if self.hardened { target.hardened(self.secret) } else { target });
@@ -78,6 +81,12 @@ impl CompileOptions {
         }
         if self.memory != 0 {
             options = options.memory(self.memory);
+        }
+        if self.stack_bytes != 0 {
+            options = options.stack(self.stack_bytes);
+        }
+        if self.metered {
+            options = options.metered();
         }
         if self.trusted {
             options = options.trusted();

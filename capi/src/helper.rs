@@ -1,12 +1,98 @@
-//! The functions that a host in C offers to its programs.
+//! The functions that a host in C offers to its programs, and their signatures.
 
 use core::ffi::{c_char, c_void};
-use core::ptr;
 
-use stillpoint_bpf::{FaultKind, HelperFunction, Helpers, Object, Ptr, Scope, Trap};
+use stillpoint_bpf::described::{self, Argument, HelperName, Length, Outcome, Signature};
+use stillpoint_bpf::{Helpers, Trap};
 
-use crate::status::{Failure, Status};
+use crate::call::Call;
+use crate::platform::HelperContext;
+use crate::status::Failure;
 use crate::text;
+
+/// What a helper does with one of its arguments. Each says what `arguments` then has, if that is not the
+/// program's own bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub enum Takes {
+    /// A number, unless the helper `takes_pointers` or `takes_objects`.
+    Default,
+    /// It only looks at the bits.
+    Number,
+    /// A map that the program uses. The helper gets its index.
+    Map,
+    /// For `sp_call_read`, `sp_call_write` and `sp_call_string`.
+    Pointer,
+    /// Also for `sp_call_object`.
+    Object,
+    /// The program's context, for `sp_call_packet` and `sp_call_resize_packet`.
+    Packet,
+    /// The start of what a helper lent earlier in the run, which is taken back. The helper gets its real
+    /// address.
+    EndedLoan,
+    /// A function to call back. See `sp_call_back`.
+    Callback,
+    /// This and the rest are for a direct helper, which gets their real addresses. It is `size` bytes, or
+    /// if that is 0 as many as the next argument says.
+    Bytes,
+    /// A key of the map that is an earlier argument.
+    Key,
+    /// A value of that map.
+    Value,
+    /// The program's context, and through `sp_call_packet` its packet. The helper may write a context
+    /// that has a writable field.
+    Context,
+}
+
+/// One parameter of a helper.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Parameter {
+    /// Its kind.
+    pub takes: Takes,
+    /// See `SP_TAKES_BYTES`.
+    pub size: u32,
+    /// Whether the helper writes the bytes, the key or the value.
+    pub writes: bool,
+}
+
+/// What a helper returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub enum Returns {
+    /// A number, or an object if it `takes_objects`.
+    Default,
+    /// What its function returns.
+    Number,
+    /// That, or what it gives `sp_call_return`.
+    Object,
+    /// What it gives `sp_call_lend`. If it lends nothing, its function must return 0.
+    Loan,
+}
+
+/// Where an argument of a callback comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub enum Gets {
+    /// It has no more.
+    Nothing,
+    /// From `sp_call_give_number`.
+    Number,
+    /// From `sp_call_give_loan`.
+    Loan,
+    /// It is one of the helper's own arguments, which that takes as a number. A pointer stays one.
+    Passed,
+}
+
+/// One argument of a callback.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct CallbackArgument {
+    /// Where it comes from.
+    pub gets: Gets,
+    /// For `SP_GETS_PASSED`, the position among the helper's arguments.
+    pub from: u8,
+}
 
 /// A function that programs may call.
 #[derive(Clone, Copy, Debug)]
@@ -16,211 +102,125 @@ pub struct Helper {
     pub name: *const c_char,
     /// If it has no name, the number by which it is called.
     pub number: u32,
-    /// Whether it uses `sp_call_read` or `sp_call_write`. Without them, calls are cheaper.
+    /// Makes `SP_TAKES_POINTER` the default of its parameters. Without pointers, calls are cheaper.
     pub takes_pointers: bool,
-    /// Whether it also uses `sp_call_object` or `sp_call_return`. All that its arguments reach then
-    /// keeps its checks and the general layout.
+    /// Makes `SP_TAKES_OBJECT` and `SP_RETURNS_OBJECT` the defaults. All that an object reaches keeps its
+    /// checks and the general layout.
     pub takes_objects: bool,
-    /// It gets the instance's context and r1 to r5, where a pointer is a virtual address. It must
-    /// not use its own instance, but for `sp_cancel`.
+    /// It gets the instance's context and r1 to r5, where a pointer is a virtual address unless its
+    /// parameter says otherwise. Its own instance is busy meanwhile.
     pub function: Option<
         unsafe extern "C" fn(context: *mut c_void, call: *mut Call, arguments: *const u64) -> u64,
     >,
-}
-
-/// What helpers 5 to 8 need. Each function gets the instance's context, and may be NULL: the helper
-/// then gives 0.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub struct Platform {
-    /// Nanoseconds of a clock that never goes back.
-    pub now_ns: Option<unsafe extern "C" fn(context: *mut c_void) -> u64>,
-    /// Shows a formatted message. The program chose the bytes, and they do not end with 0.
-    pub print:
-        Option<unsafe extern "C" fn(context: *mut c_void, message: *const c_char, len: usize)>,
-    /// A random number.
-    pub random: Option<unsafe extern "C" fn(context: *mut c_void) -> u32>,
-    /// The number of the current CPU.
-    pub cpu: Option<unsafe extern "C" fn(context: *mut c_void) -> u32>,
-}
-
-/// What the helpers of one instance get.
-pub(crate) struct HelperContext {
-    pub host: *mut c_void,
-    pub platform: Platform,
-}
-
-impl HelperContext {
-    fn ask<T: Default>(&self, function: Option<unsafe extern "C" fn(*mut c_void) -> T>) -> T {
-        // SAFETY: the host gave the function, and the context for it.
-        function.map(|function| unsafe { function(self.host) }).unwrap_or_default()
-    }
-}
-
-#[cfg(feature = "linux")]
-impl stillpoint_bpf::Platform for HelperContext {
-    fn now_ns(&mut self) -> u64 {
-        self.ask(self.platform.now_ns)
-    }
-
-    fn print(&mut self, message: &[u8]) {
-        if let Some(print) = self.platform.print {
-            // SAFETY: the host gave the function, and the context for it.
-            unsafe { print(self.host, message.as_ptr().cast(), message.len()) }
-        }
-    }
-
-    fn random(&mut self) -> u32 {
-        self.ask(self.platform.random)
-    }
-
-    fn cpu(&mut self) -> u32 {
-        self.ask(self.platform.cpu)
-    }
-}
-
-/// What a host function has of the program's registers.
-#[derive(Clone, Copy)]
-pub(crate) enum Passed {
-    Numbers,
-    Pointers([Ptr; 5]),
-    Objects([Object; 5]),
-}
-
-/// One call of a helper, or of the function that `sp_visit` is given.
-///
-/// Every access through it is checked as the program's own are. One that is refused gives NULL or
-/// zeros, and the first such is the fault with which the run or the visit ends.
-pub struct Call {
-    scope: *mut Scope<'static>,
-    pub(crate) arguments: Passed,
-    pub(crate) returned: Option<Object>,
-    pub(crate) trap: Option<Trap>,
+    /// Has compiled code check the arguments itself and call the helper directly, which is far cheaper. It
+    /// then takes only numbers, bytes, a map and the context, returns a number, and cannot allocate.
+    pub direct: bool,
+    /// What it takes.
+    pub parameters: [Parameter; 5],
+    /// What it returns.
+    pub returns: Returns,
+    /// What its callback takes, if it has one.
+    pub callback: [CallbackArgument; 5],
 }
 
 type HelperFn = unsafe extern "C" fn(*mut c_void, *mut Call, *const u64) -> u64;
-/// cbindgen:ignore
-type RustCall<'c> = stillpoint_bpf::Call<'c, HelperContext>;
-
-/// What `function` returns, and what it gave `sp_call_return`.
-fn invoke(
-    function: HelperFn,
-    outer: &mut RustCall<'_>,
-    bits: [u64; 5],
-    arguments: Passed,
-) -> Result<(u64, Option<Object>), Trap> {
-    Call::within(&mut outer.scope, arguments, |call| {
-        // SAFETY: the host gave the function and the context, and the rest outlives the call.
-        (unsafe { function(outer.context.host, call, bits.as_ptr()) }, call.returned)
-    })
-}
 
 impl Helper {
     /// # Safety
     /// The name is null or a string.
+    #[inline(never)]
     pub(crate) unsafe fn add_to(
         &self,
         helpers: &mut Helpers<'static, HelperContext>,
     ) -> Result<(), Failure> {
         let function = self.function.ok_or(Failure::Invalid("a helper has no function"))?;
-        // SAFETY: the caller's promise.
-        let name = (!self.name.is_null()).then(|| unsafe { text(self.name) }).transpose()?;
-        let numbers = move |outer: &mut RustCall<'_>, a: u64, b: u64, c: u64, d: u64, e: u64| {
-            invoke(function, outer, [a, b, c, d, e], Passed::Numbers).map(|(bits, _)| bits)
+        let name = match self.name.is_null() {
+            true => HelperName::Number(self.number),
+            // SAFETY: the caller's promise.
+            false => HelperName::Extern(unsafe { text(self.name) }?),
         };
-        let pointers = move |outer: &mut RustCall<'_>, a: Ptr, b: Ptr, c: Ptr, d: Ptr, e: Ptr| {
-            let all = [a, b, c, d, e];
-            invoke(function, outer, all.map(Ptr::bits), Passed::Pointers(all)).map(|it| it.0)
+        let (parameters, returns) = (&self.parameters.map(|it| self.translate(it)), self.returns());
+        let mut callbacks = (0..5).filter(|&at| self.parameters[at].takes == Takes::Callback);
+        let (position, None) = (callbacks.next(), callbacks.next()) else {
+            return Err(Failure::Invalid("a helper takes at most one callback"));
         };
-        type O = Object;
-        let objects = move |outer: &mut RustCall<'_>, a: O, b: O, c: O, d: O, e: O| {
-            let all = [a, b, c, d, e];
-            let outcome = invoke(function, outer, all.map(O::bits), Passed::Objects(all));
-            outcome.map(|(bits, object)| object.unwrap_or(outer.scope.number(bits)))
-        };
-        match (self.takes_objects, self.takes_pointers) {
-            (true, _) => self.add_as(helpers, name, objects),
-            (_, true) => self.add_as(helpers, name, pointers),
-            _ => self.add_as(helpers, name, numbers),
+        if self.direct {
+            if position.is_some() || returns != described::Returns::Number {
+                return Err(Failure::Invalid(
+                    "a direct helper has no callback, and returns a number",
+                ));
+            }
+            return Ok(helpers.add_direct_described(
+                name,
+                parameters,
+                move |outer, bits, context| {
+                    let host = outer.context.host;
+                    // SAFETY: the host gave the function and the context, and the rest outlives the call.
+                    Call::directly(outer, context, |call| unsafe {
+                        function(host, call, bits.as_ptr())
+                    })
+                },
+            )?);
+        }
+        let arguments = self.callback.map(|it| match it.gets {
+            Gets::Loan => described::CallbackArgument::Loan,
+            Gets::Passed => described::CallbackArgument::Passed(it.from),
+            _ => described::CallbackArgument::Number,
+        });
+        let count = self.callback.iter().take_while(|it| it.gets != Gets::Nothing).count();
+        let callback = position.map(|position| (position, &arguments[..count]));
+        let signature = Signature { parameters, returns, callback };
+        Ok(helpers
+            .add_described(name, &signature, move |outer, all| invoke(function, outer, all))?)
+    }
+
+    fn translate(&self, Parameter { takes, size, writes }: Parameter) -> described::Parameter {
+        use described::Parameter as To;
+        let bytes = if writes { To::Out } else { To::In };
+        match takes {
+            Takes::Default if self.takes_objects => To::Object,
+            Takes::Default if self.takes_pointers => To::Pointer,
+            Takes::Default | Takes::Number | Takes::Callback => To::Number,
+            Takes::Map => To::Map,
+            Takes::Pointer => To::Pointer,
+            Takes::Object => To::Object,
+            Takes::Packet => To::Packet,
+            Takes::EndedLoan => To::EndedLoan,
+            Takes::Bytes if size == 0 => bytes(Length::InNext),
+            Takes::Bytes => bytes(Length::Fixed(size)),
+            Takes::Key => bytes(Length::Key),
+            Takes::Value => bytes(Length::Value),
+            Takes::Context => To::Context,
         }
     }
 
-    fn add_as<A>(
-        &self,
-        helpers: &mut Helpers<'static, HelperContext>,
-        name: Option<&str>,
-        function: impl HelperFunction<HelperContext, A> + 'static,
-    ) -> Result<(), Failure> {
-        Ok(match name {
-            Some(name) => helpers.add_named(name, function),
-            None => helpers.add(self.number, function),
-        }?)
+    fn returns(&self) -> described::Returns {
+        match self.returns {
+            Returns::Default if self.takes_objects => described::Returns::Object,
+            Returns::Default | Returns::Number => described::Returns::Number,
+            Returns::Object => described::Returns::Object,
+            Returns::Loan => described::Returns::Loan,
+        }
     }
 }
 
-impl Call {
-    /// What `body` gives, unless it made an access that was refused.
-    pub(crate) fn within<T>(
-        scope: &mut Scope<'_>,
-        arguments: Passed,
-        body: impl FnOnce(&mut Call) -> T,
-    ) -> Result<T, Trap> {
-        let scope = ptr::from_mut(scope).cast();
-        let mut call = Call { scope, arguments, returned: None, trap: None };
-        let result = body(&mut call);
-        call.trap.map_or(Ok(result), Err)
-    }
-
-    /// What `access` gives. The first that is refused is the call's fault.
-    pub(crate) fn attempt<T>(
-        &mut self,
-        access: impl FnOnce(&mut Scope<'_>) -> Result<T, Trap>,
-    ) -> Option<T> {
-        // SAFETY: a `Call` exists only inside `within`, which has borrowed the scope.
-        let outcome = access(unsafe { &mut *self.scope });
-        outcome.map_err(|trap| _ = self.trap.get_or_insert(trap)).ok()
-    }
-
-    pub(crate) fn read(&mut self, at: Result<Ptr, Trap>, len: u64) -> *const c_void {
-        self.attempt(|scope| Ok(scope.bytes(at?, len)?.as_ptr().cast())).unwrap_or_default()
-    }
-
-    pub(crate) fn write(&mut self, at: Result<Ptr, Trap>, len: u64) -> *mut c_void {
-        self.attempt(|scope| Ok(scope.bytes_mut(at?, len)?.as_mut_ptr().cast())).unwrap_or_default()
-    }
-
-    fn pointer(&self, argument: usize) -> Result<Ptr, Trap> {
-        let pointer = match &self.arguments {
-            Passed::Numbers => None,
-            Passed::Pointers(all) => all.get(argument).copied(),
-            Passed::Objects(all) => all.get(argument).copied().map(Ptr::from),
-        };
-        pointer.ok_or(FaultKind::BadPointer.into())
-    }
-}
-
-/// The `len` bytes that `arguments[argument]` points at, until the helper returns or allocates.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_call_read(call: &mut Call, argument: usize, len: u64) -> *const c_void {
-    call.read(call.pointer(argument), len)
-}
-
-/// As `sp_call_read`, for bytes that the helper writes.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_call_write(call: &mut Call, argument: usize, len: u64) -> *mut c_void {
-    call.write(call.pointer(argument), len)
-}
-
-/// As `sp_call_status`, but it first looks whether the run has been cancelled. A helper whose work the
-/// program chooses calls this as it goes, and returns unless it gets `SP_STATUS_OK`.
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_call_poll(call: &mut Call) -> Status {
-    call.attempt(|scope| scope.poll());
-    sp_call_status(call)
-}
-
-/// `SP_STATUS_OK`, or the fault with which the call will end.
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_call_status(call: &Call) -> Status {
-    call.trap.map_or(Status::Ok, |trap| trap.kind().into())
+/// Calls a bridged helper.
+fn invoke(
+    function: HelperFn,
+    outer: &mut stillpoint_bpf::Call<'_, HelperContext>,
+    arguments: &[Argument],
+) -> Result<Outcome, Trap> {
+    let bits: [u64; 5] = core::array::from_fn(|at| match arguments[at] {
+        Argument::Number(bits) => bits,
+        Argument::Pointer(pointer) => pointer.bits(),
+        Argument::Object(object) => object.bits(),
+        Argument::Map(map) => map.index as u64,
+        Argument::EndedLoan(loan) => loan.0.as_ptr().expose_provenance() as u64,
+        _ => 0,
+    });
+    Call::within(&mut outer.scope, arguments, |call| {
+        // SAFETY: the host gave the function and the context, and the rest outlives the call.
+        let result = unsafe { function(outer.context.host, call, bits.as_ptr()) };
+        call.returned.unwrap_or(Outcome::Number(result))
+    })
 }

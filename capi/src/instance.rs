@@ -1,114 +1,83 @@
-//! Running a program, and reaching its heap and maps.
+//! Making an instance, and its settings.
 
 use core::cell::UnsafeCell;
-use core::ffi::{c_char, c_void};
-use core::{ptr, slice};
+use core::ffi::c_void;
+use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use core::sync::atomic::{AtomicPtr, compiler_fence};
 
 use allocator_api2::boxed::Box;
-use stillpoint_bpf::{Canceller, MapError, MapView};
+use stillpoint_bpf::{Canceller, Entry, Fault};
 
-use crate::helper::{Call, HelperContext, Passed};
-use crate::program::{Program, sp_program_free};
+use crate::array;
+use crate::limits::Limits;
+use crate::platform::HelperContext;
+use crate::program::Program;
 use crate::status::{Error, Failure, Status, report};
-use crate::{array, text};
-
-/// What an instance may use.
-#[derive(Debug, Default)]
-#[repr(C)]
-pub struct Limits {
-    /// The bytes that the collector may take, as it needs them. The default is 256 MiB.
-    pub heap_bytes: usize,
-    /// The bytes of the caller's stack that a run may use, which bounds recursion. The host's own
-    /// functions come on top. The default is 8 KiB.
-    pub stack_bytes: usize,
-    /// How many values a per-CPU map has for each key. The default is 1.
-    pub cpus: u32,
-    /// Keys the hash of the maps. With a random number nobody can choose keys that collide. With the
-    /// default, such keys make an operation look at about log2(n) of n entries.
-    pub secret: u64,
-    /// For tests: verify the heap and move every object at every so many allocations and polls.
-    pub gc_stress: u32,
-    /// The size of all the program's data sections. The default is 64 MiB.
-    pub globals_bytes: usize,
-    /// All the memory that the maps may take. The default is 256 MiB.
-    pub maps_bytes: usize,
-    /// The records of the different map values that one run looks up, at 256 bytes each. The default
-    /// is 64 MiB.
-    pub loans_bytes: usize,
-    /// The records of the handles, and of the objects of one `SpCall`, at 128 bytes each. The default
-    /// is 64 MiB.
-    pub handles_bytes: usize,
-}
-
-/// What the collector of an instance has done so far.
-#[derive(Debug)]
-#[repr(C)]
-pub struct HeapStats {
-    /// The collections of any kind.
-    pub collections: u64,
-    /// How often an object was moved.
-    pub moved_objects: u64,
-    /// The bytes that objects take now, garbage included.
-    pub used_bytes: usize,
-    /// The bytes that the collector holds now.
-    pub reserved_bytes: usize,
-}
+use crate::supplies::{MapBinding, Supplies};
 
 /// cbindgen:ignore
-type Running = stillpoint_bpf::Instance<'static, HelperContext>;
+pub(crate) type Running = stillpoint_bpf::Instance<'static, HelperContext>;
 
 /// A program with its globals, heap and maps, which last from one run to the next.
+///
+/// While a function uses it, another that is called from a helper or an interrupt handler gives
+/// `SP_STATUS_BUSY`, or else false, NULL or zeros.
 pub struct Instance {
-    /// In a cell, since the canceller is used while this runs.
-    running: UnsafeCell<Running>,
-    canceller: Canceller<'static>,
-    program: *mut Program,
+    /// Null while a function uses it, and while it is in its pool.
+    pub(crate) running: AtomicPtr<Running>,
+    /// Whoever has taken `running` may use it.
+    pub(crate) last_fault: UnsafeCell<Option<Fault>>,
+    pub(crate) canceller: Canceller<'static>,
+    /// Its own, or its pool's.
+    pub(crate) supplies: *const Supplies,
+    /// If not, it is the start of an [`Owned`].
+    pub(crate) is_pooled: bool,
+}
+
+/// The block of an instance that is in no pool. Its fields are dropped in this order.
+/// cbindgen:ignore
+#[repr(C)]
+struct Owned {
+    instance: Instance,
+    running: Running,
+    supplies: Supplies,
 }
 
 impl Instance {
-    /// # Safety
-    /// Nothing else uses the instance meanwhile, but to cancel.
-    #[allow(clippy::mut_from_ref, reason = "the host has the instance to itself")]
-    unsafe fn running(&self) -> &mut Running {
-        // SAFETY: the caller's promise.
-        unsafe { &mut *self.running.get() }
-    }
-
-    /// # Safety
-    /// As for `running`, and `name` is a string.
-    unsafe fn with_map(
-        &self,
-        name: *const c_char,
-        body: impl FnOnce(MapView<'_>) -> Result<(), MapError>,
-    ) -> Result<(), Failure> {
-        // SAFETY: the caller's promise.
-        let map = unsafe { self.running().map(text(name)?) };
-        body(map.ok_or(Failure::Invalid("the program has no map of that name"))?)
-            .map_err(Failure::Map)
-    }
-}
-
-impl Limits {
-    /// # Safety
-    /// The stack is as the header says.
-    unsafe fn translate(&self) -> stillpoint_bpf::Limits {
-        use stillpoint_bpf::Limits;
-        type Setter = fn(Limits, usize) -> Limits;
-
-        let mut limits =
-            Limits::new().cpus(self.cpus).gc_stress(self.gc_stress).secret(self.secret);
-        let sizes: [(usize, Setter); 5] = [
-            (self.heap_bytes, Limits::heap),
-            (self.globals_bytes, Limits::globals),
-            (self.maps_bytes, Limits::maps),
-            (self.loans_bytes, Limits::loans),
-            (self.handles_bytes, Limits::handles),
-        ];
-        for (bytes, set) in sizes.into_iter().filter(|&(bytes, _)| bytes != 0) {
-            limits = set(limits, bytes);
+    pub(crate) fn new(
+        canceller: Canceller<'static>,
+        supplies: *const Supplies,
+        is_pooled: bool,
+    ) -> Self {
+        Instance {
+            running: AtomicPtr::default(),
+            last_fault: None.into(),
+            canceller,
+            supplies,
+            is_pooled,
         }
-        // SAFETY: the caller's promise.
-        if self.stack_bytes == 0 { limits } else { unsafe { limits.stack(self.stack_bytes) } }
+    }
+
+    /// What `body` gives, unless the instance is in use. Whatever interrupts this between its load and its
+    /// store has finished before it goes on, and the header rules out another CPU.
+    #[inline(always)]
+    pub(crate) fn with<T>(&self, body: impl FnOnce(&mut Running) -> T) -> Result<T, Failure> {
+        let running = self.running.load(Acquire);
+        if running.is_null() {
+            return Err(Failure::Busy);
+        }
+        self.running.store(ptr::null_mut(), Release);
+        compiler_fence(SeqCst);
+        // SAFETY: nothing else has taken it.
+        let result = body(unsafe { &mut *running });
+        self.running.store(running, Release);
+        Ok(result)
+    }
+
+    /// The same for a body that cannot fail.
+    pub(crate) fn change(&self, body: impl FnOnce(&mut Running)) -> Status {
+        self.with(body).map_or(Status::Busy, |()| Status::Ok)
     }
 }
 
@@ -123,186 +92,107 @@ pub unsafe extern "C" fn sp_instance_new(
     error: *mut Error,
 ) -> Status {
     // SAFETY: the pointers are as the header says.
+    unsafe { sp_instance_with_maps(program, limits, context, ptr::null(), 0, instance, error) }
+}
+
+/// The same, where the host supplies `map_count` of its maps.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_instance_with_maps(
+    program: *mut Program,
+    limits: Option<&Limits>,
+    context: *mut c_void,
+    maps: *const MapBinding,
+    map_count: usize,
+    instance: *mut *mut Instance,
+    error: *mut Error,
+) -> Status {
+    // SAFETY: the pointers are as the header says.
     let create = || unsafe {
         instance.write(ptr::null_mut());
-        let (shared, limits) = (&*program, limits.unwrap_or(&Limits::default()).translate());
-        let context = HelperContext { host: context, platform: shared.platform };
+        let (supplies, limits) =
+            (Supplies::new(program, array(maps, map_count))?, Limits::translate(limits));
         // Filling the block field by field keeps copies of the instance off the stack.
-        let mut block = Box::<Instance, _>::try_new_uninit_in(shared.allocator)?;
-        let new = block.as_mut_ptr();
-        (&raw mut (*new).running).cast::<Running>().write(Running::new(
-            shared.linked(),
-            context,
-            &limits,
-        )?);
-        (&raw mut (*new).canceller).write((*(*new).running.get()).canceller());
-        (&raw mut (*new).program).write(program);
-        instance.write(Box::into_raw(block).cast());
-        shared.hold();
+        let block = Box::<Owned, _>::try_new_uninit_in((*program).allocator)?;
+        let (block, allocator) = Box::into_raw_with_allocator(block);
+        let (new, context) = (block.cast::<Owned>(), supplies.context(context, 0));
+        let running = &raw mut (*new).running;
+        match Running::with_maps((*program).linked(), context, &limits, |it| supplies.bind(it)) {
+            Ok(made) => running.write(made),
+            Err(error) => {
+                drop(Box::from_raw_in(block, allocator));
+                return Err(error.into());
+            }
+        }
+        (&raw mut (*new).instance).write(Instance::new(
+            (*running).canceller(),
+            &raw const (*new).supplies,
+            false,
+        ));
+        (&raw mut (*new).supplies).write(supplies);
+        (*new).instance.running.store(running, Release);
+        instance.write(new.cast());
         Ok(())
     };
     // SAFETY: the error is null or can be written.
     unsafe { report(create(), error) }
 }
 
-/// Frees an instance, or NULL.
+/// Frees an instance, or NULL. One of a pool's is left to that.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_instance_free(instance: *mut Instance) {
-    if !instance.is_null() {
-        // SAFETY: the instance came from `sp_instance_new`, which took a hold on its program.
-        unsafe {
-            let program = (*instance).program;
-            drop(Box::from_raw_in(instance, (*program).allocator));
-            sp_program_free(program);
+    // SAFETY: the instance came from the library, and nothing else uses it.
+    unsafe {
+        if !instance.is_null() && !(*instance).is_pooled {
+            drop(Box::from_raw_in(instance.cast::<Owned>(), (*(*instance).supplies).allocator()));
         }
     }
 }
 
-/// Calls the entry that has the index `entry` in the source, and stores r0 in `*result`.
-///
-/// The `len` bytes at `memory` are lent for the run: as r1 and r2, or to an XDP program as its
-/// packet. With a length of 0 it may be NULL. After a fault the instance can run again.
+/// The context that the instance's helpers get.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_run(
-    instance: &Instance,
-    entry: usize,
-    memory: *mut c_void,
-    len: usize,
-    result: *mut u64,
-    error: *mut Error,
-) -> Status {
-    // SAFETY: the pointers are as the header says.
-    unsafe {
-        let running = instance.running();
-        let Some((entry, ..)) = running.program().entries().nth(entry) else {
-            return report(Err(Failure::Invalid("the program has no entry of that index")), error);
-        };
-        let memory = if len == 0 { &mut [] } else { slice::from_raw_parts_mut(memory.cast(), len) };
-        match running.call(entry, memory) {
-            Ok(value) => {
-                result.write(value);
-                Status::Ok
-            }
-            Err(fault) => {
-                Status::from(fault.kind()).tell(error, 0, &running.program().explain(&fault))
-            }
-        }
-    }
+pub extern "C" fn sp_context(instance: &Instance) -> *mut c_void {
+    instance.with(|running| running.context().host).unwrap_or_default()
 }
 
-/// Calls `visitor` with `context`, between runs, to allocate and to reach the objects that the host
-/// holds. It must not use the instance otherwise, but for `sp_cancel`.
+/// Changes that for later runs.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_visit(
-    instance: &Instance,
-    visitor: unsafe extern "C" fn(context: *mut c_void, call: *mut Call),
-    context: *mut c_void,
-    error: *mut Error,
-) -> Status {
-    // SAFETY: the pointers are as the header says.
-    unsafe {
-        let outcome = instance
-            .running()
-            .scope(|scope, _| Call::within(scope, Passed::Numbers, |call| visitor(context, call)));
-        outcome.map_or_else(|trap| Status::from(trap.kind()).tell(error, 0, &trap), |()| Status::Ok)
-    }
-}
-
-/// Stops the instance's run at its next poll. Any CPU may call this, from an interrupt handler too.
-/// The request stands until it has stopped a run.
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_cancel(instance: &Instance) {
-    instance.canceller.cancel();
-}
-
-/// Withdraws a request to cancel that came too late for the last run.
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_clear_cancel(instance: &Instance) {
-    instance.canceller.clear();
+pub extern "C" fn sp_set_context(instance: &Instance, context: *mut c_void) -> Status {
+    instance.change(|running| running.context_mut().host = context)
 }
 
 /// Chooses which value of a per-CPU map the program and the host see from now on.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_set_cpu(instance: &Instance, cpu: u32) {
-    // SAFETY: the host has the instance to itself.
-    unsafe { instance.running() }.set_cpu(cpu);
+pub extern "C" fn sp_set_cpu(instance: &Instance, cpu: u32) -> Status {
+    instance.change(|running| running.set_cpu(cpu))
 }
 
-/// Collects the instance's whole heap now.
+/// Changes `fuel` for later runs, where 0 is no limit.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_collect(instance: &Instance) {
-    // SAFETY: the host has the instance to itself.
-    unsafe { instance.running() }.collect();
+pub unsafe extern "C" fn sp_set_fuel(instance: &Instance, fuel: u64, error: *mut Error) -> Status {
+    let outcome = instance.with(|running| Ok(running.set_fuel((fuel != 0).then_some(fuel))?));
+    // SAFETY: the error is null or can be written.
+    unsafe { report(outcome.flatten(), error) }
 }
 
-/// What the instance's collector has done so far.
+/// Changes `stack_bytes` for later runs. It is cheap, so a host whose hooks are at different depths can call
+/// it before each. Here 0 is no default: every call then overflows.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_heap_stats(instance: &Instance) -> HeapStats {
-    // SAFETY: the host has the instance to itself.
-    let stillpoint_bpf::HeapStats {
-        collections, moved_objects, used_bytes, reserved_bytes, ..
-    } = unsafe { instance.running() }.stats();
-    HeapStats { collections, moved_objects, used_bytes, reserved_bytes }
+pub unsafe extern "C" fn sp_set_stack(instance: &Instance, bytes: usize) -> Status {
+    // SAFETY: the header asks the same of the host.
+    instance.change(|running| unsafe { running.set_stack(bytes) })
 }
 
-/// Copies the value of `key` in the map `name` to `value`. Both lengths must be the map's.
+/// Sets an XDP program's `ingress_ifindex` and `rx_queue_index` for later packets. They start as 1 and 0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_map_get(
-    instance: &Instance,
-    name: *const c_char,
-    key: *const c_void,
-    key_len: usize,
-    value: *mut c_void,
-    value_len: usize,
-    error: *mut Error,
-) -> Status {
-    // SAFETY: the pointers are as the header says.
-    unsafe {
-        let outcome = instance.with_map(name, |mut map| {
-            let definition = map.definition();
-            if key_len != definition.key_size as usize {
-                return Err(MapError::KeySize(definition.key_size));
-            }
-            if value_len != definition.value_size as usize {
-                return Err(MapError::ValueSize(definition.value_size));
-            }
-            let found = map.get(array(key.cast(), key_len)).ok_or(MapError::NotFound)?;
-            value.cast::<u8>().copy_from(found.as_ptr(), value_len);
-            Ok(())
-        });
-        report(outcome, error)
-    }
+pub extern "C" fn sp_set_ingress(instance: &Instance, ifindex: u32, queue: u32) -> Status {
+    instance.change(|running| running.set_ingress(ifindex, queue))
 }
 
-/// Sets the value of `key` in the map `name`, for every CPU.
+/// The context that an entry gets when it is given only a packet, or NULL if it takes none. It starts as
+/// zeros, and keeps what is written to it. Ask for it again after each run.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_map_set(
-    instance: &Instance,
-    name: *const c_char,
-    key: *const c_void,
-    key_len: usize,
-    value: *const c_void,
-    value_len: usize,
-    error: *mut Error,
-) -> Status {
-    // SAFETY: the pointers are as the header says.
-    unsafe {
-        let (key, value) = (array(key.cast(), key_len), array(value.cast(), value_len));
-        report(instance.with_map(name, |mut map| map.set(key, value)), error)
-    }
-}
-
-/// Removes `key` from the map `name`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn sp_map_remove(
-    instance: &Instance,
-    name: *const c_char,
-    key: *const c_void,
-    key_len: usize,
-    error: *mut Error,
-) -> Status {
-    // SAFETY: the pointers are as the header says.
-    unsafe {
-        report(instance.with_map(name, |mut map| map.remove(array(key.cast(), key_len))), error)
-    }
+pub extern "C" fn sp_own_context(instance: &Instance, entry: usize) -> *mut c_void {
+    let found =
+        instance.with(|running| Some(running.own_context(Entry::at(entry))?.as_mut_ptr().cast()));
+    found.ok().flatten().unwrap_or_default()
 }

@@ -10,6 +10,7 @@
 #[cfg(panic = "unwind")]
 extern crate std;
 
+pub mod call;
 #[cfg(feature = "fast")]
 mod compile;
 #[cfg(not(feature = "fast"))]
@@ -20,16 +21,44 @@ mod compile {
         Err(Failure::Invalid("the library has no compiler: it lacks the features `opt` and `fast`"))
     }
 }
+pub mod context;
 #[cfg(not(panic = "unwind"))]
 mod freestanding;
+pub mod heap;
 pub mod helper;
+pub mod host_map;
 pub mod instance;
+pub mod limits;
+pub mod map;
 pub mod memory;
 pub mod object;
+pub mod platform;
+pub mod pool;
 pub mod program;
+pub mod run;
+pub mod shared_map;
+pub mod source;
 pub mod status;
+pub mod supplies;
 
+use core::ffi::{c_char, c_void};
 use core::slice;
+
+/// Text of a program's, which lasts as long as that. It is UTF-8, and does not end with 0.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Text {
+    /// The first byte.
+    pub start: *const c_char,
+    /// How many there are.
+    pub len: usize,
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Text {
+        Text { start: text.as_ptr().cast(), len: text.len() }
+    }
+}
 
 /// An array from C, where an empty one may be null.
 ///
@@ -40,11 +69,20 @@ unsafe fn array<'a, T>(start: *const T, len: usize) -> &'a [T] {
     if len == 0 { &[] } else { unsafe { slice::from_raw_parts(start, len) } }
 }
 
+/// Bytes from C that may be written, where none may be null.
+///
+/// # Safety
+/// Unless `len` is 0, that many are at `start`, and nothing else uses them for `'a`.
+unsafe fn bytes_mut<'a>(start: *mut c_void, len: usize) -> &'a mut [u8] {
+    // SAFETY: the caller's promise.
+    if len == 0 { &mut [] } else { unsafe { slice::from_raw_parts_mut(start.cast(), len) } }
+}
+
 /// A string from C, if it is UTF-8.
 ///
 /// # Safety
 /// `start` is a string that ends with a zero, and stays unchanged for `'a`.
-unsafe fn text<'a>(start: *const core::ffi::c_char) -> Result<&'a str, status::Failure> {
+unsafe fn text<'a>(start: *const c_char) -> Result<&'a str, status::Failure> {
     // SAFETY: the caller's promise. A volatile loop is not turned into a call to `strlen`.
     let bytes = unsafe {
         array(start.cast(), (0..).take_while(|&i| start.add(i).read_volatile() != 0).count())

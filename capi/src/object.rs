@@ -3,9 +3,10 @@
 use core::ffi::c_void;
 use core::mem::{self, MaybeUninit};
 
+use stillpoint_bpf::described::{Argument, Outcome};
 use stillpoint_bpf::{FaultKind, Scope, Trap};
 
-use crate::helper::{Call, Passed};
+use crate::call::Call;
 
 /// A pointer or a number of the program's. It follows its object if that moves, and is good until
 /// its `SpCall` ends. After that, or if it is all zeros, using it is a bad pointer.
@@ -55,22 +56,21 @@ impl Handle {
     }
 }
 
-/// `arguments[argument]` of a helper that `takes_objects`.
+/// `arguments[argument]` of a helper that takes it as an object.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_call_object(call: &mut Call, argument: usize) -> Object {
-    let object = match &call.arguments {
-        Passed::Objects(all) => all.get(argument).copied(),
+    let object = match call.arguments().get(argument) {
+        Some(&Argument::Object(object)) => Some(object),
         _ => None,
     };
     Object::made_by(call, |_| object.ok_or(FaultKind::BadPointer.into()))
 }
 
-/// Makes `object` the result of a helper that `takes_objects`, in place of what its function returns.
+/// Makes `object` the result of a helper that returns one, in place of what its function returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_call_return(call: &mut Call, object: Object) {
     // SAFETY: the object is as the header says.
-    let object = matches!(call.arguments, Passed::Objects(_)).then(|| unsafe { object.at(0) });
-    call.returned = call.attempt(|_| object.ok_or(FaultKind::BadPointer.into()));
+    call.returned = call.attempt(|_| Ok(Outcome::Object(unsafe { object.at(0) })));
 }
 
 /// A new heap object of `count` zeroed elements of `size` bytes. This may move every object.

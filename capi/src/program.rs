@@ -1,48 +1,20 @@
 //! Loading and compiling.
 
-use core::ffi::{c_char, c_void};
-use core::ptr;
+use core::ffi::c_void;
+use core::ops::Deref;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use allocator_api2::boxed::Box;
 use stillpoint_alloc::SliceCode;
-use stillpoint_bpf::{Helpers, Image};
-use stillpoint_mem::{Memory, Vec};
 
-use crate::helper::{Helper, HelperContext, Platform};
+use crate::Text;
+use crate::map::MapDefinition;
 use crate::memory::{Allocator, CodeBuffer};
+use crate::platform::{HelperContext, Platform};
+use crate::source::{EntryKind, Source};
 use crate::status::{Error, Failure, Status, report};
-use crate::{array, text};
-
-/// An ELF object, as `clang -target bpf -c` writes it.
-pub const FORMAT_ELF: u32 = 0;
-/// Raw instructions.
-pub const FORMAT_BYTECODE: u32 = 1;
-/// Assembly.
-pub const FORMAT_ASSEMBLY: u32 = 2;
-
-/// What to load. None of it is needed once `sp_load` has returned.
-#[derive(Debug)]
-#[repr(C)]
-pub struct Source {
-    /// The input.
-    pub bytes: *const c_void,
-    /// Its length.
-    pub len: usize,
-    /// One of the `SP_FORMAT` constants.
-    pub format: u32,
-    /// The names of the functions that `sp_run` can call. With none, it is `entry` or the only one.
-    pub entries: *const *const c_char,
-    /// How many there are.
-    pub entry_count: usize,
-    /// The host's functions.
-    pub helpers: *const Helper,
-    /// How many there are.
-    pub helper_count: usize,
-    /// What helpers 5 to 8 do. With NULL there are none, unless they are among `helpers`.
-    pub platform: *const Platform,
-}
 
 /// How to compile. The default is the optimising tier with every check, each masked.
 #[derive(Debug, Default)]
@@ -54,7 +26,7 @@ pub struct CompileOptions {
     pub unchecked: bool,
     /// Adds `endbr64`, thunks for indirect calls and returns, and constant blinding.
     pub hardened: bool,
-    /// With `hardened`, a random number that seeds the blinding. Draw a new one for each compile.
+    /// A random number that seeds the blinding. Draw a new one for each compile.
     pub secret: u64,
     /// The host's thunk that jumps to r11, within 2 GiB of the code. With NULL, hardened code brings
     /// its own.
@@ -69,6 +41,65 @@ pub struct CompileOptions {
     /// Leaves out the masks that keep a mispredicted branch from reading out of bounds. The memory
     /// checks stay.
     pub trusted: bool,
+    /// Has the code count its instructions, so that it can run on `fuel`.
+    pub metered: bool,
+    /// The `stack_bytes` that instances will have, if that is not the default. A program whose optimised
+    /// frames do not fit in it, and whose fast ones do, gets the fast tier.
+    pub stack_bytes: usize,
+    /// Uses only what every x86-64 has, and not all that this processor has.
+    pub baseline: bool,
+    /// This and the next two are the defences of `hardened`, one by one.
+    pub endbr: bool,
+    /// Brings thunks for indirect calls and returns, unless the host gives its own.
+    pub retpoline: bool,
+    /// Blinds constants with `secret`.
+    pub blinding: bool,
+}
+
+/// What a program has.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct ProgramInfo {
+    /// The number of its entries.
+    pub entries: usize,
+    /// The number of its maps.
+    pub maps: usize,
+    /// The instructions of the functions that the entries reach, where `lddw` is one.
+    pub instructions: usize,
+    /// Where its machine code runs. This and the rest are 0 unless it is compiled.
+    pub code: *const c_void,
+    /// The bytes of that.
+    pub code_bytes: usize,
+    /// The bytes of its stack maps.
+    pub stackmap_bytes: usize,
+    /// The places at which a collection may happen.
+    pub safepoints: usize,
+    /// The memory checks that the analysis left in.
+    pub checks: usize,
+}
+
+/// One entry of a program.
+#[derive(Debug)]
+#[repr(C)]
+pub struct EntryInfo {
+    /// Its name.
+    pub name: Text,
+    /// What it is called with.
+    pub kind: EntryKind,
+    /// The size of its context, or 0 if the host chooses that for each run.
+    pub context_size: u32,
+    /// Whether the context points into a packet.
+    pub has_packet: bool,
+}
+
+/// One map of a program.
+#[derive(Debug)]
+#[repr(C)]
+pub struct MapInfo {
+    /// Its name.
+    pub name: Text,
+    /// What the program declares.
+    pub definition: MapDefinition,
 }
 
 /// cbindgen:ignore
@@ -81,7 +112,7 @@ pub struct Program {
     pub(crate) allocator: Allocator,
     pub(crate) code: Option<SliceCode<'static>>,
     pub(crate) platform: Platform,
-    /// The host's hold, and one for each instance.
+    /// The host's hold, and each [`ProgramHold`].
     holds: AtomicUsize,
 }
 
@@ -89,53 +120,40 @@ impl Program {
     pub(crate) fn linked(&self) -> &Linked {
         self.linked.as_ref().expect("the host gets only programs that were linked")
     }
+}
 
-    pub(crate) fn hold(&self) {
-        self.holds.fetch_add(1, Relaxed);
+/// Keeps a program, and so its allocator and its code buffer, for what borrows those.
+pub(crate) struct ProgramHold(NonNull<Program>);
+
+impl ProgramHold {
+    /// # Safety
+    /// The program came from `sp_load`, and somebody holds it.
+    pub unsafe fn new(program: *mut Program) -> Self {
+        // SAFETY: the caller's promise.
+        let hold = ProgramHold(unsafe { NonNull::new_unchecked(program) });
+        hold.holds.fetch_add(1, Relaxed);
+        hold
+    }
+
+    pub fn as_ptr(&self) -> *mut Program {
+        self.0.as_ptr()
     }
 }
 
-/// # Safety
-/// The source's pointers are as the header says.
-#[inline(never)]
-unsafe fn link(source: &Source, allocator: &'static Allocator) -> Result<Linked, Failure> {
-    // SAFETY: the caller's promise.
-    let (bytes, names, own) = unsafe {
-        let bytes = array(source.bytes.cast(), source.len);
-        (
-            bytes,
-            array(source.entries, source.entry_count),
-            array(source.helpers, source.helper_count),
-        )
-    };
-    let image = match source.format {
-        FORMAT_ELF => Image::from_elf(bytes, allocator),
-        FORMAT_BYTECODE => Image::from_bytecode(bytes, allocator),
-        #[cfg(not(feature = "asm"))]
-        FORMAT_ASSEMBLY => return Err(Failure::Invalid("the library lacks the feature `asm`")),
-        #[cfg(feature = "asm")]
-        FORMAT_ASSEMBLY => {
-            let text =
-                str::from_utf8(bytes).map_err(|_| Failure::Invalid("the assembly is not UTF-8"));
-            Image::from_assembly(text?, allocator)
-        }
-        _ => return Err(Failure::Invalid("the format is none of the SP_FORMAT constants")),
-    }?;
-    let mut helpers = Helpers::new(allocator);
-    if !source.platform.is_null() {
-        #[cfg(not(feature = "linux"))]
-        return Err(Failure::Invalid("the library lacks the feature `linux`: give no platform"));
-        #[cfg(feature = "linux")]
-        helpers.add_standard()?;
+impl Deref for ProgramHold {
+    type Target = Program;
+
+    fn deref(&self) -> &Program {
+        // SAFETY: it is held.
+        unsafe { self.0.as_ref() }
     }
-    // SAFETY: the caller's promise.
-    own.iter().try_for_each(|helper| unsafe { helper.add_to(&mut helpers) })?;
-    let mut entries = Vec::new(Memory::new(allocator));
-    for &name in names {
-        // SAFETY: the caller's promise.
-        entries.push(unsafe { text(name) }?).map_err(|_| Failure::OutOfMemory)?;
+}
+
+impl Drop for ProgramHold {
+    fn drop(&mut self) {
+        // SAFETY: this is one of its holds.
+        unsafe { sp_program_free(self.as_ptr()) }
     }
-    Ok(Linked::with_entries(&image, &helpers, &entries)?)
 }
 
 /// Validates and links a program, and stores it in `*program`, or NULL on failure. The allocator is
@@ -157,7 +175,7 @@ pub unsafe extern "C" fn sp_load(
         let outcome = Box::try_new_in(new, allocator).map_err(Failure::from).and_then(|new| {
             let new = Box::into_raw(new);
             (*new).linked =
-                Some(link(source, &(*new).allocator).inspect_err(|_| sp_program_free(new))?);
+                Some(source.link(&(*new).allocator).inspect_err(|_| sp_program_free(new))?);
             program.write(new);
             Ok(())
         });
@@ -179,7 +197,7 @@ pub unsafe extern "C" fn sp_compile(
     unsafe { report(crate::compile::compile(program, options, code), error) }
 }
 
-/// Lets go of a program, or of NULL. It lasts until its instances are freed too.
+/// Lets go of a program, or of NULL. It lasts until its instances, pools and maps are freed too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_program_free(program: *mut Program) {
     // SAFETY: the program came from `sp_load`, and this was the last hold on it.
@@ -189,4 +207,52 @@ pub unsafe extern "C" fn sp_program_free(program: *mut Program) {
             drop(Box::from_raw_in(program, (*program).allocator));
         }
     }
+}
+
+/// What the program has.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_program_info(program: &Program) -> ProgramInfo {
+    let linked = program.linked();
+    let (entries, maps) = (linked.entries().count(), linked.maps().count());
+    let info =
+        ProgramInfo { entries, maps, instructions: linked.instructions(), ..Default::default() };
+    #[cfg(feature = "fast")]
+    if let Some((stats, code)) = linked.stats().zip(linked.machine_code()) {
+        let stillpoint_bpf::CompileStats { code_bytes, stackmap_bytes, safepoints, checks, .. } =
+            stats;
+        let code = code.as_ptr().cast();
+        return ProgramInfo { code, code_bytes, stackmap_bytes, safepoints, checks, ..info };
+    }
+    info
+}
+
+/// Describes the entry that has this index, and tells whether there is one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_program_entry(
+    program: &Program,
+    index: usize,
+    info: *mut EntryInfo,
+) -> bool {
+    let linked = program.linked();
+    let found = linked.entries().nth(index).and_then(|(entry, name, kind)| {
+        let context = linked.context(entry)?;
+        let (context_size, has_packet) = (context.size().unwrap_or(0), context.has_packet());
+        Some(EntryInfo { name: name.into(), kind: kind.into(), context_size, has_packet })
+    });
+    // SAFETY: the pointer is as the header says.
+    found.map(|found| unsafe { info.write(found) }).is_some()
+}
+
+/// Describes the map that has this index, and tells whether there is one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_program_map(
+    program: &Program,
+    index: usize,
+    info: *mut MapInfo,
+) -> bool {
+    let found = program.linked().maps().nth(index);
+    let found = found
+        .map(|(name, definition)| MapInfo { name: name.into(), definition: definition.into() });
+    // SAFETY: the pointer is as the header says.
+    found.map(|found| unsafe { info.write(found) }).is_some()
 }

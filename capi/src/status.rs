@@ -6,7 +6,7 @@ use core::fmt::{self, Write};
 use allocator_api2::alloc::AllocError;
 use stillpoint_bpf::{ErrorKind, FaultKind, MapError};
 
-/// How a call ended. All from `OUT_OF_BOUNDS` on are faults of a running program.
+/// How a call ended. Those from `OUT_OF_BOUNDS` to `TRAP` are faults of a running program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub enum Status {
@@ -20,7 +20,7 @@ pub enum Status {
     OutOfMemory,
     /// The code buffer is too small, and the error has the size that is needed.
     BufferTooSmall,
-    /// The compile or the run was cancelled.
+    /// The compile or the run was cancelled, or the run's fuel is spent.
     Cancelled,
     /// The map has no such key.
     NotFound,
@@ -40,6 +40,10 @@ pub enum Status {
     CorruptHeap,
     /// The program called `abort`, failed an `assert`, or reached `__builtin_trap`.
     Trap,
+    /// The map has that key already.
+    Exists,
+    /// The instance is in use, as are all that a pool has for the CPU, or a map's value stayed locked.
+    Busy,
 }
 
 /// What a call that failed has to say. Each function that takes one also takes NULL.
@@ -56,6 +60,7 @@ pub struct Error {
 pub(crate) enum Failure {
     Invalid(&'static str),
     OutOfMemory,
+    Busy,
     Refused(stillpoint_bpf::Error),
     Map(MapError),
 }
@@ -69,6 +74,33 @@ impl From<stillpoint_bpf::Error> for Failure {
 impl From<AllocError> for Failure {
     fn from(_: AllocError) -> Self {
         Failure::OutOfMemory
+    }
+}
+
+impl From<stillpoint_mem::OutOfMemory> for Failure {
+    fn from(_: stillpoint_mem::OutOfMemory) -> Self {
+        Failure::OutOfMemory
+    }
+}
+
+impl From<MapError> for Failure {
+    fn from(error: MapError) -> Self {
+        Failure::Map(error)
+    }
+}
+
+impl From<Status> for FaultKind {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::OutOfBounds => FaultKind::OutOfBounds,
+            Status::NullPointer => FaultKind::NullPointer,
+            Status::BadPointer => FaultKind::BadPointer,
+            Status::ReadOnly => FaultKind::ReadOnly,
+            Status::StackOverflow => FaultKind::StackOverflow,
+            Status::OutOfMemory => FaultKind::OutOfMemory,
+            Status::Cancelled => FaultKind::Timeout,
+            _ => FaultKind::Trap,
+        }
     }
 }
 
@@ -123,6 +155,7 @@ pub(crate) unsafe fn report(outcome: Result<(), Failure>, error: *mut Error) -> 
     let (status, needed, what): (_, _, &dyn fmt::Display) = match failure {
         Failure::Invalid(what) => (Status::Invalid, 0, what),
         Failure::OutOfMemory => (Status::OutOfMemory, 0, &FaultKind::OutOfMemory),
+        Failure::Busy => (Status::Busy, 0, &"the instance is in use"),
         Failure::Refused(why) => match *why.kind() {
             ErrorKind::OutOfMemory | ErrorKind::CompileMemory { .. } => {
                 (Status::OutOfMemory, 0, why)
@@ -133,6 +166,8 @@ pub(crate) unsafe fn report(outcome: Result<(), Failure>, error: *mut Error) -> 
         },
         Failure::Map(why) => match why {
             MapError::NotFound => (Status::NotFound, 0, why),
+            MapError::Exists => (Status::Exists, 0, why),
+            MapError::Busy => (Status::Busy, 0, why),
             MapError::Full => (Status::MapFull, 0, why),
             MapError::OutOfMemory => (Status::OutOfMemory, 0, why),
             _ => (Status::Invalid, 0, why),

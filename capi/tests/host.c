@@ -1,40 +1,15 @@
-/* Uses every function of the library as a host in C would. It takes program.c's object file. */
-#define _DEFAULT_SOURCE
-#include <assert.h>
+/* Runs a managed program as a host in C would. It takes program.c's object file. */
+#include "fixture.h"
+
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/time.h>
 
-#include <stillpoint_host.h>
+enum { PUSH, COUNT, SPIN, DIGITS };
 
-enum { PUSH, COUNT, SPIN, DIGITS, CODE_SIZE = 1 << 16 };
-
-static size_t live, requests, failing = SIZE_MAX;
 static char object[1 << 16], printed[64];
-static SpError error;
 static SpInstance *instance;
 static bool cancels_in_helper;
 static SpLimits limits = { .cpus = 2, .gc_stress = 3 };
-
-static void *allocate(void *context, size_t size, size_t align)
-{
-    void *block;
-
-    assert(context == &live && size > 0);
-    if (requests++ == failing || posix_memalign(&block, align < 8 ? 8 : align, size))
-        return NULL;
-    live += size;
-    return block;
-}
-
-static void release(void *context, void *block, size_t size, size_t align)
-{
-    live -= size;
-    free(block);
-}
 
 static uint64_t fill(void *context, SpCall *call, const uint64_t *arguments)
 {
@@ -85,12 +60,18 @@ static void print(void *context, const char *message, size_t len)
     snprintf(printed, sizeof(printed), "%.*s", (int)len, message);
 }
 
+static uint64_t tick(void)
+{
+    static uint64_t ticks;
+
+    return ticks += 5;
+}
+
 static void on_alarm(int signal)
 {
     sp_cancel(instance);
 }
 
-static const SpAllocator allocator = { &live, allocate, release };
 static SpSource source = {
     .bytes = object,
     .entries = (const char *[]){ "push", "count", "spin", "digits" },
@@ -101,20 +82,15 @@ static SpSource source = {
     .helper_count = 3,
     .platform = &(SpPlatform){ .now_ns = now_ns, .print = print },
 };
-static SpCodeBuffer code = { .size = CODE_SIZE };
 
 /* Makes `instance`, interpreted if there are no options. The program is let go of at once. */
 static SpStatus start(const SpCompileOptions *options)
 {
     static char filler = 1;
     SpProgram *program;
-    SpStatus status = sp_load(&allocator, &source, &program, &error);
+    SpStatus status = load(&source, options, &program);
 
     instance = NULL;
-    mprotect(code.writable, CODE_SIZE, PROT_READ | PROT_WRITE);
-    if (!status && options)
-        status = sp_compile(program, options, &code, &error);
-    mprotect(code.writable, CODE_SIZE, PROT_READ | PROT_EXEC);
     if (!status)
         status = sp_instance_new(program, &limits, &filler, &instance, &error);
     sp_program_free(program);
@@ -130,11 +106,17 @@ static SpStatus run(size_t entry, uint8_t byte)
 
 static void runs_faults_and_goes_on(void)
 {
+    SpLocation frames[4];
+
     assert(!run(PUSH, 1) && result == 1);
     sp_collect(instance);
     assert(run(PUSH, 9) == SP_STATUS_OUT_OF_BOUNDS && strstr(error.message, "program.c:27"));
+    assert(sp_backtrace(instance, frames, LENGTH(frames)) == 1 && frames->line == 27);
+    assert(frames->function.len == 4 && !memcmp(frames->function.start, "push", 4));
     assert(!run(PUSH, 2) && result == 0x102);
-    assert(sp_heap_stats(instance).collections >= 1);
+    assert(sp_heap_stats(instance).collections >= 1 && sp_verify_heap(instance));
+    for (int moments = 0; sp_idle(instance); moments++)
+        assert(moments < 1000);
     assert(run(DIGITS + 1, 0) == SP_STATUS_INVALID);
 }
 
@@ -255,10 +237,10 @@ static void tells_what_is_wrong(void)
 
     assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
     assert(!program && strstr(error.message, "line 2"));
-    text.bytes = ".section tc\nexit";
+    text.bytes = ".section lsm\nexit";
     text.len = strlen(text.bytes);
     assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
-    assert(strstr(error.message, "`tc`: programs of this section's type"));
+    assert(strstr(error.message, "`lsm`: programs of this section's type"));
     text.format = 9;
     assert(sp_load(&in_buffer, &text, &program, NULL) == SP_STATUS_INVALID);
     assert(sp_load(&none, &source, &program, NULL) == SP_STATUS_OUT_OF_MEMORY);
@@ -286,10 +268,11 @@ int main(int argc, char **argv)
     };
 
     source.len = fread(object, 1, sizeof(object), fopen(argv[1], "rb"));
-    code.writable = mmap(NULL, CODE_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    for (size_t i = 0; i < sizeof(engines) / sizeof(*engines); i++) {
+    sp_set_clock(tick);
+    for (size_t i = 0; i < LENGTH(engines); i++) {
         assert(!start(engines[i]));
         runs_faults_and_goes_on();
+        assert(!engines[i] || sp_heap_stats(instance).last_full_pause_ns >= 5);
         allocates_and_holds_objects();
         shares_maps();
         is_cancelled_from_a_signal();

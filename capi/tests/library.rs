@@ -69,12 +69,17 @@ fn the_header_is_what_cbindgen_makes() {
     assert!(fs::read(path).unwrap() == made, "the header is stale: run with STILLPOINT_BLESS=1");
 }
 
-#[test]
-fn the_library_needs_only_the_memory_functions() {
+fn declared_functions() -> Vec<&'static str> {
     let header = include_str!("../include/stillpoint_host.h");
     let declared = header.split([' ', '*']).filter_map(|word| Some(word.split_once('(')?.0));
     let functions: Vec<_> = declared.filter(|name| name.starts_with("sp_")).collect();
     assert!(functions.contains(&"sp_load"));
+    functions
+}
+
+#[test]
+fn the_library_needs_only_the_memory_functions() {
+    let functions = declared_functions();
     let mut gcc = Command::new("gcc");
     gcc.args(["-nostdlib", "-static", "-Wl,--gc-sections,--entry=sp_load"]);
     gcc.args(functions.iter().map(|name| format!("-Wl,--require-defined={name}")));
@@ -85,7 +90,21 @@ fn the_library_needs_only_the_memory_functions() {
 }
 
 #[test]
-fn a_host_in_c_can_use_every_function() {
+fn the_hosts_in_c_use_every_function() {
+    let hosts =
+        [include_str!("fixture.h"), include_str!("host.c"), include_str!("boundary.c")].concat();
+    let mut unused = declared_functions();
+    unused.retain(|name| !hosts.contains(&format!("{name}(")));
+    assert_eq!(unused, [""; 0]);
+}
+
+#[test]
+fn a_host_in_c_describes_contexts_helpers_and_maps() {
+    assert_eq!(output_of(&mut hosted("boundary", Path::new(SCRATCH))), "passed\n");
+}
+
+#[test]
+fn a_host_in_c_runs_a_managed_program() {
     let (mut make, out) = make("c-host");
     output_of(make.arg("PROGRAM=tests/program.c").arg(out.join("program.o")));
     assert_eq!(output_of(hosted("host", &out).arg(out.join("program.o"))), "passed\n");

@@ -1,0 +1,233 @@
+//! What a host loads, and reading and linking that.
+
+use core::ffi::{c_char, c_void};
+
+use stillpoint_bpf::{FaultKind, Helpers, Image, MapType};
+use stillpoint_mem::{Memory, Vec};
+
+use crate::context::ContextLayout;
+use crate::helper::Helper;
+use crate::map::MapDefinition;
+use crate::memory::Allocator;
+use crate::platform::{HelperContext, Platform};
+use crate::program::Linked;
+use crate::status::{Error, Failure, Status, report};
+use crate::{Text, array, text};
+
+/// An ELF object, as `clang -target bpf -c` writes it.
+pub const FORMAT_ELF: u32 = 0;
+/// Raw instructions.
+pub const FORMAT_BYTECODE: u32 = 1;
+/// Assembly.
+pub const FORMAT_ASSEMBLY: u32 = 2;
+
+/// What to load. None of it is needed once `sp_load` has returned.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Source {
+    /// The input.
+    pub bytes: *const c_void,
+    /// Its length.
+    pub len: usize,
+    /// One of the `SP_FORMAT` constants.
+    pub format: u32,
+    /// The names of the functions that `sp_run` can call. With none, it is `entry` or the only one.
+    pub entries: *const *const c_char,
+    /// How many there are.
+    pub entry_count: usize,
+    /// The host's functions.
+    pub helpers: *const Helper,
+    /// How many there are.
+    pub helper_count: usize,
+    /// What helpers 5 to 8 do. With NULL there are none, unless they are among `helpers`.
+    pub platform: *const Platform,
+    /// NULL, or what each of the `entries` is called with, whatever its section. The first function of
+    /// bytecode or assembly is named `entry`.
+    pub contexts: *const ContextLayout,
+    /// Makes every entry an XDP program, as those in a section named `xdp` are anyway.
+    pub xdp: bool,
+    /// Makes each writable section a map of one value, as in Linux, which instances can then share.
+    pub shared_globals: bool,
+    /// For bytecode whose `lddw` name maps, as they do in `bpf()`. It is asked once for each, in the order of
+    /// the program's maps, fills in the definition, and tells whether there is such a map.
+    pub describe_map: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            by: MapReference,
+            id: u32,
+            definition: *mut MapDefinition,
+        ) -> bool,
+    >,
+    /// The first argument of `describe_map`.
+    pub describe_context: *mut c_void,
+    /// The types of map that programs may declare although they are not built in. The host supplies each
+    /// such map as an `SpHostMap`.
+    pub map_types: *const u32,
+    /// How many there are.
+    pub map_type_count: usize,
+    /// NULL, or a function that each run calls with the instance's context, about every `poll_interval`
+    /// instructions. It may yield the CPU, and it cancels the run by giving false. The program is `metered`.
+    pub on_poll: Option<unsafe extern "C" fn(context: *mut c_void) -> bool>,
+    /// The default is 1,000,000.
+    pub poll_interval: u64,
+}
+
+/// How an `lddw` names a map. The map's name is then `fd:`, `index:` or `variable:`, and the number.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub enum MapReference {
+    /// By a file descriptor: `src` 1 and 2.
+    Descriptor,
+    /// By an index into the `fd_array`: `src` 5 and 6.
+    Index,
+    /// It is a platform variable, `src` 3, for which the host gives an array of one value.
+    Variable,
+}
+
+/// What an entry is called with.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub enum EntryKind {
+    /// Plain memory.
+    Memory,
+    /// A `struct xdp_md`.
+    Xdp,
+    /// Another context.
+    Described,
+}
+
+impl From<stillpoint_bpf::EntryKind> for EntryKind {
+    fn from(kind: stillpoint_bpf::EntryKind) -> Self {
+        match kind {
+            stillpoint_bpf::EntryKind::Memory => EntryKind::Memory,
+            stillpoint_bpf::EntryKind::Xdp => EntryKind::Xdp,
+            _ => EntryKind::Described,
+        }
+    }
+}
+
+/// cbindgen:ignore
+const DEFAULT_POLL_INTERVAL: u64 = 1_000_000;
+
+// The `unsafe` here relies on the source's pointers being as the header says. The steps are not inlined,
+// which keeps their values off each other's stack.
+impl Source {
+    #[inline(never)]
+    unsafe fn read<'a>(&self, allocator: &'a Allocator) -> Result<Image<'a>, Failure> {
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { array(self.bytes.cast(), self.len) };
+        Ok(match self.format {
+            FORMAT_ELF => Image::from_elf(bytes, allocator),
+            FORMAT_BYTECODE if self.describe_map.is_none() => {
+                Image::from_bytecode(bytes, allocator)
+            }
+            FORMAT_BYTECODE => {
+                // SAFETY: the caller's promise.
+                Image::from_bytecode_with_maps(bytes, allocator, |it| unsafe { self.describe(it) })
+            }
+            #[cfg(not(feature = "asm"))]
+            FORMAT_ASSEMBLY => return Err(Failure::Invalid("the library lacks the feature `asm`")),
+            #[cfg(feature = "asm")]
+            FORMAT_ASSEMBLY => {
+                let text = str::from_utf8(bytes)
+                    .map_err(|_| Failure::Invalid("the assembly is not UTF-8"));
+                Image::from_assembly(text?, allocator)
+            }
+            _ => return Err(Failure::Invalid("the format is none of the SP_FORMAT constants")),
+        }?)
+    }
+
+    fn configure(&self, image: &mut Image) {
+        if self.xdp {
+            image.treat_as_xdp();
+        }
+        if self.shared_globals {
+            image.share_globals();
+        }
+    }
+
+    unsafe fn describe(
+        &self,
+        map: stillpoint_bpf::MapReference,
+    ) -> Option<stillpoint_bpf::MapDefinition> {
+        let (by, id) = match map {
+            stillpoint_bpf::MapReference::Descriptor(id) => (MapReference::Descriptor, id as u32),
+            stillpoint_bpf::MapReference::Index(id) => (MapReference::Index, id),
+            stillpoint_bpf::MapReference::Variable(id) => (MapReference::Variable, id),
+            _ => return None,
+        };
+        let mut definition = MapDefinition::default();
+        // SAFETY: the host gave the function, and the context for it.
+        unsafe { self.describe_map?(self.describe_context, by, id, &mut definition) }
+            .then(|| definition.into())
+    }
+
+    #[inline(never)]
+    unsafe fn offer(&self, helpers: &mut Helpers<'static, HelperContext>) -> Result<(), Failure> {
+        if !self.platform.is_null() {
+            #[cfg(not(feature = "linux"))]
+            return Err(Failure::Invalid(
+                "the library lacks the feature `linux`: give no platform",
+            ));
+            #[cfg(feature = "linux")]
+            helpers.add_standard()?;
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            array(self.helpers, self.helper_count).iter().try_for_each(|it| it.add_to(helpers))?;
+            for &kind in array(self.map_types, self.map_type_count) {
+                helpers.accept_map_type(MapType(kind))?;
+            }
+        }
+        let Some(on_poll) = self.on_poll else { return Ok(()) };
+        let interval =
+            if self.poll_interval == 0 { DEFAULT_POLL_INTERVAL } else { self.poll_interval };
+        Ok(helpers.on_poll(interval, move |context| {
+            // SAFETY: the host gave the function, and the context for it.
+            if unsafe { on_poll(context.host) } { Ok(()) } else { Err(FaultKind::Timeout.into()) }
+        })?)
+    }
+
+    #[inline(never)]
+    pub(crate) unsafe fn link(&self, allocator: &'static Allocator) -> Result<Linked, Failure> {
+        let (mut helpers, mut names) = (Helpers::new(allocator), Vec::new(Memory::new(allocator)));
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut image = self.read(allocator)?;
+            self.configure(&mut image);
+            self.offer(&mut helpers)?;
+            for &name in array(self.entries, self.entry_count) {
+                names.push(text(name)?)?;
+            }
+            if self.contexts.is_null() {
+                return Ok(Linked::with_entries(&image, &helpers, &names)?);
+            } else if names.is_empty() {
+                return Err(Failure::Invalid("name the entries that the contexts are for"));
+            }
+            let mut entries = Vec::new(Memory::new(allocator));
+            let layouts = array(self.contexts, names.len()).iter().map(|it| it.translate());
+            entries.extend(names.iter().copied().zip(layouts))?;
+            Ok(Linked::with_contexts(&image, &helpers, &entries)?)
+        }
+    }
+}
+
+/// Calls `visitor` with `context` for each function of the source that can be an entry. The name lasts only
+/// as long as that call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_list_functions(
+    allocator: &Allocator,
+    source: &Source,
+    visitor: unsafe extern "C" fn(context: *mut c_void, name: Text, kind: EntryKind),
+    context: *mut c_void,
+    error: *mut Error,
+) -> Status {
+    // SAFETY: the pointers are as the header says.
+    unsafe {
+        let outcome = source.read(allocator).map(|mut image| {
+            source.configure(&mut image);
+            image.functions().for_each(|(name, kind)| visitor(context, name.into(), kind.into()));
+        });
+        report(outcome, error)
+    }
+}
