@@ -3,7 +3,8 @@
 //! It needs the facts, the layouts and the escapes. The owner of a *bare* value is simply its address, so a
 //! lookup has nothing to record. But there is no header under it to give its size, its virtual address or
 //! its flags. So this guarantees that a value with a bare owner has only bare owners, all of one size and
-//! one writability, and that none outlives its call.
+//! one writability, and that none outlives its call. Nor is one ever stored in the heap: the collector may
+//! scan a dead object after the call, when the value's memory has been freed and has become the heap's.
 //!
 //! Maps whose values meet in one register or word form a class, which is bare as a whole or not at all.
 //! Whether anything still wants a header shows only in lowering, which then
@@ -27,7 +28,9 @@ impl Analysis<'_> {
         }
         // Class 0, that of the entry's memory, has all that cannot be bare.
         let classes = arena.slice(objects.numbering.first_section, 0u32)?;
-        for id in values.filter(|&it| !objects.all[it].persistent) {
+        // The address of a value with no bytes could be the first of the heap.
+        for id in values.filter(|&it| !objects.all[it].persistent && objects.all[it].max_size != 0)
+        {
             classes[id.index()] = id.index() as u32;
         }
         let mut unite = |a: ObjectId, b: ObjectId| {
@@ -49,8 +52,9 @@ impl Analysis<'_> {
             self.graph.op(node) == SsaOp::Call(Callee::Builtin(Builtin::Copy))
                 && self.word_kinds[node] != WordKind::Number
         };
-        if self.graph.effects.iter().any(copies_owners) {
-            for segment in &objects.segments {
+        let copies_owners = self.graph.effects.iter().any(copies_owners);
+        for (holder, _) in objects.all.iter().filter(|(_, it)| it.in_heap || copies_owners) {
+            for segment in objects.segments_of(holder) {
                 let held = ones(segment.pointers)
                     .flat_map(|it| sets.get(self.cells.contents(segment, it)));
                 held.for_each(|target| unite(ObjectId::MEMORY, target.object));

@@ -125,13 +125,14 @@ impl Analysis<'_> {
             let objects = &self.cells.objects;
             for target in self.cells.sets.get(pointer.owners) {
                 let object = &objects.all[target.object];
+                let at = object.inside(target.offset.add(footprint.offset), footprint.width);
+                // A loan that may be read-only may also be writable, and must never get a bare reference.
+                outside |= object.is_lent() && !at.is_empty();
                 if object.may_be_read_only
                     && matches!(op, SsaOp::Store { .. } | SsaOp::Atomic { .. })
                 {
                     continue;
                 }
-                let at = object.inside(target.offset.add(footprint.offset), footprint.width);
-                outside |= object.is_lent() && !at.is_empty();
                 if target.object == ObjectId::CONTEXT && !at.is_empty() {
                     self.word_kinds[node] = WordKind::Pair;
                 }

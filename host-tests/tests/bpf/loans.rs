@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use stillpoint_alloc::System;
 use stillpoint_bpf::FaultKind::*;
 use stillpoint_bpf::*;
+use stillpoint_tests::bpf::{Engine, compile_c, instantiate, limits};
 
 use crate::{instances, outcome};
 
@@ -123,4 +124,38 @@ fn an_old_pointer_stays_in_the_packet_as_it_is_now() {
         "volatile u8 *old = DATA; for (int i = 0; i < *old; i++) old[1]++, adjust(md, 0, -1); return 0;",
         Err(OutOfBounds),
     );
+}
+
+/// One store serves a heap object, which keeps a bare reference, and lent memory, which must get the bits.
+#[test]
+fn a_store_that_may_reach_the_heap_gives_lent_memory_no_real_address() {
+    let store = |lent: &str| {
+        format!(
+            "void *volatile *lent = (void *){lent}, *volatile *object = gc_alloc(8), *stored = gc_alloc(8);
+             void *volatile *volatile either = md->ingress_ifindex ? lent : object;
+             *either = stored;
+             return *(volatile u64 *)lent == (u64)stored;"
+        )
+    };
+    check(&store("reserve(0)"), Ok(1));
+    let layout = ContextLayout::of_size(24).writable(0..8);
+    let source = format!("u64 entry(struct xdp_md *md) {{ {} }}", store("md"));
+    for (engine, mut instance) in instances(&source, &helpers(), layout) {
+        assert_eq!(instance.run(&mut [1; 24]), Ok(1), "{engine:?}");
+    }
+}
+
+/// The collector may scan a dead object long after the call, so it must hold no address of the map's memory.
+#[test]
+fn a_value_that_is_stored_in_the_heap_has_a_descriptor() {
+    let loans_suffice = |holder: &str| {
+        let image = compile_c(&format!(
+            r#"struct {{ __uint(type, BPF_MAP_TYPE_ARRAY); __type(key, u32); __type(value, u64); __uint(max_entries, 1); }} m SEC(".maps");
+               u64 entry(void) {{ u64 *volatile local, *volatile *holder = {holder};
+                                  *holder = bpf_map_lookup_elem(&m, &(u32){{ 0 }}); return **holder; }}"#
+        ));
+        let program = Engine::Opt.prepare(&Program::new(&image, &helpers()).unwrap()).unwrap();
+        outcome(instantiate(&program, &limits().loans(0)).run(&mut []))
+    };
+    assert_eq!(["&local", "gc_alloc(8)"].map(loans_suffice), [Ok(0), Err(OutOfMemory)]);
 }
