@@ -74,6 +74,23 @@ impl<'a> HashIndex<'a> {
         self.len = 0;
     }
 
+    /// The same, and keeps all its memory. It needs the hash of each key, by position.
+    pub(super) fn clear_in_place(&mut self, hashes: impl Iterator<Item = u64>) {
+        for (position, hash) in (0..).zip(hashes) {
+            let is_it = |&at: &usize| self.slots[at].position.get() == Some(position);
+            if let Some(at) = window(hash as u32, self.slots.len()).find(is_it) {
+                self.slots[at] = VACANT;
+            }
+        }
+        self.overflow.clear();
+        self.len = 0;
+    }
+
+    /// Makes room for `extra` more keys that collide.
+    pub(super) fn reserve_overflow(&mut self, extra: usize) -> Fallible {
+        self.overflow.reserve(extra)
+    }
+
     /// The position of the key with this hash. `order` says how it compares with the key at a position.
     #[inline]
     pub fn find(&self, hash: u64, order: impl Fn(u32) -> Ordering) -> Option<u32> {

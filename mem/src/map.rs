@@ -47,6 +47,21 @@ impl<K: Hash + Ord, V> Map<'_, K, V> {
         self.index.reserve(extra, &by_key(&self.entries))
     }
 
+    /// Makes room for `extra` more entries, whatever their keys.
+    pub fn reserve_for_any(&mut self, extra: usize) -> Fallible {
+        if extra == 0 {
+            return Ok(());
+        }
+        self.reserve(extra)?;
+        self.index.reserve_overflow(extra)
+    }
+
+    /// Removes every entry, and unlike [`clear`](Self::clear) never gives back memory.
+    pub fn clear_in_place(&mut self) {
+        self.index.clear_in_place(self.entries.iter().map(|(key, _)| hash_of(key)));
+        self.entries.clear();
+    }
+
     fn position(&self, hash: u64, key: &K) -> Option<usize> {
         self.index.find(hash, |at| key.cmp(&self.entries[at as usize].0)).map(|at| at as usize)
     }

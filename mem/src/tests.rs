@@ -1,6 +1,10 @@
+use core::alloc::Layout;
 use core::cell::Cell;
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
-use allocator_api2::alloc::Global;
+use allocator_api2::alloc::{AllocError, Allocator, Global};
 
 use super::{Arena, Groups, Growable, HashIndex, Lists, Map, Memory, Shared, Vec};
 
@@ -83,6 +87,42 @@ fn keys_that_all_collide_cost_a_logarithm_of_comparisons_each() {
             assert_eq!(copy.find(7, |other| compare(key, other)), Some(at));
         }
         assert!(comparisons.get() < 12 * COUNT * COUNT.ilog2(), "{}", comparisons.get());
+    }
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn a_map_that_is_reserved_for_any_keys_needs_no_more_memory() {
+    /// Its hash has only the first number.
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    struct Key(u32, u32);
+    impl core::hash::Hash for Key {
+        fn hash<H: core::hash::Hasher>(&self, state: &mut H) {
+            self.0.hash(state);
+        }
+    }
+
+    /// It refuses all requests once it is closed.
+    struct Closing(AtomicBool);
+    // SAFETY: every block comes from `Global` and goes back to it.
+    unsafe impl Allocator for Closing {
+        fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+            if self.0.load(Relaxed) { Err(AllocError) } else { Global.allocate(layout) }
+        }
+
+        unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+            // SAFETY: the caller's promises are passed on.
+            unsafe { Global.deallocate(block, layout) }
+        }
+    }
+
+    let allocator = Closing(AtomicBool::new(false));
+    let mut map = Map::new(Memory::new(&allocator));
+    map.reserve_for_any(300).unwrap();
+    allocator.0.store(true, Relaxed);
+    for (keys, hashes) in [(1, 1), (300, 1), (300, 300), (300, 3), (300, 300)] {
+        assert!((0..keys).all(|it| map.insert(Key(it % hashes, it), ()) == Ok(None)));
+        map.clear_in_place();
     }
 }
 

@@ -30,6 +30,10 @@ impl<'a, T: Copy> Tree<'a, T> {
         Vec::from_slice(&self.0, *self.0.allocator()).map(Tree)
     }
 
+    pub fn reserve(&mut self, extra: usize) -> Fallible {
+        self.0.reserve(extra.saturating_add(1))
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
     }

@@ -50,32 +50,73 @@ const GREEDY: &str = r#"
         case 2: for (u32 i = 0; i < 3000; i++) kept = gc_alloc(i % 100 ? 200 : 40000), keep(kept);
                 return 0;
         case 3: return deep(1 << 20);
+        case 5: return values[0] = bpf_map_lookup_elem(&table, &(u32){ 1999 }), !values[0];
         default: for (;;) { struct node *node = gc_new_array(struct node, 20); node->next = kept, kept = node; }
         }
     }"#;
 
+/// How often `runs` calls the allocator, on a new instance of `image`.
+fn calls_in(image: &Image, engine: Engine, limits: Limits, runs: fn(&mut Instance)) -> usize {
+    let memory = Counted::default();
+    let mut helpers = Helpers::new(&memory);
+    let keep = |call: &mut Call, object: Object| {
+        call.scope.hold(object).and_then(|handle| call.scope.release(handle))
+    };
+    helpers.add_named("keep", keep).unwrap();
+    let program = engine.prepare(&Program::new(image, &helpers).unwrap()).unwrap();
+    let mut instance = instantiate(&program, &limits);
+    let before = memory.0.load(Relaxed);
+    runs(&mut instance);
+    memory.0.load(Relaxed) - before
+}
+
+fn small() -> Limits {
+    limits().heap(1 << 20).loans(100 << 10).handles(4 << 10)
+}
+
 #[test]
 fn no_run_calls_the_allocator() {
     use FaultKind::*;
+    let (image, runs) = (compile_c(GREEDY), |instance: &mut Instance| {
+        let outcomes = [0, 1, 2, 3, 4].map(|case| outcome(call(instance, &mut [case])));
+        assert_eq!(outcomes, [Ok(0), Ok(0), Ok(0), Err(StackOverflow), Err(OutOfMemory)]);
+    });
+    for engine in Engine::selected() {
+        assert_eq!(calls_in(&image, engine, small().reserved(), runs), 0, "{engine:?}");
+        assert_ne!(calls_in(&image, engine, small(), runs), 0, "{engine:?}");
+    }
+}
+
+#[test]
+fn nor_does_one_with_few_loans() {
     let image = compile_c(GREEDY);
     for engine in Engine::selected() {
-        let calls_with = |limits: Limits| {
-            let memory = Counted::default();
-            let mut helpers = Helpers::new(&memory);
-            let keep = |call: &mut Call, object: Object| {
-                call.scope.hold(object).and_then(|handle| call.scope.release(handle))
-            };
-            helpers.add_named("keep", keep).unwrap();
-            let program = engine.prepare(&Program::new(&image, &helpers).unwrap()).unwrap();
-            let mut instance = instantiate(&program, &limits);
-            let before = memory.0.load(Relaxed);
-            let outcomes = [0, 1, 2, 3, 4].map(|case| outcome(call(&mut instance, &mut [case])));
-            let expected = [Ok(0), Ok(0), Ok(0), Err(StackOverflow), Err(OutOfMemory)];
-            assert_eq!(outcomes, expected, "{engine:?}");
-            memory.0.load(Relaxed) - before
-        };
-        let limits = limits().heap(1 << 20).loans(100 << 10).handles(4 << 10);
-        assert_eq!(calls_with(limits.reserved()), 0, "{engine:?}");
-        assert_ne!(calls_with(limits), 0, "{engine:?}");
+        let calls = calls_in(&image, engine, small().reserved(), |instance| {
+            assert_eq!([0, 5, 5, 1].map(|case| outcome(call(instance, &mut [case]))), [Ok(0); 4]);
+        });
+        assert_eq!(calls, 0, "{engine:?}");
+    }
+}
+
+#[test]
+fn nor_does_one_that_is_given_more_stack_later() {
+    let image = compile_c(GREEDY);
+    for engine in Engine::selected() {
+        // SAFETY: a test's thread has 2 MiB.
+        let calls = calls_in(&image, engine, unsafe { small().stack(8 << 10) }.reserved(), |it| {
+            // SAFETY: likewise.
+            unsafe { it.set_stack(1 << 20) };
+            assert_eq!(outcome(call(it, &mut [3])), Err(FaultKind::StackOverflow));
+        });
+        assert_eq!(calls, 0, "{engine:?}");
+    }
+}
+
+#[test]
+fn nor_does_one_that_only_asks_for_the_heaps_room() {
+    let image = compile_c("u64 entry(void) { return gc_available() != 0; }");
+    for engine in Engine::selected() {
+        let run = |instance: &mut Instance| assert_eq!(call(instance, &mut []), Ok(1));
+        assert_eq!(calls_in(&image, engine, small().reserved(), run), 0, "{engine:?}");
     }
 }

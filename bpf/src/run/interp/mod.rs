@@ -58,6 +58,8 @@ pub struct InterpEngine<'a> {
     state: InterpState<'a>,
     frame_uses: IdVec<'a, FunctionId, FrameUse>,
     max_depth: usize,
+    /// The callers for which there is room, if memory is reserved.
+    depth_bound: usize,
 }
 
 impl<'a> InterpEngine<'a> {
@@ -79,13 +81,18 @@ impl<'a> InterpEngine<'a> {
             signal: signal.clone(),
             frame_uses,
             max_depth: limits.stack / STACK_PER_CALL,
+            depth_bound: if limits.is_reserved {
+                limits.stack / STACK_PER_CALL
+            } else {
+                usize::MAX
+            },
         };
         let mut engine = Unique::new(engine, |it| it, code.memory())?;
         engine.state.set_up(code, limits).map(|()| engine)
     }
 
     pub fn set_stack(&mut self, bytes: usize) {
-        self.max_depth = bytes / STACK_PER_CALL;
+        self.max_depth = self.depth_bound.min(bytes / STACK_PER_CALL);
     }
 
     /// Calls `code.entries[entry]`, and gives the bits of `r0`.
@@ -96,7 +103,7 @@ impl<'a> InterpEngine<'a> {
         loans: EntryLoans,
         host: &mut dyn HostCalls,
     ) -> Result<u64, Fault> {
-        let InterpEngine { code, signal, state, frame_uses, max_depth } = self;
+        let InterpEngine { code, signal, state, frame_uses, max_depth, .. } = self;
         let function = code.entries[entry].function;
         let pc = code.functions[function].start;
         let (max_depth, fuel) = (*max_depth, 0);

@@ -65,7 +65,7 @@ impl<'a> InterpState<'a> {
             kept.reserved(limits.max_loans() + 2),
             kept.reserved(limits.stack / STACK_PER_CALL + 1),
         );
-        lent.reserve(loans)?;
+        lent.reserve_for_any(loans)?;
         let roots = RootSet {
             registers: [Value::default(); 16],
             callers: Vec::with_capacity(depth, memory)?,
@@ -171,7 +171,7 @@ impl<'a> InterpState<'a> {
         kept.reset(&mut self.roots.loans);
         self.lent_count = 0;
         if self.lent.len() <= kept.0 {
-            self.lent.clear();
+            self.lent.clear_in_place();
         } else {
             self.lent = Map::new(*self.roots.loans.allocator());
         }

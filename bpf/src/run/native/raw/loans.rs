@@ -59,7 +59,7 @@ impl<'a> Loans<'a> {
     pub fn new(limits: &Limits, has_limits: bool, memory: Memory<'a>) -> Fallible<Self> {
         let (max, kept, mut lent, pool) =
             (limits.max_loans(), KeptRecords::of(limits), Map::new(memory), Vec::new(memory));
-        lent.reserve(kept.reserved(max))?;
+        lent.reserve_for_any(kept.reserved(max))?;
         let mut loans = Loans { are_open: false, lent, count: 0, pool, max, kept, has_limits };
         (0..kept.reserved(max).div_ceil(BLOCK)).try_for_each(|_| loans.add_block()).map(|()| loans)
     }
@@ -312,7 +312,7 @@ impl NativeInstance<'_> {
         self.loans.lent.iter().filter_map(|(_, root)| *root).for_each(|root| self.end(root));
         match self.loans.lent.len() {
             0 => {}
-            len if len <= self.loans.kept.0 => self.loans.lent.clear(),
+            len if len <= self.loans.kept.0 => self.loans.lent.clear_in_place(),
             _ => self.loans.lent = Map::new(*self.loans.pool.allocator()),
         }
         (self.loans.count, self.loans.are_open) = (0, false);
