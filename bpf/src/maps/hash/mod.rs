@@ -251,11 +251,19 @@ impl<'a> Hash<'a> {
         update: &Update,
         is_shared: bool,
     ) -> Result<bool, MapError> {
-        let is_full = self.len.add(1) >= self.definition.max_entries.into();
-        let added = match is_full && self.recency.is_none() {
-            true => Err(MapError::Full),
-            false => self.add_entry(search, key, update),
+        // One that is refused is never counted, or it would take the room that another has just made.
+        let is_full = loop {
+            let len = self.len.get();
+            let is_full = len >= self.definition.max_entries.into();
+            if is_full && self.recency.is_none() {
+                // The entry that has filled the table may be this very key's.
+                return if search.is_current() { Err(MapError::Full) } else { Ok(false) };
+            }
+            if self.len.replace(len, len + 1) {
+                break is_full;
+            }
         };
+        let added = self.add_entry(search, key, update);
         let Ok(Some(entry)) = added else {
             self.len.add(-1);
             return added.map(|_| false);

@@ -152,6 +152,16 @@ fn a_table_never_ends_with_more_than_its_entries() {
 }
 
 #[test]
+fn an_insertion_that_is_refused_takes_no_room() {
+    race(
+        || table(MapType::HASH, 1, &[1]),
+        |table| set(table, 2, 20, UpdateMode::Any),
+        |table| table.delete(&[1], true).and(set(table, 3, 30, UpdateMode::Any)),
+        |first, second, entries| assert_eq!((first.or(second), entries.len()), (Ok(()), 1)),
+    );
+}
+
+#[test]
 fn keys_chosen_to_collide_under_the_default_secret_cost_a_logarithm() {
     const ENTRIES: u32 = 64;
     let mut model = Builder::new();

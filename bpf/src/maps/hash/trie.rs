@@ -82,6 +82,14 @@ pub struct Search<'t> {
     pub found: Option<Found<'t>>,
 }
 
+impl Search<'_> {
+    /// Whether the bucket is still as it was.
+    #[inline(always)]
+    pub fn is_current(&self) -> bool {
+        self.bucket.get() == self.seen.0
+    }
+}
+
 /// The entry of a key.
 #[derive(Clone, Copy)]
 pub struct Found<'t> {
@@ -141,7 +149,7 @@ impl Trie<'_> {
             search.nearest = Some(words);
             search.found = is_it.then(|| Found { id, words, value: Tagged(words[VALUE].get()) });
         }
-        (bucket.get() == seen.0).then_some(search)
+        search.is_current().then_some(search)
     }
 
     #[inline(always)]
