@@ -61,6 +61,11 @@ pub trait Host {
         false
     }
 
+    /// Called when an allocation has had to collect the whole of a [`Heap`](crate::heap::Heap), with how
+    /// many more bytes that has kept than freed. Unlike the rest of the collector's work, this is not in
+    /// proportion to what the program allocates, so a host that meters work counts it. It must not use the heap.
+    fn note_thrashing(&self, _bytes: usize) {}
+
     /// Called before a trap unwinds, while its frames still exist. It must not collect.
     fn trap(&self, _trap: &Trap, _backtrace: Backtrace<'_>) {}
 

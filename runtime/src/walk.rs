@@ -63,6 +63,12 @@ impl<'s> Stack<'s> {
         Stack { entry, exit, frames: PhantomData }
     }
 
+    /// Tells the host of the innermost call, if there is one. See [`Host::note_thrashing`](crate::Host).
+    pub(crate) fn note_thrashing(&self, bytes: usize) {
+        // SAFETY: the entry is null, or its call stays at the safepoint.
+        unsafe { self.entry.as_ref() }.inspect(|entry| entry.call.host.note_thrashing(bytes));
+    }
+
     /// The size of the innermost call's frames.
     pub(crate) fn bytes(&self) -> usize {
         // SAFETY: the entry is null, or is that of a call which lasts as long as this.

@@ -10,8 +10,8 @@ use super::scope::{Running, Stamp};
 use super::{Call, Program, Scope};
 use crate::maps::Maps;
 use crate::model::{
-    DirectFrame, FaultKind, Guest, HelperId, HostCalls, Length, LentMemory, Parameter, Route,
-    Thunk, Trap, Value,
+    BYTES_PER_FUEL, DirectFrame, FaultKind, Guest, HelperId, HostCalls, Length, LentMemory,
+    Parameter, Route, Thunk, Trap, Value,
 };
 
 #[repr(C)]
@@ -87,6 +87,7 @@ impl<C> HelperHost<'_, C> {
                         _ => guest.bytes_mut(argument, len)?.as_mut_ptr().cast_const(),
                     };
                     bits[position] = start.expose_provenance() as u64;
+                    guest.spend(len / BYTES_PER_FUEL);
                 }
                 _ => {}
             }

@@ -182,7 +182,8 @@ impl<'a, C: 'a> Instance<'a, C> {
     }
 
     /// Changes [`Limits::stack`] for later runs. It costs a store, so a host whose hooks are at different
-    /// depths can call it before each.
+    /// depths can call it before each. An interpreted instance that is [reserved](Limits::reserved) never
+    /// uses more than it was made with.
     ///
     /// # Safety
     /// Wherever the instance is run until this is called again, that much stack is free, and more for the

@@ -9,7 +9,9 @@ use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use super::input::{PacketBounds, RawPacket, RunningInput};
-use crate::model::{Bytecode, FaultKind, Guest, LentMemory, STEP, Signal, Trap, Value};
+use crate::model::{
+    BYTES_PER_FUEL, Bytecode, FaultKind, Guest, LentMemory, STEP, Signal, Trap, Value,
+};
 
 /// Names one scope of one instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -177,32 +179,43 @@ impl<'s> Scope<'s> {
         self.object(Value::number(bits))
     }
 
+    /// Takes the fuel for `len` bytes at `at`, unless they are not there.
+    fn paid_for(&mut self, at: Ptr, len: u64) -> Result<Value, Trap> {
+        let at = self.value(at)?;
+        if len >= BYTES_PER_FUEL {
+            self.guest.bytes(at, len)?;
+            self.guest.spend(len / BYTES_PER_FUEL);
+        }
+        Ok(at)
+    }
+
     /// The `len` bytes at `at`.
     pub fn bytes(&mut self, at: impl Into<Ptr>, len: u64) -> Result<&[u8], Trap> {
-        let at = self.value(at)?;
+        let at = self.paid_for(at.into(), len)?;
         if len == 0 { Ok(&[]) } else { self.guest.bytes(at, len) }
     }
 
     /// The `len` bytes at `at`, to write. Pointers that lie wholly in them become numbers.
     pub fn bytes_mut(&mut self, at: impl Into<Ptr>, len: u64) -> Result<&mut [u8], Trap> {
-        let at = self.value(at)?;
+        let at = self.paid_for(at.into(), len)?;
         if len == 0 { Ok(&mut []) } else { self.guest.bytes_mut(at, len) }
     }
 
     /// The bytes at `at` up to the first zero, or to the end of the object if it has none. It
     /// [polls](Self::poll) as it searches.
     pub fn c_string(&mut self, at: impl Into<Ptr>) -> Result<&[u8], Trap> {
-        let at = at.into();
-        let len = self.guest.remaining(self.value(at)?)?;
-        let signal = self.signal();
-        let bytes = self.bytes(at, len as u64)?;
+        let (at, signal) = (at.into(), self.signal());
+        let value = self.value(at)?;
+        let mut len = self.guest.remaining(value)?;
+        let bytes = if len == 0 { &[] } else { self.guest.bytes(value, len as u64)? };
         for (start, step) in (0..).step_by(STEP).zip(bytes.chunks(STEP)) {
             signal.check()?;
             if let Some(end) = step.iter().position(|&byte| byte == 0) {
-                return Ok(&bytes[..start + end]);
+                len = start + end;
+                break;
             }
         }
-        Ok(bytes)
+        self.bytes(at, len as u64)
     }
 
     /// The pointer or number in the 8 bytes at `at`.
@@ -219,6 +232,7 @@ impl<'s> Scope<'s> {
     /// A new heap object of `count` zeroed elements of `size` bytes.
     pub fn allocate(&mut self, size: u64, count: u64) -> Result<Object, Trap> {
         let value = self.guest.allocate(size, count)?;
+        self.guest.spend(size * count / BYTES_PER_FUEL);
         Ok(self.object(value))
     }
 

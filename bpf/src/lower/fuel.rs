@@ -68,19 +68,22 @@ pub fn of_call(
         Callee::Builtin(Builtin::Copy | Builtin::Fill | Builtin::Compare) => {
             bytes = e.bits(values.input(node, 2))?
         }
-        Callee::Helper(helper) => {
-            let mut lengths = e.analysis.code.helpers[helper].lengths();
-            lengths.try_for_each(|at| -> Fallible {
-                let len = e.bits(values.input(node, at))?;
-                e.add(bytes, len).map(|sum| bytes = sum)
-            })?;
-            if e.b.constant_of(bytes) == Some(0) {
-                return Ok(None);
-            }
+        Callee::Helper(helper) if !e.analysis.code.helpers[helper].may_take_fuel() => {
+            return Ok(None);
         }
         // These have paid as they went, but may have left nothing.
-        Callee::Function(_) | Callee::Register(_) => return Ok(Some(bytes)),
+        Callee::Helper(_)
+        | Callee::Function(_)
+        | Callee::Register(_)
+        | Callee::Builtin(Builtin::Room) => {
+            return Ok(Some(bytes));
+        }
         Callee::Builtin(_) => return Ok(None),
     }
-    e.b.binary_imm(Shr, bytes, BYTES_PER_FUEL.ilog2().into()).map(Some)
+    of_bytes(e, bytes).map(Some)
+}
+
+/// What the work on so many bytes costs.
+pub fn of_bytes(e: &mut IrEmitter, bytes: Value) -> Fallible<Value> {
+    e.b.binary_imm(Shr, bytes, BYTES_PER_FUEL.ilog2().into())
 }

@@ -166,8 +166,10 @@ impl<'l> FunctionLowerer<'l> {
     ) -> Fallible {
         let block = &self.graph.blocks[id];
         e.start_at(block.last)?;
-        let amount = e.b.i64(block.size.into())?;
-        if id == blocks.at(0) || block.terminator.edges().iter().any(|edge| edge.target <= id) {
+        let is_first = id == blocks.at(0);
+        let frame = if is_first { e.analysis.code.functions[e.function].frame_fuel() } else { 0 };
+        let amount = e.b.i64(i64::from(block.size) + frame as i64)?;
+        if is_first || block.terminator.edges().iter().any(|edge| edge.target <= id) {
             e.forget_values();
             return fuel::spend_and_look(e, amount);
         }

@@ -30,6 +30,7 @@ use stillpoint_mem::{Fallible, Id};
 use super::call::{call_bridge, upcall};
 use super::check::AccessChecks;
 use super::emit::{INVARIANT, IrEmitter, IrOwner, STATE, Val};
+use super::fuel;
 use super::value::NodeValues;
 use crate::abi::state::{self, Guard, GuardSite, HostFunction, Upcall};
 use crate::analysis::NodeId;
@@ -82,7 +83,13 @@ impl HelperCall<'_> {
                         Length::Value => e.b.i64(code.maps[map].1.value_size.into()),
                     }?;
                     let pointer = e.analysis.graph.input(node, position);
-                    checks.range(e, values, pointer, len, kind == Parameter::Out(length))?
+                    let start =
+                        checks.range(e, values, pointer, len, kind == Parameter::Out(length))?;
+                    if e.plan.is_metered {
+                        let amount = fuel::of_bytes(e, len)?;
+                        fuel::spend(e, amount)?;
+                    }
+                    start
                 }
                 _ => continue,
             };

@@ -11,8 +11,9 @@
 use stillpoint_mem::{Id, IdRange, IdVec, Memory, Vec};
 
 use super::{
-    Callee, ContextLayout, DataId, FIRST_MAP_NUMBER, FunctionId, HelperId, HelperSignature,
-    InitialBytes, Inst, MapDefinition, Parameter, Pc, Route, Static, Strings, Text,
+    BYTES_PER_FUEL, Callee, ContextLayout, DataId, FIRST_MAP_NUMBER, FunctionId, HelperId,
+    HelperSignature, InitialBytes, Inst, MapDefinition, Parameter, Pc, Route, Static, Strings,
+    Text,
 };
 
 /// The bytes of a frame, unless its function needs more. A frame ends at `r10`.
@@ -48,6 +49,11 @@ pub struct Function {
 }
 
 impl Function {
+    /// What a call costs for zeroing its frame, if that is larger than the usual.
+    pub fn frame_fuel(&self) -> u64 {
+        u64::from(self.frame_size - FRAME_SIZE) / BYTES_PER_FUEL
+    }
+
     pub fn pcs(&self) -> IdRange<Pc> {
         IdRange::new(self.start.index(), self.end.index() - self.start.index())
     }

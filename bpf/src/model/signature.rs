@@ -134,11 +134,14 @@ impl HelperSignature {
         }
     }
 
-    /// The positions of the arguments that are lengths of bytes.
-    pub fn lengths(&self) -> impl Iterator<Item = usize> {
-        let is_counted =
-            |it| matches!(it, Some(Parameter::In(Length::InNext) | Parameter::Out(Length::InNext)));
-        (1..).zip(self.parameters).filter(move |&(_, it)| is_counted(it)).map(|(next, _)| next)
+    /// Whether a call may cost more fuel than its instruction.
+    pub fn may_take_fuel(&self) -> bool {
+        let is_bytes = |it: &Parameter| matches!(it, Parameter::In(_) | Parameter::Out(_));
+        match self.route {
+            Route::Direct(_) => self.parameters.iter().flatten().any(is_bytes),
+            Route::Lookup => false,
+            _ => true,
+        }
     }
 
     pub fn takes(&self, parameter: Parameter) -> bool {

@@ -148,4 +148,6 @@ pub trait Guest {
     fn is_context(&mut self, value: Value) -> bool;
     /// Gives the packet of the running call other bytes.
     fn move_packet(&mut self, to: LentMemory);
+    /// Takes fuel from the running call, which looks at what is left when the helper has returned.
+    fn spend(&mut self, fuel: u64);
 }

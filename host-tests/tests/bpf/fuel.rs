@@ -47,24 +47,73 @@ fn fuel_counts_instructions_and_stops_at_the_same_place_each_time() {
 fn every_kind_of_long_work_takes_fuel() {
     let mut helpers = Helpers::new(&System);
     helpers.add_direct_named("look", |_: &mut DirectCall, _: Bytes, _: u64| ()).unwrap();
+    helpers.add_direct(100, |_: &mut DirectCall, _: Bytes, _: u64| ()).unwrap();
+    let read = |call: &mut Call, at: Ptr, len: u64| call.scope.bytes(at, len).map(drop);
+    let write = |call: &mut Call, at: Ptr, len: u64| call.scope.bytes_mut(at, len).map(drop);
+    let scan = |call: &mut Call, at: Ptr| call.scope.c_string(at).map(drop);
+    helpers.add_named("take", read).unwrap();
+    helpers.add_named("put", write).unwrap();
+    helpers.add_named("scan", scan).unwrap();
+    helpers.add_named("make", |call: &mut Call, len: u64| call.scope.allocate(len, 1)).unwrap();
     for (work, most) in [
         ("memset(big, 1, sizeof big)", 13),
         ("memcmp(big, big, sizeof big)", 13),
         ("look(big, sizeof big)", 13),
+        ("((void (*)(void *, u64))(100 + (u64)big[1]))(big, sizeof big)", 13),
+        ("take(big, sizeof big)", 13),
+        ("put(big, sizeof big)", 13),
+        ("big[1] || memset(big, 1, sizeof big), big[0] = 1, scan(big)", 13),
+        ("make(sizeof big)", 13),
+        ("bpf_map_update_elem(&wide, &(u32){ 0 }, big, BPF_ANY)", 13),
+        ("bpf_map_update_elem(big[1] ? (void *)&locked : &wide, &(u32){ 0 }, big, BPF_ANY)", 13),
         ("gc_alloc(sizeof big)", 13),
         ("gc_try_alloc(sizeof big)", 13),
         ("big[1] = down(1000 + big[2])", 30),
         ("kept = kept ?: gc_alloc(1 << 20), *kept = gc_alloc(8), gc_available()", 3),
     ] {
         let image = compile_c(&format!(
-            "static u8 big[1 << 16]; static void **volatile kept; void look(void *, u64);
+            r#"static u8 big[1 << 16]; static void **volatile kept;
+             void look(void *, u64), take(void *, u64), put(void *, u64), scan(void *), *make(u64);
+             #define ARRAY(...) struct {{ __uint(type, BPF_MAP_TYPE_ARRAY); __type(key, u32); __type(value, __VA_ARGS__); __uint(max_entries, 1); }}
+             ARRAY(u8[1 << 16]) wide SEC(".maps");
+             ARRAY(struct {{ struct bpf_spin_lock {{ u32 val; }} lock; }}) locked SEC(".maps");
              static __attribute__((noinline)) u64 down(u64 n) {{ return n ? down(n - 1) * 3 % 1000 + 1 : 0; }}
-             u64 entry(volatile u64 *count) {{ for (;;) ++*count, {work}, big[0]++; }}"
+             u64 entry(volatile u64 *count) {{ for (;;) ++*count, {work}, big[0]++; }}"#
         ));
         for mut instance in metered(&image, &helpers, 100_000) {
             let count = count(&mut instance);
             assert!((1..=most).contains(&count), "{work}: {count}");
         }
+    }
+}
+
+#[test]
+fn collections_of_a_heap_that_stays_full_take_fuel() {
+    let image = compile_c(
+        "static void **volatile kept;
+         u64 entry(volatile u64 *count) {
+             kept = gc_alloc(1500 << 10);
+             for (;;) ++*count, *kept = gc_alloc(8), gc_try_alloc(2650 << 10);
+         }",
+    );
+    let instances = metered(&image, &Helpers::<()>::new(&System), 0);
+    for (engine, metered) in Engine::selected().into_iter().zip(instances) {
+        let mut instance = instantiate(metered.program(), &limits().heap(4 << 20).fuel(600_000));
+        count(&mut instance);
+        // The object takes 192,000, and so does each collection that keeps it.
+        let stats = instance.stats();
+        let whole =
+            if engine == Engine::Interp { stats.collections } else { stats.full_collections };
+        assert!(whole <= 10, "{engine:?}: {stats:?}");
+    }
+}
+
+#[test]
+fn a_large_frame_takes_fuel() {
+    let source = "mov r6, r1; again: ldxdw r0, [r6]; add r0, 1; stxdw [r6], r0; call deep; ja again
+                  .function deep, frame 32768; mov r1, r10; stb [r10-32000], 1; exit; .end";
+    for mut instance in metered(&assemble(&lines(source)), &Helpers::<()>::new(&System), 100_000) {
+        assert_eq!(count(&mut instance), 25);
     }
 }
 

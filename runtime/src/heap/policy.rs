@@ -145,7 +145,10 @@ impl Heap<'_> {
     }
 
     fn free_all_that_can_be(&mut self, stack: &mut Stack<'_>) {
+        let before = self.old.all_bytes() + self.nursery.bytes();
         self.pause(stack, Task::Full);
+        let kept = self.old.all_bytes();
+        stack.note_thrashing(kept.saturating_sub(before.saturating_sub(kept)));
         debug_assert_eq!(self.cycle.phase, Phase::Idle);
         self.trim_to_reserve();
         self.nursery.close(&mut self.source);

@@ -13,7 +13,7 @@ use stillpoint_mem::OutOfMemory;
 use super::collect;
 use super::heap::{HEADER, Shape};
 use super::state::InterpState;
-use crate::model::{Origin, Trap, Value};
+use crate::model::{Guest, Origin, Trap, Value};
 
 /// The least that the heap grows by, in words.
 pub const MIN_GROWTH: usize = 512;
@@ -148,11 +148,16 @@ impl InterpState<'_> {
         let (kind, slack) = if shape.is_essential() { (1, 0) } else { (0, SLACK) };
         let was_refused = self.exhaustion.refused[kind].is_some_and(|least| least <= shape.words());
         let is_futile = was_refused && self.is_settled(slack);
+        let (before, capacity) = (self.heap.top, self.heap.capacity());
         if !is_futile {
             self.collect();
         }
         // Even if that is futile, the allocator may have more to give than it had.
         let grown = self.grow(self.words_needed(shape));
+        if !is_futile && self.heap.capacity() == capacity {
+            // What it has freed was paid for when that was allocated. A word is a unit of fuel.
+            self.spend(self.heap.top.saturating_sub(before - self.heap.top) as u64);
+        }
         self.cancel.signal().check()?;
         // Only growth closes the reserve. A few free words would be gone again at the next frame.
         self.is_reserve_open = grown.is_err() && (self.is_reserve_open || shape.is_essential());

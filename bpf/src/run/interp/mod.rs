@@ -108,7 +108,7 @@ impl<'a> InterpEngine<'a> {
         let pc = code.functions[function].start;
         let (max_depth, fuel) = (*max_depth, 0);
         state.set_entry(entry);
-        state.cancel.is_running = true;
+        (state.cancel.is_running, state.owed_fuel) = (true, 0);
         let mut run = Run { code, signal, state, frame_uses, max_depth, fuel, host, pc };
         let result =
             run.lend_input(code.context_of(entry), loans).and_then(|()| run.start(function));
@@ -275,7 +275,11 @@ impl Run<'_, '_> {
                         next = target;
                     }
                 }
-                Inst::Call(callee) => next = self.call(callee)?.unwrap_or(next),
+                Inst::Call(callee) => {
+                    next = self.call(callee)?.unwrap_or(next);
+                    let owed = core::mem::take(&mut self.state.owed_fuel);
+                    self.spend(owed)?;
+                }
                 Inst::Exit => match self.leave() {
                     Some(call) => next = Pc(call.0 + 1),
                     None => return Ok(self.get(Reg::RESULT).bits),
@@ -357,10 +361,7 @@ impl Run<'_, '_> {
         let result = self.host.call(helper, &arguments, self.state)?;
         let result = self.state.import(result);
         self.state.end_scope();
-        let bytes = self.code.helpers[helper]
-            .lengths()
-            .fold(0, |sum: u64, at| sum.wrapping_add(arguments[at].bits));
-        self.spend(bytes / BYTES_PER_FUEL).map(|()| result)
+        Ok(result)
     }
 
     fn call_builtin(&mut self, builtin: Builtin) -> Result<Value, Trap> {
@@ -396,6 +397,7 @@ impl Run<'_, '_> {
         let size = self.code.functions[function].frame_size;
         let shape = Shape::new(Origin::Frame, size.into(), true);
         let state = &mut *self.state;
+        state.spend(self.code.functions[function].frame_fuel());
         if self.frame_uses[function] == FrameUse::None {
             return Ok(Value::default());
         }

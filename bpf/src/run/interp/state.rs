@@ -45,6 +45,8 @@ pub struct InterpState<'a> {
     /// The most words that the heap may have.
     pub max_words: usize,
     pub clock: Option<fn() -> u64>,
+    /// What helpers and collections have cost since the running call last paid.
+    pub owed_fuel: u64,
     data_sections: usize,
     /// The index in `roots.loans` of each that a helper has lent, and not ended.
     lent: Map<'a, LoanKey, Option<u32>>,
@@ -86,6 +88,7 @@ impl<'a> InterpState<'a> {
             addresses: Addresses::new(limits.spacing),
             max_words: MAX_WORDS,
             clock: limits.clock,
+            owed_fuel: 0,
             data_sections: code.data.len(),
             lent,
             lent_count: 0,
@@ -279,5 +282,9 @@ impl Guest for InterpState<'_> {
     fn move_packet(&mut self, to: LentMemory) {
         let (address, len, _) = to.parts();
         self.roots.loans[1].inspect(|&packet| self.heap.move_loan(packet, (address, len)));
+    }
+
+    fn spend(&mut self, fuel: u64) {
+        self.owed_fuel = self.owed_fuel.saturating_add(fuel);
     }
 }

@@ -80,9 +80,7 @@ fn room(instance: &mut NativeInstance<'_>, wanted: u64) -> u64 {
     let (before, room, after) =
         (instance.stats().collections, instance.room(wanted), instance.stats().collections);
     if before != after {
-        instance.set_fuel(
-            instance.fuel().saturating_sub_unsigned(instance.stats().object_bytes / BYTES_PER_FUEL),
-        );
+        instance.spend(instance.stats().object_bytes / BYTES_PER_FUEL);
     }
     room
 }

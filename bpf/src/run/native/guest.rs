@@ -103,4 +103,8 @@ impl Guest for NativeGuest<'_, '_> {
     fn move_packet(&mut self, to: LentMemory) {
         self.instance.move_packet(to);
     }
+
+    fn spend(&mut self, fuel: u64) {
+        self.instance.spend(fuel);
+    }
 }

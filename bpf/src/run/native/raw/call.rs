@@ -11,7 +11,9 @@ use super::instance::of_runtime;
 use super::{NativeInstance, OwnerRef, Pointer};
 use crate::abi::ObjectId;
 use crate::abi::state::{Guard, GuardSite, InstanceState, Naming, PREFIX_SIZE, Upcall};
-use crate::model::{Fault, FaultKind, HostCalls, Origin, Pc, RefusedAccess, Signal, Trap};
+use crate::model::{
+    BYTES_PER_FUEL, Fault, FaultKind, HostCalls, Origin, Pc, RefusedAccess, Signal, Trap,
+};
 use crate::run::engine::EntryLoans;
 
 /// What compiled code asks of the bridge. The owners are [`NativeInstance::argument_owner`]'s.
@@ -41,6 +43,8 @@ pub(super) struct ActiveCall {
     instance: Cell<*mut NativeInstance<'static>>,
     bridge: Cell<Option<NonNull<dyn Bridge<'static>>>>,
     signal: Shared<'static, Signal>,
+    /// That of the state, which a callback reaches while the bridge has the instance borrowed.
+    fuel: *const Cell<i64>,
     fault: Cell<Option<Fault>>,
 }
 
@@ -49,12 +53,12 @@ unsafe impl Send for ActiveCall {}
 
 impl ActiveCall {
     /// # Safety
-    /// It is dropped while the allocator of `signal` is still there.
-    pub unsafe fn new(signal: Shared<'_, Signal>) -> Self {
+    /// It is dropped while the allocator of `signal` is still there, and `fuel` is good during each call.
+    pub unsafe fn new(signal: Shared<'_, Signal>, fuel: *const Cell<i64>) -> Self {
         // SAFETY: only the lifetime changes.
         let signal = unsafe { transmute::<Shared<'_, Signal>, Shared<'static, Signal>>(signal) };
         let (instance, bridge) = (Cell::new(ptr::null_mut()), Cell::new(None));
-        ActiveCall { instance, bridge, signal, fault: Cell::new(None) }
+        ActiveCall { instance, bridge, signal, fuel, fault: Cell::new(None) }
     }
 }
 
@@ -181,6 +185,12 @@ impl runtime::Host for ActiveCall {
 
     fn is_cancelled(&self) -> bool {
         self.signal.is_raised()
+    }
+
+    fn note_thrashing(&self, bytes: usize) {
+        // SAFETY: State.
+        let fuel = unsafe { &*self.fuel };
+        fuel.set(fuel.get().saturating_sub_unsigned(bytes as u64 / BYTES_PER_FUEL));
     }
 
     fn trap(&self, trap: &runtime::Trap, backtrace: Backtrace<'_>) {

@@ -14,7 +14,7 @@ use super::interrupt::WeakThread;
 use super::loans::{Loans, SelectedEntry};
 use super::owner::RawOwner;
 use super::{Compiled, OwnerRef, Pointer};
-use crate::abi::state::{ELEMENT_SIZES, InstanceState, Owners, Prefix};
+use crate::abi::state::{ELEMENT_SIZES, FUEL, InstanceState, Owners, Prefix};
 use crate::abi::{ObjectId, Placement, Plan};
 use crate::maps::MapSlot;
 use crate::model::{ADDRESS_SKEW, Bytecode, Data, FaultKind, Limits, Origin, Signal, Trap};
@@ -116,8 +116,9 @@ impl<'a> NativeInstance<'a> {
         let (memory, plan) = (code.memory(), &compiled.plan);
         let loans = Loans::new(limits, plan.reads_limits, memory)?;
         let weak_thread = Shared::new(WeakThread::default(), memory)?;
-        // SAFETY: the instance drops it.
-        let active = Unique::new(unsafe { ActiveCall::new(signal) }, |it| it, memory)?;
+        let fuel = block.start.as_ptr().wrapping_add(FUEL as usize).cast();
+        // SAFETY: the instance drops it, and keeps the block.
+        let active = Unique::new(unsafe { ActiveCall::new(signal, fuel) }, |it| it, memory)?;
         // SAFETY: the instance keeps both, and neither moves.
         let (opened, host) =
             unsafe { (&*ptr::from_ref(&compiled.opened), &*ptr::from_ref(&*active)) };
@@ -162,6 +163,10 @@ impl<'a> NativeInstance<'a> {
 
     pub fn set_fuel(&self, fuel: i64) {
         self.state().fuel.set(fuel);
+    }
+
+    pub fn spend(&self, fuel: u64) {
+        self.set_fuel(self.fuel().saturating_sub_unsigned(fuel));
     }
 
     #[inline]
