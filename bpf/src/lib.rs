@@ -3,7 +3,7 @@
 // `docs/internals/engines.md` lists the modules that allow it, and their types.
 #![deny(unsafe_code)]
 // Features leave out whole modules. What only those use stays, and the linker drops it.
-#![cfg_attr(not(all(feature = "fast", feature = "asm")), allow(dead_code))]
+#![cfg_attr(not(all(feature = "fast", feature = "asm", feature = "linux")), allow(dead_code))]
 
 #[cfg(test)]
 extern crate std;

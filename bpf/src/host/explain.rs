@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Formatter};
 
-use crate::model::{Bytecode, Fault, FaultKind, Origin, Pc, Printable, RefusedAccess};
+use crate::model::{Bytecode, Fault, FaultKind, Origin, Pc, Printable, RefusedAccess, Role};
 
 /// An instruction's place in the input. What the input does not say is empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,9 +21,9 @@ pub struct Location<'p> {
     pub source: &'p str,
 }
 
-/// `None` if `pc` is in the code that calls `main`, or from another program's fault.
+/// `None` if `pc` is in the linker's code, or from another program's fault.
 pub(crate) fn locate<'p>(code: &'p Bytecode, pc: Pc) -> Option<Location<'p>> {
-    let function = code.functions.get(code.function_at(pc)).filter(|it| !it.is_startup)?;
+    let function = code.functions.get(code.function_at(pc)).filter(|it| it.role == Role::Named)?;
     let line = code.line_at(pc);
     Some(Location {
         function: code.text(function.name),
@@ -52,6 +52,10 @@ impl fmt::Display for Location<'_> {
 pub(crate) fn explain(code: &Bytecode, fault: &Fault, f: &mut Formatter<'_>) -> fmt::Result {
     write!(f, "{fault}")?;
     backtrace(code, fault, f)?;
+    let innermost = fault.frames().first().and_then(|&pc| code.functions.get(code.function_at(pc)));
+    if let Some(stub) = innermost.filter(|it| cfg!(feature = "linux") && it.role == Role::Poison) {
+        return write!(f, "\n  note: {}", Printable(code.text(stub.name)));
+    }
     match (fault.trap.access, fault.kind()) {
         (Some(access), _) => object(code, access, f),
         (_, FaultKind::BadPointer) => f.write_str(

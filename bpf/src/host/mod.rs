@@ -7,6 +7,8 @@ mod cancel;
 mod compile;
 mod dispatch;
 mod explain;
+#[cfg(feature = "linux")]
+mod globals;
 mod helpers;
 mod input;
 mod instance;

@@ -8,7 +8,7 @@
 
 #[cfg(feature = "asm")]
 mod asm;
-mod btf;
+pub mod btf;
 pub mod bytecode;
 mod elf;
 pub mod image;

@@ -68,9 +68,12 @@ impl<'a> MapSlot<'a> {
         }
     }
 
-    /// Whether it is of a built-in type, and has yet to be [made](Self::make).
+    /// Whether it is of a built-in type, and has yet to be [made](Self::make). One that no code uses may
+    /// lack a size, and then never is.
     pub fn is_unmade(&self) -> bool {
-        matches!(self.store, Store::Absent) && self.definition.kind.is_built_in()
+        matches!(self.store, Store::Absent)
+            && self.definition.kind.is_built_in()
+            && self.definition.check().is_ok()
     }
 
     pub fn is_built_in(&self) -> bool {

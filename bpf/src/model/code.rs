@@ -44,8 +44,17 @@ pub struct Function {
     pub address_taken: bool,
     /// From [`FRAME_SIZE`] to [`MAX_FRAME_BYTES`](super::limits::MAX_FRAME_BYTES).
     pub frame_size: u32,
-    /// Whether it is the linker's code that calls `main`, which backtraces leave out.
-    pub is_startup: bool,
+    pub role: Role,
+}
+
+/// Whose a function is. Backtraces leave out all but the first kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Named,
+    /// The linker's code between two of the program's functions, or between the host and one.
+    Glue,
+    /// It faults in place of an instruction that CO-RE could not relocate, and its name says why.
+    Poison,
 }
 
 impl Function {
@@ -70,6 +79,25 @@ pub struct Data<'a, Pointer = DataPointer> {
     pub contents: InitialBytes<'a>,
     /// Stored over the contents in this order, each as an 8-byte store would.
     pub pointers: Vec<'a, Pointer>,
+}
+
+/// A global variable, for the host to find by its name.
+#[derive(Clone, Copy, Debug)]
+pub struct Variable<Home = VariableHome> {
+    pub name: Text,
+    pub home: Home,
+    /// Its bytes there.
+    pub at: u32,
+    pub size: u32,
+    /// Whether it is a `__kconfig` extern, of which each object of an archive has a copy.
+    pub is_setting: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum VariableHome {
+    Data(DataId),
+    /// The one value of the map that stands for a section of shared globals.
+    Map(u32),
 }
 
 /// An initialised pointer.
@@ -120,6 +148,9 @@ pub struct Bytecode<'a> {
     pub initial_values: Vec<'a, (usize, InitialBytes<'a>)>,
     /// For each map, whether an instruction or a section refers to it.
     pub used_maps: Vec<'a, bool>,
+    /// In the order of their names, which all differ.
+    #[cfg(feature = "linux")]
+    pub variables: Vec<'a, Variable>,
     /// Where each line starts, in order.
     pub lines: Vec<'a, (Pc, SourceLine)>,
     /// The instructions that the linker added to those of the input, in order. Each belongs to the
@@ -142,6 +173,8 @@ impl<'a> Bytecode<'a> {
             maps: Vec::new(memory),
             initial_values: Vec::new(memory),
             used_maps: Vec::new(memory),
+            #[cfg(feature = "linux")]
+            variables: Vec::new(memory),
             lines: Vec::new(memory),
             inserted: Vec::new(memory),
             has_call_areas: false,

@@ -51,6 +51,21 @@ impl<'a> InitialBytes<'a> {
         self.bytes.extend_from_slice(bytes)
     }
 
+    /// Puts `bytes` at the offset `at`, in place of what is there.
+    pub fn replace(&mut self, at: u32, bytes: &[u8]) -> Fallible {
+        let (mut new, end) = (Self::new(*self.bytes.allocator()), at as usize + bytes.len());
+        for (start, run) in self.runs() {
+            new.append(start as u32, &run[..run.len().min((at as usize).saturating_sub(start))])?;
+        }
+        new.append(at, bytes)?;
+        for (start, run) in self.runs() {
+            let skipped = run.len().min(end.saturating_sub(start));
+            new.append((start + skipped) as u32, &run[skipped..])?;
+        }
+        *self = new;
+        Ok(())
+    }
+
     /// The 8 bytes at the offset `at`, if one call of [`append`](Self::append) stored them.
     pub fn word_mut(&mut self, at: u32) -> Option<&mut [u8; 8]> {
         let index = self.runs.partition_point(|run| run.at <= at).checked_sub(1)?;

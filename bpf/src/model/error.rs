@@ -69,6 +69,10 @@ pub enum ErrorKind {
     UnknownExtern,
     /// There is no map of a name.
     UnknownMap,
+    /// There is no global variable of a name.
+    UnknownGlobal,
+    /// A global variable has this many bytes, and the host gave another number.
+    GlobalSize(u32),
     /// A map that the host gave does not suit the program, in this way.
     MapMismatch(&'static str),
     /// A map has a type that is not built in, and that the host does not accept.
@@ -241,6 +245,8 @@ impl fmt::Display for ErrorKind {
                 "unknown extern: define it in the program, or have the host register a helper of \
                  that name (`stillpoint build` adds those of the C library)",
             ),
+            UnknownGlobal => f.write_str("no such global, or the program does not use it"),
+            GlobalSize(size) => write!(f, "this global has {size} bytes"),
             MapMismatch(how) => write!(f, "this map cannot be used: {how}"),
             UnknownMap => f.write_str("no such map: declare it in `.maps` and compile with -g"),
             UnsupportedMap(kind) => write!(

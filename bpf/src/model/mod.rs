@@ -23,6 +23,8 @@ pub use contents::*;
 pub use context::*;
 pub use error::*;
 pub use fault::*;
+#[cfg(feature = "linux")]
+pub(crate) use helper_names::linux_helper_name;
 pub use inst::*;
 pub use map::*;
 pub use resources::*;

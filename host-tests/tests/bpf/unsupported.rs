@@ -31,7 +31,7 @@ const CO_RE: &str = "struct md { u32 interface; } __attribute__((preserve_access
                      enum action { DROP };";
 
 #[test]
-fn co_re_relocations() {
+fn co_re_relocations_that_have_not_been_applied() {
     for (value, subject) in [
         ("md->interface", "md"),
         ("__builtin_preserve_field_info(md->interface, 2)", "md"),
@@ -40,7 +40,7 @@ fn co_re_relocations() {
     ] {
         assert_c_refused(
             &format!("{CO_RE}\nu64 entry(struct md *md) {{ return {value}; }}"),
-            &format!("line 3, instruction 0 in entry: `{subject}`: CO-RE relocations are not"),
+            &format!("line 3, instruction 0 in entry: `{subject}`: this CO-RE relocation has not"),
         );
     }
 }
@@ -49,7 +49,7 @@ fn co_re_relocations() {
 fn co_re_relocations_that_cannot_be_placed() {
     let source = format!("{CO_RE} u64 entry(struct md *md) {{ return md->interface; }}");
     let object = Clang::default().source(&source);
-    assert_refused(&patched(&object, b".BTF\0", b".OLD\0"), "one has no certain place");
+    assert_refused(&patched(&object, b".BTF\0", b".OLD\0"), "has no certain place");
 
     // The length of the area of relocations.
     let mut hidden = object.clone();
@@ -62,8 +62,8 @@ fn externs_and_sections_that_only_linux_can_fill() {
     let reading = |declaration: &str| format!("{declaration}; u64 entry(void) {{ return it; }}");
     for (declaration, cause) in [
         (
-            r#"extern int it __attribute__((section(".kconfig"), weak))"#,
-            "`it`: `__kconfig` externs",
+            r#"extern int it __attribute__((section(".kconfig")))"#,
+            "`it`: this `__kconfig` extern has no value",
         ),
         (r#"extern int it __attribute__((section(".ksyms")))"#, "`it`: unknown extern"),
         (r#"int it SEC(".struct_ops.link")"#, "`it`: `struct_ops` maps are not supported"),

@@ -64,7 +64,9 @@ impl Image<'_> {
             Referent::Map(map) => (self.maps[map as usize].0, 0),
             Referent::Extern { name, offset, .. } => (name, offset),
             Referent::Number(number) => return write!(f, "{number:#x}"),
-            Referent::Refused { subject, .. } => (subject, 0),
+            Referent::Refused { subject, .. }
+            | Referent::ByType(subject)
+            | Referent::Poisoned(subject) => (subject, 0),
         };
         write!(f, "{}", Printable(self.strings.get(name)))?;
         if offset == 0 { Ok(()) } else { write!(f, "{offset:+}") }

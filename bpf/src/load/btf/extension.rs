@@ -12,7 +12,7 @@ pub struct Extension<'f> {
     pub functions: ExtensionTable<'f>,
     /// An offset, a file's name, a line's text, and its number above 10 bits of column.
     pub lines: ExtensionTable<'f>,
-    /// The offset of each CO-RE relocation, and the type that it is about.
+    /// The offset of each CO-RE relocation, its type, its path in that type and its kind.
     pub relocations: ExtensionTable<'f>,
 }
 

@@ -81,7 +81,7 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
         }
         // The host can still use a refused map, whose lock may lie outside a value of another size.
         map.definition.lock = map.definition.lock.filter(|_| map.refusal.is_none());
-        map.definition.check().map(|()| map)
+        Ok(map)
     }
 
     /// Reads the `field` of type `id`, and says if the map must be refused for it.

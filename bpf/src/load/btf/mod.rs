@@ -1,7 +1,7 @@
 //! Reads BTF: the types in `.BTF`, and what `.BTF.ext` says about instructions.
 //!
 //! After optimisation BTF still describes the source, so nothing that runs relies on it. It gives
-//! the maps and the source lines, and shows what must be refused.
+//! the maps, the source lines and what CO-RE asks of the host's types.
 
 mod extension;
 mod maps;
@@ -16,31 +16,31 @@ use crate::model::ErrorKind::{self, Malformed, Unsupported};
 use crate::model::string_at;
 
 /// The magic number and version 1, in the low three bytes of the first word.
-const MAGIC: u32 = 0x01_eb9f;
+pub const MAGIC: u32 = 0x01_eb9f;
 /// The longest chain of typedefs, qualifiers and array types that is followed. It ends cycles.
-const MAX_DEPTH: usize = 32;
+pub const MAX_DEPTH: usize = 32;
 const CUT_OFF: ErrorKind = Malformed("the BTF is cut off");
-const BAD_TYPE: ErrorKind = Malformed("a BTF type is missing, circular or has no size");
+pub const BAD_TYPE: ErrorKind = Malformed("a BTF type is missing, circular or has no size");
 
-const INT: u32 = 1;
-const POINTER: u32 = 2;
-const ARRAY: u32 = 3;
-const STRUCT: u32 = 4;
-const UNION: u32 = 5;
-const ENUM: u32 = 6;
-const FORWARD: u32 = 7;
-const TYPEDEF: u32 = 8;
-const VOLATILE: u32 = 9;
-const CONST: u32 = 10;
-const RESTRICT: u32 = 11;
-const FUNCTION: u32 = 12;
-const PROTOTYPE: u32 = 13;
-const VARIABLE: u32 = 14;
-const DATASEC: u32 = 15;
-const FLOAT: u32 = 16;
-const DECL_TAG: u32 = 17;
-const TYPE_TAG: u32 = 18;
-const ENUM64: u32 = 19;
+pub const INT: u32 = 1;
+pub const POINTER: u32 = 2;
+pub const ARRAY: u32 = 3;
+pub const STRUCT: u32 = 4;
+pub const UNION: u32 = 5;
+pub const ENUM: u32 = 6;
+pub const FORWARD: u32 = 7;
+pub const TYPEDEF: u32 = 8;
+pub const VOLATILE: u32 = 9;
+pub const CONST: u32 = 10;
+pub const RESTRICT: u32 = 11;
+pub const FUNCTION: u32 = 12;
+pub const PROTOTYPE: u32 = 13;
+pub const VARIABLE: u32 = 14;
+pub const DATASEC: u32 = 15;
+pub const FLOAT: u32 = 16;
+pub const DECL_TAG: u32 = 17;
+pub const TYPE_TAG: u32 = 18;
+pub const ENUM64: u32 = 19;
 
 /// Takes `len` bytes from the front.
 fn take<'f>(bytes: &mut &'f [u8], len: usize) -> Result<&'f [u8], ErrorKind> {
@@ -48,7 +48,7 @@ fn take<'f>(bytes: &mut &'f [u8], len: usize) -> Result<&'f [u8], ErrorKind> {
 }
 
 /// Takes `N` words from the front.
-fn words<const N: usize>(bytes: &mut &[u8]) -> Result<[u32; N], ErrorKind> {
+pub fn words<const N: usize>(bytes: &mut &[u8]) -> Result<[u32; N], ErrorKind> {
     let (words, _) = take(bytes, 4 * N)?.as_chunks();
     Ok(core::array::from_fn(|i| u32::from_le_bytes(words[i])))
 }
@@ -87,18 +87,20 @@ impl<'f> Areas<'f> {
 }
 
 #[derive(Clone, Copy)]
-struct BtfType<'f> {
-    name: u32,
-    kind: u32,
+pub struct BtfType<'f> {
+    pub name: u32,
+    pub kind: u32,
+    /// Whether a struct's members have widths, an enum is signed, or a forward declaration is a union's.
+    pub flag: bool,
     /// Its size or the type that it refers to, according to the kind.
-    operand: u32,
+    pub operand: u32,
     /// Its members or other details.
-    tail: &'f [u8],
+    pub tail: &'f [u8],
 }
 
 impl<'f> BtfType<'f> {
     /// Whether it is only another name or a qualifier for its operand.
-    fn is_alias(&self) -> bool {
+    pub fn is_alias(&self) -> bool {
         matches!(self.kind, TYPEDEF | VOLATILE | CONST | RESTRICT | TYPE_TAG)
     }
 
@@ -110,14 +112,15 @@ impl<'f> BtfType<'f> {
 
 /// The contents of `.BTF`.
 pub struct Btf<'f, 'a> {
+    pub section: &'f [u8],
     pub strings: &'f [u8],
     /// From id 1 on. Id 0 is `void`.
-    types: Vec<'a, BtfType<'f>>,
+    pub types: Vec<'a, BtfType<'f>>,
 }
 
 impl<'f, 'a> Btf<'f, 'a> {
     pub fn empty(memory: Memory<'a>) -> Self {
-        Btf { strings: &[], types: Vec::new(memory) }
+        Btf { section: &[], strings: &[], types: Vec::new(memory) }
     }
 
     pub fn parse(section: &'f [u8], memory: Memory<'a>) -> Result<Self, ErrorKind> {
@@ -136,16 +139,17 @@ impl<'f, 'a> Btf<'f, 'a> {
                 STRUCT | UNION | DATASEC | ENUM64 => 12 * count,
                 _ => return Err(Unsupported("an unknown kind of BTF type: use an older clang")),
             };
-            types.push(BtfType { name, kind, operand, tail: take(&mut area, tail)? })?;
+            let (flag, tail) = (info >> 31 != 0, take(&mut area, tail)?);
+            types.push(BtfType { name, kind, flag, operand, tail })?;
         }
-        Ok(Btf { strings, types })
+        Ok(Btf { section, strings, types })
     }
 
-    fn get(&self, id: u32) -> Option<BtfType<'f>> {
+    pub fn get(&self, id: u32) -> Option<BtfType<'f>> {
         self.types.get((id as usize).checked_sub(1)?).copied()
     }
 
-    fn name(&self, of: &BtfType) -> &'f str {
+    pub fn name(&self, of: &BtfType) -> &'f str {
         string_at(self.strings, of.name)
     }
 
@@ -174,7 +178,7 @@ impl<'f, 'a> Btf<'f, 'a> {
     }
 
     /// The size of the type `id`, or the largest number if it is more.
-    fn size(&self, mut id: u32) -> Result<u32, ErrorKind> {
+    pub fn size(&self, mut id: u32) -> Result<u32, ErrorKind> {
         let mut count = 1u32;
         for _ in 0..MAX_DEPTH {
             let mut found = self.resolve(id)?;

@@ -41,6 +41,14 @@ pub fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
     for (_, target) in image.data.iter_mut().flat_map(|data| data.pointers.iter_mut()) {
         *target = resolve(*target, &definitions, &image.strings);
     }
+    // A name is that of the definition that counts, which hides any other.
+    #[cfg(feature = "linux")]
+    image.declared.variables.retain(|it| match definitions.get(&image.strings.get(it.name)) {
+        Some(&(_, Referent::Data { section, offset })) if !it.is_setting => {
+            (section, offset) == (it.home, it.at.into())
+        }
+        _ => true,
+    });
     Ok(())
 }
 

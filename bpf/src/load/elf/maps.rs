@@ -128,5 +128,5 @@ fn legacy_definition(bytes: &[u8]) -> Result<Declared, ErrorKind> {
     let mut field = || fields.next().ok_or(Malformed("a map's definition has under four fields"));
     let mut definition = MapDefinition::new(MapType(field()?), field()?, field()?, field()?);
     definition.flags = field().unwrap_or(0);
-    definition.check().map(|()| Declared { definition, refusal: None })
+    Ok(Declared { definition, refusal: None })
 }

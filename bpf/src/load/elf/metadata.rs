@@ -1,14 +1,18 @@
-//! What an object's BTF adds to its image: maps, source lines, signatures and CO-RE's refusals.
+//! What an object's BTF adds to its image: maps, source lines, signatures and CO-RE's relocations.
 
 use object::LittleEndian as LE;
 use object::elf::SectionHeader64;
 use object::read::elf::SectionHeader;
 use stillpoint_mem::Map;
+#[cfg(feature = "linux")]
+use stillpoint_mem::Vec;
 
 use super::{ElfReader, LoadedAs, slot_at};
 use crate::load::btf::{Btf, Extension};
 use crate::load::image::Referent;
-use crate::model::ErrorKind::{self, Unsupported};
+#[cfg(feature = "linux")]
+use crate::load::image::declarations::{TypeRelocation, TypedObject};
+use crate::model::ErrorKind::{self, Malformed, Unsupported};
 use crate::model::{Error, SourceLine, string_at};
 
 impl<'f> ElfReader<'f, '_, '_> {
@@ -36,8 +40,8 @@ impl<'f> ElfReader<'f, '_, '_> {
             None => Btf::empty(memory),
         };
         self.add_maps(&btf)?;
-        for (name, _) in btf.variables(".kconfig") {
-            self.settings.insert(name, ())?;
+        for (name, id) in btf.variables(".kconfig") {
+            self.settings.insert(name, btf.size(id).map_err(|kind| kind.about(name))?)?;
         }
         let Some(extension) = self.contents_named(".BTF.ext")? else { return Ok(()) };
         self.add_extension(&btf, extension).map_err(|kind| kind.about(".BTF.ext"))
@@ -88,16 +92,22 @@ impl<'f> ElfReader<'f, '_, '_> {
             }
             Ok(())
         })?;
-        extension.relocations.each(find, |section, [offset, id]| {
-            const LOST: &str = "CO-RE relocations are not supported, and one has no certain place";
-            let slot = slot(section, offset).ok_or(Unsupported(LOST))?;
-            let refusal = Referent::refused(
-                strings.at(btf.name_offset(id)),
-                "CO-RE relocations are not supported: use the type as its header declares it, \
-                 without `preserve_access_index` or `bpf_core_*` (for vmlinux.h, compile with \
-                 -DBPF_NO_PRESERVE_ACCESS_INDEX)",
-            );
-            Ok(image.relocations.insert(slot, refusal).map(drop)?)
-        })
+        #[cfg(feature = "linux")]
+        let mut relocations = Vec::new(image.memory());
+        extension.relocations.each(find, |section, [offset, root, _path, _kind]| {
+            let slot = slot(section, offset);
+            let slot = slot.ok_or(Unsupported("a CO-RE relocation has no certain place"))?;
+            #[cfg(feature = "linux")]
+            relocations.push(TypeRelocation { slot, root, path: _path, kind: _kind })?;
+            let pending = Referent::ByType(strings.at(btf.name_offset(root)));
+            let earlier = image.relocations.insert(slot, pending)?;
+            earlier.map_or(Ok(()), |_| Err(Malformed("two relocations patch the same bytes")))
+        })?;
+        #[cfg(feature = "linux")]
+        if !relocations.is_empty() {
+            let btf = Vec::from_slice(btf.section, image.memory())?;
+            image.declared.typed_objects.push(TypedObject { btf, relocations })?;
+        }
+        Ok(())
     }
 }

@@ -10,6 +10,8 @@ mod code_tables;
 mod maps;
 mod metadata;
 mod relocations;
+#[cfg(feature = "linux")]
+mod variables;
 
 use archive::Definitions;
 use maps::MapSymbol;
@@ -76,9 +78,9 @@ struct ElfReader<'f, 'i, 'a> {
     sections: Vec<'a, LoadedAs>,
     /// In the order of their places.
     maps: Vec<'a, MapSymbol>,
-    /// The externs that are declared `__kconfig`.
-    settings: Map<'a, &'f str, ()>,
-    /// The section made for each common symbol and each jump table.
+    /// The externs that are declared `__kconfig`, with their sizes.
+    settings: Map<'a, &'f str, u32>,
+    /// The section made for each of those, each common symbol and each jump table.
     made_sections: Map<'a, u32, u32>,
     /// Whether it is one of an archive, so that another may override its weak symbols.
     is_member: bool,
@@ -161,6 +163,8 @@ fn read<'f>(
     reader.each_section(ElfReader::add_section)?;
     reader.add_functions()?;
     reader.add_metadata()?;
+    #[cfg(feature = "linux")]
+    reader.add_variables()?;
     // The maps come first, since an initialiser changes what a reference to its map comes to.
     reader.each_section(ElfReader::refuse_initialised_maps)?;
     reader.each_section(ElfReader::add_relocations)?;

@@ -169,7 +169,10 @@ impl<'f> ElfReader<'f, '_, '_> {
             }
             elf::SHN_UNDEF => {
                 if self.settings.get(&self.symbol_names.get(symbol.st_name(LE))?.0).is_some() {
-                    return refused("`__kconfig` externs are not supported: use a constant");
+                    return match self.made_sections.get(&(index.0 as u32)) {
+                        Some(&section) => Ok(Referent::Data { section, offset: addend }),
+                        None => refused("`__kconfig` externs need the feature `linux`"),
+                    };
                 }
                 return Ok(Referent::Extern { name, offset: addend, is_weak: symbol.is_weak() });
             }
@@ -210,7 +213,7 @@ impl<'f> ElfReader<'f, '_, '_> {
     }
 
     /// The data section of a variable that `-fcommon` left without one.
-    fn common(
+    pub(super) fn common(
         &mut self,
         index: SymbolIndex,
         symbol: &Sym64<LE>,

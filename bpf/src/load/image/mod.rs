@@ -1,5 +1,7 @@
 //! An input as it was read: bytecode, data and names, before entries and helpers are chosen.
 
+#[cfg(feature = "linux")]
+pub mod declarations;
 mod functions;
 mod program_type;
 
@@ -39,6 +41,10 @@ pub(crate) enum Referent {
         is_weak: bool,
     },
     Number(u64),
+    /// A CO-RE relocation about this type, which has not been applied. Linking refuses it.
+    ByType(Text),
+    /// One that the host's types cannot satisfy, for this reason. The instruction faults if it is run.
+    Poisoned(Text),
     /// Something that is not supported. Linking refuses an entry that reaches it.
     Refused {
         subject: Text,
@@ -140,6 +146,8 @@ pub struct Image<'a> {
     /// The slots that a pointer refers to, in order.
     pub(crate) labels: Vec<'a, u32>,
     pub(crate) strings: Strings<'a>,
+    #[cfg(feature = "linux")]
+    pub(crate) declared: declarations::Declarations<'a>,
     /// Whether it was ELF. Other inputs start at their first instruction unless they name an `entry`.
     pub(crate) is_object: bool,
     pub(crate) shares_globals: bool,
@@ -177,6 +185,8 @@ impl<'a> Image<'a> {
             frames: Map::new(memory),
             labels: Vec::new(memory),
             strings: Strings::new(memory),
+            #[cfg(feature = "linux")]
+            declared: declarations::Declarations::new(memory),
             is_object: false,
             shares_globals: false,
             is_all_xdp: false,

@@ -13,6 +13,8 @@ mod expand;
 mod frame;
 mod pairs;
 mod rounds;
+#[cfg(feature = "linux")]
+mod variables;
 
 use entries::{EntryFinder, Start};
 
@@ -53,6 +55,12 @@ const OWN_CALL_AREA: &str = "__stillpoint_call_area";
 pub trait Externs {
     fn helper_named(&self, name: &str) -> Option<HelperId>;
     fn accepts_map(&self, kind: MapType) -> bool;
+
+    /// Whether linking is to go on after this refusal, to find more. The code is then good for nothing.
+    #[cfg(feature = "linux")]
+    fn goes_on_after(&self, _refusal: &Error) -> bool {
+        false
+    }
 }
 
 /// Where a function's instructions come from.
@@ -61,6 +69,8 @@ enum Definition {
     Image(ImageFunction),
     /// One instruction and an `exit`, which stand for an extern.
     Stub(Inst),
+    /// What faults in place of an instruction that could not be relocated.
+    Poison,
     /// What calls this `main` for the host.
     Startup(FunctionId),
     /// The loop around a helper that calls back.
@@ -101,6 +111,10 @@ pub fn link(
     code.strings = image.strings.try_clone(memory)?;
     code.maps.extend_from_slice(&image.maps)?;
     code.used_maps.resize(image.maps.len(), false)?;
+    // One that still has no size is refused only if the code uses it.
+    for (name, definition) in image.maps.iter().filter(|(_, it)| it.max_entries != 0) {
+        definition.check().map_err(|kind| kind.about(image.strings.get(*name)))?;
+    }
     let mut linker = ImageLinker {
         image,
         imports,
@@ -125,11 +139,17 @@ pub fn link(
             linker.fill_pointers(DataId::new(data), section)?;
             data += 1;
         } else {
+            #[cfg(feature = "linux")]
+            linker.add_variables()?;
             return linker.expand();
         }
     }
 }
 
+const UNRELOCATED: &str = match cfg!(feature = "linux") {
+    true => "this CO-RE relocation has not been applied: have the host call `Image::relocate`",
+    false => "CO-RE relocations need the feature `linux`",
+};
 const TOO_FAR: ErrorKind = Instruction("it points over 2 GiB from its section");
 
 /// What a relocation comes to.
@@ -180,7 +200,11 @@ impl ImageLinker<'_, '_, '_> {
             },
             address_taken: false,
             frame_size: FRAME_SIZE,
-            is_startup: matches!(body, Definition::Startup(_)),
+            role: match body {
+                Definition::Startup(_) => Role::Glue,
+                Definition::Poison => Role::Poison,
+                _ => Role::Named,
+            },
         })?)
     }
 
@@ -239,7 +263,8 @@ impl ImageLinker<'_, '_, '_> {
 
     /// The number of a map that the code uses.
     fn use_map(&mut self, index: u32) -> Result<u64, Error> {
-        let (name, MapDefinition { kind, .. }) = self.image.maps[index as usize];
+        let (name, definition @ MapDefinition { kind, .. }) = self.image.maps[index as usize];
+        definition.check().map_err(|kind| kind.about(self.image.strings.get(name)))?;
         if !kind.is_built_in() && !self.imports.accepts_map(kind) {
             return Err(ErrorKind::UnsupportedMap(kind).about(self.image.strings.get(name)));
         }
@@ -266,12 +291,12 @@ impl ImageLinker<'_, '_, '_> {
         Ok(*self.section_maps[section as usize].get_or_insert(index as u32))
     }
 
-    fn stub(&mut self, name: Text, body: Inst) -> Result<FunctionId, ErrorKind> {
+    fn stub(&mut self, name: Text, body: Definition) -> Result<FunctionId, ErrorKind> {
         let key = self.image.strings.get(name);
         if let Some(&id) = self.stubs.get(&key) {
             return Ok(id);
         }
-        let id = self.add_function(name, Definition::Stub(body))?;
+        let id = self.add_function(name, body)?;
         Ok(*self.stubs.get_or_insert(key, id)?)
     }
 
@@ -282,7 +307,7 @@ impl ImageLinker<'_, '_, '_> {
             }
             Referent::Extern { name, offset: 0, is_weak } => match self.import(name, is_weak)? {
                 Some(callee) => callee,
-                None => Callee::Function(self.stub(name, NULL_ACCESS)?),
+                None => Callee::Function(self.stub(name, Definition::Stub(NULL_ACCESS))?),
             },
             Referent::Code { .. } | Referent::Extern { .. } => {
                 return Err(Instruction("it calls into the middle of a function").into());
@@ -302,11 +327,14 @@ impl ImageLinker<'_, '_, '_> {
                 (self.function(slot)?, label.checked_add(offset).ok_or(TOO_FAR)?)
             }
             Referent::Extern { name, offset, is_weak } => match self.import(name, is_weak)? {
-                Some(callee) => (self.stub(name, Inst::Call(callee))?, offset),
+                Some(callee) => (self.stub(name, Definition::Stub(Inst::Call(callee)))?, offset),
                 None => return Ok(Resolved::Number(offset as u64)),
             },
             Referent::Number(number) => return Ok(Resolved::Number(number)),
             Referent::Refused { subject, why } => return Err(self.refusal(subject, why)),
+            Referent::ByType(subject) | Referent::Poisoned(subject) => {
+                return Err(self.refusal(subject, UNRELOCATED));
+            }
             Referent::Data { section, offset }
                 if self.image.shares_globals && self.image.data[section as usize].writable =>
             {
@@ -326,7 +354,12 @@ impl ImageLinker<'_, '_, '_> {
 
     fn fill_pointers(&mut self, id: DataId, section: u32) -> Result<(), Error> {
         for &(at, target) in &self.image.data[section as usize].pointers {
-            match self.resolve(target)? {
+            let resolved = self.resolve(target);
+            #[cfg(feature = "linux")]
+            if resolved.as_ref().is_err_and(|error| self.imports.goes_on_after(error)) {
+                continue;
+            }
+            match resolved? {
                 Resolved::Pointer(to, offset) => {
                     self.code.data[id].pointers.push(DataPointer { at, to, offset })?;
                 }
@@ -353,6 +386,12 @@ impl ImageLinker<'_, '_, '_> {
                 self.add_dispatch(id, &source)?;
             }
             Definition::Stub(inst) => self.code.insts.raw().extend([inst, Inst::Exit])?,
+            Definition::Poison => {
+                self.code
+                    .insts
+                    .raw()
+                    .extend([Inst::Call(Callee::Builtin(Builtin::Trap)), Inst::Exit])?;
+            }
             Definition::Startup(main) => self.code.insts.raw().extend(entries::startup(main))?,
             Definition::Loop(helper) => rounds::append(self.code, helper)?,
         }
@@ -372,21 +411,43 @@ impl ImageLinker<'_, '_, '_> {
                 self.code.lines.push((self.next_pc(), line))?;
                 line_number = Some(line.number);
             }
-            at += self.instruction(at, &source).map_err(|error| {
+            let slots = self.instruction(at, &source).map_err(|error| {
                 let function = self.image.strings.get(source.name);
                 error.at_instruction(function, at - source.section.start).at_line(line_number)
-            })?;
+            });
+            #[cfg(feature = "linux")]
+            if slots.as_ref().is_err_and(|error| self.imports.goes_on_after(error)) {
+                at += self.stand_in(at, &source)?;
+                continue;
+            }
+            at += slots?;
         }
         Ok(self.code.insts.raw().extend(source.needs_exit.then_some(Inst::Exit))?)
     }
 
+    /// Appends an `exit` for each slot of the refused instruction at `at`, and gives their number.
+    fn stand_in(&mut self, at: u32, function: &ImageFunction) -> Result<u32, Error> {
+        let next = self.image.slots[..function.end as usize].get(at as usize + 1);
+        let len = 1 + usize::from(next.is_some_and(|next| next.is_continuation()));
+        self.code.insts.raw().extend(core::iter::repeat_n(Inst::Exit, len))?;
+        Ok(len as u32)
+    }
+
     /// Appends the instruction at `at`, and gives its number of slots.
     fn instruction(&mut self, at: u32, function: &ImageFunction) -> Result<u32, Error> {
-        if let Some(&Referent::Refused { subject, why }) = self.image.relocations.get(&at) {
-            return Err(self.refusal(subject, why));
-        }
+        let poison = match self.image.relocations.get(&at) {
+            Some(&Referent::Refused { subject, why }) => return Err(self.refusal(subject, why)),
+            Some(&Referent::ByType(subject)) => return Err(self.refusal(subject, UNRELOCATED)),
+            Some(&Referent::Poisoned(why)) if cfg!(feature = "linux") => {
+                Some(self.stub(why, Definition::Poison)?)
+            }
+            _ => None,
+        };
         let decoded = isa::decode(self.image.slots[at as usize])?;
-        let inst = self.meaning(&decoded, at, function)?;
+        let inst = match poison {
+            Some(stub) => Inst::Call(Callee::Function(stub)),
+            None => self.meaning(&decoded, at, function)?,
+        };
         if inst.written() == Some(Reg::FRAME) {
             return Err(Instruction("it writes r10, which is read-only").into());
         }

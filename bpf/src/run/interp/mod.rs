@@ -95,6 +95,15 @@ impl<'a> InterpEngine<'a> {
         self.max_depth = self.depth_bound.min(bytes / STACK_PER_CALL);
     }
 
+    /// Copies a word of a section, which at the section's end may be cut short.
+    pub fn read_word(&self, section: DataId, at: u32, word: &mut [u8]) -> Result<(), Trap> {
+        for (offset, byte) in (i64::from(at)..).zip(word) {
+            let address = self.state.address_of(Static::Data(section), offset);
+            *byte = self.state.heap.load(address, Size::B1)?.bits as u8;
+        }
+        Ok(())
+    }
+
     /// Calls `code.entries[entry]`, and gives the bits of `r0`.
     #[inline(never)]
     pub fn run(

@@ -17,7 +17,9 @@ use super::{Compiled, OwnerRef, Pointer};
 use crate::abi::state::{ELEMENT_SIZES, FUEL, InstanceState, Owners, Prefix};
 use crate::abi::{ObjectId, Placement, Plan};
 use crate::maps::MapSlot;
-use crate::model::{ADDRESS_SKEW, Bytecode, Data, FaultKind, Limits, Origin, Signal, Trap};
+use crate::model::{
+    ADDRESS_SKEW, Bytecode, Data, DataId, FaultKind, Limits, Origin, Signal, Static, Trap,
+};
 use crate::run::bounds::Intent;
 use crate::run::engine::Interrupt;
 
@@ -296,6 +298,21 @@ impl<'a> NativeInstance<'a> {
         let owner = unsafe { self.owner_at(self.at::<u8>(object.at).addr()) };
         let start = owner.map(OwnerRef::pointer).unwrap_or_default();
         Pointer { bits: start.bits.wrapping_add_signed(offset), ..start }
+    }
+
+    /// Copies a word of a section as the program would see it. One that the section's end cuts short is
+    /// never a reference.
+    pub fn read_word(&mut self, section: DataId, at: u32, word: &mut [u8]) -> Result<(), Trap> {
+        let compiled = self.compiled.clone();
+        let section = compiled.plan.of_static(Static::Data(section));
+        if word.len() == 8 {
+            let loaded = self.load(self.pointer_into(section, at.into()))?;
+            word.copy_from_slice(&loaded.bits.to_le_bytes());
+        } else {
+            let len = word.len() as u64;
+            word.copy_from_slice(self.bytes(|it| it.pointer_into(section, at.into()), len)?);
+        }
+        Ok(())
     }
 
     fn fill_section(&self, section: &Placement, data: &Data<'_>) {
