@@ -12,6 +12,8 @@ use clap::{Args, Parser, ValueEnum};
 use stillpoint_codegen::Compiler;
 use stillpoint_supervisor::protocol::{EntrySpec, ExecutionTier, LoadOptions};
 
+use crate::input;
+
 /// The kernel uses the RAM below the machine's devices, which start at 3 GiB.
 pub const RAM: RangeInclusive<usize> = 32 << 20..=3 << 30;
 
@@ -88,7 +90,7 @@ pub enum Command {
 }
 
 /// The options of `boot` that the shell would ignore, since its commands have their own.
-const FOR_FILE: [&str; 18] = [
+const FOR_FILE: [&str; 23] = [
     "tier",
     "entry",
     "mem",
@@ -106,6 +108,11 @@ const FOR_FILE: [&str; 18] = [
     "pcap",
     "maps",
     "show_maps",
+    "show_globals",
+    "fuel",
+    "globals",
+    "max_entries",
+    "btf",
     "flags",
 ];
 
@@ -139,6 +146,9 @@ pub struct RunArgs {
     /// Afterwards print the maps' entries on standard error, in the form that --map takes
     #[arg(long)]
     pub show_maps: bool,
+    /// Afterwards print the global variables on standard error, in the form that --set takes
+    #[arg(long)]
+    pub show_globals: bool,
     #[command(flatten)]
     pub load: LoadArgs,
 }
@@ -161,6 +171,18 @@ pub struct CodeArgs {
     /// The memory that the compile of eBPF may work with [default: 2G]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub max_compile: Option<usize>,
+    /// Stop a call after about this many instructions, the same way each time
+    #[arg(long, value_name = "N")]
+    fuel: Option<u64>,
+    /// Give a global, a `const volatile` setting or a `__kconfig` extern its bytes, in memory order; repeatable
+    #[arg(long = "set", value_name = "NAME=HEX", value_parser = global)]
+    globals: Vec<(String, Vec<u8>)>,
+    /// Give a map its size, where `*` is every map that states none; repeatable
+    #[arg(long, value_name = "MAP=N", value_parser = max_entries)]
+    max_entries: Vec<(String, u32)>,
+    /// The host's types for CO-RE, such as /sys/kernel/btf/vmlinux [default: Linux's packet types]
+    #[arg(long, value_name = "FILE")]
+    pub btf: Option<PathBuf>,
 }
 
 /// How a program is compiled, and what its instance may use.
@@ -181,7 +203,7 @@ pub struct LoadArgs {
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_loans: Option<usize>,
     /// Verify the heap and move every object at every Nth allocation or poll
-    #[arg(long, value_name = "N", value_parser = interval)]
+    #[arg(long, value_name = "N", value_parser = positive)]
     pub gc_stress: Option<NonZeroU32>,
     #[command(flatten)]
     pub clang: ClangArgs,
@@ -189,17 +211,28 @@ pub struct LoadArgs {
 
 impl CodeArgs {
     /// The options for code that will not run.
-    pub fn options(&self) -> LoadOptions {
-        let CodeArgs { tier, unchecked, trusted, harden: hardened, max_compile } = *self;
-        LoadOptions { tier, unchecked, trusted, hardened, max_compile, ..LoadOptions::default() }
+    pub fn options(&self) -> Result<LoadOptions> {
+        let CodeArgs { tier, unchecked, trusted, harden: hardened, max_compile, fuel, .. } = *self;
+        Ok(LoadOptions {
+            tier,
+            unchecked,
+            trusted,
+            hardened,
+            max_compile,
+            fuel,
+            globals: self.globals.clone(),
+            max_entries: self.max_entries.clone(),
+            btf: self.btf.as_deref().map(input::read).transpose()?,
+            ..LoadOptions::default()
+        })
     }
 }
 
 impl LoadArgs {
-    pub fn options(&self, entries: Vec<EntrySpec>) -> LoadOptions {
+    pub fn options(&self, entries: Vec<EntrySpec>) -> Result<LoadOptions> {
         let LoadArgs { heap, gc_stress, max_globals, max_maps, max_loans, .. } = *self;
-        let code = self.code.options();
-        LoadOptions { entries, heap, gc_stress, max_globals, max_maps, max_loans, ..code }
+        let code = self.code.options()?;
+        Ok(LoadOptions { entries, heap, gc_stress, max_globals, max_maps, max_loans, ..code })
     }
 
     /// The heap and the other limits that the user gave, together.
@@ -316,6 +349,16 @@ pub fn bytes(text: &str) -> Result<HexBytes> {
     hex::decode(digits).map(Into::into).map_err(|_| anyhow!("`{text}` is not bytes: {advice}"))
 }
 
+fn global(text: &str) -> Result<(String, Vec<u8>)> {
+    let (name, value) = text.split_once('=').context("write it as in port=1600")?;
+    Ok((name.trim().into(), bytes(value)?.into()))
+}
+
+fn max_entries(text: &str) -> Result<(String, u32)> {
+    let (name, count) = text.split_once('=').context("write it as in flows=65536")?;
+    Ok((name.trim().into(), positive(count.trim())?.into()))
+}
+
 /// A number of milliseconds.
 pub fn milliseconds(text: &str) -> Result<Duration> {
     Ok(Duration::from_millis(text.parse::<u32>()?.into()))
@@ -332,7 +375,7 @@ fn ram(text: &str) -> Result<usize> {
     Ok(bytes)
 }
 
-fn interval(text: &str) -> Result<NonZeroU32> {
+fn positive(text: &str) -> Result<NonZeroU32> {
     NonZeroU32::new(text.parse()?).context("it must be 1 or more")
 }
 

@@ -10,7 +10,9 @@ use stillpoint_codegen::ir::{Func, Module};
 use stillpoint_codegen::{Compiler, Observer, Options, Snapshot, Target, Verify, text};
 use stillpoint_inspect::Listing;
 use stillpoint_supervisor::ebpf::{self, EbpfProgram};
-use stillpoint_supervisor::protocol::{CodeStats, EntrySpec, MachineCode, ProgramSource};
+use stillpoint_supervisor::protocol::{
+    CodeStats, EntrySpec, LoadOptions, MachineCode, ProgramSource,
+};
 use stillpoint_supervisor::{Environment, ir};
 
 use crate::arguments::{CompileArgs, Emit};
@@ -24,6 +26,7 @@ const NO_CODE: &str = "the interpreter makes no code: choose --tier opt or fast"
 pub fn compile(options: &CompileArgs) -> Result<()> {
     let input = ProgramFile::read(&options.files, &options.clang)?;
     input.protect_from(options.output.as_deref())?;
+    options.code.btf.iter().try_for_each(|btf| output::protect(btf, options.output.as_deref()))?;
 
     // Nothing is written until all has gone well, so that a failure leaves an old output as it was.
     let emitted = translate(&input, options).with_context(|| output::name(&input.path))?;
@@ -43,7 +46,11 @@ enum Artifact {
 }
 
 fn translate(input: &ProgramFile, options: &CompileArgs) -> Result<Artifact> {
-    let ProgramSource::Ir(source) = input.source() else { return translate_ebpf(input, options) };
+    let settings = options.code.options()?;
+    let ProgramSource::Ir(source) = input.source() else {
+        return translate_ebpf(input, options, settings);
+    };
+    ir::check_options(&settings)?;
     let mut module = match options.emit() {
         Some(Emit::Ir) => text::parse(source, &System)?,
         _ => ir::parse(&Process, source)?,
@@ -53,20 +60,27 @@ fn translate(input: &ProgramFile, options: &CompileArgs) -> Result<Artifact> {
     }
     let instructions = module.instruction_count();
     let path = output::name(&input.path);
-    let (lines, target) = (&path.as_str(), target(options));
+    let (lines, target) = (&path.as_str(), target(options, &settings));
     let front = FrontEnd { instructions, time: Duration::ZERO, lines, target };
     generate(&mut module, front, options, &System)
 }
 
-fn translate_ebpf(input: &ProgramFile, options: &CompileArgs) -> Result<Artifact> {
-    let link = |wanted: &[EntrySpec]| ebpf::link(&Process, input.source(), wanted);
-    let (program, link_time) = match link(&[EntrySpec::Function(options.entry.clone())]) {
-        Err(_) if options.entry.is_none() => link(&[])?,
+fn translate_ebpf(
+    input: &ProgramFile,
+    options: &CompileArgs,
+    mut settings: LoadOptions,
+) -> Result<Artifact> {
+    let mut link = |entries| {
+        settings.entries = entries;
+        ebpf::link(&Process, input.source(), &settings)
+    };
+    let (program, link_time) = match link(vec![EntrySpec::Function(options.entry.clone())]) {
+        Err(_) if options.entry.is_none() => link(Vec::new())?,
         linked => linked?,
     };
     let limit = options.code.max_compile.unwrap_or(DEFAULT_COMPILE_MEMORY);
     let budget = Budget::new(System, limit);
-    compile_ebpf(input, &program, link_time, options, &budget).map_err(|error| {
+    compile_ebpf(input, &program, link_time, (options, &settings), &budget).map_err(|error| {
         let over_limit = bpf::Error::from(ErrorKind::CompileMemory { limit });
         if budget.has_refused() { over_limit.into() } else { error }
     })
@@ -77,11 +91,11 @@ fn compile_ebpf(
     input: &ProgramFile,
     program: &EbpfProgram<Process>,
     link_time: Duration,
-    options: &CompileArgs,
+    (options, settings): (&CompileArgs, &LoadOptions),
     allocator: &(impl Allocator + Sync),
 ) -> Result<Artifact> {
-    let settings = ebpf::compile_options(&Process, &options.code.options())?;
-    let settings = settings.context(NO_CODE)?.target(target(options));
+    let mut target = target(options, settings);
+    let settings = ebpf::compile_options(&Process, settings)?.context(NO_CODE)?.target(target);
     let (lowering, time) = Process::timed(|| program.lower_in(&settings, allocator));
     let mut lowering = lowering?;
 
@@ -91,7 +105,6 @@ fn compile_ebpf(
     let lines = &EbpfLines { path: output::name(&input.path), program };
     let (instructions, time) = (program.instructions(), link_time + time);
     // The lowering masks with the IR's own instructions, so the passes need take no care.
-    let mut target = target(options);
     target.index_masking = false;
     let output =
         generate(module, FrontEnd { instructions, time, lines, target }, options, allocator)?;
@@ -103,8 +116,8 @@ fn compile_ebpf(
     Ok(output)
 }
 
-fn target(options: &CompileArgs) -> Target {
-    let mut target = Process.target(&options.code.options());
+fn target(options: &CompileArgs, settings: &LoadOptions) -> Target {
+    let mut target = Process.target(settings);
     if options.portable {
         (target.bmi2, target.movbe, target.popcnt, target.sse41) = Default::default();
     }

@@ -1,6 +1,6 @@
-//! Statistics and maps in the forms that scripts read, which `run`, `compile` and the shell share.
+//! Statistics, maps and globals in the forms that scripts read, which `run`, `compile` and the shell share.
 
-use stillpoint_supervisor::protocol::{CodeStats, MapContents, ProgramStats};
+use stillpoint_supervisor::protocol::{CodeStats, Global, MapContents, ProgramStats};
 
 /// Numbers under their keys, in the order in which to show them. The key of a time ends in `_ns`,
 /// and that of a size in `_bytes`.
@@ -48,4 +48,10 @@ pub fn entry_lines(map: &MapContents) -> Vec<String> {
     let mut lines: Vec<String> = map.entries().map(line).collect();
     lines.sort();
     lines
+}
+
+/// `NAME=HEX`, and if that is only the start of the variable, its size.
+pub fn global_line(Global { name, size, bytes }: &Global) -> String {
+    let rest = if bytes.len() < *size { format!("... ({size} bytes)") } else { String::new() };
+    format!("{name}={}{rest}", hex::encode(bytes))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use stillpoint_bpf::Verdict;
 use stillpoint_supervisor::protocol::{
-    Action, EntrySpec, Filtered, Hook, Invocation, MapContents, ProgramSpec, ProgramStats,
+    Action, EntrySpec, Filtered, Global, Hook, Invocation, MapContents, ProgramSpec, ProgramStats,
     ProgramSummary, Request, RequestError,
 };
 
@@ -14,7 +14,7 @@ use crate::capture::{self, CaptureReader, CaptureWriter, CapturedPacket};
 use crate::client::{Batch, Client, is_fault};
 use crate::input::{self, ProgramFile};
 use crate::output::{self, note, note_text};
-use crate::report::{entry_lines, figure_lines, program_figures};
+use crate::report::{entry_lines, figure_lines, global_line, program_figures};
 
 /// How much of a capture's time passes between two calls of `--timer`.
 const TIMER_PERIOD: Duration = Duration::from_secs(1);
@@ -65,7 +65,7 @@ impl<C: Client> Session<'_, C> {
             None => EntrySpec::Function(self.options.entry.clone()),
         }];
         entries.extend(self.options.timer.clone().map(|name| EntrySpec::Function(Some(name))));
-        let options = self.options.load.options(entries);
+        let options = self.options.load.options(entries)?;
         let spec = ProgramSpec { name: &self.name, source: input.source(), options };
         self.client.ask::<ProgramSummary>(Request::Load(spec))?;
         for entry in &self.options.maps {
@@ -89,10 +89,10 @@ impl<C: Client> Session<'_, C> {
     fn filter(&mut self, capture: CaptureReader) -> Result<()> {
         let call = self.call_of(&self.options.entry);
         self.client.act::<()>(&self.name, Action::Attach(Hook::Xdp, call))?;
-        let RunArgs { transmitted, timer, stats, show_maps, .. } = self.options;
+        let RunArgs { transmitted, timer, stats, show_maps, show_globals, .. } = self.options;
         let create = |path| CaptureWriter::create(Some(path), capture.precision());
         let mut writer = transmitted.as_deref().map(create).transpose()?;
-        let wants_only_verdicts = writer.is_none() && !stats && !show_maps;
+        let wants_only_verdicts = writer.is_none() && !stats && !show_maps && !show_globals;
 
         let (mut pending, mut clock) = (Pending::default(), Ticks::default());
         let name = capture.name().to_owned();
@@ -153,6 +153,10 @@ impl<C: Client> Session<'_, C> {
         if self.options.show_maps {
             let maps: Vec<MapContents> = self.client.act(&self.name, Action::Maps)?;
             maps.iter().flat_map(entry_lines).for_each(|line| note!("{line}"));
+        }
+        if self.options.show_globals {
+            let globals: Vec<Global> = self.client.act(&self.name, Action::Globals(None))?;
+            globals.iter().for_each(|global| note!("{}", global_line(global)));
         }
         if self.options.stats {
             note_text(figure_lines(program_figures(&self.stats()?)));

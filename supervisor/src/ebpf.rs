@@ -4,8 +4,9 @@
 //! unless the program is to be interpreted, and make an instance with its own heap and maps.
 
 use alloc::boxed::Box;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
+use core::fmt::Write;
 use core::time::Duration;
 
 use stillpoint_bpf::{
@@ -16,8 +17,8 @@ use stillpoint_bpf::{
 use crate::environment::{Environment, require_unchecked, supervised};
 use crate::program::{CallResult, Callable, Executable, LoadResult, LoadedProgram};
 use crate::protocol::{
-    CodeStats, CollectorStats, EntrySpec, LoadOptions, MapContents, MapShape, ProgramSource,
-    ProgramSpec, RequestError, refusal,
+    CodeStats, CollectorStats, EntrySpec, Global, LoadOptions, MapContents, MapShape,
+    ProgramSource, ProgramSpec, RequestError, copy_of, refusal, zeros,
 };
 
 /// What the standard helpers reach: the environment's clock and log, and random numbers.
@@ -65,12 +66,12 @@ fn write<E: Environment>(
 /// A program whose helpers run in `E`.
 pub type EbpfProgram<E> = bpf::Program<'static, HelperContext<E>>;
 
-/// Reads `source` and links the `wanted` entries. Also gives the time that linking took.
+/// Reads `source` and links the entries that `options` name. Also gives the time that linking took.
 #[inline(never)]
 pub fn link<E: Environment>(
     environment: &'static E,
     source: ProgramSource<'_>,
-    wanted: &[EntrySpec],
+    options: &LoadOptions,
 ) -> Result<(EbpfProgram<E>, Duration), RequestError> {
     let mut image = match source {
         ProgramSource::Elf(object) => Image::from_elf(object, environment.allocator())?,
@@ -78,6 +79,8 @@ pub fn link<E: Environment>(
         ProgramSource::Bytecode(bytes) => Image::from_bytecode(bytes, environment.allocator())?,
         ProgramSource::Ir(_) => return Err(refusal!("the IR is not eBPF")),
     };
+    configure(&mut image, options)?;
+    let wanted = &*options.entries;
     let marked = image.functions().any(|(_, kind)| kind == EntryKind::Xdp);
     if !marked && matches!(wanted, [EntrySpec::Xdp(_)]) {
         image.treat_as_xdp();
@@ -85,9 +88,40 @@ pub fn link<E: Environment>(
     let mut helpers = Helpers::new(environment.allocator());
     helpers.add_standard()?;
     helpers.add_named("__stillpoint_write", write::<E>)?;
-    let (program, time) =
-        E::timed(|| bpf::Program::with_entries(&image, &helpers, &entry_names(&image, wanted)));
-    Ok((program?, time))
+    let names = entry_names(&image, wanted);
+    let (program, time) = E::timed(|| bpf::Program::with_entries(&image, &helpers, &names));
+    Ok((program.map_err(|first| all_refusals(&image, &helpers, &names, &first))?, time))
+}
+
+/// Does what a loader does between opening an object and loading it.
+#[inline(never)]
+fn configure(image: &mut Image<'_>, options: &LoadOptions) -> Result<(), bpf::Error> {
+    image.relocate(options.btf.as_deref())?;
+    options.globals.iter().try_for_each(|(name, bytes)| image.set_global(name, bytes))?;
+    options.max_entries.iter().try_for_each(|(name, count)| image.set_max_entries(name, *count))
+}
+
+/// Why the `entries` cannot be linked, with a line for each thing that they lack.
+#[inline(never)]
+fn all_refusals<C: 'static>(
+    image: &Image<'_>,
+    helpers: &Helpers<'static, C>,
+    entries: &[&str],
+    first: &bpf::Error,
+) -> RequestError {
+    const MOST_LINES: usize = 100;
+    let entries: Vec<_> = entries.iter().map(|&name| (name, None)).collect();
+    let (mut message, mut lines) = (first.to_string(), 1);
+    bpf::Program::refusals(image, helpers, &entries, |other| {
+        lines += usize::from(other != first);
+        if other != first && lines <= MOST_LINES {
+            let _ = write!(message, "\n  {other}");
+        }
+    });
+    if lines > MOST_LINES {
+        let _ = write!(message, "\n  and {} more", lines - MOST_LINES);
+    }
+    RequestError::refused(message)
 }
 
 /// No name at all stands for the image's default entry.
@@ -118,6 +152,7 @@ pub fn compile_options<E: Environment>(
     let checked = checked.stack(E::PROGRAM_STACK);
     let checked = options.max_compile.into_iter().fold(checked, CompileOptions::memory);
     let checked = if options.trusted { checked.trusted() } else { checked };
+    let checked = if options.fuel.is_some() { checked.metered() } else { checked };
     if !options.unchecked {
         return Ok(Some(checked));
     }
@@ -127,7 +162,7 @@ pub fn compile_options<E: Environment>(
 }
 
 pub(crate) fn load<E: Environment>(environment: &'static E, spec: &ProgramSpec<'_>) -> LoadResult {
-    let (mut program, mut compile_time) = link(environment, spec.source, &spec.options.entries)?;
+    let (mut program, mut compile_time) = link(environment, spec.source, &spec.options)?;
     if let Some(options) = compile_options(environment, &spec.options)? {
         let (compiled, time) = E::timed(|| program.compile(&options, environment.code_memory()));
         (program, compile_time) = (compiled?, compile_time + time);
@@ -148,6 +183,7 @@ fn instantiate<E: Environment>(
     let limits = options.max_globals.into_iter().fold(limits, Limits::globals);
     let limits = options.max_maps.into_iter().fold(limits, Limits::maps);
     let limits = options.max_loans.into_iter().fold(limits, Limits::loans);
+    let limits = options.fuel.into_iter().fold(limits, Limits::fuel);
     // SAFETY: every call is `supervised`, so by obligation 1 of `Environment` it has a larger stack.
     let limits = unsafe { limits.stack(E::PROGRAM_STACK) }.secret(environment.secret());
     let random = fastrand::Rng::with_seed(environment.secret());
@@ -216,6 +252,26 @@ impl<E: Environment> Executable for EbpfInstance<E> {
     fn maps(&mut self) -> Result<Vec<MapContents>, RequestError> {
         let program = self.instance.program().clone();
         program.maps().map(|(name, _)| contents(name, self.map(name)?)).collect()
+    }
+
+    fn globals(&mut self, only: Option<&str>) -> Result<Vec<Global>, RequestError> {
+        let (program, mut globals) = (self.instance.program().clone(), Vec::new());
+        let is_wanted = |&(name, _): &(&str, usize)| only.is_none_or(|only| only == name);
+        for (name, size) in program.globals().filter(is_wanted) {
+            let mut bytes = zeros(size)?;
+            self.instance.read_global(name, &mut bytes)?;
+            if only.is_none() {
+                bytes = copy_of(&bytes[..size.min(Global::PREVIEW)])?;
+            }
+            globals.try_reserve(1)?;
+            globals.push(Global { name: name.into(), size, bytes });
+        }
+        match only {
+            Some(name) if globals.is_empty() => {
+                Err(refusal!("there is no global `{name}`, or the program does not use it"))
+            }
+            _ => Ok(globals),
+        }
     }
 
     fn map(&mut self, name: &str) -> Result<MapView<'_>, RequestError> {

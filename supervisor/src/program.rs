@@ -9,8 +9,9 @@ use stillpoint_bpf::MapView;
 
 use crate::environment::Environment;
 use crate::protocol::{
-    CodeStats, CollectorStats, DEFAULT_MEMORY, Invocation, LoadOptions, MachineCode, MapContents,
-    ProgramSpec, ProgramStats, RequestError, RequestErrorKind, copy_of, refusal, zeros,
+    CodeStats, CollectorStats, DEFAULT_MEMORY, Global, Invocation, LoadOptions, MachineCode,
+    MapContents, ProgramSpec, ProgramStats, RequestError, RequestErrorKind, copy_of, refusal,
+    zeros,
 };
 
 /// What a call returned, or its fault.
@@ -48,6 +49,10 @@ pub trait Executable {
         Ok(Vec::new())
     }
 
+    fn globals(&mut self, _only: Option<&str>) -> Result<Vec<Global>, RequestError> {
+        Err(refusal!("only eBPF programs have globals"))
+    }
+
     fn map(&mut self, _name: &str) -> Result<MapView<'_>, RequestError> {
         Err(refusal!("only eBPF programs have maps"))
     }
@@ -70,7 +75,7 @@ impl LoadedProgram {
         entries: Vec<Callable>,
         code: CodeStats,
     ) -> Box<Self> {
-        let (name, options) = (spec.name.into(), spec.options.clone());
+        let (name, options) = (spec.name.into(), LoadOptions { btf: None, ..spec.options.clone() });
         let stats = ProgramStats { code, ..ProgramStats::default() };
         Box::new(LoadedProgram { name, options, executable, entries, stats })
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser, ValueEnum};
 use stillpoint_supervisor::protocol::{
-    Action, EntrySpec, Hook, Invocation, LoadOptions, MapContents, Packet, ProgramSpec,
+    Action, EntrySpec, Global, Hook, Invocation, LoadOptions, MapContents, Packet, ProgramSpec,
     ProgramStats, ProgramSummary, Replacement, Request, VERDICTS,
 };
 
@@ -18,7 +18,7 @@ use crate::boot::KernelClient;
 use crate::capture::{self, CaptureReader};
 use crate::client::{Batch, Client, is_fault};
 use crate::input::{self, ProgramFile};
-use crate::report::{entry_lines, program_figures};
+use crate::report::{entry_lines, global_line, program_figures};
 use crate::traffic::Traffic;
 use crate::{compile, output};
 
@@ -82,6 +82,8 @@ pub enum ShellCommand {
     Detach { program: String },
     /// Show a program's maps, or one of them
     Maps { program: String, map: Option<String> },
+    /// Show the start of each of a program's global variables, or all of one
+    Globals { program: String, name: Option<String> },
     /// Set a map entry, with key and value as hex bytes in memory order
     Set {
         #[command(flatten)]
@@ -135,7 +137,7 @@ impl Loading {
             self.entries.into_iter().map(|name| EntrySpec::Function(Some(name))).collect();
         Ok((
             ProgramFile::read(&[file.to_owned()], &self.options.clang)?,
-            self.options.options(entries),
+            self.options.options(entries)?,
         ))
     }
 }
@@ -212,6 +214,7 @@ impl Shell {
             }
             ShellCommand::Detach { program } => kernel.act(&program, Action::Detach).map(silent),
             ShellCommand::Maps { program, map } => self.maps(&program, map.as_deref()),
+            ShellCommand::Globals { program, name } => self.globals(&program, name.as_deref()),
             ShellCommand::Set { place, value } => self.update(&place, Some(&value)).map(silent),
             ShellCommand::Unset(place) => self.update(&place, None).map(silent),
             ShellCommand::Collect { program } => self.collect(&program),
@@ -282,6 +285,14 @@ impl Shell {
             format!("{}: {}\n{}", map.name, map.shape, entries.collect::<String>())
         };
         Ok(maps.iter().map(show).collect())
+    }
+
+    fn globals(&mut self, program: &str, only: Option<&str>) -> Result<String> {
+        let globals: Vec<Global> = self.kernel.act(program, Action::Globals(only))?;
+        if globals.is_empty() {
+            return Ok(format!("{program} has no globals\n"));
+        }
+        Ok(globals.iter().map(|global| global_line(global) + "\n").collect())
     }
 
     fn update(&mut self, place: &MapPlace, value: Option<&[u8]>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The kernel's replies as text for people.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use stillpoint_supervisor::protocol::{
@@ -39,7 +40,7 @@ pub fn replaced(replacement: &Replacement, options: &LoadOptions) -> String {
 }
 
 /// Each of the command's options, with its value.
-fn settings(options: &LoadOptions) -> [(&'static str, String); 10] {
+fn settings(options: &LoadOptions) -> [(&'static str, String); 13] {
     let switch = |is_on| String::from(if is_on { "on" } else { "off" });
     let limit = |bytes: Option<usize>| bytes.map_or("the default".into(), |it| it.to_string());
     [
@@ -53,7 +54,16 @@ fn settings(options: &LoadOptions) -> [(&'static str, String); 10] {
         ("--max-globals", limit(options.max_globals)),
         ("--max-maps", limit(options.max_maps)),
         ("--max-loans", limit(options.max_loans)),
+        ("--fuel", options.fuel.map_or(switch(false), |it| it.to_string())),
+        ("--set", list(options.globals.iter().map(|(name, it)| (name, hex::encode(it))))),
+        ("--max-entries", list(options.max_entries.iter().map(|(name, it)| (name, it)))),
     ]
+}
+
+/// The values of an option that may be repeated.
+fn list<'n>(pairs: impl Iterator<Item = (&'n String, impl Display)>) -> String {
+    let pairs: Vec<String> = pairs.map(|(name, value)| format!("{name}={value}")).collect();
+    if pairs.is_empty() { "none".into() } else { pairs.join(" ") }
 }
 
 pub fn programs(programs: &[ProgramSummary]) -> String {

@@ -15,6 +15,7 @@ mod packets;
 mod program_types;
 mod released;
 mod run;
+mod settings;
 mod shell;
 mod support;
 mod terminal;

@@ -20,7 +20,7 @@ use stillpoint_codegen::{text, verify};
 use self::interface::LinkedModule;
 use crate::environment::Environment;
 use crate::program::{Callable, LoadResult, LoadedProgram};
-use crate::protocol::{ProgramSpec, RequestError};
+use crate::protocol::{LoadOptions, ProgramSpec, RequestError, refusal};
 
 /// Reads and verifies a module, whose positions are then its line numbers.
 #[inline(never)]
@@ -39,6 +39,7 @@ pub(crate) fn load(
     spec @ ProgramSpec { options, .. }: &ProgramSpec<'_>,
     text: &str,
 ) -> LoadResult {
+    check_options(options)?;
     let linked = LinkedModule::new(parse(environment, text)?, &options.entries)?;
     let names = linked.entries.iter().map(|&function| linked.module.name(function).into());
     let entries = names.map(|name| Callable { name, takes_packets: false }).collect();
@@ -47,4 +48,13 @@ pub(crate) fn load(
         None => interpreted::load(environment, linked, options),
     };
     Ok(LoadedProgram::new(spec, executable, entries, code))
+}
+
+/// Refuses the options that only eBPF can honour.
+pub fn check_options(options: &LoadOptions) -> Result<(), RequestError> {
+    let LoadOptions { fuel, globals, max_entries, btf, .. } = options;
+    if fuel.is_some() || !globals.is_empty() || !max_entries.is_empty() || btf.is_some() {
+        return Err(refusal!("fuel, globals, maps and BTF are for eBPF, and this is the IR"));
+    }
+    Ok(())
 }

@@ -51,6 +51,8 @@ replies! {
     Filtered(Filtered),
     /// A program's maps.
     Maps(Vec<MapContents>),
+    /// A program's global variables.
+    Globals(Vec<Global>),
     /// A program's statistics.
     Stats(ProgramStats),
     /// A program's machine code.
@@ -165,6 +167,22 @@ fn write_verdicts<S: Serializer>(verdicts: &[Verdict], to: S) -> Result<S::Ok, S
 
 fn read_verdicts<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<Verdict>, D::Error> {
     Ok(Vec::<u64>::deserialize(from)?.into_iter().map(Verdict::from_result).collect())
+}
+
+/// A global variable.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Global {
+    /// Its name in the program.
+    pub name: String,
+    /// The number of its bytes.
+    pub size: usize,
+    /// Its bytes, in memory order. In a list of all, these are at most the first [`Global::PREVIEW`].
+    pub bytes: Vec<u8>,
+}
+
+impl Global {
+    /// How many bytes of each variable a list of all has.
+    pub const PREVIEW: usize = 64;
 }
 
 /// A map, with its keys and values in memory order.

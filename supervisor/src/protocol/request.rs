@@ -54,6 +54,8 @@ pub enum Action<'a> {
         /// The value, or none to remove the entry.
         value: Option<&'a [u8]>,
     },
+    /// Gives the global variable of this name, or the start of each: `Globals`.
+    Globals(Option<&'a str>),
     /// Collects its whole heap.
     Collect,
     /// Gives its statistics: `Stats`.
@@ -114,6 +116,14 @@ pub struct LoadOptions {
     pub max_maps: Option<usize>,
     /// The records of the map values that it looks up in one call.
     pub max_loans: Option<usize>,
+    /// About how many instructions of eBPF a call may run.
+    pub fuel: Option<u64>,
+    /// The bytes that some of its globals, settings and `__kconfig` externs start with.
+    pub globals: Vec<(String, Vec<u8>)>,
+    /// The sizes of some of its maps. The name `*` stands for every map that states none.
+    pub max_entries: Vec<(String, u32)>,
+    /// The host's types, for CO-RE. A loaded program does not keep them.
+    pub btf: Option<Vec<u8>>,
 }
 
 /// A function that is to be an entry.

@@ -82,6 +82,7 @@ impl<E: Environment> Supervisor<E> {
                 return program.run::<E>(&call, memory).map(Reply::Returned);
             }
             Action::Maps => return program.executable.maps().map(Reply::Maps),
+            Action::Globals(only) => return program.executable.globals(only).map(Reply::Globals),
             Action::Stats => return Ok(Reply::Stats(program.stats())),
             Action::Code => return program.code().map(Reply::Code),
             Action::Update { map, key, value } => program.update(map, key, value)?,
