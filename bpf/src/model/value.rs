@@ -16,6 +16,8 @@
 //!   first: a copy its source and then its target, a comparison left and then right. Each word of a
 //!   copy's target is stored once, whole or in part, with the owner that one source byte had
 //!   before the copy: the first that lands in that word if the target is aligned, else the last.
+//!   But if no pointer to that owner then starts in the word, and one does to the owner of another of
+//!   those bytes, or to the old owner of a word that is stored in part, the word gets that one.
 //!   A cancel may stop one between any two words of its target.
 //! - **`gc_calloc`** is `OutOfMemory` if the product overflows, and **`gc_try_calloc`** then gives 0,
 //!   as for any lack of room. **`gc_len`** is `NullPointer` in the null page,

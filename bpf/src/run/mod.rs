@@ -6,6 +6,7 @@ pub mod interp;
 mod names;
 #[cfg(feature = "fast")]
 pub mod native;
+mod packed;
 
 /// With no compiler, no program is compiled.
 #[cfg(not(feature = "fast"))]

@@ -211,3 +211,18 @@ fn long_overlapping_moves_carry_every_owner() {
         check_image(&compile_c(&source), Ok(5000));
     }
 }
+
+/// A pointer may lie across the place where one step of a copy ends.
+#[test]
+fn long_overlapping_moves_carry_the_owners_of_packed_pointers() {
+    let source = "
+        u64 entry(void) {
+            u8 *all = gc_alloc(36016);
+            u64 sum = 0;
+            for (u64 i = 0; i < 4000; i++) *(u64 **)(all + 9 * i) = gc_new(u64), **(u64 **)(all + 9 * i) = i;
+            for (u64 shift = 1; shift < 12; shift++) memmove(all + shift, all, 36000), memmove(all, all + shift, 36000);
+            for (u64 i = 0; i < 4000; i++) sum += **(u64 **)(all + 9 * i) == i;
+            return sum;
+        }";
+    check_image(&compile_c(source), Ok(4000));
+}

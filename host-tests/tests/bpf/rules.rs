@@ -175,3 +175,35 @@ fn a_frame_has_512_bytes_and_lives_while_it_is_pointed_at() {
         Ok(4),
     );
 }
+
+/// Records of each size hold two pointers, and runs of them are moved at random. A table of numbers says
+/// what each pointer should then lead to.
+#[test]
+fn copies_keep_packed_pointers_at_every_alignment() {
+    let image = crate::compile_c(
+        "#define COUNT 16
+         static u64 **at(u8 *all, u64 size, u64 i) { return (u64 **)(all + i / 2 * size + (i % 2 ? size - 8 : size % 2)); }
+         u64 entry(void) {
+             u64 random = 1, right = 0;
+             for (u64 size = 17; size < 28; size++) {
+                 u8 *all = gc_alloc(COUNT * size), expected[2 * COUNT];
+                 for (u64 round = 0; round < 24; round++) {
+                     for (u64 i = round % 3; i < 2 * COUNT; i += round ? 3 : 1) {
+                         u64 *new = gc_new(u64);
+                         *new = expected[i] = round + i;
+                         *at(all, size, i) = (u64 *)((u64)(new + i % 2) | round << 48);
+                     }
+                     random = random * 6364136223846793005 + 1;
+                     u64 to = random >> 60, from = random >> 56 & 15;
+                     u64 len = 1 + (random >> 32) % (COUNT - (to > from ? to : from));
+                     memmove(all + to * size, all + from * size, len * size);
+                     memmove(expected + 2 * to, expected + 2 * from, 2 * len);
+                     for (u64 i = 0; i < 2 * COUNT; i++)
+                         right += ((u64 *)((u64)*at(all, size, i) & 0xffffffffffff))[-(i % 2)] == expected[i];
+                 }
+             }
+             return right;
+         }",
+    );
+    crate::check_image(&image, Ok(11 * 24 * 32));
+}

@@ -22,6 +22,7 @@ use crate::model::{
     AluOp, FaultKind, NULL_PAGE, Origin, Owner, RefusedAccess, Signal, Size, Trap, Value, Width,
 };
 use crate::run::bounds::{self, Intent};
+use crate::run::packed::{Window, starts_pointer};
 
 /// Where some bytes are. One that `check` gave is good for its length and intent until the next
 /// allocation.
@@ -57,6 +58,16 @@ impl Place {
             ),
         }
     }
+}
+
+/// A copy into the heap that is under way. The ranges are of the heap's bytes.
+struct Transfer {
+    source: Place,
+    target: Range<usize>,
+    /// The end of the target's object.
+    end: usize,
+    /// What is still to be copied after the bytes that have been.
+    ahead: Range<usize>,
 }
 
 impl WordHeap<'_> {
@@ -320,16 +331,8 @@ impl WordHeap<'_> {
         // As in `memmove`, this order reads each word before it is overwritten.
         let backwards = self.pointer(source) < self.pointer(target);
         let all = target.range(len as usize);
+        let end = all.start + self.remaining(to)?;
         signal.in_directed_steps(all.clone(), backwards, |step| {
-            if let Place::Heap(_) = target {
-                let words = step.start / 8..step.end.div_ceil(8);
-                let copy_owner = |word| self.copy_owner(word, &all, source);
-                if backwards {
-                    words.rev().for_each(copy_owner)
-                } else {
-                    words.for_each(copy_owner)
-                }
-            }
             let heap = self.pointer(Place::Heap(0));
             let [from, to] =
                 [source, target].map(|place| match place.skip(step.start - all.start) {
@@ -338,14 +341,46 @@ impl WordHeap<'_> {
                 });
             // SAFETY: Place, for both ranges. The step is in them, and `copy` lets them overlap.
             unsafe { ptr::copy(from, to, step.len()) };
+            if let Place::Heap(_) = target {
+                let ahead = if backwards { 0..0 } else { step.end..all.end };
+                let transfer = Transfer { source, target: all.clone(), end, ahead };
+                let words = step.start / 8..step.end.div_ceil(8);
+                let copy_owner = |word| self.copy_owner(word, &transfer);
+                if backwards {
+                    words.rev().for_each(copy_owner)
+                } else {
+                    words.for_each(copy_owner)
+                }
+            }
         })
     }
 
-    /// Sets the owner of one word of a copy from `source` to the heap's bytes `to`.
-    fn copy_owner(&mut self, word: usize, to: &Range<usize>, source: Place) {
+    /// Sets the owner of one word whose bytes have been copied.
+    fn copy_owner(&mut self, word: usize, transfer: &Transfer) {
+        let Transfer { source, target: to, .. } = transfer;
         let (start, end) = (to.start.max(8 * word), to.end.min(8 * word + 8));
-        let deciding_byte = if to.start.is_multiple_of(8) { start } else { end - 1 };
-        self.set_owner(start, end - start, self.owner_in(source, deciding_byte - to.start));
+        let [first, last] = [start, end - 1].map(|byte| self.owner_in(*source, byte - to.start));
+        let kept = self.owners[word].filter(|_| end - start < 8);
+        let usual = if to.start.is_multiple_of(8) { first } else { last }.or(kept);
+        let candidates = [usual, first, last, kept].into_iter().flatten();
+        let mut found = None;
+        if candidates.clone().any(|owner| Some(owner) != usual) {
+            let window = self.window(word, transfer);
+            found =
+                { candidates }.find(|&it| starts_pointer(&window, self.address(it), self.size(it)));
+        }
+        self.set_owner(start, end - start, found.or(usual));
+    }
+
+    /// The bytes from the start of `word` on, as they will be when the copy is done.
+    fn window(&self, word: usize, transfer: &Transfer) -> Window {
+        core::array::from_fn(|byte| match 8 * word + byte {
+            at if transfer.ahead.contains(&at) => {
+                self.read(transfer.source.skip(at - transfer.target.start), 1)[0]
+            }
+            at if at < transfer.end => self.read(Place::Heap(at), 1)[0],
+            _ => 0,
+        })
     }
 
     pub fn compare(

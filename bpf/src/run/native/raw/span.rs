@@ -13,6 +13,7 @@ use crate::abi::ObjectId;
 use crate::abi::state::{LENT, READ_ONLY};
 use crate::model::{FaultKind, NULL_PAGE, Signal, Trap};
 use crate::run::bounds::{self, Intent};
+use crate::run::packed::{Window, starts_pointer};
 
 /// Bytes that have passed their check. One that is written was checked for that, or is being loaded
 /// with the program.
@@ -227,7 +228,7 @@ impl<'i> Span<'i> {
     }
 
     /// Copies some of its `bytes` to a span of the same length.
-    fn copy_part(self, to: Span<'_>, bytes: Range<usize>) {
+    fn copy_part(self, to: Span<'i>, bytes: Range<usize>) {
         let skew = to.offset % 8;
         let (first, end) = ((skew + bytes.start) / 8, (skew + bytes.end).div_ceil(8));
         // As in `memmove`, this order reads each word before it is overwritten.
@@ -236,16 +237,53 @@ impl<'i> Span<'i> {
         if is_aligned && (self.has_references() || to.has_references()) {
             return words.for_each(|word| to.store(8 * word, self.load(8 * word)));
         }
-        // The analysis lets no other copy reach a reference.
+        // SAFETY: Span, for both, and `copy` lets them overlap. The analysis lets no other copy reach a
+        // reference.
+        unsafe { ptr::copy(self.data.add(bytes.start), to.data.add(bytes.start), bytes.len()) };
         if to.owner_slot(0).is_some() {
-            for word in words {
-                let (start, end) =
-                    ((8 * word).saturating_sub(skew), to.len.min(8 * word + 8 - skew));
-                let deciding_byte = if skew == 0 { start } else { end - 1 };
-                to.set_owner(start, end - start, self.owner_of_word(deciding_byte));
+            let ahead = if self.data < to.data { 0..0 } else { bytes.end..to.len };
+            words.for_each(|word| self.copy_owner(to, 8 * word, &ahead));
+        }
+    }
+
+    /// Sets the owner of the word of `to` that is `word` bytes after its first word. Its bytes have been
+    /// copied, and those that are `ahead` of it have not.
+    fn copy_owner(self, to: Span<'i>, word: usize, ahead: &Range<usize>) {
+        let skew = to.offset % 8;
+        let (start, end) = (word.saturating_sub(skew), to.len.min(word + 8 - skew));
+        let (first, last) = (self.owner_of_word(start), self.owner_of_word(end - 1));
+        let kept = if end - start < 8 { to.owner_of_word(start) } else { None };
+        let usual = if skew == 0 { first } else { last }.or(kept);
+        let candidates = [usual, first, last, kept];
+        let is_rival = |it: &OwnerRef| Some(it.raw.0) != usual.map(|usual| usual.raw.0);
+        let mut found = None;
+        if candidates.iter().flatten().any(is_rival) {
+            let window = self.window(to, to.offset - skew + word, ahead);
+            let starts_here =
+                |it: &&OwnerRef| starts_pointer(&window, it.pointer().bits, it.raw.size());
+            found = candidates.iter().flatten().find(starts_here).copied();
+        }
+        to.set_owner(start, end - start, found.or(usual));
+    }
+
+    /// The bytes of the object of `to` from `offset` on, as they will be when the copy is done.
+    fn window(self, to: Span<'i>, offset: usize, ahead: &Range<usize>) -> Window {
+        let mut window = Window::default();
+        let Some(owner) = to.direct_owner() else { return window };
+        let (data, len) = (owner.raw.0.as_ptr(), owner.raw.size() as usize);
+        let object = Span { data, len, owner: Some(owner), offset: 0 };
+        for (at, byte) in (offset..len).zip(&mut window) {
+            let in_copy = at.wrapping_sub(to.offset);
+            // SAFETY: Span for what is ahead, and Owner for the rest of the object.
+            unsafe {
+                if ahead.contains(&in_copy) {
+                    *byte = self.data.add(in_copy).read();
+                } else if !object.is_reference(at) {
+                    // A reference is a real address, on which nothing that a program sees may depend.
+                    *byte = data.add(at).read();
+                }
             }
         }
-        // SAFETY: Span, for both, and `copy` lets them overlap.
-        unsafe { ptr::copy(self.data.add(bytes.start), to.data.add(bytes.start), bytes.len()) };
+        window
     }
 }
