@@ -10,8 +10,7 @@ use core::fmt::Write;
 use core::time::Duration;
 
 use stillpoint_bpf::{
-    self as bpf, Call, CompileOptions, CompileStats, EntryKind, Helpers, Image, Instance, Limits,
-    MapView, Ptr, Trap,
+    self as bpf, CompileOptions, CompileStats, EntryKind, Helpers, Image, Instance, Limits, MapView,
 };
 
 use crate::environment::{Environment, require_unchecked, supervised};
@@ -42,25 +41,13 @@ impl<E: Environment> bpf::Platform for HelperContext<E> {
         self.environment.print(&line);
     }
 
+    fn write(&mut self, bytes: &[u8]) {
+        self.environment.write(bytes);
+    }
+
     fn random(&mut self) -> u32 {
         self.random.u32(..)
     }
-}
-
-/// What the C library calls for all its output.
-fn write<E: Environment>(
-    call: &mut Call<HelperContext<E>>,
-    bytes: Ptr,
-    len: u64,
-) -> Result<(), Trap> {
-    /// The bytes that are written between two looks for a cancel.
-    const STEP: u64 = 1024;
-    call.scope.bytes(bytes, len)?;
-    for start in (0..len).step_by(STEP as usize) {
-        call.scope.poll()?;
-        call.context.environment.write(call.scope.bytes(bytes.skip(start), STEP.min(len - start))?);
-    }
-    Ok(())
 }
 
 /// A program whose helpers run in `E`.
@@ -87,7 +74,6 @@ pub fn link<E: Environment>(
     }
     let mut helpers = Helpers::new(environment.allocator());
     helpers.add_standard()?;
-    helpers.add_named("__stillpoint_write", write::<E>)?;
     let names = entry_names(&image, wanted);
     let (program, time) = E::timed(|| bpf::Program::with_entries(&image, &helpers, &names));
     Ok((program.map_err(|first| all_refusals(&image, &helpers, &names, &first))?, time))

@@ -1,4 +1,4 @@
-//! The helpers that keep Linux's numbers.
+//! The helpers that keep Linux's numbers, and the one through which the C library prints.
 
 use super::printk::Message;
 use crate::host::{Call, DirectCall, Helpers, Ptr};
@@ -11,6 +11,12 @@ pub trait Platform {
     /// Helper 6, `bpf_trace_printk`: one formatted message of up to 1,023 bytes. The program chose
     /// them, so they may be anything, and may or may not end in a newline.
     fn print(&mut self, message: &[u8]);
+    /// `__stillpoint_write`: up to 1,023 bytes of what a program writes through the C library. They are
+    /// part of a stream, so a host whose [`print`](Self::print) ends each message with a newline wants
+    /// its own.
+    fn write(&mut self, bytes: &[u8]) {
+        self.print(bytes);
+    }
     /// Helper 7, `bpf_get_prandom_u32`.
     fn random(&mut self) -> u32;
     /// Helper 8, `bpf_get_smp_processor_id`.
@@ -20,13 +26,26 @@ pub trait Platform {
 }
 
 impl<'a, C: Platform + 'a> Helpers<'a, C> {
-    /// Registers helpers 5 to 8, which `stillpoint.h` declares.
+    /// Registers helpers 5 to 8, which `stillpoint.h` declares, and the output of `stdio.h`.
     pub fn add_standard(&mut self) -> Result<(), Error> {
         self.add_direct(5, |call: &mut DirectCall<C>| call.context.now_ns())?;
         self.add(6, print::<C>)?;
+        self.add_named("__stillpoint_write", write::<C>)?;
         self.add_direct(7, |call: &mut DirectCall<C>| call.context.random())?;
         self.add_direct(8, |call: &mut DirectCall<C>| call.context.cpu())
     }
+}
+
+fn write<C: Platform>(call: &mut Call<C>, bytes: Ptr, len: u64) -> Result<(), Trap> {
+    /// The longest message of `bpf_trace_printk`, which is all that a host's `print` has to take.
+    const PIECE: u64 = 1023;
+    // Nothing is written of a range that faults.
+    call.scope.bytes(bytes, len)?;
+    for start in (0..len).step_by(PIECE as usize) {
+        call.scope.poll()?;
+        call.context.write(call.scope.bytes(bytes.skip(start), PIECE.min(len - start))?);
+    }
+    Ok(())
 }
 
 fn print<C: Platform>(

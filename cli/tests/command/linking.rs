@@ -1,6 +1,6 @@
 //! Several files, `build` and `header`, and what each clang is given and told.
 
-use stillpoint_tests::bpf::{Clang, Engine, read_elf, run};
+use stillpoint_tests::bpf::{Clang, Engine, call, instantiate, limits, load, read_elf, run};
 
 use crate::support::*;
 
@@ -79,6 +79,17 @@ fn the_headers_serve_a_build_of_ones_own() {
         ["-target", "bpf", "-O2", "-g", "-fno-builtin", "-nostdlibinc", "-isystem", "some/include"];
     folder.tool(Clang::default().program(), &[&flags[..], &["-c", "p.c"]].concat());
     assert_eq!(folder.run("run p.o").gives("0x3").stderr, "hi\n");
+}
+
+#[test]
+fn a_host_with_the_standard_helpers_gets_what_a_program_prints() {
+    let program = "#include <stdio.h>\nint main(void) { return printf(\"%2500d\\n\", 7); }";
+    let folder = Folder::new().with("p.c", program);
+    folder.run("build p.c -o p.a").success();
+    let image = read_elf(&folder.read("p.a"));
+    let mut instance = instantiate(&load(&image, Engine::Fast), &limits());
+    assert_eq!(call(&mut instance, &mut []), Ok(2501));
+    assert_eq!(instance.context().printed, format!("{:2500}\n", 7).as_bytes());
 }
 
 /// C that not every clang compiles: the first version that does, its result, and the program.
