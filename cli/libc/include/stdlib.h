@@ -17,7 +17,7 @@ void exit(int) __attribute__((__noreturn__));
 void _Exit(int) __attribute__((__noreturn__));
 void abort(void) __attribute__((__noreturn__, __nomerge__));
 
-/* The sort is stable, and takes as much heap again as the array has. */
+/* The sort is stable. */
 void qsort(void *, size_t, size_t, int (*)(const void *, const void *));
 void *bsearch(const void *, const void *, size_t, size_t, int (*)(const void *, const void *));
 

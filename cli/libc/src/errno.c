@@ -3,11 +3,11 @@
 
 #include "library.h"
 
+__EXPORT int __stillpoint_errno = 0;
+
 __EXPORT int *__errno_location(void)
 {
-    static int number;
-
-    return &number;
+    return &__stillpoint_errno;
 }
 
 __EXPORT char *strerror(int number)

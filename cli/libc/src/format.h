@@ -14,6 +14,8 @@ struct conversion {
     char sign;
     bool is_left, pads_with_zeros, is_alternative, has_precision;
     size_t width, precision;
+    /* That of its argument, as in `%2$d`, or else 0. */
+    size_t position;
 };
 
 static inline void put(struct sink *sink, char c)

@@ -1,5 +1,7 @@
-/* The part of <math.h> whose results are exact, and so the same in every library. None sets `errno`.
+/* The part of <math.h> whose results are exact, and so the same in every library.
  * The system's header declares them, and clang 23 calls them for its built-in functions too. */
+#include <errno.h>
+
 #include "library.h"
 
 #define FRACTION_BITS 52
@@ -26,6 +28,20 @@ static double power_of_two(long n)
 
 static bool is_ordinary(double x) { return x != 0 && __builtin_isfinite(x); }
 
+static double outside_domain(void)
+{
+    errno = EDOM;
+    return __builtin_nan("");
+}
+
+/* Gives `scaled`, which is `x` times a power of two, and notes an overflow or an underflow. */
+static double checked(double x, double scaled)
+{
+    if (is_ordinary(x) && !is_ordinary(scaled))
+        errno = ERANGE;
+    return scaled;
+}
+
 __EXPORT double frexp(double x, int *exponent)
 {
     double fraction;
@@ -46,7 +62,7 @@ __EXPORT double ldexp(double x, int by)
 
     /* The first product is exact, so that a subnormal result is rounded only once. */
     total = total < -2000 ? -2000 : total > 2000 ? 2000 : total;
-    return fraction * power_of_two(total / 2) * power_of_two(total - total / 2);
+    return checked(x, fraction * power_of_two(total / 2) * power_of_two(total - total / 2));
 }
 
 __EXPORT double trunc(double x) { return size_of(x) < 0x1p52 ? __builtin_copysign((long)x, x) : x; }
@@ -67,8 +83,10 @@ __EXPORT double fmod(double x, double y)
     int x_exponent, y_exponent;
     u64 rest, divisor;
 
-    if (!__builtin_isfinite(x) || y != y || y == 0)
-        return __builtin_nan("");
+    if (x != x || y != y)
+        return x + y;
+    if (__builtin_isinf(x) || y == 0)
+        return outside_domain();
     if (size_of(x) < size_of(y))
         return x;
     rest = split(x, &x_exponent), divisor = split(y, &y_exponent);
@@ -85,7 +103,7 @@ __EXPORT double sqrt(double x)
     int exponent, shift;
 
     if (x < 0)
-        return __builtin_nan("");
+        return outside_domain();
     if (!is_ordinary(x))
         return x;
     /* The number starts in the top two bits, and has an even exponent. */
@@ -103,7 +121,7 @@ __EXPORT double sqrt(double x)
 }
 
 __EXPORT float frexpf(float x, int *exponent) { return frexp(x, exponent); }
-__EXPORT float ldexpf(float x, int by) { return ldexp(x, by); }
+__EXPORT float ldexpf(float x, int by) { return checked(x, (float)ldexp(x, by)); }
 __EXPORT float truncf(float x) { return trunc(x); }
 __EXPORT float floorf(float x) { return floor(x); }
 __EXPORT float ceilf(float x) { return ceil(x); }

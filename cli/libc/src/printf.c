@@ -5,6 +5,7 @@
 #define __STILLPOINT_EXPORT_PRINTF
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "format.h"
 
@@ -21,9 +22,10 @@ struct arguments {
     size_t taken;
 };
 
-static u64 take(struct arguments *all)
+/* The argument at `position`, which counts from 1, or for 0 the next one. */
+static u64 take(struct arguments *all, size_t position)
 {
-    size_t at = all->taken++;
+    size_t at = position ? position - 1 : all->taken++;
 
     return at < all->in_registers ? all->registers[at] : all->memory[at - all->in_registers];
 }
@@ -74,6 +76,22 @@ static void put_string(struct sink *sink, struct conversion *how, const char *s)
     put_text(sink, how, s, len);
 }
 
+/* Gives an error number, or 0. In the "C" locale only ASCII has a narrow form. */
+static int put_wide_string(struct sink *sink, struct conversion *how, const u32 *s)
+{
+    size_t len = 0, padding;
+
+    for (; (!how->has_precision || len < how->precision) && s[len]; len++)
+        if (s[len] > 0x7f)
+            return EILSEQ;
+    how->pads_with_zeros = false;
+    padding = __format_open(sink, how, "", len);
+    for (size_t i = 0; i < len; i++)
+        put(sink, s[i]);
+    format_close(sink, padding);
+    return 0;
+}
+
 /* `value` has `bits` bits, and those above them are junk. */
 static void put_integer(struct sink *sink, struct conversion *how, u64 value, u32 bits)
 {
@@ -103,16 +121,29 @@ static void put_integer(struct sink *sink, struct conversion *how, u64 value, u3
     format_close(sink, padding);
 }
 
-/* Reads digits, or takes an argument for a `*`. Too many digits stop short of overflowing. */
-static s64 read_number(const char **at, struct arguments *arguments)
+/* Too many digits stop short of overflowing. */
+static s64 read_digits(const char **at)
 {
     s64 number = 0;
 
-    if (**at == '*')
-        return ++*at, (int)take(arguments);
     for (; **at >= '0' && **at <= '9'; ++*at)
         number = number > __INT_MAX__ ? number : 10 * number + (**at - '0');
     return number;
+}
+
+/* Reads the position of an argument, such as `2$`. Gives 0 if there is none. */
+static size_t read_position(const char **at)
+{
+    const char *end = *at;
+    size_t position = read_digits(&end);
+
+    return position && *end == '$' ? *at = end + 1, position : 0;
+}
+
+/* Reads digits, or takes an argument for a `*`. */
+static s64 read_number(const char **at, struct arguments *arguments)
+{
+    return **at == '*' ? ++*at, (int)take(arguments, read_position(at)) : read_digits(at);
 }
 
 /* Reads from after a `%` up to the letter, and gives the bits of an integer of that length. */
@@ -121,6 +152,7 @@ static u32 read_conversion(const char **at, struct conversion *how, struct argum
     u32 bits = 32;
     s64 number;
 
+    how->position = read_position(at);
     for (;; ++*at) {
         char flag = **at;
 
@@ -149,82 +181,112 @@ static u32 read_conversion(const char **at, struct conversion *how, struct argum
 
         if (length == 'h')
             bits = bits == 32 ? 16 : 8;
-        else if (length == 'l' || length == 'L' || length == 'j' || length == 'z' || length == 't')
+        else if (length == 'l' || length == 'L' || length == 'q' || length == 'j' || length == 'z' ||
+                 length == 't')
             bits = 64;
         else
             return how->letter = length, bits;
     }
 }
 
-/* Says whether there is such a conversion. */
-static bool convert(struct sink *sink, struct conversion *how, u32 bits, struct arguments *arguments)
+/* What `convert` gives for a letter that it does not know. */
+#define NO_CONVERSION (-1)
+
+/* Gives an error number, or 0. */
+static int convert(struct sink *sink, struct conversion *how, u32 bits, struct arguments *arguments)
 {
-    u64 value = how->letter == '%' || !how->letter ? 0 : take(arguments);
-    char byte = value;
+    bool is_wide = bits == 64 || how->letter == 'C' || how->letter == 'S';
+    u64 value;
+    char byte;
 
     switch (how->letter) {
     case '%':
         put(sink, '%');
-        return true;
-    case 'c':
+        return 0;
+    case 'm':
+        put_string(sink, how, strerror(errno));
+        return 0;
+    case 'c': case 'C':
+        byte = value = take(arguments, how->position);
+        if (is_wide && (u32)value > 0x7f)
+            return EILSEQ;
         put_text(sink, how, &byte, 1);
-        return bits == 32;
-    case 's':
-        if (bits == 32)
-            put_string(sink, how, (const char *)value);
-        return bits == 32;
+        return 0;
+    case 's': case 'S':
+        value = take(arguments, how->position);
+        if (is_wide && value)
+            return put_wide_string(sink, how, (const u32 *)value);
+        put_string(sink, how, (const char *)value);
+        return 0;
     case 'p':
+        value = take(arguments, how->position);
         how->letter = 'x', how->is_alternative = true;
         value ? put_integer(sink, how, value, 64) : put_text(sink, how, "(nil)", 5);
-        return true;
+        return 0;
     case 'n':
-        memcpy((void *)value, &sink->count, bits / 8);
-        return true;
+        memcpy((void *)take(arguments, how->position), &sink->count, bits / 8);
+        return 0;
     case 'd': case 'i': case 'u': case 'o': case 'x': case 'X': case 'b':
-        put_integer(sink, how, value, bits);
-        return true;
+        put_integer(sink, how, take(arguments, how->position), bits);
+        return 0;
     case 'f': case 'F': case 'e': case 'E': case 'g': case 'G': case 'a': case 'A':
-        __format_float(sink, how, value);
-        return true;
+        __format_float(sink, how, take(arguments, how->position));
+        return 0;
     default:
-        return false;
+        return how->letter ? NO_CONVERSION : EINVAL;
     }
+}
+
+/* Gives the length, or -1. After an error the sink has what came before it. */
+static int to_sink(struct sink *sink, const char *format, struct arguments *arguments)
+{
+    int error = 0;
+
+    arguments->taken = 0;
+    for (const char *at = format; !error && *at; at++) {
+        const char *start = at;
+        struct conversion how = { 0 };
+
+        if (*at != '%') {
+            put(sink, *at);
+            continue;
+        }
+        at++;
+        error = convert(sink, &how, read_conversion(&at, &how, arguments), arguments);
+        if (error == NO_CONVERSION)
+            for (error = 0; start <= at; start++)
+                put(sink, *start);
+    }
+    if (!error && sink->count <= __INT_MAX__)
+        return sink->count;
+    errno = error ? error : EOVERFLOW;
+    return -1;
 }
 
 static int to_buffer(char *buffer, size_t size, const char *format, struct arguments *arguments)
 {
     struct sink sink = { buffer, size ? size - 1 : 0, 0 };
-    int error = 0;
+    int len = to_sink(&sink, format, arguments);
 
-    arguments->taken = 0;
-    for (const char *at = format; !error && *at; at++) {
-        struct conversion how = { 0 };
-
-        if (*at != '%')
-            put(&sink, *at);
-        else if (at++, !convert(&sink, &how, read_conversion(&at, &how, arguments), arguments))
-            error = EINVAL;
-    }
     if (size)
         buffer[sink.count < size ? sink.count : size - 1] = 0;
-    if (!error && sink.count <= __INT_MAX__)
-        return sink.count;
-    errno = error ? error : EOVERFLOW;
-    return -1;
+    return len;
 }
 
 /* One call makes one write. A long text is formatted again, once its length is known. */
 static int to_stream(const char *format, struct arguments *arguments)
 {
-    char line[128], *text = line;
-    int len = to_buffer(line, sizeof line, format, arguments);
+    char line[128];
+    struct sink sink = { line, sizeof line, 0 };
+    int len = to_sink(&sink, format, arguments);
 
-    if (len >= (int)sizeof line) {
-        text = gc_alloc(len + 1ULL);
-        to_buffer(text, len + 1ULL, format, arguments);
+    if (sink.count > __INT_MAX__)
+        return len;
+    if (sink.count > sink.room) {
+        sink = (struct sink){ gc_alloc(sink.count), sink.count, 0 };
+        to_sink(&sink, format, arguments);
     }
-    if (len > 0)
-        __stillpoint_write(text, len);
+    __stillpoint_write(sink.start, sink.count < sink.room ? sink.count : sink.room);
     return len;
 }
 

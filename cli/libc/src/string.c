@@ -1,4 +1,5 @@
 /* Strings are read a byte at a time, since a wider read could pass the end of their object. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "library.h"
@@ -163,7 +164,7 @@ __EXPORT size_t strxfrm(char *to, const char *from, size_t room)
 __EXPORT char *strndup(const char *s, size_t most)
 {
     size_t len = strnlen(s, most);
-    char *copy = gc_try_alloc(len + 1);
+    char *copy = malloc(len + 1);
 
     return copy ? memcpy(copy, s, len) : NULL;
 }

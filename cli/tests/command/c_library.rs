@@ -65,6 +65,34 @@ fn allocators_and_sorting() {
 }
 
 #[test]
+fn qsort_is_stable_with_little_heap_and_with_none() {
+    let folder = Folder::new().with(
+        "p.c",
+        "#include <stdlib.h>
+         enum { COUNT = 300 };
+         struct __attribute__((packed)) item { char key; int *serial; } items[COUNT];
+         void *volatile filler;
+         int by_key(const void *a, const void *b) { return *(const char *)a - *(const char *)b; }
+         int main(void) {
+             int in_order = 0;
+             for (int i = 0; i < COUNT; i++) items[i].serial = malloc(sizeof(int));
+             for (unsigned size = 1000; size >= 8; size /= 11) {
+                 for (void **link; (link = malloc(size)); filler = link) *link = filler;
+                 for (unsigned i = 0; i < COUNT; i++) items[i].key = i * i * 7 % 31, *items[i].serial = i;
+                 qsort(items, COUNT, sizeof *items, by_key);
+                 for (struct item *it = items + 1; it < items + COUNT; it++)
+                     in_order += it[-1].key * COUNT + *it[-1].serial < it->key * COUNT + *it->serial;
+             }
+             return in_order;
+         }",
+    );
+    folder.run("build p.c -o p.a").success();
+    for tier in TIERS {
+        folder.run(&format!("run p.a --heap 128K --tier {tier}")).gives(&format!("{:#x}", 3 * 299));
+    }
+}
+
+#[test]
 fn floats() {
     check_against_native("arithmetic/floats", &[(23, "run"), (23, "boot --tier fast")]);
 }

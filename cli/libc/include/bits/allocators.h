@@ -19,20 +19,26 @@ void *gc_try_calloc(unsigned long long, unsigned long long) __attribute__((__nom
 unsigned long long gc_size(const void *) __attribute__((__pure__));
 void *memcpy(void *, const void *, __SIZE_TYPE__);
 
+/* This is `errno`. The reference is weak, so that a program that never looks at that links nothing. */
+extern int __stillpoint_errno __attribute__((__weak__));
+
+#define __FAIL_WITH(number) (&__stillpoint_errno ? __stillpoint_errno = (number) : 0, (void *)0)
+#define __TRY_CALLOC(size, count) (__extension__(gc_try_calloc(size, count) ?: __FAIL_WITH(12 /* ENOMEM */)))
+
 __EXPORT void *malloc(__SIZE_TYPE__ __size)
 {
-    return gc_try_calloc(1, __size);
+    return __TRY_CALLOC(1, __size);
 }
 
 __EXPORT void *calloc(__SIZE_TYPE__ __count, __SIZE_TYPE__ __size)
 {
-    return gc_try_calloc(__size, __count);
+    return __TRY_CALLOC(__size, __count);
 }
 
 /* It always makes a new object, so that the bounds are exact. The old one stays as it was. */
 __EXPORT void *realloc(void *__old, __SIZE_TYPE__ __size)
 {
-    void *__new = gc_try_calloc(1, __size);
+    void *__new = __TRY_CALLOC(1, __size);
 
     if (__new && __old) {
         __SIZE_TYPE__ __had = gc_size(__old);
@@ -46,9 +52,9 @@ __EXPORT void *aligned_alloc(__SIZE_TYPE__ __align, __SIZE_TYPE__ __size)
 {
     char *__start;
 
-    if (__align == 0 || (__align & (__align - 1)) || __size + __align < __size)
-        return (void *)0;
-    __start = (char *)gc_try_calloc(1, __size + __align - 1);
+    if (__align == 0 || (__align & (__align - 1)))
+        return __FAIL_WITH(22 /* EINVAL */);
+    __start = (char *)__TRY_CALLOC(1, __size + __align < __size ? __size : __size + __align - 1);
     return __start ? __start + (-(__UINTPTR_TYPE__)__start & (__align - 1)) : __start;
 }
 
@@ -64,6 +70,8 @@ __EXPORT void free(void *__object)
     (void)__object;
 }
 
+#undef __FAIL_WITH
+#undef __TRY_CALLOC
 #pragma pop_macro("__EXPORT")
 
 #endif

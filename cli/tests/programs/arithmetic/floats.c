@@ -1,4 +1,5 @@
 /* Every operation on floats, on seeded operands that crowd around the edges of each format. */
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -64,7 +65,7 @@ static void note_float(unsigned kind, double value)
 
 int main(void)
 {
-    volatile double one = 1, infinite = __builtin_inf();
+    volatile double one = 1, infinite = __builtin_inf(), kept;
     _Complex double z = __builtin_complex(3 * one, 4 * one), far = __builtin_complex(infinite, infinite);
     _Complex double results[] = { z * z, z * z / z, z / (z - z), z / far, far * z };
 
@@ -76,5 +77,8 @@ int main(void)
         note_float(13, __real__ results[i]), note_float(13, __imag__ results[i]);
     for (unsigned kind = 0; kind < 20; kind++)
         printf("%u %llx\n", kind, sums[kind]);
+#define ERRNO_OF(call) (errno = 0, kept = call, printf("%s: %d\n", #call, errno))
+    ERRNO_OF(sqrt(one)), ERRNO_OF(sqrt(-one)), ERRNO_OF(fmod(one, one - one)), ERRNO_OF(fmod(infinite, one));
+    ERRNO_OF(ldexp(one, 1024)), ERRNO_OF(ldexp(one, -1080)), ERRNO_OF(ldexpf(one, 128)), ERRNO_OF(ldexp(infinite, 1));
     return 0;
 }

@@ -1,5 +1,6 @@
 /* Pointers stay whole through `realloc` and `qsort`, and elements of any size are sorted. */
 #include <assert.h>
+#include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,6 +8,9 @@
 
 struct wide { unsigned key; char *name; };
 struct odd { unsigned char key; char name[6]; };
+struct packed { unsigned char key; char *name, *end; } __attribute__((packed));
+/* Its elements are whole words, but not aligned ones. */
+struct shifted { char gap[3]; struct __attribute__((packed)) { unsigned key; char *name; int rest; } all[40]; };
 
 static int by_key(const void *a, const void *b) { return *(const uint8_t *)a - *(const uint8_t *)b; }
 static int by_text(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
@@ -44,13 +48,37 @@ static void sort(unsigned count)
     free(wide);
 }
 
+/* Each element is at another alignment than its neighbours. */
+static void move_packed(unsigned count)
+{
+    struct packed *all = NULL;
+    struct shifted *shifted = malloc(sizeof *shifted);
+
+    for (unsigned i = 0; i < count; i++) {
+        all = realloc(all, (i + 1) * sizeof *all);
+        memmove(all + 1, all, i * sizeof *all);
+        all->key = shifted->all[i].key = i * 7 % 11;
+        all->name = shifted->all[i].name = malloc(8);
+        all->end = strdup("end") + i % 4;
+        sprintf(all->name, "p%u", i);
+    }
+    qsort(all, count, sizeof *all, by_key);
+    qsort(shifted->all, count, sizeof *shifted->all, by_key);
+    for (unsigned i = 0; i < count; i++)
+        printf("%s %s %s, ", all[i].name, all[i].end, shifted->all[i].name);
+    putchar('\n');
+}
+
 int main(void)
 {
     void *(*volatile allocate)(size_t) = malloc;
     volatile size_t huge = -1;
 
     for (unsigned count = 0; count < 40; count += 1 + count / 2)
-        sort(count);
+        sort(count), move_packed(count + 1);
     printf("%d %d %d\n", allocate(3) != NULL, allocate(huge) == NULL, calloc(huge / 2, 4) == NULL);
+    errno = 0;
+    if (!malloc(huge))
+        perror("malloc");
     return 0;
 }

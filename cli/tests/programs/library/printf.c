@@ -60,6 +60,11 @@ int main(void)
         printf("%d %.8s\n", count, text);
     }
     printf("%d\n", printf("%300d", 1));
+    printf("%2$s %1$*3$d %2$.1s %4$lld\n", 7, "moved", 5, 1LL << 40);
+    printf("[%lc][%-4ls][%.2ls][%C][%S][%ls][%qd]\n", L'w', L"id", L"est", L'c', L"s", NULL, 1LL << 40);
+    printf("%y and %5y stay, and %d is next\n", 1);
+    count = printf("before %ls after", L"\xe9");
+    printf(": %d %m\n", count);
     fputs("no newline", stdout);
     fwrite("\0\xff\x1b\n", 2, 2, stdout);
     return fflush(stdout) + putchar(0x141);
