@@ -1,6 +1,8 @@
 //! Generated programs on every engine. `STILLPOINT_PROGRAMS` and `STILLPOINT_SEED` choose which,
 //! and `ebpf-campaign` shrinks one that fails.
 
+use std::sync::LazyLock;
+
 use stillpoint_bpf::FaultKind;
 use stillpoint_tests::bpf::differential::{
     Comparison, are_enough, compare, compare_planted, shrink,
@@ -31,26 +33,55 @@ fn programs_finish_and_fault_in_every_way() {
     use FaultKind::*;
     let endings: Vec<_> =
         (0..1000).map(|seed| compare(&generate::program(seed), seed, &[])).collect();
-    for ending in [None, Some(OutOfBounds), Some(NullPointer), Some(BadPointer), Some(ReadOnly)] {
+    let faults = [OutOfBounds, NullPointer, BadPointer, ReadOnly, Trap];
+    for ending in faults.map(Some).into_iter().chain([None]) {
         assert!(endings.contains(&Comparison::Same(ending)), "none ends with {ending:?}");
     }
     assert!(endings.contains(&Comparison::DependsOnAddresses));
 }
 
+fn differs(source: &str, seed: u64, (from, to): (&str, &str)) -> bool {
+    let planted = || compare_planted(source, seed, &[Engine::Interp], from, to);
+    source.contains(from) && matches!(planted(), Comparison::Different(..))
+}
+
+/// The shortest of the first programs that shows a change of its text, with its seed.
+#[track_caller]
+fn showing(change: (&str, &str)) -> (String, u64) {
+    static PROGRAMS: LazyLock<Vec<(String, u64)>> = LazyLock::new(|| {
+        let mut all: Vec<_> = (0..600).map(|seed| (generate::program(seed), seed)).collect();
+        all.sort_by_key(|(source, _)| source.len());
+        all
+    });
+    PROGRAMS.iter().find(|(source, seed)| differs(source, *seed, change)).expect(change.0).clone()
+}
+
 #[test]
 fn planted_miscompiles_are_found_and_shrunk() {
-    for (from, to) in
+    for change in
         [("arsh", "rsh"), ("ldxsb", "ldxb"), ("jslt", "jsle"), ("call memmove", "mov r0, r1")]
     {
-        let differs = |source: &str, seed| {
-            matches!(
-                compare_planted(source, seed, &[Engine::Interp], from, to),
-                Comparison::Different(..)
-            )
-        };
-        let seed = (0..200).find(|&seed| differs(&generate::program(seed), seed)).expect(from);
-        let small = shrink(&generate::program(seed), |source| differs(source, seed));
-        assert!(small.contains(from) && small.lines().count() < 60, "{small}");
+        let (source, seed) = showing(change);
+        let small = shrink(&source, |source| differs(source, seed, change));
+        assert!(small.contains(change.0) && small.lines().count() < 60, "{small}");
+    }
+}
+
+/// Each change is noticed only if some program runs that part, and its outcome depends on it.
+#[test]
+fn planted_faults_in_what_clang_has_added_are_found() {
+    for change in [
+        ("gotox r", "mov r0, r"),
+        ("may_goto", "jne r10, r10,"),
+        ("ldaxdw", "ldxw"),
+        ("stlxdw", "stxw"),
+        ("[r11+16]", "[r11+8]"),
+        (", pair", ""),
+        ("frame 32256", "frame 512"),
+        ("call _Exit", "mov r0, 0"),
+        ("call gc_size", "call gc_len"),
+    ] {
+        showing(change);
     }
 }
 

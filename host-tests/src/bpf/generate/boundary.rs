@@ -2,7 +2,9 @@
 
 use super::numbers::{LOADS, SIZES};
 use super::statements::{any_pointer, byte_range, length};
-use super::{BYTES, DEPTH, Kind, MIN_MEMORY, Signature, Variable, Writer, host, maps};
+use super::{
+    BYTES, DEPTH, IN_REGISTERS, Kind, MIN_MEMORY, Signature, Variable, Writer, host, maps,
+};
 
 /// The section of an entry whose context starts as `xdp_md` does, and goes on with these.
 pub const HOOK: &str = "hook";
@@ -101,12 +103,14 @@ pub(super) fn clear_fields(w: &mut Writer) {
 /// Has the host call a function a few times. That gets its depth and two more arguments passed on,
 /// and then the round's number and a loan.
 pub(super) fn callback(w: &mut Writer) {
+    let is_wild = w.is_wild();
     let fits = |it: &Signature| {
-        it.parameters.iter().skip(2).zip([Kind::Number, Kind::Pointer(BYTES)]).all(|(a, b)| *a == b)
+        let mut given = it.parameters.iter().skip(2).zip([Kind::Number, Kind::Pointer(BYTES)]);
+        given.all(|(a, b)| *a == b) && (it.parameters.len() <= IN_REGISTERS || is_wild)
     };
     let fitting: Vec<_> = (0..w.signatures.len()).filter(|&it| fits(&w.signatures[it])).collect();
     let Some(signature) = w.random.choice(fitting) else { return };
-    let Signature { parameters, result } = w.signatures[signature].clone();
+    let Signature { parameters, result, .. } = w.signatures[signature].clone();
     let passed: Vec<_> = parameters.iter().take(2).map(|&kind| w.need(kind)).collect();
     let (function, done) = (w.need(Kind::Function(signature)), w.label());
     w.read(w.body.variables[DEPTH], 1);

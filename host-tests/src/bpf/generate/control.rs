@@ -2,11 +2,11 @@
 
 use super::numbers::{LOADS, SIZES};
 use super::statements::{receive, value_for_field};
-use super::{DEPTH, Home, Kind, Signature, Variable, Writer};
+use super::{DEPTH, Home, IN_REGISTERS, Kind, Signature, Variable, Writer};
 
 const MAX_NESTING: u32 = 3;
 
-fn nested_block(w: &mut Writer) {
+pub fn nested_block(w: &mut Writer) {
     if w.body.nesting < MAX_NESTING {
         w.scope(|w| w.block(3));
     }
@@ -312,7 +312,7 @@ pub fn call(w: &mut Writer) {
         return;
     }
     let signature = w.random.usize(..w.signatures.len());
-    let Signature { parameters, result } = w.signatures[signature].clone();
+    let Signature { parameters, result, upper_half } = w.signatures[signature].clone();
     let arguments: Vec<_> = parameters.iter().map(|&kind| w.need(kind)).collect();
     let pointer = w.one_in(3).then(|| w.need(Kind::Function(signature)));
     if w.one_in(2) {
@@ -321,14 +321,27 @@ pub fn call(w: &mut Writer) {
     let done = w.label();
     w.read(w.body.variables[DEPTH], 1);
     emit!(w, "jsle r1, 0, {done}; sub r1, 1");
-    (2..).zip(arguments).for_each(|(register, argument)| w.read(argument, register));
+    let (in_registers, on_stack) = arguments.split_at(arguments.len().min(IN_REGISTERS));
+    for (word, &argument) in (1..).zip(on_stack) {
+        if !w.is_wild() {
+            emit!(w, "stxdw [r11-{}], r{}", 8 * word, w.in_register(argument, 0));
+        }
+    }
+    (2..).zip(in_registers).for_each(|(register, &argument)| w.read(argument, register));
     match pointer {
         Some(pointer) => emit!(w, "callx r{}", w.in_register(pointer, 0)),
         None => emit!(w, "call f{}", w.any_function(signature)),
     }
+    if let Some(kind) = upper_half.filter(|_| !w.one_in(4)) {
+        if kind == Kind::Number {
+            w.observe(2);
+        }
+        w.scope(|w| w.assign(kind, 2));
+    }
     // Registers that a call clears are read now and then.
     if result == Kind::Number {
-        emit!(w, "add r0, r{}", w.random.u32(1..6));
+        let first = if upper_half.is_some() { 3 } else { 1 };
+        emit!(w, "add r0, r{}", w.random.u32(first..6));
         w.observe(0);
     }
     w.scope(|w| w.assign(result, 0));

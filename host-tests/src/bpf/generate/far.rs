@@ -11,9 +11,6 @@ use super::numbers::{LOADS, SIZES};
 use super::{MIN_MEMORY, Writer, maps};
 use crate::choices::{far, far_bias};
 
-/// The size of a function's frame.
-const FRAME: i64 = 512;
-
 impl Writer {
     /// Loads `value` into `to` from the table of hidden words, using `r5`.
     pub fn hide(&mut self, to: u8, value: i64) {
@@ -130,7 +127,8 @@ fn any_span(w: &mut Writer, none: &str) -> Span {
     match (w.random.u32(..9), w.body.memory) {
         (0, _) => {
             emit!(w, "mov r0, r10");
-            writable(-FRAME, 32 - FRAME)
+            let size = w.body.frame.size() as i64;
+            writable(-size, 32 - size)
         }
         (1 | 2, _) if let Some(below) = w.reserve(32, 400) => {
             emit!(w, "mov r0, r10");

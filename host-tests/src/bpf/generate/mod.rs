@@ -21,6 +21,7 @@ macro_rules! emit {
 
 pub(super) mod boundary;
 mod control;
+mod extensions;
 mod far;
 mod host;
 mod maps;
@@ -40,6 +41,10 @@ pub const MIN_MEMORY: usize = 64;
 const BYTES: usize = 0;
 /// The shape of the objects that the host keeps and allocates.
 const HOSTED: usize = 1;
+/// The bytes of a frame that variables and objects take at most.
+const FRAME: usize = 512;
+/// How many parameters come in registers, after the depth.
+const IN_REGISTERS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -85,6 +90,22 @@ impl Shape {
 struct Signature {
     parameters: Vec<Kind>,
     result: Kind,
+    /// What comes back in `r2`, if the result is a pair.
+    upper_half: Option<Kind>,
+}
+
+/// A large frame is one of the usual size with a gap in it, so that both its ends are used.
+#[derive(Clone, Copy, Default)]
+struct Frame {
+    gap: usize,
+    /// How far below `r10` the gap starts.
+    above_gap: usize,
+}
+
+impl Frame {
+    fn size(self) -> usize {
+        FRAME + self.gap
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,7 +128,13 @@ struct Variable {
 struct Body {
     variables: Vec<Variable>,
     free_registers: Vec<u8>,
+    frame: Frame,
+    /// Not counting its gap.
     frame_used: usize,
+    /// Whether it is between `.function` and `.end`, which `gotox` needs.
+    is_declared: bool,
+    /// Whether it has stack arguments or returns a pair.
+    uses_callers_area: bool,
     /// The entry's memory and its length.
     memory: Option<(Variable, Variable)>,
     /// The entry's context, if that has a packet.
@@ -138,6 +165,8 @@ struct Writer {
     farness: u32,
     /// The words of the global `hidden`.
     hidden: Vec<i64>,
+    /// The lines of the jump tables.
+    tables: Vec<String>,
     /// The size of the global `plain`, which is a whole section of numbers.
     plain_size: i64,
     maps: Vec<maps::Map>,
@@ -169,6 +198,8 @@ fn write(mut writer: Writer) -> String {
     if writer.one_in(2) {
         writer.audit();
     }
+    emit!(writer, ".section .rodata.tables");
+    writer.lines.append(&mut writer.tables);
     emit!(writer, ".section .data.hidden; hidden:");
     writer.hidden.iter().for_each(|word| writer.lines.push(format!(".quad {word}")));
     writer.lines.join("\n") + "\n"
@@ -198,6 +229,7 @@ impl Writer {
             wildness,
             farness,
             hidden: vec![0],
+            tables: Vec::new(),
             plain_size,
             maps,
             tape: None,
@@ -227,8 +259,11 @@ impl Writer {
             self.shapes.push(Shape { fields, elements, homes });
         }
         for signature in 0..signatures {
-            let parameters = (0..self.random.u32(..5)).map(|_| kind(&mut self.random)).collect();
-            self.signatures.push(Signature { parameters, result: kind(&mut self.random) });
+            let count = if self.one_in(4) { 5..9 } else { 0..5 };
+            let parameters = (0..self.random.u32(count)).map(|_| kind(&mut self.random)).collect();
+            let upper_half = self.one_in(4).then(|| kind(&mut self.random));
+            let result = kind(&mut self.random);
+            self.signatures.push(Signature { parameters, result, upper_half });
             self.functions.extend(std::iter::repeat_n(signature, self.random.usize(1..3)));
         }
     }
@@ -316,7 +351,8 @@ impl Writer {
     fn reserve(&mut self, bytes: usize, limit: usize) -> Option<usize> {
         let below = Some(self.body.frame_used + bytes).filter(|&below| below <= limit)?;
         self.body.frame_used = below;
-        Some(below)
+        let Frame { gap, above_gap } = self.body.frame;
+        Some(if below > above_gap { below + gap } else { below })
     }
 
     /// A new variable that holds the register `from`.
@@ -324,7 +360,7 @@ impl Writer {
         let register = if self.one_in(3) { None } else { self.body.free_registers.pop() };
         let at = match register {
             Some(register) => Location::Register(register),
-            None => Location::Slot(self.reserve(8, 512).unwrap_or(512)),
+            None => Location::Slot(self.reserve(8, FRAME).unwrap_or(self.body.frame.size())),
         };
         let variable = Variable { kind, at, is_fixed };
         self.body.variables.push(variable);
@@ -417,11 +453,19 @@ impl Writer {
         }
     }
 
-    fn begin(&mut self, name: &str) {
+    fn begin(&mut self, name: &str, returns_pair: bool) {
         let mut free_registers = vec![6, 7, 8, 9];
         self.random.shuffle(&mut free_registers);
         self.body = Body { free_registers, end: self.label(), ..Body::default() };
-        emit!(self, "{name}:");
+        // The differential tests look for the label of `audit`.
+        self.body.is_declared = returns_pair || name != "audit" && !self.one_in(3);
+        if !self.body.is_declared {
+            return emit!(self, "{name}:");
+        }
+        let gap = self.pick(&[0, 0, 0, 0, 0, 0, 8, 64, 512, 3584, 31_744]);
+        self.body.frame = Frame { gap, above_gap: 8 * self.random.usize(..16) };
+        let pair = if returns_pair { ", pair" } else { "" };
+        emit!(self, ".function {name}, frame {}{pair}", self.body.frame.size());
     }
 
     fn entry(&mut self) {
@@ -433,7 +477,7 @@ impl Writer {
             _ => ".text",
         };
         emit!(self, ".section {section}");
-        self.begin("entry");
+        self.begin("entry", false);
         self.body.is_hook = [boundary::HOOK, boundary::TAP].contains(&section);
         if self.body.is_hook || section == "xdp" {
             self.body.context = Some(self.declare_hidden(1));
@@ -457,13 +501,13 @@ impl Writer {
             // The analysis knows what a global starts with, unless a helper may have written it.
             emit!(self, "lddw r1, hidden; mov r2, 0; call host_fill");
         }
-        self.finish(Kind::Number, 24);
+        self.finish(Kind::Number, None, 24);
     }
 
     /// An entry that gives a checksum of the globals, and of the objects that they reach.
     fn audit(&mut self) {
         emit!(self, ".text");
-        self.begin("audit");
+        self.begin("audit", false);
         self.declare(Kind::Number, 0, true);
         emit!(self, "lddw r0, total; ldxdw r0, [r0]");
         let checksum = self.declare(Kind::Number, 0, false);
@@ -478,19 +522,27 @@ impl Writer {
     }
 
     fn function(&mut self, index: usize) {
-        let Signature { parameters, result } = self.signatures[self.functions[index]].clone();
-        self.begin(&format!("f{index}"));
+        let Signature { parameters, result, upper_half } =
+            self.signatures[self.functions[index]].clone();
+        self.begin(&format!("f{index}"), upper_half.is_some());
+        self.body.uses_callers_area = upper_half.is_some() || parameters.len() > IN_REGISTERS;
         self.declare(Kind::Number, 1, true);
         self.declare(Kind::Number, 0, false);
-        for (register, kind) in (2..).zip(parameters) {
+        for (register, &kind) in (2..).zip(parameters.iter().take(IN_REGISTERS)) {
             self.declare(kind, register, false);
         }
-        self.finish(result, 8);
+        for (word, &kind) in (1..).zip(parameters.iter().skip(IN_REGISTERS)) {
+            let word = word + if self.is_wild() { self.pick(&[1, 8, 70]) } else { 0 };
+            emit!(self, "ldxdw r0, [r11+{}]", 8 * word);
+            self.declare(kind, 0, false);
+        }
+        self.finish(result, upper_half, 8);
     }
 
     /// Writes the statements of a function, and returns or records what its variables reach.
-    fn finish(&mut self, result: Kind, most: u32) {
+    fn finish(&mut self, result: Kind, upper_half: Option<Kind>, most: u32) {
         self.need(result);
+        let upper_half = upper_half.map(|kind| self.need(kind));
         let variables = self.body.variables.len();
         self.block(most);
         for index in CHECKSUM + 1..self.body.variables.len() {
@@ -509,7 +561,13 @@ impl Writer {
             let variable = self.need(result);
             self.read(variable, 0);
         }
+        if let Some(variable) = upper_half {
+            self.read(variable, 2);
+        }
         emit!(self, "exit");
+        if self.body.is_declared {
+            emit!(self, ".end");
+        }
     }
 
     /// Drops an instruction, repeats one elsewhere, or changes one of its registers.

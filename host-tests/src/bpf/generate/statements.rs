@@ -3,8 +3,8 @@
 use super::numbers::{LOADS, SIZES};
 use super::pointers::Field;
 use super::{
-    BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, boundary, control, far, host,
-    maps,
+    BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, boundary, control, extensions,
+    far, host, maps,
 };
 
 pub type Statement = fn(&mut Writer);
@@ -59,6 +59,12 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (1, control::early_return),
     (4, control::call),
     (3, control::call),
+    (2, extensions::jump_table),
+    (1, extensions::threaded_loop),
+    (1, extensions::may_goto),
+    (1, extensions::end_early),
+    (1, extensions::size_of_object),
+    (1, extensions::packed_pointers),
 ];
 
 pub fn any_pointer(w: &mut Writer) -> (Variable, usize) {
@@ -110,6 +116,8 @@ fn load(w: &mut Writer) {
     with_field(w, |w, field, done| {
         let is_narrow = field.kind == Kind::Number && w.one_in(2) || w.is_wild();
         let (load, size) = if is_narrow { w.pick(&LOADS) } else { ("ldxdw", 8) };
+        let acquires = !load.starts_with("ldxs") && w.one_in(8);
+        let load = if acquires { load.replace("ldx", "ldax") } else { load.into() };
         emit!(w, "{load} r0, {}", field.at(w.random.usize(..=8 - size)));
         receive(w, field.kind, done);
     });
@@ -124,7 +132,7 @@ fn store(w: &mut Writer) {
             return emit!(w, "st{suffix} {at}, {}", if is_narrow { w.constant() } else { 0 });
         }
         value_for_field(w, field.kind, 0);
-        emit!(w, "stx{suffix} {at}, r0");
+        emit!(w, "{}{suffix} {at}, r0", if w.one_in(8) { "stlx" } else { "stx" });
     });
 }
 
