@@ -1,12 +1,39 @@
-//! Setting the flags for a test, unless the code just before has left them that way.
+//! Setting the flags for a test, unless the code just before has left them that way. That may be the branch
+//! that leads to the block.
+
+use stillpoint_mem::{Fallible, Id, Table};
 
 use super::{InstView, MirEmitter, RmImm};
-use crate::x64::mir::InstId;
+use crate::ir::Value;
+use crate::regalloc::Assigned;
 use crate::x64::mir::inst::{Comparison, FlagTest, InputKind, InstForm, Op, Placed};
-use crate::x64::{Alu, Cond, RegSet};
+use crate::x64::mir::{BlockId, ENTRY, InstId, MFunction};
+use crate::x64::{Alu, Cond, RegClass, RegSet};
 
 /// How many moves may stand between a test and the instruction whose flags it takes.
 const MOST_MOVES: usize = 2;
+
+/// The edges that lead to a block.
+#[derive(Clone, Copy)]
+pub(super) enum WaysIn {
+    None,
+    One(BlockId),
+    Many,
+}
+
+impl WaysIn {
+    pub(super) fn of<'c>(code: &MFunction<'c>) -> Fallible<Table<'c, BlockId, WaysIn>> {
+        let mut ways = code.arena.table(code.blocks.len(), WaysIn::None)?;
+        ways[ENTRY] = WaysIn::Many;
+        for from in code.layout() {
+            for to in code.successors(from) {
+                ways[to] =
+                    if matches!(ways[to], WaysIn::None) { WaysIn::One(from) } else { WaysIn::Many };
+            }
+        }
+        Ok(ways)
+    }
+}
 
 impl MirEmitter<'_, '_, '_> {
     /// Sets the flags for `test`.
@@ -50,20 +77,45 @@ impl MirEmitter<'_, '_, '_> {
         }
     }
 
+    /// The branch that leads to this block, if there is no other way in.
+    fn sole_branch(&self) -> Option<&InstId> {
+        let WaysIn::One(from) = self.ways_in[self.block] else { return None };
+        self.code
+            .insts_of(from)
+            .last()
+            .filter(|&&last| matches!(self.code.insts[last].form.op, Op::Branch(_)))
+    }
+
+    /// Whether `inst` is a move that changes neither the flags nor a register in `read`.
+    fn is_harmless_move(&self, inst: InstId, read: RegSet) -> bool {
+        let code = self.code;
+        let (Op::Move, [to, from]) = (code.insts[inst].form.op, code.placed_of(inst)) else {
+            return false;
+        };
+        let keeps_flags = match from.at {
+            Assigned::Reg(_) => true,
+            // Zero is made by `xor`.
+            Assigned::Constant(value) => {
+                to.at.reg().is_some_and(|to| to.class() == RegClass::General)
+                    && code
+                        .source
+                        .constant_of(Value::new(value.index()))
+                        .is_some_and(|it| it as u32 != 0)
+            }
+            Assigned::Slot(_) => false,
+        };
+        keeps_flags && to.at.reg().is_none_or(|to| !read.contains(to))
+    }
+
     fn has_flags(&self, test: FlagTest, inst: &InstView<'_>) -> bool {
         let Some(inputs) = compared_registers(inst.form, inst.all) else { return false };
         let read: RegSet = inputs.iter().filter_map(|input| input.at.reg()).collect();
         let code = self.code;
         let earlier = &code.sequence[code.blocks[self.block].insts.start as usize..self.index];
-        let keeps_flags = |&&inst: &&InstId| match (code.insts[inst].form.op, code.placed_of(inst))
-        {
-            (Op::Move, [to, from]) => {
-                from.at.reg().is_some() && to.at.reg().is_none_or(|to| !read.contains(to))
-            }
-            _ => false,
+        let mut recent = earlier.iter().rev().chain(self.sole_branch()).take(MOST_MOVES + 1);
+        let Some(&setter) = recent.find(|&&inst| !self.is_harmless_move(inst, read)) else {
+            return false;
         };
-        let mut recent = earlier.iter().rev().take(MOST_MOVES + 1);
-        let Some(&setter) = recent.find(|inst| !keeps_flags(inst)) else { return false };
         let (form, operands) = (&code.insts[setter].form, code.placed_of(setter));
         let tests_result = || {
             (test.by, inst.right) == (Comparison::Subtract, RmImm::Immediate(0))
@@ -81,7 +133,10 @@ impl MirEmitter<'_, '_, '_> {
             }
             Op::Alu(_) => tests_result(),
             Op::Add => operands[0].at == operands[1].at && tests_result(),
-            Op::Select(earlier, _) | Op::Mask(earlier) | Op::Guard(earlier) => {
+            Op::Select(earlier, _)
+            | Op::Mask(earlier)
+            | Op::Guard(earlier)
+            | Op::Branch(earlier) => {
                 (earlier.by, form.size, form.inputs, form.immediate)
                     == (test.by, inst.form.size, inst.form.inputs, inst.form.immediate)
                     && compared_registers(form, operands) == Some(inputs)

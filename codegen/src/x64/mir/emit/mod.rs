@@ -16,6 +16,7 @@ mod arithmetic;
 mod control;
 mod flags;
 
+use flags::WaysIn;
 use stillpoint_mem::{Fallible, Id, Table};
 
 use super::inst::{Base, InputKind, InstForm, MInst, Mode, NO_ORIGIN, Op, Placed};
@@ -43,8 +44,18 @@ pub(crate) fn emit(code: &MFunction<'_>, out: &mut ModuleEmitter<'_>) -> Result<
         if code.target.sse { RegSet::ALLOCATABLE } else { RegClass::General.allocatable() };
     let free = (RegSet::CALLER_SAVED & classes) - allocation.used;
     let first_label = e.asm.new_labels(code.blocks.len());
-    let mut emitter =
-        MirEmitter { code, e, spills, first_label, first_moment: 0, free, block: ENTRY, index: 0 };
+    let (ways_in, block) = (WaysIn::of(code)?, ENTRY);
+    let mut emitter = MirEmitter {
+        code,
+        e,
+        spills,
+        first_label,
+        first_moment: 0,
+        free,
+        ways_in,
+        block,
+        index: 0,
+    };
     if allocation.moments != 0 {
         emitter.describe_intervals()?;
     }
@@ -66,6 +77,7 @@ struct MirEmitter<'c, 'e, 'a> {
     first_moment: u32,
     /// The registers that never hold a value.
     free: RegSet,
+    ways_in: Table<'c, BlockId, WaysIn>,
     block: BlockId,
     /// The index in the sequence of the instruction in hand.
     index: usize,
