@@ -9,7 +9,7 @@ pub(super) const SHAPES: &[Shape] = &[
     shape("long_body.s", 2000, long_body),
     shape("one_block.s", 50_000, one_block),
     shape("wide_switch.s", 10_000, wide_switch),
-    shape("nested_branches.s", 10_000, nested_branches),
+    Shape { spills_widely: true, ..shape("nested_branches.s", 10_000, nested_branches) },
     shape("nested_loops.s", 5000, nested_loops),
     shape("loops_in_a_row.s", 5000, loops_in_a_row),
     shape("tangled_jumps.s", 10_000, tangled_jumps),

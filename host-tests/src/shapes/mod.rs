@@ -19,6 +19,9 @@ pub struct Shape {
     pub size: usize,
     /// The program of a size.
     pub source: fn(usize) -> String,
+    /// Whether its optimised frame outgrows the default stack, so that the fast tier would take over at one
+    /// size and not at the other. It is then compiled for a larger stack.
+    spills_widely: bool,
 }
 
 /// What a compile took and made, in bytes.
@@ -53,7 +56,7 @@ impl Shape {
     ) -> Cost {
         let memory = Budget::unlimited(allocator);
         let compile = if self.name.ends_with(".sir") { compile_ir } else { compile_ebpf };
-        let (tables, code) = compile(source, tier, &memory, on_start)
+        let (tables, code) = compile(self, source, tier, &memory, on_start)
             .unwrap_or_else(|error| panic!("{} on {tier:?}: {error}", self.name));
         Cost { memory: memory.peak(), tables, code }
     }
@@ -63,6 +66,7 @@ impl Shape {
 type Sizes = Result<(usize, usize), Box<dyn std::error::Error>>;
 
 fn compile_ebpf(
+    shape: &Shape,
     source: &str,
     tier: Tier,
     memory: &(impl Allocator + Sync),
@@ -71,14 +75,15 @@ fn compile_ebpf(
     let program =
         Program::new(&Image::from_assembly(source, memory)?, &Helpers::<()>::new(memory))?;
     on_start();
-    // With less stack the fast tier would take over some large shapes, and the two sizes would not compare.
-    let options = CompileOptions::new().tier(tier).stack(usize::MAX);
+    let options = CompileOptions::new().tier(tier);
+    let options = if shape.spills_widely { options.stack(usize::MAX) } else { options };
     let program = program.compile(&options, &MappedCode)?;
     let ((maps, lines), code) = program.tables().zip(program.machine_code()).ok_or("no code")?;
     Ok((maps.len() + lines.len(), code.len()))
 }
 
 fn compile_ir(
+    _: &Shape,
     source: &str,
     tier: Tier,
     memory: &(impl Allocator + Sync),
@@ -92,7 +97,7 @@ fn compile_ir(
 }
 
 const fn shape(name: &'static str, size: usize, source: fn(usize) -> String) -> Shape {
-    Shape { name, size, source }
+    Shape { name, size, source, spills_widely: false }
 }
 
 /// The lines for each number below `count`. A `;` stands for the end of a line.
