@@ -115,6 +115,7 @@ static void runs_batches_of_packets(void)
 
     source.xdp = true;
     start(source, NULL);
+    assert(sp_run(instance, SIZE_MAX, NULL, 0, &result, NULL) == SP_STATUS_INVALID);
     sp_set_ingress(instance, 10, 0);
     assert(sp_run_batch(instance, 0, runs, 4, &error) == SP_STATUS_OUT_OF_BOUNDS);
     assert(strstr(error.message, "object of 1 byte"));

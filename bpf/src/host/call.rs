@@ -1,7 +1,7 @@
 //! Calling an instance.
 //!
 //! The general call checks its input against the entry's context, and keeps it where helpers find it. A
-//! call that is given only bytes, of the same entry as the one before, takes a *shortcut* past all that.
+//! call of compiled code that is given only bytes, as the call before it was for the same entry, takes a *shortcut* past all that.
 
 #![allow(unsafe_code)]
 
@@ -17,23 +17,21 @@ use crate::run::engine::EntryLoans;
 /// What a call of one entry needs, if it is given only bytes.
 pub(super) struct Shortcut {
     entry: usize,
-    /// The instance's own context, whose pointers are filled in, and the low half of the one to the
-    /// packet's end. `None` if the bytes are plain memory.
-    own: Option<OwnContext>,
+    /// The low half of the pointer to the packet's end, in the instance's own context. The others do not
+    /// change. `None` if the bytes are plain memory.
+    end: Option<NonNull<[u8; 4]>>,
 }
-
-type OwnContext = (NonNull<[u8]>, NonNull<[u8; 4]>);
 
 // SAFETY: it points into the instance that has it.
 unsafe impl Send for Shortcut {}
 
 impl Shortcut {
-    pub const NONE: Shortcut = Shortcut { entry: usize::MAX, own: None };
+    pub const NONE: Shortcut = Shortcut { entry: usize::MAX, end: None };
 }
 
 impl<'a, C: 'a> Instance<'a, C> {
     /// Calls the program's first entry. See [`call`](Self::call).
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self, memory: &mut [u8]) -> Result<u64, Fault> {
         self.call(Entry(0), memory)
     }
@@ -43,24 +41,24 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// `memory` is lent until it returns. If the entry's context points into a packet, as an XDP program's
     /// does, it is that packet, and the context is the [instance's own](Self::own_context). Otherwise it
     /// is the context, which unless the host has described another is plain memory.
-    #[inline]
+    #[inline(always)]
     pub fn call(&mut self, entry: Entry, memory: &mut [u8]) -> Result<u64, Fault> {
-        if entry.0 != self.shortcut.entry || memory.len() > MAX_PACKET_BYTES {
-            return self.call_slowly(entry, memory);
+        #[cfg(feature = "fast")]
+        if entry.0 == self.shortcut.entry && memory.len() <= MAX_PACKET_BYTES {
+            // SAFETY: there is a shortcut only while the last call was of this entry in compiled code, with the
+            // instance's own context if it had a packet. That and the bytes are borrowed until this one returns.
+            let result = unsafe {
+                let AnyEngine::Native(engine) = &mut self.engine else {
+                    core::hint::unreachable_unchecked()
+                };
+                if let Some(end) = self.shortcut.end {
+                    end.write(((PACKET_ADDRESS + memory.len() as u64) as u32).to_le_bytes());
+                }
+                engine.run_again(LentMemory::new(memory.into(), true), &mut self.host)
+            };
+            return result.map_or_else(|| self.native_fault(entry.0), Ok);
         }
-        let (mut context, memory) = (NonNull::from(&mut *memory), NonNull::from(memory));
-        // SAFETY: the instance keeps its own context, and both are borrowed until the call returns.
-        let loans = unsafe {
-            if let Some((own, end)) = self.shortcut.own {
-                end.write(((PACKET_ADDRESS + memory.len() as u64) as u32).to_le_bytes());
-                context = own;
-            }
-            EntryLoans {
-                context: LentMemory::new(context, true),
-                packet: LentMemory::new(memory, true),
-            }
-        };
-        self.enter(entry.0, loans)
+        self.call_slowly(entry, memory)
     }
 
     /// Calls an entry with each of `packets` in turn, as [`call`](Self::call) does, and gives each to `done`
@@ -90,12 +88,13 @@ impl<'a, C: 'a> Instance<'a, C> {
             true => self.call_with(entry, Input::packet(&mut Packet::new(memory, 0..len))),
             false => self.call_with(entry, Input::writable(memory)),
         };
-        let own = NonNull::from(&mut *self.own_contexts[index]);
+        let own = NonNull::from(&mut *self.own_contexts[index]).cast::<u8>();
         let end = layout.fields().find(|field| field.to == PacketPointer::End);
         // SAFETY: the instance's own context has all the fields.
-        let own = end.map(|end| (own, unsafe { own.cast::<u8>().add(end.offset.into()) }.cast()));
-        if !self.needs_general_call && (own.is_some() || layout.size.is_none()) {
-            self.shortcut = Shortcut { entry: entry.0, own };
+        let end = end.map(|end| unsafe { own.add(end.offset.into()) }.cast());
+        let is_lean = !self.needs_general_call && !matches!(self.engine, AnyEngine::Interp(_));
+        if result.is_ok() && is_lean && (end.is_some() || layout.size.is_none()) {
+            self.shortcut = Shortcut { entry: entry.0, end };
         }
         result
     }
@@ -106,10 +105,9 @@ impl<'a, C: 'a> Instance<'a, C> {
         let code = &self.host.program.code;
         let index = code.entries.get(entry.0).ok_or_else(bad_input)?.context;
         let (layout, packet) = (code.contexts[index], input.packet.as_deref().copied());
-        let (context, is_writable) = input.context.unwrap_or_else(|| {
-            self.shortcut = Shortcut::NONE;
-            (NonNull::from(&mut *self.own_contexts[index]), true)
-        });
+        self.shortcut = Shortcut::NONE;
+        let (context, is_writable) =
+            input.context.unwrap_or_else(|| (NonNull::from(&mut *self.own_contexts[index]), true));
         let size = layout.size.map_or(context.len(), |size| size as usize);
         let suits = size <= context.len()
             && (is_writable || !layout.is_written())
@@ -136,7 +134,6 @@ impl<'a, C: 'a> Instance<'a, C> {
         result
     }
 
-    #[inline(always)]
     fn enter(&mut self, entry: usize, loans: EntryLoans) -> Result<u64, Fault> {
         match &mut self.engine {
             #[cfg(feature = "fast")]
@@ -144,8 +141,6 @@ impl<'a, C: 'a> Instance<'a, C> {
                 .run(entry, loans, &mut self.host)
                 .map_or_else(|| self.native_fault(entry), Ok),
             AnyEngine::Interp(engine) => {
-                // A copy, so that only this arm needs the loans in memory.
-                let loans = EntryLoans { context: loans.context, packet: loans.packet };
                 engine.run(entry, loans, &mut self.host).or_else(|fault| self.stopped(fault))
             }
         }

@@ -20,7 +20,8 @@ impl Entry {
     /// The entry at this position among [`Program::entries`]. Calling one that is not there is the fault
     /// `bad input`.
     pub const fn at(position: usize) -> Entry {
-        Entry(position)
+        // The largest number stands for no entry at all.
+        Entry(if position == usize::MAX { position - 1 } else { position })
     }
 }
 

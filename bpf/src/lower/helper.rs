@@ -18,7 +18,7 @@
 //! call 1              v1 = mul key, stride
 //!                     branch v1 < [slot+ARRAY_BYTES], b1, b2
 //!                 b1:       jump b3(add [slot+ARRAY_VALUES], mask v1)
-//!                 b2 cold:  jump b3(call @stillpoint_lookup(slot, address of key))
+//!                 b2 cold:  jump b3(call @stillpoint_element(slot, key))
 //! ```
 
 use stillpoint_codegen::ir::BinaryOp::Mul;
@@ -105,17 +105,11 @@ impl HelperCall<'_> {
 
     fn lookup(&self, e: &mut IrEmitter, checks: &mut AccessChecks, map: usize) -> Fallible<Val> {
         let (definition, key) = (e.analysis.code.maps[map].1, e.analysis.graph.input(self.node, 1));
-        let call = |e: &mut IrEmitter, function, key: Value| {
-            let slot = slot_of(e, map)?;
-            e.call_host(function, &[slot, key]).map(|call| e.b.result(call, 0))
-        };
         let address = if definition.kind.is_array() {
             let at = checks.access(e, self.values, (key, 0), definition.key_size, false)?;
             let (base, displacement) = e.address(&at)?;
             let index = e.b.load(I64, at.access(definition.key_size), base, displacement)?;
-            in_array(e, map, index, &|e| {
-                e.real_address(&at).and_then(|it| call(e, HostFunction::Lookup, it))
-            })?
+            in_array(e, map, index)?
         } else {
             let len = e.b.i64(definition.key_size.into())?;
             let key = checks.range(e, self.values, key, len, false)?;
@@ -125,7 +119,7 @@ impl HelperCall<'_> {
                 16 => HostFunction::Lookup16,
                 _ => HostFunction::Lookup,
             };
-            call(e, function, key)?
+            ask_host(e, function, map, key)?
         };
         pointer_to(e, map, address, 0)
     }
@@ -134,10 +128,7 @@ impl HelperCall<'_> {
 /// A pointer `offset` bytes into the first value of an array.
 pub fn first_value(e: &mut IrEmitter, map: usize, offset: i32) -> Fallible<Val> {
     let index = e.b.i64(0)?;
-    let address = in_array(e, map, index, &|e| {
-        let slot = slot_of(e, map)?;
-        e.call_host(HostFunction::FirstValue, &[slot]).map(|call| e.b.result(call, 0))
-    })?;
+    let address = in_array(e, map, index)?;
     pointer_to(e, map, address, offset)
 }
 
@@ -146,13 +137,13 @@ fn slot_of(e: &mut IrEmitter, map: usize) -> Fallible<Value> {
     e.add_imm(slots, state::map_slot(map))
 }
 
-/// The address of the value at `index` of a built-in array, or else what `otherwise` gives.
-fn in_array(
-    e: &mut IrEmitter,
-    map: usize,
-    index: Value,
-    otherwise: &dyn Fn(&mut IrEmitter) -> Fallible<Value>,
-) -> Fallible<Value> {
+fn ask_host(e: &mut IrEmitter, function: HostFunction, map: usize, key: Value) -> Fallible<Value> {
+    let slot = slot_of(e, map)?;
+    e.call_host(function, &[slot, key]).map(|call| e.b.result(call, 0))
+}
+
+/// The address of the value at `index` of an array, or 0.
+fn in_array(e: &mut IrEmitter, map: usize, index: Value) -> Fallible<Value> {
     // `index * stride < bytes`. An index is below 2^32 and a stride at most 2^30, so nothing wraps.
     let (slot, stride) = (slot_of(e, map)?, e.analysis.code.maps[map].1.stride());
     let offset = e.b.binary_imm(Mul, index, stride as i64)?;
@@ -160,7 +151,7 @@ fn in_array(
     let is_outside = e.b.compare(Uge, offset, bytes)?;
     e.choose(is_outside, I64, &mut |e, is_outside| {
         if is_outside {
-            return otherwise(e);
+            return ask_host(e, HostFunction::Element, map, index);
         }
         let offset =
             if e.analysis.settings.masked { e.b.mask((offset, 1, bytes))? } else { offset };

@@ -62,7 +62,7 @@ impl<'a> HostImports<'a> {
             Fill => "stillpoint_fill",
             Compare => "stillpoint_compare",
             IsField => "stillpoint_is_field",
-            FirstValue => "stillpoint_first_value",
+            Element => "stillpoint_element",
             Lookup => "stillpoint_lookup",
             Lookup4 => "stillpoint_lookup_4",
             Lookup8 => "stillpoint_lookup_8",
@@ -73,8 +73,9 @@ impl<'a> HostImports<'a> {
             Nearer => module.add_signature(&[Ref, Ref, I64].map(Into::into), &[Ref]),
             Copy | Fill | Compare => module.add_signature(&[I64.into(); 3], &[I64]),
             IsField => module.add_signature(&[I64, Ref, I64, I64].map(Into::into), &[I64]),
-            FirstValue => module.add_signature(&[I64.into()], &[I64]),
-            Lookup | Lookup4 | Lookup8 | Lookup16 => module.add_signature(&[I64.into(); 2], &[I64]),
+            Element | Lookup | Lookup4 | Lookup8 | Lookup16 => {
+                module.add_signature(&[I64.into(); 2], &[I64])
+            }
         }?;
         let kind = if function == Bridge { CallKind::Host } else { CallKind::Leaf };
         let address = (self.host)(function).addr();

@@ -9,7 +9,7 @@ use guest::NativeGuest;
 pub use raw::{CompileStats, Compiled, NativeInstance, StateBlock, host_address, install};
 use stillpoint_mem::{Fallible, Shared};
 
-use crate::model::{Bytecode, Fault, Guest, HeapStats, HostCalls, Limits, Signal};
+use crate::model::{Bytecode, Fault, Guest, HeapStats, HostCalls, LentMemory, Limits, Signal};
 use crate::run::engine::{Engine, EntryLoans};
 use crate::run::names::HostNames;
 
@@ -38,6 +38,17 @@ impl<'a> NativeEngine<'a> {
         host: &mut dyn HostCalls,
     ) -> Option<u64> {
         self.instance.call(entry, loans, &mut self.upcalls, host)
+    }
+
+    /// See [`NativeInstance::call_again`].
+    ///
+    /// # Safety
+    /// As there.
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    pub unsafe fn run_again(&mut self, input: LentMemory, host: &mut dyn HostCalls) -> Option<u64> {
+        // SAFETY: the caller's promise.
+        unsafe { self.instance.call_again(input, &mut self.upcalls, host) }
     }
 
     pub fn fault(&mut self, entry: usize) -> Fault {

@@ -12,7 +12,8 @@ use super::{NativeInstance, OwnerRef, Pointer};
 use crate::abi::ObjectId;
 use crate::abi::state::{Guard, GuardSite, InstanceState, Naming, PREFIX_SIZE, Upcall};
 use crate::model::{
-    BYTES_PER_FUEL, Fault, FaultKind, HostCalls, Origin, Pc, RefusedAccess, Signal, Trap,
+    BYTES_PER_FUEL, Fault, FaultKind, HostCalls, LentMemory, Origin, Pc, RefusedAccess, Signal,
+    Trap,
 };
 use crate::run::engine::EntryLoans;
 
@@ -73,56 +74,84 @@ impl<'a> NativeInstance<'a> {
         bridge: &mut (dyn Bridge<'a> + 'a),
         host: &mut dyn HostCalls,
     ) -> Option<u64> {
-        if entry != self.selected.ready {
-            self.prepare(entry);
+        if entry != self.selected.entry {
+            self.select(entry);
         }
+        let input = self.fix_loans(loans);
+        // SAFETY: all the loans are this call's.
+        unsafe { self.call_again(input, bridge, host) }
+    }
+
+    /// Repeats the last call with another packet, or with another context if the entry has no packet.
+    ///
+    /// # Safety
+    /// There has been a call. If it had a packet, its context is lent to this one too, and has its pointers
+    /// filled in for the `input`.
+    #[inline(always)]
+    pub unsafe fn call_again(
+        &mut self,
+        input: LentMemory,
+        bridge: &mut (dyn Bridge<'a> + 'a),
+        host: &mut dyn HostCalls,
+    ) -> Option<u64> {
         let (state, this) = (ptr::from_ref(self.state()), ptr::from_mut(self));
         // SAFETY: State and Code. The entry takes no arguments, its input outlasts it, and the host has
         // promised the stack. Nothing else stops or runs the thread. The pointers are not used once this
         // has returned, so their lifetimes do not matter.
         unsafe {
             let (state, active) = (&*state, (*this).active());
+            (*this).point_at(input);
             active.instance.set(this.cast());
             active.bridge.set(Some(transmute::<
                 NonNull<dyn Bridge<'a> + 'a>,
                 NonNull<dyn Bridge<'static>>,
             >(bridge.into())));
             state.direct.set_host(host);
-            if (*this).selected.is_lean {
-                (*this).point_at(loans);
-            } else if let Err(trap) = (*this).begin(loans) {
-                state.direct.trap.set(Some(trap));
-                (*this).end_loans();
+            if (*this).selected.needs_preparing && !(*this).prepare() {
                 return None;
             }
-            let result = state.thread.call_prepared(&(*this).prepared);
-            if (*this).loans.are_open {
-                (*this).end_loans();
+            match state.thread.call_prepared(&(*this).prepared) {
+                Ok(result) if !(*this).loans.are_open => Some(result),
+                outcome => (*this).finish(outcome.ok()),
             }
-            result.ok()
         }
     }
 
-    /// A short call may store references and end with no poll, so the collector catches up here.
     #[inline(never)]
-    fn prepare(&mut self, entry: usize) {
-        if entry != self.selected.entry {
-            self.select(entry);
+    fn finish(&mut self, result: Option<u64>) -> Option<u64> {
+        if self.loans.are_open {
+            self.end_loans();
         }
-        self.keep_up();
+        result
     }
 
-    /// What a call does first, unless it is lean.
+    /// What a call may have to do first. Tells whether it can go on.
     ///
     /// # Safety
     /// `direct.host` is that of the call.
     #[inline(never)]
-    unsafe fn begin(&mut self, loans: EntryLoans) -> Result<(), Trap> {
+    unsafe fn prepare(&mut self) -> bool {
+        // A short call may store references and end with no poll, so the collector catches up here.
+        if self.plan().uses_heap {
+            self.keep_up();
+        }
+        // SAFETY: the caller's promise.
+        let outcome = if self.selected.is_lean { Ok(()) } else { unsafe { self.begin() } };
+        if let Err(trap) = outcome {
+            self.state().direct.trap.set(Some(trap));
+            self.end_loans();
+        }
+        outcome.is_ok()
+    }
+
+    /// # Safety
+    /// As for `prepare`.
+    unsafe fn begin(&mut self) -> Result<(), Trap> {
         if self.plan().is_metered {
             // SAFETY: nothing else has the host borrowed.
             self.set_fuel(unsafe { host_of(self.state()) }.refuel(0)?);
         }
-        self.begin_loans(loans)
+        self.begin_loans()
     }
 
     /// Why the last call gave no result. The fault may have no place yet.

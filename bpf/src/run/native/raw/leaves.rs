@@ -21,7 +21,7 @@ pub fn host_address(function: HostFunction) -> *const () {
         HostFunction::Fill => fill as _,
         HostFunction::Compare => compare as _,
         HostFunction::IsField => is_field as _,
-        HostFunction::FirstValue => first_value as _,
+        HostFunction::Element => element as _,
         HostFunction::Lookup4 if !is_small => lookup_sized::<4> as _,
         HostFunction::Lookup8 if !is_small => lookup_sized::<8> as _,
         HostFunction::Lookup16 if !is_small => lookup_sized::<16> as _,
@@ -71,8 +71,8 @@ fn address_of(value: Option<ptr::NonNull<[u8]>>) -> usize {
     value.map_or(0, |value| value.as_ptr().expose_provenance())
 }
 
-unsafe extern "sysv64" fn first_value(slot: &mut MapSlot<'_>) -> usize {
-    address_of(slot.lookup_any(&[0; 4]))
+unsafe extern "sysv64" fn element(slot: &mut MapSlot<'_>, index: u32) -> usize {
+    address_of(slot.lookup_any(&index.to_le_bytes()))
 }
 
 unsafe extern "sysv64" fn lookup(slot: &mut MapSlot<'_>, key: *const u8) -> usize {

@@ -1,7 +1,8 @@
 //! The descriptors of lent memory. One that a pointer may outlive is an object of the heap, and
 //! any other is reused by the next call.
 
-use core::ptr::NonNull;
+use core::cell::Cell;
+use core::ptr::{self, NonNull};
 
 use stillpoint_mem::{Fallible, Id, Map, Memory, Vec};
 
@@ -38,20 +39,27 @@ pub(super) struct Loans<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct SelectedEntry {
     pub entry: usize,
-    /// The same if a call of it has nothing to prepare, which is so without a heap. Otherwise no entry.
-    pub ready: usize,
     /// What it gets in `r1`.
     context: ObjectId,
-    /// Whether all that a call has to store is where its context and its packet are.
+    /// The offset in the state of the loan that differs from call to call: the packet if there is one, and
+    /// otherwise the context.
+    input_at: u32,
+    /// Beside a packet, the context of the last call.
+    fixed_context: Option<LentMemory>,
+    /// Whether the entry's loans stay open from one call to the next, and no fuel is counted.
     pub is_lean: bool,
+    /// Whether a call has more to do than to store where its input is.
+    pub needs_preparing: bool,
 }
 
 impl SelectedEntry {
     pub const NONE: Self = SelectedEntry {
         entry: usize::MAX,
-        ready: usize::MAX,
         context: ObjectId::MEMORY,
+        input_at: 0,
+        fixed_context: None,
         is_lean: false,
+        needs_preparing: true,
     };
 }
 
@@ -164,14 +172,27 @@ impl NativeInstance<'_> {
             is_lean &= !in_heap;
         }
         self.prepared.set_function(self.compiled.entries[entry]);
-        let ready = if self.plan().uses_heap { usize::MAX } else { entry };
-        self.selected = SelectedEntry { entry, ready, context, is_lean };
+        let input = if layout.has_packet() { ObjectId::PACKET } else { context };
+        let input_at =
+            (self.entry_descriptor(input).addr() - ptr::from_ref(self.state()).addr()) as u32;
+        let needs_preparing = !is_lean || self.plan().uses_heap;
+        self.selected = SelectedEntry {
+            entry,
+            context,
+            input_at,
+            fixed_context: None,
+            is_lean,
+            needs_preparing,
+        };
     }
 
-    #[inline]
     fn set_extent(&self, id: ObjectId, memory: LentMemory) {
-        let (entry, LoanBody { data, len, .. }) =
-            (self.state().entry[id.index()].as_ptr(), loan_of(memory));
+        self.fill_in(&self.state().entry[id.index()], memory);
+    }
+
+    #[inline(always)]
+    fn fill_in(&self, entry: &Cell<EntryLoan>, memory: LentMemory) {
+        let (entry, LoanBody { data, len, .. }) = (entry.as_ptr(), loan_of(memory));
         // SAFETY: State, and Loan: `LentMemory` lasts as long as the call.
         unsafe {
             ((*entry).descriptor.loan.data, (*entry).descriptor.loan.len) = (data, len);
@@ -181,21 +202,36 @@ impl NativeInstance<'_> {
         }
     }
 
-    /// Says where the loans of the selected entry are.
+    /// Says where the loan is that later calls may keep, and gives the other: the selected entry's *input*.
     #[inline]
-    pub(super) fn point_at(&self, loans: EntryLoans) {
-        if self.selected.context == ObjectId::MEMORY {
-            return self.set_extent(ObjectId::MEMORY, loans.context);
+    pub(super) fn fix_loans(&mut self, EntryLoans { context, packet }: EntryLoans) -> LentMemory {
+        if !self.code.context_of(self.selected.entry).has_packet() {
+            self.set_extent(ObjectId::PACKET, packet);
+            return context;
         }
-        self.set_extent(ObjectId::CONTEXT, loans.context);
-        self.set_extent(ObjectId::PACKET, loans.packet);
+        self.set_extent(ObjectId::CONTEXT, context);
+        self.selected.fixed_context = Some(context);
+        packet
     }
 
-    /// The same for a call that is not lean, whose loans last until [`end_loans`](Self::end_loans). One
+    /// Says where the input is.
+    ///
+    /// # Safety
+    /// An entry is selected.
+    #[inline(always)]
+    pub(super) unsafe fn point_at(&self, input: LentMemory) {
+        // SAFETY: State: `select` took the offset of one of its entry loans.
+        let entry = unsafe {
+            &*ptr::from_ref(self.state()).byte_add(self.selected.input_at as usize).cast()
+        };
+        self.fill_in(entry, input);
+    }
+
+    /// Opens the loans of a call that is not lean, which last until [`end_loans`](Self::end_loans). One
     /// that a pointer may outlive is a new object, at a new address.
-    pub(super) fn begin_loans(&mut self, loans: EntryLoans) -> Result<(), Trap> {
-        let SelectedEntry { entry, context, .. } = self.selected;
-        self.point_at(loans);
+    pub(super) fn begin_loans(&mut self) -> Result<(), Trap> {
+        let SelectedEntry { entry, context, fixed_context, .. } = self.selected;
+        fixed_context.inspect(|&memory| self.set_extent(context, memory));
         self.loans.are_open = true;
         let has_packet = self.code.context_of(entry).has_packet();
         for id in [ObjectId::PACKET, context].into_iter().skip(usize::from(!has_packet)) {
@@ -249,7 +285,7 @@ impl NativeInstance<'_> {
     pub fn describe(&mut self, request: &UpcallArguments) -> Result<Pointer<'_>, Trap> {
         let [map, address, ..] = request.bits.map(|bits| bits as usize);
         let map = &self.code.maps[map].1;
-        let start = NonNull::new(core::ptr::with_exposed_provenance_mut(address))
+        let start = NonNull::new(ptr::with_exposed_provenance_mut(address))
             .ok_or(FaultKind::NullPointer)?;
         let value = NonNull::slice_from_raw_parts(start, map.value_size as usize);
         // SAFETY: Code: the map gave this address, and keeps its value there until the call has ended.
