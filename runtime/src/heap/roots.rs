@@ -232,7 +232,11 @@ impl Heap<'_> {
     /// Ends a range, whose memory the heap then never touches again. Doing so twice does nothing.
     pub fn remove_roots(&mut self, range: RootRange) {
         self.set_extent(range, 0..0);
-        self.roots.ranges(range.is_remembered).remove(range.key);
+        let was_there = self.roots.ranges(range.is_remembered).remove(range.key).is_some();
+        // The marker may have been in its middle, where a range that takes its index has no stride.
+        if was_there && range.is_remembered && self.cycle.cursor.range == range.key.index() {
+            self.cycle.cursor.word = 0;
+        }
     }
 
     fn set_extent(&mut self, range: RootRange, to: Range<usize>) {

@@ -266,3 +266,27 @@ fn a_range_may_come_with_references_and_go_in_any_phase() {
         assert_eq!(fixture.heap.stats().object_bytes, 0);
     }
 }
+
+#[test]
+fn a_range_that_takes_the_place_of_a_half_scanned_one_is_scanned_by_its_own_layout() {
+    let mut fixture = Fixture::new(&System, Config::new(1 << 20)).unwrap();
+    let object = fixture.hold(8, 1).unwrap();
+    // SAFETY: the object is current.
+    let weak = unsafe { fixture.heap.weak_handle(fixture.object(object)) }.unwrap();
+    let [first, second] = [(); 2].map(|()| std::vec![0; 200].leak().as_mut_ptr());
+    // SAFETY: the words are leaked.
+    let range = unsafe { fixture.heap.add_roots(first, 200, &ALL, true) }.unwrap();
+    fixture.cycle_until(Phase::Mark);
+    fixture.heap.release(object);
+    fixture.step_until(|heap| heap.cycle.cursor.word == 64);
+    fixture.heap.remove_roots(range);
+
+    // Word 64 is a number here, which happens to be the address of a dead object.
+    // SAFETY: the words are leaked.
+    unsafe {
+        second.add(64).write(fixture.object(weak).addr().get());
+        fixture.heap.add_roots(second, 200, &Layout { period: 3, ..ALL }, true).unwrap();
+    }
+    fixture.end_cycle();
+    assert_eq!(fixture.heap.get(weak), None);
+}
