@@ -168,6 +168,27 @@ fn memory_is_found_that_only_a_register_or_a_handle_kept() {
 }
 
 #[test]
+fn entries_that_take_turns_and_store_pointers_do_not_collect_a_full_heap() {
+    let source = "struct node { struct node *next; u8 payload[200]; } *list, *volatile seen;
+        u64 fill(void) {
+            for (struct node *node; (node = gc_try_new(struct node));) node->next = list, list = node;
+            return 0;
+        }
+        u64 first(void) { volatile u8 own[400]; own[0] = 1; seen = list; return own[0]; }
+        u64 second(void) { volatile u8 own[400]; own[0] = 1; seen = list->next; return own[0]; }";
+    for mut running in Running::on_each_engine(source, &["fill", "first", "second"]) {
+        running.call("fill").unwrap();
+        let collections = running.collections_in(|running| {
+            for name in ["first", "second"].repeat(100) {
+                assert_eq!(running.call(name), Ok(1), "{}", running.context);
+            }
+        });
+        assert!(collections <= 2, "{collections} collections on {}", running.context);
+        assert!(running.instance.verify_heap(), "{}", running.context);
+    }
+}
+
+#[test]
 fn a_program_can_ask_how_much_is_left() {
     let source = "struct node { struct node *next; u8 payload[200]; } *list;
         u64 available(void) { return gc_available(); }

@@ -53,10 +53,11 @@ impl InterpState<'_> {
     }
 
     /// Drops what a call has allocated in a full heap, if nothing older has come to point at it.
-    /// The next call then needs no collection to make its frames. No call may be running.
+    /// The next call then needs no collection to make its frames, nor does a change of entry. No call may
+    /// be running.
     pub fn drop_leftovers(&mut self) {
         let is_full = self.is_reserve_open || self.exhaustion.refused != [None; 2];
-        if is_full && !self.heap.has_changed {
+        if is_full && !self.heap.refers_to_newer {
             self.heap.top = self.heap.survivors;
             self.roots.spare_frames.clear();
         }

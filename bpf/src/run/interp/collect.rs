@@ -75,7 +75,8 @@ pub fn collect(heap: &mut WordHeap, roots: &mut RootSet) -> (u64, usize) {
             moved += 1;
         }
     });
-    (heap.top, heap.survivors, heap.has_changed) = (free, free, false);
+    (heap.top, heap.survivors) = (free, free);
+    (heap.has_changed, heap.refers_to_newer) = (false, false);
     (moved, lasting_words)
 }
 

@@ -137,6 +137,8 @@ pub struct WordHeap<'a> {
     pub survivors: usize,
     /// Whether an owner among those, or a handle, has changed since.
     pub has_changed: bool,
+    /// Whether one of those may have come to refer to a newer object.
+    pub refers_to_newer: bool,
     /// Those of the running entry's context.
     pub units: Units,
 }
@@ -159,6 +161,7 @@ impl<'a> WordHeap<'a> {
             top: 0,
             survivors: 0,
             has_changed: true,
+            refers_to_newer: true,
             units: Units::default(),
         }
     }
@@ -183,7 +186,11 @@ impl<'a> WordHeap<'a> {
     #[inline(always)]
     pub fn replace_owner(&mut self, index: usize, owner: Option<Owner>) {
         let old = core::mem::replace(&mut self.owners[index], owner);
-        self.has_changed |= old != owner && index < self.survivors;
+        if old != owner && index < self.survivors {
+            self.has_changed = true;
+            // The owner of an empty object at the end of the survivors is their number.
+            self.refers_to_newer |= owner.is_some_and(|it| self::index(it) > self.survivors);
+        }
     }
 
     /// A zeroed object, for which there is room. A cancel leaves none.

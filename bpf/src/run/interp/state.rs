@@ -233,7 +233,9 @@ impl Guest for InterpState<'_> {
 
     fn hold(&mut self, value: Value) -> Result<u32, Trap> {
         let Value { bits, owner } = self.import(value);
-        Ok(self.roots.names.hold(bits, || Ok(owner)).inspect(|_| self.heap.has_changed = true)?)
+        let handle = self.roots.names.hold(bits, || Ok(owner))?;
+        (self.heap.has_changed, self.heap.refers_to_newer) = (true, true);
+        Ok(handle)
     }
 
     fn held(&mut self, handle: u32) -> Result<Value, Trap> {
