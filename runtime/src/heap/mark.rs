@@ -14,7 +14,7 @@ use super::chunks::{Chunk, Role};
 use super::directory::{DirectoryView, Found};
 use super::grey::Grey;
 use super::large::Large;
-use super::object::{RefMap, Stride, WORD, address_in, at, prefetch};
+use super::object::{RefMap, Scanner, Stride, WORD, address_in, at, prefetch};
 use super::referrers::Referrers;
 use super::remembered::Slot;
 use super::work::{self, Budget};
@@ -142,14 +142,14 @@ impl Marker {
     ) -> bool {
         // A slot waits in a ring until it is pushed out, so that cache misses overlap.
         let (mut ring, mut oldest, mut newest) = ([0; WAITING], 0, 0);
-        let (tags, mut left) = (self.tags, *budget);
+        let (tags, mut left, mut scanner) = (self.tags, *budget, Scanner::new(maps));
         loop {
             if !left.is_spent()
                 && let Some(object) = self.grey.pop()
             {
                 left.spend(object.header().extent());
-                object.scan(
-                    maps,
+                scanner.scan(
+                    object,
                     #[inline(always)]
                     |word| {
                         let Some(address) = address_in(tags, *word) else { return };
@@ -185,6 +185,6 @@ impl Marker {
 #[inline(always)]
 pub(super) fn fetch_object(reference: usize) {
     prefetch(reference.wrapping_sub(WORD));
-    prefetch(reference.wrapping_add(6 * WORD));
+    prefetch(reference.wrapping_add(7 * WORD));
     prefetch(Chunk::address_of_mark(reference));
 }

@@ -329,25 +329,8 @@ impl ObjectRef {
 
     /// Calls `visit` on each word of the object that may hold a reference.
     #[inline(always)]
-    pub fn scan(self, maps: &[RefMap], mut visit: impl FnMut(&mut usize)) {
-        let header = self.header();
-        let (map, words) = (&maps[header.layout() as usize], header.size() as usize / WORD);
-        // Most objects have just the one stride.
-        let mut stride = Stride { start: self.0, bits: map.first & low_bits(words) };
-        let covered = usize::from(map.first_words);
-        let mut next = if words > covered { covered } else { header.data_bytes() / WORD };
-        let is_all = words <= covered && !header.has(Header::PAIRS);
-        loop {
-            stride.scan(
-                #[inline(always)]
-                |word| visit(word),
-            );
-            if is_all {
-                return;
-            }
-            let Some(more) = self.stride(maps, next) else { return };
-            (stride, next) = more;
-        }
+    pub fn scan(self, maps: &[RefMap], visit: impl FnMut(&mut usize)) {
+        Scanner::new(maps).scan(self, visit);
     }
 
     /// What `scan` visits, some at a time: those from the word numbered `from` on, and the number of
@@ -366,6 +349,54 @@ impl ObjectRef {
         (header.has(Header::PAIRS) && owners != 0).then(|| {
             (Stride { start: self.0 + WORD * from, bits: low_bits(owners) }, from + owners)
         })
+    }
+}
+
+/// Scans one object after another, and remembers what it has worked out from the last header.
+///
+/// Neighbours tend to be alike. So a predicted branch takes the place of the loads that lead from a header
+/// to its layout's map, for which a walk from one object to the next would otherwise wait each time.
+pub(super) struct Scanner<'m> {
+    maps: &'m [RefMap],
+    header: Header,
+    /// The references of the first stride. Most objects have no other.
+    bits: u64,
+    /// The number of the word at which the next stride starts, if there may be one.
+    next: Option<usize>,
+}
+
+impl<'m> Scanner<'m> {
+    #[inline(always)]
+    pub fn new(maps: &'m [RefMap]) -> Self {
+        Scanner { maps, header: Header(0), bits: 0, next: None }
+    }
+
+    #[inline(always)]
+    fn learn(&mut self, header: Header) {
+        let (map, words) = (&self.maps[header.layout() as usize], header.size() as usize / WORD);
+        let covered = usize::from(map.first_words);
+        (self.header, self.bits) = (header, map.first & low_bits(words));
+        self.next = match words > covered {
+            true => Some(covered),
+            false => header.owners_offset().map(|offset| offset / WORD),
+        };
+    }
+
+    /// Calls `visit` on each word of `object` that may hold a reference.
+    #[inline(always)]
+    pub fn scan(&mut self, object: ObjectRef, mut visit: impl FnMut(&mut usize)) {
+        if object.header() != self.header {
+            self.learn(object.header());
+        }
+        let (mut stride, mut next) = (Stride { start: object.0, bits: self.bits }, self.next);
+        loop {
+            stride.scan(
+                #[inline(always)]
+                |word| visit(word),
+            );
+            let Some(more) = next.and_then(|from| object.stride(self.maps, from)) else { return };
+            (stride, next) = (more.0, Some(more.1));
+        }
     }
 }
 
