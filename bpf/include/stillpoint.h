@@ -44,10 +44,11 @@ void *gc_try_calloc(u64 size, u64 count) __attribute__((nomerge));
 #define gc_try_alloc(n) gc_try_calloc(1, (n))
 
 /* About how many bytes of objects still fit. Garbage counts as taken, so if that leaves fewer than
- * `wanted`, it collects first. */
+ * `wanted`, it collects first: for a short while, or one in proportion to `wanted`. In a large heap
+ * it may take several calls until what has died is counted. */
 u64 gc_room(u64 wanted);
 
-/* The same with no garbage counted, which may take a full collection. */
+/* The same with no garbage counted, which may take a full collection, however long. */
 #define gc_available() gc_room(~0ULL)
 
 /* Copies carry pointers along, and their ranges may overlap. */

@@ -61,8 +61,8 @@ pub trait Host {
         false
     }
 
-    /// Called when an allocation has had to collect the whole of a [`Heap`](crate::heap::Heap), with how
-    /// many more bytes that has kept than freed. Unlike the rest of the collector's work, this is not in
+    /// Called when an allocation has had to collect a [`Heap`](crate::heap::Heap) at once, with how
+    /// many more bytes that has traced than freed. Unlike the rest of the collector's work, this is not in
     /// proportion to what the program allocates, so a host that meters work counts it. It must not use the heap.
     fn note_thrashing(&self, _bytes: usize) {}
 

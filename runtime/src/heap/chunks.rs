@@ -51,7 +51,10 @@ pub(super) struct ChunkHead {
     pub chunks_in_block: Cell<u8>,
     /// A bit for each spare chunk of the block.
     pub spare: Cell<u32>,
-    pub is_draining: Cell<bool>,
+    /// The last cycle that asked whether to empty the block, and the answer.
+    pub verdict: Cell<(u64, bool)>,
+    /// The last of its chunks that this cycle has made a candidate.
+    pub last_candidate: Cell<Option<Chunk>>,
     pub previous_block: Cell<Option<Chunk>>,
     pub next_block: Cell<Option<Chunk>>,
 
@@ -247,6 +250,13 @@ impl ChunkList {
     pub fn push(&mut self, chunk: Chunk) {
         chunk.next.set(None);
         self.append(&mut ChunkList { first: Some(chunk), last: Some(chunk), len: 1 });
+    }
+
+    /// Adds `chunk` right after `other`, which is in the list.
+    pub fn insert_after(&mut self, other: Chunk, chunk: Chunk) {
+        chunk.next.set(other.next.replace(Some(chunk)));
+        self.last = if self.last == Some(other) { Some(chunk) } else { self.last };
+        self.len += 1;
     }
 
     pub fn pop(&mut self) -> Option<Chunk> {

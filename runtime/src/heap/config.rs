@@ -60,7 +60,7 @@ impl Config {
             #[cfg(feature = "reserved")]
             is_reserved: false,
             pause_work: Self::DEFAULT_PAUSE_WORK,
-            growth_percent: 25,
+            growth_percent: 20,
             tags: Tags::NONE,
             stress: None,
             barriers: true,

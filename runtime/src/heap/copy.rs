@@ -14,7 +14,7 @@ use super::Heap;
 use super::chunks::{CHUNK, Chunk, Role};
 use super::handles::Handles;
 use super::mark::{Marker, fetch_object};
-use super::object::{Header, ObjectRef, POISON, RefMap, WORD, at, fill, prefetch};
+use super::object::{Header, ObjectRef, POISON, RefMap, Scanner, WORD, at, fill, prefetch};
 use super::referrers::Referrers;
 use super::remembered::{Place, Slot};
 use super::space::Space;
@@ -29,7 +29,7 @@ const NOTHING: (usize, Slot) = (0, Slot::handle(0));
 struct Copier<'h> {
     /// The range, whose start has the tag of a pointer.
     tagged_start: usize,
-    size: usize,
+    words: usize,
     /// The tag, and all bits but those that a pointer leaves to the language.
     pattern: usize,
     significant: usize,
@@ -57,7 +57,7 @@ impl<'h> Copier<'h> {
         let tagged_start = start | pattern;
         Copier {
             tagged_start,
-            size,
+            words: size / WORD,
             pattern,
             significant,
             top: 0,
@@ -76,7 +76,8 @@ impl<'h> Copier<'h> {
     #[inline(always)]
     fn original(&self, word: usize) -> Option<ObjectRef> {
         let offset = (word & self.significant).wrapping_sub(self.tagged_start);
-        let is_inside = offset < self.size && offset.is_multiple_of(WORD);
+        // The low bits of an offset that is not aligned become the high ones of a large number.
+        let is_inside = offset.rotate_right(WORD.ilog2()) < self.words;
         // SAFETY: a reference into the range points at an object or at where one was.
         is_inside.then(|| unsafe { ObjectRef::new(word & self.significant ^ self.pattern) })
     }
@@ -144,7 +145,7 @@ impl<'h> Copier<'h> {
     fn visit_slots(&mut self, slots: &[Slot], handles: &mut Handles<'_>) {
         for (i, &slot) in slots.iter().enumerate() {
             prefetch(slots.get(i + LOOKAHEAD).unwrap_or(&slot).address());
-            match slot.place() {
+            match slot.place(&self.space.directory) {
                 // SAFETY: a recorded word has neither moved nor been swept since.
                 Place::Word(word) => self.visit(unsafe { &mut *word }, Slot::word(word)),
                 Place::Handle(index) => {
@@ -162,6 +163,7 @@ impl<'h> Copier<'h> {
     /// Scans copies until there are no more, and ends the region.
     #[inline(never)]
     fn drain(&mut self, maps: &[RefMap]) {
+        let mut scanner = Scanner::new(maps);
         while self.unscanned != 0 {
             // SAFETY: `copy` left the link in the original, and the copy's place in its header.
             let copy = unsafe {
@@ -169,8 +171,8 @@ impl<'h> Copier<'h> {
                 self.unscanned = *at(original.reference());
                 ObjectRef::new(original.header().forwarded().unwrap_unchecked())
             };
-            copy.scan(
-                maps,
+            scanner.scan(
+                copy,
                 #[inline(always)]
                 |word| {
                     let slot = Slot::word(word);
@@ -194,7 +196,7 @@ impl<'h> Copier<'h> {
 
     fn settle_weak_slots(&self, slots: &[Slot], handles: &mut Handles<'_>) {
         for slot in slots {
-            if let Place::Handle(index) = slot.place() {
+            if let Place::Handle(index) = slot.place(&self.space.directory) {
                 self.settle_weak(handles, index);
             }
         }
@@ -259,6 +261,11 @@ impl Heap<'_> {
         }
         roots.stacks.clean();
         self.stats.moved_objects += copier.objects;
+        self.work_on_holes()
+    }
+
+    /// What the last copier has spent on holes.
+    fn work_on_holes(&self) -> usize {
         work::HOLE * (self.config.most_holes() - self.old.holes.allowance)
     }
 
@@ -273,7 +280,7 @@ impl Heap<'_> {
             self.old.in_use.push(chunk);
             return work::VISIT;
         }
-        self.old.holes.allowance = 0;
+        self.old.holes.allowance = self.config.most_holes();
         let (roots, before) = (&mut self.roots, self.old.bytes);
         let marker = Some(&mut self.marker);
         let mut copier =
@@ -288,7 +295,7 @@ impl Heap<'_> {
         }
         self.stats.moved_objects += copier.objects;
 
-        let copied = self.old.bytes - before;
+        let copied = self.old.bytes - before + self.work_on_holes();
         if self.stress.is_some() {
             // SAFETY: the objects that were here have moved or died.
             unsafe { fill(chunk.start(), chunk.end(), POISON) };

@@ -12,9 +12,11 @@ use core::mem::take;
 
 use super::Heap;
 use super::chunks::{Chunk, Role, SURE_ROOM};
+use super::holes::Sieve;
 use super::large::Large;
 use super::object::address_in;
 use super::pacer::Choice;
+use super::pool::{block_of, occupancy};
 use super::remembered::Slot;
 use super::work::{self, Budget};
 use crate::Stack;
@@ -23,7 +25,8 @@ use crate::Stack;
 pub(super) enum Phase {
     #[default]
     Idle,
-    /// Enters each chunk and large object in the directory, and chooses the candidates.
+    /// Enters each chunk and large object in the directory, chooses the candidates, and forgets
+    /// their holes.
     Prepare,
     /// Marks all that is live, and records the referrers of the candidates.
     Mark,
@@ -54,6 +57,7 @@ pub(super) struct Cycle {
     /// Whether the next step needs the heap to be quiet.
     pub is_waiting: bool,
     choice: Option<Choice>,
+    sieve: Sieve,
     /// The next to be entered in the directory.
     next_large: Option<Large>,
 }
@@ -80,16 +84,14 @@ impl Heap<'_> {
         if !(self.config.barriers && self.open_buffers()) {
             return false;
         }
-        self.pace_cycle(choice.is_some());
+        self.pace_cycle(choice.as_ref());
         self.unsettle();
-        if choice.as_ref().is_some_and(|choice| choice.empties_blocks) {
-            self.old.pool.drain_blocks();
-        }
         self.old.directory.open(&mut self.source);
         self.old.current().into_iter().for_each(|chunk| self.old.directory.add_chunk(chunk));
         self.old.pending = take(&mut self.old.in_use);
         self.marker.bytes = 0;
         let next_large = self.old.large.iter().next();
+        self.pacer.cycles_begun += 1;
         self.cycle = Cycle { phase: Phase::Prepare, choice, next_large, ..Cycle::default() };
         true
     }
@@ -150,15 +152,15 @@ impl Heap<'_> {
             self.old.directory.add_large(large);
         } else if let Some(chunk) = self.old.pending.pop() {
             self.old.directory.add_chunk(chunk);
-            if self.cycle.choice.as_mut().is_some_and(|choice| choice.takes(chunk)) {
+            if self.is_to_be_emptied(chunk) {
                 self.nominate(chunk);
             } else {
                 self.old.in_use.push(chunk);
             }
+        } else if !self.old.candidates.is_empty() && self.old.holes.sift(&mut self.cycle.sieve) {
+            return work::HOLE;
         } else {
             if !self.old.candidates.is_empty() {
-                // Some are in candidates, and picking those out would take too long.
-                self.old.holes.clear();
                 self.marker.referrers.begin(self.config.most_referrers());
             }
             self.cycle.phase = Phase::Mark;
@@ -166,11 +168,33 @@ impl Heap<'_> {
         work::VISIT
     }
 
+    /// A block is judged when the first of its chunks comes up.
+    fn is_to_be_emptied(&mut self, chunk: Chunk) -> bool {
+        let Some(choice) = &mut self.cycle.choice else { return false };
+        let block = block_of(chunk);
+        if block.verdict.get().0 != self.pacer.cycles_begun {
+            let (chunks, used) = occupancy(block);
+            let has_current = self.old.current().map(block_of) == Some(block);
+            let is_chosen = choice.is_by_block && !has_current && choice.takes(chunks, used);
+            block.verdict.set((self.pacer.cycles_begun, is_chosen));
+            block.last_candidate.set(None);
+            if is_chosen {
+                self.old.pool.avoid(block);
+            }
+        }
+        if choice.is_by_block { block.verdict.get().1 } else { choice.takes(1, chunk.used()) }
+    }
+
+    /// A block's candidates stay together in the list. Otherwise the copies from one block would fill
+    /// the chunks that have just been freed in all the others.
     fn nominate(&mut self, chunk: Chunk) {
         chunk.role.set(Role::Candidate);
         chunk.next_referrer.set(0);
         chunk.referrers.set(0);
-        self.old.candidates.push(chunk);
+        match block_of(chunk).last_candidate.replace(Some(chunk)) {
+            Some(sibling) => self.old.candidates.insert_after(sibling, chunk),
+            None => self.old.candidates.push(chunk),
+        }
     }
 
     fn mark_step(&mut self, stack: &mut Stack<'_>, budget: &mut Budget) {

@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 
-use super::chunks::SMALL;
+use super::chunks::{Chunk, Role, SMALL};
 use super::object::{Header, WORD, at, prefetch};
 
 /// Each size below this many words has a list to itself. Above, four lists double the size.
@@ -24,20 +24,31 @@ const fn list_of(bytes: usize) -> usize {
     EXACT + 4 * doublings + (words >> doublings) / (EXACT / 4) % 4
 }
 
+/// How far the holes have been [sifted](Holes::sift).
+#[derive(Default)]
+pub(super) struct Sieve {
+    /// The lists that have been taken out, from the last one down.
+    lists: usize,
+    /// What is left of the latest, or 0.
+    next: usize,
+}
+
 pub(super) struct Holes {
     /// A bit for each list that is not empty. The heads of the others mean nothing.
     listed: u64,
     heads: [usize; LISTS],
+    /// The holes in all of them.
+    pub count: usize,
     /// How many more this pause may take. Each is likely a cache miss.
     pub allowance: usize,
 }
 
 impl Holes {
-    pub const EMPTY: Self = Holes { listed: 0, heads: [0; LISTS], allowance: 0 };
+    pub const EMPTY: Self = Holes { listed: 0, heads: [0; LISTS], count: 0, allowance: 0 };
 
     /// Forgets all holes. They stay gaps, which the next sweep finds again.
     pub fn clear(&mut self) {
-        self.listed = 0;
+        (self.listed, self.count) = (0, 0);
     }
 
     /// Makes a gap of the `bytes`, which are not none, and lists it.
@@ -55,7 +66,31 @@ impl Holes {
             unsafe { at::<usize>(bytes.start + WORD).write(next) };
             self.heads[list] = bytes.start;
             self.listed |= 1 << list;
+            self.count += 1;
         }
+    }
+
+    /// Looks at the next hole, and forgets it if it is in a candidate. Tells whether there was one.
+    ///
+    /// Holes may be taken between two steps. What is left of one goes to the same list or to an earlier
+    /// one, so it cannot get past a sieve that starts with the largest.
+    pub fn sift(&mut self, sieve: &mut Sieve) -> bool {
+        while sieve.next == 0 {
+            let Some(list) = (LISTS - 1).checked_sub(sieve.lists) else { return false };
+            sieve.lists += 1;
+            sieve.next = if self.listed >> list & 1 != 0 { self.heads[list] } else { 0 };
+            self.listed &= !(1 << list);
+        }
+        let start = sieve.next;
+        self.count -= 1;
+        // SAFETY: `add` wrote both words of the hole, which is still free since it is in no list.
+        unsafe {
+            sieve.next = *at(start + WORD);
+            if Chunk::containing(start).role.get() != Role::Candidate {
+                self.add(start..start + at::<Header>(start).read().extent());
+            }
+        }
+        true
     }
 
     /// Whether there are none to be had in this pause.
@@ -79,6 +114,7 @@ impl Holes {
             let (header, next) = unsafe { (*at::<Header>(start), *at::<usize>(start + WORD)) };
             (extent <= header.extent()).then(|| {
                 self.allowance -= 1;
+                self.count -= 1;
                 prefetch(next);
                 self.heads[list] = next;
                 self.listed &= !(u64::from(next == 0) << list);

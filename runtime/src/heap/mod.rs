@@ -238,8 +238,12 @@ impl<'a> Heap<'a> {
         NonNull::new(at(object?.reference())).ok_or(Trap::OutOfMemory)
     }
 
-    /// The bytes of small objects, with their headers, that are sure to fit under the limit. If that
-    /// is less than `wanted`, it first collects whatever may have died.
+    /// The bytes of small objects, with their headers, that are sure to fit under the limit. Garbage
+    /// counts as taken, so if that is less than `wanted` it collects first.
+    ///
+    /// It does four times `wanted` of work for that, or a quarter of [`Config::pause_work`] if that is
+    /// more. Where this does not cover the whole heap it is a slice of a cycle, so the figure may rise
+    /// only after several calls. With `usize::MAX` no garbage is counted.
     ///
     /// # Safety
     /// See [`Heap`].

@@ -14,6 +14,8 @@ pub(super) enum Task {
     Slice(usize),
     /// A nursery collection, and a slice in the time that is left.
     Nursery,
+    /// A nursery collection, and all that is left of the cycle.
+    Finish,
     /// A whole collection, which leaves only live objects and no holes. It takes as long as it takes.
     Full,
 }
@@ -36,7 +38,8 @@ impl Heap<'_> {
         stats.total_pause_ns += nanoseconds;
         stats.max_pause_ns = stats.max_pause_ns.max(nanoseconds);
         stats.max_pause_work = stats.max_pause_work.max(work as u64);
-        if task == Task::Full {
+        stats.total_pause_work += work as u64;
+        if matches!(task, Task::Finish | Task::Full) {
             stats.full_collections += 1;
             stats.last_full_pause_ns = nanoseconds;
         } else if collects {
@@ -62,8 +65,11 @@ impl Heap<'_> {
             if self.is_cycle_due(false) {
                 self.begin_cycle(self.choice());
             }
-            let allowed =
-                if let Task::Slice(budget) = task { budget } else { self.config.slice_work() };
+            let allowed = match task {
+                Task::Slice(budget) => budget,
+                Task::Finish => usize::MAX,
+                _ => self.config.slice_work(),
+            };
             let mut budget = Budget::new(allowed.saturating_sub(work).max(allowed.div_ceil(4)));
             self.advance(stack, &mut budget);
             self.pacer.debt = self.pacer.debt.saturating_sub(budget.spent());
@@ -96,7 +102,8 @@ impl Heap<'_> {
         } else {
             self.nursery.empty();
             if allocated != 0 {
-                let bound = self.config.pause_work;
+                let bound =
+                    self.config.pause_work.min(self.pacer.largest_nursery(self.source.limit));
                 self.nursery.adapt(&mut self.source, allocated, survived + on_holes, roots, bound);
             }
         }

@@ -33,7 +33,9 @@ impl Heap<'_> {
             if self.nursery.bytes() != 0 && !is_hopeless {
                 self.pause(stack, self.routine_task());
             }
-            if !self.extend_nursery(extent, need) && !self.is_futile(need) {
+            let is_met = self.extend_nursery(extent, need)
+                || self.finish_cycle(stack) && self.extend_nursery(extent, need);
+            if !is_met && !self.is_futile(need) {
                 self.free_all_that_can_be(stack);
                 let is_met = self.extend_nursery(extent, need);
                 self.note_outcome(need, is_met);
@@ -49,7 +51,8 @@ impl Heap<'_> {
 
     /// Whether the old space has, or can get, room for `bytes` more of small objects.
     pub(super) fn has_room(&mut self, bytes: usize) -> bool {
-        self.old.reserve(&mut self.source, bytes)
+        let most = self.memory_goal();
+        self.old.reserve(&mut self.source, bytes, most)
     }
 
     /// The room that must stay reserved: to promote all that has been handed out, and for the reserve.
@@ -102,6 +105,10 @@ impl Heap<'_> {
             self.pause(stack, Task::Slice(budget));
         }
         let mut object = self.add_large(header, should_stop);
+        if object == Err(Trap::OutOfMemory) && !self.is_futile(need) && self.finish_cycle(stack) {
+            self.trim_to_reserve();
+            object = self.add_large(header, should_stop);
+        }
         if object == Err(Trap::OutOfMemory) && !self.is_futile(need) {
             self.free_all_that_can_be(stack);
             object = self.add_large(header, should_stop);
@@ -133,7 +140,7 @@ impl Heap<'_> {
         large.is_marked.set(self.cycle.is_tracing());
         self.old.directory.add_large(large);
         self.nursery.skip_addresses(header.extent());
-        self.pacer.note_growth(size, size);
+        self.pacer.note_large(size);
         // It has used up headroom that spare chunks were kept for.
         let mut freed = 0;
         while freed < size
@@ -144,6 +151,22 @@ impl Heap<'_> {
         Ok(large.object())
     }
 
+    /// The first resort when a request is refused, if a cycle is under way. What is left of that is far
+    /// less than a full collection, which would start again.
+    fn finish_cycle(&mut self, stack: &mut Stack<'_>) -> bool {
+        let is_under_way = self.cycle.phase != Phase::Idle;
+        if is_under_way {
+            let (bytes, work) = (self.bytes_to_collect(), self.stats.total_pause_work);
+            self.pause(stack, Task::Finish);
+            let freed = bytes.saturating_sub(self.bytes_to_collect());
+            stack.note_thrashing(
+                ((self.stats.total_pause_work - work) as usize).saturating_sub(freed),
+            );
+        }
+        is_under_way
+    }
+
+    /// The last resort.
     fn free_all_that_can_be(&mut self, stack: &mut Stack<'_>) {
         let before = self.old.all_bytes() + self.nursery.bytes();
         self.pause(stack, Task::Full);
@@ -163,7 +186,7 @@ impl Heap<'_> {
     /// Gives back the spare chunks that the reserve does not need. The nursery is empty.
     pub(super) fn trim_to_reserve(&mut self) {
         let kept = self.reserve_bytes(0);
-        while self.old.shrink(&mut self.source, kept).is_some() {}
+        while self.old.shrink(&mut self.source, kept, 0).is_some() {}
     }
 
     /// The bytes of small objects that are sure to fit under the limit, if none dies.
@@ -177,11 +200,23 @@ impl Heap<'_> {
     }
 
     pub(super) fn find_room(&mut self, stack: &mut Stack<'_>, wanted: usize) -> usize {
-        if self.sure_room() < wanted && self.is_settled(SLACK) && self.nursery.bytes() > SLACK {
+        let budget = wanted.max(self.config.slice_work()).saturating_mul(4);
+        let is_affordable = self.bytes_to_collect() <= budget || !self.config.barriers;
+        let is_nursery_first = !is_affordable || self.is_settled(SLACK);
+        if self.sure_room() < wanted && is_nursery_first && self.nursery.bytes() > SLACK {
             self.pause(stack, Task::Nursery);
         }
         if self.sure_room() < wanted && !self.is_settled(SLACK) {
-            self.pause(stack, Task::Full);
+            if is_affordable {
+                self.pause(stack, Task::Full);
+            } else {
+                if self.cycle.phase == Phase::Idle {
+                    self.note_shortage(budget);
+                }
+                if self.cycle.phase != Phase::Idle {
+                    self.pause(stack, Task::Slice(budget));
+                }
+            }
         }
         self.sure_room()
     }

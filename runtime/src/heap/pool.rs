@@ -15,8 +15,6 @@ use super::source::{Block, Supplier};
 /// which it can back with one huge page.
 const FEW: usize = 16;
 pub(super) const MANY: usize = 32;
-/// The most blocks that one cycle sets out to empty.
-const MOST_DRAINED: usize = 256;
 
 /// The chunk at `position` in the block that `chunk` is in.
 fn sibling(chunk: Chunk, position: usize) -> Chunk {
@@ -29,9 +27,16 @@ fn len_of(block: Chunk) -> usize {
     block.chunks_in_block.get().into()
 }
 
-/// Whether the block that `chunk` is in was [chosen](Pool::drain_blocks) to be emptied.
-pub(super) fn is_draining(chunk: Chunk) -> bool {
-    sibling(chunk, 0).is_draining.get()
+/// The first chunk of the block that `chunk` is in, which names it.
+pub(super) fn block_of(chunk: Chunk) -> Chunk {
+    sibling(chunk, 0)
+}
+
+/// The chunks of a block, and the bytes that its objects take, live or not.
+pub(super) fn occupancy(block: Chunk) -> (usize, usize) {
+    let chunks = (0..len_of(block)).map(|position| sibling(block, position));
+    let in_use = chunks.filter(|chunk| chunk.role.get() != Role::Spare);
+    (len_of(block), in_use.map(Chunk::used).sum())
 }
 
 /// A ring of blocks, each named by its first chunk.
@@ -123,7 +128,6 @@ impl Pool {
             ring.spare -= before;
             if moves {
                 ring.remove(block);
-                block.is_draining.set(false);
             }
         }
         block.spare.set(spare);
@@ -145,28 +149,23 @@ impl Pool {
 
     /// Takes back a chunk whose marks and cards are 0.
     pub fn put(&mut self, chunk: Chunk) {
-        let block = sibling(chunk, 0);
+        let block = block_of(chunk);
         chunk.role.set(Role::Spare);
         self.set_spare(block, block.spare.get() | 1 << chunk.position_in_block.get());
     }
 
-    /// Chooses blocks to be emptied, from those that are filled last, for as long as the others have room
-    /// for their chunks.
-    pub fn drain_blocks(&self) {
-        let mut room = self.stranded();
-        let backward = iter::successors(self.partial.first, |block| block.previous_block.get());
-        for block in backward.skip(1).take(MOST_DRAINED) {
-            // Its own spare chunks are no longer room, and the rest take as much again.
-            let Some(left) = room.checked_sub(len_of(block)) else { return };
-            block.is_draining.set(true);
-            room = left;
+    /// Has the spare chunks of a block that is to be emptied taken after those of the others.
+    pub fn avoid(&mut self, block: Chunk) {
+        if let Some(ring) = self.ring_of(block) {
+            ring.remove(block);
+            ring.push(block);
         }
     }
 
-    /// Adds a block, if one can be had. For a need that `is_brief` it is a single chunk.
-    pub fn grow(&mut self, source: &mut Supplier<'_>, is_brief: bool) -> bool {
-        let is_roomy = MANY * CHUNK <= (source.limit / 16).min(source.largest_request);
-        !(self.singly || is_brief) && self.count >= FEW && is_roomy && self.add(source, MANY)
+    /// Adds a block, if one can be had. It is a single chunk unless so many more bytes are `expected`.
+    pub fn grow(&mut self, source: &mut Supplier<'_>, expected: usize) -> bool {
+        let is_roomy = MANY * CHUNK <= expected.min(source.limit / 16).min(source.largest_request);
+        !self.singly && self.count >= FEW && is_roomy && self.add(source, MANY)
             || self.add(source, 1)
     }
 
@@ -187,9 +186,16 @@ impl Pool {
         true
     }
 
-    /// Gives back one block, unless that would leave fewer than `kept` spare chunks. Returns its size.
-    pub fn shrink(&mut self, source: &mut Supplier<'_>, kept: usize) -> Option<usize> {
-        let block = self.empty.first.filter(|&block| self.spare() - len_of(block) >= kept)?;
+    /// Gives back one block, unless most of it is among the `wanted` spare chunks or any of it among the
+    /// `needed` ones. Returns its size.
+    pub fn shrink(
+        &mut self,
+        source: &mut Supplier<'_>,
+        needed: usize,
+        wanted: usize,
+    ) -> Option<usize> {
+        let kept = |block| needed.max(wanted.saturating_sub(len_of(block) * 3 / 4));
+        let block = self.empty.first.filter(|&it| self.spare() - len_of(it) >= kept(it))?;
         let size = len_of(block) * CHUNK;
         self.set_spare(block, 0);
         self.count -= len_of(block);

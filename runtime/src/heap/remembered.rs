@@ -12,7 +12,8 @@ use core::mem::take;
 use core::ops::Range;
 use core::slice;
 
-use super::chunks::{Chunk, Role};
+use super::chunks::Role;
+use super::directory::Directory;
 use super::object::{WORD, at};
 use super::source::{Block, Supplier};
 
@@ -43,7 +44,7 @@ impl Slot {
         Slot(index * WORD + Self::HANDLE)
     }
 
-    /// The same word, noted as lying in a candidate, whose memory may be put to another use.
+    /// The same word, noted as lying in a candidate, whose memory may be put to another use or given back.
     pub fn in_candidate(self) -> Slot {
         Slot(self.0 | Self::IN_CANDIDATE)
     }
@@ -55,15 +56,17 @@ impl Slot {
     }
 
     #[inline]
-    pub fn place(self) -> Place {
+    pub fn place(self, directory: &Directory) -> Place {
         match self.0 % WORD {
             0 => Place::Word(at(self.0)),
             Self::HANDLE => Place::Handle(self.0 / WORD),
-            // SAFETY: it was in a chunk, and none goes back to the allocator while there are candidates.
-            _ => match unsafe { Chunk::containing(self.0) }.role.get() {
-                Role::Candidate | Role::Pinned => Place::Word(at(self.0 - Self::IN_CANDIDATE)),
-                Role::Spare | Role::InUse => Place::Gone,
-            },
+            _ => {
+                let word = self.0 - Self::IN_CANDIDATE;
+                match directory.view().chunk_of(word).map(|chunk| chunk.role.get()) {
+                    Some(Role::Candidate | Role::Pinned) => Place::Word(at(word)),
+                    _ => Place::Gone,
+                }
+            }
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The old space: the chunks and the large objects, and where the next small object goes.
 //!
 //! Objects are copied into a *region*, by bumping its start. That is a hole if one fits, and otherwise a
-//! part of what is left of the *current* chunk. Holes are a bonus: the room that a collection is promised counts only that chunk and the spare ones.
+//! part of what is left of the *current* chunk. Holes are a bonus: the room that a collection is promised
+//! counts only that chunk and the spare ones.
 
 use core::mem::take;
 use core::ops::Range;
@@ -59,7 +60,12 @@ impl Space {
         listed + usize::from(self.current().is_some())
     }
 
-    /// The bytes of those chunks and of the large objects.
+    /// Those, and the spare ones that share a block with them and so cannot be given back.
+    pub fn chunks_held(&self) -> usize {
+        self.chunk_count() + self.pool.stranded()
+    }
+
+    /// The bytes of the chunks with objects and of the large objects.
     pub fn footprint(&self) -> usize {
         self.chunk_count() * CHUNK + self.large.bytes
     }
@@ -113,13 +119,15 @@ impl Space {
         as_is.max((chunks * SURE_ROOM).saturating_sub(self.bytes))
     }
 
-    /// Makes sure that `bytes` of small objects can be added without allocating.
-    pub fn reserve(&mut self, source: &mut Supplier<'_>, bytes: usize) -> bool {
-        // Candidates are about to become spare.
-        let is_brief = !self.candidates.is_empty();
+    /// Makes sure that `bytes` of small objects can be added without allocating. The space is
+    /// expected to grow until it holds `most` bytes.
+    pub fn reserve(&mut self, source: &mut Supplier<'_>, bytes: usize, most: usize) -> bool {
         while self.sure_room() < bytes {
+            let held = self.pool.count() * CHUNK + self.large.bytes;
+            // Candidates are about to become spare.
+            let expected = if self.candidates.is_empty() { most.saturating_sub(held) } else { 0 };
             if !(self.directory.reserve(source, self.pool.count() + MANY)
-                && self.pool.grow(source, is_brief))
+                && self.pool.grow(source, expected))
             {
                 return false;
             }
@@ -127,9 +135,17 @@ impl Space {
         true
     }
 
-    /// Gives back one block of spare chunks, if `bytes` stay reserved without it. Returns its size.
-    pub fn shrink(&mut self, source: &mut Supplier<'_>, bytes: usize) -> Option<usize> {
-        self.pool.shrink(source, bytes.saturating_sub(self.room_in_current()).div_ceil(SURE_ROOM))
+    /// Gives back one block of spare chunks, if room for the `needed` bytes stays reserved without it, and
+    /// about that for the `wanted` ones. Returns its size.
+    pub fn shrink(
+        &mut self,
+        source: &mut Supplier<'_>,
+        needed: usize,
+        wanted: usize,
+    ) -> Option<usize> {
+        let chunks =
+            |bytes: usize| bytes.saturating_sub(self.room_in_current()).div_ceil(SURE_ROOM);
+        self.pool.shrink(source, chunks(needed), chunks(wanted))
     }
 
     /// Takes back the `rest` of a region, and gives a new one of at least `extent` bytes, out of the room
@@ -222,6 +238,6 @@ impl Space {
                 self.pool.put(chunk);
             }
         }
-        while self.pool.shrink(source, 0).is_some() {}
+        while self.pool.shrink(source, 0, 0).is_some() {}
     }
 }

@@ -9,7 +9,7 @@ pub struct Stats {
     pub pauses: u64,
     /// Those that collected the nursery. The rest only took a slice of a cycle.
     pub collections: u64,
-    /// Those that collected the whole heap at once, and so had no bound.
+    /// Those that collected the whole heap or finished a cycle at once, and so had no bound.
     pub full_collections: u64,
     /// The collections of the old space that were done in slices.
     pub cycles: u64,
@@ -26,6 +26,8 @@ pub struct Stats {
     pub max_pause_ns: u64,
     /// The most work that a pause has done, in the unit of [`pause_work`](super::Config::pause_work).
     pub max_pause_work: u64,
+    /// The work of all pauses, in the same unit.
+    pub total_pause_work: u64,
     /// The sum of all pauses.
     pub total_pause_ns: u64,
     /// The median pause for the nursery, rounded up by at most a quarter.

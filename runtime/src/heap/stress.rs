@@ -61,8 +61,7 @@ impl Heap<'_> {
             if moves_all {
                 self.old.retire_current();
             }
-            let all = Choice { least_free: 0, empties_blocks: false, quota: usize::MAX };
-            if self.begin_cycle(moves_all.then_some(all)) {
+            if self.begin_cycle(moves_all.then_some(Choice::ALL)) {
                 self.wander(stack);
             }
         }

@@ -211,8 +211,11 @@ impl Heap<'_> {
         {
             // SAFETY: the heap is borrowed.
             for &slot in unsafe { Referrers::of(candidate) }.flatten() {
-                let slot =
-                    if let Place::Word(word) = slot.place() { Slot::word(word) } else { slot };
+                let slot = if let Place::Word(word) = slot.place(&self.old.directory) {
+                    Slot::word(word)
+                } else {
+                    slot
+                };
                 records.slots.insert((slot, candidate.base()), ())?;
             }
         }

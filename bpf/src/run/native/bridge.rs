@@ -75,12 +75,9 @@ impl<'a> Upcalls<'a> {
     }
 }
 
-/// `gc_room`. A collection that it asks for takes fuel as a copy of the heap would.
+/// `gc_room`. The collector's work for it takes fuel as a copy of as many bytes would.
 fn room(instance: &mut NativeInstance<'_>, wanted: u64) -> u64 {
-    let (before, room, after) =
-        (instance.stats().collections, instance.room(wanted), instance.stats().collections);
-    if before != after {
-        instance.spend(instance.stats().object_bytes / BYTES_PER_FUEL);
-    }
+    let (before, room) = (instance.stats().total_pause_work, instance.room(wanted));
+    instance.spend((instance.stats().total_pause_work - before) / BYTES_PER_FUEL);
     room
 }

@@ -150,3 +150,74 @@ fn grey_objects_that_do_not_fit_on_the_stack_are_scanned_once() {
     let leaf = |parent, index| *word(follow(follow(fixture.object(parent), index), 1), 0);
     assert!(parents.iter().all(|&it| (1..=1000).all(|index| leaf(it, index) == index)));
 }
+
+/// Has cycles follow each other with no full collection between them, so that each meets the holes of
+/// the last, and moves some of the chunks. Gives how many found holes to copy into.
+fn churn_in_cycles(fixture: &mut Fixture<'_>, seed: u64, steps: usize) -> Result<usize, Trap> {
+    let mut with_holes = 0;
+    churn_with(fixture, seed, steps, &mut |fixture, rng| {
+        let heap = &mut fixture.heap;
+        if heap.cycle.phase == Phase::Idle {
+            let (is_by_block, least_free) = (rng.bool(), rng.usize(..chunks::CHUNK / 8));
+            heap.begin_cycle(Some(pacer::Choice { is_by_block, least_free, quota: usize::MAX }));
+        }
+        for _ in 0..rng.u8(..120) {
+            let phase = fixture.heap.cycle.phase;
+            fixture.step();
+            if phase == Phase::ClearWeak && fixture.heap.cycle.phase == Phase::Evacuate {
+                let old = &fixture.heap.old;
+                with_holes += usize::from(!old.candidates.is_empty() && old.holes.count != 0);
+            }
+            if phase != fixture.heap.cycle.phase {
+                assert!(matches!(fixture.verify(), Ok(()) | Err(Trap::OutOfMemory)));
+            }
+        }
+    })?;
+    Ok(with_holes)
+}
+
+#[test]
+fn objects_move_into_the_holes_of_the_chunks_that_stay() {
+    let run = |seed| {
+        let mut fixture = Fixture::new(&System, Config::new(64 << 20)).unwrap();
+        churn_in_cycles(&mut fixture, seed, 2000).unwrap()
+    };
+    let with_holes: usize = (0..4).map(run).sum();
+    assert!(with_holes > 10, "{with_holes} cycles");
+}
+
+#[test]
+fn the_limit_may_be_met_at_any_point_of_a_cycle() {
+    let mut refused = 0;
+    for limit in (400 << 10..1600 << 10).step_by(60_000) {
+        let memory = Budget::unlimited(System);
+        let mut fixture = Fixture::new(&memory, Config::new(limit)).unwrap();
+        let outcome = churn_in_cycles(&mut fixture, limit as u64, 600);
+        assert!(matches!(outcome, Ok(_) | Err(Trap::OutOfMemory)), "{outcome:?} under {limit}");
+        refused += usize::from(outcome.is_err());
+        fixture.verify().unwrap();
+        drop(fixture);
+        assert_eq!(memory.live(), 0);
+    }
+    assert!((1..18).contains(&refused), "{refused} runs did not fit");
+}
+
+#[test]
+fn a_refusal_finishes_the_cycle_before_it_resorts_to_compacting() {
+    for size in [4000, 400_000] {
+        let mut fixture = Fixture::new(&System, Config::new(2 << 20)).unwrap();
+        let dead = Vec::from_iter((0..300).map(|_| fixture.hold(4000, 1).unwrap()));
+        let kept = fixture.hold(8, 1).unwrap();
+        fixture.collect();
+        dead.into_iter().for_each(|handle| fixture.heap.release(handle));
+        let (place, before) = (fixture.object(kept), fixture.heap.stats());
+        assert!(fixture.heap.begin_cycle(None));
+        // The cycle is behind, and the heap can get no more memory.
+        fixture.heap.pacer.rest();
+        fixture.heap.source.limit = fixture.heap.source.held;
+        fixture.allocate(size, 1).unwrap();
+        let after = fixture.heap.stats();
+        assert_eq!((after.cycles, fixture.object(kept)), (before.cycles + 1, place));
+        assert_eq!(after.full_collections, before.full_collections + 1);
+    }
+}

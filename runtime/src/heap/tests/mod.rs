@@ -90,8 +90,7 @@ impl<'a> Fixture<'a> {
     fn cycle_until(&mut self, phase: Phase) {
         self.collect();
         self.heap.old.retire_current();
-        let all = pacer::Choice { least_free: 0, empties_blocks: false, quota: usize::MAX };
-        assert!(self.heap.begin_cycle(Some(all)));
+        assert!(self.heap.begin_cycle(Some(pacer::Choice::ALL)));
         self.step_until(|heap| heap.cycle.phase == phase);
     }
 
@@ -175,6 +174,16 @@ fn compare(roots: impl Iterator<Item = NonNull<u8>>, graph: &Graph) -> usize {
 
 /// Builds and drops a random graph, in which one object is a root outside the heap.
 fn churn(fixture: &mut Fixture<'_>, seed: u64, steps: usize) -> Result<(), Trap> {
+    churn_with(fixture, seed, steps, &mut |_, _| {})
+}
+
+/// The same, and calls `between` after each new object.
+fn churn_with(
+    fixture: &mut Fixture<'_>,
+    seed: u64,
+    steps: usize,
+    between: &mut dyn FnMut(&mut Fixture<'_>, &mut Rng),
+) -> Result<(), Trap> {
     let (mut rng, mut graph, mut held) = (Rng::with_seed(seed), Graph::new(), Vec::new());
     let header = Header::outside(32, 2, &LAYOUTS[2]);
     let header = if seed.is_multiple_of(2) { header.remembered() } else { header };
@@ -211,6 +220,7 @@ fn churn(fixture: &mut Fixture<'_>, seed: u64, steps: usize) -> Result<(), Trap>
         while held.len() > kept {
             fixture.heap.release(held.swap_remove(rng.usize(..held.len())));
         }
+        between(fixture, &mut rng);
         if number % 250 == 1 {
             fixture.verify()?;
             compare(held.iter().map(|&it| fixture.object(it)).chain([global]), &graph);

@@ -127,34 +127,93 @@ fn idle_time_gives_back_what_scattered_survivors_would_hold() {
     assert_eq!(fixture.heap.stats().pauses, stats.pauses, "nothing has changed, so it rests");
 }
 
-/// The most that a heap holds, over its live data. Each round replaces nine tenths of that, at random,
-/// with objects of the next size.
-fn peak_over_live(sizes: &[usize]) -> f64 {
-    const LIVE: usize = 16 << 20;
-    let mut fixture = Fixture::new(&System, Config::new(256 << 20)).unwrap();
-    let (mut rng, mut older, mut live, mut peak) = (Rng::with_seed(3), Vec::new(), 0, 0);
-    for &size in sizes {
+/// Keeps `live` bytes in a heap with this `limit`, and gives the most that it has held. Each round
+/// replaces nine tenths of those bytes, at random, with objects of the next size. No pause is to be full.
+fn peak_of_rounds(live: usize, limit: usize, sizes: impl Iterator<Item = usize>) -> usize {
+    let mut fixture = Fixture::new(&System, Config::new(limit)).unwrap();
+    let (mut rng, mut older, mut bytes, mut peak) = (Rng::with_seed(3), Vec::new(), 0, 0);
+    for size in sizes {
         let mut newer = Vec::new();
-        while newer.len() * size < LIVE * 9 / 10 {
-            newer.push((fixture.hold(size as u64 - 16, 1).unwrap(), size));
-            live += size;
-            while live > LIVE {
-                let (handle, size) = older.swap_remove(rng.usize(..older.len()));
+        while newer.len() * size < live * 9 / 10 {
+            let handle = fixture.hold(size as u64 - 16, 1).unwrap();
+            *word(fixture.object(handle), 0) = size;
+            newer.push(handle);
+            bytes += size;
+            while bytes > live {
+                let handle = older.swap_remove(rng.usize(..older.len()));
+                bytes -= *word(fixture.object(handle), 0);
                 fixture.heap.release(handle);
-                live -= size;
             }
             peak = peak.max(fixture.heap.source.held);
         }
         older.append(&mut newer);
     }
+    assert_eq!(older.iter().map(|&it| *word(fixture.object(it), 0)).sum::<usize>(), bytes);
+    fixture.verify().unwrap();
     assert_eq!(fixture.heap.stats().full_collections, 0);
-    // That much is the nursery's.
-    (peak - Config::DEFAULT_PAUSE_WORK) as f64 / LIVE as f64
+    peak
 }
 
 #[test]
 fn a_heap_whose_objects_change_size_stays_near_its_live_data() {
-    let (small, mixed) =
-        (peak_over_live(&[200, 3000, 400, 7000]), peak_over_live(&[400, 20_000, 400]));
-    assert!(small < 1.5 && mixed < 1.8, "{small} and {mixed}");
+    let (live, nursery) = (16 << 20, Config::DEFAULT_PAUSE_WORK);
+    let sizes = [400, 3000, 600, 20_000, 1000, 7000, 500, 60_000].into_iter().cycle().take(100);
+    let peak = peak_of_rounds(live, 256 << 20, sizes);
+    assert!(peak <= live * 3 / 2 + nursery, "{peak} bytes");
+}
+
+#[test]
+fn cycles_keep_up_in_a_heap_that_is_nearly_full() {
+    let limit = 8 << 20;
+    peak_of_rounds(limit / 100 * 85, limit, [400; 3].into_iter());
+    peak_of_rounds(limit / 100 * 75, limit, [200, 3000, 400, 20_000].into_iter());
+}
+
+#[test]
+fn a_large_request_pays_for_a_late_cycle_by_its_size_and_not_by_that_of_the_heap() {
+    let mut fixture = Fixture::new(&System, Config::new(256 << 20)).unwrap();
+    (0..16_000).for_each(|_| _ = fixture.hold(1000, 1).unwrap());
+    let cycles = fixture.heap.stats.cycles + 3;
+    while fixture.heap.stats.cycles < cycles {
+        fixture.allocate(300_000, 1).unwrap();
+    }
+    let stats = fixture.heap.stats();
+    assert!(stats.max_pause_work < 20 * 300_000, "{stats:?}");
+}
+
+#[test]
+fn asking_for_room_makes_only_short_pauses_and_finds_it_in_the_end() {
+    // SAFETY: the thread is in no call.
+    let room = |it: &mut Fixture<'_>, wanted| unsafe { it.heap.room(&it.thread, wanted) };
+    for is_reported in [true, false] {
+        let config = Config { pause_work: BOUND, reports_overwrites: true, ..Config::new(4 << 20) };
+        let (mut fixture, mut held) = (Fixture::new(&System, config).unwrap(), Vec::new());
+        while room(&mut fixture, 2000) >= 2000 {
+            let object = fixture.allocate(1000, 1).unwrap();
+            // SAFETY: the object is new.
+            let handle = unsafe {
+                let heap = &mut fixture.heap;
+                if is_reported { heap.handle(object) } else { heap.transient_handle(object) }
+            };
+            held.push(handle.unwrap());
+        }
+        assert!(held.len() > 3000, "{} objects", held.len());
+
+        // While nothing dies, most questions cost nothing.
+        let pauses = fixture.heap.stats.pauses;
+        assert!((0..10_000).all(|_| room(&mut fixture, 8000) < 8000));
+        assert!(fixture.heap.stats.pauses < pauses + 1500, "{:?}", fixture.heap.stats());
+
+        held.drain(1000..).for_each(|handle| fixture.heap.release(handle));
+        let calls = (0..5000).take_while(|_| room(&mut fixture, 8000) < 8000).count();
+        assert!(calls < if is_reported { 300 } else { 5000 }, "{calls} calls");
+        let stats = fixture.heap.stats();
+        assert!(
+            stats.full_collections == 0 && stats.max_pause_work < 2 * BOUND as u64,
+            "{stats:?}"
+        );
+
+        held.into_iter().for_each(|handle| fixture.heap.release(handle));
+        assert!(room(&mut fixture, usize::MAX) > 3 << 20);
+    }
 }
