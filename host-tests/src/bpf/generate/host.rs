@@ -103,3 +103,25 @@ pub fn packet_header(w: &mut Writer) {
     }
     emit!(w, "{done}:");
 }
+
+/// Stores a pointer through one that leads to the heap on some runs, and to bytes that may be lent on others.
+/// Those must get the bits that the program sees, and never a real address.
+pub fn stored_address(w: &mut Writer) {
+    let ((stored, _), bytes) = (any_pointer(w), w.need(Kind::Pointer(BYTES)));
+    w.scope(|w| {
+        let bytes = if w.one_in(2) {
+            bytes
+        } else {
+            emit!(w, "mov r1, {}; call host_lend", w.random.u32(..2));
+            w.declare_hidden(0)
+        };
+        let done = w.label();
+        emit!(w, "mov r1, 8; mov r2, 1; call gc_calloc; mov r3, r0");
+        w.number(0);
+        w.read(bytes, 1);
+        w.read(stored, 2);
+        emit!(w, "and r0, 1; jeq r0, 0, +1; mov r3, r1; stxdw [r3], r2; jeq r0, 0, {done}");
+        emit!(w, "ldxdw r0, [r1]; stdw [r1], 0; mul r0, 1; mul r2, 1; sub r0, r2; {done}:");
+        w.observe(0);
+    });
+}

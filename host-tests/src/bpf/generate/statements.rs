@@ -37,6 +37,7 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (1, host::object),
     (1, host::bytes),
     (1, host::sum_of_pointers),
+    (1, host::stored_address),
     (3, host::reread_context),
     (4, host::packet_header),
     (3, boundary::context_field),
