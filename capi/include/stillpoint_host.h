@@ -439,6 +439,24 @@ typedef struct SpMapDefinition {
     uint32_t flags;
 } SpMapDefinition;
 
+// The bytes that a global starts with.
+typedef struct SpSetting {
+    // Its name.
+    const char *name;
+    // The bytes, in memory order.
+    const void *bytes;
+    // Their number, which must be its size.
+    size_t len;
+} SpSetting;
+
+// The size of a map.
+typedef struct SpMapSize {
+    // Its name, or `*` for every map that states no size.
+    const char *name;
+    // The most entries that it holds.
+    uint32_t max_entries;
+} SpMapSize;
+
 // What to load. None of it is needed once `sp_load` has returned.
 typedef struct SpSource {
     // The input.
@@ -482,6 +500,19 @@ typedef struct SpSource {
     bool (*on_poll)(void *context);
     // The default is 1,000,000.
     uint64_t poll_interval;
+    // NULL, or the host's types for CO-RE: raw BTF, or an ELF file that has it. Linux's packet contexts are
+    // built in. This and the rest need the feature `linux`.
+    const void *btf;
+    // Its length.
+    size_t btf_len;
+    // The globals, `const volatile` settings and `__kconfig` externs that the host sets.
+    const struct SpSetting *settings;
+    // How many there are.
+    size_t setting_count;
+    // The maps to which it gives a size.
+    const struct SpMapSize *map_sizes;
+    // How many there are.
+    size_t map_size_count;
 } SpSource;
 
 // How to compile. The default is the optimising tier with every check, each masked.
@@ -618,6 +649,14 @@ typedef struct SpLocation {
     // The text of that line.
     struct SpText source;
 } SpLocation;
+
+// One global variable of a program.
+typedef struct SpGlobalInfo {
+    // Its name.
+    struct SpText name;
+    // Its bytes.
+    size_t size;
+} SpGlobalInfo;
 
 #ifdef __cplusplus
 extern "C" {
@@ -931,6 +970,27 @@ void sp_cancel(const struct SpInstance *instance);
 
 // Withdraws a request to cancel that came too late for the last run.
 void sp_clear_cancel(const struct SpInstance *instance);
+
+// Calls `visitor` with `context` for each reason for which `sp_load` would refuse to link the source, where
+// that names only the first. A source that cannot be read at all is this function's own failure.
+enum SpStatus sp_list_refusals(const struct SpAllocator *allocator,
+                               const struct SpSource *source,
+                               void (*visitor)(void *context, const struct SpError *refusal),
+                               void *context,
+                               struct SpError *error);
+
+// Describes the global that has this index, in the order of their names, and tells whether there is one.
+bool sp_program_global(const struct SpProgram *program,
+                       size_t index,
+                       struct SpGlobalInfo *info);
+
+// Copies the global `name` to the `len` bytes at `bytes`, which must be its size. A pointer reads as a number
+// that means nothing to the host.
+enum SpStatus sp_read_global(const struct SpInstance *instance,
+                             const char *name,
+                             void *bytes,
+                             size_t len,
+                             struct SpError *error);
 
 // Makes an empty map, and stores it in `*map`, or NULL on failure. The allocator is copied. Of the limits,
 // which may be NULL, `maps_bytes`, `cpus`, `secret` and `reserved` apply.

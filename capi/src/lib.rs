@@ -36,6 +36,7 @@ pub mod platform;
 pub mod pool;
 pub mod program;
 pub mod run;
+pub mod settings;
 pub mod shared_map;
 pub mod source;
 pub mod status;

@@ -2,7 +2,7 @@
 
 use core::ffi::{c_char, c_void};
 
-use stillpoint_bpf::{FaultKind, Helpers, Image, MapType};
+use stillpoint_bpf::{ContextLayout as Layout, FaultKind, Helpers, Image, MapType};
 use stillpoint_mem::{Memory, Vec};
 
 use crate::context::ContextLayout;
@@ -11,6 +11,7 @@ use crate::map::MapDefinition;
 use crate::memory::Allocator;
 use crate::platform::{HelperContext, Platform};
 use crate::program::Linked;
+use crate::settings::{MapSize, Setting};
 use crate::status::{Error, Failure, Status, report};
 use crate::{Text, array, text};
 
@@ -70,6 +71,19 @@ pub struct Source {
     pub on_poll: Option<unsafe extern "C" fn(context: *mut c_void) -> bool>,
     /// The default is 1,000,000.
     pub poll_interval: u64,
+    /// NULL, or the host's types for CO-RE: raw BTF, or an ELF file that has it. Linux's packet contexts are
+    /// built in. This and the rest need the feature `linux`.
+    pub btf: *const c_void,
+    /// Its length.
+    pub btf_len: usize,
+    /// The globals, `const volatile` settings and `__kconfig` externs that the host sets.
+    pub settings: *const Setting,
+    /// How many there are.
+    pub setting_count: usize,
+    /// The maps to which it gives a size.
+    pub map_sizes: *const MapSize,
+    /// How many there are.
+    pub map_size_count: usize,
 }
 
 /// How an `lddw` names a map. The map's name is then `fd:`, `index:` or `variable:`, and the number.
@@ -137,13 +151,17 @@ impl Source {
         }?)
     }
 
-    fn configure(&self, image: &mut Image) {
+    /// Makes all the changes to an image that come before linking.
+    #[inline(never)]
+    unsafe fn configure(&self, image: &mut Image) -> Result<(), Failure> {
         if self.xdp {
             image.treat_as_xdp();
         }
         if self.shared_globals {
             image.share_globals();
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.apply_settings(image) }
     }
 
     unsafe fn describe(
@@ -188,26 +206,43 @@ impl Source {
         })?)
     }
 
-    #[inline(never)]
-    pub(crate) unsafe fn link(&self, allocator: &'static Allocator) -> Result<Linked, Failure> {
-        let (mut helpers, mut names) = (Helpers::new(allocator), Vec::new(Memory::new(allocator)));
+    /// What `link` makes of the image, the helpers, and the entries with their contexts.
+    #[inline(always)]
+    pub(crate) unsafe fn prepare<T>(
+        &self,
+        allocator: &'static Allocator,
+        link: impl FnOnce(
+            &Image,
+            &Helpers<'static, HelperContext>,
+            &[(&str, Option<Layout>)],
+        ) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        if !self.contexts.is_null() && self.entry_count == 0 {
+            return Err(Failure::Invalid("name the entries that the contexts are for"));
+        }
+        let (mut helpers, mut entries) =
+            (Helpers::new(allocator), Vec::new(Memory::new(allocator)));
         // SAFETY: the caller's promise.
         unsafe {
             let mut image = self.read(allocator)?;
-            self.configure(&mut image);
+            self.configure(&mut image)?;
             self.offer(&mut helpers)?;
-            for &name in array(self.entries, self.entry_count) {
-                names.push(text(name)?)?;
+            for (index, &name) in array(self.entries, self.entry_count).iter().enumerate() {
+                let layout =
+                    (!self.contexts.is_null()).then(|| (*self.contexts.add(index)).translate());
+                entries.push((text(name)?, layout))?;
             }
-            if self.contexts.is_null() {
-                return Ok(Linked::with_entries(&image, &helpers, &names)?);
-            } else if names.is_empty() {
-                return Err(Failure::Invalid("name the entries that the contexts are for"));
-            }
-            let mut entries = Vec::new(Memory::new(allocator));
-            let layouts = array(self.contexts, names.len()).iter().map(|it| it.translate());
-            entries.extend(names.iter().copied().zip(layouts))?;
-            Ok(Linked::with_contexts(&image, &helpers, &entries)?)
+            link(&image, &helpers, &entries)
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) unsafe fn link(&self, allocator: &'static Allocator) -> Result<Linked, Failure> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.prepare(allocator, |image, helpers, entries| {
+                Ok(Linked::with_contexts(image, helpers, entries)?)
+            })
         }
     }
 }
@@ -224,9 +259,10 @@ pub unsafe extern "C" fn sp_list_functions(
 ) -> Status {
     // SAFETY: the pointers are as the header says.
     unsafe {
-        let outcome = source.read(allocator).map(|mut image| {
-            source.configure(&mut image);
+        let outcome = source.read(allocator).and_then(|mut image| {
+            source.configure(&mut image)?;
             image.functions().for_each(|(name, kind)| visitor(context, name.into(), kind.into()));
+            Ok(())
         });
         report(outcome, error)
     }

@@ -226,6 +226,40 @@ static void survives_each_failed_allocation(const SpCompileOptions *options)
     failing = SIZE_MAX;
 }
 
+static void count_refusal(void *count, const SpError *refusal)
+{
+    *(int *)count += strstr(refusal->message, "`fill`") || strstr(refusal->message, "`cons`");
+}
+
+static void sets_and_reads_globals(const SpCompileOptions *options)
+{
+    const SpSource usual = source;
+    SpProgram *program;
+    SpGlobalInfo global;
+    SpMapInfo map;
+    uint64_t counted;
+    int refusals = 0;
+
+    source.entries = (const char *[]){ "count_by_step" };
+    source.entry_count = source.setting_count = source.map_size_count = 1;
+    source.settings = &(SpSetting){ "step", &(uint32_t){ 3 }, 4 };
+    source.map_sizes = &(SpMapSize){ "table", 9 };
+    assert(!start(options) && !run(0, 0) && !sp_read_global(instance, "counted", &counted, 8, NULL));
+    assert(counted == 3 * 16 && sp_read_global(instance, "counted", &counted, 4, NULL) == SP_STATUS_REFUSED);
+    sp_instance_free(instance);
+    assert(!load(&source, NULL, &program) && sp_program_map(program, 0, &map) && map.definition.max_entries == 9);
+    assert(sp_program_global(program, 0, &global) && !memcmp(global.name.start, "counted", 7) && global.size == 8);
+    sp_program_free(program);
+    source.btf = "none";
+    source.btf_len = 4;
+    assert(start(options) == SP_STATUS_REFUSED);
+
+    source = usual;
+    source.helper_count = 0;
+    assert(!sp_list_refusals(&allocator, &source, count_refusal, &refusals, NULL) && refusals == 2);
+    source = usual;
+}
+
 static void tells_what_is_wrong(void)
 {
     static char buffer[1 << 20];
@@ -278,6 +312,7 @@ int main(int argc, char **argv)
         is_cancelled_from_a_signal();
         sp_instance_free(instance);
         keeps_to_its_limits(engines[i]);
+        sets_and_reads_globals(engines[i]);
         survives_each_failed_allocation(engines[i]);
     }
     tells_what_is_wrong();

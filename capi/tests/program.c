@@ -58,3 +58,16 @@ u64 digits(u8 *mem, u64 len)
         sum = 10 * sum + node->number;
     return sum;
 }
+
+const volatile u32 step = 1;
+u64 counted;
+
+struct xdp_md___queue {
+    u32 rx_queue_index;
+} __attribute__((preserve_access_index));
+
+/* The host chooses the step, and CO-RE the offset. */
+u64 count_by_step(u8 *mem, u64 len)
+{
+    return counted += step * __builtin_preserve_field_info(((struct xdp_md___queue *)0)->rx_queue_index, 0);
+}

@@ -62,17 +62,18 @@ impl<'a, C: 'a> Program<'a, C> {
         Self::link(image, helpers, &mut entries.iter().map(|&name| (name, None)))
     }
 
-    /// The same, where the host says what each entry is called with, whatever its section. The first
+    /// The same, where the host says what each entry is called with, whatever its section, unless it gives
+    /// `None`. The first
     /// function of bytecode or assembly is named `entry`.
     pub fn with_contexts(
         image: &Image,
         helpers: &Helpers<'a, C>,
-        entries: &[(&str, ContextLayout)],
+        entries: &[(&str, impl Into<Option<ContextLayout>> + Copy)],
     ) -> Result<Self, Error> {
         Self::link(
             image,
             helpers,
-            &mut entries.iter().map(|&(name, context)| (name, Some(context))),
+            &mut entries.iter().map(|&(name, context)| (name, context.into())),
         )
     }
 
