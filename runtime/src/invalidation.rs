@@ -54,6 +54,12 @@ impl Frame<'_> {
         // SAFETY: the slot is in the callee's frame, which lasts as long as this one is stopped.
         unsafe { self.return_slot.read() == stub() }
     }
+
+    /// Whether the frame's deopt state was only right on the way into its call, as that of a side exit is.
+    /// Such a frame cannot be invalidated, and one that is leaving by a side exit need not be.
+    pub fn is_live_in(&self) -> bool {
+        self.map().is_live_in()
+    }
 }
 
 impl Stack<'_> {
@@ -61,8 +67,8 @@ impl Stack<'_> {
     /// back to one, [`Host::deoptimize`](crate::Host::deoptimize) takes its place. Until then the frame
     /// is walked as before, so its tables must stay.
     ///
-    /// That needs a frame which is stopped at deopt state, in a module whose strategy has
-    /// `invalidation`. Any other is left as it is, and the result is then false.
+    /// That needs a frame which is stopped at deopt state that is not [`live_in`](Frame::is_live_in), in a
+    /// module whose strategy has `invalidation`. Any other is left as it is, and the result is then false.
     ///
     /// # Safety
     /// The host of each such frame's call gives, from `deoptimize`, results that fit its function.
@@ -70,7 +76,8 @@ impl Stack<'_> {
     pub unsafe fn invalidate(&mut self, mut is_stale: impl FnMut(&Frame<'_>) -> bool) -> bool {
         let mut are_all_done = true;
         for frame in self.frames().filter(|frame| is_stale(frame)) {
-            if !frame.code.maps.allows_invalidation() || frame.deopt().next().is_none() {
+            let has_state = frame.deopt().next().is_some() && !frame.is_live_in();
+            if !(frame.code.maps.allows_invalidation() && has_state) {
                 are_all_done = false;
                 continue;
             }

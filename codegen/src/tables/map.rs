@@ -96,6 +96,8 @@ pub(super) enum MapSection {
 }
 
 pub(super) const SECTIONS: usize = MapSection::Moment as usize + 1;
+/// Beside the bits of the sections: the deopt state is only right on the way into the call.
+pub(super) const LIVE_IN: u8 = 1 << SECTIONS;
 
 /// The head byte holds the callee-saved roots in its low 4 bits, then the words that the bitmap
 /// skips in 3, then this flag.
@@ -225,6 +227,12 @@ impl<'t> StackMap<'t> {
         self.section(MapSection::Deopt).records(read_deopt_frame)
     }
 
+    /// Whether some of the deopt state is [`live_in`](crate::ir::CallOptions::live_in). Only a table that
+    /// [allows invalidation](super::StackMaps::allows_invalidation) says so.
+    pub fn is_live_in(&self) -> bool {
+        self.sections.0.first().is_some_and(|present| present & LIVE_IN != 0)
+    }
+
     /// The roots of its moment are left to a check of the windows, which reads each once.
     pub(super) fn is_well_formed(&self) -> bool {
         let holds_reference = |location| match location {
@@ -247,7 +255,7 @@ impl<'t> StackMap<'t> {
 
 fn read_sections<'t>(cursor: &mut Unpacker<'t>) -> Option<Unpacker<'t>> {
     let start = cursor.0;
-    let present = cursor.byte().filter(|present| present >> SECTIONS == 0)?;
+    let present = cursor.byte()? & !LIVE_IN;
     (0..present.count_ones()).try_for_each(|_| cursor.section().map(drop))?;
     start.get(..start.len() - cursor.0.len()).map(Unpacker)
 }
@@ -296,6 +304,6 @@ impl fmt::Display for StackMap<'_> {
             write!(f, "; deopt {}:", frame.id)?;
             frame.values().try_for_each(|value| write!(f, " {}:{}", value.location, value.size))?;
         }
-        Ok(())
+        f.write_str(if self.is_live_in() { " live_in" } else { "" })
     }
 }

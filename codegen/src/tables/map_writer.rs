@@ -6,7 +6,7 @@
 
 use stillpoint_mem::{Fallible, HashIndex, Memory, Vec, hash_of, sort};
 
-use super::map::{self, HAS_SECTIONS, MapSection, NO_BITMAP, SECTIONS, SKIP_SHIFT};
+use super::map::{self, HAS_SECTIONS, LIVE_IN, MapSection, NO_BITMAP, SECTIONS, SKIP_SHIFT};
 use super::packing::Packer;
 use super::safepoints::IndexRow;
 use super::{DeoptValue, Location, RootRange, Timeline};
@@ -50,6 +50,7 @@ struct OpenMap<'a> {
     constants: SortedSet<'a>,
     moment: Option<u32>,
     deopt_id: Option<u64>,
+    is_live_in: bool,
     deopt_values: Packer<'a>,
     sections: [Packer<'a>; SECTIONS],
 }
@@ -121,6 +122,7 @@ impl<'a> StackMapWriter<'a> {
             constants: set(),
             moment: None,
             deopt_id: None,
+            is_live_in: false,
             deopt_values: Packer::new(memory),
             sections: core::array::from_fn(|_| Packer::new(memory)),
         };
@@ -181,6 +183,12 @@ impl<'a> StackMapWriter<'a> {
         self.open.close_deopt_frame()?;
         self.open.deopt_id = Some(id);
         Ok(())
+    }
+
+    /// Says that the last deopt frame is only right on the way into the call, so that no runtime
+    /// invalidates a frame there.
+    pub fn mark_live_in(&mut self) {
+        self.open.is_live_in = self.allows_invalidation;
     }
 
     /// Adds a value to the last deopt frame. A reference must be given to `root` as well.
@@ -256,7 +264,8 @@ impl OpenMap<'_> {
             out.unsigned(slots >> skip)?;
         }
         if present != 0 {
-            out.0.push(present)?;
+            out.0
+                .push(present | if core::mem::take(&mut self.is_live_in) { LIVE_IN } else { 0 })?;
             for section in self.sections.iter_mut().filter(|section| !section.0.is_empty()) {
                 out.section(&section.0)?;
                 section.0.clear();

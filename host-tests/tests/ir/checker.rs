@@ -48,6 +48,9 @@ fn planted(object: &Object<'_>, offset: u32, fault: Fault) -> Fallible<Vec<u8>> 
             writer.deopt_frame(frame.id())?;
             frame.values().try_for_each(|value| writer.deopt_value(value))?;
         }
+        if map.is_live_in() {
+            writer.mark_live_in();
+        }
         let id = writer.finish_map()?;
         writer.safepoint(safepoint.offset, id, safepoint.saved, maps.landing(safepoint.offset))?;
     }
@@ -97,7 +100,7 @@ fn removing_any_needed_root_is_caught() {
             counts.fold([0; 3], |sum, one| [0, 1, 2].map(|i| sum[i] + one[i]));
         println!("{tier:?}: {caught} of {removed} caught; the rest are not needed");
         assert!(needed > 0, "the collector never misses a root");
-        assert!(caught * 10 > removed * 7, "{tier:?}: {caught} of {removed}");
+        assert!(caught * 10 > removed * 8, "{tier:?}: {caught} of {removed}");
     }
 }
 

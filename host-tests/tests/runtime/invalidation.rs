@@ -15,7 +15,7 @@ const SOURCE: &str = "
     func @stale(n: i64, mode: i64) -> i64, f64 gc lazy never_inline {
         object = call @cell(n)
         more = add n, 1
-        switch mode, [plain, plain, caught, polled, stateless], plain
+        switch mode, [plain, plain, caught, polled, stateless, exit], plain
     plain:
         call @invalidate(context, mode) deopt 1 (object, more)
         return -1, 0.0
@@ -31,6 +31,9 @@ const SOURCE: &str = "
     stateless:
         done = call @invalidate(context, 0)
         return done, 0.0
+    exit:
+        left = call @invalidate(context, 0) deopt 1 (object, more) live_in
+        return left, 0.0
     }
     func @outer(n: i64, mode: i64) -> i64 gc lazy {
         kept = call @cell(1000000)
@@ -128,6 +131,8 @@ fn the_host_finishes_an_invalidated_frame_however_control_comes_back() {
         assert_eq!(run(3, None).0, Ok(FINISHED));
         // A frame with no state goes on by itself.
         assert_eq!(run(4, None).0, Ok(OUTER));
+        // So does one at a side exit, whose work the host would otherwise do twice.
+        assert_eq!(run(5, None).0, Ok(OUTER));
         // What the host throws is not for the frame's own edge.
         assert_eq!(run(2, Some(Trap::Thrown(8))).0, Ok(OUTER - 8));
         assert_eq!(run(0, Some(Trap::OutOfMemory)), (Err(Trap::OutOfMemory), 1));

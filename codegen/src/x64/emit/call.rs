@@ -10,7 +10,7 @@ use stillpoint_mem::{Fallible, Packed};
 use super::FunctionEmitter;
 use super::link::{ContextHook, Symbol, Transfer};
 use crate::context::Context;
-use crate::ir::{CallData, CallKind, Place, Type};
+use crate::ir::{CallData, CallKind, FrameState, Place, Type};
 use crate::tables::{DeoptValue, Location, MapId};
 use crate::x64::abi::CALLEE;
 use crate::x64::{
@@ -65,8 +65,11 @@ impl FunctionEmitter<'_, '_> {
     }
 
     /// Starts the deopt state of a source frame. The outermost comes first.
-    pub fn deopt_frame(&mut self, id: u64) {
-        self.asm.note(self.out.maps.deopt_frame(id));
+    pub fn deopt_frame(&mut self, frame: &FrameState) {
+        self.asm.note(self.out.maps.deopt_frame(frame.id));
+        if frame.live_in {
+            self.out.maps.mark_live_in();
+        }
     }
 
     /// Adds a value to the last deopt frame. A reference that is no constant must be listed as a root

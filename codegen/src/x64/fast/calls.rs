@@ -222,7 +222,7 @@ impl SinglePass<'_, '_> {
     fn describe_deopt(&mut self, frames: &[FrameState], values: &[Value], temp: Reg) {
         let mut values = values.iter();
         for frame in frames {
-            self.e.deopt_frame(frame.id);
+            self.e.deopt_frame(frame);
             for &value in values.by_ref().take(frame.values as usize) {
                 let (mut source, ty) = (self.source(value), self.f.ty(value));
                 // No map can name a function, a data object or the context.

@@ -111,7 +111,7 @@ impl MirEmitter<'_, '_, '_> {
         let (frames, values) = self.code.source.deopt(inst.origin);
         let mut deopt = values.iter().zip(&inst.rest[inst.rest.len() - values.len()..]);
         for frame in frames {
-            self.e.deopt_frame(frame.id);
+            self.e.deopt_frame(frame);
             for (&value, &operand) in deopt.by_ref().take(frame.values as usize) {
                 let source = self.source(operand.at);
                 self.e.deopt_value(source, self.code.source.ty(value));
