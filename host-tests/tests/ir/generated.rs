@@ -51,7 +51,7 @@ fn the_generator_has_every_feature_and_most_programs_run_to_their_end() {
     }
     let outcomes: Vec<_> = cases.iter().map(|case| case.expected().unwrap().outcome).collect();
     let count = |is: fn(&Outcome) -> bool| outcomes.iter().filter(|&outcome| is(outcome)).count();
-    assert!(count(|it| matches!(it, Outcome::Returned(_))) > 200);
+    assert!(count(|it| matches!(it, Outcome::Returned(_))) > 220);
     assert!(count(|it| matches!(it, Outcome::Fault(..))) > 0);
     assert!(count(|it| matches!(it, Outcome::Thrown(_))) > 0);
 }
