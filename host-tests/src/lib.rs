@@ -2,6 +2,7 @@
 
 pub mod bpf;
 pub mod choices;
+pub mod debian;
 pub mod fuzzed;
 pub mod guard;
 pub mod ir;

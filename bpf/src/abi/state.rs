@@ -162,6 +162,8 @@ pub enum HostFunction {
     /// Takes the state, an owner that is read-only, an offset and a length. Says whether those are
     /// writable fields of the context.
     IsField,
+    /// Takes the state, and gives the packet the bytes that a direct helper has just left for it, if any.
+    MovePacket,
     /// Takes an array's slot and an index, and returns the address of that value, or 0.
     Element,
     /// Takes a map's slot and the address of a key, and returns that of its value, or 0. There is one

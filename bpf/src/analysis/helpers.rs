@@ -1,7 +1,7 @@
 //! What the facts say of a helper's arguments, and whether compiled code can call it directly.
 //!
 //! A call is direct if nothing about it needs the bridge, which looks everything up as it goes: its map is
-//! a constant, its context is the entry's own, and it overwrites no pointer.
+//! a constant, its context is the entry's own, its lock is in a map's value, and it overwrites no pointer.
 
 use super::Analysis;
 use super::cells::CellSpan;
@@ -30,6 +30,8 @@ impl HelperCall<'_> {
             || self.helper.map_position().is_some_and(|at| (self.bits)(at).is_empty());
         match (length, self.map().map(|map| self.code.maps[map].1)) {
             (Length::Fixed(len), _) => Range::constant(len.into()),
+            #[cfg(feature = "linux")]
+            (Length::Lock, _) => Range::constant(4),
             (Length::InNext, _) => (self.bits)(position + 1),
             (Length::Key, Some(map)) => Range::constant(map.key_size.into()),
             (Length::Value, Some(map)) => Range::constant(map.value_size.into()),
@@ -65,6 +67,19 @@ impl Analysis<'_> {
                         self.fixed_owner(argument()),
                         Some(ObjectId::MEMORY | ObjectId::CONTEXT)
                     ) && self.constant_word(argument()) == Some(0)
+                }
+                // Only Linux's helpers are worth the code for this. A packet in the heap has two descriptors.
+                Some(Parameter::Packet) => {
+                    cfg!(feature = "linux")
+                        && self.fixed_owner(argument()) == Some(ObjectId::CONTEXT)
+                        && self.constant_word(argument()) == Some(0)
+                        && !self.objects().all[ObjectId::PACKET].in_heap
+                }
+                #[cfg(feature = "linux")]
+                Some(Parameter::Out(Length::Lock)) => {
+                    let values = self.objects().map_values();
+                    self.owners(argument())
+                        .is_some_and(|mut owners| owners.all(|it| values.contains(it)))
                 }
                 Some(Parameter::Out(len)) => {
                     self.is_plain_data(argument(), call.length(position, len))

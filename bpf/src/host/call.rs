@@ -11,7 +11,7 @@ use super::input::{RawPacket, RunningInput};
 use super::instance::AnyEngine;
 use super::{Entry, Input, Instance, Packet};
 use crate::model::limits::MAX_PACKET_BYTES;
-use crate::model::{Fault, FaultKind, LentMemory, PACKET_ADDRESS, PacketPointer};
+use crate::model::{EntryPoint, Fault, FaultKind, LentMemory, PACKET_ADDRESS, PacketPointer};
 use crate::run::engine::EntryLoans;
 
 /// What a call of one entry needs, if it is given only bytes.
@@ -88,6 +88,9 @@ impl<'a, C: 'a> Instance<'a, C> {
             true => self.call_with(entry, Input::packet(&mut Packet::new(memory, 0..len))),
             false => self.call_with(entry, Input::writable(memory)),
         };
+        if layout.needs_setting_up {
+            return result;
+        }
         let own = NonNull::from(&mut *self.own_contexts[index]).cast::<u8>();
         let end = layout.fields().find(|field| field.to == PacketPointer::End);
         // SAFETY: the instance's own context has all the fields.
@@ -103,7 +106,8 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// `input` does not suit the entry's context, that is the fault `bad input`.
     pub fn call_with(&mut self, entry: Entry, input: Input<'_>) -> Result<u64, Fault> {
         let code = &self.host.program.code;
-        let index = code.entries.get(entry.0).ok_or_else(bad_input)?.context;
+        let &EntryPoint { kind, context: index, .. } =
+            code.entries.get(entry.0).ok_or_else(bad_input)?;
         let (layout, packet) = (code.contexts[index], input.packet.as_deref().copied());
         self.shortcut = Shortcut::NONE;
         let (context, is_writable) =
@@ -119,7 +123,7 @@ impl<'a, C: 'a> Instance<'a, C> {
             NonNull::slice_from_raw_parts(context.cast(), size),
             packet.unwrap_or(RawPacket::EMPTY),
         );
-        self.host.state.input = RunningInput { layout, context, packet };
+        self.host.state.input = RunningInput { kind, layout, context, packet };
         self.host.state.input.fill_pointers();
         // SAFETY: the input has both borrowed until the call returns, and suits the layout.
         let [context, bytes] = [context, packet.bytes_from(packet.bounds.metadata)]
@@ -128,7 +132,8 @@ impl<'a, C: 'a> Instance<'a, C> {
         if let Some(packet) = input.packet {
             packet.bounds = self.host.state.input.packet.bounds;
         }
-        if self.needs_general_call {
+        self.host.release_held();
+        if self.has_plugged_maps {
             self.host.maps.end_loans();
         }
         result

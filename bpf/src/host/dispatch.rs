@@ -27,6 +27,16 @@ pub(super) struct HelperHost<'a, C> {
 }
 
 impl<C> HelperHost<'_, C> {
+    /// Lets go of the lock and the records that a call still holds.
+    #[inline]
+    pub fn release_held(&mut self) {
+        #[cfg(feature = "linux")]
+        {
+            self.state.lock.release();
+            self.maps.discard_reservations();
+        }
+    }
+
     fn map_index(&self, number: Value) -> Result<usize, FaultKind> {
         self.program.code.map_numbered(number.bits).ok_or(FaultKind::of_stray_pointer(number.bits))
     }
@@ -71,12 +81,23 @@ impl<C> HelperHost<'_, C> {
                     bits[position] =
                         self.maps.slots.as_mut_ptr().wrapping_add(map).expose_provenance() as u64;
                 }
-                Some(Parameter::Context) if !guest.is_context(argument) => {
+                Some(Parameter::Context | Parameter::Packet) if !guest.is_context(argument) => {
                     return Err(FaultKind::of_stray_pointer(argument.bits).into());
+                }
+                #[cfg(feature = "linux")]
+                Some(Parameter::Out(Length::Lock)) => {
+                    let lock = guest.bytes_mut(argument, 4)?.as_mut_ptr().expose_provenance();
+                    bits[position] = match guest.is_map_value(argument) {
+                        Some(true) => lock as u64,
+                        Some(false) => return Err(FaultKind::BadPointer.into()),
+                        None => 0,
+                    };
                 }
                 Some(kind @ (Parameter::In(length) | Parameter::Out(length))) => {
                     let len = match length {
                         Length::Fixed(len) => len.into(),
+                        #[cfg(feature = "linux")]
+                        Length::Lock => 4,
                         Length::InNext => bits[position + 1],
                         Length::Key => self.program.code.maps[map].1.key_size.into(),
                         Length::Value => self.program.code.maps[map].1.value_size.into(),
@@ -101,6 +122,7 @@ impl<C> HelperHost<'_, C> {
             frame.set_host(self);
             function(&frame, r1, r2, r3, r4, r5)
         };
+        frame.packet.take().inspect(|&bytes| guest.move_packet(bytes));
         frame.trap.take().map_or(Ok(Value::number(reply.bits)), Err)
     }
 }
@@ -117,7 +139,15 @@ impl<C> HostCalls for HelperHost<'_, C> {
             (_, Binding::Bridged(function)) => {
                 let (signal, input, round_loans) =
                     (&*self.state.canceller.signal, &mut self.state.input, &mut self.round_loans);
-                let running = Running { code, signal, input, round_loans, round: None };
+                let running = Running {
+                    code,
+                    signal,
+                    input,
+                    round_loans,
+                    round: None,
+                    #[cfg(feature = "linux")]
+                    maps: &mut self.maps,
+                };
                 let scope = Scope::new(guest, &mut self.stamp, Some(running));
                 function(&mut Call { context: &mut self.state.context, scope }, arguments)
             }

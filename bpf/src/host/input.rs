@@ -4,8 +4,8 @@ use core::marker::PhantomData;
 use core::ops::Range;
 use core::ptr::NonNull;
 
-use crate::model::ContextLayout;
 use crate::model::limits::MAX_PACKET_BYTES;
+use crate::model::{ContextLayout, EntryKind, FaultKind, LentMemory, Trap};
 
 /// Where a packet is in its buffer: `metadata <= data <= end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +47,7 @@ impl RawPacket {
     };
 
     /// Whether an entry with this context can have it.
+    #[inline]
     pub fn suits(&self, layout: &ContextLayout) -> bool {
         let PacketBounds { metadata, data, end } = self.bounds;
         (metadata <= data && data <= end && end <= self.buffer.len())
@@ -56,6 +57,7 @@ impl RawPacket {
     }
 
     /// The bytes from `start` to the end of a packet that [suits](Self::suits) its context.
+    #[inline]
     pub fn bytes_from(&self, start: usize) -> NonNull<[u8]> {
         let first = self.buffer.cast().map_addr(|it| it.saturating_add(start));
         NonNull::slice_from_raw_parts(first, self.bounds.end - start)
@@ -84,6 +86,15 @@ impl<'p> Packet<'p> {
     pub fn with_metadata(mut self, len: usize) -> Self {
         self.raw.bounds.metadata = self.raw.bounds.data.wrapping_sub(len);
         self
+    }
+
+    /// Hides some of the bytes at its start, or shows them again. Any metadata is forgotten.
+    #[cfg(feature = "linux")]
+    pub(crate) fn move_start(&mut self, distance: isize) {
+        if distance != 0 {
+            let data = self.raw.bounds.data.wrapping_add_signed(distance);
+            self.raw.bounds = PacketBounds { metadata: data, data, ..self.raw.bounds };
+        }
     }
 
     /// Where it is now.
@@ -138,6 +149,7 @@ impl<'i> Input<'i> {
 /// returns. It is only kept up for a program that has a helper which looks at it.
 #[derive(Clone, Copy)]
 pub(super) struct RunningInput {
+    pub kind: EntryKind,
     pub layout: ContextLayout,
     pub context: NonNull<[u8]>,
     pub packet: RawPacket,
@@ -149,23 +161,33 @@ unsafe impl Send for RunningInput {}
 
 impl RunningInput {
     pub const NONE: RunningInput = RunningInput {
+        kind: EntryKind::Described,
         layout: ContextLayout::RECORD,
         context: RawPacket::EMPTY.buffer,
         packet: RawPacket::EMPTY,
     };
 
     /// Makes the context's fields point at the packet as it is now.
+    #[inline]
     pub fn fill_pointers(&self) {
         let PacketBounds { metadata, data, end } = self.packet.bounds;
         self.layout.fill(data - metadata, end - metadata, |offset, bytes| {
             #[allow(unsafe_code)]
             // SAFETY: a context with pointers is writable, and has all its fields.
             unsafe {
-                self.context
-                    .cast::<u8>()
-                    .add(offset)
-                    .copy_from(NonNull::from(bytes).cast(), bytes.len());
+                self.context.byte_add(offset).cast().write(bytes);
             }
         });
+    }
+
+    /// Moves the ends of the packet, and gives what the engine has to lend in its place.
+    pub fn resize(&mut self, bounds: PacketBounds) -> Result<LentMemory, Trap> {
+        let is_possible =
+            self.layout.has_packet() && RawPacket { bounds, ..self.packet }.suits(&self.layout);
+        self.packet.bounds = is_possible.then_some(bounds).ok_or(FaultKind::OutOfBounds)?;
+        self.fill_pointers();
+        #[allow(unsafe_code)]
+        // SAFETY: these bytes are in the buffer, which the call has borrowed. The layout says what is written.
+        Ok(unsafe { LentMemory::new(self.packet.bytes_from(bounds.metadata), true) })
     }
 }

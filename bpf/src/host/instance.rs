@@ -12,9 +12,7 @@ use super::meter::Meter;
 use super::scope::Stamp;
 use super::{Canceller, Entry, MapBinder, Program, Scope};
 use crate::maps::{Bind, Map, MapSlot, MapView, Maps, SharedMap};
-use crate::model::{
-    Bytecode, ContextLayout, Error, ErrorKind, HeapStats, Limits, Parameter, Signal,
-};
+use crate::model::{Bytecode, EntryKind, Error, ErrorKind, HeapStats, Limits, Parameter, Signal};
 use crate::run::engine::Engine;
 use crate::run::interp::InterpEngine;
 #[cfg(feature = "fast")]
@@ -41,8 +39,10 @@ pub struct Instance<'a, C = ()> {
     /// One for each of the code's contexts. It is empty unless that points into a packet.
     pub(super) own_contexts: Vec<'a, Vec<'a, u8>>,
     pub(super) shortcut: Shortcut,
-    /// Whether a helper looks at the input, or a map of the host's has to hear that a call has ended.
+    /// Whether a helper looks at the input, or anything has to be done when a call has ended.
     pub(super) needs_general_call: bool,
+    /// Those have to hear of it.
+    pub(super) has_plugged_maps: bool,
 }
 
 /// It is no trait object, so that a call can be inlined into the host.
@@ -95,7 +95,13 @@ impl<'a, C: 'a> Instance<'a, C> {
         limits: &Limits,
         mut bind: impl FnMut(&mut MapBinder<'_, 'a>) -> Result<(), Error>,
     ) -> Result<Self, Error> {
-        Self::make(program, context, limits, &mut |name, slot| bind(&mut MapBinder { name, slot }))
+        Self::make(program, context, limits, &mut |name, slot| {
+            slot.is_hosts = program
+                .hosts_types
+                .checked_shr(slot.definition.kind.0)
+                .is_some_and(|it| it & 1 != 0);
+            bind(&mut MapBinder { name, slot })
+        })
     }
 
     fn make(
@@ -121,11 +127,19 @@ impl<'a, C: 'a> Instance<'a, C> {
         };
         let mut own_contexts = Vec::new(memory);
         for layout in &code.contexts {
-            let size = layout.size.filter(|_| layout.has_packet()).unwrap_or(0);
+            let size = layout
+                .size
+                .filter(|_| layout.has_packet() && !layout.needs_setting_up)
+                .unwrap_or(0);
             own_contexts.push(Vec::filled(size as usize, 0, memory)?)?;
         }
-        let needs_general_call = maps.slots.iter().any(MapSlot::is_plugged)
+        let has_plugged_maps = maps.slots.iter().any(MapSlot::is_plugged);
+        let needs_general_call = has_plugged_maps
             || [Parameter::Context, Parameter::Packet].into_iter().any(|it| code.may_pass(it));
+        #[cfg(feature = "linux")]
+        let needs_general_call = needs_general_call
+            || maps.may_reserve()
+            || code.may_pass(Parameter::Out(crate::model::Length::Lock));
         let host = HelperHost {
             program: program.clone(),
             state: HelperState {
@@ -133,14 +147,22 @@ impl<'a, C: 'a> Instance<'a, C> {
                 canceller: Canceller { signal, interrupt },
                 input: RunningInput::NONE,
                 bindings: program.bindings.clone(),
+                #[cfg(feature = "linux")]
+                lock: Default::default(),
             },
             maps,
             stamp: Stamp::for_new_instance(),
             meter: Meter::new(None, program.on_poll.as_ref().map(|poll| poll.interval)),
             round_loans: [None; 5],
         };
-        let mut instance =
-            Instance { engine, host, own_contexts, shortcut: Shortcut::NONE, needs_general_call };
+        let mut instance = Instance {
+            engine,
+            host,
+            own_contexts,
+            shortcut: Shortcut::NONE,
+            needs_general_call,
+            has_plugged_maps,
+        };
         instance.set_ingress(1, 0);
         instance.set_fuel(limits.fuel).map(|()| instance)
     }
@@ -220,10 +242,10 @@ impl<'a, C: 'a> Instance<'a, C> {
 
     /// Sets `ingress_ifindex` and `rx_queue_index` for later packets. They start as 1 and 0.
     pub fn set_ingress(&mut self, interface: u32, queue: u32) {
-        let contexts = &self.host.program.code.contexts;
-        if let Some(index) = contexts.iter().position(|it| *it == ContextLayout::XDP) {
-            self.own_contexts[index][12..16].copy_from_slice(&interface.to_le_bytes());
-            self.own_contexts[index][16..20].copy_from_slice(&queue.to_le_bytes());
+        let entries = &self.host.program.code.entries;
+        if let Some(entry) = entries.iter().find(|it| it.kind == EntryKind::Xdp) {
+            self.own_contexts[entry.context][12..16].copy_from_slice(&interface.to_le_bytes());
+            self.own_contexts[entry.context][16..20].copy_from_slice(&queue.to_le_bytes());
         }
     }
 
@@ -253,7 +275,8 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// Replaces the map `name` with one of the host's own.
     pub fn plug_map(&mut self, name: &str, map: impl Map + 'a) -> Result<(), Error> {
         let index = self.map_index(name).ok_or_else(|| ErrorKind::UnknownMap.about(name))?;
-        (self.needs_general_call, self.shortcut) = (true, Shortcut::NONE);
+        (self.needs_general_call, self.has_plugged_maps, self.shortcut) =
+            (true, true, Shortcut::NONE);
         Ok(self.slots()[index].plug(map)?)
     }
 

@@ -22,9 +22,11 @@ pub use cancel::Canceller;
 #[cfg(feature = "fast")]
 pub use compile::*;
 pub use explain::Location;
+#[cfg(feature = "linux")]
+pub(crate) use helpers::{BridgedReturn, DirectReturn, LockRef, MapRef};
 pub use helpers::{
     Bytes, BytesMut, Call, Callback, ContextRef, Counted, DirectCall, DirectFunction, EndedLoan,
-    Fixed, HelperFunction, Helpers, MapId, MapKey, MapValue, Passed, Step, described,
+    Fixed, HelperFunction, Helpers, MapId, MapKey, MapValue, PacketMut, Passed, Step, described,
 };
 pub use input::{Input, Packet, PacketBounds};
 pub use instance::Instance;

@@ -8,7 +8,9 @@ use super::helpers::{Binding, Poll};
 use super::{Helpers, Location, explain};
 use crate::load::image::Image;
 use crate::load::link;
-use crate::model::{Bytecode, ContextLayout, EntryKind, Error, Fault, Inst, MapDefinition};
+use crate::model::{
+    Bytecode, ContextLayout, EntryKind, Error, Fault, Inst, MapDefinition, Parameter,
+};
 use crate::run::native::Compiled;
 
 /// One of a program's entries. It is good for that program, its clones and its compiled forms.
@@ -44,6 +46,8 @@ pub struct Program<'a, C = ()> {
     pub(crate) bindings: Shared<'a, Vec<'a, Binding<'a, C>>>,
     pub(crate) on_poll: Option<Poll<'a, C>>,
     pub(crate) compiled: Option<Shared<'a, Compiled<'a>>>,
+    /// A bit for each type of map that the host supplies in place of the built-in one.
+    pub(crate) hosts_types: u32,
 }
 
 impl<'a, C: 'a> Program<'a, C> {
@@ -81,8 +85,19 @@ impl<'a, C: 'a> Program<'a, C> {
         let (memory, mut code) = (helpers.memory(), Bytecode::new(helpers.memory()));
         let bindings = helpers.bind(&mut code, !image.maps.is_empty())?;
         link::link(image, helpers, entries, &mut code)?;
+        #[cfg(feature = "linux")]
+        {
+            crate::load::image::program_type::allow_metadata(&mut code);
+            helpers.hide_from_callx(&mut code);
+        }
         let (code, bindings) = (Shared::new(code, memory)?, Shared::new(bindings, memory)?);
-        Ok(Program { code, bindings, on_poll: helpers.on_poll.clone(), compiled: None })
+        Ok(Program {
+            code,
+            bindings,
+            on_poll: helpers.on_poll.clone(),
+            compiled: None,
+            hosts_types: helpers.hosts_types(),
+        })
     }
 
     /// The entries in the order in which they were named, with their names and kinds.
@@ -96,6 +111,17 @@ impl<'a, C: 'a> Program<'a, C> {
     /// What an entry is called with.
     pub fn context(&self, entry: Entry) -> Option<ContextLayout> {
         self.code.entries.get(entry.0).map(|entry| self.code.contexts[entry.context])
+    }
+
+    /// The same, as a kind.
+    #[inline]
+    pub fn kind(&self, entry: Entry) -> Option<EntryKind> {
+        self.code.entries.get(entry.0).map(|entry| entry.kind)
+    }
+
+    /// Whether it calls a helper that may resize a packet. If not, its packets need no room around them.
+    pub fn resizes_packets(&self) -> bool {
+        self.code.may_pass(Parameter::Packet)
     }
 
     /// The entry `name`.
@@ -128,12 +154,13 @@ impl<'a, C: 'a> Program<'a, C> {
 
 impl<C> Clone for Program<'_, C> {
     fn clone(&self) -> Self {
-        let Program { code, bindings, on_poll, compiled } = self;
+        let Program { code, bindings, on_poll, compiled, hosts_types } = self;
         Program {
             code: code.clone(),
             bindings: bindings.clone(),
             on_poll: on_poll.clone(),
             compiled: compiled.clone(),
+            hosts_types: *hosts_types,
         }
     }
 }

@@ -8,7 +8,7 @@ use core::fmt;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use super::input::{PacketBounds, RawPacket, RunningInput};
+use super::input::{PacketBounds, RunningInput};
 use crate::model::{
     BYTES_PER_FUEL, Bytecode, FaultKind, Guest, LentMemory, STEP, Signal, Trap, Value,
 };
@@ -39,6 +39,11 @@ impl Ptr {
     /// What the program sees: a virtual address, or a number if it is no pointer.
     pub fn bits(self) -> u64 {
         self.value.bits
+    }
+
+    /// Whether it came from an object of the program's, and is not just a number.
+    pub fn has_owner(self) -> bool {
+        self.value.owner.is_some()
     }
 
     /// The pointer `bytes` further on.
@@ -94,6 +99,8 @@ pub(super) struct Running<'s> {
     pub round_loans: &'s mut [Option<LentMemory>; 5],
     /// The words that the helper shares with its loop, if it has a callback.
     pub round: Option<Ptr>,
+    #[cfg(feature = "linux")]
+    pub maps: &'s mut dyn crate::maps::Lender,
 }
 
 /// Keeps an [`Object`] alive across calls, until it is released or its instance is dropped.
@@ -144,6 +151,11 @@ impl<'s> Scope<'s> {
 
     pub(super) fn running(&mut self) -> Result<&mut Running<'s>, Trap> {
         Ok(self.running.as_mut().ok_or(FaultKind::BadPointer)?)
+    }
+
+    #[cfg(feature = "linux")]
+    pub(crate) fn maps(&mut self) -> Result<&mut (dyn crate::maps::Lender + 's), Trap> {
+        Ok(self.running()?.maps)
     }
 
     fn signal(&self) -> &'s Signal {
@@ -267,6 +279,22 @@ impl<'s> Scope<'s> {
         Ok(Loan { pointer: self.pointer(value), memory })
     }
 
+    /// The same for a map's value, which no helper can take back, and whose spin lock the program can take.
+    ///
+    /// # Safety
+    /// It is a value of one of the instance's maps.
+    #[cfg(feature = "linux")]
+    #[allow(unsafe_code)]
+    pub(crate) unsafe fn lend_value(
+        &mut self,
+        value: NonNull<[u8]>,
+        writable: bool,
+    ) -> Result<Loan, Trap> {
+        // SAFETY: a map keeps a value in place until the call has ended.
+        let memory = unsafe { LentMemory::new(value, writable) }.into_value();
+        self.guest.lend(memory).map(|value| Loan { pointer: self.pointer(value), memory })
+    }
+
     pub(super) fn packet_of(&mut self, context: Value) -> Result<PacketRef, Trap> {
         match self.guest.is_context(context) && self.running()?.input.layout.has_packet() {
             true => Ok(PacketRef(self.stamp)),
@@ -303,14 +331,7 @@ impl<'s> Scope<'s> {
     /// It is `out of bounds` if the packet would not lie in its buffer, or would have metadata that its
     /// context has no field for.
     pub fn resize_packet(&mut self, packet: PacketRef, bounds: PacketBounds) -> Result<(), Trap> {
-        let input = self.input(packet)?;
-        let resized =
-            Some(RawPacket { bounds, ..input.packet }).filter(|it| it.suits(&input.layout));
-        input.packet = resized.ok_or(FaultKind::OutOfBounds)?;
-        input.fill_pointers();
-        #[allow(unsafe_code)]
-        // SAFETY: these bytes are in the buffer, which the call has borrowed. The layout says what is written.
-        let bytes = unsafe { LentMemory::new(input.packet.bytes_from(bounds.metadata), true) };
+        let bytes = self.input(packet)?.resize(bounds)?;
         self.guest.move_packet(bytes);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The formats of `bpf_trace_printk`, with the output, results and errors of Linux 6.12.
+//! The formats of `bpf_trace_printk` and its kin, with the output, results and errors of Linux 6.12.
 //!
 //! A conversion is `%`, any of the flags `0`, `+`, `-` and space, a width, and one of the
 //! [`Specifier`]s. Linux first copies the arguments into a buffer of 512 bytes, and then formats them.
@@ -9,6 +9,7 @@ use core::iter::repeat_n;
 
 use siphasher::sip::SipHasher13;
 
+use super::Errno;
 use crate::host::{Ptr, Scope};
 use crate::model::limits::MAX_FORMAT_BYTES;
 
@@ -16,19 +17,14 @@ use crate::model::limits::MAX_FORMAT_BYTES;
 const MESSAGE_BYTES: usize = 1023;
 const ARGUMENT_BYTES: usize = 512;
 
-/// Why nothing is printed, by Linux's error number.
-#[derive(Clone, Copy)]
-pub enum Errno {
-    /// `EINVAL`: the format is invalid or unterminated, or wants a fourth argument.
-    Invalid = 22,
-    /// `ENOSPC`: strings left no room for a later argument.
-    NoSpace = 28,
-}
-
 /// What a format comes to.
 #[derive(Default)]
 pub struct Message {
     kept: heapless::Vec<u8, MESSAGE_BYTES>,
+    /// How many bytes at its start are not kept.
+    skipped: usize,
+    /// The size of the buffer that it is for, if that is the program's.
+    room: Option<usize>,
     /// Its length, were nothing cut off.
     pub full_len: usize,
     /// How much of Linux's buffer of arguments is taken.
@@ -181,12 +177,23 @@ fn ipv6(address: [u8; 16], has_colons: bool) -> Digits {
 }
 
 impl Message {
+    /// One for a buffer with so much `room`, which keeps its bytes from the one after those that are `skipped`.
+    pub fn part(room: usize, skipped: usize) -> Message {
+        Message { skipped, room: Some(room), ..Message::default() }
+    }
+
+    /// As much as fits.
+    pub fn bytes(&self) -> &[u8] {
+        &self.kept
+    }
+
     /// What is printed: as much as fits, up to a zero that a `%c` wrote.
     pub fn text(&self) -> &[u8] {
         self.kept.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
-    /// Formats `arguments` by the `len` bytes at `format`, which can be read.
+    /// Formats `arguments` by the `len` bytes at `format`, which can be read. It is `EINVAL` if that is invalid or
+    /// unterminated, or wants more arguments, and `ENOSPC` if strings leave no room for a later argument.
     pub fn format(
         &mut self,
         scope: &mut Scope,
@@ -196,11 +203,11 @@ impl Message {
     ) -> Result<(), Errno> {
         let len = u64::from(len).min(MAX_FORMAT_BYTES as u64);
         let whole = scope.bytes(format, len).unwrap_or_default();
-        let end = whole.iter().position(|&byte| byte == 0).ok_or(Errno::Invalid)?;
+        let end = whole.iter().position(|&byte| byte == 0).ok_or(Errno::EINVAL)?;
         let mut at = 0;
         loop {
             // Reading an argument needs the scope too, so the format is borrowed anew each time.
-            let mut rest = &scope.bytes(format, end as u64).map_err(|_| Errno::Invalid)?[at..];
+            let mut rest = &scope.bytes(format, end as u64).map_err(|_| Errno::EINVAL)?[at..];
             self.push(take_while(&mut rest, |byte| byte != b'%' && !is_forbidden(byte)));
             let conversion = match rest.split_off_first() {
                 None => return Ok(()),
@@ -208,12 +215,12 @@ impl Message {
                     self.push(rest.split_off(..1).unwrap_or_default());
                     None
                 }
-                Some(b'%') => Some(parse(&mut rest).ok_or(Errno::Invalid)?),
-                Some(_) => return Err(Errno::Invalid),
+                Some(b'%') => Some(parse(&mut rest).ok_or(Errno::EINVAL)?),
+                Some(_) => return Err(Errno::EINVAL),
             };
             at = end - rest.len();
             if let Some((field, form)) = conversion {
-                let &argument = arguments.split_off_first().ok_or(Errno::Invalid)?;
+                let &argument = arguments.split_off_first().ok_or(Errno::EINVAL)?;
                 self.convert(scope, field, form, argument)?;
             }
         }
@@ -291,14 +298,17 @@ impl Message {
     fn address(&mut self, least: usize, text: &str) -> Result<(), Errno> {
         let len = text.len().min(self.room_of_at_least(least)? - 1);
         self.argument_bytes += len + 1;
-        self.push(&text.as_bytes()[..len]);
+        // Linux does not even count one that starts past the end of its buffer.
+        if self.full_len < self.room.unwrap_or(MESSAGE_BYTES + 1) {
+            self.push(&text.as_bytes()[..len]);
+        }
         Ok(())
     }
 
     /// What is left of the buffer of arguments, which must be at least `least`.
     fn room_of_at_least(&self, least: usize) -> Result<usize, Errno> {
         let room = ARGUMENT_BYTES - self.argument_bytes;
-        if room < least { Err(Errno::NoSpace) } else { Ok(room) }
+        if room < least { Err(Errno::ENOSPC) } else { Ok(room) }
     }
 
     fn take_number(&mut self, bytes: usize) -> Result<(), Errno> {
@@ -327,7 +337,8 @@ impl Message {
     }
 
     fn extend(&mut self, bytes: impl ExactSizeIterator<Item = u8>) {
+        let unwanted = self.skipped.saturating_sub(self.full_len);
         self.full_len += bytes.len();
-        self.kept.extend(bytes.take(MESSAGE_BYTES - self.kept.len()));
+        self.kept.extend(bytes.skip(unwanted).take(MESSAGE_BYTES - self.kept.len()));
     }
 }

@@ -4,7 +4,8 @@ use super::printk::Message;
 use crate::host::{Call, DirectCall, Helpers, Ptr};
 use crate::model::{Error, Trap};
 
-/// What the standard helpers need of a host. [`Helpers::add_standard`] registers them.
+/// What the standard helpers need of a host. [`Helpers::add_standard`] registers them, and
+/// [`Helpers::add_linux`] those that have a default here.
 pub trait Platform {
     /// Helper 5, `bpf_ktime_get_ns`: nanoseconds of a clock that never goes back.
     fn now_ns(&mut self) -> u64;
@@ -23,6 +24,35 @@ pub trait Platform {
     fn cpu(&mut self) -> u32 {
         0
     }
+    /// Helper 125, `bpf_ktime_get_boot_ns`: as `now_ns`, but it goes on while the machine is suspended.
+    fn boot_ns(&mut self) -> u64 {
+        self.now_ns()
+    }
+    /// Helper 160, `bpf_ktime_get_coarse_ns`: as `now_ns`, but it may lag by a tick if that is cheaper. Helper
+    /// 118, `bpf_jiffies64`, counts it at 250 ticks a second.
+    fn coarse_ns(&mut self) -> u64 {
+        self.now_ns()
+    }
+    /// Helper 208, `bpf_ktime_get_tai_ns`: atomic time since 1970. By default it is that of a clock which nobody
+    /// has set.
+    fn tai_ns(&mut self) -> u64 {
+        self.boot_ns()
+    }
+    /// Hears that the program has added a record to the ring buffer or perf event array with this position among
+    /// [its maps](crate::Program::maps), and whether it `wakes` whoever waits to take one.
+    fn submitted(&mut self, map: usize, wakes: bool) {
+        let _ = (map, wakes);
+    }
+}
+
+/// The length of a jiffy, which is Debian's.
+const TICK_NS: u64 = 4_000_000;
+
+pub(super) fn add_clocks<'a, C: Platform + 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
+    helpers.add_direct(118, |call: &mut DirectCall<C>| call.context.coarse_ns() / TICK_NS)?;
+    helpers.add_direct(125, |call: &mut DirectCall<C>| call.context.boot_ns())?;
+    helpers.add_direct(160, |call: &mut DirectCall<C>| call.context.coarse_ns())?;
+    helpers.add_direct(208, |call: &mut DirectCall<C>| call.context.tai_ns())
 }
 
 impl<'a, C: Platform + 'a> Helpers<'a, C> {
@@ -60,7 +90,7 @@ fn print<C: Platform>(
     call.scope.bytes(format, len.into())?;
     let mut message = Message::default();
     if let Err(errno) = message.format(&mut call.scope, format, len, &[first, second, third]) {
-        return Ok(-(errno as i64));
+        return Ok(-i64::from(errno.0));
     }
     call.context.print(message.text());
     Ok(message.full_len as i64)

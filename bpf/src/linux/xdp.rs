@@ -1,6 +1,12 @@
-//! What an XDP program answers.
+//! What an XDP program answers, and the helpers that only it has.
 
 use core::fmt;
+
+use super::errno::{Errno, Outcome, require};
+use super::fields::ETHERNET_BYTES;
+use crate::host::{Bytes, BytesMut, ContextRef, DirectCall, Helpers, PacketBounds, PacketMut};
+use crate::load::image::program_type::ADJUST_METADATA;
+use crate::model::{EntryKind, Error, Trap};
 
 /// What should happen to a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,4 +54,90 @@ impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
     }
+}
+
+pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
+    helpers.add_direct(44, adjust_head::<C>)?;
+    helpers.add_direct(ADJUST_METADATA, adjust_meta::<C>)?;
+    helpers.add_direct(65, adjust_tail::<C>)?;
+    helpers.add_direct(188, |_: &mut DirectCall<C>, xdp: ContextRef| {
+        require_xdp(xdp).map(|()| xdp.packet().len())
+    })?;
+    helpers.add_direct(189, load_bytes::<C>)?;
+    helpers.add_direct(190, store_bytes::<C>)
+}
+
+#[inline]
+fn require_xdp(context: ContextRef) -> Result<(), Trap> {
+    require(context.kind() == EntryKind::Xdp)
+}
+
+/// `position + offset`, which is `EINVAL` unless it is in the buffer.
+#[inline]
+fn moved(xdp: ContextRef, position: usize, offset: i32) -> Outcome<usize> {
+    require_xdp(xdp)?;
+    let moved = position.checked_add_signed(offset as isize);
+    Ok(moved.filter(|&it| it <= xdp.buffer().len()).ok_or(Errno::EINVAL)?)
+}
+
+/// The metadata moves along. The new bytes are whatever the buffer had.
+fn adjust_head<C>(_: &mut DirectCall<C>, mut xdp: PacketMut, offset: i32) -> Outcome {
+    let old = xdp.context().bounds();
+    let (metadata, metadata_len) =
+        (moved(xdp.context(), old.metadata, offset)?, old.data - old.metadata);
+    let data = metadata + metadata_len;
+    Errno::EINVAL.unless(data + ETHERNET_BYTES <= old.end)?;
+    if metadata_len != 0 {
+        xdp.buffer()?.copy_within(old.metadata..old.data, metadata)?;
+    }
+    Ok(xdp.resize(PacketBounds { metadata, data, ..old })?)
+}
+
+fn adjust_meta<C>(_: &mut DirectCall<C>, mut xdp: PacketMut, offset: i32) -> Outcome {
+    let old = xdp.context().bounds();
+    let metadata = moved(xdp.context(), old.metadata, offset)?;
+    let len = old.data.checked_sub(metadata).ok_or(Errno::EINVAL)?;
+    Errno::EACCES.unless(len.is_multiple_of(4) && len <= u8::MAX.into())?;
+    Ok(xdp.resize(PacketBounds { metadata, ..old })?)
+}
+
+fn adjust_tail<C>(_: &mut DirectCall<C>, mut xdp: PacketMut, offset: i32) -> Outcome {
+    let old = xdp.context().bounds();
+    let end = moved(xdp.context(), old.end, offset)?;
+    Errno::EINVAL.unless(old.data + ETHERNET_BYTES <= end)?;
+    if end > old.end {
+        xdp.buffer()?.part(old.end as u64, offset as u64)?.fill(0);
+    }
+    Ok(xdp.resize(PacketBounds { end, ..old })?)
+}
+
+#[inline]
+fn check_range(xdp: ContextRef, offset: u32, len: u64) -> Outcome {
+    require_xdp(xdp)?;
+    Errno::EFAULT.unless(offset <= 0xffff && len <= 0xffff)?;
+    Ok(Errno::EINVAL.unless(u64::from(offset) + len <= xdp.packet().len() as u64)?)
+}
+
+fn load_bytes<C>(
+    _: &mut DirectCall<C>,
+    xdp: ContextRef,
+    offset: u32,
+    to: BytesMut,
+    len: u64,
+) -> Outcome {
+    check_range(xdp, offset, len)?;
+    to.copy_from(xdp.packet().part(offset.into(), len)?);
+    Ok(())
+}
+
+fn store_bytes<C>(
+    _: &mut DirectCall<C>,
+    xdp: ContextRef,
+    offset: u32,
+    from: Bytes,
+    len: u64,
+) -> Outcome {
+    check_range(xdp, offset, len)?;
+    xdp.packet_mut().ok_or(Errno::EFAULT)?.part(offset.into(), len)?.copy_from(from);
+    Ok(())
 }

@@ -78,6 +78,8 @@ impl HelperCall<'_> {
                 Some(kind @ (Parameter::In(length) | Parameter::Out(length))) => {
                     let len = match length {
                         Length::Fixed(len) => e.b.i64(len.into()),
+                        #[cfg(feature = "linux")]
+                        Length::Lock => e.b.i64(4),
                         Length::InNext => e.bits(values.input(node, position + 1)),
                         Length::Key => e.b.i64(code.maps[map].1.key_size.into()),
                         Length::Value => e.b.i64(code.maps[map].1.value_size.into()),
@@ -100,6 +102,9 @@ impl HelperCall<'_> {
         let call = e.call_helper(helper, function, &arguments)?;
         let has_succeeded = e.b.compare_imm(Eq, e.b.result(call, 1), 0)?;
         e.b.guard(has_succeeded, Guard::Helper as u16, GuardSite::at(0).encode(), &[])?;
+        if cfg!(feature = "linux") && code.helpers[helper].takes(Parameter::Packet) {
+            e.call_host(HostFunction::MovePacket, &[e.b.context()])?;
+        }
         Ok(Val::number(e.b.result(call, 0)))
     }
 

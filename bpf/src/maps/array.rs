@@ -31,6 +31,17 @@ impl<'a> Array<'a> {
         self.values.get(index_of(key, self.len)?, cpu)
     }
 
+    /// Copies the value of `key`, under its spin lock if `is_locked`.
+    pub fn read(
+        &self,
+        key: &[u8],
+        cpu: u32,
+        to: &mut [u8],
+        is_locked: bool,
+    ) -> Result<(), MapError> {
+        self.values.read(index_of(key, self.len).ok_or(MapError::NotFound)?, cpu, to, is_locked)
+    }
+
     /// Of several errors it gives the one that Linux does.
     pub fn update(&self, key: &[u8], update: &Update) -> Result<(), MapError> {
         let index = index_of(key, self.len).ok_or(MapError::Full)?;

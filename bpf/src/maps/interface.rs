@@ -24,6 +24,8 @@ pub enum MapError {
     Exists,
     /// Others kept the value locked, or kept replacing it. Try again.
     Busy,
+    /// An LPM trie is full.
+    NoSpace,
     /// The map cannot do this, as an array cannot delete.
     Invalid,
     /// The map's keys have this many bytes, and the given one does not.
@@ -50,7 +52,7 @@ impl MapError {
     /// The error that has Linux's number `errno`, or else `Invalid`.
     pub fn from_errno(errno: i64) -> MapError {
         use MapError::*;
-        let known = [ReadOnly, NotFound, Full, OutOfMemory, Busy, Exists];
+        let known = [ReadOnly, NotFound, Full, OutOfMemory, Busy, Exists, NoSpace];
         known.into_iter().find(|it| it.errno() == errno).unwrap_or(Invalid)
     }
 
@@ -64,6 +66,7 @@ impl MapError {
             MapError::Busy => 16,
             MapError::Exists => 17,
             MapError::Invalid | MapError::KeySize(_) | MapError::ValueSize(_) => 22,
+            MapError::NoSpace => 28,
         }
     }
 }
@@ -80,10 +83,13 @@ impl fmt::Display for MapError {
             MapError::ReadOnly => f.write_str("the map is read-only"),
             MapError::NotFound => f.write_str("no entry has this key"),
             MapError::Full => f.write_str("the map is full, or the index is past its end"),
+            MapError::NoSpace => f.write_str("the map is full"),
             MapError::OutOfMemory => f.write_str("out of memory for maps"),
             MapError::Exists => f.write_str("an entry has this key already"),
             MapError::Busy => f.write_str("the value is busy"),
-            MapError::Invalid => f.write_str("this type of map cannot do that"),
+            MapError::Invalid => {
+                f.write_str("this type of map cannot do that, or not with this key or value")
+            }
             MapError::KeySize(size) => write!(f, "a key of this map has {size} bytes"),
             MapError::ValueSize(size) => write!(f, "a value of this map has {size} bytes"),
         }
@@ -159,6 +165,9 @@ pub(super) trait HostAccess: Send {
     fn set(&mut self, key: &[u8], value: &[u8]) -> Result<(), MapError>;
     fn remove(&mut self, key: &[u8]) -> Result<(), MapError>;
     fn for_each(&mut self, visit: &mut dyn FnMut(&[u8], &[u8]));
+    /// The ring of a map that has records, once it is made.
+    #[cfg(feature = "linux")]
+    fn ring(&self) -> Result<Option<&super::linux::Ring<'_>>, MapError>;
     /// Says that the view is gone.
     fn close(&mut self);
 }

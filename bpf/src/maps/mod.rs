@@ -3,12 +3,17 @@
 //! To a program a map is a number, which picks one of its instance's slots, and a value is a loan.
 
 mod array;
+mod cells;
 mod hash;
 mod interface;
+#[cfg(feature = "linux")]
+mod linux;
+mod pool;
 mod shared;
 mod slot;
 mod update;
 mod values;
+mod word;
 
 pub use interface::{Map, MapError, MapView, UpdateMode};
 pub use shared::SharedMap;
@@ -16,6 +21,11 @@ pub use shared::SharedMap;
 pub(crate) use slot::ArrayView;
 pub(crate) use slot::MapSlot;
 pub(crate) use values::{ValueRef, copy};
+#[cfg(feature = "linux")]
+pub(crate) use {
+    linux::{HeldLock, Lender, Queue, Ring},
+    update::Update,
+};
 
 use stillpoint_alloc::Budget;
 use stillpoint_mem::{Growable, Memory, Shared, Vec};
@@ -36,6 +46,9 @@ pub(crate) struct Maps<'a> {
     /// By the map's index. They never move.
     pub slots: Vec<'a, MapSlot<'a>>,
     cpus: u32,
+    /// What the running call has reserved in ring buffers.
+    #[cfg(feature = "linux")]
+    reservations: linux::Reservations<'a>,
 }
 
 impl<'a> Maps<'a> {
@@ -66,7 +79,12 @@ impl<'a> Maps<'a> {
             }
         }
         slots.iter_mut().filter(|slot| slot.is_used).try_for_each(MapSlot::make)?;
-        Ok(Maps { slots, cpus: limits.cpus })
+        Ok(Maps {
+            #[cfg(feature = "linux")]
+            reservations: linux::Reservations::new(&slots, memory)?,
+            slots,
+            cpus: limits.cpus,
+        })
     }
 
     pub fn set_cpu(&mut self, cpu: u32) {

@@ -9,10 +9,12 @@ use stillpoint_mem::{Allocator, Fallible, Memory, Shared, Vec};
 
 use super::array::Array;
 use super::hash::{Hash, TableShape};
+#[cfg(feature = "linux")]
+use super::linux::{LinuxTable, targets};
 use super::update::Update;
 use super::values::{ValueLayout, ValueRef};
 use super::{MapError, Quota, UpdateMode};
-use crate::model::{Error, ErrorKind, Limits, MapDefinition};
+use crate::model::{Error, ErrorKind, Limits, MapDefinition, Storage};
 
 #[allow(
     clippy::large_enum_variant,
@@ -21,6 +23,8 @@ use crate::model::{Error, ErrorKind, Limits, MapDefinition};
 pub(super) enum Table<'a> {
     Array(Array<'a>),
     Hash(Hash<'a>),
+    #[cfg(feature = "linux")]
+    Linux(LinuxTable<'a>),
 }
 
 struct MapObject<'a> {
@@ -51,14 +55,14 @@ pub struct SharedMap<'a>(Shared<'a, MapObject<'a>>);
 
 /// What a map takes of its limit when it is made. One that is not built in takes nothing.
 pub(super) fn initial_bytes(map: &MapDefinition, limits: &Limits) -> usize {
-    match map.kind {
-        kind if kind.is_array() => {
-            ValueLayout::of(map, limits.cpus).bytes(map.max_entries as usize)
+    match map.kind.storage() {
+        None => 0,
+        Some(Storage::Array) => ValueLayout::of(map, limits.cpus).bytes(map.max_entries as usize),
+        #[cfg(feature = "linux")]
+        Some(Storage::Prefixes | Storage::Queue | Storage::Ring) => {
+            LinuxTable::initial_bytes(map, limits)
         }
-        kind if kind.is_hash() => {
-            TableShape::of(map, limits.cpus).initial_bytes(limits.is_reserved)
-        }
-        _ => 0,
+        Some(_) => TableShape::of(map, limits.cpus).initial_bytes(limits.is_reserved),
     }
 }
 
@@ -88,9 +92,13 @@ impl<'a> SharedMap<'a> {
         limits: &Limits,
         quota: &Quota<'a>,
     ) -> Fallible<Self> {
-        let table = match definition.kind.is_array() {
-            true => Table::Array(Array::new(&definition, limits.cpus, quota)?),
-            false => Table::Hash(Hash::new(&definition, limits, quota)?),
+        let table = match definition.kind.storage() {
+            Some(Storage::Array) => Table::Array(Array::new(&definition, limits.cpus, quota)?),
+            #[cfg(feature = "linux")]
+            Some(Storage::Prefixes | Storage::Queue | Storage::Ring) => {
+                Table::Linux(LinuxTable::new(&definition, limits, quota)?)
+            }
+            _ => Table::Hash(Hash::new(&definition, limits, quota)?),
         };
         let (copies, is_shared) = (definition.copies(limits.cpus), AtomicBool::new(false));
         Shared::new(MapObject { definition, copies, is_shared, table }, quota.memory())
@@ -127,6 +135,8 @@ impl<'a> SharedMap<'a> {
         match self.table() {
             Table::Array(array) => array.get(key, cpu),
             Table::Hash(hash) => hash.peek(key, cpu),
+            #[cfg(feature = "linux")]
+            Table::Linux(table) => table.peek(key),
         }
     }
 
@@ -136,13 +146,24 @@ impl<'a> SharedMap<'a> {
     /// A value that a program changes in place meanwhile is read a word at a time, so that a counter
     /// is never torn. One that is replaced is read whole, as the old value or the new.
     pub fn get(&self, key: &[u8], cpu: u32, value: &mut [u8]) -> Result<(), MapError> {
-        MapError::check_sizes(&self.0.definition, key, Some(value))?;
+        self.read(key, cpu, value, false)
+    }
+
+    /// The same under the value's spin lock, which it must have, as `BPF_F_LOCK` does.
+    pub fn get_locked(&self, key: &[u8], value: &mut [u8]) -> Result<(), MapError> {
+        self.0.definition.spin_lock().ok_or(MapError::Invalid)?;
+        self.read(key, 0, value, true)
+    }
+
+    fn read(&self, key: &[u8], cpu: u32, to: &mut [u8], is_locked: bool) -> Result<(), MapError> {
+        MapError::check_sizes(&self.0.definition, key, Some(to))?;
         self.check_cpu(Some(cpu))?;
         match self.table() {
-            Table::Array(array) => array.get(key, cpu).ok_or(MapError::NotFound)?.copy_to(value),
-            Table::Hash(hash) => hash.read(key, cpu, value)?,
+            Table::Array(array) => array.read(key, cpu, to, is_locked),
+            Table::Hash(hash) => hash.read(key, cpu, to, is_locked),
+            #[cfg(feature = "linux")]
+            Table::Linux(table) => table.read(key, to),
         }
-        Ok(())
     }
 
     fn check_cpu(&self, cpu: Option<u32>) -> Result<(), MapError> {
@@ -153,6 +174,12 @@ impl<'a> SharedMap<'a> {
     /// Sets the value of `key`, for every CPU.
     pub fn set(&self, key: &[u8], value: &[u8]) -> Result<(), MapError> {
         self.update(key, value, UpdateMode::Any, None)
+    }
+
+    /// The same in place, under the value's spin lock, which it must have, as `BPF_F_LOCK` does.
+    pub fn set_locked(&self, key: &[u8], value: &[u8]) -> Result<(), MapError> {
+        MapError::check_sizes(&self.0.definition, key, Some(value))?;
+        self.apply(key, &Update { is_locked: true, ..Update::by_host(value) })
     }
 
     /// Sets the value of `key`, if `mode` allows. In a per-CPU map a `cpu` of `None` means every CPU.
@@ -171,7 +198,13 @@ impl<'a> SharedMap<'a> {
     pub(super) fn apply(&self, key: &[u8], update: &Update) -> Result<(), MapError> {
         match self.table() {
             Table::Array(array) => array.update(key, update),
+            #[cfg(feature = "linux")]
+            Table::Hash(hash) if self.has_targets() => {
+                targets::update(&self.0.definition, hash, key, update)
+            }
             Table::Hash(hash) => hash.update(key, update, self.is_shared()),
+            #[cfg(feature = "linux")]
+            Table::Linux(table) => table.update(key, update),
         }
     }
 
@@ -180,7 +213,13 @@ impl<'a> SharedMap<'a> {
         MapError::check_sizes(&self.0.definition, key, None)?;
         match self.table() {
             Table::Array(_) => Err(MapError::Invalid),
+            #[cfg(feature = "linux")]
+            Table::Hash(hash) if self.has_targets() => {
+                targets::delete(&self.0.definition, hash, key)
+            }
             Table::Hash(hash) => hash.delete(key, self.is_shared()),
+            #[cfg(feature = "linux")]
+            Table::Linux(table) => table.delete(key),
         }
     }
 
@@ -192,13 +231,21 @@ impl<'a> SharedMap<'a> {
                 (0..self.0.definition.max_entries).for_each(|index| visit(&index.to_le_bytes()));
             }
             Table::Hash(hash) => hash.keys(self.is_shared()).for_each(|key| visit(&key)),
+            #[cfg(feature = "linux")]
+            Table::Linux(table) => table.for_each_key(&mut visit),
         }
     }
 
     /// Calls `visit` with each key, as [`for_each_key`](Self::for_each_key) does, and with a copy of its
-    /// value for `cpu`. The room for that copy comes from the allocator.
+    /// value for `cpu`. The room for that copy comes from the allocator. A queue or a stack gives its
+    /// values from the oldest on.
     pub fn for_each(&self, cpu: u32, mut visit: impl FnMut(&[u8], &[u8])) -> Result<(), MapError> {
         let mut value = Vec::filled(self.0.definition.value_size as usize, 0, self.0.memory())?;
+        #[cfg(feature = "linux")]
+        if let Ok(queue) = self.queue() {
+            queue.for_each(&mut value, &mut visit);
+            return Ok(());
+        }
         let mut outcome = Ok(());
         self.for_each_key(|key| {
             outcome = outcome.and_then(|()| match self.get(key, cpu, &mut value) {

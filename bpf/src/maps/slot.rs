@@ -40,10 +40,12 @@ pub struct MapSlot<'a> {
     pub definition: MapDefinition,
     /// Whether linked code refers to it. If not, its number is no map to the program.
     pub is_used: bool,
+    /// Whether the host supplies the maps of its type, even though that could be built in.
+    pub is_hosts: bool,
     /// Whether a plugged map has to be told that its loans have ended.
     has_lent: bool,
     /// Room for a value that cannot be passed where it is: a program's for a plugged map, and a shared
-    /// map's for the host. It is allocated when the map becomes either, so neither can fail.
+    /// map's or a queue's for the host. It is allocated when the map becomes one, so none can fail.
     scratch: QuotaVec<'a, u8>,
     limits: Limits,
     quota: Quota<'a>,
@@ -61,6 +63,7 @@ impl<'a> MapSlot<'a> {
             index,
             definition,
             is_used,
+            is_hosts: false,
             has_lent: false,
             scratch,
             limits,
@@ -73,6 +76,7 @@ impl<'a> MapSlot<'a> {
     pub fn is_unmade(&self) -> bool {
         matches!(self.store, Store::Absent)
             && self.definition.kind.is_built_in()
+            && !self.is_hosts
             && self.definition.check().is_ok()
     }
 
@@ -84,9 +88,24 @@ impl<'a> MapSlot<'a> {
         matches!(self.store, Store::Plugged(_))
     }
 
+    #[cfg(feature = "linux")]
+    pub fn built_in(&self) -> Option<&SharedMap<'a>> {
+        if let Store::BuiltIn(map) = &self.store { Some(map) } else { None }
+    }
+
+    /// The instance's CPU, and how many it has.
+    #[cfg(feature = "linux")]
+    pub fn cpu(&self) -> (u32, u32) {
+        (self.cpu, self.limits.cpus)
+    }
+
     /// Gives an absent map of a built-in type its memory.
     pub fn make(&mut self) -> Fallible {
         if self.is_unmade() {
+            #[cfg(feature = "linux")]
+            if self.definition.kind.storage() == Some(crate::model::Storage::Queue) {
+                self.make_scratch()?;
+            }
             self.put(Store::BuiltIn(SharedMap::private(
                 self.definition,
                 &self.limits,
@@ -263,6 +282,12 @@ impl HostAccess for MapSlot<'_> {
     }
 
     fn remove(&mut self, key: &[u8]) -> Result<(), MapError> {
+        if cfg!(feature = "linux")
+            && !self.definition.kind.is_array()
+            && !self.definition.kind.is_hash()
+        {
+            self.make()?;
+        }
         match &mut self.store {
             Store::Absent if self.definition.kind.is_hash() => Err(MapError::NotFound),
             Store::Absent => Err(MapError::Invalid),
@@ -278,10 +303,23 @@ impl HostAccess for MapSlot<'_> {
                 let Some(zeros) = self.zeros() else { return };
                 indices.for_each(|index| visit(&index.to_le_bytes(), zeros));
             }
+            #[cfg(feature = "linux")]
+            Store::BuiltIn(map) if let Ok(queue) = map.queue() => {
+                queue.for_each(&mut self.scratch, visit)
+            }
             Store::BuiltIn(map) => map.for_each_key(|key| {
                 for_host(map, key, self.cpu, &mut self.scratch).inspect(|value| visit(key, value));
             }),
             Store::Plugged(map) => map.for_each(self.cpu, visit),
+        }
+    }
+
+    #[cfg(feature = "linux")]
+    fn ring(&self) -> Result<Option<&super::linux::Ring<'_>>, MapError> {
+        match &self.store {
+            Store::BuiltIn(map) => map.ring().map(Some),
+            Store::Absent if self.definition.kind.has_records() => Ok(None),
+            _ => Err(MapError::Invalid),
         }
     }
 

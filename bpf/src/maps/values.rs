@@ -15,7 +15,7 @@ use core::marker::PhantomData;
 use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
 
@@ -82,12 +82,30 @@ impl<'v> From<&'v [u8]> for ValueRef<'v> {
     }
 }
 
-/// Copies from the lowest byte up, in the widest pieces that both sides are aligned for.
+/// Copies from the lowest byte up, in pieces so wide that no aligned number is torn.
 ///
 /// # Safety
 /// `len` bytes can be read at `from` and written at `to`.
+#[inline]
 pub unsafe fn copy(from: *mut u8, to: *mut u8, len: usize) {
     let (mut done, misalignment) = (0, from.addr() | to.addr());
+    // Little in a packet is aligned, and this processor needs no alignment. Rust has no such atomic.
+    #[cfg(target_arch = "x86_64")]
+    while 8 <= len - done {
+        // SAFETY: both words are in the caller's ranges.
+        unsafe {
+            core::arch::asm!(
+                "mov {word}, [{from} + {done}]",
+                "mov [{to} + {done}], {word}",
+                word = out(reg) _,
+                from = in(reg) from,
+                to = in(reg) to,
+                done = in(reg) done,
+                options(nostack, preserves_flags),
+            );
+        }
+        done += 8;
+    }
     macro_rules! pieces {
         ($($atomic:ident)*) => {$(
             let step = size_of::<$atomic>();
@@ -99,7 +117,7 @@ pub unsafe fn copy(from: *mut u8, to: *mut u8, len: usize) {
             }
         )*};
     }
-    pieces!(AtomicU64 AtomicU32 AtomicU8);
+    pieces!(AtomicU64 AtomicU32 AtomicU16 AtomicU8);
 }
 
 impl<'v> ValueRef<'v> {
@@ -177,20 +195,44 @@ impl<'a> Values<'a> {
         self.get(index, cpu).expect("the index is in the block").0.as_ptr().cast()
     }
 
+    /// Copies a value, under its spin lock if `is_locked`.
+    pub fn read(
+        &self,
+        index: usize,
+        cpu: u32,
+        to: &mut [u8],
+        is_locked: bool,
+    ) -> Result<(), MapError> {
+        let value = self.get(index, cpu).ok_or(MapError::NotFound)?;
+        let Some(at) = self.layout.lock.filter(|_| is_locked) else {
+            value.copy_to(to);
+            return Ok(());
+        };
+        self.locked(index, || value.copy_to(to))?;
+        to[at as usize..][..LOCK_BYTES].fill(0);
+        Ok(())
+    }
+
     /// Sets the value of the update's CPU, or of all.
     pub fn write(&self, index: usize, update: &Update) -> Result<(), MapError> {
-        let Some(at) = self.layout.lock.filter(|_| update.is_locked) else {
-            return self.write_unlocked(index, update);
-        };
+        match update.is_locked {
+            true => self.locked(index, || self.write_unlocked(index, update))?,
+            false => self.write_unlocked(index, update),
+        }
+    }
+
+    /// Does `work` under the spin lock of a value that has one.
+    fn locked<T>(&self, index: usize, work: impl FnOnce() -> T) -> Result<T, MapError> {
+        let at = self.layout.lock.ok_or(MapError::Invalid)?;
         // SAFETY: Block. The lock is inside the value, and both are aligned for it.
         let lock = unsafe { AtomicU32::from_ptr(self.start_of(index, 0).add(at as usize).cast()) };
         let mut tries = (0..LOCK_TRIES).inspect(|_| hint::spin_loop());
         if !tries.any(|_| lock.load(Relaxed) == 0 && lock.swap(1, Acquire) == 0) {
             return Err(MapError::Busy);
         }
-        let written = self.write_unlocked(index, update);
+        let done = work();
         lock.store(0, Release);
-        written
+        Ok(done)
     }
 
     fn write_unlocked(&self, index: usize, update: &Update) -> Result<(), MapError> {

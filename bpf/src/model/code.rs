@@ -120,6 +120,10 @@ pub enum EntryKind {
     Xdp,
     /// `r1` points at a context that the host has described.
     Described,
+    /// `r1` points at the `struct __sk_buff` of a tc program.
+    Tc,
+    /// `r1` points at that of a socket filter.
+    Socket,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -54,6 +54,8 @@ pub struct ContextLayout {
     pub(crate) size: Option<u32>,
     pub(crate) is_all_writable: bool,
     pub(crate) is_packet_writable: bool,
+    /// Whether it means nothing unless it is set up for each packet. An instance then keeps none of its own.
+    pub(crate) needs_setting_up: bool,
     pub(crate) units: Units,
     pub(crate) pointers: [Option<PointerField>; 4],
     mistake: Option<&'static str>,
@@ -96,6 +98,7 @@ impl ContextLayout {
         size: None,
         is_all_writable: false,
         is_packet_writable: true,
+        needs_setting_up: false,
         units: Units { pointers: 0, writable: 0 },
         pointers: [None; 4],
         mistake: None,
@@ -156,6 +159,10 @@ impl ContextLayout {
         ContextLayout { is_packet_writable: false, ..self }
     }
 
+    pub(crate) const fn set_up_for_each_packet(self) -> Self {
+        ContextLayout { needs_setting_up: true, ..self }
+    }
+
     /// Its size, unless that is the host's to choose for each call.
     pub const fn size(&self) -> Option<u32> {
         self.size
@@ -198,14 +205,18 @@ impl ContextLayout {
     }
 
     /// Sets the pointers in `context`, for a packet that has `len` bytes, its `metadata` included.
-    pub(crate) fn fill(&self, metadata: usize, len: usize, mut set: impl FnMut(usize, &[u8])) {
-        for PointerField { offset, size, to } in self.fields() {
+    #[inline]
+    pub(crate) fn fill(&self, metadata: usize, len: usize, mut set: impl FnMut(usize, [u8; 4])) {
+        for &PointerField { offset, size, to } in self.pointers.iter().map_while(Option::as_ref) {
             let position = match to {
                 PacketPointer::Metadata => 0,
                 PacketPointer::Data => metadata,
                 PacketPointer::End => len,
             };
-            set(offset.into(), &(PACKET_ADDRESS + position as u64).to_le_bytes()[..size.into()]);
+            set(offset.into(), ((PACKET_ADDRESS + position as u64) as u32).to_le_bytes());
+            if size == 8 {
+                set(usize::from(offset) + 4, [0; 4]);
+            }
         }
     }
 }

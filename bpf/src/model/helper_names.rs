@@ -40,7 +40,7 @@ const LINUX_HELPERS: &str = "\
     map_lookup_percpu_elem skc_to_mptcp_sock dynptr_from_mem ringbuf_reserve_dynptr \
     ringbuf_submit_dynptr ringbuf_discard_dynptr dynptr_read dynptr_write dynptr_data \
     tcp_raw_gen_syncookie_ipv4 tcp_raw_gen_syncookie_ipv6 tcp_raw_check_syncookie_ipv4 \
-    tcp_raw_check_syncookie_ipv6 ktime_get_tai_ns user_ringbuf_drain";
+    tcp_raw_check_syncookie_ipv6 ktime_get_tai_ns user_ringbuf_drain cgrp_storage_get cgrp_storage_delete";
 
 pub(crate) fn linux_helper_name(number: u32) -> Option<&'static str> {
     LINUX_HELPERS.split(' ').nth((number as usize).checked_sub(1)?)

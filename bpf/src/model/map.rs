@@ -13,6 +13,25 @@ pub const FIRST_MAP_NUMBER: u64 = 0x4d41_0000;
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct MapType(pub u32);
 
+/// What keeps the contents of a built-in map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Array,
+    Hash,
+    /// A trie of prefixes.
+    #[cfg(feature = "linux")]
+    Prefixes,
+    /// A hash table that says where things go, and that only the host writes.
+    #[cfg(feature = "linux")]
+    Targets,
+    /// Values in a row, with no keys.
+    #[cfg(feature = "linux")]
+    Queue,
+    /// Records of any length.
+    #[cfg(feature = "linux")]
+    Ring,
+}
+
 /// Linux's types in the order of their numbers.
 const TYPE_NAMES: &str = "\
     UNSPEC HASH ARRAY PROG_ARRAY PERF_EVENT_ARRAY PERCPU_HASH PERCPU_ARRAY STACK_TRACE \
@@ -35,6 +54,48 @@ impl MapType {
     /// An LRU hash table with a value for each CPU.
     pub const LRU_PERCPU_HASH: MapType = MapType(10);
 
+    /// Buffers of records for the host, one for each CPU in Linux and one in all here.
+    pub const PERF_EVENT_ARRAY: MapType = MapType(4);
+    /// A table whose keys are prefixes, in which a lookup finds the longest that matches.
+    pub const LPM_TRIE: MapType = MapType(11);
+    /// An array of network devices to redirect to.
+    pub const DEVMAP: MapType = MapType(14);
+    /// An array of CPUs to redirect to.
+    pub const CPUMAP: MapType = MapType(16);
+    /// An array of `AF_XDP` sockets to redirect to.
+    pub const XSKMAP: MapType = MapType(17);
+    /// Values that come out in the order in which they went in.
+    pub const QUEUE: MapType = MapType(22);
+    /// Values of which the newest comes out first.
+    pub const STACK: MapType = MapType(23);
+    /// A hash table of network devices to redirect to.
+    pub const DEVMAP_HASH: MapType = MapType(25);
+    /// A buffer of records for the host.
+    pub const RINGBUF: MapType = MapType(27);
+
+    /// What keeps the contents of a map of this type, if it is built in.
+    #[inline]
+    pub(crate) fn storage(self) -> Option<Storage> {
+        Some(match self {
+            _ if self.is_array() => Storage::Array,
+            _ if self.is_hash() => Storage::Hash,
+            #[cfg(feature = "linux")]
+            Self::LPM_TRIE => Storage::Prefixes,
+            #[cfg(feature = "linux")]
+            Self::DEVMAP | Self::DEVMAP_HASH | Self::CPUMAP | Self::XSKMAP => Storage::Targets,
+            #[cfg(feature = "linux")]
+            Self::QUEUE | Self::STACK => Storage::Queue,
+            #[cfg(feature = "linux")]
+            Self::RINGBUF | Self::PERF_EVENT_ARRAY => Storage::Ring,
+            _ => return None,
+        })
+    }
+
+    /// Whether it has records for the host to take, and no entries.
+    pub fn has_records(self) -> bool {
+        matches!(self, Self::RINGBUF | Self::PERF_EVENT_ARRAY)
+    }
+
     pub(crate) fn is_array(self) -> bool {
         matches!(self, Self::ARRAY | Self::PERCPU_ARRAY)
     }
@@ -48,7 +109,7 @@ impl MapType {
     }
 
     pub(crate) fn is_built_in(self) -> bool {
-        self.is_array() || self.is_hash()
+        self.storage().is_some()
     }
 
     /// Whether each key has a value for each CPU.
@@ -91,8 +152,8 @@ const READ_ONLY: u32 = 1 << 7;
 const WRITE_ONLY: u32 = 1 << 8;
 /// The other flags that Linux takes for the built-in types. None changes what a program can rely on:
 /// `NO_PREALLOC`, `NO_COMMON_LRU` (Linux promises no order of eviction), `NUMA_NODE`, `RDONLY` and
-/// `WRONLY` (which are about a file descriptor), `ZERO_SEED`, `MMAPABLE` and `INNER_MAP`.
-const WITHOUT_EFFECT: u32 = 0x1f | 1 << 6 | 1 << 10 | 1 << 12;
+/// `WRONLY` (which are about a file descriptor), `ZERO_SEED`, `MMAPABLE`, `PRESERVE_ELEMS` and `INNER_MAP`.
+const WITHOUT_EFFECT: u32 = 0x1f | 1 << 6 | 1 << 10 | 1 << 11 | 1 << 12;
 
 impl MapDefinition {
     /// A definition with no flags.
@@ -102,6 +163,10 @@ impl MapDefinition {
 
     /// Whether programs may write its values, which `BPF_F_RDONLY_PROG` forbids.
     pub(crate) fn is_writable(&self) -> bool {
+        #[cfg(feature = "linux")]
+        if self.kind.storage() == Some(Storage::Targets) {
+            return false;
+        }
         self.flags & READ_ONLY == 0
     }
 
@@ -124,9 +189,11 @@ impl MapDefinition {
         }))
     }
 
-    /// The offset of a value's spin lock. Linux gives none to a per-CPU or an LRU map.
+    /// The offset of a value's spin lock. Of the built-in types, only a plain array or hash table has one.
     pub(crate) fn spin_lock(&self) -> Option<u32> {
-        self.lock.filter(|_| !self.kind.is_per_cpu() && !self.kind.is_lru())
+        self.lock.filter(|_| {
+            matches!(self.kind, MapType::ARRAY | MapType::HASH) || !self.kind.is_built_in()
+        })
     }
 
     /// How many values each key has on a host with `cpus` CPUs.
@@ -141,21 +208,48 @@ impl MapDefinition {
                 "`BPF_F_WRONLY_PROG` is not supported: remove it if the program may read this map",
             ));
         }
-        if !self.kind.is_built_in() {
-            return Ok(());
-        }
-        if self.key_size == 0 || self.value_size == 0 || self.max_entries == 0 {
-            return Err(ErrorKind::Unsupported("a map needs a key, a value and `max_entries`"));
-        }
-        if self.kind.is_array() && self.key_size != 4 {
-            return Err(ErrorKind::Unsupported("the key of an array must be a `u32`"));
+        let Some(storage) = self.kind.storage() else { return Ok(()) };
+        if let Some(mistake) = self.mistake(storage) {
+            return Err(ErrorKind::Unsupported(mistake));
         }
         if self.flags & !(READ_ONLY | WITHOUT_EFFECT) != 0 {
             return Err(ErrorKind::Unsupported(
-                "`map_flags` has a flag that no array or hash table takes: remove it",
+                "`map_flags` has a flag that no built-in map takes: remove it",
             ));
         }
         let entry = u64::from(self.key_size) + u64::from(self.value_size);
-        within(entry.saturating_mul(self.max_entries.into()), MAX_MAP_BYTES, "bytes in a map")
+        within(
+            entry.max(1).saturating_mul(self.max_entries.into()),
+            MAX_MAP_BYTES,
+            "bytes in a map",
+        )
+    }
+
+    /// What is wrong with its sizes, if anything.
+    fn mistake(&self, storage: Storage) -> Option<&'static str> {
+        let &MapDefinition { key_size: key, value_size: value, max_entries, .. } = self;
+        match storage {
+            #[cfg(feature = "linux")]
+            Storage::Ring if self.kind == MapType::PERF_EVENT_ARRAY => None,
+            #[cfg(feature = "linux")]
+            Storage::Ring => (key != 0 || value != 0 || max_entries == 0)
+                .then_some("a ring buffer needs its bytes as `max_entries`, and has no key or value"),
+            #[cfg(feature = "linux")]
+            Storage::Queue => (key != 0 || !(1..=4 << 20).contains(&value) || max_entries == 0)
+                .then_some("a queue or a stack needs a value of up to 4 MiB and `max_entries`, and has no key"),
+            _ if key == 0 || value == 0 || max_entries == 0 => {
+                Some("a map needs a key, a value and `max_entries`")
+            }
+            Storage::Array if key != 4 => Some("the key of an array must be a `u32`"),
+            #[cfg(feature = "linux")]
+            Storage::Prefixes if !(5..=260).contains(&key) => {
+                Some("the key of an LPM trie must be a `u32` for the length, and then 1 to 256 bytes")
+            }
+            #[cfg(feature = "linux")]
+            Storage::Targets if key != 4 || !matches!(value, 4 | 8) => {
+                Some("this type of map needs a key of 4 bytes, and a value of 4 or 8")
+            }
+            _ => None,
+        }
     }
 }

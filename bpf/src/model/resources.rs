@@ -24,6 +24,7 @@ pub struct Limits {
     pub(crate) handles: usize,
     pub(crate) stack: usize,
     pub(crate) cpus: u32,
+    pub(crate) perf_buffer: u32,
     pub(crate) secret: u64,
     pub(crate) gc_stress: u32,
     pub(crate) clock: Option<fn() -> u64>,
@@ -44,6 +45,7 @@ impl Default for Limits {
             handles: 64 << 20,
             stack: 8 << 10,
             cpus: 1,
+            perf_buffer: 1 << 20,
             secret: 0,
             gc_stress: 0,
             clock: None,
@@ -134,6 +136,12 @@ impl Limits {
     /// a few hundred microseconds long. The least is 128 KiB. The interpreter ignores it.
     pub fn pause_work(self, bytes: usize) -> Self {
         Limits { pause_work: Some(bytes), ..self }
+    }
+
+    /// The records that a perf event array holds until the host takes them, at 8 bytes more than their length
+    /// each. It is rounded up to a power of two from 4 KiB to 1 GiB, and is 1 MiB by default.
+    pub fn perf_buffer(self, bytes: usize) -> Self {
+        Limits { perf_buffer: bytes.min(1 << 30) as u32, ..self }
     }
 
     /// How many values a per-CPU map has for each key.

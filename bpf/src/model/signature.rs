@@ -3,7 +3,7 @@
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::{Guest, HelperId, Trap, Value};
+use super::{Guest, HelperId, LentMemory, Trap, Value};
 
 /// How many bytes a pointer argument stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,10 @@ pub enum Length {
     Key,
     /// Those of a value of that map.
     Value,
+    /// Those of a spin lock. The helper gets their address if they are in a map's value, and null if they are in
+    /// the instance's own memory. Any other loan is a `bad pointer`.
+    #[cfg(feature = "linux")]
+    Lock,
 }
 
 /// What a helper may do with an argument.
@@ -164,6 +168,13 @@ impl HelperSignature {
             _ => None,
         };
         let mistake = self.parameters.iter().enumerate().find_map(of_length);
+        let is_input = |it: &&Parameter| matches!(it, Parameter::Context | Parameter::Packet);
+        if matches!(self.route, Route::Direct(_))
+            && self.takes(Parameter::Packet)
+            && self.parameters.iter().flatten().filter(is_input).count() > 1
+        {
+            return Some("a direct helper that may resize the packet takes the context only once");
+        }
         mistake.or((maps > 1).then_some("a helper takes at most one map"))
     }
 }
@@ -196,6 +207,8 @@ pub struct DirectFrame {
     pub host: Cell<Option<NonNull<dyn HostCalls>>>,
     /// Why the helper has failed.
     pub trap: Cell<Option<Trap>>,
+    /// Where a helper that may resize the packet has left it, if it has. Its caller tells the engine.
+    pub packet: Cell<Option<LentMemory>>,
 }
 
 impl DirectFrame {

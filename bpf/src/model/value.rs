@@ -117,6 +117,14 @@ impl core::fmt::Debug for LentMemory {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LoanKey(LentMemory);
 
+#[cfg(feature = "linux")]
+impl LoanKey {
+    /// That of a map's value with the same parts.
+    pub fn of_value(self) -> LoanKey {
+        LoanKey(self.0.into_value())
+    }
+}
+
 /// The instance as the host sees it, inside a helper or between calls.
 ///
 /// The caller passes only values that this guest gave it, with any bits. It passes an argument of
@@ -146,6 +154,9 @@ pub trait Guest {
     /// Ends the loan that `start` is the start of, and gives its exposed address and its length. It is a
     /// `BadPointer` unless a helper made that loan, and it has not ended.
     fn end_loan(&mut self, start: Value) -> Result<(usize, u64), Trap>;
+    /// Whether `at` points into a map's value, unless its owner is no loan at all.
+    #[cfg(feature = "linux")]
+    fn is_map_value(&mut self, at: Value) -> Option<bool>;
     /// Whether this is what the running entry got in `r1`.
     fn is_context(&mut self, value: Value) -> bool;
     /// Gives the packet of the running call other bytes.

@@ -2,27 +2,27 @@
 
 use crate::support::{Folder, MACHINES, assert_has, pcap};
 
-const TC: &str = r#"
+const TUNNEL: &str = r#"
     __attribute__((noinline)) int first_word(volatile int *words) { return *words; }
-    __attribute__((section("tc"))) int shape(void *skb) { return first_word(skb); }"#;
+    __attribute__((section("lwt_in"))) int shape(void *skb) { return first_word(skb); }"#;
 const XDP: &str = r#"__attribute__((section("xdp"))) int pass(void) { return 2; }"#;
-const REFUSAL: &str = "in shape: `tc`: programs of this section's type are not supported";
+const REFUSAL: &str = "in shape: `lwt_in`: programs of this section's type are not supported";
 
 fn folder() -> Folder {
-    let both = [TC, XDP].concat();
-    Folder::new().with("tc.c", TC).with("both.c", both).with("in.pcap", pcap(&[vec![0; 60]]))
+    let both = [TUNNEL, XDP].concat();
+    Folder::new().with("lwt.c", TUNNEL).with("both.c", both).with("in.pcap", pcap(&[vec![0; 60]]))
 }
 
 #[test]
-fn a_tc_program_is_refused_on_the_host_and_in_the_kernel() {
+fn such_a_program_is_refused_on_the_host_and_in_the_kernel() {
     let folder = folder();
-    folder.run("compile tc.c").exits(1, &[REFUSAL]);
+    folder.run("compile lwt.c").exits(1, &[REFUSAL]);
     for machine in MACHINES {
-        for input in ["tc.c", "tc.c --pcap in.pcap", "both.c --pcap in.pcap --entry shape"] {
+        for input in ["lwt.c", "lwt.c --pcap in.pcap", "both.c --pcap in.pcap --entry shape"] {
             folder.run(&format!("{machine} {input}")).exits(1, &[REFUSAL]);
         }
     }
-    folder.shell("load tc.c").exits(1, &[REFUSAL]);
+    folder.shell("load lwt.c").exits(1, &[REFUSAL]);
 }
 
 #[test]

@@ -20,8 +20,8 @@ use std::time::Duration;
 pub use clang::Clang;
 use stillpoint_alloc::{MappedCode, System};
 use stillpoint_bpf::{
-    CompileOptions, Error, Fault, FaultKind, Helpers, Image, Instance, Limits, Platform, Program,
-    Tier,
+    CompileOptions, Error, Fault, FaultKind, Helpers, Image, Instance, KernelMemory, Limits,
+    Platform, Program, Redirects, Routes, Tier, Tunnel, Tunnels,
 };
 
 use crate::guard::{allow_global, forbid_global};
@@ -79,6 +79,8 @@ impl Engine {
 pub struct TestHost {
     /// All that the program has printed.
     pub printed: Vec<u8>,
+    /// That of the packet.
+    pub tunnel: Option<Tunnel>,
     ticks: u32,
 }
 
@@ -95,6 +97,31 @@ impl Platform for TestHost {
     fn random(&mut self) -> u32 {
         (self.now_ns() as u32).wrapping_mul(0x9e37_79b9)
     }
+}
+
+impl Tunnels for TestHost {
+    fn tunnel(&mut self) -> &mut Option<Tunnel> {
+        &mut self.tunnel
+    }
+}
+
+impl Redirects for TestHost {}
+impl Routes for TestHost {}
+impl KernelMemory for TestHost {}
+
+/// All of Linux's helpers that there are, as on a machine that has only its loopback device.
+pub fn linux_helpers() -> Helpers<'static, TestHost> {
+    let mut helpers = Helpers::new(&System);
+    let sets = [
+        Helpers::add_linux,
+        Helpers::add_redirects,
+        Helpers::add_routes,
+        Helpers::add_tunnels,
+        Helpers::add_kernel_memory,
+    ];
+    forbid_global(|| sets.iter().try_for_each(|add| add(&mut helpers)))
+        .expect("room for the helpers");
+    helpers
 }
 
 /// Helpers 5 to 8.

@@ -1,38 +1,12 @@
 //! The objects of Debian's xdp-filter, with rules and packets for them and what must come out.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{fs, io};
+use std::path::PathBuf;
 
 use stillpoint_bpf::Verdict;
 
-/// The folder of the ten `xdpfilt_*.o`, which the first call fetches into `target` with
-/// `apt-get download`. A failure of that is a [`skip`](crate::skip).
+/// The folder of the ten `xdpfilt_*.o`, unless Debian's package [cannot be had](crate::debian::unpacked).
 pub fn objects() -> Option<PathBuf> {
-    let unpacked = crate::repository().join("target/libxdp1");
-    if !unpacked.exists()
-        && let Err(error) = fetch(&unpacked)
-    {
-        crate::skip(&format!("cannot get Debian's libxdp1: {error}"));
-        return None;
-    }
-    Some(unpacked.join("usr/lib/x86_64-linux-gnu/bpf"))
-}
-
-/// Several tests may do this at once, so the folder appears whole or not at all.
-fn fetch(unpacked: &Path) -> io::Result<()> {
-    let target = unpacked.parent().expect("it is inside target");
-    fs::create_dir_all(target)?;
-    let folder = tempfile::tempdir_in(target)?;
-    let run = |command: &mut Command| match command.current_dir(&folder).output()? {
-        output if output.status.success() => Ok(()),
-        output => Err(io::Error::other(String::from_utf8_lossy(&output.stderr))),
-    };
-    run(Command::new("apt-get").args(["download", "libxdp1"]))?;
-    let package = fs::read_dir(&folder)?.next().ok_or(io::ErrorKind::NotFound)??.path();
-    run(Command::new("dpkg-deb").arg("--extract").arg(package).arg("files"))?;
-    fs::rename(folder.path().join("files"), unpacked)
-        .or_else(|e| if unpacked.exists() { Ok(()) } else { Err(e) })
+    Some(crate::debian::unpacked("libxdp1")?.join("usr/lib/x86_64-linux-gnu/bpf"))
 }
 
 /// The Ethernet address of host number `host`.

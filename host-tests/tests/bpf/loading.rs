@@ -196,7 +196,7 @@ fn refusals_say_what_to_change() {
             "long entry(void) { return ((long (*)(void))51)(); }",
             "unknown helper 51 (bpf_redirect_map)",
         ),
-        (&[], &map("__uint(type, 27);"), "`m`: unsupported map type BPF_MAP_TYPE_RINGBUF"),
+        (&[], &map("__uint(type, 15);"), "`m`: unsupported map type BPF_MAP_TYPE_SOCKMAP"),
         (&[], &map("__uint(type, 1);"), "`m`: a map needs a key, a value and `max_entries`"),
         (&[], &map("int type;"), "`m`: declare a map as a struct of `__uint` and `__type` fields"),
         (&[], &map(huge), "`m`: too many bytes in a map"),

@@ -22,6 +22,8 @@ mod helpers;
 mod instructions;
 mod large_frames;
 mod legacy_objects;
+mod linux_hosts;
+mod linux_maps;
 mod loading;
 mod loans;
 mod long_operations;

@@ -187,13 +187,13 @@ unsafe impl Map for Everywhere {
 
 #[test]
 fn the_host_plugs_in_a_type_that_is_not_built_in() {
-    const LPM_TRIE: MapType = MapType(11);
-    let (image, mut helpers) = (with_map(LPM_TRIE, OPERATE), helpers());
+    const SOCKHASH: MapType = MapType(18);
+    let (image, mut helpers) = (with_map(SOCKHASH, OPERATE), helpers());
     assert_eq!(
         *Program::new(&image, &helpers).unwrap_err().kind(),
-        ErrorKind::UnsupportedMap(LPM_TRIE)
+        ErrorKind::UnsupportedMap(SOCKHASH)
     );
-    helpers.accept_map_type(LPM_TRIE).unwrap();
+    helpers.accept_map_type(SOCKHASH).unwrap();
     for engine in Engine::selected() {
         let mut instance = instantiate(
             &engine.prepare(&Program::new(&image, &helpers).unwrap()).unwrap(),

@@ -13,7 +13,7 @@ use crate::outcome;
 
 /// Counts the calls of `System`.
 #[derive(Default)]
-struct Counted(AtomicUsize);
+pub struct Counted(pub AtomicUsize);
 
 // SAFETY: every block comes from `System` and goes back to it.
 unsafe impl Allocator for Counted {

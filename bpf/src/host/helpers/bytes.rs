@@ -8,6 +8,7 @@
 
 use core::fmt;
 use core::marker::PhantomData;
+use core::ops::Range;
 use core::ptr::NonNull;
 
 use crate::maps::copy;
@@ -166,6 +167,13 @@ impl<'c, L> BytesMut<'c, L> {
             }
         }
         len
+    }
+
+    /// Copies the bytes `from` to the offset `to`, or else gives the fault `out of bounds`.
+    pub fn copy_within(&self, from: Range<usize>, to: usize) -> Result<(), Trap> {
+        let len = from.len() as u64;
+        self.part(to as u64, len)?.copy_from(self.0.part(from.start as u64, len)?);
+        Ok(())
     }
 
     /// Sets them all to `byte`.

@@ -13,12 +13,14 @@ use stillpoint_mem::{Shared, Vec};
 
 use super::bytes::sealed::Extent;
 use super::{Binding, Bytes, BytesMut, MapId, MapKey, MapValue};
-use crate::host::Canceller;
 use crate::host::input::RunningInput;
+use crate::host::{Canceller, PacketBounds};
+#[cfg(feature = "linux")]
+use crate::maps::HeldLock;
 use crate::maps::{MapSlot, ValueRef};
 use crate::model::{
-    DirectFrame, DirectReply, HelperSignature, Length, Parameter, Returns, Route, Signal, Trap,
-    direct_abi,
+    DirectFrame, DirectReply, EntryKind, HelperSignature, Length, Parameter, Returns, Route,
+    Signal, Trap, direct_abi,
 };
 
 /// What an instance has for its helpers of either kind.
@@ -28,6 +30,8 @@ pub(crate) struct HelperState<'a, C> {
     pub(in crate::host) input: RunningInput,
     /// By `HelperId`.
     pub bindings: Shared<'a, Vec<'a, Binding<'a, C>>>,
+    #[cfg(feature = "linux")]
+    pub lock: HeldLock,
 }
 
 /// What a direct helper gets before its arguments.
@@ -35,7 +39,10 @@ pub(crate) struct HelperState<'a, C> {
 pub struct DirectCall<'c, C = ()> {
     /// The instance's context.
     pub context: &'c mut C,
-    signal: &'c Signal,
+    pub(super) signal: &'c Signal,
+    kind: EntryKind,
+    #[cfg(feature = "linux")]
+    pub(super) lock: &'c mut HeldLock,
 }
 
 impl<C> DirectCall<'_, C> {
@@ -43,6 +50,11 @@ impl<C> DirectCall<'_, C> {
     /// calls this as it goes, and returns the error.
     pub fn poll(&self) -> Result<(), Trap> {
         self.signal.check()
+    }
+
+    /// What the running entry was called with.
+    pub fn kind(&self) -> EntryKind {
+        self.kind
     }
 }
 
@@ -54,32 +66,56 @@ impl<C> fmt::Debug for DirectCall<'_, C> {
 
 /// The entry's context as the argument of a direct helper. Anything else there is a `bad pointer`.
 #[derive(Clone, Copy)]
-pub struct ContextRef<'c>(&'c RunningInput);
+pub struct ContextRef<'c>(pub(super) &'c RunningInput);
 
 impl<'c> ContextRef<'c> {
+    /// What kind of context it is.
+    #[inline]
+    pub fn kind(self) -> EntryKind {
+        self.0.kind
+    }
+
+    /// Where its packet is in the [`buffer`](Self::buffer).
+    #[inline]
+    pub fn bounds(self) -> PacketBounds {
+        self.0.packet.bounds
+    }
+
+    /// All of its packet's buffer.
+    #[inline]
+    pub fn buffer(self) -> Bytes<'c> {
+        // SAFETY: the input is valid until its call returns.
+        unsafe { Bytes::new(self.0.packet.buffer) }
+    }
+
     /// Its bytes.
+    #[inline]
     pub fn bytes(self) -> Bytes<'c> {
         // SAFETY: the input is valid until its call returns.
         unsafe { Bytes::new(self.0.context) }
     }
 
     /// Its bytes to write, if it has any field that is written. The pointers are Stillpoint's to set.
+    #[inline]
     pub fn bytes_mut(self) -> Option<BytesMut<'c>> {
         // SAFETY: the input suits its layout, so such a context is writable.
         self.0.layout.is_written().then(|| unsafe { BytesMut::new(self.0.context) })
     }
 
+    #[inline]
     fn data(self) -> NonNull<[u8]> {
         self.0.packet.bytes_from(self.0.packet.bounds.data)
     }
 
     /// The data of its packet, which is empty if it has none.
+    #[inline]
     pub fn packet(self) -> Bytes<'c> {
         // SAFETY: the input is valid until its call returns.
         unsafe { Bytes::new(self.data()) }
     }
 
     /// The same to write, if the program may.
+    #[inline]
     pub fn packet_mut(self) -> Option<BytesMut<'c>> {
         let is_writable = self.0.layout.has_packet() && self.0.layout.is_packet_writable;
         // SAFETY: the input suits its layout, so such a packet is writable.
@@ -95,14 +131,24 @@ impl fmt::Debug for ContextRef<'_> {
 
 /// The arguments of a call, as they have been checked.
 pub struct Registers<'c> {
-    bits: [u64; 5],
+    pub(super) bits: [u64; 5],
     /// The position of the map, if there is one.
     map: usize,
-    input: &'c RunningInput,
+    /// It is borrowed mutably.
+    pub(super) input: NonNull<RunningInput>,
+    pub(super) frame: &'c DirectFrame,
 }
 
-impl Registers<'_> {
-    fn slot<'a>(&self) -> *mut MapSlot<'a> {
+impl<'c> Registers<'c> {
+    /// # Safety
+    /// Signature, which has the context and so no [`PacketMut`](super::PacketMut).
+    #[inline(always)]
+    unsafe fn context(&self) -> ContextRef<'c> {
+        // SAFETY: nothing changes the input meanwhile.
+        ContextRef(unsafe { self.input.as_ref() })
+    }
+
+    pub(super) fn slot<'a>(&self) -> *mut MapSlot<'a> {
         ptr::with_exposed_provenance_mut(self.bits[self.map] as usize)
     }
 
@@ -114,6 +160,8 @@ impl Registers<'_> {
         unsafe {
             let len = match length {
                 Length::Fixed(len) => len as usize,
+                #[cfg(feature = "linux")]
+                Length::Lock => 4,
                 Length::InNext => self.bits[position + 1] as usize,
                 Length::Key => (*self.slot()).definition.key_size as usize,
                 Length::Value => (*self.slot()).definition.value_size as usize,
@@ -151,7 +199,7 @@ pub(super) mod sealed {
 ///
 /// | | types |
 /// | --- | --- |
-/// | an argument | `u64`, `i64`, `u32`, `i32`, `usize`, [`Bytes`], [`BytesMut`], [`MapId`], [`ContextRef`] |
+/// | an argument | `u64`, `i64`, `u32`, `i32`, `usize`, [`Bytes`], [`BytesMut`], [`MapId`], [`ContextRef`], [`PacketMut`](crate::PacketMut) |
 /// | the result | those numbers, `()`, or one of these in a `Result<_, `[`Trap`]`>` |
 pub trait DirectFunction<C, Arguments>: sealed::Callable<C, Arguments> + Send + Sync {}
 
@@ -177,7 +225,8 @@ arguments! {
     [L: Extent] BytesMut<'_, L> => BytesMut<'c, L>, Parameter::Out(L::LENGTH), |it, at| unsafe { BytesMut::new(it.bytes(at, L::LENGTH)) };
     // SAFETY: Signature.
     [] MapId => MapId, Parameter::Map, |it, _| unsafe { MapId { index: (*it.slot()).index, definition: (*it.slot()).definition } };
-    [] ContextRef<'_> => ContextRef<'c>, Parameter::Context, |it, _| ContextRef(it.input);
+    // SAFETY: Signature.
+    [] ContextRef<'_> => ContextRef<'c>, Parameter::Context, |it, _| unsafe { it.context() };
     [] SlotRef => SlotRef, Parameter::Map, |it, _| SlotRef(it.slot());
 }
 
@@ -228,10 +277,15 @@ unsafe fn enter<C, F>(
         (host, &*function)
     };
     let map = parameters.iter().position(|&it| it == Parameter::Map).unwrap_or(0);
-    let call = &mut DirectCall { context: &mut host.context, signal: &host.canceller.signal };
-    match call
-        .poll()
-        .and_then(|()| invoke(function, call, &Registers { bits, map, input: &host.input }))
+    let call = &mut DirectCall {
+        context: &mut host.context,
+        signal: &host.canceller.signal,
+        kind: host.input.kind,
+        #[cfg(feature = "linux")]
+        lock: &mut host.lock,
+    };
+    let input = NonNull::from(&mut host.input);
+    match call.poll().and_then(|()| invoke(function, call, &Registers { bits, map, input, frame }))
     {
         Ok(bits) => DirectReply { bits, has_failed: 0 },
         Err(trap) => {
@@ -305,7 +359,7 @@ impl<F> DescribedFunction<F> {
                 // SAFETY: Signature, which was made from the same parameters as the function.
                 unsafe {
                     enter::<C, DescribedFunction<F>>(frame, ([a, b, c, d, e], &[]), |it, call, registers| {
-                        let context = (it.contexts != 0).then_some(ContextRef(registers.input));
+                        let context = (it.contexts != 0).then(|| registers.context());
                         (it.function)(call, it.arguments(registers), context)
                     })
                 }
@@ -327,7 +381,8 @@ impl<F> DescribedFunction<F> {
     unsafe fn arguments(&self, registers: &Registers) -> [u64; 5] {
         core::array::from_fn(|at| match (self.maps >> at & 1, self.contexts >> at & 1) {
             (0, 0) => registers.bits[at] & self.kept[at],
-            (0, _) => registers.input.context.as_ptr().expose_provenance() as u64,
+            // SAFETY: Signature, by which this register has the context.
+            (0, _) => unsafe { registers.context() }.0.context.as_ptr().expose_provenance() as u64,
             // SAFETY: Signature, by which this register has a slot.
             _ => unsafe { (*Registers { map: at, ..*registers }.slot()).index as u64 },
         })

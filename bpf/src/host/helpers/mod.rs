@@ -5,6 +5,9 @@ mod bytes;
 mod callback;
 pub mod described;
 mod direct;
+#[cfg(feature = "linux")]
+mod map;
+mod packet;
 
 use core::fmt;
 
@@ -13,7 +16,14 @@ pub use bytes::{Bytes, BytesMut, Counted, Fixed, MapKey, MapValue};
 pub use callback::{Callback, Passed, Step};
 pub(crate) use direct::HelperState;
 pub use direct::{ContextRef, DirectCall, DirectFunction};
+pub use packet::PacketMut;
 use stillpoint_mem::{Allocator, Id, Memory, Shared, Vec};
+#[cfg(feature = "linux")]
+pub(crate) use {
+    bridged::sealed::Return as BridgedReturn,
+    direct::sealed::Return as DirectReturn,
+    map::{LockRef, MapRef},
+};
 
 use crate::load::link::Externs;
 use crate::model::{
@@ -70,6 +80,7 @@ struct Registered<'a, C> {
     signature: HelperSignature,
     name: Vec<'a, u8>,
     binding: Binding<'a, C>,
+    is_for_callx: bool,
 }
 
 /// The functions that programs may call. `C` is the context that each instance has for them.
@@ -92,6 +103,8 @@ pub struct Helpers<'a, C = ()> {
     pub(crate) on_poll: Option<Poll<'a, C>>,
     registered: Vec<'a, Registered<'a, C>>,
     map_types: Vec<'a, MapType>,
+    /// Whether `callx` reaches the helpers that are being registered.
+    is_for_callx: bool,
 }
 
 impl<'a, C: 'a> Helpers<'a, C> {
@@ -99,7 +112,12 @@ impl<'a, C: 'a> Helpers<'a, C> {
     /// Programs that are linked with these, and their instances, take memory from `allocator`.
     pub fn new(allocator: &'a (impl Allocator + Sync)) -> Self {
         let memory = Memory::new(allocator);
-        Helpers { on_poll: None, registered: Vec::new(memory), map_types: Vec::new(memory) }
+        Helpers {
+            on_poll: None,
+            registered: Vec::new(memory),
+            map_types: Vec::new(memory),
+            is_for_callx: true,
+        }
     }
 
     /// Makes `function` what `call number` runs, in place of any that had this number.
@@ -165,9 +183,37 @@ impl<'a, C: 'a> Helpers<'a, C> {
     }
 
     /// Lets programs use maps of a type that is not built in. Each such map is empty and refuses
-    /// updates until [`Instance::plug_map`](crate::Instance::plug_map) supplies it.
+    /// updates until [`Instance::plug_map`](crate::Instance::plug_map) supplies it. It is the same for a
+    /// built-in type that is no array or hash table.
     pub fn accept_map_type(&mut self, kind: MapType) -> Result<(), Error> {
         Ok(self.map_types.push(kind)?)
+    }
+
+    /// A bit for each accepted type that would otherwise be built in.
+    pub(crate) fn hosts_types(&self) -> u32 {
+        let types =
+            self.map_types.iter().filter(|it| it.is_built_in() && !it.is_array() && !it.is_hash());
+        types.fold(0, |bits, it| bits | 1 << it.0)
+    }
+
+    /// Has `add` register helpers that only `call` reaches, as in Linux. The compiler has to assume that a `callx`
+    /// reaches any other, so one that resizes the packet would slow every program with a pointer to a function.
+    #[cfg(feature = "linux")]
+    pub(crate) fn without_callx(
+        &mut self,
+        add: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let before = core::mem::replace(&mut self.is_for_callx, false);
+        let added = add(self);
+        self.is_for_callx = before;
+        added
+    }
+
+    /// Takes the numbers from those helpers, once each `call` in the `code` has found its own.
+    #[cfg(feature = "linux")]
+    pub(crate) fn hide_from_callx(&self, code: &mut Bytecode) {
+        let helpers = code.helpers.values_mut().iter_mut().zip(&self.registered);
+        helpers.filter(|(_, it)| !it.is_for_callx).for_each(|(helper, _)| helper.number = None);
     }
 
     fn register(
@@ -185,7 +231,12 @@ impl<'a, C: 'a> Helpers<'a, C> {
         );
         self.registered.reserve(1)?;
         self.registered.retain(|old| old.signature.number != number || *old.name != *name);
-        Ok(self.registered.push(Registered { signature, name, binding })?)
+        Ok(self.registered.push(Registered {
+            signature,
+            name,
+            binding,
+            is_for_callx: self.is_for_callx,
+        })?)
     }
 
     /// Gives `code` its helpers: these, and those that are built in. Gives their bindings.

@@ -13,6 +13,15 @@ const TYPES: &[(&str, MapType)] = &[
     ("percpu_array", MapType::PERCPU_ARRAY),
     ("percpu_hash", MapType::PERCPU_HASH),
     ("lru_percpu_hash", MapType::LRU_PERCPU_HASH),
+    ("lpm_trie", MapType::LPM_TRIE),
+    ("queue", MapType::QUEUE),
+    ("stack", MapType::STACK),
+    ("ringbuf", MapType::RINGBUF),
+    ("perf_event_array", MapType::PERF_EVENT_ARRAY),
+    ("devmap", MapType::DEVMAP),
+    ("devmap_hash", MapType::DEVMAP_HASH),
+    ("cpumap", MapType::CPUMAP),
+    ("xskmap", MapType::XSKMAP),
 ];
 
 impl<'s> TextAssembler<'s, '_, '_> {

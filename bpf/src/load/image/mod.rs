@@ -3,7 +3,7 @@
 #[cfg(feature = "linux")]
 pub mod declarations;
 mod functions;
-mod program_type;
+pub(crate) mod program_type;
 
 use core::fmt;
 
@@ -151,7 +151,7 @@ pub struct Image<'a> {
     /// Whether it was ELF. Other inputs start at their first instruction unless they name an `entry`.
     pub(crate) is_object: bool,
     pub(crate) shares_globals: bool,
-    is_all_xdp: bool,
+    assumed_kind: Option<EntryKind>,
     data_bytes: u64,
 }
 
@@ -189,7 +189,7 @@ impl<'a> Image<'a> {
             declared: declarations::Declarations::new(memory),
             is_object: false,
             shares_globals: false,
-            is_all_xdp: false,
+            assumed_kind: None,
             data_bytes: 0,
         };
         fill(&mut image)?;
@@ -199,7 +199,7 @@ impl<'a> Image<'a> {
 
     /// The global functions that can be entries, each with what it is called with.
     ///
-    /// Programs of Linux's other types, such as `tc`, cannot. If the image has only those, the
+    /// Programs of Linux's other types, such as `kprobe`, cannot. If the image has only those, the
     /// functions of `.text` are there to serve them, and are left out too.
     pub fn functions(&self) -> impl Iterator<Item = (&str, EntryKind)> {
         let mut programs = self.globals().filter(|symbol| self.is_program(symbol)).peekable();
@@ -213,7 +213,12 @@ impl<'a> Image<'a> {
     /// Makes every entry an XDP program, as those in a section named `xdp` are anyway. One whose
     /// section or parameter shows it to be of another type is refused when it is linked.
     pub fn treat_as_xdp(&mut self) {
-        self.is_all_xdp = true;
+        self.treat_as(EntryKind::Xdp);
+    }
+
+    /// Gives this `kind` to every entry whose section names no type of program.
+    pub fn treat_as(&mut self, kind: EntryKind) {
+        self.assumed_kind = Some(kind);
     }
 
     /// Has the instances of its programs share their globals, as in Linux. Each writable section becomes
@@ -272,8 +277,20 @@ impl<'a> Image<'a> {
 
     /// What the function at `slot` is called with as an entry, unless we cannot give that.
     pub(crate) fn entry_kind(&self, slot: u32) -> Option<EntryKind> {
-        let kind = program_type::of_section(self.section_name(slot))?;
-        Some(if self.is_all_xdp { EntryKind::Xdp } else { kind })
+        let section = self.section_name(slot);
+        let kind = match (program_type::of_section(section)?, self.assumed_kind) {
+            (EntryKind::Memory, Some(assumed)) => assumed,
+            // tc's own loader takes any name for a section.
+            (EntryKind::Memory, None)
+                if cfg!(feature = "linux")
+                    && self.signature(slot).takes_sk_buff
+                    && !section.starts_with(".text") =>
+            {
+                EntryKind::Tc
+            }
+            (kind, _) => kind,
+        };
+        program_type::CONTEXTS.iter().any(|it| it.0 == kind).then_some(kind)
     }
 
     /// Starts a code section with `bytes`.

@@ -2,6 +2,7 @@
 
 use stillpoint_mem::{Fallible, Map, Memory};
 
+use crate::load::image::program_type::CONTEXTS;
 use crate::load::image::{CodeSymbol, Image};
 use crate::model::ErrorKind::{self, Unsupported};
 use crate::model::{
@@ -107,23 +108,23 @@ impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
         let image = self.image;
         if let Some(context) = context {
             context.check().map_err(|error| error.about(image.strings.get(name)))?;
-            let kind = match context {
-                ContextLayout::MEMORY => EntryKind::Memory,
-                ContextLayout::XDP => EntryKind::Xdp,
-                _ => EntryKind::Described,
-            };
+            let known = CONTEXTS.iter().find(|it| it.1 == context);
+            let kind = known.map_or(EntryKind::Described, |it| it.0);
             return Ok(Start { name, slot, kind, context });
         }
-        let why = match image.entry_kind(slot) {
-            None => {
-                "programs of this section's type are not supported: only XDP programs and \
-                 functions of plain memory are"
+        let why = match CONTEXTS.iter().find(|it| Some(it.0) == image.entry_kind(slot)) {
+            None if cfg!(feature = "linux") => {
+                "programs of this section's type are not supported: only XDP programs, tc programs, socket \
+                 filters and functions of plain memory are"
             }
-            Some(EntryKind::Xdp) if image.signature(slot).takes_sk_buff => {
+            None => {
+                "programs of this section's type are not supported: without the feature `linux`, only XDP \
+                 programs and functions of plain memory are"
+            }
+            Some((EntryKind::Xdp, _)) if image.signature(slot).takes_sk_buff => {
                 "a program that takes a `struct __sk_buff` cannot run as XDP"
             }
-            Some(EntryKind::Xdp) => return self.start(name, slot, Some(ContextLayout::XDP)),
-            Some(_) => return self.start(name, slot, Some(ContextLayout::MEMORY)),
+            Some(&(kind, context)) => return Ok(Start { name, slot, kind, context }),
         };
         let section = image.functions[image.function_at(slot)].section;
         let error = Unsupported(why).about(image.strings.get(section.name));

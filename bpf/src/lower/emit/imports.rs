@@ -62,6 +62,7 @@ impl<'a> HostImports<'a> {
             Fill => "stillpoint_fill",
             Compare => "stillpoint_compare",
             IsField => "stillpoint_is_field",
+            MovePacket => "stillpoint_move_packet",
             Element => "stillpoint_element",
             Lookup => "stillpoint_lookup",
             Lookup4 => "stillpoint_lookup_4",
@@ -73,6 +74,7 @@ impl<'a> HostImports<'a> {
             Nearer => module.add_signature(&[Ref, Ref, I64].map(Into::into), &[Ref]),
             Copy | Fill | Compare => module.add_signature(&[I64.into(); 3], &[I64]),
             IsField => module.add_signature(&[I64, Ref, I64, I64].map(Into::into), &[I64]),
+            MovePacket => module.add_signature(&[I64.into()], &[]),
             Element | Lookup | Lookup4 | Lookup8 | Lookup16 => {
                 module.add_signature(&[I64.into(); 2], &[I64])
             }

@@ -8,42 +8,29 @@
 //!                              `--> the value, which programs point into
 //! ```
 
-mod cells;
 mod key;
-mod pool;
 mod recency;
 #[cfg(test)]
 mod tests;
 mod trie;
-mod word;
 
 use stillpoint_mem::{Fallible, OutOfMemory};
 
-use self::cells::ValueCells;
 use self::key::Key;
-use self::pool::{Pool, PoolShape};
 use self::recency::Recency;
 use self::trie::{Found, KEY, NODE_WORDS, Search, Trie, VALUE};
-use self::word::{Tagged, Word};
+use super::cells::{self, ValueCells};
+use super::pool::{self, Pool, PoolShape, READS};
 use super::update::Update;
 use super::values::{ValueLayout, ValueRef};
+use super::word::{Tagged, Word};
 use super::{KeyBuffer, MapError, Quota};
 use crate::model::{Limits, MapDefinition};
 
 /// A larger table has deeper trees instead, and so takes memory only as it fills.
 const MAX_BUCKETS: u32 = 1 << 19;
-/// A map keeps `max_entries` retired values, and at least this many, as far as they fit in the bytes
-/// below. It always keeps one.
-const MIN_RETIRED: u32 = 1024;
-const MAX_RETIRED_BYTES: usize = 4 << 20;
-/// How many updates may be under way at once: for each CPU a task and its three kinds of interrupt,
-/// and some threads of the host's.
-const WRITERS_PER_CPU: u32 = 4;
-const OTHER_WRITERS: u32 = 12;
-/// The nodes that are kept ready for each of those, for the copy of a path. So a removal needs no memory.
+/// The nodes that are kept ready for each writer, for the copy of a path. So a removal needs no memory.
 const NODES_PER_WRITER: u32 = 16;
-/// How often the host copies a value that is replaced each time, before it gives up.
-const READS: u32 = 64;
 
 /// How much there is of each part of a table.
 #[derive(Clone, Copy)]
@@ -58,10 +45,7 @@ pub struct TableShape {
 
 impl TableShape {
     pub fn of(map: &MapDefinition, cpus: u32) -> Self {
-        let bytes = ValueLayout::of(map, cpus).bytes(1).saturating_add(32 + map.key_size as usize);
-        let fitting = (MAX_RETIRED_BYTES / bytes).max(1) as u32;
-        let writers = cpus.min(1 << 16) * WRITERS_PER_CPU + OTHER_WRITERS;
-        Self::with(map, cpus, map.max_entries.max(MIN_RETIRED).min(fitting), writers)
+        Self::with(map, cpus, cells::retired(map, cpus), pool::writers(cpus))
     }
 
     fn with(map: &MapDefinition, cpus: u32, retired: u32, writers: u32) -> Self {
@@ -165,10 +149,17 @@ impl<'a> Hash<'a> {
     }
 
     /// Copies the value of `key`, and never that of a key which has taken its place meanwhile.
-    pub fn read(&self, key: &[u8], cpu: u32, to: &mut [u8]) -> Result<(), MapError> {
+    pub fn read(
+        &self,
+        key: &[u8],
+        cpu: u32,
+        to: &mut [u8],
+        is_locked: bool,
+    ) -> Result<(), MapError> {
         for _ in 0..READS {
             let found = self.search(key).1.found.ok_or(MapError::NotFound)?;
-            self.value(found, cpu).ok_or(MapError::NotFound)?.copy_to(to);
+            let (values, index) = self.cells.values(found.value.payload());
+            values.read(index, cpu, to, is_locked)?;
             // The copy's loads are relaxed, and must come before this one.
             core::sync::atomic::fence(core::sync::atomic::Ordering::Acquire);
             if found.words[VALUE].get() == found.value.0 {
@@ -216,15 +207,6 @@ impl<'a> Hash<'a> {
         }
     }
 
-    fn new_cell(&self, update: &Update) -> Result<u32, MapError> {
-        let cell = self.cells.take()?;
-        let (values, index) = self.cells.values(cell);
-        values
-            .initialise(index, update)
-            .map(|()| cell)
-            .inspect_err(|_| self.cells.pool.give_back(cell))
-    }
-
     /// Says whether the entry was still the same. As in Linux, a value that is per-CPU or locked changes
     /// in place. Any other is swapped for a new one, so that a program which has the old value keeps it.
     fn replace(&self, found: Found, update: &Update, is_shared: bool) -> Result<bool, MapError> {
@@ -232,7 +214,7 @@ impl<'a> Hash<'a> {
             let (values, index) = self.cells.values(found.value.payload());
             values.write(index, update)?;
         } else {
-            let cell = self.new_cell(update)?;
+            let cell = self.cells.filled(update)?;
             if !found.words[VALUE].advance(found.value, cell) {
                 self.cells.pool.give_back(cell);
                 return Ok(false);
@@ -291,7 +273,7 @@ impl<'a> Hash<'a> {
         let cell = nodes
             .reserve(entry + 1 + self.spare_nodes)
             .map_err(MapError::from)
-            .and_then(|()| self.new_cell(update));
+            .and_then(|()| self.cells.filled(update));
         let is_in = cell.and_then(|cell| {
             let value = &entries.owned(entry)[VALUE];
             value.set(Tagged(value.get()).then(cell));

@@ -4,8 +4,8 @@
 //! is shared that list would need a lock. A word then says only whether its entry has been used, and a
 //! hand goes round to find one that has not been since it last came by. That is the CLOCK algorithm.
 
-use super::pool::Pool;
-use super::word::Word;
+use crate::maps::pool::Pool;
+use crate::maps::word::Word;
 
 /// The most entries to which one eviction gives a second chance.
 const SECOND_CHANCES: u32 = 128;

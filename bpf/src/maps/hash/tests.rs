@@ -29,7 +29,7 @@ fn set(table: &Hash, key: u8, value: u8, mode: UpdateMode) -> Result<(), MapErro
 
 fn get(table: &Hash, key: u8) -> Option<u8> {
     let mut value = [0];
-    table.read(&[key], 0, &mut value).ok().map(|()| value[0])
+    table.read(&[key], 0, &mut value, false).ok().map(|()| value[0])
 }
 
 /// Its entries. Every record must be either in use or free, and none may be both.

@@ -23,9 +23,9 @@
 use stillpoint_mem::Fallible;
 
 use super::key::Key;
-use super::pool::Pool;
-use super::word::{Tagged, Word};
 use crate::maps::QuotaVec;
+use crate::maps::pool::Pool;
+use crate::maps::word::{Tagged, Word};
 
 /// The words of a node.
 pub const NODE_WORDS: usize = 2;

@@ -274,6 +274,13 @@ impl Guest for InterpState<'_> {
         Ok((address, len))
     }
 
+    #[cfg(feature = "linux")]
+    fn is_map_value(&mut self, at: Value) -> Option<bool> {
+        let owner = self.import(at).owner?;
+        let key = LentMemory::key_of((self.heap.lent(owner)?, self.heap.size(owner), true));
+        Some(self.lent.get(&key.of_value()).is_some())
+    }
+
     fn is_context(&mut self, value: Value) -> bool {
         let context = self.roots.loans.first().copied().flatten();
         context.is_some_and(|it| {

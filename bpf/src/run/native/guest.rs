@@ -96,6 +96,11 @@ impl Guest for NativeGuest<'_, '_> {
         self.instance.end_loan(|instance| self.names.import(instance, start))
     }
 
+    #[cfg(feature = "linux")]
+    fn is_map_value(&mut self, at: Value) -> Option<bool> {
+        self.instance.is_map_value(self.names.import(self.instance, at))
+    }
+
     fn is_context(&mut self, value: Value) -> bool {
         self.instance.is_context(self.names.import(self.instance, value))
     }

@@ -21,6 +21,7 @@ pub fn host_address(function: HostFunction) -> *const () {
         HostFunction::Fill => fill as _,
         HostFunction::Compare => compare as _,
         HostFunction::IsField => is_field as _,
+        HostFunction::MovePacket if cfg!(feature = "linux") => move_packet as _,
         HostFunction::Element => element as _,
         HostFunction::Lookup4 if !is_small => lookup_sized::<4> as _,
         HostFunction::Lookup8 if !is_small => lookup_sized::<8> as _,
@@ -63,6 +64,16 @@ unsafe extern "sysv64" fn is_field(
 ) -> u64 {
     let is_context = owner == state.owners.entry[ObjectId::CONTEXT.index()].get();
     (is_context && state.units.get().is_writable(offset, len)).into()
+}
+
+unsafe extern "sysv64" fn move_packet(state: &InstanceState<'_>) {
+    let Some((data, len, _)) = state.direct.packet.get().map(|it| it.parts()) else { return };
+    let entry = state.entry[ObjectId::PACKET.index()].as_ptr();
+    // SAFETY: State, and Loan: the bytes are in the packet's buffer. Code: this descriptor is the packet's owner.
+    unsafe {
+        ((*entry).descriptor.loan.data, (*entry).descriptor.loan.len) = (data, len);
+        (*entry).limits = [2, 4, 8].map(|width| len.saturating_sub(width - 1));
+    }
 }
 
 // Each of the next three is given a slot of the running instance, which nothing else has borrowed.

@@ -264,6 +264,14 @@ impl NativeInstance<'_> {
         !self.plan().checked || context.map(key) == Some(key(value))
     }
 
+    /// Unchecked code has promised that a bare address is good.
+    #[cfg(feature = "linux")]
+    pub fn is_map_value(&self, at: Pointer<'_>) -> Option<bool> {
+        let Some(owner) = at.owner else { return Some(true) };
+        let key = owner.raw.loan().map(|loan| LentMemory::key_of((loan.data, loan.len, true)))?;
+        Some(self.loans.lent.get(&key.of_value()).is_some())
+    }
+
     pub fn move_packet(&mut self, to: LentMemory) {
         self.set_extent(ObjectId::PACKET, to);
         // SAFETY: Loan: the owner is that descriptor, or a copy of it.

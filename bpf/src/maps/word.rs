@@ -1,4 +1,4 @@
-//! The atomic words that hash tables consist of. Unit tests run them under loom, which tries every
+//! The atomic words that the tables consist of. Unit tests run them under loom, which tries every
 //! way in which their threads can interleave.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -9,7 +9,7 @@ pub use core::sync::atomic::{AtomicPtr, AtomicU64};
 pub use loom::sync::atomic::{AtomicPtr, AtomicU64};
 use stillpoint_mem::Fallible;
 
-use crate::maps::{Quota, QuotaVec};
+use super::{Quota, QuotaVec};
 
 /// Every load acquires and every store releases. So a reader that sees what was written to a record
 /// after its reuse also sees the change that gave the record up.

@@ -1,4 +1,4 @@
-//! The places for a hash table's values, and the wait before one is used again.
+//! The places for a table's values, and the wait before one is used again.
 //!
 //! A lookup leaves no trace, so any value that is replaced or removed may still be in a program's
 //! hands. It goes into a ring, and is reused only when so many others have followed that it drops out.
@@ -7,9 +7,22 @@
 use stillpoint_mem::Fallible;
 
 use super::pool::{Pool, PoolShape};
+use super::update::Update;
+use super::values::{ValueLayout, Values};
 use super::word::Word;
-use crate::maps::values::Values;
-use crate::maps::{Quota, QuotaVec};
+use super::{MapError, Quota, QuotaVec};
+use crate::model::MapDefinition;
+
+/// A map keeps `max_entries` retired values, and at least this many, as far as they fit in the bytes
+/// below. It always keeps one.
+const MIN_RETIRED: u32 = 1024;
+const MAX_RETIRED_BYTES: usize = 4 << 20;
+
+/// How many retired values a map keeps.
+pub fn retired(map: &MapDefinition, cpus: u32) -> u32 {
+    let bytes = ValueLayout::of(map, cpus).bytes(1).saturating_add(32 + map.key_size as usize);
+    map.max_entries.max(MIN_RETIRED).min((MAX_RETIRED_BYTES / bytes).max(1) as u32)
+}
 
 pub struct ValueCells<'a> {
     pub pool: Pool<'a>,
@@ -34,9 +47,12 @@ impl<'a> ValueCells<'a> {
         (self.ring[place as usize % self.ring.len()].swap(with) as u32).checked_sub(1)
     }
 
-    pub fn take(&self) -> Fallible<u32> {
+    /// A cell that nobody else has, with the update's value.
+    pub fn filled(&self, update: &Update) -> Result<u32, MapError> {
         let newest = || self.exchange(self.cursor.add(-1).wrapping_sub(1), 0);
-        self.pool.take().or_else(|refusal| newest().ok_or(refusal))
+        let cell = self.pool.take().or_else(|refusal| newest().ok_or(refusal))?;
+        let (values, index) = self.values(cell);
+        values.initialise(index, update).map(|()| cell).inspect_err(|_| self.pool.give_back(cell))
     }
 
     pub fn retire(&self, cell: u32) {

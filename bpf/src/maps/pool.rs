@@ -15,12 +15,20 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
 
+use super::values::{ValueLayout, Values};
 use super::word::{AtomicPtr, Tagged, Word};
-use crate::maps::values::{ValueLayout, Values};
-use crate::maps::{Quota, QuotaVec};
+use super::{Quota, QuotaVec};
 
 /// The bytes that a slab aims for.
 const SLAB_BYTES: usize = 8 << 10;
+/// How often a reader copies a value that is replaced each time, before it gives up.
+pub const READS: u32 = 64;
+
+/// How many updates may be under way at once: for each CPU a task and its three kinds of interrupt,
+/// and some threads of the host's.
+pub fn writers(cpus: u32) -> u32 {
+    cpus.min(1 << 16) * 4 + 12
+}
 
 /// How many records a pool may have, and what each consists of.
 #[derive(Clone, Copy)]

@@ -1,0 +1,92 @@
+//! The helpers that send records to the host, through ring buffers and perf event arrays.
+
+use super::Platform;
+use super::errno::{Errno, Outcome, require};
+use crate::host::{Bytes, Call, ContextRef, DirectCall, EndedLoan, Helpers, Loan, MapId, MapRef};
+use crate::model::{EntryKind, Error, MapType, Trap};
+
+const NO_WAKEUP: u64 = 1;
+const FORCE_WAKEUP: u64 = 2;
+/// `BPF_F_CURRENT_CPU`.
+const CURRENT_CPU: u32 = u32::MAX;
+
+pub(super) fn add<'a, C: Platform + 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
+    helpers.add_direct(25, perf_output::<C>)?;
+    helpers.add_direct(130, output::<C>)?;
+    helpers.add(131, reserve::<C>)?;
+    helpers.add(132, submit::<C>)?;
+    helpers.add(133, |call: &mut Call<C>, record: EndedLoan| {
+        call.scope.maps()?.commit(record.0, false).map(drop)
+    })?;
+    helpers.add_direct(134, query::<C>)
+}
+
+fn wakes(flags: u64) -> bool {
+    flags & (NO_WAKEUP | FORCE_WAKEUP) != NO_WAKEUP
+}
+
+/// The low half of `flags` picks a CPU's buffer. The high half is how much of the packet to append.
+fn perf_output<C: Platform>(
+    call: &mut DirectCall<C>,
+    context: ContextRef,
+    map: MapRef,
+    flags: u64,
+    data: Bytes,
+    _: u64,
+) -> Outcome {
+    let (MapId { index, definition }, (cpu, cpus), appended) = (map.id(), map.cpu(), flags >> 32);
+    require(definition.kind == MapType::PERF_EVENT_ARRAY)?;
+    let has_packet = matches!(context.kind(), EntryKind::Xdp | EntryKind::Tc | EntryKind::Socket);
+    Errno::EINVAL.unless(appended < if has_packet { 1 << 20 } else { 1 })?;
+    let packet = context.packet().part(0, appended).map_err(|_| Errno::EFAULT)?;
+    let wanted = if flags as u32 == CURRENT_CPU { cpu } else { flags as u32 };
+    // Where the program gives no size, libbpf makes it the number of CPUs.
+    Errno::E2BIG
+        .unless(wanted < if definition.max_entries == 0 { cpus } else { definition.max_entries })?;
+    Errno::ENOENT.unless(wanted < cpus)?;
+    Errno::EOPNOTSUPP.unless(wanted == cpu)?;
+    Errno::ENOSPC
+        .unless(map.ring()?.output(&[data.as_value(), packet.as_value()], call.signal())?)?;
+    call.context.submitted(index, true);
+    Ok(())
+}
+
+fn output<C: Platform>(
+    call: &mut DirectCall<C>,
+    map: MapRef,
+    data: Bytes,
+    _: u64,
+    flags: u64,
+) -> Outcome {
+    require(map.id().definition.kind == MapType::RINGBUF)?;
+    Errno::EINVAL.unless(flags & !(NO_WAKEUP | FORCE_WAKEUP) == 0)?;
+    Errno::EAGAIN.unless(map.ring()?.output(&[data.as_value()], call.signal())?)?;
+    call.context.submitted(map.id().index, wakes(flags));
+    Ok(())
+}
+
+fn reserve<C>(call: &mut Call<C>, map: MapId, len: u64, flags: u64) -> Result<Option<Loan>, Trap> {
+    let record = if flags == 0 { call.scope.maps()?.reserve(map.index, len)? } else { None };
+    #[allow(unsafe_code)]
+    // SAFETY: the record is this call's until it is committed, which ends the loan first.
+    record.map(|record| unsafe { call.scope.lend(record, true) }).transpose()
+}
+
+fn submit<C: Platform>(call: &mut Call<C>, record: EndedLoan, flags: u64) -> Result<(), Trap> {
+    let map = call.scope.maps()?.commit(record.0, true)?;
+    call.context.submitted(map, wakes(flags));
+    Ok(())
+}
+
+fn query<C>(_: &mut DirectCall<C>, map: MapRef, what: u64) -> Result<u64, Trap> {
+    require(map.id().definition.kind == MapType::RINGBUF)?;
+    let ring = map.ring()?;
+    let (consumed, produced) = ring.positions();
+    Ok(match what {
+        0 => produced - consumed,
+        1 => ring.size(),
+        2 => consumed,
+        3 => produced,
+        _ => 0,
+    })
+}

@@ -1,0 +1,63 @@
+//! The helpers for queues, stacks, spin locks and other CPUs' values.
+
+use super::errno::Outcome;
+use crate::host::{
+    Bytes, BytesMut, Call, DirectCall, Helpers, Loan, LockRef, MapId, MapRef, MapValue, Ptr,
+};
+use crate::maps::{MapError, Update, ValueRef};
+use crate::model::limits::MAX_KEY_BYTES;
+use crate::model::{Error, Trap};
+
+pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
+    helpers.add_direct(87, push::<C>)?;
+    helpers.add_direct(88, pop::<C>)?;
+    helpers.add_direct(89, peek::<C>)?;
+    helpers.add_direct(93, |call: &mut DirectCall<C>, lock: LockRef| call.lock(lock))?;
+    helpers.add_direct(94, |call: &mut DirectCall<C>, lock: LockRef| call.unlock(lock))?;
+    helpers.add(195, lookup_for_cpu::<C>)
+}
+
+fn require_writable(map: &MapRef) -> Result<(), MapError> {
+    if map.id().definition.is_writable() { Ok(()) } else { Err(MapError::ReadOnly) }
+}
+
+fn push<C>(call: &mut DirectCall<C>, map: MapRef, value: Bytes<MapValue>, flags: u64) -> Outcome {
+    let (queue, update) =
+        (map.queue()?, Update::by_program(value.as_value(), flags, 0, call.signal())?);
+    require_writable(&map).and(update.check_lock(false))?;
+    Ok(queue.push(&update)?)
+}
+
+/// Has `get` copy a value `to` the program, or else fills that with zeros.
+fn receive(
+    to: BytesMut<MapValue>,
+    get: impl FnOnce(&mut dyn FnMut(ValueRef)) -> Result<(), MapError>,
+) -> Outcome {
+    Ok(get(&mut |value| _ = to.copy_from(Bytes::of_value(value))).inspect_err(|_| to.fill(0))?)
+}
+
+fn pop<C>(_: &mut DirectCall<C>, map: MapRef, to: BytesMut<MapValue>) -> Outcome {
+    let queue = map.queue()?;
+    receive(to, |copy| require_writable(&map).and_then(|()| queue.pop(copy)))
+}
+
+fn peek<C>(_: &mut DirectCall<C>, map: MapRef, to: BytesMut<MapValue>) -> Outcome {
+    let queue = map.queue()?;
+    receive(to, |copy| queue.peek(copy))
+}
+
+fn lookup_for_cpu<C>(
+    call: &mut Call<C>,
+    map: MapId,
+    key: Ptr,
+    cpu: u32,
+) -> Result<Option<Loan>, Trap> {
+    let copy = &mut [0; MAX_KEY_BYTES][..map.definition.key_size as usize];
+    copy.copy_from_slice(call.scope.bytes(key, map.definition.key_size.into())?);
+    let value = call.scope.maps()?.value_of_cpu(map.index, copy, cpu)?;
+    #[allow(unsafe_code)]
+    // SAFETY: it is a value of that map.
+    value
+        .map(|value| unsafe { call.scope.lend_value(value, map.definition.is_writable()) })
+        .transpose()
+}

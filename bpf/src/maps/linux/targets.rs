@@ -1,0 +1,45 @@
+//! The rules of the maps that say where a packet goes. They are hash tables, which only the host writes.
+//!
+//! All but a `DEVMAP_HASH` are arrays with gaps to Linux, so their keys are below `max_entries`.
+
+use crate::maps::hash::Hash;
+use crate::maps::update::Update;
+use crate::maps::{MapError, UpdateMode, array};
+use crate::model::{MapDefinition, MapType};
+
+pub fn update(
+    map: &MapDefinition,
+    table: &Hash,
+    key: &[u8],
+    update: &Update,
+) -> Result<(), MapError> {
+    update.check_lock(false)?;
+    let value = &mut [0; 8][..map.value_size as usize];
+    update.value.copy_to(value);
+    // The value starts with a device's index, or with the size of a CPU's queue.
+    let is_nowhere = value.starts_with(&[0; 4]);
+    if map.kind != MapType::DEVMAP_HASH {
+        array::index_of(key, map.max_entries).ok_or(MapError::Full)?;
+    }
+    let mode = match (map.kind, update.mode) {
+        (MapType::DEVMAP | MapType::CPUMAP, UpdateMode::Create) => return Err(MapError::Exists),
+        (MapType::DEVMAP | MapType::CPUMAP, _) if is_nowhere => return delete(map, table, key),
+        (MapType::DEVMAP_HASH, _) if is_nowhere => return Err(MapError::Invalid),
+        (MapType::DEVMAP | MapType::CPUMAP | MapType::DEVMAP_HASH, UpdateMode::Replace) => {
+            UpdateMode::Any
+        }
+        (_, mode) => mode,
+    };
+    table.update(key, &Update { mode, ..*update }, true)
+}
+
+pub fn delete(map: &MapDefinition, table: &Hash, key: &[u8]) -> Result<(), MapError> {
+    if map.kind == MapType::DEVMAP_HASH {
+        return table.delete(key, true);
+    }
+    array::index_of(key, map.max_entries).ok_or(MapError::Invalid)?;
+    match table.delete(key, true) {
+        Err(MapError::NotFound) => Ok(()),
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,145 @@
+//! The trie and the queue under loom, which runs each test in every order that its threads' steps can take.
+
+use std::sync::Arc;
+use std::vec::Vec;
+
+use loom::model::Builder;
+use stillpoint_alloc::{Budget, System};
+use stillpoint_mem::Memory;
+
+use super::*;
+use crate::maps::UpdateMode;
+use crate::maps::pool::Pool;
+use crate::model::MapType;
+
+fn quota() -> Quota<'static> {
+    Quota::new(Budget::unlimited(Memory::new(&System)), Memory::new(&System)).unwrap()
+}
+
+/// Runs `first` and `second` side by side on a new table, and has `check` look at the outcome.
+fn race<T: Send + Sync + 'static, A: Send + 'static, B: 'static>(
+    new: fn() -> T,
+    first: fn(&T) -> A,
+    second: fn(&T) -> B,
+    check: fn(A, B, &T),
+) {
+    let mut model = Builder::new();
+    (model.preemption_bound, model.max_branches) = (Some(2), 100_000);
+    model.check(move || {
+        let table = Arc::new(new());
+        let other = table.clone();
+        let thread = loom::thread::spawn(move || first(&other));
+        let second = second(&table);
+        check(thread.join().unwrap(), second, &table);
+    });
+}
+
+/// How many records are not free. None may be free twice.
+fn in_use(pool: &Pool) -> usize {
+    let issued = pool.issued();
+    let free: Vec<_> =
+        (0..=issued).map_while(|_| pool.take().ok().filter(|&it| it < issued)).collect();
+    assert!(free.iter().enumerate().all(|(at, id)| !free[..at].contains(id)));
+    issued as usize - free.len()
+}
+
+/// A trie in which the value of each prefix is its length.
+fn trie(prefixes: &[(u8, u8)]) -> Prefixes<'static> {
+    let shape = PrefixShape::with(&MapDefinition::new(MapType::LPM_TRIE, 5, 1, 4), 1, 2);
+    let trie = Prefixes::new(shape, false, &quota()).unwrap();
+    prefixes.iter().for_each(|&(bits, len)| add(&trie, bits, len));
+    trie
+}
+
+fn add(trie: &Prefixes, bits: u8, len: u8) {
+    trie.update(&[len, 0, 0, 0, bits], &Update::by_host(&[len])).unwrap();
+}
+
+fn longest(trie: &Prefixes, bits: u8) -> Option<u8> {
+    let mut value = [0];
+    trie.read(&[8, 0, 0, 0, bits], &mut value).ok().map(|()| value[0])
+}
+
+fn prefixes(trie: &Prefixes) -> Vec<(u8, u8)> {
+    trie.keys().map(|key| (key[4], key[0])).collect()
+}
+
+#[test]
+fn a_prefix_that_stays_is_found_while_others_come_and_go() {
+    race(
+        || trie(&[(0x80, 1), (0xc0, 3)]),
+        |trie| {
+            add(trie, 0xe0, 4);
+            trie.delete(&[1, 0, 0, 0, 0x80])
+        },
+        |trie| longest(trie, 0xc1),
+        |deleted, found, trie| {
+            assert_eq!((deleted, found), (Ok(()), Some(3)));
+            assert_eq!((prefixes(trie), in_use(&trie.nodes)), ([(0xc0, 3), (0xe0, 4)].into(), 3));
+        },
+    );
+}
+
+#[test]
+fn two_changes_to_a_trie_both_hold() {
+    race(
+        || trie(&[(0x80, 1), (0xc0, 3), (0xe0, 3)]),
+        |trie| trie.delete(&[3, 0, 0, 0, 0xe0]),
+        |trie| add(trie, 0xd0, 4),
+        |deleted, (), trie| {
+            assert_eq!(
+                (deleted, prefixes(trie)),
+                (Ok(()), [(0x80, 1), (0xc0, 3), (0xd0, 4)].into())
+            );
+            assert_eq!(in_use(&trie.nodes), 3);
+        },
+    );
+}
+
+/// One with room for two values.
+fn queue(kind: MapType, values: &[u8]) -> Queue<'static> {
+    let queue =
+        Queue::new(QueueShape::with(&MapDefinition::new(kind, 0, 1, 2), 2), &quota()).unwrap();
+    values.iter().for_each(|&value| push(&queue, value));
+    queue
+}
+
+fn push(queue: &Queue, value: u8) {
+    queue.push(&Update { mode: UpdateMode::Replace, ..Update::by_host(&[value]) }).unwrap();
+}
+
+fn pop(queue: &Queue) -> Option<u8> {
+    let mut value = [0];
+    queue.pop(&mut |it| it.copy_to(&mut value)).ok().map(|()| value[0])
+}
+
+/// What is left, in the order in which it comes out. No cell is lost.
+fn rest(queue: &Queue) -> Vec<u8> {
+    let rest = core::iter::from_fn(|| pop(queue)).collect();
+    assert_eq!(in_use(&queue.cells), 0);
+    rest
+}
+
+#[test]
+fn a_value_of_a_full_queue_is_popped_or_pushed_out_but_not_both() {
+    race(
+        || queue(MapType::QUEUE, &[1, 2]),
+        |queue| push(queue, 3),
+        pop,
+        |(), popped, queue| {
+            assert!(matches!((popped, &rest(queue)[..]), (Some(1), [2, 3]) | (Some(2), [3])));
+        },
+    );
+}
+
+#[test]
+fn a_late_push_does_not_overwrite_the_place_of_a_later_one() {
+    race(
+        || queue(MapType::STACK, &[]),
+        |stack| push(stack, 1),
+        |stack| (pop(stack), push(stack, 2)).0,
+        |(), popped, stack| {
+            assert!(matches!((popped, &rest(stack)[..]), (Some(1), [2]) | (None, [1, 2] | [2, 1])));
+        },
+    );
+}
