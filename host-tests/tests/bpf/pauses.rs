@@ -60,3 +60,45 @@ fn a_lower_bound_makes_more_pauses() {
     });
     assert!(collections[1] > 2 * collections[0], "{collections:?}");
 }
+
+/// Moves the only reference to each node about: through locals, new objects, copies and large arrays. So
+/// it needs every barrier and every last look at the stack, and stress fails it if one is missing.
+const SHUFFLE: &str = "struct node { struct node *next; u64 number; } **table;
+    static u64 state = 1;
+    static u32 below(u32 bound) { state = state * 6364136223846793005ull + 1; return (state >> 33) % bound; }
+    u64 entry(void) {
+        enum { NODES = 100, STEP = 11 };
+        struct node *held = NULL;
+        u64 sum = 0;
+        table = gc_new_array(struct node *, NODES * STEP);
+        for (u32 i = 0; i < NODES; i++) (table[i * STEP] = gc_new(struct node))->number = i;
+        (held = gc_new(struct node))->number = NODES;
+        for (u32 round = 0; round < 3000; round++) {
+            struct node **slot = &table[below(NODES) * STEP], *taken = *slot, *box = gc_new(struct node);
+            switch (below(4)) {
+            case 0: *slot = held, held = taken; break;
+            case 1: box->next = taken, *slot = box; break;
+            case 2: if (taken->next) *slot = taken->next; break;
+            default: {
+                struct node **other = &table[below(NODES) * STEP];
+                memmove(slot, other, 8 + 8 * below(2)), *other = taken;
+            }
+            }
+            if (below(100) == 0) table = memcpy(gc_new_array(struct node *, NODES * STEP), table, 8 * NODES * STEP);
+        }
+        for (u32 i = 0; i <= NODES; i++)
+            for (struct node *node = i < NODES ? table[i * STEP] : held; node; node = node->next) sum += node->number;
+        return sum;
+    }";
+
+#[test]
+fn references_that_hide_from_the_marker_survive_stress() {
+    let program = Program::new(&compile_c(SHUFFLE), &helpers()).unwrap();
+    for engine in [Engine::Opt, Engine::Fast] {
+        let compiled = engine.prepare(&program).unwrap();
+        for period in [5, 31, 100] {
+            let result = instantiate(&compiled, &limits().gc_stress(period)).run(&mut []);
+            assert_eq!(result.map_err(|fault| fault.kind()), Ok(5050), "{engine:?} at {period}");
+        }
+    }
+}

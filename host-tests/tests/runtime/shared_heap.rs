@@ -57,6 +57,13 @@ extern "sysv64" fn spawn(parent: &Coroutine<'_>, depth: u64) -> u64 {
         }
         (*parent.heap).verify(&child.thread).unwrap();
         (*parent.heap).unpark(parked);
+        // The two take turns, so that a stack is parked where the marker has already been.
+        for _ in 0..10 {
+            (*parent.heap).allocate(&parent.thread, 16, 0).unwrap();
+            let parked = (*parent.heap).park(&parent.thread).unwrap();
+            (*parent.heap).allocate(&child.thread, 16, 0).unwrap();
+            (*parent.heap).unpark(parked);
+        }
         sum
     }
 }

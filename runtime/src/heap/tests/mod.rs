@@ -216,6 +216,13 @@ fn churn_with(
                 graph.get_mut(word(from, 0)).unwrap().1.insert(index, *word(to, 0));
             }
         }
+        // A handle for an object that the marker may not have reached.
+        let holder = fixture.object(held[rng.usize(..held.len())]);
+        let link = rng.choice(reference_words(holder)).map(|index| *word(holder, index as isize));
+        if let Some(object) = link.and_then(|it| NonNull::new(at(it))).filter(|&it| it != global) {
+            // SAFETY: the object is current.
+            held.push(unsafe { fixture.heap.handle(object) }?);
+        }
         let kept = if number % 1000 == 0 { 0 } else { 50 };
         while held.len() > kept {
             fixture.heap.release(held.swap_remove(rng.usize(..held.len())));

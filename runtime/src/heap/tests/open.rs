@@ -136,6 +136,16 @@ impl Interpreter {
                 // SAFETY: the words have kept their indices, and the new ones are null.
                 unsafe { self.fixture.heap.move_roots(self.range, self.globals.as_mut_ptr(), len) };
             }
+            (7, 1..) => {
+                // A new range needs no barrier for what it comes with.
+                (self.globals[global], self.known_globals[global]) = self.pop();
+                let (heap, globals) = (&mut self.fixture.heap, &mut self.globals);
+                heap.remove_roots(self.range);
+                // SAFETY: the range follows the globals.
+                let range =
+                    unsafe { heap.add_roots(globals.as_mut_ptr(), globals.len(), &ALL, true) };
+                self.range = range.unwrap();
+            }
             (_, 1..) => {
                 (self.globals[global], self.known_globals[global]) = self.pop();
                 // SAFETY: the word is in the range.
@@ -289,4 +299,17 @@ fn a_range_that_takes_the_place_of_a_half_scanned_one_is_scanned_by_its_own_layo
     }
     fixture.end_cycle();
     assert_eq!(fixture.heap.get(weak), None);
+}
+
+#[test]
+fn ranges_that_come_with_old_references_survive_stress() {
+    let mut fixture = Fixture::new(&System, stressed(1 << 20, 3)).unwrap();
+    let (old, words) = (fixture.hold(8, 1).unwrap(), std::vec![0; 300].leak());
+    for word in words.iter_mut() {
+        fixture.allocate(8, 1).unwrap();
+        *word = fixture.object(old).addr().get();
+        // SAFETY: the word is leaked.
+        unsafe { fixture.heap.add_roots(word, 1, &ALL, true) }.unwrap();
+    }
+    assert!(words.iter().all(|&word| word == fixture.object(old).addr().get()));
 }
