@@ -38,6 +38,8 @@ pub use linux::*;
 pub use load::bytecode::MapReference;
 pub use load::image::Image;
 pub use maps::{Map, MapError, MapView, SharedMap, UpdateMode};
+#[cfg(feature = "linux")]
+pub use model::member_id;
 pub use model::{
     ContextLayout, EntryKind, Error, ErrorKind, Fault, FaultKind, HeapStats, Limits, MapDefinition,
     MapType, PacketPointer, Trap, limits,

@@ -26,6 +26,7 @@ pages! {
     helpers "docs/guides/helpers.md",
     in_a_kernel "docs/guides/in-a-kernel.md",
     own_collector "docs/guides/own-collector.md",
+    loading "docs/reference/loading.md",
     runtime "docs/reference/runtime.md",
     stack_maps "docs/reference/stack-maps.md",
     released "host-tests/released/README.md",

@@ -208,6 +208,9 @@ pub struct SsaGraph<'a> {
     /// The nodes that have an effect, and those that are `Truncate`, in order.
     pub effects: Vec<'a, NodeId>,
     pub truncations: Vec<'a, NodeId>,
+    /// The calls whose map is no constant but has one shape, in order, each with that shape.
+    #[cfg(feature = "linux")]
+    pub map_shapes: Vec<'a, (NodeId, u32)>,
     further: Vec<'a, NodeId>,
 }
 
@@ -243,6 +246,8 @@ impl<'a> SsaGraph<'a> {
         let mut blocks = IdVec::new(memory);
         blocks.raw().reserve_exact(2 * functions + insts / 4)?;
         Ok(SsaGraph {
+            #[cfg(feature = "linux")]
+            map_shapes: Vec::new(memory),
             nodes,
             blocks,
             functions: IdVec::new(memory),
@@ -308,6 +313,16 @@ impl<'a> SsaGraph<'a> {
 
     pub fn constant(&self, node: NodeId) -> Option<i64> {
         if let SsaOp::Const(value) = self.op(node) { Some(value) } else { None }
+    }
+
+    /// The first map that is like all those which the call `node` may pass, if it passes no constant and they are alike.
+    #[cfg_attr(not(feature = "linux"), allow(unused_variables))]
+    pub fn map_shape(&self, node: NodeId) -> Option<usize> {
+        #[cfg(feature = "linux")]
+        if let Ok(at) = self.map_shapes.binary_search_by_key(&node, |it| it.0) {
+            return Some(self.map_shapes[at].1 as usize);
+        }
+        None
     }
 
     /// The inputs of `node`, if it is or refines `op` on 64 bits.

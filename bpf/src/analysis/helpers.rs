@@ -1,7 +1,7 @@
 //! What the facts say of a helper's arguments, and whether compiled code can call it directly.
 //!
 //! A call is direct if nothing about it needs the bridge, which looks everything up as it goes: its map is
-//! a constant, its context is the entry's own, its lock is in a map's value, and it overwrites no pointer.
+//! a constant or has one shape, its context is the entry's own, its lock is in a map's value, and it overwrites no pointer.
 
 use super::Analysis;
 use super::cells::CellSpan;
@@ -16,11 +16,18 @@ pub struct HelperCall<'c> {
     pub helper: &'c HelperSignature,
     /// The bits of the argument at a position.
     pub bits: &'c dyn Fn(usize) -> Range,
+    /// See [`SsaGraph::map_shape`](super::SsaGraph::map_shape).
+    pub shape: Option<usize>,
 }
 
 impl HelperCall<'_> {
-    /// The index of its map, if that is always the same.
+    /// The index of its map, or of one that stands for all those which it may be.
     pub fn map(&self) -> Option<usize> {
+        self.shape.or_else(|| self.constant_map())
+    }
+
+    /// The index of its map, if that is always the same.
+    pub fn constant_map(&self) -> Option<usize> {
         self.code.map_numbered((self.bits)(self.helper.map_position()?).as_constant()? as u64)
     }
 
@@ -54,6 +61,7 @@ impl Analysis<'_> {
             code: self.code,
             helper,
             bits: &|at| self.bits(self.graph.input(node, at)),
+            shape: self.graph.map_shape(node),
         })
     }
 

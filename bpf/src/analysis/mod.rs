@@ -7,7 +7,7 @@
 //!
 //! | step | in | on |
 //! | --- | --- | --- |
-//! | SSA form | `slots`, `cfg`, `build` | `graph` |
+//! | SSA form | `slots`, `cfg`, `build`, `map_shapes` | `graph` |
 //! | facts, to a fixed point | `solve`, `worklist`, `widen`, `transfer`, `cells` | `range`, `fact`, `objects`, `segment` |
 //! | decisions, in this order | `layout`, `frames`, `demand`, `escape`, `bare_values`, `raw_loans` | |
 //! | answers for lowering | `query` | |
@@ -23,6 +23,8 @@ mod frames;
 mod graph;
 mod helpers;
 mod layout;
+#[cfg(feature = "linux")]
+mod map_shapes;
 mod objects;
 mod query;
 mod range;
@@ -166,7 +168,12 @@ impl<'a> Analysis<'a> {
         assumptions: Assumptions<'_>,
         memory: Memory<'a>,
     ) -> Fallible<Unique<'a, Self>> {
-        let graph = build::build(code, assumptions, memory)?;
+        #[cfg_attr(not(feature = "linux"), allow(unused_mut))]
+        let mut graph = build::build(code, assumptions, memory)?;
+        #[cfg(feature = "linux")]
+        if assumptions.effort != Effort::None {
+            map_shapes::find(code, &mut graph, memory)?;
+        }
         let objects = Objects::new(code, &graph, settings.checked, memory)?;
         let (mut word_kinds, demands, flags) =
             (IdVec::new(memory), IdVec::new(memory), IdVec::new(memory));

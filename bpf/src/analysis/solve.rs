@@ -354,8 +354,8 @@ impl Solver<'_, '_> {
     #[inline(never)]
     fn helper(&mut self, node: NodeId, helper: &HelperSignature) -> Fallible<Fact> {
         let (graph, facts) = (self.graph, &self.facts);
-        let call =
-            HelperCall { code: self.code, helper, bits: &|at| facts[graph.input(node, at)].bits() };
+        let bits = &|at| facts[graph.input(node, at)].bits();
+        let call = HelperCall { code: self.code, helper, bits, shape: graph.map_shape(node) };
         for (position, parameter) in helper.parameters.into_iter().enumerate() {
             let argument = || facts[graph.input(node, position)];
             let (bytes, is_written) = match parameter {
@@ -391,7 +391,12 @@ impl Solver<'_, '_> {
             Returns::Loan if is_inline && (call.bits)(0).is_empty() => Fact::NEVER,
             Returns::Loan => {
                 let map = call.map().filter(|_| is_inline);
-                self.loan_or_null(map.map_or(ObjectId::LOAN, ObjectId::of_map))?
+                let value = self.loan_or_null(map.map_or(ObjectId::LOAN, ObjectId::of_map))?;
+                #[cfg(feature = "linux")]
+                if matches!(helper.route, Route::Lookup) {
+                    return Ok(self.or_inner_map(value, map));
+                }
+                value
             }
             Returns::Object => {
                 let allocated = self.start_of(ObjectId::HOST, 0)?;
@@ -399,6 +404,21 @@ impl Solver<'_, '_> {
                 Fact { number: Range::FULL, owners: self.cells.exposed }
             }
         })
+    }
+
+    /// The result of a lookup in `map`, or in any, which is a `value` unless that is a map of maps.
+    #[cfg(feature = "linux")]
+    fn or_inner_map(&self, value: Fact, map: Option<usize>) -> Fact {
+        let members = &self.code.members;
+        let numbers =
+            Range::new(0, crate::model::FIRST_MAP_NUMBER as i64 + self.code.maps.len() as i64);
+        match map {
+            Some(map) if members.lookup_in(map).is_some() => Fact::number(numbers),
+            None if !members.maps.is_empty() => {
+                Fact { number: value.number.join(numbers), ..value }
+            }
+            _ => value,
+        }
     }
 
     #[inline(never)]

@@ -156,7 +156,13 @@ impl<C> HostCalls for HelperHost<'_, C> {
                 let loan = self.round_loans.get_mut(first.bits as usize).and_then(Option::take);
                 loan.map_or(Ok(Value::default()), |loan| guest.lend(loan))
             }
-            _ => self.lookup(first, second, guest),
+            _ => {
+                #[cfg(feature = "linux")]
+                if let Some(inner) = code.members.lookup_in(self.map_index(first)?) {
+                    return self.call(inner, arguments, guest);
+                }
+                self.lookup(first, second, guest)
+            }
         }
     }
 

@@ -149,6 +149,8 @@ impl<'a, C: 'a> Instance<'a, C> {
                 bindings: program.bindings.clone(),
                 #[cfg(feature = "linux")]
                 lock: Default::default(),
+                #[cfg(feature = "linux")]
+                code: program.code.clone(),
             },
             maps,
             stamp: Stamp::for_new_instance(),

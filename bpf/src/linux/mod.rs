@@ -5,12 +5,14 @@
 
 mod checksum;
 mod co_re;
+mod control;
 mod errno;
 mod events;
 mod fields;
 mod frame;
 mod kernel_memory;
 mod maps;
+mod members;
 mod printk;
 mod redirect;
 mod refusals;
@@ -36,7 +38,7 @@ use crate::model::Error;
 
 impl<'a, C: Platform + 'a> Helpers<'a, C> {
     /// Registers the [standard](Self::add_standard) helpers, and all the others of Linux's that need no more
-    /// of the host than a [`Platform`]: those for packets, events, maps, locks, clocks and text.
+    /// of the host than a [`Platform`]: those for packets, tail calls, loops, events, maps, locks, clocks and text.
     ///
     /// ```
     /// # use stillpoint_bpf::*;
@@ -65,6 +67,7 @@ impl<'a, C: Platform + 'a> Helpers<'a, C> {
         self.without_callx(|helpers| {
             standard::add_clocks(helpers)?;
             checksum::add(helpers)?;
+            control::add(helpers)?;
             events::add(helpers)?;
             maps::add(helpers)?;
             skb::add(helpers)?;

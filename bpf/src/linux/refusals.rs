@@ -60,6 +60,10 @@ impl Externs for Lister<'_, '_> {
         self.helpers.accepts_map(kind)
     }
 
+    fn is_for_callx(&self, helper: HelperId) -> bool {
+        self.helpers.is_for_callx(helper)
+    }
+
     fn goes_on_after(&self, refusal: &Error) -> bool {
         let (number, text) = match *refusal.kind() {
             ErrorKind::UnknownHelper(number) => (number, ""),

@@ -2,7 +2,7 @@
 
 use crate::load::image::Image;
 use crate::model::ErrorKind::{self, Unsupported};
-use crate::model::{Error, Variable};
+use crate::model::{Error, MapType, Variable};
 
 impl Image<'_> {
     /// Gives a global variable, a `const volatile` setting or a `__kconfig` extern the `bytes` that it starts
@@ -33,7 +33,10 @@ impl Image<'_> {
     pub fn set_max_entries(&mut self, name: &str, max_entries: u32) -> Result<(), Error> {
         let mut is_known = name == "*";
         for (own_name, definition) in self.maps.iter_mut() {
-            if self.strings.get(*own_name) == name || name == "*" && definition.max_entries == 0 {
+            // A perf event array that states none has an entry for each CPU.
+            let is_open =
+                definition.max_entries == 0 && definition.kind != MapType::PERF_EVENT_ARRAY;
+            if self.strings.get(*own_name) == name || name == "*" && is_open {
                 (definition.max_entries, is_known) = (max_entries, true);
             }
         }

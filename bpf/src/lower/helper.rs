@@ -21,8 +21,8 @@
 //!                 b2 cold:  jump b3(call @stillpoint_element(slot, key))
 //! ```
 
-use stillpoint_codegen::ir::BinaryOp::Mul;
-use stillpoint_codegen::ir::Condition::{Eq, Uge};
+use stillpoint_codegen::ir::BinaryOp::{And, Mul, Sar, Xor};
+use stillpoint_codegen::ir::Condition::{Eq, Ne, Uge};
 use stillpoint_codegen::ir::Type::{I64, Ref};
 use stillpoint_codegen::ir::{UnaryOp, Value};
 use stillpoint_mem::{Fallible, Id};
@@ -34,7 +34,7 @@ use super::fuel;
 use super::value::NodeValues;
 use crate::abi::state::{self, Guard, GuardSite, HostFunction, Upcall};
 use crate::analysis::NodeId;
-use crate::model::{HelperId, Length, Parameter, Reg, Route, Thunk};
+use crate::model::{FIRST_MAP_NUMBER, HelperId, Length, Parameter, Reg, Route, Thunk};
 
 /// A call of a helper that the instruction names.
 pub struct HelperCall<'v> {
@@ -48,6 +48,12 @@ impl HelperCall<'_> {
         let (&HelperCall { values, node, helper }, analysis) = (self, e.analysis);
         let signature = &analysis.code.helpers[helper];
         match (signature.route, analysis.helper_call(node, signature, |call| call.map())) {
+            #[cfg(feature = "linux")]
+            (Route::Lookup, Some(map))
+                if let Some(helper) = analysis.code.members.lookup_in(map) =>
+            {
+                HelperCall { helper, ..*self }.lower(e, checks)
+            }
             (Route::Lookup, Some(map)) => self.lookup(e, checks, map),
             (Route::Direct(function), map) if analysis.can_call_directly(node, signature) => {
                 self.direct(e, checks, function, map.unwrap_or(0))
@@ -62,6 +68,28 @@ impl HelperCall<'_> {
         }
     }
 
+    /// The slot of the call's map, which is `map` or has its shape.
+    fn slot(&self, e: &mut IrEmitter, checks: &mut AccessChecks, map: usize) -> Fallible<Slot> {
+        let (analysis, node) = (e.analysis, self.node);
+        let signature = &analysis.code.helpers[self.helper];
+        let constant = analysis.helper_call(node, signature, |call| call.constant_map());
+        let Some(position) =
+            signature.map_position().filter(|_| cfg!(feature = "linux") && constant.is_none())
+        else {
+            return Ok(Slot { map: constant.unwrap_or(map), further: None });
+        };
+        // It is 0, or else no less than the number of `map`, which is the first of its shape.
+        let number = e.bits(self.values.input(node, position))?;
+        let is_map = e.b.compare_imm(Ne, number, 0)?;
+        checks.require(e, is_map, number, 0)?;
+        // Behind a mispredicted check the distance is negative, and its own sign makes it 0.
+        let distance = e.add_imm(number, -(FIRST_MAP_NUMBER as i64 + map as i64))?;
+        let sign = e.b.binary_imm(Sar, distance, 63)?;
+        let kept = e.b.binary_imm(Xor, sign, -1)?;
+        let distance = e.b.binary(And, distance, kept)?;
+        Ok(Slot { map, further: Some(e.b.binary_imm(Mul, distance, state::map_slot(1))?) })
+    }
+
     fn direct(
         &self,
         e: &mut IrEmitter,
@@ -74,7 +102,10 @@ impl HelperCall<'_> {
         for (position, parameter) in code.helpers[helper].parameters.into_iter().enumerate() {
             arguments[1 + position] = match parameter {
                 Some(Parameter::Number) => e.bits(values.input(node, position))?,
-                Some(Parameter::Map) => slot_of(e, map)?,
+                Some(Parameter::Map) => {
+                    let slot = self.slot(e, checks, map)?;
+                    slot_of(e, slot)?
+                }
                 Some(kind @ (Parameter::In(length) | Parameter::Out(length))) => {
                     let len = match length {
                         Length::Fixed(len) => e.b.i64(len.into()),
@@ -110,11 +141,12 @@ impl HelperCall<'_> {
 
     fn lookup(&self, e: &mut IrEmitter, checks: &mut AccessChecks, map: usize) -> Fallible<Val> {
         let (definition, key) = (e.analysis.code.maps[map].1, e.analysis.graph.input(self.node, 1));
+        let slot = self.slot(e, checks, map)?;
         let address = if definition.kind.is_array() {
             let at = checks.access(e, self.values, (key, 0), definition.key_size, false)?;
             let (base, displacement) = e.address(&at)?;
             let index = e.b.load(I64, at.access(definition.key_size), base, displacement)?;
-            in_array(e, map, index)?
+            in_array(e, slot, index)?
         } else {
             let len = e.b.i64(definition.key_size.into())?;
             let key = checks.range(e, self.values, key, len, false)?;
@@ -124,7 +156,7 @@ impl HelperCall<'_> {
                 16 => HostFunction::Lookup16,
                 _ => HostFunction::Lookup,
             };
-            ask_host(e, function, map, key)?
+            ask_host(e, function, slot, key)?
         };
         pointer_to(e, map, address, 0)
     }
@@ -133,30 +165,38 @@ impl HelperCall<'_> {
 /// A pointer `offset` bytes into the first value of an array.
 pub fn first_value(e: &mut IrEmitter, map: usize, offset: i32) -> Fallible<Val> {
     let index = e.b.i64(0)?;
-    let address = in_array(e, map, index)?;
+    let address = in_array(e, Slot { map, further: None }, index)?;
     pointer_to(e, map, address, offset)
 }
 
-fn slot_of(e: &mut IrEmitter, map: usize) -> Fallible<Value> {
-    let slots = e.b.load(I64, INVARIANT, e.b.context(), state::MAP_SLOTS)?;
-    e.add_imm(slots, state::map_slot(map))
+/// The slot of the map with this index, or of one like it whose slot is so many bytes further.
+#[derive(Clone, Copy)]
+struct Slot {
+    map: usize,
+    further: Option<Value>,
 }
 
-fn ask_host(e: &mut IrEmitter, function: HostFunction, map: usize, key: Value) -> Fallible<Value> {
-    let slot = slot_of(e, map)?;
+fn slot_of(e: &mut IrEmitter, Slot { map, further }: Slot) -> Fallible<Value> {
+    let slots = e.b.load(I64, INVARIANT, e.b.context(), state::MAP_SLOTS)?;
+    let slot = e.add_imm(slots, state::map_slot(map))?;
+    further.map_or(Ok(slot), |bytes| e.add(slot, bytes))
+}
+
+fn ask_host(e: &mut IrEmitter, function: HostFunction, slot: Slot, key: Value) -> Fallible<Value> {
+    let slot = slot_of(e, slot)?;
     e.call_host(function, &[slot, key]).map(|call| e.b.result(call, 0))
 }
 
 /// The address of the value at `index` of an array, or 0.
-fn in_array(e: &mut IrEmitter, map: usize, index: Value) -> Fallible<Value> {
+fn in_array(e: &mut IrEmitter, of: Slot, index: Value) -> Fallible<Value> {
     // `index * stride < bytes`. An index is below 2^32 and a stride at most 2^30, so nothing wraps.
-    let (slot, stride) = (slot_of(e, map)?, e.analysis.code.maps[map].1.stride());
+    let (slot, stride) = (slot_of(e, of)?, e.analysis.code.maps[of.map].1.stride());
     let offset = e.b.binary_imm(Mul, index, stride as i64)?;
     let bytes = e.b.load(I64, INVARIANT, slot, state::ARRAY_BYTES)?;
     let is_outside = e.b.compare(Uge, offset, bytes)?;
     e.choose(is_outside, I64, &mut |e, is_outside| {
         if is_outside {
-            return ask_host(e, HostFunction::Element, map, index);
+            return ask_host(e, HostFunction::Element, of, index);
         }
         let offset =
             if e.analysis.settings.masked { e.b.mask((offset, 1, bytes))? } else { offset };

@@ -23,7 +23,7 @@ pub(crate) use slot::MapSlot;
 pub(crate) use values::{ValueRef, copy};
 #[cfg(feature = "linux")]
 pub(crate) use {
-    linux::{HeldLock, Lender, Queue, Ring},
+    linux::{HeldLock, Lender, Place, Queue, Ring},
     update::Update,
 };
 
@@ -78,6 +78,8 @@ impl<'a> Maps<'a> {
                 slots[*index].initialise(contents).map_err(|_| ErrorKind::OutOfMemory)?;
             }
         }
+        #[cfg(feature = "linux")]
+        linux::add_initial_members(code, &mut slots)?;
         slots.iter_mut().filter(|slot| slot.is_used).try_for_each(MapSlot::make)?;
         Ok(Maps {
             #[cfg(feature = "linux")]

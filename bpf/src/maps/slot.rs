@@ -188,8 +188,9 @@ impl<'a> MapSlot<'a> {
         self.lookup(key)
     }
 
+    /// A lookup that is no use of an LRU entry.
     #[inline(never)]
-    fn peek(&mut self, key: &[u8]) -> Option<ValueRef<'_>> {
+    pub fn peek(&mut self, key: &[u8]) -> Option<ValueRef<'_>> {
         match &mut self.store {
             Store::Absent => None,
             Store::BuiltIn(map) => map.peek(key, self.cpu),

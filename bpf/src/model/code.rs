@@ -155,6 +155,8 @@ pub struct Bytecode<'a> {
     /// In the order of their names, which all differ.
     #[cfg(feature = "linux")]
     pub variables: Vec<'a, Variable>,
+    #[cfg(feature = "linux")]
+    pub members: super::Members<'a>,
     /// Where each line starts, in order.
     pub lines: Vec<'a, (Pc, SourceLine)>,
     /// The instructions that the linker added to those of the input, in order. Each belongs to the
@@ -179,6 +181,8 @@ impl<'a> Bytecode<'a> {
             used_maps: Vec::new(memory),
             #[cfg(feature = "linux")]
             variables: Vec::new(memory),
+            #[cfg(feature = "linux")]
+            members: super::Members::new(memory),
             lines: Vec::new(memory),
             inserted: Vec::new(memory),
             has_call_areas: false,
@@ -214,7 +218,8 @@ impl<'a> Bytecode<'a> {
         self.helpers.iter().find(|(_, helper)| helper.number == number).map(|(id, _)| id)
     }
 
-    /// The helper that `callx` reaches with `bits`. One with a callback needs its loop, and is not among them.
+    /// The helper that `callx` reaches with `bits`. One with a callback needs its loop, and is not among them: see
+    /// `load::link::control::routing`.
     pub fn helper_for_callx(&self, bits: u64) -> Option<HelperId> {
         self.helper_numbered(bits)
             .filter(|&it| !matches!(self.helpers[it].route, Route::Rounds { .. }))

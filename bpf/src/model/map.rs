@@ -54,6 +54,12 @@ impl MapType {
     /// An LRU hash table with a value for each CPU.
     pub const LRU_PERCPU_HASH: MapType = MapType(10);
 
+    /// An array of the program's own functions, for tail calls.
+    pub const PROG_ARRAY: MapType = MapType(3);
+    /// An array of the program's own maps.
+    pub const ARRAY_OF_MAPS: MapType = MapType(12);
+    /// A hash table of the program's own maps.
+    pub const HASH_OF_MAPS: MapType = MapType(13);
     /// Buffers of records for the host, one for each CPU in Linux and one in all here.
     pub const PERF_EVENT_ARRAY: MapType = MapType(4);
     /// A table whose keys are prefixes, in which a lookup finds the longest that matches.
@@ -84,6 +90,8 @@ impl MapType {
             #[cfg(feature = "linux")]
             Self::DEVMAP | Self::DEVMAP_HASH | Self::CPUMAP | Self::XSKMAP => Storage::Targets,
             #[cfg(feature = "linux")]
+            _ if self.has_members() => Storage::Targets,
+            #[cfg(feature = "linux")]
             Self::QUEUE | Self::STACK => Storage::Queue,
             #[cfg(feature = "linux")]
             Self::RINGBUF | Self::PERF_EVENT_ARRAY => Storage::Ring,
@@ -94,6 +102,15 @@ impl MapType {
     /// Whether it has records for the host to take, and no entries.
     pub fn has_records(self) -> bool {
         matches!(self, Self::RINGBUF | Self::PERF_EVENT_ARRAY)
+    }
+
+    /// Whether its values stand for functions or for maps.
+    pub fn has_members(self) -> bool {
+        self == Self::PROG_ARRAY || self.has_maps()
+    }
+
+    pub(crate) fn has_maps(self) -> bool {
+        matches!(self, Self::ARRAY_OF_MAPS | Self::HASH_OF_MAPS)
     }
 
     pub(crate) fn is_array(self) -> bool {
@@ -244,6 +261,12 @@ impl MapDefinition {
             #[cfg(feature = "linux")]
             Storage::Prefixes if !(5..=260).contains(&key) => {
                 Some("the key of an LPM trie must be a `u32` for the length, and then 1 to 256 bytes")
+            }
+            #[cfg(feature = "linux")]
+            Storage::Targets if self.kind.has_members() => {
+                (value != 4 || key != 4 && self.kind != MapType::HASH_OF_MAPS).then_some(
+                    "a map of programs or of maps needs a value of 4 bytes, and as an array such a key",
+                )
             }
             #[cfg(feature = "linux")]
             Storage::Targets if key != 4 || !matches!(value, 4 | 8) => {

@@ -12,6 +12,8 @@ mod inst;
 pub mod isa;
 pub mod limits;
 mod map;
+#[cfg(feature = "linux")]
+mod members;
 mod resources;
 mod signature;
 mod strings;
@@ -27,6 +29,8 @@ pub use fault::*;
 pub(crate) use helper_names::linux_helper_name;
 pub use inst::*;
 pub use map::*;
+#[cfg(feature = "linux")]
+pub use members::*;
 pub use resources::*;
 pub use signature::*;
 pub use strings::*;

@@ -92,6 +92,9 @@ pub enum Route {
     Rounds { position: u8, arguments: [Option<CallbackArgument>; 5] },
     /// It gives the loan that the last round left for the callback's argument whose index is in `r1`.
     RoundLoan,
+    /// The linker replaces each call, so no engine sees one.
+    #[cfg(feature = "linux")]
+    Intrinsic(super::Intrinsic),
 }
 
 /// The offsets of the words through which a helper with a callback and its loop talk.

@@ -90,12 +90,16 @@ fn the_callback_gets_loans() {
 }
 
 #[test]
-fn a_helper_with_a_callback_is_not_reached_by_its_number_in_a_register() {
+fn a_helper_with_a_callback_is_reached_by_its_number_in_a_register() {
     check(
         ADD,
-        "u64 (*volatile it)(u64, void *, void *) = repeat; return it(1, add, &total);",
-        Err(NullPointer),
+        "u64 (*volatile it)(u64, void *, void *) = repeat; return it(3, add, &total) + total;",
+        Ok(6),
     );
+    let chosen = "u64 (*volatile it)(u64, void *, void *) = repeat;
+                  if (*mem) *(volatile u8 *)&it = 0;
+                  return it(3, add, &total);";
+    check(ADD, chosen, Err(NullPointer));
 }
 
 #[test]

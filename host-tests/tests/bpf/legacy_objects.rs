@@ -58,3 +58,14 @@ fn an_object_may_name_no_machine() {
     object[MACHINE] = 0;
     check_image(&read_elf(&object), Ok(42));
 }
+
+#[test]
+fn static_functions_and_maps_may_have_no_type() {
+    let image = read_elf(&assembled(
+        r#".section first, "ax"; one: r1 = map ll; r0 = 41; label: r0 += 1; exit
+           .section maps, "aw"; map: .long 2, 4, 8, 1"#,
+    ));
+    let link = |name| Program::with_entries(&image, &helpers(), &[name]);
+    assert!(link("one").unwrap().maps().map(|it| it.0).eq(["map"]));
+    assert!(link("label").is_err());
+}

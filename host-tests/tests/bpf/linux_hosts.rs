@@ -153,7 +153,7 @@ fn a_helper_faults_in_a_type_of_program_that_lacks_it() {
     check("tc", "return context[0] = 1;", Err(ReadOnly));
     check(
         "xdp",
-        "long (*volatile helper)() = (void *)44; return helper(context, 0L);",
+        "volatile long half = 22; return ((long (*)())(2 * half))(context, 0L);",
         Err(NullPointer),
     );
 }

@@ -7,6 +7,7 @@ mod callbacks;
 mod co_re;
 mod conformance;
 mod contexts;
+mod control;
 mod direct_helpers;
 mod embedding;
 mod exhaustion;

@@ -104,7 +104,7 @@ fn attributes_of_maps() {
         let fields = format!("__uint(type, 1); __type(value, u64); {field}");
         assert_c_refused(&with_map("", &fields, ""), cause);
     }
-    let fields = "__uint(type, 3); int (*values[])(void);";
+    let fields = "__uint(type, 15); int (*values[])(void);";
     let initialised = with_map("int other(void);", fields, "= { .values = { other } }");
     assert_c_refused(&initialised, "`m`: a map's `values` cannot be initialised");
 }

@@ -1,6 +1,7 @@
 //! Linux as the oracle. Each test boots Debian's Linux 6.12 in QEMU, has it run some programs, and compares the
 //! verdicts, packets, events and maps with those of every engine.
 
+mod control;
 mod debian;
 mod guest;
 mod helpers;

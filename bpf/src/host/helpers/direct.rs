@@ -32,6 +32,8 @@ pub(crate) struct HelperState<'a, C> {
     pub bindings: Shared<'a, Vec<'a, Binding<'a, C>>>,
     #[cfg(feature = "linux")]
     pub lock: HeldLock,
+    #[cfg(feature = "linux")]
+    pub code: Shared<'a, crate::model::Bytecode<'a>>,
 }
 
 /// What a direct helper gets before its arguments.
@@ -43,6 +45,8 @@ pub struct DirectCall<'c, C = ()> {
     kind: EntryKind,
     #[cfg(feature = "linux")]
     pub(super) lock: &'c mut HeldLock,
+    #[cfg(feature = "linux")]
+    pub(crate) members: &'c crate::model::Members<'c>,
 }
 
 impl<C> DirectCall<'_, C> {
@@ -283,6 +287,8 @@ unsafe fn enter<C, F>(
         kind: host.input.kind,
         #[cfg(feature = "linux")]
         lock: &mut host.lock,
+        #[cfg(feature = "linux")]
+        members: &host.code.members,
     };
     let input = NonNull::from(&mut host.input);
     match call.poll().and_then(|()| invoke(function, call, &Registers { bits, map, input, frame }))

@@ -10,8 +10,9 @@ use core::sync::atomic::AtomicU32;
 
 use super::direct::Registers;
 use super::direct::sealed::Argument;
-use super::{Bytes, DirectCall, MapId};
-use crate::maps::{MapError, MapSlot, Queue, Ring, SharedMap, ValueRef};
+use super::{Bytes, DirectCall, MapId, MapKey};
+use crate::maps::{MapError, MapSlot, Place, Queue, Ring, SharedMap, ValueRef};
+use crate::model::limits::MAX_KEY_BYTES;
 use crate::model::{FaultKind, Length, Parameter, Signal, Trap};
 
 /// A map as the argument of a direct helper. A map of the wrong type is a `bad pointer` there.
@@ -53,6 +54,19 @@ impl<'c> MapRef<'c> {
         unsafe { self.0.as_mut().lookup(key).map(|value| Bytes::new(value)) }
     }
 
+    /// The id that a program array or a map of maps has for `key`.
+    #[inline]
+    pub fn member(&mut self, key: &[u8]) -> Option<[u8; 4]> {
+        let mut id = [0; 4];
+        self.lookup(key)?.copy_to(&mut id);
+        Some(id)
+    }
+
+    /// What is at one place of an array or of a built-in hash table.
+    pub fn place(&self, place: u32) -> Result<Place, Trap> {
+        Ok(self.slot().place(place).ok_or(FaultKind::BadPointer)?)
+    }
+
     fn part<T>(
         &self,
         part: for<'m> fn(&'m SharedMap<'c>) -> Result<&'m T, MapError>,
@@ -67,6 +81,15 @@ impl<'c> MapRef<'c> {
     pub fn ring(&self) -> Result<&Ring<'c>, Trap> {
         self.part(SharedMap::ring)
     }
+}
+
+/// `bpf_map_lookup_elem` in a map of maps, which gives a map and no pointer.
+pub(super) fn inner_map<C>(call: &mut DirectCall<C>, mut outer: MapRef, key: Bytes<MapKey>) -> u64 {
+    let mut copy = heapless::Vec::<u8, MAX_KEY_BYTES>::new();
+    copy.resize_default(key.len()).expect("no key is longer");
+    key.copy_to(&mut copy);
+    let id = outer.member(&copy);
+    id.map_or(0, |id| call.members.inner_number(outer.id().index, id))
 }
 
 impl<'c, L> Bytes<'c, L> {

@@ -209,6 +209,17 @@ impl<'a, C: 'a> Helpers<'a, C> {
         added
     }
 
+    /// Has the linker write the code for each call of the helper `number`.
+    #[cfg(feature = "linux")]
+    pub(crate) fn add_intrinsic(
+        &mut self,
+        number: u32,
+        intrinsic: crate::model::Intrinsic,
+    ) -> Result<(), Error> {
+        let signature = HelperSignature::new(&[], Returns::Number, Route::Intrinsic(intrinsic));
+        self.without_callx(|it| it.register(Some(number), "", (signature, Binding::BuiltIn)))
+    }
+
     /// Takes the numbers from those helpers, once each `call` in the `code` has found its own.
     #[cfg(feature = "linux")]
     pub(crate) fn hide_from_callx(&self, code: &mut Bytecode) {
@@ -264,9 +275,18 @@ impl<'a, C: 'a> Helpers<'a, C> {
             add(Some(1), built_in(&[Parameter::Map, Parameter::In(Length::Key)], Route::Lookup))?;
             add(Some(2), direct(direct::update, memory)?)?;
             add(Some(3), direct(direct::delete, memory)?)?;
+            #[cfg(feature = "linux")]
+            add(None, direct(map::inner_map, memory)?)?;
         }
         if self.registered.iter().any(|it| matches!(it.signature.route, Route::Rounds { .. })) {
             add(None, built_in(&[Parameter::Number], Route::RoundLoan))?;
+        }
+        #[cfg(feature = "linux")]
+        {
+            // It is the last with a map and a key.
+            let is_it = |it: &HelperSignature| it.takes(Parameter::In(Length::Key));
+            let position = code.helpers.values().iter().rposition(is_it).filter(|_| has_maps);
+            code.members.inner_lookup = position.map(HelperId::new);
         }
         Ok(bindings)
     }
@@ -317,6 +337,11 @@ impl<C> Externs for Helpers<'_, C> {
 
     fn accepts_map(&self, kind: MapType) -> bool {
         self.map_types.contains(&kind)
+    }
+
+    #[cfg(feature = "linux")]
+    fn is_for_callx(&self, helper: HelperId) -> bool {
+        self.registered.get(helper.index()).is_none_or(|it| it.is_for_callx)
     }
 }
 

@@ -84,6 +84,10 @@ pub fn parse<'s>(scanner: &mut Scanner<'s>) -> Result<Instruction<'s>, Error> {
             scanner.comma()?;
         }
         Semantics::Branch(_) => two_operands(&mut slot, scanner).and_then(|()| scanner.comma())?,
+        Semantics::PacketLoad { is_indexed: true, .. } => {
+            slot.src = scanner.register()?;
+            scanner.comma()?;
+        }
         _ => {}
     }
     match meaning {
@@ -96,7 +100,9 @@ pub fn parse<'s>(scanner: &mut Scanner<'s>) -> Result<Instruction<'s>, Error> {
             slot.src = scanner.register()?;
         }
         Semantics::Load { .. } => (slot.src, slot.offset) = scanner.address()?,
-        Semantics::StoreImmediate(_) | Semantics::CallHelper => slot.imm = scanner.immediate()?,
+        Semantics::StoreImmediate(_) | Semantics::CallHelper | Semantics::PacketLoad { .. } => {
+            slot.imm = scanner.immediate()?
+        }
         Semantics::LoadWide if scanner.at_number() => {
             let value = scanner.number(64)?;
             slot.imm = value as i32;

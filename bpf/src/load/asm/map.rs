@@ -22,6 +22,9 @@ const TYPES: &[(&str, MapType)] = &[
     ("devmap_hash", MapType::DEVMAP_HASH),
     ("cpumap", MapType::CPUMAP),
     ("xskmap", MapType::XSKMAP),
+    ("prog_array", MapType::PROG_ARRAY),
+    ("array_of_maps", MapType::ARRAY_OF_MAPS),
+    ("hash_of_maps", MapType::HASH_OF_MAPS),
 ];
 
 impl<'s> TextAssembler<'s, '_, '_> {

@@ -94,7 +94,8 @@ fn instruction(decoded: &DecodedSlot, f: &mut Formatter<'_>) -> fmt::Result {
         Semantics::Jump | Semantics::BudgetJump => write!(f, " {offset:+}"),
         Semantics::LongJump | Semantics::CallLocal => write!(f, " {imm:+}"),
         Semantics::Branch(_) => write!(f, " %r{dst}, {operand}, {offset:+}"),
-        Semantics::CallHelper => write!(f, " {imm}"),
+        Semantics::PacketLoad { is_indexed: true, .. } => write!(f, " %r{src}, {imm}"),
+        Semantics::CallHelper | Semantics::PacketLoad { .. } => write!(f, " {imm}"),
         Semantics::Exit | Semantics::LoadWide => Ok(()),
     }
 }

@@ -34,6 +34,8 @@ pub struct Declared {
     pub definition: MapDefinition,
     /// Why no program may use it, if it has more than the definition can say.
     pub refusal: Option<&'static str>,
+    /// The type of its field `values`, if it has that, and the field's offset in bytes.
+    pub values: Option<(u32, u32)>,
 }
 
 pub struct MapTypes<'b, 'f, 'a> {
@@ -70,13 +72,31 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
         let id = self.variables.get_mut(&name);
         let id = id.ok_or(Malformed("the BTF does not describe this map"))?.take();
         let id = id.ok_or(Unsupported("two maps have this name: rename one"))?;
+        self.declared_as(id)
+    }
+
+    /// What a map of maps declares about its members, whose field `values` has the type `id`: an array of
+    /// pointers to a map's definition.
+    pub fn template(&mut self, id: u32) -> Result<Declared, ErrorKind> {
+        let [element, ..] = words::<3>(&mut self.btf.resolve_as(ARRAY, id).ok_or(NOT_A_MAP)?.tail)?;
+        self.declared_as(self.btf.resolve_as(POINTER, element).ok_or(NOT_A_MAP)?.operand)
+    }
+
+    fn declared_as(&mut self, id: u32) -> Result<Declared, ErrorKind> {
         let members = self.btf.resolve_as(STRUCT, id).ok_or(NOT_A_MAP)?;
         // libbpf knows a dozen fields, and several maps may share one struct.
         within(members.triples().count() as u64, 64, "fields in a map's definition")?;
-        let mut map =
-            Declared { definition: MapDefinition::new(MapType(0), 0, 0, 0), refusal: None };
-        for [field, id, _offset] in members.triples() {
-            let refusal = self.set(&mut map.definition, string_at(self.btf.strings, field), id)?;
+        let mut map = Declared {
+            definition: MapDefinition::new(MapType(0), 0, 0, 0),
+            refusal: None,
+            values: None,
+        };
+        for [field, id, bits] in members.triples() {
+            let field = string_at(self.btf.strings, field);
+            if field == "values" {
+                map.values = Some((id, bits / 8));
+            }
+            let refusal = self.set(&mut map.definition, field, id)?;
             map.refusal = map.refusal.or(refusal);
         }
         // The host can still use a refused map, whose lock may lie outside a value of another size.
@@ -105,8 +125,10 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
             "value_size" => (&mut map.value_size, number()?),
             "max_entries" => (&mut map.max_entries, number()?),
             "map_flags" => (&mut map.flags, number()?),
-            // The values of a map of maps or of programs are their 32-bit numbers.
-            "values" if !map.kind.is_built_in() => (&mut map.value_size, 4),
+            // The values of a map of maps or of programs are their 32-bit ids.
+            "values" if map.kind.has_members() || !map.kind.is_built_in() => {
+                (&mut map.value_size, 4)
+            }
             // Nothing is ever pinned, and libbpf too makes a new map when it finds no pin.
             "pinning" | "numa_node" => return Ok(None),
             "map_extra" if number() == Ok(0) => return Ok(None),

@@ -41,6 +41,10 @@ pub fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
     for (_, target) in image.data.iter_mut().flat_map(|data| data.pointers.iter_mut()) {
         *target = resolve(*target, &definitions, &image.strings);
     }
+    #[cfg(feature = "linux")]
+    for member in image.declared.members.iter_mut() {
+        member.target = resolve(member.target, &definitions, &image.strings);
+    }
     // A name is that of the definition that counts, which hides any other.
     #[cfg(feature = "linux")]
     image.declared.variables.retain(|it| match definitions.get(&image.strings.get(it.name)) {

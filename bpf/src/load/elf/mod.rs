@@ -8,6 +8,8 @@
 mod archive;
 mod code_tables;
 mod maps;
+#[cfg(feature = "linux")]
+mod members;
 mod metadata;
 mod relocations;
 #[cfg(feature = "linux")]
@@ -165,8 +167,8 @@ fn read<'f>(
     reader.add_metadata()?;
     #[cfg(feature = "linux")]
     reader.add_variables()?;
-    // The maps come first, since an initialiser changes what a reference to its map comes to.
-    reader.each_section(ElfReader::refuse_initialised_maps)?;
+    // The maps come first, since an initialiser may change what a reference to its map comes to.
+    reader.each_section(ElfReader::add_initialisers)?;
     reader.each_section(ElfReader::add_relocations)?;
     reader.each_section(ElfReader::add_frame_sizes)?;
     definitions.map_or(Ok(()), |definitions| reader.add_definitions(definitions))
@@ -273,13 +275,16 @@ impl<'f> ElfReader<'f, '_, '_> {
 
     #[inline(never)]
     fn add_functions(&mut self) -> Result<(), Error> {
+        // Assembly that exports a label need not give it a type, and old compilers gave none to a static function.
+        let is_plain = |symbol: &Sym64<LE>| symbol.st_type() == elf::STT_NOTYPE;
+        let has_types =
+            !cfg!(feature = "linux") || self.symbols.iter().any(|it| it.st_type() == elf::STT_FUNC);
         for (index, symbol) in self.symbols.enumerate() {
             let Some((LoadedAs::Code { start, len }, _)) = self.section_of(index, symbol) else {
                 continue;
             };
-            // Assembly that exports a label need not give it a type.
-            let kind = symbol.st_type();
-            if kind != elf::STT_FUNC && (kind != elf::STT_NOTYPE || symbol.is_local()) {
+            let is_label = symbol.is_local() && (has_types || symbol.st_value(LE) != 0);
+            if symbol.st_type() != elf::STT_FUNC && (!is_plain(symbol) || is_label) {
                 continue;
             }
             let (spelling, name) = self.symbol_names.get(symbol.st_name(LE))?;

@@ -13,7 +13,7 @@ use crate::model::isa::Semantics;
 use crate::model::{Text, isa};
 
 /// A pointer in data. `object` has no name for it.
-const R_BPF_64_ABS64: u32 = 2;
+pub(super) const R_BPF_64_ABS64: u32 = 2;
 pub(super) const MISPLACED: ErrorKind = Malformed("a relocation lies outside its section");
 const OVERLAP: ErrorKind = Malformed("two relocations patch the same bytes");
 pub(super) const STRAY: ErrorKind = Malformed("a relocation points at nothing");
@@ -144,7 +144,11 @@ impl<'f> ElfReader<'f, '_, '_> {
         }
     }
 
-    fn target(&mut self, relocation: &Rel64<LE>, addend: i64) -> Result<Referent, ErrorKind> {
+    pub(super) fn target(
+        &mut self,
+        relocation: &Rel64<LE>,
+        addend: i64,
+    ) -> Result<Referent, ErrorKind> {
         let (index, symbol) = self.symbol(relocation)?;
         let is_tentative = symbol.is_weak() || symbol.is_common(LE);
         if self.is_member && is_tentative && !symbol.is_undefined(LE) {

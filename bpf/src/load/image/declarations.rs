@@ -1,8 +1,9 @@
 //! What an object leaves to its host, by libbpf's conventions.
 
-use stillpoint_mem::{Memory, Vec};
+use stillpoint_mem::{Fallible, Map, Memory, Vec};
 
-use crate::model::Variable;
+use super::Referent;
+use crate::model::{MapDefinition, Variable};
 
 pub struct Declarations<'a> {
     /// Each is in the data section with this index. Only statics and settings share a name.
@@ -10,6 +11,16 @@ pub struct Declarations<'a> {
     /// The objects that have CO-RE relocations, until those are applied.
     pub typed_objects: Vec<'a, TypedObject<'a>>,
     pub is_relocated: bool,
+    /// What program arrays and maps of maps start with. Of two with one key, the later counts.
+    pub members: Vec<'a, Member<'a>>,
+    /// What the members of the map of maps with this index are like, if that is known.
+    pub templates: Map<'a, u32, MapDefinition>,
+}
+
+pub struct Member<'a> {
+    pub map: u32,
+    pub key: Vec<'a, u8>,
+    pub target: Referent,
 }
 
 pub struct TypedObject<'a> {
@@ -33,6 +44,12 @@ pub struct TypeRelocation {
 impl<'a> Declarations<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
         let (variables, typed_objects) = (Vec::new(memory), Vec::new(memory));
-        Declarations { variables, typed_objects, is_relocated: false }
+        let (members, templates) = (Vec::new(memory), Map::new(memory));
+        Declarations { variables, typed_objects, is_relocated: false, members, templates }
+    }
+
+    pub fn add_member(&mut self, map: u32, key: &[u8], target: Referent) -> Fallible {
+        let key = Vec::from_slice(key, *self.members.allocator())?;
+        self.members.push(Member { map, key, target })
     }
 }

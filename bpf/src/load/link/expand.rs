@@ -93,15 +93,15 @@ impl ImageLinker<'_, '_, '_> {
 
     /// The bytes under `r10` that a function's own code uses.
     fn depth(&self, id: FunctionId) -> u32 {
-        let Definition::Image(source) = self.bodies[id.index()] else { return FRAME_SIZE };
         let function = &self.code.functions[id];
-        match self.image.frames.get(&source.start) {
-            Some(&declared) => declared,
-            None if self.image.is_object => apparent_depth(
-                &self.code.insts.values()[function.start.index()..function.end.index()],
-            ),
-            None => FRAME_SIZE,
+        if let Definition::Image(source) = self.bodies[id.index()] {
+            match self.image.frames.get(&source.start) {
+                Some(&declared) => return declared,
+                None if !self.image.is_object => return FRAME_SIZE,
+                None => {}
+            }
         }
+        apparent_depth(&self.code.insts.values()[function.start.index()..function.end.index()])
     }
 
     fn needs(&self, id: FunctionId, pairs: &Pairs) -> Needs {
@@ -141,6 +141,10 @@ impl Expander<'_, '_, '_> {
         // The new places of the input's own jumps, whose targets are still the old ones.
         let mut jumps = Vec::new(*self.places.raw().allocator());
         let mut line = 0;
+        #[cfg(feature = "linux")]
+        let spliced = Vec::new(*self.code.inserted.allocator());
+        #[cfg(feature = "linux")]
+        let spliced = core::mem::replace(&mut self.code.inserted, spliced);
         for id in self.code.functions.ids() {
             let (function, (needs, layout)) = (self.code.functions[id], self.frames[id]);
             let mut start = self.next_pc();
@@ -155,6 +159,11 @@ impl Expander<'_, '_, '_> {
                 }
                 self.places.push(self.next_pc())?;
                 let kept = self.instruction(id, pc)?;
+                #[cfg(feature = "linux")]
+                if spliced.binary_search(&pc).is_ok() {
+                    let position = self.code.inserted.partition_point(|&added| added < kept);
+                    self.code.inserted.insert(position, kept)?;
+                }
                 let is_jump = matches!(self.old[pc], Inst::Jump { .. } | Inst::Branch { .. });
                 jumps.extend(is_jump.then_some(kept))?;
                 start = self.next_pc();

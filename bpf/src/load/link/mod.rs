@@ -5,8 +5,11 @@
 //! order of translation.
 //!
 //! What newer compilers emit beyond RFC 9669 is rewritten here in the instructions that the engines
-//! have: `gotox` by `dispatch`, and `may_goto`, stack arguments and pairs by `expand`.
+//! have: `gotox` by `dispatch`, and `may_goto`, stack arguments and pairs by `expand`. `control` does
+//! the same for tail calls, `bpf_loop`, `bpf_for_each_map_elem` and the legacy packet loads.
 
+#[cfg(feature = "linux")]
+mod control;
 mod dispatch;
 mod entries;
 mod expand;
@@ -56,6 +59,10 @@ pub trait Externs {
     fn helper_named(&self, name: &str) -> Option<HelperId>;
     fn accepts_map(&self, kind: MapType) -> bool;
 
+    /// Whether `callx` reaches this helper by its number, as far as the host is concerned.
+    #[cfg(feature = "linux")]
+    fn is_for_callx(&self, helper: HelperId) -> bool;
+
     /// Whether linking is to go on after this refusal, to find more. The code is then good for nothing.
     #[cfg(feature = "linux")]
     fn goes_on_after(&self, _refusal: &Error) -> bool {
@@ -75,6 +82,9 @@ enum Definition {
     Startup(FunctionId),
     /// The loop around a helper that calls back.
     Loop(HelperId),
+    /// Code that `control` writes, which appends it too.
+    #[cfg(feature = "linux")]
+    Glue,
 }
 
 /// The names of the entries, each with its context if the host describes that.
@@ -98,6 +108,11 @@ struct ImageLinker<'l, 'i, 'a> {
     budget_jumps: Vec<'a, Pc>,
     /// The `gotox`s of the function that is being translated, with their registers.
     indirect_jumps: Vec<'a, (Pc, Reg)>,
+    /// The legacy packet loads, in order. Each is a call of its helper for now.
+    #[cfg(feature = "linux")]
+    packet_loads: Vec<'a, (Pc, DecodedSlot)>,
+    /// How many of the `bodies` and of the `sections` have been taken in.
+    done: (usize, usize),
 }
 
 /// Fills in `code`, which has only its helpers. With no `entries` it picks the default one.
@@ -128,22 +143,18 @@ pub fn link(
         sections: Vec::new(memory),
         budget_jumps: Vec::new(memory),
         indirect_jumps: Vec::new(memory),
+        #[cfg(feature = "linux")]
+        packet_loads: Vec::new(memory),
+        done: (0, 0),
     };
     linker.add_entries(entries)?;
-    let (mut functions, mut data) = (0, 0);
-    loop {
-        if let Some(&body) = linker.bodies.get(functions) {
-            linker.define(FunctionId::new(functions), body)?;
-            functions += 1;
-        } else if let Some(&section) = linker.sections.get(data) {
-            linker.fill_pointers(DataId::new(data), section)?;
-            data += 1;
-        } else {
-            #[cfg(feature = "linux")]
-            linker.add_variables()?;
-            return linker.expand();
-        }
+    linker.take_in()?;
+    #[cfg(feature = "linux")]
+    {
+        linker.add_control()?;
+        linker.add_variables()?;
     }
+    linker.expand()
 }
 
 const UNRELOCATED: &str = match cfg!(feature = "linux") {
@@ -161,6 +172,22 @@ enum Resolved {
 }
 
 impl ImageLinker<'_, '_, '_> {
+    /// Takes in the functions and sections that have been discovered, and all that those reach.
+    fn take_in(&mut self) -> Result<(), Error> {
+        loop {
+            let (functions, data) = self.done;
+            if let Some(&body) = self.bodies.get(functions) {
+                self.define(FunctionId::new(functions), body)?;
+                self.done.0 += 1;
+            } else if let Some(&section) = self.sections.get(data) {
+                self.fill_pointers(DataId::new(data), section)?;
+                self.done.1 += 1;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
     #[inline(never)]
     fn add_entries(&mut self, names: Wanted) -> Result<(), Error> {
         let entries = EntryFinder::new(self.image, *self.bodies.allocator())?;
@@ -202,6 +229,8 @@ impl ImageLinker<'_, '_, '_> {
             frame_size: FRAME_SIZE,
             role: match body {
                 Definition::Startup(_) => Role::Glue,
+                #[cfg(feature = "linux")]
+                Definition::Glue => Role::Glue,
                 Definition::Poison => Role::Poison,
                 _ => Role::Named,
             },
@@ -394,6 +423,8 @@ impl ImageLinker<'_, '_, '_> {
             }
             Definition::Startup(main) => self.code.insts.raw().extend(entries::startup(main))?,
             Definition::Loop(helper) => rounds::append(self.code, helper)?,
+            #[cfg(feature = "linux")]
+            Definition::Glue => unreachable!("nothing is taken in after the glue"),
         }
         self.code.functions[id].end = self.next_pc();
         Ok(())
@@ -495,6 +526,12 @@ impl ImageLinker<'_, '_, '_> {
             }
             Semantics::LoadWide => self.load_wide(decoded, at, within)?,
             Semantics::Load { size, signed } => Inst::Load { size, signed, dst, base: src, offset },
+            #[cfg(feature = "linux")]
+            Semantics::PacketLoad { .. } => self.packet_load(decoded)?,
+            #[cfg(not(feature = "linux"))]
+            Semantics::PacketLoad { .. } => {
+                return Err(Unsupported("a legacy packet load needs the feature `linux`").into());
+            }
             Semantics::StoreImmediate(size) => {
                 Inst::Store { size, base: dst, offset, src: Operand::Imm(imm) }
             }

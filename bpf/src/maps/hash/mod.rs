@@ -178,8 +178,14 @@ impl<'a> Hash<'a> {
         by_place.chain(by_use).filter_map(|place| self.key_at(place))
     }
 
+    /// How many places have ever had a key.
+    #[cfg(feature = "linux")]
+    pub fn places(&self) -> u32 {
+        self.trie.entries.issued()
+    }
+
     /// The key that is in a place, if one is. A key stays in its place until it is removed.
-    fn key_at(&self, place: u32) -> Option<KeyBuffer> {
+    pub fn key_at(&self, place: u32) -> Option<KeyBuffer> {
         let words = self.trie.entries.get(place)?[KEY..].iter();
         let bytes = words.flat_map(|word| word.get().to_le_bytes());
         let key: KeyBuffer = bytes.take(self.definition.key_size as usize).collect();

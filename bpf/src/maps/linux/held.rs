@@ -95,6 +95,8 @@ pub trait Lender {
     fn reserve(&mut self, map: usize, len: u64) -> Result<Option<NonNull<[u8]>>, Trap>;
     /// Submits or discards what `reserve` gave, and gives the index of its map.
     fn commit(&mut self, bytes: NonNull<[u8]>, is_kept: bool) -> Result<usize, Trap>;
+    /// The value of `key`, without a use of an LRU entry.
+    fn peek(&mut self, map: usize, key: &[u8]) -> Option<NonNull<[u8]>>;
     /// One CPU's value in a per-CPU map.
     fn value_of_cpu(&self, map: usize, key: &[u8], cpu: u32)
     -> Result<Option<NonNull<[u8]>>, Trap>;
@@ -124,6 +126,10 @@ impl Lender for Maps<'_> {
         let (record, map) = self.reservations.0.swap_remove(index.ok_or(FaultKind::BadPointer)?);
         record.commit(is_kept);
         Ok(map)
+    }
+
+    fn peek(&mut self, map: usize, key: &[u8]) -> Option<NonNull<[u8]>> {
+        self.slots[map].peek(key).map(|value| value.as_ptr())
     }
 
     fn value_of_cpu(

@@ -1,6 +1,8 @@
 //! Linux's maps beyond arrays and hash tables, and what a running call holds of maps.
 
 mod held;
+mod members;
+mod places;
 mod prefixes;
 mod queue;
 mod ring;
@@ -11,6 +13,8 @@ mod tests;
 use stillpoint_mem::Fallible;
 
 pub use self::held::{HeldLock, Lender, Reservations};
+pub use self::members::add_initial_members;
+pub use self::places::Place;
 use self::prefixes::{PrefixShape, Prefixes};
 pub use self::queue::Queue;
 use self::queue::QueueShape;

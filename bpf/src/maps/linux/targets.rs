@@ -1,11 +1,15 @@
-//! The rules of the maps that say where a packet goes. They are hash tables, which only the host writes.
+//! The rules of the maps that say where a packet goes, or which function or map comes next. They are hash tables, which only the host writes.
 //!
-//! All but a `DEVMAP_HASH` are arrays with gaps to Linux, so their keys are below `max_entries`.
+//! All but a `DEVMAP_HASH` and a `HASH_OF_MAPS` are arrays with gaps to Linux, so their keys are below `max_entries`.
 
 use crate::maps::hash::Hash;
 use crate::maps::update::Update;
 use crate::maps::{MapError, UpdateMode, array};
 use crate::model::{MapDefinition, MapType};
+
+fn is_hashed(map: &MapDefinition) -> bool {
+    matches!(map.kind, MapType::DEVMAP_HASH | MapType::HASH_OF_MAPS)
+}
 
 pub fn update(
     map: &MapDefinition,
@@ -18,7 +22,7 @@ pub fn update(
     update.value.copy_to(value);
     // The value starts with a device's index, or with the size of a CPU's queue.
     let is_nowhere = value.starts_with(&[0; 4]);
-    if map.kind != MapType::DEVMAP_HASH {
+    if !is_hashed(map) {
         array::index_of(key, map.max_entries).ok_or(MapError::Full)?;
     }
     let mode = match (map.kind, update.mode) {
@@ -34,12 +38,12 @@ pub fn update(
 }
 
 pub fn delete(map: &MapDefinition, table: &Hash, key: &[u8]) -> Result<(), MapError> {
-    if map.kind == MapType::DEVMAP_HASH {
+    if is_hashed(map) {
         return table.delete(key, true);
     }
     array::index_of(key, map.max_entries).ok_or(MapError::Invalid)?;
     match table.delete(key, true) {
-        Err(MapError::NotFound) => Ok(()),
+        Err(MapError::NotFound) if !map.kind.has_members() => Ok(()),
         outcome => outcome,
     }
 }

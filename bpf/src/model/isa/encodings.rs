@@ -19,6 +19,12 @@ pub enum Semantics {
         size: Size,
         signed: bool,
     },
+    /// A legacy packet load: `r0` gets a big-endian field of the packet of the context in `r6`. Its offset is
+    /// `imm`, plus `src` if it is indexed.
+    PacketLoad {
+        size: Size,
+        is_indexed: bool,
+    },
     StoreImmediate(Size),
     StoreRegister(Size),
     Atomic(AtomicOp),
@@ -109,6 +115,10 @@ const fn load(name: &'static str, opcode: u8, size: Size, signed: bool) -> Encod
     Encoding::new(name, opcode, Semantics::Load { size, signed })
 }
 
+const fn packet_load(name: &'static str, opcode: u8, size: Size, is_indexed: bool) -> Encoding {
+    Encoding::new(name, opcode, Semantics::PacketLoad { size, is_indexed })
+}
+
 const fn atomic(name: &'static str, code: i32, op: AtomicOp) -> Encoding {
     Encoding::new(name, 0xdb, Semantics::Atomic(op)).narrow(0xc3).imm(code)
 }
@@ -164,6 +174,12 @@ pub const ENCODINGS: &[Encoding] = &[
     load("ldxsb", 0x91, Size::B1, true),
     load("ldxsh", 0x89, Size::B2, true),
     load("ldxsw", 0x81, Size::B4, true),
+    packet_load("ldabsb", 0x30, Size::B1, false),
+    packet_load("ldabsh", 0x28, Size::B2, false),
+    packet_load("ldabsw", 0x20, Size::B4, false),
+    packet_load("ldindb", 0x50, Size::B1, true),
+    packet_load("ldindh", 0x48, Size::B2, true),
+    packet_load("ldindw", 0x40, Size::B4, true),
     Encoding::new("stb", 0x72, Semantics::StoreImmediate(Size::B1)),
     Encoding::new("sth", 0x6a, Semantics::StoreImmediate(Size::B2)),
     Encoding::new("stw", 0x62, Semantics::StoreImmediate(Size::B4)),

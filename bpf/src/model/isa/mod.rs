@@ -1,4 +1,4 @@
-//! The encoding of RFC 9669, little-endian, without the legacy packet loads, and with what clang has
+//! The encoding of RFC 9669, little-endian, with what clang has
 //! added since: `callx`, `gotox`, `may_goto`, acquire loads, release stores and stack arguments.
 
 mod encodings;
@@ -100,11 +100,13 @@ fn as_form(slot: InstSlot, form: &Encoding) -> InstSlot {
         Semantics::Load { .. } | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
             InstSlot { dst, src, offset, ..fixed }
         }
+        Semantics::PacketLoad { is_indexed: true, .. } => InstSlot { src, imm, ..fixed },
         Semantics::StoreImmediate(_) => InstSlot { dst, offset, imm, ..fixed },
         Semantics::Jump | Semantics::BudgetJump => InstSlot { offset, ..fixed },
-        Semantics::LongJump | Semantics::CallHelper | Semantics::CallLocal => {
-            InstSlot { imm, ..fixed }
-        }
+        Semantics::LongJump
+        | Semantics::CallHelper
+        | Semantics::CallLocal
+        | Semantics::PacketLoad { .. } => InstSlot { imm, ..fixed },
         Semantics::Exit => fixed,
     }
 }
@@ -144,22 +146,11 @@ fn is_stack_argument(&DecodedSlot { form, dst, src, slot, .. }: &DecodedSlot) ->
         }
 }
 
-/// What to do without an instruction that Linux has and we lack.
-fn unsupported(slot: InstSlot) -> Option<&'static str> {
-    Some(match (slot.opcode, slot.offset, slot.imm) {
-        (0x20 | 0x28 | 0x30 | 0x40 | 0x48 | 0x50, ..) => {
-            "a legacy packet load: read the packet through a pointer"
-        }
-        (0xbf, 1, 1 | 0x1_0000) => "arenas are not supported: remove the address space",
-        _ => return None,
-    })
-}
-
 /// Why no form matches `slot`.
 #[cold]
 fn why_not(slot: InstSlot) -> ErrorKind {
-    if let Some(advice) = unsupported(slot) {
-        return ErrorKind::Unsupported(advice);
+    if matches!((slot.opcode, slot.offset, slot.imm), (0xbf, 1, 1 | 0x1_0000)) {
+        return ErrorKind::Unsupported("arenas are not supported: remove the address space");
     }
     let Some(form) = encodings::encodings_from(slot.opcode).first() else {
         return ErrorKind::Instruction("no instruction has this opcode");

@@ -1,0 +1,101 @@
+//! Tail calls, the loops with a callback, and the legacy packet loads. `load/link/control` writes their code, which
+//! calls the helpers here.
+//!
+//! A program can call those by their names too. It gains nothing: all that they are given is checked.
+
+use super::errno::{Errno, Outcome, require};
+use super::fields;
+use super::skb::Skb;
+use crate::host::{
+    BytesMut, Call, ContextRef, DirectCall, Fixed, Helpers, Loan, MapId, MapKey, MapRef, Ptr,
+};
+use crate::maps::Place;
+use crate::model::glue_helper::*;
+use crate::model::limits::MAX_KEY_BYTES;
+use crate::model::{Error, Intrinsic, MapType, TailState, Trap};
+
+/// Linux's `MAX_TAIL_CALL_CNT`.
+const MAX_TAIL_CALLS: u32 = 33;
+/// A legacy packet load adds one of these to an offset from the network header, or from the link's.
+const FROM_NETWORK: i32 = -0x10_0000;
+const FROM_LINK: i32 = -0x20_0000;
+
+pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
+    helpers.add_direct_named(CHOOSE_PROGRAM, choose_program::<C>)?;
+    helpers.add_direct_named(KEY_AT, key_at::<C>)?;
+    helpers.add_named(PEEK, peek::<C>)?;
+    helpers.add_direct_named(LOAD_PACKET, load_packet::<C>)?;
+    helpers.add_intrinsic(12, Intrinsic::TailCall)?;
+    helpers.add_intrinsic(164, Intrinsic::ForEach)?;
+    helpers.add_intrinsic(181, Intrinsic::Loop)
+}
+
+/// Notes the program at `index` in the `state`, and gives 1. It gives 0 if there is none for the running context,
+/// or if the run has had all its tail calls.
+fn choose_program<C>(
+    call: &mut DirectCall<C>,
+    _: ContextRef,
+    mut programs: MapRef,
+    index: u32,
+    state: BytesMut<Fixed<{ TailState::HAS_RUN as usize }>>,
+) -> Outcome<u64> {
+    require(programs.id().definition.kind == MapType::PROG_ARRAY)?;
+    let words = state.as_bytes().to_array();
+    let [count, context] = [TailState::COUNT, TailState::CONTEXT]
+        .map(|at| u32::from_le_bytes(fields::field(&words, at as usize)));
+    let found = programs.member(&index.to_le_bytes()).and_then(|id| call.members.program(id));
+    let suits =
+        |&at: &usize| count < MAX_TAIL_CALLS && call.members.programs[at].context == context;
+    let Some(position) = found.filter(suits) else { return Ok(0) };
+    for (at, value) in [(TailState::COUNT, count + 1), (TailState::NEXT, position as u32 + 1)] {
+        state.part(at as u64, 4)?.write(&value.to_le_bytes());
+    }
+    Ok(1)
+}
+
+fn key_at<C>(
+    _: &mut DirectCall<C>,
+    map: MapRef,
+    to: BytesMut<MapKey>,
+    place: u32,
+) -> Result<i32, Trap> {
+    Ok(match map.place(place)? {
+        Place::Key(key) => {
+            to.write(&key);
+            FOUND
+        }
+        Place::Empty => GAP,
+        Place::End => END,
+    })
+}
+
+/// A lookup that is no use of an LRU entry.
+fn peek<C>(call: &mut Call<C>, map: MapId, key: Ptr) -> Result<Option<Loan>, Trap> {
+    require(map.definition.kind.is_array() || map.definition.kind.is_hash())?;
+    let copy = &mut [0; MAX_KEY_BYTES][..map.definition.key_size as usize];
+    copy.copy_from_slice(call.scope.bytes(key, map.definition.key_size.into())?);
+    let value = call.scope.maps()?.peek(map.index, copy);
+    #[allow(unsafe_code)]
+    // SAFETY: it is a value of that map.
+    value
+        .map(|value| unsafe { call.scope.lend_value(value, map.definition.is_writable()) })
+        .transpose()
+}
+
+/// The big-endian number in `size` bytes of the packet.
+fn load_packet<C>(_: &mut DirectCall<C>, skb: ContextRef, offset: i32, size: u32) -> Outcome<u32> {
+    let (skb, data) = (Skb::of(skb)?, skb.packet());
+    let (bytes, start) = match offset {
+        0.. => (Some(data), 0),
+        FROM_NETWORK.. => (skb.network_bytes(), FROM_NETWORK),
+        FROM_LINK.. => (skb.link_bytes(), FROM_LINK),
+        _ => return Err(Errno::EFAULT.into()),
+    };
+    let (bytes, at) = (bytes.ok_or(Errno::EFAULT)?, (offset - start) as usize);
+    let number = match size {
+        1 => fields::read(bytes, at).map(|it| u8::from_be_bytes(it).into()),
+        2 => fields::read(bytes, at).map(|it| u16::from_be_bytes(it).into()),
+        _ => fields::read(bytes, at).map(u32::from_be_bytes),
+    };
+    Ok(number.ok_or(Errno::EFAULT)?)
+}
