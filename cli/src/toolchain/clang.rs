@@ -1,6 +1,7 @@
 //! Runs the user's clang, with the flags that make the most C work on its version.
 
 use std::ffi::OsString;
+use std::hash::Hash;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Output};
 use std::{env, fs};
@@ -8,8 +9,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::TempDir;
 
-use super::advice;
 use super::library::{self, LibraryFile};
+use super::{advice, cache};
 use crate::arguments::ClangArgs;
 use crate::output::note_text;
 
@@ -91,22 +92,41 @@ impl Clang {
             path.display()
         );
         // It runs in the library's folder, where clang finds the lines that it quotes in the object.
-        let is_searched_for = self.program.components().count() == 1;
-        let program =
-            if is_searched_for { self.program.clone() } else { path::absolute(&self.program)? };
+        let program = if self.is_searched_for() {
+            self.program.clone()
+        } else {
+            path::absolute(&self.program)?
+        };
         let mut command = self.command(&program);
         command.current_dir(&self.folder);
         // clang would make of the library's `strlen` a call of `strlen`.
         command.args(["-fno-builtin", "-nostdlibinc", "-D__STILLPOINT_LIBRARY", "-I"]);
-        let output = self.run(command.arg(library::headers_in(LIBRARY.as_ref())), &path)?;
-        let messages = String::from_utf8_lossy(&output.stderr);
-        ensure!(
-            output.status.success(),
-            "{} did not compile {}:\n{messages}",
-            program.display(),
-            path.display()
-        );
-        Ok(output.stdout)
+        command.arg(library::headers_in(LIBRARY.as_ref()));
+        let flags: Vec<_> = command.get_args().map(OsString::from).collect();
+        cache::object((self.identity(), flags, file.path, library::all_text()), || {
+            let output = self.run(&mut command, &path)?;
+            let messages = String::from_utf8_lossy(&output.stderr);
+            ensure!(
+                output.status.success(),
+                "{} did not compile {}:\n{messages}",
+                program.display(),
+                path.display()
+            );
+            Ok(output.stdout)
+        })
+    }
+
+    /// What changes when this clang is replaced: its version, and the size and the time of its file.
+    fn identity(&self) -> impl Hash {
+        let path = env::var_os("PATH").filter(|_| self.is_searched_for());
+        // With no folder to search there is the empty one, which leaves the program's path as it is.
+        let path = path.unwrap_or_default();
+        let file = env::split_paths(&path).find_map(|it| it.join(&self.program).metadata().ok());
+        (self.version, file.map(|file| (file.len(), file.modified().ok())))
+    }
+
+    fn is_searched_for(&self) -> bool {
+        self.program.components().count() == 1
     }
 
     fn command(&self, program: &Path) -> Command {

@@ -1,9 +1,11 @@
 //! The C library, whose text is inside the command.
 
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 /// A file of the folder `libc`.
+#[derive(Hash)]
 pub struct LibraryFile {
     pub path: &'static str,
     text: &'static str,
@@ -59,6 +61,11 @@ impl LibraryFile {
             declaration.trim_end().rsplit([' ', '*']).next()
         })
     }
+}
+
+/// All the text that a file of the library could include.
+pub fn all_text() -> impl Hash {
+    (FILES, stillpoint_bpf::HEADER)
 }
 
 pub fn file_defining(symbol: &str) -> Option<&'static LibraryFile> {

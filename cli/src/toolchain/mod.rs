@@ -7,10 +7,11 @@
 //!                      +----------------------------------------------------------------------+
 //! ```
 //!
-//! The C library is kept as source, and compiled by the user's clang when a program needs it. The loader
-//! then links the members of the archive, and drops each function that no entry reaches.
+//! The C library is kept as source, and compiled by the user's clang when a program first needs it. The
+//! loader then links the members of the archive, and drops each function that no entry reaches.
 
 mod advice;
+mod cache;
 mod clang;
 mod library;
 

@@ -1,5 +1,7 @@
 //! Several files, `build` and `header`, and what each clang is given and told.
 
+use std::fs;
+
 use stillpoint_tests::bpf::{Clang, Engine, call, instantiate, limits, load, read_elf, run};
 
 use crate::support::*;
@@ -90,6 +92,33 @@ fn a_host_with_the_standard_helpers_gets_what_a_program_prints() {
     let mut instance = instantiate(&load(&image, Engine::Fast), &limits());
     assert_eq!(call(&mut instance, &mut []), Ok(2501));
     assert_eq!(instance.context().printed, format!("{:2500}\n", 7).as_bytes());
+}
+
+#[test]
+fn the_library_is_compiled_once_for_each_clang() {
+    let clang = format!("echo \"$@\" >>\"$LOG\"; exec {} \"$@\"", Clang::default().program());
+    let program = "#include <ctype.h>\nint main(void) { return toupper('a'); }";
+    let folder = Folder::new().with("p.c", program).with_program("cc", &clang);
+    let compiles_of_library = |folder: &Folder, cache: &str| {
+        let (log, mut command) =
+            (folder.path("log"), folder.command("run p.c --cflag -fno-builtin"));
+        fs::write(&log, "").unwrap();
+        command.env("CLANG", "./cc").env("LOG", &log).env("XDG_CACHE_HOME", folder.path(cache));
+        assert_eq!(Outcome::of(&mut command, "").gives("0x41").stderr, "");
+        fs::read_to_string(log).unwrap().matches("ctype.c").count()
+    };
+    assert_eq!([(); 2].map(|()| compiles_of_library(&folder, "cache")), [1, 0]);
+
+    let kept =
+        fs::read_dir(folder.path("cache/stillpoint")).unwrap().next().unwrap().unwrap().path();
+    let mut damaged = fs::read(&kept).unwrap();
+    damaged[70] ^= 1;
+    fs::write(kept, damaged).unwrap();
+    assert_eq!([(); 2].map(|()| compiles_of_library(&folder, "cache")), [1, 0]);
+
+    let folder = folder.with_program("cc", &format!("{clang} # upgraded"));
+    assert_eq!(compiles_of_library(&folder, "cache"), 1);
+    assert_eq!(compiles_of_library(&folder, "p.c/no/folder"), 1);
 }
 
 /// C that not every clang compiles: the first version that does, its result, and the program.
