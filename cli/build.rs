@@ -25,6 +25,10 @@ const OUTER_SETTINGS: [&str; 4] =
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
+    // gdb looks for these by name: see `src/observers.rs`.
+    for symbol in ["__jit_debug_descriptor", "__jit_debug_register_code"] {
+        println!("cargo::rustc-link-arg-bins=-Wl,--export-dynamic-symbol={symbol}");
+    }
     if env::var_os("CARGO_FEATURE_KERNEL").is_none() {
         return Ok(());
     }

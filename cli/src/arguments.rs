@@ -41,6 +41,8 @@ pub enum Command {
         files: Vec<PathBuf>,
         #[command(flatten)]
         options: RunArgs,
+        #[command(flatten)]
+        observers: ObserverArgs,
     },
     /// Compile and run a program inside the kernel, or open the kernel's shell
     #[command(after_help = FILES)]
@@ -151,6 +153,17 @@ pub struct RunArgs {
     pub show_globals: bool,
     #[command(flatten)]
     pub load: LoadArgs,
+}
+
+/// The tools that `run` tells about the compiled code.
+#[derive(Args)]
+pub struct ObserverArgs {
+    /// Tell gdb about the code, so that it can stop on the program's lines
+    #[arg(long)]
+    pub debug: bool,
+    /// Write the names of the functions to /tmp/perf-PID.map, for perf
+    #[arg(long)]
+    pub perf_map: bool,
 }
 
 /// How a program is compiled.

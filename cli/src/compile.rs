@@ -18,6 +18,7 @@ use stillpoint_supervisor::{Environment, ir};
 use crate::arguments::{CompileArgs, Emit};
 use crate::host::Process;
 use crate::input::ProgramFile;
+use crate::lines::EbpfLines;
 use crate::output::{self, Destination, note, note_text};
 use crate::report::{code_figures, figure_lines};
 
@@ -131,23 +132,6 @@ struct FrontEnd<'a> {
     time: Duration,
     lines: &'a dyn stillpoint_inspect::Source,
     target: Target,
-}
-
-/// The C or assembly lines of an eBPF program, for DWARF.
-struct EbpfLines<'a> {
-    path: String,
-    program: &'a EbpfProgram<Process>,
-}
-
-impl stillpoint_inspect::Source for EbpfLines<'_> {
-    fn path(&self) -> &str {
-        &self.path
-    }
-
-    fn line(&self, _function: u32, position: u32) -> Option<(&str, u32)> {
-        let at = self.program.locate(position)?;
-        Some((if at.file.is_empty() { &self.path } else { at.file }, at.line?))
-    }
 }
 
 /// Compiles `module`, makes the reports that are asked for, and gives what is to be emitted.

@@ -6,12 +6,13 @@ use std::{mem, ptr};
 
 use anyhow::Result;
 use stillpoint_alloc::{Allocator, CodeMemory, MappedCode, System};
-use stillpoint_supervisor::protocol::{Request, Response};
+use stillpoint_bpf::Program;
+use stillpoint_supervisor::protocol::{Request, RequestError, Response};
 use stillpoint_supervisor::{CancelFn, Environment, Supervisor};
 
 use crate::client::Client;
 use crate::output::{self, FAULTED, note};
-use crate::watchdog;
+use crate::{observers, watchdog};
 
 /// Runs programs on the calling thread.
 impl Client for Supervisor<Process> {
@@ -92,6 +93,14 @@ unsafe impl Environment for Process {
 
     fn allows_unchecked(&self) -> bool {
         true
+    }
+
+    fn wants_all_lines(&self) -> bool {
+        observers::want_all_lines()
+    }
+
+    fn announce<C>(&self, program: &Program<'static, C>) -> Result<(), RequestError> {
+        observers::announce(program).map_err(|error| RequestError::refused(format!("{error:#}")))
     }
 }
 

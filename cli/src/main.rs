@@ -11,6 +11,8 @@ mod client;
 mod compile;
 mod host;
 mod input;
+mod lines;
+mod observers;
 mod output;
 mod report;
 mod run;
@@ -52,8 +54,9 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<()> {
     match command {
-        Command::Run { files, options } => {
+        Command::Run { files, options, observers } => {
             let input = ProgramFile::read(&files, &options.load.clang)?;
+            observers::enable(observers, &input, options.load.code.tier)?;
             if options.load.code.unchecked || matches!(input.source(), ProgramSource::Ir(_)) {
                 host::blame_crashes_on_the_program();
             }

@@ -34,9 +34,9 @@ const MOV_OPCODE: u32 = 2;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Listing<'c> {
-    code: &'c [u8],
+    pub(crate) code: &'c [u8],
     maps: StackMaps<'c>,
-    lines: LineTable<'c>,
+    pub(crate) lines: LineTable<'c>,
     /// By the function's index in its module.
     names: Vec<String>,
     /// The import that the `mov` at each offset loads.
@@ -61,7 +61,7 @@ impl<'c> Listing<'c> {
     }
 
     /// The listing of code that was compiled elsewhere. `names` are those of the module's functions in
-    /// order, and may stop short.
+    /// order, and may stop short or be empty.
     pub fn from_parts(
         code: &'c [u8],
         stack_maps: &'c [u8],
@@ -118,8 +118,36 @@ impl<'c> Listing<'c> {
         })
     }
 
-    fn name(&self, function: u32) -> String {
-        let name = self.names.get(function as usize);
+    /// The lines of `/tmp/perf-PID.map` for this code, which is mapped at `address`. A function without a name
+    /// goes by that of the first that was inlined into it.
+    pub fn perf_map(&self, address: u64) -> impl Display {
+        fmt::from_fn(move |out| {
+            let mut write = |range: Range<u32>, name: &str| {
+                writeln!(out, "{:x} {:x} {name}", address + u64::from(range.start), range.len())
+            };
+            let (mut lines, mut stubs) = (self.lines.lines().peekable(), 0);
+            for it in self.lines.functions() {
+                let mut shown = it.function;
+                while let Some(line) = lines.next_if(|line| line.offset < it.end) {
+                    if self.given_name(shown).is_none() {
+                        let named = line.frames.filter(|it| self.given_name(it.function).is_some());
+                        shown = named.last().map_or(shown, |outermost| outermost.function);
+                    }
+                }
+                write(it.start..it.end, &self.name(shown))?;
+                stubs = it.end;
+            }
+            let stubs = stubs..self.code.len() as u32;
+            if stubs.is_empty() { Ok(()) } else { write(stubs, ".stubs") }
+        })
+    }
+
+    fn given_name(&self, function: u32) -> Option<&String> {
+        self.names.get(function as usize).filter(|name| !name.is_empty())
+    }
+
+    pub(crate) fn name(&self, function: u32) -> String {
+        let name = self.given_name(function);
         name.map_or_else(|| format!("function{function}"), |name| name.escape_debug().to_string())
     }
 

@@ -139,6 +139,7 @@ pub fn compile_options<E: Environment>(
     let checked = options.max_compile.into_iter().fold(checked, CompileOptions::memory);
     let checked = if options.trusted { checked.trusted() } else { checked };
     let checked = if options.fuel.is_some() { checked.metered() } else { checked };
+    let checked = if environment.wants_all_lines() { checked.all_lines() } else { checked };
     if !options.unchecked {
         return Ok(Some(checked));
     }
@@ -164,6 +165,7 @@ fn instantiate<E: Environment>(
     program: &EbpfProgram<E>,
     compile_time: Duration,
 ) -> LoadResult {
+    environment.announce(program)?;
     let limits = Limits::new().heap(options.heap).clock(|| E::cpu_time().as_nanos() as u64);
     let limits = limits.gc_stress(options.gc_stress.map_or(0, Into::into));
     let limits = options.max_globals.into_iter().fold(limits, Limits::globals);
@@ -231,7 +233,7 @@ impl<E: Environment> Executable for EbpfInstance<E> {
     fn code(&self) -> Option<([&[u8]; 3], Vec<String>)> {
         let program = self.instance.program();
         let (bytes, (stack_maps, lines)) = program.machine_code().zip(program.tables())?;
-        let names = (0..).map_while(|index| program.function_name(index)).map(Into::into).collect();
+        let names = program.function_names().map(Into::into).collect();
         Some(([bytes, stack_maps, lines], names))
     }
 

@@ -3,6 +3,7 @@
 use core::time::Duration;
 
 use stillpoint_alloc::{Allocator, CodeMemory};
+use stillpoint_bpf::Program;
 use stillpoint_codegen::Target;
 
 use crate::protocol::{LoadOptions, RequestError, refusal};
@@ -55,6 +56,16 @@ pub unsafe trait Environment: Sync + 'static {
     /// Whether requests may have IR compiled, or eBPF without its memory checks.
     fn allows_unchecked(&self) -> bool {
         false
+    }
+
+    /// Whether eBPF is compiled with a line for every instruction, for a debugger.
+    fn wants_all_lines(&self) -> bool {
+        false
+    }
+
+    /// Is shown each eBPF program before its first instance is made, and may refuse it.
+    fn announce<C>(&self, _program: &Program<'static, C>) -> Result<(), RequestError> {
+        Ok(())
     }
 
     /// The processor to compile for. By default it is this one, with SSE only if the host is itself

@@ -10,12 +10,12 @@ use gimli::write::{
 use gimli::{DwAt, DwTag, Encoding, Format, LineEncoding, Register, X86_64, constants as dw};
 use object::SectionKind;
 use stillpoint_codegen::debug::{LocationRange, Meaning, Storage, Variable};
-use stillpoint_codegen::ir::{Func, Module, Type};
-use stillpoint_codegen::tables::{LineTable, Location, SourceFrame};
-use stillpoint_codegen::x64::Object;
+use stillpoint_codegen::ir::Type;
+use stillpoint_codegen::tables::{Location, SourceFrame};
 use stillpoint_mem::Id;
 
 use super::Source;
+use super::outline::Outline;
 use super::section::{NamedSection, Relocatable, code_address};
 
 const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: 8 };
@@ -23,8 +23,8 @@ const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 4, addre
 /// An inlined call: the scope that it is in, its callee, and its source place.
 type Inlined = (UnitEntryId, u32, Option<u32>);
 
-struct Describer<'d, 'a> {
-    module: &'d Module<'a>,
+struct Describer<'d> {
+    outline: &'d Outline<'d>,
     source: &'d dyn Source,
     dwarf: DwarfUnit,
     /// The entry of each function that has code, and of each that was inlined, by its index.
@@ -37,12 +37,12 @@ struct Describer<'d, 'a> {
 }
 
 pub(super) fn sections(
-    module: &Module<'_>,
-    object: &Object<'_>,
+    outline: &Outline<'_>,
+    variables: &mut dyn Iterator<Item = Variable<'_>>,
     source: &dyn Source,
 ) -> Result<Vec<NamedSection>> {
     let mut describer = Describer {
-        module,
+        outline,
         source,
         dwarf: DwarfUnit::new(ENCODING),
         functions: BTreeMap::new(),
@@ -51,9 +51,9 @@ pub(super) fn sections(
         scopes: Vec::new(),
         types: BTreeMap::new(),
     };
-    describer.unit(object);
-    describer.lines(object);
-    object.variables().for_each(|variable| describer.variable(variable));
+    describer.unit();
+    describer.lines();
+    variables.for_each(|variable| describer.variable(variable));
     describer.scope_ranges();
 
     let (mut sections, mut named) = (Sections::new(Relocatable::default()), Vec::new());
@@ -71,7 +71,7 @@ fn bytes(text: &str) -> Vec<u8> {
     if text.is_empty() { b"?".into() } else { text.replace('\0', "?").into() }
 }
 
-impl Describer<'_, '_> {
+impl Describer<'_> {
     fn set(&mut self, entry: UnitEntryId, name: DwAt, value: Attribute) {
         self.dwarf.unit.get_mut(entry).set(name, value);
     }
@@ -95,35 +95,33 @@ impl Describer<'_, '_> {
         Some((program.add_file(path, program.default_directory(), None), line.into()))
     }
 
-    fn unit(&mut self, object: &Object<'_>) {
+    fn unit(&mut self) {
         let (root, path) = (self.dwarf.unit.root(), bytes(self.source.path()));
         let (here, main) = (LineString::String(b".".into()), LineString::String(path.clone()));
         self.dwarf.unit.line_program =
             LineProgram::new(ENCODING, LineEncoding::default(), here, None, main, None);
-        self.set_extent(root, 0, object.code_size() as u32);
+        self.set_extent(root, 0, self.outline.code.len() as u32);
         self.set(root, dw::DW_AT_name, Attribute::String(path));
         self.set(root, dw::DW_AT_producer, Attribute::String(b"stillpoint".into()));
         self.set(root, dw::DW_AT_language, Attribute::Language(dw::DW_LANG_C11));
-        for function in object.functions() {
-            let entry = self.add(root, dw::DW_TAG_subprogram, self.module.name(function.id));
-            let is_external = !self.module.declaration(function.id).internal;
+        for function in &self.outline.functions {
+            let entry = self.add(root, dw::DW_TAG_subprogram, &(self.outline.name)(function.index));
             self.set_extent(entry, function.start, function.instructions_end);
-            self.set(entry, dw::DW_AT_external, Attribute::Flag(is_external));
-            self.functions.insert(function.id.index() as u32, entry);
+            self.set(entry, dw::DW_AT_external, Attribute::Flag(function.is_external));
+            self.functions.insert(function.index, entry);
         }
     }
 
-    fn lines(&mut self, object: &Object<'_>) {
-        let table = LineTable::open(object.lines()).expect("the compiler's tables are well formed");
-        let mut lines = table.lines().peekable();
-        for function in object.functions() {
+    fn lines(&mut self) {
+        let mut lines = self.outline.lines.lines().peekable();
+        for function in &self.outline.functions {
             let (start, end) = (function.start, function.instructions_end);
             self.dwarf.unit.line_program.begin_sequence(Some(code_address(start)));
             let mut is_first = true;
             while let Some(line) = lines.next_if(|line| line.offset < function.end) {
                 let until = lines.peek().map_or(end, |next| next.offset.min(end));
                 let frames: Vec<SourceFrame> = line.frames.collect();
-                self.scope(function.id, &frames, Some(line.offset..until));
+                self.scope(function.index, &frames, Some(line.offset..until));
                 // A debugger takes the function's second row for the end of its prologue.
                 if is_first && line.offset != start {
                     is_first = !self.row(0, frames.last());
@@ -146,17 +144,17 @@ impl Describer<'_, '_> {
     /// The entry for the innermost of `frames` in `function`. Each inlined call on the way gets `code`.
     fn scope(
         &mut self,
-        function: Func,
+        function: u32,
         frames: &[SourceFrame],
         code: Option<core::ops::Range<u32>>,
     ) -> UnitEntryId {
-        let outermost = self.functions[&(function.index() as u32)];
+        let outermost = self.functions[&function];
         frames.windows(2).rev().fold(outermost, |parent, pair| {
             let (callee, call) = (pair[0].function, &pair[1]);
             let next = self.scopes.len();
             let index = *self.inlined.entry((parent, callee, call.position)).or_insert(next);
             if index == next {
-                let entry = self.inlined_call(parent, callee, call);
+                let entry = self.inlined_call(parent, &pair[0], call);
                 self.scopes.push((entry, Vec::new()));
             }
             let (entry, ranges) = &mut self.scopes[index];
@@ -171,19 +169,21 @@ impl Describer<'_, '_> {
     fn inlined_call(
         &mut self,
         parent: UnitEntryId,
-        callee: u32,
+        inside: &SourceFrame,
         call: &SourceFrame,
     ) -> UnitEntryId {
+        let callee = inside.function;
         let origin = self.origins.get(&callee).copied().unwrap_or_else(|| {
-            let name = self.module.name(Func::new(callee as usize));
-            let origin = self.add(self.dwarf.unit.root(), dw::DW_TAG_subprogram, name);
+            let name = (self.outline.name)(callee);
+            let origin = self.add(self.dwarf.unit.root(), dw::DW_TAG_subprogram, &name);
             self.set(origin, dw::DW_AT_inline, Attribute::Inline(dw::DW_INL_inlined));
             self.origins.insert(callee, origin);
             origin
         });
         let entry = self.dwarf.unit.add(parent, dw::DW_TAG_inlined_subroutine);
         self.set(entry, dw::DW_AT_abstract_origin, Attribute::UnitRef(origin));
-        if let Some((file, line)) = self.line_of(call) {
+        // gdb shows no frame for a call that has no line, so such a call gets one of its callee's.
+        if let Some((file, line)) = self.line_of(call).or_else(|| self.line_of(inside)) {
             self.set(entry, dw::DW_AT_call_file, Attribute::FileIndex(Some(file)));
             self.set(entry, dw::DW_AT_call_line, Attribute::Udata(line));
         }
@@ -230,13 +230,13 @@ impl Describer<'_, '_> {
                 (Some(Attribute::LocationListRef(self.dwarf.unit.locations.add(list))), held)
             }
         };
-        let written_in =
-            variable.frames.first().map_or(variable.function.index() as u32, |it| it.function);
+        let function = variable.function.index() as u32;
+        let written_in = variable.frames.first().map_or(function, |it| it.function);
         let mut name = std::format!("var{}", variable.number);
         if let Some((stated, ty)) = self.source.variable(written_in, variable.number) {
             (name, held) = (stated.into(), ty);
         }
-        let (scope, ty) = (self.scope(variable.function, variable.frames, None), self.ty(held));
+        let (scope, ty) = (self.scope(function, variable.frames, None), self.ty(held));
         let entry = self.add(scope, dw::DW_TAG_variable, &name);
         self.set(entry, dw::DW_AT_type, Attribute::UnitRef(ty));
         location.into_iter().for_each(|location| self.set(entry, dw::DW_AT_location, location));

@@ -2,7 +2,9 @@
 
 mod dwarf;
 mod llvm;
+mod outline;
 mod section;
+mod symbol_file;
 mod unwind;
 
 use std::collections::BTreeSet;
@@ -19,6 +21,7 @@ use stillpoint_codegen::ir::{Module, Type};
 
 use stillpoint_codegen::x64::{Object, Thunks};
 
+use outline::Outline;
 use section::Relocatable;
 
 /// The alignment at which the code is meant to run.
@@ -111,13 +114,15 @@ pub fn elf(
     }
     let mut file = File::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
     let text = add_code(&mut file, module, object)?;
+    let outline = Outline::of_object(module, object);
     let mut sections = Vec::from([
         // The maps hold addresses, which a loader may have to write.
         (".llvm_stackmaps", SectionKind::Data, llvm::stack_maps(object)?),
-        (".eh_frame", SectionKind::ReadOnlyData, unwind::frames(object).map_err(encoding)?),
+        (".eh_frame", SectionKind::ReadOnlyData, unwind::frames(&outline).map_err(encoding)?),
     ]);
     if let Some(source) = source {
-        sections.extend(dwarf::sections(module, object, source).map_err(encoding)?);
+        sections
+            .extend(dwarf::sections(&outline, &mut object.variables(), source).map_err(encoding)?);
     }
     // Without this section the linker would make the stack executable.
     sections.push((".note.GNU-stack", SectionKind::Other, Relocatable::default()));

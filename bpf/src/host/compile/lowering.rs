@@ -65,6 +65,11 @@ impl<'a, C> Program<'a, C> {
         Some(self.code.text(function.name)).filter(|name| !name.is_empty())
     }
 
+    /// The names of all its functions, by that index. Those of the linker's own are empty.
+    pub fn function_names(&self) -> impl Iterator<Item = &str> {
+        self.code.functions.values().iter().map(|function| self.code.text(function.name))
+    }
+
     /// The stack maps and the line table of [`Self::machine_code`], if the program is compiled.
     pub fn tables(&self) -> Option<(&[u8], &[u8])> {
         self.compiled.as_ref().map(|compiled| (&*compiled.maps, &*compiled.lines))

@@ -30,6 +30,7 @@ pub struct CompileOptions<'c> {
     unchecked: bool,
     trusted: bool,
     is_metered: bool,
+    has_all_lines: bool,
     target: Target,
     /// Those that the host has vouched for.
     host_thunks: Option<Thunks>,
@@ -85,6 +86,12 @@ impl<'c> CompileOptions<'c> {
     /// is not metered pays nothing for that.
     pub fn metered(self) -> Self {
         CompileOptions { is_metered: true, ..self }
+    }
+
+    /// Gives every instruction a place in the [line table](crate::Program::tables), as a debugger wants.
+    /// Otherwise only those that a backtrace can show have one.
+    pub fn all_lines(self) -> Self {
+        CompileOptions { has_all_lines: true, ..self }
     }
 
     /// Leaves out the memory checks, for a host that has a verifier of its own.
@@ -153,6 +160,7 @@ impl<'c> CompileOptions<'c> {
     pub(super) fn codegen(&self) -> codegen::Options {
         let mut options = codegen::Options::new(self.tier);
         options.merge_tails = !self.without_tail_merging;
+        options.all_lines = self.has_all_lines;
         options.schedule = self.with_scheduling;
         // The IR is our own, so only a debug build verifies it.
         if !cfg!(debug_assertions) {

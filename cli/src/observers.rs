@@ -1,0 +1,111 @@
+//! Tells gdb and `perf` about the code that `run` compiles.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::OnceLock;
+use std::{process, ptr};
+
+use anyhow::{Context, Result, ensure};
+use stillpoint_bpf::Program;
+use stillpoint_inspect::Listing;
+use stillpoint_supervisor::protocol::{ExecutionTier, ProgramSource};
+
+use crate::arguments::ObserverArgs;
+use crate::input::ProgramFile;
+use crate::lines::EbpfLines;
+use crate::output;
+
+/// What the user asked for, and the program's file. Both tools watch the whole process.
+static WANTED: OnceLock<(ObserverArgs, String)> = OnceLock::new();
+
+/// Has the program of `input` announced when it is loaded.
+pub fn enable(wanted: ObserverArgs, input: &ProgramFile, tier: ExecutionTier) -> Result<()> {
+    if !wanted.debug && !wanted.perf_map {
+        return Ok(());
+    }
+    ensure!(
+        tier.compiler().is_some(),
+        "the interpreter makes no code for gdb or perf to see: choose --tier opt or fast"
+    );
+    ensure!(
+        !matches!(input.source(), ProgramSource::Ir(_)),
+        "--debug and --perf-map are for eBPF: link the IR into a program, with `compile --emit obj`"
+    );
+    WANTED.get_or_init(|| (wanted, output::name(&input.path)));
+    Ok(())
+}
+
+pub fn want_all_lines() -> bool {
+    WANTED.get().is_some()
+}
+
+/// The code stays where it is until the command ends, so nothing is ever taken back.
+pub fn announce<C>(program: &Program<'static, C>) -> Result<()> {
+    let Some((wanted, path)) = WANTED.get() else { return Ok(()) };
+    let (code, (stack_maps, lines)) =
+        program.machine_code().zip(program.tables()).context("the program has no code")?;
+    let listing = Listing::from_parts(code, stack_maps, lines, program.function_names())?;
+    let address = code.as_ptr().addr() as u64;
+    if wanted.perf_map {
+        write_perf_map(&listing.perf_map(address).to_string())?;
+    }
+    if wanted.debug {
+        register_with_gdb(
+            listing.symbol_file(address, &EbpfLines { path: path.clone(), program })?,
+        );
+    }
+    Ok(())
+}
+
+fn write_perf_map(text: &str) -> Result<()> {
+    // `perf` looks nowhere else. Anyone may have put a link there, so the file must be a new one.
+    let path = format!("/tmp/perf-{}.map", process::id());
+    let _ = fs::remove_file(&path);
+    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+    file.and_then(|mut file| file.write_all(text.as_bytes())).context(path)
+}
+
+// gdb's JIT interface: it stops in the function, and reads the descriptor. `build.rs` exports both, so
+// that it finds them in a stripped command too.
+
+#[repr(C)]
+struct CodeEntry {
+    next: *const CodeEntry,
+    previous: *const CodeEntry,
+    file: *const u8,
+    size: u64,
+}
+
+#[repr(C)]
+struct Descriptor {
+    version: u32,
+    action: u32,
+    relevant: *const CodeEntry,
+    first: *const CodeEntry,
+}
+
+const REGISTER: u32 = 1;
+
+#[unsafe(no_mangle)]
+static mut __jit_debug_descriptor: Descriptor =
+    Descriptor { version: 1, action: 0, relevant: ptr::null(), first: ptr::null() };
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn __jit_debug_register_code() {
+    // The call, and the stores before it, would otherwise be optimised away.
+    std::hint::black_box(&raw const __jit_debug_descriptor);
+}
+
+fn register_with_gdb(file: Vec<u8>) {
+    let file = file.leak();
+    let (next, previous, size) = (ptr::null(), ptr::null(), file.len() as u64);
+    let entry = Box::into_raw(Box::new(CodeEntry { next, previous, file: file.as_ptr(), size }));
+    // SAFETY: only this function touches the descriptor, and `run` loads one program, on one thread.
+    unsafe {
+        __jit_debug_descriptor =
+            Descriptor { version: 1, action: REGISTER, relevant: entry, first: entry };
+    }
+    __jit_debug_register_code();
+}
