@@ -1,6 +1,5 @@
 //! The command line. The shell's commands share its groups of options.
 
-use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -13,6 +12,7 @@ use stillpoint_codegen::Compiler;
 use stillpoint_supervisor::protocol::{EntrySpec, ExecutionTier, LoadOptions};
 
 use crate::input;
+use crate::toolchain::ClangArgs;
 
 /// The kernel uses the RAM below the machine's devices, which start at 3 GiB.
 pub const RAM: RangeInclusive<usize> = 32 << 20..=3 << 30;
@@ -253,14 +253,6 @@ impl LoadArgs {
         let limits = [self.code.max_compile, self.max_globals, self.max_maps, self.max_loans];
         limits.into_iter().flatten().fold(self.heap, usize::saturating_add)
     }
-}
-
-/// How C is compiled.
-#[derive(Args)]
-pub struct ClangArgs {
-    /// Pass this on to clang, such as -DSIZE=8, -Iinclude or -mcpu=v3
-    #[arg(long = "cflag", value_name = "FLAG", allow_hyphen_values = true)]
-    pub flags: Vec<OsString>,
 }
 
 /// The machine that the kernel runs on.

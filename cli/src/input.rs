@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use stillpoint_supervisor::protocol::ProgramSource;
 
-use crate::arguments::ClangArgs;
 use crate::output::{self, name, note};
-use crate::toolchain::{self, Unit};
+use crate::toolchain::{self, ClangArgs, Unit};
 
 /// The largest program or memory that is read.
 const MAX_FILE: u64 = 1 << 30;

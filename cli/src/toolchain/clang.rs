@@ -7,11 +7,11 @@ use std::process::{Command, Output};
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
 use tempfile::TempDir;
 
 use super::library::{self, LibraryFile};
 use super::{advice, cache};
-use crate::arguments::ClangArgs;
 use crate::output::note_text;
 
 const OLDEST: u32 = 14;
@@ -37,6 +37,14 @@ const SYSTEM_HEADERS: &str = "/usr/include/x86_64-linux-gnu";
 const ADVICE: &str = "install clang 14 or later (`apt install clang`), or name one in $CLANG";
 /// The folder that holds the library, as backtraces show it.
 const LIBRARY: &str = "libc";
+
+/// How C is compiled.
+#[derive(Args)]
+pub struct ClangArgs {
+    /// Pass this on to clang, such as -DSIZE=8, -Iinclude or -mcpu=v3
+    #[arg(long = "cflag", value_name = "FLAG", allow_hyphen_values = true)]
+    pub flags: Vec<OsString>,
+}
 
 pub struct Clang {
     program: PathBuf,

@@ -24,8 +24,8 @@ use object::read::archive::ArchiveFile;
 use object::{Object, ObjectSymbol};
 
 use self::clang::Clang;
+pub use self::clang::ClangArgs;
 pub use self::library::write_headers;
-use crate::arguments::ClangArgs;
 use crate::output::name;
 
 /// An input of the link.
