@@ -22,6 +22,10 @@ const FEATURES: &[Feature] = &[
     never("a function that takes `...`", &["variadic functions are not", " = vaarg "]),
     never("an array of variable length: use `malloc`", &["dynamic stack allocation"]),
     never("a struct of over 16 bytes as an argument: pass its address", &["pass by value not"]),
+    never(
+        "a sequentially consistent atomic load or store: ask for acquire or release",
+        &["(seq_cst) atomic", "load seq_cst", "store seq_cst"],
+    ),
     since(
         23,
         "a copy or a clearing of a large struct",

@@ -181,6 +181,7 @@ fn what_no_clang_compiles_is_named() {
             "an array of variable length",
         ),
         ("int f(int n, ...) { return n; }", "a function that takes `...`"),
+        ("_Atomic int n; int main(void) { return n; }", "a sequentially consistent atomic load"),
     ] {
         Folder::new()
             .with("p.c", program)

@@ -29,5 +29,7 @@ int main(void)
     strtoul("1", NULL, 37);
     perror("base 37");
     printf("%s %d %ld %lld\n", strerror(ERANGE), abs(-3), labs(4), llabs(-5));
+    for (int number = 0; number <= 40; number++)
+        puts(strerror(number));
     exit(-2);
 }
