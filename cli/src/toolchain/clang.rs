@@ -11,7 +11,7 @@ use clap::Args;
 use tempfile::TempDir;
 
 use super::library::{self, LibraryFile};
-use super::{advice, cache};
+use super::{advice, cache, narrow_arguments};
 use crate::output::note_text;
 
 const OLDEST: u32 = 14;
@@ -73,15 +73,7 @@ impl Clang {
 
     /// The object for the C file at `path`. clang's own messages go to standard error.
     pub fn compile(&self, path: &Path, options: &ClangArgs) -> Result<Vec<u8>> {
-        // Keeps the folder's random name out of the object and of backtraces.
-        let mut prefix_map = OsString::from("-fdebug-prefix-map=");
-        prefix_map.extend([self.folder.path().as_os_str(), "=.".as_ref()]);
-        let mut command = self.command(&self.program);
-        // A program's own headers, which `-I` names, come before these.
-        command.args(["-idirafter", SYSTEM_HEADERS, "-isystem"]);
-        command.arg(library::headers_in(&self.folder.path().join(LIBRARY))).arg(prefix_map);
-
-        let output = self.run(command.args(&options.flags), &as_operand(path))?;
+        let output = self.run(&mut self.command_for(options), &as_operand(path))?;
         let messages = String::from_utf8_lossy(&output.stderr);
         // They quote the source, which a terminal must not obey.
         note_text(messages.to_string());
@@ -89,7 +81,43 @@ impl Clang {
             let advice = advice::about(&messages, self.version).map(|advice| format!(": {advice}"));
             bail!("{} did not compile it{}", self.program.display(), advice.unwrap_or_default());
         }
+        if narrow_arguments::has_stack_parameters(&output.stdout) {
+            return self.compile_through_ir(path, options);
+        }
         Ok(output.stdout)
+    }
+
+    /// Compiles a file again, for [`narrow_arguments`].
+    fn compile_through_ir(&self, path: &Path, options: &ClangArgs) -> Result<Vec<u8>> {
+        let step = |flags: &[&str], input: &Path| {
+            let mut command = self.command_for(options);
+            let output =
+                output_of(command.args(flags).args(["-w", "-o", "-"]).arg(input), &self.program)?;
+            let messages = String::from_utf8_lossy(&output.stderr);
+            ensure!(
+                output.status.success(),
+                "{} did not compile it:\n{messages}",
+                self.program.display()
+            );
+            Ok(output.stdout)
+        };
+        let ir = String::from_utf8(step(&["-S", "-emit-llvm", "-x", "c"], &as_operand(path))?)?;
+        let mended = self.folder.path().join("mended.ll");
+        fs::write(&mended, narrow_arguments::distrust_callers(&ir))?;
+        step(&["-c", "-Xclang", "-disable-llvm-passes", "-x", "ir"], &mended)
+    }
+
+    /// The command for a file of the user's.
+    fn command_for(&self, options: &ClangArgs) -> Command {
+        // Keeps the folder's random name out of the object and of backtraces.
+        let mut prefix_map = OsString::from("-fdebug-prefix-map=");
+        prefix_map.extend([self.folder.path().as_os_str(), "=.".as_ref()]);
+        let mut command = self.command(&self.program);
+        // A program's own headers, which `-I` names, come before these.
+        command.args(["-idirafter", SYSTEM_HEADERS, "-isystem"]);
+        command.arg(library::headers_in(&self.folder.path().join(LIBRARY))).arg(prefix_map);
+        command.args(&options.flags);
+        command
     }
 
     pub fn compile_library(&self, file: &LibraryFile) -> Result<Vec<u8>> {

@@ -14,6 +14,7 @@ mod advice;
 mod cache;
 mod clang;
 mod library;
+mod narrow_arguments;
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -23,6 +23,12 @@ __attribute__((noinline)) struct span skip(int a, char b, short c, long d, u128 
     return in.len > 3 ? skip(a + 1, b, c, d, e * 3, (struct span){ in.len - 1, in.text + 1 }, out) : in;
 }
 
+/* clang 23 extends such arguments only to 32 bits, and then relies on 64. */
+__attribute__((noinline)) long narrow(int a, int b, int c, int d, int e, signed char f, short g, unsigned char h)
+{
+    return (long)a + b + c + d + e + f + g + h;
+}
+
 int main(void)
 {
     __typeof__(skip) *volatile indirect = skip;
@@ -38,5 +44,6 @@ int main(void)
     }
     puts(skip(1, -2, -3, 4, (u128)5 << 63, (struct span){ 12, local }, &sum).text);
     puts(indirect(sum, 1, 2, 3, 4, (struct span){ 7, "a literal" }, &sum).text);
+    printf("%ld\n", narrow(1, 2, 3, 4, 5, -60, -700, state << 32 | 200));
     return sum & 0x7f;
 }
