@@ -84,6 +84,13 @@ impl Units {
         Self::touched(offset, 1).is_some_and(|unit| self.pointers & unit != 0)
     }
 
+    /// Whether any of `len` bytes at `offset` is part of a pointer.
+    #[inline]
+    pub fn has_pointer(self, offset: u64, len: u64) -> bool {
+        let len = len.min(DESCRIBED_BYTES.saturating_sub(offset));
+        len != 0 && Self::touched(offset, len).is_some_and(|units| units & self.pointers != 0)
+    }
+
     pub fn is_writable(self, offset: u64, len: u64) -> bool {
         len != 0 && Self::touched(offset, len).is_some_and(|units| units & !self.writable == 0)
     }

@@ -207,10 +207,16 @@ impl MapDefinition {
     }
 
     /// The offset of a value's spin lock. Of the built-in types, only a plain array or hash table has one.
-    pub(crate) fn spin_lock(&self) -> Option<u32> {
+    pub fn spin_lock(&self) -> Option<u32> {
         self.lock.filter(|_| {
             matches!(self.kind, MapType::ARRAY | MapType::HASH) || !self.kind.is_built_in()
         })
+    }
+
+    /// The same definition, whose values have a `struct bpf_spin_lock` at this offset.
+    #[must_use]
+    pub const fn with_spin_lock(self, offset: u32) -> Self {
+        MapDefinition { lock: Some(offset), ..self }
     }
 
     /// How many values each key has on a host with `cpus` CPUs.
@@ -223,6 +229,14 @@ impl MapDefinition {
         if self.flags & WRITE_ONLY != 0 {
             return Err(ErrorKind::Unsupported(
                 "`BPF_F_WRONLY_PROG` is not supported: remove it if the program may read this map",
+            ));
+        }
+        if self
+            .lock
+            .is_some_and(|at| !at.is_multiple_of(4) || u64::from(at) + 4 > self.value_size.into())
+        {
+            return Err(ErrorKind::Unsupported(
+                "a spin lock must be inside the value, at a multiple of 4",
             ));
         }
         let Some(storage) = self.kind.storage() else { return Ok(()) };

@@ -103,7 +103,7 @@ impl Limits {
     }
 
     /// How much of the caller's stack a run may use, which bounds recursion. The first 4 KiB
-    /// are the collector's, so with no more than that every call overflows.
+    /// are the collector's, so with no more than that compiled code overflows before it starts.
     ///
     /// # Safety
     /// Wherever the instance is run, that much stack is free, and more for the host's helpers.

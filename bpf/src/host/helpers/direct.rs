@@ -7,12 +7,13 @@
 #![allow(unsafe_code)]
 
 use core::fmt;
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 
 use stillpoint_mem::{Shared, Vec};
 
 use super::bytes::sealed::Extent;
-use super::{Binding, Bytes, BytesMut, MapId, MapKey, MapValue};
+use super::{Binding, Bytes, BytesMut, Counted, MapId, MapKey, MapValue};
 use crate::host::input::RunningInput;
 use crate::host::{Canceller, PacketBounds};
 #[cfg(feature = "linux")]
@@ -99,11 +100,15 @@ impl<'c> ContextRef<'c> {
         unsafe { Bytes::new(self.0.context) }
     }
 
-    /// Its bytes to write, if it has any field that is written. The pointers are Stillpoint's to set.
+    /// Some of its bytes to write, if it has any field that is written. They must have no part of a pointer,
+    /// since those are Stillpoint's to set.
     #[inline]
-    pub fn bytes_mut(self) -> Option<BytesMut<'c>> {
+    pub fn bytes_mut(self, range: Range<usize>) -> Option<BytesMut<'c>> {
+        let (layout, start, len) = (&self.0.layout, range.start as u64, range.len() as u64);
+        let is_allowed = layout.is_written() && !layout.units.has_pointer(start, len);
         // SAFETY: the input suits its layout, so such a context is writable.
-        self.0.layout.is_written().then(|| unsafe { BytesMut::new(self.0.context) })
+        let all = is_allowed.then(|| unsafe { BytesMut::<Counted>::new(self.0.context) })?;
+        all.part(start, len).ok()
     }
 
     #[inline]
@@ -137,7 +142,7 @@ impl fmt::Debug for ContextRef<'_> {
 pub struct Registers<'c> {
     pub(super) bits: [u64; 5],
     /// The position of the map, if there is one.
-    map: usize,
+    pub(super) map: usize,
     /// It is borrowed mutably.
     pub(super) input: NonNull<RunningInput>,
     pub(super) frame: &'c DirectFrame,
@@ -147,7 +152,7 @@ impl<'c> Registers<'c> {
     /// # Safety
     /// Signature, which has the context and so no [`PacketMut`](super::PacketMut).
     #[inline(always)]
-    unsafe fn context(&self) -> ContextRef<'c> {
+    pub(super) unsafe fn context(&self) -> ContextRef<'c> {
         // SAFETY: nothing changes the input meanwhile.
         ContextRef(unsafe { self.input.as_ref() })
     }
@@ -159,7 +164,7 @@ impl<'c> Registers<'c> {
     /// # Safety
     /// Signature, by which the argument at `position` is such bytes.
     #[inline(always)]
-    unsafe fn bytes(&self, position: usize, length: Length) -> NonNull<[u8]> {
+    pub(super) unsafe fn bytes(&self, position: usize, length: Length) -> NonNull<[u8]> {
         // SAFETY: Signature: there is a map if there is a key or a value, and no bytes are at null.
         unsafe {
             let len = match length {
@@ -266,7 +271,7 @@ impl<T: sealed::Return> sealed::Return for Result<T, Trap> {
 /// # Safety
 /// Signature, for a helper whose function is an `F`.
 #[inline(always)]
-unsafe fn enter<C, F>(
+pub(super) unsafe fn enter<C, F>(
     frame: &DirectFrame,
     (bits, parameters): ([u64; 5], &[Parameter]),
     invoke: impl for<'c> FnOnce(&F, &mut DirectCall<'c, C>, &Registers<'c>) -> Result<u64, Trap>,
@@ -339,60 +344,6 @@ functions! {
     (A1 0, A2 1, A3 2)
     (A1 0, A2 1, A3 2, A4 3)
     (A1 0, A2 1, A3 2, A4 3, A5 4)
-}
-
-/// A direct helper whose parameters are [data](super::described).
-pub(super) struct DescribedFunction<F> {
-    function: F,
-    /// A mask for each register, which is 0 unless the helper gets that as it is.
-    kept: [u64; 5],
-    /// The positions of the map and of the context, a bit each.
-    maps: u8,
-    contexts: u8,
-}
-
-impl<F> DescribedFunction<F> {
-    /// Gives its signature too, whose thunk expects to find it in its binding.
-    pub fn new<C>(parameters: &[Parameter], function: F) -> (HelperSignature, Self)
-    where
-        F: Fn(&mut DirectCall<C>, [u64; 5], Option<ContextRef>) -> Result<u64, Trap>,
-    {
-        direct_abi! {
-            [unsafe] fn thunk<C, F>(frame: &DirectFrame, a: u64, b: u64, c: u64, d: u64, e: u64) -> DirectReply
-            where
-                F: Fn(&mut DirectCall<C>, [u64; 5], Option<ContextRef>) -> Result<u64, Trap>,
-            {
-                // SAFETY: Signature, which was made from the same parameters as the function.
-                unsafe {
-                    enter::<C, DescribedFunction<F>>(frame, ([a, b, c, d, e], &[]), |it, call, registers| {
-                        let context = (it.contexts != 0).then(|| registers.context());
-                        (it.function)(call, it.arguments(registers), context)
-                    })
-                }
-            }
-        }
-        let signature =
-            HelperSignature::new(parameters, Returns::Number, Route::Direct(thunk::<C, F>));
-        let positions = |kind| {
-            signature.parameters.iter().rfold(0, |bits, &it| bits << 1 | u8::from(it == Some(kind)))
-        };
-        let (maps, contexts) = (positions(Parameter::Map), positions(Parameter::Context));
-        let kept = signature.parameters.map(|it| if it.is_some() { u64::MAX } else { 0 });
-        (signature, DescribedFunction { function, kept, maps, contexts })
-    }
-
-    /// # Safety
-    /// Signature, for this helper.
-    #[inline(always)]
-    unsafe fn arguments(&self, registers: &Registers) -> [u64; 5] {
-        core::array::from_fn(|at| match (self.maps >> at & 1, self.contexts >> at & 1) {
-            (0, 0) => registers.bits[at] & self.kept[at],
-            // SAFETY: Signature, by which this register has the context.
-            (0, _) => unsafe { registers.context() }.0.context.as_ptr().expose_provenance() as u64,
-            // SAFETY: Signature, by which this register has a slot.
-            _ => unsafe { (*Registers { map: at, ..*registers }.slot()).index as u64 },
-        })
-    }
 }
 
 /// A map, for the helpers that change one. They use it before they return.

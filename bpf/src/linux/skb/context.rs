@@ -160,7 +160,7 @@ impl<'c> Skb<'c> {
 
     #[inline]
     pub fn set(self, field: Field, value: u32) {
-        let part = self.0.bytes_mut().and_then(|it| it.part(field.0 as u64, 4).ok());
+        let part = self.0.bytes_mut(field.0..field.0 + 4);
         part.expect("the context has this field").write(&value.to_le_bytes());
     }
 

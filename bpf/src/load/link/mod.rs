@@ -310,6 +310,16 @@ impl ImageLinker<'_, '_, '_> {
             return Err(self.refusal(source.name, why));
         }
         if self.section_maps[section as usize].is_none() {
+            within(
+                index as u64 + 1,
+                limits::MAX_MAPS,
+                "maps, with the sections of shared globals",
+            )?;
+            let text = |name| self.image.strings.get(name);
+            if self.code.maps.iter().any(|&(name, _)| text(name) == text(source.name)) {
+                let why = "a section of shared globals becomes a map, and another has its name: rename one";
+                return Err(self.refusal(source.name, why));
+            }
             let definition = MapDefinition::new(MapType::ARRAY, 4, source.size.max(1), 1);
             self.code.maps.push((source.name, definition))?;
             self.code.used_maps.push(true)?;

@@ -131,6 +131,10 @@ impl<'a> NativeInstance<'a> {
     /// `direct.host` is that of the call.
     #[inline(never)]
     unsafe fn prepare(&mut self) -> bool {
+        if self.lacks_stack {
+            self.state().direct.trap.set(Some(FaultKind::StackOverflow.into()));
+            return false;
+        }
         // A short call may store references and end with no poll, so the collector catches up here.
         if self.plan().uses_heap {
             self.keep_up();

@@ -36,6 +36,8 @@ pub struct NativeInstance<'a> {
     pub(super) prepared: PreparedCall<'a>,
     active: Unique<'a, ActiveCall>,
     pub(super) selected: SelectedEntry,
+    /// Whether the stack is too small even for the runtime to report an overflow.
+    pub(super) lacks_stack: bool,
     pub(super) code: Shared<'a, Bytecode<'a>>,
 }
 
@@ -148,6 +150,7 @@ impl<'a> NativeInstance<'a> {
             prepared,
             active,
             selected,
+            lacks_stack: false,
             code,
         };
         instance.set_stack(limits.stack);
@@ -156,6 +159,8 @@ impl<'a> NativeInstance<'a> {
 
     pub fn set_stack(&mut self, bytes: usize) {
         self.prepared.set_stack_bytes(bytes.saturating_sub(STACK_RESERVE));
+        self.lacks_stack = bytes <= STACK_RESERVE;
+        self.selected.needs_preparing |= self.lacks_stack;
     }
 
     /// What metered code may still spend.

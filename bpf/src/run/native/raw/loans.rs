@@ -175,7 +175,7 @@ impl NativeInstance<'_> {
         let input = if layout.has_packet() { ObjectId::PACKET } else { context };
         let input_at =
             (self.entry_descriptor(input).addr() - ptr::from_ref(self.state()).addr()) as u32;
-        let needs_preparing = !is_lean || self.plan().uses_heap;
+        let needs_preparing = !is_lean || self.plan().uses_heap || self.lacks_stack;
         self.selected = SelectedEntry {
             entry,
             context,

@@ -19,10 +19,14 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod direct;
+
+use direct::DescribedFunction;
+pub use direct::DirectArguments;
+
 use super::bridged::sealed::{Argument as _, Return as _};
 use super::callback::{self, Given};
-use super::direct::DescribedFunction;
-use super::{Call, Callback, ContextRef, DirectCall, EndedLoan, Helpers, MapId, erase, keep};
+use super::{Call, Callback, DirectCall, EndedLoan, Helpers, MapId, erase, keep};
 use crate::host::{Loan, Object, PacketRef, Ptr, Scope};
 pub use crate::model::{CallbackArgument, Length, Parameter, Returns};
 use crate::model::{Error, ErrorKind, FaultKind, HelperSignature, Route, Trap, Value};
@@ -158,8 +162,6 @@ impl<'a, C: 'a> Helpers<'a, C> {
     }
 
     /// As [`add_direct`](Self::add_direct), for a function whose parameters are [data](crate::described).
-    /// It gets a number as it is, bytes and the context as their real addresses, a map as its
-    /// [index](MapId::index), and 0 for the rest. If it takes the context, it also gets that.
     pub fn add_direct_described<F>(
         &mut self,
         name: HelperName,
@@ -167,10 +169,7 @@ impl<'a, C: 'a> Helpers<'a, C> {
         function: F,
     ) -> Result<(), Error>
     where
-        F: Fn(&mut DirectCall<C>, [u64; 5], Option<ContextRef>) -> Result<u64, Trap>
-            + Send
-            + Sync
-            + 'a,
+        F: Fn(&mut DirectCall<C>, &DirectArguments) -> Result<u64, Trap> + Send + Sync + 'a,
     {
         use Parameter::{Context, In, Map, Number, Out};
         if parameters.len() > 5 {
