@@ -17,6 +17,9 @@
 // In place of a CPU's number: all of them.
 #define SP_EVERY_CPU 4294967295
 
+// The room that Linux gives an XDP program before its packet.
+#define SP_HEADROOM 216
+
 // An ELF object, as `clang -target bpf -c` writes it.
 #define SP_FORMAT_ELF 0
 
@@ -64,6 +67,20 @@ typedef enum SpStatus {
     SP_STATUS_BUSY,
 } SpStatus;
 
+// What an entry is called with.
+typedef enum SpEntryKind {
+    // Plain memory.
+    SP_ENTRY_KIND_MEMORY,
+    // A `struct xdp_md`.
+    SP_ENTRY_KIND_XDP,
+    // Another context.
+    SP_ENTRY_KIND_DESCRIBED,
+    // The `struct __sk_buff` of a tc program.
+    SP_ENTRY_KIND_TC,
+    // That of a socket filter.
+    SP_ENTRY_KIND_SOCKET,
+} SpEntryKind;
+
 // What a helper does with one of its arguments. Each says what `arguments` then has, if that is not the
 // program's own bits.
 typedef enum SpTakes {
@@ -87,12 +104,13 @@ typedef enum SpTakes {
     // This and the rest are for a direct helper, which gets their real addresses. It is `size` bytes, or
     // if that is 0 as many as the next argument says.
     SP_TAKES_BYTES,
-    // A key of the map that is an earlier argument.
+    // A key of the map that is an earlier argument. The program chooses the map, and so the size: give the
+    // least that will do as `size`, or ask `sp_call_size`.
     SP_TAKES_KEY,
-    // A value of that map.
+    // The same for a value of that map.
     SP_TAKES_VALUE,
-    // The program's context, and through `sp_call_packet` its packet. The helper may write a context
-    // that has a writable field.
+    // The same for the entry's context, and through `sp_call_packet` its packet. A helper that `writes` it
+    // must leave its pointers alone.
     SP_TAKES_CONTEXT,
 } SpTakes;
 
@@ -120,6 +138,22 @@ typedef enum SpGets {
     SP_GETS_PASSED,
 } SpGets;
 
+// The kinds of place to which a packet can be redirected.
+typedef enum SpRedirectTo {
+    // The packet is to be dropped, as it is if nothing is noted.
+    SP_REDIRECT_TO_NOWHERE,
+    // Out of `device`, or if `is_ingress` in through it.
+    SP_REDIRECT_TO_DEVICE,
+    // In through the other end of `device`, which is one of a pair.
+    SP_REDIRECT_TO_PEER,
+    // Out of `device`, with an Ethernet header for `next_hop`, or else for the one that the routes give.
+    SP_REDIRECT_TO_NEIGHBOUR,
+    // To the `value` that `map` has for `key`.
+    SP_REDIRECT_TO_ENTRY,
+    // To every device in `map`, or if it `excludes_ingress` to all but the one that it came in through.
+    SP_REDIRECT_TO_BROADCAST,
+} SpRedirectTo;
+
 // What a field of a context is, other than a number that the program may read.
 typedef enum SpFieldKind {
     // Numbers that it may also write.
@@ -142,21 +176,14 @@ typedef enum SpMapReference {
     SP_MAP_REFERENCE_VARIABLE,
 } SpMapReference;
 
-// What an entry is called with.
-typedef enum SpEntryKind {
-    // Plain memory.
-    SP_ENTRY_KIND_MEMORY,
-    // A `struct xdp_md`.
-    SP_ENTRY_KIND_XDP,
-    // Another context.
-    SP_ENTRY_KIND_DESCRIBED,
-} SpEntryKind;
-
 // One call of a helper, or of the function that `sp_visit` is given.
 //
 // Every access through it is checked as the program's own are. One that is refused gives NULL or
 // zeros, and the first such is the fault with which the run or the visit ends.
 typedef struct SpCall SpCall;
+
+// Stops the runs of one instance, and may outlive it.
+typedef struct SpCanceller SpCanceller;
 
 // A program with its globals, heap and maps, which last from one run to the next.
 //
@@ -207,6 +234,12 @@ typedef struct SpError {
     size_t needed;
     // The cause and the place, or a fault with its backtrace. It is cut to fit, and ends with 0.
     char message[1024];
+    // For a refusal, the line of C or assembly, counted from 1, or else 0.
+    uint32_t line;
+    // Whether the refusal is of one instruction.
+    bool has_instruction;
+    // Its number in its section, counted in 8-byte slots from 0.
+    uint32_t instruction;
 } SpError;
 
 // What the collector of an instance has done so far. The times are 0 without `sp_set_clock`.
@@ -276,12 +309,14 @@ typedef void (*SpMapVisitor)(void *context, const void *key, const void *value);
 
 // A map of the host's own, which must last as long as the instances that have it. Keys and values have the
 // sizes that the program declares. A function may be NULL, for a map that cannot do that.
+//
+// Instances that share it call it at the same time. Each has a `borrower` of its own, which only tells them apart.
 typedef struct SpHostMap {
     // The first argument of each function.
     void *context;
-    // Gives the value of `key`, or NULL. It stays valid for reading and writing until `end_loans`, even if
-    // its entry is removed.
-    void *(*lookup)(void *context, const void *key, uint32_t cpu);
+    // Gives the value of `key`, or NULL. It stays valid for reading and writing until this borrower's
+    // `end_loans`, even if its entry is removed.
+    void *(*lookup)(void *context, const void *key, uint32_t cpu, size_t borrower);
     // Sets the value of `key`, for one CPU or `SP_EVERY_CPU`. The flags are `BPF_ANY`, `BPF_NOEXIST` or
     // `BPF_EXIST`. It gives 0, or Linux's error number negated: `EPERM`, `ENOENT`, `E2BIG`, `ENOMEM`, `EBUSY`,
     // `EEXIST`, or any other for `EINVAL`.
@@ -290,8 +325,8 @@ typedef struct SpHostMap {
     int (*remove)(void *context, const void *key);
     // Calls `visitor` with `visitor_context` for each entry.
     void (*for_each)(void *context, uint32_t cpu, SpMapVisitor visitor, void *visitor_context);
-    // Says that one instance no longer uses any result of `lookup`.
-    void (*end_loans)(void *context);
+    // Says that the borrower no longer uses any result of its lookups.
+    void (*end_loans)(void *context, size_t borrower);
 } SpHostMap;
 
 // A map that the host supplies, in place of one that an instance would make.
@@ -306,6 +341,40 @@ typedef struct SpMapBinding {
     const struct SpHostMap *own;
 } SpMapBinding;
 
+// An IP address, or none.
+typedef struct SpAddress {
+    // 4 or 6, or 0 for none.
+    uint8_t version;
+    // In the network's order. IPv4 has the first four.
+    uint8_t bytes[16];
+} SpAddress;
+
+// The outer headers of a packet: those that it came with, or those that a program wants it to get.
+typedef struct SpTunnel {
+    // Whether a program has set it, for the packet to leave by.
+    bool is_outgoing;
+    // The key, or the network's identifier.
+    uint32_t id;
+    // Where the outer packet comes from.
+    struct SpAddress source;
+    // Where it goes, in the same version.
+    struct SpAddress destination;
+    // Its type of service.
+    uint8_t tos;
+    // Its time to live.
+    uint8_t ttl;
+    // Its flow label, in IPv6.
+    uint32_t label;
+    // The `TUNNEL_*` flags of Linux's `if_tunnel.h`, in the host's byte order.
+    uint16_t flags;
+    // Whether it has options, such as Geneve's.
+    bool has_options;
+    // How many bytes those are.
+    uint8_t options_len;
+    // The bytes.
+    uint8_t options[255];
+} SpTunnel;
+
 // Where the library gets all its memory. Every CPU that uses the library may call it.
 typedef struct SpAllocator {
     // The first argument of both functions.
@@ -317,41 +386,13 @@ typedef struct SpAllocator {
     void (*free)(void *context, void *block, size_t size, size_t align);
 } SpAllocator;
 
-// A pointer or a number of the program's. It follows its object if that moves, and is good until
-// its `SpCall` ends. After that, or if it is all zeros, using it is a bad pointer.
-typedef struct SpObject {
-    // The library's own.
-    uint64_t opaque[4];
-} SpObject;
-
-// Keeps an object alive from one call to the next, until it is released or its instance is freed.
-// It may be moved, and only one copy is to be used. All zeros is no handle.
-typedef struct SpHandle {
-    // The library's own.
-    uint64_t opaque[2];
-} SpHandle;
-
-// How to make a pool.
-typedef struct SpPoolOptions {
-    // Those of each instance, or NULL. Its `cpus` are the pool's.
-    const struct SpLimits *limits;
-    // The instances of each CPU: one for each run that may interrupt another there. The default is 1.
-    uint32_t levels;
-    // NULL, or for each CPU the context that its helpers get.
-    void *const *contexts;
-    // The maps that the host supplies. The instances share the others too.
-    const struct SpMapBinding *maps;
-    // How many there are.
-    size_t map_count;
-} SpPoolOptions;
-
 // One parameter of a helper.
 typedef struct SpParameter {
     // Its kind.
     enum SpTakes takes;
-    // See `SP_TAKES_BYTES`.
+    // The number of bytes. With a smaller key, value or context the call is out of bounds.
     uint32_t size;
-    // Whether the helper writes the bytes, the key or the value.
+    // Whether the helper writes the bytes, the key, the value or the context.
     bool writes;
 } SpParameter;
 
@@ -388,8 +429,67 @@ typedef struct SpHelper {
     struct SpCallbackArgument callback[5];
 } SpHelper;
 
-// What helpers 5 to 8 need. Each function gets the instance's context, and may be NULL: the helper
-// then gives 0.
+// Where a program wants its packet to go. Nothing has checked that a device exists.
+typedef struct SpRedirect {
+    enum SpRedirectTo to;
+    uint32_t device;
+    bool is_ingress;
+    struct SpAddress next_hop;
+    // An index among the program's maps.
+    size_t map;
+    uint32_t key;
+    uint32_t value;
+    bool excludes_ingress;
+} SpRedirect;
+
+// A packet that a program wants the route of.
+typedef struct SpRouteQuery {
+    // Where it comes from.
+    struct SpAddress source;
+    // Where it goes, in the same version.
+    struct SpAddress destination;
+    // The protocol above IP.
+    uint8_t protocol;
+    // Its source port and its destination port, in the host's order.
+    uint16_t ports[2];
+    // IPv4's type of service, or IPv6's traffic class and flow label.
+    uint32_t flow;
+    // The device that it came in through, or if it `is_output` is to leave by.
+    uint32_t device;
+    // Whether the host itself sends it.
+    bool is_output;
+    // Whether to look straight in a table, and not at the rules that choose one.
+    bool is_direct;
+    // Whether that is `table`, and not the device's own.
+    bool has_table;
+    // See `has_table`.
+    uint32_t table;
+    // Its mark, for the rules.
+    uint32_t mark;
+} SpRouteQuery;
+
+// How a packet is forwarded. It starts as zeros.
+typedef struct SpRoute {
+    // The device that it leaves by.
+    uint32_t device;
+    // The router that it goes to, unless its destination is on that link.
+    struct SpAddress gateway;
+    // The address that the host would send from.
+    struct SpAddress source;
+    // The route's metric.
+    uint32_t metric;
+    // The longest packet that fits, from its IP header on.
+    uint16_t mtu;
+    // The device's Ethernet address.
+    uint8_t source_mac[6];
+    // Whether that of the next hop is known.
+    bool has_neighbour;
+    // That address.
+    uint8_t destination_mac[6];
+} SpRoute;
+
+// What Linux's helpers need, of which a program always gets 5 to 8. Each function gets the instance's context,
+// and may be NULL: unless more is said, the helper then gives 0.
 typedef struct SpPlatform {
     // Nanoseconds of a clock that never goes back.
     uint64_t (*now_ns)(void *context);
@@ -399,6 +499,34 @@ typedef struct SpPlatform {
     uint32_t (*random)(void *context);
     // The number of the current CPU.
     uint32_t (*cpu)(void *context);
+    // Shows a part of what a program writes through the C library. The default is `print`.
+    void (*write)(void *context, const char *bytes, size_t len);
+    // Gives programs all the other helpers of Linux's that are built in: those for packets, events, maps, locks,
+    // clocks and text.
+    bool linux_helpers;
+    // As `now_ns`, which is the default, but it goes on while the machine is suspended.
+    uint64_t (*boot_ns)(void *context);
+    // As `now_ns`, which is the default, but it may lag by a tick.
+    uint64_t (*coarse_ns)(void *context);
+    // Atomic time since 1970. The default is `boot_ns`.
+    uint64_t (*tai_ns)(void *context);
+    // Hears of a new record in the ring buffer or perf event array with this index, and whether the program asks
+    // to wake its reader.
+    void (*submitted)(void *context, size_t map, bool wakes);
+    // Notes where the packet goes if the verdict is to redirect it. The last note counts. With NULL, a program
+    // that calls `bpf_redirect` or its kin is refused.
+    void (*redirect)(void *context, const struct SpRedirect *to);
+    // Sends a copy of a frame out of a device, or in through it, for `bpf_clone_redirect`. It gives 0, or
+    // Linux's error number negated. The default is `-EOPNOTSUPP`.
+    int (*send_copy)(void *context, const void *frame, size_t len, uint32_t device, bool is_ingress);
+    // Fills in a route for `bpf_fib_lookup`, which needs this, and gives 0. Or else it gives `-ENODEV`, or one of
+    // `BPF_FIB_LKUP_RET_BLACKHOLE` to `BPF_FIB_LKUP_RET_UNSUPP_LWT`.
+    int (*route)(void *context, const struct SpRouteQuery *query, struct SpRoute *route);
+    // Fills `to` from an address that the program chose, for `bpf_probe_read_kernel` and its string form, which
+    // need this. It gives 0, or Linux's error number negated.
+    int (*read_kernel)(void *context, uint64_t address, void *to, size_t len);
+    // Gives programs the helpers for tunnels. See `sp_set_tunnel`.
+    bool tunnels;
 } SpPlatform;
 
 // A multiple of 4 bytes, at a multiple of 4, in the first 256 of a context.
@@ -423,6 +551,8 @@ typedef struct SpContextLayout {
     size_t field_count;
     // Lets the program only read the packet.
     bool read_only_packet;
+    // One of Linux's contexts, in place of all the above.
+    enum SpEntryKind kind;
 } SpContextLayout;
 
 // A map as a program declares it.
@@ -437,6 +567,10 @@ typedef struct SpMapDefinition {
     uint32_t max_entries;
     // Linux's `map_flags`.
     uint32_t flags;
+    // Whether a value has a `struct bpf_spin_lock`.
+    bool has_lock;
+    // Its offset.
+    uint32_t lock_offset;
 } SpMapDefinition;
 
 // The bytes that a global starts with.
@@ -473,13 +607,13 @@ typedef struct SpSource {
     const struct SpHelper *helpers;
     // How many there are.
     size_t helper_count;
-    // What helpers 5 to 8 do. With NULL there are none, unless they are among `helpers`.
+    // What Linux's helpers do. With NULL there are none, unless they are among `helpers`.
     const struct SpPlatform *platform;
     // NULL, or what each of the `entries` is called with, whatever its section. The first function of
     // bytecode or assembly is named `entry`.
     const struct SpContextLayout *contexts;
-    // Makes every entry an XDP program, as those in a section named `xdp` are anyway.
-    bool xdp;
+    // What the entries are whose sections name no type of program.
+    enum SpEntryKind kind;
     // Makes each writable section a map of one value, as in Linux, which instances can then share.
     bool shared_globals;
     // For bytecode whose `lddw` name maps, as they do in `bpf()`. It is asked once for each, in the order of
@@ -514,6 +648,50 @@ typedef struct SpSource {
     // How many there are.
     size_t map_size_count;
 } SpSource;
+
+// Text of a program's, which lasts as long as that. It is UTF-8, and does not end with 0.
+typedef struct SpText {
+    // The first byte.
+    const char *start;
+    // How many there are.
+    size_t len;
+} SpText;
+
+// One global variable of a program.
+typedef struct SpGlobalInfo {
+    // Its name.
+    struct SpText name;
+    // Its bytes.
+    size_t size;
+} SpGlobalInfo;
+
+// A pointer or a number of the program's. It follows its object if that moves, and is good until
+// its `SpCall` ends. After that, or if it is all zeros, using it is a bad pointer.
+typedef struct SpObject {
+    // The library's own.
+    uint64_t opaque[4];
+} SpObject;
+
+// Keeps an object alive from one call to the next, until it is released or its instance is freed.
+// It may be moved, and only one copy is to be used. All zeros is no handle.
+typedef struct SpHandle {
+    // The library's own.
+    uint64_t opaque[2];
+} SpHandle;
+
+// How to make a pool.
+typedef struct SpPoolOptions {
+    // Those of each instance, or NULL. Its `cpus` are the pool's.
+    const struct SpLimits *limits;
+    // The instances of each CPU: one for each run that may interrupt another there. The default is 1.
+    uint32_t levels;
+    // NULL, or for each CPU the context that its helpers get.
+    void *const *contexts;
+    // The maps that the host supplies. The instances share the others too.
+    const struct SpMapBinding *maps;
+    // How many there are.
+    size_t map_count;
+} SpPoolOptions;
 
 // How to compile. The default is the optimising tier with every check, each masked.
 typedef struct SpCompileOptions {
@@ -584,14 +762,6 @@ typedef struct SpProgramInfo {
     size_t checks;
 } SpProgramInfo;
 
-// Text of a program's, which lasts as long as that. It is UTF-8, and does not end with 0.
-typedef struct SpText {
-    // The first byte.
-    const char *start;
-    // How many there are.
-    size_t len;
-} SpText;
-
 // One entry of a program.
 typedef struct SpEntryInfo {
     // Its name.
@@ -650,17 +820,12 @@ typedef struct SpLocation {
     struct SpText source;
 } SpLocation;
 
-// One global variable of a program.
-typedef struct SpGlobalInfo {
-    // Its name.
-    struct SpText name;
-    // Its bytes.
-    size_t size;
-} SpGlobalInfo;
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// How many bytes are at `arguments[argument]`, if that is a real address, or else 0.
+size_t sp_call_size(const struct SpCall *call, size_t argument);
 
 // The `len` bytes that `arguments[argument]` points at, until the helper returns or allocates.
 const void *sp_call_read(struct SpCall *call, size_t argument, uint64_t len);
@@ -706,8 +871,9 @@ void sp_call_give_number(struct SpCall *call,
 // The same for memory, which is lent as by `sp_call_lend`.
 void sp_call_give_loan(struct SpCall *call, size_t index, void *memory, size_t len, bool writable);
 
-// Ends the run with this fault once the helper returns. A status that is no fault counts as `TRAP`.
-void sp_call_fail(struct SpCall *call, enum SpStatus fault);
+// Ends the run with the fault of this `SpStatus` once the helper returns. A status that is no fault counts as `TRAP`.
+void sp_call_fail(struct SpCall *call,
+                  uint32_t status);
 
 // As `sp_call_status`, but it first looks whether the run has been cancelled. A helper whose work the
 // program chooses calls this as it goes, and returns unless it gets `SP_STATUS_OK`.
@@ -715,6 +881,23 @@ enum SpStatus sp_call_poll(struct SpCall *call);
 
 // `SP_STATUS_OK`, or the fault with which the call will end.
 enum SpStatus sp_call_status(const struct SpCall *call);
+
+// Stops the instance's run at its next poll. Any CPU may call this, from an interrupt handler too.
+// The request stands until it has stopped a run.
+void sp_cancel(const struct SpInstance *instance);
+
+// Withdraws a request to cancel that came too late for the last run.
+void sp_clear_cancel(const struct SpInstance *instance);
+
+// A canceller for the instance, or NULL if the allocator refuses. It suits a timer that may fire while the
+// instance is being freed.
+struct SpCanceller *sp_canceller_new(const struct SpInstance *instance);
+
+// Does `sp_cancel`, unless the instance has been freed.
+void sp_canceller_cancel(const struct SpCanceller *canceller);
+
+// Frees a canceller, or NULL.
+void sp_canceller_free(struct SpCanceller *canceller);
 
 // Calls `visitor` with `context`, between runs, to allocate and to reach the objects that the host
 // holds. The instance is busy meanwhile.
@@ -770,7 +953,7 @@ enum SpStatus sp_set_cpu(const struct SpInstance *instance, uint32_t cpu);
 enum SpStatus sp_set_fuel(const struct SpInstance *instance, uint64_t fuel, struct SpError *error);
 
 // Changes `stack_bytes` for later runs. It is cheap, so a host whose hooks are at different depths can call
-// it before each. Here 0 is no default: every call then overflows.
+// it before each. Here 0 is no default: with 4 KiB or less, compiled code overflows before it starts.
 enum SpStatus sp_set_stack(const struct SpInstance *instance,
                            size_t bytes);
 
@@ -787,6 +970,74 @@ void *sp_own_context(const struct SpInstance *instance,
 // Gives the collectors of all instances a clock in nanoseconds, with which they time their pauses. Call it
 // before any instance is made.
 void sp_set_clock(uint64_t (*now_ns)(void));
+
+// The size of a buffer in which a frame of `len` bytes, after `SP_HEADROOM`, can grow as far as Linux lets it
+// for an entry of this kind. In a smaller one the helpers fail sooner.
+size_t sp_frame_buffer_size(enum SpEntryKind kind,
+                            size_t len);
+
+// Fills in a `struct __sk_buff` of 192 bytes for the `len` bytes of a frame, as Linux's test run does. The host
+// may then change what a tc program can read, but for the length and the pointers.
+void sp_sk_buff_init(void *sk_buff,
+                     const void *frame,
+                     size_t len);
+
+// As `sp_run_with`, for an XDP program, a tc program or a socket filter, and an Ethernet frame. For the last two
+// `sk_buff` may be from `sp_sk_buff_init`, and otherwise is NULL. A program can grow its packet over what the rest
+// of the buffer holds, so leave no secret there.
+enum SpStatus sp_run_frame(const struct SpInstance *instance,
+                           size_t entry,
+                           struct SpPacket *frame,
+                           void *sk_buff,
+                           uint64_t *result,
+                           struct SpError *error);
+
+// Says which tunnel the next packet came through, or with NULL that it came through none. Call it before each
+// run of a program that uses tunnels.
+enum SpStatus sp_set_tunnel(const struct SpInstance *instance,
+                            const struct SpTunnel *tunnel);
+
+// Describes the packet's tunnel as the last run left it, and tells whether it has one.
+bool sp_tunnel(const struct SpInstance *instance, struct SpTunnel *tunnel);
+
+// Calls `visitor` with `context` for each reason for which `sp_load` would refuse to link the source, where
+// that names only the first. A source that cannot be read at all is this function's own failure.
+enum SpStatus sp_list_refusals(const struct SpAllocator *allocator,
+                               const struct SpSource *source,
+                               void (*visitor)(void *context, const struct SpError *refusal),
+                               void *context,
+                               struct SpError *error);
+
+// Describes the global that has this index, in the order of their names, and tells whether there is one.
+bool sp_program_global(const struct SpProgram *program,
+                       size_t index,
+                       struct SpGlobalInfo *info);
+
+// Copies the global `name` to the `len` bytes at `bytes`, which must be its size. A pointer reads as a number
+// that means nothing to the host.
+enum SpStatus sp_read_global(const struct SpInstance *instance,
+                             const char *name,
+                             void *bytes,
+                             size_t len,
+                             struct SpError *error);
+
+// Takes the next record out of a ring buffer or a perf event array, and calls `visitor` with `context` and its
+// bytes. If there is none, that is `SP_STATUS_NOT_FOUND`.
+enum SpStatus sp_shared_map_take_record(const struct SpSharedMap *map,
+                                        void (*visitor)(void *context,
+                                                        const void *record,
+                                                        size_t len),
+                                        void *context,
+                                        struct SpError *error);
+
+// How many records programs have found no room for.
+uint64_t sp_shared_map_lost_records(const struct SpSharedMap *map);
+
+// Takes the next value out of a queue or a stack. The length must be the map's.
+enum SpStatus sp_shared_map_pop(const struct SpSharedMap *map,
+                                void *value,
+                                size_t value_len,
+                                struct SpError *error);
 
 // Copies the value of `key` in the map `name` to `value`. Both lengths must be the map's.
 enum SpStatus sp_map_get(const struct SpInstance *instance,
@@ -836,8 +1087,11 @@ struct SpObject sp_call_object(struct SpCall *call, size_t argument);
 // Makes `object` the result of a helper that returns one, in place of what its function returns.
 void sp_call_return(struct SpCall *call, struct SpObject object);
 
-// A new heap object of `count` zeroed elements of `size` bytes. This may move every object.
-struct SpObject sp_object_new(struct SpCall *call, uint64_t size, uint64_t count);
+// A new heap object of `count` zeroed elements of `size` bytes. This may move every object, as nothing else
+// that a helper calls does.
+struct SpObject sp_object_new(struct SpCall *call,
+                              uint64_t size,
+                              uint64_t count);
 
 // A value that is no pointer, such as null.
 struct SpObject sp_object_number(struct SpCall *call, uint64_t bits);
@@ -950,7 +1204,7 @@ enum SpStatus sp_run_with(const struct SpInstance *instance,
                           uint64_t *result,
                           struct SpError *error);
 
-// Does each of the `count` runs in turn, as `sp_run` would. A fault ends only its own. The status and the
+// Does each of the `count` runs in turn, as `sp_run` would. A fault or a cancel ends only its own. The status and the
 // error are those of the first that faulted.
 enum SpStatus sp_run_batch(const struct SpInstance *instance,
                            size_t entry,
@@ -963,34 +1217,6 @@ enum SpStatus sp_run_batch(const struct SpInstance *instance,
 size_t sp_backtrace(const struct SpInstance *instance,
                     struct SpLocation *frames,
                     size_t capacity);
-
-// Stops the instance's run at its next poll. Any CPU may call this, from an interrupt handler too.
-// The request stands until it has stopped a run.
-void sp_cancel(const struct SpInstance *instance);
-
-// Withdraws a request to cancel that came too late for the last run.
-void sp_clear_cancel(const struct SpInstance *instance);
-
-// Calls `visitor` with `context` for each reason for which `sp_load` would refuse to link the source, where
-// that names only the first. A source that cannot be read at all is this function's own failure.
-enum SpStatus sp_list_refusals(const struct SpAllocator *allocator,
-                               const struct SpSource *source,
-                               void (*visitor)(void *context, const struct SpError *refusal),
-                               void *context,
-                               struct SpError *error);
-
-// Describes the global that has this index, in the order of their names, and tells whether there is one.
-bool sp_program_global(const struct SpProgram *program,
-                       size_t index,
-                       struct SpGlobalInfo *info);
-
-// Copies the global `name` to the `len` bytes at `bytes`, which must be its size. A pointer reads as a number
-// that means nothing to the host.
-enum SpStatus sp_read_global(const struct SpInstance *instance,
-                             const char *name,
-                             void *bytes,
-                             size_t len,
-                             struct SpError *error);
 
 // Makes an empty map, and stores it in `*map`, or NULL on failure. The allocator is copied. Of the limits,
 // which may be NULL, `maps_bytes`, `cpus`, `secret` and `reserved` apply.
@@ -1024,8 +1250,17 @@ enum SpStatus sp_shared_map_get(const struct SpSharedMap *map,
                                 uint32_t cpu,
                                 struct SpError *error);
 
+// The same under the value's spin lock, which it must have.
+enum SpStatus sp_shared_map_get_locked(const struct SpSharedMap *map,
+                                       const void *key,
+                                       size_t key_len,
+                                       void *value,
+                                       size_t value_len,
+                                       struct SpError *error);
+
 // Sets the value of `key`, in a per-CPU map for `cpu` or `SP_EVERY_CPU`. The flags are Linux's: 0 is
-// `BPF_ANY`, 1 `BPF_NOEXIST` and 2 `BPF_EXIST`.
+// `BPF_ANY`, 1 `BPF_NOEXIST` and 2 `BPF_EXIST`, and 4 `BPF_F_LOCK` alone. An empty key pushes a value
+// onto a queue or a stack.
 enum SpStatus sp_shared_map_update(const struct SpSharedMap *map,
                                    const void *key,
                                    size_t key_len,

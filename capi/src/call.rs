@@ -1,15 +1,14 @@
 //! What a helper can do while it is being called.
 
 use core::ffi::{c_char, c_void};
-use core::mem::transmute;
 use core::ptr::{self, NonNull};
 
-use stillpoint_bpf::described::{Argument, Outcome};
-use stillpoint_bpf::{ContextRef, DirectCall, FaultKind, Loan, PacketRef, Ptr, Scope, Trap};
+use stillpoint_bpf::described::{Argument, DirectArguments, Outcome};
+use stillpoint_bpf::{DirectCall, FaultKind, PacketRef, Ptr, Scope, Trap};
 
 use crate::context::Packet;
 use crate::platform::HelperContext;
-use crate::status::Status;
+use crate::status::{Status, fault_of};
 
 /// One call of a helper, or of the function that `sp_visit` is given.
 ///
@@ -17,14 +16,52 @@ use crate::status::Status;
 /// zeros, and the first such is the fault with which the run or the visit ends.
 pub struct Call {
     route: Route,
-    pub(crate) returned: Option<Outcome>,
     trap: Option<Trap>,
 }
 
 /// A `Call` exists only inside the function that has borrowed all this, so it is not really static.
 enum Route {
-    Bridge(*mut Scope<'static>, &'static [Argument]),
-    Direct(*const DirectCall<'static, HelperContext>, Option<ContextRef<'static>>),
+    Bridge(*mut Scope<'static>, &'static [Argument], *mut Reply),
+    Direct(*const DirectCall<'static, HelperContext>, *const DirectArguments<'static>),
+}
+
+/// What a bridged helper has chosen to give the program. Lending may move objects, so it waits until the helper
+/// has returned, and no longer has their addresses.
+#[derive(Default)]
+pub(crate) struct Reply {
+    outcome: Option<Outcome>,
+    lent: Option<Lent>,
+    /// For the callback.
+    given: [Option<Lent>; 5],
+}
+
+/// With whether it is writable.
+type Lent = (NonNull<[u8]>, bool);
+
+impl Reply {
+    pub fn choose(&mut self, outcome: Outcome) -> Option<()> {
+        self.outcome = Some(outcome);
+        Some(())
+    }
+
+    /// What the program gets from a helper whose function has returned `result`.
+    pub fn deliver(&self, result: u64, scope: &mut Scope<'_>) -> Result<Outcome, Trap> {
+        // SAFETY: the host has promised this of what it lends.
+        let lend = |scope: &mut Scope<'_>, (memory, writable): Lent| unsafe {
+            scope.lend(memory, writable)
+        };
+        for (index, &given) in self.given.iter().enumerate() {
+            if let Some(loan) = given.map(|it| lend(scope, it)).transpose()? {
+                scope.give_loan(index, loan)?;
+            }
+        }
+        let loan = self.lent.map(|it| lend(scope, it)).transpose()?;
+        Ok(loan.map(Outcome::Loan).or(self.outcome).unwrap_or(Outcome::Number(result)))
+    }
+}
+
+fn lent(memory: *mut c_void, len: usize, writable: bool) -> Option<Lent> {
+    Some((NonNull::slice_from_raw_parts(NonNull::new(memory.cast())?, len), writable))
 }
 
 /// How far a helper that calls back has come.
@@ -48,30 +85,32 @@ impl Call {
     /// What `body` gives, unless it made an access that was refused.
     pub(crate) fn within<T>(
         scope: &mut Scope<'_>,
-        arguments: &[Argument],
+        (arguments, reply): (&[Argument], &mut Reply),
         body: impl FnOnce(&mut Call) -> T,
     ) -> Result<T, Trap> {
+        // The host's stores move nothing, so the collector catches up with earlier ones here.
+        scope.keep_up();
         // SAFETY: only the lifetime changes.
         let arguments = unsafe { &*ptr::from_ref(arguments) };
-        Self::serve(Route::Bridge(ptr::from_mut(scope).cast(), arguments), body)
+        Self::serve(Route::Bridge(ptr::from_mut(scope).cast(), arguments, reply), body)
     }
 
     /// The same for a direct helper.
     #[inline]
     pub(crate) fn directly(
         call: &DirectCall<'_, HelperContext>,
-        context: Option<ContextRef<'_>>,
+        arguments: &DirectArguments<'_>,
         body: impl FnOnce(&mut Call) -> u64,
     ) -> Result<u64, Trap> {
-        // SAFETY: only the lifetime changes.
-        let context =
-            context.map(|it| unsafe { transmute::<ContextRef<'_>, ContextRef<'static>>(it) });
-        Self::serve(Route::Direct(ptr::from_ref(call).cast(), context), body)
+        Self::serve(
+            Route::Direct(ptr::from_ref(call).cast(), ptr::from_ref(arguments).cast()),
+            body,
+        )
     }
 
     #[inline(always)]
     fn serve<T>(route: Route, body: impl FnOnce(&mut Call) -> T) -> Result<T, Trap> {
-        let mut call = Call { route, returned: None, trap: None };
+        let mut call = Call { route, trap: None };
         let result = body(&mut call);
         call.trap.map_or(Ok(result), Err)
     }
@@ -88,14 +127,14 @@ impl Call {
     ) -> Option<T> {
         self.note(match self.route {
             // SAFETY: `within` has borrowed the scope.
-            Route::Bridge(scope, _) => access(unsafe { &mut *scope }),
+            Route::Bridge(scope, ..) => access(unsafe { &mut *scope }),
             Route::Direct(..) => Err(not_in_signature()),
         })
     }
 
     pub(crate) fn arguments(&self) -> &[Argument] {
         match self.route {
-            Route::Bridge(_, arguments) => arguments,
+            Route::Bridge(_, arguments, _) => arguments,
             Route::Direct(..) => &[],
         }
     }
@@ -121,12 +160,33 @@ impl Call {
         self.arguments().iter().find_map(as_packet).ok_or_else(not_in_signature)
     }
 
-    /// # Safety
-    /// The memory is as the header says of `sp_call_lend`.
-    unsafe fn lend(&mut self, memory: *mut c_void, len: usize, writable: bool) -> Option<Loan> {
-        let memory = NonNull::slice_from_raw_parts(NonNull::new(memory.cast())?, len);
-        // SAFETY: the caller's promise.
-        self.attempt(|scope| unsafe { scope.lend(memory, writable) })
+    /// Has `change` change the reply. A direct helper has none.
+    pub(crate) fn reply(&mut self, change: impl FnOnce(&mut Reply) -> Option<()>) {
+        // SAFETY: `within` has borrowed the reply.
+        let reply = if let Route::Bridge(.., reply) = self.route {
+            Some(unsafe { &mut *reply })
+        } else {
+            None
+        };
+        self.note(reply.and_then(change).ok_or_else(not_in_signature));
+    }
+
+    fn direct_arguments(&self) -> Option<&DirectArguments<'_>> {
+        // SAFETY: `directly` has borrowed them.
+        if let Route::Direct(_, arguments) = self.route {
+            Some(unsafe { &*arguments })
+        } else {
+            None
+        }
+    }
+}
+
+/// How many bytes are at `arguments[argument]`, if that is a real address, or else 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn sp_call_size(call: &Call, argument: usize) -> usize {
+    match call.arguments().get(argument) {
+        Some(Argument::EndedLoan(loan)) => loan.0.len(),
+        _ => call.direct_arguments().map_or(0, |arguments| arguments.size(argument)),
     }
 }
 
@@ -167,15 +227,17 @@ pub unsafe extern "C" fn sp_call_lend(
     len: usize,
     writable: bool,
 ) {
-    // SAFETY: the memory is as the header says.
-    call.returned = unsafe { call.lend(memory, len, writable) }.map(Outcome::Loan);
+    call.reply(|reply| {
+        reply.lent = lent(memory, len, writable).or(reply.lent);
+        Some(())
+    });
 }
 
 /// The packet of a helper that takes it, or the context. A direct helper gets the data alone, with no room
 /// around it. The other gets the whole buffer, or NULL if that is read-only.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_call_packet(call: &mut Call) -> Packet {
-    if let Route::Direct(_, Some(context)) = call.route {
+    if let Some(context) = call.direct_arguments().and_then(DirectArguments::context) {
         let (data, read_only) = (context.packet().as_ptr(), context.packet_mut().is_none());
         let (buffer, len) = (data.as_ptr().cast(), data.len());
         return Packet { buffer, size: len, len, read_only, ..Packet::default() };
@@ -214,7 +276,7 @@ pub extern "C" fn sp_call_round(call: &mut Call) -> Round {
 /// arguments and this `cursor`. In a round that does not call this, its result is the helper's.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_call_back(call: &mut Call, cursor: u64) {
-    call.returned = call.attempt(|_| Ok(Outcome::CallBack { cursor }));
+    call.reply(|reply| reply.choose(Outcome::CallBack { cursor }));
 }
 
 /// Chooses a number for the callback. The `index` counts only those of its arguments that are not passed on.
@@ -232,16 +294,15 @@ pub unsafe extern "C" fn sp_call_give_loan(
     len: usize,
     writable: bool,
 ) {
-    // SAFETY: the memory is as the header says.
-    if let Some(loan) = unsafe { call.lend(memory, len, writable) } {
-        call.attempt(|scope| scope.give_loan(index, loan));
-    }
+    call.reply(|reply| {
+        reply.given.get_mut(index).map(|given| *given = lent(memory, len, writable))
+    });
 }
 
-/// Ends the run with this fault once the helper returns. A status that is no fault counts as `TRAP`.
+/// Ends the run with the fault of this `SpStatus` once the helper returns. A status that is no fault counts as `TRAP`.
 #[unsafe(no_mangle)]
-pub extern "C" fn sp_call_fail(call: &mut Call, fault: Status) {
-    call.trap.get_or_insert(FaultKind::from(fault).into());
+pub extern "C" fn sp_call_fail(call: &mut Call, status: u32) {
+    call.trap.get_or_insert(fault_of(status).into());
 }
 
 /// As `sp_call_status`, but it first looks whether the run has been cancelled. A helper whose work the
@@ -251,7 +312,7 @@ pub extern "C" fn sp_call_poll(call: &mut Call) -> Status {
     // SAFETY: whoever made the call has borrowed these.
     call.note(unsafe {
         match call.route {
-            Route::Bridge(scope, _) => (*scope).poll(),
+            Route::Bridge(scope, ..) => (*scope).poll(),
             Route::Direct(direct, _) => (*direct).poll(),
         }
     });

@@ -4,6 +4,8 @@ use core::ffi::c_void;
 
 use stillpoint_bpf::{ContextLayout as Layout, PacketBounds, PacketPointer};
 
+use crate::source::EntryKind;
+use crate::status::Failure;
 use crate::{array, bytes_mut};
 
 /// What a field of a context is, other than a number that the program may read.
@@ -46,6 +48,8 @@ pub struct ContextLayout {
     pub field_count: usize,
     /// Lets the program only read the packet.
     pub read_only_packet: bool,
+    /// One of Linux's contexts, in place of all the above.
+    pub kind: EntryKind,
 }
 
 impl ContextLayout {
@@ -53,7 +57,15 @@ impl ContextLayout {
     ///
     /// # Safety
     /// The fields are as the header says.
-    pub(crate) unsafe fn translate(&self) -> Layout {
+    pub(crate) unsafe fn translate(&self) -> Result<Layout, Failure> {
+        match self.kind.of_linux()? {
+            None => {}
+            #[cfg(feature = "linux")]
+            Some(stillpoint_bpf::EntryKind::Tc) => return Ok(Layout::TC),
+            #[cfg(feature = "linux")]
+            Some(stillpoint_bpf::EntryKind::Socket) => return Ok(Layout::SOCKET),
+            Some(_) => return Ok(Layout::XDP),
+        }
         let whole = match self.size {
             0 if self.read_only => Layout::RECORD,
             0 => Layout::MEMORY,
@@ -70,7 +82,7 @@ impl ContextLayout {
                     FieldKind::End => layout.pointer(bytes, PacketPointer::End),
                 }
             });
-        if self.read_only_packet { layout.read_only_packet() } else { layout }
+        Ok(if self.read_only_packet { layout.read_only_packet() } else { layout })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use core::ffi::c_void;
 
-use crate::call::Call;
+use crate::call::{Call, Reply};
 use crate::instance::Instance;
 use crate::status::{Error, Status, report};
 
@@ -44,7 +44,9 @@ pub unsafe extern "C" fn sp_visit(
     // SAFETY: the pointers are as the header says.
     unsafe {
         let visit = |call: &mut Call| visitor(context, call);
-        match instance.with(|running| running.scope(|scope, _| Call::within(scope, &[], visit))) {
+        match instance.with(|running| {
+            running.scope(|scope, _| Call::within(scope, (&[], &mut Reply::default()), visit))
+        }) {
             Ok(Err(trap)) => Status::from(trap.kind()).tell(error, 0, &trap),
             other => report(other.map(drop), error),
         }

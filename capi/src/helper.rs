@@ -2,10 +2,12 @@
 
 use core::ffi::{c_char, c_void};
 
-use stillpoint_bpf::described::{self, Argument, HelperName, Length, Outcome, Signature};
-use stillpoint_bpf::{Helpers, Trap};
+use stillpoint_bpf::described::{
+    self, Argument, DirectArguments, HelperName, Length, Outcome, Signature,
+};
+use stillpoint_bpf::{FaultKind, Helpers, Trap};
 
-use crate::call::Call;
+use crate::call::{Call, Reply};
 use crate::platform::HelperContext;
 use crate::status::Failure;
 use crate::text;
@@ -35,12 +37,13 @@ pub enum Takes {
     /// This and the rest are for a direct helper, which gets their real addresses. It is `size` bytes, or
     /// if that is 0 as many as the next argument says.
     Bytes,
-    /// A key of the map that is an earlier argument.
+    /// A key of the map that is an earlier argument. The program chooses the map, and so the size: give the
+    /// least that will do as `size`, or ask `sp_call_size`.
     Key,
-    /// A value of that map.
+    /// The same for a value of that map.
     Value,
-    /// The program's context, and through `sp_call_packet` its packet. The helper may write a context
-    /// that has a writable field.
+    /// The same for the entry's context, and through `sp_call_packet` its packet. A helper that `writes` it
+    /// must leave its pointers alone.
     Context,
 }
 
@@ -50,9 +53,9 @@ pub enum Takes {
 pub struct Parameter {
     /// Its kind.
     pub takes: Takes,
-    /// See `SP_TAKES_BYTES`.
+    /// The number of bytes. With a smaller key, value or context the call is out of bounds.
     pub size: u32,
-    /// Whether the helper writes the bytes, the key or the value.
+    /// Whether the helper writes the bytes, the key, the value or the context.
     pub writes: bool,
 }
 
@@ -150,15 +153,16 @@ impl Helper {
                     "a direct helper has no callback, and returns a number",
                 ));
             }
+            let demands =
+                self.parameters.iter().any(Parameter::is_checked_here).then_some(self.parameters);
             return Ok(helpers.add_direct_described(
                 name,
                 parameters,
-                move |outer, bits, context| {
-                    let host = outer.context.host;
+                move |outer, arguments| {
+                    demands.as_ref().map_or(Ok(()), |demands| check(demands, arguments))?;
+                    let (host, bits) = (outer.context.host, arguments.bits.as_ptr());
                     // SAFETY: the host gave the function and the context, and the rest outlives the call.
-                    Call::directly(outer, context, |call| unsafe {
-                        function(host, call, bits.as_ptr())
-                    })
+                    Call::directly(outer, arguments, |call| unsafe { function(host, call, bits) })
                 },
             )?);
         }
@@ -218,9 +222,35 @@ fn invoke(
         Argument::EndedLoan(loan) => loan.0.as_ptr().expose_provenance() as u64,
         _ => 0,
     });
-    Call::within(&mut outer.scope, arguments, |call| {
-        // SAFETY: the host gave the function and the context, and the rest outlives the call.
-        let result = unsafe { function(outer.context.host, call, bits.as_ptr()) };
-        call.returned.unwrap_or(Outcome::Number(result))
-    })
+    let reply = &mut Reply::default();
+    // SAFETY: the host gave the function and the context, and the rest outlives the call.
+    let result = Call::within(&mut outer.scope, (arguments, reply), |call| unsafe {
+        function(outer.context.host, call, bits.as_ptr())
+    });
+    reply.deliver(result?, &mut outer.scope)
+}
+
+impl Parameter {
+    /// Whether it asks for more than compiled code checks.
+    fn is_checked_here(&self) -> bool {
+        match self.takes {
+            Takes::Key | Takes::Value => self.size != 0,
+            Takes::Context => self.size != 0 || self.writes,
+            _ => false,
+        }
+    }
+}
+
+/// Faults unless each key, value and context is as large, and as writable, as the helper demands.
+fn check(demands: &[Parameter; 5], arguments: &DirectArguments) -> Result<(), Trap> {
+    for (at, demand) in demands.iter().enumerate().filter(|(_, it)| it.is_checked_here()) {
+        let context =
+            arguments.context().filter(|_| demand.takes == Takes::Context && demand.writes);
+        if arguments.size(at) < demand.size as usize {
+            return Err(FaultKind::OutOfBounds.into());
+        } else if context.is_some_and(|it| it.bytes_mut(0..0).is_none()) {
+            return Err(FaultKind::ReadOnly.into());
+        }
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! A map that the host implements.
 
 use core::ffi::{c_int, c_void};
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use stillpoint_bpf::{Map, MapDefinition, MapError, UpdateMode};
 
@@ -13,15 +13,22 @@ pub const EVERY_CPU: u32 = 0xffffffff;
 
 /// A map of the host's own, which must last as long as the instances that have it. Keys and values have the
 /// sizes that the program declares. A function may be NULL, for a map that cannot do that.
+///
+/// Instances that share it call it at the same time. Each has a `borrower` of its own, which only tells them apart.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct HostMap {
     /// The first argument of each function.
     pub context: *mut c_void,
-    /// Gives the value of `key`, or NULL. It stays valid for reading and writing until `end_loans`, even if
-    /// its entry is removed.
+    /// Gives the value of `key`, or NULL. It stays valid for reading and writing until this borrower's
+    /// `end_loans`, even if its entry is removed.
     pub lookup: Option<
-        unsafe extern "C" fn(context: *mut c_void, key: *const c_void, cpu: u32) -> *mut c_void,
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            key: *const c_void,
+            cpu: u32,
+            borrower: usize,
+        ) -> *mut c_void,
     >,
     /// Sets the value of `key`, for one CPU or `SP_EVERY_CPU`. The flags are `BPF_ANY`, `BPF_NOEXIST` or
     /// `BPF_EXIST`. It gives 0, or Linux's error number negated: `EPERM`, `ENOENT`, `E2BIG`, `ENOMEM`, `EBUSY`,
@@ -46,8 +53,8 @@ pub struct HostMap {
             visitor_context: *mut c_void,
         ),
     >,
-    /// Says that one instance no longer uses any result of `lookup`.
-    pub end_loans: Option<unsafe extern "C" fn(context: *mut c_void)>,
+    /// Says that the borrower no longer uses any result of its lookups.
+    pub end_loans: Option<unsafe extern "C" fn(context: *mut c_void, borrower: usize)>,
 }
 
 impl HostMap {
@@ -59,6 +66,13 @@ impl HostMap {
 struct Plugged {
     host: HostMap,
     definition: MapDefinition,
+}
+
+impl Plugged {
+    /// An instance keeps it in a block of its own.
+    fn borrower(&self) -> usize {
+        ptr::from_ref(self).addr()
+    }
 }
 
 /// What [`visit`] gets as its context.
@@ -88,7 +102,9 @@ unsafe impl Send for Plugged {}
 #[allow(clippy::undocumented_unsafe_blocks)]
 unsafe impl Map for Plugged {
     fn lookup(&mut self, key: &[u8], cpu: u32) -> Option<NonNull<[u8]>> {
-        let value = unsafe { self.host.lookup?(self.host.context, key.as_ptr().cast(), cpu) };
+        let value = unsafe {
+            self.host.lookup?(self.host.context, key.as_ptr().cast(), cpu, self.borrower())
+        };
         Some(NonNull::slice_from_raw_parts(
             NonNull::new(value.cast())?,
             self.definition.value_size as usize,
@@ -122,7 +138,7 @@ unsafe impl Map for Plugged {
 
     fn end_loans(&mut self) {
         if let Some(end_loans) = self.host.end_loans {
-            unsafe { end_loans(self.host.context) }
+            unsafe { end_loans(self.host.context, self.borrower()) }
         }
     }
 }

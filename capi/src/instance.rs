@@ -33,6 +33,9 @@ pub struct Instance {
     pub(crate) supplies: *const Supplies,
     /// If not, it is the start of an [`Owned`].
     pub(crate) is_pooled: bool,
+    /// The helpers' context points at it, which keeps that small.
+    #[cfg(feature = "linux")]
+    tunnel: UnsafeCell<Option<stillpoint_bpf::Tunnel>>,
 }
 
 /// The block of an instance that is in no pool. Its fields are dropped in this order.
@@ -42,6 +45,24 @@ struct Owned {
     instance: Instance,
     running: Running,
     supplies: Supplies,
+}
+
+impl Owned {
+    /// Not inlined, which keeps the instance off the stack while its heap is made.
+    ///
+    /// # Safety
+    /// Only `running` has been written.
+    #[inline(never)]
+    unsafe fn complete(this: *mut Owned, supplies: Supplies) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            (&raw mut (*this).supplies).write(supplies);
+            let instance =
+                Instance::new((*this).running.canceller(), &raw const (*this).supplies, false);
+            (&raw mut (*this).instance).write(instance);
+            (*this).instance.adopt(&mut (*this).running);
+        }
+    }
 }
 
 impl Instance {
@@ -56,7 +77,18 @@ impl Instance {
             canceller,
             supplies,
             is_pooled,
+            #[cfg(feature = "linux")]
+            tunnel: None.into(),
         }
+    }
+
+    /// Makes `running` what the host's functions use, for as long as neither moves.
+    pub(crate) fn adopt(&self, running: &mut Running) {
+        #[cfg(feature = "linux")]
+        {
+            running.context_mut().tunnel = self.tunnel.get();
+        }
+        self.running.store(running, Release);
     }
 
     /// What `body` gives, unless the instance is in use. Whatever interrupts this between its load and its
@@ -123,13 +155,7 @@ pub unsafe extern "C" fn sp_instance_with_maps(
                 return Err(error.into());
             }
         }
-        (&raw mut (*new).instance).write(Instance::new(
-            (*running).canceller(),
-            &raw const (*new).supplies,
-            false,
-        ));
-        (&raw mut (*new).supplies).write(supplies);
-        (*new).instance.running.store(running, Release);
+        Owned::complete(new, supplies);
         instance.write(new.cast());
         Ok(())
     };
@@ -175,7 +201,7 @@ pub unsafe extern "C" fn sp_set_fuel(instance: &Instance, fuel: u64, error: *mut
 }
 
 /// Changes `stack_bytes` for later runs. It is cheap, so a host whose hooks are at different depths can call
-/// it before each. Here 0 is no default: every call then overflows.
+/// it before each. Here 0 is no default: with 4 KiB or less, compiled code overflows before it starts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_set_stack(instance: &Instance, bytes: usize) -> Status {
     // SAFETY: the header asks the same of the host.

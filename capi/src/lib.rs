@@ -11,6 +11,7 @@
 extern crate std;
 
 pub mod call;
+pub mod cancel;
 #[cfg(feature = "fast")]
 mod compile;
 #[cfg(not(feature = "fast"))]
@@ -29,14 +30,16 @@ pub mod helper;
 pub mod host_map;
 pub mod instance;
 pub mod limits;
+#[cfg(feature = "linux")]
+pub mod linux;
 pub mod map;
 pub mod memory;
+pub mod network;
 pub mod object;
 pub mod platform;
 pub mod pool;
 pub mod program;
 pub mod run;
-pub mod settings;
 pub mod shared_map;
 pub mod source;
 pub mod status;

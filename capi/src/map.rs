@@ -23,6 +23,10 @@ pub struct MapDefinition {
     pub max_entries: u32,
     /// Linux's `map_flags`.
     pub flags: u32,
+    /// Whether a value has a `struct bpf_spin_lock`.
+    pub has_lock: bool,
+    /// Its offset.
+    pub lock_offset: u32,
 }
 
 /// Gets an entry of a map, whose key and value last until it returns.
@@ -34,7 +38,16 @@ impl From<stillpoint_bpf::MapDefinition> for MapDefinition {
         let stillpoint_bpf::MapDefinition {
             kind, key_size, value_size, max_entries, flags, ..
         } = map;
-        MapDefinition { map_type: kind.0, key_size, value_size, max_entries, flags }
+        let (has_lock, lock_offset) = map.spin_lock().map_or((false, 0), |offset| (true, offset));
+        MapDefinition {
+            map_type: kind.0,
+            key_size,
+            value_size,
+            max_entries,
+            flags,
+            has_lock,
+            lock_offset,
+        }
     }
 }
 
@@ -43,7 +56,7 @@ impl From<MapDefinition> for stillpoint_bpf::MapDefinition {
         let mut new =
             Self::new(MapType(map.map_type), map.key_size, map.value_size, map.max_entries);
         new.flags = map.flags;
-        new
+        if map.has_lock { new.with_spin_lock(map.lock_offset) } else { new }
     }
 }
 

@@ -70,13 +70,17 @@ pub extern "C" fn sp_call_object(call: &mut Call, argument: usize) -> Object {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_call_return(call: &mut Call, object: Object) {
     // SAFETY: the object is as the header says.
-    call.returned = call.attempt(|_| Ok(Outcome::Object(unsafe { object.at(0) })));
+    call.reply(|reply| reply.choose(Outcome::Object(unsafe { object.at(0) })));
 }
 
-/// A new heap object of `count` zeroed elements of `size` bytes. This may move every object.
+/// A new heap object of `count` zeroed elements of `size` bytes. This may move every object, as nothing else
+/// that a helper calls does.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_object_new(call: &mut Call, size: u64, count: u64) -> Object {
-    Object::made_by(call, |scope| scope.allocate(size, count))
+    Object::made_by(call, |scope| {
+        scope.keep_up();
+        scope.allocate(size, count)
+    })
 }
 
 /// A value that is no pointer, such as null.
@@ -132,7 +136,7 @@ pub unsafe extern "C" fn sp_object_store(
     value: Object,
 ) {
     // SAFETY: the objects are as the header says.
-    call.attempt(|scope| unsafe { scope.store(object.at(offset), value.at(0)) });
+    call.attempt(|scope| unsafe { scope.store_in_place(object.at(offset), value.at(0)) });
 }
 
 /// Keeps `object` for later calls.

@@ -136,7 +136,7 @@ pub unsafe extern "C" fn sp_pool_enter(
             let seat = &pool.seats[guard.context().seat];
             // SAFETY: the guard keeps everybody else out of its seat.
             let running = &mut **unsafe { (*seat.guard.get()).insert(guard) };
-            seat.instance.running.store(running, Release);
+            seat.instance.adopt(running);
             (ptr::from_ref(seat).cast_mut().cast(), Status::Ok)
         }
         Err(PoolError::Busy) => (ptr::null_mut(), Status::Busy),
@@ -178,7 +178,7 @@ pub unsafe extern "C" fn sp_pool_map(
     unsafe {
         map.write(ptr::null_mut());
         let share =
-            |name| pool.supplies.share(name, map, || pool.inner().map(name).cloned().ok_or(unused));
+            |name| pool.supplies.share(name, map, pool.inner().map(name).cloned().ok_or(unused)?);
         report(text(name).and_then(share), error)
     }
 }

@@ -135,8 +135,15 @@ impl ProgramHold {
         hold
     }
 
-    pub fn as_ptr(&self) -> *mut Program {
+    fn as_ptr(&self) -> *mut Program {
         self.0.as_ptr()
+    }
+}
+
+impl Clone for ProgramHold {
+    fn clone(&self) -> Self {
+        // SAFETY: it is held.
+        unsafe { Self::new(self.as_ptr()) }
     }
 }
 

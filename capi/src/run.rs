@@ -1,4 +1,4 @@
-//! Running an instance, stopping it, and learning where it faulted.
+//! Running an instance, and learning where it faulted.
 
 use core::ffi::c_void;
 
@@ -75,6 +75,29 @@ impl Instance {
         }
     }
 
+    /// The same with a packet, which afterwards says where it is now.
+    #[inline(always)]
+    pub(crate) unsafe fn run_on(
+        &self,
+        packet: &mut Packet,
+        result: *mut u64,
+        error: *mut Error,
+        call: impl FnOnce(&mut Running, &mut stillpoint_bpf::Packet<'_>) -> Result<u64, Fault>,
+    ) -> Status {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let Some(mut lent) = packet.translate() else {
+                return report(Err(Failure::Invalid("the packet is not in its buffer")), error);
+            };
+            let status = self.run(result, error, |running| call(running, &mut lent));
+            // A read-only packet was lent without the room before it.
+            let skipped = if packet.read_only { packet.offset } else { 0 };
+            *packet = packet.at(lent.bounds());
+            packet.offset += skipped;
+            status
+        }
+    }
+
     #[cold]
     unsafe fn faulted(&self, running: &Running, fault: &Fault, error: *mut Error) -> Status {
         // SAFETY: the caller's promise.
@@ -120,31 +143,26 @@ pub unsafe extern "C" fn sp_run_with(
     let &Input { context, context_len, read_only, packet } = input;
     // SAFETY: the pointers are as the header says.
     unsafe {
-        let mut lent_packet = match packet.as_ref().map(|it| it.translate()) {
-            Some(None) => {
-                return report(Err(Failure::Invalid("the packet is not in its buffer")), error);
-            }
-            translated => translated.flatten(),
-        };
         let lend_context = || match read_only {
             true => Lent::read_only(array(context.cast(), context_len)),
             false => Lent::writable(bytes_mut(context, context_len)),
         };
-        let lent = match &mut lent_packet {
-            Some(packet) if context.is_null() => Lent::packet(packet),
-            Some(packet) => lend_context().with_packet(packet),
-            None => lend_context(),
+        let Some(packet) = packet.as_mut() else {
+            return instance
+                .run(result, error, |running| running.call_with(Entry::at(entry), lend_context()));
         };
-        let status =
-            instance.run(result, error, |running| running.call_with(Entry::at(entry), lent));
-        if let Some(now) = lent_packet.filter(|_| !(*packet).read_only) {
-            *packet = (*packet).at(now.bounds());
-        }
-        status
+        instance.run_on(packet, result, error, |running, packet| {
+            let lent = if context.is_null() {
+                Lent::packet(packet)
+            } else {
+                lend_context().with_packet(packet)
+            };
+            running.call_with(Entry::at(entry), lent)
+        })
     }
 }
 
-/// Does each of the `count` runs in turn, as `sp_run` would. A fault ends only its own. The status and the
+/// Does each of the `count` runs in turn, as `sp_run` would. A fault or a cancel ends only its own. The status and the
 /// error are those of the first that faulted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_run_batch(
@@ -197,17 +215,4 @@ pub unsafe extern "C" fn sp_backtrace(
         count
     });
     count.unwrap_or(0)
-}
-
-/// Stops the instance's run at its next poll. Any CPU may call this, from an interrupt handler too.
-/// The request stands until it has stopped a run.
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_cancel(instance: &Instance) {
-    instance.canceller.cancel();
-}
-
-/// Withdraws a request to cancel that came too late for the last run.
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_clear_cancel(instance: &Instance) {
-    instance.canceller.clear();
 }

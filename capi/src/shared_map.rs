@@ -12,7 +12,7 @@ use stillpoint_bpf::UpdateMode;
 use crate::host_map::EVERY_CPU;
 use crate::instance::Instance;
 use crate::limits::Limits;
-use crate::map::{MapDefinition, MapVisitor};
+use crate::map::{MapDefinition, MapVisitor, NO_SUCH_MAP};
 use crate::memory::Allocator;
 use crate::program::ProgramHold;
 use crate::status::{Error, Failure, Status, report};
@@ -67,7 +67,7 @@ impl Drop for MapHold {
 }
 
 impl SharedMap {
-    fn get(&self) -> &Inner {
+    pub(crate) fn get(&self) -> &Inner {
         self.map.as_ref().expect("the host gets only maps that were made")
     }
 
@@ -125,7 +125,13 @@ pub unsafe extern "C" fn sp_map_share(
         map.write(ptr::null_mut());
         let outcome = instance.with(|running| {
             let name = text(name)?;
-            (*instance.supplies).share(name, map, || Ok(running.share_map(name)?))
+            // This also refuses a map that the host has since replaced with its own.
+            let built_in = running
+                .map(name)
+                .ok_or(NO_SUCH_MAP)
+                .map(drop)
+                .and_then(|()| Ok(running.share_map(name)?))?;
+            (*instance.supplies).share(name, map, built_in)
         });
         report(outcome.flatten(), error)
     }
@@ -173,8 +179,30 @@ pub unsafe extern "C" fn sp_shared_map_get(
     }
 }
 
+/// The same under the value's spin lock, which it must have.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_shared_map_get_locked(
+    map: &SharedMap,
+    key: *const c_void,
+    key_len: usize,
+    value: *mut c_void,
+    value_len: usize,
+    error: *mut Error,
+) -> Status {
+    // SAFETY: the pointers are as the header says.
+    unsafe {
+        let outcome = map.get().get_locked(array(key.cast(), key_len), bytes_mut(value, value_len));
+        report(outcome.map_err(Failure::Map), error)
+    }
+}
+
+/// `BPF_F_LOCK`.
+/// cbindgen:ignore
+const LOCKED: u64 = 4;
+
 /// Sets the value of `key`, in a per-CPU map for `cpu` or `SP_EVERY_CPU`. The flags are Linux's: 0 is
-/// `BPF_ANY`, 1 `BPF_NOEXIST` and 2 `BPF_EXIST`.
+/// `BPF_ANY`, 1 `BPF_NOEXIST` and 2 `BPF_EXIST`, and 4 `BPF_F_LOCK` alone. An empty key pushes a value
+/// onto a queue or a stack.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sp_shared_map_update(
     map: &SharedMap,
@@ -190,8 +218,11 @@ pub unsafe extern "C" fn sp_shared_map_update(
     unsafe {
         let (key, value) = (array(key.cast(), key_len), array(value.cast(), value_len));
         let cpu = (cpu != EVERY_CPU).then_some(cpu);
-        let outcome =
-            UpdateMode::from_flags(flags).and_then(|mode| map.get().update(key, value, mode, cpu));
+        let outcome = match flags {
+            LOCKED => map.get().set_locked(key, value),
+            _ => UpdateMode::from_flags(flags)
+                .and_then(|mode| map.get().update(key, value, mode, cpu)),
+        };
         report(outcome.map_err(Failure::Map), error)
     }
 }

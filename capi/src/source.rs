@@ -11,7 +11,6 @@ use crate::map::MapDefinition;
 use crate::memory::Allocator;
 use crate::platform::{HelperContext, Platform};
 use crate::program::Linked;
-use crate::settings::{MapSize, Setting};
 use crate::status::{Error, Failure, Status, report};
 use crate::{Text, array, text};
 
@@ -40,13 +39,13 @@ pub struct Source {
     pub helpers: *const Helper,
     /// How many there are.
     pub helper_count: usize,
-    /// What helpers 5 to 8 do. With NULL there are none, unless they are among `helpers`.
+    /// What Linux's helpers do. With NULL there are none, unless they are among `helpers`.
     pub platform: *const Platform,
     /// NULL, or what each of the `entries` is called with, whatever its section. The first function of
     /// bytecode or assembly is named `entry`.
     pub contexts: *const ContextLayout,
-    /// Makes every entry an XDP program, as those in a section named `xdp` are anyway.
-    pub xdp: bool,
+    /// What the entries are whose sections name no type of program.
+    pub kind: EntryKind,
     /// Makes each writable section a map of one value, as in Linux, which instances can then share.
     pub shared_globals: bool,
     /// For bytecode whose `lddw` name maps, as they do in `bpf()`. It is asked once for each, in the order of
@@ -86,6 +85,28 @@ pub struct Source {
     pub map_size_count: usize,
 }
 
+/// The bytes that a global starts with.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Setting {
+    /// Its name.
+    pub name: *const c_char,
+    /// The bytes, in memory order.
+    pub bytes: *const c_void,
+    /// Their number, which must be its size.
+    pub len: usize,
+}
+
+/// The size of a map.
+#[derive(Debug)]
+#[repr(C)]
+pub struct MapSize {
+    /// Its name, or `*` for every map that states no size.
+    pub name: *const c_char,
+    /// The most entries that it holds.
+    pub max_entries: u32,
+}
+
 /// How an `lddw` names a map. The map's name is then `fd:`, `index:` or `variable:`, and the number.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -108,6 +129,10 @@ pub enum EntryKind {
     Xdp,
     /// Another context.
     Described,
+    /// The `struct __sk_buff` of a tc program.
+    Tc,
+    /// That of a socket filter.
+    Socket,
 }
 
 impl From<stillpoint_bpf::EntryKind> for EntryKind {
@@ -115,7 +140,24 @@ impl From<stillpoint_bpf::EntryKind> for EntryKind {
         match kind {
             stillpoint_bpf::EntryKind::Memory => EntryKind::Memory,
             stillpoint_bpf::EntryKind::Xdp => EntryKind::Xdp,
+            stillpoint_bpf::EntryKind::Tc => EntryKind::Tc,
+            stillpoint_bpf::EntryKind::Socket => EntryKind::Socket,
             _ => EntryKind::Described,
+        }
+    }
+}
+
+const LACKS_LINUX: Failure = Failure::Invalid("the library lacks the feature `linux`");
+
+impl EntryKind {
+    /// The type of program of Linux's that it is, if any.
+    pub(crate) fn of_linux(self) -> Result<Option<stillpoint_bpf::EntryKind>, Failure> {
+        match self {
+            EntryKind::Memory | EntryKind::Described => Ok(None),
+            EntryKind::Xdp => Ok(Some(stillpoint_bpf::EntryKind::Xdp)),
+            _ if !cfg!(feature = "linux") => Err(LACKS_LINUX),
+            EntryKind::Tc => Ok(Some(stillpoint_bpf::EntryKind::Tc)),
+            EntryKind::Socket => Ok(Some(stillpoint_bpf::EntryKind::Socket)),
         }
     }
 }
@@ -154,14 +196,20 @@ impl Source {
     /// Makes all the changes to an image that come before linking.
     #[inline(never)]
     unsafe fn configure(&self, image: &mut Image) -> Result<(), Failure> {
-        if self.xdp {
-            image.treat_as_xdp();
+        if let Some(kind) = self.kind.of_linux()? {
+            image.treat_as(kind);
         }
         if self.shared_globals {
             image.share_globals();
         }
         // SAFETY: the caller's promise.
         unsafe { self.apply_settings(image) }
+    }
+
+    #[cfg(not(feature = "linux"))]
+    unsafe fn apply_settings(&self, _: &mut Image) -> Result<(), Failure> {
+        let has_none = self.btf.is_null() && self.setting_count == 0 && self.map_size_count == 0;
+        has_none.then_some(()).ok_or(LACKS_LINUX)
     }
 
     unsafe fn describe(
@@ -188,7 +236,8 @@ impl Source {
                 "the library lacks the feature `linux`: give no platform",
             ));
             #[cfg(feature = "linux")]
-            helpers.add_standard()?;
+            // SAFETY: the caller's promise.
+            unsafe { &*self.platform }.add_to(helpers)?;
         }
         // SAFETY: the caller's promise.
         unsafe {
@@ -228,8 +277,9 @@ impl Source {
             self.configure(&mut image)?;
             self.offer(&mut helpers)?;
             for (index, &name) in array(self.entries, self.entry_count).iter().enumerate() {
-                let layout =
-                    (!self.contexts.is_null()).then(|| (*self.contexts.add(index)).translate());
+                let layout = (!self.contexts.is_null())
+                    .then(|| (*self.contexts.add(index)).translate())
+                    .transpose()?;
                 entries.push((text(name)?, layout))?;
             }
             link(&image, &helpers, &entries)

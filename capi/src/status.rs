@@ -54,6 +54,12 @@ pub struct Error {
     pub needed: usize,
     /// The cause and the place, or a fault with its backtrace. It is cut to fit, and ends with 0.
     pub message: [c_char; 1024],
+    /// For a refusal, the line of C or assembly, counted from 1, or else 0.
+    pub line: u32,
+    /// Whether the refusal is of one instruction.
+    pub has_instruction: bool,
+    /// Its number in its section, counted in 8-byte slots from 0.
+    pub instruction: u32,
 }
 
 /// Everything that can go wrong but a fault.
@@ -89,19 +95,12 @@ impl From<MapError> for Failure {
     }
 }
 
-impl From<Status> for FaultKind {
-    fn from(status: Status) -> Self {
-        match status {
-            Status::OutOfBounds => FaultKind::OutOfBounds,
-            Status::NullPointer => FaultKind::NullPointer,
-            Status::BadPointer => FaultKind::BadPointer,
-            Status::ReadOnly => FaultKind::ReadOnly,
-            Status::StackOverflow => FaultKind::StackOverflow,
-            Status::OutOfMemory => FaultKind::OutOfMemory,
-            Status::Cancelled => FaultKind::Timeout,
-            _ => FaultKind::Trap,
-        }
-    }
+/// The fault whose status has this number, or else a trap.
+pub(crate) fn fault_of(status: u32) -> FaultKind {
+    use FaultKind::*;
+    let faults =
+        [OutOfBounds, NullPointer, BadPointer, ReadOnly, StackOverflow, OutOfMemory, Timeout];
+    faults.into_iter().find(|&kind| Status::from(kind) as u32 == status).unwrap_or(Trap)
 }
 
 impl From<FaultKind> for Status {
@@ -174,7 +173,15 @@ pub(crate) unsafe fn report(outcome: Result<(), Failure>, error: *mut Error) -> 
         },
     };
     // SAFETY: the caller's promise is passed on.
-    unsafe { status.tell(error, needed, what) }
+    unsafe {
+        status.tell(error, needed, what);
+        if let (Failure::Refused(why), Some(error)) = (failure, error.as_mut()) {
+            error.line = why.line().unwrap_or(0);
+            (error.has_instruction, error.instruction) =
+                why.instruction().map_or((false, 0), |at| (true, at));
+        }
+    }
+    status
 }
 
 /// Takes as many whole characters as fit.

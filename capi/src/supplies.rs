@@ -85,7 +85,7 @@ impl Supplies {
         }
     }
 
-    /// Gives the host the map `name`: the one that it supplied, or else what `built_in` gives.
+    /// Gives the host the map `name`: the one that it supplied, or else `built_in`, which its instances have.
     ///
     /// # Safety
     /// `out` can be written.
@@ -93,7 +93,7 @@ impl Supplies {
         &self,
         name: &str,
         out: *mut *mut SharedMap,
-        built_in: impl FnOnce() -> Result<Inner, Failure>,
+        built_in: Inner,
     ) -> Result<(), Failure> {
         let index = self.program.linked().maps().position(|(known, _)| known == name);
         // SAFETY: the caller's promise, and the program is held.
@@ -102,8 +102,8 @@ impl Supplies {
                 out.write(map.hand_out());
                 return Ok(());
             }
-            let origin = Some(ProgramHold::new(self.program.as_ptr()));
-            SharedMap::create(self.program.allocator, origin, out, |_| built_in())
+            let origin = Some(self.program.clone());
+            SharedMap::create(self.program.allocator, origin, out, |_| Ok(built_in))
         }
     }
 
@@ -112,6 +112,6 @@ impl Supplies {
     }
 
     pub fn context(&self, host: *mut c_void, seat: usize) -> HelperContext {
-        HelperContext { host, platform: self.program.platform, seat }
+        HelperContext::new(host, &raw const self.program.platform, seat)
     }
 }

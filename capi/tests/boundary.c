@@ -1,72 +1,10 @@
 /* Describes contexts, helpers and maps, bounds runs and uses many CPUs, on each engine. */
-#include "fixture.h"
+#include "assembly.h"
 
 #include <errno.h>
 #include <pthread.h>
 
-enum { HASH = 1, ARRAY = 2, PERCPU_ARRAY = 6, SOCKMAP = 15, NOEXIST = 1 };
-
-static const SpCompileOptions *engine;
-static SpProgram *program;
-static SpInstance *instance;
-static uint64_t result;
-
-static SpSource assembly(const char *text)
-{
-    return (SpSource){ .bytes = text, .len = strlen(text), .format = SP_FORMAT_ASSEMBLY };
-}
-
-static SpSource with_helpers(const char *text, const SpHelper *helpers, size_t count)
-{
-    SpSource source = assembly(text);
-
-    source.helpers = helpers;
-    source.helper_count = count;
-    return source;
-}
-
-static void describe(SpSource *source, const SpContextLayout *layout)
-{
-    static const char *entry = "entry";
-
-    source->entries = &entry;
-    source->entry_count = 1;
-    source->contexts = layout;
-}
-
-static void stop(void)
-{
-    sp_instance_free(instance);
-    sp_program_free(program);
-    instance = NULL;
-    program = NULL;
-}
-
-static void start(SpSource source, const SpLimits *limits)
-{
-    stop();
-    if (load(&source, engine, &program) || sp_instance_new(program, limits, NULL, &instance, &error)) {
-        puts(error.message);
-        exit(1);
-    }
-}
-
-static SpStatus run(void *memory, size_t len)
-{
-    return sp_run(instance, 0, memory, len, &result, &error);
-}
-
-static bool is_refused(SpSource source, const char *why)
-{
-    SpProgram *none;
-
-    return sp_load(&allocator, &source, &none, &error) && !none && strstr(error.message, why);
-}
-
-static bool is_text(SpText text, const char *expected)
-{
-    return text.len == strlen(expected) && !memcmp(text.start, expected, text.len);
-}
+enum { HASH = 1, ARRAY = 2, PERCPU_ARRAY = 6, SOCKMAP = 15, NOEXIST = 1, LOCK = 4 };
 
 /* struct frame { u32 mark, data, data_end, id; }, of which a program may write the mark. */
 static const SpContextLayout frame = {
@@ -113,7 +51,7 @@ static void runs_batches_of_packets(void)
     SpSource source = assembly("ldxw r2, [r1]\n ldxb r0, [r2+1]\n ldxw r3, [r1+12]\n add r0, r3\n exit");
     SpRun runs[] = { { (char[]){ 0, 1 }, 2 }, { (char[]){ 0 }, 1 }, { NULL, 0 }, { (char[]){ 0, 2 }, 2 } };
 
-    source.xdp = true;
+    source.kind = SP_ENTRY_KIND_XDP;
     start(source, NULL);
     assert(sp_run(instance, SIZE_MAX, NULL, 0, &result, NULL) == SP_STATUS_INVALID);
     sp_set_ingress(instance, 10, 0);
@@ -131,7 +69,7 @@ static uint64_t copy_in(void *context, SpCall *call, const uint64_t *arguments)
 
 static uint64_t describe_key(void *context, SpCall *call, const uint64_t *arguments)
 {
-    return 100 * arguments[0] + *(uint8_t *)arguments[1];
+    return 1000 * sp_call_size(call, 1) + 100 * arguments[0] + *(uint8_t *)arguments[1];
 }
 
 static uint64_t last_byte(void *context, SpCall *call, const uint64_t *arguments)
@@ -155,8 +93,8 @@ static void calls_direct_helpers(void)
         { .name = "copy_in", .function = copy_in, .direct = true,
           .parameters = { { SP_TAKES_BYTES, .writes = true }, { SP_TAKES_NUMBER }, { SP_TAKES_BYTES, .size = 2 } } },
         { .name = "describe_key", .function = describe_key, .direct = true,
-          .parameters = { { SP_TAKES_MAP }, { SP_TAKES_KEY } } },
-        { .number = 200, .function = last_byte, .direct = true, .parameters = { { SP_TAKES_CONTEXT } } },
+          .parameters = { { SP_TAKES_MAP }, { SP_TAKES_KEY, .size = 2 } } },
+        { .number = 200, .function = last_byte, .direct = true, .parameters = { { SP_TAKES_CONTEXT, 4, true } } },
         { .name = "allocate", .function = allocate_object, .direct = true },
     };
     char memory[] = "....";
@@ -167,13 +105,18 @@ static void calls_direct_helpers(void)
     assert(run(memory, 3) == SP_STATUS_OUT_OF_BOUNDS);
 
     start(with_helpers(".map a, hash, 1, 8, 1\n .map b, hash, 2, 8, 1\n mov r2, r1\n lddw r1, b\n call describe_key\n exit", helpers, 4), NULL);
-    assert(!run((char[]){ 7, 0 }, 2) && result == 107 && run(memory, 1) == SP_STATUS_OUT_OF_BOUNDS);
+    assert(!run((char[]){ 7, 0 }, 2) && result == 2107 && run(memory, 1) == SP_STATUS_OUT_OF_BOUNDS);
+    start(with_helpers(".map a, hash, 1, 8, 1\n mov r2, r1\n lddw r1, a\n call describe_key\n exit", helpers, 4), NULL);
+    assert(run(memory, 4) == SP_STATUS_OUT_OF_BOUNDS);
 
     source = with_helpers("call 200\n exit", helpers, 4);
     describe(&source, &frame);
     start(source, NULL);
     assert(!run(memory, 3) && result == 'i' && *(uint32_t *)sp_own_context(instance, 0) == 5);
     assert(run(NULL, 0) == SP_STATUS_TRAP);
+    describe(&source, &(SpContextLayout){ .read_only = true });
+    start(source, NULL);
+    assert(run(memory, 3) == SP_STATUS_OUT_OF_BOUNDS && run(memory, 4) == SP_STATUS_READ_ONLY);
 
     start(with_helpers("call allocate\n exit", helpers, 4), NULL);
     assert(run(NULL, 0) == SP_STATUS_BAD_POINTER);
@@ -196,7 +139,7 @@ static uint64_t reserve(void *context, SpCall *call, const uint64_t *arguments)
 
 static uint64_t submit(void *context, SpCall *call, const uint64_t *arguments)
 {
-    return (void *)arguments[0] == record;
+    return (void *)arguments[0] == record && sp_call_size(call, 0) == sizeof(record);
 }
 
 static uint64_t push_header(void *context, SpCall *call, const uint64_t *arguments)
@@ -206,7 +149,7 @@ static uint64_t push_header(void *context, SpCall *call, const uint64_t *argumen
     packet.offset -= arguments[1];
     packet.len += arguments[1];
     sp_call_resize_packet(call, &packet);
-    return ((uint8_t *)packet.buffer)[0];
+    return packet.buffer ? ((uint8_t *)packet.buffer)[0] : 0;
 }
 
 static uint64_t length(void *context, SpCall *call, const uint64_t *arguments)
@@ -251,6 +194,42 @@ static void lends_and_resizes(void)
     assert(sp_run_with(instance, 0, &input, &result, &error) == SP_STATUS_INVALID);
     packet.read_only = true;
     assert(sp_run_with(instance, 0, &input, &result, &error) == SP_STATUS_INVALID);
+
+    source = with_helpers("mov r2, -1\n call push\n exit", helpers, 4);
+    describe(&source, &(SpContextLayout){ .size = 16, .fields = frame.fields, .field_count = 3, .read_only_packet = true });
+    start(source, NULL);
+    packet.len = 3;
+    assert(!sp_run_with(instance, 0, &input, &result, &error) && packet.offset == 2 && packet.len == 2);
+}
+
+/* Writes its object through an address that it took before it stored many pointers, and lent memory. */
+static uint64_t store_and_lend(void *context, SpCall *call, const uint64_t *arguments)
+{
+    uint8_t *byte = sp_call_write(call, 0, 1);
+
+    for (uint64_t at = 0; at < arguments[2]; at++)
+        sp_object_store(call, sp_call_object(call, 1), 8 * at, sp_call_object(call, 0));
+    sp_call_lend(call, record, sizeof(record), true);
+    sp_call_lend(call, NULL, 0, false);
+    *byte = 42;
+    return 0;
+}
+
+static void keeps_addresses_good_until_a_helper_allocates(void)
+{
+    const SpHelper helper = {
+        .name = "store", .function = store_and_lend, .parameters = { { SP_TAKES_OBJECT }, { SP_TAKES_OBJECT } },
+        .returns = SP_RETURNS_LOAN,
+    };
+    SpSource source = with_helpers(
+        "ldxw r8, [r1]\n mov r1, 8\n mov r2, r8\n call gc_calloc\n mov r7, r0\n mov r1, 8\n mov r2, 1\n call gc_calloc\n mov r6, r0\n"
+        "mov r1, r6\n mov r2, r7\n mov r3, r8\n call store\n lddw r1, kept\n stxdw [r1], r0\n ldxb r0, [r0]\n ldxb r0, [r6]\n exit\n"
+        ".data\n kept: .zero 8", &helper, 1);
+
+    start(source, NULL);
+    assert(!run(&(uint32_t){ 100000 }, 4) && result == 42);
+    start(source, &(SpLimits){ .gc_stress = 1 });
+    assert(!run(&(uint32_t){ 1 }, 4) && result == 42);
 }
 
 /* Calls callback(index, &table[index], data) until that gives 0. Index 2 has no element. */
@@ -314,6 +293,7 @@ static void bounds_its_runs(void)
 
     start(assembly("entry: jeq r2, 0, +3\n sub r2, 1\n call local entry\n add r0, 1\n exit"), NULL);
     assert(run((char[2000]){ 0 }, 2000) == SP_STATUS_STACK_OVERFLOW);
+    assert(!sp_set_stack(instance, 256) && (!engine || run(NULL, 0) == SP_STATUS_STACK_OVERFLOW));
     assert(!sp_set_stack(instance, 1 << 20) && !run((char[2000]){ 0 }, 2000) && result == 2000);
 
     start(assembly("mov r6, 5000\n again: mov r1, 100\n mov r2, 1\n call gc_calloc\n lddw r1, kept\n stxdw [r1], r0\n"
@@ -328,10 +308,12 @@ static struct cell {
     uint32_t key;
     uint64_t value;
     int ended;
+    size_t borrower;
 } cell;
 
-static void *cell_lookup(void *context, const void *key, uint32_t cpu)
+static void *cell_lookup(void *context, const void *key, uint32_t cpu, size_t borrower)
 {
+    cell.borrower = borrower;
     return *(uint32_t *)key == cell.key ? &((struct cell *)context)->value : NULL;
 }
 
@@ -349,9 +331,9 @@ static void cell_for_each(void *context, uint32_t cpu, SpMapVisitor visitor, voi
     visitor(visitor_context, &cell.key, &cell.value);
 }
 
-static void cell_end_loans(void *context)
+static void cell_end_loans(void *context, size_t borrower)
 {
-    cell.ended++;
+    cell.ended += borrower == cell.borrower;
 }
 
 static void add_up(void *total, const void *key, const void *value)
@@ -407,6 +389,7 @@ static void resolves_bytecode_from_bpf(void)
     assert(!sp_instance_with_maps(program, NULL, NULL, &(SpMapBinding){ "fd:3", .shared = map }, 1, &instance, NULL));
     sp_shared_map_free(map);
     assert(!run(NULL, 0) && result == 42 && !sp_map_share(instance, "fd:3", &again, NULL));
+    assert(!sp_map_plug(instance, "fd:3", &(SpHostMap){ 0 }, NULL) && sp_map_share(instance, "fd:3", &map, NULL));
     stop();
     assert(!sp_shared_map_get(again, &(uint32_t){ 0 }, 4, &result, 8, 0, NULL) && result == 42);
     sp_shared_map_free(again);
@@ -443,6 +426,7 @@ static void shares_maps_between_cpus(void)
     SpPoolOptions options = { &(SpLimits){ .cpus = 2 }, .levels = 2, .contexts = (void *[]){ NULL, &pool } };
     SpInstance *first, *second, *third;
     SpSharedMap *map, *globals;
+    SpCanceller *canceller;
     pthread_t threads[2];
     uint32_t key = 0;
     uint64_t total = 0;
@@ -476,8 +460,32 @@ static void shares_maps_between_cpus(void)
     assert(!load(&source, engine, &program) && !sp_pool_new(program, NULL, &pool, NULL));
     sp_pool_cancel(pool);
     assert(!sp_pool_enter(pool, 0, &first) && sp_run(first, 0, NULL, 0, &result, NULL) == SP_STATUS_CANCELLED);
+    canceller = sp_canceller_new(first);
+    sp_canceller_cancel(canceller);
+    assert(sp_run(first, 0, NULL, 0, &result, NULL) == SP_STATUS_CANCELLED);
     sp_pool_leave(first);
     sp_pool_free(pool);
+    stop();
+    sp_canceller_cancel(canceller);
+    sp_canceller_free(canceller);
+
+    source = assembly(".map .data, array, 4, 8, 1\n lddw r1, count\n exit\n .data\n count: .zero 8");
+    source.shared_globals = true;
+    assert(is_refused(source, "another has its name"));
+}
+
+static void locks_values(void)
+{
+    SpMapDefinition definition = { ARRAY, 4, 8, 1, .has_lock = true, .lock_offset = 4 };
+    uint32_t key = 0, value[2] = { 7, 9 };
+    SpSharedMap *map;
+
+    assert(!sp_shared_map_new(&allocator, &definition, NULL, &map, NULL) && sp_shared_map_definition(map).lock_offset == 4);
+    assert(!sp_shared_map_update(map, &key, 4, value, 8, LOCK, SP_EVERY_CPU, NULL));
+    assert(!sp_shared_map_get_locked(map, &key, 4, value, 8, NULL) && value[0] == 7 && value[1] == 0);
+    sp_shared_map_free(map);
+    definition.lock_offset = 8;
+    assert(sp_shared_map_new(&allocator, &definition, NULL, &map, NULL) == SP_STATUS_REFUSED);
 }
 
 static void survives_each_failed_allocation(void)
@@ -546,14 +554,13 @@ static void describes_programs_and_takes_each_defence(void)
 
 int main(void)
 {
-    const SpCompileOptions *engines[] = { NULL, &(SpCompileOptions){ .fast = true }, &(SpCompileOptions){ 0 } };
-
     for (size_t i = 0; i < LENGTH(engines); i++) {
         engine = engines[i];
         runs_on_described_contexts();
         runs_batches_of_packets();
         calls_direct_helpers();
         lends_and_resizes();
+        keeps_addresses_good_until_a_helper_allocates();
         calls_back();
         bounds_its_runs();
         uses_the_hosts_maps();
@@ -561,6 +568,7 @@ int main(void)
         shares_maps_between_cpus();
         survives_each_failed_allocation();
     }
+    locks_values();
     describes_programs_and_takes_each_defence();
     stop();
     assert(live == 0);

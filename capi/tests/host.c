@@ -270,7 +270,7 @@ static void tells_what_is_wrong(void)
     SpProgram *program;
 
     assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
-    assert(!program && strstr(error.message, "line 2"));
+    assert(!program && strstr(error.message, "line 2") && error.line == 2);
     text.bytes = ".section lsm\nexit";
     text.len = strlen(text.bytes);
     assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);

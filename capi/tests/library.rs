@@ -91,8 +91,13 @@ fn the_library_needs_only_the_memory_functions() {
 
 #[test]
 fn the_hosts_in_c_use_every_function() {
-    let hosts =
-        [include_str!("fixture.h"), include_str!("host.c"), include_str!("boundary.c")].concat();
+    let hosts = [
+        include_str!("fixture.h"),
+        include_str!("host.c"),
+        include_str!("boundary.c"),
+        include_str!("linux.c"),
+    ]
+    .concat();
     let mut unused = declared_functions();
     unused.retain(|name| !hosts.contains(&format!("{name}(")));
     assert_eq!(unused, [""; 0]);
@@ -101,6 +106,11 @@ fn the_hosts_in_c_use_every_function() {
 #[test]
 fn a_host_in_c_describes_contexts_helpers_and_maps() {
     assert_eq!(output_of(&mut hosted("boundary", Path::new(SCRATCH))), "passed\n");
+}
+
+#[test]
+fn a_host_in_c_answers_linuxs_helpers() {
+    assert_eq!(output_of(&mut hosted("linux", Path::new(SCRATCH))), "passed\n");
 }
 
 #[test]
