@@ -7,15 +7,13 @@ use super::errno::{Errno, Outcome, require};
 use super::fields;
 use super::skb::Skb;
 use crate::host::{
-    BytesMut, Call, ContextRef, DirectCall, Fixed, Helpers, Loan, MapId, MapKey, MapRef, Ptr,
+    BytesMut, Call, ContextRef, DirectCall, Helpers, Loan, MapId, MapKey, MapRef, Ptr,
 };
 use crate::maps::Place;
 use crate::model::glue_helper::*;
 use crate::model::limits::MAX_KEY_BYTES;
-use crate::model::{Error, Intrinsic, MapType, TailState, Trap};
+use crate::model::{Error, Intrinsic, MapType, Trap};
 
-/// Linux's `MAX_TAIL_CALL_CNT`.
-const MAX_TAIL_CALLS: u32 = 33;
 /// A legacy packet load adds one of these to an offset from the network header, or from the link's.
 const FROM_NETWORK: i32 = -0x10_0000;
 const FROM_LINK: i32 = -0x20_0000;
@@ -30,27 +28,17 @@ pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> 
     helpers.add_intrinsic(181, Intrinsic::Loop)
 }
 
-/// Notes the program at `index` in the `state`, and gives 1. It gives 0 if there is none for the running context,
-/// or if the run has had all its tail calls.
+/// One more than the position of the program at `index`, or 0 if there is none for this `context`.
 fn choose_program<C>(
     call: &mut DirectCall<C>,
     _: ContextRef,
     mut programs: MapRef,
     index: u32,
-    state: BytesMut<Fixed<{ TailState::HAS_RUN as usize }>>,
-) -> Outcome<u64> {
+    context: u32,
+) -> Result<usize, Trap> {
     require(programs.id().definition.kind == MapType::PROG_ARRAY)?;
-    let words = state.as_bytes().to_array();
-    let [count, context] = [TailState::COUNT, TailState::CONTEXT]
-        .map(|at| u32::from_le_bytes(fields::field(&words, at as usize)));
     let found = programs.member(&index.to_le_bytes()).and_then(|id| call.members.program(id));
-    let suits =
-        |&at: &usize| count < MAX_TAIL_CALLS && call.members.programs[at].context == context;
-    let Some(position) = found.filter(suits) else { return Ok(0) };
-    for (at, value) in [(TailState::COUNT, count + 1), (TailState::NEXT, position as u32 + 1)] {
-        state.part(at as u64, 4)?.write(&value.to_le_bytes());
-    }
-    Ok(1)
+    Ok(found.filter(|&at| call.members.programs[at].context == context).map_or(0, |at| at + 1))
 }
 
 fn key_at<C>(

@@ -26,23 +26,6 @@ pub struct TailTarget {
     pub context: u32,
 }
 
-/// The offsets in the data that the linker's code keeps for tail calls. All but the last have 32 bits.
-pub struct TailState;
-
-impl TailState {
-    /// How many tail calls this run has made.
-    pub const COUNT: i16 = 0;
-    /// One more than the position of the [`TailTarget`] that is to run next, or 0.
-    pub const NEXT: i16 = 4;
-    /// The index of the running entry's context.
-    pub const CONTEXT: i16 = 8;
-    /// Whether the last tail call from a subprogram succeeded.
-    pub const HAS_RUN: i16 = 12;
-    /// What the entry got in `r2`.
-    pub const LENGTH: i16 = 16;
-    pub const BYTES: u32 = 24;
-}
-
 /// What a lookup in a map gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holds {

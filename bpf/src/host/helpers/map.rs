@@ -7,6 +7,7 @@
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::direct::Registers;
 use super::direct::sealed::Argument;
@@ -47,7 +48,7 @@ impl<'c> MapRef<'c> {
     }
 
     /// The value of `key`, unless that has the wrong size.
-    #[inline]
+    #[inline(always)]
     pub fn lookup(&mut self, key: &[u8]) -> Option<Bytes<'c>> {
         (key.len() == self.slot().definition.key_size as usize).then_some(())?;
         // SAFETY: as in `slot`. A value stays where it is until the call ends.
@@ -55,11 +56,9 @@ impl<'c> MapRef<'c> {
     }
 
     /// The id that a program array or a map of maps has for `key`.
-    #[inline]
+    #[inline(always)]
     pub fn member(&mut self, key: &[u8]) -> Option<[u8; 4]> {
-        let mut id = [0; 4];
-        self.lookup(key)?.copy_to(&mut id);
-        Some(id)
+        self.lookup(key).and_then(word_of)
     }
 
     /// What is at one place of an array or of a built-in hash table.
@@ -85,11 +84,34 @@ impl<'c> MapRef<'c> {
 
 /// `bpf_map_lookup_elem` in a map of maps, which gives a map and no pointer.
 pub(super) fn inner_map<C>(call: &mut DirectCall<C>, mut outer: MapRef, key: Bytes<MapKey>) -> u64 {
+    let id = match word_of(key) {
+        Some(index) => outer.member(&index),
+        None => member_by_any_key(&mut outer, key),
+    };
+    id.map_or(0, |id| call.members.inner_number(outer.id().index, id))
+}
+
+/// It has a frame of its own, for the copy.
+#[inline(never)]
+fn member_by_any_key(outer: &mut MapRef, key: Bytes<MapKey>) -> Option<[u8; 4]> {
     let mut copy = heapless::Vec::<u8, MAX_KEY_BYTES>::new();
     copy.resize_default(key.len()).expect("no key is longer");
     key.copy_to(&mut copy);
-    let id = outer.member(&copy);
-    id.map_or(0, |id| call.members.inner_number(outer.id().index, id))
+    outer.member(&copy)
+}
+
+/// A copy of `bytes` if there are four. It is one load where they are aligned, as they nearly always are.
+#[inline(always)]
+fn word_of<L>(bytes: Bytes<L>) -> Option<[u8; 4]> {
+    let (start, mut word) = (bytes.as_ptr().cast::<u32>(), [0; 4]);
+    if bytes.len() != word.len() {
+        return None;
+    } else if start.is_aligned() {
+        // SAFETY: Signature, by which the bytes can be read.
+        return Some(unsafe { AtomicU32::from_ptr(start.as_ptr()) }.load(Relaxed).to_le_bytes());
+    }
+    bytes.copy_to(&mut word);
+    Some(word)
 }
 
 impl<'c, L> Bytes<'c, L> {

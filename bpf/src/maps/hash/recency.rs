@@ -72,6 +72,10 @@ impl Recency {
     #[inline(never)]
     pub fn touch(&self, entries: &Pool, entry: u32, is_shared: bool) {
         if !is_shared {
+            // Packets come in trains, so it is often the newest already.
+            if Some(neighbours(entries, entry).1) == self.oldest() {
+                return;
+            }
             self.remove(entries, entry, false);
             self.add(entries, entry, false);
         } else if word_of(entries, entry).get() == 0 {

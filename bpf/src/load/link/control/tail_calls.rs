@@ -1,13 +1,13 @@
 //! Tail calls, by a trampoline, so that a chain of programs takes the stack of one.
 //!
-//! A helper chooses the target, and notes it in a [`TailState`]. The program then returns, to a loop that calls
+//! A helper chooses the target, which is counted and noted in a [`TailState`]. The program then returns, to a loop that calls
 //! whichever is noted:
 //!
 //! ```text
-//! call 12:  lddw r4, state          start:  clear the state          chain:  if none is noted, return r0
-//!           call choose                     call the entry                   clear the note
-//!           jeq r0, 0, +1                   if one is noted,                 call it, by a binary search
-//!           exit                                call chain                   ja chain
+//! call 12:  call choose             start:  clear the state          chain:  if none is noted, return r0
+//!           if there is one,                call the entry                   clear the note
+//!               note it                     if one is noted,                 call it, by a binary search
+//!               exit                            call chain                   ja chain
 //! ```
 //!
 //! No call is indirect, so the analysis knows each program's context. There is a chain for each context.
@@ -20,10 +20,30 @@ use stillpoint_mem::{Fallible, Id, Vec, sort};
 use super::Glue;
 use super::sequence::*;
 use crate::load::link::ImageLinker;
-use crate::model::Condition::{Eq, Ge, Ne};
+use crate::model::Condition::{Eq, Ge, Gt, Ne};
 use crate::model::Operand::Imm;
 use crate::model::Size::{B4, B8};
 use crate::model::*;
+
+/// Linux's `MAX_TAIL_CALL_CNT`.
+const MAX_TAIL_CALLS: i32 = 33;
+
+/// The offsets in the data that the glue keeps for tail calls. All but the last have 32 bits.
+struct TailState;
+
+impl TailState {
+    /// How many tail calls this run has made.
+    const COUNT: i16 = 0;
+    /// One more than the position of the [`TailTarget`] that is to run next, or 0.
+    const NEXT: i16 = 4;
+    /// The index of the running entry's context.
+    const CONTEXT: i16 = 8;
+    /// Whether the last tail call from a subprogram succeeded.
+    const HAS_RUN: i16 = 12;
+    /// What the entry got in `r2`.
+    const LENGTH: i16 = 16;
+    const BYTES: u32 = 24;
+}
 
 pub struct TailCalls<'a> {
     state: DataId,
@@ -85,6 +105,19 @@ impl<'a> TailCalls<'a> {
         [Inst::Address { dst, of: Static::Data(self.state), offset: 0 }, Inst::Continuation]
     }
 
+    /// Starts a tail call. If it succeeds, the target is noted and `r0` is not 0. The code leaves `r1` to `r5` zero.
+    fn choose(&self, code: &mut Sequence) -> Fallible {
+        code.add(&self.address_of_state(R4))?;
+        code.add(&[load(B4, R4, R4, TailState::CONTEXT), self.choose])?;
+        code.add(&self.address_of_state(R1))?;
+        code.add(&[load(B4, R2, R1, TailState::COUNT)])?;
+        code.when(R2, Gt, MAX_TAIL_CALLS - 1, &[set(R0, 0)])?;
+        let [count, note] = [(TailState::COUNT, R2), (TailState::NEXT, R0)]
+            .map(|(field, from)| store(B4, R1, field, Operand::Reg(from)));
+        code.when(R0, Ne, 0, &[add(R2, 1), count, note])?;
+        code.add(&[set(R1, 0), set(R2, 0)])
+    }
+
     /// What the host calls in place of an entry. A run that faulted may have left anything in the state.
     fn start(&self, program: &Bytecode, entry: EntryPoint) -> Fallible<Sequence<'a>> {
         let (context, state, mut code) = (R6, R7, self.sequence());
@@ -140,7 +173,9 @@ impl<'a> TailCalls<'a> {
     fn nested(&self) -> Fallible<Sequence<'a>> {
         let (context, state, has_run, running, mut code) = (R6, R7, R8, R9, self.sequence());
         code.add(&self.address_of_state(state))?;
-        code.add(&[copy(context, R1), copy(R4, state), self.choose, copy(has_run, R0)])?;
+        code.add(&[copy(context, R1)])?;
+        self.choose(&mut code)?;
+        code.add(&[copy(has_run, R0)])?;
         let leave = [store(B4, state, TailState::HAS_RUN, Operand::Reg(has_run)), Inst::Exit];
         code.when(has_run, Eq, 0, &leave)?;
         code.add(&[load(B4, running, state, TailState::CONTEXT)])?;
@@ -173,8 +208,7 @@ impl<'a> TailCalls<'a> {
             code.add(&[load(B4, R1, R1, TailState::HAS_RUN)])?;
             code.when(R1, Ne, 0, &[Inst::Exit])?;
         } else {
-            code.add(&self.address_of_state(R4))?;
-            code.add(&[self.choose])?;
+            self.choose(&mut code)?;
             code.when(R0, Ne, 0, &[Inst::Exit])?;
         }
         Ok(code)
