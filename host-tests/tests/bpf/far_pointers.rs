@@ -42,3 +42,18 @@ fn the_other_uses_of_a_far_pointer_agree_too() {
         check_each_object(&format!("{far}; mul r6, 1; ldxb r0, [r6]"), BadPointer);
     }
 }
+
+/// The optimiser takes the constant out of such a sum, and must not overflow as it does.
+#[test]
+fn a_loaded_index_plus_an_extreme_constant_is_out_of_bounds() {
+    for distance in [i64::MIN, i64::MIN + 1, i64::MAX] {
+        for object in OBJECTS {
+            let index = format!("ldxdw r7, [r1]; lddw r3, {distance}; add r7, r3");
+            let access = "add r6, r7; ldxb r0, [r6]; exit";
+            check(
+                &format!("{index}; {object}; {access}; f: exit; .data; g: .zero 64"),
+                Err(OutOfBounds),
+            );
+        }
+    }
+}
