@@ -96,6 +96,15 @@ impl Repository {
         faults.collect()
     }
 
+    /// The guides and the reference may name Linux's `__x86_return_thunk` only beside the stub that jumps
+    /// to it. Generated code that returns through the symbol itself gets no mitigation.
+    pub fn bare_return_thunks(&self, page: &Page) -> Vec<String> {
+        let has_stub = page.blocks.iter().any(|it| it.code.text.contains("jmp __x86_return_thunk"));
+        let mentions = page.spans.iter().filter(|span| span.text == "__x86_return_thunk");
+        let bare = mentions.filter(|_| page.path.starts_with("docs/") && !has_stub);
+        bare.map(|span| page.at(span, "show the stub that a host passes instead")).collect()
+    }
+
     /// Whether the page is listed, or is the documentation of a crate that has doctests.
     fn is_doctested(&self, page: &Page) -> bool {
         let is_crate_documentation = page.path.strip_suffix("README.md").is_some_and(|folder| {

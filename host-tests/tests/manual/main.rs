@@ -72,6 +72,13 @@ fn every_example_in_rust_is_a_doctest() {
 }
 
 #[test]
+fn linuxs_return_thunk_is_named_only_with_its_stub() {
+    let right = ["Not `__x86_return_thunk`, but:\n```asm\njmp __x86_return_thunk\n```"];
+    let wrong = ["| returns go to |\n| - |\n| the host's, such as `__x86_return_thunk` |"];
+    assert_holds(Repository::bare_return_thunks, &right, &wrong);
+}
+
+#[test]
 fn the_index_lists_every_page() {
     let repository = Repository::read();
     let index = repository.page("docs/README.md").unwrap();
