@@ -8,7 +8,8 @@ impl Image<'_> {
     /// Gives a global variable, a `const volatile` setting or a `__kconfig` extern the `bytes` that it starts
     /// with, in memory order. They must have its size.
     ///
-    /// A constant that is not `volatile` may have been built into the code, where this does not reach it.
+    /// A constant that is not `volatile` may have been built into the code, so it is refused. Only BTF shows
+    /// which those are.
     pub fn set_global(&mut self, name: &str, bytes: &[u8]) -> Result<(), Error> {
         let Image { declared, strings, data, .. } = self;
         let namesakes = || declared.variables.iter().filter(|it| strings.get(it.name) == name);
@@ -18,6 +19,9 @@ impl Image<'_> {
                 (2.., _) if !namesakes().all(|it| it.is_setting) => {
                     Some(Unsupported("two static variables have this name: rename one"))
                 }
+                _ if namesakes().any(|it| it.is_plain_constant) => Some(Unsupported(
+                    "this constant may be built into the code: declare it `const volatile`",
+                )),
                 (_, misfit) => misfit.map(|it| ErrorKind::GlobalSize(it.size)),
             };
         refusal.map_or(Ok(()), |kind| Err(kind.about(name)))?;

@@ -91,6 +91,8 @@ pub struct Variable<Home = VariableHome> {
     pub size: u32,
     /// Whether it is a `__kconfig` extern, of which each object of an archive has a copy.
     pub is_setting: bool,
+    /// Whether it is declared `const` and not `volatile`, so that its value may be built into the code.
+    pub is_plain_constant: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

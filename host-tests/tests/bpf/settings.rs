@@ -37,6 +37,24 @@ fn globals_and_settings_start_with_what_the_host_gives() {
 }
 
 #[test]
+fn a_constant_that_may_be_built_into_the_code_cannot_be_set() {
+    let mut image = compile_c(
+        "typedef const u8 fixed;
+         const u8 plain = 1, row[1] = { 1 };
+         fixed named = 1;
+         volatile fixed setting = 1, settings[1] = { 1 };
+         u64 entry(void) { return plain + row[0] + named + setting + settings[0]; }",
+    );
+    for name in ["plain", "row", "named"] {
+        let refusal = image.set_global(name, &[10]).unwrap_err().to_string();
+        assert!(refusal.ends_with("declare it `const volatile`"), "{refusal}");
+    }
+    image.set_global("setting", &[10]).unwrap();
+    image.set_global("settings", &[10]).unwrap();
+    check_image(&image, Ok(23));
+}
+
+#[test]
 fn kconfig_externs_are_set_weak_or_refused() {
     let mut image = compile_c(
         r#"#define __kconfig __attribute__((section(".kconfig")))

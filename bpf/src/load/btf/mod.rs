@@ -205,6 +205,21 @@ impl<'f, 'a> Btf<'f, 'a> {
         variables.map(|variable| (self.name(&variable), variable.operand))
     }
 
+    /// The names of the variables that are `const` and not `volatile`, or are arrays of such elements.
+    #[cfg(feature = "linux")]
+    pub fn plain_constants(&self) -> impl Iterator<Item = &'f str> {
+        let inner = |outer: &BtfType<'f>| match outer.kind {
+            ARRAY => self.get(words::<1>(&mut { outer.tail }).ok()?[0]),
+            _ => self.get(outer.operand).filter(|_| outer.is_alias()),
+        };
+        let has = move |variable: &BtfType, qualifier| {
+            let layers = core::iter::successors(self.get(variable.operand), inner);
+            layers.take(MAX_DEPTH).any(|layer| layer.kind == qualifier)
+        };
+        let variables = self.types.iter().filter(|it| it.kind == VARIABLE);
+        variables.filter(move |it| has(it, CONST) && !has(it, VOLATILE)).map(|it| self.name(it))
+    }
+
     /// What the declaration of the function `id` tells. BTF has `void` for a type that it cannot
     /// describe, so that is believed only if the types are known to be complete.
     pub fn signature(&self, id: u32, is_complete: bool) -> Option<Prototype> {

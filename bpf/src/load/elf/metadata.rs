@@ -43,6 +43,8 @@ impl<'f> ElfReader<'f, '_, '_> {
         for (name, id) in btf.variables(".kconfig") {
             self.settings.insert(name, btf.size(id).map_err(|kind| kind.about(name))?)?;
         }
+        #[cfg(feature = "linux")]
+        self.add_variables(&btf)?;
         let Some(extension) = self.contents_named(".BTF.ext")? else { return Ok(()) };
         self.add_extension(&btf, extension).map_err(|kind| kind.about(".BTF.ext"))
     }

@@ -165,8 +165,6 @@ fn read<'f>(
     reader.each_section(ElfReader::add_section)?;
     reader.add_functions()?;
     reader.add_metadata()?;
-    #[cfg(feature = "linux")]
-    reader.add_variables()?;
     // The maps come first, since an initialiser may change what a reference to its map comes to.
     reader.each_section(ElfReader::add_initialisers)?;
     reader.each_section(ElfReader::add_relocations)?;

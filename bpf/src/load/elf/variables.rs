@@ -4,8 +4,10 @@ use object::LittleEndian as LE;
 use object::SymbolIndex;
 use object::elf::{self, Sym64};
 use object::read::elf::Sym;
+use stillpoint_mem::Map;
 
 use super::{ElfReader, LoadedAs};
+use crate::load::btf::Btf;
 use crate::load::image::Referent;
 use crate::model::{Error, ErrorKind, Variable};
 
@@ -16,7 +18,11 @@ const DEFAULT_SETTINGS: [(&str, u64); 2] =
 
 impl ElfReader<'_, '_, '_> {
     #[inline(never)]
-    pub(super) fn add_variables(&mut self) -> Result<(), Error> {
+    pub(super) fn add_variables(&mut self, btf: &Btf) -> Result<(), Error> {
+        let mut plain_constants = Map::new(self.image.memory());
+        for name in btf.plain_constants() {
+            plain_constants.insert(name, ())?;
+        }
         for (index, symbol) in self.symbols.enumerate() {
             // A symbol whose name is damaged refuses the file only if something refers to it.
             let Ok((spelling, name)) = self.symbol_names.get(symbol.st_name(LE)) else { continue };
@@ -26,7 +32,9 @@ impl ElfReader<'_, '_, '_> {
                 None => self.place_of(index, symbol),
             };
             if let Some((home, at, size)) = place.map_err(|kind| kind.about(spelling))? {
-                let variable = Variable { name, home, at, size, is_setting: setting.is_some() };
+                let is_setting = setting.is_some();
+                let is_plain_constant = !is_setting && plain_constants.get(&spelling).is_some();
+                let variable = Variable { name, home, at, size, is_setting, is_plain_constant };
                 self.image.declared.variables.push(variable)?;
             }
         }

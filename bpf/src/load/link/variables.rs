@@ -18,11 +18,12 @@ impl ImageLinker<'_, '_, '_> {
             if all.len() > 1 && !all.clone().all(|it| it.is_setting) {
                 continue;
             }
-            let linked = all.find_map(|Variable { name, home, at, size, is_setting }| {
-                let data = self.data_ids[home as usize].get().map(VariableHome::Data);
-                let home = data.or(self.section_maps[home as usize].map(VariableHome::Map))?;
-                Some(Variable { name, home, at, size, is_setting })
-            });
+            let linked =
+                all.find_map(|Variable { name, home, at, size, is_setting, is_plain_constant }| {
+                    let data = self.data_ids[home as usize].get().map(VariableHome::Data);
+                    let home = data.or(self.section_maps[home as usize].map(VariableHome::Map))?;
+                    Some(Variable { name, home, at, size, is_setting, is_plain_constant })
+                });
             self.code.variables.extend(linked)?;
         }
         Ok(())
