@@ -488,16 +488,17 @@ typedef struct SpRoute {
     uint8_t destination_mac[6];
 } SpRoute;
 
-// What Linux's helpers need, of which a program always gets 5 to 8. Each function gets the instance's context,
-// and may be NULL: unless more is said, the helper then gives 0.
+// What Linux's helpers need, of which a program by default gets 5 to 8. Each function gets the instance's
+// context, and may be NULL.
 typedef struct SpPlatform {
-    // Nanoseconds of a clock that never goes back.
+    // Nanoseconds of a clock that never goes back. With NULL, a program that asks is refused.
     uint64_t (*now_ns)(void *context);
     // Shows a formatted message. The program chose the bytes, and they do not end with 0.
+    // NULL discards all that programs print.
     void (*print)(void *context, const char *message, size_t len);
-    // A random number.
+    // A random number. With NULL, a program that asks is refused.
     uint32_t (*random)(void *context);
-    // The number of the current CPU.
+    // The number of the current CPU. The default is that from the pool or `sp_set_cpu`.
     uint32_t (*cpu)(void *context);
     // Shows a part of what a program writes through the C library. The default is `print`.
     void (*write)(void *context, const char *bytes, size_t len);
@@ -701,7 +702,7 @@ typedef struct SpCompileOptions {
     bool unchecked;
     // Adds `endbr64`, thunks for indirect calls and returns, and constant blinding.
     bool hardened;
-    // A random number that seeds the blinding. Draw a new one for each compile.
+    // A random number that seeds the blinding, which refuses 0. Draw a new one for each compile.
     uint64_t secret;
     // The host's thunk that jumps to r11, within 2 GiB of the code. With NULL, hardened code brings
     // its own.

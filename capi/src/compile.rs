@@ -66,6 +66,9 @@ impl CompileOptions {
                 "the library lacks the feature `opt`: set the option `fast`",
             ));
         }
+        if (self.hardened || self.blinding) && self.secret == 0 {
+            return Err(Failure::Invalid("blinding needs a random `secret`"));
+        }
         let mut target = if self.baseline { Target::default() } else { Target::native() };
         target.endbr = self.endbr;
         target.thunks = if self.retpoline { Thunks::Retpoline } else { Thunks::None };

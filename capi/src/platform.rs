@@ -4,19 +4,20 @@ use core::ffi::{c_char, c_int, c_void};
 
 use crate::network::{Redirect, Route, RouteQuery};
 
-/// What Linux's helpers need, of which a program always gets 5 to 8. Each function gets the instance's context,
-/// and may be NULL: unless more is said, the helper then gives 0.
+/// What Linux's helpers need, of which a program by default gets 5 to 8. Each function gets the instance's
+/// context, and may be NULL.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Platform {
-    /// Nanoseconds of a clock that never goes back.
+    /// Nanoseconds of a clock that never goes back. With NULL, a program that asks is refused.
     pub now_ns: Option<unsafe extern "C" fn(context: *mut c_void) -> u64>,
     /// Shows a formatted message. The program chose the bytes, and they do not end with 0.
+    /// NULL discards all that programs print.
     pub print:
         Option<unsafe extern "C" fn(context: *mut c_void, message: *const c_char, len: usize)>,
-    /// A random number.
+    /// A random number. With NULL, a program that asks is refused.
     pub random: Option<unsafe extern "C" fn(context: *mut c_void) -> u32>,
-    /// The number of the current CPU.
+    /// The number of the current CPU. The default is that from the pool or `sp_set_cpu`.
     pub cpu: Option<unsafe extern "C" fn(context: *mut c_void) -> u32>,
     /// Shows a part of what a program writes through the C library. The default is `print`.
     pub write: Option<unsafe extern "C" fn(context: *mut c_void, bytes: *const c_char, len: usize)>,

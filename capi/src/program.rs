@@ -26,7 +26,7 @@ pub struct CompileOptions {
     pub unchecked: bool,
     /// Adds `endbr64`, thunks for indirect calls and returns, and constant blinding.
     pub hardened: bool,
-    /// A random number that seeds the blinding. Draw a new one for each compile.
+    /// A random number that seeds the blinding, which refuses 0. Draw a new one for each compile.
     pub secret: u64,
     /// The host's thunk that jumps to r11, within 2 GiB of the code. With NULL, hardened code brings
     /// its own.

@@ -275,6 +275,14 @@ static void tells_what_is_wrong(void)
     text.len = strlen(text.bytes);
     assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
     assert(strstr(error.message, "`lsm`: programs of this section's type"));
+    text.bytes = "call 5\ncall 7\nexit";
+    text.len = strlen(text.bytes);
+    text.platform = &(SpPlatform){ .now_ns = now_ns };
+    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
+    assert(strstr(error.message, "get_prandom_u32"));
+    text.platform = &(SpPlatform){ 0 };
+    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
+    assert(strstr(error.message, "ktime_get_ns"));
     text.format = 9;
     assert(sp_load(&in_buffer, &text, &program, NULL) == SP_STATUS_INVALID);
     assert(sp_load(&none, &source, &program, NULL) == SP_STATUS_OUT_OF_MEMORY);
@@ -283,6 +291,9 @@ static void tells_what_is_wrong(void)
     assert(sp_compile(program, &(SpCompileOptions){ .cancel = &(bool){ true } }, &code, NULL) == SP_STATUS_CANCELLED);
     assert(sp_compile(program, &(SpCompileOptions){ .memory = 1000 }, &code, &error) == SP_STATUS_OUT_OF_MEMORY);
     assert(strstr(error.message, "the compile needs over 1000 bytes"));
+    assert(sp_compile(program, &(SpCompileOptions){ .hardened = true }, &code, NULL) == SP_STATUS_INVALID);
+    assert(sp_compile(program, &(SpCompileOptions){ .blinding = true }, &code, &error) == SP_STATUS_INVALID);
+    assert(strstr(error.message, "`secret`"));
     assert(sp_compile(program, NULL, &(SpCodeBuffer){ 0 }, &error) == SP_STATUS_BUFFER_TOO_SMALL);
     mprotect(code.writable, CODE_SIZE, PROT_READ | PROT_WRITE);
     exact.size = error.needed - 1;

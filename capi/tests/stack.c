@@ -65,7 +65,7 @@ static void measure(const char *name, void (*step)(void), SpStatus expected, con
 
 int main(int argc, char **argv)
 {
-    const SpCompileOptions tiers[] = { { .fast = true }, { .hardened = true }, { 0 } };
+    const SpCompileOptions tiers[] = { { .fast = true }, { .hardened = true, .secret = 7 }, { 0 } };
 
     code.writable = mmap(NULL, CODE_SIZE, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (char **file = argv + 2; *file; file++) {

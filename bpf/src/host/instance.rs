@@ -151,6 +151,8 @@ impl<'a, C: 'a> Instance<'a, C> {
                 lock: Default::default(),
                 #[cfg(feature = "linux")]
                 code: program.code.clone(),
+                #[cfg(feature = "linux")]
+                cpu: 0,
             },
             maps,
             stamp: Stamp::for_new_instance(),
@@ -263,6 +265,10 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// around at [`Limits::cpus`], and starts as 0.
     pub fn set_cpu(&mut self, cpu: u32) {
         self.host.maps.set_cpu(cpu);
+        #[cfg(feature = "linux")]
+        {
+            self.host.state.cpu = cpu;
+        }
     }
 
     fn map_index(&self, name: &str) -> Option<usize> {

@@ -20,9 +20,10 @@ pub trait Platform {
     }
     /// Helper 7, `bpf_get_prandom_u32`.
     fn random(&mut self) -> u32;
-    /// Helper 8, `bpf_get_smp_processor_id`.
+    /// Helper 8, `bpf_get_smp_processor_id`. The default, `u32::MAX`, stands for the CPU that the instance
+    /// has from its [`Pool`](crate::Pool) or from [`set_cpu`](crate::Instance::set_cpu).
     fn cpu(&mut self) -> u32 {
-        0
+        u32::MAX
     }
     /// Helper 125, `bpf_ktime_get_boot_ns`: as `now_ns`, but it goes on while the machine is suspended.
     fn boot_ns(&mut self) -> u64 {
@@ -62,7 +63,10 @@ impl<'a, C: Platform + 'a> Helpers<'a, C> {
         self.add(6, print::<C>)?;
         self.add_named("__stillpoint_write", write::<C>)?;
         self.add_direct(7, |call: &mut DirectCall<C>| call.context.random())?;
-        self.add_direct(8, |call: &mut DirectCall<C>| call.context.cpu())
+        self.add_direct(8, |call: &mut DirectCall<C>| match call.context.cpu() {
+            u32::MAX => call.cpu,
+            cpu => cpu,
+        })
     }
 }
 

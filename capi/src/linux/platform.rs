@@ -18,6 +18,14 @@ impl Platform {
         helpers: &mut Helpers<'static, HelperContext>,
     ) -> Result<(), bpf::Error> {
         if self.linux_helpers { helpers.add_linux() } else { helpers.add_standard() }?;
+        // A clock that stands still, or a random number that never changes, would give wrong results.
+        let (boot, coarse) = (self.boot_ns.or(self.now_ns), self.coarse_ns.or(self.now_ns));
+        let tai = self.tai_ns.or(boot);
+        let clocks = [(5, self.now_ns), (118, coarse), (125, boot), (160, coarse), (208, tai)];
+        clocks.iter().filter(|it| it.1.is_none()).for_each(|it| helpers.remove(it.0));
+        if self.random.is_none() {
+            helpers.remove(7);
+        }
         self.redirect.map_or(Ok(()), |_| helpers.add_redirects())?;
         self.route.map_or(Ok(()), |_| helpers.add_routes())?;
         self.read_kernel.map_or(Ok(()), |_| helpers.add_kernel_memory())?;
@@ -67,7 +75,7 @@ impl bpf::Platform for HelperContext {
     }
 
     fn cpu(&mut self) -> u32 {
-        self.ask(self.platform().cpu)
+        self.platform().cpu.map_or(u32::MAX, |cpu| unsafe { cpu(self.host) })
     }
 
     fn boot_ns(&mut self) -> u64 {

@@ -277,3 +277,15 @@ fn shared_globals_keep_no_pointers() {
     );
     assert!(crate::refusal(Ok(points_at_one)).contains("cannot point at a shared global"));
 }
+
+#[test]
+fn a_program_is_told_the_cpu_that_it_was_entered_on() {
+    use stillpoint_tests::bpf::{TestHost, assemble, load};
+
+    for engine in Engine::selected() {
+        let program = load(&assemble("call 8\nexit"), engine);
+        let pool = Pool::new(&program, &limits().cpus(3), 1, |_| TestHost::default()).unwrap();
+        let told = [0, 1, 2].map(|cpu| pool.enter(cpu).unwrap().run(&mut []).unwrap());
+        assert_eq!(told, [0, 1, 2], "{engine:?}");
+    }
+}

@@ -35,6 +35,9 @@ pub(crate) struct HelperState<'a, C> {
     pub lock: HeldLock,
     #[cfg(feature = "linux")]
     pub code: Shared<'a, crate::model::Bytecode<'a>>,
+    /// What `Instance::set_cpu` was last given.
+    #[cfg(feature = "linux")]
+    pub cpu: u32,
 }
 
 /// What a direct helper gets before its arguments.
@@ -48,6 +51,8 @@ pub struct DirectCall<'c, C = ()> {
     pub(super) lock: &'c mut HeldLock,
     #[cfg(feature = "linux")]
     pub(crate) members: &'c crate::model::Members<'c>,
+    #[cfg(feature = "linux")]
+    pub(crate) cpu: u32,
 }
 
 impl<C> DirectCall<'_, C> {
@@ -294,6 +299,8 @@ pub(super) unsafe fn enter<C, F>(
         lock: &mut host.lock,
         #[cfg(feature = "linux")]
         members: &host.code.members,
+        #[cfg(feature = "linux")]
+        cpu: host.cpu,
     };
     let input = NonNull::from(&mut host.input);
     match call.poll().and_then(|()| invoke(function, call, &Registers { bits, map, input, frame }))

@@ -169,6 +169,11 @@ impl<'a, C: 'a> Helpers<'a, C> {
         self.register(None, name, direct(function, self.memory())?)
     }
 
+    /// Takes back the helper with this number, if there is one. A program that calls it is then refused.
+    pub fn remove(&mut self, number: u32) {
+        self.registered.retain(|it| it.signature.number != Some(number));
+    }
+
     /// Has each run call `callback` about every `interval` instructions, as [fuel](crate::Limits::fuel)
     /// counts them. It may yield the CPU, and it ends the run by returning a trap. A program that is
     /// linked with this is always [metered](crate::CompileOptions::metered).
