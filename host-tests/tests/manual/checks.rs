@@ -12,7 +12,7 @@ use crate::page::Page;
 const GENERATED: [&str; 4] = [".git", "target", "artifacts", "corpus"];
 
 /// Names of eBPF sections, which look like paths.
-const SECTIONS: [&str; 2] = ["kprobe/...", "xdp/devmap"];
+const SECTIONS: [&str; 4] = ["ID/KEY", "kprobe/...", "xdp/cpumap", "xdp/devmap"];
 
 /// What may follow an opening fence. Marks that make rustdoc skip a block, such as `ignore`, may not.
 const LANGUAGES: [&str; 10] =
