@@ -10,8 +10,10 @@ use core::ptr::NonNull;
 use super::input::{RawPacket, RunningInput};
 use super::instance::AnyEngine;
 use super::{Entry, Input, Instance, Packet};
+#[cfg(feature = "fast")]
+use crate::model::PACKET_ADDRESS;
 use crate::model::limits::MAX_PACKET_BYTES;
-use crate::model::{EntryPoint, Fault, FaultKind, LentMemory, PACKET_ADDRESS, PacketPointer};
+use crate::model::{EntryPoint, Fault, FaultKind, LentMemory, PacketPointer};
 use crate::run::engine::EntryLoans;
 
 /// What a call of one entry needs, if it is given only bytes.
