@@ -10,10 +10,11 @@ use std::{env, fs, io};
 
 const BARE_METAL: &str = "x86_64-unknown-none";
 /// Our crates that the kernel is built from.
-const LIBRARIES: [&str; 6] = [
+const LIBRARIES: [&str; 7] = [
     "stillpoint-alloc",
     "stillpoint-bpf",
     "stillpoint-codegen",
+    "stillpoint-lox",
     "stillpoint-mem",
     "stillpoint-runtime",
     "stillpoint-supervisor",

@@ -25,6 +25,7 @@ A FILE is read by its extension:
   .s    eBPF assembly
   .bin  raw eBPF instructions
   .sir  the IR as text
+  .lox  a script in Lox
 Several .c, .o and .a files are linked, with what they use of the C library.
 
 Exit status: 0 it ran, 1 the input was refused, 2 wrong usage, 3 the program faulted";

@@ -26,6 +26,7 @@ enum FileContents {
     Assembly(String),
     Bytecode(Vec<u8>),
     Ir(String),
+    Lox(String),
 }
 
 impl ProgramFile {
@@ -36,6 +37,7 @@ impl ProgramFile {
             "s" if others.is_empty() => FileContents::Assembly(read_text(path)?),
             "bin" if others.is_empty() => FileContents::Bytecode(read(path)?),
             "sir" if others.is_empty() => FileContents::Ir(read_text(path)?),
+            "lox" if others.is_empty() => FileContents::Lox(read_text(path)?),
             _ => FileContents::Elf(link(paths, clang)?),
         };
         Ok(ProgramFile { path: path.clone(), others: others.to_vec(), contents })
@@ -52,6 +54,7 @@ impl ProgramFile {
             FileContents::Assembly(text) => ProgramSource::Assembly(text),
             FileContents::Bytecode(bytes) => ProgramSource::Bytecode(bytes),
             FileContents::Ir(text) => ProgramSource::Ir(text),
+            FileContents::Lox(text) => ProgramSource::Lox(text),
         }
     }
 
@@ -63,7 +66,9 @@ impl ProgramFile {
     pub fn size(&self) -> usize {
         match &self.contents {
             FileContents::Elf(bytes) | FileContents::Bytecode(bytes) => bytes.len(),
-            FileContents::Assembly(text) | FileContents::Ir(text) => text.len(),
+            FileContents::Assembly(text) | FileContents::Ir(text) | FileContents::Lox(text) => {
+                text.len()
+            }
         }
     }
 }
@@ -78,8 +83,10 @@ pub fn link(paths: &[PathBuf], clang: &ClangArgs) -> Result<Vec<u8>> {
         // A file that cannot be read gets the same message in every language.
         "c" => read(path).map(|_| Unit::Source(path)),
         "o" | "a" => read(path).map(Unit::Compiled),
-        "s" | "bin" | "sir" => bail!("{}: only .c, .o and .a files can be linked", name(path)),
-        _ => bail!("{}: a program's name ends in .c, .o, .a, .s, .bin or .sir", name(path)),
+        "s" | "bin" | "sir" | "lox" => {
+            bail!("{}: only .c, .o and .a files can be linked", name(path))
+        }
+        _ => bail!("{}: a program's name ends in .c, .o, .a, .s, .bin, .sir or .lox", name(path)),
     });
     toolchain::link(units.collect::<Result<_>>()?, clang)
 }

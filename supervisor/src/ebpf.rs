@@ -65,6 +65,7 @@ pub fn link<E: Environment>(
         ProgramSource::Assembly(text) => Image::from_assembly(text, environment.allocator())?,
         ProgramSource::Bytecode(bytes) => Image::from_bytecode(bytes, environment.allocator())?,
         ProgramSource::Ir(_) => return Err(refusal!("the IR is not eBPF")),
+        ProgramSource::Lox(_) => return Err(refusal!("Lox is only compiled while it runs")),
     };
     configure(&mut image, options)?;
     let wanted = &*options.entries;

@@ -53,7 +53,7 @@ pub unsafe trait Environment: Sync + 'static {
     /// Logs a fault that no request is waiting to hear of.
     fn report(&self, program: &str, fault: &str);
 
-    /// Whether requests may have IR compiled, or eBPF without its memory checks.
+    /// Whether requests may have IR compiled, or eBPF without its memory checks, or have Lox run.
     fn allows_unchecked(&self) -> bool {
         false
     }

@@ -13,6 +13,8 @@ mod program;
 pub mod ebpf;
 pub mod ir;
 
+mod lox;
+
 mod table;
 
 pub use environment::{CancelFn, Environment, STACK_RESERVE};

@@ -1,4 +1,4 @@
-//! A loaded program of either language: its entries, its calls and its statistics.
+//! A loaded program of any language: its entries, its calls and its statistics.
 
 use alloc::boxed::Box;
 use alloc::string::String;
@@ -24,7 +24,7 @@ pub struct Callable {
     pub takes_packets: bool,
 }
 
-/// Code with its instance: what differs between eBPF, compiled IR and interpreted IR.
+/// Code with its instance: what differs between eBPF, compiled IR, interpreted IR and Lox.
 pub trait Executable {
     /// Calls the function at this index of [`LoadedProgram::entries`].
     fn call(&mut self, entry: usize, bytes: &mut [u8], budget: Option<Duration>) -> CallResult;
@@ -38,6 +38,11 @@ pub trait Executable {
 
     fn collector_stats(&self) -> CollectorStats {
         CollectorStats::default()
+    }
+
+    /// The bytes of code that its last call compiled as it went.
+    fn lazy_code_bytes(&self) -> usize {
+        0
     }
 
     /// Its machine code, stack maps and line table, and the names of its functions.
@@ -144,14 +149,17 @@ impl LoadedProgram {
     }
 
     pub fn code(&self) -> Result<MachineCode, RequestError> {
-        let missing = || refusal!("an interpreted program has no machine code");
+        let missing =
+            || refusal!("an interpreted program has no machine code, and a script keeps none");
         let (parts, names) = self.executable.code().ok_or_else(missing)?;
         let [bytes, stack_maps, lines] = parts.map(copy_of);
         Ok(MachineCode { bytes: bytes?, stack_maps: stack_maps?, lines: lines?, names })
     }
 
     pub fn stats(&self) -> ProgramStats {
-        ProgramStats { collector: self.executable.collector_stats(), ..self.stats }
+        let mut stats = ProgramStats { collector: self.executable.collector_stats(), ..self.stats };
+        stats.code.code_bytes += self.executable.lazy_code_bytes();
+        stats
     }
 }
 

@@ -29,7 +29,7 @@ use crate::{compile, output};
 pub enum ShellCommand {
     /// Send a host file to the kernel, which compiles it
     Load {
-        /// A .c, .o, .a, .s, .bin or .sir file
+        /// A .c, .o, .a, .s, .bin, .sir or .lox file
         file: PathBuf,
         /// What to call the program [default: the file's name without its extension]
         #[arg(long)]

@@ -175,7 +175,7 @@ fn refusals_exit_with_1_and_name_the_file_the_place_and_the_cause() {
         ("compile p.s -o /dev/full", &["/dev/full", "No space"]),
         ("compile p.s -o ./p.s", &["p.s", "overwrite"]),
         ("run absent.c", &["absent.c", "No such file"]),
-        ("run notes.txt", &["notes.txt", ".c, .o, .a, .s, .bin or .sir"]),
+        ("run notes.txt", &["notes.txt", ".c, .o, .a, .s, .bin, .sir or .lox"]),
         ("run p.s --mem absent", &["absent", "No such file"]),
         ("run p.s --map m:00=00", &["p.s", "no map `m`"]),
         ("run examples/mistakes.c", &["mistakes.c", "entry"]),

@@ -54,7 +54,9 @@ pub(crate) fn load(
 pub fn check_options(options: &LoadOptions) -> Result<(), RequestError> {
     let LoadOptions { fuel, globals, max_entries, btf, .. } = options;
     if fuel.is_some() || !globals.is_empty() || !max_entries.is_empty() || btf.is_some() {
-        return Err(refusal!("fuel, globals, maps and BTF are for eBPF, and this is the IR"));
+        return Err(refusal!(
+            "fuel, globals, maps and BTF are for eBPF, which this program is not"
+        ));
     }
     Ok(())
 }

@@ -87,6 +87,8 @@ pub enum ProgramSource<'a> {
     Bytecode(&'a [u8]),
     /// The [IR](crate::ir) as text.
     Ir(&'a str),
+    /// A script in Lox. An environment runs one only if it allows unchecked code.
+    Lox(&'a str),
 }
 
 /// How a program is compiled, and what its instance may use. Sizes are in bytes, and a limit of

@@ -13,7 +13,7 @@ use crate::protocol::{
     Action, ProgramSource, ProgramSpec, ProgramSummary, Reply, Request, RequestError, Response,
     refusal,
 };
-use crate::{ebpf, ir};
+use crate::{ebpf, ir, lox};
 
 /// Keeps programs by name, serves the requests about them, and calls those that are attached.
 ///
@@ -60,6 +60,7 @@ impl<E: Environment> Supervisor<E> {
     fn compile(&self, spec: &ProgramSpec<'_>) -> LoadResult {
         match spec.source {
             ProgramSource::Ir(text) => ir::load(self.environment, spec, text),
+            ProgramSource::Lox(text) => lox::load(self.environment, spec, text),
             _ => ebpf::load(self.environment, spec),
         }
     }

@@ -19,6 +19,8 @@ use self::variables::{Scope, Uses};
 use crate::bytecode::{ClassDeclaration, Function, Name, Op, Program};
 use crate::value::Value;
 
+/// This keeps line numbers, and the sum of the lengths of two strings, within 32 bits.
+const MAX_SOURCE: usize = 1 << 30;
 /// How deeply statements and expressions may nest, which bounds the parser's stack.
 const MAX_NESTING: usize = 500;
 /// The parser stops after so many errors.
@@ -37,8 +39,14 @@ impl fmt::Display for SyntaxErrors {
 impl core::error::Error for SyntaxErrors {}
 
 impl Program {
-    /// Parses a script. Deeply nested text may take up to 1 MiB of stack.
+    /// The stack that [`parse`](Self::parse) may take, for the most deeply nested text.
+    pub const PARSER_STACK: usize = 1 << 20;
+
+    /// Parses a script.
     pub fn parse(source: &str) -> Result<Program, SyntaxErrors> {
+        if source.len() > MAX_SOURCE {
+            return Err(SyntaxErrors(vec!["Error: The script is larger than 1 GiB.".into()]));
+        }
         let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let (_, uses) = Parser::new(&source, Uses::default()).script()?;
         Ok(Parser::new(&source, uses).script()?.0)

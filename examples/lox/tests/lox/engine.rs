@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use stillpoint_codegen::Tier;
-use stillpoint_lox::{Options, Stats};
+use stillpoint_lox::{Options, Program, Stats};
 
 use crate::{compiled, interpreted, run, run_vm, stressed, with_vm};
 
@@ -155,8 +155,9 @@ fn deep_nesting_is_one_error() {
     for (start, unit) in
         [("print ", "("), ("", "{"), ("print ", "-"), ("", "fun f() {"), ("", "if (a) ")]
     {
-        let errors =
-            run(&(start.to_owned() + &unit.repeat(50_000)), interpreted()).0.syntax_errors.unwrap();
+        let parse = move || Program::parse(&(start.to_owned() + &unit.repeat(50_000)));
+        let parser = thread::Builder::new().stack_size(Program::PARSER_STACK).spawn(parse).unwrap();
+        let errors = parser.join().unwrap().unwrap_err().to_string();
         assert!(errors.ends_with("Too much nesting.") && !errors.contains('\n'), "{errors}");
     }
 }
