@@ -14,7 +14,7 @@ use stillpoint_lox::{Options, Platform, Program, Vm};
 use stillpoint_runtime::Registry;
 
 const STACK_BYTES: usize = 128 << 20;
-const CODE_BYTES: usize = 256 << 20;
+const CODE_BYTES: usize = 64 << 20;
 
 /// The exit statuses of `sysexits.h`, as the book has them.
 const SYNTAX_ERROR: u8 = 65;

@@ -85,8 +85,8 @@ impl Scratch {
         let halves = |it: Object| Some((it.get(RIGHT).as_object()?, it.child(LEFT)));
         let Scratch { pairs, halves: [pending_a, pending_b] } = self;
         pairs.clear();
-        pairs.push((a, b));
-        while let Some((mut a, mut b)) = pairs.pop() {
+        let mut first = Some((a, b));
+        while let Some((mut a, mut b)) = first.take().or_else(|| pairs.pop()) {
             while a != b
                 && let (Some((right_a, left_a)), Some((right_b, left_b))) = (halves(a), halves(b))
                 && Summary::of(left_a).length == Summary::of(left_b).length
@@ -94,8 +94,7 @@ impl Scratch {
                 pairs.extend((right_a != right_b).then_some((right_a, right_b)));
                 (a, b) = (left_a, left_b);
             }
-            let bytes = |string, pending| pieces(string, pending).flat_map(str::bytes);
-            if a != b && !bytes(a, &mut *pending_a).eq(bytes(b, &mut *pending_b)) {
+            if a != b && !spell_the_same(pieces(a, pending_a), pieces(b, pending_b)) {
                 return false;
             }
         }
@@ -103,12 +102,31 @@ impl Scratch {
     }
 }
 
+/// For the pieces of two strings that have one length.
+fn spell_the_same<'s>(
+    a: impl Iterator<Item = &'s str>,
+    mut b: impl Iterator<Item = &'s str>,
+) -> bool {
+    let mut others = "".bytes();
+    for piece in a {
+        for byte in piece.bytes() {
+            if others.len() == 0 {
+                others = b.next().unwrap_or_default().bytes();
+            }
+            if others.next() != Some(byte) {
+                return false;
+            }
+        }
+    }
+    true
+}
+
 /// The literals in `string`, from left to right.
 fn pieces(string: Object, pending: &mut Vec<Object>) -> impl Iterator<Item = &str> {
     pending.clear();
-    pending.push(string);
-    iter::from_fn(|| {
-        let mut string = pending.pop()?;
+    let mut whole = Some(string);
+    iter::from_fn(move || {
+        let mut string = whole.take().or_else(|| pending.pop())?;
         while string.get(RIGHT) != Value::ABSENT {
             pending.extend(string.get(RIGHT).as_object());
             string = string.child(LEFT);

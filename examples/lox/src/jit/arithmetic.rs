@@ -52,10 +52,10 @@ impl Translator<'_, '_, '_> {
     pub fn add(&mut self) -> Fallible {
         let operands = [self.peek(1), self.peek(0)];
         match (self.site().has_numbers.get(), self.site().has_strings()) {
-            (false, false) => self.unexplored(),
+            (false, false) if !self.is_wary => self.unexplored(),
             _ if operands.iter().any(|it| it.form == Form::Number) => self.arithmetic(FAdd),
             _ if operands.iter().any(|&it| self.known_tag(it).is_some()) => self.concatenate(),
-            (true, false) => self.arithmetic(FAdd),
+            (_, false) => self.arithmetic(FAdd),
             (false, true) => self.concatenate(),
             (true, true) => {
                 let is_number = self.is_number(operands[0])?;

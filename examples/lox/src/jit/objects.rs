@@ -187,14 +187,14 @@ impl Translator<'_, '_, '_> {
     ) -> Fallible {
         let (operand, tags) = (self.peek(depth), self.site().tags.borrow());
         let (last, others) = match (self.known_tag(operand), tags.split_last()) {
+            (Some(tag), seen) if seen.is_some() || self.is_wary => return case(self, tag),
             (_, None) => return self.unexplored(),
-            (Some(tag), _) => return case(self, tag),
             // It is an error.
             _ if operand.form != Form::Word || self.b.constant_of(operand.ssa).is_some() => {
                 return self.exit();
             }
             _ if tags.len() > MAX_TAGS => return general(self),
-            (None, Some(split)) => split,
+            (_, Some(split)) => split,
         };
         let actual = self.expect_object(operand)?;
         let (mut done, cases) = (Vec::new(), self.cases);

@@ -22,10 +22,15 @@ use crate::profile::Site;
 use crate::value::{TAGS, Tag, Value};
 use crate::vm::Vm;
 
+const CONFIDENT_COMPILES: u64 = 3;
+
 pub struct Translator<'t, 'v, 'a> {
     pub vm: &'v Vm<'a>,
     pub b: Builder<'t, 'a>,
     pub start: Start,
+    /// Whether this code has been compiled so often that a guess is better than one more side exit at an
+    /// instruction that has not run yet.
+    pub is_wary: bool,
     /// The function that is being built.
     pub main: Func,
     pub strategy: Gc,
@@ -70,6 +75,7 @@ impl<'t, 'v, 'a> Translator<'t, 'v, 'a> {
         let mut t = Translator {
             vm,
             start,
+            is_wary: vm.entry_point(start).compiles.get() > CONFIDENT_COMPILES,
             main,
             strategy,
             imports: Imports::declare(module)?,

@@ -96,6 +96,19 @@ fn code_that_keeps_losing_bets_settles_down() {
 }
 
 #[test]
+fn a_function_is_not_compiled_again_for_each_branch_that_it_comes_to() {
+    let branches: String =
+        (0..20).map(|n| format!("if (x < {}) return id(x) + {n};", 300 * (n + 1))).collect();
+    let source = format!(
+        "fun id(x) {{ return x; }} fun f(x) {{ {branches} }}
+        var total = 0;
+        for (var i = 0; i < 6000; i = i + 1) total = total + f(i);
+        print total;"
+    );
+    assert!(check(&source, "18054000\n").compiles < 10);
+}
+
+#[test]
 fn strings_with_one_hash_are_still_told_apart() {
     // Any polynomial hash modulo a power of two confuses the halves of a long Thue-Morse word.
     let source = r#"
