@@ -27,6 +27,7 @@ const OPTIMISATIONS: &[IrPass] = &[
     ("peel",           |u, _| Ok(opt::peel_loops(u)?)),
     ("ranges",         |u, target| Ok(opt::apply_ranges(u, !target.index_masking)?)),
     ("stride",         |u, _| Ok(opt::stride_loops(u)?)),
+    ("exit-checks",    |u, _| Ok(opt::merge_exit_checks(u)?)),
     ("checks",         |u, _| Ok(opt::merge_checks(u)?)),
     ("expand",         |u, _| Ok(opt::expand_checks(u)?)),
 ];

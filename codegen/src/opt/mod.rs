@@ -13,6 +13,7 @@ mod division;
 mod duplicate;
 mod escape;
 pub(crate) mod evaluate;
+mod exit_checks;
 mod expand;
 mod fold;
 mod hoist;
@@ -30,6 +31,7 @@ mod thread;
 
 pub(crate) use checks::merge_checks;
 pub(crate) use escape::replace_objects;
+pub(crate) use exit_checks::merge_exit_checks;
 pub(crate) use expand::expand_checks;
 pub(crate) use hoist::hoist_invariants;
 pub(crate) use invariant_tests::{peel_loops, unswitch_loops};

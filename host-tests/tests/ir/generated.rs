@@ -65,7 +65,9 @@ struct Changes {
 
 impl Observer for Changes {
     fn after_pass(&mut self, pass: &'static str, _: Func, code: Snapshot<'_>) {
-        if ["simplify", "thread", "escape", "hoist", "unswitch", "peel"].contains(&pass) {
+        // Each pass for side exits comes right after another that is listed.
+        let passes = "simplify thread escape hoist unswitch peel stride exit-checks";
+        if passes.split(' ').any(|it| it == pass) {
             let before = std::mem::replace(&mut self.text, code.to_string());
             *self.counts.entry(pass).or_default() += usize::from(before != self.text);
         }

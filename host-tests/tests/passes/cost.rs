@@ -78,7 +78,7 @@ impl Observer for Looks<'_> {
 }
 
 /// Managed eBPF has no side exits or constructors, and so no work for these.
-const SPECULATIVE_PASSES: [&str; 4] = ["thread", "escape", "unswitch", "peel"];
+const SPECULATIVE_PASSES: [&str; 5] = ["thread", "escape", "unswitch", "peel", "exit-checks"];
 
 #[test]
 fn the_passes_for_side_exits_look_for_a_cancel() {

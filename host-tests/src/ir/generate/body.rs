@@ -12,7 +12,7 @@ use crate::choices::far;
 type Statement = fn(&mut Body<'_, '_>) -> Fallible;
 
 /// Each kind of statement with its weight. Every program has the first.
-pub(super) const STATEMENTS: [(usize, Statement); 29] = [
+pub(super) const STATEMENTS: [(usize, Statement); 30] = [
     (8, |body| body.define()),
     (4, |body| body.idiom()),
     (3, |body| body.assign()),
@@ -24,6 +24,7 @@ pub(super) const STATEMENTS: [(usize, Statement); 29] = [
     (1, |body| body.through_integer()),
     (1, |body| body.guard()),
     (2, |body| body.side_exit()),
+    (1, |body| body.exit_checks()),
     (2, |body| body.tested_join()),
     (2, |body| body.local_object()),
     (1, |body| body.poll_with_state()),

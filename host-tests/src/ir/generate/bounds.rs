@@ -88,6 +88,28 @@ impl Body<'_, '_> {
         Ok(())
     }
 
+    /// Checks of one index that are side exits, in either width. Under a huge size their positions may wrap.
+    pub fn exit_checks(&mut self) -> Fallible {
+        let (least, bias) = self.one_of(&[(40, 2), (40, 2), (12, 2), (2, 0), (-4, -9), (-4, 0)]);
+        let (mut size, mut index) = (self.about(least, 3)?, self.about(bias, 7)?);
+        if self.one_in(3) {
+            (size, index) =
+                (self.b.unary(UnaryOp::Trunc, size)?, self.b.unary(UnaryOp::Trunc, index)?);
+        }
+        for _ in 0..self.rng.u8(2..5) {
+            let position = self.b.binary_imm(Add, index, self.rng.i64(-2..7))?;
+            let is_inside = match self.one_in(4) {
+                true => self.b.compare(Condition::Ugt, size, position)?,
+                false => self.b.compare(Condition::Ult, position, size)?,
+            };
+            self.exit_unless(is_inside)?;
+            let (value, word) = (self.compute(I64)?, self.rng.i32(0..GLOBAL_WORDS as i32));
+            self.b.store(Access::BITS_64, self.b.context(), offsets::WORDS + 8 * word, value)?;
+            self.scope.push((I64, value));
+        }
+        Ok(())
+    }
+
     /// The test that a check makes, as a program would write it.
     fn fits(&mut self, (position, width, size): (Value, u8, Value)) -> Fallible<Value> {
         let last = self.b.binary_imm(Add, size, -i64::from(width))?;
