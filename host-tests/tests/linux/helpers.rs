@@ -181,20 +181,19 @@ const MAPS: &[Calls] = &[
     calls(89, &[&[0, 1]], &[0, -2]),
     calls(93, &[&[0, 1, 2], &[0, 1]], &[-1]),
     calls(94, &[&[0, 1, 2], &[0, 1], &[0, 4, 5, 6, 7]], &[0, -7, -17, -22]),
-    calls(
-        130,
-        &[&[0, 1, 8, 9, 64, 64, 700, 4080, 4081, 4200], &[0, 0, 1, 2, 3, 4]],
-        &[0, -11, -22],
-    ),
+    calls(195, &[&[0, 1, 2], &[0, 1]], &[-1, 1]),
+];
+
+const RING: &[Calls] = &[
+    calls(130, &[&[0, 1, 8, 9, 64, 2600, 4080, 4081, 4200], &[0, 0, 1, 2, 3, 4]], &[0, -11, -22]),
     calls(131, &[MOSTLY_ZERO, &[0, 0, 0, 1, 2, 4], &[0, 1], SUMS], &[0, 1, 2]),
     calls(134, &[&[0, 1, 2, 3, 4]], &[0, 4096]),
-    calls(195, &[&[0, 1, 2], &[0, 1]], &[-1, 1]),
 ];
 
 fn number(random: &mut Rng) -> Vec<u8> {
     let digits = "0 7 089 0x 0xg 0X1f ff 123abc 9223372036854775807 9223372036854775808 9223372036854775809 \
                   18446744073709551615 18446744073709551616 +1 x";
-    let before = random.choice(["", "", " \t\n", "-", " -", "- ", "--"]).unwrap();
+    let before = random.choice(["", "", "", "", " \t\n", "-", " -", "- ", "--"]).unwrap();
     [before, random.choice(digits.split(' ').collect::<Vec<_>>()).unwrap(), "\0"].concat().into()
 }
 
@@ -205,13 +204,16 @@ fn word(random: &mut Rng) -> Vec<u8> {
         .into()
 }
 
-const BASES: &[i64] = &[0, 0, 0, 8, 10, 16, 2, 32];
+const BASES: &[i64] = &[0, 0, 0, 8, 10, 10, 16, 2, 32];
 /// 1 stands for an object. The last is a hole in the kernel's half of the addresses.
 const ADDRESSES: &[i64] = &[1, 1, 1, 0, 4096, 1 << 60, -(1 << 42)];
 
+const NUMBERS: &[Calls] = &[
+    Calls { data: number, ..calls(105, &[&[1, 2, 64, 64, 64, 64], BASES], &[1, 19, -22, -34]) },
+    Calls { data: number, ..calls(106, &[&[1, 2, 64, 64, 64, 64], BASES], &[1, 20, -22, -34]) },
+];
+
 const TEXT: &[Calls] = &[
-    Calls { data: number, ..calls(105, &[&[1, 2, 64, 64, 64], BASES], &[1, 19, -22, -34]) },
-    Calls { data: number, ..calls(106, &[&[1, 2, 64, 64, 64], BASES], &[1, 20, -22, -34]) },
     calls(113, &[&[1, 8, 56], ADDRESSES], &[0, -14, -34]),
     Calls { data: word, ..calls(115, &[&[0, 1, 6, 56], ADDRESSES], &[0, 1, 6, -14, -34]) },
     calls(118, &[], &[1]),
@@ -307,8 +309,10 @@ fn every_helper_gives_what_linux_does() {
         ("tc", TC_SIZES, 500),
         ("tc", TC_TUNNELS, 100),
         ("maps", PREFIXES, 200),
-        ("maps", MAPS, 150),
-        ("text", TEXT, 300),
+        ("maps", MAPS, 100),
+        ("maps", RING, 60),
+        ("text", NUMBERS, 200),
+        ("text", TEXT, 200),
     ];
     let cases = plan.map(|(program, table, runs)| case(&object, program, table, runs));
     let Some(transcripts) = compare(&cases) else { return };
