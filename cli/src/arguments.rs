@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use stillpoint_codegen::Compiler;
-use stillpoint_supervisor::protocol::{EntrySpec, ExecutionTier, LoadOptions};
+use stillpoint_supervisor::protocol::{EntrySpec, ExecutionTier, LoadOptions, ProgramType};
 
 use crate::input;
 use crate::toolchain::ClangArgs;
@@ -93,7 +93,7 @@ pub enum Command {
 }
 
 /// The options of `boot` that the shell would ignore, since its commands have their own.
-const FOR_FILE: [&str; 23] = [
+const FOR_FILE: [&str; 25] = [
     "tier",
     "entry",
     "mem",
@@ -109,6 +109,8 @@ const FOR_FILE: [&str; 23] = [
     "harden",
     "stats",
     "pcap",
+    "events",
+    "program_type",
     "maps",
     "show_maps",
     "show_globals",
@@ -134,7 +136,7 @@ pub struct RunArgs {
     /// Print key=value lines on standard error
     #[arg(long)]
     pub stats: bool,
-    /// Call an XDP program on each packet of a pcap or pcapng file (`-` is standard input), and print the verdicts
+    /// Call an XDP program, a tc program or a socket filter on each packet of a pcap or pcapng file (`-` is standard input), and print the verdicts
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
     /// Also call this function for each second that passes in the capture
@@ -143,6 +145,12 @@ pub struct RunArgs {
     /// Save the packets whose verdict is `tx` as a pcap file
     #[arg(long, value_name = "OUT", requires = "pcap")]
     pub transmitted: Option<PathBuf>,
+    /// Save every packet as the program left it, as a pcap file
+    #[arg(long, value_name = "OUT", requires = "pcap")]
+    pub save: Option<PathBuf>,
+    /// Write each record of a ring buffer or perf event array as a line MAP:HEX
+    #[arg(long, value_name = "FILE")]
+    pub events: Option<PathBuf>,
     /// Set a map entry first, with key and value as hex bytes in memory order
     #[arg(long = "map", value_name = "NAME:KEY=VALUE", value_parser = MapEntry::parse)]
     pub maps: Vec<MapEntry>,
@@ -173,6 +181,9 @@ pub struct CodeArgs {
     /// The optimising compiler, the fast one, or the interpreter
     #[arg(long, default_value = "opt", ignore_case = true, value_parser = tiers())]
     pub tier: ExecutionTier,
+    /// The type of program of the functions whose sections name none
+    #[arg(long = "type", value_name = "TYPE", ignore_case = true, value_parser = program_types())]
+    program_type: Option<ProgramType>,
     /// Leave out memory checks
     #[arg(long)]
     pub unchecked: bool,
@@ -234,6 +245,7 @@ impl CodeArgs {
             hardened,
             max_compile,
             fuel,
+            program_type: self.program_type,
             globals: self.globals.clone(),
             max_entries: self.max_entries.clone(),
             btf: self.btf.as_deref().map(input::read).transpose()?,
@@ -395,5 +407,12 @@ fn tiers() -> impl TypedValueParser<Value = ExecutionTier> {
         let tier =
             ExecutionTier::ALL.into_iter().find(|tier| name.eq_ignore_ascii_case(tier.name()));
         tier.context("no such tier")
+    })
+}
+
+fn program_types() -> impl TypedValueParser<Value = ProgramType> {
+    PossibleValuesParser::new(ProgramType::ALL.map(ProgramType::name)).try_map(|name| {
+        let found = ProgramType::ALL.into_iter().find(|it| name.eq_ignore_ascii_case(it.name()));
+        found.context("no such type")
     })
 }

@@ -33,7 +33,7 @@ pub trait Client {
 fn with_advice(mut error: RequestError) -> RequestError {
     match &error.kind {
         RequestErrorKind::NeedsPackets => {
-            error.message += ": give it packets, with --pcap or the xdp hook";
+            error.message += ": give it packets, with --pcap or, for XDP, the xdp hook";
         }
         RequestErrorKind::WouldLoseEntries(map) => {
             error.message += &format!(". `--discard {map}` lets them go");

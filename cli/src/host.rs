@@ -11,6 +11,7 @@ use stillpoint_supervisor::protocol::{Request, RequestError, Response};
 use stillpoint_supervisor::{CancelFn, Environment, Supervisor};
 
 use crate::client::Client;
+use crate::events;
 use crate::output::{self, FAULTED, note};
 use crate::{observers, watchdog};
 
@@ -85,6 +86,10 @@ unsafe impl Environment for Process {
 
     fn write(&self, bytes: &[u8]) {
         output::note_bytes(bytes);
+    }
+
+    fn event(&self, program: &str, map: &str, record: &[u8]) {
+        events::record(program, map, record).into_iter().for_each(output::note_text);
     }
 
     fn report(&self, program: &str, fault: &str) {

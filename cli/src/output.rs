@@ -82,8 +82,7 @@ pub fn is_stdout_abandoned() -> bool {
 /// Writes `text` to a new file, or with no path to standard output.
 pub fn save_text(path: Option<&Path>, text: &str) -> Result<()> {
     let mut output = Destination::create(path)?;
-    let text = if output.is_terminal { escaped(text) } else { text.into() };
-    output.write(text.as_bytes())?;
+    output.write_text(text)?;
     output.finish()
 }
 
@@ -105,7 +104,7 @@ pub fn escaped(text: &str) -> Cow<'_, str> {
 /// A file or standard output, whose errors say which it is.
 pub struct Destination {
     name: String,
-    writer: BufWriter<Box<dyn Write>>,
+    writer: BufWriter<Box<dyn Write + Send>>,
     is_stdout: bool,
     is_terminal: bool,
 }
@@ -119,9 +118,10 @@ impl Destination {
         Ok(output)
     }
 
-    fn create(path: Option<&Path>) -> Result<Destination> {
+    /// The same for text.
+    pub fn create(path: Option<&Path>) -> Result<Destination> {
         let name = path.map_or("standard output".into(), name);
-        let (is_terminal, writer): (_, Box<dyn Write>) = match path {
+        let (is_terminal, writer): (_, Box<dyn Write + Send>) = match path {
             Some(path) => {
                 let file = File::create(path).with_context(|| name.clone())?;
                 (file.is_terminal(), Box::new(file))
@@ -150,6 +150,10 @@ impl Destination {
         self.check(result)
     }
 
+    pub fn write_text(&mut self, text: &str) -> Result<()> {
+        self.write(if self.is_terminal { escaped(text) } else { text.into() }.as_bytes())
+    }
+
     pub fn finish(mut self) -> Result<()> {
         let result = self.writer.flush();
         self.check(result)
@@ -166,11 +170,24 @@ impl Destination {
 
 /// Refuses an `output` that would overwrite `input`, under whatever name.
 pub fn protect(input: &Path, output: Option<&Path>) -> Result<()> {
+    let is_same = output.is_some_and(|output| is_same_file(input, output));
+    ensure!(!is_same, "{} is an input, and the output would overwrite it", name(input));
+    Ok(())
+}
+
+/// Whether two outputs would be one regular file, which need not exist yet.
+pub fn would_collide(a: &Path, b: &Path) -> bool {
+    let place = |path: &Path| {
+        let path = std::path::absolute(path).ok().filter(|path| !path.exists())?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    };
+    is_same_file(a, b) || place(a).is_some_and(|a| Some(a) == place(b))
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
     let identity = |path| {
         let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
         Some((file.dev(), file.ino()))
     };
-    let is_same = output.and_then(identity).is_some_and(|output| Some(output) == identity(input));
-    ensure!(!is_same, "{} is an input, and the output would overwrite it", name(input));
-    Ok(())
+    identity(a).is_some_and(|a| Some(a) == identity(b))
 }

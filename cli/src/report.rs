@@ -42,12 +42,13 @@ pub fn figure_lines(figures: Figures) -> String {
     figures.iter().map(|(key, value)| format!("{key}={value}\n")).collect()
 }
 
-/// The entries of `map`, each as `NAME:KEY=VALUE`, in the order of their keys.
+/// The entries of `map`, each as `NAME:KEY=VALUE`, in the order of their keys. Those of a queue
+/// or a stack have none, and go from the oldest on.
 pub fn entry_lines(map: &MapContents) -> Vec<String> {
     let line = |(key, value)| format!("{}:{}={}", map.name, hex::encode(key), hex::encode(value));
-    let mut lines: Vec<String> = map.entries().map(line).collect();
-    lines.sort();
-    lines
+    let mut entries: Vec<_> = map.entries().collect();
+    entries.sort_by_key(|&(key, _)| key);
+    entries.into_iter().map(line).collect()
 }
 
 /// `NAME=HEX`, and if that is only the start of the variable, its size.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use stillpoint_supervisor::protocol::{Reply, Request, RequestError, VERDICTS};
 
 /// A magic number and a version, which goes up with any change here or in the supervisor's protocol.
-pub const GREETING: [u8; 12] = *b"stillpoint\0\x03";
+pub const GREETING: [u8; 12] = *b"stillpoint\0\x04";
 
 /// The bytes in a message, sent little-endian.
 pub type Length = u32;

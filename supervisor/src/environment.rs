@@ -50,6 +50,10 @@ pub unsafe trait Environment: Sync + 'static {
     /// Shows some bytes that a program wrote through the C library. They may be anything.
     fn write(&self, bytes: &[u8]);
 
+    /// Shows a record that a program put in its ring buffer or perf event array `map`. They come
+    /// after each call, in the order in which they were submitted.
+    fn event(&self, program: &str, map: &str, record: &[u8]);
+
     /// Logs a fault that no request is waiting to hear of.
     fn report(&self, program: &str, fault: &str);
 

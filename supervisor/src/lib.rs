@@ -7,6 +7,7 @@ extern crate alloc;
 pub mod protocol;
 
 mod environment;
+mod frame;
 
 mod program;
 
@@ -18,4 +19,5 @@ mod lox;
 mod table;
 
 pub use environment::{CancelFn, Environment, STACK_RESERVE};
+pub use frame::Frame;
 pub use table::Supervisor;

@@ -48,7 +48,7 @@ pub(crate) fn load<E: Environment>(
         ..Options::default()
     };
     let script = Box::new(Script { environment, program, options, stats: Stats::default() });
-    let entries = vec![Callable { name: "main".into(), takes_packets: false }];
+    let entries = vec![Callable { name: "main".into(), program_type: None }];
     Ok(LoadedProgram::new(spec, script, entries, code))
 }
 

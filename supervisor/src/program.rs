@@ -8,10 +8,11 @@ use core::time::Duration;
 use stillpoint_bpf::MapView;
 
 use crate::environment::Environment;
+use crate::frame::Frame;
 use crate::protocol::{
     CodeStats, CollectorStats, DEFAULT_MEMORY, Global, Invocation, LoadOptions, MachineCode,
-    MapContents, ProgramSpec, ProgramStats, RequestError, RequestErrorKind, copy_of, refusal,
-    zeros,
+    MapContents, ProgramSpec, ProgramStats, ProgramType, RequestError, RequestErrorKind, copy_of,
+    refusal, zeros,
 };
 
 /// What a call returned, or its fault.
@@ -20,14 +21,56 @@ pub type CallResult = Result<u64, RequestError>;
 /// A function that can be called.
 pub struct Callable {
     pub name: String,
-    /// Whether it is an XDP program. The others are called with plain memory.
-    pub takes_packets: bool,
+    /// One that has none is called with plain memory.
+    pub program_type: Option<ProgramType>,
+}
+
+/// What a caller has for an entry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Argument {
+    Memory,
+    XdpPacket,
+    /// A packet for a program of any type.
+    Packet,
+}
+
+impl Callable {
+    fn takes(&self, argument: Argument) -> bool {
+        match argument {
+            Argument::Memory => self.program_type.is_none(),
+            Argument::XdpPacket => self.program_type == Some(ProgramType::Xdp),
+            Argument::Packet => self.program_type.is_some(),
+        }
+    }
+
+    /// Why it does not take `argument`.
+    fn misfit(&self, argument: Argument) -> RequestError {
+        let name = &self.name;
+        match (self.program_type, argument) {
+            (None, _) => {
+                refusal!("`{name}` takes no packets: an XDP program is declared with SEC(\"xdp\")")
+            }
+            (Some(its_type), Argument::Memory) => RequestError::new(
+                RequestErrorKind::NeedsPackets,
+                format_args!("`{name}` is {its_type}"),
+            ),
+            (Some(its_type), _) => refusal!("`{name}` is {its_type}, and the hook is for XDP"),
+        }
+    }
 }
 
 /// Code with its instance: what differs between eBPF, compiled IR, interpreted IR and Lox.
 pub trait Executable {
     /// Calls the function at this index of [`LoadedProgram::entries`].
     fn call(&mut self, entry: usize, bytes: &mut [u8], budget: Option<Duration>) -> CallResult;
+
+    /// The same for one that has a [`ProgramType`].
+    fn call_with_frame(&mut self, _: usize, _: &mut dyn Frame, _: Option<Duration>) -> CallResult {
+        Err(refusal!("only eBPF programs take packets"))
+    }
+
+    /// Has its clocks stand at `time` from now on.
+    fn set_time(&mut self, _time: Duration) {}
 
     fn collect(&mut self) {}
 
@@ -85,12 +128,12 @@ impl LoadedProgram {
         Box::new(LoadedProgram { name, options, executable, entries, stats })
     }
 
-    /// The entry called `name`, if it suits a call with or without `packets`. By default that is
+    /// The entry called `name`, if it suits a call with `argument`. By default that is
     /// the only one that suits, or else `entry` or `main`.
-    pub fn entry(&self, name: Option<&str>, packets: bool) -> Result<usize, RequestError> {
+    pub fn entry(&self, name: Option<&str>, argument: Argument) -> Result<usize, RequestError> {
         let entries = &self.entries;
         let suitable: Vec<usize> =
-            (0..entries.len()).filter(|&at| entries[at].takes_packets == packets).collect();
+            (0..entries.len()).filter(|&at| entries[at].takes(argument)).collect();
         let named = |name| entries.iter().position(|entry| entry.name == name);
         let found = match (name, &suitable[..]) {
             (Some(name), _) => named(name),
@@ -100,15 +143,9 @@ impl LoadedProgram {
             (None, _) => named("entry").or(named("main")),
         };
         let names = || entries.iter().map(|entry| &*entry.name).collect::<Vec<_>>().join(", ");
-        Err(match (found.map(|at| (at, &entries[at].name)), name) {
-            (Some((at, _)), _) if suitable.contains(&at) => return Ok(at),
-            (Some((_, name)), _) if packets => {
-                refusal!("`{name}` takes no packets: an XDP program is declared with SEC(\"xdp\")")
-            }
-            (Some((_, name)), _) => RequestError::new(
-                RequestErrorKind::NeedsPackets,
-                format_args!("`{name}` is an XDP program"),
-            ),
+        Err(match (found, name) {
+            (Some(at), _) if suitable.contains(&at) => return Ok(at),
+            (Some(at), _) => entries[at].misfit(argument),
             (None, Some(name)) => refusal!("there is no entry `{name}`: choose from {}", names()),
             (None, None) => refusal!("there is no default entry: name one of {}", names()),
         })
@@ -116,6 +153,29 @@ impl LoadedProgram {
 
     pub fn call(&mut self, entry: usize, bytes: &mut [u8], budget: Option<Duration>) -> CallResult {
         let result = self.executable.call(entry, bytes, budget);
+        self.count(result)
+    }
+
+    pub fn call_with_frame(
+        &mut self,
+        entry: usize,
+        frame: &mut dyn Frame,
+        time: Option<Duration>,
+        budget: Option<Duration>,
+    ) -> CallResult {
+        if let Some(time) = time {
+            self.executable.set_time(time);
+        }
+        let result = self.executable.call_with_frame(entry, frame, budget);
+        self.count(result)
+    }
+
+    /// How many of its calls have faulted.
+    pub fn faults(&self) -> u64 {
+        self.stats.faults
+    }
+
+    fn count(&mut self, result: CallResult) -> CallResult {
         self.stats.calls += 1;
         self.stats.faults += u64::from(result.is_err());
         result
@@ -131,7 +191,7 @@ impl LoadedProgram {
 
     /// Makes one call, on a copy of `memory`.
     pub fn run<E: Environment>(&mut self, call: &Invocation, memory: Option<&[u8]>) -> CallResult {
-        let entry = self.entry(call.entry.as_deref(), false)?;
+        let entry = self.entry(call.entry.as_deref(), Argument::Memory)?;
         let mut memory = memory.map_or_else(|| zeros(DEFAULT_MEMORY), copy_of)?;
         self.timed::<E, _>(|program| program.call(entry, &mut memory, call.budget))
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use defmt_decoder::{DecodeError, Frame, StreamDecoder, Table};
 
-use crate::output;
+use crate::{events, output};
 
 /// Silence is counted in waits of this length, so that time in which we were suspended is left out.
 const WAIT: Duration = Duration::from_millis(100);
@@ -152,6 +152,10 @@ impl Follower {
                 }
                 continue;
             }
+            if let Some((program, map, record)) = event(&frame) {
+                events::record(&program, &map, &record).into_iter().for_each(&mut self.show);
+                continue;
+            }
             let message = frame.display_message().to_string();
             match frame.level().map(|level| level.as_str()) {
                 None => (self.show)(message + "\n"),
@@ -166,9 +170,20 @@ impl Follower {
     }
 }
 
-/// The bytes that a program wrote, if `frame` has those. defmt gives them only as text: `[68, 69]`.
+/// The bytes that a program wrote, if `frame` has those.
 fn written(frame: &Frame<'_>) -> Option<Vec<u8>> {
     let [label, list] = &frame.display_fragments().collect::<Vec<_>>()[..] else { return None };
-    let digits: String = list.chars().filter(char::is_ascii_hexdigit).collect();
-    hex::decode(digits).ok().filter(|_| label == "wrote ")
+    bytes(list).filter(|_| label == "wrote ")
+}
+
+/// A program, its map and a record of that, if `frame` has those.
+fn event(frame: &Frame<'_>) -> Option<(String, String, Vec<u8>)> {
+    let fragments: Vec<String> = frame.display_fragments().collect();
+    let [label, program, _, map, _, list] = fragments.try_into().ok()?;
+    Some((program, map, bytes(&list).filter(|_| label == "event ")?))
+}
+
+/// defmt gives bytes only as text: `[68, 69]`.
+fn bytes(list: &str) -> Option<Vec<u8>> {
+    hex::decode(list.chars().filter(char::is_ascii_hexdigit).collect::<String>()).ok()
 }

@@ -137,7 +137,7 @@ impl Loading {
             self.entries.into_iter().map(|name| EntrySpec::Function(Some(name))).collect();
         Ok((
             ProgramFile::read(&[file.to_owned()], &self.options.clang)?,
-            self.options.options(entries)?,
+            LoadOptions { shows_events: true, ..self.options.options(entries)? },
         ))
     }
 }

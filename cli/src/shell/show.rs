@@ -40,11 +40,12 @@ pub fn replaced(replacement: &Replacement, options: &LoadOptions) -> String {
 }
 
 /// Each of the command's options, with its value.
-fn settings(options: &LoadOptions) -> [(&'static str, String); 13] {
+fn settings(options: &LoadOptions) -> [(&'static str, String); 14] {
     let switch = |is_on| String::from(if is_on { "on" } else { "off" });
     let limit = |bytes: Option<usize>| bytes.map_or("the default".into(), |it| it.to_string());
     [
         ("--tier", options.tier.name().into()),
+        ("--type", options.program_type.map_or("none", |it| it.name()).into()),
         ("--unchecked", switch(options.unchecked)),
         ("--trusted", switch(options.trusted)),
         ("--harden", switch(options.hardened)),

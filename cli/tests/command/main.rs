@@ -10,6 +10,7 @@ mod firewall;
 mod kernel;
 mod limits;
 mod linking;
+mod linux;
 mod lox;
 mod observers;
 mod output;

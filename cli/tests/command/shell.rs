@@ -5,7 +5,7 @@ use crate::support::{Folder, assert_has, figures, pcap};
 #[test]
 fn the_tour_shows_all_that_it_promises() {
     let tour = Folder::new().run("boot --script examples/tour.txt");
-    tour.exits(0, &["is up in ring 0"]);
+    tour.exits(0, &["is up in ring 0", "refuse: refused:", "00340050\n"]);
     let promised = [
         "stillpoint> load examples/tree.c",
         "compiled in",
@@ -16,6 +16,8 @@ fn the_tour_shows_all_that_it_promises() {
         "50000 packets",
         "objects moved",
         "50000 packets",
+        "20 packets",
+        " tx\n",
     ];
     assert_has(&tour.stdout, &promised);
     assert!(!tour.stdout.contains("\n0 ") && !tour.stdout.contains("aborted"), "{}", tour.stdout);

@@ -56,6 +56,10 @@ unsafe impl Environment for BareMetal {
         defmt::println!("wrote {=[u8]:02x}", bytes);
     }
 
+    fn event(&self, program: &str, map: &str, record: &[u8]) {
+        defmt::println!("event {=str} {=str} {=[u8]:02x}", program, map, record);
+    }
+
     fn report(&self, program: &str, fault: &str) {
         defmt::warn!("{=str}: {=str}", program, fault);
     }

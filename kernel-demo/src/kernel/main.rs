@@ -20,7 +20,7 @@ mod stack;
 mod virtio;
 
 use alloc::vec::Vec;
-use core::mem;
+use core::{mem, slice};
 
 use stillpoint_bpf::Verdict;
 use stillpoint_kernel::wire::{EXIT_PORT, KernelReply, KernelRequest, KernelResponse, KernelStats};
@@ -33,7 +33,7 @@ use x86_64::structures::paging::PageTableFlags;
 
 use crate::environment::BareMetal;
 use crate::memory::{FramePool, HEAP};
-use crate::network::Network;
+use crate::network::{Network, ReceivedFrame};
 use crate::serial::Serial;
 
 extern "C" fn main(start: &boot::StartInfo) -> ! {
@@ -88,9 +88,9 @@ impl Kernel {
     #[inline(never)]
     fn run_hooks(&mut self, mut other_work: impl FnMut() -> bool) {
         self.supervisor.run_timers();
-        let hook = |frame: &mut [u8]| {
+        let hook = |frame: &mut ReceivedFrame<'_>| {
             let mut verdict = [Verdict::Pass];
-            self.supervisor.filter(&mut [frame], &mut verdict);
+            self.supervisor.filter(slice::from_mut(frame), &mut verdict);
             verdict[0]
         };
         match self.network.as_mut().and_then(|network| network.receive(hook)) {

@@ -42,7 +42,7 @@ pub(crate) fn load(
     check_options(options)?;
     let linked = LinkedModule::new(parse(environment, text)?, &options.entries)?;
     let names = linked.entries.iter().map(|&function| linked.module.name(function).into());
-    let entries = names.map(|name| Callable { name, takes_packets: false }).collect();
+    let entries = names.map(|name| Callable { name, program_type: None }).collect();
     let (executable, code) = match options.tier.compiler() {
         Some(tier) => compiled::load(environment, linked, tier, options)?,
         None => interpreted::load(environment, linked, options),
@@ -52,7 +52,10 @@ pub(crate) fn load(
 
 /// Refuses the options that only eBPF can honour.
 pub fn check_options(options: &LoadOptions) -> Result<(), RequestError> {
-    let LoadOptions { fuel, globals, max_entries, btf, .. } = options;
+    let LoadOptions { fuel, globals, max_entries, btf, program_type, .. } = options;
+    if program_type.is_some() {
+        return Err(refusal!("only eBPF programs take packets"));
+    }
     if fuel.is_some() || !globals.is_empty() || !max_entries.is_empty() || btf.is_some() {
         return Err(refusal!(
             "fuel, globals, maps and BTF are for eBPF, which this program is not"

@@ -11,7 +11,7 @@ use stillpoint_bpf::{MapDefinition, MapType, Verdict};
 use stillpoint_codegen::Object;
 
 use super::error::{RequestError, refusal};
-use super::request::{ExecutionTier, Hook, LoadOptions, Packet};
+use super::request::{ExecutionTier, Hook, LoadOptions, Packet, ProgramType};
 
 /// The answer to a request.
 pub type Response = Result<Reply, RequestError>;
@@ -49,6 +49,8 @@ replies! {
     Programs(Vec<ProgramSummary>),
     /// What became of the packets.
     Filtered(Filtered),
+    /// What one program made of the packets.
+    Fed(Fed),
     /// A program's maps.
     Maps(Vec<MapContents>),
     /// A program's global variables.
@@ -167,6 +169,17 @@ fn write_verdicts<S: Serializer>(verdicts: &[Verdict], to: S) -> Result<S::Ok, S
 
 fn read_verdicts<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<Verdict>, D::Error> {
     Ok(Vec::<u64>::deserialize(from)?.into_iter().map(Verdict::from_result).collect())
+}
+
+/// What a packet program of any type made of some packets.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fed {
+    /// Its type, which says what the results mean.
+    pub program_type: ProgramType,
+    /// For each packet the low half of its result, which is all that counts, unless it faulted.
+    pub results: Vec<Option<u32>>,
+    /// If they were asked for, all the packets as it left them.
+    pub packets: Vec<Packet>,
 }
 
 /// A global variable.

@@ -2,10 +2,12 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::fmt;
 use core::num::NonZeroU32;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stillpoint_bpf::EntryKind;
 use stillpoint_codegen::Tier;
 
 /// The size of the memory that an entry gets unless the client sends some.
@@ -25,6 +27,9 @@ pub enum Request<'a> {
     List,
     /// Shows packets to the XDP hook: `Filtered`.
     Filter(Vec<Packet>),
+    /// Gives a time to each of the next packets or runs, as a capture does: `Done`. A program that
+    /// is called for one has its clocks stand at that time until it is called for another.
+    Times(Vec<Duration>),
 }
 
 /// Something to do with a loaded program. The reply is `Done` unless the variant names another.
@@ -38,6 +43,15 @@ pub enum Action<'a> {
         call: Invocation,
         /// The contents of the memory that it gets. By default that is [`DEFAULT_MEMORY`] zeros.
         memory: Option<&'a [u8]>,
+    },
+    /// Calls a packet program of any type with each packet, and goes on after a fault: `Fed`.
+    Feed {
+        /// The entry and its budget.
+        call: Invocation,
+        /// What it gets.
+        packets: Vec<Packet>,
+        /// Whether the reply has the packets.
+        returns_packets: bool,
     },
     /// Puts an entry on a hook. For one that is there already, changes its period and its budget.
     Attach(Hook, Invocation),
@@ -99,6 +113,11 @@ pub struct LoadOptions {
     pub tier: ExecutionTier,
     /// The functions that may be called. If there are none, all global functions may be.
     pub entries: Vec<EntrySpec>,
+    /// The type of the functions whose sections name none.
+    pub program_type: Option<ProgramType>,
+    /// Whether the environment is shown the records of its ring buffers and perf event arrays.
+    /// Otherwise they are dropped after each call.
+    pub shows_events: bool,
     /// Whether eBPF goes without memory checks, which the environment must allow.
     pub unchecked: bool,
     /// Whether eBPF goes without the masks against speculation.
@@ -124,6 +143,9 @@ pub struct LoadOptions {
     pub globals: Vec<(String, Vec<u8>)>,
     /// The sizes of some of its maps. The name `*` stands for every map that states none.
     pub max_entries: Vec<(String, u32)>,
+    /// For some keys of its program arrays and maps of maps, the function or the map that is there:
+    /// the map, the key and that name.
+    pub members: Vec<(String, Vec<u8>, String)>,
     /// The host's types, for CO-RE. A loaded program does not keep them.
     pub btf: Option<Vec<u8>>,
 }
@@ -133,8 +155,44 @@ pub struct LoadOptions {
 pub enum EntrySpec {
     /// The function of this name, or else `entry`, or else the only program.
     Function(Option<String>),
-    /// As `Function`, to be called with packets. Sections marked for XDP are preferred.
-    Xdp(Option<String>),
+    /// As `Function`, to be called with packets. XDP's sections are preferred, and then those of
+    /// the other [types](ProgramType).
+    Packet(Option<String>),
+}
+
+/// A type of program that is called with a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProgramType {
+    /// It gets a `struct xdp_md`, and gives a verdict.
+    Xdp,
+    /// It gets a `struct __sk_buff`, and gives an action.
+    Tc,
+    /// It gets a `struct __sk_buff`, and gives the number of bytes to keep.
+    Socket,
+}
+
+impl ProgramType {
+    /// Every type.
+    pub const ALL: [Self; 3] = [Self::Xdp, Self::Tc, Self::Socket];
+
+    /// `xdp`, `tc` or `socket`.
+    pub fn name(self) -> &'static str {
+        ["xdp", "tc", "socket"][self as usize]
+    }
+
+    pub(crate) fn kind(self) -> EntryKind {
+        [EntryKind::Xdp, EntryKind::Tc, EntryKind::Socket][self as usize]
+    }
+
+    pub(crate) fn of(kind: EntryKind) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.kind() == kind)
+    }
+}
+
+impl fmt::Display for ProgramType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["an XDP program", "a tc program", "a socket filter"][*self as usize])
+    }
 }
 
 /// One of the two compilers, or the interpreter.

@@ -9,8 +9,9 @@ use stillpoint_bpf::Verdict;
 
 use super::Supervisor;
 use crate::environment::Environment;
-use crate::program::LoadedProgram;
-use crate::protocol::{Filtered, Hook, Invocation, Packet, RequestError, refusal};
+use crate::frame::Frame;
+use crate::program::{Argument, CallResult, LoadedProgram};
+use crate::protocol::{Fed, Filtered, Hook, Invocation, Packet, RequestError, refusal};
 
 /// Faults after this many at one attachment are only counted, so that they cannot flood the log.
 const LOGGED_FAULTS: u64 = 10;
@@ -28,43 +29,47 @@ pub(super) struct Attachment {
 }
 
 impl Attachment {
-    /// The result of a call, unless it faulted.
-    fn call(
+    /// The result of a call of `program`, unless that was a fault.
+    fn check(
         &mut self,
         environment: &impl Environment,
-        program: &mut LoadedProgram,
-        bytes: &mut [u8],
+        program: &LoadedProgram,
+        result: CallResult,
     ) -> Option<u64> {
-        let result = program.call(self.entry, bytes, self.budget);
-        result.map_err(|fault| self.report(environment, &program.name, &fault)).ok()
+        self.faults += u64::from(result.is_err());
+        result.map_err(|fault| report(environment, &program.name, self.faults, &fault)).ok()
     }
+}
 
-    #[cold]
-    fn report(&mut self, environment: &impl Environment, name: &str, fault: &RequestError) {
-        self.faults += 1;
-        if self.faults <= LOGGED_FAULTS {
-            environment.report(name, &fault.message);
-        }
-        if self.faults == LOGGED_FAULTS {
-            environment.report(name, "further faults at this hook are counted, and not logged");
-        }
+/// Logs the fault with this `number`, counted from 1, if it is one of the first.
+#[cold]
+fn report(environment: &impl Environment, name: &str, number: u64, fault: &RequestError) {
+    if number <= LOGGED_FAULTS {
+        environment.report(name, &fault.message);
+    }
+    if number == LOGGED_FAULTS {
+        environment.report(name, "further faults at this hook are counted, and not logged");
     }
 }
 
 impl<E: Environment> Supervisor<E> {
     /// Shows `packets` to the XDP hook, which may change them, and writes a verdict for each into
     /// `verdicts`. A packet on which a program faults is `Aborted`.
-    pub fn filter(&mut self, packets: &mut [impl AsMut<[u8]>], verdicts: &mut [Verdict]) {
+    pub fn filter(&mut self, packets: &mut [impl Frame], verdicts: &mut [Verdict]) {
         verdicts.fill(Verdict::Pass);
         for attachment in self.attachments.iter_mut().filter(|it| it.hook == Hook::Xdp) {
-            let pairs = packets.iter_mut().zip(&mut *verdicts);
+            let pairs = packets.iter_mut().zip(&mut *verdicts).enumerate();
+            let (entry, budget) = (attachment.entry, attachment.budget);
             self.programs[attachment.program].timed::<E, _>(|program| {
-                for (packet, verdict) in pairs.filter(|(_, verdict)| **verdict == Verdict::Pass) {
-                    let result = attachment.call(self.environment, program, packet.as_mut());
+                for (at, (packet, verdict)) in pairs.filter(|(_, it)| *it.1 == Verdict::Pass) {
+                    let time = self.times.get(at).copied();
+                    let result = program.call_with_frame(entry, packet, time, budget);
+                    let result = attachment.check(self.environment, program, result);
                     *verdict = result.map_or(Verdict::Aborted, Verdict::from_result);
                 }
             });
         }
+        self.times.drain(..packets.len().min(self.times.len()));
     }
 
     /// Calls each program on the timer hook whose period has passed since its last call ended.
@@ -74,7 +79,9 @@ impl<E: Environment> Supervisor<E> {
                 && self.environment.now() - attachment.since >= period
             {
                 let program = &mut self.programs[attachment.program];
-                program.timed::<E, _>(|it| attachment.call(self.environment, it, &mut []));
+                let (entry, budget) = (attachment.entry, attachment.budget);
+                let result = program.timed::<E, _>(|it| it.call(entry, &mut [], budget));
+                attachment.check(self.environment, program, result);
                 attachment.since = self.environment.now();
             }
         }
@@ -87,13 +94,39 @@ impl<E: Environment> Supervisor<E> {
         Filtered { transmitted: sent.map(|pair| pair.0).collect(), verdicts }
     }
 
+    /// Calls `program` with each packet, as a hook of its own type would.
+    pub(super) fn feed(
+        &mut self,
+        program: usize,
+        call: &Invocation,
+        mut packets: Vec<Packet>,
+        returns_packets: bool,
+    ) -> Result<Fed, RequestError> {
+        let program = &mut self.programs[program];
+        let entry = program.entry(call.entry.as_deref(), Argument::Packet)?;
+        let program_type = program.entries[entry].program_type.expect("it takes packets");
+        let mut results = Vec::new();
+        results.try_reserve_exact(packets.len())?;
+        program.timed::<E, _>(|program| {
+            for packet in &mut packets {
+                let time = self.times.pop_front();
+                let result = program.call_with_frame(entry, packet, time, call.budget);
+                let log = |fault| report(self.environment, &program.name, program.faults(), &fault);
+                results.push(result.map(|result| result as u32).map_err(log).ok());
+            }
+        });
+        packets.retain(|_| returns_packets);
+        Ok(Fed { program_type, results, packets })
+    }
+
     pub(super) fn attach(
         &mut self,
         program: usize,
         hook: Hook,
         call: &Invocation,
     ) -> Result<(), RequestError> {
-        let entry = self.programs[program].entry(call.entry.as_deref(), hook == Hook::Xdp)?;
+        let argument = if hook == Hook::Xdp { Argument::XdpPacket } else { Argument::Memory };
+        let entry = self.programs[program].entry(call.entry.as_deref(), argument)?;
         let (budget, since) = (call.budget, self.environment.now());
         let attachment = Attachment { program, entry, hook, budget, since, faults: 0 };
         match self.attachments.iter_mut().find(|it| (it.program, it.entry) == (program, entry)) {
@@ -130,8 +163,10 @@ impl<E: Environment> Supervisor<E> {
         for attachment in self.attachments.iter_mut().filter(|it| it.program == program) {
             let name = &self.programs[program].entries[attachment.entry].name;
             let entry = match attachment.hook {
-                Hook::Xdp => successor.entry(Some(name), true).or(successor.entry(None, true)),
-                Hook::Timer(_) => successor.entry(Some(name), false),
+                Hook::Xdp => successor
+                    .entry(Some(name), Argument::XdpPacket)
+                    .or(successor.entry(None, Argument::XdpPacket)),
+                Hook::Timer(_) => successor.entry(Some(name), Argument::Memory),
             };
             let unfit = |cause| RequestError {
                 message: format!("`{name}` is attached, but {cause}"),

@@ -4,7 +4,9 @@ mod hooks;
 mod replace;
 
 use alloc::boxed::Box;
+use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use self::hooks::Attachment;
 use crate::environment::Environment;
@@ -25,12 +27,19 @@ pub struct Supervisor<E: 'static> {
     programs: Vec<Box<LoadedProgram>>,
     /// In the order in which they were made.
     attachments: Vec<Attachment>,
+    /// What is left of the last [`Request::Times`].
+    times: VecDeque<Duration>,
 }
 
 impl<E: Environment> Supervisor<E> {
     /// One with no programs.
     pub fn new(environment: &'static E) -> Self {
-        Supervisor { environment, programs: Vec::new(), attachments: Vec::new() }
+        Supervisor {
+            environment,
+            programs: Vec::new(),
+            attachments: Vec::new(),
+            times: VecDeque::new(),
+        }
     }
 
     /// Carries out `request`. A load compiles on the caller's stack.
@@ -43,6 +52,10 @@ impl<E: Environment> Supervisor<E> {
                 Ok(Reply::Programs((0..self.programs.len()).map(|at| self.summary(at)).collect()))
             }
             Request::Filter(packets) => Ok(Reply::Filtered(self.filter_all(packets))),
+            Request::Times(times) => {
+                self.times = times.into();
+                Ok(Reply::Done(()))
+            }
         }
     }
 
@@ -80,7 +93,13 @@ impl<E: Environment> Supervisor<E> {
         let program = &mut self.programs[at];
         match action {
             Action::Run { call, memory } => {
+                if let Some(time) = self.times.pop_front() {
+                    program.executable.set_time(time);
+                }
                 return program.run::<E>(&call, memory).map(Reply::Returned);
+            }
+            Action::Feed { call, packets, returns_packets } => {
+                return self.feed(at, &call, packets, returns_packets).map(Reply::Fed);
             }
             Action::Maps => return program.executable.maps().map(Reply::Maps),
             Action::Globals(only) => return program.executable.globals(only).map(Reply::Globals),

@@ -9,6 +9,8 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::mem;
 
+use stillpoint_bpf::MapType;
+
 use super::Supervisor;
 use crate::environment::Environment;
 use crate::program::LoadedProgram;
@@ -70,7 +72,7 @@ fn copy_entries(
     new: &mut LoadedProgram,
     shape: MapShape,
 ) -> Result<(), RequestError> {
-    let meaning = |shape: MapShape| (shape.is_array(), shape.key_size, shape.value_size);
+    let meaning = |shape: MapShape| (family(shape.kind), shape.key_size, shape.value_size);
     if meaning(shape) != meaning(old.shape) {
         return Err(refusal!("it was {}, and is {shape}", old.shape));
     }
@@ -81,6 +83,16 @@ fn copy_entries(
     old.entries().try_for_each(|(key, value)| new.update(&old.name, key, Some(value)))?;
     // An LRU table that is short of memory evicts, and reports no error.
     let mut map = new.executable.map(&old.name)?;
-    let is_whole = old.entries().all(|(key, _)| map.get(key).is_some());
+    let is_whole =
+        family(shape.kind) != MapType::HASH || old.entries().all(|(key, _)| map.get(key).is_some());
     if is_whole { Ok(()) } else { Err(refusal!("the new map has no memory for all")) }
+}
+
+/// One type that stands for all those in which an entry means the same.
+fn family(kind: MapType) -> MapType {
+    match kind {
+        MapType::PERCPU_ARRAY => MapType::ARRAY,
+        MapType::PERCPU_HASH | MapType::LRU_HASH | MapType::LRU_PERCPU_HASH => MapType::HASH,
+        _ => kind,
+    }
 }

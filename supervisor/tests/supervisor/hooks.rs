@@ -15,7 +15,7 @@ const DROP: &str = "mov %r0, 1\nexit";
 
 impl Fixture {
     fn attach(&mut self, name: &str, assembly: &str, tier: ExecutionTier) {
-        let options = LoadOptions { entries: vec![EntrySpec::Xdp(None)], ..options(tier) };
+        let options = LoadOptions { entries: vec![EntrySpec::Packet(None)], ..options(tier) };
         let spec = ProgramSpec { name, source: ProgramSource::Assembly(assembly), options };
         self.ask::<ProgramSummary>(Request::Load(spec)).unwrap();
         let attach = Action::Attach(Hook::Xdp, Invocation::default());

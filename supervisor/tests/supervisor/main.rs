@@ -54,6 +54,8 @@ unsafe impl Environment for Process {
 
     fn write(&self, _: &[u8]) {}
 
+    fn event(&self, _: &str, _: &str, _: &[u8]) {}
+
     fn report(&self, _: &str, _: &str) {}
 
     fn allows_unchecked(&self) -> bool {

@@ -3,55 +3,35 @@
 //! A load has three steps: [`link`] the entries with the helpers, compile with [`compile_options`]
 //! unless the program is to be interpreted, and make an instance with its own heap and maps.
 
+mod context;
+mod events;
+
 use alloc::boxed::Box;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt::Write;
+use core::mem;
 use core::time::Duration;
 
 use stillpoint_bpf::{
-    self as bpf, CompileOptions, CompileStats, EntryKind, Helpers, Image, Instance, Limits, MapView,
+    self as bpf, CompileOptions, CompileStats, EntryKind, Helpers, Image, Instance, Limits,
+    MapView, Packet,
 };
 
+pub use self::context::HelperContext;
+use self::events::EventReader;
 use crate::environment::{Environment, require_unchecked, supervised};
+use crate::frame::Frame;
 use crate::program::{CallResult, Callable, Executable, LoadResult, LoadedProgram};
 use crate::protocol::{
     CodeStats, CollectorStats, EntrySpec, Global, LoadOptions, MapContents, MapShape,
-    ProgramSource, ProgramSpec, RequestError, copy_of, refusal, zeros,
+    ProgramSource, ProgramSpec, ProgramType, RequestError, copy_of, refusal, zeros,
 };
-
-/// What the standard helpers reach: the environment's clock and log, and random numbers.
-pub struct HelperContext<E: 'static> {
-    environment: &'static E,
-    random: fastrand::Rng,
-}
-
-impl<E: Environment> bpf::Platform for HelperContext<E> {
-    fn now_ns(&mut self) -> u64 {
-        self.environment.now().as_nanos() as u64
-    }
-
-    fn print(&mut self, text: &[u8]) {
-        let mut line = String::new();
-        for chunk in text.strip_suffix(b"\n").unwrap_or(text).utf8_chunks() {
-            // Bytes that are not UTF-8 are spelt out, so that none is lost.
-            line.push_str(chunk.valid());
-            line.extend(chunk.invalid().escape_ascii().map(char::from));
-        }
-        self.environment.print(&line);
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        self.environment.write(bytes);
-    }
-
-    fn random(&mut self) -> u32 {
-        self.random.u32(..)
-    }
-}
 
 /// A program whose helpers run in `E`.
 pub type EbpfProgram<E> = bpf::Program<'static, HelperContext<E>>;
+
+type EbpfInstance<E> = Instance<'static, HelperContext<E>>;
 
 /// Reads `source` and links the entries that `options` name. Also gives the time that linking took.
 #[inline(never)]
@@ -68,14 +48,10 @@ pub fn link<E: Environment>(
         ProgramSource::Lox(_) => return Err(refusal!("Lox is only compiled while it runs")),
     };
     configure(&mut image, options)?;
-    let wanted = &*options.entries;
-    let marked = image.functions().any(|(_, kind)| kind == EntryKind::Xdp);
-    if !marked && matches!(wanted, [EntrySpec::Xdp(_)]) {
-        image.treat_as_xdp();
-    }
+    assume_type(&mut image, options);
     let mut helpers = Helpers::new(environment.allocator());
-    helpers.add_standard()?;
-    let names = entry_names(&image, wanted);
+    HelperContext::register(&mut helpers)?;
+    let names = entry_names(&image, &options.entries);
     let (program, time) = E::timed(|| bpf::Program::with_entries(&image, &helpers, &names));
     Ok((program.map_err(|first| all_refusals(&image, &helpers, &names, &first))?, time))
 }
@@ -86,6 +62,24 @@ fn configure(image: &mut Image<'_>, options: &LoadOptions) -> Result<(), bpf::Er
     image.relocate(options.btf.as_deref())?;
     options.globals.iter().try_for_each(|(name, bytes)| image.set_global(name, bytes))?;
     options.max_entries.iter().try_for_each(|(name, count)| image.set_max_entries(name, *count))
+}
+
+/// Types the functions whose sections do not. If packets have no other program to go to, they are XDP's.
+#[inline(never)]
+fn assume_type(image: &mut Image<'_>, options: &LoadOptions) {
+    match (options.program_type, &options.entries[..]) {
+        (Some(program_type), _) => image.treat_as(program_type.kind()),
+        (None, [EntrySpec::Packet(wanted)]) => {
+            let is_candidate = |(name, kind): (&str, _)| match ProgramType::of(kind) {
+                Some(ProgramType::Xdp) => true,
+                other => other.is_some() && wanted.as_ref().is_none_or(|wanted| wanted == name),
+            };
+            if !image.functions().any(is_candidate) {
+                image.treat_as_xdp();
+            }
+        }
+        _ => {}
+    }
 }
 
 /// Why the `entries` cannot be linked, with a line for each thing that they lack.
@@ -119,11 +113,14 @@ fn entry_names<'a>(image: &'a Image<'_>, wanted: &'a [EntrySpec]) -> Vec<&'a str
     }
     for wanted in wanted {
         match wanted {
-            EntrySpec::Xdp(None) => {
-                let programs = image.functions().filter(|&(_, kind)| kind == EntryKind::Xdp);
+            EntrySpec::Packet(None) => {
+                let has_xdp = image.functions().any(|(_, kind)| kind == EntryKind::Xdp);
+                let programs = image.functions().filter(|&(_, kind)| {
+                    ProgramType::of(kind).is_some_and(|it| it == ProgramType::Xdp || !has_xdp)
+                });
                 names.extend(programs.map(|(name, _)| name));
             }
-            EntrySpec::Function(name) | EntrySpec::Xdp(name) => names.extend(name.as_deref()),
+            EntrySpec::Function(name) | EntrySpec::Packet(name) => names.extend(name.as_deref()),
         }
     }
     names
@@ -155,17 +152,16 @@ pub(crate) fn load<E: Environment>(environment: &'static E, spec: &ProgramSpec<'
         let (compiled, time) = E::timed(|| program.compile(&options, environment.code_memory()));
         (program, compile_time) = (compiled?, compile_time + time);
     }
-    instantiate(environment, spec, &program, compile_time)
+    Ok(describe(spec, instantiate(environment, &spec.options, &program)?, compile_time))
 }
 
 /// Not inlined, so that its large frame is not on the stack during the compile.
 #[inline(never)]
 fn instantiate<E: Environment>(
     environment: &'static E,
-    spec @ ProgramSpec { options, .. }: &ProgramSpec<'_>,
+    options: &LoadOptions,
     program: &EbpfProgram<E>,
-    compile_time: Duration,
-) -> LoadResult {
+) -> Result<Box<EbpfInstance<E>>, RequestError> {
     environment.announce(program)?;
     let limits = Limits::new().heap(options.heap).clock(|| E::cpu_time().as_nanos() as u64);
     let limits = limits.gc_stress(options.gc_stress.map_or(0, Into::into));
@@ -175,39 +171,119 @@ fn instantiate<E: Environment>(
     let limits = options.fuel.into_iter().fold(limits, Limits::fuel);
     // SAFETY: every call is `supervised`, so by obligation 1 of `Environment` it has a larger stack.
     let limits = unsafe { limits.stack(E::PROGRAM_STACK) }.secret(environment.secret());
-    let random = fastrand::Rng::with_seed(environment.secret());
-    let instance = Instance::new(program, HelperContext { environment, random }, &limits)?;
+    Ok(Box::new(Instance::new(program, HelperContext::new(environment), &limits)?))
+}
 
-    let describe = |(entry, name, kind): (_, &str, _)| {
-        (entry, Callable { name: name.into(), takes_packets: kind == EntryKind::Xdp })
+/// Not inlined, for the same reason.
+#[inline(never)]
+fn describe<E: Environment>(
+    spec: &ProgramSpec<'_>,
+    instance: Box<EbpfInstance<E>>,
+    compile_time: Duration,
+) -> Box<LoadedProgram> {
+    let program = &instance.program().clone();
+    let callable = |(entry, name, kind): (_, &str, _)| {
+        (entry, Callable { name: name.into(), program_type: ProgramType::of(kind) })
     };
-    let (entries, described) = program.entries().map(describe).unzip();
+    let (entries, described) = program.entries().map(callable).unzip();
     let CompileStats { code_bytes, stackmap_bytes, safepoints, checks, .. } =
         program.stats().unwrap_or_default();
     let (instructions, checks) = (program.instructions(), Some(checks));
     let code =
         CodeStats { instructions, compile_time, code_bytes, stackmap_bytes, safepoints, checks };
-    let executable = EbpfInstance { canceller: instance.canceller(), instance, entries };
-    Ok(LoadedProgram::new(spec, Box::new(executable), described, code))
+    let executable = EbpfExecutable {
+        canceller: instance.canceller(),
+        instance,
+        entries,
+        events: EventReader::new(spec, program),
+        resizes_packets: program.resizes_packets(),
+        buffer: Vec::new(),
+    };
+    LoadedProgram::new(spec, Box::new(executable), described, code)
 }
 
-struct EbpfInstance<E: 'static> {
-    instance: Instance<'static, HelperContext<E>>,
+struct EbpfExecutable<E: 'static> {
+    instance: Box<EbpfInstance<E>>,
     canceller: bpf::Canceller<'static>,
     entries: Vec<bpf::Entry>,
+    events: EventReader,
+    resizes_packets: bool,
+    /// Where a packet has room to grow. It holds nothing but what this instance has seen before.
+    buffer: Vec<u8>,
 }
 
-impl<E: Environment> Executable for EbpfInstance<E> {
-    fn call(&mut self, entry: usize, bytes: &mut [u8], budget: Option<Duration>) -> CallResult {
-        let EbpfInstance { instance, canceller, entries } = self;
+impl<E: Environment> EbpfExecutable<E> {
+    /// Makes `call` within its budget, and takes the records that it leaves.
+    fn supervise(
+        &mut self,
+        budget: Option<Duration>,
+        mut call: impl FnMut(&mut EbpfInstance<E>) -> Result<u64, bpf::Fault>,
+    ) -> CallResult {
+        let EbpfExecutable { instance, canceller, events, .. } = self;
         let environment = instance.context().environment;
-        let call = || instance.call(entries[entry], bytes);
-        let result = supervised(environment, budget, &|| canceller.cancel(), call);
+        let result = supervised(environment, budget, &|| canceller.cancel(), || call(instance));
         if budget.is_some() {
             // A cancel that came too late for this call must not stop the next.
             canceller.clear();
         }
+        events.read(instance);
         result.map_err(|fault| RequestError::fault(instance.program().explain(&fault)))
+    }
+
+    /// Calls `entry` with a copy of `frame` that can grow as far as in Linux, and copies that back.
+    fn call_with_room(
+        &mut self,
+        (entry, kind): (bpf::Entry, EntryKind),
+        frame: &mut dyn Frame,
+        budget: Option<Duration>,
+    ) -> CallResult {
+        let bytes = frame.bytes();
+        let size = Packet::buffer_size(kind, bytes.len());
+        let data = Packet::HEADROOM..Packet::HEADROOM + bytes.len();
+        let mut buffer = mem::take(&mut self.buffer);
+        if buffer.len() < size {
+            buffer = zeros(size)?;
+        }
+        // A packet that grows at its start shows what is there.
+        buffer[..data.start].fill(0);
+        buffer[data.clone()].copy_from_slice(bytes);
+        let mut packet = Packet::new(&mut buffer[..size], data);
+        let result = self.supervise(budget, |instance| instance.call_frame(entry, &mut packet));
+        let copied = frame.replace(packet.data().expect("helpers keep a packet in its buffer"));
+        self.buffer = buffer;
+        result.and_then(|result| copied.map(|()| result))
+    }
+}
+
+impl<E: Environment> Executable for EbpfExecutable<E> {
+    fn call(&mut self, entry: usize, bytes: &mut [u8], budget: Option<Duration>) -> CallResult {
+        let entry = self.entries[entry];
+        self.supervise(budget, |instance| instance.call(entry, bytes))
+    }
+
+    fn call_with_frame(
+        &mut self,
+        at: usize,
+        frame: &mut dyn Frame,
+        budget: Option<Duration>,
+    ) -> CallResult {
+        let entry = self.entries[at];
+        let kind = self.instance.program().kind(entry).expect("the entry is this program's");
+        self.instance.context_mut().state.tunnel = None;
+        if self.resizes_packets {
+            return self.call_with_room((entry, kind), frame, budget);
+        }
+        let bytes = frame.bytes();
+        if kind == EntryKind::Xdp {
+            return self.call(at, bytes, budget);
+        }
+        let all = 0..bytes.len();
+        let mut packet = Packet::new(bytes, all);
+        self.supervise(budget, |instance| instance.call_frame(entry, &mut packet))
+    }
+
+    fn set_time(&mut self, time: Duration) {
+        self.instance.context_mut().state.time = Some(time);
     }
 
     fn collect(&mut self) {
