@@ -315,3 +315,13 @@ fn a_host_that_accepts_a_type_keeps_its_maps_itself() {
     helpers.accept_map_type(MapType::PERF_EVENT_ARRAY).unwrap();
     assert_eq!(call(&mut instance(&helpers).unwrap(), &mut []), Ok(0));
 }
+
+#[test]
+fn a_target_that_names_a_program_is_refused() {
+    for kind in [MapType::DEVMAP, MapType::DEVMAP_HASH, MapType::CPUMAP] {
+        let map =
+            SharedMap::new(MapDefinition::new(kind, 4, 8, 2), &Limits::new(), &System).unwrap();
+        let set = |program: i32| map.set(&[0; 4], &[1, program].map(i32::to_le_bytes).concat());
+        assert_eq!([0, -1, 3].map(set), [Ok(()), Ok(()), Err(MapError::Invalid)], "{kind}");
+    }
+}

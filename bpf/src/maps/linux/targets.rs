@@ -25,8 +25,13 @@ pub fn update(
     if !is_hashed(map) {
         array::index_of(key, map.max_entries).ok_or(MapError::Full)?;
     }
+    // The rest may name a program to run there. Nothing would run it.
+    let program = value.get(4..).and_then(|it| it.first_chunk()).map(|it| i32::from_le_bytes(*it));
     let mode = match (map.kind, update.mode) {
         (MapType::DEVMAP | MapType::CPUMAP, UpdateMode::Create) => return Err(MapError::Exists),
+        (MapType::DEVMAP | MapType::CPUMAP | MapType::DEVMAP_HASH, _) if program > Some(0) => {
+            return Err(MapError::Invalid);
+        }
         (MapType::DEVMAP | MapType::CPUMAP, _) if is_nowhere => return delete(map, table, key),
         (MapType::DEVMAP_HASH, _) if is_nowhere => return Err(MapError::Invalid),
         (MapType::DEVMAP | MapType::CPUMAP | MapType::DEVMAP_HASH, UpdateMode::Replace) => {
