@@ -5,6 +5,8 @@ use core::net::IpAddr;
 use super::errno::{Errno, Outcome};
 use crate::host::{Bytes, BytesMut};
 
+/// The index of the loopback device.
+pub const LOOPBACK: u32 = 1;
 pub const ETHERNET_BYTES: usize = 14;
 pub const IPV4: u16 = 0x0800;
 pub const IPV6: u16 = 0x86dd;

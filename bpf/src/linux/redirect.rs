@@ -3,14 +3,11 @@
 use core::net::IpAddr;
 
 use super::errno::{Errno, Outcome, require};
-use super::fields::{AF_INET, AF_INET6, address, field, read};
+use super::fields::{AF_INET, AF_INET6, LOOPBACK, address, field, read};
 use super::skb::{Skb, TcAction};
 use super::xdp::Verdict;
 use crate::host::{Bytes, ContextRef, DirectCall, Helpers, MapId, MapRef};
 use crate::model::{EntryKind, Error, MapType, Trap};
-
-/// The index of the loopback device.
-pub(super) const LOOPBACK: u32 = 1;
 
 const INGRESS: u64 = 1;
 /// The bits of `bpf_redirect_map`'s flags that are the verdict if the map has no such key.

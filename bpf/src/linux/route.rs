@@ -3,8 +3,7 @@
 use core::net::{IpAddr, Ipv6Addr};
 
 use super::errno::{Errno, Outcome, require};
-use super::fields::{AF_INET, AF_INET6, address, field, read, write};
-use super::redirect::LOOPBACK;
+use super::fields::{AF_INET, AF_INET6, LOOPBACK, address, field, read, write};
 use super::skb::Skb;
 use crate::host::{BytesMut, ContextRef, DirectCall, Helpers};
 use crate::model::{EntryKind, Error};

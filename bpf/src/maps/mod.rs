@@ -8,22 +8,27 @@ mod hash;
 mod interface;
 #[cfg(feature = "linux")]
 mod linux;
+#[cfg(feature = "linux")]
+mod linux_access;
 mod pool;
 mod shared;
 mod slot;
 mod update;
 mod values;
+mod view;
 mod word;
 
-pub use interface::{Map, MapError, MapView, UpdateMode};
+pub use interface::{Map, MapError, UpdateMode};
 pub use shared::SharedMap;
 #[cfg(feature = "fast")]
 pub(crate) use slot::ArrayView;
 pub(crate) use slot::MapSlot;
 pub(crate) use values::{ValueRef, copy};
+pub use view::MapView;
 #[cfg(feature = "linux")]
 pub(crate) use {
-    linux::{HeldLock, Lender, Place, Queue, Ring},
+    linux::{Queue, Ring},
+    linux_access::{HeldLock, Lender, Place},
     update::Update,
 };
 
@@ -48,7 +53,7 @@ pub(crate) struct Maps<'a> {
     cpus: u32,
     /// What the running call has reserved in ring buffers.
     #[cfg(feature = "linux")]
-    reservations: linux::Reservations<'a>,
+    reservations: linux_access::Reservations<'a>,
 }
 
 impl<'a> Maps<'a> {
@@ -79,11 +84,11 @@ impl<'a> Maps<'a> {
             }
         }
         #[cfg(feature = "linux")]
-        linux::add_initial_members(code, &mut slots)?;
+        linux_access::add_initial_members(code, &mut slots)?;
         slots.iter_mut().filter(|slot| slot.is_used).try_for_each(MapSlot::make)?;
         Ok(Maps {
             #[cfg(feature = "linux")]
-            reservations: linux::Reservations::new(&slots, memory)?,
+            reservations: linux_access::Reservations::new(&slots, memory)?,
             slots,
             cpus: limits.cpus,
         })

@@ -5,10 +5,10 @@ use core::ptr::NonNull;
 use stillpoint_mem::{Fallible, Unique, Vec};
 
 use super::array;
-use super::interface::HostAccess;
 use super::shared::Table;
 use super::update::Update;
 use super::values::ValueRef;
+use super::view::HostAccess;
 use super::{KeyBuffer, Map, MapError, Quota, QuotaVec, SharedMap};
 use crate::model::{Bytecode, ErrorKind, InitialBytes, Limits, MapDefinition, Signal};
 

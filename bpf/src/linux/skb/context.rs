@@ -4,8 +4,7 @@ use core::mem::offset_of;
 
 use crate::host::{BytesMut, ContextRef};
 use crate::linux::errno::require;
-use crate::linux::fields::{ETHERNET_BYTES, read};
-use crate::linux::redirect::LOOPBACK;
+use crate::linux::fields::{ETHERNET_BYTES, LOOPBACK, read};
 use crate::model::{ContextLayout, EntryKind, FaultKind, Trap};
 
 /// The context of a tc program or a socket filter, for [`Instance::call_sk_buff`](crate::Instance::call_sk_buff).

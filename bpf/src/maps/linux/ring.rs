@@ -41,7 +41,7 @@ fn span(len: u64) -> u64 {
 }
 
 /// A record that has been reserved. It must not outlive its ring, and holds up all later ones until it is committed.
-pub(super) struct Record(NonNull<AtomicU64>);
+pub(in crate::maps) struct Record(NonNull<AtomicU64>);
 
 // SAFETY: Turns.
 unsafe impl Send for Record {}
@@ -115,7 +115,7 @@ impl<'a> Ring<'a> {
     }
 
     /// A record of `len` zeros, if there is room. As in Linux, the ring is never quite full.
-    pub(super) fn reserve(&self, len: u64) -> Option<Record> {
+    pub(in crate::maps) fn reserve(&self, len: u64) -> Option<Record> {
         let span = span(len.min(self.size));
         let reserved = self.produced.fetch_update(Relaxed, Relaxed, |at| {
             ((at + span).saturating_sub(self.consumed.load(Acquire)) < self.size)

@@ -1,6 +1,6 @@
 //! Gives program arrays and maps of maps the entries that they start with.
 
-use crate::maps::interface::HostAccess;
+use crate::maps::view::HostAccess;
 use crate::maps::{MapError, MapSlot};
 use crate::model::{Bytecode, Error, ErrorKind};
 

@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use stillpoint_mem::{Fallible, Memory, Vec};
 
-use super::ring::Record;
+use crate::maps::linux::Record;
 use crate::maps::{MapSlot, Maps};
 use crate::model::{FaultKind, MapType, Signal, Trap};
 
