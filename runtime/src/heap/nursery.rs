@@ -125,7 +125,7 @@ impl Nursery {
 
     /// Sizes an empty nursery after a collection that did so much work of `copying` for the bytes `allocated`.
     ///
-    /// It grows while collecting costs more than a 64th of allocating, and shrinks when that is next to
+    /// It grows while collecting costs more than a 32nd of allocating, and shrinks when that is next to
     /// nothing. At the same rate of survival, the next pause is to take 3/8 of the `bound`. If all survives
     /// it takes no more than the bound. But a smaller nursery has as many bytes of `roots` to scan, so it
     /// stays larger than those.
@@ -139,7 +139,7 @@ impl Nursery {
     ) {
         let (size, cost) = (self.size() + WORD, copying + roots + OVERHEAD);
         let thrifty = match allocated / cost {
-            ..64 if allocated >= size / 2 => 2 * size,
+            ..32 if allocated >= size / 2 => 2 * size,
             ..160 => size,
             _ => size / 2,
         };

@@ -103,7 +103,7 @@ fn a_small_program_holds_a_small_heap() {
         fixture.push(head, number).unwrap();
         peak = peak.max(fixture.heap.source.held);
     }
-    assert!(peak < 1536 << 10, "{peak} bytes");
+    assert!(peak < 768 << 10, "{peak} bytes");
 }
 
 #[test]
