@@ -96,6 +96,18 @@ fn a_thousand_rounds_of_load_run_and_unload_leak_nothing() {
 }
 
 #[test]
+fn an_idle_kernel_collects_what_a_program_has_let_go_of() {
+    let program = "#include <stillpoint.h>\nu8 *volatile kept;
+        u64 fill(void) { kept = gc_alloc(100000); return 0; }
+        u64 drop(void) { kept = 0; return 0; }";
+    // A tick is an idle moment, and a few hundred of them start a cycle in so small a heap.
+    let script = "load p.c\nrun p fill\nstats p\nrun p drop\nsleep 2000\nstats p";
+    let output = Folder::new().with("p.c", program).shell(script).success();
+    let [before, after] = figures(&output, "heap_used_bytes")[..] else { panic!("{output}") };
+    assert!(before >= 100_000 && after == 0, "{output}");
+}
+
+#[test]
 fn hooks_that_fault_or_hang_are_logged_and_the_others_go_on() {
     let hang = "#define STILLPOINT_XDP\n#include <stillpoint.h>
         SEC(\"xdp\") int hang(struct xdp_md *c) { for (volatile int i = 0;; i++); }";
