@@ -246,7 +246,9 @@ impl Translator<'_, '_, '_> {
             // It has no roots, since the callee copies the operands before anything can move.
             None => self.b.slot(SlotData::plain(offset(count.max(1)) as u32, 8))?,
         };
-        self.operand_slots.insert(count, slot);
+        if self.operand_slots.insert(count, slot).is_none() {
+            self.saved_values += count;
+        }
         let operands = self.b.slot_address(slot)?;
         for (index, word) in self.words(count)?.into_iter().enumerate() {
             self.b.store(Access::BITS_64, operands, offset(index), word)?;

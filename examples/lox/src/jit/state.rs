@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use stillpoint_codegen::ir::BinaryOp::{Add, And, Shr, Sub};
 use stillpoint_codegen::ir::Condition::{Eq, Ne, Uge};
 use stillpoint_codegen::ir::UnaryOp::{Bitcast, Immediate, Not, RefBits, Zext};
-use stillpoint_codegen::ir::{Access, Block, Type, Value as Ssa};
+use stillpoint_codegen::ir::{Access, Block, Type, Value as Ssa, limits};
 use stillpoint_codegen::{Fallible, OutOfMemory};
 
 use super::deopt::{Form, Snapshot};
@@ -16,7 +16,7 @@ use crate::vm::Vm;
 
 /// The source position of code that an error's trace leaves out.
 pub const NOWHERE: u32 = i32::MAX as u32;
-/// A function whose deopt states have more values in all is left to the interpreter.
+/// A function whose deopt states and operand slots have more values in all is left to the interpreter.
 const MAX_SAVED_VALUES: usize = 1 << 20;
 
 /// A value on the interpreter's stack, as compiled code has it.
@@ -194,7 +194,7 @@ impl Translator<'_, '_, '_> {
     /// The id and the values of the deopt state for this point.
     pub fn snapshot(&mut self) -> Fallible<(u64, Vec<Ssa>)> {
         self.saved_values += self.state.stack.len();
-        if self.saved_values > MAX_SAVED_VALUES {
+        if self.saved_values > MAX_SAVED_VALUES || self.state.stack.len() > limits::DEOPT_VALUES {
             return Err(OutOfMemory);
         }
         let (forms, values) = self.state.stack.iter().map(|it| (it.form, it.ssa)).unzip();

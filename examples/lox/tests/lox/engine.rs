@@ -4,6 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use stillpoint_codegen::Tier;
+use stillpoint_codegen::ir::limits;
 use stillpoint_lox::{Options, Program, Stats};
 
 use crate::{compiled, interpreted, run, run_vm, stressed, with_vm};
@@ -143,6 +144,20 @@ fn an_instance_takes_any_number_of_fields() {
         print total;"
     );
     check(&source, "3000\n");
+}
+
+#[test]
+fn a_frame_that_is_too_large_for_a_deopt_state_is_interpreted() {
+    let depth = limits::DEOPT_VALUES / 255 + 1;
+    let wide = format!("f({}", "1,".repeat(254)).repeat(depth) + "f()" + &")".repeat(depth);
+    let source = format!(
+        "fun f() {{}} fun g(x) {{ if (x) return {wide}; return 1; }}
+        var total = 0;
+        for (var i = 0; i < 30; i = i + 1) total = total + g(false);
+        print total;"
+    );
+    let (shown, stats) = run(&source, compiled(Tier::Opt, 20));
+    assert_eq!((&*shown.output, shown.runtime_error, stats.refusals), ("30\n", None, 1));
 }
 
 #[test]
