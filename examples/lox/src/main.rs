@@ -75,8 +75,15 @@ fn failure<E: fmt::Display>(status: u8, prefix: impl fmt::Display) -> impl FnOnc
 
 fn run(arguments: &Arguments) -> Result<(), Failure> {
     let file = arguments.file.display();
-    let source =
-        fs::read_to_string(&arguments.file).map_err(failure(IO_ERROR, format!("lox: {file}: ")))?;
+    let bytes = fs::read(&arguments.file).map_err(failure(IO_ERROR, format!("lox: {file}: ")))?;
+    // A byte order mark may name another encoding.
+    let (source, encoding, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    if is_damaged {
+        eprintln!(
+            "lox: {file}: warning: bytes that are not {} are read as U+FFFD",
+            encoding.name()
+        );
+    }
     let program = Program::parse(&source).map_err(failure(SYNTAX_ERROR, ""))?;
     let options = Options {
         compiler: Options::default().compiler.filter(|_| !arguments.interpret),

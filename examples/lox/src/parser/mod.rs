@@ -47,7 +47,8 @@ impl Program {
         if source.len() > MAX_SOURCE {
             return Err(SyntaxErrors(vec!["Error: The script is larger than 1 GiB.".into()]));
         }
-        let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let source =
+            source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let (_, uses) = Parser::new(&source, Uses::default()).script()?;
         Ok(Parser::new(&source, uses).script()?.0)
     }

@@ -25,6 +25,21 @@ fn the_exit_status_tells_what_went_wrong() {
 }
 
 #[test]
+fn a_file_is_read_as_editors_save_it() {
+    let saved = |bytes: &[u8]| {
+        fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join("saved.lox"), bytes).unwrap();
+        lox("saved.lox", None, &[])
+    };
+    let clean = (0, "é\n".to_owned(), String::new());
+    let utf16 = "\u{feff}print \"é\";\r\n".encode_utf16().flat_map(u16::to_le_bytes);
+    assert_eq!(saved(&utf16.collect::<Vec<_>>()), clean);
+    assert_eq!(saved("// Only carriage returns.\rprint \"é\";\r".as_bytes()), clean);
+    let (status, output, errors) = saved(b"// caf\xe9\nprint 1;");
+    assert_eq!((status, &*output), (0, "1\n"));
+    assert!(errors.contains("saved.lox: warning: bytes that are not UTF-8"), "{errors}");
+}
+
+#[test]
 fn flags_choose_what_is_compiled() {
     let source = Some("for (var i = 0; i < 1000; i = i + 1) {}");
     assert!(lox("loop.lox", source, &["--stats"]).2.starts_with("compiles: 1,"));
