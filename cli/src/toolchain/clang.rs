@@ -49,6 +49,8 @@ pub struct ClangArgs {
 pub struct Clang {
     program: PathBuf,
     version: u32,
+    /// Whether the program defines an allocator, so that the headers must not inline ours.
+    pub has_own_malloc: bool,
     /// It holds [`LIBRARY`].
     folder: TempDir,
 }
@@ -67,6 +69,7 @@ impl Clang {
         Ok(Clang {
             program,
             version,
+            has_own_malloc: false,
             folder: folder.context("cannot make a folder for the headers")?,
         })
     }
@@ -171,6 +174,8 @@ impl Clang {
         command.args(rows.flat_map(|(_, flags)| *flags));
         // clang refuses some C by crashing. That needs no report, nor a copy of the source in /tmp.
         command.args(["-fdebug-compilation-dir=.", "-fno-crash-diagnostics"]);
+        // The first compile of each file has shown its warnings.
+        command.args(["-DSTILLPOINT_OWN_MALLOC", "-w"].iter().filter(|_| self.has_own_malloc));
         command
     }
 

@@ -22,7 +22,7 @@ use std::{io, panic, thread};
 
 use anyhow::{Context, Result};
 use object::read::archive::ArchiveFile;
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSymbol, SymbolScope};
 
 use self::clang::Clang;
 pub use self::clang::ClangArgs;
@@ -40,15 +40,13 @@ pub enum Unit<'a> {
 pub fn link(units: Vec<Unit<'_>>, options: &ClangArgs) -> Result<Vec<u8>> {
     // It is looked for only once there is something to compile.
     let mut clang = None;
-    let mut objects = Vec::new();
-    for unit in units {
-        match unit {
-            Unit::Source(path) => {
-                let object = found(&mut clang).and_then(|clang| clang.compile(path, options));
-                objects.push(object.with_context(|| name(path))?);
-            }
-            Unit::Compiled(bytes) => objects.extend(members(&bytes).unwrap_or(vec![bytes])),
-        }
+    let mut objects = compile(&units, &mut clang, options)?;
+    let has_own_malloc = objects.iter().any(|object| defines_an_allocator(object));
+    if has_own_malloc && let Some(clang) = &mut clang {
+        clang.has_own_malloc = true;
+    }
+    if has_own_malloc && units.len() > 1 {
+        objects = compile(&units, &mut clang, options)?;
     }
 
     let (mut symbols, mut linked) = (Symbols::default(), BTreeSet::new());
@@ -61,6 +59,8 @@ pub fn link(units: Vec<Unit<'_>>, options: &ClangArgs) -> Result<Vec<u8>> {
             break;
         }
         let clang = found(&mut clang).context("the program uses the C library")?;
+        clang.has_own_malloc = has_own_malloc;
+        let clang = &*clang;
         for object in side_by_side(&wanted, |file| clang.compile_library(file)) {
             symbols.add(objects.push_mut(object?));
         }
@@ -68,7 +68,38 @@ pub fn link(units: Vec<Unit<'_>>, options: &ClangArgs) -> Result<Vec<u8>> {
     Ok(if objects.len() == 1 { objects.remove(0) } else { archive(&objects)? })
 }
 
-fn found(clang: &mut Option<Clang>) -> Result<&Clang> {
+fn compile(
+    units: &[Unit<'_>],
+    clang: &mut Option<Clang>,
+    options: &ClangArgs,
+) -> Result<Vec<Vec<u8>>> {
+    let mut objects = Vec::new();
+    for unit in units {
+        match unit {
+            Unit::Source(path) => {
+                let object = found(clang).and_then(|clang| clang.compile(path, options));
+                objects.push(object.with_context(|| name(path))?);
+            }
+            Unit::Compiled(bytes) => {
+                objects.extend(members(bytes).unwrap_or_else(|| vec![bytes.clone()]))
+            }
+        }
+    }
+    Ok(objects)
+}
+
+/// Whether `object` has one of the functions that `stdlib.h` inlines. The library's own are weak and hidden.
+fn defines_an_allocator(object: &[u8]) -> bool {
+    const ALLOCATORS: [&str; 5] = ["malloc", "calloc", "realloc", "aligned_alloc", "free"];
+    let Ok(object) = object::File::parse(object) else { return false };
+    let mut defined = object.symbols().filter(|it| it.is_global() && !it.is_undefined());
+    defined.any(|it| {
+        let is_librarys = it.is_weak() && it.scope() == SymbolScope::Linkage;
+        !is_librarys && it.name().is_ok_and(|name| ALLOCATORS.contains(&name))
+    })
+}
+
+fn found(clang: &mut Option<Clang>) -> Result<&mut Clang> {
     Ok(match clang {
         Some(clang) => clang,
         None => clang.insert(Clang::find()?),

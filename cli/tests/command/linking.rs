@@ -72,6 +72,19 @@ fn a_programs_own_definition_overrides_the_librarys() {
 }
 
 #[test]
+fn a_programs_own_malloc_serves_its_other_files_and_the_library() {
+    let own = "#include <stdlib.h>
+               int calls; static char arena[64];
+               void *malloc(size_t size) { return arena + 16 * calls++; }";
+    let main = "#include <stdlib.h>
+                #include <string.h>
+                extern volatile int calls; char *volatile kept;
+                int main(void) { kept = malloc(2); kept = strdup(kept); free(kept); return calls; }";
+    let folder = Folder::new().with("own.c", own).with("main.c", main);
+    folder.run("run main.c own.c --tier interp").gives("0x2");
+}
+
+#[test]
 fn the_headers_serve_a_build_of_ones_own() {
     let program =
         "#include <stdio.h>\n#include <stillpoint.h>\nint main(void) { return puts(\"hi\"); }";

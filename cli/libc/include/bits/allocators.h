@@ -6,6 +6,18 @@
 #ifndef __STILLPOINT_ALLOCATORS_H
 #define __STILLPOINT_ALLOCATORS_H
 
+#if defined STILLPOINT_OWN_MALLOC && __INCLUDE_LEVEL__ > 0
+
+/* The program defines some of them itself, so none may be inlined. */
+void *malloc(__SIZE_TYPE__);
+void *calloc(__SIZE_TYPE__, __SIZE_TYPE__);
+void *realloc(void *, __SIZE_TYPE__);
+void *aligned_alloc(__SIZE_TYPE__, __SIZE_TYPE__);
+void *alloca(__SIZE_TYPE__);
+void free(void *);
+
+#else
+
 #pragma push_macro("__EXPORT")
 #undef __EXPORT
 #if defined __STILLPOINT_LIBRARY && __INCLUDE_LEVEL__ == 0
@@ -74,4 +86,5 @@ __EXPORT void free(void *__object)
 #undef __TRY_CALLOC
 #pragma pop_macro("__EXPORT")
 
+#endif
 #endif
