@@ -162,22 +162,18 @@ impl Call {
 
     /// Has `change` change the reply. A direct helper has none.
     pub(crate) fn reply(&mut self, change: impl FnOnce(&mut Reply) -> Option<()>) {
-        // SAFETY: `within` has borrowed the reply.
-        let reply = if let Route::Bridge(.., reply) = self.route {
-            Some(unsafe { &mut *reply })
-        } else {
-            None
+        let reply = match self.route {
+            // SAFETY: `within` has borrowed the reply.
+            Route::Bridge(.., reply) => Some(unsafe { &mut *reply }),
+            Route::Direct(..) => None,
         };
         self.note(reply.and_then(change).ok_or_else(not_in_signature));
     }
 
     fn direct_arguments(&self) -> Option<&DirectArguments<'_>> {
+        let Route::Direct(_, arguments) = self.route else { return None };
         // SAFETY: `directly` has borrowed them.
-        if let Route::Direct(_, arguments) = self.route {
-            Some(unsafe { &*arguments })
-        } else {
-            None
-        }
+        Some(unsafe { &*arguments })
     }
 }
 

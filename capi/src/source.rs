@@ -83,6 +83,10 @@ pub struct Source {
     pub map_sizes: *const MapSize,
     /// How many there are.
     pub map_size_count: usize,
+    /// What its program arrays and maps of maps start with, besides what the source says.
+    pub members: *const Member,
+    /// How many there are.
+    pub member_count: usize,
 }
 
 /// The bytes that a global starts with.
@@ -95,6 +99,20 @@ pub struct Setting {
     pub bytes: *const c_void,
     /// Their number, which must be its size.
     pub len: usize,
+}
+
+/// An entry of a program array or of a map of maps.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Member {
+    /// The name of that map.
+    pub map: *const c_char,
+    /// The key.
+    pub key: *const c_void,
+    /// Its length.
+    pub key_len: usize,
+    /// The name of the function or the map that is there.
+    pub name: *const c_char,
 }
 
 /// The size of a map.
@@ -208,7 +226,8 @@ impl Source {
 
     #[cfg(not(feature = "linux"))]
     unsafe fn apply_settings(&self, _: &mut Image) -> Result<(), Failure> {
-        let has_none = self.btf.is_null() && self.setting_count == 0 && self.map_size_count == 0;
+        let has_none = self.btf.is_null()
+            && [self.setting_count, self.map_size_count, self.member_count] == [0; 3];
         has_none.then_some(()).ok_or(LACKS_LINUX)
     }
 

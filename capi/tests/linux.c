@@ -137,6 +137,20 @@ static void takes_records_and_values(void)
     sp_shared_map_free(map);
 }
 
+static void fills_maps_of_maps(void)
+{
+    SpSource source = assembly(".map outer, array_of_maps, 4, 4, 2\n .map inner, array, 4, 8, 1\n mov r2, r1\n lddw r1, outer\n call 1\n exit");
+    uint32_t keys[] = { 0, 1 }, id;
+
+    source.members = &(SpMember){ "outer", &keys[0], 4, "inner" };
+    source.member_count = 1;
+    start(source, NULL);
+    assert(!run(&keys[0], 4) && result != 0 && !run(&keys[1], 4) && result == 0);
+    assert(sp_member_id(program, "outer", "absent", &id, NULL) == SP_STATUS_INVALID);
+    assert(!sp_member_id(program, "outer", "inner", &id, NULL) && !sp_map_set(instance, "outer", &keys[1], 4, &id, 4, NULL));
+    assert(!run(&keys[1], 4) && result != 0);
+}
+
 int main(void)
 {
     for (size_t i = 0; i < LENGTH(engines); i++) {
@@ -144,6 +158,7 @@ int main(void)
         gives_frames_their_context();
         asks_the_host();
         passes_tunnels();
+        fills_maps_of_maps();
         takes_records_and_values();
     }
     stop();

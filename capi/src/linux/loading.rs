@@ -3,7 +3,7 @@
 use core::ffi::{c_char, c_void};
 use core::mem::MaybeUninit;
 
-use stillpoint_bpf::Image;
+use stillpoint_bpf::{Image, member_id};
 
 use crate::instance::Instance;
 use crate::memory::Allocator;
@@ -33,6 +33,10 @@ impl Source {
             }
             for size in array(self.map_sizes, self.map_size_count) {
                 image.set_max_entries(text(size.name)?, size.max_entries)?;
+            }
+            for member in array(self.members, self.member_count) {
+                let key = array(member.key.cast(), member.key_len);
+                image.set_member(text(member.map)?, key, text(member.name)?)?;
             }
         }
         Ok(())
@@ -92,5 +96,28 @@ pub unsafe extern "C" fn sp_read_global(
         let outcome =
             instance.with(|running| Ok(running.read_global(text(name)?, bytes_mut(bytes, len))?));
         report(outcome.flatten(), error)
+    }
+}
+
+/// Stores in `*id` the value that stands for the function or the map `member` in `map`, which is a program array
+/// or a map of maps. It is `SP_STATUS_INVALID` if the program could not use that there.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sp_member_id(
+    program: &Program,
+    map: *const c_char,
+    member: *const c_char,
+    id: *mut u32,
+    error: *mut Error,
+) -> Status {
+    // SAFETY: the pointers are as the header says.
+    unsafe {
+        let outcome = text(member).map(member_id).and_then(|found| {
+            if !program.linked().can_hold(text(map)?, found) {
+                return Err(Failure::Invalid("the program has no such member for that map"));
+            }
+            id.write(u32::from_le_bytes(found));
+            Ok(())
+        });
+        report(outcome, error)
     }
 }
