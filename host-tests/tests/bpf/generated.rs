@@ -120,7 +120,10 @@ fn an_allocation_that_only_some_engines_have_room_for_is_a_limit() {
     // Without the analysis a word takes twice the room.
     let large = source(32792).replace("; ", "\n");
     assert_eq!(compare(&large, 0, &[Engine::OptWithoutAnalysis]), Comparison::HitLimit);
+    let faulting = large.replace("gc_try_calloc", "gc_calloc");
+    assert_eq!(compare(&faulting, 0, &[Engine::OptWithoutAnalysis]), Comparison::HitLimit);
     assert!(is_found(&source(10), Engine::Opt, "r0, 7", "r0, 8"));
+    assert!(is_found(&source(10).replace("try_", ""), Engine::Opt, "r2, 10", "r2, 1000000"));
 }
 
 #[test]

@@ -65,12 +65,13 @@ impl<'p> Oracle<'p> {
         self.varies.contains(&true)
     }
 
-    /// Whether a call that ends would give something else in a heap of this size. Then the program has been
-    /// given null for an allocation, which is a limit that shows as no fault.
+    /// Whether a call that ends would give something else in a heap of this size. Then the program needs so much
+    /// that an engine whose words take more room may be refused, with a fault or with null.
     pub fn is_refused_memory_in(&self, heap: usize) -> bool {
         let other = Transcript::record(self.program, &self.limits.heap(heap), self.seed, |_| None);
         let mut pairs = other.parts.iter().zip(&self.expected.parts).zip(&self.varies);
-        pairs.any(|((other, expected), &varies)| !varies && other != expected)
+        other.parts.len() < self.expected.parts.len()
+            || pairs.any(|((other, expected), &varies)| !varies && other != expected)
     }
 
     /// Whether the program keeps the rules of unchecked mode, in which it sees real addresses.
