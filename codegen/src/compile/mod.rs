@@ -134,6 +134,7 @@ impl<'a> Driver<'_, 'a> {
     fn verify(&mut self, module: &Module<'_>) -> Result<(), Error> {
         let Compiler { target, options, .. } = self.compiler;
         if options.verify != Verify::Never {
+            verify::data(module)?;
             verify::declarations(module)?;
         }
         if target.blinding.is_some() && module.data_objects().len() != 0 {

@@ -38,6 +38,8 @@ pub enum Error {
     /// The module has a data object, and the target blinds constants. The object's bytes would be
     /// executable as they are.
     DataWithBlinding,
+    /// A data object breaks this rule.
+    InvalidData(Problem),
     /// The code, a frame or a table would pass what its format can describe.
     TooLarge,
     /// The IR breaks a rule.
@@ -84,6 +86,7 @@ impl Error {
             Error::MissingFeature { function, feature } => {
                 write!(f, "{} needs {feature}, which the target does not enable", name(function))
             }
+            Error::InvalidData(problem) => write!(f, "a data object: {problem}"),
             Error::TierNotBuilt => f.write_str("the opt tier is not built in: use the fast tier"),
             Error::DataWithBlinding => {
                 f.write_str("a data object cannot be blinded: keep it in memory of the host's")

@@ -132,6 +132,7 @@ impl<'t> Items<'t, '_> {
             return Err(name.expected("a data object's name, such as `$table`"));
         }
         let align = if line.eat("align") { line.integer()? } else { 8 };
+        verify::alignment(align).map_err(|problem| name.error(Cause::Invalid(problem)))?;
         let (mut bytes, mut is_first) = (Vec::new(self.module.memory()), true);
         line.expect("`[`")?;
         while line.has_item("`]`", &mut is_first)? {

@@ -3,9 +3,9 @@
 use stillpoint_mem::Id;
 
 use super::{Invalid, Problem, Validity, limits, require};
-use crate::ir::{CallKind, Func, Gc, Module, Param, Sig, Signature, Type};
+use crate::ir::{CallKind, Error, Func, Gc, Module, Param, Sig, Signature, Type};
 
-/// Checks everything in `module` but the bodies.
+/// Checks everything in `module` but the bodies and the [`data`].
 pub(crate) fn check(module: &Module<'_>) -> Result<(), Invalid> {
     module.functions().try_for_each(|function| {
         declaration(module, function).map_err(|problem| Invalid::new(function, problem))
@@ -16,7 +16,8 @@ fn declaration(module: &Module<'_>, function: Func) -> Validity {
     let declaration = module.declaration(function);
     signature(module, declaration.signature)?;
     if function.index() == 0 {
-        shared(module)?;
+        // The tags are the whole module's. The first function that would have them is blamed.
+        require(module.tags().is_valid(), Problem::BadTags)?;
     }
     if declaration.constructor.is_some() {
         let signature = module.signature(declaration.signature);
@@ -29,10 +30,10 @@ fn declaration(module: &Module<'_>, function: Func) -> Validity {
     declaration.strategy.map_or(Ok(()), |id| strategy(module, id))
 }
 
-/// What belongs to no function. The first is blamed for it.
-fn shared(module: &Module<'_>) -> Validity {
-    require(module.tags().is_valid(), Problem::BadTags)?;
-    module.data_objects().try_for_each(|data| alignment(module.data_alignment(data)))
+/// Checks the data objects, which belong to no function.
+pub(crate) fn data(module: &Module<'_>) -> Result<(), Error> {
+    let mut alignments = module.data_objects().map(|data| module.data_alignment(data));
+    alignments.try_for_each(alignment).map_err(Error::InvalidData)
 }
 
 fn strategy(module: &Module<'_>, id: Gc) -> Validity {
@@ -70,6 +71,6 @@ pub(super) fn has_values(ty: Type) -> Validity {
     require(ty != Type::Void, Problem::Unsupported(ty))
 }
 
-pub(super) fn alignment(align: u32) -> Validity {
+pub(crate) fn alignment(align: u32) -> Validity {
     require(align.is_power_of_two() && align <= 16, Problem::BadAlignment)
 }

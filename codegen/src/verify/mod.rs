@@ -45,6 +45,7 @@ use crate::{Error, inline};
 /// # Ok::<(), stillpoint_codegen::OutOfMemory>(())
 /// ```
 pub fn module(module: &Module<'_>) -> Result<(), Error> {
+    data(module)?;
     declarations(module)?;
     let mut arena = Arena::new(module.memory());
     for body in module.bodies() {
@@ -63,7 +64,9 @@ fn escapes_once_inlined(module: &Module<'_>) -> Result<(), Error> {
     escapes(&copy)
 }
 
-pub(crate) use declarations::check as declarations;
+#[cfg(feature = "text")]
+pub(crate) use declarations::alignment;
+pub(crate) use declarations::{check as declarations, data};
 pub(crate) use escapes::check as escapes;
 
 /// Checks one body of a module whose [`declarations`] have passed.
