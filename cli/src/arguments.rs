@@ -93,7 +93,7 @@ pub enum Command {
 }
 
 /// The options of `boot` that the shell would ignore, since its commands have their own.
-const FOR_FILE: [&str; 25] = [
+const FOR_FILE: [&str; 26] = [
     "tier",
     "entry",
     "mem",
@@ -117,6 +117,7 @@ const FOR_FILE: [&str; 25] = [
     "fuel",
     "globals",
     "max_entries",
+    "members",
     "btf",
     "flags",
 ];
@@ -205,6 +206,9 @@ pub struct CodeArgs {
     /// Give a map its size, where `*` is every map that states none; repeatable
     #[arg(long, value_name = "MAP=N", value_parser = max_entries)]
     max_entries: Vec<(String, u32)>,
+    /// Start a program array with a function at a key, or a map of maps with a map; repeatable
+    #[arg(long = "member", value_name = "MAP:KEY=NAME", value_parser = member)]
+    members: Vec<(String, Vec<u8>, String)>,
     /// The host's types for CO-RE, such as /sys/kernel/btf/vmlinux [default: Linux's packet types]
     #[arg(long, value_name = "FILE")]
     pub btf: Option<PathBuf>,
@@ -248,6 +252,7 @@ impl CodeArgs {
             program_type: self.program_type,
             globals: self.globals.clone(),
             max_entries: self.max_entries.clone(),
+            members: self.members.clone(),
             btf: self.btf.as_deref().map(input::read).transpose()?,
             ..LoadOptions::default()
         })
@@ -353,12 +358,18 @@ impl MapEntry {
     fn parse(text: &str) -> Result<MapEntry> {
         let parts = text.split_once(':').and_then(|(map, rest)| Some((map, rest.split_once('=')?)));
         let (map, (key, value)) = parts.context("write it as in ports:16000000=0100")?;
-        Ok(MapEntry { map: map.trim().into(), key: bytes(key)?, value: bytes(value)? })
+        Ok(MapEntry { map: map.trim().into(), key: bytes(key)?, value: map_value(value)? })
     }
 }
 
 /// A key or a value of a map.
 pub type HexBytes = Box<[u8]>;
+
+/// Hex bytes, or `@` and the name of a member of a program array or a map of maps.
+pub fn map_value(text: &str) -> Result<HexBytes> {
+    let name = text.trim().strip_prefix('@');
+    name.map_or_else(|| bytes(text), |name| Ok(stillpoint_bpf::member_id(name).into()))
+}
 
 /// Hex bytes in memory order, which spaces may separate.
 pub fn bytes(text: &str) -> Result<HexBytes> {
@@ -370,6 +381,12 @@ pub fn bytes(text: &str) -> Result<HexBytes> {
 fn global(text: &str) -> Result<(String, Vec<u8>)> {
     let (name, value) = text.split_once('=').context("write it as in port=1600")?;
     Ok((name.trim().into(), bytes(value)?.into()))
+}
+
+fn member(text: &str) -> Result<(String, Vec<u8>, String)> {
+    let parts = text.split_once(':').and_then(|(map, rest)| Some((map, rest.split_once('=')?)));
+    let (map, (key, name)) = parts.context("write it as in programs:01000000=parse_ipv4")?;
+    Ok((map.trim().into(), bytes(key)?.into(), name.trim().into()))
 }
 
 fn max_entries(text: &str) -> Result<(String, u32)> {

@@ -101,6 +101,11 @@ pub trait Executable {
         Err(refusal!("only eBPF programs have globals"))
     }
 
+    /// Whether it can use the member with this id in a program array or a map of maps.
+    fn can_hold(&self, _map: &str, _id: [u8; 4]) -> bool {
+        false
+    }
+
     fn map(&mut self, _name: &str) -> Result<MapView<'_>, RequestError> {
         Err(refusal!("only eBPF programs have maps"))
     }
@@ -203,6 +208,11 @@ impl LoadedProgram {
         key: &[u8],
         value: Option<&[u8]>,
     ) -> Result<(), RequestError> {
+        let has_members = self.executable.map(name)?.definition().kind.has_members();
+        let id = value.filter(|_| has_members).and_then(|value| value.try_into().ok());
+        if id.is_some_and(|id| !self.executable.can_hold(name, id)) {
+            return Err(refusal!("map `{name}`: this is no entry or map that it can hold"));
+        }
         let mut map = self.executable.map(name)?;
         let result = if let Some(value) = value { map.set(key, value) } else { map.remove(key) };
         result.map_err(|error| refusal!("map `{name}`: {error}"))

@@ -13,7 +13,7 @@ use stillpoint_supervisor::protocol::{
 };
 
 use super::show;
-use crate::arguments::{HexBytes, LoadArgs, bytes, milliseconds};
+use crate::arguments::{HexBytes, LoadArgs, bytes, map_value, milliseconds};
 use crate::boot::KernelClient;
 use crate::capture::{self, CaptureReader};
 use crate::client::{Batch, Client, is_fault};
@@ -88,7 +88,8 @@ pub enum ShellCommand {
     Set {
         #[command(flatten)]
         place: MapPlace,
-        #[arg(value_parser = bytes)]
+        /// Hex bytes, or @NAME for a function in a program array or a map in a map of maps
+        #[arg(value_parser = map_value)]
         value: HexBytes,
     },
     /// Remove a map entry

@@ -40,8 +40,11 @@ pub fn replaced(replacement: &Replacement, options: &LoadOptions) -> String {
 }
 
 /// Each of the command's options, with its value.
-fn settings(options: &LoadOptions) -> [(&'static str, String); 14] {
+fn settings(options: &LoadOptions) -> [(&'static str, String); 15] {
     let switch = |is_on| String::from(if is_on { "on" } else { "off" });
+    let member = |(map, key, name): &(String, Vec<u8>, String)| {
+        (format!("{map}:{}", hex::encode(key)), name.clone())
+    };
     let limit = |bytes: Option<usize>| bytes.map_or("the default".into(), |it| it.to_string());
     [
         ("--tier", options.tier.name().into()),
@@ -58,11 +61,12 @@ fn settings(options: &LoadOptions) -> [(&'static str, String); 14] {
         ("--fuel", options.fuel.map_or(switch(false), |it| it.to_string())),
         ("--set", list(options.globals.iter().map(|(name, it)| (name, hex::encode(it))))),
         ("--max-entries", list(options.max_entries.iter().map(|(name, it)| (name, it)))),
+        ("--member", list(options.members.iter().map(member))),
     ]
 }
 
 /// The values of an option that may be repeated.
-fn list<'n>(pairs: impl Iterator<Item = (&'n String, impl Display)>) -> String {
+fn list(pairs: impl Iterator<Item = (impl Display, impl Display)>) -> String {
     let pairs: Vec<String> = pairs.map(|(name, value)| format!("{name}={value}")).collect();
     if pairs.is_empty() { "none".into() } else { pairs.join(" ") }
 }

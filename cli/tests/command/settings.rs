@@ -89,3 +89,17 @@ fn fuel_stops_a_call_on_every_tier() {
         folder.run(&format!("{command} p.sir --fuel 1")).exits(1, &["are for eBPF"]);
     }
 }
+
+#[test]
+fn a_program_array_is_filled_by_name() {
+    let source = ".map programs, prog_array, 4, 4, 2
+                  entry: lddw r2, programs\nmov r3, 1\ncall 12\nmov r0, 1\nexit
+                  other: mov r0, 2\nexit";
+    let folder = Folder::new().with("p.s", source);
+    let run = |options| folder.run(&format!("run p.s {options}"));
+    run("").gives("0x1");
+    run("--member programs:01000000=other").gives("0x2");
+    run("--member programs:00000000=other --map programs:01000000=@other").gives("0x2");
+    run("--member programs:01000000=none").exits(1, &["`none`: no such function"]);
+    run("--map programs:01000000=@other").exits(1, &["no entry or map that it can hold"]);
+}

@@ -61,6 +61,8 @@ pub fn link<E: Environment>(
 fn configure(image: &mut Image<'_>, options: &LoadOptions) -> Result<(), bpf::Error> {
     image.relocate(options.btf.as_deref())?;
     options.globals.iter().try_for_each(|(name, bytes)| image.set_global(name, bytes))?;
+    // A member may be a new map, which can then be given a size.
+    options.members.iter().try_for_each(|(map, key, name)| image.set_member(map, key, name))?;
     options.max_entries.iter().try_for_each(|(name, count)| image.set_max_entries(name, *count))
 }
 
@@ -337,6 +339,10 @@ impl<E: Environment> Executable for EbpfExecutable<E> {
             }
             _ => Ok(globals),
         }
+    }
+
+    fn can_hold(&self, map: &str, id: [u8; 4]) -> bool {
+        self.instance.program().can_hold(map, id)
     }
 
     fn map(&mut self, name: &str) -> Result<MapView<'_>, RequestError> {

@@ -52,11 +52,12 @@ pub(crate) fn load(
 
 /// Refuses the options that only eBPF can honour.
 pub fn check_options(options: &LoadOptions) -> Result<(), RequestError> {
-    let LoadOptions { fuel, globals, max_entries, btf, program_type, .. } = options;
+    let LoadOptions { fuel, globals, max_entries, members, btf, program_type, .. } = options;
     if program_type.is_some() {
         return Err(refusal!("only eBPF programs take packets"));
     }
-    if fuel.is_some() || !globals.is_empty() || !max_entries.is_empty() || btf.is_some() {
+    let names_maps = !max_entries.is_empty() || !members.is_empty();
+    if fuel.is_some() || !globals.is_empty() || names_maps || btf.is_some() {
         return Err(refusal!(
             "fuel, globals, maps and BTF are for eBPF, which this program is not"
         ));
