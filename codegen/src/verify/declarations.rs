@@ -3,7 +3,8 @@
 use stillpoint_mem::Id;
 
 use super::{Invalid, Problem, Validity, limits, require};
-use crate::ir::{CallKind, Error, Func, Gc, Module, Param, Sig, Signature, Type};
+use crate::Error;
+use crate::ir::{CallKind, Func, Gc, Module, Param, Sig, Signature, Type};
 
 /// Checks everything in `module` but the bodies and the [`data`].
 pub(crate) fn check(module: &Module<'_>) -> Result<(), Invalid> {
