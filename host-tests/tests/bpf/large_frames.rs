@@ -69,6 +69,7 @@ fn an_object_shows_the_size_by_its_code_or_states_it() {
         )
     };
     check_image(&read_elf(&clang.source(&program("bytes", "0"))), Ok(7));
+    check_image(&read_elf(&clang.source(&program("bytes + 2000", "-2000"))), Ok(7));
     // Only the array's end is ever named.
     let stated = clang.with(&["-fstack-size-section"]);
     check_image(&read_elf(&stated.source(&program("bytes + 3000", "-3000"))), Ok(7));

@@ -22,7 +22,7 @@
 
 use stillpoint_mem::{Fallible, Id, IdVec, Vec};
 
-use super::frame::{FrameLayout, Needs, apparent_depth};
+use super::frame::{FrameLayout, Needs, apparent_depth, sufficient_depth};
 use super::pairs::Pairs;
 use super::{Definition, ImageLinker};
 use crate::model::*;
@@ -60,7 +60,7 @@ impl ImageLinker<'_, '_, '_> {
         let mut frames = IdVec::new(memory);
         for id in self.code.functions.ids() {
             let (function, needs) = (self.code.functions[id], self.needs(id, &pairs));
-            let layout = FrameLayout::new(self.depth(id), needs).map_err(|kind| {
+            let layout = FrameLayout::new(self.depth(id, needs), needs).map_err(|kind| {
                 let line = self.code.line_at(function.start).map(|line| line.number);
                 Error::from(kind)
                     .at_instruction(self.code.text(function.name), function.origin)
@@ -92,16 +92,17 @@ impl ImageLinker<'_, '_, '_> {
     }
 
     /// The bytes under `r10` that a function's own code uses.
-    fn depth(&self, id: FunctionId) -> u32 {
+    fn depth(&self, id: FunctionId, needs: Needs) -> u32 {
         let function = &self.code.functions[id];
-        if let Definition::Image(source) = self.bodies[id.index()] {
-            match self.image.frames.get(&source.start) {
-                Some(&declared) => return declared,
-                None if !self.image.is_object => return FRAME_SIZE,
-                None => {}
-            }
+        let insts = &self.code.insts.values()[function.start.index()..function.end.index()];
+        let Definition::Image(source) = self.bodies[id.index()] else {
+            return apparent_depth(insts);
+        };
+        match self.image.frames.get(&source.start) {
+            Some(&declared) => declared,
+            None if self.image.is_object => sufficient_depth(insts, needs),
+            None => FRAME_SIZE,
         }
-        apparent_depth(&self.code.insts.values()[function.start.index()..function.end.index()])
     }
 
     fn needs(&self, id: FunctionId, pairs: &Pairs) -> Needs {

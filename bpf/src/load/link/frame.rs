@@ -20,6 +20,12 @@ pub struct Needs {
     pub area: u32,
 }
 
+impl Needs {
+    fn bytes(self) -> u32 {
+        8 * u32::from(self.callers_area) + 8 * u32::from(self.budget) + self.area
+    }
+}
+
 /// The size of a frame, and the offsets from `r10` of the words that it needs.
 #[derive(Clone, Copy)]
 pub struct FrameLayout {
@@ -43,7 +49,23 @@ impl FrameLayout {
     }
 }
 
-/// How much of its frame compiled code seems to use, for an object that does not say.
+/// The depth to allow a function of an object that does not state it.
+///
+/// Code that passes the usual size was built for large frames. If it also points into its frame, it may
+/// reach an array's start from a later element, and only the largest frame is sure to hold that.
+pub fn sufficient_depth(insts: &[Inst], needs: Needs) -> u32 {
+    const FRAME: Operand = Operand::Reg(Reg::FRAME);
+    let points =
+        |inst: &Inst| matches!(inst, Inst::Alu { src: FRAME, .. } | Inst::Store { src: FRAME, .. });
+    match apparent_depth(insts) {
+        depth if depth > FRAME_SIZE && insts.iter().any(points) => {
+            depth.max((MAX_FRAME_BYTES as u32).saturating_sub(needs.bytes()))
+        }
+        depth => depth,
+    }
+}
+
+/// How much of its frame code seems to use.
 ///
 /// clang names a local by an access through `r10`, or by an addition to a copy of `r10`. Neither has
 /// to name the local's lowest byte, so a frame counts as having at least the usual size.
