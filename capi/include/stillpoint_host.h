@@ -592,6 +592,18 @@ typedef struct SpMapSize {
     uint32_t max_entries;
 } SpMapSize;
 
+// An entry of a program array or of a map of maps.
+typedef struct SpMember {
+    // The name of that map.
+    const char *map;
+    // The key.
+    const void *key;
+    // Its length.
+    size_t key_len;
+    // The name of the function or the map that is there.
+    const char *name;
+} SpMember;
+
 // What to load. None of it is needed once `sp_load` has returned.
 typedef struct SpSource {
     // The input.
@@ -648,6 +660,10 @@ typedef struct SpSource {
     const struct SpMapSize *map_sizes;
     // How many there are.
     size_t map_size_count;
+    // What its program arrays and maps of maps start with, besides what the source says.
+    const struct SpMember *members;
+    // How many there are.
+    size_t member_count;
 } SpSource;
 
 // Text of a program's, which lasts as long as that. It is UTF-8, and does not end with 0.
@@ -1021,6 +1037,14 @@ enum SpStatus sp_read_global(const struct SpInstance *instance,
                              void *bytes,
                              size_t len,
                              struct SpError *error);
+
+// Stores in `*id` the value that stands for the function or the map `member` in `map`, which is a program array
+// or a map of maps. It is `SP_STATUS_INVALID` if the program could not use that there.
+enum SpStatus sp_member_id(const struct SpProgram *program,
+                           const char *map,
+                           const char *member,
+                           uint32_t *id,
+                           struct SpError *error);
 
 // Takes the next record out of a ring buffer or a perf event array, and calls `visitor` with `context` and its
 // bytes. If there is none, that is `SP_STATUS_NOT_FOUND`.
