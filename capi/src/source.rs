@@ -2,6 +2,7 @@
 
 use core::ffi::{c_char, c_void};
 
+use allocator_api2::boxed::Box;
 use stillpoint_bpf::{ContextLayout as Layout, FaultKind, Helpers, Image, MapType};
 use stillpoint_mem::{Memory, Vec};
 
@@ -180,6 +181,14 @@ impl EntryKind {
     }
 }
 
+/// An image is large, and stays for as long as the deepest steps of a load take.
+/// cbindgen:ignore
+type BoxedImage<'a> = Box<Image<'a>, &'a Allocator>;
+
+/// An entry's name, and its context if the host gives one.
+/// cbindgen:ignore
+type Wanted<'n> = (&'n str, Option<Layout>);
+
 /// cbindgen:ignore
 const DEFAULT_POLL_INTERVAL: u64 = 1_000_000;
 
@@ -187,10 +196,18 @@ const DEFAULT_POLL_INTERVAL: u64 = 1_000_000;
 // which keeps their values off each other's stack.
 impl Source {
     #[inline(never)]
-    unsafe fn read<'a>(&self, allocator: &'a Allocator) -> Result<Image<'a>, Failure> {
+    unsafe fn read<'a>(&self, allocator: &'a Allocator) -> Result<BoxedImage<'a>, Failure> {
+        #[inline(never)]
+        fn boxed<'a>(
+            image: Result<Image<'a>, stillpoint_bpf::Error>,
+            allocator: &'a Allocator,
+        ) -> Result<BoxedImage<'a>, Failure> {
+            Ok(Box::try_new_in(image?, allocator)?)
+        }
+
         // SAFETY: the caller's promise.
         let bytes = unsafe { array(self.bytes.cast(), self.len) };
-        Ok(match self.format {
+        let image = match self.format {
             FORMAT_ELF => Image::from_elf(bytes, allocator),
             FORMAT_BYTECODE if self.describe_map.is_none() => {
                 Image::from_bytecode(bytes, allocator)
@@ -208,7 +225,8 @@ impl Source {
                 Image::from_assembly(text?, allocator)
             }
             _ => return Err(Failure::Invalid("the format is none of the SP_FORMAT constants")),
-        }?)
+        };
+        boxed(image, allocator)
     }
 
     /// Makes all the changes to an image that come before linking.
@@ -274,45 +292,53 @@ impl Source {
         })?)
     }
 
+    #[inline(never)]
+    unsafe fn entries<'a>(&self, allocator: &'a Allocator) -> Result<Vec<'a, Wanted<'a>>, Failure> {
+        if !self.contexts.is_null() && self.entry_count == 0 {
+            return Err(Failure::Invalid("name the entries that the contexts are for"));
+        }
+        let mut entries = Vec::new(Memory::new(allocator));
+        // SAFETY: the caller's promise.
+        unsafe {
+            for (index, &name) in array(self.entries, self.entry_count).iter().enumerate() {
+                let layout =
+                    (!self.contexts.is_null()).then(|| (*self.contexts.add(index)).translate());
+                entries.push((text(name)?, layout.transpose()?))?;
+            }
+        }
+        Ok(entries)
+    }
+
     /// What `link` makes of the image, the helpers, and the entries with their contexts.
     #[inline(always)]
     pub(crate) unsafe fn prepare<T>(
         &self,
         allocator: &'static Allocator,
-        link: impl FnOnce(
-            &Image,
-            &Helpers<'static, HelperContext>,
-            &[(&str, Option<Layout>)],
-        ) -> Result<T, Failure>,
+        link: impl FnOnce(&Image, &Helpers<'static, HelperContext>, &[Wanted]) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        if !self.contexts.is_null() && self.entry_count == 0 {
-            return Err(Failure::Invalid("name the entries that the contexts are for"));
-        }
-        let (mut helpers, mut entries) =
-            (Helpers::new(allocator), Vec::new(Memory::new(allocator)));
+        let mut helpers = Helpers::new(allocator);
         // SAFETY: the caller's promise.
         unsafe {
             let mut image = self.read(allocator)?;
             self.configure(&mut image)?;
             self.offer(&mut helpers)?;
-            for (index, &name) in array(self.entries, self.entry_count).iter().enumerate() {
-                let layout = (!self.contexts.is_null())
-                    .then(|| (*self.contexts.add(index)).translate())
-                    .transpose()?;
-                entries.push((text(name)?, layout))?;
-            }
-            link(&image, &helpers, &entries)
+            link(&image, &helpers, &self.entries(allocator)?)
         }
     }
 
     #[inline(never)]
     pub(crate) unsafe fn link(&self, allocator: &'static Allocator) -> Result<Linked, Failure> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.prepare(allocator, |image, helpers, entries| {
-                Ok(Linked::with_contexts(image, helpers, entries)?)
-            })
+        #[inline(never)]
+        fn link(
+            image: &Image,
+            helpers: &Helpers<'static, HelperContext>,
+            entries: &[Wanted],
+        ) -> Result<Linked, Failure> {
+            Ok(Linked::with_contexts(image, helpers, entries)?)
         }
+
+        // SAFETY: the caller's promise.
+        unsafe { self.prepare(allocator, link) }
     }
 }
 
