@@ -253,9 +253,10 @@ impl Thread {
         &self,
         PreparedCall(entry): &PreparedCall<'_>,
     ) -> Result<u64, Trap> {
-        let limit = stubs::stack_pointer().saturating_sub(entry.call.stack_bytes);
-        if limit != self.stack_limit() {
-            self.set_stack_limit(limit);
+        // A difference that wraps lies above the stack, so at worst it keeps a limit that stops the call.
+        let (top, bytes) = (stubs::stack_pointer(), entry.call.stack_bytes);
+        if top.wrapping_sub(bytes) != self.stack_limit() {
+            self.set_stack_limit(top.saturating_sub(bytes));
         }
         self.entry.set(ptr::from_ref(entry).cast());
         // SAFETY: the caller vouches for the code, and the entry outlives the call.

@@ -20,15 +20,15 @@ use crate::run::engine::EntryLoans;
 pub(super) struct Shortcut {
     entry: usize,
     /// The low half of the pointer to the packet's end, in the instance's own context. The others do not
-    /// change. `None` if the bytes are plain memory.
-    end: Option<NonNull<[u8; 4]>>,
+    /// change. If the bytes are plain memory it is a word that nothing reads, which saves a test.
+    end: NonNull<[u8; 4]>,
 }
 
 // SAFETY: it points into the instance that has it.
 unsafe impl Send for Shortcut {}
 
 impl Shortcut {
-    pub const NONE: Shortcut = Shortcut { entry: usize::MAX, end: None };
+    pub const NONE: Shortcut = Shortcut { entry: usize::MAX, end: NonNull::dangling() };
 }
 
 impl<'a, C: 'a> Instance<'a, C> {
@@ -53,9 +53,9 @@ impl<'a, C: 'a> Instance<'a, C> {
                 let AnyEngine::Native(engine) = &mut self.engine else {
                     core::hint::unreachable_unchecked()
                 };
-                if let Some(end) = self.shortcut.end {
-                    end.write(((PACKET_ADDRESS + memory.len() as u64) as u32).to_le_bytes());
-                }
+                self.shortcut
+                    .end
+                    .write(((PACKET_ADDRESS + memory.len() as u64) as u32).to_le_bytes());
                 engine.run_again(LentMemory::new(memory.into(), true), &mut self.host)
             };
             return result.map_or_else(|| self.native_fault(entry.0), Ok);
@@ -95,10 +95,10 @@ impl<'a, C: 'a> Instance<'a, C> {
         }
         let own = NonNull::from(&mut *self.own_contexts[index]).cast::<u8>();
         let end = layout.fields().find(|field| field.to == PacketPointer::End);
-        // SAFETY: the instance's own context has all the fields.
-        let end = end.map(|end| unsafe { own.add(end.offset.into()) }.cast());
         let is_lean = !self.needs_general_call && !matches!(self.engine, AnyEngine::Interp(_));
         if result.is_ok() && is_lean && (end.is_some() || layout.size.is_none()) {
+            // SAFETY: the instance's own context has all the fields, or else a word to spare.
+            let end = unsafe { own.add(end.map_or(0, |end| end.offset.into())) }.cast();
             self.shortcut = Shortcut { entry: entry.0, end };
         }
         result

@@ -36,7 +36,8 @@ use crate::run::native::{Compiled, NativeEngine, NativeInstance, StateBlock};
 pub struct Instance<'a, C = ()> {
     pub(super) engine: AnyEngine<'a>,
     pub(super) host: HelperHost<'a, C>,
-    /// One for each of the code's contexts. It is empty unless that points into a packet.
+    /// One for each of the code's contexts. It is empty unless that points into a packet, but for plain
+    /// memory, where it is a word for the [`Shortcut`] to write.
     pub(super) own_contexts: Vec<'a, Vec<'a, u8>>,
     pub(super) shortcut: Shortcut,
     /// Whether a helper looks at the input, or anything has to be done when a call has ended.
@@ -127,10 +128,8 @@ impl<'a, C: 'a> Instance<'a, C> {
         };
         let mut own_contexts = Vec::new(memory);
         for layout in &code.contexts {
-            let size = layout
-                .size
-                .filter(|_| layout.has_packet() && !layout.needs_setting_up)
-                .unwrap_or(0);
+            let is_kept = layout.has_packet() && !layout.needs_setting_up;
+            let size = layout.size.map_or(4, |size| if is_kept { size } else { 0 });
             own_contexts.push(Vec::filled(size as usize, 0, memory)?)?;
         }
         let has_plugged_maps = maps.slots.iter().any(MapSlot::is_plugged);
@@ -257,8 +256,10 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// and keeps what the host and the program write. Entries with equal layouts have the same one.
     pub fn own_context(&mut self, entry: Entry) -> Option<&mut [u8]> {
         self.shortcut = Shortcut::NONE;
-        let context = &mut self.own_contexts[self.host.program.code.entries.get(entry.0)?.context];
-        Some(&mut **context).filter(|context| !context.is_empty())
+        let code = &self.host.program.code;
+        let index = code.entries.get(entry.0)?.context;
+        let has_packet = code.contexts[index].has_packet();
+        Some(&mut *self.own_contexts[index]).filter(|context| has_packet && !context.is_empty())
     }
 
     /// Chooses which value of a per-CPU map the program and the host see from now on. It wraps

@@ -137,7 +137,7 @@ impl UpdateMode {
 /// What `lookup` returns is initialised, and stays valid for reading and writing until the next
 /// `end_loans` or until the map is dropped, even if its entry is deleted. The map holds no
 /// reference to it meanwhile, and no other thread writes it while the host has it from
-/// [`MapView::get`].
+/// [`MapView::get`](crate::MapView::get).
 #[allow(unsafe_code)]
 pub unsafe trait Map: Send {
     /// The value of `key`. Bytes past the declared size are out of bounds, and a value that is shorter
