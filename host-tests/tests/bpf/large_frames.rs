@@ -75,3 +75,22 @@ fn an_object_shows_the_size_by_its_code_or_states_it() {
     check_image(&read_elf(&stated.source(&program("bytes + 3000", "-3000"))), Ok(7));
     check_image(&read_elf(&stated.source(&program("bytes + 3000", "-3100"))), Err(OutOfBounds));
 }
+
+#[test]
+fn an_array_of_unstated_size_keeps_clear_of_the_linkers_words() {
+    let Some(clang) = Clang::version(23) else { return };
+    let object = clang.with(&["-mllvm", "-bpf-stack-size=32768"]).source(
+        "#define CALLED __attribute__((noinline))
+         volatile u64 count = 520, zero;
+         CALLED u64 six(u64 a, u64 b, u64 c, u64 d, u64 e, u64 f) { return a + b + c + d + e + f; }
+         CALLED void fill(volatile u8 *end, int n) { for (int i = 1; i <= n; i++) end[-i] = 1; }
+         CALLED u64 sum(volatile u8 *end, int n) { u64 s = 0; for (int i = 1; i <= n; i++) s += end[-i]; return s; }
+         u64 entry(void) {
+             u8 bytes[520];
+             fill(bytes + 520, count);
+             zero = six(zero, zero, zero, zero, zero, zero);
+             return sum(bytes + 520, count);
+         }",
+    );
+    check_image(&read_elf(&object), Ok(520));
+}

@@ -52,13 +52,14 @@ impl FrameLayout {
 /// The depth to allow a function of an object that does not state it.
 ///
 /// Code that passes the usual size was built for large frames. If it also points into its frame, it may
-/// reach an array's start from a later element, and only the largest frame is sure to hold that.
+/// reach an array's start from a later element, and only the largest frame is sure to hold that. Other code
+/// that does so merely faults, unless the linker's words lie there, which it would overwrite unnoticed.
 pub fn sufficient_depth(insts: &[Inst], needs: Needs) -> u32 {
     const FRAME: Operand = Operand::Reg(Reg::FRAME);
     let points =
         |inst: &Inst| matches!(inst, Inst::Alu { src: FRAME, .. } | Inst::Store { src: FRAME, .. });
     match apparent_depth(insts) {
-        depth if depth > FRAME_SIZE && insts.iter().any(points) => {
+        depth if (depth > FRAME_SIZE || needs.bytes() != 0) && insts.iter().any(points) => {
             depth.max((MAX_FRAME_BYTES as u32).saturating_sub(needs.bytes()))
         }
         depth => depth,
