@@ -104,7 +104,9 @@ impl Clang {
             );
             Ok(output.stdout)
         };
-        let ir = String::from_utf8(step(&["-S", "-emit-llvm", "-x", "c"], &as_operand(path))?)?;
+        let ir = step(&["-S", "-emit-llvm", "-x", "c"], &as_operand(path))?;
+        // Only its first comment, which names the file, can be other than ASCII.
+        let ir = String::from_utf8_lossy(&ir);
         let mended = self.folder.path().join("mended.ll");
         fs::write(&mended, narrow_arguments::distrust_callers(&ir))?;
         step(&["-c", "-Xclang", "-disable-llvm-passes", "-x", "ir"], &mended)
@@ -138,6 +140,8 @@ impl Clang {
         };
         let mut command = self.command(&program);
         command.current_dir(&self.folder);
+        // The object is kept for other runs, so nothing of this one's may go into it.
+        command.env_remove("CPATH").env_remove("C_INCLUDE_PATH").env_remove("CCC_OVERRIDE_OPTIONS");
         // clang would make of the library's `strlen` a call of `strlen`.
         command.args(["-fno-builtin", "-nostdlibinc", "-D__STILLPOINT_LIBRARY", "-I"]);
         command.arg(library::headers_in(LIBRARY.as_ref()));

@@ -47,6 +47,8 @@ pub fn link(units: Vec<Unit<'_>>, options: &ClangArgs) -> Result<Vec<u8>> {
     }
     if has_own_malloc && units.len() > 1 {
         objects = compile(&units, &mut clang, options)?;
+        // An archive's part of the library has our allocators inlined, so that is compiled again too.
+        objects.retain(|object| !is_of_the_library(object));
     }
 
     let (mut symbols, mut linked) = (Symbols::default(), BTreeSet::new());
@@ -88,15 +90,26 @@ fn compile(
     Ok(objects)
 }
 
-/// Whether `object` has one of the functions that `stdlib.h` inlines. The library's own are weak and hidden.
+/// Whether `object` has one of the functions that `stdlib.h` inlines.
 fn defines_an_allocator(object: &[u8]) -> bool {
     const ALLOCATORS: [&str; 5] = ["malloc", "calloc", "realloc", "aligned_alloc", "free"];
     let Ok(object) = object::File::parse(object) else { return false };
     let mut defined = object.symbols().filter(|it| it.is_global() && !it.is_undefined());
-    defined.any(|it| {
-        let is_librarys = it.is_weak() && it.scope() == SymbolScope::Linkage;
-        !is_librarys && it.name().is_ok_and(|name| ALLOCATORS.contains(&name))
-    })
+    defined.any(|it| !is_librarys(&it) && it.name().is_ok_and(|name| ALLOCATORS.contains(&name)))
+}
+
+fn is_of_the_library(object: &[u8]) -> bool {
+    let Ok(object) = object::File::parse(object) else { return false };
+    let mut defined = object.symbols().filter(|it| it.is_global() && !it.is_undefined()).peekable();
+    defined.peek().is_some()
+        && defined.all(|it| {
+            is_librarys(&it) && it.name().is_ok_and(|name| library::file_defining(name).is_some())
+        })
+}
+
+/// The library's own definitions are weak and hidden.
+fn is_librarys(symbol: &object::Symbol<'_, '_>) -> bool {
+    symbol.is_weak() && symbol.scope() == SymbolScope::Linkage
 }
 
 fn found(clang: &mut Option<Clang>) -> Result<&mut Clang> {

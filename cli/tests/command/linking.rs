@@ -82,6 +82,20 @@ fn a_programs_own_malloc_serves_its_other_files_and_the_library() {
                 int main(void) { kept = malloc(2); kept = strdup(kept); free(kept); return calls; }";
     let folder = Folder::new().with("own.c", own).with("main.c", main);
     folder.run("run main.c own.c --tier interp").gives("0x2");
+
+    let folder = folder
+        .with("copy.c", "#include <string.h>\nchar *copy(char *text) { return strdup(text); }");
+    folder.run("build copy.c -o copy.a").success();
+    folder.run("run main.c own.c copy.a --tier interp").gives("0x2");
+}
+
+#[test]
+fn the_kept_library_has_nothing_of_a_runs_environment() {
+    let program = "#include <string.h>\nchar *volatile text = \"hello\"; int main(void) { return strspn(text, \"eh\"); }";
+    let folder = Folder::new().with("p.c", program).with("stdbool.h", "#error not for the library");
+    let mut command = folder.command("run p.c");
+    command.env("CPATH", folder.path("")).env("XDG_CACHE_HOME", folder.path("cache"));
+    Outcome::of(&mut command, "").gives("0x2");
 }
 
 #[test]
