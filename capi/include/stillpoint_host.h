@@ -888,6 +888,10 @@ void sp_call_give_number(struct SpCall *call,
 // The same for memory, which is lent as by `sp_call_lend`.
 void sp_call_give_loan(struct SpCall *call, size_t index, void *memory, size_t len, bool writable);
 
+// Says that the helper is done with the addresses that it has got, as allocating does, so objects may move again.
+// While it has any, the collector cannot keep up with `sp_object_store`, and thousands of those make a long pause.
+void sp_call_release_addresses(struct SpCall *call);
+
 // Ends the run with the fault of this `SpStatus` once the helper returns. A status that is no fault counts as `TRAP`.
 void sp_call_fail(struct SpCall *call,
                   uint32_t status);
@@ -1112,8 +1116,8 @@ struct SpObject sp_call_object(struct SpCall *call, size_t argument);
 // Makes `object` the result of a helper that returns one, in place of what its function returns.
 void sp_call_return(struct SpCall *call, struct SpObject object);
 
-// A new heap object of `count` zeroed elements of `size` bytes. This may move every object, as nothing else
-// that a helper calls does.
+// A new heap object of `count` zeroed elements of `size` bytes. This may move every object, and so ends the
+// addresses that the helper has got.
 struct SpObject sp_object_new(struct SpCall *call,
                               uint64_t size,
                               uint64_t count);

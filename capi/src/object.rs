@@ -73,10 +73,11 @@ pub unsafe extern "C" fn sp_call_return(call: &mut Call, object: Object) {
     call.reply(|reply| reply.choose(Outcome::Object(unsafe { object.at(0) })));
 }
 
-/// A new heap object of `count` zeroed elements of `size` bytes. This may move every object, as nothing else
-/// that a helper calls does.
+/// A new heap object of `count` zeroed elements of `size` bytes. This may move every object, and so ends the
+/// addresses that the helper has got.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_object_new(call: &mut Call, size: u64, count: u64) -> Object {
+    call.has_addresses = false;
     Object::made_by(call, |scope| {
         scope.keep_up();
         scope.allocate(size, count)
@@ -135,8 +136,12 @@ pub unsafe extern "C" fn sp_object_store(
     offset: u64,
     value: Object,
 ) {
+    let has_addresses = call.has_addresses;
     // SAFETY: the objects are as the header says.
-    call.attempt(|scope| unsafe { scope.store_in_place(object.at(offset), value.at(0)) });
+    let (at, value) = unsafe { (object.at(offset), value.at(0)) };
+    call.attempt(|scope| {
+        if has_addresses { scope.store_in_place(at, value) } else { scope.store(at, value) }
+    });
 }
 
 /// Keeps `object` for later calls.

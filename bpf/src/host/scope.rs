@@ -232,6 +232,7 @@ impl<'s> Scope<'s> {
 
     /// The pointer or number in the 8 bytes at `at`.
     pub fn load(&mut self, at: Object) -> Result<Object, Trap> {
+        self.guest.spend(1);
         let value = self.guest.load(self.value(at)?)?;
         Ok(self.object(value))
     }
@@ -245,6 +246,7 @@ impl<'s> Scope<'s> {
     /// The same, but no object moves, so the addresses of bytes that the host has kept stay good. The collector's
     /// next pause grows with the number of these, so call [`keep_up`](Self::keep_up) when objects may move again.
     pub fn store_in_place(&mut self, at: Object, value: Object) -> Result<(), Trap> {
+        self.guest.spend(1);
         self.guest.store(self.value(at)?, self.value(value)?)
     }
 
