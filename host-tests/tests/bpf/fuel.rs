@@ -51,6 +51,13 @@ fn every_kind_of_long_work_takes_fuel() {
     let read = |call: &mut Call, at: Ptr, len: u64| call.scope.bytes(at, len).map(drop);
     let write = |call: &mut Call, at: Ptr, len: u64| call.scope.bytes_mut(at, len).map(drop);
     let scan = |call: &mut Call, at: Ptr| call.scope.c_string(at).map(drop);
+    let shuffle = |call: &mut Call, at: Object, len: u64| {
+        (0..len).step_by(16).try_for_each(|offset| {
+            let word = call.scope.load(at.skip(offset))?;
+            call.scope.store(at.skip(offset + 8), word)
+        })
+    };
+    helpers.add_named("shuffle", shuffle).unwrap();
     helpers.add_named("take", read).unwrap();
     helpers.add_named("put", write).unwrap();
     helpers.add_named("scan", scan).unwrap();
@@ -64,6 +71,7 @@ fn every_kind_of_long_work_takes_fuel() {
         ("put(big, sizeof big)", 13),
         ("big[1] || memset(big, 1, sizeof big), big[0] = 1, scan(big)", 13),
         ("make(sizeof big)", 13),
+        ("shuffle(big, sizeof big)", 13),
         ("bpf_map_update_elem(&wide, &(u32){ 0 }, big, BPF_ANY)", 13),
         ("bpf_map_update_elem(big[1] ? (void *)&locked : &wide, &(u32){ 0 }, big, BPF_ANY)", 13),
         ("gc_alloc(sizeof big)", 13),
@@ -73,7 +81,7 @@ fn every_kind_of_long_work_takes_fuel() {
     ] {
         let image = compile_c(&format!(
             r#"static u8 big[1 << 16]; static void **volatile kept;
-             void look(void *, u64), take(void *, u64), put(void *, u64), scan(void *), *make(u64);
+             void look(void *, u64), take(void *, u64), put(void *, u64), scan(void *), *make(u64), shuffle(void *, u64);
              #define ARRAY(...) struct {{ __uint(type, BPF_MAP_TYPE_ARRAY); __type(key, u32); __type(value, __VA_ARGS__); __uint(max_entries, 1); }}
              ARRAY(u8[1 << 16]) wide SEC(".maps");
              ARRAY(struct {{ struct bpf_spin_lock {{ u32 val; }} lock; }}) locked SEC(".maps");
