@@ -494,7 +494,7 @@ typedef struct SpPlatform {
     // Nanoseconds of a clock that never goes back. With NULL, a program that asks is refused.
     uint64_t (*now_ns)(void *context);
     // Shows a formatted message. The program chose the bytes, and they do not end with 0.
-    // NULL discards all that programs print.
+    // With NULL, a program that prints is refused.
     void (*print)(void *context, const char *message, size_t len);
     // A random number. With NULL, a program that asks is refused.
     uint32_t (*random)(void *context);
@@ -967,7 +967,8 @@ void *sp_context(const struct SpInstance *instance);
 // Changes that for later runs.
 enum SpStatus sp_set_context(const struct SpInstance *instance, void *context);
 
-// Chooses which value of a per-CPU map the program and the host see from now on.
+// Chooses which value of a per-CPU map the program and the host see from now on. It is `INVALID`
+// unless `cpu` is below the limits' `cpus`.
 enum SpStatus sp_set_cpu(const struct SpInstance *instance, uint32_t cpu);
 
 // Changes `fuel` for later runs, where 0 is no limit.

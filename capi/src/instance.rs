@@ -186,10 +186,15 @@ pub extern "C" fn sp_set_context(instance: &Instance, context: *mut c_void) -> S
     instance.change(|running| running.context_mut().host = context)
 }
 
-/// Chooses which value of a per-CPU map the program and the host see from now on.
+/// Chooses which value of a per-CPU map the program and the host see from now on. It is `INVALID`
+/// unless `cpu` is below the limits' `cpus`.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_set_cpu(instance: &Instance, cpu: u32) -> Status {
-    instance.change(|running| running.set_cpu(cpu))
+    match instance.with(|running| running.set_cpu(cpu).is_ok()) {
+        Ok(true) => Status::Ok,
+        Ok(false) => Status::Invalid,
+        Err(_) => Status::Busy,
+    }
 }
 
 /// Changes `fuel` for later runs, where 0 is no limit.

@@ -12,7 +12,7 @@ pub struct Platform {
     /// Nanoseconds of a clock that never goes back. With NULL, a program that asks is refused.
     pub now_ns: Option<unsafe extern "C" fn(context: *mut c_void) -> u64>,
     /// Shows a formatted message. The program chose the bytes, and they do not end with 0.
-    /// NULL discards all that programs print.
+    /// With NULL, a program that prints is refused.
     pub print:
         Option<unsafe extern "C" fn(context: *mut c_void, message: *const c_char, len: usize)>,
     /// A random number. With NULL, a program that asks is refused.

@@ -165,7 +165,7 @@ static void shares_maps(void)
     uint32_t key = 7, other = 8;
     uint64_t value = 41;
 
-    sp_set_cpu(instance, 1);
+    assert(sp_set_cpu(instance, 2) == SP_STATUS_INVALID && !sp_set_cpu(instance, 1));
     assert(run(COUNT, 0) == SP_STATUS_NULL_POINTER && !strcmp(printed, "now 12"));
     assert(!sp_map_set(instance, "table", &key, 4, &value, 8, NULL));
     assert(sp_map_set(instance, "table", &other, 4, &value, 8, NULL) == SP_STATUS_MAP_FULL);
@@ -283,6 +283,14 @@ static void tells_what_is_wrong(void)
     text.platform = &(SpPlatform){ 0 };
     assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
     assert(strstr(error.message, "ktime_get_ns"));
+    text.bytes = "call 6\nexit";
+    text.len = strlen(text.bytes);
+    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
+    assert(strstr(error.message, "trace_printk"));
+    text.bytes = "call __stillpoint_write\nexit";
+    text.len = strlen(text.bytes);
+    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
+    assert(strstr(error.message, "__stillpoint_write"));
     text.format = 9;
     assert(sp_load(&in_buffer, &text, &program, NULL) == SP_STATUS_INVALID);
     assert(sp_load(&none, &source, &program, NULL) == SP_STATUS_OUT_OF_MEMORY);

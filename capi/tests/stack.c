@@ -25,9 +25,11 @@ static void release(void *context, void *block, size_t size, size_t align)
     free(block);
 }
 
+static void print(void *context, const char *message, size_t len) {}
+
 static char input[INPUT_SIZE];
 static const SpAllocator allocator = { NULL, allocate, release };
-static SpSource source = { .bytes = input, .platform = &(SpPlatform){ 0 } };
+static SpSource source = { .bytes = input, .platform = &(SpPlatform){ .print = print } };
 static SpCodeBuffer code = { .size = CODE_SIZE };
 static const SpCompileOptions *options;
 static SpLimits limits;

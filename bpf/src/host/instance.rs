@@ -262,14 +262,15 @@ impl<'a, C: 'a> Instance<'a, C> {
         Some(&mut *self.own_contexts[index]).filter(|context| has_packet && !context.is_empty())
     }
 
-    /// Chooses which value of a per-CPU map the program and the host see from now on. It wraps
-    /// around at [`Limits::cpus`], and starts as 0.
-    pub fn set_cpu(&mut self, cpu: u32) {
-        self.host.maps.set_cpu(cpu);
+    /// Chooses which value of a per-CPU map the program and the host see from now on. It starts as 0,
+    /// and is refused unless it is below [`Limits::cpus`].
+    pub fn set_cpu(&mut self, cpu: u32) -> Result<(), Error> {
+        self.host.maps.set_cpu(cpu)?;
         #[cfg(feature = "linux")]
         {
             self.host.state.cpu = cpu;
         }
+        Ok(())
     }
 
     fn map_index(&self, name: &str) -> Option<usize> {

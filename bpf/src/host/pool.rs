@@ -89,7 +89,7 @@ impl<'a, C: 'a> Pool<'a, C> {
                     _ => Ok(()),
                 }
             })?;
-            instance.set_cpu(cpu);
+            instance.set_cpu(cpu)?;
             for slot in instance.slots().iter_mut().filter(|_| seats.is_empty()) {
                 maps.push(slot.is_built_in().then(|| slot.share()).transpose()?)?;
             }

@@ -94,8 +94,12 @@ impl<'a> Maps<'a> {
         })
     }
 
-    pub fn set_cpu(&mut self, cpu: u32) {
-        self.slots.iter_mut().for_each(|slot| slot.set_cpu(cpu % self.cpus));
+    pub fn set_cpu(&mut self, cpu: u32) -> Result<(), ErrorKind> {
+        if cpu >= self.cpus {
+            return Err(ErrorKind::NoSuchCpu { cpus: self.cpus });
+        }
+        self.slots.iter_mut().for_each(|slot| slot.set_cpu(cpu));
+        Ok(())
     }
 
     pub fn view(&mut self, index: usize) -> MapView<'_> {

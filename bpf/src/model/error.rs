@@ -49,6 +49,11 @@ pub enum ErrorKind {
         /// The bytes that are allowed.
         limit: usize,
     },
+    /// A CPU's number is not below [`Limits::cpus`](crate::Limits::cpus).
+    NoSuchCpu {
+        /// That limit.
+        cpus: u32,
+    },
     /// The input is not an ELF file.
     NotElf,
     /// The ELF file is for another machine, whose `e_machine` this is.
@@ -226,6 +231,7 @@ impl fmt::Display for ErrorKind {
                 "the maps need {needed} bytes, and the limit is {limit}: lower `max_entries`, or \
                  raise the limit on maps"
             ),
+            NoSuchCpu { cpus } => write!(f, "no such CPU: the instance's limits allow for {cpus}"),
             NotElf => f.write_str("not an ELF object: build one with `clang -target bpf -c`"),
             NotBpf(machine) => write!(
                 f,

@@ -26,6 +26,14 @@ impl Platform {
         if self.random.is_none() {
             helpers.remove(7);
         }
+        // Nor is a program's output lost unless the host gives a function that drops it.
+        if self.print.is_none() {
+            helpers.remove(6);
+            helpers.remove(177);
+        }
+        if self.write.or(self.print).is_none() {
+            helpers.remove_named("__stillpoint_write");
+        }
         self.redirect.map_or(Ok(()), |_| helpers.add_redirects())?;
         self.route.map_or(Ok(()), |_| helpers.add_routes())?;
         self.read_kernel.map_or(Ok(()), |_| helpers.add_kernel_memory())?;

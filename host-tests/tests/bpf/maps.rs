@@ -92,7 +92,7 @@ fn each_cpu_has_its_own_value() {
         let mut instance =
             instantiate(&load(&with_map(kind, OPERATE), Engine::Interp), &limits().cpus(2));
         let mut on_cpu = |cpu, mut input: [u8; 4]| {
-            instance.set_cpu(cpu);
+            instance.set_cpu(cpu).unwrap();
             call(&mut instance, &mut input).unwrap()
         };
         assert_eq!(
@@ -100,7 +100,9 @@ fn each_cpu_has_its_own_value() {
             [0, 51, 1]
         );
         instance.map("m").unwrap().set(&[0; 4], &7u64.to_le_bytes()).unwrap();
-        instance.set_cpu(1);
+        instance.set_cpu(1).unwrap();
+        let refusal = instance.set_cpu(2).unwrap_err().to_string();
+        assert_eq!(refusal, "no such CPU: the instance's limits allow for 2");
         assert_eq!(instance.map("m").unwrap().get(&[0; 4]), Some(&7u64.to_le_bytes()[..]));
     }
 }

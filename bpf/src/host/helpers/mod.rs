@@ -174,6 +174,11 @@ impl<'a, C: 'a> Helpers<'a, C> {
         self.registered.retain(|it| it.signature.number != Some(number));
     }
 
+    /// The same for the extern `name`.
+    pub fn remove_named(&mut self, name: &str) {
+        self.registered.retain(|it| it.signature.number.is_some() || *it.name != *name.as_bytes());
+    }
+
     /// Has each run call `callback` about every `interval` instructions, as [fuel](crate::Limits::fuel)
     /// counts them. It may yield the CPU, and it ends the run by returning a trap. A program that is
     /// linked with this is always [metered](crate::CompileOptions::metered).

@@ -52,7 +52,7 @@ fn input(random: &mut fastrand::Rng) -> Vec<u8> {
 fn entries(instance: &mut Instance<'static, Host>, map: &str) -> String {
     let mut entries = Vec::new();
     for cpu in 0..CPUS {
-        instance.set_cpu(cpu);
+        instance.set_cpu(cpu).expect("the limits allow for it");
         instance.map(map).expect("the program has it").for_each(|key, value| {
             entries.push(format!("{cpu}/{}={}", hex::encode(key), hex::encode(value)));
         });
@@ -101,7 +101,7 @@ impl Transcript {
         }
         let mut transcript = Transcript::default();
         for number in 0..CALLS {
-            instance.set_cpu(number);
+            instance.set_cpu(number % CPUS).expect("the limits allow for it");
             instance.set_ingress(random.u32(..4), number);
             if random.u32(..4) == 0 {
                 forbid_global(|| instance.collect());
