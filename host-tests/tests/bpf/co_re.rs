@@ -279,7 +279,8 @@ fn damaged_types_give_errors() {
     assert!(refused > 50, "{refused}");
 }
 
-/// Linux's own headers ask for every field that is built in, and relocation must change nothing.
+/// Linux's own headers ask for the fields that are built in, and relocation must change nothing. Those for programs
+/// lack `vlan_hdr`, `frag_hdr`, `gre_base_hdr`, and what is newer than Debian's.
 #[test]
 fn the_built_in_types_are_those_of_linuxs_headers() {
     let fields = "
@@ -297,15 +298,22 @@ fn the_built_in_types_are_those_of_linuxs_headers() {
         bpf_devmap_val ifindex bpf_prog.fd;
         bpf_cpumap_val qsize bpf_prog.id;
         ethhdr h_dest h_source h_proto;
+        arphdr ar_hrd ar_pro ar_hln ar_pln ar_op;
+        icmphdr type code checksum un.echo.id un.echo.sequence un.gateway un.frag.mtu un.reserved;
+        icmp6hdr icmp6_type icmp6_code icmp6_cksum icmp6_pointer icmp6_maxdelay icmp6_identifier
+            icmp6_sequence icmp6_router icmp6_solicited icmp6_override icmp6_ndiscreserved icmp6_hop_limit
+            icmp6_addrconf_managed icmp6_addrconf_other icmp6_router_pref icmp6_rt_lifetime;
         iphdr ihl version tos tot_len id frag_off ttl protocol check saddr daddr;
         ipv6hdr priority version flow_lbl payload_len nexthdr hop_limit saddr daddr.in6_u.u6_addr16;
         ipv6_opt_hdr nexthdr hdrlen;
         udphdr source dest len check;
         tcphdr source dest seq ack_seq res1 doff fin syn rst psh ack urg ece cwr window check urg_ptr";
     let mut source = String::from(
-        "#pragma clang attribute push (__attribute__((preserve_access_index)), apply_to = record)\n",
+        // Some of the headers want the system's sockets, only for this struct.
+        "#define _SYS_SOCKET_H\nstruct sockaddr { char bytes[16]; };
+         #pragma clang attribute push (__attribute__((preserve_access_index)), apply_to = record)\n",
     );
-    for header in ["bpf", "if_ether", "ip", "ipv6", "tcp", "udp"] {
+    for header in ["bpf", "icmp", "icmpv6", "if_arp", "if_ether", "ip", "ipv6", "tcp", "udp"] {
         writeln!(source, "#include <linux/{header}.h>").unwrap();
     }
     source += &format!("#pragma clang attribute pop\n{MACROS} void entry(volatile long *out) {{\n");
@@ -327,6 +335,7 @@ fn the_built_in_types_are_those_of_linuxs_headers() {
     }
     source += "*++out = VALUE(enum xdp_action, XDP_REDIRECT);
                *++out = VALUE(enum bpf_adj_room_mode, BPF_ADJ_ROOM_MAC);
+               *++out = VALUE(enum bpf_hdr_start_off, BPF_HDR_START_NET);
                *++out = VALUE(enum bpf_func_id, BPF_FUNC_loop); }";
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("headers.c");

@@ -1,5 +1,8 @@
 //! What a host sets before the load, the globals that it reads afterwards, and the list of what is missing.
 
+use std::fs;
+use std::process::Command;
+
 use stillpoint_bpf::{ErrorKind, Image, Instance, Program};
 use stillpoint_tests::bpf::*;
 
@@ -52,6 +55,37 @@ fn a_constant_that_may_be_built_into_the_code_cannot_be_set() {
     image.set_global("setting", &[10]).unwrap();
     image.set_global("settings", &[10]).unwrap();
     check_image(&image, Ok(23));
+}
+
+#[test]
+fn a_setting_may_be_local_to_a_function() {
+    let mut image = compile_c(
+        "u64 entry(u8 *memory, u64 len) {
+             static const volatile u8 limit = 3;
+             static const u8 table[] = { 0, 9, 4 };
+             return limit + table[len % 3] * !memory;
+         }",
+    );
+    image.set_global("entry.limit", &[5]).unwrap();
+    check_image(&image, Ok(5));
+    let program = load(&image, Engine::Interp);
+    assert_eq!(program.globals().collect::<Vec<_>>(), [("entry.limit", 1)]);
+}
+
+#[test]
+fn a_kconfig_extern_has_its_default_in_any_type_that_holds_it() {
+    let image = |kind: &str, name: &str| {
+        compile_c(&format!(
+            r#"extern {kind} {name} __attribute__((section(".kconfig"), weak));
+               u64 entry(void) {{ return {name}; }}"#
+        ))
+    };
+    check_image(&image("s16", "CONFIG_HZ"), Ok(250));
+    check_image(&image("u64", "CONFIG_HZ"), Ok(250));
+    for (kind, name) in [("s8", "CONFIG_HZ"), ("u16", "LINUX_KERNEL_VERSION")] {
+        let refusal = Program::new(&image(kind, name), &helpers()).unwrap_err().to_string();
+        assert!(refusal.contains("cannot hold its value"), "{refusal}");
+    }
 }
 
 #[test]
@@ -142,6 +176,71 @@ fn the_host_gives_maps_their_sizes() {
     image.set_max_entries("*", 4).unwrap();
     check_image(&image, Ok(421));
     assert_eq!(*image.set_max_entries("none", 1).unwrap_err().kind(), ErrorKind::UnknownMap);
+}
+
+/// The objects of these sources, as `ar` packs them.
+fn archive(sources: &[String]) -> Vec<u8> {
+    let (folder, mut ar) = (tempfile::tempdir().unwrap(), Command::new("ar"));
+    ar.args(["rcS", "all.a"]).current_dir(&folder);
+    for (number, source) in sources.iter().enumerate() {
+        let name = format!("{number}.o");
+        fs::write(folder.path().join(&name), Clang::default().source(source)).unwrap();
+        ar.arg(name);
+    }
+    assert!(ar.status().unwrap().success());
+    fs::read(folder.path().join("all.a")).unwrap()
+}
+
+#[test]
+fn each_map_of_an_archive_has_a_name_of_its_own() {
+    let member = |function: &str, linkage: &str, rest: &str| {
+        format!(
+            r#"typedef struct {{ __uint(type, 2); __type(key, u32); __type(value, u8); __uint(max_entries, 1); }} map;
+               {linkage} map joined SEC(".maps");
+               static map own SEC(".maps"), only_in_{function} SEC(".maps") __attribute__((used));
+               #define GET(map) *(u8 *)bpf_map_lookup_elem(&map, &(u32){{ 0 }})
+               u64 {function}(void) {{ return GET(joined) * 10 + GET(own); }} {rest}"#
+        )
+    };
+    let entry = "u64 first(void); u64 entry(void) { return first() * 100 + second(); }";
+    let members = [member("first", "__attribute__((weak))", ""), member("second", "", entry)];
+    let image = read_elf(&archive(&members));
+    for engine in Engine::selected() {
+        let program = load(&image, engine);
+        let mut names: Vec<&str> = program.maps().map(|(name, _)| name).collect();
+        names.sort();
+        assert_eq!(
+            names,
+            ["joined", "joined.1", "only_in_first", "only_in_second", "own.1", "own.2"]
+        );
+        let mut instance = instantiate(&program, &limits());
+        for (name, value) in [("joined", 1), ("own.1", 2), ("own.2", 3), ("joined.1", 9)] {
+            instance.map(name).unwrap().set(&[0; 4], &[value]).unwrap();
+        }
+        assert_eq!(instance.run(&mut []), Ok(1213), "{engine:?}");
+    }
+}
+
+#[test]
+fn the_list_of_what_is_missing_goes_on_after_a_map_and_after_a_member() {
+    let image = compile_c(
+        r#"#define MAP(name, kind, key_type, ...) \
+               struct { __uint(type, kind); __type(key, key_type); __uint(max_entries, 2); __VA_ARGS__; } name SEC(".maps")
+           int one(void *), other(void *);
+           MAP(wide, 2, u64, __type(value, u8));
+           MAP(flagged, 2, u32, __type(value, u8); __uint(map_flags, 1 << 8));
+           MAP(programs, 3, u32, int (*values[])(void *)) = { .values = { one, other } };
+           u64 entry(void *memory) {
+               ((void (*)(void *, void *, void *))14)(&wide, &flagged, &programs);
+               return 0;
+           }"#,
+    );
+    let mut all = Vec::new();
+    Program::refusals(&image, &helpers(), &[], |error| all.push(error.to_string()));
+    assert_eq!(all.len(), 5, "{all:?}");
+    for expected in ["`wide`", "`flagged`", "helper 14", "`one`", "`other`"] {
+        assert!(all.iter().any(|error| error.contains(expected)), "{expected}: {all:?}");
+    }
 }
 
 #[test]

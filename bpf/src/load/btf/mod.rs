@@ -205,9 +205,9 @@ impl<'f, 'a> Btf<'f, 'a> {
         variables.map(|variable| (self.name(&variable), variable.operand))
     }
 
-    /// The names of the variables that are `const` and not `volatile`, or are arrays of such elements.
+    /// The names of the variables that are `const`, or are arrays of such elements, each with whether it is `volatile`.
     #[cfg(feature = "linux")]
-    pub fn plain_constants(&self) -> impl Iterator<Item = &'f str> {
+    pub fn constants(&self) -> impl Iterator<Item = (&'f str, bool)> {
         let inner = |outer: &BtfType<'f>| match outer.kind {
             ARRAY => self.get(words::<1>(&mut { outer.tail }).ok()?[0]),
             _ => self.get(outer.operand).filter(|_| outer.is_alias()),
@@ -217,7 +217,7 @@ impl<'f, 'a> Btf<'f, 'a> {
             layers.take(MAX_DEPTH).any(|layer| layer.kind == qualifier)
         };
         let variables = self.types.iter().filter(|it| it.kind == VARIABLE);
-        variables.filter(move |it| has(it, CONST) && !has(it, VOLATILE)).map(|it| self.name(it))
+        variables.filter(move |it| has(it, CONST)).map(move |it| (self.name(it), has(it, VOLATILE)))
     }
 
     /// What the declaration of the function `id` tells. BTF has `void` for a type that it cannot

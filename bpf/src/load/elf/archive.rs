@@ -3,10 +3,12 @@
 //! Unlike a system's linker it reads every member, since linking takes only what the entries reach
 //! anyway. What no member defines stays an extern, for the host.
 
+use core::fmt::Write;
+
 use object::LittleEndian as LE;
 use object::read::archive::ArchiveFile;
 use object::read::elf::Sym;
-use stillpoint_mem::{Map, Vec};
+use stillpoint_mem::{Fallible, Map, Vec};
 
 use super::{ElfReader, LoadedAs};
 use crate::load::image::{Image, Referent};
@@ -53,6 +55,37 @@ pub fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
         }
         _ => true,
     });
+    Ok(number_namesakes(image, &definitions)?)
+}
+
+/// A host finds a map by its name, which several members may have given to static or weak ones. The definition that
+/// counts keeps it, and the others become `name.1`, `name.2` and so on.
+#[inline(never)]
+fn number_namesakes(image: &mut Image, definitions: &Definitions) -> Fallible {
+    let memory = image.memory();
+    let (mut totals, mut last_numbers, mut numbered) =
+        (Map::new(memory), Map::new(memory), Vec::new(memory));
+    for &(name, _) in &image.maps {
+        *totals.get_or_insert(image.strings.get(name), 0u32)? += 1;
+    }
+    for (index, &(name, _)) in (0u32..).zip(&image.maps) {
+        let name = image.strings.get(name);
+        let counts = matches!(definitions.get(&name), Some(&(_, Referent::Map(it))) if it == index);
+        if !counts && totals.get(&name) != Some(&1) {
+            let number = last_numbers.get_or_insert(name, 0u32)?;
+            *number += 1;
+            numbered.push((index, *number))?;
+        }
+    }
+    drop((totals, last_numbers));
+    for &(index, number) in &numbered {
+        let (name, mut suffix) = (&mut image.maps[index as usize].0, heapless::String::<11>::new());
+        // A dot and any `u32` fit.
+        let _ = write!(suffix, ".{number}");
+        let mut spelling = Vec::from_slice(image.strings.get(*name).as_bytes(), memory)?;
+        spelling.extend_from_slice(suffix.as_bytes())?;
+        *name = image.strings.add(&spelling)?;
+    }
     Ok(())
 }
 

@@ -126,10 +126,6 @@ pub fn link(
     code.strings = image.strings.try_clone(memory)?;
     code.maps.extend_from_slice(&image.maps)?;
     code.used_maps.resize(image.maps.len(), false)?;
-    // One that still has no size is refused only if the code uses it.
-    for (name, definition) in image.maps.iter().filter(|(_, it)| it.max_entries != 0) {
-        definition.check().map_err(|kind| kind.about(image.strings.get(*name)))?;
-    }
     let mut linker = ImageLinker {
         image,
         imports,
@@ -147,6 +143,7 @@ pub fn link(
         packet_loads: Vec::new(memory),
         done: (0, 0),
     };
+    linker.check_maps()?;
     linker.add_entries(entries)?;
     linker.take_in()?;
     #[cfg(feature = "linux")]
@@ -186,6 +183,25 @@ impl ImageLinker<'_, '_, '_> {
                 return Ok(());
             }
         }
+    }
+
+    /// `outcome`, unless it is a refusal that linking is to go on after.
+    fn unless_listed(&self, outcome: Result<(), Error>) -> Result<(), Error> {
+        #[cfg(feature = "linux")]
+        if outcome.as_ref().is_err_and(|error| self.imports.goes_on_after(error)) {
+            return Ok(());
+        }
+        outcome
+    }
+
+    /// A map that still has no size is refused only if the code uses it.
+    #[inline(never)]
+    fn check_maps(&self) -> Result<(), Error> {
+        for (name, definition) in self.image.maps.iter().filter(|(_, it)| it.max_entries != 0) {
+            let name = self.image.strings.get(*name);
+            self.unless_listed(definition.check().map_err(|kind| kind.about(name)))?;
+        }
+        Ok(())
     }
 
     #[inline(never)]

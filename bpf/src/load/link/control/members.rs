@@ -45,7 +45,8 @@ impl<'a> ImageLinker<'_, '_, 'a> {
             let name = image.strings.get(image.maps[map as usize].0);
             self.open(map, start < end, &mut targets).map_err(|kind| kind.about(name))?;
             for member in members {
-                self.add_member(member, &mut targets)?;
+                let added = self.add_member(member, &mut targets);
+                self.unless_listed(added)?;
             }
             self.take_in()?;
         }
