@@ -888,10 +888,6 @@ void sp_call_give_number(struct SpCall *call,
 // The same for memory, which is lent as by `sp_call_lend`.
 void sp_call_give_loan(struct SpCall *call, size_t index, void *memory, size_t len, bool writable);
 
-// Says that the helper is done with the addresses that it has got, as allocating does, so objects may move again.
-// While it has any, the collector cannot keep up with `sp_object_store`, and thousands of those make a long pause.
-void sp_call_release_addresses(struct SpCall *call);
-
 // Ends the run with the fault of this `SpStatus` once the helper returns. A status that is no fault counts as `TRAP`.
 void sp_call_fail(struct SpCall *call,
                   uint32_t status);

@@ -17,8 +17,6 @@ use crate::status::{Status, fault_of};
 pub struct Call {
     route: Route,
     trap: Option<Trap>,
-    /// Whether the host may still use the address of some bytes, so that no object may move.
-    pub(crate) has_addresses: bool,
 }
 
 /// A `Call` exists only inside the function that has borrowed all this, so it is not really static.
@@ -90,8 +88,6 @@ impl Call {
         (arguments, reply): (&[Argument], &mut Reply),
         body: impl FnOnce(&mut Call) -> T,
     ) -> Result<T, Trap> {
-        // The host's stores may have moved nothing, so the collector catches up with earlier ones here.
-        scope.keep_up();
         // SAFETY: only the lifetime changes.
         let arguments = unsafe { &*ptr::from_ref(arguments) };
         Self::serve(Route::Bridge(ptr::from_mut(scope).cast(), arguments, reply), body)
@@ -112,7 +108,7 @@ impl Call {
 
     #[inline(always)]
     fn serve<T>(route: Route, body: impl FnOnce(&mut Call) -> T) -> Result<T, Trap> {
-        let mut call = Call { route, trap: None, has_addresses: false };
+        let mut call = Call { route, trap: None };
         let result = body(&mut call);
         call.trap.map_or(Ok(result), Err)
     }
@@ -142,12 +138,10 @@ impl Call {
     }
 
     pub(crate) fn read(&mut self, at: Result<Ptr, Trap>, len: u64) -> *const c_void {
-        self.has_addresses = true;
         self.attempt(|scope| Ok(scope.bytes(at?, len)?.as_ptr().cast())).unwrap_or_default()
     }
 
     pub(crate) fn write(&mut self, at: Result<Ptr, Trap>, len: u64) -> *mut c_void {
-        self.has_addresses = true;
         self.attempt(|scope| Ok(scope.bytes_mut(at?, len)?.as_mut_ptr().cast())).unwrap_or_default()
     }
 
@@ -211,7 +205,6 @@ pub unsafe extern "C" fn sp_call_string(
     len: *mut usize,
 ) -> *const c_char {
     let at = call.pointer(argument);
-    call.has_addresses = true;
     let found = call.attempt(|scope| scope.c_string(at?).map(|it| (it.as_ptr(), it.len())));
     let (start, count) = found.unwrap_or_default();
     // SAFETY: the pointer is as the header says.
@@ -298,13 +291,6 @@ pub unsafe extern "C" fn sp_call_give_loan(
     call.reply(|reply| {
         reply.given.get_mut(index).map(|given| *given = lent(memory, len, writable))
     });
-}
-
-/// Says that the helper is done with the addresses that it has got, as allocating does, so objects may move again.
-/// While it has any, the collector cannot keep up with `sp_object_store`, and thousands of those make a long pause.
-#[unsafe(no_mangle)]
-pub extern "C" fn sp_call_release_addresses(call: &mut Call) {
-    call.has_addresses = false;
 }
 
 /// Ends the run with the fault of this `SpStatus` once the helper returns. A status that is no fault counts as `TRAP`.

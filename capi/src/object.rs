@@ -77,11 +77,7 @@ pub unsafe extern "C" fn sp_call_return(call: &mut Call, object: Object) {
 /// addresses that the helper has got.
 #[unsafe(no_mangle)]
 pub extern "C" fn sp_object_new(call: &mut Call, size: u64, count: u64) -> Object {
-    call.has_addresses = false;
-    Object::made_by(call, |scope| {
-        scope.keep_up();
-        scope.allocate(size, count)
-    })
+    Object::made_by(call, |scope| scope.allocate(size, count))
 }
 
 /// A value that is no pointer, such as null.
@@ -136,12 +132,8 @@ pub unsafe extern "C" fn sp_object_store(
     offset: u64,
     value: Object,
 ) {
-    let has_addresses = call.has_addresses;
     // SAFETY: the objects are as the header says.
-    let (at, value) = unsafe { (object.at(offset), value.at(0)) };
-    call.attempt(|scope| {
-        if has_addresses { scope.store_in_place(at, value) } else { scope.store(at, value) }
-    });
+    call.attempt(|scope| unsafe { scope.store(object.at(offset), value.at(0)) });
 }
 
 /// Keeps `object` for later calls.

@@ -215,19 +215,9 @@ static uint64_t store_and_lend(void *context, SpCall *call, const uint64_t *argu
     return 0;
 }
 
-static uint64_t store_many(void *context, SpCall *call, const uint64_t *arguments)
-{
-    *(uint8_t *)sp_call_write(call, 0, 1) = 42;
-    sp_call_release_addresses(call);
-    for (uint64_t at = 0; at < arguments[2]; at++)
-        sp_object_store(call, sp_call_object(call, 1), 8 * at, sp_call_object(call, 0));
-    sp_call_lend(call, record, sizeof(record), true);
-    return 0;
-}
-
 static void keeps_addresses_good_until_a_helper_allocates(void)
 {
-    SpHelper helper = {
+    const SpHelper helper = {
         .name = "store", .function = store_and_lend, .parameters = { { SP_TAKES_OBJECT }, { SP_TAKES_OBJECT } },
         .returns = SP_RETURNS_LOAN,
     };
@@ -240,11 +230,6 @@ static void keeps_addresses_good_until_a_helper_allocates(void)
     assert(!run(&(uint32_t){ 100000 }, 4) && result == 42);
     start(source, &(SpLimits){ .gc_stress = 1 });
     assert(!run(&(uint32_t){ 1 }, 4) && result == 42);
-
-    /* Once it has no addresses, the collector keeps up. */
-    helper.function = store_many;
-    start(source, NULL);
-    assert(!run(&(uint32_t){ 100000 }, 4) && result == 42 && (!engine || sp_heap_stats(instance).collections > 0));
 }
 
 /* Calls callback(index, &table[index], data) until that gives 0. Index 2 has no element. */

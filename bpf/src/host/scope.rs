@@ -237,22 +237,10 @@ impl<'s> Scope<'s> {
         Ok(self.object(value))
     }
 
-    /// Stores a pointer or a number in the 8 bytes at `at`.
+    /// Stores a pointer or a number in the 8 bytes at `at`. No object moves.
     pub fn store(&mut self, at: Object, value: Object) -> Result<(), Trap> {
-        self.keep_up();
-        self.store_in_place(at, value)
-    }
-
-    /// The same, but no object moves, so the addresses of bytes that the host has kept stay good. The collector's
-    /// next pause grows with the number of these, so call [`keep_up`](Self::keep_up) when objects may move again.
-    pub fn store_in_place(&mut self, at: Object, value: Object) -> Result<(), Trap> {
         self.guest.spend(1);
         self.guest.store(self.value(at)?, self.value(value)?)
-    }
-
-    /// Lets the collector make a pause, if so many pointers have been stored that one is due.
-    pub fn keep_up(&mut self) {
-        self.guest.keep_up();
     }
 
     /// A new heap object of `count` zeroed elements of `size` bytes.

@@ -40,6 +40,23 @@ fn stores_that_meet_no_allocation_and_no_poll_still_bring_on_a_pause() {
 }
 
 #[test]
+fn a_helper_s_stores_bring_on_a_pause_before_the_next_helper() {
+    let image = compile_c(
+        "void spread(void *, void *), *volatile table;
+         u64 entry(void) { table = gc_new_array(void *, 5000); spread(table, gc_alloc(8)); spread(table, NULL); return 0; }",
+    );
+    let mut helpers = Helpers::<()>::new(&stillpoint_alloc::System);
+    let spread = |call: &mut Call, table: Object, value: Object| {
+        (0..5000).try_for_each(|at| call.scope.store(table.skip(8 * at), value))
+    };
+    helpers.add_named("spread", spread).unwrap();
+    let program = Engine::Fast.prepare(&Program::new(&image, &helpers).unwrap()).unwrap();
+    let mut instance = instantiate(&program, &limits().gc_stress(0));
+    assert_eq!(instance.run(&mut []), Ok(0));
+    assert_eq!(instance.stats().collections, 1);
+}
+
+#[test]
 fn idle_moments_free_what_a_program_has_let_go_of() {
     for mut instance in each_tier(&limits().gc_stress(0)) {
         call(&mut instance, "fill");

@@ -258,7 +258,8 @@ impl<'a> Heap<'a> {
         self.exhaustion.overwritten = 1;
     }
 
-    /// The write barrier, for the host: call it after storing a reference at `slot` in `object`.
+    /// The write barrier, for the host: call it after storing a reference at `slot` in `object`. No object
+    /// moves, but it may call the allocator.
     ///
     /// # Safety
     /// `object` is a current reference, and `slot` is one of its words that hold references.
@@ -287,7 +288,7 @@ impl<'a> Heap<'a> {
     #[inline]
     fn report(&mut self, word: usize, slot: Slot) {
         if address_in(self.config.tags, word).is_some_and(|it| self.nursery.contains(it)) {
-            self.remembered.push(slot);
+            self.remembered.record(&mut self.source, slot);
         } else if self.cycle.is_tracing() {
             self.marker.shade_slot(self.old.directory.view(), word, slot);
         }
@@ -297,7 +298,7 @@ impl<'a> Heap<'a> {
     ///
     /// Allocations and [polls](Self::poll) do this too. A host calls it wherever else stores could pile
     /// up: between calls of code that may not reach a poll, and between its own stores. If it does not,
-    /// the barrier's buffer may overflow, and the next pause then looks at the whole heap.
+    /// the next pause grows with their number.
     ///
     /// # Safety
     /// See [`Heap`].

@@ -98,7 +98,9 @@ impl Heap<'_> {
     ) -> Result<ObjectRef, Trap> {
         let size = large::block_size(header);
         let need = Need::Large(size);
-        if self.is_cycle_due(false) {
+        if self.remembered.is_filling() {
+            self.pause(stack, self.routine_task());
+        } else if self.is_cycle_due(false) {
             let slice = Task::Slice(self.config.slice_work());
             self.pause(stack, if self.config.barriers { slice } else { Task::Full });
         } else if let Some(budget) = self.owed(size) {

@@ -7,6 +7,10 @@
 //! The barrier makes no call, so it cannot empty the buffer. Past a threshold it has the next poll do
 //! so, and the rest of the buffer takes what is stored until then. If no poll comes, the cursor stops
 //! at the last entry, and the next pause looks at all old objects.
+//!
+//! The host may store any number of references at a time when no object may move. So for its stores the
+//! buffer grows, up to a 64th of the heap's limit. Past that, a look at all old objects is no more than a
+//! few times the work of the stores.
 
 use core::mem::take;
 use core::ops::Range;
@@ -90,6 +94,10 @@ impl Remembered {
     const INITIAL: usize = 16 << 10;
     const SMALLEST: usize = 1 << 10;
 
+    fn largest(source: &Supplier<'_>) -> usize {
+        (source.limit / 64).clamp(Self::SMALLEST, source.largest_request)
+    }
+
     pub fn is_open(&self) -> bool {
         self.block.size != 0
     }
@@ -101,8 +109,7 @@ impl Remembered {
         // Where polls do not come in time, a buffer that grows keeps the cost of a store constant.
         let unpolled = if self.has_overflowed { bytes / 32 } else { 0 };
         let wanted = (bytes / 8).clamp(Self::INITIAL, Self::USUAL).max(unpolled);
-        let most = (source.limit / 64).clamp(Self::SMALLEST, source.largest_request);
-        let wanted = 1 << wanted.min(most).ilog2();
+        let wanted = 1 << wanted.min(Self::largest(source)).ilog2();
         // SAFETY: the entries are no longer needed.
         unsafe {
             if !(wanted..=4 * wanted).contains(&self.block.size)
@@ -123,7 +130,35 @@ impl Remembered {
         unsafe { source.give_back(take(self).block) };
     }
 
-    pub fn push(&mut self, slot: Slot) {
+    /// Records a store of the host's.
+    #[inline]
+    pub fn record(&mut self, source: &mut Supplier<'_>, slot: Slot) {
+        if self.is_filling() {
+            self.make_room(source);
+        }
+        self.push(slot);
+    }
+
+    /// Doubles a buffer that has less than half left for compiled code, if the memory can be had.
+    #[cold]
+    fn make_room(&mut self, source: &mut Supplier<'_>) {
+        let (old, used) = (self.block, self.cursor - self.block.start);
+        if used > old.size / 2
+            && self.slots().is_some()
+            && 2 * old.size <= Self::largest(source)
+            && let Some(new) = source.take(2 * old.size, old.align, false)
+        {
+            // SAFETY: the new block is the larger, and the old one is forgotten.
+            unsafe {
+                at::<u8>(old.start).copy_to_nonoverlapping(at(new.start), used);
+                source.give_back(old);
+            }
+            (self.block, self.cursor, self.last) = (new, new.start + used, new.end() - WORD);
+            self.demand_pause();
+        }
+    }
+
+    fn push(&mut self, slot: Slot) {
         // SAFETY: something is watched only while there is a buffer, and the cursor stays in it.
         unsafe { at::<Slot>(self.cursor).write(slot) };
         self.cursor = self.last.min(self.cursor + WORD);

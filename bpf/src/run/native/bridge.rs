@@ -66,6 +66,8 @@ impl<'a> Upcalls<'a> {
         helper: HelperId,
         bits: [u64; 5],
     ) -> Result<Pointer<'i>, Trap> {
+        // A helper's stores move nothing, so the collector catches up with earlier ones here.
+        instance.keep_up();
         let arguments = core::array::from_fn(|at| HostNames::argument(instance, at, bits[at]));
         let result =
             host.call(helper, &arguments, &mut NativeGuest { instance, names: &mut self.names });

@@ -62,6 +62,7 @@ impl<'a> NativeEngine<'a> {
 
 impl Engine for NativeEngine<'_> {
     fn with_guest(&mut self, body: &mut dyn FnMut(&mut dyn Guest)) {
+        self.instance.keep_up();
         body(&mut NativeGuest { instance: &mut self.instance, names: &mut self.upcalls.names });
         self.upcalls.names.end_scope(&self.instance);
     }

@@ -310,7 +310,7 @@ fn a_slice_is_enough_for_a_heap() {
 
 #[test]
 fn more_stores_and_more_grey_objects_than_the_buffer_holds_lose_nothing() {
-    let mut fixture = Fixture::new(&System, Config::new(64 << 20)).unwrap();
+    let mut fixture = Fixture::new(&System, Config::new(32 << 20)).unwrap();
     let array = fixture.hold(8 * 100_000, 0).unwrap();
     let young = fixture.allocate(8, 1).unwrap();
     *word(young, 0) = 7;

@@ -93,6 +93,30 @@ fn pauses_are_bounded_for_stores_with_no_allocation_between_them() {
 }
 
 #[test]
+fn stores_between_which_nothing_may_move_cost_by_their_number_and_not_by_the_heap() {
+    const STORES: usize = 50_000;
+    for (phase, has_memory) in [(Phase::Idle, true), (Phase::Mark, true), (Phase::Mark, false)] {
+        let mut fixture = Fixture::new(&System, Config::new(256 << 20)).unwrap();
+        let array = fixture.hold(32 << 20, 0).unwrap();
+        fixture.cycle_until(phase);
+        let young = fixture.allocate(8, 1).unwrap();
+        let (before, heap) = (fixture.heap.stats(), &mut fixture.heap);
+        heap.source.limit = if has_memory { heap.source.limit } else { heap.source.held };
+        (1..STORES).for_each(|at| fixture.link(fixture.object(array), at, young.addr().get()));
+        assert_eq!(fixture.heap.remembered.slots().is_some(), has_memory);
+        assert_eq!(fixture.heap.stats().pauses, before.pauses);
+
+        fixture.keep_up();
+        let (after, array) = (fixture.heap.stats(), fixture.object(array));
+        assert!((1..STORES).all(|at| follow(array, at) == follow(array, 1)));
+        assert_ne!(follow(array, 1), young);
+        let work = (after.total_pause_work - before.total_pause_work) as usize;
+        assert_eq!(work < 2 * work::SLOT * STORES, has_memory, "{work}");
+        assert!(after.held_bytes <= before.held_bytes + (128 << 10), "the buffer has shrunk again");
+    }
+}
+
+#[test]
 fn a_small_program_holds_a_small_heap() {
     let mut fixture = Fixture::new(&System, Config::new(256 << 20)).unwrap();
     let (head, mut peak) = (fixture.hold(16, 0).unwrap(), 0);
