@@ -27,6 +27,11 @@ impl<'a> MapBinder<'_, 'a> {
         self.slot.definition
     }
 
+    /// Whether the linked code refers to it. If not, it takes no memory until the host writes it.
+    pub fn is_used(&self) -> bool {
+        self.slot.is_used
+    }
+
     /// Has the instance use `map`, which must have the declared type and sizes, and values for as many
     /// CPUs as the instance has.
     pub fn share(&mut self, map: &SharedMap<'a>) -> Result<(), Error> {

@@ -10,6 +10,18 @@ impl<C> Program<'_, C> {
     pub fn globals(&self) -> impl Iterator<Item = (&str, usize)> {
         self.code.variables.iter().map(|it| (self.code.text(it.name), it.size as usize))
     }
+
+    /// Whether each instance has writable globals of its own. If not, a call leaves nothing for the next
+    /// but what is in the maps, and what the host's helpers keep.
+    pub fn has_own_globals(&self) -> bool {
+        self.code.data.values().iter().any(|section| section.writable)
+    }
+
+    /// How many of its [maps](Program::maps), the last ones, are sections of
+    /// [shared globals](crate::Image::share_globals).
+    pub fn shared_sections(&self) -> usize {
+        self.code.initial_values.len()
+    }
 }
 
 impl<'a, C: 'a> Instance<'a, C> {
