@@ -8,7 +8,9 @@
  * no free(): `expire` unlinks the connections that fell silent, and the collector does the rest.
  * Nor does any loop need a bound that a verifier could prove.
  *
- *     load examples/firewall.c
+ * No conversation depends on another, so each CPU can have a table of its own.
+ *
+ *     load examples/firewall.c --globals per-cpu
  *     attach firewall xdp
  *     attach firewall timer expire
  */
@@ -185,7 +187,9 @@ static int is_open(u16 port)
 {
     u64 *admitted = bpf_map_lookup_elem(&open_ports, &port);
 
-    return admitted && ++*admitted;
+    if (admitted)
+        __sync_fetch_and_add(admitted, 1); /* all CPUs have the same map */
+    return admitted != NULL;
 }
 
 /* Decides on a TCP or UDP packet. For UDP, `flags` is 0. */

@@ -9,13 +9,17 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, ValueEnum};
 use stillpoint_codegen::Compiler;
-use stillpoint_supervisor::protocol::{EntrySpec, ExecutionTier, LoadOptions, ProgramType};
+use stillpoint_supervisor::protocol::{
+    EntrySpec, ExecutionTier, GlobalsMode, LoadOptions, ProgramType,
+};
 
 use crate::input;
 use crate::toolchain::ClangArgs;
 
 /// The kernel uses the RAM below the machine's devices, which start at 3 GiB.
 pub const RAM: RangeInclusive<usize> = 32 << 20..=3 << 30;
+/// The CPUs that it runs on.
+pub const CPUS: RangeInclusive<usize> = 1..=16;
 
 const FILES: &str = "\
 A FILE is read by its extension:
@@ -93,7 +97,7 @@ pub enum Command {
 }
 
 /// The options of `boot` that the shell would ignore, since its commands have their own.
-const FOR_FILE: [&str; 26] = [
+const FOR_FILE: [&str; 27] = [
     "tier",
     "entry",
     "mem",
@@ -116,6 +120,7 @@ const FOR_FILE: [&str; 26] = [
     "show_globals",
     "fuel",
     "globals",
+    "globals_mode",
     "max_entries",
     "members",
     "btf",
@@ -152,7 +157,7 @@ pub struct RunArgs {
     /// Write each record of a ring buffer or perf event array as a line MAP:HEX
     #[arg(long, value_name = "FILE")]
     pub events: Option<PathBuf>,
-    /// Set a map entry first, with key and value as hex bytes in memory order
+    /// Set a map entry first, with key and value as hex bytes in memory order; commas part the values of several CPUs
     #[arg(long = "map", value_name = "NAME:KEY=VALUE", value_parser = MapEntry::parse)]
     pub maps: Vec<MapEntry>,
     /// Afterwards print the maps' entries on standard error, in the form that --map takes
@@ -222,6 +227,9 @@ pub struct LoadArgs {
     /// All the memory that the collector may use, such as 64M
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
     pub heap: usize,
+    /// With several CPUs: one set of globals that takes a packet at a time, a set and a heap for each CPU, or one set that all use at once, as in Linux
+    #[arg(long = "globals", value_name = "MODE", default_value = "single", ignore_case = true, value_parser = globals_modes())]
+    globals_mode: GlobalsMode,
     /// The size of a program's data sections [default: 64M]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_globals: Option<usize>,
@@ -262,7 +270,7 @@ impl CodeArgs {
 impl LoadArgs {
     pub fn options(&self, entries: Vec<EntrySpec>) -> Result<LoadOptions> {
         let LoadArgs { heap, gc_stress, max_globals, max_maps, max_loans, .. } = *self;
-        let code = self.code.options()?;
+        let code = LoadOptions { globals_mode: self.globals_mode, ..self.code.options()? };
         Ok(LoadOptions { entries, heap, gc_stress, max_globals, max_maps, max_loans, ..code })
     }
 
@@ -276,9 +284,12 @@ impl LoadArgs {
 /// The machine that the kernel runs on.
 #[derive(Args)]
 pub struct QemuArgs {
-    /// The machine's memory, from 32M to 3G [default: 1G more than the limits and the inputs]
+    /// The machine's memory, from 32M to 3G [default: 1G more than each CPU's limits and inputs]
     #[arg(long, value_name = "SIZE", value_parser = ram)]
     pub ram: Option<usize>,
+    /// The machine's CPUs, over which packets are spread by flow
+    #[arg(long, value_name = "N", default_value = "1", value_parser = cpus)]
+    pub cpus: usize,
     /// Boot this image, not the one inside the command
     #[arg(long, value_name = "ELF")]
     pub kernel: Option<PathBuf>,
@@ -351,24 +362,29 @@ pub enum Emit {
 pub struct MapEntry {
     pub map: String,
     pub key: HexBytes,
-    pub value: HexBytes,
+    pub values: MapValues,
 }
 
 impl MapEntry {
     fn parse(text: &str) -> Result<MapEntry> {
         let parts = text.split_once(':').and_then(|(map, rest)| Some((map, rest.split_once('=')?)));
         let (map, (key, value)) = parts.context("write it as in ports:16000000=0100")?;
-        Ok(MapEntry { map: map.trim().into(), key: bytes(key)?, value: map_value(value)? })
+        Ok(MapEntry { map: map.trim().into(), key: bytes(key)?, values: map_values(value)? })
     }
 }
 
 /// A key or a value of a map.
 pub type HexBytes = Box<[u8]>;
 
-/// Hex bytes, or `@` and the name of a member of a program array or a map of maps.
-pub fn map_value(text: &str) -> Result<HexBytes> {
-    let name = text.trim().strip_prefix('@');
-    name.map_or_else(|| bytes(text), |name| Ok(stillpoint_bpf::member_id(name).into()))
+/// The value of a key, or that of each CPU.
+pub type MapValues = Box<[HexBytes]>;
+
+/// Hex bytes with commas between CPUs, or `@` and the name of a member of a program array or a map of maps.
+pub fn map_values(text: &str) -> Result<MapValues> {
+    match text.trim().strip_prefix('@') {
+        Some(name) => Ok([stillpoint_bpf::member_id(name).into()].into()),
+        None => text.split(',').map(bytes).collect(),
+    }
 }
 
 /// Hex bytes in memory order, which spaces may separate.
@@ -410,6 +426,11 @@ fn ram(text: &str) -> Result<usize> {
     Ok(bytes)
 }
 
+fn cpus(text: &str) -> Result<usize> {
+    let count = text.parse().ok().filter(|count| CPUS.contains(count));
+    count.with_context(|| format!("it must be from {} to {}", CPUS.start(), CPUS.end()))
+}
+
 fn positive(text: &str) -> Result<NonZeroU32> {
     NonZeroU32::new(text.parse()?).context("it must be 1 or more")
 }
@@ -424,6 +445,13 @@ fn tiers() -> impl TypedValueParser<Value = ExecutionTier> {
         let tier =
             ExecutionTier::ALL.into_iter().find(|tier| name.eq_ignore_ascii_case(tier.name()));
         tier.context("no such tier")
+    })
+}
+
+fn globals_modes() -> impl TypedValueParser<Value = GlobalsMode> {
+    PossibleValuesParser::new(GlobalsMode::ALL.map(GlobalsMode::name)).try_map(|name| {
+        let found = GlobalsMode::ALL.into_iter().find(|it| name.eq_ignore_ascii_case(it.name()));
+        found.context("no such mode")
     })
 }
 

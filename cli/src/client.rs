@@ -10,7 +10,7 @@ pub trait Client {
     /// The supervisor's response. An error means that the supervisor could not be reached.
     fn request(&mut self, request: Request<'_>) -> Result<Response>;
 
-    /// Brings `packets` to the XDP hook.
+    /// Brings `packets` to the programs that are attached to packets.
     fn filter(&mut self, packets: Vec<Packet>) -> Result<Filtered> {
         self.ask(Request::Filter(packets))
     }
@@ -33,7 +33,7 @@ pub trait Client {
 fn with_advice(mut error: RequestError) -> RequestError {
     match &error.kind {
         RequestErrorKind::NeedsPackets => {
-            error.message += ": give it packets, with --pcap or, for XDP, the xdp hook";
+            error.message += ": give it packets, with --pcap or by attaching it";
         }
         RequestErrorKind::WouldLoseEntries(map) => {
             error.message += &format!(". `--discard {map}` lets them go");

@@ -95,7 +95,10 @@ impl<'a, C: Client> Replay<'a, C> {
         );
         let uses_hook = is_xdp && options.save.is_none();
         if uses_hook {
-            client.act::<()>(program, Action::Attach(Hook::Xdp, call(options, &options.entry)))?;
+            client.act::<()>(
+                program,
+                Action::Attach(Hook::Packets(Some(program_type)), call(options, &options.entry)),
+            )?;
         }
         let create = |path: &Option<PathBuf>| {
             path.as_deref()
@@ -118,7 +121,7 @@ impl<'a, C: Client> Replay<'a, C> {
     fn call_timer(&mut self, time: Duration) -> Result<()> {
         self.client.ask::<()>(Request::Times(vec![time]))?;
         let call = call(self.options, &self.options.timer);
-        self.client.act::<u64>(self.program, Action::Run { call, memory: Some(&[]) }).map(drop)
+        self.client.act::<Vec<u64>>(self.program, Action::Run { call, memory: Some(&[]) }).map(drop)
     }
 
     /// Sends the batch, and prints and saves what comes of it.

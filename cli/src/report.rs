@@ -1,4 +1,5 @@
-//! Statistics, maps and globals in the forms that scripts read, which `run`, `compile` and the shell share.
+//! Results, statistics, maps and globals in the forms that scripts read, which `run`, `compile` and the shell
+//! share. Where each CPU has a value of its own, all are shown, with commas between them.
 
 use stillpoint_supervisor::protocol::{CodeStats, Global, MapContents, ProgramStats};
 
@@ -42,17 +43,27 @@ pub fn figure_lines(figures: Figures) -> String {
     figures.iter().map(|(key, value)| format!("{key}={value}\n")).collect()
 }
 
+/// What a call returned.
+pub fn result_line(results: Vec<u64>) -> String {
+    results.iter().map(|result| format!("{result:#x}")).collect::<Vec<_>>().join(",") + "\n"
+}
+
 /// The entries of `map`, each as `NAME:KEY=VALUE`, in the order of their keys. Those of a queue
 /// or a stack have none, and go from the oldest on.
 pub fn entry_lines(map: &MapContents) -> Vec<String> {
-    let line = |(key, value)| format!("{}:{}={}", map.name, hex::encode(key), hex::encode(value));
+    let line = |(key, values)| format!("{}:{}={}", map.name, hex::encode(key), hex_list(values));
     let mut entries: Vec<_> = map.entries().collect();
     entries.sort_by_key(|&(key, _)| key);
     entries.into_iter().map(line).collect()
 }
 
 /// `NAME=HEX`, and if that is only the start of the variable, its size.
-pub fn global_line(Global { name, size, bytes }: &Global) -> String {
-    let rest = if bytes.len() < *size { format!("... ({size} bytes)") } else { String::new() };
-    format!("{name}={}{rest}", hex::encode(bytes))
+pub fn global_line(Global { name, size, copies }: &Global) -> String {
+    let is_cut = copies.iter().any(|bytes| bytes.len() < *size);
+    let rest = if is_cut { format!("... ({size} bytes)") } else { String::new() };
+    format!("{name}={}{rest}", hex_list(copies))
+}
+
+fn hex_list(values: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    values.into_iter().map(hex::encode).collect::<Vec<_>>().join(",")
 }

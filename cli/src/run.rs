@@ -13,7 +13,7 @@ use crate::capture::{self, CaptureReader};
 use crate::client::{Client, is_fault};
 use crate::input::{self, ProgramFile};
 use crate::output::{self, note, note_text};
-use crate::report::{entry_lines, figure_lines, global_line, program_figures};
+use crate::report::{entry_lines, figure_lines, global_line, program_figures, result_line};
 use crate::{events, replay};
 
 /// Loads and calls a program, through the client that `start` gives for the bytes that it will need.
@@ -78,16 +78,16 @@ impl<C: Client> Session<'_, C> {
         let spec = ProgramSpec { name: &self.name, source: input.source(), options };
         self.client.ask::<ProgramSummary>(Request::Load(spec))?;
         for entry in &self.options.maps {
-            let (map, key, value) = (&*entry.map, &*entry.key, Some(&*entry.value));
-            self.client.act::<()>(&self.name, Action::Update { map, key, value })?;
+            let values = entry.values.iter().map(|value| &**value).collect();
+            let update = Action::Update { map: &entry.map, key: &entry.key, values };
+            self.client.act::<()>(&self.name, update)?;
         }
         Ok(())
     }
 
     fn call(&mut self, memory: Option<&[u8]>) -> Result<()> {
         let call = Invocation { entry: self.options.entry.clone(), budget: self.options.timeout };
-        let result: u64 = self.client.act(&self.name, Action::Run { call, memory })?;
-        output::print(&format!("{result:#x}\n"))
+        output::print(&result_line(self.client.act(&self.name, Action::Run { call, memory })?))
     }
 
     fn stats(&mut self) -> Result<ProgramStats> {

@@ -6,13 +6,16 @@
 //! The command can boot an image without depending on the kernel's package, so it compiles this
 //! same file, through the symbolic link `cli/src/boot/wire.rs`.
 
+extern crate alloc;
+
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stillpoint_supervisor::protocol::{Reply, Request, RequestError, VERDICTS};
 
 /// A magic number and a version, which goes up with any change here or in the supervisor's protocol.
-pub const GREETING: [u8; 12] = *b"stillpoint\0\x04";
+pub const GREETING: [u8; 12] = *b"stillpoint\0\x05";
 
 /// The bytes in a message, sent little-endian.
 pub type Length = u32;
@@ -23,6 +26,18 @@ pub const PIECE: usize = 16 << 10;
 
 /// The longest frame that the network card carries.
 pub const MAX_FRAME: usize = 65_535;
+
+/// The most verdicts that the kernel keeps for the host.
+pub const MAX_VERDICTS: usize = 1024;
+
+/// After each so many packets from the card, the log says how many have been filtered. QEMU queues without
+/// limit what the card cannot take yet, so a host that sends without end has to pace itself by that.
+pub const PROGRESS_STEP: usize = 256;
+
+/// The most CPUs that the machine may have.
+pub const MAX_CPUS: usize = 16;
+/// The RAM that each CPU after the first needs, for its stacks and its packets.
+pub const RAM_PER_CPU: usize = 10 << 20;
 
 /// The I/O port of QEMU's debug console, which takes the log.
 pub const LOG_PORT: u16 = 0xe9;
@@ -35,8 +50,9 @@ pub const EXIT_PORT: u16 = 0xf4;
 pub enum KernelRequest<'a> {
     /// Passes a request on to its supervisor.
     Supervisor(#[serde(borrow)] Request<'a>),
-    /// Waits until the network card has brought this many packets. The reply is that to
-    /// [`Request::Filter`], without the transmitted packets, which have left through the card.
+    /// Waits until this many more packets from the network card have their verdicts. The reply is that to
+    /// [`Request::Filter`] for the first [`MAX_VERDICTS`], without the transmitted packets, which have left
+    /// through the card.
     Verdicts(usize),
     /// Gives its own statistics.
     Stats,
@@ -79,4 +95,6 @@ pub struct KernelStats {
     pub writable_executable_pages: usize,
     /// The packets from the network card, by verdict.
     pub packets: [u64; VERDICTS.len()],
+    /// The same packets, by the CPU that filtered them.
+    pub packets_by_cpu: Vec<u64>,
 }

@@ -18,8 +18,8 @@ pub type CancelFn<'a> = &'a (dyn Fn() + Sync);
 ///
 /// # Safety
 /// 1. [`supervise`](Self::supervise) makes its call with [`PROGRAM_STACK`](Self::PROGRAM_STACK)
-///    and [`STACK_RESERVE`] bytes of stack to spare. Compiled code takes that on trust, and may
-///    step over a guard page.
+///    and [`STACK_RESERVE`] bytes of stack to spare, on whichever CPU it is called. Compiled code
+///    takes that on trust, and may step over a guard page.
 /// 2. If [`allows_unchecked`](Self::allows_unchecked) is true, whoever sends requests vouches for
 ///    such code: it stays inside its own memory and keeps the collector's rules.
 pub unsafe trait Environment: Sync + 'static {
@@ -56,6 +56,22 @@ pub unsafe trait Environment: Sync + 'static {
 
     /// Logs a fault that no request is waiting to hear of.
     fn report(&self, program: &str, fault: &str);
+
+    /// How many CPUs packets are spread over. It is at least 1, and never changes.
+    fn cpus(&self) -> usize {
+        1
+    }
+
+    /// Returns once `is_ready` gives true. That may take as long as a call on another CPU, so it is
+    /// better to sleep, and to ask again after each [`wake_waiters`](Self::wake_waiters).
+    fn wait_until(&self, is_ready: &dyn Fn() -> bool) {
+        while !is_ready() {
+            core::hint::spin_loop();
+        }
+    }
+
+    /// Says that what a CPU waits for may have come about.
+    fn wake_waiters(&self) {}
 
     /// Whether requests may have IR compiled, or eBPF without its memory checks, or have Lox run.
     fn allows_unchecked(&self) -> bool {

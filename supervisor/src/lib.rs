@@ -7,12 +7,17 @@ extern crate alloc;
 pub mod protocol;
 
 mod environment;
+mod flow;
 mod frame;
+
+mod lock;
+mod notes;
 
 mod program;
 
 pub mod ebpf;
 pub mod ir;
+mod packet_hook;
 
 mod lox;
 
@@ -20,4 +25,6 @@ mod table;
 
 pub use environment::{CancelFn, Environment, STACK_RESERVE};
 pub use frame::Frame;
+pub use notes::Notes;
+pub use packet_hook::{Arrival, PacketHook};
 pub use table::Supervisor;

@@ -78,7 +78,7 @@ impl<E: Environment> Script<E> {
 }
 
 impl<E: Environment> Executable for Script<E> {
-    fn call(&mut self, _: usize, _: &mut [u8], budget: Option<Duration>) -> CallResult {
+    fn call(&mut self, _: usize, _: usize, _: &mut [u8], budget: Option<Duration>) -> CallResult {
         let result;
         (result, self.stats) = self.run(budget)?;
         result

@@ -2,17 +2,18 @@
 
 use alloc::boxed::Box;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use stillpoint_bpf::MapView;
-
 use crate::environment::Environment;
 use crate::frame::Frame;
+use crate::lock::Lock;
+use crate::notes::{FaultLog, Notes};
 use crate::protocol::{
-    CodeStats, CollectorStats, DEFAULT_MEMORY, Global, Invocation, LoadOptions, MachineCode,
-    MapContents, ProgramSpec, ProgramStats, ProgramType, RequestError, RequestErrorKind, copy_of,
-    refusal, zeros,
+    CodeStats, CollectorStats, DEFAULT_MEMORY, Global, GlobalsMode, Invocation, LoadOptions,
+    MachineCode, MapContents, MapShape, ProgramSpec, ProgramStats, ProgramType, RequestError,
+    RequestErrorKind, copy_of, refusal, zeros,
 };
 
 /// What a call returned, or its fault.
@@ -29,17 +30,16 @@ pub struct Callable {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Argument {
     Memory,
-    XdpPacket,
-    /// A packet for a program of any type.
-    Packet,
+    /// A packet for a program of this type, or of any.
+    Packet(Option<ProgramType>),
 }
 
 impl Callable {
     fn takes(&self, argument: Argument) -> bool {
         match argument {
             Argument::Memory => self.program_type.is_none(),
-            Argument::XdpPacket => self.program_type == Some(ProgramType::Xdp),
-            Argument::Packet => self.program_type.is_some(),
+            Argument::Packet(None) => self.program_type.is_some(),
+            Argument::Packet(wanted) => self.program_type == wanted,
         }
     }
 
@@ -48,26 +48,77 @@ impl Callable {
         let name = &self.name;
         match (self.program_type, argument) {
             (None, _) => {
-                refusal!("`{name}` takes no packets: an XDP program is declared with SEC(\"xdp\")")
+                let wanted =
+                    if let Argument::Packet(Some(it)) = argument { it } else { ProgramType::Xdp };
+                let section = wanted.name();
+                refusal!("`{name}` takes no packets: {wanted} is declared with SEC(\"{section}\")")
             }
             (Some(its_type), Argument::Memory) => RequestError::new(
                 RequestErrorKind::NeedsPackets,
                 format_args!("`{name}` is {its_type}"),
             ),
-            (Some(its_type), _) => refusal!("`{name}` is {its_type}, and the hook is for XDP"),
+            (Some(its_type), _) => {
+                refusal!("`{name}` is {its_type}, so its hook is `{}`", its_type.name())
+            }
         }
     }
 }
 
-/// Code with its instance: what differs between eBPF, compiled IR, interpreted IR and Lox.
-pub trait Executable {
-    /// Calls the function at this index of [`LoadedProgram::entries`].
-    fn call(&mut self, entry: usize, bytes: &mut [u8], budget: Option<Duration>) -> CallResult;
+/// What is counted of some calls.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    calls: u64,
+    faults: u64,
+    time: Duration,
+}
 
-    /// The same for one that has a [`ProgramType`].
-    fn call_with_frame(&mut self, _: usize, _: &mut dyn Frame, _: Option<Duration>) -> CallResult {
-        Err(refusal!("only eBPF programs take packets"))
+impl Usage {
+    pub fn count(&mut self, result: CallResult) -> CallResult {
+        self.calls += 1;
+        self.faults += u64::from(result.is_err());
+        result
     }
+}
+
+/// An instance as packets reach it, on any CPU.
+pub trait PacketInstance: Send {
+    /// Calls an entry that has a [`ProgramType`], with the clocks at `time` if there is one.
+    fn call(
+        &mut self,
+        entry: usize,
+        frame: &mut dyn Frame,
+        time: Option<Duration>,
+        budget: Option<Duration>,
+        notes: &mut Notes,
+    ) -> CallResult;
+
+    /// Of those calls.
+    fn usage(&mut self) -> &mut Usage;
+}
+
+impl dyn PacketInstance {
+    /// Counts the time that `calls` takes as this instance's. A clock can cost more than a packet,
+    /// so a batch reads it only twice.
+    pub fn timed<E: Environment>(&mut self, calls: impl FnOnce(&mut Self)) {
+        let ((), time) = E::timed(|| calls(self));
+        self.usage().time += time;
+    }
+}
+
+/// It lives, with its code, for as long as its program or any CPU's chain has it.
+pub type SharedInstance = Arc<Lock<dyn PacketInstance>>;
+
+/// Code with its instances: what differs between eBPF, compiled IR, interpreted IR and Lox.
+pub trait Executable {
+    /// Calls the function at this index of [`LoadedProgram::entries`]. Only a program that has globals
+    /// for each CPU is given a `cpu` other than 0.
+    fn call(
+        &mut self,
+        cpu: usize,
+        entry: usize,
+        bytes: &mut [u8],
+        budget: Option<Duration>,
+    ) -> CallResult;
 
     /// Has its clocks stand at `time` from now on.
     fn set_time(&mut self, _time: Duration) {}
@@ -101,14 +152,22 @@ pub trait Executable {
         Err(refusal!("only eBPF programs have globals"))
     }
 
-    /// Whether it can use the member with this id in a program array or a map of maps.
-    fn can_hold(&self, _map: &str, _id: [u8; 4]) -> bool {
+    fn map_shape(&mut self, _name: &str) -> Result<MapShape, RequestError> {
+        Err(no_maps())
+    }
+
+    fn has_key(&mut self, _map: &str, _key: &[u8]) -> bool {
         false
     }
 
-    fn map(&mut self, _name: &str) -> Result<MapView<'_>, RequestError> {
-        Err(refusal!("only eBPF programs have maps"))
+    /// As [`Action::Update`](crate::protocol::Action::Update).
+    fn update(&mut self, _map: &str, _key: &[u8], _values: &[&[u8]]) -> Result<(), RequestError> {
+        Err(no_maps())
     }
+}
+
+fn no_maps() -> RequestError {
+    refusal!("only eBPF programs have maps")
 }
 
 /// A program under its name.
@@ -117,8 +176,13 @@ pub struct LoadedProgram {
     pub options: LoadOptions,
     pub executable: Box<dyn Executable>,
     pub entries: Vec<Callable>,
-    /// All but those of the collector, which keeps its own.
-    stats: ProgramStats,
+    /// For eBPF, one for each CPU or one for all.
+    pub instances: Vec<SharedInstance>,
+    /// Of the packets that it is fed by request.
+    pub fed_faults: Arc<FaultLog>,
+    code: CodeStats,
+    /// Of its calls with plain memory.
+    usage: Usage,
 }
 
 impl LoadedProgram {
@@ -128,9 +192,31 @@ impl LoadedProgram {
         entries: Vec<Callable>,
         code: CodeStats,
     ) -> Box<Self> {
-        let (name, options) = (spec.name.into(), LoadOptions { btf: None, ..spec.options.clone() });
-        let stats = ProgramStats { code, ..ProgramStats::default() };
-        Box::new(LoadedProgram { name, options, executable, entries, stats })
+        Box::new(LoadedProgram {
+            name: spec.name.into(),
+            options: LoadOptions { btf: None, ..spec.options.clone() },
+            executable,
+            entries,
+            instances: Vec::new(),
+            fed_faults: FaultLog::new(spec.name),
+            code,
+            usage: Usage::default(),
+        })
+    }
+
+    /// The instance that the packets of `cpu` go to. Only eBPF has one.
+    pub fn instance(&self, cpu: usize) -> &SharedInstance {
+        self.instances.get(cpu).unwrap_or(&self.instances[0])
+    }
+
+    /// Whether it takes packets, and has only one instance for those of several `cpus`.
+    pub fn is_serial(&self, cpus: usize) -> bool {
+        self.instances.len() < cpus && self.entries.iter().any(|it| it.program_type.is_some())
+    }
+
+    /// How many sets of globals it has. A request or a timer calls it once for each.
+    pub fn copies(&self) -> usize {
+        if self.options.globals_mode == GlobalsMode::PerCpu { self.instances.len() } else { 1 }
     }
 
     /// The entry called `name`, if it suits a call with `argument`. By default that is
@@ -156,66 +242,31 @@ impl LoadedProgram {
         })
     }
 
-    pub fn call(&mut self, entry: usize, bytes: &mut [u8], budget: Option<Duration>) -> CallResult {
-        let result = self.executable.call(entry, bytes, budget);
-        self.count(result)
-    }
-
-    pub fn call_with_frame(
+    pub fn call<E: Environment>(
         &mut self,
+        cpu: usize,
         entry: usize,
-        frame: &mut dyn Frame,
-        time: Option<Duration>,
+        bytes: &mut [u8],
         budget: Option<Duration>,
     ) -> CallResult {
-        if let Some(time) = time {
-            self.executable.set_time(time);
-        }
-        let result = self.executable.call_with_frame(entry, frame, budget);
-        self.count(result)
+        let (result, time) = E::timed(|| self.executable.call(cpu, entry, bytes, budget));
+        self.usage.time += time;
+        self.usage.count(result)
     }
 
-    /// How many of its calls have faulted.
-    pub fn faults(&self) -> u64 {
-        self.stats.faults
-    }
-
-    fn count(&mut self, result: CallResult) -> CallResult {
-        self.stats.calls += 1;
-        self.stats.faults += u64::from(result.is_err());
-        result
-    }
-
-    /// Counts the time that `calls` takes as this program's. A clock can cost more than a packet,
-    /// so a batch reads it only twice.
-    pub fn timed<E: Environment, T>(&mut self, calls: impl FnOnce(&mut Self) -> T) -> T {
-        let (result, time) = E::timed(|| calls(self));
-        self.stats.run_time += time;
-        result
-    }
-
-    /// Makes one call, on a copy of `memory`.
-    pub fn run<E: Environment>(&mut self, call: &Invocation, memory: Option<&[u8]>) -> CallResult {
-        let entry = self.entry(call.entry.as_deref(), Argument::Memory)?;
-        let mut memory = memory.map_or_else(|| zeros(DEFAULT_MEMORY), copy_of)?;
-        self.timed::<E, _>(|program| program.call(entry, &mut memory, call.budget))
-    }
-
-    /// Sets an entry of a map, or with no value removes it.
-    pub fn update(
+    /// Makes one call for each set of globals, on a copy of `memory`. A fault in one does not keep the
+    /// others from being made.
+    pub fn run<E: Environment>(
         &mut self,
-        name: &str,
-        key: &[u8],
-        value: Option<&[u8]>,
-    ) -> Result<(), RequestError> {
-        let has_members = self.executable.map(name)?.definition().kind.has_members();
-        let id = value.filter(|_| has_members).and_then(|value| value.try_into().ok());
-        if id.is_some_and(|id| !self.executable.can_hold(name, id)) {
-            return Err(refusal!("map `{name}`: this is no entry or map that it can hold"));
-        }
-        let mut map = self.executable.map(name)?;
-        let result = if let Some(value) = value { map.set(key, value) } else { map.remove(key) };
-        result.map_err(|error| refusal!("map `{name}`: {error}"))
+        call: &Invocation,
+        memory: Option<&[u8]>,
+    ) -> Result<Vec<u64>, RequestError> {
+        let entry = self.entry(call.entry.as_deref(), Argument::Memory)?;
+        let results = (0..self.copies()).map(|cpu| {
+            let mut memory = memory.map_or_else(|| zeros(DEFAULT_MEMORY), copy_of)?;
+            self.call::<E>(cpu, entry, &mut memory, call.budget)
+        });
+        results.collect::<Vec<_>>().into_iter().collect()
     }
 
     pub fn code(&self) -> Result<MachineCode, RequestError> {
@@ -227,8 +278,14 @@ impl LoadedProgram {
     }
 
     pub fn stats(&self) -> ProgramStats {
-        let mut stats = ProgramStats { collector: self.executable.collector_stats(), ..self.stats };
+        let (code, collector) = (self.code, self.executable.collector_stats());
+        let mut stats = ProgramStats { code, collector, ..ProgramStats::default() };
         stats.code.code_bytes += self.executable.lazy_code_bytes();
+        for usage in self.instances.iter().map(|it| *it.lock().usage()).chain([self.usage]) {
+            stats.calls += usage.calls;
+            stats.faults += usage.faults;
+            stats.run_time += usage.time;
+        }
         stats
     }
 }

@@ -36,6 +36,7 @@ struct Follower {
     silence: Duration,
     alarm: Option<Alarm>,
     has_hung: bool,
+    filtered: u64,
 }
 
 /// The sockets to break once the kernel has been silent for so long.
@@ -60,6 +61,7 @@ impl Log {
             silence: Duration::ZERO,
             alarm: None,
             has_hung: false,
+            filtered: 0,
         })));
         let follower = log.clone();
         thread::spawn(move || {
@@ -82,6 +84,11 @@ impl Log {
     /// Whether [`Log::watch`] has given the kernel up.
     pub fn has_hung(&self) -> bool {
         self.lock().has_hung
+    }
+
+    /// How many packets from the card the kernel has last said that it has filtered.
+    pub fn filtered(&self) -> u64 {
+        self.lock().filtered
     }
 
     /// Shows all that the kernel has logged so far, so that it comes before what we print next.
@@ -156,6 +163,10 @@ impl Follower {
                 events::record(&program, &map, &record).into_iter().for_each(&mut self.show);
                 continue;
             }
+            if let Some(count) = filtered(&frame) {
+                self.filtered = count;
+                continue;
+            }
             let message = frame.display_message().to_string();
             match frame.level().map(|level| level.as_str()) {
                 None => (self.show)(message + "\n"),
@@ -174,6 +185,12 @@ impl Follower {
 fn written(frame: &Frame<'_>) -> Option<Vec<u8>> {
     let [label, list] = &frame.display_fragments().collect::<Vec<_>>()[..] else { return None };
     bytes(list).filter(|_| label == "wrote ")
+}
+
+/// The number of packets that have been filtered, if `frame` has that.
+fn filtered(frame: &Frame<'_>) -> Option<u64> {
+    let [label, count] = &frame.display_fragments().collect::<Vec<_>>()[..] else { return None };
+    count.parse().ok().filter(|_| label == "filtered ")
 }
 
 /// A program, its map and a record of that, if `frame` has those.

@@ -5,20 +5,24 @@ mod network;
 mod qemu;
 mod wire;
 
+use std::array;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use stillpoint_bpf::Verdict;
-use stillpoint_supervisor::protocol::{self, Filtered, Packet, Request, Response};
+use stillpoint_supervisor::protocol::{self, Filtered, Packet, Request, Response, VERDICTS};
 
 pub use self::log::Log;
-use self::network::Cable;
+use self::network::{Cable, Flood};
 use self::qemu::Qemu;
 pub use self::wire::KernelStats;
-use self::wire::{GREETING, KernelReply, KernelRequest, KernelResponse, Length, MAX_FRAME, PIECE};
-use crate::arguments::{QemuArgs, RAM};
+use self::wire::{
+    GREETING, KernelReply, KernelRequest, KernelResponse, Length, MAX_CPUS, MAX_FRAME,
+    MAX_VERDICTS, PIECE, RAM_PER_CPU,
+};
+use crate::arguments::{CPUS, QemuArgs, RAM};
 use crate::client::Client;
 use crate::{input, output};
 
@@ -30,6 +34,9 @@ static IMAGE: Option<&[u8]> = None;
 const NO_IMAGE: &str = "this command was built without its kernel: name an image with \
                         --kernel FILE, or build the command with its feature `kernel`";
 const MISFIT: &str = "the kernel's reply does not fit the request";
+const FLOODED: &str = "a flood is going on: end it first, with `flood --stop`";
+
+const _: () = assert!(*CPUS.end() == MAX_CPUS);
 
 /// The RAM for the kernel itself and its compiler, beyond what a program needs.
 const SPARE_RAM: usize = 1 << 30;
@@ -41,9 +48,15 @@ const HUNG: &str = "the kernel hangs: it has been silent for as long as --boot-t
 pub struct KernelClient {
     qemu: Qemu,
     serial: UnixStream,
-    cable: Cable,
+    /// A flood has it for as long as it lasts.
+    cable: Option<Cable>,
+    /// With the kernel's count of each verdict before it began.
+    flood: Option<(Flood, VerdictCounts)>,
     pub log: Log,
 }
+
+/// A number of packets for each of [`VERDICTS`].
+pub type VerdictCounts = [u64; VERDICTS.len()];
 
 /// The kernel is gone, so no later request can succeed.
 #[derive(Debug)]
@@ -56,22 +69,23 @@ impl std::fmt::Display for Stopped {
 }
 
 impl KernelClient {
-    /// Boots a machine on which programs can use `needed` bytes, and waits for its greeting.
+    /// Boots a machine on which programs can use `needed` bytes for each CPU, and waits for its greeting.
     pub fn boot(options: &QemuArgs, needed: usize) -> Result<KernelClient> {
         let image = match &options.kernel {
             Some(path) => input::read(path)?,
             // The copy is aligned, as reading ELF requires.
             None => IMAGE.context(NO_IMAGE)?.to_vec(),
         };
-        let ram = options.ram.unwrap_or(needed.saturating_add(SPARE_RAM).min(*RAM.end()));
+        let ram = ram_for(options, needed)?;
         let table = log::table(&image).with_context(|| {
             let name = options.kernel.as_deref().map_or("the built-in image".into(), output::name);
             format!("{name} is not a Stillpoint kernel")
         })?;
-        let (qemu, sockets) = Qemu::start(&image, ram)?;
+        let (qemu, sockets) = Qemu::start(&image, ram, options.cpus)?;
         let watched = [sockets.serial.try_clone()?, sockets.network.try_clone()?];
         let (cable, log) = (Cable::new(sockets.network)?, Log::follow(table, sockets.log)?);
-        let mut kernel = KernelClient { qemu, serial: sockets.serial, cable, log };
+        let (serial, cable) = (sockets.serial, Some(cable));
+        let mut kernel = KernelClient { qemu, serial, cable, flood: None, log };
         kernel.await_greeting(options.boot_timeout)?;
         kernel.log.watch(options.boot_timeout, watched);
         Ok(kernel)
@@ -87,6 +101,30 @@ impl KernelClient {
     pub fn panic(&mut self) -> Result<()> {
         self.call(&KernelRequest::Panic)??;
         bail!(MISFIT)
+    }
+
+    /// Has `packets` sent to the network card as fast as it takes them, while requests go on.
+    pub fn start_flood(
+        &mut self,
+        packets: impl Iterator<Item = Packet> + Send + 'static,
+    ) -> Result<()> {
+        let before = self.stats()?.packets;
+        let (cable, log) = (self.cable.take().context(FLOODED)?, self.log.clone());
+        let filtered = move || log.filtered().saturating_sub(before.iter().sum()) as usize;
+        self.flood = Some((Flood::start(cable, packets, filtered), before));
+        Ok(())
+    }
+
+    /// Ends that, and waits for the verdicts of all that was sent.
+    pub fn stop_flood(&mut self) -> Result<VerdictCounts> {
+        let (flood, before) = self.flood.take().context("no flood is going on")?;
+        let (cable, sent, returned) = flood.stop().map_err(|_| self.post_mortem())?;
+        self.cable = Some(cable);
+        self.call_supervisor(&KernelRequest::Verdicts(sent))??;
+        let after = self.stats()?.packets;
+        let counts: VerdictCounts = array::from_fn(|verdict| after[verdict] - before[verdict]);
+        self.receive(counts[Verdict::Transmit as usize] as usize - returned)?;
+        Ok(counts)
     }
 
     fn await_greeting(&mut self, patience: Duration) -> Result<()> {
@@ -149,13 +187,24 @@ impl KernelClient {
 
     /// Sends packets to the network card, and takes from it those that the kernel transmits.
     fn filter_through_the_card(&mut self, packets: &[Packet]) -> Result<Filtered> {
-        self.cable.send(packets).map_err(|_| self.post_mortem())?;
+        self.cable.as_mut().context(FLOODED)?.send(packets).map_err(|_| self.post_mortem())?;
         let reply = self.call_supervisor(&KernelRequest::Verdicts(packets.len()))??;
         let Filtered { verdicts, .. } = reply.try_into()?;
         let count = verdicts.iter().filter(|&&verdict| verdict == Verdict::Transmit).count();
-        let transmitted = self.cable.receive(count).ok_or_else(|| self.post_mortem())?;
-        Ok(Filtered { verdicts, transmitted })
+        Ok(Filtered { verdicts, transmitted: self.receive(count)? })
     }
+
+    fn receive(&mut self, count: usize) -> Result<Vec<Packet>> {
+        self.cable.as_mut().context(FLOODED)?.receive(count).ok_or_else(|| self.post_mortem())
+    }
+}
+
+fn ram_for(&QemuArgs { ram, cpus, .. }: &QemuArgs, needed: usize) -> Result<usize> {
+    let for_cpus = (cpus - 1) * RAM_PER_CPU;
+    let ample = needed.saturating_mul(cpus).saturating_add(SPARE_RAM + for_cpus).min(*RAM.end());
+    let (ram, least) = (ram.unwrap_or(ample), RAM.start() + for_cpus);
+    ensure!(ram >= least, "{cpus} CPUs need a --ram of at least {}M", least >> 20);
+    Ok(ram)
 }
 
 impl Client for KernelClient {
@@ -167,7 +216,8 @@ impl Client for KernelClient {
     fn filter(&mut self, packets: Vec<Packet>) -> Result<Filtered> {
         let fits = |packet: &Packet| (1..=MAX_FRAME).contains(&packet.len());
         let mut all = Filtered::default();
-        for packets in packets.chunk_by(|a, b| fits(a) == fits(b)) {
+        let runs = packets.chunk_by(|a, b| fits(a) == fits(b));
+        for packets in runs.flat_map(|run| run.chunks(MAX_VERDICTS)) {
             let some = match fits(&packets[0]) {
                 true => self.filter_through_the_card(packets)?,
                 false => self.ask(Request::Filter(packets.to_vec()))?,

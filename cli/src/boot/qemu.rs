@@ -39,7 +39,7 @@ impl Sockets {
 
 impl Qemu {
     /// Starts `$QEMU` or `qemu-system-x86_64`. It is killed when the calling thread ends.
-    pub fn start(image: &[u8], ram: usize) -> Result<(Qemu, Sockets)> {
+    pub fn start(image: &[u8], ram: usize, cpus: usize) -> Result<(Qemu, Sockets)> {
         let (ours, theirs) = Sockets::pair()?;
         let (mut kernel, messages) = (tempfile::tempfile()?, tempfile::tempfile()?);
         kernel.write_all(image)?;
@@ -50,7 +50,7 @@ impl Qemu {
         let program = env::var_os("QEMU").filter(|program| !program.is_empty());
         let program = PathBuf::from(program.unwrap_or("qemu-system-x86_64".into()));
         let mut command = Command::new(&program);
-        command.args(arguments(ram, inherited).split_whitespace());
+        command.args(arguments(ram, cpus, inherited).split_whitespace());
         command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages.try_clone()?);
         let parent = process::id();
         // SAFETY: the closure makes only system calls, which are safe between fork and exec.
@@ -85,11 +85,11 @@ impl Drop for Qemu {
 }
 
 /// QEMU's command line, which holds no text of the user's.
-fn arguments(ram: usize, [kernel, serial, log, network]: [RawFd; 4]) -> String {
+fn arguments(ram: usize, cpus: usize, [kernel, serial, log, network]: [RawFd; 4]) -> String {
     let megabytes = ram >> 20;
     format!(
         "-machine microvm,acpi=off,pic=on,pit=on,rtc=off,isa-serial=off -accel tcg -cpu max
-         -m {megabytes}M -nodefaults -no-user-config -no-reboot -display none -nic none
+         -smp {cpus} -m {megabytes}M -nodefaults -no-user-config -no-reboot -display none -nic none
          -global virtio-mmio.force-legacy=false -kernel /proc/self/fd/{kernel}
          -chardev socket,id=log,fd={log} -device isa-debugcon,chardev=log,iobase={LOG_PORT}
          -device isa-debug-exit,iobase={EXIT_PORT}

@@ -9,16 +9,16 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser, ValueEnum};
 use stillpoint_supervisor::protocol::{
     Action, EntrySpec, Global, Hook, Invocation, LoadOptions, MapContents, Packet, ProgramSpec,
-    ProgramStats, ProgramSummary, Replacement, Request, VERDICTS,
+    ProgramStats, ProgramSummary, ProgramType, Replacement, Request, VERDICTS,
 };
 
 use super::show;
-use crate::arguments::{HexBytes, LoadArgs, bytes, map_value, milliseconds};
+use crate::arguments::{HexBytes, LoadArgs, MapValues, bytes, map_values, milliseconds};
 use crate::boot::KernelClient;
 use crate::capture::{self, CaptureReader};
 use crate::client::{Batch, Client, is_fault};
 use crate::input::{self, ProgramFile};
-use crate::report::{entry_lines, global_line, program_figures};
+use crate::report::{entry_lines, global_line, program_figures, result_line};
 use crate::traffic::Traffic;
 use crate::{compile, output};
 
@@ -67,7 +67,7 @@ pub enum ShellCommand {
     /// Have a program called for every packet, or by the timer
     Attach {
         program: String,
-        #[arg(ignore_case = true)]
+        #[arg(ignore_case = true, default_value = "packets")]
         hook: HookName,
         /// The function to call [default: `entry`, or the only one that suits the hook]
         entry: Option<String>,
@@ -88,9 +88,9 @@ pub enum ShellCommand {
     Set {
         #[command(flatten)]
         place: MapPlace,
-        /// Hex bytes, or @NAME for a function in a program array or a map in a map of maps
-        #[arg(value_parser = map_value)]
-        value: HexBytes,
+        /// Hex bytes, with commas between CPUs; or @NAME for a function in a program array or a map in a map of maps
+        #[arg(value_parser = map_values)]
+        value: MapValues,
     },
     /// Remove a map entry
     Unset(MapPlace),
@@ -111,6 +111,12 @@ pub enum ShellCommand {
     Send { file: PathBuf },
     /// Send made-up TCP and UDP traffic to the kernel's network card
     Traffic { packets: usize },
+    /// Send made-up traffic without end, while other commands go on
+    Flood {
+        /// End it, and count its verdicts
+        #[arg(long)]
+        stop: bool,
+    },
     /// Wait for some milliseconds, while the hooks go on
     Sleep {
         #[arg(value_parser = milliseconds)]
@@ -153,7 +159,11 @@ pub struct MapPlace {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum HookName {
+    /// Whichever of the next three the program's section names
+    Packets,
     Xdp,
+    Tc,
+    Socket,
     Timer,
 }
 
@@ -207,7 +217,10 @@ impl Shell {
             }
             ShellCommand::Attach { program, hook, entry, every, timeout } => {
                 let hook = match hook {
-                    HookName::Xdp => Hook::Xdp,
+                    HookName::Packets => Hook::Packets(None),
+                    HookName::Xdp => Hook::Packets(Some(ProgramType::Xdp)),
+                    HookName::Tc => Hook::Packets(Some(ProgramType::Tc)),
+                    HookName::Socket => Hook::Packets(Some(ProgramType::Socket)),
                     HookName::Timer => Hook::Timer(every),
                 };
                 let call = Invocation { entry, budget: Some(timeout) };
@@ -216,8 +229,8 @@ impl Shell {
             ShellCommand::Detach { program } => kernel.act(&program, Action::Detach).map(silent),
             ShellCommand::Maps { program, map } => self.maps(&program, map.as_deref()),
             ShellCommand::Globals { program, name } => self.globals(&program, name.as_deref()),
-            ShellCommand::Set { place, value } => self.update(&place, Some(&value)).map(silent),
-            ShellCommand::Unset(place) => self.update(&place, None).map(silent),
+            ShellCommand::Set { place, value } => self.update(&place, &value).map(silent),
+            ShellCommand::Unset(place) => self.update(&place, &[]).map(silent),
             ShellCommand::Collect { program } => self.collect(&program),
             ShellCommand::Heap { program } => Ok(show::heap(&kernel.act(&program, Action::Stats)?)),
             ShellCommand::Stats { program: Some(program) } => {
@@ -234,6 +247,8 @@ impl Shell {
             ShellCommand::Traffic { packets } => {
                 send(kernel, (&mut self.traffic).take(packets).map(Ok))
             }
+            ShellCommand::Flood { stop: false } => kernel.start_flood(Traffic::new(1)).map(silent),
+            ShellCommand::Flood { stop: true } => kernel.stop_flood().map(show::verdicts),
             ShellCommand::Sleep { ms } => {
                 thread::sleep(ms);
                 Ok(String::new())
@@ -266,8 +281,8 @@ impl Shell {
 
     fn run(&mut self, program: &str, call: Invocation, memory: Option<&Path>) -> Result<String> {
         let memory = memory.map(input::read).transpose()?;
-        match self.kernel.act::<u64>(program, Action::Run { call, memory: memory.as_deref() }) {
-            Ok(result) => Ok(format!("{result:#x}\n")),
+        match self.kernel.act(program, Action::Run { call, memory: memory.as_deref() }) {
+            Ok(results) => Ok(result_line(results)),
             Err(fault) if is_fault(&fault) => Ok(format!("{program}: {fault}\n")),
             Err(error) => Err(error),
         }
@@ -296,8 +311,9 @@ impl Shell {
         Ok(globals.iter().map(|global| global_line(global) + "\n").collect())
     }
 
-    fn update(&mut self, place: &MapPlace, value: Option<&[u8]>) -> Result<()> {
-        self.kernel.act(&place.program, Action::Update { map: &place.map, key: &place.key, value })
+    fn update(&mut self, place: &MapPlace, values: &[HexBytes]) -> Result<()> {
+        let values = values.iter().map(|value| &**value).collect();
+        self.kernel.act(&place.program, Action::Update { map: &place.map, key: &place.key, values })
     }
 
     fn collect(&mut self, program: &str) -> Result<String> {

@@ -4,13 +4,19 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use stillpoint_supervisor::protocol::{
-    CodeStats, ExecutionTier, Hook, LoadOptions, ProgramStats, ProgramSummary, Replacement,
-    VERDICTS,
+    CodeStats, ExecutionTier, Hook, LoadOptions, ProgramStats, ProgramSummary, ProgramType,
+    Replacement, VERDICTS,
 };
 
-use crate::boot::KernelStats;
+use crate::boot::{KernelStats, VerdictCounts};
 
-pub fn loaded(ProgramSummary { name, tier, stats, .. }: &ProgramSummary) -> String {
+pub fn loaded(summary: &ProgramSummary) -> String {
+    let serial =
+        "  it has one set of globals, so it takes one packet at a time: --globals changes that\n";
+    code(summary) + if summary.is_serial { serial } else { "" }
+}
+
+fn code(ProgramSummary { name, tier, stats, .. }: &ProgramSummary) -> String {
     let CodeStats { instructions, compile_time, code_bytes, safepoints, .. } = stats.code;
     if *tier == ExecutionTier::Interp {
         return format!("{name}: {instructions} instructions, to be interpreted\n");
@@ -25,6 +31,9 @@ pub fn loaded(ProgramSummary { name, tier, stats, .. }: &ProgramSummary) -> Stri
 /// The new version, which was loaded with `options`, and a line for each thing that might be missed.
 pub fn replaced(replacement: &Replacement, options: &LoadOptions) -> String {
     let mut text = loaded(&replacement.summary);
+    if let cpus @ 1.. = replacement.awaited_cpus {
+        text += &format!("  it waited for the CPUs that were in the middle of a packet ({cpus})\n");
+    }
     for (map, count) in &replacement.lost_maps {
         text +=
             &format!("  the new version has no map `{map}`, so its entries ({count}) are gone\n");
@@ -40,7 +49,7 @@ pub fn replaced(replacement: &Replacement, options: &LoadOptions) -> String {
 }
 
 /// Each of the command's options, with its value.
-fn settings(options: &LoadOptions) -> [(&'static str, String); 15] {
+fn settings(options: &LoadOptions) -> [(&'static str, String); 16] {
     let switch = |is_on| String::from(if is_on { "on" } else { "off" });
     let member = |(map, key, name): &(String, Vec<u8>, String)| {
         (format!("{map}:{}", hex::encode(key)), name.clone())
@@ -53,6 +62,7 @@ fn settings(options: &LoadOptions) -> [(&'static str, String); 15] {
         ("--trusted", switch(options.trusted)),
         ("--harden", switch(options.hardened)),
         ("--heap", options.heap.to_string()),
+        ("--globals", options.globals_mode.name().into()),
         ("--gc-stress", options.gc_stress.map_or(switch(false), |it| it.to_string())),
         ("--max-compile", limit(options.max_compile)),
         ("--max-globals", limit(options.max_globals)),
@@ -76,7 +86,7 @@ pub fn programs(programs: &[ProgramSummary]) -> String {
         return "no program is loaded\n".into();
     }
     let hook = |(hook, entry): &(Hook, String)| match hook {
-        Hook::Xdp => format!("xdp: {entry}"),
+        Hook::Packets(kind) => format!("{}: {entry}", kind.map_or("packets", ProgramType::name)),
         Hook::Timer(period) => format!("every {period:?}: {entry}"),
     };
     let heading = ["PROGRAM", "TIER", "CALLS", "FAULTS", "HEAP", "ENTRIES", "HOOKS"];
@@ -121,7 +131,8 @@ pub fn kernel(stats: &KernelStats) -> String {
     ];
     let machine = machine.into_iter().map(|(key, value)| (key.to_owned(), value as u64));
     let verdicts = VERDICTS.into_iter().map(|verdict| format!("packets_{verdict}"));
-    figures(machine.chain(verdicts.zip(stats.packets)))
+    let cpus = (0..).map(|cpu| format!("packets_on_cpu{cpu}")).zip(stats.packets_by_cpu.clone());
+    figures(machine.chain(verdicts.zip(stats.packets)).chain(cpus))
 }
 
 pub fn heap(ProgramStats { collector, .. }: &ProgramStats) -> String {
@@ -143,7 +154,7 @@ pub fn collected(before: &ProgramStats, after: &ProgramStats) -> String {
     )
 }
 
-pub fn verdicts(counts: [u64; VERDICTS.len()]) -> String {
+pub fn verdicts(counts: VerdictCounts) -> String {
     let seen = VERDICTS.into_iter().zip(counts).filter(|&(_, count)| count > 0);
     let seen: String =
         seen.map(|(verdict, count)| format!(", {count} {}", verdict.name())).collect();

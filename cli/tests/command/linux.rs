@@ -52,7 +52,7 @@ fn a_tc_program_gives_actions_and_its_packets_are_saved() {
     }
     folder.run("run p.c").exits(1, &["`tag` is a tc program", "--pcap"]);
     folder.run("run p.c --pcap in --transmitted out").exits(1, &["a tc program", "--save"]);
-    folder.shell("load p.c\nattach p xdp").exits(1, &["`tag` is a tc program", "for XDP"]);
+    folder.shell("load p.c\nattach p xdp").exits(1, &["`tag` is a tc program", "its hook is `tc`"]);
 }
 
 #[test]

@@ -5,6 +5,7 @@
 mod c_library;
 mod captures;
 mod compile;
+mod cpus;
 mod failures;
 mod firewall;
 mod kernel;

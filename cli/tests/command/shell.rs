@@ -133,6 +133,48 @@ fn a_replacement_says_what_does_not_carry_over_and_how_to_let_entries_go() {
 }
 
 #[test]
+fn a_program_is_attached_as_its_section_says_and_packets_take_the_hooks_in_linuxs_order() {
+    let program = r#"#define STILLPOINT_XDP
+        #include <stillpoint.h>
+        static long (*const load_bytes)(void *skb, u32 offset, void *to, u32 size) = (void *)26;
+        SEC(SECTION) int first_byte(void *skb) {
+            signed char byte;
+            load_bytes(skb, 0, &byte, 1);
+            return byte;
+        }"#;
+    // Each has a tc action, and where its network header starts the bytes for a socket to keep.
+    let packet = |(action, kept): (i8, u8)| [[action as u8; 14].as_slice(), &[kept; 46]].concat();
+    let packets = [(0, 9), (-1, 9), (3, 9), (0, 0), (2, 9), (4, 9), (7, 0)].map(packet);
+    let folder = Folder::new().with("p.c", program).with("in", pcap(&packets));
+    let output = folder.shell(
+        r#"load p.c --name keep '--cflag=-DSECTION="socket"'
+         load p.c --name act '--cflag=-DSECTION="tc"'
+         attach keep
+         send in
+         attach act tc
+         send in
+         replace act p.c '--cflag=-DSECTION="classifier"'
+         send in
+         list
+         attach act xdp"#,
+    );
+    let both = "7 packets: 3 drop, 3 pass, 1 redirect";
+    let story = ["7 packets: 2 drop, 5 pass", both, both, "socket: first_byte", "tc: first_byte"];
+    assert_has(&output.stdout, &story);
+    output.exits(1, &["input:10", "`first_byte` is a tc program, so its hook is `tc`"]);
+}
+
+#[test]
+fn a_flood_goes_on_while_commands_are_served_and_leaves_the_card_in_order() {
+    let script = "load examples/firewall.c\nattach firewall\nflood\nsleep 100\nlist\nflood --stop
+                  stats firewall\ndetach firewall\ntraffic 7\nflood\ntraffic 1";
+    let output = Folder::new().shell(script);
+    let sent = format!("\n{} packets: ", figures(&output.stdout, "calls")[0]);
+    assert_has(&output.stdout, &["PROGRAM", &sent, "7 packets: 7 pass"]);
+    output.exits(1, &["input:11", "a flood is going on"]);
+}
+
+#[test]
 fn the_disassembly_has_the_stack_maps_beside_the_code() {
     let big = "host-tests/workloads/managed/avl_tree.c";
     let script = format!(
@@ -157,6 +199,8 @@ fn a_script_stops_at_the_first_refusal_and_names_its_line() {
         ("run q", "no program is loaded as `q`"),
         ("load p.s", "already loaded"),
         ("attach p xdp", "SEC(\"xdp\")"),
+        ("attach p tc", "SEC(\"tc\")"),
+        ("flood --stop", "no flood"),
         ("detach p", "not attached"),
         ("disasm p", "interpreted"),
         ("set p m 0 0", "two hex digits"),

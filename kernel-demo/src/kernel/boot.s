@@ -21,6 +21,11 @@ pvh_start:
     cmpl $512, %ecx
     jb 2b
 
+    movl ${stack} + {stack_size}, %esp
+    movl ${main}, %esi
+
+/* Calls the function at esi in long mode, on the stack at esp and with ebx as its argument. */
+boot_call:
     movl $boot_level4, %eax
     movl %eax, %cr3
     movl ${cr4}, %eax
@@ -36,19 +41,48 @@ pvh_start:
 
 .code64
 boot_long_mode:
-    leaq {stack} + {stack_size}(%rip), %rsp
+    movl %esp, %esp             /* the upper halves are undefined after the switch */
+    movl %esi, %eax
     xorl %ebp, %ebp
     movl %ebx, %edi
-    call {main}
+    call *%rax
+
+/* Where the other CPUs come from the trampoline. The id of a CPU's local APIC is its number. */
+.code32
+boot_secondary:
+    movl $24, %eax
+    movl %eax, %ds
+    movl %eax, %es
+    movl %eax, %ss
+    movl $1, %eax
+    cpuid
+    shrl $24, %ebx
+    movl {stack_tops}(, %ebx, 4), %esp
+    movl ${secondary_main}, %esi
+    jmp boot_call
+.code64
 .popsection
 
 .pushsection .rodata.boot, "a"
 .balign 8
 boot_gdt:
-    .quad 0, {code_segment}
+    .quad 0, {code_segment}, {code_segment_32}, {data_segment}
+boot_gdt_end:
+
+/* It is copied to a page below 1 MiB, and run there in real mode. */
+.global trampoline_start, trampoline_end
+.code16
+trampoline_start:
+    lgdtl %cs:boot_gdt_pointer - trampoline_start
+    movl %cr0, %eax
+    orl $1, %eax                /* protected mode */
+    movl %eax, %cr0
+    ljmpl $16, $boot_secondary
 boot_gdt_pointer:
-    .word boot_gdt_pointer - boot_gdt - 1
+    .word boot_gdt_end - boot_gdt - 1
     .long boot_gdt
+trampoline_end:
+.code64
 .popsection
 
 .pushsection .bss.boot, "aw", @nobits

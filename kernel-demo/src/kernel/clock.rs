@@ -6,11 +6,11 @@ use core::time::Duration;
 use core::{array, mem};
 
 use spin::mutex::SpinMutex;
+use stillpoint_kernel::wire::MAX_CPUS;
 use stillpoint_supervisor::CancelFn;
-use x86_64::instructions::interrupts::without_interrupts;
 use x86_64::instructions::port::Port;
 
-use crate::log;
+use crate::{log, smp};
 
 const PIT_HZ: u64 = 1_193_182;
 const PIT_COUNTER: u16 = 0x40;
@@ -22,8 +22,9 @@ const INTERRUPTS_PER_HEARTBEAT: u64 = 32;
 static ORIGIN: AtomicU64 = AtomicU64::new(0);
 static SCALE: AtomicU64 = AtomicU64::new(0);
 
-/// When the running program is to be cancelled, and how.
-static DEADLINE: SpinMutex<Option<(Duration, CancelFn<'static>)>> = SpinMutex::new(None);
+/// When the program that each CPU runs is to be cancelled, and how.
+static DEADLINES: [SpinMutex<Option<(Duration, CancelFn<'static>)>>; MAX_CPUS] =
+    [const { SpinMutex::new(None) }; MAX_CPUS];
 
 /// Measures the time-stamp counter against the PIT, and starts the tick.
 pub fn init() {
@@ -44,24 +45,30 @@ pub fn now() -> Duration {
 
 /// Makes `call`, and has the first tick after `budget` invoke `cancel`.
 pub fn with_deadline(budget: Duration, cancel: CancelFn<'_>, call: impl FnOnce()) {
-    // SAFETY: the reference is taken back below, before it ends, and panics do not unwind.
+    // SAFETY: the reference is used only under the lock, and is taken back below, before it ends. Panics
+    // do not unwind.
     let cancel = unsafe { mem::transmute::<CancelFn<'_>, CancelFn<'static>>(cancel) };
-    let set = |deadline| without_interrupts(|| *DEADLINE.lock() = deadline);
+    let set = |deadline| *DEADLINES[smp::current()].lock() = deadline;
     set(Some((now().saturating_add(budget), cancel)));
     call();
     set(None);
 }
 
-/// Called at every interrupt. An overdue program stops at its next poll. Until it has, there is no
-/// heartbeat, so that the host notices one that never polls.
+/// Called at every interrupt of the first CPU, which keeps time for all. An overdue program stops at its
+/// next poll. Until it has, there is no heartbeat, so that the host notices one that never polls.
 pub fn tick() {
     static INTERRUPTS: AtomicU64 = AtomicU64::new(0);
-    match *DEADLINE.lock() {
-        Some((deadline, cancel)) if now() >= deadline => cancel(),
-        _ if INTERRUPTS.fetch_add(1, Relaxed).is_multiple_of(INTERRUPTS_PER_HEARTBEAT) => {
-            log::heartbeat();
+    let mut is_any_overdue = false;
+    // A deadline whose lock is held is being set or cleared, perhaps by the code that was interrupted.
+    for deadline in DEADLINES[..smp::count()].iter().filter_map(SpinMutex::try_lock) {
+        if let Some((_, cancel)) = deadline.filter(|it| now() >= it.0) {
+            cancel();
+            is_any_overdue = true;
         }
-        _ => {}
+    }
+    if !is_any_overdue && INTERRUPTS.fetch_add(1, Relaxed).is_multiple_of(INTERRUPTS_PER_HEARTBEAT)
+    {
+        log::heartbeat();
     }
 }
 

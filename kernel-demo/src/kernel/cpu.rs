@@ -1,16 +1,16 @@
 //! Segments, exceptions and interrupts.
 //!
 //! Programs never cause exceptions, because their checks are in their code. So every exception is
-//! a bug in the kernel or the compiler, and panics. Interrupts only wake the main loop and let the
-//! clock cancel a program; they take no lock that the main loop holds with interrupts on.
+//! a bug in the kernel or the compiler, and panics. Interrupts only wake a CPU, flush its TLB and let
+//! the clock cancel a program; they wait for no lock that is held with interrupts on.
 
 use core::arch::naked_asm;
 use core::array;
-use core::ops::Range;
 
 use pic8259::ChainedPics;
 use spin::mutex::SpinMutex;
 use spin::once::Once;
+use stillpoint_kernel::wire::MAX_CPUS;
 use x86_64::VirtAddr;
 use x86_64::instructions::segmentation::{CS, SS, Segment};
 use x86_64::instructions::{interrupts, tables};
@@ -21,14 +21,12 @@ use x86_64::structures::idt::{Entry, HandlerFunc};
 use x86_64::structures::tss::TaskStateSegment;
 
 use crate::memory::PAGE;
-use crate::{clock, stack};
+use crate::{apic, clock, dispatch, sleep, smp, stack};
 
-/// The registers of the local APIC.
-pub const LOCAL_APIC: Range<u64> = 0xfee0_0000..0xfee0_1000;
-
-/// The exceptions come first in the IDT, and the 16 lines of the interrupt controllers follow.
+/// The exceptions come first in the IDT, and the 16 lines of the PICs follow. The rest is the APIC's.
 const EXCEPTIONS: u8 = 32;
-const VECTORS: usize = EXCEPTIONS as usize + 16;
+const LAST_LINE: u8 = EXCEPTIONS + 15;
+const VECTORS: usize = apic::IPI_VECTOR as usize + 1;
 const PAGE_FAULT: u64 = 14;
 
 /// Indices in the interrupt stack table.
@@ -38,27 +36,28 @@ const INTERRUPT_STACK: u16 = 1;
 /// The distance between two entries of [`exception_entries`].
 const ENTRY_SIZE: usize = 16;
 
-static TSS: Once<TaskStateSegment> = Once::new();
-static GDT: Once<GlobalDescriptorTable> = Once::new();
+static TSS: [Once<TaskStateSegment>; MAX_CPUS] = [const { Once::new() }; MAX_CPUS];
+static GDT: [Once<GlobalDescriptorTable>; MAX_CPUS] = [const { Once::new() }; MAX_CPUS];
 static IDT: Once<[Entry<HandlerFunc>; VECTORS]> = Once::new();
 // SAFETY: the lines get the vectors after the exceptions, which the IDT gives to them.
 static PICS: SpinMutex<ChainedPics> =
     SpinMutex::new(unsafe { ChainedPics::new_contiguous(EXCEPTIONS) });
 
-/// Loads the kernel's own GDT, TSS and IDT.
+/// Makes this CPU number `cpu`, and loads its GDT, its TSS and the IDT.
 #[inline(never)]
-pub fn init() {
-    let tss = TSS.call_once(|| {
-        let mut tss = TaskStateSegment::new();
-        tss.interrupt_stack_table[usize::from(EXCEPTION_STACK)] = stack::EXCEPTION.top();
-        tss.interrupt_stack_table[usize::from(INTERRUPT_STACK)] = stack::INTERRUPT.top();
+pub fn init(cpu: usize) {
+    smp::identify(cpu);
+    let tss = TSS[cpu].call_once(|| {
+        let (mut tss, stacks) = (TaskStateSegment::new(), stack::of(cpu));
+        tss.interrupt_stack_table[usize::from(EXCEPTION_STACK)] = stacks.exception.top();
+        tss.interrupt_stack_table[usize::from(INTERRUPT_STACK)] = stacks.interrupt.top();
         tss
     });
     let mut gdt = GlobalDescriptorTable::new();
     let code = gdt.append(Descriptor::kernel_code_segment());
     let data = gdt.append(Descriptor::kernel_data_segment());
     let task = gdt.append(Descriptor::tss_segment(tss));
-    GDT.call_once(|| gdt).load();
+    GDT[cpu].call_once(|| gdt).load();
     // SAFETY: the selectors name descriptors of the right kinds in the table just loaded.
     unsafe {
         CS::set_reg(code);
@@ -76,8 +75,10 @@ fn gate(vector: usize) -> Entry<HandlerFunc> {
     let (entry, stack) = if vector < usize::from(EXCEPTIONS) {
         let first = VirtAddr::from_ptr(exception_entries as *const ()).align_up(ENTRY_SIZE as u64);
         (first + (vector * ENTRY_SIZE) as u64, EXCEPTION_STACK)
+    } else if vector <= usize::from(LAST_LINE) {
+        (VirtAddr::from_ptr(interrupt_entry::<false> as *const ()), INTERRUPT_STACK)
     } else {
-        (VirtAddr::from_ptr(interrupt_entry as *const ()), INTERRUPT_STACK)
+        (VirtAddr::from_ptr(interrupt_entry::<true> as *const ()), INTERRUPT_STACK)
     };
     let mut gate = Entry::missing();
     // SAFETY: the entries below follow the CPU's convention. Interrupts do not nest and exceptions
@@ -86,27 +87,19 @@ fn gate(vector: usize) -> Entry<HandlerFunc> {
     gate
 }
 
-/// Lets the timer and the devices interrupt.
+/// Lets the other CPUs interrupt this one, and the timer and the devices too if it is the first.
 pub fn enable_interrupts() {
-    // Registers of the local APIC, and values that make it pass the PICs' interrupts through.
-    const SPURIOUS_VECTOR: (u64, u32) = (0xf0, 0x1ff);
-    const LOCAL_LINE_0: (u64, u32) = (0x350, 0x700);
-    // SAFETY: the IDT is loaded, and `memory` maps the registers.
-    unsafe {
-        for (register, value) in [SPURIOUS_VECTOR, LOCAL_LINE_0] {
-            ((LOCAL_APIC.start + register) as *mut u32).write_volatile(value);
-        }
+    apic::enable();
+    if smp::current() == 0 {
+        apic::connect_pics();
         let mut pics = PICS.lock();
-        pics.initialize();
-        pics.write_masks(0, 0);
+        // SAFETY: the IDT is loaded.
+        unsafe {
+            pics.initialize();
+            pics.write_masks(0, 0);
+        }
     }
     interrupts::enable();
-}
-
-/// Sleeps until the next interrupt, unless `busy` finds work. No interrupt is lost in between.
-pub fn sleep_unless(busy: impl FnOnce() -> bool) {
-    interrupts::disable();
-    if busy() { interrupts::enable() } else { interrupts::enable_and_hlt() }
 }
 
 /// One entry for each exception, which passes its vector and the faulting address of code.
@@ -139,13 +132,14 @@ extern "C" fn exception(vector: u64, rip: u64) -> ! {
     }
     let address = Cr2::read_raw();
     let page = VirtAddr::new_truncate(address).align_down(PAGE as u64);
-    let cause = if stack::guards().contains(&page) { "stack overflow" } else { "page fault" };
+    let guards = stack::of(smp::current()).guards();
+    let cause = if guards.contains(&page) { "stack overflow" } else { "page fault" };
     panic!("{cause} at rip {rip:#x}, touching {address:#x}");
 }
 
 /// Saves what a function may change, SSE state included where the kernel is built to use it.
 #[unsafe(naked)]
-extern "C" fn interrupt_entry() {
+extern "C" fn interrupt_entry<const IS_IPI: bool>() {
     naked_asm!(
         ".irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11",
         "push \\register",
@@ -165,14 +159,21 @@ extern "C" fn interrupt_entry() {
         ".endr",
         "iretq",
         sse = const cfg!(target_feature = "sse2") as u8,
-        interrupt = sym interrupt,
+        interrupt = sym interrupt::<IS_IPI>,
     )
 }
 
-/// Serves every line alike: the main loop asks the devices what happened.
-extern "C" fn interrupt() {
-    clock::tick();
-    // SAFETY: naming the last line ends the interrupt at both controllers, and one that has none
-    // in service ignores that.
-    unsafe { PICS.lock().notify_end_of_interrupt(VECTORS as u8 - 1) };
+/// Serves every line alike: the CPU that is woken asks the devices what happened.
+extern "C" fn interrupt<const IS_IPI: bool>() {
+    sleep::wake(smp::current());
+    if IS_IPI {
+        smp::flush_if_asked();
+        apic::end_interrupt();
+    } else {
+        clock::tick();
+        sleep::wake(dispatch::stand_in());
+        // SAFETY: naming the last line ends the interrupt at both controllers, and one that has none
+        // in service ignores that.
+        unsafe { PICS.lock().notify_end_of_interrupt(LAST_LINE) };
+    }
 }

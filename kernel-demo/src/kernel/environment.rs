@@ -7,7 +7,7 @@ use stillpoint_supervisor::{CancelFn, Environment};
 use x86_64::instructions::random::RdRand;
 
 use crate::memory::{FramePool, SharedHeap};
-use crate::{clock, stack};
+use crate::{clock, sleep, smp, stack};
 
 /// RDRAND may run dry for a moment. This many failures in a row mean that it is broken.
 const RDRAND_TRIES: u32 = 10;
@@ -15,8 +15,8 @@ const RDRAND_TRIES: u32 = 10;
 /// The machine that the kernel runs on.
 pub struct BareMetal;
 
-// SAFETY: `supervise` switches to a stack of that size, which nothing else uses. Requests come only
-// from the host, which owns the whole machine.
+// SAFETY: `supervise` switches to a stack of that size, of which each CPU has its own. Requests come
+// only from the host, which owns the whole machine.
 unsafe impl Environment for BareMetal {
     const PROGRAM_STACK: usize = stack::PROGRAM_SIZE;
 
@@ -62,6 +62,18 @@ unsafe impl Environment for BareMetal {
 
     fn report(&self, program: &str, fault: &str) {
         defmt::warn!("{=str}: {=str}", program, fault);
+    }
+
+    fn cpus(&self) -> usize {
+        smp::count()
+    }
+
+    fn wait_until(&self, is_ready: &dyn Fn() -> bool) {
+        sleep::until(is_ready);
+    }
+
+    fn wake_waiters(&self) {
+        sleep::wake_waiters();
     }
 
     fn allows_unchecked(&self) -> bool {

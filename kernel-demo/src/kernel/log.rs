@@ -1,23 +1,33 @@
 //! defmt frames go to QEMU's debug console. The host decodes them with the image's symbol table.
 
-use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use spin::mutex::SpinMutex;
 use stillpoint_kernel::wire::LOG_PORT;
 use x86_64::instructions::port::Port;
 
+use crate::{sleep, smp};
+
 static ENCODER: SpinMutex<defmt::Encoder> = SpinMutex::new(defmt::Encoder::new());
-static IN_FRAME: AtomicBool = AtomicBool::new(false);
+
+/// CPUs take turns by ticket, so that a program which prints without end keeps no other out.
+static TICKETS: AtomicUsize = AtomicUsize::new(0);
+static SERVED: AtomicUsize = AtomicUsize::new(0);
+/// The CPU that is in the middle of a frame.
+static WRITER: AtomicUsize = AtomicUsize::new(NOBODY);
+const NOBODY: usize = usize::MAX;
 
 defmt::timestamp!("{=u64:us}", crate::clock::now().as_micros() as u64);
 
 #[defmt::global_logger]
 struct DebugConsole;
 
-// SAFETY: there is one CPU and interrupt handlers do not log, so frames never interleave.
+// SAFETY: a frame is written in one turn, and interrupt handlers do not log, so frames never interleave.
 unsafe impl defmt::Logger for DebugConsole {
     fn acquire() {
-        IN_FRAME.store(true, SeqCst);
+        let ticket = TICKETS.fetch_add(1, SeqCst);
+        sleep::until(|| SERVED.load(SeqCst) == ticket);
+        WRITER.store(smp::current(), SeqCst);
         ENCODER.lock().start_frame(emit);
     }
 
@@ -27,17 +37,25 @@ unsafe impl defmt::Logger for DebugConsole {
 
     unsafe fn release() {
         ENCODER.lock().end_frame(emit);
-        IN_FRAME.store(false, SeqCst);
+        end_turn();
     }
 
     unsafe fn flush() {}
 }
 
-/// Shows the host that the kernel is alive. Zeros part the frames, so one more means nothing to
-/// the decoder. An interrupt handler may call this.
+fn end_turn() {
+    WRITER.store(NOBODY, SeqCst);
+    SERVED.fetch_add(1, SeqCst);
+    sleep::wake_waiters();
+}
+
+/// Shows the host that the kernel is alive, unless a frame does. Zeros part the frames, so one more means
+/// nothing to the decoder. An interrupt handler may call this.
 pub fn heartbeat() {
-    if !IN_FRAME.load(SeqCst) {
+    let ticket = SERVED.load(SeqCst);
+    if TICKETS.compare_exchange(ticket, ticket + 1, SeqCst, SeqCst).is_ok() {
         emit(&[0]);
+        end_turn();
     }
 }
 
@@ -48,12 +66,15 @@ fn emit(bytes: &[u8]) {
     }
 }
 
-/// Ends a frame that a panic cut short, so that the host can decode the next.
+/// Ends a frame that a panic on this CPU cut short, so that the host can decode the next.
 ///
 /// # Safety
-/// The code that was logging does not go on.
+/// The code that this CPU was running does not go on.
 pub unsafe fn abandon_frame() {
-    // SAFETY: the holder of the lock, if there is one, never uses it again.
-    unsafe { ENCODER.force_unlock() };
-    *ENCODER.lock() = defmt::Encoder::new();
+    if WRITER.load(SeqCst) == smp::current() {
+        // SAFETY: the holder of the lock, if there is one, is this CPU, which never uses it again.
+        unsafe { ENCODER.force_unlock() };
+        *ENCODER.lock() = defmt::Encoder::new();
+        end_turn();
+    }
 }

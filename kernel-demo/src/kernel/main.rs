@@ -1,116 +1,128 @@
-//! The kernel: it sets up the machine, then serves the host, the network card and the timer hook
-//! from one loop. `docs/internals/kernel.md` describes it.
+//! The kernel: it sets up the machine, and then its first CPU serves the host, the network card and the
+//! timer hook from one loop. The others only filter packets. `docs/internals/kernel.md` describes it.
 
 #![no_std]
 #![no_main]
 
 extern crate alloc;
 
+mod apic;
 mod boot;
 #[cfg(not(target_os = "none"))]
 mod builtins;
 mod clock;
 mod cpu;
+mod dispatch;
 mod environment;
 mod log;
 mod memory;
 mod network;
 mod serial;
+mod sleep;
+mod smp;
 mod stack;
 mod virtio;
 
-use alloc::vec::Vec;
-use core::{mem, slice};
-
-use stillpoint_bpf::Verdict;
+use spin::once::Once;
 use stillpoint_kernel::wire::{EXIT_PORT, KernelReply, KernelRequest, KernelResponse, KernelStats};
 use stillpoint_supervisor::Supervisor;
-use stillpoint_supervisor::protocol::{
-    self, Filtered, ProgramSummary, Reply, RequestError, VERDICTS,
-};
+use stillpoint_supervisor::protocol::{self, Filtered, ProgramSummary, Reply, RequestError};
 use x86_64::instructions::port::Port;
 use x86_64::structures::paging::PageTableFlags;
 
+use crate::dispatch::{Absence, Counts, Dispatcher, Found};
 use crate::environment::BareMetal;
 use crate::memory::{FramePool, HEAP};
-use crate::network::{Network, ReceivedFrame};
+use crate::network::Network;
 use crate::serial::Serial;
 
+static DISPATCHER: Once<Dispatcher> = Once::new();
+
 extern "C" fn main(start: &boot::StartInfo) -> ! {
-    cpu::init();
-    memory::init(start);
+    cpu::init(0);
+    smp::discover();
+    let ram = start.ram();
+    // SAFETY: that was the last use of `start`, and it is `memory` that leaves the boot tables.
+    unsafe { boot::prepare_for(smp::count()) };
+    memory::init(ram);
     clock::init();
     cpu::enable_interrupts();
-    defmt::info!(
-        "Stillpoint {=str} is up in ring 0, with a {=usize} KiB stack and a {=usize} MiB heap",
-        env!("CARGO_PKG_VERSION"),
-        stack::KERNEL_SIZE >> 10,
-        HEAP.free() >> 20,
-    );
 
     let (mut kernel, mut serial) = Kernel::new();
     loop {
         if serial.has_input() {
+            let absence = Absence::begin();
             let message = serial.receive().map_err(RequestError::from);
-            let response = message.and_then(|message| kernel.serve(&message));
+            let response = message.and_then(|message| kernel.serve(&message, absence));
             serial.send(&response);
         }
         kernel.run_hooks(|| serial.has_input());
     }
 }
 
+extern "C" fn secondary_main(cpu: usize) -> ! {
+    cpu::init(cpu);
+    memory::leave_boot_tables();
+    cpu::enable_interrupts();
+    smp::report_running();
+    let dispatcher = DISPATCHER.wait();
+    loop {
+        if dispatcher.filter_one() != Found::Packet {
+            sleep::unless(|| dispatcher.has_input());
+        }
+    }
+}
+
 struct Kernel {
     supervisor: Supervisor<BareMetal>,
-    network: Option<Network>,
-    /// Of the packets that the host has not asked about yet.
-    verdicts: Vec<Verdict>,
-    /// All packets from the card, by verdict.
-    packets: [u64; VERDICTS.len()],
+    dispatcher: &'static Dispatcher,
 }
 
 impl Kernel {
+    /// Starts the devices and the other CPUs.
     #[inline(never)]
     fn new() -> (Kernel, Serial) {
         // SAFETY: `main` comes here once.
         let devices = unsafe { virtio::probe() };
-        let console = devices.console.expect("no virtio console: start with `stillpoint boot`");
-        let kernel = Kernel {
-            supervisor: Supervisor::new(&BareMetal),
-            network: devices.network.map(Network::new),
-            verdicts: Vec::new(),
-            packets: Default::default(),
-        };
-        (kernel, Serial::new(console))
+        let (console, card) = (devices.console.zip(devices.network))
+            .expect("no virtio console or network card: start with `stillpoint boot`");
+        let (supervisor, card) = (Supervisor::new(&BareMetal), Network::new(card, smp::count()));
+        let dispatcher = DISPATCHER.call_once(|| Dispatcher::new(supervisor.packet_hook(), card));
+        smp::start_others();
+        defmt::info!(
+            "Stillpoint {=str} is up in ring 0, with a {=usize} KiB stack and a {=usize} MiB heap",
+            env!("CARGO_PKG_VERSION"),
+            stack::KERNEL_SIZE >> 10,
+            HEAP.free() >> 20,
+        );
+        if smp::count() > 1 {
+            defmt::info!("{=usize} CPUs are running", smp::count());
+        }
+        (Kernel { supervisor, dispatcher }, Serial::new(console))
     }
 
-    /// Runs the timers that are due and filters one packet. If there is none, the collectors get a moment.
-    /// Once they need no more it sleeps, unless a packet or `other_work` is waiting.
+    /// Runs the timers that are due and filters one packet. If no CPU has any, the collectors get a moment.
+    /// With nothing to do it sleeps, unless a packet or `other_work` is waiting.
     #[inline(never)]
     fn run_hooks(&mut self, mut other_work: impl FnMut() -> bool) {
-        self.supervisor.run_timers();
-        let hook = |frame: &mut ReceivedFrame<'_>| {
-            let mut verdict = [Verdict::Pass];
-            self.supervisor.filter(slice::from_mut(frame), &mut verdict);
-            verdict[0]
-        };
-        match self.network.as_mut().and_then(|network| network.receive(hook)) {
-            Some(verdict) => {
-                self.packets[verdict as usize] += 1;
-                self.verdicts.push(verdict);
-            }
-            None if self.supervisor.idle() => {}
-            None => cpu::sleep_unless(|| {
-                other_work() || self.network.as_mut().is_some_and(Network::has_input)
-            }),
+        if self.supervisor.has_due_timer() {
+            let _absence = Absence::begin();
+            self.supervisor.run_timers();
+        }
+        match self.dispatcher.filter_one() {
+            Found::Packet => {}
+            Found::Quiet if self.supervisor.idle() => {}
+            _ => sleep::unless(|| other_work() || self.dispatcher.has_input()),
         }
     }
 
-    fn serve(&mut self, message: &[u8]) -> KernelResponse {
+    fn serve(&mut self, message: &[u8], absence: Absence) -> KernelResponse {
         match protocol::decode(message)? {
             KernelRequest::Supervisor(request) => {
                 self.supervisor.serve(request).inspect(log_reply).map(KernelReply::Supervisor)
             }
             KernelRequest::Verdicts(count) => {
+                drop(absence);
                 Ok(KernelReply::Supervisor(self.take_verdicts(count)))
             }
             KernelRequest::Stats => Ok(KernelReply::Stats(self.stats())),
@@ -119,15 +131,20 @@ impl Kernel {
     }
 
     fn take_verdicts(&mut self, count: usize) -> Reply {
-        while self.verdicts.len() < count {
-            self.run_hooks(|| false);
+        loop {
+            match self.dispatcher.take_verdicts(count) {
+                Some(verdicts) => {
+                    return Reply::Filtered(Filtered { verdicts, ..Default::default() });
+                }
+                None => self.run_hooks(|| false),
+            }
         }
-        Reply::Filtered(Filtered { verdicts: mem::take(&mut self.verdicts), ..Default::default() })
     }
 
     #[inline(never)]
     fn stats(&self) -> KernelStats {
         let (frames_used, frames_free) = FramePool::used_and_free();
+        let Counts { by_verdict, by_cpu } = self.dispatcher.counts();
         KernelStats {
             uptime: clock::now(),
             heap_used: HEAP.used(),
@@ -135,16 +152,17 @@ impl Kernel {
             frames_used,
             frames_free,
             stack_size: stack::KERNEL_SIZE,
-            stack_peak: stack::KERNEL.high_water_mark(),
+            stack_peak: stack::FIRST.kernel.high_water_mark(),
             executable_pages: memory::executable_pages(PageTableFlags::empty()),
             writable_executable_pages: memory::executable_pages(PageTableFlags::WRITABLE),
-            packets: self.packets,
+            packets: by_verdict,
+            packets_by_cpu: by_cpu,
         }
     }
 }
 
 fn log_reply(reply: &Reply) {
-    let ProgramSummary { name, tier, stats, .. } = match reply {
+    let ProgramSummary { name, tier, stats, is_serial, .. } = match reply {
         Reply::Loaded(summary) => summary,
         Reply::Replaced(replacement) => &replacement.summary,
         _ => return,
@@ -157,12 +175,15 @@ fn log_reply(reply: &Reply) {
         stats.code.code_bytes,
         stats.code.compile_time.as_micros() as u64,
     );
+    if *is_serial {
+        defmt::info!("{=str} has one set of globals, so it takes one packet at a time", name);
+    }
 }
 
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     x86_64::instructions::interrupts::disable();
-    // SAFETY: whatever was being logged will never be finished.
+    // SAFETY: whatever this CPU was logging will never be finished.
     unsafe { log::abandon_frame() };
     defmt::error!("{}", defmt::Display2Format(info));
     // SAFETY: a write to this port turns the machine off, or does nothing.

@@ -14,6 +14,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 
 use spin::mutex::SpinMutex;
+use spin::once::Once;
 use stillpoint_alloc::{AllocError, Allocator, CodeMemory, CodeRegion, LockedHeap};
 use x86_64::registers::control::{Cr3, Cr3Flags};
 use x86_64::structures::paging::{
@@ -22,8 +23,7 @@ use x86_64::structures::paging::{
 };
 use x86_64::{PhysAddr, VirtAddr, align_down};
 
-use crate::boot::StartInfo;
-use crate::{cpu, stack, virtio};
+use crate::{apic, smp, stack, virtio};
 
 /// The size of a page frame.
 pub const PAGE: usize = Size4KiB::SIZE as usize;
@@ -42,29 +42,25 @@ pub static HEAP: LockedHeap = LockedHeap::empty();
 /// Whole pages: for page tables, device queues and compiled code.
 static FRAMES: LockedHeap = LockedHeap::empty();
 static TABLES: SpinMutex<Option<OffsetPageTable<'static>>> = SpinMutex::new(None);
+static ROOT_TABLE: Once<PhysFrame> = Once::new();
 
 unsafe extern "C" {
     static __text_start: u8;
     static __rodata_start: u8;
     static __data_start: u8;
-    static __image_end: u8;
 }
 
-/// Divides up RAM and switches to the kernel's own page tables, which leave `start` unmapped.
+/// Divides up `ram` and switches to the kernel's own page tables, which leave low memory unmapped.
 #[inline(never)]
-pub fn init(start: &StartInfo) {
-    let [text, rodata, data, frames] = [
-        &raw const __text_start,
-        &raw const __rodata_start,
-        &raw const __data_start,
-        &raw const __image_end,
-    ]
-    .map(|symbol| symbol as u64);
-    let end = align_down(start.ram_around(frames).end, Size2MiB::SIZE);
+pub fn init(ram: Range<u64>) {
+    let [text, rodata, data] =
+        [&raw const __text_start, &raw const __rodata_start, &raw const __data_start]
+            .map(|symbol| symbol as u64);
+    let (frames, end) = (stack::end(), align_down(ram.end, Size2MiB::SIZE));
     let heap = (frames + end / FRAME_SHARE).next_multiple_of(Size2MiB::SIZE);
     assert!(heap < end, "there is too little RAM");
 
-    // SAFETY: nothing uses the RAM after the image, and the boot tables cover this part of it.
+    // SAFETY: nothing uses the RAM after the stacks, and the boot tables cover this part of it.
     unsafe { FRAMES.init(frames as *mut u8, (heap - frames) as usize) };
     let root = FramePool.allocate_frame().expect("there are free frames at boot");
     let level4 = root.start_address().as_u64() as *mut PageTable;
@@ -75,17 +71,22 @@ pub fn init(start: &StartInfo) {
     map::<Size4KiB>(&mut tables, data..heap, DATA);
     map::<Size2MiB>(&mut tables, heap..end, DATA);
     map::<Size4KiB>(&mut tables, virtio::REGISTERS, DEVICE);
-    map::<Size4KiB>(&mut tables, cpu::LOCAL_APIC, DEVICE);
-    for guard in stack::guards() {
+    map::<Size4KiB>(&mut tables, apic::REGISTERS, DEVICE);
+    for guard in (0..smp::count()).flat_map(|cpu| stack::of(cpu).guards()) {
         let guard = Page::<Size4KiB>::containing_address(guard);
-        tables.unmap(guard).expect("the stacks are in the image").1.ignore();
-    }
-    // SAFETY: the new tables keep the image and the frames where they are, and add the heap.
-    unsafe {
-        Cr3::write(root, Cr3Flags::empty());
-        HEAP.init(heap as *mut u8, (end - heap) as usize);
+        tables.unmap(guard).expect("the stacks are mapped").1.ignore();
     }
     *TABLES.lock() = Some(tables);
+    ROOT_TABLE.call_once(|| root);
+    leave_boot_tables();
+    // SAFETY: nothing else uses this part of RAM, which is now mapped.
+    unsafe { HEAP.init(heap as *mut u8, (end - heap) as usize) };
+}
+
+/// Switches this CPU to the page tables that [`init`] has made.
+pub fn leave_boot_tables() {
+    // SAFETY: they keep the image, the stacks and the frames where they are.
+    unsafe { Cr3::write(*ROOT_TABLE.wait(), Cr3Flags::empty()) };
 }
 
 fn map<S: PageSize>(tables: &mut impl Mapper<S>, addresses: Range<u64>, flags: Flags) {
@@ -97,18 +98,20 @@ fn map<S: PageSize>(tables: &mut impl Mapper<S>, addresses: Range<u64>, flags: F
     }
 }
 
-/// Gives new rights to the pages of `region`.
+/// Gives new rights to the pages of `region`, on all CPUs.
 ///
 /// # Safety
 /// The caller owns the pages, and nothing needs their old rights.
 unsafe fn protect(region: CodeRegion, flags: Flags) {
-    let mut tables = TABLES.lock();
-    let tables = tables.as_mut().expect("paging is set up");
+    let mut guard = TABLES.lock();
+    let tables = guard.as_mut().expect("paging is set up");
     let first = Page::<Size4KiB>::containing_address(VirtAddr::from_ptr(region.writable.as_ptr()));
     for page in Page::range(first, first + (region.size / PAGE) as u64) {
         // SAFETY: the caller's promise.
         unsafe { tables.update_flags(page, flags) }.expect("frames stay mapped").flush();
     }
+    drop(guard);
+    smp::flush_other_tlbs();
 }
 
 /// How many entries of the live page tables map executable memory with all of `also`.
@@ -138,6 +141,9 @@ impl SharedHeap {
 // SAFETY: every block comes from the one heap.
 unsafe impl Allocator for SharedHeap {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        // Two CPUs must not both count on the same room.
+        static TURN: SpinMutex<()> = SpinMutex::new(());
+        let _turn = TURN.lock();
         let fits = layout.size() + Self::RESERVE <= HEAP.free();
         if fits { HEAP.allocate(layout) } else { Err(AllocError) }
     }

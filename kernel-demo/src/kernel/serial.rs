@@ -8,7 +8,7 @@ use stillpoint_kernel::wire::{GREETING, KernelResponse, Length, PIECE};
 use stillpoint_supervisor::protocol;
 use virtio_drivers::device::console::VirtIOConsole;
 
-use crate::cpu;
+use crate::sleep;
 use crate::virtio::{DeviceSlot, Dma};
 
 const BROKEN: &str = "the serial line works";
@@ -65,7 +65,7 @@ impl Serial {
         loop {
             match self.0.recv(true).expect(BROKEN) {
                 Some(byte) => return byte,
-                None => cpu::sleep_unless(|| self.has_input()),
+                None => sleep::unless(|| self.has_input()),
             }
         }
     }

@@ -1,12 +1,14 @@
-//! The stacks, each above a guard page that `memory` leaves unmapped.
+//! The stacks of each CPU, each above a guard page that `memory` leaves unmapped.
 
 use core::arch::{asm, naked_asm};
 use core::cell::UnsafeCell;
 
+use stillpoint_kernel::wire::RAM_PER_CPU;
 use stillpoint_supervisor::STACK_RESERVE;
 use x86_64::VirtAddr;
 
 use crate::memory::PAGE;
+use crate::{network, smp};
 
 /// The size of the stack on which the kernel runs, and on which it loads and compiles programs.
 /// Unoptimised code needs a far larger one.
@@ -14,15 +16,56 @@ pub const KERNEL_SIZE: usize = if cfg!(debug_assertions) { 256 << 10 } else { 16
 /// The stack that a program's own frames may fill.
 pub const PROGRAM_SIZE: usize = 8 << 20;
 
-/// The kernel's own stack.
-pub static KERNEL: GuardedStack<KERNEL_SIZE> = GuardedStack::new();
-/// For interrupts. Built for the host's target, the kernel keeps data below its stack pointer,
-/// which an interrupt on the same stack would overwrite.
-pub static INTERRUPT: GuardedStack<KERNEL_SIZE> = GuardedStack::new();
-/// For exceptions, so that the overflow of any other stack can be reported.
-pub static EXCEPTION: GuardedStack<KERNEL_SIZE> = GuardedStack::new();
-/// For calls of programs, which are free to recurse.
-static PROGRAM: GuardedStack<{ PROGRAM_SIZE + STACK_RESERVE }> = GuardedStack::new();
+/// Those of the first CPU are in the image. The others' follow it, as many as there are.
+pub static FIRST: Stacks = Stacks {
+    kernel: GuardedStack::new(),
+    interrupt: GuardedStack::new(),
+    exception: GuardedStack::new(),
+    program: GuardedStack::new(),
+};
+
+unsafe extern "C" {
+    static __image_end: u8;
+}
+
+const _: () = assert!(size_of::<Stacks>() + network::BUFFER_BYTES_PER_CPU <= RAM_PER_CPU);
+
+/// The stacks of one CPU.
+#[repr(C)]
+pub struct Stacks {
+    /// The kernel's own. The boot stub finds it at the start.
+    pub kernel: GuardedStack<KERNEL_SIZE>,
+    /// For interrupts. Built for the host's target, the kernel keeps data below its stack pointer,
+    /// which an interrupt on the same stack would overwrite.
+    pub interrupt: GuardedStack<KERNEL_SIZE>,
+    /// For exceptions, so that the overflow of any other stack can be reported.
+    pub exception: GuardedStack<KERNEL_SIZE>,
+    /// For calls of programs, which are free to recurse.
+    program: GuardedStack<{ PROGRAM_SIZE + STACK_RESERVE }>,
+}
+
+impl Stacks {
+    /// The guard page of each.
+    pub fn guards(&self) -> [VirtAddr; 4] {
+        [self.kernel.guard(), self.interrupt.guard(), self.exception.guard(), self.program.guard()]
+    }
+}
+
+/// The stacks of `cpu`.
+pub fn of(cpu: usize) -> &'static Stacks {
+    assert!(cpu < smp::count());
+    // SAFETY: `memory` leaves the RAM up to `end` to the stacks, and any bytes will do for those.
+    if cpu == 0 { &FIRST } else { unsafe { &*(address_of(cpu) as *const Stacks) } }
+}
+
+/// The address after the image and all the stacks.
+pub fn end() -> u64 {
+    address_of(smp::count())
+}
+
+fn address_of(cpu: usize) -> u64 {
+    &raw const __image_end as u64 + ((cpu - 1) * size_of::<Stacks>()) as u64
+}
 
 /// A guard page and `SIZE` bytes above it.
 #[repr(C, align(4096))]
@@ -31,7 +74,7 @@ pub struct GuardedStack<const SIZE: usize> {
     bytes: UnsafeCell<[u8; SIZE]>,
 }
 
-// SAFETY: there is one CPU, and Rust code never holds a reference to a stack's bytes.
+// SAFETY: Rust code never holds a reference to a stack's bytes.
 unsafe impl<const SIZE: usize> Sync for GuardedStack<SIZE> {}
 
 impl<const SIZE: usize> GuardedStack<SIZE> {
@@ -57,12 +100,7 @@ impl<const SIZE: usize> GuardedStack<SIZE> {
     }
 }
 
-/// The guard page of every stack.
-pub fn guards() -> [VirtAddr; 4] {
-    [KERNEL.guard(), INTERRUPT.guard(), EXCEPTION.guard(), PROGRAM.guard()]
-}
-
-/// Makes `call` on the stack for programs.
+/// Makes `call` on this CPU's stack for programs.
 pub fn on_program_stack(mut call: &mut dyn FnMut()) {
     extern "C" fn enter(call: &mut &mut dyn FnMut()) {
         call();
@@ -76,7 +114,8 @@ pub fn on_program_stack(mut call: &mut dyn FnMut()) {
     let rsp: u64;
     // SAFETY: this only reads a register.
     unsafe { asm!("mov {}, rsp", out(reg) rsp, options(nomem, nostack, preserves_flags)) };
-    assert!((KERNEL.guard()..KERNEL.top()).contains(&VirtAddr::new(rsp)), "calls do not nest");
+    let Stacks { kernel, program, .. } = of(smp::current());
+    assert!((kernel.guard()..kernel.top()).contains(&VirtAddr::new(rsp)), "calls do not nest");
     // SAFETY: the caller is on the kernel's stack, so the other is free. Its top is aligned.
-    unsafe { switch(&mut call, PROGRAM.top().as_u64()) }
+    unsafe { switch(&mut call, program.top().as_u64()) }
 }

@@ -84,7 +84,13 @@ fn install(
 }
 
 impl<E: Environment> Executable for CompiledIr<E> {
-    fn call(&mut self, entry: usize, memory: &mut [u8], budget: Option<Duration>) -> CallResult {
+    fn call(
+        &mut self,
+        _: usize,
+        entry: usize,
+        memory: &mut [u8],
+        budget: Option<Duration>,
+    ) -> CallResult {
         let (function, result) = self.entries[entry];
         let (address, thread) = (self.code.address(), &self.context.thread);
         let maps = StackMaps::open(self.object.stack_maps()).map_err(RequestError::refused)?;

@@ -33,7 +33,13 @@ struct InterpretedIr<E: 'static> {
 }
 
 impl<E: Environment> Executable for InterpretedIr<E> {
-    fn call(&mut self, entry: usize, memory: &mut [u8], budget: Option<Duration>) -> CallResult {
+    fn call(
+        &mut self,
+        _: usize,
+        entry: usize,
+        memory: &mut [u8],
+        budget: Option<Duration>,
+    ) -> CallResult {
         let (arguments, mut results) = ([MEMORY.into(), memory.len() as Bits], [0]);
         let LinkedModule { module, entries, .. } = &self.linked;
         let cancelled = &AtomicBool::new(false);

@@ -20,7 +20,7 @@ use stillpoint_codegen::{text, verify};
 use self::interface::LinkedModule;
 use crate::environment::Environment;
 use crate::program::{Callable, LoadResult, LoadedProgram};
-use crate::protocol::{LoadOptions, ProgramSpec, RequestError, refusal};
+use crate::protocol::{GlobalsMode, LoadOptions, ProgramSpec, RequestError, refusal};
 
 /// Reads and verifies a module, whose positions are then its line numbers.
 #[inline(never)]
@@ -57,7 +57,8 @@ pub fn check_options(options: &LoadOptions) -> Result<(), RequestError> {
         return Err(refusal!("only eBPF programs take packets"));
     }
     let names_maps = !max_entries.is_empty() || !members.is_empty();
-    if fuel.is_some() || !globals.is_empty() || names_maps || btf.is_some() {
+    let names_globals = !globals.is_empty() || options.globals_mode != GlobalsMode::Single;
+    if fuel.is_some() || names_globals || names_maps || btf.is_some() {
         return Err(refusal!(
             "fuel, globals, maps and BTF are for eBPF, which this program is not"
         ));

@@ -7,7 +7,7 @@ use core::fmt;
 use core::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use stillpoint_bpf::{MapDefinition, MapType, Verdict};
+use stillpoint_bpf::{MapType, Verdict};
 use stillpoint_codegen::Object;
 
 use super::error::{RequestError, refusal};
@@ -39,8 +39,8 @@ macro_rules! replies {
 replies! {
     /// It was carried out, and there is nothing to tell.
     Done(()),
-    /// The result of a call.
-    Returned(u64),
+    /// The result of a call, for each set of globals.
+    Returned(Vec<u64>),
     /// The program that was loaded.
     Loaded(ProgramSummary),
     /// The program that took another's place.
@@ -61,6 +61,18 @@ replies! {
     Code(MachineCode),
 }
 
+/// The result of a program that has one set of globals.
+impl TryFrom<Reply> for u64 {
+    type Error = RequestError;
+
+    fn try_from(reply: Reply) -> Result<u64, RequestError> {
+        match Vec::<u64>::try_from(reply)?[..] {
+            [result] => Ok(result),
+            _ => Err(refusal!("the program has a result for each CPU")),
+        }
+    }
+}
+
 /// A loaded program at a glance.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ProgramSummary {
@@ -72,6 +84,8 @@ pub struct ProgramSummary {
     pub entries: Vec<String>,
     /// Each hook that it is on, with the entry that the hook calls.
     pub hooks: Vec<(Hook, String)>,
+    /// Whether its globals keep it from taking packets on several CPUs at once, although there are several.
+    pub is_serial: bool,
     /// Its statistics.
     pub stats: ProgramStats,
 }
@@ -87,9 +101,11 @@ pub struct Replacement {
     pub old_calls: u64,
     /// What the old version was loaded with.
     pub old_options: LoadOptions,
+    /// How many CPUs were in the middle of a packet, and were waited for.
+    pub awaited_cpus: usize,
 }
 
-/// What is counted of a program since it was loaded.
+/// What is counted of a program since it was loaded, on all CPUs together.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ProgramStats {
     /// Its compile.
@@ -189,8 +205,9 @@ pub struct Global {
     pub name: String,
     /// The number of its bytes.
     pub size: usize,
-    /// Its bytes, in memory order. In a list of all, these are at most the first [`Global::PREVIEW`].
-    pub bytes: Vec<u8>,
+    /// Its bytes in memory order, for each set of globals. In a list of all, these are at most the first
+    /// [`Global::PREVIEW`].
+    pub copies: Vec<Vec<u8>>,
 }
 
 impl Global {
@@ -205,22 +222,23 @@ pub struct MapContents {
     pub name: String,
     /// What the program declares about it.
     pub shape: MapShape,
-    /// Each key followed by its value, from the oldest entry on. An array's elements that are all
+    /// Each key followed by its values, from the oldest entry on. An array's elements that are all
     /// zeros are left out.
     pub bytes: Vec<u8>,
 }
 
 impl MapContents {
-    /// The keys with their values.
-    pub fn entries(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let (key_size, value_size) = (self.shape.key_size as usize, self.shape.value_size as usize);
+    /// Each key with its value, or in a per-CPU map with that of each CPU.
+    pub fn entries(&self) -> impl Iterator<Item = (&[u8], impl Iterator<Item = &[u8]>)> {
+        let MapShape { key_size, value_size, copies, .. } = self.shape;
+        let [key_size, value_size, copies] = [key_size, value_size, copies].map(|it| it as usize);
         // A map of a type that is not built in may have sizes of 0, and has no entries.
-        let entries = self.bytes.chunks_exact((key_size + value_size).max(1));
-        entries.map(move |entry| entry.split_at(key_size))
+        let entries = self.bytes.chunks_exact((key_size + copies * value_size).max(1));
+        entries.map(move |entry| (&entry[..key_size], entry[key_size..].chunks(value_size.max(1))))
     }
 }
 
-/// The part of a [`MapDefinition`] that says which entries a map can hold.
+/// What says which entries a map can hold.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct MapShape {
     /// The type, which crosses the wire as Linux's number.
@@ -232,6 +250,8 @@ pub struct MapShape {
     pub value_size: u32,
     /// The most entries that it holds.
     pub max_entries: u32,
+    /// How many values each key has: one, or one for each CPU.
+    pub copies: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -245,16 +265,11 @@ impl MapShape {
     }
 }
 
-impl From<MapDefinition> for MapShape {
-    fn from(MapDefinition { kind, key_size, value_size, max_entries, .. }: MapDefinition) -> Self {
-        MapShape { kind, key_size, value_size, max_entries }
-    }
-}
-
 impl fmt::Display for MapShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let MapShape { kind, key_size, value_size, max_entries } = self;
-        write!(f, "{kind}, up to {max_entries} keys of {key_size} bytes, values of {value_size}")
+        let MapShape { kind, key_size, value_size, max_entries, copies } = *self;
+        write!(f, "{kind}, up to {max_entries} keys of {key_size} bytes, values of {value_size}")?;
+        if copies > 1 { write!(f, " for each of {copies} CPUs") } else { Ok(()) }
     }
 }
 

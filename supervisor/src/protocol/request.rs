@@ -25,7 +25,7 @@ pub enum Request<'a> {
     Program(&'a str, #[serde(borrow)] Action<'a>),
     /// Describes all programs: `Programs`.
     List,
-    /// Shows packets to the XDP hook: `Filtered`.
+    /// Shows packets to the programs on their hook: `Filtered`.
     Filter(Vec<Packet>),
     /// Gives a time to each of the next packets or runs, as a capture does: `Done`. A program that
     /// is called for one has its clocks stand at that time until it is called for another.
@@ -37,7 +37,7 @@ pub enum Request<'a> {
 pub enum Action<'a> {
     /// Detaches it, and frees its code, its heap and its maps.
     Unload,
-    /// Calls an entry once: `Returned`.
+    /// Calls an entry once for each set of its [globals](GlobalsMode): `Returned`.
     Run {
         /// The entry and its budget.
         call: Invocation,
@@ -65,8 +65,9 @@ pub enum Action<'a> {
         map: &'a str,
         /// The key, in memory order.
         key: &'a [u8],
-        /// The value, or none to remove the entry.
-        value: Option<&'a [u8]>,
+        /// One value for all CPUs, or in a per-CPU map one for each, or none to remove the entry.
+        #[serde(borrow)]
+        values: Vec<&'a [u8]>,
     },
     /// Gives the global variable of this name, or the start of each: `Globals`.
     Globals(Option<&'a str>),
@@ -118,6 +119,8 @@ pub struct LoadOptions {
     /// Whether the environment is shown the records of its ring buffers and perf event arrays.
     /// Otherwise they are dropped after each call.
     pub shows_events: bool,
+    /// What its globals and its heap are to several CPUs.
+    pub globals_mode: GlobalsMode,
     /// Whether eBPF goes without memory checks, which the environment must allow.
     pub unchecked: bool,
     /// Whether eBPF goes without the masks against speculation.
@@ -126,7 +129,7 @@ pub struct LoadOptions {
     pub hardened: bool,
     /// Verifies the heap and moves every object at every Nth allocation or poll.
     pub gc_stress: Option<NonZeroU32>,
-    /// All the memory that the collector may use. The default is 0, which suits only code that
+    /// All the memory that the collector of each instance may use. The default is 0, which suits only code that
     /// will not run.
     pub heap: usize,
     /// The memory that a compile of eBPF may work with.
@@ -148,6 +151,29 @@ pub struct LoadOptions {
     pub members: Vec<(String, Vec<u8>, String)>,
     /// The host's types, for CO-RE. A loaded program does not keep them.
     pub btf: Option<Vec<u8>>,
+}
+
+/// What the writable globals of an eBPF program are to several CPUs, and with them the heap that they
+/// point into. Only its author knows whether it is right with any but the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GlobalsMode {
+    /// There is one set, which one call uses at a time. A program that has none is called on all CPUs.
+    #[default]
+    Single,
+    /// Each CPU has its own set and its own heap, which see only the flows of that CPU.
+    PerCpu,
+    /// All CPUs use one set at once, as in Linux. It cannot hold pointers.
+    Shared,
+}
+
+impl GlobalsMode {
+    /// Every mode.
+    pub const ALL: [Self; 3] = [Self::Single, Self::PerCpu, Self::Shared];
+
+    /// `single`, `per-cpu` or `shared`.
+    pub fn name(self) -> &'static str {
+        ["single", "per-cpu", "shared"][self as usize]
+    }
 }
 
 /// A function that is to be an entry.
@@ -238,8 +264,9 @@ pub struct Invocation {
 /// What calls an attached program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hook {
-    /// Every packet. Programs see it in the order attached, for as long as they pass it.
-    Xdp,
+    /// Every packet, for an entry of this type or of any. XDP programs see it first, then tc programs and
+    /// then socket filters, each in the order attached, for as long as they pass it.
+    Packets(Option<ProgramType>),
     /// The passing of this much time.
     Timer(Duration),
 }

@@ -1,6 +1,7 @@
-//! The XDP hook and the timer hook. A fault in one call ends that call and nothing else.
+//! What is attached to packets and to the timer. A fault in one call ends that call and nothing else.
 
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::time::Duration;
@@ -10,80 +11,57 @@ use stillpoint_bpf::Verdict;
 use super::Supervisor;
 use crate::environment::Environment;
 use crate::frame::Frame;
-use crate::program::{Argument, CallResult, LoadedProgram};
-use crate::protocol::{Fed, Filtered, Hook, Invocation, Packet, RequestError, refusal};
-
-/// Faults after this many at one attachment are only counted, so that they cannot flood the log.
-const LOGGED_FAULTS: u64 = 10;
+use crate::notes::{FaultLog, Notes};
+use crate::packet_hook::{Link, Pause};
+use crate::program::{Argument, LoadedProgram};
+use crate::protocol::{
+    Fed, Filtered, Hook, Invocation, Packet, ProgramType, RequestError, refusal,
+};
 
 /// One entry of a program on one hook.
 pub(super) struct Attachment {
     /// An index in the table.
     program: usize,
     entry: usize,
+    /// For packets it has the entry's type.
     hook: Hook,
     budget: Option<Duration>,
     /// For a timer, when it was attached or its last call ended.
     since: Duration,
-    faults: u64,
-}
-
-impl Attachment {
-    /// The result of a call of `program`, unless that was a fault.
-    fn check(
-        &mut self,
-        environment: &impl Environment,
-        program: &LoadedProgram,
-        result: CallResult,
-    ) -> Option<u64> {
-        self.faults += u64::from(result.is_err());
-        result.map_err(|fault| report(environment, &program.name, self.faults, &fault)).ok()
-    }
-}
-
-/// Logs the fault with this `number`, counted from 1, if it is one of the first.
-#[cold]
-fn report(environment: &impl Environment, name: &str, number: u64, fault: &RequestError) {
-    if number <= LOGGED_FAULTS {
-        environment.report(name, &fault.message);
-    }
-    if number == LOGGED_FAULTS {
-        environment.report(name, "further faults at this hook are counted, and not logged");
-    }
+    faults: Arc<FaultLog>,
 }
 
 impl<E: Environment> Supervisor<E> {
-    /// Shows `packets` to the XDP hook, which may change them, and writes a verdict for each into
-    /// `verdicts`. A packet on which a program faults is `Aborted`.
-    pub fn filter(&mut self, packets: &mut [impl Frame], verdicts: &mut [Verdict]) {
+    /// Shows `packets` to the programs on their hook, which may change them, and writes a verdict for each
+    /// into `verdicts`. A packet on which a program faults is `Aborted`.
+    ///
+    /// Each goes through the instances of its flow's CPU, but the caller makes all the calls.
+    pub fn filter(&mut self, packets: &mut [impl Frame], mut verdicts: &mut [Verdict]) {
         verdicts.fill(Verdict::Pass);
-        for attachment in self.attachments.iter_mut().filter(|it| it.hook == Hook::Xdp) {
-            let pairs = packets.iter_mut().zip(&mut *verdicts).enumerate();
-            let (entry, budget) = (attachment.entry, attachment.budget);
-            self.programs[attachment.program].timed::<E, _>(|program| {
-                for (at, (packet, verdict)) in pairs.filter(|(_, it)| *it.1 == Verdict::Pass) {
-                    let time = self.times.get(at).copied();
-                    let result = program.call_with_frame(entry, packet, time, budget);
-                    let result = attachment.check(self.environment, program, result);
-                    *verdict = result.map_or(Verdict::Aborted, Verdict::from_result);
-                }
-            });
-        }
-        self.times.drain(..packets.len().min(self.times.len()));
+        let mut notes = Notes::shown_at_once(self.environment);
+        self.hook.for_each_run(packets, |arrivals, packets| {
+            let verdicts = verdicts.split_off_mut(..packets.len()).expect("each packet has one");
+            self.hook.filter_on_one_cpu(arrivals, packets, verdicts, &mut notes);
+        });
     }
 
-    /// Calls each program on the timer hook whose period has passed since its last call ended.
+    /// Whether [`run_timers`](Self::run_timers) has anything to call.
+    pub fn has_due_timer(&self) -> bool {
+        self.attachments.iter().any(|it| it.is_due(self.environment))
+    }
+
+    /// Calls each program on the timer hook whose period has passed since its last call ended, once for
+    /// each set of its globals.
     pub fn run_timers(&mut self) {
-        for attachment in &mut self.attachments {
-            if let Hook::Timer(period) = attachment.hook
-                && self.environment.now() - attachment.since >= period
-            {
-                let program = &mut self.programs[attachment.program];
-                let (entry, budget) = (attachment.entry, attachment.budget);
-                let result = program.timed::<E, _>(|it| it.call(entry, &mut [], budget));
-                attachment.check(self.environment, program, result);
-                attachment.since = self.environment.now();
+        for attachment in self.attachments.iter_mut().filter(|it| it.is_due(self.environment)) {
+            let program = &mut self.programs[attachment.program];
+            for cpu in 0..program.copies() {
+                let result = program.call::<E>(cpu, attachment.entry, &mut [], attachment.budget);
+                if let Err(fault) = result {
+                    attachment.faults.report(self.environment, &fault.message);
+                }
             }
+            attachment.since = self.environment.now();
         }
     }
 
@@ -94,7 +72,7 @@ impl<E: Environment> Supervisor<E> {
         Filtered { transmitted: sent.map(|pair| pair.0).collect(), verdicts }
     }
 
-    /// Calls `program` with each packet, as a hook of its own type would.
+    /// Calls `program` with each packet, as the hook would.
     pub(super) fn feed(
         &mut self,
         program: usize,
@@ -102,18 +80,20 @@ impl<E: Environment> Supervisor<E> {
         mut packets: Vec<Packet>,
         returns_packets: bool,
     ) -> Result<Fed, RequestError> {
-        let program = &mut self.programs[program];
-        let entry = program.entry(call.entry.as_deref(), Argument::Packet)?;
+        let program = &self.programs[program];
+        let entry = program.entry(call.entry.as_deref(), Argument::Packet(None))?;
         let program_type = program.entries[entry].program_type.expect("it takes packets");
-        let mut results = Vec::new();
+        let (mut results, mut notes) = (Vec::new(), Notes::shown_at_once(self.environment));
         results.try_reserve_exact(packets.len())?;
-        program.timed::<E, _>(|program| {
-            for packet in &mut packets {
-                let time = self.times.pop_front();
-                let result = program.call_with_frame(entry, packet, time, call.budget);
-                let log = |fault| report(self.environment, &program.name, program.faults(), &fault);
-                results.push(result.map(|result| result as u32).map_err(log).ok());
-            }
+        let log = |fault: RequestError| program.fed_faults.report(self.environment, &fault.message);
+        self.hook.for_each_run(&mut packets, |arrivals, packets| {
+            program.instance(arrivals[0].cpu).lock().timed::<E>(|instance| {
+                for (packet, arrival) in packets.iter_mut().zip(arrivals) {
+                    let result =
+                        instance.call(entry, packet, arrival.time, call.budget, &mut notes);
+                    results.push(result.map(|result| result as u32).map_err(log).ok());
+                }
+            });
         });
         packets.retain(|_| returns_packets);
         Ok(Fed { program_type, results, packets })
@@ -125,35 +105,63 @@ impl<E: Environment> Supervisor<E> {
         hook: Hook,
         call: &Invocation,
     ) -> Result<(), RequestError> {
-        let argument = if hook == Hook::Xdp { Argument::XdpPacket } else { Argument::Memory };
-        let entry = self.programs[program].entry(call.entry.as_deref(), argument)?;
-        let (budget, since) = (call.budget, self.environment.now());
-        let attachment = Attachment { program, entry, hook, budget, since, faults: 0 };
+        let loaded = &self.programs[program];
+        let entry = loaded.entry(call.entry.as_deref(), argument_of(hook))?;
+        let hook = loaded.entries[entry].program_type.map_or(hook, |it| Hook::Packets(Some(it)));
+        let (since, faults) = (self.environment.now(), FaultLog::new(&loaded.name));
+        let attachment = Attachment { program, entry, hook, budget: call.budget, since, faults };
         match self.attachments.iter_mut().find(|it| (it.program, it.entry) == (program, entry)) {
             Some(old) => *old = attachment,
             None => self.attachments.push(attachment),
         }
+        self.relink(self.hook.pause());
         Ok(())
     }
 
     pub(super) fn detach(&mut self, program: usize) -> Result<(), RequestError> {
-        match self.attachments.extract_if(.., |it| it.program == program).count() {
-            0 => Err(refusal!("`{}` is not attached", self.programs[program].name)),
-            _ => Ok(()),
+        if self.attachments.extract_if(.., |it| it.program == program).count() == 0 {
+            return Err(refusal!("`{}` is not attached", self.programs[program].name));
         }
+        self.relink(self.hook.pause());
+        Ok(())
     }
 
-    /// Prepares for the removal of `program` from the table, which moves those after it down.
-    pub(super) fn forget_hooks(&mut self, program: usize) {
+    /// Takes `program` off its hooks and out of the table, and frees it once no CPU is inside it.
+    pub(super) fn unload(&mut self, program: usize) {
         self.attachments.retain(|it| it.program != program);
         self.attachments.shrink_to_fit();
+        self.relink(self.hook.pause());
+        self.programs.remove(program);
+        self.programs.shrink_to_fit();
         for attachment in self.attachments.iter_mut().filter(|it| it.program > program) {
             attachment.program -= 1;
         }
     }
 
-    /// Points every attachment of `program` at the successor's entry of the same name, or else at
-    /// its only XDP program. Changes none unless it finds them all.
+    /// Ends `pause`, with chains that have what is attached now. As in Linux, XDP comes before tc, and
+    /// that before the socket filters.
+    pub(super) fn relink(&self, pause: Pause<'_>) {
+        let of_type = |program_type| {
+            let hook = Hook::Packets(Some(program_type));
+            let attachments = self.attachments.iter().filter(move |it| it.hook == hook);
+            attachments.map(move |it| (it, &self.programs[it.program], program_type))
+        };
+        let attached: Vec<_> = ProgramType::ALL.into_iter().flat_map(of_type).collect();
+        let is_serial = attached.iter().any(|it| it.1.is_serial(self.environment.cpus()));
+        pause.resume_with(is_serial, |cpu| {
+            let links = attached.iter().map(|&(attachment, program, program_type)| Link {
+                instance: program.instance(cpu).clone(),
+                entry: attachment.entry,
+                program_type,
+                budget: attachment.budget,
+                faults: attachment.faults.clone(),
+            });
+            links.collect()
+        });
+    }
+
+    /// Points every attachment of `program` at the successor's entry of the same name, or else at its only
+    /// packet program of the same type. Changes none unless it finds them all.
     pub(super) fn hand_over_hooks(
         &mut self,
         program: usize,
@@ -162,11 +170,10 @@ impl<E: Environment> Supervisor<E> {
         let mut moves = Vec::new();
         for attachment in self.attachments.iter_mut().filter(|it| it.program == program) {
             let name = &self.programs[program].entries[attachment.entry].name;
-            let entry = match attachment.hook {
-                Hook::Xdp => successor
-                    .entry(Some(name), Argument::XdpPacket)
-                    .or(successor.entry(None, Argument::XdpPacket)),
-                Hook::Timer(_) => successor.entry(Some(name), Argument::Memory),
+            let argument = argument_of(attachment.hook);
+            let entry = match successor.entry(Some(name), argument) {
+                Err(_) if argument != Argument::Memory => successor.entry(None, argument),
+                named => named,
             };
             let unfit = |cause| RequestError {
                 message: format!("`{name}` is attached, but {cause}"),
@@ -175,7 +182,7 @@ impl<E: Environment> Supervisor<E> {
             moves.push((attachment, entry.map_err(unfit)?));
         }
         for (attachment, entry) in moves {
-            (attachment.entry, attachment.faults) = (entry, 0);
+            (attachment.entry, attachment.faults) = (entry, FaultLog::new(&successor.name));
         }
         Ok(())
     }
@@ -184,5 +191,18 @@ impl<E: Environment> Supervisor<E> {
         let attachments = self.attachments.iter().filter(|it| it.program == program);
         let entries = &self.programs[program].entries;
         attachments.map(|it| (it.hook, entries[it.entry].name.clone())).collect()
+    }
+}
+
+impl Attachment {
+    fn is_due(&self, environment: &impl Environment) -> bool {
+        matches!(self.hook, Hook::Timer(period) if environment.now() - self.since >= period)
+    }
+}
+
+fn argument_of(hook: Hook) -> Argument {
+    match hook {
+        Hook::Packets(program_type) => Argument::Packet(program_type),
+        Hook::Timer(_) => Argument::Memory,
     }
 }

@@ -4,12 +4,12 @@ mod hooks;
 mod replace;
 
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::time::Duration;
 
 use self::hooks::Attachment;
 use crate::environment::Environment;
+use crate::packet_hook::PacketHook;
 use crate::program::{LoadResult, LoadedProgram};
 use crate::protocol::{
     Action, ProgramSource, ProgramSpec, ProgramSummary, Reply, Request, RequestError, Response,
@@ -19,16 +19,15 @@ use crate::{ebpf, ir, lox};
 
 /// Keeps programs by name, serves the requests about them, and calls those that are attached.
 ///
-/// Every method takes `&mut self`, so no program is running while a request is served. That is
-/// what lets a request free a program, or replace one between two packets.
+/// It belongs to one CPU. The others filter packets meanwhile, through its [`PacketHook`], and a request
+/// that frees or replaces a program waits until none of them is inside it.
 pub struct Supervisor<E: 'static> {
     environment: &'static E,
     #[expect(clippy::vec_box, reason = "a program is boxed from the start: see `LoadResult`")]
     programs: Vec<Box<LoadedProgram>>,
     /// In the order in which they were made.
     attachments: Vec<Attachment>,
-    /// What is left of the last [`Request::Times`].
-    times: VecDeque<Duration>,
+    hook: Arc<PacketHook<E>>,
 }
 
 impl<E: Environment> Supervisor<E> {
@@ -38,8 +37,13 @@ impl<E: Environment> Supervisor<E> {
             environment,
             programs: Vec::new(),
             attachments: Vec::new(),
-            times: VecDeque::new(),
+            hook: Arc::new(PacketHook::new(environment)),
         }
+    }
+
+    /// The way to its programs for the packets of any CPU.
+    pub fn packet_hook(&self) -> Arc<PacketHook<E>> {
+        self.hook.clone()
     }
 
     /// Carries out `request`. A load compiles on the caller's stack.
@@ -53,7 +57,7 @@ impl<E: Environment> Supervisor<E> {
             }
             Request::Filter(packets) => Ok(Reply::Filtered(self.filter_all(packets))),
             Request::Times(times) => {
-                self.times = times.into();
+                self.hook.set_times(times);
                 Ok(Reply::Done(()))
             }
         }
@@ -93,7 +97,7 @@ impl<E: Environment> Supervisor<E> {
         let program = &mut self.programs[at];
         match action {
             Action::Run { call, memory } => {
-                if let Some(time) = self.times.pop_front() {
+                if let Some(time) = self.hook.next_time() {
                     program.executable.set_time(time);
                 }
                 return program.run::<E>(&call, memory).map(Reply::Returned);
@@ -105,15 +109,11 @@ impl<E: Environment> Supervisor<E> {
             Action::Globals(only) => return program.executable.globals(only).map(Reply::Globals),
             Action::Stats => return Ok(Reply::Stats(program.stats())),
             Action::Code => return program.code().map(Reply::Code),
-            Action::Update { map, key, value } => program.update(map, key, value)?,
+            Action::Update { map, key, values } => program.executable.update(map, key, &values)?,
             Action::Collect => program.executable.collect(),
             Action::Attach(hook, call) => self.attach(at, hook, &call)?,
             Action::Detach => self.detach(at)?,
-            Action::Unload => {
-                self.forget_hooks(at);
-                self.programs.remove(at);
-                self.programs.shrink_to_fit();
-            }
+            Action::Unload => self.unload(at),
         }
         Ok(Reply::Done(()))
     }
@@ -126,6 +126,7 @@ impl<E: Environment> Supervisor<E> {
             tier: program.options.tier,
             entries: program.entries.iter().map(|entry| entry.name.clone()).collect(),
             hooks: self.hooks_of(at),
+            is_serial: program.is_serial(self.environment.cpus()),
             stats: program.stats(),
         }
     }

@@ -3,6 +3,9 @@
 //! A replacement happens whole or not at all. The steps that can fail come first, and change only
 //! the new version: it is compiled, given a copy of the maps, and searched for an entry for each
 //! hook. Only then do the hooks move, and the old version goes.
+//!
+//! Packets go on during the compile. They pause from before the copy until the hooks have moved, or one
+//! could change a map that has been copied already.
 
 use alloc::boxed::Box;
 use alloc::string::String;
@@ -33,11 +36,16 @@ impl<E: Environment> Supervisor<E> {
         mut new: Box<LoadedProgram>,
         discarded: &[String],
     ) -> Response {
+        let hook = self.packet_hook();
+        let pause = hook.pause();
         let lost_maps = inherit_maps(&mut new, &self.programs[at].executable.maps()?, discarded)?;
         self.hand_over_hooks(at, &new)?;
         let old = mem::replace(&mut self.programs[at], new);
-        let (summary, old_calls, old_options) = (self.summary(at), old.stats().calls, old.options);
-        Ok(Reply::Replaced(Box::new(Replacement { summary, lost_maps, old_calls, old_options })))
+        let (summary, awaited_cpus) = (self.summary(at), pause.awaited);
+        self.relink(pause);
+        let (old_calls, old_options) = (old.stats().calls, old.options);
+        let replacement = Replacement { summary, lost_maps, old_calls, old_options, awaited_cpus };
+        Ok(Reply::Replaced(Box::new(replacement)))
     }
 }
 
@@ -53,7 +61,7 @@ fn inherit_maps(
     let mut lost = Vec::new();
     for map in maps.iter().filter(|map| !map.bytes.is_empty() && !discarded.contains(&map.name)) {
         let (name, count) = (&map.name, map.entries().count());
-        let Ok(shape) = new.executable.map(name).map(|map| map.definition().into()) else {
+        let Ok(shape) = new.executable.map_shape(name) else {
             lost.push((name.clone(), count));
             continue;
         };
@@ -72,7 +80,8 @@ fn copy_entries(
     new: &mut LoadedProgram,
     shape: MapShape,
 ) -> Result<(), RequestError> {
-    let meaning = |shape: MapShape| (family(shape.kind), shape.key_size, shape.value_size);
+    // One value cannot stand for those of several CPUs: a count would be multiplied, or a setting lost.
+    let meaning = |it: MapShape| (family(it.kind), it.key_size, it.value_size, it.copies);
     if meaning(shape) != meaning(old.shape) {
         return Err(refusal!("it was {}, and is {shape}", old.shape));
     }
@@ -80,11 +89,12 @@ fn copy_entries(
         return Err(refusal!("the new map holds only {}", shape.max_entries));
     }
     // The entries come oldest first, so an LRU table keeps its order too.
-    old.entries().try_for_each(|(key, value)| new.update(&old.name, key, Some(value)))?;
+    for (key, values) in old.entries() {
+        new.executable.update(&old.name, key, &values.collect::<Vec<_>>())?;
+    }
     // An LRU table that is short of memory evicts, and reports no error.
-    let mut map = new.executable.map(&old.name)?;
-    let is_whole =
-        family(shape.kind) != MapType::HASH || old.entries().all(|(key, _)| map.get(key).is_some());
+    let is_whole = family(shape.kind) != MapType::HASH
+        || old.entries().all(|(key, _)| new.executable.has_key(&old.name, key));
     if is_whole { Ok(()) } else { Err(refusal!("the new map has no memory for all")) }
 }
 

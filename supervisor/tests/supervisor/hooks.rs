@@ -18,7 +18,7 @@ impl Fixture {
         let options = LoadOptions { entries: vec![EntrySpec::Packet(None)], ..options(tier) };
         let spec = ProgramSpec { name, source: ProgramSource::Assembly(assembly), options };
         self.ask::<ProgramSummary>(Request::Load(spec)).unwrap();
-        let attach = Action::Attach(Hook::Xdp, Invocation::default());
+        let attach = Action::Attach(Hook::Packets(None), Invocation::default());
         self.ask::<()>(Request::Program(name, attach)).unwrap();
     }
 

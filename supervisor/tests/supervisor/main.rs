@@ -1,5 +1,6 @@
 //! A supervisor in a process, where its requests can be tried without booting.
 
+mod cpus;
 mod hooks;
 mod replace;
 mod unchecked;
@@ -17,12 +18,18 @@ use stillpoint_supervisor::{CancelFn, Environment, STACK_RESERVE, Supervisor};
 
 struct Process {
     allows_unchecked: bool,
+    cpus: usize,
+    /// It holds up a program that prints.
+    gate: Option<&'static cpus::Gate>,
 }
 
-const CHECKED: &Process = &Process { allows_unchecked: false };
+const CHECKED: &Process = &Process { allows_unchecked: false, cpus: 1, gate: None };
 
-// SAFETY: supervisors are made only by `with_supervisor`, on a thread with twice that stack. The
-// unchecked programs of these tests only return a number.
+/// Twice what a call needs.
+const STACK: usize = 2 * (Process::PROGRAM_STACK + STACK_RESERVE);
+
+// SAFETY: programs are called only on threads that have `STACK`. The unchecked programs of these tests
+// only return a number.
 unsafe impl Environment for Process {
     const PROGRAM_STACK: usize = 1 << 20;
 
@@ -50,13 +57,26 @@ unsafe impl Environment for Process {
         call();
     }
 
-    fn print(&self, _: &str) {}
+    fn print(&self, _: &str) {
+        self.gate.inspect(|gate| gate.pass());
+    }
 
     fn write(&self, _: &[u8]) {}
 
     fn event(&self, _: &str, _: &str, _: &[u8]) {}
 
     fn report(&self, _: &str, _: &str) {}
+
+    fn cpus(&self) -> usize {
+        self.cpus
+    }
+
+    fn wait_until(&self, is_ready: &dyn Fn() -> bool) {
+        self.gate.inspect(|gate| gate.open());
+        while !is_ready() {
+            thread::yield_now();
+        }
+    }
 
     fn allows_unchecked(&self) -> bool {
         self.allows_unchecked
@@ -69,8 +89,7 @@ struct Fixture(Supervisor<Process>);
 fn with_supervisor(process: &'static Process, test: impl FnOnce(&mut Fixture) + Send) {
     thread::scope(|scope| {
         let run = || test(&mut Fixture(Supervisor::new(process)));
-        let stack = 2 * (Process::PROGRAM_STACK + STACK_RESERVE);
-        let thread = thread::Builder::new().stack_size(stack).spawn_scoped(scope, run);
+        let thread = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, run);
         thread.unwrap().join().unwrap_or_else(|payload| panic::resume_unwind(payload));
     });
 }

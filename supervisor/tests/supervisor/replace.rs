@@ -9,7 +9,7 @@ use stillpoint_tests::bpf::Clang;
 use crate::{Answer, CHECKED, Fixture, options, with_supervisor};
 
 /// A program with the map `m`, which returns the value for the key 1, or else -1.
-fn object(kind: &str, max_entries: u32, value: &str) -> Vec<u8> {
+pub fn object(kind: &str, max_entries: u32, value: &str) -> Vec<u8> {
     Clang::default().source(&format!(
         r#"struct {{
             __uint(type, BPF_MAP_TYPE_{kind});
@@ -30,12 +30,12 @@ impl Fixture {
     fn fill(&mut self, object: &[u8], tier: ExecutionTier) {
         self.load(ProgramSource::Elf(object), options(tier)).unwrap();
         for key in [3, 1, 2] {
-            let (key, value) = (&[key, 0, 0, 0], Some(&[10 * key][..]));
-            self.act::<()>(Action::Update { map: "m", key, value }).unwrap();
+            let (key, value) = (&[key, 0, 0, 0], &[10 * key]);
+            self.act::<()>(Action::Update { map: "m", key, values: vec![value] }).unwrap();
         }
     }
 
-    fn replace(
+    pub fn replace(
         &mut self,
         source: ProgramSource<'_>,
         options: LoadOptions,
@@ -47,7 +47,7 @@ impl Fixture {
 
     fn values(&mut self) -> Vec<u8> {
         let maps: Vec<MapContents> = self.act(Action::Maps).unwrap();
-        maps[0].entries().map(|(_, value)| value[0]).collect()
+        maps[0].entries().flat_map(|(_, values)| values.map(|value| value[0])).collect()
     }
 }
 
@@ -81,8 +81,8 @@ fn an_lru_table_keeps_the_order_in_which_it_evicts() {
         assert_eq!(supervisor.run(), 10);
         supervisor.replace(ProgramSource::Elf(&object), options(ExecutionTier::Fast), &[]).unwrap();
         for key in [4, 5] {
-            let (key, value) = (&[key, 0, 0, 0], Some(&[10 * key][..]));
-            supervisor.act::<()>(Action::Update { map: "m", key, value }).unwrap();
+            let (key, value) = (&[key, 0, 0, 0], &[10 * key]);
+            supervisor.act::<()>(Action::Update { map: "m", key, values: vec![value] }).unwrap();
         }
         assert_eq!(supervisor.values(), [10, 40, 50]);
     });
@@ -128,7 +128,7 @@ fn what_does_not_carry_over_is_told() {
         let options = LoadOptions { hardened: true, heap: 4096, ..options(ExecutionTier::Fast) };
         let replacement =
             supervisor.replace(ProgramSource::Assembly("exit"), options, &[]).unwrap();
-        let Replacement { summary, lost_maps, old_calls, old_options } = *replacement;
+        let Replacement { summary, lost_maps, old_calls, old_options, .. } = *replacement;
         assert_eq!(lost_maps, [("m".into(), 3)]);
         assert_eq!((old_calls, summary.stats.calls), (1, 0));
         assert_eq!((old_options.hardened, old_options.heap), (false, 1 << 20));

@@ -17,7 +17,7 @@ fn unchecked_ebpf_and_compiled_ir_must_be_allowed() {
                 let refusal = Err("this supervisor runs no code without memory checks".into());
                 assert_eq!(outcome, if tier == ExecutionTier::Interp { Ok(7) } else { refusal });
             });
-            with_supervisor(&Process { allows_unchecked: true }, |it| {
+            with_supervisor(&const { Process { allows_unchecked: true, ..*CHECKED } }, |it| {
                 it.load(source, options()).unwrap();
                 assert_eq!(it.run(), 7);
             });
