@@ -8,11 +8,19 @@
 //! | entry stub               |  <- EntryFrame::frame
 //! | compiled frames          |  each with its caller's rbp at [rbp]
 //! | return address           |  <- ExitFrame::general[RSP]
-//! | ExitFrame                     |  <- Thread::exit
+//! | the compiled frame's rbp |  <- the hook's rbp
+//! | ExitFrame                |  <- Thread::exit
 //! | a host function          |  may call again, with a new EntryFrame
 //! ```
 //!
-//! Each stub has a second form, `THUNKS`, whose returns and indirect calls go through retpolines.
+//! Each stub has a second form, `THUNKS`, whose returns and indirect calls go through retpolines. With
+//! `--cfg stillpoint_kbuild` both forms go through Linux's thunks instead.
+//!
+//! Each also makes and leaves an ordinary frame, so that profilers, and Linux's objtool, can follow it with no
+//! hints. objtool knows a saved register only by a move to or from `[rsp + offset]`, and takes any other load of
+//! `rbp` for one that keeps the frame.
+
+#![allow(unexpected_cfgs, reason = "`stillpoint_kbuild` goes with the compiler's flags for Linux")]
 
 use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
@@ -96,6 +104,11 @@ macro_rules! for_general {
     };
 }
 
+/// The operand `{thunks}` of a stub in this form.
+const fn uses_thunks(form: bool) -> u8 {
+    (form || cfg!(stillpoint_kbuild)) as u8
+}
+
 /// Returns. The `int3` stops straight-line speculation.
 macro_rules! ret {
     () => {
@@ -112,6 +125,7 @@ macro_rules! call_r11 {
 
 /// A return to the address that `$redirect` leaves on the stack. The processor predicts a return to
 /// the call here instead, and so speculates in a loop that does nothing.
+#[cfg(not(stillpoint_kbuild))]
 macro_rules! retpoline {
     ($name:ident, $redirect:literal) => {
         #[unsafe(naked)]
@@ -121,21 +135,36 @@ macro_rules! retpoline {
     };
 }
 
+#[cfg(not(stillpoint_kbuild))]
 retpoline!(return_thunk, "lea rsp, [rsp + 8]");
+#[cfg(not(stillpoint_kbuild))]
 retpoline!(indirect_thunk, "mov [rsp], r11");
 
-/// Pushes an [`ExitFrame`], leaves `rbx` pointing at it, and aligns the stack.
+// Linux's module loader rewrites each use of these, to what the processor needs.
+#[cfg(stillpoint_kbuild)]
+unsafe extern "sysv64" {
+    #[link_name = "__x86_return_thunk"]
+    fn return_thunk();
+    #[link_name = "__x86_indirect_thunk_r11"]
+    fn indirect_thunk();
+}
+
+/// Makes a frame with an [`ExitFrame`] in it, leaves `rbx` pointing at it, and aligns the stack.
 macro_rules! save {
     () => {
         concat!(
             "endbr64\n",
+            "push rbp\n",
+            "mov rbp, rsp\n",
             "sub rsp, {exit_size}\n",
             for_general!(
-                "rax,rcx,rdx,rbx,rbp,rsi,rdi,r8,r9,r10,r11,r12,r13,r14",
+                "rax,rcx,rdx,rbx,rsi,rdi,r8,r9,r10,r11,r12,r13,r14",
                 "mov [rsp + .Lat], \\r"
             ),
             for_sse!("0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15", "movups [rsp+{sse}+16*\\n], xmm\\n"),
-            "lea rbx, [rsp + {exit_size}]\n",
+            "mov rbx, [rbp]\n",
+            for_general!("rbp", "mov [rsp + .Lat], rbx"),
+            "lea rbx, [rbp + 8]\n",
             for_general!("rsp", "mov [rsp + .Lat], rbx"),
             "mov rbx, rsp\n",
             "and rsp, -16\n",
@@ -144,6 +173,9 @@ macro_rules! save {
 }
 
 /// Calls `{handler}` with the thread and the [`ExitFrame`] at `rbx`, and resumes from that.
+///
+/// Its stack pointer is at a return address, the hook's own or an outer one. The word below that is dead, and
+/// above the record. With the `rbp` to resume with in it, it is a frame that the hook leaves in place of its own.
 macro_rules! handle_and_resume {
     () => {
         concat!(
@@ -151,12 +183,16 @@ macro_rules! handle_and_resume {
             "mov rsi, rbx\n",
             "call {handler}\n",
             "mov rsp, rbx\n",
+            for_general!("rsp", "mov rbp, [rbx + .Lat]"),
+            "sub rbp, 8\n",
+            for_general!("rbp", "mov rax, [rbx + .Lat]"),
+            "mov [rbp], rax\n",
             for_sse!("0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15", "movups xmm\\n, [rsp+{sse}+16*\\n]"),
             for_general!(
-                "rax,rcx,rdx,rbx,rbp,rsi,rdi,r8,r9,r10,r11,r12,r13,r14",
+                "rax,rcx,rdx,rbx,rsi,rdi,r8,r9,r10,r11,r12,r13,r14",
                 "mov \\r, [rsp + .Lat]"
             ),
-            for_general!("rsp", "mov rsp, [rsp + .Lat]"),
+            "leave\n",
             ret!(),
         )
     };
@@ -180,11 +216,7 @@ macro_rules! push_stack_arguments {
 /// Publishes the [`ExitFrame`] at `rbx`, and passes on the stack arguments above it.
 macro_rules! prepare_host_call {
     () => {
-        concat!(
-            "mov [r15 + {exit}], rbx\n",
-            "lea r12, [rbx + {exit_size} + 8]\n",
-            push_stack_arguments!(),
-        )
+        concat!("mov [r15 + {exit}], rbx\n", "lea r12, [rbp + 16]\n", push_stack_arguments!(),)
     };
 }
 
@@ -210,7 +242,7 @@ macro_rules! hook {
                 exit_size = const size_of::<ExitFrame>(),
                 sse = const offset_of!(ExitFrame, general) + size_of::<[usize; 16]>(),
                 handler = sym $handler,
-                thunks = const THUNKS as u8,
+                thunks = const uses_thunks(THUNKS),
                 return_thunk = sym return_thunk,
                 $($operands)*
             )
@@ -228,7 +260,20 @@ hook!(invalidated_hook => on_invalidated, [],);
 /// return address, so that the hook finds the stack as the others do. It is rare, and always uses thunks.
 #[unsafe(naked)]
 pub(crate) unsafe extern "sysv64" fn invalidated_return() {
-    naked_asm!("push rax", "jmp {hook}", "int3", hook = sym invalidated_hook::<true>)
+    naked_asm!(
+        "2: endbr64",
+        "push rax",
+        "jmp {hook}",
+        "int3",
+        // objtool would take this for a function that is called, and that leaves a word on the stack.
+        ".if {kbuild}",
+        ".pushsection .discard.func_stack_frame_non_standard, \"aw\"",
+        ".long 2b - .",
+        ".popsection",
+        ".endif",
+        hook = sym invalidated_hook::<true>,
+        kbuild = const cfg!(stillpoint_kbuild) as u8,
+    )
 }
 
 hook! {
@@ -242,7 +287,7 @@ hook! {
         "mov qword ptr [r15 + {exit}], 0",
         "mov rsp, rbx",
         for_general!("rbx,r12,r13,r14", "mov \\r, [rsp + .Lat]"),
-        "add rsp, {exit_size}",
+        "leave",
         ret!(),
         "4:",
         save_results!()
@@ -307,7 +352,7 @@ pub(crate) unsafe extern "sysv64" fn enter<const THUNKS: bool>(
         "pop \\r",
         ".endr",
         ret!(),
-        thunks = const THUNKS as u8,
+        thunks = const uses_thunks(THUNKS),
         return_thunk = sym return_thunk,
         indirect_thunk = sym indirect_thunk,
         function = const offset_of!(EntryFrame<'_>, call.function),
@@ -347,7 +392,7 @@ pub(crate) unsafe extern "sysv64" fn enter_bare<const THUNKS: bool>(
         "pop \\r",
         ".endr",
         ret!(),
-        thunks = const THUNKS as u8,
+        thunks = const uses_thunks(THUNKS),
         return_thunk = sym return_thunk,
         indirect_thunk = sym indirect_thunk,
         function = const offset_of!(EntryFrame<'_>, call.function),
