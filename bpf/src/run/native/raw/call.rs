@@ -140,7 +140,7 @@ impl<'a> NativeInstance<'a> {
             self.keep_up();
         }
         // SAFETY: the caller's promise.
-        let outcome = if self.selected.is_lean { Ok(()) } else { unsafe { self.begin() } };
+        let outcome = unsafe { self.begin() };
         if let Err(trap) = outcome {
             self.state().direct.trap.set(Some(trap));
             self.end_loans();
@@ -155,7 +155,7 @@ impl<'a> NativeInstance<'a> {
             // SAFETY: nothing else has the host borrowed.
             self.set_fuel(unsafe { host_of(self.state()) }.refuel(0)?);
         }
-        self.begin_loans()
+        if self.selected.is_lean { Ok(()) } else { self.begin_loans() }
     }
 
     /// Why the last call gave no result. The fault may have no place yet.

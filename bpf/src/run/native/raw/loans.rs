@@ -46,7 +46,7 @@ pub(super) struct SelectedEntry {
     input_at: u32,
     /// Beside a packet, the context of the last call.
     fixed_context: Option<LentMemory>,
-    /// Whether the entry's loans stay open from one call to the next, and no fuel is counted.
+    /// Whether the entry's loans stay open from one call to the next.
     pub is_lean: bool,
     /// Whether a call has more to do than to store where its input is.
     pub needs_preparing: bool,
@@ -161,7 +161,7 @@ impl NativeInstance<'_> {
         state.owners.entry.iter().for_each(|owner| owner.set(0));
         let packet_flags = if layout.is_packet_writable { 0 } else { READ_ONLY };
         let loans = [(ObjectId::PACKET, PACKET_ADDRESS, packet_flags), (context, ENTRY_ADDRESS, 0)];
-        let (mut is_lean, mut packet) = (plan.checked && !plan.is_metered, 0);
+        let (mut is_lean, mut packet) = (plan.checked, 0);
         for (id, address, flags) in loans.into_iter().skip(usize::from(!layout.has_packet())) {
             let Placement { header, in_heap, at, .. } = plan.objects[id];
             let head = Prefix { address, header: header.with_flags(header.flags() | flags).bits() };
@@ -171,11 +171,11 @@ impl NativeInstance<'_> {
             state.owners.entry[id.index()].set(packet);
             is_lean &= !in_heap;
         }
-        self.prepared.set_function(self.compiled.entries[entry]);
         let input = if layout.has_packet() { ObjectId::PACKET } else { context };
         let input_at =
             (self.entry_descriptor(input).addr() - ptr::from_ref(self.state()).addr()) as u32;
-        let needs_preparing = !is_lean || self.plan().uses_heap || self.lacks_stack;
+        let needs_preparing = !is_lean || plan.is_metered || plan.uses_heap || self.lacks_stack;
+        self.prepared.set_function(self.compiled.entries[entry]);
         self.selected = SelectedEntry {
             entry,
             context,
