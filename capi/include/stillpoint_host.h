@@ -10,9 +10,13 @@
 
 /* Made by cbindgen: STILLPOINT_BLESS=1 cargo test -p stillpoint-capi header */
 
+#ifdef __KERNEL__
+#include <linux/types.h>
+#else
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#endif
 
 // In place of a CPU's number: all of them.
 #define SP_EVERY_CPU 4294967295
@@ -518,7 +522,7 @@ typedef struct SpPlatform {
     // that calls `bpf_redirect` or its kin is refused.
     void (*redirect)(void *context, const struct SpRedirect *to);
     // Sends a copy of a frame out of a device, or in through it, for `bpf_clone_redirect`. It gives 0, or
-    // Linux's error number negated. The default is `-EOPNOTSUPP`.
+    // Linux's error number negated. With NULL, a program that calls that is refused.
     int (*send_copy)(void *context, const void *frame, size_t len, uint32_t device, bool is_ingress);
     // Fills in a route for `bpf_fib_lookup`, which needs this, and gives 0. Or else it gives `-ENODEV`, or one of
     // `BPF_FIB_LKUP_RET_BLACKHOLE` to `BPF_FIB_LKUP_RET_UNSUPP_LWT`.
@@ -767,7 +771,7 @@ typedef struct SpProgramInfo {
     size_t maps;
     // The instructions of the functions that the entries reach, where `lddw` is one.
     size_t instructions;
-    // Where its machine code runs. This and the rest are 0 unless it is compiled.
+    // Where its machine code runs. This and the next four are 0 unless it is compiled.
     const void *code;
     // The bytes of that.
     size_t code_bytes;
@@ -777,6 +781,9 @@ typedef struct SpProgramInfo {
     size_t safepoints;
     // The memory checks that the analysis left in.
     size_t checks;
+    // Whether it may move the ends of a packet. If not, `sp_run` serves an XDP program as well as `sp_run_frame`,
+    // and is faster.
+    bool resizes_packets;
 } SpProgramInfo;
 
 // One entry of a program.

@@ -37,7 +37,7 @@ pub struct Platform {
     /// that calls `bpf_redirect` or its kin is refused.
     pub redirect: Option<unsafe extern "C" fn(context: *mut c_void, to: *const Redirect)>,
     /// Sends a copy of a frame out of a device, or in through it, for `bpf_clone_redirect`. It gives 0, or
-    /// Linux's error number negated. The default is `-EOPNOTSUPP`.
+    /// Linux's error number negated. With NULL, a program that calls that is refused.
     pub send_copy: Option<
         unsafe extern "C" fn(
             context: *mut c_void,

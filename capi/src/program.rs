@@ -66,7 +66,7 @@ pub struct ProgramInfo {
     pub maps: usize,
     /// The instructions of the functions that the entries reach, where `lddw` is one.
     pub instructions: usize,
-    /// Where its machine code runs. This and the rest are 0 unless it is compiled.
+    /// Where its machine code runs. This and the next four are 0 unless it is compiled.
     pub code: *const c_void,
     /// The bytes of that.
     pub code_bytes: usize,
@@ -76,6 +76,9 @@ pub struct ProgramInfo {
     pub safepoints: usize,
     /// The memory checks that the analysis left in.
     pub checks: usize,
+    /// Whether it may move the ends of a packet. If not, `sp_run` serves an XDP program as well as `sp_run_frame`,
+    /// and is faster.
+    pub resizes_packets: bool,
 }
 
 /// One entry of a program.
@@ -221,8 +224,8 @@ pub unsafe extern "C" fn sp_program_free(program: *mut Program) {
 pub extern "C" fn sp_program_info(program: &Program) -> ProgramInfo {
     let linked = program.linked();
     let (entries, maps) = (linked.entries().count(), linked.maps().count());
-    let info =
-        ProgramInfo { entries, maps, instructions: linked.instructions(), ..Default::default() };
+    let (instructions, resizes_packets) = (linked.instructions(), linked.resizes_packets());
+    let info = ProgramInfo { entries, maps, instructions, resizes_packets, ..Default::default() };
     #[cfg(feature = "fast")]
     if let Some((stats, code)) = linked.stats().zip(linked.machine_code()) {
         let stillpoint_bpf::CompileStats { code_bytes, stackmap_bytes, safepoints, checks, .. } =

@@ -241,13 +241,15 @@ static void sets_and_reads_globals(const SpCompileOptions *options)
     int refusals = 0;
 
     source.entries = (const char *[]){ "count_by_step" };
-    source.entry_count = source.setting_count = source.map_size_count = 1;
+    source.entry_count = source.setting_count = 1;
     source.settings = &(SpSetting){ "step", &(uint32_t){ 3 }, 4 };
-    source.map_sizes = &(SpMapSize){ "table", 9 };
+    source.map_sizes = (SpMapSize[]){ { "*", 1 }, { "table", 9 }, { "*", 3 } };
+    source.map_size_count = 3;
     assert(!start(options) && !run(0, 0) && !sp_read_global(instance, "counted", &counted, 8, NULL));
     assert(counted == 3 * 16 && sp_read_global(instance, "counted", &counted, 4, NULL) == SP_STATUS_REFUSED);
     sp_instance_free(instance);
     assert(!load(&source, NULL, &program) && sp_program_map(program, 0, &map) && map.definition.max_entries == 9);
+    assert(sp_program_map(program, 1, &map) && map.definition.max_entries == 3);
     assert(sp_program_global(program, 0, &global) && !memcmp(global.name.start, "counted", 7) && global.size == 8);
     sp_program_free(program);
     source.btf = "none";

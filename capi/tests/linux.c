@@ -75,7 +75,9 @@ static void gives_frames_their_context(void)
     sp_sk_buff_init(sk_buff, buffer + frame.offset, frame.len);
     sk_buff[2] = 100;
     assert(run_frame(NULL) == 60 && run_frame(sk_buff) == 160 && sk_buff[2] == 3);
+    assert(!sp_program_info(program).resizes_packets);
     start_tc("mov r2, 70\n mov r3, 0\n call 38\n exit");
+    assert(sp_program_info(program).resizes_packets);
     assert(run_frame(NULL) == 0 && frame.len == 70 && sp_frame_buffer_size(SP_ENTRY_KIND_XDP, 60) == SP_HEADROOM + 3520);
 }
 
@@ -97,6 +99,14 @@ static void asks_the_host(void)
     assert(run_frame(NULL) == 21);
     source.platform = &(SpPlatform){ .linux_helpers = true };
     assert(is_refused(source, "redirect"));
+    source.platform = &(SpPlatform){ .send_copy = send_copy };
+    assert(is_refused(source, "redirect"));
+
+    source = assembly("call 13\n exit");
+    source.platform = &(SpPlatform){ .send_copy = send_copy };
+    start(source, NULL);
+    source.platform = &(SpPlatform){ .redirect = redirect };
+    assert(is_refused(source, "clone_redirect"));
 }
 
 static void passes_tunnels(void)

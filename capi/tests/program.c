@@ -71,3 +71,10 @@ u64 count_by_step(u8 *mem, u64 len)
 {
     return counted += step * __builtin_preserve_field_info(((struct xdp_md___queue *)0)->rx_queue_index, 0);
 }
+
+/* The host gives it a size. */
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __type(key, u32);
+    __type(value, u64);
+} unsized SEC(".maps");

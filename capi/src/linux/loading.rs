@@ -31,9 +31,15 @@ impl Source {
             for setting in array(self.settings, self.setting_count) {
                 image.set_global(text(setting.name)?, array(setting.bytes.cast(), setting.len))?;
             }
+            // The first `*` would leave no map for a later one, and it is the last that counts.
+            let mut rest = None;
             for size in array(self.map_sizes, self.map_size_count) {
-                image.set_max_entries(text(size.name)?, size.max_entries)?;
+                match text(size.name)? {
+                    "*" => rest = Some(size.max_entries),
+                    name => image.set_max_entries(name, size.max_entries)?,
+                }
             }
+            rest.map_or(Ok(()), |size| image.set_max_entries("*", size))?;
             for member in array(self.members, self.member_count) {
                 let key = array(member.key.cast(), member.key_len);
                 image.set_member(text(member.map)?, key, text(member.name)?)?;

@@ -34,7 +34,15 @@ impl Platform {
         if self.write.or(self.print).is_none() {
             helpers.remove_named("__stillpoint_write");
         }
-        self.redirect.map_or(Ok(()), |_| helpers.add_redirects())?;
+        if self.redirect.is_some() || self.send_copy.is_some() {
+            helpers.add_redirects()?;
+        }
+        if self.redirect.is_none() {
+            [23, 51, 152, 155].into_iter().for_each(|number| helpers.remove(number));
+        }
+        if self.send_copy.is_none() {
+            helpers.remove(13);
+        }
         self.route.map_or(Ok(()), |_| helpers.add_routes())?;
         self.read_kernel.map_or(Ok(()), |_| helpers.add_kernel_memory())?;
         if self.tunnels { helpers.add_tunnels() } else { Ok(()) }
