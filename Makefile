@@ -3,6 +3,7 @@ IMAGE = -p stillpoint-kernel --features image,stillpoint-bpf/defmt --profile ker
 
 .PHONY: run shell test test-stress test-torture test-release lint lint-workspace lint-kernel lint-bench
 .PHONY: bench bench-docs library command tools test-tools portable-tools clean
+.PHONY: linux linux-library linux-module linux-tools test-linux bench-linux
 
 # Boot the kernel and take a short tour.
 run: command
@@ -11,6 +12,16 @@ run: command
 # Boot the kernel and open its shell.
 shell: command
 	@$(STILLPOINT) boot
+
+# Boot Debian's Linux with the module, and take a short tour, or run the file that `PROGRAM=` names.
+# The name goes through the environment, so that neither make nor a shell interprets it.
+unexport PROGRAM
+linux: export PROGRAM_FILE := $(value PROGRAM)
+linux: linux-tools
+	@case "$$PROGRAM_FILE" in \
+	    '') linux-module/guest/play tour ;; \
+	    *) linux-module/guest/play program "$$PROGRAM_FILE" ;; \
+	esac
 
 test: test-tools
 	cargo test --workspace
@@ -22,6 +33,11 @@ test-stress: test-tools
 # All of GCC's torture tests that run, on every engine. `make test` takes a sample of them.
 test-torture: test-tools
 	STILLPOINT_FULL=1 cargo test --workspace --test command torture -- --nocapture
+
+# The module, in a guest with two CPUs. It is loaded, used and removed so many times, and CI takes 3.
+ROUNDS = 200
+test-linux: linux-tools
+	linux-module/guest/play check $(ROUNDS)
 
 # What CI leaves out for time. Each step builds the compiler again.
 test-release: test-tools
@@ -54,6 +70,11 @@ bench: tools
 bench-docs:
 	$(MAKE) bench ROWS=--write-docs
 
+# Count the instructions of xdp-filter in the module and in Linux's JIT.
+bench-linux: linux-tools
+	@scripts/install /usr/include/bpf/libbpf.h=libbpf-dev
+	linux-module/guest/play cost
+
 # The freestanding C library, as target/kernel/libstillpoint_capi.a. `FEATURES=` leaves only the loader
 # and the interpreter. `PROFILE=small` builds for size, into target/small.
 FEATURES = opt fast asm linux
@@ -61,11 +82,23 @@ PROFILE = kernel
 library:
 	cargo build -p stillpoint-capi --profile $(PROFILE) --no-default-features --features '$(FEATURES)'
 
+# The same for a module of Linux, as the one object target/linux-library/libstillpoint.o.
+linux-library:
+	@scripts/install cc=gcc
+	scripts/linux-library '$(FEATURES)'
+
+# The module and its tool, in target/linux-module. `KDIR=` names the headers of another kernel than the guest's.
+linux-module: linux-tools
+	scripts/linux-module
+
 command: tools
 	cargo build --release -p stillpoint
 
 tools:
 	@scripts/install cc=gcc qemu-system-x86_64=qemu-system-x86 'clang?(-+([0-9]))=clang'
+
+linux-tools: tools
+	@scripts/install cpio=cpio /usr/lib/x86_64-linux-gnu/libelf.so.1=libelf1
 
 test-tools: tools
 	@scripts/install gdb=gdb objdump=binutils tcpdump=tcpdump 'llvm-readobj?(-+([0-9]))=llvm'

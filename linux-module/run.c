@@ -1,0 +1,464 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * Running a program, and giving its collectors idle time.
+ *
+ * A program has two kinds of instance, which share its maps.
+ *
+ * Each CPU has one, which is used with softirqs off. Its memory is reserved, so it never calls the
+ * allocator, and its fuel ends a run even if interrupts are off too. The pool keeps out whatever
+ * interrupts a run.
+ *
+ * The task instance is used under a mutex, and may sleep. It takes memory as it goes, and has no
+ * limit of fuel. At its polls it yields, and a signal ends it.
+ */
+
+#include "internal.h"
+
+#include <linux/if_ether.h>
+#include <linux/random.h>
+#include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
+#include <linux/sizes.h>
+#include <linux/slab.h>
+#include <net/flow.h>
+
+/*
+ * The stack that a run must leave for what is called at its deepest point: the callbacks below and
+ * the entry of an interrupt; an interrupt's handler, which stays on the stack of a softirq; and
+ * the allocator, which may reclaim memory.
+ */
+#define STACK_FOR_CALLBACKS	SZ_2K
+#define STACK_FOR_HANDLER	(3 * SZ_1K)
+#define STACK_FOR_RECLAIM	(3 * SZ_1K)
+
+/* An instance that has not run for this long is idle. */
+#define QUIET_JIFFIES		msecs_to_jiffies(10)
+/* A collector with nothing to do is asked this often again: in time it looks for garbage. */
+#define IDLE_MOMENTS		1024
+
+static struct spm_task *task_of(struct spm_context *context)
+{
+	struct spm_task *task = &context->program->task;
+
+	return context == &task->context ? task : NULL;
+}
+
+static int reason_to_stop(struct spm_program *program)
+{
+	if (signal_pending(current))
+		return -EINTR;
+	return READ_ONCE(program->is_retired) ? -ESTALE : 0;
+}
+
+bool spm_on_poll(void *context)
+{
+	struct spm_task *task = task_of(context);
+
+	if (!task)
+		return true;
+	cond_resched();
+	return !reason_to_stop(task->context.program);
+}
+
+static void on_write(void *opaque, const char *text, size_t len)
+{
+	struct spm_context *context = opaque;
+	struct spm_log *log = &context->program->log;
+	struct spm_task *task = task_of(context);
+
+	if (!task) {
+		spm_log(log, &log->prints, text, len);
+		return;
+	}
+	if (task->output_len < task->output_size)
+		memcpy(task->output + task->output_len, text,
+		       min(len, task->output_size - task->output_len));
+	task->output_len += len;
+}
+
+static void on_print(void *context, const char *message, size_t len)
+{
+	on_write(context, message, len);
+	if (task_of(context) && (!len || message[len - 1] != '\n'))
+		on_write(context, "\n", 1);
+}
+
+static void on_event(void *opaque, size_t map, bool wakes)
+{
+	struct spm_context *context = opaque;
+
+	if (wakes && wq_has_sleeper(&context->program->event_readers))
+		wake_up_interruptible_all(&context->program->event_readers);
+}
+
+static u64 now_ns(void *context)
+{
+	return ktime_get_mono_fast_ns();
+}
+
+static u64 boot_ns(void *context)
+{
+	return ktime_get_boot_fast_ns();
+}
+
+static u64 tai_ns(void *context)
+{
+	return ktime_get_tai_fast_ns();
+}
+
+static u32 random(void *context)
+{
+	return get_random_u32();
+}
+
+const struct SpPlatform spm_platform = {
+	.linux_helpers = true,
+	.now_ns = now_ns,
+	.boot_ns = boot_ns,
+	.tai_ns = tai_ns,
+	.random = random,
+	.print = on_print,
+	.write = on_write,
+	.submitted = on_event,
+};
+
+/* The bytes of the current stack that a run may use. It is 0 on a stack that is not known. */
+static __always_inline size_t stack_room(size_t spare)
+{
+	unsigned long here = current_stack_pointer;
+	unsigned long left = here - (unsigned long)end_of_stack(current);
+
+	if (left >= THREAD_SIZE) {
+		void *top_word = raw_cpu_read(pcpu_hot.hardirq_stack_ptr);
+
+		left = here - (unsigned long)(top_word + sizeof(long) - IRQ_STACK_SIZE);
+		if (left >= IRQ_STACK_SIZE)
+			return 0;
+		spare += STACK_FOR_HANDLER;
+	}
+	return left > spare ? left - spare : 0;
+}
+
+static noinline __cold void note_fault(struct spm_context *context)
+{
+	struct spm_log *log = &context->program->log;
+
+	WRITE_ONCE(context->faults, context->faults + 1);
+	spm_log(log, &log->faults, context->fault.message, strlen(context->fault.message));
+}
+
+/* Calls an entry with all the stack that is left but @spare. Plain memory is a frame's data. */
+static __always_inline enum SpStatus call(const struct spm_entry *entry,
+					  struct SpInstance *instance, struct spm_context *context,
+					  struct SpPacket *frame, size_t spare, u64 *result)
+{
+	size_t room = stack_room(spare);
+	enum SpStatus status;
+
+	sp_set_stack(instance, room);
+	if (unlikely(!room)) {
+		/* The library would need some even to say so. */
+		strscpy(context->fault.message, "stack overflow before the program started");
+		status = SP_STATUS_STACK_OVERFLOW;
+	} else if (entry->program->resizes_packets && entry->is_xdp) {
+		status = sp_run_frame(instance, entry->index, frame, NULL, result, &context->fault);
+	} else {
+		status = sp_run(instance, entry->index, frame->buffer + frame->offset, frame->len,
+				result, &context->fault);
+	}
+	WRITE_ONCE(context->runs, context->runs + 1);
+	if (unlikely(status))
+		note_fault(context);
+	return status;
+}
+
+static void queue_idle_work(struct spm_cpu *cpu, unsigned long delay)
+{
+	WRITE_ONCE(cpu->is_idle_work_queued, true);
+	queue_delayed_work_on(cpu->number, system_wq, &cpu->idle_work, delay);
+}
+
+/**
+ * spm_run_frame() - calls an entry on this CPU's instance
+ * @entry: what to call
+ * @frame: its memory or its packet. The room around a packet must hold no secret.
+ * @ifindex: where that came in
+ * @queue: and through which queue
+ * @result: gets what it returned
+ *
+ * Context: softirqs are off.
+ * Return: the run's status, which is SP_STATUS_BUSY if this has interrupted another.
+ */
+enum SpStatus spm_run_frame(const struct spm_entry *entry, struct SpPacket *frame, u32 ifindex,
+			    u32 queue, u64 *result)
+{
+	struct spm_cpu *cpu = this_cpu_ptr(entry->program->cpus);
+	struct SpInstance *instance;
+	enum SpStatus status;
+
+	status = sp_pool_enter(entry->program->pool, cpu->number, &instance);
+	if (unlikely(status))
+		return status;
+
+	if (unlikely(ifindex != cpu->ifindex || queue != cpu->queue)) {
+		sp_set_ingress(instance, ifindex, queue);
+		cpu->ifindex = ifindex;
+		cpu->queue = queue;
+	}
+	status = call(entry, instance, &cpu->context, frame, STACK_FOR_CALLBACKS, result);
+	if (unlikely(!READ_ONCE(cpu->is_idle_work_queued)))
+		queue_idle_work(cpu, QUIET_JIFFIES);
+
+	sp_pool_leave(instance);
+	return status;
+}
+
+/*
+ * Lets the collector make one short pause, unless the instance has run since the last call. Gives
+ * the jiffies until the next call, or -1 if none is wanted before another run.
+ */
+static long give_idle_moment(struct spm_context *context, struct SpInstance *instance)
+{
+	if (context->runs != context->runs_when_idle) {
+		context->runs_when_idle = context->runs;
+		context->idle_moments = IDLE_MOMENTS;
+	} else if (sp_idle(instance)) {
+		return 0;
+	} else if (context->idle_moments) {
+		context->idle_moments--;
+	}
+	return context->idle_moments ? (long)QUIET_JIFFIES : -1;
+}
+
+static void cpu_idle_work(struct work_struct *work)
+{
+	struct spm_cpu *cpu = container_of(work, struct spm_cpu, idle_work.work);
+	struct SpInstance *instance;
+
+	local_bh_disable();
+	WRITE_ONCE(cpu->is_idle_work_queued, false);
+	/* The work of a CPU that has gone offline runs on another. */
+	if (cpu->number == smp_processor_id() &&
+	    !sp_pool_enter(cpu->context.program->pool, cpu->number, &instance)) {
+		long delay = give_idle_moment(&cpu->context, instance);
+
+		if (delay >= 0)
+			queue_idle_work(cpu, delay);
+		sp_pool_leave(instance);
+	}
+	local_bh_enable();
+}
+
+static void task_idle_work(struct work_struct *work)
+{
+	struct spm_task *task = container_of(work, struct spm_task, idle_work.work);
+	long delay;
+
+	/* Whoever has the lock queues this again. */
+	if (!mutex_trylock(&task->lock))
+		return;
+	delay = give_idle_moment(&task->context, task->instance);
+	if (delay >= 0)
+		queue_delayed_work(system_unbound_wq, &task->idle_work, delay);
+	mutex_unlock(&task->lock);
+}
+
+static void unlock_task(struct spm_task *task)
+{
+	mutex_unlock(&task->lock);
+	queue_delayed_work(system_unbound_wq, &task->idle_work, QUIET_JIFFIES);
+}
+
+void spm_runs_init(struct spm_program *program)
+{
+	unsigned int number;
+
+	for_each_possible_cpu(number) {
+		struct spm_cpu *cpu = per_cpu_ptr(program->cpus, number);
+
+		cpu->context.program = program;
+		cpu->number = number;
+		INIT_DELAYED_WORK(&cpu->idle_work, cpu_idle_work);
+	}
+	program->task.context.program = program;
+	mutex_init(&program->task.lock);
+	INIT_DELAYED_WORK(&program->task.idle_work, task_idle_work);
+}
+
+void spm_runs_exit(struct spm_program *program)
+{
+	unsigned int number;
+
+	for_each_possible_cpu(number)
+		cancel_delayed_work_sync(&per_cpu_ptr(program->cpus, number)->idle_work);
+	cancel_delayed_work_sync(&program->task.idle_work);
+	mutex_destroy(&program->task.lock);
+}
+
+static void report_fault(struct stillpoint_run *run, const struct spm_context *context)
+{
+	run->faulted = 1;
+	run->result = 0;
+	strscpy(run->head.message, context->fault.message);
+}
+
+static int run_on_cpu(struct stillpoint_run *run, const struct spm_entry *entry,
+		      struct SpPacket *frame)
+{
+	int err = 0;
+
+	for (u32 left = run->repeat ?: 1; left && !err && !run->faulted; left--) {
+		enum SpStatus status;
+
+		local_bh_disable();
+		status = spm_run_frame(entry, frame, LOOPBACK_IFINDEX, 0, &run->result);
+		if (status == SP_STATUS_BUSY)
+			err = -EBUSY;
+		else if (status)
+			report_fault(run, &this_cpu_ptr(entry->program->cpus)->context);
+		local_bh_enable();
+
+		if (need_resched())
+			cond_resched();
+		if (left > 1)
+			err = err ?: reason_to_stop(entry->program);
+	}
+	return err;
+}
+
+static int run_in_task(struct stillpoint_run *run, const struct spm_entry *entry,
+		       struct SpPacket *frame)
+{
+	struct spm_task *task = &entry->program->task;
+	char *output = kvmalloc(run->output.size, GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
+	size_t printed;
+	int err = 0;
+
+	if (!output)
+		return -ENOMEM;
+	if (mutex_lock_interruptible(&task->lock)) {
+		kvfree(output);
+		return -EINTR;
+	}
+
+	task->output = output;
+	task->output_size = run->output.size;
+	task->output_len = 0;
+	sp_set_cpu(task->instance, raw_smp_processor_id());
+	for (u32 left = run->repeat ?: 1; left && !err && !run->faulted; left--) {
+		enum SpStatus status = call(entry, task->instance, &task->context, frame,
+					    STACK_FOR_CALLBACKS + STACK_FOR_RECLAIM, &run->result);
+
+		if (status)
+			report_fault(run, &task->context);
+		if (left > 1 || status == SP_STATUS_CANCELLED)
+			err = reason_to_stop(entry->program);
+		cond_resched();
+	}
+	printed = task->output_len;
+	task->output_size = 0;
+	unlock_task(task);
+
+	if (spm_append(&run->output, output, min_t(size_t, printed, run->output.size)))
+		err = -EFAULT;
+	run->output.len = min_t(size_t, printed, U32_MAX);
+	kvfree(output);
+	return err;
+}
+
+static struct spm_entry *entry_to_run(struct spm_program *program, const char *name)
+{
+	if (*name)
+		return spm_find_entry(program, name, false);
+	return spm_find_entry(program, "entry", false) ?: spm_find_entry(program, "main", false) ?:
+	       spm_find_entry(program, "", false);
+}
+
+static int check_run(struct spm_request *request, const struct spm_entry *entry)
+{
+	const struct stillpoint_run *run = &request->run;
+
+	if (run->flags & ~STILLPOINT_ON_CPU || run->reserved)
+		return spm_refuse(request, -EINVAL, "a flag is unknown");
+	if (!entry && *run->entry)
+		return spm_refuse(request, -ENOENT, "it has no entry %s", run->entry);
+	if (!entry)
+		return spm_refuse(request, -ENOENT, "it has several entries: name one");
+	if (run->memory.len > STILLPOINT_MAX_MEMORY || run->output.size > STILLPOINT_MAX_OUTPUT)
+		return spm_refuse(request, -E2BIG, "the memory or the output has over %d bytes",
+				  STILLPOINT_MAX_MEMORY);
+	if (entry->is_xdp && (run->memory.len < ETH_HLEN || run->memory.len > STILLPOINT_MAX_FRAME))
+		return spm_refuse(request, -EMSGSIZE, "%s takes a frame of %d to %d bytes",
+				  entry->name, ETH_HLEN, STILLPOINT_MAX_FRAME);
+	return 0;
+}
+
+int spm_run(struct spm_request *request, struct spm_program *program)
+{
+	struct stillpoint_run *run = &request->run;
+	const struct spm_entry *entry = entry_to_run(program, run->entry);
+	struct SpPacket frame = { .size = run->memory.len, .len = run->memory.len };
+	int err = check_run(request, entry);
+	u64 start;
+
+	if (err)
+		return err;
+	if (entry->is_xdp) {
+		frame.offset = SP_HEADROOM;
+		frame.size = sp_frame_buffer_size(SP_ENTRY_KIND_XDP, frame.len);
+	}
+	frame.buffer = spm_copy_in(&run->memory, frame.offset,
+				   frame.size - frame.offset - frame.len);
+	if (IS_ERR(frame.buffer))
+		return PTR_ERR(frame.buffer);
+
+	run->faulted = 0;
+	run->output.len = 0;
+	start = ktime_get_ns();
+	/* A packet would wait in vain for a lock whose holder sleeps, or is interrupted. */
+	if (run->flags & STILLPOINT_ON_CPU || entry->is_xdp || program->has_spin_lock)
+		err = run_on_cpu(run, entry, &frame);
+	else
+		err = run_in_task(run, entry, &frame);
+	run->duration_ns = ktime_get_ns() - start;
+
+	run->memory.len = 0;
+	err = err ?: spm_append(&run->memory, frame.buffer + frame.offset, frame.len);
+	kvfree(frame.buffer);
+	if (err == -ESTALE)
+		return spm_refuse(request, err, "it was unloaded or replaced meanwhile");
+	return err;
+}
+
+int spm_heap(struct spm_request *request, struct spm_program *program)
+{
+	struct stillpoint_heap *heap = &request->heap;
+	struct SpHeapStats stats = {};
+	struct SpInstance *instance;
+	int err = 0;
+
+	if (heap->flags & ~(u64)STILLPOINT_ON_CPU)
+		return spm_refuse(request, -EINVAL, "a flag is unknown");
+
+	if (heap->flags) {
+		local_bh_disable();
+		if (sp_pool_enter(program->pool, smp_processor_id(), &instance)) {
+			err = -EBUSY;
+		} else {
+			stats = sp_heap_stats(instance);
+			sp_pool_leave(instance);
+		}
+		local_bh_enable();
+	} else {
+		if (mutex_lock_interruptible(&program->task.lock))
+			return -EINTR;
+		stats = sp_heap_stats(program->task.instance);
+		unlock_task(&program->task);
+	}
+
+	heap->collections = stats.collections;
+	heap->moved_objects = stats.moved_objects;
+	heap->used_bytes = stats.used_bytes;
+	heap->max_pause_ns = stats.max_pause_ns;
+	return err;
+}
