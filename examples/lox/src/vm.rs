@@ -294,6 +294,11 @@ impl<'a> Vm<'a> {
         Trap::Thrown(0)
     }
 
+    /// Whether the error lists all the calls that it will. A stack overflow has millions more.
+    pub(crate) fn is_trace_full(&self) -> bool {
+        self.trace.borrow().len() > MAX_TRACE
+    }
+
     /// Notes that an error unwinds a frame that is at this instruction.
     #[cold]
     pub(crate) fn add_to_trace(&self, function: FunctionId, pc: usize) {

@@ -142,7 +142,9 @@ impl Host for Vm<'_> {
     }
 
     fn trap(&self, _: &Trap, mut backtrace: Backtrace<'_>) {
-        while let Some(frame) = backtrace.next() {
+        while !self.is_trace_full()
+            && let Some(frame) = backtrace.next()
+        {
             let tables = &self.jit.code.borrow()[&backtrace.code_id()].tables;
             let places = frame.position.into_iter().flat_map(|it| tables.chain(it as usize));
             places.for_each(|place| self.add_to_trace(place.function, place.pc));
