@@ -1,6 +1,7 @@
 //! One program, and the comparison of its compiled code with the interpreter.
 
 use std::fmt;
+use std::num::NonZeroU64;
 
 use stillpoint_alloc::System;
 use stillpoint_codegen::interp::Bits;
@@ -8,7 +9,7 @@ use stillpoint_codegen::ir::{Func, Module};
 use stillpoint_codegen::x64::Object;
 use stillpoint_codegen::{Tier, text};
 
-use super::engines::{Setup, interpret, run_compiled};
+use super::engines::{Setup, interpret, run_with_stress};
 use super::imports::link;
 use super::world::{Observation, Outcome};
 
@@ -56,6 +57,21 @@ impl Case {
         tier: Tier,
         expected: &Observation,
     ) -> Result<Object<'static>, String> {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { self.agrees_with_stress(tier, expected, None) }
+    }
+
+    /// The same, but with a period of `stress` the run is on the runtime's collector.
+    ///
+    /// # Safety
+    /// As for [`agrees`](Self::agrees). With `stress`, the case was [generated for that](super::generate_for_collector),
+    /// and `expected` is that of its twin.
+    pub unsafe fn agrees_with_stress(
+        &self,
+        tier: Tier,
+        expected: &Observation,
+        stress: Option<NonZeroU64>,
+    ) -> Result<Object<'static>, String> {
         let (module, object) = self.compile(tier)?;
         stillpoint_inspect::check(&module, &object)
             .map_err(|flaw| format!("the checker says: {flaw}"))?;
@@ -64,7 +80,8 @@ impl Case {
         }
         let code = (&object, object.stack_maps());
         // SAFETY: the module is linked, and the caller's promises cover the rest.
-        let observed = unsafe { run_compiled(&module, code, self.entry, &self.arguments) };
+        let observed =
+            unsafe { run_with_stress(&module, code, (self.entry, &self.arguments), stress) };
         observed.difference(expected).map_or(Ok(object), Err)
     }
 

@@ -1,16 +1,20 @@
 //! Searching generated programs for one whose compiled code differs from the interpreter.
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 use stillpoint_codegen::text;
 
 use super::case::{Case, TIERS};
-use super::generate::generate;
+use super::generate::{generate, generate_for_collector};
 use super::isolate::isolate;
 use super::shrink::shrink;
 
 /// How many programs share a process, while none of them fails.
 const BATCH: usize = 100;
+
+/// Of the collector's stress. The longer ones let a program run against several slices of a cycle.
+const PERIODS: [u64; 5] = [1, 2, 3, 7, 20];
 
 /// A generated program that went wrong.
 #[derive(Debug)]
@@ -49,6 +53,15 @@ unsafe fn examine(seed: u64) -> Result<(), String> {
         unchecked.setup.options.verify = stillpoint_codegen::Verify::Never;
         if unchecked.compile(tier)?.1.code() != object.code() {
             return Err(format!("{tier:?}: debug records change the code"));
+        }
+    }
+    if seed % 4 == 1 {
+        let [twin, case] = generate_for_collector(seed, true);
+        let (expected, period) = (twin.expected()?, PERIODS[seed as usize % 5]);
+        for tier in TIERS {
+            // SAFETY: the caller's promise is passed on, and the case is the twin of the expected one.
+            unsafe { case.agrees_with_stress(tier, &expected, NonZeroU64::new(period)) }
+                .map_err(|why| format!("{tier:?}, with a GC stress of {period}: {why}"))?;
         }
     }
     if seed.is_multiple_of(8) {

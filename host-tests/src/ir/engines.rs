@@ -1,6 +1,8 @@
 //! Running a function on the interpreter, and compiling and running it natively.
 
 use std::cell::UnsafeCell;
+use std::num::NonZeroU64;
+use std::ptr;
 
 use stillpoint_alloc::{ExecutableCode, MappedCode, System};
 use stillpoint_codegen::interp::{self, Bits, Layout, Machine, Stop};
@@ -10,6 +12,7 @@ use stillpoint_codegen::x64::{Object, Target};
 use stillpoint_codegen::{Compiler, Error, Observer, Options, Tier, Verify};
 use stillpoint_runtime::{Arguments, Call, Code, Host, Thread, Trap};
 
+use super::collected::Collected;
 use super::imports::{self, FIRST_IS_ADDRESS, Import, LIVE_IN, OBSERVE, RUNNING, Words};
 use super::world::{Observation, Outcome, State, World, offsets};
 use crate::guard::forbid_global;
@@ -259,9 +262,23 @@ fn sort_arguments(params: &[Param], arguments: &[Bits]) -> (Vec<u64>, Vec<[u64; 
 /// still do anything, so the caller is a process that has been [set apart](super::isolate).
 pub unsafe fn run_compiled(
     module: &Module<'_>,
-    (object, maps): (&Object<'_>, &[u8]),
+    code: (&Object<'_>, &[u8]),
     function: Func,
     arguments: &[Bits],
+) -> Observation {
+    // SAFETY: the caller's promises are passed on.
+    unsafe { run_with_stress(module, code, (function, arguments), None) }
+}
+
+/// The same, but with a period of `stress` the objects are in a heap of the runtime's.
+///
+/// # Safety
+/// As for [`run_compiled`]. With `stress`, the module was [generated for that](super::generate_for_collector).
+pub(super) unsafe fn run_with_stress(
+    module: &Module<'_>,
+    (object, maps): (&Object<'_>, &[u8]),
+    (function, arguments): (Func, &[Bits]),
+    stress: Option<NonZeroU64>,
 ) -> Observation {
     let mut bytes = vec![0; object.code_size()];
     object.write_code(&mut bytes, 0).expect("the harness has every import");
@@ -278,7 +295,11 @@ pub unsafe fn run_compiled(
     let params = module.signature(module.declaration(function).signature).params();
     let (general, sse, stack) = sort_arguments(params, arguments);
 
-    let mut state = State { thread: Thread::new(), world: UnsafeCell::new(World::new(0)) };
+    let mut collector = stress.map(Collected::new_heap);
+    let heap = collector.as_mut().map_or(ptr::null_mut(), ptr::from_mut);
+    let state = State { thread: Thread::new(), heap, world: UnsafeCell::new(World::new(0)) };
+    // SAFETY: nothing else has the world, and both locals stay where they are.
+    unsafe { (*state.world.get()).collected = stress.map(|_| Collected::of(&state)) };
     RUNNING.set(&raw const state);
     state.thread.set_polling(true);
     // SAFETY: the caller vouches for the code, and the arguments follow its signature.
@@ -299,5 +320,6 @@ pub unsafe fn run_compiled(
         Err(Trap::StackOverflow) => Outcome::StackOverflow,
         Err(other) => Outcome::Broken(other.to_string()),
     };
-    state.world.get_mut().observe(outcome)
+    // SAFETY: the call has ended.
+    unsafe { &mut *state.world.get() }.observe(outcome)
 }

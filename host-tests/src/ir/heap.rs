@@ -18,12 +18,41 @@ pub(super) const HEADER: u64 = 16;
 /// No access through this succeeds, at any offset.
 const POISON: u64 = 0xdead_dead_dead_dead;
 const FORWARDED: u64 = u64::MAX;
-/// Marks what [`Heap::identify`] makes of a reference.
+/// Marks what [`Objects::identify`] makes of a reference.
 const IDENTITY: u64 = 0x0b1e << 48;
 
 thread_local! {
     /// Fresh pages would cost more than most runs.
     static SPARE_RING: Cell<Vec<u64>> = const { Cell::new(Vec::new()) };
+}
+
+/// What a run is observed through, on any heap.
+pub(super) trait Objects {
+    /// The object that `address` is in, if any.
+    fn object_around(&mut self, address: u64) -> Option<u64>;
+
+    /// The serial number of such an object, its references and its other words.
+    fn contents(&self, object: u64) -> (u64, &[u64], &[u64]);
+
+    /// A value that stays the same when objects move, and between engines.
+    fn identify(&mut self, value: u64) -> u64 {
+        let object = self.object_around(value);
+        object.map_or(value, |object| IDENTITY | self.contents(object).0 << 24 | (value - object))
+    }
+
+    /// A hash of all that the `pending` values reach.
+    fn digest(&mut self, mut pending: Vec<u64>) -> u64 {
+        let (mut hasher, mut seen) = (DefaultHasher::new(), HashSet::new());
+        while let Some(value) = pending.pop() {
+            self.identify(value).hash(&mut hasher);
+            if self.object_around(value) == Some(value) && seen.insert(value) {
+                let (_, references, words) = self.contents(value);
+                words.hash(&mut hasher);
+                pending.extend_from_slice(references);
+            }
+        }
+        hasher.finish()
+    }
 }
 
 #[repr(C)]
@@ -42,6 +71,24 @@ pub(super) struct Heap {
 impl Drop for Heap {
     fn drop(&mut self) {
         SPARE_RING.set(std::mem::take(&mut self.ring));
+    }
+}
+
+impl Objects for Heap {
+    /// Each object counts as reaching to the next one's first field.
+    fn object_around(&mut self, address: u64) -> Option<u64> {
+        while self.parsed < self.bump {
+            self.objects.push(self.parsed + HEADER);
+            self.parsed = self.extent(self.parsed + HEADER).1;
+        }
+        let before = self.objects.partition_point(|&object| object <= address).checked_sub(1)?;
+        (address <= self.bump).then(|| self.objects[before])
+    }
+
+    fn contents(&self, object: u64) -> (u64, &[u64], &[u64]) {
+        let (references, end) = self.extent(object);
+        let [first, middle, end] = [object, references.end, end].map(|it| self.index(it));
+        (self.word(object - HEADER), &self.ring[first..middle], &self.ring[middle..end])
     }
 }
 
@@ -95,39 +142,6 @@ impl Heap {
         self.set(object - 8, references << 32 | words);
         self.bump += size;
         Some(object)
-    }
-
-    /// The last object at or before `address`, if that is among the objects at all.
-    fn object_around(&mut self, address: u64) -> Option<u64> {
-        while self.parsed < self.bump {
-            self.objects.push(self.parsed + HEADER);
-            self.parsed = self.extent(self.parsed + HEADER).1;
-        }
-        let before = self.objects.partition_point(|&object| object <= address).checked_sub(1)?;
-        (address <= self.bump).then(|| self.objects[before])
-    }
-
-    /// A value that stays the same when objects move, and between engines.
-    pub fn identify(&mut self, value: u64) -> u64 {
-        let object = self.object_around(value);
-        object
-            .map_or(value, |object| IDENTITY | self.word(object - HEADER) << 24 | (value - object))
-    }
-
-    /// A hash of all that `roots` reach.
-    pub fn digest(&mut self, roots: impl Iterator<Item = u64>) -> u64 {
-        let (mut pending, mut seen): (Vec<u64>, _) = (roots.collect(), HashSet::new());
-        let mut hasher = DefaultHasher::new();
-        while let Some(value) = pending.pop() {
-            self.identify(value).hash(&mut hasher);
-            if self.object_around(value) == Some(value) && seen.insert(value) {
-                let (references, end) = self.extent(value);
-                self.ring[self.index(references.end)..self.index(end)].hash(&mut hasher);
-                pending
-                    .extend_from_slice(&self.ring[self.index(value)..self.index(references.end)]);
-            }
-        }
-        hasher.finish()
     }
 
     /// The words around an access by the interpreter. It may touch a header, one kind of field of one

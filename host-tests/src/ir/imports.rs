@@ -39,7 +39,7 @@ const fn leaf(name: &'static str, params: &'static [Param]) -> Import {
 }
 
 fn record(world: &mut World, words: &[u64]) -> Result<u64, Trap> {
-    let words: Vec<u64> = words.iter().map(|&word| world.heap.identify(word)).collect();
+    let words: Vec<u64> = words.iter().map(|&word| world.objects().identify(word)).collect();
     world.trace.extend(&words);
     Ok(words.iter().fold(1, |sum: u64, &word| sum.wrapping_mul(31) ^ word))
 }
@@ -54,7 +54,7 @@ pub(super) const OBSERVE: &str = "observe";
 pub(super) const IMPORTS: [Import; 12] = [
     Import {
         results: &[Type::Ref],
-        run: |world, words| world.heap.allocate(words[0], words[1]).ok_or(Trap::OutOfMemory),
+        run: |world, words| world.allocate(words[0], words[1]),
         ..host("new", &[INT, INT])
     },
     host("gc", &[]),
@@ -121,8 +121,11 @@ thread_local! {
     pub(super) static RUNNING: Cell<*const State> = const { Cell::new(ptr::null()) };
 }
 
-/// Moves every object, and updates `stack`, the global roots and `held`.
+/// Moves every object, or lets the runtime's collector choose when to, and updates `stack`, the global roots and `held`.
 pub(super) fn collect(world: &mut World, stack: &mut Stack<'_>, held: &mut [&mut u64]) {
+    if let Some(collected) = &mut world.collected {
+        return collected.poll(held).unwrap_or_else(|trap| world.complain(trap.to_string()));
+    }
     let (here, state) = ((&raw const stack).addr() as u64, RUNNING.get().addr() as u64);
     let is_fixed = |address: u64| {
         address < 1 << 16

@@ -5,9 +5,10 @@ use std::fmt;
 use std::mem::offset_of;
 
 use stillpoint_codegen::interp::Bits;
-use stillpoint_runtime::Thread;
+use stillpoint_runtime::{Thread, Trap};
 
-use super::heap::Heap;
+use super::collected::Collected;
+use super::heap::{Heap, Objects};
 
 pub(super) const GLOBAL_WORDS: usize = 16;
 pub(super) const GLOBAL_ROOTS: usize = 4;
@@ -16,6 +17,8 @@ pub(super) const GLOBAL_ROOTS: usize = 4;
 #[repr(C)]
 pub(super) struct State {
     pub thread: Thread,
+    /// That of [`World::collected`], for its write barrier, or null.
+    pub heap: *mut stillpoint_runtime::heap::Heap<'static>,
     pub world: UnsafeCell<World>,
 }
 
@@ -26,6 +29,8 @@ pub(super) struct World {
     /// Always set, for a program's own poll to test.
     pub poll_flag: u64,
     pub heap: Heap,
+    /// If there is one, it has the objects, and `heap` only counts them.
+    pub collected: Option<Collected>,
     pub trace: Vec<u64>,
     /// The first thing that the collector or an import found wrong.
     pub complaint: Option<String>,
@@ -35,6 +40,7 @@ pub(super) struct World {
 pub(super) mod offsets {
     use super::{Heap, State, World, offset_of};
 
+    pub const COLLECTOR: i32 = offset_of!(State, heap) as i32;
     pub const WORDS: i32 = offset_of!(State, world) as i32;
     pub const ROOTS: i32 = WORDS + offset_of!(World, roots) as i32;
     pub const POLL_FLAG: i32 = WORDS + offset_of!(World, poll_flag) as i32;
@@ -97,6 +103,7 @@ impl World {
             roots: [0; GLOBAL_ROOTS],
             poll_flag: 1,
             heap: Heap::new(skip),
+            collected: None,
             trace: Vec::new(),
             complaint: None,
         }
@@ -106,12 +113,30 @@ impl World {
         self.complaint.get_or_insert(complaint);
     }
 
+    pub fn objects(&mut self) -> &mut dyn Objects {
+        match &mut self.collected {
+            Some(collected) => collected,
+            None => &mut self.heap,
+        }
+    }
+
+    pub fn allocate(&mut self, references: u64, words: u64) -> Result<u64, Trap> {
+        let Some(collected) = &mut self.collected else {
+            return self.heap.allocate(references, words).ok_or(Trap::OutOfMemory);
+        };
+        self.heap.serial += 1;
+        collected.allocate(references, words, self.heap.serial)
+    }
+
     /// Both halves of a value, with references identified.
     pub fn identify(&mut self, bits: Bits) -> [u64; 2] {
-        [bits as u64, (bits >> 64) as u64].map(|half| self.heap.identify(half))
+        [bits as u64, (bits >> 64) as u64].map(|half| self.objects().identify(half))
     }
 
     pub fn observe(&mut self, outcome: Outcome) -> Observation {
+        if let Some(Err(trap)) = self.collected.as_mut().map(Collected::verify) {
+            self.complain(trap.to_string());
+        }
         let mut roots = self.roots.to_vec();
         let mut identify = |bits: Bits| {
             roots.extend([bits as u64, (bits >> 64) as u64]);
@@ -132,7 +157,7 @@ impl World {
             outcome: self.complaint.take().map_or(outcome, Outcome::Broken),
             trace: std::mem::take(&mut self.trace),
             words: self.words,
-            heap: self.heap.digest(roots.into_iter()),
+            heap: self.objects().digest(roots),
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Generated programs on both tiers, against the interpreter and the checkers.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::thread;
 
 use stillpoint_codegen::ir::Func;
 use stillpoint_codegen::{Observer, Snapshot, Tier};
-use stillpoint_tests::ir::{Failure, Outcome, generate, search};
+use stillpoint_tests::ir::{Failure, Outcome, generate, generate_for_collector, isolate, search};
 
 use crate::setting;
 
@@ -30,6 +31,22 @@ fn both_tiers_agree_with_the_interpreter() {
         println!("{}", failure.file_test());
     }
     assert!(failures.is_empty());
+}
+
+#[test]
+fn the_collector_s_stress_finds_the_barriers_missing_from_generated_programs() {
+    let is_caught = |&seed: &u64| {
+        let [twin, case] = generate_for_collector(seed, false);
+        let (expected, stress) = (twin.expected().unwrap(), NonZeroU64::new(1));
+        // SAFETY: the process is set apart, and the case is the twin of the expected one.
+        let run = || unsafe { case.agrees_with_stress(Tier::Fast, &expected, stress) }.map(drop);
+        let outcome = isolate(20, run);
+        outcome
+            .inspect_err(|why| assert!(why.contains("no write barrier"), "{seed}: {why}"))
+            .is_err()
+    };
+    let caught = (0..40).filter(is_caught).count();
+    assert!(caught >= 10, "{caught} of 40");
 }
 
 /// The features that the generator is relied on for, as they appear in a program's text.

@@ -45,6 +45,9 @@ pub(super) const STATEMENTS: [(usize, Statement); 30] = [
     (2, |body| body.debug_record()),
 ];
 
+/// The position of `store` among them.
+pub(super) const STORE: usize = 4;
+
 /// The plain words in each frame.
 pub(super) const FRAME_WORDS: i32 = 3;
 

@@ -114,7 +114,7 @@ impl Body<'_, '_> {
                 self.b.unary(one_of(self.rng, &[UnaryOp::Lane0, UnaryOp::Lane1]), pair)
             }
             (Kind::Nullable, _) => {
-                let (address, offset, class) = self.reference_word()?;
+                let (_, (address, offset, class)) = self.reference_word()?;
                 let access = self.promise(Access::BITS_64, class);
                 self.b.load(Type::Ref, access, address, offset)
             }
@@ -152,12 +152,33 @@ impl Body<'_, '_> {
         self.displace(place)
     }
 
-    fn reference_word(&mut self) -> Fallible<Place> {
+    /// A word that holds a reference, and the object that it is in unless it is a root.
+    fn reference_word(&mut self) -> Fallible<(Option<Value>, Place)> {
         let place = match self.one_in(3) {
             true => (self.pick(Kind::Root)?, 0, OUTER_REFERENCES),
             false => (self.pick(Kind::Object)?, 8 * self.rng.i32(0..2), HEAP_REFERENCES),
         };
-        self.displace(place)
+        Ok(((place.2 == HEAP_REFERENCES).then_some(place.0), self.displace(place)?))
+    }
+
+    /// The write barrier for a store of `value`, if that is a reference which has gone into an `object`.
+    pub fn barrier(
+        &mut self,
+        object: Option<Value>,
+        (address, offset): (Value, i32),
+        value: Value,
+    ) -> Fallible {
+        let (Some(heap), Some(object)) = (self.plan.barriers, object) else { return Ok(()) };
+        match self.b.ty(value) {
+            Type::Ref => heap.barrier(&mut self.b, object, address, offset, value),
+            Type::Ref2 => {
+                [(UnaryOp::Lane0, 0), (UnaryOp::Lane1, 8)].into_iter().try_for_each(|(lane, at)| {
+                    let value = self.b.unary(lane, value)?;
+                    heap.barrier(&mut self.b, object, address, offset + at, value)
+                })
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn load_from(&mut self, ty: Type, (address, offset, class): Place) -> Fallible<Value> {
@@ -206,16 +227,26 @@ impl Body<'_, '_> {
     /// A store, often of what was just there, and often with a load of the same word after it.
     pub fn store(&mut self) -> Fallible {
         match self.kind() {
+            Kind::Object if self.plan.links_objects && !self.me.is_leaf && self.one_in(2) => {
+                let (object, value) = (self.pick(Kind::Object)?, self.allocate()?);
+                let field = 8 * self.rng.i32(0..2);
+                let (address, offset, class) = self.displace((object, field, HEAP_REFERENCES))?;
+                let access = self.promise(Access::BITS_64, class);
+                self.b.store(access, address, offset, value)?;
+                self.barrier(Some(object), (address, offset), value)
+            }
             Kind::Pair => {
                 let (object, pair) = (self.pick(Kind::Object)?, self.pick(Kind::Pair)?);
                 let access = self.promise(Access::of(Type::Ref2), HEAP_REFERENCES);
-                self.b.store(access, object, 0, pair)
+                self.b.store(access, object, 0, pair)?;
+                self.barrier(Some(object), (object, 0), pair)
             }
             Kind::Object | Kind::Nullable | Kind::Root => {
-                let ((address, offset, class), value) =
+                let ((object, (address, offset, class)), value) =
                     (self.reference_word()?, self.pick(Kind::Nullable)?);
                 let access = self.promise(Access::BITS_64, class);
-                self.b.store(access, address, offset, value)
+                self.b.store(access, address, offset, value)?;
+                self.barrier(object, (address, offset), value)
             }
             kind => {
                 let place = self.plain_word()?;
@@ -284,8 +315,8 @@ impl Body<'_, '_> {
         let kind =
             if self.me.has_refs && self.one_in(4) { Kind::Nullable } else { self.int_kind() };
         let is_reference = kind == Kind::Nullable;
-        let (base, offset, class) =
-            if is_reference { self.reference_word() } else { self.plain_word() }?;
+        let (object, (base, offset, class)) =
+            if is_reference { self.reference_word()? } else { (None, self.plain_word()?) };
         let op = if self.b.ty(base) == Type::Ref { BinaryOp::Offset } else { BinaryOp::Add };
         let address = self.b.binary_imm(op, base, offset.into())?;
         let (access, operand) = (self.promise(Access::of(kind.ty()), class), self.pick(kind)?);
@@ -302,7 +333,7 @@ impl Body<'_, '_> {
             _ => self.b.atomic(one_of(self.rng, AtomicOp::ALL), access, address, operand)?,
         };
         self.scope.push((kind, old));
-        Ok(())
+        self.barrier(object, (address, 0), operand)
     }
 
     /// Loads a root as a number, which is wrong if the load moves across a poll.

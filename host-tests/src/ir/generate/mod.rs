@@ -25,12 +25,14 @@ use stillpoint_codegen::ir::{
     CallKind, Declaration, Func, Gc, Inline, Module, Param, Strategy, Tags, Type,
 };
 use stillpoint_mem::Fallible;
+use stillpoint_runtime::heap::Emitter;
 
 use super::case::Case;
 use super::engines::Setup;
 use super::imports::IMPORTS;
+use super::world::offsets;
 use crate::choices::Tape;
-use body::{Body, STATEMENTS};
+use body::{Body, STATEMENTS, STORE};
 
 /// What a value is, and so what may be done with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +101,14 @@ struct Callable {
     cost: u32,
 }
 
+/// See [`generate_for_collector`]. The last two draw the same random numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Variant {
+    Usual,
+    Linking,
+    Collected { has_barriers: bool },
+}
+
 /// What the functions of one program share.
 struct Plan {
     setup: Setup,
@@ -110,6 +120,10 @@ struct Plan {
     functions: Vec<Callable>,
     allocator: Option<Func>,
     constructor: Option<Func>,
+    /// Whether stores often put a new object in an older one.
+    links_objects: bool,
+    /// What emits the write barriers, if the objects are in a heap of the runtime's.
+    barriers: Option<Emitter>,
     thrown: Kind,
     tags: Tags,
     has_classes: bool,
@@ -137,15 +151,27 @@ fn swarm<T: Copy>(rng: &mut Rng, items: impl Iterator<Item = (T, usize)>) -> Vec
 
 /// The program from `seed`. It differs with `debug_records` in nothing else.
 pub fn generate(seed: u64, debug_records: bool) -> Case {
-    build(&mut Rng::with_seed(seed), debug_records, None).expect("there is memory")
+    build(&mut Rng::with_seed(seed), debug_records, None, Variant::Usual).expect("there is memory")
 }
 
 /// A program with the features of that from `seed`, and the statements that `tape` chooses.
 pub fn generate_from(seed: u64, tape: Tape) -> Case {
-    build(&mut Rng::with_seed(seed), true, Some(tape)).expect("there is memory")
+    build(&mut Rng::with_seed(seed), true, Some(tape), Variant::Usual).expect("there is memory")
 }
 
-fn build(rng: &mut Rng, debug_records: bool, tape: Option<Tape>) -> Fallible<Case> {
+/// A program from `seed` that links many objects, for the tests' heap, and its twin for the runtime's collector.
+/// That allocates only through the host, and its stores have write barriers unless a test wants them missed.
+pub fn generate_for_collector(seed: u64, has_barriers: bool) -> [Case; 2] {
+    [Variant::Linking, Variant::Collected { has_barriers }]
+        .map(|it| build(&mut Rng::with_seed(seed), true, None, it).expect("there is memory"))
+}
+
+fn build(
+    rng: &mut Rng,
+    debug_records: bool,
+    tape: Option<Tape>,
+    variant: Variant,
+) -> Fallible<Case> {
     let mut module = Module::new(&System);
     for import in &IMPORTS {
         let mut declaration =
@@ -154,6 +180,14 @@ fn build(rng: &mut Rng, debug_records: bool, tape: Option<Tape>) -> Fallible<Cas
         module.declare(import.name, declaration)?;
     }
     let mut plan = Plan::new(rng, debug_records);
+    if variant != Variant::Usual {
+        plan.links_objects = true;
+        plan.kinds.extend([Kind::Object; 4]);
+        plan.statements.extend(vec![STORE; plan.statements.len() / 4 + 1]);
+    }
+    if variant == (Variant::Collected { has_barriers: true }) {
+        plan.barriers = Some(Emitter::indirect(&mut module, offsets::COLLECTOR)?);
+    }
     for _ in 0..one_of(rng, &[1, 1, 1, 2]) {
         let mut strategy = strategy(rng, &mut module)?;
         strategy.encoded_references = plan.has_encoded_references;
@@ -161,8 +195,12 @@ fn build(rng: &mut Rng, debug_records: bool, tape: Option<Tape>) -> Fallible<Cas
         plan.strategies.push(module.add_strategy(strategy)?);
     }
     if rng.bool() {
-        plan.allocator =
-            Some(support::allocator(&mut module, rng.bool().then_some(plan.strategies[0]))?);
+        let allocator = if matches!(variant, Variant::Collected { .. }) {
+            support::host_allocator
+        } else {
+            support::allocator
+        };
+        plan.allocator = Some(allocator(&mut module, rng.bool().then_some(plan.strategies[0]))?);
     }
     if rng.bool() {
         plan.constructor = Some(support::constructor(&mut module)?);
@@ -248,6 +286,8 @@ impl Plan {
             functions: Vec::new(),
             allocator: None,
             constructor: None,
+            links_objects: false,
+            barriers: None,
             thrown: one_of(rng, &[I64, Kind::Object]),
             tags,
             has_classes: rng.bool(),

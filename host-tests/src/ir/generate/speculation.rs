@@ -107,7 +107,8 @@ impl Body<'_, '_> {
                 3..6 => {
                     let (cond, value) = (self.condition()?, self.pick(kind)?);
                     self.only_if(cond, cond, |body| {
-                        body.b.store(Access::BITS_64, object, at, value).map(|()| cond)
+                        body.b.store(Access::BITS_64, object, at, value)?;
+                        body.barrier(Some(object), (object, at), value).map(|()| cond)
                     })?;
                 }
                 6..8 => {

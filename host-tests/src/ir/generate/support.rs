@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use stillpoint_codegen::ir::{
     Access, AliasClass, BinaryOp, Builder, CallOptions, Declaration, Func, Gc, Inline, Module,
-    Param, PollInlining, Sig, Type, UnaryOp,
+    Param, PollInlining, Sig, Type, UnaryOp, Value,
 };
 use stillpoint_mem::Fallible;
 
@@ -63,18 +63,33 @@ pub(super) fn allocator(module: &mut Module<'_>, strategy: Option<Gc>) -> Fallib
     b.finish().map(|()| function)
 }
 
+/// What stands in for that where only the host can allocate.
+pub(super) fn host_allocator(module: &mut Module<'_>, strategy: Option<Gc>) -> Fallible<Func> {
+    let mut declaration = unpolled(module, &[Type::Ref])?;
+    declaration.strategy = strategy;
+    let function = module.declare("allocate", declaration)?;
+    let mut b = Builder::new(module, function)?;
+    let object = call_new(&mut b)?;
+    b.ret(&[object])?;
+    b.finish().map(|()| function)
+}
+
+fn call_new(b: &mut Builder<'_, '_>) -> Fallible<Value> {
+    let new = b.module().find("new").expect("it is an import");
+    let shape = [b.i64((WORDS_AT / 8).into())?, b.i64(WORDS.into())?];
+    let call = b.call_with(new.into(), &shape, CallOptions::default().statepoint())?;
+    Ok(b.result(call, 0))
+}
+
 /// A constructor of an object's fields. It leaves the serial numbers as they were, and gives its own
 /// objects all the same one, so that nothing shows when or whether it is called.
 pub(super) fn constructor(module: &mut Module<'_>) -> Fallible<Func> {
     let mut declaration = Declaration::new(signature(module, &FIELDS, &[Kind::Object])?);
     (declaration.constructor, declaration.internal) = (Some(0), true);
-    let (function, new) = (module.declare("make", declaration)?, module.find("new"));
+    let function = module.declare("make", declaration)?;
     let mut b = Builder::new(module, function)?;
     let serial = b.load(Type::I64, COLLECTOR, b.context(), offsets::SERIAL)?;
-    let shape = [b.i64((WORDS_AT / 8).into())?, b.i64(WORDS.into())?];
-    let options = CallOptions::default().statepoint();
-    let call = b.call_with(new.expect("it is an import").into(), &shape, options)?;
-    let (object, own_serial) = (b.result(call, 0), b.i64(0xffff)?);
+    let (object, own_serial) = (call_new(&mut b)?, b.i64(0xffff)?);
     b.store(COLLECTOR, b.context(), offsets::SERIAL, serial)?;
     b.store(Access::BITS_64, object, -(HEADER as i32), own_serial)?;
     for (value, offset) in b.params(b.entry()).to_vec().into_iter().zip((0..).step_by(8)) {
