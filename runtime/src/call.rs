@@ -61,9 +61,10 @@ pub trait Host {
         false
     }
 
-    /// Called when an allocation has had to collect a [`Heap`](crate::heap::Heap) at once, with how
-    /// many more bytes that has traced than freed. Unlike the rest of the collector's work, this is not in
-    /// proportion to what the program allocates, so a host that meters work counts it. It must not use the heap.
+    /// Called between the slices of a long pause of a [`Heap`](crate::heap::Heap), with the bytes that it has
+    /// traced since, less any that an allocation may get back. Unlike the rest of the collector's work, this is
+    /// not in proportion to what the program allocates. So a host that meters work counts it, and once the call has
+    /// spent all that it had, [`is_cancelled`](Self::is_cancelled) ends the pause. It must not use the heap.
     fn note_thrashing(&self, _bytes: usize) {}
 
     /// Called before a trap unwinds, while its frames still exist. It must not collect.
@@ -311,16 +312,6 @@ impl Thread {
             unsafe { self.raise(trap) };
         }
         if entry.trap.get().is_none() { Ok(registers.results) } else { Err(self.take_trap(&entry)) }
-    }
-
-    /// Whether the thread is in a call that is to end.
-    ///
-    /// # Safety
-    /// No other CPU is running this thread.
-    pub(crate) unsafe fn should_stop(&self) -> bool {
-        // SAFETY: an entry is the thread's only while its call lasts.
-        let entry = unsafe { self.entry.get().as_ref() };
-        entry.is_some_and(|entry| self.is_cancelled() || entry.call.host.is_cancelled())
     }
 
     fn serve_requests(&self, host: &dyn Host) -> Result<(), Trap> {

@@ -142,7 +142,7 @@ impl Thread {
     /// current reference.
     pub unsafe fn stack(&self) -> Stack<'_> {
         // SAFETY: the thread is at a safepoint, and stays there.
-        unsafe { Stack::new(self.entry.get().cast(), self.exit.get()) }
+        unsafe { Stack::new(self) }
     }
 
     pub(crate) fn take_pending(&self) -> Option<Trap> {

@@ -15,9 +15,9 @@ use stillpoint_codegen::tables::{
 };
 use stillpoint_codegen::x64::{Reg, RegSet};
 
-use crate::Code;
 use crate::call::EntryFrame;
 use crate::stubs::ExitFrame;
+use crate::{Code, Thread};
 
 const CALLEE_SAVED: usize = RegSet::CALLEE_SAVED.len();
 
@@ -51,6 +51,7 @@ impl FrameLink {
 
 /// The compiled frames of a thread that is at a safepoint, across all its nested calls.
 pub struct Stack<'s> {
+    thread: &'s Thread,
     entry: *const EntryFrame<'s>,
     exit: *mut ExitFrame,
     frames: PhantomData<&'s mut [usize]>,
@@ -58,9 +59,21 @@ pub struct Stack<'s> {
 
 impl<'s> Stack<'s> {
     /// # Safety
-    /// `entry` is null, or is a call that stays at the safepoint `exit` for `'s`.
-    pub(crate) unsafe fn new(entry: *const EntryFrame<'s>, exit: *mut ExitFrame) -> Self {
-        Stack { entry, exit, frames: PhantomData }
+    /// The thread is in no call, or stays at a safepoint for `'s`.
+    pub(crate) unsafe fn new(thread: &'s Thread) -> Self {
+        let (entry, exit) = (thread.entry.get().cast(), thread.exit.get());
+        Stack { thread, entry, exit, frames: PhantomData }
+    }
+
+    pub(crate) fn is_in_call(&self) -> bool {
+        !self.entry.is_null()
+    }
+
+    /// Whether the thread is in a call that is to end.
+    pub(crate) fn should_stop(&self) -> bool {
+        // SAFETY: the entry is null, or its call stays at the safepoint.
+        let entry = unsafe { self.entry.as_ref() };
+        entry.is_some_and(|entry| self.thread.is_cancelled() || entry.call.host.is_cancelled())
     }
 
     /// Tells the host of the innermost call, if there is one. See [`Host::note_thrashing`](crate::Host).
@@ -69,11 +82,15 @@ impl<'s> Stack<'s> {
         unsafe { self.entry.as_ref() }.inspect(|entry| entry.call.host.note_thrashing(bytes));
     }
 
-    /// The size of the innermost call's frames.
+    /// The size of the frames.
     pub(crate) fn bytes(&self) -> usize {
-        // SAFETY: the entry is null, or is that of a call which lasts as long as this.
-        unsafe { self.entry.as_ref() }
-            .map_or(0, |it| it.frame.get().saturating_sub(self.exit.addr()))
+        let (mut call, mut bytes) = ((self.entry, self.exit), 0);
+        // SAFETY: an entry is null, or is that of a call which lasts as long as this.
+        while let Some(entry) = unsafe { call.0.as_ref() } {
+            bytes += entry.frame.get().saturating_sub(call.1.addr());
+            call = entry.outer;
+        }
+        bytes
     }
 
     /// The frames, innermost first.

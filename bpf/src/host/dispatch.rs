@@ -166,6 +166,10 @@ impl<C> HostCalls for HelperHost<'_, C> {
         }
     }
 
+    fn credit(&self) -> u64 {
+        self.meter.credit()
+    }
+
     fn first_value(&mut self, map: usize, guest: &mut dyn Guest) -> Result<Value, Trap> {
         let value = self.maps.slots[map].lookup_any(&[0; 4]);
         self.lend_value(map, value, guest)

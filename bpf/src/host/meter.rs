@@ -16,6 +16,10 @@ impl Meter {
         Meter { per_run, slice: slice.unwrap_or(u64::MAX).clamp(1, i64::MAX as u64), left: None }
     }
 
+    pub fn credit(&self) -> u64 {
+        self.left.unwrap_or(u64::MAX)
+    }
+
     /// See [`HostCalls::refuel`](crate::model::HostCalls::refuel). A run ends when it has spent more than
     /// it had, so where that is does not depend on the slices.
     pub fn refuel(&mut self, overdraft: u64) -> Result<i64, Trap> {

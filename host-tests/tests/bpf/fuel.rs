@@ -117,6 +117,36 @@ fn collections_of_a_heap_that_stays_full_take_fuel() {
 }
 
 #[test]
+fn a_full_collection_stops_once_the_fuel_is_spent_and_goes_on_in_the_next_run() {
+    let image = compile_c(
+        "static struct node { struct node *next; u64 words[7]; } *volatile list;
+         u64 entry(u8 *mem) {
+             if (*mem) return gc_available();
+             for (int i = 0; i < 1000; i++) { struct node *node = gc_new(struct node); node->next = list, list = node; }
+             return 0;
+         }",
+    );
+    let mut polling = Helpers::<()>::new(&System);
+    polling.on_poll(400, |_| Ok(())).unwrap();
+    for helpers in [Helpers::new(&System), polling] {
+        let program = Program::new(&image, &helpers).unwrap();
+        let program = program.compile(&CompileOptions::new().metered(), &MappedCode).unwrap();
+        let limits = limits().gc_stress(0).pause_work(128 << 10).fuel(50_000);
+        let mut instance = instantiate(&program, &limits);
+        (0..50).for_each(|_| assert_eq!(instance.run(&mut [0]), Ok(0)));
+        // Each run can pay for marking 400,000 bytes of the 3,600,000, and none for the slide.
+        let before = instance.stats().moved_objects;
+        for _ in 0..5 {
+            assert_eq!(outcome(instance.run(&mut [1])), Err(Timeout));
+            assert!(instance.verify_heap());
+        }
+        assert!(instance.stats().moved_objects < before + 5000);
+        let stopped = (0..30).take_while(|_| instance.run(&mut [1]).is_err()).count();
+        assert!((1..30).contains(&stopped), "{stopped} more runs");
+    }
+}
+
+#[test]
 fn a_large_frame_takes_fuel() {
     let source = "mov r6, r1; again: ldxdw r0, [r6]; add r0, 1; stxdw [r6], r0; call deep; ja again
                   .function deep, frame 32768; mov r1, r10; stb [r10-32000], 1; exit; .end";

@@ -1,6 +1,6 @@
 //! The collector under compiled code, with its inline allocation and write barrier.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::mem::offset_of;
 use std::num::NonZeroU64;
 
@@ -9,7 +9,7 @@ use stillpoint_codegen::OutOfMemory;
 use stillpoint_codegen::ir::BinaryOp::{Add, And, Offset, Shl, Sub};
 use stillpoint_codegen::ir::Type::{I64, Ref};
 use stillpoint_codegen::ir::{Access, Builder, Condition, Declaration, Module, Strategy};
-use stillpoint_runtime::heap::{Config, Emitter, Heap, Layout, Stats};
+use stillpoint_runtime::heap::{Config, Emitter, Handle, Heap, Layout, Stats};
 use stillpoint_runtime::{Arguments, Call, Corruption, Host, STACK_RESERVE, Thread, Trap};
 use stillpoint_tests::guard::forbid_global;
 use stillpoint_tests::painted::stack_used_by;
@@ -278,6 +278,81 @@ fn any_allocation_of_a_run_may_fail() {
         if !memory.has_failed() {
             assert!(nth > 20);
             break;
+        }
+    }
+}
+
+/// A host that cancels a call once it has been asked so many times, or has been charged for so many bytes.
+struct Impatient {
+    questions: Cell<usize>,
+    bytes: Cell<usize>,
+}
+
+impl Host for Impatient {
+    fn note_thrashing(&self, bytes: usize) {
+        self.bytes.update(|left| left.saturating_sub(bytes));
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.questions.update(|left| left.saturating_sub(1));
+        self.questions.get() == 0 || self.bytes.get() == 0
+    }
+}
+
+/// A heap that was filled with numbered objects, of which every tenth has since been let go of. So only a
+/// slide makes room for a large one.
+fn with_scattered_garbage() -> (Instance<'static>, Vec<Handle>) {
+    let (thread, mut config, mut held) = (Thread::new(), Config::new(4 << 20), Vec::new());
+    (config.pause_work, config.reports_overwrites) = (128 << 10, true);
+    let mut heap = Heap::new(&System, config, &LAYOUTS).unwrap();
+    // SAFETY: the thread is in no call, and each object is new.
+    unsafe {
+        while let Ok(object) = heap.allocate(&thread, 200, 0) {
+            object.cast::<usize>().add(1).write(held.len());
+            held.push(heap.handle(object).unwrap());
+        }
+    }
+    held.iter().step_by(10).for_each(|&handle| heap.release(handle));
+    (Instance { thread, heap: heap.into() }, held)
+}
+
+#[test]
+fn a_full_collection_stops_with_its_call_and_later_calls_finish_it() {
+    let [loaded, _] = each_tier();
+    // Marking takes 4 MiB of work. It is charged for only once it has found half of the heap live.
+    for (questions, bytes, most_work) in [(12, usize::MAX, 512 << 10), (usize::MAX, 1, 2200 << 10)]
+    {
+        let (mut instance, held) = with_scattered_garbage();
+        let mut slides = 0;
+        let mut run = |words| {
+            let host = Impatient { questions: questions.into(), bytes: bytes.into() };
+            let before = instance.stats();
+            let outcome = instance.call(&loaded.describe("spread", &loaded.code(), &host), words);
+            // SAFETY: the thread is in no call.
+            unsafe { instance.heap.get_mut().verify(&instance.thread) }.unwrap();
+            let work = instance.stats().total_pause_work - before.total_pause_work;
+            // The slide is one step, and so is done whole by one of the calls.
+            slides += usize::from(work > most_work);
+            // SAFETY: the thread is in no call.
+            unsafe { instance.heap.get_mut().keep_up(&instance.thread) };
+            (outcome, work)
+        };
+        for (words, expected) in [(12_000, Ok(12_000)), (82_000, Err(Trap::OutOfMemory))] {
+            let mut outcomes = (0..200).map(|_| run(words).0).enumerate();
+            let (stopped, outcome) = outcomes.find(|it| it.1 != Err(Trap::Cancelled)).unwrap();
+            assert_eq!(outcome, expected);
+            assert!(stopped > 1, "{stopped} calls were stopped");
+        }
+        assert_eq!(
+            run(82_000),
+            (Err(Trap::OutOfMemory), 0),
+            "it knows that a collection is futile"
+        );
+        assert_eq!(slides, 2);
+        for (number, &handle) in held.iter().enumerate().filter(|(number, _)| number % 10 != 0) {
+            let object = instance.heap.get_mut().get(handle).unwrap();
+            // SAFETY: the object is current.
+            assert_eq!(unsafe { object.cast::<usize>().add(1).read() }, number);
         }
     }
 }

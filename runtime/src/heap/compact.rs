@@ -1,8 +1,7 @@
-//! The full collection: mark in one go, then slide the old space together, as in the Compressor.
+//! The last step of a [full collection](super::full): sliding the old space together, as in the Compressor.
 //!
-//! It is for a host that asks, and is the last resort of a heap that is short of memory: unlike a cycle it
-//! leaves no dead object and no hole, and needs no spare chunk. It needs a quiet heap with no cycle
-//! under way, and cannot fail.
+//! Unlike evacuating and sweeping, it leaves no dead object and no hole, and needs no spare chunk. It needs a
+//! quiet heap whose marking has ended, and cannot fail.
 //!
 //! Marking sets a bit for each word of a live object. An object's new address then follows from
 //! the number of bits before it, so one pass both updates references and moves objects. That pass
@@ -17,7 +16,6 @@ use super::Heap;
 use super::chunks::{CAPACITY, Chunk, ChunkList, Role};
 use super::directory::{DirectoryView, Found};
 use super::object::{ObjectRef, POISON, RefMap, WORD, address_in, at, fill};
-use super::work::Budget;
 use crate::Stack;
 
 /// Where the marked word at `address` goes.
@@ -135,15 +133,12 @@ impl Heap<'_> {
     /// Frees the dead old objects. Under stress it moves every live one, as far as memory allows, and
     /// poisons where it was.
     #[inline(never)]
-    pub(super) fn collect_old(&mut self, stack: &mut Stack<'_>) {
+    pub(super) fn slide(&mut self, stack: &mut Stack<'_>) {
         let moves_all = self.stress.is_some();
         self.old.retire_current();
         self.old.holes.clear();
         if moves_all {
             self.has_room(self.old.bytes + CAPACITY / 2);
-        }
-        self.mark_all(stack);
-        if moves_all {
             self.old.large.plan_moves(&mut self.source);
         }
         let mut chunks = self.line_up(moves_all);
@@ -169,22 +164,6 @@ impl Heap<'_> {
         self.roots.handles.table().trim();
         self.pace_from(self.old.all_bytes());
         while self.release_block().is_some() {}
-    }
-
-    #[inline(never)]
-    fn mark_all(&mut self, stack: &mut Stack<'_>) {
-        self.old.directory.open(&mut self.source);
-        self.old.chunks().for_each(|chunk| self.old.directory.add_chunk(chunk));
-        self.old.large.iter().for_each(|large| self.old.directory.add_large(large));
-        let (directory, marker) = (self.old.directory.view(), &mut self.marker);
-        marker.bytes = 0;
-        self.roots.visit_lasting(&mut |root| _ = marker.shade_root(directory, *root));
-        marker.drain(directory, &self.maps, &mut { Budget::UNLIMITED });
-        let lasting = marker.bytes;
-        self.roots.visit_transient(stack, &mut |root| _ = marker.shade_root(directory, *root));
-        marker.drain(directory, &self.maps, &mut { Budget::UNLIMITED });
-        self.note_lasting(lasting);
-        (0..self.roots.handles.end()).for_each(|index| self.clear_if_white(index));
     }
 
     /// The chunks in the order in which they are to be filled. By address, the objects end up in the

@@ -26,7 +26,7 @@ pub struct Config {
     /// lower bound costs throughput. Less than 128 KiB counts as that.
     pub pause_work: usize,
     /// By how many percent of the live data the old objects may grow before they are collected again. More
-    /// costs memory and saves marking. A heap of a few MiB gets more than this anyway.
+    /// costs memory and saves marking. A heap of a few MiB that is dense with references gets more anyway.
     pub growth_percent: u16,
     /// How a word that refers to an object is told from a number, in objects and root ranges. Methods
     /// take and give plain addresses.

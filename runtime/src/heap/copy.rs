@@ -37,6 +37,7 @@ struct Copier<'h> {
     top: usize,
     end: usize,
     space: &'h mut Space,
+    maps: &'h [RefMap],
     marker: Option<&'h mut Marker>,
     /// The last original whose copy has not been scanned, or 0.
     unscanned: usize,
@@ -50,7 +51,7 @@ impl<'h> Copier<'h> {
     fn new(
         (start, size): (usize, usize),
         tags: stillpoint_codegen::ir::Tags,
-        space: &'h mut Space,
+        (space, maps): (&'h mut Space, &'h [RefMap]),
         marker: Option<&'h mut Marker>,
     ) -> Self {
         let (pattern, significant) = (tags.pattern() as usize, !tags.spare_bits() as usize);
@@ -63,6 +64,7 @@ impl<'h> Copier<'h> {
             top: 0,
             end: 0,
             space,
+            maps,
             marker,
             unscanned: 0,
             waiting: [NOTHING; WAITING],
@@ -131,7 +133,7 @@ impl<'h> Copier<'h> {
             if self.marker.is_some() {
                 Chunk::containing(to).mark(to, extent);
             }
-            if header.bytes_after() != 0 {
+            if header.size() != 0 && self.maps[header.layout() as usize].has_references {
                 *at(object.reference()) = replace(&mut self.unscanned, object.reference());
             }
             ObjectRef::new(to + header.bytes_before())
@@ -162,8 +164,8 @@ impl<'h> Copier<'h> {
 
     /// Scans copies until there are no more, and ends the region.
     #[inline(never)]
-    fn drain(&mut self, maps: &[RefMap]) {
-        let mut scanner = Scanner::new(maps);
+    fn drain(&mut self) {
+        let mut scanner = Scanner::new(self.maps);
         while self.unscanned != 0 {
             // SAFETY: `copy` left the link in the original, and the copy's place in its header.
             let copy = unsafe {
@@ -232,7 +234,8 @@ impl Heap<'_> {
         let slots = self.remembered.slots().filter(|_| self.config.barriers);
         let marker = self.cycle.is_tracing().then_some(&mut self.marker);
         let (maps, roots) = (&*self.maps, &mut self.roots);
-        let mut copier = Copier::new(self.nursery.span(), self.config.tags, &mut self.old, marker);
+        let mut copier =
+            Copier::new(self.nursery.span(), self.config.tags, (&mut self.old, maps), marker);
         match slots {
             Some(slots) => {
                 roots.visit_unwatched(stack, &mut |root| _ = copier.forward_root(root));
@@ -243,7 +246,7 @@ impl Heap<'_> {
                     }
                 });
                 copier.visit_slots(slots, &mut roots.handles);
-                copier.drain(maps);
+                copier.drain();
                 if roots.handles.has_weak() {
                     copier.settle_weak_slots(slots, &mut roots.handles);
                 }
@@ -254,7 +257,7 @@ impl Heap<'_> {
                 let old = copier.space.objects();
                 roots.visit_strong(stack, &mut |root| _ = copier.forward_root(root));
                 old.for_each(|object| object.scan(maps, |word| _ = copier.forward_root(word)));
-                copier.drain(maps);
+                copier.drain();
                 (0..roots.handles.end()).for_each(|it| copier.settle_weak(&mut roots.handles, it));
             }
             None => {}
@@ -283,13 +286,17 @@ impl Heap<'_> {
         self.old.holes.allowance = self.config.most_holes();
         let (roots, before) = (&mut self.roots, self.old.bytes);
         let marker = Some(&mut self.marker);
-        let mut copier =
-            Copier::new((chunk.base(), CHUNK), self.config.tags, &mut self.old, marker);
+        let mut copier = Copier::new(
+            (chunk.base(), CHUNK),
+            self.config.tags,
+            (&mut self.old, &self.maps),
+            marker,
+        );
         // SAFETY: the referrers keep their chunks until the last candidate is done.
         let segments = unsafe { Referrers::of(chunk) };
         roots.visit_unwatched(stack, &mut |root| _ = copier.forward_root(root));
         segments.clone().for_each(|slots| copier.visit_slots(slots, &mut roots.handles));
-        copier.drain(&self.maps);
+        copier.drain();
         if roots.handles.has_weak() {
             segments.for_each(|slots| copier.settle_weak_slots(slots, &mut roots.handles));
         }

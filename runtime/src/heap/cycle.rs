@@ -12,6 +12,7 @@ use core::mem::take;
 
 use super::Heap;
 use super::chunks::{Chunk, Role, SURE_ROOM};
+use super::full::Full;
 use super::holes::Sieve;
 use super::large::Large;
 use super::object::address_in;
@@ -56,6 +57,7 @@ pub(super) struct Cycle {
     pub cursor: RootCursor,
     /// Whether the next step needs the heap to be quiet.
     pub is_waiting: bool,
+    pub full: Option<Full>,
     choice: Option<Choice>,
     sieve: Sieve,
     /// The next to be entered in the directory.
@@ -78,22 +80,26 @@ impl Heap<'_> {
     }
 
     /// Starts a cycle, unless the code has no barriers or there is no memory for their buffer.
-    #[inline(never)]
     pub(super) fn begin_cycle(&mut self, choice: Option<Choice>) -> bool {
-        debug_assert_eq!(self.cycle.phase, Phase::Idle);
-        if !(self.config.barriers && self.open_buffers()) {
-            return false;
+        let may_begin = self.config.barriers && self.open_buffers();
+        if may_begin {
+            self.open_cycle(choice);
         }
+        may_begin
+    }
+
+    #[inline(never)]
+    pub(super) fn open_cycle(&mut self, choice: Option<Choice>) {
+        debug_assert_eq!(self.cycle.phase, Phase::Idle);
         self.pace_cycle(choice.as_ref());
         self.unsettle();
         self.old.directory.open(&mut self.source);
         self.old.current().into_iter().for_each(|chunk| self.old.directory.add_chunk(chunk));
         self.old.pending = take(&mut self.old.in_use);
-        self.marker.bytes = 0;
+        (self.marker.bytes, self.marker.references) = (0, 0);
         let next_large = self.old.large.iter().next();
         self.pacer.cycles_begun += 1;
         self.cycle = Cycle { phase: Phase::Prepare, choice, next_large, ..Cycle::default() };
-        true
     }
 
     /// Goes on with the cycle until it ends, waits, or has spent the budget.
@@ -107,6 +113,7 @@ impl Heap<'_> {
                 Phase::Prepare => budget.spend(self.prepare_step()),
                 Phase::Mark => self.mark_step(stack, budget),
                 Phase::ClearWeak => budget.spend(self.clear_weak_step()),
+                _ if self.is_about_to_slide() => break,
                 Phase::Evacuate => budget.spend(self.evacuate_step(stack)),
                 Phase::Sweep => budget.spend(self.sweep_step()),
                 Phase::Release => budget.spend(self.release_step()),
@@ -122,6 +129,7 @@ impl Heap<'_> {
     #[inline(never)]
     pub(super) fn abandon_cycle(&mut self, stack: &mut Stack<'_>) {
         self.marker.referrers.give_up();
+        self.cycle.full = None;
         if matches!(self.cycle.phase, Phase::Prepare | Phase::Mark) {
             self.marker.clear();
             while self.marker.referrers.give_back_chunk(&mut self.old.pool) {}
@@ -137,7 +145,9 @@ impl Heap<'_> {
         if !self.marker.referrers.is_recording() {
             return;
         }
-        let wanted = self.old.candidates.len().min(self.config.pause_work / SURE_ROOM / 8 + 1);
+        // Near the limit, the chunks are better spent on letting the cycle end.
+        let bytes = self.config.pause_work.min(self.source.limit - self.source.held);
+        let wanted = self.old.candidates.len().min(bytes / SURE_ROOM / 8 + 1);
         while self.marker.referrers.uncut.len() < wanted
             && self.has_room(self.promised_room() + SURE_ROOM)
             && let Some(chunk) = self.old.pool.take()
@@ -198,7 +208,9 @@ impl Heap<'_> {
     }
 
     fn mark_step(&mut self, stack: &mut Stack<'_>, budget: &mut Budget) {
-        if !self.marker.drain(self.old.directory.view(), &self.maps, budget) {
+        if self.mark_lasting(budget)
+            || !self.marker.drain(self.old.directory.view(), &self.maps, budget)
+        {
             return;
         }
         if let Some(work) = self.shade_next_roots() {
@@ -232,18 +244,25 @@ impl Heap<'_> {
             cursor.stack += 1;
             let shade = &mut |root: &mut usize| marker.shade_and_pin(directory, *root);
             Some(work::HANDLE + roots.stacks.visit(cursor.stack - 1, shade))
-        } else if cursor.range < roots.remembered.end() {
-            match roots.remembered.at(cursor.range).and_then(|range| range.stride(cursor.word)) {
-                Some((stride, next)) => {
-                    marker.shade_stride(directory, stride);
-                    cursor.word = next;
-                }
-                None => (cursor.range, cursor.word) = (cursor.range + 1, 0),
-            }
-            Some(work::STRIDE)
         } else {
-            None
+            self.shade_next_stride().then_some(work::STRIDE)
         }
+    }
+
+    /// Shades the next few words of the remembered ranges, and tells whether there were any.
+    pub(super) fn shade_next_stride(&mut self) -> bool {
+        let (ranges, cursor) = (&mut self.roots.remembered, &mut self.cycle.cursor);
+        if cursor.range >= ranges.end() {
+            return false;
+        }
+        match ranges.at(cursor.range).and_then(|range| range.stride(cursor.word)) {
+            Some((stride, next)) => {
+                self.marker.shade_stride(self.old.directory.view(), stride);
+                cursor.word = next;
+            }
+            None => (cursor.range, cursor.word) = (cursor.range + 1, 0),
+        }
+        true
     }
 
     fn clear_weak_step(&mut self) -> usize {
@@ -258,7 +277,7 @@ impl Heap<'_> {
     }
 
     /// Ends the handle at `index` if it is weak and its object is white. Marking has ended.
-    pub(super) fn clear_if_white(&mut self, index: usize) {
+    fn clear_if_white(&mut self, index: usize) {
         let (directory, tags) = (self.old.directory.view(), self.config.tags);
         self.roots.handles.update_weak(index, |&mut word| {
             let survives = !address_in(tags, word).is_some_and(|it| directory.is_white(it));

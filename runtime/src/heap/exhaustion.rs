@@ -22,7 +22,7 @@ pub(super) enum Need {
 }
 
 pub(super) struct Exhaustion {
-    /// Not 0 if a lasting object may have died since the old space was last collected. Compiled code
+    /// Not 0 if a lasting object may have died since the last cycle began. Compiled code
     /// sets it.
     pub overwritten: usize,
     /// The bytes of the old objects that were lasting, if that was a full collection.
@@ -78,18 +78,21 @@ impl Heap<'_> {
         }
     }
 
-    /// Starts afresh, in a full collection that has found `lasting` bytes and has freed nothing yet.
-    pub(super) fn note_lasting(&mut self, lasting: usize) {
-        let may_free_much = !self.is_settled(SLACK);
-        let known = &mut self.exhaustion;
-        if may_free_much {
-            (known.refused_small, known.refused_large) = (false, None);
+    /// Starts afresh, for a full collection that is about to begin.
+    pub(super) fn forget_refusals(&mut self) {
+        if !self.is_settled(SLACK) {
+            (self.exhaustion.refused_small, self.exhaustion.refused_large) = (false, None);
         }
-        (known.overwritten, known.lasting, known.refused_essential) = (0, Some(lasting), false);
+        self.exhaustion.refused_essential = false;
     }
 
-    /// Forgets all that, as a cycle begins. What a cycle frees may be of use only after compacting.
+    /// Forgets what is lasting, as a cycle begins. What a cycle frees may be of use only after compacting.
     pub(super) fn unsettle(&mut self) {
         (self.exhaustion.overwritten, self.exhaustion.lasting) = (0, None);
+    }
+
+    /// Records that a full collection has ended, and has found so many `bytes` to be lasting.
+    pub(super) fn note_lasting(&mut self, bytes: usize) {
+        self.exhaustion.lasting = Some(bytes);
     }
 }

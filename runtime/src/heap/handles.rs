@@ -67,6 +67,11 @@ impl<'a> Handles<'a> {
         }
     }
 
+    /// The word of the handle at `index`, if that is strong and not transient.
+    pub fn lasting(&self, index: usize) -> Option<usize> {
+        if let Hold::Lasting(word) = self.table.get_at(index)? { Some(*word) } else { None }
+    }
+
     /// The word of the handle at `index`, if that is weak and has an object.
     pub fn weak(&mut self, index: usize) -> Option<&mut usize> {
         match self.table.at(index)? {
@@ -91,17 +96,6 @@ impl<'a> Handles<'a> {
             }
             _ => Hold::Weak(0),
         };
-    }
-
-    /// Visits the strong handles that are `transient`, or those that are not.
-    pub fn visit(&mut self, transient: bool, visit: &mut dyn FnMut(&mut usize)) {
-        for index in 0..self.end() {
-            match self.table.at(index) {
-                Some(Hold::Lasting(word)) if !transient => visit(word),
-                Some(Hold::Transient(word)) if transient => visit(word),
-                _ => {}
-            }
-        }
     }
 }
 

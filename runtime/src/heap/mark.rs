@@ -30,6 +30,8 @@ pub(super) struct Marker {
     pub scanning: Option<(Large, usize)>,
     /// The bytes that have been shaded. Objects that are born black are not counted.
     pub bytes: usize,
+    /// How often it has looked at a reference, which is what marking takes its time for.
+    pub references: usize,
     tags: Tags,
 }
 
@@ -47,7 +49,9 @@ impl Marker {
     /// Shades what `word` refers to, and gives its chunk if that is a candidate.
     #[inline(always)]
     fn shade(&mut self, directory: DirectoryView<'_>, word: usize) -> Option<Chunk> {
-        match directory.find(address_in(self.tags, word)?) {
+        let address = address_in(self.tags, word)?;
+        self.references += 1;
+        match directory.find(address) {
             Found::Small(object, chunk) => {
                 if !chunk.is_marked(object) {
                     let extent = object.header().extent();
@@ -147,7 +151,6 @@ impl Marker {
             if !left.is_spent()
                 && let Some(object) = self.grey.pop()
             {
-                left.spend(object.header().extent());
                 scanner.scan(
                     object,
                     #[inline(always)]
@@ -163,6 +166,7 @@ impl Marker {
                         }
                     },
                 );
+                left.spend(scanner.extent);
             } else if oldest != newest {
                 self.shade_word_at(directory, ring[oldest % WAITING]);
                 oldest += 1;

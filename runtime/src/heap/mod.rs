@@ -39,6 +39,7 @@ mod cycle;
 mod directory;
 mod emit;
 mod exhaustion;
+mod full;
 mod grey;
 mod handles;
 mod holes;
@@ -76,6 +77,7 @@ pub use self::config::Config;
 use self::cycle::{Cycle, Phase};
 pub use self::emit::Emitter;
 use self::exhaustion::{Exhaustion, Need};
+use self::full::Cause;
 pub use self::handles::Handle;
 use self::mark::Marker;
 use self::nursery::Nursery;
@@ -206,7 +208,8 @@ impl<'a> Heap<'a> {
     }
 
     /// A new zeroed object of `size` bytes, whose layout has the index `layout`. A call that is
-    /// cancelled before that, or while a large one is being zeroed, gets [`Trap::Cancelled`] instead.
+    /// cancelled before that, or during a long pause or while a large one is being zeroed, gets
+    /// [`Trap::Cancelled`] instead.
     ///
     /// # Safety
     /// See [`Heap`].
@@ -219,21 +222,19 @@ impl<'a> Heap<'a> {
         size: u64,
         layout: u32,
     ) -> Result<NonNull<u8>, Trap> {
-        // SAFETY: whoever may walk the thread's stack is the one who runs it.
-        let should_stop = || unsafe { thread.should_stop() };
+        // SAFETY: the caller's promise is passed on.
+        let mut stack = unsafe { thread.stack() };
         // Near the limit each allocation may collect the whole heap, and many lie between two polls.
-        if should_stop() {
+        if stack.should_stop() {
             return Err(Trap::Cancelled);
         }
         let map = &self.maps[layout as usize];
         let header = map.header(size.try_into().map_err(|_| OutOfMemory)?);
         let need = if map.is_essential { Need::Essential } else { Need::Small };
-        // SAFETY: the caller's promise is passed on.
-        let mut stack = unsafe { thread.stack() };
         self.count_event(&mut stack)?;
         let object = match header.extent() {
-            ..=SMALL => self.allocate_small(&mut stack, header, need).ok_or(Trap::OutOfMemory),
-            _ => self.allocate_large(&mut stack, header, &should_stop),
+            ..=SMALL => self.allocate_small(&mut stack, header, need),
+            _ => self.allocate_large(&mut stack, header),
         };
         NonNull::new(at(object?.reference())).ok_or(Trap::OutOfMemory)
     }
@@ -243,7 +244,7 @@ impl<'a> Heap<'a> {
     ///
     /// It does four times `wanted` of work for that, or a quarter of [`Config::pause_work`] if that is
     /// more. Where this does not cover the whole heap it is a slice of a cycle, so the figure may rise
-    /// only after several calls. With `usize::MAX` no garbage is counted.
+    /// only after several calls. With `usize::MAX` no garbage is counted, unless the call is cancelled.
     ///
     /// # Safety
     /// See [`Heap`].
@@ -341,11 +342,14 @@ impl<'a> Heap<'a> {
 
     /// Collects and compacts the whole heap in one pause, and gives back the memory that this frees.
     ///
+    /// If the thread is in a call that is cancelled meanwhile, it may return early. The collection then goes
+    /// on as a cycle does.
+    ///
     /// # Safety
     /// See [`Heap`].
     pub unsafe fn collect(&mut self, thread: &Thread) {
         // SAFETY: the caller's promise is passed on.
-        self.pause(&mut unsafe { thread.stack() }, Task::Full);
+        self.pause(&mut unsafe { thread.stack() }, Task::Full(Cause::Request));
         self.trim_to_reserve();
     }
 

@@ -8,7 +8,7 @@ use super::source::{Block, Supplier};
 /// The nursery starts at `INITIAL`. It is smaller only for lack of memory.
 const SMALLEST: usize = 2 * SMALL;
 const INITIAL: usize = 48 << 10;
-/// The most that it grows to for the sake of the roots.
+/// It grows to four times the roots up to this size, and from there on stays as large as they are.
 const LARGEST: usize = 4 << 20;
 /// The work of a collection that finds nothing to do.
 const OVERHEAD: usize = 4 << 10;
@@ -126,16 +126,15 @@ impl Nursery {
     /// Sizes an empty nursery after a collection that did so much work of `copying` for the bytes `allocated`.
     ///
     /// It grows while collecting costs more than a 32nd of allocating, and shrinks when that is next to
-    /// nothing. At the same rate of survival, the next pause is to take 3/8 of the `bound`. If all survives
-    /// it takes no more than the bound. But a smaller nursery has as many bytes of `roots` to scan, so it
+    /// nothing. At the same rate of survival, the next pause is to take the `usual` work. If all survives
+    /// it takes no more than the `bound`. But a smaller nursery has as many bytes of `roots` to scan, so it
     /// stays larger than those.
     pub fn adapt(
         &mut self,
         source: &mut Supplier<'_>,
         allocated: usize,
-        copying: usize,
-        roots: usize,
-        bound: usize,
+        (copying, roots): (usize, usize),
+        (usual, bound): (usize, usize),
     ) {
         let (size, cost) = (self.size() + WORD, copying + roots + OVERHEAD);
         let thrifty = match allocated / cost {
@@ -143,8 +142,8 @@ impl Nursery {
             ..160 => size,
             _ => size / 2,
         };
-        let prompt = allocated * (3 * bound / 8) / copying.max(1);
-        let ideal = thrifty.min(prompt).min(bound).max((4 * roots).min(LARGEST));
+        let prompt = allocated * usual / copying.max(1);
+        let ideal = thrifty.min(prompt).min(bound).max((4 * roots).min(LARGEST)).max(roots);
         self.resize(source, ideal.max(INITIAL).min(2 * size));
     }
 
@@ -161,7 +160,9 @@ impl Nursery {
     fn resize(&mut self, source: &mut Supplier<'_>, size: usize) -> bool {
         let most = (source.limit / SHARE).min(1 << source.largest_request.ilog2());
         let size = size.min(most).max(SMALLEST);
-        if !(size..8 * size).contains(&self.block.size) {
+        // A block that is too large is kept in case the nursery grows again, unless the limit is near.
+        let slack = if source.limit - source.held < 4 * self.block.size { 2 } else { 8 };
+        if !(size..slack * size).contains(&self.block.size) {
             self.move_to(source, size.next_power_of_two());
         }
         // The last word stays free, so that the reference of an empty object is inside.

@@ -359,6 +359,8 @@ impl ObjectRef {
 pub(super) struct Scanner<'m> {
     maps: &'m [RefMap],
     header: Header,
+    /// That of the last object.
+    pub extent: usize,
     /// The references of the first stride. Most objects have no other.
     bits: u64,
     /// The number of the word at which the next stride starts, if there may be one.
@@ -368,7 +370,7 @@ pub(super) struct Scanner<'m> {
 impl<'m> Scanner<'m> {
     #[inline(always)]
     pub fn new(maps: &'m [RefMap]) -> Self {
-        Scanner { maps, header: Header(0), bits: 0, next: None }
+        Scanner { maps, header: Header(0), extent: 0, bits: 0, next: None }
     }
 
     #[inline(always)]
@@ -376,6 +378,7 @@ impl<'m> Scanner<'m> {
         let (map, words) = (&self.maps[header.layout() as usize], header.size() as usize / WORD);
         let covered = usize::from(map.first_words);
         (self.header, self.bits) = (header, map.first & low_bits(words));
+        self.extent = header.extent();
         self.next = match words > covered {
             true => Some(covered),
             false => header.owners_offset().map(|offset| offset / WORD),
@@ -448,6 +451,8 @@ pub(super) struct RefMap {
     empty: Header,
     /// Whether small objects of this layout may take the reserve.
     pub is_essential: bool,
+    /// Whether its objects have any word to scan.
+    pub has_references: bool,
 }
 
 impl RefMap {
@@ -466,6 +471,7 @@ impl RefMap {
             repeat_words: repeat_words as u8,
             empty: Header::outside(0, index, layout),
             is_essential: false,
+            has_references: layout.refs != 0 || layout.pairs,
         }
     }
 

@@ -19,11 +19,15 @@ use super::exhaustion::SLACK;
 use super::pool::MANY;
 use super::work;
 
-/// Marking a small heap that often would save little. It may grow `SMALL_GROWTH`-fold and by `LEAST`, as
-/// long as it stays under `SMALL_HEAP`.
-const SMALL_GROWTH: usize = 8;
-const LEAST: usize = 128 << 10;
+/// Marking takes its time by the reference, and in a heap of small linked objects a headroom of a fifth
+/// doubles the program's time. A small heap would save little for that. So it may grow to `PER_REFERENCE`
+/// bytes for each reference that the marker has followed, as long as it stays under `SMALL_HEAP`.
+const PER_REFERENCE: usize = 256;
 const SMALL_HEAP: usize = 12 << 20;
+/// The headroom that any heap has, if its limit allows.
+const LEAST: usize = 128 << 10;
+/// A nursery collection is to promote at most this fraction of the headroom.
+const SURVIVOR_SHARE: usize = 6;
 /// A cycle is to end within this fraction of the headroom.
 const CYCLE_SHARE: usize = 8;
 /// Old objects die in a program that promotes none, too. So this many bytes of young ones count as one.
@@ -58,6 +62,9 @@ pub(super) struct Pacer {
     /// What the last collection of the old space found.
     live: usize,
     headroom: usize,
+    /// The bytes that a nursery collection is to promote at most. A cycle lasts for a few of those, which
+    /// would otherwise take a heap of a few MiB far past its goal.
+    pub most_survivors: usize,
     /// Since then: the bytes that were promoted, and what counts as such.
     promoted: usize,
     age: usize,
@@ -86,6 +93,7 @@ impl Pacer {
         Pacer {
             live: 0,
             headroom: LEAST,
+            most_survivors: LEAST / 2,
             promoted: 0,
             age: 0,
             recent: 0,
@@ -228,12 +236,16 @@ impl Heap<'_> {
         let others = live / 32 + tables + self.room_for_nursery() * 8 / 7 + CHUNK;
         let affordable = limit.saturating_sub(live + others) / 3;
         let traced = live + self.roots.watched_bytes();
-        let small = (SMALL_GROWTH * live + LEAST).min(SMALL_HEAP.saturating_sub(live));
-        let wanted = small.max(live / 100 * usize::from(self.config.growth_percent));
+        let small = PER_REFERENCE
+            .saturating_mul(self.marker.references)
+            .min(SMALL_HEAP)
+            .saturating_sub(live);
+        let wanted = small.max(LEAST).max(live / 100 * usize::from(self.config.growth_percent));
         let (held, pacer) = (self.old.chunks_held(), &mut self.pacer);
         // There is enough to pay for marking, which takes as long for watched roots as for objects. Under
         // the last of these bounds, a full collection for each refusal is no slower.
         pacer.headroom = wanted.max(traced / 16).min(affordable).max(traced / 64).max(CHUNK);
+        pacer.most_survivors = (pacer.headroom / SURVIVOR_SHARE).max(small.min(pacer.headroom) / 2);
         pacer.may_compact = pacer.first_chunks.take().is_none_or(|first| held < first - first / 16);
         (pacer.live, pacer.promoted, pacer.age) = (live, 0, 0);
     }

@@ -5,6 +5,7 @@
 
 use super::Heap;
 use super::cycle::Phase;
+use super::full::Cause;
 use super::work::{self, Budget};
 use crate::Stack;
 
@@ -15,9 +16,9 @@ pub(super) enum Task {
     /// A nursery collection, and a slice in the time that is left.
     Nursery,
     /// A nursery collection, and all that is left of the cycle.
-    Finish,
-    /// A whole collection, which leaves only live objects and no holes. It takes as long as it takes.
-    Full,
+    Finish(Cause),
+    /// A whole collection, which leaves only live objects and no holes.
+    Full(Cause),
 }
 
 impl Heap<'_> {
@@ -25,10 +26,11 @@ impl Heap<'_> {
     pub(super) fn pause(&mut self, stack: &mut Stack<'_>, mut task: Task) {
         // A cycle cannot go on once the barrier has lost slots.
         if self.cycle.phase != Phase::Idle && self.remembered.slots().is_none() {
-            task = Task::Full;
+            task = Task::Full(Cause::Request);
         }
         let now = self.config.clock.unwrap_or(|| 0);
         let (started, collects) = (now(), self.collects_nursery(task));
+        let was_full = self.cycle.full.is_some();
         let work = self.perform(stack, task);
         let nanoseconds = now().saturating_sub(started);
 
@@ -39,7 +41,8 @@ impl Heap<'_> {
         stats.max_pause_ns = stats.max_pause_ns.max(nanoseconds);
         stats.max_pause_work = stats.max_pause_work.max(work as u64);
         stats.total_pause_work += work as u64;
-        if matches!(task, Task::Finish | Task::Full) {
+        if matches!(task, Task::Finish(_) | Task::Full(_)) || was_full && self.cycle.full.is_none()
+        {
             stats.full_collections += 1;
             stats.last_full_pause_ns = nanoseconds;
         } else if collects {
@@ -54,32 +57,40 @@ impl Heap<'_> {
 
     /// Does the work of a pause, and returns how much that was.
     pub(super) fn perform(&mut self, stack: &mut Stack<'_>, task: Task) -> usize {
-        if task == Task::Full {
+        // Undoing a cycle is quicker than finishing it, but cannot stop half way.
+        if let Task::Full(cause) = task
+            && (cause == Cause::Stress || !stack.is_in_call() || self.remembered.slots().is_none())
+        {
             self.abandon_cycle(stack);
         }
+        let bytes = self.old.all_bytes() + self.nursery.bytes();
         let mut work = if self.collects_nursery(task) { self.collect_nursery(stack) } else { 0 };
-        if task == Task::Full {
-            work += self.old.all_bytes() + self.roots.watched_bytes();
-            self.collect_old(stack);
-        } else {
-            if self.is_cycle_due(false) {
-                self.begin_cycle(self.choice());
+        work += match task {
+            Task::Finish(cause) | Task::Full(cause) => {
+                self.collect_at_once(stack, (cause, task == Task::Full(cause)), bytes)
             }
-            let allowed = match task {
-                Task::Slice(budget) => budget,
-                Task::Finish => usize::MAX,
-                _ => self.config.slice_work(),
-            };
-            let mut budget = Budget::new(allowed.saturating_sub(work).max(allowed.div_ceil(4)));
-            self.advance(stack, &mut budget);
-            self.pacer.debt = self.pacer.debt.saturating_sub(budget.spent());
-            work += budget.spent();
-        }
+            _ if self.is_about_to_slide() && self.is_quiet() => self.end_full(stack),
+            Task::Slice(allowed) => self.take_slice(stack, allowed, work),
+            Task::Nursery => self.take_slice(stack, self.config.slice_work(), work),
+        };
         if self.cycle.phase == Phase::Idle {
             self.pacer.rest();
         }
         self.watch();
         work
+    }
+
+    /// Goes on with the cycle, or starts one that is due, in a pause that is `allowed` so much work and has
+    /// `done` some. Returns the work that it adds.
+    #[inline(always)]
+    fn take_slice(&mut self, stack: &mut Stack<'_>, allowed: usize, done: usize) -> usize {
+        if self.is_cycle_due(false) {
+            self.begin_cycle(self.choice());
+        }
+        let mut budget = Budget::new(allowed.saturating_sub(done).max(allowed.div_ceil(4)));
+        self.advance(stack, &mut budget);
+        self.pacer.debt = self.pacer.debt.saturating_sub(budget.spent());
+        budget.spent()
     }
 
     /// Makes the heap quiet, and returns the work that this took.
@@ -104,7 +115,9 @@ impl Heap<'_> {
             if allocated != 0 {
                 let bound =
                     self.config.pause_work.min(self.pacer.largest_nursery(self.source.limit));
-                self.nursery.adapt(&mut self.source, allocated, survived + on_holes, roots, bound);
+                let usual = (3 * bound / 8).min(self.pacer.most_survivors);
+                let work = (survived + on_holes, roots);
+                self.nursery.adapt(&mut self.source, allocated, work, (usual, bound));
             }
         }
         survived + on_holes + roots + recorded

@@ -2,6 +2,7 @@
 
 use super::cycle::Phase;
 use super::exhaustion::{Need, SLACK};
+use super::full::Cause;
 use super::nursery::Nursery;
 use super::object::{Header, ObjectRef};
 use super::pause::Task;
@@ -17,12 +18,12 @@ impl Heap<'_> {
         stack: &mut Stack<'_>,
         header: Header,
         need: Need,
-    ) -> Option<ObjectRef> {
+    ) -> Result<ObjectRef, Trap> {
         let extent = header.extent();
         if self.remembered.is_filling() {
             self.pause(stack, self.routine_task());
         } else if let Some(object) = self.nursery.bump(header) {
-            return Some(object);
+            return Ok(object);
         } else if let Some(budget) = self.owed(extent).filter(|_| extent <= self.nursery.room()) {
             self.pause(stack, Task::Slice(budget));
         }
@@ -34,19 +35,23 @@ impl Heap<'_> {
                 self.pause(stack, self.routine_task());
             }
             let is_met = self.extend_nursery(extent, need)
-                || self.finish_cycle(stack) && self.extend_nursery(extent, need);
+                || self.finish_cycle(stack, need)? && self.extend_nursery(extent, need);
             if !is_met && !self.is_futile(need) {
-                self.free_all_that_can_be(stack);
+                self.make_long_pause(stack, Task::Full(Cause::Refusal(need)))?;
                 let is_met = self.extend_nursery(extent, need);
                 self.note_outcome(need, is_met);
             }
         }
-        self.nursery.bump(header)
+        self.nursery.bump(header).ok_or(Trap::OutOfMemory)
     }
 
     /// The pause that empties the nursery. Without barriers there are no cycles.
     pub(super) fn routine_task(&self) -> Task {
-        if !self.config.barriers && self.is_cycle_due(false) { Task::Full } else { Task::Nursery }
+        if !self.config.barriers && self.is_cycle_due(false) {
+            Task::Full(Cause::Request)
+        } else {
+            Task::Nursery
+        }
     }
 
     /// Whether the old space has, or can get, room for `bytes` more of small objects.
@@ -94,7 +99,6 @@ impl Heap<'_> {
         &mut self,
         stack: &mut Stack<'_>,
         header: Header,
-        should_stop: &dyn Fn() -> bool,
     ) -> Result<ObjectRef, Trap> {
         let size = large::block_size(header);
         let need = Need::Large(size);
@@ -102,18 +106,24 @@ impl Heap<'_> {
             self.pause(stack, self.routine_task());
         } else if self.is_cycle_due(false) {
             let slice = Task::Slice(self.config.slice_work());
-            self.pause(stack, if self.config.barriers { slice } else { Task::Full });
+            self.pause(
+                stack,
+                if self.config.barriers { slice } else { Task::Full(Cause::Request) },
+            );
         } else if let Some(budget) = self.owed(size) {
             self.pause(stack, Task::Slice(budget));
         }
-        let mut object = self.add_large(header, should_stop);
-        if object == Err(Trap::OutOfMemory) && !self.is_futile(need) && self.finish_cycle(stack) {
+        let mut object = self.add_large(stack, header);
+        if object == Err(Trap::OutOfMemory)
+            && !self.is_futile(need)
+            && self.finish_cycle(stack, need)?
+        {
             self.trim_to_reserve();
-            object = self.add_large(header, should_stop);
+            object = self.add_large(stack, header);
         }
         if object == Err(Trap::OutOfMemory) && !self.is_futile(need) {
-            self.free_all_that_can_be(stack);
-            object = self.add_large(header, should_stop);
+            self.make_long_pause(stack, Task::Full(Cause::Refusal(need)))?;
+            object = self.add_large(stack, header);
             self.note_outcome(need, object != Err(Trap::OutOfMemory));
         }
         object
@@ -121,11 +131,7 @@ impl Heap<'_> {
 
     /// The reserve is set aside first, with the nursery through which essential objects reach it.
     #[inline(never)]
-    fn add_large(
-        &mut self,
-        header: Header,
-        should_stop: &dyn Fn() -> bool,
-    ) -> Result<ObjectRef, Trap> {
+    fn add_large(&mut self, stack: &Stack<'_>, header: Header) -> Result<ObjectRef, Trap> {
         let size = large::block_size(header);
         if size > self.source.limit - self.source.held {
             return Err(Trap::OutOfMemory);
@@ -137,7 +143,7 @@ impl Heap<'_> {
                 return Err(Trap::OutOfMemory);
             }
         }
-        let address = self.nursery.next_address();
+        let (address, should_stop) = (self.nursery.next_address(), &|| stack.should_stop());
         let large = self.old.large.add(&mut self.source, (header, address), should_stop)?;
         large.is_marked.set(self.cycle.is_tracing());
         self.old.directory.add_large(large);
@@ -155,26 +161,21 @@ impl Heap<'_> {
 
     /// The first resort when a request is refused, if a cycle is under way. What is left of that is far
     /// less than a full collection, which would start again.
-    fn finish_cycle(&mut self, stack: &mut Stack<'_>) -> bool {
-        let is_under_way = self.cycle.phase != Phase::Idle;
-        if is_under_way {
-            let (bytes, work) = (self.bytes_to_collect(), self.stats.total_pause_work);
-            self.pause(stack, Task::Finish);
-            let freed = bytes.saturating_sub(self.bytes_to_collect());
-            stack.note_thrashing(
-                ((self.stats.total_pause_work - work) as usize).saturating_sub(freed),
-            );
+    fn finish_cycle(&mut self, stack: &mut Stack<'_>, need: Need) -> Result<bool, Trap> {
+        if self.cycle.phase == Phase::Idle {
+            return Ok(false);
         }
-        is_under_way
+        self.make_long_pause(stack, Task::Finish(Cause::Refusal(need))).map(|()| true)
     }
 
-    /// The last resort.
-    fn free_all_that_can_be(&mut self, stack: &mut Stack<'_>) {
-        let before = self.old.all_bytes() + self.nursery.bytes();
-        self.pause(stack, Task::Full);
-        let kept = self.old.all_bytes();
-        stack.note_thrashing(kept.saturating_sub(before.saturating_sub(kept)));
-        debug_assert_eq!(self.cycle.phase, Phase::Idle);
+    /// Such a pause leaves a cycle under way only if the call is to stop.
+    fn make_long_pause(&mut self, stack: &mut Stack<'_>, task: Task) -> Result<(), Trap> {
+        self.pause(stack, task);
+        if self.cycle.phase == Phase::Idle { Ok(()) } else { Err(Trap::Cancelled) }
+    }
+
+    /// The last resort, after a full collection.
+    pub(super) fn give_back_all_that_is_spare(&mut self) {
         self.trim_to_reserve();
         self.nursery.close(&mut self.source);
         if self.old.pool.count() == 0 {
@@ -182,7 +183,6 @@ impl Heap<'_> {
             self.marker.grey.close(&mut self.source);
             self.old.directory.free(&mut self.source);
         }
-        self.watch();
     }
 
     /// Gives back the spare chunks that the reserve does not need. The nursery is empty.
@@ -210,7 +210,7 @@ impl Heap<'_> {
         }
         if self.sure_room() < wanted && !self.is_settled(SLACK) {
             if is_affordable {
-                self.pause(stack, Task::Full);
+                self.pause(stack, Task::Full(Cause::Request));
             } else {
                 if self.cycle.phase == Phase::Idle {
                     self.note_shortage(budget);

@@ -8,6 +8,7 @@
 use stillpoint_mem::{Fallible, Shares};
 
 use super::Heap;
+use super::full::Cause;
 use super::pause::Task;
 use crate::Thread;
 
@@ -53,7 +54,7 @@ impl Heap<'_> {
         let Some(last) = self.shares.switch_to(tenant) else { return };
         // SAFETY: the caller meets the conditions of `Thread::stack`.
         let stack = &mut unsafe { thread.stack() };
-        for task in [Task::Nursery, Task::Full] {
+        for task in [Task::Nursery, Task::Full(Cause::Request)] {
             if self.reserve_taken() > self.shares.all_kept() {
                 self.pause(stack, task);
             }

@@ -132,25 +132,19 @@ impl<'a> Roots<'a> {
 
     /// Visits once each root that keeps its object alive.
     pub fn visit_strong(&mut self, stack: &mut Stack<'_>, visit: &mut dyn FnMut(&mut usize)) {
-        self.visit_transient(stack, visit);
-        self.visit_lasting(visit);
-    }
-
-    /// The part of those that may go with no word to the heap.
-    pub fn visit_transient(&mut self, stack: &mut Stack<'_>, visit: &mut dyn FnMut(&mut usize)) {
-        visit_stack(stack, self.tags, visit);
+        self.visit_unwatched(stack, visit);
+        self.remembered.values().for_each(|range| range.scan(visit));
         for index in 0..self.stacks.end() {
             self.stacks.visit(index, visit);
         }
-        self.handles.visit(true, visit);
-        self.unwatched.values().filter(|it| it.is_transient).for_each(|range| range.scan(visit));
+        for index in 0..self.handles.end() {
+            self.handles.strong(index).into_iter().for_each(&mut *visit);
+        }
     }
 
-    /// The rest.
-    pub fn visit_lasting(&mut self, visit: &mut dyn FnMut(&mut usize)) {
-        self.handles.visit(false, visit);
-        let ranges = self.unwatched.values().chain(self.remembered.values());
-        ranges.filter(|it| !it.is_transient).for_each(|range| range.scan(visit));
+    /// Visits the ranges that have no barrier, and whose overwrites are reported.
+    pub fn visit_lasting_unwatched(&self, visit: &mut dyn FnMut(&mut usize)) {
+        self.unwatched.values().filter(|it| !it.is_transient).for_each(|range| range.scan(visit));
     }
 }
 

@@ -2,10 +2,11 @@
 //!
 //! At each event the heap is verified and every object is moved. Then, half of the time, a cycle is
 //! taken in its smallest slices to a random point, so that the program runs against every state of one.
-//! The random numbers are the same in each run.
+//! Some of those are full collections, such as a cancel leaves behind. The random numbers are the same in each run.
 
 use super::Heap;
 use super::cycle::Phase;
+use super::full::Cause;
 use super::pacer::Choice;
 use super::pause::Task;
 use crate::{Stack, Trap};
@@ -55,20 +56,24 @@ impl Heap<'_> {
             self.wander(stack);
             self.check(stack)?;
         }
-        self.pause(stack, Task::Full);
-        if self.random(2) == 0 {
+        self.pause(stack, Task::Full(Cause::Stress));
+        if self.random(2) == 0 && self.config.barriers && self.open_buffers() {
             let moves_all = self.random(2) == 0;
             if moves_all {
                 self.old.retire_current();
             }
-            if self.begin_cycle(moves_all.then_some(Choice::ALL)) {
-                self.wander(stack);
+            if self.random(4) == 0 {
+                self.begin_full(Cause::Stress);
+            } else {
+                self.open_cycle(moves_all.then_some(Choice::ALL));
             }
+            self.wander(stack);
         }
         Ok(())
     }
 
-    /// Takes the cycle some way into a random phase, or into the next if it is past that.
+    /// Takes the cycle some way into a random phase, or into the next if it is past that. It stops short of
+    /// a slide, since objects that move twice in one event may end up where they were.
     fn wander(&mut self, stack: &mut Stack<'_>) {
         use Phase::*;
         let phases = [Prepare, Mark, Mark, Mark, Mark, ClearWeak, Evacuate, Sweep];
@@ -76,7 +81,7 @@ impl Heap<'_> {
         if target < self.cycle.phase {
             target = Release;
         }
-        while (Prepare..target).contains(&self.cycle.phase) {
+        while (Prepare..target).contains(&self.cycle.phase) && !self.is_about_to_slide() {
             self.perform(stack, SMALLEST_SLICE);
         }
         let most = match target {
@@ -84,7 +89,7 @@ impl Heap<'_> {
             _ => self.old.chunk_count() + 1,
         };
         for _ in 0..self.random(most) {
-            if self.cycle.phase == target {
+            if self.cycle.phase == target && !self.is_about_to_slide() {
                 self.perform(stack, SMALLEST_SLICE);
             }
         }

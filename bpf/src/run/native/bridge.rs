@@ -30,12 +30,9 @@ impl<'a> Bridge<'a> for Upcalls<'a> {
             Upcall::Size => pointer(0).allocation_size()?,
             Upcall::Trap => return Err(FaultKind::Trap.into()),
             Upcall::Exit => return Err(Trap::exit(bits[0])),
-            Upcall::Room => room(instance, bits[0]),
+            Upcall::Room => room(instance, host, bits[0])?,
             Upcall::Describe => return instance.describe(request),
-            Upcall::Refuel => host
-                .refuel(instance.fuel().unsigned_abs())
-                .map(|it| instance.set_fuel(it))
-                .map(|()| 0)?,
+            Upcall::Refuel => instance.refuel(host, instance.fuel().unsigned_abs()).map(|()| 0)?,
             Upcall::Copy | Upcall::Fill | Upcall::Compare if len == 0 => 0,
             Upcall::Copy => instance.copy(both(), len, signal).map(|()| 0)?,
             Upcall::Fill => instance.fill(pointer(0), bits[1] as u8, len, signal).map(|()| 0)?,
@@ -78,8 +75,12 @@ impl<'a> Upcalls<'a> {
 }
 
 /// `gc_room`. The collector's work for it takes fuel as a copy of as many bytes would.
-fn room(instance: &mut NativeInstance<'_>, wanted: u64) -> u64 {
-    let (before, room) = (instance.stats().total_pause_work, instance.room(wanted));
+fn room(instance: &mut NativeInstance<'_>, host: &dyn HostCalls, wanted: u64) -> Result<u64, Trap> {
+    let (fuel, before) = (instance.fuel(), instance.stats().total_pause_work);
+    let room = instance.room(wanted);
+    // A long pause has taken its part already, so as to stop in time. The figure may then count garbage.
+    instance.set_fuel(fuel);
     instance.spend((instance.stats().total_pause_work - before) / BYTES_PER_FUEL);
-    room
+    let is_spent = instance.fuel().min(0).unsigned_abs() > host.credit();
+    if is_spent { Err(FaultKind::Timeout.into()) } else { Ok(room) }
 }

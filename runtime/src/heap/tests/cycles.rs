@@ -221,3 +221,46 @@ fn a_refusal_finishes_the_cycle_before_it_resorts_to_compacting() {
         assert_eq!(after.full_collections, before.full_collections + 1);
     }
 }
+
+#[test]
+fn a_program_may_run_between_the_slices_of_a_full_collection() {
+    let (mut fixture, mut slides) = (Fixture::new(&System, Config::new(64 << 20)).unwrap(), 0);
+    let mut between = |fixture: &mut Fixture<'_>, rng: &mut Rng| {
+        if fixture.heap.cycle.phase == Phase::Idle && fixture.heap.open_buffers() {
+            fixture.heap.begin_full(Cause::Request);
+        }
+        for _ in 0..rng.u8(..120) {
+            let was_full = fixture.heap.cycle.full.is_some();
+            fixture.step();
+            if was_full && fixture.heap.cycle.full.is_none() {
+                slides += 1;
+                assert_eq!(fixture.verify(), Ok(()));
+            }
+        }
+    };
+    (0..2).for_each(|seed| churn_with(&mut fixture, seed, 1000, &mut between).unwrap());
+    assert!(slides > 10, "{slides}");
+}
+
+#[test]
+fn what_is_stored_during_a_full_collection_does_not_count_as_lasting() {
+    for stores in [false, true] {
+        let config = Config { reports_overwrites: true, ..Config::new(8 << 20) };
+        let mut fixture = Fixture::new(&System, config).unwrap();
+        let (lasting, passing) = (fixture.hold(16, 0).unwrap(), fixture.hold(16, 0).unwrap());
+        (0..1000).for_each(|number| fixture.push(passing, number).unwrap());
+        // SAFETY: the object is current.
+        let transient = unsafe { fixture.heap.transient_handle(fixture.object(passing)) }.unwrap();
+        fixture.heap.release(passing);
+        fixture.collect();
+        fixture.heap.begin_full(Cause::Request);
+        fixture.step_until(|heap| heap.marker.bytes != 0);
+        if stores {
+            let head = fixture.object(transient);
+            fixture.link(head, 1, *word(head, 1));
+        }
+        fixture.end_cycle();
+        assert!(fixture.heap.get(lasting).is_some() && fixture.numbers(transient).count() == 1000);
+        assert!(fixture.heap.is_settled(25_000) && !fixture.heap.is_settled(24_000));
+    }
+}

@@ -117,6 +117,28 @@ fn stores_between_which_nothing_may_move_cost_by_their_number_and_not_by_the_hea
 }
 
 #[test]
+fn scanning_a_deep_stack_costs_no_more_than_allocating_does() {
+    const WORDS: usize = 2 << 20;
+    let mut fixture = Fixture::new(&System, Config::new(256 << 20)).unwrap();
+    // SAFETY: the words are leaked.
+    unsafe {
+        fixture.heap.add_transient_roots(
+            std::vec![0; WORDS].leak().as_mut_ptr(),
+            WORDS,
+            &Layout::NUMBERS,
+        )
+    }
+    .unwrap();
+    let mut work_for = |stacks: usize| {
+        let before = fixture.heap.stats.total_pause_work;
+        (0..stacks * WORDS / 512).for_each(|_| _ = fixture.allocate(4080, 1).unwrap());
+        (fixture.heap.stats.total_pause_work - before) as usize / (8 * WORDS)
+    };
+    work_for(2);
+    assert!(work_for(8) <= 12);
+}
+
+#[test]
 fn a_small_program_holds_a_small_heap() {
     let mut fixture = Fixture::new(&System, Config::new(256 << 20)).unwrap();
     let (head, mut peak) = (fixture.hold(16, 0).unwrap(), 0);
@@ -163,7 +185,7 @@ fn peak_of_rounds(live: usize, limit: usize, sizes: impl Iterator<Item = usize>)
             *word(fixture.object(handle), 0) = size;
             newer.push(handle);
             bytes += size;
-            while bytes > live {
+            while bytes > live && !older.is_empty() {
                 let handle = older.swap_remove(rng.usize(..older.len()));
                 bytes -= *word(fixture.object(handle), 0);
                 fixture.heap.release(handle);
@@ -180,10 +202,11 @@ fn peak_of_rounds(live: usize, limit: usize, sizes: impl Iterator<Item = usize>)
 
 #[test]
 fn a_heap_whose_objects_change_size_stays_near_its_live_data() {
-    let (live, nursery) = (16 << 20, Config::DEFAULT_PAUSE_WORK);
-    let sizes = [400, 3000, 600, 20_000, 1000, 7000, 500, 60_000].into_iter().cycle().take(100);
-    let peak = peak_of_rounds(live, 256 << 20, sizes);
-    assert!(peak <= live * 3 / 2 + nursery, "{peak} bytes");
+    for live in [256 << 10, 1 << 20, 3 << 20, 6 << 20, 10 << 20, 16 << 20] {
+        let sizes = [400, 3000, 600, 20_000, 1000, 7000, 500, 60_000].into_iter().cycle().take(100);
+        let peak = peak_of_rounds(live, 256 << 20, sizes);
+        assert!(peak <= live * 3 / 2 + Config::DEFAULT_PAUSE_WORK, "{peak} bytes for {live}");
+    }
 }
 
 #[test]

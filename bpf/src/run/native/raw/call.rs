@@ -46,6 +46,8 @@ pub(super) struct ActiveCall {
     signal: Shared<'static, Signal>,
     /// That of the state, which a callback reaches while the bridge has the instance borrowed.
     fuel: *const Cell<i64>,
+    /// No less than the host's [credit](HostCalls::credit), if the program uses the heap.
+    credit: Cell<u64>,
     fault: Cell<Option<Fault>>,
 }
 
@@ -59,7 +61,14 @@ impl ActiveCall {
         // SAFETY: only the lifetime changes.
         let signal = unsafe { transmute::<Shared<'_, Signal>, Shared<'static, Signal>>(signal) };
         let (instance, bridge) = (Cell::new(ptr::null_mut()), Cell::new(None));
-        ActiveCall { instance, bridge, signal, fuel, fault: Cell::new(None) }
+        ActiveCall {
+            instance,
+            bridge,
+            signal,
+            fuel,
+            credit: Cell::new(u64::MAX),
+            fault: Cell::new(None),
+        }
     }
 }
 
@@ -153,9 +162,19 @@ impl<'a> NativeInstance<'a> {
     unsafe fn begin(&mut self) -> Result<(), Trap> {
         if self.plan().is_metered {
             // SAFETY: nothing else has the host borrowed.
-            self.set_fuel(unsafe { host_of(self.state()) }.refuel(0)?);
+            self.refuel(unsafe { host_of(self.state()) }, 0)?;
         }
         if self.selected.is_lean { Ok(()) } else { self.begin_loans() }
+    }
+
+    /// See [`HostCalls::refuel`].
+    #[inline]
+    pub fn refuel(&self, host: &mut dyn HostCalls, overdraft: u64) -> Result<(), Trap> {
+        self.set_fuel(host.refuel(overdraft)?);
+        if self.plan().uses_heap {
+            self.active().credit.set(host.credit());
+        }
+        Ok(())
     }
 
     /// Why the last call gave no result. The fault may have no place yet.
@@ -217,7 +236,9 @@ impl runtime::Host for ActiveCall {
     }
 
     fn is_cancelled(&self) -> bool {
-        self.signal.is_raised()
+        // SAFETY: State.
+        let overdraft = unsafe { &*self.fuel }.get().min(0).unsigned_abs();
+        self.signal.is_raised() || overdraft > self.credit.get()
     }
 
     fn note_thrashing(&self, bytes: usize) {

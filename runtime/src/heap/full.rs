@@ -1,0 +1,143 @@
+//! The long pauses: the rest of a cycle done at once, and the full collection.
+//!
+//! A full collection is a cycle with two differences. It marks from the [lasting](super::exhaustion) roots
+//! first, and where another cycle would evacuate and sweep, it [slides](super::compact) the old space together.
+//!
+//! Both kinds of pause are rows of slices, and end early if the running call is to stop. The cycle then
+//! stays under way, so stopping costs nothing, and no work is lost: calls that are each too short for a
+//! full collection still get it done between them. Only the slide is one step, since no reference is
+//! right until all are.
+
+use super::Heap;
+use super::cycle::Phase;
+use super::exhaustion::{Need, SLACK};
+use super::work::{self, Budget};
+use crate::Stack;
+
+/// Why a pause is long.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// The limit or the allocator has refused this.
+    Refusal(Need),
+    /// The client has asked for it, or has stored what the barrier did not record.
+    Request,
+    /// The host is not told of this work, and cannot stop it.
+    Stress,
+}
+
+/// What a cycle has if it is a full collection.
+#[derive(Clone, Copy)]
+pub(super) struct Full {
+    cause: Cause,
+    /// The bytes that the lasting roots are known to reach.
+    lasting: usize,
+    /// While it is marking from those, the next handle to look at.
+    next_handle: Option<usize>,
+}
+
+impl Heap<'_> {
+    /// Takes the cycle to its end, and after it a whole full collection if `then_fully`, unless the call is
+    /// to stop first. The heap is quiet, and held `bytes` of objects before the pause. Returns the work that it did.
+    #[inline(always)]
+    pub(super) fn collect_at_once(
+        &mut self,
+        stack: &mut Stack<'_>,
+        (cause, mut then_fully): (Cause, bool),
+        bytes: usize,
+    ) -> usize {
+        let (mut work, mut charged) = (0, 0);
+        loop {
+            if self.cycle.phase == Phase::Idle {
+                if !core::mem::take(&mut then_fully) {
+                    return work;
+                }
+                self.begin_full(cause);
+            }
+            let may_stop = cause != Cause::Stress && self.config.barriers;
+            if may_stop && stack.should_stop() && self.open_buffers() {
+                return work;
+            }
+            if self.is_about_to_slide() {
+                work += self.end_full(stack);
+                // If an earlier call began that one, another would be stopped in the same way.
+                then_fully &= !self.is_settled(SLACK);
+                continue;
+            }
+            let (marked, mut budget) = (self.marker.bytes, Budget::new(self.config.pause_work / 4));
+            self.advance(stack, &mut budget);
+            work += budget.spent().max(self.marker.bytes - marked);
+
+            // An allocation has paid for each byte that is freed, and what is not marked yet may be.
+            let due = match cause {
+                Cause::Refusal(_) => work.saturating_sub(bytes.saturating_sub(self.marker.bytes)),
+                Cause::Request => work,
+                Cause::Stress => 0,
+            };
+            if due > charged {
+                stack.note_thrashing(due - core::mem::replace(&mut charged, due));
+            }
+        }
+    }
+
+    /// It needs no barriers and no buffers, as long as the program does not run before it has ended.
+    #[inline(never)]
+    pub(super) fn begin_full(&mut self, cause: Cause) {
+        self.forget_refusals();
+        self.open_cycle(None);
+        self.cycle.full = Some(Full { cause, lasting: 0, next_handle: Some(0) });
+    }
+
+    /// Takes a step of marking from the lasting roots, and tells whether there was one to take.
+    pub(super) fn mark_lasting(&mut self, budget: &mut Budget) -> bool {
+        let Some(full @ Full { next_handle: Some(index), .. }) = self.cycle.full else {
+            return false;
+        };
+        // What the program has had shaded since the last step need not be lasting, so the count ends there.
+        let is_pure = self.marker.bytes == full.lasting;
+        let mut next_handle = is_pure.then_some(index);
+        if is_pure && self.marker.drain(self.old.directory.view(), &self.maps, budget) {
+            if index < self.roots.handles.end() {
+                let word = self.roots.handles.lasting(index).unwrap_or(0);
+                self.marker.shade_root(self.old.directory.view(), word);
+                next_handle = Some(index + 1);
+                budget.spend(work::HANDLE);
+            } else if self.shade_next_stride() {
+                budget.spend(work::STRIDE);
+            } else {
+                let (directory, marker) = (self.old.directory.view(), &mut self.marker);
+                let before = marker.bytes;
+                self.roots.visit_lasting_unwatched(&mut |it| _ = marker.shade_root(directory, *it));
+                next_handle = next_handle.filter(|_| marker.bytes != before);
+            }
+        }
+        let lasting = if is_pure { self.marker.bytes } else { full.lasting };
+        self.cycle.full = Some(Full { lasting, next_handle, ..full });
+        true
+    }
+
+    /// Whether the next step is the slide, once the heap is quiet.
+    pub(super) fn is_about_to_slide(&self) -> bool {
+        self.cycle.full.is_some() && self.cycle.phase == Phase::Evacuate
+    }
+
+    /// Takes the last step of a full collection, and returns the work that it did.
+    #[inline(always)]
+    pub(super) fn end_full(&mut self, stack: &mut Stack<'_>) -> usize {
+        self.slide(stack);
+        self.note_end_of_full();
+        self.old.bytes
+    }
+
+    #[inline(never)]
+    fn note_end_of_full(&mut self) {
+        let Some(Full { cause, lasting, .. }) = core::mem::take(&mut self.cycle).full else {
+            return;
+        };
+        self.note_lasting(lasting);
+        if let Cause::Refusal(need) = cause {
+            self.give_back_all_that_is_spare();
+            // The call that was refused may be over. If its request fails again, that is after this collection.
+            self.note_outcome(need, false);
+        }
+    }
+}
