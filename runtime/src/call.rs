@@ -134,11 +134,21 @@ impl<'v> Arguments<'v> {
     }
 
     /// The contents of up to 6 general registers, of up to 8 SSE registers, and of the stack from
-    /// the lowest word up. A host that is built without SSE passes nothing in those registers.
+    /// the lowest word up.
+    #[cfg(target_feature = "sse2")]
     pub fn new(general: &'v [u64], sse: &'v [[u64; 2]], stack: &'v [u64]) -> Self {
         Arguments { general, sse, stack }
     }
+
+    /// The contents of up to 6 general registers, and of the stack from the lowest word up. This host
+    /// is built without SSE, and leaves those registers alone, so the list of them can only be empty.
+    #[cfg(not(target_feature = "sse2"))]
+    pub fn new(general: &'v [u64], _sse: &[core::convert::Infallible], stack: &'v [u64]) -> Self {
+        Arguments { general, sse: &[], stack }
+    }
 }
+
+const SSE_RESULTS: usize = if cfg!(target_feature = "sse2") { 4 } else { 0 };
 
 /// The result registers. Those that the signature does not use, and the upper bits of a narrow
 /// result, are arbitrary.
@@ -147,8 +157,8 @@ impl<'v> Arguments<'v> {
 pub struct Results {
     /// The integers and references, in order.
     pub general: [u64; 4],
-    /// The floats and vectors, in order.
-    pub sse: [[u64; 2]; 4],
+    /// The floats and vectors, in order: 4, or none in a host that is built without SSE.
+    pub sse: [[u64; 2]; SSE_RESULTS],
 }
 
 /// The arguments and the results of a call, where the entry stub reads and writes them.
