@@ -6,7 +6,7 @@
  * hook, on an sk_buff. A frame that cannot be shown to its program is dropped.
  */
 
-#include "internal.h"
+#include "run.h"
 
 #include <linux/etherdevice.h>
 #include <linux/if_arp.h>
@@ -137,7 +137,7 @@ static unsigned int on_frame(void *priv, struct sk_buff *skb, const struct nf_ho
 	u32 verdict;
 	u64 result;
 
-	if (!open_frame(skb, program->resizes_packets, &frame)) {
+	if (!open_frame(skb, entry->resizes_packets, &frame)) {
 		memcpy(&header, skb->data, ETH_HLEN);
 		status = spm_run_frame(entry, &frame, skb->dev->ifindex, queue, &result);
 	}

@@ -36,6 +36,7 @@ struct spm_entry {
 	struct spm_program *program;
 	size_t index;
 	bool is_xdp;
+	bool resizes_packets;
 	char name[STILLPOINT_NAME_SIZE];
 };
 
@@ -49,6 +50,7 @@ struct spm_map {
 /* What the library's callbacks get. All but @program belongs to whoever has the instance. */
 struct spm_context {
 	struct spm_program *program;
+	struct SpInstance *instance;
 	u64 runs;
 	u64 faults;
 	u64 runs_when_idle;
@@ -60,7 +62,9 @@ struct spm_context {
 struct spm_cpu {
 	struct spm_context context;
 	unsigned int number;
-	/* What the instance was last told of its packets. */
+	bool is_busy;
+	/* What the instance is prepared for. */
+	unsigned long stack_pointer;
 	u32 ifindex;
 	u32 queue;
 
@@ -76,7 +80,6 @@ struct spm_cpu {
 struct spm_task {
 	struct spm_context context;
 	struct mutex lock; /* all of this struct */
-	struct SpInstance *instance;
 	struct delayed_work idle_work;
 
 	/* What the current run has printed. @output_len also counts what found no room. */
@@ -97,9 +100,7 @@ struct spm_log {
 
 /* One version of a program. Once loaded, only its instances, its log and @is_retired change. */
 struct spm_program {
-	struct SpPool *pool;
 	struct spm_cpu __percpu *cpus;
-	bool resizes_packets;
 	bool has_spin_lock;
 	/* It has been unloaded or replaced, and whoever still uses it is to stop. */
 	bool is_retired;
@@ -108,6 +109,7 @@ struct spm_program {
 	struct kref references;
 	char name[STILLPOINT_NAME_SIZE];
 	struct SpProgram *compiled;
+	struct SpPool *pool;
 	struct spm_code code;
 	struct spm_entry *entries;
 	size_t entry_count;
@@ -157,8 +159,6 @@ extern const struct SpPlatform spm_platform;
 bool spm_on_poll(void *context);
 void spm_runs_init(struct spm_program *program);
 void spm_runs_exit(struct spm_program *program);
-enum SpStatus spm_run_frame(const struct spm_entry *entry, struct SpPacket *frame, u32 ifindex,
-			    u32 queue, u64 *result);
 int spm_run(struct spm_request *request, struct spm_program *program);
 int spm_heap(struct spm_request *request, struct spm_program *program);
 

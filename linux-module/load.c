@@ -145,7 +145,6 @@ static noinline_for_stack int describe(struct spm_request *request, struct spm_p
 		return -ENOMEM;
 	program->entry_count = info.entries;
 	program->map_count = info.maps;
-	program->resizes_packets = info.resizes_packets;
 
 	for (size_t i = 0; !err && sp_program_entry(program->compiled, i, &entry); i++) {
 		struct spm_entry *ours = &program->entries[i];
@@ -153,6 +152,7 @@ static noinline_for_stack int describe(struct spm_request *request, struct spm_p
 		ours->program = program;
 		ours->index = i;
 		ours->is_xdp = entry.kind == SP_ENTRY_KIND_XDP;
+		ours->resizes_packets = ours->is_xdp && info.resizes_packets;
 		err = copy_name(request, ours->name, entry.name);
 		if (!err && !is_supported(entry.kind))
 			err = spm_refuse(request, -EOPNOTSUPP,
@@ -251,7 +251,14 @@ static noinline_for_stack int make_cpu_instances(struct loader *loader, struct s
 	};
 	status = sp_pool_new(program->compiled, &options, &program->pool, &request->error);
 	kfree(contexts);
-	return spm_outcome(request, status);
+	if (status)
+		return spm_outcome(request, status);
+
+	/* Each CPU keeps its instance for good, and run.h guards it more cheaply than the pool. */
+	for_each_possible_cpu(cpu)
+		sp_pool_enter(program->pool, cpu,
+			      &per_cpu_ptr(program->cpus, cpu)->context.instance);
+	return 0;
 }
 
 static noinline_for_stack int make_task_instance(struct loader *loader)
@@ -282,7 +289,7 @@ static noinline_for_stack int make_task_instance(struct loader *loader)
 		.heap_bytes = request->load.task_heap,
 	};
 	status = sp_instance_with_maps(program->compiled, &loader->limits, &program->task.context,
-				       loader->bindings, count, &program->task.instance,
+				       loader->bindings, count, &program->task.context.instance,
 				       &request->error);
 	return spm_outcome(request, status);
 }
@@ -309,10 +316,16 @@ static struct spm_program *create(const char *name)
 /* Frees a program that nothing runs any more, however far its load has come. */
 void spm_destroy(struct spm_program *program)
 {
+	unsigned int cpu;
+
 	spm_runs_exit(program);
 	spm_log_exit(&program->log);
 
-	sp_instance_free(program->task.instance);
+	sp_instance_free(program->task.context.instance);
+	if (program->pool) {
+		for_each_possible_cpu(cpu)
+			sp_pool_leave(per_cpu_ptr(program->cpus, cpu)->context.instance);
+	}
 	sp_pool_free(program->pool);
 	for (size_t i = 0; i < program->map_count; i++)
 		sp_shared_map_free(program->maps[i].shared);

@@ -5,14 +5,14 @@
  * A program has two kinds of instance, which share its maps.
  *
  * Each CPU has one, which is used with softirqs off. Its memory is reserved, so it never calls the
- * allocator, and its fuel ends a run even if interrupts are off too. The pool keeps out whatever
- * interrupts a run.
+ * allocator, and its fuel ends a run even if interrupts are off too. What interrupts a run finds
+ * the instance busy.
  *
  * The task instance is used under a mutex, and may sleep. It takes memory as it goes, and has no
  * limit of fuel. At its polls it yields, and a signal ends it.
  */
 
-#include "internal.h"
+#include "run.h"
 
 #include <linux/if_ether.h>
 #include <linux/random.h>
@@ -122,10 +122,12 @@ const struct SpPlatform spm_platform = {
 	.submitted = on_event,
 };
 
-/* The bytes of the current stack that a run may use. It is 0 on a stack that is not known. */
-static __always_inline size_t stack_room(size_t spare)
+/*
+ * Gives the next runs what is left of the stack below @here, less @spare, and tells whether that
+ * is any. It is none on a stack that is not known.
+ */
+static bool set_stack(struct spm_context *context, unsigned long here, size_t spare)
 {
-	unsigned long here = current_stack_pointer;
 	unsigned long left = here - (unsigned long)end_of_stack(current);
 
 	if (left >= THREAD_SIZE) {
@@ -133,43 +135,24 @@ static __always_inline size_t stack_room(size_t spare)
 
 		left = here - (unsigned long)(top_word + sizeof(long) - IRQ_STACK_SIZE);
 		if (left >= IRQ_STACK_SIZE)
-			return 0;
+			left = 0;
 		spare += STACK_FOR_HANDLER;
 	}
-	return left > spare ? left - spare : 0;
+	if (left <= spare) {
+		/* The library would need some even to say so. */
+		strscpy(context->fault.message, "stack overflow before the program started");
+		return false;
+	}
+	sp_set_stack(context->instance, left - spare);
+	return true;
 }
 
-static noinline __cold void note_fault(struct spm_context *context)
+void spm_note_fault(struct spm_context *context)
 {
 	struct spm_log *log = &context->program->log;
 
-	WRITE_ONCE(context->faults, context->faults + 1);
+	context->faults++;
 	spm_log(log, &log->faults, context->fault.message, strlen(context->fault.message));
-}
-
-/* Calls an entry with all the stack that is left but @spare. Plain memory is a frame's data. */
-static __always_inline enum SpStatus call(const struct spm_entry *entry,
-					  struct SpInstance *instance, struct spm_context *context,
-					  struct SpPacket *frame, size_t spare, u64 *result)
-{
-	size_t room = stack_room(spare);
-	enum SpStatus status;
-
-	sp_set_stack(instance, room);
-	if (unlikely(!room)) {
-		/* The library would need some even to say so. */
-		strscpy(context->fault.message, "stack overflow before the program started");
-		status = SP_STATUS_STACK_OVERFLOW;
-	} else if (entry->program->resizes_packets && entry->is_xdp) {
-		status = sp_run_frame(instance, entry->index, frame, NULL, result, &context->fault);
-	} else {
-		status = sp_run(instance, entry->index, frame->buffer + frame->offset, frame->len,
-				result, &context->fault);
-	}
-	WRITE_ONCE(context->runs, context->runs + 1);
-	if (unlikely(status))
-		note_fault(context);
-	return status;
 }
 
 static void queue_idle_work(struct spm_cpu *cpu, unsigned long delay)
@@ -178,51 +161,33 @@ static void queue_idle_work(struct spm_cpu *cpu, unsigned long delay)
 	queue_delayed_work_on(cpu->number, system_wq, &cpu->idle_work, delay);
 }
 
-/**
- * spm_run_frame() - calls an entry on this CPU's instance
- * @entry: what to call
- * @frame: its memory or its packet. The room around a packet must hold no secret.
- * @ifindex: where that came in
- * @queue: and through which queue
- * @result: gets what it returned
- *
- * Context: softirqs are off.
- * Return: the run's status, which is SP_STATUS_BUSY if this has interrupted another.
- */
-enum SpStatus spm_run_frame(const struct spm_entry *entry, struct SpPacket *frame, u32 ifindex,
-			    u32 queue, u64 *result)
+/* Readies an instance for runs from this place, and tells whether they have any stack there. */
+bool spm_prepare(struct spm_cpu *cpu, unsigned long stack_pointer, u32 ifindex, u32 queue)
 {
-	struct spm_cpu *cpu = this_cpu_ptr(entry->program->cpus);
-	struct SpInstance *instance;
-	enum SpStatus status;
+	if (!set_stack(&cpu->context, stack_pointer, STACK_FOR_CALLBACKS))
+		return false;
+	cpu->stack_pointer = stack_pointer;
 
-	status = sp_pool_enter(entry->program->pool, cpu->number, &instance);
-	if (unlikely(status))
-		return status;
-
-	if (unlikely(ifindex != cpu->ifindex || queue != cpu->queue)) {
-		sp_set_ingress(instance, ifindex, queue);
+	if (ifindex != cpu->ifindex || queue != cpu->queue) {
+		sp_set_ingress(cpu->context.instance, ifindex, queue);
 		cpu->ifindex = ifindex;
 		cpu->queue = queue;
 	}
-	status = call(entry, instance, &cpu->context, frame, STACK_FOR_CALLBACKS, result);
-	if (unlikely(!READ_ONCE(cpu->is_idle_work_queued)))
+	if (!READ_ONCE(cpu->is_idle_work_queued))
 		queue_idle_work(cpu, QUIET_JIFFIES);
-
-	sp_pool_leave(instance);
-	return status;
+	return true;
 }
 
 /*
  * Lets the collector make one short pause, unless the instance has run since the last call. Gives
  * the jiffies until the next call, or -1 if none is wanted before another run.
  */
-static long give_idle_moment(struct spm_context *context, struct SpInstance *instance)
+static long give_idle_moment(struct spm_context *context)
 {
 	if (context->runs != context->runs_when_idle) {
 		context->runs_when_idle = context->runs;
 		context->idle_moments = IDLE_MOMENTS;
-	} else if (sp_idle(instance)) {
+	} else if (sp_idle(context->instance)) {
 		return 0;
 	} else if (context->idle_moments) {
 		context->idle_moments--;
@@ -233,18 +198,19 @@ static long give_idle_moment(struct spm_context *context, struct SpInstance *ins
 static void cpu_idle_work(struct work_struct *work)
 {
 	struct spm_cpu *cpu = container_of(work, struct spm_cpu, idle_work.work);
-	struct SpInstance *instance;
 
 	local_bh_disable();
+	/* Unless this goes on, the next run has to prepare, and so queues it again. */
 	WRITE_ONCE(cpu->is_idle_work_queued, false);
+	WRITE_ONCE(cpu->stack_pointer, 0);
+
 	/* The work of a CPU that has gone offline runs on another. */
-	if (cpu->number == smp_processor_id() &&
-	    !sp_pool_enter(cpu->context.program->pool, cpu->number, &instance)) {
-		long delay = give_idle_moment(&cpu->context, instance);
+	if (cpu->number == smp_processor_id() && spm_enter(cpu)) {
+		long delay = give_idle_moment(&cpu->context);
 
 		if (delay >= 0)
 			queue_idle_work(cpu, delay);
-		sp_pool_leave(instance);
+		spm_leave(cpu);
 	}
 	local_bh_enable();
 }
@@ -257,7 +223,7 @@ static void task_idle_work(struct work_struct *work)
 	/* Whoever has the lock queues this again. */
 	if (!mutex_trylock(&task->lock))
 		return;
-	delay = give_idle_moment(&task->context, task->instance);
+	delay = give_idle_moment(&task->context);
 	if (delay >= 0)
 		queue_delayed_work(system_unbound_wq, &task->idle_work, delay);
 	mutex_unlock(&task->lock);
@@ -302,28 +268,31 @@ static void report_fault(struct stillpoint_run *run, const struct spm_context *c
 	strscpy(run->head.message, context->fault.message);
 }
 
-static int run_on_cpu(struct stillpoint_run *run, const struct spm_entry *entry,
-		      struct SpPacket *frame)
+static noinline int run_on_cpu(struct stillpoint_run *run, const struct spm_entry *entry,
+			       struct SpPacket *frame)
 {
-	int err = 0;
-
-	for (u32 left = run->repeat ?: 1; left && !err && !run->faulted; left--) {
+	for (u32 left = run->repeat ?: 1;;) {
 		enum SpStatus status;
+		int err;
 
 		local_bh_disable();
 		status = spm_run_frame(entry, frame, LOOPBACK_IFINDEX, 0, &run->result);
-		if (status == SP_STATUS_BUSY)
-			err = -EBUSY;
-		else if (status)
-			report_fault(run, &this_cpu_ptr(entry->program->cpus)->context);
+		if (unlikely(status)) {
+			if (status != SP_STATUS_BUSY)
+				report_fault(run, &this_cpu_ptr(entry->program->cpus)->context);
+			local_bh_enable();
+			return run->faulted ? 0 : -EBUSY;
+		}
 		local_bh_enable();
 
+		if (!--left)
+			return 0;
 		if (need_resched())
 			cond_resched();
-		if (left > 1)
-			err = err ?: reason_to_stop(entry->program);
+		err = reason_to_stop(entry->program);
+		if (err)
+			return err;
 	}
-	return err;
 }
 
 static int run_in_task(struct stillpoint_run *run, const struct spm_entry *entry,
@@ -331,6 +300,7 @@ static int run_in_task(struct stillpoint_run *run, const struct spm_entry *entry
 {
 	struct spm_task *task = &entry->program->task;
 	char *output = kvmalloc(run->output.size, GFP_KERNEL_ACCOUNT | __GFP_NOWARN);
+	bool has_stack;
 	size_t printed;
 	int err = 0;
 
@@ -344,10 +314,12 @@ static int run_in_task(struct stillpoint_run *run, const struct spm_entry *entry
 	task->output = output;
 	task->output_size = run->output.size;
 	task->output_len = 0;
-	sp_set_cpu(task->instance, raw_smp_processor_id());
+	sp_set_cpu(task->context.instance, raw_smp_processor_id());
+	has_stack = set_stack(&task->context, current_stack_pointer,
+			      STACK_FOR_CALLBACKS + STACK_FOR_RECLAIM);
 	for (u32 left = run->repeat ?: 1; left && !err && !run->faulted; left--) {
-		enum SpStatus status = call(entry, task->instance, &task->context, frame,
-					    STACK_FOR_CALLBACKS + STACK_FOR_RECLAIM, &run->result);
+		enum SpStatus status = spm_call(entry, &task->context, has_stack, frame,
+						&run->result);
 
 		if (status)
 			report_fault(run, &task->context);
@@ -434,25 +406,27 @@ int spm_heap(struct spm_request *request, struct spm_program *program)
 {
 	struct stillpoint_heap *heap = &request->heap;
 	struct SpHeapStats stats = {};
-	struct SpInstance *instance;
 	int err = 0;
 
 	if (heap->flags & ~(u64)STILLPOINT_ON_CPU)
 		return spm_refuse(request, -EINVAL, "a flag is unknown");
 
 	if (heap->flags) {
+		struct spm_cpu *cpu;
+
 		local_bh_disable();
-		if (sp_pool_enter(program->pool, smp_processor_id(), &instance)) {
-			err = -EBUSY;
+		cpu = this_cpu_ptr(program->cpus);
+		if (spm_enter(cpu)) {
+			stats = sp_heap_stats(cpu->context.instance);
+			spm_leave(cpu);
 		} else {
-			stats = sp_heap_stats(instance);
-			sp_pool_leave(instance);
+			err = -EBUSY;
 		}
 		local_bh_enable();
 	} else {
 		if (mutex_lock_interruptible(&program->task.lock))
 			return -EINTR;
-		stats = sp_heap_stats(program->task.instance);
+		stats = sp_heap_stats(program->task.context.instance);
 		unlock_task(&program->task);
 	}
 
