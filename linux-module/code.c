@@ -110,9 +110,10 @@ enum SpStatus spm_compile(struct SpProgram *program, struct SpCompileOptions *op
 	options->indirect_thunk = spm_indirect_thunk;
 	options->return_thunk = spm_return_thunk;
 
-	/* A guess that is too large must not turn away a program that fits. */
-	guess = min(guess, gen_pool_avail(area) / 4 + 1);
 	status = compile_into(program, options, code, guess, error);
+	/* A guess that finds no room must not turn away a program that fits. */
+	if (status == SP_STATUS_OUT_OF_MEMORY)
+		status = compile_into(program, options, code, PAGE_SIZE, error);
 	if (status == SP_STATUS_BUFFER_TOO_SMALL)
 		status = compile_into(program, options, code, error->needed, error);
 	return status;

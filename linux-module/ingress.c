@@ -40,7 +40,7 @@ static int make_room(struct sk_buff *skb, struct SpPacket *frame)
 	int more_tail = max(tail - skb_tailroom(skb), 0);
 
 	/* The place of a checksum that is left to a device would not move with the headers. */
-	if (skb->ip_summed == CHECKSUM_PARTIAL && !skb_is_gso(skb) && skb_checksum_help(skb))
+	if (skb->ip_summed == CHECKSUM_PARTIAL && skb_csum_hwoffload_help(skb, 0))
 		return -EINVAL;
 	if ((more_head || more_tail) &&
 	    pskb_expand_head(skb, SKB_DATA_ALIGN(more_head), more_tail, GFP_ATOMIC))
@@ -65,7 +65,7 @@ static int open_frame(struct sk_buff *skb, bool needs_room, struct SpPacket *fra
 
 	*frame = (struct SpPacket){ .size = skb->len, .len = skb->len };
 	err = skb_linearize_cow(skb);
-	if (!err && needs_room)
+	if (!err && needs_room && !skb_is_gso(skb))
 		err = make_room(skb, frame);
 	frame->buffer = skb->data - frame->offset;
 	return err;

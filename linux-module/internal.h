@@ -41,7 +41,7 @@ struct spm_entry {
 };
 
 struct spm_map {
-	/* NULL if no code uses it. */
+	/* NULL if no code uses it, and it cannot be made. */
 	struct SpSharedMap *shared;
 	struct SpMapDefinition definition;
 	char name[STILLPOINT_NAME_SIZE];
@@ -53,6 +53,8 @@ struct spm_context {
 	struct SpInstance *instance;
 	u64 runs;
 	u64 faults;
+	/* Why a poll has stopped the current run, which is then no fault of the program's. */
+	int interruption;
 	u64 runs_when_idle;
 	unsigned int idle_moments;
 	struct SpError fault;
@@ -92,9 +94,10 @@ struct spm_task {
 struct spm_log {
 	struct ratelimit_state faults;
 	struct ratelimit_state prints;
-	spinlock_t lock; /* @fifo */
+	spinlock_t lock; /* @fifo and @incoming */
 	STRUCT_KFIFO_REC_2(8192) fifo;
 	struct work_struct work;
+	char incoming[1024];
 	char text[1024];
 };
 
@@ -109,7 +112,6 @@ struct spm_program {
 	struct kref references;
 	char name[STILLPOINT_NAME_SIZE];
 	struct SpProgram *compiled;
-	struct SpPool *pool;
 	struct spm_code code;
 	struct spm_entry *entries;
 	size_t entry_count;
@@ -165,7 +167,7 @@ int spm_heap(struct spm_request *request, struct spm_program *program);
 /* log.c */
 void spm_log_init(struct spm_log *log);
 void spm_log_exit(struct spm_log *log);
-void spm_log(struct spm_log *log, struct ratelimit_state *limit, const char *text, size_t len);
+void spm_log(struct spm_log *log, bool is_fault, const char *text, size_t len);
 void spm_make_printable(char *text, size_t len);
 
 /* maps.c */

@@ -218,80 +218,78 @@ static int inherit_maps(struct loader *loader, struct spm_program *old)
 	return count;
 }
 
-static noinline_for_stack int make_cpu_instances(struct loader *loader, struct spm_program *old)
+/* Makes an instance with the first @bound bindings. Its values of per-CPU maps are at @slot. */
+static int make_instance(struct loader *loader, struct spm_context *context, size_t bound, u32 slot)
 {
-	struct SpPoolOptions options = { .limits = &loader->limits, .maps = loader->bindings };
+	struct spm_request *request = loader->request;
+	enum SpStatus status;
+
+	/* The last value is the task instance's, which packets may interrupt. */
+	loader->limits.cpus = nr_cpu_ids + 1;
+	loader->limits.secret = get_random_u64();
+	loader->limits.maps_bytes = request->load.maps;
+	status = sp_instance_with_maps(loader->program->compiled, &loader->limits, context,
+				       loader->bindings, bound, &context->instance,
+				       &request->error);
+	return spm_outcome(request, status ?: sp_set_cpu(context->instance, slot));
+}
+
+/* Fills in a binding for each map of @instance, and gives their number. */
+static int share_maps(struct loader *loader, struct SpInstance *instance)
+{
 	struct spm_request *request = loader->request;
 	struct spm_program *program = loader->program;
-	int inherited = inherit_maps(loader, old);
-	enum SpStatus status;
+	int count = 0;
+
+	for (size_t i = 0; i < program->map_count; i++) {
+		struct spm_map *map = &program->maps[i];
+		enum SpStatus status;
+
+		/* A map that no code uses is made only now, and may be one that cannot be. */
+		status = sp_map_share(instance, map->name, &map->shared, &request->error);
+		if (status == SP_STATUS_OUT_OF_MEMORY)
+			return spm_outcome(request, status);
+		if (!status)
+			loader->bindings[count++] = (struct SpMapBinding){
+				.index = i, .shared = map->shared
+			};
+	}
+	return count;
+}
+
+/* The first instance makes the maps that are not inherited, and the others are given them. */
+static int make_instances(struct loader *loader, struct spm_program *old)
+{
+	const struct stillpoint_load *load = &loader->request->load;
+	struct spm_program *program = loader->program;
+	int bound = inherit_maps(loader, old);
 	unsigned int cpu;
-	void **contexts;
 
-	if (inherited < 0)
-		return inherited;
-	contexts = kcalloc(nr_cpu_ids, sizeof(*contexts), GFP_KERNEL_ACCOUNT);
-	if (!contexts)
-		return -ENOMEM;
-	for_each_possible_cpu(cpu)
-		contexts[cpu] = &per_cpu_ptr(program->cpus, cpu)->context;
+	if (bound < 0)
+		return bound;
 
-	options.contexts = contexts;
-	options.map_count = inherited;
 	loader->limits = (struct SpLimits){
-		.cpus = nr_cpu_ids,
-		.secret = get_random_u64(),
-		.maps_bytes = request->load.maps,
-		.fuel = request->load.fuel ?: DEFAULT_FUEL,
+		.fuel = load->fuel ?: DEFAULT_FUEL,
 		.reserved = true,
-		.heap_bytes = request->load.cpu_heap ?: DEFAULT_CPU_HEAP,
+		.heap_bytes = load->cpu_heap ?: DEFAULT_CPU_HEAP,
 		.loans_bytes = SZ_256K,
 		.handles_bytes = SZ_16K,
 		.pause_work = SZ_256K,
 	};
-	status = sp_pool_new(program->compiled, &options, &program->pool, &request->error);
-	kfree(contexts);
-	if (status)
-		return spm_outcome(request, status);
+	for_each_possible_cpu(cpu) {
+		struct spm_context *context = &per_cpu_ptr(program->cpus, cpu)->context;
+		int err = make_instance(loader, context, bound, cpu);
 
-	/* Each CPU keeps its instance for good, and run.h guards it more cheaply than the pool. */
-	for_each_possible_cpu(cpu)
-		sp_pool_enter(program->pool, cpu,
-			      &per_cpu_ptr(program->cpus, cpu)->context.instance);
-	return 0;
-}
-
-static noinline_for_stack int make_task_instance(struct loader *loader)
-{
-	struct spm_request *request = loader->request;
-	struct spm_program *program = loader->program;
-	enum SpStatus status;
-	size_t count = 0;
-
-	for (size_t i = 0; i < program->map_count; i++) {
-		struct spm_map *map = &program->maps[i];
-
-		/* The pool has no map that the code never uses. */
-		status = sp_pool_map(program->pool, map->name, &map->shared, &request->error);
-		if (status == SP_STATUS_INVALID)
-			continue;
-		if (status)
-			return spm_outcome(request, status);
-		loader->bindings[count++] = (struct SpMapBinding){
-			.index = i, .shared = map->shared
-		};
+		if (err)
+			return err;
+		if (cpu == cpumask_first(cpu_possible_mask))
+			bound = share_maps(loader, context->instance);
+		if (bound < 0)
+			return bound;
 	}
 
-	loader->limits = (struct SpLimits){
-		.cpus = nr_cpu_ids,
-		.secret = get_random_u64(),
-		.maps_bytes = request->load.maps,
-		.heap_bytes = request->load.task_heap,
-	};
-	status = sp_instance_with_maps(program->compiled, &loader->limits, &program->task.context,
-				       loader->bindings, count, &program->task.context.instance,
-				       &request->error);
-	return spm_outcome(request, status);
+	loader->limits = (struct SpLimits){ .heap_bytes = load->task_heap };
+	return make_instance(loader, &program->task.context, bound, nr_cpu_ids);
 }
 
 static struct spm_program *create(const char *name)
@@ -322,11 +320,8 @@ void spm_destroy(struct spm_program *program)
 	spm_log_exit(&program->log);
 
 	sp_instance_free(program->task.context.instance);
-	if (program->pool) {
-		for_each_possible_cpu(cpu)
-			sp_pool_leave(per_cpu_ptr(program->cpus, cpu)->context.instance);
-	}
-	sp_pool_free(program->pool);
+	for_each_possible_cpu(cpu)
+		sp_instance_free(per_cpu_ptr(program->cpus, cpu)->context.instance);
 	for (size_t i = 0; i < program->map_count; i++)
 		sp_shared_map_free(program->maps[i].shared);
 	sp_program_free(program->compiled);
@@ -384,8 +379,7 @@ int spm_load(struct spm_request *request, struct spm_program *old)
 		loader->request = request;
 		loader->program = program;
 		err = link_program(loader) ?: describe(request, program) ?: compile(loader) ?:
-		      make_cpu_instances(loader, old) ?: make_task_instance(loader) ?:
-		      spm_publish(request, program, old);
+		      make_instances(loader, old) ?: spm_publish(request, program, old);
 		kvfree(loader);
 	} else {
 		err = -ENOMEM;

@@ -10,6 +10,8 @@
 
 #include <linux/ctype.h>
 
+#define MAX_LINES 20
+
 /* The program has chosen the text, and must not be able to steer a terminal with it. */
 void spm_make_printable(char *text, size_t len)
 {
@@ -21,6 +23,7 @@ void spm_make_printable(char *text, size_t len)
 	}
 }
 
+/* A record's first byte says whether it is a fault. A program cannot pass off a message as one. */
 static void print_queued(struct work_struct *work)
 {
 	struct spm_program *program = container_of(work, struct spm_program, log.work);
@@ -29,23 +32,31 @@ static void print_queued(struct work_struct *work)
 	while (!kfifo_is_empty(&log->fifo)) {
 		size_t len = kfifo_out_spinlocked(&log->fifo, log->text, sizeof(log->text) - 1,
 						  &log->lock);
-		char *rest = log->text, *line;
+		char *rest = log->text + 1;
 
-		spm_make_printable(log->text, len);
+		spm_make_printable(rest, len - 1);
 		log->text[len] = 0;
-		while ((line = strsep(&rest, "\n"))) {
-			if (*line)
-				pr_notice("%s: %s\n", program->name, line);
+		if (!log->text[0]) {
+			pr_notice("%s prints: %s\n", program->name, strreplace(rest, '\n', ' '));
+			continue;
 		}
+		for (int lines = 0; rest && lines < MAX_LINES; lines++)
+			pr_notice("%s: %s\n", program->name, strsep(&rest, "\n"));
 	}
 }
 
-/* It can be called in any context but an NMI. What is over @limit, or finds no room, is dropped. */
-void spm_log(struct spm_log *log, struct ratelimit_state *limit, const char *text, size_t len)
+/* It can be called in any context but an NMI. What is over the rate, or finds no room, is lost. */
+void spm_log(struct spm_log *log, bool is_fault, const char *text, size_t len)
 {
-	if (!len || !__ratelimit(limit))
+	if (!__ratelimit(is_fault ? &log->faults : &log->prints))
 		return;
-	kfifo_in_spinlocked(&log->fifo, text, min(len, sizeof(log->text) - 1), &log->lock);
+
+	len = min(len, sizeof(log->incoming) - 2);
+	scoped_guard(spinlock_irqsave, &log->lock) {
+		log->incoming[0] = is_fault;
+		memcpy(log->incoming + 1, text, len);
+		kfifo_in(&log->fifo, log->incoming, 1 + len);
+	}
 	schedule_work(&log->work);
 }
 

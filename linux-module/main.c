@@ -150,7 +150,8 @@ static long spm_ioctl(struct file *file, unsigned int command, unsigned long arg
 		memset(message, 0, sizeof(request->head.message));
 		err = serve(request, command);
 		spm_make_printable(message, strlen(message));
-		if (copy_to_user(user, request, size))
+		/* A request that is to be made again has to stay as it was. */
+		if (err != -ERESTARTSYS && copy_to_user(user, request, size))
 			err = -EFAULT;
 	}
 	kfree(request);

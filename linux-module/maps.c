@@ -2,7 +2,8 @@
 /*
  * Reading and writing a program's maps, and taking its events.
  *
- * No operation on a shared map takes a lock, so all of this may sleep while packets go on.
+ * No program ever waits for an operation on a shared map, so all of this may sleep while packets
+ * go on.
  */
 
 #include "internal.h"
@@ -49,24 +50,32 @@ static int take_event(struct spm_request *request, struct spm_program *program,
 		      struct SpSharedMap *map)
 {
 	DEFINE_WAIT_FUNC(wait, woken_wake_function);
+	u32 capacity = request->map.type == BPF_MAP_TYPE_RINGBUF ? request->map.max_entries :
+								   STILLPOINT_PERF_BUFFER;
 	struct sink sink = { &request->map.value };
 	enum SpStatus status;
+
+	/* A record cannot be put back, so there has to be room for any. */
+	if (request->map.value.size < capacity)
+		return spm_refuse(request, -EMSGSIZE, "an event may have up to %u bytes", capacity);
 
 	request->map.value.len = 0;
 	add_wait_queue(&program->event_readers, &wait);
 	for (;;) {
 		status = sp_shared_map_take_record(map, put_record, &sink, &request->error);
-		if (status != SP_STATUS_NOT_FOUND)
+		/* It is busy while another reader takes a record. */
+		if (status != SP_STATUS_NOT_FOUND && status != SP_STATUS_BUSY)
 			break;
-		if (!(request->map.flags & STILLPOINT_MAP_WAIT))
+		if (status == SP_STATUS_NOT_FOUND && !(request->map.flags & STILLPOINT_MAP_WAIT))
 			sink.err = -EAGAIN;
 		else if (signal_pending(current))
-			sink.err = -EINTR;
+			sink.err = -ERESTARTSYS;
 		else if (READ_ONCE(program->is_retired))
 			sink.err = -ESTALE;
 		if (sink.err)
 			break;
-		wait_woken(&wait, TASK_INTERRUPTIBLE, EVENT_POLL_JIFFIES);
+		wait_woken(&wait, TASK_INTERRUPTIBLE,
+			   status == SP_STATUS_BUSY ? 1 : EVENT_POLL_JIFFIES);
 	}
 	remove_wait_queue(&program->event_readers, &wait);
 	return sink.err ?: spm_outcome(request, status);
@@ -145,7 +154,7 @@ int spm_map_request(struct spm_request *request, struct spm_program *program, un
 	if (!map)
 		return spm_refuse(request, -ENXIO, "it has no map %s", use->map);
 	if (!map->shared)
-		return spm_refuse(request, -ENXIO, "none of its entries uses the map %s", use->map);
+		return spm_refuse(request, -ENXIO, "the map %s is unused, and cannot be made", use->map);
 
 	use->type = map->definition.map_type;
 	use->key_size = map->definition.key_size;

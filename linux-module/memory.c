@@ -6,6 +6,7 @@
 #include <linux/atomic.h>
 #include <linux/mm.h>
 #include <linux/moduleparam.h>
+#include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/sizes.h>
 #include <linux/slab.h>
@@ -50,6 +51,7 @@ static size_t padded(size_t size, size_t align)
 static void *spm_allocate(void *context, size_t size, size_t align)
 {
 	size_t bytes = padded(size, align);
+	unsigned int flags;
 	void **block;
 	void *start;
 
@@ -61,7 +63,10 @@ static void *spm_allocate(void *context, size_t size, size_t align)
 	if (fatal_signal_pending(current) || !charge(bytes))
 		return NULL;
 
+	/* Most of the stack may be in use, and swapping out could need more than is left. */
+	flags = memalloc_noio_save();
 	start = kvmalloc(bytes, SPM_GFP);
+	memalloc_noio_restore(flags);
 	if (!start) {
 		atomic_long_sub(bytes, &held);
 		return NULL;

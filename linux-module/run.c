@@ -43,31 +43,42 @@ static struct spm_task *task_of(struct spm_context *context)
 	return context == &task->context ? task : NULL;
 }
 
-static int reason_to_stop(struct spm_program *program)
+/* A run cannot be suspended and go on later. So job control and the freezer wait until it ends. */
+static noinline bool has_ending_signal(void)
 {
-	if (signal_pending(current))
+	sigset_t pending;
+
+	sigorsets(&pending, &current->pending.signal, &current->signal->shared_pending.signal);
+	sigandnsets(&pending, &pending, &current->blocked);
+	sigdelsetmask(&pending, SIG_KERNEL_STOP_MASK | sigmask(SIGCONT));
+	return !sigisemptyset(&pending);
+}
+
+static __always_inline int reason_to_stop(struct spm_program *program)
+{
+	if (unlikely(task_sigpending(current)) && has_ending_signal())
 		return -EINTR;
 	return READ_ONCE(program->is_retired) ? -ESTALE : 0;
 }
 
-bool spm_on_poll(void *context)
+bool spm_on_poll(void *opaque)
 {
-	struct spm_task *task = task_of(context);
+	struct spm_context *context = opaque;
 
-	if (!task)
+	if (!task_of(context))
 		return true;
 	cond_resched();
-	return !reason_to_stop(task->context.program);
+	context->interruption = reason_to_stop(context->program);
+	return !context->interruption;
 }
 
 static void on_write(void *opaque, const char *text, size_t len)
 {
 	struct spm_context *context = opaque;
-	struct spm_log *log = &context->program->log;
 	struct spm_task *task = task_of(context);
 
 	if (!task) {
-		spm_log(log, &log->prints, text, len);
+		spm_log(&context->program->log, false, text, len);
 		return;
 	}
 	if (task->output_len < task->output_size)
@@ -149,10 +160,12 @@ static bool set_stack(struct spm_context *context, unsigned long here, size_t sp
 
 void spm_note_fault(struct spm_context *context)
 {
-	struct spm_log *log = &context->program->log;
+	const char *message = context->fault.message;
 
+	if (context->interruption)
+		return;
 	context->faults++;
-	spm_log(log, &log->faults, context->fault.message, strlen(context->fault.message));
+	spm_log(&context->program->log, true, message, strlen(message));
 }
 
 static void queue_idle_work(struct spm_cpu *cpu, unsigned long delay)
@@ -308,22 +321,23 @@ static int run_in_task(struct stillpoint_run *run, const struct spm_entry *entry
 		return -ENOMEM;
 	if (mutex_lock_interruptible(&task->lock)) {
 		kvfree(output);
-		return -EINTR;
+		return -ERESTARTSYS;
 	}
 
 	task->output = output;
 	task->output_size = run->output.size;
 	task->output_len = 0;
-	sp_set_cpu(task->context.instance, raw_smp_processor_id());
+	task->context.interruption = 0;
 	has_stack = set_stack(&task->context, current_stack_pointer,
 			      STACK_FOR_CALLBACKS + STACK_FOR_RECLAIM);
 	for (u32 left = run->repeat ?: 1; left && !err && !run->faulted; left--) {
 		enum SpStatus status = spm_call(entry, &task->context, has_stack, frame,
 						&run->result);
 
-		if (status)
+		err = task->context.interruption;
+		if (status && !err)
 			report_fault(run, &task->context);
-		if (left > 1 || status == SP_STATUS_CANCELLED)
+		if (!status && left > 1)
 			err = reason_to_stop(entry->program);
 		cond_resched();
 	}
@@ -359,9 +373,9 @@ static int check_run(struct spm_request *request, const struct spm_entry *entry)
 	if (run->memory.len > STILLPOINT_MAX_MEMORY || run->output.size > STILLPOINT_MAX_OUTPUT)
 		return spm_refuse(request, -E2BIG, "the memory or the output has over %d bytes",
 				  STILLPOINT_MAX_MEMORY);
-	if (entry->is_xdp && (run->memory.len < ETH_HLEN || run->memory.len > STILLPOINT_MAX_FRAME))
-		return spm_refuse(request, -EMSGSIZE, "%s takes a frame of %d to %d bytes",
-				  entry->name, ETH_HLEN, STILLPOINT_MAX_FRAME);
+	if (entry->is_xdp && run->memory.len < ETH_HLEN)
+		return spm_refuse(request, -EMSGSIZE, "%s takes a frame of at least %d bytes",
+				  entry->name, ETH_HLEN);
 	return 0;
 }
 
@@ -425,7 +439,7 @@ int spm_heap(struct spm_request *request, struct spm_program *program)
 		local_bh_enable();
 	} else {
 		if (mutex_lock_interruptible(&program->task.lock))
-			return -EINTR;
+			return -ERESTARTSYS;
 		stats = sp_heap_stats(program->task.context.instance);
 		unlock_task(&program->task);
 	}

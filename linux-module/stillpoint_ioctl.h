@@ -15,10 +15,10 @@
 #define STILLPOINT_MAX_ENTRIES		256
 #define STILLPOINT_MAX_SOURCE		(16 << 20)
 #define STILLPOINT_MAX_MEMORY		(16 << 20)
-#define STILLPOINT_MAX_FRAME		65535
 #define STILLPOINT_MAX_OUTPUT		(16 << 20)
 #define STILLPOINT_MAX_FUEL		10000000
 #define STILLPOINT_MAX_CPU_HEAP		(256 << 20)
+#define STILLPOINT_PERF_BUFFER		(1 << 20)
 
 /**
  * struct stillpoint_head - how each request starts
@@ -98,7 +98,8 @@ struct stillpoint_load {
  * @faulted: afterwards, 1 if the last call faulted. The request itself then succeeds.
  * @reserved: zero
  *
- * A signal ends it with EINTR, and unloading or replacing the program with ESTALE.
+ * A signal ends it with EINTR, and unloading or replacing the program with ESTALE. One that would
+ * only stop the caller waits until it has ended.
  */
 struct stillpoint_run {
 	struct stillpoint_head head;
@@ -159,7 +160,8 @@ struct stillpoint_attach {
  * @key_size: afterwards, the bytes of a key
  * @value_size: afterwards, the bytes of a value
  * @max_entries: afterwards, how many keys it can hold
- * @copies: afterwards, how many values each key has: one, or one for each possible CPU
+ * @copies: afterwards, how many values each key has: one, or one for each possible CPU and then
+ *	that of the task instance
  * @lost: afterwards, how many events have found no room
  */
 struct stillpoint_map {
@@ -193,7 +195,10 @@ struct stillpoint_map {
 /* Sets all @copies to the one @value. */
 #define STILLPOINT_MAP_UPDATE	STILLPOINT_IOCTL(9, stillpoint_map)
 #define STILLPOINT_MAP_DELETE	STILLPOINT_IOCTL(10, stillpoint_map)
-/* Moves the oldest record of a ring buffer or a perf event array to @value, or gives EAGAIN. */
+/*
+ * Moves the oldest record of a ring buffer or a perf event array to @value, or gives EAGAIN. That
+ * needs room for @max_entries bytes, or for STILLPOINT_PERF_BUFFER.
+ */
 #define STILLPOINT_MAP_EVENT	STILLPOINT_IOCTL(11, stillpoint_map)
 
 #endif /* STILLPOINT_IOCTL_H */

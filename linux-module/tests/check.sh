@@ -167,8 +167,14 @@ test_a_task_yields_and_can_be_traced_and_killed() {
     runner=$!
     # This shares the CPU, and the trace leads through the compiled code.
     soon 'spm_compiled_code.*spm_ioctl' taskset 1 sh -c "cat /proc/$runner/stack | xargs"
+    kill -STOP $runner
+    usleep 300000
+    kill -CONT $runner
+    usleep 300000
+    soon spm_compiled_code taskset 1 cat /proc/$runner/stack
     kill -9 $runner
     ! wait $runner 2>/dev/null || fail "it was not killed"
+    gives '^0$' figure mistakes faults
 
     ends 1 'unloaded or replaced' taskset 1 stillpoint-ctl run mistakes spin &
     runner=$!
@@ -191,7 +197,7 @@ test_a_replacement_loses_no_packet_and_no_count() {
         ctl replace counter counter.o --cpu-heap 512K
         wait $senders $!
     done
-    gives '^00000000=8813000000000000 8813000000000000$' ctl get counter packets
+    gives '^00000000=8813000000000000 8813000000000000 0{16}$' ctl get counter packets
     gives '^0x1388$' ctl run counter counted --cpu 1
 
     ends 1 'map packets is defined otherwise' ctl replace counter wider_counter.o
@@ -201,6 +207,19 @@ test_a_replacement_loses_no_packet_and_no_count() {
     gives '^0x0$' ctl run counter counted
     gives 'attached count to lan' ctl list
     ctl unload counter
+}
+
+test_a_task_loses_no_count_of_the_packets_that_interrupt_it() {
+    local runner
+    ctl load counter counter.o
+    ctl attach counter lan
+    taskset 1 stillpoint-ctl run counter dawdle --repeat 1G 2>/dev/null &
+    runner=$!
+    soon '^[1-9][0-9]{3}' figure counter runs
+    for _ in $(seq 8); do inside taskset 1 udp send 10.0.0.1 9 25 && usleep 20000; done
+    gives '^00000000=c800000000000000 ' ctl get counter packets
+    ctl unload counter
+    ! wait $runner || fail "the run has outlived its program"
 }
 
 test_idle_collectors_find_garbage() {
@@ -219,7 +238,7 @@ test_maps_and_events_reach_user_space() {
     # UDP to port 7, with its hits above the flags.
     ctl set filter filter_ports 00070000 0a00000000000000
     gives '^0 answered' inside taskset 1 udp try 192.0.2.2 7 1
-    gives '^4a00000000000000 0a00000000000000$' ctl get filter filter_ports 00070000
+    gives '^4a00000000000000 0a00000000000000 ' ctl get filter filter_ports 00070000
     ctl set filter filter_ipv4 c0000263 0200000000000000
     gives '^c0000263=02' ctl get filter filter_ipv4
     ctl unset filter filter_ipv4 c0000263
@@ -251,16 +270,25 @@ test_hostile_frames_do_no_harm() {
     gives '^100 answered' inside udp ask 192.0.2.2 7 100
     ctl detach hostile
 
+    ctl load second hostile.o --entry unwrap
+    ctl attach hostile lan wrap
+    ctl attach second lan
+    gives '^20 answered' inside udp ask 192.0.2.2 7 20
+    ctl detach hostile
+    ctl unload second
+
     # TCP's segments are cloned, in pages, and larger than the MTU.
     ctl attach hostile lan shout
     outside wget -q -O fetched 10.0.0.2/big
     cmp fetched www/big
-    soon 'stillpoint: hostile: \?\[2Jwiped' dmesg
+    soon 'stillpoint: hostile prints: \?\[2Jwiped' dmesg
     ctl detach hostile
 
+    ctl replace hostile hostile.o
     ctl attach hostile lan mangle
     inside udp send 192.0.2.2 7 3000
     outside timeout 2 wget -q -O fetched 10.0.0.2/big 2>/dev/null || true
+    for verdict in pass drop tx aborted; do gives '^[1-9]' figure hostile $verdict; done
     ctl unload hostile
     inside ip neigh flush all >/dev/null
 }
@@ -345,7 +373,7 @@ test_rounds_leave_nothing_behind() {
     gives "^$blocks\$" blocks_left
     memory=$(($(kernel_memory) - memory))
     echo "after $ROUNDS rounds: blocks $blocks as before, kernel memory grew by $memory KiB"
-    [ $memory -lt 1024 ] || fail "that is a leak"
+    [ $memory -lt 400 ] || fail "that is a leak"
 
     insmod inject.ko
     echo 1 >/sys/module/inject/parameters/leak
@@ -359,7 +387,8 @@ ip link set veth0 name spare
 ip link set veth1 name spare-peer
 insmod stillpoint.ko
 insmod inject.ko
-for test in $(grep -Eo '^test_[a-z_]+' /script | grep -E "${ONLY-.}"); do
+tests=$(grep -Eo '^test_[a-z_]+' /script | grep -E "${ONLY-.}") || fail "no test matches"
+for test in $tests; do
     echo "$(cut -d . -f 1 /proc/uptime) s: ${test#test_}"
     $test
     ! has_warnings || fail "the kernel has complained"

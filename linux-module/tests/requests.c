@@ -116,12 +116,13 @@ static void spoil_fields(void)
 	EXPECT(EFAULT, MAP_LOOKUP, map, it.value.address = KERNEL_ADDRESS);
 	EXPECT(EFAULT, MAP_KEYS, map, it.key.address = KERNEL_ADDRESS);
 	EXPECT(EINVAL, MAP_DELETE, map);
-	EXPECT(EINVAL, MAP_EVENT, map);
+	EXPECT(EMSGSIZE, MAP_EVENT, map);
+	EXPECT(EINVAL, MAP_EVENT, map, it.value.size = STILLPOINT_PERF_BUFFER);
 
 	/* What finds no room is counted, and not written. */
 	memset(bytes + 64, 0x55, 16);
 	map.value.size = 9;
-	assert(!ioctl(device, STILLPOINT_MAP_LOOKUP, &map) && map.value.len == 16);
+	assert(!ioctl(device, STILLPOINT_MAP_LOOKUP, &map) && map.value.len == 24);
 	assert(bytes[64 + 8] == 0 && bytes[64 + 9] == 0x55);
 }
 

@@ -23,7 +23,7 @@
 #include "../stillpoint_ioctl.h"
 
 enum { REFUSED = 1, WRONG_USAGE, FAULTED };
-enum { DEFAULT_MEMORY = 1 << 20, PERF_BUFFER = 1 << 20 };
+enum { DEFAULT_MEMORY = 1 << 20 };
 
 static int device;
 /* What the options have set. */
@@ -191,6 +191,7 @@ static void save(const char *path, const struct stillpoint_buffer *buffer)
 static void run(char **words)
 {
 	struct stillpoint_run *request = &run_request;
+	bool has_ended;
 
 	set_name(request->head.program, words[0]);
 	set_name(request->entry, words[1]);
@@ -204,8 +205,10 @@ static void run(char **words)
 		request->memory.size = 0;
 	request->output = new_buffer(STILLPOINT_MAX_OUTPUT);
 
-	ask(STILLPOINT_RUN, &request->head);
+	has_ended = ask_expecting(STILLPOINT_RUN, &request->head, ESTALE);
 	show_output(&request->output);
+	if (!has_ended)
+		errx(REFUSED, "%s: %s", words[0], request->head.message);
 	if (saved_file)
 		save(saved_file, &request->memory);
 	if (request->faulted)
@@ -336,7 +339,8 @@ static void events(char **words)
 {
 	struct stillpoint_map *map = open_map(words);
 
-	map->value = new_buffer(map->type == BPF_MAP_TYPE_RINGBUF ? map->max_entries : PERF_BUFFER);
+	map->value = new_buffer(map->type == BPF_MAP_TYPE_RINGBUF ? map->max_entries :
+								    STILLPOINT_PERF_BUFFER);
 	map->flags = awaited_events ? STILLPOINT_MAP_WAIT : 0;
 	for (uint64_t count = 0; !awaited_events || count < awaited_events;) {
 		/* After a replacement, the name leads to the new version. */
@@ -346,8 +350,6 @@ static void events(char **words)
 				continue;
 			break;
 		}
-		if (map->value.len > map->value.size)
-			errx(REFUSED, "an event of %u bytes was cut short", map->value.len);
 		print_hex(bytes_of(&map->value), map->value.len);
 		putchar('\n');
 		if (fflush(stdout))

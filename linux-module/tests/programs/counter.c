@@ -39,6 +39,16 @@ u64 counted(void)
     return *counter();
 }
 
+/* Takes long between reading the count and writing it. */
+u64 dawdle(void)
+{
+    volatile u64 *count = counter(), old = *count;
+
+    for (volatile u32 i = 0; i < 1000; i++)
+        ;
+    return *count = old;
+}
+
 /* Keeps a list until it has grown old, and then lets go of it. */
 u64 litter(void)
 {

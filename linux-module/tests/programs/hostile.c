@@ -65,6 +65,22 @@ SEC("xdp") int mangle(struct xdp_md *context)
     return (u8)(random >> 40) % 6;
 }
 
+/* Puts a header of its own before the frame, which the next program takes off again. */
+SEC("xdp") int wrap(struct xdp_md *context)
+{
+    if (bpf_xdp_adjust_head(context, -ETHERNET_BYTES) || bpf_xdp_adjust_tail(context, 3))
+        return XDP_ABORTED;
+    frame_of(context)[12] = 0x88;
+    return XDP_PASS;
+}
+
+SEC("xdp") int unwrap(struct xdp_md *context)
+{
+    if (frame_of(context)[12] != 0x88 || bpf_xdp_adjust_head(context, ETHERNET_BYTES) || bpf_xdp_adjust_tail(context, -3))
+        return XDP_ABORTED;
+    return XDP_PASS;
+}
+
 SEC("xdp") int shout(struct xdp_md *context)
 {
     bpf_printk("%s", "\033[2Jwiped");
