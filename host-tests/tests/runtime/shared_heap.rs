@@ -118,10 +118,12 @@ fn tagged_objects_survive_on_the_stacks_of_parked_threads() {
         for (tier, stress) in TIERS.into_iter().flat_map(|tier| [0, 1, 5].map(|it| (tier, it))) {
             let mut config = Config::new(8 << 20);
             (config.tags, config.stress) = (tags, NonZeroU64::new(stress));
-            let (mut heap, mut global) = (Heap::new(&System, config, &[NODE]).unwrap(), 0);
-            let (global, loaded) = (&raw mut global, Loaded::new(build(tags).unwrap(), tier));
-            // SAFETY: the word lasts for as long as the heap is used.
-            unsafe { heap.add_roots(global, 1, &NODE, true) }.unwrap();
+            // The marker comes to this range after the stacks, and stress often leaves it there.
+            let (mut heap, mut words) = (Heap::new(&System, config, &[NODE]).unwrap(), [0; 4096]);
+            let (global, loaded) = (words.as_mut_ptr(), Loaded::new(build(tags).unwrap(), tier));
+            // SAFETY: the words last for as long as the heap is used.
+            unsafe { heap.add_roots(global, 4096, &Layout { head: 0, period: 1, ..NODE }, true) }
+                .unwrap();
             let first =
                 Coroutine { thread: Thread::new(), heap: &raw mut heap, global, loaded: &loaded };
             // By the time that any call reads the global, the innermost has left 0 there.

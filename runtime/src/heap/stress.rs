@@ -4,11 +4,11 @@
 //! taken in its smallest slices to a random point, so that the program runs against every state of one.
 //! Some of those are full collections, such as a cancel leaves behind. The random numbers are the same in each run.
 
-use super::Heap;
 use super::cycle::Phase;
 use super::full::Cause;
 use super::pacer::Choice;
 use super::pause::Task;
+use super::{Heap, work};
 use crate::{Stack, Trap};
 
 const SMALLEST_SLICE: Task = Task::Slice(1);
@@ -85,7 +85,10 @@ impl Heap<'_> {
             self.perform(stack, SMALLEST_SLICE);
         }
         let most = match target {
-            Mark => self.old.bytes / 32 + self.roots.handles.end() + 8,
+            Mark => {
+                let (roots, strides) = (&self.roots, self.roots.range_bytes() / work::STRIDE);
+                self.old.bytes / 32 + roots.handles.end() + roots.stacks.end() + strides + 8
+            }
             _ => self.old.chunk_count() + 1,
         };
         for _ in 0..self.random(most) {

@@ -313,3 +313,28 @@ fn ranges_that_come_with_old_references_survive_stress() {
     }
     assert!(words.iter().all(|&word| word == fixture.object(old).addr().get()));
 }
+
+#[test]
+fn ranges_that_swap_their_objects_while_nothing_is_young_survive_stress() {
+    let (mut fixture, mut rng) =
+        (Fixture::new(&System, stressed(1 << 20, 3)).unwrap(), Rng::with_seed(1));
+    let words = std::vec![0; 20].leak().as_mut_ptr();
+    // SAFETY: the words are leaked, a range has one each, and the thread is in no call.
+    unsafe {
+        let mut ranges = Vec::from_iter((0..20).map(|at| {
+            words.add(at).write(fixture.allocate(8, 1).unwrap().addr().get());
+            fixture.heap.add_roots(words.add(at), 1, &ALL, true).unwrap()
+        }));
+        for _ in 0..300 {
+            fixture.heap.poll(&fixture.thread).unwrap();
+            let pair = [rng.usize(..10), rng.usize(10..20)];
+            words.add(pair[0]).swap(words.add(pair[1]));
+            for at in pair {
+                fixture.heap.remove_roots(ranges[at]);
+                ranges[at] = fixture.heap.add_roots(words.add(at), 1, &ALL, true).unwrap();
+            }
+        }
+    }
+    fixture.collect();
+    assert_eq!(fixture.heap.stats().object_bytes, 20 * 24);
+}
