@@ -243,6 +243,12 @@ impl<'s> Scope<'s> {
         self.guest.store(self.value(at)?, self.value(value)?)
     }
 
+    /// Lets the collector make a pause, if so many pointers have been stored that one is due. A host that stores
+    /// thousands without allocating calls this between them, or the next pause grows with their number.
+    pub fn keep_up(&mut self) {
+        self.guest.keep_up();
+    }
+
     /// A new heap object of `count` zeroed elements of `size` bytes.
     pub fn allocate(&mut self, size: u64, count: u64) -> Result<Object, Trap> {
         let value = self.guest.allocate(size, count)?;

@@ -139,6 +139,8 @@ pub trait Guest {
     fn bytes_mut(&mut self, at: Value, len: u64) -> Result<&mut [u8], Trap>;
     /// An 8-byte load.
     fn load(&mut self, at: Value) -> Result<Value, Trap>;
+    /// Makes a pause of the collector if so many pointers have been stored that one is due.
+    fn keep_up(&mut self) {}
     /// An 8-byte store. It moves no object.
     fn store(&mut self, at: Value, value: Value) -> Result<(), Trap>;
     /// `gc_calloc`. It may collect.

@@ -64,6 +64,10 @@ impl Guest for NativeGuest<'_, '_> {
         self.names.export(self.instance.load(self.names.import(self.instance, at))?)
     }
 
+    fn keep_up(&mut self) {
+        self.instance.keep_up();
+    }
+
     fn store(&mut self, at: Value, value: Value) -> Result<(), Trap> {
         let [at, value] = [at, value].map(|it| self.names.import(self.instance, it));
         self.instance.store(at, value)
