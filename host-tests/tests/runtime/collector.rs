@@ -356,3 +356,48 @@ fn a_full_collection_stops_with_its_call_and_later_calls_finish_it() {
         }
     }
 }
+
+fn run_briefly(instance: &Instance<'_>, loaded: &Loaded, words: u64) -> Result<u64, Trap> {
+    let host = Impatient { questions: 12.into(), bytes: 1.into() };
+    instance.call(&loaded.describe("spread", &loaded.code(), &host), words)
+}
+
+#[test]
+fn the_collection_for_lost_stores_is_not_stopped() {
+    let ([loaded, _], (mut instance, _)) = (each_tier(), with_scattered_garbage());
+    // This host does not poll, so the barrier's buffer overflows.
+    let outcome = instance.call(&loaded.describe("spread", &loaded.code(), &()), 12_000);
+    instance.heap.get_mut().start_cycle();
+    let before = instance.stats().full_collections;
+    assert_eq!([outcome, run_briefly(&instance, &loaded, 2000)], [Ok(12_000), Ok(2000)]);
+    assert_eq!(instance.stats().full_collections, before + 1);
+}
+
+#[test]
+fn the_largest_object_still_fits_after_idle_time_has_finished_its_collection() {
+    let [loaded, _] = each_tier();
+    let [(twin, _), (instance, _)] = [(); 2].map(|()| with_scattered_garbage());
+    // SAFETY: the threads are in no call.
+    unsafe {
+        let fits = |it: &Instance<'_>, size| (*it.heap.get()).allocate(&it.thread, size, 2).is_ok();
+        let size = (0..80).rev().map(|it| it << 13).find(|&size| fits(&twin, size)).unwrap();
+        assert_eq!(run_briefly(&instance, &loaded, size / 8), Err(Trap::Cancelled));
+        while (*instance.heap.get()).work(&instance.thread) {}
+        assert!(fits(&instance, 8) && fits(&instance, size));
+    }
+}
+
+#[test]
+fn short_calls_get_their_refusal_though_objects_are_shaded_between_them() {
+    let ([loaded, _], (instance, held)) = (each_tier(), with_scattered_garbage());
+    let is_refused = |_| {
+        // SAFETY: the thread is in no call, and the object is current.
+        unsafe {
+            let heap = &mut *instance.heap.get();
+            let handle = heap.transient_handle(heap.get(held[9001]).unwrap()).unwrap();
+            heap.release(handle);
+        }
+        run_briefly(&instance, &loaded, 82_000) == Err(Trap::OutOfMemory)
+    };
+    assert!((0..300).any(is_refused));
+}

@@ -31,6 +31,11 @@ pub(super) struct Exhaustion {
     refused_essential: bool,
     refused_small: bool,
     refused_large: Option<usize>,
+    /// Whether the last cycle was a full collection that outlasted its call, which so had no answer.
+    pub is_unclaimed: bool,
+    /// Whether the program has kept such a one from finding what is lasting, though it overwrote nothing. The next
+    /// one is then not stopped, or else a full heap might never refuse a request in time.
+    pub is_inconclusive: bool,
 }
 
 impl Exhaustion {
@@ -41,6 +46,8 @@ impl Exhaustion {
         refused_essential: false,
         refused_small: false,
         refused_large: None,
+        is_unclaimed: false,
+        is_inconclusive: false,
     };
 }
 
@@ -89,6 +96,20 @@ impl Heap<'_> {
     /// Forgets what is lasting, as a cycle begins. What a cycle frees may be of use only after compacting.
     pub(super) fn unsettle(&mut self) {
         (self.exhaustion.overwritten, self.exhaustion.lasting) = (0, None);
+        self.exhaustion.is_unclaimed = false;
+    }
+
+    /// Records that a full collection has slid the heap together, and whether it `has_stopped` before.
+    pub(super) fn note_slide(&mut self, has_stopped: bool) {
+        let is_unchanged = self.config.reports_overwrites && self.exhaustion.overwritten == 0;
+        self.exhaustion.is_unclaimed = has_stopped;
+        self.exhaustion.is_inconclusive = has_stopped && is_unchanged && !self.is_settled(SLACK);
+    }
+
+    /// Whether the full collection that an earlier call began is as good for `need` as a new one.
+    pub(super) fn has_unclaimed_collection(&self, need: Need) -> bool {
+        self.exhaustion.is_unclaimed
+            && self.is_settled(if need == Need::Essential { 0 } else { SLACK })
     }
 
     /// Records that a full collection has ended, and has found so many `bytes` to be lasting.

@@ -10,19 +10,20 @@
 
 use super::Heap;
 use super::cycle::Phase;
-use super::exhaustion::{Need, SLACK};
+use super::exhaustion::SLACK;
 use super::work::{self, Budget};
 use crate::Stack;
 
 /// Why a pause is long.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cause {
-    /// The limit or the allocator has refused this.
-    Refusal(Need),
-    /// The client has asked for it, or has stored what the barrier did not record.
+    /// The limit or the allocator has refused a request.
+    Refusal,
+    /// The client has asked for it.
     Request,
-    /// The host is not told of this work, and cannot stop it.
-    Stress,
+    /// Stress, or lost stores. The host is not told of this work, and cannot stop it: a program that loses stores
+    /// in each call would never let a cycle end.
+    Forced,
 }
 
 /// What a cycle has if it is a full collection.
@@ -33,6 +34,8 @@ pub(super) struct Full {
     lasting: usize,
     /// While it is marking from those, the next handle to look at.
     next_handle: Option<usize>,
+    may_stop: bool,
+    has_stopped: bool,
 }
 
 impl Heap<'_> {
@@ -53,8 +56,9 @@ impl Heap<'_> {
                 }
                 self.begin_full(cause);
             }
-            let may_stop = cause != Cause::Stress && self.config.barriers;
+            let may_stop = self.cycle.full.is_none_or(|full| full.may_stop);
             if may_stop && stack.should_stop() && self.open_buffers() {
+                self.cycle.full.iter_mut().for_each(|full| full.has_stopped = true);
                 return work;
             }
             if self.is_about_to_slide() {
@@ -69,9 +73,9 @@ impl Heap<'_> {
 
             // An allocation has paid for each byte that is freed, and what is not marked yet may be.
             let due = match cause {
-                Cause::Refusal(_) => work.saturating_sub(bytes.saturating_sub(self.marker.bytes)),
+                Cause::Refusal => work.saturating_sub(bytes.saturating_sub(self.marker.bytes)),
                 Cause::Request => work,
-                Cause::Stress => 0,
+                Cause::Forced => 0,
             };
             if due > charged {
                 stack.note_thrashing(due - core::mem::replace(&mut charged, due));
@@ -82,9 +86,12 @@ impl Heap<'_> {
     /// It needs no barriers and no buffers, as long as the program does not run before it has ended.
     #[inline(never)]
     pub(super) fn begin_full(&mut self, cause: Cause) {
+        let is_retry = core::mem::take(&mut self.exhaustion.is_inconclusive);
+        let may_stop = cause != Cause::Forced && self.config.barriers && !is_retry;
         self.forget_refusals();
         self.open_cycle(None);
-        self.cycle.full = Some(Full { cause, lasting: 0, next_handle: Some(0) });
+        self.cycle.full =
+            Some(Full { cause, lasting: 0, next_handle: Some(0), may_stop, has_stopped: false });
     }
 
     /// Takes a step of marking from the lasting roots, and tells whether there was one to take.
@@ -125,19 +132,21 @@ impl Heap<'_> {
     pub(super) fn end_full(&mut self, stack: &mut Stack<'_>) -> usize {
         self.slide(stack);
         self.note_end_of_full();
-        self.old.bytes
+        self.old.all_bytes()
     }
 
     #[inline(never)]
     fn note_end_of_full(&mut self) {
-        let Some(Full { cause, lasting, .. }) = core::mem::take(&mut self.cycle).full else {
-            return;
-        };
-        self.note_lasting(lasting);
-        if let Cause::Refusal(need) = cause {
-            self.give_back_all_that_is_spare();
-            // The call that was refused may be over. If its request fails again, that is after this collection.
-            self.note_outcome(need, false);
+        let Some(full) = core::mem::take(&mut self.cycle).full else { return };
+        self.note_lasting(full.lasting);
+        self.note_slide(full.has_stopped);
+    }
+
+    /// Has a full collection that was only asked for, by a call that is over, end as any cycle does. A heap
+    /// with room to spare must not surprise a later call with the slide.
+    pub(super) fn forgo_slide(&mut self) {
+        if let Some(full) = self.cycle.full.take_if(|full| full.cause == Cause::Request) {
+            self.note_lasting(full.lasting);
         }
     }
 }

@@ -243,7 +243,7 @@ impl<'a> Heap<'a> {
     /// counts as taken, so if that is less than `wanted` it collects first.
     ///
     /// It does four times `wanted` of work for that, or a quarter of [`Config::pause_work`] if that is
-    /// more. Where this does not cover the whole heap it is a slice of a cycle, so the figure may rise
+    /// more, and a few times that for a full collection. Where this does not cover the whole heap it is a slice of a cycle, so the figure may rise
     /// only after several calls. With `usize::MAX` no garbage is counted, unless the call is cancelled.
     ///
     /// # Safety
@@ -315,7 +315,8 @@ impl<'a> Heap<'a> {
     /// pause, which the program is then spared, and tells whether it has use for another moment now.
     ///
     /// Idle moments also start cycles: earlier than allocation would, and after a while even if the
-    /// program has stopped allocating. So memory that it has let go of finds its way back.
+    /// program has stopped allocating. So memory that it has let go of finds its way back. If a call was stopped
+    /// in the last resort of a full heap, one of these pauses may be the long last step of that.
     ///
     /// # Safety
     /// See [`Heap`].
@@ -343,7 +344,7 @@ impl<'a> Heap<'a> {
     /// Collects and compacts the whole heap in one pause, and gives back the memory that this frees.
     ///
     /// If the thread is in a call that is cancelled meanwhile, it may return early. The collection then goes
-    /// on as a cycle does.
+    /// on as a cycle does. If the next call finishes it and nothing has been overwritten, up to 4 KiB of garbage may stay.
     ///
     /// # Safety
     /// See [`Heap`].

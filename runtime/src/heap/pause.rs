@@ -26,11 +26,11 @@ impl Heap<'_> {
     pub(super) fn pause(&mut self, stack: &mut Stack<'_>, mut task: Task) {
         // A cycle cannot go on once the barrier has lost slots.
         if self.cycle.phase != Phase::Idle && self.remembered.slots().is_none() {
-            task = Task::Full(Cause::Request);
+            task = Task::Full(Cause::Forced);
         }
         let now = self.config.clock.unwrap_or(|| 0);
         let (started, collects) = (now(), self.collects_nursery(task));
-        let was_full = self.cycle.full.is_some();
+        let was_about_to_slide = self.is_about_to_slide();
         let work = self.perform(stack, task);
         let nanoseconds = now().saturating_sub(started);
 
@@ -41,7 +41,8 @@ impl Heap<'_> {
         stats.max_pause_ns = stats.max_pause_ns.max(nanoseconds);
         stats.max_pause_work = stats.max_pause_work.max(work as u64);
         stats.total_pause_work += work as u64;
-        if matches!(task, Task::Finish(_) | Task::Full(_)) || was_full && self.cycle.full.is_none()
+        if matches!(task, Task::Finish(_) | Task::Full(_))
+            || was_about_to_slide && self.exhaustion.is_unclaimed
         {
             stats.full_collections += 1;
             stats.last_full_pause_ns = nanoseconds;
@@ -59,12 +60,15 @@ impl Heap<'_> {
     pub(super) fn perform(&mut self, stack: &mut Stack<'_>, task: Task) -> usize {
         // Undoing a cycle is quicker than finishing it, but cannot stop half way.
         if let Task::Full(cause) = task
-            && (cause == Cause::Stress || !stack.is_in_call() || self.remembered.slots().is_none())
+            && (cause == Cause::Forced || !stack.is_in_call() || self.remembered.slots().is_none())
         {
             self.abandon_cycle(stack);
         }
         let bytes = self.old.all_bytes() + self.nursery.bytes();
         let mut work = if self.collects_nursery(task) { self.collect_nursery(stack) } else { 0 };
+        if matches!(task, Task::Slice(_) | Task::Nursery) && self.is_about_to_slide() {
+            self.forgo_slide();
+        }
         work += match task {
             Task::Finish(cause) | Task::Full(cause) => {
                 self.collect_at_once(stack, (cause, task == Task::Full(cause)), bytes)

@@ -35,9 +35,9 @@ impl Heap<'_> {
                 self.pause(stack, self.routine_task());
             }
             let is_met = self.extend_nursery(extent, need)
-                || self.finish_cycle(stack, need)? && self.extend_nursery(extent, need);
+                || self.finish_cycle(stack)? && self.extend_nursery(extent, need);
             if !is_met && !self.is_futile(need) {
-                self.make_long_pause(stack, Task::Full(Cause::Refusal(need)))?;
+                self.free_all_that_can_be(stack, need)?;
                 let is_met = self.extend_nursery(extent, need);
                 self.note_outcome(need, is_met);
             }
@@ -114,15 +114,12 @@ impl Heap<'_> {
             self.pause(stack, Task::Slice(budget));
         }
         let mut object = self.add_large(stack, header);
-        if object == Err(Trap::OutOfMemory)
-            && !self.is_futile(need)
-            && self.finish_cycle(stack, need)?
-        {
+        if object == Err(Trap::OutOfMemory) && !self.is_futile(need) && self.finish_cycle(stack)? {
             self.trim_to_reserve();
             object = self.add_large(stack, header);
         }
         if object == Err(Trap::OutOfMemory) && !self.is_futile(need) {
-            self.make_long_pause(stack, Task::Full(Cause::Refusal(need)))?;
+            self.free_all_that_can_be(stack, need)?;
             object = self.add_large(stack, header);
             self.note_outcome(need, object != Err(Trap::OutOfMemory));
         }
@@ -161,11 +158,11 @@ impl Heap<'_> {
 
     /// The first resort when a request is refused, if a cycle is under way. What is left of that is far
     /// less than a full collection, which would start again.
-    fn finish_cycle(&mut self, stack: &mut Stack<'_>, need: Need) -> Result<bool, Trap> {
+    fn finish_cycle(&mut self, stack: &mut Stack<'_>) -> Result<bool, Trap> {
         if self.cycle.phase == Phase::Idle {
             return Ok(false);
         }
-        self.make_long_pause(stack, Task::Finish(Cause::Refusal(need))).map(|()| true)
+        self.make_long_pause(stack, Task::Finish(Cause::Refusal)).map(|()| true)
     }
 
     /// Such a pause leaves a cycle under way only if the call is to stop.
@@ -174,8 +171,15 @@ impl Heap<'_> {
         if self.cycle.phase == Phase::Idle { Ok(()) } else { Err(Trap::Cancelled) }
     }
 
-    /// The last resort, after a full collection.
-    pub(super) fn give_back_all_that_is_spare(&mut self) {
+    /// The last resort.
+    fn free_all_that_can_be(&mut self, stack: &mut Stack<'_>, need: Need) -> Result<(), Trap> {
+        if self.has_unclaimed_collection(need) && self.nursery.bytes() != 0 {
+            self.pause(stack, Task::Nursery);
+        }
+        if !self.has_unclaimed_collection(need) {
+            self.make_long_pause(stack, Task::Full(Cause::Refusal))?;
+        }
+        debug_assert_eq!(self.cycle.phase, Phase::Idle);
         self.trim_to_reserve();
         self.nursery.close(&mut self.source);
         if self.old.pool.count() == 0 {
@@ -183,6 +187,8 @@ impl Heap<'_> {
             self.marker.grey.close(&mut self.source);
             self.old.directory.free(&mut self.source);
         }
+        self.watch();
+        Ok(())
     }
 
     /// Gives back the spare chunks that the reserve does not need. The nursery is empty.

@@ -56,14 +56,14 @@ impl Heap<'_> {
             self.wander(stack);
             self.check(stack)?;
         }
-        self.pause(stack, Task::Full(Cause::Stress));
+        self.pause(stack, Task::Full(Cause::Forced));
         if self.random(2) == 0 && self.config.barriers && self.open_buffers() {
             let moves_all = self.random(2) == 0;
             if moves_all {
                 self.old.retire_current();
             }
             if self.random(4) == 0 {
-                self.begin_full(Cause::Stress);
+                self.begin_full(Cause::Forced);
             } else {
                 self.open_cycle(moves_all.then_some(Choice::ALL));
             }

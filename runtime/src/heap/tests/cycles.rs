@@ -227,7 +227,7 @@ fn a_program_may_run_between_the_slices_of_a_full_collection() {
     let (mut fixture, mut slides) = (Fixture::new(&System, Config::new(64 << 20)).unwrap(), 0);
     let mut between = |fixture: &mut Fixture<'_>, rng: &mut Rng| {
         if fixture.heap.cycle.phase == Phase::Idle && fixture.heap.open_buffers() {
-            fixture.heap.begin_full(Cause::Request);
+            fixture.heap.begin_full(if rng.bool() { Cause::Request } else { Cause::Refusal });
         }
         for _ in 0..rng.u8(..120) {
             let was_full = fixture.heap.cycle.full.is_some();
@@ -262,5 +262,22 @@ fn what_is_stored_during_a_full_collection_does_not_count_as_lasting() {
         fixture.end_cycle();
         assert!(fixture.heap.get(lasting).is_some() && fixture.numbers(transient).count() == 1000);
         assert!(fixture.heap.is_settled(25_000) && !fixture.heap.is_settled(24_000));
+    }
+}
+
+#[test]
+fn only_a_full_heap_slides_after_the_call_that_began_the_collection() {
+    for (cause, slides) in [(Cause::Request, false), (Cause::Refusal, true)] {
+        let mut fixture = Fixture::new(&System, Config::new(8 << 20)).unwrap();
+        let handles = [(); 3].map(|()| fixture.hold(8, 1).unwrap());
+        fixture.collect();
+        let place = fixture.object(handles[2]);
+        handles[..2].iter().for_each(|&handle| fixture.heap.release(handle));
+        fixture.heap.begin_full(cause);
+        fixture.idle();
+        assert_eq!(
+            (fixture.object(handles[2]) != place, fixture.heap.stats().object_bytes),
+            (slides, 24)
+        );
     }
 }
