@@ -484,6 +484,8 @@ typedef struct SpRoute {
     uint32_t metric;
     // The longest packet that fits, from its IP header on.
     uint16_t mtu;
+    // The same for its device, if that takes longer ones than the route does. Else 0.
+    uint16_t device_mtu;
     // The device's Ethernet address.
     uint8_t source_mac[6];
     // Whether that of the next hop is known.

@@ -87,6 +87,8 @@ pub struct Route {
     pub metric: u32,
     /// The longest packet that fits, from its IP header on.
     pub mtu: u16,
+    /// The same for its device, if that takes longer ones than the route does. Else 0.
+    pub device_mtu: u16,
     /// The device's Ethernet address.
     pub source_mac: [u8; 6],
     /// Whether that of the next hop is known.

@@ -113,7 +113,7 @@ impl From<FaultKind> for Status {
             FaultKind::OutOfMemory => Status::OutOfMemory,
             FaultKind::Timeout => Status::Cancelled,
             FaultKind::BadInput => Status::Invalid,
-            FaultKind::BadPointer => Status::BadPointer,
+            FaultKind::BadPointer | FaultKind::ForeignMember => Status::BadPointer,
             FaultKind::Trap => Status::Trap,
             _ => Status::CorruptHeap,
         }

@@ -94,8 +94,6 @@ pub struct InstanceState<'a> {
     pub units: Cell<Units>,
     /// The exposed address of the first [`MapSlot`].
     pub map_slots: usize,
-    /// What metered code may still spend before it asks for more.
-    pub fuel: Cell<i64>,
     pub direct: DirectFrame,
     /// The [`Upcall`] that a call of the bridge makes. The target is the bits that a `callx` called, or
     /// the length that a guard with no width is about to check.
@@ -115,9 +113,11 @@ pub const TARGET: i32 = offset_of!(InstanceState<'_>, target) as i32;
 pub const POINTER_UNITS: i32 = offset_of!(InstanceState<'_>, units) as i32;
 const _: () = assert!(offset_of!(Units, pointers) == 0);
 pub const MAP_SLOTS: i32 = offset_of!(InstanceState<'_>, map_slots) as i32;
-pub const FUEL: i32 = offset_of!(InstanceState<'_>, fuel) as i32;
+pub const FUEL: i32 = offset_of!(InstanceState<'_>, direct.fuel) as i32;
 pub const DIRECT_FRAME: i32 = offset_of!(InstanceState<'_>, direct) as i32;
 pub const DIRECT_HELPER: i32 = offset_of!(InstanceState<'_>, direct.helper) as i32;
+pub const MOVED_PACKET: i32 = offset_of!(InstanceState<'_>, direct.packet) as i32;
+pub const MOVED_PACKET_LEN: i32 = offset_of!(InstanceState<'_>, direct.packet_len) as i32;
 pub const HEAP: i32 = offset_of!(InstanceState<'_>, heap) as i32;
 /// A `u32` for each object, which is 0 unless it is a site with a constant element size.
 pub const ELEMENT_SIZES: i32 = size_of::<InstanceState<'_>>() as i32;
@@ -132,6 +132,7 @@ pub const LOAN_LIMITS: i32 =
 /// From a map's slot.
 pub const ARRAY_VALUES: i32 = offset_of!(ArrayView, values) as i32;
 pub const ARRAY_BYTES: i32 = offset_of!(ArrayView, bytes) as i32;
+pub const IS_OPAQUE: i32 = offset_of!(MapSlot<'_>, is_opaque) as i32;
 
 /// The offset of a map's slot from the first.
 pub const fn map_slot(index: usize) -> i64 {
@@ -162,16 +163,28 @@ pub enum HostFunction {
     /// Takes the state, an owner that is read-only, an offset and a length. Says whether those are
     /// writable fields of the context.
     IsField,
-    /// Takes the state, and gives the packet the bytes that a direct helper has just left for it, if any.
-    MovePacket,
     /// Takes an array's slot and an index, and returns the address of that value, or 0.
     Element,
-    /// Takes a map's slot and the address of a key, and returns that of its value, or 0. There is one
-    /// for any key, and one for each of the sizes that are common.
+    /// Takes a map's slot and the address of a key, and returns that of its value, or 0.
     Lookup,
+    /// The same for a key of 4 bytes.
     Lookup4,
-    Lookup8,
-    Lookup16,
+    /// The same for one of at least 8, which takes so many words: from 1 to [`Self::LOOKUP_WORDS`].
+    LookupWords(u8),
+}
+
+impl HostFunction {
+    /// It takes five to hold two IPv6 addresses and their ports.
+    pub const LOOKUP_WORDS: u32 = 6;
+
+    /// The fastest lookup for keys of this size.
+    pub fn lookup(key_size: u32) -> HostFunction {
+        match (key_size, key_size.div_ceil(8)) {
+            (4, _) => HostFunction::Lookup4,
+            (8.., words @ ..=Self::LOOKUP_WORDS) => HostFunction::LookupWords(words as u8),
+            _ => HostFunction::Lookup,
+        }
+    }
 }
 
 /// Gives the address of each. The engine is above lowering, and so has to pass it down.

@@ -11,7 +11,7 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, Packed, find_root};
 
 use super::slots::{LENGTH, PromotedSlots, VariableSet};
-use crate::model::{Bytecode, Function, Inst, Pc, Reg};
+use crate::model::{Bytecode, Function, Inst, Pc, Reg, Size};
 
 const NONE: u32 = u32::MAX;
 /// The registers that a call sets or clears: `r0` and the parameters.
@@ -50,9 +50,13 @@ impl BytecodeBlock {
             | Inst::Store { base: Reg::FRAME, offset, size, .. } = *inst
                 && let Some(slot) = slots.variable(Reg::FRAME, offset, size)
             {
-                match inst {
-                    Inst::Load { .. } => self.live_in |= 1 << slot & !self.assigned,
-                    _ => self.assigned |= 1 << slot,
+                let is_load = matches!(inst, Inst::Load { .. });
+                // A store of half a mixed word keeps the other half.
+                if is_load || size != Size::B8 && slots.is_mixed(offset, size) {
+                    self.live_in |= 1 << slot & !self.assigned;
+                }
+                if !is_load {
+                    self.assigned |= 1 << slot;
                 }
             }
         }

@@ -13,7 +13,7 @@ use super::fact::PointsTo;
 use super::graph::SsaOp;
 use super::transfer::keeps_owner;
 use crate::abi::ObjectId;
-use crate::model::AluOp;
+use crate::model::{AluOp, Callee, Parameter};
 
 impl Analysis<'_> {
     pub(super) fn loans_can_be_raw(&self) -> bool {
@@ -22,14 +22,37 @@ impl Analysis<'_> {
             && !self.mixes(&[self.cells.exposed])
             && !self.mixes_in_arithmetic()
             && !self.mixes_in_a_word()
+            && !self.gives_a_loan_to_the_bridge()
+    }
+
+    fn could_be_raw(&self, object: ObjectId) -> bool {
+        self.objects().all[object].is_lent()
+            && !matches!(object, ObjectId::PACKET | ObjectId::CONTEXT)
+    }
+
+    /// A bridged helper can ask whether a pointer has an owner, as `bpf_probe_read_kernel` does.
+    fn gives_a_loan_to_the_bridge(&self) -> bool {
+        self.graph.effects.iter().any(|&node| {
+            let parameters = match self.graph.op(node) {
+                SsaOp::Call(Callee::Helper(helper)) => self.code.helpers[helper].parameters,
+                SsaOp::Call(Callee::Register(_)) if self.may_call_helper(node) => {
+                    [Some(Parameter::Object); 5]
+                }
+                _ => return false,
+            };
+            let is_asked = |&at: &usize| {
+                matches!(parameters[at], Some(Parameter::Pointer | Parameter::Object))
+            };
+            (0..parameters.len())
+                .filter(is_asked)
+                .flat_map(|at| self.cells.sets.get(self.facts[self.graph.input(node, at)].owners))
+                .any(|target| self.could_be_raw(target.object))
+        })
     }
 
     /// Whether the sets have both a loan that could be bare and an object that could not.
     fn mixes(&self, sets: &[PointsTo]) -> bool {
-        let could_be_raw = |object| {
-            self.objects().all[object].is_lent()
-                && !matches!(object, ObjectId::PACKET | ObjectId::CONTEXT)
-        };
+        let could_be_raw = |object| self.could_be_raw(object);
         let targets = || sets.iter().flat_map(|&set| self.cells.sets.get(set));
         targets().any(|it| could_be_raw(it.object)) && !targets().all(|it| could_be_raw(it.object))
     }

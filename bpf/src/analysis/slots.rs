@@ -5,10 +5,15 @@
 //!
 //! A word qualifies if it is accessed through `r10` only, aligned and at one size. That no pointer
 //! reaches it is a guess, which the solver checks.
+//!
+//! clang may spill a 32-bit number and a 64-bit one to the same word. Such a *mixed* word can be a variable too, as long
+//! as it never has an owner. It often has, and a wrong guess costs another attempt. So this is tried only where the
+//! word seems to hold a map, because a helper's call is many times slower if its map has been through memory.
 
 use stillpoint_mem::{Arena, Fallible, ones};
 
-use crate::model::{AluOp, Callee, FRAME_SIZE, Inst, Operand, Reg, Size, Width};
+use crate::model::limits::MAX_MAPS;
+use crate::model::{AluOp, Callee, FIRST_MAP_NUMBER, FRAME_SIZE, Inst, Operand, Reg, Size, Width};
 
 /// A set of variables: `r0` to `r9`, [`LENGTH`], [`Reg::CALL_AREA`], and then the slots.
 pub type VariableSet = u128;
@@ -28,6 +33,8 @@ pub struct PromotedSlots<'s> {
     pub variables: usize,
     /// The words that are variables, lowest address in bit 0.
     pub promoted: u64,
+    /// Those of them whose low half is accessed by itself too.
+    mixed: u64,
     /// The other words that are accessed through `r10`.
     pub in_memory: u64,
     /// Whether `r10` is used as a value.
@@ -85,6 +92,33 @@ fn pointed_at(frame: FrameWords, inst: Inst, next: Option<&Inst>) -> u64 {
     }
 }
 
+/// The registers and the words that seem to hold a map, from one pass that ignores all jumps.
+#[derive(Default)]
+struct MapGuesses {
+    registers: u32,
+    words: u64,
+}
+
+impl MapGuesses {
+    fn follow(&mut self, inst: Inst, frame: FrameWords) {
+        let is_map = |register: Reg| self.registers >> register.index() & 1 != 0;
+        let writes_map = match inst {
+            Inst::Const { value, .. } => value.wrapping_sub(FIRST_MAP_NUMBER) < MAX_MAPS as u64,
+            Inst::Alu { op: AluOp::Mov, src: Operand::Reg(src), .. } => is_map(src),
+            Inst::Store { base: Reg::FRAME, offset, size, src: Operand::Reg(src) }
+                if is_map(src) =>
+            {
+                self.words |= frame.position(offset, size).map_or(0, |start| 1 << word_at(start));
+                false
+            }
+            _ => false,
+        };
+        if let Some(index) = inst.written().map(Reg::index) {
+            self.registers = self.registers & !(1 << index) | u32::from(writes_map) << index;
+        }
+    }
+}
+
 impl<'s> PromotedSlots<'s> {
     /// `aliased` are words that must stay in memory. So do all, if `conservative` and there is any
     /// pointer into the frame.
@@ -98,7 +132,11 @@ impl<'s> PromotedSlots<'s> {
         let sizes = arena.slice(WORDS, 0u8)?;
         let (mut aliased, mut accessed, mut address_taken) =
             (aliased | frame.shared(), 0u64, false);
+        let (mut maps, mut upper_halves) = (MapGuesses::default(), 0u64);
         for (index, &inst) in insts.iter().enumerate() {
+            if cfg!(feature = "linux") {
+                maps.follow(inst, frame);
+            }
             if takes_address(inst) {
                 address_taken = true;
                 aliased |= if conservative {
@@ -118,6 +156,7 @@ impl<'s> PromotedSlots<'s> {
             let Some(start) = frame.position(offset, size) else { continue };
             let words = 1 << word_at(start) | 1 << word_at(start + size as usize - 1);
             accessed |= words;
+            upper_halves |= if start % 8 == 0 { 0 } else { words };
             sizes[word_at(start)] |= size as u8;
             // Slots that share a word share its owner, so they are variables only while it has
             // none.
@@ -127,7 +166,11 @@ impl<'s> PromotedSlots<'s> {
         }
 
         let (mut variables, mut narrow, mut promoted) = (Reg::COUNT, 0, 0);
+        let mut mixed = 0;
         for word in ones(accessed & !aliased) {
+            if sizes[word] == 8 | 4 && (maps.words & !upper_halves) >> word & 1 != 0 {
+                (sizes[word], mixed) = (8, mixed | 1 << word);
+            }
             let slots = 8 / usize::from(sizes[word]);
             narrow += if slots > 2 { slots } else { 0 };
             let fits = variables + slots <= VariableSet::BITS as usize
@@ -139,7 +182,21 @@ impl<'s> PromotedSlots<'s> {
             }
         }
         let in_memory = accessed & !promoted;
-        Ok(PromotedSlots { frame, first: sizes, variables, promoted, in_memory, address_taken })
+        Ok(PromotedSlots {
+            frame,
+            first: sizes,
+            variables,
+            promoted,
+            mixed,
+            in_memory,
+            address_taken,
+        })
+    }
+
+    /// Whether an access that has a [variable](Self::variable) is to a mixed word.
+    #[inline]
+    pub fn is_mixed(&self, offset: i16, size: Size) -> bool {
+        self.frame.position(offset, size).is_some_and(|start| self.mixed >> word_at(start) & 1 != 0)
     }
 
     /// The variable that stands for an access, if there is one.

@@ -414,7 +414,7 @@ impl Solver<'_, '_> {
             Range::new(0, crate::model::FIRST_MAP_NUMBER as i64 + self.code.maps.len() as i64);
         match map {
             Some(map) if members.lookup_in(map).is_some() => Fact::number(numbers),
-            None if !members.maps.is_empty() => {
+            None if !members.maps.all.is_empty() => {
                 Fact { number: value.number.join(numbers), ..value }
             }
             _ => value,

@@ -1,24 +1,36 @@
 //! Calling an instance.
 //!
-//! The general call checks its input against the entry's context, and keeps it where helpers find it. A
-//! call of compiled code that is given only bytes, as the call before it was for the same entry, takes a *shortcut* past all that.
+//! The general call checks its input against the entry's context, fills in that context's pointers, and tells the
+//! engine of both. A call of compiled code that brings no context, as the call before it did for the same entry, takes
+//! a *shortcut*: it stores only what differs from packet to packet.
 
 #![allow(unsafe_code)]
 
 use core::ptr::NonNull;
 
-use super::input::{RawPacket, RunningInput};
+use super::input::{RawPacket, pointer_to_end};
 use super::instance::AnyEngine;
 use super::{Entry, Input, Instance, Packet};
-#[cfg(feature = "fast")]
-use crate::model::PACKET_ADDRESS;
 use crate::model::limits::MAX_PACKET_BYTES;
-use crate::model::{EntryPoint, Fault, FaultKind, LentMemory, PacketPointer};
+use crate::model::{EntryPoint, Fault, FaultKind, LentMemory};
 use crate::run::engine::EntryLoans;
 
-/// What a call of one entry needs, if it is given only bytes.
+/// What a program's calls need besides their engine.
+#[derive(Clone, Copy)]
+pub(super) struct CallNeeds {
+    /// Whether a helper looks at the context or at where the packet is.
+    pub sees_input: bool,
+    /// Whether a call may end with a lock or a record.
+    pub may_hold: bool,
+    /// Those have to hear that a call has ended.
+    pub has_plugged_maps: bool,
+}
+
+/// What the next call of an entry needs, if it brings no context.
 pub(super) struct Shortcut {
-    entry: usize,
+    /// That entry, if it can be called with bare bytes, and if it can with a [plain](RawPacket::is_plain) packet.
+    for_bytes: usize,
+    for_packet: usize,
     /// The low half of the pointer to the packet's end, in the instance's own context. The others do not
     /// change. If the bytes are plain memory it is a word that nothing reads, which saves a test.
     end: NonNull<[u8; 4]>,
@@ -27,8 +39,12 @@ pub(super) struct Shortcut {
 // SAFETY: it points into the instance that has it.
 unsafe impl Send for Shortcut {}
 
+/// No entry has this index.
+const NO_ENTRY: usize = usize::MAX;
+
 impl Shortcut {
-    pub const NONE: Shortcut = Shortcut { entry: usize::MAX, end: NonNull::dangling() };
+    pub const NONE: Shortcut =
+        Shortcut { for_bytes: NO_ENTRY, for_packet: NO_ENTRY, end: NonNull::dangling() };
 }
 
 impl<'a, C: 'a> Instance<'a, C> {
@@ -45,19 +61,12 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// is the context, which unless the host has described another is plain memory.
     #[inline(always)]
     pub fn call(&mut self, entry: Entry, memory: &mut [u8]) -> Result<u64, Fault> {
-        #[cfg(feature = "fast")]
-        if entry.0 == self.shortcut.entry && memory.len() <= MAX_PACKET_BYTES {
-            // SAFETY: there is a shortcut only while the last call was of this entry in compiled code, with the
-            // instance's own context if it had a packet. That and the bytes are borrowed until this one returns.
-            let result = unsafe {
-                let AnyEngine::Native(engine) = &mut self.engine else {
-                    core::hint::unreachable_unchecked()
-                };
-                self.shortcut
-                    .end
-                    .write(((PACKET_ADDRESS + memory.len() as u64) as u32).to_le_bytes());
-                engine.run_again(LentMemory::new(memory.into(), true), &mut self.host)
-            };
+        if cfg!(feature = "fast")
+            && entry.0 == self.shortcut.for_bytes
+            && memory.len() <= MAX_PACKET_BYTES
+        {
+            // SAFETY: it has the shortcut, the bytes are borrowed until it returns, and no helper looks for them.
+            let result = unsafe { self.take_shortcut(memory.into()) };
             return result.map_or_else(|| self.native_fault(entry.0), Ok);
         }
         self.call_slowly(entry, memory)
@@ -78,69 +87,177 @@ impl<'a, C: 'a> Instance<'a, C> {
         }
     }
 
-    /// Makes the general call, and leaves a shortcut for the next if there can be one.
+    /// Gives the result, unless there is a [fault](Self::native_fault).
+    ///
+    /// # Safety
+    /// There is a shortcut. The bytes are writable, not too many for a packet, and borrowed until this returns.
+    #[inline(always)]
+    unsafe fn take_shortcut(&mut self, bytes: NonNull<[u8]>) -> Option<u64> {
+        // SAFETY: there is a shortcut only while the last call was of its entry in compiled code, with the instance's
+        // own context if it had a packet, and has left all but one of its pointers at the packet's start.
+        unsafe {
+            self.shortcut.end.write(pointer_to_end(bytes.len()));
+            match &mut self.engine {
+                #[cfg(feature = "fast")]
+                AnyEngine::Native(engine) => {
+                    engine.run_again(LentMemory::new(bytes, true), &mut self.host)
+                }
+                AnyEngine::Interp(_) => core::hint::unreachable_unchecked(),
+            }
+        }
+    }
+
+    pub(super) fn forget_shortcut(&mut self) {
+        self.shortcut = Shortcut::NONE;
+    }
+
+    /// Whether a call with this packet and no context can take the shortcut.
+    #[inline(always)]
+    fn has_shortcut(&self, entry: Entry, packet: &RawPacket) -> bool {
+        cfg!(feature = "fast") && entry.0 == self.shortcut.for_packet && packet.is_plain()
+    }
+
+    /// Calls an entry with a packet by the shortcut, if there is one, and otherwise has `call` do it.
+    #[inline(always)]
+    pub(crate) fn call_packet<'p>(
+        &mut self,
+        entry: Entry,
+        packet: &mut Packet<'p>,
+        call: impl FnOnce(&mut Self, &mut Packet<'p>) -> Result<u64, Fault>,
+    ) -> Result<u64, Fault> {
+        match self.has_shortcut(entry, &packet.raw) {
+            // SAFETY: it has one.
+            true => unsafe { self.call_by_shortcut(entry, &mut packet.raw) },
+            false => call(self, packet),
+        }
+    }
+
+    /// # Safety
+    /// It [has that](Self::has_shortcut).
+    #[inline(always)]
+    unsafe fn call_by_shortcut(
+        &mut self,
+        entry: Entry,
+        packet: &mut RawPacket,
+    ) -> Result<u64, Fault> {
+        let bytes = packet.bytes_from(packet.bounds.data);
+        // SAFETY: the packet is plain, and is borrowed until this returns.
+        let result = unsafe {
+            self.host.state.input.set_packet(packet.into());
+            self.take_shortcut(bytes)
+        };
+        match result {
+            Some(bits) if !self.host.state.input.needs_cleanup => Ok(bits),
+            _ => self.end_shortcut(entry, result),
+        }
+    }
+
+    #[inline(never)]
+    fn end_shortcut(&mut self, entry: Entry, result: Option<u64>) -> Result<u64, Fault> {
+        self.clean_up();
+        if self.host.state.input.packet().has_metadata() {
+            self.forget_shortcut();
+        }
+        result.map_or_else(|| self.native_fault(entry.0), Ok)
+    }
+
     #[inline(never)]
     fn call_slowly(&mut self, entry: Entry, memory: &mut [u8]) -> Result<u64, Fault> {
         let code = &self.host.program.code;
-        let Some(index) = code.entries.get(entry.0).map(|entry| entry.context) else {
-            return Err(bad_input());
-        };
-        let (layout, len) = (code.contexts[index], memory.len().min(MAX_PACKET_BYTES));
-        let result = match layout.has_packet() {
-            true => self.call_with(entry, Input::packet(&mut Packet::new(memory, 0..len))),
-            false => self.call_with(entry, Input::writable(memory)),
-        };
-        if layout.needs_setting_up {
-            return result;
+        let index = code.entries.get(entry.0).ok_or_else(bad_input)?.context;
+        let (layout, len) = (&code.contexts[index], memory.len().min(MAX_PACKET_BYTES));
+        if layout.has_packet() {
+            return self.call_with(entry, Input::packet(&mut Packet::new(memory, 0..len)));
         }
-        let own = NonNull::from(&mut *self.own_contexts[index]).cast::<u8>();
-        let end = layout.fields().find(|field| field.to == PacketPointer::End);
-        let is_lean = !self.needs_general_call && !matches!(self.engine, AnyEngine::Interp(_));
-        if result.is_ok() && is_lean && (end.is_some() || layout.size.is_none()) {
-            // SAFETY: the instance's own context has all the fields, or else a word to spare.
-            let end = unsafe { own.add(end.map_or(0, |end| end.offset.into())) }.cast();
-            self.shortcut = Shortcut { entry: entry.0, end };
+        let is_plain = layout.size.is_none();
+        let result = self.call_generally(entry, Input::writable(memory));
+        if is_plain && result.is_ok() {
+            // The instance's own context is a word to spare.
+            let spare = NonNull::from(&mut *self.own_contexts[index]).cast();
+            self.leave_shortcut(NO_ENTRY, spare);
         }
         result
     }
 
+    /// For the entry that has just returned.
+    fn leave_shortcut(&mut self, for_packet: usize, end: NonNull<[u8; 4]>) {
+        if !matches!(self.engine, AnyEngine::Interp(_)) {
+            let (needs, input) = (self.needs, &mut self.host.state.input);
+            input.needs_cleanup = needs.may_hold || needs.has_plugged_maps;
+            let for_bytes =
+                if needs.sees_input || input.needs_cleanup { NO_ENTRY } else { input.entry };
+            self.shortcut = Shortcut { for_bytes, for_packet, end };
+        }
+    }
+
     /// Calls an entry with a context of the host's, a packet that has room to grow, or both. If the
     /// `input` does not suit the entry's context, that is the fault `bad input`.
+    #[inline(always)]
     pub fn call_with(&mut self, entry: Entry, input: Input<'_>) -> Result<u64, Fault> {
-        let code = &self.host.program.code;
+        match input {
+            Input { context: None, packet: Some(packet), .. }
+                if self.has_shortcut(entry, packet) =>
+            {
+                // SAFETY: it has one.
+                unsafe { self.call_by_shortcut(entry, packet) }
+            }
+            _ => self.call_generally(entry, input),
+        }
+    }
+
+    #[inline]
+    fn clean_up(&mut self) {
+        self.host.release_held();
+        if self.needs.has_plugged_maps {
+            self.host.maps.end_loans();
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn call_generally(&mut self, entry: Entry, input: Input<'_>) -> Result<u64, Fault> {
+        let (code, running) = (&self.host.program.code, &mut self.host.state.input);
         let &EntryPoint { kind, context: index, .. } =
             code.entries.get(entry.0).ok_or_else(bad_input)?;
-        let (layout, packet) = (code.contexts[index], input.packet.as_deref().copied());
         self.shortcut = Shortcut::NONE;
+        if running.entry != entry.0 {
+            running.select(entry.0, kind, &code.contexts[index]);
+        }
+        let (layout, has_own_context) = (&running.layout, input.context.is_none());
         let (context, is_writable) =
             input.context.unwrap_or_else(|| (NonNull::from(&mut *self.own_contexts[index]), true));
         let size = layout.size.map_or(context.len(), |size| size as usize);
         let suits = size <= context.len()
             && (is_writable || !layout.is_written())
-            && packet.map_or(!layout.has_packet(), |it| layout.has_packet() && it.suits(&layout));
+            && input.packet.is_some() == layout.has_packet()
+            && input.packet.as_ref().is_none_or(|it| it.suits(layout));
         if !suits {
             return Err(bad_input());
         }
-        let (context, packet) = (
-            NonNull::slice_from_raw_parts(context.cast(), size),
-            packet.unwrap_or(RawPacket::EMPTY),
-        );
-        self.host.state.input = RunningInput { kind, layout, context, packet };
-        self.host.state.input.fill_pointers();
+        let mut none = RawPacket::EMPTY;
+        let packet = NonNull::from(input.packet.unwrap_or(&mut none));
+        running.context = NonNull::slice_from_raw_parts(context.cast(), size);
         // SAFETY: the input has both borrowed until the call returns, and suits the layout.
-        let [context, bytes] = [context, packet.bytes_from(packet.bounds.metadata)]
-            .map(|it| unsafe { LentMemory::new(it, true) });
-        let result = self.enter(entry.0, EntryLoans { context, packet: bytes });
-        if let Some(packet) = input.packet {
-            packet.bounds = self.host.state.input.packet.bounds;
-        }
-        self.host.release_held();
-        if self.has_plugged_maps {
-            self.host.maps.end_loans();
+        let context = unsafe {
+            running.set_packet(packet);
+            LentMemory::new(running.context, true)
+        };
+        running.fill_pointers();
+        let loans = EntryLoans { context, packet: running.lent_packet() };
+        let result = self.enter(entry.0, loans);
+        self.clean_up();
+
+        let running = &self.host.state.input;
+        if has_own_context
+            && result.is_ok()
+            && let Some(end) = running.end_field.filter(|_| !running.packet().has_metadata())
+        {
+            // SAFETY: the instance's own context has all the fields.
+            self.leave_shortcut(entry.0, unsafe { running.context.byte_add(end.into()) }.cast());
         }
         result
     }
 
+    #[inline(always)]
     fn enter(&mut self, entry: usize, loans: EntryLoans) -> Result<u64, Fault> {
         match &mut self.engine {
             #[cfg(feature = "fast")]
@@ -153,12 +270,16 @@ impl<'a, C: 'a> Instance<'a, C> {
         }
     }
 
-    #[cfg(feature = "fast")]
     #[cold]
     fn native_fault(&mut self, entry: usize) -> Result<u64, Fault> {
-        let AnyEngine::Native(engine) = &mut self.engine else { unreachable!() };
-        let fault = engine.fault(entry);
-        self.stopped(fault)
+        match &mut self.engine {
+            #[cfg(feature = "fast")]
+            AnyEngine::Native(engine) => {
+                let fault = engine.fault(entry);
+                self.stopped(fault)
+            }
+            AnyEngine::Interp(_) => unreachable!("entry {entry} was interpreted"),
+        }
     }
 
     /// The outcome of a run that did not return. A request to cancel stands until it has stopped one.

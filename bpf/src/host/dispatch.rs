@@ -5,7 +5,6 @@ use core::ptr::{self, NonNull};
 use stillpoint_mem::Id;
 
 use super::helpers::{Binding, HelperState};
-use super::meter::Meter;
 use super::scope::{Running, Stamp};
 use super::{Call, Program, Scope};
 use crate::maps::Maps;
@@ -21,7 +20,6 @@ pub(super) struct HelperHost<'a, C> {
     pub program: Program<'a, C>,
     pub maps: Maps<'a>,
     pub stamp: Stamp,
-    pub meter: Meter,
     /// The loans among the arguments that a helper has chosen for its callback.
     pub round_loans: [Option<LentMemory>; 5],
 }
@@ -33,7 +31,9 @@ impl<C> HelperHost<'_, C> {
         #[cfg(feature = "linux")]
         {
             self.state.lock.release();
-            self.maps.discard_reservations();
+            while let Some(map) = self.maps.discard_reservation() {
+                self.program.on_discard.inspect(|tell| tell(&mut self.state.context, map));
+            }
         }
     }
 
@@ -58,8 +58,12 @@ impl<C> HelperHost<'_, C> {
     fn lookup(&mut self, map: Value, key: Value, guest: &mut dyn Guest) -> Result<Value, Trap> {
         let map = self.map_index(map)?;
         let slot = &mut self.maps.slots[map];
+        if slot.is_opaque {
+            return Err(FaultKind::BadPointer.into());
+        }
+        guest.spend(slot.definition.lookup_fuel());
         let len = slot.definition.key_size.into();
-        let value = slot.lookup_any(if len == 0 { &[] } else { guest.bytes(key, len)? });
+        let value = slot.lookup(if len == 0 { &[] } else { guest.bytes(key, len)? });
         self.lend_value(map, value, guest)
     }
 
@@ -115,6 +119,7 @@ impl<C> HelperHost<'_, C> {
         }
         let (frame, [r1, r2, r3, r4, r5]) = (DirectFrame::default(), bits);
         frame.helper.set(helper.index() as u64);
+        frame.fuel.set(guest.exchange_fuel(0));
         #[allow(unsafe_code)]
         // SAFETY: the arguments are as the signature says, and nothing has moved since they were checked.
         // This host is the helper's, and is not used until it returns.
@@ -122,7 +127,10 @@ impl<C> HelperHost<'_, C> {
             frame.set_host(self);
             function(&frame, r1, r2, r3, r4, r5)
         };
-        frame.packet.take().inspect(|&bytes| guest.move_packet(bytes));
+        guest.exchange_fuel(frame.fuel.get());
+        if frame.packet.get() != 0 {
+            guest.move_packet(self.state.input.lent_packet());
+        }
         frame.trap.take().map_or(Ok(Value::number(reply.bits)), Err)
     }
 }
@@ -135,7 +143,7 @@ impl<C> HostCalls for HelperHost<'_, C> {
         guest: &mut dyn Guest,
     ) -> Result<Value, Trap> {
         let (code, [first, second, ..]) = (&*self.program.code, *arguments);
-        match (code.helpers[helper].route, &self.state.bindings[helper.index()]) {
+        match (code.helpers[helper].route, &self.program.bindings[helper.index()]) {
             (_, Binding::Bridged(function)) => {
                 let (signal, input, round_loans) =
                     (&*self.state.canceller.signal, &mut self.state.input, &mut self.round_loans);
@@ -167,19 +175,15 @@ impl<C> HostCalls for HelperHost<'_, C> {
     }
 
     fn credit(&self) -> u64 {
-        self.meter.credit()
+        self.state.meter.credit()
     }
 
     fn first_value(&mut self, map: usize, guest: &mut dyn Guest) -> Result<Value, Trap> {
-        let value = self.maps.slots[map].lookup_any(&[0; 4]);
+        let value = self.maps.slots[map].lookup(&[0; 4]);
         self.lend_value(map, value, guest)
     }
 
     fn refuel(&mut self, overdraft: u64) -> Result<i64, Trap> {
-        let fuel = self.meter.refuel(overdraft)?;
-        match &self.program.on_poll {
-            Some(poll) if overdraft != 0 => (poll.callback)(&mut self.state.context).map(|()| fuel),
-            _ => Ok(fuel),
-        }
+        self.state.meter.refuel(overdraft, &mut self.state.context)
     }
 }

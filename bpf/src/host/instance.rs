@@ -4,11 +4,10 @@ use core::fmt;
 
 use stillpoint_mem::{Shared, Unique, Vec};
 
-use super::call::Shortcut;
+use super::call::{CallNeeds, Shortcut};
 use super::dispatch::HelperHost;
-use super::helpers::HelperState;
+use super::helpers::{HelperState, Meter};
 use super::input::RunningInput;
-use super::meter::Meter;
 use super::scope::Stamp;
 use super::{Canceller, Entry, MapBinder, Program, Scope};
 use crate::maps::{Bind, Map, MapSlot, MapView, Maps, SharedMap};
@@ -40,10 +39,7 @@ pub struct Instance<'a, C = ()> {
     /// memory, where it is a word for the [`Shortcut`] to write.
     pub(super) own_contexts: Vec<'a, Vec<'a, u8>>,
     pub(super) shortcut: Shortcut,
-    /// Whether a helper looks at the input, or anything has to be done when a call has ended.
-    pub(super) needs_general_call: bool,
-    /// Those have to hear of it.
-    pub(super) has_plugged_maps: bool,
+    pub(super) needs: CallNeeds,
 }
 
 /// It is no trait object, so that a call can be inlined into the host.
@@ -132,40 +128,37 @@ impl<'a, C: 'a> Instance<'a, C> {
             let size = layout.size.map_or(4, |size| if is_kept { size } else { 0 });
             own_contexts.push(Vec::filled(size as usize, 0, memory)?)?;
         }
-        let has_plugged_maps = maps.slots.iter().any(MapSlot::is_plugged);
-        let needs_general_call = has_plugged_maps
-            || [Parameter::Context, Parameter::Packet].into_iter().any(|it| code.may_pass(it));
-        #[cfg(feature = "linux")]
-        let needs_general_call = needs_general_call
-            || maps.may_reserve()
-            || code.may_pass(Parameter::Out(crate::model::Length::Lock));
+        let needs = CallNeeds {
+            sees_input: code.may_pass(Parameter::Context) || code.may_pass(Parameter::Packet),
+            #[cfg(feature = "linux")]
+            may_hold: maps.may_reserve()
+                || code.may_pass(Parameter::Out(crate::model::Length::Lock)),
+            #[cfg(not(feature = "linux"))]
+            may_hold: false,
+            has_plugged_maps: maps.slots.iter().any(MapSlot::is_plugged),
+        };
         let host = HelperHost {
             program: program.clone(),
             state: HelperState {
                 context,
+                bindings: program.bindings.clone(),
+                #[cfg(feature = "linux")]
+                code: program.code.clone(),
+                meter: Meter::new(program.on_poll.clone()),
                 canceller: Canceller { signal, interrupt },
                 input: RunningInput::NONE,
-                bindings: program.bindings.clone(),
                 #[cfg(feature = "linux")]
                 lock: Default::default(),
                 #[cfg(feature = "linux")]
-                code: program.code.clone(),
+                earlier_tail_calls: 0,
                 #[cfg(feature = "linux")]
                 cpu: 0,
             },
             maps,
             stamp: Stamp::for_new_instance(),
-            meter: Meter::new(None, program.on_poll.as_ref().map(|poll| poll.interval)),
             round_loans: [None; 5],
         };
-        let mut instance = Instance {
-            engine,
-            host,
-            own_contexts,
-            shortcut: Shortcut::NONE,
-            needs_general_call,
-            has_plugged_maps,
-        };
+        let mut instance = Instance { engine, host, own_contexts, shortcut: Shortcut::NONE, needs };
         instance.set_ingress(1, 0);
         instance.set_fuel(limits.fuel).map(|()| instance)
     }
@@ -202,7 +195,7 @@ impl<'a, C: 'a> Instance<'a, C> {
             )
             .into());
         }
-        self.host.meter.per_run = instructions;
+        self.host.state.meter.per_run = instructions;
         Ok(())
     }
 
@@ -255,7 +248,7 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// The context that an entry gets when it is given only a packet, if it takes one. It starts as zeros,
     /// and keeps what the host and the program write. Entries with equal layouts have the same one.
     pub fn own_context(&mut self, entry: Entry) -> Option<&mut [u8]> {
-        self.shortcut = Shortcut::NONE;
+        self.forget_shortcut();
         let code = &self.host.program.code;
         let index = code.entries.get(entry.0)?.context;
         let has_packet = code.contexts[index].has_packet();
@@ -285,8 +278,8 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// Replaces the map `name` with one of the host's own.
     pub fn plug_map(&mut self, name: &str, map: impl Map + 'a) -> Result<(), Error> {
         let index = self.map_index(name).ok_or_else(|| ErrorKind::UnknownMap.about(name))?;
-        (self.needs_general_call, self.has_plugged_maps, self.shortcut) =
-            (true, true, Shortcut::NONE);
+        self.needs.has_plugged_maps = true;
+        self.forget_shortcut();
         Ok(self.slots()[index].plug(map)?)
     }
 

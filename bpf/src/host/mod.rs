@@ -3,6 +3,8 @@
 mod binder;
 mod call;
 mod cancel;
+#[cfg(feature = "linux")]
+mod chain;
 #[cfg(feature = "fast")]
 mod compile;
 mod dispatch;
@@ -12,13 +14,14 @@ mod globals;
 mod helpers;
 mod input;
 mod instance;
-mod meter;
 mod pool;
 mod program;
 mod scope;
 
 pub use binder::MapBinder;
 pub use cancel::Canceller;
+#[cfg(feature = "linux")]
+pub use chain::Chain;
 #[cfg(feature = "fast")]
 pub use compile::*;
 pub use explain::Location;

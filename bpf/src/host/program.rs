@@ -45,6 +45,8 @@ pub struct Program<'a, C = ()> {
     /// By `HelperId`.
     pub(crate) bindings: Shared<'a, Vec<'a, Binding<'a, C>>>,
     pub(crate) on_poll: Option<Poll<'a, C>>,
+    #[cfg(feature = "linux")]
+    pub(crate) on_discard: Option<fn(&mut C, usize)>,
     pub(crate) compiled: Option<Shared<'a, Compiled<'a>>>,
     /// A bit for each type of map that the host supplies in place of the built-in one.
     pub(crate) hosts_types: u32,
@@ -95,6 +97,8 @@ impl<'a, C: 'a> Program<'a, C> {
             code,
             bindings,
             on_poll: helpers.on_poll.clone(),
+            #[cfg(feature = "linux")]
+            on_discard: helpers.on_discard,
             compiled: None,
             hosts_types: helpers.hosts_types(),
         })
@@ -154,11 +158,13 @@ impl<'a, C: 'a> Program<'a, C> {
 
 impl<C> Clone for Program<'_, C> {
     fn clone(&self) -> Self {
-        let Program { code, bindings, on_poll, compiled, hosts_types } = self;
+        let Program { code, bindings, on_poll, compiled, hosts_types, .. } = self;
         Program {
             code: code.clone(),
             bindings: bindings.clone(),
             on_poll: on_poll.clone(),
+            #[cfg(feature = "linux")]
+            on_discard: self.on_discard,
             compiled: compiled.clone(),
             hosts_types: *hosts_types,
         }

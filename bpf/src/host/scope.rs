@@ -320,7 +320,7 @@ impl<'s> Scope<'s> {
 
     /// Where the packet is, and the size of its buffer.
     pub fn packet_bounds(&mut self, packet: PacketRef) -> Result<(PacketBounds, usize), Trap> {
-        self.input(packet).map(|input| (input.packet.bounds, input.packet.buffer.len()))
+        self.input(packet).map(|input| (input.packet().bounds, input.packet().buffer.len()))
     }
 
     /// All of the packet's buffer, unless the packet is `read-only`.
@@ -329,7 +329,7 @@ impl<'s> Scope<'s> {
         input.layout.is_packet_writable.then_some(()).ok_or(FaultKind::ReadOnly)?;
         #[allow(unsafe_code)]
         // SAFETY: the call has the buffer borrowed mutably, and nothing else reaches it but through this scope.
-        Ok(unsafe { input.packet.buffer.as_mut() })
+        Ok(unsafe { { input.packet().buffer }.as_mut() })
     }
 
     /// Moves the ends of the packet in its buffer, and the context's pointers with them. No byte moves, so

@@ -43,6 +43,7 @@ fn fold(sum: u32) -> u16 {
     sum + u16::from(carry)
 }
 
+#[inline]
 fn difference<C>(
     _: &mut DirectCall<C>,
     from: Bytes,
@@ -82,6 +83,7 @@ fn updated(old: u16, from: u64, to: u64, size: u64) -> Result<u16, Errno> {
     }))
 }
 
+#[inline]
 fn l3_replace<C>(
     _: &mut DirectCall<C>,
     skb: ContextRef,
@@ -99,6 +101,7 @@ fn l3_replace<C>(
     })
 }
 
+#[inline]
 fn l4_replace<C>(
     _: &mut DirectCall<C>,
     skb: ContextRef,

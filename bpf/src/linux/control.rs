@@ -12,7 +12,7 @@ use crate::host::{
 use crate::maps::Place;
 use crate::model::glue_helper::*;
 use crate::model::limits::MAX_KEY_BYTES;
-use crate::model::{Error, Intrinsic, MapType, Trap};
+use crate::model::{Error, FaultKind, ForeignTailCall, Intrinsic, MAX_TAIL_CALLS, MapType, Trap};
 
 /// A legacy packet load adds one of these to an offset from the network header, or from the link's.
 const FROM_NETWORK: i32 = -0x10_0000;
@@ -28,17 +28,27 @@ pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> 
     helpers.add_intrinsic(181, Intrinsic::Loop)
 }
 
-/// One more than the position of the program at `index`, or 0 if there is none for this `context`.
+/// One more than the position of the program at `index`, or 0 if there is none, or the run may make no more tail
+/// calls. The `progress` is the glue's count.
+#[inline]
 fn choose_program<C>(
     call: &mut DirectCall<C>,
     _: ContextRef,
     mut programs: MapRef,
     index: u32,
     context: u32,
-) -> Result<usize, Trap> {
+    progress: u32,
+) -> Result<u32, Trap> {
     require(programs.id().definition.kind == MapType::PROG_ARRAY)?;
-    let found = programs.member(&index.to_le_bytes()).and_then(|id| call.members.program(id));
-    Ok(found.filter(|&at| call.members.programs[at].context == context).map_or(0, |at| at + 1))
+    let count = progress % NESTING + u32::from(call.earlier_tail_calls) + 1;
+    let Some(id) = programs.member_at(index).filter(|_| count <= MAX_TAIL_CALLS) else {
+        return Ok(0);
+    };
+    call.members.programs.index_of(id, context).map(|position| position + 1).ok_or_else(|| {
+        // A subprogram's caller would have to go on afterwards.
+        let tail_call = (progress < NESTING).then_some(ForeignTailCall { id, count: count as u8 });
+        Trap { tail_call, ..FaultKind::ForeignMember.into() }
+    })
 }
 
 fn key_at<C>(
@@ -71,6 +81,7 @@ fn peek<C>(call: &mut Call<C>, map: MapId, key: Ptr) -> Result<Option<Loan>, Tra
 }
 
 /// The big-endian number in `size` bytes of the packet.
+#[inline]
 fn load_packet<C>(_: &mut DirectCall<C>, skb: ContextRef, offset: i32, size: u32) -> Outcome<u32> {
     let (skb, data) = (Skb::of(skb)?, skb.packet());
     let (bytes, start) = match offset {

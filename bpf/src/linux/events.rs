@@ -3,7 +3,7 @@
 use super::Platform;
 use super::errno::{Errno, Outcome, require};
 use crate::host::{Bytes, Call, ContextRef, DirectCall, EndedLoan, Helpers, Loan, MapId, MapRef};
-use crate::model::{EntryKind, Error, MapType, Trap};
+use crate::model::{BYTES_PER_FUEL, EntryKind, Error, MapType, Trap};
 
 const NO_WAKEUP: u64 = 1;
 const FORCE_WAKEUP: u64 = 2;
@@ -15,9 +15,8 @@ pub(super) fn add<'a, C: Platform + 'a>(helpers: &mut Helpers<'a, C>) -> Result<
     helpers.add_direct(130, output::<C>)?;
     helpers.add(131, reserve::<C>)?;
     helpers.add(132, submit::<C>)?;
-    helpers.add(133, |call: &mut Call<C>, record: EndedLoan| {
-        call.scope.maps()?.commit(record.0, false).map(drop)
-    })?;
+    helpers.add(133, discard::<C>)?;
+    helpers.on_discard = Some(|context, map| context.discarded(map, true));
     helpers.add_direct(134, query::<C>)
 }
 
@@ -25,7 +24,25 @@ fn wakes(flags: u64) -> bool {
     flags & (NO_WAKEUP | FORCE_WAKEUP) != NO_WAKEUP
 }
 
+/// Adds a record that consists of `parts`, and says whether there was room.
+#[inline(always)]
+fn add_record<C: Platform>(
+    call: &mut DirectCall<C>,
+    map: &MapRef,
+    parts: [Bytes; 2],
+    wakes: bool,
+) -> Result<bool, Trap> {
+    let outcome = map.ring()?.output(parts.map(Bytes::as_value), call.signal());
+    match outcome {
+        Ok(true) => call.context.submitted(map.id().index, wakes),
+        Ok(false) => {}
+        Err(_) => call.context.discarded(map.id().index, true),
+    }
+    outcome
+}
+
 /// The low half of `flags` picks a CPU's buffer. The high half is how much of the packet to append.
+#[inline]
 fn perf_output<C: Platform>(
     call: &mut DirectCall<C>,
     context: ContextRef,
@@ -34,23 +51,26 @@ fn perf_output<C: Platform>(
     data: Bytes,
     _: u64,
 ) -> Outcome {
-    let (MapId { index, definition }, (cpu, cpus), appended) = (map.id(), map.cpu(), flags >> 32);
+    let (definition, (cpu, cpus), appended) = (map.id().definition, map.cpu(), flags >> 32);
     require(definition.kind == MapType::PERF_EVENT_ARRAY)?;
     let has_packet = matches!(context.kind(), EntryKind::Xdp | EntryKind::Tc | EntryKind::Socket);
     Errno::EINVAL.unless(appended < if has_packet { 1 << 20 } else { 1 })?;
     let packet = context.packet().part(0, appended).map_err(|_| Errno::EFAULT)?;
-    let wanted = if flags as u32 == CURRENT_CPU { cpu } else { flags as u32 };
+    // Helper 8 may give the host's own number for this CPU.
+    let is_current = flags as u32 == CURRENT_CPU || flags as u32 == call.context.cpu();
+    let wanted = if is_current { cpu } else { flags as u32 };
     // Where the program gives no size, libbpf makes it the number of CPUs.
     Errno::E2BIG
         .unless(wanted < if definition.max_entries == 0 { cpus } else { definition.max_entries })?;
     Errno::ENOENT.unless(wanted < cpus)?;
     Errno::EOPNOTSUPP.unless(wanted == cpu)?;
-    Errno::ENOSPC
-        .unless(map.ring()?.output(&[data.as_value(), packet.as_value()], call.signal())?)?;
-    call.context.submitted(index, true);
-    Ok(())
+    if appended != 0 {
+        call.spend(appended / BYTES_PER_FUEL)?;
+    }
+    Ok(Errno::ENOSPC.unless(add_record(call, &map, [data, packet], true)?)?)
 }
 
+#[inline]
 fn output<C: Platform>(
     call: &mut DirectCall<C>,
     map: MapRef,
@@ -60,9 +80,7 @@ fn output<C: Platform>(
 ) -> Outcome {
     require(map.id().definition.kind == MapType::RINGBUF)?;
     Errno::EINVAL.unless(flags & !(NO_WAKEUP | FORCE_WAKEUP) == 0)?;
-    Errno::EAGAIN.unless(map.ring()?.output(&[data.as_value()], call.signal())?)?;
-    call.context.submitted(map.id().index, wakes(flags));
-    Ok(())
+    Ok(Errno::EAGAIN.unless(add_record(call, &map, [data, Bytes::from(&[][..])], wakes(flags))?)?)
 }
 
 fn reserve<C>(call: &mut Call<C>, map: MapId, len: u64, flags: u64) -> Result<Option<Loan>, Trap> {
@@ -75,6 +93,12 @@ fn reserve<C>(call: &mut Call<C>, map: MapId, len: u64, flags: u64) -> Result<Op
 fn submit<C: Platform>(call: &mut Call<C>, record: EndedLoan, flags: u64) -> Result<(), Trap> {
     let map = call.scope.maps()?.commit(record.0, true)?;
     call.context.submitted(map, wakes(flags));
+    Ok(())
+}
+
+fn discard<C: Platform>(call: &mut Call<C>, record: EndedLoan, flags: u64) -> Result<(), Trap> {
+    let map = call.scope.maps()?.commit(record.0, false)?;
+    call.context.discarded(map, wakes(flags));
     Ok(())
 }
 

@@ -22,10 +22,12 @@ fn require_writable(map: &MapRef) -> Result<(), MapError> {
 }
 
 fn push<C>(call: &mut DirectCall<C>, map: MapRef, value: Bytes<MapValue>, flags: u64) -> Outcome {
-    let (queue, update) =
-        (map.queue()?, Update::by_program(value.as_value(), flags, 0, call.signal())?);
-    require_writable(&map).and(update.check_lock(false))?;
-    Ok(queue.push(&update)?)
+    let queue = map.queue()?;
+    Ok(call.paying(|spend| {
+        let update = Update::by_program(value.as_value(), flags, 0, spend)?;
+        require_writable(&map).and(update.check_lock(false))?;
+        queue.push(&update)
+    })??)
 }
 
 /// Has `get` copy a value `to` the program, or else fills that with zeros.

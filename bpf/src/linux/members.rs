@@ -71,12 +71,12 @@ impl Image<'_> {
 
 impl<C> Program<'_, C> {
     /// Whether the program can use the function or the map with this [id](crate::member_id) as a member of `map`.
-    /// To the program, an entry with any other value is empty.
+    /// An entry with any other value is the fault `foreign member` when the program comes to it.
     pub fn can_hold(&self, map: &str, id: [u8; 4]) -> bool {
         let code = &self.code;
         code.maps.iter().position(|(name, _)| code.text(*name) == map).is_some_and(|index| {
             match code.maps[index].1.kind {
-                MapType::PROG_ARRAY => code.members.program(id).is_some(),
+                MapType::PROG_ARRAY => code.members.programs.find(id).is_some(),
                 _ => code.members.inner_map(index, id).is_some(),
             }
         })

@@ -7,7 +7,7 @@ use super::fields::{AF_INET, AF_INET6, LOOPBACK, address, field, read};
 use super::skb::{Skb, TcAction};
 use super::xdp::Verdict;
 use crate::host::{Bytes, ContextRef, DirectCall, Helpers, MapId, MapRef};
-use crate::model::{EntryKind, Error, MapType, Trap};
+use crate::model::{BYTES_PER_FUEL, EntryKind, Error, MapType, Trap};
 
 const INGRESS: u64 = 1;
 /// The bits of `bpf_redirect_map`'s flags that are the verdict if the map has no such key.
@@ -72,10 +72,12 @@ fn send_copy<C: Redirects>(
 ) -> Outcome {
     Skb::of_tc(skb)?;
     Errno::EINVAL.unless(flags & !INGRESS == 0)?;
+    call.spend(skb.packet().len() as u64 / BYTES_PER_FUEL)?;
     Ok(call.context.send_copy(skb.packet(), index, flags == INGRESS)?)
 }
 
 /// The verdict of a tc program that asks for `to`, which is noted if the request `is_valid`.
+#[inline]
 fn for_tc<C: Redirects>(
     call: &mut DirectCall<C>,
     is_valid: bool,
@@ -88,6 +90,7 @@ fn for_tc<C: Redirects>(
     Ok(if is_valid { TcAction::REDIRECT } else { TcAction::SHOT }.0 as u32)
 }
 
+#[inline]
 fn to_device<C: Redirects>(call: &mut DirectCall<C>, index: u32, flags: u64) -> Result<u32, Trap> {
     let to = Some(Redirect::Device { index, is_ingress: flags == INGRESS });
     match (call.kind(), flags) {
@@ -100,6 +103,7 @@ fn to_device<C: Redirects>(call: &mut DirectCall<C>, index: u32, flags: u64) -> 
     }
 }
 
+#[inline]
 fn to_peer<C: Redirects>(call: &mut DirectCall<C>, index: u32, flags: u64) -> Result<u32, Trap> {
     for_tc(call, flags == 0, Some(Redirect::Peer { index }))
 }
@@ -122,6 +126,7 @@ fn to_neighbour<C: Redirects>(
     for_tc(call, is_valid, decoded.map(|next_hop| Redirect::Neighbour { index, next_hop }))
 }
 
+#[inline]
 fn through_map<C: Redirects>(
     call: &mut DirectCall<C>,
     mut map: MapRef,
@@ -138,7 +143,7 @@ fn through_map<C: Redirects>(
     let to = if flags & BROADCAST != 0 {
         Some(Redirect::Broadcast { map: id, excludes_ingress: flags & EXCLUDE_INGRESS != 0 })
     } else {
-        let value = map.lookup(&key.to_le_bytes()).and_then(|value| read(value, 0));
+        let value = map.lookup(key.to_le_bytes()).and_then(|value| read(value, 0));
         value.map(|value| Redirect::Entry { map: id, key, value: u32::from_le_bytes(value) })
     };
     call.context.redirect(to);

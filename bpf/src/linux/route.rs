@@ -3,7 +3,7 @@
 use core::net::{IpAddr, Ipv6Addr};
 
 use super::errno::{Errno, Outcome, require};
-use super::fields::{AF_INET, AF_INET6, LOOPBACK, address, field, read, write};
+use super::fields::{AF_INET, AF_INET6, ETHERNET_BYTES, LOOPBACK, address, field, read, write};
 use super::skb::Skb;
 use crate::host::{BytesMut, ContextRef, DirectCall, Helpers};
 use crate::model::{EntryKind, Error};
@@ -48,7 +48,7 @@ pub struct RouteQuery {
     pub protocol: u8,
     /// Its source port and its destination port.
     pub ports: (u16, u16),
-    /// IPv4's type of service, or IPv6's traffic class and flow label.
+    /// IPv4's type of service without its two bits for congestion, or IPv6's traffic class and flow label.
     pub flow: u32,
     /// The index of the device that it came in through, or if it `is_output` is to leave by.
     pub device: u32,
@@ -75,6 +75,8 @@ pub struct Route {
     pub metric: u32,
     /// The longest packet that fits, from its IP header on.
     pub mtu: u16,
+    /// The same for its device, which may take longer ones than the route does.
+    pub device_mtu: u16,
     /// The device's Ethernet address.
     pub source_mac: [u8; 6],
     /// That of the next hop, if it is known.
@@ -131,7 +133,7 @@ fn decode(given: &[u8; BYTES], flags: u32) -> Result<RouteQuery, Errno> {
         flow: if is_ipv6 {
             word(CLASS_OR_METRIC).swap_bytes()
         } else {
-            given[CLASS_OR_METRIC].into()
+            (given[CLASS_OR_METRIC] & !3).into()
         },
         device: word(DEVICE),
         is_output: flags & OUTPUT != 0,
@@ -165,10 +167,15 @@ fn lookup<C: Routes>(
     require(matches!(context.kind(), EntryKind::Xdp | EntryKind::Tc))?;
     let given = read(both_ways.as_bytes(), 0).ok_or(Errno::EINVAL)?;
     let query = decode(&given, flags)?;
-    let route = match is_scoped(query.source) || is_scoped(query.destination) {
-        true => Err(NoRoute::NotForwarded),
-        false => call.context.route(&query),
-    };
+    if is_scoped(query.source) || is_scoped(query.destination) {
+        return Ok(NoRoute::NotForwarded as u32);
+    }
+    let route = call.context.route(&query);
+    if query.table.is_some()
+        && !matches!(route, Err(NoRoute::NoDevice | NoRoute::ForwardingDisabled))
+    {
+        write(&both_ways, TABLE_OR_VLAN, &[0; 4])?;
+    }
     let route = match route {
         Err(NoRoute::NoDevice) => return Err(Errno::ENODEV.into()),
         Err(reason) => return Ok(reason as u32),
@@ -176,12 +183,13 @@ fn lookup<C: Routes>(
     };
     let len = u16::from_le_bytes(field(&given, LENGTH_OR_MTU));
     let result = if len > route.mtu { TOO_LONG } else { encode(&route, flags, &both_ways)? };
+    // A tc program that gives no length asks whether the device takes its packet, which may have a VLAN tag besides.
+    let packet_len = Skb::of_tc(context).ok().filter(|_| len == 0).map(Skb::len);
+    let mtu = if packet_len.is_some() { route.device_mtu } else { route.mtu };
     if matches!(result, FOUND | TOO_LONG) {
-        write(&both_ways, LENGTH_OR_MTU, &route.mtu.to_le_bytes())?;
+        write(&both_ways, LENGTH_OR_MTU, &mtu.to_le_bytes())?;
     }
-    // A tc program that gives no length means that of its packet, which may have a VLAN tag besides.
-    let is_too_long =
-        Skb::of_tc(context).is_ok_and(|skb| len == 0 && skb.len() > usize::from(route.mtu) + 18);
+    let is_too_long = packet_len > Some(usize::from(mtu) + ETHERNET_BYTES + 4);
     Ok(if result == FOUND && is_too_long { TOO_LONG } else { result })
 }
 

@@ -44,6 +44,11 @@ pub trait Platform {
     fn submitted(&mut self, map: usize, wakes: bool) {
         let _ = (map, wakes);
     }
+    /// Hears that a record has been discarded there, by the program or by the end of its call. Its room is free only
+    /// when the host next tries to take one, so by default this counts as [`submitted`](Self::submitted).
+    fn discarded(&mut self, map: usize, wakes: bool) {
+        self.submitted(map, wakes);
+    }
 }
 
 /// The length of a jiffy, which is Debian's.

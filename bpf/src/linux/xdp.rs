@@ -81,6 +81,7 @@ fn moved(xdp: ContextRef, position: usize, offset: i32) -> Outcome<usize> {
 }
 
 /// The metadata moves along. The new bytes are whatever the buffer had.
+#[inline]
 fn adjust_head<C>(_: &mut DirectCall<C>, mut xdp: PacketMut, offset: i32) -> Outcome {
     let old = xdp.context().bounds();
     let (metadata, metadata_len) =
@@ -88,11 +89,12 @@ fn adjust_head<C>(_: &mut DirectCall<C>, mut xdp: PacketMut, offset: i32) -> Out
     let data = metadata + metadata_len;
     Errno::EINVAL.unless(data + ETHERNET_BYTES <= old.end)?;
     if metadata_len != 0 {
-        xdp.buffer()?.copy_within(old.metadata..old.data, metadata)?;
+        xdp.copy_within(old.metadata..old.data, metadata)?;
     }
     Ok(xdp.resize(PacketBounds { metadata, data, ..old })?)
 }
 
+#[inline]
 fn adjust_meta<C>(_: &mut DirectCall<C>, mut xdp: PacketMut, offset: i32) -> Outcome {
     let old = xdp.context().bounds();
     let metadata = moved(xdp.context(), old.metadata, offset)?;
@@ -101,12 +103,13 @@ fn adjust_meta<C>(_: &mut DirectCall<C>, mut xdp: PacketMut, offset: i32) -> Out
     Ok(xdp.resize(PacketBounds { metadata, ..old })?)
 }
 
+#[inline]
 fn adjust_tail<C>(_: &mut DirectCall<C>, mut xdp: PacketMut, offset: i32) -> Outcome {
     let old = xdp.context().bounds();
     let end = moved(xdp.context(), old.end, offset)?;
     Errno::EINVAL.unless(old.data + ETHERNET_BYTES <= end)?;
     if end > old.end {
-        xdp.buffer()?.part(old.end as u64, offset as u64)?.fill(0);
+        xdp.clear(old.end..end)?;
     }
     Ok(xdp.resize(PacketBounds { end, ..old })?)
 }
@@ -118,6 +121,7 @@ fn check_range(xdp: ContextRef, offset: u32, len: u64) -> Outcome {
     Ok(Errno::EINVAL.unless(u64::from(offset) + len <= xdp.packet().len() as u64)?)
 }
 
+#[inline]
 fn load_bytes<C>(
     _: &mut DirectCall<C>,
     xdp: ContextRef,
@@ -130,6 +134,7 @@ fn load_bytes<C>(
     Ok(())
 }
 
+#[inline]
 fn store_bytes<C>(
     _: &mut DirectCall<C>,
     xdp: ContextRef,

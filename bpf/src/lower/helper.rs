@@ -6,8 +6,8 @@
 //! ; helper 0 reads 8 bytes
 //! call 0              v1 = bounds r1, 8, size
 //!                     v2 = add data, v1
-//!                     store [context+DIRECT_HELPER], 0
-//!                     r0, v3 = call @stillpoint_helper_0(context+DIRECT_FRAME, v2, 0, 0, 0, 0)
+//!                     store [context+DIRECT_HELPER], 0    ; if it has a closure
+//!                     r0, v3 = call @stillpoint_helper_0(context+DIRECT_FRAME, v2)
 //!                     guard v3 == 0                   ; Guard::Helper
 //! ```
 //!
@@ -24,14 +24,15 @@
 use stillpoint_codegen::ir::BinaryOp::{And, Mul, Sar, Xor};
 use stillpoint_codegen::ir::Condition::{Eq, Ne, Uge};
 use stillpoint_codegen::ir::Type::{I64, Ref};
-use stillpoint_codegen::ir::{UnaryOp, Value};
+use stillpoint_codegen::ir::{Access, UnaryOp, Value};
 use stillpoint_mem::{Fallible, Id};
 
 use super::call::{call_bridge, upcall};
 use super::check::AccessChecks;
-use super::emit::{INVARIANT, IrEmitter, IrOwner, STATE, Val};
+use super::emit::{HEADERS, INVARIANT, IrEmitter, IrOwner, STATE, Val};
 use super::fuel;
 use super::value::NodeValues;
+use crate::abi::ObjectId;
 use crate::abi::state::{self, Guard, GuardSite, HostFunction, Upcall};
 use crate::analysis::NodeId;
 use crate::model::{FIRST_MAP_NUMBER, HelperId, Length, Parameter, Reg, Route, Thunk};
@@ -128,13 +129,18 @@ impl HelperCall<'_> {
             };
         }
         arguments[0] = e.in_state(state::DIRECT_FRAME.into())?;
-        let id = e.b.i64(helper.index() as i64)?;
-        e.b.store(STATE, e.b.context(), state::DIRECT_HELPER, id)?;
-        let call = e.call_helper(helper, function, &arguments)?;
+        let signature = &code.helpers[helper];
+        if signature.has_closure {
+            let id = e.b.i64(helper.index() as i64)?;
+            e.b.store(STATE, e.b.context(), state::DIRECT_HELPER, id)?;
+        }
+        let taken =
+            signature.parameters.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        let call = e.call_helper(helper, function, &arguments[..1 + taken])?;
         let has_succeeded = e.b.compare_imm(Eq, e.b.result(call, 1), 0)?;
         e.b.guard(has_succeeded, Guard::Helper as u16, GuardSite::at(0).encode(), &[])?;
-        if cfg!(feature = "linux") && code.helpers[helper].takes(Parameter::Packet) {
-            e.call_host(HostFunction::MovePacket, &[e.b.context()])?;
+        if cfg!(feature = "linux") && signature.takes(Parameter::Packet) {
+            move_packet(e)?;
         }
         Ok(Val::number(e.b.result(call, 0)))
     }
@@ -142,6 +148,17 @@ impl HelperCall<'_> {
     fn lookup(&self, e: &mut IrEmitter, checks: &mut AccessChecks, map: usize) -> Fallible<Val> {
         let (definition, key) = (e.analysis.code.maps[map].1, e.analysis.graph.input(self.node, 1));
         let slot = self.slot(e, checks, map)?;
+        if cfg!(feature = "linux") && definition.kind.is_opaque() {
+            let (slot, number) = (slot_of(e, slot)?, e.b.i64(FIRST_MAP_NUMBER as i64)?);
+            let is_opaque =
+                e.b.load(I64, Access::BITS_8.in_class(HEADERS), slot, state::IS_OPAQUE)?;
+            let is_open = e.b.compare_imm(Eq, is_opaque, 0)?;
+            checks.require(e, is_open, number, 0)?;
+        }
+        if e.plan.is_metered && definition.lookup_fuel() != 0 {
+            let amount = e.b.i64(definition.lookup_fuel() as i64)?;
+            fuel::spend(e, amount)?;
+        }
         let address = if definition.kind.is_array() {
             let at = checks.access(e, self.values, (key, 0), definition.key_size, false)?;
             let (base, displacement) = e.address(&at)?;
@@ -150,16 +167,28 @@ impl HelperCall<'_> {
         } else {
             let len = e.b.i64(definition.key_size.into())?;
             let key = checks.range(e, self.values, key, len, false)?;
-            let function = match definition.key_size {
-                4 => HostFunction::Lookup4,
-                8 => HostFunction::Lookup8,
-                16 => HostFunction::Lookup16,
-                _ => HostFunction::Lookup,
-            };
-            ask_host(e, function, slot, key)?
+            ask_host(e, HostFunction::lookup(definition.key_size), slot, key)?
         };
         pointer_to(e, map, address, 0)
     }
+}
+
+/// Gives the packet's descriptor the bytes that a direct helper has just left for it, if it has.
+fn move_packet(e: &mut IrEmitter) -> Fallible {
+    let (context, loan) = (e.b.context(), e.plan.objects[ObjectId::PACKET].at as i32);
+    let data = e.b.load(I64, STATE, context, state::MOVED_PACKET)?;
+    let has_moved = e.b.compare_imm(Ne, data, 0)?;
+    e.when(Some(has_moved), &mut |e| {
+        let len = e.b.load(I64, STATE, context, state::MOVED_PACKET_LEN)?;
+        e.b.store(STATE, context, loan + state::LOAN_DATA, data)?;
+        e.b.store(STATE, context, loan + state::LOAN_LEN, len)?;
+        for (index, width) in (0..).zip([2, 4, 8]).take(if e.plan.reads_limits { 3 } else { 0 }) {
+            let width = e.b.i64(width)?;
+            let limit = e.starts_for(len, width)?;
+            e.b.store(STATE, context, loan + state::LOAN_LIMITS + 8 * index, limit)?;
+        }
+        Ok(())
+    })
 }
 
 /// A pointer `offset` bytes into the first value of an array.

@@ -1,13 +1,11 @@
 //! Arrays, in which every index has a value from the start.
 
-use core::hint::black_box;
-
 use stillpoint_mem::Fallible;
 
 use super::update::Update;
 use super::values::{ValueLayout, ValueRef, Values};
 use super::{MapError, Quota};
-use crate::model::MapDefinition;
+use crate::model::{MapDefinition, speculation_barrier};
 
 pub struct Array<'a> {
     pub values: Values<'a>,
@@ -17,7 +15,7 @@ pub struct Array<'a> {
 /// The index that `key` is, in an array of `len` values. Behind a mispredicted check it is 0.
 pub fn index_of(key: &[u8], len: u32) -> Option<usize> {
     let index = u32::from_le_bytes(key.try_into().ok()?);
-    let mask = black_box(u32::from(index < len).wrapping_neg());
+    let mask = speculation_barrier(u64::from(index < len).wrapping_neg()) as u32;
     (index < len).then_some((index & mask) as usize)
 }
 

@@ -4,6 +4,7 @@
 
 mod array;
 mod cells;
+mod census;
 mod hash;
 mod interface;
 #[cfg(feature = "linux")]
@@ -18,11 +19,13 @@ mod values;
 mod view;
 mod word;
 
+pub(crate) use hash::KeyWords;
 pub use interface::{Map, MapError, UpdateMode};
 pub use shared::SharedMap;
 #[cfg(feature = "fast")]
 pub(crate) use slot::ArrayView;
 pub(crate) use slot::MapSlot;
+pub(crate) use update::Spend;
 pub(crate) use values::{ValueRef, copy};
 pub use view::MapView;
 #[cfg(feature = "linux")]

@@ -5,12 +5,13 @@
 //! free ones form a Treiber stack, linked through their first words.
 //!
 //! The `unsafe` relies on one invariant. **Slab:** an element of `slabs` is null, or else points for
-//! good at a slab that the pool owns.
+//! good at a slab that the pool owns, with one more record than `position_mask`.
 
 #![allow(unsafe_code)]
 
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
+use core::slice;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
@@ -68,6 +69,7 @@ struct Slab<'a> {
 pub struct Pool<'a> {
     slabs: QuotaVec<'a, AtomicPtr<Slab<'a>>>,
     shift: u32,
+    position_mask: u32,
     shape: PoolShape,
     /// How many ids have ever been given out.
     issued: Word,
@@ -79,24 +81,27 @@ impl<'a> Pool<'a> {
     pub fn new(shape: PoolShape, quota: &Quota<'a>) -> Fallible<Self> {
         let mut slabs = QuotaVec::with_capacity(shape.slabs(), quota.clone())?;
         slabs.extend((0..shape.slabs()).map(|_| AtomicPtr::new(ptr::null_mut())))?;
-        Ok(Pool { slabs, shift: shape.shift(), shape, issued: Word::new(0), free: Word::new(0) })
+        let (shift, issued, free) = (shape.shift(), Word::new(0), Word::new(0));
+        Ok(Pool { slabs, shift, position_mask: !(!0 << shift), shape, issued, free })
     }
 
     #[inline(always)]
     fn place(&self, id: u32) -> Option<(&Slab<'a>, usize)> {
         // SAFETY: Slab.
         let slab = unsafe { self.slabs.get((id >> self.shift) as usize)?.load(Acquire).as_ref() }?;
-        Some((slab, (id & !(!0 << self.shift)) as usize))
+        Some((slab, (id & self.position_mask) as usize))
     }
 
     /// The words of a record. Only an id that was read from a stale record can fail to have any.
     #[inline(always)]
     pub fn get(&self, id: u32) -> Option<&[Word]> {
-        let (slab, position) = self.place(id)?;
-        slab.words.get(position * self.shape.words..)?.get(..self.shape.words)
+        let ((slab, position), len) = (self.place(id)?, self.shape.words);
+        // SAFETY: Slab, which has a record at each position.
+        Some(unsafe { slice::from_raw_parts(slab.words.as_ptr().add(position * len), len) })
     }
 
     /// The words of a record that the caller has taken, or that is in use.
+    #[inline]
     pub fn owned(&self, id: u32) -> &[Word] {
         self.get(id).expect("the id came from this pool")
     }
@@ -162,7 +167,9 @@ impl<'a> Pool<'a> {
             if id == self.shape.capacity {
                 return Err(OutOfMemory);
             }
-            self.reserve(id + 1)?;
+            if self.place(id).is_none() {
+                self.reserve(id + 1)?;
+            }
             if self.issued.replace(id.into(), u64::from(id) + 1) {
                 return Ok(id);
             }

@@ -11,7 +11,7 @@ use super::array::Array;
 use super::hash::{Hash, TableShape};
 #[cfg(feature = "linux")]
 use super::linux::{LinuxTable, targets};
-use super::update::Update;
+use super::update::{FREE, Spend, Update};
 use super::values::{ValueLayout, ValueRef};
 use super::{MapError, Quota, UpdateMode};
 use crate::model::{Error, ErrorKind, Limits, MapDefinition, Storage};
@@ -20,6 +20,7 @@ use crate::model::{Error, ErrorKind, Limits, MapDefinition, Storage};
     clippy::large_enum_variant,
     reason = "it is behind a pointer, and one more would slow lookups"
 )]
+#[repr(u8)]
 pub(super) enum Table<'a> {
     Array(Array<'a>),
     Hash(Hash<'a>),
@@ -59,7 +60,7 @@ pub(super) fn initial_bytes(map: &MapDefinition, limits: &Limits) -> usize {
         None => 0,
         Some(Storage::Array) => ValueLayout::of(map, limits.cpus).bytes(map.max_entries as usize),
         #[cfg(feature = "linux")]
-        Some(Storage::Prefixes | Storage::Queue | Storage::Ring) => {
+        Some(Storage::Ids | Storage::Prefixes | Storage::Queue | Storage::Ring) => {
             LinuxTable::initial_bytes(map, limits)
         }
         Some(_) => TableShape::of(map, limits.cpus).initial_bytes(limits.is_reserved),
@@ -95,7 +96,7 @@ impl<'a> SharedMap<'a> {
         let table = match definition.kind.storage() {
             Some(Storage::Array) => Table::Array(Array::new(&definition, limits.cpus, quota)?),
             #[cfg(feature = "linux")]
-            Some(Storage::Prefixes | Storage::Queue | Storage::Ring) => {
+            Some(Storage::Ids | Storage::Prefixes | Storage::Queue | Storage::Ring) => {
                 Table::Linux(LinuxTable::new(&definition, limits, quota)?)
             }
             _ => Table::Hash(Hash::new(&definition, limits, quota)?),
@@ -211,6 +212,11 @@ impl<'a> SharedMap<'a> {
     /// Removes the entry of `key`.
     pub fn remove(&self, key: &[u8]) -> Result<(), MapError> {
         MapError::check_sizes(&self.0.definition, key, None)?;
+        self.delete(key, FREE)
+    }
+
+    #[cfg_attr(not(feature = "linux"), allow(unused_variables))]
+    pub(super) fn delete(&self, key: &[u8], spend: Spend) -> Result<(), MapError> {
         match self.table() {
             Table::Array(_) => Err(MapError::Invalid),
             #[cfg(feature = "linux")]
@@ -219,7 +225,7 @@ impl<'a> SharedMap<'a> {
             }
             Table::Hash(hash) => hash.delete(key, self.is_shared()),
             #[cfg(feature = "linux")]
-            Table::Linux(table) => table.delete(key),
+            Table::Linux(table) => table.delete(key, spend),
         }
     }
 

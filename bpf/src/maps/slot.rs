@@ -5,13 +5,15 @@ use core::ptr::NonNull;
 use stillpoint_mem::{Fallible, Unique, Vec};
 
 use super::array;
+use super::hash::KeyWords;
 use super::shared::Table;
-use super::update::Update;
+use super::update::{FREE, Spend, Update};
 use super::values::ValueRef;
 use super::view::HostAccess;
 use super::{KeyBuffer, Map, MapError, Quota, QuotaVec, SharedMap};
-use crate::model::{Bytecode, ErrorKind, InitialBytes, Limits, MapDefinition, Signal};
+use crate::model::{Bytecode, ErrorKind, InitialBytes, Limits, MapDefinition};
 
+#[repr(u8)]
 enum Store<'a> {
     /// A built-in map that no code uses and the host has not written, or one of another type that
     /// the host has not plugged in. It takes no memory.
@@ -34,6 +36,8 @@ pub struct ArrayView {
 pub struct MapSlot<'a> {
     /// It comes first.
     array: ArrayView,
+    /// Whether it is built in, and of a type on which programs may not use helpers 1 to 3.
+    pub is_opaque: bool,
     store: Store<'a>,
     cpu: u32,
     pub index: usize,
@@ -58,6 +62,7 @@ impl<'a> MapSlot<'a> {
             (ArrayView::default(), Store::Absent, QuotaVec::new(quota.clone()));
         MapSlot {
             array,
+            is_opaque: false,
             store,
             cpu: 0,
             index,
@@ -89,12 +94,14 @@ impl<'a> MapSlot<'a> {
     }
 
     #[cfg(feature = "linux")]
+    #[inline(always)]
     pub fn built_in(&self) -> Option<&SharedMap<'a>> {
         if let Store::BuiltIn(map) = &self.store { Some(map) } else { None }
     }
 
     /// The instance's CPU, and how many it has.
     #[cfg(feature = "linux")]
+    #[inline]
     pub fn cpu(&self) -> (u32, u32) {
         (self.cpu, self.limits.cpus)
     }
@@ -123,6 +130,7 @@ impl<'a> MapSlot<'a> {
     }
 
     fn put(&mut self, store: Store<'a>) {
+        self.is_opaque = self.definition.kind.is_opaque() && matches!(store, Store::BuiltIn(_));
         self.store = store;
         self.set_cpu(self.cpu);
     }
@@ -171,9 +179,8 @@ impl<'a> MapSlot<'a> {
         }
     }
 
-    /// A program's lookup. The value stays valid until [`end_loans`](Self::end_loans). It is inlined so
-    /// that a constant size of key specialises it.
-    #[inline(always)]
+    /// A program's lookup. The value stays valid until [`end_loans`](Self::end_loans).
+    #[inline(never)]
     pub fn lookup(&mut self, key: &[u8]) -> Option<NonNull<[u8]>> {
         if let Store::BuiltIn(map) = &self.store
             && let Table::Hash(hash) = map.table()
@@ -183,9 +190,13 @@ impl<'a> MapSlot<'a> {
         self.peek(key).map(ValueRef::as_ptr)
     }
 
-    #[inline(never)]
-    pub fn lookup_any(&mut self, key: &[u8]) -> Option<NonNull<[u8]>> {
-        self.lookup(key)
+    /// What that would give, unless it has more to do than it nearly always has. It is inlined so that the size of
+    /// the key specialises it.
+    #[inline(always)]
+    pub fn quick_lookup(&self, key: KeyWords) -> Option<Option<NonNull<[u8]>>> {
+        let Store::BuiltIn(map) = &self.store else { return None };
+        let Table::Hash(hash) = map.table() else { return None };
+        Some(hash.quick_lookup(key, self.cpu, || map.is_shared())?.map(ValueRef::as_ptr))
     }
 
     /// A lookup that is no use of an LRU entry.
@@ -217,16 +228,16 @@ impl<'a> MapSlot<'a> {
         key: ValueRef,
         value: Option<ValueRef>,
         flags: u64,
-        signal: &Signal,
+        spend: Spend,
     ) -> u64 {
         let mut copy = KeyBuffer::new();
         copy.resize_default(self.definition.key_size as usize).expect("no key is longer");
         key.copy_to(&mut copy);
         let result = match value {
             _ if !self.definition.is_writable() => Err(MapError::ReadOnly),
-            Some(value) => Update::by_program(value, flags, self.cpu, signal)
+            Some(value) => Update::by_program(value, flags, self.cpu, spend)
                 .and_then(|it| self.update(&copy, &it)),
-            None => self.remove(&copy),
+            None => self.delete(&copy, spend),
         };
         result.map_or_else(|error| -error.errno() as u64, |()| 0)
     }
@@ -241,6 +252,15 @@ impl<'a> MapSlot<'a> {
                 update.value.copy_to(&mut self.scratch);
                 map.update(key, &self.scratch, update.mode, update.cpu)
             }
+        }
+    }
+
+    fn delete(&mut self, key: &[u8], spend: Spend) -> Result<(), MapError> {
+        match &mut self.store {
+            Store::Absent if self.definition.kind.is_hash() => Err(MapError::NotFound),
+            Store::Absent => Err(MapError::Invalid),
+            Store::BuiltIn(map) => map.delete(key, spend),
+            Store::Plugged(map) => map.delete(key),
         }
     }
 
@@ -289,12 +309,7 @@ impl HostAccess for MapSlot<'_> {
         {
             self.make()?;
         }
-        match &mut self.store {
-            Store::Absent if self.definition.kind.is_hash() => Err(MapError::NotFound),
-            Store::Absent => Err(MapError::Invalid),
-            Store::BuiltIn(map) => map.remove(key),
-            Store::Plugged(map) => map.delete(key),
-        }
+        self.delete(key, FREE)
     }
 
     fn for_each(&mut self, visit: &mut dyn FnMut(&[u8], &[u8])) {

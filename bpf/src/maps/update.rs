@@ -2,10 +2,16 @@
 
 use super::values::ValueRef;
 use super::{MapError, UpdateMode};
-use crate::model::Signal;
 
 /// `BPF_F_LOCK`, which goes with any [`UpdateMode`].
 const LOCK: u64 = 4;
+
+/// Takes so much fuel from the run that an operation is for. It fails if the run is to stop, so an operation that may
+/// be long calls it as it goes.
+pub type Spend<'s> = &'s dyn Fn(u64) -> Result<(), MapError>;
+
+/// What the host does costs nothing.
+pub const FREE: Spend = &|_| Ok(());
 
 pub struct Update<'u> {
     /// It is no slice, because it may be a value of the very map that is about to change.
@@ -15,8 +21,7 @@ pub struct Update<'u> {
     pub is_locked: bool,
     /// Whose value it sets in a per-CPU map. `None` is every CPU's.
     pub cpu: Option<u32>,
-    /// What stops it, if it is very long.
-    pub signal: &'u Signal,
+    pub spend: Spend<'u>,
 }
 
 impl<'u> Update<'u> {
@@ -27,7 +32,7 @@ impl<'u> Update<'u> {
             mode: UpdateMode::Any,
             is_locked: false,
             cpu: None,
-            signal: Signal::never(),
+            spend: FREE,
         }
     }
 
@@ -36,10 +41,10 @@ impl<'u> Update<'u> {
         value: ValueRef<'u>,
         flags: u64,
         cpu: u32,
-        signal: &'u Signal,
+        spend: Spend<'u>,
     ) -> Result<Self, MapError> {
         let (mode, is_locked) = (UpdateMode::from_flags(flags & !LOCK)?, flags & LOCK != 0);
-        Ok(Update { value, mode, is_locked, cpu: Some(cpu), signal })
+        Ok(Update { value, mode, is_locked, cpu: Some(cpu), spend })
     }
 
     /// Refuses a locked update of a value that has no lock.

@@ -15,13 +15,13 @@ use core::marker::PhantomData;
 use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use stillpoint_mem::{Allocator, Fallible, OutOfMemory};
 
-use super::update::Update;
+use super::update::{FREE, Spend, Update};
 use super::{Map, MapError, Quota};
-use crate::model::{MapDefinition, Signal};
+use crate::model::{BYTES_PER_FUEL, MapDefinition};
 
 /// The values of two CPUs share no line of the cache.
 const CACHE_LINE: usize = 64;
@@ -86,26 +86,52 @@ impl<'v> From<&'v [u8]> for ValueRef<'v> {
 ///
 /// # Safety
 /// `len` bytes can be read at `from` and written at `to`.
+#[cfg(target_arch = "x86_64")]
 #[inline]
 pub unsafe fn copy(from: *mut u8, to: *mut u8, len: usize) {
-    let (mut done, misalignment) = (0, from.addr() | to.addr());
     // Little in a packet is aligned, and this processor needs no alignment. Rust has no such atomic.
-    #[cfg(target_arch = "x86_64")]
-    while 8 <= len - done {
-        // SAFETY: both words are in the caller's ranges.
-        unsafe {
-            core::arch::asm!(
-                "mov {word}, [{from} + {done}]",
-                "mov [{to} + {done}], {word}",
-                word = out(reg) _,
-                from = in(reg) from,
-                to = in(reg) to,
-                done = in(reg) done,
-                options(nostack, preserves_flags),
-            );
-        }
-        done += 8;
+    macro_rules! piece {
+        ($at:expr, $load:literal, $store:literal) => {
+            // SAFETY: both pieces are in the caller's ranges.
+            unsafe {
+                core::arch::asm!(
+                    concat!($load, " [{from} + {at}]"),
+                    concat!("mov [{to} + {at}], ", $store),
+                    piece = out(reg) _,
+                    from = in(reg) from,
+                    to = in(reg) to,
+                    at = in(reg) $at,
+                    options(nostack, preserves_flags),
+                )
+            }
+        };
     }
+    let mut at = 0;
+    while at < len & !7 {
+        piece!(at, "mov {piece},", "{piece}");
+        at += 8;
+    }
+    if len & 4 != 0 {
+        piece!(len & !7, "mov {piece:e},", "{piece:e}");
+    }
+    if len & 2 != 0 {
+        piece!(len & !3, "movzx {piece:e}, word ptr", "{piece:x}");
+    }
+    if len & 1 != 0 {
+        piece!(len & !1, "movzx {piece:e}, byte ptr", "{piece:l}");
+    }
+}
+
+/// The same for a processor that may need alignment.
+///
+/// # Safety
+/// `len` bytes can be read at `from` and written at `to`.
+#[cfg(not(target_arch = "x86_64"))]
+#[inline]
+pub unsafe fn copy(from: *mut u8, to: *mut u8, len: usize) {
+    use core::sync::atomic::{AtomicU8, AtomicU16};
+
+    let (mut done, misalignment) = (0, from.addr() | to.addr());
     macro_rules! pieces {
         ($($atomic:ident)*) => {$(
             let step = size_of::<$atomic>();
@@ -208,38 +234,61 @@ impl<'a> Values<'a> {
             value.copy_to(to);
             return Ok(());
         };
-        self.locked(index, || value.copy_to(to))?;
+        self.locked(index, FREE, || value.copy_to(to))?;
         to[at as usize..][..LOCK_BYTES].fill(0);
         Ok(())
     }
 
     /// Sets the value of the update's CPU, or of all.
+    #[inline]
     pub fn write(&self, index: usize, update: &Update) -> Result<(), MapError> {
         match update.is_locked {
-            true => self.locked(index, || self.write_unlocked(index, update))?,
+            true => self.locked(index, update.spend, || self.write_unlocked(index, update))?,
             false => self.write_unlocked(index, update),
         }
     }
 
-    /// Does `work` under the spin lock of a value that has one.
-    fn locked<T>(&self, index: usize, work: impl FnOnce() -> T) -> Result<T, MapError> {
+    /// Does `work` under the spin lock of a value that has one. Each look that finds it held takes a unit of fuel.
+    #[inline(never)]
+    fn locked<T>(
+        &self,
+        index: usize,
+        spend: Spend,
+        work: impl FnOnce() -> T,
+    ) -> Result<T, MapError> {
         let at = self.layout.lock.ok_or(MapError::Invalid)?;
         // SAFETY: Block. The lock is inside the value, and both are aligned for it.
         let lock = unsafe { AtomicU32::from_ptr(self.start_of(index, 0).add(at as usize).cast()) };
-        let mut tries = (0..LOCK_TRIES).inspect(|_| hint::spin_loop());
-        if !tries.any(|_| lock.load(Relaxed) == 0 && lock.swap(1, Acquire) == 0) {
-            return Err(MapError::Busy);
+        let mut tries = 1..LOCK_TRIES;
+        while lock.load(Relaxed) != 0 || lock.swap(1, Acquire) != 0 {
+            spend(1)?;
+            tries.next().ok_or(MapError::Busy)?;
+            hint::spin_loop();
         }
         let done = work();
         lock.store(0, Release);
         Ok(done)
     }
 
+    #[inline]
     fn write_unlocked(&self, index: usize, update: &Update) -> Result<(), MapError> {
         assert_eq!(update.value.0.len(), self.layout.size);
         let (from, size) = (update.value.0.as_ptr().cast::<u8>(), self.layout.size);
+        let cpu = if self.layout.copies == 1 { Some(0) } else { update.cpu };
+        let Some(cpu) = cpu.filter(|_| size <= STEP && !self.has_lock()) else {
+            return self.write_in_steps(index, update);
+        };
+        // SAFETY: Block and Value.
+        unsafe { copy(from, self.start_of(index, cpu), size) };
+        Ok(())
+    }
+
+    /// For a value of the right size that is large, has a lock, or is for many CPUs.
+    #[inline(never)]
+    fn write_in_steps(&self, index: usize, update: &Update) -> Result<(), MapError> {
+        let (from, size) = (update.value.0.as_ptr().cast::<u8>(), self.layout.size);
         let lock = self.layout.lock.map_or(size..size, |at| at as usize..at as usize + LOCK_BYTES);
-        let mut pacer = Pacer { signal: update.signal, written: 0 };
+        let mut pacer = Pacer { spend: update.spend, written: 0 };
         for to in self.layout.written_by(update).map(|cpu| self.start_of(index, cpu)) {
             for bytes in [0..lock.start, lock.end..size] {
                 // SAFETY: Block and Value, and the lock is inside the value.
@@ -252,13 +301,25 @@ impl<'a> Values<'a> {
     }
 
     /// As `write`, for a value that no key has yet. Its lock and the other CPUs' values become zeros.
+    #[inline]
     pub fn initialise(&self, index: usize, update: &Update) -> Result<(), MapError> {
-        static ZEROS: [u64; 32] = [0; 32];
         self.write_unlocked(index, update)?;
+        if self.layout.copies == 1 && !self.has_lock() {
+            Ok(())
+        } else {
+            self.clear_rest(index, update)
+        }
+    }
+
+    #[inline(never)]
+    fn clear_rest(&self, index: usize, update: &Update) -> Result<(), MapError> {
+        static ZEROS: [u64; 32] = [0; 32];
         let (written, size) = (self.layout.written_by(update), self.layout.size);
+        // The caller has paid for one value.
+        (update.spend)(((self.layout.copies - 1) * size) as u64 / BYTES_PER_FUEL)?;
         let others = (0..written.start).chain(written.end..self.layout.copies as u32);
         let lock = self.layout.lock.map(|at| (0, at as usize..at as usize + LOCK_BYTES));
-        let mut pacer = Pacer { signal: update.signal, written: 0 };
+        let mut pacer = Pacer { spend: update.spend, written: 0 };
         others.map(|cpu| (cpu, 0..size)).chain(lock).try_for_each(|(cpu, bytes)| {
             let (from, to) = (ZEROS.as_ptr().cast_mut().cast(), self.start_of(index, cpu));
             // SAFETY: Block. The range is inside its value, and no step is longer than the zeros.
@@ -270,7 +331,7 @@ impl<'a> Values<'a> {
 }
 
 struct Pacer<'s> {
-    signal: &'s Signal,
+    spend: Spend<'s>,
     written: usize,
 }
 
@@ -284,7 +345,7 @@ impl Pacer<'_> {
     ) -> Result<(), MapError> {
         while let len @ 1.. = bytes.len().min(most) {
             if self.written >= STEP {
-                self.written = self.signal.check().map(|()| 0).map_err(|_| MapError::Busy)?;
+                self.written = (self.spend)(0).map(|()| 0)?;
             }
             write(bytes.start, len);
             (bytes.start, self.written) = (bytes.start + len, self.written + len);

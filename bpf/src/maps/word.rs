@@ -47,6 +47,15 @@ impl Word {
         self.0.load(Acquire)
     }
 
+    /// Like [`get`](Self::get), where an old value only costs another try. Loom is spared those tries, which multiply.
+    #[inline(always)]
+    pub fn get_for_retry(&self) -> u64 {
+        match cfg!(test) {
+            true => self.0.compare_exchange(!0, !0, Acquire, Acquire).unwrap_or_else(|it| it),
+            false => self.get(),
+        }
+    }
+
     #[inline(always)]
     pub fn set(&self, value: u64) {
         self.0.store(value, Release);

@@ -32,6 +32,8 @@ pub enum FaultKind {
     CorruptHeap,
     /// The program stopped itself: with `abort`, a failed `assert` or `__builtin_trap`.
     Trap,
+    /// A program array or a map of maps names a function or a map that this program cannot use.
+    ForeignMember,
 }
 
 impl FaultKind {
@@ -54,6 +56,7 @@ impl FaultKind {
             FaultKind::BadInput => "bad input",
             FaultKind::CorruptHeap => "corrupt heap",
             FaultKind::Trap => "trap",
+            FaultKind::ForeignMember => "foreign member",
         }
     }
 }
@@ -96,6 +99,16 @@ pub struct Trap {
     pub(crate) access: Option<RefusedAccess>,
     /// `exit` leaves the engine as a fault does. The instance then makes this the call's result.
     pub(crate) exit_status: Option<i32>,
+    /// Present for a `ForeignMember` if all that is left to do is to run that.
+    pub(crate) tail_call: Option<ForeignTailCall>,
+}
+
+/// A tail call to another program's entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ForeignTailCall {
+    pub id: [u8; 4],
+    /// How many tail calls the run has made, with this one.
+    pub count: u8,
 }
 
 impl Trap {
@@ -111,7 +124,7 @@ impl Trap {
 
 impl From<FaultKind> for Trap {
     fn from(kind: FaultKind) -> Trap {
-        Trap { kind, access: None, exit_status: None }
+        Trap { kind, access: None, exit_status: None, tail_call: None }
     }
 }
 

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::limits::{MAX_KEY_BYTES, MAX_MAP_BYTES};
-use super::{ErrorKind, within};
+use super::{BYTES_PER_FUEL, ErrorKind, within};
 
 /// To a program a map is a number, and those of its maps start here.
 pub const FIRST_MAP_NUMBER: u64 = 0x4d41_0000;
@@ -24,6 +24,9 @@ pub enum Storage {
     /// A hash table that says where things go, and that only the host writes.
     #[cfg(feature = "linux")]
     Targets,
+    /// An array of the ids of members, which only the host writes.
+    #[cfg(feature = "linux")]
+    Ids,
     /// Values in a row, with no keys.
     #[cfg(feature = "linux")]
     Queue,
@@ -90,7 +93,9 @@ impl MapType {
             #[cfg(feature = "linux")]
             Self::DEVMAP | Self::DEVMAP_HASH | Self::CPUMAP | Self::XSKMAP => Storage::Targets,
             #[cfg(feature = "linux")]
-            _ if self.has_members() => Storage::Targets,
+            Self::HASH_OF_MAPS => Storage::Targets,
+            #[cfg(feature = "linux")]
+            Self::PROG_ARRAY | Self::ARRAY_OF_MAPS => Storage::Ids,
             #[cfg(feature = "linux")]
             Self::QUEUE | Self::STACK => Storage::Queue,
             #[cfg(feature = "linux")]
@@ -107,6 +112,11 @@ impl MapType {
     /// Whether its values stand for functions or for maps.
     pub fn has_members(self) -> bool {
         self == Self::PROG_ARRAY || self.has_maps()
+    }
+
+    /// Whether programs reach it only through helpers of its own, and never look up, update or delete.
+    pub(crate) fn is_opaque(self) -> bool {
+        self.has_records() || matches!(self, Self::QUEUE | Self::STACK | Self::PROG_ARRAY)
     }
 
     pub(crate) fn has_maps(self) -> bool {
@@ -181,7 +191,7 @@ impl MapDefinition {
     /// Whether programs may write its values, which `BPF_F_RDONLY_PROG` forbids.
     pub(crate) fn is_writable(&self) -> bool {
         #[cfg(feature = "linux")]
-        if self.kind.storage() == Some(Storage::Targets) {
+        if matches!(self.kind.storage(), Some(Storage::Targets | Storage::Ids)) {
             return false;
         }
         self.flags & READ_ONLY == 0
@@ -191,6 +201,14 @@ impl MapDefinition {
     pub(crate) fn stride(&self) -> u64 {
         let size = u64::from(self.value_size);
         size.next_multiple_of(size.next_power_of_two().min(8))
+    }
+
+    /// The fuel that a lookup takes besides its instruction: for the words of its key, and for the longest path in
+    /// a trie.
+    pub(crate) fn lookup_fuel(&self) -> u64 {
+        let bits = 8 * self.key_size.saturating_sub(4);
+        let nodes = if self.kind == MapType::LPM_TRIE { bits } else { 0 };
+        u64::from(self.key_size) / BYTES_PER_FUEL + u64::from(nodes)
     }
 
     /// Checks that a program which declares this can use a map that was made as `other`.
@@ -277,7 +295,7 @@ impl MapDefinition {
                 Some("the key of an LPM trie must be a `u32` for the length, and then 1 to 256 bytes")
             }
             #[cfg(feature = "linux")]
-            Storage::Targets if self.kind.has_members() => {
+            Storage::Targets | Storage::Ids if self.kind.has_members() => {
                 (value != 4 || key != 4 && self.kind != MapType::HASH_OF_MAPS).then_some(
                     "a map of programs or of maps needs a value of 4 bytes, and as an array such a key",
                 )

@@ -6,9 +6,9 @@
 use core::hash::Hasher;
 
 use siphasher::sip::SipHasher13;
-use stillpoint_mem::{Memory, Vec};
+use stillpoint_mem::{Fallible, Memory, Vec};
 
-use super::{FIRST_MAP_NUMBER, HelperId};
+use super::HelperId;
 
 /// The value that stands for the function or the map `name` in a program array or a map of maps. It is the
 /// same in every program and every release.
@@ -18,12 +18,61 @@ pub fn member_id(name: &str) -> [u8; 4] {
     (hasher.finish() as u32).to_le_bytes()
 }
 
-/// A function that a tail call may reach.
-#[derive(Clone, Copy, Debug)]
-pub struct TailTarget {
+/// Linux's `MAX_TAIL_CALL_CNT`.
+pub const MAX_TAIL_CALLS: u32 = 33;
+
+/// A function that a tail call may reach, or a map that a map of maps can hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
     pub id: u32,
-    /// An index into [`Bytecode::contexts`](super::Bytecode::contexts).
-    pub context: u32,
+    /// What it has to have in common with its user. That of a function is its index into
+    /// [`Bytecode::contexts`](super::Bytecode::contexts), and that of a map its [shape](Members::shapes).
+    pub class: u32,
+    /// The index of a map, or the position of a function in its directory.
+    pub index: u32,
+}
+
+/// Finds members by their ids.
+#[derive(Debug)]
+pub struct Directory<'a> {
+    /// In the order of their ids.
+    pub all: Vec<'a, Member>,
+    /// Most of them again, each at the low bits of its id. The other places have any member.
+    by_low_bits: Vec<'a, Member>,
+}
+
+impl<'a> Directory<'a> {
+    fn new(memory: Memory<'a>) -> Self {
+        Directory { all: Vec::new(memory), by_low_bits: Vec::new(memory) }
+    }
+
+    /// Makes it ready for use, once it has them all.
+    pub fn finish(&mut self) -> Fallible {
+        let Some(&any) = self.all.first() else { return Ok(()) };
+        let len = (8 * self.all.len()).next_power_of_two();
+        self.by_low_bits.resize(len, any)?;
+        self.all.iter().for_each(|&it| self.by_low_bits[it.id as usize % len] = it);
+        Ok(())
+    }
+
+    /// The member with this id, if it is where most are.
+    #[inline(always)]
+    fn guess(&self, id: [u8; 4]) -> Option<&Member> {
+        let (id, mask) = (u32::from_le_bytes(id), self.by_low_bits.len().wrapping_sub(1));
+        self.by_low_bits.get(id as usize & mask).filter(|it| it.id == id)
+    }
+
+    #[inline]
+    pub fn find(&self, id: [u8; 4]) -> Option<&Member> {
+        let found = self.all.binary_search_by_key(&u32::from_le_bytes(id), |it| it.id);
+        found.ok().map(|position| &self.all[position])
+    }
+
+    /// The index of the member with this id, if it is of this class.
+    #[inline(always)]
+    pub fn index_of(&self, id: [u8; 4], class: u32) -> Option<u32> {
+        self.guess(id).or_else(|| self.find(id)).filter(|it| it.class == class).map(|it| it.index)
+    }
 }
 
 /// What a lookup in a map gives.
@@ -44,10 +93,10 @@ pub struct InitialMember<'a> {
 
 #[derive(Debug)]
 pub struct Members<'a> {
-    /// In the order of their ids.
-    pub programs: Vec<'a, TailTarget>,
-    /// The id and the index of each map that a map of maps can hold, in order.
-    pub maps: Vec<'a, (u32, u32)>,
+    pub programs: Directory<'a>,
+    pub maps: Directory<'a>,
+    /// The id of each entry, for other programs' tail calls.
+    pub entries: Vec<'a, [u8; 4]>,
     /// For each map that the code uses, its *shape*: the first such map that has the same type, key, value and
     /// lock, and is as writable. Code that is compiled for one suits the other.
     pub shapes: Vec<'a, u32>,
@@ -62,8 +111,9 @@ pub struct Members<'a> {
 impl<'a> Members<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
         Members {
-            programs: Vec::new(memory),
-            maps: Vec::new(memory),
+            programs: Directory::new(memory),
+            maps: Directory::new(memory),
+            entries: Vec::new(memory),
             shapes: Vec::new(memory),
             holds: Vec::new(memory),
             initial: Vec::new(memory),
@@ -71,24 +121,11 @@ impl<'a> Members<'a> {
         }
     }
 
-    /// The position among the [`programs`](Self::programs) of the one with this id.
-    #[inline]
-    pub fn program(&self, id: [u8; 4]) -> Option<usize> {
-        self.programs.binary_search_by_key(&u32::from_le_bytes(id), |it| it.id).ok()
-    }
-
     /// The index of the map with this id, if the map `outer` can hold it.
-    #[inline]
-    pub fn inner_map(&self, outer: usize, id: [u8; 4]) -> Option<usize> {
-        let found = self.maps.binary_search_by_key(&u32::from_le_bytes(id), |it| it.0);
-        let index = self.maps[found.ok()?].1 as usize;
-        (self.holds[outer] == Holds::Maps(Some(self.shapes[index]))).then_some(index)
-    }
-
-    /// What a program gets for that map: its number, or 0.
-    #[inline]
-    pub fn inner_number(&self, outer: usize, id: [u8; 4]) -> u64 {
-        self.inner_map(outer, id).map_or(0, |index| FIRST_MAP_NUMBER + index as u64)
+    #[inline(always)]
+    pub fn inner_map(&self, outer: usize, id: [u8; 4]) -> Option<u32> {
+        let &Holds::Maps(Some(shape)) = self.holds.get(outer)? else { return None };
+        self.maps.index_of(id, shape)
     }
 
     /// The helper that does a lookup in `map`, if that is a map of maps.
@@ -111,6 +148,9 @@ pub mod glue_helper {
     pub const KEY_AT: &str = "__stillpoint_key_at";
     pub const PEEK: &str = "__stillpoint_peek";
     pub const LOAD_PACKET: &str = "__stillpoint_load_packet";
+
+    /// [`CHOOSE_PROGRAM`] gets the number of tail calls so far, plus this for each subprogram that waits for one.
+    pub const NESTING: u32 = 1 << 8;
 
     /// What [`KEY_AT`] gives: there are no more places, this one is empty, or it has written a key.
     pub const END: i32 = 0;

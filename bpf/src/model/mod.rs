@@ -16,6 +16,7 @@ mod map;
 mod members;
 mod resources;
 mod signature;
+mod speculation;
 mod strings;
 mod value;
 
@@ -33,5 +34,6 @@ pub use map::*;
 pub use members::*;
 pub use resources::*;
 pub use signature::*;
+pub(crate) use speculation::*;
 pub use strings::*;
 pub use value::*;

@@ -3,7 +3,7 @@
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-use super::{Guest, HelperId, LentMemory, Trap, Value};
+use super::{Guest, HelperId, Trap, Value};
 
 /// How many bytes a pointer argument stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,12 +120,14 @@ pub struct HelperSignature {
     pub parameters: [Option<Parameter>; 5],
     pub returns: Returns,
     pub route: Route,
+    /// Whether its thunk has to be told [which helper](DirectFrame::helper) it is, to find its closure.
+    pub has_closure: bool,
 }
 
 impl HelperSignature {
     pub fn new(parameters: &[Parameter], returns: Returns, route: Route) -> HelperSignature {
         let parameters = core::array::from_fn(|i| parameters.get(i).copied());
-        HelperSignature { number: None, parameters, returns, route }
+        HelperSignature { number: None, parameters, returns, route, has_closure: true }
     }
 
     /// The position of its map, if it takes one.
@@ -141,9 +143,10 @@ impl HelperSignature {
         }
     }
 
-    /// Whether a call may cost more fuel than its instruction.
+    /// Whether a call may overdraw the fuel by much, and leave it to its caller to look.
     pub fn may_take_fuel(&self) -> bool {
-        let is_bytes = |it: &Parameter| matches!(it, Parameter::In(_) | Parameter::Out(_));
+        let is_bytes =
+            |it: &Parameter| matches!(it, Parameter::In(_) | Parameter::Out(_) | Parameter::Packet);
         match self.route {
             Route::Direct(_) => self.parameters.iter().flatten().any(is_bytes),
             Route::Lookup => false,
@@ -207,14 +210,18 @@ pub trait HostCalls {
 #[derive(Default)]
 #[repr(C)]
 pub struct DirectFrame {
-    /// The [`HelperId`] that is being called.
+    /// What the run may still spend before it asks for more, if it is metered.
+    pub fuel: Cell<i64>,
+    /// The [`HelperId`] that is being called, if that [has a closure](HelperSignature::has_closure).
     pub helper: Cell<u64>,
     /// That of the running call. Its lifetime is not really static.
     pub host: Cell<Option<NonNull<dyn HostCalls>>>,
     /// Why the helper has failed.
     pub trap: Cell<Option<Trap>>,
-    /// Where a helper that may resize the packet has left it, if it has. Its caller tells the engine.
-    pub packet: Cell<Option<LentMemory>>,
+    /// The exposed address at which a helper that may resize the packet has left it, or 0 if it has not. Its caller
+    /// tells the engine.
+    pub packet: Cell<usize>,
+    pub packet_len: Cell<u64>,
 }
 
 impl DirectFrame {
@@ -251,7 +258,7 @@ pub(crate) use direct_abi;
 direct_abi! {
     [
         /// It takes a number as it is, bytes as their real address, a map as that of its slot, and
-        /// the context as anything.
+        /// the context as anything. The registers after its last parameter may hold anything too.
         pub type Thunk = unsafe
     ] fn(&DirectFrame, u64, u64, u64, u64, u64) -> DirectReply;
 }

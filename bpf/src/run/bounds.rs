@@ -1,7 +1,7 @@
 //! The bounds check of an access that Rust makes for a program: in the interpreter, a memory
 //! function or a helper. It is masked, as those in compiled code are.
 
-use core::hint::black_box;
+use crate::model::speculation_barrier;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Intent {
@@ -13,8 +13,7 @@ pub enum Intent {
 #[inline(always)]
 pub fn inside(offset: u64, len: u64, size: u64) -> Option<(usize, usize)> {
     let is_inside = (offset <= size) & (len <= size.wrapping_sub(offset));
-    // The optimiser would see that the mask is all ones wherever it is used, and drop it.
-    let mask = black_box(u64::from(is_inside).wrapping_neg());
+    let mask = speculation_barrier(u64::from(is_inside).wrapping_neg());
     is_inside.then_some(((offset & mask) as usize, (len & mask) as usize))
 }
 

@@ -187,7 +187,17 @@ impl bpf::Routes for HelperContext {
         let Route { device, metric, mtu, source_mac, .. } = route;
         let (gateway, source) = (route.gateway.get(), route.source.get());
         let destination_mac = route.has_neighbour.then_some(route.destination_mac);
-        Ok(bpf::Route { device, gateway, source, metric, mtu, source_mac, destination_mac })
+        let device_mtu = route.device_mtu.max(mtu);
+        Ok(bpf::Route {
+            device,
+            gateway,
+            source,
+            metric,
+            mtu,
+            device_mtu,
+            source_mac,
+            destination_mac,
+        })
     }
 }
 

@@ -14,6 +14,7 @@ pub mod generate;
 mod watchdog;
 pub mod xdp_filter;
 
+use std::net::IpAddr;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ pub use clang::Clang;
 use stillpoint_alloc::{MappedCode, System};
 use stillpoint_bpf::{
     CompileOptions, Error, Fault, FaultKind, Helpers, Image, Instance, KernelMemory, Limits,
-    Platform, Program, Redirects, Routes, Tier, Tunnel, Tunnels,
+    NoRoute, Platform, Program, Redirects, Route, RouteQuery, Routes, Tier, Tunnel, Tunnels,
 };
 
 use crate::guard::{allow_global, forbid_global};
@@ -81,6 +82,8 @@ pub struct TestHost {
     pub printed: Vec<u8>,
     /// That of the packet.
     pub tunnel: Option<Tunnel>,
+    /// Whether it forwards IPv4, by the routes that the command `routes` gives a guest of the test `linux`.
+    pub has_routes: bool,
     ticks: u32,
 }
 
@@ -106,8 +109,41 @@ impl Tunnels for TestHost {
 }
 
 impl Redirects for TestHost {}
-impl Routes for TestHost {}
 impl KernelMemory for TestHost {}
+
+impl Routes for TestHost {
+    fn route(&mut self, query: &RouteQuery) -> Result<Route, NoRoute> {
+        const MAIN_TABLE: u32 = 254;
+        let network = match query.destination {
+            _ if query.device != 1 => return Err(NoRoute::NoDevice),
+            IpAddr::V4(address) if self.has_routes => address.octets(),
+            _ => return Err(NoRoute::ForwardingDisabled),
+        };
+        let (gateway, metric, mtu) = match network {
+            _ if query.table.is_some_and(|it| it != MAIN_TABLE) => {
+                return Err(NoRoute::NotForwarded);
+            }
+            [10, 2, ..] => (None, 0, 70),
+            [10, 3, ..] => (Some([10, 2, 0, 9].into()), 5, 68),
+            [10, 4, ..] => return Err(NoRoute::Blackhole),
+            [10, 5, ..] => return Err(NoRoute::Unreachable),
+            [10, 6, ..] => return Err(NoRoute::Prohibited),
+            [10, 7, ..] if query.flow == 0x10 => (None, 0, 70),
+            _ => return Err(NoRoute::NotForwarded),
+        };
+        let (source, source_mac, destination_mac) = (Some([0; 4].into()), [0; 6], None);
+        Ok(Route {
+            device: 1,
+            gateway,
+            source,
+            metric,
+            mtu,
+            device_mtu: 70,
+            source_mac,
+            destination_mac,
+        })
+    }
+}
 
 /// All of Linux's helpers that there are, as on a machine that has only its loopback device.
 pub fn linux_helpers() -> Helpers<'static, TestHost> {

@@ -59,6 +59,7 @@ const CHAIN: &str = "
     TABLE(2, 1, u32) plain MAP;
     u64 entry(void *mem, u64 len) {
         u8 *bytes = mem;
+        if (*bytes == 9) return !bpf_map_lookup_elem(&programs, mem);
         bytes[1]++;
         tail_call(*bytes == 7 ? mem + 1 : mem, *bytes == 8 ? (void *)&plain : &programs, *bytes);
         return 100 + bytes[1];
@@ -85,6 +86,7 @@ fn a_chain_of_tail_calls_takes_the_stack_of_one_program() {
         (6, Ok(101)),
         (7, Err(BadPointer)),
         (8, Err(BadPointer)),
+        (9, Err(BadPointer)),
     ];
     check(&image(CHAIN), &rows);
     check(
@@ -121,10 +123,15 @@ fn the_host_changes_a_program_array() {
     image.set_member("programs", &[1, 0, 0, 0], "late").unwrap();
     for mut instance in instances(&image, &["entry", "other", "filter"]) {
         assert_eq!(instance.run(&mut [1, 0]), Ok(6));
-        for (name, result) in [("other", 5), ("late", 6), ("filter", 101), ("none", 101)] {
+        for (name, result) in [
+            ("other", Ok(5)),
+            ("late", Ok(6)),
+            ("filter", Err(ForeignMember)),
+            ("none", Err(ForeignMember)),
+        ] {
             assert_eq!(instance.program().can_hold("programs", member_id(name)), name != "none");
             instance.map("programs").unwrap().set(&[5, 0, 0, 0], &member_id(name)).unwrap();
-            assert_eq!(instance.run(&mut [5, 0]), Ok(result), "{name}");
+            assert_eq!(outcome(instance.run(&mut [5, 0])), result, "{name}");
         }
         instance.map("programs").unwrap().remove(&[1, 0, 0, 0]).unwrap();
         assert_eq!(instance.run(&mut [1, 0]), Ok(101));
@@ -231,6 +238,38 @@ fn maps_of_one_shape_are_used_directly() {
 }
 
 #[test]
+fn a_map_is_still_known_after_a_spill_to_a_word_that_has_other_uses() {
+    let source = "lddw r0, first; ldxb r2, [r1]; jeq r2, 0, +2; lddw r0, second
+                  stxw [r10-16], r2; ldxw r6, [r10-16]; stxdw [r10-16], r0; stw [r10-4], 0
+                  mov r2, r10; add r2, -4; ldxdw r1, [r10-16]; call 1
+                  stw [r10-16], -1; ldxdw r1, [r10-16]; stb [r0], 1; mov r0, r1; add r0, r6; exit";
+    let image = assemble(&lines(&format!(
+        ".map first, array, 4, 8, 1; .map second, array, 4, 8, 2; {source}"
+    )));
+    check(&image, &[(0, Ok(0xffff_ffff)), (1, Ok(1 << 32))]);
+    // A value that came over the bridge would count as a loan.
+    let mut instance = instantiate(&load(&image, Engine::Opt), &limits().loans(0));
+    assert_eq!(instance.run(&mut [1]), Ok(1 << 32));
+}
+
+#[test]
+fn an_array_of_members_is_a_map_like_any_other_to_the_host() {
+    use stillpoint_bpf::{MapDefinition, MapError, MapType, SharedMap, UpdateMode};
+    let definition = MapDefinition::new(MapType::PROG_ARRAY, 4, 4, 3);
+    let map = SharedMap::new(definition, &limits(), &stillpoint_alloc::System).unwrap();
+    let update = |key, id, mode| map.update(&[key, 0, 0, 0], &[id; 4], mode, None);
+    assert_eq!(update(1, 7, UpdateMode::Replace), Err(MapError::NotFound));
+    assert_eq!([0, 1, 2].map(|key| update(key, key, UpdateMode::Create)), [Ok(()); 3]);
+    assert_eq!(update(1, 7, UpdateMode::Create), Err(MapError::Exists));
+    assert_eq!([2, 3].map(|key| update(key, 7, UpdateMode::Any)), [Ok(()), Err(MapError::Full)]);
+    let removed = [1, 1, 3].map(|key| map.remove(&[key, 0, 0, 0]));
+    assert_eq!(removed, [Ok(()), Err(MapError::NotFound), Err(MapError::Invalid)]);
+    let mut listed = Vec::new();
+    map.for_each(0, |key, id| listed.push((key[0], id[0]))).unwrap();
+    assert_eq!(listed, [(0, 0), (2, 7)]);
+}
+
+#[test]
 fn the_host_changes_a_map_of_maps() {
     let mut image = image(NESTED);
     image.set_member("outer", &[3, 0, 0, 0], "made").unwrap();
@@ -238,7 +277,8 @@ fn the_host_changes_a_map_of_maps() {
     for mut instance in instances(&image, &[]) {
         assert_eq!(instance.run(&mut [3, 0, 0, 0]), Ok(31));
         assert_eq!(instance.map("made").unwrap().get(&[0; 4]), Some(&31u64.to_le_bytes()[..]));
-        for (name, result) in [("spare", Ok(11)), ("made", Ok(32)), ("narrow", Err(NullPointer))] {
+        for (name, result) in [("spare", Ok(11)), ("made", Ok(32)), ("narrow", Err(ForeignMember))]
+        {
             assert_eq!(instance.program().can_hold("outer", member_id(name)), result.is_ok());
             instance.map("outer").unwrap().set(&[1, 0, 0, 0], &member_id(name)).unwrap();
             assert_eq!(outcome(instance.run(&mut [1, 0, 0, 0])), result, "{name}");

@@ -18,6 +18,7 @@ struct Router {
     queries: Vec<RouteQuery>,
     tunnel: Option<Tunnel>,
     events: Vec<(usize, bool)>,
+    printed: Vec<u8>,
 }
 
 impl Platform for Router {
@@ -25,7 +26,25 @@ impl Platform for Router {
         9_000_000_000
     }
 
-    fn print(&mut self, _: &[u8]) {}
+    fn boot_ns(&mut self) -> u64 {
+        20
+    }
+
+    fn coarse_ns(&mut self) -> u64 {
+        8_000_000_000
+    }
+
+    fn tai_ns(&mut self) -> u64 {
+        300
+    }
+
+    fn cpu(&mut self) -> u32 {
+        6
+    }
+
+    fn print(&mut self, text: &[u8]) {
+        self.printed.extend(text);
+    }
 
     fn random(&mut self) -> u32 {
         4
@@ -59,6 +78,7 @@ impl Routes for Router {
             source: None,
             metric: 100,
             mtu: 40,
+            device_mtu: 41,
             source_mac: [5; 6],
             destination_mac,
         })
@@ -87,6 +107,7 @@ fn image(section: &str, body: &str) -> Image<'static> {
     compile_c(&format!(
         r#"struct {{ __uint(type, 14); __type(key, u32); __type(value, u32); __uint(max_entries, 4); }} devices SEC(".maps");
            struct {{ __uint(type, 27); __uint(max_entries, 4096); }} ring SEC(".maps");
+           struct {{ __uint(type, 4); }} samples SEC(".maps");
            #define HELPER(number, ...) ((long (*)())number)(__VA_ARGS__)
            #define DATA(index) ((u8 *)(long)context[index])
            static u8 *volatile kept;
@@ -233,7 +254,7 @@ fn the_host_hears_where_a_packet_should_go() {
 fn a_route_is_decoded_for_the_host_and_encoded_for_the_program() {
     let source = |port: u8, len: u8, flags: u8| {
         format!(
-            "u8 it[64] = {{2, 6, 0, 1, 0, {port}, {len}, 0, 2, [12] = 4, [16] = 10, [19] = 1, [32] = 8, [35] = 9, [48] = 7}};
+            "u8 it[64] = {{2, 6, 0, 1, 0, {port}, {len}, 0, 2, [12] = 7, [16] = 10, [19] = 1, [32] = 8, [35] = 9, [48] = 7}};
              long result = HELPER(69, context, it, 64L, {flags}L);
              HELPER(130, &ring, it, 64L, 1L);
              return result;"
@@ -306,8 +327,111 @@ fn kernel_memory_is_the_hosts_and_an_object_is_the_programs() {
 
 #[test]
 fn the_clocks_follow_the_hosts() {
-    check("xdp", "return HELPER(118);", Ok(9 * 250));
-    check("xdp", "return HELPER(125) + HELPER(160) + HELPER(208);", Ok(27_000_000_000));
+    for (helper, time) in
+        [(5, 9_000_000_000), (118, 8 * 250), (125, 20), (160, 8_000_000_000), (208, 300)]
+    {
+        check("xdp", &format!("return HELPER({helper});"), Ok(time));
+    }
+    // A host that has only one clock has it for all of them.
+    let mut host = stillpoint_tests::bpf::TestHost::default();
+    assert_eq!([host.now_ns(), host.boot_ns(), host.coarse_ns(), host.tai_ns()], [1, 2, 3, 4]);
+}
+
+#[test]
+fn a_message_with_an_array_of_arguments_is_printed() {
+    let body = r#"u64 data[] = { -1, 255, (u64)"point", 4 };
+                  return HELPER(177, "%d %3x still%s %u", 18L, data, 32L);"#;
+    for mut instance in instances("xdp", body) {
+        assert_eq!(run(&mut instance).0, Ok(19));
+        assert_eq!(instance.context().printed, b"-1  ff stillpoint 4");
+    }
+}
+
+#[test]
+fn the_hosts_number_for_the_cpu_picks_its_buffer() {
+    check("xdp", "return HELPER(25, context, &samples, HELPER(8), context, 4L);", Ok(0));
+    check("xdp", "return HELPER(25, context, &samples, 5L, context, 4L);", Ok(-7));
+}
+
+/// Only a host that tries to take a record frees the room of those that were discarded.
+#[test]
+fn the_host_hears_of_every_discarded_record() {
+    let reserve = "u8 *record = ((void *(*)())131)(&ring, 1000L, 0L); if (!record) return 9;";
+    for (ending, result, wakes) in [
+        ("return HELPER(133, record, 0L);", Ok(0), true),
+        ("return HELPER(133, record, 1L);", Ok(0), false),
+        ("return 0;", Ok(0), true),
+        ("return record[1000];", Err(OutOfBounds), true),
+    ] {
+        for mut instance in instances("xdp", &format!("{reserve} {ending}")) {
+            let ring = instance.program().maps().position(|(name, _)| name == "ring").unwrap();
+            for _ in 0..6 {
+                assert_eq!(run(&mut instance).0, result, "{ending}");
+                assert_eq!(std::mem::take(&mut instance.context_mut().events), [(ring, wakes)]);
+                assert_eq!(
+                    instance.map("ring").unwrap().take_record(|_| {}),
+                    Err(MapError::NotFound)
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn unchecked_code_probes_its_own_memory_as_checked_code_does() {
+    let image = compile_c(
+        r#"struct { __uint(type, 2); __type(key, u32); __type(value, u8); __uint(max_entries, 1); } one SEC(".maps");
+           u64 entry(u8 *mem) {
+               u8 first, second, *value = bpf_map_lookup_elem(&one, &(u32){ 0 });
+               *value = 3;
+               long failed = ((long (*)())113)(&first, 1L, mem) | ((long (*)())113)(&second, 1L, value);
+               return failed ?: first * 10 + second;
+           }"#,
+    );
+    let program = Program::new(&image, &stillpoint_tests::bpf::linux_helpers()).unwrap();
+    for options in Engine::selected().into_iter().filter_map(Engine::options) {
+        // SAFETY: the program passes its checks.
+        let program =
+            program.compile(&unsafe { options.unchecked() }, &stillpoint_alloc::MappedCode);
+        assert_eq!(instantiate(&program.unwrap(), &limits()).run(&mut [5]), Ok(53));
+    }
+}
+
+#[test]
+fn each_packet_starts_with_its_own_bounds_whatever_the_last_was_left_with() {
+    let body = "long before = (context[1] - context[0]) * 100 + context[0] - context[2];
+                if (*DATA(0) == 65) HELPER(65, context, -4L);
+                else if (*DATA(0) == 54) HELPER(54, context, -4L);
+                else HELPER(44, context, -4L);
+                return DATA(0)[1] ? *DATA(1) : before;";
+    for mut instance in instances("xdp", body) {
+        // The first byte is the helper to call, and the second asks for a fault.
+        for (helper, faults, len, metadata) in [
+            (65, 0, 30, 0),
+            (65, 0, 31, 0),
+            (54, 0, 32, 0),
+            (65, 0, 33, 0),
+            (54, 1, 34, 0),
+            (65, 0, 35, 0),
+            (65, 0, 36, 4),
+            (65, 0, 37, 0),
+            (44, 0, 38, 0),
+            (65, 0, 39, 0),
+        ] {
+            let mut buffer = [0; 60];
+            buffer[8..10].copy_from_slice(&[helper, faults]);
+            let mut frame = Packet::new(&mut buffer, 8..8 + len).with_metadata(metadata);
+            let expected =
+                if faults == 0 { Ok((100 * len + metadata) as u64) } else { Err(OutOfBounds) };
+            assert_eq!(outcome(instance.call_frame(Entry::at(0), &mut frame)), expected, "{len}");
+            assert_eq!(frame.bounds().end, 8 + len - if helper == 65 { 4 } else { 0 });
+        }
+        for mut misfit in [Packet::new(&mut [0; 60], 8..61), Packet::read_only(&[0; 60])] {
+            assert_eq!(outcome(instance.call_frame(Entry::at(0), &mut misfit)), Err(BadInput));
+            assert_eq!(instance.run(&mut [65, 0, 0]), Ok(300));
+        }
+    }
+    assert_eq!(Packet::buffer_size(EntryKind::Xdp, usize::MAX), usize::MAX);
 }
 
 #[test]

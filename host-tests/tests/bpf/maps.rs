@@ -207,3 +207,22 @@ fn the_host_plugs_in_a_type_that_is_not_built_in() {
         assert_eq!(call(&mut instance, &mut [2, 0, 0, 0]), Ok(-7i64 as u64));
     }
 }
+
+#[test]
+fn compiled_code_finds_keys_of_every_size_by_each_of_their_bytes() {
+    use stillpoint_tests::bpf::{Engine, assemble, instantiate, limits, load};
+    for size in (1..=17).chain([24, 25, 33, 40, 41, 48, 49]) {
+        let lookup = "mov r2, r1\nlddw r1, m\ncall 1\njeq r0, 0, +1\nldxb r0, [r0]\nexit";
+        let kind = if size % 2 == 0 { "hash" } else { "lru_hash" };
+        let image = assemble(&format!(".map m, {kind}, {size}, 1, 64\n{lookup}"));
+        let mut instance = instantiate(&load(&image, Engine::Opt), &limits());
+        let key = |at: u8, byte: u8| -> Vec<u8> {
+            (0..size).map(|it| if it == at { byte } else { 0 }).collect()
+        };
+        (0..size).for_each(|at| instance.map("m").unwrap().set(&key(at, 1), &[at + 1]).unwrap());
+        for at in 0..size {
+            let found = [1, 2].map(|byte| instance.run(&mut key(at, byte)));
+            assert_eq!(found, [Ok(u64::from(at) + 1), Ok(0)], "byte {at} of {size}");
+        }
+    }
+}

@@ -53,6 +53,20 @@ const FIB_LOOKUP: Calls = Calls {
     ..calls(69, &[&[63, 64, 64, 64, 64], &[0, 0, 1, 2, 9, 63, 64]], &[4, 5, -19, -22, -97])
 };
 
+/// IPv4 on a host that has [routes](Step::AddRoutes).
+const ROUTES: &[Calls] = &[Calls {
+    data: |random| {
+        let mut query = vec![0; 52];
+        (query[0], query[8], query[32], query[35]) = (2, 1, 10, 1);
+        query[6] = random.choice([0, 0, 68, 69, 71]).unwrap();
+        query[12] = random.choice([0, 0x10, 0x13]).unwrap();
+        query[33] = random.choice([2, 2, 3, 3, 3, 4, 5, 6, 7, 8]).unwrap();
+        query[48] = random.choice([254, 254, 9]).unwrap();
+        query
+    },
+    ..calls(69, &[&[64], &[0, 1, 4, 4, 6, 9, 13, 20, 36]], &[0, 1, 2, 3, 4, 7, 8])
+}];
+
 const XDP: &[Calls] = &[
     calls(1, &[&[0, 1, 3, 4, 1000], &[0, 1, 2]], &[-1, 0, 1]),
     calls(23, &[&[0, 1, 7], MOSTLY_ZERO], &[0, 4]),
@@ -313,8 +327,11 @@ fn every_helper_gives_what_linux_does() {
         ("maps", RING, 60),
         ("text", NUMBERS, 200),
         ("text", TEXT, 200),
+        ("xdp", ROUTES, 30),
+        ("tc", ROUTES, 60),
     ];
-    let cases = plan.map(|(program, table, runs)| case(&object, program, table, runs));
+    let mut cases = plan.map(|(program, table, runs)| case(&object, program, table, runs));
+    cases.iter_mut().rev().take(2).for_each(|case| case.steps.insert(0, Step::AddRoutes));
     let Some(transcripts) = compare(&cases) else { return };
     let mut missed = Vec::new();
     for ((program, table, _), transcript) in plan.into_iter().zip(transcripts) {

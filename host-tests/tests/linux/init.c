@@ -5,6 +5,8 @@
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +16,7 @@
 #include <sys/mount.h>
 #include <sys/reboot.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { DEBUG_PORT = 0xe9, MAX_BYTES = 1 << 16, MAX_BUFFERS = 16, PERF_PAGES = 16, ETHERNET_BYTES = 14 };
@@ -246,6 +249,46 @@ static void show_map(struct bpf_map *map) {
     }
 }
 
+/* Adds a route to 10.`network`.0.0/16. A `gateway` is in 10.2.0.0/24, and an `mtu` of 0 is the device's. */
+static void add_route(int network, int type, int tos, int gateway, __u32 metric, __u32 mtu) {
+    struct attribute { struct rtattr head; __u32 value; };
+    struct {
+        struct nlmsghdr head;
+        struct rtmsg route;
+        struct attribute destination, metric, device, gateway;
+        struct rtattr metrics;
+        struct attribute mtu;
+    } request = {
+        {sizeof request, RTM_NEWROUTE, NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE},
+        {.rtm_family = AF_INET, .rtm_dst_len = 16, .rtm_tos = tos, .rtm_table = RT_TABLE_MAIN, .rtm_type = type,
+         .rtm_scope = type == RTN_UNICAST && !gateway ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE},
+        {{8, RTA_DST}, 10 | network << 8},
+        {{8, RTA_PRIORITY}, metric},
+        {{8, RTA_OIF}, type == RTN_UNICAST},
+        {{8, RTA_GATEWAY}, gateway ? 10 | 2 << 8 | gateway << 24 : 0},
+        {12, RTA_METRICS},
+        {{8, RTAX_MTU}, mtu},
+    };
+    struct { struct nlmsghdr head; struct nlmsgerr error; } reply;
+    int link = socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+    CHECK(send(link, &request, sizeof request, 0) > 0 && recv(link, &reply, sizeof reply, 0) > 0);
+    CHECK((errno = -reply.error.error) == 0);
+    close(link);
+}
+
+/* `TestHost` has the same. The device takes so little that some of the packets are too long. */
+static void add_routes(void) {
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_mtu = 70};
+    CHECK(ioctl(socket(AF_INET, SOCK_DGRAM, 0), SIOCSIFMTU, &loopback) == 0);
+    CHECK(write(open("/proc/sys/net/ipv4/ip_forward", O_WRONLY), "1", 1) == 1);
+    add_route(2, RTN_UNICAST, 0, 0, 0, 0);
+    add_route(3, RTN_UNICAST, 0, 9, 5, 68);
+    add_route(4, RTN_BLACKHOLE, 0, 0, 0, 0);
+    add_route(5, RTN_UNREACHABLE, 0, 0, 0, 0);
+    add_route(6, RTN_PROHIBIT, 0, 0, 0, 0);
+    add_route(7, RTN_UNICAST, 0x10, 0, 0, 0);
+}
+
 static void obey(const char *command) {
     if (strcmp(command, "case") == 0) {
         open_case(word());
@@ -261,6 +304,8 @@ static void obey(const char *command) {
         delete();
     } else if (strcmp(command, "run") == 0) {
         run();
+    } else if (strcmp(command, "routes") == 0) {
+        add_routes();
     } else if (strcmp(command, "map") == 0) {
         show_map(read_map());
     } else {
@@ -274,6 +319,7 @@ int main(void) {
     stdout = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_to_port});
     libbpf_set_print(print_warning);
     CHECK(mount("sysfs", "/sys", "sysfs", 0, NULL) == 0);
+    CHECK(mkdir("/proc", 0) == 0 && mount("proc", "/proc", "proc", 0, NULL) == 0);
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     CHECK(ioctl(socket(AF_INET, SOCK_DGRAM, 0), SIOCSIFFLAGS, &loopback) == 0);
 

@@ -43,6 +43,10 @@ fn follow(instance: &mut TestInstance, step: &Step) -> Vec<String> {
         Step::Run(program, frame) => {
             [run(instance, program, frame)].into_iter().chain(events(instance)).collect()
         }
+        Step::AddRoutes => {
+            instance.context_mut().has_routes = true;
+            Vec::new()
+        }
         Step::ShowMap(map) => entries(instance, map),
         Step::ShowGlobal(name) => {
             let mut bytes =

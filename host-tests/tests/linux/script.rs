@@ -36,6 +36,8 @@ pub enum Step {
     Run(String, Vec<u8>),
     ShowMap(String),
     ShowGlobal(String),
+    /// Turns forwarding on, with some routes. A guest keeps them for all its later cases.
+    AddRoutes,
 }
 
 impl fmt::Display for Step {
@@ -48,6 +50,7 @@ impl fmt::Display for Step {
             Step::Run(program, frame) => write!(f, "run {program} ={}", encode(frame)),
             Step::ShowMap(map) => write!(f, "map {map}"),
             Step::ShowGlobal(name) => write!(f, "global {name}"),
+            Step::AddRoutes => write!(f, "routes"),
         }
     }
 }

@@ -351,7 +351,11 @@ impl SsaBuilder<'_, '_, '_> {
 
     fn load(&mut self, size: Size, signed: bool, base: Reg, offset: i16) -> Fallible<NodeId> {
         match self.slots.variable(base, offset, size).map(|slot| self.variables[slot]) {
-            Some(value) if !signed || size == Size::B8 => Ok(value),
+            Some(value) if size == Size::B8 => Ok(value),
+            Some(value) if !signed && self.slots.is_mixed(offset, size) => {
+                self.push_unary(SsaOp::Unary(UnaryOp::ZeroExtend(size), Width::W64), value)
+            }
+            Some(value) if !signed => Ok(value),
             Some(value) => {
                 self.push_unary(SsaOp::Unary(UnaryOp::SignExtend(size), Width::W64), value)
             }
@@ -365,9 +369,21 @@ impl SsaBuilder<'_, '_, '_> {
             let inputs = [self.read(base), value];
             return self.access(SsaOp::Store { size, offset }, offset, &inputs).map(drop);
         };
-        if let Some(start) = self.slots.frame.position(offset, size).filter(|_| size != Size::B8) {
-            value = self.push_unary(SsaOp::Truncate { size, word: (start / 8) as u8 }, value)?;
-            self.graph.truncations.push(value)?;
+        let (is_mixed, is_whole) = (self.slots.is_mixed(offset, size), size == Size::B8);
+        if let Some(start) =
+            self.slots.frame.position(offset, size).filter(|_| is_mixed || !is_whole)
+        {
+            // For the whole of a mixed word, this node only has the solver check that there is no owner.
+            let (size, word) = (if is_whole { Size::B4 } else { size }, (start / 8) as u8);
+            let part = self.push_unary(SsaOp::Truncate { size, word }, value)?;
+            self.graph.truncations.push(part)?;
+            value = if is_whole { value } else { part };
+        }
+        if is_mixed && !is_whole {
+            let mask = self.constant(-1 << 32)?;
+            let upper =
+                self.push(SsaOp::Alu(AluOp::And, Width::W64), [self.variables[slot], mask])?;
+            value = self.push(SsaOp::Alu(AluOp::Or, Width::W64), [upper, value])?;
         }
         self.variables[slot] = value;
         Ok(())

@@ -98,6 +98,7 @@ impl<'c, L> Bytes<'c, L> {
     }
 
     /// The `len` of them from `offset` on, or else the fault `out of bounds`.
+    #[inline]
     pub fn part(self, offset: u64, len: u64) -> Result<Bytes<'c>, Trap> {
         let (offset, len) =
             bounds::inside(offset, len, self.len() as u64).ok_or(FaultKind::OutOfBounds)?;
@@ -106,6 +107,7 @@ impl<'c, L> Bytes<'c, L> {
     }
 
     /// Copies as many as fit, and says how many that was.
+    #[inline]
     pub fn copy_to(self, to: &mut [u8]) -> usize {
         let len = self.len().min(to.len());
         // SAFETY: Bytes.
@@ -146,23 +148,26 @@ impl<'c, L> BytesMut<'c, L> {
     }
 
     /// The `len` of them from `offset` on, or else the fault `out of bounds`.
+    #[inline]
     pub fn part(&self, offset: u64, len: u64) -> Result<BytesMut<'c>, Trap> {
         self.0.part(offset, len).map(BytesMut)
     }
 
     /// Overwrites them from the start with as many of `from` as fit, and says how many that was.
+    #[inline]
     pub fn write(&self, from: &[u8]) -> usize {
         self.copy_from(Bytes::from(from))
     }
 
     /// The same for the program's bytes, which may overlap these.
+    #[inline]
     pub fn copy_from<M>(&self, from: Bytes<'_, M>) -> usize {
         let len = self.0.len().min(from.len());
         let [from, to] = [from.0, self.0.0].map(|it| it.as_ptr().cast::<u8>());
         // SAFETY: Bytes, on both sides. Each order reads a byte before it is overwritten.
         unsafe {
             match to.addr().wrapping_sub(from.addr()) < len {
-                true => (0..len).rev().for_each(|at| copy(from.add(at), to.add(at), 1)),
+                true => copy_backwards(from, to, len),
                 false => copy(from, to, len),
             }
         }
@@ -188,6 +193,22 @@ impl<'c, L> BytesMut<'c, L> {
                     pattern.len().min(self.0.len() - at),
                 )
             };
+        }
+    }
+}
+
+/// # Safety
+/// `len` bytes can be read at `from` and written at `to`.
+#[inline(never)]
+unsafe fn copy_backwards(from: *mut u8, to: *mut u8, mut len: usize) {
+    let mut piece = [0; 64];
+    while len != 0 {
+        let size = len.min(piece.len());
+        len -= size;
+        // SAFETY: both are in the caller's ranges.
+        unsafe {
+            copy(from.add(len), piece.as_mut_ptr(), size);
+            copy(piece.as_mut_ptr(), to.add(len), size);
         }
     }
 }

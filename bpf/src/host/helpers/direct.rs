@@ -2,10 +2,11 @@
 //!
 //! Each gets a *thunk* of its own, which turns registers into those types. The `unsafe` here relies on
 //! one invariant. **Signature:** whoever calls a thunk has checked the arguments as the helper's
-//! signature says, and the frame's host starts with the [`HelperState`] that has this helper under the frame's id.
+//! signature says, and the frame's host starts with a [`HelperState`] that has any closure of this helper's under the frame's id.
 
 #![allow(unsafe_code)]
 
+use core::cell::{Cell, RefCell};
 use core::fmt;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
@@ -13,28 +14,32 @@ use core::ptr::{self, NonNull};
 use stillpoint_mem::{Shared, Vec};
 
 use super::bytes::sealed::Extent;
-use super::{Binding, Bytes, BytesMut, Counted, MapId, MapKey, MapValue};
+use super::{Binding, Bytes, BytesMut, Counted, MapId, MapKey, MapValue, Meter};
 use crate::host::input::RunningInput;
 use crate::host::{Canceller, PacketBounds};
 #[cfg(feature = "linux")]
 use crate::maps::HeldLock;
-use crate::maps::{MapSlot, ValueRef};
+use crate::maps::{MapError, MapSlot, Spend, ValueRef};
 use crate::model::{
-    DirectFrame, DirectReply, EntryKind, HelperSignature, Length, Parameter, Returns, Route,
-    Signal, Trap, direct_abi,
+    DirectFrame, DirectReply, EntryKind, FaultKind, HelperSignature, Length, Parameter, Returns,
+    Route, Signal, Trap, direct_abi,
 };
 
 /// What an instance has for its helpers of either kind.
 pub(crate) struct HelperState<'a, C> {
     pub context: C,
-    pub canceller: Canceller<'a>,
-    pub(in crate::host) input: RunningInput,
     /// By `HelperId`.
     pub bindings: Shared<'a, Vec<'a, Binding<'a, C>>>,
     #[cfg(feature = "linux")]
-    pub lock: HeldLock,
-    #[cfg(feature = "linux")]
     pub code: Shared<'a, crate::model::Bytecode<'a>>,
+    pub meter: Meter<'a, C>,
+    pub canceller: Canceller<'a>,
+    pub(in crate::host) input: RunningInput,
+    #[cfg(feature = "linux")]
+    pub lock: HeldLock,
+    /// How many tail calls other programs have made, of a chain that has come to this one.
+    #[cfg(feature = "linux")]
+    pub earlier_tail_calls: u8,
     /// What `Instance::set_cpu` was last given.
     #[cfg(feature = "linux")]
     pub cpu: u32,
@@ -46,7 +51,11 @@ pub struct DirectCall<'c, C = ()> {
     /// The instance's context.
     pub context: &'c mut C,
     pub(super) signal: &'c Signal,
+    fuel: &'c Cell<i64>,
+    meter: &'c mut Meter<'c, C>,
     kind: EntryKind,
+    #[cfg(feature = "linux")]
+    pub(crate) earlier_tail_calls: u8,
     #[cfg(feature = "linux")]
     pub(super) lock: &'c mut HeldLock,
     #[cfg(feature = "linux")]
@@ -58,8 +67,36 @@ pub struct DirectCall<'c, C = ()> {
 impl<C> DirectCall<'_, C> {
     /// The fault `timeout` if the run has been cancelled. A helper whose work the program chooses
     /// calls this as it goes, and returns the error.
+    #[inline]
     pub fn poll(&self) -> Result<(), Trap> {
         self.signal.check()
+    }
+
+    /// The same, and takes so much [fuel](crate::Limits::fuel) from the run. That is one for an instruction, or for
+    /// eight bytes. The bytes of the helper's arguments have been paid for.
+    #[inline]
+    pub fn spend(&mut self, fuel: u64) -> Result<(), Trap> {
+        let mut left = self.fuel.get().saturating_sub_unsigned(fuel);
+        if left < 0 {
+            left = self.meter.refuel(left.unsigned_abs(), self.context)?;
+        }
+        self.fuel.set(left);
+        self.poll()
+    }
+
+    /// Has `work` pay as it goes, and gives the trap if that has stopped it.
+    #[inline(always)]
+    pub(crate) fn paying<T>(&mut self, work: impl FnOnce(Spend) -> T) -> Result<T, Trap> {
+        let (call, trap) = (RefCell::new(self), Cell::new(None));
+        let stop = |why| {
+            trap.set(Some(why));
+            MapError::Busy
+        };
+        let done = work(&|fuel| call.borrow_mut().spend(fuel).map_err(stop));
+        match trap.into_inner() {
+            None => Ok(done),
+            Some(why) => Err(why),
+        }
     }
 
     /// What the running entry was called with.
@@ -88,14 +125,14 @@ impl<'c> ContextRef<'c> {
     /// Where its packet is in the [`buffer`](Self::buffer).
     #[inline]
     pub fn bounds(self) -> PacketBounds {
-        self.0.packet.bounds
+        self.0.packet().bounds
     }
 
     /// All of its packet's buffer.
     #[inline]
     pub fn buffer(self) -> Bytes<'c> {
         // SAFETY: the input is valid until its call returns.
-        unsafe { Bytes::new(self.0.packet.buffer) }
+        unsafe { Bytes::new(self.0.packet().buffer) }
     }
 
     /// Its bytes.
@@ -118,7 +155,7 @@ impl<'c> ContextRef<'c> {
 
     #[inline]
     fn data(self) -> NonNull<[u8]> {
-        self.0.packet.bytes_from(self.0.packet.bounds.data)
+        self.0.packet().bytes_from(self.0.packet().bounds.data)
     }
 
     /// The data of its packet, which is empty if it has none.
@@ -151,6 +188,7 @@ pub struct Registers<'c> {
     /// It is borrowed mutably.
     pub(super) input: NonNull<RunningInput>,
     pub(super) frame: &'c DirectFrame,
+    pub(super) signal: &'c Signal,
 }
 
 impl<'c> Registers<'c> {
@@ -249,6 +287,7 @@ macro_rules! numbers {
         arguments! { [] $number => $number, Parameter::Number, |it, at| it.bits[at] as $number; }
 
         impl sealed::Return for $number {
+            #[inline(always)]
             fn into_bits(self) -> Result<u64, Trap> {
                 Ok(self as u64)
             }
@@ -259,12 +298,14 @@ macro_rules! numbers {
 numbers!(u64, i64, u32, i32, usize);
 
 impl sealed::Return for () {
+    #[inline(always)]
     fn into_bits(self) -> Result<u64, Trap> {
         Ok(0)
     }
 }
 
 impl<T: sealed::Return> sealed::Return for Result<T, Trap> {
+    #[inline(always)]
     fn into_bits(self) -> Result<u64, Trap> {
         self?.into_bits()
     }
@@ -282,28 +323,36 @@ pub(super) unsafe fn enter<C, F>(
     invoke: impl for<'c> FnOnce(&F, &mut DirectCall<'c, C>, &Registers<'c>) -> Result<u64, Trap>,
 ) -> DirectReply {
     // SAFETY: Signature. A function that has no size is the same at any address.
-    let (host, function) = unsafe {
+    let (state, function) = unsafe {
         let host = frame.host.get().unwrap_unchecked().cast::<HelperState<'_, C>>().as_mut();
-        let function = match host.bindings.get_unchecked(frame.helper.get() as usize) {
-            Binding::Direct(function) if size_of::<F>() != 0 => ptr::from_ref(&**function).cast(),
+        let binding = || host.bindings.get_unchecked(frame.helper.get() as usize);
+        let function = match (size_of::<F>() != 0).then(binding) {
+            Some(Binding::Direct(function)) => ptr::from_ref(&**function).cast(),
             _ => ptr::dangling::<F>(),
         };
         (host, &*function)
     };
     let map = parameters.iter().position(|&it| it == Parameter::Map).unwrap_or(0);
+    let signal = &*state.canceller.signal;
     let call = &mut DirectCall {
-        context: &mut host.context,
-        signal: &host.canceller.signal,
-        kind: host.input.kind,
+        context: &mut state.context,
+        signal,
+        fuel: &frame.fuel,
+        meter: &mut state.meter,
+        kind: state.input.kind,
         #[cfg(feature = "linux")]
-        lock: &mut host.lock,
+        earlier_tail_calls: state.earlier_tail_calls,
         #[cfg(feature = "linux")]
-        members: &host.code.members,
+        lock: &mut state.lock,
         #[cfg(feature = "linux")]
-        cpu: host.cpu,
+        members: &state.code.members,
+        #[cfg(feature = "linux")]
+        cpu: state.cpu,
     };
-    let input = NonNull::from(&mut host.input);
-    match call.poll().and_then(|()| invoke(function, call, &Registers { bits, map, input, frame }))
+    let input = NonNull::from(&mut state.input);
+    match call
+        .poll()
+        .and_then(|()| invoke(function, call, &Registers { bits, map, input, frame, signal }))
     {
         Ok(bits) => DirectReply { bits, has_failed: 0 },
         Err(trap) => {
@@ -338,7 +387,9 @@ macro_rules! functions {
                         }
                     }
                 }
-                HelperSignature::new(&[$($type::KIND),*], Returns::Number, Route::Direct(thunk::<C, F, R, $($type),*>))
+                let route = Route::Direct(thunk::<C, F, R, $($type),*>);
+                let has_closure = size_of::<F>() != 0;
+                HelperSignature { has_closure, ..HelperSignature::new(&[$($type::KIND),*], Returns::Number, route) }
             }
         }
     )*};
@@ -356,22 +407,27 @@ functions! {
 /// A map, for the helpers that change one. They use it before they return.
 pub(super) struct SlotRef(*mut MapSlot<'static>);
 
+#[inline]
 fn change<C>(
-    call: &DirectCall<C>,
+    call: &mut DirectCall<C>,
     map: SlotRef,
     key: Bytes<MapKey>,
     value: Option<Bytes<MapValue>>,
     flags: u64,
 ) -> Result<u64, Trap> {
     // SAFETY: Signature. Nothing else has the slot borrowed during a call.
-    let result = unsafe {
-        let value = value.map(|value| ValueRef::new(value.as_ptr()));
-        (*map.0).change(ValueRef::new(key.as_ptr()), value, flags, call.signal)
+    let (slot, key, value) = unsafe {
+        (&mut *map.0, ValueRef::new(key.as_ptr()), value.map(|value| ValueRef::new(value.as_ptr())))
     };
+    if slot.is_opaque {
+        return Err(FaultKind::BadPointer.into());
+    }
+    let result = call.paying(|spend| slot.change(key, value, flags, spend))?;
     call.poll().map(|()| result)
 }
 
 /// `bpf_map_update_elem`.
+#[inline]
 pub(super) fn update<C>(
     call: &mut DirectCall<C>,
     map: SlotRef,
@@ -383,6 +439,7 @@ pub(super) fn update<C>(
 }
 
 /// `bpf_map_delete_elem`.
+#[inline]
 pub(super) fn delete<C>(
     call: &mut DirectCall<C>,
     map: SlotRef,

@@ -7,14 +7,13 @@
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::Relaxed;
 
 use super::direct::Registers;
 use super::direct::sealed::Argument;
-use super::{Bytes, DirectCall, MapId, MapKey};
-use crate::maps::{MapError, MapSlot, Place, Queue, Ring, SharedMap, ValueRef};
+use super::{Bytes, Counted, DirectCall, MapId, MapKey};
+use crate::maps::{KeyWords, MapError, MapSlot, Place, Queue, Ring, SharedMap, ValueRef};
 use crate::model::limits::MAX_KEY_BYTES;
-use crate::model::{FaultKind, Length, Parameter, Signal, Trap};
+use crate::model::{FIRST_MAP_NUMBER, FaultKind, Length, Parameter, Signal, Trap};
 
 /// A map as the argument of a direct helper. A map of the wrong type is a `bad pointer` there.
 pub struct MapRef<'c>(NonNull<MapSlot<'c>>, PhantomData<&'c ()>);
@@ -43,22 +42,53 @@ impl<'c> MapRef<'c> {
     }
 
     /// The instance's CPU, and how many it has.
+    #[inline]
     pub fn cpu(&self) -> (u32, u32) {
         self.slot().cpu()
     }
 
-    /// The value of `key`, unless that has the wrong size.
+    /// The value of a key of 4 bytes, unless the map's keys have another size.
     #[inline(always)]
-    pub fn lookup(&mut self, key: &[u8]) -> Option<Bytes<'c>> {
-        (key.len() == self.slot().definition.key_size as usize).then_some(())?;
+    pub fn lookup(&mut self, key: [u8; 4]) -> Option<Bytes<'c>> {
+        (self.slot().definition.key_size == 4).then_some(())?;
         // SAFETY: as in `slot`. A value stays where it is until the call ends.
-        unsafe { self.0.as_mut().lookup(key).map(|value| Bytes::new(value)) }
+        unsafe {
+            let slot = self.0.as_mut();
+            let quick = slot.quick_lookup(KeyWords::of(&key));
+            quick.unwrap_or_else(|| slot.lookup(&key)).map(|value| Bytes::new(value))
+        }
     }
 
-    /// The id that a program array or a map of maps has for `key`.
+    /// The id that a program array has at `index`.
     #[inline(always)]
-    pub fn member(&mut self, key: &[u8]) -> Option<[u8; 4]> {
-        self.lookup(key).and_then(word_of)
+    pub fn member_at(&mut self, index: u32) -> Option<[u8; 4]> {
+        match self.slot().built_in().and_then(SharedMap::ids) {
+            Some(ids) => ids.get(index),
+            None => {
+                MapRef(self.0, PhantomData).member_by_lookup(Bytes::from(&index.to_le_bytes()[..]))
+            }
+        }
+    }
+
+    /// The id that a map of maps has for `key`.
+    #[inline(always)]
+    pub fn member<L>(&mut self, key: Bytes<L>) -> Option<[u8; 4]> {
+        let Some(ids) = self.slot().built_in().and_then(SharedMap::ids) else {
+            return MapRef(self.0, PhantomData).member_by_lookup(key);
+        };
+        ids.get(u32::from_le_bytes(word_of(key)?))
+    }
+
+    /// It has a frame of its own, for the copy of the key.
+    #[cold]
+    #[inline(never)]
+    fn member_by_lookup<L>(mut self, key: Bytes<L>) -> Option<[u8; 4]> {
+        (key.len() == self.slot().definition.key_size as usize).then_some(())?;
+        let mut copy = heapless::Vec::<u8, MAX_KEY_BYTES>::new();
+        copy.resize_default(key.len()).expect("no key is longer");
+        key.copy_to(&mut copy);
+        // SAFETY: as in `lookup`.
+        word_of::<Counted>(unsafe { Bytes::new(self.0.as_mut().lookup(&copy)?) })
     }
 
     /// What is at one place of an array or of a built-in hash table.
@@ -66,6 +96,7 @@ impl<'c> MapRef<'c> {
         Ok(self.slot().place(place).ok_or(FaultKind::BadPointer)?)
     }
 
+    #[inline(always)]
     fn part<T>(
         &self,
         part: for<'m> fn(&'m SharedMap<'c>) -> Result<&'m T, MapError>,
@@ -77,40 +108,29 @@ impl<'c> MapRef<'c> {
         self.part(SharedMap::queue)
     }
 
+    #[inline]
     pub fn ring(&self) -> Result<&Ring<'c>, Trap> {
         self.part(SharedMap::ring)
     }
 }
 
 /// `bpf_map_lookup_elem` in a map of maps, which gives a map and no pointer.
-pub(super) fn inner_map<C>(call: &mut DirectCall<C>, mut outer: MapRef, key: Bytes<MapKey>) -> u64 {
-    let id = match word_of(key) {
-        Some(index) => outer.member(&index),
-        None => member_by_any_key(&mut outer, key),
-    };
-    id.map_or(0, |id| call.members.inner_number(outer.id().index, id))
+#[inline]
+pub(super) fn inner_map<C>(
+    call: &mut DirectCall<C>,
+    mut outer: MapRef,
+    key: Bytes<MapKey>,
+) -> Result<u64, Trap> {
+    let Some(id) = outer.member(key) else { return Ok(0) };
+    let index = call.members.inner_map(outer.id().index, id).ok_or(FaultKind::ForeignMember)?;
+    Ok(FIRST_MAP_NUMBER + u64::from(index))
 }
 
-/// It has a frame of its own, for the copy.
-#[inline(never)]
-fn member_by_any_key(outer: &mut MapRef, key: Bytes<MapKey>) -> Option<[u8; 4]> {
-    let mut copy = heapless::Vec::<u8, MAX_KEY_BYTES>::new();
-    copy.resize_default(key.len()).expect("no key is longer");
-    key.copy_to(&mut copy);
-    outer.member(&copy)
-}
-
-/// A copy of `bytes` if there are four. It is one load where they are aligned, as they nearly always are.
+/// A copy of `bytes` if there are four.
 #[inline(always)]
 fn word_of<L>(bytes: Bytes<L>) -> Option<[u8; 4]> {
-    let (start, mut word) = (bytes.as_ptr().cast::<u32>(), [0; 4]);
-    if bytes.len() != word.len() {
-        return None;
-    } else if start.is_aligned() {
-        // SAFETY: Signature, by which the bytes can be read.
-        return Some(unsafe { AtomicU32::from_ptr(start.as_ptr()) }.load(Relaxed).to_le_bytes());
-    }
-    bytes.copy_to(&mut word);
+    let mut word = [0; 4];
+    (bytes.len() == word.len()).then(|| bytes.copy_to(&mut word))?;
     Some(word)
 }
 
@@ -153,8 +173,12 @@ impl<'c, C> DirectCall<'c, C> {
 
     /// Holds `lock` until [`unlock`](Self::unlock), or until the call ends.
     pub(crate) fn lock(&mut self, lock: LockRef) -> Result<(), Trap> {
+        let Some(lock) = lock.0 else { return Ok(()) };
+        let mut held = core::mem::take(self.lock);
         // SAFETY: Signature, by which it is in a value. That stays until the call has released its lock.
-        lock.0.map_or(Ok(()), |lock| unsafe { self.lock.take(lock, self.signal) })
+        let outcome = unsafe { held.take(lock, || self.spend(1)) };
+        *self.lock = held;
+        outcome
     }
 
     pub(crate) fn unlock(&mut self, lock: LockRef) -> Result<(), Trap> {

@@ -7,6 +7,7 @@ pub mod described;
 mod direct;
 #[cfg(feature = "linux")]
 mod map;
+mod meter;
 mod packet;
 
 use core::fmt;
@@ -16,6 +17,7 @@ pub use bytes::{Bytes, BytesMut, Counted, Fixed, MapKey, MapValue};
 pub use callback::{Callback, Passed, Step};
 pub(crate) use direct::HelperState;
 pub use direct::{ContextRef, DirectCall, DirectFunction};
+pub(crate) use meter::Meter;
 pub use packet::PacketMut;
 use stillpoint_mem::{Allocator, Id, Memory, Shared, Vec};
 #[cfg(feature = "linux")]
@@ -101,6 +103,9 @@ struct Registered<'a, C> {
 /// ```
 pub struct Helpers<'a, C = ()> {
     pub(crate) on_poll: Option<Poll<'a, C>>,
+    /// Hears the index of a map in which the end of a call has discarded a record.
+    #[cfg(feature = "linux")]
+    pub(crate) on_discard: Option<fn(&mut C, usize)>,
     registered: Vec<'a, Registered<'a, C>>,
     map_types: Vec<'a, MapType>,
     /// Whether `callx` reaches the helpers that are being registered.
@@ -114,6 +119,8 @@ impl<'a, C: 'a> Helpers<'a, C> {
         let memory = Memory::new(allocator);
         Helpers {
             on_poll: None,
+            #[cfg(feature = "linux")]
+            on_discard: None,
             registered: Vec::new(memory),
             map_types: Vec::new(memory),
             is_for_callx: true,

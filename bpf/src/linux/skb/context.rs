@@ -77,6 +77,7 @@ pub(super) fn protocol_of(type_or_length: u16, payload: Option<[u8; 2]>) -> u16 
 impl SkBuff {
     /// The context that Linux's test run gives `frame`: it is at the loopback device. That has the address
     /// zero, and no other for broadcasts, so `pkt_type` calls those multicasts.
+    #[inline]
     pub fn new(frame: &[u8]) -> SkBuff {
         let mut skb =
             SkBuff { ifindex: LOOPBACK, wire_len: frame.len() as u32, ..SkBuff::default() };
@@ -97,12 +98,14 @@ impl SkBuff {
     }
 
     /// Sets what follows from a frame of `len` bytes, of which the first are `hidden` from the program.
+    #[inline]
     pub(in crate::linux) fn start(&mut self, len: usize, hidden: usize) {
         (self.len, self.link_before) = ((len - hidden) as u32, hidden as u32);
         self.network = (len.min(ETHERNET_BYTES) - hidden) as u32;
         (self.transport, self.is_encapsulated, self.has_hash) = (0, 0, 0);
     }
 
+    #[inline]
     pub(in crate::linux) fn bytes_mut(&mut self) -> &mut [u8] {
         #[allow(unsafe_code)]
         // SAFETY: it consists of integers, with no padding between them.

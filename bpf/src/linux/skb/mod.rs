@@ -42,6 +42,7 @@ pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> 
     helpers.add_direct(68, load_relative::<C>)
 }
 
+#[inline]
 fn store_bytes<C>(
     _: &mut DirectCall<C>,
     skb: ContextRef,
@@ -64,6 +65,7 @@ fn load(from: Option<Bytes>, to: BytesMut) -> Outcome {
     cleared_on_error(&to, from.map(|from| _ = to.copy_from(from)).ok_or(Errno::EFAULT))
 }
 
+#[inline]
 fn load_bytes<C>(
     _: &mut DirectCall<C>,
     skb: ContextRef,
@@ -106,6 +108,7 @@ fn load_relative<C>(
     load(bytes.filter(|_| offset <= 0xffff).and_then(|it| it.part(offset.into(), len).ok()), to)
 }
 
+#[inline]
 fn pull_data<C>(_: &mut DirectCall<C>, skb: ContextRef, len: u32) -> Outcome {
     Ok(Errno::ENOMEM.unless(len as usize <= Skb::of_tc(skb)?.len())?)
 }

@@ -35,14 +35,14 @@ fn set_bounds(packet: &mut PacketMut, data: usize, end: usize) -> Outcome {
 
 /// Where the packet is once it has so much room `before` it, or else `after` it.
 fn make_room(packet: &PacketMut, before: usize, after: usize) -> Outcome<(usize, usize)> {
-    let (PacketBounds { data, end, .. }, buffer) = (packet.context().bounds(), packet.buffer()?);
-    let spare = buffer.as_bytes().len() - (end - data);
+    let PacketBounds { data, end, .. } = packet.context().bounds();
+    let spare = packet.buffer()?.as_bytes().len() - (end - data);
     if before <= data && after <= spare - data {
         return Ok((data, end));
     }
     Errno::ENOMEM.unless(before + after <= spare)?;
     let start = if before > data { spare } else { 0 };
-    buffer.copy_within(data..end, start)?;
+    packet.copy_within(data..end, start)?;
     Ok((start, start + (end - data)))
 }
 
@@ -57,9 +57,9 @@ fn move_transport(skb: Skb, offset: usize, distance: isize) {
 /// Inserts `len` zeros at `offset`.
 pub fn insert(packet: &mut PacketMut, offset: usize, len: usize) -> Outcome {
     Errno::ENOMEM.unless(offset <= skb(packet).len())?;
-    let ((old, end), buffer) = (make_room(packet, len, 0)?, packet.buffer()?);
-    buffer.copy_within(old..old + offset, old - len)?;
-    buffer.part((old - len + offset) as u64, len as u64)?.fill(0);
+    let (old, end) = make_room(packet, len, 0)?;
+    packet.copy_within(old..old + offset, old - len)?;
+    packet.clear(old - len + offset..old + offset)?;
     move_transport(skb(packet), offset, len as isize);
     set_bounds(packet, old - len, end)
 }
@@ -68,7 +68,7 @@ pub fn insert(packet: &mut PacketMut, offset: usize, len: usize) -> Outcome {
 pub fn remove(packet: &mut PacketMut, offset: usize, len: usize) -> Outcome {
     Errno::ENOMEM.unless(offset + len <= skb(packet).len())?;
     let PacketBounds { data, end, .. } = packet.context().bounds();
-    packet.buffer()?.copy_within(data..data + offset, data + len)?;
+    packet.copy_within(data..data + offset, data + len)?;
     move_transport(skb(packet), offset, -(len as isize));
     set_bounds(packet, data + len, end)
 }
@@ -98,7 +98,7 @@ pub fn change_tail<C>(
     Errno::ENOTSUPP.unless(skb.get(IS_ENCAPSULATED) == 0)?;
     let growth = len.saturating_sub(skb.len());
     let (data, end) = make_room(&packet, 0, growth)?;
-    packet.buffer()?.part(end as u64, growth as u64)?.fill(0);
+    packet.clear(end..end + growth)?;
     set_bounds(&mut packet, data, data + len)
 }
 

@@ -21,8 +21,15 @@ pub struct Needs {
 }
 
 impl Needs {
+    /// How far below the function's own bytes each of the three starts, in their order.
+    fn depths(self) -> [u32; 3] {
+        let callers_area = 8 * u32::from(self.callers_area);
+        let budget = callers_area + 8 * u32::from(self.budget);
+        [callers_area, budget, budget + self.area]
+    }
+
     fn bytes(self) -> u32 {
-        8 * u32::from(self.callers_area) + 8 * u32::from(self.budget) + self.area
+        self.depths()[2]
     }
 }
 
@@ -38,9 +45,8 @@ pub struct FrameLayout {
 impl FrameLayout {
     /// For a function whose own code uses `depth` bytes.
     pub fn new(depth: u32, needs: Needs) -> Result<FrameLayout, ErrorKind> {
-        let callers_area = u64::from(depth).next_multiple_of(8) + 8 * u64::from(needs.callers_area);
-        let budget = callers_area + 8 * u64::from(needs.budget);
-        let area = budget + u64::from(needs.area);
+        let own = u64::from(depth).next_multiple_of(8);
+        let [callers_area, budget, area] = needs.depths().map(|it| own + u64::from(it));
         within(area, MAX_FRAME_BYTES, "bytes in a frame")?;
         let size = (area as u32).next_multiple_of(FRAME_STEP).max(FRAME_SIZE);
         let [callers_area, budget, area] =

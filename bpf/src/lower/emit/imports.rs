@@ -17,7 +17,7 @@ use crate::model::{HelperId, Reg, Thunk};
 pub struct HostImports<'a> {
     host: HostAddresses,
     heap: Option<Emitter>,
-    functions: [Option<Func>; HostFunction::Lookup16 as usize + 1],
+    functions: Vec<'a, (HostFunction, Func)>,
     /// By `HelperId`.
     helpers: Vec<'a, Option<Func>>,
 }
@@ -25,15 +25,16 @@ pub struct HostImports<'a> {
 impl<'a> HostImports<'a> {
     pub fn new(host: HostAddresses, helpers: usize, memory: Memory<'a>) -> Fallible<Self> {
         let helpers = Vec::filled(helpers, None, memory)?;
-        Ok(HostImports { host, heap: None, functions: Default::default(), helpers })
+        Ok(HostImports { host, heap: None, functions: Vec::new(memory), helpers })
     }
 
-    /// What is called for a direct helper.
+    /// What is called for a direct helper, with so many arguments.
     pub fn helper(
         &mut self,
         module: &mut Module<'_>,
         helper: HelperId,
         function: Thunk,
+        arguments: usize,
     ) -> Fallible<Func> {
         if let Some(func) = self.helpers[helper.index()] {
             return Ok(func);
@@ -41,7 +42,8 @@ impl<'a> HostImports<'a> {
         // The prefix and the largest index fit.
         let mut name = heapless::String::<32>::new();
         let _ = write!(name, "stillpoint_helper_{}", helper.index());
-        let signature = module.add_signature(&[I64.into(); 1 + Reg::ARGUMENTS.len()], &[I64; 2])?;
+        let signature = module
+            .add_signature(&[I64.into(); 1 + Reg::ARGUMENTS.len()][..arguments], &[I64; 2])?;
         let import = Declaration::import(signature, CallKind::Leaf, function as usize as u64);
         Ok(*self.helpers[helper.index()].insert(module.declare(&name, import)?))
     }
@@ -52,9 +54,11 @@ impl<'a> HostImports<'a> {
 
     pub fn function(&mut self, module: &mut Module<'_>, function: HostFunction) -> Fallible<Func> {
         use HostFunction::*;
-        if let Some(func) = self.functions[function as usize] {
+        if let Some(&(_, func)) = self.functions.iter().find(|it| it.0 == function) {
             return Ok(func);
         }
+        // The prefix and the largest number fit.
+        let mut numbered = heapless::String::<24>::new();
         let name = match function {
             Bridge => "stillpoint_bridge",
             Nearer => "stillpoint_nearer",
@@ -62,26 +66,26 @@ impl<'a> HostImports<'a> {
             Fill => "stillpoint_fill",
             Compare => "stillpoint_compare",
             IsField => "stillpoint_is_field",
-            MovePacket => "stillpoint_move_packet",
             Element => "stillpoint_element",
             Lookup => "stillpoint_lookup",
             Lookup4 => "stillpoint_lookup_4",
-            Lookup8 => "stillpoint_lookup_8",
-            Lookup16 => "stillpoint_lookup_16",
+            LookupWords(words) => {
+                let _ = write!(numbered, "stillpoint_lookup_{}", 8 * words);
+                &numbered
+            }
         };
         let signature = match function {
             Bridge => module.add_signature(&[I64.into(); 1 + Reg::ARGUMENTS.len()], &[I64, Ref]),
             Nearer => module.add_signature(&[Ref, Ref, I64].map(Into::into), &[Ref]),
             Copy | Fill | Compare => module.add_signature(&[I64.into(); 3], &[I64]),
             IsField => module.add_signature(&[I64, Ref, I64, I64].map(Into::into), &[I64]),
-            MovePacket => module.add_signature(&[I64.into()], &[]),
-            Element | Lookup | Lookup4 | Lookup8 | Lookup16 => {
+            Element | Lookup | Lookup4 | LookupWords(_) => {
                 module.add_signature(&[I64.into(); 2], &[I64])
             }
         }?;
         let kind = if function == Bridge { CallKind::Host } else { CallKind::Leaf };
         let address = (self.host)(function).addr();
         let func = module.declare(name, Declaration::import(signature, kind, address as u64))?;
-        Ok(*self.functions[function as usize].insert(func))
+        self.functions.push((function, func)).map(|()| func)
     }
 }

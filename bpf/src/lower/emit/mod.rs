@@ -105,7 +105,8 @@ impl<'l, 'a> IrEmitter<'l, 'a> {
         function: Thunk,
         arguments: &[Value],
     ) -> Fallible<Value> {
-        let callee = self.needs.imports.helper(self.b.module(), helper, function)?;
+        let callee =
+            self.needs.imports.helper(self.b.module(), helper, function, arguments.len())?;
         self.b.call(callee, arguments)
     }
 

@@ -1,7 +1,8 @@
 //! Hash tables, with and without eviction, that any number of CPUs and interrupts can use at once.
 //!
 //! Nothing here takes a lock. Each operation takes effect in one compare-and-swap: on a bucket of the
-//! [trie](trie) to add or remove a key, or on the key's entry to give it another value.
+//! [trie](trie) to add or remove a key, or on the key's entry to give it another value. In a shared table
+//! that can be full, the former goes through its [census](super::census).
 //!
 //! ```text
 //! bucket --> entry: | hash | tag, cell | key | recency |
@@ -16,10 +17,12 @@ mod trie;
 
 use stillpoint_mem::{Fallible, OutOfMemory};
 
-use self::key::Key;
+pub use self::key::KeyWords;
+use self::key::{Key, Secret};
 use self::recency::Recency;
-use self::trie::{Found, KEY, NODE_WORDS, Search, Trie, VALUE};
+use self::trie::{Edit, Found, KEY, NODE_WORDS, Search, Trie, VALUE};
 use super::cells::{self, ValueCells};
+use super::census::Census;
 use super::pool::{self, Pool, PoolShape, READS};
 use super::update::Update;
 use super::values::{ValueLayout, ValueRef};
@@ -37,6 +40,8 @@ const NODES_PER_WRITER: u32 = 16;
 pub struct TableShape {
     buckets: u32,
     retired: u32,
+    /// The writers that its census needs room for.
+    announcers: u32,
     spare_nodes: u32,
     nodes: PoolShape,
     entries: PoolShape,
@@ -55,6 +60,7 @@ impl TableShape {
         TableShape {
             buckets: len.min(MAX_BUCKETS).next_power_of_two(),
             retired,
+            announcers: if map.kind.is_lru() { 0 } else { writers },
             spare_nodes,
             nodes: PoolShape { capacity: len + spare_nodes, words: NODE_WORDS, values: None },
             entries: PoolShape { capacity: len + writers, words, values: None },
@@ -65,22 +71,22 @@ impl TableShape {
     /// What a table takes when it is made.
     pub fn initial_bytes(&self, is_preallocated: bool) -> usize {
         let pools = [self.nodes, self.entries, self.cells].map(|it| it.pool_bytes(is_preallocated));
-        pools.into_iter().fold(8 * (self.buckets + self.retired) as usize, usize::saturating_add)
+        let rest = 8 * (self.buckets + self.retired) as usize + Census::bytes(self.announcers);
+        pools.into_iter().fold(rest, usize::saturating_add)
     }
 }
 
 pub struct Hash<'a> {
     definition: MapDefinition,
     layout: ValueLayout,
-    secret: u64,
+    secret: Secret,
     spare_nodes: u32,
     /// Not 0 once it has had an entry. Until then a lookup need not even hash.
     is_used: Word,
     trie: Trie<'a>,
     cells: ValueCells<'a>,
     recency: Option<Recency>,
-    /// The entries, with those that are being added.
-    len: Word,
+    census: Census<'a>,
 }
 
 impl<'a> Hash<'a> {
@@ -103,20 +109,31 @@ impl<'a> Hash<'a> {
         Ok(Hash {
             definition,
             layout: ValueLayout::of(&definition, limits.cpus),
-            secret: limits.secret,
+            secret: Secret::new(limits.secret),
             spare_nodes: shape.spare_nodes,
             is_used: Word::new(0),
             trie: Trie { buckets, nodes, entries },
             cells,
             recency: definition.kind.is_lru().then(Recency::new),
-            len: Word::new(0),
+            census: Census::new(definition.max_entries, shape.announcers, quota)?,
         })
     }
 
+    #[inline(always)]
+    fn key<'k>(&'k self, bytes: &'k [u8]) -> Key<'k> {
+        Key::new(KeyWords::of(bytes), &self.secret)
+    }
+
     #[inline(never)]
-    fn search<'k>(&self, key: &'k [u8]) -> (Key<'k>, Search<'_>) {
-        let key = Key::new(key, self.secret);
-        (key, self.trie.search(key))
+    fn search<'t: 'k, 'k>(&'t self, key: &'k [u8]) -> (Key<'k>, Search<'t>) {
+        let key = self.key(key);
+        let search = self.trie.search(&key);
+        (key, search)
+    }
+
+    /// The census, if changes have to go through it.
+    fn exact_census(&self, is_shared: bool) -> Option<&Census<'a>> {
+        (is_shared && self.recency.is_none()).then_some(&self.census)
     }
 
     #[inline(always)]
@@ -125,22 +142,41 @@ impl<'a> Hash<'a> {
         values.get(index, cpu)
     }
 
-    #[inline(always)]
-    fn touch(&self, entry: u32, is_shared: bool) {
+    fn touch(&self, Found { id, words, .. }: Found, is_shared: bool) {
         if let Some(recency) = &self.recency {
-            recency.touch(&self.trie.entries, entry, is_shared);
+            recency.touch(&self.trie.entries, id, &words[words.len() - 1], is_shared);
         }
     }
 
-    /// A program's lookup. It is inlined so that a constant size of key specialises it.
-    #[inline(always)]
+    /// A program's lookup.
     pub fn lookup(&self, key: &[u8], cpu: u32, is_shared: bool) -> Option<ValueRef<'_>> {
         if self.is_used.get() == 0 {
             return None;
         }
-        let found = self.trie.search(Key::new(key, self.secret)).found?;
-        self.touch(found.id, is_shared);
+        let found = self.search(key).1.found?;
+        self.touch(found, is_shared);
         self.value(found, cpu)
+    }
+
+    /// What that would give, unless it takes the strong hash or a second try.
+    #[inline(always)]
+    pub fn quick_lookup(
+        &self,
+        key: KeyWords,
+        cpu: u32,
+        is_shared: impl FnOnce() -> bool,
+    ) -> Option<Option<ValueRef<'_>>> {
+        if self.is_used.get() == 0 {
+            return Some(None);
+        }
+        let Some(found) = self.trie.quick_search(&Key::new(key, &self.secret))?.found else {
+            return Some(None);
+        };
+        let value = self.value(found, cpu)?;
+        if let Some(recency) = &self.recency {
+            recency.touch(&self.trie.entries, found.id, found.words.last()?, is_shared());
+        }
+        Some(Some(value))
     }
 
     /// The host's lookup, which is no use of the entry.
@@ -200,10 +236,10 @@ impl<'a> Hash<'a> {
             update.mode.check(search.found.is_some())?;
             let is_done = match search.found {
                 Some(found) => self.replace(found, update, is_shared),
-                None => self.insert(search, key, update, is_shared),
+                None => self.insert(search, &key, update, is_shared),
             };
             match is_done {
-                Ok(false) => {}
+                Ok(false) => (update.spend)(key.words.len() as u64)?,
                 // An LRU table that can get no more memory is full.
                 Err(MapError::OutOfMemory)
                     if core::mem::take(&mut may_evict)
@@ -227,7 +263,7 @@ impl<'a> Hash<'a> {
             }
             self.cells.retire(found.value.payload());
         }
-        self.touch(found.id, is_shared);
+        self.touch(found, is_shared);
         Ok(true)
     }
 
@@ -235,42 +271,29 @@ impl<'a> Hash<'a> {
     fn insert(
         &self,
         search: Search,
-        key: Key,
+        key: &Key,
         update: &Update,
         is_shared: bool,
     ) -> Result<bool, MapError> {
-        // One that is refused is never counted, or it would take the room that another has just made.
-        let is_full = loop {
-            let len = self.len.get();
-            let is_full = len >= self.definition.max_entries.into();
-            if is_full && self.recency.is_none() {
-                // The entry that has filled the table may be this very key's.
-                return if search.is_current() { Err(MapError::Full) } else { Ok(false) };
-            }
-            if self.len.replace(len, len + 1) {
-                break is_full;
-            }
+        if self.recency.is_none() && self.census.is_full(&self.trie.buckets) {
+            // The entry that has filled the table may be this very key's.
+            return if search.is_current() { Err(MapError::Full) } else { Ok(false) };
+        }
+        let census = self.exact_census(is_shared);
+        let Some(entry) = self.add_entry(&Edit { search, key, census }, update)? else {
+            return Ok(false);
         };
-        let added = self.add_entry(search, key, update);
-        let Ok(Some(entry)) = added else {
-            self.len.add(-1);
-            return added.map(|_| false);
-        };
+        let is_overfull = census.is_none() && self.census.note(1);
         if let Some(recency) = &self.recency {
             recency.add(&self.trie.entries, entry, is_shared);
-            if is_full {
+            if is_overfull {
                 self.evict(Some(entry), is_shared);
             }
         }
         Ok(true)
     }
 
-    fn add_entry(
-        &self,
-        search: Search,
-        key: Key,
-        update: &Update,
-    ) -> Result<Option<u32>, MapError> {
+    fn add_entry(&self, edit: &Edit, update: &Update) -> Result<Option<u32>, MapError> {
         let (Trie { nodes, entries, .. }, cells) = (&self.trie, &self.cells);
         if self.is_used.get() == 0 {
             self.is_used.set(1);
@@ -283,8 +306,8 @@ impl<'a> Hash<'a> {
         let is_in = cell.and_then(|cell| {
             let value = &entries.owned(entry)[VALUE];
             value.set(Tagged(value.get()).then(cell));
-            self.trie.set_key(entry, key);
-            Ok(self.trie.insert(search, key, entry)?)
+            self.trie.set_key(entry, edit.key);
+            Ok(self.trie.insert(edit, entry)?)
         });
         if is_in != Ok(true) {
             cell.into_iter().for_each(|cell| cells.pool.give_back(cell));
@@ -303,16 +326,19 @@ impl<'a> Hash<'a> {
     }
 
     pub fn delete(&self, key: &[u8], is_shared: bool) -> Result<(), MapError> {
+        let census = self.exact_census(is_shared);
         let Found { id, words, .. } = loop {
             let (key, search) = self.search(key);
             let found = search.found.ok_or(MapError::NotFound)?;
-            match self.trie.remove(search, key) {
+            match self.trie.remove(&Edit { search, key: &key, census }) {
                 Ok(true) => break found,
                 Ok(false) => {}
                 Err(OutOfMemory) => return Err(MapError::OutOfMemory),
             }
         };
-        self.len.add(-1);
+        if census.is_none() {
+            self.census.note(-1);
+        }
         // An update that found the entry before it left may still give it a value. A new tag stops that.
         let cell = loop {
             let value = Tagged(words[VALUE].get());

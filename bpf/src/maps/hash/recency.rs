@@ -18,16 +18,19 @@ pub struct Recency {
     hand: Word,
 }
 
+#[inline(always)]
 fn word_of<'p>(entries: &'p Pool, entry: u32) -> &'p Word {
     entries.owned(entry).last().expect("a record has words")
 }
 
 /// The entries before and after one.
+#[inline(always)]
 fn neighbours(entries: &Pool, entry: u32) -> (u32, u32) {
     let word = word_of(entries, entry).get();
     ((word >> 32) as u32, word as u32)
 }
 
+#[inline(always)]
 fn link(entries: &Pool, earlier: u32, later: u32) {
     let (before, after) = (word_of(entries, earlier), word_of(entries, later));
     before.set(before.get() >> 32 << 32 | u64::from(later));
@@ -68,19 +71,23 @@ impl Recency {
         }
     }
 
-    /// Notes a use. In a shared table most uses write nothing, and so do not disturb the other CPUs.
-    #[inline(never)]
-    pub fn touch(&self, entries: &Pool, entry: u32, is_shared: bool) {
-        if !is_shared {
-            // Packets come in trains, so it is often the newest already.
-            if Some(neighbours(entries, entry).1) == self.oldest() {
-                return;
+    /// Notes a use of the entry that has this `word`. In a shared table most uses write nothing, and so do not disturb the other CPUs.
+    #[inline(always)]
+    pub fn touch(&self, entries: &Pool, entry: u32, word: &Word, is_shared: bool) {
+        if is_shared {
+            if word.get() == 0 {
+                word.set(1);
             }
-            self.remove(entries, entry, false);
-            self.add(entries, entry, false);
-        } else if word_of(entries, entry).get() == 0 {
-            word_of(entries, entry).set(1);
+        } else if Some(word.get() as u32) != self.oldest() {
+            // Packets come in trains, so it is often the newest already.
+            self.make_newest(entries, entry);
         }
+    }
+
+    #[inline(never)]
+    fn make_newest(&self, entries: &Pool, entry: u32) {
+        self.remove(entries, entry, false);
+        self.add(entries, entry, false);
     }
 
     /// The entries of a table that is not shared, from the least recently used.

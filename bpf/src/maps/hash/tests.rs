@@ -36,7 +36,7 @@ fn get(table: &Hash, key: u8) -> Option<u8> {
 fn contents(table: &Hash) -> BTreeMap<u8, u8> {
     let keys = table.keys(true);
     let entries: BTreeMap<_, _> = keys.map(|key| (key[0], get(table, key[0]).unwrap())).collect();
-    assert_eq!(table.len.get(), entries.len() as u64);
+    assert_eq!(table.census.len(&table.trie.buckets) as usize, entries.len());
     let in_use = |pool: &Pool| {
         let issued = pool.issued();
         let free: Vec<_> =
@@ -162,29 +162,95 @@ fn an_insertion_that_is_refused_takes_no_room() {
 }
 
 #[test]
-fn keys_chosen_to_collide_under_the_default_secret_cost_a_logarithm() {
-    const ENTRIES: u32 = 64;
-    let mut model = Builder::new();
+fn the_last_place_is_not_refused_to_the_key_that_takes_it() {
+    race(
+        || table(MapType::HASH, 2, &[1]),
+        |table| set(table, 2, 21, UpdateMode::Any),
+        |table| set(table, 2, 22, UpdateMode::Any),
+        |first, second, entries| assert_eq!((first, second, entries.len()), (Ok(()), Ok(()), 2)),
+    );
+}
+
+#[test]
+fn the_place_of_a_key_that_is_seen_to_be_gone_is_free() {
+    race(
+        || table(MapType::HASH, 1, &[1]),
+        |table| table.delete(&[1], true),
+        |table| get(table, 1).is_none().then(|| set(table, 2, 20, UpdateMode::Any)),
+        |deleted, set, _| assert_eq!((deleted, set.unwrap_or(Ok(()))), (Ok(()), Ok(()))),
+    );
+}
+
+const ENTRIES: u32 = 64;
+
+/// The most nodes that a search passes in a table with the default secret, of the keys that `choose` gives for that.
+fn depth_with(size: usize, choose: fn(&Hash, usize) -> Vec<[u8; 16]>) -> u32 {
+    let (mut model, depth) = (Builder::new(), Arc::new(std::sync::Mutex::new(0)));
     model.max_branches = 60_000;
-    model.check(|| {
+    let result = depth.clone();
+    model.check(move || {
         let memory = Memory::new(&System);
         let quota = Quota::new(Budget::unlimited(memory), memory).unwrap();
-        for size in [4, 8] {
-            let definition = MapDefinition::new(MapType::HASH, size as u32, 1, ENTRIES);
-            let table = Hash::new(&definition, &Limits::new(), &quota).unwrap();
-            let hashed = |key: &[u8; 8]| Key::new(&key[..size], table.secret).hash;
-            let keys = (0u64..)
-                .map(u64::to_le_bytes)
-                .filter(|key| (hashed(key) as u32).is_multiple_of(ENTRIES));
-            let keys: Vec<_> = keys.take(ENTRIES as usize).collect();
-            keys.iter()
-                .for_each(|it| table.update(&it[..size], &Update::by_host(&[0]), false).unwrap());
-            let depths = keys.iter().map(|it| table.trie.depth_of(table.search(&it[..size]).0));
-            assert!(
-                (ENTRIES.ilog2()..=2 * ENTRIES.ilog2()).contains(&(depths.max().unwrap() as u32))
-            );
-        }
+        let definition = MapDefinition::new(MapType::HASH, size as u32, 1, ENTRIES);
+        let table = Hash::new(&definition, &Limits::new(), &quota).unwrap();
+        let keys = choose(&table, size);
+        let keys = keys.iter().map(|key| &key[..size]);
+        keys.clone().for_each(|key| table.update(key, &Update::by_host(&[0]), false).unwrap());
+        assert!(keys.clone().all(|key| table.lookup(key, 0, false).is_some()));
+        *depth.lock().unwrap() = keys.map(|it| table.trie.depth_of(&table.key(it))).max().unwrap();
     });
+    *result.lock().unwrap() as u32
+}
+
+#[test]
+fn keys_chosen_to_collide_under_the_default_secret_cost_a_logarithm() {
+    let logarithm = ENTRIES.ilog2()..=2 * ENTRIES.ilog2();
+    for size in [4, 8] {
+        let depth = depth_with(size, |table, size| {
+            let is_in_bucket =
+                |key: &[u8; 16]| (table.key(&key[..size]).quick as u32).is_multiple_of(ENTRIES);
+            (0u128..).map(u128::to_le_bytes).filter(is_in_bucket).take(ENTRIES as usize).collect()
+        });
+        assert!(logarithm.contains(&depth), "{size}: {depth}");
+    }
+    // The first word makes a product 0, so all have one quick hash. By their own bits they would form a chain.
+    let depth = depth_with(16, |table, _| {
+        let key = |bit: u32| (1 << (64 + bit) | u128::from(table.secret.quick[1])).to_le_bytes();
+        assert!((0..ENTRIES).all(|bit| table.key(&key(bit)).quick == table.key(&key(0)).quick));
+        (0..ENTRIES).map(key).collect()
+    });
+    assert!(logarithm.contains(&depth), "{depth}");
+}
+
+#[test]
+fn ordinary_keys_are_spread_under_any_secret() {
+    const KEYS: usize = 4096;
+    for (secret, size) in (0..4).flat_map(|secret| [2, 4, 6, 8, 13, 16, 40].map(|it| (secret, it)))
+    {
+        let secret = Secret::new(secret);
+        // A counter in any two bytes, in either order.
+        for (at, is_swapped) in (0..size - 1).flat_map(|at| [(at, false), (at, true)]) {
+            let (mut loads, mut key) = ([0; KEYS], std::vec![0; size]);
+            for count in 0..KEYS as u16 {
+                let count = if is_swapped { count.swap_bytes() } else { count };
+                key[at..][..2].copy_from_slice(&count.to_le_bytes());
+                loads[Key::new(KeyWords::of(&key), &secret).quick as usize % KEYS] += 1;
+            }
+            // By chance a key has one other in its bucket.
+            let others = loads.iter().map(|&load: &usize| load * load).sum::<usize>() - KEYS;
+            assert!(others < KEYS * 5 / 4, "{size} bytes, at {at}: {others}");
+        }
+    }
+}
+
+#[test]
+fn the_words_of_a_key_are_its_bytes_and_then_zeros() {
+    let bytes: Vec<u8> = (1..=25).collect();
+    for len in 1..=bytes.len() {
+        let words = KeyWords::of(&bytes[..len]);
+        let found: Vec<_> = (0..words.len()).flat_map(|at| words.get(at).to_le_bytes()).collect();
+        assert_eq!(found, [&bytes[..len], &[0; 7][..len.next_multiple_of(8) - len]].concat());
+    }
 }
 
 #[test]
@@ -192,19 +258,21 @@ fn even_equal_hashes_are_told_apart() {
     let mut model = Builder::new();
     model.max_branches = 60_000;
     model.check(|| {
-        let (table, mut present) = (table(MapType::HASH, 64, &[]), BTreeMap::new());
+        let (mut table, mut present) = (table(MapType::HASH, 64, &[]), BTreeMap::new());
+        Arc::get_mut(&mut table).unwrap().secret.strong_mask = 1 << 20;
         for step in 0..150u32 {
             let bytes = [(step.wrapping_mul(step).wrapping_mul(0x9e37_79b9) >> 26) as u8];
-            let key = Key { bytes: &bytes, hash: u64::from(bytes[0] % 3) << 62 };
-            let search = table.trie.search(key);
-            assert_eq!(search.found.map(|found| found.id), present.get(&bytes).copied());
+            let mut key = table.key(&bytes);
+            key.quick = u64::from(bytes[0] % 3) << 62;
+            let edit = Edit { search: table.trie.search(&key), key: &key, census: None };
+            assert_eq!(edit.search.found.map(|found| found.id), present.get(&bytes).copied());
             if let Some(entry) = present.remove(&bytes) {
-                assert_eq!(table.trie.remove(search, key), Ok(true));
+                assert_eq!(table.trie.remove(&edit), Ok(true));
                 table.trie.entries.give_back(entry);
             } else {
-                let entry = table.add_entry(search, key, &Update::by_host(&[0]));
+                let entry = table.add_entry(&edit, &Update::by_host(&[0]));
                 present.insert(bytes, entry.unwrap().unwrap());
-                table.cells.retire(table.trie.search(key).found.unwrap().value.payload());
+                table.cells.retire(table.trie.search(&key).found.unwrap().value.payload());
             }
         }
     });

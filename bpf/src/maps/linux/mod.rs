@@ -1,7 +1,9 @@
 //! Linux's maps beyond arrays and hash tables.
 
+mod ids;
 mod prefixes;
 mod queue;
+mod retired;
 mod ring;
 pub mod targets;
 #[cfg(test)]
@@ -9,17 +11,20 @@ mod tests;
 
 use stillpoint_mem::Fallible;
 
+pub use self::ids::IdArray;
 use self::prefixes::{PrefixShape, Prefixes};
 pub use self::queue::Queue;
 use self::queue::QueueShape;
 pub(super) use self::ring::Record;
 pub use self::ring::Ring;
-use super::update::Update;
+use super::update::{Spend, Update};
 use super::values::ValueRef;
 use super::{MapError, Quota};
 use crate::model::{Limits, MapDefinition, Storage};
 
+#[repr(u8)]
 pub enum LinuxTable<'a> {
+    Ids(IdArray<'a>),
     Prefixes(Prefixes<'a>),
     Queue(Queue<'a>),
     Ring(Ring<'a>),
@@ -33,6 +38,7 @@ impl<'a> LinuxTable<'a> {
                 PrefixShape::of(map, limits.cpus).initial_bytes(limits.is_reserved)
             }
             Some(Storage::Queue) => QueueShape::of(map, limits.cpus).bytes(),
+            Some(Storage::Ids) => IdArray::bytes(map),
             _ => Ring::bytes(map, limits),
         }
     }
@@ -47,6 +53,7 @@ impl<'a> LinuxTable<'a> {
             Some(Storage::Queue) => {
                 Queue::new(QueueShape::of(map, limits.cpus), quota).map(Self::Queue)
             }
+            Some(Storage::Ids) => IdArray::new(map, quota).map(Self::Ids),
             _ => Ring::new(map, limits, quota).map(Self::Ring),
         }
     }
@@ -55,6 +62,7 @@ impl<'a> LinuxTable<'a> {
 
     pub(super) fn peek(&self, key: &[u8]) -> Option<ValueRef<'_>> {
         match self {
+            Self::Ids(ids) => ids.peek(key),
             Self::Prefixes(prefixes) => prefixes.lookup(key),
             Self::Queue(queue) => queue.next_value(),
             Self::Ring(_) => None,
@@ -63,6 +71,7 @@ impl<'a> LinuxTable<'a> {
 
     pub(super) fn read(&self, key: &[u8], to: &mut [u8]) -> Result<(), MapError> {
         match self {
+            Self::Ids(ids) => ids.peek(key).map(|id| id.copy_to(to)).ok_or(MapError::NotFound),
             Self::Prefixes(prefixes) => prefixes.read(key, to),
             Self::Queue(queue) => queue.peek(&mut |value| value.copy_to(to)),
             Self::Ring(_) => Err(MapError::Invalid),
@@ -72,23 +81,27 @@ impl<'a> LinuxTable<'a> {
     pub(super) fn update(&self, key: &[u8], update: &Update) -> Result<(), MapError> {
         update.check_lock(false)?;
         match self {
+            Self::Ids(ids) => ids.update(key, update),
             Self::Prefixes(prefixes) => prefixes.update(key, update),
             Self::Queue(queue) => queue.push(update),
             Self::Ring(_) => Err(MapError::Invalid),
         }
     }
 
-    pub(super) fn delete(&self, key: &[u8]) -> Result<(), MapError> {
+    pub(super) fn delete(&self, key: &[u8], spend: Spend) -> Result<(), MapError> {
         match self {
-            Self::Prefixes(prefixes) => prefixes.delete(key),
+            Self::Ids(ids) => ids.delete(key),
+            Self::Prefixes(prefixes) => prefixes.delete(key, spend),
             Self::Queue(queue) => queue.pop(&mut |_| {}),
             Self::Ring(_) => Err(MapError::Invalid),
         }
     }
 
     pub(super) fn for_each_key(&self, visit: &mut dyn FnMut(&[u8])) {
-        if let Self::Prefixes(prefixes) = self {
-            prefixes.keys().for_each(|key| visit(&key));
+        match self {
+            Self::Ids(ids) => ids.keys().for_each(|key| visit(&key)),
+            Self::Prefixes(prefixes) => prefixes.keys().for_each(|key| visit(&key)),
+            Self::Queue(_) | Self::Ring(_) => {}
         }
     }
 }

@@ -12,18 +12,20 @@
 //! ```
 //!
 //! It changes as a [bucket of a hash table](crate::maps::hash) does. A writer copies the path down to its
-//! change and swaps in the new root, and a reader starts again if the root has changed meanwhile. What it
-//! reads until then may be nonsense, which has to be harmless.
+//! change and swaps in the new root, and the old nodes are [retired](super::retired). A reader starts again only if
+//! some of those have been reused meanwhile. What it reads until then may be nonsense, which has to be harmless.
 
-use core::iter;
 use core::sync::atomic::Ordering::Acquire;
 use core::sync::atomic::fence;
+use core::{iter, mem, slice};
 
 use stillpoint_mem::Fallible;
 
+use super::retired::RetiredNodes;
 use crate::maps::cells::{self, ValueCells};
+use crate::maps::census::{Census, Change};
 use crate::maps::pool::{self, Pool, PoolShape, READS};
-use crate::maps::update::Update;
+use crate::maps::update::{Spend, Update};
 use crate::maps::values::{ValueLayout, ValueRef};
 use crate::maps::word::{Tagged, Word};
 use crate::maps::{KeyBuffer, MapError, Quota};
@@ -34,6 +36,10 @@ const HEAD: usize = 0;
 const CHILDREN: usize = 1;
 const BITS: usize = 2;
 
+/// The nodes of so many of the longest paths wait to be reused. Changes take effect one after another, and each takes
+/// longer to copy a node than a reader takes to pass one. So only a reader that is itself held up has to start again.
+const RETIRED_PATHS: u32 = 8;
+
 /// One more than the id of a node or a cell, or 0 for none.
 type Link = u32;
 
@@ -43,8 +49,10 @@ pub struct PrefixShape {
     max_entries: u32,
     /// The bytes of a key after its length.
     data_bytes: u32,
+    writers: u32,
     retired: u32,
-    /// The nodes that are kept ready for copies of paths, so that a removal needs no memory.
+    retired_nodes: u32,
+    /// Those, and the nodes that are kept ready for copies of paths, so that a removal needs no memory.
     spare_nodes: u32,
     nodes: PoolShape,
     cells: PoolShape,
@@ -52,18 +60,30 @@ pub struct PrefixShape {
 
 impl PrefixShape {
     pub fn of(map: &MapDefinition, cpus: u32) -> Self {
-        Self::with(map, cells::retired(map, cpus), pool::writers(cpus))
+        let retired = [cells::retired(map, cpus), RETIRED_PATHS * Self::longest_path(map)];
+        Self::with(map, retired, pool::writers(cpus))
     }
 
-    pub(super) fn with(map: &MapDefinition, retired: u32, writers: u32) -> Self {
+    /// The most nodes that one change takes, or gives back.
+    fn longest_path(map: &MapDefinition) -> u32 {
+        (8 * (map.key_size - 4)).min(map.max_entries) + 3
+    }
+
+    pub(super) fn with(
+        map: &MapDefinition,
+        [retired, retired_nodes]: [u32; 2],
+        writers: u32,
+    ) -> Self {
         let (max_entries, data_bytes) = (map.max_entries, map.key_size - 4);
-        let spare_nodes = writers * ((8 * data_bytes).min(max_entries) + 3);
+        let spare_nodes = retired_nodes + writers * Self::longest_path(map);
         let (words, values) =
             (BITS + data_bytes.div_ceil(8) as usize, Some(ValueLayout::of(map, 1)));
         PrefixShape {
             max_entries,
             data_bytes,
+            writers,
             retired,
+            retired_nodes,
             spare_nodes,
             nodes: PoolShape { capacity: 2 * max_entries + spare_nodes, words, values: None },
             cells: PoolShape { capacity: max_entries + writers + retired, words: 1, values },
@@ -72,7 +92,8 @@ impl PrefixShape {
 
     pub fn initial_bytes(&self, is_preallocated: bool) -> usize {
         let pools = [self.nodes, self.cells].map(|it| it.pool_bytes(is_preallocated));
-        pools.into_iter().fold(8 * self.retired as usize, usize::saturating_add)
+        let rest = 8 * (self.retired + self.retired_nodes) as usize + Census::bytes(self.writers);
+        pools.into_iter().fold(rest, usize::saturating_add)
     }
 }
 
@@ -122,15 +143,16 @@ impl Node<'_> {
             as usize
     }
 
-    /// The length of the longest prefix that it shares with `key`.
+    /// The length of the longest prefix that it shares with `key`, which is `known` to be at least so long.
     #[inline]
-    fn common(self, key: Prefix) -> u32 {
+    fn common(self, key: Prefix, known: u32) -> u32 {
         let limit = self.len.min(key.len);
         let words = self.bits.iter().take(limit.div_ceil(64) as usize);
-        let first_difference = words.enumerate().find_map(|(index, word)| {
-            let difference = word.get() ^ key.word(index);
-            (difference != 0).then(|| 64 * index as u32 + difference.leading_zeros())
-        });
+        let first_difference =
+            words.enumerate().skip(known as usize / 64).find_map(|(index, word)| {
+                let difference = word.get() ^ key.word(index);
+                (difference != 0).then(|| 64 * index as u32 + difference.leading_zeros())
+            });
         first_difference.map_or(limit, |position| position.min(limit))
     }
 }
@@ -155,10 +177,9 @@ impl<'t> Place<'t> {
 pub struct Prefixes<'a> {
     root: Word,
     pub(super) nodes: Pool<'a>,
+    pub(super) retired: RetiredNodes<'a>,
     cells: ValueCells<'a>,
-    /// The entries, with those that are being added.
-    len: Word,
-    max_entries: u32,
+    census: Census<'a>,
     data_bytes: u32,
     spare_nodes: u32,
 }
@@ -171,8 +192,13 @@ impl<'a> Prefixes<'a> {
         if is_reserved {
             [&nodes, &cells.pool].iter().try_for_each(|pool| pool.reserve(u32::MAX))?;
         }
-        let (root, len) = (Word::new(0), Word::new(0));
-        Ok(Prefixes { root, nodes, cells, len, max_entries, data_bytes, spare_nodes })
+        let (root, census) = (Word::new(0), Census::new(max_entries, shape.writers, quota)?);
+        let retired = RetiredNodes::new(shape.retired_nodes, quota)?;
+        Ok(Prefixes { root, nodes, retired, cells, census, data_bytes, spare_nodes })
+    }
+
+    fn roots(&self) -> &[Word] {
+        slice::from_ref(&self.root)
     }
 
     #[inline]
@@ -194,13 +220,13 @@ impl<'a> Prefixes<'a> {
         })
     }
 
-    /// What `look` gives for a root that stays the same meanwhile.
+    /// What `look` gives for the trie as it is at one moment.
     #[inline]
-    fn snapshot<T>(&self, look: impl Fn(Tagged) -> T) -> T {
+    pub(super) fn snapshot<T>(&self, look: impl Fn(Tagged) -> T) -> T {
         loop {
-            let seen = self.root.get();
-            let found = look(Tagged(seen));
-            if self.root.get() == seen {
+            let retired = self.retired.count();
+            let found = look(Tagged(self.root.get()));
+            if self.retired.are_intact(retired) {
                 return found;
             }
         }
@@ -210,8 +236,10 @@ impl<'a> Prefixes<'a> {
     #[inline]
     fn longest(&self, root: Link, key: Prefix) -> Option<ValueRef<'_>> {
         let candidates = self.path(root, key).take_while(|node| node.len <= key.len);
-        let matches =
-            candidates.filter(|node| node.value != 0).take_while(|it| it.common(key) == it.len);
+        let mut known = 0;
+        let matches = candidates
+            .filter(|node| node.value != 0)
+            .take_while(|it| it.common(key, mem::replace(&mut known, it.len)) == it.len);
         let (values, index) = self.cells.pool.values(matches.last()?.value - 1)?;
         values.get(index, 0)
     }
@@ -237,56 +265,46 @@ impl<'a> Prefixes<'a> {
         Err(MapError::Busy)
     }
 
-    fn locate<'t>(&'t self, key: Prefix<'t>) -> Place<'t> {
-        self.snapshot(|seen| {
+    /// Finds a writer's place, and takes the fuel for copying the path to it.
+    fn locate<'t>(&'t self, key: Prefix<'t>, spend: Spend) -> Result<Place<'t>, MapError> {
+        let place = self.snapshot(|seen| {
             let mut place = Place { seen, depth: 0, parent: None, next: None };
             for node in self.path(seen.payload(), key) {
-                let common = node.common(key);
+                let common = node.common(key, place.parent.map_or(0, |it| it.len));
                 if common < node.len || node.len == key.len {
                     return Place { next: Some((node, common)), ..place };
                 }
                 (place.depth, place.parent) = (place.depth + 1, Some(node));
             }
             place
-        })
+        });
+        let words = BITS + self.data_bytes.div_ceil(8) as usize;
+        spend(((place.depth + 1) * words) as u64).map(|()| place)
     }
 
     pub fn update(&self, key: &[u8], update: &Update) -> Result<(), MapError> {
         let key = Prefix::of(key).ok_or(MapError::Invalid)?;
         loop {
-            let place = self.locate(key);
+            let place = self.locate(key, update.spend)?;
             let old = place.own(key).and_then(|node| node.value.checked_sub(1));
             update.mode.check(old.is_some())?;
-            let (is_new, before) = (old.is_none(), self.len.get());
-            if is_new && before >= self.max_entries.into() {
+            if old.is_none() && self.census.is_full(self.roots()) {
                 // The entry that has filled it may be this very key's.
                 if self.root.get() == place.seen.0 {
                     return Err(MapError::NoSpace);
                 }
                 continue;
             }
-            if is_new && !self.len.replace(before, before + 1) {
-                continue;
-            }
-            let is_done = self.put(&place, key, update, before as u32 + 1);
-            if is_done == Ok(true) {
+            if self.put(&place, key, update)? {
                 old.inspect(|&cell| self.cells.retire(cell));
                 return Ok(());
             }
-            self.len.add(-i64::from(is_new));
-            is_done?;
         }
     }
 
-    /// Gives `key` its value, in a trie of at most so many `entries`. Says whether the root was still the same.
-    fn put(
-        &self,
-        place: &Place,
-        key: Prefix,
-        update: &Update,
-        entries: u32,
-    ) -> Result<bool, MapError> {
-        self.nodes.reserve(2 * entries + self.spare_nodes)?;
+    /// Gives `key` its value. Says whether the root was still the same.
+    fn put(&self, place: &Place, key: Prefix, update: &Update) -> Result<bool, MapError> {
+        self.nodes.reserve(2 * (self.census.len(self.roots()) + 1) + self.spare_nodes)?;
         let cell = self.cells.filled(update)?;
         let is_done = self.insert(place, key, cell + 1);
         if is_done != Ok(true) {
@@ -308,18 +326,19 @@ impl<'a> Prefixes<'a> {
             let children = if key.bit(len) == 0 { [new, other] } else { [other, new] };
             self.make(len, 0, children, &|index| key.word(index))
         });
-        let is_done = end.and_then(|end| self.swap_in(place.seen, key, place.depth, end));
-        self.give_back(match is_done {
-            Ok(true) => [own.map(|node| node.link), None],
-            _ => [Some(new), end.ok().filter(|&end| end != new)],
-        });
+        let step = own.is_none_or(|node| node.value == 0).into();
+        let is_done = end.and_then(|end| self.swap_in(place.seen, key, place.depth, end, step));
+        match is_done {
+            Ok(true) => own.into_iter().for_each(|node| self.retire(node.link)),
+            _ => self.give_back([Some(new), end.ok().filter(|&end| end != new)]),
+        }
         is_done
     }
 
-    pub fn delete(&self, key: &[u8]) -> Result<(), MapError> {
+    pub fn delete(&self, key: &[u8], spend: Spend) -> Result<(), MapError> {
         let key = Prefix::of(key).ok_or(MapError::Invalid)?;
         loop {
-            let place = self.locate(key);
+            let place = self.locate(key, spend)?;
             let node = place.own(key).filter(|node| node.value != 0).ok_or(MapError::NotFound)?;
             // What takes its place, and whether that is a new fork. A fork that loses a child goes too.
             let (mut fork, mut parent) = (None, None);
@@ -332,11 +351,10 @@ impl<'a> Prefixes<'a> {
                 (both, _) => *fork.insert(self.make(node.len, 0, both, &|index| key.word(index))?),
             };
             let depth = place.depth - usize::from(parent.is_some());
-            let is_done = self.swap_in(place.seen, key, depth, end);
+            let is_done = self.swap_in(place.seen, key, depth, end, -1);
             if is_done == Ok(true) {
-                self.give_back([Some(node.link), parent]);
+                iter::once(node.link).chain(parent).for_each(|link| self.retire(link));
                 self.cells.retire(node.value - 1);
-                self.len.add(-1);
                 return Ok(());
             }
             self.give_back([fork, None]);
@@ -363,13 +381,26 @@ impl<'a> Prefixes<'a> {
         self.nodes.owned(link - 1)[CHILDREN].set(u64::from(right) << 32 | u64::from(left));
     }
 
+    fn retire(&self, link: Link) {
+        self.retired.exchange(link - 1).inspect(|&id| self.nodes.give_back(id));
+    }
+
+    /// For nodes that have never been in the trie.
     fn give_back(&self, links: [Option<Link>; 2]) {
         links.into_iter().flatten().for_each(|link| self.nodes.give_back(link - 1));
     }
 
     /// Makes the root a copy of the first `depth` nodes on the key's path that leads on to `end`, if it is
-    /// still the one that was `seen`. Gives back the nodes that are left over, old or new.
-    fn swap_in(&self, seen: Tagged, key: Prefix, depth: usize, end: Link) -> Fallible<bool> {
+    /// still the one that was `seen`. That makes `step` more entries. Lets go of the nodes that are left over, old
+    /// or new.
+    fn swap_in(
+        &self,
+        seen: Tagged,
+        key: Prefix,
+        depth: usize,
+        end: Link,
+        step: i32,
+    ) -> Fallible<bool> {
         let (mut root, mut copied, mut above) = (end, 0, None::<Node>);
         let copying = self.path(seen.payload(), key).take(depth).try_for_each(|node| {
             let leading_to = |node: Node, onward| {
@@ -386,9 +417,13 @@ impl<'a> Prefixes<'a> {
             copied += 1;
             Ok(())
         });
-        let is_done = copied == depth && self.root.advance(seen, root);
+        let change = Change { index: 0, seen, payload: root, step };
+        let is_done = copied == depth && self.census.commit(self.roots(), change);
         let left_over = self.path(if is_done { seen.payload() } else { root }, key);
-        left_over.take(copied).for_each(|node| self.nodes.give_back(node.link - 1));
+        left_over.take(copied).for_each(|node| match is_done {
+            true => self.retire(node.link),
+            false => self.nodes.give_back(node.link - 1),
+        });
         copying.map(|()| is_done)
     }
 
@@ -418,7 +453,7 @@ impl<'a> Prefixes<'a> {
     fn subtree_after(&self, root: Link, key: Prefix) -> Link {
         let mut later = 0;
         for node in self.path(root, key) {
-            let (common, [left, right]) = (node.common(key), node.children);
+            let (common, [left, right]) = (node.common(key, 0), node.children);
             if common < node.len {
                 return if common == key.len || key.bit(common) == 0 { node.link } else { later };
             }

@@ -27,7 +27,7 @@ use stillpoint_mem::Fallible;
 
 use crate::maps::values::{ValueLayout, ValueRef, Values, copy};
 use crate::maps::{MapError, Quota};
-use crate::model::{Limits, MapDefinition, MapType, Signal, Trap};
+use crate::model::{Limits, MapDefinition, MapType, STEP, Signal, Trap};
 
 /// A header is the record's length, above these flags.
 const HEADER_BYTES: u64 = 8;
@@ -36,6 +36,7 @@ const DISCARDED: u64 = 2;
 const FLAG_BITS: u32 = 2;
 
 /// The positions that a record of `len` bytes takes.
+#[inline]
 fn span(len: u64) -> u64 {
     HEADER_BYTES + len.next_multiple_of(8)
 }
@@ -47,17 +48,20 @@ pub(in crate::maps) struct Record(NonNull<AtomicU64>);
 unsafe impl Send for Record {}
 
 impl Record {
+    #[inline]
     fn header(&self) -> &AtomicU64 {
         // SAFETY: the ring outlives the record.
         unsafe { self.0.as_ref() }
     }
 
+    #[inline]
     pub fn bytes(&self) -> NonNull<[u8]> {
         let len = self.header().load(Relaxed) >> FLAG_BITS;
         // SAFETY: the block has room for a whole record after any header.
         NonNull::slice_from_raw_parts(unsafe { self.0.add(1) }.cast(), len as usize)
     }
 
+    #[inline]
     pub fn commit(self, is_kept: bool) {
         let flags = if is_kept { READY } else { READY | DISCARDED };
         self.header().store(self.header().load(Relaxed) | flags, Release);
@@ -108,6 +112,7 @@ impl<'a> Ring<'a> {
         self.lost.load(Relaxed)
     }
 
+    #[inline]
     fn record_at(&self, position: u64) -> Record {
         let block = self.block.get(0, 0).expect("the block is one value").as_ptr();
         // SAFETY: the offset is in the first half of the block. Both are multiples of 8.
@@ -115,6 +120,7 @@ impl<'a> Ring<'a> {
     }
 
     /// A record of `len` zeros, if there is room. As in Linux, the ring is never quite full.
+    #[inline]
     pub(in crate::maps) fn reserve(&self, len: u64) -> Option<Record> {
         let span = span(len.min(self.size));
         let reserved = self.produced.fetch_update(Relaxed, Relaxed, |at| {
@@ -131,20 +137,29 @@ impl<'a> Ring<'a> {
     }
 
     /// Adds a record that consists of `parts`, and says whether there was room.
-    pub fn output(&self, parts: &[ValueRef], signal: &Signal) -> Result<bool, Trap> {
-        let len = parts.iter().map(|part| part.as_ptr().len() as u64).sum();
-        let Some(record) = self.reserve(len) else { return Ok(false) };
+    #[inline]
+    pub fn output(&self, parts: [ValueRef; 2], signal: &Signal) -> Result<bool, Trap> {
+        let parts = parts.map(ValueRef::as_ptr);
+        let Some(record) = self.reserve((parts[0].len() + parts[1].len()) as u64) else {
+            return Ok(false);
+        };
         let mut to = record.bytes().cast::<u8>().as_ptr();
-        let written = parts.iter().map(|part| part.as_ptr()).try_for_each(|part| {
-            let (from, start) = (part.cast::<u8>().as_ptr(), to);
-            to = to.wrapping_add(part.len());
-            // SAFETY: Turns, and the record is as long as all the parts, which can be read.
-            signal.in_steps(0..part.len(), |it| unsafe {
-                copy(from.add(it.start), start.add(it.start), it.len())
-            })
-        });
-        record.commit(written.is_ok());
-        written.map(|()| true)
+        for part in parts {
+            let (mut from, mut left) = (part.cast::<u8>().as_ptr(), part.len());
+            while let len @ 1.. = left.min(STEP) {
+                if let Err(trap) = signal.check() {
+                    record.commit(false);
+                    return Err(trap);
+                }
+                // SAFETY: Turns, and the record is as long as all the parts, which can be read.
+                unsafe {
+                    copy(from, to, len);
+                    (from, to, left) = (from.add(len), to.add(len), left - len);
+                }
+            }
+        }
+        record.commit(true);
+        Ok(true)
     }
 
     /// Takes the oldest record that was kept, if it and all before it are ready.

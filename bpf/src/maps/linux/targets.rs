@@ -1,4 +1,4 @@
-//! The rules of the maps that say where a packet goes, or which function or map comes next. They are hash tables, which only the host writes.
+//! The rules of the maps that say where a packet goes, and of a `HASH_OF_MAPS`. They are hash tables, which only the host writes.
 //!
 //! All but a `DEVMAP_HASH` and a `HASH_OF_MAPS` are arrays with gaps to Linux, so their keys are below `max_entries`.
 
@@ -48,7 +48,7 @@ pub fn delete(map: &MapDefinition, table: &Hash, key: &[u8]) -> Result<(), MapEr
     }
     array::index_of(key, map.max_entries).ok_or(MapError::Invalid)?;
     match table.delete(key, true) {
-        Err(MapError::NotFound) if !map.kind.has_members() => Ok(()),
+        Err(MapError::NotFound) => Ok(()),
         outcome => outcome,
     }
 }

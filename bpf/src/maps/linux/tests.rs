@@ -1,5 +1,6 @@
 //! The trie and the queue under loom, which runs each test in every order that its threads' steps can take.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::vec::Vec;
 
@@ -10,6 +11,7 @@ use stillpoint_mem::Memory;
 use super::*;
 use crate::maps::UpdateMode;
 use crate::maps::pool::Pool;
+use crate::maps::update::FREE;
 use crate::model::MapType;
 
 fn quota() -> Quota<'static> {
@@ -45,7 +47,7 @@ fn in_use(pool: &Pool) -> usize {
 
 /// A trie in which the value of each prefix is its length.
 fn trie(prefixes: &[(u8, u8)]) -> Prefixes<'static> {
-    let shape = PrefixShape::with(&MapDefinition::new(MapType::LPM_TRIE, 5, 1, 4), 1, 2);
+    let shape = PrefixShape::with(&MapDefinition::new(MapType::LPM_TRIE, 5, 1, 4), [1, 1], 2);
     let trie = Prefixes::new(shape, false, &quota()).unwrap();
     prefixes.iter().for_each(|&(bits, len)| add(&trie, bits, len));
     trie
@@ -65,17 +67,66 @@ fn prefixes(trie: &Prefixes) -> Vec<(u8, u8)> {
 }
 
 #[test]
+fn the_last_place_of_a_trie_is_not_refused_to_the_prefix_that_takes_it() {
+    race(
+        || trie(&[(0, 0), (0, 1), (0, 2)]),
+        |trie| add(trie, 0x80, 1),
+        |trie| add(trie, 0x80, 1),
+        |(), (), trie| {
+            let another = trie.update(&[3, 0, 0, 0, 0], &Update::by_host(&[3]));
+            assert_eq!((prefixes(trie).len(), another), (4, Err(MapError::NoSpace)));
+        },
+    );
+}
+
+/// Whatever the order of two writers, a node is not reused while a reader from before its turn trusts it.
+#[test]
+fn a_retired_node_is_reused_only_when_readers_can_tell() {
+    race(
+        || retired::RetiredNodes::new(1, &quota()).unwrap(),
+        |retired| retired.exchange(10),
+        |retired| (retired.count(), retired.exchange(20)),
+        |first, (before, second), retired| {
+            assert!(first.is_some() != second.is_some() && retired.len() == 1);
+            assert!(first.or(second) == Some(10) || !retired.are_intact(before));
+        },
+    );
+}
+
+#[test]
+fn a_reader_does_not_start_again_for_each_change() {
+    let mut model = Builder::new();
+    model.max_branches = 60_000;
+    model.check(|| {
+        let shape = PrefixShape::of(&MapDefinition::new(MapType::LPM_TRIE, 5, 1, 4), 1);
+        let (trie, looks) = (Prefixes::new(shape, false, &quota()).unwrap(), Cell::new(0));
+        let with_changes = |changes: u32| {
+            looks.set(0);
+            trie.snapshot(|_| {
+                (0..changes * u32::from(looks.replace(looks.get() + 1) == 0))
+                    .for_each(|_| add(&trie, 0, 1))
+            });
+            looks.get()
+        };
+        assert_eq!([with_changes(50), with_changes(60)], [1, 2]);
+    });
+}
+
+#[test]
 fn a_prefix_that_stays_is_found_while_others_come_and_go() {
     race(
         || trie(&[(0x80, 1), (0xc0, 3)]),
         |trie| {
             add(trie, 0xe0, 4);
-            trie.delete(&[1, 0, 0, 0, 0x80])
+            trie.delete(&[1, 0, 0, 0, 0x80], FREE)
         },
         |trie| longest(trie, 0xc1),
         |deleted, found, trie| {
             assert_eq!((deleted, found), (Ok(()), Some(3)));
-            assert_eq!((prefixes(trie), in_use(&trie.nodes)), ([(0xc0, 3), (0xe0, 4)].into(), 3));
+            assert_eq!(
+                (prefixes(trie), in_use(&trie.nodes) - trie.retired.len()),
+                ([(0xc0, 3), (0xe0, 4)].into(), 3)
+            );
         },
     );
 }
@@ -84,14 +135,14 @@ fn a_prefix_that_stays_is_found_while_others_come_and_go() {
 fn two_changes_to_a_trie_both_hold() {
     race(
         || trie(&[(0x80, 1), (0xc0, 3), (0xe0, 3)]),
-        |trie| trie.delete(&[3, 0, 0, 0, 0xe0]),
+        |trie| trie.delete(&[3, 0, 0, 0, 0xe0], FREE),
         |trie| add(trie, 0xd0, 4),
         |deleted, (), trie| {
             assert_eq!(
                 (deleted, prefixes(trie)),
                 (Ok(()), [(0x80, 1), (0xc0, 3), (0xd0, 4)].into())
             );
-            assert_eq!(in_use(&trie.nodes), 3);
+            assert_eq!(in_use(&trie.nodes) - trie.retired.len(), 3);
         },
     );
 }

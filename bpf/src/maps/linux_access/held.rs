@@ -13,7 +13,7 @@ use stillpoint_mem::{Fallible, Memory, Vec};
 
 use crate::maps::linux::Record;
 use crate::maps::{MapSlot, Maps};
-use crate::model::{FaultKind, MapType, Signal, Trap};
+use crate::model::{FaultKind, MapType, Trap};
 
 /// How often a program looks at a lock that is held, which takes some tenths of a second. That outlasts a
 /// holder which has been preempted. But the holder may be the very code that this run has interrupted.
@@ -30,10 +30,15 @@ unsafe impl Send for HeldLock {}
 
 impl HeldLock {
     /// Waits for `lock` and takes it. As in Linux a call holds one at a time, so no two can wait for each other.
+    /// Each look that finds it held is followed by a `pause`, which may end the wait.
     ///
     /// # Safety
     /// The lock's bytes can be written until it is [released](Self::release).
-    pub unsafe fn take(&mut self, lock: NonNull<AtomicU32>, signal: &Signal) -> Result<(), Trap> {
+    pub unsafe fn take(
+        &mut self,
+        lock: NonNull<AtomicU32>,
+        mut pause: impl FnMut() -> Result<(), Trap>,
+    ) -> Result<(), Trap> {
         if self.0.is_some() || !lock.is_aligned() {
             return Err(FaultKind::BadPointer.into());
         }
@@ -44,7 +49,7 @@ impl HeldLock {
                 self.0 = Some(lock);
                 return Ok(());
             }
-            signal.check()?;
+            pause()?;
             hint::spin_loop();
         }
         Err(FaultKind::Timeout.into())
@@ -76,16 +81,17 @@ impl<'a> Reservations<'a> {
 }
 
 impl Maps<'_> {
-    /// Whether a call has to be followed by [`discard_reservations`](Self::discard_reservations).
+    /// Whether a call has to be followed by [`discard_reservation`](Self::discard_reservation).
     pub fn may_reserve(&self) -> bool {
         self.reservations.0.capacity() != 0
     }
 
+    /// Discards a record that the call has left, if there is one, and gives the index of its map.
     #[inline]
-    pub fn discard_reservations(&mut self) {
-        while let Some((record, _)) = self.reservations.0.pop() {
-            record.commit(false);
-        }
+    pub fn discard_reservation(&mut self) -> Option<usize> {
+        let (record, map) = self.reservations.0.pop()?;
+        record.commit(false);
+        Some(map)
     }
 }
 

@@ -7,7 +7,7 @@ mod places;
 pub use self::held::{HeldLock, Lender, Reservations};
 pub use self::members::add_initial_members;
 pub use self::places::Place;
-use super::linux::{LinuxTable, Queue, Ring};
+use super::linux::{IdArray, LinuxTable, Queue, Ring};
 use super::shared::Table;
 use super::{MapError, MapView, SharedMap};
 use crate::model::Storage;
@@ -15,6 +15,11 @@ use crate::model::Storage;
 impl<'a> SharedMap<'a> {
     pub(super) fn has_targets(&self) -> bool {
         self.definition().kind.storage() == Some(Storage::Targets)
+    }
+
+    #[inline(always)]
+    pub(crate) fn ids(&self) -> Option<&IdArray<'a>> {
+        if let Table::Linux(LinuxTable::Ids(it)) = self.table() { Some(it) } else { None }
     }
 
     pub(crate) fn queue(&self) -> Result<&Queue<'a>, MapError> {
@@ -25,6 +30,7 @@ impl<'a> SharedMap<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn ring(&self) -> Result<&Ring<'a>, MapError> {
         if let Table::Linux(LinuxTable::Ring(it)) = self.table() {
             Ok(it)

@@ -134,6 +134,7 @@ impl WordHeap<'_> {
         let (object_size, origin) = (self.size(owner), self.origin(owner));
         Trap {
             exit_status: None,
+            tail_call: None,
             kind,
             access: Some(RefusedAccess { offset: offset as i64, len, object_size, origin }),
         }

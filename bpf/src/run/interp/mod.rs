@@ -367,7 +367,9 @@ impl Run<'_, '_> {
         for argument in &mut arguments {
             *argument = self.state.export(*argument)?;
         }
+        self.state.lent_fuel = self.fuel;
         let result = self.host.call(helper, &arguments, self.state)?;
+        self.fuel = self.state.lent_fuel;
         let result = self.state.import(result);
         self.state.end_scope();
         Ok(result)

@@ -47,6 +47,8 @@ pub struct InterpState<'a> {
     pub clock: Option<fn() -> u64>,
     /// What helpers and collections have cost since the running call last paid.
     pub owed_fuel: u64,
+    /// What the run had left when it called the helper that is running.
+    pub lent_fuel: i64,
     data_sections: usize,
     /// The index in `roots.loans` of each that a helper has lent, and not ended.
     lent: Map<'a, LoanKey, Option<u32>>,
@@ -89,6 +91,7 @@ impl<'a> InterpState<'a> {
             max_words: MAX_WORDS,
             clock: limits.clock,
             owed_fuel: 0,
+            lent_fuel: 0,
             data_sections: code.data.len(),
             lent,
             lent_count: 0,
@@ -295,5 +298,10 @@ impl Guest for InterpState<'_> {
 
     fn spend(&mut self, fuel: u64) {
         self.owed_fuel = self.owed_fuel.saturating_add(fuel);
+    }
+
+    fn exchange_fuel(&mut self, fuel: i64) -> i64 {
+        let owed = core::mem::take(&mut self.owed_fuel);
+        core::mem::replace(&mut self.lent_fuel, fuel).saturating_sub_unsigned(owed)
     }
 }

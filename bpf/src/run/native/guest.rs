@@ -115,4 +115,10 @@ impl Guest for NativeGuest<'_, '_> {
     fn spend(&mut self, fuel: u64) {
         self.instance.spend(fuel);
     }
+
+    fn exchange_fuel(&mut self, fuel: i64) -> i64 {
+        let before = self.instance.fuel();
+        self.instance.set_fuel(fuel);
+        before
+    }
 }

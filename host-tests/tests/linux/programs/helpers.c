@@ -278,9 +278,9 @@ static __noinline long text_step(struct xdp_md *xdp, struct step *it, __u8 *data
     case BPF_FUNC_snprintf:
     case BPF_FUNC_trace_vprintk: return format(it, data, bytes);
     case BPF_FUNC_strncmp: return bpf_strncmp((char *)data, within(it->a, 1, DATA), word);
-    /* Of the clocks, only how they stand to each other is the same in each run. */
+    /* Of the clocks, only how they stand to each other is the same in each run. The test `bpf` has their values. */
     case BPF_FUNC_jiffies64: return now = bpf_jiffies64(), now <= bpf_jiffies64();
-    case BPF_FUNC_ktime_get_boot_ns: return bpf_ktime_get_boot_ns() >= now;
+    case BPF_FUNC_ktime_get_boot_ns: return now <= bpf_ktime_get_boot_ns() && (now = bpf_ktime_get_boot_ns(), now <= bpf_ktime_get_ns());
     case BPF_FUNC_ktime_get_coarse_ns: return now = bpf_ktime_get_coarse_ns(), now <= bpf_ktime_get_ns();
     case BPF_FUNC_ktime_get_tai_ns: return bpf_ktime_get_tai_ns() >= now;
     }

@@ -6,7 +6,7 @@
 use stillpoint_mem::{Fallible, Map, Vec, sort};
 
 use crate::load::image::Referent;
-use crate::load::image::declarations::Member;
+use crate::load::image::declarations::Member as DeclaredMember;
 use crate::load::link::ImageLinker;
 use crate::model::ErrorKind::Unsupported;
 use crate::model::*;
@@ -20,11 +20,11 @@ fn shape(map: &MapDefinition) -> Shape {
     (map.kind.0, map.key_size, map.value_size, map.is_writable(), map.spin_lock())
 }
 
-/// The targets of tail calls, by their ids.
-type Targets<'a> = Map<'a, u32, (TailTarget, FunctionId)>;
+/// The targets of tail calls by their ids, each with the index of its context.
+type Targets<'a> = Map<'a, u32, (u32, FunctionId)>;
 
 impl<'a> ImageLinker<'_, '_, 'a> {
-    /// Gives the function of each of the code's [`TailTarget`]s.
+    /// Gives the function of each of the code's [programs](Members::programs).
     #[inline(never)]
     pub(super) fn add_members(&mut self) -> Result<Vec<'a, FunctionId>, Error> {
         let (image, memory) = (self.image, self.memory());
@@ -55,9 +55,15 @@ impl<'a> ImageLinker<'_, '_, 'a> {
         let (mut ids, mut functions) = (Vec::new(memory), Vec::new(memory));
         ids.extend(targets.iter().map(|(&id, _)| id))?;
         sort(&mut ids);
-        for &(target, function) in ids.iter().filter_map(|id| targets.get(id)) {
-            self.code.members.programs.push(target)?;
+        for (index, &id) in (0..).zip(&ids) {
+            let &(class, function) = targets.get(&id).expect("the id is one of theirs");
+            self.code.members.programs.all.push(Member { id, class, index })?;
             functions.push(function)?;
+        }
+        self.code.members.programs.finish()?;
+        for index in 0..self.code.entries.len() {
+            let id = id_of(self.code, self.code.entries[index].name);
+            self.code.members.entries.push(id)?;
         }
         Ok(functions)
     }
@@ -92,7 +98,7 @@ impl<'a> ImageLinker<'_, '_, 'a> {
         Ok(())
     }
 
-    fn add_member(&mut self, member: &Member, targets: &mut Targets) -> Result<(), Error> {
+    fn add_member(&mut self, member: &DeclaredMember, targets: &mut Targets) -> Result<(), Error> {
         let (image, map) = (self.image, member.map);
         let (outer_name, outer) = image.maps[map as usize];
         let name = match member.target {
@@ -159,9 +165,9 @@ impl<'a> ImageLinker<'_, '_, 'a> {
             }
         }
         self.list_inner_maps()?;
-        let twins = self.code.members.maps.windows(2).find(|pair| pair[0].0 == pair[1].0);
+        let twins = self.code.members.maps.all.windows(2).find(|pair| pair[0].id == pair[1].id);
         let name = |index: u32| self.code.text(self.code.maps[index as usize].0);
-        twins.map_or(Ok(()), |pair| Err(SAME_ID.about(name(pair[0].1))))
+        twins.map_or(Ok(()), |pair| Err(SAME_ID.about(name(pair[0].index))))
     }
 
     fn list_inner_maps(&mut self) -> Fallible {
@@ -170,11 +176,12 @@ impl<'a> ImageLinker<'_, '_, 'a> {
             let members = &self.code.members;
             if members.holds[..declared].contains(&Holds::Maps(Some(members.shapes[index]))) {
                 let id = u32::from_le_bytes(id_of(self.code, self.code.maps[index].0));
-                self.code.members.maps.push((id, index as u32))?;
+                let class = members.shapes[index];
+                self.code.members.maps.all.push(Member { id, class, index: index as u32 })?;
             }
         }
-        sort(&mut self.code.members.maps);
-        Ok(())
+        sort(&mut self.code.members.maps.all);
+        self.code.members.maps.finish()
     }
 }
 
@@ -192,6 +199,9 @@ fn add_target(
     context: usize,
 ) -> Result<(), ErrorKind> {
     let id = u32::from_le_bytes(id_of(code, name));
-    let target = TailTarget { id, context: context as u32 };
-    if targets.get_or_insert(id, (target, function))?.1 == function { Ok(()) } else { Err(SAME_ID) }
+    if targets.get_or_insert(id, (context as u32, function))?.1 == function {
+        Ok(())
+    } else {
+        Err(SAME_ID)
+    }
 }

@@ -20,21 +20,19 @@ use stillpoint_mem::{Fallible, Id, Vec, sort};
 use super::Glue;
 use super::sequence::*;
 use crate::load::link::ImageLinker;
-use crate::model::Condition::{Eq, Ge, Gt, Ne};
+use crate::model::Condition::{Eq, Ge, Ne};
 use crate::model::Operand::Imm;
 use crate::model::Size::{B4, B8};
+use crate::model::glue_helper::NESTING;
 use crate::model::*;
-
-/// Linux's `MAX_TAIL_CALL_CNT`.
-const MAX_TAIL_CALLS: i32 = 33;
 
 /// The offsets in the data that the glue keeps for tail calls. All but the last have 32 bits.
 struct TailState;
 
 impl TailState {
-    /// How many tail calls this run has made.
+    /// How many tail calls this run has made, and how many subprograms [wait](NESTING) for one.
     const COUNT: i16 = 0;
-    /// One more than the position of the [`TailTarget`] that is to run next, or 0.
+    /// One more than the position of the [program](Members::programs) that is to run next, or 0.
     const NEXT: i16 = 4;
     /// The index of the running entry's context.
     const CONTEXT: i16 = 8;
@@ -81,7 +79,7 @@ impl<'a> TailCalls<'a> {
         let mut this = TailCalls { state, choose, is_subprogram, chains, nested: None };
 
         let mut by_context = Vec::new(memory);
-        by_context.extend(linker.code.members.programs.iter().map(|it| it.context).zip(0..))?;
+        by_context.extend(linker.code.members.programs.all.iter().map(|it| it.class).zip(0..))?;
         sort(&mut by_context);
         for context in 0..linker.code.contexts.len() as u32 {
             let [start, end] =
@@ -105,17 +103,23 @@ impl<'a> TailCalls<'a> {
         [Inst::Address { dst, of: Static::Data(self.state), offset: 0 }, Inst::Continuation]
     }
 
-    /// Starts a tail call. If it succeeds, the target is noted and `r0` is not 0. The code leaves `r1` to `r5` zero.
+    /// Asks for the target of a tail call, which is 0 if there is none. The code leaves `r1` to `r5` zero.
     fn choose(&self, code: &mut Sequence) -> Fallible {
         code.add(&self.address_of_state(R4))?;
-        code.add(&[load(B4, R4, R4, TailState::CONTEXT), self.choose])?;
-        code.add(&self.address_of_state(R1))?;
-        code.add(&[load(B4, R2, R1, TailState::COUNT)])?;
-        code.when(R2, Gt, MAX_TAIL_CALLS - 1, &[set(R0, 0)])?;
-        let [count, note] = [(TailState::COUNT, R2), (TailState::NEXT, R0)]
-            .map(|(field, from)| store(B4, R1, field, Operand::Reg(from)));
-        code.when(R0, Ne, 0, &[add(R2, 1), count, note])?;
-        code.add(&[set(R1, 0), set(R2, 0)])
+        code.add(&[load(B4, R5, R4, TailState::COUNT), load(B4, R4, R4, TailState::CONTEXT)])?;
+        code.add(&[self.choose])
+    }
+
+    /// Adds to the count, in the `state` that a register points at. It overwrites `r5`.
+    fn count(state: Reg, step: i32) -> [Inst; 3] {
+        let back = store(B4, state, TailState::COUNT, Operand::Reg(R5));
+        [load(B4, R5, state, TailState::COUNT), add(R5, step), back]
+    }
+
+    /// Notes and counts the target that is in `r0`.
+    fn note(state: Reg) -> [Inst; 4] {
+        let [read, step, write] = Self::count(state, 1);
+        [read, step, write, store(B4, state, TailState::NEXT, Operand::Reg(R0))]
     }
 
     /// What the host calls in place of an entry. A run that faulted may have left anything in the state.
@@ -174,11 +178,20 @@ impl<'a> TailCalls<'a> {
         let (context, state, has_run, running, mut code) = (R6, R7, R8, R9, self.sequence());
         code.add(&self.address_of_state(state))?;
         code.add(&[copy(context, R1)])?;
+        code.add(&Self::count(state, NESTING as i32))?;
         self.choose(&mut code)?;
         code.add(&[copy(has_run, R0)])?;
-        let leave = [store(B4, state, TailState::HAS_RUN, Operand::Reg(has_run)), Inst::Exit];
+        let [read, step, write] = Self::count(state, -(NESTING as i32));
+        let leave = [
+            read,
+            step,
+            write,
+            store(B4, state, TailState::HAS_RUN, Operand::Reg(has_run)),
+            Inst::Exit,
+        ];
         code.when(has_run, Eq, 0, &leave)?;
-        code.add(&[load(B4, running, state, TailState::CONTEXT)])?;
+        code.add(&Self::note(state))?;
+        code.add(&[set(R5, 0), load(B4, running, state, TailState::CONTEXT)])?;
         for (index, &chain) in (0..).zip(&self.chains) {
             code.when(running, Eq, index, &[copy(R1, context), call(chain)])?;
         }
@@ -209,7 +222,9 @@ impl<'a> TailCalls<'a> {
             code.when(R1, Ne, 0, &[Inst::Exit])?;
         } else {
             self.choose(&mut code)?;
-            code.when(R0, Ne, 0, &[Inst::Exit])?;
+            let ([address, rest], [read, step, write, note]) =
+                (self.address_of_state(R1), Self::note(R1));
+            code.when(R0, Ne, 0, &[address, rest, read, step, write, note, Inst::Exit])?;
         }
         Ok(code)
     }

@@ -165,11 +165,11 @@ impl<'a> NativeInstance<'a> {
 
     /// What metered code may still spend.
     pub fn fuel(&self) -> i64 {
-        self.state().fuel.get()
+        self.state().direct.fuel.get()
     }
 
     pub fn set_fuel(&self, fuel: i64) {
-        self.state().fuel.set(fuel);
+        self.state().direct.fuel.set(fuel);
     }
 
     pub fn spend(&self, fuel: u64) {

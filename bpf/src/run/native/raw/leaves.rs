@@ -1,6 +1,6 @@
 //! The functions that compiled code calls directly, because they neither collect nor fault.
 
-use core::{ptr, slice};
+use core::{hint, ptr, slice};
 
 use stillpoint_mem::Id;
 
@@ -8,7 +8,7 @@ use super::call::bridge;
 use super::owner::RawOwner;
 use crate::abi::ObjectId;
 use crate::abi::state::{HostFunction, InstanceState};
-use crate::maps::MapSlot;
+use crate::maps::{KeyWords, MapSlot};
 
 /// Where compiled code finds a function of the host's.
 pub fn host_address(function: HostFunction) -> *const () {
@@ -21,11 +21,19 @@ pub fn host_address(function: HostFunction) -> *const () {
         HostFunction::Fill => fill as _,
         HostFunction::Compare => compare as _,
         HostFunction::IsField => is_field as _,
-        HostFunction::MovePacket if cfg!(feature = "linux") => move_packet as _,
         HostFunction::Element => element as _,
-        HostFunction::Lookup4 if !is_small => lookup_sized::<4> as _,
-        HostFunction::Lookup8 if !is_small => lookup_sized::<8> as _,
-        HostFunction::Lookup16 if !is_small => lookup_sized::<16> as _,
+        HostFunction::Lookup4 if !is_small => lookup_4 as _,
+        HostFunction::LookupWords(words) if !is_small => {
+            let all: [_; HostFunction::LOOKUP_WORDS as usize] = [
+                lookup_words::<1>,
+                lookup_words::<2>,
+                lookup_words::<3>,
+                lookup_words::<4>,
+                lookup_words::<5>,
+                lookup_words::<6>,
+            ];
+            all[usize::from(words) - 1] as _
+        }
         _ => lookup as _,
     }
 }
@@ -66,36 +74,46 @@ unsafe extern "sysv64" fn is_field(
     (is_context && state.units.get().is_writable(offset, len)).into()
 }
 
-unsafe extern "sysv64" fn move_packet(state: &InstanceState<'_>) {
-    let Some((data, len, _)) = state.direct.packet.get().map(|it| it.parts()) else { return };
-    let entry = state.entry[ObjectId::PACKET.index()].as_ptr();
-    // SAFETY: State, and Loan: the bytes are in the packet's buffer. Code: this descriptor is the packet's owner.
-    unsafe {
-        ((*entry).descriptor.loan.data, (*entry).descriptor.loan.len) = (data, len);
-        (*entry).limits = [2, 4, 8].map(|width| len.saturating_sub(width - 1));
-    }
-}
+// Each of the rest is given a slot of the running instance, which nothing else has borrowed.
 
-// Each of the next three is given a slot of the running instance, which nothing else has borrowed.
-
-fn address_of(value: Option<ptr::NonNull<[u8]>>) -> usize {
+fn address_of<T: ?Sized>(value: Option<ptr::NonNull<T>>) -> usize {
     value.map_or(0, |value| value.as_ptr().expose_provenance())
 }
 
 unsafe extern "sysv64" fn element(slot: &mut MapSlot<'_>, index: u32) -> usize {
-    address_of(slot.lookup_any(&index.to_le_bytes()))
+    address_of(slot.lookup(&index.to_le_bytes()))
 }
 
+#[inline(never)]
 unsafe extern "sysv64" fn lookup(slot: &mut MapSlot<'_>, key: *const u8) -> usize {
     // SAFETY: Code: it has checked the key for the map's size.
     address_of(
-        slot.lookup_any(unsafe { slice::from_raw_parts(key, slot.definition.key_size as usize) }),
+        slot.lookup(unsafe { slice::from_raw_parts(key, slot.definition.key_size as usize) }),
     )
 }
 
-unsafe extern "sysv64" fn lookup_sized<const N: usize>(
+/// # Safety
+/// The key has the map's size, and takes so many `words`.
+#[inline(always)]
+unsafe fn lookup_quickly(slot: &mut MapSlot<'_>, key: &[u8], words: usize) -> usize {
+    let quick = slot.quick_lookup(KeyWords::of_len(key, words));
+    // SAFETY: the caller's promise.
+    quick.map_or_else(|| unsafe { lookup(slot, key.as_ptr()) }, address_of)
+}
+
+unsafe extern "sysv64" fn lookup_4(slot: &mut MapSlot<'_>, key: &[u8; 4]) -> usize {
+    // SAFETY: Code: it has chosen this function by the map's size of key.
+    unsafe { lookup_quickly(slot, key, 1) }
+}
+
+unsafe extern "sysv64" fn lookup_words<const N: usize>(
     slot: &mut MapSlot<'_>,
-    key: &[u8; N],
+    key: ptr::NonNull<u8>,
 ) -> usize {
-    address_of(slot.lookup(key))
+    let len = slot.definition.key_size as usize;
+    // SAFETY: Code: it has chosen this function by the map's size of key, and has checked the key for that.
+    unsafe {
+        hint::assert_unchecked(len >= 8.max(8 * N - 7) && len <= 8 * N);
+        lookup_quickly(slot, slice::from_raw_parts(key.as_ptr(), len), N)
+    }
 }

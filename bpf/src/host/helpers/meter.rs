@@ -1,19 +1,20 @@
 //! The fuel of a run, which the host hands to its engine a slice at a time.
 
+use super::Poll;
 use crate::model::{FaultKind, Trap};
 
-pub(super) struct Meter {
+pub(crate) struct Meter<'a, C> {
     /// What each run starts with.
     pub per_run: Option<u64>,
-    /// The most that the engine gets at once.
-    slice: u64,
+    /// Its interval is the most that the engine gets at once.
+    poll: Option<Poll<'a, C>>,
     /// What this run has yet to be given.
     left: Option<u64>,
 }
 
-impl Meter {
-    pub fn new(per_run: Option<u64>, slice: Option<u64>) -> Self {
-        Meter { per_run, slice: slice.unwrap_or(u64::MAX).clamp(1, i64::MAX as u64), left: None }
+impl<'a, C> Meter<'a, C> {
+    pub fn new(poll: Option<Poll<'a, C>>) -> Self {
+        Meter { per_run: None, poll, left: None }
     }
 
     pub fn credit(&self) -> u64 {
@@ -22,12 +23,15 @@ impl Meter {
 
     /// See [`HostCalls::refuel`](crate::model::HostCalls::refuel). A run ends when it has spent more than
     /// it had, so where that is does not depend on the slices.
-    pub fn refuel(&mut self, overdraft: u64) -> Result<i64, Trap> {
+    pub fn refuel(&mut self, overdraft: u64, context: &mut C) -> Result<i64, Trap> {
         let left = if overdraft == 0 { self.per_run } else { self.left };
         let left =
             left.map(|it| it.checked_sub(overdraft).ok_or(FaultKind::Timeout)).transpose()?;
-        let given = left.map_or(self.slice, |left| left.min(self.slice));
+        let poll = self.poll.as_ref();
+        let slice = poll.map_or(u64::MAX, |poll| poll.interval).clamp(1, i64::MAX as u64);
+        let given = left.map_or(slice, |left| left.min(slice));
         self.left = left.map(|left| left - given);
+        poll.filter(|_| overdraft != 0).map_or(Ok(()), |poll| (poll.callback)(context))?;
         Ok(given as i64)
     }
 }
