@@ -85,6 +85,27 @@ fn planted_faults_in_what_clang_has_added_are_found() {
     }
 }
 
+#[test]
+fn planted_faults_in_linuxs_helpers_are_found() {
+    for change in [
+        ("call 44", "mov r0, 0"),
+        ("call 54", "mov r0, 0"),
+        ("call 65", "mov r0, 0"),
+        ("call 132", "call 133"),
+        ("call 133", "call 132"),
+        ("call 93", "call 94"),
+        ("call 94", "call 93"),
+        ("call 12\nmov r0, 5", "mov r0, 5"),
+        ("and r3, 3\ncall 12", "mov r0, 0"),
+        ("call 181", "mov r0, r1"),
+        ("call 164", "mov r0, 0"),
+        ("lddw r1, outer\ncall 1", "lddw r0, m0"),
+        ("stw [r10", "stdw [r10"),
+    ] {
+        showing(change);
+    }
+}
+
 fn is_found(source: &str, engine: Engine, from: &str, to: &str) -> bool {
     let planted = compare_planted(&source.replace("; ", "\n"), 0, &[engine], from, to);
     matches!(planted, Comparison::Different(..))

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use stillpoint_bpf::{Trap, *};
 
 use crate::bpf::canary::{Fenced, FencedBytes};
-use crate::bpf::generate::{MIN_MEMORY, boundary};
+use crate::bpf::generate::{MIN_MEMORY, boundary, linux};
 use crate::guard::forbid_global;
 
 /// The entry that reads a program's globals for the comparison.
@@ -15,16 +15,43 @@ pub const AUDIT: &str = "audit";
 pub struct Host {
     kept: Option<Handle>,
     pub(super) lendable: [FencedBytes; 3],
+    /// How many records it has been told of.
+    pub(super) records: u32,
 }
 
 impl Default for Host {
     fn default() -> Host {
-        Host { kept: None, lendable: [1, 2, 3].map(|byte| FencedBytes::new(&[byte; MIN_MEMORY])) }
+        Host {
+            kept: None,
+            records: 0,
+            lendable: [1, 2, 3].map(|byte| FencedBytes::new(&[byte; MIN_MEMORY])),
+        }
     }
 }
 
-fn helpers() -> Result<Helpers<'static, Host>, Error> {
+impl Platform for Host {
+    fn now_ns(&mut self) -> u64 {
+        0
+    }
+
+    fn print(&mut self, _: &[u8]) {}
+
+    fn random(&mut self) -> u32 {
+        0
+    }
+
+    fn submitted(&mut self, _: usize, _: bool) {
+        self.records += 1;
+    }
+}
+
+fn helpers(has_linux: bool) -> Result<Helpers<'static, Host>, Error> {
     let mut helpers = Helpers::new(&Fenced);
+    if has_linux {
+        helpers.add_linux()?;
+        // The analysis would assume the worst of each `callx`, if that could print.
+        helpers.remove(6);
+    }
     helpers.add(9, |_: &mut Call<Host>, _: u64, number: u32| number.rotate_left(5))?;
     helpers
         .add_named("host_new", |call: &mut Call<Host>, size: u64| call.scope.allocate(1, size))?;
@@ -131,7 +158,19 @@ pub fn link(source: &str) -> Result<Program<'static, Host>, Error> {
     let has_audit = source.lines().any(|line| line.strip_suffix(':') == Some(AUDIT));
     let entries = [("entry", context_of(source)), (AUDIT, ContextLayout::MEMORY)];
     let entries = &entries[..1 + usize::from(has_audit)];
+    let has_map = |name: &str| source.contains(&format!(".map {name},"));
+    let members = [(linux::PROGRAMS, linux::TARGETS), (linux::OUTER, linux::INNER)];
+    let members: Vec<_> = members
+        .into_iter()
+        .filter(|(map, names)| has_map(map) && source.contains(names[1]))
+        .flat_map(|(map, names)| (0u32..).zip(names).map(move |(key, name)| (map, key, name)))
+        .collect();
+    let has_linux = has_map(linux::RING);
     forbid_global(|| {
-        Program::with_contexts(&Image::from_assembly(source, &Fenced)?, &helpers()?, entries)
+        let mut image = Image::from_assembly(source, &Fenced)?;
+        members
+            .iter()
+            .try_for_each(|&(map, key, name)| image.set_member(map, &key.to_le_bytes(), name))?;
+        Program::with_contexts(&image, &helpers(has_linux)?, entries)
     })
 }

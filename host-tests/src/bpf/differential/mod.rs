@@ -19,6 +19,7 @@ use stillpoint_codegen::{Compiler, Options, Verify};
 use transcript::{CPUS, Transcript};
 
 use super::Engine;
+use super::generate::linux::RESIZING;
 use crate::guard::forbid_global;
 
 /// A run that takes more fuel than this counts as endless.
@@ -203,7 +204,10 @@ fn compare_with(
     }
     // Unchecked code has plain addresses, which do not move with the start of a packet.
     let variant = Variant::of(seed, || {
-        author == Author::Generator && !source.contains("host_resize") && oracle.allows_unchecked()
+        let is_resize = |line: &str| {
+            line == "call host_resize" || RESIZING.iter().any(|it| line == format!("call {it}"))
+        };
+        author == Author::Generator && !source.lines().any(is_resize) && oracle.allows_unchecked()
     });
     let mut hit_limit = oracle.expected.limit.is_some();
     for &engine in engines {

@@ -35,6 +35,8 @@ pub struct Transcript {
     /// The limit that stopped the next call, which was the last.
     pub limit: Option<FaultKind>,
     pub has_corrupt_heap: bool,
+    /// Whether every packet has room at both ends, and not just the second.
+    has_room: bool,
 }
 
 /// Small bytes make loops and indices interesting. A few inputs are too short.
@@ -48,7 +50,7 @@ fn input(random: &mut fastrand::Rng) -> Vec<u8> {
     (0..len).map(|_| random.u8(..=limit)).collect()
 }
 
-/// The entries of a map for each CPU, in hex.
+/// The entries of a map for each CPU, or its records, in hex.
 fn entries(instance: &mut Instance<'static, Host>, map: &str) -> String {
     let mut entries = Vec::new();
     for cpu in 0..CPUS {
@@ -58,10 +60,12 @@ fn entries(instance: &mut Instance<'static, Host>, map: &str) -> String {
         });
     }
     entries.sort();
+    let mut map = instance.map(map).expect("the program has it");
+    while map.take_record(|record| entries.push(hex::encode(record))).is_ok() {}
     entries.join(" ")
 }
 
-/// Calls the first entry. With `wants_room` a packet gets some at both ends, and so takes the longer way in.
+/// Calls the first entry. With `wants_room` a packet gets some at both ends.
 fn call_entry(
     instance: &mut Instance<'static, Host>,
     memory: &mut [u8],
@@ -99,7 +103,7 @@ impl Transcript {
         if random.u32(..4) == 0 {
             program.maps().for_each(|(name, _)| drop(instance.share_map(name)));
         }
-        let mut transcript = Transcript::default();
+        let mut transcript = Transcript { has_room: random.bool(), ..Transcript::default() };
         for number in 0..CALLS {
             instance.set_cpu(number % CPUS).expect("the limits allow for it");
             instance.set_ingress(random.u32(..4), number);
@@ -123,7 +127,7 @@ impl Transcript {
     ) {
         let (program, mut memory) = (instance.program().clone(), FencedBytes::new(input));
         let watch = patience.map(|patience| watchdog::watch(instance.canceller(), patience));
-        let result = call_entry(instance, memory.bytes(), number == 1);
+        let result = call_entry(instance, memory.bytes(), number == 1 || self.has_room);
         let audit = program.entry(AUDIT).map(|audit| {
             forbid_global(|| instance.call(audit, &mut [])).map_err(|fault| fault.kind())
         });
@@ -151,6 +155,7 @@ impl Transcript {
         for (index, loan) in instance.context_mut().lendable.iter_mut().enumerate() {
             add(&format!("loan {index}"), hex::encode(loan.bytes()));
         }
+        add("notices of records", instance.context().records.to_string());
         for (name, _) in program.maps() {
             add(&format!("map {name}"), entries(instance, name));
         }

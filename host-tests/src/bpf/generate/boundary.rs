@@ -19,7 +19,7 @@ pub const REGISTERS: &str = "registers";
 const RETURNED_BUFFER: u32 = 2;
 
 /// Loads or stores at `offset` from `pointer`, with any size that ends by `end`.
-fn access(w: &mut Writer, pointer: Variable, offset: usize, end: usize, is_store: bool) {
+pub(super) fn access(w: &mut Writer, pointer: Variable, offset: usize, end: usize, is_store: bool) {
     let (name, size) = if is_store { w.pick(&SIZES) } else { w.pick(&LOADS) };
     let offset = w.about(offset.min(end - size));
     w.number(0);
@@ -31,7 +31,7 @@ fn access(w: &mut Writer, pointer: Variable, offset: usize, end: usize, is_store
     w.observe(0);
 }
 
-fn access_bytes(w: &mut Writer, pointer: Variable) {
+pub(super) fn access_bytes(w: &mut Writer, pointer: Variable) {
     let (offset, is_store) = (w.random.usize(..MIN_MEMORY), w.one_in(2));
     access(w, pointer, offset, MIN_MEMORY, is_store);
 }

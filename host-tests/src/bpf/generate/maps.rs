@@ -13,6 +13,8 @@ const READ_ONLY: u32 = 1 << 7;
 
 #[derive(Clone, Copy)]
 pub struct Map {
+    pub kind: &'static str,
+    pub key_size: u32,
     pub value_size: i64,
     pub is_writable: bool,
 }
@@ -21,12 +23,12 @@ pub struct Map {
 pub fn declare(w: &mut Writer) {
     for number in 0..w.pick(&[0, 1, 2, 3]) {
         let kind = w.pick(&TYPES);
-        let key_size = if kind.ends_with("array") { 4 } else { w.pick(&[1, 4, 8, 13]) };
+        let key_size = if kind.ends_with("array") { 4 } else { w.pick(&[1, 4, 6, 8, 13, 16]) };
         let value_size = if number == 0 { MIN_MEMORY as i64 } else { w.pick(&[1, 4, 8, 12, 61]) };
         let (entries, is_writable) = (w.random.u32(1..6), number == 0 || !w.one_in(8));
         let flags = if is_writable { 0 } else { READ_ONLY };
         emit!(w, ".map m{number}, {kind}, {key_size}, {value_size}, {entries}, {flags}");
-        w.maps.push(Map { value_size, is_writable });
+        w.maps.push(Map { kind, key_size, value_size, is_writable });
     }
 }
 
@@ -80,7 +82,7 @@ pub fn use_value(w: &mut Writer) {
         return;
     }
     let (number, done) = (w.random.usize(..w.maps.len()), w.label());
-    let Map { value_size, is_writable } = w.maps[number];
+    let Map { value_size, is_writable, .. } = w.maps[number];
     w.scope(|w| {
         find_or_add(w, number, &done);
         let value = w.declare_hidden(0);

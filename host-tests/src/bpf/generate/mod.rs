@@ -7,7 +7,7 @@
 //! an instruction changed afterwards.
 //!
 //! Some reach their objects by way of huge constants. Some have a second entry, `audit`, which
-//! reads what the first has left in the globals.
+//! reads what the first has left in the globals. A third have Linux's helpers too.
 //!
 //! Results come from pointers only in ways that do not depend on addresses, except by accident.
 
@@ -24,6 +24,7 @@ mod control;
 mod extensions;
 mod far;
 mod host;
+pub(super) mod linux;
 mod maps;
 mod numbers;
 mod pointers;
@@ -141,6 +142,9 @@ struct Body {
     context: Option<Variable>,
     /// Whether it has the further fields of [`boundary::HOOK`].
     is_hook: bool,
+    /// Whether a tail call comes to it, and whether it is a callback of one of Linux's loops.
+    is_target: bool,
+    is_round: bool,
     /// The label of its `exit` code.
     end: String,
     nesting: u32,
@@ -170,6 +174,11 @@ struct Writer {
     /// The size of the global `plain`, which is a whole section of numbers.
     plain_size: i64,
     maps: Vec<maps::Map>,
+    /// That of the entry, which decides its context.
+    section: &'static str,
+    has_linux: bool,
+    has_tail_calls: bool,
+    rounds: Vec<linux::Round>,
     tape: Option<Tape>,
     body: Body,
 }
@@ -188,10 +197,14 @@ pub fn program_from(seed: u64, tape: Tape) -> String {
 
 fn write(mut writer: Writer) -> String {
     maps::declare(&mut writer);
+    if writer.has_linux {
+        linux::declare(&mut writer);
+    }
     writer.data();
     let start = writer.lines.len();
     writer.entry();
     (0..writer.functions.len()).for_each(|index| writer.function(index));
+    linux::functions(&mut writer);
     if writer.wildness != 0 && writer.one_in(3) {
         (0..writer.random.u32(1..4)).for_each(|_| writer.mutate(start));
     }
@@ -217,6 +230,7 @@ impl Writer {
         }
         let wildness = [0, 0, 0, 200, 50, 12][random.usize(..6)];
         let (farness, plain_size) = ([0, 16, 4, 2][random.usize(..4)], random.i64(8..80));
+        let has_linux = random.u32(..3) == 0;
         let (lines, shapes, signatures, functions, maps, body) = Default::default();
         let mut writer = Writer {
             random,
@@ -232,6 +246,10 @@ impl Writer {
             tables: Vec::new(),
             plain_size,
             maps,
+            section: ".text",
+            has_linux,
+            has_tail_calls: false,
+            rounds: Vec::new(),
             tape: None,
             body,
         };
@@ -469,21 +487,29 @@ impl Writer {
     }
 
     fn entry(&mut self) {
-        let section = match self.random.u32(..32) {
+        self.section = match self.random.u32(..32) {
+            24.. if self.has_linux => "xdp",
             0..6 => "xdp",
             6..11 => boundary::HOOK,
             11 => boundary::TAP,
             12..14 => boundary::REGISTERS,
             _ => ".text",
         };
-        emit!(self, ".section {section}");
-        self.begin("entry", false);
+        emit!(self, ".section {}", self.section);
+        self.program_function("entry", false);
+    }
+
+    /// Writes the entry, or a function that gets the same context from a tail call.
+    fn program_function(&mut self, name: &str, is_target: bool) {
+        let section = self.section;
+        self.begin(name, false);
+        self.body.is_target = is_target;
         self.body.is_hook = [boundary::HOOK, boundary::TAP].contains(&section);
         if self.body.is_hook || section == "xdp" {
             self.body.context = Some(self.declare_hidden(1));
             emit!(self, "ldxw r2, [r1+4]; ldxw r1, [r1+{}]; sub r2, r1", self.pick(&[0, 8]));
         }
-        emit!(self, "mov r3, {}", self.random.u32(1..4));
+        emit!(self, "mov r3, {}", if is_target { 0 } else { self.random.u32(1..4) });
         self.declare(Kind::Number, 3, true);
         self.declare(Kind::Number, 0, false);
         let memory = self.declare(Kind::Pointer(BYTES), 1, true);
@@ -501,7 +527,7 @@ impl Writer {
             // The analysis knows what a global starts with, unless a helper may have written it.
             emit!(self, "lddw r1, hidden; mov r2, 0; call host_fill");
         }
-        self.finish(Kind::Number, None, 24);
+        self.finish(Kind::Number, None, if is_target { 5 } else { 24 });
     }
 
     /// An entry that gives a checksum of the globals, and of the objects that they reach.

@@ -4,7 +4,7 @@ use super::numbers::{LOADS, SIZES};
 use super::pointers::Field;
 use super::{
     BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, boundary, control, extensions,
-    far, host, maps,
+    far, host, linux, maps,
 };
 
 pub type Statement = fn(&mut Writer);
@@ -50,6 +50,12 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (2, far::hidden_number),
     (2, maps::change),
     (2, maps::use_value),
+    (5, linux::resized_packet),
+    (3, linux::record),
+    (2, linux::locked_value),
+    (3, linux::tail_call),
+    (2, linux::each_round),
+    (3, linux::inner_map),
     (3, control::diamond),
     (1, control::switch),
     (3, control::counted_loop),
