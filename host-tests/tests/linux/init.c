@@ -257,7 +257,7 @@ static void add_route(int network, int type, int tos, int gateway, __u32 metric,
         struct rtmsg route;
         struct attribute destination, metric, device, gateway;
         struct rtattr metrics;
-        struct attribute mtu;
+        struct attribute mtu, lock;
     } request = {
         {sizeof request, RTM_NEWROUTE, NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE},
         {.rtm_family = AF_INET, .rtm_dst_len = 16, .rtm_tos = tos, .rtm_table = RT_TABLE_MAIN, .rtm_type = type,
@@ -266,8 +266,10 @@ static void add_route(int network, int type, int tos, int gateway, __u32 metric,
         {{8, RTA_PRIORITY}, metric},
         {{8, RTA_OIF}, type == RTN_UNICAST},
         {{8, RTA_GATEWAY}, gateway ? 10 | 2 << 8 | gateway << 24 : 0},
-        {12, RTA_METRICS},
+        {20, RTA_METRICS},
         {{8, RTAX_MTU}, mtu},
+        /* Forwarding heeds only an MTU that is locked. */
+        {{8, RTAX_LOCK}, 1 << RTAX_MTU},
     };
     struct { struct nlmsghdr head; struct nlmsgerr error; } reply;
     int link = socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
