@@ -1,0 +1,4 @@
+/* Decodes the PNG in the memory with stb_image, and returns a checksum of the pixels. */
+#define STB_IMAGE_IMPLEMENTATION
+#define STBI_ONLY_PNG
+#include "image.h"
