@@ -94,10 +94,12 @@ pub enum Note {
     Holds(Reg, Type),
 }
 
-/// A displacement that ends at the offset `end`, and leads to one of the host's thunks.
+/// A displacement that ends at the offset `end`, and leads to one of the host's thunks, or to an import.
 pub(super) struct HostThunk {
     pub end: u32,
     pub address: u64,
+    /// Whether it is a shortcut: the displacement leads to the import's own thunk already, which reaches anywhere.
+    pub is_optional: bool,
 }
 
 /// Why an [`Object`] could not be written.
@@ -214,11 +216,13 @@ impl<'a> Object<'a> {
             return Err(WriteError::Unresolved { import: missing.import.index() });
         }
         let size = copy(&self.code, buffer)?;
-        for &HostThunk { end, address } in &self.host_thunks {
+        for &HostThunk { end, address, is_optional } in &self.host_thunks {
             let distance = address.wrapping_sub(run_address.wrapping_add(end.into())) as i64;
-            let distance =
-                i32::try_from(distance).map_err(|_| WriteError::ThunkOutOfReach { address })?;
-            buffer[end as usize - 4..end as usize].copy_from_slice(&distance.to_le_bytes());
+            match i32::try_from(distance) {
+                Ok(it) => buffer[end as usize - 4..end as usize].copy_from_slice(&it.to_le_bytes()),
+                Err(_) if is_optional => {}
+                Err(_) => return Err(WriteError::ThunkOutOfReach { address }),
+            }
         }
         Ok(size)
     }

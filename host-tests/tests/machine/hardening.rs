@@ -202,6 +202,24 @@ fn code_for_the_top_2_gib_reaches_its_thunks_and_imports_anywhere() {
 }
 
 #[test]
+fn a_leaf_that_is_near_is_called_with_no_thunk() {
+    let near = far as *const () as u64;
+    let (start, indirect, ret) = (near + (1 << 20), near + 1, near + 2);
+    for tier in TIERS {
+        let object = compile(tier, with_thunks(Thunks::Host { indirect, ret })).object;
+        let mut code = vec![0; object.code_size()];
+        object.write_code(&mut code, start).unwrap();
+        let code = Decoder::with_ip(64, &code, start, 0).into_iter();
+        let mut outside: Vec<u64> = code.map(|it| it.near_branch_target()).collect();
+        outside.retain(|target| *target != 0 && *target < start);
+        outside.sort();
+        outside.dedup();
+        // The host function is as near, and has to go through its hook.
+        assert_eq!(outside, [near, indirect, ret]);
+    }
+}
+
+#[test]
 fn blinding_hides_every_large_constant_and_depends_on_the_secret() {
     let shown = |compiled: &Compiled| {
         let code = compiled.object.code();

@@ -145,6 +145,18 @@ impl<'a> CodeLinker<'a> {
         }
     }
 
+    /// The import that a call may go straight to, if that turns out to be near, and so spare a retpoline. Only
+    /// code with the host's thunks is tied to one address anyway.
+    pub fn shortcut(&self, link: Fixup, module: &Module<'_>) -> Option<u64> {
+        let (Fixup::Relative(Symbol::Function(import)), Thunks::Host { .. }) =
+            (link, self.target.thunks)
+        else {
+            return None;
+        };
+        let declaration = module.declaration(import);
+        declaration.address.filter(|_| ContextHook::of_call(declaration.kind).is_none())
+    }
+
     /// Goes to the address in `to`, or else to `thunk`, which does the same.
     fn indirect(&mut self, asm: &mut Encoder<'_>, transfer: Transfer, to: Rm, thunk: Symbol) {
         match (self.target.thunks, transfer) {

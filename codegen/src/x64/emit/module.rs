@@ -92,10 +92,14 @@ impl<'a> ModuleEmitter<'a> {
                 }
                 (Symbol::IndirectThunk, Thunks::Host { indirect: address, .. })
                 | (Symbol::ReturnThunk, Thunks::Host { ret: address, .. }) => {
-                    self.object.host_thunks.push(HostThunk { end, address })?;
+                    self.object.host_thunks.push(HostThunk { end, address, is_optional: false })?;
                     continue;
                 }
                 _ => {
+                    if let Some(address) = self.linker.shortcut(link, module) {
+                        let shortcut = HostThunk { end, address, is_optional: true };
+                        self.object.host_thunks.push(shortcut)?;
+                    }
                     let new = self.object.code.len() as u32;
                     let offset = *stubs.get_or_insert(symbol, new)?;
                     if offset == new {
