@@ -183,6 +183,7 @@ impl<C> HostCalls for HelperHost<'_, C> {
         self.lend_value(map, value, guest)
     }
 
+    #[inline]
     fn refuel(&mut self, overdraft: u64) -> Result<i64, Trap> {
         self.state.meter.refuel(overdraft, &mut self.state.context)
     }

@@ -1,5 +1,8 @@
-//! Fuel, in code that is metered. Each block pays for its instructions, and a call that works on many
-//! bytes pays for those as well.
+//! Fuel, in code that is metered. Each instruction is paid for, and a call that works on many bytes pays for
+//! those as well.
+//!
+//! A block that has one way in knows what that path owes, so it only adds to the [debt](Debts). The code pays on an edge
+//! to where paths join, in a block that calls a function or returns, and before it looks at what is left.
 //!
 //! Only some places look at what is left: the start of a function, the start of a block that jumps back,
 //! and the end of a call of a function or of such a long one. Between two of those, no instruction runs twice.
@@ -17,17 +20,59 @@ use stillpoint_codegen::ir::BinaryOp::{Mul, Shr, Sub};
 use stillpoint_codegen::ir::Condition::Lt;
 use stillpoint_codegen::ir::Type::I64;
 use stillpoint_codegen::ir::{Access, AliasClass, Value};
-use stillpoint_mem::Fallible;
+use stillpoint_mem::{Fallible, Id, Memory, Vec};
 
 use super::call::upcall;
 use super::emit::{IrEmitter, Val};
 use super::value::NodeValues;
 use crate::abi::state::{self, Upcall};
-use crate::analysis::NodeId;
+use crate::analysis::{NodeId, SsaBlockId, SsaEdge, SsaGraph};
 use crate::model::{BYTES_PER_FUEL, Builtin, Callee};
 
 /// No header is in this class, so spending fuel makes the opt tier forget nothing else.
 const COUNTER: Access = Access::BITS_64.aligned().in_class(AliasClass::COLLECTOR);
+
+/// What a path has run and not yet paid for, by the block that it has come to.
+pub struct Debts<'l>(Vec<'l, Debt>);
+
+#[derive(Clone, Copy, Default)]
+struct Debt {
+    fuel: u32,
+    ways_in: u32,
+}
+
+impl<'l> Debts<'l> {
+    /// Those of code that is not metered, which has none.
+    pub fn none(memory: Memory<'l>) -> Self {
+        Debts(Vec::new(memory))
+    }
+
+    /// Finds the joins, unless that has been done.
+    pub fn prepare(&mut self, graph: &SsaGraph) -> Fallible {
+        if self.0.is_empty() {
+            self.0.resize(graph.blocks.len(), Debt::default())?;
+            let edges = graph.blocks.values().iter().flat_map(|it| it.terminator.edges());
+            edges.for_each(|edge| self.0[edge.target.index()].ways_in += 1);
+        }
+        Ok(())
+    }
+
+    /// What a block starts with, and once it has been lowered what it ends with.
+    pub fn of(&mut self, block: SsaBlockId) -> &mut u32 {
+        &mut self.0[block.index()].fuel
+    }
+
+    /// Hands the debt of `block` along `edge` if it can, and gives what has to be paid on that instead.
+    pub fn carry(&mut self, block: SsaBlockId, edge: SsaEdge) -> u32 {
+        let Some(&Debt { fuel, .. }) = self.0.get(block.index()) else { return 0 };
+        let target = &mut self.0[edge.target.index()];
+        if target.ways_in > 1 {
+            return fuel;
+        }
+        target.fuel = fuel;
+        0
+    }
+}
 
 /// Spends `amount`, and gives what is left.
 pub fn spend(e: &mut IrEmitter, amount: Value) -> Fallible<Value> {

@@ -30,7 +30,7 @@ use super::{arithmetic, frame, fuel};
 use crate::abi::ObjectId;
 use crate::abi::state::{self, Upcall};
 use crate::analysis::{
-    Demand, Formals, NodeId, SsaBlock, SsaBlockId, SsaEdge, SsaGraph, SsaNode, SsaOp, Terminator,
+    Demand, Formals, NodeId, SsaBlockId, SsaEdge, SsaGraph, SsaNode, SsaOp, Terminator,
 };
 use crate::model::{Builtin, Callee, Parameter, Pc, Size, UnaryOp, Width};
 
@@ -52,6 +52,7 @@ pub struct FunctionLowerer<'l> {
     mutator: Mutator,
     calls: FunctionCalls<'l>,
     unpolled: UnpolledWork<'l>,
+    debts: fuel::Debts<'l>,
     /// The IR block of each block of the current function.
     blocks: Vec<'l, Option<Block>>,
     /// The arguments of the terminator that is being built.
@@ -72,6 +73,7 @@ impl<'l> FunctionLowerer<'l> {
             mutator: Mutator::new(has_barriers),
             calls: FunctionCalls::new(bodies, memory),
             unpolled: UnpolledWork::new(graph.blocks.len(), memory)?,
+            debts: fuel::Debts::none(memory),
             blocks: Vec::filled(graph.blocks.len(), None, memory)?,
             arguments: Vec::new(memory),
         })
@@ -147,7 +149,7 @@ impl<'l> FunctionLowerer<'l> {
                 self.poll(e, block.last)?;
             }
             self.unpolled.carry(id, block.terminator.edges());
-            self.terminator(e, block, body.sole_entry.is_some())?;
+            self.terminator(e, id, body.sole_entry.is_some())?;
         }
         Ok(())
     }
@@ -156,7 +158,7 @@ impl<'l> FunctionLowerer<'l> {
         self.blocks[block.index()].expect("a function's blocks are made before any is filled")
     }
 
-    /// Spends the fuel of a block, among those of a function.
+    /// Spends the fuel of a block, among those of a function, or adds it to the debt.
     #[inline(never)]
     fn pay_for(
         &mut self,
@@ -168,8 +170,20 @@ impl<'l> FunctionLowerer<'l> {
         e.start_at(block.last)?;
         let is_first = id == blocks.at(0);
         let frame = if is_first { e.analysis.code.functions[e.function].frame_fuel() } else { 0 };
-        let amount = e.b.i64(i64::from(block.size) + frame as i64)?;
-        if is_first || block.terminator.edges().iter().any(|edge| edge.target <= id) {
+        self.debts.prepare(self.graph)?;
+        let owed = core::mem::take(self.debts.of(id)) + block.size;
+        let edges = block.terminator.edges();
+        let looks = is_first || edges.iter().any(|edge| edge.target <= id);
+        // Otherwise each level of a recursion could run up a debt.
+        let calls = |node| {
+            matches!(self.graph.op(node), SsaOp::Call(Callee::Function(_) | Callee::Register(_)))
+        };
+        if !looks && !edges.is_empty() && !block.nodes.into_iter().any(calls) {
+            *self.debts.of(id) = owed;
+            return Ok(());
+        }
+        let amount = e.b.i64(i64::from(owed) + frame as i64)?;
+        if looks {
             e.forget_values();
             return fuel::spend_and_look(e, amount);
         }
@@ -307,11 +321,12 @@ impl<'l> FunctionLowerer<'l> {
         }
     }
 
-    fn terminator(&mut self, e: &mut IrEmitter, block: &SsaBlock, to_host: bool) -> Fallible {
+    fn terminator(&mut self, e: &mut IrEmitter, id: SsaBlockId, to_host: bool) -> Fallible {
+        let block = &self.graph.blocks[id];
         e.start_at(block.last)?;
         self.arguments.clear();
         match block.terminator {
-            Terminator::Jump(edge) => self.jump(e, edge),
+            Terminator::Jump(edge) => self.jump(e, id, edge),
             Terminator::Return(mut value) => {
                 let result = Formals::of(e.function).result();
                 let mode =
@@ -326,8 +341,8 @@ impl<'l> FunctionLowerer<'l> {
             }
             Terminator::Branch(test, [taken, untaken]) => {
                 let holds = arithmetic::compare(e, &self.values, test)?;
-                let (taken, split) = (self.target(e, taken)?, self.arguments.len());
-                let untaken = self.target(e, untaken)?;
+                let (taken, split) = (self.target(e, id, taken)?, self.arguments.len());
+                let untaken = self.target(e, id, untaken)?;
                 let (first, second) = self.arguments.split_at(split);
                 e.b.branch(holds, (taken, first), (untaken, second))
             }
@@ -342,7 +357,11 @@ impl<'l> FunctionLowerer<'l> {
         Ok(self.block(edge.target))
     }
 
-    fn jump(&mut self, e: &mut IrEmitter, edge: SsaEdge) -> Fallible {
+    fn jump(&mut self, e: &mut IrEmitter, source: SsaBlockId, edge: SsaEdge) -> Fallible {
+        if let due @ 1.. = self.debts.carry(source, edge) {
+            let amount = e.b.i64(due.into())?;
+            fuel::spend(e, amount)?;
+        }
         let (start, target) = (self.arguments.len(), self.pass_along(e, edge)?);
         e.b.jump(target, &self.arguments[start..])?;
         self.arguments.truncate(start);
@@ -350,18 +369,18 @@ impl<'l> FunctionLowerer<'l> {
     }
 
     /// The block that a branch goes to for `edge`, whose arguments this appends. A conversion may
-    /// rely on the branch's outcome, so an edge that needs one is split.
-    fn target(&mut self, e: &mut IrEmitter, edge: SsaEdge) -> Fallible<Block> {
+    /// rely on the branch's outcome, so an edge that needs one is split, as is one on which fuel is due.
+    fn target(&mut self, e: &mut IrEmitter, block: SsaBlockId, edge: SsaEdge) -> Fallible<Block> {
         let converts = |&(source, phi): &(NodeId, NodeId)| {
             let pointer = self.values.get(source).filter(|val| val.owner != IrOwner::None);
             pointer.is_some_and(|pointer| !PassMode::of(e.analysis, phi).fits(pointer))
         };
-        if !self.graph.phi_inputs(edge).iter().any(converts) {
+        if !self.graph.phi_inputs(edge).iter().any(converts) && self.debts.carry(block, edge) == 0 {
             return self.pass_along(e, edge);
         }
         let (from, split) = (e.b.current_block(), e.b.block()?);
         e.b.switch_to(split);
-        self.jump(e, edge)?;
+        self.jump(e, block, edge)?;
         e.b.switch_to(from);
         Ok(split)
     }

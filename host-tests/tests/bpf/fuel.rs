@@ -147,6 +147,17 @@ fn a_full_collection_stops_once_the_fuel_is_spent_and_goes_on_in_the_next_run() 
 }
 
 #[test]
+fn each_way_to_a_join_pays_for_its_own_instructions() {
+    // A round has 6 instructions or 10, by turns.
+    let source = "again: ldxdw r0, [r1]; add r0, 1; stxdw [r1], r0; jset r0, 1, odd
+                  mov r2, 1; mov r2, 2; jeq r0, -2, out; mov r2, 3; odd: mov r2, 4; ja again; out: exit";
+    for mut instance in metered(&assemble(&lines(source)), &Helpers::<()>::new(&System), 8000) {
+        let count = count(&mut instance);
+        assert!((1000..=1001).contains(&count), "{count}");
+    }
+}
+
+#[test]
 fn a_large_frame_takes_fuel() {
     let source = "mov r6, r1; again: ldxdw r0, [r6]; add r0, 1; stxdw [r6], r0; call deep; ja again
                   .function deep, frame 32768; mov r1, r10; stb [r10-32000], 1; exit; .end";

@@ -23,6 +23,7 @@ impl<'a, C> Meter<'a, C> {
 
     /// See [`HostCalls::refuel`](crate::model::HostCalls::refuel). A run ends when it has spent more than
     /// it had, so where that is does not depend on the slices.
+    #[inline]
     pub fn refuel(&mut self, overdraft: u64, context: &mut C) -> Result<i64, Trap> {
         let left = if overdraft == 0 { self.per_run } else { self.left };
         let left =

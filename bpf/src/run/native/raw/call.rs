@@ -115,8 +115,13 @@ impl<'a> NativeInstance<'a> {
                 NonNull<dyn Bridge<'a> + 'a>,
                 NonNull<dyn Bridge<'static>>,
             >(bridge.into())));
+            // Every call from a kernel's hook is metered, so that much is done inline.
+            let selected = &(*this).selected;
+            let is_ready = !selected.needs_preparing
+                || selected.needs_only_fuel
+                    && host.refuel(0).map(|it| (*this).set_fuel(it)).is_ok();
             state.direct.set_host(host);
-            if (*this).selected.needs_preparing && !(*this).prepare() {
+            if !is_ready && !(*this).prepare() {
                 return None;
             }
             match state.thread.call_prepared(&(*this).prepared) {

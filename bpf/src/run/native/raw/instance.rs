@@ -160,7 +160,9 @@ impl<'a> NativeInstance<'a> {
     pub fn set_stack(&mut self, bytes: usize) {
         self.prepared.set_stack_bytes(bytes.saturating_sub(STACK_RESERVE));
         self.lacks_stack = bytes <= STACK_RESERVE;
-        self.selected.needs_preparing |= self.lacks_stack;
+        if self.lacks_stack {
+            (self.selected.needs_preparing, self.selected.needs_only_fuel) = (true, false);
+        }
     }
 
     /// What metered code may still spend.

@@ -50,6 +50,8 @@ pub(super) struct SelectedEntry {
     pub is_lean: bool,
     /// Whether a call has more to do than to store where its input is.
     pub needs_preparing: bool,
+    /// Whether that is just to give it its fuel.
+    pub needs_only_fuel: bool,
 }
 
 impl SelectedEntry {
@@ -60,6 +62,7 @@ impl SelectedEntry {
         fixed_context: None,
         is_lean: false,
         needs_preparing: true,
+        needs_only_fuel: false,
     };
 }
 
@@ -174,7 +177,9 @@ impl NativeInstance<'_> {
         let input = if layout.has_packet() { ObjectId::PACKET } else { context };
         let input_at =
             (self.entry_descriptor(input).addr() - ptr::from_ref(self.state()).addr()) as u32;
-        let needs_preparing = !is_lean || plan.is_metered || plan.uses_heap || self.lacks_stack;
+        let needs_more = !is_lean || plan.uses_heap || self.lacks_stack;
+        let (needs_preparing, needs_only_fuel) =
+            (needs_more || plan.is_metered, !needs_more && plan.is_metered);
         self.prepared.set_function(self.compiled.entries[entry]);
         self.selected = SelectedEntry {
             entry,
@@ -183,6 +188,7 @@ impl NativeInstance<'_> {
             fixed_context: None,
             is_lean,
             needs_preparing,
+            needs_only_fuel,
         };
     }
 
