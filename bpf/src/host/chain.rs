@@ -6,8 +6,8 @@
 use core::ops::DerefMut;
 use core::ptr::NonNull;
 
-use super::{Entry, Input, Instance};
-use crate::model::{EntryKind, Fault, ForeignTailCall};
+use super::{Canceller, Entry, Input, Instance};
+use crate::model::{EntryKind, Fault, FaultKind, ForeignTailCall};
 
 /// An instance, with others to which its tail calls may go. See [`Instance::chain`].
 #[derive(Debug)]
@@ -16,6 +16,7 @@ pub struct Chain<'c, 'a, C, I> {
     others: &'c mut [I],
     /// The position among those of the one that ran last, unless the first did.
     last: Option<usize>,
+    hand_over: fn(&mut C, &mut C),
 }
 
 impl<'a, C: 'a> Instance<'a, C> {
@@ -45,13 +46,24 @@ impl<'a, C: 'a> Instance<'a, C> {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn chain<'c, I>(&'c mut self, others: &'c mut [I]) -> Chain<'c, 'a, C, I> {
-        Chain { first: self, others, last: None }
+        Chain { first: self, others, last: None, hand_over: |_, _| {} }
     }
 }
 
 impl<'a, C: 'a, I: DerefMut<Target = Instance<'a, C>>> Chain<'_, 'a, C, I> {
-    /// As [`Instance::call_with`]. A tail call that its own program cannot make goes to the first instance that
-    /// has an entry of that name, and with the same context.
+    /// Has each tail call between instances call `hand_over` with the host's contexts of the one that it leaves and
+    /// the one that it enters. It moves what belongs to the packet, such as a redirect or a tunnel's key.
+    pub fn on_hop(self, hand_over: fn(&mut C, &mut C)) -> Self {
+        Chain { hand_over, ..self }
+    }
+
+    /// Those of all its instances. To stop a call, cancel them all. A `timeout` withdraws all the requests.
+    pub fn cancellers(&self) -> impl Iterator<Item = &Canceller<'a>> {
+        self.instances().map(|(_, it)| &it.host.state.canceller)
+    }
+
+    /// As [`Instance::call_with`]. A tail call that its own program cannot make goes to the one instance that
+    /// has an entry of that name, and with the same context. If two have, it is a fault.
     ///
     /// A fault is that of the last program that ran, which [`last`](Self::last) tells.
     pub fn call_with(&mut self, entry: Entry, mut input: Input<'_>) -> Result<u64, Fault> {
@@ -59,40 +71,70 @@ impl<'a, C: 'a, I: DerefMut<Target = Instance<'a, C>>> Chain<'_, 'a, C, I> {
         let mut result = self.first.call_with(entry, input.reborrow());
         while let Err(fault) = &result
             && let Some(ForeignTailCall { id, count }) = fault.trap.tail_call
+            && let Some((position, target)) = self.target(entry, id)
         {
-            let code = &self.first.host.program.code;
-            let (kind, context) = (code.entries[entry.0].kind, code.entries[entry.0].context);
-            let layout = code.contexts[context];
-            // Two XDP programs differ in whether they allow for metadata, which the call itself checks.
-            let is_alike = |other_kind, other: &_| {
-                other_kind == kind && (kind != EntryKind::Described || *other == layout)
-            };
+            let context = self.first.host.program.code.entries[entry.0].context;
             input
                 .context
                 .get_or_insert((NonNull::from(&mut *self.first.own_contexts[context]), true));
             // Another program is about to write that context.
             self.first.forget_shortcut();
 
-            let instances = self.others.iter_mut().map(|it| &mut **it);
-            let found =
-                [&mut *self.first].into_iter().chain(instances).enumerate().find_map(|(at, it)| {
-                    let code = &it.host.program.code;
-                    let suits = |&index: &usize| {
-                        code.members.entries[index] == id
-                            && is_alike(code.entries[index].kind, code.context_of(index))
-                    };
-                    (0..code.entries.len()).find(suits).map(|index| (at, it, Entry(index)))
-                });
-            let Some((position, next, entry)) = found else { break };
-            (self.last, next.host.state.earlier_tail_calls) = (position.checked_sub(1), count);
-            result = next.call_with(entry, input.reborrow());
+            self.move_to(position);
+            let next = self.last_mut();
+            next.host.state.earlier_tail_calls = count;
+            result = next.call_with(target, input.reborrow());
             next.host.state.earlier_tail_calls = 0;
         }
+        if result.as_ref().is_err_and(|fault| fault.kind() == FaultKind::Timeout) {
+            self.cancellers().for_each(Canceller::clear);
+        }
         result
+    }
+
+    /// Each, with its position among the others.
+    fn instances(&self) -> impl Iterator<Item = (Option<usize>, &Instance<'a, C>)> {
+        let others = self.others.iter().enumerate().map(|(at, it)| (Some(at), &**it));
+        [(None, &*self.first)].into_iter().chain(others)
+    }
+
+    /// The only entry with this `id` that can follow the first instance's `entry`.
+    fn target(&self, entry: Entry, id: [u8; 4]) -> Option<(Option<usize>, Entry)> {
+        let code = &self.first.host.program.code;
+        let (kind, layout) = (code.entries[entry.0].kind, code.context_of(entry.0));
+        let mut targets = self.instances().filter_map(|(at, it)| {
+            let code = &it.host.program.code;
+            // Two XDP programs differ in whether they allow for metadata, which the call itself checks.
+            let suits = |&index: &usize| {
+                code.members.entries[index] == id
+                    && code.entries[index].kind == kind
+                    && (kind != EntryKind::Described || code.context_of(index) == layout)
+            };
+            (0..code.entries.len()).find(suits).map(|index| (at, Entry(index)))
+        });
+        targets.next().filter(|_| targets.next().is_none())
+    }
+
+    fn move_to(&mut self, position: Option<usize>) {
+        let (from, to) = match (core::mem::replace(&mut self.last, position), position) {
+            (None, None) => return,
+            (None, Some(to)) => (&mut *self.first, &mut *self.others[to]),
+            (Some(from), None) => (&mut *self.others[from], &mut *self.first),
+            (Some(from), Some(to)) => {
+                let Ok([from, to]) = self.others.get_disjoint_mut([from, to]) else { return };
+                (&mut **from, &mut **to)
+            }
+        };
+        (self.hand_over)(from.context_mut(), to.context_mut());
     }
 
     /// The instance in which the last call ended.
     pub fn last(&self) -> &Instance<'a, C> {
         self.last.map_or(self.first, |index| &self.others[index])
+    }
+
+    /// The same, to change.
+    pub fn last_mut(&mut self) -> &mut Instance<'a, C> {
+        self.last.map_or(self.first, |index| &mut self.others[index])
     }
 }

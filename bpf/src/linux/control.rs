@@ -45,8 +45,10 @@ fn choose_program<C>(
         return Ok(0);
     };
     call.members.programs.index_of(id, context).map(|position| position + 1).ok_or_else(|| {
-        // A subprogram's caller would have to go on afterwards.
-        let tail_call = (progress < NESTING).then_some(ForeignTailCall { id, count: count as u8 });
+        // A subprogram's caller would have to go on afterwards. A member of its own may be one that the program has
+        // put there itself, and not the host.
+        let may_leave = progress < NESTING && call.members.programs.find(id).is_none();
+        let tail_call = may_leave.then_some(ForeignTailCall { id, count: count as u8 });
         Trap { tail_call, ..FaultKind::ForeignMember.into() }
     })
 }

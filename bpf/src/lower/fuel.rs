@@ -114,7 +114,11 @@ pub fn of_call(
             bytes = e.bits(values.input(node, 2))?
         }
         Callee::Helper(helper) if !e.analysis.code.helpers[helper].may_take_fuel() => {
-            return Ok(None);
+            // A lookup costs about as much as a few instructions, unless its key is long or it walks a trie.
+            const CHEAP: u64 = 16;
+            let code = &e.analysis.code;
+            let map = e.analysis.helper_call(node, &code.helpers[helper], |call| call.map());
+            return Ok(map.filter(|&map| code.maps[map].1.lookup_fuel() > CHEAP).map(|_| bytes));
         }
         // These have paid as they went, but may have left nothing.
         Callee::Helper(_)

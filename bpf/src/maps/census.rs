@@ -29,6 +29,9 @@ const TAKEN: u64 = 1 << 63;
 /// The low bit of the state says that the rest is a record's index, and not a count.
 const ANNOUNCED: u32 = 1;
 
+/// How often a writer tries to announce one change.
+const TRIES: u32 = 8;
+
 /// Gives the root at `index` another `payload` if it is still as it was `seen`, for `step` more entries.
 #[derive(Clone, Copy)]
 pub struct Change {
@@ -64,11 +67,10 @@ impl<'a> Census<'a> {
         &self.records.as_chunks().0[index as usize]
     }
 
-    /// The index of a record that nobody else has. If there are more writers than the host has allowed for, those
-    /// are on other CPUs, or are threads that will go on.
-    fn take_record(&self) -> u32 {
-        let mut indices = (0..(self.records.len() / RECORD_WORDS) as u32).cycle();
-        indices.find(|&it| self.record(it)[PLACE].replace(0, TAKEN)).expect("there are records")
+    /// The index of a record that nobody else has, unless there are more writers than the host has allowed for.
+    fn take_record(&self) -> Option<u32> {
+        let mut indices = 0..(self.records.len() / RECORD_WORDS) as u32;
+        indices.find(|&it| self.record(it)[PLACE].replace(0, TAKEN))
     }
 
     /// A state that is a count. It finishes any change that is in the way.
@@ -109,14 +111,19 @@ impl<'a> Census<'a> {
     }
 
     /// Makes the change, and says whether it did. It does not if the root has changed, or the table has filled up.
+    /// Nor does it if others keep it out for long, so that its caller pays for waiting and can be stopped.
     pub fn commit(&self, roots: &[Word], change: Change) -> bool {
-        let id = self.take_record();
+        let Some(id) = self.take_record() else { return false };
         let record = self.record(id);
         record[ROOT].set(change.seen.then(change.payload));
+        let mut tries = 0..TRIES;
         let is_made = loop {
             let state = self.settle(roots);
             let len = (count_of(state) + change.step) as u32;
-            if roots[change.index].get() != change.seen.0 || len > self.max_entries {
+            if roots[change.index].get() != change.seen.0
+                || len > self.max_entries
+                || tries.next().is_none()
+            {
                 break false;
             }
             record[PLACE].set(TAKEN | u64::from(len) << 32 | change.index as u64);

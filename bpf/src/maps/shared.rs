@@ -215,7 +215,6 @@ impl<'a> SharedMap<'a> {
         self.delete(key, FREE)
     }
 
-    #[cfg_attr(not(feature = "linux"), allow(unused_variables))]
     pub(super) fn delete(&self, key: &[u8], spend: Spend) -> Result<(), MapError> {
         match self.table() {
             Table::Array(_) => Err(MapError::Invalid),
@@ -223,7 +222,7 @@ impl<'a> SharedMap<'a> {
             Table::Hash(hash) if self.has_targets() => {
                 targets::delete(&self.0.definition, hash, key)
             }
-            Table::Hash(hash) => hash.delete(key, self.is_shared()),
+            Table::Hash(hash) => hash.delete_paying(key, self.is_shared(), spend),
             #[cfg(feature = "linux")]
             Table::Linux(table) => table.delete(key, spend),
         }

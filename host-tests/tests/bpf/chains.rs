@@ -15,6 +15,7 @@ const SOURCE: &str = r#"
     u64 ping(u8 *mem) { mem[1]++; GO(mem, 1); return 100 + mem[1]; }
     u64 pong(u8 *mem) { mem[1]++; GO(mem, 0); return 200 + mem[1]; }
     u64 broken(u8 *mem) { return mem[2]; }
+    u64 endless(u8 *mem) { for (;;) ++*(volatile u8 *)mem; }
     static NOINLINE u64 hop(u8 *mem) { GO(mem, *mem); return 1; }
     u64 caller(u8 *mem) { u64 result = hop(mem); GO(mem, mem[1]); return 1000 + result; }
 
@@ -128,5 +129,45 @@ fn the_next_program_gets_the_packet_and_the_context_as_they_were_left() {
     for [mut wrap, mut look, mut grow] in linked([&["wrap"], &["look"], &["grow"]], &["look"]) {
         assert_eq!(call(&mut wrap, &mut look), Ok(76_434));
         assert_eq!(call(&mut grow, &mut look), Err(ForeignMember));
+    }
+}
+
+#[test]
+fn a_name_that_two_instances_have_is_a_fault() {
+    for [mut ping, mut one, mut two] in linked([&["ping"], &["pong"], &["pong"]], &["", "pong"]) {
+        let mut call = |others: &mut [&mut Instance<'static, TestHost>]| {
+            outcome(ping.chain(others).call_with(Entry::at(0), Input::writable(&mut [0; 2])))
+        };
+        assert_eq!(call(&mut [&mut one, &mut two]), Err(ForeignMember));
+    }
+}
+
+#[test]
+fn a_member_of_its_own_does_not_lead_a_program_to_another() {
+    let image = compile_c(&SOURCE.replace(r#""xdp") u64 plain"#, r#""tc") u64 plain"#));
+    let program = Program::with_entries(&image, &linux_helpers(), &["push", "plain"]).unwrap();
+    for [mut victim] in linked([&["plain"]], &[]) {
+        let mut caller = Instance::new(&program, TestHost::default(), &limits()).unwrap();
+        caller.map("next").unwrap().set(&[0; 4], &member_id("plain")).unwrap();
+        let mut buffer = [0; 100];
+        let mut frame = Packet::new(&mut buffer, 20..80);
+        let result = caller.chain(&mut [&mut victim]).call_frame(Entry::at(0), &mut frame);
+        assert_eq!(outcome(result), Err(ForeignMember));
+    }
+}
+
+#[test]
+fn a_chain_hands_over_the_hosts_context_and_is_cancelled_as_a_whole() {
+    for [mut ping, mut endless] in linked([&["ping"], &["endless"]], &["", "endless"]) {
+        let mut others = [&mut endless];
+        let mut chain = ping.chain(&mut others).on_hop(|from, to| to.has_routes = !from.has_routes);
+        let cancellers: Vec<_> = chain.cancellers().cloned().collect();
+        cancellers[1].cancel();
+        let mut call = || outcome(chain.call_with(Entry::at(0), Input::writable(&mut [0; 2])));
+        assert_eq!(call(), Err(Timeout));
+        cancellers.iter().for_each(Canceller::cancel);
+        assert_eq!(call(), Err(Timeout));
+        assert!(cancellers.iter().all(|it| format!("{it:?}").contains("requested: false")));
+        assert!(endless.context().has_routes);
     }
 }

@@ -99,3 +99,10 @@ fn the_host_is_polled_during_a_wait_for_a_lock() {
         }
     }
 }
+
+#[test]
+fn a_row_of_lookups_in_a_trie_stops_when_the_fuel_is_spent() {
+    let row = ["bpf_map_lookup_elem(&trie, &deepest)"; 80].join(", ++*(volatile u64 *)&rounds, ");
+    let counts = rounds(&linux_helpers(), "tc", &row);
+    assert!(counts.iter().all(|count| (1..=50).contains(count)), "{counts:?}");
+}

@@ -24,7 +24,7 @@ use self::trie::{Edit, Found, KEY, NODE_WORDS, Search, Trie, VALUE};
 use super::cells::{self, ValueCells};
 use super::census::Census;
 use super::pool::{self, Pool, PoolShape, READS};
-use super::update::Update;
+use super::update::{FREE, Spend, Update};
 use super::values::{ValueLayout, ValueRef};
 use super::word::{Tagged, Word};
 use super::{KeyBuffer, MapError, Quota};
@@ -326,13 +326,18 @@ impl<'a> Hash<'a> {
     }
 
     pub fn delete(&self, key: &[u8], is_shared: bool) -> Result<(), MapError> {
+        self.delete_paying(key, is_shared, FREE)
+    }
+
+    /// It pays for each try but the first.
+    pub fn delete_paying(&self, key: &[u8], is_shared: bool, spend: Spend) -> Result<(), MapError> {
         let census = self.exact_census(is_shared);
         let Found { id, words, .. } = loop {
             let (key, search) = self.search(key);
             let found = search.found.ok_or(MapError::NotFound)?;
             match self.trie.remove(&Edit { search, key: &key, census }) {
                 Ok(true) => break found,
-                Ok(false) => {}
+                Ok(false) => spend(key.words.len() as u64)?,
                 Err(OutOfMemory) => return Err(MapError::OutOfMemory),
             }
         };
