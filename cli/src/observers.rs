@@ -45,17 +45,30 @@ pub fn announce<C>(program: &Program<'static, C>) -> Result<()> {
     let Some((wanted, path)) = WANTED.get() else { return Ok(()) };
     let (code, (stack_maps, lines)) =
         program.machine_code().zip(program.tables()).context("the program has no code")?;
-    let listing = Listing::from_parts(code, stack_maps, lines, program.function_names())?;
+    let listing = |names| Listing::from_parts(code, stack_maps, lines, names);
     let address = code.as_ptr().addr() as u64;
     if wanted.perf_map {
-        write_perf_map(&listing.perf_map(address).to_string())?;
+        write_perf_map(&listing(names_for_perf(program))?.perf_map(address).to_string())?;
     }
     if wanted.debug {
+        let listing = listing(program.function_names().collect())?;
         register_with_gdb(
             listing.symbol_file(address, &EbpfLines { path: path.clone(), program })?,
         );
     }
     Ok(())
+}
+
+/// The linker's code that calls `main` goes by that name too: once `main` is inlined there, nothing may be
+/// left to tell the two apart. gdb must not get those names, or it would stop twice.
+fn names_for_perf<'p, C>(program: &'p Program<'static, C>) -> Vec<&'p str> {
+    let mut names: Vec<&str> = program.function_names().collect();
+    for (function, (_, entry, _)) in program.entry_functions().zip(program.entries()) {
+        if let name @ &mut "" = &mut names[function as usize] {
+            *name = entry;
+        }
+    }
+    names
 }
 
 fn write_perf_map(text: &str) -> Result<()> {

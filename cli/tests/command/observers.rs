@@ -60,14 +60,21 @@ fn perf_names_the_function_that_takes_the_time() {
 
 #[test]
 fn the_map_for_perf_has_main_although_it_is_inlined() {
-    let folder = Folder::new().with("p.c", "volatile int n; int main(void) { return n++; }");
-    let mut child =
-        folder.command("run p.c --perf-map").stdout(std::process::Stdio::null()).spawn().unwrap();
-    assert!(child.wait().unwrap().success());
-    let path = format!("/tmp/perf-{}.map", child.id());
-    let map = fs::read_to_string(&path).unwrap();
-    fs::remove_file(path).unwrap();
-    assert_eq!(map.lines().next().unwrap().split(' ').nth(2), Some("main"), "{map}");
+    // Of the second, not one instruction is left.
+    for body in ["return n++;", "return 0;"] {
+        let folder =
+            Folder::new().with("p.c", format!("volatile int n; int main(void) {{ {body} }}"));
+        let mut child = folder
+            .command("run p.c --perf-map")
+            .stdout(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
+        assert!(child.wait().unwrap().success());
+        let path = format!("/tmp/perf-{}.map", child.id());
+        let map = fs::read_to_string(&path).unwrap();
+        fs::remove_file(path).unwrap();
+        assert_eq!(map.lines().next().unwrap().split(' ').nth(2), Some("main"), "{map}");
+    }
 }
 
 #[test]

@@ -70,6 +70,12 @@ impl<'a, C> Program<'a, C> {
         self.code.functions.values().iter().map(|function| self.code.text(function.name))
     }
 
+    /// The index of the function at which each of its [entries](Self::entries) starts. For C's `main` that is
+    /// one of the linker's own.
+    pub fn entry_functions(&self) -> impl Iterator<Item = u32> {
+        self.code.entries.iter().map(|entry| entry.function.index() as u32)
+    }
+
     /// The stack maps and the line table of [`Self::machine_code`], if the program is compiled.
     pub fn tables(&self) -> Option<(&[u8], &[u8])> {
         self.compiled.as_ref().map(|compiled| (&*compiled.maps, &*compiled.lines))
