@@ -25,7 +25,7 @@ fn folder() -> Folder {
 fn settings_sizes_and_types_reach_the_program() {
     let folder = folder();
     for machine in MACHINES {
-        let options = "--btf host.o --max-entries *=5 --mem mem --show-globals --set key=04000000";
+        let options = "--btf host.o --max-entries *=1 --max-entries *=5 --mem mem --show-globals --set key=04000000";
         let run = folder.run(&format!("{machine} p.c {options}"));
         run.gives("0x1").exits(0, &["id=02\n", "key=04000000\n", "00... (65 bytes)\n"]);
     }

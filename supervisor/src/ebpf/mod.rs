@@ -66,7 +66,10 @@ fn configure(image: &mut Image<'_>, options: &LoadOptions) -> Result<(), bpf::Er
     options.globals.iter().try_for_each(|(name, bytes)| image.set_global(name, bytes))?;
     // A member may be a new map, which can then be given a size.
     options.members.iter().try_for_each(|(map, key, name)| image.set_member(map, key, name))?;
-    options.max_entries.iter().try_for_each(|(name, count)| image.set_max_entries(name, *count))
+    // The first `*` leaves no map for another, and it is the last that counts.
+    let named = options.max_entries.iter().filter(|(name, _)| name != "*");
+    let others = options.max_entries.iter().rfind(|(name, _)| name == "*");
+    named.chain(others).try_for_each(|(name, count)| image.set_max_entries(name, *count))
 }
 
 /// Types the functions whose sections do not. If packets have no other program to go to, they are XDP's.
