@@ -25,8 +25,11 @@ pub(super) struct CallState {
     pub tunnel: Option<Tunnel>,
     /// Whether the call has submitted a record.
     pub has_submitted: bool,
-    /// The map of each such record, as far as there was memory to note it.
-    pub submissions: Vec<usize>,
+    /// Whether anyone will see the order of the records.
+    pub notes_order: bool,
+    /// If so, that order, as far as there was memory to note it: a map's index, and how many it got in a
+    /// row. A record takes at least as much in its map, so the limit on maps bounds this too.
+    pub submissions: Vec<(u32, u32)>,
 }
 
 impl<E: Environment> HelperContext<E> {
@@ -71,9 +74,12 @@ impl<E: Environment> bpf::Platform for HelperContext<E> {
     }
 
     fn submitted(&mut self, map: usize, _: bool) {
-        self.state.has_submitted = true;
-        if self.state.submissions.try_reserve(1).is_ok() {
-            self.state.submissions.push(map);
+        let CallState { has_submitted, notes_order, submissions, .. } = &mut *self.state;
+        *has_submitted = true;
+        if let Some((_, count)) = submissions.last_mut().filter(|run| run.0 as usize == map) {
+            *count += 1;
+        } else if *notes_order && submissions.try_reserve(1).is_ok() {
+            submissions.push((map as u32, 1));
         }
     }
 }

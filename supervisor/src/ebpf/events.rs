@@ -6,60 +6,90 @@ use core::mem;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
+use stillpoint_bpf::{self as bpf, SharedMap};
+
 use super::{EbpfInstance, EbpfProgram};
 use crate::environment::Environment;
 use crate::notes::{EventSource, Notes};
-use crate::protocol::ProgramSpec;
 
-/// The reader of a program's records. Each instance has a clone.
-#[derive(Clone)]
+/// A map that a program puts records in, by its position among the program's maps.
+pub type IndexedSource = (u32, Arc<EventSource>);
+
+/// Those of `program`, which is loaded as `name`, that its code uses.
+#[inline(never)]
+pub fn sources<E: Environment>(
+    name: &str,
+    program: &EbpfProgram<E>,
+    is_used: impl Fn(usize) -> bool,
+) -> Vec<IndexedSource> {
+    let maps = program.maps().enumerate();
+    let maps = maps.filter(|&(index, (_, map))| map.kind.has_records() && is_used(index));
+    let sources = maps.map(|(index, (map, _))| {
+        let (program, map, has_lost_one) = (name.into(), map.into(), AtomicBool::new(false));
+        (index as u32, Arc::new(EventSource { program, map, has_lost_one }))
+    });
+    sources.collect()
+}
+
+/// The reader of one instance's records.
 pub struct EventReader {
-    /// Each with its position among the program's maps.
-    maps: Vec<(usize, Arc<EventSource>)>,
+    /// In the order of their indices.
+    rings: Vec<Ring>,
     shows: bool,
 }
 
+struct Ring {
+    index: u32,
+    map: SharedMap<'static>,
+    source: Arc<EventSource>,
+}
+
 impl EventReader {
+    /// One that `shows` the records, or else drops them.
     #[inline(never)]
-    pub fn new<E: Environment>(spec: &ProgramSpec<'_>, program: &EbpfProgram<E>) -> Self {
-        let maps = program.maps().enumerate().filter(|(_, (_, map))| map.kind.has_records());
-        let maps = maps.map(|(index, (name, _))| {
-            let (program, map) = (spec.name.into(), name.into());
-            (index, Arc::new(EventSource { program, map, has_lost_one: AtomicBool::new(false) }))
-        });
-        EventReader { maps: maps.collect(), shows: spec.options.shows_events }
+    pub fn new<E: Environment>(
+        instance: &mut EbpfInstance<E>,
+        sources: &[IndexedSource],
+        shows: bool,
+    ) -> Result<Self, bpf::Error> {
+        instance.context_mut().state.notes_order = shows;
+        let mut rings = Vec::new();
+        for (index, source) in sources.iter().cloned() {
+            rings.push(Ring { index, map: instance.share_map(&source.map)?, source });
+        }
+        Ok(EventReader { rings, shows })
     }
 
     /// Takes the records of the call that has just ended.
     #[inline]
     pub fn read<E: Environment>(&self, instance: &mut EbpfInstance<E>, notes: &mut Notes) {
-        if self.shows && !self.maps.is_empty() || instance.context().state.has_submitted {
+        if self.shows && !self.rings.is_empty() || instance.context().state.has_submitted {
             self.read_all(instance, notes);
         }
     }
 
     fn read_all<E: Environment>(&self, instance: &mut EbpfInstance<E>, notes: &mut Notes) {
         let context = instance.context_mut();
-        let (environment, submissions) =
-            (context.environment, mem::take(&mut context.state.submissions));
+        let environment = context.environment;
         context.state.has_submitted = false;
-        let mut take = |(_, source): &(usize, Arc<EventSource>)| {
-            let show = |record: &[u8]| {
+        let mut take = |ring: &Ring, count: u32| {
+            let mut show = |record: &[u8]| {
                 if self.shows {
-                    notes.event(environment, source, record);
+                    notes.event(environment, &ring.source, record);
                 }
             };
-            instance.map(&source.map).is_some_and(|mut map| map.take_record(show).is_ok())
+            let _ = (0..count).try_for_each(|_| ring.map.take_record(&mut show));
         };
-        for index in submissions {
-            self.maps.iter().find(|map| map.0 == index).map(&mut take);
+        for (index, count) in mem::take(&mut context.state.submissions) {
+            if let Ok(at) = self.rings.binary_search_by_key(&index, |ring| ring.index) {
+                take(&self.rings[at], count);
+            }
         }
         // What was not noted has lost only its order among the other maps' records.
-        self.maps.iter().for_each(|map| while take(map) {});
+        self.rings.iter().for_each(|ring| take(ring, u32::MAX));
 
-        for (_, source) in self.maps.iter().filter(|_| self.shows) {
-            let has_lost_one = instance.map(&source.map).is_some_and(|it| it.lost_records() > 0);
-            if has_lost_one && !source.has_lost_one.swap(true, Relaxed) {
+        for Ring { map, source, .. } in self.rings.iter().filter(|_| self.shows) {
+            if map.lost_records() > 0 && !source.has_lost_one.swap(true, Relaxed) {
                 notes.loss(environment, source);
             }
         }

@@ -21,6 +21,8 @@ pub struct PoolMaps {
 }
 
 enum Sharing {
+    /// No code refers to it.
+    Unused,
     Private,
     /// It is to be shared, once the first instance has made it.
     Wanted,
@@ -40,8 +42,11 @@ impl PoolMaps {
             None => {
                 let shape = self.shape(map.definition());
                 let is_common = self.instances > 1 && !shape.kind.has_records();
-                let is_wanted = map.is_used() && (is_common || shape.copies > 1);
-                self.sharing.push(if is_wanted { Sharing::Wanted } else { Sharing::Private });
+                self.sharing.push(match map.is_used() {
+                    false => Sharing::Unused,
+                    true if is_common || shape.copies > 1 => Sharing::Wanted,
+                    true => Sharing::Private,
+                });
             }
         }
         Ok(())
@@ -60,6 +65,11 @@ impl PoolMaps {
             }
         }
         Ok(())
+    }
+
+    /// Whether the code refers to the map with this index. It knows once the first instance has been made.
+    pub fn is_used(&self, index: usize) -> bool {
+        !matches!(self.sharing[index], Sharing::Unused)
     }
 
     fn shape(&self, definition: MapDefinition) -> MapShape {

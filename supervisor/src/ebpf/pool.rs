@@ -12,7 +12,7 @@ use core::time::Duration;
 
 use stillpoint_bpf::{self as bpf, Entry, HeapStats, Instance, Limits, MapBinder};
 
-use super::events::EventReader;
+use super::events::{self, EventReader};
 use super::instance::CpuInstance;
 use super::maps::PoolMaps;
 use super::{EbpfInstance, EbpfProgram, HelperContext};
@@ -50,13 +50,17 @@ impl<E: Environment> InstancePool<E> {
             globals_mode: options.globals_mode,
             maps: PoolMaps::new(environment.cpus(), count),
         });
-        let events = EventReader::new(spec, program);
+        let mut sources = None;
         for cpu in 0..count {
             let mut instance =
                 instantiate(environment, options, program, &mut |map| pool.maps.bind(map))?;
             instance.set_cpu(cpu as u32)?;
             pool.maps.share_from(&mut instance)?;
-            let instance = CpuInstance::new(instance, events.clone());
+            let sources = sources.get_or_insert_with(|| {
+                events::sources(spec.name, program, |map| pool.maps.is_used(map))
+            });
+            let events = EventReader::new(&mut instance, sources, options.shows_events)?;
+            let instance = CpuInstance::new(instance, events);
             pool.instances.push(Arc::new(Lock::new(environment, instance)));
         }
         Ok(pool)
