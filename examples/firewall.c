@@ -8,7 +8,8 @@
  * no free(): `expire` unlinks the connections that fell silent, and the collector does the rest.
  * Nor does any loop need a bound that a verifier could prove.
  *
- * No conversation depends on another, so each CPU can have a table of its own.
+ * Each CPU can have a table of its own, since a conversation keeps to one CPU. MAX_CONNECTIONS
+ * then holds for each table.
  *
  *     load examples/firewall.c --globals per-cpu
  *     attach firewall xdp

@@ -11,7 +11,7 @@ mod flow;
 mod frame;
 
 mod lock;
-mod notes;
+mod output;
 
 mod program;
 
@@ -25,6 +25,6 @@ mod table;
 
 pub use environment::{CancelFn, Environment, STACK_RESERVE};
 pub use frame::Frame;
-pub use notes::Notes;
-pub use packet_hook::{Arrival, PacketHook};
+pub use output::DeferredOutput;
+pub use packet_hook::{PacketHook, PacketMetadata};
 pub use table::Supervisor;

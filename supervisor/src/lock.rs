@@ -3,6 +3,7 @@
 //! It is held for a whole call of a program, which is too long to spin for. And it has to be fair: a
 //! CPU that has packets takes it again at once, and would keep a request out for ever.
 
+use alloc::vec::Vec;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
@@ -53,16 +54,21 @@ impl<T> Lock<T> {
         let tickets = Tickets { issued: 0.into(), served: 0.into(), sleep: environment };
         Lock { tickets, value: SpinMutex::new(value) }
     }
+
+    /// Queues for all `locks` at once, so that the waits overlap. Also tells how many were held. Only one
+    /// CPU at a time may do this, or two could each be first at one lock.
+    pub fn lock_all(locks: &[Self]) -> (Vec<Guard<'_, T>>, usize) {
+        let tickets: Vec<_> =
+            locks.iter().map(|it| it.tickets.issued.fetch_add(1, SeqCst)).collect();
+        let queued = locks.iter().zip(tickets);
+        let held = queued.clone().filter(|(it, ticket)| !it.tickets.is_served(*ticket)).count();
+        (queued.map(|(it, ticket)| it.wait_for_turn(ticket)).collect(), held)
+    }
 }
 
 impl<T: ?Sized> Lock<T> {
     pub fn lock(&self) -> Guard<'_, T> {
-        let Tickets { issued, served, sleep } = &self.tickets;
-        let ticket = issued.fetch_add(1, SeqCst);
-        if served.load(SeqCst) != ticket {
-            sleep.until(&|| served.load(SeqCst) == ticket);
-        }
-        self.take_turn()
+        self.wait_for_turn(self.tickets.issued.fetch_add(1, SeqCst))
     }
 
     /// Gives nothing if another CPU has it.
@@ -72,11 +78,20 @@ impl<T: ?Sized> Lock<T> {
             .issued
             .compare_exchange(ticket, ticket.wrapping_add(1), SeqCst, SeqCst)
             .ok()?;
-        Some(self.take_turn())
+        Some(self.wait_for_turn(ticket))
     }
 
-    fn take_turn(&self) -> Guard<'_, T> {
+    fn wait_for_turn(&self, ticket: usize) -> Guard<'_, T> {
+        if !self.tickets.is_served(ticket) {
+            self.tickets.sleep.until(&|| self.tickets.is_served(ticket));
+        }
         Guard { value: self.value.lock(), _turn: Turn(&self.tickets) }
+    }
+}
+
+impl Tickets {
+    fn is_served(&self, ticket: usize) -> bool {
+        self.served.load(SeqCst) == ticket
     }
 }
 

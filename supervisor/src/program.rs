@@ -9,7 +9,7 @@ use core::time::Duration;
 use crate::environment::Environment;
 use crate::frame::Frame;
 use crate::lock::Lock;
-use crate::notes::{FaultLog, Notes};
+use crate::output::{DeferredOutput, FaultLog};
 use crate::protocol::{
     CodeStats, CollectorStats, DEFAULT_MEMORY, Global, GlobalsMode, Invocation, LoadOptions,
     MachineCode, MapContents, MapShape, ProgramSpec, ProgramStats, ProgramType, RequestError,
@@ -89,7 +89,7 @@ pub trait PacketInstance: Send {
         frame: &mut dyn Frame,
         time: Option<Duration>,
         budget: Option<Duration>,
-        notes: &mut Notes,
+        output: &mut DeferredOutput,
     ) -> CallResult;
 
     /// Of those calls.
@@ -103,6 +103,17 @@ impl dyn PacketInstance {
         let ((), time) = E::timed(|| calls(self));
         self.usage().time += time;
     }
+}
+
+/// Which packets a program may be called for on several CPUs at once.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Parallelism {
+    /// It has one instance, whose globals all flows use.
+    None,
+    /// All but those that have a capture's time. It reads the clock and has a map in which CPUs meet, and so
+    /// would see time go back, as it never does in Linux.
+    Untimed,
+    Full,
 }
 
 /// It lives, with its code, for as long as its program or any CPU's chain has it.
@@ -178,6 +189,7 @@ pub struct LoadedProgram {
     pub entries: Vec<Callable>,
     /// For eBPF, one for each CPU or one for all.
     pub instances: Vec<SharedInstance>,
+    pub parallelism: Parallelism,
     /// Of the packets that it is fed by request.
     pub fed_faults: Arc<FaultLog>,
     code: CodeStats,
@@ -198,6 +210,7 @@ impl LoadedProgram {
             executable,
             entries,
             instances: Vec::new(),
+            parallelism: Parallelism::Full,
             fed_faults: FaultLog::new(spec.name),
             code,
             usage: Usage::default(),
@@ -207,11 +220,6 @@ impl LoadedProgram {
     /// The instance that the packets of `cpu` go to. Only eBPF has one.
     pub fn instance(&self, cpu: usize) -> &SharedInstance {
         self.instances.get(cpu).unwrap_or(&self.instances[0])
-    }
-
-    /// Whether it takes packets, and has only one instance for those of several `cpus`.
-    pub fn is_serial(&self, cpus: usize) -> bool {
-        self.instances.len() < cpus && self.entries.iter().any(|it| it.program_type.is_some())
     }
 
     /// How many sets of globals it has. A request or a timer calls it once for each.

@@ -4,6 +4,7 @@
 //! program: on a context or a map of the wrong type, for one. `docs/reference/linux.md` lists them all.
 
 mod checksum;
+mod clocks;
 mod co_re;
 mod control;
 mod errno;

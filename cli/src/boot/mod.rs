@@ -123,6 +123,8 @@ impl KernelClient {
         self.call_supervisor(&KernelRequest::Verdicts(sent))??;
         let after = self.stats()?.packets;
         let counts: VerdictCounts = array::from_fn(|verdict| after[verdict] - before[verdict]);
+        let judged: u64 = counts.iter().sum();
+        ensure!(judged == sent as u64, "the kernel gave {judged} verdicts for {sent} packets");
         self.receive(counts[Verdict::Transmit as usize] as usize - returned)?;
         Ok(counts)
     }

@@ -56,6 +56,7 @@ fn the_counters_of_xdp_filter_add_up_across_100_replacements_under_traffic() {
     )
     .success();
 
+    // `flood --stop` fails unless its total is the number of packets that the command sent.
     let [sent, dropped, passed] = verdicts(&output)[..] else { panic!("{output}") };
     let counted = counters(&output, "xdp_stats_map:");
     let sums: Vec<u64> = counted.iter().map(|cpus| cpus.iter().sum()).collect();
@@ -158,6 +159,28 @@ fn globals_are_single_unless_they_are_said_to_be_for_each_cpu_or_shared() {
 }
 
 #[test]
+fn the_clock_of_a_capture_never_goes_back_between_cpus() {
+    let program = r#"struct {
+            __uint(type, BPF_MAP_TYPE_ARRAY);
+            __uint(max_entries, 1);
+            __type(key, u32);
+            __type(value, u64);
+        } latest SEC(".maps");
+        SEC("xdp") int rises(struct xdp_md *context) {
+            u32 key = 0;
+            u64 now = bpf_ktime_get_ns();
+            return __sync_lock_test_and_set((u64 *)bpf_map_lookup_elem(&latest, &key), now) <= now ? XDP_PASS : XDP_DROP;
+        }"#;
+    let folder = Folder::new().with("p.c", format!("{XDP}{program}"));
+    folder.run("traffic 1000 -o in").success();
+    let verdicts = folder.run("boot p.c --cpus 4 --pcap in --cflag=-mcpu=v3").success();
+    assert_eq!(verdicts.matches("pass").count(), 1000);
+    // The machine's own clock holds nothing back.
+    let live = shell(&folder, "load p.c --cflag=-mcpu=v3\nattach p\nsend in\nstats").success();
+    assert!(packets_by_cpu(&live)[1..].iter().all(|&count| count > 100), "{live}");
+}
+
+#[test]
 fn a_hang_or_an_overflow_is_stopped_on_every_cpu() {
     let program = r#"static int __attribute__((noinline)) down(volatile int n) { return down(n + 1) + n; }
         SEC("xdp") int hang(struct xdp_md *context) { for (volatile int i = 0;; i++); }
@@ -199,5 +222,9 @@ fn a_machine_that_cannot_be_is_refused_and_the_smallest_runs() {
     folder.run("run examples/list.sir --globals per-cpu").exits(1, &["are for eBPF"]);
     folder.run("boot p.s --cpus 4 --ram 61M").exits(1, &["4 CPUs need a --ram of at least 62M"]);
     folder.run("boot p.s --cpus 16 --ram 182M").gives("0x7").exits(0, &["16 CPUs are running"]);
+    let large = "mov %r0, 0\nlddw %r1, m\nexit\n.map m, percpu_array, 4, 8, 1000";
+    let folder = folder.with("large.s", large);
+    folder.run("run large.s --max-maps 20K").gives("0x0");
+    folder.run("boot large.s --max-maps 20K --cpus 4").exits(1, &["for each of the 4 CPUs"]);
     shell(&folder, "panic").exits(1, &["the host asked for it"]);
 }

@@ -67,7 +67,7 @@ pub unsafe fn prepare_for(cpus: usize) {
         top.store(stack::of(cpu).kernel.top().as_u64() as u32, SeqCst);
     }
     let (start, end) = (&raw const trampoline_start, &raw const trampoline_end);
-    // SAFETY: by the caller's promise the page is free, and mapped.
+    // SAFETY: the boot tables map the page, and what the loader may have left in it is not needed.
     unsafe { ptr::copy_nonoverlapping(start, TRAMPOLINE as *mut u8, end.addr() - start.addr()) };
 }
 

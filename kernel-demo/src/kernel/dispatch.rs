@@ -1,8 +1,9 @@
 //! The path of a packet: from the network card to the CPU of its flow, and back into line.
 //!
-//! The card has one queue, so the kernel does the spreading. Packets stand in a *window*, in the order in
-//! which they came. Each CPU takes the first that is its own, filters it with no lock held, and puts it
-//! back. Packets leave only at the front, so verdicts, events and transmissions keep their order.
+//! The card has one queue, so the kernel does the spreading. Packets stand in a reorder buffer, the
+//! *window*, in the order in which they came. Each CPU takes the first that is its own, filters it without
+//! holding the window, and puts it back. Packets leave only at the front, so verdicts, events and
+//! transmissions keep their order.
 //!
 //! ```text
 //!  leave <-- | CPU 1     | CPU 0 | CPU 1   | CPU 2     | CPU 0   | <-- arrive
@@ -23,7 +24,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use stillpoint_bpf::Verdict;
 use stillpoint_kernel::wire::{MAX_VERDICTS, PROGRESS_STEP};
 use stillpoint_supervisor::protocol::VERDICTS;
-use stillpoint_supervisor::{Arrival, Frame, Notes, PacketHook};
+use stillpoint_supervisor::{DeferredOutput, Frame, PacketHook, PacketMetadata};
 
 use crate::environment::BareMetal;
 use crate::network::{Network, ReceivedFrame};
@@ -38,17 +39,17 @@ pub fn stand_in() -> usize {
 }
 
 /// Has CPU 1, if there is one, stand in for CPU 0 until this is dropped.
-pub struct Absence(());
+pub struct Handoff(());
 
-impl Absence {
-    pub fn begin() -> Absence {
+impl Handoff {
+    pub fn begin() -> Handoff {
         STAND_IN.store(usize::from(smp::count() > 1), SeqCst);
         sleep::wake(stand_in());
-        Absence(())
+        Handoff(())
     }
 }
 
-impl Drop for Absence {
+impl Drop for Handoff {
     fn drop(&mut self) {
         STAND_IN.store(0, SeqCst);
     }
@@ -62,12 +63,12 @@ pub struct Dispatcher {
 
 /// What a CPU found to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Found {
-    Packet,
+pub enum Poll {
+    Filtered,
     /// There are packets, and none that it can take.
-    Nothing,
+    Blocked,
     /// No CPU has any.
-    Quiet,
+    Empty,
 }
 
 /// The packets that have left the window.
@@ -79,7 +80,7 @@ pub struct Counts {
 
 struct Window {
     card: Network,
-    packets: VecDeque<(Arrival, Stage)>,
+    packets: VecDeque<(PacketMetadata, Stage)>,
     /// How many have left, which is the number of the first.
     left: usize,
     /// How many of those the host has asked about, and the first verdicts of the others.
@@ -91,7 +92,18 @@ struct Window {
 enum Stage {
     Waiting(ReceivedFrame),
     Filtering,
-    Done { frame: ReceivedFrame, verdict: Verdict, notes: Notes, cpu: usize },
+    Done { frame: ReceivedFrame, verdict: Verdict, output: DeferredOutput, cpu: usize },
+}
+
+/// A packet that can be filtered now.
+#[derive(Clone, Copy)]
+struct Ready {
+    /// Its place among all packets since the boot.
+    number: usize,
+    /// The CPU that is to take it.
+    owner: usize,
+    /// Whether all earlier ones are done.
+    is_first: bool,
 }
 
 impl Dispatcher {
@@ -104,34 +116,41 @@ impl Dispatcher {
 
     /// Filters the next packet of this CPU, if there is one.
     #[inline(never)]
-    pub fn filter_one(&self) -> Found {
+    pub fn filter_one(&self) -> Poll {
         let cpu = smp::current();
         let taken = self.update(|window| {
             window.receive(&self.hook);
-            let at = window.ready().find_map(|(at, owner)| (owner == cpu).then_some(at));
-            let otherwise = if window.packets.is_empty() { Found::Quiet } else { Found::Nothing };
-            at.map(|at| window.take(at)).ok_or(otherwise)
+            let mut own = None;
+            window.for_each_ready(&self.hook, |it| own = own.or((it.owner == cpu).then_some(it)));
+            let otherwise = if window.packets.is_empty() { Poll::Empty } else { Poll::Blocked };
+            own.map(|ready| (ready, window.take(ready.number))).ok_or(otherwise)
         });
-        let (number, arrival, mut frame) = match taken {
+        let (Ready { number, is_first, .. }, (metadata, mut frame)) = match taken {
             Ok(packet) => packet,
-            Err(found) => return found,
+            Err(poll) => return poll,
         };
-        let (verdict, notes) = self.hook.filter(arrival, &mut frame);
+        let stage = match self.hook.filter(metadata, is_first, &mut frame) {
+            Some((verdict, output)) => Stage::Done { frame, verdict, output, cpu },
+            None => Stage::Waiting(frame),
+        };
         self.update(|window| {
-            window.packets[number - window.left].1 = Stage::Done { frame, verdict, notes, cpu };
+            window.packets[number - window.left].1 = stage;
             window.retire();
             if window.packets.is_empty() {
                 // It may be waiting to tell the host.
                 sleep::wake(0);
             }
         });
-        Found::Packet
+        Poll::Filtered
     }
 
     /// Makes a change to the window, and wakes the other CPUs that it has a packet for afterwards.
     fn update<T>(&self, change: impl FnOnce(&mut Window) -> T) -> T {
-        let (result, owners) = self.window.with(|window| {
-            (change(window), window.ready().fold(0, |owners, (_, owner)| owners | 1 << owner))
+        let mut owners = 0;
+        let result = self.window.with(|window| {
+            let result = change(window);
+            window.for_each_ready(&self.hook, |ready| owners |= 1 << ready.owner);
+            result
         });
         sleep::wake_each(owners & !(1 << smp::current()));
         result
@@ -164,38 +183,43 @@ impl Window {
         }
     }
 
-    /// The places of the packets that wait for no earlier one, each with the CPU that is to take it.
-    fn ready(&self) -> impl Iterator<Item = (usize, usize)> {
-        let (all, stand_in) = ((1_u32 << smp::count()) - 1, stand_in());
-        let unfinished = self.packets.iter().enumerate();
-        let unfinished = unfinished.filter(|(_, (_, stage))| !matches!(stage, Stage::Done { .. }));
+    /// Visits the packets that wait for no earlier one, in order. A packet waits for those that go through
+    /// the same CPU's instances, and a serial one waits for all.
+    fn for_each_ready(&self, hook: &PacketHook<BareMetal>, mut visit: impl FnMut(Ready)) {
+        let all = (1_u32 << smp::count()) - 1;
         // A bit for each CPU whose instances an earlier packet has yet to go through.
         let mut claimed = 0;
-        let claims = unfinished.map_while(move |(at, (arrival, stage))| {
+        for (number, (metadata, stage)) in (self.left..).zip(&self.packets) {
+            if let Stage::Done { .. } = stage {
+                continue;
+            }
             let (needed, cpu) =
-                if arrival.is_serial { (all, 0) } else { (1 << arrival.cpu, arrival.cpu) };
-            let before = claimed;
+                if hook.is_serial(metadata) { (all, 0) } else { (1 << metadata.cpu, metadata.cpu) };
+            if claimed & needed == 0 && matches!(stage, Stage::Waiting(_)) {
+                let owner = if cpu == 0 { stand_in() } else { cpu };
+                visit(Ready { number, owner, is_first: claimed == 0 });
+            }
             claimed |= needed;
-            let is_ready = before & needed == 0 && matches!(stage, Stage::Waiting(_));
-            (before != all).then(|| is_ready.then_some((at, if cpu == 0 { stand_in } else { cpu })))
-        });
-        claims.flatten()
+            if claimed == all {
+                break;
+            }
+        }
     }
 
-    /// The packet in a place that is ready, with its number.
-    fn take(&mut self, at: usize) -> (usize, Arrival, ReceivedFrame) {
-        let (arrival, stage) = &mut self.packets[at];
+    /// The packet with this `number`, which is ready.
+    fn take(&mut self, number: usize) -> (PacketMetadata, ReceivedFrame) {
+        let (metadata, stage) = &mut self.packets[number - self.left];
         let Stage::Waiting(frame) = mem::replace(stage, Stage::Filtering) else { unreachable!() };
-        (self.left + at, *arrival, frame)
+        (*metadata, frame)
     }
 
     /// Lets the packets at the front leave, as far as they are done. The kernel has no protocol stack, so
     /// one that passes ends here too.
     fn retire(&mut self) {
-        while let Some((_, Stage::Done { mut frame, verdict, mut notes, cpu })) =
+        while let Some((_, Stage::Done { mut frame, verdict, mut output, cpu })) =
             self.packets.pop_front_if(|(_, stage)| matches!(stage, Stage::Done { .. }))
         {
-            notes.show(&BareMetal);
+            output.show(&BareMetal);
             if verdict == Verdict::Transmit {
                 self.card.transmit(&mut frame);
             }

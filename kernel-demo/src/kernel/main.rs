@@ -30,7 +30,7 @@ use stillpoint_supervisor::protocol::{self, Filtered, ProgramSummary, Reply, Req
 use x86_64::instructions::port::Port;
 use x86_64::structures::paging::PageTableFlags;
 
-use crate::dispatch::{Absence, Counts, Dispatcher, Found};
+use crate::dispatch::{Counts, Dispatcher, Handoff, Poll};
 use crate::environment::BareMetal;
 use crate::memory::{FramePool, HEAP};
 use crate::network::Network;
@@ -51,9 +51,10 @@ extern "C" fn main(start: &boot::StartInfo) -> ! {
     let (mut kernel, mut serial) = Kernel::new();
     loop {
         if serial.has_input() {
-            let absence = Absence::begin();
+            let handoff = Handoff::begin();
             let message = serial.receive().map_err(RequestError::from);
-            let response = message.and_then(|message| kernel.serve(&message, absence));
+            let response = message.and_then(|message| kernel.serve(&message, handoff));
+            let _handoff = Handoff::begin();
             serial.send(&response);
         }
         kernel.run_hooks(|| serial.has_input());
@@ -67,7 +68,7 @@ extern "C" fn secondary_main(cpu: usize) -> ! {
     smp::report_running();
     let dispatcher = DISPATCHER.wait();
     loop {
-        if dispatcher.filter_one() != Found::Packet {
+        if dispatcher.filter_one() != Poll::Filtered {
             sleep::unless(|| dispatcher.has_input());
         }
     }
@@ -106,23 +107,23 @@ impl Kernel {
     #[inline(never)]
     fn run_hooks(&mut self, mut other_work: impl FnMut() -> bool) {
         if self.supervisor.has_due_timer() {
-            let _absence = Absence::begin();
+            let _handoff = Handoff::begin();
             self.supervisor.run_timers();
         }
         match self.dispatcher.filter_one() {
-            Found::Packet => {}
-            Found::Quiet if self.supervisor.idle() => {}
+            Poll::Filtered => {}
+            Poll::Empty if self.supervisor.idle() => {}
             _ => sleep::unless(|| other_work() || self.dispatcher.has_input()),
         }
     }
 
-    fn serve(&mut self, message: &[u8], absence: Absence) -> KernelResponse {
+    fn serve(&mut self, message: &[u8], handoff: Handoff) -> KernelResponse {
         match protocol::decode(message)? {
             KernelRequest::Supervisor(request) => {
                 self.supervisor.serve(request).inspect(log_reply).map(KernelReply::Supervisor)
             }
             KernelRequest::Verdicts(count) => {
-                drop(absence);
+                drop(handoff);
                 Ok(KernelReply::Supervisor(self.take_verdicts(count)))
             }
             KernelRequest::Stats => Ok(KernelReply::Stats(self.stats())),

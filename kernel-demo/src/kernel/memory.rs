@@ -107,7 +107,7 @@ unsafe fn protect(region: CodeRegion, flags: Flags) {
     let tables = guard.as_mut().expect("paging is set up");
     let first = Page::<Size4KiB>::containing_address(VirtAddr::from_ptr(region.writable.as_ptr()));
     for page in Page::range(first, first + (region.size / PAGE) as u64) {
-        // SAFETY: the caller's promise.
+        // SAFETY: nothing runs or writes these pages while their rights change.
         unsafe { tables.update_flags(page, flags) }.expect("frames stay mapped").flush();
     }
     drop(guard);
@@ -149,7 +149,7 @@ unsafe impl Allocator for SharedHeap {
     }
 
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: `allocate` took the block from this heap, with this layout.
         unsafe { HEAP.deallocate(block, layout) }
     }
 }
@@ -167,7 +167,7 @@ impl FramePool {
     /// The frames came from one call of `take`, are writable, and are not used again.
     pub unsafe fn give_back(first: NonNull<u8>, count: usize) {
         let layout = Self::layout(count).expect("`take` accepted this count");
-        // SAFETY: the caller's promise.
+        // SAFETY: `take` allocated the frames with this layout, and nothing uses them any more.
         unsafe { FRAMES.deallocate(first, layout) }
     }
 

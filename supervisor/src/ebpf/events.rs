@@ -10,7 +10,7 @@ use stillpoint_bpf::{self as bpf, SharedMap};
 
 use super::{EbpfInstance, EbpfProgram};
 use crate::environment::Environment;
-use crate::notes::{EventSource, Notes};
+use crate::output::{DeferredOutput, EventSource};
 
 /// A map that a program puts records in, by its position among the program's maps.
 pub type IndexedSource = (u32, Arc<EventSource>);
@@ -62,20 +62,28 @@ impl EventReader {
 
     /// Takes the records of the call that has just ended.
     #[inline]
-    pub fn read<E: Environment>(&self, instance: &mut EbpfInstance<E>, notes: &mut Notes) {
+    pub fn read<E: Environment>(
+        &self,
+        instance: &mut EbpfInstance<E>,
+        output: &mut DeferredOutput,
+    ) {
         if self.shows && !self.rings.is_empty() || instance.context().state.has_submitted {
-            self.read_all(instance, notes);
+            self.read_all(instance, output);
         }
     }
 
-    fn read_all<E: Environment>(&self, instance: &mut EbpfInstance<E>, notes: &mut Notes) {
+    fn read_all<E: Environment>(
+        &self,
+        instance: &mut EbpfInstance<E>,
+        output: &mut DeferredOutput,
+    ) {
         let context = instance.context_mut();
         let environment = context.environment;
         context.state.has_submitted = false;
         let mut take = |ring: &Ring, count: u32| {
             let mut show = |record: &[u8]| {
                 if self.shows {
-                    notes.event(environment, &ring.source, record);
+                    output.event(environment, &ring.source, record);
                 }
             };
             let _ = (0..count).try_for_each(|_| ring.map.take_record(&mut show));
@@ -90,7 +98,7 @@ impl EventReader {
 
         for Ring { map, source, .. } in self.rings.iter().filter(|_| self.shows) {
             if map.lost_records() > 0 && !source.has_lost_one.swap(true, Relaxed) {
-                notes.loss(environment, source);
+                output.loss(environment, source);
             }
         }
     }

@@ -11,7 +11,7 @@ use super::EbpfInstance;
 use super::events::EventReader;
 use crate::environment::{Environment, supervised};
 use crate::frame::Frame;
-use crate::notes::Notes;
+use crate::output::DeferredOutput;
 use crate::program::{CallResult, PacketInstance, Usage};
 use crate::protocol::{RequestError, zeros};
 
@@ -48,8 +48,8 @@ impl<E: Environment> CpuInstance<E> {
         bytes: &mut [u8],
         budget: Option<Duration>,
     ) -> CallResult {
-        let mut notes = Notes::shown_at_once(self.instance.context().environment);
-        self.supervise(budget, &mut notes, |instance| instance.call(entry, bytes))
+        let mut output = DeferredOutput::shown_at_once(self.instance.context().environment);
+        self.supervise(budget, &mut output, |instance| instance.call(entry, bytes))
     }
 
     fn call_with_frame(
@@ -57,20 +57,20 @@ impl<E: Environment> CpuInstance<E> {
         entry: Entry,
         frame: &mut dyn Frame,
         budget: Option<Duration>,
-        notes: &mut Notes,
+        output: &mut DeferredOutput,
     ) -> CallResult {
         let kind = self.instance.program().kind(entry).expect("the entry is this program's");
         self.instance.context_mut().state.tunnel = None;
         if self.resizes_packets {
-            return self.call_with_room((entry, kind), frame, budget, notes);
+            return self.call_with_room((entry, kind), frame, budget, output);
         }
         let bytes = frame.bytes();
         if kind == EntryKind::Xdp {
-            return self.supervise(budget, notes, |instance| instance.call(entry, bytes));
+            return self.supervise(budget, output, |instance| instance.call(entry, bytes));
         }
         let all = 0..bytes.len();
         let mut packet = Packet::new(bytes, all);
-        self.supervise(budget, notes, |instance| instance.call_frame(entry, &mut packet))
+        self.supervise(budget, output, |instance| instance.call_frame(entry, &mut packet))
     }
 
     /// Calls `entry` with a copy of `frame` that can grow as far as in Linux, and copies that back.
@@ -79,7 +79,7 @@ impl<E: Environment> CpuInstance<E> {
         (entry, kind): (Entry, EntryKind),
         frame: &mut dyn Frame,
         budget: Option<Duration>,
-        notes: &mut Notes,
+        output: &mut DeferredOutput,
     ) -> CallResult {
         let bytes = frame.bytes();
         let size = Packet::buffer_size(kind, bytes.len());
@@ -93,7 +93,7 @@ impl<E: Environment> CpuInstance<E> {
         buffer[data.clone()].copy_from_slice(bytes);
         let mut packet = Packet::new(&mut buffer[..size], data);
         let result =
-            self.supervise(budget, notes, |instance| instance.call_frame(entry, &mut packet));
+            self.supervise(budget, output, |instance| instance.call_frame(entry, &mut packet));
         let copied = frame.replace(packet.data().expect("helpers keep a packet in its buffer"));
         self.buffer = buffer;
         result.and_then(|result| copied.map(|()| result))
@@ -103,7 +103,7 @@ impl<E: Environment> CpuInstance<E> {
     fn supervise(
         &mut self,
         budget: Option<Duration>,
-        notes: &mut Notes,
+        output: &mut DeferredOutput,
         mut call: impl FnMut(&mut EbpfInstance<E>) -> Result<u64, Fault>,
     ) -> CallResult {
         let CpuInstance { instance, canceller, events, .. } = self;
@@ -113,7 +113,7 @@ impl<E: Environment> CpuInstance<E> {
             // A cancel that came too late for this call must not stop the next.
             canceller.clear();
         }
-        events.read(instance, notes);
+        events.read(instance, output);
         result.map_err(|fault| RequestError::fault(instance.program().explain(&fault)))
     }
 }
@@ -125,12 +125,12 @@ impl<E: Environment> PacketInstance for CpuInstance<E> {
         frame: &mut dyn Frame,
         time: Option<Duration>,
         budget: Option<Duration>,
-        notes: &mut Notes,
+        output: &mut DeferredOutput,
     ) -> CallResult {
         if let Some(time) = time {
             self.set_time(time);
         }
-        let result = self.call_with_frame(Entry::at(entry), frame, budget, notes);
+        let result = self.call_with_frame(Entry::at(entry), frame, budget, output);
         self.usage.count(result)
     }
 

@@ -72,6 +72,11 @@ impl PoolMaps {
         !matches!(self.sharing[index], Sharing::Unused)
     }
 
+    /// Whether instances on different CPUs can reach the same value.
+    pub fn has_common_values(&self) -> bool {
+        self.sharing.iter().any(|it| matches!(it, Sharing::Shared(map) if map.copies() == 1))
+    }
+
     fn shape(&self, definition: MapDefinition) -> MapShape {
         let MapDefinition { kind, key_size, value_size, max_entries, .. } = definition;
         let copies = if kind.is_per_cpu() { self.cpus as u32 } else { 1 };

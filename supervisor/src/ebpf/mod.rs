@@ -182,7 +182,8 @@ fn describe<E: Environment>(
     let (instructions, checks) = (program.instructions(), Some(checks));
     let code =
         CodeStats { instructions, compile_time, code_bytes, stackmap_bytes, safepoints, checks };
+    let parallelism = pool.parallelism;
     let mut loaded = LoadedProgram::new(spec, pool, entries, code);
-    loaded.instances = instances;
+    (loaded.instances, loaded.parallelism) = (instances, parallelism);
     loaded
 }

@@ -18,7 +18,7 @@ use super::maps::PoolMaps;
 use super::{EbpfInstance, EbpfProgram, HelperContext};
 use crate::environment::Environment;
 use crate::lock::Lock;
-use crate::program::{CallResult, Executable, SharedInstance};
+use crate::program::{CallResult, Executable, Parallelism, SharedInstance};
 use crate::protocol::{
     CollectorStats, Global, GlobalsMode, LoadOptions, MapContents, MapShape, ProgramSpec,
     ProgramType, RequestError, copy_of, refusal, zeros,
@@ -30,6 +30,7 @@ pub struct InstancePool<E: 'static> {
     instances: Vec<Arc<Lock<CpuInstance<E>>>>,
     globals_mode: GlobalsMode,
     maps: PoolMaps,
+    pub parallelism: Parallelism,
 }
 
 impl<E: Environment> InstancePool<E> {
@@ -49,6 +50,7 @@ impl<E: Environment> InstancePool<E> {
             instances: Vec::new(),
             globals_mode: options.globals_mode,
             maps: PoolMaps::new(environment.cpus(), count),
+            parallelism: Parallelism::Full,
         });
         let mut sources = None;
         for cpu in 0..count {
@@ -62,6 +64,11 @@ impl<E: Environment> InstancePool<E> {
             let events = EventReader::new(&mut instance, sources, options.shows_events)?;
             let instance = CpuInstance::new(instance, events);
             pool.instances.push(Arc::new(Lock::new(environment, instance)));
+        }
+        if takes_packets && count < environment.cpus() {
+            pool.parallelism = Parallelism::None;
+        } else if pool.maps.has_common_values() && program.reads_clocks() {
+            pool.parallelism = Parallelism::Untimed;
         }
         Ok(pool)
     }
@@ -91,7 +98,26 @@ fn instantiate<E: Environment>(
     let limits = options.fuel.into_iter().fold(limits, Limits::fuel);
     // SAFETY: every call is `supervised`, so by obligation 1 of `Environment` it has a larger stack.
     let limits = unsafe { limits.stack(E::PROGRAM_STACK) }.secret(environment.secret());
-    Ok(Box::new(Instance::with_maps(program, HelperContext::new(environment), &limits, bind)?))
+    match Instance::with_maps(program, HelperContext::new(environment), &limits, bind) {
+        Ok(instance) => Ok(Box::new(instance)),
+        Err(error) => Err(refusal_for(program, environment.cpus(), error)),
+    }
+}
+
+/// Explains why maps that fit on one CPU may not on several.
+#[inline(never)]
+fn refusal_for<E: Environment>(
+    program: &EbpfProgram<E>,
+    cpus: usize,
+    error: bpf::Error,
+) -> RequestError {
+    let has_copies = cpus > 1 && program.maps().any(|(_, map)| map.kind.is_per_cpu());
+    match error.kind() {
+        bpf::ErrorKind::MapsTooLarge { .. } if has_copies => {
+            refusal!("{error}. A per-CPU map has its values once for each of the {cpus} CPUs")
+        }
+        _ => error.into(),
+    }
 }
 
 impl<E: Environment> Executable for InstancePool<E> {

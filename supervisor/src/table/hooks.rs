@@ -11,9 +11,9 @@ use stillpoint_bpf::Verdict;
 use super::Supervisor;
 use crate::environment::Environment;
 use crate::frame::Frame;
-use crate::notes::{FaultLog, Notes};
+use crate::output::{DeferredOutput, FaultLog};
 use crate::packet_hook::{Link, Pause};
-use crate::program::{Argument, LoadedProgram};
+use crate::program::{Argument, LoadedProgram, Parallelism};
 use crate::protocol::{
     Fed, Filtered, Hook, Invocation, Packet, ProgramType, RequestError, refusal,
 };
@@ -36,13 +36,8 @@ impl<E: Environment> Supervisor<E> {
     /// into `verdicts`. A packet on which a program faults is `Aborted`.
     ///
     /// Each goes through the instances of its flow's CPU, but the caller makes all the calls.
-    pub fn filter(&mut self, packets: &mut [impl Frame], mut verdicts: &mut [Verdict]) {
-        verdicts.fill(Verdict::Pass);
-        let mut notes = Notes::shown_at_once(self.environment);
-        self.hook.for_each_run(packets, |arrivals, packets| {
-            let verdicts = verdicts.split_off_mut(..packets.len()).expect("each packet has one");
-            self.hook.filter_on_one_cpu(arrivals, packets, verdicts, &mut notes);
-        });
+    pub fn filter(&mut self, packets: &mut [impl Frame], verdicts: &mut [Verdict]) {
+        self.hook.filter_in_order(packets, verdicts);
     }
 
     /// Whether [`run_timers`](Self::run_timers) has anything to call.
@@ -83,14 +78,15 @@ impl<E: Environment> Supervisor<E> {
         let program = &self.programs[program];
         let entry = program.entry(call.entry.as_deref(), Argument::Packet(None))?;
         let program_type = program.entries[entry].program_type.expect("it takes packets");
-        let (mut results, mut notes) = (Vec::new(), Notes::shown_at_once(self.environment));
+        let (mut results, mut output) =
+            (Vec::new(), DeferredOutput::shown_at_once(self.environment));
         results.try_reserve_exact(packets.len())?;
         let log = |fault: RequestError| program.fed_faults.report(self.environment, &fault.message);
-        self.hook.for_each_run(&mut packets, |arrivals, packets| {
-            program.instance(arrivals[0].cpu).lock().timed::<E>(|instance| {
-                for (packet, arrival) in packets.iter_mut().zip(arrivals) {
+        self.hook.for_each_run(&mut packets, |run, packets| {
+            program.instance(run[0].cpu).lock().timed::<E>(|instance| {
+                for (packet, metadata) in packets.iter_mut().zip(run) {
                     let result =
-                        instance.call(entry, packet, arrival.time, call.budget, &mut notes);
+                        instance.call(entry, packet, metadata.time, call.budget, &mut output);
                     results.push(result.map(|result| result as u32).map_err(log).ok());
                 }
             });
@@ -147,8 +143,8 @@ impl<E: Environment> Supervisor<E> {
             attachments.map(move |it| (it, &self.programs[it.program], program_type))
         };
         let attached: Vec<_> = ProgramType::ALL.into_iter().flat_map(of_type).collect();
-        let is_serial = attached.iter().any(|it| it.1.is_serial(self.environment.cpus()));
-        pause.resume_with(is_serial, |cpu| {
+        let least = attached.iter().map(|it| it.1.parallelism).fold(Parallelism::Full, Ord::min);
+        pause.resume_with(least, |cpu| {
             let links = attached.iter().map(|&(attachment, program, program_type)| Link {
                 instance: program.instance(cpu).clone(),
                 entry: attachment.entry,

@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 use self::hooks::Attachment;
 use crate::environment::Environment;
 use crate::packet_hook::PacketHook;
-use crate::program::{LoadResult, LoadedProgram};
+use crate::program::{LoadResult, LoadedProgram, Parallelism};
 use crate::protocol::{
     Action, ProgramSource, ProgramSpec, ProgramSummary, Reply, Request, RequestError, Response,
     refusal,
@@ -126,7 +126,7 @@ impl<E: Environment> Supervisor<E> {
             tier: program.options.tier,
             entries: program.entries.iter().map(|entry| entry.name.clone()).collect(),
             hooks: self.hooks_of(at),
-            is_serial: program.is_serial(self.environment.cpus()),
+            is_serial: program.parallelism == Parallelism::None,
             stats: program.stats(),
         }
     }

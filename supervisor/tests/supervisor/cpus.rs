@@ -100,7 +100,7 @@ fn with_a_cpu_inside(request: impl FnOnce(&mut Fixture, &[u8], &Gate) + Send) {
         let hook = it.0.packet_hook();
         let mut packets = (0..).map(|port| segment((1, port), (2, 443), false, false));
         let mut packet = packets.find(|packet| hook.admit(packet).cpu == 2).unwrap();
-        let filter = move || hook.filter(hook.admit(&packet), &mut packet).0;
+        let filter = move || hook.filter(hook.admit(&packet), true, &mut packet).unwrap().0;
         let cpu = thread::Builder::new().stack_size(STACK).spawn(filter).unwrap();
         gate.reached.wait();
         request(it, &counter, gate);
@@ -138,6 +138,22 @@ fn unloading_and_detaching_wait_for_a_cpu_that_is_inside() {
             assert!(gate.opened.is_completed());
         });
     }
+}
+
+#[test]
+fn a_packet_that_has_become_serial_since_it_came_is_left_until_it_is_first() {
+    let counter =
+        Clang::default().source(r#"int n; SEC("xdp") int count(void *context) { return ++n; }"#);
+    with_supervisor(FOUR, |it| {
+        let (hook, mut packet) = (it.0.packet_hook(), segment((1, 2), (3, 4), false, false));
+        let metadata = hook.admit(&packet);
+        let mut verdict = |is_first| hook.filter(metadata, is_first, &mut packet).map(|it| it.0);
+        assert_eq!((hook.is_serial(&metadata), verdict(false)), (false, Some(Verdict::Pass)));
+        it.load(ProgramSource::Elf(&counter), options(ExecutionTier::Fast)).unwrap();
+        it.act::<()>(Action::Attach(Hook::Packets(None), Invocation::default())).unwrap();
+        assert!(hook.is_serial(&metadata));
+        assert_eq!([false, true].map(verdict), [None, Some(Verdict::Drop)]);
+    });
 }
 
 #[test]

@@ -18,8 +18,14 @@ impl TcAction {
     pub const OK: TcAction = TcAction(0);
     /// Drop it.
     pub const SHOT: TcAction = TcAction(2);
+    /// The program has taken it over.
+    pub const STOLEN: TcAction = TcAction(4);
+    /// The same, to deal with it later.
+    pub const QUEUED: TcAction = TcAction(5);
     /// Send it elsewhere.
     pub const REDIRECT: TcAction = TcAction(7);
+    /// Hand it from the hardware to the CPU. Where there is no such hardware, it counts as stolen.
+    pub const TRAP: TcAction = TcAction(8);
 
     /// The action in a program's result. As in Linux only the low 32 bits count.
     pub fn from_result(result: u64) -> TcAction {

@@ -48,22 +48,24 @@ pub(crate) struct EventSource {
     pub has_lost_one: AtomicBool,
 }
 
-enum Note {
+enum Message {
     Event(Arc<EventSource>, Vec<'static, u8>),
     Loss(Arc<EventSource>),
     Fault(Arc<FaultLog>, String),
 }
 
-impl Note {
+impl Message {
     fn show(&self, environment: &impl Environment) {
         match self {
-            Note::Event(source, record) => environment.event(&source.program, &source.map, record),
-            Note::Loss(source) => {
+            Message::Event(source, record) => {
+                environment.event(&source.program, &source.map, record)
+            }
+            Message::Loss(source) => {
                 let warning =
                     format!("map `{}` had no room for all the records of a call", source.map);
                 environment.report(&source.program, &warning);
             }
-            Note::Fault(log, fault) => log.report(environment, fault),
+            Message::Fault(log, fault) => log.report(environment, fault),
         }
     }
 }
@@ -73,25 +75,25 @@ impl Note {
 /// CPUs finish their packets in any order. So these are held, for the host to [`show`](Self::show) in the
 /// order in which the packets came. What passes 1 MiB, or finds no memory, has been shown at once instead.
 #[must_use]
-pub struct Notes {
-    held: Vec<'static, Note>,
+pub struct DeferredOutput {
+    held: Vec<'static, Message>,
     /// How many more bytes may be held.
     room: usize,
 }
 
-impl Notes {
+impl DeferredOutput {
     pub(crate) fn held(environment: &'static impl Environment) -> Self {
-        Notes { held: Vec::new(Memory::new(environment.allocator())), room: HELD_BYTES }
+        DeferredOutput { held: Vec::new(Memory::new(environment.allocator())), room: HELD_BYTES }
     }
 
     /// For a caller that makes its calls in order, and so has no need to hold anything.
     pub(crate) fn shown_at_once(environment: &'static impl Environment) -> Self {
-        Notes { room: 0, ..Notes::held(environment) }
+        DeferredOutput { room: 0, ..DeferredOutput::held(environment) }
     }
 
     /// Hands them to the environment's [`event`](Environment::event) and [`report`](Environment::report).
     pub fn show(&mut self, environment: &impl Environment) {
-        self.held.iter().for_each(|note| note.show(environment));
+        self.held.iter().for_each(|message| message.show(environment));
         self.held.clear();
     }
 
@@ -104,7 +106,7 @@ impl Notes {
         if self.make_room(record.len())
             && let Ok(copy) = Vec::from_slice(record, *self.held.allocator())
         {
-            self.hold(Note::Event(source.clone(), copy));
+            self.hold(Message::Event(source.clone(), copy));
         } else {
             self.show(environment);
             environment.event(&source.program, &source.map, record);
@@ -112,7 +114,7 @@ impl Notes {
     }
 
     pub(crate) fn loss(&mut self, environment: &impl Environment, source: &Arc<EventSource>) {
-        self.add(environment, 0, Note::Loss(source.clone()));
+        self.add(environment, 0, Message::Loss(source.clone()));
     }
 
     #[cold]
@@ -122,25 +124,25 @@ impl Notes {
         log: &Arc<FaultLog>,
         fault: String,
     ) {
-        self.add(environment, fault.len(), Note::Fault(log.clone(), fault));
+        self.add(environment, fault.len(), Message::Fault(log.clone(), fault));
     }
 
-    fn add(&mut self, environment: &impl Environment, bytes: usize, note: Note) {
+    fn add(&mut self, environment: &impl Environment, bytes: usize, message: Message) {
         if self.make_room(bytes) {
-            self.hold(note);
+            self.hold(message);
         } else {
             self.show(environment);
-            note.show(environment);
+            message.show(environment);
         }
     }
 
-    /// For one more note, which owns so many `bytes`.
+    /// For one more message, which owns so many `bytes`.
     fn make_room(&mut self, bytes: usize) -> bool {
-        self.room = self.room.saturating_sub(size_of::<Note>() + bytes);
+        self.room = self.room.saturating_sub(size_of::<Message>() + bytes);
         self.room > 0 && self.held.reserve(1).is_ok()
     }
 
-    fn hold(&mut self, note: Note) {
-        self.held.push(note).expect("room has been made");
+    fn hold(&mut self, message: Message) {
+        self.held.push(message).expect("room has been made");
     }
 }
