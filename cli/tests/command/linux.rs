@@ -100,6 +100,29 @@ fn packets_grow_and_shrink_across_the_card_too() {
 }
 
 #[test]
+fn a_discarded_record_frees_its_room_and_has_no_place_among_the_events() {
+    let program = r#"
+        static void *(*const reserve)(void *, u64, u64) = (void *)131;
+        static void (*const discard)(void *, u64) = (void *)133;
+        SEC("xdp") int sample(struct xdp_md *xdp) {
+            u8 *record = reserve(&ring, 1000, 0), length = xdp->data_end - xdp->data;
+            if (!record) return XDP_DROP;
+            discard(record, 0);
+            if (length == 21 && !perf_output(xdp, &perf, 0xffffffff, &length, 1))
+                ring_output(&ring, &length, 1, 0);
+            return XDP_PASS;
+        }"#;
+    let folder = folder(program, pcap(&[vec![vec![0; 20]; 8], vec![vec![0; 21]]].concat()));
+    for options in ["", "--events log"] {
+        assert_eq!(
+            folder.run(&format!("run p.c --pcap in {options}")).success(),
+            "pass\n".repeat(9)
+        );
+    }
+    assert_eq!(text(&folder, "log"), "perf:15\nring:15\n");
+}
+
+#[test]
 fn events_keep_their_order_and_the_clocks_give_the_time_of_the_capture() {
     let program = r#"
         SEC("xdp") int note(struct xdp_md *xdp) {

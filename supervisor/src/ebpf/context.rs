@@ -23,11 +23,11 @@ pub(super) struct CallState {
     /// If a capture has given a time, the clocks stand at that.
     pub time: Option<Duration>,
     pub tunnel: Option<Tunnel>,
-    /// Whether the call has submitted a record.
+    /// Whether the call has submitted or discarded a record.
     pub has_submitted: bool,
     /// Whether anyone will see the order of the records.
     pub notes_order: bool,
-    /// If so, that order, as far as there was memory to note it: a map's index, and how many it got in a
+    /// If so, the order of those submitted, as far as there was memory to note it: a map's index, and how many it got in a
     /// row. A record takes at least as much in its map, so the limit on maps bounds this too.
     pub submissions: Vec<(u32, u32)>,
 }
@@ -81,6 +81,11 @@ impl<E: Environment> bpf::Platform for HelperContext<E> {
         } else if *notes_order && submissions.try_reserve(1).is_ok() {
             submissions.push((map as u32, 1));
         }
+    }
+
+    /// Its room has to be freed, but it has no place in the order.
+    fn discarded(&mut self, _: usize, _: bool) {
+        self.state.has_submitted = true;
     }
 }
 
