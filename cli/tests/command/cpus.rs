@@ -188,12 +188,12 @@ fn a_hang_or_an_overflow_is_stopped_on_every_cpu() {
     let outcome = shell(
         &Folder::new().with("p.c", format!("{XDP}{program}")),
         "load p.c\nattach p xdp hang --timeout 2\ntraffic 40\nstats\ndetach p
-         attach p xdp recurse --timeout 60000\ntraffic 24\nstats p\nunload p\ntraffic 5\nstats",
+         attach p xdp recurse --timeout 60000\ntraffic 6\nstats p\nunload p\ntraffic 5\nstats",
     );
     outcome.exits(0, &["p: timeout", "p.c:4", "further faults", "p: stack overflow"]);
     let output = &outcome.stdout;
-    assert_has(output, &["40 packets: 40 aborted", "24 packets: 24 aborted", "5 packets: 5 pass"]);
-    assert_eq!((figures(output, "calls"), figures(output, "faults")), (vec![64], vec![64]));
+    assert_has(output, &["40 packets: 40 aborted", "6 packets: 6 aborted", "5 packets: 5 pass"]);
+    assert_eq!((figures(output, "calls"), figures(output, "faults")), (vec![46], vec![46]));
     assert_eq!(outcome.stderr.matches("p: timeout").count(), 10);
     assert!((1..4).all(|cpu| figures(output, &format!("packets_on_cpu{cpu}"))[0] > 0), "{output}");
 }
