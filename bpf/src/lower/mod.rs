@@ -40,7 +40,6 @@ mod fuel;
 mod function;
 mod helper;
 mod memory;
-mod pairs;
 mod plan;
 mod polls;
 mod value;

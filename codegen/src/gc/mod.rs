@@ -11,6 +11,7 @@ mod epochs;
 mod polls;
 mod resolve;
 mod schedule;
+mod work;
 
 pub(crate) use encoded::note_encoded_references;
 pub(crate) use polls::place_polls;

@@ -27,7 +27,6 @@ mod host;
 pub(super) mod linux;
 mod maps;
 mod numbers;
-mod pieces;
 mod pointers;
 mod statements;
 pub mod work;
