@@ -329,7 +329,6 @@ test_bad_requests_are_refused() {
 
 # What has been allocated through code that is in no module any more.
 blocks_left() {
-    sleep 1
     {
         cat /sys/kernel/debug/slab/kmalloc-*/alloc_traces |
             awk '$1 ~ /^[0-9]+$/ { count = $1 } /0xffffffffc/ { sum += count; count = 0 } END { print sum + 0 }'
@@ -362,23 +361,24 @@ round() {
 }
 
 test_rounds_leave_nothing_behind() {
-    local blocks memory
+    local memory
     answer_on_cpu_1
     gives '^memory 0 code 0$' ctl list
     rmmod inject stillpoint
     mount -t debugfs debug /sys/kernel/debug
     round 0
-    blocks=$(blocks_left) memory=$(kernel_memory)
+    memory=$(kernel_memory)
     for number in $(seq "$ROUNDS"); do round "$number"; done
-    gives "^$blocks\$" blocks_left
+    # kfree_rcu() may take some seconds.
+    soon '^0 0$' blocks_left
     memory=$(($(kernel_memory) - memory))
-    echo "after $ROUNDS rounds: blocks $blocks as before, kernel memory grew by $memory KiB"
+    echo "after $ROUNDS rounds: no block is left, and kernel memory grew by $memory KiB"
     [ $memory -lt 400 ] || fail "that is a leak"
 
     insmod inject.ko
     echo 1 >/sys/module/inject/parameters/leak
     rmmod inject
-    [ "$(blocks_left)" != "$blocks" ] || fail "the planted leak is not found"
+    gives '^[1-9]' blocks_left
 }
 
 . ./network.sh
