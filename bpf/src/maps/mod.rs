@@ -19,6 +19,7 @@ mod values;
 mod view;
 mod word;
 
+#[cfg(any(feature = "fast", feature = "linux"))]
 pub(crate) use hash::KeyWords;
 pub use interface::{Map, MapError, UpdateMode};
 pub use shared::SharedMap;
