@@ -108,7 +108,8 @@ impl<E: Environment> Executable for CompiledIr<E> {
         let run = || unsafe { thread.call(&call, Arguments::integers(&arguments)) };
         let outcome = supervised(self.environment, budget, &|| thread.cancel(), run);
         thread.clear_cancel();
-        outcome.map(|results| first(results, result)).map_err(|trap| self.explain(trap))
+        first(outcome.map_err(|trap| self.explain(trap))?, result)
+            .ok_or_else(|| RequestError::fault("a host without SSE cannot read a float"))
     }
 
     fn collect(&mut self) {
@@ -144,15 +145,15 @@ impl<E> CompiledIr<E> {
     }
 }
 
-/// The bits of the first result, which has the type `ty`.
-fn first(results: Results, ty: Option<Type>) -> u64 {
-    match ty {
+/// The bits of the first result, which has the type `ty`, if this host has its register.
+fn first(results: Results, ty: Option<Type>) -> Option<u64> {
+    Some(match ty {
         None => 0,
         Some(Type::I32) => (results.general[0] as u32).into(),
         Some(Type::I64 | Type::Ref) => results.general[0],
-        Some(Type::F32) => (results.sse[0][0] as u32).into(),
-        Some(_) => results.sse[0][0],
-    }
+        Some(Type::F32) => (results.sse.first()?[0] as u32).into(),
+        Some(_) => results.sse.first()?[0],
+    })
 }
 
 impl ImportContext {
