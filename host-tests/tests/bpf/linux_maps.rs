@@ -112,8 +112,11 @@ fn a_lock_is_released_however_its_call_ends() {
 
 #[test]
 fn a_wait_for_a_lock_can_be_cancelled() {
-    for (engine, pool) in pools("struct guarded *it = AT(0); it->lock.val = 1; return lock(it);") {
-        let cancelled = call_within(&mut pool.enter(0).unwrap(), &mut [], Duration::from_millis(5));
+    let body = "struct guarded *it = AT(0); return *mem ? it->lock.val = 1 : lock(it);";
+    for (engine, pool) in pools(body) {
+        assert_eq!(run(&pool, 0, 1), Ok(1));
+        let timeout = Duration::from_millis(5);
+        let cancelled = call_within(&mut pool.enter(0).unwrap(), &mut [0], timeout);
         assert_eq!(outcome(cancelled), Err(Timeout), "{engine:?}");
         let locked = pool.map("guarded").unwrap().get_locked(&[0; 4], &mut [0; 8]);
         assert_eq!(locked, Err(MapError::Busy), "it has released a lock that it never got");
