@@ -518,7 +518,7 @@ typedef struct SpPlatform {
     // Atomic time since 1970. The default is `boot_ns`.
     uint64_t (*tai_ns)(void *context);
     // Hears of a new record in the ring buffer or perf event array with this index, and whether the program asks
-    // to wake its reader.
+    // to wake its reader. A discarded record counts too, because only its reader frees its room.
     void (*submitted)(void *context, size_t map, bool wakes);
     // Notes where the packet goes if the verdict is to redirect it. The last note counts. With NULL, a program
     // that calls `bpf_redirect` or its kin is refused.

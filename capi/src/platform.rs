@@ -31,7 +31,7 @@ pub struct Platform {
     /// Atomic time since 1970. The default is `boot_ns`.
     pub tai_ns: Option<unsafe extern "C" fn(context: *mut c_void) -> u64>,
     /// Hears of a new record in the ring buffer or perf event array with this index, and whether the program asks
-    /// to wake its reader.
+    /// to wake its reader. A discarded record counts too, because only its reader frees its room.
     pub submitted: Option<unsafe extern "C" fn(context: *mut c_void, map: usize, wakes: bool)>,
     /// Notes where the packet goes if the verdict is to redirect it. The last note counts. With NULL, a program
     /// that calls `bpf_redirect` or its kin is refused.
