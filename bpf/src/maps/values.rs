@@ -303,20 +303,20 @@ impl<'a> Values<'a> {
     /// As `write`, for a value that no key has yet. Its lock and the other CPUs' values become zeros.
     #[inline]
     pub fn initialise(&self, index: usize, update: &Update) -> Result<(), MapError> {
-        self.write_unlocked(index, update)?;
         if self.layout.copies == 1 && !self.has_lock() {
-            Ok(())
+            self.write_unlocked(index, update)
         } else {
-            self.clear_rest(index, update)
+            self.write_and_clear_rest(index, update)
         }
     }
 
     #[inline(never)]
-    fn clear_rest(&self, index: usize, update: &Update) -> Result<(), MapError> {
+    fn write_and_clear_rest(&self, index: usize, update: &Update) -> Result<(), MapError> {
         static ZEROS: [u64; 32] = [0; 32];
         let (written, size) = (self.layout.written_by(update), self.layout.size);
-        // The caller has paid for one value.
+        // The caller has paid for one value. The rest is paid first, so that an update that has begun is finished.
         (update.spend)(((self.layout.copies - 1) * size) as u64 / BYTES_PER_FUEL)?;
+        self.write_unlocked(index, update)?;
         let others = (0..written.start).chain(written.end..self.layout.copies as u32);
         let lock = self.layout.lock.map(|at| (0, at as usize..at as usize + LOCK_BYTES));
         let mut pacer = Pacer { spend: update.spend, written: 0 };
