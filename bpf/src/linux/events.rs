@@ -60,8 +60,9 @@ fn perf_output<C: Platform>(
     let is_current = flags as u32 == CURRENT_CPU || flags as u32 == call.context.cpu();
     let wanted = if is_current { cpu } else { flags as u32 };
     // Where the program gives no size, libbpf makes it the number of CPUs.
-    Errno::E2BIG
-        .unless(wanted < if definition.max_entries == 0 { cpus } else { definition.max_entries })?;
+    let size = if definition.max_entries == 0 { cpus } else { definition.max_entries };
+    // The one buffer serves every instance, and a host may have more of those than the machine has CPUs.
+    Errno::E2BIG.unless(is_current || wanted < size)?;
     Errno::ENOENT.unless(wanted < cpus)?;
     Errno::EOPNOTSUPP.unless(wanted == cpu)?;
     if appended != 0 {

@@ -22,6 +22,7 @@ const MAPS: &str = r#"
     struct { __uint(type, 2); __type(key, u32); __type(value, struct guarded); __uint(max_entries, 2); } guarded SEC(".maps");
     struct { __uint(type, 27); __uint(max_entries, 4096); } ring SEC(".maps");
     struct { __uint(type, 4); } samples SEC(".maps");
+    struct { __uint(type, 4); __uint(max_entries, 1); } narrow SEC(".maps");
     struct { __uint(type, 22); __type(value, u64); __uint(max_entries, 64); } queue SEC(".maps");
     struct { __uint(type, 11); __type(key, struct prefix); __type(value, u64); __uint(max_entries, 200); } trie SEC(".maps");
     struct { __uint(type, 14); __type(key, u32); __type(value, u32); __uint(max_entries, 2); } devices SEC(".maps");
@@ -204,6 +205,15 @@ fn records_and_values_from_many_cpus_arrive_whole_and_in_order() {
         }
     });
     assert_eq!((in_ring, in_queue), ([COUNT; 2], [COUNT; 2]));
+}
+
+#[test]
+fn a_perf_event_array_takes_the_records_of_a_cpu_past_its_size() {
+    let body = "return HELPER(25, mem, &narrow, 0xffffffffL, mem, 1L);";
+    for (engine, pool) in pools(body) {
+        let outcome = (run(&pool, 1, 7), records(pool.map("narrow").unwrap()));
+        assert_eq!(outcome, (Ok(0), vec![vec![7]]), "{engine:?}");
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ use self::trie::{Edit, Found, KEY, NODE_WORDS, Search, Trie, VALUE};
 use super::cells::{self, ValueCells};
 use super::census::Census;
 use super::pool::{self, Pool, PoolShape, READS};
-use super::update::{FREE, Spend, Update};
+use super::update::{Spend, Update};
 use super::values::{ValueLayout, ValueRef};
 use super::word::{Tagged, Word};
 use super::{KeyBuffer, MapError, Quota};
@@ -243,7 +243,7 @@ impl<'a> Hash<'a> {
                 // An LRU table that can get no more memory is full.
                 Err(MapError::OutOfMemory)
                     if core::mem::take(&mut may_evict)
-                        && self.evict(search.found.map(|found| found.id), is_shared) => {}
+                        && self.evict(search.found.map(|it| it.id), is_shared, update.spend) => {}
                 outcome => return outcome.map(drop),
             }
         }
@@ -287,7 +287,7 @@ impl<'a> Hash<'a> {
         if let Some(recency) = &self.recency {
             recency.add(&self.trie.entries, entry, is_shared);
             if is_overfull {
-                self.evict(Some(entry), is_shared);
+                self.evict(Some(entry), is_shared, update.spend);
             }
         }
         Ok(true)
@@ -317,16 +317,18 @@ impl<'a> Hash<'a> {
     }
 
     /// Says whether it removed an entry.
-    fn evict(&self, spared: Option<u32>, is_shared: bool) -> bool {
-        let remove =
-            |entry| self.key_at(entry).is_some_and(|it| self.delete(&it, is_shared).is_ok());
+    fn evict(&self, spared: Option<u32>, is_shared: bool, spend: Spend) -> bool {
+        let remove = |entry| {
+            self.key_at(entry).is_some_and(|it| self.delete_paying(&it, is_shared, spend).is_ok())
+        };
         self.recency
             .as_ref()
             .is_some_and(|it| it.evict(&self.trie.entries, spared, is_shared, remove))
     }
 
+    #[cfg(any(test, feature = "linux"))]
     pub fn delete(&self, key: &[u8], is_shared: bool) -> Result<(), MapError> {
-        self.delete_paying(key, is_shared, FREE)
+        self.delete_paying(key, is_shared, super::update::FREE)
     }
 
     /// It pays for each try but the first.
