@@ -28,7 +28,10 @@ unsafe extern "C" {
     static __image_end: u8;
 }
 
-const _: () = assert!(size_of::<Stacks>() + network::BUFFER_BYTES_PER_CPU <= RAM_PER_CPU);
+// The larger stacks of an unoptimised kernel come out of its heap.
+const _: () = assert!(
+    cfg!(debug_assertions) || size_of::<Stacks>() + network::BUFFER_BYTES_PER_CPU <= RAM_PER_CPU
+);
 
 /// The stacks of one CPU.
 #[repr(C)]
