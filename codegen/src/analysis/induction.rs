@@ -127,6 +127,27 @@ impl<'v> LoopView<'v> {
         self.spine().filter_map(|block| self.tests_passed(self.exit_test(block)?, range)).min()
     }
 
+    /// The same, where a check against a constant that every iteration makes counts as a way out too.
+    pub fn max_back_edges_or_fault(self, range: &dyn Fn(Value) -> Interval) -> Option<u64> {
+        let f = self.f;
+        let is_own = |&block: &Block| self.flow.loops.innermost(block) == Some(self.id);
+        let checked =
+            self.spine().take_while(|_| f.contents.guards || f.contents.bounds).filter(is_own);
+        let tests = checked.flat_map(|block| f.insts(block)).filter_map(|inst| match f[inst] {
+            Node::Guard { args, .. } => f.relation(f.resolve(f.list(args)[0]), true),
+            Node::Bounds { args, .. } => {
+                let [position, size] = [0, 1].map(|i| f.resolve(f.list(args)[i]));
+                Some((Condition::Ult, position, size))
+            }
+            _ => None,
+        });
+        let tests = tests.filter(|test| f.constant_of(test.2).is_some());
+        tests
+            .filter_map(|test| self.tests_passed(test, range))
+            .chain(self.max_back_edges(range))
+            .min()
+    }
+
     /// In how many iterations in a row `test` can hold.
     fn tests_passed(self, test: Relation, range: &dyn Fn(Value) -> Interval) -> Option<u64> {
         let (f, (cond, tested, limit)) = (self.f, test);

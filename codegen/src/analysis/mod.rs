@@ -6,6 +6,7 @@ mod induction;
 mod interval;
 mod loops;
 mod origins;
+pub(crate) mod work;
 
 pub(crate) use derived::{escaping, is_offset, reference_flows, step_back};
 pub(crate) use induction::{Counter, LoopView, Relation};

@@ -30,6 +30,7 @@ const OPTIMISATIONS: &[IrPass] = &[
     ("exit-checks",    |u, _| Ok(opt::merge_exit_checks(u)?)),
     ("checks",         |u, _| Ok(opt::merge_checks(u)?)),
     ("expand",         |u, _| Ok(opt::expand_checks(u)?)),
+    ("unroll",         |u, _| Ok(opt::unroll_polled_loops(u)?)),
 ];
 #[cfg(not(feature = "opt"))]
 const OPTIMISATIONS: &[IrPass] = &[];

@@ -11,7 +11,6 @@ mod epochs;
 mod polls;
 mod resolve;
 mod schedule;
-mod work;
 
 pub(crate) use encoded::note_encoded_references;
 pub(crate) use polls::place_polls;

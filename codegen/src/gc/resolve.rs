@@ -24,7 +24,7 @@ use crate::ir::{Function, Type, Value};
 use crate::{Error, cleanup};
 
 /// The most offsets and casts in a cheap chain. At most one of its offsets is not a constant, since
-/// each of those keeps a register busy, as the pair would.
+/// each of those keeps a register busy, as the pair would. For a use in a deeper loop, none is.
 const CHEAP_CHAIN: usize = 4;
 
 #[inline(never)]
@@ -62,15 +62,19 @@ struct Survey {
     needs_pairs: bool,
 }
 
-/// The offsets and casts that make `value`, last first, if they are cheap.
-fn cheap_chain(f: &Function<'_>, value: Value) -> Option<heapless::Vec<Value, CHEAP_CHAIN>> {
+/// The offsets and casts that make `value`, last first, if they are few, and at most so many `variables`.
+fn cheap_chain(
+    f: &Function<'_>,
+    value: Value,
+    variables: usize,
+) -> Option<heapless::Vec<Value, CHEAP_CHAIN>> {
     let (mut chain, mut at) = (heapless::Vec::new(), value);
     while let Some(from) = step_back(f, at) {
         chain.push(at).ok()?;
         at = from;
     }
     let is_variable = |&&step: &&Value| f.operands(step).get(1).is_some_and(|&by| !f[by].floats());
-    (!chain.is_empty() && chain.iter().filter(is_variable).count() <= 1).then_some(chain)
+    (!chain.is_empty() && chain.iter().filter(is_variable).count() <= variables).then_some(chain)
 }
 
 /// Copies cheap chains to the uses that a safepoint separates from them. Also refuses a derived
@@ -104,7 +108,10 @@ fn rematerialise(
         {
             return Ok(copy);
         }
-        let Some(chain) = cheap_chain(f, value) else {
+        // What has been hoisted out of a loop would be added up again in each iteration.
+        let depth = |inst| f.block_of(inst).map_or(0, |block| flow.loops.depth(block));
+        let variables = usize::from(depth(user) <= depth(value));
+        let Some(chain) = cheap_chain(f, value, variables) else {
             survey.needs_pairs = true;
             return Ok(value);
         };

@@ -21,7 +21,7 @@
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Table};
 
-use super::work::{self, LoopCost};
+use crate::analysis::work::{self, LoopCost};
 use crate::analysis::{Flow, Loop, LoopView};
 use crate::ir::{Block, Edge, Function, Module, Node, Strategy, Value};
 
@@ -190,9 +190,10 @@ impl Scheduler<'_, '_> {
     }
 
     fn is_short(&self, this: Loop) -> bool {
-        let LoopCost { trips, work, calls_compiled_code } = self.costs[this];
-        let most = if calls_compiled_code { self.allowance_after_call() } else { self.bound() };
-        trips < self.strategy.unpolled_trips.into() && work <= most
+        let cost = self.costs[this];
+        let most =
+            if cost.calls_compiled_code { self.allowance_after_call() } else { self.bound() };
+        cost.is_short(self.strategy, most)
     }
 
     /// Counts all the work of a short loop at once, after a poll if there is no room for it.

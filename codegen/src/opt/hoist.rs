@@ -21,7 +21,8 @@ use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 use super::memory::AliasSet;
 use super::speculate::{is_pure, move_up};
 use crate::analysis::{Flow, Loop, Unit};
-use crate::ir::{BinaryOp, Block, Function, List, Node, Value};
+use crate::ir::BinaryOp::{Add, Sub};
+use crate::ir::{Block, Function, List, Node, Value};
 
 /// The most loops that one instruction leaves, which keeps the pass linear in deep nests.
 const LEVELS: usize = 6;
@@ -110,23 +111,27 @@ impl Hoister<'_> {
         Ok(())
     }
 
-    /// Turns `a + (b + x)`, where only `x` changes in the loop, into `(a + b) + x`.
+    /// Turns `(x + b) + a`, where only `x` changes in the loop, into `x + (b + a)`. Either of `a` and `b` may
+    /// be subtracted instead.
     fn regroup(&mut self, f: &mut Function<'_>, this: Loop, inst: Value) -> Fallible {
-        let terms = |sum: Value| match f[f.resolve(sum)] {
-            Node::Binary { op: BinaryOp::Add, args: [a, b] } => {
-                let is_fixed =
-                    |term| self.is_outside(f, this, term) && f.constant_of(term).is_none();
-                [[a, b], [b, a]].into_iter().find(|&[fixed, _]| is_fixed(fixed))
-            }
-            _ => None,
+        let terms = |sum: Value| {
+            let Node::Binary { op: op @ (Add | Sub), args: [a, b] } = f[f.resolve(sum)] else {
+                return None;
+            };
+            let is_fixed = |term| self.is_outside(f, this, term) && f.constant_of(term).is_none();
+            let mut orders = [(a, b), (b, a)].into_iter().take(if op == Add { 2 } else { 1 });
+            orders.find(|&(_, fixed)| is_fixed(fixed)).map(|(rest, fixed)| (rest, op, fixed))
         };
-        let Some((a, [b, x])) = terms(inst).and_then(|[a, rest]| Some((a, terms(rest)?))) else {
-            return Ok(());
+        let Some((rest, outer, a)) = terms(inst) else { return Ok(()) };
+        let Some((x, inner, b)) = terms(rest) else { return Ok(()) };
+        let (op, fixed) = match (inner, outer) {
+            _ if inner == outer => (outer, Node::Binary { op: Add, args: [a, b] }),
+            (Add, _) => (Add, Node::Binary { op: Sub, args: [b, a] }),
+            _ => (Add, Node::Binary { op: Sub, args: [a, b] }),
         };
         let preheader = self.preheader(f, this)?;
-        let sum = Node::Binary { op: BinaryOp::Add, args: [a, b] };
-        let sum = f.insert(sum, f.ty(inst), f.terminator(preheader))?;
-        f.set(inst, Node::Binary { op: BinaryOp::Add, args: [sum, x] });
+        let fixed = f.insert(fixed, f.ty(inst), f.terminator(preheader))?;
+        f.set(inst, Node::Binary { op, args: if op == Add { [fixed, x] } else { [x, fixed] } });
         Ok(())
     }
 

@@ -115,12 +115,12 @@ pub(crate) fn peel_loops(Unit { f, flow, arena, .. }: Unit) -> Fallible {
     duplicator.finish(f).map(drop)
 }
 
-fn blocks_of<'s>(flow: &Flow<'s>, this: Loop) -> &'s [Block] {
+pub(super) fn blocks_of<'s>(flow: &Flow<'s>, this: Loop) -> &'s [Block] {
     &flow.loops.order()[flow.loops.span(this)]
 }
 
 /// The hot loops that have no other in them, and at most `size` instructions.
-fn innermost_loops<'s>(
+pub(super) fn innermost_loops<'s>(
     f: &Function<'_>,
     flow: &Flow<'_>,
     size: usize,

@@ -28,6 +28,7 @@ mod speculate;
 mod stride;
 mod switches;
 mod thread;
+mod unroll;
 
 pub(crate) use checks::merge_checks;
 pub(crate) use escape::replace_objects;
@@ -38,6 +39,7 @@ pub(crate) use invariant_tests::{peel_loops, unswitch_loops};
 pub(crate) use narrow::narrow;
 pub(crate) use stride::stride_loops;
 pub(crate) use thread::thread_jumps;
+pub(crate) use unroll::unroll_polled_loops;
 
 use stillpoint_mem::{Arena, Fallible};
 

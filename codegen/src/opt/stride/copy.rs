@@ -21,6 +21,8 @@ struct Copier<'c, 'a> {
     blocks: Map<'c, Block, Block>,
     /// The loop's parameters at the start of that iteration.
     state: ArenaVec<'c, Value>,
+    /// For each of the plan's checks, the size that its mask goes by, and later what that mask has given.
+    spans: ArenaVec<'c, Value>,
 }
 
 /// Gives the first block of the copy.
@@ -32,11 +34,12 @@ pub(super) fn build(
 ) -> Fallible<Block> {
     let (block, place) = (plan.blocks[0], f.place_of(plan.exit.inst));
     let (values, blocks, state) = (arena.map(), arena.map(), arena.vec());
-    let mut copier = Copier { f, plan, block, place, values, blocks, state };
+    let mut copier = Copier { f, plan, block, place, values, blocks, state, spans: arena.vec() };
     let head = copier.block_like(block)?;
     copier.start_iteration(head)?;
     let rounds = copier.count_rounds()?;
     copier.test_checks(rounds)?;
+    copier.shorten_sizes()?;
 
     let from = copier.block;
     copier.state.push(rounds)?;
@@ -45,8 +48,8 @@ pub(super) fn build(
     let left = copier.f.add_param(copy, Type::I64)?;
     copier.f.append_jump(from, copy, args, place)?;
     copier.start_iteration(copy)?;
-    for _ in 0..plan.factor {
-        copier.copy_iteration()?;
+    for iteration in 0..plan.factor {
+        copier.copy_iteration(iteration as i64)?;
     }
     let left = copier.binary_imm(Add, left, u64::MAX)?;
     let zero = copier.f.constant(Type::I64, 0)?;
@@ -208,6 +211,39 @@ impl Copier<'_, '_> {
         Ok(())
     }
 
+    /// Takes from each size the distance that its position travels in a round, or makes it 0.
+    fn shorten_sizes(&mut self) -> Fallible {
+        for check in &self.plan.checks {
+            let travel = check.slope.unsigned_abs() * (self.plan.factor as u64 - 1);
+            let mut size = check.limit;
+            if travel != 0 && Bounded::of(self.f, check.inst).is_some() {
+                let [travel, zero] =
+                    [self.f.constant(Type::I64, travel)?, self.f.constant(Type::I64, 0)?];
+                let args =
+                    [self.compare((Ult, size, travel))?, zero, self.binary(Sub, size, travel)?];
+                size = self.append(Node::Select { args }, Type::I64, self.place)?;
+            }
+            self.spans.push(size)?;
+        }
+        Ok(())
+    }
+
+    /// Copies the plan's check at `index` as a mask: the head has made the check, but a processor may
+    /// mispredict that or the copy's count. The first iteration masks the lowest position of the round by the
+    /// shortened size, so the others are inside too, or as far outside as that one.
+    fn copy_mask(&mut self, index: usize, span: Bounded, iteration: i64) -> Fallible {
+        let IvTest { inst, slope, .. } = self.plan.checks[index];
+        let lowest = (slope * (self.plan.factor as i64 - 1)).min(0);
+        if iteration == 0 {
+            let position = self.binary_imm(Add, self.mapped(span.position), lowest as u64)?;
+            let mask = Bounded { position, size: self.spans[index], ..span }.mask();
+            self.spans[index] = self.append(mask, Type::I64, self.f.place_of(inst))?;
+        }
+        let position =
+            self.binary_imm(Add, self.spans[index], (slope * iteration - lowest) as u64)?;
+        self.values.insert(inst, position).map(drop)
+    }
+
     /// The least and the most that an affine value is within `steps`. Goes on only if it does not wrap.
     fn ends(&mut self, value: Value, slope: i64, steps: Value) -> Fallible<[Value; 2]> {
         let first = self.first_value(value)?;
@@ -222,7 +258,7 @@ impl Copier<'_, '_> {
     }
 
     /// Copies the loop's blocks once, and leaves the state at the next iteration's.
-    fn copy_iteration(&mut self) -> Fallible {
+    fn copy_iteration(&mut self, iteration: i64) -> Fallible {
         let plan = self.plan;
         self.blocks.insert(self.body(), self.block)?;
         for &block in &plan.blocks[1..] {
@@ -237,11 +273,11 @@ impl Copier<'_, '_> {
             self.block = *self.blocks.get(&block).expect("each block has a copy");
             let mut inst = self.f.first(block).expect("a reachable block has a terminator");
             while let Some(next) = self.f.next(inst) {
-                if !plan.checks.iter().any(|check| check.inst == inst) {
-                    self.copy_as(inst, self.f[inst])?;
-                } else if let Some(span) = Bounded::of(self.f, inst) {
-                    // The head has made the check, but a processor may mispredict the copy's count.
-                    self.copy_as(inst, span.mask())?;
+                match (plan.checks.iter().position(|it| it.inst == inst), Bounded::of(self.f, inst))
+                {
+                    (None, _) => self.copy_as(inst, self.f[inst]).map(drop)?,
+                    (Some(index), Some(span)) => self.copy_mask(index, span, iteration)?,
+                    (Some(_), None) => {}
                 }
                 inst = next;
             }

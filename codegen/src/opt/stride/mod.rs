@@ -14,7 +14,8 @@
 //! under the strategy's bounds for a loop without one.
 //!
 //! Needs a loop with one way in and one back edge, whose invariants have been hoisted. Guarantees the
-//! same stores and the same fault, and a mask in the copy for each bounds check that it drops.
+//! same stores and the same fault, and that each bounds check which the copy drops has a mask there. One
+//! mask serves all the iterations of a round.
 
 mod affine;
 mod copy;
@@ -28,19 +29,23 @@ use super::expand::Bounded;
 use crate::analysis::{Flow, Interval, Loop, LoopView, Relation, Unit};
 use crate::ir::{Block, Condition, DebugRecord, Edge, Function, Node, Strategy, Type, Value};
 
-/// The most instructions in a loop that is copied, and in all of its copy.
+/// The most instructions in a loop that is copied, and how many more for each check that this removes.
 const MAX_SIZE: usize = 40;
+const SIZE_PER_CHECK: usize = 16;
+/// The most in all of an unrolled copy.
 const MAX_UNROLLED: usize = 56;
 const MAX_FACTOR: usize = 4;
 /// A loop that never goes round this often does not repay the tests in its head.
 const MIN_TRIPS: u64 = 32;
+/// The same for one that only its checks stop so soon, and that will mostly end well before.
+const MIN_CHECKED_TRIPS: u64 = 128;
 /// The most checks that the head takes over.
 const MAX_CHECKS: usize = 8;
 
 /// A test that holds while `varying cond limit` does, and the same of `varying + lead`.
 #[derive(Clone, Copy)]
 struct IvTest {
-    /// The branch, the guard or the bounds check.
+    /// The branch, the guard, the bounds check or the mask.
     inst: Value,
     varying: Value,
     slope: i64,
@@ -115,19 +120,24 @@ impl<'s> StripPlan<'s> {
                 && f.out_edges(block).all(goes_forward)
         };
         let insts = || blocks.iter().flat_map(|&block| f.insts(block));
-        let size = insts().take(MAX_SIZE + 1).count();
+        let size_for = |checks: usize| MAX_SIZE + SIZE_PER_CHECK * checks.saturating_sub(1);
+        let size = insts().take(size_for(MAX_CHECKS) + 1).count();
         let can_copy = |inst| {
             f[inst].call_site().is_none()
                 && !matches!(f[inst], Node::Poll { .. } | Node::Switch { .. })
         };
-        if size > MAX_SIZE || !insts().all(can_copy) || !blocks.iter().all(is_plain) {
+        if size > size_for(MAX_CHECKS) || !insts().all(can_copy) || !blocks.iter().all(is_plain) {
             return None;
         }
-        let most_trips = this.max_back_edges(&|value| Interval::of(f, value, 3));
+        let range = &|value| Interval::of(f, value, 3);
+        let most_trips = this.max_back_edges(range);
+        let checked_trips = this.max_back_edges_or_fault(range);
         // Half of the bound on work leaves room for the head, and for the copy's own count.
         let strip = (u64::from(strategy.unpolled_work) / 2 / size as u64)
             .min(strategy.unpolled_trips.saturating_sub(2).into());
-        if most_trips.unwrap_or(u64::MAX).min(strip) < MIN_TRIPS {
+        if most_trips.unwrap_or(u64::MAX).min(strip) < MIN_TRIPS
+            || checked_trips != most_trips && checked_trips.is_some_and(|it| it < MIN_CHECKED_TRIPS)
+        {
             return None;
         }
 
@@ -136,7 +146,10 @@ impl<'s> StripPlan<'s> {
         let every_time = this.spine().flat_map(|block| f.insts(block));
         let checks = every_time.filter(|&inst| inst != exit.inst);
         let checks = checks.filter_map(|inst| affine.bounds_check(inst)).take(MAX_CHECKS);
-        let checks: heapless::Vec<_, MAX_CHECKS> = checks.collect();
+        let mut checks: heapless::Vec<_, MAX_CHECKS> = checks.collect();
+        if size > size_for(checks.len()) {
+            return None;
+        }
         let is_taken_over =
             |inst| inst == exit.inst || checks.iter().any(|check| check.inst == inst);
         let mut written = false;
@@ -155,8 +168,12 @@ impl<'s> StripPlan<'s> {
         let guards = checks.iter().filter(|check| Bounded::of(f, check.inst).is_none()).count();
         let left = size.saturating_sub(checks.len() + guards + 2).max(1);
         let most = if blocks.len() == 1 { MAX_FACTOR } else { 1 };
-        let (factor, extended) =
-            (1 << (MAX_UNROLLED / left).clamp(1, most).ilog2(), affine.extended);
+        let factor = 1 << (MAX_UNROLLED / left).clamp(1, most).ilog2();
+        // The iterations of a round can share a mask, if the head has shown that it will let them all through.
+        let masks = insts().filter(|&inst| factor > 1 && matches!(f[inst], Node::Mask { .. }));
+        let room = MAX_CHECKS - checks.len();
+        checks.extend(masks.filter_map(|inst| affine.span_test(inst)).take(room));
+        let extended = affine.extended;
         let plan = StripPlan { blocks, entry, back, exit, strip, checks, extended, factor };
         (factor > 1 || !plan.checks.is_empty()).then_some(plan)
     }
@@ -201,8 +218,13 @@ impl Affine<'_> {
             };
             return self.test(inst, passes, |test| test.slope == 0 || test.cond.is_unsigned());
         }
-        let applies = |span: &Bounded| f[inst].has_effect() && this.is_invariant(span.size);
-        let Bounded { position, width, size } = Bounded::of(f, inst).filter(applies)?;
+        f[inst].has_effect().then(|| self.span_test(inst))?
+    }
+
+    /// The same for a bounds check or a mask.
+    fn span_test(&mut self, inst: Value) -> Option<IvTest> {
+        let span = Bounded::of(self.this.f, inst).filter(|span| self.this.is_invariant(span.size));
+        let Bounded { position, width, size } = span?;
         let first_byte = self.test(inst, (Condition::Ult, position, size), |_| true)?;
         Some(IvTest { lead: width - 1, ..first_byte })
     }

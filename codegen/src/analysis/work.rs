@@ -2,8 +2,8 @@
 
 use stillpoint_mem::{Arena, Fallible, Table};
 
-use crate::analysis::{Flow, Interval, Loop, LoopView};
-use crate::ir::{Block, CallKind, Function, Value};
+use super::{Flow, Interval, Loop, LoopView};
+use crate::ir::{Block, CallKind, Function, Strategy, Value};
 
 /// What a call is taken to cost. A leaf or a host function that may do more has to look for a
 /// request by itself. This is about as much as copying 4 KiB.
@@ -12,26 +12,33 @@ const CALL: u64 = 512;
 const INTERVAL_DEPTH: u32 = 3;
 
 /// The work of one instruction.
-pub(super) fn of_instruction(f: &Function<'_>, inst: Value) -> u64 {
+pub(crate) fn of_instruction(f: &Function<'_>, inst: Value) -> u64 {
     if f[inst].call_site().is_some() { CALL } else { 1 }
 }
 
 /// Whether `inst` calls compiled code, which may have run up to its own bound when it returns.
-pub(super) fn calls_compiled_code(f: &Function<'_>, inst: Value) -> bool {
+pub(crate) fn calls_compiled_code(f: &Function<'_>, inst: Value) -> bool {
     f[inst].call_site().is_some_and(|site| f.calls[site].kind == CallKind::Compiled)
 }
 
 /// The most that one entry into a loop does, the loops in it included. `u64::MAX` stands for unknown.
 #[derive(Clone, Copy)]
-pub(super) struct LoopCost {
+pub(crate) struct LoopCost {
     /// Its trip count, times the largest such product among the loops in it.
     pub trips: u64,
     pub work: u64,
     pub calls_compiled_code: bool,
 }
 
+impl LoopCost {
+    /// Whether the loop can do without a poll, where there is room for so much `work`.
+    pub fn is_short(self, strategy: &Strategy, work: u64) -> bool {
+        self.trips < strategy.unpolled_trips.into() && self.work <= work
+    }
+}
+
 /// The cost of each loop. Every block of a loop counts in every trip, whichever way it branches.
-pub(super) fn of_loops<'s>(
+pub(crate) fn of_loops<'s>(
     f: &Function<'_>,
     flow: &Flow<'_>,
     arena: &'s Arena<'s>,
@@ -49,7 +56,7 @@ pub(super) fn of_loops<'s>(
     // Inner loops come first, so each entry has become that of one whole trip when its turn comes.
     for this in flow.loops.ids() {
         let back_edges = LoopView { f, flow, id: this }
-            .max_back_edges(&|value| Interval::of(f, value, INTERVAL_DEPTH));
+            .max_back_edges_or_fault(&|value| Interval::of(f, value, INTERVAL_DEPTH));
         let trips = back_edges.map_or(u64::MAX, |count| count.saturating_add(1));
         let cost = &mut costs[this];
         (cost.trips, cost.work) =
