@@ -48,8 +48,6 @@ pub struct Cells<'a> {
     contexts: &'a [ContextLayout],
     pub sets: PointsToSets<'a>,
     contents: Vec<'a, PointsTo>,
-    /// All that the host may hold.
-    pub exposed: PointsTo,
     /// For each object, whether what a load from it gives has grown since this was cleared.
     pub changed: Vec<'a, bool>,
     pub any_changed: bool,
@@ -74,7 +72,6 @@ impl<'a> Cells<'a> {
             contexts,
             sets,
             contents: Vec::new(memory),
-            exposed: PointsTo::EMPTY,
             any_changed: false,
         })
     }
@@ -125,6 +122,8 @@ impl<'a> Cells<'a> {
 
     pub fn load(&mut self, footprint: CellSpan, size: Size, signed: bool) -> Fallible<Fact> {
         let (mut result, any) = (Fact::NEVER, Range::of_size(size, signed));
+        // A context's pointer fields are whole pointers, however narrow they are.
+        let mut is_piece = size != Size::B8;
         for position in 0..footprint.owners.len() {
             let target = self.sets.at(footprint.owners, position);
             let (at, whole) = self.locate(footprint, target);
@@ -133,10 +132,14 @@ impl<'a> Cells<'a> {
                 continue;
             } else if target.object == ObjectId::CONTEXT {
                 let field = self.context_field(at, size, signed)?;
+                is_piece &= field.owners.is_empty();
                 result = self.sets.join_facts(result, field)?;
-            } else if object.exposed || object.is_lent() {
-                let owners = if object.is_lent() { PointsTo::EMPTY } else { self.exposed };
-                result = self.sets.join_facts(result, Fact { number: any, owners })?;
+            } else if object.is_lent() {
+                result.number = any;
+            } else if self.holds_anything(target.object) {
+                (result.number, result.owners) =
+                    (any, self.sets.join(result.owners, self.any_exposed())?);
+                continue;
             }
             for index in self.objects.segments_at(target.object, at, footprint.width) {
                 let segment = &mut self.objects.segments[index];
@@ -159,7 +162,14 @@ impl<'a> Cells<'a> {
                 }
             }
         }
-        Ok(result)
+        Ok(Fact { is_piece: is_piece && !result.owners.is_empty(), ..result })
+    }
+
+    /// Whether the cells of `id` have stopped counting. A read-only section keeps its contents.
+    fn holds_anything(&self, id: ObjectId) -> bool {
+        let object = &self.objects.all[id];
+        let is_constant = object.may_be_read_only && id != self.objects.any_exposed();
+        object.exposed && !object.is_lent() && !is_constant
     }
 
     /// What a load from a context gives, at any of the offsets `at`.
@@ -188,10 +198,13 @@ impl<'a> Cells<'a> {
         if offset.is_empty() {
             return Ok(Fact::number(number));
         }
-        Ok(Fact { number, owners: self.sets.single(ObjectId::PACKET, offset)? })
+        Ok(Fact { number, ..Fact::pointer(self.sets.single(ObjectId::PACKET, offset)?) })
     }
 
     pub fn store(&mut self, footprint: CellSpan, value: Fact) -> Fallible {
+        if !value.owners.is_empty() {
+            self.expose_if_scattered(footprint)?;
+        }
         self.write(footprint, value, false)
     }
 
@@ -205,7 +218,10 @@ impl<'a> Cells<'a> {
         for position in 0..footprint.owners.len() {
             let target = self.sets.at(footprint.owners, position);
             let (at, whole) = self.locate(footprint, target);
-            if self.objects.all[target.object].may_be_read_only && !initial {
+            if self.holds_anything(target.object) && !at.is_empty() {
+                self.expose(value.owners)?;
+                continue;
+            } else if self.objects.all[target.object].may_be_read_only && !initial {
                 continue;
             }
             for index in self.objects.segments_at(target.object, at, footprint.width) {
@@ -229,7 +245,7 @@ impl<'a> Cells<'a> {
         Ok(())
     }
 
-    fn mark_changed(&mut self, object: ObjectId) {
+    pub fn mark_changed(&mut self, object: ObjectId) {
         (self.changed[object.index()], self.any_changed) = (true, true);
     }
 
@@ -296,27 +312,6 @@ impl<'a> Cells<'a> {
 
     fn is_aligned(&self, pointer: Fact) -> bool {
         self.sets.get(pointer.owners).iter().all(|target| target.offset.is_aligned(8))
-    }
-
-    /// Hands objects to the host.
-    pub fn expose(&mut self, owners: PointsTo) -> Fallible {
-        let mut owners = self.sets.anywhere(owners)?;
-        if !self.exposed.is_empty() || !owners.is_empty() {
-            let allocated = self.sets.single(ObjectId::HOST, Range::FULL)?;
-            owners = self.sets.join(owners, allocated)?;
-        }
-        let expired = self.expire(owners)?;
-        let owners = self.sets.join(owners, expired)?;
-        let exposed = self.sets.join(self.exposed, owners)?;
-        if exposed != core::mem::replace(&mut self.exposed, exposed) {
-            for position in 0..exposed.len() {
-                let id = self.sets.at(exposed, position).object;
-                let object = &mut self.objects.all[id];
-                (object.exposed, object.persistent) = (true, true);
-                self.mark_changed(id);
-            }
-        }
-        Ok(())
     }
 
     /// What the loans among `owners` are in a later call.

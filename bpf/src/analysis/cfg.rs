@@ -8,7 +8,7 @@
 //!
 //! Loops are found innermost first and collapsed with union-find, as in Tarjan's reducibility test.
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, Packed, find_root};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, Packed, find_root, ones};
 
 use super::slots::{LENGTH, PromotedSlots, VariableSet};
 use crate::model::{Bytecode, Function, Inst, Pc, Reg, Size};
@@ -50,14 +50,21 @@ impl BytecodeBlock {
             | Inst::Store { base: Reg::FRAME, offset, size, .. } = *inst
                 && let Some(slot) = slots.variable(Reg::FRAME, offset, size)
             {
-                let is_load = matches!(inst, Inst::Load { .. });
-                // A store of half a mixed word keeps the other half.
-                if is_load || size != Size::B8 && slots.is_mixed(offset, size) {
-                    self.live_in |= 1 << slot & !self.assigned;
-                }
-                if !is_load {
-                    self.assigned |= 1 << slot;
-                }
+                let (read, written) = match (inst, slots.split_word(offset, size)) {
+                    (Inst::Load { .. }, _) => (1 << slot, 0),
+                    (_, None) => (0, 1 << slot),
+                    (_, Some(word)) if size == Size::B8 => {
+                        (0, 1 << slot | 1 << slots.halves(word)[0])
+                    }
+                    // The half may keep its owner, and the whole keeps its upper half.
+                    (_, Some(word)) => {
+                        let whole =
+                            VariableSet::from(slots.torn >> word & 1) << slots.halves(word)[1];
+                        (1 << slot | whole, 1 << slot | whole)
+                    }
+                };
+                self.live_in |= read & !self.assigned;
+                self.assigned |= written;
             }
         }
         self.live_in |= VariableSet::from(live);
@@ -97,6 +104,32 @@ impl<'s> BytecodeCfg<'s> {
         cfg.find_live(arena)?;
         cfg.find_carried(arena)?;
         Ok(cfg)
+    }
+
+    /// The split words that may be loaded whole when their last store was of the half.
+    pub fn torn_words(&self, code: &Bytecode<'_>, slots: &PromotedSlots<'_>) -> u64 {
+        let mut torn = 0;
+        for block in self.blocks.iter().filter(|_| slots.split != 0) {
+            let mut halved = 0;
+            for inst in &code.insts.values()[block.start.index()..block.end.index()] {
+                if let Inst::Load { base: Reg::FRAME, offset, size, .. }
+                | Inst::Store { base: Reg::FRAME, offset, size, .. } = *inst
+                    && let Some(word) = slots.split_word(offset, size)
+                {
+                    match (inst, size) {
+                        (Inst::Load { .. }, Size::B8) => torn |= halved & 1 << word,
+                        (Inst::Load { .. }, _) => {}
+                        (_, Size::B8) => halved &= !(1 << word),
+                        _ => halved |= 1 << word,
+                    }
+                }
+            }
+            let live =
+                block.successors().fold(0, |live, (_, it)| live | self.blocks[it.index()].live_in);
+            let is_loaded = |&word: &usize| live >> slots.halves(word)[1] & 1 != 0;
+            torn = ones(halved).filter(is_loaded).fold(torn, |torn, word| torn | 1 << word);
+        }
+        torn
     }
 
     fn find_live(&mut self, arena: &'s Arena<'s>) -> Fallible {

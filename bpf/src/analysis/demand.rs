@@ -11,10 +11,11 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdVec, Lists};
 
-use super::Analysis;
 use super::graph::{BranchTest, Formals, NodeId, SsaNode, SsaOp, Terminator};
 use super::layout::WordKind;
+use super::owner_liveness::OwnerLiveness;
 use super::transfer::keeps_owner;
+use super::{Analysis, IS_THOROUGH};
 use crate::model::{AluOp, Builtin, Callee, Size, UnaryOp, Width};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +29,9 @@ pub enum Demand {
 
 use Demand::{Bits, Half, Nothing, Owner};
 
+/// How many stores in a row an owner is followed through. Past that, every store keeps its owner.
+const ROUNDS: usize = 16;
+
 impl Analysis<'_> {
     #[inline(never)]
     pub(super) fn find_demands(&mut self, arena: &Arena<'_>) -> Fallible {
@@ -37,8 +41,11 @@ impl Analysis<'_> {
         let mut demands = IdVec::new(*self.regions.allocator());
         demands.raw().resize(nodes, Nothing)?;
         let (again, unswept) = (arena.vec(), nodes);
-        DemandSolver { analysis: self, demands: &mut demands, unswept, again }.run(&sources)?;
+        let mut liveness = OwnerLiveness::new(self, arena)?;
+        DemandSolver { analysis: self, demands: &mut demands, unswept, again }
+            .run(&sources, &mut liveness)?;
         self.demands = demands;
+        liveness.dead.iter().for_each(|&store| self.word_kinds[store] = WordKind::Number);
         Ok(())
     }
 
@@ -59,6 +66,9 @@ impl Analysis<'_> {
             // A narrow division is faster, unless it becomes a multiplication.
             SsaOp::Alu(Div | Mod, _) => halves() && !self.is_known(right),
             SsaOp::Unary(op, width) => self.is_unary_narrow(op, width, left, demand),
+            SsaOp::LowHalf => {
+                self.is_unary_narrow(UnaryOp::ZeroExtend(Size::B4), Width::W64, left, demand)
+            }
             SsaOp::Truncate { size, .. } => {
                 self.is_unary_narrow(UnaryOp::ZeroExtend(size), Width::W64, left, demand)
             }
@@ -74,6 +84,11 @@ impl Analysis<'_> {
             UnaryOp::SignExtend(Size::B4) => !self.bits(input).fits(Size::B4, true),
             _ => false,
         }
+    }
+
+    /// Whether a [`SsaOp::LowHalf`] may have the owner that its word had before.
+    pub fn may_keep_old_owner(&self, &SsaNode { inputs: [new, old], .. }: &SsaNode) -> bool {
+        self.flags[new].may_lack_owner && self.may_have_owner(old)
     }
 
     /// Whether a branch compares low halves. Small numbers are compared whole, as they are indexed by.
@@ -93,12 +108,25 @@ struct DemandSolver<'s, 'a> {
 }
 
 impl DemandSolver<'_, '_> {
-    fn run(&mut self, sources: &Lists<'_, NodeId>) -> Fallible {
+    fn run(&mut self, sources: &Lists<'_, NodeId>, liveness: &mut OwnerLiveness<'_>) -> Fallible {
         let analysis = self.analysis;
         for entry in &analysis.code.entries {
             self.ask(Formals::of(entry.function).result(), Bits)?;
         }
-        analysis.graph.effects.iter().try_for_each(|&node| self.ask_for_effect(node))?;
+        for &node in &analysis.graph.effects {
+            let is_load = matches!(analysis.graph.op(node), SsaOp::Load { .. });
+            let may_drop = IS_THOROUGH && analysis.may_drop_owners(node);
+            if may_drop {
+                liveness.dead.push(node)?;
+            } else if IS_THOROUGH
+                && analysis.word_kinds[node] != WordKind::Number
+                && !is_load
+                && analysis.is_solved()
+            {
+                liveness.keep(analysis, node);
+            }
+            self.ask_for_effect(node, !may_drop)?;
+        }
         for block in analysis.graph.blocks.values() {
             if let Terminator::Branch(test, _) = block.terminator {
                 let demand = match analysis.compares_owners(test) {
@@ -109,13 +137,44 @@ impl DemandSolver<'_, '_> {
                 self.ask_both(test.operands, demand)?;
             }
         }
-        while let Some(node) = self.next() {
-            self.again.allocator().step()?;
-            if self.demands[node] != Nothing && !analysis.is_known(node) {
-                self.pass_on(node, sources)?;
+        for round in 0.. {
+            while let Some(node) = self.next() {
+                self.again.allocator().step()?;
+                if self.demands[node] != Nothing && !analysis.is_known(node) {
+                    self.pass_on(node, sources)?;
+                }
+                let is_pair = analysis.word_kinds[node] == WordKind::Pair;
+                if IS_THOROUGH
+                    && is_pair
+                    && self.demands[node] == Owner
+                    && !liveness.dead.is_empty()
+                {
+                    liveness.keep(analysis, node);
+                }
+            }
+            if !(IS_THOROUGH && self.revive_stores(liveness, round == ROUNDS)?) {
+                break;
             }
         }
         Ok(())
+    }
+
+    /// Asks for the owners of the stores that have come to be read, or of `all`. Says whether there were any.
+    fn revive_stores(&mut self, liveness: &mut OwnerLiveness<'_>, all: bool) -> Fallible<bool> {
+        let (before, mut still_dead) = (liveness.dead.len(), 0);
+        for position in 0..before {
+            self.again.allocator().step()?;
+            let store = liveness.dead[position];
+            if all || liveness.is_read(self.analysis, store) {
+                liveness.keep(self.analysis, store);
+                self.ask_for_effect(store, true)?;
+            } else {
+                liveness.dead[still_dead] = store;
+                still_dead += 1;
+            }
+        }
+        liveness.dead.truncate(still_dead);
+        Ok(still_dead < before)
     }
 
     fn next(&mut self) -> Option<NodeId> {
@@ -135,10 +194,20 @@ impl DemandSolver<'_, '_> {
                 sources.of(id).try_for_each(|source| self.ask(source, demand))
             }
             SsaOp::Alu(op, _) => {
-                let demand = if demand == Owner && keeps_owner(op) { Owner } else { bits() };
-                self.ask_both(node.inputs, demand)
+                if demand != Owner || !keeps_owner(op) {
+                    return self.ask_both(node.inputs, bits());
+                }
+                let of = |input| if analysis.is_mere_index(input, id) { Bits } else { Owner };
+                node.inputs.into_iter().try_for_each(|input| self.ask(input, of(input)))
             }
-            SsaOp::Unary(..) | SsaOp::Truncate { .. } => self.ask(node.inputs[0], bits()),
+            SsaOp::LowHalf if demand == Owner => {
+                let [new, old] = node.inputs;
+                self.ask(new, Owner)?;
+                if analysis.may_keep_old_owner(node) { self.ask(old, Owner) } else { Ok(()) }
+            }
+            SsaOp::Unary(..) | SsaOp::Truncate { .. } | SsaOp::LowHalf => {
+                self.ask(node.inputs[0], bits())
+            }
             op if op.is_refinement() => self.ask(node.inputs[0], demand),
             SsaOp::Call(Callee::Function(_) | Callee::Register(_)) => {
                 self.ask(analysis.graph.input(id, Formals::NODES - 1), demand)
@@ -167,11 +236,11 @@ impl DemandSolver<'_, '_> {
         if node.index() < self.unswept { Ok(()) } else { self.again.push(node) }
     }
 
-    /// Asks for what a node needs whether or not its value is used.
-    fn ask_for_effect(&mut self, node: NodeId) -> Fallible {
+    /// Asks for what a node needs whether or not its value is used, and for what it stores if it `keeps_owners`.
+    fn ask_for_effect(&mut self, node: NodeId, keeps_owners: bool) -> Fallible {
         let analysis = self.analysis;
-        let stored =
-            |bits| if analysis.word_kinds[node] == WordKind::Number { bits } else { Owner };
+        let has_owners = keeps_owners && analysis.word_kinds[node] != WordKind::Number;
+        let stored = |bits| if has_owners { Owner } else { bits };
         let of_helper;
         let demands: &[Demand] = match analysis.graph.op(node) {
             SsaOp::Load { .. } | SsaOp::Call(Callee::Builtin(Builtin::Length | Builtin::Size)) => {

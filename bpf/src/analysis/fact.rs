@@ -3,7 +3,7 @@
 //! Facts form a lattice, from [`Fact::NEVER`] up, in which a join covers both of its operands. The sets
 //! also count the work of the whole analysis, against its budget.
 
-use stillpoint_mem::{Fallible, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, Memory, Vec};
 
 use super::range::Range;
 use crate::abi::ObjectId;
@@ -39,6 +39,10 @@ pub struct Fact {
     /// Its bits when it has no owner.
     pub number: Range,
     pub owners: PointsTo,
+    /// Whether it is a *piece*: a value that may have an owner, at any offset, and whose bits `number`
+    /// covers even then. A byte that may have been loaded from a pointer is one, and so is a sum of such.
+    /// Nearly all pieces are plain numbers when the program runs.
+    pub is_piece: bool,
 }
 
 impl Fact {
@@ -46,16 +50,28 @@ impl Fact {
     pub const NEVER: Fact = Fact::number(Range::EMPTY);
 
     pub const fn number(number: Range) -> Fact {
-        Fact { number, owners: PointsTo::EMPTY }
+        Fact { number, owners: PointsTo::EMPTY, is_piece: false }
     }
 
     pub const fn pointer(owners: PointsTo) -> Fact {
-        Fact { number: Range::EMPTY, owners }
+        Fact { number: Range::EMPTY, owners, is_piece: false }
     }
 
     /// Its bits, with or without an owner.
     pub fn bits(&self) -> Range {
-        if self.owners.is_empty() { self.number } else { Range::FULL }
+        if self.knows_bits() { self.number } else { Range::FULL }
+    }
+
+    /// Whether `number` covers its bits.
+    #[inline]
+    pub fn knows_bits(&self) -> bool {
+        self.owners.is_empty() || self.is_piece
+    }
+
+    /// Whether its join with `other` is a piece.
+    #[inline]
+    pub fn joins_as_piece(&self, other: &Fact) -> bool {
+        (self.is_piece || other.is_piece) && self.knows_bits() && other.knows_bits()
     }
 }
 
@@ -65,13 +81,35 @@ pub struct PointsToSets<'a> {
     /// The steps of the analysis so far. Most are looks at a target, and storing one counts more.
     pub work: usize,
     budget: usize,
+    /// Whether each object is exposed, once any is. The last is the one that stands for them all.
+    exposed: Vec<'a, bool>,
+    /// The set of that one alone, at any offset. It is empty until then.
+    pub any_exposed: PointsTo,
 }
 
 const STORE_COST: usize = 4;
+/// The most exposed objects that a union names one by one.
+const NAMED_EXPOSED: usize = 4;
 
 impl<'a> PointsToSets<'a> {
     pub fn new(budget: usize, expected: usize, memory: Memory<'a>) -> Fallible<Self> {
-        Ok(PointsToSets { targets: Vec::with_capacity(expected, memory)?, work: 0, budget })
+        let (targets, exposed) = (Vec::with_capacity(expected, memory)?, Vec::new(memory));
+        Ok(PointsToSets { targets, work: 0, budget, exposed, any_exposed: PointsTo::EMPTY })
+    }
+
+    /// `any` is the last object, which from now on stands for those that are exposed.
+    pub fn start_exposing(&mut self, any: ObjectId) -> Fallible {
+        self.any_exposed = self.single(any, Range::FULL)?;
+        self.exposed.resize(any.index() + 1, false)
+    }
+
+    pub fn note_exposed(&mut self, object: ObjectId) {
+        self.exposed[object.index()] = true;
+    }
+
+    #[inline]
+    pub fn is_half_spent(&self) -> bool {
+        self.work > self.budget / 2
     }
 
     #[inline]
@@ -183,6 +221,9 @@ impl<'a> PointsToSets<'a> {
             (i, j) = (i + from_old, j + from_new);
         }
         self.work += i + j;
+        if !self.any_exposed.is_empty() {
+            self.absorb_exposed(start)?;
+        }
         let same = [old, new].into_iter().find(|&set| self.get(set) == &self.targets[start..]);
         if same.is_some() {
             self.targets.truncate(start);
@@ -190,15 +231,34 @@ impl<'a> PointsToSets<'a> {
         Ok(same.unwrap_or_else(|| self.since(start)))
     }
 
+    /// Lets one target stand for the exposed ones from `start` on, if it is there already or they are many.
+    fn absorb_exposed(&mut self, start: usize) -> Fallible {
+        let any = self.at(self.any_exposed, 0);
+        let is_exposed = |target: &Pointee| self.exposed[target.object.index()];
+        let count = self.targets[start..].iter().filter(|it| is_exposed(it)).count();
+        let has_any = self.targets.last().is_some_and(|last| last.object == any.object);
+        if count <= if has_any { 1 } else { NAMED_EXPOSED } {
+            return Ok(());
+        }
+        let mut end = start;
+        for position in start..self.targets.len() {
+            self.targets[end] = self.targets[position];
+            end += usize::from(!is_exposed(&self.targets[end]));
+        }
+        self.targets.truncate(end);
+        self.targets.push(any)
+    }
+
     #[inline]
     pub fn are_equal(&self, a: &Fact, b: &Fact) -> bool {
-        a.number == b.number
+        (a.number, a.is_piece) == (b.number, b.is_piece)
             && a.owners.len == b.owners.len
             && (a.owners == b.owners || self.get(a.owners) == self.get(b.owners))
     }
 
     #[inline]
     pub fn join_facts(&mut self, old: Fact, new: Fact) -> Fallible<Fact> {
-        Ok(Fact { number: old.number.join(new.number), owners: self.join(old.owners, new.owners)? })
+        let (number, is_piece) = (old.number.join(new.number), old.joins_as_piece(&new));
+        Ok(Fact { number, owners: self.join(old.owners, new.owners)?, is_piece })
     }
 }

@@ -46,6 +46,9 @@ pub enum SsaOp {
         size: Size,
         word: u8,
     },
+    /// (value, old): the low half of a frame word that was `old`, after a store of the value there. The
+    /// word keeps its owner unless the value has one.
+    LowHalf,
     /// (value, other): the value, where comparing it with the other is known to give `holds`.
     Compared {
         condition: Condition,
@@ -309,6 +312,22 @@ impl<'a> SsaGraph<'a> {
             node = parent;
         }
         node
+    }
+
+    /// Whether `node` is refined by a branch.
+    pub fn is_compared(&self, node: NodeId) -> bool {
+        self.refinements(node).any(|op| matches!(op, SsaOp::Compared { .. }))
+    }
+
+    /// The operations of `node` and of all that it refines, latest first.
+    fn refinements(&self, node: NodeId) -> impl Iterator<Item = SsaOp> {
+        core::iter::successors(Some(node), |&node| self.refined(node)).map(|node| self.op(node))
+    }
+
+    /// The offset of the earliest access through `node` that is known to have succeeded.
+    pub fn accessed_at(&self, node: NodeId) -> Option<i16> {
+        let offset = |op| if let SsaOp::Accessed(offset) = op { Some(offset) } else { None };
+        self.refinements(node).filter_map(offset).last()
     }
 
     pub fn constant(&self, node: NodeId) -> Option<i64> {

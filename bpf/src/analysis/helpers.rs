@@ -101,13 +101,14 @@ impl Analysis<'_> {
     }
 
     /// Whether none of `len` bytes at `pointer` can have an owner, or be a field of a context.
-    fn is_plain_data(&self, pointer: NodeId, len: Range) -> bool {
+    pub fn is_plain_data(&self, pointer: NodeId, len: Range) -> bool {
         let Some(&fact) = self.facts.get(pointer) else { return false };
         let (bytes, objects) = (CellSpan::bytes(fact, len).offset, self.objects());
         self.cells.sets.get(fact.owners).iter().all(|target| {
             let at = objects.all[target.object].inside(target.offset.add(bytes), 1);
             let segments = &objects.segments[objects.segments_at(target.object, at, 1)];
             target.object != ObjectId::CONTEXT
+                && target.object != objects.any_exposed()
                 && segments.iter().all(|it| it.reach(at, 1) & it.pointers == 0)
         })
     }

@@ -10,13 +10,19 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, find_root};
 
-use super::cells::CellSpan;
 use super::graph::{NodeId, SsaOp};
 use super::range::Range;
 use super::{Analysis, may_be_raw};
 use crate::abi::ObjectId;
+use crate::model::{Builtin, Callee};
+
+/// The longest that a memory function does inline.
+pub const INLINE_BYTES: u32 = 64;
 
 /// How the words that an instruction reaches are kept.
+///
+/// A memory function may reach words of all kinds. It has `Pair` only if it is short, and reaches no
+/// reference and no context. Then each direct object has a second array, on a side that may have owners.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WordKind {
     Number,
@@ -54,7 +60,7 @@ impl Analysis<'_> {
             }
             let start = reaches.len();
             let needs_bits = self.collect(node, &mut reaches)?;
-            if reaches.len() > start {
+            if reaches.len() > start || self.graph.op(node).access().is_none() {
                 accesses.push((node, start..reaches.len(), needs_bits))?;
             }
         }
@@ -85,7 +91,15 @@ impl Analysis<'_> {
             let group = &reaches[group.clone()];
             let holds =
                 |reach: &CellSet| segments[reach.segment.index()].pointers & reach.cells != 0;
-            if self.word_kinds[*node] == WordKind::Pair || group.iter().any(holds) {
+            if self.graph.op(*node).access().is_none() {
+                let has_references =
+                    |it: &CellSet| segments[it.segment.index()].references() & it.cells != 0;
+                if group.iter().any(has_references) {
+                    self.word_kinds[*node] = WordKind::Reference;
+                } else if self.word_kinds[*node] == WordKind::Number && group.iter().any(holds) {
+                    self.word_kinds[*node] = WordKind::Pair;
+                }
+            } else if self.word_kinds[*node] == WordKind::Pair || group.iter().any(holds) {
                 self.word_kinds[*node] =
                     if *needs_bits { WordKind::Pair } else { WordKind::Reference };
                 for reach in group.iter().filter(|_| *needs_bits) {
@@ -98,6 +112,40 @@ impl Analysis<'_> {
             object.has_pairs |= own.iter().any(|segment| segment.pairs() != 0);
         }
         Ok(true)
+    }
+
+    /// The length of a memory function, if it is a constant that can be done inline.
+    pub fn inline_length(&self, node: NodeId) -> Option<u32> {
+        let len = self.bits(self.graph.input(node, 2)).as_constant()?;
+        u32::try_from(len).ok().filter(|len| (1..=INLINE_BYTES).contains(len))
+    }
+
+    /// Makes true what [`WordKind`] says of the memory functions that still reach pairs.
+    #[inline(never)]
+    pub(super) fn prepare_memory_functions(&mut self) {
+        for position in 0..self.graph.effects.len() {
+            let node = self.graph.effects[position];
+            if self.word_kinds[node] == WordKind::Pair && self.graph.op(node).access().is_none() {
+                self.prepare_memory_function(node);
+            }
+        }
+    }
+
+    fn prepare_memory_function(&mut self, node: NodeId) {
+        let op = self.graph.op(node);
+        let sides = self.graph.nodes[node].inputs.into_iter().take(op.pointers());
+        let Some(len) = self.inline_length(node) else {
+            self.word_kinds[node] = WordKind::Reference;
+            return;
+        };
+        for pointer in sides.filter(|_| op != SsaOp::Call(Callee::Builtin(Builtin::Compare))) {
+            if !self.is_plain_data(pointer, Range::constant(len.into())) {
+                for target in self.cells.sets.get(self.facts[pointer].owners) {
+                    let object = &mut self.cells.objects.all[target.object];
+                    object.has_pairs |= !object.segments.is_empty();
+                }
+            }
+        }
     }
 
     /// Makes every word of an object a pair.
@@ -115,12 +163,7 @@ impl Analysis<'_> {
         let mut outside = false;
         for position in 0..op.pointers() {
             let pointer = self.facts[self.graph.input(node, position)];
-            let footprint = match op.access() {
-                Some((offset, size)) => {
-                    CellSpan::new(pointer, Range::constant(offset.into()), size.bytes())
-                }
-                None => CellSpan::bytes(pointer, self.facts[self.graph.input(node, 2)].bits()),
-            };
+            let footprint = self.footprint(node, position);
             outside |= may_be_raw(self.settings, pointer.number);
             let objects = &self.cells.objects;
             for target in self.cells.sets.get(pointer.owners) {
@@ -128,13 +171,20 @@ impl Analysis<'_> {
                 let at = object.inside(target.offset.add(footprint.offset), footprint.width);
                 // A loan that may be read-only may also be writable, and must never get a bare reference.
                 outside |= object.is_lent() && !at.is_empty();
+                if target.object == objects.any_exposed() {
+                    outside = true;
+                    if self.word_kinds[node] == WordKind::Number {
+                        self.word_kinds[node] = WordKind::Pair;
+                    }
+                }
                 if object.may_be_read_only
                     && matches!(op, SsaOp::Store { .. } | SsaOp::Atomic { .. })
                 {
                     continue;
                 }
-                if target.object == ObjectId::CONTEXT && !at.is_empty() {
-                    self.word_kinds[node] = WordKind::Pair;
+                if objects.may_be_same(target.object, ObjectId::CONTEXT) && !at.is_empty() {
+                    self.word_kinds[node] =
+                        op.access().map_or(WordKind::Reference, |_| WordKind::Pair);
                 }
                 for segment in objects.segments_at(target.object, at, footprint.width) {
                     let cells = objects.segments[segment].reach(at, footprint.width);
@@ -149,18 +199,23 @@ impl Analysis<'_> {
         Ok(outside && op.access().is_some())
     }
 
-    /// Puts the objects that one access may reach in one region, and all loans too.
+    /// Puts the objects that one access may reach in one region. So are all loans, and all that is exposed.
     pub(super) fn group_regions(&mut self) {
         let regions = &mut self.regions[..];
         (0..).zip(regions.iter_mut()).for_each(|(object, region)| *region = object);
         let loans = self.cells.objects.all.iter().filter(|(_, object)| object.is_lent());
         loans.for_each(|(id, _)| regions[id.index()] = 0);
+        let (objects, any) = (&self.cells.objects.all, self.cells.objects.any_exposed());
+        let mut unite = |a: ObjectId, b: ObjectId| {
+            let [a, b] = [a, b].map(|it| find_root(regions, it.index() as u32));
+            regions[a.max(b).index()] = a.min(b);
+        };
+        objects.iter().filter(|(_, object)| object.exposed).for_each(|(id, _)| unite(id, any));
         let graph = &self.graph;
         let pointers = |&node: &NodeId| &graph.nodes[node].inputs[..graph.op(node).pointers()];
         for pointer in graph.effects.iter().flat_map(pointers) {
             for pair in self.cells.sets.get(self.facts[*pointer].owners).windows(2) {
-                let [a, b] = [0, 1].map(|i| find_root(regions, pair[i].object.index() as u32));
-                regions[a.max(b).index()] = a.min(b);
+                unite(pair[0].object, pair[1].object);
             }
         }
         (0..regions.len()).for_each(|object| regions[object] = find_root(regions, object as u32));

@@ -2,14 +2,15 @@
 //!
 //! It needs a validated [`Bytecode`]. It gives the program in SSA form, and facts that hold in every
 //! run of every call of an instance: the owners and offsets that each value may have, how each word
-//! of memory is kept, and what must live in the heap. It only ever removes work. If its budget runs
-//! out there are no facts, and lowering emits the general form.
+//! of memory is kept, and what must live in the heap. It only ever removes work. Where owners grow
+//! too many to follow it gives up on those objects alone. If its budget runs out even so there are no
+//! facts, and lowering emits the general form.
 //!
 //! | step | in | on |
 //! | --- | --- | --- |
 //! | SSA form | `slots`, `cfg`, `build`, `map_shapes` | `graph` |
-//! | facts, to a fixed point | `solve`, `worklist`, `widen`, `transfer`, `cells` | `range`, `fact`, `objects`, `segment` |
-//! | decisions, in this order | `layout`, `frames`, `demand`, `escape`, `bare_values`, `raw_loans` | |
+//! | facts, to a fixed point | `solve`, `worklist`, `widen`, `lockstep`, `transfer`, `cells`, `exposed` | `range`, `fact`, `objects`, `segment` |
+//! | decisions, in this order | `layout`, `frames`, `demand` with `owner_liveness`, `escape`, `bare_values`, `raw_loans` | |
 //! | answers for lowering | `query` | |
 
 mod bare_values;
@@ -18,14 +19,17 @@ mod cells;
 mod cfg;
 mod demand;
 mod escape;
+mod exposed;
 mod fact;
 mod frames;
 mod graph;
 mod helpers;
 mod layout;
+mod lockstep;
 #[cfg(feature = "linux")]
 mod map_shapes;
 mod objects;
+mod owner_liveness;
 mod query;
 mod range;
 mod raw_loans;
@@ -41,7 +45,7 @@ pub use graph::{
     BranchTest, Formals, NodeId, SsaBlock, SsaBlockId, SsaEdge, SsaGraph, SsaNode, SsaOp,
     Terminator,
 };
-pub use layout::WordKind;
+pub use layout::{INLINE_BYTES, WordKind};
 pub use objects::{AbstractObject, MAX_LOAN, Objects};
 pub use query::PointerFacts;
 pub use range::{Range, gcd};
@@ -79,6 +83,9 @@ pub struct Settings {
     /// Whether lent memory is such a number, and has no owner. The analysis decides that.
     pub raw_loans: bool,
 }
+
+/// Whether to do what only pays on the opt tier. A host that leaves that out wants less code more than speed.
+pub const IS_THOROUGH: bool = cfg!(feature = "opt");
 
 /// The steps that the analysis may take for any program, and for each instruction of it.
 const BASE_BUDGET: usize = 200_000;
@@ -143,7 +150,7 @@ impl<'a> Analysis<'a> {
         let attempts: &[bool] = match settings.effort {
             Effort::None => &[],
             Effort::Coarse => &[false, true],
-            Effort::Precise => &[false, false, true],
+            Effort::Precise => &[false, false, false, false, false, false, true],
         };
         for &conservative in attempts {
             let assumptions =
@@ -223,6 +230,9 @@ impl<'a> Analysis<'a> {
             self.group_regions();
         }
         self.find_demands(&arena)?;
+        if IS_THOROUGH {
+            self.prepare_memory_functions();
+        }
         self.find_escapes(&arena)?;
         self.find_bare_values(&arena)?;
         Ok(AttemptResult::Done)

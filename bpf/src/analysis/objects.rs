@@ -3,7 +3,7 @@
 //!
 //! It needs the graph. It guarantees that each object of a run belongs to one of them, and that the
 //! segments of one tile its words. Their ids are in a fixed order: the named ones of [`ObjectId`], then
-//! maps, sections, functions, frames and sites.
+//! maps, sections, functions, frames and sites, and last the one that stands for all that are exposed.
 
 use core::ops;
 
@@ -38,7 +38,7 @@ pub struct AbstractObject {
     pub segments: ops::Range<u32>,
     /// Whether it can be reached after the call, from a section or from the host.
     pub persistent: bool,
-    /// Whether the host may load and store pointers in it.
+    /// Whether it may hold anything. See `exposed`.
     pub exposed: bool,
     /// Whether it is in the collected heap. Of a loan, that is its descriptor.
     pub in_heap: bool,
@@ -97,7 +97,7 @@ impl<'a> Objects<'a> {
             numbering: StaticIds { first_section, first_function },
             first_frame: first_function + code.functions.len(),
         };
-        objects.all.raw().reserve(objects.first_frame + code.functions.len())?;
+        objects.all.raw().reserve(objects.first_frame + code.functions.len() + 1)?;
         let any_loan = Range::new(0, MAX_LOAN);
         // Without checks the host's memory and the frames have their real addresses.
         let (memory_align, loan_align, frame_align) =
@@ -140,6 +140,7 @@ impl<'a> Objects<'a> {
                 objects.sites.push(id)?;
             }
         }
+        objects.add(Origin::HostAllocation, any_loan, None)?.align = 1;
         Ok(objects)
     }
 
@@ -258,7 +259,17 @@ impl<'a> Objects<'a> {
 
     pub fn site(&self, node: NodeId) -> ObjectId {
         let later = self.sites.len() - self.sites.partition_point(|&site| site < node);
-        ObjectId::new(self.all.len() - later)
+        ObjectId::new(self.any_exposed().index() - later)
+    }
+
+    /// The abstract object that stands for any of those that are exposed. It has no cells.
+    pub fn any_exposed(&self) -> ObjectId {
+        ObjectId::new(self.all.len() - 1)
+    }
+
+    /// Whether an object of `a` may be one of `b` too.
+    pub fn may_be_same(&self, a: ObjectId, b: ObjectId) -> bool {
+        a == b || (a.max(b) == self.any_exposed() && self.all[a.min(b)].exposed)
     }
 
     /// Whether it stands for one object during a call.

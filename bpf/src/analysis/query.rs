@@ -10,11 +10,12 @@ use stillpoint_mem::{Fallible, Id};
 use super::demand::Demand;
 use super::fact::{Fact, Pointee};
 use super::graph::{BranchTest, Formals, NodeId, SsaBlockId, SsaOp};
+use super::layout::WordKind;
 use super::objects::{AbstractObject, MAX_LOAN};
 use super::range::Range;
 use super::solve::helper_numbers;
 use super::transfer::NEVER_NULL;
-use super::{Analysis, may_be_raw};
+use super::{Analysis, IS_THOROUGH, may_be_raw};
 use crate::abi::ObjectId;
 use crate::model::{AluOp, Condition, NULL_PAGE, Origin, Size, Width};
 
@@ -24,7 +25,12 @@ use crate::model::{AluOp, Condition, NULL_PAGE, Origin, Size, Width};
 pub struct ValueFlags {
     pub may_have_owner: bool,
     pub may_lack_owner: bool,
+    /// Whether it may be a frame on the stack, whose header compiled code writes over and over.
     pub may_be_frame: bool,
+    /// Whether it is a [piece](Fact::is_piece), and so most likely a number.
+    pub is_piece: bool,
+    /// Whether it is a phi that seems to get another owner on a way round its loop.
+    takes_new_owners: bool,
     /// Whether its high half is zero.
     pub(super) is_half: bool,
     /// The least and the most that is worth demanding of it.
@@ -38,6 +44,8 @@ impl ValueFlags {
         may_have_owner: true,
         may_lack_owner: true,
         may_be_frame: true,
+        is_piece: false,
+        takes_new_owners: false,
         is_half: false,
         demands: (Demand::Bits, Demand::Owner),
         has_constant_word: false,
@@ -49,6 +57,8 @@ impl ValueFlags {
             may_have_owner: false,
             may_lack_owner: !number.is_empty(),
             may_be_frame: false,
+            is_piece: false,
+            takes_new_owners: false,
             is_half: number.fits(Size::B4, false),
             demands: (Demand::Half, Demand::Bits),
             has_constant_word: number.stride == 0,
@@ -148,6 +158,16 @@ impl Analysis<'_> {
                 false => self.flags_of_pointer(fact),
             };
         }
+        for &(source, merge) in self.graph.merge_inputs.iter().filter(|_| IS_THOROUGH) {
+            if source > merge
+                && self.may_have_owner(source)
+                && matches!(self.graph.op(merge), SsaOp::Phi { .. })
+            {
+                let base = self.base_of(source, NodeId::NONE);
+                let is_old = matches!(self.graph.op(base), SsaOp::Phi { .. });
+                self.flags[merge].takes_new_owners |= !is_old;
+            }
+        }
         Ok(())
     }
 
@@ -158,7 +178,7 @@ impl Analysis<'_> {
         let mut has_constant_word = !may_lack_owner || fact.number == word;
         let mut may_be_frame = false;
         for (target, object) in self.targets(fact) {
-            may_be_frame |= object.origin == Origin::Frame;
+            may_be_frame |= object.origin == Origin::Frame && !object.persistent;
             has_constant_word &= target.offset == word;
         }
         let is_fixed = fact.owners.len() == 1
@@ -167,6 +187,8 @@ impl Analysis<'_> {
         ValueFlags {
             may_lack_owner,
             may_be_frame,
+            is_piece: fact.is_piece,
+            is_half: fact.bits().fits(Size::B4, false),
             demands: (if is_fixed { Demand::Owner } else { Demand::Bits }, Demand::Owner),
             has_constant_word,
             is_known: has_constant_word && is_fixed,
@@ -177,6 +199,14 @@ impl Analysis<'_> {
     #[inline]
     pub fn may_have_owner(&self, node: NodeId) -> bool {
         self.flags[node].may_have_owner
+    }
+
+    /// Whether the owner that `operand` may have is sure not to be that of `sum`, which it is added in.
+    pub fn is_mere_index(&self, operand: NodeId, sum: NodeId) -> bool {
+        // The owners of a piece are at any offset, in the sum too.
+        self.flags[operand].is_piece
+            && matches!(self.graph.op(sum), SsaOp::Alu(AluOp::Add, Width::W64))
+            && self.targets(&self.facts[sum]).all(|(target, _)| target.offset != Range::FULL)
     }
 
     /// The bits of the value when it has no owner.
@@ -251,6 +281,14 @@ impl Analysis<'_> {
             shape.may_be_remembered |= object.is_remembered();
             shape.may_be_context |= target.object == ObjectId::CONTEXT;
             shape.only_functions &= matches!(object.origin, Origin::Function(_));
+            if target.object == self.objects().any_exposed() {
+                // Every exposed loan expires, and what the host allocates is exposed too.
+                let is_exposed = |it: ObjectId| self.objects().all[it].exposed;
+                shape.may_be_lent |= is_exposed(ObjectId::EXPIRED);
+                shape.may_be_shared |= is_exposed(ObjectId::EXPIRED);
+                shape.may_be_context |= is_exposed(ObjectId::CONTEXT);
+                shape.may_be_written = true;
+            }
         }
         shape
     }
@@ -270,19 +308,32 @@ impl Analysis<'_> {
     /// Whether a pointer seems to keep its owner throughout the loop that starts with `header`. It
     /// steps there, or indexes what was made before the loop or is loaded from such a place.
     pub fn stays_in_one_object(&self, pointer: NodeId, header: SsaBlockId) -> bool {
-        const SUMS: usize = 3;
         let (graph, block) = (&self.graph, &self.graph.blocks[header]);
-        let base_of = |&sum: &NodeId| {
-            graph.operands(sum, AluOp::Add)?.into_iter().find(|&it| self.may_have_owner(it))
-        };
-        let bases = iter::successors(Some(pointer), base_of).take(1 + SUMS);
-        let base = graph.root(bases.last().unwrap_or(pointer));
         let is_earlier = |node| graph.root(node) < block.start;
+        let base = self.base_of(pointer, block.start);
         match graph.op(base) {
             _ if is_earlier(base) => true,
-            SsaOp::Load { .. } => is_earlier(graph.input(base, 0)),
-            _ => block.phis.contains(base) && base == graph.root(pointer),
+            SsaOp::Load { .. } => {
+                self.word_kinds[base] == WordKind::Reference && is_earlier(graph.input(base, 0))
+            }
+            _ => block.phis.contains(base) && !self.flags[base].takes_new_owners,
         }
+    }
+
+    /// What `pointer` has its owner from, a few additions of numbers back but not past `first`.
+    fn base_of(&self, pointer: NodeId, first: NodeId) -> NodeId {
+        const SUMS: usize = 4;
+        let graph = &self.graph;
+        let base = |&sum: &NodeId| {
+            let terms = graph.operands(sum, AluOp::Add).or(graph.operands(sum, AluOp::Sub));
+            let has_owner = |it| self.may_have_owner(it) && !self.is_mere_index(it, sum);
+            match terms.filter(|_| sum >= first)?.map(|it| (graph.root(it), has_owner(it))) {
+                [(base, true), (_, false)] | [(_, false), (base, true)] => Some(base),
+                _ => None,
+            }
+        };
+        let bases = iter::successors(Some(graph.root(pointer)), base).take(1 + SUMS);
+        bases.last().unwrap_or(pointer)
     }
 
     /// Whether an owner of the value may be in the heap.

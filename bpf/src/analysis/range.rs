@@ -335,7 +335,7 @@ impl Range {
         let signed = matches!(condition, SGt | SGe | SLt | SLe);
         let exact = if signed { i32::MAX.into() } else { u32::MAX.into() };
         if width == Width::W32 && !(self.within(0, exact) && other.within(0, exact)) {
-            return self;
+            return if signed { self.assume_of_int(condition, holds, other) } else { self };
         }
         let (less, strict) = match condition {
             Set => return self,
@@ -354,6 +354,34 @@ impl Range {
                 self.clamp(other.lo.saturating_add(gap), i64::MAX)
             }
             _ => self,
+        }
+    }
+
+    /// [`Self::assume`] for a signed comparison of 32 bits, in which one side may be negative.
+    fn assume_of_int(self, condition: Condition, holds: bool, other: Range) -> Range {
+        const MOST: i64 = i32::MAX as i64;
+        let is_less = matches!(condition, Condition::SLt | Condition::SLe) == holds;
+        let gap = i64::from(matches!(condition, Condition::SLt | Condition::SGt) == holds);
+        // A constant has its high half cleared, so -1 has to be extended again.
+        let signed = other.as_constant().map_or(other, |it| Range::constant((it as i32).into()));
+        let signed = signed.extend(Size::B4, true);
+        match is_less {
+            true if self.within(0, MOST) => self.clamp(0, signed.hi - gap),
+            false if self.fits(Size::B4, false) && signed.lo + gap >= 0 => {
+                self.clamp(signed.lo + gap, MOST)
+            }
+            _ => self,
+        }
+    }
+
+    /// The numbers that stop a rising counter, which is compared with a member in this way.
+    pub fn as_limit(self, condition: Condition, width: Width) -> Range {
+        use Condition::*;
+        let is_int = width == Width::W32 && matches!(condition, SGt | SGe | SLt | SLe);
+        if is_int && !self.within(0, i32::MAX.into()) {
+            Range::new(0, i32::MAX.into())
+        } else {
+            self
         }
     }
 

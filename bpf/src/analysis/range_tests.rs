@@ -198,3 +198,21 @@ fn no_function_is_left_out() {
 fn a_transfer_function_that_forgets_the_width_is_noticed() {
     check("add32", |a, b| a.add(b), machine(AluOp::Add, Width::W32));
 }
+
+#[test]
+fn a_counter_takes_no_more_steps_than_its_range_has_room_for() {
+    use super::lockstep::most_steps;
+    let (half, all) = (Range::new(0, u32::MAX.into()), Range::FULL);
+    assert_eq!(most_steps(Range::stepping(0, 14, 2), 2, Width::W32), Some(7));
+    assert_eq!(most_steps(Range::new(-5, 5), -3, Width::W64), Some(3));
+    assert_eq!(most_steps(half, 1, Width::W64), Some(u32::MAX.into()));
+    // Each of these can go round for ever.
+    let wrapping = [
+        (half, 1, Width::W32),
+        (Range::new(0, 1 << 31), -1 << 31, Width::W32),
+        (all, -1, Width::W64),
+    ];
+    for (range, step, width) in wrapping {
+        assert_eq!(most_steps(range, step, width), None, "{range:x?} by {step}");
+    }
+}

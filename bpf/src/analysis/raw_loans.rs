@@ -19,7 +19,7 @@ impl Analysis<'_> {
     pub(super) fn loans_can_be_raw(&self) -> bool {
         self.is_solved()
             && !self.ends_loans
-            && !self.mixes(&[self.cells.exposed])
+            && !self.objects().all[ObjectId::EXPIRED].exposed
             && !self.mixes_in_arithmetic()
             && !self.mixes_in_a_word()
             && !self.gives_a_loan_to_the_bridge()
@@ -63,6 +63,7 @@ impl Analysis<'_> {
             let left = match node.op {
                 SsaOp::Alu(AluOp::Mov | AluOp::Sub, _) => return false,
                 SsaOp::Alu(op, _) if keeps_owner(op) => self.graph.input(id, 0),
+                SsaOp::LowHalf => self.graph.input(id, 0),
                 SsaOp::Atomic { .. } => id,
                 _ => return false,
             };

@@ -1,19 +1,19 @@
 //! Chooses the frame words of a function that become variables.
 //!
 //! It needs one function's instructions. It guarantees that every access through `r10` to a promoted word
-//! is of exactly one variable.
+//! is of exactly one variable, or of a split word.
 //!
 //! A word qualifies if it is accessed through `r10` only, aligned and at one size. That no pointer
 //! reaches it is a guess, which the solver checks.
 //!
-//! clang may spill a 32-bit number and a 64-bit one to the same word. Such a *mixed* word can be a variable too, as long
-//! as it never has an owner. It often has, and a wrong guess costs another attempt. So this is tried only where the
-//! word seems to hold a map, because a helper's call is many times slower if its map has been through memory.
+//! clang spills 32-bit registers to the low halves of words, and uses the same words for 64-bit ones at other
+//! times. Such a *split* word is two variables: one for what a load of its low half gives, and one for a load of
+//! the whole. A store of the half changes the second only if the word is *torn*, which means that the whole may be
+//! loaded after it. [`BytecodeCfg::torn_words`](super::cfg::BytecodeCfg::torn_words) finds those.
 
 use stillpoint_mem::{Arena, Fallible, ones};
 
-use crate::model::limits::MAX_MAPS;
-use crate::model::{AluOp, Callee, FIRST_MAP_NUMBER, FRAME_SIZE, Inst, Operand, Reg, Size, Width};
+use crate::model::{AluOp, Callee, FRAME_SIZE, Inst, Operand, Reg, Size, Width};
 
 /// A set of variables: `r0` to `r9`, [`LENGTH`], [`Reg::CALL_AREA`], and then the slots.
 pub type VariableSet = u128;
@@ -24,6 +24,8 @@ const WORDS: usize = FRAME_SIZE as usize / 8;
 /// The most variables of one or two bytes. Each may be spilled to a whole word, so a frame full of
 /// them would take eight times its size.
 const NARROW_VARIABLES: usize = 16;
+/// This many words in a row look like spills. See [`guess_reach`].
+const SPILL_RUN: u32 = 4;
 
 pub struct PromotedSlots<'s> {
     pub frame: FrameWords,
@@ -33,8 +35,9 @@ pub struct PromotedSlots<'s> {
     pub variables: usize,
     /// The words that are variables, lowest address in bit 0.
     pub promoted: u64,
-    /// Those of them whose low half is accessed by itself too.
-    mixed: u64,
+    /// Those of them that are split, and those of these that are known to be torn.
+    pub split: u64,
+    pub torn: u64,
     /// The other words that are accessed through `r10`.
     pub in_memory: u64,
     /// Whether `r10` is used as a value.
@@ -75,8 +78,20 @@ fn takes_address(inst: Inst) -> bool {
     )
 }
 
-/// The words from the one that `r = r10; r += offset` points at upward. clang puts the locals whose
-/// address is taken above its spill slots, so this guess at what pointers reach is seldom short.
+/// A guess at the words that pointers reach, given those that they are made to point at, and those that
+/// are both stored and loaded through `r10`.
+///
+/// clang puts the locals whose address is taken above its spill slots, so all from the lowest of them upward
+/// is seldom short. But the results of its own library calls go below the spills. So where there is nothing
+/// under that lowest word, a long run of reloaded words is taken to be them.
+fn guess_reach(pointed_at: u64, reloaded: u64) -> u64 {
+    let upward = u64::MAX.checked_shl(pointed_at.trailing_zeros()).unwrap_or(0);
+    let spills = if reloaded & !upward == 0 { reloaded & !pointed_at } else { 0 };
+    let runs = (0..SPILL_RUN).fold(spills, |starts, ahead| starts & spills >> ahead);
+    (0..SPILL_RUN).fold(upward, |reach, ahead| reach & !(runs << ahead))
+}
+
+/// The word that `r = r10; r += offset` points at, if that is what the two instructions are.
 fn pointed_at(frame: FrameWords, inst: Inst, next: Option<&Inst>) -> u64 {
     use AluOp::{Add, Mov};
     match (inst, next) {
@@ -86,36 +101,9 @@ fn pointed_at(frame: FrameWords, inst: Inst, next: Option<&Inst>) -> u64 {
         ) if dst == copy => {
             let start =
                 i16::try_from(offset).ok().and_then(|offset| frame.position(offset, Size::B1));
-            start.map_or(0, |start| u64::MAX << word_at(start))
+            start.map_or(0, |start| 1 << word_at(start))
         }
         _ => 0,
-    }
-}
-
-/// The registers and the words that seem to hold a map, from one pass that ignores all jumps.
-#[derive(Default)]
-struct MapGuesses {
-    registers: u32,
-    words: u64,
-}
-
-impl MapGuesses {
-    fn follow(&mut self, inst: Inst, frame: FrameWords) {
-        let is_map = |register: Reg| self.registers >> register.index() & 1 != 0;
-        let writes_map = match inst {
-            Inst::Const { value, .. } => value.wrapping_sub(FIRST_MAP_NUMBER) < MAX_MAPS as u64,
-            Inst::Alu { op: AluOp::Mov, src: Operand::Reg(src), .. } => is_map(src),
-            Inst::Store { base: Reg::FRAME, offset, size, src: Operand::Reg(src) }
-                if is_map(src) =>
-            {
-                self.words |= frame.position(offset, size).map_or(0, |start| 1 << word_at(start));
-                false
-            }
-            _ => false,
-        };
-        if let Some(index) = inst.written().map(Reg::index) {
-            self.registers = self.registers & !(1 << index) | u32::from(writes_map) << index;
-        }
     }
 }
 
@@ -132,18 +120,11 @@ impl<'s> PromotedSlots<'s> {
         let sizes = arena.slice(WORDS, 0u8)?;
         let (mut aliased, mut accessed, mut address_taken) =
             (aliased | frame.shared(), 0u64, false);
-        let (mut maps, mut upper_halves) = (MapGuesses::default(), 0u64);
+        let (mut splittable, mut pointed, mut loaded, mut stored) = (u64::MAX, 0, 0, 0);
         for (index, &inst) in insts.iter().enumerate() {
-            if cfg!(feature = "linux") {
-                maps.follow(inst, frame);
-            }
             if takes_address(inst) {
                 address_taken = true;
-                aliased |= if conservative {
-                    u64::MAX
-                } else {
-                    pointed_at(frame, inst, insts.get(index + 1))
-                };
+                pointed |= pointed_at(frame, inst, insts.get(index + 1));
             }
             let (offset, size, atomic) = match inst {
                 Inst::Load { base: Reg::FRAME, offset, size, .. }
@@ -156,29 +137,35 @@ impl<'s> PromotedSlots<'s> {
             let Some(start) = frame.position(offset, size) else { continue };
             let words = 1 << word_at(start) | 1 << word_at(start + size as usize - 1);
             accessed |= words;
-            upper_halves |= if start % 8 == 0 { 0 } else { words };
+            *if matches!(inst, Inst::Load { .. }) { &mut loaded } else { &mut stored } |= words;
             sizes[word_at(start)] |= size as u8;
-            // Slots that share a word share its owner, so they are variables only while it has
-            // none.
-            if atomic || start % size as usize != 0 || (conservative && size != Size::B8) {
+            let extends_sign = matches!(inst, Inst::Load { signed: true, .. });
+            if start % 8 != 0 || (size as u8) < 4 || extends_sign {
+                splittable &= !words;
+            }
+            if atomic || start % size as usize != 0 {
                 aliased |= words;
             }
         }
 
+        if address_taken {
+            aliased |= if conservative { u64::MAX } else { guess_reach(pointed, loaded & stored) };
+        }
         let (mut variables, mut narrow, mut promoted) = (Reg::COUNT, 0, 0);
-        let mut mixed = 0;
+        let mut split = 0;
         for word in ones(accessed & !aliased) {
-            if sizes[word] == 8 | 4 && (maps.words & !upper_halves) >> word & 1 != 0 {
-                (sizes[word], mixed) = (8, mixed | 1 << word);
-            }
-            let slots = 8 / usize::from(sizes[word]);
+            let is_split = splittable >> word & 1 != 0 && sizes[word] != Size::B8 as u8;
+            let slots = if is_split { 2 } else { 8 / usize::from(sizes[word]) };
             narrow += if slots > 2 { slots } else { 0 };
             let fits = variables + slots <= VariableSet::BITS as usize
                 && (slots <= 2 || narrow <= NARROW_VARIABLES);
-            if sizes[word].is_power_of_two() && fits {
+            // Slots that share a word share its owner, so they are variables only while it has none.
+            let is_uniform = sizes[word].is_power_of_two() && (slots == 1 || !conservative);
+            if (is_split || is_uniform) && fits {
                 sizes[word] = variables as u8;
                 variables += slots;
                 promoted |= 1 << word;
+                split |= u64::from(is_split) << word;
             }
         }
         let in_memory = accessed & !promoted;
@@ -187,24 +174,34 @@ impl<'s> PromotedSlots<'s> {
             first: sizes,
             variables,
             promoted,
-            mixed,
+            split,
+            torn: 0,
             in_memory,
             address_taken,
         })
-    }
-
-    /// Whether an access that has a [variable](Self::variable) is to a mixed word.
-    #[inline]
-    pub fn is_mixed(&self, offset: i16, size: Size) -> bool {
-        self.frame.position(offset, size).is_some_and(|start| self.mixed >> word_at(start) & 1 != 0)
     }
 
     /// The variable that stands for an access, if there is one.
     #[inline]
     pub fn variable(&self, base: Reg, offset: i16, size: Size) -> Option<usize> {
         let start = (base == Reg::FRAME).then(|| self.frame.position(offset, size))??;
-        let slot = (start % 8) >> (size as u8).trailing_zeros();
         let word = word_at(start);
+        let slot = match self.split >> word & 1 {
+            0 => (start % 8) >> (size as u8).trailing_zeros(),
+            _ => usize::from(size == Size::B8),
+        };
         (self.promoted >> word & 1 != 0).then(|| usize::from(self.first[word]) + slot)
+    }
+
+    /// The word of an access through `r10`, if that is split.
+    #[inline]
+    pub fn split_word(&self, offset: i16, size: Size) -> Option<usize> {
+        let word = word_at(self.frame.position(offset, size)?);
+        (self.split >> word & 1 != 0).then_some(word)
+    }
+
+    /// The variables of a split word: for its low half, and for the whole.
+    pub fn halves(&self, word: usize) -> [usize; 2] {
+        [0, 1].map(|slot| usize::from(self.first[word]) + slot)
     }
 }

@@ -5,8 +5,8 @@
 //!
 //! Nodes are reached in order, and each then signs up with its inputs to hear of their changes. A
 //! merge takes in what each source pushes at it, and widens once it has changed a few times. A change
-//! to memory sends the loads from that object round again. If the budget runs out there is no result
-//! at all.
+//! to memory sends the loads from that object round again. If the budget runs out, although half of it
+//! was left when large sets began to be [exposed](super::exposed), there is no result at all.
 
 use stillpoint_mem::{Arena, Fallible, Id, IdRange, IdVec, Lists, Memory};
 
@@ -41,6 +41,7 @@ pub fn solve<'a>(
     facts.raw().resize(nodes, Fact::NEVER)?;
     let (worklist, widener) =
         (Worklist::new(&arena, nodes)?, Widener::new(&arena, graph, &cells.objects)?);
+    widener.followers.iter().try_for_each(|it| users.push(it.leader(), it.phi()))?;
     let unreached = graph.nodes.ids();
     let mut solver =
         Solver { code, graph, settings, cells, facts, users, unreached, worklist, widener };
@@ -169,11 +170,14 @@ impl Solver<'_, '_> {
         let node = &self.graph.nodes[id];
         if !node.op.is_merge() {
             // Every cycle goes through a merge or a cell, so only those need to join.
-            let (new, old) = (self.evaluate(id, node)?, &mut self.facts[id]);
+            let new = self.evaluate(id, node)?;
+            let (new, old) = (self.cells.affordable(new)?, &mut self.facts[id]);
             if self.cells.sets.are_equal(old, &new) {
                 return Ok(());
             }
             *old = new;
+        } else {
+            self.facts[id] = self.cells.affordable(self.facts[id])?;
         }
         let mut cursor = self.users.start(id);
         while let Some(user) = self.users.next(&mut cursor) {
@@ -219,6 +223,7 @@ impl Solver<'_, '_> {
             SsaOp::Alu(op, width) => self.cells.alu(op, width, first, second)?,
             SsaOp::Unary(op, width) => Fact::number(first.bits().unary(op, width)),
             SsaOp::Truncate { size, .. } => Fact::number(first.bits().extend(size, false)),
+            SsaOp::LowHalf => self.cells.low_half(*first, *second)?,
             SsaOp::Compared { condition, width, holds } => {
                 let first = *first;
                 let refined =
@@ -226,13 +231,15 @@ impl Solver<'_, '_> {
                 Fact { owners: self.kept(first.owners, refined.owners), ..refined }
             }
             SsaOp::Accessed(offset) => {
-                let Fact { number, owners } = *first;
+                let Fact { number, owners, .. } = *first;
                 let number = if may_be_raw(self.settings, number) { number } else { Range::EMPTY };
                 let refined = self.cells.accessed(owners, offset)?;
-                Fact { number, owners: self.kept(owners, refined) }
+                Fact { number, ..Fact::pointer(self.kept(owners, refined)) }
             }
             // Without checks, two numbers may add up to an address.
             SsaOp::Indexed { .. } if !self.settings.checked && !second.number.is_empty() => *first,
+            // The access may have been to the piece's own owner.
+            SsaOp::Indexed { .. } if first.is_piece => *first,
             SsaOp::Indexed { scale, offset } => {
                 let number = self.cells.indexed(first.number, scale, second.owners, offset);
                 Fact { number, ..*first }
@@ -401,7 +408,7 @@ impl Solver<'_, '_> {
             Returns::Object => {
                 let allocated = self.start_of(ObjectId::HOST, 0)?;
                 self.cells.expose(allocated.owners)?;
-                Fact { number: Range::FULL, owners: self.cells.exposed }
+                Fact { number: Range::FULL, ..Fact::pointer(self.cells.any_exposed()) }
             }
         })
     }

@@ -7,8 +7,10 @@ use stillpoint_mem::Fallible;
 
 use super::cells::Cells;
 use super::fact::{Fact, PointsTo};
+use super::objects::MAX_ALLOCATION;
 use super::range::Range;
-use crate::model::{AluOp, Condition, NULL_PAGE, Width};
+use crate::abi::ObjectId;
+use crate::model::{AluOp, Condition, NULL_PAGE, Size, Width};
 
 /// Offsets that cannot take any virtual address into the null page.
 pub const NEVER_NULL: (i64, i64) = (0, 1 << 60);
@@ -35,17 +37,54 @@ impl Cells<'_> {
 
     #[inline(never)]
     fn pointer_alu(&mut self, op: AluOp, width: Width, left: Fact, right: Fact) -> Fallible<Fact> {
-        if op == AluOp::Sub {
-            return self.subtract(width, left, right);
+        let result = match op {
+            AluOp::Sub => self.subtract(width, left, right)?,
+            _ => self.combine(op, width, left, right)?,
+        };
+        let bits = left.bits().alu(op, width, right.bits());
+        // Any value is a piece if `number` is made to cover its bits. These are those that lose nothing by it.
+        let is_piece = (left.knows_bits() && right.knows_bits())
+            || (bits.fits(Size::B4, false) && (op == AluOp::And || !result.number.is_empty()))
+            || (op == AluOp::Sub && !right.knows_bits() && result.number == Range::FULL);
+        if !is_piece || result.owners.is_empty() {
+            return Ok(result);
         }
+        Ok(Fact { number: bits, owners: self.sets.anywhere(result.owners)?, is_piece })
+    }
+
+    /// An operation whose result has the nearer owner, if both operands have one.
+    fn combine(&mut self, op: AluOp, width: Width, left: Fact, right: Fact) -> Fallible<Fact> {
         let mut owners = self.moved(op, width, left.owners, right.number)?;
         let from_right = self.moved(op, width, right.owners, left.number)?;
         owners = self.sets.join(owners, from_right)?;
-        if !left.owners.is_empty() && !right.owners.is_empty() {
+        let number = left.number.alu(op, width, right.number);
+        if left.owners.is_empty() || right.owners.is_empty() {
+            return Ok(Fact { number, ..Fact::pointer(owners) });
+        }
+        let (pointer, index) = if left.is_piece { (right, left) } else { (left, right) };
+        if (op, width) != (AluOp::Add, Width::W64) || !index.is_piece {
             let either = self.sets.join(left.owners, right.owners)?;
             owners = self.sets.anywhere(either)?;
+        } else if !(pointer.number.is_empty() && self.is_inside_all(owners)) {
+            // The pointer's own offsets are known, as the piece's bits are. But a frame may be cut, which
+            // changes what is nearer to it, unless it can be reached anywhere.
+            let objects = &self.objects;
+            owners = self.sets.map(owners, |to| {
+                if objects.function_of_frame(to.object).is_some() { Range::FULL } else { to.offset }
+            })?;
+            owners = self.sets.join(owners, index.owners)?;
         }
-        Ok(Fact { number: left.number.alu(op, width, right.number), owners })
+        Ok(Fact { number, ..Fact::pointer(owners) })
+    }
+
+    /// Whether a pointer is sure to be inside its owner, so that no other can be nearer.
+    fn is_inside_all(&self, owners: PointsTo) -> bool {
+        self.sets.get(owners).iter().all(|target| {
+            let object = &self.objects.all[target.object];
+            // The size of any other site still changes.
+            let is_fixed = object.max_size < MAX_ALLOCATION && object.size.lo == object.max_size;
+            is_fixed && target.offset.within(0, object.max_size - 1)
+        })
     }
 
     /// The owners after an operation with a number.
@@ -72,10 +111,9 @@ impl Cells<'_> {
     }
 
     fn subtract(&mut self, width: Width, left: Fact, right: Fact) -> Fallible<Fact> {
-        let mut result = Fact {
-            number: left.number.alu(AluOp::Sub, width, right.bits()),
-            owners: self.moved(AluOp::Sub, width, left.owners, right.number)?,
-        };
+        let owners = self.moved(AluOp::Sub, width, left.owners, right.number)?;
+        let number = left.number.alu(AluOp::Sub, width, right.bits());
+        let mut result = Fact { number, ..Fact::pointer(owners) };
         if left.owners.is_empty() || right.owners.is_empty() {
             return Ok(result);
         }
@@ -87,9 +125,14 @@ impl Cells<'_> {
         for target in self.sets.get(left.owners) {
             let difference = match same(target.object) {
                 Some(sole) => target.offset.alu(AluOp::Sub, width, sole.offset),
-                None => Range::FULL,
+                None if self.may_own(right.owners, target.object) => Range::FULL,
+                None => Range::EMPTY,
             };
             result.number = result.number.join(difference);
+        }
+        // The offsets after taking a piece away are there already, since its `number` covers its bits.
+        if right.is_piece {
+            return Ok(result);
         }
         let kept = self.sets.map(left.owners, |target| match same(target.object) {
             Some(_) => Range::EMPTY,
@@ -97,6 +140,22 @@ impl Cells<'_> {
         })?;
         result.owners = self.sets.join(result.owners, kept)?;
         Ok(result)
+    }
+
+    /// See [`SsaOp::LowHalf`](super::SsaOp::LowHalf).
+    pub fn low_half(&mut self, value: Fact, old: Fact) -> Fallible<Fact> {
+        let kept = if value.number.is_empty() { PointsTo::EMPTY } else { old.owners };
+        let owners = self.sets.join(value.owners, kept)?;
+        let (number, owners) = (value.bits().extend(Size::B4, false), self.sets.anywhere(owners)?);
+        Ok(Fact { number, owners, is_piece: !owners.is_empty() })
+    }
+
+    /// Whether an object of `object` may be among `owners`.
+    fn may_own(&self, owners: PointsTo, object: ObjectId) -> bool {
+        let targets = self.sets.get(owners);
+        object == self.objects.any_exposed()
+            || targets.binary_search_by_key(&object, |target| target.object).is_ok()
+            || targets.last().is_some_and(|last| self.objects.may_be_same(last.object, object))
     }
 
     pub fn compared(
@@ -113,7 +172,13 @@ impl Cells<'_> {
                 if excluded { Range::EMPTY } else { target.offset }
             })?;
         }
-        Ok(Fact { number: value.number.assume(condition, holds, width, other), owners })
+        let number = value.number.assume(condition, holds, width, other);
+        // A piece whose bits cannot pass is never computed, whatever owner it would have.
+        Ok(if value.is_piece && number.is_empty() {
+            Fact::NEVER
+        } else {
+            Fact { number, owners, ..value }
+        })
     }
 
     /// The members of `index` that reach into one of `owners`, scaled and added to it with `offset`.

@@ -39,7 +39,7 @@ fn a_comparison_keeps_every_number_and_pointer_that_passes_it() {
     let around_null = [(0, 0), (-1, 0), (0, page - 1), (0, page), (page, page), (0, i64::MAX)];
     let mut cells = cells();
     for (range, members) in ranges() {
-        let value = Fact { number: range, owners: pointing(&mut cells, 2, range) };
+        let value = Fact { number: range, ..Fact::pointer(pointing(&mut cells, 2, range)) };
         for (test @ (condition, holds, width), (lo, hi)) in
             branches().flat_map(|test| around_null.map(|other| (test, other)))
         {
@@ -67,7 +67,8 @@ fn a_comparison_keeps_every_number_and_pointer_that_passes_it() {
 #[test]
 fn a_pointer_into_an_object_is_not_null() {
     let mut cells = cells();
-    let value = Fact { number: Range::ZERO, owners: pointing(&mut cells, 2, Range::new(0, 23)) };
+    let value =
+        Fact { number: Range::ZERO, ..Fact::pointer(pointing(&mut cells, 2, Range::new(0, 23))) };
     for test in [(Condition::Eq, true, Width::W64), (Condition::Ne, false, Width::W64)] {
         assert_eq!(cells.compared(test, value, Range::ZERO), Ok(Fact::number(Range::ZERO)));
     }

@@ -3,10 +3,12 @@
 //! It needs to be given every change of a source. It guarantees that the merge covers each of them, and
 //! that after a few changes a bound only moves out to a stop.
 
-use stillpoint_mem::{Arena, Fallible, IdVec, Table};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, IdVec, Table};
 
+use super::IS_THOROUGH;
 use super::fact::{Fact, PointsToSets};
 use super::graph::{NodeId, SsaGraph, SsaOp};
+use super::lockstep::Follower;
 use super::objects::Objects;
 use super::range::Range;
 use crate::abi::ObjectId;
@@ -38,16 +40,19 @@ struct MergeState {
     /// With no test to stop it, a phi that steps ends up with no bounds. Starting there saves a
     /// round of the loop.
     step: Option<LoopStep>,
+    is_follower: bool,
 }
 
 pub struct Widener<'s> {
     graph: &'s SsaGraph<'s>,
     state: Table<'s, NodeId, MergeState>,
+    pub followers: ArenaVec<'s, Follower>,
 }
 
 impl<'s> Widener<'s> {
     pub fn new(arena: &'s Arena<'s>, graph: &'s SsaGraph<'s>, objects: &Objects) -> Fallible<Self> {
-        let mut state = arena.table(graph.nodes.len(), MergeState { changes: 0, step: None })?;
+        let mut state = arena
+            .table(graph.nodes.len(), MergeState { changes: 0, step: None, is_follower: false })?;
         // A stride is worth a round only where it may decide a layout.
         let has_layouts = objects.has_sections_or_sites()
             || graph.functions.values().iter().any(|body| body.address_taken);
@@ -64,12 +69,39 @@ impl<'s> Widener<'s> {
             let zeros = zeros.map(i64::trailing_zeros).or((!has_layouts).then_some(0));
             state[phi].step = zeros.map(|zeros| LoopStep { zeros: zeros as u8, width });
         }
-        Ok(Widener { graph, state })
+        let followers = if IS_THOROUGH { Follower::find(arena, graph)? } else { arena.vec() };
+        followers.iter().for_each(|follower| state[follower.phi()].is_follower = true);
+        Ok(Widener { graph, state, followers })
     }
 
-    /// Says whether the merge grew.
+    /// Takes in a change of a source, or of the merge's leader. Says whether the merge grew.
     #[inline(never)]
     pub fn join(
+        &mut self,
+        merge: NodeId,
+        source: NodeId,
+        facts: &mut IdVec<'_, NodeId, Fact>,
+        sets: &mut PointsToSets<'_>,
+    ) -> Fallible<bool> {
+        if !(IS_THOROUGH && self.state[merge].is_follower) {
+            return self.take(merge, source, facts, sets);
+        }
+        // Its bounds depend on its start and its leader, so a change of either looks at the back edge again.
+        let follower = self.followers[self.followers.partition_point(|it| it.phi() < merge)];
+        let old = facts[merge];
+        self.take(merge, follower.start, facts, sets)?;
+        let (entered, changes) = (facts[merge], self.state[merge].changes);
+        self.take(merge, follower.next, facts, sets)?;
+        let bounded = follower.bound(facts[merge], facts, sets)?;
+        facts[merge] = sets.join_facts(entered, bounded)?;
+        if sets.are_equal(&facts[merge], &entered) {
+            (facts[merge], self.state[merge].changes) = (entered, changes);
+        }
+        Ok(facts[merge] != old)
+    }
+
+    #[inline]
+    fn take(
         &mut self,
         merge: NodeId,
         source: NodeId,
@@ -82,7 +114,7 @@ impl<'s> Widener<'s> {
         }
         if let Some(LoopStep { zeros, width }) = state.step.take() {
             let owners = sets.map(new.owners, |to| to.offset.stepped(zeros.into(), Width::W64))?;
-            facts[merge] = Fact { number: new.number.stepped(zeros.into(), width), owners };
+            facts[merge] = Fact { number: new.number.stepped(zeros.into(), width), owners, ..new };
             return Ok(true);
         }
         let is_coarse = matches!(self.graph.op(merge), SsaOp::Phi { refined: false, .. });
@@ -105,13 +137,15 @@ impl<'s> Widener<'s> {
         if widens && number != old.number {
             number = match self.graph.op(source) {
                 _ if is_coarse => number.unbound(old.number),
-                SsaOp::Compared { .. } => {
-                    number.widen(old.number, facts[self.graph.input(source, 1)].bits())
+                SsaOp::Compared { condition, width, .. } => {
+                    let limit = facts[self.graph.input(source, 1)].bits();
+                    number.widen(old.number, limit.as_limit(condition, width))
                 }
                 _ => number.widen(old.number, Range::EMPTY),
             };
         }
-        facts[merge] = Fact { number, owners: sets.join_with(old.owners, new.owners, adjust)? };
+        let owners = sets.join_with(old.owners, new.owners, adjust)?;
+        facts[merge] = Fact { number, owners, is_piece: old.joins_as_piece(&new) };
         let grew = facts[merge] != old;
         state.changes = state.changes.saturating_add((grew && delay.is_some()).into());
         Ok(grew)

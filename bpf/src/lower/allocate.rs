@@ -15,7 +15,7 @@
 
 use stillpoint_codegen::ir::BinaryOp::{Add, And, Mul, Shl, Shr, UDiv, UMulHi};
 use stillpoint_codegen::ir::Condition::{Eq, Ult};
-use stillpoint_codegen::ir::Type::{I32, I64, Ref};
+use stillpoint_codegen::ir::Type::{I32, I64};
 use stillpoint_codegen::ir::{Access, UnaryOp, Value};
 use stillpoint_mem::{Fallible, Id};
 use stillpoint_runtime::heap::Header;
@@ -26,7 +26,7 @@ use super::emit::{AddressMode, HEADERS, IrEmitter, IrOwner, Lvalue, STATE, Val};
 use super::value::NodeValues;
 use crate::abi::ObjectId;
 use crate::abi::state::{self, Guard, GuardSite, Upcall};
-use crate::analysis::{NodeId, WordKind};
+use crate::analysis::NodeId;
 use crate::model::NULL_PAGE;
 use crate::model::Parameter::Pointer;
 
@@ -87,24 +87,26 @@ impl Mutator {
         Ok(Val { nullable: may_fail, ..Val::relative(owner, e.b.i64(0)?) })
     }
 
-    /// Stores `owner` in `slot`, which belongs to the word at `to` that `node` writes.
+    /// Whether the collector may have to hear of a reference that is stored at `to`.
+    pub fn has_work_for(&self, e: &IrEmitter, to: &Lvalue) -> bool {
+        let owner = to.pointer.owner;
+        e.plan.uses_heap && self.fresh != Some(owner) && !matches!(owner, IrOwner::Stack(_))
+    }
+
+    /// Stores `value` in `slot`, which belongs to the word at `to`, over the `old` one if that is known.
     pub fn store_reference(
         &self,
         e: &mut IrEmitter,
-        node: NodeId,
         (to, slot): (&Lvalue, AddressMode),
-        (owner, may_be_young): (IrOwner, bool),
+        old: Option<Value>,
+        (value, may_be_young): (Value, bool),
     ) -> Fallible {
-        let (access, is_fresh) = (to.access(8).aligned(), self.fresh == Some(to.pointer.owner));
-        // A full heap collects again only if a store may have let an object die. The owner of a pair is
-        // mostly null, so that is looked at first.
-        if e.plan.uses_heap && !is_fresh && !matches!(to.pointer.owner, IrOwner::Stack(_)) {
-            let is_pair = e.analysis.word_kinds[node] == WordKind::Pair;
-            let old = is_pair.then(|| e.b.load(Ref, access, slot.0, slot.1)).transpose()?;
+        // A full heap collects again only if a store may have let an object die.
+        if self.has_work_for(e, to) {
             e.heap()?.overwrite(&mut e.b, old)?;
         }
-        let value = e.reference(owner)?;
-        e.b.store(access, slot.0, slot.1, value)?;
+        e.b.store(to.owner_access(), slot.0, slot.1, value)?;
+        let is_fresh = self.fresh == Some(to.pointer.owner);
         if may_be_young && !is_fresh && to.facts.may_be_remembered && self.has_barriers {
             let object = e.reference(to.pointer.owner)?;
             e.heap()?.barrier(&mut e.b, object, slot.0, slot.1, value)?;

@@ -19,7 +19,9 @@ use stillpoint_mem::Fallible;
 use super::emit::{IrEmitter, IrOwner, Val};
 use super::value::NodeValues;
 use crate::abi::HostFunction;
-use crate::analysis::{BranchTest, Demand, NodeId, Range, SsaNode, keeps_owner, stays_below};
+use crate::analysis::{
+    BranchTest, Demand, IS_THOROUGH, NodeId, Range, SsaNode, keeps_owner, stays_below,
+};
 use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
 
 fn binary_op(op: AluOp) -> Option<BinaryOp> {
@@ -94,9 +96,15 @@ fn on_pointers(
     id: NodeId,
     op: AluOp,
     width: Width,
-    vals: [Val; 2],
+    mut vals: [Val; 2],
 ) -> Fallible<Val> {
-    let (analysis, [left, right]) = (e.analysis, vals);
+    let analysis = e.analysis;
+    for (val, input) in vals.iter_mut().zip(analysis.graph.nodes[id].inputs) {
+        if analysis.is_mere_index(input, id) {
+            *val = Val::number(e.bits(*val)?);
+        }
+    }
+    let [left, right] = vals;
     let wants_owner = analysis.demands[id] == Demand::Owner && keeps_owner(op);
     if width == Width::W64 {
         if op == AluOp::Sub && left.owner == right.owner && left.relative == right.relative {
@@ -114,6 +122,13 @@ fn on_pointers(
         if wants_owner && step.owner == IrOwner::None && in_place() {
             return Ok(Val { word: combine(e, op, base.word, step.word)?, ..base });
         }
+        let piece =
+            (0..2).rfind(|&it| analysis.flags[nodes[it]].is_piece && vals[it].word_is_bits());
+        if let Some(piece) = piece.filter(|&it| {
+            IS_THOROUGH && wants_owner && op == AluOp::Add && !vals[1 - it].word_is_bits()
+        }) {
+            return add_piece(e, id, vals, piece);
+        }
     }
     let right_bits = Val::number(e.bits(right)?);
     let left_bits = if op == AluOp::Mov { right_bits } else { Val::number(e.bits(left)?) };
@@ -121,7 +136,30 @@ fn on_pointers(
     if !wants_owner {
         return Ok(bits);
     }
-    Ok(Val::absolute(owner_of(e, op, [left.owner, right.owner], bits.word)?, bits.word))
+    let pieces = analysis.graph.nodes[id].inputs.map(|it| analysis.flags[it].is_piece);
+    Ok(Val::absolute(owner_of(e, op, [left, right], pieces, bits.word)?, bits.word))
+}
+
+/// The sum of a pointer that is kept as an offset, and the piece at that position. Unless the piece
+/// turns out to have an owner, it is added as any number is.
+fn add_piece(e: &mut IrEmitter, sum: NodeId, vals: [Val; 2], piece: usize) -> Fallible<Val> {
+    let (pointer, piece) = (vals[1 - piece], vals[piece]);
+    let (owner, word) = (e.reference(pointer.owner)?, e.add(pointer.word, piece.word)?);
+    let (rival, cold, done) = (e.reference(piece.owner)?, e.b.cold_block()?, e.b.block()?);
+    let is_contested = e.is_some(rival)?;
+    e.b.branch(is_contested, (cold, &[]), (done, &[owner, word]))?;
+
+    e.b.switch_to(cold);
+    let bits = e.bits(Val { word, ..pointer })?;
+    let owner = nearer(e, vals, bits)?;
+    let word = e.offset(Val {
+        node: sum.into(),
+        ..Val::absolute(IrOwner::Dynamic(owner), bits).non_null()
+    })?;
+    e.b.jump(done, &[owner, word])?;
+    e.b.switch_to(done);
+    let (owner, word) = (e.b.param(done, Ref)?, e.b.param(done, I64)?);
+    Ok(Val::relative(IrOwner::Dynamic(owner), word))
 }
 
 /// An operation that keeps an owner, on two words of one type.
@@ -133,27 +171,47 @@ pub fn combine(e: &mut IrEmitter, op: AluOp, left: Value, right: Value) -> Falli
     }
 }
 
-/// The owner of a result that has `bits`, given those of the operands.
-pub fn owner_of(e: &mut IrEmitter, op: AluOp, of: [IrOwner; 2], bits: Value) -> Fallible<IrOwner> {
+/// The owner of a result that has `bits`, given the operands and which of them are pieces.
+pub fn owner_of(
+    e: &mut IrEmitter,
+    op: AluOp,
+    vals: [Val; 2],
+    pieces: [bool; 2],
+    bits: Value,
+) -> Fallible<IrOwner> {
+    let of = vals.map(|val| val.owner);
     match (op, of) {
         (_, [left, IrOwner::None]) | (AluOp::Sub, [left @ IrOwner::None, _]) => return Ok(left),
         (AluOp::Sub, [left, right]) if left == right => return Ok(IrOwner::None),
         (_, [left, right]) if left == IrOwner::None || left == right => return Ok(right),
         _ => {}
     }
-    let (left, right) = (e.reference(of[0])?, e.reference(of[1])?);
+    let owners = [e.reference(of[0])?, e.reference(of[1])?];
     if op == AluOp::Sub {
-        let (same, null) = (e.b.compare(ir::Condition::Eq, left, right)?, e.b.null()?);
-        return e.b.select(same, null, left).map(IrOwner::Dynamic);
+        let (same, null) = (e.b.compare(ir::Condition::Eq, owners[0], owners[1])?, e.b.null()?);
+        return e.b.select(same, null, owners[0]).map(IrOwner::Dynamic);
     }
-    let (has_left, has_right) = (e.is_some(left)?, e.is_some(right)?);
-    let both = e.b.binary(BinaryOp::And, has_left, has_right)?;
-    let either = e.b.select(has_left, left, right)?;
-    let nearer = e.choose(both, Ref, &mut |e, both| match both {
-        false => Ok(either),
-        true => e.call_host(HostFunction::Nearer, &[left, right, bits]).map(|it| e.b.result(it, 0)),
-    });
-    nearer.map(IrOwner::Dynamic)
+    // The operand that is the likelier to be a number is tested first.
+    let doubt = |side: usize| (pieces[side], vals[side].may_be_null());
+    let minor = usize::from(doubt(1) >= doubt(0));
+    let (contested, done) = (e.b.cold_block()?, e.b.block()?);
+    let tested = if pieces[minor] { &[minor][..] } else { &[minor, 1 - minor] };
+    for (position, &side) in tested.iter().enumerate() {
+        let next = if position + 1 == tested.len() { contested } else { e.b.block()? };
+        let has_owner = e.is_some(owners[side])?;
+        e.b.branch(has_owner, (next, &[]), (done, &[owners[1 - side]]))?;
+        e.b.switch_to(next);
+    }
+    let owner = nearer(e, vals, bits)?;
+    e.b.jump(done, &[owner])?;
+    e.b.switch_to(done);
+    e.b.param(done, Ref).map(IrOwner::Dynamic)
+}
+
+/// Of two owners, of which one may be null, the one that is nearer to `bits`.
+fn nearer(e: &mut IrEmitter, vals: [Val; 2], bits: Value) -> Fallible<Value> {
+    let arguments = [e.reference(vals[0].owner)?, e.reference(vals[1].owner)?, bits];
+    e.call_host(HostFunction::Nearer, &arguments).map(|call| e.b.result(call, 0))
 }
 
 /// Keeps the divisors that would trap away from the machine's division: 0, and -1 if it is signed.
@@ -194,6 +252,26 @@ pub fn unary(e: &mut IrEmitter, id: NodeId, op: UnaryOp, width: Width, val: Val)
         UnaryOp::SignExtend(_) => e.b.unary(ir::UnaryOp::Sext, value)?,
     };
     e.extend(result, demand).map(Val::number)
+}
+
+/// An [`SsaOp::LowHalf`](crate::analysis::SsaOp::LowHalf).
+#[inline(never)]
+pub fn low_half(e: &mut IrEmitter, values: &NodeValues, id: NodeId) -> Fallible<Val> {
+    let (node, new) = (&e.analysis.graph.nodes[id], values.input(id, 0));
+    let half = unary(e, id, UnaryOp::ZeroExtend(Size::B4), Width::W64, new)?;
+    if e.analysis.demands[id] != Demand::Owner {
+        return Ok(half);
+    }
+    let old = e.analysis.may_keep_old_owner(node).then(|| values.input(id, 1).owner);
+    let owner = match (new.owner, old.unwrap_or(IrOwner::None)) {
+        (IrOwner::None, old) => old,
+        (IrOwner::Dynamic(new), old) if old != IrOwner::None => {
+            let (has_owner, old) = (e.is_some(new)?, e.reference(old)?);
+            IrOwner::Dynamic(e.b.select(has_owner, new, old)?)
+        }
+        (new, _) => new,
+    };
+    Ok(Val::absolute(owner, half.word))
 }
 
 /// Reverses the low bytes. The result is an `i32` unless there are 8.

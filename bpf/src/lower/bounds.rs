@@ -37,7 +37,7 @@ use stillpoint_mem::Fallible;
 use super::emit::{IrEmitter, IrOwner, Lvalue, Val};
 use super::value::NodeValues;
 use crate::abi::state::{self, GuardSite};
-use crate::analysis::{NodeId, Range, gcd};
+use crate::analysis::{IS_THOROUGH, NodeId, Range, gcd};
 use crate::model::AluOp;
 
 /// An index up to this far from zero can be scaled without wrapping.
@@ -53,17 +53,21 @@ pub struct ScaledIndex {
     range: Range,
     pub shift: u8,
     pub bias: i64,
+    /// The offset from the pointer of an access through it that has passed its check.
+    anchor: Option<i16>,
 }
 
 impl ScaledIndex {
     fn unscaled(at: &Lvalue) -> Self {
-        ScaledIndex { value: at.pointer.word, range: at.facts.offset, shift: 0, bias: at.offset }
+        let (value, range) = (at.pointer.word, at.facts.offset);
+        ScaledIndex { value, range, shift: 0, bias: at.offset, anchor: None }
     }
 
     /// Takes the constants and the scale out of the offset of `at`, whose pointer is `node`. A check of
     /// what is left needs no register for the offset, which the access folds into its addressing mode.
     pub fn of(e: &IrEmitter, values: &NodeValues, mut node: NodeId, at: &Lvalue) -> Self {
-        let mut index = Self::unscaled(at);
+        let mut index =
+            ScaledIndex { anchor: e.analysis.graph.accessed_at(node), ..Self::unscaled(at) };
         if e.is_fast || e.b.constant_of(index.value).is_some() || !values[node].relative {
             return index;
         }
@@ -76,7 +80,7 @@ impl ScaledIndex {
                 return index;
             }
             let range = index.range.add(Range::constant(constant).negate());
-            (node, index) = (other, ScaledIndex { value, range, shift: 0, bias });
+            (node, index) = (other, ScaledIndex { value, range, bias, ..index });
         }
         match with_constant(e, values, node, AluOp::Lsh)
             .filter(|it| !e.analysis.may_have_owner(it.0))
@@ -91,7 +95,7 @@ impl ScaledIndex {
     /// Itself, unless its scaling may wrap.
     fn exact(self, at: &Lvalue) -> Self {
         let is_exact = self.shift == 0 || self.range.within(-SCALABLE, SCALABLE);
-        if is_exact { self } else { Self::unscaled(at) }
+        if is_exact { self } else { ScaledIndex { anchor: self.anchor, ..Self::unscaled(at) } }
     }
 }
 
@@ -115,15 +119,20 @@ fn with_constant(
     split(left, right).or_else(|| split(right, left).filter(|_| op == AluOp::Add))
 }
 
-/// The test `position + width <= size`, for an access that starts at `(position << shift) + rest`.
+/// The test `position + width <= size`, for an access that starts at `origin + (position << shift) + rest`.
 pub struct BoundsTest {
     /// The position, the width and the size.
     pub operands: (Value, u8, Value),
+    origin: Option<Value>,
     shift: u8,
     rest: i64,
 }
 
 impl BoundsTest {
+    fn of(operands: (Value, u8, Value), shift: u8, rest: i64) -> Self {
+        BoundsTest { operands, origin: None, shift, rest }
+    }
+
     /// The cheapest test that holds just if `width` bytes at `at` are inside their owner.
     pub fn new(e: &mut IrEmitter, at: &Lvalue, index: ScaledIndex, width: u8) -> Fallible<Self> {
         // start = (value + steps) * scale + rest, with 0 <= rest < scale. So 0 <= start just if
@@ -141,7 +150,7 @@ impl BoundsTest {
             let moved = if steps >= 0 && index.range.lo >= 0 { steps } else { 0 };
             let limit = ((size - reach + scale - 1) >> shift) - moved;
             let operands = (e.add_imm(index.value, steps - moved)?, 1, e.b.i64(limit.max(0))?);
-            return Ok(BoundsTest { operands, shift, rest: rest + moved * scale });
+            return Ok(Self::of(operands, shift, rest + moved * scale));
         }
         let size = e.size(at)?;
         if shift != 0 && reach < scale && sizes.is_aligned(scale as u32) {
@@ -150,13 +159,18 @@ impl BoundsTest {
             //    All the fields of an element have this same test, so the opt tier keeps one.
             let position = e.add_imm(index.value, steps)?;
             let operands = (position, 1, e.b.binary_imm(Shr, size, shift.into())?);
-            return Ok(BoundsTest { operands, shift, rest });
+            return Ok(Self::of(operands, shift, rest));
         }
-        Self::in_bytes(e, at, width, size)
+        Self::in_bytes(e, at, (width, size), index.anchor)
     }
 
     /// The rest of [`Self::new`], for tests of the pointer's own word: `start = word + at.offset`.
-    fn in_bytes(e: &mut IrEmitter, at: &Lvalue, width: u8, size: Value) -> Fallible<Self> {
+    fn in_bytes(
+        e: &mut IrEmitter,
+        at: &Lvalue,
+        (width, size): (u8, Value),
+        anchor: Option<i16>,
+    ) -> Fallible<Self> {
         let (word, last, masked) = (at.pointer.word, width - 1, e.analysis.settings.masked);
         // If a position and the size are multiples of one unit, `position < size` leaves a whole unit.
         // Only powers of two stay units when a misprediction lets a product wrap.
@@ -168,9 +182,14 @@ impl BoundsTest {
         if u64::try_from(at.offset).is_ok_and(|it| it + u64::from(last) < unit(at.facts.offset)) {
             // 3. The access stays in the unit that the pointer is at the start of:
             //        word < size.
-            return Ok(BoundsTest { operands: (word, 1, size), shift: 0, rest: at.offset });
+            return Ok(Self::of((word, 1, size), 0, at.offset));
         }
         let starts = at.facts.offset.plus(at.offset);
+        // Where the owner changes from one access to the next, the pointer is most likely to a struct.
+        let has_fields = IS_THOROUGH
+            && matches!(at.pointer.owner, IrOwner::Dynamic(_))
+            && !(e.is_fast || at.pointer.is_steady || e.b.constant_of(word).is_some());
+        let anchor = anchor.map(i64::from).filter(|&anchor| anchor <= at.offset);
         let (ahead, width, size) = match at.pointer.owner {
             // 4. The access itself starts a unit, and stays in it:
             //        start < size.
@@ -181,17 +200,41 @@ impl BoundsTest {
             IrOwner::Fixed(loan) if e.is_fast && matches!(width, 2 | 4 | 8) => {
                 (0, 1, e.entry_field(loan, state::LOAN_LIMITS + 8 * (width.ilog2() as i32 - 1))?)
             }
-            // 6. The facts give 0 <= start < 2^63, so this unsigned sum cannot wrap:
+            // 6. A field is tested against the room that is left from the first one on.
+            _ if has_fields && (masked || anchor.is_some() || starts.lo < 0) => {
+                return Self::in_room(e, at, (width, size), anchor.unwrap_or(at.offset));
+            }
+            // 7. The facts give 0 <= start < 2^63, so this unsigned sum cannot wrap:
             //        start + last < size.
             //    That spares the subtraction from a size that varies. It is not for masks, since a
             //    misprediction may bring a start from `-last` to -1, which would pass.
             IrOwner::Dynamic(_) if !masked && starts.lo >= 0 => (i64::from(last), 1, size),
-            // 7. The general test, whose sum the instruction keeps from wrapping:
+            // 8. The general test, whose sum the instruction keeps from wrapping:
             //        start + width <= size.
             _ => (0, width, size),
         };
         let operands = (e.add_imm(word, at.offset + ahead)?, width, size);
-        Ok(BoundsTest { operands, shift: 0, rest: -ahead })
+        Ok(Self::of(operands, 0, -ahead))
+    }
+
+    /// The test of an access that starts `ahead` bytes after `origin = word + anchor`:
+    ///
+    /// ```text
+    /// ahead + width <= room       where room = size - origin, or 0 if origin > size as unsigned numbers
+    /// ```
+    ///
+    /// If that holds, the access is inside. The converse needs `origin >= 0`, which is so because `origin` is
+    /// the start of this very access, or of one that has passed. All the fields from the anchor on share the
+    /// room, and each takes one comparison with a constant.
+    fn in_room(
+        e: &mut IrEmitter,
+        at: &Lvalue,
+        (width, size): (u8, Value),
+        anchor: i64,
+    ) -> Fallible<Self> {
+        let origin = e.add_imm(at.pointer.word, anchor)?;
+        let operands = (e.b.i64(at.offset - anchor)?, width, e.saturating_sub(size, origin)?);
+        Ok(BoundsTest { origin: Some(origin), ..Self::of(operands, 0, 0) })
     }
 
     /// A test that needs no size: `starts.lo <= start <= starts.hi`, where all of those are inside
@@ -202,7 +245,7 @@ impl BoundsTest {
         let first = (starts.lo - index.bias + scale - 1) >> shift;
         let last = (starts.hi - index.bias) >> shift;
         let operands = (e.add_imm(index.value, -first)?, 1, e.b.i64((last - first + 1).max(0))?);
-        Ok(BoundsTest { operands, shift, rest: first * scale + index.bias })
+        Ok(Self::of(operands, shift, first * scale + index.bias))
     }
 
     /// Whether `position + width <= size` between constants. The sum saturates, and no size is as large.
@@ -218,6 +261,9 @@ impl BoundsTest {
             0 => masked,
             shift => e.b.binary_imm(Shl, masked, shift.into())?,
         };
+        if let Some(origin) = self.origin {
+            at.pointer.word = e.add(origin, at.pointer.word)?;
+        }
         at.facts.offset = at.facts.offset.plus(at.offset - self.rest);
         at.offset = self.rest;
         Ok(())

@@ -1,7 +1,8 @@
 //! The memory functions: `memcpy`, `memmove`, `memset` and `memcmp`.
 //!
 //! Where no owner is involved, a short constant length is done inline, and a moderate one by a leaf
-//! that takes machine addresses. The bridge does the rest, and finds the faults of the latter.
+//! that takes machine addresses. A short length over pairs is inline too, for as long as their owners are
+//! null. The bridge does the rest, and finds the faults of the leaves.
 //!
 //! ```text
 //! mov r2, 0           v1 = bounds r1, 12, size
@@ -11,7 +12,7 @@
 //! ```
 
 use stillpoint_codegen::ir::BinaryOp::{And, Mul, Sub};
-use stillpoint_codegen::ir::Condition::{Ne, Ugt, Ule, Ult};
+use stillpoint_codegen::ir::Condition::{Eq, Ne, Ugt, Ule, Ult};
 use stillpoint_codegen::ir::Type::I64;
 use stillpoint_codegen::ir::{Block, UnaryOp, Value};
 use stillpoint_mem::Fallible;
@@ -20,16 +21,15 @@ use super::arithmetic::swap;
 use super::call::call_bridge;
 use super::check::AccessChecks;
 use super::emit::{IrEmitter, Lvalue, Val};
+use super::pairs::PairWord;
 use super::value::NodeValues;
 use crate::abi::state::{GuardSite, HostFunction, Upcall};
-use crate::analysis::{NodeId, WordKind};
+use crate::analysis::{INLINE_BYTES, IS_THOROUGH, NodeId, Range, WordKind};
 use crate::model::Parameter::{Number, Pointer};
 use crate::model::Size;
 
 /// The longest that a leaf does. A longer one goes where it can be cancelled.
 const LEAF_BYTES: i64 = 4096;
-/// The longest that is done inline.
-const INLINE_BYTES: u32 = 64;
 const _: () = assert!(INLINE_BYTES <= GuardSite::MAX_WIDTH);
 const PIECES: usize = INLINE_BYTES as usize / 8;
 
@@ -44,8 +44,7 @@ pub struct MemoryCall<'v> {
 impl MemoryCall<'_> {
     pub fn lower(&self, e: &mut IrEmitter, checks: &mut AccessChecks) -> Fallible<Val> {
         let (&MemoryCall { values, node, request }, analysis) = (self, e.analysis);
-        let len = analysis.bits(analysis.graph.input(node, 2)).as_constant();
-        let len = len.filter(|len| (1..=INLINE_BYTES.into()).contains(len)).map(|len| len as u32);
+        let len = analysis.inline_length(node);
         let has_owners =
             request != Upcall::Compare && analysis.word_kinds[node] != WordKind::Number;
         if has_owners && request == Upcall::Copy {
@@ -55,16 +54,20 @@ impl MemoryCall<'_> {
         let mut check = |e: &mut IrEmitter, input, len, writes| {
             checks.access(e, values, (analysis.graph.input(node, input), 0), len, writes)
         };
+        let is_plain_at_times =
+            IS_THOROUGH && analysis.word_kinds[node] == WordKind::Pair && analysis.is_solved();
         let order = match (request, len) {
-            _ if has_owners => self.by_bridge(e).map(Some),
+            _ if has_owners && !is_plain_at_times => self.by_bridge(e).map(Some),
             (_, None) => self.by_leaf_or_bridge(e).map(Some),
             (Upcall::Copy, Some(len)) => {
                 let (from, to) = (check(e, 1, len, false)?, check(e, 0, len, true)?);
-                copy(e, &to, &from, len).map(|()| None)
+                self.unless_owned(e, &[&to, &from], len, &mut |e| copy(e, &to, &from, len))
+                    .map(|()| None)
             }
             (Upcall::Fill, Some(len)) => {
                 let to = check(e, 0, len, true)?;
-                fill(e, &to, values.input(node, 1), len).map(|()| None)
+                self.unless_owned(e, &[&to], len, &mut |e| fill(e, &to, values.input(node, 1), len))
+                    .map(|()| None)
             }
             (_, Some(len)) => {
                 let sides = [check(e, 0, len, false)?, check(e, 1, len, false)?];
@@ -72,6 +75,44 @@ impl MemoryCall<'_> {
             }
         }?;
         Ok(order.filter(|_| request == Upcall::Compare).map_or(values.input(node, 0), Val::number))
+    }
+
+    /// Runs what `inline` emits if no owner has to be copied or cleared, and else the bridge. The `sides` are
+    /// the target and then any source.
+    fn unless_owned(
+        &self,
+        e: &mut IrEmitter,
+        sides: &[&Lvalue],
+        len: u32,
+        inline: &mut dyn FnMut(&mut IrEmitter) -> Fallible,
+    ) -> Fallible {
+        let analysis = e.analysis;
+        if !IS_THOROUGH || analysis.word_kinds[self.node] == WordKind::Number {
+            return inline(e);
+        }
+        let (slow, done) = (e.b.cold_block()?, e.b.block()?);
+        // Numbers clear the owners of whole words only.
+        for (input, &at) in sides.iter().enumerate().skip((len < 8).into()) {
+            if analysis
+                .is_plain_data(analysis.graph.input(self.node, input), Range::constant(len.into()))
+            {
+                continue;
+            }
+            let is_aligned =
+                at.facts.offset.plus(at.offset).is_aligned(len.next_power_of_two().min(8));
+            for ahead in (0..len).step_by(8).chain((!is_aligned).then_some(len - 1)) {
+                let owner = PairWord { at, ahead }.load_owner(e)?;
+                let is_number = e.b.compare_imm(Eq, owner, 0)?;
+                e.go_on_if(is_number, slow)?;
+            }
+        }
+        inline(e)?;
+        e.b.jump(done, &[])?;
+        e.b.switch_to(slow);
+        self.by_bridge(e)?;
+        e.b.jump(done, &[])?;
+        e.b.switch_to(done);
+        Ok(())
     }
 
     fn by_bridge(&self, e: &mut IrEmitter) -> Fallible<Value> {

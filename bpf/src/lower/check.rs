@@ -26,7 +26,7 @@ use super::emit::{IrEmitter, IrOwner, Lvalue, STATE, Val};
 use super::value::NodeValues;
 use crate::abi::ObjectId;
 use crate::abi::state::{self, Guard, GuardSite, HostFunction, Naming};
-use crate::analysis::{NodeId, Range, SsaBlock};
+use crate::analysis::{IS_THOROUGH, NodeId, Range, SsaBlock};
 
 /// How many pointers are remembered. Each has one row that it can take.
 const POINTERS: usize = 8;
@@ -94,17 +94,16 @@ impl<'l> AccessChecks<'l> {
         // An `i16` and a width fit an `i32`.
         let bytes = i32::from(offset)..i32::from(offset) + width as i32;
         let passed = self.remember(analysis.graph.root(node), bytes.clone());
-        let is_inside =
-            passed.as_ref().is_some_and(|it| it.start <= bytes.start && bytes.end <= it.end)
-                || self
-                    .block
-                    .is_some_and(|it| analysis.is_inside(node, offset.into(), width, it.length));
-        let null_is_empty =
-            passed.is_none() && !is_inside && self.treats_null_as_empty(e, node, val);
+        let is_always_inside =
+            self.block.is_some_and(|it| analysis.is_inside(node, offset.into(), width, it.length));
+        let is_inside = is_always_inside
+            || passed.as_ref().is_some_and(|it| it.start <= bytes.start && bytes.end <= it.end);
+        let is_steady = IS_THOROUGH && !is_always_inside && self.is_steady(e, node, val);
+        let null_is_empty = is_steady && Self::treats_null_as_empty(e, node, val);
         if passed.is_none() && !null_is_empty {
             self.require_owner(e, val, offset)?;
         }
-        let mut at = e.lvalue(node, Val { nullable: null_is_empty, ..val }, offset)?;
+        let mut at = e.lvalue(node, Val { nullable: null_is_empty, is_steady, ..val }, offset)?;
         if val.owner == IrOwner::None {
             // Only a misprediction gets here, and it must not use the number as an address.
             if analysis.settings.masked {
@@ -114,6 +113,8 @@ impl<'l> AccessChecks<'l> {
         }
         if null_is_empty {
             (at.facts.size, at.facts.static_size) = (at.facts.size.join(Range::ZERO), 0);
+            // Where the fields of a descriptor are loaded ahead, the owner may be anything.
+            at.facts.may_be_direct = true;
         }
         let needs_writable = writes && at.facts.may_be_read_only;
         if !is_inside || needs_writable || analysis.settings.masked {
@@ -151,7 +152,6 @@ impl<'l> AccessChecks<'l> {
         } else if masked {
             bounds::mask(e, at, index, width)?;
         }
-        at.pointer.nullable = false;
         if needs_writable {
             self.count += 1;
             let holds = may_write(e, at, width)?;
@@ -218,17 +218,20 @@ impl<'l> AccessChecks<'l> {
         Ok(())
     }
 
-    /// Whether a null owner is left to fail the bounds check, as an object of size 0. Nothing then
-    /// guards the load of the size, which can be hoisted out of a loop that runs over one array.
-    fn treats_null_as_empty(&self, e: &IrEmitter, node: NodeId, val: Val) -> bool {
+    /// See [`Val::is_steady`].
+    fn is_steady(&self, e: &IrEmitter, node: NodeId, val: Val) -> bool {
         let header = self.block.and_then(|block| block.header.get());
-        let Some(header) = header.filter(|_| !e.is_fast && val.nullable) else { return false };
-        let facts = e.facts(node, val);
         matches!(val.owner, IrOwner::Dynamic(_))
-            && !(facts.may_be_lent || e.analysis.flags[node].may_be_frame)
-            && facts.size.stride != 0
-            && facts.offset.stride != 0
-            && e.analysis.stays_in_one_object(node, header)
+            && header.is_some_and(|it| !e.is_fast && e.analysis.stays_in_one_object(node, it))
+    }
+
+    /// Whether a steady owner that is null is left to fail the bounds check, as an object of size 0.
+    /// Nothing then guards the loads from its header, which can be hoisted out of the loop.
+    fn treats_null_as_empty(e: &IrEmitter, node: NodeId, val: Val) -> bool {
+        let facts = e.facts(node, val);
+        let is_array = facts.size.stride != 0 && facts.offset.stride != 0;
+        // One that cannot be null is treated so too, if there is more to hoist than a size.
+        !facts.is_bare && (facts.may_be_lent || !val.relative || (val.nullable && is_array))
     }
 
     /// Notes that `bytes` from `pointer` are about to be checked, and gives those that were before.

@@ -53,7 +53,9 @@ impl PassMode {
             let near = NULL_PAGE as i64;
             mode.fixed = analysis.fixed_owner(node);
             mode.passes_owner = mode.fixed.is_none();
-            mode.relative = constant.is_some() || analysis.number(node).within(-near, near);
+            let is_pointer = !analysis.flags[node].is_piece;
+            mode.relative =
+                constant.is_some() || is_pointer && analysis.number(node).within(-near, near);
         }
         let (passes_word, constant) = (constant.is_none(), constant.unwrap_or(0));
         PassMode { is_half: demand == Demand::Half, passes_word, constant, ..mode }

@@ -228,6 +228,7 @@ impl<'l> FunctionLowerer<'l> {
             SsaOp::Truncate { size, .. } => {
                 arithmetic::unary(e, id, UnaryOp::ZeroExtend(size), Width::W64, self.values[first])?
             }
+            SsaOp::LowHalf => arithmetic::low_half(e, &self.values, id)?,
             SsaOp::Compared { .. } | SsaOp::Accessed(_) | SsaOp::Indexed { .. } => {
                 self.values[first]
             }

@@ -40,6 +40,7 @@ mod fuel;
 mod function;
 mod helper;
 mod memory;
+mod pairs;
 mod plan;
 mod polls;
 mod value;

@@ -102,24 +102,82 @@ fn a_program_that_allocates_nothing_and_lets_nothing_escape_needs_no_heap() {
     assert!(lower(&program("cases/legal/returned_frame.c"), CompileOptions::new()).needs_heap());
 }
 
-/// Each of `sites` objects joins one register, which is then copied as many times.
+/// Each of `sites` objects joins one register, which is then copied as many times. One more stays apart.
 fn crowded(sites: usize) -> Image<'static> {
     let site = "mov r1, 16\nmov r2, 1\ncall gc_calloc\nstdw [r0+8], 7\njeq r7, 1, +1\nmov r6, r0\nstxdw [r6], r0\n";
+    let apart = "mov r1, 24\nmov r2, 1\ncall gc_calloc\nstxdw [r0+8], r0";
     assemble(&format!(
-        "ldxb r7, [r1]\n{}ldxdw r0, [r6]\nldxdw r0, [r0+8]\nexit",
+        "ldxb r7, [r1]\n{}{apart}\nldxdw r0, [r6]\nldxdw r0, [r0+8]\nexit",
         site.repeat(sites)
     ))
 }
 
 #[test]
-fn past_its_budget_the_analysis_knows_nothing_and_the_program_still_runs() {
-    for (sites, layout) in [(10, "reference,number"), (600, "pair*2")] {
+fn short_of_budget_the_analysis_gives_up_on_the_crowded_objects_alone() {
+    let apart = "number,reference,number";
+    for (sites, expected) in [(10, [apart, "reference,number"]), (600, [apart, "pair*2"])] {
         let image = crowded(sites);
-        assert_eq!(lower(&image, CompileOptions::new()).is_analysed(), sites == 10);
-        assert_eq!(layouts(&image, CompileOptions::new()), [layout]);
-        let mut instance = instantiate(&load(&image, Engine::Fast), &limits());
-        assert_eq!(call(&mut instance, &mut [0]), Ok(7));
+        assert_eq!(layouts(&image, CompileOptions::new()), expected);
+        for engine in [Engine::Opt, Engine::Fast] {
+            assert_eq!(call(&mut instantiate(&load(&image, engine), &limits()), &mut [0]), Ok(7));
+        }
     }
+}
+
+#[test]
+fn past_its_budget_the_analysis_knows_nothing_and_the_program_still_runs() {
+    for links in [10, 1000] {
+        // Each link learns of its pointer only in the round after the one before.
+        let objects = (0..links).map(|link| format!(".section .bss.{link}; g{link}: .zero 8; "));
+        let copies = (1..links).rev().map(|link| {
+            format!("lddw r1, g{}; ldxdw r2, [r1]; lddw r1, g{link}; stxdw [r1], r2; ", link - 1)
+        });
+        let source = format!(
+            "{}lddw r1, g0; stxdw [r1], r1; mov r0, 7; exit; {}",
+            copies.collect::<String>(),
+            objects.collect::<String>()
+        );
+        let image = assemble(&source.replace(';', "\n"));
+        assert_eq!(lower(&image, CompileOptions::new()).is_analysed(), links == 10);
+        assert_eq!(call(&mut instantiate(&load(&image, Engine::Fast), &limits()), &mut [0]), Ok(7));
+    }
+}
+
+fn checks_in(source: &str) -> usize {
+    lower(&assemble(&source.replace(';', "\n")), CompileOptions::new()).checks()
+}
+
+#[test]
+fn a_counter_is_bounded_by_the_one_that_the_loop_tests() {
+    let walk = |end| {
+        checks_in(&format!(
+            "lddw r1, table; mov r2, 0; more: stw [r1], 1; add r1, 4; add32 r2, 2; jne32 r2, {end}, more; exit; \
+             .bss; table: .zero 32"
+        ))
+    };
+    assert_eq!([walk(16), walk(18), walk(17)], [0, 1, 1]);
+}
+
+#[test]
+fn a_word_that_holds_spills_of_both_sizes_keeps_the_range_of_each() {
+    let index = |most| {
+        checks_in(&format!(
+            "stxdw [r10-8], r1; ldxdw r3, [r10-8]; and r2, {most}; stxw [r10-8], r2; ldxw r2, [r10-8]; \
+             lddw r1, table; add r1, r2; ldxb r0, [r1]; exit; .bss; table: .zero 32"
+        ))
+    };
+    assert_eq!([index(31), index(63)], [0, 1]);
+}
+
+#[test]
+fn a_byte_that_may_be_part_of_a_pointer_is_still_a_byte() {
+    let lookup = |size| {
+        checks_in(&format!(
+            "lddw r1, word; ldxb r2, [r1+3]; lddw r1, table; add r1, r2; ldxb r0, [r1]; exit; \
+             .data; word: .quad word; .bss; table: .zero {size}"
+        ))
+    };
+    assert_eq!([lookup(256), lookup(255)], [0, 1]);
 }
 
 #[test]

@@ -59,8 +59,14 @@ pub fn build<'a>(
         let insts = &code.insts.values()[function.start.index()..function.end.index()];
         let aliased = assumptions.aliased[id.index()];
         let (frame, conservative) = (FrameWords(function.frame_size), assumptions.conservative);
-        let slots = PromotedSlots::choose(&scratch, insts, frame, aliased, conservative)?;
-        let cfg = BytecodeCfg::new(&scratch, code, function, &slots)?;
+        let mut slots = PromotedSlots::choose(&scratch, insts, frame, aliased, conservative)?;
+        let cfg = loop {
+            let cfg = BytecodeCfg::new(&scratch, code, function, &slots)?;
+            match cfg.torn_words(code, &slots) & !slots.torn {
+                0 => break cfg,
+                torn => slots.torn |= torn,
+            }
+        };
         let zero = graph.push(SsaOp::Const(0), function.start, NO_INPUTS)?;
         let refine = match assumptions.effort {
             Effort::None => false,
@@ -352,8 +358,11 @@ impl SsaBuilder<'_, '_, '_> {
     fn load(&mut self, size: Size, signed: bool, base: Reg, offset: i16) -> Fallible<NodeId> {
         match self.slots.variable(base, offset, size).map(|slot| self.variables[slot]) {
             Some(value) if size == Size::B8 => Ok(value),
-            Some(value) if !signed && self.slots.is_mixed(offset, size) => {
-                self.push_unary(SsaOp::Unary(UnaryOp::ZeroExtend(size), Width::W64), value)
+            Some(value) if self.slots.split_word(offset, size).is_some() => {
+                match self.graph.op(self.graph.root(value)) {
+                    SsaOp::LowHalf => Ok(value),
+                    _ => self.push(SsaOp::Alu(AluOp::Mov, Width::W32), [value; 2]),
+                }
             }
             Some(value) if !signed => Ok(value),
             Some(value) => {
@@ -369,21 +378,26 @@ impl SsaBuilder<'_, '_, '_> {
             let inputs = [self.read(base), value];
             return self.access(SsaOp::Store { size, offset }, offset, &inputs).map(drop);
         };
-        let (is_mixed, is_whole) = (self.slots.is_mixed(offset, size), size == Size::B8);
-        if let Some(start) =
-            self.slots.frame.position(offset, size).filter(|_| is_mixed || !is_whole)
+        if let Some(word) = self.slots.split_word(offset, size) {
+            let [half, whole] = self.slots.halves(word);
+            if size != Size::B8 {
+                value = self.push(SsaOp::LowHalf, [value, self.variables[half]])?;
+            }
+            self.variables[half] = value;
+            if size != Size::B8 && self.slots.torn >> word & 1 != 0 {
+                // The shifts drop the old owner, for which the low half has accounted.
+                let (mut upper, count) = (self.variables[whole], self.constant(32)?);
+                for op in [AluOp::Rsh, AluOp::Lsh] {
+                    upper = self.push(SsaOp::Alu(op, Width::W64), [upper, count])?;
+                }
+                self.variables[whole] =
+                    self.push(SsaOp::Alu(AluOp::Or, Width::W64), [upper, value])?;
+            }
+        } else if let Some(start) =
+            self.slots.frame.position(offset, size).filter(|_| size != Size::B8)
         {
-            // For the whole of a mixed word, this node only has the solver check that there is no owner.
-            let (size, word) = (if is_whole { Size::B4 } else { size }, (start / 8) as u8);
-            let part = self.push_unary(SsaOp::Truncate { size, word }, value)?;
-            self.graph.truncations.push(part)?;
-            value = if is_whole { value } else { part };
-        }
-        if is_mixed && !is_whole {
-            let mask = self.constant(-1 << 32)?;
-            let upper =
-                self.push(SsaOp::Alu(AluOp::And, Width::W64), [self.variables[slot], mask])?;
-            value = self.push(SsaOp::Alu(AluOp::Or, Width::W64), [upper, value])?;
+            value = self.push_unary(SsaOp::Truncate { size, word: (start / 8) as u8 }, value)?;
+            self.graph.truncations.push(value)?;
         }
         self.variables[slot] = value;
         Ok(())

@@ -62,7 +62,9 @@ impl SsaBuilder<'_, '_, '_> {
         let root = self.graph.root(value);
         let halved = matches!(
             self.graph.op(root),
-            SsaOp::Unary(UnaryOp::ZeroExtend(Size::B4), _) | SsaOp::Alu(AluOp::Mov, _)
+            SsaOp::Unary(UnaryOp::ZeroExtend(Size::B4), _)
+                | SsaOp::Alu(AluOp::Mov, _)
+                | SsaOp::LowHalf
         );
         let whole = halved.then(|| (self.graph.input(root, 0), Width::W32));
         for (value, width) in iter::once((value, width)).chain(whole) {

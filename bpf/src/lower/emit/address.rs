@@ -12,7 +12,7 @@
 //!                     r0 = load.8 [v2+2]
 //! ```
 
-use stillpoint_codegen::ir::BinaryOp::{And, Sub};
+use stillpoint_codegen::ir::BinaryOp::{And, Shr, Sub};
 use stillpoint_codegen::ir::Condition::Ult;
 use stillpoint_codegen::ir::Type::{I32, I64};
 use stillpoint_codegen::ir::{Access, AliasClass, UnaryOp, Value};
@@ -21,7 +21,7 @@ use stillpoint_runtime::heap::Header;
 
 use super::{HEADERS, IrEmitter, IrOwner, Val};
 use crate::abi::state::{self, LENT, PREFIX_SIZE};
-use crate::analysis::{NodeId, PointerFacts};
+use crate::analysis::{IS_THOROUGH, NodeId, PointerFacts};
 
 /// The bytes at a constant offset from a pointer.
 pub struct Lvalue {
@@ -41,6 +41,11 @@ impl Lvalue {
     pub fn access(&self, bytes: u32) -> Access {
         let access = Access::sized(bytes).unwrap_or(Access::BITS_64).in_class(self.class);
         if self.facts.may_be_shared || self.may_be_raw { access.volatile() } else { access }
+    }
+
+    /// For a word that holds an owner, which is never in such memory.
+    pub fn owner_access(&self) -> Access {
+        Access::BITS_64.aligned().in_class(self.class)
     }
 }
 
@@ -89,15 +94,21 @@ impl IrEmitter<'_, '_> {
         }
     }
 
+    /// An `i32` that is [`PREFIX_SIZE`] if the owner is lent, and else 0.
+    pub fn is_lent(&mut self, val: Val) -> Fallible<Value> {
+        const SHIFT: u32 = Header::FLAGS_SHIFT + LENT.ilog2() - PREFIX_SIZE.ilog2();
+        let info = self.header(val, I32, Header::INFO_OFFSET)?;
+        let flags = self.b.binary_imm(Shr, info, SHIFT.into())?;
+        self.b.binary_imm(And, flags, PREFIX_SIZE.into())
+    }
+
     /// Whether the owner is lent, and a field of its descriptor if so. If not, the word that is as far
     /// into its prefix: the virtual address for the data, and the header for the length.
     fn of_possible_loan(&mut self, val: Val, field: i32) -> Fallible<(Value, Value)> {
-        self.use_address(val.node.get());
-        let (is_lent, owner) = (self.flag(val, LENT)?, self.owner_or_null_object(val)?);
-        let (at_loan, at_prefix) = (self.b.i64(0)?, self.b.i64((-PREFIX_SIZE).into())?);
-        let shift = self.b.select(is_lent, at_loan, at_prefix)?;
-        let start = self.add(owner, shift)?;
-        Ok((is_lent, self.b.load(I64, super::STATE, start, field)?))
+        let (is_lent, owner) = (self.is_lent(val)?, self.owner_or_null_object(val)?);
+        let shift = self.b.unary(UnaryOp::Zext, is_lent)?;
+        let (start, access) = (self.add(owner, shift)?, self.prefix_access(val));
+        Ok((is_lent, self.b.load(I64, access, start, field - PREFIX_SIZE)?))
     }
 
     /// Where the bytes are. It may be an integer that points into the heap, and so must be used
@@ -112,8 +123,16 @@ impl IrEmitter<'_, '_> {
             }
             IrOwner::Dynamic(owner) if lent => {
                 let (is_lent, data) = self.of_possible_loan(pointer, state::LOAN_DATA)?;
-                let direct = self.b.unary(UnaryOp::RefToInt, owner)?;
-                self.b.select(is_lent, data, direct)?
+                if IS_THOROUGH && pointer.is_steady {
+                    // An integer could not cross the loop's poll. A loan's bytes are an offset from null.
+                    let (null, zero) = (self.b.null()?, self.b.i64(0)?);
+                    let object = self.b.select(is_lent, null, owner)?;
+                    let start = self.b.select(is_lent, data, zero)?;
+                    self.add(object, start)?
+                } else {
+                    let direct = self.b.unary(UnaryOp::RefToInt, owner)?;
+                    self.b.select(is_lent, data, direct)?
+                }
             }
             owner => return self.direct(owner, pointer.word, at.offset),
         };
@@ -143,6 +162,13 @@ impl IrEmitter<'_, '_> {
         self.b.select(is_short, none, starts)
     }
 
+    /// `a - b`, or 0 if `a < b` as unsigned numbers.
+    pub fn saturating_sub(&mut self, a: Value, b: Value) -> Fallible<Value> {
+        let (difference, is_less) = (self.b.binary(Sub, a, b)?, self.b.compare(Ult, a, b)?);
+        let zero = self.b.i64(0)?;
+        self.b.select(is_less, zero, difference)
+    }
+
     /// The address at `index + offset` in a direct object.
     pub fn direct(&mut self, owner: IrOwner, index: Value, offset: i64) -> Fallible<AddressMode> {
         let (base, start) = match owner {
@@ -153,7 +179,7 @@ impl IrEmitter<'_, '_> {
         self.indexed(base, index, start + offset)
     }
 
-    fn indexed(&mut self, base: Value, index: Value, offset: i64) -> Fallible<AddressMode> {
+    pub fn indexed(&mut self, base: Value, index: Value, offset: i64) -> Fallible<AddressMode> {
         if let Some(index) = self.b.constant_of(index) {
             return self.displaced(base, offset.wrapping_add(index as i64));
         }

@@ -36,6 +36,13 @@ pub struct ModuleNeeds<'a> {
     pub addresses: AddressUses<'a>,
 }
 
+/// How often a condition is expected to hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Frequency {
+    Common,
+    Rare,
+}
+
 pub struct IrEmitter<'l, 'a> {
     pub b: Builder<'l, 'a>,
     pub analysis: &'l Analysis<'l>,
@@ -161,14 +168,28 @@ impl<'l, 'a> IrEmitter<'l, 'a> {
         Ok(())
     }
 
+    pub fn block_as(&mut self, frequency: Frequency) -> Fallible<Block> {
+        if frequency == Frequency::Rare { self.b.cold_block() } else { self.b.block() }
+    }
+
     /// Runs what `emit` emits only if `holds`, or always if there is no condition.
     pub fn when(
         &mut self,
         holds: Option<Value>,
         emit: &mut dyn FnMut(&mut Self) -> Fallible,
     ) -> Fallible {
+        self.when_as(holds, Frequency::Common, emit)
+    }
+
+    /// The same, given how often the condition holds.
+    pub fn when_as(
+        &mut self,
+        holds: Option<Value>,
+        frequency: Frequency,
+        emit: &mut dyn FnMut(&mut Self) -> Fallible,
+    ) -> Fallible {
         let Some(holds) = holds else { return emit(self) };
-        let (then, done) = (self.b.block()?, self.b.block()?);
+        let (then, done) = (self.block_as(frequency)?, self.b.block()?);
         self.b.branch(holds, (then, &[]), (done, &[]))?;
         self.b.switch_to(then);
         emit(self)?;

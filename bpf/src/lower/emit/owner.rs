@@ -110,10 +110,7 @@ impl IrEmitter<'_, '_> {
                 let prefix = self.b.slot_address(slot)?;
                 self.b.load(I64, STATE, prefix, PREFIX_SIZE + Header::ADDRESS_OFFSET)
             }
-            IrOwner::Dynamic(_) => {
-                self.use_address(val.node.get());
-                self.header(val, I64, Header::ADDRESS_OFFSET)
-            }
+            IrOwner::Dynamic(_) => self.header(val, I64, Header::ADDRESS_OFFSET),
         }
     }
 
@@ -185,23 +182,42 @@ impl IrEmitter<'_, '_> {
 
     /// A field under or at the owner, or that of the null object if there is none.
     pub fn header(&mut self, val: Val, ty: Type, field: i32) -> Fallible<Value> {
-        let (owner, analysis) = (self.owner_or_null_object(val)?, self.analysis);
-        let access = Access::of(ty).aligned().in_class(HEADERS);
+        let (owner, access) = (self.owner_or_null_object(val)?, self.header_access(val, ty));
+        let access = match field {
+            Header::ADDRESS_OFFSET => self.prefix_access(val),
+            // Every owner has a header. Any other may be null above the test that shows that it is not.
+            Header::SIZE_OFFSET | Header::INFO_OFFSET
+                if val.may_be_null()
+                    || val.node.get().is_some_and(|it| self.analysis.graph.allocates(it)) =>
+            {
+                access.speculatable()
+            }
+            _ => access,
+        };
+        self.b.load(ty, access, owner, field)
+    }
+
+    fn header_access(&self, val: Val, ty: Type) -> Access {
+        let (access, analysis) = (Access::of(ty).aligned().in_class(HEADERS), self.analysis);
+        // Compiled code writes the header of a frame, and some helpers the descriptor of a loan.
         let may_change = |node: NodeId| {
             analysis.flags[node].may_be_frame
                 || (analysis.resizes_packet || analysis.ends_loans)
                     && analysis.pointer_facts(node).may_be_lent
         };
-        let access = match val.node.get().filter(|&it| !may_change(it)) {
-            // Compiled code writes the header of a frame, and some helpers the descriptor of a loan.
-            None => access,
-            // Any other owner may be null above the test that shows that it is not.
-            Some(node) => match val.nullable || self.analysis.graph.allocates(node) {
-                true if field == Header::SIZE_OFFSET => access.immutable().speculatable(),
-                _ => access.immutable(),
-            },
-        };
-        self.b.load(ty, access, owner, field)
+        if val.node.get().is_none_or(may_change) { access } else { access.immutable() }
+    }
+
+    /// How to load a word of the owner's prefix, where that may be its virtual address.
+    pub(super) fn prefix_access(&mut self, val: Val) -> Access {
+        let access = self.header_access(val, I64);
+        if !(val.is_steady && val.may_be_null()) {
+            self.use_address(val.node.get());
+            return access;
+        }
+        // The load may be moved above a test that rules out some owners, so every object needs the word.
+        self.use_address(None);
+        access.speculatable()
     }
 
     /// The owner. In place of null it gives the null object, whose address and size are 0.

@@ -30,6 +30,9 @@ pub struct Val {
     pub relative: bool,
     /// Whether a dynamic owner may be null.
     pub nullable: bool,
+    /// Whether a dynamic owner seems to be the same throughout the loop of the access that is being
+    /// built. All that is drawn from the owner alone then takes a form that can be hoisted.
+    pub is_steady: bool,
     /// A node whose facts cover the owner.
     pub node: Packed<NodeId>,
 }
@@ -41,7 +44,7 @@ impl Val {
 
     pub fn absolute(owner: IrOwner, bits: Value) -> Val {
         let (half, node) = (Packed::NONE, Packed::NONE);
-        Val { owner, word: bits, half, relative: false, nullable: true, node }
+        Val { owner, word: bits, half, relative: false, nullable: true, is_steady: false, node }
     }
 
     pub fn relative(owner: IrOwner, offset: Value) -> Val {

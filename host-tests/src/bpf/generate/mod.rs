@@ -27,6 +27,7 @@ mod host;
 pub(super) mod linux;
 mod maps;
 mod numbers;
+mod pieces;
 mod pointers;
 mod statements;
 pub mod work;

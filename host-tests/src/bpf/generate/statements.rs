@@ -4,7 +4,7 @@ use super::numbers::{LOADS, SIZES};
 use super::pointers::Field;
 use super::{
     BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, boundary, control, extensions,
-    far, host, linux, maps,
+    far, host, linux, maps, pieces,
 };
 
 pub type Statement = fn(&mut Writer);
@@ -34,6 +34,10 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (2, publish),
     (1, pun_in_frame),
     (1, spill_halves),
+    (2, pieces::shared_spill),
+    (2, pieces::relay_in_parts),
+    (1, pieces::scatter),
+    (2, pieces::lockstep_loop),
     (1, host::object),
     (1, host::bytes),
     (1, host::sum_of_pointers),

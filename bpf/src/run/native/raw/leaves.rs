@@ -38,15 +38,20 @@ pub fn host_address(function: HostFunction) -> *const () {
     }
 }
 
-/// Of two owners, the one that is nearer to `bits`.
-unsafe extern "sysv64" fn nearer(left: RawOwner, right: RawOwner, bits: u64) -> RawOwner {
+/// Of two owners, the one that is nearer to `bits`, or else the only one.
+unsafe extern "sysv64" fn nearer(
+    left: Option<RawOwner>,
+    right: Option<RawOwner>,
+    bits: u64,
+) -> Option<RawOwner> {
+    let (Some(left), Some(right)) = (left, right) else { return left.or(right) };
     // SAFETY: Code: it passes current owners, and has computed with their addresses, so they have one.
     let distance =
         |owner: RawOwner| match bits.wrapping_sub(unsafe { (*owner.prefix()).address }) as i64 {
             before @ ..0 => before.unsigned_abs(),
             offset => (offset as u64).saturating_sub(owner.size()),
         };
-    if distance(right) < distance(left) { right } else { left }
+    Some(if distance(right) < distance(left) { right } else { left })
 }
 
 unsafe extern "sysv64" fn copy(to: *mut u8, from: *const u8, len: usize) {

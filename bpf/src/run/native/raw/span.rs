@@ -240,10 +240,38 @@ impl<'i> Span<'i> {
         // SAFETY: Span, for both, and `copy` lets them overlap. The analysis lets no other copy reach a
         // reference.
         unsafe { ptr::copy(self.data.add(bytes.start), to.data.add(bytes.start), bytes.len()) };
-        if to.owner_slot(0).is_some() {
+        let Some(slots) = to.owner_slot(0) else { return };
+        let sources = self.owner_slot(0);
+        if is_aligned
+            && let Some(holder) = to.owner
+            && !self.is_context()
+        {
+            // Each word takes the owner of the one that it is a copy of. Most have it already: none.
+            for word in words {
+                // SAFETY: by Span, both slots are in second arrays, and so hold owners.
+                unsafe {
+                    let owner = sources.map_or(0, |sources| sources.add(word).read());
+                    if slots.add(word).read() != owner {
+                        holder.set_slot(slots.add(word), holder.instance.owner_at(owner));
+                    }
+                }
+            }
+        } else if self.has_owners_in(&bytes) || to.has_owners_in(&bytes) {
             let ahead = if self.data < to.data { 0..0 } else { bytes.end..to.len };
             words.for_each(|word| self.copy_owner(to, 8 * word, &ahead));
         }
+    }
+
+    fn is_context(self) -> bool {
+        self.owner.is_some_and(|owner| owner.id() == ObjectId::CONTEXT)
+    }
+
+    /// Whether a word with one of these `bytes`, which are not references, may have an owner.
+    fn has_owners_in(self, bytes: &Range<usize>) -> bool {
+        let Some(first) = self.owner_slot(bytes.start) else { return self.is_context() };
+        let words = (self.offset + bytes.end).div_ceil(8) - (self.offset + bytes.start) / 8;
+        // SAFETY: by Span, the slots are in the second array.
+        (0..words).any(|word| unsafe { first.add(word).read() } != 0)
     }
 
     /// Sets the owner of the word of `to` that is `word` bytes after its first word. Its bytes have been
