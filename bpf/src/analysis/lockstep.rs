@@ -104,7 +104,8 @@ impl Follower {
         let (start, Counter { step, width, .. }) = (facts[self.start], self.counter);
         let steps = most_steps(facts[self.leader.phi].bits(), self.leader.step, self.leader.width);
         let Some(steps) = steps else { return Ok(fact) };
-        let travel = Range::new(0, steps).alu(AluOp::Mul, Width::W64, Range::constant(step));
+        // With no step at all it could give one of several owners a constant offset, which masks forbid.
+        let travel = Range::new(0, steps.max(1)).alu(AluOp::Mul, Width::W64, Range::constant(step));
         let cut = |range: Range, start: Range| {
             let reached = start.join(start.alu(AluOp::Add, width, travel));
             if reached.is_empty() { range } else { range.clamp(reached.lo, reached.hi) }

@@ -150,12 +150,12 @@ impl Cells<'_> {
         Ok(Fact { number, owners, is_piece: !owners.is_empty() })
     }
 
-    /// Whether an object of `object` may be among `owners`.
+    /// Whether an object of `object` may be among `owners`. It must not matter whether that is exposed
+    /// yet, since the solver does not come back to arithmetic when it becomes so.
     fn may_own(&self, owners: PointsTo, object: ObjectId) -> bool {
-        let targets = self.sets.get(owners);
-        object == self.objects.any_exposed()
-            || targets.binary_search_by_key(&object, |target| target.object).is_ok()
-            || targets.last().is_some_and(|last| self.objects.may_be_same(last.object, object))
+        let (targets, any) = (self.sets.get(owners), self.objects.any_exposed());
+        let has = |it| targets.binary_search_by_key(&it, |target| target.object).is_ok();
+        object == any || has(object) || has(any)
     }
 
     pub fn compared(

@@ -263,6 +263,10 @@ pub fn low_half(e: &mut IrEmitter, values: &NodeValues, id: NodeId) -> Fallible<
         return Ok(half);
     }
     let old = e.analysis.may_keep_old_owner(node).then(|| values.input(id, 1).owner);
+    if old.is_some() {
+        // Whatever takes bits beside an owner reads its virtual address, and nothing has asked for this one's.
+        e.use_address(Some(id));
+    }
     let owner = match (new.owner, old.unwrap_or(IrOwner::None)) {
         (IrOwner::None, old) => old,
         (IrOwner::Dynamic(new), old) if old != IrOwner::None => {

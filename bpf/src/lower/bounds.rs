@@ -119,18 +119,17 @@ fn with_constant(
     split(left, right).or_else(|| split(right, left).filter(|_| op == AluOp::Add))
 }
 
-/// The test `position + width <= size`, for an access that starts at `origin + (position << shift) + rest`.
+/// The test `position + width <= size`, for an access that starts at `(position << shift) + rest`.
 pub struct BoundsTest {
     /// The position, the width and the size.
     pub operands: (Value, u8, Value),
-    origin: Option<Value>,
     shift: u8,
     rest: i64,
 }
 
 impl BoundsTest {
     fn of(operands: (Value, u8, Value), shift: u8, rest: i64) -> Self {
-        BoundsTest { operands, origin: None, shift, rest }
+        BoundsTest { operands, shift, rest }
     }
 
     /// The cheapest test that holds just if `width` bytes at `at` are inside their owner.
@@ -200,8 +199,9 @@ impl BoundsTest {
             IrOwner::Fixed(loan) if e.is_fast && matches!(width, 2 | 4 | 8) => {
                 (0, 1, e.entry_field(loan, state::LOAN_LIMITS + 8 * (width.ilog2() as i32 - 1))?)
             }
-            // 6. A field is tested against the room that is left from the first one on.
-            _ if has_fields && (masked || anchor.is_some() || starts.lo < 0) => {
+            // 6. A field is tested against the room that is left from the first one on. It is not for
+            //    masks: the position is then a constant, and the word that is added to it could cancel the poison.
+            _ if has_fields && !masked && (anchor.is_some() || starts.lo < 0) => {
                 return Self::in_room(e, at, (width, size), anchor.unwrap_or(at.offset));
             }
             // 7. The facts give 0 <= start < 2^63, so this unsigned sum cannot wrap:
@@ -234,7 +234,7 @@ impl BoundsTest {
     ) -> Fallible<Self> {
         let origin = e.add_imm(at.pointer.word, anchor)?;
         let operands = (e.b.i64(at.offset - anchor)?, width, e.saturating_sub(size, origin)?);
-        Ok(BoundsTest { origin: Some(origin), ..Self::of(operands, 0, 0) })
+        Ok(Self::of(operands, 0, 0))
     }
 
     /// A test that needs no size: `starts.lo <= start <= starts.hi`, where all of those are inside
@@ -261,9 +261,6 @@ impl BoundsTest {
             0 => masked,
             shift => e.b.binary_imm(Shl, masked, shift.into())?,
         };
-        if let Some(origin) = self.origin {
-            at.pointer.word = e.add(origin, at.pointer.word)?;
-        }
         at.facts.offset = at.facts.offset.plus(at.offset - self.rest);
         at.offset = self.rest;
         Ok(())

@@ -363,3 +363,47 @@ fn stress_catches_a_missing_write_barrier() {
         assert_eq!(call(&mut instance, &mut []).unwrap_err().kind(), CorruptHeap);
     }
 }
+
+#[test]
+fn a_signed_test_of_an_extended_half_is_not_one_of_an_int() {
+    let large = "stw [r1], -0x80000000; ldxw r2, [r1]; mov32 r3, r2";
+    check(&format!("{large}; mov r0, 7; jsle r3, 5, +2; mov r0, r2; rsh r0, 31; exit"), 1);
+    let far =
+        "sth [r1], 0x4000; ldxh r2, [r1]; mov32 r3, r2; lddw r4, 0x100000008; jsge r3, r4, out";
+    let store = "lddw r1, table; add r1, r2; stb [r1], 1; out: exit; .bss; table: .zero 8";
+    check_calls(&format!("{far}; {store}"), &[Err(OutOfBounds)]);
+}
+
+#[test]
+fn a_pointer_less_its_copy_has_no_owner_however_late_its_object_is_exposed() {
+    let object = "mov r1, 1; mov r2, 16; call gc_calloc";
+    let others = [1, 2, 3].map(|it| format!("{object}; jne r9, {it}, +1; mov r6, r0")).join("; ");
+    let scattered = format!(
+        "ldxdw r9, [r1]; {object}; mov r6, r0; {others}; mov r1, r6; add r1, r9; stxdw [r1], r6"
+    );
+    let linked = format!(
+        "{object}; mov r7, r0; {object}; stxdw [r0], r7; stxdw [r6+8], r0; ldxdw r1, [r6+8]"
+    );
+    for (copy, fault) in [("ldxdw r2, [r1]", NullPointer), ("ldxb r2, [r1]; and r2, 7", BadPointer)]
+    {
+        let source = format!("{scattered}; {linked}; {copy}; sub r7, r2; ldxb r0, [r7]; exit");
+        check_calls(&source, &[Err(fault)]);
+    }
+}
+
+#[test]
+fn the_owner_that_a_spill_leaves_behind_has_a_virtual_address() {
+    let array = |count| format!("mov r1, 8; mov r2, {count}; call gc_calloc");
+    // The pointer is moved far above both objects, so the later one is nearer.
+    let source = format!(
+        "stb [r1+7], 0x10; ldxdw r9, [r1]; {}; mov r6, r0; {}; stxdw [r10-8], r0; stw [r10-8], 0; \
+         ldxw r2, [r10-8]; add r6, r9; xor r6, r2; mov r1, r6; call gc_len; exit",
+        array(3),
+        array(5)
+    );
+    let image = assemble(&source.replace(';', "\n"));
+    for engine in [Engine::Interp, Engine::Fast, Engine::Opt] {
+        let mut instance = instantiate(&load(&image, engine), &limits());
+        assert_eq!(call(&mut instance, &mut [0; 8]), Ok(5), "{engine:?}");
+    }
+}

@@ -33,6 +33,17 @@ fn swapped(condition: Condition) -> Condition {
     }
 }
 
+fn unsigned(condition: Condition) -> Condition {
+    use Condition::*;
+    match condition {
+        SGt => Gt,
+        SGe => Ge,
+        SLt => Lt,
+        SLe => Le,
+        _ => condition,
+    }
+}
+
 impl SsaBuilder<'_, '_, '_> {
     /// The nearest node that both are or refine.
     pub fn common(&self, mut a: NodeId, mut b: NodeId) -> Option<NodeId> {
@@ -66,8 +77,11 @@ impl SsaBuilder<'_, '_, '_> {
                 | SsaOp::Alu(AluOp::Mov, _)
                 | SsaOp::LowHalf
         );
-        let whole = halved.then(|| (self.graph.input(root, 0), Width::W32));
-        for (value, width) in iter::once((value, width)).chain(whole) {
+        // An extended half is never negative in 64 bits, whatever it is as an `int`. The unsigned test
+        // concludes nothing unless the other side is not negative either, and then the two agree.
+        let of_half = if width == Width::W64 { unsigned(condition) } else { condition };
+        let whole = halved.then(|| (self.graph.input(root, 0), of_half, Width::W32));
+        for (value, condition, width) in iter::once((value, condition, width)).chain(whole) {
             if !self.is_refinable(value) {
                 continue;
             }

@@ -101,6 +101,38 @@ pub fn relay_in_parts(w: &mut Writer) {
     });
 }
 
+/// Takes from a new pointer its own copy, which `holder` leads to through another object, and reads there.
+/// The difference has no owner, so a wild program faults. It keeps `r0`.
+fn less_its_copy(w: &mut Writer, holder: Variable) {
+    let kept = w.declare_hidden(0);
+    buffer(w);
+    let pointer = w.declare_hidden(0);
+    buffer(w);
+    w.read(pointer, 2);
+    w.read(holder, 1);
+    emit!(
+        w,
+        "stxdw [r0], r2; stxdw [r1], r0; ldxdw r1, [r1]; ldxdw r3, [r1]; mov r4, r2; sub r4, r3"
+    );
+    if w.wildness == 0 {
+        emit!(w, "add r4, r2");
+    }
+    emit!(w, "ldxb r0, [r4]");
+    w.observe(0);
+    w.read(kept, 0);
+}
+
+/// Tests an extended half as a signed number of 64 bits, and then looks at the value that it came from.
+pub fn signed_test_of_half(w: &mut Writer) {
+    let (skip, test) = (w.label(), w.pick(&["jsgt", "jsge", "jslt", "jsle"]));
+    let limit: i64 = w.pick(&[5, -1, 1 << 31, (1 << 32) - 1, (1 << 32) + 8]);
+    w.number(2);
+    emit!(w, "{}", w.pick(&["and r2, 0xffff", "mov32 r2, r2", "or32 r2, -0x80000000"]));
+    emit!(w, "mov32 r3, r2; lddw r4, {limit}; {test} r3, r4, {skip}; rsh r2, {}", w.pick(&[3, 31]));
+    w.observe(2);
+    emit!(w, "{skip}:");
+}
+
 /// Stores a pointer at an unknown byte of one of many objects, and goes on with what is loaded from there.
 pub fn scatter(w: &mut Writer) {
     let (pointer, shape) = any_pointer(w);
@@ -119,6 +151,9 @@ pub fn scatter(w: &mut Writer) {
         w.read(pointer, 2);
         unknown_zero(w, 3);
         emit!(w, "mul r3, 1; add r3, r1; stxdw [r3+8], r2; ldxdw r0, [r1+8]");
+        if w.one_in(3) {
+            less_its_copy(w, holder);
+        }
     });
     w.assign(Kind::Pointer(shape), 0);
 }
