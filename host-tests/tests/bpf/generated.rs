@@ -123,6 +123,14 @@ fn only_the_part_that_depends_on_addresses_is_excused() {
 }
 
 #[test]
+fn whether_the_entrys_memory_is_where_it_was_depends_on_addresses() {
+    let source = "mul r1, 3; lddw r2, last; ldxdw r3, [r2]; stxdw [r2], r1; mov r0, 0; \
+        jne r1, r3, +1; mov r0, 1; exit; .data; last: .quad 0";
+    let comparison = compare(&source.replace("; ", "\n"), 0, &Engine::ALL);
+    assert_eq!(comparison, Comparison::DependsOnAddresses);
+}
+
+#[test]
 fn the_calls_before_a_limit_are_compared() {
     let endless_second_call = "lddw r2, calls; ldxdw r0, [r2]; spin: jne r0, 0, spin; \
         stdw [r2], 1; mov r0, 7; exit; .data; calls: .quad 0";

@@ -74,6 +74,8 @@ impl Shape {
     }
 }
 
+/// What the address of the entry's memory is a multiple of.
+pub const PAGE: u64 = 4096;
 /// The variants from this on imitate the real addresses that unchecked code sees.
 const FIRST_REAL_VARIANT: u32 = 64;
 
@@ -82,6 +84,8 @@ pub struct Addresses {
     next: u64,
     /// Where a dense variant puts frames and the entry's memory, apart from the rest.
     next_apart: u64,
+    /// The addresses that an odd variant has set aside for the entry's memory or context.
+    entry: Range<u64>,
     /// Not 0 if addresses are to be spaced irregularly.
     variant: u32,
     noise: u64,
@@ -96,7 +100,21 @@ impl Addresses {
             1 => 1 << 16,
             _ => 1 << 32 | 1 << 16,
         };
-        Addresses { next, next_apart: 1 << 42, variant, noise: variant.into() }
+        Addresses { next, next_apart: 1 << 42, entry: 0..0, variant, noise: variant.into() }
+    }
+
+    /// The address of an entry's memory or context. Compiled code may give it the same one in each call,
+    /// and so do the odd variants.
+    pub fn take_for_entry(&mut self, size: u64, align: u64) -> u64 {
+        if self.variant.is_multiple_of(2) {
+            return self.take(size, align);
+        }
+        if size >= self.entry.end - self.entry.start {
+            let room = (size + 1).next_multiple_of(PAGE);
+            let start = self.take(room, PAGE);
+            self.entry = start..start + room;
+        }
+        self.entry.start
     }
 
     pub fn take(&mut self, size: u64, align: u64) -> u64 {

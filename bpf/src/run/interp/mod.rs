@@ -219,11 +219,13 @@ impl Run<'_, '_> {
         self.fuel = self.host.refuel(0)?;
         self.state.heap.units = layout.units;
         self.set(second, Value::number(if layout.size.is_none() { context.size } else { 0 }));
-        let context = self.state.add_loan(context, if context.is_context { 8 } else { 4096 })?;
+        let align = if context.is_context { 8 } else { heap::PAGE };
+        let address = self.state.addresses.take_for_entry(context.size, align);
+        let context = self.state.add_loan(context, address)?;
         self.set(first, context);
         if layout.has_packet() {
             let packet = loan(loans.packet, layout.is_packet_writable);
-            let packet = self.state.add_loan_at(packet, PACKET_ADDRESS)?;
+            let packet = self.state.add_loan(packet, PACKET_ADDRESS)?;
             self.state
                 .heap
                 .replace_owner(index(WordHeap::owner_of(self.get(first))?), packet.owner);

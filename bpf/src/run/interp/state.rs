@@ -152,13 +152,8 @@ impl<'a> InterpState<'a> {
         Value { bits: address.wrapping_add_signed(offset), owner }
     }
 
-    /// Makes an object that ends with the call, at the next address that is a multiple of `align`.
-    pub fn add_loan(&mut self, shape: Shape, align: u64) -> Result<Value, Trap> {
-        let address = self.addresses.take(shape.size, align);
-        self.add_loan_at(shape, address)
-    }
-
-    pub fn add_loan_at(&mut self, shape: Shape, address: u64) -> Result<Value, Trap> {
+    /// Makes an object that ends with the call.
+    pub fn add_loan(&mut self, shape: Shape, address: u64) -> Result<Value, Trap> {
         self.roots.loans.reserve(1)?;
         let loan = self.allocate_at(shape, address)?;
         self.roots.loans.push(loan.owner)?;
@@ -256,7 +251,9 @@ impl Guest for InterpState<'_> {
             Some(owner) => Value { bits: self.heap.address(owner), owner: Some(owner) },
             None if self.lent_count == self.max_loans => return Err(OutOfMemory.into()),
             None => {
-                let loan = self.add_loan(Shape::of_loan(memory.parts()), 8)?;
+                let shape = Shape::of_loan(memory.parts());
+                let address = self.addresses.take(shape.size, 8);
+                let loan = self.add_loan(shape, address)?;
                 self.lent.insert(memory.key(), Some(self.roots.loans.len() as u32 - 1))?;
                 self.lent_count += 1;
                 loan
