@@ -215,10 +215,10 @@ impl<'a, C: 'a> Instance<'a, C> {
 
     #[inline(never)]
     pub(crate) fn call_generally(&mut self, entry: Entry, input: Input<'_>) -> Result<u64, Fault> {
+        self.forget_shortcut();
         let (code, running) = (&self.host.program.code, &mut self.host.state.input);
         let &EntryPoint { kind, context: index, .. } =
             code.entries.get(entry.0).ok_or_else(bad_input)?;
-        self.shortcut = Shortcut::NONE;
         if running.entry != entry.0 {
             running.select(entry.0, kind, &code.contexts[index]);
         }

@@ -220,9 +220,9 @@ impl<'a> SharedMap<'a> {
             Table::Array(_) => Err(MapError::Invalid),
             #[cfg(feature = "linux")]
             Table::Hash(hash) if self.has_targets() => {
-                targets::delete(&self.0.definition, hash, key)
+                targets::delete(&self.0.definition, hash, key, spend)
             }
-            Table::Hash(hash) => hash.delete_paying(key, self.is_shared(), spend),
+            Table::Hash(hash) => hash.delete(key, self.is_shared(), spend),
             #[cfg(feature = "linux")]
             Table::Linux(table) => table.delete(key, spend),
         }

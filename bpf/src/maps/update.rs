@@ -47,6 +47,11 @@ impl<'u> Update<'u> {
         Ok(Update { value, mode, is_locked, cpu: Some(cpu), spend })
     }
 
+    /// Takes `fuel` and goes on. If the run is to stop, it does so at the update's next step, or after it.
+    pub fn charge(&self, fuel: u64) {
+        _ = (self.spend)(fuel);
+    }
+
     /// Refuses a locked update of a value that has no lock.
     pub fn check_lock(&self, has_lock: bool) -> Result<(), MapError> {
         if self.is_locked && !has_lock { Err(MapError::Invalid) } else { Ok(()) }

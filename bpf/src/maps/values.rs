@@ -314,8 +314,8 @@ impl<'a> Values<'a> {
     fn write_and_clear_rest(&self, index: usize, update: &Update) -> Result<(), MapError> {
         static ZEROS: [u64; 32] = [0; 32];
         let (written, size) = (self.layout.written_by(update), self.layout.size);
-        // The caller has paid for one value. If the run is to stop, it does so after this update or at its next step.
-        let _ = (update.spend)(((self.layout.copies - 1) * size) as u64 / BYTES_PER_FUEL);
+        // The caller has paid for one value.
+        update.charge(((self.layout.copies - 1) * size) as u64 / BYTES_PER_FUEL);
         self.write_unlocked(index, update)?;
         let others = (0..written.start).chain(written.end..self.layout.copies as u32);
         let lock = self.layout.lock.map(|at| (0, at as usize..at as usize + LOCK_BYTES));

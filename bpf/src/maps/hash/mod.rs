@@ -318,21 +318,15 @@ impl<'a> Hash<'a> {
 
     /// Says whether it removed an entry.
     fn evict(&self, spared: Option<u32>, is_shared: bool, spend: Spend) -> bool {
-        let remove = |entry| {
-            self.key_at(entry).is_some_and(|it| self.delete_paying(&it, is_shared, spend).is_ok())
-        };
+        let remove =
+            |entry| self.key_at(entry).is_some_and(|it| self.delete(&it, is_shared, spend).is_ok());
         self.recency
             .as_ref()
             .is_some_and(|it| it.evict(&self.trie.entries, spared, is_shared, remove))
     }
 
-    #[cfg(any(test, feature = "linux"))]
-    pub fn delete(&self, key: &[u8], is_shared: bool) -> Result<(), MapError> {
-        self.delete_paying(key, is_shared, super::update::FREE)
-    }
-
     /// It pays for each try but the first.
-    pub fn delete_paying(&self, key: &[u8], is_shared: bool, spend: Spend) -> Result<(), MapError> {
+    pub fn delete(&self, key: &[u8], is_shared: bool, spend: Spend) -> Result<(), MapError> {
         let census = self.exact_census(is_shared);
         let Found { id, words, .. } = loop {
             let (key, search) = self.search(key);

@@ -10,6 +10,7 @@ use stillpoint_mem::Memory;
 
 use super::*;
 use crate::maps::UpdateMode;
+use crate::maps::update::FREE;
 use crate::model::MapType;
 
 /// A table with one bucket, in which a value is reused as early as it can be.
@@ -74,7 +75,7 @@ fn race<A: Send + 'static, B>(
 fn a_key_that_stays_is_found_while_its_neighbours_come_and_go() {
     race(
         || table(MapType::HASH, 4, &[1, 2, 3]),
-        |table| (table.delete(&[2], true), set(table, 4, 40, UpdateMode::Any)),
+        |table| (table.delete(&[2], true, FREE), set(table, 4, 40, UpdateMode::Any)),
         |table| [get(table, 1), get(table, 3), get(table, 2)],
         |writes, [one, three, two], entries| {
             assert_eq!((writes, one, three), ((Ok(()), Ok(())), Some(10), Some(30)));
@@ -101,7 +102,7 @@ fn of_two_that_create_a_key_one_succeeds() {
 fn two_changes_to_one_bucket_both_hold() {
     race(
         || table(MapType::HASH, 4, &[1, 2, 3]),
-        |table| table.delete(&[1], true),
+        |table| table.delete(&[1], true, FREE),
         |table| set(table, 4, 40, UpdateMode::Any),
         |first, second, entries| {
             assert_eq!((first, second), (Ok(()), Ok(())));
@@ -114,7 +115,7 @@ fn two_changes_to_one_bucket_both_hold() {
 fn a_late_update_does_not_reach_the_key_that_took_the_entry() {
     race(
         || table(MapType::HASH, 2, &[1]),
-        |table| (table.delete(&[1], true), set(table, 2, 20, UpdateMode::Any)),
+        |table| (table.delete(&[1], true, FREE), set(table, 2, 20, UpdateMode::Any)),
         |table| set(table, 1, 11, UpdateMode::Replace),
         |writes, replaced, entries| {
             assert_eq!((writes, entries), ((Ok(()), Ok(())), [(2, 20)].into()));
@@ -146,7 +147,7 @@ fn a_table_never_ends_with_more_than_its_entries() {
     race(
         || table(MapType::LRU_HASH, 1, &[1]),
         |table| set(table, 2, 20, UpdateMode::Any),
-        |table| table.delete(&[1], true),
+        |table| table.delete(&[1], true, FREE),
         |set, _, entries| assert_eq!((set, entries), (Ok(()), [(2, 20)].into())),
     );
 }
@@ -156,7 +157,7 @@ fn an_insertion_that_is_refused_takes_no_room() {
     race(
         || table(MapType::HASH, 1, &[1]),
         |table| set(table, 2, 20, UpdateMode::Any),
-        |table| table.delete(&[1], true).and(set(table, 3, 30, UpdateMode::Any)),
+        |table| table.delete(&[1], true, FREE).and(set(table, 3, 30, UpdateMode::Any)),
         |first, second, entries| assert_eq!((first.or(second), entries.len()), (Ok(()), 1)),
     );
 }
@@ -175,7 +176,7 @@ fn the_last_place_is_not_refused_to_the_key_that_takes_it() {
 fn the_place_of_a_key_that_is_seen_to_be_gone_is_free() {
     race(
         || table(MapType::HASH, 1, &[1]),
-        |table| table.delete(&[1], true),
+        |table| table.delete(&[1], true, FREE),
         |table| get(table, 1).is_none().then(|| set(table, 2, 20, UpdateMode::Any)),
         |deleted, set, _| assert_eq!((deleted, set.unwrap_or(Ok(()))), (Ok(()), Ok(()))),
     );

@@ -3,7 +3,7 @@
 //! All but a `DEVMAP_HASH` and a `HASH_OF_MAPS` are arrays with gaps to Linux, so their keys are below `max_entries`.
 
 use crate::maps::hash::Hash;
-use crate::maps::update::Update;
+use crate::maps::update::{Spend, Update};
 use crate::maps::{MapError, UpdateMode, array};
 use crate::model::{MapDefinition, MapType};
 
@@ -32,7 +32,9 @@ pub fn update(
         (MapType::DEVMAP | MapType::CPUMAP | MapType::DEVMAP_HASH, _) if program > Some(0) => {
             return Err(MapError::Invalid);
         }
-        (MapType::DEVMAP | MapType::CPUMAP, _) if is_nowhere => return delete(map, table, key),
+        (MapType::DEVMAP | MapType::CPUMAP, _) if is_nowhere => {
+            return delete(map, table, key, update.spend);
+        }
         (MapType::DEVMAP_HASH, _) if is_nowhere => return Err(MapError::Invalid),
         (MapType::DEVMAP | MapType::CPUMAP | MapType::DEVMAP_HASH, UpdateMode::Replace) => {
             UpdateMode::Any
@@ -42,12 +44,12 @@ pub fn update(
     table.update(key, &Update { mode, ..*update }, true)
 }
 
-pub fn delete(map: &MapDefinition, table: &Hash, key: &[u8]) -> Result<(), MapError> {
+pub fn delete(map: &MapDefinition, table: &Hash, key: &[u8], spend: Spend) -> Result<(), MapError> {
     if is_hashed(map) {
-        return table.delete(key, true);
+        return table.delete(key, true, spend);
     }
     array::index_of(key, map.max_entries).ok_or(MapError::Invalid)?;
-    match table.delete(key, true) {
+    match table.delete(key, true, spend) {
         Err(MapError::NotFound) => Ok(()),
         outcome => outcome,
     }
