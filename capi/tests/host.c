@@ -262,37 +262,30 @@ static void sets_and_reads_globals(const SpCompileOptions *options)
     source = usual;
 }
 
+/* Whether `text` is refused as assembly, on `platform`, for a reason that has the words `why`. */
+static bool is_refused(const char *text, const SpPlatform *platform, const char *why)
+{
+    SpSource assembly = { .bytes = text, .len = strlen(text), .format = SP_FORMAT_ASSEMBLY, .platform = platform };
+    SpProgram *none;
+
+    return sp_load(&allocator, &assembly, &none, &error) == SP_STATUS_REFUSED && !none && strstr(error.message, why);
+}
+
 static void tells_what_is_wrong(void)
 {
     static char buffer[1 << 20];
     SpAllocator in_buffer = sp_buffer_allocator(buffer + 1, sizeof(buffer) - 1);
     SpAllocator none = sp_buffer_allocator(buffer, 3);
-    SpSource text = { .bytes = "mov %r0, 1\nexti", .len = 15, .format = SP_FORMAT_ASSEMBLY };
+    SpSource text = { .bytes = "exit", .len = 4 };
     SpCodeBuffer exact = { .writable = code.writable };
     SpProgram *program;
 
-    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
-    assert(!program && strstr(error.message, "line 2") && error.line == 2);
-    text.bytes = ".section lsm\nexit";
-    text.len = strlen(text.bytes);
-    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
-    assert(strstr(error.message, "`lsm`: programs of this section's type"));
-    text.bytes = "call 5\ncall 7\nexit";
-    text.len = strlen(text.bytes);
-    text.platform = &(SpPlatform){ .now_ns = now_ns };
-    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
-    assert(strstr(error.message, "get_prandom_u32"));
-    text.platform = &(SpPlatform){ 0 };
-    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
-    assert(strstr(error.message, "ktime_get_ns"));
-    text.bytes = "call 6\nexit";
-    text.len = strlen(text.bytes);
-    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
-    assert(strstr(error.message, "trace_printk"));
-    text.bytes = "call __stillpoint_write\nexit";
-    text.len = strlen(text.bytes);
-    assert(sp_load(&in_buffer, &text, &program, &error) == SP_STATUS_REFUSED);
-    assert(strstr(error.message, "__stillpoint_write"));
+    assert(is_refused("mov %r0, 1\nexti", NULL, "line 2") && error.line == 2);
+    assert(is_refused(".section lsm\nexit", NULL, "`lsm`: programs of this section's type"));
+    assert(is_refused("call 5\ncall 7\nexit", &(SpPlatform){ .now_ns = now_ns }, "get_prandom_u32"));
+    assert(is_refused("call 5\ncall 7\nexit", &(SpPlatform){ 0 }, "ktime_get_ns"));
+    assert(is_refused("call 6\nexit", &(SpPlatform){ 0 }, "trace_printk"));
+    assert(is_refused("call __stillpoint_write\nexit", &(SpPlatform){ 0 }, "__stillpoint_write"));
     text.format = 9;
     assert(sp_load(&in_buffer, &text, &program, NULL) == SP_STATUS_INVALID);
     assert(sp_load(&none, &source, &program, NULL) == SP_STATUS_OUT_OF_MEMORY);
