@@ -19,8 +19,7 @@ use super::{Arena, Fallible, OutOfMemory, in_range};
 
 /// Up to `u32::MAX` elements of a type that is not zero-sized.
 pub struct Growable<T, A: Allocator> {
-    raw: Raw,
-    allocator: A,
+    raw: Raw<A>,
     elements: PhantomData<T>,
 }
 
@@ -29,90 +28,133 @@ unsafe impl<T: Send, A: Allocator + Send> Send for Growable<T, A> {}
 // SAFETY: a shared vector gives out only shared elements.
 unsafe impl<T: Sync, A: Allocator + Sync> Sync for Growable<T, A> {}
 
-/// The part of a vector that is the same for every type, so that the code that grows it is too.
-struct Raw {
+/// The part of a vector that is the same for every type of element. All that calls the allocator is
+/// here, so that each type adds only a call with its layout.
+struct Raw<A> {
     start: NonNull<u8>,
     len: u32,
     capacity: u32,
+    allocator: A,
 }
 
-impl Raw {
+/// The layout of a block for `capacity` elements.
+#[inline]
+fn array(element: Layout, capacity: usize) -> Fallible<Layout> {
+    let capacity = u32::try_from(capacity).map_err(|_| OutOfMemory)?;
+    let size = element.size().checked_mul(capacity as usize).ok_or(OutOfMemory)?;
+    Layout::from_size_align(size, element.align()).map_err(|_| OutOfMemory)
+}
+
+/// A block for `capacity` elements, which then fits a `u32`. For none it is only aligned.
+#[inline(never)]
+fn new_block(
+    allocator: &impl Allocator,
+    element: Layout,
+    capacity: usize,
+) -> Fallible<NonNull<u8>> {
+    if capacity == 0 {
+        return Ok(element.dangling_ptr());
+    }
+    allocator.allocate(array(element, capacity)?).map(NonNull::cast).map_err(|_| OutOfMemory)
+}
+
+impl<A: Allocator> Raw<A> {
     /// At least doubles the capacity, to make room for `extra` more elements.
     ///
     /// # Safety
     /// As for [`Self::set_capacity`].
+    #[cold]
     #[inline(never)]
-    unsafe fn grow(
-        &mut self,
-        allocator: &dyn Allocator,
-        element: Layout,
-        extra: usize,
-    ) -> Fallible {
+    unsafe fn grow(&mut self, element: Layout, extra: usize) -> Fallible {
         let needed = extra.saturating_add(self.len as usize);
         let least = if element.size() <= 4 { 32 } else { 8 };
         let capacity = needed.max(2 * self.capacity as usize).max(least);
-        // SAFETY: the block is from `allocator`, for such elements, and `capacity` is at least 8.
-        unsafe { self.set_capacity(allocator, element, capacity) }
+        // SAFETY: the block is for such elements, and `capacity` is at least 8.
+        unsafe { self.set_capacity(element, capacity) }
+    }
+
+    /// Makes room for `extra` more elements and no more.
+    ///
+    /// # Safety
+    /// As for [`Self::set_capacity`].
+    #[inline(never)]
+    unsafe fn reserve_exact(&mut self, element: Layout, extra: usize) -> Fallible {
+        let needed = extra.saturating_add(self.len as usize);
+        if needed <= self.capacity as usize {
+            return Ok(());
+        }
+        // SAFETY: the block is for such elements, and `needed` is not 0.
+        unsafe { self.set_capacity(element, needed) }
     }
 
     /// Moves the elements to a block with room for `capacity` of them, which is not 0.
     ///
     /// # Safety
-    /// Any block that it has now is from `allocator`, for elements of this layout.
+    /// Any block that it has now is for elements of this layout.
     #[inline(never)]
-    unsafe fn set_capacity(
-        &mut self,
-        allocator: &dyn Allocator,
-        element: Layout,
-        capacity: usize,
-    ) -> Fallible {
-        let array = |len: u32| {
-            let size = element.size().checked_mul(len as usize).ok_or(OutOfMemory)?;
-            Layout::from_size_align(size, element.align()).map_err(|_| OutOfMemory)
-        };
-        let (old, new) = (self.capacity, u32::try_from(capacity).map_err(|_| OutOfMemory)?);
-        let (from, to) = (array(old)?, array(new)?);
+    unsafe fn set_capacity(&mut self, element: Layout, capacity: usize) -> Fallible {
+        let old = self.capacity as usize;
+        let (from, to) = (array(element, old)?, array(element, capacity)?);
         // SAFETY: `from` is the block's layout, and the sizes are ordered as each call requires.
         let block = unsafe {
             match old {
-                0 => allocator.allocate(to),
-                _ if new >= old => allocator.grow(self.start, from, to),
-                _ => allocator.shrink(self.start, from, to),
+                0 => self.allocator.allocate(to),
+                _ if capacity >= old => self.allocator.grow(self.start, from, to),
+                _ => self.allocator.shrink(self.start, from, to),
             }
         };
-        (self.start, self.capacity) = (block.map_err(|_| OutOfMemory)?.cast(), new);
+        (self.start, self.capacity) = (block.map_err(|_| OutOfMemory)?.cast(), capacity as u32);
         Ok(())
+    }
+
+    /// Gives the block back.
+    ///
+    /// # Safety
+    /// As for [`Self::set_capacity`], and it is not used again.
+    #[inline]
+    unsafe fn release(&mut self, element: Layout) {
+        if self.capacity != 0 {
+            let size = element.size() * self.capacity as usize;
+            // SAFETY: this is the layout that `array` checked when the block was allocated.
+            unsafe {
+                let layout = Layout::from_size_align_unchecked(size, element.align());
+                self.allocator.deallocate(self.start, layout);
+            }
+        }
     }
 }
 
 impl<T, A: Allocator> Growable<T, A> {
+    /// What every call of [`Raw`] is given, which is all that their safety needs.
+    const ELEMENT: Layout = {
+        assert!(size_of::<T>() != 0);
+        Layout::new::<T>()
+    };
+
     /// An empty vector, which allocates nothing.
     pub const fn new(allocator: A) -> Self {
-        const { assert!(size_of::<T>() != 0) };
-        let raw = Raw { start: NonNull::<T>::dangling().cast(), len: 0, capacity: 0 };
-        Growable { raw, allocator, elements: PhantomData }
+        let raw = Raw { start: Self::ELEMENT.dangling_ptr(), len: 0, capacity: 0, allocator };
+        Growable { raw, elements: PhantomData }
     }
 
     /// An empty vector with room for exactly `capacity` elements.
+    // The constructors are always inlined, and what they call returns in registers. So a vector is
+    // put together where it is to be, and not copied there out of a `Result`.
+    #[inline(always)]
     pub fn with_capacity(capacity: usize, allocator: A) -> Fallible<Self> {
-        let mut vec = Self::new(allocator);
-        vec.reserve_exact(capacity)?;
-        Ok(vec)
+        let start = new_block(&allocator, Self::ELEMENT, capacity)?;
+        let raw = Raw { start, len: 0, capacity: capacity as u32, allocator };
+        Ok(Growable { raw, elements: PhantomData })
     }
 
     /// The allocator that holds the elements.
     pub fn allocator(&self) -> &A {
-        &self.allocator
+        &self.raw.allocator
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&self) -> NonNull<T> {
         self.raw.start.cast()
-    }
-
-    fn set_capacity(&mut self, capacity: usize) -> Fallible {
-        // SAFETY: the allocator and the type of the elements never change.
-        unsafe { self.raw.set_capacity(&self.allocator, Layout::new::<T>(), capacity) }
     }
 
     #[inline]
@@ -132,10 +174,10 @@ impl<T, A: Allocator> Growable<T, A> {
         self.raw.len == self.raw.capacity
     }
 
-    #[cold]
+    #[inline(always)]
     fn grow(&mut self, extra: usize) -> Fallible {
-        // SAFETY: the allocator and the type of the elements never change.
-        unsafe { self.raw.grow(&self.allocator, Layout::new::<T>(), extra) }
+        // SAFETY: the type of the elements never changes.
+        unsafe { self.raw.grow(Self::ELEMENT, extra) }
     }
 
     /// Makes room for `extra` more elements, at least doubling if it has to grow.
@@ -145,17 +187,20 @@ impl<T, A: Allocator> Growable<T, A> {
     }
 
     /// Makes room for `extra` more elements and no more.
+    #[inline]
     pub fn reserve_exact(&mut self, extra: usize) -> Fallible {
-        if extra <= self.spare() {
-            return Ok(());
-        }
-        self.set_capacity(extra.saturating_add(self.raw.len as usize))
+        // SAFETY: the type of the elements never changes.
+        unsafe { self.raw.reserve_exact(Self::ELEMENT, extra) }
     }
 
     /// Gives back the room beyond `slack` further elements.
     pub fn shrink(&mut self, slack: usize) -> Fallible {
         let wanted = (self.raw.len as usize).saturating_add(slack).max(1);
-        if wanted < self.raw.capacity as usize { self.set_capacity(wanted) } else { Ok(()) }
+        if wanted >= self.raw.capacity as usize {
+            return Ok(());
+        }
+        // SAFETY: the type of the elements never changes, and `wanted` is not 0.
+        unsafe { self.raw.set_capacity(Self::ELEMENT, wanted) }
     }
 
     /// Appends `value`, in amortised constant time.
@@ -237,16 +282,25 @@ impl<T, A: Allocator> Growable<T, A> {
 
 impl<T: Copy, A: Allocator> Growable<T, A> {
     /// `len` copies of `value`.
+    #[inline(always)]
     pub fn filled(len: usize, value: T, allocator: A) -> Fallible<Self> {
         let mut vec = Self::with_capacity(len, allocator)?;
-        vec.resize(len, value)?;
+        let start = vec.raw.start.cast::<T>();
+        // SAFETY: the capacity is `len`.
+        (0..len).for_each(|i| unsafe { start.add(i).write(value) });
+        vec.raw.len = vec.raw.capacity;
         Ok(vec)
     }
 
     /// A copy of `items`.
+    #[inline(always)]
     pub fn from_slice(items: &[T], allocator: A) -> Fallible<Self> {
         let mut vec = Self::with_capacity(items.len(), allocator)?;
-        vec.extend_from_slice(items)?;
+        // SAFETY: the block is fresh, and has room for exactly the items.
+        unsafe {
+            ptr::copy_nonoverlapping(items.as_ptr(), vec.raw.start.cast().as_ptr(), items.len())
+        };
+        vec.raw.len = vec.raw.capacity;
         Ok(vec)
     }
 
@@ -286,14 +340,10 @@ impl<'s, T: Copy> Growable<T, &'s Arena<'s>> {
 impl<T, A: Allocator> Drop for Growable<T, A> {
     #[inline]
     fn drop(&mut self) {
-        self.clear();
-        if self.raw.capacity != 0 {
-            let size = size_of::<T>() * self.raw.capacity as usize;
-            // SAFETY: this is the layout that `set_capacity` checked and allocated.
-            unsafe {
-                let layout = Layout::from_size_align_unchecked(size, align_of::<T>());
-                self.allocator.deallocate(self.start().cast(), layout);
-            }
+        // SAFETY: the elements are initialised, their type has never changed, and the vector ends here.
+        unsafe {
+            ptr::drop_in_place::<[T]>(&mut **self);
+            self.raw.release(Self::ELEMENT);
         }
     }
 }

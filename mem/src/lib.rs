@@ -30,7 +30,7 @@ pub use id::{Id, IdRange, IdVec, Packed, Table};
 pub use index::{HashIndex, Order, hash_of};
 pub use lists::{Cursor, Lists};
 pub use map::Map;
-pub use shared::{Shared, Unique};
+pub use shared::{Shared, Unique, Vacant};
 pub use shares::Shares;
 pub use sort::sort;
 pub use union_find::find_root;

@@ -63,7 +63,8 @@ impl<K: Hash + Ord, V> Map<'_, K, V> {
     }
 
     fn position(&self, hash: u64, key: &K) -> Option<usize> {
-        self.index.find(hash, |at| key.cmp(&self.entries[at as usize].0)).map(|at| at as usize)
+        let order = |at: u32| key.cmp(&self.entries[at as usize].0);
+        find(&self.index, hash, &order).map(|at| at as usize)
     }
 
     fn push(&mut self, hash: u64, entry: (K, V)) -> Fallible<usize> {
@@ -100,6 +101,12 @@ impl<K: Hash + Ord, V> Map<'_, K, V> {
             None => self.push(hash, (key, value)).map(|_| None),
         }
     }
+}
+
+/// All types of map share this one copy of the probing.
+#[inline(never)]
+fn find(index: &HashIndex<'_>, hash: u64, order: &dyn Fn(u32) -> Ordering) -> Option<u32> {
+    index.find(hash, order)
 }
 
 fn by_key<K: Ord, V>(entries: &[(K, V)]) -> impl Fn(u32, u32) -> Ordering {

@@ -4,7 +4,7 @@
 
 use core::alloc::Layout;
 use core::marker::PhantomData;
-use core::mem::{ManuallyDrop, offset_of};
+use core::mem::{ManuallyDrop, MaybeUninit, offset_of};
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU64, Ordering, fence};
@@ -41,33 +41,79 @@ unsafe impl<T: ?Sized + Sync> Sync for Shared<'_, T> {}
 /// # Safety
 /// `block` is a live `Counted<T>` that nothing else refers to.
 unsafe fn destroy<T>(block: NonNull<u8>) {
+    // SAFETY: the caller's promise. Dropping the value leaves the head as it is.
+    unsafe {
+        block.byte_add(offset_of!(Counted<T>, value)).cast::<T>().drop_in_place();
+        release::<T>(block);
+    }
+}
+
+/// # Safety
+/// The same, but its value need not be there, and is not dropped.
+unsafe fn release<T>(block: NonNull<u8>) {
     // SAFETY: the block came from this memory with this layout.
     unsafe {
         let memory = block.cast::<RefCount>().as_ref().memory;
-        block.cast::<Counted<T>>().drop_in_place();
         memory.deallocate(block, Layout::new::<Counted<T>>());
     }
 }
 
-fn allocate<'a, T>(value: T, memory: Memory<'a>) -> Fallible<Shared<'a, T>> {
-    let block = memory.allocate(Layout::new::<Counted<T>>()).map_err(|_| OutOfMemory)?;
-    let block = block.cast::<Counted<T>>();
-    let head = RefCount { owners: AtomicU64::new(1), memory, destroy: destroy::<T> };
-    // SAFETY: the block is fresh, and has this type's layout. Writing it whole would first copy the value
-    // to the stack.
-    let value = unsafe {
-        let place = block.byte_add(offset_of!(Counted<T>, value)).cast();
-        block.cast().write(head);
-        place.write(value);
-        place
-    };
-    Ok(Shared { head: block.cast(), value, owns: PhantomData })
+/// A block of this `layout`, which is that of a [`Counted`], with its head written for one owner.
+#[inline(never)]
+fn new_block<'a>(
+    memory: Memory<'a>,
+    layout: &Layout,
+    destroy: unsafe fn(NonNull<u8>),
+) -> Fallible<NonNull<RefCount<'a>>> {
+    let head = memory.allocate(*layout).map_err(|_| OutOfMemory)?.cast();
+    // SAFETY: the block is fresh, and starts with room for a head.
+    unsafe { head.write(RefCount { owners: AtomicU64::new(1), memory, destroy }) };
+    Ok(head)
+}
+
+/// The memory for a [`Unique`] whose value is yet to be made.
+///
+/// A value that is moved into memory which may be refused must first exist on the stack. One that
+/// [fills](Self::fill) a vacancy is put together in its place, which matters if it is large.
+///
+/// ```
+/// # use stillpoint_mem::{Memory, Vacant};
+/// # use allocator_api2::alloc::Global;
+/// let table = Vacant::new(Memory::new(&Global))?.fill([0u64; 512]);
+/// assert_eq!(table.len(), 512);
+/// # Ok::<(), stillpoint_mem::OutOfMemory>(())
+/// ```
+pub struct Vacant<'a, T>(Unique<'a, MaybeUninit<T>>);
+
+impl<'a, T: Send> Vacant<'a, T> {
+    /// Room for a `T` in `memory`.
+    #[inline(always)]
+    pub fn new(memory: Memory<'a>) -> Fallible<Self> {
+        let head = new_block(memory, &const { Layout::new::<Counted<T>>() }, release::<T>)?;
+        // SAFETY: the block has the layout of a `Counted<T>`.
+        let value = unsafe { head.byte_add(offset_of!(Counted<T>, value)).cast() };
+        Ok(Vacant(Unique(Shared { head, value, owns: PhantomData }, PhantomData)))
+    }
+
+    /// Puts `value` there.
+    #[inline(always)]
+    pub fn fill(self, value: T) -> Unique<'a, T> {
+        let Shared { head, value: place, .. } = ManuallyDrop::new(self).0.0;
+        let place = place.cast();
+        // SAFETY: nothing else refers to the block, which from here on has a value to drop.
+        unsafe {
+            place.write(value);
+            (*head.as_ptr()).destroy = destroy::<T>;
+        }
+        Unique(Shared { head, value: place, owns: PhantomData }, PhantomData)
+    }
 }
 
 impl<'a, T: Send + Sync> Shared<'a, T> {
     /// Moves `value` into `memory`.
+    #[inline]
     pub fn new(value: T, memory: Memory<'a>) -> Fallible<Self> {
-        allocate(value, memory)
+        Ok(Vacant::new(memory)?.fill(value).0)
     }
 
     /// The same value seen as something else, such as a trait object.
@@ -154,10 +200,16 @@ impl<'a, T: ?Sized> Unique<'a, T> {
         view: impl FnOnce(&mut V) -> &mut T,
         memory: Memory<'a>,
     ) -> Fallible<Self> {
-        let mut sized = ManuallyDrop::new(allocate(value, memory)?);
+        let mut sized = ManuallyDrop::new(Vacant::new(memory)?.fill(value).0);
         // SAFETY: nothing else refers to the value.
         let value = NonNull::from(view(unsafe { sized.value.as_mut() }));
         Ok(Unique(Shared { head: sized.head, value, owns: PhantomData }, PhantomData))
+    }
+}
+
+impl<'a, T: Send + Sync> From<Unique<'a, T>> for Shared<'a, T> {
+    fn from(unique: Unique<'a, T>) -> Self {
+        unique.0
     }
 }
 

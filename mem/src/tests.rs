@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use allocator_api2::alloc::{AllocError, Allocator, Global};
 
-use super::{Arena, Groups, Growable, HashIndex, Lists, Map, Memory, Shared, Vec};
+use super::{Arena, Groups, Growable, HashIndex, Lists, Map, Memory, Shared, Vacant, Vec};
 
 #[test]
 fn vectors_that_grow_side_by_side_in_an_arena_keep_their_contents() {
@@ -133,6 +133,17 @@ fn a_shared_allocator_lives_as_long_as_a_vector_in_it() {
     drop(shared);
     vec.extend(0..1000u32).unwrap();
     assert!(vec.iter().copied().eq(0..1000));
+}
+
+#[test]
+fn a_vacancy_drops_a_value_only_if_it_was_filled() {
+    let (memory, counted) = (Memory::new(&Global), std::sync::Arc::new(()));
+    drop(Vacant::<std::sync::Arc<()>>::new(memory).unwrap());
+    let shared = Shared::from(Vacant::new(memory).unwrap().fill(counted.clone()));
+    drop(shared.clone());
+    assert_eq!(std::sync::Arc::strong_count(&counted), 2);
+    drop(shared);
+    assert_eq!(std::sync::Arc::strong_count(&counted), 1);
 }
 
 #[test]

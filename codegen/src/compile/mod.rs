@@ -6,15 +6,15 @@ mod observer;
 mod opt_tier;
 mod passes;
 
-use stillpoint_mem::{Allocator, Arena, Fallible, Memory, Vec};
+use stillpoint_mem::{Allocator, Arena, Memory, Unique, Vacant, Vec};
 
 use observer::Stage;
 pub use observer::{Observer, Snapshot};
 
-use passes::ir_passes;
+use passes::{GC_PASSES, IrPass, LEAN_GC_PASSES, ir_passes};
 
 use crate::analysis::{Flow, SharedFlow, Unit};
-use crate::inline::{self, CallGraph, Inliner, Round};
+use crate::inline::{self, CallGraph};
 use crate::ir::{Func, Function, Module};
 
 use crate::x64::{ModuleEmitter, Object, Target, fast};
@@ -52,7 +52,7 @@ impl<'a> Compiler<'a> {
 
     /// The names of the passes of `tier`, in order, as an [`Observer`] hears them.
     pub fn passes(tier: Tier) -> impl Iterator<Item = &'static str> {
-        let names = [VERIFY, INLINE].into_iter().chain(ir_passes(tier).map(|pass| pass.0));
+        let names = [VERIFY, INLINE].into_iter().chain(ir_passes(tier, GC_PASSES).map(|it| it.0));
         #[cfg(feature = "opt")]
         let names = names.chain(opt_tier::machine_passes().filter(move |_| tier == Tier::Opt));
         names.chain([EMIT])
@@ -72,27 +72,61 @@ impl<'a> Compiler<'a> {
         module: &mut Module<'_>,
         observer: &mut dyn Observer,
     ) -> Result<Object<'a>, Error> {
+        self.emit(module, &FULL, observer)?.finish(module)
+    }
+
+    /// As [`Self::compile`], for a front end that is known to be right and whose IR is valid with nothing
+    /// inlined. It verifies nothing, as under [`Verify::Never`], and calls of `always_inline` functions and of
+    /// a strategy's poll function stay calls.
+    ///
+    /// A host that compiles only this way does not link the verifier, nor the inliner unless it has the opt
+    /// tier. The object is boxed, which keeps it off the stack while the passes run.
+    ///
+    /// ```
+    /// use stillpoint_codegen::{Compiler, Options, Target, text};
+    /// # use allocator_api2::alloc::Global;
+    ///
+    /// let module = || text::parse("func @twice(x: i64) -> i64 {\n y = add x, x\n return y\n }", &Global);
+    /// let compiler = Compiler::new(&Global, Target::default(), Options::default());
+    /// let (lean, full) = (compiler.compile_lean(&mut module()?)?, compiler.compile(&mut module()?)?);
+    /// assert_eq!(lean.code_size(), full.code_size());
+    /// # Ok::<(), Box<dyn core::error::Error>>(())
+    /// ```
+    pub fn compile_lean(&self, module: &mut Module<'_>) -> Result<Unique<'a, Object<'a>>, Error> {
+        let mut emitter = self.emit(module, &LEAN, &mut ())?;
+        self.finish_boxed(&mut emitter, module)
+    }
+
+    #[inline(never)]
+    fn finish_boxed(
+        &self,
+        emitter: &mut ModuleEmitter<'a>,
+        module: &Module<'_>,
+    ) -> Result<Unique<'a, Object<'a>>, Error> {
+        Ok(Vacant::new(self.memory)?.fill(emitter.finish(module)?))
+    }
+
+    /// Runs a pipeline, up to where the emitter has every function.
+    fn emit(
+        &self,
+        module: &mut Module<'_>,
+        pipeline: &'static Pipeline,
+        observer: &mut dyn Observer,
+    ) -> Result<Unique<'a, ModuleEmitter<'a>>, Error> {
         if self.options.tier == Tier::Opt && !cfg!(feature = "opt") {
             return Err(Error::TierNotBuilt);
         }
-        let mut driver = Driver { compiler: self, observer, arena: Arena::new(self.memory) };
+        let mut driver =
+            Driver { compiler: self, pipeline, observer, arena: Arena::new(self.memory) };
         driver.verify(module)?;
         driver.inline_forced(module)?;
         let needed = driver.inline(module)?;
-        let mut emitter = self.emitter(module)?;
+        let mut emitter = ModuleEmitter::new(self.memory, &self.target, module, &self.options)?;
         for &function in &needed {
-            let compiled =
-                module.edit(function, |f, module| driver.compile(f, module, &mut emitter[0]));
-            compiled.transpose()?;
+            module
+                .edit(function, |f, module| driver.compile(f, module, &mut emitter))
+                .transpose()?;
         }
-        emitter[0].finish(module)
-    }
-
-    /// An emitter off the stack, of which a kernel has little.
-    #[inline(never)]
-    fn emitter(&self, module: &Module<'_>) -> Fallible<Vec<'a, ModuleEmitter<'a>>> {
-        let mut emitter = Vec::with_capacity(1, self.memory)?;
-        emitter.push(ModuleEmitter::new(self.memory, &self.target, module, &self.options)?)?;
         Ok(emitter)
     }
 }
@@ -103,14 +137,50 @@ const INLINE: &str = "inline";
 
 const EMIT: &str = "emit";
 
+/// The steps that not every front end needs. The driver reaches them only through this table, so a host
+/// that uses just one pipeline does not link what only the other has.
+struct Pipeline {
+    verifier: Option<&'static Verifier>,
+    inline_forced: fn(&mut Module<'_>, &mut dyn FnMut() -> bool) -> Result<(), Error>,
+    gc_passes: &'static [IrPass],
+}
+
+struct Verifier {
+    module: fn(&Module<'_>) -> Result<(), Error>,
+    function: fn(&Module<'_>, &Function<'_>, &Arena<'_>) -> Result<(), Error>,
+    escapes: fn(&Module<'_>) -> Result<(), Error>,
+}
+
+static FULL: Pipeline = Pipeline {
+    verifier: Some(&Verifier {
+        module: |module| {
+            verify::data(module)?;
+            Ok(verify::declarations(module)?)
+        },
+        function: |module, f, arena| verify::function(module, f, arena),
+        escapes: verify::escapes,
+    }),
+    inline_forced: inline::inline_forced,
+    gc_passes: GC_PASSES,
+};
+
+static LEAN: Pipeline =
+    Pipeline { verifier: None, inline_forced: |_, _| Ok(()), gc_passes: LEAN_GC_PASSES };
+
 struct Driver<'c, 'a> {
     compiler: &'c Compiler<'a>,
+    pipeline: &'static Pipeline,
     observer: &'c mut dyn Observer,
     /// For one pass at a time.
     arena: Arena<'a>,
 }
 
 impl<'a> Driver<'_, 'a> {
+    /// The verifier, unless the options turn it off.
+    fn verifier(&self) -> Option<&'static Verifier> {
+        self.pipeline.verifier.filter(|_| self.compiler.options.verify != Verify::Never)
+    }
+
     /// Ends a pass over the IR.
     #[inline(never)]
     fn finish(
@@ -121,10 +191,9 @@ impl<'a> Driver<'_, 'a> {
     ) -> Result<(), Error> {
         self.arena.reset();
         self.observer.after_pass(pass, f.id, Snapshot(Stage::Ir(f, module)));
-        if self.compiler.options.verify != Verify::EachPass || pass == VERIFY {
-            return Ok(());
-        }
-        match verify::function(module, f, &self.arena) {
+        let is_due = self.compiler.options.verify == Verify::EachPass && pass != VERIFY;
+        let Some(verifier) = self.verifier().filter(|_| is_due) else { return Ok(()) };
+        match (verifier.function)(module, f, &self.arena) {
             Err(Error::Invalid(invalid)) => panic!("`{pass}` broke {}", invalid.in_module(module)),
             verdict => verdict,
         }
@@ -132,19 +201,14 @@ impl<'a> Driver<'_, 'a> {
 
     #[inline(never)]
     fn verify(&mut self, module: &Module<'_>) -> Result<(), Error> {
-        let Compiler { target, options, .. } = self.compiler;
-        if options.verify != Verify::Never {
-            verify::data(module)?;
-            verify::declarations(module)?;
-        }
+        let (target, verifier) = (&self.compiler.target, self.verifier());
+        verifier.map_or(Ok(()), |it| (it.module)(module))?;
         if target.blinding.is_some() && module.data_objects().len() != 0 {
             return Err(Error::DataWithBlinding);
         }
         for f in module.functions().filter_map(|function| module.body(function)) {
             start(self.observer, VERIFY)?;
-            if options.verify != Verify::Never {
-                verify::function(module, f, &self.arena)?;
-            }
+            verifier.map_or(Ok(()), |it| (it.function)(module, f, &self.arena))?;
             let needs = [
                 (f.contents.vectors && !target.sse, "SSE"),
                 (f.contents.rounding && !target.sse41, "SSE4.1"),
@@ -167,8 +231,8 @@ impl<'a> Driver<'_, 'a> {
             #[cfg(not(feature = "debug"))]
             module.edit(function, |f, _| f.debug_records.clear());
         }
-        inline::inline_forced(module, &mut || self.observer.is_cancelled())?;
-        if self.compiler.options.verify == Verify::Never { Ok(()) } else { verify::escapes(module) }
+        (self.pipeline.inline_forced)(module, &mut || self.observer.is_cancelled())?;
+        self.verifier().map_or(Ok(()), |it| (it.escapes)(module))
     }
 
     /// Inlines by size, if the options say so. Gives the functions that are needed afterwards, in the
@@ -177,11 +241,12 @@ impl<'a> Driver<'_, 'a> {
     fn inline(&mut self, module: &mut Module<'_>) -> Result<Vec<'a, Func>, Error> {
         let arena = Arena::new(self.compiler.memory);
         let graph = CallGraph::new(module, &arena)?;
-
-        let mut inliner = Inliner::new(module, &graph, Round::BySize, &arena)?;
+        #[cfg(feature = "opt")]
+        let mut inliner = inline::Inliner::new(module, &graph, inline::Round::BySize, &arena)?;
         for &function in graph.order {
             let inlined = module.edit(function, |f, module| {
                 start(self.observer, INLINE)?;
+                #[cfg(feature = "opt")]
                 inliner.run(f, module)?;
                 gc::note_encoded_references(f, module);
                 #[cfg(feature = "opt")]
@@ -190,6 +255,7 @@ impl<'a> Driver<'_, 'a> {
             });
             inlined.transpose()?;
         }
+        #[cfg(feature = "opt")]
         let graph = if inliner.has_offers() { CallGraph::new(module, &arena)? } else { graph };
         let mut needed = Vec::new(self.compiler.memory);
         needed.extend(graph.reached())?;
@@ -205,7 +271,7 @@ impl<'a> Driver<'_, 'a> {
         out: &mut ModuleEmitter<'_>,
     ) -> Result<(), Error> {
         let Compiler { memory, target, options } = self.compiler;
-        let mut passes = ir_passes(options.tier);
+        let mut passes = ir_passes(options.tier, self.pipeline.gc_passes);
         let mut analyses = Arena::new(*memory);
         loop {
             analyses.reset();

@@ -53,7 +53,7 @@ impl Driver<'_, '_> {
         flow: &Flow<'_>,
         out: &mut ModuleEmitter<'_>,
     ) -> Result<(), Error> {
-        let Driver { compiler: Compiler { target, options, .. }, observer, arena } = self;
+        let Driver { compiler: Compiler { target, options, .. }, observer, arena, .. } = self;
         start(*observer, SELECT)?;
         // Taking the code out of the result would keep two copies of it on the stack.
         let mut selected = mir::select(f, module, target, flow, arena);

@@ -36,11 +36,14 @@ const OPTIMISATIONS: &[IrPass] = &[
 const OPTIMISATIONS: &[IrPass] = &[];
 
 #[rustfmt::skip]
-const GC_PASSES: &[IrPass] = &[
+pub(super) const GC_PASSES: &[IrPass] = &[
     ("place-polls",    |u, _| Ok(gc::place_polls(u)?)),
     ("inline-polls",   |u, _| Ok(inline::inline_polls(u.f, u.module)?)),
     ("statepoints",    |u, _| gc::resolve_statepoints(u)),
 ];
+
+/// The same for [`Compiler::compile_lean`](super::Compiler::compile_lean), which inlines no polls.
+pub(super) const LEAN_GC_PASSES: &[IrPass] = &[GC_PASSES[0], GC_PASSES[2]];
 
 #[cfg(feature = "opt")]
 #[rustfmt::skip]
@@ -51,11 +54,11 @@ pub(super) const MACHINE_PASSES: &[MachinePass] = &[
     ("lay-out",        |code, _| mir::lay_out(code)),
 ];
 
-/// The passes over the IR that `tier` runs.
-pub(super) fn ir_passes(tier: Tier) -> impl Iterator<Item = &'static IrPass> {
-    if tier == Tier::Opt { OPTIMISATIONS } else { &[] }.iter().chain(GC_PASSES)
+/// The passes over the IR that `tier` runs, which end with `gc_passes`.
+pub(super) fn ir_passes(tier: Tier, gc_passes: &[IrPass]) -> impl Iterator<Item = &IrPass> {
+    if tier == Tier::Opt { OPTIMISATIONS } else { &[] }.iter().chain(gc_passes)
 }
 
-type IrPass = (&'static str, fn(Unit, &Target) -> Result<(), Error>);
+pub(super) type IrPass = (&'static str, fn(Unit, &Target) -> Result<(), Error>);
 #[cfg(feature = "opt")]
 type MachinePass = (&'static str, fn(&mut mir::MFunction<'_>, &Options) -> Fallible);

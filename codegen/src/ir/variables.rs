@@ -40,14 +40,19 @@ pub(crate) struct Variables<'a> {
     log: Vec<'a, DefOrUse>,
     /// The first event since the builder last changed blocks.
     visit_start: u32,
+    /// What [`resolve`](Self::resolve) does. Declaring a variable sets it, so that a front end which
+    /// never has one does not link the algorithm.
+    resolver: fn(&mut Variables<'_>, &mut Function<'_>) -> Fallible,
 }
 
 impl<'a> Variables<'a> {
     pub fn new(memory: Memory<'a>) -> Self {
-        Variables { states: IdVec::new(memory), log: Vec::new(memory), visit_start: 0 }
+        let (states, log) = (IdVec::new(memory), Vec::new(memory));
+        Variables { states, log, visit_start: 0, resolver: |_, _| Ok(()) }
     }
 
     pub fn declare(&mut self, ty: Type) -> Fallible<Variable> {
+        self.resolver = |variables, f| variables.construct_ssa(f);
         self.states.push(VariableData { ty, crosses_blocks: false, latest: Packed::NONE })
     }
 
@@ -94,8 +99,11 @@ impl<'a> Variables<'a> {
     }
 
     /// Replaces every placeholder by the value that reaches it.
-    #[inline(never)]
     pub fn resolve(&mut self, f: &mut Function<'_>) -> Fallible {
+        (self.resolver)(self, f)
+    }
+
+    fn construct_ssa(&mut self, f: &mut Function<'_>) -> Fallible {
         self.log.retain(|event| self.states[event.variable].crosses_blocks);
         if self.log.is_empty() {
             return Ok(());

@@ -3,7 +3,7 @@
 //! After the functions come the *stubs* that they refer to, each once: thunks of imports, tails of
 //! fault exits, and the retpolines of a hardened target. The data objects come last.
 
-use stillpoint_mem::{Fallible, Id, Map, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, Map, Memory, Unique, Vacant, Vec};
 
 use super::fault::FaultTail;
 use super::link::{CodeLinker, Fixup, Symbol, Transfer};
@@ -35,25 +35,28 @@ pub(crate) struct ModuleEmitter<'a> {
 }
 
 impl<'a> ModuleEmitter<'a> {
-    /// An emitter for the functions that `module` defines now.
+    /// An emitter for the functions that `module` defines now. It is boxed, to spare the stack.
+    #[inline(never)]
     pub fn new(
         memory: Memory<'a>,
         target: &Target,
         module: &Module,
         options: &Options,
-    ) -> Fallible<Self> {
+    ) -> Fallible<Unique<'a, Self>> {
+        let (place, linker) = (Vacant::new(memory)?, CodeLinker::new(memory, target, module)?);
         let notes = options.checkable.then(|| Vec::new(memory));
-        let mut maps = StackMapWriter::new(memory);
-        (maps.tags, maps.allows_invalidation) = (module.tags(), module.allows_invalidation());
-        Ok(ModuleEmitter {
+        let mut emitter = place.fill(ModuleEmitter {
             object: Object { notes, ..Object::empty(memory, *target) },
-            linker: CodeLinker::new(memory, target, module)?,
+            linker,
             fault_tails: Vec::new(memory),
             fault_tail_indices: Map::new(memory),
-            maps,
+            maps: StackMapWriter::new(memory),
             lines: LineWriter::new(memory),
             all_lines: options.all_lines,
-        })
+        });
+        let maps = &mut emitter.maps;
+        (maps.tags, maps.allows_invalidation) = (module.tags(), module.allows_invalidation());
+        Ok(emitter)
     }
 
     /// An encoder that has the code so far, until [`Encoder::take_code`] gives it back.
