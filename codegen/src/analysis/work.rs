@@ -3,7 +3,7 @@
 use stillpoint_mem::{Arena, Fallible, Table};
 
 use super::{Flow, Interval, Loop, LoopView};
-use crate::ir::{Block, CallKind, Function, Strategy, Value};
+use crate::ir::{Block, CallKind, Function, Node, Strategy, Value};
 
 /// What a call is taken to cost. A leaf or a host function that may do more has to look for a
 /// request by itself. This is about as much as copying 4 KiB.
@@ -21,6 +21,30 @@ pub(crate) fn calls_compiled_code(f: &Function<'_>, inst: Value) -> bool {
     f[inst].call_site().is_some_and(|site| f.calls[site].kind == CallKind::Compiled)
 }
 
+/// What one run of a block does.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BlockCost {
+    pub work: u64,
+    /// It has a call or a poll.
+    pub may_stop: bool,
+    pub calls_compiled_code: bool,
+}
+
+impl BlockCost {
+    pub fn of(f: &Function<'_>, block: Block, arena: &Arena<'_>) -> Fallible<BlockCost> {
+        let mut cost = BlockCost::default();
+        for inst in f.insts(block) {
+            arena.step()?;
+            if let Node::Call { .. } | Node::Invoke { .. } | Node::Poll { .. } = f[inst] {
+                cost.may_stop = true;
+                cost.calls_compiled_code |= calls_compiled_code(f, inst);
+            }
+            cost.work += of_instruction(f, inst);
+        }
+        Ok(cost)
+    }
+}
+
 /// The most that one entry into a loop does, the loops in it included. `u64::MAX` stands for unknown.
 #[derive(Clone, Copy)]
 pub(crate) struct LoopCost {
@@ -31,36 +55,56 @@ pub(crate) struct LoopCost {
 }
 
 impl LoopCost {
+    const EMPTY: LoopCost = LoopCost { trips: 1, work: 0, calls_compiled_code: false };
+
+    fn add(&mut self, block: BlockCost) {
+        self.work += block.work;
+        self.calls_compiled_code |= block.calls_compiled_code;
+    }
+
+    /// The cost of all the trips of `this`, given that of one.
+    fn repeated(self, this: LoopView<'_>) -> LoopCost {
+        let back_edges =
+            this.max_back_edges_or_fault(&|value| Interval::of(this.f, value, INTERVAL_DEPTH));
+        let trips = back_edges.map_or(u64::MAX, |count| count.saturating_add(1));
+        LoopCost {
+            trips: trips.saturating_mul(self.trips),
+            work: trips.saturating_mul(self.work),
+            ..self
+        }
+    }
+
     /// Whether the loop can do without a poll, where there is room for so much `work`.
     pub fn is_short(self, strategy: &Strategy, work: u64) -> bool {
         self.trips < strategy.unpolled_trips.into() && self.work <= work
     }
 }
 
+/// The cost of a loop that has no other in it.
+#[cfg(feature = "opt")]
+pub(crate) fn of_innermost_loop(this: LoopView<'_>, arena: &Arena<'_>) -> Fallible<LoopCost> {
+    let (loops, mut trip) = (&this.flow.loops, LoopCost::EMPTY);
+    for &block in &loops.order()[loops.span(this.id)] {
+        trip.add(BlockCost::of(this.f, block, arena)?);
+    }
+    Ok(trip.repeated(this))
+}
+
 /// The cost of each loop. Every block of a loop counts in every trip, whichever way it branches.
 pub(crate) fn of_loops<'s>(
     f: &Function<'_>,
     flow: &Flow<'_>,
+    blocks: &Table<'_, Block, BlockCost>,
     arena: &'s Arena<'s>,
 ) -> Fallible<Table<'s, Loop, LoopCost>> {
-    let empty = LoopCost { trips: 1, work: 0, calls_compiled_code: false };
-    let mut costs = arena.table(flow.loops.ids().len(), empty)?;
-    let in_loop = |&block: &Block| Some((block, flow.loops.innermost(block)?));
-    for (block, this) in flow.cfg.rpo().iter().filter_map(in_loop) {
-        for inst in f.insts(block) {
-            arena.step()?;
-            costs[this].work += of_instruction(f, inst);
-            costs[this].calls_compiled_code |= calls_compiled_code(f, inst);
-        }
+    let mut costs = arena.table(flow.loops.ids().len(), LoopCost::EMPTY)?;
+    for &block in flow.cfg.rpo() {
+        flow.loops.innermost(block).inspect(|&this| costs[this].add(blocks[block]));
     }
     // Inner loops come first, so each entry has become that of one whole trip when its turn comes.
     for this in flow.loops.ids() {
-        let back_edges = LoopView { f, flow, id: this }
-            .max_back_edges_or_fault(&|value| Interval::of(f, value, INTERVAL_DEPTH));
-        let trips = back_edges.map_or(u64::MAX, |count| count.saturating_add(1));
-        let cost = &mut costs[this];
-        (cost.trips, cost.work) =
-            (trips.saturating_mul(cost.trips), trips.saturating_mul(cost.work));
+        arena.step()?;
+        costs[this] = costs[this].repeated(LoopView { f, flow, id: this });
         if let (Some(parent), inner) = (flow.loops.parent(this), costs[this]) {
             let outer = &mut costs[parent];
             outer.trips = outer.trips.max(inner.trips);

@@ -17,7 +17,7 @@ use core::hash::Hasher;
 use rustc_hash::FxHasher;
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
-use crate::ir::{Block, Cfg, Function, Type, Value};
+use crate::ir::{Block, Cfg, Function, Value};
 
 /// How many rounds of refinement may pass before equality through cycles is given up.
 const ROUNDS: usize = 6;
@@ -28,8 +28,8 @@ const PROBES: usize = 16;
 /// Replaces each parameter that `eligible` accepts by an earlier one of its block that gets the same
 /// value on every edge, and says whether there was any.
 ///
-/// This is optimistic partition refinement: all start as equal, and are told apart until nothing
-/// changes. So two cycles of parameters are found equal too.
+/// This is optimistic partition refinement: those that agree on the first edge start as equal, and are
+/// told apart until nothing changes. So two cycles of parameters are found equal too.
 #[inline(never)]
 pub(crate) fn merge_equal_params(
     f: &mut Function<'_>,
@@ -37,31 +37,17 @@ pub(crate) fn merge_equal_params(
     eligible: &dyn Fn(&Function<'_>, Value) -> bool,
     arena: &Arena<'_>,
 ) -> Fallible<bool> {
-    let mut blocks = arena.vec();
-    blocks.extend(cfg.joins(f).filter(|&block| f.params(block).len() > 1))?;
-    if blocks.is_empty() {
-        return Ok(false);
-    }
-    let mut classes = Partition {
-        leaders: arena.table(f.value_count(), Packed::NONE)?,
-        by_hash: arena.vec(),
-        refined: arena.vec(),
-    };
-    for &block in &blocks {
-        let mut first_of_type = [None; Type::ALL.len()];
-        for &param in f.params(block).iter().filter(|&&param| eligible(f, param)) {
-            classes.leaders[param] =
-                (*first_of_type[f.ty(param) as usize].get_or_insert(param)).into();
-        }
-    }
+    let leaders = arena.table(f.value_count(), Packed::NONE)?;
+    let mut classes = Partition { leaders, by_hash: arena.vec(), refined: arena.vec() };
+    let blocks = classes.split_by_first_edges(f, cfg, eligible, arena)?;
     let mut round = 0;
     // The last round compares the arguments themselves, which needs no other to be right.
-    while classes.refine(f, cfg, &blocks, round < ROUNDS)? && round < ROUNDS {
+    while classes.refine(f, cfg, blocks, round < ROUNDS)? && round < ROUNDS {
         round += 1;
     }
 
     let mut merged = false;
-    for &block in &blocks {
+    for &block in blocks {
         for i in 0..f.params(block).len() {
             let param = f.params(block)[i];
             if classes.leader(param) != param {
@@ -85,6 +71,39 @@ struct Partition<'s> {
 impl Partition<'_> {
     fn leader(&self, value: Value) -> Value {
         self.leaders[value].get().unwrap_or(value)
+    }
+
+    /// Makes the first classes, and gives the blocks in which one has several members. A block's first
+    /// edge comes from an earlier block, so the classes of its arguments are known.
+    fn split_by_first_edges<'t>(
+        &mut self,
+        f: &Function<'_>,
+        cfg: &Cfg<'_>,
+        eligible: &dyn Fn(&Function<'_>, Value) -> bool,
+        arena: &'t Arena<'t>,
+    ) -> Fallible<&'t [Block]> {
+        // For each class of arguments, the first parameter that gets it in the latest block where any does.
+        let mut receivers: Table<Value, Value> = arena.table(f.value_count(), Function::CONTEXT)?;
+        let mut blocks = arena.vec();
+        for block in cfg.joins(f) {
+            let mut is_shared = false;
+            for (&param, &arg) in f.params(block).iter().zip(f.edge_args(cfg.in_edges(block)[0])) {
+                arena.step()?;
+                if !eligible(f, param) {
+                    continue;
+                }
+                let receiver = &mut receivers[self.leader(f.resolve(arg))];
+                if f.block_of(*receiver) == Some(block) {
+                    (self.leaders[param], is_shared) = ((*receiver).into(), true);
+                } else {
+                    *receiver = param;
+                }
+            }
+            if is_shared {
+                blocks.push(block)?;
+            }
+        }
+        Ok(blocks.into_slice())
     }
 
     /// Splits the classes whose members' arguments differ, and says whether another round is needed.

@@ -14,77 +14,25 @@
 //! Most values are made after their operands, so marking goes down the numbers. Only an operand that
 //! it has passed already needs the work list.
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Table};
+use stillpoint_mem::{Arena, Fallible, Packed, Table};
 
 use crate::ir::{Cfg, Function, Node, Value};
 
-struct LiveMarker<'s> {
-    live: Table<'s, Value, bool>,
-    /// Marking has passed the values from this one on.
-    passed: Value,
-    work: ArenaVec<'s, Value>,
-}
+/// A live value has an entry. The entries also thread the work list: each is the value after it there.
+type Marks<'s> = Table<'s, Value, Packed<Value>>;
 
-impl LiveMarker<'_> {
-    #[inline(always)]
-    fn mark(&mut self, value: Value) -> Fallible {
-        let was_live = core::mem::replace(&mut self.live[value], true);
-        if !was_live & (value >= self.passed) { self.work.push(value) } else { Ok(()) }
-    }
-
-    /// Marks `value`, and says whether it is an alias.
-    #[inline(always)]
-    fn mark_resolved(&mut self, f: &Function<'_>, value: Value) -> Fallible<bool> {
-        let target = f.resolve(value);
-        self.mark(target).map(|()| target != value)
-    }
-
-    /// Marks what `value` is made from.
-    #[inline(always)]
-    fn visit(&mut self, f: &mut Function<'_>, cfg: &Cfg<'_>, value: Value) -> Fallible {
-        if let Node::Param { index } = f[value] {
-            for &edge in f.block_of(value).map_or(&[][..], |block| cfg.in_edges(block)) {
-                let (args, index) = (f.edges[edge].args, index as usize);
-                if let Some(&arg) = f.list(args).get(index)
-                    && self.mark_resolved(f, arg)?
-                {
-                    f.list_mut(args)[index] = f.resolve_mut(arg);
-                }
-            }
-            return Ok(());
-        }
-        let mut has_aliases = false;
-        for &operand in f.operands(value) {
-            has_aliases |= self.mark_resolved(f, operand)?;
-        }
-        if has_aliases {
-            f.rewrite_operands(value);
-        }
-        Ok(())
-    }
-}
+/// Ends the work list. It has the lowest number, so marking never passes it early.
+const END: Value = Function::CONTEXT;
 
 #[inline(never)]
 pub(crate) fn remove_dead_code(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>) -> Fallible {
-    let live = arena.table(f.value_count(), false)?;
-    let mut marker = LiveMarker { live, passed: Function::CONTEXT, work: arena.vec() };
-    let mut skipped = arena.vec();
-    for value in f.values().rev() {
-        if marker.live[value] | f[value].has_effect() {
-            (marker.live[value], marker.passed) = (true, value);
-            let mut next = Some(value);
-            while let Some(value) = next {
-                arena.step()?;
-                marker.visit(f, cfg, value)?;
-                next = marker.work.pop();
-            }
-        } else if f.is_placed(value) {
-            skipped.push(value)?;
-        }
-    }
-
+    let mut marks = arena.table(f.value_count(), Packed::NONE)?;
+    let has_aliases = mark_live(f, cfg, &mut marks, arena)?;
     let mut lost_params = false;
-    for &value in skipped.iter().rev().filter(|&&value| !marker.live[value]) {
+    for (value, mark) in marks.iter() {
+        if mark.is_some() || !f.is_placed(value) {
+            continue;
+        }
         let is_param = matches!(f[value], Node::Param { .. });
         if !(is_param && f.block_of(value).is_some_and(|block| cfg.has_fixed_params(f, block))) {
             f.remove(value);
@@ -94,5 +42,51 @@ pub(crate) fn remove_dead_code(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Aren
     if lost_params {
         cfg.rpo().iter().for_each(|&block| f.compact_params(block, cfg.in_edges(block)));
     }
+    if has_aliases {
+        f.resolve_aliases();
+    }
     Ok(())
+}
+
+/// Marks all that some effect depends on, and says whether an alias is among that.
+#[inline(never)]
+fn mark_live(
+    f: &Function<'_>,
+    cfg: &Cfg<'_>,
+    marks: &mut Marks<'_>,
+    arena: &Arena<'_>,
+) -> Fallible<bool> {
+    let mut has_aliases = false;
+    for reached in f.values().rev() {
+        if marks[reached].is_none() && !f[reached].has_effect() {
+            continue;
+        }
+        marks[reached] = END.into();
+        let mut work = reached;
+        while work != END {
+            arena.step()?;
+            let value = work;
+            work = marks[value].get().unwrap_or(END);
+            let mut mark = |operand: Value| {
+                if marks[operand].is_none() {
+                    marks[operand] = work.into();
+                    work = if operand > reached { operand } else { work };
+                }
+            };
+            match f[value] {
+                Node::Const(_) => {}
+                Node::Param { index } => {
+                    for &edge in f.block_of(value).map_or(&[][..], |block| cfg.in_edges(block)) {
+                        f.edge_args(edge).get(index as usize).inspect(|&&arg| mark(arg));
+                    }
+                }
+                Node::Alias(target) => {
+                    has_aliases = true;
+                    mark(target);
+                }
+                _ => f.for_each_operand(value, mark),
+            }
+        }
+    }
+    Ok(has_aliases)
 }

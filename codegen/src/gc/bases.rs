@@ -12,7 +12,7 @@
 //! derived reference is a merge of its inputs' bases. Where [`Origins`] shows that those are all one
 //! value, that is the base; only otherwise is a parameter or select added beside the derived one.
 
-use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Groups, Packed, Table};
+use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Lists, Packed, Table};
 
 use crate::analysis::{Origins, is_offset, reference_flows};
 use crate::ir::{Cfg, Function, Node, Type, Value};
@@ -29,11 +29,20 @@ impl<'s> DerivedSet<'s> {
     pub fn new(f: &Function<'_>, cfg: &'s Cfg<'s>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let (mut set, mut work) = (arena.bits(f.value_count())?, arena.vec());
         let mut flows = reference_flows(f, cfg, arena)?;
-        let offsets = flows.iter().map(|flow| flow.1).filter(|&it| is_offset(f, it));
-        work.extend(offsets.filter(|&it| set.insert(it)))?;
-        let users = Groups::from_pairs(f.value_count(), &flows, arena)?;
+        let mut users = Lists::new(arena, f.value_count(), flows.len())?;
+        for &(input, value) in flows.iter() {
+            if is_offset(f, value) {
+                set.insert(value);
+                work.push(value)?;
+            } else {
+                users.push(input, value)?;
+            }
+        }
         while let Some(value) = work.pop() {
-            work.extend(users[value].iter().copied().filter(|&user| set.insert(user)))?;
+            users
+                .of(value)
+                .filter(|&user| set.insert(user))
+                .try_for_each(|user| work.push(user))?;
         }
         flows.retain(|flow| set.contains(flow.1));
         Ok(DerivedSet { cfg, set, flows })
@@ -42,6 +51,10 @@ impl<'s> DerivedSet<'s> {
     #[inline]
     pub fn contains(&self, value: Value) -> bool {
         self.set.contains(value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Value> {
+        self.set.iter()
     }
 }
 

@@ -38,10 +38,14 @@ pub(super) fn replace_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena
         pairs: arena.vec(),
     };
     for &block in flow.cfg.rpo() {
-        f.rewrite_uses(block, |f, value, user| {
-            arena.step()?;
-            if originals.contains(user) { rewriter.at_use(f, value, user) } else { Ok(value) }
-        })?;
+        f.rewrite_uses(
+            block,
+            arena,
+            |f, value| f.base_of(value).is_some(),
+            &mut |f, value, user| {
+                if originals.contains(user) { rewriter.at_use(f, value, user) } else { Ok(value) }
+            },
+        )?;
     }
     let count = f.value_count();
     f.bases.raw().clear();

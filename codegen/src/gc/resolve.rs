@@ -92,10 +92,6 @@ fn rematerialise(
     let (mut survey, originals) = (Survey::default(), f.values());
     let mut escape = None;
     let mut fresh = |f: &mut Function<'_>, value, user| {
-        arena.step()?;
-        if !derived.contains(value) {
-            return Ok(value);
-        }
         escape = escape.or(escaping(f, user).contains(&value).then_some(user));
         survey.needs_pairs |= f.is_safepoint(user);
         if !epochs.separate(f, value, user) {
@@ -125,12 +121,15 @@ fn rematerialise(
         Ok(copy)
     };
 
-    flow.cfg.rpo().iter().try_for_each(|&block| f.rewrite_uses(block, &mut fresh))?;
+    for &block in flow.cfg.rpo() {
+        f.rewrite_uses(block, arena, |_, value| derived.contains(value), &mut fresh)?;
+    }
     if let Some(inst) = escape {
         let source = f.places_of(inst).next().map(|place| place.source);
         return Err(Error::DerivedEscapes { function: f.id, source });
     }
-    f.derived.raw().extend(originals.map(|value| derived.contains(value)))?;
+    f.derived.raw().resize(originals.len(), false)?;
+    derived.iter().for_each(|value| f.derived[value] = true);
     // All that has been added since is a copy. That of a cast is derived only if its operand is.
     for copy in f.values().skip(f.derived.len()) {
         let is_derived = is_offset(f, copy) || f.is_derived(f.operands(copy)[0]);
@@ -145,14 +144,12 @@ fn record_pairs(f: &mut Function<'_>, flow: &Flow<'_>, arena: &Arena<'_>) -> Fal
     let epochs = Epochs::new(f, flow, arena)?;
     let mut paired = arena.bits(f.value_count())?;
     for &block in flow.cfg.rpo() {
-        for (user, values) in f.uses(block) {
-            arena.step()?;
-            for &value in values.iter().filter(|&&value| derived.contains(value)) {
-                if f.is_safepoint(user) || epochs.separate(f, value, user) {
-                    paired.insert(value);
-                }
+        f.for_each_use(block, arena, |value, user| {
+            if derived.contains(value) && (f.is_safepoint(user) || epochs.separate(f, value, user))
+            {
+                paired.insert(value);
             }
-        }
+        })?;
     }
 
     let mut bases = Bases::new(f, &derived, arena)?;

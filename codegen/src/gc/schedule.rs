@@ -21,7 +21,7 @@
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Table};
 
-use crate::analysis::work::{self, LoopCost};
+use crate::analysis::work::{self, BlockCost, LoopCost};
 use crate::analysis::{Flow, Loop, LoopView};
 use crate::ir::{Block, Edge, Function, Module, Node, Strategy, Value};
 
@@ -62,6 +62,7 @@ struct Scheduler<'s, 'f> {
     module: &'f Module<'f>,
     flow: &'f Flow<'f>,
     strategy: &'f Strategy,
+    blocks: Table<'s, Block, BlockCost>,
     costs: Table<'s, Loop, LoopCost>,
     /// The loops whose work was counted on the way into them, or into one around them.
     prepaid: BitSet<'s, Loop>,
@@ -81,12 +82,17 @@ pub(super) fn poll_sites<'s>(
     strategy: &Strategy,
     arena: &'s Arena<'s>,
 ) -> Fallible<&'s [PollSite]> {
+    let mut blocks = arena.table(f.blocks.len(), BlockCost::default())?;
+    for &block in flow.cfg.rpo() {
+        blocks[block] = BlockCost::of(f, block, arena)?;
+    }
     let mut scheduler = Scheduler {
         f,
         module,
         flow,
         strategy,
-        costs: work::of_loops(f, flow, arena)?,
+        costs: work::of_loops(f, flow, &blocks, arena)?,
+        blocks,
         prepaid: arena.bits(flow.loops.ids().len())?,
         polled_since: arena.table(f.blocks.len(), 0)?,
         debts: arena.table(f.blocks.len(), Debt::default())?,
@@ -95,7 +101,8 @@ pub(super) fn poll_sites<'s>(
     for &block in flow.cfg.rpo().iter().filter(|&&block| flow.loops.depth(block) > 0) {
         let (since, (forward, _)) =
             (&mut scheduler.polled_since, flow.cfg.split_in_edges(f, block));
-        since[block] = match f.insts(block).any(|inst| polls(f, module, inst)) {
+        let may_stop = scheduler.blocks[block].may_stop;
+        since[block] = match may_stop && f.insts(block).any(|inst| polls(f, module, inst)) {
             true => flow.cfg.rpo_index(block) + 1,
             false => forward.iter().map(|&edge| since[f.edges[edge].from]).min().unwrap_or(0),
         };
@@ -137,6 +144,7 @@ impl Scheduler<'_, '_> {
         }
         match flow.loops.innermost(block).filter(|&this| self.prepaid.contains(this)) {
             Some(this) => debt.is_unwinding |= self.costs[this].calls_compiled_code,
+            None if !self.blocks[block].may_stop => debt.work += self.blocks[block].work,
             None => debt = f.insts(block).fold(debt, |debt, inst| self.after(inst, debt)),
         }
         let returns = matches!(f[f.terminator(block)], Node::Return { .. });
@@ -217,6 +225,7 @@ impl Scheduler<'_, '_> {
 }
 
 /// Whether `inst` is a poll, or calls a function that starts with one.
+#[inline]
 fn polls(f: &Function<'_>, module: &Module<'_>, inst: Value) -> bool {
     let has_entry_poll = |callee| {
         module.gets_polls(callee) && module.strategy_of(callee).is_some_and(|s| s.entry_polls)

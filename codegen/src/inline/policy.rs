@@ -14,6 +14,9 @@ const TINY: u32 = 8;
 pub(super) const SMALL: u32 = 96;
 /// So is an internal one of at most this size that is called from one place only.
 const SOLE: u32 = 1024;
+/// A copy of a function that calls itself saves only the outermost of its calls. So such a function is not
+/// inlined if more than this many places refer to it.
+const RECURSIVE_REFERENCES: u32 = 6;
 /// A slot counts as one instruction for this many bytes, since recursion multiplies frames.
 const SLOT_BYTES: u32 = 16;
 /// Inlining by size adds at most this many instructions to a module, plus `GROWTH` times those of the
@@ -159,7 +162,9 @@ impl<'s> Inliner<'s> {
             && match module.declaration(f.id).inline {
                 Inline::Always => self.round == Round::Forced,
                 Inline::Auto => {
+                    let calls_itself = || f.calls.values().iter().any(|it| it.callee == Some(f.id));
                     self.round == Round::BySize
+                        && !(self.graph.references[f.id] > RECURSIVE_REFERENCES && calls_itself())
                         && f.instruction_count() <= 3 * self.limit(module, f.id) as usize
                 }
                 Inline::Never => false,

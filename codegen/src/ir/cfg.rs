@@ -89,7 +89,7 @@ impl<'s> Cfg<'s> {
     }
 
     /// The blocks that have parameters which merge their arguments, in reverse postorder.
-    pub fn joins(&self, f: &Function<'_>) -> impl Iterator<Item = Block> {
+    pub fn joins(&self, f: &Function<'_>) -> impl DoubleEndedIterator<Item = Block> {
         let is_join =
             |&block: &Block| !f.params(block).is_empty() && !self.has_fixed_params(f, block);
         self.rpo.iter().copied().filter(is_join)

@@ -181,29 +181,6 @@ impl Function<'_> {
         Ok(node)
     }
 
-    /// Replaces each value that `block` [uses](Self::uses) by what `rewrite` gives for it and its user.
-    /// That may insert instructions before the user.
-    pub fn rewrite_uses(
-        &mut self,
-        block: Block,
-        mut rewrite: impl FnMut(&mut Self, Value, Value) -> Fallible<Value>,
-    ) -> Fallible {
-        let mut cursor = self.first(block);
-        while let Some(inst) = cursor {
-            for i in 0..self.operands(inst).len() {
-                self.operands_mut(inst)[i] = rewrite(self, self.operands(inst)[i], inst)?;
-            }
-            cursor = self.next(inst);
-        }
-        for edge in self.out_edges(block) {
-            let args = self.edges[edge].args;
-            for i in 0..args.len() {
-                self.list_mut(args)[i] = rewrite(self, self.list(args)[i], self.terminator(block))?;
-            }
-        }
-        Ok(())
-    }
-
     pub fn set_place(&mut self, inst: Value, place: Packed<Place>) {
         self.links[inst].place = place;
     }
@@ -422,7 +399,7 @@ impl Function<'_> {
     /// Rewrites the operands of `inst` that are aliases.
     #[inline(always)]
     pub fn resolve_operands(&mut self, inst: Value) {
-        if self.operands(inst).iter().any(|&operand| matches!(self[operand], Node::Alias(_))) {
+        if self.any_operand(inst, |operand| matches!(self[operand], Node::Alias(_))) {
             self.rewrite_operands(inst);
         }
     }

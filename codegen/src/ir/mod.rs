@@ -47,6 +47,7 @@ mod semi_nca;
 mod side_exits;
 mod source;
 mod tags;
+mod uses;
 mod variables;
 
 pub use access::{Access, AliasClass};

@@ -13,12 +13,12 @@
 //!     jump join                      jump join
 //! ```
 //!
-//! Needs the unreachable blocks cleared, and no operand that is an alias. Guarantees that a cold path
-//! stays cold, and that a cycle which is to get a poll still does.
+//! Needs the unreachable blocks cleared. Guarantees that a cold path stays cold, and that a cycle which is
+//! to get a poll still does.
 
 use stillpoint_mem::{Arena, Fallible, IdRange, Table};
 
-use crate::ir::{Block, Cfg, Edge, EdgeData, Function, Node};
+use crate::ir::{Block, Edge, EdgeData, Function, Node};
 
 /// Turns the terminator of `block` into a jump along `edge`, which is one of its own.
 pub(super) fn keep_only(f: &mut Function<'_>, block: Block, edge: Edge) {
@@ -28,16 +28,26 @@ pub(super) fn keep_only(f: &mut Function<'_>, block: Block, edge: Edge) {
 
 /// Lets edges pass by empty blocks, and joins each block to a successor that only it leads to.
 ///
-/// Leaves `cfg` out of date.
+/// `order` is a reverse postorder, which may also have blocks that have been emptied since. Says whether
+/// it has made any parameter an alias.
 #[inline(never)]
-pub(super) fn straighten(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>) -> Fallible {
+pub(super) fn straighten(
+    f: &mut Function<'_>,
+    order: &[Block],
+    arena: &Arena<'_>,
+) -> Fallible<bool> {
     let mut in_degree: Table<Block, u32> = arena.table(f.blocks.len(), 0)?;
-    cfg.rpo().iter().for_each(|&block| in_degree[block] = cfg.in_edges(block).len() as u32);
+    for &block in order {
+        f.out_edges(block).for_each(|edge| in_degree[f.edges[edge].to] += 1);
+    }
     // Last first, so that each edge moves once however long a chain of empty blocks is.
-    for &block in cfg.rpo().iter().rev() {
+    for &block in order.iter().rev() {
         arena.step()?;
-        let is_invoke = f.last(block).is_some_and(|last| matches!(f[last], Node::Invoke { .. }));
-        for edge in f.out_edges(block).filter(|_| !is_invoke) {
+        let is_branch = match f.last(block).map(|last| f[last]) {
+            None | Some(Node::Invoke { .. }) => continue,
+            Some(end) => matches!(end, Node::Branch { .. }),
+        };
+        for edge in f.out_edges(block) {
             let empty = f.edges[edge].to;
             if let Some(onward) =
                 forwarding_edge(f, empty, in_degree[empty]).filter(|_| empty != block)
@@ -52,14 +62,14 @@ pub(super) fn straighten(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>)
                 }
             }
         }
-        if let Some(edge) = only_way(f, block) {
+        if is_branch && let Some(edge) = only_way(f, block) {
             in_degree[f.edges[edge].to] -= 1;
             keep_only(f, block, edge);
         }
     }
 
     let mut made_aliases = false;
-    for &block in cfg.rpo() {
+    for &block in order {
         arena.step()?;
         while let Some(jump) = f.last(block).filter(|&last| matches!(f[last], Node::Jump)) {
             let EdgeData { to, args, .. } = f.edges[f.out_edges(block).at(0)];
@@ -77,10 +87,7 @@ pub(super) fn straighten(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>)
             f.clear_block(to);
         }
     }
-    if made_aliases {
-        f.resolve_aliases();
-    }
-    Ok(())
+    Ok(made_aliases)
 }
 
 /// The edge out of `block`, if the edges into it may as well go where that one does.
@@ -95,9 +102,8 @@ fn forwarding_edge(f: &Function<'_>, block: Block, in_degree: u32) -> Option<Edg
     (f.edges[edge].to != block && !matters && is_cheap).then_some(edge)
 }
 
-/// An edge of a branch whose two edges are the same.
+/// An edge of the branch that ends `block`, if its two edges are the same.
 fn only_way(f: &Function<'_>, block: Block) -> Option<Edge> {
-    f.last(block).filter(|&last| matches!(f[last], Node::Branch { .. }))?;
-    let [a, b] = [0, 1].map(|i| f.out_edges(block).at(i));
+    let (a, b) = (f.out_edges(block).at(0), f.out_edges(block).at(1));
     (f.edges[a].to == f.edges[b].to && f.edge_args(a) == f.edge_args(b)).then_some(a)
 }

@@ -43,8 +43,13 @@ struct Check {
 }
 
 impl Check {
+    #[inline(always)]
     fn of(f: &Function<'_>, inst: Value) -> Option<Check> {
-        let Bounded { position, width, size } = Bounded::of(f, inst)?;
+        Self::of_span(f, inst, Bounded::of(f, inst)?)
+    }
+
+    fn of_span(f: &Function<'_>, inst: Value, span: Bounded) -> Option<Check> {
+        let Bounded { position, width, size } = span;
         let (index, start) = match (f.signed_constant_of(position), f.split_constant(position)) {
             (Some(start), _) => (None, start),
             (None, (index, start)) => (Some(index), start),

@@ -52,12 +52,12 @@ impl<'s> CopyBudget<'s> {
     ) -> Fallible<Self> {
         let mut live_out = arena.bits(f.value_count())?;
         for &block in flow.cfg.rpo() {
-            for &value in f.uses(block).flat_map(|(_, values)| values) {
-                arena.step()?;
-                if f.block_of(value).is_some_and(|home| key(home) != key(block)) {
+            let own = key(block);
+            f.for_each_use(block, arena, |value, _| {
+                if f.block_of(value).is_some_and(|home| home != block && key(home) != own) {
                     live_out.insert(value);
                 }
-            }
+            })?;
         }
         Ok(CopyBudget { live_out, left: most_variables(f, flow, arena)? })
     }
@@ -78,7 +78,7 @@ pub(super) struct Duplicator<'s> {
     arena: &'s Arena<'s>,
     /// For each block that has been copied, the first block of its region.
     regions: Table<'s, Block, Packed<Block>>,
-    /// The latest copies.
+    /// The latest copies. What has none has the entry, or the context.
     blocks: Table<'s, Block, Block>,
     values: Table<'s, Value, Value>,
     /// Each original with each of its copies.
@@ -105,6 +105,11 @@ impl<'s> Duplicator<'s> {
 
     fn region_defining(&self, f: &Function<'_>, value: Value) -> Option<Block> {
         self.region_of(f.block_of(value)?)
+    }
+
+    #[inline]
+    fn is_copied(&self, value: Value) -> bool {
+        self.values.get(value).is_some_and(|&copy| copy != Function::CONTEXT)
     }
 
     /// The latest copy of `block`.
@@ -194,17 +199,21 @@ impl<'s> Duplicator<'s> {
             self.arena.table(self.values.len(), Packed::NONE)?;
         for block in f.blocks.ids() {
             variables.leave_block();
-            f.rewrite_uses(block, |f, value, _| {
-                self.arena.step()?;
-                let region = self.region_defining(f, value);
-                if region.is_none() || region == self.region_of(block) {
-                    return Ok(value);
-                }
-                let variable =
-                    of[value].get().map_or_else(|| variables.declare(f.ty(value)), Ok)?;
-                of[value] = variable.into();
-                variables.get(f, block, variable)
-            })?;
+            f.rewrite_uses(
+                block,
+                self.arena,
+                |_, value| self.is_copied(value),
+                &mut |f, value, _| {
+                    let region = self.region_defining(f, value);
+                    if region.is_none() || region == self.region_of(block) {
+                        return Ok(value);
+                    }
+                    let variable =
+                        of[value].get().map_or_else(|| variables.declare(f.ty(value)), Ok)?;
+                    of[value] = variable.into();
+                    variables.get(f, block, variable)
+                },
+            )?;
         }
         for &(original, copy) in &self.value_copies {
             let Some(variable) = of[original].get() else { continue };

@@ -31,8 +31,11 @@ pub(super) struct Bounded {
 impl Bounded {
     #[inline]
     pub fn of(f: &Function<'_>, inst: Value) -> Option<Bounded> {
-        let (Node::Bounds { width, .. } | Node::Mask { width, .. }) = f[inst] else { return None };
-        let [position, size] = [0, 1].map(|i| f.operands(inst)[i]);
+        let (width, [position, size]) = match f[inst] {
+            Node::Bounds { width, args, .. } => (width, *f.list(args).first_chunk()?),
+            Node::Mask { width, args } => (width, args),
+            _ => return None,
+        };
         Some(Bounded { position, width, size })
     }
 
@@ -72,19 +75,16 @@ pub(crate) fn expand_checks(Unit { f, arena, .. }: Unit) -> Fallible {
         return Ok(());
     }
     let (mut expander, mut used, mut checks) =
-        (Expander::new(arena), arena.bits(f.value_count())?, arena.vec());
+        (Expander::new(arena), arena.table(f.value_count(), false)?, arena.vec());
     for block in f.blocks.ids() {
-        for (_, values) in f.uses(block) {
-            arena.step()?;
-            values.iter().for_each(|&value| _ = used.insert(value));
-        }
+        f.for_each_use(block, arena, |value, _| used[value] = true)?;
         checks.extend(f.insts(block).filter(|&inst| Bounded::of(f, inst).is_some()))?;
     }
     let mut has_aliases = false;
     for &inst in checks.iter() {
         arena.step()?;
         f.resolve_operands(inst);
-        has_aliases |= expander.expand(f, inst, used.contains(inst))?;
+        has_aliases |= expander.expand(f, inst, used[inst])?;
     }
     if has_aliases {
         f.resolve_aliases();

@@ -32,6 +32,9 @@ struct Hoister<'s> {
     flow: &'s Flow<'s>,
     written: Table<'s, Loop, AliasSet>,
     preheaders: Table<'s, Loop, Packed<Block>>,
+    /// The innermost loop of each value that has been found to stay where it is. Most instructions use
+    /// such a value of their own loop, and need no closer look.
+    stays_in: Table<'s, Value, Packed<Loop>>,
     /// For each block that has been added, the loop that it stands in front of.
     added: ArenaVec<'s, Loop>,
     first_added: usize,
@@ -48,6 +51,7 @@ pub(crate) fn hoist_invariants(Unit { f, flow, arena, .. }: Unit) -> Fallible {
         flow,
         written: AliasSet::of_loops(f, flow, arena)?,
         preheaders: arena.table(flow.loops.ids().len(), Packed::NONE)?,
+        stays_in: arena.table(f.value_count(), Packed::NONE)?,
         added: arena.vec(),
         first_added: f.blocks.len(),
     };
@@ -64,6 +68,11 @@ pub(crate) fn hoist_invariants(Unit { f, flow, arena, .. }: Unit) -> Fallible {
 }
 
 impl Hoister<'_> {
+    #[inline]
+    fn is_known_inside(&self, this: Loop, value: Value) -> bool {
+        self.stays_in.get(value) == Some(&this.into())
+    }
+
     fn is_outside(&self, f: &Function<'_>, this: Loop, value: Value) -> bool {
         let loops = &self.flow.loops;
         f.block_of(f.resolve(value)).is_none_or(|block| {
@@ -79,36 +88,58 @@ impl Hoister<'_> {
     fn is_invariant(&self, f: &Function<'_>, this: Loop, inst: Value) -> bool {
         let is_rewritten = matches!(f[inst], Node::Load { access, .. }
             if !access.is_immutable() && self.written[this].overlaps(AliasSet::read_by(f, access, f.ty(inst))));
-        f.operands(inst).iter().all(|&operand| self.is_outside(f, this, operand)) && !is_rewritten
+        !is_rewritten && !f.any_operand(inst, |operand| !self.is_outside(f, this, operand))
     }
 
     fn hoist_from(&mut self, f: &mut Function<'_>, this: Loop, block: Block) -> Fallible {
-        let loops = &self.flow.loops;
-        let mut at_top = loops.header(this) == block;
+        let mut at_top = self.flow.loops.header(this) == block;
+        f.params(block).iter().for_each(|&param| self.stays_in[param] = this.into());
         let mut cursor = f.first(block);
         while let Some(inst) = cursor {
             self.arena.step()?;
             cursor = f.next(inst);
-            let levels = match f[inst] {
-                Node::Load { access, .. } if access.is_volatile() => 0,
-                Node::Load { access, .. } if access.is_speculatable() => LEVELS,
-                _ if is_pure(f, inst) => LEVELS,
-                Node::Load { .. } | Node::Binary { .. } | Node::Guard { .. } => at_top.into(),
-                Node::Bounds { .. } | Node::Mask { .. } => at_top.into(),
-                _ => 0,
-            };
-            let around = core::iter::successors(Some(this), |&inner| loops.parent(inner));
-            match around.take(levels).take_while(|&outer| self.is_invariant(f, outer, inst)).last()
+            if !f.any_operand(inst, |operand| self.is_known_inside(this, operand))
+                && let Some(left) = self.outermost_left(f, this, inst, at_top)
             {
-                Some(left) => {
-                    let preheader = self.preheader(f, left)?;
-                    move_up(f, inst, f.terminator(preheader))?;
+                let preheader = self.preheader(f, left)?;
+                move_up(f, inst, f.terminator(preheader))?;
+                continue;
+            }
+            if let Some(home) = self.stays_in.values_mut().get_mut(inst.index()) {
+                *home = this.into();
+            }
+            let may_be_fixed =
+                |term| !self.is_known_inside(this, term) && f.constant_of(term).is_none();
+            match f[inst] {
+                Node::Binary { op: Add | Sub, args: [a, b] }
+                    if may_be_fixed(a) || may_be_fixed(b) =>
+                {
+                    self.regroup(f, this, inst)?;
                 }
-                None if f[inst].has_effect() => at_top = false,
-                None => self.regroup(f, this, inst)?,
+                node => at_top = at_top && !node.has_effect(),
             }
         }
         Ok(())
+    }
+
+    /// The outermost loop that `inst` can leave, from `this` on.
+    fn outermost_left(
+        &self,
+        f: &Function<'_>,
+        this: Loop,
+        inst: Value,
+        at_top: bool,
+    ) -> Option<Loop> {
+        let levels = match f[inst] {
+            Node::Load { access, .. } if access.is_volatile() => 0,
+            Node::Load { access, .. } if access.is_speculatable() => LEVELS,
+            _ if is_pure(f, inst) => LEVELS,
+            Node::Load { .. } | Node::Binary { .. } | Node::Guard { .. } => at_top.into(),
+            Node::Bounds { .. } | Node::Mask { .. } => at_top.into(),
+            _ => 0,
+        };
+        let around = core::iter::successors(Some(this), |&inner| self.flow.loops.parent(inner));
+        around.take(levels).take_while(|&outer| self.is_invariant(f, outer, inst)).last()
     }
 
     /// Turns `(x + b) + a`, where only `x` changes in the loop, into `x + (b + a)`. Either of `a` and `b` may

@@ -62,8 +62,11 @@ impl AliasSet {
     ) -> Fallible<Table<'s, Loop, Self>> {
         let mut written = arena.table(flow.loops.ids().len(), Self::POLL)?;
         for &block in flow.cfg.rpo() {
-            if let Some(this) = flow.loops.innermost(block) {
-                f.insts(block).for_each(|inst| written[this].add(Self::written_by(&f[inst])));
+            if let Some(this) =
+                flow.loops.innermost(block).filter(|&this| written[this] != Self::ALL)
+            {
+                let set = &mut written[this];
+                f.insts(block).for_each(|inst| set.add(Self::written_by(&f[inst])));
             }
         }
         for this in flow.loops.ids() {
@@ -120,6 +123,9 @@ impl<'s> MemorySsa<'s> {
         let mut written = AliasSet::default();
         for &edge in flow.cfg.in_edges(block) {
             let from = f.edges[edge].from;
+            if from == dominator || written == AliasSet::ALL {
+                continue;
+            }
             if flow.cfg.is_back_edge(f, edge) {
                 let closed =
                     flow.loops.headed_by(block).filter(|&this| flow.loops.contains(this, from));

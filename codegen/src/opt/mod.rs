@@ -88,7 +88,7 @@ fn simplify_once(
     arena.reset();
     clear_unreachable(f, &flow.cfg);
     if matches!(knowledge, Knowledge::Local) {
-        params::remove_needless_params(f, &flow.cfg, arena)?;
+        params::remove_needless_params(f, flow, arena)?;
         merge_equal_params(f, &flow.cfg, &|_, _| true, arena)?;
         arena.reset();
     }
@@ -102,7 +102,7 @@ fn simplify_once(
 pub(crate) fn apply_ranges(Unit { f, flow, arena, .. }: Unit, trust_tests: bool) -> Fallible {
     let has = f.contents;
     let has_work = has.guards || has.bounds || has.divisions || has.truncations || f.speculates();
-    if !(has_work || trust_tests && ranges::repeats_a_test(f, arena)?) {
+    if !(has_work || trust_tests && ranges::repeats_a_test(f, flow.get(f)?, arena)?) {
         return Ok(());
     }
     simplify(f, Knowledge::Ranges { trust_tests }, flow, arena)
@@ -114,10 +114,14 @@ pub(crate) fn convert_branches(Unit { f, flow, arena, .. }: Unit) -> Fallible {
     let cfg = &flow.get(f)?.cfg;
     if switches::recover_switches(f, cfg, arena)? {
         selects::make_selects(f, &Cfg::new(f, arena)?, arena)?;
-    } else if !selects::make_selects(f, cfg, arena)? {
-        return Ok(());
+        return clean_up(f, arena);
     }
-    clean_up(f, arena)
+    // Selects leave no code dead and no block cut off, and the blocks that remain keep their order.
+    if selects::make_selects(f, cfg, arena)? {
+        blocks::straighten(f, cfg.rpo(), arena)?;
+        f.resolve_aliases();
+    }
+    Ok(())
 }
 
 /// Leaves no load speculatable.
@@ -141,7 +145,15 @@ fn sweep(f: &mut Function<'_>, cfg: &Cfg<'_>, scratch: &mut Arena<'_>) -> Fallib
     scratch.reset();
     remove_dead_code(f, cfg, scratch)?;
     scratch.reset();
-    blocks::straighten(f, cfg, scratch)
+    join_blocks(f, cfg, scratch)
+}
+
+/// Removes the needless blocks.
+fn join_blocks(f: &mut Function<'_>, cfg: &Cfg<'_>, arena: &Arena<'_>) -> Fallible {
+    if blocks::straighten(f, cfg.rpo(), arena)? {
+        f.resolve_aliases();
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@
 //! A front end may narrow by itself too, as the fast tier has no such pass. This one sees across the
 //! calls that have been inlined since.
 
-use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Table};
 
 use crate::analysis::Unit;
 use crate::ir::BinaryOp::{And, Rotl, Sar, Shl, Shr};
@@ -38,7 +38,7 @@ struct Reads {
     can_narrow: bool,
 }
 
-#[inline]
+#[inline(always)]
 fn reads(f: &Function<'_>, inst: Value) -> Reads {
     let is_low = |mask| f.constant_of(mask).is_some_and(|mask| mask >> 32 == 0);
     let (low, inherited, can_narrow) = match f[inst] {
@@ -64,6 +64,16 @@ fn reads(f: &Function<'_>, inst: Value) -> Reads {
     Reads { low, inherited, can_narrow }
 }
 
+/// The values that are to become `i32`. Each operand asks, so this has a byte for each and not a bit.
+struct Narrowed<'s>(Table<'s, Value, bool>);
+
+impl Narrowed<'_> {
+    #[inline]
+    fn contains(&self, value: Value) -> bool {
+        self.0.get(value) == Some(&true)
+    }
+}
+
 fn has(set: u8, position: usize) -> bool {
     position < 8 && set >> position & 1 != 0
 }
@@ -76,13 +86,16 @@ pub(crate) fn narrow(Unit { f, flow, arena, .. }: Unit) -> Fallible {
     let cfg = &flow.get(f)?.cfg;
     super::clear_unreachable(f, cfg);
     let narrowed = narrow_values(f, cfg, arena)?;
+    if !narrowed.0.values().contains(&true) {
+        return Ok(());
+    }
     for i in 0..f.debug_records.len() {
         // Half of a variable's value is not its value.
         if narrowed.contains(f.resolve(f.debug_records[i].value)) {
             f.debug_records[i].value = f.create(Node::Removed, Type::Void)?;
         }
     }
-    narrowed.iter().for_each(|value| f.set_type(value, Type::I32));
+    narrowed.0.iter().filter(|entry| *entry.1).for_each(|(value, _)| f.set_type(value, Type::I32));
 
     for &block in cfg.rpo() {
         let mut cursor = f.first(block);
@@ -96,8 +109,8 @@ pub(crate) fn narrow(Unit { f, flow, arena, .. }: Unit) -> Fallible {
                 continue;
             }
             let low = if narrowed.contains(inst) { reads(f, inst).inherited } else { 0 };
-            let is_affected = |&x: &Value| narrowed.contains(x) || matches!(f[x], Node::Alias(_));
-            if low != 0 || f.operands(inst).iter().any(is_affected) {
+            let is_affected = |x: Value| narrowed.contains(x) || matches!(f[x], Node::Alias(_));
+            if low != 0 || f.any_operand(inst, is_affected) {
                 for i in 0..f.operands(inst).len() {
                     f.operands_mut(inst)[i] =
                         convert(f, &narrowed, f.operands(inst)[i], has(low, i), inst)?;
@@ -119,7 +132,7 @@ pub(crate) fn narrow(Unit { f, flow, arena, .. }: Unit) -> Fallible {
 #[inline]
 fn convert(
     f: &mut Function<'_>,
-    narrowed: &BitSet<'_, Value>,
+    narrowed: &Narrowed<'_>,
     value: Value,
     low: bool,
     user: Value,
@@ -140,30 +153,34 @@ fn narrow_values<'s>(
     f: &Function<'_>,
     cfg: &Cfg<'_>,
     arena: &'s Arena<'s>,
-) -> Fallible<BitSet<'s, Value>> {
-    let mut narrow = arena.bits(f.value_count())?;
+) -> Fallible<Narrowed<'s>> {
+    let mut narrow: Table<Value, bool> = arena.table(f.value_count(), false)?;
     for block in cfg.joins(f) {
-        for &param in f.params(block).iter().filter(|&&param| f.ty(param) == Type::I64) {
-            narrow.insert(param);
-        }
+        f.params(block).iter().for_each(|&param| narrow[param] = f.ty(param) == Type::I64);
     }
     let mut work: ArenaVec<Value> = arena.vec();
     // In this order a value is a candidate before anything reads it.
-    for inst in cfg.rpo().iter().flat_map(|&block| f.insts(block)) {
-        arena.step()?;
-        let Reads { low, inherited, can_narrow } = reads(f, inst);
-        if can_narrow && f.ty(inst) == Type::I64 {
-            narrow.insert(inst);
-        }
-        for (i, &operand) in f.operands(inst).iter().enumerate() {
-            if !has(low | inherited, i) && narrow.remove(operand) {
-                work.push(operand)?;
+    for &block in cfg.rpo() {
+        for inst in f.insts(block) {
+            arena.step()?;
+            let Reads { low, inherited, can_narrow } = reads(f, inst);
+            narrow[inst] = can_narrow && f.ty(inst) == Type::I64;
+            // Only an operation on two values has this set, and it reads neither whole by itself.
+            if low | inherited == 0b11 {
+                continue;
+            }
+            for (i, &operand) in f.operands(inst).iter().enumerate() {
+                if narrow[operand] && !has(low | inherited, i) {
+                    narrow[operand] = false;
+                    work.push(operand)?;
+                }
             }
         }
     }
     while let Some(value) = work.pop() {
         arena.step()?;
-        let mut widen = |source| if narrow.remove(source) { work.push(source) } else { Ok(()) };
+        let mut widen =
+            |source| if core::mem::take(&mut narrow[source]) { work.push(source) } else { Ok(()) };
         if let (Node::Param { index }, Some(block)) = (f[value], f.block_of(value)) {
             cfg.in_edges(block)
                 .iter()
@@ -175,5 +192,5 @@ fn narrow_values<'s>(
             sources.try_for_each(|(_, &source)| widen(source))?;
         }
     }
-    Ok(narrow)
+    Ok(Narrowed(narrow))
 }

@@ -18,13 +18,13 @@
 //! not walked.
 //!
 //! Needs the unreachable blocks cleared. Guarantees that stores, calls and faults keep their order. It
-//! leaves dead code, and arguments on back edges that are aliases, for dead-code removal.
+//! leaves dead code behind, and no operand that is an alias.
 
-use stillpoint_mem::{Arena, BitSet, Fallible, Packed, hash_of};
+use stillpoint_mem::{Arena, BitSet, Fallible, Packed};
 
 use super::Knowledge;
 use super::blocks::keep_only;
-use super::fold::{self, Folded};
+use super::fold::{self, Folded, Folding, UNCHANGED};
 use super::memory::{AliasSet, Footprint, MemorySsa, Version};
 use super::ranges::Ranges;
 use crate::analysis::Flow;
@@ -42,25 +42,43 @@ const PROBES: usize = 24;
 #[derive(Clone, Copy)]
 struct Bucket {
     inst: Packed<Value>,
-    /// The hash of the key plus the version, so that with equal keys it is equal only if that is.
+    /// See [`tag_of`].
     tag: u32,
 }
 
 const VACANT: Bucket = Bucket { inst: Packed::NONE, tag: 0 };
 
-impl Bucket {
-    /// The places that it may have in a table of `len` entries, by quadratic probing.
-    fn places(self, len: usize) -> impl Iterator<Item = usize> {
-        let home = self.tag.wrapping_mul(0x9e37_79b9).rotate_left(15) as usize;
-        (0..PROBES).map(move |step| (home + step * (step + 1) / 2) & (len - 1))
+/// A hash of `key` and `version`. With equal keys, it is equal only if the versions are.
+#[inline(always)]
+fn tag_of(key: Node, version: Version) -> u32 {
+    const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+    let hash = (key.summary().wrapping_mul(GOLDEN) >> 32) as u32;
+    // The factor is odd, so no two versions give one product.
+    hash.wrapping_add(version.wrapping_mul(GOLDEN as u32))
+}
+
+/// The first bucket that is vacant or that `is_match` accepts, of those where `tag` may be. The probing is
+/// quadratic.
+#[inline(always)]
+fn probe(table: &mut [Bucket], tag: u32, is_match: impl Fn(Value) -> bool) -> Option<&mut Bucket> {
+    let mut at = tag as usize;
+    for step in 1..=PROBES {
+        at &= table.len() - 1;
+        let bucket = table[at];
+        if bucket.inst.get().is_none_or(|seen| bucket.tag == tag && is_match(seen)) {
+            return Some(&mut table[at]);
+        }
+        at += step;
     }
+    None
 }
 
 struct Numbering<'s> {
     flow: &'s Flow<'s>,
     /// Open addressing, at most three quarters full.
     table: &'s mut [Bucket],
-    entries: usize,
+    /// How many more entries it takes.
+    room: usize,
     arena: &'s Arena<'s>,
     history: MemorySsa<'s>,
     ranges: Option<Ranges<'s>>,
@@ -77,10 +95,11 @@ pub(super) fn number_values(
     knowledge: Knowledge,
     arena: &Arena<'_>,
 ) -> Fallible<bool> {
+    let buckets = f.value_count().max(4).next_power_of_two();
     let mut numbering = Numbering {
         flow,
-        table: arena.slice(f.value_count().max(4).next_power_of_two(), VACANT)?,
-        entries: 0,
+        table: arena.slice(buckets, VACANT)?,
+        room: buckets / 4 * 3,
         arena,
         history: MemorySsa::new(f, flow, arena)?,
         ranges: match knowledge {
@@ -116,31 +135,38 @@ impl Numbering<'_> {
         };
         let enters =
             |&edge: &Edge| !dominators.dominates(block, f.edges[edge].from) && is_open(f, edge);
-        let above = dominators.parent(block);
+        let above = dominators.parent(block).filter(|_| self.cut_edges);
         if above.is_some_and(|above| !self.reached.contains(above) || !edges.iter().any(enters)) {
             return false;
         }
         // In an irreducible cycle, what is open may come from a block that turns out to be cut off.
         let is_sound = !(self.cut_edges && self.flow.loops.is_irreducible());
         if is_sound && !f.params(block).is_empty() && !cfg.has_fixed_params(f, block) {
-            for i in 0..f.params(block).len() {
-                let param = f.params(block)[i];
-                let open = edges.iter().filter(|&&edge| is_open(f, edge));
-                let mut args =
-                    open.map(|&edge| f.resolve(f.edge_args(edge)[i])).filter(|&arg| arg != param);
-                if let Some(only) = args.next().filter(|&first| args.all(|arg| arg == first)) {
+            let mut has_replaced = false;
+            'params: for i in 0..f.params(block).len() {
+                let (param, mut only) = (f.params(block)[i], None);
+                for &edge in edges {
+                    let arg = f.resolve(f.edge_args(edge)[i]);
+                    if arg != param && is_open(f, edge) && *only.get_or_insert(arg) != arg {
+                        continue 'params;
+                    }
+                }
+                if let Some(only) = only {
                     f.replace(param, only);
+                    has_replaced = true;
                 }
             }
-            f.compact_params(block, edges);
+            if has_replaced {
+                f.compact_params(block, edges);
+            }
         }
         self.reached.insert(block)
     }
 
     fn walk(&mut self, f: &mut Function<'_>, block: Block) -> Fallible {
         self.ranges.as_mut().map_or(Ok(()), |ranges| ranges.enter(f, block))?;
-        let mut done: Option<Value> = None;
-        while let Some(inst) = done.map_or(f.first(block), |done| f.next(done)) {
+        let (mut done, mut cursor) = (None, f.first(block));
+        while let Some(inst) = cursor {
             self.arena.step()?;
             f.resolve_operands(inst);
             let mut outcome = if self.fuel > 0 { fold::fold(f, inst)? } else { Folded::Unchanged };
@@ -154,12 +180,15 @@ impl Numbering<'_> {
                 Folded::Unchanged => {
                     self.ranges.as_mut().map_or(Ok(()), |ranges| ranges.pass(f, inst))?;
                     self.history.pass(&f[inst], inst)?;
-                    done = Some(inst);
+                    (done, cursor) = (Some(inst), f.next(inst));
+                    continue;
                 }
                 Folded::Changed => self.fuel = self.fuel.saturating_sub(1),
                 Folded::Value(value) => f.replace(inst, value),
                 Folded::Nothing => f.remove(inst),
             }
+            // A rule may have put new instructions in front.
+            cursor = done.map_or(f.first(block), |done| f.next(done));
         }
         if let Some(edge) = taken_edge(f, block) {
             keep_only(f, block, edge);
@@ -169,76 +198,75 @@ impl Numbering<'_> {
         self.ranges.as_mut().map_or(Ok(()), |ranges| ranges.leave(f))
     }
 
-    fn look_up(&mut self, f: &mut Function<'_>, block: Block, inst: Value) -> Fallible<Folded> {
-        let version: Version = match f[inst] {
-            Node::Unary { op, arg } if op.has(SEES_MOVES) && !is_unmoving(f, arg) => {
-                self.history.newest(AliasSet::POLL, |_| true).0
+    /// Finds an instruction that `inst` repeats, or else notes it for those to come.
+    #[inline(always)]
+    fn look_up(&mut self, f: &mut Function<'_>, block: Block, inst: Value) -> Folding {
+        let tag = match f[inst] {
+            node @ Node::Binary { .. } => tag_of(node, 0),
+            node @ Node::Unary { op, arg } if op.has(SEES_MOVES) && !is_unmoving(f, arg) => {
+                tag_of(node, self.history.newest(AliasSet::POLL, |_| true).0)
             }
-            Node::Unary { .. }
-            | Node::Binary { .. }
+            node @ (Node::Unary { .. }
             | Node::Compare { .. }
             | Node::Overflows { .. }
-            | Node::Select { .. } => 0,
-            Node::Guard { .. } | Node::Bounds { .. } | Node::Mask { .. } => 0,
-            Node::Load { access, .. } if access.is_volatile() => return Ok(Folded::Unchanged),
-            Node::Load { access, .. } if access.is_immutable() => 0,
-            Node::Load { access, addr, offset } => {
+            | Node::Select { .. }
+            | Node::Mask { .. }) => tag_of(node, 0),
+            Node::Guard { .. } | Node::Bounds { .. } => tag_of(key_of(f, inst), 0),
+            Node::Load { access, .. } if access.is_volatile() => return UNCHANGED,
+            node @ Node::Load { access, .. } if access.is_immutable() => tag_of(node, 0),
+            node @ Node::Load { access, addr, offset } => {
                 let span = Footprint { access, addr, offset };
                 let misses = |store| {
                     Footprint::of(&f[store]).is_some_and(|other| span.is_disjoint(other, f))
                 };
                 let (version, store) =
                     self.history.newest(AliasSet::read_by(f, access, f.ty(inst)), misses);
-                match store.map_or(Ok(Folded::Unchanged), |store| fold::forward(f, store, inst))? {
-                    Folded::Unchanged => version,
+                match store.map_or(UNCHANGED, |store| fold::forward(f, store, inst))? {
+                    Folded::Unchanged => tag_of(node, version),
                     forwarded => return Ok(forwarded),
                 }
             }
-            _ => return Ok(Folded::Unchanged),
+            _ => return UNCHANGED,
         };
 
-        let key = key_of(f, inst);
-        let entry = Bucket {
-            inst: inst.into(),
-            tag: (hash_of(&key.summary()) as u32).wrapping_add(version),
+        let Some(bucket) = probe(self.table, tag, |seen| is_same(f, seen, inst)) else {
+            return UNCHANGED;
         };
-        for at in entry.places(self.table.len()) {
-            let Some(seen) = self.table[at].inst.get() else {
-                self.table[at] = entry;
-                self.entries += 1;
-                break;
-            };
-            if self.table[at].tag == entry.tag && key_of(f, seen) == key && f.ty(seen) == f.ty(inst)
-            {
-                let dominates = |above| self.flow.dominators.dominates(above, block);
-                if seen != inst && f.block_of(seen).is_some_and(dominates) {
-                    return Ok(if f.ty(inst) == Type::Void {
-                        Folded::Nothing
-                    } else {
-                        Folded::Value(seen)
-                    });
-                }
-                self.table[at] = entry;
-                return Ok(Folded::Unchanged);
+        let dominates = |above| self.flow.dominators.dominates(above, block);
+        match bucket.inst.get() {
+            Some(seen) if seen != inst && f.block_of(seen).is_some_and(dominates) => {
+                return Ok(if f.ty(inst) == Type::Void {
+                    Folded::Nothing
+                } else {
+                    Folded::Value(seen)
+                });
             }
+            seen => self.room -= usize::from(seen.is_none()),
         }
-        if self.entries > self.table.len() / 4 * 3 {
+        *bucket = Bucket { inst: inst.into(), tag };
+        if self.room == 0 {
             self.grow()?;
         }
-        Ok(Folded::Unchanged)
+        UNCHANGED
     }
 
     #[cold]
     fn grow(&mut self) -> Fallible {
         let larger = self.arena.slice(2 * self.table.len(), VACANT)?;
         for &entry in self.table.iter().filter(|entry| entry.inst.is_some()) {
-            if let Some(at) = entry.places(larger.len()).find(|&at| larger[at].inst.is_none()) {
-                larger[at] = entry;
+            if let Some(bucket) = probe(larger, entry.tag, |_| false) {
+                *bucket = entry;
             }
         }
+        self.room = self.table.len() / 4 * 3;
         self.table = larger;
         Ok(())
     }
+}
+
+#[inline(never)]
+fn is_same(f: &Function<'_>, a: Value, b: Value) -> bool {
+    key_of(f, a) == key_of(f, b) && f.ty(a) == f.ty(b)
 }
 
 /// What two instructions must share to be the same. For checks that is only what they test.

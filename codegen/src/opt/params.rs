@@ -14,25 +14,34 @@
 
 use stillpoint_mem::{Arena, Fallible};
 
-use crate::analysis::Origins;
-use crate::ir::{Cfg, Function, Node};
+use crate::analysis::{Flow, Origins};
+use crate::ir::{Function, Node};
 
 #[inline(never)]
 pub(super) fn remove_needless_params(
     f: &mut Function<'_>,
-    cfg: &Cfg<'_>,
+    Flow { cfg, dominators, .. }: &Flow<'_>,
     arena: &Arena<'_>,
 ) -> Fallible {
-    // A parameter that gets two values other than parameters is needed. Leaving those out of the
-    // graph keeps it small: it treats them as it does any other value from outside.
-    let mut flows = arena.vec();
-    for block in cfg.joins(f) {
+    // Most parameters are plainly needed, and leaving those out of the graph keeps it small: it treats
+    // them as it does any other value from outside. If a parameter that gets such a value is needless,
+    // it equals that value. So it can get no second one, and the value is defined above its block.
+    // Going backward, the end of a loop is settled before its header.
+    let (mut needed, mut flows) = (arena.bits(f.value_count())?, arena.vec());
+    for block in cfg.joins(f).rev() {
+        let is_above = |home| home != block && dominators.dominates(home, block);
         for (i, &param) in f.params(block).iter().enumerate() {
+            arena.step()?;
             let args = cfg.in_edges(block).iter().map(|&edge| f.edge_args(edge)[i]);
-            let mut plain = args.clone().filter(|&arg| !matches!(f[arg], Node::Param { .. }));
-            let first = plain.next();
-            if plain.all(|arg| Some(arg) == first) {
+            let mut only = None;
+            let may_be_needless = args.clone().all(|arg| {
+                let is_open = matches!(f[arg], Node::Param { .. }) && !needed.contains(arg);
+                is_open || *only.get_or_insert(arg) == arg && f.block_of(arg).is_none_or(is_above)
+            });
+            if may_be_needless {
                 flows.extend(args.map(|arg| (arg, param)))?;
+            } else {
+                needed.insert(param);
             }
         }
     }
@@ -40,11 +49,13 @@ pub(super) fn remove_needless_params(
         return Ok(());
     }
     let origins = Origins::new(f, &flows, arena)?;
+    let mut changed = arena.bits(f.blocks.len())?;
     for &(_, param) in &flows {
-        if origins.of(param) != param {
+        if let Some(block) = f.block_of(param).filter(|_| origins.of(param) != param) {
             f.replace(param, origins.of(param));
+            changed.insert(block);
         }
     }
-    cfg.rpo().iter().for_each(|&block| f.compact_params(block, cfg.in_edges(block)));
+    changed.iter().for_each(|block| f.compact_params(block, cfg.in_edges(block)));
     Ok(())
 }

@@ -22,7 +22,7 @@ use stillpoint_mem::{Arena, Fallible, Table};
 use super::duplicate::{CopyBudget, Duplicator};
 use super::invariant_tests::{blocks_of, innermost_loops};
 use crate::analysis::{Flow, LoopView, Unit, work};
-use crate::ir::{Block, Function, Node, Strategy};
+use crate::ir::{Block, Cfg, Function, Node, Strategy};
 
 /// How many instructions should share a poll.
 const SPACING: usize = 64;
@@ -43,7 +43,9 @@ pub(crate) fn unroll_polled_loops(Unit { f, module, flow, arena }: Unit) -> Fall
     };
     let is_called = module.declaration(f.id).internal;
     if copy_loops(f, flow.get(f)?, strategy, is_called, arena)? {
-        super::clean_up(f, arena)
+        // The copies use all that the originals do, so no code has died.
+        arena.reset();
+        super::join_blocks(f, &Cfg::new(f, arena)?, arena)
     } else {
         Ok(())
     }
@@ -61,18 +63,18 @@ fn copy_loops(
     if !flow.loops.ids().try_fold(false, |any, id| arena.step().map(|()| any || is_busy(id)))? {
         return Ok(false);
     }
-    let (costs, mut room) = (work::of_loops(f, flow, arena)?, f.instruction_count() + ALLOWANCE);
+    let mut room = f.instruction_count() + ALLOWANCE;
     let (mut distances, mut chosen) = (arena.table(f.blocks.len(), 0)?, arena.vec());
     for id in innermost_loops(f, flow, MAX_COPIED, arena)?.iter().filter(|&id| is_busy(id)) {
-        let this = LoopView::closed_at(f, flow, flow.loops.header(id));
-        let this = this.filter(|_| !costs[id].is_short(strategy, strategy.unpolled_work.into()));
-        let Some((shortest, size)) = this.and_then(|this| measure(this, &mut distances)) else {
-            continue;
-        };
+        let Some(this) = LoopView::closed_at(f, flow, flow.loops.header(id)) else { continue };
+        let Some((shortest, size)) = measure(this, &mut distances) else { continue };
         let copies =
             (SPACING / shortest).min(MAX_FACTOR).saturating_sub(1).min(MAX_COPIED.min(room) / size);
-        room -= copies * size;
-        chosen.extend((copies > 0).then_some((id, copies)))?;
+        let bound = strategy.unpolled_work.into();
+        if copies > 0 && !work::of_innermost_loop(this, arena)?.is_short(strategy, bound) {
+            room -= copies * size;
+            chosen.push((id, copies))?;
+        }
     }
     if chosen.is_empty() {
         return Ok(false);

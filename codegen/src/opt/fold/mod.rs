@@ -40,7 +40,7 @@ pub(super) struct Rewriter<'f, 'a> {
 }
 
 /// Needs the operands of `inst` folded, and none an alias.
-#[inline]
+#[inline(always)]
 pub(super) fn fold(f: &mut Function<'_>, inst: Value) -> Folding {
     let node = f[inst];
     let mut r = Rewriter::new(f, inst);
@@ -50,6 +50,7 @@ pub(super) fn fold(f: &mut Function<'_>, inst: Value) -> Folding {
         Node::Compare { cond, args: [a, b] } => r.fold_compare(cond, a, b),
         Node::Overflows { op, args: [a, b] } => r.fold_overflows(op, a, b),
         Node::Select { args: [cond, a, b] } => r.fold_select(cond, a, b),
+        Node::Load { addr, .. } if !matches!(r.f[addr], Node::Binary { .. }) => UNCHANGED,
         Node::Load { .. } | Node::Store { .. } => r.fold_access(node),
         Node::Guard { .. } | Node::Branch { .. } => r.fold_test(node),
         Node::Bounds { .. } | Node::Mask { .. } => r.fold_bounds(),
@@ -181,7 +182,7 @@ impl<'f, 'a> Rewriter<'f, 'a> {
         Ok(folded)
     }
 
-    #[inline]
+    #[inline(never)]
     fn fold_binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Folding {
         use BinaryOp::*;
         let constants = (self.f.constant_of(a), self.f.constant_of(b));
@@ -203,6 +204,7 @@ impl<'f, 'a> Rewriter<'f, 'a> {
     }
 
     /// Moves a constant from the address to the offset, and drops what a store cuts off anyway.
+    #[inline(never)]
     fn fold_access(&mut self, mut node: Node) -> Folding {
         let (Node::Load { addr, offset, .. } | Node::Store { args: [addr, _], offset, .. }) =
             &mut node

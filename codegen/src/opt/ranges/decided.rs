@@ -3,6 +3,7 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Packed, Table};
 
+use crate::analysis::Flow;
 use crate::ir::{Block, Condition, Dominators, Function, Node, Value};
 
 /// How many of the latest comparisons are remembered.
@@ -46,13 +47,34 @@ impl<'s> Decided<'s> {
     }
 }
 
-/// Whether two branches test one value, or compare the same two.
-pub(in crate::opt) fn repeats_a_test(f: &Function<'_>, arena: &Arena<'_>) -> Fallible<bool> {
-    // What each value was last compared with. One that was tested by itself has itself.
-    let mut tested: Table<Value, Packed<Value>> = arena.table(f.value_count(), Packed::NONE)?;
-    let mut mark = |a: Value, b: Value| core::mem::replace(&mut tested[a], b.into()) == b.into();
-    Ok(f.blocks.ids().filter_map(|block| f.last(block)).any(|end| {
-        let Node::Branch { cond } = f[end] else { return false };
-        mark(cond, cond) || comparison(f, cond).is_some_and(|(_, [a, b])| mark(a.max(b), a.min(b)))
-    }))
+/// Whether a branch tests a value, or compares two, that a branch on every way to it has already.
+pub(in crate::opt) fn repeats_a_test(
+    f: &Function<'_>,
+    Flow { cfg, dominators, .. }: &Flow<'_>,
+    arena: &Arena<'_>,
+) -> Fallible<bool> {
+    // What each value was last compared with, and the block in which the outcome is known. One that was
+    // tested by itself has itself.
+    let mut tested: Table<Value, (Packed<Value>, Block)> =
+        arena.table(f.value_count(), (Packed::NONE, Function::ENTRY))?;
+    let pairs = |test: Value| {
+        let compared = comparison(f, test).map(|(_, [a, b])| (a.max(b), a.min(b)));
+        [(test, test), compared.unwrap_or((test, test))]
+    };
+    for &block in dominators.preorder() {
+        arena.step()?;
+        if let (&[edge], _) = cfg.split_in_edges(f, block)
+            && let Some((test, _)) = super::test_on(f, edge)
+        {
+            pairs(test).iter().for_each(|&(a, b)| tested[a] = (b.into(), block));
+        }
+        let is_known = |&(a, b): &(Value, Value)| {
+            tested[a].0 == b.into() && dominators.dominates(tested[a].1, block)
+        };
+        if matches!(f[f.terminator(block)], Node::Branch { cond } if pairs(cond).iter().any(is_known))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
