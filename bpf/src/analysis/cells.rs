@@ -137,6 +137,7 @@ impl<'a> Cells<'a> {
             } else if object.is_lent() {
                 result.number = any;
             } else if self.holds_anything(target.object) {
+                self.sets.work += 1;
                 (result.number, result.owners) =
                     (any, self.sets.join(result.owners, self.any_exposed())?);
                 continue;
@@ -166,7 +167,7 @@ impl<'a> Cells<'a> {
     }
 
     /// Whether the cells of `id` have stopped counting. A read-only section keeps its contents.
-    fn holds_anything(&self, id: ObjectId) -> bool {
+    pub fn holds_anything(&self, id: ObjectId) -> bool {
         let object = &self.objects.all[id];
         let is_constant = object.may_be_read_only && id != self.objects.any_exposed();
         object.exposed && !object.is_lent() && !is_constant
@@ -219,9 +220,11 @@ impl<'a> Cells<'a> {
             let target = self.sets.at(footprint.owners, position);
             let (at, whole) = self.locate(footprint, target);
             if self.holds_anything(target.object) && !at.is_empty() {
+                self.sets.work += 1;
                 self.expose(value.owners)?;
                 continue;
             } else if self.objects.all[target.object].may_be_read_only && !initial {
+                self.sets.work += 1;
                 continue;
             }
             for index in self.objects.segments_at(target.object, at, footprint.width) {
@@ -334,6 +337,7 @@ impl<'a> Cells<'a> {
             if !self.objects.all[id].persistent {
                 continue;
             }
+            self.sets.work += self.objects.segment_ids(id).len() / 4;
             for index in self.objects.segment_ids(id) {
                 let segment = self.objects.segments[index];
                 for cell in ones(segment.pointers) {

@@ -25,8 +25,6 @@ use crate::abi::ObjectId;
 
 /// A store that may put a pointer at any byte of this many objects exposes them.
 const SCATTERED: usize = 4;
-/// The largest set that stays as it is once half of the budget is spent.
-const AFFORDABLE: usize = 4;
 
 impl Cells<'_> {
     /// A pointer to anywhere in any exposed object.
@@ -84,7 +82,7 @@ impl Cells<'_> {
     /// `fact`, or if the analysis cannot afford so many owners, one that covers it and has a single one.
     #[inline]
     pub fn affordable(&mut self, fact: Fact) -> Fallible<Fact> {
-        if fact.owners.len() <= AFFORDABLE || !self.sets.is_half_spent() {
+        if self.sets.can_afford(fact.owners) {
             return Ok(fact);
         }
         self.expose(fact.owners)?;

@@ -81,20 +81,35 @@ pub struct PointsToSets<'a> {
     /// The steps of the analysis so far. Most are looks at a target, and storing one counts more.
     pub work: usize,
     budget: usize,
+    /// After this much work, a set may have only so many members.
+    pub patience: usize,
+    pub affordable: u8,
     /// Whether each object is exposed, once any is. The last is the one that stands for them all.
     exposed: Vec<'a, bool>,
     /// The set of that one alone, at any offset. It is empty until then.
     pub any_exposed: PointsTo,
+    /// Whether the fixed point is being checked. A union is then exact, whatever has been exposed since.
+    is_frozen: bool,
 }
 
+/// The largest set that stays as it is once half of the budget is spent.
+const AFFORDABLE: u8 = 4;
 const STORE_COST: usize = 4;
 /// The most exposed objects that a union names one by one.
 const NAMED_EXPOSED: usize = 4;
 
 impl<'a> PointsToSets<'a> {
     pub fn new(budget: usize, expected: usize, memory: Memory<'a>) -> Fallible<Self> {
-        let (targets, exposed) = (Vec::with_capacity(expected, memory)?, Vec::new(memory));
-        Ok(PointsToSets { targets, work: 0, budget, exposed, any_exposed: PointsTo::EMPTY })
+        Ok(PointsToSets {
+            targets: Vec::with_capacity(expected, memory)?,
+            work: 0,
+            budget,
+            patience: budget / 2,
+            affordable: AFFORDABLE,
+            exposed: Vec::new(memory),
+            any_exposed: PointsTo::EMPTY,
+            is_frozen: false,
+        })
     }
 
     /// `any` is the last object, which from now on stands for those that are exposed.
@@ -108,8 +123,8 @@ impl<'a> PointsToSets<'a> {
     }
 
     #[inline]
-    pub fn is_half_spent(&self) -> bool {
-        self.work > self.budget / 2
+    pub fn can_afford(&self, set: PointsTo) -> bool {
+        set.len() <= self.affordable.into() || self.work <= self.patience
     }
 
     #[inline]
@@ -205,6 +220,10 @@ impl<'a> PointsToSets<'a> {
         new: PointsTo,
         adjust: fn(Range, Range) -> Range,
     ) -> Fallible<PointsTo> {
+        let is_frozen = cfg!(debug_assertions) && self.is_frozen;
+        if is_frozen && self.covers(old, new) {
+            return Ok(old);
+        }
         let (start, mut i, mut j) = (self.targets.len(), 0, 0);
         loop {
             let a = (i < old.len()).then(|| self.at(old, i));
@@ -221,7 +240,7 @@ impl<'a> PointsToSets<'a> {
             (i, j) = (i + from_old, j + from_new);
         }
         self.work += i + j;
-        if !self.any_exposed.is_empty() {
+        if !self.any_exposed.is_empty() && !is_frozen {
             self.absorb_exposed(start)?;
         }
         let same = [old, new].into_iter().find(|&set| self.get(set) == &self.targets[start..]);
@@ -249,6 +268,17 @@ impl<'a> PointsToSets<'a> {
         self.targets.push(any)
     }
 
+    /// Whether `set` stands for every pointer that `other` does.
+    pub fn covers(&self, set: PointsTo, other: PointsTo) -> bool {
+        let (set, any) = (self.get(set), self.get(self.any_exposed).first());
+        let has_any = any.is_some_and(|any| set.last() == Some(any));
+        self.get(other).iter().all(|target| {
+            let found = set.binary_search_by_key(&target.object, |it| it.object);
+            found.is_ok_and(|at| set[at].offset.join(target.offset) == set[at].offset)
+                || has_any && self.exposed[target.object.index()]
+        })
+    }
+
     #[inline]
     pub fn are_equal(&self, a: &Fact, b: &Fact) -> bool {
         (a.number, a.is_piece) == (b.number, b.is_piece)
@@ -260,5 +290,25 @@ impl<'a> PointsToSets<'a> {
     pub fn join_facts(&mut self, old: Fact, new: Fact) -> Fallible<Fact> {
         let (number, is_piece) = (old.number.join(new.number), old.joins_as_piece(&new));
         Ok(Fact { number, owners: self.join(old.owners, new.owners)?, is_piece })
+    }
+}
+
+/// For the check of the [fixed point](super::fixed_point).
+#[cfg(debug_assertions)]
+impl PointsToSets<'_> {
+    /// Gives the mark for [`Self::forget_since`].
+    pub fn freeze(&mut self) -> (usize, usize) {
+        self.is_frozen = true;
+        (self.targets.len(), self.work)
+    }
+
+    /// Drops the sets that were made after the mark, and the work that they took.
+    pub fn forget_since(&mut self, (targets, work): (usize, usize)) {
+        self.targets.truncate(targets);
+        self.work = work;
+    }
+
+    pub fn thaw(&mut self) {
+        self.is_frozen = false;
     }
 }

@@ -109,6 +109,7 @@ impl Analysis<'_> {
             let segments = &objects.segments[objects.segments_at(target.object, at, 1)];
             target.object != ObjectId::CONTEXT
                 && target.object != objects.any_exposed()
+                && (segments.is_empty() || !self.cells.holds_anything(target.object))
                 && segments.iter().all(|it| it.reach(at, 1) & it.pointers == 0)
         })
     }

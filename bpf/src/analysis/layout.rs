@@ -60,6 +60,9 @@ impl Analysis<'_> {
             }
             let start = reaches.len();
             let needs_bits = self.collect(node, &mut reaches)?;
+            if self.cells.sets.is_over_budget() {
+                return Ok(false);
+            }
             if reaches.len() > start || self.graph.op(node).access().is_none() {
                 accesses.push((node, start..reaches.len(), needs_bits))?;
             }
@@ -157,10 +160,11 @@ impl Analysis<'_> {
         }
     }
 
-    /// Lists what a node reaches, and says whether it may also reach memory that has no cells.
+    /// Lists what a node reaches, and says whether it may also reach memory whose cells do not count. It pays
+    /// for each segment, and so for the later steps that look at the same ones.
     fn collect(&mut self, node: NodeId, reaches: &mut ArenaVec<'_, CellSet>) -> Fallible<bool> {
         let op = self.graph.op(node);
-        let mut outside = false;
+        let (mut outside, mut work) = (false, 0);
         for position in 0..op.pointers() {
             let pointer = self.facts[self.graph.input(node, position)];
             let footprint = self.footprint(node, position);
@@ -171,7 +175,14 @@ impl Analysis<'_> {
                 let at = object.inside(target.offset.add(footprint.offset), footprint.width);
                 // A loan that may be read-only may also be writable, and must never get a bare reference.
                 outside |= object.is_lent() && !at.is_empty();
-                if target.object == objects.any_exposed() {
+                let is_general = self.cells.holds_anything(target.object) && !at.is_empty();
+                let segments = if is_general {
+                    0..0
+                } else {
+                    objects.segments_at(target.object, at, footprint.width)
+                };
+                work += segments.len();
+                if is_general || target.object == objects.any_exposed() {
                     outside = true;
                     if self.word_kinds[node] == WordKind::Number {
                         self.word_kinds[node] = WordKind::Pair;
@@ -186,7 +197,7 @@ impl Analysis<'_> {
                     self.word_kinds[node] =
                         op.access().map_or(WordKind::Reference, |_| WordKind::Pair);
                 }
-                for segment in objects.segments_at(target.object, at, footprint.width) {
+                for segment in segments {
                     let cells = objects.segments[segment].reach(at, footprint.width);
                     reaches.push(CellSet {
                         object: target.object,
@@ -196,6 +207,7 @@ impl Analysis<'_> {
                 }
             }
         }
+        self.cells.sets.work += work;
         Ok(outside && op.access().is_some())
     }
 

@@ -9,7 +9,7 @@
 //! | step | in | on |
 //! | --- | --- | --- |
 //! | SSA form | `slots`, `cfg`, `build`, `map_shapes` | `graph` |
-//! | facts, to a fixed point | `solve`, `worklist`, `widen`, `lockstep`, `transfer`, `cells`, `exposed` | `range`, `fact`, `objects`, `segment` |
+//! | facts, to a fixed point | `solve`, `worklist`, `widen`, `lockstep`, `transfer`, `cells`, `exposed`, `fixed_point` | `range`, `fact`, `objects`, `segment` |
 //! | decisions, in this order | `layout`, `frames`, `demand` with `owner_liveness`, `escape`, `bare_values`, `raw_loans` | |
 //! | answers for lowering | `query` | |
 
@@ -21,6 +21,8 @@ mod demand;
 mod escape;
 mod exposed;
 mod fact;
+#[cfg(debug_assertions)]
+mod fixed_point;
 mod frames;
 mod graph;
 mod helpers;
@@ -82,6 +84,8 @@ pub struct Settings {
     pub masked: bool,
     /// Whether lent memory is such a number, and has no owner. The analysis decides that.
     pub raw_loans: bool,
+    /// For tests: the step from which every set of several owners is exposed, as if the budget were short.
+    pub impatient_from: Option<u16>,
 }
 
 /// Whether to do what only pays on the opt tier. A host that leaves that out wants less code more than speed.
@@ -186,7 +190,11 @@ impl<'a> Analysis<'a> {
             (IdVec::new(memory), IdVec::new(memory), IdVec::new(memory));
         word_kinds.raw().resize(graph.nodes.len(), WordKind::Number)?;
         let regions = Vec::filled(objects.all.len(), 0, memory)?;
-        let sets = PointsToSets::new(budget(code, settings.effort), code.insts.len() / 4, memory)?;
+        let mut sets =
+            PointsToSets::new(budget(code, settings.effort), code.insts.len() / 4, memory)?;
+        if let Some(step) = settings.impatient_from.filter(|_| cfg!(feature = "testing")) {
+            (sets.patience, sets.affordable) = (step.into(), 1);
+        }
         let (facts, cells) =
             (IdVec::new(memory), Cells::new(objects, &code.contexts, sets, memory)?);
         let [resizes_packet, ends_loans] =
@@ -223,8 +231,9 @@ impl<'a> Analysis<'a> {
         if self.reaches_variables(aliased) {
             return Ok(AttemptResult::Retry);
         }
+        self.find_mere_indices()?;
         self.cut_frames(&arena)?;
-        self.find_flags()?;
+        self.find_flags();
         // The fast tier has no use for alias classes.
         if settings.effort != Effort::Coarse {
             self.group_regions();

@@ -87,10 +87,11 @@ impl Analysis<'_> {
         }
     }
 
-    /// Each segment of that, and the cells in it.
+    /// Each segment of that, and the cells in it. Those of exposed objects are always live, and are left out.
     fn cells_reached(&self, node: NodeId, position: usize) -> impl Iterator<Item = (usize, u64)> {
         let (span, objects) = (self.footprint(node, position), self.objects());
-        self.cells.sets.get(span.owners).iter().flat_map(move |target| {
+        let targets = self.cells.sets.get(span.owners).iter();
+        targets.filter(|it| !self.cells.holds_anything(it.object)).flat_map(move |target| {
             let at = objects.all[target.object].inside(target.offset.add(span.offset), span.width);
             let segments = objects.segments_at(target.object, at, span.width);
             segments.map(move |it| (it, objects.segments[it].reach(at, span.width)))

@@ -29,6 +29,8 @@ pub struct ValueFlags {
     pub may_be_frame: bool,
     /// Whether it is a [piece](Fact::is_piece), and so most likely a number.
     pub is_piece: bool,
+    /// Whether it is the sum of a pointer and a piece whose owner cannot win.
+    outweighs_piece: bool,
     /// Whether it is a phi that seems to get another owner on a way round its loop.
     takes_new_owners: bool,
     /// Whether its high half is zero.
@@ -45,6 +47,7 @@ impl ValueFlags {
         may_lack_owner: true,
         may_be_frame: true,
         is_piece: false,
+        outweighs_piece: false,
         takes_new_owners: false,
         is_half: false,
         demands: (Demand::Bits, Demand::Owner),
@@ -58,6 +61,7 @@ impl ValueFlags {
             may_lack_owner: !number.is_empty(),
             may_be_frame: false,
             is_piece: false,
+            outweighs_piece: false,
             takes_new_owners: false,
             is_half: number.fits(Size::B4, false),
             demands: (Demand::Half, Demand::Bits),
@@ -149,13 +153,26 @@ impl Analysis<'_> {
         targets.map(|target| (target, &self.cells.objects.all[target.object]))
     }
 
-    /// Works out the answers that lowering wants of every node.
-    pub(super) fn find_flags(&mut self) -> Fallible {
+    /// Marks the sums from which the solver has left out the owner of a piece. It asks what the solver
+    /// asked, so it must come before frames are cut.
+    pub(super) fn find_mere_indices(&mut self) -> Fallible {
         self.flags.raw().resize(self.facts.len(), ValueFlags::UNKNOWN)?;
+        for (id, node) in self.graph.nodes.iter() {
+            if matches!(node.op, SsaOp::Alu(AluOp::Add, Width::W64)) {
+                let [left, right] = node.inputs.map(|it| &self.facts[it]);
+                self.flags[id].outweighs_piece = self.cells.outweighs_piece(left, right);
+            }
+        }
+        Ok(())
+    }
+
+    /// Works out the other answers that lowering wants of every node.
+    pub(super) fn find_flags(&mut self) {
         for (node, fact) in self.facts.iter() {
+            let outweighs_piece = self.flags[node].outweighs_piece;
             self.flags[node] = match fact.owners.is_empty() {
                 true => ValueFlags::of_number(fact.number),
-                false => self.flags_of_pointer(fact),
+                false => ValueFlags { outweighs_piece, ..self.flags_of_pointer(fact) },
             };
         }
         for &(source, merge) in self.graph.merge_inputs.iter().filter(|_| IS_THOROUGH) {
@@ -168,7 +185,6 @@ impl Analysis<'_> {
                 self.flags[merge].takes_new_owners |= !is_old;
             }
         }
-        Ok(())
     }
 
     fn flags_of_pointer(&self, fact: &Fact) -> ValueFlags {
@@ -203,10 +219,7 @@ impl Analysis<'_> {
 
     /// Whether the owner that `operand` may have is sure not to be that of `sum`, which it is added in.
     pub fn is_mere_index(&self, operand: NodeId, sum: NodeId) -> bool {
-        // The owners of a piece are at any offset, in the sum too.
-        self.flags[operand].is_piece
-            && matches!(self.graph.op(sum), SsaOp::Alu(AluOp::Add, Width::W64))
-            && self.targets(&self.facts[sum]).all(|(target, _)| target.offset != Range::FULL)
+        self.flags[operand].is_piece && self.flags[sum].outweighs_piece
     }
 
     /// The bits of the value when it has no owner.

@@ -45,20 +45,25 @@ pub fn solve<'a>(
     let unreached = graph.nodes.ids();
     let mut solver =
         Solver { code, graph, settings, cells, facts, users, unreached, worklist, widener };
-    Ok(solver.run(&arena)?.then_some(solver.facts))
+    if !solver.run(&arena)? {
+        return Ok(None);
+    }
+    #[cfg(debug_assertions)]
+    solver.check_fixed_point()?;
+    Ok(Some(solver.facts))
 }
 
-struct Solver<'a, 's> {
+pub struct Solver<'a, 's> {
     code: &'s Bytecode<'s>,
-    graph: &'s SsaGraph<'s>,
+    pub graph: &'s SsaGraph<'s>,
     settings: Settings,
-    cells: &'s mut Cells<'a>,
-    facts: IdVec<'a, NodeId, Fact>,
+    pub cells: &'s mut Cells<'a>,
+    pub facts: IdVec<'a, NodeId, Fact>,
     users: Lists<'s, NodeId>,
     unreached: IdRange<NodeId>,
     /// The nodes that have been reached, and must be visited again.
     worklist: Worklist<'s>,
-    widener: Widener<'s>,
+    pub widener: Widener<'s>,
 }
 
 impl Solver<'_, '_> {
@@ -197,7 +202,11 @@ impl Solver<'_, '_> {
         self.facts[self.graph.input(node, position)]
     }
 
-    fn evaluate(&mut self, node: NodeId, &SsaNode { op, inputs, .. }: &SsaNode) -> Fallible<Fact> {
+    pub fn evaluate(
+        &mut self,
+        node: NodeId,
+        &SsaNode { op, inputs, .. }: &SsaNode,
+    ) -> Fallible<Fact> {
         let (first, second) = (&self.facts[inputs[0]], &self.facts[inputs[1]]);
         Ok(match op {
             SsaOp::Const(value) => Fact::number(Range::constant(value)),
@@ -228,7 +237,8 @@ impl Solver<'_, '_> {
                 let first = *first;
                 let refined =
                     self.cells.compared((condition, holds, width), first, second.bits())?;
-                Fact { owners: self.kept(first.owners, refined.owners), ..refined }
+                let owners = self.kept(first.owners, refined.owners);
+                self.narrowed(first.number, Fact { owners, ..refined })
             }
             SsaOp::Accessed(offset) => {
                 let Fact { number, owners, .. } = *first;
@@ -242,7 +252,7 @@ impl Solver<'_, '_> {
             SsaOp::Indexed { .. } if first.is_piece => *first,
             SsaOp::Indexed { scale, offset } => {
                 let number = self.cells.indexed(first.number, scale, second.owners, offset);
-                Fact { number, ..*first }
+                self.narrowed(first.number, Fact { number, ..*first })
             }
             SsaOp::Load { size, signed, offset } => self.load(node, offset, size, signed)?,
             SsaOp::Store { size, offset } => {
@@ -269,6 +279,14 @@ impl Solver<'_, '_> {
             && !after.is_empty()
             && (after.len() < before.len() || constants(after) > constants(before));
         if decides_too_much { before } else { after }
+    }
+
+    /// `after`, which a refinement has made of a value whose number was `before`. Masks may go by a new
+    /// constant only if lowering puts it in the value's place, which it cannot where that may be a pointer.
+    fn narrowed(&self, before: Range, after: Fact) -> Fact {
+        let is_undone =
+            self.settings.masked && !after.knows_bits() && after.number.as_constant().is_some();
+        if is_undone { Fact { number: before, ..after } } else { after }
     }
 
     fn footprint(&self, node: NodeId, offset: i16, size: Size) -> CellSpan {

@@ -6,7 +6,7 @@
 use stillpoint_mem::Fallible;
 
 use super::cells::Cells;
-use super::fact::{Fact, PointsTo};
+use super::fact::{Fact, Pointee, PointsTo};
 use super::objects::MAX_ALLOCATION;
 use super::range::Range;
 use crate::abi::ObjectId;
@@ -61,11 +61,11 @@ impl Cells<'_> {
         if left.owners.is_empty() || right.owners.is_empty() {
             return Ok(Fact { number, ..Fact::pointer(owners) });
         }
-        let (pointer, index) = if left.is_piece { (right, left) } else { (left, right) };
+        let index = if left.is_piece { left } else { right };
         if (op, width) != (AluOp::Add, Width::W64) || !index.is_piece {
             let either = self.sets.join(left.owners, right.owners)?;
             owners = self.sets.anywhere(either)?;
-        } else if !(pointer.number.is_empty() && self.is_inside_all(owners)) {
+        } else if !self.outweighs_piece(&left, &right) {
             // The pointer's own offsets are known, as the piece's bits are. But a frame may be cut, which
             // changes what is nearer to it, unless it can be reached anywhere.
             let objects = &self.objects;
@@ -77,14 +77,20 @@ impl Cells<'_> {
         Ok(Fact { number, ..Fact::pointer(owners) })
     }
 
-    /// Whether a pointer is sure to be inside its owner, so that no other can be nearer.
-    fn is_inside_all(&self, owners: PointsTo) -> bool {
-        self.sets.get(owners).iter().all(|target| {
+    /// Whether these are a pointer and a piece, in either order, whose sum is sure to be inside the pointer's
+    /// owner. No other can then be nearer.
+    pub fn outweighs_piece(&self, left: &Fact, right: &Fact) -> bool {
+        let (pointer, index) = if left.is_piece { (right, left) } else { (left, right) };
+        let is_inside = |target: &Pointee| {
             let object = &self.objects.all[target.object];
             // The size of any other site still changes.
             let is_fixed = object.max_size < MAX_ALLOCATION && object.size.lo == object.max_size;
-            is_fixed && target.offset.within(0, object.max_size - 1)
-        })
+            is_fixed && target.offset.add(index.number).within(0, object.max_size - 1)
+        };
+        index.is_piece
+            && !pointer.is_piece
+            && pointer.number.is_empty()
+            && self.sets.get(pointer.owners).iter().all(is_inside)
     }
 
     /// The owners after an operation with a number.

@@ -74,6 +74,13 @@ impl<'s> Widener<'s> {
         Ok(Widener { graph, state, followers })
     }
 
+    /// The follower that `merge` is, if it is one.
+    #[inline]
+    pub fn follower(&self, merge: NodeId) -> Option<Follower> {
+        (IS_THOROUGH && self.state[merge].is_follower)
+            .then(|| self.followers[self.followers.partition_point(|it| it.phi() < merge)])
+    }
+
     /// Takes in a change of a source, or of the merge's leader. Says whether the merge grew.
     #[inline(never)]
     pub fn join(
@@ -83,11 +90,10 @@ impl<'s> Widener<'s> {
         facts: &mut IdVec<'_, NodeId, Fact>,
         sets: &mut PointsToSets<'_>,
     ) -> Fallible<bool> {
-        if !(IS_THOROUGH && self.state[merge].is_follower) {
+        let Some(follower) = self.follower(merge) else {
             return self.take(merge, source, facts, sets);
-        }
+        };
         // Its bounds depend on its start and its leader, so a change of either looks at the back edge again.
-        let follower = self.followers[self.followers.partition_point(|it| it.phi() < merge)];
         let old = facts[merge];
         self.take(merge, follower.start, facts, sets)?;
         let (entered, changes) = (facts[merge], self.state[merge].changes);

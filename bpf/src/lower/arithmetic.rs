@@ -210,6 +210,8 @@ pub fn owner_of(
 
 /// Of two owners, of which one may be null, the one that is nearer to `bits`.
 fn nearer(e: &mut IrEmitter, vals: [Val; 2], bits: Value) -> Fallible<Value> {
+    // The leaf reads the prefix of each, whether or not the result can have that owner.
+    vals.iter().filter_map(|val| val.node.get()).for_each(|node| e.use_address(Some(node)));
     let arguments = [e.reference(vals[0].owner)?, e.reference(vals[1].owner)?, bits];
     e.call_host(HostFunction::Nearer, &arguments).map(|call| e.b.result(call, 0))
 }

@@ -15,7 +15,7 @@
 use core::ops::Index;
 
 use stillpoint_codegen::ir::Type::{I32, I64};
-use stillpoint_mem::{Fallible, Id, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, Memory, Packed, Vec};
 
 use super::emit::{IrEmitter, IrOwner, Val};
 use crate::analysis::{Demand, NodeId, SsaGraph};
@@ -81,6 +81,15 @@ fn simplify(e: &mut IrEmitter, node: NodeId, mut val: Val) -> Fallible<Val> {
         if let Some(offset) = analysis.constant_word(node) {
             (val.word, val.relative) = (e.b.i64(offset)?, true);
         }
+    }
+    // Masks go by constants that a branch has given, so after a misprediction too the bits must be these.
+    if analysis.flags[node].is_piece
+        && let Some(bits) = analysis.bits(node).as_constant()
+    {
+        if !val.word_is_bits() {
+            e.use_address(Some(node));
+        }
+        val = Val { word: e.b.i64(bits)?, half: Packed::NONE, relative: false, ..val };
     }
     Ok(val)
 }

@@ -5,6 +5,7 @@
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 use stillpoint_alloc::{AllocError, CodeMemory, CodeRegion, MappedCode};
 use stillpoint_bpf::{CompileOptions, Image, Program, Target, Tier};
+use stillpoint_codegen::context::Poison;
 use stillpoint_tests::bpf::{
     Engine, TestHost, assemble, call, compile_c, instantiate, limits, load,
 };
@@ -60,13 +61,15 @@ fn mispredictions(code: &[u8]) -> Vec<Vec<u8>> {
     inverted.chain([unchecked.clone()]).collect()
 }
 
-/// Whether some misprediction gives the secret, for one of the `indices`.
+/// Whether some misprediction gives the secret, for one of the `indices`. Each is also tried less the
+/// poison, which cancels that if anything of the program's is added to what a mask gives.
 fn leaks(program: &Program<'static, TestHost>, options: &CompileOptions, indices: &[i64]) -> bool {
     let honest = program.compile(options, &MappedCode).unwrap();
     mispredictions(honest.machine_code().unwrap()).into_iter().any(|code| {
         let code = Box::leak(Box::new(Mispredicting(code)));
         let mut instance = instantiate(&program.compile(options, code).unwrap(), &limits());
-        indices.iter().any(|index| {
+        let cancelling = indices.iter().map(|index| index.wrapping_sub_unsigned(Poison::BITS));
+        indices.iter().copied().chain(cancelling).any(|index| {
             let mut buffer = [SECRET; 1024];
             let lent = &mut buffer[256..][..LENT];
             lent.fill(0);
@@ -154,6 +157,32 @@ fn a_check_does_not_rule_out_the_smaller_of_two_objects() {
 }
 
 #[test]
+fn a_field_at_an_unknown_place_in_one_of_two_objects_is_masked() {
+    let body = "kept = gc_alloc(400); kept[1] = len; kept = gc_alloc(16); u8 *either = kept;
+                secret = gc_alloc(400); hide(secret, 400);
+                return *(volatile u64 *)(either + i) >> 56;";
+    check("u8 *volatile kept, *volatile secret;", body, &[200]);
+}
+
+/// The facts rule out the back edge, which alone takes the pointer off its alignment. The secret is the size
+/// in the next object's header, which is the first byte after the object.
+#[test]
+fn a_loop_that_cannot_go_round_does_not_decide_an_alignment() {
+    let source = format!(
+        "ldxdw r9, [r1]; ldxb r8, [r1+8]; lddw r7, bit; mov r1, r9; and r1, 1; stxb [r7], r1;
+         mov r1, 8; mov r2, 9; call gc_calloc; mov r6, r0; add r6, 56;
+         mov r1, 8; mov r2, r8; add r2, 8; call gc_calloc; jne r8, 0, +1; mov r6, r0;
+         mov r1, 1; mov r2, {SECRET}; call gc_calloc; lddw r1, kept; stxdw [r1], r0;
+         stxdw [r6], r9; ldxb r9, [r7];
+         more: ldxdw r0, [r6]; rsh r0, 56; jne r0, 0, out; add r6, 57; add r9, 2; jeq r9, 4, more;
+         out: exit; .data; kept: .zero 8; .bss; bit: .zero 1"
+    );
+    let program = load(&assemble(&lines(&source)), Engine::Interp);
+    assert!(leaks(&program, &CompileOptions::new().trusted(), &[0]));
+    assert!(!leaks(&program, &CompileOptions::new(), &[0]));
+}
+
+#[test]
 fn frames_are_masked() {
     let callee =
         "static KEEP u64 get(u64 i) { volatile u8 t[16]; t[1] = i; return i < 16 ? t[i] : 0; }";
@@ -173,6 +202,27 @@ fn a_number_is_not_used_as_an_address() {
     let source = "ldxdw r2, [r1]; stxdw [r10-8], r2; mov r1, r10; add r1, -8; mov r3, 8;
                   call memcpy; ldxb r0, [r10-8]; exit";
     check_image(&assemble(&lines(source)), &[HIDDEN.as_ptr().expose_provenance() as i64]);
+}
+
+/// The branch makes a constant of 32 bits that may have an owner, and a size or an alignment follows from that.
+#[test]
+fn a_branch_does_not_decide_a_piece_that_a_mask_goes_by() {
+    let piece = "stxdw [r10-8], r0; stxw [r10-8], r9; ldxw r2, [r10-8]";
+    let secret = format!(
+        "mov r1, 1; mov r2, 400; call gc_calloc; mov r1, r0; mov r2, {SECRET}; mov r3, 400; call memset;
+         lddw r1, kept; stxdw [r1+8], r0"
+    );
+    let sized = "jne r2, 1024, out; mov r1, 1; call gc_calloc; mov r6, r0; mov r8, r7";
+    let aligned = "jne r2, 0, out; mov r6, r0; lsh r7, 9; add r7, r2; mul r7, 1; mov r8, r7";
+    for (tested, offset, index) in [(sized, 200, 8), (aligned, 200, 500)] {
+        let source = format!(
+            "ldxdw r9, [r1]; ldxb r7, [r1+8]; mov r1, 512; mov r2, r7; add r2, 1; call gc_calloc; {piece};
+             {tested}; add r6, r8; stxb [r6], r9; {secret}; ldxb r0, [r6+{offset}]; exit;
+             out: mov r0, 0; exit; .data; kept: .zero 16"
+        );
+        let program = load(&assemble(&lines(&source)), Engine::Interp);
+        assert!(!leaks(&program, &CompileOptions::new(), &[index]), "{tested}");
+    }
 }
 
 /// Of the counts that pass the branch, only one can be allocated. The count that is given is another.

@@ -1,5 +1,6 @@
 //! What the analysis achieves: layouts, checks removed, and frames and loans kept off the heap.
 
+use stillpoint_alloc::MappedCode;
 use stillpoint_bpf::{CompileOptions, Image, Lowering, Tier};
 use stillpoint_tests::bpf::{Engine, assemble, call, compile_c, instantiate, limits, load};
 use stillpoint_tests::repository;
@@ -140,6 +141,27 @@ fn past_its_budget_the_analysis_knows_nothing_and_the_program_still_runs() {
         let image = assemble(&source.replace(';', "\n"));
         assert_eq!(lower(&image, CompileOptions::new()).is_analysed(), links == 10);
         assert_eq!(call(&mut instantiate(&load(&image, Engine::Fast), &limits()), &mut [0]), Ok(7));
+    }
+}
+
+/// Each of 1,000 accesses may reach each of 1,000 globals, in a section that the solver need not look into.
+#[test]
+fn accesses_that_reach_many_globals_take_memory_in_proportion() {
+    let site = "mov r1, 1; mov r2, 16; call gc_calloc; jne r9, 1, +1; mov r6, r0; ";
+    let exposed = format!("{}mov r1, r6; add r1, r9; stxdw [r1], r6", site.repeat(3));
+    let globals: String = (0..1000).map(|it| format!("lddw r1, big+{}; ", 520 * it)).collect();
+    let fill = "mov r1, r6; mov r3, 9; call memset; ";
+    for (before, access, section) in
+        [(&*exposed, "ldxb r0, [r6]; ", ".bss"), ("lddw r1, word; stxdw [r1], r1", fill, ".rodata")]
+    {
+        let source = format!(
+            "ldxdw r9, [r1]; lddw r6, big; {before}; {globals}lddw r6, big; add r6, r9; {}exit; \
+             .data; word: .zero 8; {section}; big: .zero 520000",
+            access.repeat(1000)
+        );
+        let options = CompileOptions::new().tier(Tier::Fast).memory(20 << 20);
+        let program = load(&assemble(&source.replace(';', "\n")), Engine::Interp);
+        assert!(program.compile(&options, &MappedCode).is_ok(), "{access}");
     }
 }
 

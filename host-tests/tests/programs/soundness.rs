@@ -407,3 +407,34 @@ fn the_owner_that_a_spill_leaves_behind_has_a_virtual_address() {
         assert_eq!(call(&mut instance, &mut [0; 8]), Ok(5), "{engine:?}");
     }
 }
+
+/// The value before the one that owns the piece looks like the prefix of a larger object at the same address.
+#[test]
+fn a_maps_value_that_owns_a_piece_is_not_taken_for_an_object_with_a_header() {
+    let look = |map, key| {
+        format!(
+            "stw [r10-4], {key}; lddw r1, {map}; mov r2, r10; add r2, -4; call 1; jeq r0, 0, out"
+        )
+    };
+    // In some of the compiles, the budget runs short during the delay.
+    let (object, delay) = ("mov r1, 1; mov r2, 16; call gc_calloc", "add r9, 1; ".repeat(60));
+    let source = format!(
+        ".map a, array, 4, 16, 64; .map b, array, 4, 16, 64; entry:; ldxdw r9, [r1];
+         {object}; mov r6, r0; {object}; jne r9, 1, +1; mov r6, r0;
+         {}; mov r7, r0; {}; stxdw [r0], r6; stdw [r0+8], 64; jne r9, 9, +1; mov r0, r7; ldxb r0, [r0];
+         {}; stxdw [r10-64], r0; stw [r10-64], 0; ldxw r8, [r10-64];
+         {object}; jne r9, 2, +1; mov r6, r0; {delay}add r8, r6; ldxb r0, [r8+32]; out: exit",
+        look("a", 0),
+        look("b", 0),
+        look("b", 1),
+    );
+    let program = load(&assemble(&source.replace(';', "\n")), Engine::Interp);
+    for step in (0..800).step_by(50) {
+        for tier in [Tier::Opt, Tier::Fast] {
+            let options = CompileOptions::new().tier(tier).impatient_from(step);
+            let compiled = program.compile(&options, &MappedCode).unwrap();
+            let outcome = call(&mut instantiate(&compiled, &limits()), &mut [0; 8]);
+            assert_eq!(outcome.map_err(|it| it.kind()), Err(OutOfBounds), "{tier:?} {step}");
+        }
+    }
+}

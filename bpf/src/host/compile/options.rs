@@ -35,6 +35,7 @@ pub struct CompileOptions<'c> {
     /// Those that the host has vouched for.
     host_thunks: Option<Thunks>,
     without_analysis: bool,
+    impatient_from: Option<u16>,
     without_barriers: bool,
     without_polls: bool,
     without_tail_merging: bool,
@@ -134,7 +135,8 @@ impl<'c> CompileOptions<'c> {
             false => Effort::Precise,
         };
         let masked = checked && (!self.trusted || self.target.index_masking);
-        let analysis = Settings { effort, checked, masked, raw_loans: false };
+        let impatient_from = self.impatient_from;
+        let analysis = Settings { effort, checked, masked, raw_loans: false, impatient_from };
         let (has_polls, has_barriers) = (!self.without_polls, !self.without_barriers);
         lower(
             code,
@@ -185,6 +187,12 @@ impl CompileOptions<'_> {
     /// Keeps every check and every owner, so that tests can tell what the analysis changes.
     pub fn without_analysis(self) -> Self {
         CompileOptions { without_analysis: true, ..self }
+    }
+
+    /// Has the analysis give up on every set of several owners from this `step` on, so that a small program
+    /// reaches what a large one does when its budget is short.
+    pub fn impatient_from(self, step: u16) -> Self {
+        CompileOptions { impatient_from: Some(step), ..self }
     }
 
     /// Leaves out the write barriers, so that tests can show that stress finds one missing.

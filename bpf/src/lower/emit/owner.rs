@@ -114,11 +114,14 @@ impl IrEmitter<'_, '_> {
         }
     }
 
-    /// Notes that the code reads the virtual address of an owner of `node`, or of any object.
+    /// Notes that the code reads the virtual address of an owner of `node`, which a bare one lacks. With no
+    /// node it is that of any allocation.
     pub fn use_address(&mut self, node: Option<NodeId>) {
-        let uses = &mut self.needs.addresses;
+        let (uses, objects) = (&mut self.needs.addresses, self.analysis.objects());
         match node.and_then(|node| self.analysis.owners(node)) {
-            Some(owners) => owners.for_each(|object| uses.objects[object.index()] = true),
+            Some(owners) => owners.for_each(|object| {
+                uses.objects[objects.all[object].bare_class.unwrap_or(object).index()] = true;
+            }),
             None => uses.all = true,
         }
     }

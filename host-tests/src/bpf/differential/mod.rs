@@ -36,6 +36,9 @@ const GLIMPSE: Duration = Duration::from_millis(2);
 const CHECK_EVERY: u64 = 7;
 /// One in so many is compiled to count its fuel.
 const METER_EVERY: u64 = 5;
+/// One in so many is analysed as if the budget ran short, at some step below [`LATEST_SHORTAGE`].
+const IMPATIENT_EVERY: u64 = 11;
+const LATEST_SHORTAGE: u64 = 4000;
 
 /// How a program compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -128,6 +131,10 @@ impl Variant {
     fn apply(self, options: CompileOptions, seed: u64) -> CompileOptions {
         let options = options.target(self.target(seed));
         let options = if seed.is_multiple_of(METER_EVERY) { options.metered() } else { options };
+        let options = match seed.is_multiple_of(IMPATIENT_EVERY) {
+            true => options.impatient_from((seed.wrapping_mul(97) % LATEST_SHORTAGE) as u16),
+            false => options,
+        };
         match self {
             Variant::Baseline | Variant::Native | Variant::Hardened => options,
             Variant::Trusted | Variant::TrustedNative => options.trusted(),

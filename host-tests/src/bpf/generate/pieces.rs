@@ -3,7 +3,7 @@
 
 use super::numbers::SIZES;
 use super::statements::any_pointer;
-use super::{BYTES, FRAME, Kind, MIN_MEMORY, Variable, Writer};
+use super::{BYTES, FRAME, Kind, MIN_MEMORY, Variable, Writer, maps};
 
 /// A zero that the analysis seldom knows, into `to`.
 fn unknown_zero(w: &mut Writer, to: u8) {
@@ -56,6 +56,38 @@ pub fn shared_spill(w: &mut Writer) {
     }
     emit!(w, "jne r1, r2, {done}");
     w.inspect_object(shape, 1);
+    emit!(w, "{done}:");
+}
+
+/// Lets a pointer compete with the owner that a spill has left behind, and whose bits nothing asks for. The word
+/// under that one's header has the pointer's bits, so it wins if that word is taken for its virtual address.
+pub fn contest_with_spill(w: &mut Writer) {
+    let Some(below) = w.reserve(8, FRAME) else { return };
+    let (word, array) = (format!("[r10-{below}]"), "mov r1, 8; call gc_calloc");
+    w.scope(|w| {
+        emit!(w, "mov r2, 3; {array}");
+        let pointer = w.declare_hidden(0);
+        emit!(w, "mov r2, 1; {array}");
+        w.read(pointer, 1);
+        emit!(w, "mul r1, 1; stxdw [r0], r1; mov r2, 5; {array}; stxdw {word}, r0; stw {word}, 0");
+        w.read(pointer, 2);
+        emit!(w, "ldxw r1, {word}; {} r1, r2; call gc_len", w.pick(&["or", "xor"]));
+        w.observe(0);
+    });
+}
+
+/// Indexes by a number that has a map's value as its owner, and that a branch may make a constant.
+pub fn piece_of_map_value(w: &mut Writer) {
+    let (bytes, done) = (w.need(Kind::Pointer(BYTES)), w.label());
+    let Some(below) = w.reserve(8, FRAME).filter(|_| !w.maps.is_empty()) else { return };
+    let (word, map) = (format!("[r10-{below}]"), w.random.usize(..w.maps.len()));
+    maps::find_or_add(w, map, &done);
+    w.number(1);
+    emit!(w, "stxdw {word}, r0; and r1, 8; stxw {word}, r1; ldxw r0, {word}");
+    if w.one_in(2) {
+        emit!(w, "jne r0, {}, {done}", w.pick(&[0, 8]));
+    }
+    index_by_piece(w, bytes);
     emit!(w, "{done}:");
 }
 

@@ -35,6 +35,8 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (1, pun_in_frame),
     (1, spill_halves),
     (2, pieces::shared_spill),
+    (2, pieces::contest_with_spill),
+    (1, pieces::piece_of_map_value),
     (2, pieces::relay_in_parts),
     (2, pieces::scatter),
     (2, pieces::signed_test_of_half),
