@@ -506,7 +506,7 @@ typedef struct SpPlatform {
     uint32_t (*random)(void *context);
     // The number of the current CPU. The default is that from the pool or `sp_set_cpu`.
     uint32_t (*cpu)(void *context);
-    // Shows a part of what a program writes through the C library. The default is `print`.
+    // Shows a part of what a program writes through libc. The default is `print`.
     void (*write)(void *context, const char *bytes, size_t len);
     // Gives programs all the other helpers of Linux's that are built in: those for packets, events, maps, locks,
     // clocks and text.

@@ -19,7 +19,7 @@ pub struct Platform {
     pub random: Option<unsafe extern "C" fn(context: *mut c_void) -> u32>,
     /// The number of the current CPU. The default is that from the pool or `sp_set_cpu`.
     pub cpu: Option<unsafe extern "C" fn(context: *mut c_void) -> u32>,
-    /// Shows a part of what a program writes through the C library. The default is `print`.
+    /// Shows a part of what a program writes through libc. The default is `print`.
     pub write: Option<unsafe extern "C" fn(context: *mut c_void, bytes: *const c_char, len: usize)>,
     /// Gives programs all the other helpers of Linux's that are built in: those for packets, events, maps, locks,
     /// clocks and text.

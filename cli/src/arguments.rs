@@ -30,7 +30,7 @@ A FILE is read by its extension:
   .bin  raw eBPF instructions
   .sir  the IR as text
   .lox  a script in Lox
-Several .c, .o and .a files are linked, with what they use of the C library.
+Several .c, .o and .a files are linked, with what they use of libc.
 
 Exit status: 0 it ran, 1 the input was refused, 2 wrong usage, 3 the program faulted";
 
@@ -412,7 +412,7 @@ fn max_entries(text: &str) -> Result<(String, u32)> {
 
 /// A number of milliseconds.
 pub fn milliseconds(text: &str) -> Result<Duration> {
-    Ok(Duration::from_millis(text.parse::<u32>()?.into()))
+    Ok(Duration::from_millis(text.parse::<u32>().context("write a number of milliseconds")?.into()))
 }
 
 fn size(text: &str) -> Result<usize> {

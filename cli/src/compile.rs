@@ -30,7 +30,7 @@ pub fn compile(options: &CompileArgs) -> Result<()> {
     options.code.btf.iter().try_for_each(|btf| output::protect(btf, options.output.as_deref()))?;
 
     // Nothing is written until all has gone well, so that a failure leaves an old output as it was.
-    let emitted = translate(&input, options).with_context(|| output::name(&input.path))?;
+    let emitted = translate(&input, options).with_context(|| input.names())?;
     match emitted {
         Artifact::Text(text) => output::save_text(options.output.as_deref(), &text),
         Artifact::Object(bytes) => {

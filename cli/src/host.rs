@@ -24,12 +24,18 @@ impl Client for Supervisor<Process> {
 
 /// Has a crash end the command as a fault. For code without checks, which can cause one.
 pub fn blame_crashes_on_the_program() {
-    extern "C" fn report(_: libc::c_int) {
-        let message = "stillpoint: bad pointer: the program runs without checks, and crashed. \
-                       `--tier interp` shows where\n";
+    extern "C" fn report(signal: libc::c_int) {
+        let cause = match signal {
+            libc::SIGFPE => "a division by zero, or one that overflows",
+            libc::SIGILL => "an illegal instruction",
+            _ => "bad pointer",
+        };
+        let rest = ": the program runs without checks, and crashed. `--tier interp` shows where\n";
         // SAFETY: both calls are safe in a signal handler.
         unsafe {
-            libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
+            for part in ["stillpoint: ", cause, rest] {
+                libc::write(libc::STDERR_FILENO, part.as_ptr().cast(), part.len());
+            }
             libc::_exit(FAULTED.into());
         }
     }

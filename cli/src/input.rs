@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::iter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use stillpoint_supervisor::protocol::ProgramSource;
 
-use crate::output::{self, name, note};
+use crate::output::{self, STANDARD_STREAM, name, note};
 use crate::toolchain::{self, ClangArgs, Unit};
 
 /// The largest program or memory that is read.
@@ -58,6 +59,11 @@ impl ProgramFile {
         }
     }
 
+    /// Its files, as a message about the whole program shows them.
+    pub fn names(&self) -> String {
+        names(iter::once(&self.path).chain(&self.others))
+    }
+
     /// The name that the program is loaded under, unless the user gives one.
     pub fn stem(&self) -> String {
         self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
@@ -71,6 +77,15 @@ impl ProgramFile {
             }
         }
     }
+}
+
+pub fn names<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> String {
+    paths.into_iter().map(|path| name(path)).collect::<Vec<_>>().join(", ")
+}
+
+/// The file to read for `path`, which is standard input for `-`.
+pub fn file(path: &Path) -> &Path {
+    if path == STANDARD_STREAM { Path::new("/dev/stdin") } else { path }
 }
 
 fn extension(path: &Path) -> String {
@@ -94,7 +109,7 @@ pub fn link(paths: &[PathBuf], clang: &ClangArgs) -> Result<Vec<u8>> {
 /// The bytes of a file.
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     let read = || {
-        let (file, mut bytes) = (File::open(path)?, Vec::new());
+        let (file, mut bytes) = (File::open(file(path))?, Vec::new());
         let stated = file.metadata()?.len();
         let fits = stated <= MAX_FILE
             && file.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 <= MAX_FILE;

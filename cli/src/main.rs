@@ -76,7 +76,7 @@ fn execute(command: Command) -> Result<()> {
             files.iter().try_for_each(|input| output::protect(input, Some(&output)))?;
             let bytes = input::link(&files, &clang)?;
             stillpoint_bpf::Image::from_elf(&bytes, Process.allocator())
-                .with_context(|| output::name(&files[0]))?;
+                .with_context(|| input::names(&files))?;
             let mut output = Destination::binary(Some(&output), "an object")?;
             output.write(&bytes)?;
             output.finish()

@@ -21,6 +21,9 @@ pub const REFUSED: u8 = 1;
 /// The exit status for a program that faulted.
 pub const FAULTED: u8 = 3;
 
+/// In place of a path, this names standard input or standard output.
+pub const STANDARD_STREAM: &str = "-";
+
 static IS_STDOUT_ABANDONED: AtomicBool = AtomicBool::new(false);
 static HAS_LOST_A_NOTE: AtomicBool = AtomicBool::new(false);
 
@@ -120,6 +123,7 @@ impl Destination {
 
     /// The same for text.
     pub fn create(path: Option<&Path>) -> Result<Destination> {
+        let path = path.filter(|&path| path != STANDARD_STREAM);
         let name = path.map_or("standard output".into(), name);
         let (is_terminal, writer): (_, Box<dyn Write + Send>) = match path {
             Some(path) => {

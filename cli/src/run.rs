@@ -9,10 +9,10 @@ use stillpoint_supervisor::protocol::{
 };
 
 use crate::arguments::RunArgs;
-use crate::capture::{self, CaptureReader};
+use crate::capture::{CaptureReader, DamagedCapture};
 use crate::client::{Client, is_fault};
 use crate::input::{self, ProgramFile};
-use crate::output::{self, note, note_text};
+use crate::output::{self, STANDARD_STREAM, note, note_text};
 use crate::report::{entry_lines, figure_lines, global_line, program_figures, result_line};
 use crate::{events, replay};
 
@@ -30,7 +30,7 @@ pub fn run<C: Client>(
     let client = start(options.load.bytes().saturating_add(inputs))?;
 
     let mut session = Session { client, name: input.stem(), options };
-    let path = || output::name(&input.path);
+    let path = || input.names();
     session.load(input).with_context(path)?;
     options.events.as_deref().map(events::create).transpose()?;
     let outcome = match capture {
@@ -38,8 +38,9 @@ pub fn run<C: Client>(
         None => session.call(memory.as_deref()),
     };
     events::finish()?;
-    // A fault leaves the instance whole, and its figures may explain it.
-    if outcome.as_ref().err().is_none_or(is_fault) {
+    // A fault or a damaged capture leaves the instance whole, with all that the program has done.
+    let is_whole = |error: &anyhow::Error| is_fault(error) || error.is::<DamagedCapture>();
+    if outcome.as_ref().err().is_none_or(is_whole) {
         session.report()?;
     }
     outcome.map_err(|error| if error.is::<RequestError>() { error.context(path()) } else { error })
@@ -50,8 +51,9 @@ fn check_outputs(input: &ProgramFile, options: &RunArgs) -> Result<()> {
     let RunArgs { transmitted, save, events, pcap, mem, load, .. } = options;
     let outputs: Vec<&Path> =
         [transmitted, save, events].into_iter().filter_map(|it| it.as_deref()).collect();
-    let inputs = [pcap.as_deref().map(capture::file), mem.as_deref(), load.code.btf.as_deref()];
+    let inputs = [pcap, mem, &load.code.btf].map(|path| path.as_deref().map(input::file));
     for (at, &path) in outputs.iter().enumerate() {
+        ensure!(path != STANDARD_STREAM, "standard output has the results: name a file, not `-`");
         input.protect_from(Some(path))?;
         inputs.iter().flatten().try_for_each(|input| output::protect(input, Some(path)))?;
         let is_taken = outputs[..at].iter().any(|other| output::would_collide(other, path));

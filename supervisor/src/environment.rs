@@ -47,7 +47,7 @@ pub unsafe trait Environment: Sync + 'static {
     /// Shows a line that a program printed.
     fn print(&self, line: &str);
 
-    /// Shows some bytes that a program wrote through the C library. They may be anything.
+    /// Shows some bytes that a program wrote through libc. They may be anything.
     fn write(&self, bytes: &[u8]);
 
     /// Shows a record that a program put in its ring buffer or perf event array `map`. They come

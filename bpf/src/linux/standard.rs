@@ -1,4 +1,4 @@
-//! The helpers that keep Linux's numbers, and the one through which the C library prints.
+//! The helpers that keep Linux's numbers, and the one through which libc prints.
 
 use super::printk::Message;
 use crate::host::{Call, DirectCall, Helpers, Ptr};
@@ -12,7 +12,7 @@ pub trait Platform {
     /// Helper 6, `bpf_trace_printk`: one formatted message of up to 1,023 bytes. The program chose
     /// them, so they may be anything, and may or may not end in a newline.
     fn print(&mut self, message: &[u8]);
-    /// `__stillpoint_write`: up to 1,023 bytes of what a program writes through the C library. They are
+    /// `__stillpoint_write`: up to 1,023 bytes of what a program writes through libc. They are
     /// part of a stream, so a host whose [`print`](Self::print) ends each message with a newline wants
     /// its own.
     fn write(&mut self, bytes: &[u8]) {

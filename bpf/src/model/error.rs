@@ -245,11 +245,15 @@ impl fmt::Display for ErrorKind {
                 if let Some(name) = linux_helper_name(*number) {
                     write!(f, " (bpf_{name})")?;
                 }
-                f.write_str(": remove the call, or have the host register that helper")
+                f.write_str(match number {
+                    // These are built in for a program that has a map.
+                    1..=3 => ": the program has no map: declare one with `SEC(\".maps\")`",
+                    _ => ": remove the call, or have the host register that helper",
+                })
             }
             UnknownExtern => f.write_str(
                 "unknown extern: define it in the program, or have the host register a helper of \
-                 that name (`stillpoint build` adds those of the C library)",
+                 that name (`stillpoint build` adds those that its libc has)",
             ),
             UnknownGlobal => f.write_str("no such global, or the program does not use it"),
             GlobalSize(size) => write!(f, "this global has {size} bytes"),

@@ -5,6 +5,7 @@ mod pcap;
 mod pcapng;
 mod stream;
 
+use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,10 +14,7 @@ use stillpoint_supervisor::protocol::Packet;
 
 pub use self::pcap::{CaptureWriter, TimeUnit};
 use self::stream::Stream;
-use crate::output::{self, note};
-
-/// The name that stands for standard input.
-const STANDARD_INPUT: &str = "-";
+use crate::output::{self, STANDARD_STREAM, note};
 
 /// An Ethernet frame, and how it was captured.
 pub struct CapturedPacket {
@@ -41,14 +39,22 @@ enum Format {
     Pcapng(pcapng::PcapngSection),
 }
 
-/// A path by which to tell which file the capture called `path` is.
-pub fn file(path: &Path) -> &Path {
-    if path == STANDARD_INPUT { Path::new("/dev/stdin") } else { path }
+/// Where a capture is damaged, as the context of an error.
+#[derive(Debug)]
+pub struct DamagedCapture {
+    name: String,
+    packet: u64,
+}
+
+impl fmt::Display for DamagedCapture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: packet {}", self.name, self.packet)
+    }
 }
 
 impl CaptureReader {
     pub fn open(path: &Path) -> Result<CaptureReader> {
-        let path = Some(path).filter(|&path| path != STANDARD_INPUT);
+        let path = Some(path).filter(|&path| path != STANDARD_STREAM);
         let name = path.map_or("standard input".into(), output::name);
         let mut stream = Stream::open(path).with_context(|| name.clone())?;
         let format = Format::read(&mut stream).with_context(|| name.clone())?;
@@ -90,7 +96,8 @@ impl Iterator for CaptureReader {
             Format::Pcap(header) => header.read_packet(&mut self.stream),
             Format::Pcapng(section) => section.read_packet(&mut self.stream),
         };
-        let record = record.with_context(|| format!("{}: packet {}", self.name, self.count));
+        let record =
+            record.with_context(|| DamagedCapture { name: self.name.clone(), packet: self.count });
         record.transpose().map(|record| record.inspect(|record| self.warn_of_a_cut(record)))
     }
 }

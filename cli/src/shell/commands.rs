@@ -15,7 +15,7 @@ use stillpoint_supervisor::protocol::{
 use super::show;
 use crate::arguments::{HexBytes, LoadArgs, MapValues, bytes, map_values, milliseconds};
 use crate::boot::KernelClient;
-use crate::capture::{self, CaptureReader};
+use crate::capture::CaptureReader;
 use crate::client::{Batch, Client, is_fault};
 use crate::input::{self, ProgramFile};
 use crate::report::{entry_lines, global_line, program_figures, result_line};
@@ -241,8 +241,8 @@ impl Shell {
                 compile::listing(&kernel.act(&program, Action::Code)?, function.as_deref())
             }
             ShellCommand::Send { file } => {
-                ensure!(capture::file(&file) == file, "standard input has the shell's commands");
-                send(kernel, CaptureReader::open(&file)?.map(|record| Ok(record?.packet)))
+                let file = not_standard_input(&file)?;
+                send(kernel, CaptureReader::open(file)?.map(|record| Ok(record?.packet)))
             }
             ShellCommand::Traffic { packets } => {
                 send(kernel, (&mut self.traffic).take(packets).map(Ok))
@@ -280,7 +280,7 @@ impl Shell {
     }
 
     fn run(&mut self, program: &str, call: Invocation, memory: Option<&Path>) -> Result<String> {
-        let memory = memory.map(input::read).transpose()?;
+        let memory = memory.map(|path| input::read(not_standard_input(path)?)).transpose()?;
         match self.kernel.act(program, Action::Run { call, memory: memory.as_deref() }) {
             Ok(results) => Ok(result_line(results)),
             Err(fault) if is_fault(&fault) => Ok(format!("{program}: {fault}\n")),
@@ -346,4 +346,9 @@ fn send(
             return end.map(|_| show::verdicts(counts));
         }
     }
+}
+
+fn not_standard_input(path: &Path) -> Result<&Path> {
+    ensure!(path != output::STANDARD_STREAM, "standard input has the shell's commands");
+    Ok(path)
 }

@@ -22,9 +22,10 @@ fn code(ProgramSummary { name, tier, stats, .. }: &ProgramSummary) -> String {
         return format!("{name}: {instructions} instructions, to be interpreted\n");
     }
     let (time, size) = (time(compile_time.as_nanos() as u64), size(code_bytes as u64));
+    let plural = if safepoints == 1 { "" } else { "s" };
     format!(
         "{name}: {instructions} instructions, compiled in {time} to {size} of code with \
-         {safepoints} safepoints\n"
+         {safepoints} safepoint{plural}\n"
     )
 }
 

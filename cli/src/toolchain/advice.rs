@@ -49,6 +49,7 @@ const FEATURES: &[Feature] = &[
     since(22, "atomic loads and stores", &[" = AtomicLoad<", " = AtomicStore<"]),
     since(19, "signed division", &["signed division"]),
     since(19, "a frame of over 512 bytes", &["stack limit"]),
+    never("a frame of over 32 KiB: use `malloc`", &["stack limit"]),
 ];
 
 /// What the `errors` of a clang of this `version` come to, if they are about eBPF.

@@ -1,4 +1,4 @@
-//! The C library, whose text is inside the command.
+//! The programs' libc, whose text is inside the command.
 
 use std::hash::Hash;
 use std::path::{Path, PathBuf};

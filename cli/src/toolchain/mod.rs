@@ -7,7 +7,7 @@
 //!                      +----------------------------------------------------------------------+
 //! ```
 //!
-//! The C library is kept as source, and compiled by the user's clang when a program first needs it. The
+//! libc is kept as source, and compiled by the user's clang when a program first needs it. The
 //! loader then links the members of the archive, and drops each function that no entry reaches.
 
 mod advice;
@@ -36,7 +36,7 @@ pub enum Unit<'a> {
     Compiled(Vec<u8>),
 }
 
-/// Compiles `units`, and adds what they need of the C library.
+/// Compiles `units`, and adds what they need of libc.
 pub fn link(units: Vec<Unit<'_>>, options: &ClangArgs) -> Result<Vec<u8>> {
     // It is looked for only once there is something to compile.
     let mut clang = None;
@@ -60,7 +60,7 @@ pub fn link(units: Vec<Unit<'_>>, options: &ClangArgs) -> Result<Vec<u8>> {
         if wanted.is_empty() {
             break;
         }
-        let clang = found(&mut clang).context("the program uses the C library")?;
+        let clang = found(&mut clang).context("the program uses libc")?;
         clang.has_own_malloc = has_own_malloc;
         let clang = &*clang;
         for object in side_by_side(&wanted, |file| clang.compile_library(file)) {

@@ -1,4 +1,4 @@
-//! The C library, against the host's own.
+//! The programs' libc, against the host's own.
 
 use std::process::Command;
 

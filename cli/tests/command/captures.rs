@@ -297,6 +297,7 @@ fn gzip_and_a_packet_of_megabytes_are_read() {
     assert!(echoed(&capture) == capture && echoed(&zipped) == capture);
     let folder = folder.with("cut.gz", &zipped[..zipped.len() / 2]);
     folder.run("run echo.s --pcap cut.gz").exits(1, &["cut.gz: packet 1"]);
+    folder.run("run echo.s --pcap cut.gz --stats").exits(1, &["calls=0", "cut.gz: packet 1"]);
 }
 
 #[test]

@@ -55,10 +55,26 @@ fn what_build_writes_needs_no_clang_and_suits_any_host() {
 }
 
 #[test]
+fn a_static_function_called_entry_does_not_replace_main() {
+    let helper = "static __attribute__((noinline, used)) long entry(void) { return 5; }";
+    let folder = Folder::new()
+        .with("both.c", format!("{helper}\nint main(void) {{ return entry() + 2; }}"))
+        .with("alone.c", helper);
+    folder.run("run both.c --cflag -O0").gives("0x7");
+    folder.run("run alone.c").gives("0x5");
+}
+
+#[test]
+fn a_lookup_with_no_map_says_so() {
+    let folder = Folder::new().with("p.s", "call 1\nexit");
+    folder.run("run p.s").exits(1, &["the program has no map"]);
+}
+
+#[test]
 fn mistakes_in_linking_are_named() {
     let folder = two_files().with("p.s", "exit");
     folder.run("run a.c").exits(1, &["`chosen`: unknown extern"]);
-    folder.run("run a.c b.c b.c").exits(1, &["two files define this name"]);
+    folder.run("run a.c b.c b.c").exits(1, &["a.c, b.c, b.c: ", "two files define this name"]);
     folder.run("run a.c p.s").exits(1, &["p.s: only .c, .o and .a files can be linked"]);
     folder.run("build a.c b.c -o b.c").exits(1, &["b.c is an input"]);
     folder.run("compile a.c b.c -o b.c").exits(1, &["b.c is an input"]);

@@ -126,6 +126,11 @@ fn the_ir_has_faults_throws_and_prints() {
         func @wild() -> i64 {
             word: i64 = load [8:i64]
             return word
+        }
+        func @divide(memory: i64, size: i64) -> i64 {
+            zero = sub size, 0x100000
+            quotient = udiv memory, zero
+            return quotient
         }";
     let folder = Folder::new().with("p.sir", program);
     for tier in TIERS {
@@ -134,7 +139,12 @@ fn the_ir_has_faults_throws_and_prints() {
         run("fail").exits(3, &["fault of kind 7"]);
         run("spin --timeout 10").exits(3, &["timeout"]);
         run("wild").exits(3, &["pointer"]);
+        run("divide").exits(3, &["division"]);
     }
+    let line = 1 + program.lines().position(|line| line.contains("udiv")).unwrap();
+    folder
+        .run("run p.sir --tier interp --entry divide")
+        .exits(3, &[&format!("in @divide at line {line}")]);
     folder.run("run p.sir").exits(1, &["no default entry", "catch, fail"]);
 }
 

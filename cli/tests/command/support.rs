@@ -70,7 +70,7 @@ impl Folder {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_stillpoint"));
         command.args(shlex::split(arguments).unwrap()).current_dir(&self.0);
-        // The tests share a cache of the C library, and leave the user's alone.
+        // The tests share a cache of libc, and leave the user's alone.
         command.env("XDG_CACHE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
         command
     }

@@ -32,7 +32,7 @@ enum Verdict {
     Passed,
     /// clang cannot compile it for eBPF.
     NotCompiled,
-    /// It uses something that the C library lacks, or that the loader refuses.
+    /// It uses something that libc lacks, or that the loader refuses.
     Refused,
     /// It relies on GCC, and fails when this clang compiles it for the host too.
     FailsNatively,

@@ -31,7 +31,7 @@ pub(super) fn run<'a>(
     let mut interpreter = Evaluator { module, machine, stack, passing };
     interpreter.enter(function)?;
     while !interpreter.stack.frames.is_empty() {
-        interpreter.step()?;
+        interpreter.step().inspect_err(|_| interpreter.machine.stopped(&interpreter.stack))?;
     }
     Ok(interpreter.passing)
 }

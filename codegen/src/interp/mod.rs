@@ -57,6 +57,9 @@ pub trait Machine {
         Ok(())
     }
 
+    /// Called when a run that has started ends with an error, with the frames that it then has.
+    fn stopped(&mut self, _stack: &Stack<'_, '_>) {}
+
     /// Where things are. A program whose outcome depends on this has no one right outcome.
     fn layout(&self) -> Layout {
         Layout::default()

@@ -6,7 +6,7 @@ use stillpoint_mem::{Id, Vec};
 
 use super::arithmetic::cut;
 use super::{Bits, Layout, Stop};
-use crate::ir::{Data, Function, Module, Node, Value};
+use crate::ir::{Data, Func, Function, Module, Node, Value};
 
 #[derive(Clone, Copy)]
 pub(super) struct Activation<'m, 'a> {
@@ -51,6 +51,13 @@ impl<'m, 'a> Stack<'m, 'a> {
                 let values = rest.split_off(..state.values as usize)?;
                 Some((state.id, values.iter().map(move |&value| self.get_in(frame, value))))
             })
+        })
+    }
+
+    /// The function and the source position of each frame, innermost first.
+    pub fn backtrace(&self) -> impl Iterator<Item = (Func, Option<u32>)> {
+        self.frames.iter().rev().map(|Activation { f, at, .. }| {
+            (f.id, f.places_of(*at).last().map(|place| place.source))
         })
     }
 

@@ -86,7 +86,9 @@ fn no_symbol_or_call_cuts_a_function_short() {
     check_image(&image, Ok(42));
     let message =
         |name| Program::with_entries(&image, &helpers(), &[name]).unwrap_err().to_string();
-    assert_eq!(message("inner"), "`inner`: this entry is empty, or inside another function");
+    assert!(
+        message("inner").starts_with("`inner`: this entry is empty, or inside another function")
+    );
     assert!(message("f").ends_with("it calls into the middle of a function"));
 
     let apart = function("entry", "call inner; r0 += 2; exit; inner: r0 = 40; exit");

@@ -131,6 +131,8 @@ fn entry_names<'a>(image: &'a Image<'_>, wanted: &'a [EntrySpec]) -> Vec<&'a str
             EntrySpec::Function(name) | EntrySpec::Packet(name) => names.extend(name.as_deref()),
         }
     }
+    // A timer may have been given the name of the packets' program.
+    names.dedup();
     names
 }
 

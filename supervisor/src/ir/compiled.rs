@@ -2,7 +2,6 @@
 //! `stillpoint-codegen` and `stillpoint-runtime`.
 
 use alloc::boxed::Box;
-use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::arch::naked_asm;
@@ -16,7 +15,9 @@ use stillpoint_codegen::{Compiler, Object, Options, Target, Tier};
 use stillpoint_runtime::heap::{Config, Heap, Layout};
 use stillpoint_runtime::{Arguments, Backtrace, Call, Code, Host, Results, Thread, Trap};
 
-use super::interface::{IrImport, LinkedModule, object_size, print_number};
+use super::interface::{
+    BACKTRACE_FRAMES, IrImport, LinkedModule, fault_in, object_size, print_number,
+};
 use crate::environment::{Environment, require_unchecked, supervised};
 use crate::program::{CallResult, Executable};
 use crate::protocol::{CodeStats, CollectorStats, LoadOptions, RequestError};
@@ -24,8 +25,6 @@ use crate::protocol::{CodeStats, CollectorStats, LoadOptions, RequestError};
 /// The most references in an object that also has plain words. Up to this, the index of an
 /// object's layout is its number of references, and the next layout is references throughout.
 const MAX_REFERENCES: u64 = 64;
-/// The innermost frames that a fault shows.
-const BACKTRACE: usize = 16;
 
 /// What the imports work on. The context register points at its `thread`, and so at all of it.
 #[repr(C)]
@@ -136,12 +135,9 @@ impl<E: Environment> Executable for CompiledIr<E> {
 
 impl<E> CompiledIr<E> {
     fn explain(&self, trap: Trap) -> RequestError {
-        let mut text = if trap == Trap::Cancelled { "timeout".into() } else { trap.to_string() };
-        for frame in self.context.backtrace.take() {
-            let line = frame.position.map(|line| format!(" at line {line}")).unwrap_or_default();
-            text += &format!("\n  in @{}{line}", self.names[frame.function as usize]);
-        }
-        RequestError::fault(text)
+        let what = if trap == Trap::Cancelled { "timeout".into() } else { trap.to_string() };
+        let frames = self.context.backtrace.take().into_iter();
+        fault_in(what, frames.map(|it| (&*self.names[it.function as usize], it.position)))
     }
 }
 
@@ -187,7 +183,7 @@ impl Host for ImportContext {
     }
 
     fn trap(&self, _: &Trap, backtrace: Backtrace<'_>) {
-        self.backtrace.replace(backtrace.take(BACKTRACE).collect());
+        self.backtrace.replace(backtrace.take(BACKTRACE_FRAMES).collect());
     }
 }
 

@@ -1,6 +1,7 @@
 //! A module's entries and imports, which are the same whether it is compiled or interpreted.
 
 use alloc::format;
+use alloc::string::String;
 use alloc::vec::Vec;
 
 use stillpoint_codegen::ir::{CallKind, Func, Module, Param, Type};
@@ -10,6 +11,8 @@ use crate::protocol::{EntrySpec, RequestError, refusal};
 
 /// The bytes of a reference or a plain word in an object.
 pub const WORD: u64 = 8;
+/// The innermost frames that a fault shows.
+pub const BACKTRACE_FRAMES: usize = 16;
 
 /// A function that a module may import.
 #[derive(Clone, Copy)]
@@ -94,4 +97,16 @@ fn entries(module: &Module<'_>, wanted: &[EntrySpec]) -> Result<Vec<Func>, Reque
     }
     let entries: Vec<Func> = module.functions().filter(is_entry).collect();
     if entries.is_empty() { Err(refusal!("there is no entry: {RULE}")) } else { Ok(entries) }
+}
+
+/// The fault `what`, with the function and the line of each frame.
+pub fn fault_in<'n>(
+    mut what: String,
+    frames: impl Iterator<Item = (&'n str, Option<u32>)>,
+) -> RequestError {
+    for (function, line) in frames {
+        let line = line.map(|line| format!(" at line {line}")).unwrap_or_default();
+        what += &format!("\n  in @{function}{line}");
+    }
+    RequestError::fault(what)
 }

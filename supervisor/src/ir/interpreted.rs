@@ -1,6 +1,8 @@
 //! The IR on its interpreter, which checks every access. Objects last until their call ends.
 
 use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use core::time::Duration;
@@ -8,7 +10,9 @@ use core::time::Duration;
 use stillpoint_codegen::interp::{self, Bits, Machine, Stack, Stop};
 use stillpoint_codegen::ir::{Func, Type};
 
-use super::interface::{IrImport, LinkedModule, WORD, object_size, print_number};
+use super::interface::{
+    BACKTRACE_FRAMES, IrImport, LinkedModule, WORD, fault_in, object_size, print_number,
+};
 use crate::environment::{Environment, supervised};
 use crate::program::{CallResult, Executable};
 use crate::protocol::{CodeStats, LoadOptions, RequestError};
@@ -43,18 +47,21 @@ impl<E: Environment> Executable for InterpretedIr<E> {
         let (arguments, mut results) = ([MEMORY.into(), memory.len() as Bits], [0]);
         let LinkedModule { module, entries, .. } = &self.linked;
         let cancelled = &AtomicBool::new(false);
-        let mut sandbox =
-            Sandbox { program: self, cancelled, memory, objects: Vec::new(), ends: Vec::new() };
+        let (objects, ends, backtrace) = Default::default();
+        let mut sandbox = Sandbox { program: self, cancelled, memory, objects, ends, backtrace };
         let run = || interp::run(module, entries[entry], &arguments, &mut results, &mut sandbox);
-        match supervised(self.environment, budget, &|| cancelled.store(true, Relaxed), run) {
-            Ok(()) => Ok(results[0] as u64),
-            Err(Stop::Cancelled) => Err(RequestError::fault("timeout")),
-            Err(Stop::BadAccess(address)) => {
-                let kind = if address < 4096 { "null pointer" } else { "out of bounds" };
-                Err(RequestError::fault(format_args!("{kind}: an access at {address:#x}")))
-            }
-            Err(stop) => Err(RequestError::fault(stop)),
-        }
+        let what =
+            match supervised(self.environment, budget, &|| cancelled.store(true, Relaxed), run) {
+                Ok(()) => return Ok(results[0] as u64),
+                Err(Stop::Cancelled) => "timeout".into(),
+                Err(Stop::BadAccess(address)) => {
+                    let kind = if address < 4096 { "null pointer" } else { "out of bounds" };
+                    format!("{kind}: an access at {address:#x}")
+                }
+                Err(stop) => stop.to_string(),
+            };
+        let frames = sandbox.backtrace.into_iter();
+        Err(fault_in(what, frames.map(|(function, line)| (module.name(function), line))))
     }
 }
 
@@ -67,6 +74,8 @@ struct Sandbox<'a, E: 'static> {
     objects: Vec<u8>,
     /// Where in `objects` each one ends.
     ends: Vec<usize>,
+    /// The innermost frames of a call that has stopped.
+    backtrace: Vec<(Func, Option<u32>)>,
 }
 
 impl<E> Sandbox<'_, E> {
@@ -110,6 +119,10 @@ impl<E: Environment> Machine for Sandbox<'_, E> {
             IrImport::Print => print_number(self.program.environment, argument(0)),
         }
         Ok(())
+    }
+
+    fn stopped(&mut self, stack: &Stack<'_, '_>) {
+        self.backtrace.extend(stack.backtrace().take(BACKTRACE_FRAMES));
     }
 
     fn tick(&mut self) -> Result<(), Stop> {

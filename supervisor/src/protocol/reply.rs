@@ -268,7 +268,10 @@ impl MapShape {
 impl fmt::Display for MapShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let MapShape { kind, key_size, value_size, max_entries, copies } = *self;
-        write!(f, "{kind}, up to {max_entries} keys of {key_size} bytes, values of {value_size}")?;
+        write!(
+            f,
+            "{kind}, up to {max_entries} entries, {key_size}-byte keys, {value_size}-byte values"
+        )?;
         if copies > 1 { write!(f, " for each of {copies} CPUs") } else { Ok(()) }
     }
 }

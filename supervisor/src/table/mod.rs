@@ -83,6 +83,9 @@ impl<E: Environment> Supervisor<E> {
     }
 
     fn load(&mut self, spec: &ProgramSpec<'_>) -> Response {
+        if spec.name.is_empty() {
+            return Err(refusal!("a program's name cannot be empty"));
+        }
         if self.find(spec.name).is_ok() {
             let advice = "replace it, unload it, or choose another name";
             return Err(refusal!("`{}` is already loaded: {advice}", spec.name));

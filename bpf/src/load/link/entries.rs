@@ -3,7 +3,7 @@
 use stillpoint_mem::{Fallible, Map, Memory};
 
 use crate::load::image::program_type::CONTEXTS;
-use crate::load::image::{CodeSymbol, Image};
+use crate::load::image::{CodeSymbol, Image, Linkage};
 use crate::model::ErrorKind::{self, Unsupported};
 use crate::model::{
     AluOp, Callee, ContextLayout, EntryKind, Error, FunctionId, Inst, Operand, Reg, Size, Text,
@@ -73,7 +73,9 @@ impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
                 Err(Unsupported("two functions have this name: rename one").about(name))
             }
             Some(Named { symbol, .. }) if !image.starts_function(symbol.slot) => {
-                Err(Unsupported("this entry is empty, or inside another function").about(name))
+                let why = "this entry is empty, or inside another function: clang empties one whose \
+                           behaviour is undefined, except at -O0";
+                Err(Unsupported(why).about(name))
             }
             Some(Named { symbol, .. }) => self.start(symbol.name, symbol.slot, context),
             None if !image.is_object && name == "entry" && !image.slots.is_empty() => {
@@ -89,11 +91,16 @@ impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
         if !image.is_object && image.slots.is_empty() {
             return Err(ErrorKind::Malformed("there are no instructions").into());
         }
-        if !image.is_object || self.by_name.get(&"entry").is_some() {
+        let linkage = |name| self.by_name.get(&name).map(|named| named.symbol.role);
+        let has_programs = image.globals().any(|symbol| image.is_program(symbol));
+        // A static `entry` may be any helper, which exists or not as clang inlines it.
+        let has_rival = has_programs || linkage("main") == Some(Linkage::Global);
+        if !image.is_object
+            || linkage("entry").is_some_and(|it| it == Linkage::Global || !has_rival)
+        {
             return self.named("entry", None);
         }
-        let has_programs = image.globals().any(|symbol| image.is_program(symbol));
-        if !has_programs && self.by_name.get(&"main").is_some() {
+        if !has_programs && linkage("main").is_some() {
             return self.named("main", None);
         }
         let mut programs = image.globals().filter(|it| image.is_program(it) == has_programs);
