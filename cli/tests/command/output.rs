@@ -116,7 +116,7 @@ fn a_terminal_gets_no_binary_output() {
 #[test]
 fn a_dash_is_standard_input_or_output_and_never_a_file() {
     let folder = Folder::new().with("p.s", "ldxb %r0, [%r1]\nexit");
-    assert!(folder.run("compile p.s -o -").success().contains("entry:"));
+    assert!(folder.run("compile p.s -o -").success().contains(" ret"));
     Outcome::of(&mut folder.command("run p.s --mem -"), "A").gives("0x41");
     folder.run("run p.s --events -").exits(1, &["standard output has the results"]);
     assert!(!folder.path("-").exists());

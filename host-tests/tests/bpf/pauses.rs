@@ -1,5 +1,6 @@
 //! However a program or its host stores references, the collector keeps up in slices.
 
+use stillpoint_alloc::MappedCode;
 use stillpoint_bpf::*;
 use stillpoint_tests::bpf::{Engine, TestHost, compile_c, helpers, instantiate, limits};
 
@@ -117,5 +118,76 @@ fn references_that_hide_from_the_marker_survive_stress() {
             let result = instantiate(&compiled, &limits().gc_stress(period)).run(&mut []);
             assert_eq!(result.map_err(|fault| fault.kind()), Ok(5050), "{engine:?} at {period}");
         }
+    }
+}
+
+/// Both tiers' instances of `source`, metered and with no stress.
+fn metered(source: &str, entries: &[&str], limits: Limits) -> [Instance<'static, TestHost>; 2] {
+    let program = Program::with_entries(&compile_c(source), &helpers(), entries).unwrap();
+    [Tier::Opt, Tier::Fast].map(|tier| {
+        let options = CompileOptions::new().tier(tier).metered();
+        instantiate(&program.compile(&options, &MappedCode).unwrap(), &limits.gc_stress(0))
+    })
+}
+
+#[test]
+fn calls_that_are_too_short_for_a_full_collection_still_get_their_null() {
+    let source =
+        "struct node { struct node *next; u64 words[100]; } *volatile head, *volatile newest;
+        u64 entry(void) {
+            newest = head;
+            struct node *node = gc_try_new(struct node);
+            if (!node) { head = newest = NULL; return 0; }
+            node->next = head, head = node;
+            return 1;
+        }";
+    for idle_moments in [0, 3, 200] {
+        for mut instance in metered(source, &["entry"], limits().heap(4 << 20).fuel(50_000)) {
+            let mut outcomes = std::iter::repeat_with(|| {
+                (0..idle_moments).for_each(|_| _ = instance.idle());
+                instance.run(&mut []).ok()
+            });
+            let before: Vec<_> =
+                outcomes.by_ref().take(6000).take_while(|&it| it != Some(0)).collect();
+            let timeouts = before.iter().filter(|it| it.is_none()).count();
+            assert!((1..100).contains(&timeouts) && before.len() - timeouts > 4000, "{timeouts}");
+            assert!(outcomes.take(100).filter(|&it| it == Some(1)).count() > 90);
+        }
+    }
+}
+
+#[test]
+fn a_question_for_much_room_stops_when_its_fuel_is_spent() {
+    let source = "struct node { struct node *next; u64 words[5]; } *volatile head;
+        u64 grow(void) {
+            for (int i = 0; i < 50; i++) { struct node *node = gc_new(struct node); node->next = head, head = node; }
+            return 0;
+        }
+        u64 ask(void) { return gc_room(3000000); }";
+    for mut instance in metered(source, &["grow", "ask"], limits().heap(16 << 20).fuel(50_000)) {
+        (0..4800).for_each(|_| _ = call(&mut instance, "grow"));
+        let (ask, cycles) = (instance.program().entry("ask").unwrap(), instance.stats().cycles);
+        // Unstopped, each question would do most of a cycle.
+        for _ in 0..10 {
+            let outcome = instance.call(ask, &mut []).map_err(|it| it.kind());
+            assert_eq!(outcome, Err(FaultKind::Timeout));
+        }
+        assert!(instance.stats().cycles <= cycles + 1, "{:?}", instance.stats());
+    }
+}
+
+#[test]
+fn idle_moments_free_what_a_call_held_when_it_ran_out_of_memory() {
+    let source = "struct node { struct node *next; u64 words[20]; } *volatile never;
+        u64 entry(u8 *mem, u64 len) {
+            struct node *list = NULL;
+            while (!*(volatile u8 *)mem) { struct node *node = gc_new(struct node); node->next = list, list = node; }
+            return (never = list) != NULL;
+        }";
+    for mut instance in metered(source, &["entry"], limits().heap(4 << 20).fuel(1 << 40)) {
+        assert_eq!(instance.run(&mut [0]).map_err(|it| it.kind()), Err(FaultKind::OutOfMemory));
+        (0..10_000).for_each(|_| while instance.idle() {});
+        let stats = instance.stats();
+        assert!(stats.used_bytes < 1000 && stats.reserved_bytes < 1 << 20, "{stats:?}");
     }
 }

@@ -23,7 +23,8 @@ pub struct Config {
     pub is_reserved: bool,
     /// Bounds each pause, in bytes of objects to copy or mark. Most pauses do under half of this, and
     /// none does more than three times, apart from scanning the stack and the ranges that have no barrier. A
-    /// lower bound costs throughput. Less than 128 KiB counts as that.
+    /// large object or a question for much [room](super::Heap::room) may also pay in proportion to its size.
+    /// A lower bound costs throughput. Less than 128 KiB counts as that.
     pub pause_work: usize,
     /// By how many percent of the live data the old objects may grow before they are collected again. More
     /// costs memory and saves marking. A heap of a few MiB that is dense with references gets more anyway.
@@ -79,6 +80,11 @@ impl Config {
     /// promote, so slices are the shorter kind of pause.
     pub(super) fn slice_work(&self) -> usize {
         self.pause_work / 16
+    }
+
+    /// The most that a long pause does before it asks whether the call is to stop.
+    pub(super) fn unbroken_work(&self) -> usize {
+        self.pause_work / 4
     }
 
     /// The recorded stores after which a pause is due.

@@ -11,6 +11,9 @@ use super::Heap;
 /// A full collection is not repeated for the chance of freeing this many bytes.
 pub(super) const SLACK: usize = 4 << 10;
 
+/// After one stopped collection the program may have let go of much, which only a second would find.
+const MOST_STOPS: u8 = 2;
+
 /// What an allocation asks of the heap.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Need {
@@ -33,9 +36,9 @@ pub(super) struct Exhaustion {
     refused_large: Option<usize>,
     /// Whether the last cycle was a full collection that outlasted its call, which so had no answer.
     pub is_unclaimed: bool,
-    /// Whether the program has kept such a one from finding what is lasting, though it overwrote nothing. The next
-    /// one is then not stopped, or else a full heap might never refuse a request in time.
-    pub is_inconclusive: bool,
+    /// How many last resorts in a row have been stopped, and the bytes that the latest was for.
+    stopped: u8,
+    starved_of: usize,
 }
 
 impl Exhaustion {
@@ -47,8 +50,31 @@ impl Exhaustion {
         refused_small: false,
         refused_large: None,
         is_unclaimed: false,
-        is_inconclusive: false,
+        stopped: 0,
+        starved_of: 0,
     };
+
+    /// Records that the last resort for a request of so many `bytes` was stopped.
+    pub fn note_stop(&mut self, bytes: usize) {
+        (self.stopped, self.starved_of) = (self.stopped + 1, bytes);
+    }
+
+    /// Records that a request of up to so many `bytes` has had its answer.
+    pub fn note_answer(&mut self, bytes: usize) {
+        if bytes >= self.starved_of {
+            self.stopped = 0;
+        }
+    }
+
+    /// Whether to refuse a request with no last resort. If it says so, the count starts again.
+    ///
+    /// Calls that are too short for a full collection finish it between them. By then they have overwritten
+    /// something, so another might free more, and they would never get the refusal that makes them let go.
+    pub fn gives_up(&mut self) -> bool {
+        let is_starved = self.stopped == MOST_STOPS;
+        self.stopped %= MOST_STOPS;
+        is_starved
+    }
 }
 
 impl Heap<'_> {
@@ -97,13 +123,6 @@ impl Heap<'_> {
     pub(super) fn unsettle(&mut self) {
         (self.exhaustion.overwritten, self.exhaustion.lasting) = (0, None);
         self.exhaustion.is_unclaimed = false;
-    }
-
-    /// Records that a full collection has slid the heap together, and whether it `has_stopped` before.
-    pub(super) fn note_slide(&mut self, has_stopped: bool) {
-        let is_unchanged = self.config.reports_overwrites && self.exhaustion.overwritten == 0;
-        self.exhaustion.is_unclaimed = has_stopped;
-        self.exhaustion.is_inconclusive = has_stopped && is_unchanged && !self.is_settled(SLACK);
     }
 
     /// Whether the full collection that an earlier call began is as good for `need` as a new one.

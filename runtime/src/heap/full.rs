@@ -67,7 +67,8 @@ impl Heap<'_> {
                 then_fully &= !self.is_settled(SLACK);
                 continue;
             }
-            let (marked, mut budget) = (self.marker.bytes, Budget::new(self.config.pause_work / 4));
+            let (marked, mut budget) =
+                (self.marker.bytes, Budget::new(self.config.unbroken_work()));
             self.advance(stack, &mut budget);
             work += budget.spent().max(self.marker.bytes - marked);
 
@@ -86,8 +87,7 @@ impl Heap<'_> {
     /// It needs no barriers and no buffers, as long as the program does not run before it has ended.
     #[inline(never)]
     pub(super) fn begin_full(&mut self, cause: Cause) {
-        let is_retry = core::mem::take(&mut self.exhaustion.is_inconclusive);
-        let may_stop = cause != Cause::Forced && self.config.barriers && !is_retry;
+        let may_stop = cause != Cause::Forced && self.config.barriers;
         self.forget_refusals();
         self.open_cycle(None);
         self.cycle.full =
@@ -139,13 +139,14 @@ impl Heap<'_> {
     fn note_end_of_full(&mut self) {
         let Some(full) = core::mem::take(&mut self.cycle).full else { return };
         self.note_lasting(full.lasting);
-        self.note_slide(full.has_stopped);
+        self.exhaustion.is_unclaimed = full.has_stopped;
     }
 
-    /// Has a full collection that was only asked for, by a call that is over, end as any cycle does. A heap
-    /// with room to spare must not surprise a later call with the slide.
+    /// Has a full collection whose call is over end as any cycle does, unless it was for a heap that has
+    /// proved nearly full. One with room to spare must not surprise a later call with the slide.
     pub(super) fn forgo_slide(&mut self) {
-        if let Some(full) = self.cycle.full.take_if(|full| full.cause == Cause::Request) {
+        let has_room = self.marker.bytes <= self.source.limit / 4 * 3;
+        if let Some(full) = self.cycle.full.take_if(|it| has_room || it.cause == Cause::Request) {
             self.note_lasting(full.lasting);
         }
     }

@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 use core::iter;
+use core::num::NonZeroUsize;
 use core::ops::Deref;
 use core::ptr::NonNull;
 
@@ -12,12 +13,13 @@ use crate::Trap;
 /// The start of a large object's block.
 pub(super) struct LargeHead {
     next: Cell<Option<Large>>,
-    block: Block,
+    /// That of the block.
+    size: usize,
     pub is_marked: Cell<bool>,
     /// The next object that is marked and not yet scanned.
     pub next_grey: Cell<Option<Large>>,
-    /// Where the object is about to move.
-    target: Cell<Option<Block>>,
+    /// The start of the block that the object is about to move to.
+    target: Cell<Option<NonZeroUsize>>,
     /// Its subtrees in a [`LargeIndex`].
     children: [Cell<Option<Large>>; 2],
 }
@@ -75,7 +77,8 @@ impl Large {
     /// The block is fresh, and holds a large object after room for a head.
     unsafe fn create(block: Block, next: Option<Large>) -> Large {
         let (is_marked, next_grey, target, children) = Default::default();
-        let head = LargeHead { next: next.into(), block, is_marked, next_grey, target, children };
+        let size = block.size;
+        let head = LargeHead { next: next.into(), size, is_marked, next_grey, target, children };
         // SAFETY: a block is not at 0, and this one starts with room for a head that nothing uses.
         unsafe {
             at::<LargeHead>(block.start).write(head);
@@ -83,9 +86,18 @@ impl Large {
         }
     }
 
+    fn block(self) -> Block {
+        Block { start: self.0.addr().get(), size: self.size, align: ALIGN }
+    }
+
+    /// The block that it is about to move to.
+    fn target(self) -> Option<Block> {
+        self.target.get().map(|start| Block { start: start.get(), ..self.block() })
+    }
+
     pub fn object(self) -> ObjectRef {
         // SAFETY: the block holds an object.
-        unsafe { ObjectRef::new(self.block.start + PREFIX) }
+        unsafe { ObjectRef::new(self.block().start + PREFIX) }
     }
 
     /// The next in its list.
@@ -95,16 +107,16 @@ impl Large {
 
     /// The size of its block.
     pub fn size(self) -> usize {
-        self.block.size
+        self.size
     }
 
     pub fn end(self) -> usize {
-        self.block.end()
+        self.block().end()
     }
 
     /// The object's reference once the collection is over.
     pub fn destination(self) -> usize {
-        self.target.get().unwrap_or(self.block).start + PREFIX
+        self.target().unwrap_or(self.block()).start + PREFIX
     }
 }
 
@@ -192,7 +204,7 @@ impl LargeObjects {
             large.next.set(self.first.replace(large));
             return Some(0);
         }
-        let block = large.block;
+        let block = large.block();
         self.bytes -= block.size;
         // SAFETY: nothing refers to the object, and it has left the list.
         unsafe { source.give_back(block) };
@@ -214,7 +226,10 @@ impl LargeObjects {
     /// Finds a new place for each marked object, as far as memory allows.
     pub fn plan_moves(&self, source: &mut Supplier<'_>) {
         let marked = self.iter().filter(|large| large.is_marked.get());
-        marked.for_each(|it| it.target.set(source.take(it.block.size, ALIGN, false)));
+        for large in marked {
+            let target = source.take(large.size, ALIGN, false);
+            large.target.set(target.and_then(|block| NonZeroUsize::new(block.start)));
+        }
     }
 
     /// Makes the planned moves, poisons the old places, and returns how many there were.
@@ -222,7 +237,7 @@ impl LargeObjects {
         let (mut next, mut moved) = (self.first.take(), 0);
         while let Some(mut large) = next {
             next = large.next.get();
-            if let (from, Some(to)) = (large.block, large.target.get()) {
+            if let (from, Some(to)) = (large.block(), large.target()) {
                 // SAFETY: the blocks are of one size, and all references lead to the new one.
                 unsafe {
                     at::<u8>(from.start).copy_to_nonoverlapping(at(to.start), from.size);

@@ -244,7 +244,7 @@ impl<'a> Heap<'a> {
     ///
     /// It does four times `wanted` of work for that, or a quarter of [`Config::pause_work`] if that is
     /// more, and a few times that for a full collection. Where this does not cover the whole heap it is a slice of a cycle, so the figure may rise
-    /// only after several calls. With `usize::MAX` no garbage is counted, unless the call is cancelled.
+    /// only after several calls. With `usize::MAX` no garbage is counted. A cancel of the call cuts the work short.
     ///
     /// # Safety
     /// See [`Heap`].
@@ -316,7 +316,7 @@ impl<'a> Heap<'a> {
     ///
     /// Idle moments also start cycles: earlier than allocation would, and after a while even if the
     /// program has stopped allocating. So memory that it has let go of finds its way back. If a call was stopped
-    /// in the last resort of a full heap, one of these pauses may be the long last step of that.
+    /// in the last resort of a heap that is over three quarters full, one of these pauses may be the long last step of that.
     ///
     /// # Safety
     /// See [`Heap`].

@@ -79,6 +79,8 @@ pub(super) struct Pacer {
     first_bytes: usize,
     first_address: u64,
     first_chunks: Option<usize>,
+    /// Whether a pause since then was in a call. What only its frames held dies with no report.
+    pub has_seen_frames: bool,
     /// Whether another cycle is worth starting just to move objects.
     may_compact: bool,
     pub cycles_begun: u64,
@@ -103,6 +105,7 @@ impl Pacer {
             first_bytes: 0,
             first_address: 0,
             first_chunks: None,
+            has_seen_frames: false,
             may_compact: false,
             cycles_begun: 0,
             blind_cycles: 0,
@@ -177,6 +180,7 @@ impl Heap<'_> {
     /// Counts an idle moment toward the next cycle, if objects may have died since the last one began.
     pub(super) fn note_idle(&mut self) {
         if self.exhaustion.overwritten != 0
+            || self.pacer.has_seen_frames
             || self.nursery.next_address() != self.pacer.first_address
         {
             self.pacer.age += IDLE_AGE;
@@ -224,6 +228,7 @@ impl Heap<'_> {
         self.pacer.rate = all / (self.pacer.headroom / CYCLE_SHARE) + 1;
         self.pacer.first_bytes = self.old.all_bytes();
         self.pacer.first_address = self.nursery.next_address();
+        self.pacer.has_seen_frames = false;
         self.pacer.first_chunks = choice.map(|_| self.old.chunks_held());
     }
 

@@ -77,6 +77,7 @@ impl Heap<'_> {
             Task::Slice(allowed) => self.take_slice(stack, allowed, work),
             Task::Nursery => self.take_slice(stack, self.config.slice_work(), work),
         };
+        self.pacer.has_seen_frames |= stack.is_in_call();
         if self.cycle.phase == Phase::Idle {
             self.pacer.rest();
         }
@@ -91,10 +92,21 @@ impl Heap<'_> {
         if self.is_cycle_due(false) {
             self.begin_cycle(self.choice());
         }
-        let mut budget = Budget::new(allowed.saturating_sub(done).max(allowed.div_ceil(4)));
-        self.advance(stack, &mut budget);
-        self.pacer.debt = self.pacer.debt.saturating_sub(budget.spent());
-        budget.spent()
+        let (allowed, mut spent) = (allowed.saturating_sub(done).max(allowed.div_ceil(4)), 0);
+        // Only a large request has more than one turn. It pays for the later ones, and may stop between them.
+        loop {
+            let mut budget = Budget::new(self.config.unbroken_work().min(allowed - spent));
+            self.advance(stack, &mut budget);
+            if spent != 0 {
+                stack.note_thrashing(budget.spent());
+            }
+            spent += budget.spent();
+            if spent >= allowed || !budget.is_spent() || stack.should_stop() {
+                break;
+            }
+        }
+        self.pacer.debt = self.pacer.debt.saturating_sub(spent);
+        spent
     }
 
     /// Makes the heap quiet, and returns the work that this took.

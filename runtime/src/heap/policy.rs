@@ -1,5 +1,7 @@
 //! The slow paths of allocation: which pause to make, and what to do when memory runs short.
 
+use core::iter::successors;
+
 use super::cycle::Phase;
 use super::exhaustion::{Need, SLACK};
 use super::full::Cause;
@@ -9,8 +11,9 @@ use super::pause::Task;
 use super::{Heap, large};
 use crate::{Stack, Trap};
 
-/// The most bytes of the nursery that are handed out at a time.
+/// The most bytes of the nursery that are handed out at a time, and the fewest that a full heap falls back to.
 const STEP: usize = 32 << 10;
+const LEAST_STEP: usize = 1 << 10;
 
 impl Heap<'_> {
     pub(super) fn allocate_small(
@@ -36,8 +39,7 @@ impl Heap<'_> {
             }
             let is_met = self.extend_nursery(extent, need)
                 || self.finish_cycle(stack)? && self.extend_nursery(extent, need);
-            if !is_met && !self.is_futile(need) {
-                self.free_all_that_can_be(stack, need)?;
+            if !is_met && self.free_all_that_can_be(stack, need, extent)? {
                 let is_met = self.extend_nursery(extent, need);
                 self.note_outcome(need, is_met);
             }
@@ -80,9 +82,17 @@ impl Heap<'_> {
         let inline = self.stress.is_none();
         let used = self.nursery.bytes();
         let step = if inline { self.step(STEP).clamp(extent, self.nursery.room()) } else { extent };
-        if self.has_room(used + step + self.reserve_bytes(used + step)) {
-            self.nursery.prepare(step, inline);
-            self.note_outcome(Need::Small, true);
+        let least = extent.max(LEAST_STEP);
+        let halves = successors(Some(step), |&it| (it > least).then_some(least.max(it / 2 & !7)));
+        let mut fitting =
+            halves.filter(|it| self.has_room(used + it + self.reserve_bytes(used + it)));
+        if let Some(bytes) = fitting.next() {
+            self.nursery.prepare(bytes, inline);
+            self.exhaustion.note_answer(bytes);
+            // After a part of a step, a larger object may still be refused.
+            if bytes == step {
+                self.note_outcome(Need::Small, true);
+            }
             self.shares.clear();
         } else if need == Need::Essential
             && self.has_room(used + extent + self.shares.of_others(self.reserve_bytes(used)))
@@ -110,7 +120,7 @@ impl Heap<'_> {
                 stack,
                 if self.config.barriers { slice } else { Task::Full(Cause::Request) },
             );
-        } else if let Some(budget) = self.owed(size) {
+        } else if let Some(budget) = self.owed(size).filter(|_| !self.is_futile(need)) {
             self.pause(stack, Task::Slice(budget));
         }
         let mut object = self.add_large(stack, header);
@@ -118,8 +128,7 @@ impl Heap<'_> {
             self.trim_to_reserve();
             object = self.add_large(stack, header);
         }
-        if object == Err(Trap::OutOfMemory) && !self.is_futile(need) {
-            self.free_all_that_can_be(stack, need)?;
+        if object == Err(Trap::OutOfMemory) && self.free_all_that_can_be(stack, need, size)? {
             object = self.add_large(stack, header);
             self.note_outcome(need, object != Err(Trap::OutOfMemory));
         }
@@ -146,6 +155,7 @@ impl Heap<'_> {
         self.old.directory.add_large(large);
         self.nursery.skip_addresses(header.extent());
         self.pacer.note_large(size);
+        self.exhaustion.note_answer(size);
         // It has used up headroom that spare chunks were kept for.
         let mut freed = 0;
         while freed < size
@@ -171,14 +181,27 @@ impl Heap<'_> {
         if self.cycle.phase == Phase::Idle { Ok(()) } else { Err(Trap::Cancelled) }
     }
 
-    /// The last resort.
-    fn free_all_that_can_be(&mut self, stack: &mut Stack<'_>, need: Need) -> Result<(), Trap> {
+    /// The last resort for a request of so many `bytes`. Tells whether it was worth trying.
+    fn free_all_that_can_be(
+        &mut self,
+        stack: &mut Stack<'_>,
+        need: Need,
+        bytes: usize,
+    ) -> Result<bool, Trap> {
+        if self.is_futile(need) {
+            return Ok(false);
+        }
         if self.has_unclaimed_collection(need) && self.nursery.bytes() != 0 {
             self.pause(stack, Task::Nursery);
         }
         if !self.has_unclaimed_collection(need) {
-            self.make_long_pause(stack, Task::Full(Cause::Refusal))?;
+            if self.exhaustion.gives_up() {
+                return Ok(false);
+            }
+            let outcome = self.make_long_pause(stack, Task::Full(Cause::Refusal));
+            outcome.inspect_err(|_| self.exhaustion.note_stop(bytes))?;
         }
+        self.exhaustion.note_answer(usize::MAX);
         debug_assert_eq!(self.cycle.phase, Phase::Idle);
         self.trim_to_reserve();
         self.nursery.close(&mut self.source);
@@ -188,7 +211,7 @@ impl Heap<'_> {
             self.old.directory.free(&mut self.source);
         }
         self.watch();
-        Ok(())
+        Ok(true)
     }
 
     /// Gives back the spare chunks that the reserve does not need. The nursery is empty.

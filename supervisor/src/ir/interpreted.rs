@@ -15,7 +15,7 @@ use super::interface::{
 };
 use crate::environment::{Environment, supervised};
 use crate::program::{CallResult, Executable};
-use crate::protocol::{CodeStats, LoadOptions, RequestError};
+use crate::protocol::{CodeStats, LoadOptions};
 
 /// Where the program sees the memory that it is lent, and its objects.
 const MEMORY: u64 = 1 << 32;

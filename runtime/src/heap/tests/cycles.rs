@@ -267,17 +267,21 @@ fn what_is_stored_during_a_full_collection_does_not_count_as_lasting() {
 
 #[test]
 fn only_a_full_heap_slides_after_the_call_that_began_the_collection() {
-    for (cause, slides) in [(Cause::Request, false), (Cause::Refusal, true)] {
+    let (roomy, full) = (4 << 20, 7 << 20);
+    for (cause, ballast, slides) in [
+        (Cause::Request, full, false),
+        (Cause::Refusal, roomy, false),
+        (Cause::Refusal, full, true),
+    ] {
         let mut fixture = Fixture::new(&System, Config::new(8 << 20)).unwrap();
+        fixture.hold(ballast, 1).unwrap();
         let handles = [(); 3].map(|()| fixture.hold(8, 1).unwrap());
         fixture.collect();
         let place = fixture.object(handles[2]);
         handles[..2].iter().for_each(|&handle| fixture.heap.release(handle));
         fixture.heap.begin_full(cause);
         fixture.idle();
-        assert_eq!(
-            (fixture.object(handles[2]) != place, fixture.heap.stats().object_bytes),
-            (slides, 24)
-        );
+        assert_eq!(fixture.object(handles[2]) != place, slides);
+        assert_eq!(fixture.heap.old.bytes, 24);
     }
 }

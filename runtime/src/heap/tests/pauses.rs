@@ -210,6 +210,25 @@ fn a_heap_whose_objects_change_size_stays_near_its_live_data() {
 }
 
 #[test]
+fn a_heap_that_is_dense_with_references_gets_more_only_while_it_is_small() {
+    let sizes = || [32, 96, 48, 200, 64].into_iter();
+    assert!(peak_of_rounds(2 << 20, 256 << 20, sizes()) <= 17 << 20);
+    let peak = peak_of_rounds(12 << 20, 256 << 20, sizes());
+    assert!(peak <= (18 << 20) + Config::DEFAULT_PAUSE_WORK, "{peak} bytes");
+}
+
+#[test]
+fn more_growth_makes_fewer_cycles() {
+    let cycles = [20, 100].map(|growth_percent| {
+        let config = Config { growth_percent, ..Config::new(256 << 20) };
+        let mut fixture = Fixture::new(&System, config).unwrap();
+        (0..2000).for_each(|_| _ = fixture.hold(4000, 1).unwrap());
+        fixture.heap.stats.cycles
+    });
+    assert!(cycles[0] > 2 * cycles[1], "{cycles:?}");
+}
+
+#[test]
 fn cycles_keep_up_in_a_heap_that_is_nearly_full() {
     let limit = 8 << 20;
     peak_of_rounds(limit / 100 * 85, limit, [400; 3].into_iter());
