@@ -406,6 +406,8 @@ impl<'h> Hooked<'h> {
     }
 }
 
+/// # Safety
+/// Only the poll hook calls it, with the record that it has saved.
 pub(crate) unsafe extern "sysv64" fn on_poll(thread: &Thread, exit: *mut ExitFrame) {
     // SAFETY: only the poll hook calls this, with the record that it saved.
     let (hooked, slot) = unsafe { (Hooked::new(thread, exit), (*exit).stack_pointer()) };
@@ -417,6 +419,8 @@ pub(crate) unsafe extern "sysv64" fn on_poll(thread: &Thread, exit: *mut ExitFra
     });
 }
 
+/// # Safety
+/// Only the fault hook calls it, with the record that it has saved.
 pub(crate) unsafe extern "sysv64" fn on_fault(thread: &Thread, exit: *mut ExitFrame) {
     // SAFETY: only the fault hook calls this, and it was entered with `rsp` at a fault record.
     unsafe {
@@ -434,11 +438,15 @@ pub(crate) unsafe extern "sysv64" fn on_fault(thread: &Thread, exit: *mut ExitFr
     }
 }
 
+/// # Safety
+/// Only the exit hook calls it, with the record that it has saved.
 pub(crate) unsafe extern "sysv64" fn on_host_return(thread: &Thread, exit: *mut ExitFrame) {
     // SAFETY: only the exit hook calls this, with the record that it saved.
     unsafe { Hooked::new(thread, exit) }.resume(thread.take_pending());
 }
 
+/// # Safety
+/// Only the transition hook calls it, with the record that it has saved.
 pub(crate) unsafe extern "sysv64" fn on_transition_return(thread: &Thread, exit: *mut ExitFrame) {
     // SAFETY: only the transition hook calls this, with the record that it saved.
     let hooked = unsafe { Hooked::new(thread, exit) };

@@ -129,7 +129,7 @@ impl Thread {
     /// As for [`raise`](Self::raise), and the value has the type that the edge expects. It is not
     /// a root: if it is a reference, nothing may move it before the host function returns.
     pub unsafe fn throw(&self, value: u64) {
-        // SAFETY: the caller's promise is passed on.
+        // SAFETY: as `raise` requires, a host function on this thread is running.
         unsafe { self.raise(Trap::Thrown(value)) }
     }
 

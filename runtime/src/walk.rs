@@ -79,7 +79,9 @@ impl<'s> Stack<'s> {
     /// Tells the host of the innermost call, if there is one. See [`Host::note_thrashing`](crate::Host).
     pub(crate) fn note_thrashing(&self, bytes: usize) {
         // SAFETY: the entry is null, or its call stays at the safepoint.
-        unsafe { self.entry.as_ref() }.inspect(|entry| entry.call.host.note_thrashing(bytes));
+        if let Some(entry) = unsafe { self.entry.as_ref() } {
+            entry.call.host.note_thrashing(bytes);
+        }
     }
 
     /// The size of the frames.
@@ -163,7 +165,7 @@ impl<'s> Frames<'s> {
     /// # Safety
     /// `entry` is a call that stays at the safepoint `exit` for `'s`.
     pub(crate) unsafe fn of_one_call(entry: &'s EntryFrame<'s>, exit: *mut ExitFrame) -> Self {
-        // SAFETY: the caller's promise is passed on.
+        // SAFETY: the call stays at `exit` for as long as the frames are borrowed.
         Frames { next: unsafe { NextFrame::at_exit(entry, exit) }, whole: false, last: None }
     }
 

@@ -33,7 +33,13 @@ fn source(payload: usize, before: &str, drain: &str) -> String {
 #[test]
 fn as_many_objects_fit_as_in_release_0_1_0() {
     // The bytes of data of each, the limit in KiB, and how many that release held.
-    let rows = [(16, 1024, 36_849), (488, 4096, 7819), (8008, 1024, 108), (8808, 200, 23), (8808, 3072, 353)];
+    let rows = [
+        (16, 1024, 36_849),
+        (488, 4096, 7819),
+        (8008, 1024, 108),
+        (8808, 200, 23),
+        (8808, 3072, 353),
+    ];
     for (size, limit, count) in rows {
         let image = compile_c(&format!(
             "struct node {{ struct node *next; u8 rest[{size} - 8]; }} *volatile list;
@@ -44,7 +50,11 @@ fn as_many_objects_fit_as_in_release_0_1_0() {
         ));
         let program = Engine::Opt.prepare(&Program::new(&image, &helpers()).unwrap()).unwrap();
         let outcome = instantiate(&program, &limits().heap(limit << 10).gc_stress(0)).run(&mut []);
-        assert_eq!(outcome.map_err(|fault| fault.kind()), Ok(1), "{size} bytes each, in {limit} KiB");
+        assert_eq!(
+            outcome.map_err(|fault| fault.kind()),
+            Ok(1),
+            "{size} bytes each, in {limit} KiB"
+        );
     }
 }
 

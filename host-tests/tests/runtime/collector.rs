@@ -382,7 +382,7 @@ fn the_largest_object_still_fits_after_idle_time_has_finished_its_collection() {
         let fits = |it: &Instance<'_>, size| (*it.heap.get()).allocate(&it.thread, size, 2).is_ok();
         let size = (0..80).rev().map(|it| it << 13).find(|&size| fits(&twin, size)).unwrap();
         assert_eq!(run_briefly(&instance, &loaded, size / 8), Err(Trap::Cancelled));
-        while (*instance.heap.get()).work(&instance.thread) {}
+        while (*instance.heap.get()).idle(&instance.thread) {}
         assert!(fits(&instance, 8) && fits(&instance, size));
     }
 }

@@ -53,7 +53,7 @@ extern "sysv64" fn spawn(parent: &Coroutine<'_>, depth: u64) -> u64 {
         for _ in 0..if depth.is_multiple_of(10) { 100 } else { 0 } {
             (*parent.heap).allocate(&child.thread, 4000, 0).unwrap();
             (*parent.heap).start_cycle();
-            (*parent.heap).work(&child.thread);
+            (*parent.heap).idle(&child.thread);
         }
         (*parent.heap).verify(&child.thread).unwrap();
         (*parent.heap).unpark(parked);

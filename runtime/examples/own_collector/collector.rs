@@ -66,7 +66,7 @@ impl Heap {
 
         // A host function's own arguments are in no stack map.
         *argument = self.forward(*argument);
-        // SAFETY: the caller's promise.
+        // SAFETY: a host function is at a safepoint, and this is its only view of the stack.
         let mut stack = unsafe { thread.stack() };
         stack.visit_roots(|root| *root = self.forward(*root as *mut Pair) as usize);
 

@@ -24,7 +24,7 @@ use crate::Stack;
 /// The address is in a chunk, and the moves are planned.
 #[inline(always)]
 unsafe fn destination(address: usize) -> usize {
-    // SAFETY: the caller's promise.
+    // SAFETY: the address is in a chunk.
     let chunk = unsafe { Chunk::containing(address) };
     let index = Chunk::word_index(address);
     let earlier = chunk.marks[index / 64].get() & ((1 << (index % 64)) - 1);
@@ -141,7 +141,7 @@ impl Heap<'_> {
             self.has_room(self.old.bytes + CAPACITY / 2);
             self.old.large.plan_moves(&mut self.source);
         }
-        let mut chunks = self.line_up(moves_all);
+        let mut chunks = self.compaction_order(moves_all);
         plan(&chunks);
 
         let (directory, maps, tags) = (self.old.directory.view(), &*self.maps, self.config.tags);
@@ -149,7 +149,11 @@ impl Heap<'_> {
         let update: &mut dyn FnMut(&mut usize) = &mut |root| relocator.update(root);
         self.roots.visit_strong(stack, update);
         let handles = &mut self.roots.handles;
-        (0..handles.end()).for_each(|index| handles.weak(index).into_iter().for_each(&mut *update));
+        for index in 0..handles.end() {
+            if let Some(word) = handles.weak(index) {
+                update(word);
+            }
+        }
         let large = self.old.large.iter().filter(|large| large.is_marked.get());
         large.for_each(|large| relocator.update_object(large.object()));
         self.stats.moved_objects += chunks.iter().map(|it| compact(it, &relocator)).sum::<u64>();
@@ -169,7 +173,7 @@ impl Heap<'_> {
     /// The chunks in the order in which they are to be filled. By address, the objects end up in the
     /// fewest blocks. With spare chunks first, all of them move.
     #[inline(never)]
-    fn line_up(&mut self, spares_first: bool) -> ChunkList {
+    fn compaction_order(&mut self, spares_first: bool) -> ChunkList {
         let (pool, mut chunks) = (&mut self.old.pool, ChunkList::default());
         let spares = if spares_first { self.old.in_use.len() * 8 / 7 + 1 } else { pool.stranded() };
         (0..spares).map_while(|_| pool.take()).for_each(|chunk| chunks.push(chunk));

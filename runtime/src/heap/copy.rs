@@ -51,7 +51,8 @@ impl<'h> Copier<'h> {
     fn new(
         (start, size): (usize, usize),
         tags: stillpoint_codegen::ir::Tags,
-        (space, maps): (&'h mut Space, &'h [RefMap]),
+        space: &'h mut Space,
+        maps: &'h [RefMap],
         marker: Option<&'h mut Marker>,
     ) -> Self {
         let (pattern, significant) = (tags.pattern() as usize, !tags.spare_bits() as usize);
@@ -235,7 +236,7 @@ impl Heap<'_> {
         let marker = self.cycle.is_tracing().then_some(&mut self.marker);
         let (maps, roots) = (&*self.maps, &mut self.roots);
         let mut copier =
-            Copier::new(self.nursery.span(), self.config.tags, (&mut self.old, maps), marker);
+            Copier::new(self.nursery.span(), self.config.tags, &mut self.old, maps, marker);
         match slots {
             Some(slots) => {
                 roots.visit_unwatched(stack, &mut |root| _ = copier.forward_root(root));
@@ -286,12 +287,8 @@ impl Heap<'_> {
         self.old.holes.allowance = self.config.most_holes();
         let (roots, before) = (&mut self.roots, self.old.bytes);
         let marker = Some(&mut self.marker);
-        let mut copier = Copier::new(
-            (chunk.base(), CHUNK),
-            self.config.tags,
-            (&mut self.old, &self.maps),
-            marker,
-        );
+        let mut copier =
+            Copier::new((chunk.base(), CHUNK), self.config.tags, &mut self.old, &self.maps, marker);
         // SAFETY: the referrers keep their chunks until the last candidate is done.
         let segments = unsafe { Referrers::of(chunk) };
         roots.visit_unwatched(stack, &mut |root| _ = copier.forward_root(root));

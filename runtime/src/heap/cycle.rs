@@ -12,7 +12,7 @@ use core::mem::take;
 
 use super::Heap;
 use super::chunks::{Chunk, Role, SURE_ROOM};
-use super::full::Full;
+use super::full::FullCollection;
 use super::holes::Sieve;
 use super::large::Large;
 use super::object::address_in;
@@ -57,7 +57,7 @@ pub(super) struct Cycle {
     pub cursor: RootCursor,
     /// Whether the next step needs the heap to be quiet.
     pub is_waiting: bool,
-    pub full: Option<Full>,
+    pub full: Option<FullCollection>,
     choice: Option<Choice>,
     sieve: Sieve,
     /// The next to be entered in the directory.
@@ -92,9 +92,11 @@ impl Heap<'_> {
     pub(super) fn open_cycle(&mut self, choice: Option<Choice>) {
         debug_assert_eq!(self.cycle.phase, Phase::Idle);
         self.pace_cycle(choice.as_ref());
-        self.unsettle();
+        self.forget_lasting();
         self.old.directory.open(&mut self.source);
-        self.old.current().into_iter().for_each(|chunk| self.old.directory.add_chunk(chunk));
+        if let Some(chunk) = self.old.current() {
+            self.old.directory.add_chunk(chunk);
+        }
         self.old.pending = take(&mut self.old.in_use);
         (self.marker.bytes, self.marker.references) = (0, 0);
         let next_large = self.old.large.iter().next();

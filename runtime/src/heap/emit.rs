@@ -76,7 +76,7 @@ unsafe extern "sysv64" fn allocate_via(
 /// The caller is a host function on `thread`, whose heap this is.
 #[inline(always)]
 unsafe fn allocate_in(heap: &mut Heap<'_>, thread: &Thread, size: u64, layout: u32) -> u64 {
-    // SAFETY: the caller's promise is passed on.
+    // SAFETY: Safepoint, since this is a host function.
     unsafe {
         match heap.allocate(thread, size, layout & !MAY_FAIL) {
             Ok(object) => return heap.config.tags.pointer(object.addr().get() as u64),

@@ -79,7 +79,7 @@ impl Exhaustion {
 
 impl Heap<'_> {
     /// Whether a full collection is known to free no more than `slack` bytes of old objects.
-    pub(super) fn is_settled(&self, slack: usize) -> bool {
+    pub(super) fn has_garbage_at_most(&self, slack: usize) -> bool {
         let Exhaustion { overwritten, lasting, .. } = self.exhaustion;
         self.config.reports_overwrites
             && overwritten == 0
@@ -90,13 +90,14 @@ impl Heap<'_> {
     pub(super) fn is_futile(&self, need: Need) -> bool {
         let known = &self.exhaustion;
         match need {
-            Need::Essential => known.refused_essential && self.is_settled(0),
-            Need::Small => known.refused_small && self.is_settled(SLACK),
+            Need::Essential => known.refused_essential && self.has_garbage_at_most(0),
+            Need::Small => known.refused_small && self.has_garbage_at_most(SLACK),
             Need::Large(bytes) => {
                 let was_refused = known.refused_large.is_some_and(|least| least <= bytes);
-                let lasting = known.lasting.filter(|_| self.is_settled(usize::MAX)).unwrap_or(0);
+                let lasting =
+                    known.lasting.filter(|_| self.has_garbage_at_most(usize::MAX)).unwrap_or(0);
                 let most = (self.source.limit - lasting).min(self.source.largest_request);
-                bytes > most || was_refused && self.is_settled(SLACK)
+                bytes > most || was_refused && self.has_garbage_at_most(SLACK)
             }
         }
     }
@@ -113,14 +114,14 @@ impl Heap<'_> {
 
     /// Starts afresh, for a full collection that is about to begin.
     pub(super) fn forget_refusals(&mut self) {
-        if !self.is_settled(SLACK) {
+        if !self.has_garbage_at_most(SLACK) {
             (self.exhaustion.refused_small, self.exhaustion.refused_large) = (false, None);
         }
         self.exhaustion.refused_essential = false;
     }
 
     /// Forgets what is lasting, as a cycle begins. What a cycle frees may be of use only after compacting.
-    pub(super) fn unsettle(&mut self) {
+    pub(super) fn forget_lasting(&mut self) {
         (self.exhaustion.overwritten, self.exhaustion.lasting) = (0, None);
         self.exhaustion.is_unclaimed = false;
     }
@@ -128,7 +129,7 @@ impl Heap<'_> {
     /// Whether the full collection that an earlier call began is as good for `need` as a new one.
     pub(super) fn has_unclaimed_collection(&self, need: Need) -> bool {
         self.exhaustion.is_unclaimed
-            && self.is_settled(if need == Need::Essential { 0 } else { SLACK })
+            && self.has_garbage_at_most(if need == Need::Essential { 0 } else { SLACK })
     }
 
     /// Records that a full collection has ended, and has found so many `bytes` to be lasting.

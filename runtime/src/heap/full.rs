@@ -28,7 +28,7 @@ pub(super) enum Cause {
 
 /// What a cycle has if it is a full collection.
 #[derive(Clone, Copy)]
-pub(super) struct Full {
+pub(super) struct FullCollection {
     cause: Cause,
     /// The bytes that the lasting roots are known to reach.
     lasting: usize,
@@ -45,7 +45,8 @@ impl Heap<'_> {
     pub(super) fn collect_at_once(
         &mut self,
         stack: &mut Stack<'_>,
-        (cause, mut then_fully): (Cause, bool),
+        cause: Cause,
+        mut then_fully: bool,
         bytes: usize,
     ) -> usize {
         let (mut work, mut charged) = (0, 0);
@@ -58,13 +59,15 @@ impl Heap<'_> {
             }
             let may_stop = self.cycle.full.is_none_or(|full| full.may_stop);
             if may_stop && stack.should_stop() && self.open_buffers() {
-                self.cycle.full.iter_mut().for_each(|full| full.has_stopped = true);
+                if let Some(full) = &mut self.cycle.full {
+                    full.has_stopped = true;
+                }
                 return work;
             }
             if self.is_about_to_slide() {
                 work += self.end_full(stack);
                 // If an earlier call began that one, another would be stopped in the same way.
-                then_fully &= !self.is_settled(SLACK);
+                then_fully &= !self.has_garbage_at_most(SLACK);
                 continue;
             }
             let (marked, mut budget) =
@@ -90,13 +93,18 @@ impl Heap<'_> {
         let may_stop = cause != Cause::Forced && self.config.barriers;
         self.forget_refusals();
         self.open_cycle(None);
-        self.cycle.full =
-            Some(Full { cause, lasting: 0, next_handle: Some(0), may_stop, has_stopped: false });
+        self.cycle.full = Some(FullCollection {
+            cause,
+            lasting: 0,
+            next_handle: Some(0),
+            may_stop,
+            has_stopped: false,
+        });
     }
 
     /// Takes a step of marking from the lasting roots, and tells whether there was one to take.
     pub(super) fn mark_lasting(&mut self, budget: &mut Budget) -> bool {
-        let Some(full @ Full { next_handle: Some(index), .. }) = self.cycle.full else {
+        let Some(full @ FullCollection { next_handle: Some(index), .. }) = self.cycle.full else {
             return false;
         };
         // What the program has had shaded since the last step need not be lasting, so the count ends there.
@@ -118,7 +126,7 @@ impl Heap<'_> {
             }
         }
         let lasting = if is_pure { self.marker.bytes } else { full.lasting };
-        self.cycle.full = Some(Full { lasting, next_handle, ..full });
+        self.cycle.full = Some(FullCollection { lasting, next_handle, ..full });
         true
     }
 

@@ -18,7 +18,7 @@ use super::table::{Key, Table};
 pub struct Handle(Key);
 
 /// An entry of the table. Its word has the tag of a pointer.
-pub(super) enum Hold {
+pub(super) enum HandleEntry {
     Lasting(usize),
     Transient(usize),
     /// The word is 0 once the object has died.
@@ -35,7 +35,7 @@ pub(super) enum Hold {
 }
 
 pub(super) struct Handles<'a> {
-    table: Table<'a, Hold>,
+    table: Table<'a, HandleEntry>,
     last_due: Option<u32>,
     /// The number of weak handles and finalisers whose objects have not died.
     weak: usize,
@@ -46,7 +46,7 @@ impl<'a> Handles<'a> {
         Handles { table: Table::new(memory), last_due: None, weak: 0 }
     }
 
-    pub fn table(&mut self) -> &mut Table<'a, Hold> {
+    pub fn table(&mut self) -> &mut Table<'a, HandleEntry> {
         &mut self.table
     }
 
@@ -62,20 +62,22 @@ impl<'a> Handles<'a> {
     /// The word of the handle at `index`, if that keeps its object alive.
     pub fn strong(&mut self, index: usize) -> Option<&mut usize> {
         match self.table.at(index)? {
-            Hold::Lasting(word) | Hold::Transient(word) => Some(word),
+            HandleEntry::Lasting(word) | HandleEntry::Transient(word) => Some(word),
             _ => None,
         }
     }
 
     /// The word of the handle at `index`, if that is strong and not transient.
     pub fn lasting(&self, index: usize) -> Option<usize> {
-        if let Hold::Lasting(word) = self.table.get_at(index)? { Some(*word) } else { None }
+        if let HandleEntry::Lasting(word) = self.table.get_at(index)? { Some(*word) } else { None }
     }
 
     /// The word of the handle at `index`, if that is weak and has an object.
     pub fn weak(&mut self, index: usize) -> Option<&mut usize> {
         match self.table.at(index)? {
-            Hold::Weak(word) | Hold::Finalizer { word, .. } if *word != 0 => Some(word),
+            HandleEntry::Weak(word) | HandleEntry::Finalizer { word, .. } if *word != 0 => {
+                Some(word)
+            }
             _ => None,
         }
     }
@@ -91,10 +93,10 @@ impl<'a> Handles<'a> {
         let Some(hold) = self.table.at(index) else { return };
         self.weak -= 1;
         *hold = match *hold {
-            Hold::Finalizer { token, .. } => {
-                Hold::Due { token, next: self.last_due.replace(index as u32).into() }
+            HandleEntry::Finalizer { token, .. } => {
+                HandleEntry::Due { token, next: self.last_due.replace(index as u32).into() }
             }
-            _ => Hold::Weak(0),
+            _ => HandleEntry::Weak(0),
         };
     }
 }
@@ -105,7 +107,7 @@ impl Heap<'_> {
     /// # Safety
     /// `object` is a current reference. If it is outside the heap, it outlasts the handle.
     pub unsafe fn handle(&mut self, object: NonNull<u8>) -> Fallible<Handle> {
-        self.hold(object, &Hold::Lasting)
+        self.hold(object, &HandleEntry::Lasting)
     }
 
     /// As [`handle`](Self::handle), for a hold that ends soon. Its release is no reason for a full
@@ -114,7 +116,7 @@ impl Heap<'_> {
     /// # Safety
     /// As for `handle`.
     pub unsafe fn transient_handle(&mut self, object: NonNull<u8>) -> Fallible<Handle> {
-        self.hold(object, &Hold::Transient)
+        self.hold(object, &HandleEntry::Transient)
     }
 
     /// A handle that does not keep `object` alive. Once a collection has found it dead,
@@ -123,7 +125,7 @@ impl Heap<'_> {
     /// # Safety
     /// As for [`handle`](Self::handle).
     pub unsafe fn weak_handle(&mut self, object: NonNull<u8>) -> Fallible<Handle> {
-        self.hold(object, &Hold::Weak).inspect(|_| self.roots.handles.weak += 1)
+        self.hold(object, &HandleEntry::Weak).inspect(|_| self.roots.handles.weak += 1)
     }
 
     /// A weak handle that has [`next_finalized`](Self::next_finalized) give `token` once a collection
@@ -149,7 +151,7 @@ impl Heap<'_> {
     /// # Safety
     /// As for [`handle`](Self::handle).
     pub unsafe fn finalizer(&mut self, object: NonNull<u8>, token: u64) -> Fallible<Handle> {
-        let handle = self.hold(object, &|word| Hold::Finalizer { word, token });
+        let handle = self.hold(object, &|word| HandleEntry::Finalizer { word, token });
         handle.inspect(|_| self.roots.handles.weak += 1)
     }
 
@@ -157,14 +159,20 @@ impl Heap<'_> {
     /// runs none of the host's code, so the host asks when it suits it. Dropping the heap gives none.
     pub fn next_finalized(&mut self) -> Option<u64> {
         let handles = &mut self.roots.handles;
-        let Hold::Due { token, next } = handles.table.remove_at(handles.last_due? as usize)? else {
+        let HandleEntry::Due { token, next } =
+            handles.table.remove_at(handles.last_due? as usize)?
+        else {
             return None;
         };
         handles.last_due = next.get();
         Some(token)
     }
 
-    fn hold(&mut self, object: NonNull<u8>, hold: &dyn Fn(usize) -> Hold) -> Fallible<Handle> {
+    fn hold(
+        &mut self,
+        object: NonNull<u8>,
+        hold: &dyn Fn(usize) -> HandleEntry,
+    ) -> Fallible<Handle> {
         let address = object.as_ptr().expose_provenance();
         let word = self.config.tags.pointer(address as u64) as usize;
         let key = self.roots.handles.table.insert(hold(word))?;
@@ -180,9 +188,9 @@ impl Heap<'_> {
     /// and has lost its object.
     pub fn get(&self, handle: Handle) -> Option<NonNull<u8>> {
         let (word, is_weak) = match *self.roots.handles.table.get(handle.0)? {
-            Hold::Lasting(word) | Hold::Transient(word) => (word, false),
-            Hold::Weak(word) | Hold::Finalizer { word, .. } => (word, true),
-            Hold::Due { .. } => return None,
+            HandleEntry::Lasting(word) | HandleEntry::Transient(word) => (word, false),
+            HandleEntry::Weak(word) | HandleEntry::Finalizer { word, .. } => (word, true),
+            HandleEntry::Due { .. } => return None,
         };
         let address = address_in(self.config.tags, word)?;
         // Marking has ended, so the object is dead even if its handle's turn has not come.
@@ -195,12 +203,12 @@ impl Heap<'_> {
     /// Lets go of an object. Releasing a handle again does nothing.
     pub fn release(&mut self, handle: Handle) {
         let handles = &mut self.roots.handles;
-        if matches!(handles.table.get(handle.0), Some(Hold::Due { .. })) {
+        if matches!(handles.table.get(handle.0), Some(HandleEntry::Due { .. })) {
             return;
         }
         match handles.table.remove(handle.0) {
-            Some(Hold::Lasting(_)) => self.note_overwrite(),
-            Some(Hold::Weak(1..) | Hold::Finalizer { .. }) => handles.weak -= 1,
+            Some(HandleEntry::Lasting(_)) => self.note_overwrite(),
+            Some(HandleEntry::Weak(1..) | HandleEntry::Finalizer { .. }) => handles.weak -= 1,
             _ => {}
         }
     }

@@ -57,7 +57,7 @@ impl Holes {
     /// They are in a chunk and hold nothing that is live. They stay free until they are taken or the holes are cleared.
     #[inline]
     pub unsafe fn add(&mut self, bytes: Range<usize>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: Free, and a gap has room for its header.
         unsafe { at::<Header>(bytes.start).write(Header::gap(bytes.len())) };
         if bytes.len() >= 2 * WORD {
             let list = list_of(bytes.len());

@@ -175,7 +175,8 @@ impl LargeObjects {
     pub fn add(
         &mut self,
         source: &mut Supplier<'_>,
-        (header, address): (Header, u64),
+        header: Header,
+        address: u64,
         should_stop: &dyn Fn() -> bool,
     ) -> Result<Large, Trap> {
         let block = take_zeroed(source, block_size(header), should_stop)?;

@@ -94,13 +94,19 @@ impl Marker {
     /// Shades a root of a parked stack. Derived references keep that from being updated word by word,
     /// so the object must stay where it is.
     pub fn shade_and_pin(&mut self, directory: DirectoryView<'_>, word: usize) {
-        self.shade_root(directory, word).inspect(|candidate| candidate.role.set(Role::Pinned));
+        if let Some(candidate) = self.shade_root(directory, word) {
+            candidate.role.set(Role::Pinned);
+        }
     }
 
     /// Shades the references of a stride. All are fetched first, so that cache misses overlap.
     pub fn shade_stride(&mut self, directory: DirectoryView<'_>, stride: Stride) {
         let tags = self.tags;
-        stride.scan(|word| address_in(tags, *word).into_iter().for_each(fetch_object));
+        stride.scan(|word| {
+            if let Some(address) = address_in(tags, *word) {
+                fetch_object(address);
+            }
+        });
         stride.scan(|word| {
             if *word != 0 {
                 self.shade_slot(directory, *word, Slot::word(word));

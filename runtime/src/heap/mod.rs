@@ -31,6 +31,12 @@
 //! # Ok::<(), stillpoint_runtime::Trap>(())
 //! ```
 
+// The `unsafe` blocks of this folder rely on these invariants, and cite them by name.
+//
+// - Safepoint: the thread is in no call, or is stopped where its frames can be walked, and nothing else has its stack.
+// - Current: no pause has come since the reference or the slot was obtained, so its object is still there.
+// - Free: the bytes are the heap's, and hold no live object.
+
 mod chunks;
 mod compact;
 mod config;
@@ -222,7 +228,7 @@ impl<'a> Heap<'a> {
         size: u64,
         layout: u32,
     ) -> Result<NonNull<u8>, Trap> {
-        // SAFETY: the caller's promise is passed on.
+        // SAFETY: Safepoint.
         let mut stack = unsafe { thread.stack() };
         // Near the limit each allocation may collect the whole heap, and many lie between two polls.
         if stack.should_stop() {
@@ -249,7 +255,7 @@ impl<'a> Heap<'a> {
     /// # Safety
     /// See [`Heap`].
     pub unsafe fn room(&mut self, thread: &Thread, wanted: usize) -> usize {
-        // SAFETY: the caller's promise is passed on.
+        // SAFETY: Safepoint.
         self.find_room(&mut unsafe { thread.stack() }, wanted)
     }
 
@@ -266,7 +272,7 @@ impl<'a> Heap<'a> {
     /// `object` is a current reference, and `slot` is one of its words that hold references.
     #[inline]
     pub unsafe fn remember(&mut self, object: NonNull<u8>, slot: *const usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: Current.
         unsafe {
             if Header::of(object).is_remembered() {
                 self.remember_root(slot);
@@ -280,7 +286,7 @@ impl<'a> Heap<'a> {
     /// `slot` is one of the words of such a range that hold references.
     #[inline]
     pub unsafe fn remember_root(&mut self, slot: *const usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: Current.
         self.report(unsafe { slot.read() }, Slot::word(slot));
     }
 
@@ -306,7 +312,7 @@ impl<'a> Heap<'a> {
     #[inline]
     pub unsafe fn keep_up(&mut self, thread: &Thread) {
         if self.remembered.is_filling() {
-            // SAFETY: the caller's promise is passed on.
+            // SAFETY: Safepoint.
             self.pause(&mut unsafe { thread.stack() }, self.routine_task());
         }
     }
@@ -320,13 +326,13 @@ impl<'a> Heap<'a> {
     ///
     /// # Safety
     /// See [`Heap`].
-    pub unsafe fn work(&mut self, thread: &Thread) -> bool {
+    pub unsafe fn idle(&mut self, thread: &Thread) -> bool {
         self.note_idle();
         if self.is_cycle_due(true) {
             self.start_cycle();
         }
         if self.cycle.phase != Phase::Idle {
-            // SAFETY: the caller's promise is passed on.
+            // SAFETY: Safepoint.
             self.pause(&mut unsafe { thread.stack() }, Task::Slice(self.config.slice_work()));
             return self.cycle.phase != Phase::Idle || self.is_cycle_due(true);
         }
@@ -334,7 +340,7 @@ impl<'a> Heap<'a> {
     }
 
     /// Starts to collect the old space in slices, unless that is under way. Allocation and
-    /// [`work`](Self::work) carry it on. A heap without barriers does nothing.
+    /// [`idle`](Self::idle) carry it on. A heap without barriers does nothing.
     pub fn start_cycle(&mut self) {
         if self.cycle.phase == Phase::Idle {
             self.begin_cycle(self.choice());
@@ -349,7 +355,7 @@ impl<'a> Heap<'a> {
     /// # Safety
     /// See [`Heap`].
     pub unsafe fn collect(&mut self, thread: &Thread) {
-        // SAFETY: the caller's promise is passed on.
+        // SAFETY: Safepoint.
         self.pause(&mut unsafe { thread.stack() }, Task::Full(Cause::Request));
         self.trim_to_reserve();
     }
@@ -361,7 +367,7 @@ impl<'a> Heap<'a> {
     /// See [`Heap`].
     #[inline]
     pub unsafe fn poll(&mut self, thread: &Thread) -> Result<(), Trap> {
-        // SAFETY: the caller's promise is passed on.
+        // SAFETY: Safepoint.
         unsafe {
             self.count_event(&mut thread.stack())?;
             self.keep_up(thread);
@@ -375,7 +381,7 @@ impl<'a> Heap<'a> {
     /// # Safety
     /// The caller meets the conditions of [`Thread::stack`].
     pub unsafe fn verify(&mut self, thread: &Thread) -> Result<(), Trap> {
-        // SAFETY: the caller's promise is passed on.
+        // SAFETY: Safepoint.
         self.check(&mut unsafe { thread.stack() })
     }
 

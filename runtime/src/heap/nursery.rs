@@ -15,6 +15,15 @@ const OVERHEAD: usize = 4 << 10;
 /// The nursery takes at most this fraction of the heap's limit.
 const SHARE: usize = 8;
 
+/// What a nursery collection has had to do.
+pub(super) struct Collected {
+    /// The bytes of the nursery's objects, live or not.
+    pub allocated: usize,
+    /// The work of copying the survivors, and that of scanning the roots.
+    pub copying: usize,
+    pub roots: usize,
+}
+
 /// Where small objects are born, by bumping `cursor`.
 ///
 /// ```text
@@ -123,7 +132,7 @@ impl Nursery {
         self.end - self.block.start
     }
 
-    /// Sizes an empty nursery after a collection that did so much work of `copying` for the bytes `allocated`.
+    /// Sizes an empty nursery after a collection.
     ///
     /// It grows while collecting costs more than a 32nd of allocating, and shrinks when that is next to
     /// nothing. At the same rate of survival, the next pause is to take the `usual` work. If all survives
@@ -132,9 +141,9 @@ impl Nursery {
     pub fn adapt(
         &mut self,
         source: &mut Supplier<'_>,
-        allocated: usize,
-        (copying, roots): (usize, usize),
-        (usual, bound): (usize, usize),
+        Collected { allocated, copying, roots }: Collected,
+        usual: usize,
+        bound: usize,
     ) {
         let (size, cost) = (self.size() + WORD, copying + roots + OVERHEAD);
         let thrifty = match allocated / cost {

@@ -263,7 +263,7 @@ pub(super) fn prefetch(address: usize) {
 /// # Safety
 /// They are the heap's, and hold no object.
 pub(super) unsafe fn fill(start: usize, end: usize, byte: u8) {
-    // SAFETY: the caller's promise.
+    // SAFETY: Free.
     unsafe { at::<u8>(start).write_bytes(byte, end - start) }
 }
 
@@ -293,7 +293,7 @@ impl ObjectRef {
     /// # Safety
     /// Those are the header's whole extent, and are not in use.
     pub unsafe fn create(start: usize, header: Header, address: u64) -> ObjectRef {
-        // SAFETY: the caller's promise. If the object has no address, the header overwrites it.
+        // SAFETY: Free. If the object has no address, the header overwrites it.
         unsafe { at::<u64>(start).write(address) };
         let object = ObjectRef(start + header.bytes_before());
         object.set_header(header);

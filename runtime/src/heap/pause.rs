@@ -6,6 +6,7 @@
 use super::Heap;
 use super::cycle::Phase;
 use super::full::Cause;
+use super::nursery::Collected;
 use super::work::{self, Budget};
 use crate::Stack;
 
@@ -71,7 +72,7 @@ impl Heap<'_> {
         }
         work += match task {
             Task::Finish(cause) | Task::Full(cause) => {
-                self.collect_at_once(stack, (cause, task == Task::Full(cause)), bytes)
+                self.collect_at_once(stack, cause, task == Task::Full(cause), bytes)
             }
             _ if self.is_about_to_slide() && self.is_quiet() => self.end_full(stack),
             Task::Slice(allowed) => self.take_slice(stack, allowed, work),
@@ -132,8 +133,8 @@ impl Heap<'_> {
                 let bound =
                     self.config.pause_work.min(self.pacer.largest_nursery(self.source.limit));
                 let usual = (3 * bound / 8).min(self.pacer.most_survivors);
-                let work = (survived + on_holes, roots);
-                self.nursery.adapt(&mut self.source, allocated, work, (usual, bound));
+                let last = Collected { allocated, copying: survived + on_holes, roots };
+                self.nursery.adapt(&mut self.source, last, usual, bound);
             }
         }
         survived + on_holes + roots + recorded

@@ -150,7 +150,7 @@ impl Heap<'_> {
             }
         }
         let (address, should_stop) = (self.nursery.next_address(), &|| stack.should_stop());
-        let large = self.old.large.add(&mut self.source, (header, address), should_stop)?;
+        let large = self.old.large.add(&mut self.source, header, address, should_stop)?;
         large.is_marked.set(self.cycle.is_tracing());
         self.old.directory.add_large(large);
         self.nursery.skip_addresses(header.extent());
@@ -233,11 +233,11 @@ impl Heap<'_> {
     pub(super) fn find_room(&mut self, stack: &mut Stack<'_>, wanted: usize) -> usize {
         let budget = wanted.max(self.config.slice_work()).saturating_mul(4);
         let is_affordable = self.bytes_to_collect() <= budget || !self.config.barriers;
-        let is_nursery_first = !is_affordable || self.is_settled(SLACK);
+        let is_nursery_first = !is_affordable || self.has_garbage_at_most(SLACK);
         if self.sure_room() < wanted && is_nursery_first && self.nursery.bytes() > SLACK {
             self.pause(stack, Task::Nursery);
         }
-        if self.sure_room() < wanted && !self.is_settled(SLACK) {
+        if self.sure_room() < wanted && !self.has_garbage_at_most(SLACK) {
             if is_affordable {
                 self.pause(stack, Task::Full(Cause::Request));
             } else {

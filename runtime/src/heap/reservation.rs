@@ -53,7 +53,7 @@ impl<'a> Reservation<'a> {
     /// # Safety
     /// Neither the result nor what is allocated from it is used once `this` has been dropped.
     pub unsafe fn memory(this: &Shared<'a, Self>) -> Memory<'a> {
-        // SAFETY: a shared value stays where it is, and the caller's promise covers the lifetime.
+        // SAFETY: a shared value stays where it is, and `this` outlives every use of the result.
         Memory::new(unsafe { &*core::ptr::from_ref::<Self>(this) })
     }
 }

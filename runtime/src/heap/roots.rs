@@ -138,7 +138,9 @@ impl<'a> Roots<'a> {
             self.stacks.visit(index, visit);
         }
         for index in 0..self.handles.end() {
-            self.handles.strong(index).into_iter().for_each(&mut *visit);
+            if let Some(word) = self.handles.strong(index) {
+                visit(word);
+            }
         }
     }
 

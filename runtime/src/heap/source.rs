@@ -62,7 +62,7 @@ impl Supplier<'_> {
     /// As for `give_back`.
     pub unsafe fn replace(&mut self, block: &mut Block, size: usize) -> bool {
         let new = self.take(size, size.clamp(64, PAGE), false);
-        // SAFETY: the caller's promise is passed on.
+        // SAFETY: Free, and the old block is forgotten.
         new.map(|new| unsafe { self.give_back(core::mem::replace(block, new)) }).is_some()
     }
 }

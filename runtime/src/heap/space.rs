@@ -191,7 +191,9 @@ impl Space {
 
     /// Makes a hole of the rest of the current chunk, which gives up that much of the sure room.
     pub fn retire_current(&mut self) {
-        self.current().into_iter().for_each(|chunk| self.in_use.push(chunk));
+        if let Some(chunk) = self.current() {
+            self.in_use.push(chunk);
+        }
         let rest = take(&mut self.fresh);
         self.give_up(rest);
     }

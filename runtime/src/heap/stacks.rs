@@ -82,7 +82,9 @@ impl<'a> Stacks<'a> {
     /// Notes that the dirty stacks have been scanned.
     pub fn clean(&mut self) {
         while let Some(index) = self.dirty.pop() {
-            self.table.at(index).into_iter().for_each(|parked| parked.dirty_at = None);
+            if let Some(parked) = self.table.at(index) {
+                parked.dirty_at = None;
+            }
         }
         self.dirty_bytes = 0;
     }
@@ -98,7 +100,7 @@ impl Heap<'_> {
     pub unsafe fn park(&mut self, thread: &Thread) -> Fallible<Parked> {
         let stacks = &mut self.roots.stacks;
         stacks.dirty.reserve(1)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: Safepoint.
         let bytes = unsafe { thread.stack() }.bytes() + super::work::VISIT;
         let dirty_at = Some(stacks.dirty.len());
         let key = stacks.table.insert(ParkedThread { thread, bytes, dirty_at })?;
@@ -122,7 +124,9 @@ impl Heap<'_> {
             stacks.dirty_bytes -= bytes;
             stacks.dirty.swap_remove(position);
             let moved = stacks.dirty.get(position).and_then(|&index| stacks.table.at(index));
-            moved.into_iter().for_each(|moved| moved.dirty_at = dirty_at);
+            if let Some(moved) = moved {
+                moved.dirty_at = dirty_at;
+            }
         }
     }
 }

@@ -186,7 +186,11 @@ impl Heap<'_> {
         } else {
             handles.end()
         };
-        (0..end).for_each(|index| handles.weak(index).into_iter().for_each(&mut *check));
+        for index in 0..end {
+            if let Some(word) = handles.weak(index) {
+                check(word);
+            }
+        }
         sound
     }
 

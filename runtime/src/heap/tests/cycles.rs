@@ -261,7 +261,9 @@ fn what_is_stored_during_a_full_collection_does_not_count_as_lasting() {
         }
         fixture.end_cycle();
         assert!(fixture.heap.get(lasting).is_some() && fixture.numbers(transient).count() == 1000);
-        assert!(fixture.heap.is_settled(25_000) && !fixture.heap.is_settled(24_000));
+        assert!(
+            fixture.heap.has_garbage_at_most(25_000) && !fixture.heap.has_garbage_at_most(24_000)
+        );
     }
 }
 

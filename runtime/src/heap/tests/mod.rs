@@ -108,7 +108,7 @@ impl<'a> Fixture<'a> {
     /// Gives the heap idle time for as long as it has use for it.
     fn idle(&mut self) {
         // SAFETY: the thread is in no call.
-        while unsafe { self.heap.work(&self.thread) } {}
+        while unsafe { self.heap.idle(&self.thread) } {}
     }
 
     fn keep_up(&mut self) {
@@ -437,7 +437,7 @@ unsafe impl Allocator for Watched {
 
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: core::alloc::Layout) {
         self.requests.fetch_add(1, Relaxed);
-        // SAFETY: the caller's promise is passed on.
+        // SAFETY: the block is `System`'s, with this layout.
         unsafe { System.deallocate(block, layout) }
     }
 }

@@ -249,7 +249,7 @@ impl<'a> NativeInstance<'a> {
     /// Gives the collector an idle moment, and tells whether it has use for another.
     pub fn idle(&mut self) -> bool {
         // SAFETY: Safepoint, and no `OwnerRef` outlasts this borrow.
-        unsafe { (*self.heap()).work(&self.state().thread) }
+        unsafe { (*self.heap()).idle(&self.state().thread) }
     }
 
     /// Whether the heap and the collector's records are consistent.
