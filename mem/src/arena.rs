@@ -78,9 +78,9 @@ unsafe impl Allocator for Memory<'_> {
 }
 
 /// The size of a chunk that small requests share.
-const CHUNK: usize = 8 * 1024;
-/// A request above this that does not fit gets a chunk to itself, which bounds what is wasted.
-const LARGE: usize = CHUNK / 4;
+const CHUNK: u32 = 8 * 1024;
+/// The same in a [tight](Arena::tight) arena.
+const TIGHT_CHUNK: u32 = 2 * 1024;
 
 /// The head of a block taken from the caller. Its alignment is the most that the arena offers.
 #[repr(C, align(16))]
@@ -103,7 +103,9 @@ pub struct Arena<'a> {
     free: Cell<*mut u8>,
     end: Cell<usize>,
     /// The steps until the next look for a cancel, which is never 0.
-    steps: Cell<usize>,
+    steps: Cell<u32>,
+    /// The size of a shared chunk.
+    chunk: u32,
 }
 
 // SAFETY: the arena owns its chunks, and what it hands out borrows it.
@@ -114,7 +116,17 @@ impl<'a> Arena<'a> {
     #[inline]
     pub fn new(memory: Memory<'a>) -> Self {
         let (chunks, free) = (Cell::new(None), Cell::default());
-        Arena { memory, chunks, free, end: Cell::new(0), steps: Cell::new(STEPS_PER_LOOK) }
+        let steps = Cell::new(STEPS_PER_LOOK as u32);
+        Arena { memory, chunks, free, end: Cell::new(0), steps, chunk: CHUNK }
+    }
+
+    /// As [`Self::new`], with smaller chunks. It asks `memory` more often and wastes less, which suits tables
+    /// that are made once and are there while a job's memory peaks.
+    #[inline]
+    pub fn tight(memory: Memory<'a>) -> Self {
+        let mut arena = Arena::new(memory);
+        arena.chunk = TIGHT_CHUNK;
+        arena
     }
 
     /// The allocator behind the arena, for a scratch arena with a shorter life.
@@ -133,14 +145,14 @@ impl<'a> Arena<'a> {
 
     #[cold]
     fn look(&self) -> Fallible {
-        self.steps.set(STEPS_PER_LOOK);
+        self.steps.set(STEPS_PER_LOOK as u32);
         self.memory.look()
     }
 
     /// Frees everything. One shared chunk is kept, so a run of small jobs allocates only once.
     pub fn reset(&mut self) {
-        let end = self.end.get();
-        self.release(|chunk| chunk.addr().get() + CHUNK == end);
+        let current = self.end.get().wrapping_sub(self.chunk as usize);
+        self.release(|chunk| chunk.addr().get() == current);
         if let Some(kept) = self.chunks.get() {
             self.free.set(kept.as_ptr().wrapping_add(1).cast());
         }
@@ -197,13 +209,15 @@ impl<'a> Arena<'a> {
 
     #[cold]
     fn allocate_in_new_chunk(&self, size: usize) -> Result<NonNull<u8>, AllocError> {
-        let total = if size > LARGE { size + size_of::<ArenaChunk>() } else { CHUNK };
+        // A large request gets a chunk to itself, which bounds what is wasted.
+        let is_large = size > self.chunk as usize / 4;
+        let total = if is_large { size + size_of::<ArenaChunk>() } else { self.chunk as usize };
         let chunk = self.memory.allocate(ArenaChunk::layout(total)?)?.cast::<ArenaChunk>();
         // SAFETY: the block is fresh, and has room for a head and `size` bytes after it.
         unsafe {
             chunk.write(ArenaChunk { next: self.chunks.replace(Some(chunk)), size: total });
             let start = chunk.add(1).cast::<u8>();
-            if size <= LARGE {
+            if !is_large {
                 self.free.set(start.add(size).as_ptr());
                 self.end.set(chunk.addr().get() + total);
             }

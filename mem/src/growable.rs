@@ -67,9 +67,13 @@ impl<A: Allocator> Raw<A> {
     #[inline(never)]
     unsafe fn grow(&mut self, element: Layout, extra: usize) -> Fallible {
         let needed = extra.saturating_add(self.len as usize);
-        let least = if element.size() <= 4 { 32 } else { 8 };
+        let least = match element.size() {
+            ..=4 => 32,
+            5..=32 => 8,
+            _ => 2,
+        };
         let capacity = needed.max(2 * self.capacity as usize).max(least);
-        // SAFETY: the block is for such elements, and `capacity` is at least 8.
+        // SAFETY: the block is for such elements, and `capacity` is not 0.
         unsafe { self.set_capacity(element, capacity) }
     }
 

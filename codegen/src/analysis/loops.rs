@@ -49,7 +49,7 @@ impl<'s> Loops<'s> {
         let mut innermost: Table<Block, Packed<Loop>> =
             arena.table(f.blocks.len(), Packed::NONE)?;
         let (mut loops, mut outermost, mut work) =
-            (arena.vec(), scratch.vec::<Loop>(), scratch.vec());
+            (scratch.vec(), scratch.vec::<Loop>(), scratch.vec());
         let sources = |block| cfg.in_edges(block).iter().map(|&edge| f.edges[edge].from);
         let mut irreducible = false;
         for &header in cfg.rpo().iter().rev() {
@@ -88,7 +88,7 @@ impl<'s> Loops<'s> {
                 sources(entry).try_for_each(|source| work.push(source))?;
             }
         }
-        let loops = Table::new(loops.into_slice());
+        let loops = Table::new(arena.copy(&loops)?);
         let order = if cfg.rpo().len() > FEW_BLOCKS { dominators.preorder() } else { cfg.rpo() };
         let mut forest = Loops { loops, innermost, order, irreducible };
         if !forest.loops.is_empty() {

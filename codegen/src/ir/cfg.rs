@@ -21,24 +21,26 @@ impl<'s> Cfg<'s> {
         let mut rpo_index = arena.table(blocks, UNREACHED)?;
         let order = arena.slice(blocks, Function::ENTRY)?;
         let tree = arena.slice(blocks, (Function::ENTRY, 0))?;
-        // The tree is the search's stack too: this is all that a block adds to it.
-        let unexplored = arena.slice(blocks, f.out_edges(Function::ENTRY))?;
+        // The tree is the search's stack too, and until the order is known `rpo_index` counts the edges that
+        // each block has yet to explore.
         let (mut at, mut met, mut first) = (0, 1, blocks);
-        rpo_index[Function::ENTRY] = 0;
+        rpo_index[Function::ENTRY] = f.out_edges(Function::ENTRY).len() as u32;
         loop {
-            // What is explored first comes last in the order: a branch's cold side, or else the last edge.
-            let edges = &mut unexplored[at];
-            let starts_cold = edges.len() == 2 && f.blocks[f.edges[edges.at(0)].to].cold;
-            if let Some(edge) = if starts_cold { edges.next() } else { edges.next_back() } {
-                let to = f.edges[edge].to;
+            let block = tree[at].0;
+            if let Some(left) = rpo_index[block].checked_sub(1) {
+                rpo_index[block] = left;
+                // What is explored first comes last in the order: a branch's cold side, or else the last edge.
+                let edges = f.out_edges(block);
+                let starts_cold = edges.len() == 2 && f.blocks[f.edges[edges.at(0)].to].cold;
+                let to = f.edges[edges.at(left as usize ^ usize::from(starts_cold))].to;
                 if rpo_index[to] == UNREACHED {
-                    rpo_index[to] = 0;
-                    (tree[met], unexplored[met]) = ((to, at as u32), f.out_edges(to));
+                    rpo_index[to] = f.out_edges(to).len() as u32;
+                    tree[met] = (to, at as u32);
                     (at, met) = (met, met + 1);
                 }
             } else {
                 first -= 1;
-                order[first] = tree[at].0;
+                order[first] = block;
                 if at == 0 {
                     break;
                 }

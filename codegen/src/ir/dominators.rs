@@ -76,6 +76,13 @@ impl<'s> Dominators<'s> {
         self.tree[b].position.wrapping_sub(self.tree[a].position) < self.tree[a].size
     }
 
+    /// The part of [`Self::preorder`] that a reachable `block` dominates.
+    #[inline]
+    pub fn subtree(&self, block: Block) -> core::ops::Range<u32> {
+        let DomNode { position, size, .. } = self.tree[block];
+        position..position + size
+    }
+
     /// The reachable blocks in a preorder of the tree, with siblings in reverse postorder. So in a
     /// reducible graph, only back edges go against this order.
     #[inline]

@@ -14,8 +14,14 @@ use super::{BinaryOp, Block, Edge, EdgeData, Function, List, Node, Place, Type, 
 
 /// What tells one floating node from all others.
 #[inline]
-fn floating_key(node: Node, ty: Type) -> (u64, [bool; 2], Type) {
-    (node.summary(), [matches!(node, Node::Const(_)), matches!(node, Node::SlotAddr(_))], ty)
+fn floating_key(node: Node, ty: Type) -> (u64, u8, Type) {
+    match node {
+        Node::Const(bits) => (bits, 0, ty),
+        Node::SlotAddr(slot) => (slot.0.into(), 1, ty),
+        Node::FuncAddr(function) => (function.0.into(), 2, ty),
+        Node::DataAddr(data) => (data.0.into(), 3, ty),
+        _ => unreachable!("the context is not in the index"),
+    }
 }
 
 fn floating_order(
@@ -28,26 +34,37 @@ fn floating_order(
 
 impl Function<'_> {
     /// A new node that is in no block yet.
-    #[inline]
     pub fn create(&mut self, node: Node, ty: Type) -> Fallible<Value> {
         self.note(node, ty);
         self.push(node, ty, NodeLinks::NOWHERE)
     }
 
-    /// Adds a node that has been noted, and links it in if it has a block.
+    /// Adds a node that has been noted. Its neighbours, if it has any, do not know of it yet.
+    #[inline(always)]
     fn push(&mut self, node: Node, ty: Type, links: NodeLinks) -> Fallible<Value> {
         self.nodes.pace()?;
         if self.links.raw().is_full() {
             self.reserve(self.value_count() / 3 + 32)?;
         }
-        let value = self.nodes.push(node)?;
-        self.types.push(ty)?;
         self.links.push(links)?;
-        if let Some(block) = links.block.get() {
-            self.set_next(block, links.prev, value.into());
-            self.set_prev(block, links.next, value.into());
-        }
-        Ok(value)
+        self.types.push(ty)?;
+        self.nodes.push(node)
+    }
+
+    /// As [`Self::append`], for a node that has been noted.
+    fn push_last(
+        &mut self,
+        block: Block,
+        node: Node,
+        ty: Type,
+        place: Packed<Place>,
+    ) -> Fallible<Value> {
+        let prev = self.blocks[block].last;
+        let links = NodeLinks { prev, next: Packed::NONE, block: block.into() };
+        let inst = self.push(node, ty, links)?;
+        self.blocks[block].last = inst.into();
+        self.set_next(block, prev, inst.into());
+        self.set_place(inst, place).map(|()| inst)
     }
 
     /// Makes `next` follow `of`, or start `block` if `of` is none.
@@ -132,7 +149,8 @@ impl Function<'_> {
         if matches!(node, Node::Context) {
             return Ok(Self::CONTEXT);
         }
-        let (hash, key) = (hash_of(&node.summary()), floating_key(node, ty));
+        let key = floating_key(node, ty);
+        let hash = hash_of(&key.0);
         let order = |index| key.cmp(&floating_key(self[Value(index)], self.ty(Value(index))));
         match self.floating.find(hash, order) {
             Some(known) => Ok(Value(known)),
@@ -181,8 +199,24 @@ impl Function<'_> {
         Ok(node)
     }
 
-    pub fn set_place(&mut self, inst: Value, place: Packed<Place>) {
-        self.links[inst].place = place;
+    #[inline]
+    pub fn set_place(&mut self, inst: Value, place: Packed<Place>) -> Fallible {
+        match self.value_places.values_mut().get_mut(inst.0 as usize) {
+            Some(entry) => *entry = place,
+            None if place.is_some() => self.add_place(inst, place)?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Extends the table of places to all the nodes that there is room for.
+    #[cold]
+    fn add_place(&mut self, inst: Value, place: Packed<Place>) -> Fallible {
+        let (room, places) = (self.links.raw().capacity(), self.value_places.raw());
+        places.reserve_exact(room - places.len())?;
+        places.resize(room, Packed::NONE)?;
+        self.value_places[inst] = place;
+        Ok(())
     }
 
     pub fn add_block(&mut self) -> Fallible<Block> {
@@ -206,8 +240,12 @@ impl Function<'_> {
     }
 
     pub fn add_param(&mut self, block: Block, ty: Type) -> Fallible<Value> {
-        let param = self.create(Node::Removed, ty)?;
-        self.attach_param(block, param).map(|()| param)
+        let params = self.blocks[block].params;
+        let node = Node::Param { index: params.len() as u32 };
+        self.note(node, ty);
+        let param = self.push(node, ty, NodeLinks { block: block.into(), ..NodeLinks::NOWHERE })?;
+        self.blocks[block].params = self.pushed(params, param)?;
+        Ok(param)
     }
 
     /// Turns `value`, which is in no block, into the last parameter of `block`.
@@ -279,9 +317,13 @@ impl Function<'_> {
 
     /// A new instruction right before `before`, with the same source place.
     pub fn insert(&mut self, node: Node, ty: Type, before: Value) -> Fallible<Value> {
-        assert!(self.is_placed(before), "`before` is in a block");
+        let links = NodeLinks { next: before.into(), ..self.links[before] };
+        let block = links.block.get().expect("`before` is in a block");
         self.note(node, ty);
-        self.push(node, ty, NodeLinks { next: before.into(), ..self.links[before] })
+        let inst = self.push(node, ty, links)?;
+        self.set_next(block, links.prev, inst.into());
+        self.links[before].prev = inst.into();
+        self.set_place(inst, self.place_of(before)).map(|()| inst)
     }
 
     /// A new instruction at the end of `block`.
@@ -294,8 +336,7 @@ impl Function<'_> {
         place: Packed<Place>,
     ) -> Fallible<Value> {
         self.note(node, ty);
-        let prev = self.blocks[block].last;
-        self.push(node, ty, NodeLinks { prev, next: Packed::NONE, block: block.into(), place })
+        self.push_last(block, node, ty, place)
     }
 
     /// Ends `from` with a jump.
@@ -447,6 +488,8 @@ impl Function<'_> {
         self.nodes.raw().shrink(slack)?;
         self.types.raw().shrink(slack)?;
         self.links.raw().shrink(slack)?;
+        self.value_places.raw().truncate(self.links.raw().capacity());
+        self.value_places.raw().shrink(0)?;
         self.blocks.raw().shrink(slack / 8)?;
         self.edges.0.raw().shrink(slack / 8)?;
         self.calls.raw().shrink(0)?;

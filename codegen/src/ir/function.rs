@@ -127,6 +127,8 @@ pub(crate) struct Function<'a> {
     pub(super) nodes: IdVec<'a, Value, Node>,
     pub(super) types: IdVec<'a, Value, Type>,
     pub(super) links: IdVec<'a, Value, NodeLinks>,
+    /// It is only as long as it has to be, so a front end that gives no places pays nothing for them.
+    pub(super) value_places: IdVec<'a, Value, Packed<Place>>,
     pub(super) floating: HashIndex<'a>,
     /// The values of every [`List`].
     pub(super) pool: Vec<'a, Value>,
@@ -163,6 +165,7 @@ impl<'a> Function<'a> {
             nodes: IdVec::new(memory),
             types: IdVec::new(memory),
             links: IdVec::new(memory),
+            value_places: IdVec::new(memory),
             floating: HashIndex::new(memory),
             pool: Vec::new(memory),
             blocks: IdVec::new(memory),
@@ -190,6 +193,7 @@ impl<'a> Function<'a> {
             nodes: self.nodes.try_clone()?,
             types: self.types.try_clone()?,
             links: self.links.try_clone()?,
+            value_places: self.value_places.try_clone()?,
             floating: self.floating.try_clone()?,
             pool: Vec::from_slice(&self.pool, memory)?,
             blocks: self.blocks.try_clone()?,
@@ -291,9 +295,16 @@ impl<'a> Function<'a> {
         self.links[value].block.is_some()
     }
 
+    /// Whether `inst` knows that it is in `block`, after `previous`.
+    #[inline]
+    pub fn is_linked(&self, inst: Value, block: Block, previous: Option<Value>) -> bool {
+        let links = &self.links[inst];
+        (links.block == block.into()) & (links.prev == previous.into())
+    }
+
     #[inline]
     pub fn place_of(&self, inst: Value) -> Packed<Place> {
-        self.links[inst].place
+        self.value_places.get(inst).copied().unwrap_or_default()
     }
 
     /// The place of `inst`, and then those of the calls that it was inlined at.
@@ -401,8 +412,11 @@ impl<'a> Function<'a> {
     /// The parts of a `Call` or an `Invoke`.
     #[inline]
     pub fn call(&self, inst: Value) -> Option<CallView<'_>> {
-        let data = &self.calls[self[inst].call_site()?];
-        let (target, rest) = self.operands(inst).split_at(data.callee.is_none().into());
+        let (Node::Call { site, args } | Node::Invoke { site, args }) = self[inst] else {
+            return None;
+        };
+        let data = &self.calls[site];
+        let (target, rest) = self.list(args).split_at(data.callee.is_none().into());
         let (arguments, deopt) = rest.split_at(data.arguments as usize);
         let frames = Range { start: data.frames.0 as usize, end: data.frames.1 as usize };
         let target = target.first().copied();

@@ -6,8 +6,14 @@ use stillpoint_mem::Fallible;
 
 use super::{Function, Value};
 
-/// A run of the pool. Its room is its length rounded up to a power of two, so it needs no capacity
-/// field and still grows in amortised constant time. No two nodes share a list.
+/// What the pool has where a list may grow. No node has this id.
+const VACANT: Value = Value(u32::MAX);
+
+/// A run of the pool. No two nodes share a list.
+///
+/// It starts with no room to spare. One that cannot grow where it is moves to the end of the pool, and takes
+/// as much room again, marked [`VACANT`]. So it needs no capacity field, and still grows in amortised
+/// constant time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct List {
     start: u32,
@@ -44,37 +50,65 @@ impl Function<'_> {
         &mut self.pool[list.range()]
     }
 
-    /// A new list that has the values of `list`, and then `extra` copies of some valid value.
-    fn extended(&mut self, list: List, extra: usize) -> Fallible<List> {
-        let (start, len) = (self.pool.len(), list.len() + extra);
-        if len == 0 {
-            return Ok(List::EMPTY);
+    /// The values of the pool from `start` on.
+    #[inline]
+    fn list_from(&self, start: usize) -> List {
+        match self.pool.len() - start {
+            0 => List::EMPTY,
+            len => List { start: start as u32, len: len as u32 },
         }
-        self.pool.resize(start + len.next_power_of_two(), Value(0))?;
-        self.pool.copy_within(list.range(), start);
-        Ok(List { start: start as u32, len: len as u32 })
     }
 
     /// A new list of all the `parts` in a row.
+    #[inline]
     pub fn new_list(&mut self, parts: &[&[Value]]) -> Fallible<List> {
-        let list = self.extended(List::EMPTY, parts.iter().map(|part| part.len()).sum())?;
-        let mut free = self.list_mut(list).iter_mut();
+        let start = self.pool.len();
         for part in parts {
-            part.iter().zip(&mut free).for_each(|(from, to)| *to = *from);
+            part.iter().try_for_each(|&value| self.pool.push(value))?;
         }
-        Ok(list)
+        Ok(self.list_from(start))
     }
 
     pub fn copy_list(&mut self, list: List) -> Fallible<List> {
-        self.extended(list, 0)
+        let start = self.pool.len();
+        list.range().try_for_each(|index| self.pool.push(self.pool[index]))?;
+        Ok(self.list_from(start))
     }
 
     /// `list` with `value` at its end.
+    #[inline]
     pub(super) fn pushed(&mut self, list: List, value: Value) -> Fallible<List> {
-        let is_full = list.len == 0 || list.len.is_power_of_two();
-        let longer =
-            if is_full { self.extended(list, 1)? } else { List { len: list.len + 1, ..list } };
-        self.list_mut(longer)[list.len()] = value;
+        let start = if list.len == 0 { self.pool.len() as u32 } else { list.start };
+        let mut longer = List { start, len: list.len + 1 };
+        match self.pool.get_mut(longer.range().end - 1) {
+            None => self.pool.push(value)?,
+            Some(room @ &mut VACANT) => *room = value,
+            Some(_) => {
+                longer.start = self.copy_list(list)?.start;
+                self.pool.push(value)?;
+                self.pool.resize(self.pool.len() + list.len(), VACANT)?;
+            }
+        }
         Ok(longer)
     }
+}
+
+#[cfg(test)]
+#[test]
+fn lists_that_grow_in_turns_keep_their_values_in_linear_room() {
+    let memory = stillpoint_mem::Memory::new(&allocator_api2::alloc::Global);
+    let (f, mut rng) =
+        (&mut Function::new(memory, super::Func(0)).unwrap(), fastrand::Rng::with_seed(1));
+    let mut lists: [_; 5] = core::array::from_fn(|_| (List::EMPTY, std::vec::Vec::new()));
+    for step in 0..2000 {
+        let (list, expected) = &mut lists[rng.usize(..5)];
+        if rng.u8(..100) == 0 {
+            expected.truncate(rng.usize(..4));
+            *list = list.truncated(expected.len());
+        }
+        *list = f.pushed(*list, Value(step)).unwrap();
+        expected.push(Value(step));
+        assert!(lists.iter().all(|(list, expected)| f.list(*list) == expected));
+    }
+    assert!(f.pool.len() <= 4 * 2000);
 }

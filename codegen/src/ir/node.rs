@@ -5,8 +5,8 @@ use core::slice;
 use stillpoint_mem::Packed;
 
 use super::{
-    Access, AtomicOp, BinaryOp, Block, CallSite, Condition, Data, Func, List, OverflowOp, Place,
-    Slot, UnaryOp, Value,
+    Access, AtomicOp, BinaryOp, Block, CallSite, Condition, Data, Func, List, OverflowOp, Slot,
+    UnaryOp, Value,
 };
 
 /// What a kind of node is to the passes.
@@ -211,14 +211,9 @@ pub(super) struct NodeLinks {
     pub prev: Packed<Value>,
     pub next: Packed<Value>,
     pub block: Packed<Block>,
-    pub place: Packed<Place>,
 }
 
 impl NodeLinks {
-    pub const NOWHERE: NodeLinks = NodeLinks {
-        prev: Packed::NONE,
-        next: Packed::NONE,
-        block: Packed::NONE,
-        place: Packed::NONE,
-    };
+    pub const NOWHERE: NodeLinks =
+        NodeLinks { prev: Packed::NONE, next: Packed::NONE, block: Packed::NONE };
 }

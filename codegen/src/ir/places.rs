@@ -30,8 +30,11 @@ impl Function<'_> {
             }
             Ok(kept.len())
         };
-        let placed = self.links.values().iter().filter(|it| it.block.is_some());
-        let of_code = keep(&mut placed.map(|it| it.place))?;
+        let placed = self
+            .value_places
+            .iter()
+            .filter(|&(value, _)| self.links.get(value).is_some_and(|it| it.block.is_some()));
+        let of_code = keep(&mut placed.map(|(_, &place)| place))?;
         keep(&mut self.debug_records.iter().map(|record| record.place))?;
 
         let renumber = |place: Packed<Place>| place.get().map_or(Packed::NONE, |it| moved[it]);
@@ -39,7 +42,7 @@ impl Function<'_> {
         for (place, &data) in self.places.values_mut().iter_mut().zip(&kept) {
             *place = PlaceData { caller: renumber(data.caller), ..data };
         }
-        self.links.values_mut().iter_mut().for_each(|it| it.place = renumber(it.place));
+        self.value_places.values_mut().iter_mut().for_each(|it| *it = renumber(*it));
         self.debug_records.iter_mut().for_each(|it| it.place = renumber(it.place));
         Ok(of_code)
     }

@@ -289,7 +289,7 @@ impl Replacer<'_> {
         let node = Node::Call { site: f.calls.push(data)?, args: f.new_list(&[fields])? };
         let call = f.insert(node, Type::Void, f.first(exit).expect("it has a terminator"))?;
         let result = f.create(Node::Result { call, index: 0 }, Type::Ref)?;
-        f.set_place(call, f.place_of(original));
+        f.set_place(call, f.place_of(original))?;
         self.objects[object].rebuilt = Some((exit, result));
         Ok(result)
     }

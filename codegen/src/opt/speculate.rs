@@ -31,7 +31,7 @@ pub(super) fn is_pure(f: &Function<'_>, inst: Value) -> bool {
 /// The old one stays behind as an alias, so that a debug record in front of it keeps its place.
 pub(super) fn move_up(f: &mut Function<'_>, inst: Value, before: Value) -> Fallible<Value> {
     let moved = f.insert(f[inst], f.ty(inst), before)?;
-    f.set_place(moved, f.place_of(inst));
+    f.set_place(moved, f.place_of(inst))?;
     f.rewrite_operands(moved);
     f.replace(inst, moved);
     Ok(moved)

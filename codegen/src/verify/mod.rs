@@ -4,13 +4,14 @@
 //! guarantees every rule that the IR states, and the [`limits`], so later passes index and match
 //! without checking. It comes before all optimisation, so its verdict is the same on every tier.
 //!
-//! Three linear walks of each function: the shape of the blocks, which makes the control-flow graph
-//! safe to build; the types; and dominance, by interval numbers in the dominator tree. Then one of
-//! the module, for derived references that escape, once what both tiers inline has been inlined.
+//! It first checks the shape of a function's blocks, which makes the control-flow graph safe to build. One
+//! walk of the instructions, down the dominator tree, then checks each operand's scope and type together.
+//! Last comes a walk of the module, for derived references that escape, once what both tiers inline has been
+//! inlined.
 
 mod declarations;
-mod dominance;
 mod escapes;
+mod scopes;
 mod shape;
 mod types;
 
@@ -19,8 +20,10 @@ pub use crate::ir::limits;
 
 use stillpoint_mem::Arena;
 
-use crate::ir::{Function, Module};
+use crate::ir::{Block, Cfg, Dominators, Function, Module};
 use crate::{Error, inline};
+use scopes::{Scopes, UNREACHABLE};
+use types::Typing;
 
 /// Checks the declarations of `module` and every body in it.
 ///
@@ -71,14 +74,20 @@ pub(crate) use escapes::check as escapes;
 
 /// Checks one body of a module whose [`declarations`] have passed.
 #[inline(never)]
-pub(crate) fn function<'s>(
+pub(crate) fn function(
     module: &Module<'_>,
     f: &Function<'_>,
-    arena: &'s Arena<'s>,
+    arena: &Arena<'_>,
 ) -> Result<(), Error> {
     shape::check(module, f)?;
-    types::check(module, f)?;
-    dominance::check(f, arena)
+    let cfg = Cfg::new(f, arena)?;
+    let dominators = Dominators::new(f, &cfg, arena, arena)?;
+    let mut typing = Typing::new(module, f, &cfg, Scopes::new(f, arena)?);
+    for &block in dominators.preorder() {
+        typing.block(block, dominators.subtree(block), arena)?;
+    }
+    let is_left = |&block: &Block| !cfg.is_reachable(block) && f.last(block).is_some();
+    f.blocks.ids().filter(is_left).try_for_each(|block| typing.block(block, UNREACHABLE, arena))
 }
 
 /// The outcome of a check that does not know where it is.

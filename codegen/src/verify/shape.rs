@@ -1,10 +1,10 @@
-//! The rules that make a body safe to walk: ids are in range, and blocks are whole.
+//! The rules that make a body safe to walk: its blocks end in terminators, and its edges lead to blocks.
 
 use stillpoint_mem::Id;
 
 use super::declarations::{alignment, has_values};
 use super::{Invalid, Problem, Validity, limits, require};
-use crate::ir::{Block, Function, Module, Node, Type, Value};
+use crate::ir::{Block, Function, Module, Node, Value};
 
 pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid> {
     side_tables(module, f).map_err(|problem| Invalid::new(f.id, problem))?;
@@ -12,15 +12,14 @@ pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid
         let at = |inst| move |problem| Invalid::at(f, block, inst, problem);
         let last = f.last(block).ok_or(Problem::NoTerminator).map_err(at(None))?;
         params(f, block).map_err(at(None))?;
-        let mut previous = None;
-        for inst in f.insts(block) {
-            let is_linked = f.prev(inst) == previous && f.block_of(inst) == Some(block);
-            require(is_linked, Problem::Corrupt).map_err(at(Some(inst)))?;
-            instruction(module, f, inst).map_err(at(Some(inst)))?;
-            previous = Some(inst);
+        if !f[last].is_terminator() {
+            let early = f.insts(block).find(|&inst| f[inst].is_terminator());
+            return Err(match early {
+                Some(early) => at(f.next(early))(Problem::AfterTerminator),
+                None => at(Some(last))(Problem::NoTerminator),
+            });
         }
-        require(previous == Some(last), Problem::Corrupt).map_err(at(Some(last)))?;
-        edges(module, f, block, last).map_err(at(Some(last)))?;
+        edges(f, block, last).map_err(at(Some(last)))?;
     }
     Ok(())
 }
@@ -52,39 +51,13 @@ fn params(f: &Function<'_>, block: Block) -> Validity {
     })
 }
 
-fn instruction(module: &Module<'_>, f: &Function<'_>, inst: Value) -> Validity {
-    require(f.prev(inst).is_none_or(|it| !f[it].is_terminator()), Problem::AfterTerminator)?;
-    f.operands(inst).iter().try_for_each(|&value| operand(module, f, value))
-}
-
-fn operand(module: &Module<'_>, f: &Function<'_>, value: Value) -> Validity {
-    require(value.index() < f.value_count(), Problem::ForeignId)?;
-    let ty = f.ty(value);
-    has_values(ty)?;
-    match f[value] {
-        Node::Const(bits) => {
-            let allowed = if ty == Type::Ref2 { 0 } else { ty.mask() };
-            require(bits & !allowed == 0, Problem::BadConstant)
-        }
-        Node::Context => Ok(()),
-        Node::SlotAddr(slot) => {
-            require(matches!(ty, Type::I64 | Type::Ref), Problem::Unsupported(ty))?;
-            require(slot.index() < f.slots.len(), Problem::ForeignId)
-        }
-        Node::FuncAddr(function) => require(module.has_function(function), Problem::ForeignId),
-        Node::DataAddr(data) => require(module.has_data(data), Problem::ForeignId),
-        _ => require(f.block_of(value).is_some(), Problem::NotDominated),
-    }
-}
-
-fn edges(module: &Module<'_>, f: &Function<'_>, block: Block, last: Value) -> Validity {
+fn edges(f: &Function<'_>, block: Block, last: Value) -> Validity {
     let count = f.out_edges(block).len();
     let is_right = match f[last] {
         Node::Return { .. } | Node::Fault { .. } | Node::Unreachable => count == 0,
         Node::Jump => count == 1,
         Node::Branch { .. } | Node::Invoke { .. } => count == 2,
-        Node::Switch { .. } => count >= 1,
-        _ => return Err(Problem::NoTerminator),
+        _ => count >= 1,
     };
     require(is_right, Problem::Corrupt)?;
     f.out_edges(block).try_for_each(|edge| {
@@ -92,7 +65,6 @@ fn edges(module: &Module<'_>, f: &Function<'_>, block: Block, last: Value) -> Va
         require(f.edges[edge].from == block, Problem::Corrupt)?;
         require(to.index() < f.blocks.len(), Problem::ForeignId)?;
         require(to != Function::ENTRY, Problem::EdgeToEntry)?;
-        require(f.first(to).is_some(), Problem::EmptyTarget)?;
-        f.edge_args(edge).iter().try_for_each(|&value| operand(module, f, value))
+        require(f.first(to).is_some(), Problem::EmptyTarget)
     })
 }

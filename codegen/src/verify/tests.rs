@@ -59,6 +59,46 @@ fn each_rule_for_a_body_is_enforced() {
     }
 }
 
+/// The rules check an operand's scope only if they look at it. Each `#` here stands for an operand.
+#[test]
+fn every_operand_must_be_in_scope() {
+    let instructions = [
+        "y = neg #",
+        "y = add #, #",
+        "y = lt #, #",
+        "y = add_overflows #, #",
+        "y = select #, #, #",
+        "y: i64 = load [#]",
+        "store [#], #",
+        "y = atomic add [#], #",
+        "y = cmpxchg [#], #, #",
+        "call #(#) as (i64) deopt 1 (#, #)",
+        "poll deopt 1 (#, #)",
+        "guard #, fault 1 (#, #)",
+        "y = bounds #, 1, #, fault 1 (#, #)",
+        "y = mask #, 1, #",
+        "jump a(#)\na(y: i64):",
+        "branch #, a(#), a(#)\na(y: i64):",
+        "switch #, [a(#)], a(#)\na(y: i64):",
+        "invoke #(#) as (i64) deopt 1 (#) to a unwind b\na:\nreturn x\nb(t: i64):",
+        "fault 1 (#, #)\na:",
+        "return #\na:",
+    ];
+    for instruction in instructions {
+        // `z` is defined by then, but in a block that does not dominate the use.
+        let verdict = |body: &str| {
+            let head =
+                "func @f(x: i64) -> i64 {\nbranch x, one, two\none:\nz = neg x\njump two\ntwo:";
+            problem_in(&format!("{head}\n{}\nreturn x\n}}", body.replace('#', "x")))
+        };
+        assert_eq!(verdict(instruction), None, "{instruction}");
+        for (at, _) in instruction.match_indices('#') {
+            let body = format!("{}z{}", &instruction[..at], &instruction[at + 1..]);
+            assert_eq!(verdict(&body), Some(NotDominated), "{body}");
+        }
+    }
+}
+
 #[test]
 fn each_rule_for_a_declaration_is_enforced() {
     let many = format!("import @f({})", "i64,".repeat(super::limits::PARAMS + 1));

@@ -1,134 +1,200 @@
 //! The typing rule of each instruction.
+//!
+//! A rule reads an operand's type only through [`Typing::operand`], which also checks that it is in scope. So a
+//! rule must look at every operand, even at one that may have any type.
+
+use core::ops::Range;
+
+use stillpoint_mem::Arena;
 
 use super::declarations::{has_values, signature};
+use super::scopes::Scopes;
 use super::{Invalid, Problem, Validity, limits, require};
-use crate::ir::{Access, Block, CallKind, Function, Module, Node, Param, Type, Value};
+use crate::Error;
+use crate::ir::{Access, Block, CallKind, Cfg, Function, Module, Node, Param, Type, Value};
 
-pub(super) fn check(module: &Module<'_>, f: &Function<'_>) -> Result<(), Invalid> {
-    let is_leaf = module.declaration(f.id).kind == CallKind::Leaf;
-    let typing = Typing { module, f, is_leaf };
-    let params = module.signature_of(f.id).params().iter().map(|param| param.ty());
-    let at = |block, inst| move |problem| Invalid::at(f, block, inst, problem);
-    typing.all(f.params(Function::ENTRY), params).map_err(at(Function::ENTRY, None))?;
-    f.blocks.ids().try_for_each(|block| {
-        let check = |inst| typing.instruction(block, inst).map_err(at(block, Some(inst)));
-        f.insts(block).try_for_each(check)
-    })
-}
-
-struct Typing<'t, 'm, 'f> {
-    module: &'t Module<'m>,
-    f: &'t Function<'f>,
+pub(super) struct Typing<'t> {
+    module: &'t Module<'t>,
+    f: &'t Function<'t>,
+    cfg: &'t Cfg<'t>,
+    scopes: Scopes<'t>,
     is_leaf: bool,
 }
 
-impl Typing<'_, '_, '_> {
-    fn instruction(&self, block: Block, inst: Value) -> Validity {
-        let f = self.f;
+impl<'t> Typing<'t> {
+    pub fn new(module: &'t Module, f: &'t Function, cfg: &'t Cfg, scopes: Scopes<'t>) -> Self {
+        Typing { module, f, cfg, scopes, is_leaf: module.declaration(f.id).kind == CallKind::Leaf }
+    }
+
+    /// Checks the instructions of `block`, which dominates `subtree`.
+    pub fn block(&mut self, block: Block, subtree: Range<u32>, arena: &Arena) -> Result<(), Error> {
+        let (f, last) = (self.f, self.f.terminator(block));
+        let at = |inst| move |problem| Error::from(Invalid::at(f, block, inst, problem));
+        if block == Function::ENTRY {
+            let types = self.module.signature_of(f.id).params().iter().map(|param| param.ty());
+            self.params(block, types).map_err(at(None))?;
+        }
+        self.scopes.subtree = subtree;
+        f.params(block).iter().for_each(|&param| self.scopes.define(param));
+        let mut previous = None;
+        for inst in f.insts(block) {
+            arena.step()?;
+            require(f.is_linked(inst, block, previous), Problem::Corrupt)
+                .map_err(at(Some(inst)))?;
+            previous = Some(inst);
+            if inst == last {
+                require(f.next(last).is_none(), Problem::Corrupt).map_err(at(previous))?;
+                return self.terminator(block, last).map_err(at(previous));
+            }
+            match self.instruction(inst) {
+                Err(problem @ Problem::AfterTerminator) => Err(at(f.next(inst))(problem)),
+                verdict => verdict.map_err(at(previous)),
+            }?;
+        }
+        Err(at(Some(last))(Problem::Corrupt))
+    }
+
+    #[inline(always)]
+    fn instruction(&mut self, inst: Value) -> Validity {
+        let (f, ty) = (self.f, self.f.ty(inst));
         let result = match f[inst] {
             Node::Unary { op, arg } => {
-                op.result(f.ty(arg)).ok_or(Problem::Unsupported(f.ty(arg)))?
+                let arg = self.operand(arg)?;
+                op.result(arg).ok_or(Problem::Unsupported(arg))?
             }
             Node::Binary { op, args: [left, right] } => {
-                self.is(right, op.right_type(f.ty(left)))?;
-                op.result(f.ty(left), f.ty(right)).ok_or(Problem::Unsupported(f.ty(left)))?
+                let left = self.operand(left)?;
+                self.is(right, op.right_type(left))?;
+                op.result(left, op.right_type(left)).ok_or(Problem::Unsupported(left))?
             }
             Node::Compare { cond, args: [left, right] } => {
-                self.is(right, f.ty(left))?;
-                self.satisfies(left, |ty| cond.accepts(ty))?;
+                let left = self.operand(left)?;
+                self.is(right, left)?;
+                require(cond.accepts(left), Problem::Unsupported(left))?;
                 Type::I32
             }
+            Node::Load { access, addr, .. } => {
+                has_values(ty)?;
+                self.access(access, addr, ty, true)?;
+                ty
+            }
+            Node::Store { access, args: [addr, value], .. } => {
+                let value = self.operand(value)?;
+                self.access(access, addr, value, true)?;
+                return same(ty, Type::Void);
+            }
+            _ => match self.rarer_instruction(inst)? {
+                Type::Void => return same(ty, Type::Void),
+                result => result,
+            },
+        };
+        self.scopes.define(inst);
+        same(ty, result)
+    }
+
+    /// Gives the type of the result.
+    #[inline(never)]
+    fn rarer_instruction(&mut self, inst: Value) -> Result<Type, Problem> {
+        let f = self.f;
+        match f[inst] {
             Node::Overflows { args: [left, right], .. } => {
-                self.is(right, f.ty(left))?;
-                self.satisfies(left, Type::is_int)?;
-                Type::I32
+                let left = self.satisfies(left, Type::is_int)?;
+                self.is(right, left).map(|()| Type::I32)
             }
             Node::Select { args: [cond, then, otherwise] } => {
                 self.satisfies(cond, Type::is_int)?;
-                self.is(otherwise, f.ty(then))?;
-                f.ty(then)
-            }
-            Node::Load { access, addr, .. } => {
-                has_values(f.ty(inst))?;
-                return self.access(access, addr, f.ty(inst), true);
+                let then = self.operand(then)?;
+                self.is(otherwise, then).map(|()| then)
             }
             Node::Atomic { op, access, args: [addr, operand] } => {
-                self.satisfies(operand, |ty| op.accepts(ty))?;
-                self.access(access, addr, f.ty(operand), false)?;
-                f.ty(operand)
+                let operand = self.satisfies(operand, |ty| op.accepts(ty))?;
+                self.access(access, addr, operand, false).map(|()| operand)
             }
             Node::CompareExchange { access, args: [addr, expected, new] } => {
-                self.satisfies(new, fits_general_register)?;
-                self.is(expected, f.ty(new))?;
-                self.access(access, addr, f.ty(new), false)?;
-                f.ty(new)
+                let new = self.satisfies(new, fits_general_register)?;
+                self.is(expected, new)?;
+                self.access(access, addr, new, false).map(|()| new)
             }
             Node::Bounds { width, .. } | Node::Mask { width, .. } => {
                 let (span, details) =
                     f.operands(inst).split_at_checked(2).ok_or(Problem::Corrupt)?;
                 self.all(span, [Type::I64; 2].into_iter())?;
                 require(width != 0, Problem::BadWidth)?;
-                self.details(details)?;
-                Type::I64
+                self.details(details).map(|()| Type::I64)
             }
-            _ => self.effect(block, inst).map(|()| Type::Void)?,
-        };
-        self.is(inst, result)
+            _ => self.effect(inst).map(|()| Type::Void),
+        }
     }
 
-    fn effect(&self, block: Block, inst: Value) -> Validity {
+    fn effect(&mut self, inst: Value) -> Validity {
         let f = self.f;
-        require(!self.is_leaf || !f.may_collect(inst), Problem::SafepointInLeaf)?;
         match f[inst] {
-            Node::Store { access, args: [addr, value], .. } => {
-                self.access(access, addr, f.ty(value), true)
+            Node::Call { .. } => {
+                let types = self.call(inst)?;
+                self.call_results(inst, types)
             }
-            Node::Call { .. } => self.call_results(inst, self.call(inst)?),
-            Node::Invoke { .. } => self.invoke_edges(block, inst, self.call(inst)?),
             Node::Poll { args, .. } => {
-                require(args.len() <= limits::DEOPT_VALUES, Problem::TooManyDeoptValues)
+                require(!self.is_leaf, Problem::SafepointInLeaf)?;
+                self.deopt_values(f.list(args))
             }
-            Node::Fence | Node::Unreachable => Ok(()),
+            Node::Fence => Ok(()),
             Node::Guard { args, .. } => {
                 let (&cond, details) = f.list(args).split_first().ok_or(Problem::Corrupt)?;
                 self.satisfies(cond, Type::is_int)?;
                 self.details(details)
             }
-            Node::Fault { args, .. } => self.details(f.list(args)),
-            Node::Return { args } => {
-                self.all(f.list(args), self.module.signature_of(f.id).results().iter().copied())
-            }
-            Node::Jump => self.edges(block),
-            Node::Branch { cond: choice } | Node::Switch { index: choice } => {
-                self.satisfies(choice, Type::is_int)?;
-                self.edges(block)
-            }
+            node if node.is_terminator() => Err(Problem::AfterTerminator),
             _ => Err(Problem::Corrupt),
         }
     }
 
-    fn access(&self, access: Access, addr: Value, ty: Type, may_narrow: bool) -> Validity {
-        self.satisfies(addr, |ty| matches!(ty, Type::Ref | Type::I64))?;
-        let is_narrowed = may_narrow && ty.is_int() && access.size() < ty.size();
-        require(access.size() == ty.size() || is_narrowed, Problem::BadWidth)
-    }
-
-    fn details(&self, details: &[Value]) -> Validity {
-        require(details.len() <= 2, Problem::TooManyDetails)?;
-        details.iter().try_for_each(|&detail| self.satisfies(detail, fits_general_register))
-    }
-
-    fn edges(&self, block: Block) -> Validity {
+    fn terminator(&mut self, block: Block, inst: Value) -> Validity {
         let f = self.f;
+        same(f.ty(inst), Type::Void)?;
+        match f[inst] {
+            Node::Invoke { .. } => {
+                let results = self.call(inst)?;
+                return self.invoke_edges(block, inst, results);
+            }
+            Node::Fault { args, .. } => self.details(f.list(args))?,
+            Node::Return { args } => {
+                self.all(f.list(args), self.module.signature_of(f.id).results().iter().copied())?;
+            }
+            Node::Branch { cond: choice } | Node::Switch { index: choice } => {
+                self.satisfies(choice, Type::is_int)?;
+            }
+            _ => {}
+        }
         f.out_edges(block).try_for_each(|edge| {
             let params = f.params(f.edges[edge].to).iter().map(|&param| f.ty(param));
             self.all(f.edge_args(edge), params)
         })
     }
 
+    #[inline]
+    fn access(&mut self, access: Access, addr: Value, ty: Type, may_narrow: bool) -> Validity {
+        self.satisfies(addr, |ty| matches!(ty, Type::Ref | Type::I64))?;
+        let is_narrowed = may_narrow && ty.is_int() && access.size() < ty.size();
+        require(access.size() == ty.size() || is_narrowed, Problem::BadWidth)
+    }
+
+    fn details(&mut self, details: &[Value]) -> Validity {
+        require(details.len() <= 2, Problem::TooManyDetails)?;
+        details
+            .iter()
+            .try_for_each(|&detail| self.satisfies(detail, fits_general_register).map(drop))
+    }
+
+    fn deopt_values(&mut self, values: &[Value]) -> Validity {
+        require(values.len() <= limits::DEOPT_VALUES, Problem::TooManyDeoptValues)?;
+        values.iter().try_for_each(|&value| self.operand(value).map(drop))
+    }
+
     /// Checks what a call and an invoke have in common, and gives the types of the results.
-    fn call(&self, inst: Value) -> Result<&[Type], Problem> {
+    fn call(&mut self, inst: Value) -> Result<&'t [Type], Problem> {
         let call = self.f.call(inst).ok_or(Problem::Corrupt)?;
+        let is_leaf = call.data.kind == CallKind::Leaf;
+        require(is_leaf || !self.is_leaf, Problem::SafepointInLeaf)?;
         if let Some(callee) = call.data.callee {
             require(self.module.has_function(callee), Problem::ForeignId)?;
             let now = self.module.declaration(callee);
@@ -142,9 +208,8 @@ impl Typing<'_, '_, '_> {
         let signature = self.module.signature(call.data.signature);
         self.all(call.arguments, signature.params().iter().map(|param| param.ty()))?;
 
-        let is_leaf = call.data.kind == CallKind::Leaf;
         require(!(is_leaf && call.data.statepoint), Problem::LeafStatepoint)?;
-        require(call.deopt.len() <= limits::DEOPT_VALUES, Problem::TooManyDeoptValues)?;
+        self.deopt_values(call.deopt)?;
         let in_frames: usize = call.frames.iter().map(|frame| frame.values as usize).sum();
         let is_mapped = call.data.statepoint || call.frames.is_empty();
         require(in_frames == call.deopt.len() && is_mapped, Problem::Corrupt)?;
@@ -169,40 +234,65 @@ impl Typing<'_, '_, '_> {
         require(fit, Problem::TailArguments)
     }
 
-    fn call_results(&self, call: Value, types: &[Type]) -> Validity {
+    fn call_results(&mut self, call: Value, types: &[Type]) -> Validity {
         let results = self.f.results(call);
         count(types.len(), results.len())?;
-        results.zip(types).zip(0..).try_for_each(|((result, &ty), index)| match self.f[result] {
+        results.zip(types).zip(0..).try_for_each(|((result, &ty), at)| match self.f[result] {
             Node::Removed | Node::Alias(_) => Ok(()),
-            node if node == Node::Result { call, index } => self.is(result, ty),
+            Node::Result { call: of, index } if (of, index) == (call, at) => {
+                self.scopes.define(result);
+                same(self.f.ty(result), ty)
+            }
             _ => Err(Problem::Corrupt),
         })
     }
 
+    #[inline(never)]
     fn invoke_edges(&self, block: Block, invoke: Value, results: &[Type]) -> Validity {
         let f = self.f;
         require(f.may_collect(invoke), Problem::LeafStatepoint)?;
         f.out_edges(block).try_for_each(|edge| count(0, f.edge_args(edge).len()))?;
-        let [normal, unwind] = [0, 1].map(|i| f.params(f.successor(block, i)));
-        self.all(normal, results.iter().copied())?;
-        count(1, unwind.len())?;
-        self.satisfies(unwind[0], |ty| matches!(ty, Type::I64 | Type::Ref))
+        let [normal, unwind] = [0, 1].map(|i| f.successor(block, i));
+        self.params(normal, results.iter().copied())?;
+        count(1, f.params(unwind).len())?;
+        let thrown = f.ty(f.params(unwind)[0]);
+        require(matches!(thrown, Type::I64 | Type::Ref), Problem::Unsupported(thrown))?;
+        let is_own = |to| !self.cfg.is_reachable(block) || self.cfg.in_edges(to).len() == 1;
+        require(is_own(normal) && is_own(unwind), Problem::SharedInvokeTarget)
     }
 
-    fn all(&self, values: &[Value], types: impl ExactSizeIterator<Item = Type>) -> Validity {
+    fn params(&self, block: Block, types: impl ExactSizeIterator<Item = Type>) -> Validity {
+        let params = self.f.params(block);
+        count(types.len(), params.len())?;
+        params.iter().zip(types).try_for_each(|(&param, ty)| same(self.f.ty(param), ty))
+    }
+
+    /// The type of a value that is in scope.
+    #[inline]
+    fn operand(&mut self, value: Value) -> Result<Type, Problem> {
+        self.scopes.check(self.module, self.f, value).map(|()| self.f.ty(value))
+    }
+
+    #[inline]
+    fn all(&mut self, values: &[Value], types: impl ExactSizeIterator<Item = Type>) -> Validity {
         count(types.len(), values.len())?;
         values.iter().zip(types).try_for_each(|(&value, ty)| self.is(value, ty))
     }
 
-    fn is(&self, value: Value, expected: Type) -> Validity {
-        let found = self.f.ty(value);
-        require(found == expected, Problem::WrongType { expected, found })
+    #[inline]
+    fn is(&mut self, value: Value, expected: Type) -> Validity {
+        same(self.operand(value)?, expected)
     }
 
-    fn satisfies(&self, value: Value, accepts: impl FnOnce(Type) -> bool) -> Validity {
-        let ty = self.f.ty(value);
-        require(accepts(ty), Problem::Unsupported(ty))
+    #[inline]
+    fn satisfies(&mut self, value: Value, accepts: impl Fn(Type) -> bool) -> Result<Type, Problem> {
+        let ty = self.operand(value)?;
+        require(accepts(ty), Problem::Unsupported(ty)).map(|()| ty)
     }
+}
+
+fn same(found: Type, expected: Type) -> Validity {
+    require(found == expected, Problem::WrongType { expected, found })
 }
 
 fn fits_general_register(ty: Type) -> bool {
