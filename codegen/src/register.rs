@@ -8,7 +8,35 @@ use core::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Sub, SubAssign};
 
 /// A physical register.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Reg(u8);
+pub struct Reg(Index);
+
+/// Defines [`Index`] from its variants and their numbers.
+macro_rules! indices {
+    ($($name:ident $number:literal)*) => {
+        /// A number below [`Reg::COUNT`]. As an enum it needs no check to index an array, and leaves room
+        /// for `None` in its byte.
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u8)]
+        enum Index {
+            $($name = $number,)*
+        }
+
+        impl Index {
+            #[inline]
+            const fn wrapping(number: usize) -> Index {
+                match number % Reg::COUNT {
+                    $($number => Index::$name,)*
+                    _ => unreachable!(),
+                }
+            }
+        }
+    };
+}
+
+indices! {
+    G0 0 G1 1 G2 2 G3 3 G4 4 G5 5 G6 6 G7 7 G8 8 G9 9 G10 10 G11 11 G12 12 G13 13 G14 14 G15 15
+    F0 16 F1 17 F2 18 F3 19 F4 20 F5 21 F6 22 F7 23 F8 24 F9 25 F10 26 F11 27 F12 28 F13 29 F14 30 F15 31
+}
 
 /// The register file that a value lives in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,25 +54,25 @@ impl Reg {
     /// The register with this [`index`](Self::index), taken modulo [`COUNT`](Self::COUNT).
     #[inline]
     pub const fn from_index(index: usize) -> Reg {
-        Reg((index % Self::COUNT) as u8)
+        Reg(Index::wrapping(index))
     }
 
     /// 0 to 15 for the general registers in the hardware's order, then 16 to 31 for the floats.
     #[inline]
     pub const fn index(self) -> usize {
-        self.0 as usize % Self::COUNT
+        self.0 as usize
     }
 
     /// The hardware's number within the class, 0 to 15.
     #[inline]
     pub const fn number(self) -> u8 {
-        self.0 % 16
+        self.0 as u8 % 16
     }
 
     /// The register file that this is in.
     #[inline]
     pub const fn class(self) -> RegClass {
-        if self.0 < 16 { RegClass::General } else { RegClass::Float }
+        if self.index() < 16 { RegClass::General } else { RegClass::Float }
     }
 }
 
@@ -122,6 +150,12 @@ impl RegSet {
         self.0 |= u32::from(condition) << reg.index();
     }
 
+    /// Removes `reg` if `condition` holds, without a branch.
+    #[inline]
+    pub(crate) fn remove_if(&mut self, condition: bool, reg: Reg) {
+        *self -= core::hint::select_unpredictable(condition, reg.into(), RegSet::EMPTY);
+    }
+
     /// The members that `accepts`, found without a branch on its answers.
     #[inline(always)]
     pub(crate) fn filter(self, mut accepts: impl FnMut(Reg) -> bool) -> RegSet {
@@ -161,13 +195,13 @@ impl RegSet {
     /// The member with the lowest index.
     #[inline]
     pub const fn first(self) -> Option<Reg> {
-        if self.is_empty() { None } else { Some(Reg(self.0.trailing_zeros() as u8)) }
+        if self.is_empty() { None } else { Some(Reg::from_index(self.0.trailing_zeros() as usize)) }
     }
 
     /// The member with the highest index.
     #[inline]
     pub const fn last(self) -> Option<Reg> {
-        if self.is_empty() { None } else { Some(Reg(self.0.ilog2() as u8)) }
+        if self.is_empty() { None } else { Some(Reg::from_index(self.0.ilog2() as usize)) }
     }
 
     /// The members by ascending index.

@@ -247,7 +247,9 @@ impl<'a> Driver<'_, 'a> {
             let inlined = module.edit(function, |f, module| {
                 start(self.observer, INLINE)?;
                 #[cfg(feature = "opt")]
-                inliner.run(f, module)?;
+                if self.compiler.options.tier == Tier::Opt {
+                    inliner.run(f, module)?;
+                }
                 gc::note_encoded_references(f, module);
                 #[cfg(feature = "opt")]
                 self.offer_by_size(f, module, &mut inliner)?;
@@ -272,13 +274,13 @@ impl<'a> Driver<'_, 'a> {
     ) -> Result<(), Error> {
         let Compiler { memory, target, options } = self.compiler;
         let mut passes = ir_passes(options.tier, self.pipeline.gc_passes);
-        let mut analyses = Arena::new(*memory);
+        let mut analyses = Arena::tight(*memory);
         loop {
             analyses.reset();
             let flow = &SharedFlow::new(f, &analyses);
             while flow.is_current(f) {
                 let Some((name, run)) = passes.next() else {
-                    self.generate(f, module, flow.get(f)?, out)?;
+                    self.generate(f, module, flow.get(f)?, out, &analyses)?;
                     self.arena.reset();
                     self.observer.after_pass(EMIT, f.id, Snapshot(Stage::Emitted));
                     return Ok(());
@@ -296,13 +298,14 @@ impl<'a> Driver<'_, 'a> {
         module: &Module<'_>,
         flow: &Flow<'_>,
         out: &mut ModuleEmitter<'_>,
+        analyses: &Arena<'_>,
     ) -> Result<(), Error> {
         #[cfg(feature = "opt")]
         if self.suits_machine_layer(f, flow)? {
             return self.generate_through_mir(f, module, flow, out);
         }
         start(self.observer, EMIT)?;
-        fast::compile(f, module, flow, out, &self.arena)
+        fast::compile(f, module, flow, out, analyses)
     }
 }
 

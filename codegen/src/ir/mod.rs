@@ -60,7 +60,7 @@ pub use ops::{AtomicOp, BinaryOp, Condition, OverflowOp, Type, UnaryOp};
 pub use tags::Tags;
 pub use variables::Variable;
 
-pub(crate) use call::{CallData, FrameState};
+pub(crate) use call::{CallData, CallView, FrameState};
 pub(crate) use cfg::Cfg;
 pub(crate) use dominators::Dominators;
 pub(crate) use function::{EdgeData, Function};

@@ -94,8 +94,9 @@ fn location_of(home: i32) -> Location {
 }
 
 /// The bit of `near_slots` for the slot at `offset`.
+#[inline]
 fn near_bit(offset: i32) -> Option<u64> {
-    (-8 * 64..0).contains(&offset).then(|| 1 << (-offset / 8 - 1))
+    (-8 * 64..0).contains(&offset).then(|| 1 << (!offset >> 3))
 }
 
 fn write_location(out: &mut Packer<'_>, location: Location) -> Fallible {
@@ -149,16 +150,19 @@ impl<'a> StackMapWriter<'a> {
     pub fn root(&mut self, location: Location) -> Fallible {
         match location {
             Location::Register(reg) => self.open.registers.insert(reg),
-            Location::Stack(offset) => {
-                debug_assert!(offset % 8 == 0);
-                match near_bit(offset) {
-                    Some(bit) => self.open.near_slots |= bit,
-                    None => self.open.far_slots.0.push(offset.into())?,
-                }
-            }
+            Location::Stack(offset) => self.root_slot(offset)?,
             Location::Constant(bits) => self.open.constants.0.push(bits as i64)?,
             Location::Address(_) => {}
         }
+        Ok(())
+    }
+
+    /// Adds the base reference at `offset` from the frame pointer.
+    #[inline]
+    pub fn root_slot(&mut self, offset: i32) -> Fallible {
+        debug_assert!(offset % 8 == 0);
+        let Some(bit) = near_bit(offset) else { return self.open.far_slots.0.push(offset.into()) };
+        self.open.near_slots |= bit;
         Ok(())
     }
 

@@ -1,176 +1,205 @@
 //! The byte format of an instruction: prefix, REX or VEX, opcode, ModRM, SIB, displacement.
 //!
-//! Each part is put together in a `u64` and stored whole, so an instruction costs one check for
-//! room and no loop over its bytes.
+//! An instruction is put together in a word and stored whole, so it costs one check for room and no
+//! loop over its bytes. Most are *plain*: an opcode of one byte, with no prefix but REX. For those, the
+//! opcode and the operands each set their own bits of the same word.
+//!
+//! ```text
+//! byte               0     1     2     3
+//! add (64 bits)      08    03                     an `Opcode`
+//! r9, [rbp-8]        04          4d    f8         its `Operands`
+//! with REX's 0x40    4c    03    4d    f8
+//! ```
 
 use super::{Address, Encoder, Rm, Size};
 use crate::x64::Reg;
 
-const REX: u8 = 0x40;
-const REX_W: u8 = 0x48;
+const REX: u64 = 0x40;
+const REX_W: u32 = 0x08;
 
-/// Room for the longest head and a whole word after it.
+/// Room for two words, of which the second overlaps the first.
 const WINDOW: usize = 16;
 /// How much of the buffer is made writable at a time.
 const GROWTH: usize = 512;
 /// Keeps every distance in an object within a 32-bit displacement.
 const MAX_CODE: usize = 1 << 30;
 
-/// Everything that comes before the ModRM byte, but for the registers' high bits.
+/// Everything that comes before the ModRM byte, but for the registers' high bits. From the lowest, its
+/// bytes are the bits of REX, the last byte of the opcode, the prefix or 0, and the flags below.
 #[derive(Clone, Copy)]
-pub(super) struct Opcode {
-    /// The escape bytes and the opcode, first byte lowest.
-    bytes: u32,
-    len: u8,
-    /// 0 for none.
-    prefix: u8,
-    /// 0 for none.
-    rex: u8,
-    /// Which of `BYTE_REG` and `BYTE_RM` are byte registers.
-    byte_operands: u8,
-}
+pub(super) struct Opcode(u32);
 
-const BYTE_REG: u8 = 1;
-const BYTE_RM: u8 = 2;
+/// The bytes that can come before the last of an opcode, first byte lowest, and their number.
+const ESCAPES: [(u64, usize); 4] = [(0, 0), (0x0f, 1), (0x380f, 2), (0x3a0f, 2)];
+/// Where an [`Opcode`] has its index in [`ESCAPES`].
+const ESCAPE_SHIFT: u32 = 24;
+/// The operand in ModRM's `reg` field is a byte register.
+const BYTE_REG: u32 = 1 << 26;
+/// So is the one in its `rm` field, if that is a register.
+const BYTE_RM: u32 = 1 << 27;
 
 impl Opcode {
     #[inline]
     pub const fn plain(code: u8) -> Opcode {
-        Opcode { bytes: code as u32, len: 1, prefix: 0, rex: 0, byte_operands: 0 }
+        Opcode((code as u32) << 8)
     }
 
     /// `0F code`.
     #[inline]
     pub const fn escaped(code: u8) -> Opcode {
-        Opcode { bytes: 0x0f | (code as u32) << 8, len: 2, ..Opcode::plain(0) }
+        Opcode(Opcode::plain(code).0 | 1 << ESCAPE_SHIFT)
     }
 
     /// `0F 38 code`.
     #[inline]
     pub const fn escaped_38(code: u8) -> Opcode {
-        Opcode { bytes: 0x380f | (code as u32) << 16, len: 3, ..Opcode::plain(0) }
+        Opcode(Opcode::plain(code).0 | 2 << ESCAPE_SHIFT)
     }
 
     /// `0F 3A code`.
     #[inline]
     pub const fn escaped_3a(code: u8) -> Opcode {
-        Opcode { bytes: 0x3a0f | (code as u32) << 16, len: 3, ..Opcode::plain(0) }
+        Opcode(Opcode::plain(code).0 | 3 << ESCAPE_SHIFT)
     }
 
+    /// With its one prefix, unless that is 0.
     #[inline]
     pub const fn prefixed(self, prefix: u8) -> Opcode {
-        Opcode { prefix, ..self }
+        Opcode(self.0 | (prefix as u32) << 16)
     }
 
     /// With 64-bit operands if `size` says so, and otherwise the default.
     #[inline]
     pub const fn wide(self, size: Size) -> Opcode {
-        Opcode { rex: if matches!(size, Size::S64) { REX_W } else { 0 }, ..self }
+        Opcode(self.0 | if matches!(size, Size::S64) { REX_W } else { 0 })
     }
 
     /// With operands of `size`. An opcode's byte form is the one before it.
     #[inline]
     pub const fn sized(self, size: Size) -> Opcode {
-        match size {
-            Size::S8 => {
-                let bytes = self.bytes - (1 << (8 * (self.len - 1)));
-                Opcode { bytes, byte_operands: BYTE_REG | BYTE_RM, ..self }
-            }
-            Size::S16 => self.prefixed(0x66),
-            _ => self.wide(size),
-        }
+        const BYTE_FORM: u32 = (BYTE_REG | BYTE_RM) - Opcode::plain(1).0;
+        const CHANGES: [u32; 4] = [BYTE_FORM, Opcode(0).prefixed(0x66).0, 0, REX_W];
+        Opcode(self.0 + CHANGES[size as usize])
     }
 
     /// With a byte as its r/m operand only.
     #[inline]
     pub const fn byte_rm(self) -> Opcode {
-        Opcode { byte_operands: BYTE_RM, ..self }
+        Opcode(self.0 | BYTE_RM)
     }
 
-    /// The opcode and the REX prefix, if there is no more to it than those two bytes.
-    #[inline(always)]
-    fn as_plain(self) -> Option<(u8, u8)> {
-        let is_plain = self.len == 1 && self.prefix | self.byte_operands == 0;
-        is_plain.then_some((self.bytes as u8, self.rex))
+    #[inline]
+    fn is_plain(self) -> bool {
+        self.0 >> 16 == 0
     }
 
-    /// The prefix, REX and opcode, and their length. `reg` and `rm` are the numbers of the operands
-    /// that are registers.
-    #[inline(always)]
-    fn head(self, rex_bits: u8, reg: u8, rm: u8) -> (u64, usize) {
-        let with_rex = |rex: u8| {
-            let absent = usize::from(rex == 0);
-            let head = u64::from(self.bytes) << 8 | u64::from(rex | REX);
-            (head >> (8 * absent), usize::from(self.len) + 1 - absent)
-        };
-        if self.prefix | self.byte_operands == 0 {
-            return with_rex(self.rex | rex_bits);
+    /// The prefix, REX and opcode, and their length. `rex` has the operands' bits of REX.
+    #[inline]
+    fn head(self, rex: u8) -> (u64, usize) {
+        let [wide, code, prefix, flags] = self.0.to_le_bytes();
+        let (escape, len) = ESCAPES[usize::from(flags) % ESCAPES.len()];
+        let mut head = (escape | u64::from(code) << (8 * len), len + 1);
+        if wide | rex != 0 {
+            head = (head.0 << 8 | REX | u64::from(wide | rex), head.1 + 1);
         }
-        // Without a REX prefix, byte registers 4 to 7 are `ah` to `bh`.
-        let needs_rex = |operand, number| self.byte_operands & operand != 0 && number >= 4;
-        let empty = if needs_rex(BYTE_REG, reg) || needs_rex(BYTE_RM, rm) { REX } else { 0 };
-        match (self.prefix, with_rex(self.rex | rex_bits | empty)) {
-            (0, head) => head,
-            (prefix, (head, len)) => (head << 8 | u64::from(prefix), len + 1),
-        }
+        if prefix != 0 { (head.0 << 8 | u64::from(prefix), head.1 + 1) } else { head }
     }
 }
 
-/// The ModRM byte with what follows it.
-struct Tail {
-    bytes: u64,
+/// The ModRM byte with what follows it, where a plain instruction has them: from byte 2 on. Byte 0 has
+/// the R, X and B bits of REX.
+#[derive(Clone, Copy)]
+struct Operands {
+    word: u64,
+    /// The bytes from ModRM on.
     len: usize,
-    /// The R, X and B bits of a REX prefix.
-    rex: u8,
 }
 
-impl Tail {
+/// For each register, its bits of ModRM and of REX: as the `reg` field, and as the `rm` field.
+const FIELDS: [[u32; 2]; Reg::COUNT] = {
+    let (mut fields, mut i) = ([[0; 2]; _], 0);
+    while i < fields.len() {
+        let (low, high) = (i as u32 % 8, i as u32 / 8 % 2);
+        (fields[i], i) = ([low << 19 | high << 2, low << 16 | high], i + 1);
+    }
+    fields
+};
+
+impl Operands {
+    #[inline]
+    fn field(reg: Reg) -> u64 {
+        FIELDS[reg.index()][0].into()
+    }
+
+    #[inline]
+    fn rm(reg: Reg) -> u64 {
+        FIELDS[reg.index()][1].into()
+    }
+
+    #[inline]
+    fn registers(field: Reg, rm: Reg) -> Operands {
+        Operands { word: 0xc0_0000 | Self::field(field) | Self::rm(rm), len: 1 }
+    }
+
+    /// `[base + displacement]`, but for the SIB byte that some bases need.
     #[inline(always)]
-    fn new(reg: u8, rm: Rm) -> Tail {
-        let tail = match rm {
-            Rm::Reg(rm) => {
-                Tail { bytes: u64::from(0xc0 | rm.number() & 7), len: 1, rex: rm.number() >> 3 }
+    fn based(field: Reg, base: Reg, displacement: i32) -> Operands {
+        let (mode, len) = match displacement {
+            // Without a displacement, the low bits of `rbp` and `r13` mean that there is no base.
+            0 if base.number() % 8 != Reg::RBP.number() => (0x00_0000, 1),
+            -128..=127 => (0x40_0000, 2),
+            _ => (0x80_0000, 5),
+        };
+        let displacement = u64::from(displacement as u32) << 24;
+        Operands { word: mode | Self::field(field) | Self::rm(base) | displacement, len }
+    }
+
+    #[inline]
+    fn new(field: Reg, rm: Rm) -> Operands {
+        let Address { displacement, base, index, scale } = match rm {
+            Rm::Reg(rm) => return Self::registers(field, rm),
+            Rm::Mem(address) => address,
+        };
+        let Operands { word, len } = match base {
+            Some(base) => Self::based(field, base, displacement),
+            None => {
+                let displacement = u64::from(displacement as u32) << 24;
+                Operands { word: Self::field(field) | Self::rm(Reg::RBP) | displacement, len: 5 }
             }
-            Rm::Mem(address) => Tail::memory(address),
         };
-        Tail { bytes: tail.bytes | u64::from(reg & 7) << 3, rex: tail.rex | reg >> 3 << 2, ..tail }
-    }
-
-    #[inline(always)]
-    fn memory(Address { displacement, base, index, scale }: Address) -> Tail {
-        /// The low bits of `rsp` and `r12`, which as a base mean that a SIB byte follows.
-        const SIB: u8 = 4;
-        /// The low bits of `rbp` and `r13`, which without a displacement mean no base.
-        const NO_BASE: u8 = 5;
-
-        let number = base.map_or(NO_BASE, Reg::number);
-        let (mode, displacement_len) = match displacement {
-            _ if base.is_none() => (0x00, 4),
-            0 if number & 7 != NO_BASE => (0x00, 0),
-            -128..=127 => (0x40, 1),
-            _ => (0x80, 4),
-        };
-        let displacement = u64::from(displacement as u32);
-        let rex = index.number() >> 3 << 1 | number >> 3;
-        if index == Reg::RSP && number & 7 != SIB && base.is_some() {
-            let bytes = u64::from(mode | number & 7) | displacement << 8;
-            return Tail { bytes, len: 1 + displacement_len, rex };
+        if index == Reg::RSP && base.is_some_and(|base| !needs_sib(base)) {
+            return Operands { word, len };
         }
-        let sib = (scale as u8) << 6 | (index.number() & 7) << 3 | number & 7;
-        let bytes = u64::from(mode | SIB) | u64::from(sib) << 8 | displacement << 16;
-        Tail { bytes, len: 2 + displacement_len, rex }
+        // The base moves to a SIB byte, which goes between ModRM and the displacement.
+        let sib = (scale as u64) << 6 | u64::from(index.number() % 8) << 3 | word >> 16 & 7;
+        let modrm = word & 0xf8_ffff | Self::rm(Reg::RSP) | u64::from(index.number() / 8) << 1;
+        Operands { word: modrm | sib << 24 | word >> 24 << 32, len: len + 1 }
     }
+
+    fn rex(self) -> u8 {
+        self.word as u8
+    }
+
+    fn tail(self) -> (u64, usize) {
+        (self.word >> 16, self.len)
+    }
+}
+
+/// In ModRM, the low bits of `rsp` and `r12` say that a SIB byte follows.
+#[inline]
+fn needs_sib(base: Reg) -> bool {
+    base.number() % 8 == Reg::RSP.number()
 }
 
 impl Encoder<'_> {
     /// Appends the low bytes of two words, of which the first has at most 7.
-    #[inline(always)]
+    #[inline]
     fn put_two(&mut self, head: (u64, usize), tail: (u64, usize)) {
-        match self.bytes.get_mut(self.len..self.len + WINDOW) {
+        match self.bytes.get_mut(self.len as usize..self.len as usize + WINDOW) {
             Some(window) => {
                 window[..8].copy_from_slice(&head.0.to_le_bytes());
                 window[head.1 % 8..][..8].copy_from_slice(&tail.0.to_le_bytes());
-                self.len += head.1 + tail.1;
+                self.len += (head.1 + tail.1) as u32;
             }
             None => self.grow_and_put(head, tail),
         }
@@ -187,8 +216,11 @@ impl Encoder<'_> {
     /// Appends the low `len` bytes of `bytes`.
     #[inline]
     pub(super) fn put(&mut self, bytes: u64, len: usize) {
-        match self.bytes.get_mut(self.len..).and_then(|rest| rest.first_chunk_mut()) {
-            Some(window) => (*window, self.len) = (bytes.to_le_bytes(), self.len + len),
+        match self.bytes.get_mut(self.len as usize..self.len as usize + 8) {
+            Some(window) => {
+                window.copy_from_slice(&bytes.to_le_bytes());
+                self.len += len as u32;
+            }
             None => self.grow_and_put((0, 0), (bytes, len)),
         }
     }
@@ -196,88 +228,88 @@ impl Encoder<'_> {
     /// Makes `extra` bytes writable past the end of the code, or records the failure.
     #[cold]
     pub(super) fn make_room(&mut self, extra: usize) -> bool {
-        let needed = self.len + extra;
-        // Room that was reserved is used up before the buffer grows.
-        let reserved = self.bytes.capacity();
-        let most = if needed <= reserved { reserved } else { usize::MAX };
-        let wanted = self.bytes.len().max(most.min(needed + GROWTH));
-        self.failed = self.failed || wanted > MAX_CODE || self.bytes.resize(wanted, 0).is_err();
+        let needed = self.len as usize + extra;
+        self.failed |= needed > MAX_CODE;
+        if !self.failed && needed > self.bytes.capacity() {
+            // A tier has reserved about the right room, so doubling it would waste nearly half.
+            let more = needed + GROWTH.max(needed / 4) - self.bytes.len();
+            self.failed = self.bytes.reserve_exact(more).is_err();
+        }
+        let writable = self.bytes.capacity().min(needed + GROWTH).max(self.bytes.len());
+        self.failed = self.failed || self.bytes.resize(writable, 0).is_err();
         !self.failed
     }
 
-    fn encode_register(&mut self, opcode: Opcode, reg: u8, rm: Reg) {
-        let tail = Tail::new(reg, Rm::Reg(rm));
-        let (head, len) = opcode.head(tail.rex, reg, rm.number());
-        self.put(head | tail.bytes << (8 * len), len + 1);
-    }
-
-    fn encode_memory(&mut self, opcode: Opcode, reg: u8, address: Address) {
-        let tail = Tail::new(reg, Rm::Mem(address));
-        self.put_two(opcode.head(tail.rex, reg, 0), (tail.bytes, tail.len));
-    }
-
-    /// Appends an instruction with a one-byte opcode and a tail of up to six bytes.
     #[inline(always)]
-    fn put_plain(&mut self, (code, rex): (u8, u8), tail: Tail) {
-        let (rex, rest) = (rex | tail.rex, u64::from(code) | tail.bytes << 8);
-        let bytes = if rex == 0 { rest } else { rest << 8 | u64::from(rex | REX) };
-        self.put(bytes, 1 + tail.len + usize::from(rex != 0));
+    fn put_plain(&mut self, opcode: Opcode, operands: Operands) {
+        let word = u64::from(opcode.0) | operands.word;
+        let has_rex = word as u8 != 0;
+        let bytes = core::hint::select_unpredictable(has_rex, word | REX, word >> 8);
+        self.put(bytes, usize::from(has_rex) + 1 + operands.len);
     }
 
-    /// As `encode_register`, compiled for the most common opcodes.
-    fn encode_plain_register(&mut self, opcode: (u8, u8), reg: u8, rm: Reg) {
-        self.put_plain(opcode, Tail::new(reg, Rm::Reg(rm)));
+    #[inline(never)]
+    fn encode_any(&mut self, opcode: Opcode, field: Reg, rm: Rm) {
+        let operands = Operands::new(field, rm);
+        // Without a REX prefix, byte registers 4 to 7 are `ah` to `bh`.
+        let needs_rex = opcode.0 & BYTE_REG != 0 && field.number() >= 4
+            || opcode.0 & BYTE_RM != 0 && matches!(rm, Rm::Reg(rm) if rm.number() >= 4);
+        let rex = operands.rex() | if needs_rex { REX as u8 } else { 0 };
+        self.put_two(opcode.head(rex), operands.tail());
     }
 
-    /// As `encode_memory`, compiled for the most common opcodes and shape of address.
-    fn encode_plain_based(&mut self, opcode: (u8, u8), reg: u8, base: Reg, displacement: i32) {
-        self.put_plain(opcode, Tail::new(reg, Address::new(base, displacement).into()));
-    }
-
-    /// As `encode_plain_based`, compiled for the moves of spills and reloads.
-    pub(super) fn encode_spill(&mut self, code: u8, reg: Reg, offset: i32) {
-        let tail = Tail::new(reg.number(), Address::new(Reg::RBP, offset).into());
-        self.put_plain((code, REX_W), tail);
-    }
-
-    #[inline]
-    fn encode_field(&mut self, opcode: Opcode, reg: u8, rm: Rm) {
-        match (opcode.as_plain(), rm) {
-            (Some(plain), Rm::Reg(rm)) => self.encode_plain_register(plain, reg, rm),
-            (None, Rm::Reg(rm)) => self.encode_register(opcode, reg, rm),
-            (
-                Some(plain),
-                Rm::Mem(Address { base: Some(base), index: Reg::RSP, displacement, .. }),
-            ) => {
-                self.encode_plain_based(plain, reg, base, displacement);
-            }
-            (_, Rm::Mem(address)) => self.encode_memory(opcode, reg, address),
+    #[inline(never)]
+    fn encode_registers(&mut self, opcode: Opcode, field: Reg, rm: Reg) {
+        match opcode.is_plain() {
+            true => self.put_plain(opcode, Operands::registers(field, rm)),
+            false => self.encode_any(opcode, field, rm.into()),
         }
     }
 
-    /// The form `opcode /r`.
+    #[inline(never)]
+    fn encode_based(&mut self, opcode: Opcode, field: Reg, base: Reg, displacement: i32) {
+        match opcode.is_plain() && !needs_sib(base) {
+            true => self.put_plain(opcode, Operands::based(field, base, displacement)),
+            false => self.encode_any(opcode, field, Address::new(base, displacement).into()),
+        }
+    }
+
+    /// As `encode_based`, compiled for the moves of spills and reloads.
+    #[inline(never)]
+    pub(super) fn encode_spill(&mut self, code: u8, reg: Reg, offset: i32) {
+        let opcode = Opcode::plain(code).wide(Size::S64);
+        self.put_plain(opcode, Operands::based(reg, Reg::RBP, offset));
+    }
+
+    /// The form `opcode /r`. A caller mostly knows the shape of `rm`, and so goes straight to its routine.
     #[inline]
-    pub(super) fn encode(&mut self, opcode: Opcode, reg: Reg, rm: impl Into<Rm>) {
-        self.encode_field(opcode, reg.number(), rm.into());
+    pub(super) fn encode(&mut self, opcode: Opcode, field: Reg, rm: impl Into<Rm>) {
+        match rm.into() {
+            Rm::Reg(rm) => self.encode_registers(opcode, field, rm),
+            Rm::Mem(Address { base: Some(base), index: Reg::RSP, displacement, .. }) => {
+                self.encode_based(opcode, field, base, displacement);
+            }
+            rm => self.encode_any(opcode, field, rm),
+        }
     }
 
     /// The form `opcode /digit`.
     #[inline]
     pub(super) fn encode_digit(&mut self, opcode: Opcode, digit: u8, rm: impl Into<Rm>) {
-        let opcode = Opcode { byte_operands: opcode.byte_operands & BYTE_RM, ..opcode };
-        self.encode_field(opcode, digit, rm.into());
+        self.encode(Opcode(opcode.0 & !BYTE_REG), Reg::from_index(digit.into()), rm.into());
     }
 
     /// The form `opcode+r`, with an immediate of `len` bytes.
     pub(super) fn encode_short(&mut self, opcode: Opcode, reg: Reg, immediate: u64, len: usize) {
-        let bytes = opcode.bytes + (u32::from(reg.number() & 7) << (8 * (opcode.len - 1)));
-        self.put_two(Opcode { bytes, ..opcode }.head(reg.number() >> 3, 0, 0), (immediate, len));
+        let opcode = Opcode(opcode.0 + Opcode::plain(reg.number() % 8).0);
+        self.put_two(opcode.head(reg.number() / 8), (immediate, len));
     }
 
     /// The form `opcode /field` on `[rip + 0]`, whose displacement is its last four bytes.
     pub(super) fn encode_relative(&mut self, opcode: Opcode, field: u8) {
-        let modrm = (field & 7) << 3 | 5;
-        self.put_two(opcode.head(field >> 3 << 2, 0, 0), (u64::from(modrm), 5));
+        let field = Reg::from_index(field.into());
+        let operands = Operands { word: Operands::field(field) | Operands::rm(Reg::RBP), len: 5 };
+        self.put_two(opcode.head(operands.rex()), operands.tail());
     }
 
     /// The three-byte VEX form. `map` and `prefix` are its `mmmmm` and `pp` fields.
@@ -287,12 +319,12 @@ impl Encoder<'_> {
         size: Size,
         (reg, rm, third): (Reg, Rm, Option<Reg>),
     ) {
-        let tail = Tail::new(reg.number(), rm);
-        let first = (tail.rex ^ 7) << 5 | map;
+        let operands = Operands::new(reg, rm);
+        let first = (operands.rex() ^ 7) << 5 | map;
         let wide = u8::from(size == Size::S64);
         let second = wide << 7 | (third.map_or(0, Reg::number) ^ 15) << 3 | prefix;
         let head = u32::from_le_bytes([0xc4, first, second, code]);
-        self.put_two((u64::from(head), 4), (tail.bytes, tail.len));
+        self.put_two((u64::from(head), 4), operands.tail());
     }
 
     /// The immediate of an instruction whose operands have `size`.

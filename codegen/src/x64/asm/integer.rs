@@ -83,13 +83,15 @@ impl Encoder<'_> {
     }
 
     /// Reads `size` and zero-extends it to 64 bits.
+    #[inline]
     pub fn movzx(&mut self, size: Size, to: Reg, from: impl Into<Rm>) {
-        let opcode = match size {
-            Size::S8 => Opcode::escaped(0xb6).byte_rm(),
-            Size::S16 => Opcode::escaped(0xb7),
-            _ => Opcode::plain(LOAD).wide(size),
-        };
-        self.encode(opcode, to, from);
+        const BY_SIZE: [Opcode; 4] = [
+            Opcode::escaped(0xb6).byte_rm(),
+            Opcode::escaped(0xb7),
+            Opcode::plain(LOAD),
+            Opcode::plain(LOAD).wide(Size::S64),
+        ];
+        self.encode(BY_SIZE[size as usize], to, from);
     }
 
     /// Reads `from_size` and sign-extends it to `to_size`, which is 32 or 64 bits.

@@ -9,7 +9,7 @@
 //!
 //! [`lay_out`]: Encoder::lay_out
 
-use stillpoint_mem::{Fallible, Id, OutOfMemory, define_id};
+use stillpoint_mem::{Fallible, Id, OutOfMemory, define_id, in_range};
 
 use super::{Cond, Encoder};
 
@@ -34,6 +34,13 @@ define_id! {
 pub struct CodePos {
     at: u32,
     gaps_before: u32,
+}
+
+impl CodePos {
+    #[inline]
+    fn offset(self, gaps: &[Gap]) -> u32 {
+        self.at + in_range(gaps.get(self.gaps_before as usize)).shift
+    }
 }
 
 /// Code that is placed before it can be written, because it depends on the finished frame.
@@ -79,7 +86,7 @@ impl Encoder<'_> {
     /// The end of the code so far.
     #[inline]
     pub fn position(&self) -> CodePos {
-        CodePos { at: self.len as u32, gaps_before: self.gaps.len() as u32 }
+        CodePos { at: self.len, gaps_before: self.gaps.len() as u32 }
     }
 
     /// A label that is not bound yet.
@@ -112,7 +119,7 @@ impl Encoder<'_> {
 
     #[inline]
     fn gap(&mut self, size: u32, filling: Filling) {
-        let gap = Gap { at: self.len as u32, shift: 0, size, filling };
+        let gap = Gap { at: self.len, shift: 0, size, filling };
         self.failed |= self.gaps.push(gap).is_err();
     }
 
@@ -151,7 +158,7 @@ impl Encoder<'_> {
 
     /// A short `jcc`, or `jmp`, back to `target`, with no gap between. It may be in a splice.
     pub fn loop_back(&mut self, cond: Option<Cond>, target: CodePos) {
-        let distance = target.at.wrapping_sub(self.len as u32 + SHORT_BRANCH);
+        let distance = target.at.wrapping_sub(self.len + SHORT_BRANCH);
         self.put(branch_bytes(cond, SHORT_BRANCH, distance), SHORT_BRANCH as usize);
     }
 
@@ -163,16 +170,23 @@ impl Encoder<'_> {
     /// Takes the code since `start`, which has no gap, out of the buffer to fill each `splice`.
     pub fn define_splice(&mut self, splice: FrameCode, start: CodePos) {
         let first = self.splice_bytes.len() as u32;
-        let code = self.bytes.get(start.at as usize..self.len).unwrap_or_default();
+        let code = self.bytes.get(start.at as usize..self.len as usize).unwrap_or_default();
         self.failed |= self.splice_bytes.extend_from_slice(code).is_err();
         self.splices[splice as usize] = (first, code.len() as u32);
-        self.len = start.at as usize;
+        self.len = start.at;
     }
 
     /// Removes the branch that was emitted at `position`.
     pub fn cancel_branch(&mut self, position: CodePos) {
         if let Some(gap) = self.gaps.get_mut(position.gaps_before as usize) {
             (gap.size, gap.filling) = (0, Filling::Nothing);
+        }
+    }
+
+    /// Makes the branch that was emitted at `position` a `jcc target`.
+    pub fn change_branch(&mut self, position: CodePos, cond: Cond, target: Label) {
+        if let Some(gap) = self.gaps.get_mut(position.gaps_before as usize) {
+            gap.filling = Filling::Branch(Some(cond), target);
         }
     }
 
@@ -184,7 +198,7 @@ impl Encoder<'_> {
     /// The offset of `position` in the buffer, once the function is laid out.
     #[inline]
     pub fn offset(&self, position: CodePos) -> u32 {
-        position.at + self.gaps[position.gaps_before as usize].shift
+        position.offset(&self.gaps)
     }
 
     /// The offset of `label` in the buffer, once the function is laid out.
@@ -204,8 +218,8 @@ impl Encoder<'_> {
                 break;
             }
         }
-        let growth = self.settle_padding() as usize;
-        if !self.make_room(growth) {
+        let growth = self.settle_padding();
+        if !self.make_room(growth as usize) {
             return Err(OutOfMemory);
         }
         self.open_gaps();
@@ -237,74 +251,71 @@ impl Encoder<'_> {
 
     /// One round of relaxation. Says whether it shortened anything.
     fn shorten_branches(&mut self) -> bool {
-        let (mut shift, mut shortened) = (0, false);
-        for i in 0..self.gaps.len() {
-            let old = self.gaps[i];
-            self.gaps[i].shift = shift;
-            if let Filling::Branch(_, target) = old.filling
-                && old.size > SHORT_BRANCH
+        let (gaps, labels) = (&mut self.gaps[..], &self.labels[..]);
+        // Gaps ahead still have the last round's shifts, and gaps behind this round's.
+        let mut saved = 0;
+        for i in 0..gaps.len() {
+            let Gap { at, shift, size, filling } = gaps[i];
+            gaps[i].shift = shift - saved;
+            if size > SHORT_BRANCH
+                && let Filling::Branch(_, target) = filling
             {
-                // Gaps ahead still have the last round's shifts, and gaps behind this round's.
-                let target = self.labels[target.index()];
+                let target = labels[target.index()];
                 let reaches = if target.gaps_before as usize > i {
-                    self.offset(target) - (old.at + old.shift + old.size) <= 127
+                    target.offset(gaps) - (at + shift + size) <= 127
                 } else {
-                    old.at + shift + SHORT_BRANCH - self.offset(target) <= 128
+                    at + shift - saved + SHORT_BRANCH - target.offset(gaps) <= 128
                 };
                 if reaches {
-                    self.gaps[i].size = SHORT_BRANCH;
-                    shortened = true;
+                    gaps[i].size = SHORT_BRANCH;
+                    saved += size - SHORT_BRANCH;
                 }
             }
-            shift += self.gaps[i].size;
         }
-        shortened
+        saved != 0
     }
 
     /// Cuts padding down from its bound to what it takes, and returns the size of all gaps.
     fn settle_padding(&mut self) -> u32 {
-        let mut shift = 0;
-        for i in 0..self.gaps.len() {
-            let next_end = self.gaps.get(i + 1).map_or(0, |next| next.at + next.size);
-            let gap = &mut self.gaps[i];
-            gap.shift = shift;
-            let to_next = |boundary: u32| (gap.at + shift).wrapping_neg() % boundary;
-            let padding = match gap.filling {
-                Filling::Padding => to_next(LOOP_ALIGNMENT),
-                Filling::Window if to_next(WINDOW) <= next_end - gap.at => to_next(WINDOW),
-                Filling::Window => 0,
-                _ => gap.size,
-            };
-            gap.size = if padding <= gap.size { padding } else { 0 };
-            shift += gap.size;
+        let (gaps, mut shift) = (&mut self.gaps[..], 0);
+        for i in 0..gaps.len() {
+            let Gap { at, size, filling, .. } = gaps[i];
+            if let Filling::Padding | Filling::Window = filling {
+                let to_next = |boundary: u32| (at + shift).wrapping_neg() % boundary;
+                let covered = gaps[i + 1].at + gaps[i + 1].size - at;
+                let padding = match filling {
+                    Filling::Padding => to_next(LOOP_ALIGNMENT),
+                    _ if to_next(WINDOW) <= covered => to_next(WINDOW),
+                    _ => 0,
+                };
+                gaps[i].size = if padding <= size { padding } else { 0 };
+            }
+            gaps[i].shift = shift;
+            shift += gaps[i].size;
         }
         shift
     }
 
     /// Moves the code apart, from its end backward so that no second buffer is needed.
     fn open_gaps(&mut self) {
-        let mut end = self.len;
-        for i in (0..self.gaps.len()).rev() {
-            let Gap { at, shift, size, filling } = self.gaps[i];
-            let (start, next) = ((at + shift) as usize, at + shift + size);
-            self.bytes.copy_within(at as usize..end, next as usize);
+        let (bytes, gaps, mut end) = (&mut self.bytes[..], &self.gaps[..], self.len as usize);
+        for &Gap { at, shift, size, filling } in gaps.iter().rev().filter(|gap| gap.size != 0) {
+            let next = at + shift + size;
+            bytes.copy_within(at as usize..end, next as usize);
             end = at as usize;
+            let room = &mut bytes[(at + shift) as usize..next as usize];
             match filling {
                 Filling::Branch(cond, target) => {
-                    let distance = self.label_offset(target).wrapping_sub(next);
-                    let bytes = branch_bytes(cond, size, distance);
-                    write_low_bytes(&mut self.bytes[start..next as usize], bytes);
-                }
-                Filling::Padding | Filling::Window => {
-                    for nop in self.bytes[start..next as usize].chunks_mut(NOPS.len()) {
-                        write_low_bytes(nop, NOPS[nop.len() - 1]);
-                    }
+                    let distance = self.labels[target.index()].offset(gaps).wrapping_sub(next);
+                    write_low_bytes(room, branch_bytes(cond, size, distance));
                 }
                 Filling::FrameCode(splice) => {
                     let code = &self.splice_bytes[self.splices[splice as usize].0 as usize..];
-                    self.bytes[start..next as usize].copy_from_slice(&code[..size as usize]);
+                    room.copy_from_slice(&code[..room.len()]);
                 }
-                Filling::Nothing => {}
+                _ => room.chunks_mut(NOPS.len()).for_each(|nop| {
+                    write_low_bytes(nop, NOPS[nop.len() - 1]);
+                }),
             }
         }
     }
@@ -320,6 +331,8 @@ fn branch_bytes(cond: Option<Cond>, size: u32, distance: u32) -> u64 {
     }
 }
 
-fn write_low_bytes(to: &mut [u8], bytes: u64) {
-    to.iter_mut().zip(bytes.to_le_bytes()).for_each(|(to, byte)| *to = byte);
+fn write_low_bytes(to: &mut [u8], mut bytes: u64) {
+    for byte in to {
+        (*byte, bytes) = (bytes as u8, bytes >> 8);
+    }
 }

@@ -23,11 +23,11 @@ use stillpoint_mem::{Fallible, OutOfMemory, Vec};
 pub struct Encoder<'a> {
     /// The code, then room for more.
     bytes: Vec<'a, u8>,
-    len: usize,
+    len: u32,
     failed: bool,
     labels: Vec<'a, CodePos>,
     /// Where in the buffer a label was last bound.
-    last_bound: usize,
+    last_bound: u32,
     gaps: Vec<'a, layout::Gap>,
     distances: Vec<'a, layout::Distance>,
     splice_bytes: Vec<'a, u8>,
@@ -40,11 +40,11 @@ impl<'a> Encoder<'a> {
     pub fn new(code: Vec<'a, u8>) -> Self {
         let memory = *code.allocator();
         Encoder {
-            len: code.len(),
+            len: code.len() as u32,
             bytes: code,
             failed: false,
             labels: Vec::new(memory),
-            last_bound: usize::MAX,
+            last_bound: u32::MAX,
             gaps: Vec::new(memory),
             distances: Vec::new(memory),
             splice_bytes: Vec::new(memory),
@@ -52,9 +52,11 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    /// Makes room for about this much, to save growing by steps.
+    /// Makes room for about so many `bytes`, and so many `branches` with their labels, to save growing by steps.
     pub fn reserve(&mut self, bytes: usize, branches: usize) {
-        self.failed |= self.bytes.reserve(bytes).is_err() || self.gaps.reserve(branches).is_err();
+        let spare = branches / 4 + 8;
+        let reserved = self.bytes.reserve(bytes).and(self.labels.reserve(branches + spare));
+        self.failed |= reserved.and(self.gaps.reserve(branches + 8)).is_err();
     }
 
     /// Makes a failure of the caller's sticky too.
@@ -69,7 +71,7 @@ impl<'a> Encoder<'a> {
     }
 
     /// Pads with `int3` to a multiple of `boundary`. No gap may come before.
-    pub fn pad(&mut self, boundary: usize) {
+    pub fn pad(&mut self, boundary: u32) {
         for _ in self.len..self.len.next_multiple_of(boundary) {
             self.nullary(Nullary::Int3);
         }
@@ -78,7 +80,7 @@ impl<'a> Encoder<'a> {
     /// Takes the code, once it is laid out.
     pub fn take_code(&mut self) -> Vec<'a, u8> {
         let empty = Vec::new(*self.bytes.allocator());
-        self.bytes.truncate(core::mem::take(&mut self.len));
+        self.bytes.truncate(core::mem::take(&mut self.len) as usize);
         core::mem::replace(&mut self.bytes, empty)
     }
 }

@@ -14,13 +14,13 @@ pub enum Size {
 }
 
 impl Size {
-    /// The size of 1, 2, 4 or 8 bytes.
+    /// The size of 1, 2, 4 or 8 bytes. A vector's is that of its words.
     #[inline]
     pub const fn of_bytes(bytes: u32) -> Size {
-        match bytes {
-            1 => Size::S8,
-            2 => Size::S16,
-            4 => Size::S32,
+        match bytes.trailing_zeros() {
+            0 => Size::S8,
+            1 => Size::S16,
+            2 => Size::S32,
             _ => Size::S64,
         }
     }

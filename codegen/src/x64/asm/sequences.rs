@@ -14,6 +14,7 @@ use crate::x64::{Reg, RegClass};
 
 /// The instruction for a [`BinaryOp`].
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub enum BinaryForm {
     Alu(Alu),
     Multiply,
@@ -27,8 +28,20 @@ pub enum BinaryForm {
 }
 
 impl BinaryForm {
-    #[inline(always)]
+    /// It reads a table, so that a `match` on the result takes one branch and not two.
+    #[inline]
     pub const fn of(op: BinaryOp) -> Self {
+        const FORMS: [BinaryForm; BinaryOp::ALL.len()] = {
+            let (mut forms, mut i) = ([BinaryForm::Pack; _], 0);
+            while i < forms.len() {
+                (forms[i], i) = (BinaryForm::row(BinaryOp::ALL[i]), i + 1);
+            }
+            forms
+        };
+        FORMS[op as usize]
+    }
+
+    const fn row(op: BinaryOp) -> Self {
         match op {
             BinaryOp::Add | BinaryOp::Offset => Self::Alu(Alu::Add),
             BinaryOp::Sub => Self::Alu(Alu::Sub),

@@ -12,7 +12,7 @@ use super::link::{ContextHook, Symbol, Transfer};
 use crate::context::Context;
 use crate::ir::{CallData, CallKind, FrameState, Place, Type};
 use crate::tables::{DeoptValue, Location, MapId};
-use crate::x64::abi::CALLEE;
+use crate::x64::abi::{CALLEE, SSE_COUNT};
 use crate::x64::{
     Address, Alu, CodePos, Cond, FrameCode, Label, Loc, Note, Nullary, Reg, RegSet, Rm, Rvalue,
     Scale, Size, frame_offset,
@@ -46,6 +46,15 @@ impl FunctionEmitter<'_, '_> {
     #[inline]
     pub fn root(&mut self, root: impl Into<Rvalue>) {
         self.asm.note(self.out.maps.root(location(root.into())));
+    }
+
+    /// Lists the base references in the `words`, 1 or 2, at `offset` in the frame.
+    #[inline(always)]
+    pub fn root_slot(&mut self, offset: i32, words: u32) {
+        self.asm.note(self.out.maps.root_slot(offset));
+        if words == 2 {
+            self.root(Loc::Frame(offset).word(1));
+        }
     }
 
     /// Lists the references in a value of type `ty`. A `ref2` is in a slot, or constant.
@@ -127,6 +136,12 @@ impl FunctionEmitter<'_, '_> {
         {
             self.mark_safepoint(map, landing.into());
         }
+    }
+
+    /// Tells a variadic callee how many SSE registers hold arguments. It changes the flags.
+    #[inline]
+    pub fn set_sse_count(&mut self, count: u8) {
+        self.out.linker.constant(&mut self.asm, SSE_COUNT, count.into());
     }
 
     /// Unmakes the frame and jumps to the callee of `call`, whose arguments are in their registers. If

@@ -2,7 +2,7 @@
 
 use core::mem::offset_of;
 
-use stillpoint_mem::{Fallible, IdVec, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, IdVec, Memory, Vec};
 
 use crate::context::Context;
 use crate::ir::{CallKind, Data, Func, Module};
@@ -10,7 +10,7 @@ use crate::x64::abi::{ARGUMENT_BYTES, CALLEE};
 use crate::x64::{Address, Alu, CodePos, Encoder, Nullary, Reg, Rm, Rvalue, Size, Target, Thunks};
 
 /// An entry of the context that code goes to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ContextHook {
     Poll,
     Fault,
@@ -39,7 +39,7 @@ impl ContextHook {
 }
 
 /// Code that a 32-bit displacement leads to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Symbol {
     /// A function of the module, or the thunk of an import.
     Function(Func),
@@ -53,6 +53,21 @@ pub(super) enum Symbol {
     ReturnThunk,
 }
 
+impl Symbol {
+    /// A dense index, in a module of so many `functions`. The tails of fault exits come last.
+    #[inline]
+    pub fn number(self, functions: usize) -> usize {
+        const HOOKS: usize = ContextHook::Transition as usize + 1;
+        match self {
+            Symbol::Function(function) => function.index(),
+            Symbol::IndirectThunk => functions,
+            Symbol::ReturnThunk => functions + 1,
+            Symbol::Hook(hook) => functions + 2 + hook as usize,
+            Symbol::FaultTail(index) => functions + 2 + HOOKS + index as usize,
+        }
+    }
+}
+
 /// A field of the code that is filled in once the whole object is there.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fixup {
@@ -64,6 +79,18 @@ pub(super) enum Fixup {
     Absolute(Func),
     /// The four bytes of the distance to a data object.
     Data(Data),
+}
+
+impl Fixup {
+    /// The code that the field leads to, if it leads to any.
+    #[inline]
+    pub fn symbol(self) -> Option<Symbol> {
+        match self {
+            Fixup::Relative(symbol) => Some(symbol),
+            Fixup::ThunkImmediate(import) => Some(Symbol::Function(import)),
+            Fixup::Absolute(_) | Fixup::Data(_) => None,
+        }
+    }
 }
 
 /// How a call gets to a function of the module.
@@ -119,6 +146,23 @@ impl<'a> CodeLinker<'a> {
 
     fn link(&mut self, asm: &mut Encoder<'_>, link: Fixup) {
         asm.note(self.pending.push((asm.position(), link)));
+    }
+
+    /// The link at `index`, where the pending ones follow the others.
+    pub fn link_at(&self, index: usize) -> Option<Fixup> {
+        match self.links.get(index) {
+            Some(&(_, link)) => Some(link),
+            None => self.pending.get(index - self.links.len()).map(|&(_, link)| link),
+        }
+    }
+
+    /// The address of the host's own code for `symbol`, if it has any.
+    pub fn host_thunk(&self, symbol: Symbol) -> Option<u64> {
+        match (self.target.thunks, symbol) {
+            (Thunks::Host { indirect, .. }, Symbol::IndirectThunk) => Some(indirect),
+            (Thunks::Host { ret, .. }, Symbol::ReturnThunk) => Some(ret),
+            _ => None,
+        }
     }
 
     /// Gives the pending links their offsets, once `asm` is laid out.
@@ -221,7 +265,7 @@ impl<'a> CodeLinker<'a> {
         }
     }
 
-    fn constant(&mut self, asm: &mut Encoder<'_>, to: Reg, value: i64) {
+    pub fn constant(&mut self, asm: &mut Encoder<'_>, to: Reg, value: i64) {
         if value == 0 {
             asm.alu(Alu::Xor, Size::S32, to, to);
         } else if self.target.blinding.is_none() || self.target.allows_immediate(value) {

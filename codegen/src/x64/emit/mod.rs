@@ -33,7 +33,7 @@ use crate::Error;
 use crate::ir::{Function, Module, Node, Slot, Value};
 use crate::tables::Location;
 
-const FUNCTION_ALIGNMENT: usize = 16;
+const FUNCTION_ALIGNMENT: u32 = 16;
 
 /// Appends one function to a [`ModuleEmitter`].
 pub(crate) struct FunctionEmitter<'e, 'a> {
@@ -186,6 +186,9 @@ impl FunctionEmitter<'_, '_> {
         let checked = layout.is_large() || self.frame.has_calls && !self.check.fused;
         // No block holds the context, so no record reaches the code that follows.
         self.note_origin(Function::CONTEXT);
+        // The lists have had room for just the calls, and would double for the few entries that follow.
+        self.safepoints.reserve_exact(self.slow_polls.len())?;
+        self.out.linker.pending.reserve_exact(self.slow_polls.len() + self.exits.len() + 1)?;
         self.emit_slow_polls();
         self.emit_exits();
         if checked {

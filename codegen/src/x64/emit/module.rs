@@ -9,9 +9,7 @@ use super::fault::FaultTail;
 use super::link::{CodeLinker, Fixup, Symbol, Transfer};
 use crate::x64::abi::{self, CALLEE};
 use crate::x64::object::{HostThunk, Relocation};
-use crate::x64::{
-    Address, Displacement, Encoder, Nullary, Object, Reg, Rvalue, Size, Target, Thunks,
-};
+use crate::x64::{Address, Displacement, Encoder, Nullary, Object, Reg, Rvalue, Size, Target};
 use crate::{Error, Options};
 
 use crate::ir::Module;
@@ -72,47 +70,8 @@ impl<'a> ModuleEmitter<'a> {
         let Object { entries, functions, .. } = &mut self.object;
         entries.resize(module.functions().len(), None)?;
         functions.iter().for_each(|function| entries[function.id.index()] = Some(function.start));
-        let mut stubs = Map::new(memory);
-        // A stub adds links of its own, so the list grows while it is walked.
-        let mut next = 0;
-        while let Some(&(end, link)) = self.linker.links.get(next) {
-            next += 1;
-            let (symbol, addend) = match link {
-                Fixup::Relative(symbol) => (symbol, 0),
-                Fixup::ThunkImmediate(import) => (Symbol::Function(import), THUNK_IMMEDIATE),
-                Fixup::Data(_) => continue,
-                Fixup::Absolute(import) => {
-                    let address = module.declaration(import).address;
-                    self.patch(end, &address.unwrap_or(0).to_le_bytes());
-                    let offset = end - 8;
-                    self.object.relocations.push(Relocation { offset, import, address })?;
-                    continue;
-                }
-            };
-            let offset = match (symbol, self.linker.target.thunks) {
-                (Symbol::Function(id), _) if let Some(entry) = self.object.function_offset(id) => {
-                    entry
-                }
-                (Symbol::IndirectThunk, Thunks::Host { indirect: address, .. })
-                | (Symbol::ReturnThunk, Thunks::Host { ret: address, .. }) => {
-                    self.object.host_thunks.push(HostThunk { end, address, is_optional: false })?;
-                    continue;
-                }
-                _ => {
-                    if let Some(address) = self.linker.shortcut(link, module) {
-                        let shortcut = HostThunk { end, address, is_optional: true };
-                        self.object.host_thunks.push(shortcut)?;
-                    }
-                    let new = self.object.code.len() as u32;
-                    let offset = *stubs.get_or_insert(symbol, new)?;
-                    if offset == new {
-                        self.emit_stub(symbol, module)?;
-                    }
-                    offset
-                }
-            };
-            self.patch(end, &(offset + addend).wrapping_sub(end).to_le_bytes());
-        }
+        let stubs = self.emit_stubs(module)?;
+        self.link(&stubs, module)?;
         if module.data_objects().len() != 0 {
             self.append_data(module)?;
         }
@@ -120,6 +79,69 @@ impl<'a> ModuleEmitter<'a> {
         (object.stack_maps, object.safepoints) = (self.maps.finish()?, self.maps.safepoints.len());
         object.lines = self.lines.finish()?;
         Ok(core::mem::replace(object, Object::empty(memory, self.linker.target)))
+    }
+
+    /// Emits the stubs that the code refers to, and gives the offset of each by [`Symbol::number`].
+    #[inline(never)]
+    fn emit_stubs(&mut self, module: &Module<'_>) -> Fallible<Vec<'a, u32>> {
+        let (memory, functions) = (*self.object.code.allocator(), module.functions().len());
+        let symbols = Symbol::FaultTail(self.fault_tails.len() as u32).number(functions);
+        let mut starts = Vec::filled(symbols, None, memory)?;
+        let asm = &mut self.encoder();
+        // A stub adds links of its own, so the list grows while it is walked.
+        let mut next = 0;
+        while let Some(link) = self.linker.link_at(next) {
+            next += 1;
+            if let Some(symbol) = link.symbol()
+                && let start @ None = &mut starts[symbol.number(functions)]
+                && self.needs_stub(symbol)
+            {
+                *start = Some(asm.position());
+                self.emit_stub(asm, symbol, module);
+            }
+        }
+        asm.lay_out()?;
+        self.linker.settle(asm)?;
+        let mut offsets = Vec::new(memory);
+        offsets.extend(starts.iter().map(|start| start.map_or(0, |start| asm.offset(start))))?;
+        self.object.code = asm.take_code();
+        Ok(offsets)
+    }
+
+    fn needs_stub(&self, symbol: Symbol) -> bool {
+        match symbol {
+            Symbol::Function(id) => self.object.function_offset(id).is_none(),
+            _ => self.linker.host_thunk(symbol).is_none(),
+        }
+    }
+
+    /// Fills in every field but the distances to data.
+    fn link(&mut self, stubs: &[u32], module: &Module<'_>) -> Fallible {
+        let (object, functions) = (&mut self.object, module.functions().len());
+        for &(end, link) in &self.linker.links {
+            if let Fixup::Absolute(import) = link {
+                let address = module.declaration(import).address;
+                patch(&mut object.code, end, address.unwrap_or(0).to_le_bytes());
+                object.relocations.push(Relocation { offset: end - 8, import, address })?;
+            }
+            let Some(symbol) = link.symbol() else { continue };
+            if let Some(address) = self.linker.host_thunk(symbol) {
+                object.host_thunks.push(HostThunk { end, address, is_optional: false })?;
+                continue;
+            }
+            let target = match (link, symbol) {
+                (Fixup::ThunkImmediate(_), _) => stubs[symbol.number(functions)] + THUNK_IMMEDIATE,
+                (_, Symbol::Function(id)) if let Some(entry) = object.function_offset(id) => entry,
+                _ => {
+                    if let Some(address) = self.linker.shortcut(link, module) {
+                        object.host_thunks.push(HostThunk { end, address, is_optional: true })?;
+                    }
+                    stubs[symbol.number(functions)]
+                }
+            };
+            patch(&mut object.code, end, target.wrapping_sub(end).to_le_bytes());
+        }
+        Ok(())
     }
 
     fn append_data(&mut self, module: &Module<'_>) -> Result<(), Error> {
@@ -134,20 +156,15 @@ impl<'a> ModuleEmitter<'a> {
             code.extend_from_slice(module.data(data))?;
             ranges.push(start as u32..end as u32)?;
         }
-        for i in 0..self.linker.links.len() {
-            if let (end, Fixup::Data(data)) = self.linker.links[i] {
-                self.patch(end, &(self.object.data[data.index()].start - end).to_le_bytes());
+        for &(end, link) in &self.linker.links {
+            if let Fixup::Data(data) = link {
+                patch(code, end, (ranges[data.index()].start - end).to_le_bytes());
             }
         }
         Ok(())
     }
 
-    fn patch(&mut self, end: u32, field: &[u8]) {
-        self.object.code[end as usize - field.len()..end as usize].copy_from_slice(field);
-    }
-
-    fn emit_stub(&mut self, symbol: Symbol, module: &Module<'_>) -> Fallible {
-        let asm = &mut self.encoder();
+    fn emit_stub(&mut self, asm: &mut Encoder<'_>, symbol: Symbol, module: &Module<'_>) {
         let linker = &mut self.linker;
         match symbol {
             Symbol::Function(import) => {
@@ -169,11 +186,12 @@ impl<'a> ModuleEmitter<'a> {
                 retpoline(asm, |asm| asm.lea(Size::S64, Reg::RSP, Address::new(Reg::RSP, 8)));
             }
         }
-        asm.lay_out()?;
-        linker.settle(asm)?;
-        self.object.code = asm.take_code();
-        Ok(())
     }
+}
+
+/// Overwrites the bytes of `code` before `end`.
+fn patch<const N: usize>(code: &mut [u8], end: u32, field: [u8; N]) {
+    code[end as usize - N..end as usize].copy_from_slice(&field);
 }
 
 /// A return to the address that `redirect` leaves on the stack. The processor predicts a return to

@@ -13,7 +13,7 @@ impl FunctionEmitter<'_, '_> {
     }
 
     /// Notes the type of a register that was just written, where the instruction does not show it.
-    #[inline]
+    #[inline(never)]
     pub fn holds(&mut self, reg: Reg, ty: Type) {
         if self.keeps_notes() && self.asm.is_at_label() {
             self.asm.nullary(Nullary::Nop);

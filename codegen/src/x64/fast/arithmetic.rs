@@ -2,10 +2,8 @@
 //!
 //! Every instruction here whose result is an `i32` clears the upper half of its register.
 
-use stillpoint_mem::Id;
-
 use super::SinglePass;
-use super::intervals::Backing;
+use super::intervals::Status;
 use super::registers::Locked;
 use crate::ir::{BinaryOp, Condition, Node, OverflowOp, Type, UnaryOp, Value};
 use crate::x64::{
@@ -14,13 +12,8 @@ use crate::x64::{
 };
 
 impl SinglePass<'_, '_> {
-    #[inline]
+    #[inline(never)]
     pub(super) fn unary(&mut self, inst: Value, op: UnaryOp, arg: Value) {
-        if self.live.values[inst].home == Backing::Alias {
-            // The argument may be an alias too, and this keeps chains one step long.
-            self.live.values[inst].link = self.live.original(arg).index() as i32;
-            return;
-        }
         let size = self.size(inst);
         if let Some((op, read)) = ConvertOp::of(op, self.f.ty(arg)) {
             let arg = self.hold(arg);
@@ -59,7 +52,7 @@ impl SinglePass<'_, '_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn binary(&mut self, inst: Value, op: BinaryOp, args: [Value; 2]) {
         match BinaryForm::of(op) {
             BinaryForm::Alu(op) => self.alu(inst, op, args),
@@ -73,20 +66,44 @@ impl SinglePass<'_, '_> {
     }
 
     /// Looks up two operands. If they may change places, the one to overwrite comes first.
-    #[inline(always)]
+    #[inline]
     fn hold_both(&mut self, [left, right]: [Value; 2], commutes: bool) -> [Locked; 2] {
         let (left, right) = (self.hold(left), self.hold(right));
-        let swaps = commutes
-            && self.dying_register(left).is_none()
+        let swaps = self.dying_register(left).is_none()
+            && commutes
             && (self.dying_register(right).is_some() || self.f.constant_of(left.value).is_some());
         if swaps { [right, left] } else { [left, right] }
     }
 
-    #[inline]
-    fn alu(&mut self, inst: Value, op: Alu, args: [Value; 2]) {
+    /// Most often the left operand is in a register and dies, and the right one can be read where it is. No
+    /// register is taken then, so none has to be locked.
+    #[inline(always)]
+    fn alu(&mut self, inst: Value, op: Alu, [left, right]: [Value; 2]) {
+        let (size, first, second) =
+            (self.size(inst), &self.live.values[left], &self.live.values[right]);
+        let Some(to) = first.reg.filter(|_| first.end <= self.now) else {
+            return self.any_alu(inst, op, [left, right]);
+        };
+        if let Some(from) = second.reg {
+            self.registers.occupied.remove_if(second.end <= self.now, from);
+            self.e.asm.alu(op, size, to, from);
+        } else if let Some(offset) = self.live.slot_of(right) {
+            self.e.asm.alu(op, size, to, Address::new(Reg::RBP, offset));
+        } else if let Some(value) = self.immediate(size, right) {
+            self.e.asm.alu_imm(op, size, to, value);
+        } else {
+            return self.any_alu(inst, op, [left, right]);
+        }
+        self.assign(to, inst, true);
+    }
+
+    #[inline(never)]
+    fn any_alu(&mut self, inst: Value, op: Alu, args: [Value; 2]) {
         let (size, [left, right]) = (self.size(inst), self.hold_both(args, op != Alu::Sub));
         let right = self.operand(size, right);
-        if let Some(base) = left.reg.filter(|&reg| !self.dying.contains(reg) && op == Alu::Add) {
+        if let Some(base) = left.reg.filter(|&reg| self.registers.occupied.contains(reg))
+            && op == Alu::Add
+        {
             let sum = match right {
                 RmImm::Immediate(value) => Some(Address::new(base, value)),
                 RmImm::Rm(Rm::Reg(index)) => Some(Address::new(base, 0).indexed(index, Scale::X1)),
@@ -101,6 +118,7 @@ impl SinglePass<'_, '_> {
         self.e.asm.alu_any(op, size, to.into(), right);
     }
 
+    #[inline(never)]
     fn multiply(&mut self, inst: Value, args: [Value; 2]) {
         let (size, [left, right]) = (self.size(inst), self.hold_both(args, true));
         match self.operand(size, right) {
@@ -115,6 +133,7 @@ impl SinglePass<'_, '_> {
         }
     }
 
+    #[inline(never)]
     fn shift(&mut self, inst: Value, op: Shift, [value, count]: [Value; 2]) {
         let (size, count) = (self.size(inst), self.live.original(count));
         if let Some(count) = self.f.constant_of(count) {
@@ -180,7 +199,9 @@ impl SinglePass<'_, '_> {
     #[inline]
     pub(super) fn test(&mut self, inst: Value, cond: Value) -> Cond {
         match self.f[cond] {
-            Node::Compare { cond, args } if self.live.values[inst].folds => self.order(cond, args),
+            Node::Compare { cond, args } if self.live.values[inst].status == Status::FOLDING => {
+                self.order(cond, args)
+            }
             _ => {
                 let reg = self.in_register(cond);
                 self.e.asm.test(self.size(cond), reg, reg);
@@ -200,6 +221,7 @@ impl SinglePass<'_, '_> {
         Cond::of(cond)
     }
 
+    #[inline(never)]
     pub(super) fn compare(&mut self, inst: Value, cond: Condition, args: [Value; 2]) {
         if self.class(args[0]) == RegClass::Float {
             let (operands, temp) = (args.map(|arg| self.in_register(arg)), self.temp());
@@ -223,6 +245,7 @@ impl SinglePass<'_, '_> {
         self.e.asm.movzx(Size::S8, to, to);
     }
 
+    #[inline(never)]
     pub(super) fn choose(&mut self, inst: Value, [cond, then, otherwise]: [Value; 3]) {
         // Making a constant may change the flags, so both choices are in place before the test.
         let (then, otherwise) = (self.in_register(then), self.in_register(otherwise));

@@ -5,6 +5,7 @@ use crate::ir::{Condition, Value};
 use crate::x64::{Address, Alu, Cond, FaultReport, Size};
 
 impl SinglePass<'_, '_> {
+    #[inline(never)]
     pub(super) fn guard(&mut self, inst: Value, cond: Value) {
         let holds = self.test(inst, cond);
         self.fault(inst, Some(holds));
@@ -20,6 +21,7 @@ impl SinglePass<'_, '_> {
     }
 
     /// A `bounds`, which `faults`, or a `mask`. The branch and the `cmov` read the same flags.
+    #[inline(never)]
     pub(super) fn bounds(&mut self, inst: Value, width: u8, args: &[Value], faults: bool) {
         let (position, size) = (args[0], args[1]);
         if !faults && self.f.is_always_inside(position, width, size) {

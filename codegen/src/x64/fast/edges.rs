@@ -1,25 +1,22 @@
 //! Blocks and the edges between them.
 //!
 //! The first edge into a block fixes what the registers hold on entry. At a join that is whatever
-//! they hold already. At the head of a loop it is the parameters and then the values that the loop
-//! reads, while all else waits in its slot.
+//! they hold already. At the head of a loop it is the parameters and the [invariants](super::invariants),
+//! while all else waits in its slot. A block that is only fallen into needs no record of that, and starts
+//! with the registers as they are.
 
 use stillpoint_mem::{Arena, BitSet, Fallible, Packed, Table, Vec};
 
 use super::SinglePass;
-use super::intervals::NO_REGISTER;
+use super::intervals::{BlockSpan, Status};
 use super::registers::Registers;
-use crate::analysis::Loop;
 use crate::ir::{Block, Edge, Function, Value};
-use crate::x64::{Loc, Reg, RegClass, RegSet, Rvalue, abi};
-
-/// How many general registers the values from outside a loop leave to its temporaries.
-const LOOP_TEMPORARIES: usize = 3;
+use crate::x64::{Loc, Reg, RegSet, abi};
 
 /// The registers on entry to each block that has been reached and may be reached again.
 pub(super) struct EntryStates<'s> {
     index: Table<'s, Block, Packed<u32>>,
-    states: Vec<'s, Registers>,
+    pub states: Vec<'s, Registers>,
     free: Vec<'s, u32>,
     /// The blocks that a throw leads to.
     pub landings: BitSet<'s, Block>,
@@ -52,9 +49,12 @@ impl<'s> EntryStates<'s> {
 impl SinglePass<'_, '_> {
     /// Starts the code of `block`.
     pub(super) fn enter(&mut self, block: Block) {
-        self.block = block;
-        let Some(index) = self.entries.index[block].get() else { return };
-        let cycle_end = self.live.blocks[block].cycle_end;
+        let BlockSpan { start, cycle_end, .. } = self.live.blocks[block];
+        (self.block, self.now) = (block, start);
+        let Some(index) = self.entries.index[block].get() else {
+            self.registers.occupied = self.outliving(self.registers.occupied);
+            return self.e.asm.bind(self.label(block));
+        };
         if cycle_end == 0 {
             let retired = self.entries.retire(block);
             self.e.asm.note(retired);
@@ -67,43 +67,63 @@ impl SinglePass<'_, '_> {
         } else {
             self.e.asm.bind(self.label(block));
         }
+        self.forget(self.registers.occupied);
         self.registers = self.entries.states[index as usize];
         for reg in self.registers.occupied {
-            self.live.values[self.registers.holder(reg)].reg = reg;
+            self.live.values[self.registers.holder(reg)].reg = Some(reg);
         }
         self.used |= self.registers.occupied;
     }
 
+    /// Whether the code of `block` comes right after that of the present one.
+    #[inline]
+    fn is_next(&self, block: Block) -> bool {
+        self.live.blocks[block].start == self.now + 4
+    }
+
+    /// Whether `block` has one way in, and nothing is passed on it.
+    #[inline]
+    fn needs_no_moves(&self, block: Block) -> bool {
+        self.flow.cfg.in_edges(block).len() == 1 && self.f.params(block).is_empty()
+    }
+
+    /// Ends the block's code with `edge`.
+    #[inline(never)]
     pub(super) fn jump(&mut self, edge: Edge) -> Fallible {
-        self.collect_moves(edge).map(|free| self.go(edge, free))
+        let to = self.f.edges[edge].to;
+        if !self.is_next(to) {
+            self.cross(edge)?;
+            self.e.asm.jump(self.label(to));
+        } else if !self.needs_no_moves(to) {
+            self.cross(edge)?;
+        }
+        Ok(())
     }
 
-    fn go(&mut self, edge: Edge, free: RegSet) {
-        self.e.resolve_moves(free);
-        self.e.asm.jump(self.label(self.f.edges[edge].to));
-    }
-
+    #[inline(never)]
     pub(super) fn branch(&mut self, inst: Value, cond: Value) -> Fallible {
         let mut taken = self.test(inst, cond);
         let edges = self.f.out_edges(self.block);
         let (mut first, mut second) = (edges.at(0), edges.at(1));
         // The edge to the next block goes last, so that it can fall through.
-        let blocks = &self.live.blocks;
-        if blocks[self.f.edges[first].to].start == blocks[self.block].end + 2 {
+        if self.is_next(self.f.edges[first].to) {
             (first, second, taken) = (second, first, taken.negated());
         }
-        let free = self.collect_moves(first)?;
-        if self.e.has_moves() {
+        let (branch, target) = (self.e.asm.position(), self.label(self.f.edges[first].to));
+        self.e.asm.branch(taken, target);
+        let moves = self.e.asm.position();
+        self.cross(first)?;
+        if self.e.asm.position() != moves {
+            // The edge has turned out to need code, which the other must skip.
             let past = self.e.asm.new_label();
-            self.e.asm.branch(taken.negated(), past);
-            self.go(first, free);
+            self.e.asm.change_branch(branch, taken.negated(), past);
+            self.e.asm.jump(target);
             self.e.asm.bind(past);
-        } else {
-            self.e.asm.branch(taken, self.label(self.f.edges[first].to));
         }
         self.jump(second)
     }
 
+    #[inline(never)]
     pub(super) fn switch(&mut self, index: Value) -> Fallible {
         let index = (self.size(index), self.in_register(index));
         let temps = [self.temp(), self.temp()];
@@ -111,18 +131,20 @@ impl SinglePass<'_, '_> {
         self.cases.clear();
         for edge in edges {
             let to = self.f.edges[edge].to;
-            let has_no_moves =
-                self.flow.cfg.in_edges(to).len() == 1 && self.f.params(to).is_empty();
-            let label = if has_no_moves { self.label(to) } else { self.e.asm.new_label() };
+            let label =
+                if self.needs_no_moves(to) { self.label(to) } else { self.e.asm.new_label() };
             self.cases.push(label)?;
         }
         let (&default, cases) = self.cases.split_last().expect("a switch has a default");
         self.e.switch(index, temps, cases, default);
         for (i, edge) in edges.enumerate() {
-            let free = self.collect_moves(edge)?;
-            if self.cases[i] != self.label(self.f.edges[edge].to) {
-                self.e.asm.bind(self.cases[i]);
-                self.go(edge, free);
+            let (case, target) = (self.cases[i], self.label(self.f.edges[edge].to));
+            if case == target {
+                self.cross(edge)?;
+            } else {
+                self.e.asm.bind(case);
+                self.cross(edge)?;
+                self.e.asm.jump(target);
             }
         }
         Ok(())
@@ -137,7 +159,9 @@ impl SinglePass<'_, '_> {
         let index = self.inherit(block)?;
         for (&param, reg) in self.f.params(block).iter().zip(regs) {
             if self.live.is_used(param) {
-                self.entries.states[index].put_param(reg, param);
+                let state = &mut self.entries.states[index];
+                state.holders[reg.index()] = param;
+                state.add_params(reg.into());
             }
         }
         Ok(())
@@ -150,171 +174,129 @@ impl SinglePass<'_, '_> {
     ///
     /// Such a value dominates the present block, as the immediate dominator of `block` does. So it
     /// dominates `block` exactly if it comes no later than that.
-    #[inline]
     fn live_into(&self, block: Block, regs: RegSet) -> RegSet {
+        let (blocks, holder) = (&self.live.blocks, |reg| self.registers.holder(reg));
+        let start = blocks[block].start;
+        let lasting = regs.filter(|reg| self.live.values[holder(reg)].end >= start);
         let dominator = self.flow.dominators.parent(block).expect("no edge leads to the entry");
-        let (latest, start) = (self.live.blocks[dominator].end, self.live.blocks[block].start);
-        regs.filter(|reg| {
-            let info = &self.live.values[self.registers.holder(reg)];
-            (info.def <= latest) & (info.end >= start)
-        })
+        if dominator == self.block {
+            return lasting;
+        }
+        let latest = blocks[dominator].start;
+        lasting
+            .filter(|reg| self.f.block_of(holder(reg)).is_some_and(|it| blocks[it].start <= latest))
     }
 
     /// Gives `block` a state in which the live values stay where they are.
     fn inherit(&mut self, block: Block) -> Fallible<usize> {
-        let occupied = self.registers.occupied;
-        let dead = occupied - self.live_into(block, occupied);
+        let live = self.live_into(block, self.registers.occupied);
         let index = self.entries.add(block, &self.registers)?;
         let state = &mut self.entries.states[index];
-        state.clear(dead);
-        state.params = RegSet::EMPTY;
+        (state.occupied, state.params) = (live, RegSet::EMPTY);
         Ok(index)
     }
 
-    /// Gives the emitter the moves of `edge`, and returns the registers that they may overwrite.
-    fn collect_moves(&mut self, edge: Edge) -> Fallible<RegSet> {
+    /// Emits the moves of `edge`. They are on its path alone, so the present registers stay as they are.
+    fn cross(&mut self, edge: Edge) -> Fallible {
         let to = self.f.edges[edge].to;
+        self.locked |= self.registers.occupied;
         let index = match self.entries.index[to].get() {
             Some(index) => {
-                self.pass_params(edge, index as usize);
-                self.reconcile(to, index as usize)
+                self.pass_params(edge, to, index as usize);
+                self.reconcile(to, index as usize);
+                // No later edge leads to a loop that ends with this block, so its state can be reused.
+                let ends_cycle = self.live.blocks[to].cycle_end == self.now + 2;
+                if ends_cycle && self.flow.cfg.in_edges(to).len() == 2 {
+                    self.entries.retire(to)?;
+                }
+                index as usize
             }
-            None => self.fix_entry(edge)?,
+            None => self.fix_entry(edge, to)?,
         };
-        // No later edge leads to a loop that ends with this block, so its state can be reused.
-        let ends_cycle = self.live.blocks[to].cycle_end == self.live.blocks[self.block].end;
-        if ends_cycle && self.flow.cfg.in_edges(to).len() == 2 {
-            self.entries.retire(to)?;
-        }
-        Ok(RegSet::CALLER_SAVED - self.entries.states[index].occupied)
+        self.e.resolve_moves(RegSet::CALLER_SAVED - self.entries.states[index].occupied);
+        Ok(())
     }
 
-    /// Adds the moves of the arguments of `edge` to parameters that have their places.
-    fn pass_params(&mut self, edge: Edge, index: usize) {
-        let params = self.f.params(self.f.edges[edge].to);
-        for (&arg, &param) in self.f.edge_args(edge).iter().zip(params) {
+    /// Passes the arguments of `edge` to the parameters of `block`. One that has no register has a slot.
+    fn pass_params(&mut self, edge: Edge, block: Block, index: usize) {
+        for (&arg, &param) in self.f.edge_args(edge).iter().zip(self.f.params(block)) {
             let info = &self.live.values[param];
             if self.entries.states[index].holds(info.preferred, param) {
-                self.pass(arg, info.preferred.into());
+                self.pass_in(info.preferred, arg);
             } else if info.end != 0 {
-                self.pass(arg, Loc::Frame(info.link));
+                // Back edges write the slot, even after the parameter's last use.
+                let offset = self.slot_until(param, self.live.blocks[block].cycle_end);
+                self.add_move(Loc::Frame(offset), arg);
             }
         }
     }
 
-    #[inline]
-    fn pass(&mut self, arg: Value, to: Loc) {
-        let from = self.source(arg);
-        if from != to.into() {
-            self.e.add_move(to, from, self.bytes(arg));
-        }
-    }
-
-    /// Adds the moves that put the values which are live into `block` where its state has them.
-    fn reconcile(&mut self, block: Block, index: usize) -> usize {
+    /// Puts the values that are live into `block` where its state has them.
+    fn reconcile(&mut self, block: Block, index: usize) {
         let (state, now) = (&self.entries.states[index], &self.registers);
         let (wanted, stays_dirty) = (state.occupied - state.params, state.dirty);
         let in_place = (wanted & now.occupied).filter(|reg| state.holder(reg) == now.holder(reg));
-        let mut unsaved = now.dirty - (in_place & stays_dirty);
+        let mut unsaved = (now.occupied & now.dirty) - (in_place & stays_dirty);
         for reg in wanted - in_place {
             let value = self.entries.states[index].holder(reg);
-            let held = self.register_of(value);
-            if let Some(held) = held.filter(|_| stays_dirty.contains(reg)) {
+            if let Some(held) = self.register_of(value).filter(|_| stays_dirty.contains(reg)) {
                 unsaved.remove(held);
             }
-            let from = held.map_or_else(|| self.home(value), Rvalue::from);
-            self.e.add_move(reg.into(), from, self.bytes(value));
+            self.move_into(reg, value);
         }
-        for reg in self.live_into(block, unsaved) {
-            let value = self.registers.holder(reg);
-            let slot = self.slot(value);
-            self.e.add_move(slot, reg.into(), self.bytes(value));
-        }
-        index
+        // No move reads the slot of a dirty value, and none has overwritten its register yet.
+        self.live_into(block, unsaved).iter().for_each(|reg| self.spill(reg));
     }
 
-    /// Chooses the state of the block that `edge` is the first to reach, and returns its index.
-    fn fix_entry(&mut self, edge: Edge) -> Fallible<usize> {
-        let block = self.f.edges[edge].to;
-        let index = self.inherit(block)?;
-        let Some(this) = self.flow.loops.headed_by(block) else {
-            self.place_params(edge, index);
-            return Ok(index);
+    /// Chooses the state of `block`, which `edge` is the first to reach, and returns its index.
+    fn fix_entry(&mut self, edge: Edge, block: Block) -> Fallible<usize> {
+        let headed = self.flow.loops.headed_by(block);
+        let index = match headed {
+            Some(_) => self.entries.add(block, &Registers::EMPTY)?,
+            None => self.inherit(block)?,
         };
-        self.entries.states[index].clear(RegSet::ALLOCATABLE);
-        self.place_params(edge, index);
-        self.place_invariants(this, index);
-        Ok(self.reconcile(block, index))
+        if !self.f.params(block).is_empty() {
+            self.place_params(edge, block, index);
+            self.pass_params(edge, block, index);
+        }
+        if let Some(this) = headed {
+            self.place_invariants(this, index);
+            self.reconcile(block, index);
+        }
+        Ok(index)
     }
 
-    /// Gives each parameter the register of its argument, or another, or else a slot, and adds the
-    /// moves of the arguments.
-    fn place_params(&mut self, edge: Edge, index: usize) {
-        let block = self.f.edges[edge].to;
-        let cycle_end = self.live.blocks[block].cycle_end;
-        let loops_over_call = self.live.has_call_before(cycle_end);
-        let mut unused = RegSet::ALLOCATABLE - self.entries.states[index].occupied;
-        for (&arg, &param) in self.f.edge_args(edge).iter().zip(self.f.params(block)) {
-            let end = self.live.values[param].end;
-            if end == 0 {
-                continue;
-            }
-            let held = self.register_of(self.live.original(arg));
-            let reg = held.filter(|&reg| unused.contains(reg) && !loops_over_call).or_else(|| {
-                let free = unused & self.class(param).allocatable();
-                self.pick(free - self.registers.occupied, param).or_else(|| self.pick(free, param))
+    /// Gives each parameter the register of its argument on `edge`, or another if there is one. Then asks
+    /// the arguments on the other edges to go there, if they are yet to be made.
+    fn place_params(&mut self, edge: Edge, block: Block, index: usize) {
+        let (f, live, state) = (self.f, &mut self.live, &mut self.entries.states[index]);
+        let (params, next_call) = (f.params(block), live.next_call());
+        let mut unused = RegSet::ALLOCATABLE - state.occupied;
+        // In a loop with a call, where an argument happens to be says little about what suits it.
+        let keeps_places = live.blocks[block].cycle_end <= next_call;
+        for (&arg, &param) in f.edge_args(edge).iter().zip(params) {
+            let held = live.values[live.original(arg)].reg.filter(|_| keeps_places);
+            let info = &mut live.values[param];
+            let reg = held.filter(|&reg| unused.contains(reg)).or_else(|| {
+                let free = unused & abi::class_of(f.ty(param)).allocatable();
+                info.pick(free.narrowed_to(free - self.locked), next_call)
             });
-            let Some(reg) = reg else {
-                // Back edges write the slot, even after the parameter's last use.
-                let slot = self.new_slot(param, end.max(cycle_end));
-                self.pass(arg, slot);
-                continue;
-            };
-            unused.remove(reg);
-            self.entries.states[index].put_param(reg, param);
-            let info = &mut self.live.values[param];
-            (info.reg, info.preferred) = (reg, reg);
-            if held != Some(reg) {
-                self.pass(arg, reg.into());
+            if let Some(reg) = reg.filter(|_| info.end != 0) {
+                (info.status, info.preferred) = (Status::PINNED, reg);
+                state.holders[reg.index()] = param;
+                unused.remove(reg);
             }
         }
-        let others = self.flow.cfg.in_edges(block).iter().filter(|&&other| other != edge);
-        others.for_each(|&other| self.hint_arguments(other));
-    }
+        state.add_params(RegSet::ALLOCATABLE - state.occupied - unused);
 
-    /// Asks the arguments of `edge` that are yet to be made to go where their parameters are.
-    fn hint_arguments(&mut self, edge: Edge) {
-        let params = self.f.params(self.f.edges[edge].to);
-        for (&arg, &param) in self.f.edge_args(edge).iter().zip(params) {
-            let (reg, arg) = (self.live.values[param].reg, self.live.original(arg));
-            let info = &mut self.live.values[arg];
-            if info.reg == NO_REGISTER {
-                info.preferred = reg;
+        for &other in self.flow.cfg.in_edges(block).iter().filter(|&&other| other != edge) {
+            for (&arg, &param) in f.edge_args(other).iter().zip(params) {
+                let (reg, arg) = (live.values[param].preferred, live.original(arg));
+                let info = &mut live.values[arg];
+                if info.status < Status::PINNED {
+                    info.preferred = reg;
+                }
             }
-        }
-    }
-
-    /// Puts values that a loop only reads in the registers that its parameters leave. They are clean,
-    /// so that evicting one in the loop costs no store.
-    fn place_invariants(&mut self, this: Loop, index: usize) {
-        let cycle_end = self.live.blocks[self.flow.loops.header(this)].cycle_end;
-        let has_call = self.live.has_call_before(cycle_end);
-        let allowed = if has_call { RegSet::CALLEE_SAVED } else { RegSet::ALLOCATABLE };
-        let mut cursor = self.live.invariants.start(this);
-        while let Some(value) = self.live.invariants.next(&mut cursor) {
-            let (value, state) = (self.live.original(value), &self.entries.states[index]);
-            let free = self.class(value).allocatable() - state.occupied;
-            let is_full = self.class(value) == RegClass::General && free.len() <= LOOP_TEMPORARIES;
-            if is_full || state.occupied.iter().any(|reg| state.holder(reg) == value) {
-                continue;
-            }
-            let reg = match self.source(value) {
-                Rvalue::Loc(Loc::Reg(reg)) if (free & allowed).contains(reg) => Some(reg),
-                Rvalue::Loc(Loc::Reg(Reg::CONTEXT)) => None,
-                Rvalue::Loc(_) => self.pick(free & allowed, value),
-                _ => None,
-            };
-            reg.inspect(|&reg| self.entries.states[index].put(reg, value, false));
         }
     }
 }

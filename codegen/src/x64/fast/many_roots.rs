@@ -36,10 +36,11 @@ pub(crate) fn is_needed_for(
     let starts = arena.collect(flow.loops.order().iter().map(|&block| live.blocks[block].start))?;
     // How many more are live into each block than into the one before.
     let changes = arena.slice(starts.len() + 1, 0i32)?;
-    for info in references.filter(|&value| live.is_used(value)).map(|value| &live.values[value]) {
+    let definitions = live.definitions(flow, arena)?;
+    for value in references.filter(|&value| live.is_used(value)) {
         arena.step()?;
-        changes[starts.partition_point(|&start| start <= info.def)] += 1;
-        changes[starts.partition_point(|&start| start <= info.end)] -= 1;
+        changes[starts.partition_point(|&start| start <= definitions[value])] += 1;
+        changes[starts.partition_point(|&start| start <= live.values[value].end)] -= 1;
     }
     let mut count = 0;
     Ok(changes.iter().any(|change| {
@@ -86,7 +87,7 @@ impl<'w> SinglePass<'w, '_> {
                 tracker.intervals[value] = Packed::NONE;
                 return false;
             };
-            self.describe_root(value, Loc::Frame(offset));
+            self.describe_derived(value, Loc::Frame(offset));
             true
         });
         self.slots.tracker.push(tracker)

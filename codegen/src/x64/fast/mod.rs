@@ -21,24 +21,25 @@ mod calls;
 mod checks;
 mod edges;
 mod intervals;
+mod invariants;
 mod many_roots;
 mod memory;
 mod registers;
 mod slots;
 mod variables;
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Vec};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdVec, Vec};
 
 use crate::Error;
 use crate::analysis::Flow;
 use crate::ir::{Block, Function, Module, Node, Type, Value};
 use crate::x64::{FunctionEmitter, Label, ModuleEmitter, Nullary, RegSet, Size};
-use intervals::{LiveIntervals, Point};
+use intervals::{LiveIntervals, Point, Status};
 pub(crate) use many_roots::is_needed_for;
 use registers::Registers;
 
-/// The code that a value of the IR usually takes.
-const BYTES_PER_VALUE: usize = 6;
+/// The code that four values of the IR usually take.
+const BYTES_PER_FOUR_VALUES: usize = 22;
 
 /// The state of the forward walk.
 struct SinglePass<'w, 'a> {
@@ -49,14 +50,17 @@ struct SinglePass<'w, 'a> {
     live: LiveIntervals<'w>,
     /// If not, no value's type has to be read to find its class.
     has_sse: bool,
+    /// Whether the target blinds constants, and whether a checker wants notes. Most loads ask both.
+    blinds: bool,
+    keeps_notes: bool,
+    /// Whether the maps of calls may list registers.
+    roots_in_registers: bool,
     block: Block,
     /// The point of the instruction that is being emitted.
     now: Point,
     registers: Registers,
     /// The registers that this instruction has taken or reads.
     locked: RegSet,
-    /// Those of them whose value no later instruction needs.
-    dying: RegSet,
     /// Every callee-saved register that has been written, among others.
     used: RegSet,
     slots: slots::SlotPools<'w>,
@@ -78,9 +82,11 @@ pub(crate) fn compile(
 ) -> Result<(), Error> {
     let e = &mut out.begin(module, f, RegSet::CALLEE_SAVED)?;
     let live = LiveIntervals::new(f, flow, e.target(), arena)?;
-    e.asm.reserve(BYTES_PER_VALUE * f.value_count(), f.edges.len() * 3 / 2 + 8);
+    e.asm.reserve(BYTES_PER_FOUR_VALUES * f.value_count() / 4 + 64, f.blocks.len());
     let walk = &mut SinglePass {
         history: variables::RegHistory::new(e.has_variables(), arena)?,
+        blinds: e.target().blinding.is_some(),
+        keeps_notes: e.keeps_notes(),
         labels: e.asm.new_labels(f.blocks.len()),
         f,
         module,
@@ -88,58 +94,79 @@ pub(crate) fn compile(
         e,
         live,
         has_sse: f.contents.vectors,
+        roots_in_registers: module.strategy_of(f.id).is_none_or(|it| it.roots_in_registers),
         block: Function::ENTRY,
         now: 0,
         registers: Registers::EMPTY,
         locked: RegSet::EMPTY,
-        dying: RegSet::EMPTY,
         used: RegSet::EMPTY,
         slots: slots::SlotPools::new(arena),
         entries: edges::EntryStates::new(f, arena)?,
         cases: arena.vec(),
     };
-    walk.run()?;
+    walk.run(f, arena)?;
     if walk.e.has_variables() {
         walk.report_variables(arena)?;
     }
+    // Finishing takes memory of its own.
+    walk.live.values = IdVec::new(arena.memory());
     walk.e.finish(walk.used)
 }
 
 impl SinglePass<'_, '_> {
     #[inline(never)]
-    fn run(&mut self) -> Fallible {
+    fn run(&mut self, f: &Function<'_>, arena: &Arena<'_>) -> Fallible {
         self.receive_arguments();
-        self.unlock();
         let is_traced = self.e.wants_every_origin();
         for &block in self.flow.loops.order() {
             self.enter(block);
-            for inst in self.f.insts(block) {
-                self.slots.arena().step()?;
-                if let Some(point) = self.live.point_of(inst) {
-                    self.now = point;
-                    if is_traced {
-                        self.e.set_origin(inst);
-                        self.sample_registers();
-                    }
-                    self.select(inst)?;
-                    self.unlock();
-                }
-            }
-            self.e.asm.status()?;
+            self.emit_block(f, arena, is_traced)?;
         }
         Ok(())
     }
 
     #[inline(always)]
+    fn emit_block(&mut self, f: &Function<'_>, arena: &Arena<'_>, is_traced: bool) -> Fallible {
+        for inst in f.insts(self.block) {
+            arena.step()?;
+            let status = self.live.values[inst].status;
+            if status < Status::EMITTED {
+                continue;
+            }
+            self.now += 2;
+            if is_traced {
+                self.trace(inst);
+            }
+            let folds = status == Status::FOLDING;
+            // These three are most of any function, and the only ones that are inlined here.
+            match f[inst] {
+                Node::Binary { op, args } => self.binary(inst, op, args),
+                Node::Load { access, addr, offset } => {
+                    self.load(inst, access, (addr, offset, folds))
+                }
+                Node::Store { access, args: [addr, value], offset } => {
+                    self.store(access, (addr, offset, folds), value);
+                }
+                _ => self.select(inst)?,
+            }
+            self.unlock();
+        }
+        self.e.asm.status()
+    }
+
+    #[cold]
+    fn trace(&mut self, inst: Value) {
+        self.e.set_origin(inst);
+        self.sample_registers(variables::Sample::Before);
+    }
+
+    #[inline(never)]
     fn select(&mut self, inst: Value) -> Fallible {
         match self.f[inst] {
             Node::Unary { op, arg } => self.unary(inst, op, arg),
-            Node::Binary { op, args } => self.binary(inst, op, args),
             Node::Compare { cond, args } => self.compare(inst, cond, args),
             Node::Overflows { op, args } => self.overflows(inst, op, args),
             Node::Select { args } => self.choose(inst, args),
-            Node::Load { access, addr, offset } => self.load(inst, access, addr, offset),
-            Node::Store { access, args, offset } => self.store(inst, access, args, offset),
             Node::Atomic { op, args, .. } => self.atomic(inst, op, args),
             Node::CompareExchange { args, .. } => self.compare_exchange(inst, args),
             Node::Fence => self.e.asm.nullary(Nullary::Mfence),
@@ -170,6 +197,7 @@ impl SinglePass<'_, '_> {
     /// The width at which an integer or a reference is operated on.
     #[inline]
     fn size(&self, value: Value) -> Size {
-        if matches!(self.f.ty(value), Type::I32 | Type::F32) { Size::S32 } else { Size::S64 }
+        let is_narrow = matches!(self.f.ty(value), Type::I32 | Type::F32);
+        core::hint::select_unpredictable(is_narrow, Size::S32, Size::S64)
     }
 }

@@ -3,21 +3,24 @@
 //! An instruction first reads its operands, which locks their registers, and then takes registers
 //! for its temporaries and its result. A value is evicted only when no register is free, and it is
 //! the one whose interval ends last.
+//!
+//! Reading a value for the last time empties its register at once. The lock keeps others out of it until
+//! the instruction is done, so a register that is locked and empty is one that the result may take over.
 
 use super::SinglePass;
-use super::intervals::Backing;
+use super::intervals::Status;
 use crate::ir::{Function, Type, Value};
-use crate::x64::{Loc, Reg, RegClass, RegSet, Rm, RmImm, Rvalue, Size, abi};
+use crate::x64::{Address, Loc, Reg, RegClass, RegSet, Rm, RmImm, Rvalue, Size, abi};
 
 /// The value in each register.
 #[derive(Clone, Copy)]
 pub(super) struct Registers {
-    holders: [Value; Reg::COUNT],
+    pub holders: [Value; Reg::COUNT],
     pub occupied: RegSet,
-    /// The registers whose value is not in its slot.
-    pub dirty: RegSet,
-    /// On entry to a block, those that hold its parameters.
+    /// On entry to a block, those of them that hold its parameters.
     pub params: RegSet,
+    /// Those of them whose value is not in its slot. What it says of the others means nothing.
+    pub dirty: RegSet,
 }
 
 impl Registers {
@@ -46,16 +49,12 @@ impl Registers {
         self.dirty = if dirty { self.dirty.with(reg) } else { self.dirty.without(reg) };
     }
 
+    /// Makes the holders of `regs` parameters of the block that this is the state of.
     #[inline]
-    pub fn put_param(&mut self, reg: Reg, param: Value) {
-        self.put(reg, param, true);
-        self.params.insert(reg);
-    }
-
-    #[inline]
-    pub fn clear(&mut self, regs: RegSet) {
-        self.occupied -= regs;
-        self.dirty -= regs;
+    pub fn add_params(&mut self, regs: RegSet) {
+        self.occupied |= regs;
+        self.dirty |= regs;
+        self.params |= regs;
     }
 }
 
@@ -79,10 +78,10 @@ impl SinglePass<'_, '_> {
         if self.has_sse { abi::class_of(self.f.ty(value)) } else { RegClass::General }
     }
 
-    /// The register that holds `value`, which is no alias.
+    /// The register that holds `value`, which is live and no alias.
     #[inline]
     pub(super) fn register_of(&self, value: Value) -> Option<Reg> {
-        Some(self.live.values[value].reg).filter(|&reg| self.registers.holds(reg, value))
+        self.live.values[value].reg
     }
 
     /// Those of the occupied `regs` whose value is needed after this instruction.
@@ -100,6 +99,9 @@ impl SinglePass<'_, '_> {
     /// The best place to get `value` from.
     #[inline]
     pub(super) fn source(&mut self, value: Value) -> Rvalue {
+        if let Some(reg) = self.register_of(value) {
+            return reg.into();
+        }
         let value = self.live.original(value);
         self.register_of(value).map_or_else(|| self.home(value), Rvalue::from)
     }
@@ -107,10 +109,9 @@ impl SinglePass<'_, '_> {
     /// Where `value`, which is no alias, is apart from any register.
     #[inline]
     pub(super) fn home(&mut self, value: Value) -> Rvalue {
-        let info = &self.live.values[value];
-        match info.home {
-            Backing::Slot => Loc::Frame(info.link).into(),
-            Backing::Address => Rvalue::FrameAddress(info.link),
+        match (self.live.slot_of(value), self.live.values[value].status) {
+            (Some(offset), _) => Loc::Frame(offset).into(),
+            (_, Status::ADDRESS) => Rvalue::FrameAddress(self.live.far_offset(value)),
             _ => self.e.rematerialise(value),
         }
     }
@@ -119,15 +120,15 @@ impl SinglePass<'_, '_> {
     #[inline(always)]
     pub(super) fn hold(&mut self, mut value: Value) -> Locked {
         let mut info = &self.live.values[value];
-        if let Some(original) = info.alias_of() {
-            (value, info) = (original, &self.live.values[original]);
+        if info.status == Status::ALIAS {
+            value = self.live.original(value);
+            info = &self.live.values[value];
         }
-        if !self.registers.holds(info.reg, value) {
-            return Locked { value, reg: None };
+        if let Some(reg) = info.reg {
+            self.locked.insert(reg);
+            self.registers.occupied.remove_if(info.end <= self.now, reg);
         }
-        self.locked.insert(info.reg);
-        self.dying.insert_if(info.end <= self.now, info.reg);
-        Locked { value, reg: Some(info.reg) }
+        Locked { value, reg: info.reg }
     }
 
     /// As [`Self::source`], for an operand.
@@ -145,15 +146,15 @@ impl SinglePass<'_, '_> {
     }
 
     #[inline(never)]
-    fn reload(&mut self, value: Value) -> Reg {
+    pub(super) fn reload(&mut self, value: Value) -> Reg {
         if value == Function::CONTEXT {
             return Reg::CONTEXT;
         }
-        let (reg, from, info) = (self.take_for(value), self.home(value), self.live.values[value]);
-        self.copy(reg, from, value);
-        if info.home == Backing::Slot {
+        let (reg, info) = (self.take_for(value), self.live.values[value]);
+        self.fetch(reg, value);
+        if info.status.has_slot() {
             self.assign(reg, value, false);
-            self.dying.insert_if(info.end <= self.now, reg);
+            self.registers.occupied.remove_if(info.end <= self.now, reg);
         }
         reg
     }
@@ -161,24 +162,35 @@ impl SinglePass<'_, '_> {
     /// A register or a slot that holds `operand`.
     #[inline]
     pub(super) fn in_register_or_slot(&mut self, operand: Locked) -> Rm {
-        match (operand.reg, &self.live.values[operand.value]) {
-            (Some(reg), _) => reg.into(),
-            (_, info) if info.home == Backing::Slot => Loc::Frame(info.link).into(),
+        match operand.reg {
+            Some(reg) => reg.into(),
+            None if let Some(offset) = self.live.slot_of(operand.value) => {
+                Loc::Frame(offset).into()
+            }
             _ => self.reload(operand.value).into(),
         }
     }
 
-    /// The immediate for `operand` in an instruction of `size`, if it may be one.
+    /// The immediate for `value` in an instruction of `size`, if it may be one.
     #[inline]
-    pub(super) fn immediate(&self, size: Size, operand: Locked) -> Option<i32> {
-        let bits = operand.reg.is_none().then(|| self.f.constant_of(operand.value))??;
+    pub(super) fn immediate(&self, size: Size, value: Value) -> Option<i32> {
+        let bits = self.f.constant_of(value)?;
         let value = if size == Size::S64 { bits as i64 } else { (bits as i32).into() };
-        self.e.target().allows_immediate(value).then_some(value as i32)
+        self.allows_immediate(value).then_some(value as i32)
+    }
+
+    #[inline]
+    pub(super) fn allows_immediate(&self, value: i64) -> bool {
+        if self.blinds {
+            self.e.target().allows_immediate(value)
+        } else {
+            value as i32 as i64 == value
+        }
     }
 
     #[inline]
     pub(super) fn operand(&mut self, size: Size, operand: Locked) -> RmImm {
-        match self.immediate(size, operand) {
+        match operand.reg.is_none().then(|| self.immediate(size, operand.value)).flatten() {
             Some(value) => RmImm::Immediate(value),
             None => RmImm::Rm(self.in_register_or_slot(operand)),
         }
@@ -187,7 +199,25 @@ impl SinglePass<'_, '_> {
     /// The register of `operand`, if this instruction is the last to need it.
     #[inline]
     pub(super) fn dying_register(&self, operand: Locked) -> Option<Reg> {
-        operand.reg.filter(|&reg| self.dying.contains(reg))
+        operand.reg.filter(|&reg| !self.registers.occupied.contains(reg))
+    }
+
+    /// Puts `value` in `to`, which is of its class, from the best place that has it.
+    #[inline]
+    pub(super) fn fetch(&mut self, to: Reg, value: Value) {
+        match (to.class(), self.register_of(value)) {
+            (RegClass::General, Some(from)) => self.e.asm.mov(Size::S64, to, from),
+            (RegClass::General, None) if let Some(offset) = self.live.slot_of(value) => {
+                self.e.asm.reload(to, offset);
+            }
+            _ => self.fetch_any(to, value),
+        }
+    }
+
+    #[inline(never)]
+    fn fetch_any(&mut self, to: Reg, value: Value) {
+        let from = self.source(value);
+        self.copy(to, from, value);
     }
 
     /// Puts `from`, which has the type of `like`, in `to`.
@@ -207,10 +237,7 @@ impl SinglePass<'_, '_> {
     /// The one of `free` that suits `value` best.
     #[inline]
     pub(super) fn pick(&self, free: RegSet, value: Value) -> Option<Reg> {
-        let info = &self.live.values[value];
-        let crosses_call = self.live.has_call_before(info.end);
-        let suitable = if crosses_call { RegSet::CALLEE_SAVED } else { RegSet::CALLER_SAVED };
-        free.narrowed_to(info.preferred.into()).narrowed_to(suitable).first()
+        self.live.values[value].pick(free, self.live.next_call())
     }
 
     /// Locks an empty register for `value`.
@@ -241,19 +268,29 @@ impl SinglePass<'_, '_> {
 
     /// Empties `reg`, and leaves its value in its slot if it is still needed.
     pub(super) fn evict(&mut self, reg: Reg) {
-        if self.live.values[self.registers.holder(reg)].end >= self.now {
-            self.save(reg);
+        let is_needed = self.live.values[self.registers.holder(reg)].end >= self.now;
+        if is_needed && self.registers.dirty.contains(reg) {
+            self.spill(reg);
         }
-        self.registers.clear(reg.into());
+        self.forget(reg.into());
     }
 
-    /// Stores the value in `reg` in its slot, unless it is there.
-    pub(super) fn save(&mut self, reg: Reg) {
-        if self.registers.dirty.contains(reg) {
-            let value = self.registers.holder(reg);
-            let slot = self.slot(value);
-            self.e.move_one(slot, reg.into(), self.bytes(value), RegSet::EMPTY);
-            self.registers.dirty.remove(reg);
+    /// Empties `regs`, and tells their values so.
+    #[inline]
+    pub(super) fn forget(&mut self, regs: RegSet) {
+        regs.iter().for_each(|reg| self.live.values[self.registers.holder(reg)].reg = None);
+        self.registers.occupied -= regs;
+    }
+
+    /// Stores the value in `reg` in its slot.
+    pub(super) fn spill(&mut self, reg: Reg) {
+        let value = self.registers.holder(reg);
+        let offset = self.slot_until(value, self.now);
+        match reg.class() {
+            RegClass::General => self.e.asm.spill(offset, reg),
+            RegClass::Float => {
+                self.e.asm.store_sse(self.bytes(value), Address::new(Reg::RBP, offset), reg);
+            }
         }
     }
 
@@ -270,8 +307,8 @@ impl SinglePass<'_, '_> {
     pub(super) fn relocate(&mut self, reg: Reg, free: RegSet) {
         let (value, dirty) = (self.registers.holder(reg), self.registers.dirty.contains(reg));
         let Some(other) = self.pick(free, value) else { return self.evict(reg) };
-        self.copy(other, reg.into(), value);
-        self.registers.clear(reg.into());
+        self.fetch(other, value);
+        self.registers.occupied.remove(reg);
         self.assign(other, value, dirty);
         self.used.insert(other);
     }
@@ -279,23 +316,20 @@ impl SinglePass<'_, '_> {
     #[inline]
     pub(super) fn assign(&mut self, reg: Reg, value: Value, dirty: bool) {
         self.registers.put(reg, value, dirty);
-        self.live.values[value].reg = reg;
+        self.live.values[value].reg = Some(reg);
     }
 
-    /// Unlocks the registers, and empties those whose value is needed no more.
     #[inline]
     pub(super) fn unlock(&mut self) {
-        self.registers.clear(self.dying);
-        (self.locked, self.dying) = (RegSet::EMPTY, RegSet::EMPTY);
+        self.locked = RegSet::EMPTY;
     }
 
-    /// Makes `reg` the register of `value`, in place of any other.
+    /// Notes that `value` has arrived in `reg`, which was empty.
     #[inline]
     pub(super) fn define_in(&mut self, reg: Reg, value: Value) {
-        let info = &mut self.live.values[value];
-        info.reg = reg;
-        self.registers.put(reg, value, true);
-        self.dying.insert_if(info.end == 0, reg);
+        if self.live.is_used(value) {
+            self.assign(reg, value, true);
+        }
     }
 
     /// The register for the result of an instruction that reads all its operands before it writes.
@@ -303,25 +337,51 @@ impl SinglePass<'_, '_> {
     pub(super) fn define(&mut self, value: Value) -> Reg {
         self.unlock();
         let reg = self.take_for(value);
-        self.define_in(reg, value);
+        self.assign(reg, value, true);
         reg
     }
 
     /// The register for the result of an instruction that works in place, with `first` in it. Any
     /// other operand has been read.
-    #[inline]
+    #[inline(always)]
     pub(super) fn define_from(&mut self, value: Value, first: Locked) -> Reg {
-        let reg = self.dying_register(first).unwrap_or_else(|| self.copy_for(value, first));
-        self.dying.remove(reg);
-        self.define_in(reg, value);
+        let reg = self.dying_register(first).unwrap_or_else(|| self.copy_for(value, first.value));
+        self.assign(reg, value, true);
         reg
     }
 
     #[inline(never)]
-    fn copy_for(&mut self, value: Value, first: Locked) -> Reg {
+    fn copy_for(&mut self, value: Value, first: Value) -> Reg {
         let reg = self.take_for(value);
-        let from = first.reg.map_or_else(|| self.home(first.value), Rvalue::from);
-        self.copy(reg, from, value);
+        self.fetch(reg, first);
         reg
+    }
+}
+
+/// Parallel moves, for edges and calls. Every register that one of them reads is locked first.
+impl SinglePass<'_, '_> {
+    /// Passes `value` in `to`.
+    #[inline]
+    pub(super) fn pass_in(&mut self, to: Reg, value: Value) {
+        if self.register_of(value) != Some(to) {
+            self.move_into(to, value);
+        }
+    }
+
+    /// As [`Self::pass_in`]. If no move reads `to`, this one need not wait for the others.
+    #[inline(never)]
+    pub(super) fn move_into(&mut self, to: Reg, value: Value) {
+        // Making a float may take a temporary, and only the whole group knows which is free.
+        match (RegClass::General.allocatable() - self.locked).contains(to) {
+            true => self.fetch(to, value),
+            false => self.add_move(to.into(), value),
+        }
+    }
+
+    /// Leaves the move of `value` to the emitter's resolver.
+    #[inline(never)]
+    pub(super) fn add_move(&mut self, to: Loc, value: Value) {
+        let from = self.source(value);
+        self.e.add_move(to, from, self.bytes(value));
     }
 }

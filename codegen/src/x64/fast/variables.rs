@@ -6,10 +6,26 @@
 use stillpoint_mem::{Arena, Fallible, Groups, Vec};
 
 use super::SinglePass;
-use super::intervals::{Backing, Point};
+use super::intervals::{Point, Status};
 use super::registers::Registers;
 use crate::ir::Value;
 use crate::x64::{CodePos, Reg};
+
+/// When, within the code of an instruction, the registers are sampled.
+#[derive(Clone, Copy)]
+pub(super) enum Sample {
+    Before,
+    AtCall,
+}
+
+/// A stretch of code in which a register holds one value.
+#[derive(Clone, Copy)]
+struct Stay {
+    reg: Reg,
+    code: [CodePos; 2],
+    /// The point of the sample that missed the value, or for a call's second the odd one after it.
+    until: Point,
+}
 
 /// The history of the registers.
 pub(super) struct RegHistory<'s> {
@@ -18,7 +34,7 @@ pub(super) struct RegHistory<'s> {
     sampled: Registers,
     /// Since when each register has held what it held at the last sample.
     since: [CodePos; Reg::COUNT],
-    in_registers: Vec<'s, (Value, (Reg, [CodePos; 2]))>,
+    in_registers: Vec<'s, (Value, Stay)>,
 }
 
 impl<'s> RegHistory<'s> {
@@ -36,12 +52,20 @@ impl<'s> RegHistory<'s> {
     }
 
     #[inline(never)]
-    fn sample(&mut self, registers: &Registers, now: Point, here: CodePos) -> Fallible {
+    fn sample(
+        &mut self,
+        registers: &Registers,
+        (now, sample): (Point, Sample),
+        here: CodePos,
+    ) -> Fallible {
+        let until = now + sample as Point;
         for reg in self.sampled.occupied | registers.occupied {
             let before = self.sampled.occupied.contains(reg).then(|| self.sampled.holder(reg));
             if before.is_none_or(|value| !registers.holds(reg, value)) {
                 let since = core::mem::replace(&mut self.since[reg.index()], here);
-                self.in_registers.extend(before.map(|value| (value, (reg, [since, here]))))?;
+                self.in_registers.extend(
+                    before.map(|value| (value, Stay { reg, code: [since, here], until })),
+                )?;
             }
         }
         self.sampled = *registers;
@@ -56,9 +80,13 @@ impl<'s> RegHistory<'s> {
 
 impl SinglePass<'_, '_> {
     #[inline]
-    pub(super) fn sample_registers(&mut self) {
+    pub(super) fn sample_registers(&mut self, sample: Sample) {
         if let Some(history) = self.history.first_mut().filter(|_| cfg!(feature = "debug")) {
-            self.e.asm.note(history.sample(&self.registers, self.now, self.e.asm.position()));
+            self.e.asm.note(history.sample(
+                &self.registers,
+                (self.now, sample),
+                self.e.asm.position(),
+            ));
         }
     }
 
@@ -66,8 +94,9 @@ impl SinglePass<'_, '_> {
     #[inline(never)]
     pub(super) fn report_variables(&mut self, arena: &Arena<'_>) -> Fallible {
         let Some(mut history) = self.history.pop() else { return Ok(()) };
-        history.sample(&Registers::EMPTY, Point::MAX, self.e.asm.position())?;
+        history.sample(&Registers::EMPTY, (Point::MAX, Sample::Before), self.e.asm.position())?;
         let in_registers = Groups::from_pairs(self.f.value_count(), &history.in_registers, arena)?;
+        let definitions = self.live.definitions(self.flow, arena)?;
         let mut reported = arena.bits(self.f.value_count())?;
         for value in self.f.debug_records.iter().map(|record| self.f.resolve(record.value)) {
             if !reported.insert(value) {
@@ -75,16 +104,16 @@ impl SinglePass<'_, '_> {
             }
             let original = self.live.original(value);
             let info = self.live.values[original];
-            let has_home = matches!(info.home, Backing::Slot | Backing::Address);
+            let has_home = info.status >= Status::ADDRESS;
             let home = has_home.then(|| self.home(original));
-            let mut from = history.after(info.def);
-            for &(reg, [start, end]) in &in_registers[original] {
+            let (mut from, mut left) = (history.after(definitions[original]), 0);
+            for &Stay { reg, code: [start, end], until } in &in_registers[original] {
                 home.inspect(|&home| self.e.value_at(value, home, from, start));
                 self.e.value_at(value, reg.into(), start, end);
-                from = end;
+                (from, left) = (end, until);
             }
             // A value that leaves its register within its last instruction is not stored.
-            if let Some(home) = home.filter(|_| from <= history.after(info.end.saturating_sub(1))) {
+            if let Some(home) = home.filter(|_| left <= info.end) {
                 self.e.value_at(value, home, from, history.after(info.end));
             }
         }

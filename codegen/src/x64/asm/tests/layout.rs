@@ -17,7 +17,7 @@ fn jump_or_branch(asm: &mut Encoder, cond: Option<Cond>, target: Label) {
 
 fn laid_out(asm: &mut Encoder) -> Vec<Instruction> {
     asm.lay_out().unwrap();
-    decode(&asm.bytes[..asm.len])
+    decode(&asm.bytes[..asm.len as usize])
 }
 
 #[test]
@@ -72,13 +72,13 @@ fn a_jump_to_the_next_instruction_vanishes() {
 
 #[test]
 fn padding_is_whole_no_ops() {
-    for before in 0..=32usize {
+    for before in 0..=32u32 {
         let asm = &mut encoder();
-        fill(asm, before);
+        fill(asm, before as usize);
         asm.align_loop();
         let found = laid_out(asm);
         assert_eq!(asm.len, before.next_multiple_of(16));
-        assert!(found[before..].iter().all(|nop| nop.mnemonic() == Mnemonic::Nop));
+        assert!(found[before as usize..].iter().all(|nop| nop.mnemonic() == Mnemonic::Nop));
     }
 }
 
@@ -117,7 +117,7 @@ fn every_branch_and_table_entry_of_random_code_finds_its_label() {
             let landing = at(at(asm.offset(position).into()).near_branch_target());
             assert_eq!(landing.immediate(0), target as u64);
         }
-        for (i, entry) in asm.bytes[table..asm.len].as_chunks().0.iter().enumerate() {
+        for (i, entry) in asm.bytes[table..asm.len as usize].as_chunks().0.iter().enumerate() {
             let offset = table as i64 + i64::from(i32::from_le_bytes(*entry));
             assert_eq!(at(offset as u64).immediate(0), i as u64);
         }

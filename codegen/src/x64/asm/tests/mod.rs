@@ -76,7 +76,7 @@ fn decoded_operand(found: &Instruction, i: u32) -> Operand {
 /// Decodes what was emitted as exactly one instruction, and empties the buffer.
 #[track_caller]
 fn take_one(asm: &mut Encoder) -> Instruction {
-    let len = std::mem::take(&mut asm.len);
+    let len = std::mem::take(&mut asm.len) as usize;
     let found = Decoder::new(64, &asm.bytes[..len], DecoderOptions::NONE).decode();
     assert_eq!(found.len(), len, "{:02x?}", &asm.bytes[..len]);
     found
