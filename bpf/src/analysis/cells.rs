@@ -124,6 +124,8 @@ impl<'a> Cells<'a> {
         let (mut result, any) = (Fact::NEVER, Range::of_size(size, signed));
         // A context's pointer fields are whole pointers, however narrow they are.
         let mut is_piece = size != Size::B8;
+        // The owners of words that are not loaded as they were stored, whose offsets are lost.
+        let mut blurred = PointsTo::EMPTY;
         for position in 0..footprint.owners.len() {
             let target = self.sets.at(footprint.owners, position);
             let (at, whole) = self.locate(footprint, target);
@@ -154,16 +156,37 @@ impl<'a> Cells<'a> {
                     _ => any,
                 });
                 self.sets.work += 1;
-                for cell in ones(cells & segment.pointers) {
-                    let mut owners = self.contents(segment, cell);
-                    if !whole || segment.partial >> cell & 1 != 0 {
-                        owners = self.sets.anywhere(owners)?;
-                    }
-                    result.owners = self.sets.join(result.owners, owners)?;
+                let (held, intact) =
+                    (cells & segment.pointers, if whole { !segment.partial } else { 0 });
+                if held != 0 {
+                    result.owners = self.join_contents(result.owners, index, held & intact)?;
+                    blurred = self.join_contents(blurred, index, held & !intact)?;
                 }
             }
         }
+        if !blurred.is_empty() {
+            blurred = self.sets.anywhere(blurred)?;
+            result.owners = self.sets.join(result.owners, blurred)?;
+        }
         Ok(Fact { is_piece: is_piece && !result.owners.is_empty(), ..result })
+    }
+
+    /// The union of `owners` with what some cells of a segment hold.
+    fn join_contents(
+        &mut self,
+        mut owners: PointsTo,
+        segment: usize,
+        cells: u64,
+    ) -> Fallible<PointsTo> {
+        let (segment, mut last) = (&self.objects.segments[segment], PointsTo::EMPTY);
+        for cell in ones(cells) {
+            // The cells that one store has reached share their set.
+            let held = self.contents(segment, cell);
+            if core::mem::replace(&mut last, held) != held {
+                owners = self.sets.join(owners, held)?;
+            }
+        }
+        Ok(owners)
     }
 
     /// Whether the cells of `id` have stopped counting. A read-only section keeps its contents.

@@ -199,12 +199,12 @@ fn split<'s>(
     code: &Bytecode<'_>,
     function: &Function,
 ) -> Fallible<&'s [BytecodeBlock]> {
-    let (first, mut blocks) = (function.start.index(), arena.vec());
-    let insts = &code.insts.values()[first..function.end.index()];
+    let (first, insts) = (function.start.index(), code.insts_of(function));
     // `NONE` inside a block.
     let block_at = arena.slice(insts.len() + 1, NONE)?;
+    let mut ends = 0;
     for (position, inst) in insts.iter().enumerate() {
-        arena.step()?;
+        arena.memory().pace(position + 1)?;
         match inst {
             Inst::Jump { target } | Inst::Branch { target, .. } => {
                 block_at[target.index() - first] = 0;
@@ -212,9 +212,11 @@ fn split<'s>(
             Inst::Exit => {}
             _ => continue,
         }
-        block_at[position + 1] = 0;
+        (block_at[position + 1], ends) = (0, ends + 1);
     }
 
+    // A block starts only after one of those instructions, or at its target.
+    let mut blocks = ArenaVec::with_capacity((2 * ends).min(insts.len() + 1), arena)?;
     let mut data = BytecodeBlock::at(function.start);
     for (position, block) in block_at.iter_mut().enumerate().filter(|(_, it)| **it != NONE) {
         data.end = Pc::new(first + position);

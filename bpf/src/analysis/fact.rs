@@ -188,6 +188,10 @@ impl<'a> PointsToSets<'a> {
 
     /// The same owners, at any offset.
     pub fn anywhere(&mut self, set: PointsTo) -> Fallible<PointsTo> {
+        if self.get(set).iter().all(|target| target.offset == Range::FULL) {
+            self.work += set.len();
+            return Ok(set);
+        }
         self.map(set, |_| Range::FULL)
     }
 

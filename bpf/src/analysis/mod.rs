@@ -54,7 +54,7 @@ pub use range::{Range, gcd};
 pub use segment::Segment;
 pub use transfer::{keeps_owner, stays_below};
 
-use stillpoint_mem::{Arena, Fallible, Id, IdVec, Memory, Unique, Vec};
+use stillpoint_mem::{Arena, Fallible, Id, IdVec, Memory, Unique, Vacant, Vec};
 
 use self::build::Assumptions;
 use self::cells::Cells;
@@ -197,6 +197,7 @@ impl<'a> Analysis<'a> {
         }
         let (facts, cells) =
             (IdVec::new(memory), Cells::new(objects, &code.contexts, sets, memory)?);
+        let place = Vacant::new(memory)?;
         let [resizes_packet, ends_loans] =
             [Parameter::Packet, Parameter::EndedLoan].map(|it| code.may_pass(it));
         let analysis = Analysis {
@@ -212,7 +213,7 @@ impl<'a> Analysis<'a> {
             cells,
             regions,
         };
-        Unique::new(analysis, |it| it, memory)
+        Ok(place.fill(analysis))
     }
 
     #[inline(never)]

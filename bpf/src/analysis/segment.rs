@@ -106,7 +106,18 @@ impl Segment {
     }
 
     /// The cells with a byte of an access of `width` bytes, at one of the object's offsets `at`.
+    #[inline]
     pub fn reach(&self, at: Range, width: u32) -> u64 {
+        // Most accesses are of a field, or of a dense run of bytes, in the head of an object's first segment.
+        let (first, last) = (at.lo, at.hi.saturating_add(i64::from(width) - 1));
+        let is_in_head = self.start == 0 && first >= 0 && last < 8 * i64::from(self.head);
+        if is_in_head && !at.is_empty() && at.stride <= 8 {
+            return span(first as u32 / 8, last as u32 / 8);
+        }
+        self.reach_anywhere(at, width)
+    }
+
+    fn reach_anywhere(&self, at: Range, width: u32) -> u64 {
         let (first, last) = (8 * i64::from(self.start), 8 * i64::from(self.words) - 1);
         let width = i64::from(width);
         let at = at.clamp(first - (width - 1), first + last);
@@ -133,9 +144,46 @@ impl Segment {
     fn run(&self, first: u32, last: u32) -> u64 {
         let head = u32::from(self.head);
         if last < head {
-            return u64::MAX << first & u64::MAX >> (CELLS - 1 - last);
+            return span(first, last);
         }
-        let last = last.min(first.max(head) + u32::from(self.period));
-        (first..=last).fold(0, |cells, word| cells | 1 << self.cell(word))
+        let (in_head, first) =
+            (if first < head { span(first, head - 1) } else { 0 }, first.max(head));
+        let period = u32::from(self.period);
+        if last - first >= period - 1 {
+            return in_head | span(head, head + period - 1);
+        }
+        match [first, last].map(|word| self.cell(word)) {
+            [first, last] if first <= last => in_head | span(first, last),
+            [first, last] => in_head | span(first, head + period - 1) | span(head, last),
+        }
+    }
+}
+
+/// The cells from `first` to `last`, which is not less.
+#[inline]
+fn span(first: u32, last: u32) -> u64 {
+    u64::MAX << first & u64::MAX >> (CELLS - 1 - last)
+}
+
+#[cfg(test)]
+#[test]
+fn an_access_reaches_the_cells_of_its_bytes() {
+    for (start, words, period) in
+        [(0, 5, 0), (0, 64, 0), (3, 9, 0), (0, 70, 0), (0, 70, 3), (2, 130, 64)]
+    {
+        let segment = Segment::new(start, words, period);
+        let own = 8 * i64::from(start)..8 * i64::from(start + words);
+        let shapes = [(0, 1), (1, 30), (4, 9), (8, 2), (8, 40), (8, 70), (16, 3), (24, 50)];
+        for (lo, (stride, count)) in
+            (-9..own.end + 9).step_by(5).flat_map(|lo| shapes.map(|it| (lo, it)))
+        {
+            let at = Range::stepping(lo, lo + stride * (count - 1), stride as u64);
+            for width in [1, 4, 8] {
+                let bytes = (0..count).flat_map(|it| lo + stride * it..lo + stride * it + width);
+                let cell = |byte: i64| 1 << segment.cell((byte - own.start) as u32 / 8);
+                let cells = bytes.filter(|it| own.contains(it)).fold(0, |all, it| all | cell(it));
+                assert_eq!(segment.reach(at, width as u32), cells, "{at:?} {width} of {segment:?}");
+            }
+        }
     }
 }

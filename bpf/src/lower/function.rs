@@ -14,7 +14,7 @@
 //! ```
 
 use stillpoint_codegen::ir::{Block, Func, Value};
-use stillpoint_mem::{Fallible, Id, IdRange, Memory, Vec};
+use stillpoint_mem::{Fallible, Id, IdRange, Memory, Unique, Vacant, Vec};
 
 use super::allocate::{self, Mutator};
 use super::bytes::MemoryCall;
@@ -60,23 +60,28 @@ pub struct FunctionLowerer<'l> {
 }
 
 impl<'l> FunctionLowerer<'l> {
+    /// It is boxed, to spare the stack.
+    #[inline(never)]
     pub fn new(
         graph: &'l SsaGraph<'l>,
         bodies: &'l [Func],
         has_barriers: bool,
         memory: Memory<'l>,
-    ) -> Fallible<Self> {
-        Ok(FunctionLowerer {
+    ) -> Fallible<Unique<'l, Self>> {
+        let (place, values) = (Vacant::new(memory)?, NodeValues::new(graph, memory)?);
+        let unpolled = UnpolledWork::new(graph.blocks.len(), memory)?;
+        let blocks = Vec::filled(graph.blocks.len(), None, memory)?;
+        Ok(place.fill(FunctionLowerer {
             graph,
-            values: NodeValues::new(graph, memory)?,
+            values,
             checks: AccessChecks::default(),
             mutator: Mutator::new(has_barriers),
             calls: FunctionCalls::new(bodies, memory),
-            unpolled: UnpolledWork::new(graph.blocks.len(), memory)?,
+            unpolled,
             debts: fuel::Debts::none(memory),
-            blocks: Vec::filled(graph.blocks.len(), None, memory)?,
+            blocks,
             arguments: Vec::new(memory),
-        })
+        }))
     }
 
     /// How many checks it has emitted.
@@ -104,7 +109,7 @@ impl<'l> FunctionLowerer<'l> {
         let (analysis, formals) = (e.analysis, Formals::of(e.function));
         let (function, body) =
             (&analysis.code.functions[e.function], self.graph.functions[e.function]);
-        e.b.reserve(2 * function.pcs().len())?;
+        e.b.reserve(self.expected_values(body.blocks))?;
         e.start_at(function.start)?;
         let arguments = match body.sole_entry {
             Some(context) => entry_arguments(e, context)?,
@@ -152,6 +157,17 @@ impl<'l> FunctionLowerer<'l> {
             self.terminator(e, id, body.sole_entry.is_some())?;
         }
         Ok(())
+    }
+
+    /// About how many IR values a function with these blocks comes to: one for each node, and several more for
+    /// the checks and the address of each that has an effect.
+    fn expected_values(&self, blocks: IdRange<SsaBlockId>) -> usize {
+        let (graph, last) = (self.graph, blocks.at(blocks.len() - 1));
+        let (start, last) = (graph.blocks[blocks.at(0)].start, &graph.blocks[last]);
+        let end = last.start.index() + last.phis.len() + last.nodes.len();
+        let effects_before = |node: usize| graph.effects.partition_point(|it| it.index() < node);
+        let effects = effects_before(end) - effects_before(start.index());
+        end - start.index() + 2 * blocks.len() + 6 * effects + 16
     }
 
     fn block(&self, block: SsaBlockId) -> Block {

@@ -48,7 +48,7 @@ mod value;
 use core::fmt::Write;
 
 use stillpoint_codegen::ir::{Builder, Declaration, Func, Gc, Module, Strategy, Type};
-use stillpoint_mem::{Fallible, Id, Memory, Unique, Vec};
+use stillpoint_mem::{Fallible, Id, Memory, Unique, Vacant, Vec};
 
 use self::emit::{AddressUses, HostImports, IrEmitter, ModuleNeeds};
 use self::function::{FunctionLowerer, FunctionRole};
@@ -113,11 +113,11 @@ impl<'a> Lowered<'a> {
     /// It is boxed, to spare the stack.
     #[inline(never)]
     fn empty(analysis: &Analysis, memory: Memory<'a>) -> Result<Unique<'a, Self>, ErrorKind> {
-        let (module, plan) = (Module::in_memory(memory), Plan::new(analysis, memory)?);
+        let (place, plan) = (Vacant::new(memory)?, Plan::new(analysis, memory)?);
+        let module = Module::in_memory(memory);
         let (entries, indirect, analysed) =
             (Vec::new(memory), Vec::new(memory), analysis.is_solved());
-        let lowered = Lowered { module, plan, entries, indirect, checks: 0, analysed };
-        Ok(Unique::new(lowered, |it| it, memory)?)
+        Ok(place.fill(Lowered { module, plan, entries, indirect, checks: 0, analysed }))
     }
 
     /// Fills the empty module.

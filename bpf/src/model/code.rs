@@ -196,6 +196,11 @@ impl<'a> Bytecode<'a> {
         self.strings.get(text)
     }
 
+    #[inline]
+    pub fn insts_of(&self, function: &Function) -> &[Inst] {
+        &self.insts.values()[function.start.index()..function.end.index()]
+    }
+
     /// The source line of `pc`, if the input has lines.
     pub fn line_at(&self, pc: Pc) -> Option<SourceLine> {
         let &(start, line) =

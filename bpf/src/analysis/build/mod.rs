@@ -56,7 +56,7 @@ pub fn build<'a>(
     let sole_entries = sole_entries(&tables, code)?;
     for (id, function) in code.functions.iter() {
         scratch.reset();
-        let insts = &code.insts.values()[function.start.index()..function.end.index()];
+        let insts = code.insts_of(function);
         let aliased = assumptions.aliased[id.index()];
         let (frame, conservative) = (FrameWords(function.frame_size), assumptions.conservative);
         let mut slots = PromotedSlots::choose(&scratch, insts, frame, aliased, conservative)?;
