@@ -45,18 +45,20 @@ impl Reply {
     }
 
     /// What the program gets from a helper whose function has returned `result`.
+    #[inline(never)]
     pub fn deliver(&self, result: u64, scope: &mut Scope<'_>) -> Result<Outcome, Trap> {
-        // SAFETY: the host has promised this of what it lends.
-        let lend = |scope: &mut Scope<'_>, (memory, writable): Lent| unsafe {
-            scope.lend(memory, writable)
-        };
         for (index, &given) in self.given.iter().enumerate() {
-            if let Some(loan) = given.map(|it| lend(scope, it)).transpose()? {
+            if let Some((memory, writable)) = given {
+                // SAFETY: the host has promised this of what it lends.
+                let loan = unsafe { scope.lend(memory, writable) }?;
                 scope.give_loan(index, loan)?;
             }
         }
-        let loan = self.lent.map(|it| lend(scope, it)).transpose()?;
-        Ok(loan.map(Outcome::Loan).or(self.outcome).unwrap_or(Outcome::Number(result)))
+        match self.lent {
+            // SAFETY: as above.
+            Some((memory, writable)) => unsafe { scope.lend(memory, writable) }.map(Outcome::Loan),
+            None => Ok(self.outcome.unwrap_or(Outcome::Number(result))),
+        }
     }
 }
 

@@ -53,36 +53,40 @@ pub struct ContextLayout {
 }
 
 impl ContextLayout {
-    /// Linking refuses a layout that breaks the rules.
+    /// Sets `layout` to this one. Linking refuses a layout that breaks the rules.
     ///
     /// # Safety
     /// The fields are as the header says.
-    pub(crate) unsafe fn translate(&self) -> Result<Layout, Failure> {
-        match self.kind.of_linux()? {
-            None => {}
+    #[inline(never)]
+    pub(crate) unsafe fn translate(&self, layout: &mut Layout) -> Result<(), Failure> {
+        let kind = self.kind.of_linux()?;
+        *layout = match (kind, self.size) {
             #[cfg(feature = "linux")]
-            Some(stillpoint_bpf::EntryKind::Tc) => return Ok(Layout::TC),
+            (Some(stillpoint_bpf::EntryKind::Tc), _) => Layout::TC,
             #[cfg(feature = "linux")]
-            Some(stillpoint_bpf::EntryKind::Socket) => return Ok(Layout::SOCKET),
-            Some(_) => return Ok(Layout::XDP),
-        }
-        let whole = match self.size {
-            0 if self.read_only => Layout::RECORD,
-            0 => Layout::MEMORY,
-            size => Layout::of_size(size),
+            (Some(stillpoint_bpf::EntryKind::Socket), _) => Layout::SOCKET,
+            (Some(_), _) => Layout::XDP,
+            (None, 0) if self.read_only => Layout::RECORD,
+            (None, 0) => Layout::MEMORY,
+            (None, size) => Layout::of_size(size),
         };
+        if kind.is_some() {
+            return Ok(());
+        }
         // SAFETY: the caller's promise.
-        let layout =
-            unsafe { array(self.fields, self.field_count) }.iter().fold(whole, |layout, field| {
-                let bytes = field.offset..field.offset.saturating_add(field.size);
-                match field.kind {
-                    FieldKind::Writable => layout.writable(bytes),
-                    FieldKind::Metadata => layout.pointer(bytes, PacketPointer::Metadata),
-                    FieldKind::Data => layout.pointer(bytes, PacketPointer::Data),
-                    FieldKind::End => layout.pointer(bytes, PacketPointer::End),
-                }
-            });
-        Ok(if self.read_only_packet { layout.read_only_packet() } else { layout })
+        for field in unsafe { array(self.fields, self.field_count) } {
+            let bytes = field.offset..field.offset.saturating_add(field.size);
+            *layout = match field.kind {
+                FieldKind::Writable => layout.writable(bytes),
+                FieldKind::Metadata => layout.pointer(bytes, PacketPointer::Metadata),
+                FieldKind::Data => layout.pointer(bytes, PacketPointer::Data),
+                FieldKind::End => layout.pointer(bytes, PacketPointer::End),
+            };
+        }
+        if self.read_only_packet {
+            *layout = layout.read_only_packet();
+        }
+        Ok(())
     }
 }
 

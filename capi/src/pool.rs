@@ -62,6 +62,7 @@ impl Pool {
 
     /// # Safety
     /// The options are as the header says, and the pool is in its block.
+    #[inline(never)]
     unsafe fn fill(pool: *mut Pool, options: &PoolOptions) -> Result<(), Failure> {
         // SAFETY: the caller's promise.
         unsafe {

@@ -301,9 +301,11 @@ impl Source {
         // SAFETY: the caller's promise.
         unsafe {
             for (index, &name) in array(self.entries, self.entry_count).iter().enumerate() {
-                let layout =
-                    (!self.contexts.is_null()).then(|| (*self.contexts.add(index)).translate());
-                entries.push((text(name)?, layout.transpose()?))?;
+                entries.push((text(name)?, None))?;
+                if !self.contexts.is_null() {
+                    (*self.contexts.add(index))
+                        .translate(entries[index].1.insert(Layout::MEMORY))?;
+                }
             }
         }
         Ok(entries)

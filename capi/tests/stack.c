@@ -35,6 +35,7 @@ static const SpCompileOptions *options;
 static SpLimits limits;
 static SpProgram *program;
 static SpInstance *instance;
+static SpPool *pool;
 static SpStatus status;
 static SpError error;
 static uint64_t result;
@@ -42,6 +43,7 @@ static uint64_t result;
 static void load(void) { status = sp_load(&allocator, &source, &program, &error); }
 static void compile(void) { status = sp_compile(program, options, &code, &error); }
 static void instantiate(void) { status = sp_instance_new(program, &limits, NULL, &instance, &error); }
+static void make_pool(void) { status = sp_pool_new(program, NULL, &pool, &error); }
 static void run(void) { status = sp_run(instance, 0, NULL, 0, &result, &error); }
 
 static void measure(const char *name, void (*step)(void), SpStatus expected, const char *file)
@@ -85,6 +87,8 @@ int main(int argc, char **argv)
                     measure("run", run, SP_STATUS_STACK_OVERFLOW, *file);
                 sp_instance_free(instance);
             }
+            measure("instantiate", make_pool, SP_STATUS_OK, *file);
+            sp_pool_free(pool);
             sp_program_free(program);
         }
     }

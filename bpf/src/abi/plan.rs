@@ -81,6 +81,7 @@ impl SegmentLayout {
 }
 
 impl<'a> Plan<'a> {
+    #[inline(never)]
     pub fn copy_to<'m>(&self, memory: Memory<'m>) -> Fallible<Plan<'m>> {
         let mut objects = IdVec::new(memory);
         objects.raw().reserve_exact(self.objects.len())?;

@@ -288,7 +288,7 @@ impl<'a, C: 'a> Instance<'a, C> {
         if fault.kind() == FaultKind::Timeout {
             self.host.state.canceller.clear();
         }
-        fault.trap.exit_status.map(|status| status as u64).ok_or(fault)
+        fault.trap.exit_status().ok_or(fault)
     }
 }
 

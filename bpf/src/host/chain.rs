@@ -7,7 +7,7 @@ use core::ops::DerefMut;
 use core::ptr::NonNull;
 
 use super::{Canceller, Entry, Input, Instance};
-use crate::model::{EntryKind, Fault, FaultKind, ForeignTailCall};
+use crate::model::{EntryKind, Fault, FaultKind, ForeignTailCall, TrapDetail};
 
 /// An instance, with others to which its tail calls may go. See [`Instance::chain`].
 #[derive(Debug)]
@@ -70,7 +70,7 @@ impl<'a, C: 'a, I: DerefMut<Target = Instance<'a, C>>> Chain<'_, 'a, C, I> {
         self.last = None;
         let mut result = self.first.call_with(entry, input.reborrow());
         while let Err(fault) = &result
-            && let Some(ForeignTailCall { id, count }) = fault.trap.tail_call
+            && let TrapDetail::TailCall(ForeignTailCall { id, count }) = fault.trap.detail
             && let Some((position, target)) = self.target(entry, id)
         {
             let context = self.first.host.program.code.entries[entry.0].context;

@@ -56,7 +56,7 @@ pub(crate) fn explain(code: &Bytecode, fault: &Fault, f: &mut Formatter<'_>) -> 
     if let Some(stub) = innermost.filter(|it| cfg!(feature = "linux") && it.role == Role::Poison) {
         return write!(f, "\n  note: {}", Printable(code.text(stub.name)));
     }
-    match (fault.trap.access, fault.kind()) {
+    match (fault.trap.access(), fault.kind()) {
         (Some(access), _) => object(code, access, f),
         (_, FaultKind::BadPointer) => f.write_str(
             "\n  note: only a pointer that came from an object can access it, and only one to \

@@ -15,7 +15,7 @@ use crate::model::{Bytecode, EntryKind, Error, ErrorKind, HeapStats, Limits, Par
 use crate::run::engine::Engine;
 use crate::run::interp::InterpEngine;
 #[cfg(feature = "fast")]
-use crate::run::native::{Compiled, NativeEngine, NativeInstance, StateBlock};
+use crate::run::native::NativeEngine;
 
 /// A program with its globals, heap and maps, which last from one call to the next.
 ///
@@ -78,6 +78,25 @@ fn check_globals(code: &Bytecode, limits: &Limits) -> Result<(), ErrorKind> {
     }
 }
 
+#[cfg_attr(not(feature = "fast"), allow(unused_variables))]
+fn check_fuel<C>(program: &Program<C>, fuel: Option<u64>) -> Result<(), ErrorKind> {
+    #[cfg(feature = "fast")]
+    if fuel.is_some() && program.compiled.as_ref().is_some_and(|it| !it.is_metered()) {
+        return Err(ErrorKind::Unsupported(
+            "this code cannot run on fuel: compile it with `CompileOptions::metered`",
+        ));
+    }
+    Ok(())
+}
+
+/// Sets `ingress_ifindex` and `rx_queue_index` in the instance's own `struct xdp_md`, if it has one.
+fn write_ingress(code: &Bytecode, own_contexts: &mut [Vec<u8>], fields: [u32; 2]) {
+    if let Some(entry) = code.entries.iter().find(|it| it.kind == EntryKind::Xdp) {
+        let bytes = fields.map(u32::to_le_bytes);
+        own_contexts[entry.context][12..20].copy_from_slice(bytes.as_flattened());
+    }
+}
+
 impl<'a, C: 'a> Instance<'a, C> {
     /// A new instance of `program`, whose helpers get `context`. It is refused if its globals, or
     /// the maps that its code uses, need more than the `limits` allow.
@@ -114,7 +133,12 @@ impl<'a, C: 'a> Instance<'a, C> {
         let mut maps = Maps::new(code, limits, memory, bind)?;
         let engine = match &program.compiled {
             #[cfg(feature = "fast")]
-            Some(compiled) => Self::native_engine(code, compiled, limits, &signal, &mut maps)?,
+            #[allow(unsafe_code)]
+            // SAFETY: these are one program's code and maps. The instance keeps the slots where they are, and
+            // a call has it borrowed.
+            Some(compiled) => AnyEngine::Native(unsafe {
+                NativeEngine::new(code, compiled, limits, &signal, maps.slots.as_mut_ptr())?
+            }),
             _ => AnyEngine::Interp(InterpEngine::new(code, limits, &signal)?),
         };
         let interrupt = match &engine {
@@ -128,6 +152,8 @@ impl<'a, C: 'a> Instance<'a, C> {
             let size = layout.size.map_or(4, |size| if is_kept { size } else { 0 });
             own_contexts.push(Vec::filled(size as usize, 0, memory)?)?;
         }
+        write_ingress(code, &mut own_contexts, [1, 0]);
+        check_fuel(program, limits.fuel)?;
         let needs = CallNeeds {
             sees_input: code.may_pass(Parameter::Context) || code.may_pass(Parameter::Packet),
             #[cfg(feature = "linux")]
@@ -144,7 +170,7 @@ impl<'a, C: 'a> Instance<'a, C> {
                 bindings: program.bindings.clone(),
                 #[cfg(feature = "linux")]
                 code: program.code.clone(),
-                meter: Meter::new(program.on_poll.clone()),
+                meter: Meter::new(program.on_poll.clone(), limits.fuel),
                 canceller: Canceller { signal, interrupt },
                 input: RunningInput::NONE,
                 #[cfg(feature = "linux")]
@@ -158,43 +184,12 @@ impl<'a, C: 'a> Instance<'a, C> {
             stamp: Stamp::for_new_instance(),
             round_loans: [None; 5],
         };
-        let mut instance = Instance { engine, host, own_contexts, shortcut: Shortcut::NONE, needs };
-        instance.set_ingress(1, 0);
-        instance.set_fuel(limits.fuel).map(|()| instance)
-    }
-
-    /// Not inlined, so that the caller's frame has no copy of the engine.
-    #[cfg(feature = "fast")]
-    #[inline(never)]
-    fn native_engine(
-        code: &Shared<'a, Bytecode<'a>>,
-        compiled: &Shared<'a, Compiled<'a>>,
-        limits: &Limits,
-        signal: &Shared<'a, Signal>,
-        maps: &mut Maps<'a>,
-    ) -> Result<AnyEngine<'a>, Error> {
-        let block = StateBlock::new(compiled, limits, code.memory())?;
-        let slots = maps.slots.as_mut_ptr();
-        #[allow(unsafe_code)]
-        // SAFETY: `make` passes one program's code and maps. The instance keeps the slots where they
-        // are, and a call has it borrowed.
-        let instance =
-            unsafe { NativeInstance::new(block, code, compiled, limits, signal.clone(), slots) }?;
-        let engine = NativeEngine::new(instance, code.clone(), limits, signal.clone())?;
-        Ok(AnyEngine::Native(Unique::new(engine, |it| it, code.memory())?))
+        Ok(Instance { engine, host, own_contexts, shortcut: Shortcut::NONE, needs })
     }
 
     /// Changes [`Limits::fuel`] for later runs. `None` is no limit.
     pub fn set_fuel(&mut self, instructions: Option<u64>) -> Result<(), Error> {
-        #[cfg(feature = "fast")]
-        if instructions.is_some()
-            && self.host.program.compiled.as_ref().is_some_and(|it| !it.is_metered())
-        {
-            return Err(ErrorKind::Unsupported(
-                "this code cannot run on fuel: compile it with `CompileOptions::metered`",
-            )
-            .into());
-        }
+        check_fuel(&self.host.program, instructions)?;
         self.host.state.meter.per_run = instructions;
         Ok(())
     }
@@ -238,11 +233,7 @@ impl<'a, C: 'a> Instance<'a, C> {
 
     /// Sets `ingress_ifindex` and `rx_queue_index` for later packets. They start as 1 and 0.
     pub fn set_ingress(&mut self, interface: u32, queue: u32) {
-        let entries = &self.host.program.code.entries;
-        if let Some(entry) = entries.iter().find(|it| it.kind == EntryKind::Xdp) {
-            self.own_contexts[entry.context][12..16].copy_from_slice(&interface.to_le_bytes());
-            self.own_contexts[entry.context][16..20].copy_from_slice(&queue.to_le_bytes());
-        }
+        write_ingress(&self.host.program.code, &mut self.own_contexts, [interface, queue]);
     }
 
     /// The context that an entry gets when it is given only a packet, if it takes one. It starts as zeros,

@@ -79,24 +79,36 @@ impl<'a, C: 'a> Pool<'a, C> {
         mut bind: impl FnMut(&mut MapBinder<'_, 'a>) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let (memory, levels) = (program.code.memory(), levels.max(1) as usize);
-        let (mut maps, mut cancellers) = (Vec::<Option<SharedMap>>::new(memory), Vec::new(memory));
-        let mut seats = Vec::with_capacity(limits.cpus as usize * levels, memory)?;
-        for cpu in (0..limits.cpus).flat_map(|cpu| core::iter::repeat_n(cpu, levels)) {
-            let mut instance = Instance::with_maps(program, context(cpu), limits, |binder| {
+        let seats = Vec::with_capacity(limits.cpus as usize * levels, memory)?;
+        let (maps, cancellers) = (Vec::new(memory), Vec::new(memory));
+        let mut pool = Pool { program: program.clone(), seats, levels, maps, cancellers };
+        for seat in 0..limits.cpus as usize * levels {
+            let cpu = (seat / levels) as u32;
+            let made = Instance::with_maps(program, context(cpu), limits, |binder| {
                 bind(binder)?;
-                match maps.get(binder.slot.index) {
+                match pool.maps.get(binder.slot.index) {
                     Some(Some(map)) if binder.slot.is_unmade() => binder.share(map),
                     _ => Ok(()),
                 }
-            })?;
-            instance.set_cpu(cpu)?;
-            for slot in instance.slots().iter_mut().filter(|_| seats.is_empty()) {
-                maps.push(slot.is_built_in().then(|| slot.share()).transpose()?)?;
-            }
-            cancellers.push(instance.canceller())?;
-            seats.push(Seat(SpinMutex::new(instance)))?;
+            });
+            pool.seat(made, cpu)?;
         }
-        Ok(Pool { program: program.clone(), seats, levels, maps, cancellers })
+        Ok(pool)
+    }
+
+    /// Adds an instance of `cpu`, if it was `made`. The first gives the pool its maps.
+    ///
+    /// It is not inlined, so that only one copy of an instance is on the stack while the next is made.
+    #[inline(never)]
+    fn seat(&mut self, made: Result<Instance<'a, C>, Error>, cpu: u32) -> Result<(), Error> {
+        let position = self.seats.len();
+        self.seats.push(Seat(SpinMutex::new(made?)))?;
+        let instance = self.seats[position].0.get_mut();
+        instance.set_cpu(cpu)?;
+        for slot in instance.slots().iter_mut().filter(|_| position == 0) {
+            self.maps.push(slot.is_built_in().then(|| slot.share()).transpose()?)?;
+        }
+        Ok(self.cancellers.push(instance.canceller())?)
     }
 
     /// An instance of `cpu` that is not in use. It never waits.

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use stillpoint_mem::{Shared, Vec};
+use stillpoint_mem::{Shared, Vacant, Vec};
 
 use super::helpers::{Binding, Poll};
 use super::{Helpers, Location, explain};
@@ -84,18 +84,19 @@ impl<'a, C: 'a> Program<'a, C> {
     }
 
     fn link(image: &Image, helpers: &Helpers<'a, C>, entries: link::Wanted) -> Result<Self, Error> {
-        let (memory, mut code) = (helpers.memory(), Bytecode::new(helpers.memory()));
-        let bindings = helpers.bind(&mut code, !image.maps.is_empty())?;
+        let memory = helpers.memory();
+        let mut code = Vacant::new(memory)?.fill(Bytecode::new(memory));
+        let mut bindings = Vacant::new(memory)?.fill(Vec::new(memory));
+        helpers.bind(&mut code, &mut bindings, !image.maps.is_empty())?;
         link::link(image, helpers, entries, &mut code)?;
         #[cfg(feature = "linux")]
         {
             crate::load::image::program_type::allow_metadata(&mut code);
             helpers.hide_from_callx(&mut code);
         }
-        let (code, bindings) = (Shared::new(code, memory)?, Shared::new(bindings, memory)?);
         Ok(Program {
-            code,
-            bindings,
+            code: code.into(),
+            bindings: bindings.into(),
             on_poll: helpers.on_poll.clone(),
             #[cfg(feature = "linux")]
             on_discard: helpers.on_discard,

@@ -12,7 +12,9 @@ use crate::host::{
 use crate::maps::Place;
 use crate::model::glue_helper::*;
 use crate::model::limits::MAX_KEY_BYTES;
-use crate::model::{Error, FaultKind, ForeignTailCall, Intrinsic, MAX_TAIL_CALLS, MapType, Trap};
+use crate::model::{
+    Error, FaultKind, ForeignTailCall, Intrinsic, MAX_TAIL_CALLS, MapType, Trap, TrapDetail,
+};
 
 /// A legacy packet load adds one of these to an offset from the network header, or from the link's.
 const FROM_NETWORK: i32 = -0x10_0000;
@@ -48,8 +50,9 @@ fn choose_program<C>(
         // A subprogram's caller would have to go on afterwards. A member of its own may be one that the program has
         // put there itself, and not the host.
         let may_leave = progress < NESTING && call.members.programs.find(id).is_none();
-        let tail_call = may_leave.then_some(ForeignTailCall { id, count: count as u8 });
-        Trap { tail_call, ..FaultKind::ForeignMember.into() }
+        let tail_call = TrapDetail::TailCall(ForeignTailCall { id, count: count as u8 });
+        let detail = if may_leave { tail_call } else { TrapDetail::None };
+        Trap { kind: FaultKind::ForeignMember, detail }
     })
 }
 

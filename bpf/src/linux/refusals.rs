@@ -2,7 +2,7 @@
 
 use core::cell::RefCell;
 
-use stillpoint_mem::Map;
+use stillpoint_mem::{Map, Vec};
 
 use crate::host::{Helpers, Program};
 use crate::load::image::Image;
@@ -33,8 +33,9 @@ impl<'a, C: 'a> Program<'a, C> {
         let lister =
             Lister { helpers, state: RefCell::new((Map::new(helpers.memory()), &mut visit)) };
         let linked = helpers
-            .bind(&mut code, !image.maps.is_empty())
-            .and_then(|_| link::link(image, &lister, &mut entries.iter().copied(), &mut code));
+            .bind(&mut code, &mut Vec::new(helpers.memory()), !image.maps.is_empty())
+            .map_err(Error::from)
+            .and_then(|()| link::link(image, &lister, &mut entries.iter().copied(), &mut code));
         if let Err(last) = linked {
             visit(&last);
         }

@@ -57,7 +57,7 @@ impl<'a> Image<'a> {
         Self::read(bytecode.len(), memory, &mut |image| {
             image.add_code(Text::default(), bytecode)?;
             (0..image.slots.len() as u32).try_for_each(|at| {
-                resolver.relocate(image, at).map_err(|it| it.at_instruction("", at))
+                resolver.relocate(image, at).map_err(|it| it.at_instruction("", at, None))
             })
         })
     }

@@ -63,6 +63,7 @@ pub(crate) struct Maps<'a> {
 impl<'a> Maps<'a> {
     /// Has `bind` supply what it wants to, and makes the other maps that the code uses. The rest take
     /// no memory until the host writes them.
+    #[inline(never)]
     pub fn new(
         code: &Bytecode,
         limits: &Limits,

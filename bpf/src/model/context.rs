@@ -135,6 +135,7 @@ impl ContextLayout {
     }
 
     /// Lets the program write these bytes.
+    #[inline(never)]
     pub const fn writable(mut self, bytes: Range<u32>) -> Self {
         match self.field(bytes) {
             Ok(units) => self.units.writable |= units,
@@ -145,6 +146,7 @@ impl ContextLayout {
 
     /// Makes these 4 or 8 bytes a read-only pointer into the packet, which Stillpoint fills in. There
     /// may be four such fields, and one of them may point at the end.
+    #[inline(never)]
     pub const fn pointer(mut self, bytes: Range<u32>, to: PacketPointer) -> Self {
         let (offset, size, mut free) = (bytes.start as u8, bytes.end.wrapping_sub(bytes.start), 0);
         match self.field(bytes) {

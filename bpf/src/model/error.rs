@@ -11,6 +11,8 @@ use super::helper_names::linux_helper_name;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+// With a tag of this size it is passed up in three pieces, and not as each variant's fields.
+#[repr(u32)]
 pub enum ErrorKind {
     /// The allocator refused a request.
     OutOfMemory,
@@ -30,10 +32,10 @@ pub enum ErrorKind {
     Codegen(&'static str),
     /// The input is past one of the [`limits`](crate::limits).
     TooLarge {
-        /// What there is too much of.
-        what: &'static str,
         /// The most that is allowed.
         limit: u32,
+        /// What there is too much of.
+        what: &'static str,
     },
     /// A program's data sections are past [`Limits::globals`](crate::Limits::globals).
     GlobalsTooLarge {
@@ -155,8 +157,17 @@ impl Error {
         Error { line, ..self }
     }
 
-    pub(crate) fn at_instruction(self, function: &str, instruction: u32) -> Error {
-        Error { function: Excerpt::of(function), instruction: Some(instruction), ..self }
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn at_instruction(
+        mut self,
+        function: &str,
+        instruction: u32,
+        line: Option<u32>,
+    ) -> Error {
+        (self.function, self.instruction, self.line) =
+            (Excerpt::of(function), Some(instruction), line);
+        self
     }
 }
 

@@ -95,12 +95,20 @@ pub(crate) struct RefusedAccess {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trap {
     pub(crate) kind: FaultKind,
-    /// Present for `OutOfBounds` and `ReadOnly`.
-    pub(crate) access: Option<RefusedAccess>,
-    /// `exit` leaves the engine as a fault does. The instance then makes this the call's result.
-    pub(crate) exit_status: Option<i32>,
-    /// Present for a `ForeignMember` if all that is left to do is to run that.
-    pub(crate) tail_call: Option<ForeignTailCall>,
+    pub(crate) detail: TrapDetail,
+}
+
+/// What some kinds of trap have to add.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TrapDetail {
+    None,
+    /// For `OutOfBounds` and `ReadOnly`.
+    Access(RefusedAccess),
+    /// `exit` leaves the engine as a fault does. The instance then makes this status the call's result.
+    Exit(i64),
+    /// For a `ForeignMember`, if all that is left to do is to run that.
+    #[cfg(feature = "linux")]
+    TailCall(ForeignTailCall),
 }
 
 /// A tail call to another program's entry.
@@ -113,7 +121,20 @@ pub(crate) struct ForeignTailCall {
 
 impl Trap {
     pub(crate) fn exit(status: u64) -> Trap {
-        Trap { exit_status: Some(status as i32), ..FaultKind::Trap.into() }
+        Trap { kind: FaultKind::Trap, detail: TrapDetail::Exit((status as i32).into()) }
+    }
+
+    pub(crate) fn of_access(kind: FaultKind, access: RefusedAccess) -> Trap {
+        Trap { kind, detail: TrapDetail::Access(access) }
+    }
+
+    pub(crate) fn access(&self) -> Option<RefusedAccess> {
+        if let TrapDetail::Access(access) = self.detail { Some(access) } else { None }
+    }
+
+    /// The result of the call, if this is an `exit`.
+    pub(crate) fn exit_status(&self) -> Option<u64> {
+        if let TrapDetail::Exit(status) = self.detail { Some(status as u64) } else { None }
     }
 
     /// Why the program would stop.
@@ -124,7 +145,7 @@ impl Trap {
 
 impl From<FaultKind> for Trap {
     fn from(kind: FaultKind) -> Trap {
-        Trap { kind, access: None, exit_status: None, tail_call: None }
+        Trap { kind, detail: TrapDetail::None }
     }
 }
 
@@ -177,7 +198,7 @@ impl Fault {
 impl fmt::Display for Trap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.kind.fmt(f)?;
-        let Some(RefusedAccess { offset, len, object_size, .. }) = self.access else {
+        let Some(RefusedAccess { offset, len, object_size, .. }) = self.access() else {
             return Ok(());
         };
         let [len, size] = [len, object_size]

@@ -28,8 +28,11 @@ pub struct Strings<'a>(Vec<'a, u8>);
 /// The string at `offset` of `table`, cut at the longest name and at the first invalid character.
 pub fn string_at(table: &[u8], offset: u32) -> &str {
     let rest = table.get(offset as usize..).unwrap_or_default();
-    let len = rest.iter().take(MAX_NAME_BYTES).take_while(|&&byte| byte != 0).count();
-    rest[..len].utf8_chunks().next().map_or("", |chunk| chunk.valid())
+    let rest = rest.get(..MAX_NAME_BYTES).unwrap_or(rest);
+    let bytes = rest.split(|&byte| byte == 0).next().unwrap_or_default();
+    str::from_utf8(bytes)
+        .or_else(|error| str::from_utf8(&bytes[..error.valid_up_to()]))
+        .unwrap_or_default()
 }
 
 impl<'a> Strings<'a> {

@@ -30,11 +30,16 @@ pub struct HostNames<'a, R> {
 }
 
 impl<'a, R: Copy> HostNames<'a, R> {
-    pub fn new(limits: &Limits, memory: Memory<'a>) -> Fallible<Self> {
+    pub fn new(limits: &Limits, memory: Memory<'a>) -> Self {
         let (kept, max_handles) = (KeptRecords::of(limits), limits.max_handles());
-        let scope = Vec::with_capacity(kept.reserved(max_handles + FREE_NAMES), memory)?;
-        let held = Vec::with_capacity(kept.reserved(max_handles), memory)?;
-        Ok(HostNames { scope, held, next_free: 0, handles: 0, max_handles, kept })
+        let (scope, held) = (Vec::new(memory), Vec::new(memory));
+        HostNames { scope, held, next_free: 0, handles: 0, max_handles, kept }
+    }
+
+    /// Takes the memory for all the names that there can be, if the limits say that it is reserved.
+    pub fn reserve(&mut self) -> Fallible {
+        self.scope.reserve_exact(self.kept.reserved(self.max_handles + FREE_NAMES))?;
+        self.held.reserve_exact(self.kept.reserved(self.max_handles))
     }
 
     fn is_full(&self) -> bool {

@@ -11,8 +11,8 @@ pub use options::CompileOptions;
 use stillpoint_alloc::{Budget, Cancellable, CodeMemory};
 pub use stillpoint_codegen::Tier;
 pub use stillpoint_codegen::x64::{Target, Thunks};
-use stillpoint_codegen::{self as codegen, Compiler};
-use stillpoint_mem::{Memory, Shared};
+use stillpoint_codegen::{self as codegen, Compiler, ir::Module, x64::Object};
+use stillpoint_mem::{Memory, Shared, Unique};
 
 use super::Program;
 use crate::lower::Lowered;
@@ -30,7 +30,7 @@ impl<'a, C: 'a> Program<'a, C> {
         code_memory: &'a dyn CodeMemory,
     ) -> Result<Self, Error> {
         options.check_thunks()?;
-        let options = &if self.on_poll.is_some() { options.metered() } else { *options };
+        let options = &mut if self.on_poll.is_some() { options.metered() } else { *options };
         let compiled = compile(&self.code, options, code_memory)?;
         Ok(Program { compiled: Some(compiled), ..self.clone() })
     }
@@ -52,7 +52,7 @@ impl<'a, C: 'a> Program<'a, C> {
 /// either, and is asked afterwards why it did.
 fn compile<'a>(
     code: &Shared<'a, Bytecode<'a>>,
-    options: &CompileOptions,
+    options: &mut CompileOptions,
     code_memory: &'a dyn CodeMemory,
 ) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
     static NEVER: AtomicBool = AtomicBool::new(false);
@@ -70,16 +70,17 @@ fn compile<'a>(
 /// Uses the fast tier in place of the opt tier if only its frames fit the [`stack`].
 fn compile_to_fit<'a>(
     code: &Shared<'a, Bytecode<'a>>,
-    options: &CompileOptions,
+    options: &mut CompileOptions,
     working: Memory<'_>,
     code_memory: &'a dyn CodeMemory,
 ) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
     let limit = options.stack.unwrap_or(Limits::new().stack);
-    let attempts = [(Tier::Opt, Some(limit)), (Tier::Fast, Some(limit))];
-    let mut attempts = attempts.iter().filter(|_| options.tier == Tier::Opt);
+    let wanted = options.tier;
+    let mut judged = if wanted == Tier::Opt { &[Tier::Opt, Tier::Fast][..] } else { &[] }.iter();
     loop {
-        let (tier, stack_limit) = attempts.next().copied().unwrap_or((options.tier, None));
-        let options = &options.tier(tier);
+        let attempt = judged.next();
+        options.tier = attempt.copied().unwrap_or(wanted);
+        let stack_limit = attempt.map(|_| limit);
         let mut lowered = options.lower(code, working)?;
         let memory = code.memory();
         if let Some(compiled) =
@@ -101,8 +102,7 @@ fn generate<'a>(
     memory: Memory<'a>,
 ) -> Result<Option<Shared<'a, Compiled<'a>>>, ErrorKind> {
     let compiler = Compiler::in_memory(working, options.codegen_target(), options.codegen());
-    // Matching by reference keeps one copy of the object on the stack.
-    match &compiler.compile(&mut lowered.module) {
+    match &run_back_end(&compiler, &mut lowered.module, working) {
         Ok(object) => match stack_limit.filter(|_| cfg!(feature = "opt")) {
             Some(limit) if stack::overflows(&lowered.module, object, limit, working)? => Ok(None),
             _ => native::install(lowered, object, code_memory, memory).map(Some),
@@ -118,4 +118,16 @@ fn generate<'a>(
             Err(ErrorKind::Codegen("the program's IR is invalid, which is a bug in Stillpoint"))
         }
     }
+}
+
+/// The IR is our own, so only a debug build verifies it.
+fn run_back_end<'w>(
+    compiler: &Compiler<'w>,
+    module: &mut Module<'_>,
+    working: Memory<'w>,
+) -> Result<Unique<'w, Object<'w>>, codegen::Error> {
+    if cfg!(debug_assertions) {
+        return Ok(Unique::new(compiler.compile(module)?, |it| it, working)?);
+    }
+    compiler.compile_lean(module)
 }

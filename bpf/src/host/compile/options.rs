@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicBool;
 
 use stillpoint_codegen::x64::{Target, Thunks};
-use stillpoint_codegen::{self as codegen, Tier, Verify};
+use stillpoint_codegen::{self as codegen, Tier};
 use stillpoint_mem::{Memory, Unique};
 
 use crate::analysis::{Effort, Settings};
@@ -123,6 +123,7 @@ impl<'c> CompileOptions<'c> {
         CompileOptions { stack: Some(bytes), ..self }
     }
 
+    #[inline(never)]
     pub(super) fn lower<'a>(
         &self,
         code: &Bytecode,
@@ -164,10 +165,6 @@ impl<'c> CompileOptions<'c> {
         options.merge_tails = !self.without_tail_merging;
         options.all_lines = self.has_all_lines;
         options.schedule = self.with_scheduling;
-        // The IR is our own, so only a debug build verifies it.
-        if !cfg!(debug_assertions) {
-            options.verify = Verify::Never;
-        }
         options
     }
 

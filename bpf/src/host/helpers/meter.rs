@@ -13,8 +13,8 @@ pub(crate) struct Meter<'a, C> {
 }
 
 impl<'a, C> Meter<'a, C> {
-    pub fn new(poll: Option<Poll<'a, C>>) -> Self {
-        Meter { per_run: None, poll, left: None }
+    pub fn new(poll: Option<Poll<'a, C>>, per_run: Option<u64>) -> Self {
+        Meter { per_run, poll, left: None }
     }
 
     pub fn credit(&self) -> u64 {

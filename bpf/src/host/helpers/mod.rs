@@ -19,7 +19,7 @@ pub(crate) use direct::HelperState;
 pub use direct::{ContextRef, DirectCall, DirectFunction};
 pub(crate) use meter::Meter;
 pub use packet::PacketMut;
-use stillpoint_mem::{Allocator, Id, Memory, Shared, Vec};
+use stillpoint_mem::{Allocator, Fallible, Id, Memory, Shared, Vec};
 #[cfg(feature = "linux")]
 pub(crate) use {
     bridged::sealed::Return as BridgedReturn,
@@ -133,7 +133,7 @@ impl<'a, C: 'a> Helpers<'a, C> {
         number: u32,
         function: impl HelperFunction<C, A> + 'a,
     ) -> Result<(), Error> {
-        self.register(Some(number), "", bridged(function, self.memory())?)
+        self.register_bridged(Some(number), "", function)
     }
 
     /// Makes `function` the extern `name`, in place of any that had this name.
@@ -142,7 +142,7 @@ impl<'a, C: 'a> Helpers<'a, C> {
         name: &str,
         function: impl HelperFunction<C, A> + 'a,
     ) -> Result<(), Error> {
-        self.register(None, name, bridged(function, self.memory())?)
+        self.register_bridged(None, name, function)
     }
 
     /// As [`add`](Self::add), for a helper that needs only numbers, bytes, maps and the context. Compiled
@@ -164,7 +164,7 @@ impl<'a, C: 'a> Helpers<'a, C> {
         number: u32,
         function: impl DirectFunction<C, A> + 'a,
     ) -> Result<(), Error> {
-        self.register(Some(number), "", direct(function, self.memory())?)
+        self.register_direct(Some(number), "", function)
     }
 
     /// The same for the extern `name`.
@@ -173,7 +173,7 @@ impl<'a, C: 'a> Helpers<'a, C> {
         name: &str,
         function: impl DirectFunction<C, A> + 'a,
     ) -> Result<(), Error> {
-        self.register(None, name, direct(function, self.memory())?)
+        self.register_direct(None, name, function)
     }
 
     /// Takes back the helper with this number, if there is one. A program that calls it is then refused.
@@ -234,7 +234,7 @@ impl<'a, C: 'a> Helpers<'a, C> {
         intrinsic: crate::model::Intrinsic,
     ) -> Result<(), Error> {
         let signature = HelperSignature::new(&[], Returns::Number, Route::Intrinsic(intrinsic));
-        self.without_callx(|it| it.register(Some(number), "", (signature, Binding::BuiltIn)))
+        self.without_callx(|it| it.register(Some(number), "", &signature, Binding::BuiltIn))
     }
 
     /// Takes the numbers from those helpers, once each `call` in the `code` has found its own.
@@ -244,68 +244,79 @@ impl<'a, C: 'a> Helpers<'a, C> {
         helpers.filter(|(_, it)| !it.is_for_callx).for_each(|(helper, _)| helper.number = None);
     }
 
+    fn register_bridged<A, F: HelperFunction<C, A> + 'a>(
+        &mut self,
+        number: Option<u32>,
+        name: &str,
+        function: F,
+    ) -> Result<(), Error> {
+        let signature = F::signature().map_err(ErrorKind::Unsupported)?;
+        let binding =
+            erase(move |call, arguments| function.invoke(call, arguments), self.memory())?;
+        self.register(number, name, &signature, binding)
+    }
+
+    fn register_direct<A, F: DirectFunction<C, A> + 'a>(
+        &mut self,
+        number: Option<u32>,
+        name: &str,
+        function: F,
+    ) -> Result<(), Error> {
+        self.register(number, name, &F::signature(), keep(function, self.memory())?)
+    }
+
+    #[inline(never)]
     fn register(
         &mut self,
         number: Option<u32>,
         name: &str,
-        (signature, binding): (HelperSignature, Binding<'a, C>),
+        signature: &HelperSignature,
+        binding: Binding<'a, C>,
     ) -> Result<(), Error> {
         if let Some(mistake) = signature.mistake() {
             return Err(ErrorKind::Unsupported(mistake).about(name));
         }
-        let (signature, name) = (
-            HelperSignature { number, ..signature },
-            Vec::from_slice(name.as_bytes(), self.memory())?,
-        );
         self.registered.reserve(1)?;
+        let name = Vec::from_slice(name.as_bytes(), self.memory())?;
         self.registered.retain(|old| old.signature.number != number || *old.name != *name);
-        Ok(self.registered.push(Registered {
-            signature,
-            name,
-            binding,
-            is_for_callx: self.is_for_callx,
-        })?)
+        let (signature, is_for_callx) =
+            (HelperSignature { number, ..*signature }, self.is_for_callx);
+        Ok(self.registered.push(Registered { signature, name, binding, is_for_callx })?)
     }
 
-    /// Gives `code` its helpers: these, and those that are built in. Gives their bindings.
+    /// Gives `code` its helpers, and the empty `bindings` what runs for each: these, and those that are built in.
+    #[inline(never)]
     pub(crate) fn bind(
         &self,
         code: &mut Bytecode,
+        bindings: &mut Vec<'a, Binding<'a, C>>,
         has_maps: bool,
-    ) -> Result<Vec<'a, Binding<'a, C>>, Error> {
-        let (memory, mut bindings) = (self.memory(), Vec::new(self.memory()));
-        let mut add =
-            |number: Option<u32>, (signature, binding): (HelperSignature, Binding<'a, C>)| {
-                if number.is_none_or(|number| code.helper_numbered(number.into()).is_none()) {
-                    code.helpers.push(HelperSignature { number, ..signature })?;
-                    bindings.push(binding)?;
-                }
-                Ok::<_, Error>(())
-            };
-        self.registered
-            .iter()
-            .try_for_each(|it| add(it.signature.number, (it.signature, it.binding.clone())))?;
-        let built_in = |parameters, route| {
-            (HelperSignature::new(parameters, Returns::Loan, route), Binding::BuiltIn)
-        };
+    ) -> Fallible {
+        code.helpers.raw().reserve_exact(self.registered.len())?;
+        bindings.reserve_exact(self.registered.len())?;
+        for helper in &self.registered {
+            code.helpers.push(helper.signature)?;
+            bindings.push(helper.binding.clone())?;
+        }
+        let mut defaults = Defaults { code, bindings };
         if has_maps {
-            add(Some(1), built_in(&[Parameter::Map, Parameter::In(Length::Key)], Route::Lookup))?;
-            add(Some(2), direct(direct::update, memory)?)?;
-            add(Some(3), direct(direct::delete, memory)?)?;
+            defaults.add_loan(
+                Some(1),
+                &[Parameter::Map, Parameter::In(Length::Key)],
+                Route::Lookup,
+            )?;
+            defaults.add_direct(Some(2), direct::update)?;
+            defaults.add_direct(Some(3), direct::delete)?;
             #[cfg(feature = "linux")]
-            add(None, direct(map::inner_map, memory)?)?;
+            {
+                defaults.code.members.inner_lookup = Some(HelperId::new(defaults.bindings.len()));
+                defaults.add_direct(None, map::inner_map)?;
+            }
         }
         if self.registered.iter().any(|it| matches!(it.signature.route, Route::Rounds { .. })) {
-            add(None, built_in(&[Parameter::Number], Route::RoundLoan))?;
+            defaults.add_loan(None, &[Parameter::Number], Route::RoundLoan)?;
         }
-        #[cfg(feature = "linux")]
-        {
-            // It is the last with a map and a key.
-            let is_it = |it: &HelperSignature| it.takes(Parameter::In(Length::Key));
-            let position = code.helpers.values().iter().rposition(is_it).filter(|_| has_maps);
-            code.members.inner_lookup = position.map(HelperId::new);
-        }
-        Ok(bindings)
+        Ok(())
     }
 
     pub(crate) fn memory(&self) -> Memory<'a> {
@@ -313,34 +324,56 @@ impl<'a, C: 'a> Helpers<'a, C> {
     }
 }
 
-fn bridged<'a, C: 'a, A, F: HelperFunction<C, A> + 'a>(
-    function: F,
-    memory: Memory<'a>,
-) -> Result<(HelperSignature, Binding<'a, C>), Error> {
-    let signature = F::signature().map_err(ErrorKind::Unsupported)?;
-    Ok((signature, erase(move |call, arguments| function.invoke(call, arguments), memory)?))
+/// Adds the helpers that are built in to those of a program, but for each whose number the host has taken.
+struct Defaults<'d, 'c, 'a, C> {
+    code: &'d mut Bytecode<'c>,
+    bindings: &'d mut Vec<'a, Binding<'a, C>>,
 }
 
-fn direct<'a, C, A, F: DirectFunction<C, A> + 'a>(
-    function: F,
-    memory: Memory<'a>,
-) -> Result<(HelperSignature, Binding<'a, C>), Error> {
-    Ok((F::signature(), keep(function, memory)?))
+impl<'a, C> Defaults<'_, '_, 'a, C> {
+    #[inline(never)]
+    fn add(
+        &mut self,
+        number: Option<u32>,
+        signature: &HelperSignature,
+        binding: Binding<'a, C>,
+    ) -> Fallible {
+        if number.is_some_and(|number| self.code.helper_numbered(number.into()).is_some()) {
+            return Ok(());
+        }
+        self.code.helpers.push(HelperSignature { number, ..*signature })?;
+        self.bindings.push(binding)
+    }
+
+    /// Adds one that gives a loan, and whose route says all.
+    fn add_loan(
+        &mut self,
+        number: Option<u32>,
+        parameters: &[Parameter],
+        route: Route,
+    ) -> Fallible {
+        self.add(number, &HelperSignature::new(parameters, Returns::Loan, route), Binding::BuiltIn)
+    }
+
+    fn add_direct<A, F: DirectFunction<C, A> + 'a>(
+        &mut self,
+        number: Option<u32>,
+        function: F,
+    ) -> Fallible {
+        self.add(number, &F::signature(), keep(function, *self.bindings.allocator())?)
+    }
 }
 
 /// The binding of a bridged helper.
 fn erase<'a, C>(
     function: impl Fn(&mut Call<C>, &[Value; 5]) -> Result<Value, Trap> + Send + Sync + 'a,
     memory: Memory<'a>,
-) -> Result<Binding<'a, C>, Error> {
+) -> Fallible<Binding<'a, C>> {
     Ok(Binding::Bridged(Shared::new(function, memory)?.map(|it| it as &Erased<'a, C>)))
 }
 
 /// The binding of a direct helper.
-fn keep<'a, C>(
-    function: impl Send + Sync + 'a,
-    memory: Memory<'a>,
-) -> Result<Binding<'a, C>, Error> {
+fn keep<'a, C>(function: impl Send + Sync + 'a, memory: Memory<'a>) -> Fallible<Binding<'a, C>> {
     Ok(Binding::Direct(Shared::new(function, memory)?.map(|it| it as &(dyn Send + Sync + 'a))))
 }
 

@@ -33,7 +33,7 @@ use self::question::{Answer, Asked, Question};
 use self::types::{Budget, HostTypes};
 use crate::load::btf::Btf;
 use crate::load::image::declarations::{TypeRelocation, TypedObject};
-use crate::load::image::{Image, Referent};
+use crate::load::image::{BySlot, Image, Referent};
 use crate::model::ErrorKind::{self, Malformed, Unsupported};
 use crate::model::limits::MAX_INPUT_BYTES;
 use crate::model::{Error, within};
@@ -63,9 +63,11 @@ impl Image<'_> {
             relocate_object(self, object, &hosts, &budget)?;
         }
 
-        let mut others = Map::new(memory);
-        for (&slot, &target) in self.relocations.iter() {
-            if !matches!(target, Referent::ByType(_)) {
+        let mut others = BySlot::new(memory);
+        for slot in 0..self.slots.len() as u32 {
+            if let Some(&target) = self.relocations.get(slot)
+                && !matches!(target, Referent::ByType(_))
+            {
                 others.insert(slot, target)?;
             }
         }
@@ -101,7 +103,7 @@ fn relocate_object(
     let mut resolver = Resolver { local, hosts, budget, lists, candidates };
     for relocation in &object.relocations {
         // Reading may have refused the instruction for another reason.
-        let Some(&Referent::ByType(subject)) = image.relocations.get(&relocation.slot) else {
+        let Some(&Referent::ByType(subject)) = image.relocations.get(relocation.slot) else {
             continue;
         };
         let outcome = match resolver.apply(relocation, image) {

@@ -32,7 +32,7 @@ impl Image<'_> {
     fn print_slot(&self, at: usize, f: &mut Formatter<'_>) -> Result<usize, fmt::Error> {
         let slot = self.slots[at];
         let next = self.slots.get(at + 1).filter(|next| next.is_continuation());
-        let target = self.relocations.get(&(at as u32));
+        let target = self.relocations.get(at as u32);
         match (isa::decode(slot).map(|decoded| (decoded.form.meaning, decoded)), next, target) {
             (Ok((Semantics::LoadWide, _)), Some(&next), _) => {
                 write!(f, "lddw %r{}, ", slot.dst)?;

@@ -5,7 +5,11 @@ use crate::model::ErrorKind::{self, Unsupported};
 
 /// Records, grouped by section. Each starts with its instruction's offset in bytes.
 #[derive(Clone, Copy)]
-pub struct ExtensionTable<'f>(&'f [u8]);
+pub struct ExtensionTable<'f> {
+    area: &'f [u8],
+    /// How many words of each record have a meaning, which is at most four.
+    fields: usize,
+}
 
 pub struct Extension<'f> {
     /// The offset and the type of each function.
@@ -19,10 +23,11 @@ pub struct Extension<'f> {
 impl<'f> Extension<'f> {
     pub fn parse(section: &'f [u8]) -> Result<Self, ErrorKind> {
         let mut areas = Areas::new(section)?;
-        let (functions, lines) = (ExtensionTable(areas.take()?), ExtensionTable(areas.take()?));
+        let functions = ExtensionTable { area: areas.take()?, fields: 2 };
+        let lines = ExtensionTable { area: areas.take()?, fields: 4 };
         // The header from before CO-RE ends here.
-        let relocations =
-            ExtensionTable(if areas.header.is_empty() { &[] } else { areas.take()? });
+        let area = if areas.header.is_empty() { &[] } else { areas.take()? };
+        let relocations = ExtensionTable { area, fields: 4 };
         if !areas.is_used_up() {
             return Err(Unsupported("it holds more than functions, lines and CO-RE relocations"));
         }
@@ -31,14 +36,15 @@ impl<'f> Extension<'f> {
 }
 
 impl ExtensionTable<'_> {
-    /// Calls `visit` with the first `N` words of each record, after what `find` makes of where its
+    /// Calls `visit` with the fields of each record and zeros for the rest, after what `find` makes of where its
     /// section's name is among the strings.
-    pub fn each<S: Copy, const N: usize>(
+    #[inline(never)]
+    pub fn each<S: Copy>(
         self,
-        find: impl Fn(u32) -> S,
-        mut visit: impl FnMut(S, [u32; N]) -> Result<(), ErrorKind>,
+        find: &dyn Fn(u32) -> S,
+        visit: &mut dyn FnMut(S, [u32; 4]) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind> {
-        let ExtensionTable(mut area) = self;
+        let mut area = self.area;
         if area.is_empty() {
             return Ok(());
         }
@@ -47,7 +53,14 @@ impl ExtensionTable<'_> {
             let [section, count] = words(&mut area)?;
             let section = find(section);
             for _ in 0..count {
-                visit(section, words(&mut take(&mut area, record_size as usize)?)?)?;
+                let mut record = take(&mut area, record_size as usize)?;
+                let mut fields = [0; 4];
+                for (field, word) in
+                    fields.iter_mut().zip(take(&mut record, 4 * self.fields)?.as_chunks().0)
+                {
+                    *field = u32::from_le_bytes(*word);
+                }
+                visit(section, fields)?;
             }
         }
         Ok(())

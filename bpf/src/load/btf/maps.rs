@@ -85,7 +85,7 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
     fn declared_as(&mut self, id: u32) -> Result<Declared, ErrorKind> {
         let members = self.btf.resolve_as(STRUCT, id).ok_or(NOT_A_MAP)?;
         // libbpf knows a dozen fields, and several maps may share one struct.
-        within(members.triples().count() as u64, 64, "fields in a map's definition")?;
+        within(members.tail.len() as u64 / 12, 64, "fields in a map's definition")?;
         let mut map = Declared {
             definition: MapDefinition::new(MapType(0), 0, 0, 0),
             refusal: None,
@@ -105,6 +105,7 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
     }
 
     /// Reads the `field` of type `id`, and says if the map must be refused for it.
+    #[inline(never)]
     fn set(
         &mut self,
         map: &mut MapDefinition,
@@ -112,33 +113,31 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
         id: u32,
     ) -> Result<Option<&'static str>, ErrorKind> {
         let btf = self.btf;
-        let pointee = || btf.resolve_as(POINTER, id).map(|to| to.operand).ok_or(NOT_A_MAP);
-        let number = || {
-            let mut array = btf.resolve_as(ARRAY, pointee()?).ok_or(NOT_A_MAP)?;
-            words(&mut array.tail).map(|[_element, _index, len]| len)
-        };
-        let (place, value) = match field {
-            "type" => (&mut map.kind.0, number()?),
-            "key" => (&mut map.key_size, btf.size(pointee()?)?),
-            "value" => (&mut map.value_size, btf.size(pointee()?)?),
-            "key_size" => (&mut map.key_size, number()?),
-            "value_size" => (&mut map.value_size, number()?),
-            "max_entries" => (&mut map.max_entries, number()?),
-            "map_flags" => (&mut map.flags, number()?),
-            // The values of a map of maps or of programs are their 32-bit ids.
-            "values" if map.kind.has_members() || !map.kind.is_built_in() => {
-                (&mut map.value_size, 4)
-            }
+        let pointee = btf.resolve_as(POINTER, id).map(|to| to.operand);
+        let place = match field {
+            "type" => &mut map.kind.0,
+            "key" | "key_size" => &mut map.key_size,
+            "value" | "value_size" => &mut map.value_size,
+            "max_entries" => &mut map.max_entries,
+            "map_flags" => &mut map.flags,
+            "values" if map.kind.has_members() || !map.kind.is_built_in() => &mut map.value_size,
             // Nothing is ever pinned, and libbpf too makes a new map when it finds no pin.
             "pinning" | "numa_node" => return Ok(None),
-            "map_extra" if number() == Ok(0) => return Ok(None),
+            "map_extra" if number(btf, id) == Some(0) => return Ok(None),
             "map_extra" => return Ok(Some("`map_extra` is not supported: remove it")),
             _ => return Ok(Some("this map has a field that its type does not know: remove it")),
+        };
+        let value = match field {
+            // The values of a map of maps or of programs are their 32-bit ids.
+            "values" => 4,
+            "key" | "value" => btf.size(pointee.ok_or(NOT_A_MAP)?)?,
+            _ => number(btf, id).ok_or(NOT_A_MAP)?,
         };
         if ![0, value].contains(&core::mem::replace(place, value)) {
             return Ok(Some("this map states two different sizes for its key or its value"));
         }
-        let special = if field == "value" { self.special(pointee()?)? } else { Special::Nothing };
+        let value_type = pointee.filter(|_| field == "value");
+        let special = value_type.map_or(Ok(Special::Nothing), |id| self.special(id))?;
         if let Special::Lock(offset) = special {
             map.lock = Some(offset);
         }
@@ -148,6 +147,7 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
         ))
     }
 
+    #[inline(never)]
     fn special(&mut self, value: u32) -> Fallible<Special> {
         let is_special = |id: u32| self.is_special.get(id as usize) == Some(&true);
         if !is_special(value) {
@@ -159,22 +159,25 @@ impl<'b, 'f, 'a> MapTypes<'b, 'f, 'a> {
             return Ok(known);
         }
         let is_lock = |id| btf.resolve(id).is_ok_and(|it| btf.name(&it) == "bpf_spin_lock");
-        let outer = btf.resolve_as(STRUCT, id);
-        let mut members =
-            outer.into_iter().flat_map(BtfType::triples).filter(|it| is_special(it[1]));
-        let special = match (members.next(), members.next(), outer) {
+        let sole_lock = btf.resolve_as(STRUCT, id).and_then(|outer| {
+            let mut members = outer.triples().filter(|it| is_special(it[1]));
+            let ([_, member, bits], is_sole) = (members.next()?, members.next().is_none());
             // Above its offset in bits, a member has its width only if it is a bit field.
-            (Some([_, member, bits]), None, Some(outer))
-                if is_lock(member) && bits % 32 == 0 && bits / 8 + 4 <= outer.operand =>
-            {
-                Special::Lock(bits / 8)
-            }
-            _ => Special::Unsupported,
-        };
+            let is_placed = bits % 32 == 0 && bits / 8 + 4 <= outer.operand;
+            (is_sole && is_placed && is_lock(member)).then_some(bits / 8)
+        });
+        let special = sole_lock.map_or(Special::Unsupported, Special::Lock);
         self.values.get_or_insert(id, special).copied()
     }
 }
 
+/// The number that `__uint` has put in the type `id`.
+fn number(btf: &Btf, id: u32) -> Option<u32> {
+    let mut array = btf.resolve_as(ARRAY, btf.resolve_as(POINTER, id)?.operand)?;
+    words(&mut array.tail).ok().map(|[_element, _index, len]| len)
+}
+
+#[inline(never)]
 fn special_types<'a>(btf: &Btf<'_, 'a>) -> Fallible<Vec<'a, bool>> {
     let arena = Arena::new(*btf.types.allocator());
     let mut special = Reachability::new(btf.types.len() + 1, &arena)?;
@@ -186,8 +189,11 @@ fn special_types<'a>(btf: &Btf<'_, 'a>) -> Fallible<Vec<'a, bool>> {
                 special.add_source_if(id, true)?
             }
             POINTER => special.add_source_if(id, btf.get(found.operand).is_some_and(is_tag))?,
-            STRUCT | UNION => found.triples().try_for_each(|[_, member, _]| contains(member))?,
-            ARRAY => found.triples().try_for_each(|[element, ..]| contains(element))?,
+            // An array's element is first in its one triple, and a member's type is second in its own.
+            STRUCT | UNION | ARRAY => {
+                let position = usize::from(found.kind != ARRAY);
+                found.triples().try_for_each(|triple| contains(triple[position]))?;
+            }
             _ if found.is_alias() => contains(found.operand)?,
             _ => {}
         }

@@ -124,9 +124,15 @@ impl<'f, 'a> Btf<'f, 'a> {
     }
 
     pub fn parse(section: &'f [u8], memory: Memory<'a>) -> Result<Self, ErrorKind> {
+        let mut btf = Btf::empty(memory);
+        btf.read(section).map(|()| btf)
+    }
+
+    /// Fills one that is empty.
+    pub fn read(&mut self, section: &'f [u8]) -> Result<(), ErrorKind> {
         let mut areas = Areas::new(section)?;
-        let (mut area, strings) = (areas.take()?, areas.take()?);
-        let mut types = Vec::new(memory);
+        let mut area = areas.take()?;
+        (self.section, self.strings) = (section, areas.take()?);
         while !area.is_empty() {
             let [name, info, operand] = words(&mut area)?;
             let (kind, count) = (info >> 24 & 0x7f, info as usize & 0xff_ffff);
@@ -140,9 +146,9 @@ impl<'f, 'a> Btf<'f, 'a> {
                 _ => return Err(Unsupported("an unknown kind of BTF type: use an older clang")),
             };
             let (flag, tail) = (info >> 31 != 0, take(&mut area, tail)?);
-            types.push(BtfType { name, kind, flag, operand, tail })?;
+            self.types.push(BtfType { name, kind, flag, operand, tail })?;
         }
-        Ok(Btf { section, strings, types })
+        Ok(())
     }
 
     pub fn get(&self, id: u32) -> Option<BtfType<'f>> {

@@ -35,13 +35,13 @@ pub fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
         super::read(object, image, Some(&mut definitions))?;
     }
 
-    let mut in_code = Vec::new(image.memory());
-    in_code.extend(image.relocations.iter().map(|(&slot, &target)| (slot, target)))?;
-    for &(slot, target) in &in_code {
-        image.relocations.insert(slot, resolve(target, &definitions, &image.strings))?;
-    }
-    for (_, target) in image.data.iter_mut().flat_map(|data| data.pointers.iter_mut()) {
+    for target in image.relocations.values_mut() {
         *target = resolve(*target, &definitions, &image.strings);
+    }
+    for data in &mut image.data {
+        for (_, target) in &mut data.pointers {
+            *target = resolve(*target, &definitions, &image.strings);
+        }
     }
     #[cfg(feature = "linux")]
     for member in image.declared.members.iter_mut() {
@@ -63,21 +63,20 @@ pub fn read(file: &[u8], image: &mut Image) -> Result<(), Error> {
 #[inline(never)]
 fn number_namesakes(image: &mut Image, definitions: &Definitions) -> Fallible {
     let memory = image.memory();
-    let (mut totals, mut last_numbers, mut numbered) =
-        (Map::new(memory), Map::new(memory), Vec::new(memory));
+    // For each name, how many maps have it and how many of those have been numbered.
+    let (mut namesakes, mut numbered) = (Map::new(memory), Vec::new(memory));
     for &(name, _) in &image.maps {
-        *totals.get_or_insert(image.strings.get(name), 0u32)? += 1;
+        namesakes.get_or_insert(image.strings.get(name), (0u32, 0u32))?.0 += 1;
     }
     for (index, &(name, _)) in (0u32..).zip(&image.maps) {
         let name = image.strings.get(name);
         let counts = matches!(definitions.get(&name), Some(&(_, Referent::Map(it))) if it == index);
-        if !counts && totals.get(&name) != Some(&1) {
-            let number = last_numbers.get_or_insert(name, 0u32)?;
+        if !counts && let Some((2.., number)) = namesakes.get_mut(&name) {
             *number += 1;
             numbered.push((index, *number))?;
         }
     }
-    drop((totals, last_numbers));
+    drop(namesakes);
     for &(index, number) in &numbered {
         let (name, mut suffix) = (&mut image.maps[index as usize].0, heapless::String::<11>::new());
         // A dot and any `u32` fit.

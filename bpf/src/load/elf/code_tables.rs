@@ -56,7 +56,7 @@ impl ElfReader<'_, '_, '_> {
         const DAMAGED: ErrorKind = Malformed("the size of a frame is cut off");
         let patched = self.headers.section(SectionIndex(header.sh_info(LE) as usize)).ok();
         let patched = patched.filter(|_| header.sh_type(LE) == elf::SHT_REL);
-        let Some(sizes) = patched.filter(|it| self.section_name(it) == ".stack_sizes") else {
+        let Some(sizes) = patched.filter(|it| self.is_named(it, ".stack_sizes")) else {
             return Ok(());
         };
         let records = self.contents(sizes)?;

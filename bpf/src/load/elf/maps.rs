@@ -101,10 +101,11 @@ impl<'f, 'a> ElfReader<'f, '_, 'a> {
         let len = if size == 0 { room } else { size };
         let bytes = header.data(LE, self.file).ok();
         let bytes = bytes.and_then(|all| all.get(start as usize..)?.get(..len as usize));
-        (self.section_name(header) == ".maps", bytes.unwrap_or_default())
+        (self.is_named(header, ".maps"), bytes.unwrap_or_default())
     }
 
     /// Fills [`maps`](Self::maps). Gives their positions there with their names, in the symbols' order.
+    #[inline(never)]
     fn place_maps(&mut self) -> Result<Vec<'a, (usize, &'f str)>, Error> {
         let memory = self.image.memory();
         let (mut found, mut order, mut symbols) =

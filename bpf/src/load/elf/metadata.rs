@@ -16,53 +16,62 @@ use crate::model::ErrorKind::{self, Malformed, Unsupported};
 use crate::model::{Error, SourceLine, string_at};
 
 impl<'f> ElfReader<'f, '_, '_> {
-    fn section_named(&self, name: &str) -> Result<Option<&'f SectionHeader64<LE>>, Error> {
-        let mut headers = self.headers.iter().filter(|header| self.section_name(header) == name);
+    fn section_named(&self, name: &str) -> Result<Option<&'f SectionHeader64<LE>>, ErrorKind> {
+        let mut headers = self.headers.iter().filter(|header| self.is_named(header, name));
         match (headers.next(), headers.next()) {
-            (_, Some(_)) => Err(Unsupported("there are two sections of this name").about(name)),
+            (_, Some(_)) => Err(Unsupported("there are two sections of this name")),
             (only, None) => Ok(only),
         }
     }
 
-    fn contents_named(&mut self, name: &str) -> Result<Option<&'f [u8]>, Error> {
-        let header = self.section_named(name)?;
-        header.map(|header| self.contents(header).map_err(|kind| kind.about(name))).transpose()
+    fn contents_named(&mut self, name: &str) -> Result<Option<&'f [u8]>, ErrorKind> {
+        self.section_named(name)?.map(|header| self.contents(header)).transpose()
     }
 
     #[inline(never)]
     pub(super) fn add_metadata(&mut self) -> Result<(), Error> {
-        let (memory, has_maps) = (self.image.memory(), self.section_named(".maps")?.is_some());
-        let btf = match self.contents_named(".BTF")? {
-            Some(section) => Btf::parse(section, memory).map_err(|kind| kind.about(".BTF"))?,
-            None if has_maps => {
-                return Err(Unsupported("maps need their types: compile with -g").about(".maps"));
-            }
-            None => Btf::empty(memory),
-        };
+        let maps = self.section_named(".maps").map_err(|kind| kind.about(".maps"))?;
+        let mut btf = Btf::empty(self.image.memory());
+        let has_types = self.read_types(&mut btf).map_err(|kind| kind.about(".BTF"))?;
+        if maps.is_some() && !has_types {
+            return Err(Unsupported("maps need their types: compile with -g").about(".maps"));
+        }
         self.add_maps(&btf)?;
         for (name, id) in btf.variables(".kconfig") {
             self.settings.insert(name, btf.size(id).map_err(|kind| kind.about(name))?)?;
         }
         #[cfg(feature = "linux")]
         self.add_variables(&btf)?;
-        let Some(extension) = self.contents_named(".BTF.ext")? else { return Ok(()) };
-        self.add_extension(&btf, extension).map_err(|kind| kind.about(".BTF.ext"))
+        self.add_extension(&btf).map_err(|kind| kind.about(".BTF.ext"))
+    }
+
+    /// Fills the empty `btf` from `.BTF`, and says whether there is such a section.
+    #[inline(never)]
+    fn read_types(&mut self, btf: &mut Btf<'f, '_>) -> Result<bool, ErrorKind> {
+        let Some(section) = self.contents_named(".BTF")? else { return Ok(false) };
+        btf.read(section).map(|()| true)
     }
 
     /// Whether BTF can describe every type of the source. It lacks C's complex numbers, which DWARF
     /// names `complex`, and the classes of C++, where names are mangled. The compiler's own name
     /// shows that DWARF's strings are all here, and not stripped, split off or compressed.
     fn is_btf_complete(&self) -> bool {
-        let header = self.headers.iter().find(|header| self.section_name(header) == ".debug_str");
+        let header = self.headers.iter().find(|header| self.is_named(header, ".debug_str"));
         let strings = header.and_then(|header| header.data(LE, self.file).ok()).unwrap_or_default();
-        let mut strings = strings.split(|&byte| byte == 0);
-        let is_compiler = |text| str::from_utf8(text).is_ok_and(|it| it.contains("clang version"));
-        strings.clone().any(is_compiler)
-            && !strings.any(|name| name == b"complex" || name.starts_with(b"_Z"))
+        const COMPILER: &[u8] = b"clang version";
+        let mut has_compiler = false;
+        for text in strings.split(|&byte| byte == 0) {
+            if matches!(text, b"complex" | [b'_', b'Z', ..]) {
+                return false;
+            }
+            has_compiler = has_compiler || text.windows(COMPILER.len()).any(|it| it == COMPILER);
+        }
+        has_compiler
     }
 
     #[inline(never)]
-    fn add_extension(&mut self, btf: &Btf, extension: &[u8]) -> Result<(), ErrorKind> {
+    fn add_extension(&mut self, btf: &Btf) -> Result<(), ErrorKind> {
+        let Some(extension) = self.contents_named(".BTF.ext")? else { return Ok(()) };
         let extension = Extension::parse(extension)?;
         // Records name their section, so those of two that share a name cannot be placed.
         let mut by_name = Map::new(self.image.memory());
@@ -72,13 +81,13 @@ impl<'f> ElfReader<'f, '_, '_> {
                 by_name.insert(name, by_name.get(&name).is_none().then_some(section))?;
             }
         }
-        let find = |name| by_name.get(&string_at(btf.strings, name)).copied().flatten();
+        let find = &|name| by_name.get(&string_at(btf.strings, name)).copied().flatten();
         let slot = |section: Option<LoadedAs>, offset: u32| slot_at(section?, offset.into());
         let is_complete = self.is_btf_complete();
         let image = &mut *self.image;
         let strings = image.strings.add(btf.strings)?;
 
-        extension.functions.each(find, |section, [offset, id]| {
+        extension.functions.each(find, &mut |section, [offset, id, ..]| {
             if let (Some(slot), Some(signature)) =
                 (slot(section, offset), btf.signature(id, is_complete))
             {
@@ -86,7 +95,7 @@ impl<'f> ElfReader<'f, '_, '_> {
             }
             Ok(())
         })?;
-        extension.lines.each(find, |section, [offset, file, source, place]| {
+        extension.lines.each(find, &mut |section, [offset, file, source, place]| {
             // Line 0 marks code that clang merged. The line before it is the best guess.
             if let (Some(slot), number @ 1..) = (slot(section, offset), place >> 10) {
                 let (file, source) = (strings.at(file), strings.at(source));
@@ -96,7 +105,7 @@ impl<'f> ElfReader<'f, '_, '_> {
         })?;
         #[cfg(feature = "linux")]
         let mut relocations = Vec::new(image.memory());
-        extension.relocations.each(find, |section, [offset, root, _path, _kind]| {
+        extension.relocations.each(find, &mut |section, [offset, root, _path, _kind]| {
             let slot = slot(section, offset);
             let slot = slot.ok_or(Unsupported("a CO-RE relocation has no certain place"))?;
             #[cfg(feature = "linux")]

@@ -174,7 +174,7 @@ fn read<'f>(
 
 /// Whether `name` is `stem`, alone or before a `.` or a `/`.
 fn has_stem(name: &str, stem: &str) -> bool {
-    name.strip_prefix(stem).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '/']))
+    matches!(name.as_bytes().get(stem.len()), None | Some(b'.' | b'/')) && name.starts_with(stem)
 }
 
 fn has_flag(header: &SectionHeader64<LE>, flag: u32) -> bool {
@@ -211,6 +211,12 @@ fn why_unloaded(header: &SectionHeader64<LE>, name: &str) -> Option<&'static str
 impl<'f> ElfReader<'f, '_, '_> {
     fn section_name(&self, header: &SectionHeader64<LE>) -> &'f str {
         string_at(self.section_names.bytes, header.sh_name(LE))
+    }
+
+    /// Whether a section has this `name`, which is quicker to tell than what name it has.
+    fn is_named(&self, header: &SectionHeader64<LE>, name: &str) -> bool {
+        let own = self.section_names.bytes.get(header.sh_name(LE) as usize..).unwrap_or_default();
+        own.get(name.len()) == Some(&0) && own.starts_with(name.as_bytes())
     }
 
     /// The section that holds a symbol, with its name.

@@ -89,7 +89,7 @@ impl<'f> ElfReader<'f, '_, '_> {
         // The second slot of an `lddw` is not read by itself, so its refusal goes on the first.
         let is_second = slot.is_continuation() && slot_at(section, 0) != Some(at);
         let at = at - u32::from(is_second);
-        match (self.image.relocations.get(&at), target) {
+        match (self.image.relocations.get(at), target) {
             (Some(Referent::Refused { .. }), _) => Ok(()),
             (None, _) | (_, Referent::Refused { .. }) => {
                 Ok(self.image.relocations.insert(at, target).map(drop)?)

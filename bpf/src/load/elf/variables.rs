@@ -24,6 +24,12 @@ impl ElfReader<'_, '_, '_> {
             constants.insert(name, is_volatile)?;
         }
         for (index, symbol) in self.symbols.enumerate() {
+            let may_be_variable = symbol.st_type() == elf::STT_OBJECT
+                || symbol.is_common(LE)
+                || symbol.is_undefined(LE);
+            if !may_be_variable {
+                continue;
+            }
             // A symbol whose name is damaged refuses the file only if something refers to it.
             let Ok((spelling, name)) = self.symbol_names.get(symbol.st_name(LE)) else { continue };
             let setting = self.settings.get(&spelling).copied().filter(|_| symbol.is_undefined(LE));

@@ -1,5 +1,6 @@
 //! An input as it was read: bytecode, data and names, before entries and helpers are chosen.
 
+mod by_slot;
 #[cfg(feature = "linux")]
 pub mod declarations;
 mod functions;
@@ -7,8 +8,9 @@ pub(crate) mod program_type;
 
 use core::fmt;
 
-use stillpoint_mem::{Allocator, Map, Memory, Vec};
+use stillpoint_mem::{Allocator, Memory, Vec};
 
+pub(crate) use self::by_slot::BySlot;
 use crate::model::isa::InstSlot;
 use crate::model::limits::{MAX_DATA_BYTES, MAX_INPUT_BYTES, MAX_INSTRUCTIONS};
 use crate::model::{
@@ -130,7 +132,7 @@ pub struct Image<'a> {
     pub(crate) slots: Vec<'a, InstSlot>,
     pub(crate) sections: Vec<'a, CodeSection>,
     /// What the `lddw` or call in a slot refers to. Any instruction may have a refusal.
-    pub(crate) relocations: Map<'a, u32, Referent>,
+    pub(crate) relocations: BySlot<'a, Referent>,
     pub(crate) symbols: Vec<'a, CodeSymbol>,
     /// They tile the slots.
     pub(crate) functions: Vec<'a, ImageFunction>,
@@ -138,11 +140,11 @@ pub struct Image<'a> {
     pub(crate) data: Vec<'a, Data<'a, (u32, Referent)>>,
     pub(crate) maps: Vec<'a, (Text, MapDefinition)>,
     /// The source line that starts at a slot.
-    pub(crate) lines: Map<'a, u32, SourceLine>,
+    pub(crate) lines: BySlot<'a, SourceLine>,
     /// That of the function that starts at a slot.
-    pub(crate) signatures: Map<'a, u32, Prototype>,
+    pub(crate) signatures: BySlot<'a, Prototype>,
     /// The bytes under `r10` that the function which starts at a slot is declared to use.
-    pub(crate) frames: Map<'a, u32, u32>,
+    pub(crate) frames: BySlot<'a, u32>,
     /// The slots that a pointer refers to, in order.
     pub(crate) labels: Vec<'a, u32>,
     pub(crate) strings: Strings<'a>,
@@ -175,14 +177,14 @@ impl<'a> Image<'a> {
         let mut image = Image {
             slots: Vec::new(memory),
             sections: Vec::new(memory),
-            relocations: Map::new(memory),
+            relocations: BySlot::new(memory),
             symbols: Vec::new(memory),
             functions: Vec::new(memory),
             data: Vec::new(memory),
             maps: Vec::new(memory),
-            lines: Map::new(memory),
-            signatures: Map::new(memory),
-            frames: Map::new(memory),
+            lines: BySlot::new(memory),
+            signatures: BySlot::new(memory),
+            frames: BySlot::new(memory),
             labels: Vec::new(memory),
             strings: Strings::new(memory),
             #[cfg(feature = "linux")]
@@ -258,7 +260,7 @@ impl<'a> Image<'a> {
     pub(crate) fn signature(&self, slot: u32) -> Prototype {
         // A compiler may return a pair without saying so. Assembly has to say it.
         let undeclared = Prototype { has_narrow_result: !self.is_object, ..Prototype::default() };
-        self.signatures.get(&slot).copied().unwrap_or(undeclared)
+        self.signatures.get(slot).copied().unwrap_or(undeclared)
     }
 
     fn section_name(&self, slot: u32) -> &str {

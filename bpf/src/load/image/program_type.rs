@@ -70,12 +70,17 @@ const OTHERS: &str = "\
 pub fn of_section(name: &str) -> Option<EntryKind> {
     // A `?` only tells libbpf not to load the program unasked.
     let name = name.strip_prefix('?').unwrap_or(name);
-    let stem = name.split(['/', '.']).next().unwrap_or_default();
+    let prefix = |is_end: fn(&u8) -> bool| name.as_bytes().split(is_end).next().unwrap_or_default();
+    let stem = prefix(|byte| matches!(byte, b'/' | b'.'));
     // Older loaders know these by a prefix, as in `tc_ingress` and `socket1`.
-    match name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default() {
-        "action" | "classifier" | "tc" | "tcx" => Some(EntryKind::Tc),
-        "socket" => Some(EntryKind::Socket),
-        _ if name.starts_with("xdp") => Some(EntryKind::Xdp),
-        _ => OTHERS.split(' ').all(|other| other != stem).then_some(EntryKind::Memory),
+    match prefix(|byte| !byte.is_ascii_alphabetic()) {
+        b"" => Some(EntryKind::Memory),
+        b"action" | b"classifier" | b"tc" | b"tcx" => Some(EntryKind::Tc),
+        b"socket" => Some(EntryKind::Socket),
+        [b'x', b'd', b'p', ..] => Some(EntryKind::Xdp),
+        _ => {
+            let mut others = OTHERS.as_bytes().split(|&byte| byte == b' ');
+            others.all(|other| other != stem).then_some(EntryKind::Memory)
+        }
     }
 }

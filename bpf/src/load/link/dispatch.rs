@@ -53,7 +53,7 @@ impl<'a> ImageLinker<'_, '_, 'a> {
         self.code.functions[id].address_taken = true;
 
         let stray = self.next_pc();
-        self.code.insts.raw().extend(STRAY)?;
+        self.code.insts.raw().extend_from_slice(&STRAY)?;
         let search = self.next_pc();
         self.add_search(&self.labels(source)?, source, start, stray)?;
 
@@ -62,7 +62,7 @@ impl<'a> ImageLinker<'_, '_, 'a> {
             let target = *by_register[reg.index()].get_or_insert(self.next_pc());
             self.code.insts[pc] = Inst::Jump { target };
             if target == self.next_pc() {
-                self.code.insts.raw().extend([
+                self.code.insts.raw().extend_from_slice(&[
                     Inst::Address { dst: DISTANCE, of: Static::Function(id), offset: 0 },
                     Inst::Continuation,
                     Inst::alu(AluOp::Sub, DISTANCE, Operand::Reg(reg)),
@@ -81,7 +81,7 @@ impl<'a> ImageLinker<'_, '_, 'a> {
     fn labels(&self, source: &ImageFunction) -> Fallible<Vec<'a, u32>> {
         let image = self.image;
         // For `&&label` in code, clang loads from a jump table with that one entry.
-        let takes_a_label = |slot: u32| match image.relocations.get(&slot) {
+        let takes_a_label = |slot: u32| match image.relocations.get(slot) {
             Some(&Referent::Data { section, .. }) => {
                 let table = &image.data[section as usize];
                 table.pointers.len() == 1 && image.strings.get(table.name) == ".jumptables"
@@ -90,7 +90,8 @@ impl<'a> ImageLinker<'_, '_, 'a> {
         };
         let (slots, mut labels) = (source.start..source.end, Vec::new(*self.bodies.allocator()));
         if slots.clone().any(takes_a_label) {
-            labels.extend(slots.filter(|&slot| !image.slots[slot as usize].is_continuation()))?;
+            let mut starts = slots.filter(|&slot| !image.slots[slot as usize].is_continuation());
+            starts.try_for_each(|slot| labels.push(slot))?;
         } else {
             let [low, high] =
                 [slots.start, slots.end].map(|it| image.labels.partition_point(|&slot| slot < it));
@@ -122,14 +123,18 @@ impl<'a> ImageLinker<'_, '_, 'a> {
                         );
                     }
                     let found = Inst::branch(DISTANCE, Condition::Eq, distance(slot), label);
-                    self.code.insts.raw().extend([found, Inst::Jump { target: stray }])?;
+                    self.code
+                        .insts
+                        .raw()
+                        .extend_from_slice(&[found, Inst::Jump { target: stray }])?;
                 }
                 _ => {
                     let (lower, upper) = part.split_at(part.len() / 2);
                     let target = Pc::new(self.code.insts.len() + 3 * lower.len());
                     let test = Inst::branch(DISTANCE, Condition::SLe, distance(upper[0]), target);
                     self.code.insts.push(test)?;
-                    parts.extend([upper, lower])?;
+                    parts.push(upper)?;
+                    parts.push(lower)?;
                 }
             }
         }

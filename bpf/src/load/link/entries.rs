@@ -135,7 +135,7 @@ impl<'l, 'i, 'a> EntryFinder<'l, 'i, 'a> {
         };
         let section = image.functions[image.function_at(slot)].section;
         let error = Unsupported(why).about(image.strings.get(section.name));
-        let line = image.lines.get(&slot).map(|line| line.number);
-        Err(error.at_instruction(image.strings.get(name), slot - section.start).at_line(line))
+        let line = image.lines.get(slot).map(|line| line.number);
+        Err(error.at_instruction(image.strings.get(name), slot - section.start, line))
     }
 }

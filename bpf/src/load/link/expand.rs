@@ -62,9 +62,11 @@ impl ImageLinker<'_, '_, '_> {
             let (function, needs) = (self.code.functions[id], self.needs(id, &pairs));
             let layout = FrameLayout::new(self.depth(id, needs), needs).map_err(|kind| {
                 let line = self.code.line_at(function.start).map(|line| line.number);
-                Error::from(kind)
-                    .at_instruction(self.code.text(function.name), function.origin)
-                    .at_line(line)
+                Error::from(kind).at_instruction(
+                    self.code.text(function.name),
+                    function.origin,
+                    line,
+                )
             })?;
             self.code.functions[id].frame_size = layout.size;
             frames.push((needs, layout))?;
@@ -93,12 +95,11 @@ impl ImageLinker<'_, '_, '_> {
 
     /// The bytes under `r10` that a function's own code uses.
     fn depth(&self, id: FunctionId, needs: Needs) -> u32 {
-        let function = &self.code.functions[id];
-        let insts = &self.code.insts.values()[function.start.index()..function.end.index()];
+        let insts = self.code.insts_of(&self.code.functions[id]);
         let Definition::Image(source) = self.bodies[id.index()] else {
             return apparent_depth(insts);
         };
-        match self.image.frames.get(&source.start) {
+        match self.image.frames.get(source.start) {
             Some(&declared) => declared,
             None if self.image.is_object => sufficient_depth(insts, needs),
             None => FRAME_SIZE,
@@ -110,8 +111,8 @@ impl ImageLinker<'_, '_, '_> {
         let before = |pc: Pc| self.budget_jumps.partition_point(|&jump| jump < pc);
         let budget = before(function.start) < before(function.end);
         let mut needs = Needs { callers_area: pairs.is_returned_by(id), budget, area: 0 };
-        for pc in function.pcs() {
-            match self.code.insts[pc] {
+        for (pc, inst) in function.pcs().zip(self.code.insts_of(function)) {
+            match *inst {
                 Inst::Load { base: AREA, .. } | READ_CALL_AREA => needs.callers_area = true,
                 Inst::Store { base: AREA, offset, .. } => {
                     needs.area = needs.area.max(8 + u32::from(offset.unsigned_abs()));
@@ -138,6 +139,7 @@ struct Expander<'e, 'a, 'c> {
 }
 
 impl Expander<'_, '_, '_> {
+    #[inline(never)]
     fn run(&mut self) -> Fallible {
         // The new places of the input's own jumps, whose targets are still the old ones.
         let mut jumps = Vec::new(*self.places.raw().allocator());
@@ -166,7 +168,9 @@ impl Expander<'_, '_, '_> {
                     self.code.inserted.insert(position, kept)?;
                 }
                 let is_jump = matches!(self.old[pc], Inst::Jump { .. } | Inst::Branch { .. });
-                jumps.extend(is_jump.then_some(kept))?;
+                if is_jump {
+                    jumps.push(kept)?;
+                }
                 start = self.next_pc();
             }
             self.code.functions[id].end = self.next_pc();

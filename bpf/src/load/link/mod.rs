@@ -116,6 +116,7 @@ struct ImageLinker<'l, 'i, 'a> {
 }
 
 /// Fills in `code`, which has only its helpers. With no `entries` it picks the default one.
+#[inline(never)]
 pub fn link(
     image: &Image,
     imports: &dyn Externs,
@@ -170,6 +171,7 @@ enum Resolved {
 
 impl ImageLinker<'_, '_, '_> {
     /// Takes in the functions and sections that have been discovered, and all that those reach.
+    #[inline(never)]
     fn take_in(&mut self) -> Result<(), Error> {
         loop {
             let (functions, data) = self.done;
@@ -225,7 +227,9 @@ impl ImageLinker<'_, '_, '_> {
             function = self.add_function(Text::default(), Definition::Startup(function))?;
         }
         let known = self.code.contexts.iter().position(|known| *known == context);
-        self.code.contexts.extend(known.is_none().then_some(context))?;
+        if known.is_none() {
+            self.code.contexts.push(context)?;
+        }
         let context = known.unwrap_or(self.code.contexts.len() - 1);
         Ok(self.code.entries.push(EntryPoint { name, function, kind, context })?)
     }
@@ -407,6 +411,7 @@ impl ImageLinker<'_, '_, '_> {
         Ok(Resolved::Pointer(Static::Function(function), offset))
     }
 
+    #[inline(never)]
     fn fill_pointers(&mut self, id: DataId, section: u32) -> Result<(), Error> {
         for &(at, target) in &self.image.data[section as usize].pointers {
             let resolved = self.resolve(target);
@@ -440,14 +445,18 @@ impl ImageLinker<'_, '_, '_> {
                 self.translate(source)?;
                 self.add_dispatch(id, &source)?;
             }
-            Definition::Stub(inst) => self.code.insts.raw().extend([inst, Inst::Exit])?,
+            Definition::Stub(inst) => {
+                self.code.insts.raw().extend_from_slice(&[inst, Inst::Exit])?
+            }
             Definition::Poison => {
                 self.code
                     .insts
                     .raw()
-                    .extend([Inst::Call(Callee::Builtin(Builtin::Trap)), Inst::Exit])?;
+                    .extend_from_slice(&[Inst::Call(Callee::Builtin(Builtin::Trap)), Inst::Exit])?;
             }
-            Definition::Startup(main) => self.code.insts.raw().extend(entries::startup(main))?,
+            Definition::Startup(main) => {
+                self.code.insts.raw().extend_from_slice(&entries::startup(main))?
+            }
             Definition::Loop(helper) => rounds::append(self.code, helper)?,
             #[cfg(feature = "linux")]
             Definition::Glue => unreachable!("nothing is taken in after the glue"),
@@ -464,13 +473,13 @@ impl ImageLinker<'_, '_, '_> {
         self.code.insts.raw().reserve((source.end - source.start) as usize)?;
         let (mut at, mut line_number) = (source.start, None);
         while at < source.end {
-            if let Some(&line) = self.image.lines.get(&at) {
+            if let Some(&line) = self.image.lines.get(at) {
                 self.code.lines.push((self.next_pc(), line))?;
                 line_number = Some(line.number);
             }
             let slots = self.instruction(at, &source).map_err(|error| {
                 let function = self.image.strings.get(source.name);
-                error.at_instruction(function, at - source.section.start).at_line(line_number)
+                error.at_instruction(function, at - source.section.start, line_number)
             });
             #[cfg(feature = "linux")]
             if slots.as_ref().is_err_and(|error| self.imports.goes_on_after(error)) {
@@ -479,7 +488,10 @@ impl ImageLinker<'_, '_, '_> {
             }
             at += slots?;
         }
-        Ok(self.code.insts.raw().extend(source.needs_exit.then_some(Inst::Exit))?)
+        if source.needs_exit {
+            self.code.insts.push(Inst::Exit)?;
+        }
+        Ok(())
     }
 
     /// Appends an `exit` for each slot of the refused instruction at `at`, and gives their number.
@@ -492,7 +504,7 @@ impl ImageLinker<'_, '_, '_> {
 
     /// Appends the instruction at `at`, and gives its number of slots.
     fn instruction(&mut self, at: u32, function: &ImageFunction) -> Result<u32, Error> {
-        let poison = match self.image.relocations.get(&at) {
+        let poison = match self.image.relocations.get(at) {
             Some(&Referent::Refused { subject, why }) => return Err(self.refusal(subject, why)),
             Some(&Referent::ByType(subject)) => return Err(self.refusal(subject, UNRELOCATED)),
             Some(&Referent::Poisoned(why)) if cfg!(feature = "linux") => {
@@ -510,7 +522,7 @@ impl ImageLinker<'_, '_, '_> {
         }
         self.code.insts.push(inst)?;
         let mut len = 1;
-        if decoded.form.meaning == Semantics::LoadWide {
+        if matches!(decoded.form.meaning, Semantics::LoadWide) {
             self.code.insts.push(Inst::Continuation)?;
             len += 1;
         }
@@ -585,28 +597,32 @@ impl ImageLinker<'_, '_, '_> {
                 let helper = self.code.helper_numbered((imm as u32).into());
                 Inst::Call(self.helper(helper.ok_or(ErrorKind::UnknownHelper(imm as u32))?)?)
             }
-            Semantics::CallLocal => {
-                let nearby = || self.image.in_reach(at, decoded.target(at as usize)?);
-                let nearby = || nearby().map(|slot| Referent::Code { slot, offset: 0 });
-                let target = self.image.relocations.get(&at).copied().or_else(nearby);
-                let outside = match self.image.is_object {
-                    true => "it calls outside its section",
-                    false => "it calls outside the program",
-                };
-                match target.ok_or(Instruction(outside))? {
-                    Referent::Extern { name, offset: 0, .. }
-                        if self.image.strings.get(name) == OWN_CALL_AREA =>
-                    {
-                        expand::READ_CALL_AREA
-                    }
-                    target => Inst::Call(self.callee(target)?),
-                }
-            }
+            Semantics::CallLocal => self.local_call(decoded, at)?,
             Semantics::CallRegister => Inst::Call(Callee::Register(dst)),
             Semantics::Exit => Inst::Exit,
         })
     }
 
+    #[inline(never)]
+    fn local_call(&mut self, decoded: &DecodedSlot, at: u32) -> Result<Inst, Error> {
+        let nearby = || self.image.in_reach(at, decoded.target(at as usize)?);
+        let nearby = || nearby().map(|slot| Referent::Code { slot, offset: 0 });
+        let target = self.image.relocations.get(at).copied().or_else(nearby);
+        let outside = match self.image.is_object {
+            true => "it calls outside its section",
+            false => "it calls outside the program",
+        };
+        match target.ok_or(Instruction(outside))? {
+            Referent::Extern { name, offset: 0, .. }
+                if self.image.strings.get(name) == OWN_CALL_AREA =>
+            {
+                Ok(expand::READ_CALL_AREA)
+            }
+            target => self.callee(target).map(Inst::Call),
+        }
+    }
+
+    #[inline(never)]
     fn load_wide(
         &mut self,
         decoded: &DecodedSlot,
@@ -616,7 +632,7 @@ impl ImageLinker<'_, '_, '_> {
         let next = self.image.slots[..within.end as usize].get(at as usize + 1);
         let next = next.filter(|next| next.is_continuation());
         let &next = next.ok_or(Instruction("the second slot of `lddw` is missing or not zero"))?;
-        let resolved = match self.image.relocations.get(&at) {
+        let resolved = match self.image.relocations.get(at) {
             Some(&target) => self.resolve(target)?,
             None => Resolved::Number(decoded.slot.wide_value(next)),
         };

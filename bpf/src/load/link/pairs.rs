@@ -39,13 +39,7 @@ impl<'a> Pairs<'a> {
     ) -> Fallible<Self> {
         let (used, returned) = (Vec::new(memory), Vec::new(memory));
         let mut pairs = Pairs { used, returned, first_result: code.insts.len() };
-        let may_be_wide = |inst: &Inst| match *inst {
-            Inst::Call(Callee::Function(callee)) => !is_narrow(callee),
-            _ => false,
-        };
-        if code.insts.values().iter().any(may_be_wide)
-            || code.functions.iter().any(|(id, it)| it.address_taken && !is_narrow(id))
-        {
+        if may_be_taken(code, is_narrow, memory)? {
             pairs.used = uses(code, is_narrow, &Arena::new(memory))?;
             pairs.returned = results(code, is_narrow, &Arena::new(memory))?;
         }
@@ -74,18 +68,50 @@ fn any_result_node(code: &Bytecode) -> u32 {
 
 /// The instructions that can run next in the same function.
 fn successors(pc: Pc, inst: Inst) -> impl Iterator<Item = Pc> {
-    let next = Some(Pc(pc.0 + 1));
-    let both = match inst {
-        Inst::Exit => [None, None],
-        Inst::Jump { target } => [Some(target), None],
-        Inst::Branch { target, .. } => [Some(target), next],
-        _ => [next, None],
+    let next = Pc(pc.0 + 1);
+    let (both, count) = match inst {
+        Inst::Exit => ([next; 2], 0),
+        Inst::Jump { target } => ([target; 2], 1),
+        Inst::Branch { target, .. } => ([target, next], 2),
+        _ => ([next; 2], 1),
     };
-    both.into_iter().flatten()
+    (0..count).map(move |position| both[position])
 }
 
 fn replaces_r2(inst: Inst) -> bool {
     inst.written() == Some(R2) || matches!(inst, Inst::Call(_))
+}
+
+/// Whether `r2` may be read after any call that could leave a value there. This is the question that
+/// [`uses`] answers for every instruction, asked forward from just those calls. In most programs it takes a
+/// few steps from each, and spares both dataflow problems.
+///
+/// It stops at an `exit`, since the calls that a wide result goes back to are all among those it starts from.
+fn may_be_taken(
+    code: &Bytecode,
+    is_narrow: &dyn Fn(FunctionId) -> bool,
+    memory: Memory,
+) -> Fallible<bool> {
+    let has_wide_target = code.functions.iter().any(|(id, it)| it.address_taken && !is_narrow(id));
+    let mut work = Vec::new(memory);
+    for (pc, inst) in (0..).zip(code.insts.values()) {
+        match *inst {
+            Inst::Call(Callee::Function(callee)) if !is_narrow(callee) => work.push(Pc(pc + 1))?,
+            Inst::Call(Callee::Register(_)) if has_wide_target => work.push(Pc(pc + 1))?,
+            _ => {}
+        }
+    }
+    let mut seen = Vec::filled(if work.is_empty() { 0 } else { code.insts.len() }, false, memory)?;
+    while let Some(pc) = work.pop() {
+        match code.insts[pc] {
+            _ if core::mem::replace(&mut seen[pc.index()], true) => {}
+            Inst::Call(Callee::Function(callee)) => work.push(code.functions[callee].start)?,
+            inst if inst.read(code) & R2.bit() != 0 => return Ok(true),
+            inst if replaces_r2(inst) => {}
+            inst => successors(pc, inst).try_for_each(|next| work.push(next))?,
+        }
+    }
+    Ok(false)
 }
 
 /// Finds [`Pairs::used`]. This is liveness, but across calls, which is why it is not the analysis' own.

@@ -28,23 +28,25 @@ fn store(offset: i16, src: Reg) -> Inst {
 }
 
 /// Appends the loop for `helper`, which calls back.
+#[inline(never)]
 pub fn append(code: &mut Bytecode, helper: HelperId) -> Fallible {
     let Route::Rounds { position, arguments } = code.helpers[helper].route else { return Ok(()) };
     let (insts, alu) = (code.insts.raw(), Inst::alu);
-    let (registers, first) = (|| (0..).step_by(8).zip(Reg::ARGUMENTS), Reg::ARGUMENTS[0]);
+    let first = Reg::ARGUMENTS[0];
     let here = |insts: &Vec<Inst>, ahead: usize| Pc::new(insts.len() + ahead);
 
-    insts.extend(registers().map(|(at, register)| store(KEPT + at, register)))?;
+    let kept = |position: usize| KEPT + 8 * position as i16;
+    (0..5).try_for_each(|at| insts.push(store(kept(at), Reg::ARGUMENTS[at])))?;
     let (again, pointer) = (here(insts, 0), Reg::ARGUMENTS[usize::from(position)]);
-    insts.extend(registers().map(|(at, register)| load(register, KEPT + at)))?;
-    insts.extend([
+    (0..5).try_for_each(|at| insts.push(load(Reg::ARGUMENTS[at], kept(at))))?;
+    insts.extend_from_slice(&[
         alu(AluOp::Mov, pointer, Operand::Reg(Reg::FRAME)),
         alu(AluOp::Add, pointer, Operand::Imm(ROUND.into())),
         Inst::Call(Callee::Helper(helper)),
         load(first, ROUND + Round::CALLS),
     ])?;
     let (condition, right, target) = (Condition::Ne, Operand::Imm(0), here(insts, 2));
-    insts.extend([
+    insts.extend_from_slice(&[
         Inst::Branch { condition, width: Width::W64, left: first, right, target },
         Inst::Exit,
     ])?;
@@ -52,10 +54,10 @@ pub fn append(code: &mut Bytecode, helper: HelperId) -> Fallible {
     // A call clears the argument registers, so all loans are fetched before any is set.
     let fetch = code.helpers.iter().find(|(_, it)| matches!(it.route, Route::RoundLoan));
     let (mut given, mut sources) = (0..5, [None; 5]);
-    for (argument, source) in arguments.into_iter().zip(&mut sources) {
-        *source = match argument {
+    for (argument, source) in arguments.iter().zip(&mut sources) {
+        *source = match *argument {
             None => None,
-            Some(CallbackArgument::Passed(from)) => Some(KEPT + 8 * i16::from(from)),
+            Some(CallbackArgument::Passed(from)) => Some(kept(from.into())),
             Some(CallbackArgument::Number) => {
                 given.next().map(|index| ROUND + Round::NUMBERS + 8 * index)
             }
@@ -63,7 +65,7 @@ pub fn append(code: &mut Bytecode, helper: HelperId) -> Fallible {
                 let (index, (fetch, _)) =
                     given.next().zip(fetch).expect("the host has such a helper");
                 let number = alu(AluOp::Mov, first, Operand::Imm(index.into()));
-                insts.extend([
+                insts.extend_from_slice(&[
                     number,
                     Inst::Call(Callee::Helper(fetch)),
                     store(GATHERED + 8 * index, Reg::RESULT),
@@ -72,12 +74,12 @@ pub fn append(code: &mut Bytecode, helper: HelperId) -> Fallible {
             }
         };
     }
-    let set = |(register, source): (Reg, Option<i16>)| {
-        source.map_or(alu(AluOp::Mov, register, Operand::Imm(0)), |offset| load(register, offset))
-    };
-    insts.extend(Reg::ARGUMENTS.into_iter().zip(sources).map(set))?;
-    insts.extend([
-        load(Reg::RESULT, KEPT + 8 * i16::from(position)),
+    for (&register, source) in Reg::ARGUMENTS.iter().zip(&sources) {
+        let clear = alu(AluOp::Mov, register, Operand::Imm(0));
+        insts.push(source.map_or(clear, |offset| load(register, offset)))?;
+    }
+    insts.extend_from_slice(&[
+        load(Reg::RESULT, kept(position.into())),
         Inst::Call(Callee::Register(Reg::RESULT)),
         store(ROUND + Round::RESULT, Reg::RESULT),
         Inst::Jump { target: again },

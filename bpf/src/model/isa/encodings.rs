@@ -1,6 +1,6 @@
 //! The instruction set as one table, which the decoder, the assembler and the disassembler read.
 
-use super::InstSlot;
+use super::{InstSlot, field};
 use crate::model::{AluOp, AtomicOp, Condition, Size, UnaryOp, Width};
 
 /// The bit of an opcode that makes its second operand `src` instead of `imm`.
@@ -77,6 +77,30 @@ impl Encoding {
     const fn imm(mut self, imm: i32) -> Encoding {
         self.fixed.imm = imm;
         self
+    }
+
+    /// The set of the fields that are its operands, where `opcode` is one of its own.
+    pub const fn operands(&self, opcode: u8) -> u8 {
+        use field::{DST, IMM, OFFSET, SRC};
+        let second = if opcode & FROM_REGISTER == 0 { IMM } else { SRC };
+        match self.meaning {
+            Semantics::Alu(_) => DST | second,
+            Semantics::Branch(_) => DST | second | OFFSET,
+            Semantics::InPlace(_) | Semantics::CallRegister | Semantics::IndirectJump => DST,
+            Semantics::Extend(..) => DST | SRC,
+            Semantics::LoadWide => DST | IMM,
+            Semantics::Load { .. } | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
+                DST | SRC | OFFSET
+            }
+            Semantics::PacketLoad { is_indexed: true, .. } => SRC | IMM,
+            Semantics::StoreImmediate(_) => DST | OFFSET | IMM,
+            Semantics::Jump | Semantics::BudgetJump => OFFSET,
+            Semantics::LongJump
+            | Semantics::CallHelper
+            | Semantics::CallLocal
+            | Semantics::PacketLoad { .. } => IMM,
+            Semantics::Exit => 0,
+        }
     }
 
     /// The width at which `opcode` is this form, if it is.
@@ -231,20 +255,29 @@ pub const CALL_HELPER: Encoding = Encoding::new("call", 0x85, Semantics::CallHel
 pub const CALL_LOCAL: Encoding = Encoding::new("call local", 0x85, Semantics::CallLocal).src(1);
 pub const CALL_REGISTER: Encoding = Encoding::new("callx", 0x8d, Semantics::CallRegister);
 
-/// The table from the first row that has `opcode` on.
-pub fn encodings_from(opcode: u8) -> &'static [Encoding] {
-    static FIRST: [u8; 256] = {
-        let mut first = [0; 256];
-        let mut opcode = 0;
-        while opcode < first.len() {
-            let mut row = 0;
-            while row < ENCODINGS.len() && ENCODINGS[row].width_of(opcode as u8).is_none() {
-                row += 1;
-            }
-            first[opcode] = row as u8;
-            opcode += 1;
-        }
-        first
-    };
-    &ENCODINGS[usize::from(FIRST[usize::from(opcode)])..]
+/// The first row that has an opcode, which is nearly always the only one, and what it makes of that opcode.
+#[derive(Clone, Copy)]
+pub(super) struct FirstForm {
+    /// It is past the table if no row has the opcode.
+    pub row: u8,
+    pub operands: u8,
+    pub width: Width,
 }
+
+/// By opcode.
+pub(super) static FIRST_FORMS: [FirstForm; 256] = {
+    let mut all = [FirstForm { row: ENCODINGS.len() as u8, operands: 0, width: Width::W64 }; 256];
+    let mut opcode = 0;
+    while opcode < all.len() {
+        let mut row = ENCODINGS.len();
+        while row > 0 {
+            row -= 1;
+            if let Some(width) = ENCODINGS[row].width_of(opcode as u8) {
+                let operands = ENCODINGS[row].operands(opcode as u8);
+                all[opcode] = FirstForm { row: row as u8, operands, width };
+            }
+        }
+        opcode += 1;
+    }
+    all
+};

@@ -7,6 +7,14 @@ pub use encodings::*;
 
 use crate::model::{ErrorKind, Operand, Reg, Width};
 
+/// The fields of a slot after its opcode, as the members of a set.
+mod field {
+    pub const DST: u8 = 1;
+    pub const SRC: u8 = 2;
+    pub const OFFSET: u8 = 4;
+    pub const IMM: u8 = 8;
+}
+
 /// Eight bytes of bytecode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct InstSlot {
@@ -38,6 +46,22 @@ impl InstSlot {
     /// Whether this can be the second slot of an `lddw`.
     pub fn is_continuation(self) -> bool {
         InstSlot { imm: 0, ..self } == InstSlot::default()
+    }
+
+    /// Whether its opcode is of the two classes that have every jump and call, and `exit`.
+    #[inline]
+    pub fn is_control(self) -> bool {
+        matches!(self.opcode & 7, 5 | 6)
+    }
+
+    /// The set of the [fields](field) in which it differs from `other`.
+    #[inline]
+    fn differences(self, other: InstSlot) -> u8 {
+        let when = |differs: bool, field: u8| u8::from(differs) * field;
+        when(self.dst != other.dst, field::DST)
+            | when(self.src != other.src, field::SRC)
+            | when(self.offset != other.offset, field::OFFSET)
+            | when(self.imm != other.imm, field::IMM)
     }
 }
 
@@ -81,45 +105,39 @@ impl DecodedSlot {
     }
 }
 
-/// What `slot` would be as `form`: the form's fixed fields with the slot's operands.
-fn as_form(slot: InstSlot, form: &Encoding) -> InstSlot {
-    let InstSlot { opcode, dst, src, offset, imm } = slot;
-    let fixed = InstSlot { opcode, ..form.fixed };
-    let with_operand = match opcode & FROM_REGISTER {
-        0 => InstSlot { dst, imm, ..fixed },
-        _ => InstSlot { dst, src, ..fixed },
-    };
-    match form.meaning {
-        Semantics::Alu(_) => with_operand,
-        Semantics::Branch(_) => InstSlot { offset, ..with_operand },
-        Semantics::InPlace(_) | Semantics::CallRegister | Semantics::IndirectJump => {
-            InstSlot { dst, ..fixed }
+/// The rows from the first that has `opcode` on.
+fn encodings_from(opcode: u8) -> &'static [Encoding] {
+    &ENCODINGS[FIRST_FORMS[usize::from(opcode)].row.into()..]
+}
+
+/// The set of the fields that keep `slot` from being `form`, which has its opcode.
+fn wrong_fields(slot: InstSlot, form: &Encoding) -> u8 {
+    slot.differences(form.fixed) & !form.operands(slot.opcode)
+}
+
+#[inline]
+pub fn decode(slot: InstSlot) -> Result<DecodedSlot, ErrorKind> {
+    let FirstForm { row, operands, width } = FIRST_FORMS[usize::from(slot.opcode)];
+    let register = |number| Reg::new(number).filter(|&it| it != Reg::CALL_AREA);
+    match (ENCODINGS.get(usize::from(row)), register(slot.dst), register(slot.src)) {
+        (Some(form), Some(dst), Some(src)) if slot.differences(form.fixed) & !operands == 0 => {
+            Ok(DecodedSlot { form, width, dst, src, slot })
         }
-        Semantics::Extend(..) => InstSlot { dst, src, ..fixed },
-        Semantics::LoadWide => InstSlot { dst, imm, ..fixed },
-        Semantics::Load { .. } | Semantics::StoreRegister(_) | Semantics::Atomic(_) => {
-            InstSlot { dst, src, offset, ..fixed }
-        }
-        Semantics::PacketLoad { is_indexed: true, .. } => InstSlot { src, imm, ..fixed },
-        Semantics::StoreImmediate(_) => InstSlot { dst, offset, imm, ..fixed },
-        Semantics::Jump | Semantics::BudgetJump => InstSlot { offset, ..fixed },
-        Semantics::LongJump
-        | Semantics::CallHelper
-        | Semantics::CallLocal
-        | Semantics::PacketLoad { .. } => InstSlot { imm, ..fixed },
-        Semantics::Exit => fixed,
+        _ => search(slot),
     }
 }
 
-pub fn decode(mut slot: InstSlot) -> Result<DecodedSlot, ErrorKind> {
+/// Decodes any slot, by trying each row.
+#[inline(never)]
+fn search(mut slot: InstSlot) -> Result<DecodedSlot, ErrorKind> {
     // Before version 19, clang put the register of `callx` in the immediate.
     if slot.opcode == CALL_REGISTER.fixed.opcode && slot.dst == 0 && (0..16).contains(&slot.imm) {
         (slot.dst, slot.imm) = (slot.imm as u8, 0);
     }
-    let (form, width) = encodings::encodings_from(slot.opcode)
+    let (form, width) = encodings_from(slot.opcode)
         .iter()
         .filter_map(|form| Some((form, form.width_of(slot.opcode)?)))
-        .find(|(form, _)| as_form(slot, form) == slot)
+        .find(|(form, _)| wrong_fields(slot, form) == 0)
         .ok_or_else(|| why_not(slot))?;
     let (Some(dst), Some(src)) = (Reg::new(slot.dst), Reg::new(slot.src)) else {
         return Err(ErrorKind::Instruction("no such register: there are r0 to r10"));
@@ -152,20 +170,36 @@ fn why_not(slot: InstSlot) -> ErrorKind {
     if matches!((slot.opcode, slot.offset, slot.imm), (0xbf, 1, 1 | 0x1_0000)) {
         return ErrorKind::Unsupported("arenas are not supported: remove the address space");
     }
-    let Some(form) = encodings::encodings_from(slot.opcode).first() else {
+    let Some(form) = encodings_from(slot.opcode).first() else {
         return ErrorKind::Instruction("no instruction has this opcode");
     };
-    let expected = as_form(slot, form);
+    let is_wrong = |field: u8| wrong_fields(slot, form) & field != 0;
     match (form.meaning, slot.src) {
         (Semantics::LoadWide, 1..=6) | (Semantics::CallHelper, 2) => ErrorKind::Unsupported(
             "it holds a loader's own number for a map, a variable or a function: load the ELF \
              object instead",
         ),
         _ => ErrorKind::Instruction(match () {
-            _ if expected.dst != slot.dst => "its dst field has a reserved value",
-            _ if expected.src != slot.src => "its src field has a reserved value",
-            _ if expected.offset != slot.offset => "its offset field has a reserved value",
+            _ if is_wrong(field::DST) => "its dst field has a reserved value",
+            _ if is_wrong(field::SRC) => "its src field has a reserved value",
+            _ if is_wrong(field::OFFSET) => "its offset field has a reserved value",
             _ => "its imm field has a reserved value",
         }),
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn the_shortcut_decodes_as_the_search_does() {
+    let parts = |it: DecodedSlot| (it.form.name, it.width, it.dst, it.src, it.slot);
+    let registers = [0x00, 0x01, 0x10, 0x11, 0xaa, 0x0b, 0xb0, 0xcc];
+    for (opcode, registers) in (0..=u8::MAX).flat_map(|it| registers.map(|both| (it, both))) {
+        for (offset, imm) in [(0, 0), (1, 0), (8, 0), (0, 1), (0, 16), (8, 1)] {
+            let slot = InstSlot::from_bytes([opcode, registers, offset, 0, imm, 0, 0, 0]);
+            if let Ok(decoded) = decode(slot) {
+                assert_eq!(Ok(parts(decoded)), search(slot).map(parts));
+                assert!(slot.is_control() || !(decoded.ends_flow() || decoded.target(0).is_some()));
+            }
+        }
     }
 }

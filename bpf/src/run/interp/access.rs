@@ -132,12 +132,7 @@ impl WordHeap<'_> {
     #[cold]
     fn refuse(&self, kind: FaultKind, owner: Owner, offset: u64, len: u64) -> Trap {
         let (object_size, origin) = (self.size(owner), self.origin(owner));
-        Trap {
-            exit_status: None,
-            tail_call: None,
-            kind,
-            access: Some(RefusedAccess { offset: offset as i64, len, object_size, origin }),
-        }
+        Trap::of_access(kind, RefusedAccess { offset: offset as i64, len, object_size, origin })
     }
 
     #[inline(always)]
@@ -311,6 +306,7 @@ impl WordHeap<'_> {
         self.write(place, len)
     }
 
+    #[inline(never)]
     pub fn fill(&mut self, at: Value, byte: u8, len: u64, signal: &Signal) -> Result<(), Trap> {
         let place = self.check(at, len, Intent::Write)?;
         let all = place.range(len as usize);
@@ -326,6 +322,7 @@ impl WordHeap<'_> {
         }
     }
 
+    #[inline(never)]
     pub fn copy(&mut self, to: Value, from: Value, len: u64, signal: &Signal) -> Result<(), Trap> {
         let source = self.check(from, len, Intent::Read)?;
         let target = self.check(to, len, Intent::Write)?;
@@ -363,17 +360,18 @@ impl WordHeap<'_> {
         let [first, last] = [start, end - 1].map(|byte| self.owner_in(*source, byte - to.start));
         let kept = self.owners[word].filter(|_| end - start < 8);
         let usual = if to.start.is_multiple_of(8) { first } else { last }.or(kept);
-        let candidates = [usual, first, last, kept].into_iter().flatten();
+        let candidates = [usual, first, last, kept];
+        let mut candidates = candidates.iter().filter_map(|&owner| owner);
         let mut found = None;
         if candidates.clone().any(|owner| Some(owner) != usual) {
             let window = self.window(word, transfer);
-            found =
-                { candidates }.find(|&it| starts_pointer(&window, self.address(it), self.size(it)));
+            found = candidates.find(|&it| starts_pointer(&window, self.address(it), self.size(it)));
         }
         self.set_owner(start, end - start, found.or(usual));
     }
 
     /// The bytes from the start of `word` on, as they will be when the copy is done.
+    #[inline(never)]
     fn window(&self, word: usize, transfer: &Transfer) -> Window {
         core::array::from_fn(|byte| match 8 * word + byte {
             at if transfer.ahead.contains(&at) => {
@@ -384,6 +382,7 @@ impl WordHeap<'_> {
         })
     }
 
+    #[inline(never)]
     pub fn compare(
         &self,
         left: Value,

@@ -15,7 +15,7 @@ use collect::Caller;
 use heap::{Shape, WORD_COST, WordHeap, index};
 use state::InterpState;
 
-use stillpoint_mem::{Fallible, Id, IdVec, Shared, Unique};
+use stillpoint_mem::{Fallible, Id, IdVec, Shared, Shares, Unique, Vacant};
 
 use crate::model::*;
 use crate::run::engine::{Engine, EntryLoans};
@@ -63,32 +63,38 @@ pub struct InterpEngine<'a> {
 }
 
 impl<'a> InterpEngine<'a> {
-    /// Not inlined, so that the callers' frames have no copy of the engine.
+    /// It is boxed, to spare the stack.
     #[inline(never)]
     pub fn new(
         code: &Shared<'a, Bytecode<'a>>,
         limits: &Limits,
         signal: &Shared<'a, Signal>,
     ) -> Fallible<Unique<'a, Self>> {
-        let mut frame_uses = IdVec::new(code.memory());
+        let mut engine = Self::empty(code, limits, signal)?;
         for function in code.functions.values() {
-            let uses = function.pcs().map(|pc| FrameUse::of(&code.insts[pc]));
-            frame_uses.push(uses.max().unwrap_or(FrameUse::None))?;
+            let uses = code.insts_of(function).iter().map(FrameUse::of);
+            engine.frame_uses.push(uses.fold(FrameUse::None, FrameUse::max))?;
         }
-        let engine = InterpEngine {
-            state: InterpState::new(code, limits, signal.clone(), code.memory())?,
+        engine.state.set_up(code, limits).map(|()| engine)
+    }
+
+    #[inline(never)]
+    fn empty(
+        code: &Shared<'a, Bytecode<'a>>,
+        limits: &Limits,
+        signal: &Shared<'a, Signal>,
+    ) -> Fallible<Unique<'a, Self>> {
+        let (memory, max_depth) = (code.memory(), limits.stack / STACK_PER_CALL);
+        let (place, shares) =
+            (Vacant::new(memory)?, Shares::new(code.entries.len().max(1), memory)?);
+        Ok(place.fill(InterpEngine {
+            state: InterpState::new(code, limits, signal.clone(), shares),
             code: code.clone(),
             signal: signal.clone(),
-            frame_uses,
-            max_depth: limits.stack / STACK_PER_CALL,
-            depth_bound: if limits.is_reserved {
-                limits.stack / STACK_PER_CALL
-            } else {
-                usize::MAX
-            },
-        };
-        let mut engine = Unique::new(engine, |it| it, code.memory())?;
-        engine.state.set_up(code, limits).map(|()| engine)
+            frame_uses: IdVec::new(memory),
+            max_depth,
+            depth_bound: if limits.is_reserved { max_depth } else { usize::MAX },
+        }))
     }
 
     pub fn set_stack(&mut self, bytes: usize) {

@@ -1,6 +1,6 @@
 //! An interpreted instance's objects and roots: allocation, loans and the host's view.
 
-use stillpoint_mem::{Fallible, Id, Map, Memory, OutOfMemory, Shared, Shares, Vec};
+use stillpoint_mem::{Fallible, Id, Map, OutOfMemory, Shared, Shares, Vec};
 
 use super::STACK_PER_CALL;
 use super::allocate::{MIN_GROWTH, Refusals};
@@ -58,33 +58,28 @@ pub struct InterpState<'a> {
 }
 
 impl<'a> InterpState<'a> {
+    /// A state that has allocated nothing, and must be [set up](Self::set_up) once it is in its place.
     pub fn new(
-        code: &Bytecode,
+        code: &Shared<'a, Bytecode<'a>>,
         limits: &Limits,
         signal: Shared<'a, Signal>,
-        memory: Memory<'a>,
-    ) -> Fallible<Self> {
-        let (kept, mut lent) = (KeptRecords::of(limits), Map::new(memory));
-        let (loans, depth) = (
-            kept.reserved(limits.max_loans() + 2),
-            kept.reserved(limits.stack / STACK_PER_CALL + 1),
-        );
-        lent.reserve_for_any(loans)?;
-        let roots = RootSet {
-            registers: [Value::default(); 16],
-            callers: Vec::with_capacity(depth, memory)?,
-            spare_frames: Vec::with_capacity(depth, memory)?,
-            statics: Vec::new(memory),
-            loans: Vec::with_capacity(loans, memory)?,
-            names: HostNames::new(limits, memory)?,
-        };
-        Ok(InterpState {
+        shares: Shares<'a>,
+    ) -> Self {
+        let memory = code.memory();
+        InterpState {
             heap: WordHeap::new(memory),
-            roots,
+            roots: RootSet {
+                registers: [Value::default(); 16],
+                callers: Vec::new(memory),
+                spare_frames: Vec::new(memory),
+                statics: Vec::new(memory),
+                loans: Vec::new(memory),
+                names: HostNames::new(limits, memory),
+            },
             stats: HeapStats::default(),
             cancel: Cancel { signal, is_running: false },
             exhaustion: Refusals::default(),
-            shares: Shares::new(code.entries.len().max(1), memory)?,
+            shares,
             is_reserve_open: false,
             static_words: 0,
             addresses: Addresses::new(limits.spacing),
@@ -93,14 +88,21 @@ impl<'a> InterpState<'a> {
             owed_fuel: 0,
             lent_fuel: 0,
             data_sections: code.data.len(),
-            lent,
+            lent: Map::new(memory),
             lent_count: 0,
             max_loans: limits.max_loans(),
-        })
+        }
     }
 
-    /// Completes [`new`](Self::new) once the state is in its place, which spares the stack a copy of it.
     pub fn set_up(&mut self, code: &Bytecode, limits: &Limits) -> Fallible {
+        let (roots, kept) = (&mut self.roots, KeptRecords::of(limits));
+        let loans = kept.reserved(limits.max_loans() + 2);
+        let depth = kept.reserved(limits.stack / STACK_PER_CALL + 1);
+        self.lent.reserve_for_any(loans)?;
+        roots.loans.reserve_exact(loans)?;
+        roots.callers.reserve_exact(depth)?;
+        roots.spare_frames.reserve_exact(depth)?;
+        roots.names.reserve()?;
         self.add_statics(code).map_err(|_| OutOfMemory)?;
         // Compiled code needs no heap for its globals, its entry's frame and its memory, either.
         self.max_words = MAX_WORDS.min(self.heap.capacity() + limits.heap / WORD_COST);
@@ -111,22 +113,17 @@ impl<'a> InterpState<'a> {
     }
 
     fn add_statics(&mut self, code: &Bytecode) -> Result<(), Trap> {
-        let data = code.data.iter().map(|(id, data)| {
-            Some((Shape::new(Origin::Data(id), data.size.into(), data.writable), data.align))
-        });
-        let functions = code.functions.iter().map(|(id, function)| {
-            function.address_taken.then(|| (Shape::new(Origin::Function(id), 0, false), 8))
-        });
         let data_words: usize = code.data.values().iter().map(|data| data.size as usize / 8).sum();
         let headers = 4 * (code.data.len() + code.functions.len());
         self.heap
             .grow_to(data_words + headers + MIN_GROWTH + self.least_reserve(), Signal::never())?;
-        for object in data.chain(functions) {
-            let made = object.map(|(shape, align)| {
-                let address = self.addresses.take(shape.size, align.into());
-                self.heap.place(shape, address, Signal::never())
-            });
-            self.roots.statics.push(made.transpose()?.flatten())?;
+        for (id, data) in code.data.iter() {
+            let shape = Shape::new(Origin::Data(id), data.size.into(), data.writable);
+            self.add_static(Some(shape), data.align)?;
+        }
+        for (id, function) in code.functions.iter() {
+            let shape = Shape::new(Origin::Function(id), 0, false);
+            self.add_static(function.address_taken.then_some(shape), 8)?;
         }
         self.static_words = self.heap.top;
         for (id, data) in code.data.iter() {
@@ -140,6 +137,16 @@ impl<'a> InterpState<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Adds the next of the static roots, which is null if there is no such object.
+    fn add_static(&mut self, object: Option<Shape>, align: u32) -> Result<(), Trap> {
+        let mut root = None;
+        if let Some(shape) = object {
+            let address = self.addresses.take(shape.size, align.into());
+            root = self.heap.place(shape, address, Signal::never())?;
+        }
+        Ok(self.roots.statics.push(root)?)
     }
 
     #[inline]

@@ -6,9 +6,11 @@ mod raw;
 
 use bridge::Upcalls;
 use guest::NativeGuest;
-pub use raw::{CompileStats, Compiled, NativeInstance, StateBlock, host_address, install};
-use stillpoint_mem::{Fallible, Shared};
+pub use raw::{CompileStats, Compiled, host_address, install};
+use raw::{NativeInstance, StateBlock};
+use stillpoint_mem::{Fallible, Shared, Unique, Vacant};
 
+use crate::maps::MapSlot;
 use crate::model::{Bytecode, Fault, Guest, HeapStats, HostCalls, LentMemory, Limits, Signal};
 use crate::run::engine::{Engine, EntryLoans};
 use crate::run::names::HostNames;
@@ -19,14 +21,47 @@ pub struct NativeEngine<'a> {
 }
 
 impl<'a> NativeEngine<'a> {
-    pub fn new(
-        instance: NativeInstance<'a>,
-        code: Shared<'a, Bytecode<'a>>,
+    /// An engine for what `code` was `compiled` to. It is boxed, to spare the stack.
+    ///
+    /// # Safety
+    /// As for [`NativeInstance::new`].
+    #[allow(unsafe_code)]
+    pub unsafe fn new(
+        code: &Shared<'a, Bytecode<'a>>,
+        compiled: &Shared<'a, Compiled<'a>>,
         limits: &Limits,
-        signal: Shared<'a, Signal>,
-    ) -> Fallible<Self> {
-        let names = HostNames::new(limits, code.memory())?;
-        Ok(NativeEngine { instance, upcalls: Upcalls { names, code, signal } })
+        signal: &Shared<'a, Signal>,
+        map_slots: *mut MapSlot<'a>,
+    ) -> Fallible<Unique<'a, Self>> {
+        let block = StateBlock::new(compiled, limits, code.memory())?;
+        // SAFETY: the caller's promise, and the block was made for this code.
+        let mut engine = unsafe { Self::around(block, code, compiled, limits, signal, map_slots) }?;
+        engine.upcalls.names.reserve()?;
+        engine.instance.set_up(limits).map(|()| engine)
+    }
+
+    /// Not inlined, so that the engine is not on the stack while its heap is made.
+    ///
+    /// # Safety
+    /// As for [`NativeInstance::new`].
+    #[allow(unsafe_code)]
+    #[inline(never)]
+    unsafe fn around(
+        block: StateBlock<'a>,
+        code: &Shared<'a, Bytecode<'a>>,
+        compiled: &Shared<'a, Compiled<'a>>,
+        limits: &Limits,
+        signal: &Shared<'a, Signal>,
+        map_slots: *mut MapSlot<'a>,
+    ) -> Fallible<Unique<'a, Self>> {
+        let place = Vacant::new(code.memory())?;
+        // SAFETY: the caller's promise.
+        let instance = unsafe {
+            NativeInstance::new(block, code, compiled, limits, signal.clone(), map_slots)
+        }?;
+        let names = HostNames::new(limits, code.memory());
+        let upcalls = Upcalls { names, code: code.clone(), signal: signal.clone() };
+        Ok(place.fill(NativeEngine { instance, upcalls }))
     }
 
     /// Calls `code.entries[entry]`, and gives the bits of `r0`, unless there is a [fault](Self::fault).

@@ -98,6 +98,7 @@ impl Scope<'_> {
 }
 
 impl Signature<'_> {
+    #[inline(never)]
     fn resolve(&self) -> Result<HelperSignature, &'static str> {
         let Signature { parameters, returns, callback } = *self;
         if parameters.len() > 5 {
@@ -149,16 +150,16 @@ impl<'a, C: 'a> Helpers<'a, C> {
         let signature = signature.resolve().map_err(|mistake| name.refuse(mistake))?;
         let serve = move |call: &mut Call<C>, values: &[Value; 5]| {
             let (mut arguments, mut count) = ([Argument::Number(0); 5], 0);
-            for parameter in signature.parameters.into_iter().flatten() {
+            while let Some(&Some(parameter)) = signature.parameters.get(count) {
                 let is_callback = signature.callback_position() == Some(count);
-                arguments[count] =
-                    argument(parameter, is_callback, values[count], &mut call.scope)?;
+                let (value, scope) = (values[count], &mut call.scope);
+                convert(parameter, is_callback, value, scope, &mut arguments[count])?;
                 count += 1;
             }
             deliver(function(call, &arguments[..count])?, &signature, &mut call.scope)
         };
         let (number, name) = name.parts();
-        self.register(number, name, (signature, erase(serve, self.memory())?))
+        self.register(number, name, &signature, erase(serve, self.memory())?)
     }
 
     /// As [`add_direct`](Self::add_direct), for a function whose parameters are [data](crate::described).
@@ -182,7 +183,7 @@ impl<'a, C: 'a> Helpers<'a, C> {
         }
         let (signature, function) = DescribedFunction::new::<C>(parameters, function);
         let (number, name) = name.parts();
-        self.register(number, name, (signature, keep(function, self.memory())?))
+        self.register(number, name, &signature, keep(function, self.memory())?)
     }
 }
 
@@ -199,13 +200,16 @@ impl<'n> HelperName<'n> {
     }
 }
 
-fn argument(
+/// Sets `argument` to `value`, as its `parameter` says.
+#[inline(never)]
+fn convert(
     parameter: Parameter,
     is_callback: bool,
     value: Value,
     scope: &mut Scope,
-) -> Result<Argument, Trap> {
-    Ok(match parameter {
+    argument: &mut Argument,
+) -> Result<(), Trap> {
+    *argument = match parameter {
         _ if is_callback => {
             // An earlier round may have left a loan that its callback never got.
             scope.running()?.round_loans.fill(None);
@@ -217,10 +221,12 @@ fn argument(
         Parameter::Packet => Argument::Packet(PacketRef::from_value(value, scope)?),
         Parameter::EndedLoan => Argument::EndedLoan(EndedLoan::from_value(value, scope)?),
         _ => Argument::Number(value.bits),
-    })
+    };
+    Ok(())
 }
 
 /// The analysis believes the signature, so nothing else may reach the program.
+#[inline(never)]
 fn deliver(
     outcome: Outcome,
     signature: &HelperSignature,

@@ -71,11 +71,11 @@ impl<'a> ImageLinker<'_, '_, 'a> {
     #[inline(never)]
     fn replace_intrinsics(&mut self, targets: Vec<'a, FunctionId>) -> Result<(), Error> {
         let (memory, mut sites) = (self.memory(), Vec::new(self.memory()));
-        for (pc, inst) in self.code.insts.iter() {
+        for (pc, inst) in self.code.insts.values().iter().enumerate() {
             if let Inst::Call(Callee::Helper(helper)) = *inst
                 && let Route::Intrinsic(intrinsic) = self.code.helpers[helper].route
             {
-                sites.push((pc, intrinsic))?;
+                sites.push((Pc::new(pc), intrinsic))?;
             }
         }
         if sites.is_empty() {

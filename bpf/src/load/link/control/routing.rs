@@ -36,9 +36,9 @@ impl<'a> ImageLinker<'_, '_, 'a> {
     pub(super) fn routing_edits(&mut self) -> Result<Edits<'a>, ErrorKind> {
         let mut edits = Edits::new(self.memory());
         for id in self.code.functions.ids() {
-            let pcs = self.code.functions[id].pcs();
-            if !pcs.clone().any(|pc| matches!(self.code.insts[pc], Inst::Call(Callee::Register(_))))
-            {
+            let function = &self.code.functions[id];
+            let (pcs, insts) = (function.pcs(), self.code.insts_of(function));
+            if !insts.iter().any(|inst| matches!(inst, Inst::Call(Callee::Register(_)))) {
                 continue;
             }
             let mut guesses =

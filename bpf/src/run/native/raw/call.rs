@@ -212,10 +212,10 @@ impl<'a> NativeInstance<'a> {
         let reference = match site.naming {
             Naming::Size => {
                 let (offset, origin) = (position as i64, Origin::Loan);
-                return Trap {
-                    access: Some(RefusedAccess { offset, len, object_size: name, origin }),
-                    ..kind.into()
-                };
+                return Trap::of_access(
+                    kind,
+                    RefusedAccess { offset, len, object_size: name, origin },
+                );
             }
             Naming::Reference => name as usize,
             Naming::Prefix => name as usize + PREFIX_SIZE as usize,

@@ -5,7 +5,7 @@ use core::ptr;
 use stillpoint_alloc::{CodeMemory, ExecutableCode, WritableCode};
 use stillpoint_codegen::tables::{LineTable, StackMaps};
 use stillpoint_codegen::x64::{Object, Target, WriteError};
-use stillpoint_mem::{Memory, Shared, Vec};
+use stillpoint_mem::{Memory, Shared, Vacant, Vec};
 use stillpoint_runtime as runtime;
 
 use crate::abi::{ObjectId, Plan};
@@ -64,20 +64,22 @@ pub fn install<'a>(
     let code = buffer.seal().map_err(no_room)?;
     let maps = Vec::from_slice(object.stack_maps(), memory)?;
     let lines = Vec::from_slice(object.lines(), memory)?;
+    let (place, plan) = (Vacant::new(memory)?, lowered.plan.copy_to(memory)?);
     // SAFETY: a vector's bytes stay where they are when it moves. These never change, since
     // `Compiled` is only ever shared, and they are dropped with the result.
     let opened = unsafe { open(&code, &*ptr::from_ref(&*maps), &*ptr::from_ref(&*lines)) };
     let (code_bytes, stackmap_bytes) = (object.code_size(), object.stack_maps_size());
     let (safepoints, checks) = (object.safepoints(), lowered.checks);
     let stats = CompileStats { code_bytes, stackmap_bytes, safepoints, checks };
-    let (target, plan) = (*object.target(), lowered.plan.copy_to(memory)?);
+    let target = *object.target();
     let compiled = Compiled { code, maps, lines, opened, stats, target, plan, entries, indirect };
-    Ok(Shared::new(compiled, memory)?)
+    Ok(place.fill(compiled).into())
 }
 
+#[inline(never)]
 fn open<'t>(code: &ExecutableCode<'_>, maps: &'t [u8], lines: &'t [u8]) -> runtime::Code<'t> {
-    let tables = StackMaps::open(maps).ok().zip(LineTable::open(lines).ok());
-    let (maps, lines) = tables.expect("the compiler wrote the tables");
+    let Ok(maps) = StackMaps::open(maps) else { panic!("the compiler wrote the stack maps") };
+    let Ok(lines) = LineTable::open(lines) else { panic!("the compiler wrote the line table") };
     runtime::Code::new(code.address(), code.bytes().len(), maps, lines)
 }
 

@@ -2,6 +2,7 @@
 
 use core::alloc::Layout;
 use core::cell::UnsafeCell;
+use core::mem::ManuallyDrop;
 use core::num::NonZeroU64;
 use core::ptr::{self, NonNull};
 
@@ -79,13 +80,13 @@ impl<'a> StateBlock<'a> {
         let state = start.cast::<InstanceState<'a>>().as_ptr();
         // SAFETY: this sets up State. The block starts with room for one, whose other fields may be zero.
         unsafe {
-            match Heap::in_memory(memory, config, &layouts) {
-                Ok(heap) => UnsafeCell::raw_get(&raw const (*state).heap).write(heap),
-                Err(error) => {
-                    memory.deallocate(start, layout);
-                    return Err(error);
-                }
-            }
+            // Taking the heap out of the result would put a second copy of it on the stack.
+            let made = ManuallyDrop::new(Heap::in_memory(memory, config, &layouts));
+            let Ok(heap) = &*made else {
+                memory.deallocate(start, layout);
+                return Err(OutOfMemory);
+            };
+            UnsafeCell::raw_get(&raw const (*state).heap).copy_from_nonoverlapping(heap, 1);
             (&raw mut (*state).thread).write(Thread::for_target(&compiled.target));
             (&raw mut (*state).direct).write(Default::default());
         }
@@ -104,7 +105,8 @@ impl Drop for StateBlock<'_> {
 }
 
 impl<'a> NativeInstance<'a> {
-    /// An instance of what `code` was `compiled` to. It allocates from `code.memory()`.
+    /// An instance of what `code` was `compiled` to, which must be [set up](Self::set_up) before any other use.
+    /// It allocates from `code.memory()`.
     ///
     /// # Safety
     /// It was compiled from that very code, and the `block` was made for it. `map_slots` has a slot for each
@@ -118,7 +120,6 @@ impl<'a> NativeInstance<'a> {
         map_slots: *mut MapSlot<'a>,
     ) -> Fallible<Self> {
         let (memory, plan) = (code.memory(), &compiled.plan);
-        let loans = Loans::new(limits, plan.reads_limits, memory)?;
         let weak_thread = Shared::new(WeakThread::default(), memory)?;
         let fuel = block.start.as_ptr().wrapping_add(FUEL as usize).cast();
         // SAFETY: the instance drops it, and keeps the block.
@@ -139,10 +140,10 @@ impl<'a> NativeInstance<'a> {
             (*state).thread.set_polling(limits.gc_stress != 0 && plan.uses_heap);
             weak_thread.attach(&(*state).thread);
         }
-        let compiled = compiled.clone();
+        let (loans, compiled) = (Loans::new(limits, plan.reads_limits, memory), compiled.clone());
         let (prepared, selected, code) =
             (PreparedCall::new(call), SelectedEntry::NONE, code.clone());
-        let mut instance = NativeInstance {
+        Ok(NativeInstance {
             block,
             weak_thread,
             compiled,
@@ -152,9 +153,15 @@ impl<'a> NativeInstance<'a> {
             selected,
             lacks_stack: false,
             code,
-        };
-        instance.set_stack(limits.stack);
-        instance.place_statics(&instance.code).map(|()| instance)
+        })
+    }
+
+    /// Completes [`new`](Self::new) once the instance is in its place, which spares the stack a copy of it.
+    #[inline(never)]
+    pub fn set_up(&mut self, limits: &Limits) -> Fallible {
+        self.set_stack(limits.stack);
+        self.loans.reserve()?;
+        self.place_statics(&self.code)
     }
 
     pub fn set_stack(&mut self, bytes: usize) {

@@ -67,12 +67,17 @@ impl SelectedEntry {
 }
 
 impl<'a> Loans<'a> {
-    pub fn new(limits: &Limits, has_limits: bool, memory: Memory<'a>) -> Fallible<Self> {
-        let (max, kept, mut lent, pool) =
-            (limits.max_loans(), KeptRecords::of(limits), Map::new(memory), Vec::new(memory));
-        lent.reserve_for_any(kept.reserved(max))?;
-        let mut loans = Loans { are_open: false, lent, count: 0, pool, max, kept, has_limits };
-        (0..kept.reserved(max).div_ceil(BLOCK)).try_for_each(|_| loans.add_block()).map(|()| loans)
+    pub fn new(limits: &Limits, has_limits: bool, memory: Memory<'a>) -> Self {
+        let (max, kept) = (limits.max_loans(), KeptRecords::of(limits));
+        let (lent, pool) = (Map::new(memory), Vec::new(memory));
+        Loans { are_open: false, lent, count: 0, pool, max, kept, has_limits }
+    }
+
+    /// Takes the memory for all the loans that there can be, if the limits say that it is reserved.
+    pub fn reserve(&mut self) -> Fallible {
+        let loans = self.kept.reserved(self.max);
+        self.lent.reserve_for_any(loans)?;
+        (0..loans.div_ceil(BLOCK)).try_for_each(|_| self.add_block())
     }
 
     fn add_block(&mut self) -> Fallible {

@@ -93,7 +93,7 @@ impl<'i> OwnerRef<'i> {
         // To the program a frame is whole.
         let (origin, cut) = (self.placement().origin, u64::from(self.placement().cut));
         let (offset, object_size) = (offset.wrapping_add(cut) as i64, self.raw.size() + cut);
-        Trap { access: Some(RefusedAccess { offset, len, object_size, origin }), ..kind.into() }
+        Trap::of_access(kind, RefusedAccess { offset, len, object_size, origin })
     }
 
     /// Stores a reference in it, with the write barrier.
