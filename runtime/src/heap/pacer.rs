@@ -235,11 +235,13 @@ impl Heap<'_> {
     /// Sets the headroom after a collection that has found `live` bytes.
     pub(super) fn pace_from(&mut self, live: usize) {
         let limit = self.source.limit;
-        // A third of what is left under the limit: the next cycle has to end in time, and so has another
-        // that moves objects if its holes turn out to be of no use.
+        // The next cycle has to end under the limit, and so has another that moves objects if its holes
+        // turn out to be of no use. Two thirds of the room are kept for that, but a sixth of the limit is enough.
         let tables = self.source.held - self.old.pool.count() * CHUNK - self.old.large.bytes;
         let others = live / 32 + tables + self.room_for_nursery() * 8 / 7 + CHUNK;
-        let affordable = limit.saturating_sub(live + others) / 3;
+        let room = limit.saturating_sub(live + others);
+        let affordable =
+            (room / 3).max(room.saturating_sub(limit / 6) / (CYCLE_SHARE + 1) * CYCLE_SHARE);
         let traced = live + self.roots.watched_bytes();
         let small = PER_REFERENCE
             .saturating_mul(self.marker.references)

@@ -83,7 +83,7 @@ impl Heap<'_> {
         let used = self.nursery.bytes();
         let step = if inline { self.step(STEP).clamp(extent, self.nursery.room()) } else { extent };
         let least = extent.max(LEAST_STEP);
-        let halves = successors(Some(step), |&it| (it > least).then_some(least.max(it / 2 & !7)));
+        let halves = successors(Some(step), |&it| (it > least).then_some(least.max((it / 2) & !7)));
         let mut fitting =
             halves.filter(|it| self.has_room(used + it + self.reserve_bytes(used + it)));
         if let Some(bytes) = fitting.next() {

@@ -232,7 +232,12 @@ fn more_growth_makes_fewer_cycles() {
 fn cycles_keep_up_in_a_heap_that_is_nearly_full() {
     let limit = 8 << 20;
     peak_of_rounds(limit / 100 * 85, limit, [400; 3].into_iter());
-    peak_of_rounds(limit / 100 * 75, limit, [200, 3000, 400, 20_000].into_iter());
+    for percent in [10, 25, 40, 55, 75] {
+        peak_of_rounds(limit / 100 * percent, limit, [200, 3000, 400, 20_000].into_iter());
+    }
+    for percent in [10, 25, 40] {
+        peak_of_rounds(limit / 100 * percent, limit, [32, 7000, 48, 60_000, 96, 1000].into_iter());
+    }
 }
 
 #[test]
