@@ -1,8 +1,9 @@
 STILLPOINT = target/release/stillpoint
 IMAGE = -p stillpoint-kernel --features image,stillpoint-bpf/defmt --profile kernel
+BENCH = --release --manifest-path host-tests/bench/Cargo.toml
 
 .PHONY: run shell test test-stress test-torture test-release lint lint-workspace lint-kernel lint-bench
-.PHONY: bench bench-docs library command tools test-tools portable-tools clean
+.PHONY: bench bench-docs library command tools test-tools bench-tools portable-tools clean
 .PHONY: linux linux-library linux-module linux-tools test-linux bench-linux
 
 # Boot the kernel and take a short tour.
@@ -42,6 +43,7 @@ test-linux: linux-tools
 # What CI leaves out for time. Each step builds the compiler again.
 test-release: test-tools
 	cargo run --release -p stillpoint-tests --bin stack-use
+	cargo test $(BENCH)
 	cargo package --workspace --exclude stillpoint-tests
 	STILLPOINT_FULL=1 scripts/check-packages
 
@@ -61,14 +63,13 @@ lint-bench:
 	cargo fmt --check --manifest-path host-tests/bench/Cargo.toml
 	cargo clippy --manifest-path host-tests/bench/Cargo.toml --all-targets -- --deny warnings
 
-# Measure the compilers and their code beside the peers.
-bench: tools
-	@scripts/install clang-19=clang-19 llc-19=llvm-19 /usr/include/gc.h=libgc-dev valgrind=valgrind
-	cargo run --release --manifest-path host-tests/bench/Cargo.toml -- $(ROWS)
+# Measure the compilers and their code beside the peers. `ROWS=--help` says how to choose a part.
+bench: bench-tools
+	cargo run $(BENCH) -- $(ROWS)
 
-# Rewrite docs/reference/performance.md with fresh figures.
-bench-docs:
-	$(MAKE) bench ROWS=--write-docs
+# The same, written into docs/reference/performance.md and README.md.
+bench-docs: bench-tools
+	cargo run $(BENCH) -- --write-docs $(ROWS)
 
 # Count the instructions of xdp-filter in the module and in Linux's JIT.
 bench-linux: linux-tools
@@ -107,6 +108,14 @@ test-tools: tools
 	@scripts/install --optional clang-14=clang-14 clang-19=clang-19 clang-22=clang-22
 	@scripts/install --optional /usr/src/gcc-12=gcc-12-source xz=xz-utils /usr/include/uthash.h=uthash-dev \
 	    /usr/include/bsd/sys/tree.h=libbsd-dev /usr/include/xxhash.h=libxxhash-dev \
+	    /usr/include/stb/stb_image.h=libstb-dev /usr/share/matplotlib/mpl-data=python-matplotlib-data
+	@scripts/install-clang-23
+
+bench-tools: tools
+	@scripts/install clang-19=clang-19 llc-19=llvm-19 /usr/include/gc.h=libgc-dev valgrind=valgrind \
+	    lua5.4=lua5.4 luajit=luajit
+	@scripts/install /usr/src/gcc-12=gcc-12-source xz=xz-utils /usr/include/uthash.h=uthash-dev \
+	    /usr/include/bsd/sys/tree.h=libbsd-dev /usr/include/xxhash.h=libxxhash-dev /usr/src/libxcrypt=libxcrypt-source \
 	    /usr/include/stb/stb_image.h=libstb-dev /usr/share/matplotlib/mpl-data=python-matplotlib-data
 	@scripts/install-clang-23
 

@@ -1,19 +1,20 @@
-//! Charts in SVG: the headline results as horizontal bars, and the collector's pauses over time.
+//! Charts in SVG: results as horizontal bars, and the collector's pauses over time.
 
 use std::fmt::{self, Write};
 
-use crate::report::number;
+use crate::estimate::Estimate;
+use crate::table::number;
 
 /// Bars that share a scale. Those whose labels start with "Stillpoint" are highlighted.
-pub struct Panel {
+pub struct Bars {
     pub title: &'static str,
-    pub bars: Vec<(&'static str, f64)>,
+    pub bars: Vec<(String, Estimate)>,
 }
 
 const WIDTH: usize = 760;
 const LINE: usize = 24;
 const BARS_START: f64 = 250.0;
-const LONGEST_BAR: f64 = 440.0;
+const LONGEST_BAR: f64 = 400.0;
 
 /// An empty picture, without its end.
 fn canvas(height: usize) -> Result<String, fmt::Error> {
@@ -27,33 +28,23 @@ fn canvas(height: usize) -> Result<String, fmt::Error> {
     Ok(svg)
 }
 
-pub fn draw(panels: &[Panel]) -> Result<String, fmt::Error> {
-    let mut svg = canvas(LINE * panels.iter().map(|panel| panel.bars.len() + 2).sum::<usize>())?;
-    let mut y = LINE;
-    for panel in panels {
-        writeln!(svg, r#"<text x="12" y="{y}" font-weight="bold">{}</text>"#, panel.title)?;
-        let largest = panel.bars.iter().map(|bar| bar.1).fold(0.0, f64::max);
-        for &(label, value) in &panel.bars {
-            y += LINE;
-            let (top, length) = (y - 14, LONGEST_BAR * value / largest);
-            let colour = if label.starts_with("Stillpoint") { "#0969da" } else { "#afb8c1" };
-            writeln!(
-                svg,
-                r#"<text x="{}" y="{y}" text-anchor="end">{label}</text>"#,
-                BARS_START - 8.0
-            )?;
-            writeln!(
-                svg,
-                r#"<rect x="{BARS_START}" y="{top}" width="{length:.1}" height="18" fill="{colour}"/>"#
-            )?;
-            writeln!(
-                svg,
-                r#"<text x="{:.1}" y="{y}">{}</text>"#,
-                BARS_START + length + 6.0,
-                number(value)
-            )?;
-        }
-        y += 2 * LINE;
+/// A line across the end of a bar shows its noise.
+pub fn draw_bars(chart: &Bars) -> Result<String, fmt::Error> {
+    let ends = |figure: &Estimate| figure.interval().unwrap_or((figure.value, figure.value));
+    let scale = LONGEST_BAR / chart.bars.iter().map(|bar| ends(&bar.1).1).fold(0.0, f64::max);
+    let mut svg = canvas(LINE * (chart.bars.len() + 2))?;
+    writeln!(svg, r#"<text x="12" y="{LINE}" font-weight="bold">{}</text>"#, chart.title)?;
+    for (index, (label, figure)) in chart.bars.iter().enumerate() {
+        let y = LINE * (index + 2);
+        let (top, middle, length) = (y - 14, y - 5, scale * figure.value);
+        let [low, high] = <[f64; 2]>::from(ends(figure)).map(|end| BARS_START + scale * end);
+        let (label_end, figure_start) = (BARS_START - 8.0, high + 6.0);
+        let colour = if label.starts_with("Stillpoint") { "#54aeff" } else { "#afb8c1" };
+        writeln!(svg, r#"<text x="{label_end}" y="{y}" text-anchor="end">{label}</text>"#)?;
+        let size = format!(r#"width="{length:.1}" height="18""#);
+        writeln!(svg, r#"<rect x="{BARS_START}" y="{top}" {size} fill="{colour}"/>"#)?;
+        writeln!(svg, r##"<path stroke="#1f2328" d="M{low:.1} {middle}H{high:.1}"/>"##)?;
+        writeln!(svg, r#"<text x="{figure_start:.1}" y="{y}">{figure}</text>"#)?;
     }
     Ok(svg + "</svg>\n")
 }

@@ -1,4 +1,4 @@
-//! Clocks, medians, and the heap and stack that a job takes.
+//! Clocks, races, and the heap and stack that a job takes.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize};
 
 use anyhow::Result;
+
+use crate::estimate::{Estimate, Rounds};
 
 /// The CPU time of this thread.
 pub fn cpu_ns() -> u64 {
@@ -26,24 +28,27 @@ pub fn timed<T>(job: impl FnOnce() -> T) -> (T, f64) {
 pub type Contestant<'a> = Box<dyn FnMut() -> Result<f64> + 'a>;
 
 /// The median time of each contestant. They take turns, so that a busy machine slows all alike.
-pub fn race(rounds: usize, contestants: &mut [Contestant<'_>]) -> Result<Vec<f64>> {
+pub fn race(rounds: usize, contestants: &mut [Contestant<'_>]) -> Result<Vec<Estimate>> {
     let mut times = vec![Vec::new(); contestants.len()];
     for _ in 0..rounds {
         for (contestant, times) in contestants.iter_mut().zip(&mut times) {
             times.push(contestant()?);
         }
     }
-    Ok(times.into_iter().map(median).collect())
+    let rounds = Rounds::new(rounds);
+    Ok(times.iter().map(|times| rounds.median(times)).collect())
 }
 
-pub fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
-}
-
-pub fn geometric_mean(values: impl IntoIterator<Item = f64>) -> f64 {
-    let logs: Vec<_> = values.into_iter().map(f64::ln).collect();
-    (logs.iter().sum::<f64>() / logs.len() as f64).exp()
+/// The CPU time of the processes that this one has waited for.
+pub fn children_cpu_ns() -> f64 {
+    // SAFETY: zeros are a valid `rusage`, which is a valid place for the result.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let nanoseconds = |time: libc::timeval| 1e9 * time.tv_sec as f64 + 1e3 * time.tv_usec as f64;
+    nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime)
 }
 
 /// The system allocator, counting only inside [`peak_heap`] so that timed code does not pay.

@@ -1,154 +1,153 @@
-//! The C workloads, and each engine that runs them.
+//! The programs in C that are measured.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use stillpoint_alloc::{MappedCode, System};
-use stillpoint_bpf::{CompileOptions, Helpers, Image, Instance, Limits, Program, Target};
+use stillpoint_bpf::{CompileOptions, Instance, Program};
 use tempfile::TempDir;
 
-use crate::measure::{Contestant, cpu_ns, timed};
-use crate::tools::{CLANG, in_repository, run, section};
+use crate::engine::{self, Engine, MEMORY_BYTES};
+use crate::job::{Job, hexadecimal};
+use crate::measure::timed;
+use crate::tools::{CLANG, in_repository, run};
 
-const MEMORY_BYTES: usize = 1 << 20;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// It works in the memory that it is given.
+    Plain,
+    /// It allocates and never frees, so natively it runs on Boehm GC.
+    Managed,
+    /// It is somebody else's library, which natively uses `malloc` and `free`.
+    ThirdParty,
+}
 
 pub struct Workload {
     pub name: String,
-    source: PathBuf,
-    is_managed: bool,
-    expected: u64,
-    /// The eBPF object, which every eBPF engine is given.
-    elf: Vec<u8>,
-    folder: TempDir,
+    pub kind: Kind,
+    pub source: PathBuf,
+    /// What compiles the source, both for eBPF and natively, and the flags that it needs for both.
+    pub clang: PathBuf,
+    pub flags: Vec<String>,
+    /// The file whose start it is called with.
+    pub input: PathBuf,
+    pub expected: OnceLock<u64>,
+    /// The eBPF object, which every engine is given.
+    pub object: Vec<u8>,
+    /// It has what is built, and the object as [`OBJECT`].
+    pub folder: TempDir,
 }
 
-/// The workloads in the folder `kind` whose names contain `only`.
-pub fn workloads(kind: &str, only: &str) -> Result<Vec<Workload>> {
+pub const OBJECT: &str = "program.a";
+
+/// The workloads whose names contain `only`, from this `folder` of `host-tests/workloads`, or from
+/// all if it is empty.
+pub fn workloads(folder: &str, only: &str) -> Result<Vec<Workload>> {
     let root = in_repository("host-tests/workloads");
     let list = fs::read_to_string(root.join("expected.tsv"))?;
     let wanted = list.lines().filter_map(|line| {
         let (path, expected) = line.split_once('\t')?;
-        let name = path.strip_prefix(kind)?.strip_prefix('/')?.strip_suffix(".c")?;
-        name.contains(only).then_some((path, name, expected))
+        let (parent, name) = path.strip_suffix(".c")?.split_once('/')?;
+        let is_wanted = (folder.is_empty() || parent == folder) && name.contains(only);
+        is_wanted.then(|| (root.join(path), name, expected))
     });
-    wanted
-        .map(|(path, name, expected)| {
-            Workload::new(name, root.join(path), hexadecimal(expected)?, kind != "plain")
-        })
-        .collect()
+    let build = |(source, name, expected)| {
+        let is_managed = fs::read_to_string(&source)?.contains("gc_new");
+        Workload::new(name, source, hexadecimal(expected)?, is_managed)
+    };
+    wanted.map(build).collect()
 }
 
-fn hexadecimal(text: &str) -> Result<u64> {
-    Ok(u64::from_str_radix(text.trim().trim_start_matches("0x"), 16)?)
+/// The workloads of one kind, from any folder.
+pub fn of_kind(kind: Kind, only: &str) -> Result<Vec<Workload>> {
+    let mut all = workloads("", only)?;
+    all.retain(|workload| workload.kind == kind);
+    Ok(all)
 }
 
-/// Calls `entry` with zeroed memory that is aligned and mapped, as the native harness does.
-fn with_memory<T>(entry: impl FnOnce(&mut [u8]) -> T) -> (T, f64) {
-    let mut buffer = vec![1; MEMORY_BYTES + 4096];
-    buffer.fill(std::hint::black_box(0));
-    let start = buffer.as_ptr().align_offset(4096);
-    timed(|| entry(&mut buffer[start..][..MEMORY_BYTES]))
+/// Compiles a file that needs no C library for eBPF.
+pub fn compile_for_ebpf(source: &Path, object: &Path) -> Result<()> {
+    let mut clang = Command::new(CLANG);
+    clang.args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-fno-builtin", "-c", "-I"]);
+    run(clang.arg(in_repository("bpf/include")).arg(source).arg("-o").arg(object)).map(drop)
 }
 
 impl Workload {
+    /// One of the project's own, which is called with zeroed memory.
     pub fn new(name: &str, source: PathBuf, expected: u64, is_managed: bool) -> Result<Workload> {
         let folder = tempfile::tempdir()?;
-        fs::write(folder.path().join("stillpoint.h"), stillpoint_bpf::HEADER)?;
-        let flags = ["-target", "bpf", "-mcpu=v3", "-O2", "-fno-builtin", "-c", "-o", "-", "-I"];
-        let elf = run(Command::new(CLANG).args(flags).arg(folder.path()).arg(&source))?.stdout;
-        Ok(Workload { name: name.into(), source, is_managed, expected, elf, folder })
+        let object = folder.path().join(OBJECT);
+        compile_for_ebpf(&source, &object)?;
+        Ok(Workload {
+            name: name.into(),
+            kind: if is_managed { Kind::Managed } else { Kind::Plain },
+            source,
+            clang: CLANG.into(),
+            flags: Vec::new(),
+            input: "/dev/zero".into(),
+            expected: expected.into(),
+            object: fs::read(object)?,
+            folder,
+        })
     }
 
-    fn check(&self, engine: &str, result: u64) -> Result<()> {
-        ensure!(
-            result == self.expected,
-            "{} gave {result:#x} on {engine}, not {:#x}",
-            self.name,
-            self.expected
-        );
-        Ok(())
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
-    /// The same C compiled for the host, on Boehm GC unless it is a plain workload.
-    pub fn native(&self) -> Result<Contestant<'_>> {
-        let (harness, binary) =
-            (in_repository("host-tests/workloads/native"), self.folder.path().join("native"));
-        let mut clang = Command::new(CLANG);
-        clang.args(["-O2", "-fno-vectorize", "-fno-slp-vectorize", "-o"]).arg(&binary);
-        clang.args(Target::native().jcc_erratum.then_some("-mbranches-within-32B-boundaries"));
-        clang.arg("-I").arg(&harness).arg(harness.join("main.c")).arg(&self.source);
-        run(clang.args(if self.is_managed { &["-DUSE_BOEHM", "-lgc"][..] } else { &[] }))?;
-        Ok(Box::new(move || {
-            let output = run(Command::new(&binary).env("GC_MARKERS", "1"))?;
-            self.check("clang", hexadecimal(str::from_utf8(&output.stdout)?)?)?;
-            let time = str::from_utf8(&output.stderr)?.trim().rsplit_once("run_ns=");
-            Ok(time.context("the harness printed no time")?.1.parse()?)
-        }))
+    pub fn object_file(&self) -> PathBuf {
+        self.file(OBJECT)
     }
 
-    /// The validated and linked program, not yet compiled.
-    pub fn load(&self) -> Result<Program<'static>> {
-        Ok(Program::new(&Image::from_elf(&self.elf, &System)?, &Helpers::new(&System))?)
+    /// The calls in one timing. One of a third-party program takes only milliseconds.
+    pub fn calls(&self) -> usize {
+        if self.kind == Kind::ThirdParty { 10 } else { 1 }
+    }
+
+    /// The limit of the collector's heap. Where the peer is `malloc`, it is the default.
+    pub fn heap_bytes(&self) -> usize {
+        if self.kind == Kind::Managed { 16 << 20 } else { 256 << 20 }
+    }
+
+    /// The instructions of eBPF that its entry reaches.
+    pub fn instructions(&self) -> Result<usize> {
+        Ok(engine::link(&self.object)?.instructions())
+    }
+
+    pub fn suits_rbpf(&self) -> bool {
+        self.kind == Kind::Plain && engine::bare_bytecode(&self.object).is_ok()
+    }
+
+    /// The job that runs it on `engine`.
+    pub fn running(&self, engine: Engine) -> Result<Job<'_>> {
+        let job = Job::task("Run")?.with_choice(engine).with(self.object_file());
+        Ok(job.with(self.heap_bytes().to_string()).with(&self.input).giving(&self.expected))
     }
 
     pub fn compile(&self, options: &CompileOptions<'_>) -> Result<Program<'static>> {
-        self.load()?
-            .compile(options, &MappedCode)
+        engine::compile(&self.object, options)
             .with_context(|| format!("cannot compile {}", self.name))
     }
 
-    /// Runs `program` in a new instance, and gives that with the time.
-    pub fn run(&self, program: &Program<'static>) -> Result<(Instance<'static>, f64)> {
-        self.run_with(program, 0, cpu_ns)
-    }
-
-    /// The same with `input` as the first byte of the memory, and a `clock` for the collector.
+    /// Runs `program` in this process, with default limits, `input` as the first byte of the memory,
+    /// and a `clock` for the collector. It gives the instance and the time.
     pub fn run_with(
         &self,
         program: &Program<'static>,
         input: u8,
         clock: fn() -> u64,
     ) -> Result<(Instance<'static>, f64)> {
-        // SAFETY: the benchmarks' thread has several times this much stack.
-        let limits = unsafe { Limits::new().clock(clock).stack(8 << 20) };
-        let mut instance = Instance::new(program, (), &limits)?;
-        let (result, time) = with_memory(|memory| {
+        let mut instance = Instance::new(program, (), &engine::limits().clock(clock))?;
+        let (result, time) = engine::with_memory(&vec![0; MEMORY_BYTES], |memory| {
             memory[0] = input;
-            instance.run(memory)
+            timed(|| instance.run(memory))
         });
         let result =
             result.map_err(|fault| anyhow!("{}: {}", self.name, program.explain(&fault)))?;
-        self.check("Stillpoint", result)?;
+        let expected = *self.expected.get_or_init(|| result);
+        ensure!(result == expected, "{} gave {result:#x}, and not {expected:#x}", self.name);
         Ok((instance, time))
-    }
-
-    /// Compiles anew for each round. Where code lies can change its time by a third, and this way no
-    /// contestant keeps a good or a bad place.
-    pub fn stillpoint(&self, options: CompileOptions<'static>) -> Contestant<'_> {
-        Box::new(move || Ok(self.run(&self.compile(&options)?)?.1))
-    }
-
-    /// The instructions of a workload that is one function.
-    pub fn bytecode(&self) -> Result<Vec<u8>> {
-        section(&self.elf, ".text")
-    }
-
-    pub fn rbpf_jit(&self) -> Result<Contestant<'_>> {
-        // This JIT leaves r2 unset, so the program starts with `r2 = MEMORY_BYTES`.
-        let length = [0xb7, 0x02, 0, 0].into_iter().chain((MEMORY_BYTES as u32).to_le_bytes());
-        let bytecode: Vec<_> = length.chain(self.bytecode()?).collect();
-        Ok(Box::new(move || {
-            let (result, time) = with_memory(|memory| {
-                let mut vm = rbpf::EbpfVmRaw::new(Some(&bytecode))?;
-                vm.jit_compile()?;
-                // SAFETY: the workloads stay inside their memory, as the checked runs show.
-                let (result, time) = timed(|| unsafe { vm.execute_program_jit(memory) });
-                anyhow::Ok((result?, time))
-            })
-            .0?;
-            self.check("rbpf's JIT", result).map(|()| time)
-        }))
     }
 }

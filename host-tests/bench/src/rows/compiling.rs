@@ -1,192 +1,172 @@
-//! How fast the compilers are.
+//! How fast the compilers are on SSA.
 
 use anyhow::Result;
-use stillpoint_alloc::{MappedCode, System};
-use stillpoint_bpf::CompileOptions;
-use stillpoint_codegen::ir::Module;
+use stillpoint_alloc::System;
+use stillpoint_codegen::Verify;
 
 use crate::Settings;
-use crate::chart::Panel;
-use crate::compiler::{self, TIERS, Tier};
-use crate::measure::{Contestant, geometric_mean, race, timed};
-use crate::report::{Goal, Report, Table};
-use crate::shapes::SHAPES;
-use crate::ssa::cranelift::{Cranelift, Mode};
-use crate::ssa::{self, Program};
-use crate::workload::workloads;
+use crate::chart::Bars;
+use crate::compiler::{LEVELS, Level};
+use crate::estimate::Estimate;
+use crate::goals;
+use crate::job::{self, Job};
+use crate::measure::{Contestant, race, timed};
+use crate::report::Report;
+use crate::shapes::{SHAPES, Shape};
+use crate::ssa::pipeline::{Backend, Pipeline, Span};
+use crate::ssa::{self, SMALL};
+use crate::table::{Table, number};
 
-/// The usual size of a generated program, and how many are taken of it.
-pub const SMALL: usize = 1_000;
-const PROGRAMS: u64 = 20;
 const LARGE: usize = 100_000;
 
-/// A compile is short, so it is raced more often than a workload.
-const EXTRA_ROUNDS: usize = 3;
-
-fn small_programs() -> Vec<Program> {
-    (0..PROGRAMS).map(|seed| ssa::generate(SMALL, seed)).collect()
+/// What compiling takes, for each instruction of the input.
+struct Cost {
+    instructions: f64,
+    ns: Estimate,
 }
 
-/// Compiles each of `modules` with one compiler, and gives the time for one of `instructions`.
-fn compiling(
-    modules: Vec<Module<'static>>,
-    instructions: usize,
-    tier: Tier,
-) -> Contestant<'static> {
-    let compiler = compiler::new(tier, &System);
-    Box::new(move || {
-        let mut total = 0.0;
-        for module in &modules {
-            let mut copy = module.try_clone()?;
-            let (result, time) = timed(|| compiler.compile(&mut copy).map(drop));
-            result?;
-            total += time;
-        }
-        Ok(total / instructions as f64)
-    })
+impl Cost {
+    /// This cost, and then how many times that `other` is.
+    fn beside(&self, other: &Cost) -> [String; 6] {
+        [
+            number(self.instructions),
+            number(other.instructions),
+            number(other.instructions / self.instructions),
+            self.ns.to_string(),
+            other.ns.to_string(),
+            (&other.ns / &self.ns).as_ratio(),
+        ]
+    }
 }
 
-fn instructions(programs: &[Program]) -> usize {
-    programs.iter().map(|program| program.instructions).sum()
+/// One compile, as a contestant and as a job that does the same, with the instructions of its input.
+struct Entrant {
+    contestant: Contestant<'static>,
+    job: Job<'static>,
+    size: f64,
 }
 
-fn on_stillpoint(programs: &[Program], tier: Tier) -> Result<Contestant<'static>> {
-    let modules = programs.iter().map(|program| Ok(ssa::stillpoint::export(program, &System)?.0));
-    Ok(compiling(modules.collect::<Result<_>>()?, instructions(programs), tier))
+impl Entrant {
+    fn generated(backend: Backend, level: Level, span: Span, size: usize) -> Result<Entrant> {
+        let job = Job::task("Compile")?.with_choice(backend).with_choice(level).with_choice(span);
+        let (mut pipeline, programs) = (Pipeline::new(backend, level, span)?, ssa::sample(size));
+        Ok(Entrant {
+            job: job.with(size.to_string()),
+            size: ssa::instructions(&programs),
+            contestant: Box::new(move || {
+                programs.iter().try_fold(0.0, |total, program| {
+                    let (outcome, time) = timed(&mut pipeline.prepare(program)?);
+                    outcome.map(|()| total + time)
+                })
+            }),
+        })
+    }
+
+    fn shape(level: Level, index: usize, size: usize) -> Result<Entrant> {
+        let job = Job::task("Shape")?.with_choice(level).with(index.to_string());
+        let compiler = level.compiler(Verify::Never, &System);
+        let (module, instructions) = SHAPES[index].build(size, &System)?;
+        Ok(Entrant {
+            job: job.with(size.to_string()),
+            size: instructions as f64,
+            contestant: Box::new(move || {
+                let mut copy = module.try_clone()?;
+                let (outcome, time) = timed(|| compiler.compile(&mut copy).map(drop));
+                Ok(outcome.map(|()| time)?)
+            }),
+        })
+    }
 }
 
-fn on_cranelift(programs: &[Program], mode: Mode) -> Result<Contestant<'static>> {
-    let (mut cranelift, instructions) = (Cranelift::new(mode)?, instructions(programs));
-    let functions: Vec<_> = programs.iter().map(|program| cranelift.export(program)).collect();
-    Ok(Box::new(move || {
-        let mut total = 0.0;
-        for function in &functions {
-            cranelift.load(function.clone());
-            let (result, time) = timed(|| cranelift.compile().map(drop));
-            result?;
-            total += time;
-        }
-        Ok(total / instructions as f64)
-    }))
+fn costs(rounds: u16, entrants: impl IntoIterator<Item = Result<Entrant>>) -> Result<Vec<Cost>> {
+    let parts = entrants.into_iter().map(|it| it.map(|it| (it.contestant, it.job, it.size)));
+    let (mut contestants, jobs, sizes): (Vec<_>, Vec<_>, Vec<_>) = parts.collect::<Result<_>>()?;
+    let times = race(rounds.into(), &mut contestants)?;
+    let figures = job::instructions(&jobs)?.into_iter().zip(times).zip(sizes);
+    let cost = |((count, time), size): ((f64, Estimate), f64)| Cost {
+        instructions: count / size,
+        ns: &time / size,
+    };
+    Ok(figures.map(cost).collect())
 }
 
 pub fn generated(settings: &Settings, report: &mut Report) -> Result<()> {
-    let programs = small_programs();
-    let mut contestants = [
-        on_cranelift(&programs, Mode::Speed)?,
-        on_cranelift(&programs, Mode::SinglePass)?,
-        on_stillpoint(&programs, Tier::Opt)?,
-        on_stillpoint(&programs, Tier::Fast)?,
+    const SPANS: [(Span, &str); 3] = [
+        (Span::Compile, "compiling"),
+        (Span::Whole, "the whole cost"),
+        (Span::Verified, "the whole cost, verified"),
     ];
-    let times = race(EXTRA_ROUNDS * usize::from(settings.rounds), &mut contestants)?;
-    report.goal(
-        "opt tier compile speed over Cranelift speed",
-        times[0] / times[2],
-        Goal(5.0, 10.0),
-    );
-    report.goal(
-        "fast tier compile speed over Cranelift single_pass",
-        times[1] / times[3],
-        Goal(10.0, 25.0),
-    );
-    let labels = ["Cranelift speed", "Cranelift single_pass", "Stillpoint opt", "Stillpoint fast"];
-    let bars: Vec<_> = labels.into_iter().zip(times).collect();
-    let mut table = Table::new("Compiling generated SSA", &["compiler", "ns per instruction"]);
-    bars.iter().for_each(|&(label, time)| table.add(label, [time]));
-    report.tables.push(table);
-    report.panels.push(Panel { title: "Compile time, ns per SSA instruction", bars });
+    let heading = [
+        "what",
+        "our instructions",
+        "Cranelift's",
+        "ratio",
+        "our ns",
+        "Cranelift's",
+        "our speed over Cranelift's",
+    ];
+    let mut table = Table::new("For each instruction of SSA", &heading);
+    let (mut bars, mut embedding) = (Vec::new(), Vec::new());
+    let aims =
+        [(&goals::OPT_SPEED, &goals::COMPILING_OPT), (&goals::FAST_SPEED, &goals::COMPILING_FAST)];
+    for (level, (goal, headline)) in LEVELS.into_iter().zip(aims) {
+        let (tier, peer) = (level.tier_name(), level.cranelift_name());
+        let entrants = [Backend::Stillpoint, Backend::Cranelift].into_iter().flat_map(|backend| {
+            SPANS.map(|(span, _)| Entrant::generated(backend, level, span, SMALL))
+        });
+        let costs = costs(settings.rounds, entrants)?;
+        let (ours, theirs) = costs.split_at(SPANS.len());
+        for (index, (_, name)) in SPANS.iter().enumerate() {
+            table.add_cells(&format!("{tier}: {name}"), ours[index].beside(&theirs[index]));
+        }
+
+        let speed = |our: Span, their: Span| &theirs[their as usize].ns / &ours[our as usize].ns;
+        let compiling = speed(Span::Compile, Span::Compile);
+        report.headline(headline, format!("{compiling} times as fast as Cranelift's `{peer}`"));
+        report.goal(goal, compiling);
+        embedding.push(speed(Span::Verified, Span::Whole));
+        bars.push((format!("Cranelift {peer}"), theirs[Span::Compile as usize].ns.clone()));
+        bars.push((format!("Stillpoint {tier}"), ours[Span::Compile as usize].ns.clone()));
+    }
+    let (opt, fast, verifiers) =
+        (&embedding[0], &embedding[1], "our verifier on and Cranelift's off");
+    let text = format!("{opt} and {fast} times as fast, with {verifiers}");
+    report.headline(&goals::EMBEDDING, text);
+    report.add(table);
+    report.bars = Some(Bars { title: "Compile time, ns for each instruction of SSA", bars });
     Ok(())
 }
+
+const GROWTH_HEADING: [&str; 7] =
+    ["what", "instructions, small", "large", "growth", "ns, small", "large", "growth"];
 
 pub fn scaling(settings: &Settings, report: &mut Report) -> Result<()> {
-    let (small, large) = (small_programs(), [ssa::generate(LARGE, 0)]);
-    for (name, tier) in TIERS {
-        let mut contestants = [on_stillpoint(&small, tier)?, on_stillpoint(&large, tier)?];
-        let times = race(EXTRA_ROUNDS * usize::from(settings.rounds), &mut contestants)?;
-        let measure = format!("{name} tier cost per instruction at 100,000 over that at 1,000");
-        report.goal(&measure, times[1] / times[0], Goal(1.5, 1.1));
+    let caption = "For each instruction of SSA, in functions of 1,000 and of 100,000";
+    let mut table = Table::new(caption, &GROWTH_HEADING);
+    for (level, goal) in LEVELS.into_iter().zip([&goals::OPT_SCALING, &goals::FAST_SCALING]) {
+        let entrant = |size| Entrant::generated(Backend::Stillpoint, level, Span::Compile, size);
+        let costs = costs(settings.rounds, [SMALL, LARGE].map(entrant))?;
+        table.add_cells(level.tier_name(), costs[0].beside(&costs[1]));
+        report.goal(goal, &costs[1].ns / &costs[0].ns);
     }
+    report.add(table);
     Ok(())
-}
-
-pub fn ebpf(settings: &Settings, report: &mut Report) -> Result<()> {
-    let heading = ["workload", "instructions", "rbpf on Cranelift", "rbpf JIT", "opt", "fast"];
-    let mut table = Table::new("eBPF to runnable code, ns per instruction", &heading);
-    let (mut cold, mut warm) = (Vec::new(), Vec::new());
-    let rounds = EXTRA_ROUNDS * usize::from(settings.rounds);
-    for workload in workloads("plain", &settings.only)? {
-        let (bytecode, program) = (&workload.bytecode()?, &workload.load()?);
-        let rbpf = |on_cranelift: bool| -> Contestant<'_> {
-            Box::new(move || {
-                let mut vm = rbpf::EbpfVmRaw::new(Some(bytecode))?;
-                let (result, time) =
-                    timed(|| if on_cranelift { vm.cranelift_compile() } else { vm.jit_compile() });
-                Ok(result.map(|()| time)?)
-            })
-        };
-        let stillpoint = |tier| -> Contestant<'_> {
-            let options = CompileOptions::new().tier(tier);
-            Box::new(move || {
-                let (result, time) = timed(|| program.compile(&options, &MappedCode));
-                Ok(result.map(|_| time)?)
-            })
-        };
-        let mut contestants =
-            [rbpf(true), rbpf(false), stillpoint(Tier::Opt), stillpoint(Tier::Fast)];
-        let times = race(rounds, &mut contestants)?;
-        let count = program.instructions() as f64;
-        table.add(&workload.name, [count].into_iter().chain(times.iter().map(|time| time / count)));
-        cold.push(times);
-        warm.push(race(rounds, &mut contestants.map(warmed_up))?);
-    }
-    if cold.is_empty() {
-        return Ok(());
-    }
-    let speeds = |all: &[Vec<f64>]| {
-        [2, 3].map(|column| geometric_mean(all.iter().map(|times| times[0] / times[column])))
-    };
-    let goals = [Goal(12.0, 30.0), Goal(40.0, 150.0)];
-    for (((name, _), speed), goal) in TIERS.into_iter().zip(speeds(&cold)).zip(goals) {
-        let measure = format!("eBPF to runnable code on {name}, speed over rbpf on Cranelift");
-        report.goal(&measure, speed, goal);
-    }
-    let title = "eBPF to runnable code, speed over rbpf on Cranelift";
-    let mut caches = Table::new(title, &["each compile follows", "opt", "fast"]);
-    caches.add("another compiler's, as in the goals", speeds(&cold));
-    caches.add("the same compile", speeds(&warm));
-    report.tables.extend([table, caches]);
-    Ok(())
-}
-
-/// Times the second of two runs, which finds its code in the caches and its branches predicted.
-fn warmed_up(mut contestant: Contestant<'_>) -> Contestant<'_> {
-    Box::new(move || contestant().and_then(|_| contestant()))
 }
 
 pub fn shapes(settings: &Settings, report: &mut Report) -> Result<()> {
-    let heading =
-        ["shape", "opt ns", "opt growth", "opt heap", "fast ns", "fast growth", "fast heap"];
-    let title = "Extreme shapes, per instruction (growth is over the shape at a tenth of the size)";
-    let mut table = Table::new(title, &heading);
-    let mut wanted = SHAPES.iter().filter(|shape| shape.name.contains(&settings.only)).peekable();
-    if wanted.peek().is_none() {
-        return Ok(());
-    }
-    for shape in wanted {
-        let mut cells = Vec::new();
-        for (_, tier) in TIERS {
-            let at = |size| {
-                shape
-                    .build(size, &System)
-                    .map(|(module, count)| compiling(vec![module], count, tier))
-            };
-            let times = race(settings.rounds.into(), &mut [at(shape.size / 10)?, at(shape.size)?])?;
-            let count = shape.build(shape.size, &System)?.1;
-            let heap = compiler::peak_heap(tier, |budget| Ok(shape.build(shape.size, budget)?.0))?;
-            cells.extend([times[1], times[1] / times[0], heap / count as f64]);
+    let caption = "For each instruction of a shape, at a tenth of its size and at the whole";
+    let mut table = Table::new(caption, &[&GROWTH_HEADING[..], &["heap bytes"]].concat());
+    let is_wanted = |(_, shape): &(usize, &Shape)| shape.name.contains(&settings.only);
+    for (index, shape) in SHAPES.iter().enumerate().filter(is_wanted) {
+        let instructions = shape.build(shape.size, &System)?.1 as f64;
+        for level in LEVELS {
+            let entrants = [shape.size / 10, shape.size].map(|it| Entrant::shape(level, index, it));
+            let costs = costs(settings.rounds, entrants)?;
+            let heap = level.peak_heap(|budget| Ok(shape.build(shape.size, budget)?.0))?;
+            let cells = costs[0].beside(&costs[1]).into_iter().chain([number(heap / instructions)]);
+            table.add_cells(&format!("{}: {}", level.tier_name(), shape.name), cells);
         }
-        table.add(shape.name, cells);
     }
-    report.tables.push(table);
+    report.add(table);
     Ok(())
 }

@@ -1,8 +1,11 @@
 //! Everything that is measured, by name.
 
+mod comparison;
 mod compiling;
 mod footprint;
 mod generated;
+mod loading;
+mod lox;
 mod packets;
 mod pauses;
 mod running;
@@ -15,22 +18,38 @@ use crate::report::Report;
 pub struct Row {
     pub name: &'static str,
     pub about: &'static str,
-    pub measure: fn(&Settings, &mut Report) -> Result<()>,
+    /// Whether it has times, and so depends on the machine and on the rounds.
+    pub is_timed: bool,
+    pub measure: Measure,
 }
 
-#[rustfmt::skip]
+type Measure = fn(&Settings, &mut Report) -> Result<()>;
+
+const fn timed(name: &'static str, measure: Measure, about: &'static str) -> Row {
+    Row { name, about, is_timed: true, measure }
+}
+
+const fn counted(name: &'static str, measure: Measure, about: &'static str) -> Row {
+    Row { name, about, is_timed: false, measure }
+}
+
+/// Those that build other parts of the repository come last.
 pub const ROWS: &[Row] = &[
-    Row { name: "packets", about: "the instructions of a packet and of a lookup", measure: packets::instructions },
-    Row { name: "compile", about: "compiling generated SSA, beside Cranelift", measure: compiling::generated },
-    Row { name: "scaling", about: "the cost of an instruction in a large function", measure: compiling::scaling },
-    Row { name: "load", about: "eBPF to runnable code, beside rbpf", measure: compiling::ebpf },
-    Row { name: "plain", about: "the plain workloads, beside clang and rbpf's JIT", measure: running::plain },
-    Row { name: "managed", about: "the managed workloads, beside clang on Boehm GC", measure: running::managed },
-    Row { name: "extra", about: "further workloads of the same kinds, beside clang on Boehm GC", measure: running::extra },
-    Row { name: "ssa", about: "the speed and size of generated SSA, beside Cranelift and LLVM", measure: generated::code },
-    Row { name: "options", about: "what polls, hardening, tail merging and scheduling change", measure: running::options },
-    Row { name: "pauses", about: "the collector's pauses, beside a full collection and as the heap grows", measure: pauses::pauses },
-    Row { name: "memory", about: "the heap and stack that a compile takes", measure: footprint::memory },
-    Row { name: "text", about: "the size of the compiler itself", measure: footprint::text },
-    Row { name: "shapes", about: "inputs on which compilers stop being linear", measure: compiling::shapes },
+    timed("compile", compiling::generated, "compiling generated SSA, beside Cranelift"),
+    timed("scaling", compiling::scaling, "the cost of an instruction in a large function"),
+    timed("shapes", compiling::shapes, "inputs on which compilers stop being linear"),
+    counted("memory", footprint::memory, "the heap and stack of a compile, beside Cranelift"),
+    timed("ssa", generated::code, "the code for generated SSA, beside Cranelift and LLVM"),
+    timed("plain", running::plain, "the plain workloads, beside clang and rbpf"),
+    timed("managed", running::managed, "the managed workloads, beside clang on Boehm GC"),
+    counted("polls", running::polls, "the instructions that polls add"),
+    timed("pauses", pauses::pauses, "the collector's pauses"),
+    timed("load", loading::ebpf, "eBPF from its ELF bytes to code, beside rbpf"),
+    timed("large", running::third_party, "third-party C, beside clang"),
+    timed("options", running::options, "what hardening, tail merging and scheduling change"),
+    counted("packets", packets::through_an_instance, "the instructions of a packet and a lookup"),
+    timed("lox", lox::beside_lua, "Lox, beside Lua and LuaJIT"),
+    counted("stack", footprint::stack, "the stack of a compile through the C library"),
+    counted("sizes", footprint::sizes, "the sizes of the libraries"),
+    counted("linux", packets::in_linux, "a packet in the module, beside Linux's JIT"),
 ];

@@ -10,8 +10,11 @@ use stillpoint_bpf::{CompileOptions, Target};
 
 use crate::Settings;
 use crate::chart::Timeline;
-use crate::measure::{cpu_ns, median};
-use crate::report::{Goal, Report, Table};
+use crate::estimate::{Estimate, Rounds, median};
+use crate::goals;
+use crate::measure::cpu_ns;
+use crate::report::Report;
+use crate::table::{Table, number};
 use crate::tools::in_repository;
 use crate::workload::{Workload, workloads};
 
@@ -30,8 +33,9 @@ fn recording_clock() -> u64 {
 struct Trace {
     /// When each pause began, counted from the first, and how long it took.
     pauses: Vec<(f64, f64)>,
+    longest: Estimate,
     /// A full collection after the run.
-    full: f64,
+    full: Estimate,
     /// The bytes that the heap held after the run, and those that this collection found live.
     held: f64,
     live: f64,
@@ -57,7 +61,15 @@ impl Trace {
         };
         let pauses = (0..readings).step_by(2).map(|at| (between(0, at), between(at, at + 1)));
         let [held, live] = sizes.map(|bytes| bytes as f64);
-        Ok(Trace { pauses: pauses.collect(), full: median(fulls), held, live })
+        let rounds = Rounds::new(rounds.into());
+        let longest = rounds.estimate(|rounds| {
+            let time = |at: usize| {
+                let time_in = |&round: &usize| (runs[round][at + 1] - runs[round][at]) as f64 / 1e3;
+                median(rounds.iter().map(time_in).collect())
+            };
+            (0..readings).step_by(2).map(time).fold(0.0, f64::max)
+        });
+        Ok(Trace { pauses: pauses.collect(), longest, full: rounds.median(&fulls), held, live })
     }
 
     /// The time that this `share` of the pauses stays within.
@@ -68,20 +80,15 @@ impl Trace {
         times.get(rank.saturating_sub(1)).copied().unwrap_or(0.0)
     }
 
-    fn longest(&self) -> f64 {
-        self.quantile(1.0)
-    }
-
-    fn cells(&self) -> [f64; 7] {
-        let [median, high, longest] = [0.5, 0.99, 1.0].map(|share| self.quantile(share));
+    fn cells(&self) -> [String; 7] {
         [
-            self.pauses.len() as f64,
-            median,
-            high,
-            longest,
-            self.full,
-            self.live / 1e6,
-            self.held / 1e6,
+            self.pauses.len().to_string(),
+            number(self.quantile(0.5)),
+            number(self.quantile(0.99)),
+            self.longest.to_string(),
+            self.full.to_string(),
+            number(self.live / 1e6),
+            number(self.held / 1e6),
         ]
     }
 }
@@ -98,8 +105,10 @@ pub fn pauses(settings: &Settings, report: &mut Report) -> Result<()> {
         "MB held",
     ];
     let mut table = Table::new("Pauses, in microseconds", &heading);
+    let mut longest = Vec::new();
     let mut add = |title: String, trace: &Trace| {
-        table.add(&title, trace.cells());
+        table.add_cells(&title, trace.cells());
+        longest.push(trace.longest.clone());
         report.timelines.push(Timeline { title, pauses: trace.pauses.clone() });
     };
     for workload in workloads("managed", &settings.only)? {
@@ -108,20 +117,20 @@ pub fn pauses(settings: &Settings, report: &mut Report) -> Result<()> {
 
     let (mut growth, mut share) = (Vec::new(), Vec::new());
     for name in ["tree", "list", "graph"].into_iter().filter(|name| name.contains(&settings.only)) {
-        let source = in_repository(&format!("host-tests/bench/programs/{name}.c"));
+        let source = in_repository(format!("host-tests/bench/programs/{name}.c"));
         let workload = Workload::new(name, source, 0, true)?;
         let small = Trace::of(&workload, 10, settings.rounds)?;
         let large = Trace::of(&workload, 100, settings.rounds)?;
         add(format!("{name} of 10 MB"), &small);
         add(format!("{name} of 100 MB"), &large);
-        growth.push(large.longest() / small.longest());
-        share.push(100.0 * large.longest() / large.full);
+        growth.push(&large.longest / &small.longest);
+        share.push(&large.longest / &(&large.full / 100.0));
     }
-    let worst = |figures: Vec<f64>| figures.into_iter().reduce(f64::max);
-    if let Some((growth, share)) = worst(growth).zip(worst(share)) {
-        report.goal("longest pause with 100 MB live, over that with 10 MB", growth, Goal(2.0, 1.1));
-        report.goal("the same, in % of a full collection of that heap", share, Goal(1.0, 0.1));
+    if !growth.is_empty() {
+        report.goal(&goals::PAUSE_GROWTH, Estimate::largest(growth));
+        report.goal(&goals::PAUSE_SHARE, Estimate::largest(share));
+        report.headline(&goals::LONGEST_PAUSE, format!("{} µs", Estimate::largest(longest)));
     }
-    report.tables.push(table);
+    report.add(table);
     Ok(())
 }

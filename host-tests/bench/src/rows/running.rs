@@ -1,180 +1,139 @@
-//! How fast the workloads run.
+//! How fast programs in C run.
 
 use anyhow::Result;
-use stillpoint_bpf::{CompileOptions, Tier};
-use stillpoint_codegen::x64::Target;
 
-use crate::Settings;
-use crate::chart::Panel;
-use crate::measure::{Contestant, geometric_mean, race};
-use crate::report::{Goal, Report, Table};
-use crate::workload::{Workload, workloads};
+use super::comparison::Runner::{Ebpf, Native, Vectorised};
+use super::comparison::{Lineup, Outcome, Runner};
+use crate::engine::Engine;
+use crate::estimate::Estimate;
+use crate::report::Report;
+use crate::table::Table;
+use crate::workload::{Kind, Workload, of_kind};
+use crate::{Settings, goals, job, third_party};
 
-#[derive(Clone, Copy)]
-enum Engine {
-    Native,
-    RbpfJit,
-    Stillpoint(CompileOptions<'static>),
-}
+const MEAN: &str = "geometric mean";
+const OTHER_WAYS: &str = "Other ways to run them";
+const DEFAULT: (&str, Runner) = ("default", Ebpf(Engine::Default));
+const TRUSTED: (&str, Runner) = ("trusted", Ebpf(Engine::Trusted));
+const HARDENED: (&str, Runner) = ("hardened", Ebpf(Engine::Hardened));
+const FAST: (&str, Runner) = ("fast tier", Ebpf(Engine::Fast));
+const VECTORISED: (&str, Runner) = ("clang -O3 -march=native", Vectorised);
 
-use Engine::{Native, RbpfJit, Stillpoint};
-
-fn checked() -> CompileOptions<'static> {
-    CompileOptions::new().target(Target::native())
-}
-
-fn unchecked() -> CompileOptions<'static> {
-    // SAFETY: the workloads never fault, as the checked runs show.
-    unsafe { checked().unchecked() }
-}
-
-/// For each workload and engine after the first, the time over that of the first engine.
-struct Ratios {
-    table: Table,
-    /// The geometric mean of each engine, the first included.
-    means: Vec<f64>,
-}
-
-fn compare(
-    title: &str,
-    workloads: &[Workload],
-    engines: &[(&str, Engine)],
-    rounds: u16,
-) -> Result<Ratios> {
-    let first = format!("{}, ms", engines[0].0);
-    let others = engines[1..].iter().map(|engine| engine.0);
-    let mut table =
-        Table::new(title, &["workload", &first].into_iter().chain(others).collect::<Vec<_>>());
-    let mut all = Vec::new();
-    for workload in workloads {
-        let enter = |&(_, engine): &(&str, Engine)| match engine {
-            Native => workload.native(),
-            RbpfJit => workload.rbpf_jit(),
-            Stillpoint(options) => Ok(workload.stillpoint(options)),
-        };
-        let mut contestants: Vec<Contestant<'_>> =
-            engines.iter().map(enter).collect::<Result<_>>()?;
-        let times = race(rounds.into(), &mut contestants)?;
-        table.add(&workload.name, cells(&times));
-        all.push(times);
-    }
-    let mean = |engine: usize| geometric_mean(all.iter().map(|times| times[engine]));
-    let times: Vec<_> = (0..engines.len()).map(mean).collect();
-    table.add("geometric mean", cells(&times));
-    Ok(Ratios { table, means: times.iter().map(|time| time / times[0]).collect() })
-}
-
-/// The first time in milliseconds, and the others over it.
-fn cells(times: &[f64]) -> impl Iterator<Item = f64> {
-    [times[0] / 1e6].into_iter().chain(times[1..].iter().map(|time| time / times[0]))
+/// The README's words for the default and the trusted code, over `peer`.
+fn headline(lineup: &Lineup<'_>, mean: &Outcome, peer: &str) -> String {
+    let [default, trusted] =
+        [Engine::Default, Engine::Trusted].map(|engine| lineup.ratio(mean, engine).as_ratio());
+    format!("{default} of {peer}, and {trusted} with `--trusted`")
 }
 
 pub fn plain(settings: &Settings, report: &mut Report) -> Result<()> {
-    let workloads = workloads("plain", &settings.only)?;
-    if workloads.is_empty() {
-        return Ok(());
-    }
-    let engines = [
+    let runners = [
         ("native", Native),
-        ("opt, default", Stillpoint(checked())),
-        ("opt, trusted", Stillpoint(checked().trusted())),
-        ("opt, unchecked", Stillpoint(unchecked())),
-        ("fast, unchecked", Stillpoint(unchecked().tier(Tier::Fast))),
-        ("rbpf JIT, unchecked", RbpfJit),
+        DEFAULT,
+        TRUSTED,
+        HARDENED,
+        ("unchecked", Ebpf(Engine::Unchecked)),
+        FAST,
+        VECTORISED,
     ];
-    let Ratios { table, means } =
-        compare("Plain workloads, time over native", &workloads, &engines, settings.rounds)?;
-    report.goal("plain workloads, by default, over native", means[1], Goal(1.35, 1.1));
-    report.goal("plain workloads, trusted, over native", means[2], Goal(1.3, 1.05));
-    report.goal("plain workloads, unchecked, over native", means[3], Goal(1.1, 1.0));
-    report.goal(
-        "plain workloads on fast, unchecked, over rbpf's JIT",
-        means[4] / means[5],
-        Goal(1.25, 1.0),
-    );
-    report.tables.push(table);
-    let labels = [
-        "clang -O2",
-        "Stillpoint opt, default",
-        "Stillpoint opt, trusted",
-        "Stillpoint opt, unchecked",
-        "Stillpoint fast, unchecked",
-        "rbpf JIT, unchecked",
-    ];
-    report.panels.push(Panel {
-        title: "Plain workloads, time over native",
-        bars: labels.into_iter().zip(means).collect(),
-    });
+    let lineup = Lineup { runners: &runners, counted: 3 };
+    let mut workloads = of_kind(Kind::Plain, &settings.only)?;
+    let outcomes = lineup.measure(&workloads, settings.rounds)?;
+    let Some(mean) = Outcome::mean(MEAN, &outcomes) else { return Ok(()) };
+    report.goal(&goals::PLAIN_DEFAULT, lineup.ratio(&mean, Engine::Default));
+    report.goal(&goals::PLAIN_TRUSTED, lineup.ratio(&mean, Engine::Trusted));
+    report.headline(&goals::RUNNING_PLAIN, headline(&lineup, &mean, "native `clang -O2`"));
+    report.add(lineup.table("Over native", outcomes.iter().chain([&mean])));
+    report.add(lineup.others(OTHER_WAYS, &mean));
+    report.bars = Some(lineup.bars("Plain workloads, time over native", &mean));
+
+    let unchecked = ("fast tier, unchecked", Ebpf(Engine::FastUnchecked));
+    let runners = [("rbpf's JIT", Ebpf(Engine::RbpfJit)), unchecked, DEFAULT];
+    let lineup = Lineup { runners: &runners, counted: 0 };
+    workloads.retain(Workload::suits_rbpf);
+    if let Some(mean) = Outcome::mean(MEAN, &lineup.measure(&workloads, settings.rounds)?) {
+        report.add(lineup.others(&format!("The {} that rbpf can load", workloads.len()), &mean));
+    }
     Ok(())
 }
 
 pub fn managed(settings: &Settings, report: &mut Report) -> Result<()> {
-    let workloads = workloads("managed", &settings.only)?;
-    if workloads.is_empty() {
-        return Ok(());
-    }
-    let title = "Managed workloads, time over native on Boehm GC";
-    let engines = [
-        ("Boehm", Native),
-        ("opt, default", Stillpoint(checked())),
-        ("opt, trusted", Stillpoint(checked().trusted())),
-        ("fast, default", Stillpoint(checked().tier(Tier::Fast))),
-    ];
-    let Ratios { table, means } = compare(title, &workloads, &engines, settings.rounds)?;
-    report.goal("managed workloads, trusted, over native on Boehm", means[2], Goal(0.9, 0.5));
-    report.tables.push(table);
-    let labels = ["clang -O2 on Boehm GC", "Stillpoint opt, default", "Stillpoint opt, trusted"];
-    report.panels.push(Panel { title, bars: labels.into_iter().zip(means).collect() });
+    let runners = [("Boehm GC", Native), DEFAULT, TRUSTED, HARDENED, FAST];
+    let lineup = Lineup { runners: &runners, counted: 3 };
+    let outcomes = lineup.measure(&of_kind(Kind::Managed, &settings.only)?, settings.rounds)?;
+    let Some(mean) = Outcome::mean(MEAN, &outcomes) else { return Ok(()) };
+    report.goal(&goals::MANAGED, lineup.ratio(&mean, Engine::Trusted));
+    report.headline(&goals::RUNNING_GC, headline(&lineup, &mean, "native on Boehm GC"));
+    report.add(lineup.table("Over native on Boehm GC", outcomes.iter().chain([&mean])));
+    report.add(lineup.others(OTHER_WAYS, &mean));
+    report.bars = Some(lineup.bars("Managed workloads, time over native on Boehm GC", &mean));
     Ok(())
 }
 
-pub fn extra(settings: &Settings, report: &mut Report) -> Result<()> {
-    let workloads = workloads("extra", &settings.only)?;
-    if !workloads.is_empty() {
-        let title = "Further workloads, time over native on Boehm GC";
-        let engines = [("native", Native), ("opt, default", Stillpoint(checked()))];
-        report.tables.push(compare(title, &workloads, &engines, settings.rounds)?.table);
+pub fn third_party(settings: &Settings, report: &mut Report) -> Result<()> {
+    let lineup =
+        Lineup { runners: &[("native", Native), DEFAULT, TRUSTED, VECTORISED], counted: 3 };
+    let (large, small) = third_party::by_size(&settings.only)?;
+    let outcomes = lineup.measure(&large, settings.rounds)?;
+    if let Some(mean) = Outcome::mean(MEAN, &outcomes) {
+        let worst = |engine| Estimate::largest(outcomes.iter().map(|it| lineup.ratio(it, engine)));
+        report.goal(&goals::LARGE_MEAN, lineup.ratio(&mean, Engine::Trusted));
+        report.goal(&goals::LARGE_WORST, worst(Engine::Trusted));
+        let peer = format!("native (the worst takes {})", worst(Engine::Default));
+        report.headline(&goals::RUNNING_LARGE, headline(&lineup, &mean, &peer));
+
+        let unseen = outcomes.iter().filter(|outcome| third_party::is_unseen(&outcome.name));
+        let unseen = Outcome::mean("the same, of the unseen", unseen);
+        let lines = outcomes.iter().chain([&mean]).chain(&unseen);
+        report.add(lineup.table("Programs of 3,000 instructions and more, over native", lines));
+        report.add(lineup.others(OTHER_WAYS, &mean));
+        report.bars = Some(lineup.bars("Large third-party C, time over native", &mean));
     }
+    let lineup = Lineup { runners: &lineup.runners[..lineup.counted], ..lineup };
+    report.add(lineup.table("The smaller ones", &lineup.measure(&small, settings.rounds)?));
+    Ok(())
+}
+
+/// A program that allocates cannot run without its polls, so this takes the plain ones.
+pub fn polls(settings: &Settings, report: &mut Report) -> Result<()> {
+    let heading = ["program", "million instructions without polls", "% more with them"];
+    let mut table = Table::new("Trusted code", &heading);
+    let mut costs = Vec::new();
+    for workload in of_kind(Kind::Plain, &settings.only)? {
+        let jobs =
+            [workload.running(Engine::TrustedWithoutPolls)?, workload.running(Engine::Trusted)?];
+        let counts = job::instructions(&jobs)?;
+        let cost = 100.0 * (counts[1] / counts[0] - 1.0);
+        table.add(&workload.name, [counts[0] / 1e6, cost]);
+        costs.push(cost);
+    }
+    if let Some(worst) = costs.into_iter().reduce(f64::max) {
+        report.goal(&goals::POLLS, worst);
+    }
+    report.add(table);
     Ok(())
 }
 
 pub fn options(settings: &Settings, report: &mut Report) -> Result<()> {
     let variants = [
-        ("default", checked()),
-        ("hardened", checked().target(Target::native().hardened(fastrand::u64(..)))),
-        ("no tail merging", checked().without_tail_merging()),
-        ("scheduling", checked().with_scheduling()),
-        ("no polls", checked().without_polls()),
+        ("default", Engine::Default),
+        ("hardened", Engine::Hardened),
+        ("no tail merging", Engine::WithoutTailMerging),
+        ("scheduling", Engine::WithScheduling),
     ];
-    let heading: Vec<_> =
-        ["workloads"].into_iter().chain(variants.map(|variant| variant.0)).collect();
-    let mut sizes = Table::new("Code bytes with each option", &heading);
-    // A program that allocates is never run without its polls.
-    for (kind, variants) in [("plain", &variants[..]), ("managed", &variants[..4])] {
-        let workloads = workloads(kind, &settings.only)?;
-        if workloads.is_empty() {
-            continue;
-        }
-        let engines: Vec<_> =
-            variants.iter().map(|&(name, options)| (name, Stillpoint(options))).collect();
-        let title = format!("Options on the {kind} workloads, time over the default");
-        let Ratios { table, means } = compare(&title, &workloads, &engines, settings.rounds)?;
-        report.tables.push(table);
-        if let Some(unpolled) = means.get(4) {
-            report.goal(
-                "cost of polls, plain workloads, %",
-                100.0 * (1.0 / unpolled - 1.0),
-                Goal(3.0, 1.0),
-            );
-        }
-        let bytes = |workload: &Workload, options| {
-            Ok(workload.compile(&options)?.machine_code().map_or(0, <[u8]>::len) as f64)
-        };
-        let total = |&(_, options): &(&str, CompileOptions<'static>)| {
-            workloads.iter().map(|workload| bytes(workload, options)).sum::<Result<f64>>()
-        };
-        sizes.add(kind, variants.iter().map(total).collect::<Result<Vec<_>>>()?);
+    let runners = variants.map(|(name, engine)| (name, Ebpf(engine)));
+    let lineup = Lineup { runners: &runners, counted: runners.len() };
+    let (programs, _) = third_party::by_size(&settings.only)?;
+    let outcomes = lineup.measure(&programs, settings.rounds)?;
+    let Some(mean) = Outcome::mean(MEAN, &outcomes) else { return Ok(()) };
+    report.add(lineup.table("Over the default", outcomes.iter().chain([&mean])));
+
+    let mut sizes = Table::new("The code of them all", &["options", "bytes"]);
+    for (name, engine) in variants {
+        let options = engine.options().expect("it is Stillpoint");
+        let bytes = |it: &Workload| Ok(it.compile(&options)?.machine_code().map_or(0, <[u8]>::len));
+        sizes.add(name, [programs.iter().map(bytes).sum::<Result<usize>>()? as f64]);
     }
-    report.tables.push(sizes);
+    report.add(sizes);
     Ok(())
 }

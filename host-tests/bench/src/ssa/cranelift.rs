@@ -9,58 +9,45 @@ use cranelift_codegen::isa::{self, CallConv, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CompiledCode, Context};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use stillpoint_alloc::{ExecutableCode, MappedCode};
 
 use super::{Exit, Inst, Op, Operand, Program, Type, Value};
+use crate::compiler::Level;
 
-#[derive(Clone, Copy)]
-pub enum Mode {
-    Speed,
-    SinglePass,
-}
-
-/// A target and a context that is reused, as Cranelift intends.
+/// A target, and the contexts that are reused, as Cranelift intends.
 pub struct Cranelift {
     isa: OwnedTargetIsa,
     context: Context,
+    scratch: FunctionBuilderContext,
 }
 
 impl Cranelift {
-    pub fn new(mode: Mode) -> Result<Self> {
-        let (level, allocator) = match mode {
-            Mode::Speed => ("speed", "backtracking"),
-            Mode::SinglePass => ("none", "single_pass"),
+    pub fn new(level: Level, is_verified: bool) -> Result<Self> {
+        let (level, allocator) = match level {
+            Level::Opt => ("speed", "backtracking"),
+            Level::Fast => ("none", "single_pass"),
         };
         let mut flags = settings::builder();
         flags.set("opt_level", level)?;
         flags.set("regalloc_algorithm", allocator)?;
-        flags.set("enable_verifier", "false")?;
+        flags.set("enable_verifier", &is_verified.to_string())?;
         flags.set("unwind_info", "false")?;
         let mut isa = isa::lookup_by_name("x86_64-unknown-linux-gnu")?;
         if is_x86_feature_detected!("bmi2") {
             isa.enable("haswell")?;
         }
-        Ok(Cranelift { isa: isa.finish(settings::Flags::new(flags))?, context: Context::new() })
+        let isa = isa.finish(settings::Flags::new(flags))?;
+        Ok(Cranelift { isa, context: Context::new(), scratch: FunctionBuilderContext::new() })
     }
 
-    /// Makes `function` the next to be compiled.
-    pub fn load(&mut self, function: ir::Function) {
-        self.context.clear();
-        self.context.func = function;
-    }
-
-    pub fn compile(&mut self) -> Result<&CompiledCode> {
-        let result = self.context.compile(&*self.isa, &mut ControlPlane::default());
-        result.map_err(|error| anyhow!("Cranelift: {}", error.inner))
-    }
-
-    /// The front end inserts the safepoints' spills here, so Cranelift is not timed for them.
-    pub fn export(&self, program: &Program) -> ir::Function {
+    /// Makes `program` the next to be compiled. The front end inserts the safepoints' spills here.
+    pub fn build(&mut self, program: &Program) {
         let mut signature = Signature::new(CallConv::SystemV);
         signature.params = vec![AbiParam::new(I64); 2];
         signature.returns = vec![AbiParam::new(I64)];
-        let mut function = ir::Function::with_name_signature(Default::default(), signature.clone());
-        let mut scratch = FunctionBuilderContext::new();
-        let mut builder = FunctionBuilder::new(&mut function, &mut scratch);
+        self.context.clear();
+        self.context.func.signature = signature.clone();
+        let mut builder = FunctionBuilder::new(&mut self.context.func, &mut self.scratch);
         let blocks = program.blocks.iter().map(|_| builder.create_block()).collect();
         let callee = builder.import_signature(signature);
         let values = vec![ir::Value::from_u32(0); program.types.len()];
@@ -68,7 +55,17 @@ impl Cranelift {
         (0..program.blocks.len()).for_each(|block| exporter.block(block));
         exporter.builder.seal_all_blocks();
         exporter.builder.finalize(self.isa.frontend_config());
-        function
+    }
+
+    pub fn compile(&mut self) -> Result<&CompiledCode> {
+        let result = self.context.compile(&*self.isa, &mut ControlPlane::default());
+        result.map_err(|error| anyhow!("Cranelift: {}", error.inner))
+    }
+
+    /// Builds and compiles `program`, and puts its code where it can be called.
+    pub fn install(&mut self, program: &Program) -> Result<ExecutableCode<'static>> {
+        self.build(program);
+        Ok(ExecutableCode::copy_of(&MappedCode, self.compile()?.code_buffer())?)
     }
 }
 

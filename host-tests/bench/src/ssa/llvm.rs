@@ -12,10 +12,17 @@ use super::{Entry, Exit, Inst, Op, Operand, Program, Type, Value};
 use crate::tools::{CLANG, run, section};
 
 pub struct Compiled {
-    pub entry: Entry,
+    entry: Entry,
     pub code_bytes: usize,
     pub stack_map_bytes: usize,
     _library: Library,
+}
+
+impl Compiled {
+    /// It can be called for as long as `self` lives.
+    pub fn entry(&self) -> Entry {
+        self.entry
+    }
 }
 
 pub fn compile(program: &Program) -> Result<Compiled> {

@@ -5,10 +5,24 @@
 
 pub mod cranelift;
 mod generate;
-pub mod llvm;
+mod llvm;
+pub mod pipeline;
+pub mod runnable;
 pub mod stillpoint;
 
 pub use generate::generate;
+
+/// The usual size of a program.
+pub const SMALL: usize = 1_000;
+
+/// The programs of this `size` whose compiles are measured: one, or enough for 20,000 instructions.
+pub fn sample(size: usize) -> Vec<Program> {
+    (0..20_000u64.div_ceil(size as u64)).map(|seed| generate(size, seed)).collect()
+}
+
+pub fn instructions(programs: &[Program]) -> f64 {
+    programs.iter().map(|program| program.instructions as f64).sum()
+}
 
 /// An index of [`Program::types`].
 pub type Value = usize;
@@ -120,7 +134,7 @@ fn callee_address() -> u64 {
 }
 
 /// Calls `entry` on a fresh ring `repeats` times, and gives a digest of the result and the ring.
-pub fn exercise(repeats: usize, mut entry: impl FnMut(*mut Object) -> u64) -> u64 {
+fn exercise(repeats: usize, mut entry: impl FnMut(*mut Object) -> u64) -> u64 {
     const COUNT: usize = 16;
     let mut ring =
         vec![Object { links: [std::ptr::null_mut(); LINKS], fields: [0; FIELDS] }; COUNT];
