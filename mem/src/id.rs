@@ -268,7 +268,7 @@ macro_rules! indexed_by_id {
 
             /// Each id with its entry.
             pub fn iter(&self) -> impl DoubleEndedIterator<Item = (K, &V)> {
-                self.ids().zip(self.0.iter())
+                self.0.iter().enumerate().map(|(index, value)| (K::new(index), value))
             }
         }
 

@@ -79,13 +79,13 @@ impl Cells<'_> {
         if scattered.count() >= SCATTERED { self.expose(store.owners) } else { Ok(()) }
     }
 
-    /// `fact`, or if the analysis cannot afford so many owners, one that covers it and has a single one.
+    /// If the analysis cannot afford as many owners as `fact` has, gives it a single one that covers them.
     #[inline]
-    pub fn affordable(&mut self, fact: Fact) -> Fallible<Fact> {
-        if self.sets.can_afford(fact.owners) {
-            return Ok(fact);
+    pub fn make_affordable(&mut self, fact: &mut Fact) -> Fallible {
+        if !self.sets.can_afford(fact.owners) {
+            self.expose(fact.owners)?;
+            fact.owners = self.any_exposed();
         }
-        self.expose(fact.owners)?;
-        Ok(Fact { owners: self.any_exposed(), ..fact })
+        Ok(())
     }
 }

@@ -175,19 +175,20 @@ impl Solver<'_, '_> {
         let node = &self.graph.nodes[id];
         if !node.op.is_merge() {
             // Every cycle goes through a merge or a cell, so only those need to join.
-            let new = self.evaluate(id, node)?;
-            let (new, old) = (self.cells.affordable(new)?, &mut self.facts[id]);
+            let mut new = self.evaluate(id, node)?;
+            self.cells.make_affordable(&mut new)?;
+            let old = &mut self.facts[id];
             if self.cells.sets.are_equal(old, &new) {
                 return Ok(());
             }
             *old = new;
         } else {
-            self.facts[id] = self.cells.affordable(self.facts[id])?;
+            self.cells.make_affordable(&mut self.facts[id])?;
         }
-        let mut cursor = self.users.start(id);
+        let (mut cursor, cost) = (self.users.start(id), self.facts[id].owners.len().div_ceil(4));
         while let Some(user) = self.users.next(&mut cursor) {
             let sets = &mut self.cells.sets;
-            sets.work += self.facts[id].owners.len().div_ceil(4);
+            sets.work += cost;
             let has_news = !self.graph.op(user).is_merge()
                 || (self.widener.join(user, id, &mut self.facts, sets)?
                     && !self.unreached.contains(user));

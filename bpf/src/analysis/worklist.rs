@@ -34,9 +34,7 @@ impl<'s> Worklist<'s> {
     }
 
     fn take_lowest(&mut self) -> Option<NodeId> {
-        let lowest = self.levels[LEVELS - 1].iter().position(|&word| word != 0);
-        self.is_empty = lowest.is_none();
-        let mut node = lowest?;
+        let mut node = self.levels[LEVELS - 1].iter().position(|&word| word != 0)?;
         for level in self.levels.iter().rev() {
             node = 64 * node + level[node].trailing_zeros() as usize;
         }
@@ -45,9 +43,10 @@ impl<'s> Worklist<'s> {
             level[index / 64] &= !(1 << (index % 64));
             index /= 64;
             if level[index] != 0 {
-                break;
+                return Some(NodeId::new(node));
             }
         }
+        self.is_empty = self.levels[LEVELS - 1].iter().all(|&word| word == 0);
         Some(NodeId::new(node))
     }
 }

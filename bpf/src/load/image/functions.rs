@@ -40,6 +40,7 @@ fn control(slot: InstSlot) -> Option<DecodedSlot> {
     slot.is_control().then(|| isa::decode(slot).ok()).flatten()
 }
 
+#[inline(never)]
 pub fn find(image: &mut Image) -> Fallible {
     let mut marks = Vec::filled(image.slots.len() + 1, Mark::default(), image.memory())?;
     mark_references(image, &mut marks)?;

@@ -106,8 +106,14 @@ impl WordHeap<'_> {
         at.owner.filter(|_| at.bits >= NULL_PAGE).ok_or(FaultKind::of_stray_pointer(at.bits))
     }
 
-    #[inline(always)]
+    /// Where an access is, if it is allowed. All but the loads and stores share this copy of the check.
+    #[inline(never)]
     fn check(&self, at: Value, len: u64, intent: Intent) -> Result<Place, Trap> {
+        self.check_inline(at, len, intent)
+    }
+
+    #[inline(always)]
+    fn check_inline(&self, at: Value, len: u64, intent: Intent) -> Result<Place, Trap> {
         let owner = Self::owner_of(at)?;
         let offset = at.bits.wrapping_sub(self.address(owner));
         let Some((start, _)) = bounds::inside(offset, len, self.size(owner)) else {
@@ -232,12 +238,12 @@ impl WordHeap<'_> {
 
     #[inline(always)]
     pub fn load(&self, at: Value, size: Size) -> Result<Value, Trap> {
-        Ok(self.load_from(self.check(at, size as u64, Intent::Read)?, size))
+        Ok(self.load_from(self.check_inline(at, size as u64, Intent::Read)?, size))
     }
 
     #[inline(always)]
     pub fn store(&mut self, at: Value, size: Size, value: Value) -> Result<(), Trap> {
-        self.check(at, size as u64, Intent::Write).map(|place| self.store_to(place, size, value))
+        self.check_inline(at, size as u64, Intent::Write).map(|place| self.store_to(place, size, value))
     }
 
     /// Stores 8 bytes at the heap's byte `at`, even in a constant.
@@ -251,7 +257,7 @@ impl WordHeap<'_> {
         &mut self,
         at: Value,
         width: Width,
-        change: impl Fn(&Self, Value) -> Option<Value>,
+        change: &dyn Fn(&Self, Value) -> Option<Value>,
     ) -> Result<Value, Trap> {
         let size = Size::from(width);
         let place = self.check(at, size as u64, Intent::Write)?;

@@ -308,7 +308,7 @@ impl Run<'_, '_> {
     #[inline(never)]
     fn atomic(&mut self, op: AtomicOp, width: Width, at: Value, src: Reg) -> Result<(), Trap> {
         let (operand, expected) = (self.get(src), self.get(Reg::RESULT).bits);
-        let old = self.state.heap.update(at, width, |heap, old| match op {
+        let old = self.state.heap.update(at, width, &|heap, old| match op {
             AtomicOp::Update(op) | AtomicOp::Fetch(op) => {
                 Some(heap.arithmetic(op, width, old, operand))
             }
