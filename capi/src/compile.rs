@@ -5,11 +5,11 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicBool;
 
 use stillpoint_alloc::{CodeRegion, SliceCode};
-use stillpoint_bpf::{Error, Target, Thunks, Tier};
+use stillpoint_bpf::{Target, Thunks, Tier};
 
 use crate::memory::CodeBuffer;
 use crate::program::{CompileOptions, Linked, Program};
-use crate::status::Failure;
+use crate::status::{Error, Failure, Status, report};
 
 /// # Safety
 /// The arguments are as the header says of `sp_compile`.
@@ -17,15 +17,17 @@ pub(crate) unsafe fn compile(
     program: *mut Program,
     options: Option<&CompileOptions>,
     code: &CodeBuffer,
-) -> Result<(), Failure> {
-    // The steps before and after the compile are not inlined, which keeps their values off its stack.
+    error: *mut Error,
+) -> Status {
+    // The steps before and after the compile are not inlined, and report their own failures, which keeps
+    // their values off its stack.
     // SAFETY: nothing else uses the program, which stays in its box and drops its code before its buffer.
     unsafe {
-        match prepare(program, options, code) {
+        match prepare(program, options, code, error) {
             Ok((ref options, buffer)) => {
-                keep(program, (*program).linked().compile(options, buffer))
+                keep(program, (*program).linked().compile(options, buffer), error)
             }
-            Err(failure) => Err(failure),
+            Err(status) => status,
         }
     }
 }
@@ -37,24 +39,29 @@ unsafe fn prepare(
     program: *mut Program,
     options: Option<&CompileOptions>,
     code: &CodeBuffer,
-) -> Result<(stillpoint_bpf::CompileOptions<'static>, &'static SliceCode<'static>), Failure> {
+    error: *mut Error,
+) -> Result<(stillpoint_bpf::CompileOptions<'static>, &'static SliceCode<'static>), Status> {
     // SAFETY: the caller's promise.
     unsafe {
+        let refuse = |failure| report(Err(failure), error);
         if (*program).linked().stats().is_some() {
-            return Err(Failure::Invalid("the program is compiled already"));
+            return Err(refuse(Failure::Invalid("the program is compiled already")));
         }
-        let buffer = (*program).code.insert(code.memory()?);
-        Ok((options.unwrap_or(&CompileOptions::default()).translate()?, buffer))
+        let buffer = (*program).code.insert(code.memory().map_err(refuse)?);
+        Ok((options.unwrap_or(&CompileOptions::default()).translate().map_err(refuse)?, buffer))
     }
 }
 
 /// # Safety
-/// Nothing else uses the program.
+/// Nothing else uses the program, and `error` is null or can be written.
 #[inline(never)]
-unsafe fn keep(program: *mut Program, compiled: Result<Linked, Error>) -> Result<(), Failure> {
+unsafe fn keep(
+    program: *mut Program,
+    compiled: Result<Linked, stillpoint_bpf::Error>,
+    error: *mut Error,
+) -> Status {
     // SAFETY: the caller's promise.
-    unsafe { (*program).linked = Some(compiled?) };
-    Ok(())
+    unsafe { report(compiled.map(|it| (*program).linked = Some(it)).map_err(Failure::from), error) }
 }
 
 impl CompileOptions {

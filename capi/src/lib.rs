@@ -16,10 +16,12 @@ pub mod cancel;
 mod compile;
 #[cfg(not(feature = "fast"))]
 mod compile {
-    use crate::status::Failure;
+    use crate::status::{Error, Failure, Status, report};
 
-    pub(crate) unsafe fn compile<P, O, C>(_: P, _: O, _: C) -> Result<(), Failure> {
-        Err(Failure::Invalid("the library has no compiler: it lacks the features `opt` and `fast`"))
+    pub(crate) unsafe fn compile<P, O, C>(_: P, _: O, _: C, error: *mut Error) -> Status {
+        let why = "the library has no compiler: it lacks the features `opt` and `fast`";
+        // SAFETY: the error is as the header says of `sp_compile`.
+        unsafe { report(Err(Failure::Invalid(why)), error) }
     }
 }
 pub mod context;

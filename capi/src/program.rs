@@ -204,7 +204,7 @@ pub unsafe extern "C" fn sp_compile(
     error: *mut Error,
 ) -> Status {
     // SAFETY: the pointers are as the header says.
-    unsafe { report(crate::compile::compile(program, options, code), error) }
+    unsafe { crate::compile::compile(program, options, code, error) }
 }
 
 /// Lets go of a program, or of NULL. It lasts until its instances, pools and maps are freed too.

@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use stillpoint_alloc::Budget;
-use stillpoint_mem::{Allocator, Fallible, Memory, Shared, Vacant, Vec};
+use stillpoint_mem::{Allocator, Fallible, Memory, Shared, Vec};
 
 use super::array::Array;
 use super::hash::{Hash, TableShape};
@@ -26,20 +26,6 @@ pub(super) enum Table<'a> {
     Hash(Hash<'a>),
     #[cfg(feature = "linux")]
     Linux(LinuxTable<'a>),
-}
-
-impl<'a> Table<'a> {
-    #[inline(never)]
-    fn new(definition: &MapDefinition, limits: &Limits, quota: &Quota<'a>) -> Fallible<Self> {
-        match definition.kind.storage() {
-            Some(Storage::Array) => Array::new(definition, limits.cpus, quota).map(Table::Array),
-            #[cfg(feature = "linux")]
-            Some(Storage::Ids | Storage::Prefixes | Storage::Queue | Storage::Ring) => {
-                LinuxTable::new(definition, limits, quota).map(Table::Linux)
-            }
-            _ => Hash::new(definition, limits, quota).map(Table::Hash),
-        }
-    }
 }
 
 struct MapObject<'a> {
@@ -107,10 +93,17 @@ impl<'a> SharedMap<'a> {
         limits: &Limits,
         quota: &Quota<'a>,
     ) -> Fallible<Self> {
-        let (place, copies) = (Vacant::new(quota.memory())?, definition.copies(limits.cpus));
-        let table = Table::new(&definition, limits, quota)?;
-        let map = MapObject { definition, copies, is_shared: AtomicBool::new(false), table };
-        Ok(SharedMap(place.fill(map).into()))
+        let table = match definition.kind.storage() {
+            Some(Storage::Array) => Table::Array(Array::new(&definition, limits.cpus, quota)?),
+            #[cfg(feature = "linux")]
+            Some(Storage::Ids | Storage::Prefixes | Storage::Queue | Storage::Ring) => {
+                Table::Linux(LinuxTable::new(&definition, limits, quota)?)
+            }
+            _ => Table::Hash(Hash::new(&definition, limits, quota)?),
+        };
+        let (copies, is_shared) = (definition.copies(limits.cpus), AtomicBool::new(false));
+        Shared::new(MapObject { definition, copies, is_shared, table }, quota.memory())
+            .map(SharedMap)
     }
 
     pub(super) fn share(&self) -> Self {

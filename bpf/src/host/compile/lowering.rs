@@ -40,7 +40,7 @@ pub struct SiteLayout<'l> {
 impl<'a, C> Program<'a, C> {
     /// Analyses the program and turns it into IR, as the first half of a compile does.
     pub fn lower(&self, options: &CompileOptions) -> Result<Lowering<'a>, Error> {
-        let lowered = options.lower(&self.code, self.code.memory())?;
+        let lowered = options.lower(options.variant(false), &self.code, self.code.memory())?;
         Ok(Lowering { code: self.code.clone(), lowered })
     }
 
@@ -50,7 +50,7 @@ impl<'a, C> Program<'a, C> {
         options: &CompileOptions,
         allocator: &'w (impl Allocator + Sync),
     ) -> Result<Lowering<'w>, Error> {
-        let lowered = options.lower(&self.code, Memory::new(allocator))?;
+        let lowered = options.lower(options.variant(false), &self.code, Memory::new(allocator))?;
         Ok(Lowering { code: self.code.clone(), lowered })
     }
 

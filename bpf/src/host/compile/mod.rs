@@ -8,6 +8,7 @@ use core::sync::atomic::AtomicBool;
 
 pub use lowering::{Lowering, SiteLayout};
 pub use options::CompileOptions;
+use options::Variant;
 use stillpoint_alloc::{Budget, Cancellable, CodeMemory};
 pub use stillpoint_codegen::Tier;
 pub use stillpoint_codegen::x64::{Target, Thunks};
@@ -30,8 +31,8 @@ impl<'a, C: 'a> Program<'a, C> {
         code_memory: &'a dyn CodeMemory,
     ) -> Result<Self, Error> {
         options.check_thunks()?;
-        let options = &mut if self.on_poll.is_some() { options.metered() } else { *options };
-        let compiled = compile(&self.code, options, code_memory)?;
+        let variant = options.variant(self.on_poll.is_some());
+        let compiled = compile(&self.code, options, variant, code_memory)?;
         Ok(Program { compiled: Some(compiled), ..self.clone() })
     }
 
@@ -52,7 +53,8 @@ impl<'a, C: 'a> Program<'a, C> {
 /// either, and is asked afterwards why it did.
 fn compile<'a>(
     code: &Shared<'a, Bytecode<'a>>,
-    options: &mut CompileOptions,
+    options: &CompileOptions,
+    variant: Variant,
     code_memory: &'a dyn CodeMemory,
 ) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
     static NEVER: AtomicBool = AtomicBool::new(false);
@@ -60,7 +62,7 @@ fn compile<'a>(
     let budget =
         Budget::new(Cancellable::new(code.memory(), options.cancel.unwrap_or(&NEVER)), limit);
     let working = Memory::new(&budget);
-    compile_to_fit(code, options, working, code_memory).map_err(|error| match error {
+    compile_to_fit(code, options, variant, working, code_memory).map_err(|error| match error {
         ErrorKind::OutOfMemory if budget.inner().is_cancelled() => ErrorKind::Cancelled,
         ErrorKind::OutOfMemory if budget.has_refused() => ErrorKind::CompileMemory { limit },
         other => other,
@@ -70,22 +72,28 @@ fn compile<'a>(
 /// Uses the fast tier in place of the opt tier if only its frames fit the [`stack`].
 fn compile_to_fit<'a>(
     code: &Shared<'a, Bytecode<'a>>,
-    options: &mut CompileOptions,
+    options: &CompileOptions,
+    variant: Variant,
     working: Memory<'_>,
     code_memory: &'a dyn CodeMemory,
 ) -> Result<Shared<'a, Compiled<'a>>, ErrorKind> {
     let limit = options.stack.unwrap_or(Limits::new().stack);
-    let wanted = options.tier;
-    let mut judged = if wanted == Tier::Opt { &[Tier::Opt, Tier::Fast][..] } else { &[] }.iter();
+    let mut judged =
+        if variant.tier == Tier::Opt { &[Tier::Opt, Tier::Fast][..] } else { &[] }.iter();
     loop {
         let attempt = judged.next();
-        options.tier = attempt.copied().unwrap_or(wanted);
+        let variant = attempt.map_or(variant, |&tier| Variant { tier, ..variant });
         let stack_limit = attempt.map(|_| limit);
-        let mut lowered = options.lower(code, working)?;
+        let mut lowered = options.lower(variant, code, working)?;
         let memory = code.memory();
-        if let Some(compiled) =
-            generate(&mut lowered, options, stack_limit, working, code_memory, memory)?
-        {
+        if let Some(compiled) = generate(
+            &mut lowered,
+            (options, variant.tier),
+            stack_limit,
+            working,
+            code_memory,
+            memory,
+        )? {
             return Ok(compiled);
         }
     }
@@ -95,13 +103,13 @@ fn compile_to_fit<'a>(
 #[inline(never)]
 fn generate<'a>(
     lowered: &mut Lowered<'_>,
-    options: &CompileOptions,
+    (options, tier): (&CompileOptions, Tier),
     stack_limit: Option<usize>,
     working: Memory<'_>,
     code_memory: &'a dyn CodeMemory,
     memory: Memory<'a>,
 ) -> Result<Option<Shared<'a, Compiled<'a>>>, ErrorKind> {
-    let compiler = Compiler::in_memory(working, options.codegen_target(), options.codegen());
+    let compiler = Compiler::in_memory(working, options.codegen_target(), options.codegen(tier));
     match &run_back_end(&compiler, &mut lowered.module, working) {
         Ok(object) => match stack_limit.filter(|_| cfg!(feature = "opt")) {
             Some(limit) if stack::overflows(&lowered.module, object, limit, working)? => Ok(None),

@@ -26,7 +26,7 @@ use crate::run::native::host_address;
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct CompileOptions<'c> {
-    pub(super) tier: Tier,
+    tier: Tier,
     unchecked: bool,
     trusted: bool,
     is_metered: bool,
@@ -43,6 +43,13 @@ pub struct CompileOptions<'c> {
     pub(super) cancel: Option<&'c AtomicBool>,
     pub(super) memory: Option<usize>,
     pub(super) stack: Option<usize>,
+}
+
+/// The options that a compile may overrule. They are apart so that it need not copy the rest to the stack.
+#[derive(Clone, Copy)]
+pub(super) struct Variant {
+    pub tier: Tier,
+    pub is_metered: bool,
 }
 
 impl<'c> CompileOptions<'c> {
@@ -123,13 +130,19 @@ impl<'c> CompileOptions<'c> {
         CompileOptions { stack: Some(bytes), ..self }
     }
 
+    /// What the host has asked for, and metered anyway if the program `needs_fuel`.
+    pub(super) fn variant(&self, needs_fuel: bool) -> Variant {
+        Variant { tier: self.tier, is_metered: self.is_metered || needs_fuel }
+    }
+
     #[inline(never)]
     pub(super) fn lower<'a>(
         &self,
+        Variant { tier, is_metered }: Variant,
         code: &Bytecode,
         memory: Memory<'a>,
     ) -> Result<Unique<'a, Lowered<'a>>, ErrorKind> {
-        let (is_fast, checked) = (self.tier == Tier::Fast, !self.unchecked);
+        let (is_fast, checked) = (tier == Tier::Fast, !self.unchecked);
         let effort = match is_fast {
             _ if self.without_analysis => Effort::None,
             true => Effort::Coarse,
@@ -141,14 +154,7 @@ impl<'c> CompileOptions<'c> {
         let (has_polls, has_barriers) = (!self.without_polls, !self.without_barriers);
         lower(
             code,
-            &Choices {
-                analysis,
-                is_fast,
-                has_polls,
-                has_barriers,
-                is_metered: self.is_metered,
-                host: host_address,
-            },
+            &Choices { analysis, is_fast, has_polls, has_barriers, is_metered, host: host_address },
             memory,
         )
     }
@@ -160,8 +166,8 @@ impl<'c> CompileOptions<'c> {
         target
     }
 
-    pub(super) fn codegen(&self) -> codegen::Options {
-        let mut options = codegen::Options::new(self.tier);
+    pub(super) fn codegen(&self, tier: Tier) -> codegen::Options {
+        let mut options = codegen::Options::new(tier);
         options.merge_tails = !self.without_tail_merging;
         options.all_lines = self.has_all_lines;
         options.schedule = self.with_scheduling;

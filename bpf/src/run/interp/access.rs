@@ -243,7 +243,8 @@ impl WordHeap<'_> {
 
     #[inline(always)]
     pub fn store(&mut self, at: Value, size: Size, value: Value) -> Result<(), Trap> {
-        self.check_inline(at, size as u64, Intent::Write).map(|place| self.store_to(place, size, value))
+        self.check_inline(at, size as u64, Intent::Write)
+            .map(|place| self.store_to(place, size, value))
     }
 
     /// Stores 8 bytes at the heap's byte `at`, even in a constant.

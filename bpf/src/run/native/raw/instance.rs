@@ -2,7 +2,6 @@
 
 use core::alloc::Layout;
 use core::cell::UnsafeCell;
-use core::mem::ManuallyDrop;
 use core::num::NonZeroU64;
 use core::ptr::{self, NonNull};
 
@@ -80,13 +79,13 @@ impl<'a> StateBlock<'a> {
         let state = start.cast::<InstanceState<'a>>().as_ptr();
         // SAFETY: this sets up State. The block starts with room for one, whose other fields may be zero.
         unsafe {
-            // Taking the heap out of the result would put a second copy of it on the stack.
-            let made = ManuallyDrop::new(Heap::in_memory(memory, config, &layouts));
-            let Ok(heap) = &*made else {
-                memory.deallocate(start, layout);
-                return Err(OutOfMemory);
-            };
-            UnsafeCell::raw_get(&raw const (*state).heap).copy_from_nonoverlapping(heap, 1);
+            match Heap::in_memory(memory, config, &layouts) {
+                Ok(heap) => UnsafeCell::raw_get(&raw const (*state).heap).write(heap),
+                Err(error) => {
+                    memory.deallocate(start, layout);
+                    return Err(error);
+                }
+            }
             (&raw mut (*state).thread).write(Thread::for_target(&compiled.target));
             (&raw mut (*state).direct).write(Default::default());
         }
