@@ -74,7 +74,6 @@ fn mark_live(
                 }
             };
             match f[value] {
-                Node::Const(_) => {}
                 Node::Param { index } => {
                     for &edge in f.block_of(value).map_or(&[][..], |block| cfg.in_edges(block)) {
                         f.edge_args(edge).get(index as usize).inspect(|&&arg| mark(arg));

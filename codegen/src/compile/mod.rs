@@ -301,8 +301,10 @@ impl<'a> Driver<'_, 'a> {
         analyses: &Arena<'_>,
     ) -> Result<(), Error> {
         #[cfg(feature = "opt")]
-        if self.suits_machine_layer(f, flow)? {
-            return self.generate_through_mir(f, module, flow, out);
+        if self.compiler.options.tier == Tier::Opt
+            && self.generate_through_mir(f, module, flow, out)?
+        {
+            return Ok(());
         }
         start(self.observer, EMIT)?;
         fast::compile(f, module, flow, out, analyses)

@@ -8,7 +8,7 @@ use crate::analysis::{Flow, SharedFlow};
 use crate::inline::Inliner;
 use crate::ir::{Function, Module};
 use crate::opt::{self, Knowledge};
-use crate::x64::{ModuleEmitter, fast, mir};
+use crate::x64::{ModuleEmitter, mir};
 use crate::{Compiler, Error, Tier};
 
 const SELECT: &str = "select";
@@ -36,15 +36,7 @@ impl Driver<'_, '_> {
         Ok(())
     }
 
-    /// Whether `f` goes through the machine layer, and not through the fast tier's back end.
-    pub(super) fn suits_machine_layer(&mut self, f: &Function, flow: &Flow) -> Fallible<bool> {
-        let Compiler { target, options, .. } = self.compiler;
-        let suits =
-            options.tier == Tier::Opt && !fast::is_needed_for(f, flow, target, &self.arena)?;
-        self.arena.reset();
-        Ok(suits)
-    }
-
+    /// Says whether it has emitted `f`, which it cannot if the register allocator declines.
     #[inline(never)]
     pub(super) fn generate_through_mir(
         &mut self,
@@ -52,7 +44,7 @@ impl Driver<'_, '_> {
         module: &Module<'_>,
         flow: &Flow<'_>,
         out: &mut ModuleEmitter<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let Driver { compiler: Compiler { target, options, .. }, observer, arena, .. } = self;
         start(*observer, SELECT)?;
         // Taking the code out of the result would keep two copies of it on the stack.
@@ -63,8 +55,11 @@ impl Driver<'_, '_> {
             start(*observer, name)?;
             run(code, options)?;
             observer.after_pass(name, f.id, Snapshot(Stage::Machine(code)));
+            if !code.is_allocated() {
+                return Ok(false);
+            }
         }
         start(*observer, EMIT)?;
-        mir::emit(code, out)
+        mir::emit(code, out).map(|()| true)
     }
 }

@@ -62,7 +62,9 @@ impl<'s> CallGraph<'s> {
             }
             // An address counts where code uses it, and not where only a debug record does.
             for block in f.blocks.ids().filter(|_| f.contents.addresses) {
-                pairs.extend(f.addresses_in(block).map(|function| (f.id, function)))?;
+                pairs.extend(
+                    f.addresses_in(block, arena)?.iter().map(|&function| (f.id, function)),
+                )?;
             }
             pairs.extend(module.poll_of(f.id).map(|poll| (f.id, poll)))?;
         }
@@ -229,9 +231,14 @@ impl<'s> Inliner<'s> {
 
     #[inline(never)]
     pub fn run(&mut self, f: &mut Function<'_>, module: &Module<'_>) -> Fallible {
-        let allowance = self.chains.allowance(f, module);
         let mut callees = f.calls.values().iter().filter_map(|call| call.callee);
-        if !callees.any(|callee| self.offers[callee].is_some()) {
+        let has_offers = callees.any(|callee| self.offers[callee].is_some());
+        if !has_offers && self.graph.references[f.id] == 0 {
+            return Ok(());
+        }
+        // This also notes what the callers of `f` will ask of it.
+        let allowance = self.chains.allowance(f, module);
+        if !has_offers {
             return Ok(());
         }
         self.budget += GROWTH * f.instruction_count();

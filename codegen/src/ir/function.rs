@@ -356,13 +356,15 @@ impl<'a> Function<'a> {
     /// The instructions of `block` in order, the terminator too.
     #[inline]
     pub fn insts(&self, block: Block) -> impl Iterator<Item = Value> + use<'_, 'a> {
-        iter::successors(self.first(block), |&inst| self.next(inst))
+        let mut cursor = self.blocks[block].first;
+        iter::from_fn(move || cursor.get().inspect(|&inst| cursor = self.links[inst].next))
     }
 
     /// The instructions of `block` from the last to the first.
     #[inline]
     pub fn insts_rev(&self, block: Block) -> impl Iterator<Item = Value> + use<'_, 'a> {
-        iter::successors(self.last(block), |&inst| self.prev(inst))
+        let mut cursor = self.blocks[block].last;
+        iter::from_fn(move || cursor.get().inspect(|&inst| cursor = self.links[inst].prev))
     }
 
     /// The edges out of `block`, in the order that its terminator gives them. Two may share a target.
@@ -379,23 +381,6 @@ impl<'a> Function<'a> {
     /// The block that the edge at `index` out of `block` leads to.
     pub fn successor(&self, block: Block, index: usize) -> Block {
         self.edges[self.out_edges(block).at(index)].to
-    }
-
-    /// Each instruction of `block` with its operands, and then the terminator again with the
-    /// arguments of each edge.
-    #[inline]
-    pub fn uses(&self, block: Block) -> impl Iterator<Item = (Value, &[Value])> {
-        let passed = move |edge| (self.terminator(block), self.edge_args(edge));
-        let operands = self.insts(block).map(|inst| (inst, self.operands(inst)));
-        operands.chain(self.out_edges(block).map(passed))
-    }
-
-    /// The functions whose address the code of `block` uses, once for each use.
-    pub fn addresses_in(&self, block: Block) -> impl Iterator<Item = Func> {
-        self.uses(block).flat_map(|(_, values)| values).filter_map(|&value| match self[value] {
-            Node::FuncAddr(function) => Some(function),
-            _ => None,
-        })
     }
 
     /// Whether this looks like the code of a dynamic language, whose checks are branches. Only such code

@@ -5,17 +5,31 @@
 
 use stillpoint_mem::{Arena, Fallible};
 
-use super::{Block, Function, Node, Value};
+use super::{Block, Func, Function, Node, Value};
 
 impl Function<'_> {
     /// Whether `test` holds for some operand of `inst`. They are tried in order.
     #[inline(always)]
     pub fn any_operand(&self, inst: Value, mut test: impl FnMut(Value) -> bool) -> bool {
-        match self[inst] {
-            // The commonest kind needs neither a jump through a table nor a loop.
-            Node::Binary { args: [a, b], .. } => test(a) || test(b),
-            _ => self.operands(inst).iter().any(|&operand| test(operand)),
-        }
+        // The commonest kinds need no loop.
+        let last = match self[inst] {
+            Node::Binary { args: [first, last], .. }
+            | Node::Compare { args: [first, last], .. }
+            | Node::Store { args: [first, last], .. } => {
+                if test(first) {
+                    return true;
+                }
+                last
+            }
+            Node::Load { addr: only, .. }
+            | Node::Unary { arg: only, .. }
+            | Node::Branch { cond: only } => only,
+            Node::Const(_) | Node::Param { .. } | Node::Alias(_) | Node::Removed | Node::Jump => {
+                return false;
+            }
+            _ => return self.operands(inst).iter().any(|&operand| test(operand)),
+        };
+        test(last)
     }
 
     #[inline(always)]
@@ -26,7 +40,7 @@ impl Function<'_> {
         });
     }
 
-    /// Shows `visit` each value that `block` [uses](Self::uses), and its user.
+    /// Shows `visit` each value that `block` uses, and its user. The terminator uses the arguments of the edges.
     #[inline(always)]
     pub fn for_each_use(
         &self,
@@ -42,6 +56,17 @@ impl Function<'_> {
             self.edge_args(edge).iter().for_each(|&arg| visit(arg, self.terminator(block)));
         }
         Ok(())
+    }
+
+    /// The functions whose address the code of `block` uses, once for each use.
+    pub fn addresses_in<'t>(&self, block: Block, arena: &'t Arena<'t>) -> Fallible<&'t [Func]> {
+        let (mut found, mut status) = (arena.vec(), Ok(()));
+        self.for_each_use(block, arena, |value, _| {
+            if let Node::FuncAddr(function) = self[value] {
+                status = status.and(found.push(function));
+            }
+        })?;
+        status.map(|()| &*found.into_slice())
     }
 
     /// Replaces each value that `block` uses, and that `concerns` accepts, by what `rewrite` gives for it

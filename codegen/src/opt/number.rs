@@ -62,13 +62,13 @@ fn tag_of(key: Node, version: Version) -> u32 {
 #[inline(always)]
 fn probe(table: &mut [Bucket], tag: u32, is_match: impl Fn(Value) -> bool) -> Option<&mut Bucket> {
     let mut at = tag as usize;
-    for step in 1..=PROBES {
+    for step in 0..PROBES {
         at &= table.len() - 1;
         let bucket = table[at];
         if bucket.inst.get().is_none_or(|seen| bucket.tag == tag && is_match(seen)) {
             return Some(&mut table[at]);
         }
-        at += step;
+        at += step + 1;
     }
     None
 }

@@ -10,10 +10,10 @@
 use stillpoint_mem::{Arena, ArenaVec, Id, OutOfMemory, Vec};
 
 use super::{
-    Allocation, Assigned, Constraint, LiveRoots, Move, Role, SpillSlot, VFunction, VOperand,
+    Allocation, Assigned, Constraint, LiveRoots, Moves, Role, SpillSlot, VFunction, VOperand,
     VOrigin, VReg, VType,
 };
-use crate::register::RegSet;
+use crate::register::{Reg, RegSet};
 
 /// Why an allocation is wrong. A number is the instruction at or after which it shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,12 +153,12 @@ impl AllocChecker<'_, '_> {
         Ok(())
     }
 
-    fn moves(&mut self, moves: &[Move], inst: usize) -> Checked {
-        for (index, copy) in moves.iter().enumerate() {
+    fn moves(&mut self, moves: Moves<'_>, inst: usize) -> Checked {
+        for (index, copy) in moves.clone().enumerate() {
             let is_sound = self.fits(copy.from, copy.kind)
                 && self.fits(copy.to, copy.kind)
                 && !matches!(copy.to, Assigned::Constant(_))
-                && moves[..index].iter().all(|other| other.to != copy.to);
+                && moves.clone().take(index).all(|other| other.to != copy.to);
             require(is_sound, AllocFlaw::Move(inst))?;
             if let Assigned::Constant(value) = copy.from {
                 self.fresh.push((copy.to, value))?;
@@ -167,21 +167,24 @@ impl AllocChecker<'_, '_> {
             let moved = self.facts.iter().filter(|fact| fact.0 == copy.from && is_whole(fact.1));
             self.fresh.extend(moved.map(|fact| (copy.to, fact.1)))?;
         }
-        self.facts.retain(|fact| moves.iter().all(|copy| copy.to != fact.0));
+        self.facts.retain(|fact| moves.clone().all(|copy| copy.to != fact.0));
         self.add_fresh()
     }
 
     fn inst(&mut self, inst: usize) -> Checked {
         let data = &self.function.insts[inst];
-        let locations = &self.allocation.locations[data.operands.range()];
-        let placed = || self.function.operands_of(inst).iter().zip(locations.iter().copied());
+        let registers = &self.allocation.registers[data.operands.range()];
+        let placed = || {
+            let operands = self.function.operands_of(inst).iter().zip(registers);
+            operands.map(|(operand, &reg)| (operand, self.allocation.location(operand.value, reg)))
+        };
         for (position, (operand, location)) in placed().enumerate() {
             let collides = placed().enumerate().any(|(other, (rival, place))| {
                 other != position && place == location && excludes(operand.role, rival.role)
             });
             let is_met = self.fits(location, self.function.kind(operand.value))
                 && !collides
-                && obeys(operand, location, locations, data.clobbers);
+                && obeys(operand, location, registers, data.clobbers);
             require(is_met, AllocFlaw::Constraint(inst, operand.value))?;
             let is_there = !operand.role.is_use() || self.holds(location, operand.value);
             require(is_there, AllocFlaw::NotThere(inst, operand.value))?;
@@ -250,12 +253,12 @@ fn excludes(role: Role, other: Role) -> bool {
     role == Role::EarlyDef || role == Role::Def && other != Role::Use
 }
 
-fn obeys(operand: &VOperand, location: Assigned, all: &[Assigned], clobbers: RegSet) -> bool {
+fn obeys(operand: &VOperand, location: Assigned, all: &[Option<Reg>], clobbers: RegSet) -> bool {
     let Assigned::Reg(reg) = location else {
         return operand.constraint == Constraint::Anywhere
             || operand.constraint == Constraint::Any && matches!(location, Assigned::Slot(_));
     };
-    let shares_with = |position: u8| all[position as usize] == location;
+    let shares_with = |position: u8| all[position as usize] == Some(reg);
     match operand.constraint {
         Constraint::Fixed(fixed) => reg == fixed,
         _ if operand.role != Role::Use && clobbers.contains(reg) => false,

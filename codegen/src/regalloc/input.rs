@@ -179,9 +179,9 @@ pub enum VType {
     /// An integer of either width. It is moved and spilled whole.
     #[default]
     I64,
+    Ref,
     F32,
     F64,
-    Ref,
     /// Two references in one register of the float class.
     Ref2,
 }
@@ -189,10 +189,7 @@ pub enum VType {
 impl VType {
     #[inline]
     pub fn class(self) -> RegClass {
-        match self {
-            VType::I64 | VType::Ref => RegClass::General,
-            VType::F32 | VType::F64 | VType::Ref2 => RegClass::Float,
-        }
+        if matches!(self, VType::I64 | VType::Ref) { RegClass::General } else { RegClass::Float }
     }
 
     /// The size of a move and of a spill slot.
@@ -238,10 +235,10 @@ pub struct VOperand {
 pub enum Role {
     /// Read at the start, so a definition or a clobber may take its place.
     Use,
-    /// Intact until the end. At a safepoint, a reference in this role is a root.
-    LateUse,
     /// Written at the end.
     Def,
+    /// Intact until the end. At a safepoint, a reference in this role is a root.
+    LateUse,
     /// Written at the start, so it shares with no use and no clobber. A temporary is one of these.
     EarlyDef,
 }

@@ -21,10 +21,13 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Lists, Table, Vec};
 
 use super::flow::BlockGraph;
-use super::{Constraint, VFunction, VOperand, VOrigin, VReg};
+use super::{Constraint, Role, VFunction, VOperand, VOrigin, VReg};
 
 /// The most lanes of one class that values other than roots may take.
 const TRACKED: u32 = if cfg!(test) { 24 } else { 256 };
+
+/// A function may have more blocks than this, or more lanes of one class, but not both.
+const WIDEST: usize = 1024;
 
 /// The lane of a value that has not been defined or used yet, and of every constant.
 const UNSEEN: u32 = u32::MAX - 2;
@@ -51,6 +54,12 @@ impl LiveRange {
     pub fn is_unused(&self) -> bool {
         self.last < self.first
     }
+
+    /// Whether the value is live at a point inside its interval, given the lanes that are.
+    #[inline]
+    pub fn is_among(&self, live_out: &Lanes) -> bool {
+        has(live_out, self.lane) || self.lane == UNTRACKED
+    }
 }
 
 /// A value that is used outside its block.
@@ -69,19 +78,30 @@ pub struct ExposedUse {
     pub is_wanted: bool,
 }
 
+/// How many lanes a word of a set holds. The tests take few, so that small programs have sets of several words.
+pub const WORD: usize = if cfg!(test) { 16 } else { 64 };
+
 /// A set of lanes.
-pub type Lanes = [u32];
+pub type Lanes = [u64];
 
 #[inline]
 fn has(lanes: &Lanes, lane: u32) -> bool {
-    // Whether a value has a lane at all is hard to predict.
-    let word = lanes.get(lane as usize / 32).unwrap_or(&0);
-    word >> (lane % 32) & 1 != 0
+    lanes.get(lane as usize / WORD).is_some_and(|word| word >> (lane as usize % WORD) & 1 != 0)
 }
 
 /// How many of `lanes` belong to each class.
+#[inline]
 pub fn count_by_class(lanes: &Lanes) -> [u32; 2] {
-    [0, 1].map(|class| lanes.iter().map(|word| (word >> class & 0x5555_5555).count_ones()).sum())
+    const EVEN: u64 = u64::MAX / 3;
+    let mut counts = [0, 0];
+    for word in lanes {
+        counts[0] += (word & EVEN).count_ones();
+        // Most functions have no floats.
+        if word & !EVEN != 0 {
+            counts[1] += (word & !EVEN).count_ones();
+        }
+    }
+    counts
 }
 
 /// A function with its graph and its liveness: what every later phase reads.
@@ -95,14 +115,18 @@ pub struct Liveness<'s> {
     pub incoming: &'s [VReg],
     /// In the order of the blocks. A block may list a value more than once.
     pub exposed: Vec<'s, ExposedUse>,
+    /// Whether each instruction has more to it than uses, and one definition, in registers of the allocator's
+    /// choice.
+    pub constrained: &'s [bool],
     /// The words in a set of lanes.
     pub width: usize,
     live_in: &'s mut Lanes,
 }
 
 impl<'s> Liveness<'s> {
+    /// Gives none if the sets of all the blocks would be [too large](WIDEST). Only roots can make them so.
     #[inline(never)]
-    pub fn new(function: &VFunction<'s>, arena: &'s Arena<'s>) -> Fallible<Self> {
+    pub fn new(function: &VFunction<'s>, arena: &'s Arena<'s>) -> Fallible<Option<Self>> {
         let unseen = LiveRange { first: 0, last: 0, block: 0, lane: UNSEEN };
         let (flow, scratch) = (BlockGraph::new(function, arena)?, Arena::new(arena.memory()));
         let mut scan = RangeScan {
@@ -110,27 +134,41 @@ impl<'s> Liveness<'s> {
             ranges: arena.table(function.values.len(), unseen)?,
             seen_in: scratch.table(function.values.len(), u32::MAX)?,
             globals: scratch.vec(),
-            exposed: Vec::with_capacity(function.insts.len() / 2, arena.memory())?,
+            exposed: Vec::with_capacity(function.insts.len() * 2 / 3, arena.memory())?,
             open_loops: scratch.vec(),
             incoming: arena.vec(),
             has_safepoint: false,
         };
-        scan.scan(&flow)?;
+        let constrained = arena.slice(function.insts.len(), false)?;
+        scan.scan(&flow, constrained, &scratch)?;
         let (tracked, lanes) = scan.assign_lanes(arena, &scratch)?;
+        if function.blocks.len().min(lanes / 2) > WIDEST {
+            return Ok(None);
+        }
         let RangeScan { ranges, exposed, incoming, .. } = scan;
-        let (function, incoming, width) = (*function, incoming.into_slice(), lanes.div_ceil(32));
+        let (function, incoming, width) = (*function, incoming.into_slice(), lanes.div_ceil(WORD));
         let live_in = arena.slice(width * function.blocks.len(), 0)?;
-        let mut this = Self { function, flow, ranges, tracked, incoming, exposed, width, live_in };
+        let mut this = Self {
+            function,
+            flow,
+            ranges,
+            tracked,
+            incoming,
+            exposed,
+            constrained,
+            width,
+            live_in,
+        };
         this.exposed.shrink(0)?;
-        this.solve(&scratch).map(|()| this)
+        this.solve(&scratch).map(|()| Some(this))
     }
 
     /// Propagates the upward-exposed uses backwards, as far as the definitions.
     fn solve(&mut self, scratch: &Arena<'_>) -> Fallible {
         let (width, count) = (self.width, self.function.blocks.len());
-        let defined = scratch.slice(self.live_in.len(), 0u32)?;
+        let defined = scratch.slice(self.live_in.len(), 0u64)?;
         let insert = |sets: &mut Lanes, block: u32, lane: u32| {
-            sets[block as usize * width + lane as usize / 32] |= 1 << (lane % 32);
+            sets[block as usize * width + lane as usize / WORD] |= 1 << (lane as usize % WORD);
         };
         for range in self.tracked.iter().map(|&value| &self.ranges[value]) {
             insert(defined, range.block, range.lane);
@@ -169,21 +207,26 @@ impl<'s> Liveness<'s> {
         &self.live_in[block * self.width..][..self.width]
     }
 
+    #[inline]
+    pub fn live_in_word(&self, block: usize, word: usize) -> u64 {
+        self.live_in[block * self.width + word]
+    }
+
     /// Whether `value`, which is no constant, is live on the way into `block`.
     #[inline]
     pub fn is_live_in(&self, value: VReg, block: usize) -> bool {
-        let range = &self.ranges[value];
-        // Outside the interval, the lane is another value's.
-        (range.lane == UNTRACKED || has(self.live_in(block), range.lane))
-            && (range.block as usize) < block
-            && self.function.blocks[block].insts.start <= range.last
+        self.live_into(block)(value)
     }
 
-    /// Whether `value`, which a block mentions, is live after it, given the lanes that are.
-    #[inline]
-    pub fn is_live_out(&self, value: VReg, live_out: &Lanes) -> bool {
-        let lane = self.ranges[value].lane;
-        (lane == UNTRACKED) | has(live_out, lane)
+    /// As [`Self::is_live_in`], for asking about many values.
+    #[inline(always)]
+    pub fn live_into(&self, block: usize) -> impl Fn(VReg) -> bool + Copy {
+        let (lanes, start) = (self.live_in(block), self.function.blocks[block].insts.start);
+        move |value| {
+            let range = &self.ranges[value];
+            // Outside the interval, the lane is another value's.
+            range.is_among(lanes) && (range.block as usize) < block && start <= range.last
+        }
     }
 
     /// What an instruction costs in the block that defines `value`.
@@ -202,6 +245,19 @@ impl<'s> Liveness<'s> {
     }
 }
 
+/// How much `operand` asks for. An instruction is constrained if its operands ask for more than one definition
+/// does.
+#[inline(always)]
+fn demand_of(operand: &VOperand) -> usize {
+    let timing = match operand.role {
+        Role::Use => 0,
+        Role::Def => 1,
+        Role::LateUse => 2,
+        Role::EarlyDef => 3,
+    };
+    if matches!(operand.constraint, Constraint::Fixed(_)) { 2 } else { timing }
+}
+
 /// The forward scan that finds the intervals. Meanwhile a [`LiveRange::lane`] indexes `globals`.
 struct RangeScan<'a, 's, 't> {
     function: &'a VFunction<'a>,
@@ -217,7 +273,13 @@ struct RangeScan<'a, 's, 't> {
 }
 
 impl RangeScan<'_, '_, '_> {
-    fn scan(&mut self, flow: &BlockGraph<'_>) -> Fallible {
+    #[inline(never)]
+    fn scan(
+        &mut self,
+        flow: &BlockGraph<'_>,
+        constrained: &mut [bool],
+        arena: &Arena<'_>,
+    ) -> Fallible {
         let function = *self.function;
         for (index, data) in function.blocks.iter().enumerate() {
             let block = index as u32;
@@ -230,15 +292,22 @@ impl RangeScan<'_, '_, '_> {
             for &param in function.list(data.params) {
                 self.note_definition(param, block, data.insts.start);
             }
-            for (inst, described) in (data.insts.start..).zip(&function.insts[data.insts.range()]) {
-                self.exposed.allocator().pace(inst as usize + 1)?;
-                self.has_safepoint |= described.safepoint.is_some();
+            let insts =
+                function.insts[data.insts.range()].iter().zip(&mut constrained[data.insts.range()]);
+            for ((described, is_constrained), inst) in insts.zip(data.insts.start..) {
+                arena.step()?;
+                let mut demands = 0;
                 for operand in &function.operands[described.operands.range()] {
+                    demands += demand_of(operand);
                     if operand.role.is_use() {
                         self.note_use(*operand, block, inst)?;
                     } else {
                         self.note_definition(operand.value, block, inst + 1);
                     }
+                }
+                if demands > 1 || described.safepoint.is_some() || !described.clobbers.is_empty() {
+                    *is_constrained = true;
+                    self.has_safepoint |= described.safepoint.is_some();
                 }
             }
             for edge in function.edges_of(index) {

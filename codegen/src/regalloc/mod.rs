@@ -45,16 +45,14 @@ pub use input::{
     VOperand, VOrigin, VReg, VType, ValueInfo,
 };
 pub use output::{
-    Allocation, Assigned, DerivedPair, LiveRoots, Move, RootSlots, SlotInfo, SpillSlot, ValueRange,
+    Allocation, Assigned, DerivedPair, LiveRoots, Move, Moves, RootSlots, SlotInfo, SpillSlot,
+    ValueRange,
 };
 
-use stillpoint_mem::{Arena, Fallible, Groups, OutOfMemory, Vec};
-
-use crate::register::{Reg, RegSet};
+use stillpoint_mem::{Arena, Fallible, OutOfMemory, Vec};
 
 use liveness::Liveness;
 use replay::Replay;
-use slots::SlotMap;
 use state::RegState;
 use walk::{Decisions, Walk};
 
@@ -63,37 +61,29 @@ const NEVER: u32 = (1 << 30) - 1;
 
 /// Allocates `function`, and reports where the `watched` values are, which changes nothing else.
 /// Only the result stays in `out`.
+///
+/// It declines a function in which so many references live through so many blocks that their
+/// [liveness](Liveness::new) would not take linear time.
 #[inline(never)]
 pub fn allocate<'o>(
     function: &VFunction<'_>,
     watched: &[VReg],
     out: &'o Arena<'o>,
-) -> Fallible<Allocation<'o>> {
-    let points = function.edges.len() + function.insts.len();
-    if points >= NEVER as usize {
+) -> Fallible<Option<&'o Allocation<'o>>> {
+    if function.edges.len() + function.insts.len() >= NEVER as usize {
         return Err(OutOfMemory);
     }
-    let mut allocation = Allocation {
-        locations: &[],
-        slots: &[],
-        maps: &[],
-        intervals: &[],
-        moments: 0,
-        ranges: &[],
-        used: RegSet::EMPTY,
-        moves: Groups::from_pairs(0, &[], out)?,
-        edge_count: function.edges.len(),
-    };
+    let allocation = &mut out.slice(1, Allocation::EMPTY)?[0];
     let mut plan = Decisions::new(out.memory());
-    decide(function, watched, &mut plan, &mut allocation, out)?;
-    // Values that came to share a slot need no move between them.
-    plan.moves.retain(|(_, copy)| copy.from != copy.to);
-    allocation.moves = Groups::from_pairs(points, &plan.moves, out)?;
-    Ok(allocation)
+    if !decide(function, watched, &mut plan, allocation, out)? {
+        return Ok(None);
+    }
+    moves::file_by_point(function, &plan.moves, allocation, out)?;
+    Ok(Some(allocation))
 }
 
-/// Fills in all of `allocation` but the moves, which it leaves unsorted in `plan`. The tables about
-/// values are freed before those are sorted, which keeps the peak of memory down.
+/// Fills in all of `allocation` but the moves, which it leaves in `plan`, unless it declines. The tables about
+/// values are freed before the moves are filed, which keeps the peak of memory down.
 #[inline(never)]
 fn decide<'o>(
     function: &VFunction<'_>,
@@ -101,23 +91,21 @@ fn decide<'o>(
     plan: &mut Decisions<'_>,
     allocation: &mut Allocation<'o>,
     out: &'o Arena<'o>,
-) -> Fallible {
+) -> Fallible<bool> {
     let arena = &Arena::new(out.memory());
-    let mut liveness = Liveness::new(function, arena)?;
+    // Taking it out of the result would keep two copies on the stack.
+    let mut found = Liveness::new(function, arena);
+    let Some(liveness) = found.as_mut().map_err(|error| *error)? else { return Ok(false) };
     let mut state = RegState::new(function, arena)?;
     watched.iter().for_each(|&value| state[value].is_followed = true);
-    let locations = out.slice(function.operands.len(), Assigned::Reg(Reg::from_index(0)))?;
-    state = Walk::run(&liveness, state, !watched.is_empty(), locations, plan)?;
+    let registers = out.slice(function.operands.len(), None)?;
+    state = Walk::run(liveness, state, !watched.is_empty(), registers, plan)?;
+    (allocation.registers, allocation.used) = (registers, plan.used);
     liveness.exposed = Vec::new(out.memory());
 
-    moves::choose_stores(&liveness, plan, &mut state);
-    let slots;
-    (slots, allocation.slots) = SlotMap::assign(&liveness, plan, arena, out)?;
-    for &operand in plan.in_slots.iter() {
-        locations[operand as usize] = slots.resolve(locations[operand as usize]);
-    }
-    (allocation.locations, allocation.used) = (locations, plan.used);
-    let replay = || Replay::new(&liveness, &plan.events, arena);
+    moves::choose_stores(liveness, plan, &mut state);
+    let slots = slots::assign(liveness, plan, allocation, out)?;
+    let replay = || Replay::new(liveness, &plan.events, arena);
     if !plan.safepoints.is_empty() {
         roots::stack_maps(replay()?, &plan.safepoints, &mut state, &slots, allocation, arena, out)?;
     }
@@ -125,7 +113,7 @@ fn decide<'o>(
         allocation.ranges =
             watched::value_ranges(replay()?, watched, &plan.trace, &mut state, &slots, arena, out)?;
     }
-    moves::complete(&liveness, plan, &state, &slots)
+    moves::add_stores(liveness, plan, &state).map(|()| true)
 }
 
 #[cfg(test)]

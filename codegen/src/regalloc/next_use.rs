@@ -9,10 +9,10 @@
 //! 3: g(a, b)       the last use of both
 //! ```
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Vec};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Table, Vec};
 
 use super::flow::BlockGraph;
-use super::liveness::{Liveness, count_by_class};
+use super::liveness::{Lanes, LiveRange, Liveness, count_by_class};
 use super::state::{RegState, VRegState};
 use super::{Constraint, NEVER, Role, VFunction, VInst, VOperand, VReg};
 use crate::register::{Reg, RegSet};
@@ -85,8 +85,6 @@ pub struct NextUses<'s> {
     pub uses: &'s mut [NextUse],
     /// For each edge argument, the position of the value's next use.
     pub after_arg: &'s mut [u32],
-    /// Whether each instruction has more to it than plain uses and definitions.
-    pub constrained: &'s mut [bool],
     /// One for each loop.
     pub pressures: &'s mut [LoopPressure],
     /// The calls in warm blocks, last first.
@@ -109,11 +107,11 @@ impl<'s> NextUses<'s> {
             out: NextUses {
                 uses: arena.slice(function.operands.len(), NextUse(NEVER))?,
                 after_arg: arena.slice(function.lists.len(), NEVER)?,
-                constrained: arena.slice(function.insts.len(), false)?,
                 pressures: arena.slice(flow.loops.len(), LoopPressure::default())?,
                 calls: &[],
             },
-            state,
+            state: state.values(),
+            ranges: liveness.ranges.values(),
             events,
             calls: arena.vec(),
             live_out: arena.slice(liveness.width, 0)?,
@@ -130,14 +128,16 @@ impl<'s> NextUses<'s> {
     }
 }
 
-/// Whether `inst` has nothing but uses and definitions in registers of the allocator's choice.
+/// The registers that a value which is defined here would not survive in until `last`.
 #[inline(always)]
-fn is_plain(inst: &VInst, operands: &[VOperand]) -> bool {
-    let is_free = |operand: &VOperand| {
-        matches!(operand.role, Role::Use | Role::Def)
-            && !matches!(operand.constraint, Constraint::Fixed(_))
-    };
-    inst.clobbers.is_empty() && inst.safepoint.is_none() && operands.iter().all(is_free)
+fn destroyed_before(mut clobbers: &[(u32, RegSet)], last: u32) -> RegSet {
+    let mut destroyed = RegSet::EMPTY;
+    while let [farther @ .., (inst, regs)] = clobbers
+        && *inst < last
+    {
+        (destroyed, clobbers) = (destroyed | *regs, farther);
+    }
+    destroyed
 }
 
 struct BackwardScan<'a, 's, 'v, 'e> {
@@ -146,10 +146,11 @@ struct BackwardScan<'a, 's, 'v, 'e> {
     liveness: &'a Liveness<'a>,
     out: NextUses<'s>,
     /// A value's stamp is that of the block in which it was last seen to be used.
-    state: &'a mut RegState<'v>,
+    state: Table<'v, VReg, VRegState>,
+    ranges: &'a [LiveRange],
     events: &'a mut Vec<'e, LiveEvent>,
     calls: ArenaVec<'s, u32>,
-    live_out: &'s mut [u32],
+    live_out: &'s mut Lanes,
     /// Where each register is next destroyed or needed: disjoint sets, nearest last.
     clobbers: ArenaVec<'s, (u32, RegSet)>,
     /// The complement of the current block, which no position equals.
@@ -163,30 +164,35 @@ struct BackwardScan<'a, 's, 'v, 'e> {
 }
 
 impl BackwardScan<'_, '_, '_, '_> {
+    #[inline(never)]
     fn block(&mut self, block: usize, flow: &BlockGraph<'_>) -> Fallible {
         let (function, data) = (self.function, &self.function.blocks[block]);
         (self.stamp, self.weight) = (!(block as u32), data.weight());
         for (word, out) in self.live_out.iter_mut().enumerate() {
-            let targets = function.edges_of(block).iter().map(|edge| edge.target as usize);
-            *out = targets.fold(0, |out, target| out | self.liveness.live_in(target)[word]);
+            let targets =
+                function.edges[data.edges.range()].iter().map(|edge| edge.target as usize);
+            *out = targets.fold(0, |out, target| out | self.liveness.live_in_word(target, word));
         }
         let around = flow.loop_of(block);
         self.live = if around.is_some() { count_by_class(self.live_out) } else { [0, 0] };
         self.edge_args(block);
         self.needs = LoopPressure { pressure: self.live, ..LoopPressure::default() };
-        for (index, inst) in data.insts.range().zip(&function.insts[data.insts.range()]).rev() {
+        let (insts, constrained) =
+            (&function.insts[data.insts.range()], &self.liveness.constrained[data.insts.range()]);
+        let mut index = data.insts.end;
+        for (inst, &is_constrained) in insts.iter().zip(constrained).rev() {
             self.arena.step()?;
+            index -= 1;
             let operands = &function.operands[inst.operands.range()];
-            if is_plain(inst, operands) {
-                self.plain_inst(index as u32, inst, operands)?;
+            if is_constrained {
+                self.constrained_inst(index, inst, operands)?;
             } else {
-                self.constrained_inst(index as u32, inst, operands)?;
+                self.plain_inst(index, inst, operands)?;
             }
-            let pressure = &mut self.needs.pressure;
-            *pressure = [pressure[0].max(self.live[0]), pressure[1].max(self.live[1])];
         }
         for &param in function.list(data.params) {
-            self.note_avoided(param, self.liveness.ranges[param].last);
+            self.state[param].avoid |=
+                destroyed_before(&self.clobbers, self.liveness.ranges[param].last);
         }
         let Some(id) = around else { return Ok(()) };
         if self.weight != 0 {
@@ -200,50 +206,54 @@ impl BackwardScan<'_, '_, '_, '_> {
     }
 
     fn edge_args(&mut self, block: usize) {
-        let function = self.function;
+        let (function, is_warm) = (self.function, self.weight != 0);
         let terminator = function.blocks[block].insts.end - 1;
         for edge in function.edges_of(block).iter().rev() {
+            if edge.args.start == edge.args.end {
+                continue;
+            }
             let target = &function.blocks[edge.target as usize];
+            let stays_live = self.liveness.live_into(edge.target as usize);
             for (index, &param) in edge.args.range().zip(function.list(target.params)).rev() {
                 let arg = function.lists[index];
                 if self.state[arg].is_constant {
                     continue;
                 }
-                self.mark_live(arg);
-                if self.state[arg].is_derived
-                    && let Some(base) = function.base_of(arg)
-                {
+                let (_, status) = self.mark_live(arg);
+                let VRegState { is_derived, next_use, flows_to, .. } = *status;
+                if is_warm {
+                    status.next_use = terminator;
+                }
+                self.out.after_arg[index] = next_use;
+                if is_derived && let Some(base) = function.base_of(arg) {
                     self.mark_live(base);
                 }
-                self.out.after_arg[index] = self.state[arg].next_use;
-                if self.weight == 0 {
-                    continue;
-                }
-                self.state[arg].next_use = terminator;
                 let weight_of = |value| self.liveness.weight_at_definition(value);
-                let rival = self.state[arg].flows_to.get();
-                if !self.liveness.is_live_in(arg, edge.target as usize)
+                let rival = flows_to.get();
+                if is_warm
+                    && !stays_live(arg)
                     && rival.is_none_or(|rival| weight_of(rival) <= target.weight())
                 {
                     let avoid = self.state[param].avoid;
-                    self.state[arg].avoid |= avoid;
-                    self.state[arg].flows_to = param.into();
+                    let status = &mut self.state[arg];
+                    (status.avoid, status.flows_to) = (status.avoid | avoid, param.into());
                 }
             }
         }
     }
 
-    /// Makes `value` live from here upwards, and says whether it was dead.
+    /// Makes `value` live from here upwards, and says whether it was dead. Gives its record too.
     #[inline(always)]
-    fn mark_live(&mut self, value: VReg) -> bool {
+    fn mark_live(&mut self, value: VReg) -> (bool, &mut VRegState) {
         let status = &mut self.state[value];
-        if core::mem::replace(&mut status.stamp, self.stamp) == self.stamp
-            || self.liveness.is_live_out(value, self.live_out)
-        {
-            return false;
+        let was_dead = core::mem::replace(&mut status.stamp, self.stamp) != self.stamp
+            && !self.ranges[value.index()].is_among(self.live_out);
+        if was_dead && !status.is_constant {
+            let class = status.kind.class() as usize;
+            self.live[class] += 1;
+            self.needs.pressure[class] = self.needs.pressure[class].max(self.live[class]);
         }
-        self.live[status.kind.class() as usize] += u32::from(!status.is_constant);
-        true
+        (was_dead, status)
     }
 
     #[inline(always)]
@@ -266,7 +276,6 @@ impl BackwardScan<'_, '_, '_, '_> {
     fn constrained_inst(&mut self, index: u32, inst: &VInst, operands: &[VOperand]) -> Fallible {
         let first = inst.operands.start as usize;
         let mut fixed = inst.clobbers;
-        self.out.constrained[index as usize] = true;
         for (position, &operand) in operands.iter().enumerate() {
             if let Constraint::Fixed(reg) = operand.constraint {
                 fixed.insert(reg);
@@ -292,37 +301,43 @@ impl BackwardScan<'_, '_, '_, '_> {
     fn propagate_hints(&mut self, def: &VOperand, first: usize, operands: &[VOperand]) {
         let Some([left, right]) = def.constraint.sources() else { return };
         let VRegState { avoid, flows_to, hint, .. } = self.state[def.value];
-        let positions = left as usize..right as usize + 1;
-        for (position, operand) in positions.clone().zip(&operands[positions]) {
-            if self.out.uses[first + position].dies() {
-                let source = &mut self.state[operand.value];
+        let mut pass_on = |position: u8| {
+            if self.out.uses[first + position as usize].dies() {
+                let source = &mut self.state[operands[position as usize].value];
                 (source.avoid, source.flows_to, source.hint) =
                     (source.avoid | avoid, flows_to, hint);
             }
+        };
+        pass_on(left);
+        if right != left {
+            pass_on(right);
         }
     }
 
     #[inline(always)]
     fn definition(&mut self, inst: u32, operand: VOperand) -> Fallible<NextUse> {
         let VOperand { value, role, .. } = operand;
-        let range = &self.liveness.ranges[value];
+        let range = &self.ranges[value.index()];
         if range.is_unused() {
             return Ok(NextUse(NextUse::DIES));
         }
-        let count = &mut self.live[self.state[value].kind.class() as usize];
+        let status = &mut self.state[value];
+        let count = &mut self.live[status.kind.class() as usize];
         *count = count.saturating_sub(1);
-        self.note_avoided(value, range.last);
-        self.note_event(LiveEvent { inst, value, role })?;
+        status.avoid |= destroyed_before(&self.clobbers, range.last);
+        if status.is_followed {
+            self.events.push(LiveEvent { inst, value, role })?;
+        }
         Ok(NextUse(0))
     }
 
     #[inline(always)]
     fn usage(&mut self, inst: u32, operand: VOperand) -> Fallible<NextUse> {
         let VOperand { value, role, constraint } = operand;
-        let dies = self.mark_live(value);
-        let status = &mut self.state[value];
+        let is_warm = self.weight != 0;
+        let (dies, status) = self.mark_live(value);
         let next = NextUse(status.next_use | if dies { NextUse::DIES } else { 0 });
-        if self.weight != 0 && !matches!(constraint, Constraint::Anywhere) {
+        if is_warm && !matches!(constraint, Constraint::Anywhere) {
             status.next_use = inst;
             if let Constraint::Fixed(reg) = constraint {
                 status.hint = Some(reg);
@@ -340,7 +355,7 @@ impl BackwardScan<'_, '_, '_, '_> {
 
     #[cold]
     fn base_usage(&mut self, usage: LiveEvent) -> Fallible<u32> {
-        match self.function.base_of(usage.value).filter(|&base| self.mark_live(base)) {
+        match self.function.base_of(usage.value).filter(|&base| self.mark_live(base).0) {
             Some(value) => {
                 self.note_event(LiveEvent { value, ..usage }).map(|()| NextUse::BASE_DIES)
             }
@@ -373,17 +388,5 @@ impl BackwardScan<'_, '_, '_, '_> {
         }
         self.clobbers.truncate(kept);
         self.clobbers.push((inst as u32, regs))
-    }
-
-    /// Tells a value, at its definition, which registers it would not survive in until `last`.
-    #[inline]
-    fn note_avoided(&mut self, value: VReg, last: u32) {
-        let mut ahead = &self.clobbers[..];
-        while let [farther @ .., (inst, regs)] = ahead
-            && *inst < last
-        {
-            self.state[value].avoid |= *regs;
-            ahead = farther;
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! What the allocator decides.
 
-use stillpoint_mem::{Groups, Id, define_id, ones};
+use stillpoint_mem::{Id, Packed, define_id, ones};
 
 use super::{IxRange, VReg, VType};
 use crate::register::{Reg, RegSet};
@@ -40,6 +40,31 @@ pub struct Move {
     pub from: Assigned,
     pub to: Assigned,
     pub kind: VType,
+}
+
+/// The moves that are made at one point.
+#[derive(Clone)]
+pub struct Moves<'s> {
+    all: &'s [(Move, u32)],
+    next: u32,
+}
+
+impl Moves<'_> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.next as usize >= self.all.len()
+    }
+}
+
+impl<'s> Iterator for Moves<'s> {
+    type Item = &'s Move;
+
+    #[inline]
+    fn next(&mut self) -> Option<&'s Move> {
+        let (copy, next) = self.all.get(self.next as usize)?;
+        self.next = *next;
+        Some(copy)
+    }
 }
 
 /// A derived reference that is live across a safepoint. Its base is also listed as a root.
@@ -87,8 +112,11 @@ pub struct ValueRange {
 /// The result of allocating one function.
 #[derive(Clone, Copy)]
 pub struct Allocation<'s> {
-    /// The location of each entry of [`VFunction::operands`](super::VFunction::operands).
-    pub locations: &'s [Assigned],
+    /// The register of each entry of [`VFunction::operands`](super::VFunction::operands). One that has none
+    /// is in its value's slot, or is a constant. See [`Self::location`].
+    pub registers: &'s [Option<Reg>],
+    /// The slot of each value that has one. It is empty if none has.
+    pub(super) value_slots: &'s [Packed<SpillSlot>],
     /// Indexed by [`SpillSlot`].
     pub slots: &'s [SlotInfo],
     /// One for each safepoint, in the order of the instructions.
@@ -100,16 +128,43 @@ pub struct Allocation<'s> {
     pub ranges: &'s [ValueRange],
     /// Every register that is given to a value.
     pub used: RegSet,
-    /// The moves of the edges, then those of the instructions.
-    pub(super) moves: Groups<'s, u32, Move>,
+    /// Every move, each with the index of the next that is made at the same point.
+    pub moves: &'s [(Move, u32)],
+    /// The index of the first move of each edge, and then of each instruction. One past the end stands for
+    /// none.
+    pub(super) first_moves: &'s [u32],
+    /// How many of those points have a move.
+    pub move_groups: usize,
     pub(super) edge_count: usize,
 }
 
 impl<'s> Allocation<'s> {
+    pub(super) const EMPTY: Self = Allocation {
+        registers: &[],
+        value_slots: &[],
+        slots: &[],
+        maps: &[],
+        intervals: &[],
+        moments: 0,
+        ranges: &[],
+        used: RegSet::EMPTY,
+        moves: &[],
+        first_moves: &[],
+        move_groups: 0,
+        edge_count: 0,
+    };
+
+    /// Where `value` is, for an operand whose entry of [`Self::registers`] is `reg`.
+    #[inline]
+    pub fn location(&self, value: VReg, reg: Option<Reg>) -> Assigned {
+        let slot = || self.value_slots.get(value.index())?.get();
+        reg.map_or_else(|| slot().map_or(Assigned::Constant(value), Assigned::Slot), Assigned::Reg)
+    }
+
     /// The parallel moves to make before `inst`.
     #[inline]
-    pub fn moves_before(&self, inst: usize) -> &'s [Move] {
-        self.moves.get((self.edge_count + inst) as u32)
+    pub fn moves_before(&self, inst: usize) -> Moves<'s> {
+        Moves { all: self.moves, next: self.first_moves[self.edge_count + inst] }
     }
 
     /// The parallel moves to make on `edge`, after the terminator.
@@ -118,8 +173,8 @@ impl<'s> Allocation<'s> {
     /// with an instruction that only defines fixed registers which the terminator clobbers, no move
     /// before it writes a register. That is how results arrive after a call with an unwind edge.
     #[inline]
-    pub fn moves_on(&self, edge: usize) -> &'s [Move] {
-        self.moves.get(edge as u32)
+    pub fn moves_on(&self, edge: usize) -> Moves<'s> {
+        Moves { all: self.moves, next: self.first_moves[edge] }
     }
 
     /// All the slots of `map`. This may search every interval, so it is for checks.

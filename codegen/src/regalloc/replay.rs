@@ -3,7 +3,7 @@
 use stillpoint_mem::{Arena, Fallible, ones};
 
 use super::VReg;
-use super::liveness::Liveness;
+use super::liveness::{Liveness, WORD};
 use super::next_use::LiveEvent;
 
 /// Reads the lives of values back out of the liveness sets and the events.
@@ -22,16 +22,16 @@ impl<'a, 's> Replay<'a, 's> {
         events: &'a [LiveEvent],
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
-        let owners = arena.slice(32 * liveness.width, VReg(0))?;
+        let owners = arena.slice(WORD * liveness.width, VReg(0))?;
         Ok(Replay { liveness, events, owners, upcoming: liveness.tracked })
     }
 
     /// Visits the values with exact lives that are live when `block` starts. Blocks must be entered
     /// in ascending order.
     pub fn enter(&mut self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
-        self.pass_lanes(block, |_| Ok(()))?;
+        self.pass_lanes(block, |_| false, &mut |_| Ok(()))?;
         for (word, &lanes) in self.liveness.live_in(block).iter().enumerate() {
-            ones(lanes.into()).try_for_each(|bit| visit(self.owners[32 * word + bit]))?;
+            ones(lanes).try_for_each(|bit| visit(self.owners[WORD * word + bit]))?;
         }
         self.defined_at(block, visit)
     }
@@ -44,29 +44,43 @@ impl<'a, 's> Replay<'a, 's> {
         used.chain(incoming.iter().filter(|_| block == 0)).try_for_each(|&value| visit(value))
     }
 
-    /// As [`Self::enter`], in time for the differences. It visits at least each value that is live into
-    /// only one of `block` and `left`, the block last entered.
+    /// As [`Self::enter`], in time for the differences. Of the values that `matters` accepts, it visits at
+    /// least each that is live into only one of `block` and `left`, the block last entered.
     pub fn cross(
         &mut self,
         left: usize,
         block: usize,
-        mut visit: impl FnMut(VReg) -> Fallible,
+        matters: impl Fn(VReg) -> bool,
+        visit: &mut dyn FnMut(VReg) -> Fallible,
     ) -> Fallible {
-        self.pass_lanes(block, &mut visit)?;
+        self.pass_lanes(block, &matters, visit)?;
         let (old, new) = (self.liveness.live_in(left), self.liveness.live_in(block));
         for (word, (old, new)) in old.iter().zip(new).enumerate() {
-            ones((old ^ new).into()).try_for_each(|bit| visit(self.owners[32 * word + bit]))?;
+            for value in ones(old ^ new).map(|bit| self.owners[WORD * word + bit]) {
+                if matters(value) {
+                    visit(value)?;
+                }
+            }
         }
         Ok(())
     }
 
-    /// Gives their lanes to the values defined before `block`, and visits each old and new owner.
-    fn pass_lanes(&mut self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
+    /// Gives their lanes to the values defined before `block`, and visits each old and new owner that matters.
+    fn pass_lanes(
+        &mut self,
+        block: usize,
+        matters: impl Fn(VReg) -> bool,
+        visit: &mut dyn FnMut(VReg) -> Fallible,
+    ) -> Fallible {
         while let Some((&value, rest)) = self.upcoming.split_first()
             && (self.liveness.ranges[value].block as usize) < block
         {
-            visit(core::mem::replace(&mut self.owners[self.liveness.lane(value)], value))?;
-            visit(value)?;
+            let old = core::mem::replace(&mut self.owners[self.liveness.lane(value)], value);
+            for owner in [old, value] {
+                if matters(owner) {
+                    visit(owner)?;
+                }
+            }
             self.upcoming = rest;
         }
         Ok(())

@@ -96,19 +96,19 @@ pub fn stack_maps<'s, 'o>(
 impl MapBuilder<'_, '_, '_> {
     /// Goes from wherever it is in the block `left` to the start of `block`.
     fn enter(&mut self, replay: &mut Replay<'_, '_>, left: usize, block: usize) -> Fallible {
-        let liveness = replay.liveness;
+        let (is_live_in, state) = (replay.liveness.live_into(block), &*self.state);
         let mut review = |value: VReg| {
-            let is_live = self.state[value].is_root() && liveness.is_live_in(value, block);
+            let is_live = is_live_in(value);
             let changed = if is_live { self.live.insert(value) } else { self.live.remove(value) };
             if changed { self.pending.push(value) } else { Ok(()) }
         };
         self.changed_in_block.iter().try_for_each(|&value| review(value))?;
         self.changed_in_block.clear();
-        replay.cross(left, block, review)?;
+        replay.cross(left, block, |value| state[value].is_root(), &mut review)?;
         replay.defined_at(block, |value| self.set_live(value, true))
     }
 
-    fn follow(&mut self, events: &[LiveEvent], counts: fn(Role) -> bool) -> Fallible {
+    fn follow(&mut self, events: &[LiveEvent], counts: impl Fn(Role) -> bool) -> Fallible {
         let mut events = events.iter().rev().filter(|event| counts(event.role));
         events.try_for_each(|event| self.set_live(event.value, !event.role.is_use()))
     }

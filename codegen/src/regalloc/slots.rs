@@ -10,16 +10,19 @@
 //! next(p):               `a` dies where `p` starts, so they form one web
 //! ```
 
-use stillpoint_mem::{Arena, Fallible, Id, Table, sort};
+use stillpoint_mem::{Arena, Fallible, Groups, Id, Packed, Table, sort};
 
 use super::liveness::{LiveRange, Liveness};
 use super::walk::Decisions;
-use super::{Assigned, SlotInfo, SpillSlot, VFunction, VOrigin, VReg, VType};
+use super::{Allocation, SlotInfo, SpillSlot, VFunction, VOrigin, VReg, VType};
 
 /// The most pairs of values that are compared to join two webs.
 const PAIRS: u32 = 64;
 /// The most instructions or arguments that are searched for a use, to compare one pair.
 const SEARCH: usize = 64;
+
+/// So many instructions have their events sorted together.
+const RUN: usize = 32;
 
 /// A value that needs a slot, as a member of a web.
 #[derive(Clone, Copy)]
@@ -35,59 +38,64 @@ struct WebMember {
     slot: SpillSlot,
 }
 
+/// The slot of each value that has one.
 pub struct SlotMap<'s> {
-    members: &'s mut [WebMember],
-    member_of: Table<'s, VReg, u32>,
+    slots: &'s [Packed<SpillSlot>],
     /// How many slots are for references.
     pub references: usize,
 }
 
-impl<'s> SlotMap<'s> {
-    /// Gives a slot to each value that the plan spills, and describes the slots in `out`.
-    #[inline(never)]
-    pub fn assign<'o>(
-        liveness: &Liveness<'_>,
-        plan: &Decisions<'_>,
-        arena: &'s Arena<'s>,
-        out: &'o Arena<'o>,
-    ) -> Fallible<(Self, &'o [SlotInfo])> {
-        let (function, mut members) = (&liveness.function, arena.vec());
-        members.reserve_exact(plan.spilled.len())?;
-        let values = if plan.spilled.is_empty() { 0 } else { function.values.len() };
-        let mut member_of = arena.table(values, 0)?;
-        for (index, &value) in (0..).zip(plan.spilled.iter()) {
-            let LiveRange { first, last, .. } = liveness.ranges[value];
-            let (leader, next, slot) = (index, index, SpillSlot(0));
-            members.push(WebMember { value, leader, next, size: 1, first, last, slot })?;
-            member_of[value] = index;
-        }
-        let mut slots = SlotMap { members: members.into_slice(), member_of, references: 0 };
-        for (_, copy) in plan.moves.iter() {
-            if let (Assigned::Slot(from), Assigned::Slot(to)) = (copy.from, copy.to) {
-                slots.try_join(liveness, VReg(from.0), VReg(to.0));
-            }
-        }
-        let infos = slots.pack(function, arena, out)?;
-        Ok((slots, infos))
-    }
-
-    fn leader(&self, value: VReg) -> u32 {
-        self.members[self.member_of[value] as usize].leader
-    }
-
-    /// The slot of a value that has one.
+impl SlotMap<'_> {
     #[inline]
     pub fn of(&self, value: VReg) -> SpillSlot {
-        self.members[self.leader(value) as usize].slot
+        self.slots[value.index()].get().expect("the value is spilled")
     }
+}
 
-    /// Replaces the slot that a value names for itself by the real one.
-    #[inline]
-    pub fn resolve(&self, location: Assigned) -> Assigned {
-        match location {
-            Assigned::Slot(own) => Assigned::Slot(self.of(VReg(own.0))),
-            other => other,
+/// Gives a slot to each value that the plan spills, and describes the slots in `allocation`.
+#[inline(never)]
+pub fn assign<'o>(
+    liveness: &Liveness<'_>,
+    plan: &Decisions<'_>,
+    allocation: &mut Allocation<'o>,
+    out: &'o Arena<'o>,
+) -> Fallible<SlotMap<'o>> {
+    if plan.spilled.is_empty() {
+        return Ok(SlotMap { slots: &[], references: 0 });
+    }
+    let (function, arena) = (&liveness.function, &Arena::new(out.memory()));
+    let (mut members, mut member_of) = (arena.vec(), arena.table(function.values.len(), u32::MAX)?);
+    members.reserve_exact(plan.spilled.len())?;
+    for (index, &value) in (0..).zip(plan.spilled.iter()) {
+        let LiveRange { first, last, .. } = liveness.ranges[value];
+        let (leader, next, slot) = (index, index, SpillSlot(0));
+        members.push(WebMember { value, leader, next, size: 1, first, last, slot })?;
+        member_of[value] = index;
+    }
+    let mut webs = Webs { members: members.into_slice(), member_of };
+    for copy in plan.moves.iter().filter(|copy| copy.to.is_none() && copy.from.is_none()) {
+        if !function.is_constant(copy.source) {
+            webs.try_join(liveness, copy.source, copy.destination);
         }
+    }
+    let references;
+    (allocation.slots, references) = webs.pack(function, arena, out)?;
+    let slots = out.slice(function.values.len(), Packed::NONE)?;
+    for member in webs.members.iter() {
+        slots[member.value.index()] = webs.members[member.leader as usize].slot.into();
+    }
+    allocation.value_slots = slots;
+    Ok(SlotMap { slots, references })
+}
+
+struct Webs<'s> {
+    members: &'s mut [WebMember],
+    member_of: Table<'s, VReg, u32>,
+}
+
+impl Webs<'_> {
+    fn leader(&self, value: VReg) -> u32 {
+        self.members[self.member_of[value] as usize].leader
     }
 
     fn web(&self, leader: u32) -> impl Iterator<Item = VReg> {
@@ -120,12 +128,13 @@ impl<'s> SlotMap<'s> {
             WebMember { next: b.next, size: a.size + b.size, first, last, ..a };
     }
 
+    /// Gives each web a slot. Returns the slots, and how many of them are for references.
     fn pack<'o>(
         &mut self,
         function: &VFunction<'_>,
         arena: &Arena<'_>,
         out: &'o Arena<'o>,
-    ) -> Fallible<&'o [SlotInfo]> {
+    ) -> Fallible<(&'o [SlotInfo], usize)> {
         // An event sorts by whether it is for a number, by position, and with ends before starts.
         const STARTS: u64 = 1 << 32;
         let mut events = arena.vec::<u64>();
@@ -137,9 +146,20 @@ impl<'s> SlotMap<'s> {
             events.push(key | u64::from(web.first) << 33 | STARTS)?;
             events.push(key | u64::from(web.last + 1) << 33)?;
         }
-        sort(&mut events);
+        // A counting sort into short runs of instructions leaves little to compare.
+        let runs = function.insts.len() / RUN + 2;
+        let run_of = |event: u64| {
+            (event >> 63) as u32 * runs as u32 + (event << 1 >> 34) as u32 / RUN as u32
+        };
+        let by_run = Groups::new(2 * runs, events.iter().map(|&it| (run_of(it), it)), arena)?;
+        events.clear();
+        for run in (0..2 * runs as u32).map(|run| by_run.get(run)).filter(|run| !run.is_empty()) {
+            let start = events.len();
+            events.extend_from_slice(run)?;
+            sort(&mut events[start..]);
+        }
 
-        let mut infos = out.vec();
+        let (mut infos, mut references) = (out.vec(), 0);
         // The free slots of each type. Integers and doubles share theirs.
         let mut free = [(); VType::Ref2 as usize + 1].map(|()| arena.vec());
         for &event in events.iter() {
@@ -154,11 +174,11 @@ impl<'s> SlotMap<'s> {
                 web.slot = slot;
             } else {
                 web.slot = SpillSlot::new(infos.len());
-                self.references += usize::from(info.kind.is_reference());
+                references += usize::from(info.kind.is_reference());
                 infos.push(SlotInfo { bytes: info.kind.bytes(), incoming })?;
             }
         }
-        Ok(infos.into_slice())
+        Ok((infos.into_slice(), references))
     }
 }
 

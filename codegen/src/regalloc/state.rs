@@ -10,6 +10,9 @@ use stillpoint_mem::{Arena, Fallible, Packed, Table, Vec};
 use super::{NEVER, VFunction, VOrigin, VReg, VType};
 use crate::register::{Reg, RegSet};
 
+/// About how many registers a block has saved, where it starts, where it ends and at its safepoints.
+const SAVED_PER_BLOCK: usize = 12;
+
 /// One value. The phases share a record, so that an operand costs one lookup.
 #[derive(Clone, Copy, Default)]
 pub struct VRegState {
@@ -98,19 +101,28 @@ impl IndexMut<VReg> for RegState<'_> {
 impl<'s> RegState<'s> {
     #[inline(never)]
     pub fn new(function: &VFunction<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
-        let values = arena.slice(function.values.len(), VRegState::default())?;
+        let blank = VRegState { next_use: NEVER, ..VRegState::default() };
+        let values = arena.slice(function.values.len(), blank)?;
+        // Most values are plain numbers, as the blank is.
         for (status, info) in values.iter_mut().zip(function.values) {
-            (status.kind, status.next_use) = (info.kind, NEVER);
-            status.is_constant = matches!(info.origin, VOrigin::Constant);
-            status.is_derived = matches!(info.origin, VOrigin::Derived(_));
-            status.is_followed = status.is_root();
+            if (info.kind, info.origin) != (blank.kind, VOrigin::Defined) {
+                status.kind = info.kind;
+                status.is_constant = matches!(info.origin, VOrigin::Constant);
+                status.is_derived = matches!(info.origin, VOrigin::Derived(_));
+                status.is_followed = status.is_root();
+            }
         }
         Ok(RegState {
             values: Table::new(values),
             occupied: RegSet::EMPTY,
             holders: &mut arena.slice(1, [VReg(0); Reg::COUNT])?[0],
-            pool: Vec::new(arena.memory()),
+            pool: Vec::with_capacity(SAVED_PER_BLOCK * function.blocks.len(), arena.memory())?,
         })
+    }
+
+    /// The records alone, for a phase that has no registers yet.
+    pub fn values(&mut self) -> Table<'_, VReg, VRegState> {
+        Table::new(self.values.values_mut())
     }
 
     /// The value in `reg`, or the last that was.
@@ -129,9 +141,13 @@ impl<'s> RegState<'s> {
 
     /// As `assign`, for a value that is not in its slot yet.
     #[inline]
-    pub fn define(&mut self, value: VReg, reg: Reg) {
-        self.assign(value, reg);
-        self[value].dirty = true;
+    pub fn define(&mut self, value: VReg, reg: Reg) -> &VRegState {
+        debug_assert!(!self.occupied.contains(reg) && self[value].reg.is_none());
+        self.holders[reg.index()] = value;
+        self.occupied.insert(reg);
+        let status = &mut self[value];
+        (status.reg, status.def_reg, status.dirty) = (Some(reg), Some(reg), true);
+        status
     }
 
     /// Takes the value out of `reg`. If it is dirty, it needs another register or a store.
@@ -160,6 +176,7 @@ impl<'s> RegState<'s> {
     }
 
     /// Saves the state of `regs`, which are occupied.
+    #[inline(never)]
     pub fn save(&mut self, regs: RegSet) -> Fallible<SavedRegs> {
         let mut snapshot = SavedRegs { regs, dirty: RegSet::EMPTY, start: self.pool.len() as u32 };
         for reg in regs {
@@ -187,6 +204,7 @@ impl<'s> RegState<'s> {
         self.pool[snapshot.start as usize + position]
     }
 
+    #[inline]
     pub fn contents(&self, snapshot: SavedRegs) -> impl Iterator<Item = (Reg, VReg)> {
         snapshot.regs.iter().zip(self.pool[snapshot.start as usize..].iter().copied())
     }

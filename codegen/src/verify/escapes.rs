@@ -90,7 +90,9 @@ impl<'s> EscapeGraph<'s, '_> {
         }
         for &block in cfg.rpo() {
             if f.contents.addresses {
-                f.addresses_in(block).for_each(|function| _ = self.addressed.insert(function));
+                f.addresses_in(block, scratch)?
+                    .iter()
+                    .for_each(|&function| _ = self.addressed.insert(function));
             }
             for inst in f.insts(block) {
                 for &value in escaping(f, inst).iter().filter(|&&it| f.ty(it) == Type::Ref) {

@@ -7,7 +7,7 @@ use super::{Loc, Reg, RegClass};
 use crate::ir::{CallData, Func, Function, Module, Param, Signature, Type, Value};
 
 const GENERAL_ARGUMENTS: [Reg; 6] = [Reg::RDI, Reg::RSI, Reg::RDX, Reg::RCX, Reg::R8, Reg::R9];
-const SSE_ARGUMENTS: u8 = 8;
+pub(crate) const SSE_ARGUMENTS: u8 = 8;
 const GENERAL_RESULTS: [Reg; Signature::MAX_RESULTS_PER_CLASS] =
     [Reg::RAX, Reg::RDX, Reg::RCX, Reg::RSI];
 

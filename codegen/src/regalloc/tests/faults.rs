@@ -49,9 +49,9 @@ fn a_missing_pair_or_base_is_caught() {
 fn a_root_that_is_a_number_or_derived_or_empty_is_caught() {
     let (p, _) = polling();
     let [number, derived] =
-        [0, 2].map(|operand| p.allocated(|allocation, _| allocation.locations[operand]));
-    for junk in [number, derived, Assigned::Reg(Reg::R14)] {
-        let Assigned::Reg(reg) = junk else { panic!("{junk:?}") };
+        [0, 2].map(|operand| p.allocated(|allocation, _| allocation.registers[operand]));
+    for junk in [number, derived, Some(Reg::R14)] {
+        let reg = junk.unwrap();
         assert_eq!(with_map(&p, |map| map.registers.insert(reg)), Err(AllocFlaw::Map(3)));
     }
 }
@@ -73,25 +73,22 @@ fn a_broken_constraint_is_caught() {
     let output = p.update(input);
     p.read(&[output]);
     p.allocated(|allocation, _| {
-        let mut locations = allocation.locations.to_vec();
-        locations[2..].fill(Assigned::Reg(Reg::R9));
+        let mut registers = allocation.registers.to_vec();
+        registers[2..].fill(Some(Reg::R9));
         let planted =
-            Allocation { locations: &locations, used: RegSet::ALLOCATABLE, ..*allocation };
+            Allocation { registers: &registers, used: RegSet::ALLOCATABLE, ..*allocation };
         assert_eq!(p.check(&planted), Err(AllocFlaw::Constraint(1, output)));
     });
 }
 
 /// `allocation`, with `plant` applied to each of its moves.
 fn with_moves<'s>(
-    p: &Program,
     allocation: &Allocation<'s>,
     plant: &dyn Fn(&Move) -> Move,
     arena: &'s Arena<'s>,
 ) -> Allocation<'s> {
-    let points = p.edges.len() + p.insts.len();
-    let at = |point| allocation.moves[point].iter().map(move |copy| (point, plant(copy)));
     let moves =
-        stillpoint_mem::Groups::new(points, (0..points as u32).flat_map(at), arena).unwrap();
+        arena.collect(allocation.moves.iter().map(|(copy, next)| (plant(copy), *next))).unwrap();
     Allocation { moves, ..*allocation }
 }
 
@@ -111,7 +108,7 @@ fn a_shared_slot_and_a_lost_store_are_caught() {
     };
     p.allocated(|allocation, arena| {
         for plant in [&share as &dyn Fn(&Move) -> Move, &skip_store] {
-            let planted = with_moves(&p, allocation, plant, arena);
+            let planted = with_moves(allocation, plant, arena);
             assert_eq!(p.check(&planted), Err(AllocFlaw::NotThere(3, values[0])));
         }
     });
@@ -127,7 +124,7 @@ fn a_move_that_is_wrong_only_on_the_back_edge_is_caught() {
     p.read(&[a, b]);
     p.branch(&[(1, &[b, a])]);
     p.allocated(|allocation, arena| {
-        let planted = with_moves(&p, allocation, &|&copy| Move { from: copy.to, ..copy }, arena);
+        let planted = with_moves(allocation, &|&copy| Move { from: copy.to, ..copy }, arena);
         assert_eq!(p.check(&planted), Err(AllocFlaw::NotThere(3, a)));
     });
 }

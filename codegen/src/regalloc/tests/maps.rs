@@ -116,7 +116,7 @@ fn null_is_never_spilled_but_a_merge_with_it_is_a_root() {
     p.call();
     p.read(&[merged]);
     p.allocated(|allocation, _| {
-        assert_eq!(allocation.locations[1], Assigned::Constant(null));
+        assert_eq!(allocation.location(null, allocation.registers[1]), Assigned::Constant(null));
         assert!(allocation.slots.is_empty());
     });
     assert_roots(p, &[0, 1]);

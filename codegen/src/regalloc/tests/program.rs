@@ -134,19 +134,18 @@ impl Program {
     /// Allocates, checks, and shows the result to `inspect`.
     pub fn allocated<T>(&self, inspect: impl FnOnce(&Allocation<'_>, &Arena<'_>) -> T) -> T {
         let arena = Arena::new(Memory::new(&Global));
-        let allocation = allocate(&self.function(), &self.watched, &arena).unwrap();
-        assert_eq!(self.check(&allocation), Ok(()));
-        inspect(&allocation, &arena)
+        let allocation = allocate(&self.function(), &self.watched, &arena).unwrap().unwrap();
+        assert_eq!(self.check(allocation), Ok(()));
+        inspect(allocation, &arena)
     }
 
     pub fn all_moves<'s>(&self, allocation: &Allocation<'s>) -> impl Iterator<Item = &'s Move> {
-        (0..(self.edges.len() + self.insts.len()) as u32)
-            .flat_map(|point| allocation.moves.get(point))
+        allocation.moves.iter().map(|(copy, _)| copy)
     }
 
     /// The moves in `blocks` and on the edges between them.
     pub fn moves_in(&self, allocation: &Allocation<'_>, blocks: &[usize]) -> Vec<Move> {
-        let mut moves = Vec::new();
+        let mut moves: Vec<Move> = Vec::new();
         for data in blocks.iter().map(|&block| &self.blocks[block]) {
             moves.extend(data.insts.range().flat_map(|inst| allocation.moves_before(inst)));
             let inner = data

@@ -164,7 +164,7 @@ fn watching_values_finds_them_and_changes_nothing() {
     p.read(&[value]);
     p.inst(&[]);
     let code = |p: &Program, allocation: &Allocation<'_>| {
-        std::format!("{:?}", (allocation.locations, p.all_moves(allocation).collect::<Vec<_>>()))
+        std::format!("{:?}", (allocation.registers, p.all_moves(allocation).collect::<Vec<_>>()))
     };
     let unwatched = p.allocated(|allocation, _| code(&p, allocation));
     p.watched.push(value);

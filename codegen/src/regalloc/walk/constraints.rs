@@ -9,9 +9,10 @@ use super::step::InstRegs;
 use crate::register::RegSet;
 
 impl Walk<'_, '_, '_> {
-    /// Places the uses and the early definitions, and gets what lives on out of harm's way.
+    /// Places the uses and the early definitions, and gets what lives on out of harm's way. Gives what
+    /// [`Self::load_uses`] does.
     #[inline(never)]
-    pub(super) fn meet_constraints(&mut self, operands: InstOperands<'_>) -> Fallible {
+    pub(super) fn meet_constraints(&mut self, operands: InstOperands<'_>) -> Fallible<bool> {
         let inst = &self.function.insts[self.position as usize];
         let mut sets = InstRegs::default();
         sets.destroyed = inst.clobbers;
@@ -35,11 +36,13 @@ impl Walk<'_, '_, '_> {
         self.step.sets.locked |= early;
 
         self.place_fixed_uses(operands)?;
-        self.load_uses(operands)?;
+        let is_lenient = self.load_uses(operands)?;
         let state = &self.state;
         let exposed = sets.destroyed | state.select(sets.unrooted, |value| state[value].is_root());
         self.displace(state.select(exposed, |value| !self.is_dying(value)))?;
-        self.relocate_displaced(self.function.registers.is_call(inst))?;
+        if !self.step.displaced.is_empty() {
+            self.relocate_displaced(self.function.registers.is_call(inst))?;
+        }
 
         for (index, VOperand { value, role, constraint }) in operands.iter() {
             let needs_register = match constraint {
@@ -59,10 +62,11 @@ impl Walk<'_, '_, '_> {
             self.lock(index, reg);
             self.step.sets.taken.insert(reg);
         }
-        Ok(())
+        Ok(is_lenient)
     }
 
     /// Makes the values in `regs` homeless.
+    #[inline]
     fn displace(&mut self, regs: RegSet) -> Fallible {
         for reg in regs & self.state.occupied {
             let value = self.vacate(reg);

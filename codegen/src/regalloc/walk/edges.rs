@@ -2,9 +2,8 @@
 
 use stillpoint_mem::Fallible;
 
-use super::super::Assigned;
 use super::super::state::SavedRegs;
-use super::{SpillStore, Walk};
+use super::{PlannedMove, SpillStore, Walk};
 use crate::register::RegSet;
 
 impl Walk<'_, '_, '_> {
@@ -31,12 +30,20 @@ impl Walk<'_, '_, '_> {
         let (function, data) = (self.function, &self.function.edges[edge]);
         let params = function.list(function.blocks[data.target as usize].params);
         for (&param, &arg) in params.iter().zip(function.list(data.args)) {
-            let reg = self.state[param].def_reg;
-            if self.liveness.ranges[param].is_unused() || reg.is_none() && param == arg {
+            let (from, to) = (self.state[arg].reg, self.state[param].def_reg);
+            let is_there = if to.is_some() { from == to } else { param == arg };
+            if is_there || self.liveness.ranges[param].is_unused() {
                 continue;
             }
-            let (to, from) = (self.location(param, reg)?, self.location(arg, self.state[arg].reg)?);
-            self.add_move(edge as u32, param, from, to)?;
+            if to.is_none() {
+                self.use_memory(param)?;
+            }
+            if from.is_none() {
+                self.use_memory(arg)?;
+            }
+            let copy =
+                PlannedMove { point: edge as u32, source: arg, destination: param, from, to };
+            self.plan.moves.push(copy)?;
         }
         Ok(())
     }
@@ -50,15 +57,16 @@ impl Walk<'_, '_, '_> {
             if self.is_param(value, target) {
                 continue;
             }
-            let from = self.location(value, self.state[value].reg)?;
-            if let (Assigned::Reg(own), true) = (from, entry.dirty.contains(reg)) {
+            let from = self.state[value].reg;
+            if let (Some(own), true) = (from, entry.dirty.contains(reg)) {
                 may_stay_dirty.insert(own);
             }
-            self.add_move(point, value, from, Assigned::Reg(reg))?;
+            self.add_move(point, value, from, reg)?;
         }
+        let is_live_in = self.liveness.live_into(target);
         for from in self.exits[block].dirty - may_stay_dirty {
             let value = self.state.holder(from);
-            if self.liveness.is_live_in(value, target) {
+            if is_live_in(value) {
                 let weight = self.edge_weight(block, target);
                 self.add_store(SpillStore { point, value, from, weight })?;
             }

@@ -203,7 +203,7 @@ impl Walk<'_, '_, '_> {
                 needs.fixed | if needs.calls > 0 { registers.caller_saved } else { RegSet::EMPTY };
             // Beside a call a load costs little, so it is not worth a store to make room.
             (!calls || reg.is_some_and(|reg| !registers.caller_saved.contains(reg)))
-                && (is_constant || self.is_live_in(value))
+                && (is_constant || self.liveness.is_live_in(value, self.block))
                 && spend(&mut room.invariants)
                 && spend(&mut room.saved)
         };

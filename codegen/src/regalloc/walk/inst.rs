@@ -1,8 +1,12 @@
 //! The uses and definitions of one instruction.
+//!
+//! Most instructions find their uses in registers, and one ready for their result. They take the short way,
+//! through [`Walk::note_uses`] and [`Walk::ready_register`] alone. The rest go on to [`Walk::shuffle`], which
+//! would make the same choices for those.
 
 use stillpoint_mem::Fallible;
 
-use super::super::{Assigned, Constraint, Role, VOperand, VReg};
+use super::super::{Constraint, IxRange, Role, VOperand, VReg};
 use super::Walk;
 use super::step::InstRegs;
 use crate::register::{Reg, RegSet};
@@ -33,106 +37,230 @@ impl InstOperands<'_> {
     }
 }
 
-/// What is left to do for an instruction's operands.
-#[derive(Default)]
-struct Needs {
-    loads: bool,
-    tying: bool,
-    describing: bool,
+/// What a look at an instruction's uses has found.
+#[derive(Clone, Copy, Default)]
+struct Survey {
+    /// The registers of those that die.
+    expiring: RegSet,
+    /// The position of the last definition.
+    definition: Option<u32>,
+    /// Some use is in no register, or is the last to need a base.
+    is_unsettled: bool,
 }
 
 impl Walk<'_, '_, '_> {
+    #[inline(always)]
+    pub(super) fn allocate_inst(&mut self, range: IxRange, is_constrained: bool) -> Fallible {
+        let first = range.start as usize;
+        let operands = InstOperands { list: &self.function.operands[range.range()], first };
+        let survey = self.note_uses(operands);
+        if !(is_constrained | survey.is_unsettled | self.is_tracing) {
+            let Some(position) = survey.definition.map(|position| position as usize) else {
+                self.state.release(survey.expiring);
+                return Ok(());
+            };
+            if !self.ahead.uses[first + position].dies()
+                && let Some(reg) =
+                    self.ready_register(operands.list[position], first, survey.expiring)
+            {
+                self.state.release(survey.expiring);
+                self.registers[first + position] = Some(reg);
+                self.define(operands.list[position].value, reg);
+                return Ok(());
+            }
+        }
+        if is_constrained {
+            self.shuffle_constrained(operands)
+        } else {
+            self.shuffle(operands, survey.definition, survey.is_unsettled)
+        }
+    }
+
+    /// Notes next uses, and has each use read the register that its value is in, if any.
+    #[inline(always)]
+    fn note_uses(&mut self, operands: InstOperands<'_>) -> Survey {
+        let (mut survey, position) = (Survey::default(), self.position);
+        let range = operands.first..operands.first + operands.list.len();
+        let (nexts, registers) = (&self.ahead.uses[range.clone()], &mut self.registers[range]);
+        for (index, ((operand, &next), register)) in
+            (0..).zip(operands.list.iter().zip(nexts).zip(registers))
+        {
+            let VOperand { value, role, constraint } = *operand;
+            if !role.is_use() {
+                survey.definition = Some(index);
+                continue;
+            }
+            let status = &mut self.state[value];
+            status.next_use = next.next_use().max(status.next_use);
+            let is_read = !matches!(constraint, Constraint::Anywhere);
+            match status.reg {
+                Some(reg) if is_read || !status.is_constant => {
+                    *register = Some(reg);
+                    survey.expiring.insert_if(next.ends(status, position), reg);
+                }
+                // A constant that is only described needs no place.
+                None if !is_read && status.is_constant => {}
+                _ => survey.is_unsettled = true,
+            }
+            if is_read {
+                status.busy_until = status.busy_until.max(position);
+            }
+            survey.is_unsettled |= next.base_dies();
+        }
+        survey
+    }
+
+    /// Prepares for moving values about: marks those that die, and locks the registers that are read.
+    #[inline(always)]
+    fn begin_shuffle(&mut self, operands: InstOperands<'_>) {
+        let (mut sets, position) = (InstRegs::default(), self.position);
+        for (index, VOperand { value, constraint, .. }) in operands.in_role(Role::Use) {
+            let (next, status) = (self.ahead.uses[index], &mut self.state[value]);
+            let dying = next.ends(status, position);
+            if dying {
+                status.stamp = position + 1;
+            }
+            if let Some(reg) = status.reg {
+                sets.locked.insert_if(!matches!(constraint, Constraint::Anywhere), reg);
+                sets.expiring.insert_if(dying, reg);
+            }
+            if next.base_dies()
+                && let Some(base) = self.function.base_of(value)
+            {
+                self.state[base].stamp = position + 1;
+            }
+        }
+        self.step.sets = sets;
+    }
+
+    /// The register for `result`, if it needs no move and no eviction. The operands start at `first`.
+    #[inline(always)]
+    fn ready_register(&self, result: VOperand, first: usize, expiring: RegSet) -> Option<Reg> {
+        let VOperand { value, constraint, .. } = result;
+        let source = |from: u8| self.registers[first + from as usize];
+        let freed = |from: u8| source(from).filter(|&reg| expiring.contains(reg));
+        let (left, right) = match constraint {
+            Constraint::Reuse(from) => (freed(from), None),
+            Constraint::ReuseEither(from) => (freed(from), freed(from + 1)),
+            _ => {
+                let free = self.class_of(value) - (self.state.occupied - expiring);
+                return self.choose(
+                    value,
+                    free,
+                    constraint.sources().and_then(|[from, _]| source(from)),
+                );
+            }
+        };
+        let hint = self.hint(value);
+        if right.is_some() && (left.is_none() || hint == right) {
+            return right;
+        }
+        left.filter(|_| hint == left || self.relocation(value, hint).is_none())
+    }
+
+    /// Allocates an instruction that is not constrained, but needs a load, a copy or an eviction.
     #[inline(never)]
-    pub(super) fn allocate_inst(&mut self) -> Fallible {
-        let index = self.position as usize;
-        let first = self.function.insts[index].operands.start as usize;
-        let operands = InstOperands { list: self.function.operands_of(index), first };
-        let constrained = self.ahead.constrained[index];
-        self.step.sets = InstRegs::default();
-        let Needs { loads, tying, describing } = self.note_uses(operands);
-        if constrained {
-            self.meet_constraints(operands)?;
-        } else if loads {
-            self.load_uses(operands)?;
+    fn shuffle(
+        &mut self,
+        operands: InstOperands<'_>,
+        definition: Option<u32>,
+        is_unsettled: bool,
+    ) -> Fallible {
+        let definition = definition.map(|position| position as usize);
+        let mut is_lenient = false;
+        self.begin_shuffle(operands);
+        if is_unsettled {
+            is_lenient = self.load_uses(operands)?;
         }
-        if tying {
-            self.tie_definitions(operands)?;
+        if let Some(position) = definition {
+            self.tie_definition(operands, position)?;
         }
-        if describing {
+        // Making room may have moved a value that is only described.
+        if is_lenient || self.step.sets.has_moved() {
             self.locate_lenient_uses(operands)?;
         }
-        self.commit_moves()?;
-        if self.is_tracing {
-            let regs =
-                self.state.select(self.state.occupied, |value| self.state[value].is_followed);
-            self.plan.trace.push(self.state.save(regs)?)?;
+        self.start_inst()?;
+        if let Some(position) = definition {
+            let unused = self.place_definition(operands, position)?;
+            self.state.release(unused);
         }
-        self.state.release(self.step.sets.expiring);
-        let unused = self.place_definitions(operands)?;
-        if constrained {
-            self.finish_constrained(operands)?;
+        Ok(())
+    }
+
+    /// As [`Self::shuffle`], for an instruction with any operands.
+    #[inline(never)]
+    fn shuffle_constrained(&mut self, operands: InstOperands<'_>) -> Fallible {
+        self.begin_shuffle(operands);
+        let is_lenient = self.meet_constraints(operands)?;
+        let definitions =
+            || (0..operands.list.len()).filter(|&at| !operands.list[at].role.is_use());
+        for position in definitions() {
+            self.tie_definition(operands, position)?;
         }
+        if is_lenient {
+            self.locate_lenient_uses(operands)?;
+        }
+        self.start_inst()?;
+        let mut unused = RegSet::EMPTY;
+        for position in definitions() {
+            unused |= self.place_definition(operands, position)?;
+        }
+        self.finish_constrained(operands)?;
         self.state.release(unused);
         Ok(())
     }
 
-    /// Notes next and last uses, and settles the uses whose values are in registers.
-    #[inline]
-    fn note_uses(&mut self, operands: InstOperands<'_>) -> Needs {
-        let mut needs = Needs::default();
-        for (index, VOperand { value, role, constraint }) in operands.iter() {
-            if !role.is_use() {
-                needs.tying |= constraint.reused().is_some();
-                continue;
-            }
-            let (next, status) = (self.ahead.uses[index], &mut self.state[value]);
-            let dying = role == Role::Use && next.ends(status, self.position);
-            status.stamp = if dying { self.position + 1 } else { status.stamp };
-            status.next_use = next.next_use().max(status.next_use);
-            needs.describing |= matches!(constraint, Constraint::Any | Constraint::Anywhere);
-            if constraint != Constraint::Anywhere {
-                status.busy_until = status.busy_until.max(self.position);
-            }
-            match status.reg.filter(|_| constraint != Constraint::Anywhere) {
-                Some(reg) => {
-                    self.lock(index, reg);
-                    self.step.sets.expiring.insert_if(dying, reg);
-                }
-                None => needs.loads = true,
-            }
-            if next.base_dies()
-                && role == Role::Use
-                && let Some(base) = self.function.base_of(value)
-            {
-                self.state[base].stamp = self.position + 1;
-                needs.describing = true;
-            }
+    /// Makes the moves in front of the instruction, and lets go of the values that die as it reads them.
+    #[inline(always)]
+    fn start_inst(&mut self) -> Fallible {
+        self.commit_moves()?;
+        if self.is_tracing {
+            self.trace()?;
         }
-        needs
+        self.state.release(self.step.sets.expiring);
+        Ok(())
     }
 
-    /// Brings into registers the early uses that need one. The others are left with a location that
-    /// is no register.
-    pub(super) fn load_uses(&mut self, operands: InstOperands<'_>) -> Fallible {
-        for (index, VOperand { value, constraint, .. }) in operands.in_role(Role::Use) {
-            let wanted = match constraint {
-                Constraint::Fixed(_) => continue,
-                Constraint::Anywhere => false,
-                _ if self.state[value].reg.is_some() => true,
-                Constraint::Any => self.state[value].is_constant,
-                _ => !operands.is_reused(index),
-            };
-            if wanted {
-                // A call can fix every register that a cold block has, and still need one for its target.
-                let class = self.state[value].kind.class().registers()
-                    & self.function.registers.allocatable;
-                let unlocked = class - self.step.sets.locked;
-                self.load(index, value, unlocked.narrowed_to(self.available))?;
-            } else {
-                self.locations[index] = Assigned::Constant(value);
+    #[cold]
+    fn trace(&mut self) -> Fallible {
+        let regs = self.state.select(self.state.occupied, |value| self.state[value].is_followed);
+        self.plan.trace.push(self.state.save(regs)?)
+    }
+
+    /// Brings into registers the early uses that need one. Says whether [`Self::locate_lenient_uses`] has
+    /// anything to do.
+    pub(super) fn load_uses(&mut self, operands: InstOperands<'_>) -> Fallible<bool> {
+        let mut is_lenient = false;
+        for (index, VOperand { value, role, constraint }) in operands.iter() {
+            if role != Role::Use {
+                is_lenient |= role == Role::LateUse;
+                continue;
+            }
+            let status = &self.state[value];
+            is_lenient |= status.is_derived;
+            match (constraint, status.reg) {
+                (Constraint::Fixed(_), _) => {}
+                (Constraint::Anywhere, _) => is_lenient = true,
+                (_, Some(reg)) => {
+                    self.lock(index, reg);
+                    self.expire_if_dying(value);
+                }
+                (Constraint::Any, None) if !status.is_constant => {
+                    (self.registers[index], is_lenient) = (None, true);
+                }
+                (Constraint::Reg, None) if operands.is_reused(index) => {
+                    self.registers[index] = None
+                }
+                _ => {
+                    // A call can fix every register that a cold block has, and still need one for its target.
+                    let class =
+                        status.kind.class().registers() & self.function.registers.allocatable;
+                    let unlocked = class - self.step.sets.locked;
+                    self.load(index, value, unlocked.narrowed_to(self.available))?;
+                }
             }
         }
-        Ok(())
+        Ok(is_lenient)
     }
 
     /// The register of the use at `index`, if a definition may overwrite it.
@@ -140,36 +268,42 @@ impl Walk<'_, '_, '_> {
     fn expendable_at(&self, index: usize) -> Option<Reg> {
         let sets = &self.step.sets;
         let needed = (self.state.occupied - sets.expiring) | sets.destroyed | sets.taken;
-        self.locations[index].reg().filter(|&reg| !needed.contains(reg))
+        self.registers[index].filter(|&reg| !needed.contains(reg))
     }
 
-    /// Gives each two-address definition the register of its use, copying the value if need be.
-    #[inline]
-    fn tie_definitions(&mut self, operands: InstOperands<'_>) -> Fallible {
-        for (index, VOperand { value, constraint, .. }) in operands.iter() {
-            let Some(from) = constraint.reused() else { continue };
-            let (left, input) =
-                (operands.first + from as usize, operands.list[from as usize].value);
-            let hint = self.hint(value);
-            let own = self.expendable_at(left);
-            let reg = if matches!(constraint, Constraint::ReuseEither(_))
-                && let Some(right) = self.expendable_at(left + 1)
-                && (own.is_none() || hint == Some(right))
-                && !self.preserved(input).is_empty()
-            {
-                self.step.sets.taken.insert(right);
-                if self.locations[left].reg().is_none() {
-                    self.load(left, input, self.preserved(input))?;
-                }
-                right
-            } else if let Some(own) = own.filter(|&own| hint.is_none_or(|hint| hint == own)) {
-                own
-            } else {
-                self.tie_elsewhere(value, left, input, hint)?
-            };
-            self.locations[index] = Assigned::Reg(reg);
-            self.step.sets.taken.insert(reg);
-        }
+    /// Gives the definition at `position`, if it has two addresses, the register of its use. That may take a
+    /// copy of the value.
+    #[inline(always)]
+    fn tie_definition(&mut self, operands: InstOperands<'_>, position: usize) -> Fallible {
+        operands.list[position]
+            .constraint
+            .reused()
+            .map_or(Ok(()), |from| self.tie(operands, position, from))
+    }
+
+    #[inline(never)]
+    fn tie(&mut self, operands: InstOperands<'_>, position: usize, from: u8) -> Fallible {
+        let VOperand { value, constraint, .. } = operands.list[position];
+        let (left, input) = (operands.first + from as usize, operands.list[from as usize].value);
+        let hint = self.hint(value);
+        let own = self.expendable_at(left);
+        let reg = if matches!(constraint, Constraint::ReuseEither(_))
+            && let Some(right) = self.expendable_at(left + 1)
+            && (own.is_none() || hint == Some(right))
+            && !self.preserved(input).is_empty()
+        {
+            self.step.sets.taken.insert(right);
+            if self.registers[left].is_none() {
+                self.load(left, input, self.preserved(input))?;
+            }
+            right
+        } else if let Some(own) = own.filter(|&own| hint.is_none_or(|hint| hint == own)) {
+            own
+        } else {
+            self.tie_elsewhere(value, left, input, hint)?
+        };
+        self.registers[operands.first + position] = Some(reg);
+        self.step.sets.taken.insert(reg);
         Ok(())
     }
 
@@ -191,8 +325,7 @@ impl Walk<'_, '_, '_> {
                 return Ok(own);
             };
             hint
-        } else if let Some(own) =
-            hint.filter(|&hint| flows && self.locations[index].reg() == Some(hint))
+        } else if let Some(own) = hint.filter(|&hint| flows && self.registers[index] == Some(hint))
             && self.state[input].reg == Some(own)
             && !(sets.taken | sets.destroyed).contains(own)
             && let Some(other) = self.choose(input, self.free_among(self.preserved(input)), None)
@@ -220,21 +353,25 @@ impl Walk<'_, '_, '_> {
             {
                 self.expire_if_dying(base);
             }
-            let lenient = matches!(constraint, Constraint::Any | Constraint::Anywhere);
-            if !lenient || role == Role::Use && self.locations[index].reg().is_some() {
+            let is_open = match constraint {
+                Constraint::Anywhere => true,
+                Constraint::Any => role == Role::LateUse || self.registers[index].is_none(),
+                _ => false,
+            };
+            if !is_open {
                 continue;
             }
             let described = constraint == Constraint::Anywhere && self.state[value].is_constant;
-            self.locations[index] = match self.state[value].reg {
-                _ if described => Assigned::Constant(value),
+            self.registers[index] = match self.state[value].reg {
+                _ if described => None,
                 Some(reg) => {
                     self.step.sets.taken.insert_if(role == Role::LateUse, reg);
-                    Assigned::Reg(reg)
+                    Some(reg)
                 }
                 None => {
                     self.store(value)?;
-                    self.plan.in_slots.push(index as u32)?;
-                    self.memory_of(value)?
+                    self.use_memory(value)?;
+                    None
                 }
             };
         }
@@ -248,31 +385,31 @@ impl Walk<'_, '_, '_> {
         }
     }
 
-    /// Gives every definition its register, and returns those of the unused ones.
-    #[inline]
-    fn place_definitions(&mut self, operands: InstOperands<'_>) -> Fallible<RegSet> {
-        let mut unused = RegSet::EMPTY;
-        for (index, VOperand { value, role, constraint }) in operands.iter() {
-            let reg = match (role, constraint) {
-                (Role::Use | Role::LateUse, _) => continue,
-                (_, Constraint::Fixed(reg)) => reg,
-                _ if role == Role::EarlyDef || constraint.reused().is_some() => {
-                    self.locations[index].reg().expect("it was placed with the uses")
-                }
-                _ => {
-                    let source =
-                        constraint.sources().map(|[from, _]| operands.first + from as usize);
-                    let near = source.and_then(|source| self.locations[source].reg());
-                    let sets = &self.step.sets;
-                    self.obtain(value, self.class_of(value) - sets.destroyed - sets.taken, near)?
-                }
-            };
-            self.locations[index] = Assigned::Reg(reg);
-            self.step.sets.taken.insert(reg);
-            self.step.sets.defined.insert(reg);
-            self.define(value, reg);
-            unused.insert_if(self.ahead.uses[index].dies(), reg);
-        }
-        Ok(unused)
+    /// Gives the definition at `position` its register, and returns that if nothing uses it.
+    #[inline(always)]
+    fn place_definition(
+        &mut self,
+        operands: InstOperands<'_>,
+        position: usize,
+    ) -> Fallible<RegSet> {
+        let (index, VOperand { value, role, constraint }) =
+            (operands.first + position, operands.list[position]);
+        let reg = match constraint {
+            Constraint::Fixed(reg) => reg,
+            _ if role == Role::EarlyDef || constraint.reused().is_some() => {
+                self.registers[index].expect("it was placed with the uses")
+            }
+            _ => {
+                let source = constraint.sources().map(|[from, _]| operands.first + from as usize);
+                let near = source.and_then(|source| self.registers[source]);
+                let sets = &self.step.sets;
+                self.obtain(value, self.class_of(value) - sets.destroyed - sets.taken, near)?
+            }
+        };
+        self.registers[index] = Some(reg);
+        self.step.sets.taken.insert(reg);
+        self.step.sets.defined.insert(reg);
+        self.define(value, reg);
+        Ok(if self.ahead.uses[index].dies() { reg.into() } else { RegSet::EMPTY })
     }
 }

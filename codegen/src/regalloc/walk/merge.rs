@@ -14,12 +14,24 @@ use crate::register::{Reg, RegSet};
 const NEGLIGIBLE: u64 = 4;
 
 impl Walk<'_, '_, '_> {
+    #[inline(never)]
     pub(super) fn enter(&mut self) -> Fallible {
         let (function, block) = (self.function, self.block);
         let preds = self.flow.preds(block);
-        let earlier = &preds[..preds.partition_point(|pred| (pred.block as usize) < block)];
-        let lead = earlier.iter().max_by_key(|pred| self.edge_weight(pred.block as usize, block));
-        let lead = *lead.expect("the blocks are in reverse postorder");
+        let (earlier, lead) = match preds {
+            &[only] => (preds, only),
+            _ => {
+                let earlier = &preds[..preds.partition_point(|pred| (pred.block as usize) < block)];
+                let weight = |pred: &&Pred| self.edge_weight(pred.block as usize, block);
+                (
+                    earlier,
+                    *earlier
+                        .iter()
+                        .max_by_key(weight)
+                        .expect("the blocks are in reverse postorder"),
+                )
+            }
+        };
         if lead.block as usize + 1 != block {
             self.state.restore(self.exits[lead.block as usize]);
         }
@@ -29,8 +41,11 @@ impl Walk<'_, '_, '_> {
             // Until the parameter is placed, this is where it would cost no move.
             self.state[param].def_reg = self.state[arg].reg;
         }
-        let state = &self.state;
-        let dead = state.select(state.occupied, |value| !self.is_live_in(value));
+        let (state, is_live_in) = (&self.state, self.liveness.live_into(block));
+        let dead = state.select(state.occupied, |value| match &state[value] {
+            status if status.is_constant => status.busy_until <= self.position,
+            _ => !is_live_in(value),
+        });
         self.state.release(dead);
         if preds.len() == 1 && params.is_empty() {
             return Ok(());
@@ -51,15 +66,6 @@ impl Walk<'_, '_, '_> {
     /// An upper bound on how often an edge is taken.
     pub(super) fn edge_weight(&self, from: usize, to: usize) -> u32 {
         self.function.blocks[from].weight().min(self.function.blocks[to].weight())
-    }
-
-    #[inline]
-    pub(super) fn is_live_in(&self, value: VReg) -> bool {
-        if self.state[value].is_constant {
-            self.state[value].busy_until > self.position
-        } else {
-            self.liveness.is_live_in(value, self.block)
-        }
     }
 
     /// Adapts the state of `lead` to the other predecessors, so that they need not store what they

@@ -5,7 +5,7 @@
 //! live range splits wherever pressure demands. Copies are coalesced by preference: a definition
 //! takes the register of the parameter that it flows to.
 //!
-//! Slots are not known yet, so each value names one of its own. Every store is provisional: once
+//! Slots are not known yet, so a value is either in a register or just *in memory*. Every store is provisional: once
 //! all are known, one after the definition replaces them if that is cheaper.
 //!
 //! ```text
@@ -23,7 +23,6 @@ mod edges;
 mod header;
 mod inst;
 mod merge;
-mod plain;
 mod step;
 
 use stillpoint_mem::{Arena, Fallible, Memory, Vec};
@@ -32,7 +31,7 @@ use super::flow::BlockGraph;
 use super::liveness::Liveness;
 use super::next_use::{LiveEvent, NextUses};
 use super::state::{RegState, SavedRegs, Spill};
-use super::{Assigned, IxRange, Move, NEVER, RegisterFile, SpillSlot, VFunction, VReg};
+use super::{IxRange, NEVER, RegisterFile, VFunction, VReg};
 use crate::register::{Reg, RegSet};
 
 /// A provisional store of `value` to its own slot.
@@ -44,17 +43,33 @@ pub struct SpillStore {
     pub weight: u32,
 }
 
+/// A move from a register or the memory of `source`, to a register or the memory of `destination`. The two
+/// values differ only for an argument and its parameter.
+#[derive(Clone, Copy)]
+pub struct PlannedMove {
+    pub point: u32,
+    pub source: VReg,
+    pub destination: VReg,
+    pub from: Option<Reg>,
+    pub to: Option<Reg>,
+}
+
+impl PlannedMove {
+    #[inline]
+    pub fn of(point: u32, value: VReg, from: Option<Reg>, to: Option<Reg>) -> Self {
+        PlannedMove { point, source: value, destination: value, from, to }
+    }
+}
+
 /// What the walk leaves for the later phases. A *point* is an edge's index, or an instruction's
 /// after the number of edges.
 pub struct Decisions<'s> {
     /// By instruction, last first.
     pub events: Vec<'s, LiveEvent>,
-    pub moves: Vec<'s, (u32, Move)>,
+    pub moves: Vec<'s, PlannedMove>,
     pub stores: Vec<'s, SpillStore>,
     /// The values that need a slot.
     pub spilled: Vec<'s, VReg>,
-    /// The operands that are in slots.
-    pub in_slots: Vec<'s, u32>,
     /// The registers that hold references across each safepoint.
     pub safepoints: Vec<'s, (u32, SavedRegs)>,
     /// The registers that hold followed values as each instruction starts, if any is watched.
@@ -69,11 +84,19 @@ impl<'s> Decisions<'s> {
             moves: Vec::new(memory),
             stores: Vec::new(memory),
             spilled: Vec::new(memory),
-            in_slots: Vec::new(memory),
             safepoints: Vec::new(memory),
             trace: Vec::new(memory),
             used: RegSet::EMPTY,
         }
+    }
+
+    /// Makes room for about what a function of `insts` instructions needs.
+    fn reserve(&mut self, insts: usize) -> Fallible {
+        self.events.reserve_exact(insts / 4)?;
+        self.moves.reserve_exact(insts * 3 / 4)?;
+        self.stores.reserve_exact(insts / 4)?;
+        self.spilled.reserve_exact(insts / 4)?;
+        self.safepoints.reserve_exact(insts / 12)
     }
 }
 
@@ -87,7 +110,8 @@ pub struct Walk<'a, 's, 'o> {
     /// A value's stamp is one more than the last instruction at whose start it died.
     state: RegState<'s>,
     is_tracing: bool,
-    locations: &'a mut [Assigned],
+    /// For each operand, unless it is in memory.
+    registers: &'a mut [Option<Reg>],
     plan: &'a mut Decisions<'o>,
     /// The warm calls that are not behind, last first.
     calls: &'a [u32],
@@ -109,19 +133,19 @@ pub struct Walk<'a, 's, 'o> {
 }
 
 impl Walk<'_, '_, '_> {
-    /// Fills in `locations` and `plan`, and gives back the state.
+    /// Fills in `registers` and `plan`, and gives back the state.
     #[inline(never)]
     pub fn run<'s>(
         liveness: &Liveness<'_>,
         mut state: RegState<'s>,
         is_tracing: bool,
-        locations: &mut [Assigned],
+        registers: &mut [Option<Reg>],
         plan: &mut Decisions<'_>,
     ) -> Fallible<RegState<'s>> {
         let Liveness { function, flow, .. } = liveness;
         let arena = &Arena::new(*plan.moves.allocator());
+        plan.reserve(function.insts.len())?;
         let ahead = NextUses::new(liveness, &mut state, &mut plan.events, arena)?;
-        plan.moves.reserve_exact(function.insts.len() / 2)?;
         let mut walk = Walk {
             arena,
             function: *function,
@@ -131,7 +155,7 @@ impl Walk<'_, '_, '_> {
             ahead,
             state,
             is_tracing,
-            locations,
+            registers,
             plan,
             entries: arena.slice(function.blocks.len(), None)?,
             exits: arena.slice(function.blocks.len(), SavedRegs::default())?,
@@ -145,7 +169,7 @@ impl Walk<'_, '_, '_> {
             available: RegSet::EMPTY,
         };
         for &value in liveness.incoming {
-            walk.memory_of(value)?;
+            walk.use_memory(value)?;
         }
         for block in 0..function.blocks.len() {
             walk.visit(block)?;
@@ -166,62 +190,63 @@ impl Walk<'_, '_, '_> {
         if block > 0 {
             self.enter()?;
         }
-        for inst in data.insts.start..data.insts.end {
+        let constrained = &self.liveness.constrained[data.insts.range()];
+        for (inst, &is_constrained) in function.insts[data.insts.range()].iter().zip(constrained) {
             self.arena.step()?;
-            self.position = inst;
-            if !self.try_plain_inst() {
-                self.allocate_inst()?;
+            self.allocate_inst(inst.operands, is_constrained)?;
+            self.position += 1;
+        }
+        let edges = &function.edges[data.edges.range()];
+        for edge in edges {
+            for (&arg, &next) in
+                function.list(edge.args).iter().zip(&self.ahead.after_arg[edge.args.range()])
+            {
+                let arg = &mut self.state[arg];
+                if !arg.is_constant {
+                    arg.next_use = next.max(arg.next_use);
+                }
             }
         }
-        for index in function.edges_of(block).iter().flat_map(|edge| edge.args.range()) {
-            let arg = &mut self.state[function.lists[index]];
-            if !arg.is_constant {
-                arg.next_use = self.ahead.after_arg[index].max(arg.next_use);
-            }
+        if !edges.is_empty() {
+            self.exits[block] = self.state.save(self.state.occupied)?;
         }
-        self.exits[block] = self.state.save(self.state.occupied)?;
         Ok(())
     }
 
-    /// `reg`, or without one the memory of `value`.
-    #[inline(always)]
-    fn location(&mut self, value: VReg, reg: Option<Reg>) -> Fallible<Assigned> {
-        reg.map_or_else(|| self.memory_of(value), |reg| Ok(Assigned::Reg(reg)))
-    }
-
-    /// Where `value` is found when it is in no register.
-    fn memory_of(&mut self, value: VReg) -> Fallible<Assigned> {
-        if self.state[value].is_constant {
-            return Ok(Assigned::Constant(value));
-        }
-        if core::mem::replace(&mut self.state[value].spill, Spill::OnEviction) == Spill::Never {
+    /// Notes that `value` is somewhere in no register, so that it needs a slot unless it is a constant.
+    #[inline]
+    fn use_memory(&mut self, value: VReg) -> Fallible {
+        let status = &mut self.state[value];
+        if status.spill == Spill::Never && !status.is_constant {
+            status.spill = Spill::OnEviction;
             self.plan.spilled.push(value)?;
         }
-        Ok(Assigned::Slot(SpillSlot(value.0)))
+        Ok(())
     }
 
+    /// Brings `value` from a register or its memory to `to`.
     #[inline(always)]
-    fn add_move(&mut self, point: u32, value: VReg, from: Assigned, to: Assigned) -> Fallible {
-        if from == to {
-            return Ok(());
+    fn add_move(&mut self, point: u32, value: VReg, from: Option<Reg>, to: Reg) -> Fallible {
+        match from {
+            Some(from) if from == to => return Ok(()),
+            Some(_) => {}
+            None => self.use_memory(value)?,
         }
-        self.plan.moves.push((point, Move { from, to, kind: self.state[value].kind }))
+        self.plan.moves.push(PlannedMove::of(point, value, from, Some(to)))
     }
 
     fn add_store(&mut self, store: SpillStore) -> Fallible {
-        self.memory_of(store.value)?;
+        self.use_memory(store.value)?;
         self.plan.stores.push(store)
     }
 
     /// Puts a new value in `reg`, which the parameter that it flows to will then prefer.
-    #[inline]
+    #[inline(always)]
     fn define(&mut self, value: VReg, reg: Reg) {
-        self.state.define(value, reg);
-        self.state[value].def_reg = Some(reg);
         self.plan.used.insert(reg);
-        if let Some(param) = self.state[value].flows_to.get()
-            && self.liveness.ranges[param].block as usize > self.block
+        if let Some(param) = self.state.define(value, reg).flows_to.get()
             && self.state[param].hint.is_none()
+            && self.liveness.ranges[param].block as usize > self.block
         {
             self.state[param].hint = Some(reg);
             self.reserved.insert(reg);

@@ -5,7 +5,7 @@
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible};
 
-use super::super::{Assigned, VReg};
+use super::super::VReg;
 use super::{SpillStore, Walk};
 use crate::register::{Reg, RegSet};
 
@@ -39,6 +39,14 @@ pub struct InstRegs {
     /// Spoken for until the end: late uses, and the definitions placed so far.
     pub taken: RegSet,
     pub defined: RegSet,
+}
+
+impl InstRegs {
+    /// Whether a value has left the register that it was in.
+    #[inline]
+    pub fn has_moved(&self) -> bool {
+        !self.left.is_empty()
+    }
 }
 
 impl<'s> Shuffle<'s> {
@@ -78,7 +86,7 @@ impl Walk<'_, '_, '_> {
     /// Has the operand at `index` read `reg`.
     #[inline]
     pub(super) fn lock(&mut self, index: usize, reg: Reg) {
-        self.locations[index] = Assigned::Reg(reg);
+        self.registers[index] = Some(reg);
         self.step.sets.locked.insert(reg);
     }
 
@@ -175,8 +183,7 @@ impl Walk<'_, '_, '_> {
     pub(super) fn commit_moves(&mut self) -> Fallible {
         for reg in self.step.sets.written {
             let value = self.step.gets[reg.index()];
-            let from = self.location(value, self.origin(value))?;
-            self.add_move(self.point(), value, from, Assigned::Reg(reg))?;
+            self.add_move(self.point(), value, self.origin(value), reg)?;
         }
         Ok(())
     }

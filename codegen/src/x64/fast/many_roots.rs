@@ -8,46 +8,10 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Packed, Table, sort};
 
 use super::SinglePass;
-use super::intervals::{LiveIntervals, Point};
-use crate::analysis::Flow;
+use super::intervals::Point;
 use crate::ir::{Block, Function, Type, Value};
 use crate::tables::RootRange;
-use crate::x64::{Loc, Target};
-
-/// Up to this many blocks, or references that are live into one, suit the opt tier's allocator.
-const WIDEST_LIVENESS: usize = 1024;
-
-/// Whether so many references live through so many blocks that only this tier takes linear time. The
-/// other has a bit for each of them in each block.
-#[inline(never)]
-pub(crate) fn is_needed_for(
-    f: &Function<'_>,
-    flow: &Flow<'_>,
-    target: &Target,
-    arena: &Arena<'_>,
-) -> Fallible<bool> {
-    let references =
-        f.values().filter(|&value| f.ty(value).has_refs() && f.block_of(value).is_some());
-    if flow.loops.order().len() <= WIDEST_LIVENESS || references.clone().count() <= WIDEST_LIVENESS
-    {
-        return Ok(false);
-    }
-    let live = LiveIntervals::new(f, flow, target, arena)?;
-    let starts = arena.collect(flow.loops.order().iter().map(|&block| live.blocks[block].start))?;
-    // How many more are live into each block than into the one before.
-    let changes = arena.slice(starts.len() + 1, 0i32)?;
-    let definitions = live.definitions(flow, arena)?;
-    for value in references.filter(|&value| live.is_used(value)) {
-        arena.step()?;
-        changes[starts.partition_point(|&start| start <= definitions[value])] += 1;
-        changes[starts.partition_point(|&start| start <= live.values[value].end)] -= 1;
-    }
-    let mut count = 0;
-    Ok(changes.iter().any(|change| {
-        count += change;
-        count > WIDEST_LIVENESS as i32
-    }))
-}
+use crate::x64::Loc;
 
 pub(super) struct RootTracker<'s> {
     /// The references that may be listed otherwise than in the last map.

@@ -35,7 +35,6 @@ use crate::analysis::Flow;
 use crate::ir::{Block, Function, Module, Node, Type, Value};
 use crate::x64::{FunctionEmitter, Label, ModuleEmitter, Nullary, RegSet, Size};
 use intervals::{LiveIntervals, Point, Status};
-pub(crate) use many_roots::is_needed_for;
 use registers::Registers;
 
 /// The code that four values of the IR usually take.

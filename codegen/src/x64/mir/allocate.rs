@@ -14,18 +14,18 @@
 
 use core::mem;
 
-use stillpoint_mem::{Fallible, Groups, Id, OutOfMemory, Vec};
+use stillpoint_mem::{Arena, Fallible, Id, OutOfMemory, Packed, Table, Vec};
 
 use super::inst::{InstForm, MInst, Op, Placed};
 use super::{BlockId, InstId, MBlock, MFunction, variables};
-use crate::ir::Value;
-use crate::regalloc::{self, AllocFlaw, IxRange, Move, RegisterFile, Role};
+use crate::regalloc::{self, AllocFlaw, IxRange, Move, Moves, RegisterFile, Role, VOperand};
 use crate::x64::{RegSet, Size};
 
 /// Allocates the registers of `code` and, if `checked`, has the allocator's checker prove the result.
+/// If the allocator declines, the code stays [unallocated](MFunction::is_allocated).
 pub(crate) fn allocate(code: &mut MFunction<'_>, checked: bool) -> Fallible {
     run_allocator(code, checked)?;
-    rewrite(code)
+    if code.is_allocated() { rewrite(code) } else { Ok(()) }
 }
 
 #[inline(never)]
@@ -37,13 +37,13 @@ fn run_allocator(code: &mut MFunction<'_>, checked: bool) -> Fallible {
         regalloc::VBlock { insts, params, edges, frequency, cold }
     }))?;
     let mut insts = Vec::with_capacity(code.insts.len(), memory)?;
-    insts.extend(code.insts.values().iter().map(
-        |&MInst { form: InstForm { op, .. }, operands, .. }| regalloc::VInst {
+    for &MInst { form: InstForm { op, .. }, operands, .. } in code.insts.values() {
+        insts.push(regalloc::VInst {
             operands,
             clobbers: op.clobbers(),
             safepoint: op.safepoint(),
-        },
-    ))?;
+        })?;
+    }
     let strategy = code.module.strategy_of(code.source.id);
     let roots_in_registers = strategy.is_none_or(|strategy| strategy.roots_in_registers);
     let function = regalloc::VFunction {
@@ -62,65 +62,70 @@ fn run_allocator(code: &mut MFunction<'_>, checked: bool) -> Fallible {
     let mut watched = Vec::new(memory);
     watched.extend(code.watched.iter().map(|&(holder, _)| holder))?;
     let allocation = regalloc::allocate(&function, &watched, code.arena)?;
-    match checked.then(|| regalloc::check(&function, &allocation, code.arena)) {
+    match allocation.filter(|_| checked).map(|it| regalloc::check(&function, it, code.arena)) {
         Some(Err(AllocFlaw::OutOfMemory)) => return Err(OutOfMemory),
         Some(Err(flaw)) => panic!("the allocation of {} is wrong: {flaw:?}", code.source.id),
-        _ => code.allocation = Some(allocation),
+        _ => code.allocation = allocation,
     }
     Ok(())
 }
 
 #[inline(never)]
 fn rewrite(code: &mut MFunction<'_>) -> Fallible {
-    let (memory, allocation) = (code.arena.memory(), *code.allocation());
+    let (memory, allocation) = (code.arena.memory(), code.allocation());
     let values = mem::replace(&mut code.values, Vec::new(memory));
     let operands = mem::replace(&mut code.operands, Vec::new(memory));
     code.lists = Vec::new(memory);
-    let on_edges = (0..code.edges.len()).map(|edge| allocation.moves_on(edge));
-    let groups = on_edges.chain((0..code.insts.len()).map(|inst| allocation.moves_before(inst)));
-    let (groups, moves) = groups.fold((0, 0), |(groups, moves), group| {
-        (groups + usize::from(!group.is_empty()), moves + group.len())
-    });
-    code.placed.reserve_exact(operands.len() + 2 * moves)?;
-    code.placed.extend(operands.iter().zip(allocation.locations).map(|(operand, &at)| Placed {
-        at,
-        kind: values[operand.value.index()].kind,
-        role: operand.role,
-    }))?;
+    let mut placed = Vec::with_capacity(operands.len() + 2 * allocation.moves.len(), memory)?;
+    for (&VOperand { value, role, .. }, &reg) in operands.iter().zip(allocation.registers) {
+        placed.push(Placed {
+            at: allocation.location(value, reg),
+            kind: values[value.index()].kind,
+            role,
+        })?;
+    }
     let (selected, vregs) = (code.insts.len(), values.len());
     drop((values, operands));
-    code.insts.raw().reserve_exact(groups)?;
-    code.sequence.reserve_exact(groups)?;
+    code.placed = placed;
+    code.insts.raw().reserve_exact(allocation.move_groups)?;
+    code.sequence.reserve_exact(selected + allocation.move_groups)?;
 
-    let targets = code.edges.iter().zip(0u32..).map(|(edge, index)| (BlockId(edge.target), index));
-    let ways_in = Groups::new(code.blocks.len(), targets, code.arena)?;
-    code.sequence.clear();
+    let only_edges = only_edges(code, code.arena)?;
     for block in code.blocks.ids() {
-        rewrite_block(code, block, &ways_in)?;
+        rewrite_block(code, block, &only_edges)?;
     }
     if code.watched.is_empty() { Ok(()) } else { variables::tie_ranges(code, selected, vregs) }
 }
 
-fn rewrite_block(
-    code: &mut MFunction<'_>,
-    id: BlockId,
-    ways_in: &Groups<BlockId, u32>,
-) -> Fallible {
-    let (block, allocation) = (code.blocks[id], *code.allocation());
+/// For each block that has one way in, that edge.
+type OnlyEdges<'t> = Table<'t, BlockId, Packed<u32>>;
+
+fn only_edges<'t>(code: &MFunction<'_>, arena: &'t Arena<'t>) -> Fallible<OnlyEdges<'t>> {
+    let (mut only, mut seen) =
+        (arena.table(code.blocks.len(), Packed::NONE)?, arena.bits(code.blocks.len())?);
+    for (index, edge) in (0..).zip(code.edges.iter()) {
+        let target = BlockId(edge.target);
+        only[target] = seen.insert(target).then_some(index).into();
+    }
+    Ok(only)
+}
+
+fn rewrite_block(code: &mut MFunction<'_>, id: BlockId, only_edges: &OnlyEdges<'_>) -> Fallible {
+    let (block, allocation) = (code.blocks[id], code.allocation());
     let start = code.sequence.len();
-    let first = code.insts[InstId(block.insts.start)].origin;
-    if let [edge] = ways_in[id] {
-        append_moves(code, allocation.moves_on(edge as usize), first)?;
+    if let Some(edge) = only_edges[id].get() {
+        append_moves(code, allocation.moves_on(edge as usize), InstId(block.insts.start))?;
     }
     for inst in block.insts.range().map(InstId::new) {
         code.arena.step()?;
-        let MInst { form, origin, .. } = code.insts[inst];
-        append_moves(code, allocation.moves_before(inst.index()), origin)?;
-        if form.op != Op::Jump {
-            code.sequence.push(inst)?;
-        }
+        append_moves(code, allocation.moves_before(inst.index()), inst)?;
+        code.sequence.push(inst)?;
     }
-    let MInst { form, origin, .. } = code.insts[InstId(block.insts.end - 1)];
+    let terminator = InstId(block.insts.end - 1);
+    let jumps = matches!(code.insts[terminator].form.op, Op::Jump);
+    if jumps {
+        code.sequence.pop();
+    }
     let mut end = code.sequence.len();
     // Of two new blocks in one place the later stands first, and that should be one inside the loop.
     let goes_back_first = code.successors(id).next().is_some_and(|to| to <= id);
@@ -128,13 +133,13 @@ fn rewrite_block(
     while let Some(edge) = if goes_back_first { edges.next_back() } else { edges.next() } {
         let (target, moves) = (BlockId(code.edges[edge].target), allocation.moves_on(edge));
         code.edges[edge].args = IxRange::default();
-        if moves.is_empty() || ways_in[target].len() == 1 {
+        if moves.is_empty() || only_edges[target].is_some() {
             continue;
         }
-        append_moves(code, moves, origin)?;
-        match form.op {
-            Op::Jump => end = code.sequence.len(),
-            _ => code.edges[edge].target = split_edge(code, id, target)?.0,
+        append_moves(code, moves, terminator)?;
+        match jumps {
+            true => end = code.sequence.len(),
+            false => code.edges[edge].target = split_edge(code, id, target)?.0,
         }
     }
     code.blocks[id] =
@@ -161,18 +166,22 @@ fn split_edge(code: &mut MFunction<'_>, from: BlockId, to: BlockId) -> Fallible<
     code.insert_block(if leaves_loop { source.loop_end } else { from }, block)
 }
 
-#[inline]
-fn append_moves(code: &mut MFunction<'_>, moves: &[Move], origin: Value) -> Fallible {
-    if moves.is_empty() {
-        return Ok(());
-    }
+/// Appends `moves`, if there are any, as one instruction with the origin of `cause`.
+#[inline(always)]
+fn append_moves(code: &mut MFunction<'_>, moves: Moves<'_>, cause: InstId) -> Fallible {
+    if moves.is_empty() { Ok(()) } else { append_move_inst(code, moves, cause) }
+}
+
+#[inline(never)]
+fn append_move_inst(code: &mut MFunction<'_>, moves: Moves<'_>, cause: InstId) -> Fallible {
     let start = code.placed.len();
     for &Move { from, to, kind } in moves {
-        let pair = [(to, Role::Def), (from, Role::Use)].map(|(at, role)| Placed { at, kind, role });
+        let pair =
+            [Placed { at: to, kind, role: Role::Def }, Placed { at: from, kind, role: Role::Use }];
         code.placed.extend_from_slice(&pair)?;
     }
     let (form, operands) =
         (InstForm::bare(Op::Move, Size::S64), IxRange::new(start, code.placed.len()));
-    let inst = code.insts.push(MInst { form, operands, memory: IxRange::default(), origin })?;
-    code.sequence.push(inst)
+    let (memory, origin) = (IxRange::default(), code.insts[cause].origin);
+    code.sequence.push(code.insts.push(MInst { form, operands, memory, origin })?)
 }

@@ -112,6 +112,7 @@ pub(super) enum Comparison {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
 pub(super) enum Op {
     /// Defines the registers in which arguments, results or a thrown value arrive. It has no code.
     Receive,

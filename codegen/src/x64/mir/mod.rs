@@ -55,8 +55,6 @@ pub(crate) struct MFunction<'s> {
 
     blocks: IdVec<'s, BlockId, MBlock>,
     edges: Vec<'s, VEdge>,
-    /// The instructions of each block, in the order in which they run.
-    sequence: Vec<'s, InstId>,
     insts: IdVec<'s, InstId, MInst>,
 
     memory: Vec<'s, MemoryOperand>,
@@ -73,8 +71,10 @@ pub(crate) struct MFunction<'s> {
     lists: Vec<'s, VReg>,
 
     // From allocation on.
+    /// The instructions of each block, in the order in which they run.
+    sequence: Vec<'s, InstId>,
     placed: Vec<'s, Placed>,
-    allocation: Option<Allocation<'s>>,
+    allocation: Option<&'s Allocation<'s>>,
 
     /// The values that debug records name, each with the virtual register that holds it.
     watched: Vec<'s, (VReg, ir::Value)>,
@@ -84,7 +84,7 @@ pub(crate) struct MFunction<'s> {
 /// After allocation, a block whose last instruction is no terminator jumps along its one edge.
 #[derive(Clone, Copy, Debug)]
 struct MBlock {
-    /// In [`MFunction::sequence`].
+    /// In [`MFunction::sequence`] or, until allocation, in [`MFunction::insts`].
     insts: IxRange,
     /// In [`MFunction::lists`].
     params: IxRange,
@@ -108,6 +108,23 @@ struct MBlock {
 const ENTRY: BlockId = BlockId(0);
 
 impl<'s> MFunction<'s> {
+    pub fn is_allocated(&self) -> bool {
+        self.allocation.is_some()
+    }
+
+    /// The number that the constant `value` is, if it is one of those that follow the IR's values: 0 and on, for
+    /// telling a callee how many SSE registers hold arguments.
+    #[inline]
+    fn sse_count(&self, value: VReg) -> Option<usize> {
+        value.index().checked_sub(self.source.value_count())
+    }
+
+    /// The bits of the constant `value`, unless it is an address.
+    fn bits_of(&self, value: VReg) -> Option<u64> {
+        let of_ir = || self.source.constant_of(ir::Value::new(value.index()));
+        self.sse_count(value).map(|count| count as u64).or_else(of_ir)
+    }
+
     /// The blocks in the order of emission.
     fn layout(&self) -> impl Iterator<Item = BlockId> {
         iter::successors(Some(ENTRY), |&block| self.blocks[block].next.get())
@@ -124,10 +141,12 @@ impl<'s> MFunction<'s> {
     }
 
     /// Where an allocated block goes, if it ends in nothing but a jump.
+    #[inline]
     fn jump_target(&self, block: BlockId) -> Option<BlockId> {
+        let [edge] = &self.edges[self.blocks[block].edges.range()] else { return None };
         let last = self.insts_of(block).last();
-        let jumps = last.is_none_or(|&last| !self.insts[last].form.op.ends_block());
-        self.successors(block).next().filter(|_| jumps)
+        last.is_none_or(|&last| !self.insts[last].form.op.ends_block())
+            .then_some(BlockId(edge.target))
     }
 
     /// Adds `block` to the layout, right after `previous`.
@@ -150,14 +169,14 @@ impl<'s> MFunction<'s> {
     }
 
     #[inline]
-    fn allocation(&self) -> &Allocation<'s> {
-        self.allocation.as_ref().expect("this stage comes after allocation")
+    fn allocation(&self) -> &'s Allocation<'s> {
+        self.allocation.expect("this stage comes after allocation")
     }
 
     /// The map of `inst`, if it is an allocated statepoint.
     #[inline]
     fn map_of(&self, inst: InstId) -> Option<&'s LiveRoots<'s>> {
-        let allocation = self.allocation.as_ref()?;
+        let allocation = self.allocation?;
         self.is_statepoint(inst).then(|| allocation.map_at(inst.index()))?
     }
 

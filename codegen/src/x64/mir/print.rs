@@ -121,12 +121,15 @@ impl MFunction<'_> {
         let marks =
             [(block.cold, " cold"), (block.aligned, " aligned"), (block.synthetic, " synthetic")];
         marks.iter().filter(|mark| mark.0).try_for_each(|mark| out.write_str(mark.1))?;
-        for &inst in self.insts_of(id) {
+        for index in block.insts.start..block.insts.end {
             out.write_str("\n    ")?;
-            self.print_inst(out, inst)?;
+            self.print_inst(
+                out,
+                self.sequence.get(index as usize).copied().unwrap_or(InstId(index)),
+            )?;
         }
-        let mut edges =
-            Commas(if self.jump_target(id).is_some() { "\n    jump -> " } else { " -> " });
+        let jumps = self.is_allocated() && self.jump_target(id).is_some();
+        let mut edges = Commas(if jumps { "\n    jump -> " } else { " -> " });
         for edge in &self.edges[block.edges.range()] {
             edges.item(out, &BlockId(edge.target))?;
             self.print_list(out, edge.args)?;

@@ -80,7 +80,7 @@ fn needs_temporary(operands: &[Placed]) -> bool {
 /// Ties the allocator's ranges to writes. The code is allocated, and still in its first order.
 #[inline(never)]
 pub(super) fn tie_ranges(code: &mut MFunction<'_>, selected: usize, vregs: usize) -> Fallible {
-    let (allocation, arena) = (*code.allocation(), &Arena::new(code.arena.memory()));
+    let (allocation, arena) = (code.allocation(), &Arena::new(code.arena.memory()));
     let values: Groups<VReg, Value> = Groups::new(vregs, code.watched.iter().copied(), arena)?;
     let starting = allocation.ranges.iter().map(|range| (InstId(range.insts.start), range));
     let starting = Groups::new(selected, starting, arena)?;

@@ -1,10 +1,9 @@
 //! Setting the flags for a test, unless the code just before has left them that way. That may be the branch
 //! that leads to the block.
 
-use stillpoint_mem::{Fallible, Id, Table};
+use stillpoint_mem::{Fallible, Table};
 
 use super::{InstView, MirEmitter, RmImm};
-use crate::ir::Value;
 use crate::regalloc::Assigned;
 use crate::x64::mir::inst::{Comparison, FlagTest, InputKind, InstForm, Op, Placed};
 use crate::x64::mir::{BlockId, ENTRY, InstId, MFunction};
@@ -97,10 +96,7 @@ impl MirEmitter<'_, '_, '_> {
             // Zero is made by `xor`.
             Assigned::Constant(value) => {
                 to.at.reg().is_some_and(|to| to.class() == RegClass::General)
-                    && code
-                        .source
-                        .constant_of(Value::new(value.index()))
-                        .is_some_and(|it| it as u32 != 0)
+                    && code.bits_of(value).is_some_and(|it| it as u32 != 0)
             }
             Assigned::Slot(_) => false,
         };

@@ -201,14 +201,19 @@ impl<'c> MirEmitter<'c, '_, '_> {
     fn inst(&mut self, id: InstId) {
         let MInst { form, origin, .. } = &self.code.insts[id];
         let all = self.code.placed_of(id);
+        if let Op::Move = form.op {
+            return self.moves(all);
+        }
         let mut rest = all;
         let to = if form.has_result { register(take(&mut rest)) } else { Reg::RAX };
-        let left = self.input(form, form.inputs[0], &mut rest);
-        let right = self.input(form, form.inputs[1], &mut rest);
-        let inst = InstView { form, origin: *origin, to, left, right, rest, all };
+        let immediate = RmImm::Immediate(form.immediate);
+        let mut inst =
+            InstView { form, origin: *origin, to, left: immediate, right: immediate, rest, all };
+        self.input(form, form.inputs[0], &mut rest, &mut inst.left);
+        self.input(form, form.inputs[1], &mut rest, &mut inst.right);
+        inst.rest = rest;
         match form.op {
             Op::Receive => self.receive(rest),
-            Op::Move => self.moves(rest),
             Op::Copy => self.copy(&inst),
             Op::Call(_) | Op::Invoke(_) => self.call(id, &inst),
             Op::Poll => self.poll(id, &inst),
@@ -250,16 +255,36 @@ impl<'c> MirEmitter<'c, '_, '_> {
         }
     }
 
-    #[inline]
-    fn input(&mut self, form: &InstForm, shape: InputKind, operands: &mut &[Placed]) -> RmImm {
+    /// Takes the operands of an input that is no immediate, and sets `input` to it. Writing it in place spares
+    /// packing it into a register.
+    #[inline(always)]
+    fn input(
+        &mut self,
+        form: &InstForm,
+        shape: InputKind,
+        operands: &mut &[Placed],
+        input: &mut RmImm,
+    ) {
         match shape {
-            InputKind::Operand => RmImm::Rm(self.loc(take(operands).at).into()),
-            InputKind::Memory => RmImm::Rm(self.address(form.mode, operands).into()),
-            InputKind::None | InputKind::Immediate => RmImm::Immediate(form.immediate),
+            InputKind::Operand => match take(operands).at {
+                Assigned::Reg(reg) => *input = RmImm::Rm(Rm::Reg(reg)),
+                at => *input = RmImm::Rm(self.loc(at).into()),
+            },
+            InputKind::Memory => {
+                let registers = usize::from(form.mode.base == Base::Operand)
+                    + usize::from(form.mode.scale.is_some());
+                let taken = operands
+                    .split_off(..registers)
+                    .expect("the form says which operands there are");
+                *input = RmImm::Rm(self.address(&form.mode, taken).into());
+            }
+            InputKind::None | InputKind::Immediate => {}
         }
     }
 
-    fn address(&mut self, mode: Mode, operands: &mut &[Placed]) -> Address {
+    #[inline(never)]
+    fn address(&mut self, mode: &Mode, mut operands: &[Placed]) -> Address {
+        let operands = &mut operands;
         let bytes = mode.displacement.bytes();
         let address = match mode.base {
             Base::None => {
@@ -286,6 +311,9 @@ impl<'c> MirEmitter<'c, '_, '_> {
     #[inline]
     fn source(&mut self, at: Assigned) -> Rvalue {
         let Assigned::Constant(value) = at else { return self.loc(at).into() };
+        if let Some(count) = self.code.sse_count(value) {
+            return Rvalue::Const(count as i64);
+        }
         let value = Value::new(value.index());
         match self.code.source[value] {
             Node::Param { index } => Rvalue::FrameAddress(self.code.incoming[index as usize]),
@@ -293,6 +321,7 @@ impl<'c> MirEmitter<'c, '_, '_> {
         }
     }
 
+    #[inline(never)]
     fn moves(&mut self, operands: &[Placed]) {
         let (pairs, _) = operands.as_chunks::<2>();
         for [to, from] in pairs {

@@ -26,6 +26,7 @@ pub(super) fn describe(code: &mut MFunction<'_>, loops: &Loops<'_>, arena: &Aren
     order.iter().enumerate().for_each(|(index, &block)| ids[block] = BlockId::new(index));
     code.blocks.raw().reserve_exact(order.len() + order.len() / 4 + 1)?;
     code.edges.reserve_exact(2 * order.len())?;
+    code.lists.reserve_exact(f.value_count() * 2 / 3)?;
     for (index, &block) in order.iter().enumerate() {
         let first_edge = code.edges.len();
         for edge in f.out_edges(block) {
@@ -56,9 +57,10 @@ pub(super) fn describe(code: &mut MFunction<'_>, loops: &Loops<'_>, arena: &Aren
     estimate_frequencies(code, loops, arena)
 }
 
+#[inline]
 fn list(code: &mut MFunction<'_>, values: &[Value]) -> Fallible<IxRange> {
     let start = code.lists.len();
-    code.lists.extend(values.iter().map(|&value| vreg(value)))?;
+    values.iter().try_for_each(|&value| code.lists.push(vreg(value)))?;
     Ok(IxRange::new(start, code.lists.len()))
 }
 

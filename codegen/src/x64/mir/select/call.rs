@@ -4,7 +4,7 @@ use stillpoint_mem::{Fallible, Id};
 
 use super::address::Addressing;
 use super::{MInput, Selector, size_of, vreg};
-use crate::ir::{self, FrameState, Function, Node, Param, Value};
+use crate::ir::{self, CallData, FrameState, Function, Node, Param, Value};
 use crate::regalloc::{Constraint, IxRange, SafepointKind, VOperand, VOrigin, VReg, VType};
 use crate::x64::abi::{self, Assigner};
 use crate::x64::mir::BlockId;
@@ -116,18 +116,12 @@ impl Selector<'_, '_> {
 
     pub(super) fn tail_call(&mut self) -> Fallible {
         let call = self.f.call(self.root).expect("the root is a call");
-        let sse = call.arguments.iter().filter(|&&it| self.f.ty(it).is_vector_class()).count();
-        let sse_count = abi::passes_sse_count(self.code.module, self.f.id, call.data)
-            .then(|| self.load_sse_count(sse as u8))
-            .transpose()?;
         let (start, mut assigner) = (self.code.operands.len(), Assigner::ARGUMENTS);
         call.target.map_or(Ok(()), |target| self.pass(target, abi::CALLEE.into()))?;
         for &value in call.arguments {
             self.pass(value, assigner.param(self.f.ty(value).into()))?;
         }
-        if let Some(count) = sse_count {
-            self.operand(VOperand::read(count, Constraint::Fixed(abi::SSE_COUNT)))?;
-        }
+        self.pass_sse_count(call.data, assigner.sse_count)?;
         self.bare(Op::TailCall, start)
     }
 
@@ -144,9 +138,6 @@ impl Selector<'_, '_> {
             }
         }
         let copies = self.copy_symbols(call.deopt)?;
-        let sse_count = abi::passes_sse_count(self.code.module, f.id, call.data)
-            .then(|| self.load_sse_count(assigner.sse_count))
-            .transpose()?;
         self.code.memory.push(MemoryOperand::ESCAPED)?;
         if assigner.stack_bytes != 0 {
             self.code.memory.push(outgoing(0, assigner.stack_bytes, Effect::Update))?;
@@ -160,9 +151,7 @@ impl Selector<'_, '_> {
         form.inputs = [self.input(&target, &mut form)?, InputKind::None];
         let mut assigner = Assigner::ARGUMENTS;
         arguments().try_for_each(|(param, value)| self.pass(value, assigner.param(param)))?;
-        if let Some(count) = sse_count {
-            self.operand(VOperand::read(count, Constraint::Fixed(abi::SSE_COUNT)))?;
-        }
+        self.pass_sse_count(call.data, assigner.sse_count)?;
         self.arrive_as_results(f.results(self.root))?;
 
         if call.frames.iter().any(|frame| frame.live_in) {
@@ -203,13 +192,12 @@ impl Selector<'_, '_> {
         Ok(())
     }
 
-    fn load_sse_count(&mut self, count: u8) -> Fallible<VReg> {
-        let (loaded, inputs) =
-            (self.temporary(VType::I64)?, [MInput::Immediate(count.into()), MInput::None]);
-        let result = VOperand::write(loaded, Constraint::Fixed(abi::SSE_COUNT));
-        // It is the start of the call, so the scheduler leaves it after what the call follows.
-        self.code.memory.push(MemoryOperand::ESCAPED)?;
-        self.emit(Op::Copy, Size::S64, Some(result), inputs, &[]).map(|()| loaded)
+    fn pass_sse_count(&mut self, call: &CallData, count: u8) -> Fallible {
+        if !abi::passes_sse_count(self.code.module, self.f.id, call) {
+            return Ok(());
+        }
+        let count = VReg::new(self.f.value_count() + usize::from(count));
+        self.code.operands.push(VOperand::read(count, Constraint::Fixed(abi::SSE_COUNT)))
     }
 
     fn pass_on_stack(&mut self, param: Param, value: Value, offset: u32) -> Fallible {

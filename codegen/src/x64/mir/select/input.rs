@@ -11,6 +11,7 @@ use crate::x64::mir::inst::{Base, Mode, Op};
 
 /// The left or right input of an instruction.
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub(super) enum MInput {
     None,
     Value(Value, Constraint),
@@ -38,8 +39,17 @@ impl MInput {
 
 impl Selector<'_, '_> {
     /// A value whose register can be read in place of that of `value`, at `value`'s width.
-    #[inline]
-    pub(super) fn through(&self, mut value: Value) -> Value {
+    #[inline(always)]
+    pub(super) fn through(&self, value: Value) -> Value {
+        if matches!(self.f[value], Node::Unary { .. }) {
+            self.through_conversions(value)
+        } else {
+            value
+        }
+    }
+
+    #[inline(never)]
+    fn through_conversions(&self, mut value: Value) -> Value {
         // Every use walks the chain anew, so its length is bounded.
         for _ in 0..4 {
             match self.f[value] {

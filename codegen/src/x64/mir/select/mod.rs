@@ -27,11 +27,11 @@ mod uses;
 use stillpoint_mem::{Arena, Fallible, Id, IdVec, Table, Vec};
 
 use super::inst::{InputKind, InstForm, MInst, Op};
-use super::{BlockId, InstId, MFunction};
+use super::{BlockId, MFunction};
 use crate::analysis::{Flow, Loop, Loops};
 use crate::ir::{self, Function, Module, Node, Type, Value};
 use crate::regalloc::{Constraint, IxRange, VOperand, VOrigin, VReg, VType, ValueInfo};
-use crate::x64::{Size, Target};
+use crate::x64::{Size, Target, abi};
 use address::Addressing;
 use input::MInput;
 use memory::IrAccess;
@@ -122,21 +122,19 @@ fn kind_of(ty: Type) -> VType {
     }
 }
 
-/// Puts the instructions, which were collected last first, in their order.
+/// Puts the instructions, which were collected last first, in their order. Their operands stay where they are.
 fn turn_around(code: &mut MFunction<'_>) -> Fallible {
     code.insts.values_mut().reverse();
-    code.operands.reverse();
-    let mut start = 0;
-    for inst in code.insts.values_mut() {
-        let end = start + inst.operands.range().len();
-        inst.operands = IxRange::new(start, end);
-        start = end;
-    }
     let count = code.insts.len() as u32;
     for block in code.blocks.values_mut() {
         block.insts = IxRange { start: count - block.insts.end, end: count - block.insts.start };
     }
-    code.sequence.extend((0..count).map(InstId))
+    // The peak of memory is yet to come.
+    code.insts.raw().shrink(0)?;
+    code.operands.shrink(0)?;
+    code.memory.shrink(0)?;
+    code.lists.shrink(0)?;
+    code.values.shrink(0)
 }
 
 /// The walk.
@@ -146,15 +144,18 @@ impl Selector<'_, '_> {
         code.insts.raw().reserve_exact(inst_count + inst_count / 8 + 8)?;
         code.operands.reserve_exact(3 * inst_count + 8)?;
         code.memory.reserve_exact(inst_count / 2 + 1)?;
-        code.values.reserve_exact(f.value_count() + f.value_count() / 16 + 4)?;
-        code.values.extend(f.values().map(|value| {
+        code.values.reserve_exact(f.value_count() + f.value_count() / 16 + 16)?;
+        for value in f.values() {
             let origin = match f.base_of(value) {
                 _ if f[value].floats() => VOrigin::Constant,
                 Some(base) => VOrigin::Derived(vreg(base)),
                 None => VOrigin::Defined,
             };
-            ValueInfo { kind: kind_of(f.ty(value)), origin }
-        }))?;
+            code.values.push(ValueInfo { kind: kind_of(f.ty(value)), origin })?;
+        }
+        // See `MFunction::sse_count`.
+        let count = ValueInfo { kind: VType::I64, origin: VOrigin::Constant };
+        code.values.resize(f.value_count() + usize::from(abi::SSE_ARGUMENTS) + 1, count)?;
         self.place_parameters();
         self.describe_root_slots()
     }
@@ -185,11 +186,12 @@ impl Selector<'_, '_> {
     /// Lets `select` append the code for `root` in its order, and then turns that around.
     #[inline]
     fn backward(&mut self, root: Value, select: impl FnOnce(&mut Self) -> Fallible) -> Fallible {
-        let (insts, operands) = (self.code.insts.len(), self.code.operands.len());
+        let start = self.code.insts.len();
         self.root = root;
         select(self)?;
-        self.code.insts.values_mut()[insts..].reverse();
-        self.code.operands[operands..].reverse();
+        if self.code.insts.len() > start + 1 {
+            self.code.insts.values_mut()[start..].reverse();
+        }
         Ok(())
     }
 
@@ -265,7 +267,7 @@ impl Selector<'_, '_> {
 /// Appending instructions.
 impl Selector<'_, '_> {
     /// Notes that `value` must be computed.
-    #[inline]
+    #[inline(always)]
     fn demand(&mut self, value: Value) {
         self.keep(value);
         if let Node::SlotAddr(slot) = self.f[value] {
@@ -283,7 +285,7 @@ impl Selector<'_, '_> {
     }
 
     /// Adds an operand to the next instruction.
-    #[inline]
+    #[inline(always)]
     fn operand(&mut self, operand: VOperand) -> Fallible {
         if operand.role.is_use() && operand.value.index() < self.info.len() {
             self.demand(Value::new(operand.value.index()));
@@ -291,7 +293,12 @@ impl Selector<'_, '_> {
         self.code.operands.push(operand)
     }
 
-    #[inline]
+    #[inline(never)]
+    fn operands(&mut self, operands: &[VOperand]) -> Fallible {
+        operands.iter().try_for_each(|&operand| self.operand(operand))
+    }
+
+    #[inline(always)]
     fn input(&mut self, input: &MInput, form: &mut InstForm) -> Fallible<InputKind> {
         Ok(match *input {
             MInput::None => InputKind::None,
@@ -305,12 +312,16 @@ impl Selector<'_, '_> {
             }
             MInput::Memory(Addressing { mode, base, index }) => {
                 form.mode = mode;
-                for value in [base.get(), index.get()].into_iter().flatten() {
-                    self.operand(VOperand::read(vreg(value), Constraint::Reg))?;
-                }
+                base.get().map_or(Ok(()), |base| self.address_operand(base))?;
+                index.get().map_or(Ok(()), |index| self.address_operand(index))?;
                 InputKind::Memory
             }
         })
+    }
+
+    #[inline(never)]
+    fn address_operand(&mut self, value: Value) -> Fallible {
+        self.operand(VOperand::read(vreg(value), Constraint::Reg))
     }
 
     /// Appends an instruction.
@@ -328,7 +339,9 @@ impl Selector<'_, '_> {
             self.code.operands.push(result)?;
         }
         form.inputs = [self.input(&inputs[0], &mut form)?, self.input(&inputs[1], &mut form)?];
-        rest.iter().try_for_each(|&operand| self.operand(operand))?;
+        if !rest.is_empty() {
+            self.operands(rest)?;
+        }
         self.finish(form, start)
     }
 
@@ -344,7 +357,7 @@ impl Selector<'_, '_> {
     }
 
     /// Appends an instruction that has the operands from `start` on.
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, form: InstForm, start: usize) -> Fallible {
         let code = &mut *self.code;
         let memory = IxRange::new(self.pending_memory, code.memory.len());

@@ -26,6 +26,7 @@ pub(super) struct UseInfo {
 }
 
 /// The facts about the values of the blocks in `order`, and how many instructions those have.
+#[inline(never)]
 pub(super) fn collect<'t>(
     f: &Function<'_>,
     order: &[Block],
@@ -46,7 +47,8 @@ pub(super) fn collect<'t>(
             if let Node::CompareExchange { .. } = f[inst] {
                 arrives(&mut info[inst], inst);
             }
-            let terms = match f[inst] {
+            // How many of the first operands are addresses or terms of a sum.
+            let mut terms: i32 = match f[inst] {
                 Node::Binary { op: BinaryOp::Add | BinaryOp::Offset, .. } => 2,
                 Node::Load { access, .. } => {
                     writes += u32::from(access.is_volatile());
@@ -68,11 +70,12 @@ pub(super) fn collect<'t>(
                 }
                 _ => 0,
             };
-            for (position, &operand) in f.operands(inst).iter().enumerate() {
+            f.for_each_operand(inst, |operand| {
                 let info = &mut info[operand];
                 info.uses = info.uses.saturating_add(1);
-                info.as_number |= position >= terms;
-            }
+                info.as_number |= terms <= 0;
+                terms -= 1;
+            });
         }
         let invokes = matches!(f[f.terminator(block)], Node::Invoke { .. });
         for edge in f.out_edges(block) {
