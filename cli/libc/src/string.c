@@ -166,7 +166,11 @@ __EXPORT char *strndup(const char *s, size_t most)
     size_t len = strnlen(s, most);
     char *copy = malloc(len + 1);
 
-    return copy ? memcpy(copy, s, len) : NULL;
+    if (!copy)
+        return NULL;
+    /* A program's own `malloc` need not give zeros. */
+    copy[len] = 0;
+    return memcpy(copy, s, len);
 }
 
 __EXPORT char *strdup(const char *s)

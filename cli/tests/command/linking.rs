@@ -106,6 +106,19 @@ fn a_programs_own_malloc_serves_its_other_files_and_the_library() {
 }
 
 #[test]
+fn copies_of_strings_end_although_a_programs_own_malloc_gives_no_zeros() {
+    let own = "#include <string.h>
+               static char arena[64];
+               void *malloc(size_t size) { return memset(arena, 'x', 63); }";
+    let main = "#include <string.h>
+                char *volatile text = \"abc\", *volatile copy;
+                int length(char *it) { copy = it; return strlen(copy); }
+                int main(void) { return 16 * length(strdup(text)) + length(strndup(text, 2)); }";
+    let folder = Folder::new().with("own.c", own).with("main.c", main);
+    folder.run("run main.c own.c --tier interp").gives("0x32");
+}
+
+#[test]
 fn the_kept_library_has_nothing_of_a_runs_environment() {
     let program = "#include <string.h>\nchar *volatile text = \"hello\"; int main(void) { return strspn(text, \"eh\"); }";
     let folder = Folder::new().with("p.c", program).with("stdbool.h", "#error not for the library");
