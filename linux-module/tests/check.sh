@@ -73,6 +73,16 @@ test_workloads_give_their_results() {
     [ "$(wc -l <workloads)" -ge 6 ] || fail "there are no workloads"
 }
 
+test_a_frame_that_grows_is_saved_whole() {
+    # It sets the last byte to "x", and puts 16 before the first.
+    printf '%s\n' '.section xdp' 'grow: ldxw r2, [r1+4]' 'stb [r2-1], 0x78' 'mov r2, -16' 'call 44' exit >grow.s
+    ctl load grow grow.s
+    gives '^0x0$' ctl run grow --save grown
+    gives '^ *1048592 ' wc -c grown
+    gives '^x$' tail -c 1 grown
+    ctl unload grow
+}
+
 test_faulty_cases_are_stopped_while_packets_go_on() {
     local file kind passed asker
     answer_on_cpu_1

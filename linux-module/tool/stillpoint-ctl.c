@@ -24,6 +24,8 @@
 
 enum { REFUSED = 1, WRONG_USAGE, FAULTED };
 enum { DEFAULT_MEMORY = 1 << 20 };
+/* More than an XDP program can add to its frame. */
+enum { FRAME_GROWTH = 4096 };
 
 static int device;
 /* What the options have set. */
@@ -182,8 +184,12 @@ static void show_output(const struct stillpoint_buffer *output)
 
 static void save(const char *path, const struct stillpoint_buffer *buffer)
 {
-	FILE *file = fopen(path, "wb");
+	FILE *file;
 
+	if (buffer->len > buffer->size)
+		errx(REFUSED, "%s: only %u of %u bytes have come back", path, buffer->size,
+		     buffer->len);
+	file = fopen(path, "wb");
 	if (!file || fwrite(bytes_of(buffer), 1, buffer->len, file) != buffer->len || fclose(file))
 		err(REFUSED, "%s", path);
 }
@@ -196,9 +202,9 @@ static void run(char **words)
 	set_name(request->head.program, words[0]);
 	set_name(request->entry, words[1]);
 	if (memory_file) {
-		request->memory = read_file(memory_file, STILLPOINT_MAX_MEMORY);
+		request->memory = read_file(memory_file, STILLPOINT_MAX_MEMORY + FRAME_GROWTH);
 	} else {
-		request->memory = new_buffer(DEFAULT_MEMORY);
+		request->memory = new_buffer(DEFAULT_MEMORY + FRAME_GROWTH);
 		request->memory.len = DEFAULT_MEMORY;
 	}
 	if (!saved_file)
