@@ -149,6 +149,28 @@ fn the_ir_has_faults_throws_and_prints() {
 }
 
 #[test]
+fn every_tier_makes_the_same_objects_for_ir() {
+    for (shape, is_made) in [("64, 1", true), ("65, 0", true), ("65, 1", false)] {
+        let program = format!(
+            "strategy s
+            import @new(i64, i64) -> ref host
+            func @entry() gc s {{
+                object = call @new({shape})
+                return
+            }}"
+        );
+        let folder = Folder::new().with("p.sir", program);
+        for tier in TIERS {
+            let outcome = folder.run(&format!("run p.sir --tier {tier}"));
+            match is_made {
+                true => outcome.gives("0x0"),
+                false => outcome.exits(3, &["at most 64 references", "in @entry at line 4"]),
+            };
+        }
+    }
+}
+
+#[test]
 fn what_a_program_prints_goes_to_standard_error() {
     let program = r#"#include <stillpoint.h>
         u64 entry(void) { bpf_printk("%d apples", COUNT); return bpf_ktime_get_ns() > 0; }"#;

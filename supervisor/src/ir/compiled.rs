@@ -5,7 +5,7 @@ use alloc::boxed::Box;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::arch::naked_asm;
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
 use core::time::Duration;
 
 use stillpoint_alloc::{ExecutableCode, WritableCode};
@@ -16,15 +16,12 @@ use stillpoint_runtime::heap::{Config, Heap, Layout};
 use stillpoint_runtime::{Arguments, Backtrace, Call, Code, Host, Results, Thread, Trap};
 
 use super::interface::{
-    BACKTRACE_FRAMES, IrImport, LinkedModule, fault_in, object_size, print_number,
+    BACKTRACE_FRAMES, IrImport, LinkedModule, MAX_REFERENCES, TOO_MANY_REFERENCES, fault_in,
+    object_size, print_number,
 };
 use crate::environment::{Environment, require_unchecked, supervised};
 use crate::program::{CallResult, Executable};
 use crate::protocol::{CodeStats, CollectorStats, LoadOptions, RequestError};
-
-/// The most references in an object that also has plain words. Up to this, the index of an
-/// object's layout is its number of references, and the next layout is references throughout.
-const MAX_REFERENCES: u64 = 64;
 
 /// What the imports work on. The context register points at its `thread`, and so at all of it.
 #[repr(C)]
@@ -33,6 +30,8 @@ struct ImportContext {
     heap: RefCell<Heap<'static>>,
     print: Box<dyn Fn(u64)>,
     backtrace: RefCell<Vec<SourceFrame>>,
+    /// Why an import has ended the call. A fault's kind cannot say, since all kinds are the program's.
+    misuse: Cell<Option<&'static str>>,
 }
 
 struct CompiledIr<E: 'static> {
@@ -135,7 +134,11 @@ impl<E: Environment> Executable for CompiledIr<E> {
 
 impl<E> CompiledIr<E> {
     fn explain(&self, trap: Trap) -> RequestError {
-        let what = if trap == Trap::Cancelled { "timeout".into() } else { trap.to_string() };
+        let what = match self.context.misuse.take() {
+            Some(misuse) => misuse.into(),
+            None if trap == Trap::Cancelled => "timeout".into(),
+            None => trap.to_string(),
+        };
         let frames = self.context.backtrace.take().into_iter();
         fault_in(what, frames.map(|it| (&*self.names[it.function as usize], it.position)))
     }
@@ -164,6 +167,8 @@ impl ImportContext {
         config.stress = options.gc_stress.map(Into::into);
         config.clock = Some(|| E::cpu_time().as_nanos() as u64);
         config.barriers = false;
+        // Up to the limit, the index of an object's layout is its number of references. The next layout is
+        // references throughout.
         let references = Layout { refs: u64::MAX, ..Layout::NUMBERS };
         let leading = (0..=MAX_REFERENCES as u8).map(|head| Layout { head, ..references });
         let layouts: Vec<Layout> = leading.chain([Layout { period: 1, ..references }]).collect();
@@ -172,7 +177,8 @@ impl ImportContext {
         let thread = Thread::for_target(target);
         thread.set_polling(config.stress.is_some());
         let print = Box::new(|value| print_number(environment, value));
-        Ok(Box::new(ImportContext { thread, heap, print, backtrace: RefCell::default() }))
+        let (backtrace, misuse) = Default::default();
+        Ok(Box::new(ImportContext { thread, heap, print, backtrace, misuse }))
     }
 }
 
@@ -207,12 +213,14 @@ fn address_of(import: IrImport) -> u64 {
 }
 
 extern "sysv64" fn new(context: &ImportContext, references: u64, words: u64) -> *mut u8 {
-    let (size, layout) =
-        (object_size(references, words), references.min(MAX_REFERENCES + 1) as u32);
-    let object = match references <= MAX_REFERENCES || words == 0 {
+    let layout = references.min(MAX_REFERENCES + 1) as u32;
+    let object = match object_size(references, words) {
         // SAFETY: `@new` is declared `host`, so its call is a safepoint, at which we may collect.
-        true => unsafe { context.heap.borrow_mut().allocate(&context.thread, size, layout) },
-        false => Err(Trap::OutOfMemory),
+        Some(size) => unsafe { context.heap.borrow_mut().allocate(&context.thread, size, layout) },
+        None => {
+            context.misuse.set(Some(TOO_MANY_REFERENCES));
+            Err(Trap::Fault { kind: 0, site: 0, details: [0; 2] })
+        }
     };
     object.map(|object| object.as_ptr()).unwrap_or_else(|trap| {
         // SAFETY: `@new` is declared `host`, so it may end the call.

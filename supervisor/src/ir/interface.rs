@@ -11,6 +11,10 @@ use crate::protocol::{EntrySpec, RequestError, refusal};
 
 /// The bytes of a reference or a plain word in an object.
 pub const WORD: u64 = 8;
+/// The most references in an object that also has plain words, as a layout has a bit for each.
+pub const MAX_REFERENCES: u64 = 64;
+/// The fault of a `@new` that asks for more.
+pub const TOO_MANY_REFERENCES: &str = "@new: an object with plain words has at most 64 references";
 /// The innermost frames that a fault shows.
 pub const BACKTRACE_FRAMES: usize = 16;
 
@@ -32,9 +36,11 @@ const IMPORTS: [ImportRow; 4] = [
     (IrImport::Print, "print", 1, &[], CallKind::Leaf, "(i64) leaf"),
 ];
 
-/// The bytes that `@new` asks for. A size that overflows becomes one that no heap has room for.
-pub fn object_size(references: u64, words: u64) -> u64 {
-    references.saturating_add(words).saturating_mul(WORD)
+/// The bytes that `@new` asks for, unless that is [`TOO_MANY_REFERENCES`]. A size that overflows becomes
+/// one that no heap has room for.
+pub fn object_size(references: u64, words: u64) -> Option<u64> {
+    let has_layout = references <= MAX_REFERENCES || words == 0;
+    has_layout.then(|| references.saturating_add(words).saturating_mul(WORD))
 }
 
 /// Carries out `@print`.

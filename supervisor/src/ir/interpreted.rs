@@ -11,7 +11,8 @@ use stillpoint_codegen::interp::{self, Bits, Machine, Stack, Stop};
 use stillpoint_codegen::ir::{Func, Type};
 
 use super::interface::{
-    BACKTRACE_FRAMES, IrImport, LinkedModule, WORD, fault_in, object_size, print_number,
+    BACKTRACE_FRAMES, IrImport, LinkedModule, TOO_MANY_REFERENCES, WORD, fault_in, object_size,
+    print_number,
 };
 use crate::environment::{Environment, supervised};
 use crate::program::{CallResult, Executable};
@@ -58,6 +59,7 @@ impl<E: Environment> Executable for InterpretedIr<E> {
                     let kind = if address < 4096 { "null pointer" } else { "out of bounds" };
                     format!("{kind}: an access at {address:#x}")
                 }
+                Err(Stop::Undefined(TOO_MANY_REFERENCES)) => TOO_MANY_REFERENCES.into(),
                 Err(stop) => stop.to_string(),
             };
         let frames = sandbox.backtrace.into_iter();
@@ -111,7 +113,8 @@ impl<E: Environment> Machine for Sandbox<'_, E> {
         let argument = |index: usize| arguments[index] as u64;
         match import.expect("linking resolves every import").1 {
             IrImport::New => {
-                let object = self.allocate(object_size(argument(0), argument(1)));
+                let size = object_size(argument(0), argument(1));
+                let object = self.allocate(size.ok_or(Stop::Undefined(TOO_MANY_REFERENCES))?);
                 results[0] = object.ok_or(Stop::OutOfMemory)?.into();
             }
             IrImport::Collect => {}
