@@ -51,7 +51,7 @@ fn translate(input: &ProgramFile, options: &CompileArgs) -> Result<Artifact> {
     let ProgramSource::Ir(source) = input.source() else {
         return translate_ebpf(input, options, settings);
     };
-    ir::check_options(&settings)?;
+    settings.refuse_ebpf_only()?;
     let mut module = match options.emit() {
         Some(Emit::Ir) => text::parse(source, &System)?,
         _ => ir::parse(&Process, source)?,

@@ -9,7 +9,7 @@ use std::{process, ptr};
 use anyhow::{Context, Result, ensure};
 use stillpoint_bpf::Program;
 use stillpoint_inspect::Listing;
-use stillpoint_supervisor::protocol::{ExecutionTier, ProgramSource};
+use stillpoint_supervisor::protocol::ExecutionTier;
 
 use crate::arguments::ObserverArgs;
 use crate::input::ProgramFile;
@@ -29,8 +29,8 @@ pub fn enable(wanted: ObserverArgs, input: &ProgramFile, tier: ExecutionTier) ->
         "the interpreter makes no code for gdb or perf to see: choose --tier opt or fast"
     );
     ensure!(
-        !matches!(input.source(), ProgramSource::Ir(_)),
-        "--debug and --perf-map are for eBPF: link the IR into a program, with `compile --emit obj`"
+        input.source().is_ebpf(),
+        "--debug and --perf-map are for eBPF. IR can be linked into a program, with `compile --emit obj`"
     );
     WANTED.get_or_init(|| (wanted, output::name(&input.path)));
     Ok(())

@@ -9,7 +9,6 @@ use stillpoint_lox::{Options, Platform, Program, Stats, Vm};
 use stillpoint_runtime::Registry;
 
 use crate::environment::{Environment, STACK_RESERVE, supervised};
-use crate::ir::check_options;
 use crate::program::{CallResult, Callable, Executable, LoadResult, LoadedProgram};
 use crate::protocol::{CodeStats, CollectorStats, ProgramSpec, RequestError, refusal};
 
@@ -32,7 +31,7 @@ pub(crate) fn load<E: Environment>(
     if !environment.allows_unchecked() || E::PROGRAM_STACK < Program::PARSER_STACK {
         return Err(refusal!("this supervisor runs no Lox, which needs trust and 1 MiB of stack"));
     }
-    check_options(options)?;
+    options.refuse_ebpf_only()?;
     // The parser recurses, so it runs on the stack for programs.
     let (program, compile_time) =
         E::timed(|| supervised(environment, None, &|| {}, || Program::parse(text)));

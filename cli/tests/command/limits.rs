@@ -39,3 +39,15 @@ fn compile_has_the_limit_too() {
     folder.run("compile p.c --max-compile 4K").exits(1, &["the compile needs over 4096 bytes"]);
     folder.run("compile p.c --max-compile 4M").success();
 }
+
+#[test]
+fn other_languages_refuse_the_limits_that_they_would_ignore() {
+    let folder = Folder::new().with("p.lox", "print 1;");
+    for program in ["examples/list.sir", "p.lox"] {
+        for limit in ["compile", "globals", "maps", "loans"] {
+            folder.run(&format!("run {program} --max-{limit} 1G")).exits(1, &["are for eBPF"]);
+        }
+        folder.run(&format!("run {program} --heap 64M --unchecked --trusted")).success();
+    }
+    folder.run("compile examples/list.sir --max-compile 1G").exits(1, &["are for eBPF"]);
+}

@@ -83,5 +83,8 @@ fn what_has_no_code_to_show_is_refused() {
     folder
         .run("run examples/list.s --debug --tier interp")
         .exits(1, &["interpreter makes no code"]);
-    folder.run("run examples/list.sir --perf-map").exits(1, &["are for eBPF"]);
+    let folder = folder.with("p.lox", "print 1;");
+    for arguments in ["examples/list.sir --perf-map", "p.lox --perf-map", "p.lox --debug"] {
+        folder.run(&format!("run {arguments}")).exits(1, &["are for eBPF"]);
+    }
 }

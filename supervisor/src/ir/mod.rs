@@ -20,7 +20,7 @@ use stillpoint_codegen::{text, verify};
 use self::interface::LinkedModule;
 use crate::environment::Environment;
 use crate::program::{Callable, LoadResult, LoadedProgram};
-use crate::protocol::{GlobalsMode, LoadOptions, ProgramSpec, RequestError, refusal};
+use crate::protocol::{ProgramSpec, RequestError};
 
 /// Reads and verifies a module, whose positions are then its line numbers.
 #[inline(never)]
@@ -39,7 +39,7 @@ pub(crate) fn load(
     spec @ ProgramSpec { options, .. }: &ProgramSpec<'_>,
     text: &str,
 ) -> LoadResult {
-    check_options(options)?;
+    options.refuse_ebpf_only()?;
     let linked = LinkedModule::new(parse(environment, text)?, &options.entries)?;
     let names = linked.entries.iter().map(|&function| linked.module.name(function).into());
     let entries = names.map(|name| Callable { name, program_type: None }).collect();
@@ -48,20 +48,4 @@ pub(crate) fn load(
         None => interpreted::load(environment, linked, options),
     };
     Ok(LoadedProgram::new(spec, executable, entries, code))
-}
-
-/// Refuses the options that only eBPF can honour.
-pub fn check_options(options: &LoadOptions) -> Result<(), RequestError> {
-    let LoadOptions { fuel, globals, max_entries, members, btf, program_type, .. } = options;
-    if program_type.is_some() {
-        return Err(refusal!("only eBPF programs take packets"));
-    }
-    let names_maps = !max_entries.is_empty() || !members.is_empty();
-    let names_globals = !globals.is_empty() || options.globals_mode != GlobalsMode::Single;
-    if fuel.is_some() || names_globals || names_maps || btf.is_some() {
-        return Err(refusal!(
-            "fuel, globals, maps and BTF are for eBPF, which this program is not"
-        ));
-    }
-    Ok(())
 }

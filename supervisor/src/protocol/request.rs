@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use stillpoint_bpf::EntryKind;
 use stillpoint_codegen::Tier;
 
+use super::error::{RequestError, refusal};
+
 /// The size of the memory that an entry gets unless the client sends some.
 pub const DEFAULT_MEMORY: usize = 1 << 20;
 
@@ -106,6 +108,16 @@ pub enum ProgramSource<'a> {
     Lox(&'a str),
 }
 
+impl ProgramSource<'_> {
+    /// Whether it is eBPF in some form.
+    pub fn is_ebpf(self) -> bool {
+        match self {
+            Self::Elf(_) | Self::Assembly(_) | Self::Bytecode(_) => true,
+            Self::Ir(_) | Self::Lox(_) => false,
+        }
+    }
+}
+
 /// How a program is compiled, and what its instance may use. Sizes are in bytes, and a limit of
 /// `None` is the default of `stillpoint-bpf`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -151,6 +163,51 @@ pub struct LoadOptions {
     pub members: Vec<(String, Vec<u8>, String)>,
     /// The host's types, for CO-RE. A loaded program does not keep them.
     pub btf: Option<Vec<u8>>,
+}
+
+impl LoadOptions {
+    /// Refuses the options that only eBPF can honour, for a program in another language.
+    pub fn refuse_ebpf_only(&self) -> Result<(), RequestError> {
+        // Every field is named, so that a new one cannot be ignored by default.
+        let LoadOptions {
+            tier: _,
+            entries: _,
+            hardened: _,
+            gc_stress: _,
+            heap: _,
+            // These ask for nothing that is left undone: such a program has no events, and gets no
+            // checks or masks but its own.
+            shows_events: _,
+            unchecked: _,
+            trusted: _,
+            program_type,
+            globals_mode,
+            max_compile,
+            max_globals,
+            max_maps,
+            max_loans,
+            fuel,
+            globals,
+            max_entries,
+            members,
+            btf,
+        } = self;
+        if program_type.is_some() {
+            return Err(refusal!("only eBPF programs take packets"));
+        }
+        let limits = [max_compile, max_globals, max_maps, max_loans];
+        let groups = [
+            ("limits other than the heap's", limits.iter().any(|limit| limit.is_some())),
+            ("limits on fuel", fuel.is_some()),
+            ("globals", !globals.is_empty() || *globals_mode != GlobalsMode::Single),
+            ("maps", !max_entries.is_empty() || !members.is_empty()),
+            ("types in BTF", btf.is_some()),
+        ];
+        match groups.into_iter().find(|&(_, is_given)| is_given) {
+            Some((what, _)) => Err(refusal!("{what} are for eBPF, which this program is not")),
+            None => Ok(()),
+        }
+    }
 }
 
 /// What the writable globals of an eBPF program are to several CPUs, and with them the heap that they
