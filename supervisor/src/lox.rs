@@ -43,6 +43,7 @@ pub(crate) fn load<E: Environment>(
         target: environment.target(options),
         heap_bytes: options.heap,
         stack_bytes: E::PROGRAM_STACK,
+        pause_clock: Some(|| E::cpu_time().as_nanos() as u64),
         gc_stress: options.gc_stress.map(Into::into),
         ..Options::default()
     };
@@ -84,9 +85,7 @@ impl<E: Environment> Executable for Script<E> {
     }
 
     fn collector_stats(&self) -> CollectorStats {
-        let (collections, moved_objects) =
-            (self.stats.heap.collections, self.stats.heap.moved_objects);
-        CollectorStats { collections, moved_objects, ..CollectorStats::default() }
+        self.stats.heap.into()
     }
 
     fn lazy_code_bytes(&self) -> usize {

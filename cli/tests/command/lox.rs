@@ -26,6 +26,9 @@ fn a_script_is_compiled_as_it_runs() {
             (stats["code_bytes"] > 0) == is_compiled && stats["moved_objects"] > 0,
             "{stats:?}"
         );
+        for key in ["max_pause_ns", "heap_used_bytes", "heap_held_bytes"] {
+            assert!(stats[key] > 0, "{stats:?}");
+        }
     }
     folder.run("compile p.lox").exits(1, &["only compiled while it runs"]);
 }

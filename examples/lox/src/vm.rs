@@ -60,6 +60,8 @@ pub struct Options {
     pub heap_bytes: usize,
     /// How much of the caller's stack the script's calls may take. [`Vm::STACK_RESERVE`] comes on top.
     pub stack_bytes: usize,
+    /// The time in nanoseconds, by which the collector times its pauses. Without it they count as 0.
+    pub pause_clock: Option<fn() -> u64>,
     /// For testing: verifies the heap and moves every object, at every so many allocations.
     pub gc_stress: Option<NonZeroU64>,
     /// For testing: makes guards fail at random, from this seed.
@@ -74,6 +76,7 @@ impl Default for Options {
             threshold: 200,
             heap_bytes: 4 << 30,
             stack_bytes: 512 << 10,
+            pause_clock: None,
             gc_stress: None,
             failing_guards: None,
         }
@@ -168,7 +171,7 @@ impl<'a> Vm<'a> {
         options: Options,
     ) -> Result<Box<Self>, OutOfMemory> {
         let mut config = Config::new(options.heap_bytes);
-        (config.tags, config.stress) = (TAGS, options.gc_stress);
+        (config.tags, config.stress, config.clock) = (TAGS, options.gc_stress, options.pause_clock);
         // A script is judged by its throughput rather than by its pauses.
         (config.pause_work, config.growth_percent) = (8 << 20, 100);
         let names = || program.names.iter();

@@ -115,15 +115,7 @@ impl<E: Environment> Executable for CompiledIr<E> {
     }
 
     fn collector_stats(&self) -> CollectorStats {
-        let heap = self.context.heap.borrow().stats();
-        CollectorStats {
-            collections: heap.collections,
-            moved_objects: heap.moved_objects,
-            max_pause_ns: heap.max_pause_ns,
-            used_bytes: Some(heap.object_bytes),
-            held_bytes: Some(heap.held_bytes),
-            ..CollectorStats::default()
-        }
+        self.context.heap.borrow().stats().into()
     }
 
     fn code(&self) -> Option<([&[u8]; 3], Vec<String>)> {

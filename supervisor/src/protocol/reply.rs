@@ -9,6 +9,7 @@ use core::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use stillpoint_bpf::{MapType, Verdict};
 use stillpoint_codegen::Object;
+use stillpoint_runtime::heap;
 
 use super::error::{RequestError, refusal};
 use super::request::{ExecutionTier, Hook, LoadOptions, Packet, ProgramType};
@@ -155,14 +156,28 @@ pub struct CollectorStats {
     pub moved_objects: u64,
     /// The longest collection.
     pub max_pause_ns: u64,
-    /// For eBPF, all collections together.
+    /// All collections together. Interpreted IR has no collector, and so none of the figures from here on.
     pub total_pause_ns: Option<u64>,
-    /// For eBPF, the 99th percentile of the collections of the nursery alone.
+    /// The 99th percentile of the collections of the nursery alone.
     pub nursery_pause_p99_ns: Option<u64>,
-    /// The bytes that objects take, garbage included. Interpreted IR has no heap between calls.
+    /// The bytes that objects take, garbage included.
     pub used_bytes: Option<u64>,
-    /// The bytes that the collector holds, likewise.
+    /// The bytes that the collector holds.
     pub held_bytes: Option<u64>,
+}
+
+impl From<heap::Stats> for CollectorStats {
+    fn from(heap: heap::Stats) -> Self {
+        CollectorStats {
+            collections: heap.collections,
+            moved_objects: heap.moved_objects,
+            max_pause_ns: heap.max_pause_ns,
+            total_pause_ns: Some(heap.total_pause_ns),
+            nursery_pause_p99_ns: Some(heap.nursery_pause_p99_ns),
+            used_bytes: Some(heap.object_bytes),
+            held_bytes: Some(heap.held_bytes),
+        }
+    }
 }
 
 /// Every verdict, each at the index that `verdict as usize` gives.
