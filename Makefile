@@ -104,7 +104,7 @@ linux-tools: tools
 test-tools: tools
 	@scripts/install gdb=gdb objdump=binutils tcpdump=tcpdump 'llvm-readobj?(-+([0-9]))=llvm'
 	@scripts/install cpio=cpio /usr/include/bpf/libbpf.h=libbpf-dev
-	@scripts/install --optional perf=linux-perf
+	@scripts/install --optional perf=linux-perf qemu-x86_64=qemu-user
 	@scripts/install --optional clang-14=clang-14 clang-19=clang-19 clang-22=clang-22
 	@scripts/install --optional /usr/src/gcc-12=gcc-12-source xz=xz-utils /usr/include/uthash.h=uthash-dev \
 	    /usr/include/bsd/sys/tree.h=libbsd-dev /usr/include/xxhash.h=libxxhash-dev \

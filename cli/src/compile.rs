@@ -118,11 +118,13 @@ fn compile_ebpf(
 }
 
 fn target(options: &CompileArgs, settings: &LoadOptions) -> Target {
-    let mut target = Process.target(settings);
-    if options.portable {
-        (target.bmi2, target.movbe, target.popcnt, target.sse41) = Default::default();
+    if !options.portable {
+        return Process.target(settings);
     }
-    target
+    // All that is known of every x86-64 processor is that it has SSE2.
+    let mut target = Target::default();
+    target.sse = true;
+    if settings.hardened { target.hardened(Process.secret()) } else { target }
 }
 
 /// What is known of a module from the input that it came from.

@@ -1,6 +1,6 @@
 //! `stillpoint compile`.
 
-use crate::support::{Folder, assert_has};
+use crate::support::{Folder, assert_has, is_installed};
 
 const PROGRAMS: [&str; 2] = ["examples/tree.c", "examples/list.sir"];
 
@@ -59,6 +59,27 @@ fn an_object_links_into_a_c_program() {
     folder.run("compile examples/tree.c --emit obj -o tree").success();
     assert_has(&folder.tool("readelf", &["-SW", "tree"]), &[".text", ".llvm_stackmaps"]);
     assert_has(&folder.tool("readelf", &["--debug-dump=decodedline", "tree"]), &["tree.c"]);
+}
+
+#[test]
+fn portable_code_is_the_same_whichever_processor_compiles_it() {
+    const EMULATOR: &str = "/usr/bin/qemu-x86_64";
+    if !is_installed(EMULATOR) {
+        return;
+    }
+    let (folder, command) = (Folder::new(), env!("CARGO_BIN_EXE_stillpoint"));
+    let code = |processor, option| {
+        let compile = ["-cpu", processor, command, "compile", "examples/list.sir", option];
+        folder.tool(EMULATOR, &compile)
+    };
+    // Loops are padded for Skylake.
+    let portable = code("qemu64", "--portable");
+    assert_ne!(code("Skylake-Client", "--tier=opt"), portable);
+    assert_eq!(code("Skylake-Client", "--portable"), portable);
+    assert_has(
+        &folder.run("compile examples/list.sir --portable --harden").success(),
+        &["endbr64"],
+    );
 }
 
 #[test]
