@@ -1,11 +1,13 @@
 //! Reads the files that a user names.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Read};
 use std::iter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::UTF_8;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use stillpoint_supervisor::protocol::ProgramSource;
 
 use crate::output::{self, STANDARD_STREAM, name, note};
@@ -123,10 +125,25 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 /// ended by `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = read(path)?;
-    let (text, encoding, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    let (text, encoding, damaged) = UTF_8.decode(&bytes);
     if damaged {
         let encoding = encoding.name();
         note!("{}: warning: bytes that are not {encoding} are read as U+FFFD", name(path));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The lines of standard input as they arrive, decoded and parted as those of [`read_text`] are.
+pub fn piped_lines() -> impl Iterator<Item = Result<String>> {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    let text = decoder.encoding(Some(UTF_8)).bom_override(true).strip_bom(true).build(io::stdin());
+    BufReader::new(text).lines().flat_map(|line| match line {
+        Ok(line) => {
+            if line.contains(char::REPLACEMENT_CHARACTER) {
+                note!("standard input: warning: bytes that are not text are read as U+FFFD");
+            }
+            line.split('\r').map(|line| Ok(line.into())).collect()
+        }
+        Err(error) => vec![Err(error.into())],
+    })
 }

@@ -33,18 +33,8 @@ pub fn start(qemu: &QemuArgs, script: Option<&Path>) -> Result<()> {
             follow(&mut shell, &output::name(path), lines)
         }
         None if io::stdin().is_terminal() => converse(&mut shell),
-        None => follow(&mut shell, "standard input", piped_lines()),
+        None => follow(&mut shell, "standard input", input::piped_lines()),
     }
-}
-
-/// The lines of standard input as they arrive, however they end, and without a byte order mark.
-fn piped_lines() -> impl Iterator<Item = Result<String>> {
-    io::stdin().lines().flat_map(|text| match text {
-        Ok(text) => {
-            text.trim_start_matches('\u{feff}').split('\r').map(|line| Ok(line.into())).collect()
-        }
-        Err(error) => vec![Err(error.into())],
-    })
 }
 
 /// Carries out `lines`, up to the first that is refused, and for as long as anyone reads the answers.

@@ -1,6 +1,6 @@
 //! The shell's commands, from scripts.
 
-use crate::support::{Folder, assert_has, figures, pcap};
+use crate::support::{Folder, Outcome, assert_has, figures, pcap};
 
 #[test]
 fn the_tour_shows_all_that_it_promises() {
@@ -187,7 +187,14 @@ fn the_disassembly_has_the_stack_maps_beside_the_code() {
 #[test]
 fn piped_commands_read_alike_however_they_are_saved() {
     let script = "\u{feff}load p.s --tier interp\rrun p\r\n\trun p \n";
-    assert_has(&Folder::new().with("p.s", "exit").shell(script).success(), &["0x0\n0x0\n"]);
+    let wide: Vec<u8> = script.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin_1 = b"# caf\xe9\nload p.s --tier interp\nrun p\nrun p";
+    for bytes in [script.as_bytes(), &wide, latin_1] {
+        let folder = Folder::new().with("p.s", "exit").with("script", bytes);
+        let input = std::fs::File::open(folder.path("script")).unwrap();
+        let output = folder.command("boot").stdin(input).output().unwrap();
+        assert_has(&Outcome::ended("boot".into(), output).success(), &["0x0\n0x0\n"]);
+    }
 }
 
 #[test]
