@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, ValueEnum};
+use clap::{ArgGroup, Args, Parser, ValueEnum};
 use stillpoint_codegen::Compiler;
 use stillpoint_supervisor::protocol::{
     EntrySpec, ExecutionTier, GlobalsMode, LoadOptions, ProgramType,
@@ -51,7 +51,7 @@ pub enum Command {
     },
     /// Compile and run a program inside the kernel, or open the kernel's shell
     #[command(after_help = FILES)]
-    #[command(group = clap::ArgGroup::new("for_file").args(FOR_FILE).multiple(true).requires("files"))]
+    #[command(group = for_file())]
     Boot {
         /// The program; without one, the shell starts
         #[arg(value_name = "FILE")]
@@ -96,36 +96,12 @@ pub enum Command {
     },
 }
 
-/// The options of `boot` that the shell would ignore, since its commands have their own.
-const FOR_FILE: [&str; 27] = [
-    "tier",
-    "entry",
-    "mem",
-    "heap",
-    "max_compile",
-    "max_globals",
-    "max_maps",
-    "max_loans",
-    "gc_stress",
-    "timeout",
-    "unchecked",
-    "trusted",
-    "harden",
-    "stats",
-    "pcap",
-    "events",
-    "program_type",
-    "maps",
-    "show_maps",
-    "show_globals",
-    "fuel",
-    "globals",
-    "globals_mode",
-    "max_entries",
-    "members",
-    "btf",
-    "flags",
-];
+/// The options of `boot` that need a file. The shell would ignore them, since its commands have their own.
+fn for_file() -> ArgGroup {
+    let options = RunArgs::augment_args(clap::Command::new(""));
+    let ids = options.get_arguments().map(|option| option.get_id().clone());
+    ArgGroup::new("for_file").args(ids).multiple(true).requires("files")
+}
 
 /// How `run` and `boot` call a program.
 #[derive(Args)]
@@ -185,10 +161,10 @@ pub struct ObserverArgs {
 #[derive(Args)]
 pub struct CodeArgs {
     /// The optimising compiler, the fast one, or the interpreter
-    #[arg(long, default_value = "opt", ignore_case = true, value_parser = tiers())]
+    #[arg(long, default_value = "opt", ignore_case = true, value_parser = one_of(ExecutionTier::ALL, ExecutionTier::name))]
     pub tier: ExecutionTier,
     /// The type of program of the functions whose sections name none
-    #[arg(long = "type", value_name = "TYPE", ignore_case = true, value_parser = program_types())]
+    #[arg(long = "type", value_name = "TYPE", ignore_case = true, value_parser = one_of(ProgramType::ALL, ProgramType::name))]
     program_type: Option<ProgramType>,
     /// Leave out memory checks
     #[arg(long)]
@@ -228,7 +204,7 @@ pub struct LoadArgs {
     #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = size)]
     pub heap: usize,
     /// With several CPUs: one set of globals that takes a packet at a time, a set and a heap for each CPU, or one set that all use at once, as in Linux
-    #[arg(long = "globals", value_name = "MODE", default_value = "single", ignore_case = true, value_parser = globals_modes())]
+    #[arg(long = "globals", value_name = "MODE", default_value = "single", ignore_case = true, value_parser = one_of(GlobalsMode::ALL, GlobalsMode::name))]
     globals_mode: GlobalsMode,
     /// The size of a program's data sections [default: 64M]
     #[arg(long, value_name = "SIZE", value_parser = size)]
@@ -367,10 +343,16 @@ pub struct MapEntry {
 
 impl MapEntry {
     fn parse(text: &str) -> Result<MapEntry> {
-        let parts = text.split_once(':').and_then(|(map, rest)| Some((map, rest.split_once('=')?)));
-        let (map, (key, value)) = parts.context("write it as in ports:16000000=0100")?;
-        Ok(MapEntry { map: map.trim().into(), key: bytes(key)?, values: map_values(value)? })
+        let (map, key, value) = map_key_rest(text, "ports:16000000=0100")?;
+        Ok(MapEntry { map, key, values: map_values(value)? })
     }
+}
+
+/// The parts of `MAP:KEY=REST`. An error shows the `example`.
+fn map_key_rest<'t>(text: &'t str, example: &str) -> Result<(String, HexBytes, &'t str)> {
+    let parts = text.split_once(':').and_then(|(map, rest)| Some((map, rest.split_once('=')?)));
+    let (map, (key, rest)) = parts.with_context(|| format!("write it as in {example}"))?;
+    Ok((map.trim().into(), bytes(key)?, rest))
 }
 
 /// A key or a value of a map.
@@ -400,9 +382,8 @@ fn global(text: &str) -> Result<(String, Vec<u8>)> {
 }
 
 fn member(text: &str) -> Result<(String, Vec<u8>, String)> {
-    let parts = text.split_once(':').and_then(|(map, rest)| Some((map, rest.split_once('=')?)));
-    let (map, (key, name)) = parts.context("write it as in programs:01000000=parse_ipv4")?;
-    Ok((map.trim().into(), bytes(key)?.into(), name.trim().into()))
+    let (map, key, name) = map_key_rest(text, "programs:01000000=parse_ipv4")?;
+    Ok((map, key.into(), name.trim().into()))
 }
 
 fn max_entries(text: &str) -> Result<(String, u32)> {
@@ -440,24 +421,12 @@ fn passes() -> PossibleValuesParser {
     PossibleValuesParser::new(passes.chain(["all"]))
 }
 
-fn tiers() -> impl TypedValueParser<Value = ExecutionTier> {
-    PossibleValuesParser::new(ExecutionTier::ALL.map(ExecutionTier::name)).try_map(|name| {
-        let tier =
-            ExecutionTier::ALL.into_iter().find(|tier| name.eq_ignore_ascii_case(tier.name()));
-        tier.context("no such tier")
-    })
-}
-
-fn globals_modes() -> impl TypedValueParser<Value = GlobalsMode> {
-    PossibleValuesParser::new(GlobalsMode::ALL.map(GlobalsMode::name)).try_map(|name| {
-        let found = GlobalsMode::ALL.into_iter().find(|it| name.eq_ignore_ascii_case(it.name()));
-        found.context("no such mode")
-    })
-}
-
-fn program_types() -> impl TypedValueParser<Value = ProgramType> {
-    PossibleValuesParser::new(ProgramType::ALL.map(ProgramType::name)).try_map(|name| {
-        let found = ProgramType::ALL.into_iter().find(|it| name.eq_ignore_ascii_case(it.name()));
-        found.context("no such type")
+/// Takes one of `all` by its `name`, in any letter case.
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    all: [T; N],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.map(name)).try_map(move |given| {
+        all.into_iter().find(|&it| given.eq_ignore_ascii_case(name(it))).context("no such value")
     })
 }

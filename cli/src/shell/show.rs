@@ -51,28 +51,52 @@ pub fn replaced(replacement: &Replacement, options: &LoadOptions) -> String {
 
 /// Each of the command's options, with its value.
 fn settings(options: &LoadOptions) -> [(&'static str, String); 16] {
+    // Every field is named, so that a new option cannot be forgotten.
+    let &LoadOptions {
+        tier,
+        program_type,
+        unchecked,
+        trusted,
+        hardened,
+        heap,
+        globals_mode,
+        gc_stress,
+        max_compile,
+        max_globals,
+        max_maps,
+        max_loans,
+        fuel,
+        ref globals,
+        ref max_entries,
+        ref members,
+        // These belong to one version's code, and are no settings for the next to keep.
+        entries: _,
+        btf: _,
+        // The shell always sets it.
+        shows_events: _,
+    } = options;
     let switch = |is_on| String::from(if is_on { "on" } else { "off" });
     let member = |(map, key, name): &(String, Vec<u8>, String)| {
         (format!("{map}:{}", hex::encode(key)), name.clone())
     };
     let limit = |bytes: Option<usize>| bytes.map_or("the default".into(), |it| it.to_string());
     [
-        ("--tier", options.tier.name().into()),
-        ("--type", options.program_type.map_or("none", |it| it.name()).into()),
-        ("--unchecked", switch(options.unchecked)),
-        ("--trusted", switch(options.trusted)),
-        ("--harden", switch(options.hardened)),
-        ("--heap", options.heap.to_string()),
-        ("--globals", options.globals_mode.name().into()),
-        ("--gc-stress", options.gc_stress.map_or(switch(false), |it| it.to_string())),
-        ("--max-compile", limit(options.max_compile)),
-        ("--max-globals", limit(options.max_globals)),
-        ("--max-maps", limit(options.max_maps)),
-        ("--max-loans", limit(options.max_loans)),
-        ("--fuel", options.fuel.map_or(switch(false), |it| it.to_string())),
-        ("--set", list(options.globals.iter().map(|(name, it)| (name, hex::encode(it))))),
-        ("--max-entries", list(options.max_entries.iter().map(|(name, it)| (name, it)))),
-        ("--member", list(options.members.iter().map(member))),
+        ("--tier", tier.name().into()),
+        ("--type", program_type.map_or("none", |it| it.name()).into()),
+        ("--unchecked", switch(unchecked)),
+        ("--trusted", switch(trusted)),
+        ("--harden", switch(hardened)),
+        ("--heap", heap.to_string()),
+        ("--globals", globals_mode.name().into()),
+        ("--gc-stress", gc_stress.map_or(switch(false), |it| it.to_string())),
+        ("--max-compile", limit(max_compile)),
+        ("--max-globals", limit(max_globals)),
+        ("--max-maps", limit(max_maps)),
+        ("--max-loans", limit(max_loans)),
+        ("--fuel", fuel.map_or(switch(false), |it| it.to_string())),
+        ("--set", list(globals.iter().map(|(name, it)| (name, hex::encode(it))))),
+        ("--max-entries", list(max_entries.iter().map(|(name, it)| (name, it)))),
+        ("--member", list(members.iter().map(member))),
     ]
 }
 
